@@ -1,0 +1,18 @@
+//! What Brine's master and minion both need, a module for each topic.
+
+pub mod arguments;
+pub mod cli;
+pub mod clock;
+pub mod config;
+pub mod logging;
+pub mod output;
+pub mod python;
+pub mod spelling;
+pub mod stored;
+pub mod target;
+pub mod terminal;
+pub mod transport;
+pub mod yaml;
+
+/// The release that these programs belong to.
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");

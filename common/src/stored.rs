@@ -1,0 +1,188 @@
+//! Files that Brine keeps: private, written whole or not at all, and marked with their format.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use brine_wire::codec;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// The name and version of a stored format. A file begins with them, as `brine NAME VERSION\n`.
+#[derive(Debug, Clone, Copy)]
+pub struct Format {
+    pub name: &'static str,
+    pub version: u32,
+}
+
+impl Format {
+    pub fn header(self) -> String {
+        format!("brine {} {}\n", self.name, self.version)
+    }
+
+    /// Returns what follows the header. A file of a later release is refused as such.
+    pub fn strip(self, bytes: &[u8]) -> Result<&[u8]> {
+        let line = bytes.iter().take(80).position(|&byte| byte == b'\n').unwrap_or(0);
+        let version = str::from_utf8(&bytes[..line])
+            .ok()
+            .and_then(|line| {
+                line.strip_prefix("brine ")?.strip_prefix(self.name)?.strip_prefix(' ')
+            })
+            .and_then(|version| version.parse().ok());
+        let Some(version) = version else {
+            bail!("it is damaged, or is not Brine's {}", self.name)
+        };
+        self.check(version)?;
+        Ok(&bytes[line + 1..])
+    }
+
+    /// Refuses a version that this release cannot read.
+    pub fn check(self, found: u32) -> Result<()> {
+        if found != self.version {
+            let Self { name, version } = self;
+            bail!(
+                "it has version {found} of the {name} format, and this release reads version {version}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Replaces `path` with one checksummed record.
+    pub fn save<T: Serialize>(self, path: &Path, record: &T) -> Result<()> {
+        let record = codec::encode(record);
+        let checksum = crc32fast::hash(&record).to_le_bytes();
+        replace(path, &[self.header().as_bytes(), &checksum, &record].concat())
+    }
+
+    /// Reads what [`save`](Self::save) wrote, or `None` if there is no such file.
+    pub fn load<T: DeserializeOwned>(self, path: &Path) -> Result<Option<T>> {
+        let parse = |bytes: Vec<u8>| match self.strip(&bytes)?.split_first_chunk() {
+            Some((checksum, record)) if crc32fast::hash(record).to_le_bytes() == *checksum => {
+                Ok(codec::decode(record)?)
+            }
+            _ => bail!("it is damaged"),
+        };
+        read(path)?
+            .map(parse)
+            .transpose()
+            .with_context(|| format!("cannot read {}", path.display()))
+    }
+}
+
+/// The whole of a file, or `None` if there is none.
+pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Ok(bytes) => Ok(Some(bytes)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+/// Makes a folder that only its owner can enter. Missing parents are made with the usual mode.
+pub fn private_dir(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    let make = || {
+        fs::create_dir_all(parent(path))?;
+        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        sync_dir(parent(path))
+    };
+    make().with_context(|| format!("cannot make the folder {}", path.display()))
+}
+
+/// Options for a file that only its owner can read.
+pub fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).mode(0o600);
+    options
+}
+
+/// Replaces a file durably. A crash leaves the old content or the new, never a part.
+pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    publish(path, bytes, |draft| fs::rename(draft, path))
+}
+
+/// Makes a file durably unless it exists. Of several processes that race, the first one wins.
+pub fn create(path: &Path, bytes: &[u8]) -> Result<()> {
+    publish(path, bytes, |draft| match fs::hard_link(draft, path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        linked => linked,
+    })
+}
+
+/// Makes the names in a folder durable.
+pub fn sync_dir(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// Claims a data folder for one service, for as long as the returned file is open.
+pub fn claim(dir: &Path, service: &str) -> Result<File> {
+    private_dir(dir)?;
+    let path = dir.join("lock");
+    let cannot = || format!("cannot lock {}", path.display());
+    let file = private_file().create(true).open(&path).with_context(cannot)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => bail!(
+            "another {service} is using {}; stop it, or give this one its own root_dir",
+            dir.display()
+        ),
+        Err(TryLockError::Error(error)) => Err(error).with_context(cannot),
+    }
+}
+
+fn publish(path: &Path, bytes: &[u8], name: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+    let draft =
+        path.with_extension(format!("{:016x}.draft", u64::from_le_bytes(brine_wire::random())));
+    let written = private_file().create_new(true).open(&draft).and_then(|mut file| {
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        name(&draft)
+    });
+    // After a rename there is no draft left, and that is no fault.
+    let _ = fs::remove_file(&draft);
+    written
+        .and_then(|()| sync_dir(parent(path)))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOTES: Format = Format { name: "notes", version: 1 };
+
+    #[test]
+    fn a_record_reads_back_and_a_damaged_or_newer_one_is_refused_by_name() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("notes");
+        assert_eq!(NOTES.load::<String>(&path).unwrap(), None);
+        NOTES.save(&path, &"hello").unwrap();
+        assert_eq!(NOTES.load::<String>(&path).unwrap().unwrap(), "hello");
+
+        let refusal = || format!("{:#}", NOTES.load::<String>(&path).unwrap_err());
+        let mut bytes = fs::read(&path).unwrap();
+        *bytes.last_mut().unwrap() ^= 1;
+        fs::write(&path, bytes).unwrap();
+        assert_eq!(refusal(), format!("cannot read {}: it is damaged", path.display()));
+        Format { version: 2, ..NOTES }.save(&path, &"hello").unwrap();
+        assert!(refusal().contains("version 2 of the notes format"));
+    }
+
+    #[test]
+    fn the_first_to_create_a_file_wins_and_no_draft_is_left() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("key");
+        create(&path, b"first").unwrap();
+        create(&path, b"second").unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"first");
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,91 @@
+//! Runs the sign-on of `brine_wire` over a connection.
+
+use std::time::Duration;
+
+use brine_wire::sign_on::{AwaitingAnswer, AwaitingCaller, Hello, Port, SignedOn, refusal};
+use brine_wire::{KeyPair, PublicKey};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+use super::{Connection, LinkError, Session};
+
+const SIGN_ON_LIMIT: Duration = Duration::from_secs(10);
+
+/// What one side brings to a sign-on.
+#[derive(Debug, Clone)]
+pub struct Credentials<Own> {
+    port: Port,
+    key: KeyPair,
+    hello: Hello<Own>,
+}
+
+/// The other side of a session, which has proved that it holds `key`.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Remote<Who> {
+    pub who: Who,
+    pub key: PublicKey,
+    pub release: String,
+    /// Its IP address, for people to read.
+    pub address: String,
+    /// The same on both sides, and unique to this session.
+    pub transcript: [u8; 32],
+}
+
+impl<Own: Serialize> Credentials<Own> {
+    /// `heartbeat` holds for the sessions that this side dials.
+    pub fn new(port: Port, key: KeyPair, who: Own, heartbeat: Duration) -> Self {
+        let heartbeat_ms = heartbeat.as_millis().try_into().unwrap_or(u32::MAX);
+        Self { port, key, hello: Hello { who, release: crate::RELEASE.to_owned(), heartbeat_ms } }
+    }
+
+    /// Signs on as the side that dialled. `trust` judges the key that answers, before this side
+    /// reveals anything about itself.
+    pub async fn call<Who: DeserializeOwned, Out, In: DeserializeOwned + Send + 'static>(
+        &self,
+        mut connection: Connection,
+        trust: impl FnOnce(PublicKey) -> Result<(), String>,
+    ) -> Result<(Remote<Who>, Session<Out, In>), LinkError> {
+        let (caller, opening) = AwaitingAnswer::start(self.port, &self.key)?;
+        connection.send(&opening);
+        let answer =
+            timeout(SIGN_ON_LIMIT, connection.receive()).await.map_err(|_| LinkError::Silent)??;
+        let answered = caller.handle(&answer)?;
+        trust(answered.key()).map_err(LinkError::Untrusted)?;
+        let (signed_on, last) = answered.trust(&self.hello)?;
+        connection.line.admit();
+        connection.send(&last);
+        Ok(begin(connection, signed_on, self.hello.heartbeat_ms))
+    }
+
+    /// Signs on as the side that listens. The caller keeps a stranger's limits until it is
+    /// [admitted](super::Sender::admit).
+    pub async fn answer<Who: DeserializeOwned, Out, In: DeserializeOwned + Send + 'static>(
+        &self,
+        mut connection: Connection,
+    ) -> Result<(Remote<Who>, Session<Out, In>), LinkError> {
+        let exchange = async {
+            let opening = connection.receive().await?;
+            let answered = AwaitingCaller::answer(self.port, &self.key, &self.hello, &opening);
+            let (listener, answer) = answered.inspect_err(|_| connection.send(&refusal()))?;
+            connection.send(&answer);
+            Ok::<SignedOn<Who>, LinkError>(listener.handle(&connection.receive().await?)?)
+        };
+        let signed_on = timeout(SIGN_ON_LIMIT, exchange).await.map_err(|_| LinkError::Silent)??;
+        let heartbeat_ms = signed_on.hello.heartbeat_ms;
+        Ok(begin(connection, signed_on, heartbeat_ms))
+    }
+}
+
+fn begin<Who, Out, In: DeserializeOwned + Send + 'static>(
+    connection: Connection,
+    signed_on: SignedOn<Who>,
+    heartbeat_ms: u32,
+) -> (Remote<Who>, Session<Out, In>) {
+    let SignedOn { key, hello, transcript, sealer, opener, .. } = signed_on;
+    let address = connection.line.address.get().cloned().unwrap_or_default();
+    let remote = Remote { who: hello.who, key, release: hello.release, address, transcript };
+    let heartbeat = Duration::from_millis(heartbeat_ms.clamp(100, 60_000).into());
+    (remote, Session::begin(connection, sealer, opener, heartbeat))
+}

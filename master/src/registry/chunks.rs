@@ -1,0 +1,240 @@
+//! The chunk store: every chunk that a manifest, an open window or a running query holds.
+//!
+//! Whoever needs a chunk holds an `Arc<StoredChunk>`. When the last one is dropped the chunk is
+//! deleted by the store's next write, so nothing else has to count references.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use anyhow::{Context, Result};
+use brine_common::stored::{self, Format};
+use brine_wire::{Chunk, ChunkHash, ChunkRef, Scope, codec};
+use redb::{ReadableTable, TableDefinition, WriteTransaction};
+use serde::{Deserialize, Serialize};
+
+use crate::database::Database;
+
+const FORMAT: Format = Format { name: "registry", version: 1 };
+
+const ENTRIES: TableDefinition<[u8; 32], &[u8]> = TableDefinition::new("chunks");
+const BODIES: TableDefinition<[u8; 32], &[u8]> = TableDefinition::new("small_bodies");
+
+/// A body up to this size lies in the database, so that ten thousand small inventories need no
+/// file and no sync each. A larger one is a file, whose room goes back to the disk at once.
+const SMALL_BYTES: usize = 15 << 10;
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    scope: Scope,
+    records: u32,
+    in_file: bool,
+}
+
+struct Shelf {
+    database: Database,
+    files: PathBuf,
+    released: Mutex<Vec<(ChunkHash, bool)>>,
+}
+
+impl Shelf {
+    fn path(&self, hash: ChunkHash) -> PathBuf {
+        self.files.join(hash.to_string())
+    }
+}
+
+/// A chunk that is on disk, and stays there while this is held.
+pub(crate) struct StoredChunk {
+    name: ChunkRef,
+    entry: Entry,
+    shelf: Arc<Shelf>,
+}
+
+impl StoredChunk {
+    pub(crate) fn name(&self) -> ChunkRef {
+        self.name
+    }
+
+    pub(crate) fn scope(&self) -> &Scope {
+        &self.entry.scope
+    }
+
+    /// Reads, unpacks and verifies the chunk.
+    pub(crate) fn read(&self) -> Result<Chunk> {
+        Chunk::open(self.scope(), self.name, &self.body()?)
+            .with_context(|| format!("chunk {} of {} is damaged", self.name.hash, self.scope()))
+    }
+
+    /// The chunk as it travels.
+    pub(crate) fn body(&self) -> Result<Vec<u8>> {
+        let hash = self.name.hash;
+        let body = if self.entry.in_file {
+            stored::read(&self.shelf.path(hash))?
+        } else {
+            self.shelf.database.read(|transaction| {
+                Ok(transaction.open_table(BODIES)?.get(hash.0)?.map(|body| body.value().to_vec()))
+            })?
+        };
+        body.with_context(|| format!("chunk {hash} of {} is missing", self.scope()))
+    }
+}
+
+impl Drop for StoredChunk {
+    fn drop(&mut self) {
+        let mut released = self.shelf.released.lock().unwrap_or_else(PoisonError::into_inner);
+        released.push((self.name.hash, self.entry.in_file));
+    }
+}
+
+/// A verified chunk on its way into the store.
+pub(crate) struct NewChunk<'a> {
+    pub(crate) scope: &'a Scope,
+    pub(crate) name: ChunkRef,
+    pub(crate) body: &'a [u8],
+}
+
+/// The store's one writer.
+pub(crate) struct ChunkStore {
+    shelf: Arc<Shelf>,
+    held: HashMap<ChunkHash, Weak<StoredChunk>>,
+}
+
+impl ChunkStore {
+    /// Returns the store with all of its chunks. Those that the caller drops are deleted.
+    pub(crate) fn open(dir: &Path) -> Result<(Self, Vec<Arc<StoredChunk>>)> {
+        let files = dir.join("chunks");
+        stored::private_dir(&files)?;
+        let database = Database::open(&dir.join("registry.redb"), FORMAT, |transaction| {
+            transaction.open_table(ENTRIES)?;
+            transaction.open_table(BODIES)?;
+            Ok(())
+        })?;
+        let mut entries = database.read(|transaction| {
+            let table = transaction.open_table(ENTRIES)?;
+            let rows = table.iter()?.map(|row| {
+                let (hash, entry) = row?;
+                Ok((ChunkHash(hash.value()), codec::decode::<Entry>(entry.value())?))
+            });
+            rows.collect::<Result<HashMap<_, _>>>()
+        })?;
+        let present = sweep(&files, |hash| entries.contains_key(&hash))?;
+        let lost = entries.extract_if(|hash, entry| entry.in_file && !present.contains(hash));
+        let released = Mutex::new(lost.map(|(hash, _)| (hash, true)).collect());
+        let mut store =
+            Self { shelf: Arc::new(Shelf { database, files, released }), held: HashMap::new() };
+        let chunks = entries.into_iter().map(|(hash, entry)| store.hold(hash, entry)).collect();
+        Ok((store, chunks))
+    }
+
+    /// The database that the store lies in, which also holds the manifests.
+    pub(crate) fn database(&self) -> &Database {
+        &self.shelf.database
+    }
+
+    /// Finds a chunk of `scope`. Another scope's chunk is not found, even by its true hash.
+    pub(crate) fn get(&self, scope: &Scope, name: ChunkRef) -> Option<Arc<StoredChunk>> {
+        let chunk = self.held.get(&name.hash)?.upgrade()?;
+        (chunk.scope() == scope && chunk.name == name).then_some(chunk)
+    }
+
+    /// Stores chunks durably, with one commit for all of them.
+    pub(crate) fn put(&mut self, chunks: &[NewChunk<'_>]) -> Result<Vec<Arc<StoredChunk>>> {
+        let mut fresh = Vec::new();
+        // Held before they are written: if the write fails, dropping them clears up after it.
+        let stored = chunks.iter().map(|new| {
+            self.get(new.scope, new.name).unwrap_or_else(|| {
+                let in_file = new.body.len() > SMALL_BYTES;
+                let entry = Entry { scope: new.scope.clone(), records: new.name.records, in_file };
+                let chunk = self.hold(new.name.hash, entry);
+                fresh.push((chunk.clone(), new.body));
+                chunk
+            })
+        });
+        let stored = stored.collect();
+        if !fresh.is_empty() {
+            self.write_files(&fresh)
+                .with_context(|| format!("cannot write in {}", self.shelf.files.display()))?;
+            self.shelf.database.write(|transaction| insert(transaction, &fresh))?;
+        }
+        Ok(stored)
+    }
+
+    /// Deletes the chunks that nothing holds any more.
+    pub(crate) fn reclaim(&mut self) -> Result<()> {
+        let lock = || self.shelf.released.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut released = std::mem::take(&mut *lock());
+        // A chunk may have been stored again since it was released.
+        released
+            .retain(|(hash, _)| self.held.get(hash).is_none_or(|chunk| chunk.strong_count() == 0));
+        if released.is_empty() {
+            return Ok(());
+        }
+        // Files go first, since a full disk needs their room for the commit.
+        for (hash, in_file) in &released {
+            self.held.remove(hash);
+            if *in_file {
+                let _ = fs::remove_file(self.shelf.path(*hash));
+            }
+        }
+        let deleted = self.shelf.database.write(|transaction| {
+            let (mut entries, mut bodies) =
+                (transaction.open_table(ENTRIES)?, transaction.open_table(BODIES)?);
+            for (hash, _) in &released {
+                entries.remove(hash.0)?;
+                bodies.remove(hash.0)?;
+            }
+            Ok(())
+        });
+        deleted.inspect_err(|_| lock().extend(released))
+    }
+
+    fn hold(&mut self, hash: ChunkHash, entry: Entry) -> Arc<StoredChunk> {
+        let name = ChunkRef { hash, records: entry.records };
+        let chunk = Arc::new(StoredChunk { name, entry, shelf: self.shelf.clone() });
+        self.held.insert(hash, Arc::downgrade(&chunk));
+        chunk
+    }
+
+    /// Writes all before it syncs any, so that the file system can commit them together.
+    fn write_files(&self, fresh: &[(Arc<StoredChunk>, &[u8])]) -> std::io::Result<()> {
+        let mut files = Vec::new();
+        for (chunk, body) in fresh.iter().filter(|(chunk, _)| chunk.entry.in_file) {
+            // Not truncated: a file that is still there holds this chunk, and its entry may too.
+            let mut file =
+                stored::private_file().create(true).open(self.shelf.path(chunk.name.hash))?;
+            file.write_all(body)?;
+            file.set_len(body.len() as u64)?;
+            files.push(file);
+        }
+        files.iter().try_for_each(fs::File::sync_data)?;
+        if files.is_empty() { Ok(()) } else { stored::sync_dir(&self.shelf.files) }
+    }
+}
+
+fn insert(transaction: &WriteTransaction, fresh: &[(Arc<StoredChunk>, &[u8])]) -> Result<()> {
+    let (mut entries, mut bodies) =
+        (transaction.open_table(ENTRIES)?, transaction.open_table(BODIES)?);
+    for (chunk, body) in fresh {
+        entries.insert(chunk.name.hash.0, codec::encode(&chunk.entry).as_slice())?;
+        if !chunk.entry.in_file {
+            bodies.insert(chunk.name.hash.0, body)?;
+        }
+    }
+    Ok(())
+}
+
+/// Removes the files that a crash left without an entry, and returns the others.
+fn sweep(files: &Path, has_entry: impl Fn(ChunkHash) -> bool) -> Result<HashSet<ChunkHash>> {
+    let mut present = HashSet::new();
+    for file in fs::read_dir(files).with_context(|| format!("cannot list {}", files.display()))? {
+        let file = file?;
+        match file.file_name().to_str().and_then(ChunkHash::from_hex) {
+            Some(hash) if has_entry(hash) => drop(present.insert(hash)),
+            Some(_) => fs::remove_file(file.path())?,
+            None => {}
+        }
+    }
+    Ok(present)
+}

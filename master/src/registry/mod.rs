@@ -1,0 +1,5 @@
+//! The registry.
+
+mod chunks;
+
+pub(crate) use chunks::{ChunkStore, NewChunk, StoredChunk};

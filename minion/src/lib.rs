@@ -1,0 +1,5 @@
+//! Brine's minion service and its one-shot command
+
+mod grains;
+mod outbox;
+mod sources;

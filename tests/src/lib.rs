@@ -1,0 +1,1 @@
+//! Brine's process harness, end-to-end tests, benchmark and demo

@@ -1,0 +1,32 @@
+//! What travels between Brine's processes: names, chunks, messages, sealed envelopes and the
+//! sign-on. Nothing here touches a socket, a file or a clock.
+//!
+//! From the outside in, a connection carries [`zmtp`] frames; after the [`sign_on`] each frame is
+//! an [`envelope`]; envelopes join into a [`packet`]; and its body is one of a role's messages.
+
+mod call;
+mod chunk;
+pub mod codec;
+pub mod envelope;
+pub mod events;
+mod ids;
+mod keys;
+pub mod limits;
+mod manifest;
+mod minion_link;
+mod names;
+pub mod packed;
+pub mod packet;
+pub mod register;
+pub mod sign_on;
+pub mod zmtp;
+
+pub use call::{Argument, Call};
+pub use chunk::{
+    Chunk, ChunkError, ChunkHash, ChunkRef, Chunker, Record, RecordError, SealedChunk,
+};
+pub use ids::{Epoch, Generation, InstanceId, StoreId, random};
+pub use keys::{KeyPair, PublicKey};
+pub use manifest::{Manifest, ManifestHash, ScopeVersion};
+pub use minion_link::{Admission, MasterIdentity, MinionClaim, ToMaster, ToMinion};
+pub use names::{ClusterId, MemberId, MinionId, NameError, ResourceType, Scope, check_id};

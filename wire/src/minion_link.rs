@@ -1,0 +1,55 @@
+//! What a minion and a master say to each other. No message names its sender: the session does.
+
+use serde::{Deserialize, Serialize};
+
+use crate::events::{EventBatch, EventReply};
+use crate::packet::messages;
+use crate::register::{Heads, Refresh, RegisterCall, RegisterReply, SourceFailure};
+use crate::{ClusterId, InstanceId, MemberId, MinionId, StoreId};
+
+/// Who a master is. Progress is tracked by this and never by address, since one master may have
+/// two addresses and one address may lead to a whole cluster.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MasterIdentity {
+    pub cluster: Option<ClusterId>,
+    pub member: MemberId,
+    pub store: StoreId,
+}
+
+/// Who a minion claims to be. The master believes it once the key is accepted under that id.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MinionClaim {
+    pub id: MinionId,
+    /// Set by the service. A one-shot call has none: it is given no jobs, and replaces no session.
+    pub service: Option<InstanceId>,
+}
+
+/// The master's first message. `Pending` is followed by another once the operator has decided.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Admission {
+    Accepted,
+    Pending,
+    Rejected,
+    /// The id belongs to another key.
+    Denied,
+    /// Not now, for this reason.
+    Refused(String),
+}
+
+messages! {
+    /// All that an accepted minion can ask of a master.
+    ToMaster {
+        Register(RegisterCall) -> RegisterReply,
+        SourceFailed(SourceFailure) -> (),
+        Events(EventBatch) -> EventReply,
+    }
+}
+
+messages! {
+    /// All that a master can tell or ask a minion.
+    ToMinion {
+        Admission(Admission),
+        Heads(Heads),
+        Refresh(Refresh) -> (),
+    }
+}
