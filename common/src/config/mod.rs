@@ -1,1 +1,184 @@
-//! The config.
+//! Settings. Each part of a program declares its own beside its code, with [`settings!`], and
+//! reads them with [`Settings::section`]. What nobody declared is judged at the end.
+//!
+//! [`settings!`]: crate::settings
+
+mod files;
+mod paths;
+#[cfg(test)]
+mod tests;
+mod undeclared;
+mod values;
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, anyhow, ensure};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use self::files::Files;
+pub use self::paths::Paths;
+pub use self::values::{Seconds, Secret};
+use crate::yaml::Entry;
+pub use crate::yaml::OneOrMany;
+
+/// Declares a struct of settings, each with its help, type and default, as a [`Section`].
+///
+/// ```text
+/// settings! {
+///     pub(crate) struct Listening {
+///         /// The port that minions connect to.
+///         ret_port: u16 = 4506,
+///     }
+/// }
+/// ```
+#[macro_export]
+macro_rules! settings {
+    (
+        $(#[$attribute:meta])*
+        $visibility:vis struct $section:ident {
+            $($(#[doc = $help:literal])* $name:ident: $type:ty = $default:expr),* $(,)?
+        }
+    ) => {
+        $(#[$attribute])*
+        #[derive(Debug, Clone)]
+        $visibility struct $section {
+            $($(#[doc = $help])* $visibility $name: $type,)*
+        }
+
+        impl ::std::default::Default for $section {
+            fn default() -> Self {
+                Self { $($name: $default,)* }
+            }
+        }
+
+        impl $crate::config::Section for $section {
+            const DECLARED: &'static [$crate::config::Declared] = &[$(
+                $crate::config::Declared { name: stringify!($name), help: concat!($($help),*) },
+            )*];
+
+            fn read(settings: &$crate::config::Settings) -> ::anyhow::Result<Self> {
+                let mut section = <Self as ::std::default::Default>::default();
+                $(settings.read_into(stringify!($name), &mut section.$name)?;)*
+                Ok(section)
+            }
+        }
+    };
+}
+
+/// The settings of one part of a program. [`settings!`](crate::settings) implements this.
+pub trait Section: Sized {
+    const DECLARED: &'static [Declared];
+
+    #[doc(hidden)]
+    fn read(settings: &Settings) -> anyhow::Result<Self>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Declared {
+    pub name: &'static str,
+    /// The lines of the doc comment, each with the space before it.
+    pub help: &'static str,
+}
+
+/// Whose settings and folders are meant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Master,
+    Minion,
+}
+
+impl Role {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Master => "master",
+            Self::Minion => "minion",
+        }
+    }
+}
+
+/// What the files of one role say.
+pub struct Settings {
+    role: Role,
+    dir: PathBuf,
+    files: Files,
+    entries: Vec<Entry>,
+    values: Map<String, Value>,
+    declared: Mutex<BTreeSet<&'static str>>,
+}
+
+impl Settings {
+    /// Reads `DIR/ROLE` and what it includes, by default `DIR/ROLE.d/*.conf`. No file need exist,
+    /// but a `dir` that is given must.
+    pub fn load(dir: Option<&Path>, role: Role) -> anyhow::Result<Self> {
+        let dir = match dir {
+            Some(dir) => {
+                let context = || format!("cannot use {} as the folder of settings", dir.display());
+                let is_folder = dir.metadata().with_context(context)?.is_dir();
+                ensure!(is_folder, "{}: it is not a folder", context());
+                std::path::absolute(dir).with_context(context)?
+            }
+            None => paths::default_config_dir()?,
+        };
+        let mut files = Files::default();
+        let entries = files.read_all(&dir.join(role.name()))?;
+        let values = entries.iter().map(|entry| (entry.name.clone(), entry.value.to_value()));
+        let declared = Mutex::new([files::INCLUDE, files::DEFAULT_INCLUDE].into());
+        Ok(Self { role, dir, files, values: values.collect(), entries, declared })
+    }
+
+    /// The folder of the settings, as an absolute path.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// All that the files say, secrets included, and no defaults.
+    pub fn values(&self) -> &Map<String, Value> {
+        &self.values
+    }
+
+    /// Reads one section. A key that is absent or null takes its default.
+    pub fn section<S: Section>(&self) -> anyhow::Result<S> {
+        self.declared().extend(S::DECLARED.iter().map(|setting| setting.name));
+        S::read(self)
+    }
+
+    #[doc(hidden)]
+    pub fn read_into<T: DeserializeOwned>(&self, key: &str, field: &mut T) -> anyhow::Result<()> {
+        if let Some(value) = self.files.get(&self.entries, key)? {
+            *field = value;
+        }
+        Ok(())
+    }
+
+    /// An error about `key` that says where it was set. A nested key is written `outer.inner`.
+    pub fn invalid(&self, key: &str, why: impl Display) -> anyhow::Error {
+        match files::locate(&self.entries, key) {
+            Some(at) => anyhow!("{}: {key}: {why}", self.files.place(at)),
+            None => anyhow!("{}: {key}: {why}", self.dir.join(self.role.name()).display()),
+        }
+    }
+
+    /// Warns of each key that no section read so far has declared, and fails if ignoring one would
+    /// change what is applied or trusted.
+    pub fn check_rest(&self) -> anyhow::Result<()> {
+        for warning in self.files.warnings.iter().chain(&undeclared::judge(self)?) {
+            tracing::warn!("{warning}");
+        }
+        Ok(())
+    }
+
+    fn declared(&self) -> MutexGuard<'_, BTreeSet<&'static str>> {
+        self.declared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Leaves out the values, among which are secrets.
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings").field("dir", &self.dir).finish_non_exhaustive()
+    }
+}

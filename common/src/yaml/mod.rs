@@ -1,1 +1,101 @@
-//! The yaml.
+//! YAML as Salt reads it: version 1.1, but dates stay text, `0644` is decimal, and a repeated key
+//! is an error.
+//!
+//! Text becomes `events`, which `compose` into a tree of nodes that know where they were written.
+//! A node is then made a loose value or read as a `typed` one. No error quotes a value from the
+//! text, which may be a secret.
+
+mod compose;
+mod events;
+pub(crate) mod scalar;
+#[cfg(test)]
+mod tests;
+mod typed;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+pub(crate) use compose::compose;
+pub use typed::OneOrMany;
+
+/// Reads one document. An empty one is null. Keys that are not strings become what JSON would
+/// print, and numbers that JSON cannot hold stay text.
+pub fn load(text: &str) -> Result<Value, YamlError> {
+    compose(text, 0).map(|node| node.to_value())
+}
+
+/// What is wrong with a text, and where. Lines and columns count from 1.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}, column {column}: {problem}")]
+pub struct YamlError {
+    pub line: usize,
+    pub column: usize,
+    pub problem: String,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Position {
+    /// The number that [`compose`] was given, which tells apart the nodes of merged files.
+    pub(crate) file: usize,
+    pub(crate) line: usize,
+    pub(crate) column: usize,
+}
+
+impl Position {
+    fn error(self, problem: impl Into<String>) -> YamlError {
+        YamlError { line: self.line, column: self.column, problem: problem.into() }
+    }
+}
+
+/// A value and its place. Aliases share the members of lists and maps.
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub(crate) at: Position,
+    pub(crate) content: Content,
+}
+
+#[derive(Clone)]
+pub(crate) enum Content {
+    /// `written` is the text of a value that was not read as a string.
+    Scalar {
+        value: Value,
+        written: Option<String>,
+    },
+    List(Arc<Vec<Node>>),
+    Map(Arc<Vec<Entry>>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Entry {
+    /// The key as JSON would have it, which is unique in its map.
+    pub(crate) name: String,
+    pub(crate) key: Node,
+    pub(crate) value: Node,
+}
+
+impl Node {
+    pub(crate) fn to_value(&self) -> Value {
+        match &self.content {
+            Content::Scalar { value, .. } => value.clone(),
+            Content::List(members) => members.iter().map(Node::to_value).collect(),
+            Content::Map(entries) => {
+                entries.iter().map(|entry| (entry.name.clone(), entry.value.to_value())).collect()
+            }
+        }
+    }
+
+    pub(crate) fn is_null(&self) -> bool {
+        matches!(self.content, Content::Scalar { value: Value::Null, .. })
+    }
+
+    /// A scalar as its author wrote it, whatever it was read as.
+    fn text(&self) -> Option<&str> {
+        match &self.content {
+            Content::Scalar { value, written } => {
+                value.as_str().or(written.as_deref().filter(|text| !text.is_empty()))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Finds, decodes and combines the files of settings, by Salt's rules: included files are merged
+//! with each other in depth, and their keys then replace those of the file that included them.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use serde::de::DeserializeOwned;
+
+use super::{OneOrMany, paths};
+use crate::yaml::{self, Content, Entry, Node, Position};
+
+pub(super) const INCLUDE: &str = "include";
+pub(super) const DEFAULT_INCLUDE: &str = "default_include";
+
+#[derive(Default)]
+pub(super) struct Files {
+    /// Indexed by [`Position::file`].
+    paths: Vec<PathBuf>,
+    /// Kept for later, because logging starts only once the settings are read.
+    pub(super) warnings: Vec<String>,
+}
+
+impl Files {
+    /// The entries of `main`, if it exists, and of all that it includes.
+    pub(super) fn read_all(&mut self, main: &Path) -> anyhow::Result<Vec<Entry>> {
+        let mut entries = match main.symlink_metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            _ => self.read(main)?,
+        };
+        let name = main.file_name().unwrap_or_default().display();
+        let patterns = self.get(&entries, DEFAULT_INCLUDE)?;
+        let OneOrMany(patterns) = patterns.unwrap_or(OneOrMany(vec![format!("{name}.d/*.conf")]));
+        let mut drop_ins = Vec::new();
+        for pattern in patterns {
+            drop_ins.extend(expand(&pattern, main)?);
+        }
+        let included = self.included_by(&entries, main)?;
+        for group in [drop_ins, included] {
+            replace(&mut entries, self.read_group(group)?);
+        }
+        Ok(entries)
+    }
+
+    /// The value of `key`, unless it is absent or null.
+    pub(super) fn get<T: DeserializeOwned>(
+        &self,
+        entries: &[Entry],
+        key: &str,
+    ) -> anyhow::Result<Option<T>> {
+        let entry = entries.iter().find(|entry| entry.name == key && !entry.value.is_null());
+        let read = |entry: &Entry| {
+            T::deserialize(&entry.value).map_err(|why| {
+                anyhow!("{}: {key}{}: {why}", self.place(why.at.unwrap_or(entry.key.at)), why.path)
+            })
+        };
+        entry.map(read).transpose()
+    }
+
+    pub(super) fn place(&self, at: Position) -> String {
+        format!("{}, line {}", self.paths[at.file].display(), at.line)
+    }
+
+    fn included_by(&mut self, entries: &[Entry], file: &Path) -> anyhow::Result<Vec<PathBuf>> {
+        let mut included = Vec::new();
+        for pattern in self.get::<OneOrMany<String>>(entries, INCLUDE)?.unwrap_or_default().0 {
+            let found = expand(&pattern, file)?;
+            if found.is_empty() {
+                self.warnings
+                    .push(format!("{}: include: no file matches {pattern}", file.display()));
+            }
+            included.extend(found);
+        }
+        Ok(included)
+    }
+
+    fn read_group(&mut self, group: Vec<PathBuf>) -> anyhow::Result<Vec<Entry>> {
+        let mut merged = Vec::new();
+        for path in group {
+            // Reading each file once is what ends a circle of includes.
+            let real = path.canonicalize().ok();
+            if real.is_some() && self.paths.iter().any(|read| read.canonicalize().ok() == real) {
+                continue;
+            }
+            let mut entries = self.read(&path)?;
+            let included = self.included_by(&entries, &path)?;
+            replace(&mut entries, self.read_group(included)?);
+            merge(&mut merged, entries);
+        }
+        Ok(merged)
+    }
+
+    fn read(&mut self, path: &Path) -> anyhow::Result<Vec<Entry>> {
+        let name = path.display();
+        let text = std::fs::read(path).map_err(anyhow::Error::from).and_then(decode);
+        let text = text.with_context(|| format!("cannot read {name}"))?;
+        let root =
+            yaml::compose(&text, self.paths.len()).map_err(|why| anyhow!("{name}, {why}"))?;
+        self.paths.push(path.to_owned());
+        match root.content {
+            Content::Map(entries) => Ok(Arc::unwrap_or_clone(entries)),
+            _ if root.is_null() => Ok(Vec::new()),
+            _ => bail!("{}: expected lines of `name: value`", self.place(root.at)),
+        }
+    }
+}
+
+/// Where the key at the end of a dotted `path` is, or else the last one on the way to it.
+pub(super) fn locate(entries: &[Entry], path: &str) -> Option<Position> {
+    if let Some(entry) = entries.iter().find(|entry| entry.name == path) {
+        return Some(entry.key.at);
+    }
+    entries.iter().find_map(|entry| {
+        let rest = path.strip_prefix(&entry.name)?.strip_prefix('.')?;
+        match &entry.value.content {
+            Content::Map(inner) => locate(inner, rest).or(Some(entry.key.at)),
+            _ => Some(entry.key.at),
+        }
+    })
+}
+
+/// The files that `pattern` names from the folder of `file`, in order of name.
+fn expand(pattern: &str, file: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let context = || format!("{}: cannot include {pattern}", file.display());
+    let (base, rest) = match pattern.strip_prefix("~/") {
+        Some(rest) => (paths::home()?, rest),
+        None => (file.parent().unwrap_or(file).to_owned(), pattern),
+    };
+    let base = base.to_str().context("the folder's name is not UTF-8").with_context(context)?;
+    let whole = Path::new(&glob::Pattern::escape(base)).join(rest);
+    let hidden =
+        |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
+    let mut found = Vec::new();
+    for path in glob::glob(&whole.to_string_lossy()).with_context(context)? {
+        let path = path.with_context(context)?;
+        // Editors leave hidden files beside those that they have open.
+        if !path.is_dir() && (!hidden(&path) || hidden(&whole)) {
+            found.push(path);
+        }
+    }
+    Ok(found)
+}
+
+/// UTF-16 is told by its byte order mark, or by the zero half of its first character.
+fn decode(bytes: Vec<u8>) -> anyhow::Result<String> {
+    let unit = match bytes[..] {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
+        _ => {
+            return String::from_utf8(bytes).map_err(|error| {
+                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+                anyhow!("line {} is not UTF-8", valid.split(|&byte| byte == b'\n').count())
+            });
+        }
+    };
+    let (pairs, odd) = bytes.as_chunks();
+    ensure!(odd.is_empty(), "it ends in the middle of a UTF-16 character");
+    Ok(String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>())?)
+}
+
+fn replace(entries: &mut Vec<Entry>, later: Vec<Entry>) {
+    entries.retain(|entry| later.iter().all(|other| other.name != entry.name));
+    entries.extend(later);
+}
+
+/// Maps merge, lists gain the members that they lack, and all else is replaced.
+fn merge(entries: &mut Vec<Entry>, later: Vec<Entry>) {
+    for new in later {
+        let Some(old) = entries.iter_mut().find(|old| old.name == new.name) else {
+            entries.push(new);
+            continue;
+        };
+        match (&mut old.value.content, &new.value.content) {
+            (Content::Map(old), Content::Map(new)) => merge(Arc::make_mut(old), new.to_vec()),
+            (Content::List(old), Content::List(new)) => {
+                let present: Vec<_> = old.iter().map(Node::to_value).collect();
+                let lacking = new.iter().filter(|member| !present.contains(&member.to_value()));
+                Arc::make_mut(old).extend(lacking.cloned());
+            }
+            _ => *old = new,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What to do about a setting that no section declared.
+
+use anyhow::bail;
+use serde_json::Value;
+
+use super::Settings;
+use crate::{spelling, yaml};
+
+/// Salt's settings that tune machinery which Brine does not have.
+const NOT_NEEDED: &str = "
+    acceptance_wait_time acceptance_wait_time_max auth_safemode auth_timeout auth_tries con_cache
+    enable_fqdns_grains enable_gpu_grains enable_zip_modules git_pillar_global_lock
+    git_pillar_provider gitfs_global_lock gitfs_provider grains_cache grains_cache_expiration
+    ipc_mode ipc_write_buffer keysize loop_interval master_alive_interval metadata_server_grains
+    multiprocessing ping_interval ping_on_rotate pub_hwm publish_port publish_session
+    random_reauth_delay recon_default recon_max recon_randomize rotate_aes_key sock_pool_size
+    tcp_keepalive tcp_keepalive_cnt tcp_keepalive_idle tcp_keepalive_intvl tcp_master_pub_port
+    tcp_master_publish_pull tcp_master_pull_port tcp_master_workers tcp_pub_port tcp_pull_port
+    transport worker_threads zmq_backlog zmq_filtering zmq_monitor";
+
+/// Salt's settings that restrict or change what is applied or trusted, and do nothing while they
+/// are false or empty.
+const HARMLESS_IF_OFF: &str = "
+    always_verify_signature autoreject_file cmd_blacklist_glob cmd_whitelist_glob decrypt_pillar
+    disable_modules disabled_requisites env_order environment ext_pillar ext_pillar_first
+    external_auth failhard file_ignore_glob file_ignore_regex fips_mode gitfs_remotes
+    gitfs_saltenv_blacklist gitfs_saltenv_whitelist jinja_env jinja_lstrip_blocks jinja_sls_env
+    jinja_trim_blocks lock_saltenv master_tops module_executors open_mode
+    pillar_includes_override_sls pillar_merge_lists pillarenv pillarenv_from_saltenv providers
+    publisher_acl publisher_acl_blacklist renderer_blacklist renderer_whitelist saltenv ssl
+    state_aggregate state_top_saltenv sudo_user test verify_master_pubkey_sign whitelist_modules";
+
+/// More of the same, with the values that say what Brine does anyway.
+const HARMLESS_IF: &[(&str, &[&str])] = &[
+    ("default_top", &["base"]),
+    ("fileserver_backend", &["[roots]", "roots"]),
+    ("pillar_source_merging_strategy", &["smart", "recurse"]),
+    ("renderer", &["jinja|yaml", "jinja | yaml", "yaml_jinja"]),
+    ("state_auto_order", &["true"]),
+    ("state_top", &["top.sls"]),
+    ("top_file_merging_strategy", &["merge"]),
+];
+
+/// The warnings to give, or an error that names every setting which cannot be ignored.
+pub(super) fn judge(settings: &Settings) -> anyhow::Result<Vec<String>> {
+    let declared = settings.declared().clone();
+    let (mut warnings, mut refusals) = (Vec::new(), Vec::new());
+    for (key, value) in settings.values() {
+        let listed = |names: &str| names.split_whitespace().any(|name| name == key);
+        if declared.contains(key.as_str()) || listed(NOT_NEEDED) {
+            continue;
+        }
+        let harmless = match HARMLESS_IF.iter().find(|(name, _)| name == key) {
+            Some((_, texts)) => {
+                value.is_null() || texts.iter().any(|text| yaml::load(text).as_ref() == Ok(value))
+            }
+            None if listed(HARMLESS_IF_OFF) => is_off(value),
+            None => {
+                let known = declared.iter().copied().chain(HARMLESS_IF_OFF.split_whitespace());
+                let known = known.chain(HARMLESS_IF.iter().map(|(name, _)| *name));
+                let why = match spelling::nearest(key, known) {
+                    Some(name) => format!("unknown setting, ignored; did you mean `{name}`?"),
+                    None => "unknown setting, ignored".into(),
+                };
+                warnings.push(settings.invalid(key, why).to_string());
+                continue;
+            }
+        };
+        if !harmless {
+            let why = "Brine does not support this value, and ignoring it would change what is \
+                       applied or trusted; remove the setting to start without it";
+            refusals.push(settings.invalid(key, why).to_string());
+        }
+    }
+    if !refusals.is_empty() {
+        bail!(refusals.join("\n"));
+    }
+    Ok(warnings)
+}
+
+fn is_off(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(on) => !on,
+        Value::Number(number) => number.as_u64() == Some(0),
+        Value::String(text) => text.is_empty(),
+        Value::Array(members) => members.is_empty(),
+        Value::Object(entries) => entries.is_empty(),
+    }
+}

@@ -1,0 +1,106 @@
+//! The events of `libyaml-safer`, shielded from the inputs on which it panics.
+
+use std::cell::Cell;
+use std::io::{BufReader, Chain, Read};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
+use libyaml_safer::{Encoding, EventData, Mark, Parser, ScalarStyle};
+
+use super::{Position, YamlError};
+
+pub(super) struct Events<'a> {
+    parser: Parser<BufReader<Chain<&'a [u8], &'static [u8]>>>,
+    text: &'a str,
+    newline_added: bool,
+    /// Where the last event began.
+    at: Position,
+}
+
+impl<'a> Events<'a> {
+    pub(super) fn new(text: &'a str, file: usize) -> Self {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        // The parser panics if the text ends inside a block scalar or an escape.
+        let newline_added = !text.ends_with(['\n', '\r']);
+        let ending: &[u8] = if newline_added { b"\n" } else { b"" };
+        let mut parser = Parser::new();
+        parser.set_encoding(Encoding::Utf8);
+        parser.set_input(BufReader::new(text.as_bytes().chain(ending)));
+        Self { parser, text, newline_added, at: Position { file, line: 1, column: 1 } }
+    }
+
+    pub(super) fn next(&mut self) -> Result<(EventData, Position), YamlError> {
+        let mut event = match contain_panic(|| self.parser.parse()) {
+            Some(parsed) => parsed.map_err(|error| self.explain(&error))?,
+            None => {
+                return Err(self.at.error("cannot read on from here; does a tag lack a value?"));
+            }
+        };
+        if let EventData::Scalar { value, style, .. } = &mut event.data
+            && matches!(style, ScalarStyle::Literal | ScalarStyle::Folded)
+            && self.newline_added
+            && event.end_mark.index > self.text.len() as u64
+            && self.added_newline_is_in(value, event.start_mark)
+        {
+            value.pop();
+        }
+        self.at = self.position(event.start_mark);
+        Ok((event.data, self.at))
+    }
+
+    /// Whether a block scalar that runs to the end of the text took in the added newline. It did
+    /// not if the last line is only indentation, unless the header says to keep such lines.
+    fn added_newline_is_in(&self, value: &str, start: Mark) -> bool {
+        let block = self.text.get(start.index as usize..).unwrap_or_default();
+        let header = block.split_whitespace().find(|word| word.starts_with(['|', '>']));
+        let last_line = block.rsplit(['\n', '\r']).next().unwrap_or_default();
+        value.ends_with('\n')
+            && (!last_line.trim_start_matches(' ').is_empty()
+                || header.is_some_and(|header| header.contains('+')))
+    }
+
+    fn position(&self, mark: Mark) -> Position {
+        Position { line: mark.line as usize + 1, column: mark.column as usize + 1, ..self.at }
+    }
+
+    fn explain(&self, error: &libyaml_safer::Error) -> YamlError {
+        let at = error.problem_mark().map_or_else(|| self.first_control(), |at| self.position(at));
+        match error.context().zip(error.context_mark()) {
+            Some((context, start)) => {
+                at.error(format!("{} {context} from line {}", error.problem(), start.line + 1))
+            }
+            None => at.error(error.problem()),
+        }
+    }
+
+    /// The parser refuses control characters without saying where they are.
+    fn first_control(&self) -> Position {
+        let refused = |c: char| {
+            c.is_control() && !matches!(c, '\t' | '\n' | '\r' | '\u{85}')
+                || matches!(c, '\u{fffe}' | '\u{ffff}')
+        };
+        let found = self.text.lines().zip(1..).find_map(|(text, line)| {
+            Some(Position { line, column: text.chars().position(refused)? + 1, ..self.at })
+        });
+        found.unwrap_or(self.at)
+    }
+}
+
+/// Gives `None`, and prints nothing, if `parse` panics, as it does on a tag that a comma follows
+/// (`[!a, b]`). Only a parser can tell that from the same characters in a string.
+fn contain_panic<T>(parse: impl FnOnce() -> T) -> Option<T> {
+    thread_local!(static PARSING: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !PARSING.get() {
+                report(panic);
+            }
+        }));
+    });
+    PARSING.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(parse));
+    PARSING.set(false);
+    outcome.ok()
+}

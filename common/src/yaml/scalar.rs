@@ -1,0 +1,90 @@
+//! What an unquoted scalar means.
+
+use serde_json::{Number, Value};
+
+/// The null, boolean or number that `text` spells, or `None` if it is a string. A number that
+/// JSON cannot hold is given as its text.
+pub(crate) fn resolve(text: &str) -> Option<Value> {
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" => Some(Value::Null),
+        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Some(true.into()),
+        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => {
+            Some(false.into())
+        }
+        ".nan" | ".NaN" | ".NAN" => Some(text.into()),
+        _ => number(text).map(|number| number.map_or_else(|| text.into(), Value::Number)),
+    }
+}
+
+/// `Some(None)` is a number out of range.
+fn number(text: &str) -> Option<Option<Number>> {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let (signed, negative) = (unsigned.len() < text.len(), text.starts_with('-'));
+    if matches!(unsigned, ".inf" | ".Inf" | ".INF") {
+        return Some(None);
+    }
+    if !unsigned.starts_with(|c: char| c.is_ascii_digit() || c == '.' && !signed) {
+        return None;
+    }
+    if unsigned.contains('.') {
+        return float(unsigned).map(|size| Number::from_f64(if negative { -size } else { size }));
+    }
+    let size = integer(unsigned, signed)?;
+    Some(size.and_then(|size| Number::from_i128(if negative { -size } else { size })))
+}
+
+fn integer(text: &str, signed: bool) -> Option<Option<i128>> {
+    let (head, sixtieths) = split_base_60(text)?;
+    let (digits, allowed, radix) = match head.as_bytes() {
+        [b'0', ..] if !sixtieths.is_empty() => return None,
+        [b'0', b'x', ..] => (&head[2..], 16, 16),
+        [b'0', b'b', ..] => (&head[2..], 2, 2),
+        // Salt drops leading zeros so that file modes survive, but overlooks those after a sign.
+        [b'0', ..] => (head, 8, if signed { 8 } else { 10 }),
+        _ => (head, 10, 10),
+    };
+    if !is_digits(digits, allowed) || digits.bytes().all(|byte| byte == b'_') {
+        return None;
+    }
+    Some(i128::from_str_radix(&digits.replace('_', ""), radix).ok().and_then(|head| {
+        sixtieths.iter().try_fold(head, |sum, &part| sum.checked_mul(60)?.checked_add(part.into()))
+    }))
+}
+
+fn float(text: &str) -> Option<f64> {
+    let (whole, rest) = text.split_once('.')?;
+    let (head, sixtieths) = split_base_60(whole)?;
+    let (fraction, exponent) = rest.split_at(rest.find(['e', 'E']).unwrap_or(rest.len()));
+    let exponent_fits = match exponent.as_bytes() {
+        [] => true,
+        [_, b'+' | b'-', digits @ ..] => {
+            sixtieths.is_empty() && digits.iter().all(u8::is_ascii_digit)
+        }
+        _ => false,
+    };
+    let starts_well = !whole.is_empty() || !fraction.starts_with('_');
+    if !(is_digits(head, 10) && is_digits(fraction, 10) && exponent_fits && starts_well) {
+        return None;
+    }
+    let parse = |text: &str| text.replace('_', "").parse::<f64>().ok();
+    if sixtieths.is_empty() {
+        return parse(text);
+    }
+    let whole = sixtieths.iter().fold(parse(head)?, |sum, &part| sum * 60.0 + f64::from(part));
+    Some(whole + parse(&format!("0.{fraction}"))?)
+}
+
+/// Splits `1:02:03` into `1` and `[2, 3]`.
+fn split_base_60(text: &str) -> Option<(&str, Vec<u8>)> {
+    let mut parts = text.split(':');
+    let head = parts.next()?;
+    let sixtieths = parts.map(|part| match part.as_bytes() {
+        [b'0'..=b'9'] | [b'0'..=b'5', b'0'..=b'9'] => part.parse().ok(),
+        _ => None,
+    });
+    Some((head, sixtieths.collect::<Option<_>>()?))
+}
+
+fn is_digits(text: &str, radix: u32) -> bool {
+    text.chars().all(|c| c == '_' || c.is_digit(radix))
+}
