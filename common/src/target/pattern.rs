@@ -1,0 +1,71 @@
+//! A glob or a regex, with what an index can know about its matches without trying them.
+
+use std::sync::Arc;
+
+use super::MatchError;
+use super::glob::Glob;
+use super::regex::{Regex, RegexError};
+
+/// A test of one text. Letter case counts.
+#[derive(Debug, Clone)]
+pub struct Pattern(Arc<Kind>);
+
+#[derive(Debug)]
+enum Kind {
+    Glob(Glob),
+    Regex(Regex),
+}
+
+impl Pattern {
+    /// A glob that covers the whole text, as in Python's `fnmatch`.
+    pub fn glob(text: &str) -> Self {
+        Self(Arc::new(Kind::Glob(Glob::new(text))))
+    }
+
+    pub(super) fn regex(text: &str) -> Result<Self, RegexError> {
+        Ok(Self(Arc::new(Kind::Regex(Regex::new(text)?))))
+    }
+
+    /// Only a regex can fail.
+    pub fn matches(&self, text: &str) -> Result<bool, MatchError> {
+        match &*self.0 {
+            Kind::Glob(glob) => Ok(glob.matches(text)),
+            Kind::Regex(regex) => regex.matches(text),
+        }
+    }
+
+    /// The one text that matches, if there is just one.
+    pub fn literal(&self) -> Option<&str> {
+        self.as_glob()?.literal()
+    }
+
+    /// What every match starts with.
+    pub fn prefix(&self) -> &str {
+        match &*self.0 {
+            Kind::Glob(glob) => glob.prefix(),
+            Kind::Regex(regex) => regex.prefix(),
+        }
+    }
+
+    /// Whether all that starts with the [prefix](Self::prefix) is known to match.
+    pub fn is_prefix(&self) -> bool {
+        self.as_glob().is_some_and(Glob::is_prefix)
+    }
+
+    /// What every match holds somewhere after its prefix.
+    pub fn needle(&self) -> &str {
+        self.as_glob().map_or("", Glob::needle)
+    }
+
+    /// False if no text that starts with `open` and ends with `close` can match.
+    pub fn may_match_between(&self, open: char, close: char) -> bool {
+        let suffix = self.as_glob().map_or("", Glob::suffix);
+        self.literal() != Some("")
+            && self.prefix().chars().next().is_none_or(|first| first == open)
+            && suffix.chars().next_back().is_none_or(|last| last == close)
+    }
+
+    fn as_glob(&self) -> Option<&Glob> {
+        if let Kind::Glob(glob) = &*self.0 { Some(glob) } else { None }
+    }
+}

@@ -1,0 +1,142 @@
+//! Python's regexes, tied to the start of the text as `re.match` ties them.
+
+use fancy_regex::RegexBuilder;
+
+use super::MatchError;
+use super::error::Fault;
+use super::regex_syntax::translate;
+
+/// The most times that one regex may go back on one text. Only look-around, back-references and
+/// their like go back at all.
+const BACKTRACK_LIMIT: usize = 1_000_000;
+
+#[derive(Debug)]
+pub(super) enum RegexError {
+    /// Python refuses it too.
+    Invalid(Fault),
+    /// Python may accept it, so it must not be taken to match nothing.
+    Unsupported(Fault),
+}
+
+impl From<RegexError> for Fault {
+    fn from((RegexError::Invalid(fault) | RegexError::Unsupported(fault)): RegexError) -> Self {
+        fault
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Regex {
+    source: String,
+    prefix: String,
+    usual: fancy_regex::Regex,
+    /// `$` also matches before a final newline. That takes a look-ahead, and with it the slower
+    /// engine, so it is kept for the texts that end in one.
+    for_final_newline: Option<fancy_regex::Regex>,
+}
+
+impl Regex {
+    pub(super) fn new(source: &str) -> Result<Self, RegexError> {
+        let compile = |regex: &str| {
+            RegexBuilder::new(regex).backtrack_limit(BACKTRACK_LIMIT).build().map_err(|why| {
+                let reason = format!("the regex is too large, or is not supported: {why}");
+                RegexError::Unsupported(Fault::new(0..source.len(), reason))
+            })
+        };
+        let (usual, exact) = (translate(source, r"\z")?, translate(source, r"(?=\n?\z)")?);
+        Ok(Self {
+            source: source.to_owned(),
+            usual: compile(&usual.regex)?,
+            for_final_newline: (exact.regex != usual.regex)
+                .then(|| compile(&exact.regex))
+                .transpose()?,
+            prefix: usual.prefix,
+        })
+    }
+
+    pub(super) fn matches(&self, text: &str) -> Result<bool, MatchError> {
+        let special = self.for_final_newline.as_ref().filter(|_| text.ends_with('\n'));
+        let matched = special.unwrap_or(&self.usual).is_match(text);
+        matched.map_err(|_| MatchError { regex: self.source.clone() })
+    }
+
+    pub(super) fn prefix(&self) -> &str {
+        &self.prefix
+    }
+}
+
+/// Lower-cases a regex, except for the letters that are syntax: those of escapes and of `(?P`.
+pub(super) fn lower_case(mut source: &str) -> String {
+    let mut lowered = String::new();
+    while let Some(at) = source.find(['\\', '(']) {
+        let (plain, rest) = source.split_at(at);
+        let kept = match rest.strip_prefix('\\') {
+            Some(escaped) => 1 + escaped.chars().next().map_or(0, char::len_utf8),
+            None if rest.starts_with("(?P") => 3,
+            None => 1,
+        };
+        lowered += &plain.to_lowercase();
+        lowered += &rest[..kept];
+        source = &rest[kept..];
+    }
+    lowered + &source.to_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn syntax_means_what_it_means_in_python() {
+        for (source, matching, other) in [
+            ("a$", "a\n", "a\n\n"),
+            ("a$\n", "a\n", "a"),
+            ("(?m)a$", "a\nb", "ab"),
+            (r"a\Z", "a", "a\n"),
+            ("x|b", "b", "ab"),
+            ("a{,2}b", "b", "aaab"),
+            ("a{,}b{}{x", "aab{}{x", "ab"),
+            ("(?P<n>.)(.)(?P=n)\\2", "abab", "abba"),
+            (r"(a)\1\060\0", "aa0\0", "aa"),
+            ("[[:alpha:]]", "a]", "b"),
+            ("[]a&&b~~-]+$", "]&~-", "c"),
+            (r"[^\W\d]\<", "é<", "1<"),
+            (r"[\b]\x41\u00e9", "\u{8}Aé", "bAé"),
+            (r"(?a)\w\b", "aé", "é"),
+            (r"\s", "\u{1c}", "a"),
+            ("(?x) a [ ] b + # c", "a bb", "ab"),
+            ("(?i:a)b(?#c)+$", "Abb", "AB"),
+            ("(?i)a(?-i:b)", "Ab", "AB"),
+            ("(a)?(?(1)b|c)", "c", "ac"),
+            ("a*+b|(?>c+)c", "ab", "cc"),
+        ] {
+            let regex = Regex::new(source).unwrap();
+            assert_eq!(regex.matches(matching), Ok(true), "{source} on {matching:?}");
+            assert_eq!(regex.matches(other), Ok(false), "{source} on {other:?}");
+            assert!(matching.starts_with(regex.prefix()), "{source}");
+        }
+    }
+
+    #[test]
+    fn what_python_refuses_is_invalid() {
+        let sources = r"a** ^* +a a) (a [a [z-a] [\d-z] a{2,1} \p{L} \h \1 (a\1) \x4 \400 a\ (?<n>a)
+            (?P<1>a) (?P<n>a)(?P<n>b) (?P=n) a(?i) (?q) (?#a (?-i)";
+        for source in sources.split_whitespace() {
+            assert!(matches!(Regex::new(source), Err(RegexError::Invalid(_))), "{source}");
+        }
+    }
+
+    #[test]
+    fn a_regex_beyond_the_limits_is_not_taken_for_an_invalid_one() {
+        let deep = format!("{}{}", "(".repeat(10_000), ")".repeat(10_000));
+        for source in [r"\N{DIGIT ONE}", "(.{1000}){1000}", &deep] {
+            assert!(matches!(Regex::new(source), Err(RegexError::Unsupported(_))));
+        }
+    }
+
+    #[test]
+    fn the_prefix_is_what_no_match_can_lack() {
+        let prefixes = [r"^vm\.a\d", "abc?", "ab(c|d)", "ab|c", "(?i)ab", "a.b"]
+            .map(|source| Regex::new(source).unwrap().prefix);
+        assert_eq!(prefixes, ["vm.a", "ab", "ab", "", "", "a"]);
+    }
+}

@@ -1,0 +1,343 @@
+//! Python's regex syntax, rewritten into that of `fancy_regex`.
+//!
+//! The two look alike and differ in many corners, so nothing is passed through unread: every
+//! literal is written out as one, and every group by its number.
+
+use super::error::Fault;
+use super::regex::RegexError;
+
+type Result<T> = std::result::Result<T, RegexError>;
+
+pub(super) struct Translation {
+    pub(super) regex: String,
+    /// What every match starts with.
+    pub(super) prefix: String,
+}
+
+/// `dollar` is what `$` becomes outside multi-line mode.
+pub(super) fn translate(source: &str, dollar: &str) -> Result<Translation> {
+    let mut reader = Reader { source, rest: source, dollar, ..Reader::default() };
+    while !reader.rest.is_empty() {
+        reader.item()?;
+    }
+    if let Some(group) = reader.open.last() {
+        let fault = Fault::new(group.start..group.start + 1, "the regex's group is not closed");
+        return Err(RegexError::Invalid(fault));
+    }
+    Ok(Translation { regex: format!(r"\A(?:{})", reader.out), prefix: reader.prefix })
+}
+
+/// The flags that this translation applies itself. The engine applies `i` and `s`.
+#[derive(Clone, Copy, Default)]
+struct Flags {
+    ascii: bool,
+    multi_line: bool,
+    verbose: bool,
+}
+
+struct Group {
+    start: usize,
+    number: Option<usize>,
+    outer: Flags,
+}
+
+/// What an escape, or a member of a set, stands for.
+enum Member {
+    Char(char),
+    Class(String),
+}
+
+#[derive(Default)]
+struct Reader<'a> {
+    source: &'a str,
+    rest: &'a str,
+    dollar: &'a str,
+    /// Where the item that is being read starts.
+    start: usize,
+    out: String,
+    flags: Flags,
+    open: Vec<Group>,
+    /// The name of each capturing group so far, or "".
+    names: Vec<&'a str>,
+    begun: bool,
+    repeatable: bool,
+    prefix: String,
+    prefix_ended: bool,
+}
+
+impl<'a> Reader<'a> {
+    fn item(&mut self) -> Result<()> {
+        self.start = self.offset();
+        match self.next()? {
+            ' ' | '\t'..='\r' if self.flags.verbose => {}
+            '#' if self.flags.verbose => {
+                self.rest = self.rest.split_once('\n').map_or("", |(_, rest)| rest);
+            }
+            '\\' => self.escape()?,
+            '[' => self.set()?,
+            '(' => self.group()?,
+            ')' => {
+                let group = self.open.pop().ok_or_else(|| self.invalid("')' closes nothing"))?;
+                self.flags = group.outer;
+                self.write(")", true);
+            }
+            '|' => {
+                if self.open.is_empty() {
+                    self.prefix.clear();
+                }
+                self.write("|", false);
+            }
+            '.' => self.write(".", true),
+            '^' if !self.begun => (self.begun, self.repeatable) = (true, false),
+            '^' => self.write(if self.flags.multi_line { "(?m:^)" } else { r"\A" }, false),
+            '$' => self.write(if self.flags.multi_line { "(?m:$)" } else { self.dollar }, false),
+            c @ ('*' | '+' | '?') => self.repeat(&c.to_string())?,
+            '{' if let Some(bounds) = self.bounds()? => self.repeat(&bounds)?,
+            c => self.literal(c),
+        }
+        Ok(())
+    }
+
+    fn literal(&mut self, c: char) {
+        let ended = self.prefix_ended;
+        self.write(&quoted(c), true);
+        self.prefix_ended = ended;
+        self.prefix.extend((!ended).then_some(c));
+    }
+
+    fn write(&mut self, text: &str, repeatable: bool) {
+        self.out += text;
+        (self.begun, self.prefix_ended, self.repeatable) = (true, true, repeatable);
+    }
+
+    fn repeat(&mut self, count: &str) -> Result<()> {
+        if !self.repeatable {
+            return Err(self.invalid("this has nothing to repeat"));
+        }
+        if !self.prefix_ended {
+            self.prefix.pop();
+        }
+        let manner = ["?", "+"].into_iter().find(|manner| self.take(manner));
+        self.write(&format!("{count}{}", manner.unwrap_or("")), false);
+        Ok(())
+    }
+
+    /// Reads the rest of `{m,n}`. A brace that starts anything else is a literal.
+    fn bounds(&mut self) -> Result<Option<String>> {
+        let after = self.rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',');
+        let body = &self.rest[..self.rest.len() - after.len()];
+        let (min, max) = body.split_once(',').unwrap_or((body, body));
+        if body.is_empty() || max.contains(',') || !after.starts_with('}') {
+            return Ok(None);
+        }
+        self.rest = &after[1..];
+        let number = |digits: &str| (!digits.is_empty()).then(|| digits.parse::<u32>()).transpose();
+        match (number(min).map(|min| min.unwrap_or(0)), number(max)) {
+            (Ok(min), Ok(None)) => Ok(Some(format!("{{{min},}}"))),
+            (Ok(min), Ok(Some(max))) if min <= max => Ok(Some(format!("{{{min},{max}}}"))),
+            _ => Err(self.invalid("these are not the bounds of a repeat")),
+        }
+    }
+
+    fn escape(&mut self) -> Result<()> {
+        let digits = self.rest.bytes().take(3).take_while(u8::is_ascii_digit);
+        let is_octal = digits.clone().filter(|&digit| digit < b'8').count() == 3;
+        let digits = &self.rest[..digits.count().min(2)];
+        if !digits.is_empty() && !digits.starts_with('0') && !is_octal {
+            self.take(digits);
+            return self.back_reference(digits.parse().ok());
+        }
+        match self.next()? {
+            'A' => self.write(r"\A", false),
+            'Z' | 'z' => self.write(r"\z", false),
+            c @ ('b' | 'B') if self.flags.ascii => {
+                let word = "[0-9A-Za-z_]";
+                let (after_word, after_other) = if c == 'b' { ('!', '=') } else { ('=', '!') };
+                let edge = format!(
+                    "(?:(?<={word})(?{after_word}{word})|(?<!{word})(?{after_other}{word}))"
+                );
+                self.write(&edge, false);
+            }
+            c @ ('b' | 'B') => self.write(&format!(r"\{c}"), false),
+            c => match self.escaped(c)? {
+                Member::Char(c) => self.literal(c),
+                Member::Class(class) => self.write(&class, true),
+            },
+        }
+        Ok(())
+    }
+
+    /// The escapes that are also allowed in a set.
+    fn escaped(&mut self, c: char) -> Result<Member> {
+        let class = |unicode, ascii| {
+            let members = if self.flags.ascii { ascii } else { unicode };
+            Ok(Member::Class(format!("[{}{members}]", if c.is_uppercase() { "^" } else { "" })))
+        };
+        let code = match c {
+            'd' | 'D' => return class(r"\d", "0-9"),
+            's' | 'S' => return class(r"\s\x1c-\x1f", r"\x20\x09-\x0d"),
+            'w' | 'W' => return class(r"\p{L}\p{N}_", "0-9A-Za-z_"),
+            'N' => return Err(RegexError::Unsupported(self.fault(r"\N is not supported"))),
+            _ if let Some(place) = "abtnvfr".find(c) => Some(7 + place as u32),
+            'x' => self.hexadecimal(2),
+            'u' => self.hexadecimal(4),
+            'U' => self.hexadecimal(8),
+            '0'..='7' => {
+                let more = self.rest.chars().take(2).take_while(|c| c.is_digit(8)).count();
+                let digits = &self.source[self.offset() - 1..self.offset() + more];
+                self.rest = &self.rest[more..];
+                u32::from_str_radix(digits, 8).ok().filter(|&code| code <= 0o377)
+            }
+            _ => (!c.is_ascii_alphanumeric()).then_some(c.into()),
+        };
+        let c = code.and_then(char::from_u32);
+        c.map(Member::Char).ok_or_else(|| self.invalid("this is not an escape"))
+    }
+
+    fn hexadecimal(&mut self, len: usize) -> Option<u32> {
+        let (digits, rest) = self.rest.split_at_checked(len)?;
+        self.rest = rest;
+        digits.chars().try_fold(0, |sum, digit| Some(sum << 4 | digit.to_digit(16)?))
+    }
+
+    fn set(&mut self) -> Result<()> {
+        let negation = if self.take("^") { "^" } else { "" };
+        let mut members = String::new();
+        while members.is_empty() || !self.take("]") {
+            let low = self.member()?;
+            let high = !self.rest.starts_with("-]") && self.take("-");
+            members += &match (low, high.then(|| self.member()).transpose()?) {
+                (Member::Char(c), None) => quoted(c),
+                (Member::Class(class), None) => class,
+                (Member::Char(low), Some(Member::Char(high))) if low <= high => {
+                    format!("{}-{}", quoted(low), quoted(high))
+                }
+                _ => return Err(self.invalid("this set has a range that is not one")),
+            };
+        }
+        self.write(&format!("[{negation}{members}]"), true);
+        Ok(())
+    }
+
+    fn member(&mut self) -> Result<Member> {
+        match self.next()? {
+            '\\' => self.next().and_then(|c| self.escaped(c)),
+            c => Ok(Member::Char(c)),
+        }
+    }
+
+    fn group(&mut self) -> Result<()> {
+        if !self.take("?") {
+            self.capture("");
+        } else if self.take("P<") {
+            let name = self.until('>')?;
+            let is_word = name.chars().all(|c| c == '_' || c.is_alphanumeric());
+            if !is_word
+                || name.chars().next().is_none_or(char::is_numeric)
+                || self.names.contains(&name)
+            {
+                return Err(self.invalid("a group's name must be a word that is used once"));
+            }
+            self.capture(name);
+        } else if self.take("P=") {
+            let name = self.until(')')?;
+            self.back_reference(self.number_of(name))?;
+        } else if self.take("#") {
+            self.until(')')?;
+        } else if self.take("(") {
+            let name = self.until(')')?;
+            let number = name.parse().ok().or(self.number_of(name));
+            let number = number.ok_or_else(|| self.invalid("there is no such group"))?;
+            self.begin(&format!("(?({number})"), None);
+        } else if let Some(kind) =
+            [":", "=", "!", "<=", "<!", ">"].iter().find(|kind| self.take(kind))
+        {
+            self.begin(&format!("(?{kind}"), None);
+        } else {
+            self.flag_group()?;
+        }
+        Ok(())
+    }
+
+    /// Reads the rest of `(?flags)` or of `(?on-off:`.
+    fn flag_group(&mut self) -> Result<()> {
+        let (mut flags, mut on, mut for_engine) = (self.flags, true, String::new());
+        let is_global = loop {
+            match self.next()? {
+                ':' => break false,
+                ')' if on && !self.begun && self.offset() > self.start + 3 => break true,
+                ')' => {
+                    return Err(self.invalid("flags for the whole regex must be set at its start"));
+                }
+                '-' if on => on = false,
+                c @ ('a' | 'u') if on => flags.ascii = c == 'a',
+                'm' => flags.multi_line = on,
+                'x' => flags.verbose = on,
+                c @ ('i' | 's') => for_engine += &format!("(?{}{c})", if on { "" } else { "-" }),
+                _ => return Err(self.invalid("this is not a kind of group")),
+            }
+        };
+        if !is_global {
+            self.begin("(?:", None);
+        }
+        self.out += &for_engine;
+        self.prefix_ended |= for_engine.contains('i');
+        self.flags = flags;
+        Ok(())
+    }
+
+    fn capture(&mut self, name: &'a str) {
+        self.names.push(name);
+        self.begin("(", Some(self.names.len()));
+    }
+
+    fn begin(&mut self, opening: &str, number: Option<usize>) {
+        self.open.push(Group { start: self.start, number, outer: self.flags });
+        self.write(opening, false);
+    }
+
+    fn number_of(&self, name: &str) -> Option<usize> {
+        self.names.iter().position(|known| !name.is_empty() && *known == name).map(|at| at + 1)
+    }
+
+    fn back_reference(&mut self, number: Option<usize>) -> Result<()> {
+        let is_open = self.open.iter().any(|group| group.number == number);
+        let number = number.filter(|&number| number <= self.names.len() && !is_open);
+        let number = number.ok_or_else(|| self.invalid("no such group ends before this"))?;
+        self.write(&format!(r"(?:\{number})"), true);
+        Ok(())
+    }
+
+    fn next(&mut self) -> Result<char> {
+        let c = self.rest.chars().next().ok_or_else(|| self.invalid("this is not finished"))?;
+        self.rest = &self.rest[c.len_utf8()..];
+        Ok(c)
+    }
+
+    fn take(&mut self, text: &str) -> bool {
+        self.rest.strip_prefix(text).map(|rest| self.rest = rest).is_some()
+    }
+
+    fn until(&mut self, end: char) -> Result<&'a str> {
+        let split = self.rest.split_once(end);
+        let (text, rest) = split.ok_or_else(|| self.invalid("this is not finished"))?;
+        self.rest = rest;
+        Ok(text)
+    }
+
+    fn offset(&self) -> usize {
+        self.source.len() - self.rest.len()
+    }
+
+    fn fault(&self, reason: &str) -> Fault {
+        Fault::new(self.start..self.offset(), format!("in the regex, {reason}"))
+    }
+
+    fn invalid(&self, reason: &str) -> RegexError {
+        RegexError::Invalid(self.fault(reason))
+    }
+}
+
+fn quoted(c: char) -> String {
+    if c.is_alphanumeric() { c.into() } else { format!(r"\x{{{:x}}}", u32::from(c)) }
+}

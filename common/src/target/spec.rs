@@ -1,0 +1,104 @@
+//! Targets and nodegroups as people write them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::de::{Error, IntoDeserializer};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+/// The language that a target is written in, under Salt's `tgt_type` names.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TargetKind {
+    #[default]
+    Glob,
+    Pcre,
+    List,
+    Grain,
+    GrainPcre,
+    Ipcidr,
+    Nodegroup,
+    Compound,
+}
+
+impl FromStr for TargetKind {
+    type Err = serde::de::value::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(name.into_deserializer())
+    }
+}
+
+impl fmt::Display for TargetKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A target that has not been parsed. It travels in this form, since the master has the nodegroups.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TargetSpec {
+    pub text: String,
+    pub kind: TargetKind,
+    /// Replaces `:` in a target of the kind `grain` or `grain_pcre`.
+    #[serde(default)]
+    pub delimiter: Option<String>,
+}
+
+impl TargetSpec {
+    pub fn new(kind: TargetKind, text: impl Into<String>) -> Self {
+        Self { text: text.into(), kind, delimiter: None }
+    }
+}
+
+/// The `nodegroups` setting. A definition is parsed when a target uses it.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(transparent)]
+pub struct Nodegroups(BTreeMap<String, Words>);
+
+impl Nodegroups {
+    pub(super) fn words(&self, name: &str) -> Option<&[String]> {
+        self.0.get(name).map(|words| words.0.as_slice())
+    }
+}
+
+#[derive(Debug, Clone)]
+struct Words(Vec<String>);
+
+impl<'de> Deserialize<'de> for Words {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let word = |value| match value {
+            Value::String(word) => Ok(word),
+            Value::Number(id) if !id.is_f64() => Ok(id.to_string()),
+            _ => Err(D::Error::custom("a nodegroup is a text or a list of words")),
+        };
+        Ok(Self(match Value::deserialize(from)? {
+            Value::Array(words) => words.into_iter().map(word).collect::<Result<_, _>>()?,
+            text => word(text)?.split_whitespace().map(str::to_owned).collect(),
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn kinds_have_salts_names() {
+        assert_eq!("grain_pcre".parse(), Ok(TargetKind::GrainPcre));
+        assert_eq!(TargetKind::GrainPcre.to_string(), "grain_pcre");
+        assert!("range".parse::<TargetKind>().unwrap_err().to_string().contains("`compound`"));
+    }
+
+    #[test]
+    fn a_listed_word_stays_whole_and_may_be_a_number() {
+        let read = serde_json::from_value::<Nodegroups>;
+        let groups = read(json!({"g": ["G@city:São Paulo", "or", 2024]})).unwrap();
+        assert_eq!(groups.words("g").unwrap(), ["G@city:São Paulo", "or", "2024"]);
+        assert!(read(json!({"g": {"a": 1}})).is_err());
+    }
+}

@@ -1,0 +1,92 @@
+//! Terms: the single tests that a target combines.
+
+use std::collections::BTreeMap;
+
+use brine_wire::ResourceType;
+
+use super::error::Fault;
+use super::{Entity, GrainTest, MatchError, Pattern, Subnet};
+
+/// One test, with the text that it was parsed from.
+#[derive(Debug, Clone)]
+pub struct Term {
+    pub text: String,
+    pub test: Test,
+}
+
+/// What a term asks of an entity.
+#[derive(Debug, Clone)]
+pub enum Test {
+    /// Exact ids: a list, or a glob without wildcards.
+    Ids(BTreeMap<String, Reach>),
+    /// A glob or a regex on the id.
+    Id(Pattern),
+    Grain(GrainTest),
+    Subnet(Subnet),
+    /// `T@type`, or `T@type:id`.
+    Type(ResourceType, Option<String>),
+    /// `M@glob`, on the id of the managing minion.
+    Manager(Pattern),
+}
+
+/// Who answers to an exact id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Any,
+    MinionOnly,
+}
+
+impl Reach {
+    pub fn includes(self, rtype: &ResourceType) -> bool {
+        self == Self::Any || rtype.is_minion()
+    }
+}
+
+impl Test {
+    pub(super) fn glob(text: &str) -> Self {
+        let pattern = Pattern::glob(text);
+        match pattern.literal() {
+            Some(id) => Self::Ids([(id.to_owned(), Reach::Any)].into()),
+            None => Self::Id(pattern),
+        }
+    }
+
+    pub(super) fn list(text: &str) -> Self {
+        Self::Ids(text.split(',').map(|id| (id.to_owned(), Reach::Any)).collect())
+    }
+
+    pub(super) fn regex(text: &str) -> Result<Self, Fault> {
+        Ok(Self::Id(Pattern::regex(text)?))
+    }
+
+    pub(super) fn of_type(text: &str) -> Result<Self, Fault> {
+        let (name, id) = text.split_once(':').map_or((text, None), |(name, id)| (name, Some(id)));
+        let rtype = name
+            .parse()
+            .map_err(|why| Fault::new(0..name.len(), format!("this is not a type: {why}")))?;
+        if id == Some("") {
+            return Err(Fault::new(name.len()..text.len(), "an id must follow the colon"));
+        }
+        Ok(Self::Type(rtype, id.map(str::to_owned)))
+    }
+
+    pub(super) fn matches(&self, entity: &Entity<'_>) -> Result<Option<bool>, MatchError> {
+        Ok(match self {
+            Self::Ids(_) | Self::Type(..) => Some(self.names(entity.id, entity.rtype)),
+            Self::Id(pattern) => Some(pattern.matches(entity.id)?),
+            Self::Manager(pattern) => Some(pattern.matches(entity.minion.as_str())?),
+            Self::Grain(test) => entity.grains.map(|grains| test.matches(grains)).transpose()?,
+            Self::Subnet(subnet) => entity.grains.map(|grains| subnet.matches(grains)),
+        })
+    }
+
+    pub(super) fn names(&self, id: &str, rtype: &ResourceType) -> bool {
+        match self {
+            Self::Ids(ids) => ids.get(id).is_some_and(|reach| reach.includes(rtype)),
+            Self::Type(wanted, only) => {
+                wanted == rtype && only.as_ref().is_none_or(|only| only == id)
+            }
+            _ => false,
+        }
+    }
+}
