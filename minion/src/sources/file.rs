@@ -1,0 +1,66 @@
+//! A file as a source, and the fingerprint that shows when it has changed.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use nix::fcntl::OFlag;
+
+use super::error::Fault;
+use super::records::{Content, Emit, Layout};
+
+/// Differs whenever the file has been written, replaced, removed or given other permissions.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Stamp(Option<Version>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Version {
+    inode: (u64, u64),
+    size: u64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub(super) fn of(path: &Path) -> Self {
+        Self(fs::metadata(path).ok().map(|metadata: Metadata| Version {
+            inode: (metadata.dev(), metadata.ino()),
+            size: metadata.size(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }))
+    }
+}
+
+pub(super) fn read(path: &Path, layout: &Layout, emit: &mut Emit<'_>) -> Result<(), Fault> {
+    let before = Stamp::of(path);
+    match open(path).and_then(|mut file| layout.read(&mut file, Some(path), emit)) {
+        Err(aborted @ Fault::Aborted(_)) => Err(aborted),
+        _ if Stamp::of(path) != before => Err(Fault::Changed),
+        // A program that rewrites a file empties it first, so this cannot mean "no resources".
+        Ok(Content::Blank) => Err(Fault::Whole(
+            "it is empty; for an inventory with no resources, write [] or a header alone".into(),
+        )),
+        result => result.map(drop),
+    }
+}
+
+fn open(path: &Path) -> Result<File, Fault> {
+    // Without these a FIFO would wait for a writer, and a terminal could become the service's own.
+    let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+    let file =
+        File::options().read(true).custom_flags(flags.bits()).open(path).map_err(|error| {
+            Fault::Whole(match error.kind() {
+                io::ErrorKind::NotFound => "it does not exist".into(),
+                _ => format!("it cannot be opened: {error}"),
+            })
+        })?;
+    match file.metadata()? {
+        metadata if metadata.is_file() => Ok(file),
+        metadata if metadata.is_dir() => {
+            Err(Fault::Whole("it is a folder; name a file in it".into()))
+        }
+        _ => Err(Fault::Whole("it is not a regular file; read a stream with `command`".into())),
+    }
+}

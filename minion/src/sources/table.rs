@@ -1,0 +1,315 @@
+//! Tables, as people and spreadsheets save them. The header is the first row that has the id
+//! column, and the delimiter is the one that shows it.
+
+use std::collections::HashSet;
+
+use super::error::{Fault, Place, listed, quoted};
+use super::records::{Emit, IdField, in_memory, pack_text};
+use super::row::{Flaw, Row};
+use super::text::Text;
+
+const DELIMITERS: [u8; 4] = *b",\t;|";
+
+/// The most lines of title and notes above a header.
+const TITLE_LINES: usize = 50;
+
+/// `usual` is the delimiter of a table whose header does not show one.
+pub(super) fn read(
+    text: &mut Text<'_>,
+    usual: u8,
+    id_field: &IdField,
+    emit: &mut Emit<'_>,
+) -> Result<(), Fault> {
+    let header = Header::find(text, usual, id_field)?;
+    let (mut row, mut packed, mut first) = (Row::default(), Vec::new(), None);
+    while !(text.ended() && text.rest().is_empty()) {
+        let place = text.place();
+        let at = |why| Fault::At(place, why);
+        let len = row.read(text, header.delimiter)?.map_err(|flaw| at(flaw.to_string()))?;
+        text.consume(len);
+        if row.is_blank() || (first.is_none() && is_rule(&row)) {
+            continue;
+        }
+        header.check_width((place, row.len()), *first.get_or_insert((place, row.len())))?;
+        let id = header.pack(&row, &mut packed).map_err(at)?;
+        emit(id, &packed, place)?;
+    }
+    Ok(())
+}
+
+struct Header {
+    delimiter: u8,
+    /// A column without a name must stay empty.
+    names: Vec<String>,
+    id_column: usize,
+    /// How many columns are grains.
+    grains: u32,
+    /// How many columns there are, without the nameless ones at the end.
+    needed: usize,
+}
+
+/// A line that may be the header, as one delimiter splits it.
+struct Line {
+    place: Place,
+    delimiter: u8,
+    row: Row,
+    len: usize,
+    has_id: bool,
+    /// How many of its cells are not empty.
+    filled: usize,
+}
+
+impl Header {
+    /// Consumes the header and all above it.
+    fn find(text: &mut Text<'_>, usual: u8, id_field: &IdField) -> Result<Self, Fault> {
+        let mut delimiters = [&[usual][..], &DELIMITERS].concat();
+        let (mut widest, mut broken) = (None::<Line>, None);
+        for _ in 0..TITLE_LINES {
+            let Some(&start) = text.peek_visible(1)?.first() else { break };
+            let line = match Line::read(text, &delimiters, id_field)? {
+                Ok(line) => line,
+                Err(flaw) => {
+                    broken.get_or_insert(Fault::At(text.place(), flaw.to_string()));
+                    let rest = text.rest();
+                    text.consume(memchr::memchr(b'\n', rest).unwrap_or(rest.len()));
+                    continue;
+                }
+            };
+            let declared = declared_delimiter(&text.rest()[..line.len]);
+            text.consume(line.len);
+            if let Some(delimiter) = declared {
+                delimiters = vec![delimiter];
+            } else if line.has_id {
+                // Under a row as wide as itself it is data, such as the country code ID.
+                if widest.as_ref().is_some_and(|above| above.could_head(&line, id_field)) {
+                    break;
+                }
+                return Self::new(&line, id_field).map_err(|why| Fault::At(line.place, why));
+            } else if start != b'#'
+                && widest.as_ref().is_none_or(|above| line.filled > above.filled)
+            {
+                widest = Some(line);
+            }
+        }
+        Err(match (broken, widest) {
+            (Some(Fault::At(place, why)), widest)
+                if widest.as_ref().is_none_or(|line| place < line.place) =>
+            {
+                Fault::At(place, why)
+            }
+            (_, widest) => {
+                let why = format!(
+                    "there is no column {}; set id_field to the one that names each row (found {})",
+                    quoted(id_field.name()),
+                    listed(
+                        widest
+                            .iter()
+                            .flat_map(|line| line.row.cells())
+                            .filter(|cell| !cell.is_empty())
+                    ),
+                );
+                Fault::At(widest.map_or(Place(1), |line| line.place), why)
+            }
+        })
+    }
+
+    fn new(line: &Line, id_field: &IdField) -> Result<Self, String> {
+        let names: Vec<_> = line.row.cells().map(|name| name.trim().to_owned()).collect();
+        let mut seen = HashSet::new();
+        if let Some(name) = names.iter().find(|&name| !name.is_empty() && !seen.insert(name)) {
+            return Err(format!("two columns are named {}; rename or remove one", quoted(name)));
+        }
+        let matching: Vec<_> =
+            (0..names.len()).filter(|&at| id_field.matches(&names[at])).collect();
+        let id_column = id_field.choose(&matching, |&at| &names[at])?.expect("the line has the id");
+        Ok(Self {
+            delimiter: line.delimiter,
+            id_column: *id_column,
+            grains: seen.len() as u32 - 1,
+            needed: names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1),
+            names,
+        })
+    }
+
+    /// Takes the line and width of a row and of the first one. Empty cells beyond the header pass
+    /// only if every row has them: in one row alone they are what an unquoted delimiter leaves.
+    fn check_width(&self, row: (Place, usize), first: (Place, usize)) -> Result<(), Fault> {
+        let (place, cells) = match (row.1, first.1) {
+            (cells, _) if cells < self.needed => row,
+            (cells, first_cells) if cells == first_cells => return Ok(()),
+            (cells, _) if cells > self.names.len() => row,
+            (_, first_cells) if first_cells > self.names.len() => first,
+            _ => return Ok(()),
+        };
+        Err(Fault::At(place, self.wrong_width(cells)))
+    }
+
+    fn wrong_width(&self, cells: usize) -> String {
+        let delimiter = char::from(self.delimiter);
+        let fix = if cells < self.needed {
+            "add the missing cells, or remove the row".to_owned()
+        } else {
+            format!("put quotes around a cell that holds {delimiter:?}")
+        };
+        format!("the header has {} cells, and this row has {cells}; {fix}", self.needed)
+    }
+
+    /// Packs a row's grains, and returns its id.
+    fn pack<'a>(&self, row: &'a Row, packed: &mut Vec<u8>) -> Result<&'a str, String> {
+        packed.clear();
+        in_memory(rmp::encode::write_map_len(packed, self.grains));
+        let mut id = "";
+        for (column, cell) in row.cells().enumerate() {
+            match self.names.get(column) {
+                _ if column == self.id_column => id = cell,
+                Some(name) if !name.is_empty() => {
+                    pack_text(packed, name);
+                    pack_text(packed, cell);
+                }
+                _ if cell.is_empty() => {}
+                Some(_) => {
+                    let (column, cell) = (column + 1, quoted(cell));
+                    return Err(format!(
+                        "column {column} holds {cell} but has no name; name it in the header"
+                    ));
+                }
+                None => return Err(self.wrong_width(row.len())),
+            }
+        }
+        if row.cells().zip(&self.names).all(|(cell, name)| cell.trim() == name) {
+            return Err("the header is repeated here; remove this row".into());
+        }
+        Ok(id)
+    }
+}
+
+impl Line {
+    /// Splits the next line by the first delimiter that shows the id column and the most cells.
+    fn read(
+        text: &mut Text<'_>,
+        delimiters: &[u8],
+        id_field: &IdField,
+    ) -> Result<Result<Self, Flaw>, Fault> {
+        let mut best = None::<Result<Self, Flaw>>;
+        for &delimiter in delimiters {
+            let mut row = Row::default();
+            let line = row.read(text, delimiter)?.map(|len| {
+                let has_id = row.cells().any(|cell| id_field.matches(cell.trim()));
+                let filled = row.cells().filter(|cell| !cell.is_empty()).count();
+                Self { place: text.place(), delimiter, row, len, has_id, filled }
+            });
+            // A flaw says more than a delimiter that is not there at all, and so splits nothing.
+            let merit = |line: &Result<Self, Flaw>| match line {
+                Ok(line) => (line.has_id, line.row.len(), 0),
+                Err(_) => (false, 1, 1),
+            };
+            if best.as_ref().is_none_or(|best| merit(&line) > merit(best)) {
+                best = Some(line);
+            }
+        }
+        Ok(best.expect("there is a delimiter"))
+    }
+
+    /// Whether this line, which lacks the id column, looks less like a title than like the header
+    /// of a table in which `below` is a row.
+    fn could_head(&self, below: &Self, id_field: &IdField) -> bool {
+        match below.filled {
+            1 => {
+                self.filled > 1 && self.row.len() == below.row.len()
+                    || self.filled == 1 && !below.row.cells().any(|cell| cell == id_field.name())
+            }
+            filled => self.filled >= filled && self.delimiter == below.delimiter,
+        }
+    }
+}
+
+/// Reads Excel's `sep=;` line.
+fn declared_delimiter(line: &[u8]) -> Option<u8> {
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    let line = line.strip_prefix(b"\"").and_then(|line| line.strip_suffix(b"\"")).unwrap_or(line);
+    let (key, [delimiter, padding @ ..]) = line.split_at_checked(4)? else { return None };
+    let is_declaration = key.eq_ignore_ascii_case(b"sep=")
+        && (delimiter.is_ascii_punctuation() || *delimiter == b'\t')
+        && *delimiter != b'"'
+        && padding.iter().all(|byte| byte == delimiter || *byte == b' ');
+    is_declaration.then_some(*delimiter)
+}
+
+/// Whether this is the line of dashes that Markdown and SQL clients put under a header.
+fn is_rule(row: &Row) -> bool {
+    row.cells().all(|cell| cell.bytes().all(|byte| b"-+:".contains(&byte)))
+        && row.cells().any(|cell| cell.contains("--"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::sources::tests::{assert_refused, read};
+
+    #[test]
+    fn tables_as_people_save_them_read_like_a_clean_one() {
+        let expected =
+            json!({"007": {"env": "prod", "size": "1.50"}, "b": {"env": "", "size": "2"}});
+        for text in [
+            "id,env,size\n007,prod,1.50\nb,,2\n",
+            "id;env;size\n;;\n007;prod;1.50\n\nb;;2\n;;;\n",
+            "id\tenv\tsize\n007\tprod\t1.50\n\t\t\nb\t\t2\n",
+            "env|size|ID\nprod|1.50|007\n|2|b\n",
+            "| id | env | size |\n|---|:--|--:|\n| 007 | prod | 1.50 |\n| b | | 2 |\n",
+            "sep=^\nid^env^size\n007^prod^1.50\nb^^2\n",
+            "\"sep=;\"\nid;env;size\n007;prod;1.50\nb;;2\n",
+            "\"Our\" machines\nAs of May 1, 2026,\n,,\nid,env,size\n007,prod,1.50\nb,,2\n",
+            "[Machines]\n# by a, b, c, d\nid,env,size\n007,prod,1.50\nb,,2\n",
+            " Id ,\u{a0}env, \" size \" \n007 , \"prod\", 1.50\nb , , 2\n",
+            ",id,env,size,,\n,007,prod,1.50,,\n,b,,2\n",
+            "id,env,size\n007,prod,1.50,\nb,,2,\n",
+        ] {
+            assert_eq!(read("vms.csv", text).as_ref(), Ok(&expected), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn quotes_keep_delimiters_line_ends_and_spaces() {
+        let text = "id,note\r\na,\" x, \"\"y\"\"\r\nz\"\r\nb,5\" disk; new|old\r\n";
+        let expected = json!({"a": {"note": " x, \"y\"\nz"}, "b": {"note": "5\" disk; new|old"}});
+        assert_eq!(read("vms.csv", text), Ok(expected));
+        let text = "id\tnote, long\na\t\"big\" disk\nb\t\"x\ty\"\n";
+        let expected = json!({"a": {"note, long": "\"big\" disk"}, "b": {"note, long": "x\ty"}});
+        assert_eq!(read("vms", text), Ok(expected));
+    }
+
+    #[test]
+    fn one_column_is_a_table() {
+        assert_eq!(read("vms", "Machines\nid\na b\nc;d\n"), Ok(json!({"a b": {}, "c;d": {}})));
+    }
+
+    #[test]
+    fn a_broken_or_ambiguous_table_is_refused_with_its_line() {
+        for (text, why) in [
+            (
+                "id,a\n1,\"x\ny\"\n2,\"open\n3,z\n",
+                "line 4: the quote that opens cell 2 is never closed",
+            ),
+            ("id,a\n1,\"open\n2,\"z\"\n", "line 2: cell 2 goes on after its closing quote"),
+            ("id,\"a\n1,x\n", "line 1: the quote that opens cell 2 is never closed"),
+            ("id,a\n1,x\n2\n", "line 3: the header has 2 cells, and this row has 1; add"),
+            ("id,a\n1,x,y\n", "line 2: the header has 2 cells, and this row has 3; put quotes"),
+            ("id,a,b\n1,x,\n2,Doe, J,\n", "line 3: the header has 3 cells, and this row has 4"),
+            ("id,a,b\n2,Doe, J,\n1,x,\n", "line 2: the header has 3 cells, and this row has 4"),
+            ("id,,b\n1,x,y\n", "line 2: column 2 holds \"x\" but has no name"),
+            ("id,a, a\n", "line 1: two columns are named \"a\""),
+            ("ID,Id\n", "line 1: both \"ID\" and \"Id\" could be the id"),
+            ("id,a\n1,x\n\u{feff}id,a\n", "line 3: the header is repeated"),
+            ("id,a\n,x\n", "line 2: the id is not valid: it is empty"),
+            (
+                "VMs\nname;env\na;b\n",
+                "line 2: there is no column \"id\"; set id_field to the one that names each row (found \"name\", \"env\")",
+            ),
+            ("name,country\na,ID\nb,US\n", "line 1: there is no column \"id\""),
+            ("country\nID\nUS\n", "line 1: there is no column \"id\""),
+        ] {
+            assert_refused(read("vms.csv", text), why);
+        }
+    }
+}

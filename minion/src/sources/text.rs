@@ -1,0 +1,201 @@
+//! A bounded window on a source's text: UTF-8 with LF line ends, however it was saved.
+
+use std::io::{ErrorKind, Read};
+
+use encoding_rs::{Decoder, DecoderResult, UTF_16BE, UTF_16LE};
+
+use super::error::{Fault, Place};
+
+const BLOCK_BYTES: usize = 64 << 10;
+
+/// The most text that one record may take. Escapes make text longer than the record it spells.
+const WINDOW_BYTES: usize = 4 * brine_wire::limits::RECORD_BYTES;
+
+pub(super) const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+/// How files that are mistaken for text begin.
+const NOT_TEXT: [(&[u8], &str); 6] = [
+    (b"PK\x03\x04", "a spreadsheet or a zip archive"),
+    (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
+    (b"\x1f\x8b", "compressed with gzip"),
+    (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
+    (b"\xff\xfe\0\0", "UTF-32"),
+    (b"\0\0\xfe\xff", "UTF-32"),
+];
+
+/// A parser looks at [`rest`](Self::rest), asks for [`more`](Self::more) until that holds a whole
+/// record, and [`consume`](Self::consume)s it. UTF-8 is passed on unchecked.
+pub(super) struct Text<'a> {
+    input: &'a mut dyn Read,
+    block: Vec<u8>,
+    utf16: Option<Decoder>,
+    window: Vec<u8>,
+    start: usize,
+    line: u64,
+    column: usize,
+    after_return: bool,
+    ended: bool,
+}
+
+impl<'a> Text<'a> {
+    pub(super) fn open(input: &'a mut dyn Read) -> Result<Self, Fault> {
+        let mut text = Self {
+            input,
+            block: vec![0; BLOCK_BYTES],
+            utf16: None,
+            window: Vec::new(),
+            start: 0,
+            line: 1,
+            column: 0,
+            after_return: false,
+            ended: false,
+        };
+        let mut len = 0;
+        while len < 4 && !text.ended {
+            len += text.read_block(len)?;
+        }
+        let head = &text.block[..len];
+        if let Some((_, what)) = NOT_TEXT.iter().find(|(magic, _)| head.starts_with(magic)) {
+            return Err(Fault::Whole(format!("it is {what}; save it as CSV or JSON, in UTF-8")));
+        }
+        text.utf16 = utf16_decoder(head);
+        text.append_block(len)?;
+        while text.rest().starts_with(BYTE_ORDER_MARK.as_bytes()) {
+            text.start += BYTE_ORDER_MARK.len();
+        }
+        Ok(text)
+    }
+
+    /// The text that has been read and not yet consumed.
+    pub(super) fn rest(&self) -> &[u8] {
+        &self.window[self.start..]
+    }
+
+    /// Whether nothing follows [`rest`](Self::rest).
+    pub(super) fn ended(&self) -> bool {
+        self.ended
+    }
+
+    /// The line on which [`rest`](Self::rest) starts.
+    pub(super) fn place(&self) -> Place {
+        Place(self.line)
+    }
+
+    /// The line of a byte of [`rest`](Self::rest), and how many bytes precede it on that line.
+    pub(super) fn position(&self, index: usize) -> (Place, usize) {
+        let before = self.rest().get(..index).unwrap_or(self.rest());
+        let (line, column) = memchr::memchr_iter(b'\n', before)
+            .fold((self.line, self.column + before.len()), |(line, _), end| {
+                (line + 1, before.len() - end - 1)
+            });
+        (Place(line), column)
+    }
+
+    pub(super) fn consume(&mut self, len: usize) {
+        (Place(self.line), self.column) = self.position(len);
+        self.start += len;
+    }
+
+    /// Consumes the bytes up to the next that is not white space, and returns that one.
+    pub(super) fn next_visible(&mut self) -> Result<Option<u8>, Fault> {
+        loop {
+            match self.rest().first() {
+                Some(b'\n') => {
+                    (self.start, self.line, self.column) = (self.start + 1, self.line + 1, 0)
+                }
+                Some(b' ' | b'\t') => (self.start, self.column) = (self.start + 1, self.column + 1),
+                Some(&byte) => return Ok(Some(byte)),
+                None if self.ended => return Ok(None),
+                None => self.more()?,
+            }
+        }
+    }
+
+    /// Reads until [`rest`](Self::rest) holds `count` bytes that are not white space, or all that
+    /// there are, and returns them. Consumes only the blank lines before them.
+    pub(super) fn peek_visible(&mut self, count: usize) -> Result<Vec<u8>, Fault> {
+        loop {
+            let blank = self.rest().len() - self.rest().trim_ascii_start().len();
+            self.consume(memchr::memrchr(b'\n', &self.rest()[..blank]).map_or(0, |end| end + 1));
+            let visible = self.rest().iter().copied().filter(|byte| !byte.is_ascii_whitespace());
+            let found: Vec<_> = visible.take(count).collect();
+            if found.len() == count || self.ended {
+                return Ok(found);
+            }
+            self.more()?;
+        }
+    }
+
+    /// Whether [`rest`](Self::rest) may grow no further.
+    pub(super) fn is_full(&self) -> bool {
+        self.rest().len() > WINDOW_BYTES
+    }
+
+    /// Reads once more from the input, or finds that it has [`ended`](Self::ended).
+    pub(super) fn more(&mut self) -> Result<(), Fault> {
+        if self.is_full() {
+            let why = "the record has more than 4 MiB of text, and the limit is 1 MiB once encoded";
+            return Err(Fault::At(self.place(), why.into()));
+        }
+        self.window.drain(..std::mem::take(&mut self.start));
+        let len = self.read_block(0)?;
+        self.append_block(len)
+    }
+
+    fn read_block(&mut self, from: usize) -> Result<usize, Fault> {
+        loop {
+            match self.input.read(&mut self.block[from..]) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                result => return Ok(result.inspect(|&len| self.ended = len == 0)?),
+            }
+        }
+    }
+
+    fn append_block(&mut self, len: usize) -> Result<(), Fault> {
+        let block = &self.block[..len];
+        let Some(decoder) = &mut self.utf16 else {
+            append_lines(&mut self.window, block, &mut self.after_return);
+            return Ok(());
+        };
+        // Two bytes become at most three, and the decoder may hold three from the last block.
+        let mut decoded = vec![0; 2 * len + 16];
+        let (result, _, written) =
+            decoder.decode_to_utf8_without_replacement(block, &mut decoded, self.ended);
+        append_lines(&mut self.window, &decoded[..written], &mut self.after_return);
+        if result != DecoderResult::InputEmpty {
+            let why = "the text is not valid UTF-16; save it again, as UTF-8";
+            return Err(Fault::At(self.position(usize::MAX).0, why.into()));
+        }
+        Ok(())
+    }
+}
+
+/// Without a byte order mark, UTF-16 shows in the zero halves of its ASCII characters.
+fn utf16_decoder(head: &[u8]) -> Option<Decoder> {
+    let head = &head[..head.len().min(1024)];
+    let zeros = |side| head.iter().skip(side).step_by(2).filter(|&&byte| byte == 0).count();
+    let mostly = |side: usize| zeros(side) > head.len() / 16 && zeros(side) > 4 * zeros(1 - side);
+    let encoding = match head {
+        [0xff, 0xfe, ..] => UTF_16LE,
+        [0xfe, 0xff, ..] => UTF_16BE,
+        _ if mostly(1) => UTF_16LE,
+        _ if mostly(0) => UTF_16BE,
+        _ => return None,
+    };
+    Some(encoding.new_decoder_with_bom_removal())
+}
+
+/// Appends `bytes` with each CRLF and CR made LF. A CRLF may be cut between two calls.
+fn append_lines(window: &mut Vec<u8>, mut bytes: &[u8], after_return: &mut bool) {
+    while !bytes.is_empty() {
+        if std::mem::take(after_return) && bytes[0] == b'\n' {
+            bytes = &bytes[1..];
+        }
+        let Some(end) = memchr::memchr(b'\r', bytes) else {
+            return window.extend_from_slice(bytes);
+        };
+        window.extend_from_slice(&bytes[..end]);
+        window.push(b'\n');
+        (bytes, *after_return) = (&bytes[end + 1..], true);
+    }
+}
