@@ -1,1 +1,197 @@
-//! The grains.
+//! A minion's own grains: facts about its host under Salt's names, and those that its operator set.
+
+mod machine;
+mod network;
+mod system;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, anyhow, bail};
+use brine_common::config::Settings;
+use brine_common::{settings, yaml};
+use brine_wire::MinionId;
+use nix::sys::utsname::{UtsName, uname};
+use nix::unistd::{Gid, Group, Uid, User};
+use serde_json::{Map, Value, json};
+
+use self::machine::Machine;
+use self::system::{Releases, Uname};
+
+settings! {
+    struct Configured {
+        /// Grains to set. They replace those of the `grains` file and those of the host.
+        grains: Map<String, Value> = Map::new(),
+    }
+}
+
+/// Where the grains that an operator set come from.
+#[derive(Debug, Clone)]
+pub(crate) struct Static {
+    file: PathBuf,
+    setting: Map<String, Value>,
+}
+
+impl Static {
+    pub(crate) fn read(settings: &Settings) -> anyhow::Result<Self> {
+        let Configured { grains } = settings.section()?;
+        Ok(Self { file: settings.dir().join("grains"), setting: grains })
+    }
+
+    /// All grains as they are now. A grain of the file replaces a core grain whole, one of the
+    /// setting replaces both, and `id` is always the minion's.
+    pub(crate) fn load(&self, id: &MinionId) -> anyhow::Result<Map<String, Value>> {
+        let mut grains = core();
+        grains.extend(read_file(&self.file)?);
+        grains.extend(self.setting.clone());
+        grains.insert("id".into(), id.as_str().into());
+        Ok(grains)
+    }
+}
+
+/// All grains, for a program that needs them once.
+pub(crate) fn load(id: &MinionId, settings: &Settings) -> anyhow::Result<Map<String, Value>> {
+    Static::read(settings)?.load(id)
+}
+
+/// The grains of this host. It starts no process and asks no name server, so it is quick even
+/// when the network is down. A grain that cannot be found out is left out.
+pub(crate) fn core() -> Map<String, Value> {
+    let host = this_host();
+    let text = |paths: &[&str]| host.text(paths).unwrap_or_default();
+    let names = kernel_names();
+    let [kernel, nodename, release, version, machine] =
+        [UtsName::sysname, UtsName::nodename, UtsName::release, UtsName::version, UtsName::machine]
+            .map(|part| part(&names).to_string_lossy());
+    let releases = Releases {
+        os_release: &text(&["etc/os-release", "usr/lib/os-release"]),
+        lsb_release: &text(&["etc/lsb-release"]),
+        centos_release: &text(&["etc/centos-release"]),
+    };
+
+    let mut grains = system::kernel(&Uname {
+        kernel: &kernel,
+        nodename: &nodename,
+        release: &release,
+        version: &version,
+        machine: &machine,
+    });
+    grains.extend(system::distribution(&releases, &machine));
+    grains.extend(system::processors(&text(&["proc/cpuinfo"])));
+    grains.extend(system::memory(&text(&["proc/meminfo"])));
+    let flags = grains["cpu_flags"].as_array();
+    grains.extend(host.grains(flags.is_some_and(|flags| flags.contains(&"hypervisor".into()))));
+    grains.extend(network::names(&nodename, &text(&["etc/hosts"])));
+    grains.extend(network::addresses(&network::interfaces()));
+    // Under systemd-resolved, /etc/resolv.conf names only the local stub.
+    if let Some(text) = host.text(&["run/systemd/resolve/resolv.conf", "etc/resolv.conf"]) {
+        grains.insert("dns".into(), network::resolver(&text));
+    }
+    grains.extend(process());
+    grains
+}
+
+/// This host's full name, from its host name and /etc/hosts. It is a minion's default id.
+pub(crate) fn fqdn() -> String {
+    let hosts = this_host().text(&["etc/hosts"]).unwrap_or_default();
+    network::qualified(&kernel_names().nodename().to_string_lossy(), &hosts).to_owned()
+}
+
+fn this_host() -> Machine<'static> {
+    Machine(Path::new("/"))
+}
+
+fn kernel_names() -> UtsName {
+    uname().expect("uname fails only for a bad pointer")
+}
+
+/// The grains of the running program and its user.
+fn process() -> Map<String, Value> {
+    let (uid, gid) = (Uid::effective(), Gid::effective());
+    let variable = |name| env::var_os(name).map(|value| value.to_string_lossy().into_owned());
+    let path = variable("PATH").unwrap_or_default();
+    object(json!({
+        "username": User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name),
+        "groupname": Group::from_gid(gid).ok().flatten().map_or(gid.to_string(), |group| group.name),
+        "uid": uid.as_raw(),
+        "gid": gid.as_raw(),
+        "shell": variable("SHELL").as_deref().unwrap_or("/bin/sh"),
+        "path": path,
+        "systempath": path.split(':').collect::<Vec<_>>(),
+        "brineversion": brine_common::RELEASE,
+    }))
+}
+
+/// A file that cannot be read is an error: without its grains, targets would miss this minion.
+fn read_file(path: &Path) -> anyhow::Result<Map<String, Value>> {
+    let name = path.display();
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Map::new()),
+        result => result.with_context(|| format!("cannot read {name}"))?,
+    };
+    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    if is_damaged {
+        bail!("{name} is not valid {}; save it as UTF-8", encoding.name());
+    }
+    match yaml::load(&text).map_err(|why| anyhow!("{name}, {why}"))? {
+        Value::Object(grains) => Ok(grains),
+        Value::Null => Ok(Map::new()),
+        _ => bail!("{name}: expected lines of `grain: value`"),
+    }
+}
+
+/// The entries of a `json!({...})`.
+fn object(value: Value) -> Map<String, Value> {
+    let Value::Object(entries) = value else { unreachable!("it is written as an object") };
+    entries
+}
+
+#[cfg(test)]
+mod tests {
+    use brine_common::config::Role;
+
+    use super::*;
+
+    fn static_grains(folder: &Path, setting: &str) -> Static {
+        fs::write(folder.join("minion"), setting).unwrap();
+        Static::read(&Settings::load(Some(folder), Role::Minion).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn the_core_grains_describe_this_host() {
+        let grains = core();
+        assert_eq!(grains["kernel"], "Linux");
+        assert_eq!(grains["fqdn"], fqdn());
+        assert_eq!(grains["ip4_interfaces"]["lo"][0], "127.0.0.1");
+        assert_eq!(grains["uid"], Uid::effective().as_raw());
+        assert!(grains["num_cpus"].as_u64() > Some(0) && grains["mem_total"].as_u64() > Some(0));
+    }
+
+    #[test]
+    fn the_setting_beats_the_file_which_beats_the_host_but_none_sets_the_id() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("grains"), "\u{feff}os: Mine\r\nrack: {row: 2}\r\nid: b")
+            .unwrap();
+        let grains = static_grains(folder.path(), "grains: {rack: {slot: 1}, id: c}");
+        let grains = grains.load(&"a".parse().unwrap()).unwrap();
+        let found = ["os", "rack", "id", "kernel"].map(|key| &grains[key]);
+        assert_eq!(json!(found), json!(["Mine", {"slot": 1}, "a", "Linux"]));
+    }
+
+    #[test]
+    fn the_file_is_read_at_each_load_and_a_broken_one_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let (grains, id) = (static_grains(folder.path(), ""), "a".parse().unwrap());
+        assert!(!grains.load(&id).unwrap().contains_key("role"));
+        let load = |text: &[u8]| {
+            fs::write(folder.path().join("grains"), text).unwrap();
+            grains.load(&id).map_err(|error| error.to_string())
+        };
+        assert_eq!(load(b"role: db").unwrap()["role"], "db");
+        assert!(load(b"# none yet").is_ok());
+        assert!(load(b"a: 1\na: 2").unwrap_err().contains("/grains, line 2"));
+        assert!(load(b"- db").unwrap_err().contains("/grains: expected lines of"));
+        assert!(load(b"city: Z\xfcrich").unwrap_err().contains("is not valid UTF-8"));
+    }
+}

@@ -1,0 +1,156 @@
+//! A host's names and addresses, found without asking any other machine.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use nix::ifaddrs::getifaddrs;
+use serde_json::{Map, Value, json};
+
+use super::object;
+
+#[derive(Debug, Default)]
+pub(super) struct Interface {
+    name: String,
+    hardware: Option<[u8; 6]>,
+    addresses: Vec<IpAddr>,
+}
+
+/// The canonical name that the text of /etc/hosts gives to `hostname`, or else `hostname` itself.
+/// A name such as `localhost` is passed over, since every host has it.
+pub(super) fn qualified<'a>(hostname: &'a str, hosts: &'a str) -> &'a str {
+    let canonical = hosts.lines().filter_map(|line| {
+        let mut names = line.split('#').next()?.split_whitespace().skip(1).peekable();
+        let first = *names.peek()?;
+        names.any(|name| name.eq_ignore_ascii_case(hostname)).then_some(first)
+    });
+    canonical
+        .into_iter()
+        .find(|name| !name.starts_with("localhost") && !name.starts_with("ip6-"))
+        .unwrap_or(hostname)
+}
+
+pub(super) fn names(hostname: &str, hosts: &str) -> Map<String, Value> {
+    let fqdn = qualified(hostname, hosts);
+    let (host, domain) = fqdn.split_once('.').unwrap_or((fqdn, ""));
+    object(json!({"localhost": hostname, "fqdn": fqdn, "host": host, "domain": domain}))
+}
+
+/// This host's interfaces, in the kernel's order.
+pub(super) fn interfaces() -> Vec<Interface> {
+    let mut interfaces = Vec::<Interface>::new();
+    let mut places = foldhash::HashMap::default();
+    for entry in getifaddrs().into_iter().flatten() {
+        // `eth0:1` is a label on an address of `eth0`.
+        let name = entry.interface_name.split(':').next().unwrap_or_default();
+        let place = *places.entry(name.to_owned()).or_insert_with(|| {
+            interfaces.push(Interface { name: name.to_owned(), ..Interface::default() });
+            interfaces.len() - 1
+        });
+        let (interface, Some(address)) = (&mut interfaces[place], entry.address) else { continue };
+        if let Some(link) = address.as_link_addr().filter(|link| link.halen() == 6) {
+            interface.hardware = link.addr();
+        }
+        interface.addresses.extend(address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip())));
+        interface.addresses.extend(address.as_sockaddr_in6().map(|v6| IpAddr::from(v6.ip())));
+    }
+    interfaces
+}
+
+pub(super) fn addresses(interfaces: &[Interface]) -> Map<String, Value> {
+    let all = |wanted: fn(&IpAddr) -> bool| -> BTreeSet<_> {
+        interfaces.iter().flat_map(|each| &each.addresses).copied().filter(wanted).collect()
+    };
+    let by_name = |wanted: fn(&IpAddr) -> bool| -> Map<_, _> {
+        let of =
+            |each: &Interface| each.addresses.iter().copied().filter(wanted).collect::<Vec<_>>();
+        interfaces.iter().map(|each| (each.name.clone(), json!(of(each)))).collect()
+    };
+    let hardware = interfaces.iter().filter_map(|each| {
+        let octets = each.hardware?.map(|octet| format!("{octet:02x}"));
+        Some((each.name.clone(), octets.join(":").into()))
+    });
+    object(json!({
+        "ipv4": all(IpAddr::is_ipv4),
+        "ipv6": all(IpAddr::is_ipv6),
+        "ip_interfaces": by_name(|_| true),
+        "ip4_interfaces": by_name(IpAddr::is_ipv4),
+        "ip6_interfaces": by_name(IpAddr::is_ipv6),
+        "hwaddr_interfaces": hardware.collect::<Map<_, _>>(),
+    }))
+}
+
+/// The `dns` grain, from the text of resolv.conf.
+pub(super) fn resolver(resolv_conf: &str) -> Value {
+    let (mut servers, mut options, mut sortlist) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut domain, mut search) = ("", Vec::new());
+    for line in resolv_conf.lines() {
+        let words: Vec<_> =
+            line.split_whitespace().take_while(|word| !word.starts_with(['#', ';'])).collect();
+        match words[..] {
+            ["nameserver", server, ..] if !servers.contains(&server) => servers.push(server),
+            ["domain", name, ..] => domain = name,
+            ["search", ref names @ ..] => search = names.to_vec(),
+            ["sortlist", ref networks @ ..] => sortlist.extend_from_slice(networks),
+            ["options", ref words @ ..] => options.extend_from_slice(words),
+            _ => {}
+        }
+    }
+    let (v6, v4): (Vec<&str>, Vec<&str>) = servers.iter().partition(|server| server.contains(':'));
+    json!({
+        "nameservers": servers,
+        "ip4_nameservers": v4,
+        "ip6_nameservers": v6,
+        "sortlist": sortlist,
+        "domain": domain,
+        "search": search,
+        "options": options,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hosts_file_qualifies_a_name_but_never_as_localhost() {
+        let hosts = "127.0.0.1 localhost web db\n# 10.0.0.9 old.example web\n10.0.0.1\tweb.example.com WEB # db\n";
+        let expected = json!({"localhost": "web", "fqdn": "web.example.com", "host": "web", "domain": "example.com"});
+        assert_eq!(names("web", hosts), object(expected));
+        assert_eq!(qualified("db", hosts), "db");
+        assert_eq!(names("db", "")["domain"], "");
+    }
+
+    #[test]
+    fn addresses_are_listed_by_family_and_by_interface() {
+        let interface = |name: &str, hardware, addresses: &[&str]| Interface {
+            name: name.into(),
+            hardware,
+            addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),
+        };
+        let grains = addresses(&[
+            interface("eth0", Some([2, 0xfc, 0, 0, 0, 1]), &["10.0.0.10", "10.0.0.9", "fd00::2"]),
+            interface("tun0", None, &["10.0.0.9"]),
+        ]);
+        let expected = json!({
+            "ipv4": ["10.0.0.9", "10.0.0.10"],
+            "ipv6": ["fd00::2"],
+            "ip_interfaces": {"eth0": ["10.0.0.10", "10.0.0.9", "fd00::2"], "tun0": ["10.0.0.9"]},
+            "ip4_interfaces": {"eth0": ["10.0.0.10", "10.0.0.9"], "tun0": ["10.0.0.9"]},
+            "ip6_interfaces": {"eth0": ["fd00::2"], "tun0": []},
+            "hwaddr_interfaces": {"eth0": "02:fc:00:00:00:01"},
+        });
+        assert_eq!(grains, object(expected));
+    }
+
+    #[test]
+    fn the_resolver_has_each_server_once_and_the_last_search_list() {
+        let text = "; note\nnameserver 10.0.0.2 # a\nnameserver fd00::1\nnameserver 10.0.0.2\nnameserver\n\
+                    search old\nsearch a.example b.example\noptions edns0 ndots:2\n";
+        let expected = json!({
+            "nameservers": ["10.0.0.2", "fd00::1"], "ip4_nameservers": ["10.0.0.2"],
+            "ip6_nameservers": ["fd00::1"], "sortlist": [], "domain": "",
+            "search": ["a.example", "b.example"], "options": ["edns0", "ndots:2"],
+        });
+        assert_eq!(resolver(text), expected);
+    }
+}
