@@ -1,1 +1,8 @@
-//! The arguments.
+//! From the words of a command line to a [`Call`](brine_wire::Call), and from a call to the struct
+//! that a function takes.
+
+mod binding;
+mod words;
+
+pub use binding::{ArgumentError, Keywords, Rest, bind, names};
+pub use words::parse;

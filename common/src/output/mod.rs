@@ -1,1 +1,143 @@
-//! The output.
+//! Prints answers in Salt's formats. Whatever the format, no text in an answer can drive a terminal.
+
+mod json;
+mod nested;
+mod printer;
+#[cfg(test)]
+mod tests;
+mod txt;
+mod yaml;
+mod yaml_string;
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use serde_json::{Map, Value};
+
+pub use printer::Printer;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Nested,
+    Json,
+    Yaml,
+    Txt,
+}
+
+impl Format {
+    fn layout(self, indent: Option<i8>, colour: bool) -> Box<dyn Layout> {
+        match self {
+            Self::Nested => Box::new(nested::Nested { colour }),
+            Self::Json => Box::new(json::Json::new(indent)),
+            Self::Yaml => Box::new(yaml::Yaml::new(indent)),
+            Self::Txt => Box::new(txt::Txt),
+        }
+    }
+}
+
+// The flags of the programs that print answers. (A doc comment here would become their help.)
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct OutputFlags {
+    /// The format of the answers [default: nested]
+    #[arg(long, visible_alias = "output", value_name = "FORMAT")]
+    pub out: Option<Format>,
+    /// Write the answers to this file
+    #[arg(long, alias = "output-file", value_name = "FILE")]
+    pub out_file: Option<PathBuf>,
+    /// Add to the end of that file instead of replacing it
+    #[arg(long, alias = "output-file-append")]
+    pub out_file_append: bool,
+    /// The spaces for each level of JSON or YAML; -1 prints each document on one line
+    #[arg(long, alias = "output-indent", value_name = "N", allow_negative_numbers = true)]
+    pub out_indent: Option<i8>,
+    /// Use no colour, as when NO_COLOR is set
+    #[arg(long, alias = "no-colour", overrides_with = "force_color")]
+    pub no_color: bool,
+    /// Use colour even when not writing to a terminal
+    #[arg(long, alias = "force-colour", overrides_with = "no_color")]
+    pub force_color: bool,
+}
+
+impl OutputFlags {
+    /// Call this before doing the work, so that a wrong `--out-file` loses no answer.
+    pub fn open(&self) -> anyhow::Result<Printer> {
+        let colour =
+            self.force_color || !self.no_color && self.out_file.is_none() && shows_colour();
+        let layout = self.out.unwrap_or(Format::Nested).layout(self.out_indent, colour);
+        let Some(path) = &self.out_file else {
+            return Ok(Printer::new(io::stdout(), "standard output".into(), self.out, layout));
+        };
+        let mut options = File::options();
+        options.create(true).write(true).append(self.out_file_append);
+        let file = options.truncate(!self.out_file_append).open(path);
+        let file = file.with_context(|| format!("cannot write to {}", path.display()))?;
+        Ok(Printer::new(file, path.display().to_string(), self.out, layout))
+    }
+}
+
+fn shows_colour() -> bool {
+    io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
+/// One format. It writes a whole document, or the outermost map or list of one piece by piece, and
+/// both ways give the same text. Whitespace at the end of a document does not matter.
+trait Layout: Send {
+    fn document(&self, page: &mut String, value: &Value);
+
+    fn map_entry(&self, page: &mut String, first: bool, key: &str, value: &Value);
+
+    fn list_text(&self, page: &mut String, first: bool, text: &str);
+
+    fn end(&self, _page: &mut String, _brackets: Brackets, _empty: bool) {}
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Brackets {
+    open: char,
+    close: char,
+}
+
+impl Brackets {
+    const MAP: Self = Self { open: '{', close: '}' };
+    const LIST: Self = Self { open: '[', close: ']' };
+
+    /// What comes before a member, when all are on one line.
+    fn separate(self, page: &mut String, first: bool) {
+        if first { page.push(self.open) } else { page.push_str(", ") }
+    }
+
+    fn end(self, page: &mut String, empty: bool) {
+        if empty {
+            page.push(self.open);
+        }
+        page.push(self.close);
+    }
+}
+
+fn pad(page: &mut String, spaces: usize) {
+    page.extend(std::iter::repeat_n(" ", spaces));
+}
+
+fn sorted(entries: &Map<String, Value>) -> Vec<(&String, &Value)> {
+    let mut entries: Vec<_> = entries.iter().collect();
+    entries.sort_unstable_by_key(|&(key, _)| key);
+    entries
+}
+
+/// Python's `str.splitlines`.
+fn lines(mut text: &str) -> impl Iterator<Item = &str> {
+    let is_break =
+        |c| matches!(c, '\n'..='\r' | '\x1c'..='\x1e' | '\u{85}' | '\u{2028}' | '\u{2029}');
+    std::iter::from_fn(move || {
+        if text.is_empty() {
+            return None;
+        }
+        let (line, rest) = text.split_at(text.find(is_break).unwrap_or(text.len()));
+        text = rest.strip_prefix("\r\n").or_else(|| rest.strip_prefix(is_break)).unwrap_or(rest);
+        Some(line)
+    })
+}

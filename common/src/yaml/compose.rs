@@ -32,8 +32,8 @@ pub(crate) fn compose(text: &str, file: usize) -> Result<Node, YamlError> {
                 root = composer.node(0, &mut Size::default())?
             }
             (EventData::StreamEnd, at) => {
-                let content = Content::Scalar { value: Value::Null, written: None };
-                return Ok(root.unwrap_or(Node { at, content }));
+                let content = Content::Scalar(Value::Null);
+                return Ok(root.unwrap_or(Node { at, content, written: None }));
             }
             _ => {}
         }
@@ -58,12 +58,13 @@ impl Composer<'_> {
     fn node(&mut self, depth: usize, parent: &mut Size) -> Result<Option<Node>, YamlError> {
         let (event, at) = self.events.next()?;
         let mut size = Size { bytes: NODE_BYTES, levels: 0 };
-        let (anchor, content) = match event {
+        let container = |content| Node { at, content, written: None };
+        let (anchor, node) = match event {
             EventData::Alias { anchor } => {
-                let content;
-                (content, size) = self.alias(&anchor, at)?;
+                let node;
+                (node, size) = self.alias(&anchor, at)?;
                 check_depth(depth + size.levels, at)?;
-                (None, content)
+                (None, node)
             }
             EventData::Scalar { anchor, tag, value, style, .. } => {
                 size.bytes += value.len();
@@ -71,16 +72,18 @@ impl Composer<'_> {
             }
             EventData::SequenceStart { anchor, tag, .. } => {
                 check_tag(tag.as_deref(), &["seq"], at)?;
-                (anchor, Content::List(Arc::new(self.members(depth + 1, at, &mut size)?)))
+                (
+                    anchor,
+                    container(Content::List(Arc::new(self.members(depth + 1, at, &mut size)?))),
+                )
             }
             EventData::MappingStart { anchor, tag, .. } => {
                 check_tag(tag.as_deref(), &["map", "omap"], at)?;
                 let members = self.members(depth + 1, at, &mut size)?;
-                (anchor, Content::Map(Arc::new(pair_up(members)?)))
+                (anchor, container(Content::Map(Arc::new(pair_up(members)?))))
             }
             _ => return Ok(None),
         };
-        let node = Node { at, content };
         if let Some(anchor) = anchor {
             self.anchors.insert(anchor, (node.clone(), size));
         }
@@ -104,7 +107,7 @@ impl Composer<'_> {
         Ok(members)
     }
 
-    fn alias(&mut self, anchor: &str, at: Position) -> Result<(Content, Size), YamlError> {
+    fn alias(&mut self, anchor: &str, at: Position) -> Result<(Node, Size), YamlError> {
         let (node, size) = self.anchors.get(anchor).ok_or_else(|| {
             at.error("this alias names no anchor before it; quote text that starts with `*`")
         })?;
@@ -113,7 +116,7 @@ impl Composer<'_> {
             let limit = ALIASED_BYTES >> 20;
             return Err(at.error(format!("aliases expand to more than the limit of {limit} MiB")));
         }
-        Ok((node.content.clone(), *size))
+        Ok((Node { at, ..node.clone() }, *size))
     }
 }
 
@@ -142,7 +145,7 @@ fn read_scalar(
     tag: Option<&str>,
     plain: bool,
     at: Position,
-) -> Result<Content, YamlError> {
+) -> Result<Node, YamlError> {
     let allowed = ["str", "python/unicode", "timestamp", "null", "bool", "int", "float"];
     let value = match check_tag(tag, &allowed, at)? {
         // A merge key keeps its `written` text, which tells it from the quoted string.
@@ -155,8 +158,8 @@ fn read_scalar(
         }
     };
     Ok(match value {
-        Some(value) => Content::Scalar { value, written: Some(text) },
-        None => Content::Scalar { value: text.into(), written: None },
+        Some(value) => Node { at, content: Content::Scalar(value), written: Some(text) },
+        None => Node { at, content: Content::Scalar(text.into()), written: None },
     })
 }
 
@@ -182,12 +185,12 @@ fn pair_up(members: Vec<Node>) -> Result<Vec<Entry>, YamlError> {
     let mut members = members.into_iter();
     while let Some((key, value)) = members.next().zip(members.next()) {
         let name = match &key.content {
-            Content::Scalar { written: Some(text), .. } if text == "<<" => {
+            _ if key.written.as_deref() == Some("<<") => {
                 merge(&value, &mut merged)?;
                 continue;
             }
-            Content::Scalar { value: Value::String(name), .. } => name.clone(),
-            Content::Scalar { value, .. } => value.to_string(),
+            Content::Scalar(Value::String(name)) => name.clone(),
+            Content::Scalar(value) => value.to_string(),
             _ => return Err(key.at.error("a list or a map cannot be a key")),
         };
         own.push(Entry { name, key, value });

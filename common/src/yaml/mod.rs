@@ -16,7 +16,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::python;
+
 pub(crate) use compose::compose;
+pub(crate) use typed::Mismatch;
 pub use typed::OneOrMany;
 
 /// Reads one document. An empty one is null. Keys that are not strings become what JSON would
@@ -53,15 +56,13 @@ impl Position {
 pub(crate) struct Node {
     pub(crate) at: Position,
     pub(crate) content: Content,
+    /// The text of a value that was not read as a string.
+    pub(crate) written: Option<String>,
 }
 
 #[derive(Clone)]
 pub(crate) enum Content {
-    /// `written` is the text of a value that was not read as a string.
-    Scalar {
-        value: Value,
-        written: Option<String>,
-    },
+    Scalar(Value),
     List(Arc<Vec<Node>>),
     Map(Arc<Vec<Entry>>),
 }
@@ -77,7 +78,7 @@ pub(crate) struct Entry {
 impl Node {
     pub(crate) fn to_value(&self) -> Value {
         match &self.content {
-            Content::Scalar { value, .. } => value.clone(),
+            Content::Scalar(value) => value.clone(),
             Content::List(members) => members.iter().map(Node::to_value).collect(),
             Content::Map(entries) => {
                 entries.iter().map(|entry| (entry.name.clone(), entry.value.to_value())).collect()
@@ -86,16 +87,36 @@ impl Node {
     }
 
     pub(crate) fn is_null(&self) -> bool {
-        matches!(self.content, Content::Scalar { value: Value::Null, .. })
+        matches!(self.content, Content::Scalar(Value::Null))
     }
 
-    /// A scalar as its author wrote it, whatever it was read as.
+    /// The value as its author wrote it, whatever it was read as.
     fn text(&self) -> Option<&str> {
         match &self.content {
-            Content::Scalar { value, written } => {
-                value.as_str().or(written.as_deref().filter(|text| !text.is_empty()))
-            }
-            _ => None,
+            Content::Scalar(Value::String(text)) => Some(text),
+            _ => self.written.as_deref().filter(|text| !text.is_empty()),
         }
+    }
+}
+
+/// A node with no place. Its numbers and booleans count as written in Python.
+impl From<&Value> for Node {
+    fn from(value: &Value) -> Self {
+        let content = match value {
+            Value::Array(members) => {
+                Content::List(Arc::new(members.iter().map(Self::from).collect()))
+            }
+            Value::Object(entries) => {
+                let entries = entries.iter().map(|(name, value)| Entry {
+                    name: name.clone(),
+                    key: Self::from(&Value::from(name.as_str())),
+                    value: value.into(),
+                });
+                Content::Map(Arc::new(entries.collect()))
+            }
+            scalar => Content::Scalar(scalar.clone()),
+        };
+        let written = (value.is_number() || value.is_boolean()).then(|| python::repr(value));
+        Self { at: Position::default(), content, written }
     }
 }

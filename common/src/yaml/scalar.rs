@@ -43,7 +43,7 @@ fn integer(text: &str, signed: bool) -> Option<Option<i128>> {
         [b'0', ..] => (head, 8, if signed { 8 } else { 10 }),
         _ => (head, 10, 10),
     };
-    if !is_digits(digits, allowed) || digits.bytes().all(|byte| byte == b'_') {
+    if !is_digits(digits, allowed) || digits.is_empty() {
         return None;
     }
     Some(i128::from_str_radix(&digits.replace('_', ""), radix).ok().and_then(|head| {

@@ -100,8 +100,8 @@ impl Node {
         let found = match &self.content {
             Content::List(_) => Unexpected::Seq,
             Content::Map(_) => Unexpected::Map,
-            Content::Scalar { value: Value::Null, .. } => Unexpected::Unit,
-            Content::Scalar { .. } => Unexpected::Other("text"),
+            Content::Scalar(Value::Null) => Unexpected::Unit,
+            Content::Scalar(_) => Unexpected::Other("text"),
         };
         Mismatch::invalid_type(found, expected)
     }
@@ -112,10 +112,9 @@ impl<'de> Deserializer<'de> for &Node {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
         match &self.content {
-            Content::Scalar { value: Value::Bool(flag), .. } => visitor.visit_bool(*flag),
-            Content::Scalar { value: Value::String(text), .. } => visitor.visit_str(text),
-            Content::Scalar { value, .. } => match (value.as_u64(), value.as_i64(), value.as_f64())
-            {
+            Content::Scalar(Value::Bool(flag)) => visitor.visit_bool(*flag),
+            Content::Scalar(Value::String(text)) => visitor.visit_str(text),
+            Content::Scalar(value) => match (value.as_u64(), value.as_i64(), value.as_f64()) {
                 (Some(number), ..) => visitor.visit_u64(number),
                 (_, Some(number), _) => visitor.visit_i64(number),
                 (.., Some(number)) => visitor.visit_f64(number),
@@ -179,10 +178,10 @@ impl<'de> Deserializer<'de> for &Node {
         visitor: V,
     ) -> Result<V::Value, Mismatch> {
         match (&self.content, self.text()) {
-            (_, Some(text)) => visitor.visit_enum(text.into_deserializer()),
             (Content::Map(entries), _) if entries.len() == 1 => {
                 visitor.visit_enum(MapAccessDeserializer::new(Entries::new(entries, &[])))
             }
+            (_, Some(text)) => visitor.visit_enum(text.into_deserializer()),
             _ => Err(self.wrong_kind(&format!("one of `{}`", choices.join("`, `")).as_str())),
         }
     }
@@ -246,7 +245,7 @@ impl<'a> Entries<'a> {
 
 impl Entry {
     /// Adds this entry to the path of a fault in its key or value.
-    pub(crate) fn blame(&self, why: Mismatch) -> Mismatch {
+    fn blame(&self, why: Mismatch) -> Mismatch {
         why.inside(format_args!(".{}", self.name), Some(self.key.at))
     }
 }

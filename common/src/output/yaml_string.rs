@@ -1,0 +1,146 @@
+//! Quotes and folds a string so that YAML 1.1 reads it back unchanged.
+
+use std::fmt::Write;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::pad;
+use crate::terminal;
+use crate::yaml::scalar;
+
+/// A line that is longer than this is folded at its next space.
+const WIDTH: usize = 80;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Place {
+    Key,
+    /// May take more lines, at this indent.
+    Value {
+        indent: usize,
+    },
+    /// Inside brackets, on one line.
+    Flow,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Quotes {
+    None,
+    Single,
+    Double,
+}
+
+pub(super) fn write(page: &mut String, text: &str, place: Place) {
+    // Most ids are such words, and there may be millions of them.
+    let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte));
+    if is_word && scalar::resolve(text).is_none() {
+        return page.push_str(text);
+    }
+    let quotes = choose_quotes(text, place);
+    let quote = match quotes {
+        Quotes::None => "",
+        Quotes::Single => "'",
+        Quotes::Double => "\"",
+    };
+    page.push_str(quote);
+    match place {
+        Place::Value { indent } => fold(page, text, quotes, indent),
+        Place::Key | Place::Flow => text.chars().for_each(|c| put(page, c, quotes)),
+    }
+    page.push_str(quote);
+}
+
+fn choose_quotes(text: &str, place: Place) -> Quotes {
+    let has_lines = text.contains('\n');
+    if text.contains(|c| c != '\n' && needs_escape(c))
+        || has_lines && (place == Place::Flow || text.contains(" \n") || text.contains("\n "))
+    {
+        return Quotes::Double;
+    }
+    let is_syntax = text.starts_with(|c| " #,[]{}&*!|>'\"%@`".contains(c))
+        || ["- ", "? ", "---", "..."].iter().any(|start| text.starts_with(start))
+        || matches!(text, "-" | "?" | "=" | "<<")
+        || text.ends_with([' ', ':'])
+        || text.contains(": ")
+        || text.contains(" #")
+        || place == Place::Flow && text.contains([',', '?', ':', '[', ']', '{', '}']);
+    if has_lines || is_syntax || scalar::resolve(text).is_some() || is_timestamp(text) {
+        return Quotes::Single;
+    }
+    Quotes::None
+}
+
+fn needs_escape(c: char) -> bool {
+    terminal::is_hazard(c) || matches!(c, '\u{feff}' | '\u{fffe}'..)
+}
+
+/// Salt leaves these as text when it reads, but other readers would not.
+fn is_timestamp(text: &str) -> bool {
+    static TIMESTAMP: LazyLock<Regex> = LazyLock::new(|| {
+        let time = r"([Tt]|\ +) \d\d?:\d\d:\d\d (\.\d*)? (\ *(Z|[-+]\d\d?(:\d\d)?))?";
+        Regex::new(&format!(r"(?x-u) ^\d{{4}}-(\d\d-\d\d | \d\d?-\d\d? {time})$"))
+            .expect("the pattern is fixed")
+    });
+    text.as_bytes().get(4) == Some(&b'-')
+        && text.starts_with(|c: char| c.is_ascii_digit())
+        && TIMESTAMP.is_match(text)
+}
+
+fn fold(page: &mut String, text: &str, quotes: Quotes, indent: usize) {
+    let mut column = page.chars().rev().take_while(|&c| c != '\n').count();
+    let mut previous = None;
+    let mut chars = text.chars().peekable();
+    while let Some(c) = chars.next() {
+        let next = chars.peek().copied();
+        let folds = c == ' '
+            && column > WIDTH
+            && previous.is_some_and(|previous| previous != ' ')
+            && next.is_some_and(|next| next != ' ' || quotes == Quotes::Double);
+        if folds {
+            page.push('\n');
+            pad(page, indent);
+            column = indent;
+            if next == Some(' ') {
+                page.push('\\');
+                column += 1;
+            }
+        } else if c == '\n' && quotes == Quotes::Single {
+            // One line break alone would be read as a space.
+            page.push_str(if previous == Some('\n') { "\n" } else { "\n\n" });
+            if next != Some('\n') {
+                pad(page, indent);
+            }
+            column = indent;
+        } else {
+            let start = page.len();
+            put(page, c, quotes);
+            column += page[start..].chars().count();
+        }
+        previous = Some(c);
+    }
+}
+
+fn put(page: &mut String, c: char, quotes: Quotes) {
+    match quotes {
+        Quotes::Single if c == '\'' => page.push_str("''"),
+        Quotes::Double if matches!(c, '"' | '\\') => page.extend(['\\', c]),
+        Quotes::Double if needs_escape(c) => escape(page, c),
+        _ => page.push(c),
+    }
+}
+
+fn escape(page: &mut String, c: char) {
+    let code = u32::from(c);
+    let _ = match c {
+        '\0' => page.write_str("\\0"),
+        '\x07'..='\r' => write!(page, "\\{}", char::from(b"abtnvfr"[code as usize - 7])),
+        '\x1b' => page.write_str("\\e"),
+        '\u{85}' => page.write_str("\\N"),
+        '\u{2028}' => page.write_str("\\L"),
+        '\u{2029}' => page.write_str("\\P"),
+        ..='\u{ff}' => write!(page, "\\x{code:02X}"),
+        ..='\u{ffff}' => write!(page, "\\u{code:04X}"),
+        _ => write!(page, "\\U{code:08X}"),
+    };
+}
