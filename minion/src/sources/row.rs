@@ -10,7 +10,7 @@ use super::text::{BYTE_ORDER_MARK, Text};
 const MAX_CELLS: usize = 1 << 16;
 
 /// Cells without their quotes. Only a quoted cell keeps the white space at its ends.
-#[derive(Debug, Default, Clone, PartialEq, Eq)]
+#[derive(Debug, Default)]
 pub(super) struct Row {
     text: String,
     ends: Vec<usize>,
@@ -63,10 +63,6 @@ impl Row {
 
     pub(super) fn cells(&self) -> impl Iterator<Item = &str> {
         self.ends.iter().scan(0, |start, &end| Some(&self.text[std::mem::replace(start, end)..end]))
-    }
-
-    pub(super) fn is_blank(&self) -> bool {
-        self.text.trim().is_empty()
     }
 
     fn split(&mut self, bytes: &[u8], delimiter: u8, ended: bool) -> Result<Split, Flaw> {

@@ -3,12 +3,16 @@
 
 use std::collections::HashSet;
 
+use brine_wire::limits;
+
 use super::error::{Fault, Place, listed, quoted};
 use super::records::{Emit, IdField, in_memory, pack_text};
 use super::row::{Flaw, Row};
 use super::text::Text;
 
 const DELIMITERS: [u8; 4] = *b",\t;|";
+
+const TOTALS: [&str; 4] = ["total", "totals", "subtotal", "grand total"];
 
 /// The most lines of title and notes above a header.
 const TITLE_LINES: usize = 50;
@@ -27,8 +31,13 @@ pub(super) fn read(
         let at = |why| Fault::At(place, why);
         let len = row.read(text, header.delimiter)?.map_err(|flaw| at(flaw.to_string()))?;
         text.consume(len);
-        if row.is_blank() || (first.is_none() && is_rule(&row)) {
+        if is_blank(&row) || (first.is_none() && is_rule(&row)) {
             continue;
+        }
+        if first.is_some() && is_total(&row, header.id_column) {
+            let why = "this row looks like a total; remove it, or move it up to be the first row \
+                       if it is a resource";
+            return Err(at(why.into()));
         }
         header.check_width((place, row.len()), *first.get_or_insert((place, row.len())))?;
         let id = header.pack(&row, &mut packed).map_err(at)?;
@@ -67,6 +76,10 @@ impl Header {
         for _ in 0..TITLE_LINES {
             let Some(&start) = text.peek_visible(1)?.first() else { break };
             let line = match Line::read(text, &delimiters, id_field)? {
+                Ok(line) if line.len > limits::RECORD_BYTES => {
+                    let why = "the line has more than 1 MiB, which is too long for a header";
+                    return Err(Fault::At(line.place, why.into()));
+                }
                 Ok(line) => line,
                 Err(flaw) => {
                     broken.get_or_insert(Fault::At(text.place(), flaw.to_string()));
@@ -235,6 +248,20 @@ fn declared_delimiter(line: &[u8]) -> Option<u8> {
     is_declaration.then_some(*delimiter)
 }
 
+/// A row of nothing but delimiters is blank even if they are not this table's.
+fn is_blank(row: &Row) -> bool {
+    let is_filler = |byte| DELIMITERS.contains(&byte) || byte == b' ';
+    row.cells().all(|cell| cell.is_empty() || (row.len() == 1 && cell.bytes().all(is_filler)))
+}
+
+/// Whether this is a spreadsheet's row of sums: its label, and otherwise no words.
+fn is_total(row: &Row, id_column: usize) -> bool {
+    let label = row.cells().nth(id_column).unwrap_or("").trim_end_matches(':');
+    row.len() > 1
+        && TOTALS.iter().any(|total| label.eq_ignore_ascii_case(total))
+        && row.cells().filter(|cell| cell.contains(char::is_alphabetic)).count() == 1
+}
+
 /// Whether this is the line of dashes that Markdown and SQL clients put under a header.
 fn is_rule(row: &Row) -> bool {
     row.cells().all(|cell| cell.bytes().all(|byte| b"-+:".contains(&byte)))
@@ -253,6 +280,7 @@ mod tests {
             json!({"007": {"env": "prod", "size": "1.50"}, "b": {"env": "", "size": "2"}});
         for text in [
             "id,env,size\n007,prod,1.50\nb,,2\n",
+            "id,env,size\n007,prod,1.50\n;;;\n\"\",\"\"\nb,,2\n",
             "id;env;size\n;;\n007;prod;1.50\n\nb;;2\n;;;\n",
             "id\tenv\tsize\n007\tprod\t1.50\n\t\t\nb\t\t2\n",
             "env|size|ID\nprod|1.50|007\n|2|b\n",
@@ -280,6 +308,12 @@ mod tests {
     }
 
     #[test]
+    fn a_resource_may_be_named_total() {
+        let expected = json!({"Total": {"a": "1"}, "total": {"a": "x"}});
+        assert_eq!(read("vms", "id,a\nTotal,1\ntotal,x\n"), Ok(expected));
+    }
+
+    #[test]
     fn one_column_is_a_table() {
         assert_eq!(read("vms", "Machines\nid\na b\nc;d\n"), Ok(json!({"a b": {}, "c;d": {}})));
     }
@@ -301,6 +335,7 @@ mod tests {
             ("id,a, a\n", "line 1: two columns are named \"a\""),
             ("ID,Id\n", "line 1: both \"ID\" and \"Id\" could be the id"),
             ("id,a\n1,x\n\u{feff}id,a\n", "line 3: the header is repeated"),
+            ("id,a,n\n1,x,2\nTotal,,2\n", "line 3: this row looks like a total"),
             ("id,a\n,x\n", "line 2: the id is not valid: it is empty"),
             (
                 "VMs\nname;env\na;b\n",

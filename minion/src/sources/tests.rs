@@ -159,6 +159,7 @@ fn an_endless_record_is_refused_at_the_limit() {
         let fault = layout("id").read(&mut endless, None, &mut |_, _, _| Ok(())).unwrap_err();
         assert_refused(Err(fault.to_string()), why);
     }
+    assert_refused(read("vms", "x".repeat(2 << 20)), "line 1: the line has more than 1 MiB");
     let large = format!("id,note\na,{}", "x".repeat(1 << 20));
     assert_refused(read("vms", large), "line 2: id \"a\": the record has 1048587 bytes");
 }
