@@ -53,10 +53,10 @@ impl<'a> Events<'a> {
     fn added_newline_is_in(&self, value: &str, start: Mark) -> bool {
         let block = self.text.get(start.index as usize..).unwrap_or_default();
         let header = block.split_whitespace().find(|word| word.starts_with(['|', '>']));
+        let keeps = header.is_some_and(|header| header.contains('+'));
         let last_line = block.rsplit(['\n', '\r']).next().unwrap_or_default();
-        value.ends_with('\n')
-            && (!last_line.trim_start_matches(' ').is_empty()
-                || header.is_some_and(|header| header.contains('+')))
+        let indent = last_margin(block).saturating_sub(last_margin(value));
+        value.ends_with('\n') && (keeps || last_line.len() > indent)
     }
 
     fn position(&self, mark: Mark) -> Position {
@@ -84,6 +84,12 @@ impl<'a> Events<'a> {
         });
         found.unwrap_or(self.at)
     }
+}
+
+/// The spaces before the last line that has more than spaces.
+fn last_margin(text: &str) -> usize {
+    let mut lines = text.rsplit(['\n', '\r']);
+    lines.find_map(|line| line.find(|c| c != ' ')).unwrap_or(0)
 }
 
 /// Gives `None`, and prints nothing, if `parse` panics, as it does on a tag that a comma follows

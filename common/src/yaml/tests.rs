@@ -36,6 +36,7 @@ fn a_block_scalar_gains_no_newline_that_the_text_lacks() {
         ("a: >\n  x\n  y", "x y"),
         ("a: |-\n  x", "x"),
         ("a: |\n  x\n  ", "x\n"),
+        ("a: |\n  x\n   ", "x\n "),
         ("a: |+\n  x\n\n  ", "x\n\n"),
         ("a: |\n  x\n# end", "x\n"),
     ] {
