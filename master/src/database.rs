@@ -5,15 +5,51 @@ use std::sync::{PoisonError, RwLock};
 
 use anyhow::{Context, Result};
 use brine_common::stored::{self, Format};
-use redb::{ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{
+    Builder, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
+};
 
 const FORMAT: TableDefinition<&str, u32> = TableDefinition::new("format");
 
 /// redb's own cache. The kernel's page cache holds the rest.
 const CACHE_BYTES: usize = 4 << 20;
 
+/// Where a database is kept. A path converts into one.
+pub(crate) struct Medium {
+    name: PathBuf,
+    attach: Box<Attach>,
+    large: bool,
+}
+
+type Attach = dyn Fn(&Builder) -> Result<redb::Database> + Send + Sync;
+
+impl Medium {
+    pub(crate) fn new(
+        name: PathBuf,
+        attach: impl Fn(&Builder) -> Result<redb::Database> + Send + Sync + 'static,
+    ) -> Self {
+        Self { name, attach: Box::new(attach), large: false }
+    }
+
+    /// Pays a second sync for each write, so that opening after a crash need not read it all.
+    pub(crate) fn large(self) -> Self {
+        Self { large: true, ..self }
+    }
+}
+
+impl<P: AsRef<Path> + ?Sized> From<&P> for Medium {
+    fn from(path: &P) -> Self {
+        let path = path.as_ref().to_owned();
+        Self::new(path.clone(), move |builder| {
+            stored::private_file().create(true).open(&path)?;
+            stored::sync_dir(path.parent().unwrap_or(&path))?;
+            Ok(builder.create(&path)?)
+        })
+    }
+}
+
 pub(crate) struct Database {
-    path: PathBuf,
+    medium: Medium,
     /// `None` after a failed write: redb then refuses all work until the file is opened again.
     open: RwLock<Option<redb::Database>>,
 }
@@ -21,11 +57,11 @@ pub(crate) struct Database {
 impl Database {
     /// Opens or makes the file. `prepare` runs in a first write, to make the tables.
     pub(crate) fn open(
-        path: &Path,
+        medium: impl Into<Medium>,
         format: Format,
         prepare: impl FnOnce(&WriteTransaction) -> Result<()>,
     ) -> Result<Self> {
-        let database = Self { path: path.to_owned(), open: RwLock::new(None) };
+        let database = Self { medium: medium.into(), open: RwLock::new(None) };
         database.write(|transaction| {
             let mut table = transaction.open_table(FORMAT)?;
             let found = table.get(format.name)?.map(|version| version.value());
@@ -33,19 +69,19 @@ impl Database {
             table.insert(format.name, format.version)?;
             prepare(transaction)
         })?;
-        stored::sync_dir(path.parent().unwrap_or(path))?;
         Ok(database)
     }
 
     pub(crate) fn read<T>(&self, read: impl FnOnce(&ReadTransaction) -> Result<T>) -> Result<T> {
         self.with(|database| read(&database.begin_read()?))
-            .with_context(|| format!("cannot read {}", self.path.display()))
+            .with_context(|| format!("cannot read {}", self.medium.name.display()))
     }
 
     /// Makes all of the changes or none, and returns once they are on disk.
     pub(crate) fn write<T>(&self, write: impl FnOnce(&WriteTransaction) -> Result<T>) -> Result<T> {
         let outcome = self.with(|database| {
-            let transaction = database.begin_write()?;
+            let mut transaction = database.begin_write()?;
+            transaction.set_quick_repair(self.medium.large);
             let value = write(&transaction)?;
             transaction.commit()?;
             Ok(value)
@@ -53,7 +89,7 @@ impl Database {
         if outcome.is_err() {
             *self.open.write().unwrap_or_else(PoisonError::into_inner) = None;
         }
-        outcome.with_context(|| format!("cannot write {}", self.path.display()))
+        outcome.with_context(|| format!("cannot write {}", self.medium.name.display()))
     }
 
     fn with<T>(&self, work: impl FnOnce(&redb::Database) -> Result<T>) -> Result<T> {
@@ -63,8 +99,7 @@ impl Database {
             }
             let mut open = self.open.write().unwrap_or_else(PoisonError::into_inner);
             if open.is_none() {
-                stored::private_file().create(true).open(&self.path)?;
-                *open = Some(redb::Builder::new().set_cache_size(CACHE_BYTES).create(&self.path)?);
+                *open = Some((self.medium.attach)(Builder::new().set_cache_size(CACHE_BYTES))?);
             }
         }
     }

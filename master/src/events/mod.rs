@@ -1,1 +1,144 @@
-//! The events.
+//! The event log: durable, ordered, without gaps, and bounded by age and size.
+//!
+//! [`store`] is the log itself. [`writer`] is the thread that feeds it, and a [`Subscription`]
+//! reads it from disk at its own pace.
+
+mod store;
+mod writer;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result, ensure};
+use brine_common::config::Seconds;
+use brine_common::transport::Responder;
+use brine_common::{settings, stored};
+use brine_wire::events::EventBatch;
+use brine_wire::{Epoch, MinionId};
+use serde_json::Value;
+pub(crate) use store::Item;
+use store::{Input, Retention, Store};
+use tokio::sync::watch;
+use writer::{Inbox, Writer};
+
+settings! {
+    pub(crate) struct LogSettings {
+        /// For how many seconds the event log keeps an event.
+        event_log_max_age: Seconds = Seconds::new(7 * 24 * 60 * 60),
+        /// How many bytes of events the event log keeps. The oldest make room.
+        event_log_max_bytes: u64 = 1 << 30,
+    }
+}
+
+/// Dropping the last clone writes what still waits.
+#[derive(Clone)]
+pub(crate) struct EventLog(Arc<Running>);
+
+struct Running {
+    store: Arc<Store>,
+    inbox: Arc<Inbox>,
+    last: watch::Receiver<u64>,
+    writer: Option<JoinHandle<()>>,
+}
+
+impl EventLog {
+    pub(crate) fn open(dir: &Path, settings: &LogSettings) -> Result<Self> {
+        stored::private_dir(dir)?;
+        let retention =
+            Retention { bytes: settings.event_log_max_bytes, age: settings.event_log_max_age.0 };
+        Self::start(Store::open((&dir.join("events.redb")).into(), retention)?)
+    }
+
+    fn start(store: Store) -> Result<Self> {
+        let writer = Writer::start(&store)?;
+        let (store, inbox, last) = (Arc::new(store), Arc::default(), writer.last.subscribe());
+        let writer = std::thread::Builder::new().name("event-log".into()).spawn({
+            let (store, inbox) = (store.clone(), Arc::clone(&inbox));
+            move || writer.run(&store, &inbox)
+        })?;
+        Ok(Self(Arc::new(Running { store, inbox, last, writer: Some(writer) })))
+    }
+
+    /// Logs a minion's batch, in the order of the calls, and answers once it is on disk. While
+    /// 32 MiB of batches wait, more are refused as busy, and their minions send them again.
+    pub(crate) fn receive(
+        &self,
+        minion: &MinionId,
+        epoch: Epoch,
+        batch: EventBatch,
+        responder: Responder,
+    ) {
+        self.0.inbox.receive(Input::Batch { minion: minion.clone(), epoch, batch }, responder);
+    }
+
+    /// Logs an event of the master's own, with `data` as its body. While 32 MiB of them wait, more
+    /// are dropped, and counted in a `brine/log/dropped` event.
+    pub(crate) fn publish(&self, tag: String, data: Value) {
+        self.0.inbox.publish(tag, data);
+    }
+
+    /// Forgets the streams of a key that was deleted. Its events stay.
+    pub(crate) fn forget(&self, minion: &MinionId, epoch: Epoch) {
+        self.0.inbox.forget(minion.clone(), epoch);
+    }
+
+    /// Returns once all that came before is on disk, or with the reason why it is not.
+    pub(crate) async fn flush(&self) -> Result<()> {
+        self.0.inbox.flush().await.context("the event log has stopped")?
+    }
+
+    /// Starts after the event whose `seq` is `since`, or else after the latest on disk.
+    pub(crate) fn subscribe(&self, since: Option<u64>) -> Subscription {
+        let (store, last) = (self.0.store.clone(), self.0.last.clone());
+        let end = *last.borrow();
+        Subscription { store, last, end, place: since.unwrap_or(end) }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.inbox.close();
+        if let Some(writer) = self.writer.take() {
+            // A panic there has been reported already.
+            let _ = writer.join();
+        }
+    }
+}
+
+/// A place in the log. It holds no events, so a subscriber that stalls costs nothing.
+pub(crate) struct Subscription {
+    store: Arc<Store>,
+    last: watch::Receiver<u64>,
+    /// The end of the log when the subscription began.
+    end: u64,
+    place: u64,
+}
+
+impl Subscription {
+    /// The next items: at least one, and about 256 KiB at most. Returns `None` at the end that the
+    /// log had when the subscription began, or with `follow` when the log is closed. Cancel-safe.
+    pub(crate) async fn next_batch(&mut self, follow: bool) -> Result<Option<Vec<Item>>> {
+        let (mut place, latest) = (self.place, *self.last.borrow());
+        ensure!(
+            place <= latest,
+            "since={place} is past the end of this master's event log, which is at {latest}; \
+             each master numbers its own log, and starts again on an empty disk"
+        );
+        let last = match follow {
+            true => self.last.wait_for(|&last| last > place).await.map_or(place, |last| *last),
+            false => self.end,
+        };
+        if last <= place {
+            return Ok(None);
+        }
+        let store = self.store.clone();
+        let read = move || store.read(&mut place, last).map(|items| (items, place));
+        let (items, place) = tokio::task::spawn_blocking(read).await??;
+        self.place = place;
+        Ok(Some(items))
+    }
+}
+
+#[cfg(test)]
+mod tests;

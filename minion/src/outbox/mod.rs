@@ -1,1 +1,170 @@
-//! The outbox.
+//! The outbox: events wait here, on disk, until their masters have them. The service and any number
+//! of one-shot calls use one folder at the same time.
+//!
+//! [`queue`] is the state machine. This module, [`link`] and [`folder`] give it threads, sessions,
+//! files and clocks.
+
+mod folder;
+mod link;
+mod queue;
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use brine_common::config::Seconds;
+use brine_common::transport::Address;
+use brine_common::{settings, stored};
+use brine_wire::MinionId;
+use brine_wire::events::{Content, Reading};
+use folder::Folder;
+pub(crate) use link::Until;
+pub(crate) use queue::{Audience, Backlog, Queued};
+use queue::{Bounds, Draft, Queue};
+use serde_json::Value;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
+
+/// How much may wait in memory for the next sync. Past it, `enqueue` waits its turn.
+const WAITING_BYTES: usize = 4 << 20;
+
+/// How much one sync takes, give or take an event.
+const GROUP_BYTES: usize = 256 << 10;
+
+/// What a waiting event costs beside its content.
+const OVERHEAD_BYTES: usize = 128;
+
+settings! {
+    pub(crate) struct OutboxSettings {
+        /// For how many seconds an event waits for a master that is away.
+        event_outbox_max_age: Seconds = Seconds::new(24 * 60 * 60),
+        /// How many bytes of disk the waiting events may take.
+        event_outbox_max_bytes: u64 = 256 << 20,
+    }
+}
+
+pub(crate) struct NewEvent {
+    pub(crate) tag: String,
+    pub(crate) data: Value,
+    /// An event with the key of one from the last 24 hours is taken for that one.
+    pub(crate) key: Option<String>,
+    /// Only the first master to be sent it gets it.
+    pub(crate) one_master: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Outbox(Arc<Shared>, Option<MinionId>);
+
+struct Shared {
+    dir: PathBuf,
+    queue: Mutex<Queue<Folder>>,
+    waiting: Mutex<Waiting>,
+    room: Arc<Semaphore>,
+    /// Wakes the links when this process has changed the queue.
+    changed: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    events: VecDeque<(Draft, Caller)>,
+    /// Whether a thread is on its way to take them.
+    writing: bool,
+}
+
+struct Caller {
+    answer: oneshot::Sender<Result<Queued>>,
+    room: OwnedSemaphorePermit,
+}
+
+impl Outbox {
+    pub(crate) fn open(dir: &Path, settings: &OutboxSettings, audience: Audience) -> Result<Self> {
+        stored::private_dir(dir)?;
+        let bounds =
+            Bounds { bytes: settings.event_outbox_max_bytes, age: settings.event_outbox_max_age.0 };
+        let queue = Queue::open(Folder(dir.to_owned()), bounds, audience, folder::now())
+            .with_context(|| format!("cannot open the outbox in {}", dir.display()))?;
+        let shared = Shared {
+            dir: dir.to_owned(),
+            queue: Mutex::new(queue),
+            waiting: Mutex::default(),
+            room: Arc::new(Semaphore::new(WAITING_BYTES)),
+            changed: watch::Sender::new(()),
+        };
+        Ok(Self(Arc::new(shared), None))
+    }
+
+    /// Has `enqueue` refuse another minion's tags too, which otherwise only the masters do.
+    pub(crate) fn speaking_for(self, minion: MinionId) -> Self {
+        Self(self.0, Some(minion))
+    }
+
+    /// Returns once the event is on disk. Callers that wait at the same time share a sync.
+    pub(crate) async fn enqueue(&self, event: NewEvent) -> Result<Queued> {
+        let NewEvent { tag, data, key, one_master } = event;
+        ensure!(key.as_deref() != Some(""), "event_id is empty; give a name, or leave it out");
+        let content = Content::new(tag, &data, key.as_deref());
+        drop(data);
+        content.check(self.1.as_ref())?;
+        let cost = (OVERHEAD_BYTES + content.bytes()) as u32;
+        let room = self.0.room.clone().acquire_many_owned(cost).await?;
+        let (answer, queued) = oneshot::channel();
+        self.hand_over(Draft { content, one_master }, Caller { answer, room });
+        queued.await.context("the event was not queued, because the process is stopping")?
+    }
+
+    /// What is queued for the masters behind an address. This reads the disk, and may wait for a sync.
+    pub(crate) fn backlog(&self, address: &Address) -> Result<Backlog> {
+        self.with_queue(|queue, now| queue.backlog(now, address))
+    }
+
+    fn hand_over(&self, draft: Draft, caller: Caller) {
+        let mut waiting = lock(&self.0.waiting);
+        waiting.events.push_back((draft, caller));
+        if !std::mem::replace(&mut waiting.writing, true) {
+            let outbox = self.clone();
+            tokio::task::spawn_blocking(move || outbox.write_waiting());
+        }
+    }
+
+    fn write_waiting(&self) {
+        while let Some((drafts, callers)) = self.take_group() {
+            let outcomes = match self.with_queue(|queue, now| queue.enqueue(now, &drafts)) {
+                Ok(outcomes) => outcomes.into_iter().map(|outcome| Ok(outcome?)).collect(),
+                Err(error) => Vec::from_iter(drafts.iter().map(|_| Err(anyhow!("{error:#}")))),
+            };
+            self.0.changed.send_replace(());
+            for (caller, outcome) in callers.into_iter().zip(outcomes) {
+                // The event stays queued if its caller has gone.
+                let _ = caller.answer.send(outcome);
+            }
+        }
+    }
+
+    fn take_group(&self) -> Option<(Vec<Draft>, Vec<Caller>)> {
+        let mut waiting = lock(&self.0.waiting);
+        let mut bytes = 0;
+        let fits = |(_, caller): &&(Draft, Caller)| {
+            let before = bytes;
+            bytes += caller.room.num_permits();
+            before < GROUP_BYTES
+        };
+        let count = waiting.events.iter().take_while(fits).count();
+        waiting.writing = count > 0;
+        waiting.writing.then(|| waiting.events.drain(..count).unzip())
+    }
+
+    fn with_queue<T>(
+        &self,
+        work: impl FnOnce(&mut Queue<Folder>, Reading) -> Result<T>,
+    ) -> Result<T> {
+        work(&mut lock(&self.0.queue), folder::now())
+            .with_context(|| format!("in the outbox {}", self.0.dir.display()))
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests;

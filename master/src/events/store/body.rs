@@ -1,0 +1,59 @@
+//! The JSON of an event: Salt's body, with our `event_id` and `seq`.
+
+use brine_wire::MinionId;
+use brine_wire::events::{Content, ContentError, EventId, check_tag, json_text};
+use serde_json::{Map, Value};
+
+/// The fields that the log sets in every event.
+const LOG_FIELDS: [&str; 3] = ["_stamp", "event_id", "seq"];
+
+/// An event of the master's own. Its id makes a commit that is tried again harmless.
+pub(crate) struct OwnEvent {
+    pub(super) id: EventId,
+    pub(super) body: Body,
+}
+
+impl OwnEvent {
+    pub(crate) fn new(id: EventId, tag: String, data: Value) -> Result<Self, ContentError> {
+        check_tag(&tag)?;
+        Ok(Self { id, body: Body::own(tag, data) })
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.body.tag.len() + self.body.fields.len()
+    }
+}
+
+pub(super) struct Body {
+    pub(super) tag: String,
+    /// The inside of a JSON object.
+    fields: String,
+}
+
+impl Body {
+    /// A map is the body itself. Any other value goes under `data`.
+    pub(super) fn own(tag: String, data: Value) -> Self {
+        let mut map = match data {
+            Value::Object(map) => map,
+            other => Map::from_iter([("data".to_owned(), other)]),
+        };
+        map.retain(|field, _| !LOG_FIELDS.contains(&field.as_str()));
+        let object = Value::Object(map).to_string().into_bytes();
+        Self { tag, fields: json_text(object[1..object.len() - 1].to_vec()) }
+    }
+
+    /// `id` is the session's, and all that the minion says stays under `tag` and `data`.
+    pub(super) fn of_minion(minion: &MinionId, content: &Content) -> Result<Self, ContentError> {
+        let data = json_text(content.check(Some(minion))?);
+        let (id, tag) = (Value::from(minion.as_str()), Value::from(content.tag.as_str()));
+        let fields = format!(r#""id":{id},"tag":{tag},"data":{data},"cmd":"_minion_event""#);
+        Ok(Self { tag: content.tag.clone(), fields })
+    }
+
+    pub(super) fn finish(&self, wall: u64, id: EventId, seq: u64) -> String {
+        let (fields, comma) = (&self.fields, if self.fields.is_empty() { "" } else { "," });
+        let time = jiff::Timestamp::from_microsecond(wall as i64).unwrap_or_default();
+        let stamp = time.display_with_offset(jiff::tz::Offset::UTC);
+        format!(r#"{{{fields}{comma}"_stamp":"{stamp:.6}","event_id":"{id}","seq":{seq}}}"#)
+    }
+}

@@ -1,0 +1,248 @@
+use std::io::{self, ErrorKind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use brine_common::transport::{CallError, Credentials, Incoming, Listener, Session, dial};
+use brine_wire::events::{Content, Event, EventId, KEY_LIFETIME, Mark, Reading, StreamId};
+use brine_wire::sign_on::Port;
+use brine_wire::{KeyPair, ToMaster, random};
+use redb::backends::InMemoryBackend;
+use redb::{BackendError, StorageBackend};
+use serde_json::json;
+
+use super::store::OwnEvent;
+use super::*;
+use crate::database::Medium;
+
+const WEEK: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+/// Memory that can be made to refuse every write.
+#[derive(Debug, Clone, Default)]
+struct Disk(Arc<(InMemoryBackend, AtomicBool)>);
+
+impl Disk {
+    fn store(&self) -> Store {
+        let disk = self.clone();
+        let attach = move |builder: &redb::Builder| Ok(builder.create_with_backend(disk.clone())?);
+        Store::open(Medium::new("log".into(), attach), Retention { bytes: 1 << 30, age: WEEK })
+            .unwrap()
+    }
+
+    fn fill(&self, full: bool) {
+        self.0.1.store(full, Ordering::SeqCst);
+    }
+}
+
+impl StorageBackend for Disk {
+    fn len(&self) -> Result<u64, BackendError> {
+        self.0.0.len()
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        self.0.0.read(offset, out)
+    }
+
+    fn set_len(&self, len: u64) -> Result<(), BackendError> {
+        self.0.0.set_len(len)
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        match self.0.1.load(Ordering::SeqCst) {
+            true => Err(io::Error::from(ErrorKind::StorageFull).into()),
+            false => self.0.0.write(offset, data),
+        }
+    }
+}
+
+/// A minion's session, whose other end gives its batches to `log`.
+async fn connect(log: &EventLog, minion: &str, epoch: u64) -> Session<ToMaster, ()> {
+    let own = || Credentials::new(Port::Minions, KeyPair::generate(), (), Duration::from_secs(5));
+    let mut listener = Listener::bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let address = listener.address().to_string().parse().unwrap();
+    let (log, minion) = (log.clone(), minion.parse().unwrap());
+    tokio::spawn(async move {
+        let connection = listener.accept().await.unwrap();
+        let (_, mut session) = own().answer::<(), (), _>(connection).await.unwrap();
+        session.sender.admit();
+        while let Ok(Incoming { message: ToMaster::Events(batch), responder }) =
+            session.receive().await
+        {
+            log.receive(&minion, Epoch(epoch), batch, responder);
+        }
+    });
+    own().call::<(), _, _>(dial(&address).await.unwrap(), |_| Ok(())).await.unwrap().1
+}
+
+fn event(tag: &str) -> Event {
+    let content = Content::new(tag.into(), &json!({"id": "other"}), None);
+    Event { id: EventId(random()), content: Some(content) }
+}
+
+/// The first batch of a new stream.
+fn opening(events: &[Event]) -> EventBatch {
+    let (stream, events) = (StreamId(random()), events.to_vec());
+    EventBatch { stream, follows: None, start: Mark::ORIGIN, lost: 0, events }
+}
+
+async fn items(mut subscription: Subscription) -> Vec<Item> {
+    let mut items = Vec::new();
+    while let Some(batch) = subscription.next_batch(false).await.unwrap() {
+        items.extend(batch);
+    }
+    items
+}
+
+async fn bodies(log: &EventLog) -> Vec<(String, Value)> {
+    let parse = |item| match item {
+        Item::Event { tag, json, .. } => (tag, serde_json::from_str(&json).unwrap()),
+        missed => panic!("{missed:?}"),
+    };
+    items(log.subscribe(Some(0))).await.into_iter().map(parse).collect()
+}
+
+async fn tags(log: &EventLog) -> Vec<String> {
+    bodies(log).await.into_iter().map(|(tag, _)| tag).collect()
+}
+
+fn in_memory() -> EventLog {
+    EventLog::start(Disk::default().store()).unwrap()
+}
+
+#[tokio::test]
+async fn a_batch_that_is_sent_twice_is_logged_once_with_salts_body() {
+    let log = in_memory();
+    let mut follower = log.subscribe(None);
+    let (minion, batch) = (connect(&log, "web", 1).await, opening(&[event("app/up")]));
+    for _ in 0..2 {
+        assert_eq!(minion.sender.call(batch.clone()).await.unwrap().mark, Some(batch.end()));
+    }
+    assert_eq!(follower.next_batch(true).await.unwrap().unwrap().len(), 1);
+    let [(tag, body)] = &bodies(&log).await[..] else { panic!() };
+    let stamp = body["_stamp"].as_str().unwrap();
+    assert!(stamp.parse::<jiff::Timestamp>().is_ok() && stamp[26..] == *"+00:00", "{stamp}");
+    let id = batch.events[0].id.of(&"web".parse().unwrap()).to_string();
+    let expected = json!({
+        "id": "web", "tag": "app/up", "data": {"id": "other"}, "cmd": "_minion_event",
+        "_stamp": stamp, "event_id": id, "seq": 1,
+    });
+    assert_eq!((tag.as_str(), body), ("app/up", &expected));
+}
+
+#[tokio::test]
+async fn a_gap_and_each_event_that_breaks_a_rule_are_reported_and_the_stream_goes_on() {
+    let log = in_memory();
+    let mut events = ["salt/minion/db/start", "cut", "salt/minion/web/start"].map(event);
+    events[1].content.as_mut().unwrap().data.pop();
+    let start = Mark { count: 7, last: EventId(random()) };
+    let batch = EventBatch { start, lost: 7, ..opening(&events) };
+    let reply = connect(&log, "web", 1).await.sender.call(batch.clone()).await.unwrap();
+    assert_eq!(reply.mark, Some(batch.end()));
+    let (tags, bodies): (Vec<_>, Vec<_>) = bodies(&log).await.into_iter().unzip();
+    let refused = "brine/outbox/web/refused";
+    assert_eq!(tags, ["brine/outbox/web/gap", refused, refused, "salt/minion/web/start"]);
+    assert_eq!(bodies[0]["count"], 7);
+    assert!(bodies[1]["reason"].as_str().unwrap().contains("is reserved"));
+}
+
+#[tokio::test]
+async fn an_id_or_a_key_suppresses_only_the_same_minions_event_and_a_key_only_for_a_day() {
+    let log = in_memory();
+    let keyed = |tag: &str, made: Duration| Event {
+        id: EventId::new(made.as_micros() as u64, [tag.len() as u8; 10]),
+        content: Some(Content::new(tag.into(), &json!(1), Some("deploy"))),
+    };
+    let first = keyed("first", Duration::ZERO);
+    let events =
+        [first.clone(), first, keyed("retry", KEY_LIFETIME / 2), keyed("next", KEY_LIFETIME)];
+    for minion in ["a", "b"] {
+        connect(&log, minion, 1).await.sender.call(opening(&events)).await.unwrap();
+    }
+    assert_eq!(tags(&log).await, ["first", "next", "first", "next"]);
+}
+
+#[tokio::test]
+async fn a_key_that_is_accepted_again_logs_nothing_twice_and_the_old_one_is_refused() {
+    let log = in_memory();
+    let (old, new) = (connect(&log, "web", 1).await, connect(&log, "web", 2).await);
+    let mut batch = opening(&[event("one")]);
+    old.sender.call(batch.clone()).await.unwrap();
+    log.forget(&"web".parse().unwrap(), Epoch(1));
+    let probe = EventBatch { follows: Some(batch.end()), ..batch.clone() };
+    assert_eq!(new.sender.call(probe).await.unwrap().mark, None);
+    batch.events.push(event("two"));
+    new.sender.call(batch).await.unwrap();
+    log.forget(&"web".parse().unwrap(), Epoch(1));
+    assert!(matches!(old.sender.call(opening(&[event("late")])).await, Err(CallError::Failed(_))));
+    assert_eq!(tags(&log).await, ["one", "two"]);
+}
+
+#[tokio::test]
+async fn a_minion_has_marks_for_its_16_latest_streams_only() {
+    let minion = connect(&in_memory(), "web", 1).await;
+    let batches: Vec<_> = (0..17).map(|_| opening(&[event("t")])).collect();
+    for batch in &batches {
+        minion.sender.call(batch.clone()).await.unwrap();
+    }
+    for (batch, known) in [(&batches[0], false), (&batches[1], true)] {
+        let probe = EventBatch { follows: Some(Mark::ORIGIN), ..batch.clone() };
+        assert_eq!(minion.sender.call(probe).await.unwrap().mark.is_some(), known);
+    }
+}
+
+#[tokio::test]
+async fn a_stalled_subscriber_is_told_what_it_missed_and_seq_goes_on_after_a_restart() {
+    let dir = tempfile::tempdir().unwrap();
+    let settings = LogSettings { event_log_max_bytes: 2500, ..LogSettings::default() };
+    let publish = |log: &EventLog| log.publish("t".into(), json!({"seq": 0, "x": "x".repeat(900)}));
+    let log = EventLog::open(dir.path(), &settings).unwrap();
+    (0..4).for_each(|_| publish(&log));
+    drop(log);
+    let log = EventLog::open(dir.path(), &settings).unwrap();
+    let mut stalled = log.subscribe(Some(2));
+    (0..3).for_each(|_| publish(&log));
+    log.flush().await.unwrap();
+    let batch = stalled.next_batch(true).await.unwrap().unwrap();
+    let [Item::Missed { count: 3 }, Item::Event { seq: 6, json, .. }, Item::Event { seq: 7, .. }] =
+        &batch[..]
+    else {
+        panic!("{batch:?}")
+    };
+    assert!(json.ends_with(r#""seq":6}"#) && !json.contains(r#""seq":0"#));
+    assert_eq!(items(log.subscribe(None)).await, []);
+    let beyond = log.subscribe(Some(8)).next_batch(true).await.unwrap_err();
+    assert!(beyond.to_string().contains("past the end"));
+}
+
+#[test]
+fn events_leave_by_their_age_whatever_the_wall_clock_does() {
+    let store = Disk::default().store();
+    let week = WEEK.as_micros() as u64;
+    let own = OwnEvent::new(EventId(random()), "t".into(), json!({})).unwrap();
+    store.commit(Reading { run: 1, steady: 0, wall: 50 * week }, &[Input::Own(own)]).unwrap();
+    let trim_in =
+        |steady, wall| store.commit(Reading { run: 1, steady, wall }, &[]).unwrap().trim_in;
+    assert_eq!(trim_in(week / 2, 99 * week), Some(WEEK / 2));
+    assert_eq!(trim_in(week, 0), None);
+    assert_eq!(store.read(&mut 0, 1).unwrap(), [Item::Missed { count: 1 }]);
+}
+
+#[tokio::test]
+async fn a_full_disk_acknowledges_nothing_and_the_log_recovers_and_says_what_it_dropped() {
+    let disk = Disk::default();
+    let log = EventLog::start(disk.store()).unwrap();
+    let (minion, batch) = (connect(&log, "web", 1).await, opening(&[event("theirs")]));
+    disk.fill(true);
+    assert!(matches!(minion.sender.call(batch.clone()).await, Err(CallError::Failed(_))));
+    log.publish("ours".into(), json!("x".repeat(32 << 20)));
+    log.publish("too much".into(), json!(1));
+    disk.fill(false);
+    while minion.sender.call(batch.clone()).await.is_err() {}
+    log.flush().await.unwrap();
+    let mut tags = tags(&log).await;
+    tags.sort();
+    assert_eq!(tags, ["brine/log/dropped", "ours", "theirs"]);
+}

@@ -1,0 +1,258 @@
+//! The one thread that writes the log. All that arrives during one sync shares the next.
+
+use std::collections::VecDeque;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use brine_common::clock::Timestamp;
+use brine_common::transport::Responder;
+use brine_wire::events::{EventBatch, EventId, Reading};
+use brine_wire::{Epoch, MinionId, random};
+use serde_json::{Value, json};
+use tokio::sync::{oneshot, watch};
+
+use super::store::{Committed, Input, OwnEvent, Store};
+
+/// The most that may wait of minions' batches, and apart from that of the master's own events.
+const WAITING_BYTES: usize = 32 << 20;
+
+/// How much one commit takes, give or take a batch.
+const GROUP_BYTES: usize = 2 << 20;
+
+/// What anything costs in memory beside its text.
+const OVERHEAD_BYTES: usize = 128;
+
+/// The pause after a failed commit, and the least between two that only remove old events.
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// What waits for the writer, in the order in which it came.
+#[derive(Default)]
+pub(super) struct Inbox {
+    waiting: Mutex<Waiting>,
+    arrived: Condvar,
+}
+
+#[derive(Default)]
+struct Waiting {
+    jobs: VecDeque<Job>,
+    batch_bytes: usize,
+    /// Counted until they are on disk, since a failed commit puts them back.
+    own_bytes: usize,
+    /// Own events for which there was no room, and which the log does not yet tell of.
+    dropped: u64,
+    closed: bool,
+}
+
+enum Job {
+    Batch(Input, Responder),
+    Write(Input),
+    Flush(oneshot::Sender<Result<()>>),
+}
+
+impl Inbox {
+    pub(super) fn receive(&self, input: Input, responder: Responder) {
+        let mut waiting = self.waiting();
+        if waiting.batch_bytes >= WAITING_BYTES {
+            drop(waiting);
+            return responder.fail("the master's event log is busy");
+        }
+        waiting.batch_bytes += cost(&input);
+        self.push(waiting, Job::Batch(input, responder));
+    }
+
+    pub(super) fn publish(&self, tag: String, data: Value) {
+        let Some(input) = own(tag, data) else { return };
+        let mut waiting = self.waiting();
+        if waiting.own_bytes >= WAITING_BYTES {
+            waiting.dropped += 1;
+            return;
+        }
+        waiting.own_bytes += cost(&input);
+        self.push(waiting, Job::Write(input));
+    }
+
+    pub(super) fn forget(&self, minion: MinionId, epoch: Epoch) {
+        let (mut waiting, input) = (self.waiting(), Input::Forget { minion, epoch });
+        waiting.own_bytes += cost(&input);
+        self.push(waiting, Job::Write(input));
+    }
+
+    pub(super) fn flush(&self) -> oneshot::Receiver<Result<()>> {
+        let (done, receiver) = oneshot::channel();
+        self.push(self.waiting(), Job::Flush(done));
+        receiver
+    }
+
+    /// Has the writer end once it has tried all that waits.
+    pub(super) fn close(&self) {
+        self.waiting().closed = true;
+        self.arrived.notify_one();
+    }
+
+    fn push(&self, mut waiting: MutexGuard<Waiting>, job: Job) {
+        waiting.jobs.push_back(job);
+        drop(waiting);
+        self.arrived.notify_one();
+    }
+
+    /// Waits for work, for `patience` at most. Returns `None` at the end.
+    fn take(&self, patience: Duration) -> Option<Group> {
+        let idle = |waiting: &mut Waiting| {
+            waiting.jobs.is_empty() && waiting.dropped == 0 && !waiting.closed
+        };
+        let waited = self.arrived.wait_timeout_while(self.waiting(), patience, idle);
+        let (mut waiting, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        if waiting.dropped > 0 && waiting.own_bytes < WAITING_BYTES {
+            let count = std::mem::take(&mut waiting.dropped);
+            tracing::warn!("the event log fell behind, and dropped {count} of the master's events");
+            let report = own("brine/log/dropped".into(), json!({"count": count}));
+            waiting.own_bytes += report.as_ref().map_or(0, cost);
+            waiting.jobs.extend(report.map(Job::Write));
+        }
+        if waiting.closed && waiting.jobs.is_empty() {
+            return None;
+        }
+        let mut group = Group::default();
+        while group.batch_bytes + group.own_bytes < GROUP_BYTES
+            && let Some(job) = waiting.jobs.pop_front()
+        {
+            group.add(job);
+        }
+        waiting.batch_bytes -= group.batch_bytes;
+        Some(group)
+    }
+
+    /// Puts back what nobody would send again, and pauses. Returns false at the end.
+    fn retry(&self, inputs: Vec<Input>, error: &anyhow::Error) -> bool {
+        let mut waiting = self.waiting();
+        for input in inputs.into_iter().rev().filter(|input| !matches!(input, Input::Batch { .. }))
+        {
+            waiting.jobs.push_front(Job::Write(input));
+        }
+        // What is put back could keep those behind it from ever being answered.
+        waiting.batch_bytes = 0;
+        for job in std::mem::take(&mut waiting.jobs) {
+            match job {
+                Job::Write(_) => waiting.jobs.push_back(job),
+                Job::Batch(_, responder) => responder.fail(error),
+                Job::Flush(done) => drop(done.send(Err(anyhow!("{error:#}")))),
+            }
+        }
+        let waited = self.arrived.wait_timeout_while(waiting, PAUSE, |waiting| !waiting.closed);
+        !waited.unwrap_or_else(PoisonError::into_inner).0.closed
+    }
+
+    fn waiting(&self) -> MutexGuard<'_, Waiting> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The work of one commit.
+#[derive(Default)]
+struct Group {
+    inputs: Vec<Input>,
+    responders: Vec<Responder>,
+    flushes: Vec<oneshot::Sender<Result<()>>>,
+    batch_bytes: usize,
+    own_bytes: usize,
+}
+
+impl Group {
+    fn add(&mut self, job: Job) {
+        match job {
+            Job::Batch(input, responder) => {
+                self.batch_bytes += cost(&input);
+                self.inputs.push(input);
+                self.responders.push(responder);
+            }
+            Job::Write(input) => {
+                self.own_bytes += cost(&input);
+                self.inputs.push(input);
+            }
+            Job::Flush(done) => self.flushes.push(done),
+        }
+    }
+}
+
+pub(super) struct Writer {
+    run: u64,
+    started: Instant,
+    /// The latest `seq` on disk.
+    pub(super) last: watch::Sender<u64>,
+    trim_in: Option<Duration>,
+}
+
+impl Writer {
+    pub(super) fn start(store: &Store) -> Result<Self> {
+        let (run, last) = (u64::from_le_bytes(random()), watch::Sender::new(0));
+        let mut writer = Self { run, started: Instant::now(), last, trim_in: None };
+        writer.commit(store, &[])?;
+        Ok(writer)
+    }
+
+    pub(super) fn run(mut self, store: &Store, inbox: &Inbox) {
+        let mut failing = false;
+        while let Some(group) = inbox.take(self.patience()) {
+            let Group { inputs, responders, flushes, own_bytes, .. } = group;
+            match self.commit(store, &inputs) {
+                Ok(Committed { replies, .. }) => {
+                    inbox.waiting().own_bytes -= own_bytes;
+                    if std::mem::take(&mut failing) {
+                        tracing::info!("the event log can be written again");
+                    }
+                    for (responder, reply) in responders.into_iter().zip(replies) {
+                        responder.finish::<EventBatch>(reply);
+                    }
+                    flushes.into_iter().for_each(|done| drop(done.send(Ok(()))));
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut failing, true) {
+                        tracing::error!("{error:#}; minions keep their events until this is fixed");
+                    }
+                    responders.into_iter().for_each(|responder| responder.fail(&error));
+                    flushes.into_iter().for_each(|done| drop(done.send(Err(anyhow!("{error:#}")))));
+                    if !inbox.retry(inputs, &error) {
+                        return;
+                    }
+                }
+            }
+        }
+    }
+
+    fn commit(&mut self, store: &Store, inputs: &[Input]) -> Result<Committed> {
+        let steady = self.started.elapsed().as_micros() as u64;
+        let now = Reading { run: self.run, steady, wall: Timestamp::now().0 };
+        let committed = store.commit(now, inputs)?;
+        self.last.send_if_modified(|last| std::mem::replace(last, committed.last) != *last);
+        self.trim_in = committed.trim_in;
+        Ok(committed)
+    }
+
+    fn patience(&self) -> Duration {
+        match self.trim_in {
+            None => Duration::MAX,
+            Some(Duration::ZERO) => Duration::ZERO,
+            Some(wait) => wait.max(PAUSE),
+        }
+    }
+}
+
+fn own(tag: String, data: Value) -> Option<Input> {
+    OwnEvent::new(EventId::new(Timestamp::now().0, random()), tag, data)
+        .inspect_err(|why| tracing::warn!("an event of the master cannot be logged: {why}"))
+        .ok()
+        .map(Input::Own)
+}
+
+fn cost(input: &Input) -> usize {
+    let text = match input {
+        Input::Batch { batch, .. } => {
+            let contents = batch.events.iter().flat_map(|event| &event.content);
+            batch.events.len() * OVERHEAD_BYTES + contents.map(|it| it.bytes()).sum::<usize>()
+        }
+        Input::Own(event) => event.bytes(),
+        Input::Forget { .. } => 0,
+    };
+    OVERHEAD_BYTES + text
+}

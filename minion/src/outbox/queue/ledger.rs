@@ -1,0 +1,254 @@
+//! All that an outbox knows apart from its events, and the changes that lead from one state to the
+//! next. Every process that applies the same changes has the same ledger.
+
+use std::ops::Range;
+
+use brine_wire::events::{AgeClock, Mark, Reading, StreamId};
+use brine_wire::{MasterIdentity, StoreId};
+use serde::{Deserialize, Serialize};
+
+use super::Audience;
+use super::keys::KeyUse;
+
+/// How many pairs of an address and a master are remembered. The oldest makes room.
+const ROUTES: usize = 128;
+
+/// A place between two events.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Position {
+    pub(super) mark: Mark,
+    /// About how much the journal had written by then.
+    pub(super) bytes: u64,
+}
+
+impl Position {
+    pub(super) fn count(self) -> u64 {
+        self.mark.count
+    }
+}
+
+/// Events are numbered from 0, and keep their numbers when the stream gets a new name.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Ledger {
+    pub(super) stream: StreamId,
+    pub(super) clock: AgeClock,
+    pub(super) written: u64,
+    /// The queue lies between these two.
+    pub(super) floor: Position,
+    pub(super) head: Position,
+    /// No master is owed anything below this, not even the news of a loss. The events from here to
+    /// the floor were dropped.
+    pub(super) done: u64,
+    /// The latest run of events that expired before any master had them.
+    pub(super) unheard: Range<u64>,
+    /// Every event for one master below this has been given to one.
+    pub(super) claimed: u64,
+    /// The claims that their masters have not acknowledged, oldest first.
+    claims: Vec<Claim>,
+    routes: Vec<Route>,
+    progress: Vec<Progress>,
+}
+
+/// The events for one master in this range may have been sent to `store`, so no other gets them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Claim {
+    pub(super) store: StoreId,
+    pub(super) from: Position,
+    pub(super) until: u64,
+}
+
+/// An address has led to this master.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Route {
+    pub(super) address: String,
+    pub(super) master: MasterIdentity,
+}
+
+/// A store has acknowledged this much, when the stream had this name.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Progress {
+    pub(super) store: StoreId,
+    pub(super) stream: StreamId,
+    pub(super) position: Position,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Change {
+    Tick(AgeClock),
+    /// The frame's events go at the end of the queue.
+    Queued {
+        head: Position,
+        keys: Vec<KeyUse>,
+    },
+    Met(Route),
+    Claimed(Claim),
+    Acknowledged(Progress),
+    /// All who should have the events below this have them.
+    Done(Position),
+    /// The events below this are given up, to make room.
+    Evicted(Position),
+    /// The events below this are given up, for their age.
+    Expired(Position),
+    /// A master knows another history under the stream's name.
+    Renamed(StreamId),
+    /// The journal goes on in the next segment.
+    Sealed,
+}
+
+impl Ledger {
+    pub(super) fn new(stream: StreamId, now: Reading) -> Self {
+        let origin = Position { mark: Mark::ORIGIN, bytes: 0 };
+        Self {
+            stream,
+            clock: AgeClock::new(now),
+            written: 0,
+            floor: origin,
+            head: origin,
+            done: 0,
+            unheard: 0..0,
+            claimed: 0,
+            claims: Vec::new(),
+            routes: Vec::new(),
+            progress: Vec::new(),
+        }
+    }
+
+    pub(super) fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Tick(clock) => self.clock = *clock,
+            Change::Queued { head, .. } => self.head = *head,
+            Change::Met(route) => self.meet(route),
+            Change::Claimed(claim) => {
+                self.claimed = claim.until;
+                match self.claims.last_mut() {
+                    Some(last) if last.store == claim.store && last.until == claim.from.count() => {
+                        last.until = claim.until;
+                    }
+                    _ => self.claims.push(claim.clone()),
+                }
+            }
+            Change::Acknowledged(progress) => {
+                self.progress.retain(|other| other.store != progress.store);
+                self.progress.push(*progress);
+                self.release(progress.position, |claim| claim.store == progress.store);
+            }
+            Change::Done(position) => {
+                self.done = position.count();
+                self.raise_floor(*position);
+            }
+            Change::Evicted(position) => self.raise_floor(*position),
+            Change::Expired(position) => self.expire(*position),
+            Change::Renamed(stream) => self.stream = *stream,
+            Change::Sealed => {}
+        }
+    }
+
+    pub(super) fn knows(&self, route: &Route) -> bool {
+        self.routes.iter().rfind(|known| known.address == route.address) == Some(route)
+    }
+
+    pub(super) fn progress(&self, store: StoreId) -> Option<Progress> {
+        self.progress.iter().find(|progress| progress.store == store).copied()
+    }
+
+    /// The store that may have this event for one master, and has not said so.
+    pub(super) fn claimant(&self, number: u64) -> Option<StoreId> {
+        let covers = |claim: &&Claim| (claim.from.count()..claim.until).contains(&number);
+        self.claims.iter().find(covers).map(|claim| claim.store)
+    }
+
+    /// How far the master has come that is furthest ahead.
+    pub(super) fn furthest(&self) -> Option<Position> {
+        self.progress.iter().map(|progress| progress.position).max_by_key(|at| at.count())
+    }
+
+    /// How far all the masters behind an address have come.
+    pub(super) fn reached(&self, address: &str) -> Option<Position> {
+        let routes = self.routes.iter().filter(|route| route.address == address);
+        slowest(routes.map(|route| Some(self.progress(route.master.store)?.position)))
+    }
+
+    /// Some master has each event below this.
+    pub(super) fn heard(&self) -> Position {
+        let heard = self.short_of_claims(self.furthest());
+        heard.filter(|at| at.count() > self.floor.count()).unwrap_or(self.floor)
+    }
+
+    /// All who should have the events below this have them.
+    pub(super) fn settled(&self, audience: &Audience) -> Option<Position> {
+        self.short_of_claims(match audience {
+            Audience::AnyOne => self.furthest(),
+            Audience::All(addresses) => {
+                slowest(addresses.iter().map(|address| self.reached(&address.to_string())))
+            }
+        })
+    }
+
+    fn short_of_claims(&self, position: Option<Position>) -> Option<Position> {
+        slowest(self.claims.first().map(|claim| Some(claim.from)).into_iter().chain([position]))
+    }
+
+    /// An address leads to one master, or to the members of one cluster. A member with a new store
+    /// has lost the old one, and with it whatever was claimed for it.
+    fn meet(&mut self, route: &Route) {
+        let new = &route.master;
+        let first_sight = !self.routes.iter().any(|known| known.master.store == new.store);
+        let claims = &mut self.claims;
+        self.routes.retain(|Route { address, master: old }| {
+            if *address != route.address {
+                return true;
+            }
+            if first_sight && old.member == new.member {
+                let orphans = claims.iter_mut().filter(|claim| claim.store == old.store);
+                orphans.for_each(|claim| claim.store = new.store);
+            }
+            new.cluster.is_some() && old.cluster == new.cluster && old.member != new.member
+        });
+        self.routes.push(route.clone());
+        self.routes.drain(..self.routes.len().saturating_sub(ROUTES));
+        self.forget_strangers();
+    }
+
+    /// A member that let events expire is no longer waited for, once its address leads to another.
+    fn expire(&mut self, position: Position) {
+        let heard = self.heard().count();
+        if heard < position.count() {
+            let start = if self.unheard.end == heard { self.unheard.start } else { heard };
+            self.unheard = start..position.count();
+        }
+        self.raise_floor(position);
+        let keeps_up = |store| {
+            self.progress(store).is_some_and(|known| known.position.count() >= position.count())
+        };
+        let kept = |route: &&Route| self.knows(route) || keeps_up(route.master.store);
+        self.routes = self.routes.iter().filter(kept).cloned().collect();
+        self.forget_strangers();
+    }
+
+    fn forget_strangers(&mut self) {
+        let routes = &self.routes;
+        self.progress.retain(|known| routes.iter().any(|route| route.master.store == known.store));
+    }
+
+    fn raise_floor(&mut self, position: Position) {
+        if position.count() > self.floor.count() {
+            self.floor = position;
+            self.release(position, |_| true);
+        }
+    }
+
+    /// Ends the chosen claims as far as they lie below `position`.
+    fn release(&mut self, position: Position, chosen: impl Fn(&Claim) -> bool) {
+        self.claims.retain_mut(|claim| {
+            if chosen(claim) && claim.from.count() < position.count() {
+                claim.from = position;
+            }
+            claim.from.count() < claim.until
+        });
+    }
+}
+
+/// `None` if there are none, or if one has not begun.
+fn slowest(positions: impl Iterator<Item = Option<Position>>) -> Option<Position> {
+    positions.min_by_key(|position| position.map(Position::count)).flatten()
+}

@@ -1,0 +1,193 @@
+//! What an event says, and the rules that both ends hold it to.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::EventKey;
+use crate::packed::{PackedError, Reader, Token};
+use crate::{MinionId, codec, limits};
+
+const TAG_BYTES: usize = 1024;
+
+/// Tags that begin so are the master's.
+const RESERVED: [&str; 2] = ["salt/", "brine/"];
+
+/// Reserved tags that go on with a minion's id, and are that minion's.
+const OWNED: [&str; 2] = ["salt/minion/", "salt/beacon/"];
+
+/// Why an event cannot be sent or logged.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ContentError {
+    #[error("the tag has {0} bytes, and must have 1 to {TAG_BYTES}")]
+    TagLength(usize),
+    #[error("the tag holds the control character {0:?}")]
+    TagControl(char),
+    #[error(
+        "the tag {0:?} is reserved: under salt/ and brine/, a minion may use only \
+         salt/minion/ID/... and salt/beacon/ID/... with its own id"
+    )]
+    Reserved(String),
+    #[error("the event has {0} bytes, and the limit is 1 MiB")]
+    TooLarge(usize),
+    #[error("the event's data is nested more than {max} levels deep", max = limits::DEPTH)]
+    TooDeep,
+    #[error("the event's data is not well-formed")]
+    Malformed,
+}
+
+impl From<PackedError> for ContentError {
+    fn from(_: PackedError) -> Self {
+        Self::Malformed
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Content {
+    pub tag: String,
+    /// One [`packed`](crate::packed) value.
+    #[serde(with = "serde_bytes")]
+    pub data: Vec<u8>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<EventKey>,
+}
+
+impl Content {
+    pub fn new(tag: String, data: &Value, key: Option<&str>) -> Self {
+        Self { tag, data: codec::encode(data), key: key.map(EventKey::new) }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.tag.len() + self.data.len()
+    }
+
+    /// Checks that `sender` may send this, and returns the data as JSON. Without a sender, a tag
+    /// that is any minion's own passes.
+    pub fn check(&self, sender: Option<&MinionId>) -> Result<Vec<u8>, ContentError> {
+        check_tag(&self.tag)?;
+        if !may_use(&self.tag, sender) {
+            return Err(ContentError::Reserved(self.tag.clone()));
+        }
+        if self.bytes() > limits::RECORD_BYTES {
+            return Err(ContentError::TooLarge(self.bytes()));
+        }
+        let mut json = Vec::with_capacity(2 * self.data.len());
+        write_json(&mut Reader::new(&self.data), limits::DEPTH, &mut json)?;
+        Ok(json)
+    }
+}
+
+/// Checks the rule that every tag obeys: 1 to 1024 bytes, with no control characters.
+pub fn check_tag(tag: &str) -> Result<(), ContentError> {
+    if !(1..=TAG_BYTES).contains(&tag.len()) {
+        return Err(ContentError::TagLength(tag.len()));
+    }
+    tag.chars().find(|c| c.is_control()).map_or(Ok(()), |c| Err(ContentError::TagControl(c)))
+}
+
+/// A minion's id as one part of a tag. Its slashes are escaped, or the minions `web` and `web/1`
+/// would both own `salt/minion/web/1/start`.
+pub fn tag_part(minion: &MinionId) -> String {
+    minion.as_str().replace('%', "%25").replace('/', "%2F")
+}
+
+/// Makes JSON safe to print: its syntax lets DEL and the C1 controls stand bare in strings.
+pub fn json_text(json: Vec<u8>) -> String {
+    let json = String::from_utf8(json).expect("JSON is written as UTF-8");
+    if !json.bytes().any(|byte| byte == 0x7f || byte == 0xc2) {
+        return json;
+    }
+    let mut text = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c.is_control() {
+            true => text.push_str(&format!("\\u{:04x}", u32::from(c))),
+            false => text.push(c),
+        }
+    }
+    text
+}
+
+fn may_use(tag: &str, sender: Option<&MinionId>) -> bool {
+    match OWNED.iter().find_map(|prefix| tag.strip_prefix(prefix)?.split_once('/')) {
+        Some((owner, _)) => sender.is_none_or(|sender| tag_part(sender) == owner),
+        None => !RESERVED.iter().any(|prefix| tag.starts_with(prefix)),
+    }
+}
+
+fn write_json(reader: &mut Reader, levels: usize, json: &mut Vec<u8>) -> Result<(), ContentError> {
+    let token = reader.token()?;
+    let (len, [open, close]) = match token {
+        Token::List(len) => (len, *b"[]"),
+        Token::Map(len) => (len, *b"{}"),
+        Token::Null => return write_scalar(&(), json),
+        Token::Bool(flag) => return write_scalar(&flag, json),
+        Token::Unsigned(number) => return write_scalar(&number, json),
+        Token::Signed(number) => return write_scalar(&number, json),
+        Token::Float(number) => return write_scalar(&number, json),
+        Token::Text(text) => return write_scalar(text, json),
+    };
+    let levels = levels.checked_sub(1).ok_or(ContentError::TooDeep)?;
+    json.push(open);
+    for index in 0..len {
+        if index > 0 {
+            json.push(b',');
+        }
+        if let Token::Map(_) = token {
+            write_scalar(reader.key()?, json)?;
+            json.push(b':');
+        }
+        write_json(reader, levels, json)?;
+    }
+    json.push(close);
+    Ok(())
+}
+
+fn write_scalar<T: Serialize + ?Sized>(value: &T, json: &mut Vec<u8>) -> Result<(), ContentError> {
+    serde_json::to_writer(json, value).map_err(|_| ContentError::Malformed)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn check(minion: &str, tag: &str, data: Value) -> Result<String, ContentError> {
+        Content::new(tag.into(), &data, None).check(Some(&minion.parse().unwrap())).map(json_text)
+    }
+
+    #[test]
+    fn data_becomes_the_same_json_with_no_bare_control_character() {
+        let data = json!({"z": [null, true, -1, u64::MAX, 2.0, {}], "a\n": "£\u{9b}\u{7f}\u{1b}"});
+        let text = check("m", "t", data.clone()).unwrap();
+        assert!(!text.contains(char::is_control));
+        assert_eq!(serde_json::from_str::<Value>(&text).unwrap().to_string(), data.to_string());
+    }
+
+    #[test]
+    fn a_reserved_tag_has_at_most_one_owner() {
+        let owners = |tag| {
+            let minions = ["web", "web/1", "web%2F1"].into_iter();
+            minions.filter(|minion| check(minion, tag, json!(1)).is_ok()).collect::<Vec<_>>()
+        };
+        assert_eq!(owners("salt/minion/web/1/start"), ["web"]);
+        assert_eq!(owners("salt/beacon/web%2F1/inotify//etc"), ["web/1"]);
+        assert_eq!(owners("salt/minion/web%252F1/start"), ["web%2F1"]);
+        for tag in ["salt/auth", "salt/minion/web", "salt/minion/web2/start", "brine/x"] {
+            assert!(owners(tag).is_empty(), "{tag}");
+        }
+        assert_eq!(owners("salty/web").len(), 3);
+    }
+
+    #[test]
+    fn each_limit_holds_exactly() {
+        let nested = |levels| (0..levels).fold(json!(1), |inner, _| json!([inner]));
+        assert!(check("m", &"t".repeat(1024), nested(64)).is_ok());
+        assert_eq!(check("m", "t", nested(65)), Err(ContentError::TooDeep));
+        assert_eq!(check("m", &"t".repeat(1025), json!(1)), Err(ContentError::TagLength(1025)));
+        assert_eq!(check("m", "", json!(1)), Err(ContentError::TagLength(0)));
+        assert_eq!(check("m", "a\tb", json!(1)), Err(ContentError::TagControl('\t')));
+        let text = |bytes: usize| json!("x".repeat(bytes - 6));
+        assert!(check("m", "t", text(1 << 20)).is_ok());
+        assert_eq!(check("m", "t", text((1 << 20) + 1)), Err(ContentError::TooLarge(1_048_577)));
+    }
+}
