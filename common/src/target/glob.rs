@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Glob(Vec<Part>);
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone)]
 enum Part {
     Text(String),
     Star,

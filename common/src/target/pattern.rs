@@ -8,27 +8,27 @@ use super::regex::{Regex, RegexError};
 
 /// A test of one text. Letter case counts.
 #[derive(Debug, Clone)]
-pub struct Pattern(Arc<Kind>);
+pub struct Pattern(Kind);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 enum Kind {
     Glob(Glob),
-    Regex(Regex),
+    Regex(Arc<Regex>),
 }
 
 impl Pattern {
     /// A glob that covers the whole text, as in Python's `fnmatch`.
     pub fn glob(text: &str) -> Self {
-        Self(Arc::new(Kind::Glob(Glob::new(text))))
+        Self(Kind::Glob(Glob::new(text)))
     }
 
     pub(super) fn regex(text: &str) -> Result<Self, RegexError> {
-        Ok(Self(Arc::new(Kind::Regex(Regex::new(text)?))))
+        Ok(Self(Kind::Regex(Regex::new(text)?.into())))
     }
 
     /// Only a regex can fail.
     pub fn matches(&self, text: &str) -> Result<bool, MatchError> {
-        match &*self.0 {
+        match &self.0 {
             Kind::Glob(glob) => Ok(glob.matches(text)),
             Kind::Regex(regex) => regex.matches(text),
         }
@@ -41,7 +41,7 @@ impl Pattern {
 
     /// What every match starts with.
     pub fn prefix(&self) -> &str {
-        match &*self.0 {
+        match &self.0 {
             Kind::Glob(glob) => glob.prefix(),
             Kind::Regex(regex) => regex.prefix(),
         }
@@ -66,6 +66,6 @@ impl Pattern {
     }
 
     fn as_glob(&self) -> Option<&Glob> {
-        if let Kind::Glob(glob) = &*self.0 { Some(glob) } else { None }
+        if let Kind::Glob(glob) = &self.0 { Some(glob) } else { None }
     }
 }

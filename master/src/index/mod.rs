@@ -1,1 +1,57 @@
-//! The index.
+//! The index: which minions and resources have which ids and grains.
+//!
+//! It is derived from the chunks. A *segment* is an immutable, memory-mapped file that covers some
+//! chunks, of any mix of scopes, and numbers their records as *docs*. A [`Snapshot`] is the
+//! segments, each with the docs whose chunks are published. So a chunk is indexed once, however
+//! many inventories it is in, and publishing one only changes bitmaps.
+//!
+//! ```text
+//! writing   writer → staging or merge → builder → segment file; the catalog has what is where
+//! reading   snapshot → query → grain_plan → segment; id_order and claims work across segments
+//! ```
+
+mod builder;
+mod catalog;
+mod claims;
+mod columns;
+mod dictionary;
+#[cfg(test)]
+pub(crate) mod fixture;
+mod grain_plan;
+mod id_order;
+mod merge;
+mod postings;
+mod query;
+mod segment;
+mod snapshot;
+mod staging;
+mod writer;
+
+use std::sync::{Arc, PoisonError, RwLock};
+
+pub(crate) use id_order::{Hit, IdOrder};
+pub(crate) use query::Effort;
+pub(crate) use snapshot::{ChunkPick, Position, Selection, Snapshot};
+pub(crate) use writer::{IndexWriter, PrepareError};
+
+use crate::registry::StoredChunk;
+
+/// The chunks of one scope.
+pub(crate) type Inventory = Arc<[Arc<StoredChunk>]>;
+
+/// The readers' handle.
+#[derive(Clone, Default)]
+pub(crate) struct Index(Arc<RwLock<Arc<Snapshot>>>);
+
+impl Index {
+    /// All that is published now. It never changes, and keeps its files and chunks on disk.
+    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Returns the earlier snapshot, so that it is not freed under the lock.
+    fn swap(&self, snapshot: Snapshot) -> Arc<Snapshot> {
+        let mut current = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut current, snapshot.into())
+    }
+}

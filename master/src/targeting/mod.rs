@@ -1,1 +1,124 @@
-//! The targeting.
+//! From a target to the minions and resources that it selects.
+//!
+//! The index finds the docs. This module adds what the index does not know: minions that have sent
+//! no grains yet, which literal ids name a minion, labels, and names that two minions claim.
+
+mod conflicts;
+#[cfg(test)]
+mod conformance;
+mod explain;
+mod members;
+mod records;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+use brine_common::target::{Entity, Target};
+use brine_wire::{MinionId, ResourceType, Scope};
+
+pub(crate) use conflicts::{Conflict, conflicts};
+pub(crate) use explain::{TermReport, explain};
+pub(crate) use members::Member;
+pub(crate) use records::GrainCounts;
+
+use crate::index::{ChunkPick, Effort, Selection, Snapshot};
+
+/// What a target selects in one snapshot, which it keeps. It takes a few bits for each resource.
+pub(crate) struct Resolved {
+    snapshot: Arc<Snapshot>,
+    target: Target,
+    /// It has one doc for each `type:id`.
+    selection: Selection,
+    /// Every claim on each selected name that is in conflict.
+    conflicted: Selection,
+    newcomers: Newcomers,
+}
+
+/// Finds what `target` selects. It may read chunks, so it belongs off the I/O threads.
+///
+/// `accepted` adds the minions that have sent no grains, and removes nothing: whatever is published
+/// can be selected. It fails if a regex gives up, or a chunk that is needed cannot be read.
+pub(crate) fn resolve(
+    snapshot: Arc<Snapshot>,
+    accepted: &BTreeSet<MinionId>,
+    target: &Target,
+) -> Result<Resolved> {
+    let target = with_minion_ids(target, &snapshot, accepted);
+    let mut selection = snapshot.select(&target, &mut Effort::default())?;
+    let conflicted = conflicts::settle(&snapshot, &target, &mut selection)?;
+    let newcomers = Newcomers::judge(&snapshot, accepted, &target)?;
+    Ok(Resolved { snapshot, target, selection, conflicted, newcomers })
+}
+
+impl Resolved {
+    pub(crate) fn len(&self) -> u64 {
+        self.selection.len() + self.newcomers.selected.len() as u64
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The minions that were left out because the answer depends on grains that they have not sent.
+    pub(crate) fn undecided(&self) -> &[MinionId] {
+        &self.newcomers.undecided
+    }
+
+    /// Minions count under their own type. Types of which nothing is selected are left out.
+    pub(crate) fn count_by_type(&self) -> BTreeMap<ResourceType, u64> {
+        let mut counts = self.snapshot.count_by_type(&self.selection);
+        for scope in &self.newcomers.selected {
+            *counts.entry(scope.rtype.clone()).or_default() += 1;
+        }
+        counts
+    }
+
+    /// What a job can be sent to: the selection without its [conflicts](Self::conflicts), by scope
+    /// and chunk. A minion that has sent no grains has a scope with no chunks.
+    pub(crate) fn by_scope(&self) -> BTreeMap<&Scope, Vec<ChunkPick<'_>>> {
+        let mut undisputed = self.selection.clone();
+        undisputed -= &self.conflicted;
+        let mut scopes: BTreeMap<_, _> =
+            self.newcomers.selected.iter().map(|scope| (scope, Vec::new())).collect();
+        for pick in self.snapshot.picks(&undisputed) {
+            scopes.entry(pick.chunk.scope()).or_default().push(pick);
+        }
+        scopes
+    }
+}
+
+/// The accepted minions that have sent no grains, in the order of their ids.
+#[derive(Default)]
+struct Newcomers {
+    selected: Vec<Scope>,
+    undecided: Vec<MinionId>,
+}
+
+impl Newcomers {
+    fn judge(snapshot: &Snapshot, accepted: &BTreeSet<MinionId>, target: &Target) -> Result<Self> {
+        let (mut newcomers, rtype) = (Self::default(), ResourceType::minion());
+        for minion in accepted.difference(snapshot.minions()) {
+            match target.matches(&Entity {
+                id: minion.as_str(),
+                rtype: &rtype,
+                minion,
+                grains: None,
+            })? {
+                Some(true) => {
+                    newcomers.selected.push(Scope { minion: minion.clone(), rtype: rtype.clone() })
+                }
+                Some(false) => {}
+                None => newcomers.undecided.push(minion.clone()),
+            }
+        }
+        Ok(newcomers)
+    }
+}
+
+/// A minion whose grains came from a peer was accepted there, so its id is reserved as well.
+fn with_minion_ids(target: &Target, snapshot: &Snapshot, accepted: &BTreeSet<MinionId>) -> Target {
+    let mut target = target.clone();
+    target.reserve_minion_ids(&|id| accepted.contains(id) || snapshot.minions().contains(id));
+    target
+}

@@ -1,0 +1,157 @@
+//! Postings: the docs that have one term.
+//!
+//! A term has one `u32`. With its top bit set, the rest is the term's only doc. Otherwise it is the
+//! offset of a list: a count and the gaps between the docs, all as varints, or a count of zero and
+//! a bit for every doc of the segment.
+
+use roaring::RoaringBitmap;
+
+const INLINE: u32 = 1 << 31;
+
+/// A term that more than one doc in this many has is written as bits.
+const DENSE: usize = 16;
+
+/// Up to this many docs are gathered without a bit for each doc of the segment.
+const FEW: usize = 256;
+
+/// Appends ascending `docs` to `lists` if they need it, and returns the term's number.
+pub(super) fn write(lists: &mut Vec<u8>, docs: &[u32], segment_docs: usize) -> u32 {
+    let offset = lists.len();
+    match docs {
+        [only] => return INLINE | only,
+        _ if docs.len() * DENSE > segment_docs => {
+            lists.resize(offset + 1 + segment_docs.div_ceil(8), 0);
+            docs.iter().for_each(|&doc| set(&mut lists[offset + 1..], doc));
+        }
+        _ => {
+            write_varint(lists, docs.len() as u32);
+            let mut previous = 0;
+            for &doc in docs {
+                write_varint(lists, doc - std::mem::replace(&mut previous, doc));
+            }
+        }
+    }
+    offset as u32
+}
+
+/// The doc of a term that has only one.
+pub(super) fn only_doc(term: u32) -> Option<u32> {
+    (term & INLINE != 0).then_some(term & !INLINE)
+}
+
+/// Gathers numbers below a segment's count of docs, in any order, into a bitmap.
+pub(super) struct Gather {
+    bytes: usize,
+    few: Vec<u32>,
+    bits: Vec<u8>,
+}
+
+impl Gather {
+    pub(super) fn new(segment_docs: u32) -> Self {
+        Self { bytes: (segment_docs as usize).div_ceil(8), few: Vec::new(), bits: Vec::new() }
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, doc: u32) {
+        if self.bits.is_empty() && self.few.len() < FEW {
+            self.few.push(doc);
+        } else {
+            set(self.bits(), doc);
+        }
+    }
+
+    /// Adds what [`write`] wrote.
+    #[inline]
+    pub(super) fn add_postings(&mut self, term: u32, lists: &[u8]) {
+        if let Some(doc) = only_doc(term) {
+            return self.add(doc);
+        }
+        let mut list = &lists[term as usize..];
+        let (count, mut doc) = (read_varint(&mut list), 0);
+        if count == 0 {
+            self.bits().iter_mut().zip(list).for_each(|(byte, more)| *byte |= more);
+        }
+        for _ in 0..count {
+            doc += read_varint(&mut list);
+            self.add(doc);
+        }
+    }
+
+    pub(super) fn finish(mut self) -> RoaringBitmap {
+        if self.bits.is_empty() {
+            self.few.sort_unstable();
+            return self.few.into_iter().collect();
+        }
+        self.few.iter().for_each(|&doc| set(&mut self.bits, doc));
+        RoaringBitmap::from_lsb0_bytes(0, &self.bits)
+    }
+
+    #[inline]
+    fn bits(&mut self) -> &mut [u8] {
+        if self.bits.is_empty() {
+            self.bits = vec![0; self.bytes];
+        }
+        &mut self.bits
+    }
+}
+
+#[inline]
+fn set(bits: &mut [u8], doc: u32) {
+    bits[doc as usize / 8] |= 1 << (doc % 8);
+}
+
+fn write_varint(bytes: &mut Vec<u8>, mut number: u32) {
+    while number >= 0x80 {
+        bytes.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    bytes.push(number as u8);
+}
+
+#[inline]
+fn read_varint(bytes: &mut &[u8]) -> u32 {
+    let (mut number, mut shift) = (0, 0);
+    while let Some(&byte) = bytes.split_off_first() {
+        number |= u32::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            break;
+        }
+        shift += 7;
+    }
+    number
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn postings_of_every_density_read_back_alone_and_together() {
+        let (segment_docs, mut random) = (70_001, fastrand::Rng::with_seed(1));
+        let (mut lists, mut together) = (Vec::new(), Gather::new(segment_docs));
+        let mut all = RoaringBitmap::new();
+        for count in [1, 2, 256, 257, 4096, 4097, 9000] {
+            let mut docs = random.choose_multiple(0..segment_docs, count);
+            docs.sort_unstable();
+            let term = write(&mut lists, &docs, segment_docs as usize);
+            let mut alone = Gather::new(segment_docs);
+            alone.add_postings(term, &lists);
+            assert_eq!(Vec::from_iter(alone.finish()), docs);
+            together.add_postings(term, &lists);
+            all.extend(docs);
+        }
+        assert_eq!(together.finish(), all);
+    }
+
+    #[test]
+    fn counts_at_which_a_bitmap_changes_its_form_combine_rightly() {
+        for count in 4095..=4097 {
+            let mut gather = Gather::new(65_536);
+            (0..count).for_each(|n| gather.add(n * 3));
+            let (docs, expected) =
+                (gather.finish(), RoaringBitmap::from_iter((0..count).map(|n| n * 3)));
+            assert_eq!(docs.internal_validate(), Ok(()));
+            assert_eq!(docs, expected);
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! What each term of a target selects by itself, which shows why the whole selects nothing.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use brine_common::target::Target;
+use brine_wire::MinionId;
+
+use super::{Newcomers, with_minion_ids};
+use crate::index::{Effort, Snapshot};
+
+/// One term, answered alone over the whole fleet.
+#[derive(Debug, Clone)]
+pub(crate) struct TermReport {
+    pub(crate) text: String,
+    /// A resource counts once for each minion that claims it.
+    pub(crate) count: u64,
+    /// Shown as `probe`, `range`, `scan of N values` or `checked N candidates`.
+    pub(crate) effort: Effort,
+    pub(crate) time: Duration,
+}
+
+/// Reports on the terms from left to right, with nodegroups expanded.
+pub(crate) fn explain(
+    snapshot: &Snapshot,
+    accepted: &BTreeSet<MinionId>,
+    target: &Target,
+) -> Result<Vec<TermReport>> {
+    let target = with_minion_ids(target, snapshot, accepted);
+    let reports = target.terms().into_iter().map(|term| {
+        let (alone, mut effort, start) =
+            (Target::Term(term.clone()), Effort::default(), Instant::now());
+        let count = snapshot.select(&alone, &mut effort)?.len()
+            + Newcomers::judge(snapshot, accepted, &alone)?.selected.len() as u64;
+        Ok(TermReport { text: term.text.clone(), count, effort, time: start.elapsed() })
+    });
+    reports.collect()
+}

@@ -1,0 +1,91 @@
+//! The grains of a selection, read from the chunks, where they have their true letter case.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use brine_common::python;
+use brine_common::target::{KEY_DELIMITER, walk};
+use brine_wire::packed::{self, Reader, Token};
+use brine_wire::{Record, Scope};
+use serde_json::{Map, Value};
+
+use super::Resolved;
+
+/// The most memory that the distinct values of one count may take.
+const COUNT_BYTES: usize = 64 << 20;
+
+/// What a distinct value takes beside its text.
+const ENTRY_BYTES: usize = 64;
+
+/// How many members have each value of a grain.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct GrainCounts {
+    /// Values are written as Python would. A list counts once for each distinct member.
+    pub(crate) values: BTreeMap<String, u64>,
+    /// Those without the grain, or with an empty list.
+    pub(crate) missing: u64,
+}
+
+impl Resolved {
+    /// Visits each member once, with one chunk in memory at a time and in no particular order. A
+    /// minion that has sent no grains has an empty record. An error from `visit` ends the visit.
+    pub(crate) fn for_each_record(
+        &self,
+        mut visit: impl FnMut(&Scope, Record<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let packed = &packed::pack(&Map::new());
+        for scope in &self.newcomers.selected {
+            visit(scope, Record { id: scope.minion.as_str(), packed })?;
+        }
+        let mut picks = self.snapshot.picks(&self.selection);
+        picks.try_for_each(|pick| pick.read(|_, record| visit(pick.chunk.scope(), record)))
+    }
+
+    /// Counts by the grain at a path such as `owner:team`.
+    pub(crate) fn count_by_grain(&self, path: &str) -> Result<GrainCounts> {
+        let (mut counts, mut bytes) = (GrainCounts::default(), 0);
+        let (key, below) =
+            path.split_once(KEY_DELIMITER).map_or((path, None), |(a, b)| (a, Some(b)));
+        self.for_each_record(|scope, record| {
+            let top = if key == scope.rtype.id_grain() {
+                Some(record.id.into())
+            } else {
+                grain(record, key)
+            };
+            let mut steps = below.into_iter().flat_map(|below| below.split(KEY_DELIMITER));
+            let mut values = match top.as_ref().and_then(|top| steps.try_fold(top, walk)) {
+                Some(Value::Array(members)) => members.iter().map(python::text).collect(),
+                other => Vec::from_iter(other.map(python::text)),
+            };
+            values.sort_unstable();
+            values.dedup();
+            counts.missing += u64::from(values.is_empty());
+            for value in values {
+                *counts.values.entry(value).or_insert_with_key(|value| {
+                    bytes += ENTRY_BYTES + value.len();
+                    0
+                }) += 1;
+            }
+            ensure!(
+                bytes <= COUNT_BYTES,
+                "the grain {path:?} has too many different values to count them; narrow the \
+                 target, or list them with resource.list"
+            );
+            Ok(())
+        })?;
+        Ok(counts)
+    }
+}
+
+/// One grain at the top of a record, without unpacking the others.
+fn grain(record: Record<'_>, key: &str) -> Option<Value> {
+    let mut reader = Reader::new(record.packed);
+    let Ok(Token::Map(len)) = reader.token() else { return None };
+    for _ in 0..len {
+        if reader.key().ok()? == key {
+            return reader.value().ok();
+        }
+        reader.skip().ok()?;
+    }
+    None
+}
