@@ -1,1 +1,8 @@
 //! Brine's process harness, end-to-end tests, benchmark and demo
+
+// The master's event store, which the simulation compiles, looks for this at the crate's root.
+#[cfg(test)]
+#[path = "../../master/src/database.rs"]
+mod database;
+#[cfg(test)]
+mod simulation;

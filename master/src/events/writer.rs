@@ -251,7 +251,7 @@ fn cost(input: &Input) -> usize {
             let contents = batch.events.iter().flat_map(|event| &event.content);
             batch.events.len() * OVERHEAD_BYTES + contents.map(|it| it.bytes()).sum::<usize>()
         }
-        Input::Own(event) => event.bytes(),
+        Input::Own(OwnEvent { body, .. }) => body.tag.len() + body.fields.len(),
         Input::Forget { .. } => 0,
     };
     OVERHEAD_BYTES + text

@@ -79,8 +79,9 @@ struct Caller {
 impl Outbox {
     pub(crate) fn open(dir: &Path, settings: &OutboxSettings, audience: Audience) -> Result<Self> {
         stored::private_dir(dir)?;
-        let bounds =
-            Bounds { bytes: settings.event_outbox_max_bytes, age: settings.event_outbox_max_age.0 };
+        let (bytes, age) = (settings.event_outbox_max_bytes, settings.event_outbox_max_age.0);
+        // Small enough to read at each opening, and to keep the files close to the queue's size.
+        let bounds = Bounds { bytes, age, segment_bytes: (bytes / 16).clamp(2 << 10, 512 << 10) };
         let queue = Queue::open(Folder(dir.to_owned()), bounds, audience, folder::now())
             .with_context(|| format!("cannot open the outbox in {}", dir.display()))?;
         let shared = Shared {

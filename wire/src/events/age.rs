@@ -27,11 +27,12 @@ impl AgeClock {
         Self { last: now, elapsed: 0 }
     }
 
+    /// A reading from before the last one, by a process that was held up, changes nothing.
     #[must_use]
-    pub fn at(self, mut now: Reading) -> Self {
+    pub fn at(self, now: Reading) -> Self {
         let passed = if self.is_of_run(now) {
-            now.steady = now.steady.max(self.last.steady);
-            now.steady - self.last.steady
+            let Some(passed) = now.steady.checked_sub(self.last.steady) else { return self };
+            passed
         } else {
             now.wall.saturating_sub(self.last.wall)
         };
@@ -59,12 +60,12 @@ mod tests {
     #[test]
     fn the_wall_clock_counts_only_between_runs_and_only_forward() {
         let mut clock = AgeClock::new(Reading { run: 1, steady: 10, wall: 500 });
-        let elapsed = [(1, 15, 9000), (1, 12, 0), (1, 16, 100), (2, 0, 130), (3, 99, 7)].map(
+        let elapsed = [(1, 15, 9000), (1, 16, 100), (1, 12, 0), (2, 0, 130), (3, 99, 7)].map(
             |(run, steady, wall)| {
                 clock = clock.at(Reading { run, steady, wall });
                 clock.elapsed()
             },
         );
-        assert_eq!(elapsed, [5, 5, 6, 36, 36]);
+        assert_eq!(elapsed, [5, 6, 6, 36, 36]);
     }
 }

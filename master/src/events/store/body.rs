@@ -10,7 +10,7 @@ const LOG_FIELDS: [&str; 3] = ["_stamp", "event_id", "seq"];
 /// An event of the master's own. Its id makes a commit that is tried again harmless.
 pub(crate) struct OwnEvent {
     pub(super) id: EventId,
-    pub(super) body: Body,
+    pub(crate) body: Body,
 }
 
 impl OwnEvent {
@@ -18,16 +18,12 @@ impl OwnEvent {
         check_tag(&tag)?;
         Ok(Self { id, body: Body::own(tag, data) })
     }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.body.tag.len() + self.body.fields.len()
-    }
 }
 
-pub(super) struct Body {
-    pub(super) tag: String,
+pub(crate) struct Body {
+    pub(crate) tag: String,
     /// The inside of a JSON object.
-    fields: String,
+    pub(crate) fields: String,
 }
 
 impl Body {

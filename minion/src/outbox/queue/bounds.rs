@@ -14,6 +14,8 @@ use super::{Edit, Host, Queue};
 pub(crate) struct Bounds {
     pub(crate) bytes: u64,
     pub(crate) age: Duration,
+    /// A file of the journal is sealed once it has this much.
+    pub(crate) segment_bytes: u64,
 }
 
 /// There is no room for an event, even without all that some master already has.
@@ -28,11 +30,6 @@ pub(crate) struct Full {
 }
 
 impl Bounds {
-    /// Small enough to read at each opening, and to keep the files close to the queue's size.
-    pub(super) fn segment_bytes(self) -> u64 {
-        (self.bytes / 16).clamp(2 << 10, 512 << 10)
-    }
-
     /// Whether the head may move to `bytes`.
     pub(super) fn admit(self, ledger: &Ledger, bytes: u64) -> Result<(), Full> {
         let heard = ledger.heard();

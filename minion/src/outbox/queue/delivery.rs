@@ -52,7 +52,7 @@ impl Delivery {
     ) -> Result<Option<(EventBatch, Receipt)>> {
         let (cursor, planned) = loop {
             let plan = queue.transact(now, |queue, edit| {
-                if !self.met && !edit.ledger.knows(&self.route) {
+                if !self.met && !edit.ledger.is_latest(&self.route) {
                     edit.push(Change::Met(self.route.clone()));
                 }
                 let cursor = self.cursor(&edit.ledger);
@@ -89,6 +89,10 @@ impl Delivery {
             self.start_over();
         }
         queue.transact(now, |queue, edit| {
+            // A master that answers is there, whatever another process has found at its address.
+            if !edit.ledger.knows(&self.route) {
+                edit.push(Change::Met(self.route.clone()));
+            }
             let recorded = recorded(&edit.ledger, store);
             if !expected {
                 let next = mark.map_or(recorded, |mark| mark.count);

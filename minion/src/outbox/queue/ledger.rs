@@ -144,6 +144,11 @@ impl Ledger {
     }
 
     pub(super) fn knows(&self, route: &Route) -> bool {
+        self.routes.contains(route)
+    }
+
+    /// Whether this is where the address led when it was last followed.
+    pub(super) fn is_latest(&self, route: &Route) -> bool {
         self.routes.iter().rfind(|known| known.address == route.address) == Some(route)
     }
 
@@ -220,7 +225,7 @@ impl Ledger {
         let keeps_up = |store| {
             self.progress(store).is_some_and(|known| known.position.count() >= position.count())
         };
-        let kept = |route: &&Route| self.knows(route) || keeps_up(route.master.store);
+        let kept = |route: &&Route| self.is_latest(route) || keeps_up(route.master.store);
         self.routes = self.routes.iter().filter(kept).cloned().collect();
         self.forget_strangers();
     }

@@ -16,7 +16,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
-pub(crate) use bounds::{Bounds, Full};
+pub(crate) use bounds::Bounds;
+use bounds::Full;
 use brine_common::transport::Address;
 use brine_wire::events::{AgeClock, Content, EventId, EventKey, KEY_LIFETIME, Reading};
 pub(crate) use delivery::{Delivery, Receipt};
@@ -109,7 +110,7 @@ impl Edit {
 
 impl<H: Host> Queue<H> {
     pub(crate) fn open(host: H, bounds: Bounds, audience: Audience, now: Reading) -> Result<Self> {
-        let journal = Journal::open(host, bounds.segment_bytes(), now)?;
+        let journal = Journal::open(host, bounds.segment_bytes, now)?;
         Ok(Self { journal, bounds, audience, none_before: 0 })
     }
 

@@ -1,0 +1,97 @@
+//! A seeded simulation of events on their way from an outbox to the masters' logs.
+//!
+//! The minion's [`queue`] and the master's [`store`] are the real ones, compiled here from their
+//! own files so that neither crate has to export them. Disks, clocks and the network are simulated.
+
+mod folder;
+mod judge;
+mod master;
+#[path = "../../../minion/src/outbox/queue/mod.rs"]
+mod queue;
+#[path = "../../../master/src/events/store/mod.rs"]
+mod store;
+mod volume;
+mod world;
+
+use judge::Violation;
+use world::World;
+
+/// What may happen in a run. In every run, messages are dropped, delayed and repeated, processes
+/// are stopped and killed, power is cut, clocks jump, and one master has two names.
+#[derive(Debug, Clone, Copy, Default)]
+struct Scenario {
+    failover: bool,
+    one_master: bool,
+    /// The outbox is small, and its events expire soon.
+    tight_outbox: bool,
+    /// The logs keep events for a moment only, so their ids catch no repeat.
+    short_logs: bool,
+    /// The minion is restored from an image, or cloned.
+    images: bool,
+    /// Its key is deleted and accepted again.
+    new_keys: bool,
+    /// A master comes back with an empty disk.
+    wipes: bool,
+    planted: Option<Planted>,
+}
+
+/// A fault that Brine does not claim to survive.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Planted {
+    OutboxSyncLies,
+    LogSyncLies,
+    MarksAreForgotten,
+}
+
+/// `SIMULATION_SEEDS` asks for a longer search.
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("SIMULATION_SEEDS").map_or(4, |count| count.parse().unwrap())
+}
+
+/// Returns how many events the masters were told that they had missed.
+fn holds(scenario: Scenario) -> u64 {
+    let run = |seed| World::run(scenario, seed).unwrap_or_else(|why| panic!("seed {seed}: {why}"));
+    seeds().map(run).sum()
+}
+
+fn first_violation(scenario: Scenario) -> Violation {
+    (0..20).find_map(|seed| World::run(scenario, seed).err()).expect("the fault went unnoticed")
+}
+
+#[test]
+fn each_master_logs_each_event_once_and_in_order_by_its_marks_alone() {
+    holds(Scenario { short_logs: true, one_master: true, wipes: true, ..Scenario::default() });
+}
+
+#[test]
+fn a_restored_cloned_or_newly_accepted_minion_loses_and_repeats_nothing() {
+    holds(Scenario { images: true, new_keys: true, wipes: true, ..Scenario::default() });
+}
+
+#[test]
+fn under_failover_some_master_logs_each_event() {
+    holds(Scenario { failover: true, one_master: true, new_keys: true, ..Scenario::default() });
+}
+
+#[test]
+fn each_master_is_told_of_all_that_a_full_or_expired_outbox_dropped() {
+    assert!(holds(Scenario { tight_outbox: true, ..Scenario::default() }) > 0);
+}
+
+#[test]
+fn without_either_sync_events_are_lost() {
+    for planted in [Planted::OutboxSyncLies, Planted::LogSyncLies].map(Some) {
+        let violation = first_violation(Scenario { planted, ..Scenario::default() });
+        assert!(matches!(violation, Violation::Lost(_)), "{planted:?}: {violation}");
+    }
+}
+
+#[test]
+fn without_the_marks_or_without_the_ids_events_are_repeated() {
+    let forgetful = Scenario { short_logs: true, ..Scenario::default() };
+    let planted = Some(Planted::MarksAreForgotten);
+    for scenario in [Scenario { planted, ..forgetful }, Scenario { images: true, ..forgetful }] {
+        let violation = first_violation(scenario);
+        assert!(matches!(violation, Violation::Repeated(_)), "{scenario:?}: {violation}");
+    }
+}

@@ -1,0 +1,386 @@
+//! The simulated fleet, and the dice that drive it.
+//!
+//! A process can be stopped before any of its system calls, and the world then goes on inside that
+//! call. So nothing stays borrowed while a process runs, and the process is out of its slot.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use brine_common::transport::Address;
+use brine_wire::Epoch;
+use brine_wire::events::{Content, EventBatch, EventReply, Reading};
+use fastrand::Rng;
+use serde_json::json;
+
+use super::folder::{Access, Fate, Folder};
+use super::judge::{History, Sent, Violation, judge};
+use super::master::Master;
+use super::queue::{Audience, Backlog, Bounds, Delivery, Draft, Queue, Queued, Receipt};
+use super::{Planted, Scenario};
+
+const STEPS: usize = 900;
+const PROCESSES: usize = 3;
+const SECOND: u64 = 1_000_000;
+const YEAR: u64 = 365 * 24 * 3600 * SECOND;
+
+/// The configured addresses, and the master behind each.
+const ADDRESSES: [(&str, usize); 3] = [("m0", 0), ("m1", 1), ("m1.example", 1)];
+
+pub(super) struct World {
+    scenario: Scenario,
+    rng: RefCell<Rng>,
+    /// No more faults: all that is queued must now arrive.
+    calm: Cell<bool>,
+    /// Whether some process is stopped, and the world runs inside its system call.
+    stopped: Cell<bool>,
+    steady: Cell<u64>,
+    wall: Cell<u64>,
+    events: Cell<u64>,
+    sent: RefCell<Sent>,
+    machines: RefCell<Vec<Rc<Machine>>>,
+    masters: RefCell<[Master; 2]>,
+    /// The requests on their way to each master.
+    network: RefCell<[Vec<Request>; 2]>,
+    violation: RefCell<Option<Violation>>,
+}
+
+/// One boot of one copy of the minion.
+#[derive(Default)]
+struct Machine {
+    boot: u64,
+    on: Cell<bool>,
+    folder: Rc<Folder>,
+    history: RefCell<History>,
+    /// Events with a key, which their senders may send again.
+    retries: RefCell<Vec<u64>>,
+    latest: Cell<Option<Queued>>,
+    slots: [RefCell<Option<Process>>; PROCESSES],
+}
+
+struct Process {
+    access: Access,
+    queue: Queue<Access>,
+    links: [Option<Link>; ADDRESSES.len()],
+}
+
+struct Link {
+    delivery: Delivery,
+    /// The session lasts while these are the master's.
+    with: (brine_wire::StoreId, Epoch),
+    sent: VecDeque<(Receipt, Answer)>,
+}
+
+/// Filled in when the answer arrives: with `None` for a failure.
+type Answer = Rc<Cell<Option<Option<EventReply>>>>;
+
+#[derive(Clone)]
+struct Request {
+    epoch: Epoch,
+    batch: EventBatch,
+    answer: Answer,
+}
+
+impl World {
+    /// Returns how many events the masters were told that they had missed.
+    pub(super) fn run(scenario: Scenario, seed: u64) -> Result<u64, Violation> {
+        let mut rng = Rng::with_seed(seed);
+        let folder = Folder::new(scenario.planted == Some(Planted::OutboxSyncLies)).into();
+        let machine = Rc::new(Machine { on: true.into(), folder, ..Machine::default() });
+        let world = Rc::new(Self {
+            scenario,
+            masters: ["m0", "m1"].map(|name| Master::new(name, scenario, &mut rng)).into(),
+            rng: rng.into(),
+            calm: true.into(),
+            stopped: false.into(),
+            steady: 0.into(),
+            wall: (50 * YEAR).into(),
+            events: 0.into(),
+            sent: RefCell::default(),
+            machines: vec![machine].into(),
+            network: RefCell::default(),
+            violation: None.into(),
+        });
+        world.drain()?;
+        world.calm.set(false);
+        (0..STEPS).for_each(|_| world.step());
+        world.calm.set(true);
+        let drained = world.drain();
+        world.violation.take().map_or(drained, Err)?;
+
+        let (machines, masters) = (world.machines.take(), world.masters.borrow());
+        let histories: Vec<_> = machines.iter().map(|machine| machine.history.take()).collect();
+        let heard = masters.each_ref().map(|master| &master.heard[..]);
+        judge(scenario, &world.sent.borrow(), &histories, &heard)?;
+        Ok(heard.into_iter().flatten().map(|store| store.missed).sum())
+    }
+
+    fn step(self: &Rc<Self>) {
+        for clock in [&self.steady, &self.wall] {
+            clock.update(|time| time + SECOND);
+        }
+        let which = self.below(self.machines.borrow().len());
+        let machine = self.machines.borrow()[which].clone();
+        let (slot, master) = (self.below(PROCESSES), self.below(2));
+        let Scenario { images, new_keys, wipes, .. } = self.scenario;
+        match self.below(200) {
+            0..35 => self.in_process(&machine, slot, |process| self.enqueue(&machine, process)),
+            35..155 => {
+                let address = self.below(ADDRESSES.len());
+                self.in_process(&machine, slot, |process| self.deliver(&machine, process, address));
+            }
+            155..185 => self.serve(master),
+            185..188 => drop(machine.slots[slot].take()),
+            188..191 => self.boot(&machine, &machine, which),
+            191..193 if !self.stopped.get() => self.jump_clock(),
+            193 => self.note(self.masters.borrow_mut()[master].restart(&mut self.fork())),
+            194..197 if images => self.copy(&machine),
+            197 | 198 if new_keys => self.masters.borrow_mut()[master].accept_again(),
+            199 if wipes && self.masters.borrow()[master].heard.len() == 1 => {
+                self.masters.borrow_mut()[master].wipe(&mut self.fork());
+                self.network.borrow_mut()[master].clear();
+            }
+            _ => {}
+        }
+    }
+
+    /// Has a new process on each machine send one more event, and deliver until nothing is left.
+    fn drain(self: &Rc<Self>) -> Result<(), Violation> {
+        for machine in self.machines.borrow().clone() {
+            let mut process = self.spawn(&machine).unwrap();
+            self.enqueue(&machine, &mut process);
+            let empty = Backlog { events: 0, bytes: 0, oldest: None };
+            let mut round = || {
+                (0..ADDRESSES.len())
+                    .for_each(|address| self.deliver(&machine, &mut process, address));
+                (0..2).for_each(|master| self.serve(master));
+                let idle = process.links.iter().flatten().all(|link| link.sent.is_empty());
+                let now = self.now(machine.boot);
+                idle && addresses().all(|to| process.queue.backlog(now, &to).unwrap() == empty)
+            };
+            if !(0..100).any(|_| round()) {
+                return Err(Violation::Stuck);
+            }
+        }
+        Ok(())
+    }
+
+    fn enqueue(&self, machine: &Machine, process: &mut Process) {
+        let events: Vec<u64> = (0..=self.below(3)).map(|_| self.next_event(machine)).collect();
+        let draft = |event: &u64| {
+            let key = machine.retries.borrow().contains(event).then(|| event.to_string());
+            let one_master = self.sent.borrow().for_one_master.contains(event);
+            Draft { content: Content::new("t".into(), &json!(event), key.as_deref()), one_master }
+        };
+        let drafts: Vec<_> = events.iter().map(draft).collect();
+        let Ok(outcomes) = process.queue.enqueue(self.now(machine.boot), &drafts) else { return };
+        for (event, outcome) in events.into_iter().zip(outcomes) {
+            let Ok(queued) = outcome else {
+                self.sent.borrow_mut().refused.insert(event);
+                continue;
+            };
+            machine.latest.set(Some(queued));
+            let earlier = machine.history.borrow_mut().insert(queued.number, event);
+            if let Some(earlier) = earlier.filter(|&earlier| earlier != event) {
+                self.note(Err(Violation::Lost(format!("{event} took the place of {earlier}"))));
+            }
+        }
+    }
+
+    fn next_event(&self, machine: &Machine) -> u64 {
+        let mut retries = machine.retries.borrow_mut();
+        if !retries.is_empty() && self.one_in(6) {
+            return retries[self.below(retries.len())];
+        }
+        let event = self.events.replace(self.events.get() + 1);
+        if self.scenario.one_master && self.one_in(4) {
+            self.sent.borrow_mut().for_one_master.insert(event);
+        }
+        if !self.scenario.tight_outbox && self.one_in(4) {
+            retries.push(event);
+        }
+        event
+    }
+
+    /// What the minion's shell does in one turn on one link.
+    fn deliver(&self, machine: &Machine, process: &mut Process, address: usize) {
+        let (name, master) = ADDRESSES[address];
+        let (identity, epoch) = {
+            let master = &self.masters.borrow()[master];
+            (master.identity.clone(), master.epoch)
+        };
+        let with = (identity.store, epoch);
+        process.links[address].take_if(|link| link.with != with || self.fault(25));
+        let link = process.links[address].get_or_insert_with(|| {
+            let delivery = Delivery::new(&name.parse().unwrap(), &identity);
+            Link { delivery, with, sent: VecDeque::new() }
+        });
+        let (queue, now) = (&mut process.queue, self.now(machine.boot));
+        while let Some(reply) = link.sent.front().and_then(|(_, answer)| answer.get()) {
+            let (receipt, _) = link.sent.pop_front().unwrap();
+            if reply
+                .is_none_or(|reply| link.delivery.handle_reply(queue, now, receipt, reply).is_err())
+            {
+                link.sent.clear();
+                link.delivery.start_over();
+            }
+        }
+        if link.sent.len() < 3
+            && let Ok(Some((batch, receipt))) = link.delivery.poll_batch(queue, now)
+            && self.masters.borrow()[master].identity == identity
+        {
+            let answer = Answer::default();
+            link.sent.push_back((receipt, answer.clone()));
+            self.network.borrow_mut()[master].push(Request { epoch, batch, answer });
+        }
+        if let Some(queued) = machine.latest.get()
+            && link.delivery.has_delivered(queue, queued).unwrap_or(false)
+        {
+            self.check_delivered(machine.history.borrow()[&queued.number]);
+        }
+    }
+
+    /// A call has been told that it can exit with success.
+    fn check_delivered(&self, event: u64) {
+        let masters = self.masters.borrow();
+        let mut stores = masters.iter().flat_map(|master| &master.heard);
+        if !self.scenario.tight_outbox && !stores.any(|store| store.events.contains(&event)) {
+            self.note(Err(Violation::Lost(format!("{event} was said to be delivered"))));
+        }
+    }
+
+    /// A master takes the requests that have reached it.
+    fn serve(&self, master: usize) {
+        let mut arrived = Vec::new();
+        self.network.borrow_mut()[master].retain(|request| {
+            if self.fault(15) {
+                request.answer.set(Some(None));
+                return false;
+            }
+            let delayed = self.fault(5);
+            arrived.extend((!delayed).then(|| request.clone()));
+            delayed || self.fault(5)
+        });
+        if arrived.is_empty() {
+            return;
+        }
+        let batches = arrived.iter().map(|it| (it.epoch, it.batch.clone())).collect();
+        let (now, dies) = (self.now(0), self.fault(15));
+        let outcome =
+            self.masters.borrow_mut()[master].receive(batches, now, dies, &mut self.fork());
+        let replies = outcome.unwrap_or_else(|violation| {
+            self.note(Err(violation));
+            None
+        });
+        let mut replies = replies.into_iter().flatten();
+        for Request { answer, .. } in arrived {
+            let reply = replies.next().flatten().filter(|_| !self.fault(8));
+            answer.set(answer.get().or(Some(reply)));
+        }
+    }
+
+    /// Puts an image of `source` in place `which`, with the power cut to `replaced`.
+    fn boot(&self, source: &Machine, replaced: &Machine, which: usize) {
+        replaced.on.set(false);
+        let machine = Machine {
+            boot: self.fork().u64(..),
+            on: true.into(),
+            folder: source.folder.image(&mut self.fork()).into(),
+            history: source.history.clone(),
+            retries: source.retries.clone(),
+            ..Machine::default()
+        };
+        let mut machines = self.machines.borrow_mut();
+        machines.push(machine.into());
+        if which + 1 < machines.len() {
+            machines.swap_remove(which);
+        }
+    }
+
+    /// Clones a lone machine. Of two, it destroys one, which leaves the other as if restored.
+    fn copy(&self, machine: &Rc<Machine>) {
+        machine.retries.take();
+        if self.machines.borrow().len() == 1 {
+            return self.boot(machine, &Machine::default(), 1);
+        }
+        machine.on.set(false);
+        self.machines.borrow_mut().retain(|other| !Rc::ptr_eq(other, machine));
+    }
+
+    /// Across a boot a jump counts as time, and ends the life of keys. So no key is sent again after
+    /// one, and no process may be stopped in the middle of doing that.
+    fn jump_clock(&self) {
+        self.wall.set(self.fork().u64(..99 * YEAR));
+        self.machines.borrow().iter().for_each(|machine| drop(machine.retries.take()));
+    }
+
+    fn in_process(
+        self: &Rc<Self>,
+        machine: &Rc<Machine>,
+        slot: usize,
+        work: impl FnOnce(&mut Process),
+    ) {
+        if let Some(mut process) = machine.slots[slot].take().or_else(|| self.spawn(machine)) {
+            work(&mut process);
+            machine.slots[slot].replace((!process.access.is_dead()).then_some(process));
+        }
+    }
+
+    fn spawn(self: &Rc<Self>, machine: &Rc<Machine>) -> Option<Process> {
+        let (world, host) = (Rc::downgrade(self), Rc::downgrade(machine));
+        let fate = move || world.upgrade().unwrap().fate(&host.upgrade().unwrap());
+        let access = Access::new(machine.folder.clone(), self.fork(), fate);
+        let (bytes, age) = match self.scenario.tight_outbox {
+            true => (8 << 10, Duration::from_secs(150)),
+            false => (u64::MAX, Duration::MAX),
+        };
+        let bounds = Bounds { bytes, age, segment_bytes: 2 << 10 };
+        let audience = match self.scenario.failover {
+            true => Audience::AnyOne,
+            false => Audience::All(addresses().collect()),
+        };
+        let queue = Queue::open(access.clone(), bounds, audience, self.now(machine.boot)).ok()?;
+        Some(Process { access, queue, links: Default::default() })
+    }
+
+    fn fate(self: &Rc<Self>, machine: &Machine) -> Fate {
+        if self.fault(100) && !self.stopped.replace(true) {
+            let steps = if self.one_in(10) { 150 } else { 5 };
+            (0..steps).for_each(|_| self.step());
+            self.stopped.set(false);
+        }
+        if !machine.on.get() || self.fault(150) {
+            return Fate::Dies;
+        }
+        if self.fault(150) { Fate::DiskFull } else { Fate::GoesOn }
+    }
+
+    fn now(&self, run: u64) -> Reading {
+        Reading { run, steady: self.steady.get(), wall: self.wall.get() }
+    }
+
+    fn note(&self, outcome: Result<(), Violation>) {
+        self.violation.replace(self.violation.take().or(outcome.err()));
+    }
+
+    fn fault(&self, odds: usize) -> bool {
+        !self.calm.get() && self.one_in(odds)
+    }
+
+    fn one_in(&self, odds: usize) -> bool {
+        self.below(odds) == 0
+    }
+
+    fn below(&self, end: usize) -> usize {
+        self.rng.borrow_mut().usize(..end)
+    }
+
+    fn fork(&self) -> Rng {
+        self.rng.borrow_mut().fork()
+    }
+}
+
+fn addresses() -> impl Iterator<Item = Address> {
+    ADDRESSES.iter().map(|(name, _)| name.parse().unwrap())
+}
