@@ -219,6 +219,21 @@ async fn an_event_for_one_master_goes_to_the_first_that_was_sent_it() {
 }
 
 #[tokio::test]
+async fn a_store_that_was_replaced_is_given_nothing_until_it_answers_again() {
+    let (dir, old, mut new) = (tempdir().unwrap(), Master::start(2).await, Master::start(0).await);
+    new.address = old.address.clone();
+    let outbox = open(&dir, 50_000, &[&old]);
+    let single = async |tag| outbox.enqueue(NewEvent { one_master: true, ..event(tag) }).await;
+    for tag in ["inherited", "unclaimed"] {
+        let event = single(tag).await.unwrap();
+        // Its first refusal is of the first event, and the second of a batch without events.
+        old.take(&outbox, Until::Delivered(event)).await.unwrap_err();
+        assert_eq!(new.catch_up(&outbox, event).await.last().unwrap(), tag);
+    }
+    assert_eq!(old.catch_up(&outbox, single("back").await.unwrap()).await, ["back"]);
+}
+
+#[tokio::test]
 async fn an_event_that_a_master_would_refuse_is_not_queued() {
     let dir = tempdir().unwrap();
     let outbox = open(&dir, 1 << 30, &[]).speaking_for("web".parse().unwrap());

@@ -36,6 +36,7 @@ pub(crate) struct Receipt {
     round: u64,
     stream: StreamId,
     end: Position,
+    probe: bool,
 }
 
 impl Delivery {
@@ -52,11 +53,14 @@ impl Delivery {
     ) -> Result<Option<(EventBatch, Receipt)>> {
         let (cursor, planned) = loop {
             let plan = queue.transact(now, |queue, edit| {
-                if !self.met && !edit.ledger.is_latest(&self.route) {
+                // The session may be older than the news that its store is gone. Nothing is then
+                // claimed for that store, until it has answered an empty batch.
+                let probe = edit.ledger.is_replaced(self.store());
+                if !self.met && !probe && !edit.ledger.is_latest(&self.route) {
                     edit.push(Change::Met(self.route.clone()));
                 }
                 let cursor = self.cursor(&edit.ledger);
-                Ok((cursor, self.plan(queue, edit, cursor)?))
+                Ok((cursor, self.plan(queue, edit, cursor, probe)?))
             })?;
             self.met = true;
             // Events that seem to be missing may have left the queue a moment ago.
@@ -67,10 +71,10 @@ impl Delivery {
                 break plan;
             }
         };
-        let Some(Plan { batch, end, .. }) = planned else { return Ok(None) };
+        let Some(Plan { batch, end, probe, .. }) = planned else { return Ok(None) };
         queue.journal.sync()?;
         self.cursor = Some(Cursor { mark: Some(end.mark), next: end.count(), ..cursor });
-        Ok(Some((batch, Receipt { round: self.round, stream: cursor.stream, end })))
+        Ok(Some((batch, Receipt { round: self.round, stream: cursor.stream, end, probe })))
     }
 
     pub(crate) fn handle_reply<H: Host>(
@@ -90,7 +94,8 @@ impl Delivery {
         }
         queue.transact(now, |queue, edit| {
             // A master that answers is there, whatever another process has found at its address.
-            if !edit.ledger.knows(&self.route) {
+            let replaced = edit.ledger.is_replaced(store);
+            if (replaced && receipt.probe) || (!replaced && !edit.ledger.knows(&self.route)) {
                 edit.push(Change::Met(self.route.clone()));
             }
             let recorded = recorded(&edit.ledger, store);
@@ -158,11 +163,14 @@ impl Delivery {
         queue: &mut Queue<H>,
         edit: &mut Edit,
         cursor: Cursor,
+        probe: bool,
     ) -> Result<Option<Plan>> {
         let from = cursor.next.max(edit.ledger.floor.count());
-        let Run { start, entries } = queue.journal.read(from)?;
+        let Run { start, mut entries } = queue.journal.read(from)?;
         let lost = start.count().saturating_sub(cursor.next.max(edit.ledger.done));
-        if entries.is_empty() && lost == 0 {
+        if probe {
+            entries.clear();
+        } else if entries.is_empty() && lost == 0 {
             return Ok(None);
         }
         let (store, taken) = (self.store(), queue.taken_elsewhere(&edit.ledger));
@@ -185,13 +193,14 @@ impl Delivery {
         }
         let Cursor { stream, mark: follows, .. } = cursor;
         let batch = EventBatch { stream, follows, start: start.mark, lost, events };
-        Ok(Some(Plan { batch, end, missing: (start.count() > from).then_some(from) }))
+        Ok(Some(Plan { batch, end, probe, missing: (start.count() > from).then_some(from) }))
     }
 }
 
 struct Plan {
     batch: EventBatch,
     end: Position,
+    probe: bool,
     /// The first event that should be in the journal and is not.
     missing: Option<u64>,
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Audience;
 use super::keys::KeyUse;
 
-/// How many pairs of an address and a master are remembered. The oldest makes room.
+/// How many routes, and how many stores, are remembered. The oldest makes room.
 const ROUTES: usize = 128;
 
 /// A place between two events.
@@ -46,6 +46,10 @@ pub(super) struct Ledger {
     /// The claims that their masters have not acknowledged, oldest first.
     claims: Vec<Claim>,
     routes: Vec<Route>,
+    /// The stores that have been met, also those that no route leads to any more.
+    seen: Vec<StoreId>,
+    /// Those of them whose masters have since been met with another store.
+    replaced: Vec<StoreId>,
     progress: Vec<Progress>,
 }
 
@@ -109,6 +113,8 @@ impl Ledger {
             claimed: 0,
             claims: Vec::new(),
             routes: Vec::new(),
+            seen: Vec::new(),
+            replaced: Vec::new(),
             progress: Vec::new(),
         }
     }
@@ -150,6 +156,10 @@ impl Ledger {
     /// Whether this is where the address led when it was last followed.
     pub(super) fn is_latest(&self, route: &Route) -> bool {
         self.routes.iter().rfind(|known| known.address == route.address) == Some(route)
+    }
+
+    pub(super) fn is_replaced(&self, store: StoreId) -> bool {
+        self.replaced.contains(&store)
     }
 
     pub(super) fn progress(&self, store: StoreId) -> Option<Progress> {
@@ -194,11 +204,15 @@ impl Ledger {
     }
 
     /// An address leads to one master, or to the members of one cluster. A member with a new store
-    /// has lost the old one, and with it whatever was claimed for it.
+    /// has lost the old one, and inherits its claims. That can be only at first sight: later its
+    /// mark may have passed those events, as being another's.
     fn meet(&mut self, route: &Route) {
         let new = &route.master;
-        let first_sight = !self.routes.iter().any(|known| known.master.store == new.store);
-        let claims = &mut self.claims;
+        let first_sight = self.seen.extract_if(.., |store| *store == new.store).count() == 0;
+        self.seen.push(new.store);
+        self.seen.drain(..self.seen.len().saturating_sub(ROUTES));
+        self.replaced.retain(|store| *store != new.store && self.seen.contains(store));
+        let (claims, replaced) = (&mut self.claims, &mut self.replaced);
         self.routes.retain(|Route { address, master: old }| {
             if *address != route.address {
                 return true;
@@ -206,6 +220,7 @@ impl Ledger {
             if first_sight && old.member == new.member {
                 let orphans = claims.iter_mut().filter(|claim| claim.store == old.store);
                 orphans.for_each(|claim| claim.store = new.store);
+                replaced.push(old.store);
             }
             new.cluster.is_some() && old.cluster == new.cluster && old.member != new.member
         });
