@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
@@ -27,10 +28,18 @@ pub struct CommonFlags {
 impl CommonFlags {
     /// Loads the settings and starts logging.
     pub fn start(&self, role: Role, program: logging::Program) -> anyhow::Result<Settings> {
+        // First, so that the YAML reader's own hook goes in front of this one.
+        crate::service::exit_on_panic();
         let settings = Settings::load(self.config_dir.as_deref(), role)?;
         logging::start(program, self.log_level, &settings)?;
         Ok(settings)
     }
+}
+
+/// Reads a flag's value as a number of seconds, up to a year.
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.0..=366.0 * 86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("it is not a number of seconds from 0 to a year")
 }
 
 /// A wrong command line or target, for which the exit status is 2.

@@ -12,6 +12,15 @@ pub fn neutralise_lines(text: &str) -> Cow<'_, str> {
     replace(text, |c| is_hazard(c) && !matches!(c, '\n' | '\t'))
 }
 
+/// Compact JSON with the same meaning, in which each character that [`is_hazard`] is an escape.
+pub fn escape_json(json: &str) -> Cow<'_, str> {
+    if is_plain_ascii(json) {
+        return Cow::Borrowed(json);
+    }
+    let escape = |c| if is_hazard(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    Cow::Owned(json.chars().map(escape).collect())
+}
+
 /// Control characters (C0, DEL and C1), Unicode's own line breaks, and the characters that
 /// override the direction of the text after them.
 pub fn is_hazard(c: char) -> bool {

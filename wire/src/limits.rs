@@ -15,5 +15,8 @@ pub const MESSAGE_BYTES: usize = 8 << 20;
 /// The largest frame or message from a peer that has not been admitted.
 pub const STRANGER_BYTES: usize = 4 << 10;
 
+/// The most types, present or removed, that a master keeps for one minion.
+pub const TYPES_PER_MINION: usize = 1000;
+
 /// The most chunks in one scope, so that its manifest fits in one message.
 pub const CHUNKS_PER_SCOPE: usize = 150_000;

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::events::{EventBatch, EventReply};
+use crate::jobs::{Claim, Nudge, Order, Returns};
+use crate::mine::{MinePage, MineQuery, MineUpdate};
 use crate::packet::messages;
 use crate::register::{Heads, Refresh, RegisterCall, RegisterReply, SourceFailure};
 use crate::{ClusterId, InstanceId, MemberId, MinionId, StoreId};
@@ -36,12 +38,20 @@ pub enum Admission {
     Refused(String),
 }
 
+/// Asks whether a service is still there, when a second one signs on with its id and key.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Probe {}
+
 messages! {
     /// All that an accepted minion can ask of a master.
     ToMaster {
         Register(RegisterCall) -> RegisterReply,
         SourceFailed(SourceFailure) -> (),
         Events(EventBatch) -> EventReply,
+        Claim(Claim) -> Vec<Order>,
+        Returns(Returns) -> (),
+        MineUpdate(MineUpdate) -> (),
+        MineQuery(MineQuery) -> MinePage,
     }
 }
 
@@ -49,7 +59,9 @@ messages! {
     /// All that a master can tell or ask a minion.
     ToMinion {
         Admission(Admission),
+        Probe(Probe) -> (),
         Heads(Heads),
         Refresh(Refresh) -> (),
+        Nudge(Nudge),
     }
 }

@@ -1,8 +1,8 @@
 //! Registration: how an inventory travels from a minion to a master.
 //!
 //! The minion *offers* each chunk in order, by name alone. The master answers that it has the
-//! chunk or asks for the body, which comes in a second call with the same index. The final call
-//! follows once every earlier chunk is stored, and makes the inventory visible.
+//! chunk or asks for the body, which comes in a second call with the same index. Once all are
+//! stored, the last chunk is offered again as the final one, which makes the inventory visible.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,13 +14,47 @@ pub struct RegisterCall {
     pub chunk_rtype: ResourceType,
     pub generation: Generation,
     pub chunk_index: u32,
-    /// Absent only in the final call of an empty inventory, or of one that ended with a chunk.
+    /// Absent only in the final call of an empty inventory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chunk: Option<ChunkRef>,
     #[serde(default, skip_serializing_if = "Option::is_none", with = "serde_bytes")]
     pub body: Option<Vec<u8>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chunk_final: Option<Totals>,
+    /// In the final call: all the functions that the type has, if they are known beforehand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub functions: Option<Functions>,
+}
+
+/// The names of a type's functions. With them a master leaves out, at a job's start, the resources
+/// that would only be skipped.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Functions(String);
+
+impl Functions {
+    const BYTES: usize = 2048;
+
+    /// `None` if they are too many to list.
+    pub fn new<'a>(names: impl IntoIterator<Item = &'a str>) -> Option<Self> {
+        Vec::from_iter(names).join(" ").try_into().ok()
+    }
+
+    pub fn has(&self, function: &str) -> bool {
+        self.0.split(' ').any(|name| name == function)
+    }
+}
+
+impl TryFrom<String> for Functions {
+    type Error = &'static str;
+
+    fn try_from(names: String) -> Result<Self, Self::Error> {
+        if names.len() <= Self::BYTES {
+            Ok(Self(names))
+        } else {
+            Err("too many functions are listed")
+        }
+    }
 }
 
 /// What the chunks of a registration must add up to.
@@ -48,8 +82,8 @@ pub enum Refusal {
     #[error("chunk {expected} must come first")]
     Gap { expected: u32 },
     /// Registering again with a higher generation mends it.
-    #[error("the master already has generation {0}")]
-    Superseded(Generation),
+    #[error("the master already has generation {}", .0.generation)]
+    Superseded(Head),
     /// The master cannot store it now.
     #[error("{0}")]
     Unavailable(String),
@@ -68,7 +102,11 @@ pub struct SourceFailure {
 /// The inventories that the master has for this minion. It is sent after the sign-on, and again
 /// whenever one changes other than by the minion's own call, so that the minion can correct it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Heads(pub Vec<Head>);
+pub struct Heads {
+    pub heads: Vec<Head>,
+    /// How long the master keeps a window in which nothing happens.
+    pub window_ttl_ms: u64,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {

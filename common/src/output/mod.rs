@@ -1,6 +1,7 @@
 //! Prints answers in Salt's formats. Whatever the format, no text in an answer can drive a terminal.
 
 mod json;
+mod large_map;
 mod nested;
 mod printer;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use serde_json::{Map, Value};
 
+pub use large_map::LargeMap;
 pub use printer::Printer;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

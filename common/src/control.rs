@@ -1,0 +1,229 @@
+//! The Unix socket by which commands reach the service on their own host.
+//!
+//! A client sends one request and reads items until the outcome. Each is a length (u32,
+//! little-endian) and an encoded value. Only the service's own user, and root, can connect.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufReader, Read, Write};
+use std::marker::PhantomData;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use brine_wire::codec;
+use nix::unistd::Uid;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::mpsc;
+
+use crate::cli::UsageError;
+use crate::stored;
+
+const SOCKET: &str = "control.sock";
+const REQUEST_BYTES: u32 = 64 << 20;
+
+#[derive(Serialize, Deserialize)]
+enum Reply<Item> {
+    Item(Item),
+    Warning(String),
+    Done,
+    Failed(String),
+    /// The request itself was wrong, and nothing was done.
+    Misused(String),
+}
+
+/// The service's end.
+pub struct Server(UnixListener);
+
+impl Server {
+    /// The caller must hold the claim on the service's data: a socket that is there is replaced.
+    pub fn bind(dir: &Path) -> Result<Self> {
+        stored::private_dir(dir)?;
+        let bind = || {
+            let (_folder, path) = short_path(dir)?;
+            let _ = fs::remove_file(&path);
+            let listener = UnixListener::bind(&path)?;
+            fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| Self(listener))
+        };
+        bind().with_context(|| format!("cannot listen on {}", dir.join(SOCKET).display()))
+    }
+
+    /// Answers each client in a task of its own, which is dropped if the client goes away.
+    pub async fn serve<Request, Answer>(
+        self,
+        answer: impl Fn(Request, Outlet) -> Answer + Clone + Send + 'static,
+    ) where
+        Request: DeserializeOwned + Send + 'static,
+        Answer: Future<Output = Result<()>> + Send + 'static,
+    {
+        loop {
+            match self.0.accept().await {
+                Ok((stream, _)) => drop(tokio::spawn(converse(stream, answer.clone()))),
+                Err(error) => {
+                    tracing::warn!("cannot take a client's connection: {error}");
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+            }
+        }
+    }
+}
+
+/// Where an answer's items go. Sending waits for the client, so one that stalls costs no memory,
+/// and fails once the client has gone.
+#[derive(Clone)]
+pub struct Outlet(mpsc::Sender<Vec<u8>>);
+
+impl Outlet {
+    pub async fn send(&self, item: impl Serialize) -> Result<()> {
+        self.reply(frame(&Reply::Item(item))).await
+    }
+
+    /// For work that runs off the I/O threads.
+    pub fn send_blocking(&self, item: impl Serialize) -> Result<()> {
+        self.0.blocking_send(frame(&Reply::Item(item))).context("the client has gone")
+    }
+
+    /// Puts a warning on the client's standard error.
+    pub async fn warn(&self, text: String) -> Result<()> {
+        self.reply(frame(&Reply::<()>::Warning(text))).await
+    }
+
+    async fn reply(&self, frame: Vec<u8>) -> Result<()> {
+        self.0.send(frame).await.context("the client has gone")
+    }
+}
+
+/// The items of an answer, as a client reads them. It ends with the service's error, if there is one.
+pub struct Replies<Item> {
+    stream: BufReader<std::os::unix::net::UnixStream>,
+    service: &'static str,
+    item: PhantomData<Item>,
+}
+
+/// The service is not running.
+#[derive(Debug, thiserror::Error)]
+#[error("{service} is not running: nothing listens on {}; start it, or name its settings with -c", .socket.display())]
+pub struct NotRunning {
+    service: &'static str,
+    socket: PathBuf,
+}
+
+impl<Item: DeserializeOwned> Replies<Item> {
+    /// Sends a request to the service whose socket is in `dir`.
+    pub fn ask(service: &'static str, dir: &Path, request: &impl Serialize) -> Result<Self> {
+        let socket = dir.join(SOCKET);
+        let connected = short_path(dir)
+            .and_then(|(_folder, path)| std::os::unix::net::UnixStream::connect(path));
+        let mut stream = connected.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+                NotRunning { service, socket }.into()
+            }
+            io::ErrorKind::PermissionDenied => {
+                anyhow!("only the user that runs {service} may open {}", socket.display())
+            }
+            _ => anyhow!("cannot open {}: {error}", socket.display()),
+        })?;
+        stream
+            .write_all(&frame(request))
+            .with_context(|| format!("{service} did not take the request"))?;
+        Ok(Self { stream: BufReader::with_capacity(64 << 10, stream), service, item: PhantomData })
+    }
+
+    /// The next item, or `None` once the answer is complete.
+    pub fn next_item(&mut self) -> Result<Option<Item>> {
+        loop {
+            let bytes = self
+                .read()
+                .with_context(|| format!("{} stopped before it had answered", self.service))?;
+            match codec::decode(&bytes)
+                .context("the answer is from another release; restart the service")?
+            {
+                Reply::Item(item) => return Ok(Some(item)),
+                Reply::Warning(text) => tracing::warn!("{text}"),
+                Reply::Done => return Ok(None),
+                Reply::Failed(why) => bail!(why),
+                Reply::Misused(why) => bail!(UsageError(why)),
+            }
+        }
+    }
+
+    /// The one item of an answer that has one.
+    pub fn only_item(mut self) -> Result<Item> {
+        let item = self.next_item()?.context("the answer is empty")?;
+        self.next_item().map(|_| item)
+    }
+
+    /// Whether the next item may take a while, so that what was printed should be flushed.
+    pub fn is_drained(&self) -> bool {
+        self.stream.buffer().is_empty()
+    }
+
+    fn read(&mut self) -> io::Result<Vec<u8>> {
+        let mut len = [0; 4];
+        self.stream.read_exact(&mut len)?;
+        let mut bytes = vec![0; u32::from_le_bytes(len) as usize];
+        self.stream.read_exact(&mut bytes).map(|()| bytes)
+    }
+}
+
+async fn converse<Request: DeserializeOwned, Answer: Future<Output = Result<()>>>(
+    mut stream: UnixStream,
+    answer: impl Fn(Request, Outlet) -> Answer,
+) -> io::Result<()> {
+    let user = Uid::from_raw(stream.peer_cred()?.uid());
+    if !user.is_root() && user != Uid::effective() {
+        return Ok(());
+    }
+    let (mut reader, mut writer) = stream.split();
+    let len = reader.read_u32_le().await?;
+    let mut request = Vec::new();
+    (&mut reader).take(len.min(REQUEST_BYTES).into()).read_to_end(&mut request).await?;
+
+    let (outlet, mut frames) = mpsc::channel(4);
+    let answering = async move {
+        let outlet = Outlet(outlet);
+        let request = codec::decode(&request)
+            .context("the request is from another release; restart the service");
+        let outcome = match request {
+            Ok(request) => answer(request, outlet.clone()).await,
+            Err(error) => Err(error),
+        };
+        let last = match outcome {
+            Ok(()) => Reply::<()>::Done,
+            Err(error) if error.is::<UsageError>() => Reply::Misused(format!("{error:#}")),
+            Err(error) => Reply::Failed(format!("{error:#}")),
+        };
+        let _ = outlet.reply(frame(&last)).await;
+        Ok(())
+    };
+    let writing = async {
+        while let Some(frame) = frames.recv().await {
+            writer.write_all(&frame).await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        outcome = async { tokio::try_join!(answering, writing) } => outcome.map(drop),
+        _ = reader.read_u8() => Ok(()),
+    }
+}
+
+fn frame(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = vec![0; 4];
+    codec::encode_into(&mut bytes, value);
+    let len = (bytes.len() - 4) as u32;
+    bytes[..4].copy_from_slice(&len.to_le_bytes());
+    bytes
+}
+
+/// A socket's path may have 107 bytes, so it is reached through a descriptor of its folder. The
+/// path is good while that stays open.
+fn short_path(dir: &Path) -> io::Result<(File, PathBuf)> {
+    let folder = File::open(dir)?;
+    let path = format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd());
+    Ok((folder, path.into()))
+}

@@ -1,0 +1,70 @@
+//! Tables of functions that users call by name: a minion's functions and a master's runners.
+
+use std::pin::Pin;
+
+use anyhow::{Result, anyhow};
+use brine_wire::Call;
+use serde::de::DeserializeOwned;
+
+use crate::{arguments, spelling};
+
+/// A function is the struct of its arguments. `Context` is what it runs in.
+pub trait Function<Context, Output>: DeserializeOwned + 'static {
+    const NAME: &'static str;
+    const HELP: &'static str;
+
+    fn run(self, context: Context) -> impl Future<Output = Result<Output>> + Send;
+}
+
+type Running<Output> = Pin<Box<dyn Future<Output = Result<Output>> + Send>>;
+
+/// One line of a table.
+pub struct Entry<Context, Output> {
+    pub name: &'static str,
+    help: &'static str,
+    parameters: fn() -> &'static [&'static str],
+    start: fn(&Call, Context) -> Result<Running<Output>>,
+}
+
+impl<Context: 'static, Output: 'static> Entry<Context, Output> {
+    pub const fn of<F: Function<Context, Output>>() -> Self {
+        Self {
+            name: F::NAME,
+            help: F::HELP,
+            parameters: arguments::names::<F>,
+            start: |call, context| Ok(Box::pin(arguments::bind::<F>(call)?.run(context))),
+        }
+    }
+
+    /// What the function does, and the names of its arguments.
+    pub fn documentation(&self) -> String {
+        match (self.parameters)() {
+            [] => self.help.to_owned(),
+            names => format!("{}\nArguments: {}", self.help, names.join(", ")),
+        }
+    }
+}
+
+/// All the functions of one kind, as the modules that declare them list them.
+pub struct Table<Context: 'static, Output: 'static>(
+    pub &'static [&'static [Entry<Context, Output>]],
+);
+
+impl<Context, Output> Table<Context, Output> {
+    pub fn entries(&self) -> impl Iterator<Item = &'static Entry<Context, Output>> {
+        self.0.iter().copied().flatten()
+    }
+
+    /// Finds the function and binds its arguments. An error here means that nothing has run.
+    pub fn start(&self, call: &Call, context: Context) -> Result<Running<Output>> {
+        let name = &call.function;
+        let entry =
+            self.entries().find(|entry| entry.name == name).ok_or_else(
+                || match spelling::nearest(name, self.entries().map(|entry| entry.name)) {
+                    Some(nearest) => anyhow!("'{name}' is not available. Did you mean {nearest}?"),
+                    None => anyhow!("'{name}' is not available."),
+                },
+            )?;
+        (entry.start)(call, context)
+    }
+}

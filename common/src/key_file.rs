@@ -1,0 +1,54 @@
+//! Keys on disk, as text that only their owner can read.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use brine_wire::{KeyPair, PublicKey};
+
+use crate::stored::{self, Format};
+
+const SECRET: Format = Format { name: "secret-key", version: 1 };
+const PUBLIC: Format = Format { name: "public-key", version: 1 };
+
+/// Reads this host's key, and makes it on first use.
+pub fn own(path: &Path) -> Result<KeyPair> {
+    let secret = first(path, SECRET, || *KeyPair::generate().expose_secret())?;
+    let mode = path.metadata()?.permissions().mode();
+    ensure!(mode & 0o077 == 0, "others can read the secret key; run: chmod 600 {}", path.display());
+    Ok(KeyPair::from_secret(secret))
+}
+
+/// Returns the key that is pinned in `path`. If there is none, `offered` becomes it.
+pub fn pinned(path: &Path, offered: PublicKey) -> Result<PublicKey> {
+    first(path, PUBLIC, || offered.0).map(PublicKey)
+}
+
+/// Reads the file, after making it if need be. Processes that race all read the winner's key.
+fn first(path: &Path, format: Format, make: impl FnOnce() -> [u8; 32]) -> Result<[u8; 32]> {
+    if !path.exists() {
+        stored::private_dir(path.parent().unwrap_or(path))?;
+        let hex = PublicKey(make()).to_string();
+        stored::create(path, format!("{}{hex}\n", format.header()).as_bytes())?;
+    }
+    let parse = || {
+        let bytes = std::fs::read(path)?;
+        let hex = str::from_utf8(format.strip(&bytes)?).unwrap_or_default();
+        PublicKey::from_hex(hex.trim()).map(|key| key.0).context("it is damaged")
+    };
+    parse().with_context(|| format!("cannot read the key {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_made_once_and_refused_if_others_can_read_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("pki/minion.key");
+        assert_eq!(own(&path).unwrap().public(), own(&path).unwrap().public());
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o644)).unwrap();
+        assert!(own(&path).unwrap_err().to_string().contains("chmod 600"));
+    }
+}

@@ -1,0 +1,55 @@
+//! One map whose entries come in any order and in any number.
+
+use std::io;
+
+use serde_json::Value;
+
+use super::Printer;
+
+/// The most that is held for sorting. A larger map is printed in sorted runs of this size.
+const HELD_BYTES: usize = 32 << 20;
+
+/// Prints a map as one document, in bounded memory, and sorted unless it is very large.
+#[derive(Default)]
+pub struct LargeMap {
+    held: Vec<(String, Value)>,
+    bytes: usize,
+    begun: bool,
+}
+
+impl LargeMap {
+    pub fn add(&mut self, key: String, value: Value, printer: &mut Printer) -> io::Result<()> {
+        self.bytes += Self::entry_bytes(&key, &value);
+        self.held.push((key, value));
+        if self.bytes < HELD_BYTES { Ok(()) } else { self.print_held(printer) }
+    }
+
+    pub fn finish(mut self, printer: &mut Printer) -> io::Result<()> {
+        self.print_held(printer)?;
+        printer.end_map()
+    }
+
+    /// About how much memory an entry takes.
+    pub fn entry_bytes(key: &str, value: &Value) -> usize {
+        let inner = match value {
+            Value::String(text) => text.len(),
+            Value::Array(members) => {
+                members.iter().map(|member| Self::entry_bytes("", member)).sum()
+            }
+            Value::Object(entries) => {
+                entries.iter().map(|(key, value)| Self::entry_bytes(key, value)).sum()
+            }
+            _ => 0,
+        };
+        size_of::<(String, Value)>() + key.len() + inner
+    }
+
+    fn print_held(&mut self, printer: &mut Printer) -> io::Result<()> {
+        if !std::mem::replace(&mut self.begun, true) {
+            printer.begin_map()?;
+        }
+        self.bytes = 0;
+        self.held.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        self.held.drain(..).try_for_each(|(key, value)| printer.map_entry(&key, &value))
+    }
+}
