@@ -1,7 +1,21 @@
-//! Brine's master service and its clients.
+//! Brine's master service and its clients. The binaries are the only interface.
 
+mod cluster;
+#[doc(hidden)]
+pub mod commands;
+mod config;
+mod control;
 mod database;
 mod events;
 mod index;
+mod inquiry;
+mod jobs;
+mod keys;
+mod mine;
 mod registry;
+mod runners;
+mod service;
+mod sessions;
+mod table;
 mod targeting;
+mod worker;

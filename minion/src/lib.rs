@@ -1,5 +1,14 @@
-//! Brine's minion service and its one-shot command
+//! Brine's minion service and its one-shot command. The binaries are the only interface.
 
+#[doc(hidden)]
+pub mod commands;
+mod config;
+mod functions;
 mod grains;
+mod inventory;
+mod jobs;
+mod link;
 mod outbox;
+mod resources;
+mod service;
 mod sources;

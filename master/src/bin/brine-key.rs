@@ -1,1 +1,3 @@
-fn main() {}
+fn main() -> std::process::ExitCode {
+    brine_common::cli::exit(brine_master::commands::key::main())
+}

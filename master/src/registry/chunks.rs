@@ -161,6 +161,11 @@ impl ChunkStore {
         Ok(stored)
     }
 
+    /// Forgets a damaged chunk, so that it is asked for and written again.
+    pub(crate) fn discard(&mut self, hash: ChunkHash) {
+        self.held.remove(&hash);
+    }
+
     /// Deletes the chunks that nothing holds any more.
     pub(crate) fn reclaim(&mut self) -> Result<()> {
         let lock = || self.shelf.released.lock().unwrap_or_else(PoisonError::into_inner);

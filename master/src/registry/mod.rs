@@ -1,5 +1,184 @@
-//! The registry.
+//! The registry: every accepted minion's inventories, from register calls to the published index.
+//!
+//! One thread, the [`Registrar`], owns it all. Minions feed it through `calls` and peers through
+//! `pulls`. Both put chunks into a scope's `window`, and both end in the same `commit`. Queries do
+//! not pass through the thread: they take a snapshot of the index.
 
+mod calls;
 mod chunks;
+mod commit;
+mod holdings;
+mod manifests;
+mod pulls;
+mod registrar;
+mod window;
 
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use brine_common::config::Seconds;
+use brine_common::settings;
+use brine_common::transport::{Responder, Sender};
+use brine_wire::peer_link::{Arrival, ScopeHead};
+use brine_wire::register::{RegisterCall, SourceFailure};
+use brine_wire::{ChunkRef, Epoch, Manifest, MinionId, Scope, ToMinion};
 pub(crate) use chunks::{ChunkStore, NewChunk, StoredChunk};
+pub(crate) use holdings::ScopeStatus;
+use registrar::{Group, Registrar};
+use tokio::sync::oneshot;
+
+use crate::cluster::Catalog;
+use crate::events::EventLog;
+use crate::index::{Index, Snapshot};
+use crate::worker::Worker;
+
+settings! {
+    pub(crate) struct RegistrySettings {
+        /// Seconds after which an unfinished registration in which nothing happens is dropped.
+        cluster_resource_register_pending_ttl: Seconds = Seconds::new(300),
+        /// The most resources that one minion may have, over all of its types.
+        max_resources: u64 = 20_000_000,
+    }
+}
+
+/// How often windows are looked over and disk is reclaimed.
+const UPKEEP: Duration = Duration::from_millis(500);
+
+/// Work for the registrar's thread. What must wait for the disk is left in the [`Group`].
+type Command = Box<dyn FnOnce(&mut Registrar, &mut Group) + Send>;
+
+#[derive(Clone)]
+pub(crate) struct Registry {
+    worker: Worker<Command>,
+    index: Index,
+}
+
+impl Registry {
+    /// `epochs` are the accepted minions. What any other epoch wrote is dropped.
+    pub(crate) fn open(
+        dir: &Path,
+        settings: RegistrySettings,
+        epochs: HashMap<MinionId, Epoch>,
+        catalog: &Catalog,
+        events: &EventLog,
+    ) -> Result<Self> {
+        let mut registrar =
+            Registrar::open(dir, settings, epochs, catalog.clone(), events.clone())?;
+        let index = registrar.index.index();
+        Ok(Self {
+            worker: Worker::spawn("registry", UPKEEP, move |commands| registrar.handle(commands))?,
+            index,
+        })
+    }
+
+    /// Every inventory that has been acknowledged so far.
+    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
+        self.index.snapshot()
+    }
+
+    pub(crate) async fn status(&self) -> Vec<(Scope, ScopeStatus)> {
+        self.ask(|registrar| registrar.status()).await
+    }
+
+    /// Notes acceptances and their ends. Whatever is sent to the registry afterwards finds them.
+    pub(crate) fn set_epochs(&self, epochs: Vec<(MinionId, Option<Epoch>)>) {
+        self.tell(|registrar, _| registrar.set_epochs(epochs));
+    }
+
+    /// Returns once the epochs that were set before are in effect.
+    pub(crate) async fn settled(&self) {
+        self.ask(|_| ()).await;
+    }
+
+    /// Tells a service that has signed on what this master has, now and whenever that changes.
+    pub(crate) fn attach(&self, minion: &MinionId, epoch: Epoch, service: Sender<ToMinion>) {
+        let minion = minion.clone();
+        self.tell(move |registrar, _| registrar.attach(&minion, epoch, service));
+    }
+
+    pub(crate) fn register(
+        &self,
+        minion: &MinionId,
+        epoch: Epoch,
+        call: RegisterCall,
+        responder: Responder,
+    ) {
+        let scope = Scope { minion: minion.clone(), rtype: call.chunk_rtype.clone() };
+        self.tell(move |registrar, group| registrar.register(scope, epoch, call, responder, group));
+    }
+
+    pub(crate) fn source_failed(
+        &self,
+        minion: &MinionId,
+        epoch: Epoch,
+        failure: SourceFailure,
+        responder: Responder,
+    ) {
+        let scope = Scope { minion: minion.clone(), rtype: failure.rtype };
+        self.tell(move |registrar, group| {
+            registrar.source_failed(&scope, epoch, failure.error, group);
+            responder.reply::<SourceFailure>(&());
+        });
+    }
+
+    /// Those of a peer's heads that are above this master's, each with the manifest if this master
+    /// has the same one already.
+    pub(crate) async fn newer(&self, heads: Vec<ScopeHead>) -> Vec<(ScopeHead, Option<Manifest>)> {
+        self.ask(|registrar| registrar.newer(heads)).await
+    }
+
+    /// Pins those of the chunks that are here, and returns those that the caller should fetch.
+    pub(crate) async fn claim(&self, chunks: Vec<Arrival>) -> Vec<Arrival> {
+        self.ask(|registrar| registrar.claim(chunks)).await
+    }
+
+    /// Checks and stores the bodies that a peer has sent.
+    pub(crate) async fn store(&self, bodies: Vec<(Arrival, Vec<u8>)>) -> Result<(), String> {
+        self.after(|registrar, group, done| registrar.store(bodies, done, group)).await
+    }
+
+    /// Commits those of a peer's inventories whose chunks are all here.
+    pub(crate) async fn adopt(
+        &self,
+        inventories: Vec<(ScopeHead, Manifest)>,
+    ) -> Result<(), String> {
+        self.ask(|registrar| registrar.adopt(inventories)).await
+    }
+
+    /// For a peer: the manifest of each head that is still current, for as many as fit a reply.
+    pub(crate) async fn manifests(&self, heads: Vec<ScopeHead>) -> Vec<Option<Manifest>> {
+        self.ask(move |registrar| registrar.manifests(&heads)).await
+    }
+
+    /// For a peer: each of the chunks that is still here.
+    pub(crate) async fn chunks(
+        &self,
+        names: Vec<(Scope, ChunkRef)>,
+    ) -> Vec<Option<Arc<StoredChunk>>> {
+        self.ask(move |registrar| {
+            names.iter().map(|(scope, name)| registrar.chunks.get(scope, *name)).collect()
+        })
+        .await
+    }
+
+    fn tell(&self, command: impl FnOnce(&mut Registrar, &mut Group) + Send + 'static) {
+        self.worker.tell(Box::new(command));
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Registrar) -> T + Send + 'static,
+    ) -> T {
+        self.after(|registrar, _, reply| drop(reply.send(question(registrar)))).await
+    }
+
+    async fn after<T: Send + 'static>(
+        &self,
+        command: impl FnOnce(&mut Registrar, &mut Group, oneshot::Sender<T>) + Send + 'static,
+    ) -> T {
+        self.worker.ask(|reply| Box::new(|registrar, group| command(registrar, group, reply))).await
+    }
+}

@@ -1,0 +1,182 @@
+//! Fetches from one peer the manifests and chunks that this master lacks.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use brine_common::transport::{Address, Sender};
+use brine_wire::peer_link::{Arrival, FetchChunks, FetchManifests, ScopeHead, ToPeer};
+use brine_wire::{Manifest, Scope};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::Links;
+
+/// Small inventories are pulled and committed this many at a time.
+const HEADS_PER_ROUND: usize = 1024;
+
+/// Chunks are claimed a few at a time, so that peers that have the same ones share the work.
+const RECORDS_PER_CLAIM: u32 = 20_000;
+
+/// Requests under way at once. Their replies must fit the link's queue, at up to 8 MiB each.
+const FETCHES: usize = 3;
+
+/// The oldest arrivals are forgotten beyond this. Their chunks come with the head.
+const ARRIVALS: usize = 8192;
+
+/// How soon to look again at an inventory whose last chunks another link is fetching.
+const RECHECK: Duration = Duration::from_millis(25);
+
+/// What a peer has said that it has, and this master has not yet looked at.
+#[derive(Default)]
+pub(super) struct Wants {
+    heads: BTreeMap<Scope, ScopeHead>,
+    arrivals: VecDeque<Arrival>,
+}
+
+impl Wants {
+    pub(super) fn add(&mut self, heads: Vec<ScopeHead>, arrivals: Vec<Arrival>) {
+        self.heads.extend(heads.into_iter().map(|head| (head.scope.clone(), head)));
+        self.arrivals.extend(arrivals);
+        self.arrivals.drain(..self.arrivals.len().saturating_sub(ARRIVALS));
+    }
+
+    fn take(&mut self) -> (Vec<ScopeHead>, Vec<Arrival>) {
+        let heads = std::iter::from_fn(|| self.heads.pop_first()).take(HEADS_PER_ROUND);
+        (heads.map(|(_, head)| head).collect(), self.arrivals.drain(..).collect())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.heads.is_empty() && self.arrivals.is_empty()
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Puller {
+    pub(super) links: Arc<Links>,
+    pub(super) peer: Sender<ToPeer>,
+    pub(super) address: Address,
+}
+
+impl Puller {
+    /// Any failure ends the link. The next one starts from this master's own digests, and so finds
+    /// whatever is still lacking.
+    pub(super) async fn run(&self, wants: &watch::Sender<Wants>) -> Result<Infallible> {
+        let mut changes = wants.subscribe();
+        loop {
+            changes.wait_for(|wants| !wants.is_empty()).await.map(drop)?;
+            let mut taken = Default::default();
+            wants.send_modify(|wants| taken = wants.take());
+            let (heads, arrivals) = taken;
+            self.fetch(arrivals).await?;
+            let unfinished = self.adopt(heads).await?;
+            if !unfinished.is_empty() {
+                tokio::time::sleep(RECHECK).await;
+                wants.send_modify(|wants| {
+                    for head in unfinished {
+                        wants.heads.entry(head.scope.clone()).or_insert(head);
+                    }
+                });
+            }
+        }
+    }
+
+    /// Returns the heads that the peer still has, and this master still lacks.
+    async fn adopt(&self, heads: Vec<ScopeHead>) -> Result<Vec<ScopeHead>> {
+        let registry = &self.links.registry;
+        let inventories = self.manifests(registry.newer(heads).await).await?;
+        if inventories.is_empty() {
+            return Ok(Vec::new());
+        }
+        let chunks = inventories.iter().flat_map(|(ScopeHead { scope, version, .. }, manifest)| {
+            let (epoch, generation) = (version.epoch, version.generation);
+            manifest.0.iter().map(move |&chunk| Arrival {
+                scope: scope.clone(),
+                epoch,
+                generation,
+                chunk,
+            })
+        });
+        self.fetch(chunks.collect()).await?;
+        let heads = inventories.iter().map(|(head, _)| head.clone()).collect();
+        registry.adopt(inventories).await.map_err(|why| anyhow!(why))?;
+        Ok(registry.newer(heads).await.into_iter().map(|(head, _)| head).collect())
+    }
+
+    /// Fills in the manifests that are not known here. A head that the peer has since replaced is
+    /// left out: the news of its successor is on the way.
+    async fn manifests(
+        &self,
+        heads: Vec<(ScopeHead, Option<Manifest>)>,
+    ) -> Result<Vec<(ScopeHead, Manifest)>> {
+        let (mut known, mut unknown) = (Vec::new(), Vec::new());
+        for (head, manifest) in heads {
+            match manifest {
+                Some(manifest) => known.push((head, manifest)),
+                None => unknown.push(head),
+            }
+        }
+        while !unknown.is_empty() {
+            let manifests = self.peer.call(FetchManifests(unknown.clone())).await?;
+            for (head, manifest) in answered(&mut unknown, manifests)? {
+                ensure!(
+                    manifest.hash() == head.version.manifest,
+                    "it sent a wrong manifest for {}",
+                    head.scope
+                );
+                known.push((head, manifest));
+            }
+        }
+        Ok(known)
+    }
+
+    async fn fetch(&self, chunks: Vec<Arrival>) -> Result<()> {
+        let (mut chunks, mut fetches) = (chunks.into_iter().peekable(), JoinSet::new());
+        while chunks.peek().is_some() || !fetches.is_empty() {
+            if chunks.peek().is_none() || fetches.len() == FETCHES {
+                fetches.join_next().await.transpose()?.transpose()?;
+                continue;
+            }
+            let mut records = 0;
+            let some = std::iter::from_fn(|| {
+                let next = chunks.next_if(|_| records < RECORDS_PER_CLAIM)?;
+                // A small chunk counts as fifty records, which bounds the size of a request.
+                records = records.saturating_add(next.chunk.records.max(50));
+                Some(next)
+            });
+            let claimed = self.links.registry.claim(some.collect()).await;
+            fetches.spawn(self.clone().fetch_claimed(claimed));
+        }
+        Ok(())
+    }
+
+    async fn fetch_claimed(self, mut claimed: Vec<Arrival>) -> Result<()> {
+        while !claimed.is_empty() {
+            let names =
+                claimed.iter().map(|arrival| (arrival.scope.clone(), arrival.chunk)).collect();
+            let bodies = self.peer.call(FetchChunks(names)).await?;
+            let bodies: Vec<_> = answered(&mut claimed, bodies)?
+                .map(|(arrival, body)| (arrival, body.into_vec()))
+                .collect();
+            self.links
+                .cluster
+                .update(&self.address, |status| status.chunks_received += bodies.len() as u64);
+            self.links.registry.store(bodies).await.map_err(|why| anyhow!(why))?;
+        }
+        Ok(())
+    }
+}
+
+/// Takes the questions that a reply covers off the front, and pairs them with the answers there are.
+fn answered<Q, A>(
+    asked: &mut Vec<Q>,
+    answers: Vec<Option<A>>,
+) -> Result<impl Iterator<Item = (Q, A)>> {
+    ensure!((1..=asked.len()).contains(&answers.len()), "its reply does not fit the request");
+    Ok(asked
+        .drain(..answers.len())
+        .zip(answers)
+        .filter_map(|(question, answer)| Some((question, answer?))))
+}

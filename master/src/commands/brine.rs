@@ -1,0 +1,88 @@
+//! `brine`
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use brine_common::arguments;
+use brine_common::cli::CommonFlags;
+use brine_common::config::{Role, Settings};
+use brine_common::logging::Program;
+use brine_common::output::{OutputFlags, Printer};
+use brine_common::target::TargetSpec;
+use clap::Parser;
+
+use super::job::{self, JobFlags};
+use super::target_flags::TargetFlags;
+use crate::control::Request;
+use crate::inquiry::Explanation;
+use crate::table::Columns;
+
+/// Runs a function on the minions and resources that a target selects
+#[derive(Parser)]
+#[command(name = "brine", version)]
+struct Flags {
+    /// A glob on ids, unless a flag says otherwise
+    target: String,
+    /// Such as test.ping
+    #[arg(required_unless_present_any = ["preview_target", "explain"])]
+    function: Option<String>,
+    /// Its arguments, as VALUE or NAME=VALUE
+    #[arg(allow_negative_numbers = true)]
+    arguments: Vec<String>,
+    /// List what the target selects, and run nothing
+    #[arg(long)]
+    preview_target: bool,
+    /// Show how many each term of the target selects, how it was answered and how long that took
+    #[arg(long, conflicts_with = "preview_target")]
+    explain: bool,
+    #[command(flatten)]
+    common: CommonFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    kind: TargetFlags,
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+pub fn main() -> Result<ExitCode> {
+    let flags = Flags::parse();
+    let settings = flags.common.start(Role::Master, Program::Client)?;
+    let mut printer = flags.output.open()?;
+    let spec = flags.kind.spec(flags.target);
+    match flags.function {
+        _ if flags.explain => explain(spec, &settings, &mut printer)?,
+        Some(function) if !flags.preview_target => {
+            let call = arguments::parse(&function, &flags.arguments);
+            return job::run(spec, call, &flags.job, &settings, printer);
+        }
+        _ => preview(spec, &settings, &mut printer)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn preview(spec: TargetSpec, settings: &Settings, printer: &mut Printer) -> Result<()> {
+    let mut replies = Request::Preview(spec).send::<String>(settings)?;
+    // Asked for first, so that a target that is refused prints nothing.
+    let mut piece = replies.next_item()?;
+    printer.begin_list()?;
+    while let Some(labels) = piece {
+        labels.split_terminator('\n').try_for_each(|label| printer.list_text(label))?;
+        piece = replies.next_item()?;
+    }
+    Ok(printer.end_list()?)
+}
+
+fn explain(spec: TargetSpec, settings: &Settings, printer: &mut Printer) -> Result<()> {
+    let rows: Vec<Explanation> = Request::Explain(spec).send(settings)?.only_item()?;
+    if printer.format().is_some() {
+        return Ok(printer.print(&serde_json::to_value(rows)?)?);
+    }
+    let header = ["term", "count", "answered by", "time"].map(str::to_owned).to_vec();
+    let rows = rows
+        .into_iter()
+        .map(|row| vec![row.term, row.count.to_string(), row.how, format!("{:.3} ms", row.ms)]);
+    let table = Columns::default().write(&Vec::from_iter([header].into_iter().chain(rows)));
+    printer.raw().write_all(table.as_bytes())?;
+    Ok(printer.flush()?)
+}

@@ -1,0 +1,270 @@
+//! `brine` running a job: its flags, and the showing of answers as they come.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use brine_common::cli::seconds;
+use brine_common::config::Settings;
+use brine_common::control::Replies;
+use brine_common::output::{LargeMap, Printer};
+use brine_common::target::TargetSpec;
+use brine_common::terminal::neutralise;
+use brine_wire::jobs::{About, Jid};
+use brine_wire::{Call, ResourceType};
+use indicatif::{ProgressBar, ProgressStyle};
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{Uid, User};
+use serde_json::Value;
+
+use crate::control::Request;
+use crate::jobs::{BatchSize, Header, Outcome, Pace, Progress, Verdict, Wish, parse_return};
+
+/// What a shell reports for a program that Ctrl-C ended.
+const INTERRUPTED: i32 = 130;
+
+/// A job that ends sooner than this shows no progress.
+const QUIET: Duration = Duration::from_millis(500);
+
+/// No minion could take a job in less.
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Jobs")]
+pub(super) struct JobFlags {
+    /// How long a minion has to take the job, or to come back after its link broke. One that is running is always waited for
+    #[arg(short, long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
+    timeout: Duration,
+    /// Hold the job for minions that are away: it runs once if they return in time, and never after
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    queue: Option<Duration>,
+    /// Print the job's id, and do not wait
+    #[arg(long = "async")]
+    detach: bool,
+    /// Print all answers at the end, as one document
+    #[arg(short = 's', long = "static")]
+    at_once: bool,
+    /// Run on at most this many targets at a time, such as 10 or 25%
+    #[arg(short, long, alias = "batch-size", value_name = "SIZE")]
+    batch: Option<BatchSize>,
+    /// Wait this long after a target has ended before its place in the batch is given to another
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds, requires = "batch")]
+    batch_wait: Duration,
+    /// Start no more of a batch once a target has failed
+    #[arg(long, requires = "batch")]
+    failhard: bool,
+    /// Run on only this many of the targets, chosen at random
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
+    subset: Option<u64>,
+    /// Show the job's id and the number of its targets
+    #[arg(short, long)]
+    verbose: bool,
+    /// Show the job's id
+    #[arg(long)]
+    show_jid: bool,
+    /// End with a count of the targets by what became of them
+    #[arg(long)]
+    summary: bool,
+}
+
+pub(super) fn run(
+    spec: TargetSpec,
+    call: Call,
+    flags: &JobFlags,
+    settings: &Settings,
+    printer: Printer,
+) -> Result<ExitCode> {
+    let JobFlags { queue, batch, batch_wait, failhard, subset, .. } = *flags;
+    let about = About { tgt: spec.text.clone(), tgt_type: spec.kind.to_string(), user: user() };
+    let pace = Pace { timeout: flags.timeout.max(SHORTEST_TIMEOUT), queue, batch_wait, failhard };
+    let started = on_interrupt()?;
+    let wish = Wish { call, about, pace, batch, subset };
+    let mut replies = Request::Job { spec, wish, follow: !flags.detach }.send(settings)?;
+    let Some(Progress::Started(jid, header)) = replies.next_item()? else {
+        bail!("the master started no job")
+    };
+    started.get_or_init(|| jid);
+
+    let mut display = Display::new(&header, flags, printer);
+    if flags.detach {
+        writeln!(display.printer.raw(), "Executed command with job ID: {jid}")?;
+        display.printer.flush()?;
+        display.tally.report_skipped(&header.call.function);
+        return Ok(ExitCode::SUCCESS);
+    }
+    if flags.verbose {
+        display.note(&format!(
+            "Executing job with jid {jid} on {} targets\n{}\n",
+            header.targets,
+            "-".repeat(43)
+        ))?;
+    } else if flags.show_jid {
+        display.note(&format!("jid: {jid}"))?;
+    }
+    let followed = display.follow(&mut replies);
+    let tally = display.finish(flags.summary)?;
+    followed.with_context(|| {
+        format!("job {jid} goes on; see it with: brine-run jobs.lookup_jid {jid}")
+    })?;
+
+    tally.report_skipped(&header.call.function);
+    if !tally.missing.is_empty() {
+        let missing = tally.missing.iter().map(|(state, count)| format!("{count} {state}"));
+        tracing::warn!(
+            "without a return: {}; see: brine-run jobs.list_job {jid}",
+            Vec::from_iter(missing).join(", ")
+        );
+    }
+    let succeeded = tally.missing.is_empty() && tally.failed == 0 && tally.returned > 0;
+    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+#[derive(Default)]
+struct Tally {
+    returned: u64,
+    /// Of those that returned.
+    failed: u64,
+    missing: BTreeMap<&'static str, u64>,
+    skipped: BTreeMap<ResourceType, u64>,
+}
+
+impl Tally {
+    /// Counts an outcome, and gives what is shown for it.
+    fn count(&mut self, verdict: Verdict) -> Option<Value> {
+        match verdict {
+            Verdict::Returned(retcode, json) => {
+                self.returned += 1;
+                self.failed += u64::from(retcode != 0);
+                Some(parse_return(&json))
+            }
+            Verdict::Missing(miss) => {
+                *self.missing.entry(miss.state()).or_default() += 1;
+                Some(miss.to_string().into())
+            }
+            Verdict::Skipped(rtype) => {
+                *self.skipped.entry(rtype).or_default() += 1;
+                None
+            }
+        }
+    }
+
+    fn report_skipped(&self, function: &str) {
+        for (rtype, count) in &self.skipped {
+            tracing::warn!(
+                "skipped {count} resources of type {rtype}, which does not have {function}"
+            );
+        }
+    }
+
+    fn summary(&self) -> String {
+        let (rule, missing) = ("-".repeat(43), self.missing.values().sum::<u64>());
+        let states: String =
+            self.missing.iter().map(|(state, count)| format!("#   {state}: {count}\n")).collect();
+        format!(
+            "\n{rule}\nSummary\n{rule}\n# of minions targeted: {}\n# of minions returned: {}\n\
+             # of minions that did not return: {missing}\n{states}# of minions with errors: {}\n{rule}",
+            self.returned + missing,
+            self.returned,
+            self.failed,
+        )
+    }
+}
+
+struct Display {
+    printer: Printer,
+    /// With `--static`, where the answers gather.
+    map: Option<LargeMap>,
+    /// Draws only on a terminal.
+    bar: ProgressBar,
+    tally: Tally,
+}
+
+impl Display {
+    fn new(header: &Header, flags: &JobFlags, printer: Printer) -> Self {
+        let bar = ProgressBar::new(header.targets);
+        let style =
+            ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} answered, {elapsed}");
+        bar.set_style(style.expect("the template is well-formed"));
+        if !bar.is_hidden() && !flags.detach {
+            let bar = bar.downgrade();
+            std::thread::spawn(move || {
+                std::thread::sleep(QUIET);
+                bar.upgrade().inspect(|bar| bar.enable_steady_tick(QUIET / 4));
+            });
+        }
+        let tally = Tally { skipped: header.skipped.clone(), ..Tally::default() };
+        Self { printer, map: flags.at_once.then(LargeMap::default), bar, tally }
+    }
+
+    fn follow(&mut self, replies: &mut Replies<Progress>) -> Result<()> {
+        let (bar, mut answered) = (self.bar.clone(), 0);
+        while let Some(Progress::Outcomes(outcomes)) = replies.next_item()? {
+            answered += outcomes.len() as u64;
+            if bar.elapsed() < QUIET {
+                self.show(outcomes)?;
+            } else {
+                bar.set_position(answered);
+                bar.suspend(|| self.show(outcomes))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn show(&mut self, outcomes: Vec<Outcome>) -> std::io::Result<()> {
+        for (label, verdict) in outcomes {
+            match (self.tally.count(verdict), &mut self.map) {
+                (Some(value), Some(map)) => map.add(label, value, &mut self.printer)?,
+                (Some(value), None) => self.printer.entry(&label, &value)?,
+                (None, _) => {}
+            }
+        }
+        self.printer.flush()
+    }
+
+    /// Words for people go where Salt puts them, unless a program is reading there.
+    fn note(&mut self, text: &str) -> std::io::Result<()> {
+        if self.printer.format().is_some() {
+            eprintln!("{text}");
+            return Ok(());
+        }
+        writeln!(self.printer.raw(), "{text}").and_then(|()| self.printer.flush())
+    }
+
+    fn finish(mut self, summary: bool) -> std::io::Result<Tally> {
+        self.bar.finish_and_clear();
+        self.map.take().map(|map| map.finish(&mut self.printer)).transpose()?;
+        if summary {
+            self.note(&self.tally.summary())?;
+        }
+        Ok(self.tally)
+    }
+}
+
+/// From now on Ctrl-C ends this program alone, and says how to find the job once it has an id.
+fn on_interrupt() -> Result<Arc<OnceLock<Jid>>> {
+    let (signals, started) = (SigSet::from(Signal::SIGINT), Arc::new(OnceLock::new()));
+    signals.thread_block()?;
+    let jid = started.clone();
+    std::thread::spawn(move || {
+        let _ = signals.wait();
+        match jid.get() {
+            Some(jid) => eprintln!(
+                "\nThe job goes on. See its returns with: brine-run jobs.lookup_jid {jid}"
+            ),
+            None => eprintln!("\nThe job may have started. See: brine-run jobs.list_jobs"),
+        }
+        std::process::exit(INTERRUPTED);
+    });
+    Ok(started)
+}
+
+/// Who is asking, as Salt records it.
+fn user() -> String {
+    if let Ok(name) = std::env::var("SUDO_USER") {
+        return format!("sudo_{}", neutralise(&name));
+    }
+    let uid = Uid::effective();
+    User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+}

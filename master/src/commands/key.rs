@@ -1,0 +1,281 @@
+//! `brine-key`
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail, ensure};
+use brine_common::cli::{CommonFlags, UsageError};
+use brine_common::config::{Role, Settings};
+use brine_common::logging::{Level, Program};
+use brine_common::output::{OutputFlags, Printer};
+use brine_common::target::Pattern;
+use brine_common::terminal::neutralise;
+use brine_wire::PublicKey;
+use clap::{Args, Parser, ValueEnum};
+use serde_json::{Map, Value, json};
+
+use crate::control::{KeyList, Request};
+use crate::keys::{Action, KeyState, ListedKey};
+
+/// Salt's lists: the name in structured output, and the heading for people.
+const LISTS: [(KeyState, &str, &str); 4] = [
+    (KeyState::Accepted, "minions", "Accepted Keys"),
+    (KeyState::Denied, "minions_denied", "Denied Keys"),
+    (KeyState::Pending, "minions_pre", "Unaccepted Keys"),
+    (KeyState::Rejected, "minions_rejected", "Rejected Keys"),
+];
+const ALL: [KeyState; 4] = [LISTS[0].0, LISTS[1].0, LISTS[2].0, LISTS[3].0];
+
+/// The name under which the master's own key is shown.
+const OWN_KEY: &str = "master.pub";
+
+/// Lists, accepts, rejects and deletes minions' keys
+///
+/// MATCH is an id, a glob, or several of them between commas.
+#[derive(Parser)]
+#[command(name = "brine-key", version, mut_arg("log_level", |flag| flag.short(None)))]
+struct Flags {
+    #[command(flatten)]
+    task: Task,
+    /// Accept rejected keys too
+    #[arg(long)]
+    include_rejected: bool,
+    /// Reject accepted keys too
+    #[arg(long)]
+    include_accepted: bool,
+    /// Accept or reject denied keys too. Accepting one replaces the key that has the id
+    #[arg(long)]
+    include_denied: bool,
+    /// Both --include-rejected and --include-accepted
+    #[arg(long)]
+    include_all: bool,
+    /// One list: accepted, unaccepted, rejected, denied or all. A log level sets that instead
+    #[arg(short, long, value_name = "LIST")]
+    list: Vec<String>,
+    /// Do not ask before changing keys
+    #[arg(short, long)]
+    yes: bool,
+    /// Do not report changes
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    common: CommonFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+struct Task {
+    /// List all keys, which is the default
+    #[arg(short = 'L', long)]
+    list_all: bool,
+    /// Accept waiting keys
+    #[arg(short, long, value_name = "MATCH")]
+    accept: Option<String>,
+    /// Accept all waiting keys
+    #[arg(short = 'A', long)]
+    accept_all: bool,
+    /// Reject waiting keys
+    #[arg(short, long, value_name = "MATCH")]
+    reject: Option<String>,
+    /// Reject all waiting keys
+    #[arg(short = 'R', long)]
+    reject_all: bool,
+    /// Delete keys, and with an accepted one all that its minion registered
+    #[arg(short, long, value_name = "MATCH")]
+    delete: Option<String>,
+    /// Delete all keys
+    #[arg(short = 'D', long)]
+    delete_all: bool,
+    /// Show fingerprints. The master's own is that of master.pub
+    #[arg(short, long, value_name = "MATCH")]
+    finger: Option<String>,
+    /// Show all fingerprints
+    #[arg(short = 'F', long)]
+    finger_all: bool,
+    /// Show public keys
+    #[arg(short, long, value_name = "MATCH")]
+    print: Option<String>,
+    /// Show all public keys
+    #[arg(short = 'P', long)]
+    print_all: bool,
+}
+
+pub fn main() -> Result<ExitCode> {
+    let mut flags = Flags::parse();
+    let lists = flags.lists()?;
+    let settings = flags.common.start(Role::Master, Program::Client)?;
+    let keys: KeyList = Request::ListKeys.send(&settings)?.only_item()?;
+    let mut printer = flags.output.open()?;
+
+    let task = &flags.task;
+    let asked = |one: &Option<String>, all: bool| one.clone().or(all.then(|| "*".to_owned()));
+    if let Some(pattern) = asked(&task.accept, task.accept_all) {
+        change(Action::Accept, &pattern, keys, &flags, &settings, &mut printer)?;
+    } else if let Some(pattern) = asked(&task.reject, task.reject_all) {
+        change(Action::Reject, &pattern, keys, &flags, &settings, &mut printer)?;
+    } else if let Some(pattern) = asked(&task.delete, task.delete_all) {
+        change(Action::Delete, &pattern, keys, &flags, &settings, &mut printer)?;
+    } else if let Some(pattern) = asked(&task.finger, task.finger_all) {
+        show(&describe(&pattern, &keys, PublicKey::fingerprint)?, &mut printer)?;
+    } else if let Some(pattern) = asked(&task.print, task.print_all) {
+        show(&describe(&pattern, &keys, PublicKey::to_string)?, &mut printer)?;
+    } else {
+        show(&ids(&keys.minions, |state, _| lists.contains(&state)), &mut printer)?;
+    }
+    printer.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Flags {
+    /// `-l` names a list in Salt's key command and a log level in all the others, so it takes both.
+    fn lists(&mut self) -> Result<Vec<KeyState>> {
+        let mut lists = Vec::new();
+        for word in &self.list {
+            match word.to_lowercase().as_str() {
+                "acc" | "accepted" => lists.push(KeyState::Accepted),
+                "pre" | "un" | "unaccepted" => lists.push(KeyState::Pending),
+                "rej" | "rejected" => lists.push(KeyState::Rejected),
+                "den" | "denied" => lists.push(KeyState::Denied),
+                "all" => lists.extend(ALL),
+                other => match Level::from_str(other, true) {
+                    Ok(level) => self.common.log_level = Some(level),
+                    Err(_) => bail!(UsageError(format!(
+                        "there is no list {word:?}; choose accepted, unaccepted, rejected, denied or all"
+                    ))),
+                },
+            }
+        }
+        Ok(if lists.is_empty() { ALL.to_vec() } else { lists })
+    }
+
+    fn applies(&self, action: Action, state: KeyState) -> bool {
+        match (action, state) {
+            (Action::Delete, _) | (_, KeyState::Pending) => true,
+            (_, KeyState::Denied) => self.include_denied,
+            (Action::Accept, KeyState::Rejected) => self.include_rejected || self.include_all,
+            (Action::Reject, KeyState::Accepted) => self.include_accepted || self.include_all,
+            _ => false,
+        }
+    }
+}
+
+/// The master is sent the very keys that were shown, so one that changes meanwhile is left alone.
+fn change(
+    action: Action,
+    pattern: &str,
+    keys: KeyList,
+    flags: &Flags,
+    settings: &Settings,
+    printer: &mut Printer,
+) -> Result<()> {
+    let (verb, done) = match action {
+        Action::Accept => ("accept", "accepted"),
+        Action::Reject => ("reject", "rejected"),
+        Action::Delete => ("delete", "deleted"),
+    };
+    let matches = matcher(pattern, &keys);
+    let mut chosen = keys.minions;
+    chosen.retain(|key| flags.applies(action, key.state) && matches(key.id.as_str()));
+    // An id can have one accepted key: where two are chosen, the one that came first.
+    chosen.dedup_by(|later, first| action == Action::Accept && later.id == first.id);
+    if chosen.is_empty() {
+        ensure!(pattern == "*", "{pattern:?} matches no key that can be {done}; see brine-key -L");
+        tracing::warn!("there is no key to {verb}");
+        return Ok(());
+    }
+    if !flags.yes {
+        confirm(&format!("These keys will be {done}:\n{}", text(&ids(&chosen, |_, any| any))))?;
+    }
+    let changed: Vec<ListedKey> =
+        Request::ChangeKeys(action, chosen.clone()).send(settings)?.only_item()?;
+    if printer.format().is_some() {
+        printer.print(&ids(&changed, |_, any| any))?;
+    } else if !flags.quiet {
+        for key in &changed {
+            writeln!(printer.raw(), "Key for minion {} {done}.", neutralise(key.id.as_str()))?;
+        }
+    }
+    printer.flush()?;
+    let missed = chosen.len() - changed.len();
+    ensure!(
+        missed == 0,
+        "{missed} of the keys changed meanwhile and were not {done}; see brine-key -L"
+    );
+    Ok(())
+}
+
+fn confirm(plan: &str) -> Result<()> {
+    eprint!("{plan}Proceed? [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    ensure!(
+        answer.trim().to_lowercase().starts_with('y'),
+        "nothing was changed; answer y, or pass --yes"
+    );
+    Ok(())
+}
+
+/// An exact id means only itself, even if it looks like a glob: a stranger chooses its own id.
+fn matcher(pattern: &str, keys: &KeyList) -> impl Fn(&str) -> bool + use<> {
+    let is_id = |word: &str| word != "*" && keys.minions.iter().any(|key| key.id.as_str() == word);
+    let words = if is_id(pattern) { vec![pattern] } else { pattern.split(',').collect() };
+    let tests: Vec<_> = words
+        .into_iter()
+        .map(|word| (word.to_owned(), (!is_id(word)).then(|| Pattern::glob(word))))
+        .collect();
+    move |id| {
+        tests.iter().any(|(word, glob)| {
+            glob.as_ref().map_or(id == word, |glob| glob.matches(id).unwrap_or(false))
+        })
+    }
+}
+
+/// The ids in each list for which `wanted(state, it has any)` holds.
+fn ids(keys: &[ListedKey], wanted: impl Fn(KeyState, bool) -> bool) -> Value {
+    let lists = LISTS.into_iter().filter_map(|(state, name, _)| {
+        let ids: Vec<_> = keys.iter().filter(|key| key.state == state).map(|key| &key.id).collect();
+        wanted(state, !ids.is_empty()).then(|| (name.to_owned(), json!(ids)))
+    });
+    Value::Object(lists.collect())
+}
+
+fn describe(pattern: &str, keys: &KeyList, detail: fn(&PublicKey) -> String) -> Result<Value> {
+    let matches = matcher(pattern, keys);
+    let mut lists = Map::new();
+    if matches(OWN_KEY) {
+        lists.insert("local".into(), json!({OWN_KEY: detail(&keys.master)}));
+    }
+    for (state, name, _) in LISTS {
+        let found =
+            keys.minions.iter().filter(|key| key.state == state && matches(key.id.as_str()));
+        let found: Map<_, _> =
+            found.map(|key| (key.id.to_string(), detail(&key.key).into())).collect();
+        lists.extend((!found.is_empty()).then(|| (name.to_owned(), found.into())));
+    }
+    ensure!(!lists.is_empty(), "{pattern:?} matches no key; see brine-key -L");
+    Ok(lists.into())
+}
+
+fn show(lists: &Value, printer: &mut Printer) -> std::io::Result<()> {
+    match printer.format() {
+        Some(_) => printer.print(lists),
+        None => printer.raw().write_all(text(lists).as_bytes()),
+    }
+}
+
+fn text(lists: &Value) -> String {
+    let mut lines = Vec::new();
+    for (name, list) in lists.as_object().into_iter().flatten() {
+        let heading = LISTS.iter().find(|list| list.1 == name).map_or("Local Keys", |list| list.2);
+        lines.push(format!("{heading}:"));
+        lines.extend(
+            list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned),
+        );
+        let details = list.as_object().into_iter().flatten();
+        lines.extend(
+            details.map(|(id, detail)| format!("{id}:  {}", detail.as_str().unwrap_or_default())),
+        );
+    }
+    lines.iter().map(|line| format!("{}\n", neutralise(line))).collect()
+}

@@ -1,0 +1,8 @@
+//! The command lines of the master's four programs.
+
+pub mod brine;
+mod job;
+pub mod key;
+pub mod master;
+pub mod run;
+mod target_flags;

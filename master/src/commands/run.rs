@@ -1,0 +1,73 @@
+//! `brine-run`
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use brine_common::arguments;
+use brine_common::cli::CommonFlags;
+use brine_common::config::Role;
+use brine_common::logging::Program;
+use brine_common::output::{Format, LargeMap, OutputFlags};
+use clap::Parser;
+use serde_json::{Map, Value};
+
+use crate::control::Request;
+use crate::runners::{Piece, RUNNERS};
+
+/// Runs a function on the master
+#[derive(Parser)]
+#[command(name = "brine-run", version)]
+struct Flags {
+    #[command(flatten)]
+    common: CommonFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+    /// Describe the functions, or those whose name starts with FUNCTION
+    #[arg(short = 'd', long, alias = "documentation")]
+    doc: bool,
+    /// Such as resource.count
+    #[arg(required_unless_present = "doc")]
+    function: Option<String>,
+    /// Its arguments, as VALUE or NAME=VALUE
+    #[arg(allow_negative_numbers = true)]
+    arguments: Vec<String>,
+}
+
+pub fn main() -> Result<ExitCode> {
+    let flags = Flags::parse();
+    let settings = flags.common.start(Role::Master, Program::Client)?;
+    let function = flags.function.unwrap_or_default();
+    let mut printer = flags.output.open()?;
+    if flags.doc {
+        printer.print(&documentation(&function))?;
+    } else {
+        let call = arguments::parse(&function, &flags.arguments);
+        let wants_json = printer.format() == Some(Format::Json);
+        let mut replies = Request::Run { call, wants_json }.send(&settings)?;
+        let mut map = None::<LargeMap>;
+        while let Some(piece) = replies.next_item()? {
+            match piece {
+                Piece::Value(value) => printer.print(&value)?,
+                Piece::Text(text) => printer.raw().write_all(text.as_bytes())?,
+                Piece::Entries(entries) => {
+                    let map = map.get_or_insert_default();
+                    entries
+                        .into_iter()
+                        .try_for_each(|(key, value)| map.add(key, value, &mut printer))?;
+                }
+            }
+            if replies.is_drained() {
+                printer.flush()?;
+            }
+        }
+        map.map(|map| map.finish(&mut printer)).transpose()?;
+    }
+    printer.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn documentation(prefix: &str) -> Value {
+    let runners = RUNNERS.entries().filter(|runner| runner.name.starts_with(prefix));
+    let texts = runners.map(|runner| (runner.name.to_owned(), runner.documentation().into()));
+    texts.collect::<Map<_, _>>().into()
+}

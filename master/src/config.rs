@@ -1,0 +1,69 @@
+//! The master's settings. Each part declares its own, and they are gathered here.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use brine_common::config::{Paths, Settings};
+use brine_common::settings;
+use brine_common::target::Nodegroups;
+use brine_wire::MemberId;
+
+use crate::cluster::{ClusterPlan, ClusterSettings};
+use crate::events::LogSettings;
+use crate::jobs::JobSettings;
+use crate::keys::KeySettings;
+use crate::registry::RegistrySettings;
+use crate::sessions::PresenceSettings;
+
+settings! {
+    struct MasterSettings {
+        /// This master's name, which must be its own within a cluster. The default is the host's.
+        id: Option<MemberId> = None,
+        /// The address to listen on. `::` takes both IPv6 and IPv4.
+        interface: IpAddr = IpAddr::from([0, 0, 0, 0]),
+        /// The one port that minions connect to.
+        ret_port: u16 = 4506,
+        /// Targets with names, for `-N` and `N@`.
+        nodegroups: Nodegroups = Nodegroups::default(),
+    }
+}
+
+pub(crate) struct Config {
+    pub(crate) id: MemberId,
+    pub(crate) interface: IpAddr,
+    pub(crate) ret_port: u16,
+    pub(crate) nodegroups: Nodegroups,
+    pub(crate) paths: Paths,
+    pub(crate) keys: KeySettings,
+    pub(crate) registry: RegistrySettings,
+    pub(crate) events: LogSettings,
+    pub(crate) jobs: JobSettings,
+    pub(crate) presence: PresenceSettings,
+    pub(crate) cluster: Option<ClusterPlan>,
+}
+
+impl Config {
+    pub(crate) fn read(settings: &Settings) -> Result<Self> {
+        let MasterSettings { id, interface, ret_port, nodegroups } = settings.section()?;
+        let config = Self {
+            id: id.map_or_else(host_name, Ok)?,
+            interface,
+            ret_port,
+            nodegroups,
+            paths: Paths::new(settings)?,
+            keys: settings.section()?,
+            registry: settings.section()?,
+            events: settings.section()?,
+            jobs: settings.section()?,
+            presence: settings.section()?,
+            cluster: settings.section::<ClusterSettings>()?.plan(settings)?,
+        };
+        settings.check_rest()?;
+        Ok(config)
+    }
+}
+
+fn host_name() -> Result<MemberId> {
+    let name = nix::unistd::gethostname()?;
+    name.to_string_lossy().parse().context("the host's name cannot be this master's id; set `id`")
+}

@@ -1,0 +1,66 @@
+//! What the clients can ask of the master, and which part answers.
+
+use anyhow::Result;
+use brine_common::config::{Paths, Settings};
+use brine_common::control::{Outlet, Replies};
+use brine_common::target::TargetSpec;
+use brine_wire::{Call, PublicKey};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::keys::{Action, ListedKey};
+use crate::service::Master;
+use crate::{inquiry, jobs, runners};
+
+/// Each variant names the type of its answer's items.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// One [`KeyList`].
+    ListKeys,
+    /// One list of the [`ListedKey`]s that were changed.
+    ChangeKeys(Action, Vec<ListedKey>),
+    /// [`runners::Piece`]s.
+    Run { call: Call, wants_json: bool },
+    /// Strings, each of several labels with a newline after each.
+    Preview(TargetSpec),
+    /// One list of [`inquiry::Explanation`]s.
+    Explain(TargetSpec),
+    /// [`jobs::Progress`].
+    Job { spec: TargetSpec, wish: jobs::Wish, follow: bool },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct KeyList {
+    pub(crate) master: PublicKey,
+    pub(crate) minions: Vec<ListedKey>,
+}
+
+impl Request {
+    /// The client's side: sends the request to the master that these settings describe.
+    pub(crate) fn send<Item: DeserializeOwned>(
+        &self,
+        settings: &Settings,
+    ) -> Result<Replies<Item>> {
+        Replies::ask("brine-master", &Paths::new(settings)?.sockets, self)
+    }
+
+    /// The master's side.
+    pub(crate) async fn answer(self, master: Master, outlet: Outlet) -> Result<()> {
+        match self {
+            Self::ListKeys => {
+                outlet
+                    .send(KeyList { master: master.public_key, minions: master.keys.list().await })
+                    .await
+            }
+            Self::ChangeKeys(action, keys) => {
+                outlet.send(master.keys.act(action, keys).await?).await
+            }
+            Self::Run { call, wants_json } => runners::run(&call, wants_json, master, outlet).await,
+            Self::Preview(spec) => inquiry::preview(&spec, &master, outlet).await,
+            Self::Job { spec, wish, follow } => {
+                jobs::run(&spec, wish, follow, master, outlet).await
+            }
+            Self::Explain(spec) => inquiry::explain(&spec, &master, outlet).await,
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A job's events: Salt's for its start and for each minion's return, and one of ours for each
+//! batch of returns from resources.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use brine_wire::jobs::{Answer, Jid, PartId};
+use serde_json::{Map, Value, json};
+
+use super::job::Job;
+use super::plan::Plan;
+use super::results::parse_return;
+use super::store::Store;
+use crate::events::EventLog;
+
+/// What an event carries of returns. The job cache has the whole of those that do not fit.
+const EVENT_BYTES: usize = 512 << 10;
+
+/// What Salt puts in the place of a value that is too large for an event.
+const TRIMMED: &str = "VALUE_TRIMMED";
+
+/// An event that waits until what it tells of is on disk.
+pub(super) enum Announcement {
+    New(Jid, Value),
+    /// Each target's index, retcode and return.
+    Returned(PartId, Vec<(u32, i32, Value)>),
+}
+
+pub(super) fn new_job(jid: Jid, Plan { header, parts }: &Plan) -> Announcement {
+    let minions =
+        parts.iter().map(|(planned, _)| planned).filter(|planned| planned.part.rtype.is_minion());
+    let minions: Vec<_> = minions.map(|planned| &planned.minion).collect();
+    let resources = header.targets - minions.len() as u64;
+    let body = json!({
+        "jid": jid.to_string(), "tgt_type": header.about.tgt_type, "tgt": header.about.tgt, "user": header.about.user,
+        "fun": header.call.function, "arg": header.call.as_list(), "minions": minions, "missing": [], "resources": resources,
+    });
+    Announcement::New(jid, body)
+}
+
+pub(super) fn answers(part: PartId, answers: &[Answer]) -> Announcement {
+    let mut bytes = 0;
+    let returns = answers.iter().map(|answer| {
+        bytes += answer.json.len();
+        let value = if answer.pieces == 0 && bytes <= EVENT_BYTES {
+            parse_return(&answer.json)
+        } else {
+            TRIMMED.into()
+        };
+        (answer.index, answer.retcode, value)
+    });
+    Announcement::Returned(part, returns.collect())
+}
+
+impl Announcement {
+    pub(super) fn fire(
+        self,
+        jobs: &BTreeMap<Jid, Job>,
+        store: &Store,
+        events: &EventLog,
+    ) -> Result<()> {
+        let (part, mut returns) = match self {
+            Self::New(jid, body) => {
+                events.publish(format!("salt/job/{jid}/new"), body);
+                return Ok(());
+            }
+            Self::Returned(part, returns) => (part, returns),
+        };
+        let Some(Job { header, .. }) = jobs.get(&part.0) else { return Ok(()) };
+        let planned = store.read(|view| view.part(part))?;
+        let (jid, minion, function) = (part.0.to_string(), &planned.minion, &header.call.function);
+        if let Some((_, retcode, value)) = returns.pop_if(|_| planned.part.rtype.is_minion()) {
+            let body = json!({
+                "cmd": "_return", "id": minion, "success": retcode == 0, "return": value, "retcode": retcode,
+                "jid": jid, "fun": function, "fun_args": header.call.as_list(),
+            });
+            events.publish(format!("salt/job/{jid}/ret/{minion}"), body);
+            return Ok(());
+        }
+        let ids: Vec<_> = planned.part.ids.lines().collect();
+        let id = |index: u32| ids[index as usize];
+        let failed: Vec<_> = returns
+            .iter()
+            .filter(|(_, retcode, _)| *retcode != 0)
+            .map(|(index, ..)| id(*index))
+            .collect();
+        let mut body = json!({"id": minion, "jid": jid, "fun": function, "type": planned.part.rtype, "failed": failed});
+        body["returns"] = Map::from_iter(
+            returns.into_iter().map(|(index, _, value)| (id(index).to_owned(), value)),
+        )
+        .into();
+        events.publish(format!("brine/job/{jid}/resources/{minion}"), body);
+        Ok(())
+    }
+}

@@ -1,0 +1,161 @@
+//! A job in memory: its schedule, made from a plan or from the store, and the writes that it causes.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use brine_common::clock::Timestamp;
+use brine_wire::jobs::{Jid, PartId};
+use brine_wire::{MinionId, codec};
+use roaring::RoaringBitmap;
+
+use super::plan::Plan;
+use super::report::{Header, Miss, PlannedPart, Report, Rest};
+use super::schedule::{Effects, Phase, Schedule, Terms};
+use super::store::{Activity, View, Write};
+
+/// How long minions have to find a master that has started again, beyond the job's own timeout.
+const RECONNECTION: Duration = Duration::from_secs(15);
+
+/// A job that a stop of the master held up for longer than this starts nothing more, unless it was
+/// queued for longer. Nobody expects a command from yesterday to begin.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+pub(super) struct Job {
+    pub(super) jid: Jid,
+    pub(super) header: Header,
+    pub(super) schedule: Schedule,
+    /// What each part adds to an order.
+    pub(super) part_bytes: Vec<u32>,
+    /// The length of the job's log.
+    reports: u32,
+    unsaved: Vec<Write>,
+}
+
+impl Job {
+    pub(super) fn begin(jid: Jid, Plan { header, parts }: Plan, now: Instant) -> Self {
+        let hold_until = header.pace.queue.map(|queue| now + queue);
+        let mut job = Self::new(jid, header, hold_until);
+        job.unsaved.push(Write::Header(jid, codec::encode(&job.header)));
+        for (planned, rest) in parts {
+            let phase = if rest.is_some() { Phase::Done } else { Phase::Waiting };
+            job.add(&planned, (phase, RoaringBitmap::new()), now);
+            if let Some(rest) = rest {
+                job.report(Report::Rest(planned.part.number, rest));
+            }
+            job.unsaved.push(Write::Part(jid, planned));
+        }
+        job
+    }
+
+    pub(super) fn load(jid: Jid, view: View<'_>, now: Instant) -> Result<Option<Self>> {
+        let Some((header, activity)) = view.job(jid)? else { return Ok(None) };
+        let age = Timestamp::now().since(Timestamp(jid.0));
+        let hold_until = header.pace.queue.map(|queue| now + queue.saturating_sub(age));
+        let mut job = Self::new(jid, header, hold_until);
+
+        let (mut states, mut failed) = (HashMap::<u32, (Phase, RoaringBitmap)>::new(), false);
+        let fresh = || (Phase::Waiting, RoaringBitmap::new());
+        view.reports(jid, 0, |report| {
+            job.reports += 1;
+            match report {
+                Report::Answers(number, answers) => {
+                    failed |= answers.iter().any(|answer| answer.retcode != 0);
+                    states
+                        .entry(number)
+                        .or_insert_with(fresh)
+                        .1
+                        .extend(answers.iter().map(|answer| answer.index));
+                }
+                Report::Rest(_, Rest::Missing(Miss::Held)) => {}
+                Report::Rest(number, rest) => {
+                    let is_lost = matches!(rest, Rest::Missing(Miss::Lost(_)));
+                    failed |= is_lost;
+                    states.entry(number).or_insert_with(fresh).0 =
+                        if is_lost { Phase::Lost } else { Phase::Done };
+                }
+            }
+            Ok(true)
+        })?;
+        let give_up = now + RECONNECTION + job.header.pace.timeout;
+        view.parts(jid, 0, |planned| {
+            let (phase, answered) = states.remove(&planned.part.number).unwrap_or_else(fresh);
+            let state = match view.claim(PartId(jid, planned.part.number))? {
+                _ if answered.len() == u64::from(planned.size) => {
+                    (Phase::Done, RoaringBitmap::new())
+                }
+                Some(instance) => (Phase::Claimed(instance), answered),
+                None => (phase, answered),
+            };
+            job.add(&planned, state, give_up);
+            Ok(true)
+        })?;
+
+        let pace = job.header.pace;
+        let is_paused = Timestamp::now().since(activity.last) > LONGEST_PAUSE + pace.batch_wait;
+        if failed && pace.failhard {
+            job.schedule.stop(Miss::after_failhard());
+        } else if pace
+            .queue
+            .map_or(is_paused, |queue| age >= queue && (is_paused || job.header.batch.is_none()))
+        {
+            job.schedule.stop(Miss::Expired("its time passed while the master was stopped".into()));
+        }
+        Ok(Some(job))
+    }
+
+    pub(super) fn report(&mut self, report: Report) {
+        self.unsaved.push(Write::Report(self.jid, self.reports, report));
+        self.reports += 1;
+    }
+
+    pub(super) fn write(&mut self, write: Write) {
+        self.unsaved.push(write);
+    }
+
+    /// Offers what can be offered, and hands over all that must be stored, and then whom to nudge.
+    pub(super) fn conclude(
+        &mut self,
+        now: Instant,
+        writes: &mut Vec<Write>,
+        nudges: &mut Vec<MinionId>,
+    ) {
+        self.schedule.offer(now);
+        let Effects { nudge, rests, claims } = self.schedule.take_effects();
+        nudges.extend(nudge);
+        rests.into_iter().for_each(|(number, rest)| self.report(Report::Rest(number, rest)));
+        self.unsaved.extend(
+            claims.into_iter().map(|(number, by)| Write::Claim(PartId(self.jid, number), by)),
+        );
+        if !self.unsaved.is_empty() {
+            let activity =
+                Activity { is_open: !self.schedule.is_finished(), last: Timestamp::now() };
+            writes.extend(self.unsaved.drain(..).chain([Write::Activity(self.jid, activity)]));
+        }
+    }
+
+    fn new(jid: Jid, header: Header, hold_until: Option<Instant>) -> Self {
+        let (pace, batch) = (header.pace, header.batch);
+        let terms = Terms {
+            patience: pace.timeout,
+            hold_until,
+            batch,
+            batch_wait: pace.batch_wait,
+            failhard: pace.failhard,
+        };
+        Self {
+            jid,
+            header,
+            schedule: Schedule::new(terms),
+            part_bytes: Vec::new(),
+            reports: 0,
+            unsaved: Vec::new(),
+        }
+    }
+
+    fn add(&mut self, planned: &PlannedPart, state: (Phase, RoaringBitmap), give_up: Instant) {
+        self.schedule.add(&planned.scope(), planned.epoch, planned.size, state, give_up);
+        self.part_bytes
+            .push((planned.part.ids.len() + planned.part.rtype.as_str().len() + 100) as u32);
+    }
+}

@@ -1,0 +1,218 @@
+//! Jobs, from a resolved target to the job cache.
+//!
+//! A `plan` cuts the targets into parts. The `dispatcher` runs each job's `schedule`, and keeps a
+//! log of `report`s in the `store`. Whoever wants the `results` reads that log at their own pace,
+//! so a job never waits for a client, and goes on without one.
+
+mod announce;
+mod dispatcher;
+mod job;
+mod plan;
+mod report;
+mod results;
+mod schedule;
+#[cfg(test)]
+mod schedule_tests;
+mod store;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use brine_common::control::Outlet;
+use brine_common::service::blocking;
+use brine_common::settings;
+use brine_common::target::TargetSpec;
+use brine_common::transport::Responder;
+use brine_wire::jobs::{Claim, Jid, Returns};
+use brine_wire::{Epoch, InstanceId, MinionId, codec};
+use dispatcher::{Command, Dispatcher, Surroundings};
+pub(crate) use plan::{BatchSize, Wish};
+pub(crate) use report::{Header, Miss, Pace};
+use results::Reading;
+pub(crate) use results::{Outcome, Results, Verdict, parse_return};
+use serde::{Deserialize, Serialize};
+use store::Store;
+use tokio::sync::watch;
+
+use crate::events::EventLog;
+use crate::inquiry::Inquiry;
+use crate::keys::Epochs;
+use crate::service::Master;
+use crate::sessions::Roster;
+use crate::worker::Worker;
+
+/// The most that a job's function, arguments and target may take, so that an order fits a message.
+const CALL_BYTES: usize = 3 << 20;
+
+settings! {
+    pub(crate) struct JobSettings {
+        /// For how many seconds a job that has ended stays in the job cache. 0 keeps all.
+        keep_jobs_seconds: u32 = 86_400,
+    }
+}
+
+/// What `brine` is told of its job.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Progress {
+    Started(Jid, Header),
+    Outcomes(Vec<Outcome>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Jobs {
+    worker: Worker<Command>,
+    store: Arc<Store>,
+    committed: watch::Receiver<()>,
+}
+
+impl Jobs {
+    /// Takes up the jobs that were open when the master stopped.
+    pub(crate) fn open(
+        data: &Path,
+        settings: &JobSettings,
+        roster: &Roster,
+        epochs: Epochs,
+        events: &EventLog,
+    ) -> Result<Self> {
+        let store = Arc::new(Store::open(data)?);
+        let around = Surroundings { roster: roster.clone(), epochs, events: events.clone() };
+        let keep = Some(Duration::from_secs(settings.keep_jobs_seconds.into()))
+            .filter(|keep| !keep.is_zero());
+        let (commits, committed) = watch::channel(());
+        let mut dispatcher = Dispatcher::new(store.clone(), around, keep, commits)?;
+        Ok(Self {
+            worker: Worker::spawn("jobs", dispatcher::TICK, move |group| dispatcher.handle(group))?,
+            store,
+            committed,
+        })
+    }
+
+    pub(crate) fn claim(
+        &self,
+        minion: &MinionId,
+        epoch: Epoch,
+        service: Option<InstanceId>,
+        claim: Claim,
+        responder: Responder,
+    ) {
+        match service {
+            Some(instance) => self.worker.tell(Command::Claim(
+                (minion.clone(), epoch),
+                instance,
+                claim,
+                responder,
+            )),
+            None => responder.fail("only a minion's service runs jobs"),
+        }
+    }
+
+    pub(crate) fn receive(
+        &self,
+        minion: &MinionId,
+        epoch: Epoch,
+        returns: Returns,
+        responder: Responder,
+    ) {
+        self.worker.tell(Command::Returns((minion.clone(), epoch), returns, responder));
+    }
+
+    /// Visits the jobs in the cache, oldest first, or only those that are open. It reads the disk.
+    pub(crate) fn for_each(
+        &self,
+        only_open: bool,
+        mut visit: impl FnMut(Jid, Header) -> Result<()>,
+    ) -> Result<()> {
+        for (jid, _) in self
+            .store
+            .read(|view| view.jobs())?
+            .into_iter()
+            .filter(|(_, activity)| activity.is_open || !only_open)
+        {
+            if let Some((header, _)) = self.store.read(|view| view.job(jid))? {
+                visit(jid, header)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A job, and where each of its targets stands now. It reads the disk.
+    pub(crate) fn look_up(&self, jid: Jid) -> Result<(Header, Results)> {
+        let job = self.store.read(|view| view.job(jid))?;
+        let (header, _) = job.with_context(|| {
+            format!("this master has no job {jid}; it keeps jobs for keep_jobs_seconds")
+        })?;
+        let results = Results::new(
+            self.store.clone(),
+            jid,
+            header.call.function.clone(),
+            header.targets,
+            Reading::Final,
+        );
+        Ok((header, results))
+    }
+
+    /// Sends the first outcome of each target as it comes.
+    async fn follow(&self, jid: Jid, header: Header, outlet: &Outlet) -> Result<()> {
+        let mut results = Results::new(
+            self.store.clone(),
+            jid,
+            header.call.function,
+            header.targets,
+            Reading::Live,
+        );
+        let mut committed = self.committed.clone();
+        while !results.is_complete() {
+            committed.mark_unchanged();
+            let page;
+            (page, results) = blocking(move || (results.next_page(), results)).await;
+            match page? {
+                nothing if nothing.is_empty() => committed.changed().await?,
+                outcomes => outlet.send(Progress::Outcomes(outcomes)).await?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Starts a job, and with `follow` reports on it until every target is accounted for.
+pub(crate) async fn run(
+    spec: &TargetSpec,
+    wish: Wish,
+    follow: bool,
+    master: Master,
+    outlet: Outlet,
+) -> Result<()> {
+    let bytes = codec::encode(&wish).len();
+    ensure!(
+        bytes <= CALL_BYTES,
+        "the job's target and arguments have {bytes} bytes, and the limit is 3 MiB"
+    );
+    let resolved = Inquiry::new(spec, &master)?.resolve(&outlet).await?;
+    let (catalog, epochs, function) =
+        (master.catalog, master.keys.epochs(), wish.call.function.clone());
+    let plan = blocking(move || {
+        plan::plan(wish, &resolved, |scope| catalog.lacks(scope, &function), |id| epochs.of(id))
+    })
+    .await;
+    let header = plan.header.clone();
+    match header.skipped.values().sum() {
+        _ if header.targets > 0 => {}
+        0 => bail!(
+            "No minions matched the target, nor any resource, so nothing was run. `brine --explain` shows why."
+        ),
+        skipped => bail!(
+            "nothing was run: the {skipped} resources that match do not have {}",
+            header.call.function
+        ),
+    }
+    let jid = master
+        .jobs
+        .worker
+        .ask(|reply| Command::Submit(plan, reply))
+        .await
+        .map_err(|why| anyhow!(why))?;
+    outlet.send(Progress::Started(jid, header.clone())).await?;
+    if follow { master.jobs.follow(jid, header, &outlet).await } else { Ok(()) }
+}

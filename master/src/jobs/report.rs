@@ -1,0 +1,115 @@
+//! What is stored about a job: its header, its parts, and a log of reports on those.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use brine_wire::jobs::{About, Answer, Part};
+use brine_wire::{Call, Epoch, MinionId, ResourceType, Scope};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub(crate) call: Call,
+    pub(crate) about: About,
+    pub(crate) targets: u64,
+    /// Resources that were left out from the start, because their type lacks the function.
+    pub(crate) skipped: BTreeMap<ResourceType, u64>,
+    pub(super) batch: Option<u64>,
+    pub(super) pace: Pace,
+}
+
+/// The operator's choices about time and failure.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Pace {
+    pub(crate) timeout: Duration,
+    pub(crate) queue: Option<Duration>,
+    pub(crate) batch_wait: Duration,
+    pub(crate) failhard: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct PlannedPart {
+    pub(super) minion: MinionId,
+    pub(super) epoch: Epoch,
+    pub(super) size: u32,
+    /// Its targets were asked for by id or by `T@`, so they fail if their type lacks the function.
+    pub(super) named: bool,
+    /// Its targets are shown as `type:id`.
+    pub(super) qualified: bool,
+    pub(super) part: Part,
+}
+
+impl PlannedPart {
+    pub(super) fn scope(&self) -> Scope {
+        Scope { minion: self.minion.clone(), rtype: self.part.rtype.clone() }
+    }
+
+    pub(super) fn label(&self, id: &str) -> String {
+        if self.qualified { format!("{}:{id}", self.part.rtype) } else { id.to_owned() }
+    }
+}
+
+/// An answer is final. Of the other reports on a target, the last one holds.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Report {
+    Answers(u32, Vec<Answer>),
+    Rest(u32, Rest),
+}
+
+/// What holds for the targets of a part that have no answer.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) enum Rest {
+    Missing(Miss),
+    Lacking,
+    /// The master failed them itself, for this reason.
+    Refused(String),
+}
+
+/// Why a target has not returned.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Miss {
+    /// It has not run, and will not.
+    NotConnected,
+    /// It is not connected, and will run if it returns in time.
+    Held,
+    /// It has not run, and will not.
+    Expired(String),
+    /// It was started, and nobody knows how far it got.
+    Lost(String),
+    Running,
+    /// Its turn has not come.
+    Waiting,
+}
+
+impl Miss {
+    pub(super) fn after_failhard() -> Self {
+        Self::Expired("another target failed, and the job was run with --failhard".into())
+    }
+
+    pub(crate) fn state(&self) -> &'static str {
+        match self {
+            Self::NotConnected | Self::Held => "not connected",
+            Self::Expired(_) => "expired",
+            Self::Lost(_) => "lost",
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+        }
+    }
+}
+
+/// What is shown in place of a return. It begins as Salt's does, which scripts look for.
+impl std::fmt::Display for Miss {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Minion did not return. ")?;
+        match self {
+            Self::NotConnected => f.write_str("[Not connected]"),
+            Self::Held => f.write_str(
+                "[Not connected] The job is queued, and runs if the minion returns in time.",
+            ),
+            Self::Expired(why) => write!(f, "[Expired] The job did not run, and will not: {why}."),
+            Self::Lost(why) => write!(f, "[Lost] The job was started, but {why}."),
+            Self::Running => f.write_str("[Running]"),
+            Self::Waiting => f.write_str("[Waiting]"),
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The thread that changes keys, saves them, and then tells everyone whom a change concerns.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use brine_wire::peer_link::KeyRecord;
+use brine_wire::{MinionId, PublicKey};
+use serde_json::json;
+use tokio::sync::{oneshot, watch};
+
+use super::ledger::Account;
+use super::{Action, Epochs, KeySettings, KeyState, KeyStore, ListedKey, Standing};
+use crate::cluster::Catalog;
+use crate::events::EventLog;
+use crate::registry::Registry;
+
+/// The keys that an action changed, or why nothing was saved.
+type Outcome = Result<Vec<ListedKey>, String>;
+
+pub(super) enum Command {
+    List(oneshot::Sender<Vec<ListedKey>>),
+    Change(Change, oneshot::Sender<Outcome>),
+}
+
+pub(super) enum Change {
+    Present { id: MinionId, key: PublicKey, standing: watch::Sender<Standing> },
+    Act { action: Action, keys: Vec<ListedKey> },
+    Merge(Vec<(MinionId, KeyRecord)>),
+}
+
+pub(super) struct Keeper {
+    store: KeyStore,
+    settings: KeySettings,
+    /// The sessions of each id, admitted or waiting.
+    watchers: HashMap<MinionId, Vec<(PublicKey, watch::Sender<Standing>)>>,
+    accepted: watch::Sender<Arc<BTreeSet<MinionId>>>,
+    pub(super) epochs: Epochs,
+    catalog: Catalog,
+    registry: Registry,
+    events: EventLog,
+}
+
+impl Keeper {
+    pub(super) fn new(
+        store: KeyStore,
+        settings: KeySettings,
+        catalog: &Catalog,
+        registry: &Registry,
+        events: &EventLog,
+    ) -> (Self, watch::Receiver<Arc<BTreeSet<MinionId>>>) {
+        catalog
+            .set_keys(store.all().filter_map(|(id, account)| Some((id.clone(), account.decided?))));
+        let (accepted, receiver) = watch::channel(Arc::new(store.epochs().into_keys().collect()));
+        let epochs = Epochs(watch::Sender::new(store.epochs()));
+        let (catalog, registry, events) = (catalog.clone(), registry.clone(), events.clone());
+        (
+            Self {
+                store,
+                settings,
+                watchers: HashMap::new(),
+                accepted,
+                epochs,
+                catalog,
+                registry,
+                events,
+            },
+            receiver,
+        )
+    }
+
+    pub(super) fn handle(&mut self, group: Vec<Command>) {
+        let (mut lists, mut outcomes, mut concerned) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for command in group {
+            match command {
+                Command::List(reply) => lists.push(reply),
+                Command::Change(change, reply) => {
+                    outcomes.push((self.apply(change, &mut concerned), reply))
+                }
+            }
+        }
+        let saved = self.store.save().map_err(|error| format!("{error:#}"));
+        match &saved {
+            Ok(before) => {
+                self.announce(before);
+                concerned.extend(before.keys().cloned());
+            }
+            Err(error) => tracing::error!("no key can be changed: {error}"),
+        }
+        concerned.iter().for_each(|id| self.tell_sessions(id));
+        for (outcome, reply) in outcomes {
+            let _ = reply.send(saved.as_ref().map_err(Clone::clone).and(outcome));
+        }
+        for reply in lists {
+            let _ = reply
+                .send(self.store.all().flat_map(|(id, account)| listed(id, account)).collect());
+        }
+    }
+
+    fn apply(&mut self, change: Change, presented: &mut BTreeSet<MinionId>) -> Outcome {
+        match change {
+            Change::Present { id, key, standing } => {
+                let KeySettings { auto_accept, max_pending_keys: limit } = self.settings;
+                let is_new = self.store.get(&id).standing(key) == Standing::Unknown;
+                if is_new && !auto_accept && self.store.pending() >= limit {
+                    return Err(format!(
+                        "{limit} keys are waiting for acceptance; accept or delete some, or raise max_pending_keys"
+                    ));
+                }
+                self.store.change(&id, |account| account.present(key, auto_accept));
+                self.watchers.entry(id.clone()).or_default().push((key, standing));
+                presented.insert(id);
+                Ok(Vec::new())
+            }
+            Change::Act { action, mut keys } => {
+                keys.retain(|ListedKey { id, state, key }| {
+                    self.store.change(id, |account| account.act(action, *state, *key))
+                });
+                Ok(keys)
+            }
+            Change::Merge(records) => {
+                for (id, record) in records {
+                    self.store.change(&id, |account| account.merge(record));
+                }
+                Ok(Vec::new())
+            }
+        }
+    }
+
+    /// Runs before any session learns of a change, so the registry knows an epoch before it is used,
+    /// and peers hear of a key before they hear of its inventories.
+    fn announce(&mut self, before: &BTreeMap<MinionId, Account>) {
+        let changes: Vec<_> =
+            before.iter().map(|(id, before)| (id, before, self.store.get(id))).collect();
+        self.catalog.set_keys(
+            changes.iter().filter_map(|(id, _, now)| Some(((*id).clone(), now.decided?))),
+        );
+        let mut epochs = Vec::new();
+        for (id, before, now) in changes {
+            self.record(id, before, &now);
+            if before.accepted_epoch() != now.accepted_epoch() {
+                epochs.push((id.clone(), now.accepted_epoch()));
+                if let Some(ended) = before.accepted_epoch() {
+                    self.events.forget(id, ended);
+                }
+            }
+        }
+        self.epochs.0.send_modify(|all| {
+            for (id, epoch) in &epochs {
+                all.remove(id);
+                all.extend(epoch.map(|epoch| (id.clone(), epoch)));
+            }
+        });
+        self.accepted.send_modify(|accepted| {
+            for (id, epoch) in &epochs {
+                match epoch {
+                    Some(_) => Arc::make_mut(accepted).insert(id.clone()),
+                    None => Arc::make_mut(accepted).remove(id),
+                };
+            }
+        });
+        self.registry.set_epochs(epochs);
+    }
+
+    /// Logs one account's change, and fires Salt's `salt/key` event for a decision.
+    fn record(&self, id: &MinionId, before: &Account, now: &Account) {
+        let fire = |act| {
+            self.events.publish("salt/key".into(), json!({"result": true, "act": act, "id": id}))
+        };
+        for (state, key) in now.listed().filter(|entry| !before.listed().any(|old| old == *entry)) {
+            let finger = key.fingerprint();
+            match state {
+                KeyState::Pending => {
+                    tracing::info!("minion {id} waits for its key to be accepted: {finger}")
+                }
+                KeyState::Denied => tracing::warn!(
+                    "minion {id} signed on with another key, which is denied: {finger}"
+                ),
+                KeyState::Accepted => {
+                    tracing::info!("the key of minion {id} is accepted: {finger}");
+                    fire("accept");
+                }
+                KeyState::Rejected => {
+                    tracing::info!("the key of minion {id} is rejected: {finger}");
+                    fire("reject");
+                }
+            }
+        }
+        let holds =
+            |account: &Account| account.listed().any(|(state, _)| state != KeyState::Denied);
+        if holds(before) && !holds(now) {
+            tracing::info!("the key of minion {id} is deleted");
+            fire("delete");
+        }
+    }
+
+    fn tell_sessions(&mut self, id: &MinionId) {
+        let Some(watchers) = self.watchers.get_mut(id) else { return };
+        let account = self.store.get(id);
+        watchers.retain(|(key, watcher)| {
+            let standing = account.standing(*key);
+            watcher.send_if_modified(|told| std::mem::replace(told, standing) != standing);
+            standing != Standing::Unknown && !watcher.is_closed()
+        });
+        if watchers.is_empty() {
+            self.watchers.remove(id);
+        }
+    }
+}
+
+fn listed(id: &MinionId, account: &Account) -> impl Iterator<Item = ListedKey> {
+    account.listed().map(|(state, key)| ListedKey { id: id.clone(), state, key })
+}

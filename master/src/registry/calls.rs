@@ -1,0 +1,200 @@
+//! What the registry does with a minion's calls.
+
+use std::time::Instant;
+
+use brine_common::clock::Timestamp;
+use brine_common::transport::{Responder, Sender};
+use brine_wire::peer_link::{Arrival, ScopeHead};
+use brine_wire::register::{Functions, Refusal, RegisterCall, RegisterReply, Totals};
+use brine_wire::{Chunk, Epoch, Generation, Manifest, MinionId, Scope, ScopeVersion, ToMinion};
+use serde_json::json;
+
+use super::commit::{Delivery, Proposal, Receipt};
+use super::manifests::Edition;
+use super::registrar::{Group, Registrar};
+
+/// The most that is kept of a minion's own words about a failure.
+const ERROR_BYTES: usize = 4096;
+
+/// A register call that has not been answered.
+pub(super) struct OpenCall {
+    pub(super) scope: Scope,
+    epoch: Epoch,
+    generation: Generation,
+    /// For a final call: how many chunks the inventory has, and what they add up to.
+    last: Option<(usize, Totals)>,
+    functions: Option<Functions>,
+    responder: Responder,
+}
+
+enum Step {
+    Answer(RegisterReply),
+    Store(Chunk, Vec<u8>),
+    /// The call's chunk is here already, or it has none.
+    Stored,
+}
+
+impl Registrar {
+    pub(super) fn attach(&mut self, minion: &MinionId, epoch: Epoch, service: Sender<ToMinion>) {
+        let Some(holder) = self.holdings.holder(minion, epoch) else { return };
+        holder.service = Some(service);
+        // The service repeats each failure that still holds.
+        holder.scopes.retain(|_, holding| holding.committed.is_some() || holding.window.is_some());
+        self.holdings.tell(minion, self.window_ttl);
+    }
+
+    pub(super) fn register(
+        &mut self,
+        scope: Scope,
+        epoch: Epoch,
+        mut call: RegisterCall,
+        responder: Responder,
+        group: &mut Group,
+    ) {
+        let len = call.chunk.map_or(0, |_| call.chunk_index as usize + 1);
+        let last = call.chunk_final.map(|totals| (len, totals));
+        let open = OpenCall {
+            scope,
+            epoch,
+            generation: call.generation,
+            last,
+            functions: call.functions.take(),
+            responder,
+        };
+        match self.take(&open, call) {
+            Ok(Step::Answer(reply)) => open.answer(reply),
+            Ok(Step::Store(chunk, body)) => {
+                let scope = open.scope.clone();
+                let arrival =
+                    Arrival { scope, epoch, generation: open.generation, chunk: chunk.name() };
+                group.add(Delivery {
+                    chunks: vec![(arrival, chunk, body)],
+                    receipt: Receipt::Minion(open),
+                });
+            }
+            Ok(Step::Stored) => self.stored(open, &mut group.proposals),
+            Err(refusal) => self.refuse(open, refusal),
+        }
+    }
+
+    pub(super) fn source_failed(
+        &mut self,
+        scope: &Scope,
+        epoch: Epoch,
+        mut error: String,
+        group: &mut Group,
+    ) {
+        // Chunks that came before this report must not open the window again after it.
+        self.finish(group);
+        error.truncate(error.floor_char_boundary(ERROR_BYTES));
+        self.fail(scope, epoch, error);
+    }
+
+    /// Goes on with a call whose chunk is on disk.
+    pub(super) fn stored(&mut self, call: OpenCall, proposals: &mut Vec<Proposal>) {
+        let Some((len, totals)) = call.last else { return call.answer(RegisterReply::Stored) };
+        let holding = self.holdings.open(&call.scope, call.epoch);
+        let chunks = holding.and_then(|holding| match &holding.window {
+            _ if len == 0
+                && totals == (Totals { count: 0, manifest: Manifest::default().hash() }) =>
+            {
+                Ok(Vec::new())
+            }
+            Some(window) => window.complete(len, totals),
+            None => Err(Refusal::Gap { expected: 0 }),
+        });
+        match chunks {
+            Ok(chunks) => {
+                let version = ScopeVersion {
+                    epoch: call.epoch,
+                    generation: call.generation,
+                    manifest: totals.manifest,
+                };
+                let head = ScopeHead {
+                    scope: call.scope.clone(),
+                    version,
+                    registered: Timestamp::now().0,
+                    functions: call.functions.clone(),
+                };
+                proposals.push(Proposal {
+                    edition: Edition::new(head, chunks.into()),
+                    call: Some(call),
+                });
+            }
+            Err(refusal) => self.refuse(call, refusal),
+        }
+    }
+
+    pub(super) fn refuse(&mut self, call: OpenCall, refusal: Refusal) {
+        if let Refusal::Invalid(why) = &refusal {
+            self.fail(&call.scope, call.epoch, why.clone());
+        }
+        call.answer(RegisterReply::Refused(refusal));
+    }
+
+    fn take(&mut self, open: &OpenCall, call: RegisterCall) -> Result<Step, Refusal> {
+        let (scope, now) = (&open.scope, Instant::now());
+        let room = self.holdings.room(scope, self.max_resources);
+        let holding = self.holdings.open(scope, open.epoch)?;
+        if let Some(head) = holding.committed.as_ref().map(Edition::for_minion)
+            && head.generation >= call.generation
+        {
+            let repeated = call.chunk_final.is_some_and(|totals| totals.manifest == head.manifest);
+            return if repeated {
+                Ok(Step::Answer(RegisterReply::Committed))
+            } else {
+                Err(Refusal::Superseded(head))
+            };
+        }
+        let Some(name) = call.chunk else {
+            let is_empty_inventory = call.chunk_final.is_some() && call.chunk_index == 0;
+            return if is_empty_inventory {
+                Ok(Step::Stored)
+            } else {
+                Err(Refusal::Invalid("the call names no chunk".into()))
+            };
+        };
+        if holding.window.is_none() && call.chunk_index > 0 {
+            return Err(Refusal::Gap { expected: 0 });
+        }
+        let window = holding.window(now);
+        window.offer(call.generation, call.chunk_index, name, room, now)?;
+        if let Some(stored) = self.chunks.get(scope, name) {
+            window.hold(name, stored);
+            self.catalog.arrive(Arrival {
+                scope: scope.clone(),
+                epoch: open.epoch,
+                generation: call.generation,
+                chunk: name,
+            });
+            return Ok(Step::Stored);
+        }
+        let Some(body) = call.body else {
+            window.claim(name.hash, now);
+            return Ok(Step::Answer(RegisterReply::SendBody));
+        };
+        match Chunk::receive(scope, name, &body) {
+            Ok(chunk) => Ok(Step::Store(chunk, body)),
+            Err(why) => {
+                Err(Refusal::Invalid(format!("chunk {} is refused: {why}", call.chunk_index)))
+            }
+        }
+    }
+
+    fn fail(&mut self, scope: &Scope, epoch: Epoch, error: String) {
+        let Ok(holding) = self.holdings.open(scope, epoch) else { return };
+        if holding.error.as_ref() != Some(&error) {
+            tracing::warn!("{scope} was not registered: {error}");
+            let body = json!({"id": scope.minion, "type": scope.rtype, "error": error});
+            self.events
+                .publish(format!("brine/resource/{}/{}/failed", scope.minion, scope.rtype), body);
+        }
+        holding.fail(error);
+    }
+}
+
+impl OpenCall {
+    pub(super) fn answer(self, reply: RegisterReply) {
+        self.responder.reply::<RegisterCall>(&reply);
+    }
+}

@@ -1,0 +1,90 @@
+//! The committed inventory of each scope, on disk beside the chunks.
+
+use anyhow::Result;
+use brine_wire::peer_link::ScopeHead;
+use brine_wire::register::Head;
+use brine_wire::{Manifest, Scope, codec};
+use redb::{ReadableTable, TableDefinition};
+use serde::{Deserialize, Serialize};
+
+use crate::database::Database;
+use crate::index::Inventory;
+
+const MANIFESTS: TableDefinition<(&str, &str), &[u8]> = TableDefinition::new("manifests");
+
+/// An inventory with its place among the scope's versions.
+#[derive(Clone)]
+pub(super) struct Edition {
+    pub(super) head: ScopeHead,
+    pub(super) inventory: Inventory,
+    pub(super) count: u64,
+}
+
+impl Edition {
+    pub(super) fn new(head: ScopeHead, inventory: Inventory) -> Self {
+        let count = inventory.iter().map(|chunk| u64::from(chunk.name().records)).sum();
+        Self { head, inventory, count }
+    }
+
+    pub(super) fn scope(&self) -> &Scope {
+        &self.head.scope
+    }
+
+    pub(super) fn manifest(&self) -> Manifest {
+        Manifest(self.inventory.iter().map(|chunk| chunk.name()).collect())
+    }
+
+    /// The scope with its inventory, as the index takes them.
+    pub(super) fn for_index(&self) -> (Scope, Inventory) {
+        (self.scope().clone(), self.inventory.clone())
+    }
+
+    /// What the minion is told.
+    pub(super) fn for_minion(&self) -> Head {
+        let version = self.head.version;
+        Head {
+            rtype: self.scope().rtype.clone(),
+            generation: version.generation,
+            manifest: version.manifest,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Row {
+    pub(super) head: ScopeHead,
+    pub(super) manifest: Manifest,
+}
+
+pub(super) fn load(database: &Database) -> Result<Vec<Row>> {
+    database.write(|transaction| {
+        let table = transaction.open_table(MANIFESTS)?;
+        table.iter()?.map(|row| Ok(codec::decode(row?.1.value())?)).collect()
+    })
+}
+
+/// Swaps in all of the editions in one durable step.
+pub(super) fn save<'a>(
+    database: &Database,
+    editions: impl Iterator<Item = &'a Edition>,
+) -> Result<()> {
+    database.write(|transaction| {
+        let mut table = transaction.open_table(MANIFESTS)?;
+        for edition in editions {
+            let row = Row { head: edition.head.clone(), manifest: edition.manifest() };
+            table.insert(key(edition.scope()), codec::encode(&row).as_slice())?;
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn delete(database: &Database, scopes: &[Scope]) -> Result<()> {
+    database.write(|transaction| {
+        let mut table = transaction.open_table(MANIFESTS)?;
+        scopes.iter().try_for_each(|scope| Ok(table.remove(key(scope)).map(drop)?))
+    })
+}
+
+fn key(scope: &Scope) -> (&str, &str) {
+    (scope.minion.as_str(), scope.rtype.as_str())
+}

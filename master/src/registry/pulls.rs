@@ -1,0 +1,96 @@
+//! What the registry does for the cluster: takes in what peers have, and shows them what it has.
+
+use std::time::Instant;
+
+use brine_wire::peer_link::{Arrival, ScopeHead};
+use brine_wire::{Chunk, Manifest, limits};
+use tokio::sync::oneshot;
+
+use super::commit::{Delivery, Proposal, Receipt};
+use super::manifests::Edition;
+use super::registrar::{Group, Registrar};
+
+impl Registrar {
+    pub(super) fn newer(
+        &mut self,
+        mut heads: Vec<ScopeHead>,
+    ) -> Vec<(ScopeHead, Option<Manifest>)> {
+        heads.retain(|head| self.holdings.wants(&head.scope, head.version));
+        let manifests: Vec<_> = heads.iter().map(|head| self.manifest(head)).collect();
+        heads.into_iter().zip(manifests).collect()
+    }
+
+    pub(super) fn claim(&mut self, mut chunks: Vec<Arrival>) -> Vec<Arrival> {
+        let now = Instant::now();
+        chunks.retain(|Arrival { scope, epoch, generation, chunk }| {
+            let Ok(holding) = self.holdings.open(scope, *epoch) else { return false };
+            let committed =
+                holding.committed.as_ref().map(|edition| edition.head.version.generation);
+            let stored = self.chunks.get(scope, *chunk);
+            // The same generation with another manifest may still win, if a minion was restored.
+            if committed > Some(*generation) || (committed == Some(*generation) && stored.is_some())
+            {
+                return false;
+            }
+            let window = holding.window(now);
+            window.follow(*generation, now);
+            match stored {
+                Some(stored) => {
+                    window.hold(*chunk, stored);
+                    false
+                }
+                None => window.claim(chunk.hash, now),
+            }
+        });
+        chunks
+    }
+
+    pub(super) fn store(
+        &mut self,
+        bodies: Vec<(Arrival, Vec<u8>)>,
+        done: oneshot::Sender<Result<(), String>>,
+        group: &mut Group,
+    ) {
+        let checked = bodies.into_iter().map(|(arrival, body)| {
+            match Chunk::receive(&arrival.scope, arrival.chunk, &body) {
+                Ok(chunk) => Ok((arrival, chunk, body)),
+                Err(why) => Err(format!("a chunk of {} is refused: {why}", arrival.scope)),
+            }
+        });
+        match checked.collect() {
+            Ok(chunks) => group.add(Delivery { chunks, receipt: Receipt::Peer(done) }),
+            Err(why) => drop(done.send(Err(why))),
+        }
+    }
+
+    pub(super) fn adopt(&mut self, inventories: Vec<(ScopeHead, Manifest)>) -> Result<(), String> {
+        let whole = inventories.into_iter().filter_map(|(head, manifest)| {
+            let chunks = manifest.0.iter().map(|name| self.chunks.get(&head.scope, *name));
+            let inventory = chunks.collect::<Option<_>>()?;
+            Some(Proposal { edition: Edition::new(head, inventory), call: None })
+        });
+        let whole: Vec<_> = whole.collect();
+        let heads: Vec<_> = whole.iter().map(|proposal| proposal.edition.head.clone()).collect();
+        self.commit(whole);
+        match heads.iter().find(|head| self.holdings.wants(&head.scope, head.version)) {
+            Some(head) => Err(format!("this master cannot commit {}", head.scope)),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn manifests(&mut self, heads: &[ScopeHead]) -> Vec<Option<Manifest>> {
+        let mut chunks = 0;
+        let manifests = heads.iter().map(|head| self.manifest(head));
+        let fitting = manifests.take_while(|manifest| {
+            chunks += manifest.as_ref().map_or(0, |manifest| manifest.0.len());
+            chunks <= limits::CHUNKS_PER_SCOPE
+        });
+        fitting.collect()
+    }
+
+    /// The head's manifest, if it is the one that the scope has here.
+    fn manifest(&mut self, head: &ScopeHead) -> Option<Manifest> {
+        let edition = self.holdings.get(&head.scope)?.committed.as_ref()?;
+        (edition.head.version.manifest == head.version.manifest).then(|| edition.manifest())
+    }
+}

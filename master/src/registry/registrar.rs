@@ -1,0 +1,185 @@
+//! The registry's thread: its start, its turn over a group of commands, and its upkeep.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use brine_common::service::Complaint;
+use brine_wire::{Epoch, MinionId, Scope};
+
+use super::commit::{Delivery, Proposal};
+use super::holdings::{Holdings, ScopeStatus};
+use super::manifests::{self, Edition, Row};
+use super::{ChunkStore, Command, RegistrySettings, UPKEEP};
+use crate::cluster::Catalog;
+use crate::events::EventLog;
+use crate::index::{IndexWriter, Inventory};
+
+/// A group goes to disk early once its chunks take this much memory.
+const GROUP_BYTES: usize = 16 << 20;
+
+pub(super) struct Registrar {
+    pub(super) holdings: Holdings,
+    pub(super) chunks: ChunkStore,
+    pub(super) index: IndexWriter,
+    pub(super) catalog: Catalog,
+    pub(super) events: EventLog,
+    pub(super) window_ttl: Duration,
+    pub(super) max_resources: u64,
+    last_upkeep: Instant,
+    complaint: Complaint,
+}
+
+/// What a group of commands has left to be done together, in the order of the fields.
+#[derive(Default)]
+pub(super) struct Group {
+    pub(super) deliveries: Vec<Delivery>,
+    /// The memory that the deliveries take.
+    pub(super) bytes: usize,
+    pub(super) proposals: Vec<Proposal>,
+}
+
+impl Registrar {
+    pub(super) fn open(
+        dir: &Path,
+        settings: RegistrySettings,
+        epochs: HashMap<MinionId, Epoch>,
+        catalog: Catalog,
+        events: EventLog,
+    ) -> Result<Self> {
+        let (chunks, on_disk) = ChunkStore::open(dir)?;
+        let mut holdings = Holdings::default();
+        for (minion, epoch) in epochs {
+            holdings.set_epoch(&minion, Some(epoch));
+        }
+        let (mut editions, mut void, mut damaged) = (Vec::new(), Vec::new(), Vec::new());
+        for Row { head, manifest } in manifests::load(chunks.database())? {
+            let inventory = manifest.0.iter().map(|name| chunks.get(&head.scope, *name)).collect();
+            match inventory {
+                _ if !holdings.wants(&head.scope, head.version) => void.push(head.scope),
+                Some(inventory) => editions.push(Edition::new(head, inventory)),
+                None => damaged.push((head.scope, anyhow::anyhow!("one of its chunks is missing"))),
+            }
+        }
+        manifests::delete(chunks.database(), &void)?;
+        let published =
+            editions.iter().filter(|edition| edition.count > 0).map(Edition::for_index).collect();
+        let (index, unreadable) = IndexWriter::open(&dir.join("index"), published)?;
+        editions.retain(|edition| !unreadable.iter().any(|(scope, _)| scope == edition.scope()));
+        damaged.extend(unreadable);
+
+        let mut registrar = Self {
+            holdings,
+            chunks,
+            index,
+            catalog,
+            events,
+            window_ttl: settings.cluster_resource_register_pending_ttl.0,
+            max_resources: settings.max_resources,
+            last_upkeep: Instant::now(),
+            complaint: Complaint::default(),
+        };
+        // What no manifest lists was acknowledged in a window, which opens again for its minion.
+        let mut loose: HashMap<_, _> =
+            on_disk.into_iter().map(|chunk| (chunk.name().hash, chunk)).collect();
+        for chunk in editions.iter().flat_map(|edition| edition.inventory.iter()) {
+            loose.remove(&chunk.name().hash);
+        }
+        registrar.install(editions);
+        for chunk in loose.into_values() {
+            if let Some(holding) = registrar.holdings.restore(chunk.scope()) {
+                holding.window(Instant::now()).hold(chunk.name(), chunk.clone());
+            }
+        }
+        for (scope, why) in damaged {
+            registrar.report_damage(&scope, &why);
+        }
+        Ok(registrar)
+    }
+
+    pub(super) fn handle(&mut self, commands: Vec<Command>) {
+        let mut group = Group::default();
+        for command in commands {
+            command(self, &mut group);
+            if group.bytes > GROUP_BYTES {
+                self.finish(&mut group);
+            }
+        }
+        self.finish(&mut group);
+        let now = Instant::now();
+        if now >= self.last_upkeep + UPKEEP {
+            self.last_upkeep = now;
+            self.keep_up(now);
+        }
+    }
+
+    pub(super) fn finish(&mut self, group: &mut Group) {
+        let Group { deliveries, mut proposals, .. } = std::mem::take(group);
+        self.deliver(deliveries, &mut proposals);
+        self.commit(proposals);
+    }
+
+    pub(super) fn set_epochs(&mut self, epochs: Vec<(MinionId, Option<Epoch>)>) {
+        let voided = epochs
+            .iter()
+            .flat_map(|(minion, epoch)| self.holdings.set_epoch(minion, *epoch))
+            .collect();
+        self.remove(voided);
+    }
+
+    pub(super) fn status(&mut self) -> Vec<(Scope, ScopeStatus)> {
+        let now = Instant::now();
+        let scope = |minion: &MinionId, rtype: &_| Scope {
+            minion: minion.clone(),
+            rtype: Clone::clone(rtype),
+        };
+        self.holdings
+            .all()
+            .map(|(minion, rtype, holding)| (scope(minion, rtype), holding.status(now)))
+            .collect()
+    }
+
+    /// Takes scopes out of the index, the catalog and the disk.
+    fn remove(&mut self, scopes: Vec<Scope>) {
+        if scopes.is_empty() {
+            return;
+        }
+        self.index
+            .publish(scopes.iter().map(|scope| (scope.clone(), Inventory::default())).collect());
+        self.catalog.remove_heads(&scopes);
+        // A row that stays is void, and the next start drops it for that.
+        if let Err(error) = manifests::delete(self.chunks.database(), &scopes) {
+            tracing::warn!("{error:#}");
+        }
+    }
+
+    /// The scope has no inventory any more, so its minion or a peer will send it again.
+    fn report_damage(&mut self, scope: &Scope, why: &anyhow::Error) {
+        let error = format!(
+            "the stored inventory is damaged, and is left out until it is sent again: {why:#}"
+        );
+        tracing::error!("{scope}: {error}");
+        if let Some(holding) = self.holdings.restore(scope) {
+            holding.error = Some(error);
+        }
+    }
+
+    fn keep_up(&mut self, now: Instant) {
+        let ttl = self.window_ttl;
+        for (minion, rtype, holding) in self.holdings.all() {
+            if let Some(window) = holding.window.take_if(|window| window.idle(now) >= ttl) {
+                let (age, (chunks, count)) = (window.age(now).as_secs(), window.size());
+                tracing::warn!(
+                    "evicted an idle registration of minion {minion}, type {rtype}: age {age} s, count {count} in \
+                     {chunks} chunks; the previous inventory stays (cluster_resource_register_pending_ttl)"
+                );
+            }
+        }
+        self.index.tidy();
+        match self.chunks.reclaim() {
+            Ok(()) => self.complaint.clear(),
+            Err(error) => self.complaint.warn(format!("cannot reclaim disk: {error:#}")),
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! `resource.*`, apart from the listing.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
+use brine_common::function::Function;
+use brine_common::service::blocking;
+use brine_common::target::{TargetKind, TargetSpec};
+use brine_wire::{MinionId, ResourceType, register};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::listing::List;
+use super::{Entries, Run, Runner};
+use crate::inquiry::Inquiry;
+use crate::targeting::{self, Conflict, Resolved};
+
+pub(super) const RUNNERS: &[Runner] = &[
+    Runner::of::<Conflicts>(),
+    Runner::of::<Count>(),
+    Runner::of::<List>(),
+    Runner::of::<ListGrains>(),
+    Runner::of::<Refresh>(),
+    Runner::of::<ShowGrains>(),
+    Runner::of::<Status>(),
+];
+
+#[derive(Deserialize)]
+struct Count {
+    tgt: Option<String>,
+    tgt_type: Option<TargetKind>,
+    by: Option<String>,
+}
+
+impl Function<Run, ()> for Count {
+    const NAME: &str = "resource.count";
+    const HELP: &str =
+        "Counts the resources that a target selects, by type or by the values of a grain.";
+
+    async fn run(self, run: Run) -> Result<()> {
+        let resolved = resources(self.tgt, self.tgt_type, &run).await?;
+        let Some(grain) = self.by else { return run.answer(resolved.count_by_type()).await };
+        let (counts, grain) = blocking(move || (resolved.count_by_grain(&grain), grain)).await;
+        let counts = counts?;
+        if counts.missing > 0 {
+            run.outlet
+                .warn(format!("{} have no value for {grain}, and are not counted", counts.missing))
+                .await?;
+        }
+        run.answer_entries(|entries| {
+            counts
+                .values
+                .into_iter()
+                .try_for_each(|(value, count)| entries.add(value, count.into()))
+        })
+        .await
+    }
+}
+
+#[derive(Deserialize)]
+struct ShowGrains {
+    r#type: ResourceType,
+    id: String,
+    minion: Option<MinionId>,
+}
+
+impl Function<Run, ()> for ShowGrains {
+    const NAME: &str = "resource.show_grains";
+    const HELP: &str = "Shows one resource's grains, or None if there is no such resource.";
+
+    async fn run(self, run: Run) -> Result<()> {
+        let (snapshot, name) =
+            (run.master.registry.snapshot(), format!("{}:{}", self.r#type, self.id));
+        let mut claims = blocking(move || snapshot.find(&self.r#type, &self.id)).await?;
+        claims
+            .retain(|(scope, _)| self.minion.as_ref().is_none_or(|minion| *minion == scope.minion));
+        let minions: Vec<_> = claims.iter().map(|(scope, _)| scope.minion.as_str()).collect();
+        ensure!(
+            minions.len() < 2,
+            "{name} is claimed by {}; choose with minion=ID",
+            minions.join(" and ")
+        );
+        run.answer(claims.pop().map(|(_, grains)| grains)).await
+    }
+}
+
+#[derive(Deserialize)]
+struct ListGrains {}
+
+impl Function<Run, ()> for ListGrains {
+    const NAME: &str = "resource.list_grains";
+    const HELP: &str = "Shows the names of every resource's grains.";
+
+    async fn run(self, run: Run) -> Result<()> {
+        let resolved = resources(None, None, &run).await?;
+        let summarise = move |entries: &mut Entries| {
+            resolved.for_each_record(|scope, record| {
+                let mut keys: Vec<_> =
+                    record.grains(&scope.rtype).into_iter().map(|(key, _)| key).collect();
+                keys.sort();
+                entries.add(
+                    format!("{}:{}", scope.rtype, record.id),
+                    json!({"grain_keys": keys, "grain_count": keys.len()}),
+                )
+            })
+        };
+        run.answer_entries(summarise).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Conflicts {}
+
+impl Function<Run, ()> for Conflicts {
+    const NAME: &str = "resource.conflicts";
+    const HELP: &str = "Lists each type:id that several minions claim, with those minions.";
+
+    async fn run(self, run: Run) -> Result<()> {
+        let snapshot = run.master.registry.snapshot();
+        let list = move |entries: &mut Entries| {
+            targeting::conflicts(&snapshot).try_for_each(|Conflict { rtype, id, claimants }| {
+                entries.add(format!("{rtype}:{id}"), json!(claimants))
+            })
+        };
+        run.answer_entries(list).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Status {
+    minion: Option<MinionId>,
+}
+
+impl Function<Run, ()> for Status {
+    const NAME: &str = "resource.status";
+    const HELP: &str = "Shows, for each minion and type: the generation, the count, the age in seconds, any \
+        registration that is under way, and why the last one failed.";
+
+    async fn run(self, run: Run) -> Result<()> {
+        let mut minions = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (scope, status) in run.master.registry.status().await {
+            let is_wanted = self.minion.as_ref().is_none_or(|minion| *minion == scope.minion);
+            // A minion's own grains are no resource, and are shown only when they have failed.
+            if is_wanted && (!scope.rtype.is_minion() || status.last_error.is_some()) {
+                minions.entry(scope.minion).or_default().insert(scope.rtype, status);
+            }
+        }
+        run.answer(minions).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Refresh {
+    minion: MinionId,
+    r#type: Option<ResourceType>,
+}
+
+impl Function<Run, ()> for Refresh {
+    const NAME: &str = "resource.refresh";
+    const HELP: &str =
+        "Has a minion read its sources again, and returns once this master has the result.";
+
+    async fn run(self, run: Run) -> Result<()> {
+        let minion = &self.minion;
+        let sender = match run.master.roster.sender(minion) {
+            Some(sender) => sender,
+            None if run.master.keys.accepted().contains(minion) => {
+                bail!("minion {minion} is not connected to this master")
+            }
+            None => bail!("no minion {minion} is accepted; see brine-key -L"),
+        };
+        let refreshed = sender.call(register::Refresh { rtype: self.r#type }).await;
+        refreshed.with_context(|| format!("the refresh of minion {minion} failed"))?;
+        run.answer(Value::Bool(true)).await
+    }
+}
+
+/// What a target selects, which is compound unless `tgt_type` says otherwise. Minions are left out
+/// unless it asks for them with `T@minion`.
+pub(super) async fn resources(
+    tgt: Option<String>,
+    tgt_type: Option<TargetKind>,
+    run: &Run,
+) -> Result<Resolved> {
+    let spec = TargetSpec::new(
+        tgt_type.unwrap_or(TargetKind::Compound),
+        tgt.unwrap_or_else(|| "*".into()),
+    );
+    let mut inquiry = Inquiry::new(&spec, &run.master)?;
+    // No entity has the empty id, so only `T@minion` names it.
+    if !inquiry.target.names("", &ResourceType::minion()) {
+        inquiry = inquiry.and("not T@minion")?;
+    }
+    inquiry.resolve(&run.outlet).await
+}

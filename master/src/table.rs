@@ -1,0 +1,73 @@
+//! Rows of text as a table for a terminal, or as CSV for a spreadsheet. Cells stay text in both.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+use brine_common::terminal::neutralise;
+
+/// A column is padded to its widest cell, but no further than this.
+const WIDEST: usize = 60;
+
+/// Aligned columns. The first rows set the widths, so that later ones can be written as they come.
+#[derive(Default)]
+pub(crate) struct Columns(Vec<usize>);
+
+impl Columns {
+    pub(crate) fn write(&mut self, rows: &[Vec<String>]) -> String {
+        if self.0.is_empty() {
+            let width = |column: usize| {
+                rows.iter().map(|row| row[column].chars().count().min(WIDEST)).max()
+            };
+            self.0 = (0..rows.first().map_or(0, Vec::len)).filter_map(width).collect();
+        }
+        let mut text = String::new();
+        for row in rows {
+            for (cell, width) in row.iter().zip(&self.0) {
+                let _ = write!(text, "{:width$}  ", neutralise(cell));
+            }
+            text.truncate(text.trim_end_matches(' ').len());
+            text.push('\n');
+        }
+        text
+    }
+}
+
+pub(crate) fn csv(rows: &[Vec<String>]) -> anyhow::Result<String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for row in rows {
+        writer.write_record(row.iter().map(|cell| inert(cell).into_owned()))?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// Puts an apostrophe before a cell that a spreadsheet would take for a formula. A number is none.
+fn inert(cell: &str) -> Cow<'_, str> {
+    let is_number = cell.parse::<f64>().is_ok_and(f64::is_finite);
+    if cell.trim_start().starts_with(['=', '+', '-', '@']) && !is_number {
+        return format!("'{}", neutralise(cell)).into();
+    }
+    neutralise(cell)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows(rows: &[[&str; 2]]) -> Vec<Vec<String>> {
+        rows.iter().map(|row| row.map(str::to_owned).to_vec()).collect()
+    }
+
+    #[test]
+    fn a_formula_or_an_escape_in_a_cell_stays_text() {
+        let text =
+            csv(&rows(&[["=1+1", "-5"], [" @SUM(A1)", "-2+3"], ["a,\"b\"", "\u{1b}[2J"]])).unwrap();
+        assert_eq!(text, "'=1+1,-5\n' @SUM(A1),'-2+3\n\"a,\"\"b\"\"\",?[2J\n");
+    }
+
+    #[test]
+    fn later_rows_keep_the_widths_of_the_first() {
+        let mut columns = Columns::default();
+        assert_eq!(columns.write(&rows(&[["id", "env"], ["vm-1", ""]])), "id    env\nvm-1\n");
+        assert_eq!(columns.write(&rows(&[["é", "a\nb"]])), "é     a?b\n");
+    }
+}

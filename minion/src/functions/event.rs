@@ -1,0 +1,5 @@
+//! `event.*`
+
+use super::HostFunction;
+
+pub(super) const FUNCTIONS: &[HostFunction] = &[];

@@ -1,0 +1,91 @@
+//! The `saltutil.*` functions that show and stop jobs.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use brine_common::function::Function;
+use brine_wire::jobs::Jid;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Host, HostFunction, Process, Return};
+use crate::jobs::Job;
+
+pub(super) const FUNCTIONS: &[HostFunction] =
+    &[HostFunction::of::<FindJob>(), HostFunction::of::<KillJob>(), HostFunction::of::<Running>()];
+
+#[derive(Deserialize)]
+struct Running {}
+
+impl Function<Host, Return> for Running {
+    const NAME: &str = "saltutil.running";
+    const HELP: &str = "Lists the jobs that are running on the minion.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        let others = |jobs: &[Arc<Job>]| {
+            jobs.iter().filter(|job| job.call.function != Self::NAME).map(describe).collect()
+        };
+        with_jobs(&host, others).await
+    }
+}
+
+#[derive(Deserialize)]
+struct FindJob {
+    jid: String,
+}
+
+impl Function<Host, Return> for FindJob {
+    const NAME: &str = "saltutil.find_job";
+    const HELP: &str = "Describes a job if it is running on the minion, and is empty otherwise.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        let jid = parse(&self.jid)?;
+        with_jobs(&host, |jobs| jobs.iter().find(|job| job.jid == jid).map_or(json!({}), describe))
+            .await
+    }
+}
+
+#[derive(Deserialize)]
+struct KillJob {
+    jid: String,
+}
+
+impl Function<Host, Return> for KillJob {
+    const NAME: &str = "saltutil.kill_job";
+    const HELP: &str = "Stops a job on the minion, with every process that it has started. The job returns a failure.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        let jid = parse(&self.jid)?;
+        let kill = |jobs: &[Arc<Job>]| match jobs
+            .iter()
+            .filter(|job| job.jid == jid)
+            .map(|job| job.kill())
+            .count()
+        {
+            0 => "".into(),
+            _ => format!("Signal 9 sent to job {jid}").into(),
+        };
+        with_jobs(&host, kill).await
+    }
+}
+
+/// Jobs run in the service, so there are none without it.
+async fn with_jobs(host: &Host, answer: impl FnOnce(&[Arc<Job>]) -> Value) -> Result<Return> {
+    match &host.process {
+        Process::Service(minion) => Ok(Return::ok(answer(&minion.jobs.running()))),
+        Process::OneShot { .. } => {
+            Ok(host.ask_service().await?.unwrap_or_else(|| Return::ok(answer(&[]))))
+        }
+    }
+}
+
+fn describe(job: &Arc<Job>) -> Value {
+    json!({
+        "jid": job.jid.to_string(), "fun": job.call.function, "arg": job.call.as_list(), "tgt": job.about.tgt,
+        "tgt_type": job.about.tgt_type, "user": job.about.user, "ret": "",
+    })
+}
+
+fn parse(jid: &str) -> Result<Jid> {
+    jid.parse().map_err(|why: String| anyhow!(why))
+}

@@ -1,0 +1,5 @@
+//! `status.masters`
+
+use super::HostFunction;
+
+pub(super) const FUNCTIONS: &[HostFunction] = &[];

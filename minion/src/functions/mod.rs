@@ -1,0 +1,56 @@
+//! The functions that run on the minion's own host, a file for each family.
+
+mod event;
+mod host;
+mod jobs;
+mod masters;
+mod mine;
+mod test;
+
+use brine_common::function::{Entry, Table};
+use brine_wire::Call;
+pub(crate) use host::{Host, Origin, Process};
+pub(crate) use mine::keep_mine_filled;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+const FUNCTIONS: Table<Host, Return> = Table(&[
+    event::FUNCTIONS,
+    jobs::FUNCTIONS,
+    masters::FUNCTIONS,
+    mine::FUNCTIONS,
+    test::FUNCTIONS,
+]);
+
+brine_common::settings! {
+    pub(crate) struct FunctionSettings {}
+}
+
+type HostFunction = Entry<Host, Return>;
+
+/// What a function gives back. Any `retcode` but 0 is a failure.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Return {
+    pub(crate) value: Value,
+    pub(crate) retcode: i32,
+}
+
+impl Return {
+    pub(crate) fn ok(value: impl Into<Value>) -> Self {
+        Self { value: value.into(), retcode: 0 }
+    }
+
+    pub(crate) fn failure(text: String) -> Self {
+        Self { value: text.into(), retcode: 1 }
+    }
+}
+
+/// Runs a function. Dropping the future stops it, and whatever it has started.
+pub(crate) async fn run(call: Call, host: Host) -> Return {
+    match FUNCTIONS.start(&call, host.for_call(&call)) {
+        Ok(running) => {
+            running.await.unwrap_or_else(|error| Return::failure(format!("ERROR: {error:#}")))
+        }
+        Err(error) => Return::failure(format!("{error:#}")),
+    }
+}

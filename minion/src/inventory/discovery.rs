@@ -1,0 +1,231 @@
+//! Drains one type's source into an edition: at the start, on request, when its file changes, and
+//! at its interval.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use brine_common::service::{Complaint, blocking};
+use brine_wire::{Chunker, Record, Scope, SealedChunk, limits, packed};
+use tokio::time::sleep;
+
+use super::InventorySettings;
+use super::edition::Edition;
+use super::repeats::{Repeat, Repeats};
+use super::stock::Stock;
+use crate::grains;
+use crate::sources::{Place, Source, SourceError, Stamp, Stop};
+
+/// How often a file is looked at. It is read once it has been left alone for this long.
+const LOOK: Duration = Duration::from_millis(400);
+
+/// How often in a row a file that changes under the reader is read before that is reported.
+const READINGS: usize = 5;
+
+pub(super) enum Origin {
+    Source(Source),
+    /// The minion's own grains, as a scope of one record.
+    Grains(grains::Static),
+}
+
+pub(super) struct Discovery {
+    pub(super) scope: Scope,
+    pub(super) origin: Origin,
+    pub(super) dir: PathBuf,
+    pub(super) settings: InventorySettings,
+    pub(super) stock: Arc<Stock>,
+}
+
+impl Discovery {
+    /// Runs for ever. The reading is done on another thread, so the minion goes on answering.
+    pub(super) async fn repeat(self) {
+        let discovery = Arc::new(self);
+        let (mut requests, mut complaint) =
+            (discovery.stock.requests.subscribe(), Complaint::default());
+        loop {
+            let request = *requests.borrow_and_update();
+            let (stamp, outcome) = discovery.read_steadily().await;
+            discovery.shelve(outcome, request, &mut complaint);
+            let interval = discovery.source().and_then(Source::refresh_interval);
+            tokio::select! {
+                _ = requests.changed() => {}
+                () = sleep(interval.unwrap_or_default()), if interval.is_some() => {}
+                () = discovery.change_from(stamp.clone()), if stamp.is_some() => {}
+            }
+        }
+    }
+
+    /// Returns the file's stamp from before the last reading, with what that gave.
+    async fn read_steadily(self: &Arc<Self>) -> (Option<Stamp>, Result<Arc<Edition>>) {
+        let mut readings = 0;
+        loop {
+            let (stamp, discovery) = (self.stamp().await, self.clone());
+            let outcome = blocking(move || discovery.read()).await;
+            readings += 1;
+            let changed = outcome
+                .as_ref()
+                .is_err_and(|error| error.downcast_ref().is_some_and(SourceError::is_changed));
+            if !changed || readings == READINGS {
+                return (stamp, outcome);
+            }
+            sleep(LOOK).await;
+        }
+    }
+
+    fn shelve(&self, outcome: Result<Arc<Edition>>, request: u64, complaint: &mut Complaint) {
+        let rtype = &self.scope.rtype;
+        let outcome = outcome.map_err(|error| match error.downcast_ref::<SourceError>() {
+            Some(error) => error.to_string(),
+            None => format!("{}: {error:#}", self.origin),
+        });
+        match &outcome {
+            Ok(_) => complaint.clear(),
+            Err(error) => complaint.warn(format!(
+                "the discovery of {rtype} failed, and its last inventory stays: {error}"
+            )),
+        }
+        self.stock.shelf.send_modify(|shelf| {
+            (shelf.draft, shelf.answered) = (None, request);
+            match outcome {
+                Ok(edition) => (shelf.current, shelf.error) = (Some(edition), None),
+                Err(error) => shelf.error = Some(error.into()),
+            }
+        });
+    }
+
+    /// Waits until the file differs and has settled, so that one being written is not read.
+    async fn change_from(self: &Arc<Self>, read: Option<Stamp>) {
+        let mut last = read.clone();
+        loop {
+            sleep(LOOK).await;
+            let now = self.stamp().await;
+            if now == last && now != read {
+                return;
+            }
+            last = now;
+        }
+    }
+
+    async fn stamp(self: &Arc<Self>) -> Option<Stamp> {
+        let discovery = self.clone();
+        blocking(move || discovery.source()?.stamp()).await
+    }
+
+    fn source(&self) -> Option<&Source> {
+        match &self.origin {
+            Origin::Source(source) => Some(source),
+            Origin::Grains(_) => None,
+        }
+    }
+
+    fn read(&self) -> Result<Arc<Edition>> {
+        let edition =
+            Arc::new(Edition::begin(&self.dir, &self.scope, self.stock.next_generation())?);
+        self.stock.shelf.send_modify(|shelf| shelf.draft = Some(edition.clone()));
+        self.drain(&edition)
+            .map(|()| edition)
+            .inspect_err(|_| Edition::abandon(&self.dir, &self.scope.rtype))
+    }
+
+    fn drain(&self, edition: &Edition) -> Result<()> {
+        let mut intake = Intake {
+            discovery: self,
+            edition,
+            chunker: Chunker::new(&self.scope, self.settings.resource_register_chunk_size.get()),
+            repeats: Repeats::new(&self.dir).context(NO_SCRATCH)?,
+            records: 0,
+        };
+        match &self.origin {
+            Origin::Source(source) => {
+                source.read(&self.scope.minion, &mut |record, place| intake.take(record, place))?
+            }
+            Origin::Grains(grains) => {
+                let packed = packed::pack(&grains.load(&self.scope.minion)?);
+                let chunk = intake
+                    .chunker
+                    .push(Record { id: self.scope.minion.as_str(), packed: &packed })?;
+                intake.keep(chunk)?;
+            }
+        }
+        let tail = intake.chunker.finish();
+        intake.keep(tail)?;
+        if let Some(repeat) = intake.repeats.finish().context(NO_SCRATCH)? {
+            return Err(intake.name(repeat)?);
+        }
+        edition.finish(&self.dir)
+    }
+}
+
+const NO_SCRATCH: &str = "cannot use the scratch file for ids";
+
+/// Takes a source's records, one at a time.
+struct Intake<'a> {
+    discovery: &'a Discovery,
+    edition: &'a Edition,
+    chunker: Chunker,
+    repeats: Repeats,
+    records: u64,
+}
+
+impl Intake<'_> {
+    fn take(&mut self, record: Record<'_>, place: Place) -> Result<(), Stop> {
+        let chunk = self.chunker.push(record).map_err(Stop::Record)?;
+        self.count(record.id, place).and_then(|()| self.keep(chunk)).map_err(Stop::Other)
+    }
+
+    fn count(&mut self, id: &str, Place(line): Place) -> Result<()> {
+        self.records += 1;
+        self.edition.set_records_read(self.records);
+        let limit = self.discovery.settings.max_resources;
+        ensure!(self.records <= limit, "there are more than {limit} records; raise max_resources");
+        match self.repeats.add(id, line).context(NO_SCRATCH)? {
+            Some(repeat) if self.repeats.is_of(repeat, id) => Err(repeated(id, repeat)),
+            Some(repeat) => Err(self.name(repeat)?),
+            None => Ok(()),
+        }
+    }
+
+    fn keep(&mut self, chunk: Option<SealedChunk>) -> Result<()> {
+        let Some(chunk) = chunk else { return Ok(()) };
+        let limit = limits::CHUNKS_PER_SCOPE;
+        ensure!(
+            self.edition.chunks().len() < limit,
+            "there are more than {limit} chunks; raise resource_register_chunk_size"
+        );
+        self.edition.append(&chunk)?;
+        self.discovery.stock.shelf.send_modify(|_| {});
+        Ok(())
+    }
+
+    /// Only the id's hash was kept, so the id is looked for among the records.
+    fn name(&mut self, repeat: Repeat) -> Result<anyhow::Error> {
+        let tail = self.chunker.finish();
+        self.keep(tail)?;
+        for placed in self.edition.chunks().iter() {
+            if let Some(record) = self
+                .edition
+                .read(*placed)?
+                .records()
+                .find(|record| self.repeats.is_of(repeat, record.id))
+            {
+                return Ok(repeated(record.id, repeat));
+            }
+        }
+        Ok(anyhow!("lines {} and {} have the same id", repeat.lines[0], repeat.lines[1]))
+    }
+}
+
+fn repeated(id: &str, Repeat { lines: [first, second], .. }: Repeat) -> anyhow::Error {
+    anyhow!("the id {id:?} is given twice, at line {first} and at line {second}")
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Source(source) => source.fmt(f),
+            Self::Grains(_) => f.write_str("the minion's grains"),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Keeps one master's inventories equal to the minion's, for as long as one session lasts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use brine_common::transport::{Address, Sender};
+use brine_wire::register::Heads;
+use brine_wire::{Manifest, ResourceType, ToMaster};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::Inventories;
+use super::courier::{self, Courier, Known, Progress};
+use super::stock::Stock;
+
+/// Its couriers end with its last clone.
+#[derive(Clone)]
+pub(crate) struct Registrar {
+    sender: Sender<ToMaster>,
+    lanes: Arc<BTreeMap<ResourceType, Lane>>,
+    _couriers: Arc<JoinSet<()>>,
+}
+
+/// The way to one type's courier.
+struct Lane {
+    stock: Arc<Stock>,
+    /// `None` until the master has said what it has.
+    known: watch::Sender<Option<Known>>,
+    progress: watch::Receiver<Progress>,
+}
+
+impl Registrar {
+    pub(crate) fn new(
+        inventories: &Inventories,
+        sender: Sender<ToMaster>,
+        address: &Address,
+    ) -> Self {
+        let (mut lanes, mut tasks) = (BTreeMap::new(), JoinSet::new());
+        for (rtype, stock) in inventories.0.iter() {
+            let (known, progress) = (watch::Sender::new(None), watch::Sender::default());
+            let courier = Courier::new(rtype, stock, &sender, address, progress.clone());
+            tasks.spawn(courier.run(known.subscribe()));
+            lanes.insert(
+                rtype.clone(),
+                Lane { stock: stock.clone(), known, progress: progress.subscribe() },
+            );
+        }
+        Self { sender, lanes: Arc::new(lanes), _couriers: Arc::new(tasks) }
+    }
+
+    /// Takes the master's word on what it has, and empties any type that the minion no longer has.
+    pub(crate) fn handle_heads(&self, Heads { heads, window_ttl_ms }: Heads) {
+        let window_ttl = Duration::from_millis(window_ttl_ms);
+        for (rtype, lane) in self.lanes.iter() {
+            let head = heads.iter().find(|head| head.rtype == *rtype).cloned();
+            lane.known.send_replace(Some(Known { head, window_ttl }));
+        }
+        for head in heads {
+            if !self.lanes.contains_key(&head.rtype) && head.manifest != Manifest::default().hash()
+            {
+                tokio::spawn(courier::remove(head, self.sender.clone()));
+            }
+        }
+    }
+
+    /// Reads one type's source again, or all. The future ends once this master has the result, and
+    /// fails with every error that there was.
+    pub(crate) fn refresh(
+        &self,
+        only: Option<&ResourceType>,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let mut refreshes = JoinSet::new();
+        for (rtype, lane) in
+            self.lanes.iter().filter(|(rtype, _)| only.is_none_or(|only| only == *rtype))
+        {
+            let (rtype, refresh) =
+                (rtype.clone(), refresh(lane.stock.clone(), lane.progress.clone()));
+            refreshes
+                .spawn(async move { refresh.await.err().map(|error| format!("{rtype}: {error}")) });
+        }
+        let unknown = only.filter(|_| refreshes.is_empty()).cloned();
+        async move {
+            if let Some(rtype) = unknown {
+                bail!("the minion has no resources of type {rtype}");
+            }
+            let mut errors: Vec<_> = refreshes.join_all().await.into_iter().flatten().collect();
+            errors.sort();
+            if errors.is_empty() { Ok(()) } else { Err(anyhow!(errors.join("\n"))) }
+        }
+    }
+}
+
+async fn refresh(stock: Arc<Stock>, mut progress: watch::Receiver<Progress>) -> Result<()> {
+    let shelf = stock.refresh().await;
+    let progress = progress.wait_for(|progress| progress.answered >= shelf.answered).await?;
+    match shelf.error.as_ref().or(progress.refusal.as_ref()) {
+        Some(error) => bail!("{error}"),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,75 @@
+//! What the minion has of one type: the place where its discovery and its registrars meet.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use brine_wire::Generation;
+use brine_wire::register::Functions;
+use tokio::sync::watch;
+
+use super::edition::Edition;
+
+pub(super) struct Stock {
+    /// The source, for errors to name.
+    pub(super) origin: String,
+    pub(super) functions: Option<Functions>,
+    pub(super) shelf: watch::Sender<Shelf>,
+    /// Counts the requests for a discovery.
+    pub(super) requests: watch::Sender<u64>,
+    /// The chunk in which the last look-up ended.
+    pub(super) last_found: AtomicUsize,
+    /// The highest generation that was used here, or seen at a master.
+    generation: AtomicU64,
+}
+
+/// Its watchers are also woken by each chunk that is added to the draft.
+#[derive(Clone, Default)]
+pub(super) struct Shelf {
+    /// The last whole inventory.
+    pub(super) current: Option<Arc<Edition>>,
+    /// The one that is being read.
+    pub(super) draft: Option<Arc<Edition>>,
+    /// Why the last discovery failed, if it did.
+    pub(super) error: Option<Arc<str>>,
+    /// How many requests had been made when the last finished discovery began.
+    pub(super) answered: u64,
+}
+
+impl Stock {
+    pub(super) fn new(
+        origin: String,
+        functions: Option<Functions>,
+        current: Option<Edition>,
+    ) -> Self {
+        Self {
+            origin,
+            functions,
+            last_found: AtomicUsize::new(0),
+            generation: AtomicU64::new(current.as_ref().map_or(0, |edition| edition.generation.0)),
+            shelf: watch::Sender::new(Shelf { current: current.map(Arc::new), ..Shelf::default() }),
+            requests: watch::Sender::new(0),
+        }
+    }
+
+    pub(super) fn next_generation(&self) -> Generation {
+        let next = Generation(self.generation.load(Ordering::Relaxed)).next();
+        self.stay_above(next);
+        next
+    }
+
+    pub(super) fn stay_above(&self, generation: Generation) {
+        self.generation.fetch_max(generation.0, Ordering::Relaxed);
+    }
+
+    /// Has the source read again, from the start, and returns the shelf as that left it.
+    pub(super) async fn refresh(&self) -> Shelf {
+        let mut request = 0;
+        self.requests.send_modify(|requests| {
+            *requests += 1;
+            request = *requests;
+        });
+        let mut shelf = self.shelf.subscribe();
+        let answered = shelf.wait_for(|shelf| shelf.answered >= request).await;
+        answered.expect("`self` holds the sender").clone()
+    }
+}

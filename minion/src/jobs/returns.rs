@@ -1,0 +1,311 @@
+//! The queue of returns: a line for each master, in which parcels wait until it has them on disk.
+//!
+//! A parcel is sent from memory, and goes to a file only if it is still waiting a moment later. So a
+//! quick job costs no sync, and a minion whose disk is full can still say so.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use brine_common::clock::Timestamp;
+use brine_common::config::Seconds;
+use brine_common::service::{Complaint, blocking};
+use brine_common::settings;
+use brine_common::stored::{self, Format};
+use brine_common::transport::{Backoff, CallError, Sender};
+use brine_wire::jobs::{Content, Parcel, PartId, Returns};
+use brine_wire::{StoreId, ToMaster};
+use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
+
+const FORMAT: Format = Format { name: "return", version: 1 };
+
+/// How long a parcel may wait in memory alone.
+const UNSAVED: Duration = Duration::from_millis(100);
+
+/// Beyond this much in memory, whoever adds a parcel first writes them all to disk.
+const MEMORY_BYTES: usize = 8 << 20;
+
+/// No parcel is added to a request that has this much.
+const REQUEST_BYTES: usize = 1 << 20;
+
+settings! {
+    pub(crate) struct ReturnSettings {
+        /// For how many seconds a job's return waits for a master that is away.
+        return_queue_max_age: Seconds = Seconds::new(24 * 60 * 60),
+        /// How many bytes the waiting returns may take.
+        return_queue_max_bytes: usize = 256 << 20,
+    }
+}
+
+/// A master's store, and a number that orders its line.
+type Place = (StoreId, u64);
+
+#[derive(Clone)]
+struct Waiting {
+    part: PartId,
+    bytes: usize,
+    queued: Timestamp,
+    /// `None` once it is in a file.
+    parcel: Option<Arc<Parcel>>,
+}
+
+#[derive(Default)]
+struct Lines {
+    waiting: BTreeMap<Place, Waiting>,
+    last_number: u64,
+    bytes: usize,
+    bytes_in_memory: usize,
+}
+
+#[derive(Clone)]
+pub(super) struct ReturnQueue(Arc<Shared>);
+
+struct Shared {
+    dir: PathBuf,
+    settings: ReturnSettings,
+    lines: watch::Sender<Lines>,
+    /// Held while parcels are written.
+    saving: Mutex<Complaint>,
+}
+
+impl ReturnQueue {
+    pub(super) fn open(dir: PathBuf, settings: ReturnSettings) -> Result<Self> {
+        stored::private_dir(&dir)?;
+        let mut lines = Lines::default();
+        for entry in fs::read_dir(&dir).with_context(|| format!("cannot list {}", dir.display()))? {
+            let path = entry?.path();
+            let name = path.file_name().and_then(|name| name.to_str()?.split_once('-'));
+            let Some(place) =
+                name.and_then(|(store, number)| StoreId::from_hex(store).zip(number.parse().ok()))
+            else {
+                // A draft that a crash left.
+                let _ = fs::remove_file(path);
+                continue;
+            };
+            lines.last_number = lines.last_number.max(place.1);
+            match FORMAT.load::<(Timestamp, Parcel)>(&path) {
+                Ok(found) => found.into_iter().for_each(|(queued, parcel)| {
+                    lines.set(
+                        place,
+                        Some(Waiting {
+                            part: parcel.part,
+                            bytes: size(&parcel),
+                            queued,
+                            parcel: None,
+                        }),
+                    );
+                }),
+                Err(error) => tracing::warn!("a job's return is lost: {error:#}"),
+            }
+        }
+        let queue = Self(Arc::new(Shared {
+            dir,
+            settings,
+            lines: watch::Sender::new(lines),
+            saving: Mutex::default(),
+        }));
+        tokio::spawn(queue.clone().keep_up());
+        Ok(queue)
+    }
+
+    /// Why a return of this size cannot be queued, if it cannot.
+    pub(super) fn refusal(&self, bytes: usize) -> Option<String> {
+        let limit = self.0.settings.return_queue_max_bytes;
+        (self.0.lines.borrow().bytes + bytes > limit)
+            .then(|| format!("its return does not fit the minion's queue of {limit} bytes; raise return_queue_max_bytes"))
+    }
+
+    pub(super) async fn push(&self, master: StoreId, parcel: Parcel) {
+        if self.0.lines.borrow().bytes_in_memory > MEMORY_BYTES {
+            self.save(Duration::ZERO).await;
+        }
+        self.0.lines.send_modify(|lines| {
+            lines.last_number += 1;
+            lines.set((master, lines.last_number), Some(Waiting::new(parcel)));
+        });
+    }
+
+    /// The parts that have a parcel waiting for this master.
+    pub(super) fn parts(&self, master: StoreId) -> Vec<PartId> {
+        self.0.lines.borrow().line(master).map(|(_, waiting)| waiting.part).collect()
+    }
+
+    /// Sends this master's line, in order, until the session ends.
+    pub(super) async fn deliver(
+        &self,
+        master: StoreId,
+        sender: &Sender<ToMaster>,
+    ) -> Result<Infallible> {
+        let (mut lines, mut backoff) = (self.0.lines.subscribe(), Backoff::default());
+        loop {
+            let first =
+                lines.wait_for(|lines| lines.line(master).next().is_some()).await?.first(master);
+            let mut parcels = Vec::new();
+            for (place, waiting) in &first {
+                parcels.push(self.read(*place, waiting).await);
+            }
+            match sender.call(Returns(parcels)).await {
+                Ok(()) => {
+                    first.into_iter().for_each(|(place, _)| self.replace(place, None));
+                    backoff = Backoff::default();
+                }
+                Err(CallError::Failed(why)) => {
+                    tracing::debug!("returns are sent again: {why}");
+                    tokio::time::sleep(backoff.next_wait()).await;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Moves the parcels that have waited this long from memory to disk.
+    pub(super) async fn save(&self, waited: Duration) {
+        let mut complaint = self.0.saving.lock().await;
+        let due = self.those(|waiting| {
+            waiting.parcel.is_some() && Timestamp::now().since(waiting.queued) >= waited
+        });
+        for (place, waiting) in due {
+            let (path, record) = (self.path(place), (waiting.queued, waiting.parcel.clone()));
+            if let Err(error) = blocking(move || FORMAT.save(&path, &record)).await {
+                return complaint.warn(format!("returns wait in memory alone: {error:#}"));
+            }
+            complaint.clear();
+            let mut is_waiting = false;
+            self.0.lines.send_if_modified(|lines| {
+                is_waiting = lines.waiting.contains_key(&place);
+                lines.set(place, is_waiting.then_some(Waiting { parcel: None, ..waiting }));
+                false
+            });
+            if !is_waiting {
+                let _ = fs::remove_file(self.path(place));
+            }
+        }
+    }
+
+    async fn keep_up(self) {
+        let (mut lines, max_age) =
+            (self.0.lines.subscribe(), self.0.settings.return_queue_max_age.0);
+        let mut next_expiry = Instant::now();
+        while lines.wait_for(|lines| !lines.waiting.is_empty()).await.is_ok() {
+            tokio::time::sleep(UNSAVED / 2).await;
+            if self.0.lines.borrow().bytes_in_memory > 0 {
+                self.save(UNSAVED / 2).await;
+            }
+            if Instant::now() < next_expiry {
+                continue;
+            }
+            next_expiry = Instant::now() + (max_age / 100);
+            for (place, old) in self.those(|waiting| {
+                waiting.bytes > 0 && Timestamp::now().since(waiting.queued) > max_age
+            }) {
+                tracing::warn!(
+                    "a return of job {} is dropped: its master was away for return_queue_max_age",
+                    old.part.0
+                );
+                let notice = lost(
+                    old.part,
+                    "its return waited on the minion for longer than return_queue_max_age",
+                );
+                // It weighs nothing, so it is not dropped in its turn.
+                self.replace(place, Some(Waiting { bytes: 0, ..Waiting::new(notice) }));
+            }
+        }
+    }
+
+    async fn read(&self, place: Place, waiting: &Waiting) -> Parcel {
+        if let Some(parcel) = &waiting.parcel {
+            return Parcel::clone(parcel);
+        }
+        let path = self.path(place);
+        match blocking(move || FORMAT.load::<(Timestamp, Parcel)>(&path)).await {
+            Ok(Some((_, parcel))) => parcel,
+            // Another session with this master has just delivered it.
+            Ok(None) if !self.0.lines.borrow().waiting.contains_key(&place) => {
+                Parcel { part: waiting.part, content: Content::Answers(Vec::new()) }
+            }
+            _ => lost(waiting.part, "its return was damaged on the minion's disk"),
+        }
+    }
+
+    fn replace(&self, place: Place, waiting: Option<Waiting>) {
+        let mut replaced = None;
+        self.0.lines.send_modify(|lines| replaced = lines.set(place, waiting));
+        if replaced.is_some_and(|replaced| replaced.parcel.is_none()) {
+            let _ = fs::remove_file(self.path(place));
+        }
+    }
+
+    fn those(&self, wanted: impl Fn(&Waiting) -> bool) -> Vec<(Place, Waiting)> {
+        let lines = self.0.lines.borrow();
+        lines
+            .waiting
+            .iter()
+            .filter(|(_, waiting)| wanted(waiting))
+            .map(|(place, waiting)| (*place, waiting.clone()))
+            .collect()
+    }
+
+    fn path(&self, (master, number): Place) -> PathBuf {
+        self.0.dir.join(format!("{master}-{number}"))
+    }
+}
+
+impl Lines {
+    fn line(&self, master: StoreId) -> impl Iterator<Item = (&Place, &Waiting)> {
+        self.waiting.range((master, 0)..=(master, u64::MAX))
+    }
+
+    /// As much of the head of a line as fits a request.
+    fn first(&self, master: StoreId) -> Vec<(Place, Waiting)> {
+        let mut bytes = 0;
+        let fitting = self.line(master).take_while(|(_, waiting)| {
+            bytes += waiting.bytes;
+            bytes - waiting.bytes < REQUEST_BYTES
+        });
+        fitting.map(|(place, waiting)| (*place, waiting.clone())).collect()
+    }
+
+    fn set(&mut self, place: Place, waiting: Option<Waiting>) -> Option<Waiting> {
+        let in_memory = |waiting: &Waiting| waiting.parcel.as_ref().map_or(0, |_| waiting.bytes);
+        let replaced = self.waiting.remove(&place);
+        if let Some(old) = &replaced {
+            self.bytes -= old.bytes;
+            self.bytes_in_memory -= in_memory(old);
+        }
+        if let Some(new) = waiting {
+            self.bytes += new.bytes;
+            self.bytes_in_memory += in_memory(&new);
+            self.waiting.insert(place, new);
+        }
+        replaced
+    }
+}
+
+impl Waiting {
+    fn new(parcel: Parcel) -> Self {
+        Self {
+            part: parcel.part,
+            bytes: size(&parcel),
+            queued: Timestamp::now(),
+            parcel: Some(Arc::new(parcel)),
+        }
+    }
+}
+
+/// About what a parcel takes, in memory or as a file.
+fn size(parcel: &Parcel) -> usize {
+    256 + match &parcel.content {
+        Content::Answers(answers) => answers.iter().map(|answer| 16 + answer.json.len()).sum(),
+        Content::Piece { json, .. } => json.len(),
+        Content::Lacking | Content::Lost(_) => 0,
+    }
+}
+
+fn lost(part: PartId, why: &str) -> Parcel {
+    Parcel { part, content: Content::Lost(why.to_owned()) }
+}

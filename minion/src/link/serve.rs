@@ -1,0 +1,51 @@
+//! Serves one session of the service: hands each of the master's messages to the right part.
+
+use std::convert::Infallible;
+
+use anyhow::{Result, bail};
+use brine_common::transport::Incoming;
+use brine_wire::register::Refresh;
+use brine_wire::{Probe, ToMinion};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+
+use super::Link;
+use crate::inventory::Registrar;
+use crate::outbox::Until;
+use crate::service::Minion;
+
+/// Returns why the session ended.
+pub(super) async fn serve(
+    Link { address, master, mut session }: Link,
+    minion: &Minion,
+    registrar: Registrar,
+) -> Result<Infallible> {
+    let sender = session.sender.clone();
+    let delivery = minion.outbox.deliver(&address, &master, &sender, Until::SessionEnds);
+    let mut delivery = std::pin::pin!(delivery);
+    let nudged = Notify::new();
+    let mut jobs = std::pin::pin!(minion.jobs.serve(minion, master.store, &sender, &nudged));
+    let mut refreshes = JoinSet::new();
+    loop {
+        let Incoming { message, responder } = tokio::select! {
+            biased;
+            incoming = session.receive() => incoming?,
+            ended = &mut jobs => return ended,
+            ended = &mut delivery => {
+                ended?;
+                bail!("the delivery of events ended");
+            }
+        };
+        match message {
+            ToMinion::Admission(_) => {}
+            ToMinion::Nudge(_) => nudged.notify_one(),
+            ToMinion::Probe(_) => responder.reply::<Probe>(&()),
+            ToMinion::Heads(heads) => registrar.handle_heads(heads),
+            ToMinion::Refresh(Refresh { rtype }) => {
+                let refresh = registrar.refresh(rtype.as_ref());
+                refreshes.spawn(async { responder.finish::<Refresh>(refresh.await) });
+                while refreshes.try_join_next().is_some() {}
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! One attempt to get a session with one master.
+
+use anyhow::{Result, bail};
+use brine_common::key_file;
+use brine_common::transport::{self, Address, Credentials, Remote, Session};
+use brine_wire::sign_on::Port;
+use brine_wire::{
+    Admission, InstanceId, MasterIdentity, MinionClaim, MinionId, ToMaster, ToMinion,
+};
+
+use super::trust::Trust;
+use crate::config::Config;
+
+/// This minion, as it presents itself to masters.
+#[derive(Debug, Clone)]
+pub(crate) struct Caller {
+    id: MinionId,
+    fingerprint: String,
+    credentials: Credentials<MinionClaim>,
+    trust: Trust,
+}
+
+/// A session with a master that has accepted this minion's key.
+pub(crate) struct Link {
+    pub(crate) address: Address,
+    pub(crate) master: MasterIdentity,
+    pub(crate) session: Session<ToMaster, ToMinion>,
+}
+
+impl Caller {
+    /// Makes the minion's key if it has none. `service` is absent for a one-shot call.
+    pub(crate) fn new(config: &Config, service: Option<InstanceId>) -> Result<Self> {
+        let key = key_file::own(&config.paths.pki.join("minion.key"))?;
+        let claim = MinionClaim { id: config.id.clone(), service };
+        Ok(Self {
+            id: config.id.clone(),
+            fingerprint: key.public().fingerprint(),
+            credentials: Credentials::new(Port::Minions, key, claim, config.masters.heartbeat),
+            trust: Trust {
+                fingerprints: config.masters.fingerprints.clone(),
+                pins: config.paths.pki.join("masters"),
+            },
+        })
+    }
+
+    /// Signs on. While the key is not accepted, `wait` is told why and the session is kept, unless
+    /// it returns an error.
+    pub(crate) async fn sign_on(
+        &self,
+        address: &Address,
+        mut wait: impl FnMut(String) -> Result<()>,
+    ) -> Result<Link> {
+        let connection = transport::dial(address).await?;
+        let (remote, mut session): (Remote<MasterIdentity>, _) =
+            self.credentials.call(connection, |key| self.trust.judge(address, key)).await?;
+        let Self { id, fingerprint, .. } = self;
+        loop {
+            let ToMinion::Admission(admission) = session.receive().await?.message else {
+                bail!("it spoke before it had admitted this minion");
+            };
+            wait(match admission {
+                Admission::Accepted => {
+                    return Ok(Link { address: address.clone(), master: remote.who, session });
+                }
+                Admission::Refused(why) => bail!("it refused the sign-on: {why}"),
+                Admission::Pending => {
+                    format!(
+                        "it has not yet accepted this minion's key, {fingerprint}; run there: brine-key -a {id}"
+                    )
+                }
+                Admission::Rejected => {
+                    format!(
+                        "it has rejected the key of {id}; to undo that, run there: brine-key -a {id} --include-rejected"
+                    )
+                }
+                Admission::Denied => format!(
+                    "it has denied this minion's key, {fingerprint}, because it knows {id} by another; if this is \
+                     the true {id}, run there: brine-key -a {id} --include-denied"
+                ),
+            })?;
+        }
+    }
+}
