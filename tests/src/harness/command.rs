@@ -1,0 +1,81 @@
+//! Finds the six programs, and runs the clients among them.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+
+use serde_json::Value;
+
+/// One of Brine's programs, built in the same profile as this one.
+pub fn program(name: &str) -> PathBuf {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    FOLDER.get_or_init(build).join(name)
+}
+
+/// Cargo does not build one package's programs for another's tests, so it is asked to.
+fn build() -> PathBuf {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--quiet", "--workspace", "--bins"]).current_dir(env!("CARGO_MANIFEST_DIR"));
+    if !cfg!(debug_assertions) {
+        cargo.arg("--release");
+    }
+    // What Cargo sets for this program would make build scripts that watch it run again.
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    let built = cargo.output().expect("cargo runs");
+    assert!(built.status.success(), "cannot build the programs:\n{}", String::from_utf8_lossy(&built.stderr));
+    let own = std::env::current_exe().expect("this program has a path");
+    let folder = own.ancestors().skip(1).find(|folder| folder.join("brine-master").is_file());
+    folder.expect("the programs are built beside this one").to_owned()
+}
+
+/// A program with its folder of settings, ready for more arguments.
+pub(super) fn command(name: &str, config_dir: &Path) -> Command {
+    let mut command = Command::new(program(name));
+    command.arg("-c").arg(config_dir).stdin(Stdio::null());
+    command
+}
+
+/// How a client ended.
+#[derive(Debug, Clone)]
+pub struct Outcome {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    pub fn of(command: &mut Command) -> Self {
+        command.output().expect("the program starts").into()
+    }
+
+    /// Asserts that it succeeded.
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert_eq!(self.code, 0, "{self:#?}");
+        self
+    }
+
+    /// Asserts that it ended with this status and said this, on either stream.
+    #[track_caller]
+    pub fn fails(self, code: i32, saying: &str) -> Self {
+        let said = self.stdout.contains(saying) || self.stderr.contains(saying);
+        assert!(self.code == code && said, "expected status {code} and {saying:?}: {self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|why| panic!("{why}: {self:#?}"))
+    }
+}
+
+impl From<std::process::Output> for Outcome {
+    fn from(output: std::process::Output) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}

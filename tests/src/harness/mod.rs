@@ -1,0 +1,37 @@
+//! Runs real masters, minions and clients on loopback, for the tests, the benchmark and the demo.
+//!
+//! Whatever goes wrong here panics with the logs that explain it.
+
+mod command;
+mod fleet;
+mod process;
+mod relay;
+
+use std::time::{Duration, Instant};
+
+pub use command::{Outcome, program};
+pub use fleet::{Fleet, Master, Minion};
+pub use process::{Service, spawn_tied};
+pub use relay::Relay;
+
+/// Far longer than anything takes. It only keeps a broken test from hanging.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Waits until `check` gives something.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep((began.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(200)));
+    }
+}
+
+/// Waits until `check` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut check: impl FnMut() -> bool) {
+    wait_for(what, || check().then_some(()));
+}

@@ -1,0 +1,198 @@
+//! One service: its folder, its settings, its process and its log.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::{LazyLock, mpsc};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Map, Value};
+
+use super::command::command;
+use super::{Outcome, wait_for, wait_until};
+
+/// Dropping it kills the process.
+pub struct Service {
+    /// `master` or `minion`.
+    role: &'static str,
+    dir: PathBuf,
+    settings: Map<String, Value>,
+    child: Option<Child>,
+    /// Where the log of the last start begins.
+    log_start: usize,
+}
+
+impl Service {
+    pub(super) fn new(role: &'static str, dir: PathBuf, settings: Value) -> Self {
+        fs::create_dir_all(&dir).expect("the folder is made");
+        let mut service = Self { role, dir, settings: Map::new(), child: None, log_start: 0 };
+        service.settings.insert("root_dir".into(), service.dir.to_str().into());
+        service.configure(settings);
+        service
+    }
+
+    pub fn id(&self) -> &str {
+        self.setting("id").as_str().expect("every service has an id")
+    }
+
+    /// Both the folder of its settings and its `root_dir`.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.dir.join("var/lib/brine").join(self.role)
+    }
+
+    pub fn pki_dir(&self) -> PathBuf {
+        self.dir.join("etc/brine/pki").join(self.role)
+    }
+
+    pub fn setting(&self, key: &str) -> &Value {
+        self.settings.get(key).unwrap_or(&Value::Null)
+    }
+
+    /// Adds or replaces settings, for the next start and for clients. Null restores a default.
+    pub fn configure(&mut self, settings: Value) {
+        self.settings.extend(settings.as_object().expect("settings are a map").clone());
+        let lines: String = self.settings.iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
+        fs::write(self.dir.join(self.role), lines).expect("the settings are written");
+    }
+
+    /// A client with this service's settings, ready for more arguments.
+    pub fn command(&self, program: &str) -> Command {
+        command(program, &self.dir)
+    }
+
+    pub fn client(&self, program: &str, arguments: &[&str]) -> Outcome {
+        Outcome::of(self.command(program).args(arguments))
+    }
+
+    /// Starts the process, and does not wait for it.
+    pub fn spawn(&mut self) {
+        assert!(self.child.is_none(), "{} is running already", self.id());
+        self.log_start = self.whole_log().len();
+        let log = File::options().append(true).create(true).open(self.log_path()).expect("the log opens");
+        let mut command = self.command(&format!("brine-{}", self.role));
+        command.stdout(log.try_clone().expect("the log opens")).stderr(log).process_group(0);
+        self.child = Some(spawn_tied(command));
+    }
+
+    /// Starts the process, and waits until its clients can reach it.
+    #[track_caller]
+    pub fn start(&mut self) {
+        self.spawn();
+        let ready = if self.role == "master" { "is listening on" } else { "has started" };
+        wait_until("the service to start", || {
+            let ended = self.child.as_mut().and_then(|child| child.try_wait().expect("the child is ours"));
+            assert!(ended.is_none(), "{} ended at its start", self.id());
+            self.log().contains(ready)
+        });
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+
+    /// Sends SIGTERM, and returns the exit status.
+    #[track_caller]
+    pub fn stop(&mut self) -> Option<i32> {
+        self.signal(Signal::SIGTERM);
+        let child = self.child.as_mut().expect("it is running");
+        let status = wait_for("the service to stop", || child.try_wait().expect("the child is ours"));
+        self.child = None;
+        status.code()
+    }
+
+    /// `kill -9`, then [`start`](Self::start).
+    #[track_caller]
+    pub fn restart(&mut self) {
+        self.kill();
+        self.start();
+    }
+
+    /// Freezes the process, with its connections open.
+    pub fn pause(&self) {
+        self.signal(Signal::SIGSTOP);
+    }
+
+    pub fn resume(&self) {
+        self.signal(Signal::SIGCONT);
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().expect("it is running").id()
+    }
+
+    /// A line of `/proc/PID/status` that is in kB, such as `VmHWM` or `RssAnon`, in bytes.
+    pub fn memory(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("it is running");
+        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        let kib = line.and_then(|line| line.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+        kib.expect("the kernel reports it") << 10
+    }
+
+    pub fn log_path(&self) -> PathBuf {
+        self.dir.join("log")
+    }
+
+    /// What it has logged since its last start.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&self.whole_log()[self.log_start..]).into_owned()
+    }
+
+    /// Waits for a line that holds `text`, and returns it.
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) -> String {
+        let what = format!("{} to log {text:?}", self.id());
+        wait_for(&what, || self.log().lines().find(|line| line.contains(text)).map(str::to_owned))
+    }
+
+    fn whole_log(&self) -> Vec<u8> {
+        fs::read(self.log_path()).unwrap_or_default()
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid() as i32), signal).expect("the child is ours");
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = String::from_utf8_lossy(&self.whole_log()).into_owned();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("--- the end of {}'s log\n{}", self.id(), lines[lines.len().saturating_sub(30)..].join("\n"));
+        }
+    }
+}
+
+/// Starts a process that the kernel kills when this one ends, however it ends. The kernel ties it
+/// to the thread that starts it, so one thread that never ends starts them all.
+pub fn spawn_tied(mut command: Command) -> Child {
+    type Order = (Command, mpsc::Sender<Child>);
+    static PARENT: LazyLock<mpsc::Sender<Order>> = LazyLock::new(|| {
+        let (parent, orders) = mpsc::channel::<Order>();
+        std::thread::spawn(move || {
+            for (mut command, reply) in orders {
+                let _ = command.spawn().map(|child| reply.send(child));
+            }
+        });
+        parent
+    });
+    #[allow(unsafe_code)]
+    // SAFETY: between fork and exec the closure makes one system call, and allocates nothing.
+    unsafe {
+        command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?));
+    }
+    let (what, (reply, child)) = (format!("{command:?}"), mpsc::channel());
+    PARENT.send((command, reply)).expect("the thread never ends");
+    child.recv().unwrap_or_else(|_| panic!("cannot start {what}"))
+}

@@ -1,0 +1,1 @@
+//! Bad input loses nothing.

@@ -1,0 +1,1 @@
+//! Sources, and when they are read.

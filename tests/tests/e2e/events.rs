@@ -1,0 +1,1 @@
+//! Events reach each master once.

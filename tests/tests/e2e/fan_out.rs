@@ -1,0 +1,1 @@
+//! Masters replicate to their peers.

@@ -1,0 +1,1 @@
+//! Jobs: every target is accounted for, and none runs twice.

@@ -1,0 +1,15 @@
+//! The promises of the manual, tried with real processes.
+
+mod bad_input;
+mod discovery;
+mod drivers;
+mod events;
+mod fan_out;
+mod functions;
+mod jobs;
+mod masters;
+mod mine;
+mod registration;
+mod sessions;
+mod ssh;
+mod targeting;

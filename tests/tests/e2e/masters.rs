@@ -1,0 +1,1 @@
+//! A minion with several masters.

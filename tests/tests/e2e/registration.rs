@@ -1,0 +1,1 @@
+//! Inventories reach a master whole.

@@ -1,0 +1,1 @@
+//! Keys, sign-on and reconnection.

@@ -1,0 +1,1 @@
+//! Targets, and questions about the fleet.
