@@ -1,4 +1,6 @@
-//! Brine's process harness, end-to-end tests, benchmark and demo
+//! Brine's process harness, end-to-end tests, benchmark and demo.
+
+pub mod harness;
 
 // The master's event store, which the simulation compiles, looks for this at the crate's root.
 #[cfg(test)]

@@ -15,18 +15,27 @@ pub fn program(name: &str) -> PathBuf {
 /// Cargo does not build one package's programs for another's tests, so it is asked to.
 fn build() -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet", "--workspace", "--bins"]).current_dir(env!("CARGO_MANIFEST_DIR"));
+    cargo
+        .args(["build", "--quiet", "--workspace", "--bins"])
+        .current_dir(env!("CARGO_MANIFEST_DIR"));
     if !cfg!(debug_assertions) {
         cargo.arg("--release");
     }
     // What Cargo sets for this program would make build scripts that watch it run again.
     for (name, _) in std::env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
             cargo.env_remove(name);
         }
     }
     let built = cargo.output().expect("cargo runs");
-    assert!(built.status.success(), "cannot build the programs:\n{}", String::from_utf8_lossy(&built.stderr));
+    assert!(
+        built.status.success(),
+        "cannot build the programs:\n{}",
+        String::from_utf8_lossy(&built.stderr)
+    );
     let own = std::env::current_exe().expect("this program has a path");
     let folder = own.ancestors().skip(1).find(|folder| folder.join("brine-master").is_file());
     folder.expect("the programs are built beside this one").to_owned()
@@ -76,6 +85,10 @@ impl Outcome {
 impl From<std::process::Output> for Outcome {
     fn from(output: std::process::Output) -> Self {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 }

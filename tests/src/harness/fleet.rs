@@ -26,7 +26,8 @@ impl Default for Fleet {
 
 impl Fleet {
     pub fn new() -> Self {
-        let dir = tempfile::Builder::new().prefix("brine-").tempdir().expect("a scratch folder is made");
+        let dir =
+            tempfile::Builder::new().prefix("brine-").tempdir().expect("a scratch folder is made");
         let [a, b, c] = brine_wire::random().map(|byte| byte % 254 + 1);
         Self { dir, host: Ipv4Addr::new(127, a, b, c), next_port: AtomicU16::new(24_506) }
     }
@@ -43,7 +44,9 @@ impl Fleet {
     /// Puts a file in the fleet's folder in one step, and returns its path.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
         let (path, draft) = (self.dir().join(name), self.dir().join(format!("{name}.draft")));
-        std::fs::write(&draft, content).and_then(|()| std::fs::rename(draft, &path)).expect("the file is written");
+        std::fs::write(&draft, content)
+            .and_then(|()| std::fs::rename(draft, &path))
+            .expect("the file is written");
         path
     }
 
@@ -81,7 +84,9 @@ impl Fleet {
         let mut masters = self.prepare_cluster(settings);
         masters.iter_mut().for_each(|master| master.start());
         for master in &masters {
-            master.wait_for_answer(&["cluster.members"], |members| members["ready"] == true && members["planned"] == N);
+            master.wait_for_answer(&["cluster.members"], |members| {
+                members["ready"] == true && members["planned"] == N
+            });
         }
         masters
     }
@@ -101,16 +106,22 @@ impl Fleet {
         let mut minion = self.prepare_minion(id, masters, settings);
         minion.start();
         for master in masters {
-            master.wait_for_answer(&["resource.show_grains", "minion", &json!(id).to_string()], Value::is_object);
+            master.wait_for_answer(
+                &["resource.show_grains", "minion", &json!(id).to_string()],
+                Value::is_object,
+            );
         }
         minion
     }
 
     fn service(&self, role: &'static str, base: Value, settings: Value) -> Service {
-        let name = base["id"].as_str().unwrap_or(role).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let name =
+            base["id"].as_str().unwrap_or(role).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let name: String = name.chars().take(40).collect();
-        let mut folders = (1..).map(|n| self.dir().join(if n == 1 { name.clone() } else { format!("{name}.{n}") }));
-        let mut service = Service::new(role, folders.find(|dir| !dir.exists()).expect("there is no last"), base);
+        let mut folders = (1..)
+            .map(|n| self.dir().join(if n == 1 { name.clone() } else { format!("{name}.{n}") }));
+        let mut service =
+            Service::new(role, folders.find(|dir| !dir.exists()).expect("there is no last"), base);
         service.configure(settings);
         service
     }
@@ -153,7 +164,8 @@ impl Master {
     /// The ids that a target selects. `arguments` are the target and its flags.
     #[track_caller]
     pub fn preview(&self, arguments: &[&str]) -> Vec<String> {
-        let ids = self.brine(&[&["--preview-target", "--out=json"], arguments].concat()).ok().json();
+        let ids =
+            self.brine(&[&["--preview-target", "--out=json"], arguments].concat()).ok().json();
         serde_json::from_value(ids).expect("a preview is a list of ids")
     }
 
@@ -161,8 +173,13 @@ impl Master {
     #[track_caller]
     pub fn events(&self, glob: &str) -> Vec<(String, Value)> {
         let lines = self.run(&["state.event", glob, "since=0", "follow=False"]).ok().stdout;
-        let events = lines.lines().map(|line| line.split_once('\t').expect("a tab follows the tag"));
-        events.map(|(tag, body)| (tag.to_owned(), serde_json::from_str(body).expect("a body is JSON"))).collect()
+        let events =
+            lines.lines().map(|line| line.split_once('\t').expect("a tab follows the tag"));
+        events
+            .map(|(tag, body)| {
+                (tag.to_owned(), serde_json::from_str(body).expect("a body is JSON"))
+            })
+            .collect()
     }
 
     /// Asks a runner until its answer passes, and returns that.

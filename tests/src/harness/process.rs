@@ -57,7 +57,8 @@ impl Service {
     /// Adds or replaces settings, for the next start and for clients. Null restores a default.
     pub fn configure(&mut self, settings: Value) {
         self.settings.extend(settings.as_object().expect("settings are a map").clone());
-        let lines: String = self.settings.iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
+        let lines: String =
+            self.settings.iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
         fs::write(self.dir.join(self.role), lines).expect("the settings are written");
     }
 
@@ -74,7 +75,8 @@ impl Service {
     pub fn spawn(&mut self) {
         assert!(self.child.is_none(), "{} is running already", self.id());
         self.log_start = self.whole_log().len();
-        let log = File::options().append(true).create(true).open(self.log_path()).expect("the log opens");
+        let log =
+            File::options().append(true).create(true).open(self.log_path()).expect("the log opens");
         let mut command = self.command(&format!("brine-{}", self.role));
         command.stdout(log.try_clone().expect("the log opens")).stderr(log).process_group(0);
         self.child = Some(spawn_tied(command));
@@ -86,7 +88,8 @@ impl Service {
         self.spawn();
         let ready = if self.role == "master" { "is listening on" } else { "has started" };
         wait_until("the service to start", || {
-            let ended = self.child.as_mut().and_then(|child| child.try_wait().expect("the child is ours"));
+            let ended =
+                self.child.as_mut().and_then(|child| child.try_wait().expect("the child is ours"));
             assert!(ended.is_none(), "{} ended at its start", self.id());
             self.log().contains(ready)
         });
@@ -105,7 +108,8 @@ impl Service {
     pub fn stop(&mut self) -> Option<i32> {
         self.signal(Signal::SIGTERM);
         let child = self.child.as_mut().expect("it is running");
-        let status = wait_for("the service to stop", || child.try_wait().expect("the child is ours"));
+        let status =
+            wait_for("the service to stop", || child.try_wait().expect("the child is ours"));
         self.child = None;
         status.code()
     }
@@ -132,7 +136,8 @@ impl Service {
 
     /// A line of `/proc/PID/status` that is in kB, such as `VmHWM` or `RssAnon`, in bytes.
     pub fn memory(&self, field: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("it is running");
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("it is running");
         let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
         let kib = line.and_then(|line| line.trim().strip_suffix(" kB")?.parse::<u64>().ok());
         kib.expect("the kernel reports it") << 10
@@ -169,7 +174,11 @@ impl Drop for Service {
         if std::thread::panicking() {
             let log = String::from_utf8_lossy(&self.whole_log()).into_owned();
             let lines: Vec<_> = log.lines().collect();
-            eprintln!("--- the end of {}'s log\n{}", self.id(), lines[lines.len().saturating_sub(30)..].join("\n"));
+            eprintln!(
+                "--- the end of {}'s log\n{}",
+                self.id(),
+                lines[lines.len().saturating_sub(30)..].join("\n")
+            );
         }
     }
 }

@@ -90,7 +90,9 @@ impl Relay {
 
     /// Passes everything on again, unchanged.
     pub fn mend(&self) {
-        self.shared.change(|state| (state.refusing, state.stop_at, state.tamper) = (false, [None; 2], None));
+        self.shared.change(|state| {
+            (state.refusing, state.stop_at, state.tamper) = (false, [None; 2], None)
+        });
     }
 }
 
@@ -113,7 +115,8 @@ impl Shared {
         state.connections += 1;
         for (from, to, way) in [(&caller, &callee, UP), (&callee, &caller, DOWN)] {
             to.set_nodelay(true)?;
-            let (shared, from, to, cuts) = (self.clone(), from.try_clone()?, to.try_clone()?, state.cuts);
+            let (shared, from, to, cuts) =
+                (self.clone(), from.try_clone()?, to.try_clone()?, state.cuts);
             thread::spawn(move || {
                 shared.pass(&from, &to, way, cuts);
                 to.shutdown(Shutdown::Both)
@@ -132,8 +135,13 @@ impl Shared {
                 tamper(&mut piece);
             }
             while !piece.is_empty() {
-                let room = |state: &State| state.stop_at[way].map_or(u64::MAX, |stop| stop.saturating_sub(state.passed[way]));
-                let waited = self.changed.wait_while(self.lock(), |state| room(state) == 0 && state.cuts == cuts);
+                let room = |state: &State| {
+                    state.stop_at[way]
+                        .map_or(u64::MAX, |stop| stop.saturating_sub(state.passed[way]))
+                };
+                let waited = self
+                    .changed
+                    .wait_while(self.lock(), |state| room(state) == 0 && state.cuts == cuts);
                 let mut state = waited.ok().filter(|state| state.cuts == cuts)?;
                 let len = room(&state).min(piece.len() as u64);
                 state.passed[way] += len;
