@@ -1,5 +1,191 @@
-//! `event.*`
+//! `event.*`: sending an event to the masters, by way of the outbox.
 
-use super::HostFunction;
+use std::time::Duration;
 
-pub(super) const FUNCTIONS: &[HostFunction] = &[];
+use anyhow::{Context, Result, bail, ensure};
+use brine_common::arguments::Keywords;
+use brine_common::function::Function;
+use brine_common::service::blocking;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Host, HostFunction, Process, Return};
+use crate::config::Config;
+use crate::link::{self, Link};
+use crate::outbox::{NewEvent, Until};
+use crate::service::Minion;
+
+pub(super) const FUNCTIONS: &[HostFunction] =
+    &[HostFunction::of::<FireMaster>(), HostFunction::of::<SendEvent>()];
+
+/// How long a job waits for a master that is connected and does not answer.
+const JOB_PATIENCE: Duration = Duration::from_secs(10);
+
+const QUEUED: &str = "no master has the event yet; it is queued, and the service or the next call \
+                      will deliver it";
+
+#[derive(Deserialize)]
+struct SendEvent {
+    tag: String,
+    data: Option<Map<String, Value>>,
+    preload: Option<Map<String, Value>>,
+    #[serde(default)]
+    with_env: Selection,
+    #[serde(default)]
+    with_grains: Selection,
+    #[serde(default)]
+    with_pillar: Selection,
+    with_env_opts: Option<bool>,
+    event_id: Option<String>,
+    masters: Option<Recipients>,
+    kwargs: Keywords,
+}
+
+impl Function<Host, Return> for SendEvent {
+    const NAME: &str = "event.send";
+    const HELP: &str = "Sends an event to each master, once. Other NAME=VALUE arguments join its data. \
+        event_id=KEY makes a retry harmless for 24 hours, and masters=one sends it to a single master.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        ensure!(self.with_pillar.is_nothing(), "with_pillar is not supported: there is no pillar");
+        let mut data = Map::new();
+        if !self.with_env.is_nothing() {
+            data.insert("environ".into(), self.with_env.of(environment()));
+        }
+        if !self.with_grains.is_nothing() {
+            let config = host.config.clone();
+            let grains = blocking(move || config.grains.load(&config.id)).await?;
+            data.insert("grains".into(), self.with_grains.of(grains));
+        }
+        if self.with_env_opts == Some(true) {
+            // Salt's values while neither is set, and a minion that sets either does not start.
+            data.extend(["saltenv", "pillarenv"].map(|name| (name.to_owned(), Value::Null)));
+        }
+        data.extend(self.kwargs.0.into_iter().map(|(name, argument)| (name, argument.value)));
+        data.extend(self.data.unwrap_or_default());
+        let Self { tag, preload, event_id, masters, .. } = self;
+        FireMaster { data: data.into(), tag, preload, event_id, masters }.run(host).await
+    }
+}
+
+#[derive(Deserialize)]
+struct FireMaster {
+    data: Value,
+    tag: String,
+    preload: Option<Map<String, Value>>,
+    event_id: Option<String>,
+    masters: Option<Recipients>,
+}
+
+impl Function<Host, Return> for FireMaster {
+    const NAME: &str = "event.fire_master";
+    const HELP: &str = "Sends an event to each master, once, with its data exactly as given.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        let Self { data, tag, preload, event_id: key, masters } = self;
+        ensure!(preload.is_none(), "preload is not supported");
+        let event = NewEvent { tag, data, key, one_master: masters == Some(Recipients::One) };
+        let delivered = match host.process {
+            Process::Service(minion) => return send_as_service(&minion, event).await,
+            Process::OneShot { local: true, .. } => {
+                tracing::error!("--local uses no master, so the event was neither sent nor queued");
+                false
+            }
+            Process::OneShot { timeout, .. } => send_as_call(&host.config, event, timeout).await?,
+        };
+        Ok(Return { value: delivered.into(), retcode: (!delivered).into() })
+    }
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Recipients {
+    All,
+    One,
+}
+
+/// Which entries of a map an event takes along.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "Value")]
+enum Selection {
+    #[default]
+    Nothing,
+    Everything,
+    Named(Vec<String>),
+}
+
+impl TryFrom<Value> for Selection {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value {
+            Value::Null | Value::Bool(false) => Ok(Self::Nothing),
+            Value::Bool(true) => Ok(Self::Everything),
+            Value::String(name) => Ok(Self::Named(vec![name])),
+            names => match serde_json::from_value::<Vec<String>>(names) {
+                Ok(names) if names.is_empty() => Ok(Self::Nothing),
+                Ok(names) => Ok(Self::Named(names)),
+                Err(_) => Err("expected True, False or a list of names"),
+            },
+        }
+    }
+}
+
+impl Selection {
+    fn is_nothing(&self) -> bool {
+        matches!(self, Self::Nothing)
+    }
+
+    fn of(&self, mut entries: Map<String, Value>) -> Value {
+        if let Self::Named(names) = self {
+            entries.retain(|name, _| names.contains(name));
+        }
+        entries.into()
+    }
+}
+
+fn environment() -> Map<String, Value> {
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    std::env::vars_os().map(|(name, value)| (text(name), text(value).into())).collect()
+}
+
+/// The service's links do the sending.
+async fn send_as_service(minion: &Minion, event: NewEvent) -> Result<Return> {
+    let event = minion.outbox.enqueue(event).await?;
+    let patience = if minion.links.connected().is_empty() { Duration::ZERO } else { JOB_PATIENCE };
+    Ok(match minion.outbox.await_any_master(event, patience).await? {
+        true => Return::ok(true),
+        false => Return::failure(QUEUED.into()),
+    })
+}
+
+/// Hands each master all that it lacks, up to this event. Returns whether any has the event.
+async fn send_as_call(config: &Config, event: NewEvent, timeout: Duration) -> Result<bool> {
+    let outbox = config.open_outbox()?;
+    let event = outbox.enqueue(event).await?;
+    let sending = outbox.clone();
+    let deliver = move |Link { address, master, session }| {
+        let outbox = sending.clone();
+        async move {
+            let session = session;
+            outbox.deliver(&address, &master, &session.sender, Until::Delivered(event)).await
+        }
+    };
+    let outcomes = link::visit(config, timeout, deliver).await.context("the event is queued")?;
+    // The service, or another of a master's names, may have succeeded where this call did not.
+    let fate = outbox.fate(event).await?;
+    for (address, outcome) in outcomes {
+        if let Err(why) = outcome
+            && fate.is_owed_to(&address)
+        {
+            tracing::warn!("the event is still queued for the master at {address}: {why:#}");
+        }
+    }
+    if fate.dropped {
+        bail!("the event expired before any master had it (event_outbox_max_age)");
+    }
+    if !fate.heard {
+        tracing::error!("{QUEUED}");
+    }
+    Ok(fate.heard)
+}

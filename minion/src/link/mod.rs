@@ -4,6 +4,7 @@ mod serve;
 mod sign_on;
 mod supervisor;
 mod trust;
+mod visit;
 
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use brine_common::transport::Address;
 pub(crate) use sign_on::{Caller, Link};
 pub(crate) use supervisor::{Links, stay_connected};
 use trust::Fingerprint;
+pub(crate) use visit::visit;
 
 use crate::outbox::Audience;
 

@@ -17,7 +17,7 @@ use super::{Outbox, lock};
 const WINDOW: usize = 4;
 
 /// How often to look for what other processes have done.
-const POLL: Duration = Duration::from_millis(250);
+pub(super) const POLL: Duration = Duration::from_millis(250);
 
 /// When a delivery is over.
 #[derive(Debug, Clone, Copy)]

@@ -11,19 +11,22 @@ mod queue;
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use brine_common::config::Seconds;
+use brine_common::service::blocking;
 use brine_common::transport::Address;
 use brine_common::{settings, stored};
 use brine_wire::MinionId;
 use brine_wire::events::{Content, Reading};
 use folder::Folder;
 pub(crate) use link::Until;
-pub(crate) use queue::{Audience, Backlog, Queued};
+pub(crate) use queue::{Audience, Backlog, Fate, Queued};
 use queue::{Bounds, Draft, Queue};
 use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
+use tokio::time::{Instant, timeout_at};
 
 /// How much may wait in memory for the next sync. Past it, `enqueue` waits its turn.
 const WAITING_BYTES: usize = 4 << 20;
@@ -111,6 +114,24 @@ impl Outbox {
         let (answer, queued) = oneshot::channel();
         self.hand_over(Draft { content, one_master }, Caller { answer, room });
         queued.await.context("the event was not queued, because the process is stopping")?
+    }
+
+    pub(crate) async fn fate(&self, event: Queued) -> Result<Fate> {
+        let outbox = self.clone();
+        blocking(move || outbox.with_queue(|queue, _| queue.fate(event))).await
+    }
+
+    /// Waits for this process's links to bring an event to a master. Returns whether one has it.
+    pub(crate) async fn await_any_master(&self, event: Queued, patience: Duration) -> Result<bool> {
+        let (mut changed, deadline) = (self.0.changed.subscribe(), Instant::now() + patience);
+        loop {
+            let (late, fate) = (Instant::now() >= deadline, self.fate(event).await?);
+            if fate.heard || late {
+                return Ok(fate.heard);
+            }
+            // A call that delivers it wakes nobody here.
+            let _ = timeout_at(deadline.min(Instant::now() + link::POLL), changed.changed()).await;
+        }
     }
 
     /// What is queued for the masters behind an address. This reads the disk, and may wait for a sync.

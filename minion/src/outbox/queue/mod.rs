@@ -23,7 +23,7 @@ use brine_wire::events::{AgeClock, Content, EventId, EventKey, KEY_LIFETIME, Rea
 pub(crate) use delivery::{Delivery, Receipt};
 use journal::Journal;
 use keys::KeyUse;
-use ledger::{Change, Ledger};
+use ledger::{Change, Ledger, Position};
 use segment::Entry;
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +81,23 @@ pub(crate) struct Backlog {
     pub(crate) events: u64,
     pub(crate) bytes: u64,
     pub(crate) oldest: Option<Duration>,
+}
+
+/// What has become of an event.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Fate {
+    /// Some master has it.
+    pub(crate) heard: bool,
+    /// It expired before any master had it.
+    pub(crate) dropped: bool,
+    /// Where it waits to go, if it is for every master.
+    lacking: Vec<Address>,
+}
+
+impl Fate {
+    pub(crate) fn is_owed_to(&self, address: &Address) -> bool {
+        !self.dropped && (!self.heard || self.lacking.contains(address))
+    }
 }
 
 pub(crate) struct Queue<H: Host> {
@@ -172,6 +189,21 @@ impl<H: Host> Queue<H> {
                 oldest: waiting.first().map(|entry| edit.clock.since(entry.at)),
             })
         })
+    }
+
+    pub(crate) fn fate(&mut self, Queued { number, one_master }: Queued) -> Result<Fate> {
+        self.journal.refresh()?;
+        let ledger = self.journal.ledger();
+        let passed =
+            |at: Option<Position>| number < ledger.floor.count().max(at.map_or(0, Position::count));
+        let dropped = ledger.unheard.contains(&number);
+        let in_doubt = one_master && ledger.claimant(number).is_some();
+        let mut lacking = match &self.audience {
+            Audience::All(addresses) if !one_master => addresses.clone(),
+            _ => Vec::new(),
+        };
+        lacking.retain(|address| !passed(ledger.reached(&address.to_string())));
+        Ok(Fate { heard: passed(ledger.furthest()) && !dropped && !in_doubt, dropped, lacking })
     }
 
     /// `decide` may run several times. Its changes are not synced.
