@@ -1,16 +1,25 @@
-//! Functions on resources.
+//! Functions on resources. The inventory answers `grains.*`; the rest goes to whatever reaches the
+//! resources of the type. Nothing here runs a function on the minion's own host.
 
+mod driver;
+mod listed;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use brine_wire::register::Functions;
-use brine_wire::{Call, ResourceType};
+use brine_wire::{Call, Record, ResourceType};
+use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 
+use self::driver::Driver;
 use crate::config::Config;
 use crate::functions::Return;
 use crate::sources::Source;
 
-/// One resource, as its source gave it. `brine_wire::Record` reads the grains.
+const PING: &str = "test.ping";
+
+/// One resource, as its source gave it.
 pub(crate) struct Resource {
     /// What its answer is sent under.
     pub(crate) index: u32,
@@ -18,38 +27,65 @@ pub(crate) struct Resource {
     pub(crate) packed: Vec<u8>,
 }
 
+impl Resource {
+    fn grains(&self, rtype: &ResourceType) -> Map<String, Value> {
+        Record { id: &self.id, packed: &self.packed }.grains(rtype)
+    }
+}
+
 /// The type does not have the function.
 #[derive(Debug)]
 pub(crate) struct Lacking;
 
+type Answers = mpsc::Sender<(u32, Return)>;
+
+/// The way to the resources of each type. All jobs share it, and so share its limits.
 #[derive(Clone)]
-pub(crate) struct Resources;
+pub(crate) struct Resources(Arc<BTreeMap<ResourceType, Way>>);
+
+enum Way {
+    /// Only what the inventory lists is known of them.
+    Inventory,
+    Driver(Driver),
+}
 
 impl Resources {
-    pub(crate) fn new(_config: &Config) -> Self {
-        Self
+    /// Needs a runtime. No program is started before a function needs it.
+    pub(crate) fn new(config: &Config) -> Self {
+        let ways = config.sources.iter().map(|(rtype, source)| {
+            let way = match source.driver() {
+                Some(settings) => Way::Driver(Driver::new(rtype.clone(), settings.clone())),
+                None => Way::Inventory,
+            };
+            (rtype.clone(), way)
+        });
+        Self(Arc::new(ways.collect()))
     }
 
     /// Runs a function on resources of one type, and sends one answer for each as it comes, or none
-    /// if the type lacks the function. Dropping the future starts no more of them.
+    /// if the type lacks the function. Dropping the future starts no more of them. The parts of one
+    /// job share one `call`.
     pub(crate) async fn run(
         &self,
-        _rtype: &ResourceType,
+        rtype: &ResourceType,
         call: Arc<Call>,
         resources: Vec<Resource>,
-        answers: mpsc::Sender<(u32, Return)>,
+        answers: Answers,
     ) -> Result<(), Lacking> {
-        if call.function != "test.ping" {
-            return Err(Lacking);
+        match self.0.get(rtype) {
+            Some(Way::Driver(driver)) if !call.function.starts_with("grains.") => {
+                driver.run(call, resources, answers).await
+            }
+            _ => listed::run(rtype, &call, resources, answers).await,
         }
-        for resource in resources {
-            let _ = answers.send((resource.index, Return::ok(true))).await;
-        }
-        Ok(())
     }
 }
 
 /// All the functions of a source's type, if they are known without asking a driver.
-pub(crate) fn functions(_source: &Source) -> Option<Functions> {
-    None
+pub(crate) fn functions(source: &Source) -> Option<Functions> {
+    let own = match source.driver() {
+        Some(driver) => driver.functions.as_ref()?.iter().map(String::as_str).collect(),
+        None => vec![PING],
+    };
+    Functions::new(own.into_iter().chain(listed::GRAIN_FUNCTIONS))
 }

@@ -3,7 +3,7 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{self, Child, ChildStderr, ChildStdout, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -15,18 +15,12 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use super::error::Fault;
+use super::process::{Tail, describe, warden};
 use super::records::{Emit, Layout};
 
 /// How long to wait for a process that outlives the command to write more, and for a command
 /// whose output is bad to fail and say why.
 const GRACE: Duration = Duration::from_secs(1);
-
-/// How much of the end of standard error goes into a message.
-const TAIL_BYTES: usize = 1024;
-
-/// Kills its process group once its input closes, which happens however the minion ends. A
-/// parent-death signal would reach only the command itself, and not what that has started.
-const WARDEN: &str = "trap '' HUP INT TERM; read -r _; kill -s KILL 0";
 
 #[derive(Debug, Clone)]
 pub(super) struct Command {
@@ -66,7 +60,7 @@ struct Running {
     warden: Child,
     stdout: Option<ChildStdout>,
     stderr: Option<ChildStderr>,
-    tail: Vec<u8>,
+    tail: Tail,
     status: Option<ExitStatus>,
     started: Instant,
     timeout: Duration,
@@ -83,24 +77,16 @@ impl Running {
             .process_group(0)
             .spawn()
             .map_err(|error| Fault::Whole(format!("it cannot be started: {error}")))?;
-        let warden = process::Command::new("/bin/sh")
-            .args(["-c", WARDEN])
-            .env_clear()
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(child.id() as i32)
-            .spawn()
-            .map_err(|error| {
-                end(&mut child);
-                Fault::Whole(format!("/bin/sh, which watches over it, cannot be started: {error}"))
-            })?;
+        let warden = warden(child.id()).spawn().map_err(|error| {
+            end(&mut child);
+            Fault::Whole(format!("/bin/sh, which watches over it, cannot be started: {error}"))
+        })?;
         Ok(Self {
             stdout: child.stdout.take(),
             stderr: child.stderr.take(),
             child,
             warden,
-            tail: Vec::new(),
+            tail: Tail::default(),
             status: None,
             started: Instant::now(),
             timeout: command.timeout,
@@ -123,9 +109,8 @@ impl Running {
             let mut block = [0; 16 << 10];
             match stderr.read(&mut block)? {
                 0 => self.stderr = None,
-                len => self.tail.extend_from_slice(&block[..len]),
+                len => self.tail.add(&block[..len]),
             }
-            self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
         }
         Ok(ready)
     }
@@ -138,10 +123,7 @@ impl Running {
                 break;
             }
         }
-        match String::from_utf8_lossy(&self.tail).trim() {
-            "" => io::Error::new(kind, what),
-            tail => io::Error::new(kind, format!("{what}; its standard error ends with {tail:?}")),
-        }
+        io::Error::new(kind, self.tail.after(what))
     }
 }
 
@@ -211,13 +193,5 @@ fn end(leader: &mut Child) {
     if matches!(leader.try_wait(), Ok(None)) {
         // A process that is stuck on a dead mount, or that `sudo` runs, may take any time to go.
         thread::spawn(move || nix::sys::wait::waitpid(group, None));
-    }
-}
-
-fn describe(status: ExitStatus) -> String {
-    match (status.code(), status.signal().map(Signal::try_from)) {
-        (Some(code), _) => format!("it exited with status {code}"),
-        (None, Some(Ok(signal))) => format!("it was killed by {signal}"),
-        (None, _) => format!("it ended with {status}"),
     }
 }

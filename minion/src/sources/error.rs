@@ -54,7 +54,7 @@ pub(super) enum Fault {
 }
 
 /// A user's text, made short and harmless for a message.
-pub(super) fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     match text.char_indices().nth(60) {
         Some((cut, _)) => format!("{:?}...", &text[..cut]),
         None => format!("{text:?}"),

@@ -2,9 +2,11 @@
 //! time, in constant memory, and only a read that returns `Ok` has given a whole inventory.
 
 mod command;
+mod driver;
 mod error;
 mod file;
 mod json;
+pub(crate) mod process;
 mod records;
 mod row;
 mod settings;
@@ -20,8 +22,9 @@ use std::time::Duration;
 use brine_wire::{MinionId, NameError, Record, RecordError, packed};
 
 use self::command::Command;
-use self::error::{Fault, quoted};
-pub(crate) use self::error::{Place, SourceError, Stop};
+pub(crate) use self::driver::DriverSettings;
+use self::error::Fault;
+pub(crate) use self::error::{Place, SourceError, Stop, quoted};
 pub(crate) use self::file::Stamp;
 use self::records::{Emit, Layout};
 pub(crate) use self::settings::configured;
@@ -32,7 +35,7 @@ pub(crate) struct Source {
     kind: Kind,
     per_host: bool,
     refresh_interval: Option<Duration>,
-    driver: Option<Vec<String>>,
+    driver: Option<DriverSettings>,
 }
 
 #[derive(Debug, Clone)]
@@ -87,9 +90,8 @@ impl Source {
         self.refresh_interval
     }
 
-    /// The program that runs functions on these resources, and its arguments.
-    pub(crate) fn driver(&self) -> Option<&[String]> {
-        self.driver.as_deref()
+    pub(crate) fn driver(&self) -> Option<&DriverSettings> {
+        self.driver.as_ref()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The settings that say which types of resource a minion has, and where each comes from.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
 use brine_common::config::{OneOrMany, Seconds, Settings};
@@ -10,11 +11,13 @@ use serde::Deserialize;
 
 use super::command::Command;
 use super::records::{Format, IdField, Layout};
-use super::{Kind, Source};
+use super::{DriverSettings, Kind, Source};
 
 const DUMMY: &str = "dummy";
 const DUMMY_COUNT: u64 = 3;
 const TIMEOUT: Seconds = Seconds::new(600);
+const DRIVER_TIMEOUT: Seconds = Seconds::new(60);
+const DRIVER_CONCURRENCY: NonZeroU16 = NonZeroU16::new(64).expect("not zero");
 
 const RESERVED: &str = "the type minion stands for minions themselves; choose another name";
 const NO_PROGRAM: &str = "it names no program; write [PROGRAM, ARGUMENT, ...]";
@@ -44,6 +47,9 @@ struct Written {
     refresh_interval: Option<Seconds>,
     timeout: Option<Seconds>,
     driver: Option<Vec<String>>,
+    driver_functions: Option<Vec<String>>,
+    driver_timeout: Option<Seconds>,
+    driver_concurrency: Option<NonZeroU16>,
 }
 
 /// The source of each type that is turned on. Those that are off are checked too.
@@ -88,6 +94,7 @@ type Refusal = (&'static str, &'static str);
 
 impl Written {
     fn into_source(self, folder: &Path) -> Result<Source, Refusal> {
+        let driver = self.driver(folder)?;
         let id_field = self.id_field.as_deref().map_or("id", str::trim);
         if id_field.is_empty() {
             return Err((".id_field", "it is empty; name the field that names each record"));
@@ -109,15 +116,42 @@ impl Written {
             }
             (None, None) => return Err(("", "a source needs a file or a command")),
         };
-        let driver =
-            self.driver.map(|words| anchored(words, folder).ok_or((".driver", NO_PROGRAM)));
         Ok(Source {
             kind,
             per_host: self.per_host.unwrap_or(false),
             refresh_interval: self.refresh_interval.map(|Seconds(interval)| interval),
-            driver: driver.transpose()?,
+            driver,
         })
     }
+
+    fn driver(&self, folder: &Path) -> Result<Option<DriverSettings>, Refusal> {
+        let Some(words) = self.driver.clone() else {
+            let keys = [
+                (".driver_functions", self.driver_functions.is_some()),
+                (".driver_timeout", self.driver_timeout.is_some()),
+                (".driver_concurrency", self.driver_concurrency.is_some()),
+            ];
+            return refuse_given(&keys, "this source has no driver").map(|()| None);
+        };
+        let is_name = |name: &String| !name.is_empty() && !name.contains([' ', '*']);
+        if !self.driver_functions.iter().flatten().all(is_name) {
+            return Err((".driver_functions", "list whole names, as in [test.ping, vm.start]"));
+        }
+        let mut arguments = anchored(words, folder).ok_or((".driver", NO_PROGRAM))?;
+        Ok(Some(DriverSettings {
+            program: arguments.remove(0),
+            arguments,
+            folder: folder.to_owned(),
+            functions: self.driver_functions.clone(),
+            timeout: self.driver_timeout.unwrap_or(DRIVER_TIMEOUT).0,
+            concurrency: self.driver_concurrency.unwrap_or(DRIVER_CONCURRENCY),
+        }))
+    }
+}
+
+/// Refuses the first of these keys that is given.
+fn refuse_given(keys: &[(&'static str, bool)], why: &'static str) -> Result<(), Refusal> {
+    keys.iter().find(|(_, is_given)| *is_given).map_or(Ok(()), |(key, _)| Err((key, why)))
 }
 
 /// Makes a program's relative path start from `folder`. A bare name is left to `PATH`.
@@ -163,7 +197,8 @@ mod tests {
         let sources = load(dir, text).unwrap();
         let (vm, package) = (&sources["vm"], &sources["pkg"]);
         assert_eq!(vm.to_string(), format!("file {name}/vms.json"));
-        assert_eq!(vm.driver().unwrap(), [format!("{name}/drive"), "1.10".into()]);
+        assert_eq!(vm.driver().unwrap().program, format!("{name}/drive"));
+        assert_eq!(vm.driver().unwrap().arguments, ["1.10"]);
         assert_eq!(drain(vm), Ok(json!({"a": {"id": "1"}})));
         assert_eq!(package.to_string(), "command cat vms.json");
         assert_eq!(package.refresh_interval(), Some(Duration::from_secs(300)));
@@ -196,6 +231,7 @@ mod tests {
             (vm("command: [a]"), "line 4: resource_sources.vm.command: a source has a file or"),
             (vm("timeout: 5"), "line 4: resource_sources.vm.timeout: only a command"),
             (vm("driver: []"), "line 4: resource_sources.vm.driver: it names no program"),
+            (vm("driver_timeout: 5"), "line 4: resource_sources.vm.driver_timeout: this source"),
             (vm("id_field: ''"), "line 4: resource_sources.vm.id_field: it is empty"),
             (
                 "resource_sources:\n  vm: {command: ls -l}".into(),

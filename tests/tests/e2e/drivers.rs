@@ -1,1 +1,173 @@
-//! Functions on resources.
+//! Functions on resources: from the inventory, through a driver, and with `brine-call -r`.
+
+use std::path::Path;
+
+use brine_tests::harness::{Fleet, Master, Minion, Outcome, wait_until};
+use serde_json::{Value, json};
+
+const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/examples/driver.py");
+
+/// Does what the function's name says. It notes each request in the file `seen`.
+const UNRULY: &str = r#"
+import json, os, subprocess, sys, time
+held = []
+def say(request, **answer):
+    print(json.dumps({"number": request["number"], **answer}), flush=True)
+for line in sys.stdin:
+    request = json.loads(line)
+    function = request["function"]
+    with open("seen", "a") as seen:
+        print(function, request["id"], file=seen)
+    if function == "crash":
+        sys.exit("out of cheese")
+    elif function == "hang":
+        time.sleep(600)
+    elif function == "babble":
+        print("hello", flush=True)
+    elif function == "flood":
+        while True:
+            sys.stdout.write("x" * 65536)
+    elif function == "stray":
+        say({"number": 999}, error="who?")
+    elif function == "slow":
+        time.sleep(0.1)
+        say(request, **{"return": True})
+    elif function == "reverse":
+        held.append(request)
+        while len(held) == 2 or held and held[-1] is not request:
+            last = held.pop()
+            say(last, **{"return": last["grains"]["size"]})
+    elif function == "some" and request["id"] == "vm1":
+        say(request, unsupported=True)
+    elif function == "child":
+        say(request, **{"return": [os.getpid(), subprocess.Popen(["sleep", "600"]).pid]})
+    else:
+        say(request, **{"return": True})
+"#;
+
+/// Settings for the type `vm`, of `vm0`, `vm1` and so on, with more keys for its source.
+fn vms(fleet: &Fleet, count: usize, mut source: Value) -> Value {
+    let line = |n| format!("{}\n", json!({"id": format!("vm{n}"), "size": n, "net": {"ips": [n]}}));
+    source["file"] = json!(fleet.write("vms.jsonl", String::from_iter((0..count).map(line))));
+    json!({"resource_sources": {"vm": source}})
+}
+
+fn start(fleet: &Fleet, count: usize, source: Value) -> (Master, Minion) {
+    let master = fleet.master("m1", json!({}));
+    let minion = fleet.minion("a", &[&master], vms(fleet, count, source));
+    master.wait_for_count(json!({"vm": count}));
+    (master, minion)
+}
+
+fn unruly(fleet: &Fleet) -> Value {
+    json!(["python3", fleet.write("unruly.py", UNRULY)])
+}
+
+fn on_all(master: &Master, function: &str) -> Outcome {
+    master.brine(&["--static", "--out=json", "vm*", function])
+}
+
+fn seen(minion: &Minion) -> Vec<String> {
+    let seen = std::fs::read_to_string(minion.dir().join("seen")).unwrap_or_default();
+    seen.lines().map(str::to_owned).collect()
+}
+
+fn wait_for_end(pids: &Value) {
+    for pid in pids.as_array().unwrap() {
+        let stat = Path::new("/proc").join(pid.to_string()).join("stat");
+        wait_until("the driver's processes to end", || {
+            std::fs::read_to_string(&stat).map_or(true, |stat| stat.contains(") Z "))
+        });
+    }
+}
+
+#[test]
+fn a_type_with_no_driver_answers_from_its_inventory_and_lacks_the_rest() {
+    let fleet = Fleet::new();
+    let (master, _minion) = start(&fleet, 2, json!({}));
+    let ask = |words: &[&str]| master.job(&[&["vm1"], words].concat())["vm1"].take();
+    assert_eq!(ask(&["test.ping"]), true);
+    assert_eq!(
+        ask(&["grains.items"]),
+        json!({"size": 1, "net": {"ips": [1]}, "resource_id": "vm1"})
+    );
+    assert_eq!(ask(&["grains.ls"]), json!(["net", "resource_id", "size"]));
+    assert_eq!(ask(&["grains.get", "net:ips:0"]), 1);
+    assert_eq!(ask(&["grains.get", "os", "none at all"]), "none at all");
+    assert_eq!(ask(&["grains.item", "size", "os"]), json!({"size": 1, "os": ""}));
+    master.brine(&["vm1", "grains.get"]).fails(1, "`key` is missing");
+    master.brine(&["vm1", "grains.setval", "a", "b"]).fails(1, "not available for resources");
+    master.brine(&["vm*", "cmd.run", "true"]).fails(1, "2 resources that match do not have");
+}
+
+#[test]
+fn the_example_driver_serves_many_resources_from_one_process() {
+    let fleet = Fleet::new();
+    let (master, _minion) = start(&fleet, 3000, json!({"driver": ["python3", EXAMPLE]}));
+    assert_eq!(on_all(&master, "test.ping").ok().json().as_object().unwrap().len(), 3000);
+    master.job(&["vm7", "note.set", "né\n1"]);
+    assert_eq!(master.job(&["vm7", "note.get"]), json!({"vm7": "né\n1"}));
+    assert_eq!(master.job(&["vm7", "grains.get", "size"]), json!({"vm7": 7}));
+    master.brine(&["vm8", "note.get"]).fails(1, "ERROR: vm8 has no note");
+    on_all(&master, "cmd.run").fails(1, "skipped 3000 resources of type vm");
+}
+
+#[test]
+fn a_driver_that_misbehaves_fails_its_own_request_and_is_started_again() {
+    let fleet = Fleet::new();
+    let (master, mut minion) = start(&fleet, 1, json!({"driver": unruly(&fleet)}));
+    for (function, cause) in [
+        ("crash", r#"it exited with status 1; its standard error ends with "out of cheese""#),
+        ("babble", r#"it wrote "hello", which is no answer"#),
+        ("flood", "it wrote a line of more than 64 MiB"),
+        ("stray", "it answered number 999"),
+    ] {
+        let pids = master.job(&["vm0", "child"])["vm0"].take();
+        master.brine(&["vm0", function]).fails(1, "the driver of vm, python3,").fails(1, cause);
+        wait_for_end(&pids);
+        assert_eq!(seen(&minion).iter().filter(|line| line.starts_with(function)).count(), 1);
+    }
+    let pids = master.job(&["vm0", "child"])["vm0"].take();
+    minion.kill();
+    wait_for_end(&pids);
+}
+
+#[test]
+fn a_slow_driver_is_waited_for_and_a_hung_one_is_not() {
+    let fleet = Fleet::new();
+    let (master, _minion) =
+        start(&fleet, 25, json!({"driver": unruly(&fleet), "driver_timeout": 2}));
+    on_all(&master, "slow").ok();
+    master.brine(&["vm3", "hang"]).fails(1, r#"stopped after 2 s with no answer for "vm3""#);
+    on_all(&master, "test.ping").ok();
+}
+
+#[test]
+fn answers_come_in_any_order_and_unsupported_for_some_fails_only_those() {
+    let fleet = Fleet::new();
+    let (master, _minion) = start(&fleet, 2, json!({"driver": unruly(&fleet)}));
+    assert_eq!(on_all(&master, "reverse").ok().json(), json!({"vm0": 0, "vm1": 1}));
+    let returns = on_all(&master, "some").fails(1, "vm1").json();
+    assert_eq!(returns, json!({"vm0": true, "vm1": "'some' is not available for this vm."}));
+}
+
+#[test]
+fn a_driver_that_keeps_failing_is_not_tried_for_every_resource_nor_for_unlisted_functions() {
+    let fleet = Fleet::new();
+    let source = json!({
+        "driver": unruly(&fleet), "driver_concurrency": 1, "driver_functions": ["crash", "test.ping"],
+    });
+    let (master, minion) = start(&fleet, 100, source);
+    on_all(&master, "babble").fails(1, "100 resources that match do not have");
+    let returns = on_all(&master, "crash").fails(1, "not run, because").json();
+    assert_eq!((returns.as_object().unwrap().len(), seen(&minion).len()), (100, 3));
+    on_all(&master, "test.ping").ok();
+}
+
+#[test]
+fn a_missing_driver_fails_every_resource() {
+    let fleet = Fleet::new();
+    let (master, _minion) = start(&fleet, 3000, json!({"driver": ["./absent"]}));
+    let failed = on_all(&master, "test.ping").fails(1, "absent");
+    assert_eq!(failed.stdout.matches("absent, cannot be started: No such file").count(), 3000);
+}

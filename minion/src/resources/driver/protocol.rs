@@ -1,0 +1,132 @@
+//! The lines that a driver reads and writes. Users' programs depend on them: keys may be added,
+//! and none may change.
+
+use brine_common::python;
+use brine_wire::{Call, ResourceType};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+
+use crate::functions::Return;
+use crate::resources::Resource;
+
+const VERSION: u32 = 1;
+
+/// What a driver says to one request.
+#[derive(Debug, PartialEq)]
+pub(super) enum Answer {
+    Returned(Return),
+    Unsupported,
+}
+
+/// Adds a request to `lines`.
+pub(super) fn write_request(
+    lines: &mut Vec<u8>,
+    number: u64,
+    call: &Call,
+    rtype: &ResourceType,
+    resource: &Resource,
+) {
+    let request = RequestLine {
+        version: VERSION,
+        number,
+        function: &call.function,
+        args: call.args.iter().map(|argument| &argument.value).collect(),
+        kwargs: call
+            .kwargs
+            .iter()
+            .map(|(name, given)| (name.clone(), given.value.clone()))
+            .collect(),
+        rtype,
+        id: &resource.id,
+        grains: resource.grains(rtype),
+    };
+    serde_json::to_writer(&mut *lines, &request).expect("a request is JSON");
+    lines.push(b'\n');
+}
+
+/// Gives the number of the request that a line answers, and the answer.
+pub(super) fn read_answer(line: &[u8]) -> Result<(u64, Answer), String> {
+    // Serde would also fill a struct from a list.
+    if !line.trim_ascii_start().starts_with(b"{") {
+        return Err("it is not a JSON object".into());
+    }
+    let AnswerLine { number, value, retcode, error, unsupported } =
+        serde_json::from_slice(line).map_err(|why| why.to_string())?;
+    let answer = match (unsupported, error, value) {
+        (Some(true), ..) => Answer::Unsupported,
+        (_, Some(error), _) => Answer::Returned(Return {
+            value: format!("ERROR: {}", python::text(&error)).into(),
+            retcode: retcode.filter(|retcode| *retcode != 0).unwrap_or(1),
+        }),
+        (_, None, Some(value)) => Answer::Returned(Return { value, retcode: retcode.unwrap_or(0) }),
+        (_, None, None) => return Err("it has none of `return`, `error` and `unsupported`".into()),
+    };
+    Ok((number, answer))
+}
+
+#[derive(Serialize)]
+struct RequestLine<'a> {
+    version: u32,
+    number: u64,
+    function: &'a str,
+    args: Vec<&'a Value>,
+    kwargs: Map<String, Value>,
+    #[serde(rename = "type")]
+    rtype: &'a ResourceType,
+    id: &'a str,
+    grains: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+struct AnswerLine {
+    number: u64,
+    #[serde(rename = "return", default, deserialize_with = "even_null")]
+    value: Option<Value>,
+    retcode: Option<i32>,
+    error: Option<Value>,
+    unsupported: Option<bool>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(from).map(Some)
+}
+
+#[cfg(test)]
+mod tests {
+    use brine_common::arguments;
+    use brine_wire::packed;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_request_of_version_1_is_exactly_this() {
+        let call = arguments::parse("vm.resize", &["4".into(), "force=true".into()]);
+        let packed = packed::pack(json!({"zone": "a\n"}).as_object().unwrap());
+        let (mut line, resource) = (Vec::new(), Resource { index: 0, id: "web".into(), packed });
+        write_request(&mut line, 7, &call, &"vm".parse().unwrap(), &resource);
+        let expected = concat!(
+            r#"{"version":1,"number":7,"function":"vm.resize","args":[4],"kwargs":{"force":true},"#,
+            r#""type":"vm","id":"web","grains":{"zone":"a\n","resource_id":"web"}}"#,
+            "\n"
+        );
+        assert_eq!(String::from_utf8(line).unwrap(), expected);
+    }
+
+    #[test]
+    fn an_answer_is_a_return_an_error_or_unsupported_and_may_have_other_keys() {
+        let returned = |value, retcode| Answer::Returned(Return { value, retcode });
+        for (rest, expected) in [
+            (r#""return":null"#, returned(json!(null), 0)),
+            (r#""return":[1],"retcode":3,"error":null,"later":{}"#, returned(json!([1]), 3)),
+            (r#""error":"no","retcode":0,"return":null"#, returned(json!("ERROR: no"), 1)),
+            (r#""unsupported":true"#, Answer::Unsupported),
+        ] {
+            let line = format!("{{\"number\":7,{rest}}}\r");
+            assert_eq!(read_answer(line.as_bytes()), Ok((7, expected)));
+        }
+        for line in [r#"{"number":7}"#, r#"{"return":1}"#, "[7,1,0,null,null]", "hello"] {
+            assert!(read_answer(line.as_bytes()).is_err(), "{line}");
+        }
+    }
+}
