@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use crate::terminal::neutralise;
+
 /// The most characters that are shown before a fault, and from its start on.
 const SHOWN: usize = 60;
 
@@ -18,7 +20,7 @@ pub struct TargetError {
 /// A regex that could not decide. This is never taken for "no match", which `not` would turn into
 /// a match.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("the regex {} backtracks too much; make it simpler", printable(.regex))]
+#[error("the regex {} backtracks too much; make it simpler", neutralise(.regex))]
 pub struct MatchError {
     pub(super) regex: String,
 }
@@ -63,20 +65,20 @@ impl TargetError {
 
 impl fmt::Display for TargetError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the target is malformed: {}", printable(&self.reason))?;
+        write!(f, "the target is malformed: {}", neutralise(&self.reason))?;
         for Place { nodegroup, text, span } in &self.places {
             if let Some(name) = nodegroup {
-                write!(f, "\nin the nodegroup {}:", printable(name))?;
+                write!(f, "\nin the nodegroup {}:", neutralise(name))?;
             }
             let start = text.floor_char_boundary(span.start);
             let from = text[..start].char_indices().nth_back(SHOWN).map_or(0, |(at, _)| at);
             let to =
                 text[start..].char_indices().nth(SHOWN).map_or(text.len(), |(at, _)| start + at);
             let dots = |cut| if cut { "..." } else { "" };
-            let before = format!("{}{}", dots(from > 0), printable(&text[from..start]));
+            let before = format!("{}{}", dots(from > 0), neutralise(&text[from..start]));
             let marked =
-                printable(&text[start..text.ceil_char_boundary(span.end.clamp(start, to))]);
-            write!(f, "\n    {before}{}{}", printable(&text[start..to]), dots(to < text.len()))?;
+                neutralise(&text[start..text.ceil_char_boundary(span.end.clamp(start, to))]);
+            write!(f, "\n    {before}{}{}", neutralise(&text[start..to]), dots(to < text.len()))?;
             let (indent, width) = (before.chars().count(), marked.chars().count().max(1));
             write!(f, "\n    {}{}", " ".repeat(indent), "^".repeat(width))?;
         }
@@ -84,19 +86,14 @@ impl fmt::Display for TargetError {
     }
 }
 
-fn printable(text: &str) -> String {
-    let shown = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(shown).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn the_mark_stays_under_the_fault_when_controls_are_escaped() {
+    fn the_mark_stays_under_the_fault_when_controls_are_neutralised() {
         let error = TargetError::new("é\u{1b}[2J bad", Fault::new(7..10, "no\u{7}"));
-        let expected = "the target is malformed: no\\u{7}\n    é\\u{1b}[2J bad\n               ^^^";
+        let expected = "the target is malformed: no?\n    é?[2J bad\n          ^^^";
         assert_eq!(error.to_string(), expected);
     }
 

@@ -25,6 +25,8 @@ mod query;
 mod segment;
 mod snapshot;
 mod staging;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::sync::{Arc, PoisonError, RwLock};

@@ -6,9 +6,13 @@
 mod conflicts;
 #[cfg(test)]
 mod conformance;
+#[cfg(test)]
+mod equivalence;
 mod explain;
 mod members;
 mod records;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -1,0 +1,213 @@
+use std::fs;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::{Map, Value, json};
+
+use super::builder::Capacity;
+use super::fixture::{Fixture, Records, compound, scope};
+use super::*;
+
+fn records(numbers: std::ops::Range<u32>, edition: u32) -> Records {
+    numbers
+        .map(|n| (format!("vm-{n:04}"), json!({"edition": edition, "odd": n % 2 == 1})))
+        .collect()
+}
+
+fn count(snapshot: &Snapshot, target: &str) -> u64 {
+    snapshot.select(&compound(target), &mut Effort::default()).unwrap().len()
+}
+
+/// One chunk that is large enough to be a file of its own, and that file.
+fn large_chunk(fixture: &mut Fixture, minion: &str) -> (Inventory, std::path::PathBuf) {
+    let mut random = fastrand::Rng::with_seed(3);
+    let noise: String = (0..40_000).map(|_| random.alphanumeric()).collect();
+    let inventory = [(scope(minion, "vm"), vec![("big".to_owned(), json!({"noise": noise}))])];
+    let (_, inventory) = fixture.store(&inventory).remove(0);
+    let file = fixture.dir.path().join("chunks").join(inventory[0].name().hash.to_string());
+    (inventory, file)
+}
+
+#[test]
+fn an_inventory_is_invisible_until_it_is_published_and_then_replaces_the_old() {
+    let (mut fixture, vms) = (Fixture::new(), scope("a", "vm"));
+    fixture.register(&vms, records(0..100, 1));
+    let next = [(vms.clone(), fixture.stage(&vms, records(50..120, 2)))];
+    assert!(fixture.writer().prepare(&next, true)[0].is_ok());
+    fixture.settle();
+    let editions = |snapshot: &Snapshot| ["G@edition:1", "G@edition:2"].map(|t| count(snapshot, t));
+    assert_eq!(editions(&fixture.snapshot()), [100, 0]);
+    fixture.writer().publish(next.into());
+    assert_eq!(editions(&fixture.snapshot()), [0, 70]);
+}
+
+#[test]
+fn an_id_that_occurs_twice_in_one_inventory_is_named() {
+    let mut fixture = Fixture::new();
+    let mut twice = records(0..200, 1);
+    twice.extend(records(7..8, 2));
+    let mut group =
+        fixture.store(&[(scope("a", "vm"), twice), (scope("b", "vm"), records(0..200, 1))]);
+    let first = group[1].1[0].clone();
+    group.push((scope("b", "vm"), [first.clone(), first].into()));
+    let outcomes = fixture.writer().prepare(&group, true);
+    assert!(matches!(&outcomes[0], Err(PrepareError::RepeatedId(id)) if id == "vm-0007"));
+    assert!(outcomes[1].is_ok());
+    assert!(matches!(&outcomes[2], Err(PrepareError::RepeatedId(id)) if id == "vm-0000"));
+    assert!(fixture.writer().prepare(&group, false).iter().all(Result::is_ok));
+}
+
+#[test]
+fn a_restart_and_an_unchanged_inventory_write_nothing() {
+    let (mut fixture, vms) = (Fixture::new(), scope("a", "vm"));
+    fixture.register(&vms, records(0..200, 1));
+    let files = fixture.files();
+    fixture.reopen();
+    fixture.register(&vms, records(0..200, 1));
+    fixture.settle();
+    assert_eq!(fixture.files(), files);
+    assert_eq!(count(&fixture.snapshot(), "G@odd:true"), 100);
+}
+
+#[test]
+fn a_damaged_cut_missing_or_newer_file_is_built_again() {
+    fn edit(path: &Path, change: impl Fn(&mut Vec<u8>)) {
+        let mut bytes = fs::read(path).unwrap();
+        change(&mut bytes);
+        fs::write(path, bytes).unwrap();
+    }
+    let harms: [fn(&Path); 5] = [
+        |path| edit(path, |bytes| bytes[300] ^= 1),
+        |path| edit(path, |bytes| bytes.truncate(bytes.len() / 2)),
+        |path| edit(path, Vec::clear),
+        |path| fs::remove_file(path).unwrap(),
+        |path| {
+            edit(path, |bytes| {
+                bytes["brine segment ".len()] += 1;
+                let (body, checksum) = bytes.split_last_chunk_mut().unwrap();
+                *checksum = crc32fast::hash(body).to_le_bytes();
+            });
+        },
+    ];
+    for harm in harms {
+        let mut fixture = Fixture::new();
+        fixture.register(&scope("a", "vm"), records(0..130, 1));
+        fixture.close();
+        let mut sound = fixture.files();
+        let harmed = sound.pop_first().unwrap();
+        harm(&harmed);
+        assert_eq!(fixture.reopen(), []);
+        assert_eq!(count(&fixture.snapshot(), "G@odd:true and vm-0*"), 65);
+        assert!(!harmed.exists() && sound.is_subset(&fixture.files()));
+    }
+}
+
+#[test]
+fn a_chunk_that_cannot_be_read_costs_only_its_own_scope() {
+    let mut fixture = Fixture::new();
+    let (inventory, file) = large_chunk(&mut fixture, "a");
+    fixture.publish(vec![(scope("a", "vm"), inventory)]);
+    fs::write(file, "rot").unwrap();
+    for minion in ["b", "c", "d"] {
+        fixture.register(&scope(minion, "vm"), records(0..1, 1));
+    }
+    fixture.settle();
+    assert_eq!((fixture.files().len(), count(&fixture.snapshot(), "*")), (2, 4));
+    fixture.close();
+    fs::remove_dir_all(fixture.index_dir()).unwrap();
+    assert_eq!(fixture.reopen(), [scope("a", "vm")]);
+    assert_eq!(count(&fixture.snapshot(), "*"), 3);
+}
+
+#[test]
+fn a_segment_that_cannot_be_written_fails_the_inventory_and_the_next_try_succeeds() {
+    let (mut fixture, vms) = (Fixture::new(), scope("a", "vm"));
+    fs::remove_dir(fixture.index_dir()).unwrap();
+    let group = vec![(vms.clone(), fixture.stage(&vms, records(0..100, 1)))];
+    let outcome = fixture.writer().prepare(&group, true).remove(0);
+    assert!(matches!(outcome, Err(PrepareError::Storage(why)) if why.contains("cannot write")));
+    fs::create_dir(fixture.index_dir()).unwrap();
+    fixture.publish(group);
+    assert_eq!(count(&fixture.snapshot(), "*"), 100);
+}
+
+#[test]
+fn abandoned_and_removed_inventories_leave_no_file() {
+    let (mut fixture, vms) = (Fixture::new(), scope("a", "vm"));
+    let (inventory, chunk_file) = large_chunk(&mut fixture, "a");
+    fixture.publish(vec![(vms.clone(), inventory)]);
+    drop(fixture.stage(&vms, records(0..100, 1)));
+    fixture.register(&vms, Vec::new());
+    fixture.settle();
+    assert_eq!(fixture.files().len(), 0);
+    assert!(!chunk_file.exists());
+}
+
+#[test]
+fn a_segment_that_is_half_dead_is_built_again_smaller() {
+    let mut fixture = Fixture::with(Capacity::USUAL, 1000);
+    let group = fixture
+        .store(&[(scope("a", "vm"), records(0..900, 1)), (scope("b", "vm"), records(0..9, 1))]);
+    fixture.publish(group);
+    let bytes = |fixture: &Fixture| {
+        fixture.files().iter().map(|f| f.metadata().unwrap().len()).sum::<u64>()
+    };
+    let before = bytes(&fixture);
+    fixture.register(&scope("a", "vm"), Vec::new());
+    fixture.settle();
+    assert!(bytes(&fixture) < before / 10);
+    assert_eq!(count(&fixture.snapshot(), "*"), 9);
+}
+
+#[test]
+fn ten_thousand_small_scopes_end_in_a_handful_of_files() {
+    let mut fixture = Fixture::with(Capacity::USUAL, 1000);
+    let small = |n| (scope(&format!("m{n}"), "vm"), records(n..n + 1, 1));
+    for group in fixture.store(&Vec::from_iter((0..10_000).map(small))).chunks(100) {
+        fixture.publish(group.to_vec());
+    }
+    fixture.settle();
+    assert!(fixture.files().len() <= 9, "{} files", fixture.files().len());
+    assert_eq!(fixture.labels("G@odd:true and M@m999?").len(), 5);
+    assert_eq!(fixture.resolve("*").len(), 10_000);
+}
+
+#[test]
+fn every_snapshot_stays_whole_through_registering_and_merging() {
+    let (mut fixture, vms) = (Fixture::new(), scope("a", "vm"));
+    fixture.register(&vms, records(0..50, 0));
+    let (first, index, done) =
+        (fixture.snapshot(), fixture.writer().index(), AtomicBool::new(false));
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            while !done.load(Ordering::Relaxed) {
+                let snapshot = index.snapshot();
+                let edition = &snapshot.find(&vms.rtype, "vm-0049").unwrap()[0].1["edition"];
+                assert_eq!(count(&snapshot, &format!("G@edition:{edition}")), 50);
+                assert_eq!(count(&snapshot, "T@vm"), 50);
+                std::thread::yield_now();
+            }
+        });
+        for edition in 1..20 {
+            fixture.register(&vms, records(0..50, edition));
+            fixture.register(&scope(&format!("m{edition}"), "disk"), records(0..3, 99));
+            fixture.settle();
+        }
+        done.store(true, Ordering::Relaxed);
+    });
+    assert_eq!((count(&first, "G@edition:0"), count(&first, "*")), (50, 50));
+    assert_eq!(first.find(&vms.rtype, "vm-0001").unwrap()[0].1["edition"], 0);
+}
+
+#[test]
+fn grains_for_which_the_builder_has_no_room_are_still_found() {
+    let mut fixture = Fixture::with(Capacity { heap_bytes: 20_000, ..Capacity::USUAL }, 1000);
+    let mut wide: Map<_, _> = (0..2000).map(|n| (format!("k{n}"), Value::from(n))).collect();
+    wide.insert("ipv4".into(), json!(["10.0.0.1"]));
+    let inventory = vec![("wide".into(), wide.into()), ("Late".into(), json!({"k1999": 0}))];
+    fixture.register(&scope("a", "vm"), inventory);
+    assert_eq!(fixture.labels("G@k0:0 and G@k1999:1999 and S@10.0.0.0/8"), ["wide"]);
+    assert_eq!(fixture.labels("G@resource_id:late and not G@k1999:1999"), ["Late"]);
+    let bytes = fixture.files().first().unwrap().metadata().unwrap().len();
+    assert!(bytes < 30_000, "{bytes} bytes");
+}

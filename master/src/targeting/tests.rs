@@ -1,0 +1,132 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::index::fixture::{Fixture, compound, scope};
+
+/// Registers each `minion type id` with its grains.
+fn fleet(entities: &[(&str, Value)]) -> Fixture {
+    let mut scopes = BTreeMap::<_, Vec<_>>::new();
+    for (name, grains) in entities {
+        let words: Vec<_> = name.split(' ').collect();
+        scopes
+            .entry(scope(words[0], words[1]))
+            .or_default()
+            .push((words[2].into(), grains.clone()));
+    }
+    let mut fixture = Fixture::new();
+    for (scope, records) in scopes {
+        fixture.accepted.insert(scope.minion.clone());
+        fixture.register(&scope, records);
+    }
+    fixture
+}
+
+fn bare(names: &[&str]) -> Fixture {
+    fleet(&Vec::from_iter(names.iter().map(|&name| (name, json!({})))))
+}
+
+fn shown<'a>(conflicts: impl Iterator<Item = Conflict<'a>>) -> Vec<String> {
+    conflicts
+        .map(|Conflict { rtype, id, claimants }| format!("{rtype}:{id} {claimants:?}"))
+        .collect()
+}
+
+#[test]
+fn a_minion_without_grains_is_selected_by_id_and_reported_where_grains_would_decide() {
+    let mut fixture = fleet(&[("a minion a", json!({"os": "x"})), ("c minion c", json!({}))]);
+    fixture.accepted.insert("b".parse().unwrap());
+    assert_eq!(fixture.labels("*"), ["a", "b", "c"]);
+    assert_eq!(fixture.labels("not G@os:x"), ["c"]);
+    assert_eq!(fixture.resolve("not G@os:x").undecided(), ["b".parse().unwrap()]);
+    assert_eq!(fixture.resolve("G@os:x and not b").undecided(), []);
+    assert!(fixture.resolve("b").by_scope()[&scope("b", "minion")].is_empty());
+}
+
+#[test]
+fn a_resource_never_answers_to_a_minions_literal_id() {
+    let mut fixture = bare(&["a minion a", "a vm a", "a vm b", "a vm c"]);
+    fixture.accepted = ["b".parse().unwrap()].into();
+    let types =
+        |text| Vec::from_iter(fixture.resolve(text).iter().map(|m| m.scope.rtype.to_string()));
+    assert_eq!(types("L@a,b,c"), ["minion", "minion", "vm"]);
+    assert_eq!(types("T@vm:a"), ["vm"]);
+    assert_eq!(fixture.labels("not a"), ["a", "b", "vm:b", "c"]);
+}
+
+#[test]
+fn a_label_has_the_type_only_where_the_answer_would_be_ambiguous() {
+    let fixture = bare(&["m minion m", "m vm m", "m vm x", "m disk x", "m disk vm:x", "m vm y"]);
+    assert_eq!(fixture.labels("*"), ["m", "vm:m", "disk:vm:x", "disk:x", "vm:x", "y"]);
+    assert_eq!(fixture.labels("T@vm or L@vm:x"), ["m", "vm:x", "x", "y"]);
+    let resolved = fixture.resolve("T@disk or y or m*");
+    let unnamed = resolved.iter().filter(|member| !member.named).map(|member| member.label());
+    assert_eq!(Vec::from_iter(unnamed), ["m", "vm:m"]);
+}
+
+#[test]
+fn a_name_that_two_minions_claim_is_a_conflict_until_a_manager_is_picked() {
+    let (on, off) = (json!({"on": true}), json!({"on": false}));
+    let fixture =
+        fleet(&[("a vm x", on.clone()), ("b vm x", off), ("b vm y", on.clone()), ("c disk y", on)]);
+    let both = [r#"vm:x ["a", "b"]"#];
+    assert_eq!(shown(conflicts(&fixture.snapshot())), both);
+    for text in ["x", "T@vm:x and G@on:false", "x and ( M@a or G@on:true )"] {
+        let resolved = fixture.resolve(text);
+        assert_eq!(shown(resolved.conflicts()), both, "{text}");
+        assert_eq!(Vec::from_iter(resolved.iter().map(|m| (m.id, m.in_conflict))), [("x", true)]);
+        assert_eq!((resolved.len(), resolved.by_scope().len()), (1, 0));
+    }
+    for text in ["x and M@b", "x not M@a", "y"] {
+        let resolved = fixture.resolve(text);
+        assert_eq!(resolved.conflicts().count(), 0, "{text}");
+        assert!(resolved.by_scope().contains_key(&scope("b", "vm")));
+    }
+    let found = fixture.snapshot().find(&"vm".parse().unwrap(), "x").unwrap();
+    assert_eq!(Vec::from_iter(found.iter().map(|(_, grains)| &grains["on"])), [true, false]);
+}
+
+#[test]
+fn counts_keep_letter_case_and_take_each_member_of_a_list() {
+    let fixture = fleet(&[
+        ("a vm x", json!({"own": {"team": "Ops"}, "resource_id": "forged"})),
+        ("a vm y", json!({"own": {"team": ["Ops", "ops", "Ops", 7]}})),
+        ("a disk z", json!({"own": 1})),
+    ]);
+    let resolved = fixture.resolve("*");
+    assert_eq!(json!(resolved.count_by_type()), json!({"disk": 1, "minion": 1, "vm": 2}));
+    let counts =
+        |path| resolved.count_by_grain(path).map(|c: GrainCounts| (json!(c.values), c.missing));
+    assert_eq!(counts("own:team").unwrap(), (json!({"7": 1, "Ops": 2, "ops": 1}), 2));
+    assert_eq!(counts("resource_id").unwrap(), (json!({"x": 1, "y": 1, "z": 1}), 1));
+}
+
+#[test]
+fn explain_shows_that_only_odd_corners_read_chunks() {
+    let grains =
+        json!({"os": "Debian", "tags": ["a", "b"], "ports": [{"name": "eth0"}, {"name": "eth1"}]});
+    let fixture = fleet(&[("a vm x", grains), ("a vm y", json!({"os": "Arch", "tags": ["b"]}))]);
+    let expected = [
+        ("G@os:debian", 1, "probe"),
+        ("G@os:Deb*", 1, "range"),
+        ("G@os:*r*", 1, "scan of 2 values"),
+        ("G@ports:name:eth1", 1, "probe"),
+        ("G@*:b", 2, "probe"),
+        ("G@tags:0:b", 1, "checked 2 candidates"),
+        ("T@minion", 1, "probe"),
+    ];
+    let target = compound(&expected.map(|(text, ..)| text).join(" and "));
+    let reports: Vec<TermReport> =
+        explain(&fixture.snapshot(), &fixture.accepted, &target).unwrap();
+    let found = reports.into_iter().map(|term| (term.text, term.count, term.effort.to_string()));
+    assert_eq!(Vec::from_iter(found), expected.map(|(text, n, how)| (text.into(), n, how.into())));
+}
+
+#[test]
+fn a_regex_that_gives_up_fails_the_target_only_where_the_answer_needs_it() {
+    let fixture =
+        fleet(&[("a vm x", json!({"note": "a".repeat(60)})), ("a vm y", json!({"note": "b"}))]);
+    let hard = r"not P@note:(a|aa)+\1b";
+    let error = resolve(fixture.snapshot(), &fixture.accepted, &compound(hard)).err().unwrap();
+    assert!(error.to_string().contains("backtracks"));
+    assert_eq!(fixture.labels(&format!("y and {hard}")), ["y"]);
+}
