@@ -7,8 +7,8 @@ use std::collections::binary_heap::PeekMut;
 use brine_wire::Scope;
 use roaring::RoaringBitmap;
 
-use super::columns::Texts;
-use super::segment::{Segment, Slot};
+use super::columns::{Numbers, Texts};
+use super::segment::Segment;
 use super::snapshot::Position;
 
 /// One doc.
@@ -31,60 +31,82 @@ impl<'a> Hit<'a> {
     }
 
     pub(crate) fn scope(&self) -> &'a Scope {
-        &self.slot().scope
+        self.place().0
     }
 
-    pub(crate) fn position(&self) -> Position {
-        let slot = self.slot();
-        Position { chunk: slot.chunk.hash, ordinal: self.doc - slot.first_doc }
-    }
-
-    fn slot(&self) -> &'a Slot {
-        &self.segment.slots()[self.segment.slot_of(self.doc)]
+    #[inline]
+    pub(crate) fn place(&self) -> (&'a Scope, Position) {
+        let slot = &self.segment.slots()[self.segment.slot_of(self.doc)];
+        (&slot.scope, Position { chunk: slot.chunk.hash, ordinal: self.doc - slot.first_doc })
     }
 }
 
 /// Takes at most a bit of memory for each doc of the segments.
 pub(crate) struct IdOrder<'a> {
     cursors: Vec<Cursor<'a>>,
-    /// The next id of each cursor that has one, with the cursor's number and the id's rank.
-    heads: BinaryHeap<Reverse<(&'a [u8], u32, u32)>>,
+    heads: BinaryHeap<Reverse<Head<'a>>>,
+}
+
+/// A cursor's next doc.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Head<'a> {
+    /// The start of the id, which settles most comparisons. No id holds a zero byte.
+    start: u128,
+    id: &'a [u8],
+    part: u32,
+    doc: u32,
 }
 
 struct Cursor<'a> {
     segment: &'a Segment,
     ids: Texts<'a>,
+    doc_of_rank: Numbers<'a>,
     ranks: roaring::bitmap::IntoIter,
+}
+
+impl<'a> Cursor<'a> {
+    #[inline]
+    fn next(&mut self, part: u32) -> Option<Reverse<Head<'a>>> {
+        let rank = self.ranks.next()? as usize;
+        let (id, doc) = (self.ids.get(rank), self.doc_of_rank.get(rank));
+        let start = id.first_chunk().copied().unwrap_or_else(|| {
+            let mut padded = [0; 16];
+            padded[..id.len()].copy_from_slice(id);
+            padded
+        });
+        Some(Reverse(Head { start: u128::from_be_bytes(start), id, part, doc }))
+    }
 }
 
 impl<'a> IdOrder<'a> {
     pub(super) fn new<'b>(parts: impl Iterator<Item = (&'a Segment, &'b RoaringBitmap)>) -> Self {
-        let (mut cursors, mut heads) = (Vec::new(), BinaryHeap::new());
-        for ((segment, docs), part) in parts.zip(0..) {
-            let (ids, mut ranks) = (segment.ids(), segment.ranks(docs).into_iter());
-            heads.extend(ranks.next().map(|rank| Reverse((ids.get(rank as usize), part, rank))));
-            cursors.push(Cursor { segment, ids, ranks });
-        }
+        let cursors = parts.map(|(segment, docs)| {
+            let ranks = segment.ranks(docs).into_iter();
+            Cursor { segment, ids: segment.ids(), doc_of_rank: segment.doc_of_rank(), ranks }
+        });
+        let mut cursors: Vec<_> = cursors.collect();
+        let heads =
+            cursors.iter_mut().zip(0..).filter_map(|(cursor, part)| cursor.next(part)).collect();
         Self { cursors, heads }
     }
 
     /// Replaces `group` with all docs that have the next id. False at the end.
     pub(crate) fn next_id(&mut self, group: &mut Vec<Hit<'a>>) -> bool {
         group.clear();
+        let Some(&Reverse(first)) = self.heads.peek() else { return false };
         while let Some(mut head) = self.heads.peek_mut() {
-            let Reverse((id, part, rank)) = *head;
-            if group.first().is_some_and(|first| first.id != id) {
+            let Head { start, id, part, doc } = head.0;
+            if !group.is_empty() && (start, id) != (first.start, first.id) {
                 break;
             }
-            let Cursor { segment, ids, ranks } = &mut self.cursors[part as usize];
-            let doc = segment.doc_of_rank().get(rank as usize);
-            group.push(Hit { part: part as usize, doc, id, segment });
-            match ranks.next() {
-                Some(rank) => *head = Reverse((ids.get(rank as usize), part, rank)),
+            let cursor = &mut self.cursors[part as usize];
+            group.push(Hit { part: part as usize, doc, id, segment: cursor.segment });
+            match cursor.next(part) {
+                Some(next) => *head = next,
                 None => drop(PeekMut::pop(head)),
             }
         }
-        !group.is_empty()
+        true
     }
 
     /// For each `type:id` that several docs have, those docs in the order of their minions.

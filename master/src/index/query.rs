@@ -4,6 +4,7 @@
 //! bounds, and the plain matcher then checks what still lies between the two.
 
 use std::fmt;
+use std::ops::Bound::Included;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -137,7 +138,7 @@ impl<'a> Search<'a> {
             Test::Ids(ids) => {
                 let (first, last) =
                     (segment.ids().text(0), segment.ids().text(segment.docs() as usize - 1));
-                let bounds = (std::ops::Bound::Included(first), std::ops::Bound::Included(last));
+                let bounds = (Included(first), Included(last));
                 for (id, &reach) in ids.range::<str, _>(bounds) {
                     let reached = |&doc: &u32| reach == Reach::Any || reach.includes(type_of(doc));
                     segment.docs_with_id(id).filter(reached).for_each(|doc| gathered.add(doc));

@@ -1,6 +1,5 @@
 use std::fs;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Map, Value, json};
 
@@ -167,7 +166,8 @@ fn ten_thousand_small_scopes_end_in_a_handful_of_files() {
         fixture.publish(group.to_vec());
     }
     fixture.settle();
-    assert!(fixture.files().len() <= 9, "{} files", fixture.files().len());
+    // Up to three stay in each of the four tiers that these sizes reach.
+    assert!(fixture.files().len() <= 12, "{} files", fixture.files().len());
     assert_eq!(fixture.labels("G@odd:true and M@m999?").len(), 5);
     assert_eq!(fixture.resolve("*").len(), 10_000);
 }
@@ -176,24 +176,22 @@ fn ten_thousand_small_scopes_end_in_a_handful_of_files() {
 fn every_snapshot_stays_whole_through_registering_and_merging() {
     let (mut fixture, vms) = (Fixture::new(), scope("a", "vm"));
     fixture.register(&vms, records(0..50, 0));
-    let (first, index, done) =
-        (fixture.snapshot(), fixture.writer().index(), AtomicBool::new(false));
+    let (first, index) = (fixture.snapshot(), fixture.writer().index());
     std::thread::scope(|threads| {
-        threads.spawn(|| {
-            while !done.load(Ordering::Relaxed) {
-                let snapshot = index.snapshot();
-                let edition = &snapshot.find(&vms.rtype, "vm-0049").unwrap()[0].1["edition"];
-                assert_eq!(count(&snapshot, &format!("G@edition:{edition}")), 50);
-                assert_eq!(count(&snapshot, "T@vm"), 50);
-                std::thread::yield_now();
+        let registering = threads.spawn(|| {
+            for edition in 1..20 {
+                fixture.register(&vms, records(0..50, edition));
+                fixture.register(&scope(&format!("m{edition}"), "disk"), records(0..3, 99));
+                fixture.settle();
             }
         });
-        for edition in 1..20 {
-            fixture.register(&vms, records(0..50, edition));
-            fixture.register(&scope(&format!("m{edition}"), "disk"), records(0..3, 99));
-            fixture.settle();
+        while !registering.is_finished() {
+            let snapshot = index.snapshot();
+            let edition = &snapshot.find(&vms.rtype, "vm-0049").unwrap()[0].1["edition"];
+            assert_eq!(count(&snapshot, &format!("G@edition:{edition}")), 50);
+            assert_eq!(count(&snapshot, "T@vm"), 50);
+            std::thread::yield_now();
         }
-        done.store(true, Ordering::Relaxed);
     });
     assert_eq!((count(&first, "G@edition:0"), count(&first, "*")), (50, 50));
     assert_eq!(first.find(&vms.rtype, "vm-0001").unwrap()[0].1["edition"], 0);

@@ -79,19 +79,18 @@ impl<'a> Members<'a> {
         let newcomer = self.newcomers.first().map(|scope| scope.minion.as_str());
         let id = indexed.into_iter().chain(newcomer).min()?;
         let Resolved { target, conflicted, .. } = self.resolved;
-        let member = |scope: &'a Scope, hit: Option<&Hit<'a>>| Member {
-            id,
-            scope,
-            named: target.names(id, &scope.rtype),
-            in_conflict: hit.is_some_and(|hit| conflicted.contains(hit)),
-            position: hit.map(Hit::position),
-            qualified: false,
+        let member = |scope: &'a Scope, position, in_conflict| {
+            let named = target.names(id, &scope.rtype);
+            Member { id, scope, named, in_conflict, position, qualified: false }
         };
         if newcomer == Some(id) {
-            self.last_first.push(member(self.newcomers.split_off_first()?, None));
+            self.last_first.push(member(self.newcomers.split_off_first()?, None, false));
         }
-        if indexed == Some(id) {
-            self.last_first.extend(self.next_hits.iter().map(|hit| member(hit.scope(), Some(hit))));
+        if newcomer.is_none() || indexed == Some(id) {
+            for hit in &self.next_hits {
+                let (scope, position) = hit.place();
+                self.last_first.push(member(scope, Some(position), conflicted.contains(hit)));
+            }
             self.order.next_id(&mut self.next_hits);
         }
         if self.last_first.len() > 1 || self.is_a_label(id) {
