@@ -1,10 +1,14 @@
 //! The functions that run on the minion's own host, a file for each family.
 
+mod cmd;
 mod event;
+mod grains;
 mod host;
 mod jobs;
 mod masters;
 mod mine;
+mod reach;
+mod refresh;
 mod test;
 
 use brine_common::function::{Entry, Table};
@@ -15,10 +19,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const FUNCTIONS: Table<Host, Return> = Table(&[
+    cmd::FUNCTIONS,
     event::FUNCTIONS,
+    grains::FUNCTIONS,
     jobs::FUNCTIONS,
     masters::FUNCTIONS,
     mine::FUNCTIONS,
+    refresh::FUNCTIONS,
     test::FUNCTIONS,
 ]);
 

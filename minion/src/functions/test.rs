@@ -1,12 +1,24 @@
 //! `test.*`
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use brine_common::arguments::{Keywords, Rest};
 use brine_common::function::Function;
 use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
 use super::{Host, HostFunction, Return};
 
-pub(super) const FUNCTIONS: &[HostFunction] = &[HostFunction::of::<Ping>()];
+pub(super) const FUNCTIONS: &[HostFunction] = &[
+    HostFunction::of::<Arg>(),
+    HostFunction::of::<Echo>(),
+    HostFunction::of::<False>(),
+    HostFunction::of::<Ping>(),
+    HostFunction::of::<Sleep>(),
+    HostFunction::of::<True>(),
+    HostFunction::of::<Version>(),
+];
 
 #[derive(Deserialize)]
 struct Ping {}
@@ -17,5 +29,89 @@ impl Function<Host, Return> for Ping {
 
     async fn run(self, _: Host) -> Result<Return> {
         Ok(Return::ok(true))
+    }
+}
+
+#[derive(Deserialize)]
+struct Echo {
+    text: Value,
+}
+
+impl Function<Host, Return> for Echo {
+    const NAME: &str = "test.echo";
+    const HELP: &str = "Answers with its argument.";
+
+    async fn run(self, _: Host) -> Result<Return> {
+        Ok(Return::ok(self.text))
+    }
+}
+
+#[derive(Deserialize)]
+struct Arg {
+    args: Rest,
+    kwargs: Keywords,
+}
+
+impl Function<Host, Return> for Arg {
+    const NAME: &str = "test.arg";
+    const HELP: &str = "Shows the values that its arguments were read as.";
+
+    async fn run(self, _: Host) -> Result<Return> {
+        let args = Vec::from_iter(self.args.0.into_iter().map(|argument| argument.value));
+        let kwargs = self.kwargs.0.into_iter().map(|(name, argument)| (name, argument.value));
+        Ok(Return::ok(json!({"args": args, "kwargs": Map::from_iter(kwargs)})))
+    }
+}
+
+#[derive(Deserialize)]
+struct Sleep {
+    length: f64,
+}
+
+impl Function<Host, Return> for Sleep {
+    const NAME: &str = "test.sleep";
+    const HELP: &str = "Waits for a number of seconds, then answers True.";
+
+    async fn run(self, _: Host) -> Result<Return> {
+        let length = Duration::try_from_secs_f64(self.length).ok();
+        tokio::time::sleep(length.context("`length` must be a number of seconds, 0 or more")?)
+            .await;
+        Ok(Return::ok(true))
+    }
+}
+
+#[derive(Deserialize)]
+struct Version {}
+
+impl Function<Host, Return> for Version {
+    const NAME: &str = "test.version";
+    const HELP: &str = "Answers with the minion's release of Brine.";
+
+    async fn run(self, _: Host) -> Result<Return> {
+        Ok(Return::ok(brine_common::RELEASE))
+    }
+}
+
+#[derive(Deserialize)]
+struct True {}
+
+impl Function<Host, Return> for True {
+    const NAME: &str = "test.true";
+    const HELP: &str = "Answers True.";
+
+    async fn run(self, _: Host) -> Result<Return> {
+        Ok(Return::ok(true))
+    }
+}
+
+#[derive(Deserialize)]
+struct False {}
+
+impl Function<Host, Return> for False {
+    const NAME: &str = "test.false";
+    const HELP: &str = "Answers False.";
+
+    async fn run(self, _: Host) -> Result<Return> {
+        Ok(Return::ok(false))
     }
 }

@@ -1,16 +1,16 @@
 //! A minion's own grains: facts about its host under Salt's names, and those that its operator set.
 
+mod file;
 mod machine;
 mod network;
-mod system;
+pub(crate) mod system;
 
-use std::io::ErrorKind;
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::ensure;
 use brine_common::config::Settings;
-use brine_common::{settings, yaml};
+use brine_common::settings;
 use brine_wire::MinionId;
 use nix::sys::utsname::{UtsName, uname};
 use nix::unistd::{Gid, Group, Uid, User};
@@ -29,25 +29,76 @@ settings! {
 /// Where the grains that an operator set come from.
 #[derive(Debug, Clone)]
 pub(crate) struct Static {
+    /// The file that functions change.
     file: PathBuf,
+    /// `DIR/grains` if it lies outside `root_dir`, where nothing may be written.
+    read_only: Option<PathBuf>,
     setting: Map<String, Value>,
 }
 
 impl Static {
     pub(crate) fn read(settings: &Settings) -> anyhow::Result<Self> {
         let Configured { grains } = settings.section()?;
-        Ok(Self { file: settings.dir().join("grains"), setting: grains })
+        let usual = settings.dir().join("grains");
+        let (file, read_only) = match root_apart(settings) {
+            Some(root) => (root.join("etc/brine/grains"), Some(usual)),
+            None => (usual, None),
+        };
+        Ok(Self { file, read_only, setting: grains })
     }
 
     /// All grains as they are now. A grain of the file replaces a core grain whole, one of the
     /// setting replaces both, and `id` is always the minion's.
     pub(crate) fn load(&self, id: &MinionId) -> anyhow::Result<Map<String, Value>> {
         let mut grains = core();
-        grains.extend(read_file(&self.file)?);
+        grains.extend(self.beneath()?);
+        grains.extend(file::read(&self.file)?);
         grains.extend(self.setting.clone());
         grains.insert("id".into(), id.as_str().into());
         Ok(grains)
     }
+
+    /// Changes one grain of the file, with no other change in between. `change` is given the value
+    /// that the files have, and leaves `None` to remove it. A change that would not show is refused.
+    pub(crate) fn change<T>(
+        &self,
+        key: &str,
+        change: impl FnOnce(&mut Option<Value>) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        ensure!(key != "id", "the grain `id` is always the minion's id; change the `id` setting");
+        ensure!(
+            !self.setting.contains_key(key),
+            "the `grains` setting has `{key}`, and overrides the grains file; change it there"
+        );
+        let beneath = self.beneath()?.remove(key);
+        file::edit(&self.file, key, |value| {
+            *value = value.take().or(beneath.clone());
+            let outcome = change(value)?;
+            if let Some(path) = &self.read_only {
+                ensure!(
+                    value.is_some() || beneath.is_none(),
+                    "`{key}` is set in {}, which lies outside root_dir; remove it there",
+                    path.display()
+                );
+            }
+            Ok(outcome)
+        })
+    }
+
+    fn beneath(&self) -> anyhow::Result<Map<String, Value>> {
+        self.read_only.as_deref().map_or(Ok(Map::new()), file::read)
+    }
+}
+
+/// `root_dir`, if it is set and the folder of the settings is not under it.
+fn root_apart(settings: &Settings) -> Option<PathBuf> {
+    let root = Path::new(settings.values().get("root_dir")?.as_str()?);
+    let root = match root.strip_prefix("~") {
+        Ok(rest) => env::home_dir()?.join(rest),
+        Err(_) => settings.dir().join(root),
+    };
+    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    (!real(settings.dir()).starts_with(real(&root))).then_some(root)
 }
 
 /// All grains, for a program that needs them once.
@@ -123,24 +174,6 @@ fn process() -> Map<String, Value> {
     }))
 }
 
-/// A file that cannot be read is an error: without its grains, targets would miss this minion.
-fn read_file(path: &Path) -> anyhow::Result<Map<String, Value>> {
-    let name = path.display();
-    let bytes = match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Map::new()),
-        result => result.with_context(|| format!("cannot read {name}"))?,
-    };
-    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
-    if is_damaged {
-        bail!("{name} is not valid {}; save it as UTF-8", encoding.name());
-    }
-    match yaml::load(&text).map_err(|why| anyhow!("{name}, {why}"))? {
-        Value::Object(grains) => Ok(grains),
-        Value::Null => Ok(Map::new()),
-        _ => bail!("{name}: expected lines of `grain: value`"),
-    }
-}
-
 /// The entries of a `json!({...})`.
 fn object(value: Value) -> Map<String, Value> {
     let Value::Object(entries) = value else { unreachable!("it is written as an object") };
@@ -149,6 +182,8 @@ fn object(value: Value) -> Map<String, Value> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use brine_common::config::Role;
 
     use super::*;
@@ -193,5 +228,20 @@ mod tests {
         assert!(load(b"a: 1\na: 2").unwrap_err().contains("/grains, line 2"));
         assert!(load(b"- db").unwrap_err().contains("/grains: expected lines of"));
         assert!(load(b"city: Z\xfcrich").unwrap_err().contains("is not valid UTF-8"));
+    }
+
+    #[test]
+    fn nothing_is_written_outside_root_dir() {
+        let folder = tempfile::tempdir().unwrap();
+        let usual = folder.path().join("grains");
+        fs::write(&usual, "role: db\nrack: 1\n").unwrap();
+        let grains = static_grains(folder.path(), "root_dir: jail");
+        let set = |key, new| grains.change(key, |value| Ok(std::mem::replace(value, new)));
+        assert_eq!(set("role", Some(json!("web"))).unwrap(), Some(json!("db")));
+        assert!(set("rack", None).unwrap_err().to_string().contains("outside root_dir"));
+        let all = grains.load(&"a".parse().unwrap()).unwrap();
+        assert_eq!(json!([all["role"], all["rack"]]), json!(["web", 1]));
+        assert_eq!(fs::read_to_string(usual).unwrap(), "role: db\nrack: 1\n");
+        assert!(folder.path().join("jail/etc/brine/grains").exists());
     }
 }

@@ -1,0 +1,213 @@
+//! A command's process, in a session of its own so that all that it starts can be killed with it.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use brine_common::service::blocking;
+use brine_wire::jobs::RETURN_BYTES;
+use nix::libc;
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::signal::{SigSet, Signal, killpg};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{Gid, Pid, Uid, setgid, setgroups, setsid, setuid};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe::Receiver;
+use tokio::time::{sleep, timeout};
+
+/// How long a process that outlives the command may add to its output.
+const GRACE: Duration = Duration::from_millis(250);
+
+/// What a process does to itself before it becomes the command.
+#[derive(Default)]
+pub(super) struct Setup {
+    pub(super) identity: Option<Identity>,
+    pub(super) umask: Option<Mode>,
+}
+
+pub(super) struct Identity {
+    pub(super) uid: Uid,
+    pub(super) gid: Gid,
+    pub(super) groups: Vec<Gid>,
+}
+
+/// Dropped before the command has exited, it kills the command's process group.
+pub(super) struct Child {
+    pub(super) pid: u32,
+    process: tokio::process::Child,
+    input: String,
+    /// Standard output and standard error.
+    streams: [Stream; 2],
+}
+
+pub(super) struct Ended {
+    /// The exit status, or minus the signal. `None` if the time ran out.
+    pub(super) status: Option<i32>,
+    pub(super) output: [Vec<u8>; 2],
+}
+
+#[derive(Default)]
+struct Stream {
+    /// `None` once it has closed.
+    pipe: Option<Receiver>,
+    bytes: Vec<u8>,
+}
+
+impl Child {
+    /// It blocks until the program has been loaded.
+    pub(super) fn start(
+        mut command: Command,
+        setup: Setup,
+        input: Option<String>,
+        merge_errors: bool,
+    ) -> Result<Self> {
+        let (output, to_output) = Stream::open()?;
+        let (errors, to_errors) = if merge_errors {
+            (Stream::default(), to_output.try_clone()?)
+        } else {
+            Stream::open()?
+        };
+        command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() });
+        command.stdout(to_output).stderr(to_errors);
+        let (pid, process) = spawn(command, setup)?;
+        Ok(Self { pid, process, input: input.unwrap_or_default(), streams: [output, errors] })
+    }
+
+    pub(super) async fn finish(mut self, limit: Option<Duration>) -> Result<Ended> {
+        let (stdin, input) = (self.process.stdin.take(), std::mem::take(&mut self.input));
+        let feed = async move {
+            if let Some(mut stdin) = stdin {
+                // A command need not read its input.
+                let _ = stdin.write_all(input.as_bytes()).await;
+            }
+            Ok(())
+        };
+        let serve = async {
+            tokio::try_join!(read(&mut self.streams), feed)?;
+            std::future::pending().await
+        };
+        let status = tokio::select! {
+            biased;
+            status = self.process.wait() => Some(status.context("cannot wait for the command")?),
+            () = sleep(limit.unwrap_or_default()), if limit.is_some() => None,
+            failure = serve => return failure,
+        };
+        self.kill();
+        timeout(GRACE, read(&mut self.streams)).await.unwrap_or(Ok(()))?;
+        let [output, errors] = std::mem::take(&mut self.streams);
+        for pipe in [output.pipe, errors.pipe].into_iter().flatten() {
+            if let Err(error) = blocking(move || discard(pipe)).await {
+                tracing::warn!("a process that a command left has lost its output: {error:#}");
+            }
+        }
+        let status = status.and_then(|status| status.code().or(status.signal().map(|n| -n)));
+        Ok(Ended { status, output: [output.bytes, errors.bytes] })
+    }
+
+    /// Does nothing once the command has been waited for. Until then its pid cannot be another's.
+    fn kill(&self) {
+        if let Some(pid) = self.process.id() {
+            let _ = killpg(Pid::from_raw(pid as i32), Signal::SIGKILL);
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// Starts a command that nobody waits for, and returns its pid.
+pub(super) fn detach(mut command: Command, setup: Setup) -> Result<u32> {
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    Ok(spawn(command, setup)?.0)
+}
+
+impl Stream {
+    fn open() -> Result<(Self, io::PipeWriter)> {
+        let (reader, writer) = io::pipe().context("cannot make a pipe for the command")?;
+        let pipe = Some(Receiver::from_owned_fd(reader.into())?);
+        Ok((Self { pipe, bytes: Vec::new() }, writer))
+    }
+}
+
+/// Reads until both have closed. Cancelling it loses nothing.
+async fn read([output, errors]: &mut [Stream; 2]) -> Result<()> {
+    while output.pipe.is_some() || errors.pipe.is_some() {
+        tokio::select! {
+            read = read_some(output) => read,
+            read = read_some(errors) => read,
+        }
+        .context("cannot read the command's output")?;
+        ensure!(
+            output.bytes.len() + errors.bytes.len() <= RETURN_BYTES,
+            "the command was stopped, since its output passed the limit of 64 MiB on a return; \
+             send the output to a file"
+        );
+    }
+    Ok(())
+}
+
+async fn read_some(stream: &mut Stream) -> io::Result<()> {
+    let Some(pipe) = &mut stream.pipe else { return std::future::pending().await };
+    stream.bytes.reserve(16 << 10);
+    if pipe.read_buf(&mut stream.bytes).await? == 0 {
+        stream.pipe = None;
+    }
+    Ok(())
+}
+
+/// A daemon that writes to a closed pipe is killed. So the pipe that one holds gets a reader which
+/// lasts as long as it does, whatever becomes of this process.
+fn discard(pipe: Receiver) -> Result<()> {
+    let mut cat = Command::new(super::which("cat".as_ref()).context("there is no `cat`")?);
+    cat.stdin(pipe.into_blocking_fd()?).stdout(Stdio::null()).stderr(Stdio::null());
+    cat.current_dir("/");
+    spawn(cat, Setup::default()).map(drop)
+}
+
+/// The runtime collects a child that is dropped.
+fn spawn(mut command: Command, setup: Setup) -> Result<(u32, tokio::process::Child)> {
+    let program = command.get_program().to_owned();
+    let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let descriptors = descriptors.try_into().unwrap_or(i32::MAX);
+    // SAFETY: `apply` makes only system calls. It neither allocates nor takes a lock.
+    unsafe { command.pre_exec(move || setup.apply(descriptors)) };
+    let process = tokio::process::Command::from(command).spawn();
+    let process = process.with_context(|| format!("cannot run {program:?}"))?;
+    Ok((process.id().context("the command has no pid")?, process))
+}
+
+impl Setup {
+    /// Runs between fork and exec.
+    fn apply(&self, descriptors: i32) -> io::Result<()> {
+        setsid()?;
+        for signal in Signal::iterator() {
+            // SAFETY: no handler is installed. It fails harmlessly for SIGKILL and SIGSTOP.
+            unsafe { libc::signal(signal as i32, libc::SIG_DFL) };
+        }
+        SigSet::empty().thread_set_mask()?;
+        // They are marked and not closed, since one of them reports a failure of exec.
+        // SAFETY: these calls take no pointers, and change only a flag of each descriptor.
+        unsafe {
+            if libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) != 0 {
+                for descriptor in 3..descriptors {
+                    libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
+                }
+            }
+        }
+        if let Some(mask) = self.umask {
+            umask(mask);
+        }
+        if let Some(Identity { uid, gid, groups }) = &self.identity {
+            setgroups(groups)?;
+            setgid(*gid)?;
+            setuid(*uid)?;
+        }
+        Ok(())
+    }
+}

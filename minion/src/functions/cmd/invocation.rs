@@ -1,0 +1,287 @@
+//! The arguments that all of `cmd.*` share, and what they mean.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::CString;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use brine_common::config::OneOrMany;
+use brine_common::python;
+use brine_common::service::blocking;
+use nix::sys::stat::Mode;
+use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::child::{self, Child, Identity, Setup};
+use super::{SYSTEM_PATH, is_program, words};
+
+/// Set to `C`, so that output can be parsed whatever the host's language.
+const LOCALE: &str = "LANGUAGE LC_ADDRESS LC_COLLATE LC_CTYPE LC_IDENTIFICATION LC_MEASUREMENT \
+    LC_MESSAGES LC_MONETARY LC_NAME LC_NUMERIC LC_PAPER LC_TELEPHONE LC_TIME";
+
+#[derive(Deserialize)]
+pub(super) struct Invocation {
+    cmd: String,
+    cwd: Option<PathBuf>,
+    stdin: Option<String>,
+    runas: Option<String>,
+    group: Option<String>,
+    shell: Option<PathBuf>,
+    python_shell: Option<bool>,
+    env: Option<OneOrMany<BTreeMap<String, Value>>>,
+    #[serde(default)]
+    clean_env: bool,
+    prepend_path: Option<String>,
+    reset_system_locale: Option<bool>,
+    umask: Option<String>,
+    timeout: Option<f64>,
+    #[serde(default)]
+    bg: bool,
+    #[serde(default)]
+    stdin_raw_newlines: bool,
+    redirect_stderr: Option<bool>,
+    rstrip: Option<bool>,
+    #[serde(default)]
+    hide_output: bool,
+    output_loglevel: Option<LogLevel>,
+    #[serde(default)]
+    ignore_retcode: bool,
+    success_retcodes: Option<OneOrMany<String>>,
+    success_stdout: Option<OneOrMany<String>>,
+    success_stderr: Option<OneOrMany<String>>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum LogLevel {
+    Quiet,
+    #[serde(alias = "all", alias = "garbage")]
+    Trace,
+    #[default]
+    Debug,
+    Info,
+    Warning,
+    #[serde(alias = "critical")]
+    Error,
+}
+
+/// Where standard error goes unless `redirect_stderr` says.
+#[derive(PartialEq)]
+pub(super) enum Errors {
+    WithOutput,
+    Apart,
+}
+
+#[derive(Default)]
+pub(super) struct Ran {
+    pub(super) pid: u32,
+    /// `None` for a command in the background.
+    pub(super) retcode: Option<i32>,
+    /// The retcode of the function.
+    pub(super) verdict: i32,
+    pub(super) stdout: String,
+    pub(super) stderr: String,
+}
+
+impl Invocation {
+    /// `shell` and `errors` are the function's defaults.
+    pub(super) async fn run(self, shell: bool, errors: Errors) -> Result<Ran> {
+        let (timeout, successes) = (self.timeout()?, self.successes()?);
+        // Looking up a user or a folder can take as long as the network likes.
+        let this = Arc::new(self);
+        let invocation = this.clone();
+        let prepare = move || invocation.prepare(shell);
+        let (command, setup) = blocking(prepare).await?;
+        if this.bg {
+            ensure!(
+                timeout.is_none() && this.stdin.is_none(),
+                "`bg` cannot be used with `timeout` or `stdin`"
+            );
+            let pid = blocking(move || child::detach(command, setup)).await?;
+            return Ok(Ran { pid, ..Ran::default() });
+        }
+        let merge = this.redirect_stderr.unwrap_or(errors == Errors::WithOutput);
+        let input = match &this.stdin {
+            Some(text) if !this.stdin_raw_newlines => Some(text.replace("\\n", "\n")),
+            other => other.clone(),
+        };
+        let child = blocking(move || Child::start(command, setup, input, merge)).await?;
+        let pid = child.pid;
+        let ended = child.finish(timeout).await?;
+        Ok(blocking(move || this.judge(pid, ended, &successes)).await)
+    }
+
+    fn timeout(&self) -> Result<Option<Duration>> {
+        let seconds = self.timeout.filter(|seconds| *seconds != 0.0);
+        let timeout = seconds.map(Duration::try_from_secs_f64).transpose();
+        timeout.ok().context("`timeout` must be a number of seconds, 0 or more")
+    }
+
+    fn successes(&self) -> Result<Vec<i32>> {
+        let codes = members(&self.success_retcodes).into_iter().map(str::parse);
+        codes.collect::<Result<_, _>>().ok().context("`success_retcodes` must be whole numbers")
+    }
+
+    fn prepare(&self, shell_by_default: bool) -> Result<(Command, Setup)> {
+        let user = self.runas.as_deref().filter(|name| !name.is_empty()).map(user).transpose()?;
+        let mut command = if self.python_shell.unwrap_or(shell_by_default) {
+            let mut command = Command::new(self.shell()?);
+            command.arg("-c").arg(&self.cmd);
+            command
+        } else {
+            let words = words::split(&self.cmd)?;
+            let (program, arguments) = words.split_first().context("the command is empty")?;
+            let mut command = Command::new(program);
+            command.args(arguments);
+            command
+        };
+        command.current_dir(self.folder(user.as_ref())?);
+        self.set_environment(&mut command, user.as_ref())?;
+        Ok((command, Setup { identity: self.identity(user)?, umask: self.umask()? }))
+    }
+
+    fn shell(&self) -> Result<PathBuf> {
+        let Some(shell) = self.shell.clone() else {
+            let own = env::var_os("SHELL").map(PathBuf::from);
+            // A service account's shell refuses every command.
+            let is_shell = |path: &PathBuf| {
+                is_program(path) && !path.ends_with("nologin") && !path.ends_with("false")
+            };
+            return Ok(own.filter(is_shell).unwrap_or("/bin/sh".into()));
+        };
+        ensure!(is_program(&shell), "the shell {} is not the path of a program", shell.display());
+        Ok(shell)
+    }
+
+    fn folder(&self, user: Option<&User>) -> Result<PathBuf> {
+        let Some(cwd) = self.cwd.clone().filter(|cwd| !cwd.as_os_str().is_empty()) else {
+            let home = user.map(|user| user.dir.clone()).or_else(env::home_dir);
+            return Ok(home.filter(|home| home.join(".").is_dir()).unwrap_or("/".into()));
+        };
+        ensure!(
+            cwd.is_absolute() && cwd.is_dir(),
+            "`cwd` must be the absolute path of a folder, and {} is not",
+            cwd.display()
+        );
+        Ok(cwd)
+    }
+
+    fn set_environment(&self, command: &mut Command, user: Option<&User>) -> Result<()> {
+        if self.clean_env {
+            command.env_clear();
+        }
+        // With it, systemd would take the command's word for the minion's.
+        command.env_remove("NOTIFY_SOCKET");
+        if self.reset_system_locale.unwrap_or(true) {
+            command.envs(LOCALE.split(' ').map(|name| (name, "C")));
+        }
+        if let Some(User { name, dir, shell, .. }) = user {
+            command.env("USER", name).env("LOGNAME", name).env("HOME", dir).env("SHELL", shell);
+        }
+        let mut path = env::var_os("PATH").filter(|_| !self.clean_env);
+        for (name, value) in self.env.iter().flat_map(|OneOrMany(maps)| maps).flatten() {
+            ensure!(!name.is_empty() && !name.contains('='), "`env` cannot have the name {name:?}");
+            let value = if value.is_null() { String::new() } else { python::text(value) };
+            command.env(name, &value);
+            if name == "PATH" {
+                path = Some(value.into());
+            }
+        }
+        if let Some(first) = self.prepend_path.as_ref().filter(|first| !first.is_empty()) {
+            let parts = [first.into(), path.unwrap_or(SYSTEM_PATH.into())];
+            command.env("PATH", parts.join(":".as_ref()));
+        }
+        Ok(())
+    }
+
+    /// `None` if the command runs as the minion does.
+    fn identity(&self, user: Option<User>) -> Result<Option<Identity>> {
+        let group = self.group.as_deref().filter(|name| !name.is_empty()).map(group).transpose()?;
+        let own = Uid::effective();
+        let uid = user.as_ref().map_or(own, |user| user.uid);
+        let Some(gid) = group.or(user.as_ref().map(|user| user.gid)) else { return Ok(None) };
+        if !own.is_root() {
+            ensure!(
+                uid == own && group.is_none_or(|gid| gid == Gid::effective()),
+                "`runas` and `group` need a minion that runs as root, and this one has uid {own}"
+            );
+            return Ok(None);
+        }
+        let groups = match user {
+            Some(user) => getgrouplist(&CString::new(user.name)?, user.gid),
+            None => nix::unistd::getgroups(),
+        };
+        Ok(Some(Identity { uid, gid, groups: groups.context("cannot list the user's groups")? }))
+    }
+
+    fn umask(&self) -> Result<Option<Mode>> {
+        let Some(text) = &self.umask else { return Ok(None) };
+        match u32::from_str_radix(text, 8) {
+            Ok(bits @ ..=0o777) => Ok(Some(Mode::from_bits_truncate(bits))),
+            _ => bail!("`umask` must be an octal number such as 022, and {text:?} is not"),
+        }
+    }
+
+    fn judge(&self, pid: u32, ended: child::Ended, successes: &[i32]) -> Ran {
+        let [mut stdout, mut stderr] = ended.output.map(|bytes| {
+            let text = String::from_utf8_lossy(&bytes);
+            if self.rstrip.unwrap_or(true) { text.trim_end().to_owned() } else { text.into_owned() }
+        });
+        let shows = |signs, text: &str| members(signs).iter().any(|sign| text.contains(sign));
+        let retcode = match ended.status {
+            Some(status) if successes.contains(&status) => 0,
+            Some(_) if shows(&self.success_stdout, &stdout) => 0,
+            Some(_) if shows(&self.success_stderr, &stderr) => 0,
+            Some(status) => status,
+            None => {
+                let seconds = self.timeout.unwrap_or_default();
+                let notice = format!("{} : Timed out after {seconds} seconds\n{stdout}", self.cmd);
+                stdout = notice.trim_end().to_owned();
+                1
+            }
+        };
+        self.log(retcode, &stdout, &stderr);
+        if self.hide_output {
+            (stdout, stderr) = Default::default();
+        }
+        let verdict = if self.ignore_retcode && ended.status.is_some() { 0 } else { retcode };
+        Ran { pid, retcode: Some(retcode), verdict, stdout, stderr }
+    }
+
+    fn log(&self, retcode: i32, stdout: &str, stderr: &str) {
+        let cmd = &self.cmd;
+        let line = format_args!("{cmd:?} gave {retcode}; stdout: {stdout:?}; stderr: {stderr:?}");
+        match self.output_loglevel.unwrap_or_default() {
+            LogLevel::Quiet => {}
+            LogLevel::Trace => tracing::trace!("{line}"),
+            LogLevel::Debug => tracing::debug!("{line}"),
+            LogLevel::Info => tracing::info!("{line}"),
+            LogLevel::Warning => tracing::warn!("{line}"),
+            LogLevel::Error => tracing::error!("{line}"),
+        }
+    }
+}
+
+/// The members of a list, or the parts of one text with commas.
+fn members(list: &Option<OneOrMany<String>>) -> Vec<&str> {
+    match list.as_ref().map_or(&[][..], |OneOrMany(all)| all) {
+        [one] => one.split(',').map(str::trim).filter(|part| !part.is_empty()).collect(),
+        many => many.iter().map(String::as_str).collect(),
+    }
+}
+
+fn user(name: &str) -> Result<User> {
+    let found = User::from_name(name).with_context(|| format!("cannot look up the user {name}"))?;
+    found.with_context(|| format!("there is no user {name:?}"))
+}
+
+fn group(name: &str) -> Result<Gid> {
+    let found =
+        Group::from_name(name).with_context(|| format!("cannot look up the group {name}"))?;
+    Ok(found.with_context(|| format!("there is no group {name:?}"))?.gid)
+}

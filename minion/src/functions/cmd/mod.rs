@@ -1,0 +1,137 @@
+//! `cmd.*`
+
+mod child;
+mod invocation;
+mod words;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use brine_common::function::Function;
+use brine_common::service::blocking;
+use nix::unistd::{AccessFlags, access};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use self::invocation::{Errors, Invocation};
+use super::{Host, HostFunction, Origin, Return};
+
+pub(super) const FUNCTIONS: &[HostFunction] = &[
+    HostFunction::of::<Retcode>(),
+    HostFunction::of::<Run>(),
+    HostFunction::of::<RunAll>(),
+    HostFunction::of::<RunStdout>(),
+    HostFunction::of::<Shell>(),
+    HostFunction::of::<Which>(),
+];
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Run(Invocation);
+
+impl Function<Host, Return> for Run {
+    const NAME: &str = "cmd.run";
+    const HELP: &str = "Runs a command, and answers with its output and its errors as one text.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        let ran = self.0.run(uses_shell(&host), Errors::WithOutput).await?;
+        Ok(Return { value: ran.stdout.into(), retcode: ran.verdict })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Shell(Invocation);
+
+impl Function<Host, Return> for Shell {
+    const NAME: &str = "cmd.shell";
+    const HELP: &str = "Is cmd.run, with a shell by default wherever it is called from.";
+
+    async fn run(self, _: Host) -> Result<Return> {
+        let ran = self.0.run(true, Errors::WithOutput).await?;
+        Ok(Return { value: ran.stdout.into(), retcode: ran.verdict })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct RunStdout(Invocation);
+
+impl Function<Host, Return> for RunStdout {
+    const NAME: &str = "cmd.run_stdout";
+    const HELP: &str = "Runs a command, and answers with its standard output alone.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        let ran = self.0.run(uses_shell(&host), Errors::Apart).await?;
+        Ok(Return { value: ran.stdout.into(), retcode: ran.verdict })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct RunAll(Invocation);
+
+impl Function<Host, Return> for RunAll {
+    const NAME: &str = "cmd.run_all";
+    const HELP: &str = "Runs a command, and answers with its pid, retcode, stdout and stderr.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        let ran = self.0.run(uses_shell(&host), Errors::Apart).await?;
+        let value = json!({
+            "pid": ran.pid, "retcode": ran.retcode, "stdout": ran.stdout, "stderr": ran.stderr,
+        });
+        Ok(Return { value, retcode: ran.verdict })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Retcode(Invocation);
+
+impl Function<Host, Return> for Retcode {
+    const NAME: &str = "cmd.retcode";
+    const HELP: &str = "Runs a command, and answers with its exit status.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        let ran = self.0.run(uses_shell(&host), Errors::WithOutput).await?;
+        Ok(Return { value: ran.retcode.into(), retcode: ran.verdict })
+    }
+}
+
+#[derive(Deserialize)]
+struct Which {
+    cmd: PathBuf,
+}
+
+impl Function<Host, Return> for Which {
+    const NAME: &str = "cmd.which";
+    const HELP: &str = "Answers with the path of a program, or None.";
+
+    async fn run(self, _: Host) -> Result<Return> {
+        let found = blocking(move || which(&self.cmd)).await;
+        Ok(Return::ok(found.map_or(Value::Null, |path| path.to_string_lossy().into())))
+    }
+}
+
+/// Where programs are when `PATH` does not say.
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// A command that a person typed gets a shell. One that the minion runs by itself may have been
+/// put together from data, and does not.
+fn uses_shell(host: &Host) -> bool {
+    !matches!(host.origin, Origin::Itself)
+}
+
+fn which(program: &Path) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&path).chain(env::split_paths(SYSTEM_PATH));
+    folders
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join(program))
+        .find(|path| is_program(path))
+}
+
+fn is_program(path: &Path) -> bool {
+    path.is_file() && access(path, AccessFlags::X_OK).is_ok()
+}

@@ -1,0 +1,132 @@
+//! How a function reaches the masters: by the service's links, or by signing on for one call.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use brine_common::service::blocking;
+use brine_common::transport::{Address, Sender};
+use brine_wire::ToMaster;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::{Host, Origin, Process, Return};
+use crate::inventory::Registrar;
+use crate::link::Caller;
+
+/// How long the service waits for the master whose job it is running, and for any other.
+const PATIENCE_WITH_ASKER: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A session with one master.
+pub(super) struct Way {
+    pub(super) sender: Sender<ToMaster>,
+    /// Only the service has one.
+    pub(super) registrar: Option<Registrar>,
+    patience: Duration,
+}
+
+/// How an errand at one master ended. An error names the master.
+pub(super) struct Visit<T> {
+    pub(super) is_asker: bool,
+    pub(super) outcome: Result<T>,
+}
+
+impl Way {
+    /// Gives up on a master that is silent.
+    pub(super) async fn wait<T>(
+        &self,
+        answer: impl Future<Output = Result<T, impl Into<anyhow::Error>>>,
+    ) -> Result<T> {
+        within(self.patience, answer).await
+    }
+}
+
+impl Host {
+    pub(super) fn is_local(&self) -> bool {
+        matches!(self.process, Process::OneShot { local: true, .. })
+    }
+
+    /// For a function that would have the service speak to a master.
+    pub(super) async fn ask_service_unless_local(&self) -> Result<Option<Return>> {
+        if self.is_local() { Ok(None) } else { self.ask_service().await }
+    }
+
+    /// Runs an errand at every master at once. The service leaves out those that it has no link to.
+    pub(super) async fn visit_masters<T, F>(
+        &self,
+        errand: impl Fn(Way) -> F + Clone + Send + 'static,
+    ) -> Result<JoinSet<Visit<T>>>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let mut visits = JoinSet::new();
+        match self.process {
+            Process::OneShot { local: true, .. } => {}
+            Process::OneShot { timeout: patience, .. } => {
+                let config = self.config.clone();
+                let caller = blocking(move || Caller::new(&config, None)).await?;
+                for address in self.config.masters.addresses.clone() {
+                    let (caller, errand, name) = (caller.clone(), errand.clone(), address.clone());
+                    visits.spawn(visit(name, false, async move {
+                        let sign_on = caller.sign_on(&address, |why| bail!(why));
+                        let link = within(patience, sign_on).await?;
+                        let sender = link.session.sender.clone();
+                        errand(Way { sender, registrar: None, patience }).await
+                    }));
+                }
+            }
+            Process::Service(ref minion) => {
+                for (address, link) in minion.links.connected() {
+                    let is_asker = self.asker().is_some_and(|asker| asker.same(&link.sender));
+                    let patience = if is_asker { PATIENCE_WITH_ASKER } else { PATIENCE };
+                    let way =
+                        Way { sender: link.sender, registrar: Some(link.registrar), patience };
+                    visits.spawn(visit(address, is_asker, errand(way)));
+                }
+            }
+        }
+        Ok(visits)
+    }
+
+    /// Waits for all visits, and counts those that went well. The master that asked must be among
+    /// them. Any other's failure is a warning.
+    pub(super) async fn settle(&self, visits: JoinSet<Visit<()>>) -> Result<usize> {
+        let (mut reached, mut at_asker) = (0, None);
+        for Visit { is_asker, outcome } in visits.join_all().await {
+            reached += usize::from(outcome.is_ok());
+            match outcome {
+                outcome if is_asker => at_asker = Some(outcome),
+                Err(error) => tracing::warn!("{error:#}"),
+                Ok(()) => {}
+            }
+        }
+        if self.asker().is_some() {
+            at_asker.context("the link to the master that sent the job was lost")??;
+        }
+        Ok(reached)
+    }
+
+    fn asker(&self) -> Option<&Sender<ToMaster>> {
+        match &self.origin {
+            Origin::Job(sender) => Some(sender),
+            Origin::Call | Origin::Itself => None,
+        }
+    }
+}
+
+async fn visit<T>(
+    address: Address,
+    is_asker: bool,
+    errand: impl Future<Output = Result<T>>,
+) -> Visit<T> {
+    Visit { is_asker, outcome: errand.await.with_context(|| format!("the master at {address}")) }
+}
+
+async fn within<T>(
+    patience: Duration,
+    answer: impl Future<Output = Result<T, impl Into<anyhow::Error>>>,
+) -> Result<T> {
+    let silent = |_| anyhow!("it did not answer in {} s", patience.as_secs_f64());
+    timeout(patience, answer).await.map_err(silent)?.map_err(Into::into)
+}
