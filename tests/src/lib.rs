@@ -1,6 +1,8 @@
 //! Brine's process harness, end-to-end tests, benchmark and demo.
 
 pub mod harness;
+pub mod standard_resource;
+pub mod supervisor;
 
 // The master's event store, which the simulation compiles, looks for this at the crate's root.
 #[cfg(test)]

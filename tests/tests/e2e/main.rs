@@ -1,6 +1,7 @@
 //! The promises of the manual, tried with real processes.
 
 mod bad_input;
+mod demo;
 mod discovery;
 mod drivers;
 mod events;

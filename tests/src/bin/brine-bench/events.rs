@@ -1,0 +1,80 @@
+//! Sending one event, and many.
+
+use std::collections::HashMap;
+use std::process::Stdio;
+
+use brine_tests::harness::{Fleet, Master, Minion};
+use serde_json::json;
+
+use crate::Sizes;
+use crate::load::{Load, Work};
+use crate::load_minion::EVENT_TAG;
+use crate::measure::{Speaker, Subscriber, repeat, timed};
+use crate::report::Target::{AtLeast, AtMost};
+use crate::report::{A_SECOND, MS, Report, figure};
+
+pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
+    let fleet = Fleet::new();
+    let [mut first, live] = ["m1", "m2"].map(|id| fleet.master(id, json!({})));
+    let alone = fleet.prepare_minion("alone", &[&live], json!({}));
+    let seconds = call(&alone, &live, sizes, "bench/up");
+    report.row("`brine-call event.send`, whole command", &seconds, MS, AtMost(30.0));
+
+    let both = fleet.prepare_minion("both", &[&first, &live], json!({}));
+    both.call(&["event.send", "bench/first"]).ok();
+    first.pause();
+    let hung = deliver(&both, &live, sizes, "bench/hung");
+    first.kill();
+    let down = call(&both, &live, sizes, "bench/down");
+    report.row("… with the first of two masters down", &down, MS, AtMost(30.0));
+    report.row("… with it hung, until the other has the event", &hung, MS, AtMost(30.0));
+
+    for (minions, batch) in [(sizes.minions.div_ceil(100), 100), (sizes.minions / 10, 1)] {
+        let work = Work { batches: sizes.events / minions / batch, batch, ..Work::NONE };
+        let [rate] = repeat(sizes.slow_runs, || [flood(minions, work)]);
+        let what = format!("Durable events from {} minions, {batch} at a time", figure(minions));
+        report.row(&what, &rate, A_SECOND, AtLeast(30_000.0));
+    }
+}
+
+/// Times whole commands, after one that makes the key and the outbox.
+fn call(minion: &Minion, live: &Master, sizes: &Sizes, tag: &str) -> Vec<f64> {
+    let send = || [timed(|| minion.call(&["event.send", tag])).0];
+    send();
+    let [seconds] = repeat(sizes.quick_runs, send);
+    assert_eq!(live.events(tag).len(), sizes.quick_runs + 1, "each is logged once");
+    seconds
+}
+
+/// Times commands from their start until a subscriber of the live master has their event.
+fn deliver(minion: &Minion, live: &Master, sizes: &Sizes, tag: &str) -> Vec<f64> {
+    let subscriber = Subscriber::new(live, tag);
+    let [seconds] = repeat(sizes.quick_runs, || {
+        let mut command = minion.command("brine-call");
+        command.args(["event.send", tag]).stderr(Stdio::null());
+        [timed(|| (Speaker::spawn(command), subscriber.next_event())).0]
+    });
+    assert_eq!(live.events(tag).len(), sizes.quick_runs, "each is logged once");
+    seconds
+}
+
+/// Returns the events acknowledged a second. After a `kill -9`, each must be in the log once.
+fn flood(minions: u32, work: Work) -> f64 {
+    let fleet = Fleet::new();
+    let mut master = fleet.master("m1", json!({}));
+    let mut load = Load::prepare(&master, minions, work);
+    load.sign_on();
+    let (seconds, ()) = timed(|| load.send_events());
+    drop(load);
+    master.restart();
+
+    let mut counts = HashMap::<_, u32>::new();
+    for (_, event) in master.events(EVENT_TAG) {
+        let count = counts.entry(event["id"].clone()).or_default();
+        assert_eq!(event["data"]["number"], *count, "a minion's events are in order: {event}");
+        *count += 1;
+    }
+    let each = work.batches * work.batch;
+    assert_eq!(Vec::from_iter(counts.into_values()), vec![each; minions as usize]);
+    f64::from(minions * each) / seconds
+}

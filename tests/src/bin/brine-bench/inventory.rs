@@ -1,0 +1,81 @@
+//! A file of standard resources, and its registration.
+
+use std::time::Instant;
+
+use brine_tests::harness::{Fleet, Master, Minion};
+use brine_tests::standard_resource::{self, Ids, Resource};
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use crate::measure::{Peak, Subscriber, memory};
+
+pub(crate) struct Inventory {
+    pub(crate) count: u32,
+    pub(crate) ids: Ids,
+    /// The entry of `resource_sources`.
+    pub(crate) source: Value,
+    _file: NamedTempFile,
+}
+
+/// Masters that have an inventory, and what that cost.
+pub(crate) struct Registered<const N: usize> {
+    pub(crate) seconds: f64,
+    pub(crate) minion_rss: f64,
+    /// The highest of any master.
+    pub(crate) master_heap: f64,
+    pub(crate) minion: Minion,
+    pub(crate) masters: [Master; N],
+    _fleet: Fleet,
+}
+
+impl Inventory {
+    pub(crate) fn write(count: u32, ids: Ids) -> Self {
+        let file = NamedTempFile::with_suffix(".jsonl").expect("a scratch file is made");
+        let written =
+            standard_resource::write(file.path(), standard_resource::resources(count, ids));
+        written.expect("the inventory is written");
+        Self { count, ids, source: json!({"file": file.path()}), _file: file }
+    }
+
+    pub(crate) fn resources(&self) -> impl Iterator<Item = Resource> {
+        standard_resource::resources(self.count, self.ids)
+    }
+
+    pub(crate) fn settings(&self) -> Value {
+        json!({"resource_sources": {"vm": self.source}})
+    }
+
+    /// Starts new masters and a new minion of the first, and times that until all have the whole.
+    pub(crate) fn register<const N: usize>(&self) -> Registered<N> {
+        let fleet = Fleet::new();
+        let masters = match N {
+            1 => std::array::from_fn(|_| fleet.master("m1", json!({}))),
+            _ => fleet.cluster(json!({})),
+        };
+        let mut minion = fleet.prepare_minion("edge", &[&masters[0]], self.settings());
+        let arrivals = masters.each_ref().map(arrivals);
+        let heaps = masters.each_ref().map(|master| Peak::watch(master.pid(), "RssAnon"));
+        let began = Instant::now();
+        minion.spawn();
+        arrivals.iter().for_each(|master| assert_eq!(master.next_event()["count"], self.count));
+        let seconds = began.elapsed().as_secs_f64();
+        masters.iter().for_each(|master| self.check(master));
+        let master_heap = heaps.into_iter().map(Peak::bytes).fold(0.0, f64::max);
+        let minion_rss = memory(&minion, "VmHWM");
+        Registered { seconds, minion_rss, master_heap, minion, masters, _fleet: fleet }
+    }
+
+    /// Checks the count, and every grain of one resource.
+    pub(crate) fn check(&self, master: &Master) {
+        assert_eq!(master.answer(&["resource.count"]), json!({"vm": self.count}));
+        let first = self.resources().next().expect("it is not empty");
+        let mut grains: Value = first.to_string().parse().expect("it is JSON");
+        grains["resource_id"] = grains.as_object_mut().and_then(|map| map.remove("id")).into();
+        assert_eq!(master.answer(&["resource.show_grains", "vm", &first.id]), grains);
+    }
+}
+
+/// The events that a master logs once an inventory is on its disk and can be targeted.
+pub(crate) fn arrivals(master: &Master) -> Subscriber {
+    Subscriber::new(master, "brine/resource/*/registered")
+}

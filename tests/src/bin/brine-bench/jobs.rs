@@ -1,0 +1,88 @@
+//! `test.ping` on one minion, on many resources and on many minions.
+
+use brine_tests::harness::{Fleet, Master, Outcome};
+use brine_tests::standard_resource::Ids;
+use serde_json::json;
+
+use crate::Sizes;
+use crate::inventory::Inventory;
+use crate::load::{Load, Work, minion_id};
+use crate::measure::{Peak, assert_same, memory, repeat, run_watched, timed};
+use crate::report::Target::{AtMost, Unset};
+use crate::report::{COUNT, KB, MIB, MS, Report, SECONDS, figure, median};
+
+const DRIVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/examples/driver.py");
+
+pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
+    one_minion(sizes, report);
+    resources(sizes, report);
+    driven(sizes, report);
+
+    let [sign_on, retries, ping, each] = repeat(sizes.slow_runs, || crowd(sizes));
+    let what = format!("{} new minions sign on at once", figure(sizes.minions));
+    report.row(&what, &sign_on, SECONDS, AtMost(15.0));
+    report.row("… attempts that had to be repeated", &retries, COUNT, Unset);
+    report.row("… `test.ping` on them all", &ping, SECONDS, AtMost(1.2));
+    report.row("… the master's heap for each", &each, KB, AtMost(30.0));
+}
+
+fn one_minion(sizes: &Sizes, report: &mut Report) {
+    let fleet = Fleet::new();
+    let master = fleet.master("m1", json!({}));
+    let _minion = fleet.minion("web", &[&master], json!({}));
+    let [seconds, _] = repeat(sizes.quick_runs, || ping(&master, "web", &["web".into()]));
+    report.row("`test.ping` on one minion, whole command", &seconds, MS, AtMost(20.0));
+}
+
+fn resources(sizes: &Sizes, report: &mut Report) {
+    let inventory = Inventory::write(sizes.many, Ids::Sequential);
+    let run = inventory.register::<1>();
+    let ([master], ids) = (&run.masters, ids(&inventory));
+    let [seconds, client, minion, master] = repeat(sizes.slow_runs, || {
+        let peaks = [run.minion.pid(), master.pid()].map(|pid| Peak::watch(pid, "VmRSS"));
+        let [seconds, client] = ping(master, "T@vm", &ids);
+        let [minion, master] = peaks.map(Peak::bytes);
+        [seconds, client, minion, master]
+    });
+    let what = format!("`test.ping` on {} resources", figure(sizes.many));
+    report.row(&what, &seconds, SECONDS, AtMost(10.0));
+    report.row("… the peak RSS of `brine`", &client, MIB, Unset);
+    report.row("… of the minion", &minion, MIB, Unset);
+    report.row("… of the master, with its mapped index", &master, MIB, Unset);
+}
+
+fn driven(sizes: &Sizes, report: &mut Report) {
+    let mut inventory = Inventory::write(sizes.driven, Ids::Sequential);
+    inventory.source["driver"] = json!(["python3", DRIVER]);
+    let (run, ids) = (inventory.register::<1>(), ids(&inventory));
+    let [seconds, _] = repeat(sizes.slow_runs, || ping(&run.masters[0], "T@vm", &ids));
+    let what = format!("`test.ping` on {} through the example driver", figure(sizes.driven));
+    report.row(&what, &seconds, SECONDS, AtMost(3.0));
+}
+
+fn crowd(sizes: &Sizes) -> [f64; 4] {
+    let fleet = Fleet::new();
+    let master = fleet.master("m1", json!({}));
+    let mut load = Load::prepare(&master, sizes.minions, Work::NONE);
+    let before = memory(&master, "RssAnon");
+    let (sign_on, retries) = timed(|| load.sign_on());
+    let ids = Vec::from_iter((0..sizes.minions).map(minion_id));
+    let [pings, _] = repeat(sizes.slow_runs, || ping(&master, "*", &ids));
+    let each = (memory(&master, "RssAnon") - before) / f64::from(sizes.minions);
+    [sign_on, retries.into(), median(&pings), each]
+}
+
+/// Returns the command's seconds and its peak RSS, once exactly these ids have answered `True`.
+fn ping(master: &Master, target: &str, ids: &[String]) -> [f64; 2] {
+    let mut command = master.command("brine");
+    command.args(["-C", target, "test.ping", "--out=txt"]);
+    let (seconds, (Outcome { code, stdout, stderr }, rss)) = timed(|| run_watched(&mut command));
+    let answered = stdout.lines().map(|line| line.strip_suffix(": True").unwrap_or(line));
+    assert_same(&format!("test.ping ({stderr:.500})"), answered.collect(), ids);
+    assert_eq!(code, 0, "{stderr:.500}");
+    [seconds, rss]
+}
+
+fn ids(inventory: &Inventory) -> Vec<String> {
+    inventory.resources().map(|resource| resource.id).collect()
+}

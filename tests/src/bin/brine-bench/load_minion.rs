@@ -1,0 +1,178 @@
+//! One minion of the load generator. It speaks the real protocol, with its own key and connection,
+//! and keeps nothing on disk.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail, ensure};
+use brine_common::transport::{self, Address, Backoff, Credentials, Incoming, Sender};
+use brine_tests::standard_resource::Resource;
+use brine_wire::events::{self, Event, EventBatch, EventId, Mark, StreamId};
+use brine_wire::jobs::{Answer, Claim, Content, Parcel, PartId, Returns};
+use brine_wire::register::{RegisterCall, RegisterReply, Totals};
+use brine_wire::sign_on::Port;
+use brine_wire::{
+    Admission, Chunker, Generation, InstanceId, KeyPair, Manifest, MasterIdentity, MinionClaim,
+    Probe, Record, ResourceType, Scope, SealedChunk, ToMaster, ToMinion, packed, random,
+};
+use serde_json::{Map, Value, json};
+
+use crate::load::Work;
+
+pub(crate) const EVENT_TAG: &str = "bench/load";
+
+/// A real minion's defaults.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+const CHUNK_RECORDS: u32 = 10_000;
+
+const ATTEMPTS: u32 = 15;
+
+type Session = transport::Session<ToMaster, ToMinion>;
+
+pub(crate) struct Minion {
+    credentials: Credentials<MinionClaim>,
+    inventories: Vec<(ResourceType, Vec<SealedChunk>)>,
+}
+
+impl Minion {
+    pub(crate) fn new(id: &str, resources: impl Iterator<Item = Resource>) -> Result<Self> {
+        let grains = json!({
+            "id": id, "host": id, "fqdn": format!("{id}.example.com"), "os": "Debian",
+            "os_family": "Debian", "osrelease": "13", "kernel": "Linux", "cpuarch": "x86_64",
+            "num_cpus": 8, "mem_total": 32_000, "machine_id": InstanceId(random()).to_string(),
+        });
+        let own = vec![grains.to_string()];
+        let resources = Vec::from_iter(resources.map(|resource| resource.to_string()));
+        let mut inventories = Vec::new();
+        for (rtype, records) in [(ResourceType::minion(), own), ("vm".parse()?, resources)] {
+            let scope = Scope { minion: id.parse()?, rtype };
+            if !records.is_empty() {
+                inventories.push((scope.rtype.clone(), chunks(&scope, &records)?));
+            }
+        }
+        let claim = MinionClaim { id: id.parse()?, service: Some(InstanceId(random())) };
+        let credentials = Credentials::new(Port::Minions, KeyPair::generate(), claim, HEARTBEAT);
+        Ok(Self { credentials, inventories })
+    }
+
+    /// Signs on with a real minion's backoff, and then answers jobs in the background. Returns how
+    /// many attempts failed.
+    pub(crate) async fn sign_on(self, master: Address) -> Result<(Sender<ToMaster>, u32)> {
+        let (mut backoff, mut failures) = (Backoff::default(), 0);
+        let session = loop {
+            match self.attempt(&master).await {
+                Ok(session) => break session,
+                Err(error) if failures == ATTEMPTS => return Err(error),
+                Err(_) => failures += 1,
+            }
+            tokio::time::sleep(backoff.next_wait()).await;
+        };
+        let sender = session.sender.clone();
+        // A session that ends shows as a job without an answer, or an event without a reply.
+        tokio::spawn(serve(session));
+        Ok((sender, failures))
+    }
+
+    async fn attempt(&self, master: &Address) -> Result<Session> {
+        let connection = transport::dial(master).await?;
+        let (_, mut session): (transport::Remote<MasterIdentity>, Session) =
+            self.credentials.call(connection, |_| Ok(())).await?;
+        let first = session.receive().await?.message;
+        ensure!(matches!(first, ToMinion::Admission(Admission::Accepted)), "not let in: {first:?}");
+        run_jobs(&session.sender).await?;
+        for (rtype, chunks) in &self.inventories {
+            register(&session.sender, rtype, chunks).await?;
+        }
+        Ok(session)
+    }
+}
+
+/// Sends a new stream, with one batch under way at a time.
+pub(crate) async fn send_events(sender: Sender<ToMaster>, work: Work) -> Result<()> {
+    let (stream, mut mark) = (StreamId(random()), None);
+    for batch in 0..work.batches {
+        let now = SystemTime::UNIX_EPOCH.elapsed()?.as_micros() as u64;
+        let event = |n| {
+            let data = json!({"number": batch * work.batch + n, "app": "shop", "version": "1.4.2"});
+            let content = events::Content::new(EVENT_TAG.into(), &data, None);
+            let id = EventId::new(now, std::array::from_fn(|_| fastrand::u8(..)));
+            Event { id, content: Some(content) }
+        };
+        let (start, events) = (mark.unwrap_or(Mark::ORIGIN), (0..work.batch).map(event).collect());
+        let batch = EventBatch { stream, follows: mark, start, lost: 0, events };
+        mark = Some(batch.end());
+        ensure!(sender.call(batch).await?.mark == mark, "the master did not take a batch");
+    }
+    Ok(())
+}
+
+fn chunks(scope: &Scope, records: &[String]) -> Result<Vec<SealedChunk>> {
+    let (mut chunker, mut chunks) = (Chunker::new(scope, CHUNK_RECORDS), Vec::new());
+    for record in records {
+        let mut grains: Map<String, Value> = serde_json::from_str(record)?;
+        let Some(Value::String(id)) = grains.shift_remove("id") else { bail!("it has no id") };
+        chunks.extend(chunker.push(Record { id: &id, packed: &packed::pack(&grains) })?);
+    }
+    chunks.extend(chunker.finish());
+    Ok(chunks)
+}
+
+async fn register(
+    sender: &Sender<ToMaster>,
+    rtype: &ResourceType,
+    chunks: &[SealedChunk],
+) -> Result<()> {
+    let offer = |index: usize| RegisterCall {
+        chunk_rtype: rtype.clone(),
+        generation: Generation(1),
+        chunk_index: index as u32,
+        chunk: Some(chunks[index].name),
+        body: None,
+        chunk_final: None,
+        functions: None,
+    };
+    for (index, chunk) in chunks.iter().enumerate() {
+        let mut reply = sender.call(offer(index)).await?;
+        if reply == RegisterReply::SendBody {
+            let body = Some(chunk.body.clone());
+            reply = sender.call(RegisterCall { body, ..offer(index) }).await?;
+        }
+        ensure!(reply == RegisterReply::Stored, "a chunk was answered with {reply:?}");
+    }
+    let manifest = Manifest(chunks.iter().map(|chunk| chunk.name).collect());
+    let chunk_final = Some(Totals { count: manifest.count(), manifest: manifest.hash() });
+    let reply = sender.call(RegisterCall { chunk_final, ..offer(chunks.len() - 1) }).await?;
+    ensure!(reply == RegisterReply::Committed, "the final chunk was answered with {reply:?}");
+    Ok(())
+}
+
+async fn serve(mut session: Session) -> Result<()> {
+    loop {
+        let Incoming { message, responder } = session.receive().await?;
+        match message {
+            ToMinion::Nudge(_) => run_jobs(&session.sender).await?,
+            ToMinion::Probe(_) => responder.reply::<Probe>(&()),
+            ToMinion::Admission(_) | ToMinion::Heads(_) | ToMinion::Refresh(_) => {}
+        }
+    }
+}
+
+/// Claims what is on offer, and answers it. The one function that it has is `test.ping`.
+async fn run_jobs(sender: &Sender<ToMaster>) -> Result<()> {
+    let mut parcels = Vec::new();
+    for order in sender.call(Claim { holding: Vec::new() }).await? {
+        for part in order.parts {
+            let pong = |index| Answer { index, retcode: 0, pieces: 0, json: b"true".into() };
+            let content = match order.call.function.as_str() {
+                "test.ping" => {
+                    Content::Answers((0..).take(part.ids.lines().count()).map(pong).collect())
+                }
+                _ => Content::Lacking,
+            };
+            parcels.push(Parcel { part: PartId(order.jid, part.number), content });
+        }
+    }
+    if !parcels.is_empty() {
+        sender.call(Returns(parcels)).await?;
+    }
+    Ok(())
+}

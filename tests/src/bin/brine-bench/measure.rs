@@ -1,0 +1,136 @@
+//! Instruments that take little of the CPU that they measure.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use brine_tests::harness::{Master, Outcome, Service, spawn_tied};
+use serde_json::Value;
+
+const SAMPLE_PERIOD: Duration = Duration::from_millis(20);
+
+/// Far longer than anything takes. It only keeps a broken run from hanging.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// The seconds that `work` takes, with what it gives.
+pub(crate) fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
+    let began = Instant::now();
+    let outcome = work();
+    (began.elapsed().as_secs_f64(), outcome)
+}
+
+/// Repeats a run that gives several figures, and returns the samples of each.
+pub(crate) fn repeat<const N: usize>(runs: usize, run: impl FnMut() -> [f64; N]) -> [Vec<f64>; N] {
+    let runs = Vec::from_iter(std::iter::repeat_with(run).take(runs));
+    std::array::from_fn(|figure| runs.iter().map(|run| run[figure]).collect())
+}
+
+pub(crate) fn memory(service: &Service, field: &str) -> f64 {
+    service.memory(field) as f64
+}
+
+/// The highest value of a line of `/proc/PID/status`, such as `RssAnon`.
+pub(crate) struct Peak(mpsc::Sender<()>, JoinHandle<f64>);
+
+impl Peak {
+    pub(crate) fn watch(pid: u32, field: &'static str) -> Self {
+        let sample = move || {
+            let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+            let line = status.lines().find(|line| line.starts_with(field))?;
+            Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? * 1024.0)
+        };
+        let (stop, stopped) = mpsc::channel();
+        let mut peak = sample().unwrap_or_default();
+        let sampler = thread::spawn(move || {
+            loop {
+                let waited = stopped.recv_timeout(SAMPLE_PERIOD);
+                peak = peak.max(sample().unwrap_or_default());
+                if waited != Err(RecvTimeoutError::Timeout) {
+                    return peak;
+                }
+            }
+        });
+        Self(stop, sampler)
+    }
+
+    pub(crate) fn bytes(self) -> f64 {
+        drop(self.0);
+        self.1.join().expect("the sampler does not panic")
+    }
+}
+
+/// Runs a client, and returns its peak RSS too. The kernel's own account at its end would include
+/// the memory of this process, from before the `exec`.
+pub(crate) fn run_watched(command: &mut Command) -> (Outcome, f64) {
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("it starts");
+    let peak = Peak::watch(child.id(), "VmHWM");
+    (child.wait_with_output().expect("the child is ours").into(), peak.bytes())
+}
+
+/// A child whose output is awaited line by line. Dropping it kills it.
+pub(crate) struct Speaker {
+    pub(crate) child: Child,
+    lines: mpsc::Receiver<String>,
+}
+
+impl Speaker {
+    pub(crate) fn spawn(mut command: Command) -> Self {
+        command.stdout(Stdio::piped());
+        let mut child = spawn_tied(command);
+        let output = BufReader::new(child.stdout.take().expect("it is piped"));
+        let (said, lines) = mpsc::channel();
+        thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|l| said.send(l)));
+        Self { child, lines }
+    }
+
+    pub(crate) fn next_line(&self) -> String {
+        self.lines.recv_timeout(PATIENCE).expect("a process that was awaited says something")
+    }
+}
+
+impl Drop for Speaker {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Follows a master's log, which tells when something has happened without any polling.
+pub(crate) struct Subscriber(Speaker);
+
+impl Subscriber {
+    pub(crate) fn new(master: &Master, tags: &str) -> Self {
+        let mut command = master.command("brine-run");
+        command.args(["state.event", tags, "since=0"]);
+        Self(Speaker::spawn(command))
+    }
+
+    pub(crate) fn next_event(&self) -> Value {
+        let line = self.0.next_line();
+        let (_, body) = line.split_once('\t').expect("a tab follows the tag");
+        body.parse().expect("a body is JSON")
+    }
+}
+
+/// Every file under a folder, with its size.
+pub(crate) fn files(dir: &Path) -> Vec<(PathBuf, u64)> {
+    let entries = std::fs::read_dir(dir).expect("the folder is there").flatten();
+    let within = |entry: std::fs::DirEntry| match entry.metadata() {
+        Ok(found) if found.is_dir() => files(&entry.path()),
+        Ok(found) => vec![(entry.path(), found.len())],
+        // A merge has just removed it.
+        Err(_) => Vec::new(),
+    };
+    entries.flat_map(within).collect()
+}
+
+/// Checks a long answer, and shows only the first difference.
+#[track_caller]
+pub(crate) fn assert_same(what: &str, mut found: Vec<&str>, expected: &[String]) {
+    found.sort_unstable();
+    let difference = found.iter().zip(expected).find(|(found, expected)| found != expected);
+    assert_eq!((found.len(), difference), (expected.len(), None), "the answer to {what} is wrong");
+}

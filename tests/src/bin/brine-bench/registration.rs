@@ -1,0 +1,66 @@
+//! Registering an inventory, and what the services cost at rest.
+
+use brine_tests::harness::{Fleet, Relay};
+use brine_tests::standard_resource::Ids;
+use serde_json::json;
+
+use crate::Sizes;
+use crate::inventory::{Inventory, arrivals};
+use crate::measure::{files, memory, repeat, timed};
+use crate::report::Target::{AtMost, Unset};
+use crate::report::{MB, MIB, PERCENT, Report, SECONDS, figure};
+
+pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
+    let few = Inventory::write(sizes.few, Ids::Sequential);
+    let [seconds] = repeat(sizes.quick_runs, || [few.register::<1>().seconds]);
+    let what = format!("Register {}, from the minion's start", figure(sizes.few));
+    report.row(&what, &seconds, SECONDS, AtMost(0.3));
+
+    let many = Inventory::write(sizes.many, Ids::Sequential);
+    let [seconds, rss, heap, disk] = repeat(sizes.slow_runs, || {
+        let run = many.register::<1>();
+        let disk: u64 = files(&run.masters[0].data_dir()).iter().map(|(_, bytes)| bytes).sum();
+        [run.seconds, run.minion_rss, run.master_heap, disk as f64]
+    });
+    report.row(&format!("Register {}", figure(sizes.many)), &seconds, SECONDS, AtMost(5.0));
+    report.row("… the minion's peak RSS", &rss, MIB, AtMost(48.0));
+    report.row("… the master's peak heap", &heap, MIB, AtMost(256.0));
+    report.row("… the master's disk", &disk, MB, Unset);
+
+    let [seconds] = repeat(sizes.slow_runs, || [many.register::<3>().seconds]);
+    report.row("… until all of 3 masters have them", &seconds, SECONDS, AtMost(12.0));
+
+    let (first, again) = traffic(&many);
+    report.row("… bytes on the wire", &[first], MB, Unset);
+    report.row("… the same again, as a share of those", &[again / first], PERCENT, AtMost(1.0));
+
+    let [master, minion, forming] = repeat(sizes.slow_runs, at_rest);
+    report.row("An idle master's RSS", &master, MIB, AtMost(24.0));
+    report.row("An idle minion's RSS", &minion, MIB, AtMost(12.0));
+    report.row("Three masters start and link up", &forming, SECONDS, AtMost(3.0));
+}
+
+/// The bytes, both ways, of the first registration and of a refresh that finds nothing changed.
+fn traffic(inventory: &Inventory) -> (f64, f64) {
+    let fleet = Fleet::new();
+    let master = fleet.master("m1", json!({}));
+    let relay = Relay::new(fleet.free_address(), master.address());
+    let bytes = || (relay.bytes_up() + relay.bytes_down()) as f64;
+    let mut minion = fleet.prepare_minion("edge", &[], inventory.settings());
+    minion.configure(json!({"master": relay.address()}));
+    minion.spawn();
+    arrivals(&master).next_event();
+    let first = bytes();
+    master.answer(&["resource.refresh", "minion=edge"]);
+    inventory.check(&master);
+    (first, bytes() - first)
+}
+
+fn at_rest() -> [f64; 3] {
+    let fleet = Fleet::new();
+    let master = fleet.master("alone", json!({}));
+    let minion = fleet.minion("web", &[&master], json!({}));
+    assert_eq!(master.job(&["web", "test.ping"]), json!({"web": true}));
+    let (forming, _) = timed(|| fleet.cluster::<3>(json!({})));
+    [memory(&master, "VmRSS"), memory(&minion, "VmRSS"), forming]
+}

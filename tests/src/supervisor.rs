@@ -1,0 +1,80 @@
+//! Cleans up after the demo and the benchmark, however they end.
+//!
+//! The program runs a second time as its own child, which does the work. The parent only waits, so
+//! no moment of the work needs to be ready for a signal.
+
+use std::process::{Child, Command, ExitCode};
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::wait;
+use nix::unistd::Pid;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::harness::spawn_tied;
+
+const WORKER: &str = "BRINE_SUPERVISED";
+
+/// Runs `work` with a temporary folder of its own. When it ends, or SIGINT, SIGTERM or SIGHUP
+/// comes, every process that descends from it is killed and the folder is removed.
+pub fn run(work: impl FnOnce() -> Result<()>) -> ExitCode {
+    let outcome = match env::var_os(WORKER) {
+        Some(_) => work().map(|()| ExitCode::SUCCESS),
+        None => brine_common::service::run(1, supervise()),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn supervise() -> Result<ExitCode> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let scratch = tempfile::Builder::new().prefix("brine-").tempdir();
+    let scratch = scratch.context("cannot make a scratch folder; set TMPDIR")?;
+    let mut worker = Command::new(env::current_exe()?);
+    worker.args(env::args_os().skip(1)).env(WORKER, "1").env("TMPDIR", scratch.path());
+    let by_signal = |signal| Ok(ExitCode::from(128 + signal as u8));
+    let code = tokio::select! {
+        biased;
+        _ = interrupt.recv() => by_signal(Signal::SIGINT),
+        _ = terminate.recv() => by_signal(Signal::SIGTERM),
+        _ = hangup.recv() => by_signal(Signal::SIGHUP),
+        code = end_of(spawn_tied(worker)) => code,
+    };
+    kill_descendants()?;
+    scratch.close().context("cannot remove the scratch folder")?;
+    code
+}
+
+async fn end_of(mut worker: Child) -> Result<ExitCode> {
+    let mut child_ended = signal(SignalKind::child())?;
+    loop {
+        if let Some(status) = worker.try_wait()? {
+            return Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        }
+        child_ended.recv().await;
+    }
+}
+
+/// A subreaper adopts the children of each that dies, so this reaches them all.
+fn kill_descendants() -> Result<()> {
+    let parentage = format!("\nPPid:\t{}\n", std::process::id());
+    loop {
+        for entry in fs::read_dir("/proc")?.flatten() {
+            if let Ok(pid) = entry.file_name().to_string_lossy().parse()
+                && let Ok(status) = fs::read(entry.path().join("status"))
+                && String::from_utf8_lossy(&status).contains(&parentage)
+            {
+                let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+            }
+        }
+        if wait() == Err(nix::Error::ECHILD) {
+            return Ok(());
+        }
+    }
+}
