@@ -7,6 +7,7 @@ mod fleet;
 mod process;
 mod relay;
 
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use command::{Outcome, program};
@@ -14,8 +15,12 @@ pub use fleet::{Fleet, Master, Minion};
 pub use process::{Service, spawn_tied};
 pub use relay::Relay;
 
-/// Far longer than anything takes. It only keeps a broken test from hanging.
-const PATIENCE: Duration = Duration::from_secs(90);
+/// Far longer than anything takes. It only keeps a broken test from hanging. Whoever works on a
+/// failing test can shorten it with `BRINE_TEST_PATIENCE=SECONDS`.
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    let chosen = std::env::var("BRINE_TEST_PATIENCE").ok().and_then(|text| text.parse().ok());
+    Duration::from_secs(chosen.unwrap_or(90))
+});
 
 /// Waits until `check` gives something.
 #[track_caller]
@@ -25,7 +30,7 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = check() {
             return found;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(began.elapsed() < *PATIENCE, "gave up waiting for {what}");
         std::thread::sleep(
             (began.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(200)),
         );
