@@ -1,4 +1,4 @@
-//! Keys on disk, as text that only their owner can read.
+//! Keys on disk, as text that only their owner can read, and how an operator names one.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -15,13 +15,35 @@ const PUBLIC: Format = Format { name: "public-key", version: 1 };
 pub fn own(path: &Path) -> Result<KeyPair> {
     let secret = first(path, SECRET, || *KeyPair::generate().expose_secret())?;
     let mode = path.metadata()?.permissions().mode();
-    ensure!(mode & 0o077 == 0, "others can read the secret key; run: chmod 600 {}", path.display());
+    ensure!(
+        mode & 0o077 == 0,
+        "others can read the secret key; run: chmod 600 {}",
+        shell_word(&path.to_string_lossy())
+    );
     Ok(KeyPair::from_secret(secret))
 }
 
 /// Returns the key that is pinned in `path`. If there is none, `offered` becomes it.
 pub fn pinned(path: &Path, offered: PublicKey) -> Result<PublicKey> {
     first(path, PUBLIC, || offered.0).map(PublicKey)
+}
+
+/// What to type after `brine-key -a` in a shell, to mean this id and no other. A stranger chooses
+/// its own id, so it may look like a glob, a list, a flag or a command.
+pub fn match_for(id: &str) -> String {
+    let escape = |(at, c): (usize, char)| match c {
+        '*' | '?' | '[' | ',' => format!("[{c}]"),
+        '-' if at == 0 => "[-]".to_owned(),
+        _ => c.to_string(),
+    };
+    shell_word(&id.char_indices().map(escape).collect::<String>())
+}
+
+fn shell_word(text: &str) -> String {
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@".contains(c)) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// Reads the file, after making it if need be. Processes that race all read the winner's key.
@@ -42,6 +64,12 @@ fn first(path: &Path, format: Format, make: impl FnOnce() -> [u8; 32]) -> Result
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_id_in_a_hint_is_neither_a_pattern_nor_a_command() {
+        let hints = ["web-1.example", "*", "a,b[1]", "-y", "it's $(id)"].map(match_for);
+        assert_eq!(hints, ["web-1.example", "'[*]'", "'a[,]b[[]1]'", "'[-]y'", r"'it'\''s $(id)'"]);
+    }
 
     #[test]
     fn a_key_is_made_once_and_refused_if_others_can_read_it() {

@@ -37,6 +37,7 @@ pub(super) async fn follow(address: Address, links: Arc<Links>) {
                 let Err(error) = tokio::select! {
                     ended = listen(&links, &session.sender, &wants) => ended,
                     ended = puller.run(&wants) => ended,
+                    ended = mend(&links, &wants) => ended,
                 };
                 if began.elapsed() > SOUND {
                     backoff = Backoff::default();
@@ -53,6 +54,16 @@ pub(super) async fn follow(address: Address, links: Arc<Links>) {
         // keep failing would drive each other round.
         tokio::time::sleep(Backoff::default().next_wait()).await;
         let _ = tokio::time::timeout(backoff.next_wait(), appeared).await;
+    }
+}
+
+/// Wants from the peer whatever is found damaged here.
+async fn mend(links: &Links, wants: &watch::Sender<Wants>) -> Result<Infallible> {
+    let mut damaged = links.registry.damaged();
+    loop {
+        let heads = damaged.borrow_and_update().clone();
+        wants.send_modify(|wants| wants.add_again(heads));
+        damaged.changed().await?;
     }
 }
 

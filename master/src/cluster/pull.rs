@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,8 +27,9 @@ const FETCHES: usize = 3;
 /// The oldest arrivals are forgotten beyond this. Their chunks come with the head.
 const ARRIVALS: usize = 8192;
 
-/// How soon to look again at an inventory whose last chunks another link is fetching.
-const RECHECK: Duration = Duration::from_millis(25);
+/// How soon, in milliseconds, to look again at an inventory whose last chunks another link is
+/// fetching or the peer is mending. It varies, so that one link cannot always claim them first.
+const RECHECK: Range<u64> = 100..400;
 
 /// What a peer has said that it has, and this master has not yet looked at.
 #[derive(Default)]
@@ -41,6 +43,13 @@ impl Wants {
         self.heads.extend(heads.into_iter().map(|head| (head.scope.clone(), head)));
         self.arrivals.extend(arrivals);
         self.arrivals.drain(..self.arrivals.len().saturating_sub(ARRIVALS));
+    }
+
+    /// Adds heads that give way to whatever the peer has said since.
+    pub(super) fn add_again(&mut self, heads: Vec<ScopeHead>) {
+        for head in heads {
+            self.heads.entry(head.scope.clone()).or_insert(head);
+        }
     }
 
     fn take(&mut self) -> (Vec<ScopeHead>, Vec<Arrival>) {
@@ -73,12 +82,10 @@ impl Puller {
             self.fetch(arrivals).await?;
             let unfinished = self.adopt(heads).await?;
             if !unfinished.is_empty() {
-                tokio::time::sleep(RECHECK).await;
-                wants.send_modify(|wants| {
-                    for head in unfinished {
-                        wants.heads.entry(head.scope.clone()).or_insert(head);
-                    }
-                });
+                let wait = Duration::from_millis(fastrand::u64(RECHECK));
+                let news = async { changes.wait_for(|wants| !wants.is_empty()).await.map(drop) };
+                let _ = tokio::time::timeout(wait, news).await;
+                wants.send_modify(|wants| wants.add_again(unfinished));
             }
         }
     }

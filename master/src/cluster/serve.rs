@@ -46,20 +46,21 @@ async fn answer(Incoming { message, responder }: Incoming<ToPeer>, links: Arc<Li
         }
         ToPeer::FetchChunks(FetchChunks(names)) => {
             let chunks = links.registry.chunks(names).await;
-            blocking(move || responder.finish::<FetchChunks>(bodies(&chunks))).await;
+            blocking(move || responder.reply::<FetchChunks>(&bodies(&chunks))).await;
         }
     }
 }
 
-fn bodies(chunks: &[Option<Arc<StoredChunk>>]) -> Result<Vec<Option<ByteBuf>>> {
+/// A damaged chunk counts as gone. Reading it sets its repair going, and the follower asks again.
+fn bodies(chunks: &[Option<Arc<StoredChunk>>]) -> Vec<Option<ByteBuf>> {
     let (mut bodies, mut bytes) = (Vec::new(), 0);
     for chunk in chunks {
-        let body = chunk.as_deref().map(StoredChunk::body).transpose()?;
+        let body = chunk.as_deref().and_then(|chunk| chunk.body().ok());
         bytes += body.as_ref().map_or(0, Vec::len);
         if bytes > REPLY_BYTES && !bodies.is_empty() {
             break;
         }
         bodies.push(body.map(ByteBuf::from));
     }
-    Ok(bodies)
+    bodies
 }

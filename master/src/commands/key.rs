@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use brine_common::cli::{CommonFlags, UsageError};
 use brine_common::config::{Role, Settings};
+use brine_common::key_file;
 use brine_common::logging::{Level, Program};
 use brine_common::output::{OutputFlags, Printer};
 use brine_common::target::Pattern;
@@ -30,7 +31,8 @@ const OWN_KEY: &str = "master.pub";
 
 /// Lists, accepts, rejects and deletes minions' keys
 ///
-/// MATCH is an id, a glob, or several of them between commas.
+/// MATCH is an id, a glob, or several of them between commas. To mean a star, a question mark, an
+/// opening bracket or a comma itself, put it between brackets.
 #[derive(Parser)]
 #[command(name = "brine-key", version, mut_arg("log_level", |flag| flag.short(None)))]
 struct Flags {
@@ -109,6 +111,9 @@ pub fn main() -> Result<ExitCode> {
     let mut printer = flags.output.open()?;
 
     let task = &flags.task;
+    if let Some(pattern) = [&task.accept, &task.reject, &task.delete].into_iter().flatten().next() {
+        check_unambiguous(pattern, &keys)?;
+    }
     let asked = |one: &Option<String>, all: bool| one.clone().or(all.then(|| "*".to_owned()));
     if let Some(pattern) = asked(&task.accept, task.accept_all) {
         change(Action::Accept, &pattern, keys, &flags, &settings, &mut printer)?;
@@ -174,7 +179,7 @@ fn change(
         Action::Reject => ("reject", "rejected"),
         Action::Delete => ("delete", "deleted"),
     };
-    let matches = matcher(pattern, &keys);
+    let matches = matcher(pattern);
     let mut chosen = keys.minions;
     chosen.retain(|key| flags.applies(action, key.state) && matches(key.id.as_str()));
     // An id can have one accepted key: where two are chosen, the one that came first.
@@ -216,19 +221,29 @@ fn confirm(plan: &str) -> Result<()> {
     Ok(())
 }
 
-/// An exact id means only itself, even if it looks like a glob: a stranger chooses its own id.
-fn matcher(pattern: &str, keys: &KeyList) -> impl Fn(&str) -> bool + use<> {
-    let is_id = |word: &str| word != "*" && keys.minions.iter().any(|key| key.id.as_str() == word);
-    let words = if is_id(pattern) { vec![pattern] } else { pattern.split(',').collect() };
-    let tests: Vec<_> = words
-        .into_iter()
-        .map(|word| (word.to_owned(), (!is_id(word)).then(|| Pattern::glob(word))))
-        .collect();
-    move |id| {
-        tests.iter().any(|(word, glob)| {
-            glob.as_ref().map_or(id == word, |glob| glob.matches(id).unwrap_or(false))
-        })
+/// A stranger chooses its own id. If `web*` meant a key of that name, a stranger could take the place
+/// of those that were meant; if it meant the glob, deleting that stranger would take them along.
+fn check_unambiguous(pattern: &str, keys: &KeyList) -> Result<()> {
+    if pattern.contains(['*', '?', '[', ','])
+        && keys.minions.iter().any(|key| key.id.as_str() == pattern)
+    {
+        bail!(UsageError(format!(
+            "{pattern:?} is both a pattern and the id of a key; for that key alone write {}, and \
+             for the pattern put a comma after it",
+            key_file::match_for(pattern)
+        )));
     }
+    Ok(())
+}
+
+fn matcher(pattern: &str) -> impl Fn(&str) -> bool + use<> {
+    let mut in_brackets = false;
+    let words = pattern.split(|c| {
+        in_brackets = c == '[' || (in_brackets && c != ']');
+        c == ',' && !in_brackets
+    });
+    let globs: Vec<_> = words.map(Pattern::glob).collect();
+    move |id| globs.iter().any(|glob| glob.matches(id).unwrap_or(false))
 }
 
 /// The ids in each list for which `wanted(state, it has any)` holds.
@@ -241,7 +256,8 @@ fn ids(keys: &[ListedKey], wanted: impl Fn(KeyState, bool) -> bool) -> Value {
 }
 
 fn describe(pattern: &str, keys: &KeyList, detail: fn(&PublicKey) -> String) -> Result<Value> {
-    let matches = matcher(pattern, keys);
+    let glob = matcher(pattern);
+    let matches = |id: &str| id == pattern || glob(id);
     let mut lists = Map::new();
     if matches(OWN_KEY) {
         lists.insert("local".into(), json!({OWN_KEY: detail(&keys.master)}));

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use brine_wire::peer_link::KeyRecord;
 use brine_wire::{MinionId, PublicKey};
@@ -13,6 +14,9 @@ use super::{Action, Epochs, KeySettings, KeyState, KeyStore, ListedKey, Standing
 use crate::cluster::Catalog;
 use crate::events::EventLog;
 use crate::registry::Registry;
+
+/// How often the sessions that have ended are forgotten.
+pub(super) const SWEEP: Duration = Duration::from_secs(60);
 
 /// The keys that an action changed, or why nothing was saved.
 type Outcome = Result<Vec<ListedKey>, String>;
@@ -33,6 +37,7 @@ pub(super) struct Keeper {
     settings: KeySettings,
     /// The sessions of each id, admitted or waiting.
     watchers: HashMap<MinionId, Vec<(PublicKey, watch::Sender<Standing>)>>,
+    swept: Instant,
     accepted: watch::Sender<Arc<BTreeSet<MinionId>>>,
     pub(super) epochs: Epochs,
     catalog: Catalog,
@@ -58,6 +63,7 @@ impl Keeper {
                 store,
                 settings,
                 watchers: HashMap::new(),
+                swept: Instant::now(),
                 accepted,
                 epochs,
                 catalog,
@@ -93,6 +99,13 @@ impl Keeper {
         for reply in lists {
             let _ = reply
                 .send(self.store.all().flat_map(|(id, account)| listed(id, account)).collect());
+        }
+        if self.swept.elapsed() >= SWEEP {
+            self.swept = Instant::now();
+            self.watchers.retain(|_, watchers| {
+                watchers.retain(|(_, watcher)| !watcher.is_closed());
+                !watchers.is_empty()
+            });
         }
     }
 

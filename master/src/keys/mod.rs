@@ -6,7 +6,6 @@ mod store;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use brine_common::settings;
@@ -68,8 +67,7 @@ impl Keys {
     ) -> Result<Self> {
         let (mut keeper, accepted) = Keeper::new(store, settings, catalog, registry, events);
         let epochs = keeper.epochs.clone();
-        let worker =
-            Worker::spawn("keys", Duration::from_secs(60), move |group| keeper.handle(group))?;
+        let worker = Worker::spawn("keys", keeper::SWEEP, move |group| keeper.handle(group))?;
         Ok(Self { worker, accepted, epochs, registry: registry.clone() })
     }
 

@@ -39,7 +39,10 @@ impl Registrar {
         let Some(holder) = self.holdings.holder(minion, epoch) else { return };
         holder.service = Some(service);
         // The service repeats each failure that still holds.
-        holder.scopes.retain(|_, holding| holding.committed.is_some() || holding.window.is_some());
+        holder.scopes.retain(|_, holding| {
+            holding.error = None;
+            holding.committed.is_some() || holding.window.is_some()
+        });
         self.holdings.tell(minion, self.window_ttl);
     }
 
@@ -104,6 +107,9 @@ impl Registrar {
             None => Err(Refusal::Gap { expected: 0 }),
         });
         match chunks {
+            Ok(chunks) if chunks.iter().any(|chunk| chunk.is_damaged()) => {
+                self.refuse(call, Refusal::Gap { expected: 0 });
+            }
             Ok(chunks) => {
                 let version = ScopeVersion {
                     epoch: call.epoch,
@@ -136,9 +142,10 @@ impl Registrar {
         let (scope, now) = (&open.scope, Instant::now());
         let room = self.holdings.room(scope, self.max_resources);
         let holding = self.holdings.open(scope, open.epoch)?;
-        if let Some(head) = holding.committed.as_ref().map(Edition::for_minion)
-            && head.generation >= call.generation
+        if let Some(edition) = &holding.committed
+            && edition.head.version.generation >= call.generation
         {
+            let head = edition.for_minion();
             let repeated = call.chunk_final.is_some_and(|totals| totals.manifest == head.manifest);
             return if repeated {
                 Ok(Step::Answer(RegisterReply::Committed))
@@ -159,8 +166,7 @@ impl Registrar {
         }
         let window = holding.window(now);
         window.offer(call.generation, call.chunk_index, name, room, now)?;
-        if let Some(stored) = self.chunks.get(scope, name) {
-            window.hold(name, stored);
+        if window.adopt(self.chunks.get(scope, name)) {
             self.catalog.arrive(Arrival {
                 scope: scope.clone(),
                 epoch: open.epoch,

@@ -2,14 +2,18 @@
 //!
 //! Whoever needs a chunk holds an `Arc<StoredChunk>`. When the last one is dropped the chunk is
 //! deleted by the store's next write, so nothing else has to count references.
+//!
+//! A body is stored with its CRC-32 after it. A chunk that fails a read is *damaged*: it keeps its
+//! holders, is no longer found by name, and is sound again once its body has been put again.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use brine_common::stored::{self, Format};
 use brine_wire::{Chunk, ChunkHash, ChunkRef, Scope, codec};
 use redb::{ReadableTable, TableDefinition, WriteTransaction};
@@ -37,6 +41,7 @@ struct Shelf {
     database: Database,
     files: PathBuf,
     released: Mutex<Vec<(ChunkHash, bool)>>,
+    found_damage: AtomicBool,
 }
 
 impl Shelf {
@@ -49,6 +54,7 @@ impl Shelf {
 pub(crate) struct StoredChunk {
     name: ChunkRef,
     entry: Entry,
+    damaged: AtomicBool,
     shelf: Arc<Shelf>,
 }
 
@@ -63,21 +69,44 @@ impl StoredChunk {
 
     /// Reads, unpacks and verifies the chunk.
     pub(crate) fn read(&self) -> Result<Chunk> {
-        Chunk::open(self.scope(), self.name, &self.body()?)
-            .with_context(|| format!("chunk {} of {} is damaged", self.name.hash, self.scope()))
+        Chunk::open(self.scope(), self.name, &self.body()?).map_err(|why| self.condemn(why.into()))
     }
 
-    /// The chunk as it travels.
+    /// The chunk as it travels, checked against its checksum.
     pub(crate) fn body(&self) -> Result<Vec<u8>> {
+        self.load().map_err(|why| self.condemn(why))
+    }
+
+    pub(super) fn is_damaged(&self) -> bool {
+        self.damaged.load(Ordering::Relaxed)
+    }
+
+    fn load(&self) -> Result<Vec<u8>> {
         let hash = self.name.hash;
-        let body = if self.entry.in_file {
+        let bytes = if self.entry.in_file {
             stored::read(&self.shelf.path(hash))?
         } else {
             self.shelf.database.read(|transaction| {
                 Ok(transaction.open_table(BODIES)?.get(hash.0)?.map(|body| body.value().to_vec()))
             })?
         };
-        body.with_context(|| format!("chunk {hash} of {} is missing", self.scope()))
+        let mut body = bytes.context("it is missing")?;
+        let stored = body.split_off(body.len().saturating_sub(4));
+        ensure!(stored == checksum(&body), "its checksum is wrong");
+        Ok(body)
+    }
+
+    fn condemn(&self, why: anyhow::Error) -> anyhow::Error {
+        let error = why.context(format!(
+            "chunk {} of {} is damaged, and is asked for again",
+            self.name.hash,
+            self.scope()
+        ));
+        if !self.damaged.swap(true, Ordering::Relaxed) {
+            tracing::error!("{error:#}");
+            self.shelf.found_damage.store(true, Ordering::Release);
+        }
+        error
     }
 }
 
@@ -111,7 +140,7 @@ impl ChunkStore {
             transaction.open_table(BODIES)?;
             Ok(())
         })?;
-        let mut entries = database.read(|transaction| {
+        let entries = database.read(|transaction| {
             let table = transaction.open_table(ENTRIES)?;
             let rows = table.iter()?.map(|row| {
                 let (hash, entry) = row?;
@@ -120,11 +149,16 @@ impl ChunkStore {
             rows.collect::<Result<HashMap<_, _>>>()
         })?;
         let present = sweep(&files, |hash| entries.contains_key(&hash))?;
-        let lost = entries.extract_if(|hash, entry| entry.in_file && !present.contains(hash));
-        let released = Mutex::new(lost.map(|(hash, _)| (hash, true)).collect());
-        let mut store =
-            Self { shelf: Arc::new(Shelf { database, files, released }), held: HashMap::new() };
-        let chunks = entries.into_iter().map(|(hash, entry)| store.hold(hash, entry)).collect();
+        let shelf =
+            Shelf { database, files, released: Mutex::default(), found_damage: false.into() };
+        let mut store = Self { shelf: Arc::new(shelf), held: HashMap::new() };
+        let chunks: Vec<_> =
+            entries.into_iter().map(|(hash, entry)| store.hold(hash, entry)).collect();
+        // Not logged: a crash while disk is reclaimed leaves such entries, which nothing needs.
+        for chunk in &chunks {
+            let is_missing = chunk.entry.in_file && !present.contains(&chunk.name.hash);
+            chunk.damaged.store(is_missing, Ordering::Relaxed);
+        }
         Ok((store, chunks))
     }
 
@@ -135,6 +169,14 @@ impl ChunkStore {
 
     /// Finds a chunk of `scope`. Another scope's chunk is not found, even by its true hash.
     pub(crate) fn get(&self, scope: &Scope, name: ChunkRef) -> Option<Arc<StoredChunk>> {
+        self.get_even_damaged(scope, name).filter(|chunk| !chunk.is_damaged())
+    }
+
+    pub(super) fn get_even_damaged(
+        &self,
+        scope: &Scope,
+        name: ChunkRef,
+    ) -> Option<Arc<StoredChunk>> {
         let chunk = self.held.get(&name.hash)?.upgrade()?;
         (chunk.scope() == scope && chunk.name == name).then_some(chunk)
     }
@@ -144,26 +186,31 @@ impl ChunkStore {
         let mut fresh = Vec::new();
         // Held before they are written: if the write fails, dropping them clears up after it.
         let stored = chunks.iter().map(|new| {
-            self.get(new.scope, new.name).unwrap_or_else(|| {
+            let held = self.get_even_damaged(new.scope, new.name);
+            let is_sound = held.as_ref().is_some_and(|chunk| !chunk.is_damaged());
+            let chunk = held.unwrap_or_else(|| {
                 let in_file = new.body.len() > SMALL_BYTES;
                 let entry = Entry { scope: new.scope.clone(), records: new.name.records, in_file };
-                let chunk = self.hold(new.name.hash, entry);
+                self.hold(new.name.hash, entry)
+            });
+            if !is_sound {
                 fresh.push((chunk.clone(), new.body));
-                chunk
-            })
+            }
+            chunk
         });
         let stored = stored.collect();
         if !fresh.is_empty() {
             self.write_files(&fresh)
                 .with_context(|| format!("cannot write in {}", self.shelf.files.display()))?;
             self.shelf.database.write(|transaction| insert(transaction, &fresh))?;
+            fresh.iter().for_each(|(chunk, _)| chunk.damaged.store(false, Ordering::Relaxed));
         }
         Ok(stored)
     }
 
-    /// Forgets a damaged chunk, so that it is asked for and written again.
-    pub(crate) fn discard(&mut self, hash: ChunkHash) {
-        self.held.remove(&hash);
+    /// Whether a chunk has become damaged since the last call.
+    pub(super) fn found_damage(&self) -> bool {
+        self.shelf.found_damage.swap(false, Ordering::Acquire)
     }
 
     /// Deletes the chunks that nothing holds any more.
@@ -197,7 +244,8 @@ impl ChunkStore {
 
     fn hold(&mut self, hash: ChunkHash, entry: Entry) -> Arc<StoredChunk> {
         let name = ChunkRef { hash, records: entry.records };
-        let chunk = Arc::new(StoredChunk { name, entry, shelf: self.shelf.clone() });
+        let chunk =
+            Arc::new(StoredChunk { name, entry, damaged: false.into(), shelf: self.shelf.clone() });
         self.held.insert(hash, Arc::downgrade(&chunk));
         chunk
     }
@@ -210,7 +258,8 @@ impl ChunkStore {
             let mut file =
                 stored::private_file().create(true).open(self.shelf.path(chunk.name.hash))?;
             file.write_all(body)?;
-            file.set_len(body.len() as u64)?;
+            file.write_all(&checksum(body))?;
+            file.set_len(body.len() as u64 + 4)?;
             files.push(file);
         }
         files.iter().try_for_each(fs::File::sync_data)?;
@@ -224,10 +273,14 @@ fn insert(transaction: &WriteTransaction, fresh: &[(Arc<StoredChunk>, &[u8])]) -
     for (chunk, body) in fresh {
         entries.insert(chunk.name.hash.0, codec::encode(&chunk.entry).as_slice())?;
         if !chunk.entry.in_file {
-            bodies.insert(chunk.name.hash.0, body)?;
+            bodies.insert(chunk.name.hash.0, [body, &checksum(body)[..]].concat().as_slice())?;
         }
     }
     Ok(())
+}
+
+fn checksum(body: &[u8]) -> [u8; 4] {
+    crc32fast::hash(body).to_le_bytes()
 }
 
 /// Removes the files that a crash left without an entry, and returns the others.

@@ -177,7 +177,7 @@ impl Registrar {
         let committed =
             self.holdings.get(edition.scope()).and_then(|holding| holding.committed.as_ref());
         committed.is_none_or(|committed| {
-            committed.head.version.manifest != edition.head.version.manifest
+            committed.is_lost || committed.head.version.manifest != edition.head.version.manifest
         })
     }
 
@@ -192,12 +192,8 @@ impl Registrar {
                 }
             }
             PrepareError::Unreadable(hash, error) => {
-                self.chunks.discard(hash);
-                if let Some(window) = self
-                    .holdings
-                    .get(proposal.edition.scope())
-                    .and_then(|holding| holding.window.as_mut())
-                {
+                let holding = self.holdings.get(proposal.edition.scope());
+                if let Some(window) = holding.and_then(|holding| holding.window.as_mut()) {
                     window.release(hash);
                 }
                 self.postpone(proposal, format!("{error:#}"));

@@ -95,13 +95,16 @@ impl Holdings {
         self.0.get_mut(&scope.minion)?.scopes.get_mut(&scope.rtype)
     }
 
-    /// Whether `version` is of the minion's epoch, and above what the scope has.
+    /// Whether `version` is of the minion's epoch, and above what the scope has or a sound copy of it.
     pub(super) fn wants(&self, scope: &Scope, version: ScopeVersion) -> bool {
         self.0.get(&scope.minion).is_some_and(|holder| {
             let committed =
                 holder.scopes.get(&scope.rtype).and_then(|holding| holding.committed.as_ref());
             holder.epoch == version.epoch
-                && committed.is_none_or(|edition| edition.head.version < version)
+                && committed.is_none_or(|edition| {
+                    edition.head.version < version
+                        || (edition.head.version == version && edition.is_damaged())
+                })
         })
     }
 
@@ -139,8 +142,15 @@ impl Holding {
 
     /// Makes the edition the scope's, and closes the window unless that is for a later one.
     pub(super) fn commit(&mut self, edition: Edition) {
-        self.window.take_if(|window| window.generation() <= edition.head.version.generation);
         (self.committed, self.error) = (Some(edition), None);
+        self.close_spent_window();
+    }
+
+    /// Closes a window that can add nothing to the committed inventory.
+    pub(super) fn close_spent_window(&mut self) {
+        if let Some(edition) = self.committed.as_ref().filter(|edition| !edition.is_damaged()) {
+            self.window.take_if(|window| window.generation() <= edition.head.version.generation);
+        }
     }
 
     pub(super) fn fail(&mut self, error: String) {
@@ -162,8 +172,14 @@ impl Holding {
                     age: window.age(now).as_secs(),
                 }
             }),
-            last_error: self.error.clone(),
+            last_error: self.error.clone().or_else(|| self.damage()),
         }
+    }
+
+    fn damage(&self) -> Option<String> {
+        let edition = self.committed.as_ref().filter(|edition| edition.is_damaged())?;
+        let fate = if edition.is_lost { "is left out" } else { "may fail a query" };
+        Some(format!("the stored inventory is damaged, and {fate} until it is sent again"))
     }
 
     fn count(&self) -> u64 {

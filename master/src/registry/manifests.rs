@@ -3,7 +3,7 @@
 use anyhow::Result;
 use brine_wire::peer_link::ScopeHead;
 use brine_wire::register::Head;
-use brine_wire::{Manifest, Scope, codec};
+use brine_wire::{Manifest, ManifestHash, Scope, codec};
 use redb::{ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 
@@ -18,12 +18,24 @@ pub(super) struct Edition {
     pub(super) head: ScopeHead,
     pub(super) inventory: Inventory,
     pub(super) count: u64,
+    /// Only the head is left, and no query finds the inventory.
+    pub(super) is_lost: bool,
 }
 
 impl Edition {
     pub(super) fn new(head: ScopeHead, inventory: Inventory) -> Self {
         let count = inventory.iter().map(|chunk| u64::from(chunk.name().records)).sum();
-        Self { head, inventory, count }
+        Self { head, inventory, count, is_lost: false }
+    }
+
+    /// Keeps the place of an inventory that cannot be read, so that no older one takes it.
+    pub(super) fn lost(head: ScopeHead) -> Self {
+        Self { is_lost: true, ..Self::new(head, Inventory::default()) }
+    }
+
+    /// Whether any of it must be sent again.
+    pub(super) fn is_damaged(&self) -> bool {
+        self.is_lost || self.inventory.iter().any(|chunk| chunk.is_damaged())
     }
 
     pub(super) fn scope(&self) -> &Scope {
@@ -39,13 +51,14 @@ impl Edition {
         (self.scope().clone(), self.inventory.clone())
     }
 
-    /// What the minion is told.
+    /// What the minion is told. A damaged inventory has the hash of none, so the minion registers
+    /// above it, and is then asked for the chunks that are wanting.
     pub(super) fn for_minion(&self) -> Head {
         let version = self.head.version;
         Head {
             rtype: self.scope().rtype.clone(),
             generation: version.generation,
-            manifest: version.manifest,
+            manifest: if self.is_damaged() { ManifestHash([0; 32]) } else { version.manifest },
         }
     }
 }

@@ -28,7 +28,7 @@ use brine_wire::{ChunkRef, Epoch, Manifest, MinionId, Scope, ToMinion};
 pub(crate) use chunks::{ChunkStore, NewChunk, StoredChunk};
 pub(crate) use holdings::ScopeStatus;
 use registrar::{Group, Registrar};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::cluster::Catalog;
 use crate::events::EventLog;
@@ -54,6 +54,7 @@ type Command = Box<dyn FnOnce(&mut Registrar, &mut Group) + Send>;
 pub(crate) struct Registry {
     worker: Worker<Command>,
     index: Index,
+    damaged: watch::Receiver<Vec<ScopeHead>>,
 }
 
 impl Registry {
@@ -67,10 +68,11 @@ impl Registry {
     ) -> Result<Self> {
         let mut registrar =
             Registrar::open(dir, settings, epochs, catalog.clone(), events.clone())?;
-        let index = registrar.index.index();
+        let (index, damaged) = (registrar.index.index(), registrar.damaged.subscribe());
         Ok(Self {
             worker: Worker::spawn("registry", UPKEEP, move |commands| registrar.handle(commands))?,
             index,
+            damaged,
         })
     }
 
@@ -122,6 +124,11 @@ impl Registry {
             registrar.source_failed(&scope, epoch, failure.error, group);
             responder.reply::<SourceFailure>(&());
         });
+    }
+
+    /// The inventories that a peer should be asked for again. Some may have been mended since.
+    pub(crate) fn damaged(&self) -> watch::Receiver<Vec<ScopeHead>> {
+        self.damaged.clone()
     }
 
     /// Those of a peer's heads that are above this master's, each with the manifest if this master

@@ -34,13 +34,7 @@ impl Registrar {
             }
             let window = holding.window(now);
             window.follow(*generation, now);
-            match stored {
-                Some(stored) => {
-                    window.hold(*chunk, stored);
-                    false
-                }
-                None => window.claim(chunk.hash, now),
-            }
+            !window.adopt(stored) && window.claim(chunk.hash, now)
         });
         chunks
     }
@@ -72,6 +66,12 @@ impl Registrar {
         let whole: Vec<_> = whole.collect();
         let heads: Vec<_> = whole.iter().map(|proposal| proposal.edition.head.clone()).collect();
         self.commit(whole);
+        // An inventory that was only mended needs no commit, which would have closed its window.
+        for head in &heads {
+            if let Some(holding) = self.holdings.get(&head.scope) {
+                holding.close_spent_window();
+            }
+        }
         match heads.iter().find(|head| self.holdings.wants(&head.scope, head.version)) {
             Some(head) => Err(format!("this master cannot commit {}", head.scope)),
             None => Ok(()),
@@ -91,6 +91,7 @@ impl Registrar {
     /// The head's manifest, if it is the one that the scope has here.
     fn manifest(&mut self, head: &ScopeHead) -> Option<Manifest> {
         let edition = self.holdings.get(&head.scope)?.committed.as_ref()?;
-        (edition.head.version.manifest == head.version.manifest).then(|| edition.manifest())
+        (!edition.is_lost && edition.head.version.manifest == head.version.manifest)
+            .then(|| edition.manifest())
     }
 }

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use brine_common::service::Complaint;
+use brine_wire::peer_link::ScopeHead;
 use brine_wire::{Epoch, MinionId, Scope};
+use tokio::sync::watch;
 
 use super::commit::{Delivery, Proposal};
 use super::holdings::{Holdings, ScopeStatus};
@@ -27,7 +29,11 @@ pub(super) struct Registrar {
     pub(super) events: EventLog,
     pub(super) window_ttl: Duration,
     pub(super) max_resources: u64,
+    /// The heads that were damaged when damage was last found.
+    pub(super) damaged: watch::Sender<Vec<ScopeHead>>,
     last_upkeep: Instant,
+    /// No window can have been idle for long enough before this.
+    next_eviction: Instant,
     complaint: Complaint,
 }
 
@@ -53,21 +59,25 @@ impl Registrar {
         for (minion, epoch) in epochs {
             holdings.set_epoch(&minion, Some(epoch));
         }
-        let (mut editions, mut void, mut damaged) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut editions, mut void) = (Vec::new(), Vec::new());
         for Row { head, manifest } in manifests::load(chunks.database())? {
-            let inventory = manifest.0.iter().map(|name| chunks.get(&head.scope, *name)).collect();
+            let inventory =
+                manifest.0.iter().map(|name| chunks.get_even_damaged(&head.scope, *name)).collect();
             match inventory {
                 _ if !holdings.wants(&head.scope, head.version) => void.push(head.scope),
                 Some(inventory) => editions.push(Edition::new(head, inventory)),
-                None => damaged.push((head.scope, anyhow::anyhow!("one of its chunks is missing"))),
+                None => editions.push(Edition::lost(head)),
             }
         }
         manifests::delete(chunks.database(), &void)?;
         let published =
             editions.iter().filter(|edition| edition.count > 0).map(Edition::for_index).collect();
         let (index, unreadable) = IndexWriter::open(&dir.join("index"), published)?;
-        editions.retain(|edition| !unreadable.iter().any(|(scope, _)| scope == edition.scope()));
-        damaged.extend(unreadable);
+        for edition in &mut editions {
+            if unreadable.iter().any(|(scope, _)| scope == edition.scope()) {
+                *edition = Edition::lost(edition.head.clone());
+            }
+        }
 
         let mut registrar = Self {
             holdings,
@@ -77,7 +87,9 @@ impl Registrar {
             events,
             window_ttl: settings.cluster_resource_register_pending_ttl.0,
             max_resources: settings.max_resources,
+            damaged: watch::Sender::default(),
             last_upkeep: Instant::now(),
+            next_eviction: Instant::now(),
             complaint: Complaint::default(),
         };
         // What no manifest lists was acknowledged in a window, which opens again for its minion.
@@ -87,14 +99,12 @@ impl Registrar {
             loose.remove(&chunk.name().hash);
         }
         registrar.install(editions);
-        for chunk in loose.into_values() {
+        for chunk in loose.into_values().filter(|chunk| !chunk.is_damaged()) {
             if let Some(holding) = registrar.holdings.restore(chunk.scope()) {
                 holding.window(Instant::now()).hold(chunk.name(), chunk.clone());
             }
         }
-        for (scope, why) in damaged {
-            registrar.report_damage(&scope, &why);
-        }
+        registrar.ask_for_repairs();
         Ok(registrar)
     }
 
@@ -154,19 +164,34 @@ impl Registrar {
         }
     }
 
-    /// The scope has no inventory any more, so its minion or a peer will send it again.
-    fn report_damage(&mut self, scope: &Scope, why: &anyhow::Error) {
-        let error = format!(
-            "the stored inventory is damaged, and is left out until it is sent again: {why:#}"
-        );
-        tracing::error!("{scope}: {error}");
-        if let Some(holding) = self.holdings.restore(scope) {
-            holding.error = Some(error);
+    /// Asks for each damaged inventory again: of its minion, and of every peer.
+    fn ask_for_repairs(&mut self) {
+        let editions = self.holdings.all().filter_map(|(_, _, holding)| holding.committed.as_ref());
+        let damaged = editions.filter(|edition| edition.is_damaged());
+        let heads: Vec<_> = damaged.map(|edition| edition.head.clone()).collect();
+        for ScopeHead { scope, .. } in &heads {
+            tracing::warn!("{scope} is damaged on disk, until its minion or a peer sends it again");
+            self.holdings.tell(&scope.minion, self.window_ttl);
         }
+        self.damaged.send_replace(heads);
     }
 
     fn keep_up(&mut self, now: Instant) {
-        let ttl = self.window_ttl;
+        if now >= self.next_eviction {
+            self.evict(now);
+        }
+        if self.chunks.found_damage() {
+            self.ask_for_repairs();
+        }
+        self.index.tidy();
+        match self.chunks.reclaim() {
+            Ok(()) => self.complaint.clear(),
+            Err(error) => self.complaint.warn(format!("cannot reclaim disk: {error:#}")),
+        }
+    }
+
+    fn evict(&mut self, now: Instant) {
+        let (ttl, mut longest_idle) = (self.window_ttl, Duration::ZERO);
         for (minion, rtype, holding) in self.holdings.all() {
             if let Some(window) = holding.window.take_if(|window| window.idle(now) >= ttl) {
                 let (age, (chunks, count)) = (window.age(now).as_secs(), window.size());
@@ -175,11 +200,10 @@ impl Registrar {
                      {chunks} chunks; the previous inventory stays (cluster_resource_register_pending_ttl)"
                 );
             }
+            if let Some(window) = &holding.window {
+                longest_idle = longest_idle.max(window.idle(now));
+            }
         }
-        self.index.tidy();
-        match self.chunks.reclaim() {
-            Ok(()) => self.complaint.clear(),
-            Err(error) => self.complaint.warn(format!("cannot reclaim disk: {error:#}")),
-        }
+        self.next_eviction = now + (ttl - longest_idle);
     }
 }

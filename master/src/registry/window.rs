@@ -4,10 +4,13 @@
 //! changes nothing that a query sees. `Pin` is whatever keeps a chunk on disk.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brine_wire::register::{Refusal, Totals};
 use brine_wire::{ChunkHash, ChunkRef, Generation, Manifest, limits};
+
+use super::StoredChunk;
 
 /// How long a body that was asked for is left to the one who asked, before another peer is tried.
 const CLAIM: Duration = Duration::from_secs(2);
@@ -74,6 +77,9 @@ impl<Pin: Clone> Window<Pin> {
         let index = index as usize;
         if index > known {
             return Err(Refusal::Gap { expected: known as u32 });
+        }
+        if chunk.records == 0 {
+            return Err(Refusal::Invalid(format!("chunk {index} has no records")));
         }
         self.active = now;
         if generation != self.generation || self.offered.get(index).is_some_and(|was| *was != chunk)
@@ -149,6 +155,16 @@ impl<Pin: Clone> Window<Pin> {
         }
         self.asked.clear();
         (self.generation, self.opened) = (generation, now);
+    }
+}
+
+impl Window<Arc<StoredChunk>> {
+    /// Holds a chunk that the store has already, and says whether it did. One that is new to the
+    /// window is read first, so that no inventory is committed on a body that has rotted.
+    pub(super) fn adopt(&mut self, stored: Option<Arc<StoredChunk>>) -> bool {
+        let sound = stored
+            .filter(|chunk| self.held.contains_key(&chunk.name().hash) || chunk.body().is_ok());
+        sound.map(|chunk| self.hold(chunk.name(), chunk)).is_some()
     }
 }
 

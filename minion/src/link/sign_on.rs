@@ -54,6 +54,7 @@ impl Caller {
         let (remote, mut session): (Remote<MasterIdentity>, _) =
             self.credentials.call(connection, |key| self.trust.judge(address, key)).await?;
         let Self { id, fingerprint, .. } = self;
+        let word = key_file::match_for(id.as_str());
         loop {
             let ToMinion::Admission(admission) = session.receive().await?.message else {
                 bail!("it spoke before it had admitted this minion");
@@ -65,17 +66,17 @@ impl Caller {
                 Admission::Refused(why) => bail!("it refused the sign-on: {why}"),
                 Admission::Pending => {
                     format!(
-                        "it has not yet accepted this minion's key, {fingerprint}; run there: brine-key -a {id}"
+                        "it has not yet accepted this minion's key, {fingerprint}; run there: brine-key -a {word}"
                     )
                 }
                 Admission::Rejected => {
                     format!(
-                        "it has rejected the key of {id}; to undo that, run there: brine-key -a {id} --include-rejected"
+                        "it has rejected the key of {id}; to undo that, run there: brine-key -a {word} --include-rejected"
                     )
                 }
                 Admission::Denied => format!(
                     "it has denied this minion's key, {fingerprint}, because it knows {id} by another; if this is \
-                     the true {id}, run there: brine-key -a {id} --include-denied"
+                     the true {id}, run there: brine-key -a {word} --include-denied"
                 ),
             })?;
         }
