@@ -34,6 +34,8 @@ enum Setback {
     Refused(Refusal),
     /// The source failed, so the draft will never be whole.
     Withdrawn,
+    /// The edition cannot be read back from the minion's disk.
+    Unreadable(anyhow::Error),
     SessionEnded,
 }
 
@@ -150,6 +152,13 @@ impl Courier {
                 self.complaint.clear();
             }
             Err(Setback::Withdrawn | Setback::SessionEnded) => {}
+            Err(Setback::Unreadable(error)) => {
+                let why = format!("{}: {error:#}; it is read again", self.stock.origin);
+                self.complaint.warn(format!("{} was not registered: {why}", self.rtype));
+                self.settled = Some((edition.clone(), Some(why.into())));
+                tokio::time::sleep(self.backoff.next_wait()).await;
+                self.stock.request();
+            }
             Err(Setback::Refused(Refusal::Invalid(why))) => {
                 self.settled = Some((edition.clone(), Some(self.complain(&why))))
             }
@@ -229,9 +238,7 @@ impl Courier {
         if let (Step::Body(_), Some(placed)) = (step, placed) {
             let edition = edition.clone();
             let read = blocking(move || edition.body(placed)).await;
-            body = Some(
-                read.map_err(|error| Setback::Refused(Refusal::Invalid(format!("{error:#}"))))?,
-            );
+            body = Some(read.map_err(Setback::Unreadable)?);
         }
         Ok(RegisterCall {
             chunk_rtype: self.rtype.clone(),

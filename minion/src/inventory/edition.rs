@@ -20,6 +20,8 @@ use serde::{Deserialize, Serialize};
 const FORMAT: Format = Format { name: "inventory", version: 1 };
 const TRAILER_BYTES: u64 = 12;
 
+const DAMAGED: &str = "the minion's copy of the inventory is damaged";
+
 pub(super) struct Edition {
     pub(super) generation: Generation,
     scope: Scope,
@@ -36,6 +38,7 @@ pub(super) struct Placed {
     pub(super) name: ChunkRef,
     pub(super) len: u32,
     pub(super) offset: u64,
+    pub(super) checksum: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,7 +78,8 @@ impl Edition {
     }
 
     pub(super) fn append(&self, chunk: &SealedChunk) -> Result<()> {
-        let placed = Placed { name: chunk.name, len: chunk.body.len() as u32, offset: self.end() };
+        let (len, checksum) = (chunk.body.len() as u32, crc32fast::hash(&chunk.body));
+        let placed = Placed { name: chunk.name, len, offset: self.end(), checksum };
         self.file
             .write_all_at(&chunk.body, placed.offset)
             .context("cannot keep the inventory on disk")?;
@@ -125,12 +129,12 @@ impl Edition {
         self.file
             .read_exact_at(&mut body, chunk.offset)
             .context("cannot read the inventory from disk")?;
+        ensure!(crc32fast::hash(&body) == chunk.checksum, DAMAGED);
         Ok(body)
     }
 
     pub(super) fn read(&self, chunk: Placed) -> Result<Chunk> {
-        Chunk::open(&self.scope, chunk.name, &self.body(chunk)?)
-            .context("the inventory on disk is damaged")
+        Chunk::open(&self.scope, chunk.name, &self.body(chunk)?).context(DAMAGED)
     }
 
     fn new(Contents { scope, generation, chunks }: Contents, file: File) -> Self {

@@ -24,7 +24,8 @@ impl Inventories {
             let first =
                 named.unwrap_or_else(|| stock.last_found.load(Ordering::Relaxed).saturating_sub(8));
             for at in (first..first + chunks.len()).map(|at| at % chunks.len()) {
-                found.extend(edition.read(chunks[at])?.records().filter_map(|record| {
+                let chunk = edition.read(chunks[at]).inspect_err(|_| _ = stock.request())?;
+                found.extend(chunk.records().filter_map(|record| {
                     let index = sought.remove(record.id)?;
                     Some(Resource {
                         index,

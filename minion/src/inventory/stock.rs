@@ -61,14 +61,19 @@ impl Stock {
         self.generation.fetch_max(generation.0, Ordering::Relaxed);
     }
 
-    /// Has the source read again, from the start, and returns the shelf as that left it.
-    pub(super) async fn refresh(&self) -> Shelf {
+    /// Has the source read again, from the start, and returns the number of this request.
+    pub(super) fn request(&self) -> u64 {
         let mut request = 0;
         self.requests.send_modify(|requests| {
             *requests += 1;
             request = *requests;
         });
-        let mut shelf = self.shelf.subscribe();
+        request
+    }
+
+    /// Has the source read again, and returns the shelf as that left it.
+    pub(super) async fn refresh(&self) -> Shelf {
+        let (request, mut shelf) = (self.request(), self.shelf.subscribe());
         let answered = shelf.wait_for(|shelf| shelf.answered >= request).await;
         answered.expect("`self` holds the sender").clone()
     }

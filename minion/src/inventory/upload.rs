@@ -85,7 +85,12 @@ mod tests {
 
     fn chunks(count: usize, len: u32) -> Vec<Placed> {
         vec![
-            Placed { name: ChunkRef { hash: ChunkHash([0; 32]), records: 1 }, len, offset: 0 };
+            Placed {
+                name: ChunkRef { hash: ChunkHash([0; 32]), records: 1 },
+                len,
+                offset: 0,
+                checksum: 0
+            };
             count
         ]
     }
