@@ -16,7 +16,8 @@ pub trait Function<Context, Output>: DeserializeOwned + 'static {
     fn run(self, context: Context) -> impl Future<Output = Result<Output>> + Send;
 }
 
-type Running<Output> = Pin<Box<dyn Future<Output = Result<Output>> + Send>>;
+/// A function that has its arguments.
+pub type Running<Output> = Pin<Box<dyn Future<Output = Result<Output>> + Send>>;
 
 /// One line of a table.
 pub struct Entry<Context, Output> {

@@ -7,7 +7,7 @@ use brine_common::config::{Paths, Settings};
 use brine_common::settings;
 use brine_wire::{MinionId, ResourceType};
 
-use crate::functions::FunctionSettings;
+use crate::functions::{FunctionSettings, MineSettings};
 use crate::grains;
 use crate::inventory::InventorySettings;
 use crate::jobs::ReturnSettings;
@@ -32,6 +32,7 @@ pub(crate) struct Config {
     pub(crate) outbox: OutboxSettings,
     pub(crate) returns: ReturnSettings,
     pub(crate) functions: FunctionSettings,
+    pub(crate) mine: MineSettings,
     /// The files as they were read, for `config.get`.
     pub(crate) settings: Settings,
 }
@@ -51,6 +52,7 @@ impl Config {
             outbox: settings.section()?,
             returns: settings.section()?,
             functions: settings.section()?,
+            mine: settings.section()?,
             settings,
         };
         config.settings.check_rest()?;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::events::{EventBatch, EventReply};
 use crate::jobs::{Claim, Nudge, Order, Returns};
-use crate::mine::{MinePage, MineQuery, MineUpdate};
+use crate::mine::{MinePage, MineQuery, MineReply, MineUpdate};
 use crate::packet::messages;
 use crate::register::{Heads, Refresh, RegisterCall, RegisterReply, SourceFailure};
 use crate::{ClusterId, InstanceId, MemberId, MinionId, StoreId};
@@ -50,7 +50,7 @@ messages! {
         Events(EventBatch) -> EventReply,
         Claim(Claim) -> Vec<Order>,
         Returns(Returns) -> (),
-        MineUpdate(MineUpdate) -> (),
+        MineUpdate(MineUpdate) -> MineReply,
         MineQuery(MineQuery) -> MinePage,
     }
 }

@@ -279,7 +279,7 @@ async fn change(
     let outcome = blocking(move || config.grains.change(&key, edit)).await?;
     match refresh::register_grains(host).await {
         Ok(()) => Ok(outcome),
-        Err(error) => Err(error.context("the grains file was written, but not registered")),
+        Err(error) => Err(error.context("the grains file was written, but a master lacks the change")),
     }
 }
 

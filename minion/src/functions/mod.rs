@@ -1,36 +1,53 @@
 //! The functions that run on the minion's own host, a file for each family.
 
 mod cmd;
+mod config;
+mod disk;
 mod event;
 mod grains;
 mod host;
 mod jobs;
 mod masters;
+mod matching;
 mod mine;
+mod network;
 mod reach;
 mod refresh;
+mod status;
+mod sys;
 mod test;
 
-use brine_common::function::{Entry, Table};
+use anyhow::Result;
+use brine_common::function::{Entry, Running, Table};
+use brine_common::target::Nodegroups;
 use brine_wire::Call;
 pub(crate) use host::{Host, Origin, Process};
-pub(crate) use mine::keep_mine_filled;
+pub(crate) use mine::{MineSettings, keep_mine_filled, offer_mine};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const FUNCTIONS: Table<Host, Return> = Table(&[
     cmd::FUNCTIONS,
+    config::FUNCTIONS,
+    disk::FUNCTIONS,
     event::FUNCTIONS,
     grains::FUNCTIONS,
     jobs::FUNCTIONS,
     masters::FUNCTIONS,
+    matching::FUNCTIONS,
     mine::FUNCTIONS,
+    network::FUNCTIONS,
     refresh::FUNCTIONS,
+    status::FUNCTIONS,
+    sys::FUNCTIONS,
     test::FUNCTIONS,
 ]);
 
 brine_common::settings! {
-    pub(crate) struct FunctionSettings {}
+    pub(crate) struct FunctionSettings {
+        /// The groups that `N@` names in `match.compound`. A job's target uses the master's.
+        nodegroups: Nodegroups = Nodegroups::default(),
+    }
 }
 
 type HostFunction = Entry<Host, Return>;
@@ -54,10 +71,15 @@ impl Return {
 
 /// Runs a function. Dropping the future stops it, and whatever it has started.
 pub(crate) async fn run(call: Call, host: Host) -> Return {
-    match FUNCTIONS.start(&call, host.for_call(&call)) {
+    match start(&call, host) {
         Ok(running) => {
             running.await.unwrap_or_else(|error| Return::failure(format!("ERROR: {error:#}")))
         }
         Err(error) => Return::failure(format!("{error:#}")),
     }
+}
+
+/// An error here means that nothing has run.
+fn start(call: &Call, host: Host) -> Result<Running<Return>> {
+    FUNCTIONS.start(call, host.for_call(call))
 }

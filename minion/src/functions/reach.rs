@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use brine_common::service::blocking;
 use brine_common::transport::{Address, Sender};
 use brine_wire::ToMaster;
@@ -16,6 +16,8 @@ use crate::link::Caller;
 /// How long the service waits for the master whose job it is running, and for any other.
 const PATIENCE_WITH_ASKER: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) const NO_MASTER: &str = "the minion is not connected to any master";
 
 /// A session with one master.
 pub(super) struct Way {
@@ -89,22 +91,54 @@ impl Host {
         Ok(visits)
     }
 
-    /// Waits for all visits, and counts those that went well. The master that asked must be among
-    /// them. Any other's failure is a warning.
-    pub(super) async fn settle(&self, visits: JoinSet<Visit<()>>) -> Result<usize> {
-        let (mut reached, mut at_asker) = (0, None);
-        for Visit { is_asker, outcome } in visits.join_all().await {
-            reached += usize::from(outcome.is_ok());
-            match outcome {
-                outcome if is_asker => at_asker = Some(outcome),
-                Err(error) => tracing::warn!("{error:#}"),
-                Ok(()) => {}
+    /// Runs an errand at every master, and waits for all. It must go well at the master whose job
+    /// this is, or for `brine-call` at any one. Another's failure is a warning.
+    pub(super) async fn tell_masters<F>(
+        &self,
+        errand: impl Fn(Way) -> F + Clone + Send + 'static,
+    ) -> Result<()>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let mut visits = self.visit_masters(errand).await?.join_all().await;
+        let needed = match self.origin {
+            Origin::Job(_) => Some(
+                (visits.iter().position(|visit| visit.is_asker))
+                    .context("the link to the master that sent the job was lost")?,
+            ),
+            Origin::Call if !self.is_local() => {
+                ensure!(!visits.is_empty(), NO_MASTER);
+                Some(visits.iter().position(|visit| visit.outcome.is_ok()).unwrap_or(0))
+            }
+            Origin::Call | Origin::Itself => None,
+        };
+        let outcome = needed.map_or(Ok(()), |place| visits.remove(place).outcome);
+        for error in visits.into_iter().filter_map(|visit| visit.outcome.err()) {
+            tracing::warn!("{error:#}");
+        }
+        outcome
+    }
+
+    /// Puts a question to the master whose job this is, or else takes the first answer of any.
+    pub(super) async fn ask_a_master<T, F>(
+        &self,
+        question: impl Fn(Way) -> F + Clone + Send + 'static,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        if let Some(sender) = self.asker().filter(|asker| !asker.is_closed()).cloned() {
+            return question(Way { sender, registrar: None, patience: PATIENCE_WITH_ASKER }).await;
+        }
+        let (mut visits, mut failure) = (self.visit_masters(question).await?, anyhow!(NO_MASTER));
+        while let Some(visit) = visits.join_next().await {
+            match visit?.outcome {
+                Ok(answer) => return Ok(answer),
+                Err(error) => failure = error,
             }
         }
-        if self.asker().is_some() {
-            at_asker.context("the link to the master that sent the job was lost")??;
-        }
-        Ok(reached)
+        Err(failure)
     }
 
     fn asker(&self) -> Option<&Sender<ToMaster>> {

@@ -9,7 +9,7 @@ use brine_wire::register::{Refusal, RegisterCall, RegisterReply, Totals};
 use brine_wire::{Chunker, Generation, Manifest, Record, ResourceType, Scope, SealedChunk, packed};
 use serde::Deserialize;
 
-use super::reach::Way;
+use super::reach::{NO_MASTER, Way};
 use super::{Host, HostFunction, Process, Return};
 use crate::config::Config;
 
@@ -55,7 +55,7 @@ impl Function<Host, Return> for RefreshResources {
         let refresh =
             |way: Way| async move { way.registrar.context("it has no link")?.refresh(None).await };
         let visits = host.visit_masters(refresh).await?.join_all().await;
-        ensure!(!visits.is_empty(), "the minion is not connected to any master");
+        ensure!(!visits.is_empty(), NO_MASTER);
         visits.into_iter().try_for_each(|visit| visit.outcome)?;
         Ok(Return::ok(true))
     }
@@ -73,8 +73,7 @@ pub(super) async fn register_grains(host: &Host) -> Result<()> {
             }
         }
     };
-    let visits = host.visit_masters(register).await?;
-    host.settle(visits).await.map(drop)
+    host.tell_masters(register).await
 }
 
 /// The grains are read after the generation is chosen, so that of two calls that race, the one

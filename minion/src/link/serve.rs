@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::Link;
+use crate::functions::offer_mine;
 use crate::inventory::Registrar;
 use crate::outbox::Until;
 use crate::service::Minion;
@@ -25,6 +26,7 @@ pub(super) async fn serve(
     let mut delivery = std::pin::pin!(delivery);
     let nudged = Notify::new();
     let mut jobs = std::pin::pin!(minion.jobs.serve(minion, master.store, &sender, &nudged));
+    let _mine = JoinSet::from_iter([offer_mine(minion.config.clone(), sender.clone())]);
     let mut refreshes = JoinSet::new();
     loop {
         let Incoming { message, responder } = tokio::select! {

@@ -24,7 +24,7 @@ use super::{SYSTEM_PATH, is_program, words};
 const LOCALE: &str = "LANGUAGE LC_ADDRESS LC_COLLATE LC_CTYPE LC_IDENTIFICATION LC_MEASUREMENT \
     LC_MESSAGES LC_MONETARY LC_NAME LC_NUMERIC LC_PAPER LC_TELEPHONE LC_TIME";
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub(super) struct Invocation {
     cmd: String,
     cwd: Option<PathBuf>,
@@ -89,6 +89,10 @@ pub(super) struct Ran {
 }
 
 impl Invocation {
+    pub(super) fn of(cmd: String) -> Self {
+        Self { cmd, ..Self::default() }
+    }
+
     /// `shell` and `errors` are the function's defaults.
     pub(super) async fn run(self, shell: bool, errors: Errors) -> Result<Ran> {
         let (timeout, successes) = (self.timeout()?, self.successes()?);

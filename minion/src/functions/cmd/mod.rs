@@ -7,7 +7,7 @@ mod words;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use brine_common::function::Function;
 use brine_common::service::blocking;
 use nix::unistd::{AccessFlags, access};
@@ -112,6 +112,14 @@ impl Function<Host, Return> for Which {
         let found = blocking(move || which(&self.cmd)).await;
         Ok(Return::ok(found.map_or(Value::Null, |path| path.to_string_lossy().into())))
     }
+}
+
+/// What one of the system's programs prints, with no shell. A failure that still printed something
+/// counts as an answer, since `df` fails if a single mount does.
+pub(super) async fn output_of(cmd: String) -> Result<String> {
+    let ran = Invocation::of(cmd.clone()).run(false, Errors::Apart).await?;
+    ensure!(ran.verdict == 0 || !ran.stdout.is_empty(), "`{cmd}` failed: {}", ran.stderr);
+    Ok(ran.stdout)
 }
 
 /// Where programs are when `PATH` does not say.

@@ -1,0 +1,78 @@
+//! `disk.usage`
+
+use anyhow::{Result, ensure};
+use brine_common::arguments::{Keywords, Rest};
+use brine_common::function::Function;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Host, HostFunction, Return, cmd};
+
+pub(super) const FUNCTIONS: &[HostFunction] = &[HostFunction::of::<Usage>()];
+
+/// The flags of `df` that take no value and add no column.
+const FLAGS: &str = "ahHiklPv";
+
+const BLOCKS: [&str; 4] = ["1K-blocks", "used", "available", "capacity"];
+const INODES: [&str; 4] = ["inodes", "used", "free", "use"];
+
+/// Salt calls the flags `args`, and a field of that name takes all positional arguments.
+#[derive(Deserialize)]
+struct Usage {
+    args: Rest,
+    kwargs: Keywords,
+}
+
+impl Function<Host, Return> for Usage {
+    const NAME: &str = "disk.usage";
+    const HELP: &str = "Answers with what `df` says of each mount point. `args` are its flags, such \
+        as `i` for inodes or `l` for local file systems.";
+
+    async fn run(self, _: Host) -> Result<Return> {
+        let mut given = self.args.0;
+        for (name, argument) in self.kwargs.0 {
+            ensure!(name == "args", "unknown argument `{name}`; did you mean `args`?");
+            given.push(argument);
+        }
+        let given = given.iter().filter(|argument| !argument.value.is_null());
+        let flags = String::from_iter(given.map(super::grains::text)).replace('-', "");
+        ensure!(flags.chars().all(|flag| FLAGS.contains(flag)), "the flags must be among {FLAGS}");
+        // In a process of its own, a look at a dead network mount can be killed.
+        let table = cmd::output_of(format!("df -Pk{flags}")).await?;
+        let columns = if flags.contains('i') { INODES } else { BLOCKS };
+        let mounts = table.lines().skip(1).filter_map(|line| mount(line, columns));
+        Ok(Return::ok(Map::from_iter(mounts)))
+    }
+}
+
+/// Both the device and the mount point may hold spaces, so the four figures are looked for.
+fn mount(line: &str, columns: [&str; 4]) -> Option<(String, Value)> {
+    let (row, point) = line.match_indices(" /").find_map(|(place, _)| {
+        let row = Vec::from_iter(line[..place].split_whitespace());
+        let is_figure = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit() || c == '-');
+        let (_, figures) = row.split_last_chunk::<4>()?;
+        figures.iter().all(is_figure).then(|| (row.clone(), &line[place + 1..]))
+    })?;
+    let (device, figures) = row.split_last_chunk::<4>()?;
+    let device = device.join(" ");
+    let fields = [("filesystem", &*device)].into_iter().chain(columns.into_iter().zip(*figures));
+    Some((point.to_owned(), fields.collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_device_and_a_mount_point_may_hold_spaces() {
+        let expected = json!({
+            "filesystem": "//nas/a b", "1K-blocks": "100", "used": "1", "available": "99",
+            "capacity": "1%",
+        });
+        let line = "//nas/a b   100  1   99   1% /mnt/my  disk /2";
+        assert_eq!(mount(line, BLOCKS), Some(("/mnt/my  disk /2".into(), expected)));
+        assert_eq!(mount("proc 0 0 0 - /proc", INODES).unwrap().1["use"], "-");
+    }
+}

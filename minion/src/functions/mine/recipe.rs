@@ -1,0 +1,167 @@
+//! How an entry of the mine is made: the call that gives its value, and who may read it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use brine_common::settings;
+use brine_common::target::{Nodegroups, Target, TargetKind, TargetSpec};
+use brine_wire::mine::{MineEntry, MineTarget};
+use brine_wire::{Argument, Call};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::functions::grains::text;
+use crate::functions::{Host, Origin, start};
+
+settings! {
+    pub(crate) struct MineSettings {
+        /// The functions whose returns are left in the mine, each with its arguments.
+        mine_functions: Recipes = Recipes::default(),
+        /// Minutes between runs of `mine_functions`.
+        mine_interval: Minutes = Minutes(Duration::from_secs(3600)),
+        /// Whether the service runs `mine_functions` by itself.
+        mine_enabled: bool = true,
+    }
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+pub(crate) struct Minutes(pub(super) Duration);
+
+impl TryFrom<f64> for Minutes {
+    type Error = &'static str;
+
+    fn try_from(minutes: f64) -> Result<Self, Self::Error> {
+        let length = Duration::try_from_secs_f64(minutes * 60.0).ok();
+        length.filter(|length| !length.is_zero()).map(Self).ok_or("expected minutes above 0")
+    }
+}
+
+/// By the name of the entry.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(try_from = "BTreeMap<String, Value>")]
+pub(crate) struct Recipes(pub(super) BTreeMap<String, Recipe>);
+
+impl TryFrom<BTreeMap<String, Value>> for Recipes {
+    type Error = String;
+
+    fn try_from(definitions: BTreeMap<String, Value>) -> Result<Self, String> {
+        let recipes = definitions.into_iter().map(|(name, definition)| {
+            match call(&name, definition).and_then(Recipe::new) {
+                Ok(recipe) => Ok((name, recipe)),
+                Err(error) => Err(format!("`{name}`: {error:#}")),
+            }
+        });
+        recipes.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// A map holds keywords. So does a member of a list that is a map of one entry.
+fn call(name: &str, definition: Value) -> Result<Call> {
+    let (mut args, mut keywords) = (Vec::new(), serde_json::Map::new());
+    match definition {
+        Value::Null => {}
+        Value::Object(all) => keywords = all,
+        Value::Array(members) => members.into_iter().for_each(|member| match member {
+            Value::Object(keyword) if keyword.len() == 1 => keywords.extend(keyword),
+            value => args.push(value.into()),
+        }),
+        _ => bail!("expected a list or a map of arguments, or [] for none"),
+    }
+    let kwargs = keywords.into_iter().map(|(name, value)| (name, value.into())).collect();
+    Ok(Call { function: name.to_owned(), args, kwargs })
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Recipe {
+    call: Call,
+    pub(super) readers: Option<MineTarget>,
+}
+
+impl Recipe {
+    /// Takes the mine's own keywords out of a call that is named after the entry.
+    pub(super) fn new(mut call: Call) -> Result<Self> {
+        let mut take = |keyword: &str| {
+            let place = call.kwargs.iter().position(|(name, _)| name == keyword)?;
+            Some(call.kwargs.remove(place).1)
+        };
+        let [function, tgt, tgt_type] = ["mine_function", "allow_tgt", "allow_tgt_type"].map(&mut take);
+        // A function that takes any keyword would hide the slip, and its return would be open to all.
+        if let Some((name, _)) = call.kwargs.iter().find(|(name, _)| name.starts_with("allow_t")) {
+            bail!("unknown argument `{name}`; use `allow_tgt` and `allow_tgt_type`");
+        }
+        ensure!(tgt.is_some() || tgt_type.is_none(), "`allow_tgt_type` needs `allow_tgt`");
+        let readers = tgt.map(|tgt| readers(&tgt, tgt_type.as_ref())).transpose()?;
+        call.function = function.as_ref().map_or(call.function, text);
+        ensure!(!call.function.starts_with("mine."), "the mine cannot be filled by `mine.*`");
+        Ok(Self { call, readers })
+    }
+
+    /// The function's return is kept whatever its retcode, but an error is no return.
+    pub(super) async fn make(&self, host: &Host) -> Result<MineEntry> {
+        let mut host = host.clone();
+        host.origin = Origin::Itself;
+        let json = start(&self.call, host)?.await?.value.to_string();
+        Ok(MineEntry { json, readers: self.readers.clone() })
+    }
+}
+
+fn readers(tgt: &Argument, tgt_type: Option<&Argument>) -> Result<MineTarget> {
+    let kind = tgt_type.map(|kind| text(kind).parse()).transpose().context("`allow_tgt_type`")?;
+    let kind: TargetKind = kind.unwrap_or_default();
+    let tgt = match &tgt.value {
+        Value::Array(ids) if kind == TargetKind::List => {
+            Vec::from_iter(ids.iter().map(brine_common::python::text)).join(",")
+        }
+        Value::Null | Value::Array(_) | Value::Object(_) => {
+            bail!("`allow_tgt` must be a target, or a list of ids with `allow_tgt_type: list`")
+        }
+        _ => text(tgt),
+    };
+    // Only a master has the nodegroups.
+    if kind != TargetKind::Nodegroup && !tgt.contains("N@") {
+        Target::parse(&TargetSpec::new(kind, &tgt), &Nodegroups::default()).context("`allow_tgt`")?;
+    }
+    Ok(MineTarget { tgt, tgt_type: kind.to_string() })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn recipe(definition: Value) -> Result<Recipe, String> {
+        Ok(Recipes::try_from(BTreeMap::from([("f".into(), definition)]))?.0["f"].clone())
+    }
+
+    #[test]
+    fn a_list_mixes_arguments_with_keywords() {
+        let definition = json!([
+            {"mine_function": "test.arg"}, 1, {"a": 2}, {"b": 3, "c": 4},
+            {"allow_tgt": ["x", 7]}, {"allow_tgt_type": "list"},
+        ]);
+        let Recipe { call, readers } = recipe(definition).unwrap();
+        assert_eq!(call.function, "test.arg");
+        assert_eq!(json!(call.as_list()), json!([1, {"b": 3, "c": 4}, {"__kwarg__": true, "a": 2}]));
+        assert_eq!(readers, Some(MineTarget { tgt: "x,7".into(), tgt_type: "list".into() }));
+    }
+
+    #[test]
+    fn a_restriction_that_is_not_understood_is_refused() {
+        for (definition, problem) in [
+            (json!({"allow_tgt": null}), "must be a target"),
+            (json!({"allow_tgt": ["a", "b"]}), "must be a target"),
+            (json!({"allow_target": "a"}), "unknown argument `allow_target`"),
+            (json!({"allow_tgt_type": "grain"}), "needs `allow_tgt`"),
+            (json!({"allow_tgt": "a", "allow_tgt_type": "pillar"}), "`allow_tgt_type`: unknown"),
+            (json!({"allow_tgt": "a and", "allow_tgt_type": "compound"}), "`allow_tgt`: "),
+            (json!({"mine_function": "mine.update"}), "cannot be filled"),
+            (json!("eth0"), "expected a list or a map"),
+        ] {
+            let error = recipe(definition).unwrap_err();
+            assert!(error.contains(problem), "{error}");
+        }
+    }
+}

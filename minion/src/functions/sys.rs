@@ -1,0 +1,57 @@
+//! `sys.*`: what functions there are.
+
+use anyhow::Result;
+use brine_common::arguments::Rest;
+use brine_common::function::Function;
+use brine_common::target::Pattern;
+use serde::Deserialize;
+use serde_json::Map;
+
+use super::grains::text;
+use super::{Host, HostFunction, Return};
+
+pub(super) const FUNCTIONS: &[HostFunction] =
+    &[HostFunction::of::<Doc>(), HostFunction::of::<ListFunctions>()];
+
+#[derive(Deserialize)]
+struct Doc {
+    args: Rest,
+}
+
+impl Function<Host, Return> for Doc {
+    const NAME: &str = "sys.doc";
+    const HELP: &str = "Describes all functions, or those that a name, a module or a glob picks.";
+
+    async fn run(self, _: Host) -> Result<Return> {
+        let entries = picked(&self.args).into_iter();
+        let texts = entries.map(|entry| (entry.name.to_owned(), entry.documentation().into()));
+        Ok(Return::ok(Map::from_iter(texts)))
+    }
+}
+
+#[derive(Deserialize)]
+struct ListFunctions {
+    args: Rest,
+}
+
+impl Function<Host, Return> for ListFunctions {
+    const NAME: &str = "sys.list_functions";
+    const HELP: &str = "Lists all functions, or those that a name, a module or a glob picks.";
+
+    async fn run(self, _: Host) -> Result<Return> {
+        Ok(Return::ok(Vec::from_iter(picked(&self.args).into_iter().map(|entry| entry.name))))
+    }
+}
+
+/// In order of name.
+fn picked(Rest(words): &Rest) -> Vec<&'static HostFunction> {
+    let globs = words.iter().map(text).flat_map(|word| {
+        [Pattern::glob(&word), Pattern::glob(&format!("{}.*", word.trim_end_matches('.')))]
+    });
+    let globs = Vec::from_iter(globs);
+    let is_picked = |name| globs.iter().any(|glob| matches!(glob.matches(name), Ok(true)));
+    let all = super::FUNCTIONS.entries();
+    let mut entries = Vec::from_iter(all.filter(|entry| words.is_empty() || is_picked(entry.name)));
+    entries.sort_by_key(|entry| entry.name);
+    entries
+}
