@@ -98,7 +98,9 @@ fn judge(offer: &Row, held: Option<&Row>) -> Result<Option<MineReply>> {
         None if offer.mine == MineUpdate::default() => Some(MineReply::Stored),
         Some(held) if held == offer => Some(MineReply::Stored),
         Some(held) if held.epoch > offer.epoch => bail!("this minion's id has a newer key"),
-        Some(held) if held.epoch == offer.epoch && held.mine.generation >= offer.mine.generation => {
+        Some(held)
+            if held.epoch == offer.epoch && held.mine.generation >= offer.mine.generation =>
+        {
             Some(MineReply::Superseded(held.mine.generation))
         }
         _ => None,
@@ -114,7 +116,10 @@ mod tests {
 
     fn row(epoch: u64, generation: u64, json: &str) -> Row {
         let entries = [("f".into(), MineEntry { json: json.into(), readers: None })].into();
-        Row { epoch: Epoch(epoch), mine: MineUpdate { generation: Generation(generation), entries } }
+        Row {
+            epoch: Epoch(epoch),
+            mine: MineUpdate { generation: Generation(generation), entries },
+        }
     }
 
     #[test]

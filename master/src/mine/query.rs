@@ -21,7 +21,8 @@ pub(super) fn page(
     master: &Master,
 ) -> Result<MinePage> {
     let target = Inquiry::new(&spec(target)?, master)?.and("T@minion")?.target;
-    let selected = targeting::resolve(master.registry.snapshot(), &master.keys.accepted(), &target)?;
+    let selected =
+        targeting::resolve(master.registry.snapshot(), &master.keys.accepted(), &target)?;
     let minions = selected.iter().map(|member| &member.scope.minion);
     let (epochs, mut reader) = (master.keys.epochs(), Reader::new(reader, master)?);
     let (mut page, mut bytes) = (MinePage::default(), 0);

@@ -7,7 +7,7 @@ use anyhow::Result;
 use brine_common::stored::Format;
 use brine_wire::mine::MineUpdate;
 use brine_wire::{Epoch, MinionId, codec};
-use redb::TableDefinition;
+use redb::{ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 
 use crate::database::Database;
@@ -34,7 +34,8 @@ impl Store {
 
     pub(super) fn get(&self, minion: &MinionId) -> Result<Option<Row>> {
         self.0.read(|transaction| {
-            let row = transaction.open_table(ROWS)?.get(minion.as_str())?;
+            let table = transaction.open_table(ROWS)?;
+            let row = table.get(minion.as_str())?;
             Ok(row.map(|row| codec::decode(row.value())).transpose()?)
         })
     }

@@ -115,6 +115,9 @@ struct Get {
     #[serde(default)]
     default: Fallback,
     delimiter: Option<String>,
+    /// Maps always keep their order.
+    #[serde(rename = "ordered")]
+    _ordered: Option<bool>,
 }
 
 impl Function<Host, Return> for Get {
@@ -210,6 +213,9 @@ struct Setval {
     val: Value,
     #[serde(default)]
     destructive: bool,
+    /// There is no pillar to refresh.
+    #[serde(rename = "refresh_pillar")]
+    _refresh_pillar: Option<bool>,
 }
 
 impl Function<Host, Return> for Setval {
@@ -279,7 +285,9 @@ async fn change(
     let outcome = blocking(move || config.grains.change(&key, edit)).await?;
     match refresh::register_grains(host).await {
         Ok(()) => Ok(outcome),
-        Err(error) => Err(error.context("the grains file was written, but a master lacks the change")),
+        Err(error) => {
+            Err(error.context("the grains file was written, but a master lacks the change"))
+        }
     }
 }
 

@@ -70,7 +70,7 @@ impl IpAddrs {
         let addresses = chosen.flat_map(|(_, each)| each.inet.iter().chain(&each.secondary));
         Ok(addresses
             .map(|inet| inet.address)
-            .filter(|address| !address.is_loopback() || self.include_loopback || is_named("lo"))
+            .filter(|address| !address.is_loopback() || self.include_loopback)
             .filter(|address| subnet.is_none_or(|subnet| subnet.contains(address)))
             .filter(|address| self.kind.is_none_or(|wanted| wanted == kind(*address)))
             .collect())
@@ -79,12 +79,14 @@ impl IpAddrs {
 
 fn subnet(text: &str) -> Result<Ipv4Net> {
     let subnet = text.parse().or_else(|_| text.parse::<Ipv4Addr>().map(Ipv4Net::from)).ok();
-    subnet.with_context(|| format!("`cidr` must be a subnet such as 10.0.0.0/8, and {text:?} is not"))
+    subnet
+        .with_context(|| format!("`cidr` must be a subnet such as 10.0.0.0/8, and {text:?} is not"))
 }
 
 /// Private is whatever is set aside from the internet, as Python has it: shared space is public.
 fn kind(address: Ipv4Addr) -> Kind {
-    let is_reserved = matches!(address.octets(), [0 | 240.., ..] | [192, 0, 0, _] | [198, 18..=19, ..]);
+    let is_reserved =
+        matches!(address.octets(), [0 | 240.., ..] | [192, 0, 0, _] | [198, 18..=19, ..]);
     let is_local = address.is_private() || address.is_loopback() || address.is_link_local();
     if is_local || is_reserved || address.is_documentation() { Kind::Private } else { Kind::Public }
 }
@@ -192,7 +194,10 @@ mod tests {
             json!(serde_json::from_value::<IpAddrs>(arguments).unwrap().pick(&host()).unwrap())
         };
         assert_eq!(pick(json!({})), json!(["8.1.1.1", "10.0.0.9", "10.0.0.10"]));
-        assert_eq!(pick(json!({"interface": "w*,lo"})), json!(["8.1.1.1", "127.0.0.1"]));
+        assert_eq!(
+            pick(json!({"interface": "w*,lo", "include_loopback": true})),
+            json!(["8.1.1.1", "127.0.0.1"])
+        );
         assert_eq!(pick(json!({"cidr": "10.0.0.8/31"})), json!(["10.0.0.9"]));
         assert_eq!(pick(json!({"type": "public", "include_loopback": true})), json!(["8.1.1.1"]));
         assert_eq!(json!(host())["eth0"]["secondary"][0]["address"], "10.0.0.9");

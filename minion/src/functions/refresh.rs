@@ -20,7 +20,11 @@ pub(super) const FUNCTIONS: &[HostFunction] =
 const ATTEMPTS: usize = 20;
 
 #[derive(Deserialize)]
-struct RefreshGrains {}
+struct RefreshGrains {
+    /// There is no pillar to refresh.
+    #[serde(rename = "refresh_pillar")]
+    _refresh_pillar: Option<bool>,
+}
 
 impl Function<Host, Return> for RefreshGrains {
     const NAME: &str = "saltutil.refresh_grains";

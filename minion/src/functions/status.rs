@@ -97,13 +97,15 @@ mod tests {
             "seconds": 90_305, "since_iso": "2023-11-13T21:08:15.000000",
             "since_t": 1_699_909_695, "days": 1, "time": "1:5",
         });
-        assert_eq!(uptime(90_305, Timestamp::from_second(1_700_000_000).unwrap()).unwrap(), expected);
+        assert_eq!(
+            uptime(90_305, Timestamp::from_second(1_700_000_000).unwrap()).unwrap(),
+            expected
+        );
     }
 
     #[test]
     fn a_line_of_meminfo_may_have_no_unit() {
-        let expected =
-            json!({"Active(anon)": {"value": "12", "unit": "kB"}, "HugePages_Free": {"value": "0"}});
+        let expected = json!({"Active(anon)": {"value": "12", "unit": "kB"}, "HugePages_Free": {"value": "0"}});
         assert_eq!(json!(meminfo("Active(anon):   12 kB\nHugePages_Free:  0\n")), expected);
     }
 }

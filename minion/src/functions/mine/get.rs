@@ -45,7 +45,9 @@ impl Function<Host, Return> for Get {
         let Self { tgt: OneOrMany(tgt), fun, tgt_type, exclude_minion } = self;
         ensure!(tgt.len() == 1 || tgt_type == TargetKind::List, "a list needs tgt_type=list");
         let (by_name, names) = match fun {
-            Names::WithCommas(text) => (text.contains(','), text.split(',').map(Into::into).collect()),
+            Names::WithCommas(text) => {
+                (text.contains(','), text.split(',').map(Into::into).collect())
+            }
             Names::List(names) => (true, names),
         };
         let mut found = if host.is_local() {

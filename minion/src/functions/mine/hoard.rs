@@ -90,7 +90,9 @@ impl Hoard {
 
     fn load(&self) -> Result<MineUpdate> {
         let mine = FORMAT.load(&self.file());
-        Ok(mine.context("the mine is unreadable; remove its file to start afresh")?.unwrap_or_default())
+        Ok(mine
+            .context("the mine is unreadable; remove its file to start afresh")?
+            .unwrap_or_default())
     }
 
     fn file(&self) -> PathBuf {

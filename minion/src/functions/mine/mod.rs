@@ -77,6 +77,9 @@ impl Function<Host, Return> for Update {
 
     async fn run(self, host: Host) -> Result<Return> {
         let recipes = self.mine_functions.as_ref().unwrap_or(&host.config.mine.mine_functions);
+        if recipes.0.is_empty() && !self.clear {
+            return Ok(Return::ok(()));
+        }
         fill(&host, recipes, self.clear).await.map(|()| Return::ok(true))
     }
 }

@@ -40,13 +40,24 @@ impl TryFrom<f64> for Minutes {
 
 /// By the name of the entry.
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(try_from = "BTreeMap<String, Value>")]
+#[serde(try_from = "Definitions")]
 pub(crate) struct Recipes(pub(super) BTreeMap<String, Recipe>);
 
-impl TryFrom<BTreeMap<String, Value>> for Recipes {
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a map of functions to their arguments, or a list of names")]
+enum Definitions {
+    WithArguments(BTreeMap<String, Value>),
+    Names(Vec<String>),
+}
+
+impl TryFrom<Definitions> for Recipes {
     type Error = String;
 
-    fn try_from(definitions: BTreeMap<String, Value>) -> Result<Self, String> {
+    fn try_from(definitions: Definitions) -> Result<Self, String> {
+        let definitions = match definitions {
+            Definitions::WithArguments(all) => all,
+            Definitions::Names(all) => all.into_iter().map(|name| (name, Value::Null)).collect(),
+        };
         let recipes = definitions.into_iter().map(|(name, definition)| {
             match call(&name, definition).and_then(Recipe::new) {
                 Ok(recipe) => Ok((name, recipe)),
@@ -86,7 +97,8 @@ impl Recipe {
             let place = call.kwargs.iter().position(|(name, _)| name == keyword)?;
             Some(call.kwargs.remove(place).1)
         };
-        let [function, tgt, tgt_type] = ["mine_function", "allow_tgt", "allow_tgt_type"].map(&mut take);
+        let [function, tgt, tgt_type] =
+            ["mine_function", "allow_tgt", "allow_tgt_type"].map(&mut take);
         // A function that takes any keyword would hide the slip, and its return would be open to all.
         if let Some((name, _)) = call.kwargs.iter().find(|(name, _)| name.starts_with("allow_t")) {
             bail!("unknown argument `{name}`; use `allow_tgt` and `allow_tgt_type`");
@@ -121,7 +133,8 @@ fn readers(tgt: &Argument, tgt_type: Option<&Argument>) -> Result<MineTarget> {
     };
     // Only a master has the nodegroups.
     if kind != TargetKind::Nodegroup && !tgt.contains("N@") {
-        Target::parse(&TargetSpec::new(kind, &tgt), &Nodegroups::default()).context("`allow_tgt`")?;
+        Target::parse(&TargetSpec::new(kind, &tgt), &Nodegroups::default())
+            .context("`allow_tgt`")?;
     }
     Ok(MineTarget { tgt, tgt_type: kind.to_string() })
 }
@@ -133,7 +146,8 @@ mod tests {
     use super::*;
 
     fn recipe(definition: Value) -> Result<Recipe, String> {
-        Ok(Recipes::try_from(BTreeMap::from([("f".into(), definition)]))?.0["f"].clone())
+        let recipes = Recipes::deserialize(json!({"f": definition}));
+        recipes.map(|Recipes(all)| all["f"].clone()).map_err(|why| why.to_string())
     }
 
     #[test]
@@ -144,7 +158,10 @@ mod tests {
         ]);
         let Recipe { call, readers } = recipe(definition).unwrap();
         assert_eq!(call.function, "test.arg");
-        assert_eq!(json!(call.as_list()), json!([1, {"b": 3, "c": 4}, {"__kwarg__": true, "a": 2}]));
+        assert_eq!(
+            json!(call.as_list()),
+            json!([1, {"b": 3, "c": 4}, {"__kwarg__": true, "a": 2}])
+        );
         assert_eq!(readers, Some(MineTarget { tgt: "x,7".into(), tgt_type: "list".into() }));
     }
 
