@@ -13,7 +13,7 @@ use crate::events::LogSettings;
 use crate::jobs::JobSettings;
 use crate::keys::KeySettings;
 use crate::registry::RegistrySettings;
-use crate::sessions::PresenceSettings;
+use crate::sessions::SessionSettings;
 
 settings! {
     struct MasterSettings {
@@ -38,7 +38,7 @@ pub(crate) struct Config {
     pub(crate) registry: RegistrySettings,
     pub(crate) events: LogSettings,
     pub(crate) jobs: JobSettings,
-    pub(crate) presence: PresenceSettings,
+    pub(crate) sessions: SessionSettings,
     pub(crate) cluster: Option<ClusterPlan>,
 }
 
@@ -55,7 +55,7 @@ impl Config {
             registry: settings.section()?,
             events: settings.section()?,
             jobs: settings.section()?,
-            presence: settings.section()?,
+            sessions: settings.section()?,
             cluster: settings.section::<ClusterSettings>()?.plan(settings)?,
         };
         settings.check_rest()?;

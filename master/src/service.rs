@@ -99,8 +99,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let handles = master.clone();
     let answer = move |request: Request, outlet| request.answer(handles.clone(), outlet);
     tokio::select! {
-        () = sessions::announce_presence(config.presence, master.clone()) => {}
-        () = sessions::serve(minions, credentials(Port::Minions), master.clone()) => {}
+        () = sessions::serve(minions, credentials(Port::Minions), config.sessions, master.clone()) => {}
         () = clients.serve(answer) => {}
         () = stop => tracing::info!("stopping"),
     }

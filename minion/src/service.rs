@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use brine_common::clock::Timestamp;
 use brine_common::{control, service, stored};
 use brine_wire::{Call, InstanceId};
 
@@ -31,7 +32,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let config = Arc::new(config);
     let data = &config.paths.data;
     let _claim = stored::claim(data, "brine-minion")?;
-    let caller = Caller::new(&config, Some(InstanceId(brine_wire::random())))?;
+    let caller = Caller::new(&config, Some(InstanceId::new(Timestamp::now().0)))?;
     let minion = Minion {
         config: config.clone(),
         inventories: Inventories::start(&config)?,
@@ -50,7 +51,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
         async move { outlet.send(functions::run(call, host).await).await }
     };
     tokio::select! {
-        () = link::stay_connected(caller, minion.clone()) => {}
+        failed = link::stay_connected(caller, minion.clone()) => failed?,
         () = clients.serve(answer) => {}
         () = stop => tracing::info!("stopping"),
     }

@@ -60,10 +60,20 @@ byte_id!(
     16
 );
 byte_id!(
-    /// Names one run of a process, which tells a reconnecting service from a clone of it.
+    /// Names one run of a process, which tells a reconnecting service from a clone of it. Every
+    /// master keeps the lower of two, so that all keep the same.
     InstanceId,
     16
 );
+
+impl InstanceId {
+    /// The earlier run gets the lower id. `started` is in microseconds since 1970.
+    pub fn new(started: u64) -> Self {
+        let mut id: [u8; 16] = random();
+        id[..8].copy_from_slice(&started.to_be_bytes());
+        Self(id)
+    }
+}
 
 /// One acceptance of a minion's id. What an older epoch wrote is void.
 #[derive(

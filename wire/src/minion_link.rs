@@ -36,6 +36,10 @@ pub enum Admission {
     Denied,
     /// Not now, for this reason.
     Refused(String),
+    /// Another live service has this id and key. The text says where both are.
+    Duplicate(String),
+    /// The same text, for the service that is kept. It follows `Accepted`.
+    Contested(String),
 }
 
 /// Asks whether a service is still there, when a second one signs on with its id and key.

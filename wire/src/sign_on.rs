@@ -110,6 +110,10 @@ impl<Who> AwaitingTrust<Who> {
         self.key
     }
 
+    pub fn who(&self) -> &Who {
+        &self.hello.who
+    }
+
     /// Returns the last frame to send.
     pub fn trust(
         mut self,

@@ -44,15 +44,24 @@ impl<Own: Serialize> Credentials<Own> {
     /// reveals anything about itself.
     pub async fn call<Who: DeserializeOwned, Out, In: DeserializeOwned + Send + 'static>(
         &self,
-        mut connection: Connection,
+        connection: Connection,
         trust: impl FnOnce(PublicKey) -> Result<(), String>,
+    ) -> Result<(Remote<Who>, Session<Out, In>), LinkError> {
+        self.call_if(connection, |key, _| trust(key)).await
+    }
+
+    /// As [`call`](Self::call), where it also matters who the key's holder says that it is.
+    pub async fn call_if<Who: DeserializeOwned, Out, In: DeserializeOwned + Send + 'static>(
+        &self,
+        mut connection: Connection,
+        trust: impl FnOnce(PublicKey, &Who) -> Result<(), String>,
     ) -> Result<(Remote<Who>, Session<Out, In>), LinkError> {
         let (caller, opening) = AwaitingAnswer::start(self.port, &self.key)?;
         connection.send(&opening);
         let answer =
             timeout(SIGN_ON_LIMIT, connection.receive()).await.map_err(|_| LinkError::Silent)??;
         let answered = caller.handle(&answer)?;
-        trust(answered.key()).map_err(LinkError::Untrusted)?;
+        trust(answered.key(), answered.who()).map_err(LinkError::Untrusted)?;
         let (signed_on, last) = answered.trust(&self.hello)?;
         connection.line.admit();
         connection.send(&last);

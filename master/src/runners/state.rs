@@ -6,7 +6,9 @@ use anyhow::Result;
 use brine_common::function::Function;
 use brine_common::target::Pattern;
 use brine_common::terminal::{escape_json, neutralise};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::ser::PrettyFormatter;
+use serde_json::{Serializer, Value};
 
 use super::{Piece, Run, Runner};
 use crate::events::Item;
@@ -17,6 +19,8 @@ pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Event>()];
 struct Event {
     tagmatch: Option<String>,
     count: Option<i64>,
+    quiet: Option<bool>,
+    pretty: Option<bool>,
     since: Option<u64>,
     follow: Option<bool>,
 }
@@ -24,7 +28,8 @@ struct Event {
 impl Function<Run, ()> for Event {
     const NAME: &str = "state.event";
     const HELP: &str = "Prints the events whose tag matches a glob, as TAG<tab>JSON lines. since=N starts \
-        after that place in the log, follow=False stops at its end, and count=N after N events.";
+        after that place in the log, follow=False stops at its end, and count=N after N events. \
+        pretty=True indents the JSON, and quiet=True prints nothing.";
 
     async fn run(self, run: Run) -> Result<()> {
         let tags = Pattern::glob(self.tagmatch.as_deref().unwrap_or("*"));
@@ -32,26 +37,47 @@ impl Function<Run, ()> for Event {
         let mut left = self.count.and_then(|count| u64::try_from(count).ok()).unwrap_or(u64::MAX);
         // Reading from the end of the log to its end would show nothing.
         let mut subscription = run.master.events.subscribe(self.since.or((!follow).then_some(0)));
+        // What had left the log before the start is missed only by one who asked for it.
+        let mut owed = follow || self.since.is_some();
         while left > 0
             && let Some(items) = subscription.next_batch(follow).await?
         {
             let mut lines = String::new();
             for item in items {
                 match item {
-                    Item::Missed { count } => {
+                    Item::Missed { count } if owed => {
                         run.outlet
                             .warn(format!("{count} events have left the log, and are missed"))
                             .await?
                     }
                     Item::Event { tag, json, .. } if left > 0 && tags.matches(&tag)? => {
-                        writeln!(lines, "{}\t{}", neutralise(&tag), escape_json(&json))?;
                         left -= 1;
+                        if self.quiet != Some(true) {
+                            let json = match self.pretty {
+                                Some(true) => indented(&json)?.into(),
+                                _ => escape_json(&json),
+                            };
+                            writeln!(lines, "{}\t{json}", neutralise(&tag))?;
+                        }
                     }
-                    Item::Event { .. } => {}
+                    Item::Event { .. } | Item::Missed { .. } => {}
                 }
+                owed = true;
             }
-            run.outlet.send(Piece::Text(lines)).await?;
+            if !lines.is_empty() {
+                run.outlet.send(Piece::Text(lines)).await?;
+            }
         }
         Ok(())
     }
+}
+
+/// With sorted keys and four spaces a level, as Salt has it.
+fn indented(json: &str) -> Result<String> {
+    let mut body: Value = serde_json::from_str(json)?;
+    body.sort_all_objects();
+    let mut text = Vec::new();
+    let formatter = PrettyFormatter::with_indent(b"    ");
+    body.serialize(&mut Serializer::with_formatter(&mut text, formatter))?;
+    Ok(Vec::from_iter(str::from_utf8(&text)?.split('\n').map(escape_json)).join("\n"))
 }

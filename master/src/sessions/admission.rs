@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use brine_common::transport::{Connection, Credentials, Incoming, LinkError, Remote, Session};
+use brine_wire::events::tag_part;
 use brine_wire::{
     Admission, Epoch, InstanceId, MasterIdentity, MinionClaim, MinionId, ToMaster, ToMinion,
 };
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::roster::{Seat, Service};
+use super::SessionSettings;
+use super::roster::{Conflict, Seat, Service};
 use crate::keys::Standing;
 use crate::service::Master;
 
@@ -55,39 +57,50 @@ impl Admitted {
 pub(super) async fn admit(
     connection: Connection,
     credentials: &Credentials<MasterIdentity>,
+    settings: &SessionSettings,
     master: &Master,
 ) -> Result<Admitted, LinkError> {
     let (remote, mut session): (Remote<MinionClaim>, MinionSession) =
         credentials.answer(connection).await?;
     let id = remote.who.id.clone();
+    let fire = |act: &str| {
+        if settings.auth_events {
+            let (result, key) = (matches!(act, "accept" | "pend"), remote.key.to_string());
+            let body = json!({"result": result, "act": act, "id": remote.who.id, "pub": key});
+            master.events.publish("salt/auth".into(), body);
+        }
+    };
     let mut standing = match master.keys.present(id.clone(), remote.key).await {
         Ok(standing) => standing,
-        Err(why) => return refuse(session, why.to_string()).await,
+        Err(why) => return refuse(session, Admission::Refused(why.to_string())).await,
     };
-    let epoch = await_acceptance(&mut session, &mut standing, &remote, master).await?;
+    let epoch = await_acceptance(&mut session, &mut standing, fire).await?;
 
-    let service = remote.who.service.map(|instance| Service {
-        instance,
-        address: remote.address.clone(),
-        release: remote.release.clone(),
-        sender: session.sender.clone(),
-    });
-    if let Some(service) = &service
-        && let Some(rival) = master.roster.rival(&id, service).await
-    {
-        let (first, second) = (rival.address, &service.address);
-        let why = format!(
-            "two services, at {first} and at {second}, have the id and key of minion {id}; the first is kept"
-        );
-        tracing::warn!("{why}");
-        return refuse(session, why).await;
+    let let_in = || {
+        fire("accept");
+        session.sender.admit();
+        session.sender.notify(Admission::Accepted);
+    };
+    let mut seat = None;
+    if let Some(instance) = remote.who.service {
+        let (address, release) = (remote.address.clone(), remote.release.clone());
+        let service = Service { instance, address, release, sender: session.sender.clone() };
+        match master.roster.seat(&id, service, let_in).await {
+            Ok((taken, conflict)) => {
+                seat = Some(taken);
+                master.registry.attach(&id, epoch, session.sender.clone());
+                if let Some(conflict) = conflict {
+                    report(&conflict, master);
+                }
+            }
+            Err(conflict) => {
+                report(&conflict, master);
+                return refuse(session, Admission::Duplicate(conflict.to_string())).await;
+            }
+        }
+    } else {
+        let_in();
     }
-    session.sender.admit();
-    session.sender.notify(Admission::Accepted);
-    let seat = service.map(|service| {
-        master.registry.attach(&id, epoch, service.sender.clone());
-        master.roster.seat(&id, service)
-    });
     Ok(Admitted { id, epoch, service: remote.who.service, session, standing, _seat: seat })
 }
 
@@ -95,20 +108,11 @@ pub(super) async fn admit(
 async fn await_acceptance(
     session: &mut MinionSession,
     standing: &mut watch::Receiver<Standing>,
-    remote: &Remote<MinionClaim>,
-    master: &Master,
+    fire: impl Fn(&str),
 ) -> Result<Epoch, LinkError> {
-    let fire = |act: &str| {
-        let result = matches!(act, "accept" | "pend");
-        let body = json!({"result": result, "act": act, "id": remote.who.id, "pub": remote.key.to_string()});
-        master.events.publish("salt/auth".into(), body);
-    };
     loop {
         let (admission, act) = match *standing.borrow_and_update() {
-            Standing::Accepted(epoch) => {
-                fire("accept");
-                return Ok(epoch);
-            }
+            Standing::Accepted(epoch) => return Ok(epoch),
             Standing::Pending => (Admission::Pending, "pend"),
             Standing::Rejected => (Admission::Rejected, "reject"),
             Standing::Denied => (Admission::Denied, "denied"),
@@ -123,8 +127,17 @@ async fn await_acceptance(
     }
 }
 
-async fn refuse(mut session: MinionSession, why: String) -> Result<Admitted, LinkError> {
-    session.sender.notify(Admission::Refused(why));
+/// Tells the operator and the service that is kept, once for each rival.
+fn report(conflict: &Conflict, master: &Master) {
+    let Conflict { id, kept, refused, is_new: true } = conflict else { return };
+    tracing::warn!("{conflict}");
+    let body = json!({"id": id, "kept": kept.address, "refused": refused});
+    master.events.publish(format!("brine/minion/{}/conflict", tag_part(id)), body);
+    kept.sender.notify(Admission::Contested(conflict.to_string()));
+}
+
+async fn refuse(mut session: MinionSession, refusal: Admission) -> Result<Admitted, LinkError> {
+    session.sender.notify(refusal);
     let _ = tokio::time::timeout(LAST_WORD, session.receive()).await;
     Err(LinkError::Dropped)
 }

@@ -7,24 +7,41 @@ mod roster;
 use std::sync::Arc;
 
 use admission::Admitted;
+use brine_common::config::Seconds;
+use brine_common::settings;
 use brine_common::transport::{Connection, Credentials, Incoming, LinkError, Listener};
 use brine_wire::{MasterIdentity, ToMaster};
-pub(crate) use presence::{PresenceSettings, announce_presence};
 pub(crate) use roster::Roster;
 
 use crate::service::Master;
+
+settings! {
+    pub(crate) struct SessionSettings {
+        /// Log a `salt/auth` event for each sign-on.
+        auth_events: bool = true,
+        /// Log which minions are connected, as `salt/presence/change` and `salt/presence/present`.
+        presence_events: bool = false,
+        /// Seconds between two `salt/presence/present` events while nothing changes.
+        loop_interval: Seconds = Seconds::new(60),
+    }
+}
 
 /// Serves the port for minions, with a task for each connection.
 pub(crate) async fn serve(
     mut listener: Listener,
     credentials: Credentials<MasterIdentity>,
+    settings: SessionSettings,
     master: Master,
 ) {
-    let shared = Arc::new((credentials, master));
+    if settings.presence_events {
+        let (roster, events) = (master.roster.clone(), master.events.clone());
+        tokio::spawn(presence::announce(roster, events, settings.loop_interval.0));
+    }
+    let shared = Arc::new((credentials, settings, master));
     while let Some(connection) = listener.accept().await {
         let shared = shared.clone();
         tokio::spawn(async move {
-            if let Err(reason) = converse(connection, &shared.0, &shared.1).await {
+            if let Err(reason) = converse(connection, &shared.0, &shared.1, &shared.2).await {
                 tracing::debug!("a connection to the port for minions ended: {reason}");
             }
         });
@@ -34,10 +51,11 @@ pub(crate) async fn serve(
 async fn converse(
     connection: Connection,
     credentials: &Credentials<MasterIdentity>,
+    settings: &SessionSettings,
     master: &Master,
 ) -> Result<(), LinkError> {
     // Boxed, so that a session does not carry the sign-on's buffers for as long as it lasts.
-    let mut minion = Box::pin(admission::admit(connection, credentials, master)).await?;
+    let mut minion = Box::pin(admission::admit(connection, credentials, settings, master)).await?;
     loop {
         match minion.receive().await {
             Ok(incoming) => dispatch(&minion, incoming, master),

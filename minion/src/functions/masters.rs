@@ -1,5 +1,60 @@
 //! `status.masters`
 
-use super::HostFunction;
+use anyhow::Result;
+use brine_common::function::Function;
+use brine_common::service::blocking;
+use brine_common::transport::Address;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
-pub(super) const FUNCTIONS: &[HostFunction] = &[];
+use super::{Host, HostFunction, Process, Return};
+use crate::link::{LinkState, Links};
+use crate::outbox::Backlog;
+
+pub(super) const FUNCTIONS: &[HostFunction] = &[HostFunction::of::<Masters>()];
+
+#[derive(Deserialize)]
+struct Masters {}
+
+impl Function<Host, Return> for Masters {
+    const NAME: &str = "status.masters";
+    const HELP: &str = "Shows the service's link to each master, and the events that wait for it.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        if let Some(answer) = host.ask_service().await? {
+            return Ok(answer);
+        }
+        blocking(move || {
+            let masters = &host.config.masters;
+            let (outbox, links) = match &host.process {
+                Process::Service(minion) => (minion.outbox.clone(), Some(&minion.links)),
+                Process::OneShot { .. } => (host.config.open_outbox()?, None),
+            };
+            let mut all = Map::new();
+            for address in &masters.addresses {
+                let mut shown = link(links, address, masters.one_at_a_time());
+                let Backlog { events, bytes, oldest } = outbox.backlog(address)?;
+                let oldest = oldest.map(|age| age.as_secs());
+                shown["backlog"] = json!({"events": events, "bytes": bytes, "oldest": oldest});
+                all.insert(address.to_string(), shown);
+            }
+            Ok(Return::ok(all))
+        })
+        .await
+    }
+}
+
+fn link(links: Option<&Links>, address: &Address, one_at_a_time: bool) -> Value {
+    let Some(links) = links else { return json!({"connected": false, "state": "no service"}) };
+    match links.state(address) {
+        LinkState::Up { master, by, age } => json!({
+            "connected": true, "state": "connected", "master": master.member,
+            "cluster": master.cluster, "by": by.to_string(), "age": age.as_secs(),
+        }),
+        LinkState::Down(error) => {
+            let is_spare = one_at_a_time && !links.connected().is_empty();
+            let state = if is_spare { "standby" } else { "connecting" };
+            json!({"connected": false, "state": state, "error": error})
+        }
+    }
+}

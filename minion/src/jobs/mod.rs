@@ -65,6 +65,11 @@ impl Jobs {
         jobs
     }
 
+    /// Whether a job of this master is running, or its return is waiting.
+    pub(crate) fn owes(&self, master: StoreId) -> bool {
+        !self.holding(master).is_empty()
+    }
+
     /// Puts the returns that no master has yet on disk, for the next start.
     pub(crate) async fn save_returns(&self) {
         self.returns.save(Duration::ZERO).await;

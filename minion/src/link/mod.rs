@@ -1,8 +1,12 @@
 //! Links to masters: signing on, and for the service, staying on.
 
+mod dialer;
+mod failover;
 mod serve;
 mod sign_on;
 mod supervisor;
+mod table;
+mod tour;
 mod trust;
 mod visit;
 
@@ -12,24 +16,50 @@ use anyhow::Result;
 use brine_common::config::{OneOrMany, Seconds, Settings};
 use brine_common::settings;
 use brine_common::transport::Address;
+use failover::Failover;
+use serde::Deserialize;
 pub(crate) use sign_on::{Caller, Link};
-pub(crate) use supervisor::{Links, stay_connected};
+pub(crate) use supervisor::stay_connected;
+pub(crate) use table::{LinkState, Links};
 use trust::Fingerprint;
 pub(crate) use visit::visit;
 
 use crate::outbox::Audience;
 
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+/// A silent master is given up within four of these, which leaves 4 s of 10 to find another.
+const FAILOVER_HEARTBEAT: Duration = Duration::from_millis(1500);
+
+const FAILBACK_SECONDS: u32 = 30;
+
 settings! {
     struct LinkSettings {
-        /// The masters, as HOST or HOST:PORT. The minion is connected to all of them at once.
+        /// The masters, as HOST or HOST:PORT.
         master: Option<OneOrMany<Address>> = None,
+        /// `str` keeps a link to every master, and `failover` to one at a time.
+        master_type: MasterType = MasterType::Str,
+        /// Under failover, shuffle the masters.
+        random_master: bool = false,
+        /// Under failover, go back to the first master when it answers again.
+        master_failback: bool = false,
+        /// Seconds between two tries to go back. 0 stands for the default.
+        master_failback_interval: u32 = FAILBACK_SECONDS,
         /// The port of a master whose address names none.
         master_port: u16 = 4506,
         /// The fingerprints of the keys that masters may have. Without it, each master's first key is trusted.
         master_finger: Option<OneOrMany<Fingerprint>> = None,
         /// Seconds between heartbeats. A link that is silent for three of them is made again.
-        heartbeat_interval: Seconds = Seconds::new(5),
+        /// The default is 5, or 1.5 under failover.
+        heartbeat_interval: Option<Seconds> = None,
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum MasterType {
+    Str,
+    Failover,
 }
 
 /// The masters that the settings name.
@@ -38,6 +68,8 @@ pub(crate) struct Masters {
     pub(crate) addresses: Vec<Address>,
     fingerprints: Vec<Fingerprint>,
     heartbeat: Duration,
+    /// Set if the masters are used one at a time.
+    failover: Option<Failover>,
 }
 
 impl Masters {
@@ -57,11 +89,23 @@ impl Masters {
             }
         }
         let fingerprints = link.master_finger.map(|OneOrMany(all)| all).unwrap_or_default();
-        Ok(Self { addresses, fingerprints, heartbeat: link.heartbeat_interval.0 })
+        let interval = Some(link.master_failback_interval).filter(|&seconds| seconds > 0);
+        let interval = Duration::from_secs(interval.unwrap_or(FAILBACK_SECONDS).into());
+        let failover = (link.master_type == MasterType::Failover).then_some(Failover {
+            shuffled: link.random_master,
+            failback: link.master_failback.then_some(interval),
+        });
+        let usual = if failover.is_some() { FAILOVER_HEARTBEAT } else { HEARTBEAT };
+        let heartbeat = link.heartbeat_interval.map_or(usual, |Seconds(interval)| interval);
+        Ok(Self { addresses, fingerprints, heartbeat, failover })
+    }
+
+    pub(crate) fn one_at_a_time(&self) -> bool {
+        self.failover.is_some()
     }
 
     /// Whom an event is owed to.
     pub(crate) fn audience(&self) -> Audience {
-        Audience::All(self.addresses.clone())
+        if self.one_at_a_time() { Audience::AnyOne } else { Audience::All(self.addresses.clone()) }
     }
 }

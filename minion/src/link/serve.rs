@@ -5,11 +5,12 @@ use std::convert::Infallible;
 use anyhow::{Result, bail};
 use brine_common::transport::Incoming;
 use brine_wire::register::Refresh;
-use brine_wire::{Probe, ToMinion};
+use brine_wire::{Admission, Probe, ToMinion};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::Link;
+use super::sign_on::Duplicate;
 use crate::functions::offer_mine;
 use crate::inventory::Registrar;
 use crate::outbox::Until;
@@ -39,6 +40,10 @@ pub(super) async fn serve(
             }
         };
         match message {
+            ToMinion::Admission(Admission::Contested(conflict)) => {
+                tracing::warn!("the master at {address} keeps this service: {conflict}");
+            }
+            ToMinion::Admission(Admission::Duplicate(conflict)) => bail!(Duplicate(conflict)),
             ToMinion::Admission(_) => {}
             ToMinion::Nudge(_) => nudged.notify_one(),
             ToMinion::Probe(_) => responder.reply::<Probe>(&()),

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use brine_common::key_file;
-use brine_common::transport::{self, Address, Credentials, Remote, Session};
+use brine_common::transport::{self, Address, Credentials, Session};
 use brine_wire::sign_on::Port;
 use brine_wire::{
     Admission, InstanceId, MasterIdentity, MinionClaim, MinionId, ToMaster, ToMinion,
@@ -27,6 +27,11 @@ pub(crate) struct Link {
     pub(crate) session: Session<ToMaster, ToMinion>,
 }
 
+/// The master keeps another service with this minion's id and key.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Duplicate(pub(super) String);
+
 impl Caller {
     /// Makes the minion's key if it has none. `service` is absent for a one-shot call.
     pub(crate) fn new(config: &Config, service: Option<InstanceId>) -> Result<Self> {
@@ -48,11 +53,22 @@ impl Caller {
     pub(crate) async fn sign_on(
         &self,
         address: &Address,
+        wait: impl FnMut(String) -> Result<()>,
+    ) -> Result<Link> {
+        self.sign_on_if(address, |_| Ok(()), wait).await
+    }
+
+    /// As [`sign_on`](Self::sign_on). `wanted` is shown the master before that learns who calls.
+    pub(super) async fn sign_on_if(
+        &self,
+        address: &Address,
+        wanted: impl FnOnce(&MasterIdentity) -> Result<(), String>,
         mut wait: impl FnMut(String) -> Result<()>,
     ) -> Result<Link> {
         let connection = transport::dial(address).await?;
-        let (remote, mut session): (Remote<MasterIdentity>, _) =
-            self.credentials.call(connection, |key| self.trust.judge(address, key)).await?;
+        let judge =
+            |key, who: &MasterIdentity| self.trust.judge(address, key).and_then(|()| wanted(who));
+        let (remote, mut session) = self.credentials.call_if(connection, judge).await?;
         let Self { id, fingerprint, .. } = self;
         let word = key_file::match_for(id.as_str());
         loop {
@@ -64,6 +80,7 @@ impl Caller {
                     return Ok(Link { address: address.clone(), master: remote.who, session });
                 }
                 Admission::Refused(why) => bail!("it refused the sign-on: {why}"),
+                Admission::Duplicate(why) | Admission::Contested(why) => bail!(Duplicate(why)),
                 Admission::Pending => {
                     format!(
                         "it has not yet accepted this minion's key, {fingerprint}; run there: brine-key -a {word}"

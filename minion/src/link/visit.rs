@@ -3,15 +3,19 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use brine_common::service::blocking;
 use brine_common::transport::Address;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
+use super::failover::Itinerary;
+use super::tour::Tour;
 use super::{Caller, Link};
 use crate::config::Config;
 
-/// Does `work` with the masters that a one-shot call should use, and says how it went with each
-/// that was tried. It takes `timeout` at most, name look-ups included.
+/// Does `work` with every master, or under failover with one after another until it succeeds, and
+/// says how it went with each that answered or ran out of time. It takes `timeout` at most, name
+/// look-ups included.
 pub(crate) async fn visit<T, Work>(
     config: &Config,
     timeout: Duration,
@@ -21,21 +25,68 @@ where
     T: Send + 'static,
     Work: Future<Output = Result<T>> + Send,
 {
-    let (caller, deadline) = (Caller::new(config, None)?, Instant::now() + timeout);
+    let caller = Caller::new(config, None)?;
+    let limit = Limit { timeout, deadline: Instant::now() + timeout };
+    if let Some(failover) = config.masters.failover {
+        return Ok(visit_in_turn(failover.follow(config)?, caller, limit, work).await);
+    }
     let visits = config.masters.addresses.iter().cloned().enumerate().map(|(place, address)| {
         let (caller, work) = (caller.clone(), work.clone());
         async move {
-            let to = &address;
-            let visit = async move {
-                let link = caller.sign_on(to, |why| bail!(why)).await?;
-                work(link).await
+            let outcome = match limit.sign_on(&caller, &address).await {
+                Ok(link) => limit.on(work(link)).await,
+                Err(error) => Err(error),
             };
-            let silent = |_| Err(anyhow!("it did not answer within {timeout:?} (--timeout)"));
-            let outcome = timeout_at(deadline, visit).await.unwrap_or_else(silent);
             (place, (address, outcome))
         }
     });
     let mut outcomes = visits.collect::<JoinSet<_>>().join_all().await;
     outcomes.sort_by_key(|(place, _)| *place);
     Ok(outcomes.into_iter().map(|(_, outcome)| outcome).collect())
+}
+
+async fn visit_in_turn<T, Work: Future<Output = Result<T>>>(
+    Itinerary { order, choice }: Itinerary,
+    caller: Caller,
+    limit: Limit,
+    work: impl Fn(Link) -> Work,
+) -> Vec<(Address, Result<T>)> {
+    let (usual, mut outcomes) = (order.first().cloned(), Vec::new());
+    let mut tour = Tour::new(order, limit.timeout, move |address, _| {
+        let caller = caller.clone();
+        async move { (limit.sign_on(&caller, &address).await, address) }
+    });
+    while let Some((link, address)) = tour.next().await {
+        let outcome = match link {
+            Ok(link) => limit.on(work(link)).await,
+            Err(error) => Err(error),
+        };
+        let served = outcome.is_ok();
+        outcomes.push((address.clone(), outcome));
+        if served {
+            if let Some(choice) = choice.filter(|_| usual.as_ref() != Some(&address)) {
+                blocking(move || choice.save(Some(&address))).await;
+            }
+            break;
+        }
+    }
+    outcomes
+}
+
+/// The time that a call has for its masters.
+#[derive(Clone, Copy)]
+struct Limit {
+    timeout: Duration,
+    deadline: Instant,
+}
+
+impl Limit {
+    async fn on<T>(self, step: impl Future<Output = Result<T>>) -> Result<T> {
+        let silent = |_| Err(anyhow!("it did not answer within {:?} (--timeout)", self.timeout));
+        timeout_at(self.deadline, step).await.unwrap_or_else(silent)
+    }
+
+    async fn sign_on(self, caller: &Caller, address: &Address) -> Result<Link> {
+        self.on(caller.sign_on(address, |why| bail!(why))).await
+    }
 }

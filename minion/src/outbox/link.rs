@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use brine_common::service::blocking;
 use brine_common::transport::{Address, Backoff, CallError, LinkError, PendingReply, Sender};
 use brine_wire::events::{EventBatch, EventReply};
 use brine_wire::{MasterIdentity, ToMaster};
@@ -29,6 +30,13 @@ pub(crate) enum Until {
 }
 
 impl Outbox {
+    /// Records that an address leads to a master that is served by another of its names, so that
+    /// no event waits for this one.
+    pub(crate) async fn meet(&self, address: &Address, master: &MasterIdentity) -> Result<()> {
+        let (outbox, delivery) = (self.clone(), Delivery::new(address, master));
+        blocking(move || outbox.with_queue(|queue, now| delivery.meet(queue, now))).await
+    }
+
     /// Sends a master what it lacks. Deliveries do not wait for each other, and can be cancelled
     /// at any point.
     pub(crate) async fn deliver(

@@ -217,6 +217,11 @@ impl World {
             Link { delivery, with, sent: VecDeque::new() }
         });
         let (queue, now) = (&mut process.queue, self.now(machine.boot));
+        // The service does no more than this by a master's second name.
+        if self.fault(25) {
+            let _ = link.delivery.meet(queue, now);
+            return;
+        }
         while let Some(reply) = link.sent.front().and_then(|(_, answer)| answer.get()) {
             let (receipt, _) = link.sent.pop_front().unwrap();
             if reply

@@ -45,6 +45,14 @@ impl Delivery {
         Self { route, met: false, cursor: None, round: 0 }
     }
 
+    /// Only records where the address leads, for a master that is served by another of its names.
+    pub(crate) fn meet<H: Host>(&self, queue: &mut Queue<H>, now: Reading) -> Result<()> {
+        queue.transact(now, |_, edit| {
+            self.record_route(edit);
+            Ok(())
+        })
+    }
+
     /// The next batch to send, if there is one. All that it rests on is on disk.
     pub(crate) fn poll_batch<H: Host>(
         &mut self,
@@ -56,8 +64,8 @@ impl Delivery {
                 // The session may be older than the news that its store is gone. Nothing is then
                 // claimed for that store, until it has answered an empty batch.
                 let probe = edit.ledger.is_replaced(self.store());
-                if !self.met && !probe && !edit.ledger.is_latest(&self.route) {
-                    edit.push(Change::Met(self.route.clone()));
+                if !self.met {
+                    self.record_route(edit);
                 }
                 let cursor = self.cursor(&edit.ledger);
                 Ok((cursor, self.plan(queue, edit, cursor, probe)?))
@@ -142,6 +150,12 @@ impl Delivery {
             bail!("the event was dropped from the outbox before {} had it", self.route.address);
         }
         Ok(passed && !(event.one_master && ledger.claimant(number).is_some()))
+    }
+
+    fn record_route(&self, edit: &mut Edit) {
+        if !edit.ledger.is_replaced(self.store()) && !edit.ledger.is_latest(&self.route) {
+            edit.push(Change::Met(self.route.clone()));
+        }
     }
 
     fn store(&self) -> StoreId {

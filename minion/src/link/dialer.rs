@@ -1,0 +1,132 @@
+//! The service's use of one address: signing on, serving the session, and saying what went wrong.
+
+use std::time::{Duration, Instant};
+
+use brine_common::service::Complaint;
+use brine_common::transport::{Address, Backoff};
+use brine_wire::StoreId;
+use tokio::time::{sleep, timeout};
+
+use super::serve::serve;
+use super::sign_on::Duplicate;
+use super::table::{Connected, Reservation};
+use super::{Caller, Link};
+use crate::inventory::Registrar;
+use crate::service::Minion;
+
+/// A link that lasted this long was sound, so its end starts the waits between tries afresh.
+pub(super) const SOUND: Duration = Duration::from_secs(1);
+
+/// How often a master's second name is tried, in case it has come to lead to another.
+const SECOND_NAME_CHECK: Duration = Duration::from_secs(60);
+
+pub(super) struct Dialer {
+    pub(super) address: Address,
+    caller: Caller,
+    minion: Minion,
+    backoff: Backoff,
+    complaint: Complaint,
+}
+
+/// The service's one session with a master.
+pub(super) struct SoleLink {
+    link: Link,
+    /// Declared last, so that the session has ended before another can begin.
+    reservation: Reservation,
+}
+
+/// Why a try gave no session, or a session ended.
+#[derive(PartialEq)]
+pub(super) enum Miss {
+    /// Another address has the session with this master.
+    SecondName(StoreId),
+    /// The master keeps another service with this minion's id and key.
+    Duplicate,
+    Failed,
+}
+
+impl Miss {
+    fn of(error: &anyhow::Error) -> Self {
+        if error.is::<Duplicate>() { Self::Duplicate } else { Self::Failed }
+    }
+}
+
+impl SoleLink {
+    pub(super) fn store(&self) -> StoreId {
+        self.link.master.store
+    }
+}
+
+impl Dialer {
+    pub(super) fn new(address: Address, caller: &Caller, minion: &Minion) -> Self {
+        let (backoff, complaint) = Default::default();
+        Self { address, caller: caller.clone(), minion: minion.clone(), backoff, complaint }
+    }
+
+    /// One try. While the key is not accepted it stays connected, and calls `held_up`.
+    pub(super) async fn dial(&mut self, mut held_up: impl FnMut()) -> Result<SoleLink, Miss> {
+        let Self { address, caller, minion: Minion { links, outbox, .. }, complaint, .. } = self;
+        let mut complain = |why: String| {
+            complaint.warn(format!("waiting for the master at {address}: {why}"));
+            links.failed(address, why);
+        };
+        let (mut reservation, mut known) = (None, None);
+        let wanted = |master: &_| match links.reserve(address, master) {
+            Ok(reserved) => {
+                reservation = Some(reserved);
+                Ok(())
+            }
+            Err(first) => {
+                known = Some(master.clone());
+                Err(format!("it is the master at {first}"))
+            }
+        };
+        let wait = |why| {
+            complain(why);
+            held_up();
+            Ok(())
+        };
+        match (caller.sign_on_if(address, wanted, wait).await, reservation, known) {
+            (Ok(link), Some(reservation), _) => Ok(SoleLink { link, reservation }),
+            (Err(why), _, Some(master)) => {
+                tracing::debug!("{address} gets no session of its own: {why}");
+                if let Err(error) = outbox.meet(address, &master).await {
+                    tracing::warn!("events stay queued for {address}: {error:#}");
+                }
+                Err(Miss::SecondName(master.store))
+            }
+            (Err(error), ..) => {
+                complain(format!("{error:#}"));
+                Err(Miss::of(&error))
+            }
+            (Ok(_), None, _) => Err(Miss::Failed),
+        }
+    }
+
+    /// Waits until the next try is due.
+    pub(super) async fn pause(&mut self, after: &Miss) {
+        match *after {
+            Miss::SecondName(store) => {
+                let _ = timeout(SECOND_NAME_CHECK, self.minion.links.released(store)).await;
+            }
+            Miss::Duplicate | Miss::Failed => sleep(self.backoff.next_wait()).await,
+        }
+    }
+
+    /// Serves a session until it ends.
+    pub(super) async fn attend(&mut self, SoleLink { reservation, link }: SoleLink) -> Miss {
+        let Self { address, minion, .. } = self;
+        tracing::info!("signed on to master {} at {address}", link.master.member);
+        self.complaint.clear();
+        let (began, sender) = (Instant::now(), link.session.sender.clone());
+        let registrar = Registrar::new(&minion.inventories, sender.clone(), address);
+        reservation.connect(Connected { sender, registrar: registrar.clone() });
+        let Err(error) = serve(link, minion, registrar).await;
+        tracing::warn!("lost the master at {address}: {error:#}");
+        minion.links.failed(address, format!("{error:#}"));
+        if began.elapsed() > SOUND {
+            self.backoff = Backoff::default();
+        }
+        Miss::of(&error)
+    }
+}
