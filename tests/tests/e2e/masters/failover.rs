@@ -1,0 +1,156 @@
+//! `master_type: failover`
+
+use std::collections::BTreeSet;
+
+use brine_tests::harness::{Fleet, Master, Minion, wait_until};
+use serde_json::{Value, json};
+
+use super::{clone, connects, is_served_by_the_clone, link};
+use crate::events::{gets, logged, send};
+
+fn prepare(fleet: &Fleet, id: &str, masters: &[&Master], settings: Value) -> Minion {
+    let mut minion = fleet.prepare_minion(id, masters, json!({"master_type": "failover"}));
+    minion.configure(settings);
+    minion
+}
+
+/// Waits until the minion is connected to this master, and sees it run a job.
+#[track_caller]
+fn uses(minion: &Minion, master: &Master) {
+    connects(minion, master);
+    let links = master.job(&["a", "status.masters"])["a"].take();
+    for (address, link) in links.as_object().unwrap() {
+        let state = if *address == master.address().to_string() { "connected" } else { "standby" };
+        assert_eq!(link["state"], state, "{links}");
+    }
+}
+
+#[test]
+fn the_service_moves_on_any_number_of_times_and_calls_go_where_it_is() {
+    let fleet = Fleet::new();
+    let mut masters = ["m1", "m2", "m3"].map(|id| fleet.master(id, json!({})));
+    let mut minion = prepare(&fleet, "a", &masters.each_ref(), json!({}));
+    minion.start();
+    let mut expected = [const { Vec::new() }; 3];
+    let mut in_use = 0;
+    for turn in 0..5 {
+        uses(&minion, &masters[in_use]);
+        assert_eq!(send(&minion, &turn.to_string(), &[]).ok().stderr, "");
+        expected[in_use].push(turn.to_string());
+        masters[in_use].kill();
+        let next = (in_use + 1) % 3;
+        connects(&minion, &masters[next]);
+        masters[in_use].start();
+        in_use = next;
+    }
+    assert_eq!(masters.each_ref().map(logged), expected);
+    assert!(!masters[1].events("salt/minion/a/start").is_empty());
+}
+
+#[test]
+fn the_service_passes_masters_that_hang_or_do_not_accept_it_and_takes_its_outbox_along() {
+    let fleet = Fleet::new();
+    let [first, hung, last] = ["first", "hung", "last"].map(|id| fleet.master(id, json!({})));
+    let strict = fleet.master("strict", json!({"auto_accept": false}));
+    let mut minion = prepare(&fleet, "a", &[&first, &hung, &strict, &last], json!({}));
+    minion.start();
+    uses(&minion, &first);
+    hung.pause();
+    first.pause();
+    // Too short a time for the call to deliver it.
+    minion.call(&["--timeout=0.000001", "event.send", "app/1"]).fails(1, "it is queued");
+    uses(&minion, &last);
+    gets(&last, &["1"]);
+}
+
+#[test]
+fn the_service_fails_back_once_it_owes_the_other_master_no_return() {
+    let fleet = Fleet::new();
+    let (mut m1, m2) = (fleet.prepare_master("m1", json!({})), fleet.master("m2", json!({})));
+    let settings = json!({"master_failback": true, "master_failback_interval": 1});
+    let mut minion = prepare(&fleet, "a", &[&m1, &m2], settings);
+    minion.start();
+    uses(&minion, &m2);
+    let [began, gate] = ["began", "gate"].map(|name| fleet.dir().join(name));
+    let (touch, test) = (began.display(), gate.display());
+    let command =
+        format!("touch {touch}; until [ -e {test} ]; do sleep 0.1; done; sleep 2; echo ok");
+    std::thread::scope(|scope| {
+        let job = scope.spawn(|| m2.job(&["a", "cmd.run", &command]));
+        wait_until("the job to begin", || began.exists());
+        m1.start();
+        send(&minion, "away", &[]).ok();
+        fleet.write("gate", "");
+        assert_eq!(job.join().unwrap(), json!({"a": "ok"}));
+    });
+    uses(&minion, &m1);
+    send(&minion, "back", &[]).ok();
+    assert_eq!([logged(&m1), logged(&m2)], [["back"], ["away"]]);
+}
+
+#[test]
+fn calls_without_a_service_stay_with_the_master_that_works_unless_they_fail_back() {
+    let fleet = Fleet::new();
+    let [mut m1, m2] = ["m1", "m2"].map(|id| fleet.master(id, json!({})));
+    let mut minion = prepare(&fleet, "a", &[&m1, &m2], json!({}));
+    send(&minion, "1", &[]).ok();
+    m1.pause();
+    assert_eq!(send(&minion, "2", &[]).ok().stderr, "");
+    m1.restart();
+    send(&minion, "3", &[]).ok();
+    minion.configure(json!({"master_failback": true}));
+    send(&minion, "4", &[]).ok();
+    assert_eq!([logged(&m1), logged(&m2)], [["1", "4"], ["2", "3"]]);
+
+    m1.kill();
+    m2.pause();
+    let failed = minion.call(&["--timeout=0.2", "event.send", "app/5"]).fails(1, "it is queued");
+    for master in [&m1, &m2] {
+        assert!(failed.stderr.contains(&master.address().to_string()), "{failed:?}");
+    }
+    m1.start();
+    send(&minion, "6", &[]).ok();
+    assert_eq!(logged(&m1), ["1", "4", "5", "6"]);
+}
+
+#[test]
+fn random_master_draws_anew_at_each_start_and_calls_agree_with_the_service() {
+    let fleet = Fleet::new();
+    let masters = ["m1", "m2"].map(|id| fleet.master(id, json!({})));
+    let mut minion = prepare(&fleet, "a", &masters.each_ref(), json!({"random_master": true}));
+    let (mut used, mut turn) = (BTreeSet::new(), 0);
+    wait_until("each master to be drawn", || {
+        minion.restart();
+        let line = minion.wait_for_log("signed on to master");
+        let master = masters.iter().find(|it| line.ends_with(&it.address().to_string())).unwrap();
+        turn += 1;
+        send(&minion, &turn.to_string(), &[]).ok();
+        assert_eq!(logged(master).last(), Some(&turn.to_string()));
+        used.insert(master.id());
+        used.len() == 2
+    });
+    assert_eq!(masters.iter().flat_map(logged).count(), turn);
+}
+
+#[test]
+fn a_clone_does_not_move_on_from_the_master_that_keeps_its_original() {
+    let fleet = Fleet::new();
+    let [m1, m2] = ["m1", "m2"].map(|id| fleet.master(id, json!({})));
+    let mut original = prepare(&fleet, "a", &[&m1, &m2], json!({}));
+    original.start();
+    uses(&original, &m1);
+    let mut clone = clone(&fleet, &original, &[&m1, &m2], json!({"master_type": "failover"}));
+    clone.start();
+    link(&clone, m1.address(), |link| link["error"].to_string().contains("two services"));
+    assert!(!is_served_by_the_clone(&m1));
+    original.kill();
+    uses(&clone, &m1);
+    assert_eq!(m2.events("salt/auth"), []);
+}
+
+#[test]
+fn another_master_type_is_refused_by_name() {
+    let fleet = Fleet::new();
+    let minion = fleet.prepare_minion("a", &[], json!({"master_type": "func"}));
+    minion.call(&["test.ping"]).fails(1, "master_type");
+}
