@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::{Host, Origin, Process, Return};
 use crate::inventory::Registrar;
-use crate::link::Caller;
+use crate::link::{self, Caller, Link};
 
 /// How long the service waits for the master whose job it is running, and for any other.
 const PATIENCE_WITH_ASKER: Duration = Duration::from_secs(30);
@@ -34,6 +34,15 @@ pub(super) struct Visit<T> {
 }
 
 impl Way {
+    /// Runs an errand on a session that ends with it.
+    async fn run_once<F: Future>(
+        link: Link,
+        patience: Duration,
+        errand: impl Fn(Self) -> F,
+    ) -> F::Output {
+        errand(Self { sender: link.session.sender.clone(), registrar: None, patience }).await
+    }
+
     /// Gives up on a master that is silent.
     pub(super) async fn wait<T>(
         &self,
@@ -65,6 +74,15 @@ impl Host {
         let mut visits = JoinSet::new();
         match self.process {
             Process::OneShot { local: true, .. } => {}
+            Process::OneShot { timeout: patience, .. } if self.config.masters.one_at_a_time() => {
+                let signed_on = |link| std::future::ready(Ok(link));
+                for (address, link) in link::visit(&self.config, patience, signed_on).await? {
+                    let errand = errand.clone();
+                    visits.spawn(visit(address, false, async move {
+                        Way::run_once(link?, patience, errand).await
+                    }));
+                }
+            }
             Process::OneShot { timeout: patience, .. } => {
                 let config = self.config.clone();
                 let caller = blocking(move || Caller::new(&config, None)).await?;
@@ -72,9 +90,7 @@ impl Host {
                     let (caller, errand, name) = (caller.clone(), errand.clone(), address.clone());
                     visits.spawn(visit(name, false, async move {
                         let sign_on = caller.sign_on(&address, |why| bail!(why));
-                        let link = within(patience, sign_on).await?;
-                        let sender = link.session.sender.clone();
-                        errand(Way { sender, registrar: None, patience }).await
+                        Way::run_once(within(patience, sign_on).await?, patience, errand).await
                     }));
                 }
             }

@@ -98,6 +98,8 @@ fn calls_without_a_service_stay_with_the_master_that_works_unless_they_fail_back
     assert_eq!(send(&minion, "2", &[]).ok().stderr, "");
     m1.restart();
     send(&minion, "3", &[]).ok();
+    minion.call(&["--timeout=60", "mine.get", "*", "test.ping"]).ok();
+    assert_eq!(m1.events("salt/auth").len(), 1, "a call has used both masters");
     minion.configure(json!({"master_failback": true}));
     send(&minion, "4", &[]).ok();
     assert_eq!([logged(&m1), logged(&m2)], [["1", "4"], ["2", "3"]]);
