@@ -84,13 +84,15 @@ fn a_job_reaches_only_its_targets_and_is_kept_with_its_events() {
         master.brine(&["--static", "--out=json", "--show-jid", "-C", "M@a", "test.ping"]).ok();
     assert_eq!(ran.json(), returns);
     let jid = ran.stderr.trim().strip_prefix("jid: ").unwrap();
-    assert_eq!(master.brine(&["-G", "role:db", "test.echo", "007"]).ok().stdout, "b:\n    007\n");
+    assert_eq!(master.brine(&["-G", "role:db", "test.echo", "007"]).ok().stdout, "b:\n    7\n");
+    assert_eq!(master.job(&["b", "grains.item", "007"]), json!({"b": {"007": ""}}));
     master.brine(&["nobody", "test.ping"]).fails(1, "No minions matched");
     master.brine(&["b", "test.pong"]).fails(1, "Did you mean test.ping?");
     master.brine(&["b", "cmd.run", "exit 3"]).fails(1, "b:");
     let summary = master
-        .brine(&["--summary", "-v", "T@minion", "-C", "test.false"])
+        .brine(&["--summary", "-v", "T@minion", "-C", "cmd.run", "false"])
         .fails(1, "Executing job with jid");
+    assert!(summary.stdout.contains("# of minions with errors: 2\n"), "{summary:?}");
     assert!(
         summary.stdout.contains("# of minions targeted: 2\n# of minions returned: 2\n"),
         "{summary:?}"
@@ -259,7 +261,7 @@ fn a_queued_job_runs_once_for_a_minion_that_returns_in_time_and_never_after() {
     let mut master = fleet.master("m1", json!({}));
     let [patient, brief, voided] =
         ["patient", "brief", "voided"].map(|name| Gate::new(&fleet, name));
-    [&patient, &brief, &voided].map(Gate::open);
+    [&patient, &brief, &voided].into_iter().for_each(Gate::open);
     let [mut a, mut b] = ["a", "b"].map(|id| fleet.minion(id, &[&master], json!({})));
     stop(&mut a, &master);
     stop(&mut b, &master);

@@ -10,6 +10,7 @@ mod functions;
 mod jobs;
 mod masters;
 mod mine;
+mod output;
 mod registration;
 mod sessions;
 mod ssh;
