@@ -14,7 +14,7 @@ use brine_common::target::TargetSpec;
 use brine_common::terminal::neutralise;
 use brine_wire::jobs::{About, Jid};
 use brine_wire::{Call, ResourceType};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Uid, User};
 use serde_json::Value;
@@ -176,22 +176,26 @@ struct Display {
     printer: Printer,
     /// With `--static`, where the answers gather.
     map: Option<LargeMap>,
-    /// Draws only on a terminal.
+    /// Draws only on a terminal, and only after [`QUIET`].
     bar: ProgressBar,
     tally: Tally,
 }
 
 impl Display {
     fn new(header: &Header, flags: &JobFlags, printer: Printer) -> Self {
-        let bar = ProgressBar::new(header.targets);
+        let bar = ProgressBar::with_draw_target(Some(header.targets), ProgressDrawTarget::hidden());
         let style =
             ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} answered, {elapsed}");
         bar.set_style(style.expect("the template is well-formed"));
-        if !bar.is_hidden() && !flags.detach {
+        let terminal = ProgressDrawTarget::stderr();
+        if !terminal.is_hidden() && !flags.detach {
             let bar = bar.downgrade();
             std::thread::spawn(move || {
                 std::thread::sleep(QUIET);
-                bar.upgrade().inspect(|bar| bar.enable_steady_tick(QUIET / 4));
+                if let Some(bar) = bar.upgrade() {
+                    bar.set_draw_target(terminal);
+                    bar.enable_steady_tick(QUIET / 4);
+                }
             });
         }
         let tally = Tally { skipped: header.skipped.clone(), ..Tally::default() };
@@ -199,15 +203,10 @@ impl Display {
     }
 
     fn follow(&mut self, replies: &mut Replies<Progress>) -> Result<()> {
-        let (bar, mut answered) = (self.bar.clone(), 0);
+        let bar = self.bar.clone();
         while let Some(Progress::Outcomes(outcomes)) = replies.next_item()? {
-            answered += outcomes.len() as u64;
-            if bar.elapsed() < QUIET {
-                self.show(outcomes)?;
-            } else {
-                bar.set_position(answered);
-                bar.suspend(|| self.show(outcomes))?;
-            }
+            bar.inc(outcomes.len() as u64);
+            bar.suspend(|| self.show(outcomes))?;
         }
         Ok(())
     }
