@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use brine_common::service::Complaint;
 use brine_common::transport::{Address, Backoff};
-use brine_wire::StoreId;
+use brine_wire::{MasterIdentity, StoreId};
 use tokio::time::{sleep, timeout};
 
 use super::serve::serve;
@@ -71,12 +71,16 @@ impl Dialer {
             links.failed(address, why);
         };
         let (mut reservation, mut known) = (None, None);
-        let wanted = |master: &_| match links.reserve(address, master) {
+        let wanted = |master: &MasterIdentity| match links.reserve(address, master) {
             Ok(reserved) => {
                 reservation = Some(reserved);
                 Ok(())
             }
-            Err(first) => {
+            Err((first, member)) if member != master.member => Err(format!(
+                "it has a copy of the data folder of master {member} at {first}, so the two cannot \
+                 be told apart; start one of them with an empty one"
+            )),
+            Err((first, _)) => {
                 known = Some(master.clone());
                 Err(format!("it is the master at {first}"))
             }

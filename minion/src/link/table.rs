@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use brine_common::transport::{Address, Sender};
-use brine_wire::{MasterIdentity, StoreId, ToMaster};
+use brine_wire::{MasterIdentity, MemberId, StoreId, ToMaster};
 use tokio::sync::watch;
 
 use crate::inventory::Registrar;
@@ -70,16 +70,17 @@ impl Links {
         }
     }
 
-    /// Takes the right to the one session with a master, or says which address has it.
+    /// Takes the right to the one session with a master, or says who has it, and by which address.
     pub(super) fn reserve(
         &self,
         address: &Address,
         master: &MasterIdentity,
-    ) -> Result<Reservation, Address> {
+    ) -> Result<Reservation, (Address, MemberId)> {
         let (store, mut holder) = (master.store, None);
         self.0.send_modify(|table| {
             table.last_tries.insert(address.clone(), Try::Reached(store));
-            holder = table.masters.get(&store).map(|entry| entry.address.clone());
+            holder =
+                table.masters.get(&store).map(|it| (it.address.clone(), it.master.member.clone()));
             let entry = Entry { address: address.clone(), master: master.clone(), connected: None };
             table.masters.entry(store).or_insert(entry);
         });

@@ -109,6 +109,17 @@ fn a_master_that_is_dead_hung_or_refusing_is_named_and_gets_its_events_from_the_
 }
 
 #[test]
+fn a_name_that_cannot_be_resolved_holds_up_no_other_master() {
+    let fleet = Fleet::new();
+    let master = fleet.master("m1", json!({}));
+    // The empty label makes the look-up fail without asking any server.
+    let minion = fleet.minion("a", &[&master], json!({"master": ["no..name", master.address()]}));
+    let said = send(&minion, "1", &[]).ok().stderr;
+    assert!(said.contains("master at no..name:4506: the name cannot be resolved"), "{said}");
+    assert_eq!(logged(&master), ["1"]);
+}
+
+#[test]
 fn a_call_that_reaches_no_master_fails_and_the_service_delivers_its_event_even_after_a_kill() {
     let fleet = Fleet::new();
     let mut master = fleet.prepare_master("m1", json!({}));

@@ -106,6 +106,19 @@ fn a_master_under_two_names_has_one_session_by_whichever_works() {
 }
 
 #[test]
+fn a_master_that_was_copied_from_another_is_not_silently_taken_for_it() {
+    let fleet = Fleet::new();
+    let (mut m1, mut m2) = (fleet.master("m1", json!({})), fleet.prepare_master("m2", json!({})));
+    m1.stop();
+    copy(&m1.data_dir(), &m2.data_dir());
+    m1.start();
+    m2.start();
+    let mut minion = fleet.prepare_minion("a", &[&m1, &m2], json!({}));
+    minion.start();
+    minion.wait_for_log("a copy of the data folder");
+}
+
+#[test]
 fn an_address_that_leads_to_another_master_each_time_serves_each() {
     let fleet = Fleet::new();
     let masters = ["m1", "m2"].map(|id| fleet.master(id, json!({})));
