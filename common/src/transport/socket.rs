@@ -19,6 +19,10 @@ const HIGH_WATER_MARK: i32 = 64;
 /// The kernel drops a peer that takes nothing for this long, which libzmq itself cannot do.
 const UNREAD_LIMIT_MS: c_int = 60_000;
 
+/// Far longer than a socket outlives its connection. With reconnection turned off instead, libzmq
+/// discards what is unread when a connection ends, and with it the notice of that end.
+const RECONNECT_MS: i32 = 24 * 60 * 60 * 1000;
+
 const MAX_SOCKETS: c_int = 16_384;
 
 /// libzmq's name for one connection of a socket.
@@ -54,7 +58,7 @@ impl Socket {
     /// Makes one attempt. The socket never reconnects: a new connection is a new session.
     pub(super) async fn connect(to: SocketAddr) -> Result<Self, LinkError> {
         let mut socket = Self::stream(to)?;
-        socket.zmq.set_reconnect_ivl(-1)?;
+        socket.zmq.set_reconnect_ivl(RECONNECT_MS)?;
         let mut monitor = Monitor::start(&mut socket.zmq)?;
         monitor.watched.connect(&format!("tcp://{to}"))?;
         monitor.connected().await?;

@@ -119,3 +119,28 @@ async fn a_stock_dealer_can_talk_to_a_listener() {
     connection.send(b"back");
     assert_eq!(dealer.recv_bytes(0).unwrap(), b"back");
 }
+
+#[tokio::test]
+async fn a_caller_that_was_busy_still_gets_the_last_words_and_the_end_of_its_connection() {
+    use std::io::{Read, Write};
+
+    use brine_wire::zmtp;
+
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string().parse().unwrap();
+    for _ in 0..20 {
+        let mut connection = dial(&address).await.unwrap();
+        let (mut stream, _) = listener.accept().unwrap();
+        // These block the one thread, so libzmq has seen the end before anything is read from it.
+        stream.write_all(&[zmtp::greeting(), zmtp::frame(b"bye")].concat()).unwrap();
+        stream.shutdown(std::net::Shutdown::Write).unwrap();
+        let _ = stream.read_to_end(&mut Vec::new());
+
+        let heard = async { (connection.receive().await, connection.receive().await) };
+        let heard = tokio::time::timeout(Duration::from_secs(30), heard).await.unwrap();
+        assert!(
+            matches!(&heard, (Ok(word), Err(LinkError::Closed)) if word == b"bye"),
+            "{heard:?}"
+        );
+    }
+}
