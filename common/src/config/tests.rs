@@ -83,6 +83,23 @@ fn text_is_taken_as_it_was_written() {
 }
 
 #[test]
+fn a_number_may_be_in_quotes_and_a_choice_in_any_case() {
+    let example: Example = minion("ret_port: '4507'\nwait: \"2.5\"").section().unwrap();
+    assert_eq!((example.ret_port, example.wait.0), (4507, Duration::from_millis(2500)));
+    assert!(fault("ret_port: '4,507'").ends_with("0 to 65535, found text"));
+    let settings = minion("log_level: DEBUG");
+    let level = settings.files.get(&settings.entries, "log_level").unwrap();
+    assert_eq!(level, Some(crate::logging::Level::Debug));
+}
+
+#[test]
+fn a_tab_or_a_no_break_space_that_spoils_a_file_is_named() {
+    assert!(fault("sources:\n\tvm: {}").ends_with("; indent with spaces, not tabs"));
+    let spoiled = fault("id:\u{a0}a\nret_port: 1");
+    assert!(spoiled.ends_with("; line 1 has U+00A0, which is not a plain space"), "{spoiled}");
+}
+
+#[test]
 fn a_wrong_value_names_the_file_the_line_and_the_key() {
     for (text, expected) in [
         ("\nret_port: 70000", "line 2: ret_port: expected a whole number from 0 to 65535"),

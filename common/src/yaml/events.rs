@@ -65,12 +65,27 @@ impl<'a> Events<'a> {
 
     fn explain(&self, error: &libyaml_safer::Error) -> YamlError {
         let at = error.problem_mark().map_or_else(|| self.first_control(), |at| self.position(at));
-        match error.context().zip(error.context_mark()) {
-            Some((context, start)) => {
-                at.error(format!("{} {context} from line {}", error.problem(), start.line + 1))
+        let context = error.context().zip(error.context_mark());
+        let context =
+            context.map(|(context, start)| format!(" {context} from line {}", start.line + 1));
+        let (context, hint) = (context.unwrap_or_default(), self.unseen(at).unwrap_or_default());
+        at.error(format!("{}{context}{hint}", error.problem()))
+    }
+
+    /// A character at a fault that looks like a space and is none. A key that one spoils is found
+    /// wrong only on the next line.
+    fn unseen(&self, at: Position) -> Option<String> {
+        let mut lines = self.text.lines().zip(1..=at.line).skip(at.line.saturating_sub(2));
+        lines.find_map(|(text, line)| {
+            if text.trim_start_matches(' ').starts_with('\t') && line == at.line {
+                return Some("; indent with spaces, not tabs".into());
             }
-            None => at.error(error.problem()),
-        }
+            let space = text.chars().find(|c| c.is_whitespace() && !c.is_ascii())?;
+            Some(format!(
+                "; line {line} has U+{:04X}, which is not a plain space",
+                u32::from(space)
+            ))
+        })
     }
 
     /// The parser refuses control characters without saying where they are.

@@ -1,7 +1,8 @@
 //! Reads a node as any type that implements `Deserialize`.
 //!
 //! The type decides: where it wants a string, a scalar gives the text that was written, so `0123`
-//! is not turned into `123`. A field of a struct that is null counts as absent.
+//! is not turned into `123`; where it wants a number, one in quotes will do. A choice may be in any
+//! letter case. A field of a struct that is null counts as absent.
 
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
@@ -105,6 +106,23 @@ impl Node {
         };
         Mismatch::invalid_type(found, expected)
     }
+
+    fn visit_number<'de, V: Visitor<'de>>(&self, visitor: V) -> Result<V::Value, Mismatch> {
+        if let Content::Scalar(Value::String(text)) = &self.content
+            && let Ok(number) = text.parse()
+        {
+            return Node::from(&Value::Number(number)).deserialize_any(visitor);
+        }
+        self.deserialize_any(visitor)
+    }
+}
+
+macro_rules! numbers {
+    ($($method:ident)*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+            self.visit_number(visitor)
+        }
+    )*};
 }
 
 impl<'de> Deserializer<'de> for &Node {
@@ -181,14 +199,21 @@ impl<'de> Deserializer<'de> for &Node {
             (Content::Map(entries), _) if entries.len() == 1 => {
                 visitor.visit_enum(MapAccessDeserializer::new(Entries::new(entries, &[])))
             }
-            (_, Some(text)) => visitor.visit_enum(text.into_deserializer()),
+            (_, Some(text)) => {
+                let choice = choices.iter().find(|choice| choice.eq_ignore_ascii_case(text));
+                visitor.visit_enum(choice.copied().unwrap_or(text).into_deserializer())
+            }
             _ => Err(self.wrong_kind(&format!("one of `{}`", choices.join("`, `")).as_str())),
         }
     }
 
+    numbers! {
+        deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_u8
+        deserialize_u16 deserialize_u32 deserialize_u64 deserialize_f32 deserialize_f64
+    }
+
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char bytes byte_buf unit unit_struct
-        seq tuple tuple_struct map ignored_any
+        bool i128 u128 char bytes byte_buf unit unit_struct seq tuple tuple_struct map ignored_any
     }
 }
 
