@@ -65,6 +65,8 @@ struct Shared {
     room: Arc<Semaphore>,
     /// Wakes the links when this process has changed the queue.
     changed: watch::Sender<()>,
+    /// [`Queue::heard`], so that those who wait for a master need not each look after every change.
+    heard: watch::Sender<u64>,
 }
 
 #[derive(Default)]
@@ -93,6 +95,7 @@ impl Outbox {
             waiting: Mutex::default(),
             room: Arc::new(Semaphore::new(WAITING_BYTES)),
             changed: watch::Sender::new(()),
+            heard: watch::Sender::new(0),
         };
         Ok(Self(Arc::new(shared), None))
     }
@@ -123,14 +126,16 @@ impl Outbox {
 
     /// Waits for this process's links to bring an event to a master. Returns whether one has it.
     pub(crate) async fn await_any_master(&self, event: Queued, patience: Duration) -> Result<bool> {
-        let (mut changed, deadline) = (self.0.changed.subscribe(), Instant::now() + patience);
+        let (mut heard, deadline) = (self.0.heard.subscribe(), Instant::now() + patience);
         loop {
-            let (late, fate) = (Instant::now() >= deadline, self.fate(event).await?);
-            if fate.heard || late {
+            // A call that delivers it wakes nobody here.
+            let next_look = deadline.min(Instant::now() + link::POLL);
+            let passed = heard.wait_for(|&count| count > event.number);
+            let is_over = timeout_at(next_look, passed).await.is_ok() || next_look == deadline;
+            let fate = self.fate(event).await?;
+            if fate.heard || is_over {
                 return Ok(fate.heard);
             }
-            // A call that delivers it wakes nobody here.
-            let _ = timeout_at(deadline.min(Instant::now() + link::POLL), changed.changed()).await;
         }
     }
 
@@ -179,8 +184,10 @@ impl Outbox {
         &self,
         work: impl FnOnce(&mut Queue<Folder>, Reading) -> Result<T>,
     ) -> Result<T> {
-        work(&mut lock(&self.0.queue), folder::now())
-            .with_context(|| format!("in the outbox {}", self.0.dir.display()))
+        let mut queue = lock(&self.0.queue);
+        let (outcome, heard) = (work(&mut queue, folder::now()), queue.heard());
+        self.0.heard.send_if_modified(|known| std::mem::replace(known, heard) != heard);
+        outcome.with_context(|| format!("in the outbox {}", self.0.dir.display()))
     }
 }
 

@@ -191,6 +191,11 @@ impl<H: Host> Queue<H> {
         })
     }
 
+    /// Each event below this number has reached some master or was dropped, as of the last read.
+    pub(crate) fn heard(&self) -> u64 {
+        self.journal.ledger().heard().count()
+    }
+
     pub(crate) fn fate(&mut self, Queued { number, one_master }: Queued) -> Result<Fate> {
         self.journal.refresh()?;
         let ledger = self.journal.ledger();
