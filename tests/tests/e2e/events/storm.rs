@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 const EVENTS: usize = 10_000;
 
 /// Senders that start a `brine-call` for each event, and how many each sends.
-const CALLERS: usize = 4;
+const CALLERS: usize = 8;
 const EACH_CALLER: usize = 50;
 
 /// Senders that have the service send each event, as a job does.
-const ASKERS: usize = 49;
+const ASKERS: usize = 48;
 const EACH_ASKER: usize = (EVENTS - CALLERS * EACH_CALLER) / ASKERS;
 
 const FAULTS: usize = 18;
