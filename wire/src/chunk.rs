@@ -83,7 +83,7 @@ impl<'a> Record<'a> {
         grains
     }
 
-    fn check(&self, scratch: &mut Vec<&'a str>) -> Result<(), RecordError> {
+    pub fn check(&self, scratch: &mut Vec<&'a str>) -> Result<(), RecordError> {
         check_id(self.id)?;
         if self.packed.len() > limits::RECORD_BYTES {
             return Err(RecordError::TooLarge(self.packed.len()));

@@ -29,6 +29,18 @@ impl Layout for Json {
     fn end(&self, page: &mut String, brackets: Brackets, empty: bool) {
         self.close(page, 0, brackets, empty);
     }
+
+    fn inner_entry(&self, page: &mut String, outer: &str, first: bool, key: &str, value: &Value) {
+        if first {
+            self.key(page, 0, true, outer);
+        }
+        self.entry(page, 1, first, key, value);
+    }
+
+    fn end_inner(&self, page: &mut String) {
+        self.close(page, 1, Brackets::MAP, false);
+        self.close(page, 0, Brackets::MAP, false);
+    }
 }
 
 impl Json {
@@ -58,10 +70,14 @@ impl Json {
     }
 
     fn entry(&self, page: &mut String, depth: usize, first: bool, key: &str, value: &Value) {
+        self.key(page, depth, first, key);
+        self.value(page, depth + 1, value);
+    }
+
+    fn key(&self, page: &mut String, depth: usize, first: bool, key: &str) {
         self.separate(page, depth, Brackets::MAP, first);
         string(page, key);
         page.push_str(": ");
-        self.value(page, depth + 1, value);
     }
 
     fn separate(&self, page: &mut String, depth: usize, brackets: Brackets, first: bool) {

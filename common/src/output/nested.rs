@@ -26,6 +26,13 @@ impl Layout for Nested {
     fn list_text(&self, page: &mut String, _: bool, text: &str) {
         self.text(page, 0, "- ", text);
     }
+
+    fn inner_entry(&self, page: &mut String, outer: &str, first: bool, key: &str, value: &Value) {
+        if first {
+            self.entry(page, 0, outer, &Value::Object(Default::default()));
+        }
+        self.entry(page, 4, key, value);
+    }
 }
 
 impl Nested {

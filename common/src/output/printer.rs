@@ -69,6 +69,18 @@ impl Printer {
         self.end(Brackets::MAP)
     }
 
+    /// Prints `{outer: {key: value, ...}}` entry by entry. It needs at least one.
+    pub fn inner_entry(&mut self, outer: &str, key: &str, value: &Value) -> io::Result<()> {
+        self.layout.inner_entry(&mut self.page, outer, std::mem::take(&mut self.empty), key, value);
+        self.write_page()
+    }
+
+    pub fn end_inner(&mut self) -> io::Result<()> {
+        self.layout.end_inner(&mut self.page);
+        self.end_document()?;
+        self.flush()
+    }
+
     /// Starts a list of strings that is printed member by member.
     pub fn begin_list(&mut self) -> io::Result<()> {
         self.end_document()

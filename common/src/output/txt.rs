@@ -45,4 +45,16 @@ impl Layout for Txt {
             brackets.end(page, empty);
         }
     }
+
+    fn inner_entry(&self, page: &mut String, outer: &str, first: bool, key: &str, value: &Value) {
+        if first {
+            page.extend([&terminal::neutralise(outer), ": "]);
+        }
+        Brackets::MAP.separate(page, first);
+        page.extend([&python::repr(&key.into()), ": ", &python::repr(value)]);
+    }
+
+    fn end_inner(&self, page: &mut String) {
+        Brackets::MAP.end(page, false);
+    }
 }

@@ -45,6 +45,22 @@ impl Layout for Yaml {
             brackets.end(page, empty);
         }
     }
+
+    fn inner_entry(&self, page: &mut String, outer: &str, first: bool, key: &str, value: &Value) {
+        if first {
+            page.push_str(if self.step.is_some() { "" } else { "{" });
+            yaml_string::write(page, outer, Place::Key);
+            page.push_str(if self.step.is_some() { ":" } else { ": " });
+        }
+        match self.step {
+            Some(step) => Block { page, step }.entry(step, false, key, value),
+            None => flow_entry(page, first, key, value),
+        }
+    }
+
+    fn end_inner(&self, page: &mut String) {
+        page.push_str(if self.step.is_some() { "" } else { "}}" });
+    }
 }
 
 impl Yaml {

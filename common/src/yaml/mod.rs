@@ -28,6 +28,38 @@ pub fn load(text: &str) -> Result<Value, YamlError> {
     compose(text, 0).map(|node| node.to_value())
 }
 
+/// Reads one document that is a map, for a reader that takes its entries one by one.
+pub fn load_items(text: &str) -> Result<Vec<Item>, YamlError> {
+    let node = compose(text, 0)?;
+    node.items().ok_or_else(|| node.at.error("expected lines of `NAME: ...`"))
+}
+
+/// An entry of a map.
+pub struct Item(Entry);
+
+impl Item {
+    /// The key as it was written, so that `007` and `no` stay what they are.
+    pub fn name(&self) -> &str {
+        self.0.key.text().unwrap_or_default()
+    }
+
+    pub fn line(&self) -> usize {
+        self.0.key.at.line
+    }
+
+    /// The entries of the value, if that is a map.
+    pub fn items(&self) -> Option<Vec<Item>> {
+        self.0.value.items()
+    }
+
+    /// Reads the value as settings are read.
+    pub fn read<T: serde::de::DeserializeOwned>(&self) -> Result<T, YamlError> {
+        T::deserialize(&self.0.value).map_err(|why| {
+            why.at.unwrap_or(self.0.key.at).error(format!("{}{}: {why}", self.name(), why.path))
+        })
+    }
+}
+
 /// What is wrong with a text, and where. Lines and columns count from 1.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}, column {column}: {problem}")]
@@ -84,6 +116,11 @@ impl Node {
                 entries.iter().map(|entry| (entry.name.clone(), entry.value.to_value())).collect()
             }
         }
+    }
+
+    fn items(&self) -> Option<Vec<Item>> {
+        let Content::Map(entries) = &self.content else { return None };
+        Some(entries.iter().cloned().map(Item).collect())
     }
 
     pub(crate) fn is_null(&self) -> bool {

@@ -1,5 +1,7 @@
 //! `brine-call`
 
+mod resources;
+
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,8 +15,12 @@ use brine_common::{arguments, service};
 use clap::Parser;
 use serde_json::json;
 
+use self::resources::ResourceFlags;
 use crate::config::Config;
 use crate::functions::{self, Host};
+
+/// What the answer is printed under.
+const LOCAL: &str = "local";
 
 /// Runs one function on this host, with or without the service
 #[derive(Parser)]
@@ -30,20 +36,37 @@ struct Flags {
     /// How long to wait for a master that is silent
     #[arg(short, long, value_name = "SECONDS", default_value = "2", value_parser = brine_common::cli::seconds)]
     timeout: Duration,
+    /// Exit with the function's own retcode, and not with 1 for every failure
+    #[arg(long)]
+    retcode_passthrough: bool,
     /// Such as event.send
     function: String,
     /// Its arguments, as VALUE or NAME=VALUE
     #[arg(allow_negative_numbers = true)]
     arguments: Vec<String>,
+    #[command(flatten)]
+    resources: ResourceFlags,
 }
 
 pub fn main() -> Result<ExitCode> {
     let flags = Flags::parse();
+    let target = flags.resources.target()?;
     let config = Config::read(flags.common.start(Role::Minion, Program::Client)?)?;
     let mut printer = flags.output.open()?;
     let call = arguments::parse(&flags.function, &flags.arguments);
     let host = Host::one_shot(Arc::new(config), flags.local, flags.timeout);
-    let outcome = service::run(1, async { Ok(functions::run(call, host).await) })?;
-    printer.print(&json!({"local": outcome.value}))?;
-    Ok(if outcome.retcode == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let status = service::run(1, async {
+        if let Some(target) = target {
+            return resources::run(target, call, host, printer).await;
+        }
+        let outcome = functions::run(call, host).await;
+        printer.print(&json!({LOCAL: outcome.value}))?;
+        Ok(exit_status(outcome.retcode))
+    })?;
+    Ok(if flags.retcode_passthrough { status } else { status.min(1) }.into())
+}
+
+/// A status has eight bits, and a failure must not be cut down to 0.
+fn exit_status(retcode: i32) -> u8 {
+    (retcode as u8).max((retcode != 0).into())
 }

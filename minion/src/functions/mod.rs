@@ -21,6 +21,7 @@ use anyhow::Result;
 use brine_common::function::{Entry, Running, Table};
 use brine_common::target::Nodegroups;
 use brine_wire::Call;
+pub(crate) use cmd::{Exit, Launch, Program, Remote};
 pub(crate) use host::{Host, Origin, Process};
 pub(crate) use mine::{MineSettings, keep_mine_filled, offer_mine};
 use serde::{Deserialize, Serialize};

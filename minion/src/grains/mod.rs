@@ -2,7 +2,7 @@
 
 mod file;
 mod machine;
-mod network;
+pub(crate) mod network;
 pub(crate) mod system;
 
 use std::env;

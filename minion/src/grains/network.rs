@@ -29,7 +29,7 @@ pub(super) fn qualified<'a>(hostname: &'a str, hosts: &'a str) -> &'a str {
         .unwrap_or(hostname)
 }
 
-pub(super) fn names(hostname: &str, hosts: &str) -> Map<String, Value> {
+pub(crate) fn names(hostname: &str, hosts: &str) -> Map<String, Value> {
     let fqdn = qualified(hostname, hosts);
     let (host, domain) = fqdn.split_once('.').unwrap_or((fqdn, ""));
     object(json!({"localhost": hostname, "fqdn": fqdn, "host": host, "domain": domain}))

@@ -3,6 +3,8 @@
 
 mod driver;
 mod listed;
+pub(crate) mod selection;
+mod ssh;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,8 +15,9 @@ use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 
 use self::driver::Driver;
+pub(crate) use self::ssh::Ssh;
 use crate::config::Config;
-use crate::functions::Return;
+use crate::functions::{Remote, Return};
 use crate::sources::Source;
 
 const PING: &str = "test.ping";
@@ -47,6 +50,7 @@ enum Way {
     /// Only what the inventory lists is known of them.
     Inventory,
     Driver(Driver),
+    Ssh(Ssh),
 }
 
 impl Resources {
@@ -55,7 +59,7 @@ impl Resources {
         let ways = config.sources.iter().map(|(rtype, source)| {
             let way = match source.driver() {
                 Some(settings) => Way::Driver(Driver::new(rtype.clone(), settings.clone())),
-                None => Way::Inventory,
+                None => source.ssh().cloned().map_or(Way::Inventory, Way::Ssh),
             };
             (rtype.clone(), way)
         });
@@ -73,18 +77,24 @@ impl Resources {
         answers: Answers,
     ) -> Result<(), Lacking> {
         match self.0.get(rtype) {
-            Some(Way::Driver(driver)) if !call.function.starts_with("grains.") => {
+            Some(Way::Driver(driver)) if !is_of_grains(&call) => {
                 driver.run(call, resources, answers).await
             }
+            Some(Way::Ssh(ssh)) if !is_of_grains(&call) => ssh.run(&call, resources, answers).await,
             _ => listed::run(rtype, &call, resources, answers).await,
         }
     }
+}
+
+fn is_of_grains(call: &Call) -> bool {
+    call.function.starts_with("grains.")
 }
 
 /// All the functions of a source's type, if they are known without asking a driver.
 pub(crate) fn functions(source: &Source) -> Option<Functions> {
     let own = match source.driver() {
         Some(driver) => driver.functions.as_ref()?.iter().map(String::as_str).collect(),
+        None if source.ssh().is_some() => Remote::functions().chain([PING]).collect(),
         None => vec![PING],
     };
     Functions::new(own.into_iter().chain(listed::GRAIN_FUNCTIONS))

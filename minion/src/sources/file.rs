@@ -12,7 +12,7 @@ use super::records::{Content, Emit, Layout};
 
 /// Differs whenever the file has been written, replaced, removed or given other permissions.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Stamp(Option<Version>);
+pub(crate) struct Stamp(Option<Version>, u64);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Version {
@@ -24,12 +24,18 @@ struct Version {
 
 impl Stamp {
     pub(super) fn of(path: &Path) -> Self {
-        Self(fs::metadata(path).ok().map(|metadata: Metadata| Version {
+        let version = fs::metadata(path).ok().map(|metadata: Metadata| Version {
             inode: (metadata.dev(), metadata.ino()),
             size: metadata.size(),
             modified: (metadata.mtime(), metadata.mtime_nsec()),
             changed: (metadata.ctime(), metadata.ctime_nsec()),
-        }))
+        });
+        Self(version, 0)
+    }
+
+    /// For a source that has more to it than its file, and counts the changes of that.
+    pub(super) fn with_changes(self, count: u64) -> Self {
+        Self(self.0, count)
     }
 }
 
@@ -46,7 +52,7 @@ pub(super) fn read(path: &Path, layout: &Layout, emit: &mut Emit<'_>) -> Result<
     }
 }
 
-fn open(path: &Path) -> Result<File, Fault> {
+pub(super) fn open(path: &Path) -> Result<File, Fault> {
     // Without these a FIFO would wait for a writer, and a terminal could become the service's own.
     let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
     let file =

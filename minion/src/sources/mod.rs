@@ -8,6 +8,7 @@ mod file;
 mod json;
 pub(crate) mod process;
 mod records;
+pub(crate) mod roster;
 mod row;
 mod settings;
 mod table;
@@ -28,6 +29,7 @@ pub(crate) use self::error::{Place, SourceError, Stop, quoted};
 pub(crate) use self::file::Stamp;
 use self::records::{Emit, Layout};
 pub(crate) use self::settings::configured;
+use crate::resources::Ssh;
 
 /// The source of one type of resource.
 #[derive(Debug, Clone)]
@@ -42,6 +44,7 @@ pub(crate) struct Source {
 enum Kind {
     File(PathBuf, Layout),
     Command(Command, Layout),
+    Roster(Ssh),
     Dummy { count: u64, prefix: String },
 }
 
@@ -73,6 +76,7 @@ impl Source {
         match &self.kind {
             Kind::File(path, layout) => file::read(path, layout, emit),
             Kind::Command(command, layout) => command.read(layout, emit),
+            Kind::Roster(ssh) => roster::read(ssh, emit),
             Kind::Dummy { count, prefix } => read_dummies(*count, prefix, emit),
         }
         .map_err(|fault| SourceError { name: self.to_string(), fault })
@@ -82,6 +86,7 @@ impl Source {
     pub(crate) fn stamp(&self) -> Option<Stamp> {
         match &self.kind {
             Kind::File(path, _) => Some(Stamp::of(path)),
+            Kind::Roster(ssh) => Some(ssh.roster().stamp().with_changes(ssh.late_answers())),
             Kind::Command(..) | Kind::Dummy { .. } => None,
         }
     }
@@ -93,6 +98,10 @@ impl Source {
     pub(crate) fn driver(&self) -> Option<&DriverSettings> {
         self.driver.as_ref()
     }
+
+    pub(crate) fn ssh(&self) -> Option<&Ssh> {
+        if let Kind::Roster(ssh) = &self.kind { Some(ssh) } else { None }
+    }
 }
 
 impl fmt::Display for Source {
@@ -100,6 +109,7 @@ impl fmt::Display for Source {
         match &self.kind {
             Kind::File(path, _) => write!(f, "file {}", path.display()),
             Kind::Command(command, _) => write!(f, "command {command}"),
+            Kind::Roster(ssh) => ssh.roster().fmt(f),
             Kind::Dummy { .. } => f.write_str("dummy"),
         }
     }

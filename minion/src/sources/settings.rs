@@ -4,20 +4,24 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
-use brine_common::config::{OneOrMany, Seconds, Settings};
+use brine_common::config::{OneOrMany, Paths, Seconds, Settings};
 use brine_common::settings;
 use brine_wire::{ResourceType, check_id};
 use serde::Deserialize;
 
 use super::command::Command;
 use super::records::{Format, IdField, Layout};
+use super::roster::Roster;
 use super::{DriverSettings, Kind, Source};
+use crate::resources::Ssh;
 
 const DUMMY: &str = "dummy";
 const DUMMY_COUNT: u64 = 3;
 const TIMEOUT: Seconds = Seconds::new(600);
 const DRIVER_TIMEOUT: Seconds = Seconds::new(60);
 const DRIVER_CONCURRENCY: NonZeroU16 = NonZeroU16::new(64).expect("not zero");
+const SSH_CONCURRENCY: NonZeroU16 = NonZeroU16::new(32).expect("not zero");
+const ROSTER_INTERVAL: Seconds = Seconds::new(600);
 
 const RESERVED: &str = "the type minion stands for minions themselves; choose another name";
 const NO_PROGRAM: &str = "it names no program; write [PROGRAM, ARGUMENT, ...]";
@@ -26,7 +30,7 @@ settings! {
     struct Resources {
         /// The types of resource to register. By default, every type that has a source.
         resource_types: Option<OneOrMany<ResourceType>> = None,
-        /// For each type, the `file` or `command` that lists its resources.
+        /// For each type, the `file`, `command` or `roster` that lists its resources.
         resource_sources: BTreeMap<ResourceType, Written> = BTreeMap::new(),
         /// How many resources of the type `dummy` to make up: 3, if the type is only listed.
         dummy_resource_count: Option<u64> = None,
@@ -41,6 +45,8 @@ settings! {
 struct Written {
     file: Option<PathBuf>,
     command: Option<Vec<String>>,
+    roster: Option<PathBuf>,
+    ssh_concurrency: Option<NonZeroU16>,
     format: Option<Format>,
     id_field: Option<String>,
     per_host: Option<bool>,
@@ -61,7 +67,10 @@ pub(crate) fn configured(settings: &Settings) -> anyhow::Result<BTreeMap<Resourc
         if rtype.is_minion() {
             return Err(settings.invalid(&entry, RESERVED));
         }
-        let source = written.into_source(settings.dir());
+        let source = match &written.roster {
+            Some(path) => written.of_roster(settings.dir().join(path), &Paths::new(settings)?),
+            None => written.into_source(settings.dir()),
+        };
         sources.insert(rtype, source.map_err(|(key, why)| settings.invalid(&(entry + key), why))?);
     }
 
@@ -95,6 +104,8 @@ type Refusal = (&'static str, &'static str);
 impl Written {
     fn into_source(self, folder: &Path) -> Result<Source, Refusal> {
         let driver = self.driver(folder)?;
+        let keys = [(".ssh_concurrency", self.ssh_concurrency.is_some())];
+        refuse_given(&keys, "this source has no roster")?;
         let id_field = self.id_field.as_deref().map_or("id", str::trim);
         if id_field.is_empty() {
             return Err((".id_field", "it is empty; name the field that names each record"));
@@ -114,13 +125,33 @@ impl Written {
             (Some(_), Some(_)) => {
                 return Err((".command", "a source has a file or a command, not both"));
             }
-            (None, None) => return Err(("", "a source needs a file or a command")),
+            (None, None) => return Err(("", "a source needs a file, a command or a roster")),
         };
         Ok(Source {
             kind,
             per_host: self.per_host.unwrap_or(false),
             refresh_interval: self.refresh_interval.map(|Seconds(interval)| interval),
             driver,
+        })
+    }
+
+    fn of_roster(&self, path: PathBuf, paths: &Paths) -> Result<Source, Refusal> {
+        let keys = [
+            (".file", self.file.is_some()),
+            (".command", self.command.is_some()),
+            (".format", self.format.is_some()),
+            (".id_field", self.id_field.is_some()),
+            (".per_host", self.per_host.is_some()),
+            (".timeout", self.timeout.is_some()),
+            (".driver", self.driver(&path)?.is_some()),
+        ];
+        refuse_given(&keys, "a source with a roster cannot have this key")?;
+        let concurrency = self.ssh_concurrency.unwrap_or(SSH_CONCURRENCY);
+        Ok(Source {
+            kind: Kind::Roster(Ssh::new(Roster::new(path), paths, concurrency)),
+            per_host: false,
+            refresh_interval: Some(self.refresh_interval.unwrap_or(ROSTER_INTERVAL).0),
+            driver: None,
         })
     }
 

@@ -171,3 +171,106 @@ fn a_missing_driver_fails_every_resource() {
     let failed = on_all(&master, "test.ping").fails(1, "absent");
     assert_eq!(failed.stdout.matches("absent, cannot be started: No such file").count(), 3000);
 }
+
+#[test]
+fn a_function_that_a_type_lacks_is_skipped_or_fails_and_never_runs_on_the_managing_host() {
+    for source in [json!({}), json!({"driver": ["python3", EXAMPLE]})] {
+        let fleet = Fleet::new();
+        let (master, minion) = start(&fleet, 2, source);
+        let tally = fleet.dir().join("tally");
+        let note = format!("echo ran >>{}", tally.display());
+        let job =
+            |target| master.brine(&["--static", "--out=json", "-C", target, "cmd.run", &note]);
+        let local = |target| call(&minion, target, &["cmd.run", &note]);
+        let refusal = "'cmd.run' is not available for resources of type vm.";
+        for run in [&job as &dyn Fn(&'static str) -> Outcome, &local] {
+            for named in ["vm1", "L@vm0,vm1", "T@vm", "T@vm:vm0"] {
+                run(named).fails(1, refusal);
+            }
+            run("vm*").fails(1, "2 resources");
+        }
+        assert!(!tally.exists());
+        assert_eq!(job("*").fails(0, "skipped 2 resources of type vm").json(), json!({"a": ""}));
+        assert_eq!(local("*").fails(0, "skipped 2 resources of type vm").json()["local"], "");
+        assert_eq!(std::fs::read_to_string(tally).unwrap(), "ran\nran\n");
+    }
+}
+
+#[test]
+fn a_hung_driver_holds_up_neither_the_minion_nor_another_type_nor_its_own_grains() {
+    let fleet = Fleet::new();
+    let mut settings = vms(&fleet, 1, json!({"driver": unruly(&fleet), "driver_timeout": 600}));
+    settings["resource_sources"]["disk"] =
+        json!({"file": fleet.write("disks.csv", "id\nd0\n"), "driver": ["python3", EXAMPLE]});
+    let master = fleet.master("m1", json!({}));
+    let minion = fleet.minion("a", &[&master], settings);
+    master.wait_for_count(json!({"vm": 1, "disk": 1}));
+    master.brine(&["--async", "vm0", "hang"]).ok();
+    wait_until("the driver to hang", || !seen(&minion).is_empty());
+    assert_eq!(master.job(&["-L", "a,d0", "test.ping"]), json!({"a": true, "d0": true}));
+    assert_eq!(master.job(&["vm0", "grains.get", "size"]), json!({"vm0": 0}));
+}
+
+fn call(minion: &Minion, target: &str, words: &[&str]) -> Outcome {
+    minion.call(&[&["--out=json", "-r", "--tgt-type=compound", "--tgt", target], words].concat())
+}
+
+#[test]
+fn brine_call_selects_and_answers_as_a_master_does_with_or_without_the_service() {
+    let fleet = Fleet::new();
+    let mut settings = vms(&fleet, 2500, json!({"driver": ["python3", EXAMPLE]}));
+    settings["resource_sources"]["disk"] = json!({"file": fleet.write("d.csv", "id\na\nvm1\nd\n")});
+    let master = fleet.master("m1", json!({}));
+    let mut minion = fleet.minion("a", &[&master], settings);
+    master.wait_for_count(json!({"vm": 2500, "disk": 3}));
+    let targets = ["*", "L@a,vm1", "T@disk", "G@size:1? or G@kernel:Linux", "not T@vm and not a"];
+    let expected = targets.map(|target| master.job(&["-C", target, "test.ping"]));
+    assert_eq!(expected[1], json!({"a": true, "disk:vm1": true, "vm:vm1": true}));
+    for _ in ["with", "without"] {
+        let local = |target| call(&minion, target, &["test.ping"]).ok().json()["local"].take();
+        assert_eq!(targets.map(local), expected);
+        minion.kill();
+    }
+    assert_eq!(minion.answer(&["-r", "test.ping"]), expected[0]);
+    assert_eq!(minion.answer(&["-r", "--tgt=size:7", "--tgt-type=grain", "grains.get", "size"]), 7);
+    call(&minion, "vm7", &["note.get"]).fails(1, "vm7 has no note");
+    call(&minion, "absent", &["test.ping"]).fails(1, "matches nothing");
+    call(&minion, "vm1 and", &["test.ping"]).fails(2, "and");
+    minion.call(&["--tgt=vm1", "cmd.run", "true"]).fails(2, "--resources");
+}
+
+#[test]
+fn brine_call_runs_nothing_unless_every_source_that_can_match_is_whole() {
+    let fleet = Fleet::new();
+    let mut settings = vms(&fleet, 2, json!({"driver": unruly(&fleet)}));
+    settings["resource_sources"]["zone"] = json!({"file": fleet.dir().join("zones.jsonl")});
+    let minion = fleet.prepare_minion("a", &[], settings);
+    for (text, why) in [("{\"id\": 1}\n{", "line 2"), ("{\"id\": 1}\n{\"id\": 1}", "\"1\" twice")] {
+        fleet.write("zones.jsonl", text);
+        call(&minion, "*", &["test.ping"]).fails(1, why);
+        assert!(seen(&minion).is_empty());
+    }
+    call(&minion, "T@vm and G@size:*", &["test.ping"]).ok();
+}
+
+#[test]
+fn brine_call_prints_under_local_in_every_format_and_can_pass_a_retcode_on() {
+    let fleet = Fleet::new();
+    let minion = fleet.prepare_minion("a", &[], vms(&fleet, 2, json!({})));
+    assert_eq!(minion.call(&["--local", "test.ping"]).ok().stdout, "local:\n    True\n");
+    let whole = json!({"vm0": {"size": 0}, "vm1": {"size": 1}});
+    let twin = fleet.prepare_minion("b", &[], json!({"grains": {"whole": whole}}));
+    for format in ["--out=nested", "--out=json", "--out=yaml", "--out=txt"] {
+        for indent in ["--out-indent=3", "--out-indent=-1"] {
+            let streamed = minion.call(&[format, indent, "-r", "--tgt=vm*", "grains.item", "size"]);
+            let at_once = twin.call(&[format, indent, "--local", "grains.get", "whole"]);
+            assert_eq!(streamed.ok().stdout, at_once.ok().stdout);
+        }
+    }
+    let status = |words: &[&str]| minion.call(words).code;
+    assert_eq!(status(&["cmd.run", "exit 7"]), 1);
+    assert_eq!(status(&["--retcode-passthrough", "cmd.run", "exit 7"]), 7);
+    assert_eq!(status(&["--retcode-passthrough", "cmd.run", "true"]), 0);
+    assert_eq!(status(&["absent.function"]), 1);
+    assert_eq!(status(&["--out=absent", "test.ping"]), 2);
+}

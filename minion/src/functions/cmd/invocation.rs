@@ -1,5 +1,7 @@
 //! The arguments that all of `cmd.*` share, and what they mean.
 
+pub(super) mod remote;
+
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::CString;

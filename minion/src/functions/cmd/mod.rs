@@ -14,6 +14,7 @@ use nix::unistd::{AccessFlags, access};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub(crate) use self::invocation::remote::{Exit, Launch, Program, Remote};
 use self::invocation::{Errors, Invocation};
 use super::{Host, HostFunction, Origin, Return};
 

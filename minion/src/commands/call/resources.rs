@@ -1,0 +1,158 @@
+//! `brine-call -r`: a job on this minion and its resources, with no master.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use brine_common::cli::UsageError;
+use brine_common::output::Printer;
+use brine_common::service::blocking;
+use brine_common::target::{Nodegroups, Target, TargetKind, TargetSpec};
+use brine_wire::{Call, ResourceType};
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::{LOCAL, exit_status};
+use crate::functions::{self, Host, Return};
+use crate::resources::selection::{Batch, Selection};
+use crate::resources::{Lacking, Resources};
+
+/// The most batches that run at a time, and the most answers that wait for the printer.
+const BATCHES: usize = 8;
+const ANSWERS: usize = 256;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Resources")]
+pub(super) struct ResourceFlags {
+    /// Run on what --tgt selects among this minion and its resources
+    #[arg(short, long)]
+    resources: bool,
+    /// The target
+    #[arg(long, value_name = "TARGET", default_value = "*", requires = "resources")]
+    tgt: String,
+    /// Its kind: glob, list, pcre, grain, grain_pcre, ipcidr or compound
+    #[arg(long, value_name = "KIND", default_value = "glob", requires = "resources")]
+    tgt_type: TargetKind,
+}
+
+impl ResourceFlags {
+    /// `None` without `-r`.
+    pub(super) fn target(&self) -> Result<Option<Target>, UsageError> {
+        let spec = TargetSpec::new(self.tgt_type, &self.tgt);
+        let target = self.resources.then(|| Target::parse(&spec, &Nodegroups::default()));
+        target.transpose().map_err(|why| UsageError(why.to_string()))
+    }
+}
+
+enum Outcome {
+    Returned(String, Return),
+    Skipped(ResourceType),
+}
+
+/// Gives the highest exit status of the answers.
+pub(super) async fn run(
+    mut target: Target,
+    call: Call,
+    host: Host,
+    printer: Printer,
+) -> Result<u8> {
+    target.reserve_minion_ids(&|id| id == host.config.id.as_str());
+    let (outcomes, inbox) = mpsc::channel(ANSWERS);
+    let function = call.function.clone();
+    let job = Job { resources: Resources::new(&host.config), call: Arc::new(call), host, outcomes };
+    // A slow reader must not keep the runtime from reading a driver's answers in time.
+    let printing = blocking(move || print(inbox, printer, &function));
+    let ((), status) = tokio::try_join!(biased; job.run(target), printing)?;
+    Ok(status)
+}
+
+#[derive(Clone)]
+struct Job {
+    call: Arc<Call>,
+    host: Host,
+    resources: Resources,
+    outcomes: mpsc::Sender<Outcome>,
+}
+
+impl Job {
+    async fn run(self, target: Target) -> Result<()> {
+        let (config, call) = (self.host.config.clone(), self.call.clone());
+        let select = move || Selection::make(&config, target, &call);
+        let (mut selection, mut running) = (blocking(select).await?, JoinSet::new());
+        loop {
+            let batch;
+            (batch, selection) = blocking(move || (selection.next_batch(), selection)).await;
+            let Some(batch) = batch? else { break };
+            if running.len() == BATCHES {
+                running.join_next().await;
+            }
+            running.spawn(self.clone().run_batch(batch));
+        }
+        running.join_all().await;
+        Ok(())
+    }
+
+    async fn run_batch(self, Batch { rtype, resources, labels }: Batch) {
+        let (answers, mut returns) = mpsc::channel(ANSWERS);
+        let running = async {
+            if !rtype.is_minion() {
+                return self.resources.run(&rtype, self.call.clone(), resources, answers).await;
+            }
+            let answer = functions::run((*self.call).clone(), self.host.clone()).await;
+            let _ = { answers }.send((0, answer)).await;
+            Ok(())
+        };
+        let passing = async {
+            while let Some((index, answer)) = returns.recv().await {
+                let (label, _) = labels[index as usize].clone();
+                let _ = self.outcomes.send(Outcome::Returned(label, answer)).await;
+            }
+        };
+        let (Err(Lacking), ()) = tokio::join!(running, passing) else { return };
+        let why =
+            format!("'{}' is not available for resources of type {rtype}.", self.call.function);
+        for (label, is_named) in labels {
+            let outcome = match is_named {
+                true => Outcome::Returned(label, Return::failure(why.clone())),
+                false => Outcome::Skipped(rtype.clone()),
+            };
+            let _ = self.outcomes.send(outcome).await;
+        }
+    }
+}
+
+/// As in Salt, one answer is shown bare and several by id. So the first waits for a second.
+fn print(mut inbox: mpsc::Receiver<Outcome>, mut printer: Printer, function: &str) -> Result<u8> {
+    let (mut first, mut count, mut status) = (None, 0_u64, 0);
+    let mut skipped = BTreeMap::<ResourceType, u64>::new();
+    while let Some(outcome) = inbox.blocking_recv() {
+        match outcome {
+            Outcome::Skipped(rtype) => *skipped.entry(rtype).or_default() += 1,
+            Outcome::Returned(label, Return { value, retcode }) => {
+                (count, status) = (count + 1, status.max(exit_status(retcode)));
+                if count == 1 {
+                    first = Some((label, value));
+                    continue;
+                }
+                for (label, value) in first.take().into_iter().chain([(label, value)]) {
+                    printer.inner_entry(LOCAL, &label, &value)?;
+                }
+            }
+        }
+        if inbox.is_empty() {
+            printer.flush()?;
+        }
+    }
+    match first {
+        Some((_, value)) => printer.print(&json!({LOCAL: value}))?,
+        None if count > 1 => printer.end_inner()?,
+        None => {}
+    }
+    for (rtype, count) in &skipped {
+        tracing::warn!("skipped {count} resources of type {rtype}, which does not have {function}");
+    }
+    ensure!(count > 0 || !skipped.is_empty(), "the target matches nothing on this minion");
+    ensure!(count > 0, "nothing that the target matches has {function}");
+    Ok(status)
+}

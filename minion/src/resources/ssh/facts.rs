@@ -1,0 +1,57 @@
+//! A host's core grains, from the texts that one script fetches.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use anyhow::{Result, anyhow, ensure};
+use brine_wire::packed;
+use serde_json::{Map, Value, json};
+
+use crate::grains::network;
+use crate::grains::system::{self, Releases, Uname};
+
+/// Far under the limit of a record, which one host must not make the whole roster exceed.
+const MOST_BYTES: usize = 64 << 10;
+
+/// Ends each text with a NUL. One that the host lacks is empty.
+pub(super) const SCRIPT: &str = r#"PATH=$PATH:/usr/sbin:/sbin
+for flag in s n r v m; do uname -$flag; printf '\000'; done
+cat /etc/os-release || cat /usr/lib/os-release; printf '\000'
+for file in etc/lsb-release etc/centos-release proc/cpuinfo proc/meminfo etc/hosts etc/machine-id
+do cat /$file; printf '\000'; done
+ip -o address || ifconfig -a; printf '\000'"#;
+
+pub(super) fn grains(output: &[u8]) -> Result<Map<String, Value>> {
+    let output = String::from_utf8_lossy(output);
+    let texts: Vec<_> = output.split_terminator('\0').map(str::trim).collect();
+    let texts: [&str; 13] = texts.try_into().map_err(|_| anyhow!("its answer is garbled"))?;
+    let [kernel, nodename, release, version, machine, rest @ ..] = texts;
+    let [os_release, lsb_release, centos_release, cpuinfo, meminfo, hosts, id, interfaces] = rest;
+
+    let mut grains = system::kernel(&Uname { kernel, nodename, release, version, machine });
+    // The rest would describe any other system as a Linux with no processors.
+    if kernel == "Linux" {
+        let releases = Releases { os_release, lsb_release, centos_release };
+        grains.extend(system::distribution(&releases, machine));
+        grains.extend(system::processors(cpuinfo));
+        grains.extend(system::memory(meminfo));
+    }
+    grains.extend(network::names(nodename, hosts));
+    if !id.is_empty() {
+        grains.insert("machine_id".into(), id.into());
+    }
+    if !interfaces.is_empty() {
+        let (v4, v6): (BTreeSet<_>, _) = addresses(interfaces).partition(IpAddr::is_ipv4);
+        grains.extend([("ipv4".into(), json!(v4)), ("ipv6".into(), json!(v6))]);
+    }
+    ensure!(packed::pack(&grains).len() <= MOST_BYTES, "they take more than 64 KiB");
+    Ok(grains)
+}
+
+/// Both `ip` and `ifconfig` put an address after the word `inet` or `inet6`.
+fn addresses(text: &str) -> impl Iterator<Item = IpAddr> {
+    let pairs = text.split_whitespace().zip(text.split_whitespace().skip(1));
+    pairs.filter(|(label, _)| matches!(*label, "inet" | "inet6")).filter_map(|(_, address)| {
+        address.trim_start_matches("addr:").split(['/', '%']).next()?.parse().ok()
+    })
+}
