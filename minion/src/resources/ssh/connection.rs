@@ -146,7 +146,7 @@ impl Connection {
         let mut ssh = self.command(folders);
         ssh.args(options.flat_map(|option| ["-o", option]));
         // `-n` keeps the secrets from being sent on as the input of the command.
-        ssh.args(["-n", "--", &host.address, "exit"]).stdout(Stdio::null());
+        ssh.args(["-n", "--", &host.address, "/bin/sh -c :"]).stdout(Stdio::null());
         ssh.env("SSH_ASKPASS", folders.data.join("askpass")).env("SSH_ASKPASS_REQUIRE", "force");
         let [phrase, word] = secrets.map(|secret| secret.as_ref().map_or("", Secret::expose));
         Dial(spawn(ssh)?).finish(format!("brine\n{phrase}\n{word}\n").repeat(PROMPTS)).await

@@ -1,5 +1,5 @@
 //! What a host's `/bin/sh` is given to read. All of it goes by standard input: the login shell,
-//! which may be of any kind, sees only the word `/bin/sh`.
+//! which may be of any kind, is told only to run `/bin/sh`.
 //!
 //! The shell says where it is by lines that start with a mark, since a login may print anything:
 //!
