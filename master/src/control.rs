@@ -26,7 +26,7 @@ pub(crate) enum Request {
     /// One list of [`inquiry::Explanation`]s.
     Explain(TargetSpec),
     /// [`jobs::Progress`].
-    Job { spec: TargetSpec, wish: jobs::Wish, follow: bool },
+    Job { spec: TargetSpec, wish: Box<jobs::Wish>, follow: bool },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ impl Request {
             Self::Run { call, wants_json } => runners::run(&call, wants_json, master, outlet).await,
             Self::Preview(spec) => inquiry::preview(&spec, &master, outlet).await,
             Self::Job { spec, wish, follow } => {
-                jobs::run(&spec, wish, follow, master, outlet).await
+                jobs::run(&spec, *wish, follow, master, outlet).await
             }
             Self::Explain(spec) => inquiry::explain(&spec, &master, outlet).await,
         }

@@ -81,7 +81,8 @@ pub(super) fn run(
     let pace = Pace { timeout: flags.timeout.max(SHORTEST_TIMEOUT), queue, batch_wait, failhard };
     let started = on_interrupt()?;
     let wish = Wish { call, about, pace, batch, subset };
-    let mut replies = Request::Job { spec, wish, follow: !flags.detach }.send(settings)?;
+    let mut replies =
+        Request::Job { spec, wish: wish.into(), follow: !flags.detach }.send(settings)?;
     let Some(Progress::Started(jid, header)) = replies.next_item()? else {
         bail!("the master started no job")
     };

@@ -56,7 +56,7 @@ settings! {
 /// What `brine` is told of its job.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Progress {
-    Started(Jid, Header),
+    Started(Jid, Box<Header>),
     Outcomes(Vec<Outcome>),
 }
 
@@ -213,6 +213,6 @@ pub(crate) async fn run(
         .ask(|reply| Command::Submit(plan, reply))
         .await
         .map_err(|why| anyhow!(why))?;
-    outlet.send(Progress::Started(jid, header.clone())).await?;
+    outlet.send(Progress::Started(jid, header.clone().into())).await?;
     if follow { master.jobs.follow(jid, header, &outlet).await } else { Ok(()) }
 }

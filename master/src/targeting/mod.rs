@@ -22,9 +22,8 @@ use brine_common::target::{Entity, Target};
 use brine_wire::{MinionId, ResourceType, Scope};
 
 pub(crate) use conflicts::{Conflict, conflicts};
-pub(crate) use explain::{TermReport, explain};
+pub(crate) use explain::explain;
 pub(crate) use members::Member;
-pub(crate) use records::GrainCounts;
 
 use crate::index::{ChunkPick, Effort, Selection, Snapshot};
 
@@ -58,10 +57,6 @@ pub(crate) fn resolve(
 impl Resolved {
     pub(crate) fn len(&self) -> u64 {
         self.selection.len() + self.newcomers.selected.len() as u64
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.len() == 0
     }
 
     /// The minions that were left out because the answer depends on grains that they have not sent.

@@ -94,8 +94,7 @@ fn counts_keep_letter_case_and_take_each_member_of_a_list() {
     ]);
     let resolved = fixture.resolve("*");
     assert_eq!(json!(resolved.count_by_type()), json!({"disk": 1, "minion": 1, "vm": 2}));
-    let counts =
-        |path| resolved.count_by_grain(path).map(|c: GrainCounts| (json!(c.values), c.missing));
+    let counts = |path| resolved.count_by_grain(path).map(|c| (json!(c.values), c.missing));
     assert_eq!(counts("own:team").unwrap(), (json!({"7": 1, "Ops": 2, "ops": 1}), 2));
     assert_eq!(counts("resource_id").unwrap(), (json!({"x": 1, "y": 1, "z": 1}), 1));
 }
@@ -115,8 +114,7 @@ fn explain_shows_that_only_odd_corners_read_chunks() {
         ("T@minion", 1, "probe"),
     ];
     let target = compound(&expected.map(|(text, ..)| text).join(" and "));
-    let reports: Vec<TermReport> =
-        explain(&fixture.snapshot(), &fixture.accepted, &target).unwrap();
+    let reports = explain(&fixture.snapshot(), &fixture.accepted, &target).unwrap();
     let found = reports.into_iter().map(|term| (term.text, term.count, term.effort.to_string()));
     assert_eq!(Vec::from_iter(found), expected.map(|(text, n, how)| (text.into(), n, how.into())));
 }

@@ -101,11 +101,6 @@ fn root_apart(settings: &Settings) -> Option<PathBuf> {
     (!real(settings.dir()).starts_with(real(&root))).then_some(root)
 }
 
-/// All grains, for a program that needs them once.
-pub(crate) fn load(id: &MinionId, settings: &Settings) -> anyhow::Result<Map<String, Value>> {
-    Static::read(settings)?.load(id)
-}
-
 /// The grains of this host. It starts no process and asks no name server, so it is quick even
 /// when the network is down. A grain that cannot be found out is left out.
 pub(crate) fn core() -> Map<String, Value> {

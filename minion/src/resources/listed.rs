@@ -84,7 +84,7 @@ impl Question {
             Self::Item(Item { args, default, delimiter }) => {
                 let grains = grains().into();
                 let entries = args.0.iter().map(|key| {
-                    let key = key.typed.clone().unwrap_or_else(|| python::text(&key.value).into());
+                    let key = key.typed.clone().unwrap_or_else(|| python::text(&key.value));
                     let value = find(&grains, &key, delimiter.as_deref()).unwrap_or(default);
                     (key, value.clone())
                 });

@@ -1,7 +1,7 @@
 //! Bad sources and bad bytes on a port: each is named, and nothing else is lost or disturbed.
 
 use std::fs;
-use std::io::{Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
 use brine_tests::harness::{Fleet, Master, Minion, wait_for, wait_until};
@@ -198,7 +198,7 @@ fn garbage_and_endless_messages_end_only_their_own_connection_on_either_port() {
         assert_cut_off(address, &greeting, &frame);
         let mut stream = TcpStream::connect(address).unwrap();
         stream.write_all(&[greeting.clone(), zmtp::frame(b"")].concat()).unwrap();
-        assert!(stream.bytes().map_while(Result::ok).count() < 4096);
+        assert!(BufReader::new(stream).bytes().map_while(Result::ok).count() < 4096);
     }
     assert_eq!(master.job(&["web", "test.ping"]), json!({"web": true}));
     assert_eq!(relay.connections(), 1);
