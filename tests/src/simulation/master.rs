@@ -49,8 +49,7 @@ impl Master {
         let own = OwnEvent::new(EventId(rng.u128(..).to_le_bytes()), "own".into(), json!({}));
         let mut inputs = vec![Input::Own(own.unwrap())];
         for (epoch, batch) in batches {
-            if self.scenario.planted == Some(Planted::MarksAreForgotten) && batch.follows.is_none()
-            {
+            if self.scenario.planted == Some(Planted::MarksAreForgotten) {
                 inputs.push(Input::Forget { minion: minion(), epoch });
             }
             inputs.push(Input::Batch { minion: minion(), epoch, batch });

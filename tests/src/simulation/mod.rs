@@ -55,7 +55,8 @@ fn holds(scenario: Scenario) -> u64 {
 }
 
 fn first_violation(scenario: Scenario) -> Violation {
-    (0..20).find_map(|seed| World::run(scenario, seed).err()).expect("the fault went unnoticed")
+    let violation = (0..20).find_map(|seed| World::run(scenario, seed).err());
+    violation.unwrap_or_else(|| panic!("the fault went unnoticed in {scenario:?}"))
 }
 
 #[test]

@@ -5,6 +5,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -239,17 +240,24 @@ impl World {
             link.sent.push_back((receipt, answer.clone()));
             self.network.borrow_mut()[master].push(Request { epoch, batch, answer });
         }
-        if let Some(queued) = machine.latest.get()
-            && link.delivery.has_delivered(queue, queued).unwrap_or(false)
-        {
-            self.check_delivered(machine.history.borrow()[&queued.number]);
+        let Some(queued) = machine.latest.get() else { return };
+        let event = machine.history.borrow()[&queued.number];
+        if link.delivery.has_delivered(queue, queued).unwrap_or(false) {
+            self.check_delivered(event, 0..2);
+        }
+        let Ok(fate) = queue.fate(queued) else { return };
+        if fate.heard || queued.number < queue.heard() {
+            let is_for_all =
+                !self.scenario.failover && !self.sent.borrow().for_one_master.contains(&event);
+            let is_here = is_for_all && !fate.is_owed_to(&name.parse().unwrap());
+            self.check_delivered(event, if is_here { master..master + 1 } else { 0..2 });
         }
     }
 
-    /// A call has been told that it can exit with success.
-    fn check_delivered(&self, event: u64) {
+    /// A call has been told that one of these masters has the event.
+    fn check_delivered(&self, event: u64, among: Range<usize>) {
         let masters = self.masters.borrow();
-        let mut stores = masters.iter().flat_map(|master| &master.heard);
+        let mut stores = masters[among].iter().flat_map(|master| &master.heard);
         if !self.scenario.tight_outbox && !stores.any(|store| store.events.contains(&event)) {
             self.note(Err(Violation::Lost(format!("{event} was said to be delivered"))));
         }
