@@ -6,9 +6,12 @@ use serde::Deserialize;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Subscriber};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::config::Settings;
 use crate::terminal;
@@ -63,12 +66,16 @@ pub fn start(program: Program, flag: Option<Level>, settings: &Settings) -> anyh
         Level::Error => LevelFilter::ERROR,
         Level::Quiet => LevelFilter::OFF,
     };
+    // openraft warns of each message to a peer that is away, which the master says once itself.
+    let for_raft = if filter == LevelFilter::TRACE { LevelFilter::INFO } else { LevelFilter::OFF };
     let _ = tracing_subscriber::fmt()
         // It would report a closed standard error on standard error, and panic.
         .log_internal_errors(false)
         .event_format(program)
         .with_max_level(filter)
         .with_writer(std::io::stderr)
+        .finish()
+        .with(Targets::new().with_default(filter).with_target("openraft", for_raft))
         .try_init();
     Ok(())
 }

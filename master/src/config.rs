@@ -8,7 +8,7 @@ use brine_common::settings;
 use brine_common::target::Nodegroups;
 use brine_wire::MemberId;
 
-use crate::cluster::{ClusterPlan, ClusterSettings};
+use crate::cluster::{ClusterSettings, Peering};
 use crate::events::LogSettings;
 use crate::jobs::JobSettings;
 use crate::keys::KeySettings;
@@ -39,7 +39,7 @@ pub(crate) struct Config {
     pub(crate) events: LogSettings,
     pub(crate) jobs: JobSettings,
     pub(crate) sessions: SessionSettings,
-    pub(crate) cluster: Option<ClusterPlan>,
+    pub(crate) peering: Option<Peering>,
 }
 
 impl Config {
@@ -56,7 +56,7 @@ impl Config {
             events: settings.section()?,
             jobs: settings.section()?,
             sessions: settings.section()?,
-            cluster: settings.section::<ClusterSettings>()?.plan(settings)?,
+            peering: settings.section::<ClusterSettings>()?.peering(settings)?,
         };
         settings.check_rest()?;
         Ok(config)

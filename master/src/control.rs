@@ -8,7 +8,7 @@ use brine_wire::{Call, PublicKey};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::keys::{Action, ListedKey};
+use crate::keys::{self, Action, ListedKey};
 use crate::service::Master;
 use crate::{inquiry, jobs, runners};
 
@@ -31,7 +31,8 @@ pub(crate) enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct KeyList {
-    pub(crate) master: PublicKey,
+    /// None until its cluster is founded.
+    pub(crate) master: Option<PublicKey>,
     pub(crate) minions: Vec<ListedKey>,
 }
 
@@ -48,12 +49,11 @@ impl Request {
     pub(crate) async fn answer(self, master: Master, outlet: Outlet) -> Result<()> {
         match self {
             Self::ListKeys => {
-                outlet
-                    .send(KeyList { master: master.public_key, minions: master.keys.list().await })
-                    .await
+                let minions = keys::list(&master, &outlet).await?;
+                outlet.send(KeyList { master: master.cluster.public_key(), minions }).await
             }
-            Self::ChangeKeys(action, keys) => {
-                outlet.send(master.keys.act(action, keys).await?).await
+            Self::ChangeKeys(action, listed) => {
+                outlet.send(keys::act(action, listed, &master, &outlet).await?).await
             }
             Self::Run { call, wants_json } => runners::run(&call, wants_json, master, outlet).await,
             Self::Preview(spec) => inquiry::preview(&spec, &master, outlet).await,

@@ -57,9 +57,7 @@ impl Inquiry {
 
     /// Tells the user of the minions that could not be judged.
     pub(crate) async fn resolve(self, outlet: &Outlet) -> Result<Resolved> {
-        let resolved =
-            blocking(move || targeting::resolve(self.snapshot, &self.accepted, &self.target))
-                .await?;
+        let resolved = self.resolve_quietly().await?;
         if let undecided @ [_, ..] = resolved.undecided() {
             let minions = some_of(undecided.iter().map(MinionId::to_string));
             outlet
@@ -67,6 +65,10 @@ impl Inquiry {
                 .await?;
         }
         Ok(resolved)
+    }
+
+    pub(crate) async fn resolve_quietly(self) -> Result<Resolved> {
+        blocking(move || targeting::resolve(self.snapshot, &self.accepted, &self.target)).await
     }
 }
 

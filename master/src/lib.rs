@@ -4,6 +4,7 @@ mod cluster;
 #[doc(hidden)]
 pub mod commands;
 mod config;
+mod consensus;
 mod control;
 mod database;
 mod events;
@@ -12,6 +13,7 @@ mod inquiry;
 mod jobs;
 mod keys;
 mod mine;
+mod plans;
 mod registry;
 mod runners;
 mod service;

@@ -3,18 +3,17 @@
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use brine_common::stored::{self, Format};
 use brine_common::target::Nodegroups;
-use brine_common::transport::{Credentials, Listener};
+use brine_common::transport::Listener;
 use brine_common::{control, key_file, service};
-use brine_wire::sign_on::Port;
-use brine_wire::{MasterIdentity, PublicKey, StoreId};
+use brine_wire::StoreId;
 
-use crate::cluster::{Catalog, Cluster};
+use crate::cluster::{self, Catalog, Cluster};
 use crate::config::Config;
+use crate::consensus::{self, Archive, Council};
 use crate::control::Request;
 use crate::events::EventLog;
 use crate::jobs::Jobs;
@@ -25,19 +24,16 @@ use crate::sessions::{self, Roster};
 
 const STORE_ID: Format = Format { name: "store-id", version: 1 };
 
-/// The heartbeat of the links that a master dials.
-const HEARTBEAT: Duration = Duration::from_secs(2);
-
 /// The handles of a running master's parts, for the code that serves minions and clients.
 #[derive(Clone)]
 pub(crate) struct Master {
-    pub(crate) public_key: PublicKey,
     pub(crate) nodegroups: Arc<Nodegroups>,
     pub(crate) keys: Keys,
     pub(crate) roster: Roster,
     pub(crate) registry: Registry,
     pub(crate) events: EventLog,
     pub(crate) cluster: Cluster,
+    pub(crate) council: Council,
     pub(crate) catalog: Catalog,
     pub(crate) jobs: Jobs,
     pub(crate) mine: Mine,
@@ -50,16 +46,16 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let _claim = stored::claim(data, "brine-master")?;
     service::raise_open_file_limit()?;
     let key = key_file::own(&config.paths.pki.join("master.key"))?;
-    let identity = MasterIdentity {
-        cluster: config.cluster.as_ref().map(|plan| plan.id.clone()),
-        member: config.id.clone(),
-        store: store_id(data)?,
-    };
-    let credentials = |port| Credentials::new(port, key.clone(), identity.clone(), HEARTBEAT);
 
     let catalog = Catalog::default();
     let events = EventLog::open(&data.join("events"), &config.events)?;
     let key_store = KeyStore::open(data)?;
+    let archive = Archive::open(data)?;
+    let has_fleet = key_store.has_decisions() || archive.has_plans();
+    let pool_port = config.peering.as_ref().map(|peering| peering.port);
+    let own = (config.id.clone(), store_id(data)?);
+    let cluster = Cluster::open(data, own, key, config.peering, has_fleet)?;
+    let (council, plan_changes) = archive.council(&cluster);
     let registry = Registry::open(
         &data.join("registry"),
         config.registry,
@@ -69,37 +65,41 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     )?;
     let keys = Keys::start(key_store, config.keys, &catalog, &registry, &events)?;
 
-    let minions = listen(SocketAddr::new(config.interface, config.ret_port), "ret_port")?;
-    let cluster = Cluster::new(identity.clone());
-    if let Some(plan) = config.cluster {
-        let peers = listen(SocketAddr::new(config.interface, plan.port), "cluster_pool_port")?;
-        cluster.join(plan, peers, credentials(Port::Peers), &catalog, &keys, &registry);
-    }
+    let at = |port| SocketAddr::new(config.interface, port);
+    let minions = listen(at(config.ret_port), "ret_port")?;
+    let peers = pool_port.map(|port| listen(at(port), "cluster_pool_port")).transpose()?;
     let roster = Roster::default();
     let master = Master {
         jobs: Jobs::open(data, &config.jobs, &roster, keys.epochs(), &events)?,
-        public_key: key.public(),
         nodegroups: Arc::new(config.nodegroups),
         keys,
         roster,
         registry,
         events,
         cluster,
+        council,
         catalog,
         mine: Mine::open(data)?,
     };
     let clients = control::Server::bind(&config.paths.sockets)?;
 
+    let shown =
+        master.cluster.public_key().map(|key| format!(" with the key {}", key.fingerprint()));
     tracing::info!(
-        "master {} is listening on {} with the key {}",
+        "master {} is listening on {}{}",
         config.id,
         minions.address(),
-        key.public().fingerprint()
+        shown.unwrap_or_default()
     );
+    tokio::spawn(consensus::attend(master.clone(), plan_changes));
+    if let Some(peers) = peers {
+        tokio::spawn(cluster::serve(peers, master.clone()));
+    }
+    tokio::spawn(cluster::govern(master.clone()));
     let handles = master.clone();
     let answer = move |request: Request, outlet| request.answer(handles.clone(), outlet);
     tokio::select! {
-        () = sessions::serve(minions, credentials(Port::Minions), config.sessions, master.clone()) => {}
+        () = sessions::serve(minions, config.sessions, master.clone()) => {}
         () = clients.serve(answer) => {}
         () = stop => tracing::info!("stopping"),
     }

@@ -6,6 +6,7 @@
 
 mod call;
 mod chunk;
+pub mod cluster;
 pub mod codec;
 pub mod envelope;
 pub mod events;
@@ -20,6 +21,7 @@ mod names;
 pub mod packed;
 pub mod packet;
 pub mod peer_link;
+pub mod plans;
 pub mod register;
 pub mod sign_on;
 pub mod zmtp;
@@ -32,4 +34,6 @@ pub use ids::{Epoch, Generation, InstanceId, StoreId, random};
 pub use keys::{KeyPair, PublicKey};
 pub use manifest::{Manifest, ManifestHash, ScopeVersion};
 pub use minion_link::{Admission, MasterIdentity, MinionClaim, Probe, ToMaster, ToMinion};
-pub use names::{ClusterId, MemberId, MinionId, NameError, ResourceType, Scope, check_id};
+pub use names::{
+    ClusterId, MemberId, MinionId, NameError, PlanName, ResourceType, Scope, check_id,
+};

@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::FoundingId;
 use crate::events::{EventBatch, EventReply};
 use crate::jobs::{Claim, Nudge, Order, Returns};
 use crate::mine::{MinePage, MineQuery, MineReply, MineUpdate};
 use crate::packet::messages;
+use crate::plans::{PlanQuery, PlanReply};
 use crate::register::{Heads, Refresh, RegisterCall, RegisterReply, SourceFailure};
 use crate::{ClusterId, InstanceId, MemberId, MinionId, StoreId};
 
@@ -14,6 +16,8 @@ use crate::{ClusterId, InstanceId, MemberId, MinionId, StoreId};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MasterIdentity {
     pub cluster: Option<ClusterId>,
+    /// Set once it is a member of a cluster, and the same on all members.
+    pub founding: Option<FoundingId>,
     pub member: MemberId,
     pub store: StoreId,
 }
@@ -56,6 +60,7 @@ messages! {
         Returns(Returns) -> (),
         MineUpdate(MineUpdate) -> MineReply,
         MineQuery(MineQuery) -> MinePage,
+        PlanQuery(PlanQuery) -> PlanReply,
     }
 }
 

@@ -110,6 +110,11 @@ name!(
     check_id
 );
 name!(
+    /// The name of a plan.
+    PlanName,
+    check_id
+);
+name!(
     /// The type of a resource, such as `vm`.
     ResourceType,
     check_type

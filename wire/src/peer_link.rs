@@ -6,15 +6,21 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::cluster::{ConsensusCall, Greet, Greeting};
 use crate::ids::byte_id;
 use crate::packet::messages;
 use crate::register::Functions;
 use crate::{ChunkRef, Epoch, Generation, Manifest, MinionId, PublicKey, Scope, ScopeVersion};
 
 messages! {
-    /// All that a master can ask of a peer. [`Proof`] must come first.
+    /// All that a master can ask of a peer. [`Prove`] must come first. Only it and [`Greet`] are
+    /// answered for one that is not a member.
     ToPeer {
-        Prove(Proof) -> Proof,
+        Prove(Prove) -> Proof,
+        Greet(Greet) -> Greeting,
+        Consensus(ConsensusCall) -> ByteBuf,
+        ListWaiting(ListWaiting) -> Vec<WaitingKeys>,
+        SettleKeys(SettleKeys) -> (),
         Follow(Follow) -> News,
         FetchManifests(FetchManifests) -> Vec<Option<Manifest>>,
         FetchChunks(FetchChunks) -> Vec<Option<ByteBuf>>,
@@ -24,6 +30,10 @@ messages! {
 /// A follower accepts no requests.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToFollower {}
+
+/// A proof for each secret that the follower honours. The reply is for the one that both know.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Prove(pub Vec<Proof>);
 
 /// Shows that one side of one session knows the `cluster_secret`, without revealing it.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -74,6 +84,27 @@ pub enum Decision {
     Deleted,
 }
 
+/// Asks for the keys that only the peer has seen. The reply has the next ids in order, or none.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ListWaiting {
+    pub after: Option<MinionId>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct WaitingKeys {
+    pub id: MinionId,
+    pub pending: Option<PublicKey>,
+    pub denied: Option<PublicKey>,
+}
+
+/// What an operator has just done. The reply comes once it is in effect.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct SettleKeys {
+    pub records: Vec<(MinionId, KeyRecord)>,
+    /// Waiting and denied keys that are to be forgotten.
+    pub dismissed: Vec<(MinionId, PublicKey)>,
+}
+
 /// The inventory that a master has for a scope.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScopeHead {
@@ -107,6 +138,8 @@ pub struct News {
     pub heads: Vec<ScopeHead>,
     pub arrivals: Vec<Arrival>,
     pub last_arrival: u64,
+    /// Other buckets differ too, and did not fit.
+    pub more: bool,
 }
 
 /// A chunk of a registration that is still under way. It lets peers work alongside the minion's

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! caller → "BRINE", port, version, e
-//!        ← version, e, ee, s, es, hello     (or a lone 0 and the highest version spoken)
+//!        ← version, e, ee, s, es, hello     (or 0, the highest version spoken, and perhaps a reason)
 //!        → s, se, hello
 //! ```
 //!
@@ -19,6 +19,7 @@ use crate::{KeyPair, PublicKey, codec, limits};
 const PATTERN: &str = "Noise_XX_25519_ChaChaPoly_BLAKE2s";
 const VERSION: u8 = 1;
 const REFUSED: u8 = 0;
+const NOT_READY: u8 = 1;
 
 /// Which of a master's two ports a sign-on is meant for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,6 +49,10 @@ pub enum SignOnError {
         "the other side speaks protocol version {0} and this one {VERSION}; upgrade masters first"
     )]
     Version(u8),
+    #[error(
+        "it lets no minion in before it has its place in a cluster; run there: brine-run cluster.members"
+    )]
+    NotReady,
     #[error("the other side's hello is not valid: {0}")]
     Hello(String),
 }
@@ -88,6 +93,7 @@ impl AwaitingAnswer {
     ) -> Result<AwaitingTrust<Who>, SignOnError> {
         match frame {
             [REFUSED, VERSION] => Err(SignOnError::WrongPort),
+            [REFUSED, _, NOT_READY] => Err(SignOnError::NotReady),
             [REFUSED, highest] => Err(SignOnError::Version(*highest)),
             [VERSION, message @ ..] => {
                 let (key, hello) = read_hello(&mut self.0, message)?;
@@ -164,6 +170,12 @@ impl AwaitingCaller {
 /// The answer to a first frame that cannot be served.
 pub fn refusal() -> Vec<u8> {
     vec![REFUSED, VERSION]
+}
+
+/// The answer of a master that does not have its cluster's key yet. It shows no key at all, since
+/// a minion would pin that.
+pub fn not_ready() -> Vec<u8> {
+    vec![REFUSED, VERSION, NOT_READY]
 }
 
 fn prologue(port: Port) -> [u8; 7] {

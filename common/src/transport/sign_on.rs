@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use brine_wire::sign_on::{AwaitingAnswer, AwaitingCaller, Hello, Port, SignedOn, refusal};
+use brine_wire::sign_on::{
+    AwaitingAnswer, AwaitingCaller, Hello, Port, SignedOn, not_ready, refusal,
+};
 use brine_wire::{KeyPair, PublicKey};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -85,6 +87,16 @@ impl<Own: Serialize> Credentials<Own> {
         let heartbeat_ms = signed_on.hello.heartbeat_ms;
         Ok(begin(connection, signed_on, heartbeat_ms))
     }
+}
+
+/// Tells a caller that this master is not ready, and waits for it to hang up.
+pub async fn turn_away(mut connection: Connection) {
+    let exchange = async {
+        connection.receive().await?;
+        connection.send(&not_ready());
+        connection.receive().await
+    };
+    let _ = timeout(SIGN_ON_LIMIT, exchange).await;
 }
 
 fn begin<Who, Out, In: DeserializeOwned + Send + 'static>(

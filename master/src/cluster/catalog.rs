@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use brine_wire::peer_link::{Arrival, Digest, Follow, KeyRecord, News, ScopeHead};
-use brine_wire::{MinionId, Scope, codec};
+use brine_wire::{MinionId, Scope, ScopeVersion, codec};
 use serde::Serialize;
 use tokio::sync::watch;
 
@@ -23,10 +23,18 @@ const ARRIVALS: usize = 4096;
 #[derive(Clone, Default)]
 pub(crate) struct Catalog(watch::Sender<Contents>);
 
+/// Counts the changes to each half of the catalog.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Revision {
+    pub(crate) keys: u64,
+    heads: u64,
+}
+
 impl Catalog {
     pub(crate) fn set_keys(&self, records: impl Iterator<Item = (MinionId, KeyRecord)>) {
         self.0.send_modify(|contents| {
             for (id, record) in records {
+                contents.revision.keys += 1;
                 let bucket = contents.bucket(&id);
                 let replaced = bucket.keys.insert(id.clone(), record);
                 replaced
@@ -66,6 +74,18 @@ impl Catalog {
             .is_some_and(|functions| !functions.has(function))
     }
 
+    pub(crate) fn revision(&self) -> Revision {
+        self.0.borrow().revision
+    }
+
+    pub(crate) fn keys(&self) -> BTreeMap<MinionId, KeyRecord> {
+        self.0.borrow().buckets.iter().flat_map(|bucket| bucket.keys.clone()).collect()
+    }
+
+    pub(crate) fn version(&self, scope: &Scope) -> Option<ScopeVersion> {
+        Some(self.0.borrow().buckets[bucket_of(&scope.minion)].heads.get(scope)?.version)
+    }
+
     pub(super) fn digests(&self) -> Vec<Digest> {
         self.0.borrow().buckets.iter().map(Bucket::digest).collect()
     }
@@ -87,6 +107,7 @@ struct Contents {
     buckets: Vec<Bucket>,
     arrivals: VecDeque<Arrival>,
     last_arrival: u64,
+    revision: Revision,
 }
 
 impl Default for Contents {
@@ -95,6 +116,7 @@ impl Default for Contents {
             buckets: vec![Bucket::default(); BUCKETS],
             arrivals: VecDeque::new(),
             last_arrival: 0,
+            revision: Revision::default(),
         }
     }
 }
@@ -105,6 +127,7 @@ impl Contents {
     }
 
     fn set_head(&mut self, scope: &Scope, head: Option<ScopeHead>) {
+        self.revision.heads += 1;
         let bucket = self.bucket(&scope.minion);
         let replaced = bucket.heads.remove(scope);
         replaced.iter().chain(&head).for_each(|head| bucket.toggle(&(scope, head.version)));
@@ -114,7 +137,11 @@ impl Contents {
     fn news(&self, follow: &Follow) -> Option<News> {
         let mut news = News { last_arrival: self.last_arrival, ..News::default() };
         for (number, (bucket, seen)) in self.buckets.iter().zip(&follow.seen).enumerate() {
-            if bucket.digest() != *seen && news.keys.len() + news.heads.len() < ENTRIES_PER_ANSWER {
+            if bucket.digest() != *seen {
+                if news.keys.len() + news.heads.len() >= ENTRIES_PER_ANSWER {
+                    news.more = true;
+                    break;
+                }
                 news.buckets.push((number as u16, bucket.digest()));
                 news.keys.extend(bucket.keys.iter().map(|(id, record)| (id.clone(), *record)));
                 news.heads.extend(bucket.heads.values().cloned());

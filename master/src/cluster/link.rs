@@ -5,19 +5,40 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::transport::{self, Address, Connection, Incoming, Remote, Session};
-use brine_wire::MasterIdentity;
-use brine_wire::peer_link::{Proof, Side, ToFollower, ToPeer};
+use brine_common::transport::{self, Address, Connection, Credentials, Incoming, Remote, Session};
+use brine_wire::peer_link::{Proof, Prove, Side, ToFollower, ToPeer};
+use brine_wire::sign_on::Port;
+use brine_wire::{KeyPair, MasterIdentity};
+use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::Links;
+use super::Peering;
+
+/// The heartbeat of the links that a master dials.
+pub(super) const HEARTBEAT: Duration = Duration::from_secs(2);
 
 const PROOF_LIMIT: Duration = Duration::from_secs(10);
+
+const WRONG_SECRET: &str = "it has another cluster_secret";
 
 pub(super) type Following = Session<ToPeer, ToFollower>;
 pub(super) type Followed = Session<ToFollower, ToPeer>;
 
-impl Links {
+/// What it takes to dial peers and to answer them.
+pub(super) struct Door {
+    pub(super) peering: Peering,
+    identity: MasterIdentity,
+    credentials: Credentials<MasterIdentity>,
+    /// A peer has dialled in, so one that could not be reached is worth trying now.
+    pub(super) peer_appeared: Notify,
+}
+
+impl Door {
+    pub(super) fn new(peering: Peering, identity: MasterIdentity, key: KeyPair) -> Self {
+        let credentials = Credentials::new(Port::Peers, key, identity.clone(), HEARTBEAT);
+        Self { peering, identity, credentials, peer_appeared: Notify::new() }
+    }
+
     /// `None` if the address leads to this master itself.
     pub(super) async fn dial(
         &self,
@@ -26,46 +47,49 @@ impl Links {
         let connection = transport::dial(address).await?;
         let (remote, session): (Remote<MasterIdentity>, Following) =
             self.credentials.call(connection, |_| Ok(())).await?;
-        if remote.who == self.cluster.identity {
+        if remote.who == self.identity {
             return Ok(None);
         }
         self.check(&remote.who)?;
-        let proof =
-            timeout(PROOF_LIMIT, session.sender.call(self.proof(&remote, Side::Follower))).await;
+        let proofs = Prove(self.proofs(&remote, Side::Follower).collect());
+        let proof = timeout(PROOF_LIMIT, session.sender.call(proofs)).await;
         let proof = proof.context("it did not answer in time")??;
-        ensure!(proof == self.proof(&remote, Side::Followed), "it has another cluster_secret");
+        ensure!(self.proofs(&remote, Side::Followed).any(|own| own == proof), WRONG_SECRET);
         Ok(Some((remote.who, session)))
     }
 
-    pub(super) async fn answer(&self, connection: Connection) -> Result<Followed> {
+    pub(super) async fn answer(
+        &self,
+        connection: Connection,
+    ) -> Result<(MasterIdentity, Followed)> {
         let (remote, mut session): (Remote<MasterIdentity>, Followed) =
             self.credentials.answer(connection).await?;
-        let Incoming { message: ToPeer::Prove(proof), responder } =
+        let Incoming { message: ToPeer::Prove(Prove(theirs)), responder } =
             timeout(PROOF_LIMIT, session.receive()).await??
         else {
             bail!("it asked for something before it proved the secret");
         };
-        let verdict = if proof == self.proof(&remote, Side::Follower) {
-            self.check(&remote.who)
-        } else {
-            Err(anyhow::anyhow!("it has another cluster_secret"))
-        };
-        if let Err(why) = verdict {
-            responder.fail(&why);
-            // The caller closes the link once it has read why.
-            let _ = timeout(PROOF_LIMIT, session.receive()).await;
-            return Err(why.context(format!(
-                "master {} at {} is refused",
-                remote.who.member, remote.address
-            )));
+        let pairs = self.proofs(&remote, Side::Follower).zip(self.proofs(&remote, Side::Followed));
+        let shared = pairs.into_iter().find(|(expected, _)| theirs.contains(expected));
+        match shared.context(WRONG_SECRET).and_then(|it| self.check(&remote.who).map(|()| it)) {
+            Ok((_, proof)) => {
+                session.sender.admit();
+                responder.reply::<Prove>(&proof);
+                self.peer_appeared.notify_waiters();
+                Ok((remote.who, session))
+            }
+            Err(why) => {
+                responder.fail(&why);
+                // The caller closes the link once it has read why.
+                let _ = timeout(PROOF_LIMIT, session.receive()).await;
+                let (member, address) = (remote.who.member, remote.address);
+                Err(why.context(format!("master {member} at {address} is refused")))
+            }
         }
-        session.sender.admit();
-        responder.reply::<Proof>(&self.proof(&remote, Side::Followed));
-        Ok(session)
     }
 
     fn check(&self, peer: &MasterIdentity) -> Result<()> {
-        let own = &self.cluster.identity;
+        let own = &self.identity;
         let name = peer.cluster.as_ref().map_or("none", |id| id.as_str());
         ensure!(peer.cluster == own.cluster, "it has another cluster_id: {name}");
         ensure!(
@@ -73,10 +97,12 @@ impl Links {
             "it has this master's id, {}; give each its own",
             own.member
         );
+        ensure!(peer.store != own.store, "it has a copy of this master's data folder; empty it");
         Ok(())
     }
 
-    fn proof(&self, remote: &Remote<MasterIdentity>, side: Side) -> Proof {
-        Proof::new(self.secret.expose(), &remote.transcript, side)
+    fn proofs(&self, remote: &Remote<MasterIdentity>, side: Side) -> impl Iterator<Item = Proof> {
+        let secrets = self.peering.secrets.iter();
+        secrets.map(move |secret| Proof::new(secret.expose(), &remote.transcript, side))
     }
 }

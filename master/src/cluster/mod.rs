@@ -1,153 +1,233 @@
-//! Links between the masters of a cluster, and the replication of keys and inventories over them.
+//! A master's place in its cluster, and its links to the other members.
 //!
-//! Each master dials every peer and follows it: `follow` asks the peer's `catalog` what is new,
-//! and `pull` fetches what is lacking. `serve` is the other end.
+//! `dial` keeps a link to each peer, over which it hears where that one stands. All that is known
+//! makes a `view`, from which `founding` decides what this master's papers are. Between members,
+//! each link also carries consensus and replication, and `serve` is the other end of all of it.
+//!
+//! Keys and inventories are replicated here: `follow` asks the peer's `catalog` what is new, and
+//! `pull` fetches what is lacking.
 
 mod catalog;
+mod dial;
 mod follow;
+mod founding;
+mod governor;
 mod link;
+mod members;
 mod pull;
 mod serve;
+mod settings;
+mod view;
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::Result;
-use brine_common::config::{Secret, Settings};
-use brine_common::settings;
-use brine_common::transport::{Address, Credentials, Listener};
-use brine_wire::{ClusterId, MasterIdentity, MemberId};
+use anyhow::{Result, ensure};
+use brine_common::service::blocking;
+use brine_common::stored::Format;
+use brine_common::transport::{Address, Credentials, Sender};
+use brine_wire::cluster::{FoundingId, Roll};
+use brine_wire::peer_link::ToPeer;
+use brine_wire::sign_on::Port;
+use brine_wire::{KeyPair, MasterIdentity, MemberId, PublicKey, StoreId};
 pub(crate) use catalog::Catalog;
-use serde::Serialize;
-use tokio::sync::Notify;
+pub(crate) use dial::CatchingUp;
+use futures_util::future::join_all;
+pub(crate) use governor::{govern, recover};
+use link::Door;
+pub(crate) use members::{add, report};
+pub(crate) use serve::serve;
+pub(crate) use settings::{ClusterSettings, Peering};
+use tokio::sync::watch;
+use view::Papers;
+pub(crate) use view::View;
 
-use crate::keys::Keys;
-use crate::registry::Registry;
+const PAPERS: Format = Format { name: "cluster", version: 1 };
 
-const SECRET_CHARS: usize = 32;
-
-settings! {
-    pub(crate) struct ClusterSettings {
-        /// The cluster's name, the same on all of its masters.
-        cluster_id: Option<ClusterId> = None,
-        /// What the masters of a cluster know each other by: 32 characters or more.
-        cluster_secret: Option<Secret> = None,
-        /// The port that peers connect to.
-        cluster_pool_port: u16 = 4520,
-        /// The other masters, as HOST or HOST:PORT. Naming this one too is harmless.
-        cluster_peers: Vec<Address> = Vec::new(),
-    }
-}
-
-/// The settings of a master that is part of a cluster.
-pub(crate) struct ClusterPlan {
-    pub(crate) id: ClusterId,
-    pub(crate) port: u16,
-    secret: Secret,
-    peers: Vec<Address>,
-}
-
-impl ClusterSettings {
-    pub(crate) fn plan(self, settings: &Settings) -> Result<Option<ClusterPlan>> {
-        let port = self.cluster_pool_port;
-        let mut peers: Vec<_> = self.cluster_peers.iter().map(|peer| peer.or_port(port)).collect();
-        peers.sort();
-        peers.dedup();
-        match (self.cluster_id, self.cluster_secret) {
-            (_, Some(secret)) if secret.expose().chars().count() < SECRET_CHARS => Err(settings
-                .invalid(
-                    "cluster_secret",
-                    format_args!("it must have {SECRET_CHARS} characters or more"),
-                )),
-            (Some(id), Some(secret)) => Ok(Some(ClusterPlan { id, port, secret, peers })),
-            _ if peers.is_empty() => Ok(None),
-            _ => {
-                Err(settings
-                    .invalid("cluster_peers", "it needs both cluster_id and cluster_secret"))
-            }
-        }
-    }
-}
-
-/// This master's view of its cluster. A master alone is a cluster of one.
+/// The way to another member, for as long as the link lasts.
 #[derive(Clone)]
-pub(crate) struct Cluster {
-    identity: MasterIdentity,
-    peers: Arc<Mutex<BTreeMap<Address, PeerStatus>>>,
+pub(crate) struct Peer {
+    pub(crate) member: MemberId,
+    pub(crate) store: StoreId,
+    pub(crate) sender: Sender<ToPeer>,
 }
 
-/// One master in `cluster.members`.
-#[derive(Debug, Clone, Default, Serialize)]
-pub(crate) struct PeerStatus {
-    /// Not known until the peer has answered once.
-    pub(crate) id: Option<MemberId>,
-    address: Option<String>,
-    pub(crate) connected: bool,
-    /// Why it is not connected.
-    problem: Option<String>,
-    /// The chunks that this master has pulled from it since it started.
+/// What minions are answered with, or none while they are not let in. Their sessions end when it
+/// changes.
+pub(crate) type Reception = Option<Arc<Credentials<MasterIdentity>>>;
+
+#[derive(Clone)]
+pub(crate) struct Cluster(Arc<Shared>);
+
+struct Shared {
+    identity: MasterIdentity,
+    own_key: KeyPair,
+    /// Absent without `cluster_id` and `cluster_secret`.
+    door: Option<Door>,
+    view: watch::Sender<View>,
+    reception: watch::Sender<Reception>,
+    /// By the address that was dialled.
+    lines: Mutex<BTreeMap<Address, Line>>,
+    /// The file of the papers, which one task at a time may change.
+    file: tokio::sync::Mutex<PathBuf>,
+}
+
+#[derive(Default)]
+struct Line {
+    sender: Option<Sender<ToPeer>>,
     chunks_received: u64,
 }
 
-/// What the tasks of the links share.
-struct Links {
-    cluster: Cluster,
-    credentials: Credentials<MasterIdentity>,
-    secret: Secret,
-    catalog: Catalog,
-    keys: Keys,
-    registry: Registry,
-    /// A peer has dialled in, so one that could not be reached is worth trying now.
-    peer_appeared: Notify,
-}
-
 impl Cluster {
-    pub(crate) fn new(identity: MasterIdentity) -> Self {
-        Self { identity, peers: Arc::default() }
+    /// `has_fleet` says whether the master has keys or plans.
+    pub(crate) fn open(
+        data: &Path,
+        (member, store): (MemberId, StoreId),
+        own_key: KeyPair,
+        peering: Option<Peering>,
+        has_fleet: bool,
+    ) -> Result<Self> {
+        let file = data.join("cluster");
+        let listed = peering.iter().flat_map(|peering| peering.peers.clone()).collect();
+        let mut view = View::new(member.clone(), store, listed);
+        view.papers = PAPERS.load(&file)?.unwrap_or_default();
+        view.has_fleet = has_fleet && view.papers.roll.is_none();
+        if let Some(roll) = view.roll() {
+            check_settings(&view, roll, peering.is_some())?;
+        }
+        let cluster = peering.as_ref().map(|peering| peering.id.clone());
+        let identity = MasterIdentity { cluster, founding: None, member, store };
+        let cluster = Self(Arc::new(Shared {
+            door: peering.map(|peering| Door::new(peering, identity.clone(), own_key.clone())),
+            identity,
+            own_key,
+            view: watch::Sender::new(view),
+            reception: watch::Sender::new(None),
+            lines: Mutex::default(),
+            file: file.into(),
+        }));
+        cluster.open_reception();
+        Ok(cluster)
     }
 
-    /// Serves peers and follows them, for as long as the master runs.
-    pub(crate) fn join(
-        &self,
-        plan: ClusterPlan,
-        listener: Listener,
-        credentials: Credentials<MasterIdentity>,
-        catalog: &Catalog,
-        keys: &Keys,
-        registry: &Registry,
-    ) {
-        let links = Arc::new(Links {
-            cluster: self.clone(),
-            credentials,
-            secret: plan.secret,
-            catalog: catalog.clone(),
-            keys: keys.clone(),
-            registry: registry.clone(),
-            peer_appeared: Notify::new(),
-        });
-        tokio::spawn(serve::serve(listener, links.clone()));
-        for address in plan.peers {
-            let status = PeerStatus { address: Some(address.to_string()), ..PeerStatus::default() };
-            self.peers().insert(address.clone(), status);
-            tokio::spawn(follow::follow(address, links.clone()));
+    /// Looks at the view. It cannot change meanwhile, so be quick.
+    pub(crate) fn look<T>(&self, look: impl FnOnce(&View) -> T) -> T {
+        look(&self.0.view.borrow())
+    }
+
+    /// Waits until `look` finds something in the view.
+    pub(crate) async fn wait_for<T>(&self, mut look: impl FnMut(&View) -> Option<T>) -> T {
+        let mut views = self.0.view.subscribe();
+        loop {
+            if let Some(found) = look(&views.borrow_and_update()) {
+                return found;
+            }
+            // `self` holds the sender, so the channel stays open.
+            let _ = views.changed().await;
         }
     }
 
-    /// This master, then its peers.
-    pub(crate) fn members(&self) -> Vec<PeerStatus> {
-        let own = PeerStatus {
-            id: Some(self.identity.member.clone()),
-            connected: true,
-            ..PeerStatus::default()
-        };
-        [own].into_iter().chain(self.peers().values().cloned()).collect()
+    /// Asks all other members at once. Returns the answers, and the names of those that gave none.
+    pub(crate) async fn canvass<T, Answer: Future<Output = Result<T>>>(
+        &self,
+        ask: impl Fn(Peer) -> Answer,
+    ) -> (Vec<T>, String) {
+        let asked = self.look(View::others).into_iter().map(|(member, store)| {
+            let answer = self.peer(store).map(&ask);
+            async move { (member, async { answer?.await.ok() }.await) }
+        });
+        let (mut answers, mut absent) = (Vec::new(), Vec::new());
+        for (member, answer) in join_all(asked).await {
+            match answer {
+                Some(answer) => answers.push(answer),
+                None => absent.push(member.to_string()),
+            }
+        }
+        (answers, absent.join(", "))
     }
 
-    fn update(&self, peer: &Address, update: impl FnOnce(&mut PeerStatus)) {
-        self.peers().get_mut(peer).map(update);
+    /// The way to another member, if it is within reach.
+    pub(crate) fn peer(&self, store: StoreId) -> Option<Peer> {
+        let (address, member) = self.look(|view| {
+            view.fellow(store).map(|(address, linked)| (address.clone(), linked.member.clone()))
+        })?;
+        Some(Peer { member, store, sender: self.lines().get(&address)?.sender.clone()? })
     }
 
-    fn peers(&self) -> MutexGuard<'_, BTreeMap<Address, PeerStatus>> {
-        self.peers.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn reception(&self) -> watch::Receiver<Reception> {
+        self.0.reception.subscribe()
     }
+
+    /// The key that minions know this master by. It is not known until the cluster is founded.
+    pub(crate) fn public_key(&self) -> Option<PublicKey> {
+        let is_known = self.look(|view| view.papers.charter.is_some() || view.is_serving());
+        is_known.then(|| self.key().public())
+    }
+
+    /// Takes what this master's part in the consensus has seen.
+    pub(crate) fn observe(&self, committed: Option<Roll>, elected: Option<StoreId>) {
+        self.0.view.send_if_modified(|view| {
+            let is_news = view.committed != committed || view.elected != elected;
+            (view.committed, view.elected) = (committed, elected);
+            is_news
+        });
+    }
+
+    /// Changes the papers, on disk first.
+    async fn amend(&self, amend: impl FnOnce(&View) -> Result<Papers>) -> Result<()> {
+        let file = self.0.file.lock().await;
+        let view = self.look(View::clone);
+        let papers = amend(&view)?;
+        if papers != view.papers {
+            let (path, saved) = (file.clone(), papers.clone());
+            blocking(move || PAPERS.save(&path, &saved)).await?;
+            self.0.view.send_modify(|view| view.papers = papers);
+            if self.look(front) != front(&view) {
+                self.open_reception();
+            }
+        }
+        Ok(())
+    }
+
+    fn key(&self) -> KeyPair {
+        let chartered = self.look(|view| view.papers.charter.as_ref().map(|it| it.key()));
+        chartered.unwrap_or_else(|| self.0.own_key.clone())
+    }
+
+    fn open_reception(&self) {
+        let credentials = self.look(front).map(|founding| {
+            let identity = MasterIdentity { founding, ..self.0.identity.clone() };
+            Arc::new(Credentials::new(Port::Minions, self.key(), identity, link::HEARTBEAT))
+        });
+        self.0.reception.send_replace(credentials);
+    }
+
+    fn lines(&self) -> MutexGuard<'_, BTreeMap<Address, Line>> {
+        self.0.lines.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Whether minions are let in, and if so as minions of which cluster.
+fn front(view: &View) -> Option<Option<FoundingId>> {
+    view.is_serving().then(|| view.roll().map(|roll| roll.lineage.founding))
+}
+
+/// A member must not be made to act alone, or as another, by an edit of its settings.
+fn check_settings(view: &View, roll: &Roll, has_peering: bool) -> Result<()> {
+    let (seated, size) = (&roll.seats[&view.store].member, roll.members().len());
+    ensure!(
+        *seated == view.member,
+        "this master's data belongs to the cluster's member {seated}; set `id` to that"
+    );
+    ensure!(
+        has_peering || size == 1,
+        "this master is one of a cluster of {size}, so it needs cluster_id and cluster_secret"
+    );
+    if size > 1 && view.listed.is_empty() {
+        tracing::warn!(
+            "list the other members in cluster_peers, or with an empty disk this master would start alone"
+        );
+    }
+    Ok(())
 }

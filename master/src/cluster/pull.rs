@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -13,7 +12,8 @@ use brine_wire::{Manifest, Scope};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::Links;
+use super::CatchingUp;
+use crate::service::Master;
 
 /// Small inventories are pulled and committed this many at a time.
 const HEADS_PER_ROUND: usize = 1024;
@@ -36,6 +36,8 @@ const RECHECK: Range<u64> = 100..400;
 pub(super) struct Wants {
     heads: BTreeMap<Scope, ScopeHead>,
     arrivals: VecDeque<Arrival>,
+    /// All that the peer had when the link was made has been added.
+    pub(super) has_heard_all: bool,
 }
 
 impl Wants {
@@ -57,6 +59,10 @@ impl Wants {
         (heads.map(|(_, head)| head).collect(), self.arrivals.drain(..).collect())
     }
 
+    fn is_met(&self) -> bool {
+        self.has_heard_all && self.heads.is_empty()
+    }
+
     fn is_empty(&self) -> bool {
         self.heads.is_empty() && self.arrivals.is_empty()
     }
@@ -64,7 +70,7 @@ impl Wants {
 
 #[derive(Clone)]
 pub(super) struct Puller {
-    pub(super) links: Arc<Links>,
+    pub(super) master: Master,
     pub(super) peer: Sender<ToPeer>,
     pub(super) address: Address,
 }
@@ -72,15 +78,28 @@ pub(super) struct Puller {
 impl Puller {
     /// Any failure ends the link. The next one starts from this master's own digests, and so finds
     /// whatever is still lacking.
-    pub(super) async fn run(&self, wants: &watch::Sender<Wants>) -> Result<Infallible> {
-        let mut changes = wants.subscribe();
+    pub(super) async fn run(
+        &self,
+        wants: &watch::Sender<Wants>,
+        mut catching_up: CatchingUp,
+    ) -> Result<Infallible> {
+        let (mut changes, mut is_caught_up) = (wants.subscribe(), false);
         loop {
-            changes.wait_for(|wants| !wants.is_empty()).await.map(drop)?;
+            changes
+                .wait_for(|wants| !wants.is_empty() || (wants.has_heard_all && !is_caught_up))
+                .await
+                .map(drop)?;
             let mut taken = Default::default();
             wants.send_modify(|wants| taken = wants.take());
             let (heads, arrivals) = taken;
+            // On a busy fleet there is always more, so this is judged before the work is done.
+            let is_all = wants.borrow().is_met();
             self.fetch(arrivals).await?;
             let unfinished = self.adopt(heads).await?;
+            if is_all && unfinished.is_empty() {
+                is_caught_up = true;
+                catching_up.done();
+            }
             if !unfinished.is_empty() {
                 let wait = Duration::from_millis(fastrand::u64(RECHECK));
                 let news = async { changes.wait_for(|wants| !wants.is_empty()).await.map(drop) };
@@ -92,7 +111,7 @@ impl Puller {
 
     /// Returns the heads that the peer still has, and this master still lacks.
     async fn adopt(&self, heads: Vec<ScopeHead>) -> Result<Vec<ScopeHead>> {
-        let registry = &self.links.registry;
+        let registry = &self.master.registry;
         let inventories = self.manifests(registry.newer(heads).await).await?;
         if inventories.is_empty() {
             return Ok(Vec::new());
@@ -153,7 +172,7 @@ impl Puller {
                 records = records.saturating_add(next.chunk.records.max(50));
                 Some(next)
             });
-            let claimed = self.links.registry.claim(some.collect()).await;
+            let claimed = self.master.registry.claim(some.collect()).await;
             fetches.spawn(self.clone().fetch_claimed(claimed));
         }
         Ok(())
@@ -167,10 +186,10 @@ impl Puller {
             let bodies: Vec<_> = answered(&mut claimed, bodies)?
                 .map(|(arrival, body)| (arrival, body.into_vec()))
                 .collect();
-            self.links
-                .cluster
-                .update(&self.address, |status| status.chunks_received += bodies.len() as u64);
-            self.links.registry.store(bodies).await.map_err(|why| anyhow!(why))?;
+            if let Some(line) = self.master.cluster.lines().get_mut(&self.address) {
+                line.chunks_received += bodies.len() as u64;
+            }
+            self.master.registry.store(bodies).await.map_err(|why| anyhow!(why))?;
         }
         Ok(())
     }

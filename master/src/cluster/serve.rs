@@ -1,54 +1,102 @@
-//! The port for peers: answers followers from the catalog and the chunk store.
+//! The port for peers: greets whoever knows the secret, and answers the members.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use brine_common::service::blocking;
 use brine_common::transport::{Connection, Incoming, Listener};
-use brine_wire::peer_link::{FetchChunks, FetchManifests, Follow, ToPeer};
+use brine_wire::StoreId;
+use brine_wire::cluster::{ConsensusCall, Greet, Greeting};
+use brine_wire::peer_link::{FetchChunks, FetchManifests, Follow, ListWaiting, SettleKeys, ToPeer};
 use serde_bytes::ByteBuf;
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
-use super::Links;
+use super::View;
 use crate::registry::StoredChunk;
+use crate::service::Master;
 
 /// No body is added to a reply that would then be larger than this, unless it is the first.
 const REPLY_BYTES: usize = 2 << 20;
 
-pub(super) async fn serve(mut listener: Listener, links: Arc<Links>) {
+/// How long a request waits for this master to hear of the seat that its sender has just got.
+const SEATING: Duration = Duration::from_secs(2);
+
+/// The master at the other end of one link.
+struct Caller {
+    store: StoreId,
+    /// The last greeting that it was given.
+    told: Mutex<Option<Greeting>>,
+}
+
+pub(crate) async fn serve(mut listener: Listener, master: Master) {
+    let master = Arc::new(master);
     while let Some(connection) = listener.accept().await {
-        let links = links.clone();
+        let master = master.clone();
         tokio::spawn(async move {
             // The side that dials is the one that warns, once, of a link that fails.
-            if let Err(reason) = converse(connection, links).await {
+            if let Err(reason) = converse(connection, master).await {
                 tracing::debug!("a connection to the port for peers ended: {reason:#}");
             }
         });
     }
 }
 
-async fn converse(connection: Connection, links: Arc<Links>) -> Result<()> {
-    let mut session = links.answer(connection).await?;
-    links.peer_appeared.notify_waiters();
+async fn converse(connection: Connection, master: Arc<Master>) -> Result<()> {
+    let door = master.cluster.0.door.as_ref().context("this master has no peers")?;
+    let (who, mut session) = door.answer(connection).await?;
+    let caller = Arc::new(Caller { store: who.store, told: Mutex::default() });
     let mut answering = JoinSet::new();
     loop {
-        answering.spawn(answer(session.receive().await?, links.clone()));
+        let (incoming, caller, master) = (session.receive().await?, caller.clone(), master.clone());
+        answering.spawn(async move { answer(incoming, &caller, &master).await });
         while answering.try_join_next().is_some() {}
     }
 }
 
-async fn answer(Incoming { message, responder }: Incoming<ToPeer>, links: Arc<Links>) {
+async fn answer(
+    Incoming { message, responder }: Incoming<ToPeer>,
+    caller: &Caller,
+    master: &Master,
+) {
+    let is_seated = |view: &View| view.roll()?.seats(caller.store).then_some(());
+    if !matches!(message, ToPeer::Greet(_))
+        && timeout(SEATING, master.cluster.wait_for(is_seated)).await.is_err()
+    {
+        return responder.fail("the two are not members of one cluster");
+    }
     match message {
         ToPeer::Prove(_) => responder.fail("the secret is already proved"),
-        ToPeer::Follow(follow) => responder.reply::<Follow>(&links.catalog.news(&follow).await),
+        ToPeer::Greet(Greet {}) => responder.reply::<Greet>(&greet(caller, master).await),
+        ToPeer::Consensus(call) => {
+            responder.finish::<ConsensusCall>(master.council.answer(call).await.map(ByteBuf::from));
+        }
+        ToPeer::ListWaiting(ListWaiting { after }) => {
+            responder.reply::<ListWaiting>(&master.keys.waiting(after).await);
+        }
+        ToPeer::SettleKeys(settlement) => {
+            responder.finish::<SettleKeys>(master.keys.settle(settlement).await);
+        }
+        ToPeer::Follow(follow) => responder.reply::<Follow>(&master.catalog.news(&follow).await),
         ToPeer::FetchManifests(FetchManifests(heads)) => {
-            responder.reply::<FetchManifests>(&links.registry.manifests(heads).await);
+            responder.reply::<FetchManifests>(&master.registry.manifests(heads).await);
         }
         ToPeer::FetchChunks(FetchChunks(names)) => {
-            let chunks = links.registry.chunks(names).await;
+            let chunks = master.registry.chunks(names).await;
             blocking(move || responder.reply::<FetchChunks>(&bodies(&chunks))).await;
         }
     }
+}
+
+async fn greet(caller: &Caller, master: &Master) -> Greeting {
+    let mut told = caller.told.lock().await;
+    let news = |view: &View| {
+        Some(view.greeting(Some(caller.store))).filter(|now| told.as_ref() != Some(now))
+    };
+    let greeting = master.cluster.wait_for(news).await;
+    told.insert(greeting).clone()
 }
 
 /// A damaged chunk counts as gone. Reading it sets its repair going, and the follower asks again.

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use brine_common::cli::{CommonFlags, UsageError};
 use brine_common::config::{Role, Settings};
 use brine_common::key_file;
@@ -260,7 +260,8 @@ fn describe(pattern: &str, keys: &KeyList, detail: fn(&PublicKey) -> String) -> 
     let matches = |id: &str| id == pattern || glob(id);
     let mut lists = Map::new();
     if matches(OWN_KEY) {
-        lists.insert("local".into(), json!({OWN_KEY: detail(&keys.master)}));
+        let key = keys.master.context("this master has no key until it has its place in a cluster; see brine-run cluster.members")?;
+        lists.insert("local".into(), json!({OWN_KEY: detail(&key)}));
     }
     for (state, name, _) in LISTS {
         let found =

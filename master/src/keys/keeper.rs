@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use brine_wire::peer_link::KeyRecord;
+use brine_wire::peer_link::SettleKeys;
 use brine_wire::{MinionId, PublicKey};
 use serde_json::json;
 use tokio::sync::{oneshot, watch};
 
 use super::ledger::Account;
-use super::{Action, Epochs, KeySettings, KeyState, KeyStore, ListedKey, Standing};
+use super::{Epochs, KeyState, KeyStore, Standing};
 use crate::cluster::Catalog;
 use crate::events::EventLog;
 use crate::registry::Registry;
@@ -18,23 +18,23 @@ use crate::registry::Registry;
 /// How often the sessions that have ended are forgotten.
 pub(super) const SWEEP: Duration = Duration::from_secs(60);
 
-/// The keys that an action changed, or why nothing was saved.
-type Outcome = Result<Vec<ListedKey>, String>;
+/// Why nothing was saved.
+type Outcome = Result<(), String>;
 
 pub(super) enum Command {
-    List(oneshot::Sender<Vec<ListedKey>>),
+    /// It runs once the changes before it are saved.
+    Look(Box<dyn FnOnce(&KeyStore) + Send>),
     Change(Change, oneshot::Sender<Outcome>),
 }
 
 pub(super) enum Change {
-    Present { id: MinionId, key: PublicKey, standing: watch::Sender<Standing> },
-    Act { action: Action, keys: Vec<ListedKey> },
-    Merge(Vec<(MinionId, KeyRecord)>),
+    Present { id: MinionId, key: PublicKey, accept: bool, standing: watch::Sender<Standing> },
+    Settle(SettleKeys),
 }
 
 pub(super) struct Keeper {
     store: KeyStore,
-    settings: KeySettings,
+    most_pending: usize,
     /// The sessions of each id, admitted or waiting.
     watchers: HashMap<MinionId, Vec<(PublicKey, watch::Sender<Standing>)>>,
     swept: Instant,
@@ -48,7 +48,7 @@ pub(super) struct Keeper {
 impl Keeper {
     pub(super) fn new(
         store: KeyStore,
-        settings: KeySettings,
+        most_pending: usize,
         catalog: &Catalog,
         registry: &Registry,
         events: &EventLog,
@@ -61,7 +61,7 @@ impl Keeper {
         (
             Self {
                 store,
-                settings,
+                most_pending,
                 watchers: HashMap::new(),
                 swept: Instant::now(),
                 accepted,
@@ -75,10 +75,10 @@ impl Keeper {
     }
 
     pub(super) fn handle(&mut self, group: Vec<Command>) {
-        let (mut lists, mut outcomes, mut concerned) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let (mut looks, mut outcomes, mut concerned) = (Vec::new(), Vec::new(), BTreeSet::new());
         for command in group {
             match command {
-                Command::List(reply) => lists.push(reply),
+                Command::Look(look) => looks.push(look),
                 Command::Change(change, reply) => {
                     outcomes.push((self.apply(change, &mut concerned), reply))
                 }
@@ -96,10 +96,7 @@ impl Keeper {
         for (outcome, reply) in outcomes {
             let _ = reply.send(saved.as_ref().map_err(Clone::clone).and(outcome));
         }
-        for reply in lists {
-            let _ = reply
-                .send(self.store.all().flat_map(|(id, account)| listed(id, account)).collect());
-        }
+        looks.into_iter().for_each(|look| look(&self.store));
         if self.swept.elapsed() >= SWEEP {
             self.swept = Instant::now();
             self.watchers.retain(|_, watchers| {
@@ -111,32 +108,28 @@ impl Keeper {
 
     fn apply(&mut self, change: Change, presented: &mut BTreeSet<MinionId>) -> Outcome {
         match change {
-            Change::Present { id, key, standing } => {
-                let KeySettings { auto_accept, max_pending_keys: limit } = self.settings;
+            Change::Present { id, key, accept, standing } => {
+                let limit = self.most_pending;
                 let is_new = self.store.get(&id).standing(key) == Standing::Unknown;
-                if is_new && !auto_accept && self.store.pending() >= limit {
+                if is_new && !accept && self.store.pending() >= limit {
                     return Err(format!(
                         "{limit} keys are waiting for acceptance; accept or delete some, or raise max_pending_keys"
                     ));
                 }
-                self.store.change(&id, |account| account.present(key, auto_accept));
+                self.store.change(&id, |account| account.present(key, accept));
                 self.watchers.entry(id.clone()).or_default().push((key, standing));
                 presented.insert(id);
-                Ok(Vec::new())
             }
-            Change::Act { action, mut keys } => {
-                keys.retain(|ListedKey { id, state, key }| {
-                    self.store.change(id, |account| account.act(action, *state, *key))
-                });
-                Ok(keys)
-            }
-            Change::Merge(records) => {
+            Change::Settle(SettleKeys { records, dismissed }) => {
                 for (id, record) in records {
                     self.store.change(&id, |account| account.merge(record));
                 }
-                Ok(Vec::new())
+                for (id, key) in dismissed {
+                    self.store.change(&id, |account| account.dismiss(key));
+                }
             }
         }
+        Ok(())
     }
 
     /// Runs before any session learns of a change, so the registry knows an epoch before it is used,
@@ -218,8 +211,4 @@ impl Keeper {
             self.watchers.remove(id);
         }
     }
-}
-
-fn listed(id: &MinionId, account: &Account) -> impl Iterator<Item = ListedKey> {
-    account.listed().map(|(state, key)| ListedKey { id: id.clone(), state, key })
 }

@@ -32,13 +32,24 @@ pub(crate) enum Action {
     Delete,
 }
 
+/// What an operator's action comes to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ruling {
+    /// A new epoch. A cluster must agree on it first.
+    Decide { over: Option<KeyRecord>, record: KeyRecord },
+    /// It outranks the record that it ends, so it needs nobody's agreement.
+    Withdraw(KeyRecord),
+    /// A key that nothing was decided about is forgotten.
+    Dismiss,
+}
+
 /// All that is known about one id. Only `decided` is shared with peers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Account {
     pub(super) decided: Option<KeyRecord>,
     pub(super) pending: Option<PublicKey>,
     /// The last other key that claimed the id.
-    denied: Option<PublicKey>,
+    pub(super) denied: Option<PublicKey>,
 }
 
 impl Account {
@@ -63,7 +74,7 @@ impl Account {
     pub(super) fn present(&mut self, key: PublicKey, auto_accept: bool) {
         match self.standing(key) {
             Standing::Unknown | Standing::Pending if auto_accept => {
-                self.decide(key, Decision::Accepted)
+                self.adopt(self.next(key, Decision::Accepted))
             }
             Standing::Unknown => {
                 self.pending = Some(key);
@@ -74,32 +85,51 @@ impl Account {
         }
     }
 
-    /// Carries out an operator's action, if the key is still where the operator saw it.
-    pub(super) fn act(&mut self, action: Action, state: KeyState, key: PublicKey) -> bool {
-        if !self.listed().any(|listed| listed == (state, key)) {
-            return false;
+    /// Adds a key that waits, or was denied, at a peer. One that waits here comes first.
+    pub(super) fn hear_of(&mut self, state: KeyState, key: PublicKey) {
+        match state {
+            KeyState::Pending => self.present(key, false),
+            KeyState::Denied if self.holder().is_none_or(|(_, holder)| holder != key) => {
+                self.denied = Some(key);
+            }
+            _ => {}
         }
-        match (action, state) {
-            (Action::Accept, KeyState::Accepted) | (Action::Reject, KeyState::Rejected) => {
-                return false;
-            }
-            (Action::Accept, _) => self.decide(key, Decision::Accepted),
-            // Turning an impostor away must not put out the id's true owner.
-            (Action::Reject, KeyState::Denied) if self.holder().is_some() => self.denied = None,
-            (Action::Reject, KeyState::Pending | KeyState::Denied) => {
-                self.decide(key, Decision::Rejected)
-            }
-            (Action::Reject, KeyState::Accepted) => self.withdraw(Decision::Rejected),
-            (Action::Delete, KeyState::Accepted | KeyState::Rejected) => {
-                self.withdraw(Decision::Deleted)
-            }
-            (Action::Delete, KeyState::Pending) => self.pending = None,
-            (Action::Delete, KeyState::Denied) => self.denied = None,
-        }
-        true
     }
 
-    /// Takes a peer's record if it is the higher.
+    /// Judges an operator's action, if the key is still where the operator saw it.
+    pub(super) fn rule(
+        mut self,
+        action: Action,
+        state: KeyState,
+        key: PublicKey,
+    ) -> Option<Ruling> {
+        self.hear_of(state, key);
+        self.listed().find(|&listed| listed == (state, key))?;
+        let decide =
+            |decision| Ruling::Decide { over: self.decided, record: self.next(key, decision) };
+        let withdraw = |decision| Some(Ruling::Withdraw(KeyRecord { decision, ..self.decided? }));
+        match (action, state) {
+            (Action::Accept, KeyState::Accepted) | (Action::Reject, KeyState::Rejected) => None,
+            (Action::Accept, _) => Some(decide(Decision::Accepted)),
+            // Turning an impostor away must not put out the id's true owner.
+            (Action::Reject, KeyState::Denied) if self.holder().is_some() => Some(Ruling::Dismiss),
+            (Action::Reject, KeyState::Pending | KeyState::Denied) => {
+                Some(decide(Decision::Rejected))
+            }
+            (Action::Reject, KeyState::Accepted) => withdraw(Decision::Rejected),
+            (Action::Delete, KeyState::Accepted | KeyState::Rejected) => {
+                withdraw(Decision::Deleted)
+            }
+            (Action::Delete, KeyState::Pending | KeyState::Denied) => Some(Ruling::Dismiss),
+        }
+    }
+
+    pub(super) fn dismiss(&mut self, key: PublicKey) {
+        self.pending.take_if(|pending| *pending == key);
+        self.denied.take_if(|denied| *denied == key);
+    }
+
+    /// Takes a record if it is the higher.
     pub(super) fn merge(&mut self, record: KeyRecord) {
         if Some(record) > self.decided {
             self.adopt(record);
@@ -117,17 +147,13 @@ impl Account {
         self.decided.filter(|record| record.decision == decision)
     }
 
-    /// Starts a new epoch: a count in the upper bits, and the start of the key in the lower. Two
+    /// The record of a new epoch: a count in the upper bits, and the start of the key in the lower. Two
     /// masters that accept the same key at once thus agree, and two that accept different keys
     /// never share an epoch.
-    fn decide(&mut self, key: PublicKey, decision: Decision) {
+    fn next(&self, key: PublicKey, decision: Decision) -> KeyRecord {
         let count = self.decided.map_or(0, |record| record.epoch.0 >> 40) + 1;
         let mark = key.0[..5].iter().fold(0, |mark, &byte| mark << 8 | u64::from(byte));
-        self.adopt(KeyRecord { epoch: Epoch(count << 40 | mark), decision, key });
-    }
-
-    fn withdraw(&mut self, decision: Decision) {
-        self.decided = self.decided.map(|record| KeyRecord { decision, ..record });
+        KeyRecord { epoch: Epoch(count << 40 | mark), decision, key }
     }
 
     fn adopt(&mut self, record: KeyRecord) {
@@ -145,6 +171,19 @@ mod tests {
 
     const OWNER: PublicKey = PublicKey([1; 32]);
     const IMPOSTOR: PublicKey = PublicKey([2; 32]);
+
+    impl Account {
+        fn act(&mut self, action: Action, state: KeyState, key: PublicKey) -> bool {
+            match self.rule(action, state, key) {
+                Some(Ruling::Decide { record, .. } | Ruling::Withdraw(record)) => {
+                    self.merge(record)
+                }
+                Some(Ruling::Dismiss) => self.dismiss(key),
+                None => return false,
+            }
+            true
+        }
+    }
 
     fn accepted(key: PublicKey) -> Account {
         let mut account = Account::default();

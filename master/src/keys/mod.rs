@@ -1,5 +1,6 @@
 //! Minions' keys: who is accepted, under which epoch, and who is waiting.
 
+mod desk;
 mod keeper;
 mod ledger;
 mod store;
@@ -9,18 +10,22 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use brine_common::settings;
-use brine_wire::peer_link::KeyRecord;
+use brine_wire::peer_link::{KeyRecord, SettleKeys, WaitingKeys};
 use brine_wire::{Epoch, MinionId, PublicKey};
+pub(crate) use desk::{act, list, present};
 use keeper::{Change, Command, Keeper};
 pub(crate) use ledger::{Action, KeyState, Standing};
 use serde::{Deserialize, Serialize};
 pub(crate) use store::KeyStore;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use crate::cluster::Catalog;
 use crate::events::EventLog;
 use crate::registry::Registry;
 use crate::worker::Worker;
+
+/// The most ids in one answer to a peer.
+const WAITING_PER_ANSWER: usize = 5000;
 
 settings! {
     pub(crate) struct KeySettings {
@@ -55,6 +60,7 @@ pub(crate) struct Keys {
     accepted: watch::Receiver<Arc<BTreeSet<MinionId>>>,
     epochs: Epochs,
     registry: Registry,
+    auto_accept: bool,
 }
 
 impl Keys {
@@ -65,10 +71,12 @@ impl Keys {
         registry: &Registry,
         events: &EventLog,
     ) -> Result<Self> {
-        let (mut keeper, accepted) = Keeper::new(store, settings, catalog, registry, events);
+        let KeySettings { auto_accept, max_pending_keys } = settings;
+        let (mut keeper, accepted) =
+            Keeper::new(store, max_pending_keys, catalog, registry, events);
         let epochs = keeper.epochs.clone();
         let worker = Worker::spawn("keys", keeper::SWEEP, move |group| keeper.handle(group))?;
-        Ok(Self { worker, accepted, epochs, registry: registry.clone() })
+        Ok(Self { worker, accepted, epochs, registry: registry.clone(), auto_accept })
     }
 
     pub(crate) fn accepted(&self) -> Arc<BTreeSet<MinionId>> {
@@ -80,35 +88,45 @@ impl Keys {
         self.epochs.clone()
     }
 
-    /// Records that a minion has signed on with this key, and follows its standing from then on.
-    pub(crate) async fn present(
-        &self,
-        id: MinionId,
-        key: PublicKey,
-    ) -> Result<watch::Receiver<Standing>> {
-        let (standing, watcher) = watch::channel(Standing::Unknown);
-        self.change(Change::Present { id, key, standing }).await?;
-        Ok(watcher)
+    /// The keys that wait here or were denied here, for a peer that lists them.
+    pub(crate) async fn waiting(&self, after: Option<MinionId>) -> Vec<WaitingKeys> {
+        self.look(move |store| {
+            let later = store.all().filter(|(id, _)| Some(*id) > after.as_ref());
+            let waiting = later.filter(|(_, account)| account.pending.or(account.denied).is_some());
+            let keys = waiting.map(|(id, &ledger::Account { pending, denied, .. })| WaitingKeys {
+                id: id.clone(),
+                pending,
+                denied,
+            });
+            keys.take(WAITING_PER_ANSWER).collect()
+        })
+        .await
     }
 
-    pub(crate) async fn list(&self) -> Vec<ListedKey> {
-        self.worker.ask(Command::List).await
-    }
-
-    /// Acts on those of the keys that are still as they were listed, and returns them. By then the
-    /// sessions of those that lost their acceptance have been told, and no query finds their data.
-    pub(crate) async fn act(&self, action: Action, keys: Vec<ListedKey>) -> Result<Vec<ListedKey>> {
-        let done = self.change(Change::Act { action, keys }).await?;
+    /// On return, the sessions of those that lost their acceptance have been told, and no query
+    /// finds their data.
+    pub(crate) async fn settle(&self, settlement: SettleKeys) -> Result<()> {
+        self.change(Change::Settle(settlement)).await?;
         self.registry.settled().await;
-        Ok(done)
+        Ok(())
     }
 
-    /// Takes those of a peer's records that are higher than this master's.
+    /// Takes those of the records that are higher than this master's.
     pub(crate) async fn merge(&self, records: Vec<(MinionId, KeyRecord)>) -> Result<()> {
-        self.change(Change::Merge(records)).await.map(drop)
+        self.change(Change::Settle(SettleKeys { records, dismissed: Vec::new() })).await
     }
 
-    async fn change(&self, change: Change) -> Result<Vec<ListedKey>> {
+    async fn look<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&KeyStore) -> T + Send + 'static,
+    ) -> T {
+        let command = |reply: oneshot::Sender<T>| {
+            Command::Look(Box::new(|store| drop(reply.send(look(store)))))
+        };
+        self.worker.ask(command).await
+    }
+
+    async fn change(&self, change: Change) -> Result<()> {
         self.worker.ask(|reply| Command::Change(change, reply)).await.map_err(|why| anyhow!(why))
     }
 }

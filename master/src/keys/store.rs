@@ -47,6 +47,11 @@ impl KeyStore {
             .collect()
     }
 
+    /// Whether any key was ever accepted or rejected.
+    pub(crate) fn has_decisions(&self) -> bool {
+        self.accounts.values().any(|account| account.decided.is_some())
+    }
+
     pub(super) fn all(&self) -> impl Iterator<Item = (&MinionId, &Account)> {
         self.accounts.iter()
     }

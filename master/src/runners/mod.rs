@@ -4,6 +4,7 @@ mod cluster;
 mod jobs;
 mod listing;
 mod manage;
+mod plan;
 mod resource;
 mod state;
 
@@ -20,8 +21,14 @@ use serde_json::Value;
 use crate::inquiry::PIECE_BYTES;
 use crate::service::Master;
 
-pub(crate) const RUNNERS: Table<Run, ()> =
-    Table(&[cluster::RUNNERS, jobs::RUNNERS, manage::RUNNERS, resource::RUNNERS, state::RUNNERS]);
+pub(crate) const RUNNERS: Table<Run, ()> = Table(&[
+    cluster::RUNNERS,
+    jobs::RUNNERS,
+    manage::RUNNERS,
+    plan::RUNNERS,
+    resource::RUNNERS,
+    state::RUNNERS,
+]);
 
 type Runner = Entry<Run, ()>;
 

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::SessionSettings;
 use super::roster::{Conflict, Seat, Service};
-use crate::keys::Standing;
+use crate::keys::{self, Standing};
 use crate::service::Master;
 
 /// How long a refusal has to reach its caller before the connection is closed.
@@ -70,9 +70,9 @@ pub(super) async fn admit(
             master.events.publish("salt/auth".into(), body);
         }
     };
-    let mut standing = match master.keys.present(id.clone(), remote.key).await {
+    let mut standing = match keys::present(id.clone(), remote.key, master).await {
         Ok(standing) => standing,
-        Err(why) => return refuse(session, Admission::Refused(why.to_string())).await,
+        Err(why) => return refuse(session, Admission::Refused(format!("{why:#}"))).await,
     };
     let epoch = await_acceptance(&mut session, &mut standing, fire).await?;
 

@@ -9,10 +9,12 @@ use std::sync::Arc;
 use admission::Admitted;
 use brine_common::config::Seconds;
 use brine_common::settings;
-use brine_common::transport::{Connection, Credentials, Incoming, LinkError, Listener};
+use brine_common::transport::{self, Connection, Credentials, Incoming, LinkError, Listener};
+use brine_wire::plans::PlanQuery;
 use brine_wire::{MasterIdentity, ToMaster};
 pub(crate) use roster::Roster;
 
+use crate::plans;
 use crate::service::Master;
 
 settings! {
@@ -27,24 +29,36 @@ settings! {
 }
 
 /// Serves the port for minions, with a task for each connection.
-pub(crate) async fn serve(
-    mut listener: Listener,
-    credentials: Credentials<MasterIdentity>,
-    settings: SessionSettings,
-    master: Master,
-) {
+pub(crate) async fn serve(mut listener: Listener, settings: SessionSettings, master: Master) {
     if settings.presence_events {
         let (roster, events) = (master.roster.clone(), master.events.clone());
         tokio::spawn(presence::announce(roster, events, settings.loop_interval.0));
     }
-    let shared = Arc::new((credentials, settings, master));
+    let shared = Arc::new((settings, master));
     while let Some(connection) = listener.accept().await {
         let shared = shared.clone();
         tokio::spawn(async move {
-            if let Err(reason) = converse(connection, &shared.0, &shared.1, &shared.2).await {
+            if let Err(reason) = receive(connection, &shared.0, &shared.1).await {
                 tracing::debug!("a connection to the port for minions ended: {reason}");
             }
         });
+    }
+}
+
+/// A session lasts only as long as this master is what it told the minion that it was.
+async fn receive(
+    connection: Connection,
+    settings: &SessionSettings,
+    master: &Master,
+) -> Result<(), LinkError> {
+    let mut reception = master.cluster.reception();
+    let Some(credentials) = reception.borrow_and_update().clone() else {
+        transport::turn_away(connection).await;
+        return Ok(());
+    };
+    tokio::select! {
+        ended = converse(connection, &credentials, settings, master) => ended,
+        _ = reception.changed() => Ok(()),
     }
 }
 
@@ -85,5 +99,11 @@ fn dispatch(
         ToMaster::Returns(returns) => master.jobs.receive(id, epoch, returns, responder),
         ToMaster::MineUpdate(update) => master.mine.update(id, epoch, update, responder),
         ToMaster::MineQuery(query) => master.mine.query(id, query, master, responder),
+        ToMaster::PlanQuery(query) => {
+            let (id, master) = (id.clone(), master.clone());
+            tokio::spawn(async move {
+                responder.reply::<PlanQuery>(&plans::answer(&id, query, &master).await);
+            });
+        }
     }
 }

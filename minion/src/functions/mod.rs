@@ -11,6 +11,7 @@ mod masters;
 mod matching;
 mod mine;
 mod network;
+mod plan;
 mod reach;
 mod refresh;
 mod status;
@@ -38,6 +39,7 @@ const FUNCTIONS: Table<Host, Return> = Table(&[
     matching::FUNCTIONS,
     mine::FUNCTIONS,
     network::FUNCTIONS,
+    plan::FUNCTIONS,
     refresh::FUNCTIONS,
     status::FUNCTIONS,
     sys::FUNCTIONS,

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::{Host, Origin, Process, Return};
 use crate::inventory::Registrar;
-use crate::link::{self, Caller, Link};
+use crate::link::{self, Caller, Link, LinkState};
 
 /// How long the service waits for the master whose job it is running, and for any other.
 const PATIENCE_WITH_ASKER: Duration = Duration::from_secs(30);
@@ -84,15 +84,8 @@ impl Host {
                 }
             }
             Process::OneShot { timeout: patience, .. } => {
-                let config = self.config.clone();
-                let caller = blocking(move || Caller::new(&config, None)).await?;
-                for address in self.config.masters.addresses.clone() {
-                    let (caller, errand, name) = (caller.clone(), errand.clone(), address.clone());
-                    visits.spawn(visit(name, false, async move {
-                        let sign_on = caller.sign_on(&address, |why| bail!(why));
-                        Way::run_once(within(patience, sign_on).await?, patience, errand).await
-                    }));
-                }
+                let addresses = self.config.masters.addresses.clone();
+                self.call_on(addresses, patience, errand, &mut visits).await?;
             }
             Process::Service(ref minion) => {
                 for (address, link) in minion.links.connected() {
@@ -104,6 +97,29 @@ impl Host {
                 }
             }
         }
+        Ok(visits)
+    }
+
+    /// As [`visit_masters`](Self::visit_masters), but it tries every address, even under failover.
+    pub(super) async fn visit_every_address<T, F>(
+        &self,
+        errand: impl Fn(Way) -> F + Clone + Send + 'static,
+    ) -> Result<JoinSet<Visit<T>>>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let mut addresses = self.config.masters.addresses.clone();
+        let (mut visits, patience) = match &self.process {
+            Process::OneShot { local: true, .. } => return Ok(JoinSet::new()),
+            Process::OneShot { timeout, .. } => (JoinSet::new(), *timeout),
+            Process::Service(minion) => {
+                addresses
+                    .retain(|address| matches!(minion.links.state(address), LinkState::Down(_)));
+                (self.visit_masters(errand.clone()).await?, PATIENCE)
+            }
+        };
+        self.call_on(addresses, patience, errand, &mut visits).await?;
         Ok(visits)
     }
 
@@ -157,6 +173,30 @@ impl Host {
         Err(failure)
     }
 
+    /// Signs on to each address for the errand alone.
+    async fn call_on<T, F>(
+        &self,
+        addresses: Vec<Address>,
+        patience: Duration,
+        errand: impl Fn(Way) -> F + Clone + Send + 'static,
+        visits: &mut JoinSet<Visit<T>>,
+    ) -> Result<()>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let config = self.config.clone();
+        let caller = blocking(move || Caller::new(&config, None)).await?;
+        for address in addresses {
+            let (caller, errand, name) = (caller.clone(), errand.clone(), address.clone());
+            visits.spawn(visit(name, false, async move {
+                let sign_on = caller.sign_on(&address, |why| bail!(why));
+                Way::run_once(within(patience, sign_on).await?, patience, errand).await
+            }));
+        }
+        Ok(())
+    }
+
     fn asker(&self) -> Option<&Sender<ToMaster>> {
         match &self.origin {
             Origin::Job(sender) => Some(sender),
@@ -173,7 +213,7 @@ async fn visit<T>(
     Visit { is_asker, outcome: errand.await.with_context(|| format!("the master at {address}")) }
 }
 
-async fn within<T>(
+pub(super) async fn within<T>(
     patience: Duration,
     answer: impl Future<Output = Result<T, impl Into<anyhow::Error>>>,
 ) -> Result<T> {

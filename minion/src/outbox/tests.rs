@@ -53,6 +53,7 @@ impl Master {
         let mut session = called.unwrap().1;
         session.receive().await.unwrap();
         let identity = MasterIdentity {
+            founding: None,
             cluster: None,
             member: "m".parse().unwrap(),
             store: StoreId(random()),

@@ -29,7 +29,8 @@ pub(super) struct Master {
 impl Master {
     pub(super) fn new(name: &str, scenario: Scenario, rng: &mut Rng) -> Self {
         let store = StoreId(rng.u128(..).to_le_bytes());
-        let identity = MasterIdentity { cluster: None, member: name.parse().unwrap(), store };
+        let identity =
+            MasterIdentity { cluster: None, founding: None, member: name.parse().unwrap(), store };
         let volume = Volume::default();
         let store = open(&volume, scenario);
         volume.state().sync_lies = scenario.planted == Some(Planted::LogSyncLies);

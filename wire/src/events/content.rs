@@ -84,10 +84,10 @@ pub fn check_tag(tag: &str) -> Result<(), ContentError> {
     tag.chars().find(|c| c.is_control()).map_or(Ok(()), |c| Err(ContentError::TagControl(c)))
 }
 
-/// A minion's id as one part of a tag. Its slashes are escaped, or the minions `web` and `web/1`
+/// A name as one part of a tag. Its slashes are escaped, or the minions `web` and `web/1`
 /// would both own `salt/minion/web/1/start`.
-pub fn tag_part(minion: &MinionId) -> String {
-    minion.as_str().replace('%', "%25").replace('/', "%2F")
+pub fn tag_part(name: &impl std::borrow::Borrow<str>) -> String {
+    name.borrow().replace('%', "%25").replace('/', "%2F")
 }
 
 /// Makes JSON safe to print: its syntax lets DEL and the C1 controls stand bare in strings.

@@ -1,0 +1,167 @@
+//! The consensus on disk: the log and the facts, in one file. A master that is alone keeps its
+//! plans here too, without a log.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use brine_common::service::blocking;
+use brine_common::stored::Format;
+use brine_wire::cluster::Charter;
+use brine_wire::codec;
+use brine_wire::peer_link::KeyRecord;
+use redb::{ReadableTable, TableDefinition, WriteTransaction};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::{mpsc, watch};
+
+use super::facts::{Decree, Facts};
+use crate::database::Database;
+use crate::plans::PlanChange;
+
+const FORMAT: Format = Format { name: "consensus", version: 1 };
+
+pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
+const KEYS: TableDefinition<&str, &[u8]> = TableDefinition::new("keys");
+/// Single values, each under its name.
+const NOTES: TableDefinition<&str, &[u8]> = TableDefinition::new("notes");
+
+const LINEAGE: &str = "lineage";
+const PLANS: &str = "plans";
+
+#[derive(Clone)]
+pub(super) struct Store {
+    database: Arc<Database>,
+    pub(super) facts: watch::Sender<Facts>,
+    plan_changes: mpsc::UnboundedSender<PlanChange>,
+}
+
+impl Store {
+    pub(super) fn open(data: &Path) -> Result<(Self, mpsc::UnboundedReceiver<PlanChange>)> {
+        let database = Database::open(&data.join("consensus.redb"), FORMAT, make_tables)?;
+        let (plan_changes, receiver) = mpsc::unbounded_channel();
+        let store = Self { database: database.into(), facts: Default::default(), plan_changes };
+        store.load()?;
+        Ok((store, receiver))
+    }
+
+    /// Starts afresh from the charter, unless what is stored descends from it.
+    pub(super) fn enter(&self, charter: &Charter) -> Result<()> {
+        let lineage = charter.founders.lineage;
+        if self.note(LINEAGE)? != Some(lineage) {
+            self.database.write(|transaction| {
+                transaction.delete_table(LOG)?;
+                transaction.delete_table(KEYS)?;
+                transaction.delete_table(NOTES)?;
+                make_tables(transaction)?;
+                transaction.open_table(NOTES)?.insert(PLANS, charter.plans.as_slice())?;
+                put_note(transaction, LINEAGE, &lineage)
+            })?;
+        }
+        self.load()
+    }
+
+    /// Applies the decrees, and stores the outcome together with whatever `also` writes. Returns
+    /// what each has decided.
+    pub(super) fn enact(
+        &self,
+        decrees: Vec<Decree>,
+        also: impl FnOnce(&WriteTransaction) -> Result<()>,
+    ) -> Result<Vec<Vec<KeyRecord>>> {
+        let has_plans = decrees.iter().any(|decree| matches!(decree, Decree::Plan(_)));
+        let mut effects = Vec::new();
+        let written = self.database.write(|transaction| {
+            self.facts.send_modify(|facts| {
+                effects.extend(decrees.into_iter().map(|decree| facts.apply(decree)));
+            });
+            let mut keys = transaction.open_table(KEYS)?;
+            for (id, record) in effects.iter().flat_map(|effect| &effect.changed_keys) {
+                keys.insert(id.as_str(), &*codec::encode(record))?;
+            }
+            if has_plans {
+                put_note(transaction, PLANS, &self.facts.borrow().plans)?;
+            }
+            also(transaction)
+        });
+        // Memory is ahead of the disk after a failure.
+        written.inspect_err(|_| drop(self.load()))?;
+        let decided = effects.into_iter().map(|effect| {
+            effect.changed_plan.map(|change| self.plan_changes.send(change));
+            effect.decided
+        });
+        Ok(decided.collect())
+    }
+
+    /// Replaces the facts, as when a snapshot comes.
+    pub(super) fn install(
+        &self,
+        facts: Facts,
+        also: impl FnOnce(&WriteTransaction) -> Result<()>,
+    ) -> Result<()> {
+        self.database.write(|transaction| {
+            transaction.delete_table(KEYS)?;
+            let mut keys = transaction.open_table(KEYS)?;
+            for (id, record) in &facts.keys {
+                keys.insert(id.as_str(), &*codec::encode(record))?;
+            }
+            put_note(transaction, PLANS, &facts.plans)?;
+            also(transaction)
+        })?;
+        let before = self.facts.send_replace(facts);
+        for change in self.facts.borrow().plans.changes_since(&before.plans) {
+            let _ = self.plan_changes.send(change);
+        }
+        Ok(())
+    }
+
+    pub(super) fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        self.database.read(|transaction| {
+            let table = transaction.open_table(NOTES)?;
+            let row = table.get(name)?;
+            Ok(row.map(|row| codec::decode(row.value())).transpose()?)
+        })
+    }
+
+    pub(super) fn database(&self) -> &Database {
+        &self.database
+    }
+
+    /// Does disk work off the I/O threads, and fails as openraft wants it to.
+    pub(super) async fn offload<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> std::io::Result<T> {
+        let store = self.clone();
+        let outcome = blocking(move || work(&store)).await;
+        outcome.map_err(|error| std::io::Error::other(format!("{error:#}")))
+    }
+
+    fn load(&self) -> Result<()> {
+        let keys = self.database.read(|transaction| {
+            let table = transaction.open_table(KEYS)?;
+            let rows = table.iter()?.map(|row| {
+                let (id, record) = row?;
+                Ok((id.value().parse()?, codec::decode(record.value())?))
+            });
+            rows.collect()
+        })?;
+        self.facts.send_replace(Facts { keys, plans: self.note(PLANS)?.unwrap_or_default() });
+        Ok(())
+    }
+}
+
+pub(super) fn put_note(
+    transaction: &WriteTransaction,
+    name: &str,
+    value: &impl Serialize,
+) -> Result<()> {
+    transaction.open_table(NOTES)?.insert(name, &*codec::encode(value))?;
+    Ok(())
+}
+
+fn make_tables(transaction: &WriteTransaction) -> Result<()> {
+    transaction.open_table(LOG)?;
+    transaction.open_table(KEYS)?;
+    transaction.open_table(NOTES)?;
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! The plans as consensus keeps them, and the rules by which they change.
+
+use std::collections::BTreeMap;
+
+use brine_common::target::TargetSpec;
+use brine_wire::events::tag_part;
+use brine_wire::{MinionId, PlanName, ScopeVersion};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::events::EventLog;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Plans(BTreeMap<PlanName, Plan>);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub(super) units: u32,
+    pub(super) target: TargetSpec,
+    pub(super) joined: Units,
+    pub(super) leader: Option<MinionId>,
+}
+
+/// Each with the version of its grains when it joined. A master that has only older ones cannot
+/// take it for one that has left.
+pub(super) type Units = BTreeMap<MinionId, Option<ScopeVersion>>;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum PlanDecree {
+    Set {
+        name: PlanName,
+        units: u32,
+        muster: Muster,
+    },
+    /// It is void if the plan has got another target meanwhile.
+    Muster {
+        name: PlanName,
+        muster: Muster,
+    },
+    Delete(PlanName),
+}
+
+/// Who has joined and left, judged by a target.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Muster {
+    pub(super) target: TargetSpec,
+    pub(super) joining: Units,
+    pub(super) leaving: Vec<MinionId>,
+}
+
+/// The answer of `plan.show`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub(crate) struct Summary {
+    pub(super) planned: u32,
+    pub(super) joined: u32,
+    pub(super) quorum: bool,
+    complete: bool,
+    leader: Option<MinionId>,
+}
+
+/// A plan whose counts or leader have changed. One that was deleted has no summary.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct PlanChange(PlanName, Option<Summary>);
+
+impl Plans {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&PlanName, &Plan)> {
+        self.0.iter()
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Plan> {
+        self.0.get(name)
+    }
+
+    pub(crate) fn apply(&mut self, decree: PlanDecree) -> Option<PlanChange> {
+        let (PlanDecree::Set { name, .. }
+        | PlanDecree::Muster { name, .. }
+        | PlanDecree::Delete(name)) = &decree;
+        let (name, before) = (name.clone(), self.0.get(name).map(Plan::summary));
+        match decree {
+            PlanDecree::Set { name, units, muster } => {
+                let (target, joined) = (muster.target.clone(), Units::new());
+                let plan =
+                    self.0.entry(name).or_insert(Plan { units, target, joined, leader: None });
+                (plan.units, plan.target) = (units, muster.target.clone());
+                plan.muster(muster);
+            }
+            PlanDecree::Muster { name, muster } => {
+                self.0.get_mut(&name).filter(|plan| plan.target == muster.target)?.muster(muster);
+            }
+            PlanDecree::Delete(name) => drop(self.0.remove(&name)),
+        }
+        let after = self.0.get(&name).map(Plan::summary);
+        (after != before).then_some(PlanChange(name, after))
+    }
+
+    pub(crate) fn changes_since(&self, before: &Self) -> Vec<PlanChange> {
+        let summary = |plans: &Self, name| plans.0.get::<PlanName>(name).map(Plan::summary);
+        let deleted = before.0.keys().filter(|name| !self.0.contains_key(*name));
+        let names = self.0.keys().chain(deleted);
+        let changed = names.filter(|name| summary(self, name) != summary(before, name));
+        changed.map(|name| PlanChange(name.clone(), summary(self, name))).collect()
+    }
+}
+
+impl Plan {
+    pub(crate) fn summary(&self) -> Summary {
+        let (planned, joined) = (self.units, self.joined.len() as u32);
+        let (quorum, complete) = (joined > planned / 2, joined >= planned);
+        Summary { planned, joined, quorum, complete, leader: self.leader.clone() }
+    }
+
+    /// The summary, and what the units are chosen by.
+    pub(crate) fn with_target(&self) -> Value {
+        let mut shown = json!(self.summary());
+        shown["tgt"] = self.target.text.as_str().into();
+        shown["tgt_type"] = self.target.kind.to_string().into();
+        shown
+    }
+
+    fn muster(&mut self, Muster { joining, leaving, .. }: Muster) {
+        for unit in &leaving {
+            self.joined.remove(unit);
+        }
+        self.joined.extend(joining);
+        let staying = self.leader.take().filter(|leader| self.joined.contains_key(leader));
+        self.leader = staying.or_else(|| self.joined.keys().next().cloned());
+    }
+}
+
+impl PlanChange {
+    pub(crate) fn announce(self, events: &EventLog) {
+        let Self(name, summary) = self;
+        let mut body = summary.map_or(json!({"deleted": true}), |summary| json!(summary));
+        body["name"] = name.as_str().into();
+        events.publish(format!("salt/plan/{}/change", tag_part(&name)), body);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use brine_common::target::TargetKind;
+
+    use super::*;
+
+    fn muster(target: &str, joining: &[&str], leaving: &[&str]) -> Muster {
+        Muster {
+            target: TargetSpec::new(TargetKind::Compound, target),
+            joining: joining.iter().map(|id| (id.parse().unwrap(), None)).collect(),
+            leaving: leaving.iter().map(|id| id.parse().unwrap()).collect(),
+        }
+    }
+
+    #[test]
+    fn the_leader_stays_until_it_leaves_and_a_muster_for_an_old_target_is_void() {
+        let (mut plans, name) = (Plans::default(), "db".parse::<PlanName>().unwrap());
+        plans.apply(PlanDecree::Set {
+            name: name.clone(),
+            units: 4,
+            muster: muster("*", &["m"], &[]),
+        });
+        let mut then = |muster| {
+            let change = plans.apply(PlanDecree::Muster { name: name.clone(), muster });
+            let summary = change?.1?;
+            Some((summary.joined, summary.quorum, summary.leader?.to_string()))
+        };
+        assert_eq!(then(muster("*", &["a"], &[])), Some((2, false, "m".into())));
+        assert_eq!(then(muster("*", &["b", "z"], &[])), Some((4, true, "m".into())));
+        assert_eq!(then(muster("old", &[], &["m"])), None);
+        assert_eq!(then(muster("*", &[], &["m"])), Some((3, true, "a".into())));
+    }
+}

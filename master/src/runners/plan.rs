@@ -1,0 +1,86 @@
+//! `plan.*`
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use anyhow::{Context, Result};
+use brine_common::function::Function;
+use brine_common::target::{TargetKind, TargetSpec};
+use brine_wire::PlanName;
+use serde::Deserialize;
+
+use super::{Run, Runner};
+use crate::consensus::Facts;
+use crate::plans::{self, PlanDecree, Summary};
+
+pub(super) const RUNNERS: &[Runner] =
+    &[Runner::of::<Delete>(), Runner::of::<List>(), Runner::of::<Set>(), Runner::of::<Show>()];
+
+#[derive(Deserialize)]
+struct Set {
+    name: PlanName,
+    units: NonZeroU32,
+    tgt: String,
+    tgt_type: Option<TargetKind>,
+}
+
+impl Function<Run, ()> for Set {
+    const NAME: &str = "plan.set";
+    const HELP: &str =
+        "Plans a number of units. Accepted minions that match the compound target join.";
+
+    async fn run(self, run: Run) -> Result<()> {
+        let target = TargetSpec::new(self.tgt_type.unwrap_or(TargetKind::Compound), self.tgt);
+        plans::set(self.name.clone(), self.units.get(), target, &run.master).await?;
+        run.answer(run.master.council.facts(|facts| summary(facts, &self.name))?).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Show {
+    name: PlanName,
+}
+
+impl Function<Run, ()> for Show {
+    const NAME: &str = "plan.show";
+    const HELP: &str = "Shows how many of a plan's units have joined, and which leads.";
+
+    async fn run(self, run: Run) -> Result<()> {
+        run.answer(run.master.council.current(|facts| summary(facts, &self.name)).await??).await
+    }
+}
+
+#[derive(Deserialize)]
+struct List {}
+
+impl Function<Run, ()> for List {
+    const NAME: &str = "plan.list";
+    const HELP: &str = "Shows every plan, with its target.";
+
+    async fn run(self, run: Run) -> Result<()> {
+        let plans = run.master.council.current(|facts| facts.plans.clone()).await?;
+        let listed = plans.iter().map(|(name, plan)| (name, plan.with_target()));
+        run.answer(BTreeMap::from_iter(listed)).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Delete {
+    name: PlanName,
+}
+
+impl Function<Run, ()> for Delete {
+    const NAME: &str = "plan.delete";
+    const HELP: &str = "Deletes a plan.";
+
+    async fn run(self, run: Run) -> Result<()> {
+        run.master.council.current(|facts| summary(facts, &self.name)).await??;
+        plans::enact(PlanDecree::Delete(self.name), &run.master).await?;
+        run.answer(true).await
+    }
+}
+
+fn summary(facts: &Facts, name: &PlanName) -> Result<Summary> {
+    let plan = facts.plans.get(name.as_str());
+    Ok(plan.with_context(|| format!("there is no plan {name:?}; see plan.list"))?.summary())
+}
