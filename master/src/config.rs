@@ -8,7 +8,7 @@ use brine_common::settings;
 use brine_common::target::Nodegroups;
 use brine_wire::MemberId;
 
-use crate::cluster::{ClusterSettings, Peering};
+use crate::cluster::{ClusterSettings, Peering, Routing};
 use crate::events::LogSettings;
 use crate::jobs::JobSettings;
 use crate::keys::KeySettings;
@@ -40,6 +40,7 @@ pub(crate) struct Config {
     pub(crate) jobs: JobSettings,
     pub(crate) sessions: SessionSettings,
     pub(crate) peering: Option<Peering>,
+    pub(crate) routing: Routing,
 }
 
 impl Config {
@@ -57,6 +58,7 @@ impl Config {
             jobs: settings.section()?,
             sessions: settings.section()?,
             peering: settings.section::<ClusterSettings>()?.peering(settings)?,
+            routing: Routing::read(settings)?,
         };
         settings.check_rest()?;
         Ok(config)

@@ -110,6 +110,8 @@ pub struct Greeting {
     pub has_fleet: bool,
     /// It has, or once had, all that the cluster replicates.
     pub caught_up: bool,
+    /// How its settings route each bank, in words.
+    pub routing: BTreeMap<String, String>,
 }
 
 impl Greeting {

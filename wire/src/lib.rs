@@ -4,6 +4,7 @@
 //! From the outside in, a connection carries [`zmtp`] frames; after the [`sign_on`] each frame is
 //! an [`envelope`]; envelopes join into a [`packet`]; and its body is one of a role's messages.
 
+pub mod banks;
 mod call;
 mod chunk;
 pub mod cluster;

@@ -80,8 +80,12 @@ async fn listen(
     who: &MasterIdentity,
     sender: &Sender<ToPeer>,
 ) -> Result<Infallible> {
+    let mut complaint = Complaint::default();
     loop {
         let greeting = sender.call(Greet {}).await?;
+        if let Some(how) = cluster.look(|view| view.routing.differences(&greeting)) {
+            complaint.warn(format!("peer {}: {how}", who.member));
+        }
         cluster.set_reach(address, |reach| match reach {
             Reach::Linked(linked) => linked.greeting = greeting,
             _ => {

@@ -32,7 +32,7 @@ struct Member {
     /// `voter`, `learner` while it catches up, or `planned` before it has a seat.
     role: &'static str,
     connected: bool,
-    /// Why it is not connected.
+    /// Why it is not connected, or how its settings differ.
     problem: Option<String>,
     /// The chunks that this master has pulled from it since it started.
     chunks_received: u64,
@@ -88,7 +88,9 @@ fn seated(view: &View, store: StoreId, seat: &Seat) -> Member {
     let linked = view.link_to(store).map(|(address, _)| address.to_string());
     let address = linked.unwrap_or_else(|| route.map_or(&seat.address, |(at, _)| at).clone());
     let problem = match address.parse().ok().and_then(|address| view.links.get(&address)) {
-        _ if view.reaches(store) => None,
+        _ if view.reaches(store) => {
+            view.link_to(store).and_then(|(_, peer)| view.routing.differences(&peer.greeting))
+        }
         Some(Reach::Linked(other)) if other.member != seat.member => {
             Some(format!("the master at its address is {}", other.member))
         }

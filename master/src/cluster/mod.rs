@@ -15,6 +15,8 @@ mod governor;
 mod link;
 mod members;
 mod pull;
+pub(crate) mod ring;
+mod routing;
 mod serve;
 mod settings;
 mod view;
@@ -37,6 +39,7 @@ use futures_util::future::join_all;
 pub(crate) use governor::{govern, recover};
 use link::Door;
 pub(crate) use members::{add, report};
+pub(crate) use routing::{Route, Routing};
 pub(crate) use serve::serve;
 pub(crate) use settings::{ClusterSettings, Peering};
 use tokio::sync::watch;
@@ -86,11 +89,13 @@ impl Cluster {
         (member, store): (MemberId, StoreId),
         own_key: KeyPair,
         peering: Option<Peering>,
+        routing: Routing,
         has_fleet: bool,
     ) -> Result<Self> {
         let file = data.join("cluster");
         let listed = peering.iter().flat_map(|peering| peering.peers.clone()).collect();
         let mut view = View::new(member.clone(), store, listed);
+        view.routing = routing;
         view.papers = PAPERS.load(&file)?.unwrap_or_default();
         view.has_fleet = has_fleet && view.papers.roll.is_none();
         if let Some(roll) = view.roll() {

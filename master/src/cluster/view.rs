@@ -7,6 +7,8 @@ use brine_wire::cluster::{Charter, Greeting, Roll};
 use brine_wire::{MemberId, StoreId};
 use serde::{Deserialize, Serialize};
 
+use super::Routing;
+
 /// What is kept on disk. Once there is a roll, it and not `cluster_peers` says who the members are.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Papers {
@@ -44,6 +46,7 @@ pub(crate) struct View {
     pub(super) has_fleet: bool,
     /// `cluster_peers`.
     pub(super) listed: BTreeSet<Address>,
+    pub(crate) routing: Routing,
     pub(crate) papers: Papers,
     pub(super) links: BTreeMap<Address, Reach>,
     /// What this master's own part in the consensus has seen.
@@ -53,8 +56,8 @@ pub(crate) struct View {
 
 impl View {
     pub(super) fn new(member: MemberId, store: StoreId, listed: BTreeSet<Address>) -> Self {
-        let (papers, links, committed, elected) = Default::default();
-        Self { member, store, has_fleet: false, listed, papers, links, committed, elected }
+        let (routing, papers, links, committed, elected) = Default::default();
+        Self { member, store, has_fleet: false, listed, routing, papers, links, committed, elected }
     }
 
     /// It has no cluster, and none is planned.
@@ -162,6 +165,7 @@ impl View {
             charter: charter.clone().filter(|_| is_seated),
             has_fleet: self.has_fleet,
             caught_up: *caught_up,
+            routing: self.routing.in_words(),
             ..Greeting::default()
         };
         for address in self.listed.iter().map(Address::to_string) {
