@@ -71,7 +71,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let peers = pool_port.map(|port| listen(at(port), "cluster_pool_port")).transpose()?;
     let roster = Roster::default();
     let master = Master {
-        jobs: Jobs::open(data, &config.jobs, &roster, keys.epochs(), &events)?,
+        jobs: Jobs::open(data, &config.jobs, &roster, keys.epochs(), &events, &cluster)?,
         nodegroups: Arc::new(config.nodegroups),
         keys,
         roster,

@@ -3,13 +3,15 @@
 //! The master never pushes a job. It [`Nudge`]s the minion, which [`Claim`]s what is on offer, and
 //! the master has the claim on disk before it answers. So a part that was not claimed has certainly
 //! not run, and one that was is never given out again unless the same process says it never came.
+//!
+//! Each message names the *asker*, the master whose job it is. Any member of its cluster passes it on.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Call, ChunkHash, ResourceType};
+use crate::{Call, ChunkHash, ResourceType, StoreId};
 
 /// The largest return, as JSON.
 pub const RETURN_BYTES: usize = 64 << 20;
@@ -20,7 +22,7 @@ pub const PIECE_BYTES: usize = 1 << 20;
 const JID_FORMAT: &str = "%Y%m%d%H%M%S%6f";
 
 /// A job's id: its start in microseconds since 1970, shown as Salt's twenty digits in UTC. One
-/// master never uses one twice.
+/// master, or one cluster, never uses one twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Jid(pub u64);
@@ -61,12 +63,17 @@ pub struct PartId(pub Jid, pub u32);
 
 /// There is something to claim.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Nudge {}
+pub struct Nudge {
+    pub asker: StoreId,
+}
 
-/// Asks for the parts that are on offer. A minion has one claim under way at a time on a session.
+/// Asks for the parts that are on offer. A minion has one claim under way at a time for an asker.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Claim {
-    /// This master's parts that the minion is running, or has returns queued for. Any other that it
+    pub asker: StoreId,
+    /// Counts this service's claims, so that one which was held up on the way is known to be stale.
+    pub number: u64,
+    /// The asker's parts that the minion is running, or has returns queued for. Any other that it
     /// claimed will never be answered.
     pub holding: Vec<PartId>,
 }
@@ -104,7 +111,20 @@ pub struct Part {
 
 /// Returns, in the order in which the minion queued them. Sending one again is harmless.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Returns(pub Vec<Parcel>);
+pub struct Returns {
+    pub asker: StoreId,
+    pub parcels: Vec<Parcel>,
+    /// The asker lacks earlier ones, which were [`Kept::Copied`], so these must not reach it yet.
+    pub only_copy: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kept {
+    /// The minion need not keep them.
+    Stored,
+    /// The asker is out of reach. Its cluster has a copy to read, and it is still owed them.
+    Copied,
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Parcel {

@@ -24,6 +24,7 @@ pub mod packet;
 pub mod peer_link;
 pub mod plans;
 pub mod register;
+pub mod relay;
 pub mod sign_on;
 pub mod zmtp;
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::FoundingId;
 use crate::events::{EventBatch, EventReply};
-use crate::jobs::{Claim, Nudge, Order, Returns};
+use crate::jobs::{Claim, Kept, Nudge, Order, Returns};
 use crate::mine::{MinePage, MineQuery, MineReply, MineUpdate};
 use crate::packet::messages;
 use crate::plans::{PlanQuery, PlanReply};
@@ -57,7 +57,7 @@ messages! {
         SourceFailed(SourceFailure) -> (),
         Events(EventBatch) -> EventReply,
         Claim(Claim) -> Vec<Order>,
-        Returns(Returns) -> (),
+        Returns(Returns) -> Kept,
         MineUpdate(MineUpdate) -> MineReply,
         MineQuery(MineQuery) -> MinePage,
         PlanQuery(PlanQuery) -> PlanReply,

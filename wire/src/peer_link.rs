@@ -1,6 +1,6 @@
 //! What the masters of a cluster say to each other.
 //!
-//! The side that dials *follows* the other: it asks what is new and pulls what it lacks. Nothing is
+//! The side that dials *follows* the other: it asks what is new and pulls what it lacks. No data is
 //! ever pushed, so a slow peer holds nobody up, and no chunk is sent to a master that has it.
 
 use serde::{Deserialize, Serialize};
@@ -8,8 +8,12 @@ use serde_bytes::ByteBuf;
 
 use crate::cluster::{ConsensusCall, Greet, Greeting};
 use crate::ids::byte_id;
+use crate::jobs::{Kept, Order};
 use crate::packet::messages;
 use crate::register::Functions;
+use crate::relay::{
+    Challenge, FollowPresence, PresenceNews, RelayClaim, RelayNudges, RelayReturns, RollCall,
+};
 use crate::{ChunkRef, Epoch, Generation, Manifest, MinionId, PublicKey, Scope, ScopeVersion};
 
 messages! {
@@ -21,6 +25,12 @@ messages! {
         Consensus(ConsensusCall) -> ByteBuf,
         ListWaiting(ListWaiting) -> Vec<WaitingKeys>,
         SettleKeys(SettleKeys) -> (),
+        FollowPresence(FollowPresence) -> PresenceNews,
+        RollCall(RollCall) -> Vec<Option<String>>,
+        Challenge(Challenge) -> Option<String>,
+        RelayNudges(RelayNudges),
+        RelayClaim(RelayClaim) -> Option<Vec<Order>>,
+        RelayReturns(RelayReturns) -> Kept,
         Follow(Follow) -> News,
         FetchManifests(FetchManifests) -> Vec<Option<Manifest>>,
         FetchChunks(FetchChunks) -> Vec<Option<ByteBuf>>,

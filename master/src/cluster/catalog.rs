@@ -86,6 +86,12 @@ impl Catalog {
         Some(self.0.borrow().buckets[bucket_of(&scope.minion)].heads.get(scope)?.version)
     }
 
+    /// Waits until this master has the scope at that version or a later one.
+    pub(crate) async fn reaches(&self, scope: &Scope, version: Option<ScopeVersion>) {
+        let mut contents = self.0.subscribe();
+        while self.version(scope) < version && contents.changed().await.is_ok() {}
+    }
+
     pub(super) fn digests(&self) -> Vec<Digest> {
         self.0.borrow().buckets.iter().map(Bucket::digest).collect()
     }

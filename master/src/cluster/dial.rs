@@ -135,6 +135,7 @@ async fn copy(
     catching_up: CatchingUp,
 ) -> Result<Infallible> {
     tokio::select! {
+        ended = master.roster.follow(peer, catching_up.clone()) => ended,
         ended = follow::inventories(master, peer, address, catching_up) => ended,
     }
 }

@@ -9,6 +9,7 @@ use brine_common::transport::{Connection, Incoming, Listener};
 use brine_wire::StoreId;
 use brine_wire::cluster::{ConsensusCall, Greet, Greeting};
 use brine_wire::peer_link::{FetchChunks, FetchManifests, Follow, ListWaiting, SettleKeys, ToPeer};
+use brine_wire::relay::{Challenge, FollowPresence, RelayNudges, RollCall};
 use serde_bytes::ByteBuf;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
@@ -17,6 +18,7 @@ use tokio::time::timeout;
 use super::View;
 use crate::registry::StoredChunk;
 use crate::service::Master;
+use crate::{jobs, sessions};
 
 /// No body is added to a reply that would then be larger than this, unless it is the first.
 const REPLY_BYTES: usize = 2 << 20;
@@ -79,6 +81,21 @@ async fn answer(
         ToPeer::SettleKeys(settlement) => {
             responder.finish::<SettleKeys>(master.keys.settle(settlement).await);
         }
+        ToPeer::FollowPresence(follow) => {
+            responder.reply::<FollowPresence>(&master.roster.news(follow).await)
+        }
+        ToPeer::RollCall(RollCall { minions, limit_ms }) => {
+            let releases = master.roster.call_roll_here(&minions, Duration::from_millis(limit_ms));
+            responder.reply::<RollCall>(&releases.await);
+        }
+        ToPeer::Challenge(challenge) => {
+            responder.reply::<Challenge>(&sessions::defend(challenge, master).await)
+        }
+        ToPeer::RelayNudges(RelayNudges(minions)) => {
+            drop(master.roster.nudge_here(caller.store, minions))
+        }
+        ToPeer::RelayClaim(claim) => jobs::take_claim(claim, master, responder),
+        ToPeer::RelayReturns(returns) => jobs::take_returns(returns, master, responder).await,
         ToPeer::Follow(follow) => responder.reply::<Follow>(&master.catalog.news(&follow).await),
         ToPeer::FetchManifests(FetchManifests(heads)) => {
             responder.reply::<FetchManifests>(&master.registry.manifests(heads).await);

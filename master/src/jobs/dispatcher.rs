@@ -2,7 +2,7 @@
 //! change in one commit for each group, and only then answers, nudges and fires events.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,9 +11,10 @@ use brine_common::clock::Timestamp;
 use brine_common::service::Complaint;
 use brine_common::transport::Responder;
 use brine_wire::jobs::{
-    Claim, Content, Jid, Nudge, Order, PIECE_BYTES, Parcel, PartId, RETURN_BYTES, Returns,
+    Claim, Content, Jid, Kept, Order, PIECE_BYTES, Parcel, PartId, RETURN_BYTES, Returns,
 };
-use brine_wire::{Epoch, InstanceId, MinionId, codec};
+use brine_wire::relay::RelayClaim;
+use brine_wire::{Epoch, InstanceId, MinionId, StoreId};
 use tokio::sync::{oneshot, watch};
 
 use super::announce::{self, Announcement};
@@ -22,6 +23,7 @@ use super::plan::Plan;
 use super::report::Report;
 use super::schedule::Presence;
 use super::store::{Store, Write};
+use crate::cluster::Cluster;
 use crate::events::EventLog;
 use crate::keys::Epochs;
 use crate::sessions::Roster;
@@ -34,14 +36,26 @@ const PRUNING: Duration = Duration::from_secs(60);
 /// No part is added to a claim's reply that has this much.
 const ORDER_BYTES: usize = 1 << 20;
 
+/// The members of a cluster take turns at the microseconds, so that no two give a job one id.
+const JID_TURNS: u64 = 64;
+
 /// The most that is kept of a minion's own words about a lost part.
 const REASON_BYTES: usize = 500;
 
 pub(super) enum Command {
     Submit(Plan, oneshot::Sender<Result<Jid, String>>),
-    Claim(Sender, InstanceId, Claim, Responder),
-    Returns(Sender, Returns, Responder),
+    Claim(RelayClaim, Claimant),
+    Returns(Sender, Vec<Parcel>, Responder),
 }
+
+/// Who waits for the orders.
+pub(super) enum Claimant {
+    Minion(Responder),
+    Peer(Responder),
+}
+
+/// Each order with the numbers of its parts, or none if there was no room for the first.
+type Given = Option<Vec<(Order, Vec<u32>)>>;
 
 /// The minion that a request came from.
 pub(super) type Sender = (MinionId, Epoch);
@@ -49,12 +63,14 @@ pub(super) type Sender = (MinionId, Epoch);
 /// What is answered once the group is on disk.
 enum Reply {
     Submitted(Jid, oneshot::Sender<Result<Jid, String>>),
-    Orders(Vec<(Order, Vec<u32>)>, Responder),
+    Orders(Result<Given, String>, Claimant),
     Stored(Responder),
 }
 
 /// The other parts of the master that jobs need.
 pub(super) struct Surroundings {
+    pub(super) own: StoreId,
+    pub(super) cluster: Cluster,
     pub(super) roster: Roster,
     pub(super) epochs: Epochs,
     pub(super) events: EventLog,
@@ -70,6 +86,8 @@ pub(super) struct Dispatcher {
     /// After a failed write, memory is ahead of the disk, and is read from it again.
     is_loaded: bool,
     last_jid: Jid,
+    /// The number of each service's latest claim.
+    last_claims: HashMap<MinionId, (InstanceId, u64)>,
     last_tick: Instant,
     last_pruning: Instant,
     nudges: Vec<MinionId>,
@@ -94,6 +112,7 @@ impl Dispatcher {
             jobs,
             is_loaded: false,
             last_jid: Jid(0),
+            last_claims: HashMap::new(),
             last_tick: now,
             last_pruning: now,
             nudges,
@@ -115,12 +134,12 @@ impl Dispatcher {
             why
         });
         replies.into_iter().for_each(|reply| self.answer(reply, outcome.clone()));
+        let (jobs, roster) = (&self.jobs, &self.around.roster);
+        let has_work = |minion: &MinionId| jobs.values().any(|job| job.schedule.concerns(minion));
+        self.nudges.extend(roster.take_moved().into_iter().filter(has_work));
         self.nudges.sort_unstable();
         self.nudges.dedup();
-        for service in self.nudges.drain(..).filter_map(|minion| self.around.roster.sender(&minion))
-        {
-            service.notify(Nudge {});
-        }
+        roster.nudge(self.around.own, self.nudges.drain(..));
         for announcement in self.announcements.drain(..) {
             if let Err(error) = announcement.fire(&self.jobs, &self.store, &self.around.events) {
                 tracing::warn!("cannot fire a job's event: {error:#}");
@@ -153,17 +172,15 @@ impl Dispatcher {
     fn apply(&mut self, command: Command, now: Instant, outcome: &mut Result<()>) -> Reply {
         match command {
             Command::Submit(plan, reply) => {
-                self.last_jid = Jid(Timestamp::now().0.max(self.last_jid.0 + 1));
+                self.last_jid = self.around.jid_after(self.last_jid);
                 self.announcements.push(announce::new_job(self.last_jid, &plan));
                 let mut job = Job::begin(self.last_jid, plan, now);
                 job.schedule.handle_tick(now, |minion, epoch| self.around.presence(minion, epoch));
                 self.jobs.insert(job.jid, job);
                 Reply::Submitted(self.last_jid, reply)
             }
-            Command::Claim(sender, instance, claim, responder) => {
-                Reply::Orders(self.claim(&sender, instance, &claim, now), responder)
-            }
-            Command::Returns(sender, Returns(parcels), responder) => {
+            Command::Claim(claim, claimant) => Reply::Orders(self.claim(&claim, now), claimant),
+            Command::Returns(sender, parcels, responder) => {
                 if let Err(error) =
                     parcels.into_iter().try_for_each(|parcel| self.take(&sender, parcel, now))
                 {
@@ -174,36 +191,43 @@ impl Dispatcher {
         }
     }
 
-    fn claim(
-        &mut self,
-        (minion, epoch): &Sender,
-        instance: InstanceId,
-        claim: &Claim,
-        now: Instant,
-    ) -> Vec<(Order, Vec<u32>)> {
+    /// A claim says which parts its minion does not have, so only the latest can be believed.
+    fn claim(&mut self, claim: &RelayClaim, now: Instant) -> Result<Given, String> {
+        let RelayClaim { minion, epoch, instance, claim: Claim { number, holding, .. }, room } =
+            claim;
+        if self.around.roster.instance(minion) != Some(*instance) {
+            return Err("this is not the service that runs the minion's jobs".into());
+        }
+        let last = self.last_claims.entry(minion.clone()).or_insert((*instance, *number));
+        if last.0 == *instance && last.1 > *number {
+            return Err("a later claim has overtaken this one".into());
+        }
+        *last = (*instance, *number);
+
         let (mut orders, mut bytes, mut is_cut_short) = (Vec::new(), 0, false);
-        for Job { jid, header, schedule, part_bytes, .. } in self.jobs.values_mut() {
+        for Job { jid, header, schedule, order_bytes, part_bytes, .. } in self.jobs.values_mut() {
             let holding: HashSet<_> =
-                claim.holding.iter().filter(|part| part.0 == *jid).map(|part| part.1).collect();
+                holding.iter().filter(|part| part.0 == *jid).map(|part| part.1).collect();
+            let mut overhead = *order_bytes;
             let fits = |number: u32| {
                 is_cut_short |= bytes >= ORDER_BYTES;
-                bytes += part_bytes[number as usize] as usize;
+                bytes += std::mem::take(&mut overhead) + part_bytes[number as usize] as usize;
+                is_cut_short |= room.is_some_and(|room| bytes > room as usize);
                 !is_cut_short
             };
-            let numbers = schedule.handle_claim((minion, *epoch, instance), &holding, fits, now);
+            let numbers = schedule.handle_claim((minion, *epoch, *instance), &holding, fits, now);
             if !numbers.is_empty() {
-                let (call, about, valid_ms) = (
-                    header.call.clone(),
-                    header.about.clone(),
-                    header.pace.timeout.as_millis() as u64,
-                );
-                let order = Order { jid: *jid, call, about, valid_ms, parts: Vec::new() };
-                bytes += codec::encode(&order).len();
-                orders.push((order, numbers));
+                let (call, about) = (header.call.clone(), header.about.clone());
+                let valid_ms = header.pace.timeout.as_millis() as u64;
+                orders
+                    .push((Order { jid: *jid, call, about, valid_ms, parts: Vec::new() }, numbers));
             }
         }
+        if is_cut_short && orders.is_empty() {
+            return Ok(None);
+        }
         self.nudges.extend(is_cut_short.then(|| minion.clone()));
-        orders
+        Ok(Some(orders))
     }
 
     /// Whatever is not awaited from this minion is passed over: a repeat, or another's part.
@@ -275,20 +299,32 @@ impl Dispatcher {
     fn answer(&self, reply: Reply, outcome: Result<(), String>) {
         match (reply, outcome) {
             (Reply::Submitted(jid, reply), outcome) => drop(reply.send(outcome.map(|()| jid))),
-            (Reply::Orders(_, responder), Err(why)) => responder.fail(why),
-            (Reply::Orders(orders, responder), Ok(())) => {
-                responder.finish::<Claim>(self.store.read(|view| {
-                    let fill = |(order, numbers): (Order, Vec<u32>)| {
-                        let parts = numbers
-                            .into_iter()
-                            .map(|number| Ok(view.part(PartId(order.jid, number))?.part));
-                        Ok(Order { parts: parts.collect::<Result<_>>()?, ..order })
-                    };
-                    orders.into_iter().map(fill).collect()
-                }))
+            (Reply::Orders(given, claimant), outcome) => {
+                let orders = outcome.and(given).map_err(anyhow::Error::msg);
+                let orders = orders.and_then(|given| given.map(|it| self.fill(it)).transpose());
+                match claimant {
+                    Claimant::Minion(to) => {
+                        to.finish::<Claim>(orders.map(Option::unwrap_or_default))
+                    }
+                    Claimant::Peer(to) => to.finish::<RelayClaim>(orders),
+                }
             }
-            (Reply::Stored(responder), outcome) => responder.finish::<Returns>(outcome),
+            (Reply::Stored(responder), outcome) => {
+                responder.finish::<Returns>(outcome.map(|()| Kept::Stored));
+            }
         }
+    }
+
+    fn fill(&self, orders: Vec<(Order, Vec<u32>)>) -> Result<Vec<Order>> {
+        self.store.read(|view| {
+            let fill = |(order, numbers): (Order, Vec<u32>)| {
+                let parts = numbers
+                    .into_iter()
+                    .map(|number| Ok(view.part(PartId(order.jid, number))?.part));
+                Ok(Order { parts: parts.collect::<Result<_>>()?, ..order })
+            };
+            orders.into_iter().map(fill).collect()
+        })
     }
 
     fn prune(&mut self, now: Instant) -> Result<()> {
@@ -307,8 +343,15 @@ impl Dispatcher {
 }
 
 impl Surroundings {
+    fn jid_after(&self, last: Jid) -> Jid {
+        let earliest = Timestamp::now().0.max(last.0 + 1);
+        let turn =
+            self.cluster.look(|view| view.roll()?.seats.keys().position(|it| *it == self.own));
+        Jid(turn.map_or(earliest, |turn| earliest.next_multiple_of(JID_TURNS) + turn as u64))
+    }
+
     fn presence(&self, minion: &MinionId, epoch: Epoch) -> Presence {
-        match self.roster.sender(minion) {
+        match self.roster.instance(minion) {
             _ if self.epochs.of(minion) != Some(epoch) => Presence::Gone,
             Some(_) => Presence::Connected,
             None => Presence::Away,

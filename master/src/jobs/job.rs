@@ -25,6 +25,8 @@ pub(super) struct Job {
     pub(super) jid: Jid,
     pub(super) header: Header,
     pub(super) schedule: Schedule,
+    /// What an order takes without its parts.
+    pub(super) order_bytes: usize,
     /// What each part adds to an order.
     pub(super) part_bytes: Vec<u32>,
     /// The length of the job's log.
@@ -145,6 +147,7 @@ impl Job {
         };
         Self {
             jid,
+            order_bytes: codec::encode(&(&header.call, &header.about)).len() + 100,
             header,
             schedule: Schedule::new(terms),
             part_bytes: Vec::new(),

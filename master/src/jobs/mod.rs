@@ -2,12 +2,14 @@
 //!
 //! A `plan` cuts the targets into parts. The `dispatcher` runs each job's `schedule`, and keeps a
 //! log of `report`s in the `store`. Whoever wants the `results` reads that log at their own pace,
-//! so a job never waits for a client, and goes on without one.
+//! so a job never waits for a client, and goes on without one. A `relay` joins the minions that are
+//! connected to other members of the cluster.
 
 mod announce;
 mod dispatcher;
 mod job;
 mod plan;
+mod relay;
 mod report;
 mod results;
 mod schedule;
@@ -24,11 +26,11 @@ use brine_common::control::Outlet;
 use brine_common::service::blocking;
 use brine_common::settings;
 use brine_common::target::TargetSpec;
-use brine_common::transport::Responder;
-use brine_wire::jobs::{Claim, Jid, Returns};
-use brine_wire::{Epoch, InstanceId, MinionId, codec};
+use brine_wire::jobs::Jid;
+use brine_wire::{StoreId, codec};
 use dispatcher::{Command, Dispatcher, Surroundings};
 pub(crate) use plan::{BatchSize, Wish};
+pub(crate) use relay::{claim, receive, take_claim, take_returns};
 pub(crate) use report::{Header, Miss, Pace};
 use results::Reading;
 pub(crate) use results::{Outcome, Results, Verdict, parse_return};
@@ -36,6 +38,7 @@ use serde::{Deserialize, Serialize};
 use store::Store;
 use tokio::sync::watch;
 
+use crate::cluster::Cluster;
 use crate::events::EventLog;
 use crate::inquiry::Inquiry;
 use crate::keys::Epochs;
@@ -62,7 +65,9 @@ pub(crate) enum Progress {
 
 #[derive(Clone)]
 pub(crate) struct Jobs {
+    own: StoreId,
     worker: Worker<Command>,
+    turns: Arc<relay::Turns>,
     store: Arc<Store>,
     committed: watch::Receiver<()>,
 }
@@ -75,47 +80,23 @@ impl Jobs {
         roster: &Roster,
         epochs: Epochs,
         events: &EventLog,
+        cluster: &Cluster,
     ) -> Result<Self> {
         let store = Arc::new(Store::open(data)?);
-        let around = Surroundings { roster: roster.clone(), epochs, events: events.clone() };
+        let (own, cluster) = (cluster.look(|view| view.store), cluster.clone());
+        let around =
+            Surroundings { own, cluster, roster: roster.clone(), epochs, events: events.clone() };
         let keep = Some(Duration::from_secs(settings.keep_jobs_seconds.into()))
             .filter(|keep| !keep.is_zero());
         let (commits, committed) = watch::channel(());
         let mut dispatcher = Dispatcher::new(store.clone(), around, keep, commits)?;
         Ok(Self {
             worker: Worker::spawn("jobs", dispatcher::TICK, move |group| dispatcher.handle(group))?,
+            own,
+            turns: Arc::default(),
             store,
             committed,
         })
-    }
-
-    pub(crate) fn claim(
-        &self,
-        minion: &MinionId,
-        epoch: Epoch,
-        service: Option<InstanceId>,
-        claim: Claim,
-        responder: Responder,
-    ) {
-        match service {
-            Some(instance) => self.worker.tell(Command::Claim(
-                (minion.clone(), epoch),
-                instance,
-                claim,
-                responder,
-            )),
-            None => responder.fail("only a minion's service runs jobs"),
-        }
-    }
-
-    pub(crate) fn receive(
-        &self,
-        minion: &MinionId,
-        epoch: Epoch,
-        returns: Returns,
-        responder: Responder,
-    ) {
-        self.worker.tell(Command::Returns((minion.clone(), epoch), returns, responder));
     }
 
     /// Visits the jobs in the cache, oldest first, or only those that are open. It reads the disk.

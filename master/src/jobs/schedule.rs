@@ -155,6 +155,11 @@ impl Schedule {
         self.open.is_empty()
     }
 
+    /// Whether the minion has a part that is not settled.
+    pub(super) fn concerns(&self, minion: &MinionId) -> bool {
+        self.lanes_of.get(minion).into_iter().flatten().any(|(_, lane)| self.open.contains(lane))
+    }
+
     pub(super) fn take_effects(&mut self) -> Effects {
         std::mem::take(&mut self.effects)
     }

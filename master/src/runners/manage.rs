@@ -10,10 +10,9 @@ use brine_common::config::Seconds;
 use brine_common::function::Function;
 use brine_common::service::blocking;
 use brine_common::target::{TargetKind, TargetSpec};
-use brine_wire::{MinionId, Probe};
+use brine_wire::MinionId;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::task::JoinSet;
 
 use super::{Entries, Run, Runner};
 use crate::inquiry::Inquiry;
@@ -100,21 +99,11 @@ async fn minions(tgt: Option<String>, tgt_type: Option<TargetKind>, run: &Run) -
     Inquiry::new(&spec, &run.master)?.and("T@minion")?.resolve(&run.outlet).await
 }
 
-/// A link that is open proves little, so each minion must answer.
 async fn call_roll(minions: Resolved, limit: Duration, run: &Run) -> Roll {
     let ids =
         blocking(move || Vec::from_iter(minions.iter().map(|member| member.scope.minion.clone())))
             .await;
-    let probes = ids.into_iter().map(|id| {
-        let service = run.master.roster.sender(&id).zip(run.master.roster.release(&id));
-        async move {
-            let Some((sender, release)) = service else { return (id, None) };
-            let answered =
-                matches!(tokio::time::timeout(limit, sender.call(Probe {})).await, Ok(Ok(())));
-            (id, answered.then_some(release))
-        }
-    });
-    probes.collect::<JoinSet<_>>().join_all().await.into_iter().collect()
+    run.master.roster.call_roll(ids, limit).await
 }
 
 fn those(roll: &Roll, up: bool) -> Vec<&MinionId> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use brine_common::transport::{Connection, Credentials, Incoming, LinkError, Remote, Session};
 use brine_wire::events::tag_part;
+use brine_wire::relay::Challenge;
 use brine_wire::{
     Admission, Epoch, InstanceId, MasterIdentity, MinionClaim, MinionId, ToMaster, ToMinion,
 };
@@ -85,6 +86,9 @@ pub(super) async fn admit(
     if let Some(instance) = remote.who.service {
         let (address, release) = (remote.address.clone(), remote.release.clone());
         let service = Service { instance, address, release, sender: session.sender.clone() };
+        if let Some(conflict) = master.roster.challenge(&id, &service).await {
+            return refuse(session, Admission::Duplicate(conflict)).await;
+        }
         match master.roster.seat(&id, service, let_in).await {
             Ok((taken, conflict)) => {
                 seat = Some(taken);
@@ -125,6 +129,13 @@ async fn await_acceptance(
             incoming = session.receive() => return incoming.and(Err(LinkError::Flooded)),
         }
     }
+}
+
+/// Answers a peer that another service with the id of one here has come to.
+pub(crate) async fn defend(challenge: Challenge, master: &Master) -> Option<String> {
+    let conflict = master.roster.defend(challenge).await?;
+    report(&conflict, master);
+    Some(conflict.to_string())
 }
 
 /// Tells the operator and the service that is kept, once for each rival.

@@ -1,12 +1,14 @@
 //! Minions' sessions: from a stranger's connection to requests that are handed to the right part.
 
 mod admission;
+mod elsewhere;
 mod presence;
 mod roster;
 
 use std::sync::Arc;
 
 use admission::Admitted;
+pub(crate) use admission::defend;
 use brine_common::config::Seconds;
 use brine_common::settings;
 use brine_common::transport::{self, Connection, Credentials, Incoming, LinkError, Listener};
@@ -14,8 +16,8 @@ use brine_wire::plans::PlanQuery;
 use brine_wire::{MasterIdentity, ToMaster};
 pub(crate) use roster::Roster;
 
-use crate::plans;
 use crate::service::Master;
+use crate::{jobs, plans};
 
 settings! {
     pub(crate) struct SessionSettings {
@@ -95,8 +97,10 @@ fn dispatch(
             master.registry.source_failed(id, epoch, failure, responder)
         }
         ToMaster::Events(batch) => master.events.receive(id, epoch, batch, responder),
-        ToMaster::Claim(claim) => master.jobs.claim(id, epoch, minion.service(), claim, responder),
-        ToMaster::Returns(returns) => master.jobs.receive(id, epoch, returns, responder),
+        ToMaster::Claim(claim) => {
+            jobs::claim((id, epoch, minion.service()), claim, master, responder)
+        }
+        ToMaster::Returns(returns) => jobs::receive((id, epoch), returns, master, responder),
         ToMaster::MineUpdate(update) => master.mine.update(id, epoch, update, responder),
         ToMaster::MineQuery(query) => master.mine.query(id, query, master, responder),
         ToMaster::PlanQuery(query) => {

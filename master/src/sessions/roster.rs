@@ -1,17 +1,20 @@
 //! The minion services that are connected to this master, one for each id.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use brine_common::transport::Sender;
-use brine_wire::{Admission, InstanceId, MinionId, Probe, ToMinion};
-use tokio::sync::Notify;
+use brine_wire::relay::Challenge;
+use brine_wire::{Admission, InstanceId, MinionId, Probe, StoreId, ToMinion};
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
+use super::elsewhere::{Journal, Outpost};
+
 /// How long a service has to show that it is alive when another claims its place.
-const PROBE_LIMIT: Duration = Duration::from_secs(2);
+pub(super) const PROBE_LIMIT: Duration = Duration::from_secs(2);
 
 /// How many of a service's rivals are remembered, so that their retries are not reported again.
 const RIVALS: usize = 256;
@@ -23,6 +26,12 @@ pub(super) struct Service {
     pub(super) address: String,
     pub(super) release: String,
     pub(super) sender: Sender<ToMinion>,
+}
+
+impl Service {
+    pub(super) async fn answers_within(&self, limit: Duration) -> bool {
+        matches!(timeout(limit, self.sender.call(Probe {})).await, Ok(Ok(())))
+    }
 }
 
 /// Two live services have one id and key, as when a machine was cloned.
@@ -47,9 +56,15 @@ impl fmt::Display for Conflict {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Roster {
-    seats: Arc<Mutex<HashMap<MinionId, Occupant>>>,
-    changed: Arc<Notify>,
+pub(crate) struct Roster(pub(super) Arc<Shared>);
+
+#[derive(Default)]
+pub(super) struct Shared {
+    seats: Mutex<HashMap<MinionId, Occupant>>,
+    changed: Notify,
+    pub(super) journal: watch::Sender<Journal>,
+    outposts: Mutex<HashMap<StoreId, Outpost>>,
+    moved: Mutex<HashSet<MinionId>>,
 }
 
 struct Occupant {
@@ -63,9 +78,10 @@ impl Roster {
         self.service(id).map(|service| service.sender)
     }
 
-    /// The release that a connected minion's service runs.
-    pub(crate) fn release(&self, id: &MinionId) -> Option<String> {
-        self.service(id).map(|service| service.release)
+    /// The minions whose way to this master has changed since the last call. A nudge may have been
+    /// lost with the old one.
+    pub(crate) fn take_moved(&self) -> HashSet<MinionId> {
+        std::mem::take(&mut locked(&self.0.moved))
     }
 
     pub(super) fn present(&self) -> BTreeSet<MinionId> {
@@ -74,7 +90,7 @@ impl Roster {
 
     /// Waits until a seat has been taken or left since this last returned. It is for one task.
     pub(super) async fn changed(&self) {
-        self.changed.notified().await;
+        self.0.changed.notified().await;
     }
 
     /// Lists the session until the seat is dropped. `let_in` runs just before anyone can find it.
@@ -90,8 +106,8 @@ impl Roster {
     ) -> Result<(Seat, Option<Conflict>), Conflict> {
         loop {
             let (probed, mut is_alive) = (self.service(id), false);
-            if let Some(Service { sender, .. }) = &probed {
-                is_alive = matches!(timeout(PROBE_LIMIT, sender.call(Probe {})).await, Ok(Ok(())));
+            if let Some(service) = &probed {
+                is_alive = service.answers_within(PROBE_LIMIT).await;
             }
             let mut seats = self.lock();
             let mut heir = Occupant { service: newcomer.clone(), rivals: VecDeque::new() };
@@ -102,16 +118,22 @@ impl Roster {
                 }
                 if is_alive {
                     if occupant.service.instance <= newcomer.instance {
-                        return Err(occupant.prevail_over(id, &newcomer));
+                        return Err(occupant.prevail_over(
+                            id,
+                            newcomer.instance,
+                            &newcomer.address,
+                        ));
                     }
-                    let conflict = conflict.insert(heir.prevail_over(id, &occupant.service));
+                    let Service { instance, address, .. } = &occupant.service;
+                    let conflict = conflict.insert(heir.prevail_over(id, *instance, address));
                     occupant.service.sender.notify(Admission::Duplicate(conflict.to_string()));
                 }
                 occupant.service.sender.close();
             }
             let_in();
             seats.insert(id.clone(), heir);
-            self.changed.notify_one();
+            drop(seats);
+            self.note_change(id);
             return Ok((
                 Seat { roster: self.clone(), id: id.clone(), sender: newcomer.sender },
                 conflict,
@@ -119,28 +141,54 @@ impl Roster {
         }
     }
 
-    fn service(&self, id: &MinionId) -> Option<Service> {
+    /// Judges a service that has signed on to a peer, as [`seat`](Self::seat) would. If that one is
+    /// the earlier, the one here gives way when this master hears of it.
+    pub(super) async fn defend(
+        &self,
+        Challenge { minion, instance, address }: Challenge,
+    ) -> Option<Conflict> {
+        let own = self.service(&minion).filter(|own| own.instance < instance)?;
+        if !own.answers_within(PROBE_LIMIT).await {
+            own.sender.close();
+            return None;
+        }
+        Some(self.lock().get_mut(&minion)?.prevail_over(&minion, instance, &address))
+    }
+
+    pub(super) fn note_moved(&self, minions: impl IntoIterator<Item = MinionId>) {
+        locked(&self.0.moved).extend(minions);
+    }
+
+    pub(super) fn outposts(&self) -> MutexGuard<'_, HashMap<StoreId, Outpost>> {
+        locked(&self.0.outposts)
+    }
+
+    fn note_change(&self, id: &MinionId) {
+        self.0.journal.send_modify(|journal| journal.note(id));
+        self.0.changed.notify_one();
+    }
+
+    pub(super) fn service(&self, id: &MinionId) -> Option<Service> {
         Some(self.lock().get(id)?.service.clone()).filter(|service| !service.sender.is_closed())
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<MinionId, Occupant>> {
-        self.seats.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0.seats)
     }
 }
 
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Occupant {
-    fn prevail_over(&mut self, id: &MinionId, rival: &Service) -> Conflict {
-        let is_new = !self.rivals.contains(&rival.instance);
+    fn prevail_over(&mut self, id: &MinionId, rival: InstanceId, address: &str) -> Conflict {
+        let is_new = !self.rivals.contains(&rival);
         if is_new {
             self.rivals.truncate(RIVALS - 1);
-            self.rivals.push_front(rival.instance);
+            self.rivals.push_front(rival);
         }
-        Conflict {
-            id: id.clone(),
-            kept: self.service.clone(),
-            refused: rival.address.clone(),
-            is_new,
-        }
+        Conflict { id: id.clone(), kept: self.service.clone(), refused: address.to_owned(), is_new }
     }
 }
 
@@ -155,7 +203,9 @@ impl Drop for Seat {
         let mut seats = self.roster.lock();
         if seats.get(&self.id).is_some_and(|it| it.service.sender.same(&self.sender)) {
             seats.remove(&self.id);
-            self.roster.changed.notify_one();
+            drop(seats);
+            self.roster.note_change(&self.id);
+            self.roster.note_moved([self.id.clone()]);
         }
     }
 }

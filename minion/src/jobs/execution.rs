@@ -140,7 +140,11 @@ impl Execution {
         self.minion
             .jobs
             .returns
-            .push(self.master, Parcel { part: PartId(self.job.jid, self.number), content })
+            .push(
+                self.master,
+                self.minion.jobs.routes.cluster(self.master),
+                Parcel { part: PartId(self.job.jid, self.number), content },
+            )
             .await;
     }
 }

@@ -1,28 +1,30 @@
 //! Jobs on the minion: claiming parts from a master, running them, and sending back their returns.
 
+mod errands;
 mod execution;
 mod returns;
+mod routes;
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use brine_common::clock::Timestamp;
-use brine_common::transport::{Backoff, CallError, Sender};
-use brine_wire::jobs::{About, Claim, Jid, Order, PartId};
-use brine_wire::{Call, StoreId, ToMaster};
+use brine_common::transport::Sender;
+use brine_wire::cluster::FoundingId;
+use brine_wire::jobs::{About, Jid, Order, PartId};
+use brine_wire::{Call, MasterIdentity, StoreId, ToMaster};
 use execution::Execution;
 use returns::ReturnQueue;
 pub(crate) use returns::ReturnSettings;
-use tokio::sync::{Notify, watch};
+use routes::Routes;
+use tokio::sync::watch;
 
 use crate::config::Config;
 use crate::service::Minion;
 
-/// How long a job is remembered after its last part has ended. A part can come twice only while
-/// two sessions with one master overlap.
+/// How long a job is remembered after its last part has ended, so that no fault of a master can
+/// make a part run twice.
 const MEMORY: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
@@ -30,6 +32,7 @@ pub(crate) struct Jobs {
     /// By the store of the master that asked, which alone gets the returns.
     known: Arc<Mutex<HashMap<(StoreId, Jid), Known>>>,
     returns: ReturnQueue,
+    routes: Routes,
 }
 
 /// What a job is, and whether it has been killed.
@@ -50,7 +53,7 @@ struct Known {
 impl Jobs {
     pub(crate) fn open(config: &Config) -> Result<Self> {
         let returns = ReturnQueue::open(config.paths.data.join("returns"), config.returns.clone())?;
-        Ok(Self { known: Arc::default(), returns })
+        Ok(Self { known: Arc::default(), returns, routes: Routes::default() })
     }
 
     /// The jobs that have a part running.
@@ -75,49 +78,36 @@ impl Jobs {
         self.returns.save(Duration::ZERO).await;
     }
 
-    /// Takes jobs from one master and sends it their returns, until the session ends.
-    pub(crate) async fn serve(
+    /// Takes jobs by this session, and sends returns by it, until the result is dropped.
+    pub(crate) fn attach(
         &self,
         minion: &Minion,
-        master: StoreId,
+        master: &MasterIdentity,
         sender: &Sender<ToMaster>,
-        nudged: &Notify,
-    ) -> Result<Infallible> {
-        tokio::select! {
-            ended = self.claim(minion, master, sender, nudged) => ended,
-            ended = self.returns.deliver(master, sender) => ended,
+    ) -> impl Sized + use<> {
+        let listing = self.routes.list(master, sender);
+        self.nudge(minion, master.store, master);
+        for (asker, cluster) in self.returns.askers() {
+            self.attend(minion, asker, cluster, None);
         }
+        listing
     }
 
-    /// The first claim of a session also tells the master what a restart has cut off.
-    async fn claim(
+    /// The asker has something to claim, says the master `by`.
+    pub(crate) fn nudge(&self, minion: &Minion, asker: StoreId, by: &MasterIdentity) {
+        self.attend(minion, asker, by.founding, Some(by.store));
+    }
+
+    fn attend(
         &self,
         minion: &Minion,
-        master: StoreId,
-        sender: &Sender<ToMaster>,
-        nudged: &Notify,
-    ) -> Result<Infallible> {
-        let mut backoff = Backoff::default();
-        loop {
-            let asked = (Instant::now(), Timestamp::now());
-            let orders = match sender.call(Claim { holding: self.holding(master) }).await {
-                Err(CallError::Failed(why)) => {
-                    tracing::debug!("cannot claim jobs: {why}");
-                    tokio::time::sleep(backoff.next_wait()).await;
-                    continue;
-                }
-                orders => orders?,
-            };
-            backoff = Backoff::default();
-            // The wall clock too, since the other stands still while a machine is suspended.
-            let waited = asked.0.elapsed().max(Timestamp::now().since(asked.1));
-            let (fresh, stale): (_, Vec<_>) =
-                orders.into_iter().partition(|order| waited.as_millis() <= order.valid_ms.into());
-            fresh.into_iter().for_each(|order| self.start(order, minion, master, sender));
-            // Claiming again without a stale order gives it back, for the master to judge afresh.
-            if stale.is_empty() {
-                nudged.notified().await;
-            }
+        asker: StoreId,
+        cluster: Option<FoundingId>,
+        by: Option<StoreId>,
+    ) {
+        if let Some(nudged) = self.routes.nudge(asker, cluster, by) {
+            tokio::spawn(errands::claim(minion.clone(), asker, nudged));
+            tokio::spawn(errands::deliver(minion.clone(), asker));
         }
     }
 

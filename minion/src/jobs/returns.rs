@@ -4,7 +4,6 @@
 //! quick job costs no sync, and a minion whose disk is full can still say so.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,9 +15,9 @@ use brine_common::config::Seconds;
 use brine_common::service::{Complaint, blocking};
 use brine_common::settings;
 use brine_common::stored::{self, Format};
-use brine_common::transport::{Backoff, CallError, Sender};
-use brine_wire::jobs::{Content, Parcel, PartId, Returns};
-use brine_wire::{StoreId, ToMaster};
+use brine_wire::StoreId;
+use brine_wire::cluster::FoundingId;
+use brine_wire::jobs::{Content, Parcel, PartId};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
@@ -45,11 +44,15 @@ settings! {
 /// A master's store, and a number that orders its line.
 type Place = (StoreId, u64);
 
+/// A file's content: when the parcel was queued, and its master's cluster.
+type Record<P> = (Timestamp, Option<FoundingId>, P);
+
 #[derive(Clone)]
 struct Waiting {
     part: PartId,
     bytes: usize,
     queued: Timestamp,
+    cluster: Option<FoundingId>,
     /// `None` once it is in a file.
     parcel: Option<Arc<Parcel>>,
 }
@@ -88,14 +91,15 @@ impl ReturnQueue {
                 continue;
             };
             lines.last_number = lines.last_number.max(place.1);
-            match FORMAT.load::<(Timestamp, Parcel)>(&path) {
-                Ok(found) => found.into_iter().for_each(|(queued, parcel)| {
+            match FORMAT.load::<Record<Parcel>>(&path) {
+                Ok(found) => found.into_iter().for_each(|(queued, cluster, parcel)| {
                     lines.set(
                         place,
                         Some(Waiting {
                             part: parcel.part,
                             bytes: size(&parcel),
                             queued,
+                            cluster,
                             parcel: None,
                         }),
                     );
@@ -120,47 +124,48 @@ impl ReturnQueue {
             .then(|| format!("its return does not fit the minion's queue of {limit} bytes; raise return_queue_max_bytes"))
     }
 
-    pub(super) async fn push(&self, master: StoreId, parcel: Parcel) {
+    pub(super) async fn push(&self, master: StoreId, cluster: Option<FoundingId>, parcel: Parcel) {
         if self.0.lines.borrow().bytes_in_memory > MEMORY_BYTES {
             self.save(Duration::ZERO).await;
         }
         self.0.lines.send_modify(|lines| {
             lines.last_number += 1;
-            lines.set((master, lines.last_number), Some(Waiting::new(parcel)));
+            lines.set((master, lines.last_number), Some(Waiting::new(parcel, cluster)));
         });
     }
 
     /// The parts that have a parcel waiting for this master.
     pub(super) fn parts(&self, master: StoreId) -> Vec<PartId> {
-        self.0.lines.borrow().line(master).map(|(_, waiting)| waiting.part).collect()
+        self.0.lines.borrow().line(master, None).map(|(_, waiting)| waiting.part).collect()
     }
 
-    /// Sends this master's line, in order, until the session ends.
-    pub(super) async fn deliver(
+    /// The masters that are owed returns, each with its cluster.
+    pub(super) fn askers(&self) -> BTreeMap<StoreId, Option<FoundingId>> {
+        let lines = self.0.lines.borrow();
+        lines.waiting.iter().map(|((master, _), waiting)| (*master, waiting.cluster)).collect()
+    }
+
+    /// Waits until the master's line has a parcel with a higher number than `after`.
+    pub(super) async fn wait_for(&self, master: StoreId, after: Option<u64>) {
+        let has_any = |lines: &Lines| lines.line(master, after).next().is_some();
+        let _ = self.0.lines.subscribe().wait_for(has_any).await;
+    }
+
+    /// As many of the parcels after that number as fit a request, with their numbers.
+    pub(super) async fn next(
         &self,
         master: StoreId,
-        sender: &Sender<ToMaster>,
-    ) -> Result<Infallible> {
-        let (mut lines, mut backoff) = (self.0.lines.subscribe(), Backoff::default());
-        loop {
-            let first =
-                lines.wait_for(|lines| lines.line(master).next().is_some()).await?.first(master);
-            let mut parcels = Vec::new();
-            for (place, waiting) in &first {
-                parcels.push(self.read(*place, waiting).await);
-            }
-            match sender.call(Returns(parcels)).await {
-                Ok(()) => {
-                    first.into_iter().for_each(|(place, _)| self.replace(place, None));
-                    backoff = Backoff::default();
-                }
-                Err(CallError::Failed(why)) => {
-                    tracing::debug!("returns are sent again: {why}");
-                    tokio::time::sleep(backoff.next_wait()).await;
-                }
-                Err(error) => return Err(error.into()),
-            }
+        after: Option<u64>,
+    ) -> (Vec<u64>, Vec<Parcel>) {
+        let (first, mut parcels) = (self.0.lines.borrow().first(master, after), Vec::new());
+        for (place, waiting) in &first {
+            parcels.push(self.read(*place, waiting).await);
         }
+        (first.into_iter().map(|((_, number), _)| number).collect(), parcels)
+    }
+
+    pub(super) fn remove(&self, master: StoreId, numbers: &[u64]) {
+        numbers.iter().for_each(|&number| self.replace((master, number), None));
     }
 
     /// Moves the parcels that have waited this long from memory to disk.
@@ -170,7 +175,8 @@ impl ReturnQueue {
             waiting.parcel.is_some() && Timestamp::now().since(waiting.queued) >= waited
         });
         for (place, waiting) in due {
-            let (path, record) = (self.path(place), (waiting.queued, waiting.parcel.clone()));
+            let (path, record) =
+                (self.path(place), (waiting.queued, waiting.cluster, waiting.parcel.clone()));
             if let Err(error) = blocking(move || FORMAT.save(&path, &record)).await {
                 return complaint.warn(format!("returns wait in memory alone: {error:#}"));
             }
@@ -212,7 +218,10 @@ impl ReturnQueue {
                     "its return waited on the minion for longer than return_queue_max_age",
                 );
                 // It weighs nothing, so it is not dropped in its turn.
-                self.replace(place, Some(Waiting { bytes: 0, ..Waiting::new(notice) }));
+                self.replace(
+                    place,
+                    Some(Waiting { bytes: 0, ..Waiting::new(notice, old.cluster) }),
+                );
             }
         }
     }
@@ -222,12 +231,8 @@ impl ReturnQueue {
             return Parcel::clone(parcel);
         }
         let path = self.path(place);
-        match blocking(move || FORMAT.load::<(Timestamp, Parcel)>(&path)).await {
-            Ok(Some((_, parcel))) => parcel,
-            // Another session with this master has just delivered it.
-            Ok(None) if !self.0.lines.borrow().waiting.contains_key(&place) => {
-                Parcel { part: waiting.part, content: Content::Answers(Vec::new()) }
-            }
+        match blocking(move || FORMAT.load::<Record<Parcel>>(&path)).await {
+            Ok(Some((.., parcel))) => parcel,
             _ => lost(waiting.part, "its return was damaged on the minion's disk"),
         }
     }
@@ -256,14 +261,18 @@ impl ReturnQueue {
 }
 
 impl Lines {
-    fn line(&self, master: StoreId) -> impl Iterator<Item = (&Place, &Waiting)> {
-        self.waiting.range((master, 0)..=(master, u64::MAX))
+    fn line(
+        &self,
+        master: StoreId,
+        after: Option<u64>,
+    ) -> impl Iterator<Item = (&Place, &Waiting)> {
+        self.waiting.range((master, after.map_or(0, |after| after + 1))..=(master, u64::MAX))
     }
 
     /// As much of the head of a line as fits a request.
-    fn first(&self, master: StoreId) -> Vec<(Place, Waiting)> {
+    fn first(&self, master: StoreId, after: Option<u64>) -> Vec<(Place, Waiting)> {
         let mut bytes = 0;
-        let fitting = self.line(master).take_while(|(_, waiting)| {
+        let fitting = self.line(master, after).take_while(|(_, waiting)| {
             bytes += waiting.bytes;
             bytes - waiting.bytes < REQUEST_BYTES
         });
@@ -287,8 +296,9 @@ impl Lines {
 }
 
 impl Waiting {
-    fn new(parcel: Parcel) -> Self {
+    fn new(parcel: Parcel, cluster: Option<FoundingId>) -> Self {
         Self {
+            cluster,
             part: parcel.part,
             bytes: size(&parcel),
             queued: Timestamp::now(),

@@ -4,9 +4,9 @@ use std::convert::Infallible;
 
 use anyhow::{Result, bail};
 use brine_common::transport::Incoming;
+use brine_wire::jobs::Nudge;
 use brine_wire::register::Refresh;
 use brine_wire::{Admission, Probe, ToMinion};
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::Link;
@@ -25,15 +25,13 @@ pub(super) async fn serve(
     let sender = session.sender.clone();
     let delivery = minion.outbox.deliver(&address, &master, &sender, Until::SessionEnds);
     let mut delivery = std::pin::pin!(delivery);
-    let nudged = Notify::new();
-    let mut jobs = std::pin::pin!(minion.jobs.serve(minion, master.store, &sender, &nudged));
+    let _jobs = minion.jobs.attach(minion, &master, &sender);
     let _mine = JoinSet::from_iter([offer_mine(minion.config.clone(), sender.clone())]);
     let mut refreshes = JoinSet::new();
     loop {
         let Incoming { message, responder } = tokio::select! {
             biased;
             incoming = session.receive() => incoming?,
-            ended = &mut jobs => return ended,
             ended = &mut delivery => {
                 ended?;
                 bail!("the delivery of events ended");
@@ -45,7 +43,7 @@ pub(super) async fn serve(
             }
             ToMinion::Admission(Admission::Duplicate(conflict)) => bail!(Duplicate(conflict)),
             ToMinion::Admission(_) => {}
-            ToMinion::Nudge(_) => nudged.notify_one(),
+            ToMinion::Nudge(Nudge { asker }) => minion.jobs.nudge(minion, asker, &master),
             ToMinion::Probe(_) => responder.reply::<Probe>(&()),
             ToMinion::Heads(heads) => registrar.handle_heads(heads),
             ToMinion::Refresh(Refresh { rtype }) => {

@@ -8,12 +8,15 @@ use serde_json::Value;
 
 /// One of Brine's programs, built in the same profile as this one.
 pub fn program(name: &str) -> PathBuf {
-    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
-    FOLDER.get_or_init(build).join(name)
+    static FOLDER: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+    match FOLDER.get_or_init(build) {
+        Ok(folder) => folder.join(name),
+        Err(why) => panic!("cannot build the programs:\n{why}"),
+    }
 }
 
 /// Cargo does not build one package's programs for another's tests, so it is asked to.
-fn build() -> PathBuf {
+fn build() -> Result<PathBuf, String> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo
         .args(["build", "--quiet", "--workspace", "--bins"])
@@ -31,14 +34,12 @@ fn build() -> PathBuf {
         }
     }
     let built = cargo.output().expect("cargo runs");
-    assert!(
-        built.status.success(),
-        "cannot build the programs:\n{}",
-        String::from_utf8_lossy(&built.stderr)
-    );
+    if !built.status.success() {
+        return Err(String::from_utf8_lossy(&built.stderr).into_owned());
+    }
     let own = std::env::current_exe().expect("this program has a path");
     let folder = own.ancestors().skip(1).find(|folder| folder.join("brine-master").is_file());
-    folder.expect("the programs are built beside this one").to_owned()
+    Ok(folder.expect("the programs are built beside this one").to_owned())
 }
 
 /// A program with its folder of settings, ready for more arguments.

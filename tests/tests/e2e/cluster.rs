@@ -1,6 +1,7 @@
 //! Masters that form a cluster, and serve one fleet.
 
 mod forming;
+mod jobs;
 mod keys;
 mod membership;
 mod plans;

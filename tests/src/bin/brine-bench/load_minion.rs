@@ -12,7 +12,7 @@ use brine_wire::register::{RegisterCall, RegisterReply, Totals};
 use brine_wire::sign_on::Port;
 use brine_wire::{
     Admission, Chunker, Generation, InstanceId, KeyPair, Manifest, MasterIdentity, MinionClaim,
-    Probe, Record, ResourceType, Scope, SealedChunk, ToMaster, ToMinion, packed, random,
+    Probe, Record, ResourceType, Scope, SealedChunk, StoreId, ToMaster, ToMinion, packed, random,
 };
 use serde_json::{Map, Value, json};
 
@@ -74,11 +74,11 @@ impl Minion {
 
     async fn attempt(&self, master: &Address) -> Result<Session> {
         let connection = transport::dial(master).await?;
-        let (_, mut session): (transport::Remote<MasterIdentity>, Session) =
+        let (master, mut session): (transport::Remote<MasterIdentity>, Session) =
             self.credentials.call(connection, |_| Ok(())).await?;
         let first = session.receive().await?.message;
         ensure!(matches!(first, ToMinion::Admission(Admission::Accepted)), "not let in: {first:?}");
-        run_jobs(&session.sender).await?;
+        run_jobs(&session.sender, master.who.store).await?;
         for (rtype, chunks) in &self.inventories {
             register(&session.sender, rtype, chunks).await?;
         }
@@ -149,7 +149,7 @@ async fn serve(mut session: Session) -> Result<()> {
     loop {
         let Incoming { message, responder } = session.receive().await?;
         match message {
-            ToMinion::Nudge(_) => run_jobs(&session.sender).await?,
+            ToMinion::Nudge(nudge) => run_jobs(&session.sender, nudge.asker).await?,
             ToMinion::Probe(_) => responder.reply::<Probe>(&()),
             ToMinion::Admission(_) | ToMinion::Heads(_) | ToMinion::Refresh(_) => {}
         }
@@ -157,9 +157,9 @@ async fn serve(mut session: Session) -> Result<()> {
 }
 
 /// Claims what is on offer, and answers it. The one function that it has is `test.ping`.
-async fn run_jobs(sender: &Sender<ToMaster>) -> Result<()> {
+async fn run_jobs(sender: &Sender<ToMaster>, asker: StoreId) -> Result<()> {
     let mut parcels = Vec::new();
-    for order in sender.call(Claim { holding: Vec::new() }).await? {
+    for order in sender.call(Claim { asker, number: 0, holding: Vec::new() }).await? {
         for part in order.parts {
             let pong = |index| Answer { index, retcode: 0, pieces: 0, json: b"true".into() };
             let content = match order.call.function.as_str() {
@@ -172,7 +172,7 @@ async fn run_jobs(sender: &Sender<ToMaster>) -> Result<()> {
         }
     }
     if !parcels.is_empty() {
-        sender.call(Returns(parcels)).await?;
+        sender.call(Returns { asker, parcels, only_copy: false }).await?;
     }
     Ok(())
 }

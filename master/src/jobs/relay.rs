@@ -1,0 +1,116 @@
+//! Takes a minion's claims and returns to the master that asked: this one, or another member.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use brine_common::transport::Responder;
+use brine_wire::jobs::{Claim, Kept, Order, Returns};
+use brine_wire::relay::{RelayClaim, RelayReturns};
+use brine_wire::{Epoch, InstanceId, MinionId, ResourceType, Scope, StoreId};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::dispatcher::{Claimant, Command};
+use crate::service::Master;
+
+/// Replies from a peer must fit the link's queue. So many claims may be under way that take only
+/// small orders, and a few that take any.
+const SMALL_CLAIMS: usize = 512;
+const SMALL_BYTES: u32 = 8 << 10;
+const LARGE_CLAIMS: usize = 3;
+
+/// How long a return waits for the grains that its job has changed to come here too.
+const GRAINS_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Turns {
+    small: Semaphore,
+    large: Semaphore,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self { small: Semaphore::new(SMALL_CLAIMS), large: Semaphore::new(LARGE_CLAIMS) }
+    }
+}
+
+/// From a minion. `service` is absent for a one-shot call.
+pub(crate) fn claim(
+    (minion, epoch, service): (&MinionId, Epoch, Option<InstanceId>),
+    claim: Claim,
+    master: &Master,
+    responder: Responder,
+) {
+    let Some(instance) = service else {
+        return responder.fail("only a minion's service runs jobs");
+    };
+    let claim = RelayClaim { minion: minion.clone(), epoch, instance, claim, room: None };
+    if claim.claim.asker == master.jobs.own {
+        return master.jobs.worker.tell(Command::Claim(claim, Claimant::Minion(responder)));
+    }
+    let master = master.clone();
+    tokio::spawn(async move { responder.finish::<Claim>(pass_claim(claim, &master).await) });
+}
+
+/// From a minion.
+pub(crate) fn receive(
+    (minion, epoch): (&MinionId, Epoch),
+    Returns { asker, parcels, .. }: Returns,
+    master: &Master,
+    responder: Responder,
+) {
+    let minion = minion.clone();
+    if asker == master.jobs.own {
+        return master.jobs.worker.tell(Command::Returns((minion, epoch), parcels, responder));
+    }
+    let master = master.clone();
+    let returns = RelayReturns {
+        grains: master.catalog.version(&grains_of(&minion)),
+        minion,
+        epoch,
+        parcels,
+    };
+    tokio::spawn(async move {
+        responder.finish::<Returns>(pass_returns(asker, returns, &master).await)
+    });
+}
+
+/// From a peer.
+pub(crate) fn take_claim(claim: RelayClaim, master: &Master, responder: Responder) {
+    master.jobs.worker.tell(Command::Claim(claim, Claimant::Peer(responder)));
+}
+
+/// From a peer.
+pub(crate) async fn take_returns(returns: RelayReturns, master: &Master, responder: Responder) {
+    let RelayReturns { minion, epoch, parcels, grains } = returns;
+    let _ = timeout(GRAINS_PATIENCE, master.catalog.reaches(&grains_of(&minion), grains)).await;
+    master.jobs.worker.tell(Command::Returns((minion, epoch), parcels, responder));
+}
+
+async fn pass_claim(claim: RelayClaim, master: &Master) -> Result<Vec<Order>> {
+    let (asker, Turns { small, large }) = (claim.claim.asker, &*master.jobs.turns);
+    if is_gone(asker, master) {
+        return Ok(Vec::new());
+    }
+    for (turns, room) in [(small, Some(SMALL_BYTES)), (large, None)] {
+        let _turn = turns.acquire().await?;
+        let peer = master.cluster.peer(asker).context("the master that asked is out of reach")?;
+        if let Some(orders) = peer.sender.call(RelayClaim { room, ..claim.clone() }).await? {
+            return Ok(orders);
+        }
+    }
+    bail!("the master that asked gave no orders")
+}
+
+async fn pass_returns(asker: StoreId, returns: RelayReturns, master: &Master) -> Result<Kept> {
+    let peer = master.cluster.peer(asker).context("the master that asked is out of reach")?;
+    Ok(peer.sender.call(returns).await?)
+}
+
+/// It was removed from the cluster, or came back with another disk.
+fn is_gone(asker: StoreId, master: &Master) -> bool {
+    master.cluster.look(|view| view.roll().is_some_and(|roll| !roll.seats(asker)))
+}
+
+fn grains_of(minion: &MinionId) -> Scope {
+    Scope { minion: minion.clone(), rtype: ResourceType::minion() }
+}

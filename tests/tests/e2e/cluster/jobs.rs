@@ -1,0 +1,125 @@
+//! A job from any master reaches a minion connected to any other, once.
+
+use std::fs;
+
+use brine_tests::harness::Fleet;
+use serde_json::json;
+
+use super::*;
+
+/// Starts a job that notes each of its runs, and ends once there is a file named `go`.
+fn start_job(fleet: &Fleet, master: &Master, flags: &[&str]) -> String {
+    let script = "echo ran >> runs; until [ -e go ]; do sleep 0.02; done; echo done";
+    let cwd = format!("cwd={}", fleet.dir().display());
+    let started =
+        master.brine(&[flags, &["--async", "web", "cmd.run", script, &cwd]].concat()).ok();
+    started.stdout.split_whitespace().last().unwrap().to_owned()
+}
+
+fn runs(fleet: &Fleet) -> usize {
+    fs::read_to_string(fleet.dir().join("runs")).unwrap_or_default().lines().count()
+}
+
+#[track_caller]
+fn wait_for_state(master: &Master, jid: &str, state: &str) {
+    master.wait_for_answer(&["jobs.list_job", jid], |job| job["States"]["web"] == state);
+}
+
+#[test]
+fn any_master_runs_jobs_on_the_minions_and_resources_of_any_other() {
+    let fleet = Fleet::new();
+    let [m1, m2, m3] = fleet.cluster(json!({}));
+    let _web = fleet.minion("web", &[&m2], json!({"dummy_resource_count": 3000}));
+    let (_db, mut gone) =
+        (fleet.minion("db", &[&m2, &m3], json!({})), fleet.minion("gone", &[&m3], json!({})));
+    m1.wait_for_count(json!({"dummy": 3000}));
+    m1.wait_for_answer(&["manage.up"], |up| *up == json!(["db", "gone", "web"]));
+    gone.kill();
+    m1.wait_for_answer(&["manage.status"], |now| {
+        *now == json!({"up": ["db", "web"], "down": ["gone"]})
+    });
+    m1.brine(&["gone", "test.ping"]).fails(1, "[Not connected]");
+
+    let returns = m1.job(&["-C", "not gone", "test.ping"]);
+    assert_eq!(returns.as_object().unwrap().values().filter(|it| **it == true).count(), 3002);
+    let large = "x".repeat(100_000);
+    assert_eq!(m1.job(&["-L", "db,web", "test.echo", &large]), json!({"db": large, "web": large}));
+    for colour in ["red", "green", "blue"] {
+        m1.job(&["web", "grains.setval", "colour", colour]);
+        assert_eq!(m1.preview(&["-G", &format!("colour:{colour}")]), ["web"]);
+    }
+}
+
+#[test]
+fn a_job_runs_once_and_returns_though_the_member_in_between_dies() {
+    let fleet = Fleet::new();
+    let [m1, mut m2, m3] = fleet.cluster(json!({}));
+    let settings = json!({"master_type": "failover", "master": [m2.address(), m3.address()]});
+    let web = fleet.minion("web", &[&m2], settings);
+    wait_for_ping(&m1, &web);
+    let jid = start_job(&fleet, &m1, &[]);
+    wait_until("the job to run", || runs(&fleet) == 1);
+    m2.kill();
+    web.wait_for_log("signed on to master m3");
+    fleet.write("go", "");
+    wait_for_state(&m1, &jid, "returned");
+    assert_eq!(runs(&fleet), 1);
+}
+
+#[test]
+fn a_frozen_member_holds_up_no_job_that_another_can_pass_on_and_its_stale_claim_is_void() {
+    let fleet = Fleet::new();
+    let [m1, m2, m3] = fleet.cluster(json!({}));
+    let web = fleet.minion("web", &[&m2, &m3], json!({}));
+    for (n, frozen) in [&m2, &m3].into_iter().enumerate() {
+        wait_for_ping(&m1, &web);
+        frozen.pause();
+        let jid = start_job(&fleet, &m1, &[]);
+        wait_until("the job to run", || runs(&fleet) == n + 1);
+        frozen.resume();
+        wait_for_ping(frozen, &web);
+        let go = fleet.write("go", "");
+        wait_for_state(&m1, &jid, "returned");
+        fs::remove_file(go).unwrap();
+    }
+    assert_eq!(runs(&fleet), 2);
+}
+
+#[test]
+fn a_queued_job_finds_its_minion_at_another_member_and_a_restart_there_is_reported_lost() {
+    let fleet = Fleet::new();
+    let [m1, m2] = fleet.cluster(json!({}));
+    let mut web = fleet.minion("web", &[&m1], json!({}));
+    web.kill();
+    m1.wait_for_answer(&["manage.down"], |down| *down == json!(["web"]));
+    let jid = start_job(&fleet, &m1, &["--queue=600", "-t", "600"]);
+    web.configure(json!({"master": m2.address()}));
+    web.start();
+    wait_until("the job to run", || runs(&fleet) == 1);
+    web.restart();
+    fleet.write("go", "");
+    wait_for_state(&m1, &jid, "lost");
+    assert_eq!(runs(&fleet), 1);
+}
+
+#[test]
+fn a_clone_at_another_member_is_turned_away_until_the_original_stops() {
+    let fleet = Fleet::new();
+    let [m1, m2] = fleet.cluster(json!({}));
+    let mut original = fleet.minion("web", &[&m1], json!({"grains": {"copy": "original"}}));
+    wait_for_ping(&m2, &original);
+    let mut clone = fleet.prepare_minion("web", &[&m2], json!({"grains": {"copy": "clone"}}));
+    fs::create_dir_all(clone.pki_dir()).unwrap();
+    fs::copy(original.pki_dir().join("minion.key"), clone.pki_dir().join("minion.key")).unwrap();
+    clone.start();
+    for service in [&original, &clone] {
+        service.wait_for_log("two services have the id and key of minion web");
+    }
+    let answering =
+        |master: &Master| master.brine(&["--out=txt", "web", "grains.get", "copy"]).stdout;
+    assert_eq!([answering(&m1), answering(&m2)], ["web: original\n"; 2]);
+
+    original.kill();
+    wait_until("the clone to take over", || answering(&m1) == "web: clone\n");
+    assert_eq!(m1.events("brine/minion/web/conflict").len(), 1);
+}
