@@ -1,5 +1,6 @@
 //! Brine's master service and its clients. The binaries are the only interface.
 
+mod banks;
 mod cluster;
 #[doc(hidden)]
 pub mod commands;

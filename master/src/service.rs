@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use brine_common::stored::{self, Format};
@@ -11,6 +12,7 @@ use brine_common::transport::Listener;
 use brine_common::{control, key_file, service};
 use brine_wire::StoreId;
 
+use crate::banks::Banks;
 use crate::cluster::{self, Catalog, Cluster, Routing};
 use crate::config::Config;
 use crate::consensus::{self, Archive, Council};
@@ -36,6 +38,7 @@ pub(crate) struct Master {
     pub(crate) routing: Routing,
     pub(crate) council: Council,
     pub(crate) catalog: Catalog,
+    pub(crate) banks: Banks,
     pub(crate) jobs: Jobs,
     pub(crate) mine: Mine,
 }
@@ -70,8 +73,11 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let minions = listen(at(config.ret_port), "ret_port")?;
     let peers = pool_port.map(|port| listen(at(port), "cluster_pool_port")).transpose()?;
     let roster = Roster::default();
+    let keep_jobs = Duration::from_secs(config.jobs.keep_jobs_seconds.into());
+    let banks = Banks::open(data, &cluster, Some(keep_jobs).filter(|keep| !keep.is_zero()))?;
     let master = Master {
         jobs: Jobs::open(data, &config.jobs, &roster, keys.epochs(), &events, &cluster)?,
+        mine: Mine::start(&banks.mine, &catalog),
         nodegroups: Arc::new(config.nodegroups),
         keys,
         roster,
@@ -81,7 +87,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
         routing: config.routing,
         council,
         catalog,
-        mine: Mine::open(data)?,
+        banks,
     };
     let clients = control::Server::bind(&config.paths.sockets)?;
 
@@ -93,6 +99,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
         minions.address(),
         shown.unwrap_or_default()
     );
+    master.banks.start();
     tokio::spawn(consensus::attend(master.clone(), plan_changes));
     if let Some(peers) = peers {
         tokio::spawn(cluster::serve(peers, master.clone()));

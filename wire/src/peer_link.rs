@@ -3,9 +3,14 @@
 //! The side that dials *follows* the other: it asks what is new and pulls what it lacks. No data is
 //! ever pushed, so a slow peer holds nobody up, and no chunk is sent to a master that has it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::banks::{
+    Batch, InheritBanks, Page, ReadBank, SumUp, Sums, Survey, SurveyBank, TailBank,
+};
 use crate::cluster::{ConsensusCall, Greet, Greeting};
 use crate::ids::byte_id;
 use crate::jobs::{Kept, Order};
@@ -31,6 +36,11 @@ messages! {
         RelayNudges(RelayNudges),
         RelayClaim(RelayClaim) -> Option<Vec<Order>>,
         RelayReturns(RelayReturns) -> Kept,
+        TailBank(TailBank) -> Batch,
+        SurveyBank(SurveyBank) -> Survey,
+        ReadBank(ReadBank) -> Page,
+        InheritBanks(InheritBanks) -> (),
+        SumUp(SumUp) -> BTreeMap<String, Sums>,
         Follow(Follow) -> News,
         FetchManifests(FetchManifests) -> Vec<Option<Manifest>>,
         FetchChunks(FetchChunks) -> Vec<Option<ByteBuf>>,

@@ -7,8 +7,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use brine_wire::banks::{BankName, Sum, Sums};
 use brine_wire::peer_link::{Arrival, Digest, Follow, KeyRecord, News, ScopeHead};
-use brine_wire::{MinionId, Scope, ScopeVersion, codec};
+use brine_wire::{MinionId, ResourceType, Scope, ScopeVersion, codec};
 use serde::Serialize;
 use tokio::sync::watch;
 
@@ -90,6 +91,28 @@ impl Catalog {
     pub(crate) async fn reaches(&self, scope: &Scope, version: Option<ScopeVersion>) {
         let mut contents = self.0.subscribe();
         while self.version(scope) < version && contents.changed().await.is_ok() {}
+    }
+
+    /// The keys and each of the two banks of inventories, summed up by bucket.
+    pub(super) fn sums(&self) -> BTreeMap<String, Sums> {
+        let (mut keys, mut grains, mut resources) = (Sums::new(), Sums::new(), Sums::new());
+        let minion = ResourceType::minion();
+        for (slot, bucket) in (0..=u8::MAX).zip(&self.0.borrow().buckets) {
+            for entry in &bucket.keys {
+                *keys.entry(slot).or_default() ^= Sum::of(&[&codec::encode(&entry)]);
+            }
+            for (scope, head) in &bucket.heads {
+                let sums = if scope.rtype == minion { &mut grains } else { &mut resources };
+                *sums.entry(slot).or_default() ^=
+                    Sum::of(&[&codec::encode(&(scope, head.version))]);
+            }
+        }
+        let banks = [(BankName::Grains, grains), (BankName::ResourceGrains, resources)];
+        banks
+            .map(|(bank, sums)| (bank.to_string(), sums))
+            .into_iter()
+            .chain([("keys".into(), keys)])
+            .collect()
     }
 
     pub(super) fn digests(&self) -> Vec<Digest> {

@@ -136,6 +136,7 @@ async fn copy(
 ) -> Result<Infallible> {
     tokio::select! {
         ended = master.roster.follow(peer, catching_up.clone()) => ended,
+        ended = master.banks.follow(peer, catching_up.clone()) => ended,
         ended = follow::inventories(master, peer, address, catching_up) => ended,
     }
 }

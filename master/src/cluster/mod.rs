@@ -19,6 +19,7 @@ pub(crate) mod ring;
 mod routing;
 mod serve;
 mod settings;
+mod status;
 mod view;
 
 use std::collections::BTreeMap;
@@ -42,6 +43,7 @@ pub(crate) use members::{add, report};
 pub(crate) use routing::{Route, Routing};
 pub(crate) use serve::serve;
 pub(crate) use settings::{ClusterSettings, Peering};
+pub(crate) use status::status;
 use tokio::sync::watch;
 use view::Papers;
 pub(crate) use view::View;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use brine_common::config::Settings;
 use brine_common::settings;
+use brine_wire::StoreId;
 use brine_wire::banks::BankName;
 use brine_wire::cluster::Greeting;
 use serde::{Deserialize, Serialize};
@@ -107,6 +108,12 @@ impl Routing {
 }
 
 impl View {
+    /// Whether a member is within reach, and routes the bank as this master does.
+    pub(crate) fn shares(&self, store: StoreId, bank: BankName) -> bool {
+        let fellow = self.fellow(store);
+        fellow.is_some_and(|(_, peer)| self.routing.difference(bank, &peer.greeting).is_none())
+    }
+
     /// Fails if a member within reach routes the bank otherwise, since no answer is then sure to
     /// be whole.
     pub(crate) fn check_routing(&self, bank: BankName) -> Result<(), String> {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use brine_common::service::blocking;
 use brine_common::transport::{Connection, Incoming, Listener};
 use brine_wire::StoreId;
+use brine_wire::banks::{InheritBanks, ReadBank, SumUp, SurveyBank, TailBank};
 use brine_wire::cluster::{ConsensusCall, Greet, Greeting};
 use brine_wire::peer_link::{FetchChunks, FetchManifests, Follow, ListWaiting, SettleKeys, ToPeer};
 use brine_wire::relay::{Challenge, FollowPresence, RelayNudges, RollCall};
@@ -96,6 +97,17 @@ async fn answer(
         }
         ToPeer::RelayClaim(claim) => jobs::take_claim(claim, master, responder),
         ToPeer::RelayReturns(returns) => jobs::take_returns(returns, master, responder).await,
+        ToPeer::TailBank(tail) => {
+            responder.finish::<TailBank>(master.banks.tail(caller.store, tail).await)
+        }
+        ToPeer::SurveyBank(survey) => {
+            responder.finish::<SurveyBank>(master.banks.survey(caller.store, survey).await)
+        }
+        ToPeer::ReadBank(read) => responder.finish::<ReadBank>(master.banks.page(read).await),
+        ToPeer::InheritBanks(from) => {
+            responder.finish::<InheritBanks>(master.banks.inherit(from).await)
+        }
+        ToPeer::SumUp(SumUp {}) => responder.finish::<SumUp>(super::status::sum_up(master).await),
         ToPeer::Follow(follow) => responder.reply::<Follow>(&master.catalog.news(&follow).await),
         ToPeer::FetchManifests(FetchManifests(heads)) => {
             responder.reply::<FetchManifests>(&master.registry.manifests(heads).await);

@@ -1,43 +1,50 @@
 //! The mine: what each minion has left for others to read.
+//!
+//! It is a bank, in which each minion is a group of one row. The row's version is the minion's
+//! epoch and its mine's generation, so every master settles on the same one.
 
+mod intake;
 mod query;
-mod store;
 
-use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use brine_common::service::blocking;
+use anyhow::Result;
+use brine_common::service::{Complaint, blocking};
 use brine_common::transport::Responder;
-use brine_wire::mine::{MineQuery, MineReply, MineUpdate};
+use brine_wire::banks::{Name, Pick, Version};
+use brine_wire::mine::{MineQuery, MineUpdate};
+use brine_wire::peer_link::Decision;
 use brine_wire::{Epoch, MinionId};
-use store::{Row, Store};
-use tokio::sync::Semaphore;
+use intake::Offer;
+use tokio::sync::{Semaphore, mpsc};
 
+use crate::banks::{Bank, Change};
+use crate::cluster::Catalog;
 use crate::service::Master;
-use crate::worker::Worker;
 
 /// How many queries are answered at a time. The others wait, and count against their connections.
 const QUERIES: usize = 4;
 
-type Offer = (MinionId, Row, Responder);
+const KEY: &[u8] = b"mine";
+
+/// Rows that are void are looked for this soon after a key changes, and this often otherwise.
+const AFTER_A_KEY: Duration = Duration::from_secs(1);
+const OTHERWISE: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
 pub(crate) struct Mine {
-    writer: Worker<Offer>,
-    store: Arc<Store>,
+    /// What waits here counts against its connection's bound.
+    offers: mpsc::UnboundedSender<Offer>,
     turns: Arc<Semaphore>,
 }
 
 impl Mine {
-    pub(crate) fn open(data: &Path) -> Result<Self> {
-        let store = Arc::new(Store::open(data)?);
-        let written = store.clone();
-        let writer =
-            Worker::spawn("mine", Duration::from_secs(3600), move |group| write(&written, group))?;
-        Ok(Self { writer, store, turns: Arc::new(Semaphore::new(QUERIES)) })
+    pub(crate) fn start(bank: &Bank, catalog: &Catalog) -> Self {
+        let (offers, waiting) = mpsc::unbounded_channel();
+        tokio::spawn(intake::run(bank.clone(), waiting));
+        tokio::spawn(keep_purging(bank.clone(), catalog.clone()));
+        Self { offers, turns: Arc::new(Semaphore::new(QUERIES)) }
     }
 
     pub(crate) fn update(
@@ -47,7 +54,8 @@ impl Mine {
         mine: MineUpdate,
         responder: Responder,
     ) {
-        self.writer.tell((minion.clone(), Row { epoch, mine }, responder));
+        // The receiver lasts as long as the process.
+        let _ = self.offers.send(Offer { group: group(minion), epoch, mine, responder });
     }
 
     pub(crate) fn query(
@@ -57,81 +65,53 @@ impl Mine {
         master: &Master,
         responder: Responder,
     ) {
-        let (Self { store, turns, .. }, reader, master) =
-            (self.clone(), reader.clone(), master.clone());
+        let (turns, reader, master) = (self.turns.clone(), reader.clone(), master.clone());
         tokio::spawn(async move {
             let _turn = turns.acquire().await;
-            let page = blocking(move || query::page(&reader, &query, &store, &master)).await;
-            responder.finish::<MineQuery>(page);
+            responder.finish::<MineQuery>(query::page(reader, query, master).await);
         });
     }
 }
 
-/// Stores a group of offers with one sync, and only then answers them.
-fn write(store: &Store, group: Vec<Offer>) {
-    let (mut rows, mut replies) = (BTreeMap::new(), Vec::new());
-    for (minion, row, responder) in group {
-        let held = rows.get(&minion).cloned().map_or_else(|| store.get(&minion), |r| Ok(Some(r)));
-        match held.and_then(|held| judge(&row, held.as_ref())) {
-            Ok(Some(reply)) => replies.push((reply, responder)),
-            Ok(None) => {
-                rows.insert(minion, row);
-                replies.push((MineReply::Stored, responder));
+fn group(minion: &MinionId) -> Name {
+    Name::from(minion.as_str())
+}
+
+fn rows_of(groups: impl IntoIterator<Item = Name>) -> Pick {
+    Pick { key: Name::from(KEY), from: Name::new(), among: Some(groups.into_iter().collect()) }
+}
+
+/// Readers pass over a void row at once. This frees its space, and tells the other masters.
+async fn keep_purging(bank: Bank, catalog: Catalog) {
+    let (mut last, mut complaint) = (None::<(u64, Instant)>, Complaint::default());
+    loop {
+        let revision = catalog.revision().keys;
+        if last.is_none_or(|(seen, at)| seen != revision || at.elapsed() > OTHERWISE) {
+            let (bank, catalog) = (bank.clone(), catalog.clone());
+            match blocking(move || purge(&bank, &catalog)).await {
+                Ok(()) => last = Some((revision, Instant::now())),
+                Err(error) => complaint.warn(format!("cannot purge the mine: {error:#}")),
             }
-            Err(error) => responder.fail(error),
         }
-    }
-    let written = if rows.is_empty() { Ok(()) } else { store.put(&rows) };
-    if let Err(error) = &written {
-        tracing::warn!("cannot store the mine: {error:#}");
-    }
-    for (reply, responder) in replies {
-        responder.finish::<MineUpdate>(written.as_ref().map(|()| reply));
+        tokio::time::sleep(AFTER_A_KEY).await;
     }
 }
 
-/// The reply to an offer that changes nothing, or `None` if it replaces the row that is held.
-fn judge(offer: &Row, held: Option<&Row>) -> Result<Option<MineReply>> {
-    offer.mine.check_size()?;
-    Ok(match held {
-        // Most minions have no mine, and say so at each sign-on.
-        None if offer.mine == MineUpdate::default() => Some(MineReply::Stored),
-        Some(held) if held == offer => Some(MineReply::Stored),
-        Some(held) if held.epoch > offer.epoch => bail!("this minion's id has a newer key"),
-        Some(held)
-            if held.epoch == offer.epoch && held.mine.generation >= offer.mine.generation =>
-        {
-            Some(MineReply::Superseded(held.mine.generation))
+/// A row whose epoch is later than its key's record has only overtaken that, and stays.
+fn purge(bank: &Bank, catalog: &Catalog) -> Result<()> {
+    let changes = bank.read(|snapshot| {
+        let mut changes = Vec::new();
+        for (minion, record) in catalog.keys() {
+            let last_void = match record.decision {
+                Decision::Accepted => record.epoch.0.saturating_sub(1),
+                Decision::Rejected | Decision::Deleted => record.epoch.0,
+            };
+            let (group, through) = (group(&minion), Version(last_void, u64::MAX));
+            if snapshot.version(&group, KEY)?.is_some_and(|version| version <= through) {
+                changes.push(Change::delete(&group, through));
+            }
         }
-        _ => None,
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use brine_wire::Generation;
-    use brine_wire::mine::MineEntry;
-
-    use super::*;
-
-    fn row(epoch: u64, generation: u64, json: &str) -> Row {
-        let entries = [("f".into(), MineEntry { json: json.into(), readers: None })].into();
-        Row {
-            epoch: Epoch(epoch),
-            mine: MineUpdate { generation: Generation(generation), entries },
-        }
-    }
-
-    #[test]
-    fn only_a_higher_epoch_or_generation_replaces_a_row() {
-        let judge = |offer| judge(&offer, Some(&row(2, 5, "1"))).map_err(|why| why.to_string());
-        let superseded = Ok(Some(MineReply::Superseded(Generation(5))));
-        assert_eq!(judge(row(2, 6, "2")), Ok(None));
-        assert_eq!(judge(row(3, 1, "2")), Ok(None));
-        assert_eq!(judge(row(2, 5, "1")), Ok(Some(MineReply::Stored)));
-        assert_eq!(judge(row(2, 5, "2")), superseded);
-        assert_eq!(judge(row(2, 4, "2")), superseded);
-        assert!(judge(row(1, 9, "2")).unwrap_err().contains("newer key"));
-        assert!(judge(row(2, 6, &"1".repeat(4 << 20))).unwrap_err().contains("4 MiB"));
-    }
+        Ok(changes)
+    })?;
+    if changes.is_empty() { Ok(()) } else { bank.write(changes).map(drop) }
 }

@@ -1,48 +1,92 @@
 //! Answers `mine.get`, a page at a time, with what the asking minion may read.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use anyhow::Result;
+use brine_common::service::blocking;
 use brine_common::target::{Entity, Target, TargetSpec};
-use brine_wire::mine::{MinePage, MineQuery, MineTarget, PAGE_BYTES};
-use brine_wire::{MinionId, ResourceType, codec};
+use brine_wire::banks::Row;
+use brine_wire::mine::{MineEntry, MinePage, MineQuery, MineTarget, PAGE_BYTES};
+use brine_wire::{Epoch, MinionId, ResourceType, codec};
 use serde_json::{Map, Value};
 
-use super::store::Store;
+use super::{group, rows_of};
 use crate::inquiry::Inquiry;
 use crate::service::Master;
 use crate::targeting;
 
-/// It reads the disk.
-pub(super) fn page(
-    reader: &MinionId,
-    MineQuery { target, names, from }: &MineQuery,
-    store: &Store,
-    master: &Master,
-) -> Result<MinePage> {
-    let target = Inquiry::new(&spec(target)?, master)?.and("T@minion")?.target;
-    let selected =
-        targeting::resolve(master.registry.snapshot(), &master.keys.accepted(), &target)?;
-    let minions = selected.iter().map(|member| &member.scope.minion);
-    let (epochs, mut reader) = (master.keys.epochs(), Reader::new(reader, master)?);
-    let (mut page, mut bytes) = (MinePage::default(), 0);
-    for minion in minions.filter(|&minion| Some(minion) >= from.as_ref()) {
-        if bytes >= PAGE_BYTES {
-            page.next = Some(minion.clone());
-            break;
-        }
-        let row = store.get(minion)?.filter(|row| epochs.of(minion) == Some(row.epoch));
-        let entries: BTreeMap<_, _> = (row.into_iter().flat_map(|row| row.mine.entries))
-            .filter(|(name, _)| names.contains(name))
-            .filter(|(_, entry)| entry.readers.as_ref().is_none_or(|those| reader.is_among(those)))
-            .map(|(name, entry)| (name, entry.json))
-            .collect();
-        if !entries.is_empty() {
-            bytes += codec::encode(&(minion, &entries)).len();
-            page.minions.push((minion.clone(), entries));
-        }
+/// The most minions that are named in one question to the other masters.
+const MINIONS_AT_ONCE: usize = 1000;
+
+/// One query, and who asks it.
+struct Question {
+    reader: MinionId,
+    query: MineQuery,
+    master: Master,
+}
+
+/// A page that is being filled, with its size.
+type Draft = (MinePage, usize);
+
+pub(super) async fn page(reader: MinionId, query: MineQuery, master: Master) -> Result<MinePage> {
+    let question = Arc::new(Question { reader, query, master });
+    let asked = question.clone();
+    let selected = blocking(move || asked.selected()).await?;
+    let (mut draft, mut rest) = (Draft::default(), &selected[..]);
+    while !rest.is_empty() && draft.0.next.is_none() {
+        let some = &rest[..rest.len().min(MINIONS_AT_ONCE)];
+        let mut picked = question.master.banks.mine.pick(&rows_of(some.iter().map(group))).await?;
+        let count =
+            picked.next.map_or(some.len(), |next| some.partition_point(|id| group(id) < next));
+        let row = |id: &MinionId| Some((id.clone(), picked.rows.remove(&group(id))?));
+        let (rows, asked) = (some[..count].iter().filter_map(row).collect(), question.clone());
+        draft = blocking(move || asked.fill(draft, rows)).await?;
+        rest = &rest[count..];
     }
-    Ok(page)
+    Ok(draft.0)
+}
+
+impl Question {
+    /// In order, from where the page begins. It reads the disk.
+    fn selected(&self) -> Result<Vec<MinionId>> {
+        let (MineQuery { target, from, .. }, master) = (&self.query, &self.master);
+        let target = Inquiry::new(&spec(target)?, master)?.and("T@minion")?.target;
+        let selected =
+            targeting::resolve(master.registry.snapshot(), &master.keys.accepted(), &target)?;
+        let minions = selected.iter().map(|member| member.scope.minion.clone());
+        let mut minions = Vec::from_iter(minions.filter(|id| Some(id) >= from.as_ref()));
+        minions.sort_unstable();
+        Ok(minions)
+    }
+
+    /// It reads the disk.
+    fn fill(&self, (mut page, mut bytes): Draft, rows: Vec<(MinionId, Row)>) -> Result<Draft> {
+        let (epochs, mut reader) =
+            (self.master.keys.epochs(), Reader::new(&self.reader, &self.master)?);
+        for (minion, row) in rows {
+            if bytes >= PAGE_BYTES {
+                page.next = Some(minion);
+                break;
+            }
+            if epochs.of(&minion) != Some(Epoch(row.mark.0.0)) {
+                continue;
+            }
+            let all: BTreeMap<String, MineEntry> = codec::decode(&row.value)?;
+            let entries: BTreeMap<_, _> = (all.into_iter())
+                .filter(|(name, _)| self.query.names.contains(name))
+                .filter(|(_, entry)| {
+                    entry.readers.as_ref().is_none_or(|those| reader.is_among(those))
+                })
+                .map(|(name, entry)| (name, entry.json))
+                .collect();
+            if !entries.is_empty() {
+                bytes += codec::encode(&(&minion, &entries)).len();
+                page.minions.push((minion, entries));
+            }
+        }
+        Ok((page, bytes))
+    }
 }
 
 fn spec(MineTarget { tgt, tgt_type }: &MineTarget) -> Result<TargetSpec> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use brine_common::config::Seconds;
 use brine_common::function::Function;
 use brine_common::transport::Address;
@@ -19,6 +19,7 @@ pub(super) const RUNNERS: &[Runner] = &[
     Runner::of::<Members>(),
     Runner::of::<Recover>(),
     Runner::of::<Remove>(),
+    Runner::of::<Status>(),
 ];
 
 /// How long to wait for a change that is committed to show in this master's own view.
@@ -33,6 +34,18 @@ impl Function<Run, ()> for Members {
 
     async fn run(self, run: Run) -> Result<()> {
         run.answer(cluster::report(&run.master.cluster)).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Status {}
+
+impl Function<Run, ()> for Status {
+    const NAME: &str = "cluster.status";
+    const HELP: &str = "Shows each bank's digest, and how far each peer lags behind this master.";
+
+    async fn run(self, run: Run) -> Result<()> {
+        run.answer(cluster::status(&run.master).await?).await
     }
 }
 
@@ -77,7 +90,14 @@ impl Function<Run, ()> for Remove {
             cluster.look(|view| view.planned() > 1 || view.member != *id),
             "{id} is the only master"
         );
-        ensure!(cluster.look(is_member), "the cluster has no member {id}; see cluster.members");
+        let store = cluster.look(|view| view.roll()?.members().get(id).copied());
+        let store = store
+            .with_context(|| format!("the cluster has no member {id}; see cluster.members"))?;
+        cluster.look(View::check_quorum).map_err(anyhow::Error::msg)?;
+        let bequeathed = run.master.banks.bequeath(store).await;
+        bequeathed.with_context(|| {
+            format!("what {id} holds cannot be saved; to remove it anyway, stop it first")
+        })?;
         let removed = cluster.wait_for(|view| (!is_member(view)).then_some(()));
         let mut removed = std::pin::pin!(removed);
         tokio::select! {

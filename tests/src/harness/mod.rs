@@ -3,6 +3,7 @@
 //! Whatever goes wrong here panics with the logs that explain it.
 
 mod command;
+mod digests;
 mod fleet;
 mod process;
 mod relay;
@@ -11,6 +12,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use command::{Outcome, program};
+pub use digests::wait_for_equal_digests;
 pub use fleet::{Fleet, Master, Minion};
 pub use process::{Service, spawn_tied};
 pub use relay::Relay;

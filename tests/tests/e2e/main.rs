@@ -1,6 +1,7 @@
 //! The promises of the manual, tried with real processes.
 
 mod bad_input;
+mod banks;
 mod cluster;
 mod demo;
 mod discovery;

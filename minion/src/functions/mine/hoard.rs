@@ -6,6 +6,7 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use brine_common::clock::Timestamp;
 use brine_common::service::blocking;
 use brine_common::stored::{self, Format};
 use brine_common::transport::Sender;
@@ -44,7 +45,8 @@ impl Hoard {
             let before = mine.entries.clone();
             edit(&mut mine.entries);
             if mine.entries != before {
-                mine.generation = mine.generation.next();
+                // By the clock, so that it outranks what a master that is away has of a lost disk.
+                mine.generation = mine.generation.next().max(Generation(Timestamp::now().0));
             }
         })
         .await

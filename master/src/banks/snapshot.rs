@@ -1,0 +1,128 @@
+//! Reads one moment's state of what this master holds of a bank.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use brine_wire::banks::{Head, Mark, Slot, Sum, Sums, Version};
+use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata};
+
+use super::store::{self, Bytes, COVERED, HEADS, ROWS, SLOTS, SUMS, StoredHead, StoredRow};
+
+pub(crate) struct Snapshot<'a> {
+    transaction: &'a ReadTransaction,
+    heads: ReadOnlyTable<Bytes, StoredHead>,
+    rows: ReadOnlyTable<(Bytes, Bytes), StoredRow<'static>>,
+}
+
+impl<'a> Snapshot<'a> {
+    pub(super) fn open(transaction: &'a ReadTransaction) -> Result<Self> {
+        let (heads, rows) = (transaction.open_table(HEADS)?, transaction.open_table(ROWS)?);
+        Ok(Self { transaction, heads, rows })
+    }
+
+    pub(crate) fn get(&self, group: &[u8], key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.row(group, key, |_, value| value.into())
+    }
+
+    pub(crate) fn version(&self, group: &[u8], key: &[u8]) -> Result<Option<Version>> {
+        self.row(group, key, |mark, _| mark.0)
+    }
+
+    /// Visits each key and value from `first` through `last`, in the order of the keys' bytes, for
+    /// as long as `visit` returns true.
+    pub(crate) fn range(
+        &self,
+        group: &[u8],
+        (first, last): (&[u8], &[u8]),
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<bool>,
+    ) -> Result<()> {
+        self.rows(group, first, |key, _, value| Ok(key <= last && visit(key, value)?))
+    }
+
+    /// The groups that have rows here, in order. One that is being copied may have only some.
+    pub(crate) fn groups(&self) -> Result<Vec<Vec<u8>>> {
+        let mut groups = Vec::new();
+        self.heads(&[], |group, head| {
+            groups.extend((head.sum != Sum::ZERO).then(|| group.into()));
+            Ok(true)
+        })?;
+        Ok(groups)
+    }
+
+    pub(super) fn row<T>(
+        &self,
+        group: &[u8],
+        key: &[u8],
+        take: impl FnOnce(Mark, &[u8]) -> T,
+    ) -> Result<Option<T>> {
+        let stored = self.rows.get((group, key))?;
+        Ok(stored.as_ref().map(|stored| stored.value()).map(|row| take(store::mark(row), row.3)))
+    }
+
+    pub(super) fn rows(
+        &self,
+        group: &[u8],
+        first: &[u8],
+        mut visit: impl FnMut(&[u8], Mark, &[u8]) -> Result<bool>,
+    ) -> Result<()> {
+        let end = store::successor(group);
+        for entry in self.rows.range((group, first)..(&*end, &[][..]))? {
+            let (place, stored) = entry?;
+            let row = stored.value();
+            if !visit(place.value().1, store::mark(row), row.3)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn head(&self, group: &[u8]) -> Result<Option<Head>> {
+        Ok(self.heads.get(group)?.map(|stored| store::head(stored.value())))
+    }
+
+    pub(super) fn heads(
+        &self,
+        first: &[u8],
+        mut visit: impl FnMut(&[u8], Head) -> Result<bool>,
+    ) -> Result<()> {
+        for entry in self.heads.range(first..)? {
+            let (group, stored) = entry?;
+            if !visit(group.value(), store::head(stored.value()))? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn heads_in(
+        &self,
+        slot: Slot,
+        first: &[u8],
+        mut visit: impl FnMut(&[u8], Head) -> bool,
+    ) -> Result<()> {
+        let slots = self.transaction.open_table(SLOTS)?;
+        for entry in slots.range((slot, first)..)? {
+            let entry = entry?;
+            let (found, group) = entry.0.value();
+            if found != slot || !visit(group, self.head(group)?.context("a group has no head")?) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn row_count(&self) -> Result<u64> {
+        Ok(self.rows.len()?)
+    }
+
+    pub(super) fn sums(&self) -> Result<Sums> {
+        let table = self.transaction.open_table(SUMS)?;
+        let sums = table.iter()?;
+        sums.map(|entry| Ok(entry.map(|(slot, sum)| (slot.value(), Sum(sum.value())))?)).collect()
+    }
+
+    pub(super) fn covered(&self) -> Result<BTreeSet<Slot>> {
+        let table = self.transaction.open_table(COVERED)?;
+        table.iter()?.map(|entry| Ok(entry?.0.value())).collect()
+    }
+}

@@ -1,0 +1,303 @@
+//! One bank on disk, and the rules by which two copies of it merge.
+//!
+//! Of two values of a row the higher mark wins, and of two heads the later time and the higher
+//! floor. So copies that have seen the same writes are equal, in whatever order they saw them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use brine_common::clock::Timestamp;
+use brine_common::stored::Format;
+use brine_wire::banks::{Head, Mark, Parcel, Place, Slot, Sum, Version, slot_of};
+use brine_wire::{codec, limits};
+use redb::{ReadableTable, Table, TableDefinition, WriteTransaction};
+
+use super::snapshot::Snapshot;
+use crate::database::{Database, Medium};
+
+const FORMAT: Format = Format { name: "bank", version: 1 };
+
+/// The largest value, which leaves room in a message for what goes with it.
+const VALUE_BYTES: usize = 5 << 20;
+
+pub(super) type Bytes = &'static [u8];
+pub(super) type StoredHead = (u64, Option<(u64, u64)>, [u8; 16]);
+pub(super) type StoredRow<'a> = (u64, u64, [u8; 16], &'a [u8]);
+
+pub(super) const HEADS: TableDefinition<Bytes, StoredHead> = TableDefinition::new("heads");
+pub(super) const ROWS: TableDefinition<(Bytes, Bytes), StoredRow> = TableDefinition::new("rows");
+/// The groups again, by slot.
+pub(super) const SLOTS: TableDefinition<(Slot, Bytes), ()> = TableDefinition::new("slots");
+/// Of the heads in each slot.
+pub(super) const SUMS: TableDefinition<Slot, [u8; 16]> = TableDefinition::new("sums");
+/// The slots that this master owns and has caught up on.
+pub(super) const COVERED: TableDefinition<Slot, ()> = TableDefinition::new("covered");
+
+/// One part of a bulk write. The name of a group and a key have at most 255 bytes each.
+#[derive(Debug, Clone)]
+pub(crate) struct Change {
+    group: Vec<u8>,
+    edit: Edit,
+}
+
+#[derive(Debug, Clone)]
+enum Edit {
+    Put { key: Vec<u8>, version: Option<Version>, value: Vec<u8> },
+    Delete(Version),
+    Touch,
+}
+
+impl Change {
+    /// Replaces a row. Its version is the time, or else just above the one that is held here.
+    pub(crate) fn put(group: &[u8], key: &[u8], value: Vec<u8>) -> Self {
+        Self { group: group.into(), edit: Edit::Put { key: key.into(), version: None, value } }
+    }
+
+    /// Replaces a row wherever it has a lower version.
+    pub(crate) fn put_at(group: &[u8], key: &[u8], version: Version, value: Vec<u8>) -> Self {
+        let edit = Edit::Put { key: key.into(), version: Some(version), value };
+        Self { group: group.into(), edit }
+    }
+
+    /// Deletes the group's rows up to a version, here and wherever they turn up later. The record
+    /// of that is kept for as long as the group would have been.
+    pub(crate) fn delete(group: &[u8], through: Version) -> Self {
+        Self { group: group.into(), edit: Edit::Delete(through) }
+    }
+
+    /// Puts off the group's expiry.
+    pub(super) fn touch(group: &[u8]) -> Self {
+        Self { group: group.into(), edit: Edit::Touch }
+    }
+
+    fn check(&self) -> Result<()> {
+        let (key, value) = match &self.edit {
+            Edit::Put { key, value, .. } => (key.len(), value.len()),
+            _ => (0, 0),
+        };
+        ensure!(self.group.len().max(key) <= limits::NAME_BYTES, "a row's name is too long");
+        ensure!(value <= VALUE_BYTES, "a row has {value} bytes, and the limit is 5 MiB");
+        Ok(())
+    }
+}
+
+pub(super) struct Store(Database);
+
+impl Store {
+    pub(super) fn open(medium: Medium) -> Result<Self> {
+        let prepare = |transaction: &WriteTransaction| {
+            transaction.open_table(COVERED)?;
+            Tables::open(transaction).map(drop)
+        };
+        Database::open(medium, FORMAT, prepare).map(Self)
+    }
+
+    pub(super) fn read<T>(&self, read: impl FnOnce(&Snapshot) -> Result<T>) -> Result<T> {
+        self.0.read(|transaction| read(&Snapshot::open(transaction)?))
+    }
+
+    /// Returns the places that changed. One with an empty key stands for a head.
+    pub(super) fn write(&self, changes: Vec<Change>, now: Timestamp) -> Result<Vec<Place>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for change in changes {
+            change.check()?;
+            groups.entry(change.group).or_default().push(change.edit);
+        }
+        self.change(|tables| {
+            let mut places = Vec::new();
+            for (group, edits) in groups {
+                let before = tables.head(&group)?;
+                let (mut head, earlier) = (before.unwrap_or_default(), places.len());
+                for edit in edits {
+                    let key = tables.edit(&group, &mut head, edit, now)?;
+                    let place =
+                        |key: Vec<u8>| Place { group: group.clone().into(), key: key.into() };
+                    places.extend(key.map(place));
+                }
+                if places.len() > earlier {
+                    head.touched = head.touched.max(now.0);
+                    tables.save(&group, before, Some(head))?;
+                }
+            }
+            Ok(places)
+        })
+    }
+
+    /// Takes what another master has, but no group that was last touched before the `horizon`.
+    pub(super) fn merge(&self, parcels: &[Parcel], horizon: Timestamp) -> Result<()> {
+        self.change(|tables| {
+            for Parcel { group, head: theirs, rows } in parcels {
+                let before = tables.head(group)?;
+                let mut head = before.unwrap_or_default();
+                head.touched = head.touched.max(theirs.touched);
+                if head.touched < horizon.0 {
+                    continue;
+                }
+                tables.raise_floor(group, &mut head, theirs.floor)?;
+                for row in rows {
+                    if Mark::new(&row.key, row.mark.0, &row.value) == row.mark {
+                        tables.put(group, &mut head, &row.key, row.mark, &row.value)?;
+                    } else {
+                        tracing::warn!("a row that is damaged on a peer's disk is not copied");
+                    }
+                }
+                tables.save(group, before, Some(head))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Removes these groups without a trace, but for any that no longer has the head that is given.
+    pub(super) fn forget(&self, groups: &[(Vec<u8>, Head)]) -> Result<()> {
+        if groups.is_empty() {
+            return Ok(());
+        }
+        self.change(|tables| {
+            for (group, head) in groups {
+                if tables.head(group)? == Some(*head) {
+                    let end = successor(group);
+                    tables.rows.retain_in((&**group, &[][..])..(&*end, &[][..]), |_, _| false)?;
+                    tables.save(group, Some(*head), None)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn set_covered(&self, slots: &BTreeSet<Slot>) -> Result<()> {
+        self.0.write(|transaction| {
+            let mut table = transaction.open_table(COVERED)?;
+            table.retain(|slot, ()| slots.contains(&slot))?;
+            slots.iter().try_for_each(|slot| Ok(table.insert(slot, ()).map(drop)?))
+        })
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Tables<'_>) -> Result<T>) -> Result<T> {
+        self.0.write(|transaction| change(&mut Tables::open(transaction)?))
+    }
+}
+
+struct Tables<'a> {
+    heads: Table<'a, Bytes, StoredHead>,
+    rows: Table<'a, (Bytes, Bytes), StoredRow<'static>>,
+    slots: Table<'a, (Slot, Bytes), ()>,
+    sums: Table<'a, Slot, [u8; 16]>,
+}
+
+impl<'a> Tables<'a> {
+    fn open(transaction: &'a WriteTransaction) -> Result<Self> {
+        Ok(Self {
+            heads: transaction.open_table(HEADS)?,
+            rows: transaction.open_table(ROWS)?,
+            slots: transaction.open_table(SLOTS)?,
+            sums: transaction.open_table(SUMS)?,
+        })
+    }
+
+    fn head(&self, group: &[u8]) -> Result<Option<Head>> {
+        Ok(self.heads.get(group)?.map(|stored| head(stored.value())))
+    }
+
+    fn mark(&self, group: &[u8], key: &[u8]) -> Result<Option<Mark>> {
+        Ok(self.rows.get((group, key))?.map(|stored| mark(stored.value())))
+    }
+
+    /// Returns the key of what changed, if anything did.
+    fn edit(
+        &mut self,
+        group: &[u8],
+        head: &mut Head,
+        edit: Edit,
+        now: Timestamp,
+    ) -> Result<Option<Vec<u8>>> {
+        Ok(match edit {
+            Edit::Put { key, version, value } => {
+                let version = match version {
+                    Some(version) => version,
+                    None => {
+                        let Version(major, minor) =
+                            self.mark(group, &key)?.map(|held| held.0).unwrap_or_default();
+                        Version(major, now.0.max(minor.saturating_add(1)))
+                    }
+                };
+                self.put(group, head, &key, Mark::new(&key, version, &value), &value)?
+                    .then_some(key)
+            }
+            Edit::Delete(through) => self.raise_floor(group, head, Some(through))?.then(Vec::new),
+            Edit::Touch => Some(Vec::new()),
+        })
+    }
+
+    fn put(
+        &mut self,
+        group: &[u8],
+        head: &mut Head,
+        key: &[u8],
+        new: Mark,
+        value: &[u8],
+    ) -> Result<bool> {
+        let held = self.mark(group, key)?;
+        if Some(new.0) <= head.floor || Some(new) <= held {
+            return Ok(false);
+        }
+        let Mark(Version(major, minor), hash) = new;
+        self.rows.insert((group, key), (major, minor, hash.0, value))?;
+        held.into_iter().chain([new]).for_each(|mark| head.sum ^= mark.1);
+        Ok(true)
+    }
+
+    fn raise_floor(&mut self, group: &[u8], head: &mut Head, to: Option<Version>) -> Result<bool> {
+        if to <= head.floor {
+            return Ok(false);
+        }
+        head.floor = to;
+        let end = successor(group);
+        self.rows.retain_in((group, &[][..])..(&*end, &[][..]), |_, stored| {
+            let Mark(version, hash) = mark(stored);
+            if Some(version) <= to {
+                head.sum ^= hash;
+            }
+            Some(version) > to
+        })?;
+        Ok(true)
+    }
+
+    fn save(&mut self, group: &[u8], before: Option<Head>, after: Option<Head>) -> Result<()> {
+        let slot = slot_of(group);
+        match after {
+            _ if after == before => return Ok(()),
+            Some(Head { touched, floor, sum }) => {
+                let floor = floor.map(|Version(major, minor)| (major, minor));
+                if self.heads.insert(group, (touched, floor, sum.0))?.is_none() {
+                    self.slots.insert((slot, group), ())?;
+                }
+            }
+            None => {
+                self.heads.remove(group)?;
+                self.slots.remove((slot, group))?;
+            }
+        }
+        let mut sum = self.sums.get(slot)?.map_or(Sum::ZERO, |stored| Sum(stored.value()));
+        for Head { touched, floor, sum: rows } in before.into_iter().chain(after) {
+            sum ^= Sum::of(&[group, &codec::encode(&(touched, floor, rows))]);
+        }
+        match sum {
+            Sum::ZERO => self.sums.remove(slot)?,
+            _ => self.sums.insert(slot, sum.0)?,
+        };
+        Ok(())
+    }
+}
+
+pub(super) fn head((touched, floor, sum): StoredHead) -> Head {
+    Head { touched, floor: floor.map(|(major, minor)| Version(major, minor)), sum: Sum(sum) }
+}
+
+pub(super) fn mark((major, minor, hash, _): StoredRow<'_>) -> Mark {
+    Mark(Version(major, minor), Sum(hash))
+}
+
+/// The lowest name that is above this one.
+pub(super) fn successor(name: &[u8]) -> Vec<u8> {
+    [name, &[0]].concat()
+}
