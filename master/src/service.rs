@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use brine_common::stored::{self, Format};
@@ -73,10 +72,9 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let minions = listen(at(config.ret_port), "ret_port")?;
     let peers = pool_port.map(|port| listen(at(port), "cluster_pool_port")).transpose()?;
     let roster = Roster::default();
-    let keep_jobs = Duration::from_secs(config.jobs.keep_jobs_seconds.into());
-    let banks = Banks::open(data, &cluster, Some(keep_jobs).filter(|keep| !keep.is_zero()))?;
+    let banks = Banks::open(data, &cluster, config.jobs.keep())?;
     let master = Master {
-        jobs: Jobs::open(data, &config.jobs, &roster, keys.epochs(), &events, &cluster)?,
+        jobs: Jobs::open(&banks.jobs, &config.jobs, &roster, keys.epochs(), &events, &cluster)?,
         mine: Mine::start(&banks.mine, &catalog),
         nodegroups: Arc::new(config.nodegroups),
         keys,

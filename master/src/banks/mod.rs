@@ -155,6 +155,11 @@ impl Bank {
         self.replica.pin(group, Purpose::Writing)
     }
 
+    /// Keeps a group on this master alone, whoever owns it.
+    pub(crate) fn hold(&self, group: &[u8]) -> Pin {
+        self.replica.pin(group, Purpose::Reading)
+    }
+
     /// Waits until other masters have a write on disk, and returns whether one has. It returns at
     /// once if none within reach is to have it.
     pub(crate) async fn copied(&self, receipt: &Receipt, copies: Copies, limit: Duration) -> bool {

@@ -3,26 +3,25 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use brine_common::clock::Timestamp;
 use brine_common::service::Complaint;
 use brine_common::transport::Responder;
-use brine_wire::jobs::{
-    Claim, Content, Jid, Kept, Order, PIECE_BYTES, Parcel, PartId, RETURN_BYTES, Returns,
-};
+use brine_wire::jobs::{Claim, Content, Jid, Kept, Order, Parcel, PartId, Returns};
 use brine_wire::relay::RelayClaim;
 use brine_wire::{Epoch, InstanceId, MinionId, StoreId};
+use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
 use super::announce::{self, Announcement};
 use super::job::Job;
 use super::plan::Plan;
-use super::report::Report;
+use super::report::{Report, is_within_limit};
 use super::schedule::Presence;
-use super::store::{Store, Write};
+use super::store::{Store, Write, group};
+use crate::banks::{Copies, Pin, Receipt};
 use crate::cluster::Cluster;
 use crate::events::EventLog;
 use crate::keys::Epochs;
@@ -30,8 +29,8 @@ use crate::sessions::Roster;
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
 
-/// How often jobs past their time are deleted, if they are kept for longer than this.
-const PRUNING: Duration = Duration::from_secs(60);
+/// How long a new job or a return waits to be on a second master before it is acknowledged.
+pub(super) const COPYING: Duration = Duration::from_secs(1);
 
 /// No part is added to a claim's reply that has this much.
 const ORDER_BYTES: usize = 1 << 20;
@@ -43,10 +42,13 @@ const JID_TURNS: u64 = 64;
 const REASON_BYTES: usize = 500;
 
 pub(super) enum Command {
-    Submit(Plan, oneshot::Sender<Result<Jid, String>>),
+    Submit(Plan, Submitter),
     Claim(RelayClaim, Claimant),
     Returns(Sender, Vec<Parcel>, Responder),
 }
+
+/// It is given the job with a pin, so that its results are still here when they are read.
+type Submitter = oneshot::Sender<Result<(Jid, Pin), String>>;
 
 /// Who waits for the orders.
 pub(super) enum Claimant {
@@ -62,9 +64,22 @@ pub(super) type Sender = (MinionId, Epoch);
 
 /// What is answered once the group is on disk.
 enum Reply {
-    Submitted(Jid, oneshot::Sender<Result<Jid, String>>),
     Orders(Result<Given, String>, Claimant),
+    Acknowledgement(Acknowledgement),
+}
+
+enum Acknowledgement {
+    Submitted((Jid, Pin), Submitter),
     Stored(Responder),
+}
+
+impl Acknowledgement {
+    fn send(self, outcome: Result<(), String>) {
+        match self {
+            Self::Submitted(job, reply) => drop(reply.send(outcome.map(|()| job))),
+            Self::Stored(responder) => responder.finish::<Returns>(outcome.map(|()| Kept::Stored)),
+        }
+    }
 }
 
 /// The other parts of the master that jobs need.
@@ -74,22 +89,24 @@ pub(super) struct Surroundings {
     pub(super) roster: Roster,
     pub(super) epochs: Epochs,
     pub(super) events: EventLog,
+    pub(super) runtime: Handle,
 }
 
 pub(super) struct Dispatcher {
-    store: Arc<Store>,
+    store: Store,
     around: Surroundings,
     keep: Option<Duration>,
     committed: watch::Sender<()>,
     /// The open jobs, and during a group any closed one that got a late return.
     jobs: BTreeMap<Jid, Job>,
+    /// Closed jobs that stay on this master since a return may yet come, each with when it closed.
+    owed: BTreeMap<Jid, (Pin, Timestamp)>,
     /// After a failed write, memory is ahead of the disk, and is read from it again.
     is_loaded: bool,
     last_jid: Jid,
     /// The number of each service's latest claim.
     last_claims: HashMap<MinionId, (InstanceId, u64)>,
     last_tick: Instant,
-    last_pruning: Instant,
     nudges: Vec<MinionId>,
     announcements: Vec<Announcement>,
     complaint: Complaint,
@@ -97,7 +114,7 @@ pub(super) struct Dispatcher {
 
 impl Dispatcher {
     pub(super) fn new(
-        store: Arc<Store>,
+        store: Store,
         around: Surroundings,
         keep: Option<Duration>,
         committed: watch::Sender<()>,
@@ -114,7 +131,7 @@ impl Dispatcher {
             last_jid: Jid(0),
             last_claims: HashMap::new(),
             last_tick: now,
-            last_pruning: now,
+            owed: BTreeMap::new(),
             nudges,
             announcements,
             complaint,
@@ -122,18 +139,18 @@ impl Dispatcher {
         dispatcher.load(now).map(|()| dispatcher)
     }
 
-    pub(super) fn handle(&mut self, group: Vec<Command>) {
+    pub(super) fn handle(&mut self, commands: Vec<Command>) {
         let now = Instant::now();
         let mut outcome = self.load(now);
         let replies: Vec<_> =
-            group.into_iter().map(|command| self.apply(command, now, &mut outcome)).collect();
+            commands.into_iter().map(|command| self.apply(command, now, &mut outcome)).collect();
         let outcome = outcome.and_then(|()| self.commit(now)).map_err(|error| {
             (self.is_loaded, self.nudges, self.announcements) = Default::default();
             let why = format!("the master cannot store jobs: {error:#}");
             self.complaint.warn(why.clone());
             why
         });
-        replies.into_iter().for_each(|reply| self.answer(reply, outcome.clone()));
+        self.answer(replies, outcome);
         let (jobs, roster) = (&self.jobs, &self.around.roster);
         let has_work = |minion: &MinionId| jobs.values().any(|job| job.schedule.concerns(minion));
         self.nudges.extend(roster.take_moved().into_iter().filter(has_work));
@@ -145,9 +162,11 @@ impl Dispatcher {
                 tracing::warn!("cannot fire a job's event: {error:#}");
             }
         }
-        self.jobs.retain(|_, job| !job.schedule.is_finished());
-        if let Err(error) = self.prune(now) {
-            self.complaint.warn(format!("cannot delete old jobs: {error:#}"));
+        for (jid, job) in self.jobs.extract_if(.., |_, job| job.schedule.is_finished()) {
+            match job.schedule.has_lost() {
+                true => self.owed.insert(jid, (self.store.0.hold(&group(jid)), Timestamp::now())),
+                false => self.owed.remove(&jid),
+            };
         }
     }
 
@@ -155,16 +174,17 @@ impl Dispatcher {
         if self.is_loaded {
             return Ok(());
         }
-        self.jobs.clear();
-        self.store.read(|view| {
-            for (jid, activity) in view.jobs()? {
-                self.last_jid = self.last_jid.max(jid);
-                if activity.is_open {
-                    self.jobs.extend(Job::load(jid, view, now)?.map(|job| (jid, job)));
-                }
+        let (own, mut jobs) = (self.around.own, BTreeMap::new());
+        let stored = self.store.read(|view| view.jobs())?;
+        for (jid, activity) in stored.into_iter().filter(|(_, activity)| activity.asker == own) {
+            self.last_jid = self.last_jid.max(jid);
+            if activity.is_open {
+                jobs.extend(Job::load(jid, own, &self.store, now)?.map(|job| (jid, job)));
+            } else if activity.is_owed {
+                self.owed.insert(jid, (self.store.0.hold(&group(jid)), activity.last));
             }
-            Ok(())
-        })?;
+        }
+        self.jobs = jobs;
         self.is_loaded = true;
         Ok(())
     }
@@ -174,10 +194,11 @@ impl Dispatcher {
             Command::Submit(plan, reply) => {
                 self.last_jid = self.around.jid_after(self.last_jid);
                 self.announcements.push(announce::new_job(self.last_jid, &plan));
-                let mut job = Job::begin(self.last_jid, plan, now);
+                let mut job = Job::begin(self.last_jid, plan, &self.store, now);
                 job.schedule.handle_tick(now, |minion, epoch| self.around.presence(minion, epoch));
                 self.jobs.insert(job.jid, job);
-                Reply::Submitted(self.last_jid, reply)
+                let job = (self.last_jid, self.store.0.hold(&group(self.last_jid)));
+                Reply::Acknowledgement(Acknowledgement::Submitted(job, reply))
             }
             Command::Claim(claim, claimant) => Reply::Orders(self.claim(&claim, now), claimant),
             Command::Returns(sender, parcels, responder) => {
@@ -186,7 +207,7 @@ impl Dispatcher {
                 {
                     *outcome = Err(error);
                 }
-                Reply::Stored(responder)
+                Reply::Acknowledgement(Acknowledgement::Stored(responder))
             }
         }
     }
@@ -240,7 +261,7 @@ impl Dispatcher {
         let PartId(jid, number) = part;
         let job = match self.jobs.entry(jid) {
             Entry::Occupied(job) => job.into_mut(),
-            Entry::Vacant(closed) => match self.store.read(|view| Job::load(jid, view, now))? {
+            Entry::Vacant(closed) => match Job::load(jid, self.around.own, &self.store, now)? {
                 Some(job) => closed.insert(job),
                 None => return Ok(()),
             },
@@ -250,7 +271,8 @@ impl Dispatcher {
             _ if !awaits(job, None) => {}
             Content::Answers(mut answers) => {
                 answers.retain(|answer| {
-                    let is_new = awaits(job, Some(answer.index));
+                    let is_new = awaits(job, Some(answer.index))
+                        && is_within_limit(answer.pieces, &answer.json);
                     if is_new {
                         job.schedule.handle_answer(number, answer.index, answer.retcode != 0, now);
                     }
@@ -258,13 +280,11 @@ impl Dispatcher {
                 });
                 if !answers.is_empty() {
                     self.announcements.push(announce::answers(part, &answers));
-                    job.report(Report::Answers(number, answers));
+                    Report::of_answers(number, answers).for_each(|report| job.report(report));
                 }
             }
             Content::Piece { index, number, json } => {
-                let is_within_limit =
-                    json.len() <= PIECE_BYTES && usize::from(number) < RETURN_BYTES / PIECE_BYTES;
-                if is_within_limit && awaits(job, Some(index)) {
+                if is_within_limit(number, &json) && awaits(job, Some(index)) {
                     job.write(Write::Piece(part, index, number, json));
                 }
             }
@@ -276,43 +296,57 @@ impl Dispatcher {
         Ok(())
     }
 
-    fn commit(&mut self, now: Instant) -> Result<()> {
+    fn commit(&mut self, now: Instant) -> Result<Option<Receipt>> {
         let is_tick = now >= self.last_tick + TICK;
         if is_tick {
             self.last_tick = now;
+            let (time, keep) = (Timestamp::now(), self.keep.unwrap_or(Duration::MAX));
+            self.owed.retain(|_, (_, closed)| time.since(*closed) < keep);
         }
         let mut writes = Vec::new();
         for job in self.jobs.values_mut() {
             if is_tick {
                 job.schedule.handle_tick(now, |minion, epoch| self.around.presence(minion, epoch));
             }
-            job.conclude(now, &mut writes, &mut self.nudges);
+            job.conclude((self.around.own, now), &mut writes, &mut self.nudges);
         }
-        if !writes.is_empty() {
-            self.store.write(writes)?;
-            self.complaint.clear();
-            self.committed.send_replace(());
+        if writes.is_empty() {
+            return Ok(None);
         }
-        Ok(())
+        let receipt = self.store.write(writes)?;
+        self.complaint.clear();
+        self.committed.send_replace(());
+        Ok(Some(receipt))
     }
 
-    fn answer(&self, reply: Reply, outcome: Result<(), String>) {
-        match (reply, outcome) {
-            (Reply::Submitted(jid, reply), outcome) => drop(reply.send(outcome.map(|()| jid))),
-            (Reply::Orders(given, claimant), outcome) => {
-                let orders = outcome.and(given).map_err(anyhow::Error::msg);
-                let orders = orders.and_then(|given| given.map(|it| self.fill(it)).transpose());
-                match claimant {
-                    Claimant::Minion(to) => {
-                        to.finish::<Claim>(orders.map(Option::unwrap_or_default))
+    fn answer(&self, replies: Vec<Reply>, outcome: Result<Option<Receipt>, String>) {
+        let (stored, mut acknowledgements) =
+            (outcome.as_ref().map(drop).map_err(String::clone), Vec::new());
+        for reply in replies {
+            match reply {
+                Reply::Acknowledgement(acknowledgement) => acknowledgements.push(acknowledgement),
+                Reply::Orders(given, claimant) => {
+                    let orders = stored.clone().and(given).map_err(anyhow::Error::msg);
+                    let orders = orders.and_then(|given| given.map(|it| self.fill(it)).transpose());
+                    match claimant {
+                        Claimant::Minion(to) => {
+                            to.finish::<Claim>(orders.map(Option::unwrap_or_default))
+                        }
+                        Claimant::Peer(to) => to.finish::<RelayClaim>(orders),
                     }
-                    Claimant::Peer(to) => to.finish::<RelayClaim>(orders),
                 }
             }
-            (Reply::Stored(responder), outcome) => {
-                responder.finish::<Returns>(outcome.map(|()| Kept::Stored));
-            }
         }
+        if acknowledgements.is_empty() {
+            return;
+        }
+        let bank = self.store.0.clone();
+        self.around.runtime.spawn(async move {
+            if let Ok(Some(receipt)) = outcome {
+                bank.copied(&receipt, Copies::One, COPYING).await;
+            }
+            acknowledgements.into_iter().for_each(|it| it.send(stored.clone()));
+        });
     }
 
     fn fill(&self, orders: Vec<(Order, Vec<u32>)>) -> Result<Vec<Order>> {
@@ -325,20 +359,6 @@ impl Dispatcher {
             };
             orders.into_iter().map(fill).collect()
         })
-    }
-
-    fn prune(&mut self, now: Instant) -> Result<()> {
-        let Some(keep) = self.keep.filter(|&keep| now >= self.last_pruning + keep.min(PRUNING))
-        else {
-            return Ok(());
-        };
-        self.last_pruning = now;
-        let mut jobs = self.store.read(|view| view.jobs())?;
-        jobs.retain(|(_, activity)| {
-            !activity.is_open && Timestamp::now().since(activity.last) >= keep
-        });
-        let old: Vec<_> = jobs.into_iter().map(|(jid, _)| jid).collect();
-        if old.is_empty() { Ok(()) } else { self.store.delete(&old) }
     }
 }
 

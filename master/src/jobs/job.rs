@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use brine_common::clock::Timestamp;
 use brine_wire::jobs::{Jid, PartId};
-use brine_wire::{MinionId, codec};
+use brine_wire::{MinionId, StoreId, codec};
 use roaring::RoaringBitmap;
 
 use super::plan::Plan;
 use super::report::{Header, Miss, PlannedPart, Report, Rest};
 use super::schedule::{Effects, Phase, Schedule, Terms};
-use super::store::{Activity, View, Write};
+use super::store::{Activity, Bookmark, Store, View, Write, group};
+use crate::banks::Pin;
 
 /// How long minions have to find a master that has started again, beyond the job's own timeout.
 const RECONNECTION: Duration = Duration::from_secs(15);
@@ -32,12 +33,18 @@ pub(super) struct Job {
     /// The length of the job's log.
     reports: u32,
     unsaved: Vec<Write>,
+    _pin: Pin,
 }
 
 impl Job {
-    pub(super) fn begin(jid: Jid, Plan { header, parts }: Plan, now: Instant) -> Self {
+    pub(super) fn begin(
+        jid: Jid,
+        Plan { header, parts }: Plan,
+        store: &Store,
+        now: Instant,
+    ) -> Self {
         let hold_until = header.pace.queue.map(|queue| now + queue);
-        let mut job = Self::new(jid, header, hold_until);
+        let mut job = Self::new((jid, store.0.pin(&group(jid))), header, hold_until);
         job.unsaved.push(Write::Header(jid, codec::encode(&job.header)));
         for (planned, rest) in parts {
             let phase = if rest.is_some() { Phase::Done } else { Phase::Waiting };
@@ -50,15 +57,33 @@ impl Job {
         job
     }
 
-    pub(super) fn load(jid: Jid, view: View<'_>, now: Instant) -> Result<Option<Self>> {
-        let Some((header, activity)) = view.job(jid)? else { return Ok(None) };
+    /// None if the job is another master's, or is no longer here.
+    pub(super) fn load(
+        jid: Jid,
+        own: StoreId,
+        store: &Store,
+        now: Instant,
+    ) -> Result<Option<Self>> {
+        let pin = store.0.pin(&group(jid));
+        store.read(|view| {
+            let job = view.job(jid)?.filter(|(_, activity)| activity.asker == own);
+            job.map(|job| Self::resume((jid, pin), job, view, now)).transpose()
+        })
+    }
+
+    fn resume(
+        (jid, pin): (Jid, Pin),
+        (header, activity): (Header, Activity),
+        view: View<'_>,
+        now: Instant,
+    ) -> Result<Self> {
         let age = Timestamp::now().since(Timestamp(jid.0));
         let hold_until = header.pace.queue.map(|queue| now + queue.saturating_sub(age));
-        let mut job = Self::new(jid, header, hold_until);
+        let mut job = Self::new((jid, pin), header, hold_until);
 
         let (mut states, mut failed) = (HashMap::<u32, (Phase, RoaringBitmap)>::new(), false);
         let fresh = || (Phase::Waiting, RoaringBitmap::new());
-        view.reports(jid, 0, |report| {
+        view.reports(jid, (&mut Bookmark::default(), false), |report| {
             job.reports += 1;
             match report {
                 Report::Answers(number, answers) => {
@@ -103,7 +128,7 @@ impl Job {
         {
             job.schedule.stop(Miss::Expired("its time passed while the master was stopped".into()));
         }
-        Ok(Some(job))
+        Ok(job)
     }
 
     pub(super) fn report(&mut self, report: Report) {
@@ -118,7 +143,7 @@ impl Job {
     /// Offers what can be offered, and hands over all that must be stored, and then whom to nudge.
     pub(super) fn conclude(
         &mut self,
-        now: Instant,
+        (asker, now): (StoreId, Instant),
         writes: &mut Vec<Write>,
         nudges: &mut Vec<MinionId>,
     ) {
@@ -130,13 +155,17 @@ impl Job {
             claims.into_iter().map(|(number, by)| Write::Claim(PartId(self.jid, number), by)),
         );
         if !self.unsaved.is_empty() {
-            let activity =
-                Activity { is_open: !self.schedule.is_finished(), last: Timestamp::now() };
+            let activity = Activity {
+                asker,
+                is_open: !self.schedule.is_finished(),
+                is_owed: self.schedule.has_lost(),
+                last: Timestamp::now(),
+            };
             writes.extend(self.unsaved.drain(..).chain([Write::Activity(self.jid, activity)]));
         }
     }
 
-    fn new(jid: Jid, header: Header, hold_until: Option<Instant>) -> Self {
+    fn new((jid, _pin): (Jid, Pin), header: Header, hold_until: Option<Instant>) -> Self {
         let (pace, batch) = (header.pace, header.batch);
         let terms = Terms {
             patience: pace.timeout,
@@ -153,6 +182,7 @@ impl Job {
             part_bytes: Vec::new(),
             reports: 0,
             unsaved: Vec::new(),
+            _pin,
         }
     }
 

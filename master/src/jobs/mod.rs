@@ -6,6 +6,7 @@
 //! connected to other members of the cluster.
 
 mod announce;
+mod cache;
 mod dispatcher;
 mod job;
 mod plan;
@@ -17,17 +18,17 @@ mod schedule;
 mod schedule_tests;
 mod store;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use brine_common::control::Outlet;
 use brine_common::service::blocking;
 use brine_common::settings;
 use brine_common::target::TargetSpec;
 use brine_wire::jobs::Jid;
 use brine_wire::{StoreId, codec};
+pub(crate) use cache::Record;
 use dispatcher::{Command, Dispatcher, Surroundings};
 pub(crate) use plan::{BatchSize, Wish};
 pub(crate) use relay::{claim, receive, take_claim, take_returns};
@@ -38,6 +39,7 @@ use serde::{Deserialize, Serialize};
 use store::Store;
 use tokio::sync::watch;
 
+use crate::banks::{Bank, Pin};
 use crate::cluster::Cluster;
 use crate::events::EventLog;
 use crate::inquiry::Inquiry;
@@ -56,6 +58,12 @@ settings! {
     }
 }
 
+impl JobSettings {
+    pub(crate) fn keep(&self) -> Option<Duration> {
+        Some(Duration::from_secs(self.keep_jobs_seconds.into())).filter(|keep| !keep.is_zero())
+    }
+}
+
 /// What `brine` is told of its job.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Progress {
@@ -68,81 +76,45 @@ pub(crate) struct Jobs {
     own: StoreId,
     worker: Worker<Command>,
     turns: Arc<relay::Turns>,
-    store: Arc<Store>,
+    store: Store,
+    cluster: Cluster,
     committed: watch::Receiver<()>,
 }
 
 impl Jobs {
     /// Takes up the jobs that were open when the master stopped.
     pub(crate) fn open(
-        data: &Path,
+        bank: &Bank,
         settings: &JobSettings,
         roster: &Roster,
         epochs: Epochs,
         events: &EventLog,
         cluster: &Cluster,
     ) -> Result<Self> {
-        let store = Arc::new(Store::open(data)?);
-        let (own, cluster) = (cluster.look(|view| view.store), cluster.clone());
-        let around =
-            Surroundings { own, cluster, roster: roster.clone(), epochs, events: events.clone() };
-        let keep = Some(Duration::from_secs(settings.keep_jobs_seconds.into()))
-            .filter(|keep| !keep.is_zero());
+        let (store, own) = (Store(bank.clone()), cluster.look(|view| view.store));
+        let around = Surroundings {
+            own,
+            cluster: cluster.clone(),
+            roster: roster.clone(),
+            epochs,
+            events: events.clone(),
+            runtime: tokio::runtime::Handle::current(),
+        };
         let (commits, committed) = watch::channel(());
-        let mut dispatcher = Dispatcher::new(store.clone(), around, keep, commits)?;
+        let mut dispatcher = Dispatcher::new(store.clone(), around, settings.keep(), commits)?;
         Ok(Self {
             worker: Worker::spawn("jobs", dispatcher::TICK, move |group| dispatcher.handle(group))?,
             own,
             turns: Arc::default(),
             store,
+            cluster: cluster.clone(),
             committed,
         })
     }
 
-    /// Visits the jobs in the cache, oldest first, or only those that are open. It reads the disk.
-    pub(crate) fn for_each(
-        &self,
-        only_open: bool,
-        mut visit: impl FnMut(Jid, Header) -> Result<()>,
-    ) -> Result<()> {
-        for (jid, _) in self
-            .store
-            .read(|view| view.jobs())?
-            .into_iter()
-            .filter(|(_, activity)| activity.is_open || !only_open)
-        {
-            if let Some((header, _)) = self.store.read(|view| view.job(jid))? {
-                visit(jid, header)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// A job, and where each of its targets stands now. It reads the disk.
-    pub(crate) fn look_up(&self, jid: Jid) -> Result<(Header, Results)> {
-        let job = self.store.read(|view| view.job(jid))?;
-        let (header, _) = job.with_context(|| {
-            format!("this master has no job {jid}; it keeps jobs for keep_jobs_seconds")
-        })?;
-        let results = Results::new(
-            self.store.clone(),
-            jid,
-            header.call.function.clone(),
-            header.targets,
-            Reading::Final,
-        );
-        Ok((header, results))
-    }
-
     /// Sends the first outcome of each target as it comes.
-    async fn follow(&self, jid: Jid, header: Header, outlet: &Outlet) -> Result<()> {
-        let mut results = Results::new(
-            self.store.clone(),
-            jid,
-            header.call.function,
-            header.targets,
-            Reading::Live,
-        );
+    async fn follow(&self, job: (Jid, Pin), header: Header, outlet: &Outlet) -> Result<()> {
+        let mut results = Results::new(self.store.clone(), job, &header, Reading::Live);
         let mut committed = self.committed.clone();
         while !results.is_complete() {
             committed.mark_unchanged();
@@ -188,12 +160,12 @@ pub(crate) async fn run(
             header.call.function
         ),
     }
-    let jid = master
+    let (jid, pin) = master
         .jobs
         .worker
         .ask(|reply| Command::Submit(plan, reply))
         .await
         .map_err(|why| anyhow!(why))?;
     outlet.send(Progress::Started(jid, header.clone().into())).await?;
-    if follow { master.jobs.follow(jid, header, &outlet).await } else { Ok(()) }
+    if follow { master.jobs.follow((jid, pin), header, &outlet).await } else { Ok(()) }
 }

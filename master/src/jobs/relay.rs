@@ -1,16 +1,22 @@
 //! Takes a minion's claims and returns to the master that asked: this one, or another member.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use brine_common::transport::Responder;
-use brine_wire::jobs::{Claim, Kept, Order, Returns};
+use brine_common::service::blocking;
+use brine_common::transport::{CallError, Responder};
+use brine_wire::jobs::{Claim, Content, Kept, Order, Parcel, PartId, Returns};
 use brine_wire::relay::{RelayClaim, RelayReturns};
 use brine_wire::{Epoch, InstanceId, MinionId, ResourceType, Scope, StoreId};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::dispatcher::{Claimant, Command};
+use super::dispatcher::{COPYING, Claimant, Command};
+use super::report::{Report, Rest, is_within_limit};
+use super::store::{Store, Write, group};
+use crate::banks::Copies;
+use crate::cluster::Cluster;
 use crate::service::Master;
 
 /// Replies from a peer must fit the link's queue. So many claims may be under way that take only
@@ -54,7 +60,7 @@ pub(crate) fn claim(
 /// From a minion.
 pub(crate) fn receive(
     (minion, epoch): (&MinionId, Epoch),
-    Returns { asker, parcels, .. }: Returns,
+    Returns { asker, parcels, only_copy }: Returns,
     master: &Master,
     responder: Responder,
 ) {
@@ -70,7 +76,7 @@ pub(crate) fn receive(
         parcels,
     };
     tokio::spawn(async move {
-        responder.finish::<Returns>(pass_returns(asker, returns, &master).await)
+        responder.finish::<Returns>(pass_returns(asker, returns, only_copy, &master).await)
     });
 }
 
@@ -88,7 +94,7 @@ pub(crate) async fn take_returns(returns: RelayReturns, master: &Master, respond
 
 async fn pass_claim(claim: RelayClaim, master: &Master) -> Result<Vec<Order>> {
     let (asker, Turns { small, large }) = (claim.claim.asker, &*master.jobs.turns);
-    if is_gone(asker, master) {
+    if is_gone(asker, &master.cluster) {
         return Ok(Vec::new());
     }
     for (turns, room) in [(small, Some(SMALL_BYTES)), (large, None)] {
@@ -101,14 +107,68 @@ async fn pass_claim(claim: RelayClaim, master: &Master) -> Result<Vec<Order>> {
     bail!("the master that asked gave no orders")
 }
 
-async fn pass_returns(asker: StoreId, returns: RelayReturns, master: &Master) -> Result<Kept> {
-    let peer = master.cluster.peer(asker).context("the master that asked is out of reach")?;
-    Ok(peer.sender.call(returns).await?)
+async fn pass_returns(
+    asker: StoreId,
+    returns: RelayReturns,
+    only_copy: bool,
+    master: &Master,
+) -> Result<Kept> {
+    if let Some(peer) = master.cluster.peer(asker).filter(|_| !only_copy) {
+        match peer.sender.call(returns.clone()).await {
+            Err(CallError::Link(_)) => {}
+            answered => return Ok(answered?),
+        }
+    }
+    copy(returns, &master.jobs.store).await?;
+    Ok(if !only_copy && is_gone(asker, &master.cluster) { Kept::Stored } else { Kept::Copied })
+}
+
+/// Puts returns in the job cache without their asker, so that they can be read there.
+async fn copy(
+    RelayReturns { minion, epoch, parcels, .. }: RelayReturns,
+    store: &Store,
+) -> Result<()> {
+    let mut pins = Vec::new();
+    for jid in BTreeSet::from_iter(parcels.iter().map(|parcel| parcel.part.0)) {
+        pins.push(store.0.gather(&group(jid)).await?);
+    }
+    let writing = store.clone();
+    let written = blocking(move || {
+        let mut writes = Vec::new();
+        for parcel in parcels {
+            let planned = writing.read(|view| view.find_part(parcel.part))?;
+            let own = planned.filter(|planned| planned.minion == minion && planned.epoch == epoch);
+            writes.extend(own.into_iter().flat_map(|planned| copies(parcel.clone(), planned.size)));
+        }
+        (!writes.is_empty()).then(|| writing.write(writes)).transpose()
+    });
+    if let Some(receipt) = written.await? {
+        store.0.copied(&receipt, Copies::One, COPYING).await;
+    }
+    Ok(())
+}
+
+/// What to write for a parcel of a part with this many targets.
+fn copies(Parcel { part, content }: Parcel, size: u32) -> Vec<Write> {
+    let PartId(jid, number) = part;
+    match content {
+        Content::Answers(mut answers) => {
+            answers.retain(|it| it.index < size && is_within_limit(it.pieces, &it.json));
+            Report::of_answers(number, answers).map(|report| Write::Copy(jid, report)).collect()
+        }
+        Content::Piece { index, number, json }
+            if index < size && is_within_limit(number, &json) =>
+        {
+            vec![Write::Piece(part, index, number, json)]
+        }
+        Content::Lacking => vec![Write::Copy(jid, Report::Rest(number, Rest::Lacking))],
+        Content::Piece { .. } | Content::Lost(_) => Vec::new(),
+    }
 }
 
 /// It was removed from the cluster, or came back with another disk.
-fn is_gone(asker: StoreId, master: &Master) -> bool {
-    master.cluster.look(|view| view.roll().is_some_and(|roll| !roll.seats(asker)))
+pub(super) fn is_gone(asker: StoreId, cluster: &Cluster) -> bool {
+    cluster.look(|view| view.roll().is_some_and(|roll| !roll.seats(asker)))
 }
 
 fn grains_of(minion: &MinionId) -> Scope {

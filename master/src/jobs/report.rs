@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use brine_wire::jobs::{About, Answer, Part};
+use brine_wire::jobs::{About, Answer, PIECE_BYTES, Part, RETURN_BYTES};
 use brine_wire::{Call, Epoch, MinionId, ResourceType, Scope};
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +56,28 @@ pub(super) enum Report {
     Rest(u32, Rest),
 }
 
+impl Report {
+    /// Cuts answers into reports that each fit a row of the job cache.
+    pub(super) fn of_answers(part: u32, answers: Vec<Answer>) -> impl Iterator<Item = Self> {
+        let mut answers = answers.into_iter().peekable();
+        std::iter::from_fn(move || {
+            let mut bytes = 0;
+            let some = std::iter::from_fn(|| {
+                let next = answers.next_if(|_| bytes < PIECE_BYTES)?;
+                bytes += 32 + next.json.len();
+                Some(next)
+            });
+            let some = Vec::from_iter(some);
+            (!some.is_empty()).then_some(Self::Answers(part, some))
+        })
+    }
+}
+
+/// Whether this much JSON may follow that many pieces of a return.
+pub(super) fn is_within_limit(pieces: u8, json: &[u8]) -> bool {
+    json.len() <= PIECE_BYTES && usize::from(pieces) * PIECE_BYTES + json.len() <= RETURN_BYTES
+}
+
 /// What holds for the targets of a part that have no answer.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) enum Rest {
@@ -84,6 +106,16 @@ pub(crate) enum Miss {
 impl Miss {
     pub(super) fn after_failhard() -> Self {
         Self::Expired("another target failed, and the job was run with --failhard".into())
+    }
+
+    /// What it comes to once the job's master has left the cluster.
+    pub(super) fn without_master(self) -> Self {
+        let why = "the master that asked has left the cluster".into();
+        match self {
+            Self::Running => Self::Lost(why),
+            Self::Held | Self::Waiting => Self::Expired(why),
+            settled => settled,
+        }
     }
 
     pub(crate) fn state(&self) -> &'static str {

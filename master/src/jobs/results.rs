@@ -1,17 +1,17 @@
 //! Reads a job's outcomes from the store, a page at a time, with a bit of memory for each target.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use brine_wire::ResourceType;
 use brine_wire::jobs::{Jid, PartId};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::report::{Miss, PlannedPart, Report, Rest};
-use super::store::{Store, View};
+use super::report::{Header, Miss, PlannedPart, Report, Rest};
+use super::store::{Bookmark, Store, View};
+use crate::banks::Pin;
 
 /// No report is added to a page that has this much.
 const PAGE_BYTES: usize = 256 << 10;
@@ -42,16 +42,18 @@ pub(super) enum Reading {
     /// The first that is heard of each target, as it comes.
     Live,
     /// The returns so far, and then where each other target stands.
-    Final,
+    /// An orphan's master has left the cluster for good.
+    Final { is_orphan: bool },
 }
 
 /// Gives one outcome for each of a job's targets.
 pub(crate) struct Results {
-    store: Arc<Store>,
+    store: Store,
     jid: Jid,
+    _pin: Pin,
     function: String,
     reading: Reading,
-    next_report: u32,
+    next_report: Bookmark,
     /// Set once a final reading has come to the end of the log.
     next_part: Option<u32>,
     given: HashMap<u32, RoaringBitmap>,
@@ -67,24 +69,14 @@ struct Page {
 
 impl Results {
     pub(super) fn new(
-        store: Arc<Store>,
-        jid: Jid,
-        function: String,
-        targets: u64,
+        store: Store,
+        (jid, _pin): (Jid, Pin),
+        header: &Header,
         reading: Reading,
     ) -> Self {
-        let (given, last_miss) = Default::default();
-        Self {
-            store,
-            jid,
-            function,
-            reading,
-            next_report: 0,
-            next_part: None,
-            given,
-            last_miss,
-            left: targets,
-        }
+        let (function, left) = (header.call.function.clone(), header.targets);
+        let (next_report, next_part, given, last_miss) = Default::default();
+        Self { store, jid, _pin, function, reading, next_report, next_part, given, last_miss, left }
     }
 
     pub(crate) fn is_complete(&self) -> bool {
@@ -96,20 +88,30 @@ impl Results {
         let (store, mut page) = (self.store.clone(), Page::default());
         store.read(|view| {
             if self.next_part.is_none() {
-                view.reports(self.jid, self.next_report, |report| {
-                    self.next_report += 1;
+                let mut next = self.next_report.clone();
+                view.reports(self.jid, (&mut next, self.reading != Reading::Live), |report| {
                     self.take_report(report, view, &mut page).map(|()| page.bytes < PAGE_BYTES)
                 })?;
+                self.next_report = next;
             }
-            if self.reading == Reading::Final && page.outcomes.is_empty() && !self.is_complete() {
+            if let Reading::Final { is_orphan } = self.reading
+                && page.outcomes.is_empty()
+                && !self.is_complete()
+            {
                 view.parts(self.jid, *self.next_part.get_or_insert(0), |planned| {
                     let number = planned.part.number;
                     self.next_part = Some(number + 1);
                     let running = view.claim(PartId(self.jid, number))?.map(|_| Miss::Running);
                     let miss = running.or(self.last_miss.remove(&number)).unwrap_or(Miss::Waiting);
+                    let miss = if is_orphan { miss.without_master() } else { miss };
                     self.give_rest(&planned, &Verdict::Missing(miss), &mut page);
                     Ok(page.bytes < PAGE_BYTES)
                 })?;
+                ensure!(
+                    !page.outcomes.is_empty(),
+                    "only a part of job {} had come from its master when that was lost",
+                    self.jid
+                );
             }
             Ok(())
         })?;
@@ -125,7 +127,7 @@ impl Results {
             |text: String| Verdict::Returned(1, Value::from(text).to_string().into_bytes());
         let rtype = &planned.part.rtype;
         let verdict = match report {
-            Report::Rest(_, Rest::Missing(miss)) if self.reading == Reading::Final => {
+            Report::Rest(_, Rest::Missing(miss)) if self.reading != Reading::Live => {
                 self.last_miss.insert(number, miss);
                 return Ok(());
             }

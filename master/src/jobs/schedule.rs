@@ -89,6 +89,8 @@ pub(super) struct Schedule {
     ready: BTreeSet<usize>,
     /// Targets that are out, or whose place in the batch is not yet free again.
     busy: u64,
+    /// How many parts are lost.
+    lost: u32,
     cooling: VecDeque<(Instant, u64)>,
     /// Why nothing more is started.
     stopped: Option<Miss>,
@@ -106,6 +108,7 @@ impl Schedule {
             open,
             ready,
             busy: 0,
+            lost: 0,
             cooling,
             stopped: None,
             effects,
@@ -139,6 +142,7 @@ impl Schedule {
             });
         let (number, (phase, answered)) = (self.parts.len() as u32, state);
         self.parts.push(PartState { lane, size, phase, answered });
+        self.lost += u32::from(phase == Phase::Lost);
         match phase {
             Phase::Lost | Phase::Done => return,
             Phase::Waiting => self.lanes[lane].waiting.push_back(number),
@@ -153,6 +157,10 @@ impl Schedule {
 
     pub(super) fn is_finished(&self) -> bool {
         self.open.is_empty()
+    }
+
+    pub(super) fn has_lost(&self) -> bool {
+        self.lost > 0
     }
 
     /// Whether the minion has a part that is not settled.
@@ -394,6 +402,8 @@ impl Schedule {
     /// Moves a part to a phase in which it is not out, and returns the places that this frees.
     fn leave(&mut self, number: u32, phase: Phase) -> u64 {
         let part = &mut self.parts[number as usize];
+        self.lost =
+            self.lost + u32::from(phase == Phase::Lost) - u32::from(part.phase == Phase::Lost);
         match std::mem::replace(&mut part.phase, phase) {
             Phase::Claimed(_) => self.effects.claims.push((number, None)),
             Phase::Offered { .. } => {}

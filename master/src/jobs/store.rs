@@ -1,32 +1,30 @@
-//! The job cache on disk.
-
-use std::ops::RangeInclusive;
-use std::path::Path;
+//! The job cache, as rows of the bank `jobs`. Each job is a group, so it is placed as a whole.
 
 use anyhow::{Context, Result};
 use brine_common::clock::Timestamp;
-use brine_common::stored::Format;
+use brine_wire::banks::{Name, Pick};
 use brine_wire::jobs::{Jid, PartId};
-use brine_wire::{InstanceId, codec};
-use redb::{ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
+use brine_wire::{InstanceId, StoreId, codec};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::report::{Header, PlannedPart, Report};
-use crate::database::Database;
+use crate::banks::{Bank, Change, Receipt, Snapshot};
 
-const FORMAT: Format = Format { name: "jobs", version: 1 };
-
-type Rows = TableDefinition<'static, (u64, u32), &'static [u8]>;
-
-const HEADERS: TableDefinition<u64, &[u8]> = TableDefinition::new("headers");
-/// Whether a job is still open, and when something last happened in it.
-const ACTIVITY: TableDefinition<u64, (bool, u64)> = TableDefinition::new("activity");
-const PARTS: Rows = TableDefinition::new("parts");
-const REPORTS: Rows = TableDefinition::new("reports");
-/// The parts that are running, each with the process that claimed it.
-const CLAIMS: TableDefinition<(u64, u32), [u8; 16]> = TableDefinition::new("claims");
-/// The leading pieces of large returns, by job, part, target and number.
-const PIECES: TableDefinition<(u64, u32, u32, u8), &[u8]> = TableDefinition::new("pieces");
+/// The first byte of a row's key. Numbers follow it, big-endian, so that keys sort as they do.
+#[derive(Clone, Copy)]
+enum Kind {
+    Header = 1,
+    Activity = 2,
+    Part = 3,
+    /// Who is running a part, if anyone is.
+    Claim = 4,
+    /// A leading piece of a large return, by part, target and number.
+    Piece = 5,
+    Report = 6,
+    /// A report that another member took while the asker was out of reach, by part and first target.
+    Copy = 7,
+}
 
 pub(super) enum Write {
     Header(Jid, Vec<u8>),
@@ -34,76 +32,87 @@ pub(super) enum Write {
     Part(Jid, PlannedPart),
     /// With its place in the job's log.
     Report(Jid, u32, Report),
+    Copy(Jid, Report),
     Claim(PartId, Option<InstanceId>),
     Piece(PartId, u32, u8, Vec<u8>),
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Activity {
+    /// The master that runs the job. It alone writes anything but copies and pieces.
+    pub(super) asker: StoreId,
     pub(super) is_open: bool,
+    /// A target is lost, and its return may yet come.
+    pub(super) is_owed: bool,
     pub(super) last: Timestamp,
 }
 
-pub(super) struct Store(Database);
+/// Where to go on reading a job's reports: the asker's log, and then the copies.
+#[derive(Clone)]
+pub(super) struct Bookmark(Vec<u8>);
+
+impl Default for Bookmark {
+    fn default() -> Self {
+        Self(key(Kind::Report, &[]))
+    }
+}
+
+/// Some of the cluster's jobs, oldest first, and where the rest begin.
+pub(super) type Listed<T> = (Vec<(Jid, T)>, Option<Name>);
+
+#[derive(Clone)]
+pub(super) struct Store(pub(super) Bank);
 
 impl Store {
-    pub(super) fn open(data: &Path) -> Result<Self> {
-        Database::open(&data.join("jobs.redb"), FORMAT, |transaction| {
-            apply(transaction, Vec::new())
-        })
-        .map(Self)
+    pub(super) fn write(&self, writes: Vec<Write>) -> Result<Receipt> {
+        self.0.write(writes.into_iter().map(Write::into_change).collect())
     }
 
-    pub(super) fn write(&self, writes: Vec<Write>) -> Result<()> {
-        self.0.write(|transaction| apply(transaction, writes))
-    }
-
-    /// Reads from one moment's state.
+    /// Reads one moment's state of what this master holds.
     pub(super) fn read<T>(&self, read: impl FnOnce(View<'_>) -> Result<T>) -> Result<T> {
-        self.0.read(|transaction| read(View(transaction)))
+        self.0.read(|snapshot| read(View(snapshot)))
     }
 
-    pub(super) fn delete(&self, jobs: &[Jid]) -> Result<()> {
-        self.0.write(|transaction| {
-            for &jid in jobs {
-                transaction.open_table(HEADERS)?.remove(jid.0)?;
-                transaction.open_table(ACTIVITY)?.remove(jid.0)?;
-                transaction.open_table(PARTS)?.retain_in(rows(jid, 0), |_, _| false)?;
-                transaction.open_table(REPORTS)?.retain_in(rows(jid, 0), |_, _| false)?;
-                let pieces = (jid.0, 0, 0, 0)..=(jid.0, u32::MAX, u32::MAX, u8::MAX);
-                transaction.open_table(PIECES)?.retain_in(pieces, |_, _| false)?;
-            }
-            Ok(())
-        })
+    pub(super) async fn headers(&self, from: Name) -> Result<Listed<Header>> {
+        self.list(Kind::Header, from).await
+    }
+
+    pub(super) async fn activities(&self, from: Name) -> Result<Listed<Activity>> {
+        self.list(Kind::Activity, from).await
+    }
+
+    async fn list<T: DeserializeOwned>(&self, kind: Kind, from: Name) -> Result<Listed<T>> {
+        let page = self.0.pick(&Pick { key: key(kind, &[]).into(), from, among: None }).await?;
+        let rows =
+            page.rows.iter().map(|(group, row)| Ok((jid(group)?, codec::decode(&row.value)?)));
+        Ok((rows.collect::<Result<_>>()?, page.next))
     }
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct View<'a>(&'a ReadTransaction);
+pub(super) struct View<'a>(&'a Snapshot<'a>);
 
 impl View<'_> {
-    /// Every job, oldest first.
+    /// The jobs that this master holds, oldest first.
     pub(super) fn jobs(self) -> Result<Vec<(Jid, Activity)>> {
-        let table = self.0.open_table(ACTIVITY)?;
-        table
-            .iter()?
-            .map(|row| Ok(row.map(|(jid, row)| (Jid(jid.value()), activity(row.value())))?))
-            .collect()
+        let mut jobs = Vec::new();
+        for group in self.0.groups()? {
+            let jid = jid(&group)?;
+            jobs.extend(self.get(jid, Kind::Activity, &[])?.map(|activity| (jid, activity)));
+        }
+        Ok(jobs)
     }
 
     pub(super) fn job(self, jid: Jid) -> Result<Option<(Header, Activity)>> {
-        let (headers, activities) = (self.0.open_table(HEADERS)?, self.0.open_table(ACTIVITY)?);
-        let rows = headers.get(jid.0)?.zip(activities.get(jid.0)?);
-        rows.map(|(header, row)| Ok((codec::decode(header.value())?, activity(row.value()))))
-            .transpose()
+        Ok(self.get(jid, Kind::Header, &[])?.zip(self.get(jid, Kind::Activity, &[])?))
     }
 
-    pub(super) fn part(self, PartId(jid, number): PartId) -> Result<PlannedPart> {
-        let table = self.0.open_table(PARTS)?;
-        let row = table
-            .get((jid.0, number))?
-            .with_context(|| format!("job {jid} has left the job cache"))?;
-        Ok(codec::decode(row.value())?)
+    pub(super) fn find_part(self, PartId(jid, number): PartId) -> Result<Option<PlannedPart>> {
+        self.get(jid, Kind::Part, &[number])
+    }
+
+    pub(super) fn part(self, part: PartId) -> Result<PlannedPart> {
+        self.find_part(part)?.with_context(|| format!("job {} has left the job cache", part.0))
     }
 
     /// Visits the job's parts from `first` on, for as long as `visit` returns true.
@@ -111,89 +120,93 @@ impl View<'_> {
         self,
         jid: Jid,
         first: u32,
-        visit: impl FnMut(PlannedPart) -> Result<bool>,
+        mut visit: impl FnMut(PlannedPart) -> Result<bool>,
     ) -> Result<()> {
-        self.visit(PARTS, jid, first, visit)
+        let range = (&*key(Kind::Part, &[first]), &*key(Kind::Part, &[u32::MAX]));
+        self.0.range(&group(jid), range, |_, value| visit(codec::decode(value)?))
     }
 
-    /// Visits the job's log from place `first` on, for as long as `visit` returns true.
+    /// Visits the asker's log, and with `copies` those too, for as long as `visit` returns true.
     pub(super) fn reports(
         self,
         jid: Jid,
-        first: u32,
-        visit: impl FnMut(Report) -> Result<bool>,
+        (from, copies): (&mut Bookmark, bool),
+        mut visit: impl FnMut(Report) -> Result<bool>,
     ) -> Result<()> {
-        self.visit(REPORTS, jid, first, visit)
+        let last = key(if copies { Kind::Copy } else { Kind::Report }, &[u32::MAX; 2]);
+        self.0.range(&group(jid), (&from.0.clone(), &last), |key, value| {
+            from.0 = [key, &[0]].concat();
+            visit(codec::decode(value)?)
+        })
     }
 
     pub(super) fn claim(self, PartId(jid, number): PartId) -> Result<Option<InstanceId>> {
-        Ok(self.0.open_table(CLAIMS)?.get((jid.0, number))?.map(|row| InstanceId(row.value())))
+        Ok(self.get(jid, Kind::Claim, &[number])?.flatten())
     }
 
     /// The first `count` pieces of a target's return, joined.
     pub(super) fn pieces(
         self,
-        PartId(jid, number): PartId,
+        PartId(jid, part): PartId,
         index: u32,
         count: u8,
     ) -> Result<Vec<u8>> {
-        let (table, mut json) = (self.0.open_table(PIECES)?, Vec::new());
-        for row in table.range((jid.0, number, index, 0)..(jid.0, number, index, count))? {
-            json.extend_from_slice(row?.1.value());
+        let mut json = Vec::new();
+        for number in 0..count.into() {
+            json.extend(
+                self.0
+                    .get(&group(jid), &key(Kind::Piece, &[part, index, number]))?
+                    .unwrap_or_default(),
+            );
         }
         Ok(json)
     }
 
-    fn visit<T: DeserializeOwned>(
-        self,
-        table: Rows,
-        jid: Jid,
-        first: u32,
-        mut visit: impl FnMut(T) -> Result<bool>,
-    ) -> Result<()> {
-        let table = self.0.open_table(table)?;
-        for row in table.range(rows(jid, first))? {
-            if !visit(codec::decode(row?.1.value())?)? {
-                break;
-            }
-        }
-        Ok(())
+    fn get<T: DeserializeOwned>(self, jid: Jid, kind: Kind, numbers: &[u32]) -> Result<Option<T>> {
+        let value = self.0.get(&group(jid), &key(kind, numbers))?;
+        Ok(value.map(|value| codec::decode(&value)).transpose()?)
     }
 }
 
-fn apply(transaction: &WriteTransaction, writes: Vec<Write>) -> Result<()> {
-    let (mut headers, mut activities) =
-        (transaction.open_table(HEADERS)?, transaction.open_table(ACTIVITY)?);
-    let (mut parts, mut reports) =
-        (transaction.open_table(PARTS)?, transaction.open_table(REPORTS)?);
-    let (mut claims, mut pieces) =
-        (transaction.open_table(CLAIMS)?, transaction.open_table(PIECES)?);
-    for write in writes {
-        match write {
-            Write::Header(jid, header) => drop(headers.insert(jid.0, &*header)?),
-            Write::Activity(jid, now) => drop(activities.insert(jid.0, (now.is_open, now.last.0))?),
-            Write::Part(jid, planned) => {
-                drop(parts.insert((jid.0, planned.part.number), &*codec::encode(&planned))?)
+impl Write {
+    fn into_change(self) -> Change {
+        let (jid, key, value) = match self {
+            Self::Header(jid, header) => (jid, key(Kind::Header, &[]), header),
+            Self::Activity(jid, now) => (jid, key(Kind::Activity, &[]), codec::encode(&now)),
+            Self::Part(jid, planned) => {
+                (jid, key(Kind::Part, &[planned.part.number]), codec::encode(&planned))
             }
-            Write::Report(jid, place, report) => {
-                drop(reports.insert((jid.0, place), &*codec::encode(&report))?)
+            Self::Report(jid, place, report) => {
+                (jid, key(Kind::Report, &[place]), codec::encode(&report))
             }
-            Write::Claim(PartId(jid, number), Some(instance)) => {
-                drop(claims.insert((jid.0, number), instance.0)?)
+            Self::Copy(jid, report) => {
+                let numbers = match &report {
+                    Report::Answers(part, answers) => {
+                        [*part, answers.first().map_or(0, |it| it.index)]
+                    }
+                    Report::Rest(part, _) => [*part, u32::MAX],
+                };
+                (jid, key(Kind::Copy, &numbers), codec::encode(&report))
             }
-            Write::Claim(PartId(jid, number), None) => drop(claims.remove((jid.0, number))?),
-            Write::Piece(PartId(jid, part), index, number, json) => {
-                drop(pieces.insert((jid.0, part, index, number), &*json)?)
+            Self::Claim(PartId(jid, part), by) => {
+                (jid, key(Kind::Claim, &[part]), codec::encode(&by))
             }
-        }
+            Self::Piece(PartId(jid, part), index, number, json) => {
+                (jid, key(Kind::Piece, &[part, index, number.into()]), json)
+            }
+        };
+        Change::put(&group(jid), &key, value)
     }
-    Ok(())
 }
 
-fn rows(jid: Jid, first: u32) -> RangeInclusive<(u64, u32)> {
-    (jid.0, first)..=(jid.0, u32::MAX)
+pub(super) fn group(jid: Jid) -> [u8; 8] {
+    jid.0.to_be_bytes()
 }
 
-fn activity((is_open, last): (bool, u64)) -> Activity {
-    Activity { is_open, last: Timestamp(last) }
+fn jid(group: &[u8]) -> Result<Jid> {
+    Ok(Jid(u64::from_be_bytes(group.try_into().context("a job has a name that is no job id")?)))
+}
+
+fn key(kind: Kind, numbers: &[u32]) -> Vec<u8> {
+    [kind as u8].into_iter().chain(numbers.iter().flat_map(|number| number.to_be_bytes())).collect()
 }

@@ -6,12 +6,13 @@ use anyhow::{Result, anyhow};
 use brine_common::function::Function;
 use brine_common::service::blocking;
 use brine_common::target::Pattern;
+use brine_wire::banks::Name;
 use brine_wire::jobs::Jid;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Entries, Run, Runner};
-use crate::jobs::{Header, Miss, Results, Verdict, parse_return};
+use crate::jobs::{Header, Miss, Record, Results, Verdict, parse_return};
 
 pub(super) const RUNNERS: &[Runner] = &[
     Runner::of::<Active>(),
@@ -39,10 +40,10 @@ impl Function<Run, ()> for LookupJid {
         "Shows a job's returns. With missing=True it also shows why each other target has none.";
 
     async fn run(self, run: Run) -> Result<()> {
-        let (jid, jobs) = (parse_jid(&self.jid)?, run.master.jobs.clone());
-        let look_up = move |entries: &mut Entries| {
+        let Record { results, .. } = look_up(parse_jid(&self.jid)?, &run).await?;
+        let list = move |entries: &mut Entries| {
             let mut missing = BTreeMap::<_, u64>::new();
-            for_each(jobs.look_up(jid)?.1, |label, verdict| match verdict {
+            for_each(results, |label, verdict| match verdict {
                 Verdict::Returned(_, json) => entries.add(label, parse_return(&json)),
                 Verdict::Missing(miss) if self.missing => {
                     entries.add(label, miss.to_string().into())
@@ -56,7 +57,7 @@ impl Function<Run, ()> for LookupJid {
             Ok(Vec::from_iter(missing.iter().map(|(state, count)| format!("{count} {state}")))
                 .join(", "))
         };
-        match run.answer_entries(look_up).await? {
+        match run.answer_entries(list).await? {
             none if none.is_empty() => Ok(()),
             some => {
                 run.outlet.warn(format!("without a return: {some}; missing=True names them")).await
@@ -75,12 +76,9 @@ impl Function<Run, ()> for ListJob {
     const HELP: &str = "Shows a job: what was asked, each target's state, and each return.";
 
     async fn run(self, run: Run) -> Result<()> {
-        let (jid, jobs) = (parse_jid(&self.jid)?, run.master.jobs.clone());
-        let (mut job, survey) = blocking(move || {
-            let (header, results) = jobs.look_up(jid)?;
-            anyhow::Ok((describe(jid, &header), Survey::of(results)?))
-        })
-        .await?;
+        let jid = parse_jid(&self.jid)?;
+        let Record { header, results, .. } = look_up(jid, &run).await?;
+        let (mut job, survey) = (describe(jid, &header), blocking(|| Survey::of(results)).await?);
         (job["jid"], job["Counts"]) = (jid.to_string().into(), json!(survey.counts));
         let Some(targets) = survey.targets else {
             run.outlet
@@ -116,23 +114,25 @@ impl Function<Run, ()> for ListJobs {
     const HELP: &str = "Lists the jobs in the cache, or those whose function and target match some globs between commas.";
 
     async fn run(self, run: Run) -> Result<()> {
-        let jobs = run.master.jobs.clone();
         let passes = |globs: &Option<String>, text: &str| {
             let matches = |glob: &str| Pattern::glob(glob.trim()).matches(text).unwrap_or(false);
             globs.as_ref().is_none_or(|globs| globs.split(',').any(matches))
         };
-        run.answer_entries(move |entries| {
-            jobs.for_each(false, |jid, header| {
-                let is_wanted = passes(&self.search_function, &header.call.function)
-                    && passes(&self.search_target, &header.about.tgt);
-                if is_wanted {
-                    entries.add(jid.to_string(), describe(jid, &header))
-                } else {
-                    Ok(())
-                }
+        let mut next = Some(Name::new());
+        while let Some(from) = next {
+            let mut jobs;
+            (jobs, next) = run.master.jobs.headers(from).await?;
+            jobs.retain(|(_, header)| {
+                passes(&self.search_function, &header.call.function)
+                    && passes(&self.search_target, &header.about.tgt)
+            });
+            run.answer_entries(move |entries| {
+                jobs.iter()
+                    .try_for_each(|(jid, it)| entries.add(jid.to_string(), describe(*jid, it)))
             })
-        })
-        .await
+            .await?;
+        }
+        Ok(())
     }
 }
 
@@ -144,10 +144,10 @@ impl Function<Run, ()> for Active {
     const HELP: &str = "Lists the jobs that are running or queued, with the targets that are running and have returned.";
 
     async fn run(self, run: Run) -> Result<()> {
-        let jobs = run.master.jobs.clone();
-        run.answer_entries(move |entries| {
-            jobs.for_each(true, |jid, header| {
-                let (mut job, survey) = (describe(jid, &header), Survey::of(jobs.look_up(jid)?.1)?);
+        for jid in run.master.jobs.open_jobs().await? {
+            let Record { header, results, .. } = look_up(jid, &run).await?;
+            run.answer_entries(move |entries| {
+                let (mut job, survey) = (describe(jid, &header), Survey::of(results)?);
                 job["Counts"] = json!(survey.counts);
                 if let Some(targets) = survey.targets {
                     let those = |wanted: fn(&Verdict) -> bool| {
@@ -163,8 +163,10 @@ impl Function<Run, ()> for Active {
                 }
                 entries.add(jid.to_string(), job)
             })
-        })
-        .await
+            .await?;
+        }
+        // With no job, the answer is an empty map.
+        run.answer_entries(|_| Ok(())).await
     }
 }
 
@@ -188,6 +190,17 @@ impl Survey {
         })?;
         Ok(survey)
     }
+}
+
+async fn look_up(jid: Jid, run: &Run) -> Result<Record> {
+    let record = run.master.jobs.look_up(jid).await?;
+    if record.is_stalled {
+        let warning = format!(
+            "the master that runs job {jid} is out of reach: returns are still taken, and other states are as it last saw them"
+        );
+        run.outlet.warn(warning).await?;
+    }
+    Ok(record)
 }
 
 fn for_each(

@@ -123,3 +123,68 @@ fn a_clone_at_another_member_is_turned_away_until_the_original_stops() {
     wait_until("the clone to take over", || answering(&m1) == "web: clone\n");
     assert_eq!(m1.events("brine/minion/web/conflict").len(), 1);
 }
+
+#[test]
+fn every_member_lists_every_job_and_has_its_returns_when_the_one_that_asked_is_dead() {
+    let fleet = Fleet::new();
+    let [mut m1, m2, m3] = fleet.cluster(json!({}));
+    let web = fleet.minion("web", &[&m2], json!({}));
+    wait_for_ping(&m1, &web);
+    for n in 0..8 {
+        [&m1, &m3][n % 2].job(&["web", "test.echo", &format!("number {n}")]);
+    }
+    m1.kill();
+    for survivor in [&m2, &m3] {
+        let jobs = survivor.answer(&["jobs.list_jobs", "search_function=test.echo"]);
+        let returns = jobs.as_object().unwrap().keys().map(|jid| {
+            survivor.wait_for_answer(&["jobs.lookup_jid", jid], |it| it["web"].is_string())["web"].take()
+        });
+        assert_eq!(
+            Value::from_iter(returns),
+            Value::from_iter((0..8).map(|n| format!("number {n}")))
+        );
+    }
+}
+
+#[test]
+fn a_return_that_comes_after_its_master_died_is_read_on_a_survivor_and_still_reaches_that_master() {
+    let fleet = Fleet::new();
+    let [mut m1, m2, m3] = fleet.cluster(json!({}));
+    let mut web = fleet.minion("web", &[&m1, &m2], json!({}));
+    let jid = start_job(&fleet, &m1, &[]);
+    wait_for_state(&m3, &jid, "running");
+    assert!(m3.answer(&["jobs.active"])[&jid].is_object());
+    m1.kill();
+    wait_until("a warning", || {
+        m3.run(&["jobs.list_job", &jid]).ok().stderr.contains("out of reach")
+    });
+    fleet.write("go", "");
+    m3.wait_for_answer(&["jobs.lookup_jid", &jid], |returns| *returns == json!({"web": "done"}));
+
+    web.stop();
+    web.configure(json!({"master": m3.address()}));
+    web.start();
+    m1.start();
+    wait_until("the return's event", || m1.events(&format!("salt/job/{jid}/ret/web")).len() == 1);
+    m2.wait_for_answer(&["jobs.active"], |active| *active == json!({}));
+    assert_eq!(runs(&fleet), 1);
+}
+
+#[test]
+fn the_job_of_a_master_that_is_removed_is_lost_until_its_return_comes() {
+    let fleet = Fleet::new();
+    let [mut m1, m2, m3] = fleet.cluster(json!({}));
+    let web = fleet.minion("web", &[&m2], json!({}));
+    wait_for_ping(&m1, &web);
+    let jid = start_job(&fleet, &m1, &[]);
+    wait_for_state(&m3, &jid, "running");
+    m1.kill();
+    m2.answer(&["cluster.remove", "m1"]);
+    wait_for_state(&m3, &jid, "lost");
+    assert_eq!(m3.answer(&["jobs.active"]), json!({}));
+    fleet.write("go", "");
+    wait_for_state(&m3, &jid, "returned");
+    wait_until("the minion to let go of it", || {
+        fs::read_dir(web.data_dir().join("returns")).unwrap().count() == 0
+    });
+}

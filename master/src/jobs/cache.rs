@@ -1,0 +1,56 @@
+//! Looks jobs up, whichever member of the cluster ran them.
+
+use anyhow::{Context, Result};
+use brine_common::service::blocking;
+use brine_wire::banks::Name;
+use brine_wire::jobs::Jid;
+
+use super::results::{Reading, Results};
+use super::store::{Activity, group};
+use super::{Header, Jobs, relay};
+
+/// A job, and where each of its targets stands now.
+pub(crate) struct Record {
+    pub(crate) header: Header,
+    pub(crate) results: Results,
+    /// It is open at a master that is out of reach, so only its returns are sure to be current.
+    pub(crate) is_stalled: bool,
+}
+
+impl Jobs {
+    /// Some of the jobs from `from` on, oldest first, and where the rest begin.
+    pub(crate) async fn headers(&self, from: Name) -> Result<(Vec<(Jid, Header)>, Option<Name>)> {
+        self.store.headers(from).await
+    }
+
+    /// The jobs that are running or queued, oldest first.
+    pub(crate) async fn open_jobs(&self) -> Result<Vec<Jid>> {
+        let (mut open, mut next) = (Vec::new(), Some(Name::new()));
+        while let Some(from) = next {
+            let jobs;
+            (jobs, next) = self.store.activities(from).await?;
+            let is_open = |it: &Activity| it.is_open && !relay::is_gone(it.asker, &self.cluster);
+            open.extend(jobs.into_iter().filter(|(_, it)| is_open(it)).map(|(jid, _)| jid));
+        }
+        Ok(open)
+    }
+
+    pub(crate) async fn look_up(&self, jid: Jid) -> Result<Record> {
+        let (gathered, store) = (self.store.0.gather(&group(jid)).await, self.store.clone());
+        let read = move || (store.0.hold(&group(jid)), store.read(|view| view.job(jid)));
+        let (pin, job) = blocking(read).await;
+        let job = job?;
+        // What this master has written and still holds is whole, whoever else is away.
+        if job.as_ref().is_none_or(|(_, activity)| activity.asker != self.own) {
+            drop(gathered?);
+        }
+        let (header, Activity { asker, is_open, .. }) = job.with_context(|| {
+            format!("there is no job {jid}; jobs are kept for keep_jobs_seconds")
+        })?;
+        let is_orphan = relay::is_gone(asker, &self.cluster);
+        let is_stalled = is_open && !is_orphan && !self.cluster.look(|view| view.reaches(asker));
+        let results =
+            Results::new(self.store.clone(), (jid, pin), &header, Reading::Final { is_orphan });
+        Ok(Record { header, results, is_stalled })
+    }
+}
