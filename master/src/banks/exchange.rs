@@ -98,9 +98,10 @@ impl Bank {
         }
     }
 
-    /// Copies all that a member holds, and keeps it until the members change.
+    /// Copies all that a member holds, and keeps it until that one has been removed.
     pub(super) async fn inherit(&self, from: &Peer) -> Result<()> {
-        self.work(|replica| replica.begin_inheriting(Timestamp::now())).await;
+        let leaver = from.store;
+        self.work(move |replica| replica.begin_inheriting(leaver, Timestamp::now())).await;
         let walked = self.walk(from, self.replica.placement().id, Walk::of_slots(SLOTS.collect()));
         walked.await.map(drop).with_context(|| format!("cannot copy the bank {}", self.name))
     }

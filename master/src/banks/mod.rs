@@ -13,9 +13,13 @@ mod placement;
 mod reading;
 mod repair;
 mod replica;
+#[cfg(test)]
+mod simulation;
 mod snapshot;
 mod store;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::convert::Infallible;
 use std::path::Path;

@@ -175,7 +175,7 @@ impl Bank {
 }
 
 /// Merges as a store would. The result ends where the shortest of the pages does.
-fn combine(pages: Vec<Page>, horizon: Timestamp) -> Picked {
+pub(super) fn combine(pages: Vec<Page>, horizon: Timestamp) -> Picked {
     let next = pages.iter().filter_map(|page| Some(page.next.as_ref()?.group.clone())).min();
     let mut groups = BTreeMap::<Name, (u64, Option<Version>, Option<Row>)>::new();
     for Parcel { group, head, rows } in pages.into_iter().flat_map(|page| page.parcels) {

@@ -37,16 +37,18 @@ pub(super) struct Replica {
     standing: Mutex<Standing>,
     /// Held from the decision to remove groups or to change the covered slots until that is on
     /// disk, and by whatever would overturn such a decision.
-    deciding: Mutex<()>,
+    deciding: Mutex<Leavers>,
 }
+
+/// The members that are being removed, each with a time. Nothing is handed over until each has gone
+/// or its time has passed, or what was inherited would go straight back.
+type Leavers = BTreeMap<StoreId, Timestamp>;
 
 /// What holds for one placement.
 struct Standing {
     placement: Arc<Placement>,
     /// The other members that are within reach.
     peers: BTreeMap<StoreId, Dealings>,
-    /// Nothing is handed over until then.
-    inheriting: Timestamp,
 }
 
 #[derive(Default)]
@@ -176,16 +178,16 @@ impl Replica {
         standing.peers.get(&peer).is_some_and(|it| it.settled.get(&slot) == Some(&sum))
     }
 
-    /// Keeps what this master does not own, until the members change.
-    pub(super) fn begin_inheriting(&self, now: Timestamp) {
-        let _deciding = lock(&self.deciding);
-        lock(&self.standing).inheriting = Timestamp(now.0 + INHERITING.as_micros() as u64);
+    /// Keeps what this master does not own, until that member has been removed.
+    pub(super) fn begin_inheriting(&self, leaver: StoreId, now: Timestamp) {
+        lock(&self.deciding).insert(leaver, Timestamp(now.0 + INHERITING.as_micros() as u64));
     }
 
     /// Removes the groups that this master does not own, and that all of their owners have.
     pub(super) fn hand_over(&self, now: Timestamp) -> Result<()> {
-        let (_deciding, placement) = (lock(&self.deciding), self.placement());
-        if !placement.has_owners() || now < lock(&self.standing).inheriting {
+        let (mut leavers, placement) = (lock(&self.deciding), self.placement());
+        leavers.retain(|leaver, until| now < *until && placement.others().any(|it| it == *leaver));
+        if !placement.has_owners() || !leavers.is_empty() {
             return Ok(());
         }
         let mut handed = Vec::new();
@@ -234,7 +236,7 @@ impl Replica {
     }
 
     /// A slot is covered once its owner has copied it from one that covers it, or from everyone.
-    fn cover(&self, _deciding: &MutexGuard<'_, ()>, copied: &BTreeSet<Slot>) -> Result<()> {
+    fn cover(&self, _deciding: &MutexGuard<'_, Leavers>, copied: &BTreeSet<Slot>) -> Result<()> {
         let (placement, has_asked_all) = {
             let Standing { placement, peers, .. } = &*lock(&self.standing);
             let is_drained = |store| peers.get(&store).is_some_and(|peer| peer.is_drained);
@@ -256,7 +258,7 @@ impl Replica {
 
 impl Standing {
     fn new(placement: Placement) -> Self {
-        Self { placement: Arc::new(placement), peers: BTreeMap::new(), inheriting: Timestamp(0) }
+        Self { placement: Arc::new(placement), peers: BTreeMap::new() }
     }
 }
 

@@ -1,0 +1,118 @@
+//! A simulated master: the real replica, on a disk in memory.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use brine_common::clock::Timestamp;
+use brine_wire::StoreId;
+use brine_wire::cluster::Roll;
+use redb::{BackendError, StorageBackend};
+
+use super::model::Model;
+use crate::banks::pins::Pin;
+use crate::banks::placement::Placement;
+use crate::banks::replica::{Replica, lock};
+use crate::banks::store::Store;
+use crate::cluster::Route;
+use crate::database::Medium;
+
+pub(in crate::banks) const KEEP: Duration = Duration::from_secs(86_400);
+
+/// Small, so that everything takes several pages.
+pub(super) const BATCH_SIZE: usize = 3;
+
+pub(in crate::banks) struct Node {
+    pub(in crate::banks) replica: Replica,
+    /// The latest that it has heard of.
+    pub(super) roll: Roll,
+    pub(super) pins: Vec<(String, Pin)>,
+    pub(super) backup: Vec<u8>,
+    /// With the number of replicas.
+    route: (Route, usize),
+    disk: Disk,
+    /// By how many microseconds its clock is ahead.
+    skew: u64,
+}
+
+impl Node {
+    /// `image` is what its disk holds.
+    pub(in crate::banks) fn start(
+        (store, roll): (StoreId, Roll),
+        image: Vec<u8>,
+        route: (Route, usize),
+        skew: u64,
+    ) -> Self {
+        let disk = Disk(Arc::new(Mutex::new(image)));
+        let attached = disk.clone();
+        let attach = move |it: &redb::Builder| Ok(it.create_with_backend(attached.clone())?);
+        let opened = Store::open(Medium::new("bank".into(), attach)).unwrap();
+        let placement = Placement::new(store, Some(&roll), route.0, route.1);
+        let replica = Replica::new(opened, placement, Some(KEEP), BATCH_SIZE).unwrap();
+        Self { replica, roll, pins: Vec::new(), backup: Vec::new(), route, disk, skew }
+    }
+
+    /// The disk as a crash would leave it.
+    pub(super) fn image(&self) -> Vec<u8> {
+        lock(&self.disk.0).clone()
+    }
+
+    pub(in crate::banks) fn hear_of(&mut self, roll: &Roll) {
+        if self.roll != *roll {
+            let (own, (route, replicas)) = (self.replica.placement().own, self.route);
+            self.replica.set_placement(Placement::new(own, Some(roll), route, replicas)).unwrap();
+            self.roll = roll.clone();
+        }
+    }
+
+    pub(super) fn clock(&self, now: Timestamp) -> Timestamp {
+        Timestamp(now.0 + self.skew)
+    }
+
+    pub(super) fn contents(&self) -> Model {
+        let mut model = Model::default();
+        let read = self.replica.store.read(|snapshot| {
+            snapshot.heads(&[], |group, head| {
+                let name = str::from_utf8(group)?;
+                let held = model.0.entry(name.into()).or_default();
+                held.floor = head.floor;
+                snapshot.rows(group, &[], |key, mark, value| {
+                    held.rows.insert(key.into(), (mark, value.into()));
+                    Ok(true)
+                })?;
+                Ok(true)
+            })
+        });
+        read.map(|()| model).unwrap()
+    }
+}
+
+#[derive(Debug, Clone)]
+struct Disk(Arc<Mutex<Vec<u8>>>);
+
+impl StorageBackend for Disk {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(lock(&self.0).len() as u64)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        out.copy_from_slice(&lock(&self.0)[offset as usize..][..out.len()]);
+        Ok(())
+    }
+
+    fn set_len(&self, len: u64) -> Result<(), BackendError> {
+        let (mut bytes, len) = (lock(&self.0), len as usize);
+        let zeros = vec![0; len.saturating_sub(bytes.len())];
+        bytes.extend_from_slice(&zeros);
+        bytes.truncate(len);
+        Ok(())
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        Ok(())
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        lock(&self.0)[offset as usize..][..data.len()].copy_from_slice(data);
+        Ok(())
+    }
+}
