@@ -68,6 +68,16 @@ struct Reading {
     frames: mpsc::UnboundedSender<Queued>,
 }
 
+/// Why a turn of reading has ended.
+#[derive(Clone, Copy, PartialEq)]
+enum Input {
+    /// The socket will signal the next, unless it is sent on first.
+    Drained,
+    More,
+    /// Too much is waiting to be handled.
+    HeldBack,
+}
+
 struct Driver {
     socket: Socket,
     reading: HashMap<Route, Reading>,
@@ -91,10 +101,15 @@ impl Driver {
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
         let mut commands = Vec::new();
         while !(self.reading.is_empty() && self.accepted.is_closed()) {
-            let held_back = self.read();
-            let more = self.socket.has_input() && !held_back;
-            self.flush();
-            if more || (self.socket.has_input() && !held_back) {
+            let mut input = self.read();
+            if !self.waiting.is_empty() {
+                self.flush();
+                if input == Input::Drained && self.socket.has_input() {
+                    input = Input::More;
+                }
+            }
+            let held_back = input == Input::HeldBack;
+            if input == Input::More {
                 commands.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(TURN));
                 tokio::task::yield_now().await;
             } else {
@@ -111,13 +126,12 @@ impl Driver {
         }
     }
 
-    /// Returns whether it stopped because too much is waiting to be handled.
-    fn read(&mut self) -> bool {
+    fn read(&mut self) -> Input {
         for _ in 0..TURN {
             if self.backlog.bytes() > BACKLOG_BYTES {
-                return true;
+                return Input::HeldBack;
             }
-            let Some((route, mut bytes)) = self.socket.receive() else { break };
+            let Some((route, mut bytes)) = self.socket.receive() else { return Input::Drained };
             // The notices for a new connection and a closed one look alike. A late one for a
             // closed connection opens one that cannot be written to, and so ends at once.
             match self.reading.get_mut(&route) {
@@ -130,7 +144,7 @@ impl Driver {
                 }
             }
         }
-        false
+        Input::More
     }
 
     fn open(&mut self, route: Route) {

@@ -66,25 +66,18 @@ impl Socket {
         Ok(socket)
     }
 
-    /// The next bytes of any connection. Empty bytes say that it has begun or has ended.
+    /// The next bytes of any connection. Empty bytes say that it has begun or has ended. `None`
+    /// does the work of [`has_input`](Self::has_input), which costs a system call.
     pub(super) fn receive(&mut self) -> Option<(Route, zmq::Message)> {
         let mut route = Route::default();
-        self.zmq.recv_into(&mut route, zmq::DONTWAIT).ok()?;
-        Some((route, self.zmq.recv_msg(zmq::DONTWAIT).ok()?))
+        uninterrupted(|| self.zmq.recv_into(&mut route, zmq::DONTWAIT)).ok()?;
+        Some((route, uninterrupted(|| self.zmq.recv_msg(zmq::DONTWAIT)).ok()?))
     }
 
     /// Sends bytes on one connection. Empty bytes close it.
     pub(super) fn send(&mut self, route: &Route, bytes: &[u8]) -> Sent {
-        let sent = self.zmq.send(&route[..], zmq::DONTWAIT | zmq::SNDMORE).and_then(|()| {
-            // A signal must not leave the socket between the two parts.
-            loop {
-                match self.zmq.send(bytes, zmq::DONTWAIT) {
-                    Err(zmq::Error::EINTR) => {}
-                    outcome => return outcome,
-                }
-            }
-        });
-        match sent {
+        let addressed = self.zmq.send(&route[..], zmq::DONTWAIT | zmq::SNDMORE);
+        match addressed.and_then(|()| uninterrupted(|| self.zmq.send(bytes, zmq::DONTWAIT))) {
             Ok(()) => Sent::Done,
             Err(zmq::Error::EAGAIN | zmq::Error::EINTR) => Sent::Full,
             Err(_) => Sent::Gone,
@@ -170,6 +163,16 @@ impl Drop for Monitor<'_> {
     fn drop(&mut self) {
         // SAFETY: the socket is open, and a null endpoint is how a monitor is stopped.
         unsafe { zmq_sys::zmq_socket_monitor(self.watched.as_mut_ptr(), std::ptr::null(), 0) };
+    }
+}
+
+/// A signal must not leave a socket between the two parts of a message, or pass for "no input".
+fn uninterrupted<T>(mut call: impl FnMut() -> zmq::Result<T>) -> zmq::Result<T> {
+    loop {
+        match call() {
+            Err(zmq::Error::EINTR) => {}
+            outcome => return outcome,
+        }
     }
 }
 
