@@ -75,7 +75,7 @@ struct Occupant {
 impl Roster {
     /// The way to a minion's service, if it is connected.
     pub(crate) fn sender(&self, id: &MinionId) -> Option<Sender<ToMinion>> {
-        self.service(id).map(|service| service.sender)
+        Some(self.lock().get(id)?.service.sender.clone()).filter(|sender| !sender.is_closed())
     }
 
     /// The minions whose way to this master has changed since the last call. A nudge may have been
