@@ -9,9 +9,9 @@ use serde_json::json;
 use crate::Sizes;
 use crate::load::{Load, Work};
 use crate::load_minion::EVENT_TAG;
-use crate::measure::{Speaker, Subscriber, repeat, timed};
-use crate::report::Target::{AtLeast, AtMost};
-use crate::report::{A_SECOND, MS, Report, figure};
+use crate::measure::{Speaker, Subscriber, cpu, repeat, timed};
+use crate::report::Target::{AtLeast, AtMost, Unset};
+use crate::report::{A_SECOND, MICROS, MS, Report, figure};
 
 pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     let fleet = Fleet::new();
@@ -31,9 +31,10 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
 
     for (minions, batch) in [(sizes.minions.div_ceil(100), 100), (sizes.minions / 10, 1)] {
         let work = Work { batches: sizes.events / minions / batch, batch, ..Work::NONE };
-        let [rate] = repeat(sizes.slow_runs, || [flood(minions, work)]);
+        let [rate, cost] = repeat(sizes.slow_runs, || flood(minions, work));
         let what = format!("Durable events from {} minions, {batch} at a time", figure(minions));
         report.row(&what, &rate, A_SECOND, AtLeast(30_000.0));
+        report.row("… the master's CPU time for each", &cost, MICROS, Unset);
     }
 }
 
@@ -58,13 +59,16 @@ fn deliver(minion: &Minion, live: &Master, sizes: &Sizes, tag: &str) -> Vec<f64>
     seconds
 }
 
-/// Returns the events acknowledged a second. After a `kill -9`, each must be in the log once.
-fn flood(minions: u32, work: Work) -> f64 {
+/// Returns the events acknowledged a second, and the master's CPU time for one. After a `kill -9`,
+/// each must be in the log once.
+fn flood(minions: u32, work: Work) -> [f64; 2] {
     let fleet = Fleet::new();
     let mut master = fleet.master("m1", json!({}));
     let mut load = Load::prepare(&master, minions, work);
     load.sign_on();
+    let before = cpu(&master);
     let (seconds, ()) = timed(|| load.send_events());
+    let cost = cpu(&master) - before;
     drop(load);
     master.restart();
 
@@ -76,5 +80,6 @@ fn flood(minions: u32, work: Work) -> f64 {
     }
     let each = work.batches * work.batch;
     assert_eq!(Vec::from_iter(counts.into_values()), vec![each; minions as usize]);
-    f64::from(minions * each) / seconds
+    let events = f64::from(minions * each);
+    [events / seconds, cost / events]
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::Sizes;
 use crate::inventory::Inventory;
 use crate::load::{Load, Work, minion_id};
-use crate::measure::{Peak, assert_same, memory, repeat, run_watched, timed};
+use crate::measure::{Peak, assert_same, cpu, memory, repeat, run_watched, timed};
 use crate::report::Target::{AtMost, Unset};
 use crate::report::{COUNT, KB, MIB, MS, Report, SECONDS, figure, median};
 
@@ -18,11 +18,12 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     resources(sizes, report);
     driven(sizes, report);
 
-    let [sign_on, retries, ping, each] = repeat(sizes.slow_runs, || crowd(sizes));
+    let [sign_on, retries, ping, cost, each] = repeat(sizes.slow_runs, || crowd(sizes));
     let what = format!("{} new minions sign on at once", figure(sizes.minions));
     report.row(&what, &sign_on, SECONDS, AtMost(15.0));
     report.row("… attempts that had to be repeated", &retries, COUNT, Unset);
     report.row("… `test.ping` on them all", &ping, SECONDS, AtMost(1.2));
+    report.row("… the master's CPU time for that", &cost, SECONDS, Unset);
     report.row("… the master's heap for each", &each, KB, AtMost(30.0));
 }
 
@@ -60,16 +61,19 @@ fn driven(sizes: &Sizes, report: &mut Report) {
     report.row(&what, &seconds, SECONDS, AtMost(3.0));
 }
 
-fn crowd(sizes: &Sizes) -> [f64; 4] {
+fn crowd(sizes: &Sizes) -> [f64; 5] {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let mut load = Load::prepare(&master, sizes.minions, Work::NONE);
     let before = memory(&master, "RssAnon");
     let (sign_on, retries) = timed(|| load.sign_on());
     let ids = Vec::from_iter((0..sizes.minions).map(minion_id));
-    let [pings, _] = repeat(sizes.slow_runs, || ping(&master, "*", &ids));
+    let [pings, costs] = repeat(sizes.slow_runs, || {
+        let before = cpu(&master);
+        [ping(&master, "*", &ids)[0], cpu(&master) - before]
+    });
     let each = (memory(&master, "RssAnon") - before) / f64::from(sizes.minions);
-    [sign_on, retries.into(), median(&pings), each]
+    [sign_on, retries.into(), median(&pings), median(&costs), each]
 }
 
 /// Returns the command's seconds and its peak RSS, once exactly these ids have answered `True`.

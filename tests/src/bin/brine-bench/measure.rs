@@ -12,6 +12,9 @@ use serde_json::Value;
 
 const SAMPLE_PERIOD: Duration = Duration::from_millis(20);
 
+/// The unit of times in `/proc`.
+const TICKS_A_SECOND: f64 = 100.0;
+
 /// Far longer than anything takes. It only keeps a broken run from hanging.
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -30,6 +33,15 @@ pub(crate) fn repeat<const N: usize>(runs: usize, run: impl FnMut() -> [f64; N])
 
 pub(crate) fn memory(service: &Service, field: &str) -> f64 {
     service.memory(field) as f64
+}
+
+/// The seconds for which a service has had a processor, in all of its threads.
+pub(crate) fn cpu(service: &Service) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", service.pid()));
+    let stat = stat.expect("it is running");
+    let (_, fields) = stat.rsplit_once(") ").expect("its name is in parentheses");
+    let user_and_system = fields.split(' ').skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().expect("a number") / TICKS_A_SECOND).sum()
 }
 
 /// The highest value of a line of `/proc/PID/status`, such as `RssAnon`.

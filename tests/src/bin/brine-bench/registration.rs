@@ -34,10 +34,11 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     report.row("… bytes on the wire", &[first], MB, Unset);
     report.row("… the same again, as a share of those", &[again / first], PERCENT, AtMost(1.0));
 
-    let [master, minion, forming] = repeat(sizes.slow_runs, at_rest);
+    let [master, minion, heap, forming] = repeat(sizes.slow_runs, at_rest);
     report.row("An idle master's RSS", &master, MIB, AtMost(24.0));
     report.row("An idle minion's RSS", &minion, MIB, AtMost(12.0));
-    report.row("Three masters start and link up", &forming, SECONDS, AtMost(3.0));
+    report.row("… its heap alone", &heap, MIB, Unset);
+    report.row("Three masters start and form a cluster", &forming, SECONDS, AtMost(3.0));
 }
 
 /// The bytes, both ways, of the first registration and of a refresh that finds nothing changed.
@@ -56,11 +57,11 @@ fn traffic(inventory: &Inventory) -> (f64, f64) {
     (first, bytes() - first)
 }
 
-fn at_rest() -> [f64; 3] {
+fn at_rest() -> [f64; 4] {
     let fleet = Fleet::new();
     let master = fleet.master("alone", json!({}));
     let minion = fleet.minion("web", &[&master], json!({}));
     assert_eq!(master.job(&["web", "test.ping"]), json!({"web": true}));
     let (forming, _) = timed(|| fleet.cluster::<3>(json!({})));
-    [memory(&master, "VmRSS"), memory(&minion, "VmRSS"), forming]
+    [memory(&master, "VmRSS"), memory(&minion, "VmRSS"), memory(&minion, "RssAnon"), forming]
 }

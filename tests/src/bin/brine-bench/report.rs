@@ -11,6 +11,7 @@ pub(crate) struct Unit(&'static str, f64);
 
 pub(crate) const SECONDS: Unit = Unit(" s", 1.0);
 pub(crate) const MS: Unit = Unit(" ms", 1e-3);
+pub(crate) const MICROS: Unit = Unit(" µs", 1e-6);
 pub(crate) const MIB: Unit = Unit(" MiB", 1_048_576.0);
 pub(crate) const MB: Unit = Unit(" MB", 1e6);
 pub(crate) const KB: Unit = Unit(" KB", 1e3);
