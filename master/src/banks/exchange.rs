@@ -144,7 +144,7 @@ impl Bank {
     }
 
     /// The id of the placement, and the members within reach that route this bank the same way.
-    fn surroundings(&self, view: &View) -> (Sum, BTreeSet<StoreId>) {
+    pub(super) fn surroundings(&self, view: &View) -> (Sum, BTreeSet<StoreId>) {
         let others = view.others().into_iter().map(|(_, store)| store);
         let reach = others.filter(|&store| view.shares(store, self.name)).collect();
         (Placement::id_of(view.roll(), self.route, view.routing.replicas), reach)

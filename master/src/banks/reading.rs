@@ -18,12 +18,16 @@ use super::pages::name;
 use super::pins::{Pin, Purpose};
 use super::placement::{Placement, SLOTS};
 use super::repair::Walk;
-use crate::cluster::Peer;
+use crate::cluster::{Peer, View};
 
 /// How often a reading that a peer refused is begun, and how long after the last. Members hear of
 /// a new roll moments apart.
 const ATTEMPTS: usize = 20;
 const PAUSE: Duration = Duration::from_millis(100);
+
+/// How long a master that has just started waits for its links. Without them it would answer with
+/// what was deleted while it was away.
+const DIALLING: Duration = Duration::from_secs(1);
 
 /// One page of the answer to a [`Pick`].
 #[derive(Debug, Default)]
@@ -82,6 +86,8 @@ impl Bank {
         Attempt: Future<Output = Result<(T, Result<(), String>)>>,
     {
         let read = async {
+            let has_dialled = |view: &View| view.has_dialled_all().then_some(());
+            let _ = tokio::time::timeout(DIALLING, self.cluster.wait_for(has_dialled)).await;
             let _turn = self.turns.acquire().await?;
             let mut attempts = 1;
             loop {
@@ -114,7 +120,8 @@ impl Bank {
         on_refusal: fn(anyhow::Error) -> Result<Option<Page>>,
     ) -> Result<(Picked, Result<(), String>)> {
         let placement = self.replica.placement();
-        let others = match self.work(|replica| replica.has_everything()).await? {
+        let (_, reach) = self.cluster.look(|view| self.surroundings(view));
+        let others = match self.work(move |replica| replica.has_everything(&reach)).await? {
             true => Vec::new(),
             false => placement.others().collect(),
         };

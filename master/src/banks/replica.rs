@@ -163,11 +163,11 @@ impl Replica {
         self.cover(&deciding, covered)
     }
 
-    /// Whether this master has all that those within reach can tell it, but for their latest writes.
-    pub(super) fn has_everything(&self) -> Result<bool> {
+    /// Whether this master has all that these peers can tell it, but for their latest writes.
+    pub(super) fn has_everything(&self, reach: &BTreeSet<StoreId>) -> Result<bool> {
         let is_drained = {
             let standing = lock(&self.standing);
-            standing.placement.is_everywhere() && standing.peers.values().all(|it| it.is_drained)
+            standing.placement.is_everywhere() && reach.iter().all(|it| standing.is_drained(it))
         };
         Ok(is_drained && self.store.read(|snapshot| snapshot.covered())?.len() == SLOTS.len())
     }
@@ -238,9 +238,9 @@ impl Replica {
     /// A slot is covered once its owner has copied it from one that covers it, or from everyone.
     fn cover(&self, _deciding: &MutexGuard<'_, Leavers>, copied: &BTreeSet<Slot>) -> Result<()> {
         let (placement, has_asked_all) = {
-            let Standing { placement, peers, .. } = &*lock(&self.standing);
-            let is_drained = |store| peers.get(&store).is_some_and(|peer| peer.is_drained);
-            (placement.clone(), placement.others().all(is_drained))
+            let standing = lock(&self.standing);
+            let placement = &standing.placement;
+            (placement.clone(), placement.others().all(|peer| standing.is_drained(&peer)))
         };
         let before = self.store.read(|snapshot| snapshot.covered())?;
         let is_known =
@@ -259,6 +259,10 @@ impl Replica {
 impl Standing {
     fn new(placement: Placement) -> Self {
         Self { placement: Arc::new(placement), peers: BTreeMap::new() }
+    }
+
+    fn is_drained(&self, peer: &StoreId) -> bool {
+        self.peers.get(peer).is_some_and(|dealings| dealings.is_drained)
     }
 }
 

@@ -108,6 +108,12 @@ impl View {
         ))
     }
 
+    /// Every address has been tried once.
+    pub(crate) fn has_dialled_all(&self) -> bool {
+        let is_tried = |at| self.links.get(at).is_some_and(|reach| *reach != Reach::Dialling);
+        self.addresses().iter().all(is_tried)
+    }
+
     pub(crate) fn reaches(&self, store: StoreId) -> bool {
         store == self.store || self.link_to(store).is_some()
     }

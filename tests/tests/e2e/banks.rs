@@ -153,6 +153,8 @@ fn a_restored_disk_brings_nothing_back_and_it_and_a_wiped_one_are_repaired() {
         m3.kill();
         fs::remove_dir_all(&banks).and_then(|()| fs::rename(&backup, &banks)).unwrap();
         m3.start();
+        let left = json!({"a": "a", "b": "new", "d": "d"});
+        assert_eq!(read(&mut a, &m3), left);
         wait_for_rows(&[&m1, &m2, &m3], 4 * copies);
         m2.kill();
         fs::remove_dir_all(m2.data_dir()).unwrap();
@@ -161,7 +163,7 @@ fn a_restored_disk_brings_nothing_back_and_it_and_a_wiped_one_are_repaired() {
         wait_for_rows(&[&m1, &m2, &m3], 4 * copies);
         drop(m1);
         for master in [&m2, &m3] {
-            assert_eq!(read(&mut a, master), json!({"a": "a", "b": "new", "d": "d"}));
+            assert_eq!(read(&mut a, master), left);
         }
     }
 }
