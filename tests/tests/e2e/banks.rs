@@ -1,4 +1,4 @@
-//! Banks across a cluster, seen through the mine: who holds what, and what each member answers.
+//! Banks across a cluster: who holds what under each route, and what each member answers.
 
 use std::fs;
 use std::process::Command;
@@ -236,4 +236,42 @@ fn a_route_that_cannot_work_stops_the_start_and_says_why() {
     ] {
         fleet.prepare_master("m1", settings).client("brine-master", &[]).fails(1, why);
     }
+}
+
+#[test]
+fn under_each_route_any_member_reads_a_job_that_takes_several_batches() {
+    for route in ["replicate", "ring", "none"] {
+        let fleet = Fleet::new();
+        let mut settings = routed("replicate");
+        settings["cluster_cache_routing"]["jobs"] = route.into();
+        let [m1, m2, m3] = fleet.cluster(settings);
+        let _minion = fleet.minion("a", &[&m1], json!({}));
+        let value = "x".repeat(5 << 20);
+        m1.job(&["a", "cmd.run", &format!("cat {}", fleet.write("value", &value).display())]);
+        for master in [&m2, &m3] {
+            let jobs = master.wait_for_answer(&["jobs.list_jobs"], |jobs| *jobs != json!({}));
+            let jid = jobs.as_object().unwrap().keys().next().unwrap();
+            assert!(master.answer(&["jobs.lookup_jid", jid]) == json!({"a": value}), "{route}");
+        }
+        wait_for_equal_digests(&[&m1, &m2, &m3]);
+    }
+}
+
+#[test]
+fn a_job_that_has_expired_is_not_taken_from_a_master_that_still_has_it() {
+    let fleet = Fleet::new();
+    let [mut m1, mut m2] = fleet.cluster(json!({}));
+    let _minion = fleet.minion("a", &[&m1], json!({}));
+    m1.job(&["a", "test.ping"]);
+    assert_ne!(wait_for_equal_digests(&[&m1, &m2])["jobs"]["rows"], 0);
+    m2.kill();
+    m1.configure(json!({"keep_jobs_seconds": 1}));
+    m1.restart();
+    m1.wait_for_answer(&["cluster.status"], |status| status["banks"]["jobs"]["rows"] == 0);
+
+    m2.start();
+    let is_compared = |status: &Value| status["peers"]["m1"]["lag"]["jobs"] == 0;
+    assert_ne!(m2.wait_for_answer(&["cluster.status"], is_compared)["banks"]["jobs"]["rows"], 0);
+    assert_eq!(m1.answer(&["cluster.status"])["banks"]["jobs"]["rows"], 0);
+    assert_eq!(m1.answer(&["jobs.list_jobs"]), json!({}));
 }
