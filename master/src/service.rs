@@ -12,7 +12,7 @@ use brine_common::{control, key_file, service};
 use brine_wire::StoreId;
 
 use crate::banks::Banks;
-use crate::cluster::{self, Catalog, Cluster, Routing};
+use crate::cluster::{self, Catalog, Cluster};
 use crate::config::Config;
 use crate::consensus::{self, Archive, Council};
 use crate::control::Request;
@@ -34,7 +34,6 @@ pub(crate) struct Master {
     pub(crate) registry: Registry,
     pub(crate) events: EventLog,
     pub(crate) cluster: Cluster,
-    pub(crate) routing: Routing,
     pub(crate) council: Council,
     pub(crate) catalog: Catalog,
     pub(crate) banks: Banks,
@@ -57,7 +56,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let has_fleet = key_store.has_decisions() || archive.has_plans();
     let pool_port = config.peering.as_ref().map(|peering| peering.port);
     let own = (config.id.clone(), store_id(data)?);
-    let cluster = Cluster::open(data, own, key, config.peering, config.routing.clone(), has_fleet)?;
+    let cluster = Cluster::open(data, own, key, config.peering, config.routing, has_fleet)?;
     let (council, plan_changes) = archive.council(&cluster);
     let registry = Registry::open(
         &data.join("registry"),
@@ -82,7 +81,6 @@ pub(crate) async fn run(config: Config) -> Result<()> {
         registry,
         events,
         cluster,
-        routing: config.routing,
         council,
         catalog,
         banks,

@@ -50,6 +50,9 @@ use crate::cluster::{CatchingUp, Cluster, Peer, Route, View};
 /// queue. The others wait.
 const READINGS: usize = 3;
 
+/// A member whose link failed, and is not back after this long, has stopped.
+const RELINKING: Duration = Duration::from_secs(2);
+
 #[derive(Clone)]
 pub(crate) struct Banks {
     pub(crate) jobs: Bank,
@@ -105,7 +108,10 @@ impl Banks {
     pub(crate) async fn inherit(&self, InheritBanks(leaver): InheritBanks) -> Result<()> {
         let Some(peer) = self.jobs.cluster.peer(leaver) else { return Ok(()) };
         for bank in self.all() {
-            bank.inherit(&peer).await?;
+            if let Err(error) = bank.inherit(&peer).await {
+                tokio::time::sleep(RELINKING).await;
+                return self.jobs.cluster.peer(leaver).map_or(Ok(()), |_| Err(error));
+            }
         }
         Ok(())
     }
