@@ -14,6 +14,21 @@ byte_id!(
     FoundingId,
     16
 );
+byte_id!(
+    /// A lone master or a whole cluster, as one place to which a minion sends things. It stays the
+    /// same when the one grows into the other.
+    Destination,
+    8
+);
+
+impl FoundingId {
+    /// The first half is the founder's [`Destination`], and the rest is random.
+    pub fn draw(founder: StoreId) -> Self {
+        let mut id = founder.0;
+        id[8..].copy_from_slice(&crate::random::<8>());
+        Self(id)
+    }
+}
 
 /// One unbroken history of consensus. A recovery starts the next era, which outranks the last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

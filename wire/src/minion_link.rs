@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::FoundingId;
-use crate::events::{EventBatch, EventReply};
+use crate::cluster::{Destination, FoundingId};
+use crate::events::{ConfirmCopies, EventBatch, EventReply};
 use crate::jobs::{Claim, Kept, Nudge, Order, Returns};
 use crate::mine::{MinePage, MineQuery, MineReply, MineUpdate};
 use crate::packet::messages;
@@ -20,6 +20,13 @@ pub struct MasterIdentity {
     pub founding: Option<FoundingId>,
     pub member: MemberId,
     pub store: StoreId,
+}
+
+impl MasterIdentity {
+    pub fn destination(&self) -> Destination {
+        let id = self.founding.map_or(self.store.0, |founding| founding.0);
+        Destination(std::array::from_fn(|index| id[index]))
+    }
 }
 
 /// Who a minion claims to be. The master believes it once the key is accepted under that id.
@@ -56,6 +63,7 @@ messages! {
         Register(RegisterCall) -> RegisterReply,
         SourceFailed(SourceFailure) -> (),
         Events(EventBatch) -> EventReply,
+        ConfirmCopies(ConfirmCopies) -> bool,
         Claim(Claim) -> Vec<Order>,
         Returns(Returns) -> Kept,
         MineUpdate(MineUpdate) -> MineReply,

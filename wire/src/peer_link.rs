@@ -12,6 +12,7 @@ use crate::banks::{
     Batch, InheritBanks, Page, ReadBank, SumUp, Sums, Survey, SurveyBank, TailBank,
 };
 use crate::cluster::{ConsensusCall, Greet, Greeting};
+use crate::events::{Excerpt, ReadLog};
 use crate::ids::byte_id;
 use crate::jobs::{Kept, Order};
 use crate::packet::messages;
@@ -41,6 +42,7 @@ messages! {
         ReadBank(ReadBank) -> Page,
         InheritBanks(InheritBanks) -> (),
         SumUp(SumUp) -> BTreeMap<String, Sums>,
+        ReadLog(ReadLog) -> Excerpt,
         Follow(Follow) -> News,
         FetchManifests(FetchManifests) -> Vec<Option<Manifest>>,
         FetchChunks(FetchChunks) -> Vec<Option<ByteBuf>>,

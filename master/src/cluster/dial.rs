@@ -137,6 +137,7 @@ async fn copy(
     tokio::select! {
         ended = master.roster.follow(peer, catching_up.clone()) => ended,
         ended = master.banks.follow(peer, catching_up.clone()) => ended,
+        ended = master.events.follow(&master.cluster, peer, catching_up.clone()) => ended,
         ended = follow::inventories(master, peer, address, catching_up) => ended,
     }
 }

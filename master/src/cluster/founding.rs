@@ -27,7 +27,7 @@ pub(super) fn advance(view: &View, draft: impl FnOnce(Roll) -> Charter) -> Paper
         && !view.is_alone()
         && let Ok(seats) = founders(view)
     {
-        return chartered(view, draft(first_roll(seats)), view.has_fleet);
+        return chartered(view, draft(first_roll(view.store, seats)), view.has_fleet);
     }
     papers.caught_up |= has_caught_up(view);
     papers
@@ -36,7 +36,7 @@ pub(super) fn advance(view: &View, draft: impl FnOnce(Roll) -> Charter) -> Paper
 /// The papers of a master that makes itself a cluster of one, in order to add others.
 pub(super) fn found_alone(view: &View, at: String, draft: impl FnOnce(Roll) -> Charter) -> Papers {
     let seat = Seat { member: view.member.clone(), address: at, voter: true };
-    chartered(view, draft(first_roll([(view.store, seat)].into())), true)
+    chartered(view, draft(first_roll(view.store, [(view.store, seat)].into())), true)
 }
 
 /// The papers of a new era, whose members are the ones that answer, with old disks or empty ones.
@@ -202,8 +202,8 @@ fn names(own: &MemberId, lists: &BTreeMap<MemberId, String>, unreached: &[String
     Vec::from_iter(ids.into_iter().chain(unreached.iter().map(String::as_str))).join(", ")
 }
 
-fn first_roll(seats: BTreeMap<StoreId, Seat>) -> Roll {
-    let lineage = Lineage { founding: FoundingId(brine_wire::random()), era: 0, draw: 0 };
+fn first_roll(founder: StoreId, seats: BTreeMap<StoreId, Seat>) -> Roll {
+    let lineage = Lineage { founding: FoundingId::draw(founder), era: 0, draw: 0 };
     Roll { lineage, index: 0, seats }
 }
 

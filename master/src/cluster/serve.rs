@@ -9,6 +9,7 @@ use brine_common::transport::{Connection, Incoming, Listener};
 use brine_wire::StoreId;
 use brine_wire::banks::{InheritBanks, ReadBank, SumUp, SurveyBank, TailBank};
 use brine_wire::cluster::{ConsensusCall, Greet, Greeting};
+use brine_wire::events::ReadLog;
 use brine_wire::peer_link::{FetchChunks, FetchManifests, Follow, ListWaiting, SettleKeys, ToPeer};
 use brine_wire::relay::{Challenge, FollowPresence, RelayNudges, RollCall};
 use serde_bytes::ByteBuf;
@@ -108,6 +109,9 @@ async fn answer(
             responder.finish::<InheritBanks>(master.banks.inherit(from).await)
         }
         ToPeer::SumUp(SumUp {}) => responder.finish::<SumUp>(super::status::sum_up(master).await),
+        ToPeer::ReadLog(read) => {
+            responder.finish::<ReadLog>(master.events.excerpt(caller.store, read).await);
+        }
         ToPeer::Follow(follow) => responder.reply::<Follow>(&master.catalog.news(&follow).await),
         ToPeer::FetchManifests(FetchManifests(heads)) => {
             responder.reply::<FetchManifests>(&master.registry.manifests(heads).await);

@@ -134,6 +134,13 @@ impl View {
         self.fellow(store).is_some()
     }
 
+    /// Whether a peer may be about to give this master what it missed while it was away.
+    pub(crate) fn is_catching_up(&self) -> bool {
+        let is_draining = |(_, store): &(_, _)| self.fellow(*store).is_some_and(|it| !it.1.drained);
+        self.links.values().any(|reach| *reach == Reach::Dialling)
+            || self.others().iter().any(is_draining)
+    }
+
     /// The other members, within reach or not.
     pub(crate) fn others(&self) -> Vec<(MemberId, StoreId)> {
         let members = self.roll().into_iter().flat_map(Roll::members);

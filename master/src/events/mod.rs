@@ -1,8 +1,10 @@
 //! The event log: durable, ordered, without gaps, and bounded by age and size.
 //!
 //! [`store`] is the log itself. [`writer`] is the thread that feeds it, and a [`Subscription`]
-//! reads it from disk at its own pace.
+//! reads it from disk at its own pace. In a cluster, the members' logs take [`copies`] of each
+//! other's.
 
+mod copies;
 mod store;
 mod writer;
 
@@ -14,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 use brine_common::config::Seconds;
 use brine_common::transport::Responder;
 use brine_common::{settings, stored};
-use brine_wire::events::EventBatch;
+use brine_wire::events::{Bookmark, EventBatch};
 use brine_wire::{Epoch, MinionId};
 use serde_json::Value;
 pub(crate) use store::Item;
@@ -38,7 +40,8 @@ pub(crate) struct EventLog(Arc<Running>);
 struct Running {
     store: Arc<Store>,
     inbox: Arc<Inbox>,
-    last: watch::Receiver<u64>,
+    end: watch::Receiver<Bookmark>,
+    readers: watch::Sender<copies::Readers>,
     writer: Option<JoinHandle<()>>,
 }
 
@@ -52,12 +55,18 @@ impl EventLog {
 
     fn start(store: Store) -> Result<Self> {
         let writer = Writer::start(&store)?;
-        let (store, inbox, last) = (Arc::new(store), Arc::default(), writer.last.subscribe());
+        let (store, inbox, end) = (Arc::new(store), Arc::default(), writer.end.subscribe());
         let writer = std::thread::Builder::new().name("event-log".into()).spawn({
             let (store, inbox) = (store.clone(), Arc::clone(&inbox));
             move || writer.run(&store, &inbox)
         })?;
-        Ok(Self(Arc::new(Running { store, inbox, last, writer: Some(writer) })))
+        Ok(Self(Arc::new(Running {
+            store,
+            inbox,
+            end,
+            readers: watch::Sender::default(),
+            writer: Some(writer),
+        })))
     }
 
     /// Logs a minion's batch, in the order of the calls, and answers once it is on disk. While
@@ -78,20 +87,15 @@ impl EventLog {
         self.0.inbox.publish(tag, data);
     }
 
-    /// Forgets the streams of a key that was deleted. Its events stay.
-    pub(crate) fn forget(&self, minion: &MinionId, epoch: Epoch) {
-        self.0.inbox.forget(minion.clone(), epoch);
-    }
-
     /// Returns once all that came before is on disk, or with the reason why it is not.
     pub(crate) async fn flush(&self) -> Result<()> {
-        self.0.inbox.flush().await.context("the event log has stopped")?
+        self.0.inbox.flush(None).await.context("the event log has stopped")?
     }
 
     /// Starts after the event whose `seq` is `since`, or else after the latest on disk.
     pub(crate) fn subscribe(&self, since: Option<u64>) -> Subscription {
-        let (store, last) = (self.0.store.clone(), self.0.last.clone());
-        let end = *last.borrow();
+        let (store, last) = (self.0.store.clone(), self.0.end.clone());
+        let end = last.borrow().seq;
         Subscription { store, last, end, place: since.unwrap_or(end) }
     }
 }
@@ -109,7 +113,7 @@ impl Drop for Running {
 /// A place in the log. It holds no events, so a subscriber that stalls costs nothing.
 pub(crate) struct Subscription {
     store: Arc<Store>,
-    last: watch::Receiver<u64>,
+    last: watch::Receiver<Bookmark>,
     /// The end of the log when the subscription began.
     end: u64,
     place: u64,
@@ -119,14 +123,16 @@ impl Subscription {
     /// The next items: at least one, and about 256 KiB at most. Returns `None` at the end that the
     /// log had when the subscription began, or with `follow` when the log is closed. Cancel-safe.
     pub(crate) async fn next_batch(&mut self, follow: bool) -> Result<Option<Vec<Item>>> {
-        let (mut place, latest) = (self.place, *self.last.borrow());
+        let (mut place, latest) = (self.place, self.last.borrow().seq);
         ensure!(
             place <= latest,
             "since={place} is past the end of this master's event log, which is at {latest}; \
              each master numbers its own log, and starts again on an empty disk"
         );
         let last = match follow {
-            true => self.last.wait_for(|&last| last > place).await.map_or(place, |last| *last),
+            true => {
+                self.last.wait_for(|last| last.seq > place).await.map_or(place, |last| last.seq)
+            }
             false => self.end,
         };
         if last <= place {

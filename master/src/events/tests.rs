@@ -170,12 +170,8 @@ async fn a_key_that_is_accepted_again_logs_nothing_twice_and_the_old_one_is_refu
     let (old, new) = (connect(&log, "web", 1).await, connect(&log, "web", 2).await);
     let mut batch = opening(&[event("one")]);
     old.sender.call(batch.clone()).await.unwrap();
-    log.forget(&"web".parse().unwrap(), Epoch(1));
-    let probe = EventBatch { follows: Some(batch.end()), ..batch.clone() };
-    assert_eq!(new.sender.call(probe).await.unwrap().mark, None);
     batch.events.push(event("two"));
     new.sender.call(batch).await.unwrap();
-    log.forget(&"web".parse().unwrap(), Epoch(1));
     assert!(matches!(old.sender.call(opening(&[event("late")])).await, Err(CallError::Failed(_))));
     assert_eq!(tags(&log).await, ["one", "two"]);
 }
@@ -196,7 +192,7 @@ async fn a_minion_has_marks_for_its_16_latest_streams_only() {
 #[tokio::test]
 async fn a_stalled_subscriber_is_told_what_it_missed_and_seq_goes_on_after_a_restart() {
     let dir = tempfile::tempdir().unwrap();
-    let settings = LogSettings { event_log_max_bytes: 2500, ..LogSettings::default() };
+    let settings = LogSettings { event_log_max_bytes: 2600, ..LogSettings::default() };
     let publish = |log: &EventLog| log.publish("t".into(), json!({"seq": 0, "x": "x".repeat(900)}));
     let log = EventLog::open(dir.path(), &settings).unwrap();
     (0..4).for_each(|_| publish(&log));

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use brine_common::clock::Timestamp;
 use brine_common::transport::Responder;
-use brine_wire::events::{EventBatch, EventId, Reading};
-use brine_wire::{Epoch, MinionId, random};
+use brine_wire::events::{Bookmark, EventBatch, EventId, Reading};
+use brine_wire::random;
 use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
 
@@ -47,7 +47,7 @@ struct Waiting {
 enum Job {
     Batch(Input, Responder),
     Write(Input),
-    Flush(oneshot::Sender<Result<()>>),
+    Flush(Option<Input>, oneshot::Sender<Result<()>>),
 }
 
 impl Inbox {
@@ -72,15 +72,10 @@ impl Inbox {
         self.push(waiting, Job::Write(input));
     }
 
-    pub(super) fn forget(&self, minion: MinionId, epoch: Epoch) {
-        let (mut waiting, input) = (self.waiting(), Input::Forget { minion, epoch });
-        waiting.own_bytes += cost(&input);
-        self.push(waiting, Job::Write(input));
-    }
-
-    pub(super) fn flush(&self) -> oneshot::Receiver<Result<()>> {
+    /// `copy` is tried once. Each peer's link waits for its last one, which bounds them.
+    pub(super) fn flush(&self, copy: Option<Input>) -> oneshot::Receiver<Result<()>> {
         let (done, receiver) = oneshot::channel();
-        self.push(self.waiting(), Job::Flush(done));
+        self.push(self.waiting(), Job::Flush(copy, done));
         receiver
     }
 
@@ -126,8 +121,7 @@ impl Inbox {
     /// Puts back what nobody would send again, and pauses. Returns false at the end.
     fn retry(&self, inputs: Vec<Input>, error: &anyhow::Error) -> bool {
         let mut waiting = self.waiting();
-        for input in inputs.into_iter().rev().filter(|input| !matches!(input, Input::Batch { .. }))
-        {
+        for input in inputs.into_iter().rev().filter(|input| matches!(input, Input::Own(_))) {
             waiting.jobs.push_front(Job::Write(input));
         }
         // What is put back could keep those behind it from ever being answered.
@@ -136,7 +130,7 @@ impl Inbox {
             match job {
                 Job::Write(_) => waiting.jobs.push_back(job),
                 Job::Batch(_, responder) => responder.fail(error),
-                Job::Flush(done) => drop(done.send(Err(anyhow!("{error:#}")))),
+                Job::Flush(_, done) => drop(done.send(Err(anyhow!("{error:#}")))),
             }
         }
         let waited = self.arrived.wait_timeout_while(waiting, PAUSE, |waiting| !waiting.closed);
@@ -170,7 +164,10 @@ impl Group {
                 self.own_bytes += cost(&input);
                 self.inputs.push(input);
             }
-            Job::Flush(done) => self.flushes.push(done),
+            Job::Flush(copy, done) => {
+                self.inputs.extend(copy);
+                self.flushes.push(done);
+            }
         }
     }
 }
@@ -178,15 +175,16 @@ impl Group {
 pub(super) struct Writer {
     run: u64,
     started: Instant,
-    /// The latest `seq` on disk.
-    pub(super) last: watch::Sender<u64>,
+    /// The end of the log on disk.
+    pub(super) end: watch::Sender<Bookmark>,
     trim_in: Option<Duration>,
 }
 
 impl Writer {
     pub(super) fn start(store: &Store) -> Result<Self> {
-        let (run, last) = (u64::from_le_bytes(random()), watch::Sender::new(0));
-        let mut writer = Self { run, started: Instant::now(), last, trim_in: None };
+        let (run, end) =
+            (u64::from_le_bytes(random()), watch::Sender::new(Bookmark { log: 0, seq: 0 }));
+        let mut writer = Self { run, started: Instant::now(), end, trim_in: None };
         writer.commit(store, &[])?;
         Ok(writer)
     }
@@ -224,7 +222,7 @@ impl Writer {
         let steady = self.started.elapsed().as_micros() as u64;
         let now = Reading { run: self.run, steady, wall: Timestamp::now().0 };
         let committed = store.commit(now, inputs)?;
-        self.last.send_if_modified(|last| std::mem::replace(last, committed.last) != *last);
+        self.end.send_if_modified(|end| std::mem::replace(end, committed.end) != *end);
         self.trim_in = committed.trim_in;
         Ok(committed)
     }
@@ -252,7 +250,7 @@ fn cost(input: &Input) -> usize {
             batch.events.len() * OVERHEAD_BYTES + contents.map(|it| it.bytes()).sum::<usize>()
         }
         Input::Own(OwnEvent { body, .. }) => body.tag.len() + body.fields.len(),
-        Input::Forget { .. } => 0,
+        Input::Copy { .. } => 0,
     };
     OVERHEAD_BYTES + text
 }

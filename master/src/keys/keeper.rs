@@ -145,9 +145,6 @@ impl Keeper {
             self.record(id, before, &now);
             if before.accepted_epoch() != now.accepted_epoch() {
                 epochs.push((id.clone(), now.accepted_epoch()));
-                if let Some(ended) = before.accepted_epoch() {
-                    self.events.forget(id, ended);
-                }
             }
         }
         self.epochs.0.send_modify(|all| {

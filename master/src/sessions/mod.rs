@@ -16,6 +16,7 @@ use brine_wire::plans::PlanQuery;
 use brine_wire::{MasterIdentity, ToMaster};
 pub(crate) use roster::Roster;
 
+use crate::cluster::View;
 use crate::service::Master;
 use crate::{jobs, plans};
 
@@ -96,7 +97,12 @@ fn dispatch(
         ToMaster::SourceFailed(failure) => {
             master.registry.source_failed(id, epoch, failure, responder)
         }
+        // A gap is for good, and a peer may still have what the minion has dropped.
+        ToMaster::Events(batch) if batch.lost > 0 && master.cluster.look(View::is_catching_up) => {
+            responder.fail("the master is catching up with its cluster");
+        }
         ToMaster::Events(batch) => master.events.receive(id, epoch, batch, responder),
+        ToMaster::ConfirmCopies(_) => master.events.confirm(&master.cluster, responder),
         ToMaster::Claim(claim) => {
             jobs::claim((id, epoch, minion.service()), claim, master, responder)
         }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use anyhow::Result;
 use brine_common::service::blocking;
 use brine_common::transport::{Address, Backoff, CallError, LinkError, PendingReply, Sender};
-use brine_wire::events::{EventBatch, EventReply};
+use brine_wire::events::{ConfirmCopies, EventBatch, EventReply};
 use brine_wire::{MasterIdentity, ToMaster};
-use tokio::time::sleep;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
-use super::queue::{Delivery, Queued, Receipt};
+use super::queue::{Delivery, Queued, Receipt, Unconfirmed};
 use super::{Outbox, lock};
 
 /// How many batches may await their replies.
@@ -19,6 +20,10 @@ const WINDOW: usize = 4;
 
 /// How often to look for what other processes have done.
 pub(super) const POLL: Duration = Duration::from_millis(250);
+
+/// How long a call stays to hear that the rest of a cluster has its event. Without that word, the
+/// event stays queued until the service or the next call hears it.
+const LINGER: Duration = Duration::from_millis(100);
 
 /// When a delivery is over.
 #[derive(Debug, Clone, Copy)]
@@ -47,20 +52,16 @@ impl Outbox {
         until: Until,
     ) -> Result<()> {
         let delivery = Arc::new(Mutex::new(Delivery::new(address, master)));
-        let mut link = Link { outbox: self, sender, delivery, failing: None };
-        if let Until::Delivered(event) = until {
-            return link.run(Some(event)).await;
-        }
-        while let Err(error) = link.run(None).await
-            && !sender.is_closed()
-        {
-            let backoff = link.failing.get_or_insert_with(|| {
-                tracing::warn!("events for master {address} stay queued: {error:#}");
-                Backoff::default()
-            });
-            sleep(backoff.next_wait()).await;
-            lock(&link.delivery).start_over();
-        }
+        let link = Link { outbox: self, sender, delivery, unconfirmed: watch::Sender::new(None) };
+        let Until::Delivered(event) = until else {
+            tokio::select! {
+                () = link.keep_sending(address) => {}
+                () = link.keep_confirming() => {}
+            }
+            return Ok(());
+        };
+        link.run(Some(event), &mut None).await?;
+        let _ = timeout(LINGER, link.confirm()).await;
         Ok(())
     }
 }
@@ -69,13 +70,54 @@ struct Link<'a> {
     outbox: &'a Outbox,
     sender: &'a Sender<ToMaster>,
     delivery: Arc<Mutex<Delivery>>,
-    /// Set from a failure until the next reply.
-    failing: Option<Backoff>,
+    /// What this member has and the others may not, as of the last step.
+    unconfirmed: watch::Sender<Option<Unconfirmed>>,
 }
 
 impl Link<'_> {
-    /// Ends when `goal` is delivered, or with the first failure.
-    async fn run(&mut self, goal: Option<Queued>) -> Result<()> {
+    /// Ends with the session.
+    async fn keep_sending(&self, address: &Address) {
+        let mut failing = None;
+        while let Err(error) = self.run(None, &mut failing).await
+            && !self.sender.is_closed()
+        {
+            let backoff = failing.get_or_insert_with(|| {
+                tracing::warn!("events for master {address} stay queued: {error:#}");
+                Backoff::default()
+            });
+            sleep(backoff.next_wait()).await;
+            lock(&self.delivery).start_over();
+        }
+    }
+
+    /// Runs beside the sending, which never waits for the rest of a cluster.
+    async fn keep_confirming(&self) {
+        let (mut unconfirmed, mut backoff) = (self.unconfirmed.subscribe(), Backoff::default());
+        while unconfirmed.wait_for(Option::is_some).await.is_ok() {
+            if self.confirm().await.is_ok_and(|confirmed| confirmed) {
+                backoff = Backoff::default();
+            }
+            sleep(backoff.next_wait()).await;
+        }
+    }
+
+    /// Returns whether the whole cluster has what this member has acknowledged.
+    async fn confirm(&self) -> Result<bool> {
+        let Some(asked) = *self.unconfirmed.borrow() else { return Ok(true) };
+        if !self.sender.call(ConfirmCopies {}).await? {
+            return Ok(false);
+        }
+        let (outbox, delivery) = (self.outbox.clone(), self.delivery.clone());
+        let record = move || {
+            outbox.with_queue(|queue, now| lock(&delivery).handle_confirmation(queue, now, asked))
+        };
+        blocking(record).await?;
+        self.outbox.0.changed.send_replace(());
+        Ok(true)
+    }
+
+    /// Ends when `goal` is delivered, or with the first failure. Each reply clears `failing`.
+    async fn run(&self, goal: Option<Queued>, failing: &mut Option<Backoff>) -> Result<()> {
         let mut changed = self.outbox.0.changed.subscribe();
         let mut sent = VecDeque::<(PendingReply<EventReply>, Receipt)>::new();
         let mut answered = None;
@@ -89,7 +131,7 @@ impl Link<'_> {
             if replied {
                 // Another link may be waiting for an event that was this master's alone.
                 self.outbox.0.changed.send_replace(());
-                self.failing = None;
+                *failing = None;
             }
             for (batch, receipt) in batches {
                 sent.push_back((self.sender.start(batch).await?, receipt));
@@ -117,12 +159,14 @@ impl Link<'_> {
         goal: Option<Queued>,
     ) -> Result<Option<Vec<(EventBatch, Receipt)>>> {
         let (outbox, delivery) = (self.outbox.clone(), self.delivery.clone());
+        let unconfirmed = self.unconfirmed.clone();
         let step = move || {
             outbox.with_queue(|queue, now| {
                 let mut delivery = lock(&delivery);
                 if let Some((receipt, reply)) = answered {
                     delivery.handle_reply(queue, now, receipt, reply)?;
                 }
+                unconfirmed.send_replace(delivery.unconfirmed(queue));
                 let delivered = |delivery: &Delivery, queue: &_| {
                     goal.map_or(Ok(false), |goal| delivery.has_delivered(queue, goal))
                 };

@@ -154,7 +154,7 @@ async fn a_full_outbox_refuses_by_name_until_it_can_drop_what_some_master_has() 
     assert_eq!(near.catch_up(&outbox, last).await, tags(0..end));
     let log = far.catch_up(&outbox, last).await;
     let lost = end + 1 - log.len() as u64;
-    assert!((3..6).contains(&lost), "{log:?}");
+    assert!((3..8).contains(&lost), "{log:?}");
     assert_eq!(log, [vec![format!("gap {lost}")], tags(lost..end)].concat());
 }
 

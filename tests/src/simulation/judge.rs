@@ -39,7 +39,8 @@ pub(super) struct Sent {
     pub(super) refused: BTreeSet<u64>,
 }
 
-/// `masters` has the stores of each master, and `histories` those of the minions still alive.
+/// `masters` has the stores of each master, and `histories` those of the minions still alive. All
+/// masters but the first count as one.
 pub(super) fn judge(
     scenario: Scenario,
     sent: &Sent,
@@ -52,20 +53,28 @@ pub(super) fn judge(
         judge_log(scenario, sent, ordered, store)?;
     }
     let has = |stores: &[Heard], event| stores.iter().any(|store| store.events.contains(&event));
-    let holders = |event| masters.iter().filter(|stores| has(stores, event)).count();
-    if let Some(event) = sent.for_one_master.iter().find(|&&event| holders(event) > 1) {
+    let (lone, members) = (masters[0], &masters[1..]);
+    let is_with_members = |event| members.iter().any(|stores| has(stores, event));
+    let is_with_both = |&&event: &&u64| has(lone, event) && is_with_members(event);
+    if let Some(event) = sent.for_one_master.iter().find(is_with_both) {
         return Err(Violation::Repeated(format!("{event} went to several masters")));
     }
     let queued: BTreeSet<u64> = histories.iter().flat_map(History::values).copied().collect();
-    for stores in masters {
-        let lacks = |&event: &u64| match scenario.failover || sent.for_one_master.contains(&event) {
-            true => holders(event) == 0,
-            false => !has(stores, event),
+    for (place, &stores) in masters.iter().enumerate() {
+        // A member with a new disk must get back all that it had.
+        let stores =
+            if scenario.cluster && place > 0 { &stores[stores.len() - 1..] } else { stores };
+        let lacks = |&event: &u64| {
+            let is_for_one = scenario.failover || sent.for_one_master.contains(&event);
+            let is_elsewhere = if place == 0 { is_with_members(event) } else { has(lone, event) };
+            !(has(stores, event) || (is_for_one && is_elsewhere))
         };
         let lacking: Vec<u64> = queued.iter().copied().filter(lacks).collect();
         let told: u64 = stores.iter().map(|store| store.missed).sum();
         if lacking.len() as u64 > told {
-            return Err(Violation::Lost(format!("{lacking:?}, with gaps of {told}")));
+            return Err(Violation::Lost(format!(
+                "m{place} lacks {lacking:?}, with gaps of {told}"
+            )));
         }
     }
     Ok(())
@@ -86,7 +95,7 @@ fn judge_log(
             return Err(Violation::Untrue(format!("{event} was refused, and is logged")));
         }
     }
-    if store.missed > 0 && !scenario.tight_outbox {
+    if store.missed > 0 && !scenario.drops_events() {
         return Err(Violation::Untrue("a gap was declared where nothing was dropped".into()));
     }
     for history in histories {

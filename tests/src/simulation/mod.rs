@@ -3,6 +3,7 @@
 //! The minion's [`queue`] and the master's [`store`] are the real ones, compiled here from their
 //! own files so that neither crate has to export them. Disks, clocks and the network are simulated.
 
+mod cluster;
 mod folder;
 mod judge;
 mod master;
@@ -32,7 +33,15 @@ struct Scenario {
     new_keys: bool,
     /// A master comes back with an empty disk.
     wipes: bool,
+    /// The second master grows into a cluster of three, and its second name is a load balancer's.
+    cluster: bool,
     planted: Option<Planted>,
+}
+
+impl Scenario {
+    fn drops_events(self) -> bool {
+        self.tight_outbox || (self.cluster && self.short_logs)
+    }
 }
 
 /// A fault that Brine does not claim to survive.
@@ -41,6 +50,10 @@ enum Planted {
     OutboxSyncLies,
     LogSyncLies,
     MarksAreForgotten,
+    CopiesLoseTheirMarks,
+    CopiesLoseTheirIds,
+    /// A member says that all have an event, without waiting for them.
+    ConfirmationLies,
 }
 
 /// `SIMULATION_SEEDS` asks for a longer search.
@@ -95,4 +108,46 @@ fn without_the_marks_or_without_the_ids_events_are_repeated() {
         let violation = first_violation(scenario);
         assert!(matches!(violation, Violation::Repeated(_)), "{scenario:?}: {violation}");
     }
+}
+
+/// Members are wiped before and after they have passed their events on.
+fn cluster() -> Scenario {
+    Scenario { cluster: true, wipes: true, ..Scenario::default() }
+}
+
+#[test]
+fn each_member_of_a_cluster_logs_each_event_once_and_in_order() {
+    holds(Scenario { one_master: true, new_keys: true, ..cluster() });
+}
+
+#[test]
+fn a_cluster_loses_and_repeats_nothing_of_a_restored_or_cloned_minion() {
+    holds(Scenario { images: true, ..cluster() });
+}
+
+#[test]
+fn under_failover_among_members_each_of_them_logs_each_event() {
+    holds(Scenario { failover: true, one_master: true, ..cluster() });
+}
+
+#[test]
+fn a_member_repeats_nothing_that_has_left_its_log_and_is_told_of_what_it_came_too_late_for() {
+    assert!(holds(Scenario { short_logs: true, ..cluster() }) > 0);
+    assert!(holds(Scenario { tight_outbox: true, ..cluster() }) > 0);
+}
+
+#[test]
+fn without_the_marks_or_without_the_ids_copies_are_repeated() {
+    let marks = Some(Planted::CopiesLoseTheirMarks);
+    for (planted, short_logs) in [(marks, true), (Some(Planted::CopiesLoseTheirIds), false)] {
+        let violation = first_violation(Scenario { planted, short_logs, ..cluster() });
+        assert!(matches!(violation, Violation::Repeated(_)), "{planted:?}: {violation}");
+    }
+}
+
+#[test]
+fn without_the_wait_for_all_members_events_are_lost() {
+    let planted = Some(Planted::ConfirmationLies);
+    let violation = first_violation(Scenario { planted, ..cluster() });
+    assert!(matches!(violation, Violation::Lost(_)), "{violation}");
 }

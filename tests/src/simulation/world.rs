@@ -5,20 +5,21 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
 use brine_common::transport::Address;
-use brine_wire::Epoch;
 use brine_wire::events::{Content, EventBatch, EventReply, Reading};
+use brine_wire::{Epoch, MasterIdentity};
 use fastrand::Rng;
 use serde_json::json;
 
+use super::cluster::Masters;
 use super::folder::{Access, Fate, Folder};
 use super::judge::{History, Sent, Violation, judge};
-use super::master::Master;
-use super::queue::{Audience, Backlog, Bounds, Delivery, Draft, Queue, Queued, Receipt};
+use super::queue::{
+    Audience, Backlog, Bounds, Delivery, Draft, Queue, Queued, Receipt, Unconfirmed,
+};
 use super::{Planted, Scenario};
 
 const STEPS: usize = 900;
@@ -26,8 +27,8 @@ const PROCESSES: usize = 3;
 const SECOND: u64 = 1_000_000;
 const YEAR: u64 = 365 * 24 * 3600 * SECOND;
 
-/// The configured addresses, and the master behind each.
-const ADDRESSES: [(&str, usize); 3] = [("m0", 0), ("m1", 1), ("m1.example", 1)];
+/// The configured addresses. The last leads to the second master, or to any member of its cluster.
+const ADDRESSES: [&str; 3] = ["m0", "m1", "m1.example"];
 
 pub(super) struct World {
     scenario: Scenario,
@@ -41,9 +42,9 @@ pub(super) struct World {
     events: Cell<u64>,
     sent: RefCell<Sent>,
     machines: RefCell<Vec<Rc<Machine>>>,
-    masters: RefCell<[Master; 2]>,
+    masters: RefCell<Masters>,
     /// The requests on their way to each master.
-    network: RefCell<[Vec<Request>; 2]>,
+    network: RefCell<[Vec<Request>; Masters::MOST]>,
     violation: RefCell<Option<Violation>>,
 }
 
@@ -68,9 +69,12 @@ struct Process {
 
 struct Link {
     delivery: Delivery,
+    master: usize,
     /// The session lasts while these are the master's.
-    with: (brine_wire::StoreId, Epoch),
+    with: (MasterIdentity, Epoch),
     sent: VecDeque<(Receipt, Answer)>,
+    /// What the master has been asked to confirm, and the end of its log at that time.
+    asked: Option<(Unconfirmed, u64)>,
 }
 
 /// Filled in when the answer arrives: with `None` for a failure.
@@ -91,7 +95,7 @@ impl World {
         let machine = Rc::new(Machine { on: true.into(), folder, ..Machine::default() });
         let world = Rc::new(Self {
             scenario,
-            masters: ["m0", "m1"].map(|name| Master::new(name, scenario, &mut rng)).into(),
+            masters: Masters::new(scenario, &mut rng).into(),
             rng: rng.into(),
             calm: true.into(),
             stopped: false.into(),
@@ -112,7 +116,7 @@ impl World {
 
         let (machines, masters) = (world.machines.take(), world.masters.borrow());
         let histories: Vec<_> = machines.iter().map(|machine| machine.history.take()).collect();
-        let heard = masters.each_ref().map(|master| &master.heard[..]);
+        let heard = Vec::from_iter(masters.all.iter().map(|master| &master.heard[..]));
         judge(scenario, &world.sent.borrow(), &histories, &heard)?;
         Ok(heard.into_iter().flatten().map(|store| store.missed).sum())
     }
@@ -123,7 +127,10 @@ impl World {
         }
         let which = self.below(self.machines.borrow().len());
         let machine = self.machines.borrow()[which].clone();
-        let (slot, master) = (self.below(PROCESSES), self.below(2));
+        let (slot, master) = (self.below(PROCESSES), self.below(self.masters.borrow().all.len()));
+        if self.scenario.cluster && self.one_in(2) {
+            self.step_cluster();
+        }
         let Scenario { images, new_keys, wipes, .. } = self.scenario;
         match self.below(200) {
             0..35 => self.in_process(&machine, slot, |process| self.enqueue(&machine, process)),
@@ -135,14 +142,36 @@ impl World {
             185..188 => drop(machine.slots[slot].take()),
             188..191 => self.boot(&machine, &machine, which),
             191..193 if !self.stopped.get() => self.jump_clock(),
-            193 => self.note(self.masters.borrow_mut()[master].restart(&mut self.fork())),
+            193 => self.note(self.masters.borrow_mut().all[master].restart(&mut self.fork())),
             194..197 if images => self.copy(&machine),
-            197 | 198 if new_keys => self.masters.borrow_mut()[master].accept_again(),
-            199 if wipes && self.masters.borrow()[master].heard.len() == 1 => {
-                self.masters.borrow_mut()[master].wipe(&mut self.fork());
-                self.network.borrow_mut()[master].clear();
-            }
+            197 | 198 if new_keys => self.masters.borrow_mut().all[master].epoch.0 += 1,
+            199 if wipes => self.wipe(master),
             _ => {}
+        }
+    }
+
+    /// Members copy seldom enough that events wait at one, and for spells the second is cut off.
+    fn step_cluster(&self) {
+        let members = self.masters.borrow().fellows(1);
+        let [from, to] = [(); 2].map(|()| self.rng.borrow_mut().usize(members.clone()));
+        let is_cut = self.steady.get() / (100 * SECOND) % 3 == 0 && (from == 2 || to == 2);
+        match self.below(100) {
+            0..2 => self.masters.borrow_mut().grow(&mut self.fork()),
+            2..4 if self.scenario.wipes && members.len() > 1 => self.wipe(from),
+            4..25 => self.serve(from),
+            _ if !is_cut => self.replicate(from, to),
+            _ => {}
+        }
+    }
+
+    fn replicate(&self, from: usize, to: usize) {
+        let (now, faults) = (self.now(0), (self.calm.get(), self.fault(15)));
+        self.note(self.masters.borrow_mut().copy((from, to), now, faults, &mut self.fork()));
+    }
+
+    fn wipe(&self, master: usize) {
+        if self.masters.borrow_mut().wipe(master, &mut self.fork()) {
+            self.network.borrow_mut()[master].clear();
         }
     }
 
@@ -155,7 +184,11 @@ impl World {
             let mut round = || {
                 (0..ADDRESSES.len())
                     .for_each(|address| self.deliver(&machine, &mut process, address));
-                (0..2).for_each(|master| self.serve(master));
+                let members = self.masters.borrow().fellows(1);
+                (0..members.end).for_each(|master| self.serve(master));
+                for from in members.clone() {
+                    members.clone().for_each(|to| self.replicate(from, to));
+                }
                 let idle = process.links.iter().flatten().all(|link| link.sent.is_empty());
                 let now = self.now(machine.boot);
                 idle && addresses().all(|to| process.queue.backlog(now, &to).unwrap() == empty)
@@ -206,16 +239,27 @@ impl World {
 
     /// What the minion's shell does in one turn on one link.
     fn deliver(&self, machine: &Machine, process: &mut Process, address: usize) {
-        let (name, master) = ADDRESSES[address];
-        let (identity, epoch) = {
-            let master = &self.masters.borrow()[master];
-            (master.identity.clone(), master.epoch)
+        let state = |master: usize| {
+            let master = &self.masters.borrow().all[master];
+            master.is_serving.then(|| (master.identity.clone(), master.epoch))
         };
-        let with = (identity.store, epoch);
-        process.links[address].take_if(|link| link.with != with || self.fault(25));
+        let is_over = |link: &mut Link| state(link.master).as_ref() != Some(&link.with);
+        process.links[address].take_if(|link| is_over(link) || self.fault(25));
+        let (name, members) = (ADDRESSES[address], self.masters.borrow().fellows(1));
+        let master = match &process.links[address] {
+            Some(link) => link.master,
+            None if address == 2 => self.rng.borrow_mut().usize(members),
+            None => address,
+        };
+        let Some((identity, epoch)) = state(master) else { return };
+        // Failover is then among the members alone.
+        if self.scenario.failover && self.scenario.cluster && master == 0 {
+            return;
+        }
         let link = process.links[address].get_or_insert_with(|| {
             let delivery = Delivery::new(&name.parse().unwrap(), &identity);
-            Link { delivery, with, sent: VecDeque::new() }
+            let with = (identity.clone(), epoch);
+            Link { delivery, master, with, sent: VecDeque::new(), asked: None }
         });
         let (queue, now) = (&mut process.queue, self.now(machine.boot));
         // The service does no more than this by a master's second name.
@@ -234,31 +278,41 @@ impl World {
         }
         if link.sent.len() < 3
             && let Ok(Some((batch, receipt))) = link.delivery.poll_batch(queue, now)
-            && self.masters.borrow()[master].identity == identity
+            && self.masters.borrow().all[master].identity == identity
         {
             let answer = Answer::default();
             link.sent.push_back((receipt, answer.clone()));
             self.network.borrow_mut()[master].push(Request { epoch, batch, answer });
         }
+        let confirms = |(_, seq): &mut (_, u64)| {
+            let masters = self.masters.borrow();
+            masters.all[master].identity == identity && masters.confirms(master, *seq)
+        };
+        if let Some((asked, _)) = link.asked.take_if(confirms) {
+            let _ = link.delivery.handle_confirmation(queue, now, asked);
+        }
+        let seq = self.masters.borrow().all[master].end.seq;
+        link.asked = link.asked.or(link.delivery.unconfirmed(queue).map(|asked| (asked, seq)));
         let Some(queued) = machine.latest.get() else { return };
         let event = machine.history.borrow()[&queued.number];
         if link.delivery.has_delivered(queue, queued).unwrap_or(false) {
-            self.check_delivered(event, 0..2);
+            self.check_delivered(event, None);
         }
         let Ok(fate) = queue.fate(queued) else { return };
         if fate.heard || queued.number < queue.heard() {
             let is_for_all =
                 !self.scenario.failover && !self.sent.borrow().for_one_master.contains(&event);
             let is_here = is_for_all && !fate.is_owed_to(&name.parse().unwrap());
-            self.check_delivered(event, if is_here { master..master + 1 } else { 0..2 });
+            self.check_delivered(event, is_here.then_some(master));
         }
     }
 
-    /// A call has been told that one of these masters has the event.
-    fn check_delivered(&self, event: u64, among: Range<usize>) {
+    /// A call has been told that some master has the event, or this one with its cluster.
+    fn check_delivered(&self, event: u64, at: Option<usize>) {
         let masters = self.masters.borrow();
-        let mut stores = masters[among].iter().flat_map(|master| &master.heard);
-        if !self.scenario.tight_outbox && !stores.any(|store| store.events.contains(&event)) {
+        let among = at.map_or(0..masters.all.len(), |master| masters.fellows(master));
+        let mut stores = masters.all[among].iter().flat_map(|master| &master.heard);
+        if !self.scenario.drops_events() && !stores.any(|store| store.events.contains(&event)) {
             self.note(Err(Violation::Lost(format!("{event} was said to be delivered"))));
         }
     }
@@ -281,7 +335,7 @@ impl World {
         let batches = arrived.iter().map(|it| (it.epoch, it.batch.clone())).collect();
         let (now, dies) = (self.now(0), self.fault(15));
         let outcome =
-            self.masters.borrow_mut()[master].receive(batches, now, dies, &mut self.fork());
+            self.masters.borrow_mut().all[master].receive(batches, now, dies, &mut self.fork());
         let replies = outcome.unwrap_or_else(|violation| {
             self.note(Err(violation));
             None
@@ -395,5 +449,5 @@ impl World {
 }
 
 fn addresses() -> impl Iterator<Item = Address> {
-    ADDRESSES.iter().map(|(name, _)| name.parse().unwrap())
+    ADDRESSES.iter().map(|name| name.parse().unwrap())
 }

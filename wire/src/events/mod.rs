@@ -6,11 +6,13 @@
 
 mod age;
 mod content;
+mod excerpt;
 
 use std::time::Duration;
 
 pub use age::{AgeClock, Reading};
 pub use content::{Content, ContentError, check_tag, json_text, tag_part};
+pub use excerpt::{Bookmark, ConfirmCopies, Entry, Excerpt, ReadLog, Step};
 use serde::{Deserialize, Serialize};
 
 use crate::MinionId;

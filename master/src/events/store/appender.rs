@@ -1,19 +1,19 @@
 //! One transaction's work on the events: adding at the end, and removing from the start. The
 //! indexes of ids and keys hold exactly the events that are in the log.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use brine_wire::events::{
-    AgeClock, EventBatch, EventId, EventKey, KEY_LIFETIME, News, Reading, tag_part,
-};
-use brine_wire::{MinionId, codec};
+use brine_wire::codec;
+use brine_wire::events::{AgeClock, Bookmark, EventId, EventKey, KEY_LIFETIME, Reading};
 use redb::{ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
-use super::body::{Body, OwnEvent};
-use super::{EVENTS, Retention, Row};
+use super::Retention;
+use super::body::Body;
+use super::marks::Marks;
+use super::row::{EVENTS, Origin, Row};
 
 const IDS: TableDefinition<u128, ()> = TableDefinition::new("ids");
 /// The id of the latest event with each key.
@@ -21,13 +21,15 @@ const KEYS: TableDefinition<u128, u128> = TableDefinition::new("keys");
 const TOTALS: TableDefinition<(), &[u8]> = TableDefinition::new("totals");
 
 /// What an event takes beside its tag and JSON, in its row and in the indexes.
-const ROW_BYTES: usize = 96;
+const ROW_BYTES: usize = 160;
 
 /// How much more than it adds one commit may remove. A long trim then holds up no acknowledgement.
 const TRIM_BYTES: u64 = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Totals {
+    /// The run in which the log was made.
+    name: u64,
     last: u64,
     bytes: u64,
     clock: AgeClock,
@@ -47,7 +49,7 @@ impl<'t> Appender<'t> {
     pub(super) fn open(transaction: &'t WriteTransaction, now: Reading) -> Result<Self> {
         let mut totals = match transaction.open_table(TOTALS)?.get(())? {
             Some(row) => codec::decode(row.value())?,
-            None => Totals { last: 0, bytes: 0, clock: AgeClock::new(now) },
+            None => Totals { name: now.run, last: 0, bytes: 0, clock: AgeClock::new(now) },
         };
         totals.clock = totals.clock.at(now);
         Ok(Self {
@@ -61,54 +63,28 @@ impl<'t> Appender<'t> {
         })
     }
 
-    pub(super) fn append_own(&mut self, event: &OwnEvent) -> Result<()> {
-        self.append(event.id, None, &event.body)
-    }
-
-    /// An event that breaks a rule is replaced by a report, so that its stream goes on.
-    pub(super) fn append_news(
-        &mut self,
-        minion: &MinionId,
-        batch: &EventBatch,
-        news: News,
-    ) -> Result<()> {
-        let report =
-            |kind, data| Body::own(format!("brine/outbox/{}/{kind}", tag_part(minion)), data);
-        if news.lost > 0 {
-            // The same gap has the same id on every master.
-            let mut id = batch.start.last;
-            id.0[15] ^= 1;
-            let body = report("gap", json!({"id": minion, "count": news.lost}));
-            self.append(id.of(minion), None, &body)?;
-        }
-        for event in news.events {
-            let Some(content) = &event.content else { continue };
-            let (key, body) = match Body::of_minion(minion, content) {
-                Ok(body) => (content.key.map(|key| key.of(minion)), body),
-                Err(why) => {
-                    (None, report("refused", json!({"id": minion, "reason": why.to_string()})))
-                }
-            };
-            self.append(event.id.of(minion), key, &body)?;
-        }
-        Ok(())
-    }
-
     /// Returns how soon there is more to remove.
-    pub(super) fn trim(&mut self, retention: Retention) -> Result<Option<Duration>> {
-        let mut allowance = self.added + TRIM_BYTES;
-        loop {
-            let Some((seq, row)) = self.events.first()? else { return Ok(None) };
-            let (logged, id, key, tag, json) = row.value();
+    pub(super) fn trim(
+        &mut self,
+        retention: Retention,
+        marks: &mut Marks,
+    ) -> Result<Option<Duration>> {
+        let (mut allowance, mut closing) = (self.added + TRIM_BYTES, BTreeMap::new());
+        let trim_in = loop {
+            let Some((seq, row)) = self.events.first()? else { break None };
+            let (logged, id, key, tag, json, origin) = row.value();
             let (oldest, bytes) = (seq.value(), cost(tag, json));
-            drop((seq, row));
             let life = match self.totals.bytes > retention.bytes {
                 true => Duration::ZERO,
                 false => retention.age.saturating_sub(self.totals.clock.since(logged)),
             };
             if !life.is_zero() || allowance == 0 {
-                return Ok(Some(life));
+                break Some(life);
             }
+            if let Some(Origin { minion, stream, mark, .. }) = origin.map(Origin::load) {
+                closing.insert((minion.to_owned(), stream), (oldest, mark));
+            }
+            drop((seq, row));
             self.events.remove(oldest)?;
             self.ids.remove(id)?;
             if let Some(key) = key
@@ -118,17 +94,27 @@ impl<'t> Appender<'t> {
             }
             self.totals.bytes = self.totals.bytes.saturating_sub(bytes);
             allowance = allowance.saturating_sub(bytes);
+        };
+        for ((minion, stream), (seq, mark)) in closing {
+            marks.close(seq, Origin { minion: &minion, stream, mark, lost: 0 })?;
         }
+        Ok(trim_in)
     }
 
-    /// Returns the latest `seq`.
-    pub(super) fn finish(self) -> Result<u64> {
+    /// Returns the end of the log.
+    pub(super) fn finish(self) -> Result<Bookmark> {
         self.transaction.open_table(TOTALS)?.insert((), codec::encode(&self.totals).as_slice())?;
-        Ok(self.totals.last)
+        Ok(Bookmark { log: self.totals.name, seq: self.totals.last })
     }
 
     /// Does nothing for an event that the log has, by its id or by its key.
-    fn append(&mut self, id: EventId, key: Option<EventKey>, body: &Body) -> Result<()> {
+    pub(super) fn append(
+        &mut self,
+        id: EventId,
+        key: Option<EventKey>,
+        body: &Body,
+        origin: Option<Origin>,
+    ) -> Result<()> {
         let (number, key) = (u128::from_be_bytes(id.0), key.map(|key| u128::from_be_bytes(key.0)));
         // The times compared are the sender's, so a late delivery does not lengthen a key's life.
         if let Some(key) = key
@@ -145,7 +131,8 @@ impl<'t> Appender<'t> {
         }
         self.totals.last += 1;
         let json = body.finish(self.wall, id, self.totals.last);
-        let row = (self.totals.clock.elapsed(), number, key, body.tag.as_str(), json.as_str());
+        let (logged, origin) = (self.totals.clock.elapsed(), origin.map(Origin::store));
+        let row = (logged, number, key, body.tag.as_str(), json.as_str(), origin);
         self.events.insert(self.totals.last, row)?;
         self.totals.bytes += cost(&body.tag, &json);
         self.added += cost(&body.tag, &json);

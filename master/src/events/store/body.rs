@@ -24,6 +24,8 @@ pub(crate) struct Body {
     pub(crate) tag: String,
     /// The inside of a JSON object.
     pub(crate) fields: String,
+    /// It is copied from a peer by a master that is not yet in service, so it is no news.
+    pub(super) is_history: bool,
 }
 
 impl Body {
@@ -35,7 +37,7 @@ impl Body {
         };
         map.retain(|field, _| !LOG_FIELDS.contains(&field.as_str()));
         let object = Value::Object(map).to_string().into_bytes();
-        Self { tag, fields: json_text(object[1..object.len() - 1].to_vec()) }
+        Self { tag, fields: json_text(object[1..object.len() - 1].to_vec()), is_history: false }
     }
 
     /// `id` is the session's, and all that the minion says stays under `tag` and `data`.
@@ -43,13 +45,21 @@ impl Body {
         let data = json_text(content.check(Some(minion))?);
         let (id, tag) = (Value::from(minion.as_str()), Value::from(content.tag.as_str()));
         let fields = format!(r#""id":{id},"tag":{tag},"data":{data},"cmd":"_minion_event""#);
-        Ok(Self { tag: content.tag.clone(), fields })
+        Ok(Self { tag: content.tag.clone(), fields, is_history: false })
     }
 
     pub(super) fn finish(&self, wall: u64, id: EventId, seq: u64) -> String {
         let (fields, comma) = (&self.fields, if self.fields.is_empty() { "" } else { "," });
         let time = jiff::Timestamp::from_microsecond(wall as i64).unwrap_or_default();
         let stamp = time.display_with_offset(jiff::tz::Offset::UTC);
-        format!(r#"{{{fields}{comma}"_stamp":"{stamp:.6}","event_id":"{id}","seq":{seq}}}"#)
+        let history = if self.is_history { r#""history":true,"# } else { "" };
+        format!(
+            r#"{{{fields}{comma}"_stamp":"{stamp:.6}",{history}"event_id":"{id}","seq":{seq}}}"#
+        )
     }
+}
+
+/// The [`Body::fields`] from which the JSON was made.
+pub(super) fn fields(json: &str) -> &str {
+    json.rfind(r#","_stamp":"#).and_then(|end| json.get(1..end)).unwrap_or_default()
 }

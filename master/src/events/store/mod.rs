@@ -4,7 +4,10 @@
 
 mod appender;
 mod body;
+mod excerpt;
+mod intake;
 mod marks;
+mod row;
 
 use std::time::Duration;
 
@@ -12,19 +15,17 @@ use anyhow::Result;
 use appender::Appender;
 pub(crate) use body::OwnEvent;
 use brine_common::stored::Format;
-use brine_wire::events::{EventBatch, EventReply, Reading};
-use brine_wire::{Epoch, MinionId};
-use redb::{ReadableTable, TableDefinition};
+use brine_wire::events::{Bookmark, EventBatch, EventReply, Excerpt, Reading};
+use brine_wire::{Epoch, MemberId, MinionId};
+pub(crate) use excerpt::place;
+use intake::Intake;
+use marks::Marks;
+use redb::ReadableTable;
+use row::EVENTS;
 
 use crate::database::{Database, Medium};
 
 const FORMAT: Format = Format { name: "event-log", version: 1 };
-
-/// By `seq`.
-const EVENTS: TableDefinition<u64, Row> = TableDefinition::new("events");
-
-/// When it was logged by the log's own clock, its id, its key, its tag and its JSON.
-type Row<'a> = (u64, u128, Option<u128>, &'a str, &'a str);
 
 /// How much one read returns, give or take an event.
 const READ_BYTES: usize = 256 << 10;
@@ -40,7 +41,7 @@ pub(crate) struct Retention {
 pub(crate) enum Input {
     Batch { minion: MinionId, epoch: Epoch, batch: EventBatch },
     Own(OwnEvent),
-    Forget { minion: MinionId, epoch: Epoch },
+    Copy { peer: MemberId, excerpt: Excerpt, is_history: bool },
 }
 
 /// A batch came under a key that has since been replaced.
@@ -51,8 +52,8 @@ pub(crate) struct Superseded;
 pub(crate) struct Committed {
     /// One for each batch, in order.
     pub(crate) replies: Vec<Result<EventReply, Superseded>>,
-    /// The `seq` of the latest event ever logged, or 0.
-    pub(crate) last: u64,
+    /// Its `seq` is that of the latest event ever logged, or 0.
+    pub(crate) end: Bookmark,
     /// How soon another commit would remove an event. `None` for an empty log.
     pub(crate) trim_in: Option<Duration>,
 }
@@ -79,6 +80,8 @@ pub(crate) struct Store {
 impl Store {
     pub(crate) fn open(medium: Medium, retention: Retention) -> Result<Self> {
         let database = Database::open(medium.large(), FORMAT, |transaction| {
+            transaction.open_table(excerpt::BOOKMARKS)?;
+            transaction.open_table(row::STUBS)?;
             Ok(transaction.open_table(EVENTS).map(drop)?)
         })?;
         Ok(Self { database, retention })
@@ -88,21 +91,22 @@ impl Store {
     /// failure the same inputs can be given again.
     pub(crate) fn commit(&self, now: Reading, inputs: &[Input]) -> Result<Committed> {
         self.database.write(|transaction| {
-            let mut log = Appender::open(transaction, now)?;
-            let mut marks = marks::Marks::open(transaction)?;
-            let mut replies = Vec::new();
+            let (log, marks) = (Appender::open(transaction, now)?, Marks::open(transaction)?);
+            let (mut intake, mut replies) = (Intake { log, marks }, Vec::new());
             for input in inputs {
                 match input {
                     Input::Batch { minion, epoch, batch } => {
-                        let log = |news| log.append_news(minion, batch, news);
-                        replies.push(marks.advance(minion, *epoch, batch, log)?);
+                        replies.push(intake.receive(minion, *epoch, batch)?);
                     }
-                    Input::Own(event) => log.append_own(event)?,
-                    Input::Forget { minion, epoch } => marks.forget(minion, *epoch)?,
+                    Input::Copy { peer, excerpt, is_history } => {
+                        intake.copy(&excerpt.entries, *is_history)?;
+                        excerpt::save_bookmark(transaction, peer, excerpt.until)?;
+                    }
+                    Input::Own(event) => intake.log.append(event.id, None, &event.body, None)?,
                 }
             }
-            let trim_in = log.trim(self.retention)?;
-            Ok(Committed { replies, last: log.finish()?, trim_in })
+            let trim_in = intake.log.trim(self.retention, &mut intake.marks)?;
+            Ok(Committed { replies, end: intake.log.finish()?, trim_in })
         })
     }
 
@@ -113,7 +117,7 @@ impl Store {
             let mut bytes = 0;
             for row in transaction.open_table(EVENTS)?.range(place + 1..=last)? {
                 let (seq, row) = row?;
-                let (seq, (_, _, _, tag, json)) = (seq.value(), row.value());
+                let (seq, (_, _, _, tag, json, _)) = (seq.value(), row.value());
                 if seq > place + 1 {
                     items.push(Item::Missed { count: seq - place - 1 });
                 }

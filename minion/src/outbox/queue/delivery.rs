@@ -2,13 +2,17 @@
 //!
 //! Batches are sent ahead of their replies, each expecting the mark that the one before leaves.
 //! Any other mark in a reply means that the guess was wrong, and the delivery starts again there.
+//!
+//! A member of a cluster may be lost before it has passed an event on. So the event stays queued,
+//! for whichever member lacks it, until one has confirmed that all have it.
 
 use anyhow::{Result, bail};
 use brine_common::transport::Address;
+use brine_wire::cluster::Destination;
 use brine_wire::events::{Event, EventBatch, EventReply, Mark, Reading, StreamId};
 use brine_wire::{MasterIdentity, StoreId};
 
-use super::ledger::{Change, Claim, Ledger, Position, Progress, Route};
+use super::ledger::{Change, Claim, Ledger, Position, Progress, Route, count};
 use super::segment::Run;
 use super::{Audience, Edit, Host, Queue, Queued};
 
@@ -38,6 +42,10 @@ pub(crate) struct Receipt {
     end: Position,
     probe: bool,
 }
+
+/// How far a member had come when it was asked to confirm that the others have as much.
+#[derive(Clone, Copy)]
+pub(crate) struct Unconfirmed(Position);
 
 impl Delivery {
     pub(crate) fn new(address: &Address, master: &MasterIdentity) -> Self {
@@ -118,7 +126,16 @@ impl Delivery {
             };
             match place {
                 Place::Ours(position) if position.count() > recorded => {
-                    edit.push(Change::Acknowledged(Progress { store, stream, position }));
+                    let destination = self.destination();
+                    edit.push(Change::Acknowledged(Progress {
+                        store,
+                        destination,
+                        stream,
+                        position,
+                    }));
+                    if self.route.master.founding.is_none() {
+                        self.secure(edit, position);
+                    }
                 }
                 Place::Foreign if stream == edit.ledger.stream => {
                     edit.warnings.push(format!(
@@ -134,6 +151,26 @@ impl Delivery {
         })
     }
 
+    /// What to ask the master to confirm, as of the last poll.
+    pub(crate) fn unconfirmed<H: Host>(&self, queue: &Queue<H>) -> Option<Unconfirmed> {
+        let ledger = queue.journal.ledger();
+        let position = ledger.progress(self.store())?.position;
+        (position.count() > count(ledger.secured(self.destination())))
+            .then_some(Unconfirmed(position))
+    }
+
+    pub(crate) fn handle_confirmation<H: Host>(
+        &self,
+        queue: &mut Queue<H>,
+        now: Reading,
+        Unconfirmed(position): Unconfirmed,
+    ) -> Result<()> {
+        queue.transact(now, |_, edit| {
+            self.secure(edit, position);
+            Ok(())
+        })
+    }
+
     /// A batch was refused, or its reply is not going to be handled.
     pub(crate) fn start_over(&mut self) {
         self.cursor = None;
@@ -145,17 +182,35 @@ impl Delivery {
     pub(crate) fn has_delivered<H: Host>(&self, queue: &Queue<H>, event: Queued) -> Result<bool> {
         let (ledger, number) = (queue.journal.ledger(), event.number);
         let passed = number < ledger.done.max(recorded(ledger, self.store()))
-            || number < queue.taken_elsewhere(ledger);
+            || number < self.taken_elsewhere(queue, ledger);
         if ledger.unheard.contains(&number) || (!passed && number < ledger.floor.count()) {
             bail!("the event was dropped from the outbox before {} had it", self.route.address);
         }
-        Ok(passed && !(event.one_master && ledger.claimant(number).is_some()))
+        Ok(passed && !(event.one_master && ledger.is_in_doubt(number)))
     }
 
     fn record_route(&self, edit: &mut Edit) {
         if !edit.ledger.is_replaced(self.store()) && !edit.ledger.is_latest(&self.route) {
             edit.push(Change::Met(self.route.clone()));
         }
+    }
+
+    fn secure(&self, edit: &mut Edit, position: Position) {
+        if position.count() > count(edit.ledger.secured(self.destination())) {
+            edit.push(Change::Secured(self.destination(), position));
+        }
+    }
+
+    /// The events below this need not go to this master, because another has them.
+    fn taken_elsewhere<H: Host>(&self, queue: &Queue<H>, ledger: &Ledger) -> u64 {
+        match queue.audience {
+            Audience::All(_) => 0,
+            Audience::AnyOne => count(ledger.furthest_of(|other| other != self.destination())),
+        }
+    }
+
+    fn destination(&self) -> Destination {
+        self.route.master.destination()
     }
 
     fn store(&self) -> StoreId {
@@ -187,16 +242,16 @@ impl Delivery {
         } else if entries.is_empty() && lost == 0 {
             return Ok(None);
         }
-        let (store, taken) = (self.store(), queue.taken_elsewhere(&edit.ledger));
+        let (to, taken) = (self.destination(), self.taken_elsewhere(queue, &edit.ledger));
         let (mut end, mut events, mut claim) = (start, Vec::new(), None);
         for entry in entries {
             let number = end.count();
             let wanted = if !entry.one_master {
                 number >= taken
             } else if number < edit.ledger.claimed {
-                edit.ledger.claimant(number) == Some(store)
+                edit.ledger.claimant(number) == Some(to)
             } else {
-                claim.get_or_insert(Claim { store, from: end, until: 0 }).until = number + 1;
+                claim.get_or_insert(Claim { to, from: end, until: 0 }).until = number + 1;
                 true
             };
             end = end.then(&entry);
@@ -239,14 +294,6 @@ impl<H: Host> Queue<H> {
             ours if ours.count > mark.count => Place::Unknown,
             _ => Place::Foreign,
         })
-    }
-
-    /// The events below this need no further master.
-    fn taken_elsewhere(&self, ledger: &Ledger) -> u64 {
-        match self.audience {
-            Audience::All(_) => 0,
-            Audience::AnyOne => ledger.furthest().map_or(0, Position::count),
-        }
     }
 }
 

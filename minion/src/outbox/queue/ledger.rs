@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use brine_wire::cluster::Destination;
 use brine_wire::events::{AgeClock, Mark, Reading, StreamId};
 use brine_wire::{MasterIdentity, StoreId};
 use serde::{Deserialize, Serialize};
@@ -43,7 +44,7 @@ pub(super) struct Ledger {
     pub(super) unheard: Range<u64>,
     /// Every event for one master below this has been given to one.
     pub(super) claimed: u64,
-    /// The claims that their masters have not acknowledged, oldest first.
+    /// The claims whose events are not yet secured, oldest first.
     claims: Vec<Claim>,
     routes: Vec<Route>,
     /// The stores that have been met, also those that no route leads to any more.
@@ -51,12 +52,15 @@ pub(super) struct Ledger {
     /// Those of them whose masters have since been met with another store.
     replaced: Vec<StoreId>,
     progress: Vec<Progress>,
+    /// How far all of a destination has come: a lone master, or every member of a cluster.
+    secured: Vec<(Destination, Position)>,
 }
 
-/// The events for one master in this range may have been sent to `store`, so no other gets them.
+/// The events for one master in this range may have been sent to `to`, so no other gets them.
+/// A cluster counts as one master.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Claim {
-    pub(super) store: StoreId,
+    pub(super) to: Destination,
     pub(super) from: Position,
     pub(super) until: u64,
 }
@@ -72,6 +76,7 @@ pub(super) struct Route {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Progress {
     pub(super) store: StoreId,
+    pub(super) destination: Destination,
     pub(super) stream: StreamId,
     pub(super) position: Position,
 }
@@ -87,6 +92,7 @@ pub(super) enum Change {
     Met(Route),
     Claimed(Claim),
     Acknowledged(Progress),
+    Secured(Destination, Position),
     /// All who should have the events below this have them.
     Done(Position),
     /// The events below this are given up, to make room.
@@ -116,6 +122,7 @@ impl Ledger {
             seen: Vec::new(),
             replaced: Vec::new(),
             progress: Vec::new(),
+            secured: Vec::new(),
         }
     }
 
@@ -125,9 +132,9 @@ impl Ledger {
             Change::Queued { head, .. } => self.head = *head,
             Change::Met(route) => self.meet(route),
             Change::Claimed(claim) => {
-                self.claimed = claim.until;
+                let claimed = std::mem::replace(&mut self.claimed, claim.until);
                 match self.claims.last_mut() {
-                    Some(last) if last.store == claim.store && last.until == claim.from.count() => {
+                    Some(last) if last.to == claim.to && last.until == claimed => {
                         last.until = claim.until;
                     }
                     _ => self.claims.push(claim.clone()),
@@ -136,7 +143,11 @@ impl Ledger {
             Change::Acknowledged(progress) => {
                 self.progress.retain(|other| other.store != progress.store);
                 self.progress.push(*progress);
-                self.release(progress.position, |claim| claim.store == progress.store);
+            }
+            Change::Secured(destination, position) => {
+                self.secured.retain(|(other, _)| other != destination);
+                self.secured.push((*destination, *position));
+                self.release(*position, |claim| claim.to == *destination);
             }
             Change::Done(position) => {
                 self.done = position.count();
@@ -166,44 +177,59 @@ impl Ledger {
         self.progress.iter().find(|progress| progress.store == store).copied()
     }
 
-    /// The store that may have this event for one master, and has not said so.
-    pub(super) fn claimant(&self, number: u64) -> Option<StoreId> {
+    /// Who alone gets this event for one master, unless it is secured there.
+    pub(super) fn claimant(&self, number: u64) -> Option<Destination> {
         let covers = |claim: &&Claim| (claim.from.count()..claim.until).contains(&number);
-        self.claims.iter().find(covers).map(|claim| claim.store)
+        self.claims.iter().find(covers).map(|claim| claim.to)
+    }
+
+    /// Whether this event for one master has a claimant that has not said that it has it.
+    pub(super) fn is_in_doubt(&self, number: u64) -> bool {
+        self.claimant(number).is_some_and(|to| count(self.furthest_of(|it| it == to)) <= number)
     }
 
     /// How far the master has come that is furthest ahead.
     pub(super) fn furthest(&self) -> Option<Position> {
-        self.progress.iter().map(|progress| progress.position).max_by_key(|at| at.count())
+        self.furthest_of(|_| true)
     }
 
-    /// How far all the masters behind an address have come.
+    pub(super) fn furthest_of(&self, among: impl Fn(Destination) -> bool) -> Option<Position> {
+        let chosen = self.progress.iter().filter(|progress| among(progress.destination));
+        fastest(chosen.map(|progress| progress.position))
+    }
+
+    pub(super) fn secured(&self, destination: Destination) -> Option<Position> {
+        self.secured.iter().find(|(known, _)| *known == destination).map(|(_, position)| *position)
+    }
+
+    /// How far the master behind an address has come, with all of its cluster.
     pub(super) fn reached(&self, address: &str) -> Option<Position> {
-        let routes = self.routes.iter().filter(|route| route.address == address);
-        slowest(routes.map(|route| Some(self.progress(route.master.store)?.position)))
+        let route = self.routes.iter().rfind(|route| route.address == address)?;
+        self.secured(route.master.destination())
     }
 
     /// Some master has each event below this.
     pub(super) fn heard(&self) -> Position {
-        let heard = self.short_of_claims(self.furthest());
+        let in_doubt = self.claims.iter().find_map(|claim| {
+            let taken = self.furthest_of(|destination| destination == claim.to);
+            fastest(taken.into_iter().chain([claim.from])).filter(|at| at.count() < claim.until)
+        });
+        let heard = slowest(in_doubt.map(Some).into_iter().chain([self.furthest()]));
         heard.filter(|at| at.count() > self.floor.count()).unwrap_or(self.floor)
     }
 
     /// All who should have the events below this have them.
     pub(super) fn settled(&self, audience: &Audience) -> Option<Position> {
-        self.short_of_claims(match audience {
-            Audience::AnyOne => self.furthest(),
+        let reached = match audience {
+            Audience::AnyOne => fastest(self.secured.iter().map(|(_, position)| *position)),
             Audience::All(addresses) => {
                 slowest(addresses.iter().map(|address| self.reached(&address.to_string())))
             }
-        })
+        };
+        slowest(self.claims.first().map(|claim| Some(claim.from)).into_iter().chain([reached]))
     }
 
-    fn short_of_claims(&self, position: Option<Position>) -> Option<Position> {
-        slowest(self.claims.first().map(|claim| Some(claim.from)).into_iter().chain([position]))
-    }
-
-    /// An address leads to one master, or to the members of one cluster. A member with a new store
+    /// An address leads to one master, or to the members of one cluster. A master with a new store
     /// has lost the old one, and inherits its claims. That can be only at first sight: later its
     /// mark may have passed those events, as being another's.
     fn meet(&mut self, route: &Route) {
@@ -218,18 +244,19 @@ impl Ledger {
                 return true;
             }
             if first_sight && old.member == new.member {
-                let orphans = claims.iter_mut().filter(|claim| claim.store == old.store);
-                orphans.for_each(|claim| claim.store = new.store);
+                let orphans = claims.iter_mut().filter(|claim| claim.to == old.destination());
+                orphans.for_each(|claim| claim.to = new.destination());
                 replaced.push(old.store);
             }
-            new.cluster.is_some() && old.cluster == new.cluster && old.member != new.member
+            old.destination() == new.destination() && old.member != new.member
         });
         self.routes.push(route.clone());
         self.routes.drain(..self.routes.len().saturating_sub(ROUTES));
-        self.forget_strangers();
+        let masters = || self.routes.iter().map(|route| &route.master);
+        self.progress.retain(|known| masters().any(|master| master.store == known.store));
+        self.secured.retain(|(known, _)| masters().any(|master| master.destination() == *known));
     }
 
-    /// A member that let events expire is no longer waited for, once its address leads to another.
     fn expire(&mut self, position: Position) {
         let heard = self.heard().count();
         if heard < position.count() {
@@ -237,17 +264,6 @@ impl Ledger {
             self.unheard = start..position.count();
         }
         self.raise_floor(position);
-        let keeps_up = |store| {
-            self.progress(store).is_some_and(|known| known.position.count() >= position.count())
-        };
-        let kept = |route: &&Route| self.is_latest(route) || keeps_up(route.master.store);
-        self.routes = self.routes.iter().filter(kept).cloned().collect();
-        self.forget_strangers();
-    }
-
-    fn forget_strangers(&mut self) {
-        let routes = &self.routes;
-        self.progress.retain(|known| routes.iter().any(|route| route.master.store == known.store));
     }
 
     fn raise_floor(&mut self, position: Position) {
@@ -271,4 +287,13 @@ impl Ledger {
 /// `None` if there are none, or if one has not begun.
 fn slowest(positions: impl Iterator<Item = Option<Position>>) -> Option<Position> {
     positions.min_by_key(|position| position.map(Position::count)).flatten()
+}
+
+fn fastest(positions: impl Iterator<Item = Position>) -> Option<Position> {
+    positions.max_by_key(|position| position.count())
+}
+
+/// How many events lie before a place. One that has not begun has none.
+pub(super) fn count(position: Option<Position>) -> u64 {
+    position.map_or(0, Position::count)
 }

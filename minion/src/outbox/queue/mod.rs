@@ -20,7 +20,7 @@ pub(crate) use bounds::Bounds;
 use bounds::Full;
 use brine_common::transport::Address;
 use brine_wire::events::{AgeClock, Content, EventId, EventKey, KEY_LIFETIME, Reading};
-pub(crate) use delivery::{Delivery, Receipt};
+pub(crate) use delivery::{Delivery, Receipt, Unconfirmed};
 use journal::Journal;
 use keys::KeyUse;
 use ledger::{Change, Ledger, Position};
@@ -56,7 +56,8 @@ pub(crate) trait SharedFile {
 /// Who must have an event before it leaves the queue.
 #[derive(Debug, Clone)]
 pub(crate) enum Audience {
-    /// Every master that these addresses lead to.
+    /// Every master that these addresses lead to. Here and below, a cluster has an event when each
+    /// of its members has.
     All(Vec<Address>),
     /// Any one master. The next is sent only what no other has acknowledged.
     AnyOne,
@@ -202,7 +203,7 @@ impl<H: Host> Queue<H> {
         let passed =
             |at: Option<Position>| number < ledger.floor.count().max(at.map_or(0, Position::count));
         let dropped = ledger.unheard.contains(&number);
-        let in_doubt = one_master && ledger.claimant(number).is_some();
+        let in_doubt = one_master && ledger.is_in_doubt(number);
         let mut lacking = match &self.audience {
             Audience::All(addresses) if !one_master => addresses.clone(),
             _ => Vec::new(),

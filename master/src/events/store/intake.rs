@@ -1,0 +1,109 @@
+//! Which of a minion's events are new to the log, whether they come from the minion or from a peer.
+
+use anyhow::Result;
+use brine_wire::events::{Entry, EventBatch, EventKey, EventReply, Step, tag_part};
+use brine_wire::{Epoch, MinionId};
+use serde_json::{Value, json};
+
+use super::Superseded;
+use super::appender::Appender;
+use super::body::Body;
+use super::marks::Marks;
+use super::row::Origin;
+
+pub(super) struct Intake<'t> {
+    pub(super) log: Appender<'t>,
+    pub(super) marks: Marks<'t>,
+}
+
+impl Intake<'_> {
+    /// Logs the part of the batch that is new, and moves the stream's mark past it. An event that
+    /// breaks a rule is replaced by a report, so that its stream goes on.
+    pub(super) fn receive(
+        &mut self,
+        minion: &MinionId,
+        epoch: Epoch,
+        batch: &EventBatch,
+    ) -> Result<Result<EventReply, Superseded>> {
+        let mut streams = self.marks.get(minion)?;
+        if epoch < streams.epoch {
+            return Ok(Err(Superseded));
+        }
+        let mark = streams.mark(batch.stream);
+        let Some(news) = batch.after(mark) else { return Ok(Ok(EventReply { mark })) };
+        streams.epoch = epoch;
+        let stream = streams.advancing(batch.stream);
+        let at = |mark, lost| Origin { minion: minion.as_str(), stream: batch.stream, mark, lost };
+        if news.lost > 0 {
+            self.log_gap(minion, at(batch.start, news.lost), false)?;
+        }
+        stream.advance(batch.start.count, batch.start);
+        for event in news.events {
+            stream.mark = stream.mark.then(event.id);
+            let Some(content) = &event.content else {
+                stream.closed = stream.mark.count;
+                continue;
+            };
+            let (key, body) = match Body::of_minion(minion, content) {
+                Ok(body) => (content.key.map(|key| key.of(minion)), body),
+                Err(why) => (None, report(minion, "refused", "reason", why.to_string().into())),
+            };
+            self.log_event(minion, at(stream.mark, 0), key, &body)?;
+        }
+        stream.mark = batch.end();
+        self.marks.put(minion, streams)?;
+        Ok(Ok(EventReply { mark: Some(batch.end()) }))
+    }
+
+    /// Logs what is new of a peer's entries, which must follow all that it logged before them.
+    pub(super) fn copy(&mut self, entries: &[Entry], is_history: bool) -> Result<()> {
+        for run in entries.chunk_by(|one, next| one.minion == next.minion) {
+            let minion = &run[0].minion;
+            let mut streams = self.marks.get(minion)?;
+            for &Entry { stream: id, mark, ref step, .. } in run {
+                let stream = streams.advancing(id);
+                let at = |lost| Origin { minion: minion.as_str(), stream: id, mark, lost };
+                match step {
+                    Step::Event { .. } if mark.count <= stream.closed => {}
+                    Step::Event { tag, fields, key } => {
+                        let body = Body { tag: tag.clone(), fields: fields.clone(), is_history };
+                        self.log_event(minion, at(0), *key, &body)?;
+                        stream.advance(mark.count - 1, mark);
+                    }
+                    Step::Gap { count } => {
+                        let lost = mark.count.saturating_sub(stream.mark.count).min(*count);
+                        if lost > 0 {
+                            self.log_gap(minion, at(lost), is_history)?;
+                        }
+                        stream.advance(mark.count, mark);
+                    }
+                }
+            }
+            self.marks.put(minion, streams)?;
+        }
+        Ok(())
+    }
+
+    fn log_event(
+        &mut self,
+        minion: &MinionId,
+        origin: Origin,
+        key: Option<EventKey>,
+        body: &Body,
+    ) -> Result<()> {
+        self.log.append(origin.mark.last.of(minion), key, body, Some(origin))
+    }
+
+    fn log_gap(&mut self, minion: &MinionId, origin: Origin, is_history: bool) -> Result<()> {
+        // The same gap has the same id on every master.
+        let mut id = origin.mark.last;
+        id.0[15] ^= 1;
+        let body = Body { is_history, ..report(minion, "gap", "count", origin.lost.into()) };
+        self.log.append(id.of(minion), None, &body, Some(origin))
+    }
+}
+
+fn report(minion: &MinionId, kind: &str, field: &str, value: Value) -> Body {
+    let tag = format!("brine/outbox/{}/{kind}", tag_part(minion));
+    Body::own(tag, json!({"id": minion, field: value}))
+}

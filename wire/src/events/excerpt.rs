@@ -1,0 +1,56 @@
+//! How minions' events travel on from one member of a cluster to the others.
+//!
+//! Each member reads every other's log from its start, copies included. So it meets each stream's
+//! events in order, whichever log it reads, and an event gets round a link that is down.
+
+use serde::{Deserialize, Serialize};
+
+use super::{EventKey, Mark, StreamId};
+use crate::MinionId;
+
+/// How far one master has read another's log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// Drawn when the log is made. A bookmark from any other log stands for the start.
+    pub log: u64,
+    pub seq: u64,
+}
+
+/// Asks for the next part of the peer's log, and says that all before it is on the caller's disk.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct ReadLog {
+    pub after: Option<Bookmark>,
+    /// At the end of the log, the answer waits until there is more.
+    pub follow: bool,
+}
+
+/// A part of a log, without the master's own events.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Excerpt {
+    pub entries: Vec<Entry>,
+    pub until: Bookmark,
+    /// The `seq` at which the log ends.
+    pub last: u64,
+}
+
+/// One step of a minion's stream, which leads to `mark`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub minion: MinionId,
+    pub stream: StreamId,
+    pub mark: Mark,
+    pub step: Step,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Step {
+    /// An event as it was logged. `fields` is the inside of its body, without what each log adds.
+    Event { tag: String, fields: String, key: Option<EventKey> },
+    /// The log lacks as many as this of the events that lead to the mark.
+    Gap { count: u64 },
+}
+
+/// A minion asks whether every member of the cluster has all that this one has acknowledged. The
+/// answer waits for members that are reading, and is no at once while one is out of reach.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ConfirmCopies {}
