@@ -8,7 +8,7 @@ use crate::jobs::{Claim, Kept, Nudge, Order, Returns};
 use crate::mine::{MinePage, MineQuery, MineReply, MineUpdate};
 use crate::packet::messages;
 use crate::plans::{PlanQuery, PlanReply};
-use crate::register::{Heads, Refresh, RegisterCall, RegisterReply, SourceFailure};
+use crate::register::{AwaitSpread, Heads, Refresh, RegisterCall, RegisterReply, SourceFailure};
 use crate::{ClusterId, InstanceId, MemberId, MinionId, StoreId};
 
 /// Who a master is. Progress is tracked by this and never by address, since one master may have
@@ -62,6 +62,7 @@ messages! {
     ToMaster {
         Register(RegisterCall) -> RegisterReply,
         SourceFailed(SourceFailure) -> (),
+        AwaitSpread(AwaitSpread) -> (),
         Events(EventBatch) -> EventReply,
         ConfirmCopies(ConfirmCopies) -> bool,
         Claim(Claim) -> Vec<Order>,

@@ -18,7 +18,8 @@ use crate::jobs::{Kept, Order};
 use crate::packet::messages;
 use crate::register::Functions;
 use crate::relay::{
-    Challenge, FollowPresence, PresenceNews, RelayClaim, RelayNudges, RelayReturns, RollCall,
+    AwaitVersions, Challenge, FollowPresence, ListFailures, PresenceNews, RelayClaim, RelayNudges,
+    RelayRefresh, RelayReturns, RollCall, ScopeFailure, Versions,
 };
 use crate::{ChunkRef, Epoch, Generation, Manifest, MinionId, PublicKey, Scope, ScopeVersion};
 
@@ -42,6 +43,9 @@ messages! {
         ReadBank(ReadBank) -> Page,
         InheritBanks(InheritBanks) -> (),
         SumUp(SumUp) -> BTreeMap<String, Sums>,
+        RelayRefresh(RelayRefresh) -> Option<Versions>,
+        AwaitVersions(AwaitVersions) -> (),
+        ListFailures(ListFailures) -> Vec<ScopeFailure>,
         ReadLog(ReadLog) -> Excerpt,
         Follow(Follow) -> News,
         FetchManifests(FetchManifests) -> Vec<Option<Manifest>>,

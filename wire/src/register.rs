@@ -121,3 +121,8 @@ pub struct Refresh {
     /// One type, or all.
     pub rtype: Option<ResourceType>,
 }
+
+/// The answer waits until the members that this master can reach show the minion's inventories as
+/// it does, or for a minute.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AwaitSpread {}

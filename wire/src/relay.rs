@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::jobs::{Claim, Parcel};
-use crate::{Epoch, InstanceId, MinionId, ScopeVersion};
+use crate::{Epoch, InstanceId, MinionId, ResourceType, Scope, ScopeVersion};
 
 /// Asks who has come or gone since change number `after`. Unless that is absent, the answer waits
 /// until somebody has.
@@ -60,4 +60,33 @@ pub struct RelayReturns {
     pub parcels: Vec<Parcel>,
     /// The minion's grains as the sender has them. The job may have changed them.
     pub grains: Option<ScopeVersion>,
+}
+
+pub type Versions = Vec<(Scope, ScopeVersion)>;
+
+/// Has a minion of the peer's read its sources again. The reply has what the peer then has, or
+/// nothing if the minion is not connected there.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RelayRefresh {
+    pub minion: MinionId,
+    pub rtype: Option<ResourceType>,
+}
+
+/// The answer waits until the peer shows these inventories, or later ones.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AwaitVersions(pub Versions);
+
+/// Asks for the next scopes in order whose last registration failed at the peer.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ListFailures {
+    pub minion: Option<MinionId>,
+    pub after: Option<Scope>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ScopeFailure {
+    pub scope: Scope,
+    pub error: String,
+    /// The minion is connected to the peer, so this is its latest word.
+    pub is_connected: bool,
 }

@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use brine_wire::banks::{BankName, Sum, Sums};
-use brine_wire::peer_link::{Arrival, Digest, Follow, KeyRecord, News, ScopeHead};
+use brine_wire::peer_link::{Arrival, Decision, Digest, Follow, KeyRecord, News, ScopeHead};
 use brine_wire::{MinionId, ResourceType, Scope, ScopeVersion, codec};
 use serde::Serialize;
 use tokio::sync::watch;
@@ -87,10 +87,23 @@ impl Catalog {
         Some(self.0.borrow().buckets[bucket_of(&scope.minion)].heads.get(scope)?.version)
     }
 
-    /// Waits until this master has the scope at that version or a later one.
+    pub(super) fn versions(&self, minion: &MinionId) -> Vec<(Scope, ScopeVersion)> {
+        let contents = self.0.borrow();
+        let heads = contents.buckets[bucket_of(minion)].heads.values();
+        let own = heads.filter(|head| head.scope.minion == *minion);
+        own.map(|head| (head.scope.clone(), head.version)).collect()
+    }
+
+    /// Waits until this master has the scope at that version or a later one, or knows it to be void.
     pub(crate) async fn reaches(&self, scope: &Scope, version: Option<ScopeVersion>) {
         let mut contents = self.0.subscribe();
-        while self.version(scope) < version && contents.changed().await.is_ok() {}
+        let is_void = || {
+            let key =
+                self.0.borrow().buckets[bucket_of(&scope.minion)].keys.get(&scope.minion).copied();
+            key.map(|key| (key.epoch, key.decision))
+                > version.map(|it| (it.epoch, Decision::Accepted))
+        };
+        while self.version(scope) < version && !is_void() && contents.changed().await.is_ok() {}
     }
 
     /// The keys and each of the two banks of inventories, summed up by bucket.

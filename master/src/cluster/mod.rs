@@ -19,6 +19,7 @@ pub(crate) mod ring;
 mod routing;
 mod serve;
 mod settings;
+pub(crate) mod sources;
 mod status;
 mod view;
 

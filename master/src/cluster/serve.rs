@@ -11,13 +11,15 @@ use brine_wire::banks::{InheritBanks, ReadBank, SumUp, SurveyBank, TailBank};
 use brine_wire::cluster::{ConsensusCall, Greet, Greeting};
 use brine_wire::events::ReadLog;
 use brine_wire::peer_link::{FetchChunks, FetchManifests, Follow, ListWaiting, SettleKeys, ToPeer};
-use brine_wire::relay::{Challenge, FollowPresence, RelayNudges, RollCall};
+use brine_wire::relay::{
+    AwaitVersions, Challenge, FollowPresence, ListFailures, RelayNudges, RelayRefresh, RollCall,
+};
 use serde_bytes::ByteBuf;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::View;
+use super::{View, sources};
 use crate::registry::StoredChunk;
 use crate::service::Master;
 use crate::{jobs, sessions};
@@ -109,6 +111,16 @@ async fn answer(
             responder.finish::<InheritBanks>(master.banks.inherit(from).await)
         }
         ToPeer::SumUp(SumUp {}) => responder.finish::<SumUp>(super::status::sum_up(master).await),
+        ToPeer::RelayRefresh(refresh) => {
+            responder.finish::<RelayRefresh>(sources::refresh_here(refresh, master).await);
+        }
+        ToPeer::AwaitVersions(AwaitVersions(versions)) => {
+            sources::await_versions(&versions, master).await;
+            responder.reply::<AwaitVersions>(&());
+        }
+        ToPeer::ListFailures(list) => {
+            responder.reply::<ListFailures>(&sources::failures_here(list, master).await);
+        }
         ToPeer::ReadLog(read) => {
             responder.finish::<ReadLog>(master.events.excerpt(caller.store, read).await);
         }

@@ -34,7 +34,7 @@ pub(super) struct Holding {
 }
 
 /// One scope in `resource.status`.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub(crate) struct ScopeStatus {
     generation: Option<u64>,
     count: u64,
@@ -42,6 +42,9 @@ pub(crate) struct ScopeStatus {
     age: Option<u64>,
     window: Option<WindowStatus>,
     pub(crate) last_error: Option<String>,
+    /// The error is a registration's, and not about this master's disk.
+    #[serde(skip)]
+    pub(crate) has_failed: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -173,6 +176,7 @@ impl Holding {
                 }
             }),
             last_error: self.error.clone().or_else(|| self.damage()),
+            has_failed: self.error.is_some(),
         }
     }
 

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use brine_common::function::Function;
 use brine_common::service::blocking;
 use brine_common::target::{TargetKind, TargetSpec};
-use brine_wire::{MinionId, ResourceType, register};
+use brine_wire::{MinionId, ResourceType};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::listing::List;
 use super::{Entries, Run, Runner};
+use crate::cluster::sources;
 use crate::inquiry::Inquiry;
 use crate::targeting::{self, Conflict, Resolved};
 
@@ -138,7 +139,20 @@ impl Function<Run, ()> for Status {
 
     async fn run(self, run: Run) -> Result<()> {
         let mut minions = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for (scope, status) in run.master.registry.status().await {
+        let (failures, absent) =
+            sources::failures_elsewhere(self.minion.as_ref(), &run.master).await;
+        if !absent.is_empty() {
+            run.outlet.warn(format!("errors that only {absent} heard of are not shown")).await?;
+        }
+        let mut scopes = BTreeMap::from_iter(run.master.registry.status().await);
+        for (scope, failure) in failures {
+            let is_here = run.master.roster.sender(&scope.minion).is_some();
+            let shown = &mut scopes.entry(scope).or_default().last_error;
+            if shown.is_none() || (failure.is_connected && !is_here) {
+                *shown = Some(failure.error);
+            }
+        }
+        for (scope, status) in scopes {
             let is_wanted = self.minion.as_ref().is_none_or(|minion| *minion == scope.minion);
             // A minion's own grains are no resource, and are shown only when they have failed.
             if is_wanted && (!scope.rtype.is_minion() || status.last_error.is_some()) {
@@ -161,16 +175,7 @@ impl Function<Run, ()> for Refresh {
         "Has a minion read its sources again, and returns once this master has the result.";
 
     async fn run(self, run: Run) -> Result<()> {
-        let minion = &self.minion;
-        let sender = match run.master.roster.sender(minion) {
-            Some(sender) => sender,
-            None if run.master.keys.accepted().contains(minion) => {
-                bail!("minion {minion} is not connected to this master")
-            }
-            None => bail!("no minion {minion} is accepted; see brine-key -L"),
-        };
-        let refreshed = sender.call(register::Refresh { rtype: self.r#type }).await;
-        refreshed.with_context(|| format!("the refresh of minion {minion} failed"))?;
+        sources::refresh(self.minion, self.r#type, &run.master).await?;
         run.answer(Value::Bool(true)).await
     }
 }

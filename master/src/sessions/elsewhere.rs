@@ -56,6 +56,13 @@ impl Roster {
         outposts.values().filter_map(|outpost| outpost.services.get(id).copied()).chain(here).min()
     }
 
+    /// A peer to which the service that runs a minion's jobs is connected.
+    pub(crate) fn host(&self, id: &MinionId) -> Option<Peer> {
+        let outposts = self.outposts();
+        let hosts = outposts.values().filter_map(|it| Some((it.services.get(id)?, &it.peer)));
+        hosts.min_by_key(|(instance, _)| *instance).map(|(_, peer)| peer.clone())
+    }
+
     /// Tells each minion that `asker` has something for it, through each peer that it is connected
     /// to if it is not connected here.
     pub(crate) fn nudge(&self, asker: StoreId, minions: impl IntoIterator<Item = MinionId>) {

@@ -13,10 +13,11 @@ use brine_common::config::Seconds;
 use brine_common::settings;
 use brine_common::transport::{self, Connection, Credentials, Incoming, LinkError, Listener};
 use brine_wire::plans::PlanQuery;
+use brine_wire::register::AwaitSpread;
 use brine_wire::{MasterIdentity, ToMaster};
 pub(crate) use roster::Roster;
 
-use crate::cluster::View;
+use crate::cluster::{View, sources};
 use crate::service::Master;
 use crate::{jobs, plans};
 
@@ -96,6 +97,13 @@ fn dispatch(
         ToMaster::Register(call) => master.registry.register(id, epoch, call, responder),
         ToMaster::SourceFailed(failure) => {
             master.registry.source_failed(id, epoch, failure, responder)
+        }
+        ToMaster::AwaitSpread(AwaitSpread {}) => {
+            let (id, master) = (id.clone(), master.clone());
+            tokio::spawn(async move {
+                sources::spread(&id, &master).await;
+                responder.reply::<AwaitSpread>(&());
+            });
         }
         // A gap is for good, and a peer may still have what the minion has dropped.
         ToMaster::Events(batch) if batch.lost > 0 && master.cluster.look(View::is_catching_up) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::function::Function;
 use brine_common::service::blocking;
-use brine_wire::register::{Refusal, RegisterCall, RegisterReply, Totals};
+use brine_wire::register::{AwaitSpread, Refusal, RegisterCall, RegisterReply, Totals};
 use brine_wire::{Chunker, Generation, Manifest, Record, ResourceType, Scope, SealedChunk, packed};
 use serde::Deserialize;
 
@@ -56,8 +56,12 @@ impl Function<Host, Return> for RefreshResources {
                 .context("brine-minion is not running; it reads every source as it starts");
         }
         // A source has its own time limit, and a silent master loses its link.
-        let refresh =
-            |way: Way| async move { way.registrar.context("it has no link")?.refresh(None).await };
+        let refresh = |way: Way| async move {
+            let outcome = way.registrar.context("it has no link")?.refresh(None).await;
+            // The job may be that of a member to which this minion is not connected.
+            way.sender.call(AwaitSpread {}).await?;
+            outcome
+        };
         let visits = host.visit_masters(refresh).await?.join_all().await;
         ensure!(!visits.is_empty(), NO_MASTER);
         visits.into_iter().try_for_each(|visit| visit.outcome)?;

@@ -10,6 +10,7 @@ use brine_wire::register::{Head, Refusal, RegisterCall, RegisterReply, SourceFai
 use brine_wire::{Generation, Manifest, ResourceType, ToMaster};
 use tokio::sync::watch;
 
+use super::duty::Duty;
 use super::edition::Edition;
 use super::stock::{Shelf, Stock};
 use super::upload::{Step, Upload};
@@ -54,6 +55,7 @@ pub(super) struct Courier {
     sender: Sender<ToMaster>,
     address: Address,
     progress: watch::Sender<Progress>,
+    duty: Duty,
     known: Known,
     /// The last edition that the master took, or refused for good, with its reason.
     settled: Option<(Arc<Edition>, Option<Arc<str>>)>,
@@ -70,6 +72,7 @@ impl Courier {
         sender: &Sender<ToMaster>,
         address: &Address,
         progress: watch::Sender<Progress>,
+        duty: Duty,
     ) -> Self {
         Self {
             rtype: rtype.clone(),
@@ -77,6 +80,7 @@ impl Courier {
             sender: sender.clone(),
             address: address.clone(),
             progress,
+            duty,
             known: Known::default(),
             settled: None,
             reported: None,
@@ -85,12 +89,18 @@ impl Courier {
         }
     }
 
-    pub(super) async fn run(mut self, mut news: watch::Receiver<Option<Known>>) {
+    pub(super) async fn run(
+        mut self,
+        mut news: watch::Receiver<Option<Known>>,
+        mut awaited: watch::Receiver<u64>,
+    ) {
         let mut shelves = self.stock.shelf.subscribe();
         if news.wait_for(Option::is_some).await.is_err() {
             return;
         }
         news.mark_changed();
+        // Claimed before there is work, so that one member gets all types.
+        self.duty.claim();
         while !self.sender.is_closed() {
             if news.has_changed().unwrap_or(false) {
                 let known = news.borrow_and_update().clone().unwrap_or_default();
@@ -100,17 +110,28 @@ impl Courier {
             let shelf = shelves.borrow_and_update().clone();
             // The whole edition goes first, so that a master that has nothing need not wait for a
             // slow source.
-            if let Some(current) = shelf.current.as_ref().filter(|current| self.is_owed(current)) {
-                self.carry(current, &mut shelves).await;
+            let current = shelf.current.as_ref().filter(|current| self.is_owed(current));
+            if current.is_none() {
+                self.report(&shelf).await;
+            }
+            let owed = current.or(shelf.draft.as_ref().filter(|draft| self.is_owed(draft)));
+            if let Some(edition) = owed.filter(|_| self.duty.claim()) {
+                self.carry(edition, &mut shelves).await;
                 continue;
             }
-            self.report(&shelf).await;
-            match shelf.draft.as_ref().filter(|draft| self.is_owed(draft)) {
-                Some(draft) => self.carry(draft, &mut shelves).await,
-                None => tokio::select! {
-                    _ = shelves.changed() => {}
-                    _ = news.changed() => news.mark_changed(),
-                },
+            // A member that is cut off from the one on duty is served directly if it must be.
+            let answered = self.progress.borrow().answered;
+            let overdue = async {
+                let current = current?;
+                awaited.wait_for(|&awaited| awaited > answered).await.map(drop).ok()?;
+                self.duty.lull().await;
+                Some(current)
+            };
+            tokio::select! {
+                _ = shelves.changed() => {}
+                _ = news.changed() => news.mark_changed(),
+                () = self.duty.vacancy(), if owed.is_some() => {}
+                Some(current) = overdue => self.carry(current, &mut shelves).await,
             }
         }
     }
@@ -166,6 +187,7 @@ impl Courier {
                 match passing {
                     Refusal::Superseded(head) => self.learn(Some(head)),
                     Refusal::Unavailable(why) => {
+                        self.duty.resign();
                         let refusal = Some(self.complain(&why));
                         self.progress.send_replace(Progress {
                             answered: shelves.borrow().answered,
@@ -216,6 +238,7 @@ impl Courier {
                 },
             };
             if let Some(step) = step {
+                self.duty.note_work();
                 replies.push_back(
                     self.sender.start(self.call(edition, generation, step).await?).await?,
                 );

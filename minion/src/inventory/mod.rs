@@ -2,10 +2,12 @@
 //!
 //! For each type, a `discovery` drains the source into an `edition` on disk. For each link, a
 //! `registrar` has a `courier` for each type, whose `upload`s send what the master lacks. Neither
-//! waits for the other: a slow master does not hold up a source, and gets its chunks from disk.
+//! waits for the other: a slow master does not hold up a source, and gets its chunks from disk. Of the
+//! couriers to one cluster, the one that has the `duty` uploads.
 
 mod courier;
 mod discovery;
+mod duty;
 mod edition;
 mod lookup;
 mod registrar;

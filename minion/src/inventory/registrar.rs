@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use brine_common::transport::{Address, Sender};
+use brine_wire::cluster::FoundingId;
 use brine_wire::register::Heads;
 use brine_wire::{Manifest, ResourceType, ToMaster};
 use tokio::sync::watch;
@@ -29,6 +30,8 @@ struct Lane {
     /// `None` until the master has said what it has.
     known: watch::Sender<Option<Known>>,
     progress: watch::Receiver<Progress>,
+    /// The highest [`Progress::answered`] that somebody waits for.
+    awaited: watch::Sender<u64>,
 }
 
 impl Registrar {
@@ -36,15 +39,17 @@ impl Registrar {
         inventories: &Inventories,
         sender: Sender<ToMaster>,
         address: &Address,
+        cluster: Option<FoundingId>,
     ) -> Self {
         let (mut lanes, mut tasks) = (BTreeMap::new(), JoinSet::new());
         for (rtype, stock) in inventories.0.iter() {
             let (known, progress) = (watch::Sender::new(None), watch::Sender::default());
-            let courier = Courier::new(rtype, stock, &sender, address, progress.clone());
-            tasks.spawn(courier.run(known.subscribe()));
+            let (duty, awaited) = (stock.duties.share(cluster), watch::Sender::new(0));
+            let courier = Courier::new(rtype, stock, &sender, address, progress.clone(), duty);
+            tasks.spawn(courier.run(known.subscribe(), awaited.subscribe()));
             lanes.insert(
                 rtype.clone(),
-                Lane { stock: stock.clone(), known, progress: progress.subscribe() },
+                Lane { stock: stock.clone(), known, progress: progress.subscribe(), awaited },
             );
         }
         Self { sender, lanes: Arc::new(lanes), _couriers: Arc::new(tasks) }
@@ -75,8 +80,10 @@ impl Registrar {
         for (rtype, lane) in
             self.lanes.iter().filter(|(rtype, _)| only.is_none_or(|only| only == *rtype))
         {
-            let (rtype, refresh) =
-                (rtype.clone(), refresh(lane.stock.clone(), lane.progress.clone()));
+            let (rtype, refresh) = (
+                rtype.clone(),
+                refresh(lane.stock.clone(), lane.progress.clone(), lane.awaited.clone()),
+            );
             refreshes
                 .spawn(async move { refresh.await.err().map(|error| format!("{rtype}: {error}")) });
         }
@@ -92,8 +99,13 @@ impl Registrar {
     }
 }
 
-async fn refresh(stock: Arc<Stock>, mut progress: watch::Receiver<Progress>) -> Result<()> {
+async fn refresh(
+    stock: Arc<Stock>,
+    mut progress: watch::Receiver<Progress>,
+    awaited: watch::Sender<u64>,
+) -> Result<()> {
     let shelf = stock.refresh().await;
+    awaited.send_modify(|awaited| *awaited = shelf.answered.max(*awaited));
     let progress = progress.wait_for(|progress| progress.answered >= shelf.answered).await?;
     match shelf.error.as_ref().or(progress.refusal.as_ref()) {
         Some(error) => bail!("{error}"),

@@ -7,6 +7,7 @@ use brine_wire::Generation;
 use brine_wire::register::Functions;
 use tokio::sync::watch;
 
+use super::duty::Duties;
 use super::edition::Edition;
 
 pub(super) struct Stock {
@@ -16,6 +17,7 @@ pub(super) struct Stock {
     pub(super) shelf: watch::Sender<Shelf>,
     /// Counts the requests for a discovery.
     pub(super) requests: watch::Sender<u64>,
+    pub(super) duties: Duties,
     /// The chunk in which the last look-up ended.
     pub(super) last_found: AtomicUsize,
     /// The highest generation that was used here, or seen at a master.
@@ -44,6 +46,7 @@ impl Stock {
         Self {
             origin,
             functions,
+            duties: Duties::default(),
             last_found: AtomicUsize::new(0),
             generation: AtomicU64::new(current.as_ref().map_or(0, |edition| edition.generation.0)),
             shelf: watch::Sender::new(Shelf { current: current.map(Arc::new), ..Shelf::default() }),

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use brine_common::service::Complaint;
-use brine_common::transport::{Address, Backoff};
+use brine_common::transport::{Address, Backoff, LinkError};
 use brine_wire::{MasterIdentity, StoreId};
 use tokio::time::{sleep, timeout};
 
 use super::serve::serve;
-use super::sign_on::Duplicate;
+use super::sign_on::{Duplicate, is_restart};
 use super::table::{Connected, Reservation};
 use super::{Caller, Link};
 use crate::inventory::Registrar;
@@ -20,12 +20,21 @@ pub(super) const SOUND: Duration = Duration::from_secs(1);
 /// How often a master's second name is tried, in case it has come to lead to another.
 const SECOND_NAME_CHECK: Duration = Duration::from_secs(60);
 
+/// For how long it is no cause for a warning that an address closes the connection or is not ready:
+/// if it has led to a cluster, whose members restart in turn, and otherwise.
+const RESTART_SPAN: Duration = Duration::from_secs(10);
+const HICCUP_SPAN: Duration = Duration::from_secs(2);
+
 pub(super) struct Dialer {
     pub(super) address: Address,
     caller: Caller,
     minion: Minion,
     backoff: Backoff,
     complaint: Complaint,
+    /// Whether the last session was with a member of a cluster.
+    is_cluster: bool,
+    /// Since when it has been without one.
+    since: Instant,
 }
 
 /// The service's one session with a master.
@@ -60,14 +69,28 @@ impl SoleLink {
 impl Dialer {
     pub(super) fn new(address: Address, caller: &Caller, minion: &Minion) -> Self {
         let (backoff, complaint) = Default::default();
-        Self { address, caller: caller.clone(), minion: minion.clone(), backoff, complaint }
+        let (caller, minion) = (caller.clone(), minion.clone());
+        Self {
+            address,
+            caller,
+            minion,
+            backoff,
+            complaint,
+            is_cluster: false,
+            since: Instant::now(),
+        }
     }
 
     /// One try. While the key is not accepted it stays connected, and calls `held_up`.
     pub(super) async fn dial(&mut self, mut held_up: impl FnMut()) -> Result<SoleLink, Miss> {
         let Self { address, caller, minion: Minion { links, outbox, .. }, complaint, .. } = self;
-        let mut complain = |why: String| {
-            complaint.warn(format!("waiting for the master at {address}: {why}"));
+        let mut complain = |why: String, is_passing| {
+            let line = format!("waiting for the master at {address}: {why}");
+            if is_passing {
+                tracing::debug!("{line}")
+            } else {
+                complaint.warn(line)
+            }
             links.failed(address, why);
         };
         let (mut reservation, mut known) = (None, None);
@@ -86,7 +109,7 @@ impl Dialer {
             }
         };
         let wait = |why| {
-            complain(why);
+            complain(why, false);
             held_up();
             Ok(())
         };
@@ -100,7 +123,12 @@ impl Dialer {
                 Err(Miss::SecondName(master.store))
             }
             (Err(error), ..) => {
-                complain(format!("{error:#}"));
+                let is_down = matches!(error.downcast_ref(), Some(LinkError::Refused));
+                let is_passing = match self.is_cluster {
+                    true => (is_down || is_restart(&error)) && self.since.elapsed() < RESTART_SPAN,
+                    false => is_restart(&error) && self.since.elapsed() < HICCUP_SPAN,
+                };
+                complain(format!("{error:#}"), is_passing);
                 Err(Miss::of(&error))
             }
             (Ok(_), None, _) => Err(Miss::Failed),
@@ -123,10 +151,18 @@ impl Dialer {
         tracing::info!("signed on to master {} at {address}", link.master.member);
         self.complaint.clear();
         let (began, sender) = (Instant::now(), link.session.sender.clone());
-        let registrar = Registrar::new(&minion.inventories, sender.clone(), address);
+        let registrar =
+            Registrar::new(&minion.inventories, sender.clone(), address, link.master.founding);
         reservation.connect(Connected { sender, registrar: registrar.clone() });
+        self.is_cluster = link.master.founding.is_some();
         let Err(error) = serve(link, minion, registrar).await;
-        tracing::warn!("lost the master at {address}: {error:#}");
+        let line = format!("lost the master at {address}: {error:#}");
+        if self.is_cluster && is_restart(&error) {
+            tracing::info!("{line}")
+        } else {
+            tracing::warn!("{line}")
+        }
+        self.since = Instant::now();
         minion.links.failed(address, format!("{error:#}"));
         if began.elapsed() > SOUND {
             self.backoff = Backoff::default();

@@ -1,15 +1,21 @@
 //! One attempt to get a session with one master.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use brine_common::key_file;
-use brine_common::transport::{self, Address, Credentials, Session};
-use brine_wire::sign_on::Port;
+use brine_common::transport::{self, Address, CallError, Credentials, LinkError, Session};
+use brine_wire::sign_on::{Port, SignOnError};
 use brine_wire::{
     Admission, InstanceId, MasterIdentity, MinionClaim, MinionId, ToMaster, ToMinion,
 };
 
 use super::trust::Trust;
 use crate::config::Config;
+
+/// A load balancer gives each try to another member, so a call makes several before it gives up.
+const TRIES: u32 = 8;
+const BETWEEN_TRIES: Duration = Duration::from_millis(20);
 
 /// This minion, as it presents itself to masters.
 #[derive(Debug, Clone)]
@@ -53,12 +59,18 @@ impl Caller {
     pub(crate) async fn sign_on(
         &self,
         address: &Address,
-        wait: impl FnMut(String) -> Result<()>,
+        mut wait: impl FnMut(String) -> Result<()>,
     ) -> Result<Link> {
+        for _ in 1..TRIES {
+            match self.sign_on_if(address, |_| Ok(()), &mut wait).await {
+                Err(error) if is_restart(&error) => tokio::time::sleep(BETWEEN_TRIES).await,
+                outcome => return outcome,
+            }
+        }
         self.sign_on_if(address, |_| Ok(()), wait).await
     }
 
-    /// As [`sign_on`](Self::sign_on). `wanted` is shown the master before that learns who calls.
+    /// One try of [`sign_on`](Self::sign_on). `wanted` is shown the master before that learns who calls.
     pub(super) async fn sign_on_if(
         &self,
         address: &Address,
@@ -98,4 +110,16 @@ impl Caller {
             })?;
         }
     }
+}
+
+/// Whether a failure is what a master that is stopping or starting causes.
+pub(super) fn is_restart(error: &anyhow::Error) -> bool {
+    let of_call = || match error.downcast_ref()? {
+        CallError::Link(error) => Some(error),
+        _ => None,
+    };
+    matches!(
+        error.downcast_ref().or_else(of_call),
+        Some(LinkError::Closed | LinkError::SignOn(SignOnError::NotReady))
+    )
 }

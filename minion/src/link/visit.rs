@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::failover::Itinerary;
+use super::sign_on::is_restart;
 use super::tour::Tour;
 use super::{Caller, Link};
 use crate::config::Config;
@@ -23,7 +24,7 @@ pub(crate) async fn visit<T, Work>(
 ) -> Result<Vec<(Address, Result<T>)>>
 where
     T: Send + 'static,
-    Work: Future<Output = Result<T>> + Send,
+    Work: Future<Output = Result<T>> + Send + 'static,
 {
     let caller = Caller::new(config, None)?;
     let limit = Limit { timeout, deadline: Instant::now() + timeout };
@@ -31,14 +32,8 @@ where
         return Ok(visit_in_turn(failover.follow(config)?, caller, limit, work).await);
     }
     let visits = config.masters.addresses.iter().cloned().enumerate().map(|(place, address)| {
-        let (caller, work) = (caller.clone(), work.clone());
-        async move {
-            let outcome = match limit.sign_on(&caller, &address).await {
-                Ok(link) => limit.on(work(link)).await,
-                Err(error) => Err(error),
-            };
-            (place, (address, outcome))
-        }
+        let attend = limit.attend(caller.clone(), address.clone(), work.clone());
+        async move { (place, (address, attend.await)) }
     });
     let mut outcomes = visits.collect::<JoinSet<_>>().join_all().await;
     outcomes.sort_by_key(|(place, _)| *place);
@@ -84,6 +79,23 @@ impl Limit {
     async fn on<T>(self, step: impl Future<Output = Result<T>>) -> Result<T> {
         let silent = |_| Err(anyhow!("it did not answer within {:?} (--timeout)", self.timeout));
         timeout_at(self.deadline, step).await.unwrap_or_else(silent)
+    }
+
+    /// If a member of a cluster goes away meanwhile, the address may lead to another.
+    async fn attend<T, Work: Future<Output = Result<T>>>(
+        self,
+        caller: Caller,
+        address: Address,
+        work: impl Fn(Link) -> Work,
+    ) -> Result<T> {
+        let link = self.sign_on(&caller, &address).await?;
+        let is_member = link.master.founding.is_some();
+        match self.on(work(link)).await {
+            Err(error) if is_member && is_restart(&error) => {}
+            outcome => return outcome,
+        }
+        let link = self.sign_on(&caller, &address).await?;
+        self.on(work(link)).await
     }
 
     async fn sign_on(self, caller: &Caller, address: &Address) -> Result<Link> {

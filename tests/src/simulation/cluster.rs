@@ -44,6 +44,7 @@ impl Masters {
     pub(super) fn wipe(&mut self, master: usize, rng: &mut Rng) -> bool {
         let may = match self.all[master].identity.founding {
             Some(_) => self.fellows(master).any(|it| it != master && self.all[it].is_serving),
+            None if self.scenario.cluster && master == 1 => false,
             None => self.all[master].heard.len() == 1,
         };
         if may {

@@ -1,10 +1,13 @@
 //! Masters that form a cluster, and serve one fleet.
 
+mod balancer;
+mod events;
 mod forming;
 mod jobs;
 mod keys;
 mod membership;
 mod plans;
+mod sources;
 
 use std::net::SocketAddr;
 

@@ -26,7 +26,7 @@ struct Sshd {
     process: Child,
 }
 
-fn skip<T>(why: &str) -> Option<T> {
+pub(crate) fn skip<T>(why: &str) -> Option<T> {
     let thread = std::thread::current();
     assert!(std::env::var_os("CI").is_none(), "{why}");
     eprintln!("{} is skipped: {why}", thread.name().unwrap_or_default());
