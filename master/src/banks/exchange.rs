@@ -24,7 +24,7 @@ const BUSY: Duration = Duration::from_millis(200);
 /// The longest time between two searches for groups that have expired.
 const EXPIRY: Duration = Duration::from_secs(60);
 
-/// A failure is logged once it has lasted this long. Members hear of a new roll moments apart.
+/// A failure counts once it has lasted this long. Members hear of a new roll moments apart.
 const GRACE: Duration = Duration::from_secs(3);
 
 impl Bank {
@@ -99,11 +99,28 @@ impl Bank {
     }
 
     /// Copies all that a member holds, and keeps it until that one has been removed.
-    pub(super) async fn inherit(&self, from: &Peer) -> Result<()> {
-        let leaver = from.store;
-        self.work(move |replica| replica.begin_inheriting(leaver, Timestamp::now())).await;
-        let walked = self.walk(from, self.replica.placement().id, Walk::of_slots(SLOTS.collect()));
-        walked.await.map(drop).with_context(|| format!("cannot copy the bank {}", self.name))
+    /// If its link fails and does not come back, it has stopped, and there is no more to copy.
+    pub(super) async fn inherit(&self, leaver: StoreId) -> Result<()> {
+        let mut first_failure = None;
+        loop {
+            let is_late = first_failure.is_some_and(|at: Instant| at.elapsed() > GRACE);
+            let Some(peer) = self.cluster.peer(leaver) else {
+                if first_failure.is_none() || is_late {
+                    return Ok(());
+                }
+                sleep(BUSY).await;
+                continue;
+            };
+            let placement = self.replica.placement().id;
+            self.work(move |replica| replica.begin_inheriting(leaver, Timestamp::now())).await;
+            let walked = self.walk(&peer, placement, Walk::of_slots(SLOTS.collect())).await;
+            if walked.is_ok() || is_late {
+                let context = || format!("cannot copy the bank {}", self.name);
+                return walked.map(drop).with_context(context);
+            }
+            first_failure.get_or_insert_with(Instant::now);
+            sleep(BUSY).await;
+        }
     }
 
     /// Returns the slots that the peer covered when the walk began.

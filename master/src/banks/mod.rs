@@ -50,9 +50,6 @@ use crate::cluster::{CatchingUp, Cluster, Peer, Route, View};
 /// queue. The others wait.
 const READINGS: usize = 3;
 
-/// A member whose link failed, and is not back after this long, has stopped.
-const RELINKING: Duration = Duration::from_secs(2);
-
 #[derive(Clone)]
 pub(crate) struct Banks {
     pub(crate) jobs: Bank,
@@ -106,12 +103,8 @@ impl Banks {
     }
 
     pub(crate) async fn inherit(&self, InheritBanks(leaver): InheritBanks) -> Result<()> {
-        let Some(peer) = self.jobs.cluster.peer(leaver) else { return Ok(()) };
         for bank in self.all() {
-            if let Err(error) = bank.inherit(&peer).await {
-                tokio::time::sleep(RELINKING).await;
-                return self.jobs.cluster.peer(leaver).map_or(Ok(()), |_| Err(error));
-            }
+            bank.inherit(leaver).await?;
         }
         Ok(())
     }
