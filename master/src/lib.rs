@@ -19,6 +19,7 @@ mod registry;
 mod runners;
 mod service;
 mod sessions;
+mod shards;
 mod table;
 mod targeting;
 mod worker;

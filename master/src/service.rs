@@ -22,6 +22,7 @@ use crate::keys::{KeyStore, Keys};
 use crate::mine::Mine;
 use crate::registry::Registry;
 use crate::sessions::{self, Roster};
+use crate::shards::{self, Placement};
 
 const STORE_ID: Format = Format { name: "store-id", version: 1 };
 
@@ -58,10 +59,11 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let own = (config.id.clone(), store_id(data)?);
     let cluster = Cluster::open(data, own, key, config.peering, config.routing, has_fleet)?;
     let (council, plan_changes) = archive.council(&cluster);
-    let registry = Registry::open(
+    let (registry, audits) = Registry::open(
         &data.join("registry"),
         config.registry,
         key_store.epochs(),
+        cluster.look(Placement::of),
         &catalog,
         &events,
     )?;
@@ -100,6 +102,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     if let Some(peers) = peers {
         tokio::spawn(cluster::serve(peers, master.clone()));
     }
+    tokio::spawn(shards::keep(master.clone(), audits));
     tokio::spawn(cluster::govern(master.clone()));
     let handles = master.clone();
     let answer = move |request: Request, outlet| request.answer(handles.clone(), outlet);

@@ -25,6 +25,7 @@ pub mod peer_link;
 pub mod plans;
 pub mod register;
 pub mod relay;
+pub mod shards;
 pub mod sign_on;
 pub mod zmtp;
 

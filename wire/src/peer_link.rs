@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::banks::{
-    Batch, InheritBanks, Page, ReadBank, SumUp, Sums, Survey, SurveyBank, TailBank,
+    BankName, Batch, InheritBanks, Page, ReadBank, SumUp, Sums, Survey, SurveyBank, TailBank,
 };
 use crate::cluster::{ConsensusCall, Greet, Greeting};
 use crate::events::{Excerpt, ReadLog};
@@ -21,6 +21,7 @@ use crate::relay::{
     AwaitVersions, Challenge, FollowPresence, ListFailures, PresenceNews, RelayClaim, RelayNudges,
     RelayRefresh, RelayReturns, RollCall, ScopeFailure, Versions,
 };
+use crate::shards::{AskCustody, AskHeld, ChunksLost, Custody, Held, ReadShards, ShardPage};
 use crate::{ChunkRef, Epoch, Generation, Manifest, MinionId, PublicKey, Scope, ScopeVersion};
 
 messages! {
@@ -50,6 +51,10 @@ messages! {
         Follow(Follow) -> News,
         FetchManifests(FetchManifests) -> Vec<Option<Manifest>>,
         FetchChunks(FetchChunks) -> Vec<Option<ByteBuf>>,
+        ReadShards(ReadShards) -> ShardPage,
+        AskCustody(AskCustody) -> Vec<Custody>,
+        AskHeld(AskHeld) -> BTreeMap<BankName, Held>,
+        ChunksLost(ChunksLost) -> (),
     }
 }
 

@@ -54,7 +54,7 @@ impl TargetSpec {
 }
 
 /// The `nodegroups` setting. A definition is parsed when a target uses it.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Nodegroups(BTreeMap<String, Words>);
 
@@ -64,7 +64,7 @@ impl Nodegroups {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 struct Words(Vec<String>);
 
 impl<'de> Deserialize<'de> for Words {

@@ -17,9 +17,10 @@ pub(super) async fn inventories(
     address: &Address,
     catching_up: CatchingUp,
 ) -> Result<Infallible> {
+    // A newcomer must know its share before it pulls anything.
+    master.registry.place(&master.cluster).await;
     let wants = watch::Sender::new(Wants::default());
-    let puller =
-        Puller { master: master.clone(), peer: peer.sender.clone(), address: address.clone() };
+    let puller = Puller { master: master.clone(), peer: peer.clone(), address: address.clone() };
     tokio::select! {
         ended = listen(master, &peer.sender, &wants) => ended,
         ended = puller.run(&wants, catching_up) => ended,

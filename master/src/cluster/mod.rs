@@ -41,6 +41,7 @@ use futures_util::future::join_all;
 pub(crate) use governor::{govern, recover};
 use link::Door;
 pub(crate) use members::{add, report};
+pub(crate) use pull::fetch;
 pub(crate) use routing::{Route, Routing};
 pub(crate) use serve::serve;
 pub(crate) use settings::{ClusterSettings, Peering};

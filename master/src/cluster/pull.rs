@@ -6,14 +6,15 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use brine_common::transport::{Address, Sender};
-use brine_wire::peer_link::{Arrival, FetchChunks, FetchManifests, ScopeHead, ToPeer};
-use brine_wire::{Manifest, Scope};
+use brine_common::transport::Address;
+use brine_wire::peer_link::{Arrival, FetchChunks, FetchManifests, ScopeHead};
+use brine_wire::{Manifest, Scope, StoreId};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::CatchingUp;
+use super::{CatchingUp, Peer};
 use crate::service::Master;
+use crate::shards::{Census, Handover, Placement, Shard};
 
 /// Small inventories are pulled and committed this many at a time.
 const HEADS_PER_ROUND: usize = 1024;
@@ -71,7 +72,7 @@ impl Wants {
 #[derive(Clone)]
 pub(super) struct Puller {
     pub(super) master: Master,
-    pub(super) peer: Sender<ToPeer>,
+    pub(super) peer: Peer,
     pub(super) address: Address,
 }
 
@@ -84,6 +85,7 @@ impl Puller {
         mut catching_up: CatchingUp,
     ) -> Result<Infallible> {
         let (mut changes, mut is_caught_up) = (wants.subscribe(), false);
+        let mut handover = Handover::default();
         loop {
             changes
                 .wait_for(|wants| !wants.is_empty() || (wants.has_heard_all && !is_caught_up))
@@ -91,11 +93,15 @@ impl Puller {
                 .map(drop)?;
             let mut taken = Default::default();
             wants.send_modify(|wants| taken = wants.take());
-            let (heads, arrivals) = taken;
+            let (heads, mut arrivals) = taken;
             // On a busy fleet there is always more, so this is judged before the work is done.
             let is_all = wants.borrow().is_met();
+            let placement = self.master.registry.atlas().placement.clone();
+            arrivals.retain(|Arrival { scope, chunk, .. }| {
+                placement.owns(Shard { scope, chunk: *chunk })
+            });
             self.fetch(arrivals).await?;
-            let unfinished = self.adopt(heads).await?;
+            let unfinished = self.adopt(heads, &placement, &mut handover).await?;
             if is_all && unfinished.is_empty() {
                 is_caught_up = true;
                 catching_up.done();
@@ -106,29 +112,55 @@ impl Puller {
                 let _ = tokio::time::timeout(wait, news).await;
                 wants.send_modify(|wants| wants.add_again(unfinished));
             }
+            handover.retain(|scope| wants.borrow().heads.contains_key(scope));
         }
     }
 
     /// Returns the heads that the peer still has, and this master still lacks.
-    async fn adopt(&self, heads: Vec<ScopeHead>) -> Result<Vec<ScopeHead>> {
+    async fn adopt(
+        &self,
+        heads: Vec<ScopeHead>,
+        placement: &Placement,
+        handover: &mut Handover,
+    ) -> Result<Vec<ScopeHead>> {
         let registry = &self.master.registry;
         let inventories = self.manifests(registry.newer(heads).await).await?;
         if inventories.is_empty() {
             return Ok(Vec::new());
         }
-        let chunks = inventories.iter().flat_map(|(ScopeHead { scope, version, .. }, manifest)| {
-            let (epoch, generation) = (version.epoch, version.generation);
-            manifest.0.iter().map(move |&chunk| Arrival {
-                scope: scope.clone(),
-                epoch,
-                generation,
-                chunk,
-            })
-        });
-        self.fetch(chunks.collect()).await?;
         let heads = inventories.iter().map(|(head, _)| head.clone()).collect();
-        registry.adopt(inventories).await.map_err(|why| anyhow!(why))?;
+        let (mut spread, mut ready): (Vec<_>, Vec<_>) =
+            inventories.into_iter().partition(|(head, _)| placement.spreads(&head.scope));
+        self.fetch(chunks(&ready).collect()).await?;
+        if !spread.is_empty() {
+            let census = self.fetch_share(&spread, placement).await?;
+            ready.extend(spread.extract_if(.., |(head, manifest)| {
+                handover.is_ready((&head.scope, manifest), self.peer.store, placement, &census)
+            }));
+        }
+        registry.adopt(ready).await.map_err(|why| anyhow!(why))?;
         Ok(registry.newer(heads).await.into_iter().map(|(head, _)| head).collect())
+    }
+
+    /// Fetches what the peer has of this master's share, and returns who has what afterwards.
+    async fn fetch_share(
+        &self,
+        inventories: &[(ScopeHead, Manifest)],
+        placement: &Placement,
+    ) -> Result<Census> {
+        let hashes = Vec::from_iter(chunks(inventories).map(|arrival| arrival.chunk.hash));
+        let census = Census::take(hashes.clone(), &self.master).await;
+        let wanted =
+            Vec::from_iter(chunks(inventories).filter(|Arrival { scope, chunk, .. }| {
+                census.has(self.peer.store, chunk.hash)
+                    && !census.has(placement.own_store(), chunk.hash)
+                    && placement.owns(Shard { scope, chunk: *chunk })
+            }));
+        if wanted.is_empty() {
+            return Ok(census);
+        }
+        self.fetch(wanted).await?;
+        Ok(Census::take(hashes, &self.master).await)
     }
 
     /// Fills in the manifests that are not known here. A head that the peer has since replaced is
@@ -145,7 +177,7 @@ impl Puller {
             }
         }
         while !unknown.is_empty() {
-            let manifests = self.peer.call(FetchManifests(unknown.clone())).await?;
+            let manifests = self.peer.sender.call(FetchManifests(unknown.clone())).await?;
             for (head, manifest) in answered(&mut unknown, manifests)? {
                 ensure!(
                     manifest.hash() == head.version.manifest,
@@ -182,7 +214,7 @@ impl Puller {
         while !claimed.is_empty() {
             let names =
                 claimed.iter().map(|arrival| (arrival.scope.clone(), arrival.chunk)).collect();
-            let bodies = self.peer.call(FetchChunks(names)).await?;
+            let bodies = self.peer.sender.call(FetchChunks(names)).await?;
             let bodies: Vec<_> = answered(&mut claimed, bodies)?
                 .map(|(arrival, body)| (arrival, body.into_vec()))
                 .collect();
@@ -193,6 +225,25 @@ impl Puller {
         }
         Ok(())
     }
+}
+
+/// Fetches chunks from a member into their scopes' windows. Nothing comes from one that is away.
+pub(crate) async fn fetch(master: &Master, from: StoreId, chunks: Vec<Arrival>) -> Result<()> {
+    let address = master.cluster.look(|view| Some(view.fellow(from)?.0.clone()));
+    let Some((peer, address)) = master.cluster.peer(from).zip(address) else { return Ok(()) };
+    Puller { master: master.clone(), peer, address }.fetch(chunks).await
+}
+
+fn chunks(inventories: &[(ScopeHead, Manifest)]) -> impl Iterator<Item = Arrival> {
+    inventories.iter().flat_map(|(ScopeHead { scope, version, .. }, manifest)| {
+        let (epoch, generation) = (version.epoch, version.generation);
+        manifest.0.iter().map(move |&chunk| Arrival {
+            scope: scope.clone(),
+            epoch,
+            generation,
+            chunk,
+        })
+    })
 }
 
 /// Takes the questions that a reply covers off the front, and pairs them with the answers there are.

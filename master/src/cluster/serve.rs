@@ -14,6 +14,7 @@ use brine_wire::peer_link::{FetchChunks, FetchManifests, Follow, ListWaiting, Se
 use brine_wire::relay::{
     AwaitVersions, Challenge, FollowPresence, ListFailures, RelayNudges, RelayRefresh, RollCall,
 };
+use brine_wire::shards::{AskCustody, AskHeld, ChunksLost};
 use serde_bytes::ByteBuf;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
@@ -22,7 +23,7 @@ use tokio::time::timeout;
 use super::{View, sources};
 use crate::registry::StoredChunk;
 use crate::service::Master;
-use crate::{jobs, sessions};
+use crate::{jobs, sessions, shards};
 
 /// No body is added to a reply that would then be larger than this, unless it is the first.
 const REPLY_BYTES: usize = 2 << 20;
@@ -127,6 +128,17 @@ async fn answer(
         ToPeer::Follow(follow) => responder.reply::<Follow>(&master.catalog.news(&follow).await),
         ToPeer::FetchManifests(FetchManifests(heads)) => {
             responder.reply::<FetchManifests>(&master.registry.manifests(heads).await);
+        }
+        ToPeer::ReadShards(request) => shards::serve(request, responder, &master.registry),
+        ToPeer::AskCustody(AskCustody(chunks)) => {
+            responder.reply::<AskCustody>(&master.registry.custody(chunks).await);
+        }
+        ToPeer::AskHeld(AskHeld {}) => {
+            responder.reply::<AskHeld>(&master.registry.held(&master.cluster).await);
+        }
+        ToPeer::ChunksLost(ChunksLost(chunks)) => {
+            master.registry.lose(chunks);
+            responder.reply::<ChunksLost>(&());
         }
         ToPeer::FetchChunks(FetchChunks(names)) => {
             let chunks = master.registry.chunks(names).await;

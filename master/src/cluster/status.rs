@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use brine_common::service::blocking;
 use brine_wire::banks::{BankName, Sum, SumUp, Sums};
+use brine_wire::shards::{AskHeld, Held};
 use brine_wire::{MemberId, StoreId};
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join};
 use serde::Serialize;
 
 use super::{Route, View};
@@ -31,18 +32,22 @@ struct BankStatus {
     /// Absent for what consensus keeps.
     #[serde(skip_serializing_if = "Option::is_none")]
     route: Option<Route>,
-    /// None where a part of the bank has no owner within reach.
+    /// None where a part of the bank has no owner within reach, or a chunk is not yet in its place.
     digest: Option<String>,
     /// How many this master holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     rows: Option<u64>,
+    /// For a bank of inventories.
+    #[serde(flatten)]
+    held: Option<Held>,
 }
 
 #[derive(Debug, Serialize)]
 struct PeerStatus {
     connected: bool,
     problem: Option<String>,
-    /// For each bank, in how many of its 256 slots the peer is not known to have what this master has.
+    /// For each bank, in how many of its 256 slots the peer is not known to have what this master
+    /// has, and how many chunks of its share it lacks.
     lag: BTreeMap<String, usize>,
 }
 
@@ -52,6 +57,7 @@ pub(crate) async fn status(master: &Master) -> Result<Status> {
     let answers = join_all(others.iter().map(|(_, store)| ask(master, *store))).await;
     let mut status = Status { id: view.member.clone(), banks: [].into(), peers: [].into() };
     let mut holdings = BTreeMap::new();
+    let mut shares = BTreeMap::from([(view.store, master.registry.held(&master.cluster).await)]);
     for ((member, store), answer) in others.iter().zip(answers) {
         let problem = match &answer {
             Ok(_) => {
@@ -61,7 +67,10 @@ pub(crate) async fn status(master: &Master) -> Result<Status> {
         };
         let peer = PeerStatus { connected: answer.is_ok(), problem, lag: BTreeMap::new() };
         status.peers.insert(member.clone(), peer);
-        holdings.extend(answer.map(|answer| (*store, answer)));
+        if let Ok((sums, held)) = answer {
+            holdings.insert(*store, sums);
+            shares.insert(*store, held);
+        }
     }
     let of_bank = |name: &str| -> BTreeMap<StoreId, &Sums> {
         holdings.iter().filter_map(|(store, all)| Some((*store, all.get(name)?))).collect()
@@ -71,20 +80,29 @@ pub(crate) async fn status(master: &Master) -> Result<Status> {
         let bank = BankName::ALL.into_iter().find(|bank| bank.as_str() == name);
         let (peers, mut digest) = (of_bank(&name), Sum::ZERO);
         own.values().for_each(|sum| digest ^= *sum);
+        let held = |store| shares.get(&store)?.get(&bank?).copied();
         let lag = |store| {
             let theirs = |slot| peers.get(&store)?.get(slot);
             own.iter().filter(|(slot, sum)| theirs(*slot) != Some(*sum)).count()
+                + held(store).map_or(0, |held| held.lacking as usize)
         };
         let route = bank.map(|bank| view.routing.route(bank));
-        let digest = Some(digest.to_string());
-        status.add(&name, BankStatus { route, digest, rows: None }, &others, lag);
+        let mut all = shares.keys().filter_map(|store| held(*store));
+        let digest = all.all(|held| held.lacking + held.surplus == 0).then(|| digest.to_string());
+        let held = held(view.store);
+        status.add(&name, BankStatus { route, digest, rows: None, held }, &others, lag);
     }
     for bank in master.banks.all() {
         let (name, tally) = (bank.name.as_str(), bank.tally().await?);
         let (peers, route) = (of_bank(name), Some(view.routing.route(bank.name)));
         let digest = tally.digest(&peers).map(|digest| digest.to_string());
         let lag = |store| tally.lag(store, peers.get(&store).copied());
-        status.add(name, BankStatus { route, digest, rows: Some(tally.rows) }, &others, lag);
+        status.add(
+            name,
+            BankStatus { route, digest, rows: Some(tally.rows), held: None },
+            &others,
+            lag,
+        );
     }
     Ok(status)
 }
@@ -115,9 +133,10 @@ impl Status {
     }
 }
 
-async fn ask(master: &Master, store: StoreId) -> Result<Holdings> {
+async fn ask(master: &Master, store: StoreId) -> Result<(Holdings, BTreeMap<BankName, Held>)> {
     let peer = master.cluster.peer(store).context("it is not linked; see cluster.members")?;
-    let answer = tokio::time::timeout(PATIENCE, peer.sender.call(SumUp {})).await;
+    let both = try_join(peer.sender.call(SumUp {}), peer.sender.call(AskHeld {}));
+    let answer = tokio::time::timeout(PATIENCE, both).await;
     Ok(answer.ok().context("it did not answer in time")??)
 }
 

@@ -212,13 +212,7 @@ impl Tables {
 
     fn write(self, draft: &mut Draft) -> io::Result<()> {
         let Self { ids, paths, terms, uses, use_counts, .. } = self;
-        let mut doc_of_rank: Vec<u32> = (0..ids.len() as u32).collect();
-        ids.sort(&mut doc_of_rank);
-        let mut rank_of_doc = vec![0; ids.len()];
-        doc_of_rank.iter().zip(0..).for_each(|(&doc, rank)| rank_of_doc[doc as usize] = rank);
-        draft.texts(doc_of_rank.iter().map(|&doc| ids.get(doc)))?;
-        draft.numbers(doc_of_rank)?;
-        draft.numbers(rank_of_doc)?;
+        write_ids(draft, &ids)?;
 
         let path_count = paths.len() + 1;
         let keys = write_dictionary(draft, paths.into_sorted(path_count))?;
@@ -235,6 +229,16 @@ impl Tables {
         }))?;
         draft.column([lists])
     }
+}
+
+pub(super) fn write_ids(draft: &mut Draft, ids: &TextList) -> io::Result<()> {
+    let mut doc_of_rank: Vec<u32> = (0..ids.len() as u32).collect();
+    ids.sort(&mut doc_of_rank);
+    let mut rank_of_doc = vec![0; ids.len()];
+    doc_of_rank.iter().zip(0..).for_each(|(&doc, rank)| rank_of_doc[doc as usize] = rank);
+    draft.texts(doc_of_rank.iter().map(|&doc| ids.get(doc)))?;
+    draft.numbers(doc_of_rank)?;
+    draft.numbers(rank_of_doc)
 }
 
 /// Writes each path's range and the texts. Returns the entries in the order of the file.

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use brine_wire::{ResourceType, Scope};
 use roaring::RoaringBitmap;
 
 use super::snapshot::{Selection, Snapshot};
@@ -62,13 +63,7 @@ impl Snapshot {
 
     fn claims(&self) -> &Claims {
         self.claims.get_or_init(|| {
-            let (mut first_minion, mut shared) = (HashMap::new(), HashSet::new());
-            // A minion's id is its own alone.
-            for scope in self.scopes().filter(|scope| !scope.rtype.is_minion()) {
-                if *first_minion.entry(&scope.rtype).or_insert(&scope.minion) != &scope.minion {
-                    shared.insert(&scope.rtype);
-                }
-            }
+            let shared = shared_types(self.scopes());
             let contestable = self.parts.iter().map(|part| {
                 let types =
                     part.segment.by_type().iter().filter(|(rtype, _)| shared.contains(rtype));
@@ -78,4 +73,17 @@ impl Snapshot {
             Claims { contestable, contested: OnceLock::new(), spent: AtomicU64::new(0) }
         })
     }
+}
+
+/// The types that several minions have. A minion's id is its own alone.
+pub(crate) fn shared_types<'a>(
+    scopes: impl Iterator<Item = &'a Scope>,
+) -> HashSet<&'a ResourceType> {
+    let (mut first_minion, mut shared) = (HashMap::new(), HashSet::new());
+    for scope in scopes.filter(|scope| !scope.rtype.is_minion()) {
+        if *first_minion.entry(&scope.rtype).or_insert(&scope.minion) != &scope.minion {
+            shared.insert(&scope.rtype);
+        }
+    }
+    shared
 }

@@ -4,12 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
-use brine_wire::Scope;
+use brine_wire::{ChunkHash, Scope};
 use roaring::RoaringBitmap;
 
 use super::columns::{Numbers, Texts};
 use super::segment::Segment;
-use super::snapshot::Position;
 
 /// One doc.
 #[derive(Clone, Copy)]
@@ -35,9 +34,9 @@ impl<'a> Hit<'a> {
     }
 
     #[inline]
-    pub(crate) fn place(&self) -> (&'a Scope, Position) {
+    pub(crate) fn place(&self) -> (&'a Scope, ChunkHash) {
         let slot = &self.segment.slots()[self.segment.slot_of(self.doc)];
-        (&slot.scope, Position { chunk: slot.chunk.hash, ordinal: self.doc - slot.first_doc })
+        (&slot.scope, slot.chunk.hash)
     }
 }
 

@@ -8,6 +8,7 @@
 //! ```text
 //! writing   writer → staging or merge → builder → segment file; the catalog has what is where
 //! reading   snapshot → query → grain_plan → segment; id_order and claims work across segments
+//! a ring    runs take a snapshot apart by chunk; gathered makes one of other masters' ids
 //! ```
 
 mod builder;
@@ -17,11 +18,13 @@ mod columns;
 mod dictionary;
 #[cfg(test)]
 pub(crate) mod fixture;
+mod gathered;
 mod grain_plan;
 mod id_order;
 mod merge;
 mod postings;
 mod query;
+mod runs;
 mod segment;
 mod snapshot;
 mod staging;
@@ -31,9 +34,12 @@ mod writer;
 
 use std::sync::{Arc, PoisonError, RwLock};
 
+pub(crate) use claims::shared_types;
+pub(crate) use gathered::Gatherer;
 pub(crate) use id_order::{Hit, IdOrder};
 pub(crate) use query::Effort;
-pub(crate) use snapshot::{ChunkPick, Position, Selection, Snapshot};
+pub(crate) use runs::Run;
+pub(crate) use snapshot::{Claim, Selection, Snapshot};
 pub(crate) use writer::{IndexWriter, PrepareError};
 
 use crate::registry::StoredChunk;

@@ -153,6 +153,10 @@ impl Segment {
         self.numbers(Column::DocOfRank)
     }
 
+    pub(super) fn id_of(&self, doc: u32) -> &str {
+        self.ids().text(self.numbers(Column::RankOfDoc).get(doc as usize) as usize)
+    }
+
     pub(super) fn ranks(&self, docs: &RoaringBitmap) -> RoaringBitmap {
         let (mut ranks, rank_of_doc) = (Gather::new(self.docs()), self.numbers(Column::RankOfDoc));
         docs.iter().for_each(|doc| ranks.add(rank_of_doc.get(doc as usize)));

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use brine_common::target::Target;
-use brine_wire::{ChunkHash, MinionId, Record, ResourceType, Scope};
+use brine_wire::{MinionId, Record, ResourceType, Scope};
 use roaring::RoaringBitmap;
 use serde_json::{Map, Value};
 
@@ -21,11 +21,15 @@ use crate::registry::StoredChunk;
 pub(super) struct Part {
     pub(super) segment: Arc<Segment>,
     pub(super) live: RoaringBitmap,
-    /// For each slot, its chunk if that is published.
+    /// For each slot, its chunk if that is published. Empty if the segment is gathered.
     pub(super) chunks: Vec<Option<Arc<StoredChunk>>>,
 }
 
 impl Part {
+    pub(super) fn is_gathered(&self) -> bool {
+        self.chunks.is_empty()
+    }
+
     /// Splits live docs by their chunks.
     pub(super) fn picks(&self, docs: &RoaringBitmap) -> impl Iterator<Item = (u32, ChunkPick<'_>)> {
         let mut next = docs.min();
@@ -59,12 +63,8 @@ impl ChunkPick<'_> {
     }
 }
 
-/// Where a record lies.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Position {
-    pub(crate) chunk: ChunkHash,
-    pub(crate) ordinal: u32,
-}
+/// The scope that has a record, and the record's grains.
+pub(crate) type Claim = (Scope, Map<String, Value>);
 
 /// Live docs of the snapshot that it came from: a bitmap for each part.
 #[derive(Clone)]
@@ -121,11 +121,7 @@ impl Snapshot {
     }
 
     /// The grains of `type:id`, from each minion that claims it, in the order of the minions' ids.
-    pub(crate) fn find(
-        &self,
-        rtype: &ResourceType,
-        id: &str,
-    ) -> Result<Vec<(Scope, Map<String, Value>)>> {
+    pub(crate) fn find(&self, rtype: &ResourceType, id: &str) -> Result<Vec<Claim>> {
         let (mut claims, mut found) = (self.nothing(), Vec::new());
         self.with_id(id)
             .filter(|hit| hit.scope().rtype == *rtype)
@@ -162,10 +158,10 @@ impl Snapshot {
         IdOrder::new(self.parts.iter().map(|part| &*part.segment).zip(&selection.0))
     }
 
-    /// The selection chunk by chunk, in no particular order.
+    /// What is not gathered of the selection, chunk by chunk and in no particular order.
     pub(crate) fn picks(&self, selection: &Selection) -> impl Iterator<Item = ChunkPick<'_>> {
-        let picks = self.parts.iter().zip(&selection.0).flat_map(|(part, docs)| part.picks(docs));
-        picks.map(|(_, pick)| pick)
+        let parts = self.parts.iter().zip(&selection.0).filter(|(part, _)| !part.is_gathered());
+        parts.flat_map(|(part, docs)| part.picks(docs)).map(|(_, pick)| pick)
     }
 
     /// Types of which nothing is selected are left out.
@@ -182,7 +178,10 @@ impl Snapshot {
     }
 
     /// The scope of each published chunk.
-    pub(super) fn scopes(&self) -> impl Iterator<Item = &Scope> {
-        self.parts.iter().flat_map(|part| part.chunks.iter().flatten()).map(|chunk| chunk.scope())
+    pub(crate) fn scopes(&self) -> impl Iterator<Item = &Scope> {
+        self.parts.iter().flat_map(|part| {
+            let slots = part.segment.slots().iter().filter(|it| part.live.contains(it.first_doc));
+            slots.map(|slot| &slot.scope)
+        })
     }
 }

@@ -74,7 +74,7 @@ pub(super) fn plan(
     epoch: impl Fn(&MinionId) -> Option<Epoch>,
 ) -> Plan {
     let lacking: foldhash::HashSet<_> =
-        resolved.by_scope().into_keys().filter(|scope| lacks(scope)).collect();
+        resolved.scopes().into_iter().filter(|scope| lacks(scope)).collect();
     let is_skipped = |member: &Member<'_>| !member.named && lacking.contains(member.scope);
     let needs_count = wish.subset.is_some() || matches!(wish.batch, Some(BatchSize::Percent(_)));
     let mut left = if needs_count {
@@ -111,10 +111,7 @@ pub(super) fn plan(
         let conflict = member.in_conflict.then(|| conflicts.find(is_its)).flatten();
         let kind = Kind {
             scope: member.scope,
-            chunk: member
-                .position
-                .map(|position| position.chunk)
-                .filter(|_| !member.scope.rtype.is_minion()),
+            chunk: member.chunk.filter(|_| !member.scope.rtype.is_minion()),
             named: member.named,
             qualified: member.label().len() != member.id.len(),
             claimants: conflict.map(|conflict| conflict.claimants).unwrap_or_default(),

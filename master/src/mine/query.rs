@@ -12,9 +12,8 @@ use brine_wire::{Epoch, MinionId, ResourceType, codec};
 use serde_json::{Map, Value};
 
 use super::{group, rows_of};
-use crate::inquiry::Inquiry;
+use crate::inquiry::{self, Inquiry};
 use crate::service::Master;
-use crate::targeting;
 
 /// The most minions that are named in one question to the other masters.
 const MINIONS_AT_ONCE: usize = 1000;
@@ -51,9 +50,7 @@ impl Question {
     /// In order, from where the page begins. It reads the disk.
     fn selected(&self) -> Result<Vec<MinionId>> {
         let (MineQuery { target, from, .. }, master) = (&self.query, &self.master);
-        let target = Inquiry::new(&spec(target)?, master)?.and("T@minion")?.target;
-        let selected =
-            targeting::resolve(master.registry.snapshot(), &master.keys.accepted(), &target)?;
+        let selected = Inquiry::new(&spec(target)?, master)?.and("T@minion")?.resolve_blocking()?;
         let minions = selected.iter().map(|member| member.scope.minion.clone());
         let mut minions = Vec::from_iter(minions.filter(|id| Some(id) >= from.as_ref()));
         minions.sort_unstable();
@@ -105,7 +102,7 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(id: &'a MinionId, master: &'a Master) -> Result<Self> {
-        let mut found = master.registry.snapshot().find(&ResourceType::minion(), id.as_str())?;
+        let mut found = inquiry::find(&ResourceType::minion(), id.as_str(), master)?;
         let grains = found.pop().map(|(_, grains)| grains);
         Ok(Self { id, grains, master, verdicts: HashMap::new() })
     }

@@ -1,5 +1,6 @@
 //! What the registry does with a minion's calls.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use brine_common::clock::Timestamp;
@@ -9,9 +10,12 @@ use brine_wire::register::{Functions, Refusal, RegisterCall, RegisterReply, Tota
 use brine_wire::{Chunk, Epoch, Generation, Manifest, MinionId, Scope, ScopeVersion, ToMinion};
 use serde_json::json;
 
-use super::commit::{Delivery, Proposal, Receipt};
+use super::commit::{Delivery, Proposal, Receipt, repeated_id};
 use super::manifests::Edition;
 use super::registrar::{Group, Registrar};
+use super::share::Spread;
+use super::{Registry, StoredChunk};
+use crate::shards::{Audit, Fault, Shard};
 
 /// The most that is kept of a minion's own words about a failure.
 const ERROR_BYTES: usize = 4096;
@@ -96,21 +100,24 @@ impl Registrar {
     /// Goes on with a call whose chunk is on disk.
     pub(super) fn stored(&mut self, call: OpenCall, proposals: &mut Vec<Proposal>) {
         let Some((len, totals)) = call.last else { return call.answer(RegisterReply::Stored) };
+        let is_spread = self.share.placement.spreads(&call.scope);
         let holding = self.holdings.open(&call.scope, call.epoch);
         let chunks = holding.and_then(|holding| match &holding.window {
             _ if len == 0
                 && totals == (Totals { count: 0, manifest: Manifest::default().hash() }) =>
             {
-                Ok(Vec::new())
+                Ok(Default::default())
             }
-            Some(window) => window.complete(len, totals),
+            Some(window) => {
+                window.complete(len, totals, |chunk| is_spread && holding.vouches_for(chunk))
+            }
             None => Err(Refusal::Gap { expected: 0 }),
         });
         match chunks {
-            Ok(chunks) if chunks.iter().any(|chunk| chunk.is_damaged()) => {
+            Ok((_, chunks)) if chunks.iter().any(|chunk| chunk.is_damaged()) => {
                 self.refuse(call, Refusal::Gap { expected: 0 });
             }
-            Ok(chunks) => {
+            Ok((manifest, chunks)) => {
                 let version = ScopeVersion {
                     epoch: call.epoch,
                     generation: call.generation,
@@ -122,10 +129,15 @@ impl Registrar {
                     registered: Timestamp::now().0,
                     functions: call.functions.clone(),
                 };
-                proposals.push(Proposal {
-                    edition: Edition::new(head, chunks.into()),
-                    call: Some(call),
-                });
+                if is_spread {
+                    return self.audit(
+                        Edition::spread(head, manifest, chunks.into()),
+                        call,
+                        proposals,
+                    );
+                }
+                let edition = Edition::new(head, chunks.into());
+                proposals.push(Proposal { edition, call: Some(call) });
             }
             Err(refusal) => self.refuse(call, refusal),
         }
@@ -136,6 +148,46 @@ impl Registrar {
             self.fail(&call.scope, call.epoch, why.clone());
         }
         call.answer(RegisterReply::Refused(refusal));
+    }
+
+    /// Proposes a spread inventory once its new ids are known not to be on other masters.
+    fn audit(&mut self, edition: Edition, call: OpenCall, proposals: &mut Vec<Proposal>) {
+        let (scope, held) = (call.scope.clone(), edition.held());
+        // If the chunk is here, the index will name one of its ids.
+        if edition.spread.as_ref().is_some_and(Spread::lists_a_chunk_twice)
+            && held.len() == edition.inventory.len()
+        {
+            return self.refuse(call, Refusal::Invalid("a chunk is given more than once".into()));
+        }
+        let before = self.holdings.edition(&scope).and_then(|edition| edition.spread.as_ref());
+        let is_new = |chunk: &&Arc<StoredChunk>| before.is_none_or(|it| !it.lists(chunk.name()));
+        let new = Vec::from_iter(edition.inventory.iter().filter(is_new).cloned());
+        let mut elsewhere = edition.manifest().0;
+        elsewhere.retain(|chunk| !held.contains(&chunk.hash));
+        if new.is_empty() || elsewhere.is_empty() {
+            return proposals.push(Proposal { edition, call: Some(call) });
+        }
+        let conclude = Box::new(|registry: &Registry, verdict| {
+            registry.tell(|registrar, group| match verdict {
+                Ok(()) => group.proposals.push(Proposal { edition, call: Some(call) }),
+                Err(fault) => registrar.fail_audit(call, fault),
+            });
+        });
+        let _ = self.share.audits.send(Audit { scope, new, elsewhere, conclude });
+    }
+
+    fn fail_audit(&mut self, call: OpenCall, fault: Fault) {
+        let refusal = match fault {
+            Fault::RepeatedId(id) => repeated_id(&id),
+            Fault::OutOfReach(chunks) => {
+                self.mourn(&call.scope, chunks.into_iter().collect());
+                Refusal::Gap { expected: 0 }
+            }
+            Fault::Failed(why) => {
+                Refusal::Unavailable(format!("the master cannot check the inventory's ids: {why}"))
+            }
+        };
+        self.refuse(call, refusal);
     }
 
     fn take(&mut self, open: &OpenCall, call: RegisterCall) -> Result<Step, Refusal> {
@@ -164,8 +216,16 @@ impl Registrar {
         if holding.window.is_none() && call.chunk_index > 0 {
             return Err(Refusal::Gap { expected: 0 });
         }
+        let placement = &self.share.placement;
+        let is_on_ring = placement.spreads(scope) && holding.vouches_for(name);
         let window = holding.window(now);
         window.offer(call.generation, call.chunk_index, name, room, now)?;
+        if is_on_ring {
+            if placement.owns(Shard { scope, chunk: name }) {
+                window.adopt(self.chunks.get(scope, name));
+            }
+            return Ok(Step::Stored);
+        }
         if window.adopt(self.chunks.get(scope, name)) {
             self.catalog.arrive(Arrival {
                 scope: scope.clone(),

@@ -12,6 +12,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use brine_common::stored::{self, Format};
@@ -55,6 +56,7 @@ pub(crate) struct StoredChunk {
     name: ChunkRef,
     entry: Entry,
     damaged: AtomicBool,
+    touched: Mutex<Instant>,
     shelf: Arc<Shelf>,
 }
 
@@ -77,8 +79,17 @@ impl StoredChunk {
         self.load().map_err(|why| self.condemn(why))
     }
 
-    pub(super) fn is_damaged(&self) -> bool {
+    pub(crate) fn is_damaged(&self) -> bool {
         self.damaged.load(Ordering::Relaxed)
+    }
+
+    /// Notes that a query over a ring may come back for it.
+    pub(crate) fn touch(&self) {
+        *self.touched.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+    }
+
+    pub(super) fn untouched_for(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(*self.touched.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn load(&self) -> Result<Vec<u8>> {
@@ -172,6 +183,11 @@ impl ChunkStore {
         self.get_even_damaged(scope, name).filter(|chunk| !chunk.is_damaged())
     }
 
+    /// Finds a sound chunk of any scope. It is for peers, and never for a minion.
+    pub(super) fn find(&self, hash: ChunkHash) -> Option<Arc<StoredChunk>> {
+        self.held.get(&hash)?.upgrade().filter(|chunk| !chunk.is_damaged())
+    }
+
     pub(super) fn get_even_damaged(
         &self,
         scope: &Scope,
@@ -244,8 +260,8 @@ impl ChunkStore {
 
     fn hold(&mut self, hash: ChunkHash, entry: Entry) -> Arc<StoredChunk> {
         let name = ChunkRef { hash, records: entry.records };
-        let chunk =
-            Arc::new(StoredChunk { name, entry, damaged: false.into(), shelf: self.shelf.clone() });
+        let (touched, shelf) = (Instant::now().into(), self.shelf.clone());
+        let chunk = Arc::new(StoredChunk { name, entry, damaged: false.into(), touched, shelf });
         self.held.insert(hash, Arc::downgrade(&chunk));
         chunk
     }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use brine_wire::Chunk;
 use brine_wire::peer_link::Arrival;
 use brine_wire::register::{Refusal, RegisterReply};
+use brine_wire::{Chunk, Scope};
 use serde_json::json;
 use tokio::sync::oneshot;
 
@@ -14,7 +14,7 @@ use super::calls::OpenCall;
 use super::manifests::{self, Edition};
 use super::registrar::{Group, Registrar};
 use super::{NewChunk, StoredChunk};
-use crate::index::PrepareError;
+use crate::index::{Inventory, PrepareError};
 
 /// Checked chunks, with their bodies, and whom to tell when they are on disk.
 pub(super) struct Delivery {
@@ -106,6 +106,7 @@ impl Registrar {
 
     /// Makes editions that are on disk the current ones, for this master and for its peers.
     pub(super) fn install(&mut self, editions: Vec<Edition>) {
+        editions.iter().for_each(|edition| self.share.enter(edition));
         self.catalog.set_heads(editions.iter().map(|edition| edition.head.clone()));
         for edition in editions {
             if let Some(holding) = self.holdings.restore(edition.scope()) {
@@ -153,10 +154,11 @@ impl Registrar {
     }
 
     fn publish(&mut self, proposals: Vec<Proposal>) {
-        let (editions, calls): (Vec<_>, Vec<_>) =
+        let (mut editions, calls): (Vec<_>, Vec<_>) =
             proposals.into_iter().map(|proposal| (proposal.edition, proposal.call)).unzip();
+        let shown = editions.iter_mut().filter_map(|edition| self.succeed(edition)).collect();
+        self.index.publish(shown);
         let changed: Vec<_> = editions.iter().filter(|edition| self.changes(edition)).collect();
-        self.index.publish(changed.iter().map(|edition| edition.for_index()).collect());
         for edition in changed.iter().filter(|edition| !edition.scope().rtype.is_minion()) {
             let (scope, generation) = (edition.scope(), edition.head.version.generation);
             let body = json!({"id": scope.minion, "type": scope.rtype, "generation": generation, "count": edition.count});
@@ -173,6 +175,18 @@ impl Registrar {
         calls.into_iter().flatten().for_each(|call| call.answer(RegisterReply::Committed));
     }
 
+    /// What the index is to have of the edition's scope, unless that stays as it is.
+    fn succeed(&mut self, edition: &mut Edition) -> Option<(Scope, Inventory)> {
+        let changes = self.changes(edition);
+        match self.holdings.edition(edition.scope()) {
+            Some(before) if before.spread.is_some() => {
+                edition.inherit(&before.inventory);
+                Some(self.share.succeed(edition, &before.inventory))
+            }
+            _ => changes.then(|| edition.for_index()),
+        }
+    }
+
     fn changes(&mut self, edition: &Edition) -> bool {
         let committed =
             self.holdings.get(edition.scope()).and_then(|holding| holding.committed.as_ref());
@@ -185,10 +199,7 @@ impl Registrar {
         match error {
             PrepareError::RepeatedId(id) => {
                 if let Some(call) = proposal.call {
-                    self.refuse(
-                        call,
-                        Refusal::Invalid(format!("the id {id:?} is given more than once")),
-                    );
+                    self.refuse(call, repeated_id(&id));
                 }
             }
             PrepareError::Unreadable(hash, error) => {
@@ -212,4 +223,8 @@ impl Registrar {
             );
         }
     }
+}
+
+pub(super) fn repeated_id(id: &str) -> Refusal {
+    Refusal::Invalid(format!("the id {id:?} is given more than once"))
 }

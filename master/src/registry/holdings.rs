@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use brine_common::clock::Timestamp;
 use brine_common::transport::Sender;
 use brine_wire::register::{Heads, Refusal};
-use brine_wire::{Epoch, MinionId, ResourceType, Scope, ScopeVersion, ToMinion, limits};
+use brine_wire::{ChunkRef, Epoch, MinionId, ResourceType, Scope, ScopeVersion, ToMinion, limits};
 use serde::Serialize;
 
 use super::StoredChunk;
@@ -98,6 +98,10 @@ impl Holdings {
         self.0.get_mut(&scope.minion)?.scopes.get_mut(&scope.rtype)
     }
 
+    pub(super) fn edition(&mut self, scope: &Scope) -> Option<&mut Edition> {
+        self.get(scope)?.committed.as_mut()
+    }
+
     /// Whether `version` is of the minion's epoch, and above what the scope has or a sound copy of it.
     pub(super) fn wants(&self, scope: &Scope, version: ScopeVersion) -> bool {
         self.0.get(&scope.minion).is_some_and(|holder| {
@@ -156,6 +160,12 @@ impl Holding {
         }
     }
 
+    /// Whether the chunk is in the committed inventory, and the ring has it.
+    pub(super) fn vouches_for(&self, chunk: ChunkRef) -> bool {
+        let spread = self.committed.as_ref().and_then(|edition| edition.spread.as_ref());
+        spread.is_some_and(|spread| spread.vouches_for(chunk))
+    }
+
     pub(super) fn fail(&mut self, error: String) {
         (self.window, self.error) = (None, Some(error));
     }
@@ -181,7 +191,7 @@ impl Holding {
     }
 
     fn damage(&self) -> Option<String> {
-        let edition = self.committed.as_ref().filter(|edition| edition.is_damaged())?;
+        let edition = self.committed.as_ref().filter(|edition| edition.is_wanting())?;
         let fate = if edition.is_lost { "is left out" } else { "may fail a query" };
         Some(format!("the stored inventory is damaged, and {fate} until it is sent again"))
     }

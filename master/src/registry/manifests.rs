@@ -1,12 +1,15 @@
 //! The committed inventory of each scope, on disk beside the chunks.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use brine_wire::peer_link::ScopeHead;
 use brine_wire::register::Head;
-use brine_wire::{Manifest, ManifestHash, Scope, codec};
+use brine_wire::{ChunkHash, Manifest, ManifestHash, Scope, codec};
 use redb::{ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 
+use super::share::Spread;
 use crate::database::Database;
 use crate::index::Inventory;
 
@@ -16,7 +19,9 @@ const MANIFESTS: TableDefinition<(&str, &str), &[u8]> = TableDefinition::new("ma
 #[derive(Clone)]
 pub(super) struct Edition {
     pub(super) head: ScopeHead,
+    /// All of its chunks, or if it is spread, those that this master holds.
     pub(super) inventory: Inventory,
+    pub(super) spread: Option<Spread>,
     pub(super) count: u64,
     /// Only the head is left, and no query finds the inventory.
     pub(super) is_lost: bool,
@@ -25,7 +30,25 @@ pub(super) struct Edition {
 impl Edition {
     pub(super) fn new(head: ScopeHead, inventory: Inventory) -> Self {
         let count = inventory.iter().map(|chunk| u64::from(chunk.name().records)).sum();
-        Self { head, inventory, count, is_lost: false }
+        Self { head, inventory, spread: None, count, is_lost: false }
+    }
+
+    pub(super) fn spread(head: ScopeHead, manifest: Manifest, held: Inventory) -> Self {
+        let (count, spread) = (manifest.count(), Some(Spread::new(manifest)));
+        Self { head, inventory: held, spread, count, is_lost: false }
+    }
+
+    /// Goes on holding those of its predecessor's chunks that are in its own manifest too.
+    pub(super) fn inherit(&mut self, before: &Inventory) {
+        let Some(spread) = &self.spread else { return };
+        let held = self.held();
+        let kept =
+            before.iter().filter(|it| spread.lists(it.name()) && !held.contains(&it.name().hash));
+        self.inventory = self.inventory.iter().chain(kept).cloned().collect();
+    }
+
+    pub(super) fn held(&self) -> HashSet<ChunkHash> {
+        self.inventory.iter().map(|chunk| chunk.name().hash).collect()
     }
 
     /// Keeps the place of an inventory that cannot be read, so that no older one takes it.
@@ -33,9 +56,14 @@ impl Edition {
         Self { is_lost: true, ..Self::new(head, Inventory::default()) }
     }
 
-    /// Whether any of it must be sent again.
+    /// Whether it must be pulled again. A spread one is mended chunk by chunk, and never is.
     pub(super) fn is_damaged(&self) -> bool {
-        self.is_lost || self.inventory.iter().any(|chunk| chunk.is_damaged())
+        self.is_lost || (self.spread.is_none() && self.inventory.iter().any(|it| it.is_damaged()))
+    }
+
+    /// Whether the minion should send any of it again.
+    pub(super) fn is_wanting(&self) -> bool {
+        self.is_damaged() || self.spread.as_ref().is_some_and(Spread::has_losses)
     }
 
     pub(super) fn scope(&self) -> &Scope {
@@ -43,7 +71,10 @@ impl Edition {
     }
 
     pub(super) fn manifest(&self) -> Manifest {
-        Manifest(self.inventory.iter().map(|chunk| chunk.name()).collect())
+        match &self.spread {
+            Some(spread) => Manifest::clone(&spread.manifest),
+            None => Manifest(self.inventory.iter().map(|chunk| chunk.name()).collect()),
+        }
     }
 
     /// The scope with its inventory, as the index takes them.
@@ -58,7 +89,7 @@ impl Edition {
         Head {
             rtype: self.scope().rtype.clone(),
             generation: version.generation,
-            manifest: if self.is_damaged() { ManifestHash([0; 32]) } else { version.manifest },
+            manifest: if self.is_wanting() { ManifestHash([0; 32]) } else { version.manifest },
         }
     }
 }

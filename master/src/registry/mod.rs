@@ -2,7 +2,8 @@
 //!
 //! One thread, the [`Registrar`], owns it all. Minions feed it through `calls` and peers through
 //! `pulls`. Both put chunks into a scope's `window`, and both end in the same `commit`. Queries do
-//! not pass through the thread: they take a snapshot of the index.
+//! not pass through the thread: they take a snapshot of the index. Under a ring the registry holds
+//! only its `share` of the chunks.
 
 mod calls;
 mod chunks;
@@ -11,28 +12,33 @@ mod holdings;
 mod manifests;
 mod pulls;
 mod registrar;
+mod share;
 mod window;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use brine_common::config::Seconds;
-use brine_common::settings;
 use brine_common::transport::{Responder, Sender};
+use brine_common::{settings, stored};
+use brine_wire::banks::BankName;
 use brine_wire::peer_link::{Arrival, ScopeHead};
 use brine_wire::register::{RegisterCall, SourceFailure};
-use brine_wire::{ChunkRef, Epoch, Manifest, MinionId, Scope, ToMinion};
+use brine_wire::shards::{Custody, Held};
+use brine_wire::{ChunkHash, ChunkRef, Epoch, Manifest, MinionId, Scope, ToMinion};
 pub(crate) use chunks::{ChunkStore, NewChunk, StoredChunk};
 pub(crate) use holdings::ScopeStatus;
 use registrar::{Group, Registrar};
-use tokio::sync::{oneshot, watch};
+use share::Share;
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 
-use crate::cluster::Catalog;
+use crate::cluster::{Catalog, Cluster};
 use crate::events::EventLog;
 use crate::index::{Index, Snapshot};
+use crate::shards::{Atlas, Audit, Chores, Placement};
 use crate::worker::Worker;
 
 settings! {
@@ -55,28 +61,37 @@ pub(crate) struct Registry {
     worker: Worker<Command>,
     index: Index,
     damaged: watch::Receiver<Vec<ScopeHead>>,
+    atlas: watch::Receiver<Arc<Atlas>>,
+    new_chores: Arc<Notify>,
+    scratch: Arc<Path>,
 }
 
 impl Registry {
-    /// `epochs` are the accepted minions. What any other epoch wrote is dropped.
+    /// `epochs` are the accepted minions. What any other epoch wrote is dropped. The audits are
+    /// for [`keep`](crate::shards::keep).
     pub(crate) fn open(
         dir: &Path,
         settings: RegistrySettings,
         epochs: HashMap<MinionId, Epoch>,
+        placement: Placement,
         catalog: &Catalog,
         events: &EventLog,
-    ) -> Result<Self> {
+    ) -> Result<(Self, mpsc::UnboundedReceiver<Audit>)> {
+        let scratch = dir.join("scratch");
+        let _ = std::fs::remove_dir_all(&scratch);
+        stored::private_dir(&scratch)?;
+        let (to_audit, audits) = mpsc::unbounded_channel();
+        let share = Share::new(placement, to_audit);
+        let (atlas, new_chores) = (share.atlas.subscribe(), share.new_chores.clone());
         let mut registrar =
-            Registrar::open(dir, settings, epochs, catalog.clone(), events.clone())?;
+            Registrar::open(dir, settings, epochs, share, catalog.clone(), events.clone())?;
         let (index, damaged) = (registrar.index.index(), registrar.damaged.subscribe());
-        Ok(Self {
-            worker: Worker::spawn("registry", UPKEEP, move |commands| registrar.handle(commands))?,
-            index,
-            damaged,
-        })
+        let worker = Worker::spawn("registry", UPKEEP, move |commands| registrar.handle(commands))?;
+        Ok((Self { worker, index, damaged, atlas, new_chores, scratch: scratch.into() }, audits))
     }
 
-    /// Every inventory that has been acknowledged so far.
+    /// Every inventory that has been acknowledged so far, but only pieces of those in the atlas. To
+    /// ask about the fleet, use an [`Inquiry`](crate::inquiry::Inquiry).
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
         self.index.snapshot()
     }
@@ -147,7 +162,7 @@ impl Registry {
         self.after(|registrar, group, done| registrar.store(bodies, done, group)).await
     }
 
-    /// Commits those of a peer's inventories whose chunks are all here.
+    /// Commits those of a peer's inventories whose chunks are all here, and those that are spread.
     pub(crate) async fn adopt(
         &self,
         inventories: Vec<(ScopeHead, Manifest)>,
@@ -169,6 +184,59 @@ impl Registry {
             names.iter().map(|(scope, name)| registrar.chunks.get(scope, *name)).collect()
         })
         .await
+    }
+
+    pub(crate) fn atlas(&self) -> Arc<Atlas> {
+        self.atlas.borrow().clone()
+    }
+
+    /// A folder for files that a query needs, which is emptied at each start.
+    pub(crate) fn scratch(&self) -> &Path {
+        &self.scratch
+    }
+
+    /// Takes the cluster's members as they are now, and returns where chunks then belong.
+    pub(crate) async fn place(&self, cluster: &Cluster) -> Placement {
+        let cluster = cluster.clone();
+        self.ask(move |registrar| {
+            registrar.place(cluster.look(Placement::of));
+            registrar.share.placement.clone()
+        })
+        .await
+    }
+
+    /// What this master holds, against its share among the members as they are now.
+    pub(crate) async fn held(&self, cluster: &Cluster) -> BTreeMap<BankName, Held> {
+        self.place(cluster).await;
+        self.ask(Registrar::held).await
+    }
+
+    pub(crate) async fn chores(&self) -> Chores {
+        self.ask(|registrar| registrar.share.chores()).await
+    }
+
+    /// Waits until there may be chores that were not there at the last call.
+    pub(crate) async fn new_chores(&self) {
+        self.new_chores.notified().await;
+    }
+
+    pub(crate) async fn custody(&self, chunks: Vec<ChunkHash>) -> Vec<Custody> {
+        self.ask(move |registrar| registrar.custody(&chunks)).await
+    }
+
+    /// Lets go of chunks that all of their owners under `placement` keep.
+    pub(crate) async fn release(&self, placement: Placement, chunks: Vec<Arrival>) {
+        self.ask(move |registrar| registrar.release(&placement, &chunks)).await;
+    }
+
+    /// Makes the chunks that were fetched for these scopes' committed inventories part of them.
+    pub(crate) async fn refill(&self, scopes: BTreeSet<Scope>) -> Result<()> {
+        self.ask(|registrar| registrar.refill(scopes)).await
+    }
+
+    /// Has the minions send chunks that their owners cannot find.
+    pub(crate) fn lose(&self, chunks: Vec<(Scope, ChunkHash)>) {
+        self.tell(|registrar, _| registrar.lose(chunks));
     }
 
     fn tell(&self, command: impl FnOnce(&mut Registrar, &mut Group) + Send + 'static) {

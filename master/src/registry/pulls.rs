@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use super::commit::{Delivery, Proposal, Receipt};
 use super::manifests::Edition;
 use super::registrar::{Group, Registrar};
+use crate::shards::Shard;
 
 impl Registrar {
     pub(super) fn newer(
@@ -59,9 +60,17 @@ impl Registrar {
 
     pub(super) fn adopt(&mut self, inventories: Vec<(ScopeHead, Manifest)>) -> Result<(), String> {
         let whole = inventories.into_iter().filter_map(|(head, manifest)| {
-            let chunks = manifest.0.iter().map(|name| self.chunks.get(&head.scope, *name));
-            let inventory = chunks.collect::<Option<_>>()?;
-            Some(Proposal { edition: Edition::new(head, inventory), call: None })
+            let (scope, placement) = (&head.scope, &self.share.placement);
+            let owned = manifest.0.iter().filter(|&&chunk| placement.owns(Shard { scope, chunk }));
+            let chunks = owned.map(|name| self.chunks.get(scope, *name));
+            let edition = if placement.spreads(scope) {
+                let held = chunks.flatten().collect();
+                Edition::spread(head, manifest, held)
+            } else {
+                let inventory = chunks.collect::<Option<_>>()?;
+                Edition::new(head, inventory)
+            };
+            Some(Proposal { edition, call: None })
         });
         let whole: Vec<_> = whole.collect();
         let heads: Vec<_> = whole.iter().map(|proposal| proposal.edition.head.clone()).collect();

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use super::commit::{Delivery, Proposal};
 use super::holdings::{Holdings, ScopeStatus};
 use super::manifests::{self, Edition, Row};
+use super::share::Share;
 use super::{ChunkStore, Command, RegistrySettings, UPKEEP};
 use crate::cluster::Catalog;
 use crate::events::EventLog;
@@ -25,6 +26,7 @@ pub(super) struct Registrar {
     pub(super) holdings: Holdings,
     pub(super) chunks: ChunkStore,
     pub(super) index: IndexWriter,
+    pub(super) share: Share,
     pub(super) catalog: Catalog,
     pub(super) events: EventLog,
     pub(super) window_ttl: Duration,
@@ -51,6 +53,7 @@ impl Registrar {
         dir: &Path,
         settings: RegistrySettings,
         epochs: HashMap<MinionId, Epoch>,
+        share: Share,
         catalog: Catalog,
         events: EventLog,
     ) -> Result<Self> {
@@ -61,13 +64,19 @@ impl Registrar {
         }
         let (mut editions, mut void) = (Vec::new(), Vec::new());
         for Row { head, manifest } in manifests::load(chunks.database())? {
-            let inventory =
-                manifest.0.iter().map(|name| chunks.get_even_damaged(&head.scope, *name)).collect();
-            match inventory {
-                _ if !holdings.wants(&head.scope, head.version) => void.push(head.scope),
-                Some(inventory) => editions.push(Edition::new(head, inventory)),
-                None => editions.push(Edition::lost(head)),
+            if !holdings.wants(&head.scope, head.version) {
+                void.push(head.scope);
+                continue;
             }
+            let held = manifest.0.iter().filter_map(|it| chunks.get_even_damaged(&head.scope, *it));
+            let held: Inventory = held.collect();
+            // What was spread before a change of route stays so until all of it has come.
+            editions.push(
+                match share.placement.spreads(&head.scope) || held.len() < manifest.0.len() {
+                    true => Edition::spread(head, manifest, held),
+                    false => Edition::new(head, held),
+                },
+            );
         }
         manifests::delete(chunks.database(), &void)?;
         let published =
@@ -75,7 +84,11 @@ impl Registrar {
         let (index, unreadable) = IndexWriter::open(&dir.join("index"), published)?;
         for edition in &mut editions {
             if unreadable.iter().any(|(scope, _)| scope == edition.scope()) {
-                *edition = Edition::lost(edition.head.clone());
+                match edition.spread {
+                    // The chunks that are sound go into a window, from which the keeper takes them.
+                    Some(_) => edition.inventory = Inventory::default(),
+                    None => *edition = Edition::lost(edition.head.clone()),
+                }
             }
         }
 
@@ -83,6 +96,7 @@ impl Registrar {
             holdings,
             chunks,
             index,
+            share,
             catalog,
             events,
             window_ttl: settings.cluster_resource_register_pending_ttl.0,
@@ -157,6 +171,7 @@ impl Registrar {
         }
         self.index
             .publish(scopes.iter().map(|scope| (scope.clone(), Inventory::default())).collect());
+        scopes.iter().for_each(|scope| self.share.forget(scope));
         self.catalog.remove_heads(&scopes);
         // A row that stays is void, and the next start drops it for that.
         if let Err(error) = manifests::delete(self.chunks.database(), &scopes) {
@@ -182,7 +197,9 @@ impl Registrar {
         }
         if self.chunks.found_damage() {
             self.ask_for_repairs();
+            self.review_share();
         }
+        self.keep_up_share(now);
         self.index.tidy();
         match self.chunks.reclaim() {
             Ok(()) => self.complaint.clear(),

@@ -126,21 +126,29 @@ impl<Pin: Clone> Window<Pin> {
         free
     }
 
-    /// The first `len` chunks offered, if all are here and they add up to `totals`.
-    pub(super) fn complete(&self, len: usize, totals: Totals) -> Result<Vec<Pin>, Refusal> {
+    /// The first `len` chunks offered and the pins of those that are here, if the others are
+    /// `elsewhere` and all add up to `totals`.
+    pub(super) fn complete(
+        &self,
+        len: usize,
+        totals: Totals,
+        elsewhere: impl Fn(ChunkRef) -> bool,
+    ) -> Result<(Manifest, Vec<Pin>), Refusal> {
         let manifest = Manifest(self.offered.iter().take(len).copied().collect());
-        let pins =
-            manifest.0.iter().enumerate().map(|(index, chunk)| match self.held.get(&chunk.hash) {
-                Some((_, pin)) => Ok(pin.clone()),
-                None => Err(Refusal::Gap { expected: index as u32 }),
-            });
-        let pins = pins.collect::<Result<_, _>>()?;
+        let mut pins = Vec::new();
+        for (&chunk, index) in manifest.0.iter().zip(0..) {
+            match self.held.get(&chunk.hash) {
+                Some((_, pin)) => pins.push(pin.clone()),
+                None if elsewhere(chunk) => {}
+                None => return Err(Refusal::Gap { expected: index }),
+            }
+        }
         if (manifest.count(), manifest.hash()) != (totals.count, totals.manifest) {
             return Err(Refusal::Invalid(
                 "the chunks do not add up to the count and the hash in the final call".into(),
             ));
         }
-        Ok(pins)
+        Ok((manifest, pins))
     }
 
     /// Keeps the first `keep` offers. However often a minion does this, two attempts are held.
@@ -222,10 +230,14 @@ mod tests {
         assert_eq!(offer(&mut window, 1, 3, 4), Err(Refusal::Gap { expected: 2 }));
         assert_eq!(offer(&mut window, 2, 1, 2), Err(Refusal::Gap { expected: 0 }));
         window.hold(chunk(1), 'a');
-        assert_eq!(window.complete(2, totals(&[1, 2])), Err(Refusal::Gap { expected: 1 }));
+        let complete = |window: &Window<_>, chunks: &[u8], elsewhere| {
+            window.complete(2, totals(chunks), |_| elsewhere).map(|(_, pins)| pins)
+        };
+        assert_eq!(complete(&window, &[1, 2], false), Err(Refusal::Gap { expected: 1 }));
+        assert_eq!(complete(&window, &[1, 2], true), Ok(vec!['a']));
         window.hold(chunk(2), 'b');
-        assert!(matches!(window.complete(2, totals(&[2, 1])), Err(Refusal::Invalid(_))));
-        assert_eq!(window.complete(2, totals(&[1, 2])), Ok(vec!['a', 'b']));
+        assert!(matches!(complete(&window, &[2, 1], false), Err(Refusal::Invalid(_))));
+        assert_eq!(complete(&window, &[1, 2], false), Ok(vec!['a', 'b']));
     }
 
     #[test]

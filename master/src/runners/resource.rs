@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use super::listing::List;
 use super::{Entries, Run, Runner};
 use crate::cluster::sources;
-use crate::inquiry::Inquiry;
-use crate::targeting::{self, Conflict, Resolved};
+use crate::inquiry::{self, Inquiry};
+use crate::targeting::{Conflict, Resolved};
 
 pub(super) const RUNNERS: &[Runner] = &[
     Runner::of::<Conflicts>(),
@@ -39,8 +39,11 @@ impl Function<Run, ()> for Count {
         "Counts the resources that a target selects, by type or by the values of a grain.";
 
     async fn run(self, run: Run) -> Result<()> {
-        let resolved = resources(self.tgt, self.tgt_type, &run).await?;
-        let Some(grain) = self.by else { return run.answer(resolved.count_by_type()).await };
+        let inquiry = inquire(self.tgt, self.tgt_type, &run)?;
+        let Some(grain) = self.by else {
+            return run.answer(inquiry.count(&run.outlet).await?).await;
+        };
+        let resolved = inquiry.resolve(&run.outlet).await?;
         let (counts, grain) = blocking(move || (resolved.count_by_grain(&grain), grain)).await;
         let counts = counts?;
         if counts.missing > 0 {
@@ -70,9 +73,8 @@ impl Function<Run, ()> for ShowGrains {
     const HELP: &str = "Shows one resource's grains, or None if there is no such resource.";
 
     async fn run(self, run: Run) -> Result<()> {
-        let (snapshot, name) =
-            (run.master.registry.snapshot(), format!("{}:{}", self.r#type, self.id));
-        let mut claims = blocking(move || snapshot.find(&self.r#type, &self.id)).await?;
+        let (master, name) = (run.master.clone(), format!("{}:{}", self.r#type, self.id));
+        let mut claims = blocking(move || inquiry::find(&self.r#type, &self.id, &master)).await?;
         claims
             .retain(|(scope, _)| self.minion.as_ref().is_none_or(|minion| *minion == scope.minion));
         let minions: Vec<_> = claims.iter().map(|(scope, _)| scope.minion.as_str()).collect();
@@ -117,9 +119,9 @@ impl Function<Run, ()> for Conflicts {
     const HELP: &str = "Lists each type:id that several minions claim, with those minions.";
 
     async fn run(self, run: Run) -> Result<()> {
-        let snapshot = run.master.registry.snapshot();
+        let resolved = inquire(None, None, &run)?.resolve_conflicts().await?;
         let list = move |entries: &mut Entries| {
-            targeting::conflicts(&snapshot).try_for_each(|Conflict { rtype, id, claimants }| {
+            resolved.conflicts().try_for_each(|Conflict { rtype, id, claimants }| {
                 entries.add(format!("{rtype}:{id}"), json!(claimants))
             })
         };
@@ -187,6 +189,10 @@ pub(super) async fn resources(
     tgt_type: Option<TargetKind>,
     run: &Run,
 ) -> Result<Resolved> {
+    inquire(tgt, tgt_type, run)?.resolve(&run.outlet).await
+}
+
+fn inquire(tgt: Option<String>, tgt_type: Option<TargetKind>, run: &Run) -> Result<Inquiry> {
     let spec = TargetSpec::new(
         tgt_type.unwrap_or(TargetKind::Compound),
         tgt.unwrap_or_else(|| "*".into()),
@@ -196,5 +202,5 @@ pub(super) async fn resources(
     if !inquiry.target.names("", &ResourceType::minion()) {
         inquiry = inquiry.and("not T@minion")?;
     }
-    inquiry.resolve(&run.outlet).await
+    Ok(inquiry)
 }

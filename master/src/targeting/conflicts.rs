@@ -15,14 +15,9 @@ pub(crate) struct Conflict<'a> {
     pub(crate) claimants: Vec<&'a MinionId>,
 }
 
-/// Every conflict, in the order of ids and then of types.
-pub(crate) fn conflicts(snapshot: &Snapshot) -> impl Iterator<Item = Conflict<'_>> {
-    among(snapshot, snapshot.contested())
-}
-
 impl Resolved {
     /// The selected resources that another minion claims too, whatever grains it gives them, unless
-    /// the target's `M@` terms rule out all claimants but one.
+    /// the target's `M@` terms rule out all claimants but one. They come in the order of ids and types.
     pub(crate) fn conflicts(&self) -> impl Iterator<Item = Conflict<'_>> {
         among(&self.snapshot, &self.conflicted)
     }

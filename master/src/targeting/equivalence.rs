@@ -147,13 +147,8 @@ impl World {
         });
         read.sort();
         assert!(visited.is_ok() && read.iter().eq(found.iter().map(|(claim, _)| claim)), "{case}");
-        let sendable = resolved.iter().filter(|m| !m.in_conflict).filter_map(|m| m.position);
-        let picked = resolved.by_scope().into_values().flatten().flat_map(|pick| {
-            pick.ordinals.into_iter().map(|ordinal| (pick.chunk.name().hash, ordinal))
-        });
-        let sendable =
-            BTreeSet::from_iter(sendable.map(|position| (position.chunk, position.ordinal)));
-        assert_eq!(BTreeSet::from_iter(picked), sendable, "{case}");
+        let sendable = resolved.iter().filter(|m| !m.in_conflict).map(|m| m.scope);
+        assert_eq!(resolved.scopes(), BTreeSet::from_iter(sendable), "{case}");
     }
 }
 

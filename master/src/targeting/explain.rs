@@ -27,12 +27,12 @@ pub(crate) fn explain(
     accepted: &BTreeSet<MinionId>,
     target: &Target,
 ) -> Result<Vec<TermReport>> {
-    let target = with_minion_ids(target, snapshot, accepted);
+    let target = with_minion_ids(target, snapshot.minions(), accepted);
     let reports = target.terms().into_iter().map(|term| {
         let (alone, mut effort, start) =
             (Target::Term(term.clone()), Effort::default(), Instant::now());
         let count = snapshot.select(&alone, &mut effort)?.len()
-            + Newcomers::judge(snapshot, accepted, &alone)?.selected.len() as u64;
+            + Newcomers::judge(snapshot.minions(), accepted, &alone)?.selected.len() as u64;
         Ok(TermReport { text: term.text.clone(), count, effort, time: start.elapsed() })
     });
     reports.collect()

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use brine_wire::{ResourceType, Scope};
+use brine_wire::{ChunkHash, ResourceType, Scope};
 
 use super::Resolved;
-use crate::index::{Hit, IdOrder, Position};
+use crate::index::{Hit, IdOrder};
 
 /// One selected minion or resource.
 #[derive(Debug, Clone, Copy)]
@@ -19,7 +19,7 @@ pub(crate) struct Member<'a> {
     /// It is one of the [conflicts](Resolved::conflicts).
     pub(crate) in_conflict: bool,
     /// `None` for a minion that has sent no grains.
-    pub(crate) position: Option<Position>,
+    pub(crate) chunk: Option<ChunkHash>,
     qualified: bool,
 }
 
@@ -79,17 +79,17 @@ impl<'a> Members<'a> {
         let newcomer = self.newcomers.first().map(|scope| scope.minion.as_str());
         let id = indexed.into_iter().chain(newcomer).min()?;
         let Resolved { target, conflicted, .. } = self.resolved;
-        let member = |scope: &'a Scope, position, in_conflict| {
+        let member = |scope: &'a Scope, chunk, in_conflict| {
             let named = target.names(id, &scope.rtype);
-            Member { id, scope, named, in_conflict, position, qualified: false }
+            Member { id, scope, named, in_conflict, chunk, qualified: false }
         };
         if newcomer == Some(id) {
             self.last_first.push(member(self.newcomers.split_off_first()?, None, false));
         }
         if newcomer.is_none() || indexed == Some(id) {
             for hit in &self.next_hits {
-                let (scope, position) = hit.place();
-                self.last_first.push(member(scope, Some(position), conflicted.contains(hit)));
+                let (scope, chunk) = hit.place();
+                self.last_first.push(member(scope, Some(chunk), conflicted.contains(hit)));
             }
             self.order.next_id(&mut self.next_hits);
         }

@@ -11,6 +11,7 @@ mod equivalence;
 mod explain;
 mod members;
 mod records;
+pub(crate) mod spread;
 #[cfg(test)]
 mod tests;
 
@@ -21,11 +22,12 @@ use anyhow::Result;
 use brine_common::target::{Entity, Target};
 use brine_wire::{MinionId, ResourceType, Scope};
 
-pub(crate) use conflicts::{Conflict, conflicts};
+pub(crate) use conflicts::Conflict;
 pub(crate) use explain::explain;
 pub(crate) use members::Member;
 
-use crate::index::{ChunkPick, Effort, Selection, Snapshot};
+use crate::index::{Effort, Selection, Snapshot};
+use crate::shards::Reading;
 
 /// What a target selects in one snapshot, which it keeps. It takes a few bits for each resource.
 pub(crate) struct Resolved {
@@ -36,6 +38,8 @@ pub(crate) struct Resolved {
     /// Every claim on each selected name that is in conflict.
     conflicted: Selection,
     newcomers: Newcomers,
+    /// The way to the records that are on other masters.
+    reading: Option<Reading>,
 }
 
 /// Finds what `target` selects. It may read chunks, so it belongs off the I/O threads.
@@ -47,11 +51,11 @@ pub(crate) fn resolve(
     accepted: &BTreeSet<MinionId>,
     target: &Target,
 ) -> Result<Resolved> {
-    let target = with_minion_ids(target, &snapshot, accepted);
+    let target = with_minion_ids(target, snapshot.minions(), accepted);
     let mut selection = snapshot.select(&target, &mut Effort::default())?;
     let conflicted = conflicts::settle(&snapshot, &target, &mut selection)?;
-    let newcomers = Newcomers::judge(&snapshot, accepted, &target)?;
-    Ok(Resolved { snapshot, target, selection, conflicted, newcomers })
+    let newcomers = Newcomers::judge(snapshot.minions(), accepted, &target)?;
+    Ok(Resolved { snapshot, target, selection, conflicted, newcomers, reading: None })
 }
 
 impl Resolved {
@@ -73,18 +77,24 @@ impl Resolved {
         counts
     }
 
-    /// What a job can be sent to: the selection without its [conflicts](Self::conflicts), by scope
-    /// and chunk. A minion that has sent no grains has a scope with no chunks.
-    pub(crate) fn by_scope(&self) -> BTreeMap<&Scope, Vec<ChunkPick<'_>>> {
+    pub(crate) fn counts(self) -> Counts {
+        Counts { by_type: self.count_by_type(), undecided: self.newcomers.undecided }
+    }
+
+    /// The scopes that a job can be sent to: those of the selection without its
+    /// [conflicts](Self::conflicts).
+    pub(crate) fn scopes(&self) -> BTreeSet<&Scope> {
         let mut undisputed = self.selection.clone();
         undisputed -= &self.conflicted;
-        let mut scopes: BTreeMap<_, _> =
-            self.newcomers.selected.iter().map(|scope| (scope, Vec::new())).collect();
-        for pick in self.snapshot.picks(&undisputed) {
-            scopes.entry(pick.chunk.scope()).or_default().push(pick);
-        }
-        scopes
+        let indexed = self.snapshot.runs(&undisputed).map(|run| run.scope());
+        indexed.chain(&self.newcomers.selected).collect()
     }
+}
+
+/// What is left of a [`Resolved`] when only its size is wanted.
+pub(crate) struct Counts {
+    pub(crate) by_type: BTreeMap<ResourceType, u64>,
+    pub(crate) undecided: Vec<MinionId>,
 }
 
 /// The accepted minions that have sent no grains, in the order of their ids.
@@ -95,9 +105,13 @@ struct Newcomers {
 }
 
 impl Newcomers {
-    fn judge(snapshot: &Snapshot, accepted: &BTreeSet<MinionId>, target: &Target) -> Result<Self> {
+    fn judge(
+        known: &BTreeSet<MinionId>,
+        accepted: &BTreeSet<MinionId>,
+        target: &Target,
+    ) -> Result<Self> {
         let (mut newcomers, rtype) = (Self::default(), ResourceType::minion());
-        for minion in accepted.difference(snapshot.minions()) {
+        for minion in accepted.difference(known) {
             match target.matches(&Entity {
                 id: minion.as_str(),
                 rtype: &rtype,
@@ -116,8 +130,12 @@ impl Newcomers {
 }
 
 /// A minion whose grains came from a peer was accepted there, so its id is reserved as well.
-fn with_minion_ids(target: &Target, snapshot: &Snapshot, accepted: &BTreeSet<MinionId>) -> Target {
+fn with_minion_ids(
+    target: &Target,
+    known: &BTreeSet<MinionId>,
+    accepted: &BTreeSet<MinionId>,
+) -> Target {
     let mut target = target.clone();
-    target.reserve_minion_ids(&|id| accepted.contains(id) || snapshot.minions().contains(id));
+    target.reserve_minion_ids(&|id| accepted.contains(id) || known.contains(id));
     target
 }

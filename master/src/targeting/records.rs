@@ -9,7 +9,7 @@ use brine_wire::packed::{self, Reader, Token};
 use brine_wire::{Record, Scope};
 use serde_json::{Map, Value};
 
-use super::Resolved;
+use super::{Resolved, spread};
 
 /// The most memory that the distinct values of one count may take.
 const COUNT_BYTES: usize = 64 << 20;
@@ -27,7 +27,7 @@ pub(crate) struct GrainCounts {
 }
 
 impl Resolved {
-    /// Visits each member once, with one chunk in memory at a time and in no particular order. A
+    /// Visits each member once, with a few chunks in memory at a time and in no particular order. A
     /// minion that has sent no grains has an empty record. An error from `visit` ends the visit.
     pub(crate) fn for_each_record(
         &self,
@@ -36,6 +36,9 @@ impl Resolved {
         let packed = &packed::pack(&Map::new());
         for scope in &self.newcomers.selected {
             visit(scope, Record { id: scope.minion.as_str(), packed })?;
+        }
+        if let Some(reading) = &self.reading {
+            spread::read_gathered(reading, (&self.snapshot, &self.selection), &mut visit)?;
         }
         let mut picks = self.snapshot.picks(&self.selection);
         picks.try_for_each(|pick| pick.read(|_, record| visit(pick.chunk.scope(), record)))

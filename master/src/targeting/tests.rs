@@ -39,7 +39,7 @@ fn a_minion_without_grains_is_selected_by_id_and_reported_where_grains_would_dec
     assert_eq!(fixture.labels("not G@os:x"), ["c"]);
     assert_eq!(fixture.resolve("not G@os:x").undecided(), ["b".parse().unwrap()]);
     assert_eq!(fixture.resolve("G@os:x and not b").undecided(), []);
-    assert!(fixture.resolve("b").by_scope()[&scope("b", "minion")].is_empty());
+    assert!(fixture.resolve("b").scopes().contains(&scope("b", "minion")));
 }
 
 #[test]
@@ -69,17 +69,17 @@ fn a_name_that_two_minions_claim_is_a_conflict_until_a_manager_is_picked() {
     let fixture =
         fleet(&[("a vm x", on.clone()), ("b vm x", off), ("b vm y", on.clone()), ("c disk y", on)]);
     let both = [r#"vm:x ["a", "b"]"#];
-    assert_eq!(shown(conflicts(&fixture.snapshot())), both);
+    assert_eq!(shown(fixture.resolve("*").conflicts()), both);
     for text in ["x", "T@vm:x and G@on:false", "x and ( M@a or G@on:true )"] {
         let resolved = fixture.resolve(text);
         assert_eq!(shown(resolved.conflicts()), both, "{text}");
         assert_eq!(Vec::from_iter(resolved.iter().map(|m| (m.id, m.in_conflict))), [("x", true)]);
-        assert_eq!((resolved.len(), resolved.by_scope().len()), (1, 0));
+        assert_eq!((resolved.len(), resolved.scopes().len()), (1, 0));
     }
     for text in ["x and M@b", "x not M@a", "y"] {
         let resolved = fixture.resolve(text);
         assert_eq!(resolved.conflicts().count(), 0, "{text}");
-        assert!(resolved.by_scope().contains_key(&scope("b", "vm")));
+        assert!(resolved.scopes().contains(&scope("b", "vm")));
     }
     let found = fixture.snapshot().find(&"vm".parse().unwrap(), "x").unwrap();
     assert_eq!(Vec::from_iter(found.iter().map(|(_, grains)| &grains["on"])), [true, false]);

@@ -7,6 +7,7 @@ mod jobs;
 mod keys;
 mod membership;
 mod plans;
+mod sharding;
 mod sources;
 
 use std::net::SocketAddr;

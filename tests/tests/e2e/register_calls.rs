@@ -205,3 +205,30 @@ fn after_a_kill_at_any_moment_the_master_has_every_chunk_and_inventory_that_it_a
         }
     }
 }
+
+#[test]
+fn an_id_or_a_chunk_that_is_repeated_is_refused_wherever_a_ring_has_put_the_first() {
+    let fleet = Fleet::new();
+    let ring =
+        json!({"cluster_cache_routing": {"resource_grains": "ring"}, "cluster_ring_replicas": 1});
+    let [m1, m2, _m3] = &fleet.cluster(ring);
+    let tenth = |n: usize| chunk(n as u32 * 10..n as u32 * 10 + 10, "red");
+    let first = Caller::sign_on(m1);
+    calls::<8>(1, std::array::from_fn(tenth)).into_iter().for_each(|call| drop(first.call(call)));
+    m2.wait_for_count(json!({"vm": 80}));
+
+    let caller = Caller::sign_on(m2);
+    let offer_with = |extra: SealedChunk| {
+        let chunks = std::array::from_fn(|n| if n < 8 { tenth(n) } else { extra.clone() });
+        let [kept @ .., last] = calls::<9>(2, chunks);
+        kept.iter().for_each(|it| assert_eq!(caller.call(without_body(it)), RegisterReply::Stored));
+        last
+    };
+    for n in 0..8 {
+        let id = n as u32 * 10 + 3;
+        caller.is_refused(offer_with(chunk(id..id + 1, "blue")), &format!("\"vm-{id}\""));
+        caller.is_refused(offer_with(tenth(n)), "more than once");
+    }
+    assert_eq!(caller.call(offer_with(chunk(80..81, "blue"))), RegisterReply::Committed);
+    assert_eq!(colours(m2), json!({"red": 80, "blue": 1}));
+}

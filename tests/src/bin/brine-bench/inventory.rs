@@ -25,7 +25,7 @@ pub(crate) struct Registered<const N: usize> {
     pub(crate) master_heap: f64,
     pub(crate) minion: Minion,
     pub(crate) masters: [Master; N],
-    _fleet: Fleet,
+    pub(crate) fleet: Fleet,
 }
 
 impl Inventory {
@@ -62,7 +62,7 @@ impl Inventory {
         masters.iter().for_each(|master| self.check(master));
         let master_heap = heaps.into_iter().map(Peak::bytes).fold(0.0, f64::max);
         let minion_rss = memory(&minion, "VmHWM");
-        Registered { seconds, minion_rss, master_heap, minion, masters, _fleet: fleet }
+        Registered { seconds, minion_rss, master_heap, minion, masters, fleet }
     }
 
     /// Checks the count, and every grain of one resource.

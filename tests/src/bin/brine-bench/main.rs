@@ -2,6 +2,7 @@
 //!
 //! Every answer is checked, and a wrong one panics, as the harness does.
 
+mod cluster;
 mod events;
 mod inventory;
 mod jobs;
@@ -42,6 +43,7 @@ enum Group {
     Scale,
     Events,
     Jobs,
+    Cluster,
 }
 
 /// What the benchmark starts beside Brine's own programs.
@@ -108,6 +110,7 @@ fn measure(groups: &[Group], small: bool) -> Result<()> {
             Group::Scale => scale::measure,
             Group::Events => events::measure,
             Group::Jobs => jobs::measure,
+            Group::Cluster => cluster::measure,
         };
         report.begin_group(&format!("{group:?}"));
         if catch_unwind(AssertUnwindSafe(|| measure(sizes, &mut report))).is_err() {

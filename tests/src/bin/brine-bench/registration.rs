@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::Sizes;
 use crate::inventory::{Inventory, arrivals};
-use crate::measure::{files, memory, repeat, timed};
+use crate::measure::{files, memory, repeat};
 use crate::report::Target::{AtMost, Unset};
 use crate::report::{MB, MIB, PERCENT, Report, SECONDS, figure};
 
@@ -34,11 +34,10 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     report.row("… bytes on the wire", &[first], MB, Unset);
     report.row("… the same again, as a share of those", &[again / first], PERCENT, AtMost(1.0));
 
-    let [master, minion, heap, forming] = repeat(sizes.slow_runs, at_rest);
+    let [master, minion, heap] = repeat(sizes.slow_runs, at_rest);
     report.row("An idle master's RSS", &master, MIB, AtMost(24.0));
     report.row("An idle minion's RSS", &minion, MIB, AtMost(12.0));
     report.row("… its heap alone", &heap, MIB, Unset);
-    report.row("Three masters start and form a cluster", &forming, SECONDS, AtMost(3.0));
 }
 
 /// The bytes, both ways, of the first registration and of a refresh that finds nothing changed.
@@ -57,11 +56,10 @@ fn traffic(inventory: &Inventory) -> (f64, f64) {
     (first, bytes() - first)
 }
 
-fn at_rest() -> [f64; 4] {
+fn at_rest() -> [f64; 3] {
     let fleet = Fleet::new();
     let master = fleet.master("alone", json!({}));
     let minion = fleet.minion("web", &[&master], json!({}));
     assert_eq!(master.job(&["web", "test.ping"]), json!({"web": true}));
-    let (forming, _) = timed(|| fleet.cluster::<3>(json!({})));
-    [memory(&master, "VmRSS"), memory(&minion, "VmRSS"), memory(&minion, "RssAnon"), forming]
+    [memory(&master, "VmRSS"), memory(&minion, "VmRSS"), memory(&minion, "RssAnon")]
 }

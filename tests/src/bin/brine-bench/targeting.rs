@@ -16,7 +16,7 @@ pub(crate) struct Query {
     pub(crate) name: &'static str,
     target: String,
     target_ms: f64,
-    expected: Vec<String>,
+    pub(crate) expected: Vec<String>,
 }
 
 pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
@@ -65,7 +65,7 @@ impl Query {
         )
     }
 
-    fn all(count: u32, ids: Ids) -> impl Iterator<Item = Self> {
+    pub(crate) fn all(count: u32, ids: Ids) -> impl Iterator<Item = Self> {
         let by_grain = Self::answered(
             resources(count, ids),
             [

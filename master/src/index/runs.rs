@@ -1,0 +1,95 @@
+//! Snapshots taken apart by chunk and put together again, which a query over several masters needs.
+
+use std::sync::Arc;
+
+use brine_wire::{ChunkHash, Scope};
+use roaring::RoaringBitmap;
+
+use super::segment::Slot;
+use super::snapshot::{Part, Selection, Snapshot};
+use crate::registry::StoredChunk;
+
+/// The selected docs of one chunk. There is at least one.
+#[derive(Clone, Copy)]
+pub(crate) struct Run<'a, 's> {
+    part: &'a Part,
+    slot: &'a Slot,
+    selected: &'s RoaringBitmap,
+}
+
+impl<'a> Run<'a, '_> {
+    pub(crate) fn scope(self) -> &'a Scope {
+        &self.slot.scope
+    }
+
+    pub(crate) fn chunk(self) -> ChunkHash {
+        self.slot.chunk.hash
+    }
+
+    /// Its records are on another master, and no [pick](Snapshot::picks) has them.
+    pub(crate) fn is_gathered(self) -> bool {
+        self.part.is_gathered()
+    }
+
+    pub(crate) fn count(self) -> u32 {
+        self.selected.range_cardinality(self.slot.docs()) as u32
+    }
+
+    /// In the order of the chunk's records.
+    pub(crate) fn ids(self) -> impl Iterator<Item = &'a str> {
+        self.selected.range(self.slot.docs()).map(move |doc| self.part.segment.id_of(doc))
+    }
+}
+
+impl Snapshot {
+    /// The same with only the chunks that `keep` picks.
+    pub(crate) fn narrowed(&self, mut keep: impl FnMut(&StoredChunk) -> bool) -> Self {
+        let parts = self.parts.iter().filter_map(|part| {
+            let mut live = RoaringBitmap::new();
+            let chunks = part.chunks.iter().zip(part.segment.slots()).map(|(chunk, slot)| {
+                let chunk = chunk.as_ref().filter(|chunk| keep(chunk))?;
+                live.insert_range(slot.docs());
+                Some(chunk.clone())
+            });
+            let chunks = chunks.collect();
+            (!live.is_empty())
+                .then(|| Arc::new(Part { segment: part.segment.clone(), live, chunks }))
+        });
+        Self::new(parts.collect())
+    }
+
+    /// One snapshot for each segment.
+    pub(crate) fn split(&self) -> impl Iterator<Item = Self> {
+        self.parts.iter().map(|part| Self::new(vec![part.clone()]))
+    }
+
+    /// Both snapshots as one, and both selections as one of that.
+    pub(crate) fn joined(
+        (first, mut selection): (&Self, Selection),
+        (second, more): (&Self, Selection),
+    ) -> (Self, Selection) {
+        selection.0.extend(more.0);
+        (Self::new([&first.parts[..], &second.parts].concat()), selection)
+    }
+
+    pub(crate) fn everything(&self) -> Selection {
+        Selection(self.parts.iter().map(|part| part.live.clone()).collect())
+    }
+
+    /// The published chunks that are on this master's disk.
+    pub(crate) fn chunks(&self) -> impl Iterator<Item = &Arc<StoredChunk>> {
+        self.parts.iter().flat_map(|part| part.chunks.iter().flatten())
+    }
+
+    /// The selection chunk by chunk, in no particular order.
+    pub(crate) fn runs<'s>(&self, selection: &'s Selection) -> impl Iterator<Item = Run<'_, 's>> {
+        self.parts.iter().zip(&selection.0).flat_map(|(part, selected)| {
+            let mut next = selected.min();
+            std::iter::from_fn(move || {
+                let slot = &part.segment.slots()[part.segment.slot_of(next?)];
+                next = selected.range(slot.docs().end..).next();
+                Some(Run { part, slot, selected })
+            })
+        })
+    }
+}

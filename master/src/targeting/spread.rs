@@ -1,0 +1,219 @@
+//! Targets over inventories that are spread over several masters.
+//!
+//! The owners select, and send ids. Those join this master's whole inventories in one snapshot,
+//! together with every other claim on the same names. From there on, order, labels and conflicts
+//! are worked out just as on one master.
+
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+use brine_common::target::{Entity, Nodegroups, Reach, Target, TargetSpec, Test};
+use brine_wire::{MinionId, Record, ResourceType, Scope};
+
+use super::explain::TermReport;
+use super::{Counts, Newcomers, Resolved, conflicts, with_minion_ids};
+use crate::index::{Claim, Effort, Selection, Snapshot};
+use crate::shards::{Filter, Reading, Shard, Wording};
+
+/// One target, and the fleet at one moment.
+pub(crate) struct Survey<'a> {
+    reading: &'a Reading,
+    /// The inventories that are whole on this master.
+    local: Snapshot,
+    accepted: &'a BTreeSet<MinionId>,
+    /// The minions whose grains are known.
+    minions: Cow<'a, BTreeSet<MinionId>>,
+    target: Target,
+    wording: Wording,
+}
+
+impl<'a> Survey<'a> {
+    /// `target` is what `specs` parse to.
+    pub(crate) fn new(
+        (reading, snapshot): (&'a Reading, &'a Snapshot),
+        accepted: &'a BTreeSet<MinionId>,
+        (target, specs, nodegroups): (&Target, &[TargetSpec], &Nodegroups),
+    ) -> Self {
+        let atlas = &reading.atlas;
+        let local = snapshot.narrowed(|chunk| !atlas.covers(chunk.scope()));
+        let minions = if atlas.covers_grains() {
+            let spread = atlas.manifests.keys().filter(|scope| scope.rtype.is_minion());
+            Cow::Owned(spread.map(|scope| &scope.minion).chain(local.minions()).cloned().collect())
+        } else {
+            Cow::Borrowed(snapshot.minions())
+        };
+        let target = with_minion_ids(target, &minions, accepted);
+        let wording = Wording::new(specs, nodegroups, &target);
+        Self { reading, local, accepted, minions, target, wording }
+    }
+
+    pub(crate) fn resolve(&self) -> Result<Resolved> {
+        self.resolve_among(|_| true)
+    }
+
+    /// Enough of the answer to have all of its conflicts.
+    pub(crate) fn resolve_contestable(&self) -> Result<Resolved> {
+        let contestable = self.contestable();
+        self.resolve_among(|scope| contestable.contains(&scope.rtype))
+    }
+
+    /// A type that only one minion has is counted by its owners, and no id travels.
+    pub(crate) fn count(&self) -> Result<Counts> {
+        let (mut counts, contestable) = (self.resolve_contestable()?.counts(), self.contestable());
+        let shards = self.shards(&self.target, |scope| !contestable.contains(&scope.rtype));
+        self.reading.count(&shards, &Filter::Target(self.wording.clone()), |scope, count| {
+            if count > 0 {
+                *counts.by_type.entry(scope.rtype.clone()).or_default() += count;
+            }
+        })?;
+        Ok(counts)
+    }
+
+    pub(crate) fn explain(&self) -> Result<Vec<TermReport>> {
+        let reports = self.target.terms().into_iter().enumerate().map(|(place, term)| {
+            let (alone, start, mut count) = (Target::Term(term.clone()), Instant::now(), 0);
+            let filter = Filter::Term(self.wording.clone(), place);
+            let shards = self.shards(&alone, |_| true);
+            let mut effort = self.reading.count(&shards, &filter, |_, some| count += some)?;
+            count += self.local.select(&alone, &mut effort)?.len()
+                + Newcomers::judge(&self.minions, self.accepted, &alone)?.selected.len() as u64;
+            Ok(TermReport { text: term.text.clone(), count, effort, time: start.elapsed() })
+        });
+        reports.collect()
+    }
+
+    /// Of the spread inventories, it selects only in those that `among` picks.
+    fn resolve_among(&self, among: impl Fn(&Scope) -> bool) -> Result<Resolved> {
+        let (local, target) = (&self.local, self.target.clone());
+        let filter = Filter::Target(self.wording.clone());
+        let found = self.reading.ids(&self.shards(&target, among), &filter)?;
+        let own = local.select(&target, &mut Effort::default())?;
+        let (selected, selection) = Snapshot::joined((local, own), (&found, found.everything()));
+        let rivals = self.rivals((&selected, &selection), filter)?;
+        let (snapshot, mut selection) =
+            Snapshot::joined((&selected, selection), (&rivals, rivals.nothing()));
+        let conflicted = conflicts::settle(&snapshot, &target, &mut selection)?;
+        let newcomers = Newcomers::judge(&self.minions, self.accepted, &target)?;
+        let (snapshot, reading) = (Arc::new(snapshot), Some(self.reading.clone()));
+        Ok(Resolved { snapshot, target, selection, conflicted, newcomers, reading })
+    }
+
+    /// Among these are all claims on the selected names that `filter` did not select.
+    fn rivals(
+        &self,
+        (snapshot, selection): (&Snapshot, &Selection),
+        filter: Filter,
+    ) -> Result<Snapshot> {
+        let (selected, mut types) = (snapshot.count_by_type(selection), self.contestable());
+        types.retain(|rtype| selected.contains_key(*rtype));
+        let shards = self.reading.atlas.shards(|scope| types.contains(&scope.rtype));
+        let runs = snapshot.runs(selection).filter(|run| types.contains(&run.scope().rtype));
+        let ids = Vec::from_iter(runs.flat_map(|run| run.ids()).take(Filter::IDS + 1));
+        let named = (ids.len() <= Filter::IDS)
+            .then(|| Filter::Ids(ids.into_iter().map(str::to_owned).collect()));
+        let parts = named.into_iter().chain([Filter::Not(filter.into())]);
+        self.reading.ids(&shards, &Filter::And(parts.collect()))
+    }
+
+    /// The types of resource that several minions have.
+    fn contestable(&self) -> HashSet<&ResourceType> {
+        let scopes = self.reading.atlas.manifests.keys().chain(self.local.scopes());
+        crate::index::shared_types(scopes)
+    }
+
+    /// The chunks in which the target could select anything. The owners of others are not needed.
+    fn shards(&self, target: &Target, among: impl Fn(&Scope) -> bool) -> Vec<Shard<'a>> {
+        self.reading.atlas.shards(|scope| among(scope) && selects(target, scope) != Some(false))
+    }
+}
+
+/// As [`Snapshot::find`].
+pub(crate) fn find(
+    (reading, snapshot): (&Reading, &Snapshot),
+    rtype: &ResourceType,
+    id: &str,
+) -> Result<Vec<Claim>> {
+    let atlas = &reading.atlas;
+    let could_claim = |scope: &Scope| {
+        scope.rtype == *rtype && (!rtype.is_minion() || scope.minion.as_str() == id)
+    };
+    let local =
+        snapshot.narrowed(|chunk| could_claim(chunk.scope()) && !atlas.covers(chunk.scope()));
+    let mut claims = local.find(rtype, id)?;
+    let found = reading.ids(&atlas.shards(could_claim), &Filter::Ids(vec![id.to_owned()]))?;
+    read_gathered(reading, (&found, &found.everything()), |scope, record| {
+        claims.push((scope.clone(), record.grains(rtype)));
+        Ok(())
+    })?;
+    claims.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(claims)
+}
+
+/// Visits the selected records that are on other masters.
+pub(super) fn read_gathered(
+    reading: &Reading,
+    (snapshot, selection): (&Snapshot, &Selection),
+    mut visit: impl FnMut(&Scope, Record<'_>) -> Result<()>,
+) -> Result<()> {
+    let runs = snapshot.runs(selection).filter(|run| run.is_gathered());
+    let runs: HashMap<_, _> = runs.map(|run| (run.chunk(), run)).collect();
+    let mut shards = reading.atlas.shards(|_| true);
+    shards.retain(|shard| runs.contains_key(&shard.chunk.hash));
+    reading.chunks(&shards, |scope, chunk| {
+        let mut ids = runs[&chunk.name().hash].ids().peekable();
+        let mut picked = chunk.records().filter(|record| ids.next_if_eq(&record.id).is_some());
+        picked.try_for_each(|record| visit(scope, record))
+    })
+}
+
+/// What the target says of every record of the scope, if that is the same for all.
+fn selects(target: &Target, scope: &Scope) -> Option<bool> {
+    let Scope { minion, rtype } = scope;
+    if rtype.is_minion() {
+        return target
+            .matches(&Entity { id: minion.as_str(), rtype, minion, grains: None })
+            .ok()?;
+    }
+    let (parts, decisive) = match target {
+        Target::And(parts) => (parts, false),
+        Target::Or(parts) => (parts, true),
+        Target::Not(inner) => return selects(inner, scope).map(|all| !all),
+        Target::Term(term) => {
+            return match &term.test {
+                Test::Type(wanted, id) if wanted != rtype || id.is_none() => Some(wanted == rtype),
+                Test::Manager(glob) => glob.matches(minion.as_str()).ok(),
+                Test::Ids(ids) if ids.values().all(|&reach| reach != Reach::Any) => Some(false),
+                _ => None,
+            };
+        }
+    };
+    let answers = Vec::from_iter(parts.iter().map(|part| selects(part, scope)));
+    match answers.contains(&Some(decisive)) {
+        true => Some(decisive),
+        false => (!answers.contains(&None)).then_some(!decisive),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::index::fixture::{compound, scope};
+
+    #[test]
+    fn a_scope_is_passed_over_only_if_the_target_cannot_select_in_it() {
+        let judge = |text| {
+            let mut target = compound(text);
+            target.reserve_minion_ids(&|id| id == "web");
+            selects(&target, &scope("edge", "vm"))
+        };
+        for text in ["web", "T@minion", "T@disk:a", "G@a:b and M@core", "not ( T@vm or a* )"] {
+            assert_eq!(judge(text), Some(false), "{text}");
+        }
+        for text in ["L@web,a", "T@vm:a", "not T@vm:a", "T@disk or G@a:b", "not web", "M@e*"] {
+            assert_ne!(judge(text), Some(false), "{text}");
+        }
+    }
+}
