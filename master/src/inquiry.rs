@@ -177,7 +177,7 @@ pub(crate) async fn explain(spec: &TargetSpec, master: &Master, outlet: Outlet) 
     outlet.send(rows).await
 }
 
-fn some_of(mut names: impl Iterator<Item = String>) -> String {
+pub(crate) fn some_of(mut names: impl Iterator<Item = String>) -> String {
     let named = Vec::from_iter(names.by_ref().take(NAMED)).join(", ");
     match names.count() {
         0 => named,

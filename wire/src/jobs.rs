@@ -142,7 +142,7 @@ pub enum Content {
         #[serde(with = "serde_bytes")]
         json: Vec<u8>,
     },
-    /// The part's type does not have the function.
+    /// The targets that have no answer do not have the function.
     Lacking,
     /// The targets that have no answer yet will get none, for this reason.
     Lost(String),

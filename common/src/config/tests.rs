@@ -165,7 +165,9 @@ fn an_undeclared_setting_is_warned_of_or_stops_the_start() {
     assert!(
         warnings[0].ends_with("1: ret_prot: unknown setting, ignored; did you mean `ret_port`?")
     );
-    for text in ["open_mode: yes", "renderer: py", "cmd_blacklist_glob: ['rm *']"] {
+    for text in
+        ["open_mode: yes", "user: someone-else", "renderer: py", "cmd_blacklist_glob: ['rm *']"]
+    {
         let error = minion(text).check_rest().unwrap_err().to_string();
         assert!(error.contains("applied or trusted"), "{error}");
     }

@@ -1,6 +1,7 @@
 //! What to do about a setting that no section declared.
 
 use anyhow::bail;
+use nix::unistd::{Uid, User};
 use serde_json::Value;
 
 use super::Settings;
@@ -23,7 +24,8 @@ const NOT_NEEDED: &str = "
 const HARMLESS_IF_OFF: &str = "
     always_verify_signature autoreject_file cmd_blacklist_glob cmd_whitelist_glob decrypt_pillar
     disable_modules disabled_requisites env_order environment ext_pillar ext_pillar_first
-    external_auth failhard file_ignore_glob file_ignore_regex fips_mode gitfs_remotes
+    external_auth failhard file_ignore_glob file_ignore_regex fips_mode gitfs_remotes grains_blacklist mine_get umask
+   
     gitfs_saltenv_blacklist gitfs_saltenv_whitelist jinja_env jinja_lstrip_blocks jinja_sls_env
     jinja_trim_blocks lock_saltenv master_tops module_executors open_mode
     pillar_includes_override_sls pillar_merge_lists pillarenv pillarenv_from_saltenv providers
@@ -54,6 +56,7 @@ pub(super) fn judge(settings: &Settings) -> anyhow::Result<Vec<String>> {
             Some((_, texts)) => {
                 value.is_null() || texts.iter().any(|text| yaml::load(text).as_ref() == Ok(value))
             }
+            None if key == "user" => is_off(value) || value.as_str().is_some_and(is_own_user),
             None if listed(HARMLESS_IF_OFF) => is_off(value),
             None => {
                 let known = declared.iter().copied().chain(HARMLESS_IF_OFF.split_whitespace());
@@ -76,6 +79,11 @@ pub(super) fn judge(settings: &Settings) -> anyhow::Result<Vec<String>> {
         bail!(refusals.join("\n"));
     }
     Ok(warnings)
+}
+
+/// Brine never changes its user. That is for whatever starts it.
+fn is_own_user(name: &str) -> bool {
+    User::from_name(name).is_ok_and(|user| user.is_some_and(|user| user.uid == Uid::effective()))
 }
 
 fn is_off(value: &Value) -> bool {

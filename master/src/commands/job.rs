@@ -107,7 +107,9 @@ pub(super) fn run(
     let followed = display.follow(&mut replies);
     let tally = display.finish(flags.summary)?;
     followed.with_context(|| {
-        format!("job {jid} goes on; see it with: brine-run jobs.lookup_jid {jid}")
+        format!(
+            "job {jid} goes on (`brine-run jobs.lookup_jid {jid}` shows it), but is not followed"
+        )
     })?;
 
     tally.report_skipped(&header.call.function);

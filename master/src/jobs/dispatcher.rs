@@ -288,7 +288,7 @@ impl Dispatcher {
                     job.write(Write::Piece(part, index, number, json));
                 }
             }
-            Content::Lacking => job.schedule.handle_lacking(number, now),
+            Content::Lacking => job.handle_lacking(number, now),
             Content::Lost(why) => {
                 job.schedule.lose(number, now, &why[..why.floor_char_boundary(REASON_BYTES)])
             }

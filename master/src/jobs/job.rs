@@ -32,6 +32,8 @@ pub(super) struct Job {
     pub(super) part_bytes: Vec<u32>,
     /// The length of the job's log.
     reports: u32,
+    /// The parts whose targets fail if they lack the function.
+    named: RoaringBitmap,
     unsaved: Vec<Write>,
     _pin: Pin,
 }
@@ -46,13 +48,18 @@ impl Job {
         let hold_until = header.pace.queue.map(|queue| now + queue);
         let mut job = Self::new((jid, store.0.pin(&group(jid))), header, hold_until);
         job.unsaved.push(Write::Header(jid, codec::encode(&job.header)));
+        let mut failed = false;
         for (planned, rest) in parts {
             let phase = if rest.is_some() { Phase::Done } else { Phase::Waiting };
             job.add(&planned, (phase, RoaringBitmap::new()), now);
             if let Some(rest) = rest {
+                failed |= planned.named || rest != Rest::Lacking;
                 job.report(Report::Rest(planned.part.number, rest));
             }
             job.unsaved.push(Write::Part(jid, planned));
+        }
+        if failed {
+            job.schedule.fail();
         }
         job
     }
@@ -131,6 +138,13 @@ impl Job {
         Ok(job)
     }
 
+    pub(super) fn handle_lacking(&mut self, number: u32, now: Instant) {
+        self.schedule.handle_lacking(number, now);
+        if self.named.contains(number) {
+            self.schedule.fail();
+        }
+    }
+
     pub(super) fn report(&mut self, report: Report) {
         self.unsaved.push(Write::Report(self.jid, self.reports, report));
         self.reports += 1;
@@ -181,6 +195,7 @@ impl Job {
             schedule: Schedule::new(terms),
             part_bytes: Vec::new(),
             reports: 0,
+            named: RoaringBitmap::new(),
             unsaved: Vec::new(),
             _pin,
         }
@@ -188,6 +203,7 @@ impl Job {
 
     fn add(&mut self, planned: &PlannedPart, state: (Phase, RoaringBitmap), give_up: Instant) {
         self.schedule.add(&planned.scope(), planned.epoch, planned.size, state, give_up);
+        self.named.extend(planned.named.then_some(planned.part.number));
         self.part_bytes
             .push((planned.part.ids.len() + planned.part.rtype.as_str().len() + 100) as u32);
     }

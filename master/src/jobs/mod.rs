@@ -25,7 +25,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use brine_common::control::Outlet;
 use brine_common::service::blocking;
 use brine_common::settings;
-use brine_common::target::TargetSpec;
+use brine_common::target::{Target, TargetSpec, Term, Test};
 use brine_wire::jobs::Jid;
 use brine_wire::{StoreId, codec};
 pub(crate) use cache::Record;
@@ -42,7 +42,7 @@ use tokio::sync::watch;
 use crate::banks::{Bank, Pin};
 use crate::cluster::Cluster;
 use crate::events::EventLog;
-use crate::inquiry::Inquiry;
+use crate::inquiry::{Inquiry, some_of};
 use crate::keys::Epochs;
 use crate::service::Master;
 use crate::sessions::Roster;
@@ -142,13 +142,28 @@ pub(crate) async fn run(
         bytes <= CALL_BYTES,
         "the job's target and arguments have {bytes} bytes, and the limit is 3 MiB"
     );
-    let resolved = Inquiry::new(spec, &master)?.resolve(&outlet).await?;
-    let (catalog, epochs, function) =
-        (master.catalog, master.keys.epochs(), wish.call.function.clone());
-    let plan = blocking(move || {
-        plan::plan(wish, &resolved, |scope| catalog.lacks(scope, &function), |id| epochs.of(id))
+    let inquiry = Inquiry::new(spec, &master)?;
+    let mut unknown = match &inquiry.target {
+        Target::Term(Term { test: Test::Ids(ids), .. }) if ids.len() > 1 => ids.clone(),
+        _ => Default::default(),
+    };
+    let resolved = inquiry.resolve(&outlet).await?;
+    let (Master { catalog, roster, .. }, epochs) = (master.clone(), master.keys.epochs());
+    let (plan, unknown) = blocking(move || {
+        if !unknown.is_empty() {
+            resolved.iter().for_each(|member| _ = unknown.remove(member.id));
+        }
+        let function = wish.call.function.clone();
+        let (lacks, epoch) = (|scope: &_| catalog.lacks(scope, &function), |id: &_| epochs.of(id));
+        (plan::plan(wish, &resolved, lacks, epoch, |id| roster.instance(id).is_some()), unknown)
     })
     .await;
+    if !unknown.is_empty() {
+        let ids = some_of(unknown.keys().map(|id| format!("{id:?}")));
+        outlet
+            .warn(format!("the list names what is neither a minion nor a resource: {ids}"))
+            .await?;
+    }
     let header = plan.header.clone();
     match header.skipped.values().sum() {
         _ if header.targets > 0 => {}

@@ -72,20 +72,26 @@ pub(super) fn plan(
     resolved: &Resolved,
     lacks: impl Fn(&Scope) -> bool,
     epoch: impl Fn(&MinionId) -> Option<Epoch>,
+    is_connected: impl Fn(&MinionId) -> bool,
 ) -> Plan {
     let lacking: foldhash::HashSet<_> =
         resolved.scopes().into_iter().filter(|scope| lacks(scope)).collect();
     let is_skipped = |member: &Member<'_>| !member.named && lacking.contains(member.scope);
-    let needs_count = wish.subset.is_some() || matches!(wish.batch, Some(BatchSize::Percent(_)));
-    let mut left = if needs_count {
-        resolved.iter().filter(|member| !is_skipped(member)).count() as u64
-    } else {
-        resolved.len()
-    };
-    let mut wanted = wish.subset.map_or(left, |subset| subset.min(left));
+    let minions =
+        resolved.by_scope().into_keys().filter(|_| wish.subset.is_some()).map(|it| &it.minion);
+    let away: foldhash::HashSet<_> = minions.filter(|minion| !is_connected(minion)).collect();
+    // A subset is drawn from what is connected, and only the rest of it from what is away.
+    let pool = |member: &Member<'_>| usize::from(away.contains(&member.scope.minion));
+    let mut left = [resolved.len(), 0];
+    if wish.subset.is_some() || matches!(wish.batch, Some(BatchSize::Percent(_))) {
+        left = [0; 2];
+        resolved.iter().filter(|member| !is_skipped(member)).for_each(|it| left[pool(&it)] += 1);
+    }
+    let total = wish.subset.unwrap_or(u64::MAX).min(left[0] + left[1]);
+    let mut wanted = [total.min(left[0]), total.saturating_sub(left[0])];
     let batch = wish.batch.map(|size| match size {
         BatchSize::Targets(targets) => targets,
-        BatchSize::Percent(percent) => ((wanted as f64 * percent / 100.0) as u64).max(1),
+        BatchSize::Percent(percent) => ((total as f64 * percent / 100.0) as u64).max(1),
     });
     let largest =
         batch.map_or(PART_TARGETS, |batch| (batch / PARTS_IN_BATCH).clamp(1, PART_TARGETS));
@@ -100,8 +106,9 @@ pub(super) fn plan(
             continue;
         }
         // Each is taken with the chance that leaves exactly the wanted number at the end.
-        let is_taken = wanted == left || fastrand::u64(..left) < wanted;
-        (left, wanted) = (left - 1, wanted - u64::from(is_taken));
+        let (left, wanted) = (&mut left[pool(&member)], &mut wanted[pool(&member)]);
+        let is_taken = wanted == left || fastrand::u64(..*left) < *wanted;
+        (*left, *wanted) = (*left - 1, *wanted - u64::from(is_taken));
         if !is_taken {
             continue;
         }

@@ -306,10 +306,8 @@ impl Schedule {
         }
     }
 
-    /// The type lacks the function, so the rest of the lane need not be asked.
     pub(super) fn handle_lacking(&mut self, number: u32, now: Instant) {
         self.effects.rests.push((number, Rest::Lacking));
-        self.drop_unclaimed(self.parts[number as usize].lane, &Rest::Lacking);
         self.settle(number, Phase::Done, now);
     }
 
@@ -361,7 +359,8 @@ impl Schedule {
         }
     }
 
-    fn fail(&mut self) {
+    /// A target has failed.
+    pub(super) fn fail(&mut self) {
         if self.terms.failhard && self.stopped.is_none() {
             self.stop(Miss::after_failhard());
         }

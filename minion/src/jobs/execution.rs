@@ -111,7 +111,7 @@ impl Execution {
             bytes if bytes > RETURN_BYTES => {
                 Some(format!("its return has {bytes} bytes, and the limit is 64 MiB"))
             }
-            bytes => self.minion.jobs.returns.refusal(bytes),
+            bytes => self.minion.jobs.returns.refusal(self.master, bytes),
         };
         if let Some(why) = refusal {
             let json = serde_json::to_vec(&format!("ERROR: the function ran, but {why}"))

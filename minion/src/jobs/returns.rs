@@ -117,10 +117,12 @@ impl ReturnQueue {
         Ok(queue)
     }
 
-    /// Why a return of this size cannot be queued, if it cannot.
-    pub(super) fn refusal(&self, bytes: usize) -> Option<String> {
-        let limit = self.0.settings.return_queue_max_bytes;
-        (self.0.lines.borrow().bytes + bytes > limit)
+    /// Why a return of this size cannot be queued, if it cannot. Each master is sure of a quarter of
+    /// the limit, so that what waits for a dead one costs no other its returns.
+    pub(super) fn refusal(&self, master: StoreId, bytes: usize) -> Option<String> {
+        let (limit, lines) = (self.0.settings.return_queue_max_bytes, self.0.lines.borrow());
+        let own = || lines.line(master, None).map(|(_, waiting)| waiting.bytes).sum::<usize>();
+        (lines.bytes + bytes > limit && own() + bytes > limit / 4)
             .then(|| format!("its return does not fit the minion's queue of {limit} bytes; raise return_queue_max_bytes"))
     }
 

@@ -36,7 +36,7 @@ impl Resource {
     }
 }
 
-/// The type does not have the function.
+/// The resources that got no answer do not have the function.
 #[derive(Debug)]
 pub(crate) struct Lacking;
 

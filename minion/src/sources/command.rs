@@ -18,8 +18,7 @@ use super::error::Fault;
 use super::process::{Tail, describe, warden};
 use super::records::{Emit, Layout};
 
-/// How long to wait for a process that outlives the command to write more, and for a command
-/// whose output is bad to fail and say why.
+/// How long to wait for a command whose output is bad to fail and say why.
 const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
@@ -129,11 +128,9 @@ impl Running {
 
 impl Read for Running {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut quiet_since = Instant::now();
         loop {
             if self.status.is_none() {
                 self.status = self.child.try_wait()?;
-                quiet_since = Instant::now();
             }
             match self.status {
                 Some(status) if !status.success() => {
@@ -142,8 +139,14 @@ impl Read for Running {
                 Some(_) if self.stdout.is_none() => return Ok(0),
                 _ if self.started.elapsed() >= self.timeout => {
                     let limit = self.timeout.as_secs_f64();
-                    let what =
-                        format!("it was stopped after {limit} s; `timeout` raises that limit");
+                    let what = match self.status {
+                        Some(_) => format!(
+                            "it exited, but after {limit} s a process that it started still held its output open; wait for that one, or redirect its output"
+                        ),
+                        None => {
+                            format!("it was stopped after {limit} s; `timeout` raises that limit")
+                        }
+                    };
                     return Err(self.error(ErrorKind::TimedOut, what));
                 }
                 _ => {}
@@ -156,12 +159,6 @@ impl Read for Running {
                     0 => self.stdout = None,
                     len => return Ok(len),
                 },
-                Some(_) if quiet_since.elapsed() >= GRACE => {
-                    tracing::warn!(
-                        "a source's command has exited and left a silent process behind"
-                    );
-                    self.stdout = None;
-                }
                 _ => {}
             }
         }

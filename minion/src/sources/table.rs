@@ -30,6 +30,11 @@ pub(super) fn read(
         let place = text.place();
         let at = |why| Fault::At(place, why);
         let len = row.read(text, header.delimiter)?.map_err(|flaw| at(flaw.to_string()))?;
+        if memchr::memchr(0, &text.rest()[..len]).is_some() {
+            return Err(
+                at("it holds a NUL byte, as a file does that a crash has cut short".into()),
+            );
+        }
         text.consume(len);
         if is_blank(&row) || (first.is_none() && is_rule(&row)) {
             continue;
@@ -66,6 +71,8 @@ struct Line {
     has_id: bool,
     /// How many of its cells are not empty.
     filled: usize,
+    /// A space follows a delimiter, as in a sentence.
+    is_spaced: bool,
 }
 
 impl Header {
@@ -73,6 +80,7 @@ impl Header {
     fn find(text: &mut Text<'_>, usual: u8, id_field: &IdField) -> Result<Self, Fault> {
         let mut delimiters = [&[usual][..], &DELIMITERS].concat();
         let (mut widest, mut broken) = (None::<Line>, None);
+        let (mut lines_above, mut last, mut doubt) = (0, Place(0), String::new());
         for _ in 0..TITLE_LINES {
             let Some(&start) = text.peek_visible(1)?.first() else { break };
             let line = match Line::read(text, &delimiters, id_field)? {
@@ -94,14 +102,22 @@ impl Header {
                 delimiters = vec![delimiter];
             } else if line.has_id {
                 // Under a row as wide as itself it is data, such as the country code ID.
-                if widest.as_ref().is_some_and(|above| above.could_head(&line, id_field)) {
+                let is_set_off = lines_above == 1 && last.0 + 1 < line.place.0;
+                if let Some(above) =
+                    widest.as_ref().filter(|it| !is_set_off && it.could_head(&line, id_field))
+                {
+                    doubt = format!(
+                        "; or if line {} is the header, begin line {} with #",
+                        line.place.0, above.place.0
+                    );
                     break;
                 }
                 return Self::new(&line, id_field).map_err(|why| Fault::At(line.place, why));
-            } else if start != b'#'
-                && widest.as_ref().is_none_or(|above| line.filled > above.filled)
-            {
-                widest = Some(line);
+            } else if start != b'#' && line.filled > 0 {
+                (lines_above, last) = (lines_above + 1, line.place);
+                if widest.as_ref().is_none_or(|above| line.filled > above.filled) {
+                    widest = Some(line);
+                }
             }
         }
         Err(match (broken, widest) {
@@ -112,7 +128,7 @@ impl Header {
             }
             (_, widest) => {
                 let why = format!(
-                    "there is no column {}; set id_field to the one that names each row (found {})",
+                    "there is no column {}; set id_field to the one that names each row (found {}){doubt}",
                     quoted(id_field.name()),
                     listed(
                         widest
@@ -209,7 +225,8 @@ impl Line {
             let line = row.read(text, delimiter)?.map(|len| {
                 let has_id = row.cells().any(|cell| id_field.matches(cell.trim()));
                 let filled = row.cells().filter(|cell| !cell.is_empty()).count();
-                Self { place: text.place(), delimiter, row, len, has_id, filled }
+                let is_spaced = text.rest()[..len].windows(2).any(|pair| pair == [delimiter, b' ']);
+                Self { place: text.place(), delimiter, row, len, has_id, filled, is_spaced }
             });
             // A flaw says more than a delimiter that is not there at all, and so splits nothing.
             let merit = |line: &Result<Self, Flaw>| match line {
@@ -227,6 +244,7 @@ impl Line {
     /// of a table in which `below` is a row.
     fn could_head(&self, below: &Self, id_field: &IdField) -> bool {
         match below.filled {
+            _ if self.is_spaced && !below.is_spaced => false,
             1 => {
                 self.filled > 1 && self.row.len() == below.row.len()
                     || self.filled == 1 && !below.row.cells().any(|cell| cell == id_field.name())

@@ -110,7 +110,25 @@ fn every_encoding_and_line_end_reads_the_same() {
 }
 
 #[test]
+fn a_title_with_commas_is_told_from_a_header() {
+    for title in ["VMs, May 2026\n", "May,2026,by,Bob\n\n", "# May,2026\n"] {
+        assert_eq!(
+            read("vms.csv", format!("{title}id,site\nvm1,oslo\n")),
+            Ok(json!({"vm1": {"site": "oslo"}}))
+        );
+    }
+    let doubtful = read("vms.csv", "name,country\nbali,ID\noslo,NO\n").unwrap_err();
+    assert!(doubtful.ends_with("if line 2 is the header, begin line 1 with #"), "{doubtful}");
+}
+
+#[test]
+fn what_a_command_leaves_running_is_read_to_its_end() {
+    assert_eq!(run("echo id; echo a; (sleep 1.2; echo b) &"), Ok(json!({"a": {}, "b": {}})));
+}
+
+#[test]
 fn what_is_not_text_is_named() {
+    assert_refused(read("vms.csv", b"id,site\nvm1,oslo\nvm2,lo\0\0\0"), "line 3: it holds a NUL");
     assert_refused(read("vms.csv", b"PK\x03\x04...."), "it is a spreadsheet");
     assert_refused(
         read("vms.csv", b"\xff\xfei\0d\0\n\0\x00\xd8a\0"),
@@ -250,12 +268,17 @@ fn a_command_that_runs_too_long_is_stopped() {
 #[test]
 fn nothing_that_a_command_started_outlives_the_read() {
     let folder = tempfile::tempdir().unwrap();
-    let start = "sleep 600 & echo $! > pid; echo id; echo abc";
+    let start = "sleep 600 >&2 & echo $! > pid; echo id; echo abc";
     let waits = script(&format!("{start}; wait"), folder.path(), Duration::MAX);
     let error = waits.read(&minion(), &mut |_, _| Err(Stop::Other(anyhow::anyhow!("disk full"))));
     assert!(error.unwrap_err().to_string().ends_with("wait\": disk full"));
     await_death(folder.path());
 
     assert_eq!(drain(&script(start, folder.path(), Duration::MAX)), Ok(json!({"abc": {}})));
+    await_death(folder.path());
+
+    let holds_output =
+        script("sleep 600 & echo $! > pid; echo id", folder.path(), Duration::from_secs(1));
+    assert!(drain(&holds_output).unwrap_err().contains("still held its output open"));
     await_death(folder.path());
 }

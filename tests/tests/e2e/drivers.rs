@@ -37,7 +37,7 @@ for line in sys.stdin:
         while len(held) == 2 or held and held[-1] is not request:
             last = held.pop()
             say(last, **{"return": last["grains"]["size"]})
-    elif function == "some" and request["id"] == "vm1":
+    elif function == "some" and request["id"] == "vm0":
         say(request, unsupported=True)
     elif function == "child":
         say(request, **{"return": [os.getpid(), subprocess.Popen(["sleep", "600"]).pid]})
@@ -143,12 +143,18 @@ fn a_slow_driver_is_waited_for_and_a_hung_one_is_not() {
 }
 
 #[test]
-fn answers_come_in_any_order_and_unsupported_for_some_fails_only_those() {
+fn answers_come_in_any_order_and_unsupported_for_one_resource_says_nothing_of_the_next() {
     let fleet = Fleet::new();
     let (master, _minion) = start(&fleet, 2, json!({"driver": unruly(&fleet)}));
     assert_eq!(on_all(&master, "reverse").ok().json(), json!({"vm0": 0, "vm1": 1}));
-    let returns = on_all(&master, "some").fails(1, "vm1").json();
-    assert_eq!(returns, json!({"vm0": true, "vm1": "'some' is not available for this vm."}));
+    let returns = master
+        .brine(&["--static", "--out=json", "-L", "vm0,vm1", "some"])
+        .fails(1, "is not available")
+        .json();
+    assert_eq!(returns["vm1"], true);
+    for flags in [&[][..], &["-b", "1"]] {
+        assert_eq!(master.job(&[flags, &["vm*", "some"]].concat()), json!({"vm1": true}));
+    }
 }
 
 #[test]

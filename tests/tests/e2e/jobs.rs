@@ -408,3 +408,41 @@ fn many_answers_stream_in_every_format_and_a_closed_pipe_ends_them_quietly() {
     let ended = finish(client);
     assert_eq!((ended.code, ended.stderr.as_str()), (141, ""));
 }
+
+#[test]
+fn a_rollout_says_whom_it_misses_and_stops_at_any_failure_if_asked_to() {
+    let fleet = Fleet::new();
+    let master = fleet.master("m1", json!({}));
+    let _up = fleet.minion("up", &[&master], json!({"dummy_resource_count": 1}));
+    fleet.minion("down", &[&master], json!({})).kill();
+    master.wait_for_count(json!({"dummy": 1}));
+    master.wait_for_answer(&["manage.down"], |down| *down == json!(["down"]));
+
+    let listed = master.brine(&["-L", "up,typo, up", "test.ping"]).ok();
+    assert!(listed.stderr.contains(r#"nor a resource: " up", "typo""#), "{listed:?}");
+    for _ in 0..8 {
+        assert_eq!(master.job(&["--subset=1", "-C", "T@minion", "test.ping"]), json!({"up": true}));
+    }
+    master.brine(&["--subset=2", "-C", "T@minion", "test.ping"]).fails(1, "[Not connected]");
+    let stopped =
+        master.brine(&["-b", "1", "--failhard", "-C", "T@dummy or up", "cmd.run", "echo ran"]);
+    stopped.fails(1, "another target failed");
+}
+
+#[test]
+fn the_returns_that_wait_for_a_dead_master_cost_no_other_its_own() {
+    let fleet = Fleet::new();
+    let (m1, mut m2) = (fleet.master("m1", json!({})), fleet.master("m2", json!({})));
+    let minion = fleet.minion("web", &[&m1, &m2], json!({"return_queue_max_bytes": 100_000}));
+    let gate = Gate::new(&fleet, "gate");
+    m2.brine(&["--async", "web", "cmd.run", &format!("{}; printf %099000d 0", gate.command())])
+        .ok();
+    wait_until("the job to start", || std::fs::metadata(&gate.notes).unwrap().len() > 0);
+    m2.kill();
+    std::fs::write(&gate.opening, "").unwrap();
+    wait_until("its return to wait", || {
+        minion.data_dir().join("returns").read_dir().unwrap().count() > 0
+    });
+    let text = "x".repeat(5000);
+    assert_eq!(m1.job(&["web", "test.echo", &text]), json!({"web": text}));
+}

@@ -103,16 +103,17 @@ impl Job {
             let _ = { answers }.send((0, answer)).await;
             Ok(())
         };
+        let mut labels = Vec::from_iter(labels.into_iter().map(Some));
         let passing = async {
             while let Some((index, answer)) = returns.recv().await {
-                let (label, _) = labels[index as usize].clone();
+                let Some((label, _)) = labels[index as usize].take() else { continue };
                 let _ = self.outcomes.send(Outcome::Returned(label, answer)).await;
             }
         };
         let (Err(Lacking), ()) = tokio::join!(running, passing) else { return };
         let why =
             format!("'{}' is not available for resources of type {rtype}.", self.call.function);
-        for (label, is_named) in labels {
+        for (label, is_named) in labels.into_iter().flatten() {
             let outcome = match is_named {
                 true => Outcome::Returned(label, Return::failure(why.clone())),
                 false => Outcome::Skipped(rtype.clone()),

@@ -54,7 +54,7 @@ impl Driver {
         if self.functions.as_ref().is_some_and(|names| !names.contains(&call.function)) {
             return Err(Lacking);
         }
-        let (count, (reply, mut replies)) = (resources.len(), mpsc::unbounded_channel());
+        let (reply, mut replies) = mpsc::unbounded_channel();
         let asking = async {
             let reply = reply;
             for resource in resources {
@@ -74,8 +74,7 @@ impl Driver {
         };
         tokio::join!(asking, passing);
 
-        // A master skips the rest of the type on hearing that it lacks the function.
-        if count > 0 && unsupported.len() == count && self.functions.is_none() {
+        if !unsupported.is_empty() && self.functions.is_none() {
             return Err(Lacking);
         }
         let refusal = format!("'{}' is not available for this {}.", call.function, self.rtype);
