@@ -154,7 +154,8 @@ impl World {
     fn step_cluster(&self) {
         let members = self.masters.borrow().fellows(1);
         let [from, to] = [(); 2].map(|()| self.rng.borrow_mut().usize(members.clone()));
-        let is_cut = self.steady.get() / (100 * SECOND) % 3 == 0 && (from == 2 || to == 2);
+        let is_cut =
+            (self.steady.get() / (100 * SECOND)).is_multiple_of(3) && (from == 2 || to == 2);
         match self.below(100) {
             0..2 => self.masters.borrow_mut().grow(&mut self.fork()),
             2..4 if self.scenario.wipes && members.len() > 1 => self.wipe(from),
