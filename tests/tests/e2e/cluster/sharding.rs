@@ -349,3 +349,28 @@ fn plans_and_the_mine_find_minions_whose_grains_are_spread() {
         masters.iter().map(held).sum::<Option<u64>>() == Some(3)
     });
 }
+
+#[test]
+fn an_answer_of_many_pages_is_whole_and_has_its_conflicts_though_an_owner_hangs() {
+    let fleet = Fleet::new();
+    let masters = fleet.cluster::<3>(routed("ring"));
+    // Long ids that do not compress, so that each owner has several pages of them.
+    let id = |n: u32| {
+        let mut bytes = [0; 120];
+        blake3::Hasher::new().update(&n.to_le_bytes()).finalize_xof().fill(&mut bytes);
+        bytes.map(|byte| format!("{byte:02x}")).concat()
+    };
+    let _minions = [("a", 0..20_000), ("b", 19_990..24_000)].map(|(name, numbers)| {
+        let lines = numbers.map(|n| format!("{}\n", json!({"id": id(n), "colour": name})));
+        let file = fleet.write(name, String::from_iter(lines));
+        fleet.minion(name, &[&masters[0]], from_file(&file))
+    });
+    settle(&masters, 2 * 24_010);
+    masters[0].pause();
+    let mut expected = Vec::from_iter((0..20_000).map(id));
+    expected.sort();
+    assert!(masters[2].preview(&["-G", "colour:a"]) == expected);
+    let warned = masters[2].brine(&["--preview-target", "-G", "colour:a"]).ok().stderr;
+    assert!(warned.contains("claimed by several") && warned.contains("and 5 more"), "{warned}");
+    assert_eq!(colours(&masters[2]), json!({"a": 20_000, "b": 4000}));
+}
