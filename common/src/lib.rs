@@ -5,17 +5,22 @@ pub mod cli;
 pub mod clock;
 pub mod config;
 pub mod control;
+pub mod data;
 pub mod function;
 pub mod key_file;
 pub mod logging;
 pub mod output;
+mod panics;
 pub mod python;
+pub mod render;
 pub mod service;
 pub mod spelling;
 pub mod stored;
 pub mod target;
+pub mod template;
 pub mod terminal;
 pub mod transport;
+pub mod tree;
 pub mod yaml;
 
 /// The release that these programs belong to.

@@ -126,6 +126,22 @@ impl Brackets {
     }
 }
 
+/// JSON as Python writes it. A negative indent puts it on one line.
+pub(crate) fn json_text(value: &Value, indent: i8) -> String {
+    text(&json::Json::new(Some(indent)), value)
+}
+
+/// YAML as Salt writes it. A negative indent puts it on one line.
+pub(crate) fn yaml_text(value: &Value, indent: i8) -> String {
+    text(&yaml::Yaml::new(Some(indent)), value)
+}
+
+fn text(layout: &dyn Layout, value: &Value) -> String {
+    let mut page = String::new();
+    layout.document(&mut page, value);
+    page
+}
+
 fn pad(page: &mut String, spaces: usize) {
     page.extend(std::iter::repeat_n(" ", spaces));
 }

@@ -59,6 +59,10 @@ impl TargetSpec {
 pub struct Nodegroups(BTreeMap<String, Words>);
 
 impl Nodegroups {
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     pub(super) fn words(&self, name: &str) -> Option<&[String]> {
         self.0.get(name).map(|words| words.0.as_slice())
     }

@@ -1,13 +1,11 @@
 //! The events of `libyaml-safer`, shielded from the inputs on which it panics.
 
-use std::cell::Cell;
 use std::io::{BufReader, Chain, Read};
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 
 use libyaml_safer::{Encoding, EventData, Mark, Parser, ScalarStyle};
 
 use super::{Position, YamlError};
+use crate::panics;
 
 pub(super) struct Events<'a> {
     parser: Parser<BufReader<Chain<&'a [u8], &'static [u8]>>>,
@@ -30,9 +28,11 @@ impl<'a> Events<'a> {
     }
 
     pub(super) fn next(&mut self) -> Result<(EventData, Position), YamlError> {
-        let mut event = match contain_panic(|| self.parser.parse()) {
-            Some(parsed) => parsed.map_err(|error| self.explain(&error))?,
-            None => {
+        // The parser panics on a tag that a comma follows (`[!a, b]`), which only a parser can
+        // tell from the same characters in a string.
+        let mut event = match panics::contain(|| self.parser.parse()) {
+            Ok(parsed) => parsed.map_err(|error| self.explain(&error))?,
+            Err(_) => {
                 return Err(self.at.error("cannot read on from here; does a tag lack a value?"));
             }
         };
@@ -105,23 +105,4 @@ impl<'a> Events<'a> {
 fn last_margin(text: &str) -> usize {
     let mut lines = text.rsplit(['\n', '\r']);
     lines.find_map(|line| line.find(|c| c != ' ')).unwrap_or(0)
-}
-
-/// Gives `None`, and prints nothing, if `parse` panics, as it does on a tag that a comma follows
-/// (`[!a, b]`). Only a parser can tell that from the same characters in a string.
-fn contain_panic<T>(parse: impl FnOnce() -> T) -> Option<T> {
-    thread_local!(static PARSING: Cell<bool> = const { Cell::new(false) });
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            if !PARSING.get() {
-                report(panic);
-            }
-        }));
-    });
-    PARSING.set(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(parse));
-    PARSING.set(false);
-    outcome.ok()
 }

@@ -1,0 +1,105 @@
+//! The `gpg` renderer, which replaces each PGP message with what the `gpg` program makes of it.
+
+use std::collections::HashMap;
+use std::io::{Read, Write};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+
+use crate::tree::LARGEST_BYTES;
+
+const BEGIN: &str = "-----BEGIN PGP MESSAGE-----";
+const END: &str = "-----END PGP MESSAGE-----";
+
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Clones share what has been decrypted, so that a message costs one process and not one for each
+/// minion. That is kept in memory only.
+#[derive(Clone)]
+pub struct Gpg {
+    keys: PathBuf,
+    known: Arc<Mutex<HashMap<String, String>>>,
+}
+
+impl Gpg {
+    /// `keys` is the home folder that `gpg` is given.
+    pub fn new(keys: PathBuf) -> Self {
+        Self { keys, known: Arc::default() }
+    }
+
+    pub(super) fn decrypt_data(&self, value: &mut Value) -> Result<()> {
+        match value {
+            Value::String(text) if text.contains(BEGIN) => *text = self.decrypt_text(text)?,
+            Value::Array(members) => {
+                members.iter_mut().try_for_each(|member| self.decrypt_data(member))?
+            }
+            Value::Object(entries) => {
+                for (key, value) in entries {
+                    self.decrypt_data(value).with_context(|| format!("under `{key}`"))?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The newline that ends a block scalar is no part of the secret in it.
+    pub(super) fn decrypt_text(&self, mut rest: &str) -> Result<String> {
+        let mut plain = String::new();
+        while let Some(start) = rest.find(BEGIN) {
+            let length = rest[start..].find(END).context("a PGP message has no end")? + END.len();
+            plain.push_str(&rest[..start]);
+            plain.push_str(&self.decrypt(&rest[start..start + length])?);
+            ensure!(plain.len() <= LARGEST_BYTES, "it decrypts to more than the limit of 64 MiB");
+            rest = &rest[start + length..];
+        }
+        Ok(if rest == "\n" { plain } else { plain + rest })
+    }
+
+    fn decrypt(&self, message: &str) -> Result<String> {
+        let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(plain) = known().get(message) {
+            return Ok(plain.clone());
+        }
+        let lines = message.replace("\\n", "\n");
+        let plain =
+            self.run(&String::from_iter(lines.lines().flat_map(|line| [line.trim(), "\n"])))?;
+        known().insert(message.to_owned(), plain.clone());
+        Ok(plain)
+    }
+
+    fn run(&self, message: &str) -> Result<String> {
+        let keys = self.keys.display();
+        ensure!(
+            self.keys.is_dir(),
+            "there is no folder of keys at {keys} (the setting gpg_keydir)"
+        );
+        let mut child = Command::new("gpg")
+            .args(["--batch", "--no-tty", "--quiet", "--disable-dirmngr", "--decrypt", "--homedir"])
+            .arg(&self.keys)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .context("cannot run the program gpg")?;
+        let (mut input, output) =
+            child.stdin.take().zip(child.stdout.take()).context("gpg has no pipes")?;
+        let (message, (done, answer)) = (message.to_owned(), mpsc::channel());
+        thread::spawn(move || input.write_all(message.as_bytes()));
+        thread::spawn(move || {
+            let mut plain = Vec::new();
+            done.send(output.take(LARGEST_BYTES as u64 + 1).read_to_end(&mut plain).map(|_| plain))
+        });
+        let Ok(plain) = answer.recv_timeout(PATIENCE) else {
+            child.kill().and_then(|()| child.wait())?;
+            bail!("gpg did not answer in {} s", PATIENCE.as_secs());
+        };
+        ensure!(child.wait()?.success(), "gpg cannot decrypt a message with the keys in {keys}");
+        String::from_utf8(plain?).ok().context("a decrypted message is not UTF-8")
+    }
+}

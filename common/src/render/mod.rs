@@ -1,0 +1,185 @@
+//! Turns an SLS file into data, by the renderers that its first line names.
+
+mod gpg;
+mod pipeline;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use brine_wire::limits::DEPTH;
+pub use gpg::Gpg;
+use serde_json::Value;
+
+use self::pipeline::{Format, Pipeline};
+use crate::template::{self, RenderError, Scope, Templates};
+use crate::tree::{Tree, TreePath};
+use crate::{data, yaml};
+
+/// Renders the files of one tree. Keep it for as long as the tree, and share it between threads:
+/// it compiles each template once, and reads a file without tags once.
+pub struct Renderer {
+    templates: Templates,
+    gpg: Gpg,
+    files: RwLock<HashMap<TreePath, File>>,
+}
+
+#[derive(Clone)]
+enum File {
+    Absent,
+    Data(Arc<Value>),
+    Template(Pipeline),
+}
+
+impl Renderer {
+    pub fn new(tree: Arc<dyn Tree>, gpg: Gpg) -> Self {
+        Self { templates: Templates::new(tree), gpg, files: RwLock::default() }
+    }
+
+    /// For files that become text and not data.
+    pub fn templates(&self) -> &Templates {
+        &self.templates
+    }
+
+    pub fn tree(&self) -> &dyn Tree {
+        self.templates.tree()
+    }
+
+    /// The file of an SLS name: `a/b.sls` for `a.b`, or else `a/b/init.sls`.
+    pub fn locate(&self, sls: &str) -> anyhow::Result<Option<TreePath>> {
+        for ending in [".sls", "/init.sls"] {
+            let path = TreePath::new(&(sls.replace('.', "/") + ending))?;
+            if self.tree().read(&path)?.is_some() {
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Every SLS name of the tree, in order.
+    pub fn names(&self) -> anyhow::Result<Vec<String>> {
+        let name = |path: &TreePath| {
+            let stem = path.as_str().strip_suffix(".sls").filter(|stem| !stem.contains('.'))?;
+            Some(stem.strip_suffix("/init").unwrap_or(stem).replace('/', "."))
+        };
+        let mut names = Vec::from_iter(self.tree().list()?.iter().filter_map(name));
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
+    /// The data of a file, or `None` if there is no such file. `scope` is called only for a template.
+    pub fn render(
+        &self,
+        path: &TreePath,
+        scope: impl FnOnce() -> Scope,
+    ) -> Result<Option<Arc<Value>>, RenderError> {
+        match self.file(path)? {
+            File::Absent => Ok(None),
+            File::Data(data) => Ok(Some(data)),
+            File::Template(pipeline) => {
+                let rendered = self.templates.render(path, &scope())?;
+                let origin = |line, column| rendered.origin(line, column);
+                self.read(path, pipeline, &rendered.text, origin).map(Some)
+            }
+        }
+    }
+
+    fn file(&self, path: &TreePath) -> Result<File, RenderError> {
+        if let Some(file) = self.files.read().unwrap_or_else(PoisonError::into_inner).get(path) {
+            return Ok(file.clone());
+        }
+        let source = template::source(self.tree(), path);
+        let file = match source.map_err(|error| RenderError::new(path, error))? {
+            None => File::Absent,
+            Some(source) => {
+                let pipeline = Pipeline::of(&source)
+                    .map_err(|why| RenderError::new(path, why).at(1, self.tree()))?;
+                if pipeline.jinja && ["{{", "{%", "{#"].iter().any(|tag| source.contains(tag)) {
+                    File::Template(pipeline)
+                } else {
+                    File::Data(
+                        self.read(path, pipeline, &source, |line, _| Some((path.as_str(), line)))?,
+                    )
+                }
+            }
+        };
+        self.files
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(path.clone(), file.clone());
+        Ok(file)
+    }
+
+    /// Runs the stages after Jinja. `origin` gives the file and line behind a place in `text`.
+    fn read<'a>(
+        &self,
+        path: &TreePath,
+        pipeline: Pipeline,
+        text: &str,
+        origin: impl Fn(usize, usize) -> Option<(&'a str, usize)>,
+    ) -> Result<Arc<Value>, RenderError> {
+        let whole_file = |error: anyhow::Error| RenderError::new(path, error);
+        let at = |line, column, problem: String| {
+            let (file, line) = origin(line, column).unwrap_or((path.as_str(), line));
+            let file = TreePath::new(file).unwrap_or_else(|_| path.clone());
+            RenderError::new(&file, problem).at(line, self.tree())
+        };
+        let mut text = text.get(pipeline.shebang_bytes..).unwrap_or_default();
+        let decrypted;
+        if pipeline.decrypts_text {
+            decrypted = self.gpg.decrypt_text(text).map_err(whole_file)?;
+            text = &decrypted;
+        }
+        let mut value = match pipeline.format {
+            Format::Yaml => yaml::load(text).map_err(|error| {
+                at(error.line, error.column, format!("bad YAML: {}", error.problem))
+            })?,
+            Format::Json if text.trim().is_empty() => Value::Null,
+            Format::Json => match serde_json::from_str(text) {
+                Ok(value) if data::depth(&value) <= DEPTH => value,
+                Ok(_) => {
+                    return Err(at(1, 1, format!("nested deeper than the limit of {DEPTH} levels")));
+                }
+                Err(error) => {
+                    return Err(at(error.line(), error.column(), format!("bad JSON: {error}")));
+                }
+            },
+        };
+        if pipeline.decrypts_data {
+            self.gpg.decrypt_data(&mut value).map_err(whole_file)?;
+        }
+        Ok(Arc::new(value))
+    }
+}
+
+/// `scope` with the variables that tell an SLS file where it is.
+pub fn sls_scope(scope: &Scope, environment: &str, sls: &str, path: &TreePath) -> Scope {
+    let (mut scope, folder) = (scope.clone(), path.folder());
+    for (name, value) in [
+        ("saltenv", environment),
+        ("sls", sls),
+        ("slspath", folder),
+        ("sls_path", &folder.replace('/', "_")),
+        ("slsdotpath", &folder.replace('/', ".")),
+        ("slscolonpath", &folder.replace('/', ":")),
+        ("tplfile", path.as_str()),
+        ("tpldir", if folder.is_empty() { "." } else { folder }),
+        ("tpldot", &folder.replace('/', ".")),
+        ("tplroot", folder.split('/').next().unwrap_or_default()),
+    ] {
+        scope.set(name, &value.into());
+    }
+    scope
+}
+
+/// The SLS that `name` means in an `include` of the file at `path`. One leading dot is that file's
+/// folder, and each further dot the folder above.
+pub fn included_name(name: &str, path: &TreePath) -> anyhow::Result<String> {
+    let rest = name.trim_start_matches('.');
+    let Some(above) = (name.len() - rest.len()).checked_sub(1) else { return Ok(name.into()) };
+    let relative = TreePath::new(&format!("{}/{}{rest}", path.folder(), "../".repeat(above)));
+    let relative = relative.map_err(|_| anyhow::anyhow!("`{name}` leads out of the root"))?;
+    Ok(relative.as_str().replace('/', "."))
+}

@@ -1,0 +1,141 @@
+//! What went wrong in a user's file, and the lines around it.
+
+use std::borrow::Cow;
+use std::error::Error as _;
+use std::fmt;
+use std::sync::LazyLock;
+
+use minijinja::{Error, ErrorKind};
+use regex::Regex;
+
+use super::{STEPS, source};
+use crate::terminal::neutralise;
+use crate::tree::{Tree, TreePath};
+
+/// How many lines are shown on each side of a fault, and how many characters of each.
+const AROUND: usize = 2;
+const WIDTH: usize = 160;
+
+const HIDDEN: &str = "***";
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub struct RenderError {
+    pub file: String,
+    pub line: Option<usize>,
+    pub problem: String,
+    excerpt: Vec<(usize, String)>,
+}
+
+impl RenderError {
+    pub fn new(file: &TreePath, problem: impl fmt::Display) -> Self {
+        let problem = format!("{problem:#}");
+        Self { file: file.to_string(), line: None, problem, excerpt: Vec::new() }
+    }
+
+    /// Places the fault on a line of its file.
+    pub fn at(self, line: usize, tree: &dyn Tree) -> Self {
+        let text = TreePath::new(&self.file).and_then(|path| source(tree, &path));
+        let text = text.ok().flatten().unwrap_or_default();
+        let near = (1usize..).zip(text.lines()).filter(|(at, _)| at.abs_diff(line) <= AROUND);
+        let excerpt = near.map(|(at, text)| (at, text.chars().take(WIDTH).collect())).collect();
+        Self { line: Some(line), excerpt, ..self }
+    }
+
+    /// The same for a file of secrets: its lines keep only their keys and the shape of their tags.
+    pub fn without_values(mut self) -> Self {
+        self.excerpt.iter_mut().for_each(|(_, text)| *text = hide_values(text));
+        self
+    }
+
+    /// Such as `users/init.sls, line 4`.
+    pub fn place(&self) -> String {
+        let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
+        format!("{}{line}", neutralise(&self.file))
+    }
+}
+
+impl fmt::Display for RenderError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.place(), neutralise(&self.problem))?;
+        for (number, text) in &self.excerpt {
+            let mark = if Some(*number) == self.line { '>' } else { ' ' };
+            write!(f, "\n{mark} {number:>4} | {}", neutralise(text))?;
+        }
+        Ok(())
+    }
+}
+
+fn hide_values(line: &str) -> String {
+    static PARTS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        [
+            r"^\s*(- +)*([\w.-]+:( +|$))?",
+            r"\{\{.*?\}\}|\{%.*?%\}",
+            r#"'(\\.|[^'\\])*('|$)|"(\\.|[^"\\])*("|$)|\b\d[\w.]*"#,
+        ]
+        .map(|pattern| Regex::new(pattern).expect("a fixed pattern"))
+    });
+    let [key, tag, literal] = &*PARTS;
+    let hide = |text: &str| if text.trim().is_empty() { text.to_owned() } else { HIDDEN.into() };
+    let (kept, rest) = line.split_at(key.find(line).map_or(0, |key| key.end()));
+    let (mut shown, mut done) = (kept.to_owned(), 0);
+    for tag in tag.find_iter(rest) {
+        shown += &hide(&rest[done..tag.start()]);
+        shown += &literal.replace_all(tag.as_str(), HIDDEN);
+        done = tag.end();
+    }
+    shown + &hide(&rest[done..])
+}
+
+/// A fault of the running template. Its text must quote no value, which may be a secret.
+pub(super) fn fault(problem: impl Into<Cow<'static, str>>) -> Error {
+    Error::new(ErrorKind::InvalidOperation, problem)
+}
+
+/// A fault that knows its place better than the engine does.
+pub(super) fn placed(file: &str, line: usize, problem: impl Into<String>) -> Error {
+    let (file, problem) = (file.to_owned(), problem.into());
+    let place = RenderError { file, line: Some(line), problem, excerpt: Vec::new() };
+    Error::from(ErrorKind::SyntaxError).with_source(place)
+}
+
+/// The innermost cause, at the innermost place that is known.
+pub(super) fn explain(outer: &Error, path: &TreePath, tree: &dyn Tree) -> RenderError {
+    let mut found = RenderError::new(path, "");
+    let mut next = Some(outer);
+    while let Some(error) = next {
+        if let (Some(file), Some(line)) = (error.name(), error.line()) {
+            (found.file, found.line) = (file.to_owned(), Some(line));
+        }
+        found.problem = describe(error);
+        if let Some(place) = error.source().and_then(|cause| cause.downcast_ref::<RenderError>()) {
+            found = place.clone();
+        }
+        next = error.source().and_then(|cause| cause.downcast_ref());
+    }
+    if let Ok(plain) = TreePath::new(&found.file) {
+        found.file = plain.to_string();
+    }
+    match found.line {
+        Some(line) => found.at(line.max(1), tree),
+        None => found,
+    }
+}
+
+fn describe(error: &Error) -> String {
+    match (error.kind(), error.detail()) {
+        (ErrorKind::OutOfFuel, _) => {
+            format!("the template takes more than the limit of {STEPS} steps, or builds too much")
+        }
+        (_, Some(detail)) => match detail.strip_prefix("value of type undefined is not callable (")
+        {
+            Some(cause) => format!("{}, and cannot be called", cause.trim_end_matches(')')),
+            None => detail.to_owned(),
+        },
+        (kind, None) => kind.to_string(),
+    }
+}
+
+/// The engine's own error for a use of this value, which knows how it came to be undefined.
+pub(super) fn undefined(value: &minijinja::Value) -> Error {
+    value.get_attr("").err().unwrap_or_else(|| ErrorKind::UndefinedError.into())
+}

@@ -1,0 +1,34 @@
+//! Salt's filters and tests, and those of Jinja that minijinja lacks or does otherwise. Each file
+//! lists its own.
+
+pub(super) mod data;
+pub(super) mod lists;
+mod numbers;
+mod regexes;
+mod text;
+
+use minijinja::value::ValueKind;
+use minijinja::{Environment, Value};
+
+use super::arguments::{Callable, adapt};
+
+type Filters = &'static [(&'static str, Callable)];
+
+const FILTERS: &[Filters] =
+    &[data::FILTERS, lists::FILTERS, numbers::FILTERS, regexes::FILTERS, text::FILTERS];
+
+pub(super) fn install(dialect: &mut Environment<'static>) {
+    for &(name, filter) in FILTERS.iter().copied().flatten() {
+        dialect.add_filter(name, adapt(filter));
+    }
+    let is_collection = |value: &Value| {
+        use ValueKind::{Iterable, Map, Seq, String};
+        matches!(value.kind(), String | Seq | Map | Iterable)
+    };
+    dialect.add_test("iterable", is_collection);
+    dialect.add_test("sequence", is_collection);
+    dialect.add_test("list", lists::is_list);
+    dialect
+        .add_test("number", |value: &Value| value.is_number() || value.kind() == ValueKind::Bool);
+    dialect.add_test("match", adapt(regexes::is_match));
+}

@@ -1,0 +1,126 @@
+use std::sync::Arc;
+
+use brine_wire::Call;
+use serde_json::json;
+
+use super::*;
+use crate::tree;
+
+/// Has one function, which answers with its arguments.
+struct Echo;
+
+impl Functions for Echo {
+    fn has(&self, name: &str) -> bool {
+        name == "test.arg"
+    }
+
+    fn call(&self, call: &Call) -> anyhow::Result<serde_json::Value> {
+        anyhow::ensure!(self.has(&call.function), "{} is not here", call.function);
+        Ok(call.as_list().into())
+    }
+}
+
+const FILES: &[(&str, &str)] = &[
+    ("lib/map.jinja", "{% from './names.jinja' import here %}{% set site = {'shells': [here]} %}"),
+    ("lib/names.jinja", "{% set here = 'sibling' %}"),
+    ("lib/broken.jinja", "{% macro m() %}\n\n{{ absent }}{% endmacro %}"),
+    ("sizes.yaml", "large: {{ 2 ** 6 }}\n80: http\n"),
+    ("bad.yaml", "a: 1\na: 2\n"),
+    ("header.j2", "# {{ pillar.owner }}\n"),
+    (
+        "base.j2",
+        "{% include 'header.j2' %}\n{% include 'no' ignore missing %}{% block b %}base{% endblock %}\n",
+    ),
+];
+
+fn render(source: &str) -> String {
+    let templates = Templates::new(tree::of(&[FILES, &[("t", source)]].concat()));
+    let mut scope = Scope::new(Arc::new(Echo));
+    scope
+        .set("pillar", &json!({"owner": "ops", "doc": {"zone": "é<1>", "list": [1, "yes", null]}}));
+    let rendered = templates.render(&TreePath::new("t").unwrap(), &scope);
+    rendered.map_or_else(|error| format!("ERROR {error}"), |rendered| rendered.text)
+}
+
+/// Each case is a template, a line of `=>`, and what Salt makes of it. An answer that starts with
+/// `ERROR` need only start the error.
+#[test]
+fn templates_give_what_they_give_in_salt() {
+    let cases =
+        include_str!("cases.txt").split("\n\n---\n").filter_map(|case| case.split_once("\n=>\n"));
+    let wrong = cases.filter_map(|(source, expected)| {
+        let (found, expected) = (render(source), expected.trim_end_matches('\n'));
+        let fits =
+            found == expected || expected.starts_with("ERROR") && found.starts_with(expected);
+        (!fits).then(|| format!("{source}\n  gives {found}\n    not {expected}\n"))
+    });
+    let wrong = String::from_iter(wrong);
+    assert!(wrong.is_empty(), "{wrong}");
+}
+
+#[test]
+fn only_the_outermost_file_keeps_its_last_newline_and_line_ends_become_unix() {
+    assert_eq!(render("a {{ 1 }}"), "a 1");
+    assert_eq!(
+        render("\u{feff}a {{ 1 }}\r\n{% include 'header.j2' %}|\r\n\r\n"),
+        "a 1\n# ops|\n\n"
+    );
+}
+
+#[test]
+fn an_error_has_the_users_line_and_those_around_it_after_any_rewriting() {
+    let source = "{% import_yaml\n'sizes.yaml' as s %}\n{% set a = [1,\n2 % 2] %}\n{{ nope }}\nz\n";
+    let shown = render(source);
+    assert!(shown.starts_with("ERROR t, line 5: "), "{shown}");
+    let around = "\n     3 | {% set a = [1,\n     4 | 2 % 2] %}\n>    5 | {{ nope }}\n     6 | z";
+    assert!(shown.ends_with(around), "{shown}");
+}
+
+#[test]
+fn no_depth_of_syntax_overflows_the_stack() {
+    let repeat = |head: &str, part: &str, tail: &str, times| {
+        render(&[head, &part.repeat(times), tail].concat())
+    };
+    for (head, part, tail, fits) in [
+        ("{{ 1", " ~ pillar.owner", " }}", 240),
+        ("{{ ", "not ", "pillar }}", 990),
+        ("{{ 1", "|abs", " }}", 490),
+        ("{% if false %}", "{% elif false %}", "{% endif %}", 990),
+    ] {
+        assert!(!repeat(head, part, tail, fits).starts_with("ERROR"), "{part}");
+        assert!(repeat(head, part, tail, 100_000).contains("deeper than the limit"), "{part}");
+    }
+}
+
+#[test]
+fn a_runaway_template_is_stopped() {
+    let nested = |body: &str| {
+        format!(
+            "{{% set n = namespace(v=[], s='x') %}}{{% for i in range(99) %}}{body}{{% endfor %}}"
+        )
+    };
+    let shared = "{% set top = [] %}{% set n = namespace(v=top) %}{% for i in range(50) %}\
+        {% set next = ['x' * 9999] %}{% do n.v.extend([next, next]) %}{% set n.v = next %}{% endfor %}";
+    for (source, reason) in [
+        (nested("{% for j in range(99999) %}{% if j %}{% endif %}{% endfor %}"), "steps"),
+        (nested("{% set n.v = [n.v] %}"), "nested deeper"),
+        (nested("{% set n.v = (n.v,) %}"), "nested deeper"),
+        (
+            nested("{% set next = [] %}{% do n.v.append(next) %}{% set n.v = next %}"),
+            "nested deeper",
+        ),
+        (nested("{{ 'x' * 700000 }}"), "64 MiB"),
+        ("{{ 'x'.ljust(10 ** 12) }}".into(), "steps"),
+        ("{{ '%4000000000s' % 1 }}".into(), "steps"),
+        (format!("{shared}{{{{ top ~ '' }}}}"), "limit of"),
+        (format!("{shared}{{{{ top | json }}}}"), "steps"),
+        ("{% set a = [] %}{% do a.append({'k': (a,)}) %}".into(), "cannot contain itself"),
+        ("{% set n = namespace() %}{% set n.me = n %}".into(), "cannot contain itself"),
+        ("{% macro m(kwargs_) %}{{ m([kwargs]) }}{% endmacro %}{{ m(1) }}".into(), "recursion"),
+        ("{% include 't' %}".into(), "recursion"),
+        ("{% include '../etc/passwd' %}".into(), "out of the root"),
+    ] {
+        let shown = render(&source);
+        assert!(shown.starts_with("ERROR t") && shown.contains(reason), "{source}: {shown:.300}");
+    }
+}

@@ -1,0 +1,193 @@
+//! Folders on disk as one tree, which no path or link can leave.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::Mode;
+
+use super::{LARGEST_BYTES, Tree, TreePath};
+
+/// Links between folders can multiply the paths of a small tree without end.
+const MOST_ENTRIES: usize = 1_000_000;
+
+/// Each file is read once, when it is first asked for. Later changes need a new `Directory`.
+pub struct Directory {
+    roots: Vec<PathBuf>,
+    files: Mutex<HashMap<TreePath, Option<Arc<[u8]>>>>,
+    listing: Mutex<Option<Arc<[TreePath]>>>,
+}
+
+impl Directory {
+    /// A file in an earlier root hides the same path in a later one. A root that is a link is
+    /// followed now, so that moving the link publishes a whole new tree in one step.
+    pub fn open(roots: &[PathBuf]) -> Result<Self> {
+        let resolve = |root: &PathBuf| {
+            let real = root.canonicalize().and_then(|real| fs::read_dir(&real).map(|_| real));
+            real.with_context(|| format!("cannot open the folder {}", root.display()))
+        };
+        let roots = roots.iter().map(resolve).collect::<Result<_>>()?;
+        Ok(Self { roots, files: Mutex::default(), listing: Mutex::default() })
+    }
+
+    fn load(&self, path: &TreePath) -> Result<Option<Arc<[u8]>>> {
+        for root in &self.roots {
+            let Some(real) = self.resolve(root, path)? else { continue };
+            let file = open_without_links(&real)?;
+            let kind = file.metadata()?.file_type();
+            if kind.is_dir() {
+                continue;
+            }
+            ensure!(kind.is_file(), "it is not a regular file");
+            let mut bytes = Vec::new();
+            file.take(LARGEST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+            ensure!(bytes.len() <= LARGEST_BYTES, "it is larger than the limit of 64 MiB");
+            return Ok(Some(bytes.into()));
+        }
+        Ok(None)
+    }
+
+    /// Where `path` really is. A broken link is an error, so that it is not taken for a file that
+    /// was left out on purpose.
+    fn resolve(&self, root: &Path, path: &TreePath) -> Result<Option<PathBuf>> {
+        let named = root.join(path.as_str());
+        match named.canonicalize() {
+            Ok(real) if self.holds(&real) => Ok(Some(real)),
+            Ok(_) => bail!("a link leads out of the root"),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                let is_broken = |part: &Path| part.is_symlink() && !part.exists();
+                ensure!(!named.ancestors().any(is_broken), "a link leads nowhere");
+                Ok(None)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn holds(&self, real: &Path) -> bool {
+        self.roots.iter().any(|root| real.starts_with(root))
+    }
+
+    /// `open` holds the real folders on the way here, the last of which is listed as `prefix`. A
+    /// link that cannot be followed is listed as a file, so that reading it says what is wrong.
+    fn walk(&self, prefix: &str, open: &mut Vec<PathBuf>, found: &mut Found) -> Result<()> {
+        let Some(folder) = open.last().cloned() else { return Ok(()) };
+        let failed = || format!("cannot list {}", folder.display());
+        for entry in fs::read_dir(&folder).with_context(failed)? {
+            let entry = entry.with_context(failed)?;
+            found.entries += 1;
+            ensure!(found.entries <= MOST_ENTRIES, "the tree has over {MOST_ENTRIES} entries");
+            let Ok(name) = entry.file_name().into_string() else { continue };
+            let real = match entry.file_type()?.is_symlink() {
+                true => entry.path().canonicalize().ok().filter(|real| self.holds(real)),
+                false => Some(entry.path()),
+            };
+            match real.filter(|real| real.is_dir()) {
+                Some(real) if name == ".git" || open.contains(&real) => {}
+                Some(real) => {
+                    open.push(real);
+                    self.walk(&format!("{prefix}{name}/"), open, found)?;
+                    open.pop();
+                }
+                None => _ = found.files.insert(TreePath(format!("{prefix}{name}"))),
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Found {
+    files: BTreeSet<TreePath>,
+    entries: usize,
+}
+
+impl Tree for Directory {
+    fn read(&self, path: &TreePath) -> Result<Option<Arc<[u8]>>> {
+        let files = || self.files.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = files().get(path) {
+            return Ok(known.clone());
+        }
+        let loaded = self.load(path).with_context(|| format!("cannot read {path}"))?;
+        Ok(files().entry(path.clone()).or_insert(loaded).clone())
+    }
+
+    fn list(&self) -> Result<Arc<[TreePath]>> {
+        let mut listing = self.listing.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = &*listing {
+            return Ok(known.clone());
+        }
+        let mut found = Found::default();
+        for root in &self.roots {
+            self.walk("", &mut vec![root.clone()], &mut found)?;
+        }
+        Ok(listing.insert(found.files.into_iter().collect()).clone())
+    }
+}
+
+/// Fails if a part of the path has become a link since it was checked, and never waits for a pipe.
+fn open_without_links(real: &Path) -> Result<File> {
+    let (flags, mode) = (OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty());
+    let passing = flags | OFlag::O_PATH | OFlag::O_DIRECTORY;
+    let mut folder = fcntl::open("/", passing, mode)?;
+    for part in real.parent().into_iter().flatten().skip(1) {
+        folder = fcntl::openat(&folder, part, passing, mode)?;
+    }
+    let name = real.file_name().unwrap_or(".".as_ref());
+    Ok(fcntl::openat(&folder, name, flags | OFlag::O_NONBLOCK | OFlag::O_NOCTTY, mode)?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    fn read(tree: &Directory, path: &str) -> String {
+        match TreePath::new(path).and_then(|path| tree.read(&path)) {
+            Ok(bytes) => {
+                bytes.map_or("absent".into(), |bytes| String::from_utf8_lossy(&bytes).into())
+            }
+            Err(error) => error.root_cause().to_string(),
+        }
+    }
+
+    #[test]
+    fn links_work_inside_the_roots_and_nothing_leads_outside() {
+        let scratch = tempfile::tempdir().unwrap();
+        let at = |path: &str| scratch.path().join(path);
+        for (path, text) in [("a/d/f", "first"), ("b/d/f", "hidden"), ("b/g", "g"), ("a2/s", "s")] {
+            fs::create_dir_all(at(path).parent().unwrap()).unwrap();
+            fs::write(at(path), text).unwrap();
+        }
+        for (link, to) in [("in", "d"), ("out", "../a2"), ("d/up", ".."), ("broken", "gone")] {
+            symlink(to, at("a").join(link)).unwrap();
+        }
+        nix::unistd::mkfifo(&at("a/pipe"), Mode::S_IRWXU).unwrap();
+        let tree = Directory::open(&[at("a"), at("b")]).unwrap();
+        for (path, expected) in [
+            ("d/f", "first"),
+            ("in/../in/f", "first"),
+            ("/g", "g"),
+            ("d", "absent"),
+            ("g/h", "absent"),
+            ("out/s", "a link leads out of the root"),
+            ("../a2/s", "the path `../a2/s` leads out of the root"),
+            ("broken/init.sls", "a link leads nowhere"),
+            ("pipe", "it is not a regular file"),
+        ] {
+            assert_eq!(read(&tree, path), expected, "{path}");
+        }
+        let listed = Vec::from_iter(tree.list().unwrap().iter().map(TreePath::to_string));
+        assert_eq!(listed, ["broken", "d/f", "g", "in/f", "out", "pipe"]);
+
+        fs::write(at("a/d/f"), "edited").unwrap();
+        assert_eq!(read(&tree, "d/f"), "first");
+        assert!(Directory::open(&[at("unmounted")]).is_err());
+    }
+}

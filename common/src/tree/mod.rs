@@ -1,0 +1,75 @@
+//! Trees of files that do not change, which is all that a template or a pillar can read.
+
+mod directory;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+pub use directory::Directory;
+
+/// The largest file of a tree, rendered template or pillar.
+pub const LARGEST_BYTES: usize = 64 << 20;
+
+/// Regular files by path. Each question has the same answer for as long as the tree lives, since
+/// what is made of the answers is cached.
+pub trait Tree: Send + Sync {
+    /// `None` means that there is no such file. A file that cannot be read is an error.
+    fn read(&self, path: &TreePath) -> Result<Option<Arc<[u8]>>>;
+
+    /// Every file, in order.
+    fn list(&self) -> Result<Arc<[TreePath]>>;
+}
+
+/// A path that stays inside its tree: it is relative, and has no `.` or `..`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TreePath(String);
+
+impl TreePath {
+    pub fn new(text: &str) -> Result<Self> {
+        ensure!(!text.contains('\0'), "a path cannot hold a NUL");
+        let mut parts = Vec::new();
+        for part in text.split('/') {
+            match part {
+                "" | "." => {}
+                ".." => ensure!(parts.pop().is_some(), "the path `{text}` leads out of the root"),
+                _ => parts.push(part),
+            }
+        }
+        Ok(Self(parts.join("/")))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The folder that holds the file, which is empty at the root.
+    pub fn folder(&self) -> &str {
+        self.0.rsplit_once('/').map_or("", |(folder, _)| folder)
+    }
+}
+
+impl fmt::Display for TreePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A tree in memory.
+impl Tree for BTreeMap<TreePath, Arc<[u8]>> {
+    fn read(&self, path: &TreePath) -> Result<Option<Arc<[u8]>>> {
+        Ok(self.get(path).cloned())
+    }
+
+    fn list(&self) -> Result<Arc<[TreePath]>> {
+        Ok(self.keys().cloned().collect())
+    }
+}
+
+#[cfg(test)]
+pub(crate) fn of(files: &[(&str, &str)]) -> Arc<dyn Tree> {
+    let file =
+        |&(path, text): &(&str, &str)| (TreePath::new(path).unwrap(), text.as_bytes().into());
+    Arc::new(files.iter().map(file).collect::<BTreeMap<_, Arc<[u8]>>>())
+}
