@@ -11,6 +11,7 @@ pub mod key_file;
 pub mod logging;
 pub mod output;
 mod panics;
+pub mod pillar;
 pub mod python;
 pub mod render;
 pub mod service;

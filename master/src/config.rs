@@ -12,6 +12,7 @@ use crate::cluster::{ClusterSettings, Peering, Routing};
 use crate::events::LogSettings;
 use crate::jobs::JobSettings;
 use crate::keys::KeySettings;
+use crate::pillar::PillarSettings;
 use crate::registry::RegistrySettings;
 use crate::sessions::SessionSettings;
 
@@ -38,6 +39,7 @@ pub(crate) struct Config {
     pub(crate) registry: RegistrySettings,
     pub(crate) events: LogSettings,
     pub(crate) jobs: JobSettings,
+    pub(crate) pillar: PillarSettings,
     pub(crate) sessions: SessionSettings,
     pub(crate) peering: Option<Peering>,
     pub(crate) routing: Routing,
@@ -56,6 +58,7 @@ impl Config {
             registry: settings.section()?,
             events: settings.section()?,
             jobs: settings.section()?,
+            pillar: PillarSettings::read(settings)?,
             sessions: settings.section()?,
             peering: settings.section::<ClusterSettings>()?.peering(settings)?,
             routing: Routing::read(settings)?,

@@ -14,6 +14,7 @@ mod inquiry;
 mod jobs;
 mod keys;
 mod mine;
+mod pillar;
 mod plans;
 mod registry;
 mod runners;

@@ -20,6 +20,7 @@ use crate::events::EventLog;
 use crate::jobs::Jobs;
 use crate::keys::{KeyStore, Keys};
 use crate::mine::Mine;
+use crate::pillar::Pillars;
 use crate::registry::Registry;
 use crate::sessions::{self, Roster};
 use crate::shards::{self, Placement};
@@ -30,6 +31,7 @@ const STORE_ID: Format = Format { name: "store-id", version: 1 };
 #[derive(Clone)]
 pub(crate) struct Master {
     pub(crate) nodegroups: Arc<Nodegroups>,
+    pub(crate) pillars: Pillars,
     pub(crate) keys: Keys,
     pub(crate) roster: Roster,
     pub(crate) registry: Registry,
@@ -74,10 +76,12 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let peers = pool_port.map(|port| listen(at(port), "cluster_pool_port")).transpose()?;
     let roster = Roster::default();
     let banks = Banks::open(data, &cluster, config.jobs.keep())?;
+    let nodegroups = Arc::new(config.nodegroups);
     let master = Master {
         jobs: Jobs::open(&banks.jobs, &config.jobs, &roster, keys.epochs(), &events, &cluster)?,
         mine: Mine::start(&banks.mine, &catalog),
-        nodegroups: Arc::new(config.nodegroups),
+        pillars: Pillars::new(config.pillar, nodegroups.clone()),
+        nodegroups,
         keys,
         roster,
         registry,

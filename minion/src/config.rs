@@ -7,7 +7,7 @@ use brine_common::config::{Paths, Settings};
 use brine_common::settings;
 use brine_wire::{MinionId, ResourceType};
 
-use crate::functions::{FunctionSettings, MineSettings};
+use crate::functions::{FunctionSettings, MineSettings, PillarSettings};
 use crate::grains;
 use crate::inventory::InventorySettings;
 use crate::jobs::ReturnSettings;
@@ -33,6 +33,7 @@ pub(crate) struct Config {
     pub(crate) returns: ReturnSettings,
     pub(crate) functions: FunctionSettings,
     pub(crate) mine: MineSettings,
+    pub(crate) pillar: PillarSettings,
     /// The files as they were read, for `config.get`.
     pub(crate) settings: Settings,
 }
@@ -53,6 +54,7 @@ impl Config {
             returns: settings.section()?,
             functions: settings.section()?,
             mine: settings.section()?,
+            pillar: PillarSettings::read(&settings)?,
             settings,
         };
         config.settings.check_rest()?;

@@ -8,7 +8,7 @@ use brine_common::{control, service, stored};
 use brine_wire::{Call, InstanceId};
 
 use crate::config::Config;
-use crate::functions::{self, Host, Origin};
+use crate::functions::{self, HeldPillar, Host, Origin};
 use crate::inventory::Inventories;
 use crate::jobs::Jobs;
 use crate::link::{self, Caller, Links};
@@ -23,6 +23,7 @@ pub(crate) struct Minion {
     pub(crate) outbox: Outbox,
     pub(crate) jobs: Jobs,
     pub(crate) links: Links,
+    pub(crate) pillar: HeldPillar,
     pub(crate) resources: Resources,
 }
 
@@ -39,6 +40,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
         outbox: config.open_outbox()?,
         jobs: Jobs::open(&config)?,
         links: Links::default(),
+        pillar: HeldPillar::default(),
         resources: Resources::new(&config),
     };
     let clients = control::Server::bind(&config.paths.sockets)?;

@@ -22,6 +22,7 @@ mod names;
 pub mod packed;
 pub mod packet;
 pub mod peer_link;
+pub mod pillar;
 pub mod plans;
 pub mod register;
 pub mod relay;

@@ -7,6 +7,7 @@ use crate::events::{ConfirmCopies, EventBatch, EventReply};
 use crate::jobs::{Claim, Kept, Nudge, Order, Returns};
 use crate::mine::{MinePage, MineQuery, MineReply, MineUpdate};
 use crate::packet::messages;
+use crate::pillar::{CompilePillar, PillarPiece, PillarReply, ReadPillar};
 use crate::plans::{PlanQuery, PlanReply};
 use crate::register::{AwaitSpread, Heads, Refresh, RegisterCall, RegisterReply, SourceFailure};
 use crate::{ClusterId, InstanceId, MemberId, MinionId, StoreId};
@@ -70,6 +71,8 @@ messages! {
         MineUpdate(MineUpdate) -> MineReply,
         MineQuery(MineQuery) -> MinePage,
         PlanQuery(PlanQuery) -> PlanReply,
+        CompilePillar(CompilePillar) -> PillarReply,
+        ReadPillar(ReadPillar) -> PillarPiece,
     }
 }
 

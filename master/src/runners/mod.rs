@@ -4,6 +4,7 @@ mod cluster;
 mod jobs;
 mod listing;
 mod manage;
+mod pillar;
 mod plan;
 mod resource;
 mod state;
@@ -25,6 +26,7 @@ pub(crate) const RUNNERS: Table<Run, ()> = Table(&[
     cluster::RUNNERS,
     jobs::RUNNERS,
     manage::RUNNERS,
+    pillar::RUNNERS,
     plan::RUNNERS,
     resource::RUNNERS,
     state::RUNNERS,

@@ -117,6 +117,8 @@ fn dispatch(
         ToMaster::Returns(returns) => jobs::receive((id, epoch), returns, master, responder),
         ToMaster::MineUpdate(update) => master.mine.update(id, epoch, update, responder),
         ToMaster::MineQuery(query) => master.mine.query(id, query, master, responder),
+        ToMaster::CompilePillar(request) => master.pillars.serve(id, request, responder),
+        ToMaster::ReadPillar(request) => master.pillars.serve_more(id, request, responder),
         ToMaster::PlanQuery(query) => {
             let (id, master) = (id.clone(), master.clone());
             tokio::spawn(async move {

@@ -5,9 +5,10 @@ use brine_common::function::Function;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::grains::{self, Fallback, find};
-use super::{Host, HostFunction, Return};
+use super::{Host, HostFunction, Return, grains, pillar};
 use crate::config::Config;
+use brine_common::data::{self, Fallback, find};
+use brine_common::pillar::mask;
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[HostFunction::of::<Get>()];
 
@@ -20,13 +21,14 @@ struct Get {
     merge: Option<Merge>,
     #[serde(default)]
     omit_opts: bool,
-    // A minion has neither to omit.
-    #[serde(rename = "omit_pillar")]
-    _omit_pillar: Option<bool>,
+    #[serde(default)]
+    omit_pillar: bool,
+    /// A minion is told none of its master's settings.
     #[serde(rename = "omit_master")]
     _omit_master: Option<bool>,
     #[serde(default)]
     omit_grains: bool,
+    unmask: Option<bool>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -40,27 +42,33 @@ enum Merge {
 
 impl Function<Host, Return> for Get {
     const NAME: &str = "config.get";
-    const HELP: &str = "Answers with a setting or else a grain, or a part of one such as `a:b`. \
-        merge=recurse lays the settings over the grains.";
+    const HELP: &str = "Answers with a setting, or else a grain, or else a key of the pillar, or a \
+        part of one such as `a:b`. merge=recurse lays the three over one another.";
 
     async fn run(self, host: Host) -> Result<Return> {
         let settings = if self.omit_opts { Map::new() } else { settings(&host.config) };
-        let mut grains = if self.omit_grains { Map::new() } else { grains::current(&host).await? };
-        let find = |values| find(values, &self.key, self.delimiter.as_deref()).cloned();
-        let found = match self.merge {
-            None => find(&settings).or_else(|| find(&grains)),
-            Some(merge) => {
-                for (key, value) in settings {
-                    let grain = grains.entry(key).or_insert(Value::Null);
-                    match merge {
-                        Merge::Recurse => grains::merge(grain, value),
-                        Merge::Overwrite => *grain = value,
-                    }
+        let grains = if self.omit_grains { Map::new() } else { grains::current(&host).await? };
+        let find = |values: &_| find(values, &self.key, self.delimiter.as_deref()).cloned();
+        if let (None, Some(found)) = (self.merge, find(&settings).or_else(|| find(&grains))) {
+            return Ok(Return::ok(found));
+        }
+        let mut all = Map::new();
+        if !self.omit_pillar {
+            all.clone_from(&*pillar::current(&host, None).await?);
+        }
+        if pillar::is_masked(&host, self.unmask) {
+            all.values_mut().for_each(mask);
+        }
+        if let Some(merge) = self.merge {
+            for (key, value) in grains.into_iter().chain(settings) {
+                let under = all.entry(key).or_insert(Value::Null);
+                match merge {
+                    Merge::Recurse => data::merge(under, value),
+                    Merge::Overwrite => *under = value,
                 }
-                find(&grains)
             }
-        };
-        Ok(Return::ok(found.unwrap_or(self.default.0)))
+        }
+        Ok(Return::ok(find(&all).unwrap_or(self.default.0)))
     }
 }
 

@@ -35,7 +35,7 @@ impl Function<Host, Return> for Usage {
             given.push(argument);
         }
         let given = given.iter().filter(|argument| !argument.value.is_null());
-        let flags = String::from_iter(given.map(super::grains::text)).replace('-', "");
+        let flags = String::from_iter(given.map(brine_common::data::text)).replace('-', "");
         ensure!(flags.chars().all(|flag| FLAGS.contains(flag)), "the flags must be among {FLAGS}");
         // In a process of its own, a look at a dead network mount can be killed.
         let table = cmd::output_of(format!("df -Pk{flags}")).await?;

@@ -47,7 +47,8 @@ impl Function<Host, Return> for SendEvent {
         event_id=KEY makes a retry harmless for 24 hours, and masters=one sends it to a single master.";
 
     async fn run(self, host: Host) -> Result<Return> {
-        ensure!(self.with_pillar.is_nothing(), "with_pillar is not supported: there is no pillar");
+        let why = "with_pillar is not supported: events are logged, and pillar goes to no log";
+        ensure!(self.with_pillar.is_nothing(), why);
         let mut data = Map::new();
         if !self.with_env.is_nothing() {
             data.insert("environ".into(), self.with_env.of(environment()));
@@ -58,8 +59,9 @@ impl Function<Host, Return> for SendEvent {
             data.insert("grains".into(), self.with_grains.of(grains));
         }
         if self.with_env_opts == Some(true) {
-            // Salt's values while neither is set, and a minion that sets either does not start.
-            data.extend(["saltenv", "pillarenv"].map(|name| (name.to_owned(), Value::Null)));
+            // A minion that sets `saltenv` does not start.
+            data.insert("saltenv".into(), Value::Null);
+            data.insert("pillarenv".into(), host.config.pillar.environment().into());
         }
         data.extend(self.kwargs.0.into_iter().map(|(name, argument)| (name, argument.value)));
         data.extend(self.data.unwrap_or_default());

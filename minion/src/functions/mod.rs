@@ -11,6 +11,7 @@ mod masters;
 mod matching;
 mod mine;
 mod network;
+mod pillar;
 mod plan;
 mod reach;
 mod refresh;
@@ -25,6 +26,7 @@ use brine_wire::Call;
 pub(crate) use cmd::{Exit, Launch, Program, Remote};
 pub(crate) use host::{Host, Origin, Process};
 pub(crate) use mine::{MineSettings, keep_mine_filled, offer_mine};
+pub(crate) use pillar::{HeldPillar, PillarSettings, fetch_first_pillar};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -39,6 +41,7 @@ const FUNCTIONS: Table<Host, Return> = Table(&[
     matching::FUNCTIONS,
     mine::FUNCTIONS,
     network::FUNCTIONS,
+    pillar::FUNCTIONS,
     plan::FUNCTIONS,
     refresh::FUNCTIONS,
     status::FUNCTIONS,

@@ -10,7 +10,7 @@ use brine_wire::{Chunker, Generation, Manifest, Record, ResourceType, Scope, Sea
 use serde::Deserialize;
 
 use super::reach::{NO_MASTER, Way};
-use super::{Host, HostFunction, Process, Return};
+use super::{Host, HostFunction, Process, Return, pillar};
 use crate::config::Config;
 
 pub(super) const FUNCTIONS: &[HostFunction] =
@@ -21,9 +21,7 @@ const ATTEMPTS: usize = 20;
 
 #[derive(Deserialize)]
 struct RefreshGrains {
-    /// There is no pillar to refresh.
-    #[serde(rename = "refresh_pillar")]
-    _refresh_pillar: Option<bool>,
+    refresh_pillar: Option<bool>,
 }
 
 impl Function<Host, Return> for RefreshGrains {
@@ -36,7 +34,9 @@ impl Function<Host, Return> for RefreshGrains {
         }
         let config = host.config.clone();
         blocking(move || config.grains.load(&config.id)).await?;
-        register_grains(&host).await.map(|()| Return::ok(true))
+        register_grains(&host).await?;
+        pillar::follow_grains(&host, self.refresh_pillar).await;
+        Ok(Return::ok(true))
     }
 }
 

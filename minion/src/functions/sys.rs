@@ -7,8 +7,8 @@ use brine_common::target::Pattern;
 use serde::Deserialize;
 use serde_json::Map;
 
-use super::grains::text;
 use super::{Host, HostFunction, Return};
+use brine_common::data::text;
 
 pub(super) const FUNCTIONS: &[HostFunction] =
     &[HostFunction::of::<Doc>(), HostFunction::of::<ListFunctions>()];

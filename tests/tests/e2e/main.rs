@@ -15,6 +15,7 @@ mod keys;
 mod masters;
 mod mine;
 mod output;
+mod pillar;
 mod register_calls;
 mod registration;
 mod sessions;

@@ -11,8 +11,8 @@ use brine_wire::{Argument, Call};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::functions::grains::text;
 use crate::functions::{Host, Origin, start};
+use brine_common::data::text;
 
 settings! {
     pub(crate) struct MineSettings {

@@ -1,0 +1,98 @@
+//! All that `salt[...]` offers a pillar's templates. None reaches a process, the network or a file.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use brine_wire::{Call, ResourceType};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Subject, queries};
+use crate::arguments::bind;
+use crate::data::{self, FilterBy};
+use crate::target::{Entity, Nodegroups, Target, TargetKind, TargetSpec};
+use crate::template::Functions;
+
+/// What is known of the minion while one source is compiled.
+pub(super) struct Facts {
+    pub(super) subject: Arc<Subject>,
+    /// What the earlier sources gave.
+    pub(super) pillar: Map<String, Value>,
+    pub(super) nodegroups: Arc<Nodegroups>,
+}
+
+type Function = fn(&Facts, &Call) -> Result<Value>;
+
+/// Each with its names.
+const FUNCTIONS: &[(&str, Function)] = &[
+    ("config.get", |facts, call| {
+        let mut both = facts.pillar.clone();
+        both.extend(facts.subject.grains.clone());
+        Ok(bind::<data::Get>(call)?.pick(&both))
+    }),
+    ("grains.filter_by", |facts, call| bind::<FilterBy>(call)?.choose(&facts.subject.grains)),
+    ("grains.get", |facts, call| Ok(bind::<data::Get>(call)?.pick(&facts.subject.grains))),
+    ("grains.item", |facts, call| Ok(bind::<data::Item>(call)?.pick(&facts.subject.grains))),
+    ("grains.items", |facts, _| Ok(facts.subject.grains.clone().into())),
+    // Their text is made of pillar, which goes to no log.
+    ("log.debug log.info log.warning log.error log.critical", |_, _| Ok(true.into())),
+    (
+        "match.compound match.glob match.grain match.grain_pcre match.ipcidr match.list match.pcre \
+         match.pillar match.pillar_pcre",
+        |facts, call| {
+            let Match { tgt, delimiter } = bind(call)?;
+            let matcher = call.function.trim_start_matches("match.");
+            facts.matches(matcher, &tgt.0.join(","), delimiter).map(Value::from)
+        },
+    ),
+    ("pillar.get", |facts, call| Ok(bind::<queries::Get>(call)?.answer(&facts.pillar, false))),
+];
+
+#[derive(Deserialize)]
+struct Match {
+    tgt: crate::yaml::OneOrMany<String>,
+    delimiter: Option<String>,
+}
+
+fn function(name: &str) -> Option<Function> {
+    let has = |names: &str| names.split_whitespace().any(|known| known == name);
+    FUNCTIONS.iter().find(|(names, _)| has(names)).map(|(_, function)| *function)
+}
+
+impl Functions for Facts {
+    fn has(&self, name: &str) -> bool {
+        function(name).is_some()
+    }
+
+    fn call(&self, call: &Call) -> Result<Value> {
+        let name = &call.function;
+        let function =
+            function(name).with_context(|| format!("a pillar's templates cannot call {name}"))?;
+        function(self, call)
+    }
+}
+
+impl Facts {
+    pub(super) fn matches(
+        &self,
+        matcher: &str,
+        target: &str,
+        delimiter: Option<String>,
+    ) -> Result<bool> {
+        let Subject { id, grains, .. } = &*self.subject;
+        let (kind, values) = match matcher {
+            "pillar" => (TargetKind::Grain, &self.pillar),
+            "pillar_pcre" => (TargetKind::GrainPcre, &self.pillar),
+            "nodegroup" if !self.nodegroups.has(target) => return Ok(false),
+            _ => match matcher.parse() {
+                Ok(kind) => (kind, grains),
+                Err(_) => bail!("the matcher `{matcher}` is not supported"),
+            },
+        };
+        let target =
+            Target::parse(&TargetSpec { text: target.into(), kind, delimiter }, &self.nodegroups)?;
+        let rtype = &ResourceType::minion();
+        Ok(target.matches(&Entity { id: id.as_str(), rtype, minion: id, grains: Some(values) })?
+            == Some(true))
+    }
+}

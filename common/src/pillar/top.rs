@@ -1,0 +1,131 @@
+//! Top files: which SLS files of which environments a minion gets.
+
+use anyhow::{Context, Result, bail, ensure};
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::functions::Facts;
+use super::{PillarError, Source};
+use crate::python;
+use crate::render::sls_scope;
+use crate::template::{RenderError, Scope};
+use crate::tree::TreePath;
+
+const TOP: &str = "top.sls";
+
+/// An SLS name, or a glob of them, that a top file gives the minion.
+pub(super) struct Entry {
+    pub(super) name: String,
+    pub(super) may_be_missing: bool,
+    /// The environment whose top file names it.
+    pub(super) named_in: String,
+}
+
+/// What stands under one target.
+#[derive(Default)]
+struct Rule {
+    matcher: Option<String>,
+    order: i64,
+    ignore_missing: bool,
+    names: Vec<String>,
+    named_in: String,
+}
+
+type Rules = IndexMap<String, IndexMap<String, Rule>>;
+
+/// The entries of each environment, in order. Of two top files that have the same target in the
+/// same environment, the later counts.
+pub(super) fn select(
+    source: &Source,
+    facts: &Facts,
+    scope: &Scope,
+) -> Result<Vec<(String, Vec<Entry>)>, PillarError> {
+    let is_used = |name: &str| facts.subject.environment.as_deref().is_none_or(|only| only == name);
+    let mut rules = Rules::new();
+    for (environment, renderer) in source.environments.iter().filter(|(name, _)| is_used(name)) {
+        let top = renderer.render(&path(), || sls_scope(scope, environment, "", &path()));
+        let Some(top) = top.map_err(|error| PillarError::file(environment, error))? else {
+            continue;
+        };
+        read(&top, environment, &mut rules).map_err(|why| fault(environment, why))?;
+    }
+    let mut selected = Vec::new();
+    for (environment, mut targets) in rules.into_iter().filter(|(name, _)| is_used(name)) {
+        targets.sort_by(|_, a, _, b| a.order.cmp(&b.order));
+        let mut entries = Vec::new();
+        for (target, Rule { matcher, ignore_missing, names, named_in, .. }) in targets {
+            let matches = facts.matches(matcher.as_deref().unwrap_or("compound"), &target, None);
+            if matches.map_err(|why| fault(&named_in, why))? {
+                let entry = |name| Entry {
+                    name,
+                    may_be_missing: ignore_missing,
+                    named_in: named_in.clone(),
+                };
+                entries.extend(names.into_iter().map(entry));
+            }
+        }
+        selected.push((environment, entries));
+    }
+    Ok(selected)
+}
+
+pub(super) fn fault(environment: &str, why: anyhow::Error) -> PillarError {
+    PillarError::file(environment, RenderError::new(&path(), why))
+}
+
+fn path() -> TreePath {
+    TreePath::new(TOP).expect("a fixed path")
+}
+
+fn read(top: &Value, named_in: &str, rules: &mut Rules) -> Result<()> {
+    if top.is_null() {
+        return Ok(());
+    }
+    for (environment, targets) in top.as_object().context("expected a map of environments")? {
+        ensure!(environment != "include", "`include` is not supported in a top file; use Jinja's");
+        if targets.is_null() {
+            continue;
+        }
+        let targets = targets.as_object();
+        for (target, lines) in
+            targets.with_context(|| format!("expected a map of targets under `{environment}`"))?
+        {
+            let rule = rule(lines).with_context(|| format!("under `{target}`"))?;
+            let rule = Rule { named_in: named_in.to_owned(), ..rule };
+            rules.entry(environment.clone()).or_default().insert(target.clone(), rule);
+        }
+    }
+    Ok(())
+}
+
+fn rule(lines: &Value) -> Result<Rule> {
+    let mut rule = Rule::default();
+    let lines = match lines {
+        Value::Null => &[],
+        Value::Array(lines) => lines.as_slice(),
+        _ => bail!("expected a list of SLS names"),
+    };
+    for line in lines {
+        let options = match line {
+            Value::Object(options) => options,
+            Value::String(_) | Value::Number(_) => {
+                rule.names.push(python::text(line));
+                continue;
+            }
+            _ => bail!("expected the name of an SLS"),
+        };
+        for (option, value) in options {
+            match (option.as_str(), value) {
+                ("match", Value::String(matcher)) => rule.matcher = Some(matcher.clone()),
+                ("order", _) => {
+                    rule.order = value.as_i64().context("`order` takes a whole number")?
+                }
+                ("ignore_missing", Value::Bool(ignore)) => rule.ignore_missing = *ignore,
+                _ => bail!(
+                    "`{option}` is not `match: NAME`, `order: NUMBER` or `ignore_missing: True`"
+                ),
+            }
+        }
+    }
+    Ok(rule)
+}

@@ -1,0 +1,179 @@
+//! Where the pillar comes from: a master, or this host's own files. The service keeps the last one
+//! in memory, and never on disk.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use brine_common::config::Settings;
+use brine_common::pillar::{self, Roots, Subject};
+use brine_common::service::blocking;
+use brine_common::settings;
+use brine_common::tree::LARGEST_BYTES;
+use brine_wire::pillar::{CompilePillar, PillarReply};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::functions::reach::{Way, within};
+use crate::functions::{Host, Origin, Process, grains};
+use crate::service::Minion;
+
+/// How long a master that is alive may take, since a whole fleet may be ahead in its queue.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+type Values = Map<String, Value>;
+
+settings! {
+    struct Choices {
+        /// `local` compiles the pillar from this host's own pillar_roots, as --local does.
+        file_client: FileClient = FileClient::Remote,
+        /// The only pillar environment to use. The default is all of them, merged.
+        pillarenv: Option<String> = None,
+        /// Show pillar values as asterisks, unless a call says unmask=True.
+        pillar_mask_output: bool = true,
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum FileClient {
+    Remote,
+    Local,
+}
+
+pub(crate) struct PillarSettings {
+    choices: Choices,
+    roots: Roots,
+}
+
+impl PillarSettings {
+    pub(crate) fn read(settings: &Settings) -> Result<Self> {
+        Ok(Self { choices: settings.section()?, roots: Roots::read(settings)? })
+    }
+
+    pub(crate) fn environment(&self) -> Option<&str> {
+        self.choices.pillarenv.as_deref()
+    }
+
+    pub(super) fn masks(&self) -> bool {
+        self.choices.pillar_mask_output
+    }
+}
+
+/// The pillar was asked for and does not compile, which is not the same as having no answer.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Broken(String);
+
+/// The service's pillar. It has none before the first, and after one that did not compile.
+#[derive(Clone, Default)]
+pub(crate) struct HeldPillar {
+    values: Arc<Mutex<Option<Arc<Values>>>>,
+    /// Held from asking to keeping, so that an older pillar never replaces a newer.
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl HeldPillar {
+    fn values(&self) -> MutexGuard<'_, Option<Arc<Values>>> {
+        self.values.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The caller has the turn.
+    async fn replace(&self, host: &Host) -> Result<Arc<Values>> {
+        let fetched = fetch(host, None).await.map(Arc::new);
+        match &fetched {
+            Ok(values) => *self.values() = Some(values.clone()),
+            Err(error) if error.is::<Broken>() => *self.values() = None,
+            Err(_) => {}
+        }
+        fetched
+    }
+}
+
+/// The service's pillar. One is fetched if it has none, if this is not the service, or if another
+/// environment is wanted.
+pub(in crate::functions) async fn current(
+    host: &Host,
+    environment: Option<String>,
+) -> Result<Arc<Values>> {
+    let (Process::Service(Minion { pillar: held, .. }), None) = (&host.process, &environment)
+    else {
+        return fetch(host, environment).await.map(Arc::new);
+    };
+    let kept = || held.values().clone();
+    if let Some(values) = kept() {
+        return Ok(values);
+    }
+    let _turn = held.turn.lock().await;
+    match kept() {
+        Some(values) => Ok(values),
+        None => held.replace(host).await,
+    }
+}
+
+pub(super) async fn refresh(host: &Host) -> Result<Arc<Values>> {
+    let Process::Service(Minion { pillar: held, .. }) = &host.process else {
+        return fetch(host, None).await.map(Arc::new);
+    };
+    let _turn = held.turn.lock().await;
+    held.replace(host).await
+}
+
+/// Has the service's pillar follow a change of grains. That change stands even if this fails.
+pub(in crate::functions) async fn follow_grains(host: &Host, wanted: Option<bool>) {
+    if wanted != Some(false)
+        && matches!(host.process, Process::Service(_))
+        && let Err(error) = refresh(host).await
+    {
+        tracing::warn!("the grains have changed, but {error:#}");
+    }
+}
+
+/// Runs as a session begins, so that the service has a pillar before its masters go away.
+pub(crate) async fn fetch_first_pillar(minion: Minion) {
+    if let Err(error) = current(&Host::service(minion, Origin::Itself), None).await {
+        tracing::warn!("{error:#}");
+    }
+}
+
+/// A newly compiled pillar.
+pub(super) async fn fetch(host: &Host, environment: Option<String>) -> Result<Values> {
+    let Choices { file_client, pillarenv, .. } = &host.config.pillar.choices;
+    let (grains, environment) = (grains::current(host).await?, environment.or(pillarenv.clone()));
+    let values = if host.is_local() || *file_client == FileClient::Local {
+        let config = host.config.clone();
+        let compile = move || {
+            let subject = Subject { id: config.id.clone(), grains, environment };
+            let nodegroups = Arc::new(config.functions.nodegroups.clone());
+            pillar::compile(&[config.pillar.roots.open()?], &subject, &nodegroups)
+        };
+        let compiled = blocking(compile).await;
+        compiled.map(pillar::Pillar::into_values).map_err(|error| Broken(error.to_string()).into())
+    } else {
+        let request = CompilePillar { grains: serde_json::to_string(&grains)?, environment };
+        host.ask_a_master(move |way| download(way, request.clone())).await
+    };
+    let values = values.context("there is no pillar")?;
+    if let Some(warning) = pillar::warning(&values) {
+        tracing::warn!("{warning}");
+    }
+    Ok(values)
+}
+
+async fn download(way: Way, request: CompilePillar) -> Result<Values> {
+    let mut piece = match within(PATIENCE, way.sender.call(request)).await? {
+        PillarReply::Begun(piece) => piece,
+        PillarReply::Failed(why) => return Err(Broken(why).into()),
+    };
+    let mut json = Vec::new();
+    loop {
+        json.append(&mut piece.json);
+        ensure!(json.len() <= LARGEST_BYTES, "it sent more than the limit of 64 MiB");
+        let Some(next) = piece.next else { break };
+        piece = within(PATIENCE, way.sender.call(next)).await?;
+    }
+    // The parser's own error could quote a value.
+    blocking(move || serde_json::from_slice(&json).ok())
+        .await
+        .context("it sent what is not a pillar")
+}

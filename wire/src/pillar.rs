@@ -1,0 +1,49 @@
+//! How a minion gets its pillar. No request says whose: the session does.
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+/// The most of a pillar that one message carries.
+pub const PIECE_BYTES: usize = 1 << 20;
+
+/// Asks for the pillar as the master's files are from now on.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CompilePillar {
+    /// The minion's grains, as JSON.
+    pub grains: String,
+    /// `pillarenv`: the only environment to use.
+    pub environment: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum PillarReply {
+    Begun(PillarPiece),
+    /// There is no pillar, for this reason.
+    Failed(String),
+}
+
+/// Some of a pillar's JSON.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PillarPiece {
+    pub json: ByteBuf,
+    /// The request for what follows, unless this is the end.
+    pub next: Option<ReadPillar>,
+}
+
+/// Asks for more of one compiled pillar, so that its pieces can never come from two.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct ReadPillar {
+    pub ticket: u64,
+    pub offset: u64,
+}
+
+macro_rules! unprintable {
+    ($($secret:ident),*) => {$(
+        impl std::fmt::Debug for $secret {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(stringify!($secret))
+            }
+        }
+    )*};
+}
+unprintable!(CompilePillar, PillarReply, PillarPiece);
