@@ -140,7 +140,11 @@ impl Renderer {
             Format::Json => match serde_json::from_str(text) {
                 Ok(value) if data::depth(&value) <= DEPTH => value,
                 Ok(_) => {
-                    return Err(at(1, 1, format!("nested deeper than the limit of {DEPTH} levels")));
+                    return Err(at(
+                        1,
+                        1,
+                        format!("nested deeper than the limit of {DEPTH} levels"),
+                    ));
                 }
                 Err(error) => {
                     return Err(at(error.line(), error.column(), format!("bad JSON: {error}")));

@@ -15,6 +15,10 @@ use super::{Result, convert, strings};
 const FUNCTIONS: &[(&str, Callable)] = &[
     ("__assign", assign),
     ("__dict", |state, args| dict(state, args.first().and_then(entries).unwrap_or_default())),
+    ("__each", |_, args| match args.first() {
+        Some(value) if !value.is_none() => Ok(value.clone()),
+        _ => Err(fault("a loop needs a list or a map, and this is None")),
+    }),
     ("__load", load),
     ("__mod", remainder),
     ("__own", |state, args| own(state, args.first().cloned().unwrap_or_default())),

@@ -203,11 +203,7 @@ impl<'a> Rewriter<'a> {
     fn last_percent_sign(&self, span: Span) -> Option<Span> {
         let mut depth = 0;
         self.within(span).iter().rev().find_map(|(token, at)| {
-            match token {
-                Token::ParenClose | Token::BracketClose | Token::BraceClose => depth += 1,
-                Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => depth -= 1,
-                _ => {}
-            }
+            depth += tags::nesting(token);
             (depth == 0 && matches!(token, Token::Mod)).then_some(*at)
         })
     }

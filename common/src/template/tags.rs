@@ -1,4 +1,4 @@
-//! Salt's own tags, spelt as plain Jinja, and the bound on how deep an expression goes.
+//! Salt's own tags and Jinja's laxer forms, spelt as minijinja reads them, and the bound on how deep an expression goes.
 
 use std::ops::Range;
 
@@ -54,7 +54,20 @@ pub(super) fn expand(name: &str, source: &str) -> Result<String> {
     for tag in tokens.split(|(token, _)| matches!(token, Token::BlockStart)).skip(1) {
         let end = tag.iter().position(|(token, _)| matches!(token, Token::BlockEnd));
         let [(Token::Ident(keyword), at), rest @ ..] = &tag[..end.unwrap_or(0)] else { continue };
+        let rest = match (*keyword, rest) {
+            ("if" | "elif" | "else" | "for", [rest @ .., (Token::Colon, colon)]) => {
+                edits.replace(*colon, "");
+                rest
+            }
+            _ => rest,
+        };
         match (*keyword, rest) {
+            ("for", _) => {
+                if let Some([(_, first), .., (_, last)] | [(_, first @ last)]) = looped_over(rest) {
+                    edits.insert(first.start_offset, " __each((");
+                    edits.insert(last.end_offset, "))");
+                }
+            }
             ("do", _) => edits.replace(*at, "set __unused ="),
             ("endload", _) => edits.replace(*at, "endset"),
             (
@@ -82,6 +95,28 @@ pub(super) fn expand(name: &str, source: &str) -> Result<String> {
         }
     }
     Ok(edits.apply(source))
+}
+
+/// The tokens of `for TARGET in THESE if TEST recursive`, which may be a tuple without brackets.
+fn looped_over<'t, 'a>(tag: &'t [(Token<'a>, Span)]) -> Option<&'t [(Token<'a>, Span)]> {
+    let start = 1 + tag.iter().position(|(token, _)| matches!(token, Token::Ident("in")))?;
+    let (rest, mut depth) = (&tag[start..], 0);
+    let end = rest.windows(2).position(|pair| {
+        depth += nesting(&pair[0].0);
+        depth == 0
+            && matches!(pair[1].0, Token::Ident("if" | "recursive"))
+            && !matches!(pair[0].0, Token::Dot)
+    });
+    Some(end.map_or(rest, |last| &rest[..=last]))
+}
+
+/// How a token changes the number of open brackets.
+pub(super) fn nesting(token: &Token<'_>) -> i32 {
+    match token {
+        Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => 1,
+        Token::ParenClose | Token::BracketClose | Token::BraceClose => -1,
+        _ => 0,
+    }
 }
 
 fn check_chains(name: &str, tokens: &[(Token<'_>, Span)]) -> Result<()> {

@@ -55,6 +55,11 @@ impl Links {
         self.0.borrow().masters.values().filter_map(link).collect()
     }
 
+    pub(crate) async fn wait_for_any(&self) {
+        let any = |table: &Table| table.masters.values().any(|entry| entry.connected.is_some());
+        let _ = self.0.subscribe().wait_for(any).await;
+    }
+
     pub(crate) fn state(&self, address: &Address) -> LinkState {
         let table = self.0.borrow();
         let entry = match table.last_tries.get(address) {

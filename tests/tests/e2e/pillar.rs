@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use brine_tests::harness::{Fleet, Master, Minion, Outcome};
+use brine_tests::harness::{Fleet, Master, Minion, Outcome, wait_until};
 use serde_json::{Value, json};
 
 const CASES: &str = include_str!("../../conformance/pillar/cases.jsonl");
@@ -102,8 +102,9 @@ fn answers_are_masked_unless_asked_and_a_default_never_is() {
     ] {
         assert_eq!(master.job(&[&["a"], call].concat())["a"], expected, "{call:?}");
     }
-    master.job(&["a", "mine.update"]);
-    assert_eq!(minion.answer(&["mine.get", "a", "port"]), json!({"a": 1}));
+    wait_until("the mine to hold the port", || {
+        minion.answer(&["mine.get", "a", "port"]) == json!({"a": 1})
+    });
     assert_eq!(master.answer(&["pillar.show_pillar", "a"])["db"]["password"], "s3cret");
 }
 
@@ -197,6 +198,35 @@ fn a_minion_chooses_one_environment_by_setting_or_argument() {
     assert_eq!(minion.answer(&["pillar.items", "pillarenv=base"]), json!({"b": MASK}));
     minion.call(&["pillar.items", "pillarenv=prod"]).fails(1, "no pillar environment `prod`");
     assert_eq!(master.answer(&["pillar.show_pillar"]), json!({"b": 1, "q": 1}));
+}
+
+#[test]
+fn the_service_keeps_its_pillar_while_no_master_answers() {
+    let fleet = Fleet::new();
+    let (mut master, _) = master_of(&fleet, &[TOP, ("app.sls", "v: 1")]);
+    let minion = unmasked(&fleet, "a", &master);
+    master.job(&["a", "saltutil.refresh_pillar"]);
+    master.stop();
+    minion.call(&["saltutil.refresh_pillar"]).fails(1, "there is no pillar");
+
+    fs::write(fleet.dir().join("pillar/app.sls"), "v: 2").unwrap();
+    master.start();
+    wait_until("the minion to sign on", || master.brine(&["a", "test.ping"]).code == 0);
+    assert_eq!(master.job(&["a", "pillar.get", "v"])["a"], 1);
+}
+
+#[test]
+fn minions_that_refresh_together_each_get_their_own_pillar_with_the_last_edit() {
+    let fleet = Fleet::new();
+    let (master, root) = master_of(&fleet, &[TOP, ("app.sls", "")]);
+    let ids = ["a", "b", "c", "d"];
+    let _minions = ids.map(|id| unmasked(&fleet, id, &master));
+    for edit in 0..5 {
+        fs::write(root.join("app.sls"), format!("v: {{{{ grains.id }}}}{edit}")).unwrap();
+        master.job(&["*", "saltutil.refresh_pillar"]);
+        let expected = Value::from_iter(ids.map(|id| (id, format!("{id}{edit}"))));
+        assert_eq!(master.job(&["*", "pillar.get", "v"]), expected);
+    }
 }
 
 /// A folder of keys, whose agent ends with it.

@@ -21,6 +21,9 @@ use crate::service::Minion;
 /// How long a master that is alive may take, since a whole fleet may be ahead in its queue.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// How long the minion's own work waits for a link, since it begins before there is one.
+const SIGNING_ON: Duration = Duration::from_secs(10);
+
 type Values = Map<String, Value>;
 
 settings! {
@@ -150,6 +153,9 @@ pub(super) async fn fetch(host: &Host, environment: Option<String>) -> Result<Va
         let compiled = blocking(compile).await;
         compiled.map(pillar::Pillar::into_values).map_err(|error| Broken(error.to_string()).into())
     } else {
+        if let (Process::Service(minion), Origin::Itself) = (&host.process, &host.origin) {
+            let _ = tokio::time::timeout(SIGNING_ON, minion.links.wait_for_any()).await;
+        }
         let request = CompilePillar { grains: serde_json::to_string(&grains)?, environment };
         host.ask_a_master(move |way| download(way, request.clone())).await
     };
