@@ -78,7 +78,7 @@ pub(super) fn plan(
         resolved.scopes().into_iter().filter(|scope| lacks(scope)).collect();
     let is_skipped = |member: &Member<'_>| !member.named && lacking.contains(member.scope);
     let minions =
-        resolved.by_scope().into_keys().filter(|_| wish.subset.is_some()).map(|it| &it.minion);
+        resolved.scopes().into_iter().filter(|_| wish.subset.is_some()).map(|it| &it.minion);
     let away: foldhash::HashSet<_> = minions.filter(|minion| !is_connected(minion)).collect();
     // A subset is drawn from what is connected, and only the rest of it from what is away.
     let pool = |member: &Member<'_>| usize::from(away.contains(&member.scope.minion));
