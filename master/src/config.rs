@@ -10,6 +10,8 @@ use brine_wire::MemberId;
 
 use crate::cluster::{ClusterSettings, Peering, Routing};
 use crate::events::LogSettings;
+use crate::files::FileSettings;
+use crate::git::GitSettings;
 use crate::jobs::JobSettings;
 use crate::keys::KeySettings;
 use crate::pillar::PillarSettings;
@@ -40,6 +42,8 @@ pub(crate) struct Config {
     pub(crate) events: LogSettings,
     pub(crate) jobs: JobSettings,
     pub(crate) pillar: PillarSettings,
+    pub(crate) files: FileSettings,
+    pub(crate) git: GitSettings,
     pub(crate) sessions: SessionSettings,
     pub(crate) peering: Option<Peering>,
     pub(crate) routing: Routing,
@@ -48,6 +52,7 @@ pub(crate) struct Config {
 impl Config {
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
         let MasterSettings { id, interface, ret_port, nodegroups } = settings.section()?;
+        let git = GitSettings::read(settings)?;
         let config = Self {
             id: id.map_or_else(host_name, Ok)?,
             interface,
@@ -59,6 +64,8 @@ impl Config {
             events: settings.section()?,
             jobs: settings.section()?,
             pillar: PillarSettings::read(settings)?,
+            files: FileSettings::read(settings, &git)?,
+            git,
             sessions: settings.section()?,
             peering: settings.section::<ClusterSettings>()?.peering(settings)?,
             routing: Routing::read(settings)?,

@@ -9,6 +9,8 @@ mod consensus;
 mod control;
 mod database;
 mod events;
+mod files;
+mod git;
 mod index;
 mod inquiry;
 mod jobs;

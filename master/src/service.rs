@@ -17,6 +17,8 @@ use crate::config::Config;
 use crate::consensus::{self, Archive, Council};
 use crate::control::Request;
 use crate::events::EventLog;
+use crate::files::Files;
+use crate::git::Git;
 use crate::jobs::Jobs;
 use crate::keys::{KeyStore, Keys};
 use crate::mine::Mine;
@@ -32,6 +34,8 @@ const STORE_ID: Format = Format { name: "store-id", version: 1 };
 pub(crate) struct Master {
     pub(crate) nodegroups: Arc<Nodegroups>,
     pub(crate) pillars: Pillars,
+    pub(crate) files: Files,
+    pub(crate) git: Git,
     pub(crate) keys: Keys,
     pub(crate) roster: Roster,
     pub(crate) registry: Registry,
@@ -77,10 +81,13 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let roster = Roster::default();
     let banks = Banks::open(data, &cluster, config.jobs.keep())?;
     let nodegroups = Arc::new(config.nodegroups);
+    let git = Git::start(data, config.git, &events)?;
     let master = Master {
         jobs: Jobs::open(&banks.jobs, &config.jobs, &roster, keys.epochs(), &events, &cluster)?,
         mine: Mine::start(&banks.mine, &catalog),
-        pillars: Pillars::new(config.pillar, nodegroups.clone()),
+        pillars: Pillars::new(config.pillar, git.pillar.clone(), nodegroups.clone()),
+        files: Files::new(config.files, git.files.clone()),
+        git,
         nodegroups,
         keys,
         roster,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use brine_common::config::{Paths, Settings};
 use brine_common::settings;
+use brine_common::tree::Folders;
 use brine_wire::{MinionId, ResourceType};
 
 use crate::functions::{FunctionSettings, MineSettings, PillarSettings};
@@ -34,6 +35,7 @@ pub(crate) struct Config {
     pub(crate) functions: FunctionSettings,
     pub(crate) mine: MineSettings,
     pub(crate) pillar: PillarSettings,
+    pub(crate) file_roots: Folders,
     /// The files as they were read, for `config.get`.
     pub(crate) settings: Settings,
 }
@@ -55,6 +57,7 @@ impl Config {
             functions: settings.section()?,
             mine: settings.section()?,
             pillar: PillarSettings::read(&settings)?,
+            file_roots: Folders::of_files(&settings)?,
             settings,
         };
         config.settings.check_rest()?;

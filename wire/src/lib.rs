@@ -11,6 +11,7 @@ pub mod cluster;
 pub mod codec;
 pub mod envelope;
 pub mod events;
+pub mod files;
 mod ids;
 pub mod jobs;
 mod keys;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Destination, FoundingId};
 use crate::events::{ConfirmCopies, EventBatch, EventReply};
+use crate::files::{FetchFile, FileReply, ListFiles};
 use crate::jobs::{Claim, Kept, Nudge, Order, Returns};
 use crate::mine::{MinePage, MineQuery, MineReply, MineUpdate};
 use crate::packet::messages;
@@ -71,6 +72,8 @@ messages! {
         MineUpdate(MineUpdate) -> MineReply,
         MineQuery(MineQuery) -> MinePage,
         PlanQuery(PlanQuery) -> PlanReply,
+        FetchFile(FetchFile) -> FileReply,
+        ListFiles(ListFiles) -> Vec<String>,
         CompilePillar(CompilePillar) -> PillarReply,
         ReadPillar(ReadPillar) -> PillarPiece,
     }

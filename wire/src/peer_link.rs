@@ -13,6 +13,7 @@ use crate::banks::{
 };
 use crate::cluster::{ConsensusCall, Greet, Greeting};
 use crate::events::{Excerpt, ReadLog};
+use crate::files::UpdateGit;
 use crate::ids::byte_id;
 use crate::jobs::{Kept, Order};
 use crate::packet::messages;
@@ -48,6 +49,7 @@ messages! {
         AwaitVersions(AwaitVersions) -> (),
         ListFailures(ListFailures) -> Vec<ScopeFailure>,
         ReadLog(ReadLog) -> Excerpt,
+        UpdateGit(UpdateGit) -> (),
         Follow(Follow) -> News,
         FetchManifests(FetchManifests) -> Vec<Option<Manifest>>,
         FetchChunks(FetchChunks) -> Vec<Option<ByteBuf>>,

@@ -6,6 +6,9 @@ use serde_bytes::ByteBuf;
 /// The most of a pillar that one message carries.
 pub const PIECE_BYTES: usize = 1 << 20;
 
+/// The commit of each git remote that a pillar was compiled from.
+pub type Revision = std::collections::BTreeMap<String, String>;
+
 /// Asks for the pillar as the master's files are from now on.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CompilePillar {
@@ -17,7 +20,7 @@ pub struct CompilePillar {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum PillarReply {
-    Begun(PillarPiece),
+    Begun(PillarPiece, Revision),
     /// There is no pillar, for this reason.
     Failed(String),
 }

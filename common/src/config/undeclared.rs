@@ -11,7 +11,8 @@ use crate::{spelling, yaml};
 const NOT_NEEDED: &str = "
     acceptance_wait_time acceptance_wait_time_max auth_safemode auth_timeout auth_tries con_cache
     enable_fqdns_grains enable_gpu_grains enable_zip_modules git_pillar_global_lock
-    git_pillar_provider gitfs_global_lock gitfs_provider grains_cache grains_cache_expiration
+    git_pillar_provider git_pillar_pubkey gitfs_pubkey
+    gitfs_global_lock gitfs_provider grains_cache grains_cache_expiration
     ipc_mode ipc_write_buffer keysize loop_interval master_alive_interval metadata_server_grains
     multiprocessing ping_interval ping_on_rotate pub_hwm publish_port publish_session
     random_reauth_delay recon_default recon_max recon_randomize rotate_aes_key sock_pool_size
@@ -24,8 +25,9 @@ const NOT_NEEDED: &str = "
 const HARMLESS_IF_OFF: &str = "
     always_verify_signature autoreject_file cmd_blacklist_glob cmd_whitelist_glob decrypt_pillar
     disable_modules disabled_requisites env_order environment ext_pillar ext_pillar_first
-    external_auth failhard file_ignore_glob file_ignore_regex fips_mode gitfs_remotes grains_blacklist mine_get umask
-   
+    external_auth failhard file_ignore_glob file_ignore_regex fips_mode git_pillar_refspecs
+    gitfs_disable_saltenv_mapping gitfs_fallback gitfs_ref_types gitfs_refspecs gitfs_remotes
+    gitfs_saltenv grains_blacklist mine_get umask
     gitfs_saltenv_blacklist gitfs_saltenv_whitelist jinja_env jinja_lstrip_blocks jinja_sls_env
     jinja_trim_blocks lock_saltenv master_tops module_executors open_mode
     pillar_includes_override_sls pillar_merge_lists pillarenv pillarenv_from_saltenv providers

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::fcntl::{self, OFlag};
 use nix::sys::stat::Mode;
 
-use super::{LARGEST_BYTES, Tree, TreePath};
+use super::{Content, LARGEST_BYTES, Tree, TreePath};
 
 /// Links between folders can multiply the paths of a small tree without end.
 const MOST_ENTRIES: usize = 1_000_000;
@@ -35,6 +35,13 @@ impl Directory {
     }
 
     fn load(&self, path: &TreePath) -> Result<Option<Arc<[u8]>>> {
+        let (Some(file), mut bytes) = (self.file(path)?, Vec::new()) else { return Ok(None) };
+        file.take(LARGEST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() <= LARGEST_BYTES, "it is larger than the limit of 64 MiB");
+        Ok(Some(bytes.into()))
+    }
+
+    fn file(&self, path: &TreePath) -> Result<Option<File>> {
         for root in &self.roots {
             let Some(real) = self.resolve(root, path)? else { continue };
             let file = open_without_links(&real)?;
@@ -43,10 +50,7 @@ impl Directory {
                 continue;
             }
             ensure!(kind.is_file(), "it is not a regular file");
-            let mut bytes = Vec::new();
-            file.take(LARGEST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-            ensure!(bytes.len() <= LARGEST_BYTES, "it is larger than the limit of 64 MiB");
-            return Ok(Some(bytes.into()));
+            return Ok(Some(file));
         }
         Ok(None)
     }
@@ -115,6 +119,10 @@ impl Tree for Directory {
         }
         let loaded = self.load(path).with_context(|| format!("cannot read {path}"))?;
         Ok(files().entry(path.clone()).or_insert(loaded).clone())
+    }
+
+    fn content(&self, path: &TreePath) -> Result<Option<Content>> {
+        Ok(self.file(path).with_context(|| format!("cannot read {path}"))?.map(Content::File))
     }
 
     fn list(&self) -> Result<Arc<[TreePath]>> {

@@ -1,13 +1,19 @@
 //! Trees of files that do not change, which is all that a template or a pillar can read.
 
+mod content;
 mod directory;
+mod folders;
+mod layers;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+pub use content::Content;
 pub use directory::Directory;
+pub use folders::Folders;
+pub use layers::Layers;
 
 /// The largest file of a tree, rendered template or pillar.
 pub const LARGEST_BYTES: usize = 64 << 20;
@@ -17,6 +23,11 @@ pub const LARGEST_BYTES: usize = 64 << 20;
 pub trait Tree: Send + Sync {
     /// `None` means that there is no such file. A file that cannot be read is an error.
     fn read(&self, path: &TreePath) -> Result<Option<Arc<[u8]>>>;
+
+    /// As [`read`](Self::read), for a file of any size. It is not kept, so it may differ next time.
+    fn content(&self, path: &TreePath) -> Result<Option<Content>> {
+        Ok(self.read(path)?.map(Content::Bytes))
+    }
 
     /// Every file, in order.
     fn list(&self) -> Result<Arc<[TreePath]>>;

@@ -28,6 +28,11 @@ pub fn load(text: &str) -> Result<Value, YamlError> {
     compose(text, 0).map(|node| node.to_value())
 }
 
+/// Reads a part of a setting as the whole would be read, so that a number serves for a text.
+pub fn convert<T: serde::de::DeserializeOwned>(value: &Value) -> anyhow::Result<T> {
+    T::deserialize(&Node::from(value)).map_err(|why| anyhow::anyhow!("{why}"))
+}
+
 /// Reads one document that is a map, for a reader that takes its entries one by one.
 pub fn load_items(text: &str) -> Result<Vec<Item>, YamlError> {
     let node = compose(text, 0)?;

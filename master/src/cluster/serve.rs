@@ -10,6 +10,7 @@ use brine_wire::StoreId;
 use brine_wire::banks::{InheritBanks, ReadBank, SumUp, SurveyBank, TailBank};
 use brine_wire::cluster::{ConsensusCall, Greet, Greeting};
 use brine_wire::events::ReadLog;
+use brine_wire::files::UpdateGit;
 use brine_wire::peer_link::{FetchChunks, FetchManifests, Follow, ListWaiting, SettleKeys, ToPeer};
 use brine_wire::relay::{
     AwaitVersions, Challenge, FollowPresence, ListFailures, RelayNudges, RelayRefresh, RollCall,
@@ -124,6 +125,9 @@ async fn answer(
         }
         ToPeer::ReadLog(read) => {
             responder.finish::<ReadLog>(master.events.excerpt(caller.store, read).await);
+        }
+        ToPeer::UpdateGit(request) => {
+            responder.finish::<UpdateGit>(master.git.update(&request).await.map(drop))
         }
         ToPeer::Follow(follow) => responder.reply::<Follow>(&master.catalog.news(&follow).await),
         ToPeer::FetchManifests(FetchManifests(heads)) => {

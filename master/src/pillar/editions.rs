@@ -14,7 +14,7 @@ use brine_common::pillar::{PillarError, Roots, Source};
 const COMPLAINTS: usize = 20;
 
 pub(super) struct Editions {
-    roots: Roots,
+    pub(super) roots: Roots,
     latest: Mutex<Option<Arc<Edition>>>,
 }
 

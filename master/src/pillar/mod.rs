@@ -15,12 +15,14 @@ use brine_common::service::blocking;
 use brine_common::target::Nodegroups;
 use brine_common::transport::Responder;
 use brine_common::{data, settings};
-use brine_wire::pillar::{CompilePillar, PillarReply, ReadPillar};
+use brine_wire::pillar::{CompilePillar, PillarReply, ReadPillar, Revision};
 use brine_wire::{MinionId, limits};
 use editions::Editions;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use transfers::Transfers;
+
+use crate::git::Remotes;
 
 settings! {
     struct ErrorSettings {
@@ -45,6 +47,7 @@ pub(crate) struct Pillars(Arc<Shared>);
 
 struct Shared {
     editions: Editions,
+    git: Remotes,
     nodegroups: Arc<Nodegroups>,
     errors: ErrorSettings,
     /// One for each core. Those who wait are bounded by the transport, which counts their requests.
@@ -55,9 +58,10 @@ struct Shared {
 }
 
 impl Pillars {
-    pub(crate) fn new(settings: PillarSettings, nodegroups: Arc<Nodegroups>) -> Self {
+    pub(crate) fn new(settings: PillarSettings, git: Remotes, nodegroups: Arc<Nodegroups>) -> Self {
         Self(Arc::new(Shared {
             editions: Editions::new(settings.roots),
+            git,
             nodegroups,
             errors: settings.errors,
             turns: Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get)),
@@ -70,7 +74,7 @@ impl Pillars {
     pub(crate) async fn show(&self, subject: Subject) -> Result<Pillar, PillarError> {
         let asked = Instant::now();
         let _turn = self.0.turns.acquire().await;
-        self.compile(subject, asked).await
+        self.compile(subject, asked).await.map(|(pillar, _)| pillar)
     }
 
     pub(crate) fn serve(&self, minion: &MinionId, request: CompilePillar, responder: Responder) {
@@ -96,9 +100,9 @@ impl Pillars {
         let minion = id.clone();
         let subject = blocking(move || subject(minion, request)).await?;
         Ok(match self.compile(subject, asked).await {
-            Ok(pillar) => {
+            Ok((pillar, revision)) => {
                 let json = blocking(move || pillar.into_json()).await;
-                PillarReply::Begun(self.0.transfers.begin(&id, json).await?)
+                PillarReply::Begun(self.0.transfers.begin(&id, json).await?, revision)
             }
             Err(error @ PillarError::File { .. }) if self.0.errors.pillar_safe_render_error => {
                 let (place, more) = (error.for_minion(), "brine-run pillar.show_pillar");
@@ -108,15 +112,22 @@ impl Pillars {
         })
     }
 
-    async fn compile(&self, subject: Subject, asked: Instant) -> Result<Pillar, PillarError> {
-        let shared = self.0.clone();
+    async fn compile(
+        &self,
+        subject: Subject,
+        asked: Instant,
+    ) -> Result<(Pillar, Revision), PillarError> {
+        let (shared, git) = (self.0.clone(), self.0.git.view().await);
         blocking(move || {
-            let edition = shared.editions.since(asked);
-            let sources = edition.sources.as_deref().map_err(Clone::clone);
-            let pillar =
-                sources.and_then(|sources| pillar::compile(sources, &subject, &shared.nodegroups));
+            let (edition, gpg) = (shared.editions.since(asked), shared.editions.roots.gpg());
+            let from_git = git.and_then(|git| git.pillar(subject.environment.as_deref(), &gpg));
+            let from_git = from_git.map_err(|why| PillarError::Whole(format!("{why:#}")));
+            let pillar = from_git.and_then(|(later, revision)| {
+                let sources = [edition.sources.clone()?, later].concat();
+                Ok((pillar::compile(&sources, &subject, &shared.nodegroups)?, revision))
+            });
             let complaint = match &pillar {
-                Ok(pillar) => pillar::warning(pillar.values()).map(str::to_owned),
+                Ok((pillar, _)) => pillar::warning(pillar.values()).map(str::to_owned),
                 Err(error) => Some(format!("there is no pillar: {error}")),
             };
             if let Some(complaint) = complaint.filter(|complaint| edition.is_news(complaint)) {

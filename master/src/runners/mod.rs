@@ -1,6 +1,7 @@
 //! The functions of `brine-run`, a file for each family.
 
 mod cluster;
+mod git;
 mod jobs;
 mod listing;
 mod manage;
@@ -24,6 +25,7 @@ use crate::service::Master;
 
 pub(crate) const RUNNERS: Table<Run, ()> = Table(&[
     cluster::RUNNERS,
+    git::RUNNERS,
     jobs::RUNNERS,
     manage::RUNNERS,
     pillar::RUNNERS,

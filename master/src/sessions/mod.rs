@@ -119,6 +119,8 @@ fn dispatch(
         ToMaster::MineQuery(query) => master.mine.query(id, query, master, responder),
         ToMaster::CompilePillar(request) => master.pillars.serve(id, request, responder),
         ToMaster::ReadPillar(request) => master.pillars.serve_more(id, request, responder),
+        ToMaster::FetchFile(request) => master.files.serve(request, responder),
+        ToMaster::ListFiles(request) => master.files.serve_list(request, responder),
         ToMaster::PlanQuery(query) => {
             let (id, master) = (id.clone(), master.clone());
             tokio::spawn(async move {

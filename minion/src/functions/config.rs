@@ -54,7 +54,7 @@ impl Function<Host, Return> for Get {
         }
         let mut all = Map::new();
         if !self.omit_pillar {
-            all.clone_from(&*pillar::current(&host, None).await?);
+            all.clone_from(&pillar::current(&host, None).await?.values);
         }
         if pillar::is_masked(&host, self.unmask) {
             all.values_mut().for_each(mask);

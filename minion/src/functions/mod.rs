@@ -2,6 +2,7 @@
 
 mod cmd;
 mod config;
+mod cp;
 mod disk;
 mod event;
 mod grains;
@@ -33,6 +34,7 @@ use serde_json::Value;
 const FUNCTIONS: Table<Host, Return> = Table(&[
     cmd::FUNCTIONS,
     config::FUNCTIONS,
+    cp::FUNCTIONS,
     disk::FUNCTIONS,
     event::FUNCTIONS,
     grains::FUNCTIONS,

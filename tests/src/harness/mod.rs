@@ -7,6 +7,7 @@ mod digests;
 mod fleet;
 mod process;
 mod relay;
+mod repository;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ pub use digests::wait_for_equal_digests;
 pub use fleet::{Fleet, Master, Minion};
 pub use process::{Service, spawn_tied};
 pub use relay::Relay;
+pub use repository::Repository;
 
 /// Far longer than anything takes. It only keeps a broken test from hanging. Whoever works on a
 /// failing test can shorten it with `BRINE_TEST_PATIENCE=SECONDS`.

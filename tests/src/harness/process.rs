@@ -19,6 +19,7 @@ pub struct Service {
     role: &'static str,
     dir: PathBuf,
     settings: Map<String, Value>,
+    environment: Vec<(String, String)>,
     child: Option<Child>,
     /// Where the log of the last start begins.
     log_start: usize,
@@ -27,7 +28,14 @@ pub struct Service {
 impl Service {
     pub(super) fn new(role: &'static str, dir: PathBuf, settings: Value) -> Self {
         fs::create_dir_all(&dir).expect("the folder is made");
-        let mut service = Self { role, dir, settings: Map::new(), child: None, log_start: 0 };
+        let mut service = Self {
+            role,
+            dir,
+            settings: Map::new(),
+            environment: Vec::new(),
+            child: None,
+            log_start: 0,
+        };
         service.settings.insert("root_dir".into(), service.dir.to_str().into());
         service.configure(settings);
         service
@@ -62,6 +70,11 @@ impl Service {
         fs::write(self.dir.join(self.role), lines).expect("the settings are written");
     }
 
+    /// Sets a variable of the service's environment, for the next start.
+    pub fn set_env(&mut self, name: &str, value: &str) {
+        self.environment.push((name.into(), value.into()));
+    }
+
     /// A client with this service's settings, ready for more arguments.
     pub fn command(&self, program: &str) -> Command {
         command(program, &self.dir)
@@ -79,6 +92,7 @@ impl Service {
             File::options().append(true).create(true).open(self.log_path()).expect("the log opens");
         let mut command = self.command(&format!("brine-{}", self.role));
         command.stdout(log.try_clone().expect("the log opens")).stderr(log).process_group(0);
+        command.envs(self.environment.iter().cloned());
         self.child = Some(spawn_tied(command));
     }
 

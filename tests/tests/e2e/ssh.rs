@@ -13,16 +13,16 @@ use serde_json::{Value, json};
 
 const SSHD: &str = "/usr/sbin/sshd";
 
-const SECRET: &str = r#"hunter2 $(x) \n '" "#;
+pub(crate) const SECRET: &str = r#"hunter2 $(x) \n '" "#;
 
 /// Stands in for `sudo`, which a test may not set up. It notes whom it was asked to become.
 const SUDO: &str = "#!/bin/sh\n[ \"$1 $2 $3\" = '-n -H -u' ] || exit 1\n\
     export BECAME=$4; shift 4; exec \"$@\"\n";
 
 /// Admits the user who runs the tests, by the key `key`.
-struct Sshd {
+pub(crate) struct Sshd {
     dir: PathBuf,
-    address: SocketAddr,
+    pub(crate) address: SocketAddr,
     process: Child,
 }
 
@@ -40,7 +40,7 @@ fn keygen(path: &Path, passphrase: &str) -> String {
 }
 
 impl Sshd {
-    fn start(fleet: &Fleet) -> Option<Self> {
+    pub(crate) fn start(fleet: &Fleet) -> Option<Self> {
         Self::start_with(fleet, Command::new(SSHD))
     }
 
@@ -64,7 +64,8 @@ impl Sshd {
             "ListenAddress {address}\nHostKey {at}/host_key\nAuthorizedKeysFile {at}/admitted\n\
              PidFile none\nStrictModes no\nUsePAM no\nPermitRootLogin yes\nPermitUserRC no\n\
              MaxStartups 100\nSetEnv HOME={at} ON_HOST=yes PATH={at}:/usr/sbin:/usr/bin:/bin\n\
-             ForceCommand printf Welcome; printf Beware >&2; exec $SSH_ORIGINAL_COMMAND\n"
+             ForceCommand case $SSH_ORIGINAL_COMMAND in git-*) eval \"exec $SSH_ORIGINAL_COMMAND\";; esac; \
+             printf Welcome; printf Beware >&2; exec $SSH_ORIGINAL_COMMAND\n"
         );
         command
             .arg("-Df")
@@ -86,7 +87,7 @@ impl Sshd {
         entry
     }
 
-    fn known_hosts(&self, name: &str) -> String {
+    pub(crate) fn known_hosts(&self, name: &str) -> String {
         format!("UserKnownHostsFile={}", self.dir.join(name).display())
     }
 

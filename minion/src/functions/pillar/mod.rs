@@ -19,6 +19,7 @@ pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<Keys>(),
     HostFunction::of::<Ls>(),
     HostFunction::of::<Refresh>(),
+    HostFunction::of::<Revision>(),
 ];
 
 /// Salt's status for a pillar that failed.
@@ -42,14 +43,15 @@ impl Function<Host, Return> for Items {
     async fn run(self, host: Host) -> Result<Return> {
         let Self(item) = self;
         let masked = is_masked(&host, item.unmask);
-        let mut values = match supply::fetch(&host, item.pillarenv.clone()).await {
-            Ok(pillar) if item.is_empty() => Value::from(pillar),
-            Ok(pillar) => return Ok(Return::ok(item.answer(&pillar, masked))),
-            Err(error) => {
-                let value = json!({"_errors": [format!("{error:#}")]});
-                return Ok(Return { value, retcode: PILLAR_FAILURE });
-            }
-        };
+        let mut values =
+            match supply::fetch(&host, item.pillarenv.clone()).await.map(|it| it.values) {
+                Ok(pillar) if item.is_empty() => Value::from(pillar),
+                Ok(pillar) => return Ok(Return::ok(item.answer(&pillar, masked))),
+                Err(error) => {
+                    let value = json!({"_errors": [format!("{error:#}")]});
+                    return Ok(Return { value, retcode: PILLAR_FAILURE });
+                }
+            };
         if masked {
             mask(&mut values);
         }
@@ -64,7 +66,7 @@ impl Function<Host, Return> for Item {
     async fn run(self, host: Host) -> Result<Return> {
         let (pillar, masked) =
             (current(&host, self.pillarenv.clone()).await?, is_masked(&host, self.unmask));
-        Ok(Return::ok(self.answer(&pillar, masked)))
+        Ok(Return::ok(self.answer(&pillar.values, masked)))
     }
 }
 
@@ -76,7 +78,7 @@ impl Function<Host, Return> for Get {
     async fn run(self, host: Host) -> Result<Return> {
         let (pillar, masked) =
             (current(&host, self.pillarenv.clone()).await?, is_masked(&host, self.unmask));
-        Ok(Return::ok(self.answer(&pillar, masked)))
+        Ok(Return::ok(self.answer(&pillar.values, masked)))
     }
 }
 
@@ -85,7 +87,7 @@ impl Function<Host, Return> for Keys {
     const HELP: &str = "Lists the keys of the pillar, or of a map in it.";
 
     async fn run(self, host: Host) -> Result<Return> {
-        self.answer(&*current(&host, None).await?).map(Return::ok)
+        self.answer(&current(&host, None).await?.values).map(Return::ok)
     }
 }
 
@@ -98,8 +100,20 @@ impl Function<Host, Return> for Ls {
 
     async fn run(self, host: Host) -> Result<Return> {
         Ok(Return::ok(Value::from_iter(
-            supply::fetch(&host, None).await?.into_iter().map(|(key, _)| key),
+            supply::fetch(&host, None).await?.values.into_iter().map(|(key, _)| key),
         )))
+    }
+}
+
+#[derive(Deserialize)]
+struct Revision {}
+
+impl Function<Host, Return> for Revision {
+    const NAME: &str = "pillar.revision";
+    const HELP: &str = "Shows the commit of each git remote that the pillar was compiled from.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        Ok(Return::ok(json!(current(&host, None).await?.revision)))
     }
 }
 

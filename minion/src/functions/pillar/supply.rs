@@ -10,7 +10,7 @@ use brine_common::pillar::{self, Roots, Subject};
 use brine_common::service::blocking;
 use brine_common::settings;
 use brine_common::tree::LARGEST_BYTES;
-use brine_wire::pillar::{CompilePillar, PillarReply};
+use brine_wire::pillar::{CompilePillar, PillarReply, Revision};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -24,11 +24,15 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// How long the minion's own work waits for a link, since it begins before there is one.
 const SIGNING_ON: Duration = Duration::from_secs(10);
 
-type Values = Map<String, Value>;
+/// A whole pillar, and the commits behind it.
+pub(in crate::functions) struct Supplied {
+    pub(in crate::functions) values: Map<String, Value>,
+    pub(super) revision: Revision,
+}
 
 settings! {
     struct Choices {
-        /// `local` compiles the pillar from this host's own pillar_roots, as --local does.
+        /// `local` takes pillar and files from this host's own folders, as --local does.
         file_client: FileClient = FileClient::Remote,
         /// The only pillar environment to use. The default is all of them, merged.
         pillarenv: Option<String> = None,
@@ -63,6 +67,13 @@ impl PillarSettings {
     }
 }
 
+impl Host {
+    /// Whether pillar and files come from this host's own folders.
+    pub(in crate::functions) fn has_local_files(&self) -> bool {
+        self.is_local() || self.config.pillar.choices.file_client == FileClient::Local
+    }
+}
+
 /// The pillar was asked for and does not compile, which is not the same as having no answer.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -71,18 +82,18 @@ struct Broken(String);
 /// The service's pillar. It has none before the first, and after one that did not compile.
 #[derive(Clone, Default)]
 pub(crate) struct HeldPillar {
-    values: Arc<Mutex<Option<Arc<Values>>>>,
+    values: Arc<Mutex<Option<Arc<Supplied>>>>,
     /// Held from asking to keeping, so that an older pillar never replaces a newer.
     turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl HeldPillar {
-    fn values(&self) -> MutexGuard<'_, Option<Arc<Values>>> {
+    fn values(&self) -> MutexGuard<'_, Option<Arc<Supplied>>> {
         self.values.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The caller has the turn.
-    async fn replace(&self, host: &Host) -> Result<Arc<Values>> {
+    async fn replace(&self, host: &Host) -> Result<Arc<Supplied>> {
         let fetched = fetch(host, None).await.map(Arc::new);
         match &fetched {
             Ok(values) => *self.values() = Some(values.clone()),
@@ -98,7 +109,7 @@ impl HeldPillar {
 pub(in crate::functions) async fn current(
     host: &Host,
     environment: Option<String>,
-) -> Result<Arc<Values>> {
+) -> Result<Arc<Supplied>> {
     let (Process::Service(Minion { pillar: held, .. }), None) = (&host.process, &environment)
     else {
         return fetch(host, environment).await.map(Arc::new);
@@ -114,7 +125,7 @@ pub(in crate::functions) async fn current(
     }
 }
 
-pub(super) async fn refresh(host: &Host) -> Result<Arc<Values>> {
+pub(super) async fn refresh(host: &Host) -> Result<Arc<Supplied>> {
     let Process::Service(Minion { pillar: held, .. }) = &host.process else {
         return fetch(host, None).await.map(Arc::new);
     };
@@ -140,10 +151,10 @@ pub(crate) async fn fetch_first_pillar(minion: Minion) {
 }
 
 /// A newly compiled pillar.
-pub(super) async fn fetch(host: &Host, environment: Option<String>) -> Result<Values> {
-    let Choices { file_client, pillarenv, .. } = &host.config.pillar.choices;
+pub(super) async fn fetch(host: &Host, environment: Option<String>) -> Result<Supplied> {
+    let pillarenv = &host.config.pillar.choices.pillarenv;
     let (grains, environment) = (grains::current(host).await?, environment.or(pillarenv.clone()));
-    let values = if host.is_local() || *file_client == FileClient::Local {
+    let values = if host.has_local_files() {
         let config = host.config.clone();
         let compile = move || {
             let subject = Subject { id: config.id.clone(), grains, environment };
@@ -151,7 +162,9 @@ pub(super) async fn fetch(host: &Host, environment: Option<String>) -> Result<Va
             pillar::compile(&[config.pillar.roots.open()?], &subject, &nodegroups)
         };
         let compiled = blocking(compile).await;
-        compiled.map(pillar::Pillar::into_values).map_err(|error| Broken(error.to_string()).into())
+        compiled
+            .map(|it| Supplied { values: it.into_values(), revision: Revision::new() })
+            .map_err(|error| Broken(error.to_string()).into())
     } else {
         if let (Process::Service(minion), Origin::Itself) = (&host.process, &host.origin) {
             let _ = tokio::time::timeout(SIGNING_ON, minion.links.wait_for_any()).await;
@@ -160,15 +173,15 @@ pub(super) async fn fetch(host: &Host, environment: Option<String>) -> Result<Va
         host.ask_a_master(move |way| download(way, request.clone())).await
     };
     let values = values.context("there is no pillar")?;
-    if let Some(warning) = pillar::warning(&values) {
+    if let Some(warning) = pillar::warning(&values.values) {
         tracing::warn!("{warning}");
     }
     Ok(values)
 }
 
-async fn download(way: Way, request: CompilePillar) -> Result<Values> {
-    let mut piece = match within(PATIENCE, way.sender.call(request)).await? {
-        PillarReply::Begun(piece) => piece,
+async fn download(way: Way, request: CompilePillar) -> Result<Supplied> {
+    let (mut piece, revision) = match within(PATIENCE, way.sender.call(request)).await? {
+        PillarReply::Begun(piece, revision) => (piece, revision),
         PillarReply::Failed(why) => return Err(Broken(why).into()),
     };
     let mut json = Vec::new();
@@ -179,7 +192,7 @@ async fn download(way: Way, request: CompilePillar) -> Result<Values> {
         piece = within(PATIENCE, way.sender.call(next)).await?;
     }
     // The parser's own error could quote a value.
-    blocking(move || serde_json::from_slice(&json).ok())
+    blocking(move || serde_json::from_slice(&json).ok().map(|values| Supplied { values, revision }))
         .await
         .context("it sent what is not a pillar")
 }

@@ -9,6 +9,7 @@ mod jobs;
 mod load;
 mod load_minion;
 mod measure;
+mod pillar;
 mod registration;
 mod report;
 mod scale;
@@ -44,6 +45,7 @@ enum Group {
     Events,
     Jobs,
     Cluster,
+    Pillar,
 }
 
 /// What the benchmark starts beside Brine's own programs.
@@ -111,6 +113,7 @@ fn measure(groups: &[Group], small: bool) -> Result<()> {
             Group::Events => events::measure,
             Group::Jobs => jobs::measure,
             Group::Cluster => cluster::measure,
+            Group::Pillar => pillar::measure,
         };
         report.begin_group(&format!("{group:?}"));
         if catch_unwind(AssertUnwindSafe(|| measure(sizes, &mut report))).is_err() {

@@ -1,0 +1,192 @@
+//! The file server: `salt://` from folders and from git.
+
+use std::collections::{BTreeSet, HashMap};
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Result, ensure};
+use brine_common::config::{OneOrMany, Settings};
+use brine_common::service::blocking;
+use brine_common::settings;
+use brine_common::transport::Responder;
+use brine_common::tree::{Content, Folders, Layers, Tree, TreePath};
+use brine_wire::files::{FetchFile, FileHash, FileReply, ListFiles, PIECE_BYTES};
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+
+use crate::git::{GitSettings, Remotes};
+
+/// How many requests use the disk at a time. The others wait, and count against their connections.
+const READERS: usize = 4;
+
+/// The hashes of large files that are remembered.
+const HASHES: usize = 10_000;
+
+settings! {
+    struct Backends {
+        /// Where files are looked for, in order: roots and gitfs.
+        fileserver_backend: OneOrMany<Backend> = OneOrMany(vec![Backend::Roots]),
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Backend {
+    Roots,
+    #[serde(alias = "git")]
+    Gitfs,
+}
+
+pub(crate) struct FileSettings {
+    backends: Vec<Backend>,
+    roots: Folders,
+}
+
+impl FileSettings {
+    pub(crate) fn read(settings: &Settings, git: &GitSettings) -> Result<Self> {
+        let OneOrMany(backends) = settings.section::<Backends>()?.fileserver_backend;
+        if git.has_files() && !backends.contains(&Backend::Gitfs) {
+            tracing::warn!(
+                "gitfs_remotes are not served, since fileserver_backend does not name gitfs"
+            );
+        }
+        Ok(Self { backends, roots: Folders::of_files(settings)? })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Files(Arc<Shared>);
+
+struct Shared {
+    settings: FileSettings,
+    git: Remotes,
+    turns: Semaphore,
+    /// By device, inode, size and time of change.
+    hashes: Mutex<HashMap<(u64, u64, u64, i64, i64), FileHash>>,
+}
+
+impl Files {
+    pub(crate) fn new(settings: FileSettings, git: Remotes) -> Self {
+        Self(Arc::new(Shared {
+            settings,
+            git,
+            turns: Semaphore::new(READERS),
+            hashes: Mutex::default(),
+        }))
+    }
+
+    pub(crate) fn serve(
+        &self,
+        FetchFile { environment, path, offset, have }: FetchFile,
+        responder: Responder,
+    ) {
+        let files = self.clone();
+        tokio::spawn(async move {
+            let shared = files.0.clone();
+            let read = move |tree: &Layers| {
+                let Some(content) = tree.content(&TreePath::new(&path)?)? else {
+                    return Ok(FileReply::Absent);
+                };
+                let hash = (offset == 0).then(|| shared.hash(&content)).transpose()?;
+                if hash.is_some() && hash == have {
+                    return Ok(FileReply::Unchanged);
+                }
+                Ok(FileReply::Piece(hash, content.piece(offset)?.into()))
+            };
+            responder.finish::<FetchFile>(files.with_tree(environment, None, read).await);
+        });
+    }
+
+    pub(crate) fn serve_list(
+        &self,
+        ListFiles { environment, prefix, after }: ListFiles,
+        responder: Responder,
+    ) {
+        let files = self.clone();
+        tokio::spawn(async move {
+            let page = move |tree: &Layers| {
+                let (all, mut bytes) = (tree.list()?, 0);
+                let later = all
+                    .iter()
+                    .map(TreePath::as_str)
+                    .filter(|it| it.starts_with(&prefix) && Some(*it) > after.as_deref());
+                let fitting = later.take_while(|path| {
+                    bytes += path.len() + 5;
+                    bytes < 4 * PIECE_BYTES
+                });
+                Ok(fitting.map(str::to_owned).collect())
+            };
+            responder.finish::<ListFiles>(files.with_tree(environment, None, page).await);
+        });
+    }
+
+    pub(crate) async fn environments(&self, only: Option<Backend>) -> Result<BTreeSet<String>> {
+        let mut all = BTreeSet::new();
+        for backend in self.backends(only) {
+            match backend {
+                Backend::Roots => all.extend(self.0.settings.roots.environments()),
+                Backend::Gitfs => all.extend(self.0.git.view().await?.environments()),
+            }
+        }
+        Ok(all)
+    }
+
+    /// Works on one environment's files, off the I/O threads. A backend that cannot be read is an
+    /// error, since a later one's file would be served in the place of its own.
+    pub(crate) async fn with_tree<T: Send + 'static>(
+        &self,
+        environment: String,
+        only: Option<Backend>,
+        work: impl FnOnce(&Layers) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (backends, shared) = (self.backends(only), self.0.clone());
+        let git =
+            if backends.contains(&Backend::Gitfs) { Some(self.0.git.view().await?) } else { None };
+        let _turn = self.0.turns.acquire().await?;
+        blocking(move || {
+            let mut trees = Vec::<Arc<dyn Tree>>::new();
+            for backend in backends {
+                match (backend, &git) {
+                    (Backend::Gitfs, Some(git)) => {
+                        trees.extend(git.files(&environment)?.map(|it| Arc::new(it) as _))
+                    }
+                    _ => trees.extend(
+                        shared.settings.roots.open(&environment)?.map(|it| Arc::new(it) as _),
+                    ),
+                }
+            }
+            ensure!(!trees.is_empty(), "the file server has no environment {environment:?}");
+            let root = TreePath::new("")?;
+            work(&Layers(trees.into_iter().map(|tree| (root.clone(), tree)).collect()))
+        })
+        .await
+    }
+
+    fn backends(&self, only: Option<Backend>) -> Vec<Backend> {
+        let all = self.0.settings.backends.iter().copied();
+        all.filter(|&backend| only.is_none_or(|only| only == backend)).collect()
+    }
+}
+
+impl Shared {
+    fn hash(&self, content: &Content) -> Result<FileHash> {
+        let Content::File(file) = content else { return content.hash() };
+        let it = file.metadata()?;
+        let key = (it.dev(), it.ino(), it.size(), it.ctime(), it.ctime_nsec());
+        let hashes = || self.hashes.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&known) = hashes().get(&key) {
+            return Ok(known);
+        }
+        // A file can be written twice within one tick of its clock.
+        let is_settled = it.modified()?.elapsed().is_ok_and(|age| age.as_secs() > 2);
+        let hash = content.hash()?;
+        if is_settled && it.size() > PIECE_BYTES as u64 {
+            let mut hashes = hashes();
+            if hashes.len() >= HASHES {
+                hashes.clear();
+            }
+            hashes.insert(key, hash);
+        }
+        Ok(hash)
+    }
+}

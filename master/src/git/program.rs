@@ -1,0 +1,161 @@
+//! Runs the `git` program, so that the user's SSH and credential settings work.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use brine_common::stored;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use tokio::io::AsyncReadExt;
+use tokio::process::Command;
+use tokio::time::timeout;
+
+use super::settings::Remote;
+
+/// Nothing happens behind the fetcher's back, and what it has fetched is on disk.
+const CONFIG: &[&str] = &[
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "fetch.unpackLimit=1",
+    "fetch.writeCommitGraph=false",
+    "core.fsync=all",
+    "core.hooksPath=/dev/null",
+];
+
+/// Secrets reach git by its environment, which other users cannot read.
+const CREDENTIAL_HELPER: &str = r#"credential.helper=!f() { printf 'username=%s\npassword=%s\n' "$BRINE_GIT_USER" "$BRINE_GIT_PASSWORD"; }; f"#;
+const ASK_PASS: &str = r#"#!/bin/sh
+case $1 in *passphrase*) printf '%s\n' "$BRINE_GIT_PASSPHRASE" ;; *) exit 1 ;; esac
+"#;
+
+/// What would point git at another repository's files.
+const NOT_INHERITED: &[&str] = &[
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_DEFAULT_HASH",
+    "GIT_INDEX_FILE",
+    "GIT_NAMESPACE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_WORK_TREE",
+];
+
+const OUTPUT_BYTES: usize = 64 << 20;
+const COMPLAINT_BYTES: usize = 4 << 10;
+
+pub(super) struct Git<'a> {
+    pub(super) remote: &'a Remote,
+    /// The mirror's folder.
+    pub(super) home: &'a Path,
+    /// How long git may show no sign of progress.
+    pub(super) patience: Duration,
+}
+
+/// Ends git, and whatever it has started, when it is dropped.
+struct Group(Pid);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let _ = killpg(self.0, Signal::SIGKILL);
+    }
+}
+
+impl Git<'_> {
+    /// Returns the standard output.
+    pub(super) async fn run(&self, repository: &Path, arguments: &[&str]) -> Result<String> {
+        let mut child = self.command(repository, arguments)?.spawn().context("cannot run git")?;
+        let group = child.id().map(|id| Group(Pid::from_raw(id as i32)));
+        let (mut out, mut err) = (child.stdout.take(), child.stderr.take());
+        let (mut output, mut complaint) = (Vec::new(), Vec::new());
+        while out.is_some() || err.is_some() {
+            let read = async {
+                tokio::select! {
+                    Some(read) = async { Some(out.as_mut()?.read_buf(&mut output).await) } => out.take_if(|_| !matches!(read, Ok(1..))).map(drop),
+                    Some(read) = async { Some(err.as_mut()?.read_buf(&mut complaint).await) } => err.take_if(|_| !matches!(read, Ok(1..))).map(drop),
+                }
+            };
+            if timeout(self.patience, read).await.is_err() {
+                bail!("git was silent for {} s (git_fetch_timeout)", self.patience.as_secs_f64());
+            }
+            anyhow::ensure!(
+                output.len() <= OUTPUT_BYTES,
+                "the remote has too many branches and tags"
+            );
+            complaint.drain(..complaint.len().saturating_sub(COMPLAINT_BYTES));
+        }
+        let status = timeout(self.patience, child.wait()).await.context("git did not end")??;
+        // Its id may be another's from now on.
+        std::mem::forget(group);
+        if !status.success() {
+            bail!(
+                "{}",
+                self.remote.redact(&gist(&complaint).unwrap_or(format!("git ended with {status}")))
+            );
+        }
+        Ok(String::from_utf8_lossy(&output).into_owned())
+    }
+
+    fn command(&self, repository: &Path, arguments: &[&str]) -> Result<Command> {
+        let mut git = Command::new("git");
+        git.current_dir(self.home)
+            .env("GIT_DIR", repository)
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .env("LC_ALL", "C");
+        git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        NOT_INHERITED.iter().for_each(|name| _ = git.env_remove(name));
+        git.args(CONFIG.iter().flat_map(|setting| ["-c", setting]));
+
+        let Remote { login, key, passphrase, ssl_verify, .. } = self.remote;
+        if let Some((user, password)) = login {
+            git.args(["-c", "credential.helper=", "-c", CREDENTIAL_HELPER]);
+            git.env("BRINE_GIT_USER", user).env("BRINE_GIT_PASSWORD", password.expose());
+        }
+        if let Some(key) = key {
+            let ssh = std::env::var("GIT_SSH_COMMAND").unwrap_or_else(|_| "ssh".into());
+            git.env(
+                "GIT_SSH_COMMAND",
+                format!(r#"{ssh} -o IdentitiesOnly=yes -i "$BRINE_GIT_KEY""#),
+            );
+            git.env("BRINE_GIT_KEY", key);
+        }
+        if let Some(passphrase) = passphrase {
+            let script = self.home.join("askpass");
+            stored::create(&script, ASK_PASS.as_bytes())?;
+            std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o700))?;
+            git.env("SSH_ASKPASS", script).env("SSH_ASKPASS_REQUIRE", "force");
+            git.env("BRINE_GIT_PASSPHRASE", passphrase.expose());
+        }
+        if !ssl_verify {
+            git.args(["-c", "http.sslVerify=false"]);
+        }
+        detach(git.args(arguments));
+        Ok(git)
+    }
+}
+
+/// Without a terminal, ssh cannot stop to ask. And a git that outlived its master would be a second fetcher.
+#[allow(unsafe_code)]
+fn detach(git: &mut Command) {
+    let set_up = || {
+        nix::unistd::setsid()?;
+        Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates or takes a lock.
+    unsafe { git.pre_exec(set_up) };
+}
+
+/// What git has said, without its progress and its advice.
+fn gist(complaint: &[u8]) -> Option<String> {
+    let is_news = |line: &&str| {
+        !line.is_empty()
+            && !line.contains("% (")
+            && !["Please make sure", "and the repository", "hint:"]
+                .iter()
+                .any(|it| line.starts_with(it))
+    };
+    let text = String::from_utf8_lossy(complaint);
+    let lines = Vec::from_iter(text.split(['\r', '\n']).map(str::trim).filter(is_news));
+    (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(3)..].join("; "))
+}

@@ -1,0 +1,151 @@
+//! One bare repository on disk, which only ever gains objects. A mirror replaces it as a whole when
+//! it is damaged or has grown ragged, and it is deleted when its last reader is done.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use brine_common::tree::LARGEST_BYTES;
+use gix_hash::ObjectId;
+use gix_object::Find;
+use gix_odb::Header;
+use tokio::sync::Notify;
+
+/// The objects in memory are forgotten when they take more than this.
+const CACHE_BYTES: usize = 128 << 20;
+
+pub(super) struct Repository {
+    pub(super) path: PathBuf,
+    is_damaged: AtomicBool,
+    is_replaced: AtomicBool,
+    /// Asks the mirror for an update.
+    alarm: Arc<Notify>,
+    cache: Mutex<(HashMap<ObjectId, Arc<[u8]>>, usize)>,
+}
+
+/// The repository's objects as they were after one fetch.
+pub(super) struct Objects {
+    pub(super) repository: Arc<Repository>,
+    store: Mutex<Option<Arc<gix_odb::Store>>>,
+}
+
+impl Repository {
+    pub(super) fn at(path: PathBuf, alarm: &Arc<Notify>) -> Arc<Self> {
+        let (is_damaged, is_replaced, cache) = Default::default();
+        Arc::new(Self { path, is_damaged, is_replaced, alarm: alarm.clone(), cache })
+    }
+
+    pub(super) fn is_damaged(&self) -> bool {
+        self.is_damaged.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_replaced(&self, is_replaced: bool) {
+        self.is_replaced.store(is_replaced, Ordering::Relaxed);
+    }
+
+    /// Each pack's files with their sizes and times. While these stay, nothing has written to them.
+    pub(super) fn packs(&self) -> Packs {
+        let entries = fs::read_dir(self.path.join("objects/pack")).into_iter().flatten().flatten();
+        let packs = entries.filter_map(|entry| {
+            let name =
+                entry.file_name().into_string().ok().filter(|name| name.starts_with("pack-"))?;
+            let file = entry.metadata().ok()?;
+            Some((name, (file.size(), file.mtime(), file.mtime_nsec())))
+        });
+        packs.collect()
+    }
+
+    /// Removes what a fetch that was killed has left. There is only one fetcher, so no lock is live.
+    pub(super) fn tidy(&self) {
+        tidy(&self.path);
+    }
+}
+
+pub(super) type Packs = std::collections::BTreeMap<String, (u64, i64, i64)>;
+
+impl Drop for Repository {
+    fn drop(&mut self) {
+        if *self.is_replaced.get_mut() {
+            // What is left is removed at the next start.
+            let _ = fs::remove_dir_all(&self.path);
+        }
+    }
+}
+
+impl Objects {
+    pub(super) fn of(repository: Arc<Repository>) -> Arc<Self> {
+        Arc::new(Self { repository, store: Mutex::default() })
+    }
+
+    /// An object's content, which is checked against its id.
+    pub(super) fn read(&self, id: ObjectId) -> Result<Arc<[u8]>> {
+        let cache = || self.repository.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = cache().0.get(&id) {
+            return Ok(known.clone());
+        }
+        let bytes = self.load(id).map_err(|error| {
+            if !self.repository.is_damaged.swap(true, Ordering::Relaxed) {
+                self.repository.alarm.notify_one();
+            }
+            error.context("the mirror is damaged, and is being fetched again")
+        })?;
+        let bytes: Arc<[u8]> = bytes.context("it is larger than the limit of 64 MiB")?.into();
+        let (objects, size) = &mut *cache();
+        *size += bytes.len() + 100;
+        if *size > CACHE_BYTES {
+            (*objects, *size) = (HashMap::new(), bytes.len());
+        }
+        Ok(objects.entry(id).or_insert(bytes).clone())
+    }
+
+    /// `None` if it is too large.
+    fn load(&self, id: ObjectId) -> Result<Option<Vec<u8>>> {
+        let (objects, mut buffer) = (self.store(id)?.to_handle_arc(), Vec::new());
+        let missing = || format!("object {id} is missing");
+        let header =
+            objects.try_header(&id).map_err(|why| anyhow!("{why}"))?.with_context(missing)?;
+        if header.size() > LARGEST_BYTES as u64 {
+            return Ok(None);
+        }
+        let object = objects
+            .try_find(&id, &mut buffer)
+            .map_err(|why| anyhow!("{why}"))?
+            .with_context(missing)?;
+        ensure!(object.verify_checksum(&id).is_ok(), "object {id} is not what its id says");
+        Ok(Some(object.data.to_vec()))
+    }
+
+    fn store(&self, like: ObjectId) -> Result<Arc<gix_odb::Store>> {
+        let mut store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(open) = &*store {
+            return Ok(open.clone());
+        }
+        let options = gix_odb::store::init::Options {
+            current_dir: Some(self.repository.path.clone()),
+            // The packs that later fetches add must fit too.
+            slots: gix_odb::store::init::Slots::Given(256),
+            alloc_limit_bytes: Some(16 * LARGEST_BYTES),
+            ..Default::default()
+        };
+        let folder = self.repository.path.join("objects");
+        let open = gix_odb::Store::at_opts(folder, like.kind(), &mut std::iter::empty(), options)?;
+        Ok(store.insert(Arc::new(open)).clone())
+    }
+}
+
+fn tidy(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let is_unfinished = name.ends_with(".lock")
+            || (folder.ends_with("objects/pack") && !name.starts_with("pack-"));
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            tidy(&entry.path());
+        } else if is_unfinished {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}

@@ -1,0 +1,294 @@
+//! Salt's settings for pillar and files from git. An option of one remote overrides the setting.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use brine_common::config::{Seconds, Secret, Settings};
+use brine_common::tree::TreePath;
+use brine_common::{settings, yaml};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+settings! {
+    struct Declared {
+        /// Pillar from git, as `- git: [BRANCH URL, ...]`. There is no other kind.
+        ext_pillar: Vec<Map<String, Value>> = Vec::new(),
+        /// The branch that is the environment base.
+        git_pillar_base: String = "master".into(),
+        /// The branch of a remote that names none.
+        git_pillar_branch: String = "master".into(),
+        /// The environment of every remote. By default it follows from the branch.
+        git_pillar_env: Option<String> = None,
+        /// The folder of each remote that holds the pillar.
+        git_pillar_root: String = String::new(),
+        /// The branch that `__env__` stands for when the remote lacks the environment's own.
+        git_pillar_fallback: Option<String> = None,
+        /// Let a remote include the files of the others in its environment.
+        git_pillar_includes: bool = true,
+        /// Seconds between two updates of the pillar's remotes.
+        git_pillar_update_interval: Seconds = Seconds::new(60),
+        /// The user for HTTP and HTTPS.
+        git_pillar_user: Option<String> = None,
+        /// That user's password or token.
+        git_pillar_password: Option<Secret> = None,
+        /// Allow a password over plain HTTP.
+        git_pillar_insecure_auth: bool = false,
+        /// The file of the SSH key.
+        git_pillar_privkey: Option<PathBuf> = None,
+        /// That key's passphrase.
+        git_pillar_passphrase: Option<Secret> = None,
+        /// Check the certificates of HTTPS remotes.
+        git_pillar_ssl_verify: bool = true,
+
+        /// The remotes of the file server's backend gitfs.
+        gitfs_remotes: Vec<Value> = Vec::new(),
+        /// The branch or tag that is the environment base.
+        gitfs_base: String = "master".into(),
+        /// The folder of each remote that is served.
+        gitfs_root: String = String::new(),
+        /// Where under salt:// the remotes' files appear.
+        gitfs_mountpoint: String = String::new(),
+        /// Seconds between two updates of the file server's remotes.
+        gitfs_update_interval: Seconds = Seconds::new(60),
+        /// The user for HTTP and HTTPS.
+        gitfs_user: Option<String> = None,
+        /// That user's password or token.
+        gitfs_password: Option<Secret> = None,
+        /// Allow a password over plain HTTP.
+        gitfs_insecure_auth: bool = false,
+        /// The file of the SSH key.
+        gitfs_privkey: Option<PathBuf> = None,
+        /// That key's passphrase.
+        gitfs_passphrase: Option<Secret> = None,
+        /// Check the certificates of HTTPS remotes.
+        gitfs_ssl_verify: bool = true,
+
+        /// Seconds for which a fetch may make no progress.
+        git_fetch_timeout: Seconds = Seconds::new(30),
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Options {
+    env: Option<String>,
+    base: Option<String>,
+    all_saltenvs: Option<String>,
+    fallback: Option<String>,
+    root: Option<String>,
+    mountpoint: Option<String>,
+    update_interval: Option<Seconds>,
+    user: Option<String>,
+    password: Option<Secret>,
+    insecure_auth: Option<bool>,
+    privkey: Option<PathBuf>,
+    passphrase: Option<Secret>,
+    ssl_verify: Option<bool>,
+    /// Salt needs these two. A mirror is named by its URL, and ssh works the public key out.
+    #[serde(rename = "name")]
+    _name: Option<String>,
+    #[serde(rename = "pubkey")]
+    _pubkey: Option<String>,
+}
+
+/// Where to fetch from, and as whom. It is shown without any password that its URL holds.
+#[derive(Clone)]
+pub(super) struct Remote {
+    url: Secret,
+    pub(super) login: Option<(String, Secret)>,
+    pub(super) key: Option<PathBuf>,
+    pub(super) passphrase: Option<Secret>,
+    pub(super) ssl_verify: bool,
+    pub(super) interval: Seconds,
+}
+
+/// One use of a remote.
+pub(super) struct Mount {
+    pub(super) remote: Remote,
+    /// The branch or tag for every environment. Without it, each has its namesake.
+    pub(super) branch: Option<String>,
+    /// The one that stands for the environment base.
+    pub(super) base: String,
+    pub(super) fallback: Option<String>,
+    /// The only environment that it serves.
+    pub(super) environment: Option<String>,
+    pub(super) root: TreePath,
+    pub(super) mountpoint: TreePath,
+}
+
+pub(crate) struct GitSettings {
+    pub(super) pillar: Vec<Mount>,
+    pub(super) pillar_includes: bool,
+    pub(super) files: Vec<Mount>,
+    pub(super) patience: Seconds,
+}
+
+impl GitSettings {
+    pub(crate) fn read(settings: &Settings) -> Result<Self> {
+        let declared: Declared = settings.section()?;
+        let invalid = |key| move |why: anyhow::Error| settings.invalid(key, format!("{why:#}"));
+        let mut pillar = Vec::new();
+        for (kind, remotes) in declared.ext_pillar.iter().flatten() {
+            let mounts = match remotes {
+                _ if kind != "git" => Err(anyhow::anyhow!("Brine has no {kind} pillar, only git")),
+                Value::Array(remotes) => remotes.iter().map(|it| declared.pillar(it)).collect(),
+                _ => Err(anyhow::anyhow!("git takes a list of remotes, each as BRANCH URL")),
+            };
+            pillar.append(&mut mounts.map_err(invalid("ext_pillar"))?);
+        }
+        let files: Result<_> = declared.gitfs_remotes.iter().map(|it| declared.files(it)).collect();
+        Ok(Self {
+            pillar,
+            pillar_includes: declared.git_pillar_includes,
+            files: files.map_err(invalid("gitfs_remotes"))?,
+            patience: declared.git_fetch_timeout,
+        })
+    }
+
+    pub(crate) fn has_files(&self) -> bool {
+        !self.files.is_empty()
+    }
+}
+
+impl Declared {
+    fn pillar(&self, entry: &Value) -> Result<Mount> {
+        let (words, options) = entry_of(entry)?;
+        let (branch, url) =
+            words.split_once(char::is_whitespace).unwrap_or((&self.git_pillar_branch, words));
+        let defaults = Options {
+            env: self.git_pillar_env.clone(),
+            base: Some(self.git_pillar_base.clone()),
+            fallback: self.git_pillar_fallback.clone(),
+            root: Some(self.git_pillar_root.clone()),
+            update_interval: Some(self.git_pillar_update_interval),
+            user: self.git_pillar_user.clone(),
+            password: self.git_pillar_password.clone(),
+            insecure_auth: Some(self.git_pillar_insecure_auth),
+            privkey: self.git_pillar_privkey.clone(),
+            passphrase: self.git_pillar_passphrase.clone(),
+            ssl_verify: Some(self.git_pillar_ssl_verify),
+            ..Options::default()
+        };
+        let mut mount = options.mount(url.trim(), defaults)?;
+        if branch != "__env__" {
+            let usual = if branch == mount.base { "base" } else { branch };
+            mount.environment.get_or_insert_with(|| usual.into());
+            // A fallback would hide a branch that has gone missing.
+            (mount.branch, mount.fallback) = (Some(branch.into()), None);
+        }
+        Ok(mount)
+    }
+
+    fn files(&self, entry: &Value) -> Result<Mount> {
+        let (url, options) = entry_of(entry)?;
+        ensure!(options.env.is_none(), "`env` is an option of pillar remotes");
+        let defaults = Options {
+            base: Some(self.gitfs_base.clone()),
+            root: Some(self.gitfs_root.clone()),
+            mountpoint: Some(self.gitfs_mountpoint.clone()),
+            update_interval: Some(self.gitfs_update_interval),
+            user: self.gitfs_user.clone(),
+            password: self.gitfs_password.clone(),
+            insecure_auth: Some(self.gitfs_insecure_auth),
+            privkey: self.gitfs_privkey.clone(),
+            passphrase: self.gitfs_passphrase.clone(),
+            ssl_verify: Some(self.gitfs_ssl_verify),
+            ..Options::default()
+        };
+        options.mount(url, defaults)
+    }
+}
+
+/// A text alone, or a map from it to its options.
+fn entry_of(entry: &Value) -> Result<(&str, Options)> {
+    let (text, options) = match entry {
+        Value::String(text) => (text, &Value::Null),
+        Value::Object(map) if map.len() == 1 => map.iter().next().context("it is empty")?,
+        _ => bail!("a remote is a text, or a text with a list of options indented under it"),
+    };
+    let mut merged = Map::new();
+    for option in options.as_array().map_or(std::slice::from_ref(options), Vec::as_slice) {
+        ensure!(option.is_object() || option.is_null(), "each option of a remote is NAME: VALUE");
+        merged.extend(option.as_object().cloned().unwrap_or_default());
+    }
+    for (name, value) in &merged {
+        let alone = Map::from_iter([(name.clone(), value.clone())]);
+        yaml::convert::<Options>(&alone.into()).with_context(|| format!("the option {name}"))?;
+    }
+    Ok((text.trim(), yaml::convert(&merged.into())?))
+}
+
+impl Options {
+    fn mount(self, url: &str, defaults: Self) -> Result<Mount> {
+        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let secret = |secret: Option<Secret>| secret.filter(|it| !it.expose().is_empty());
+        let login =
+            given(self.user.or(defaults.user)).zip(secret(self.password.or(defaults.password)));
+        let remote = Remote {
+            url: url.to_owned().into(),
+            login,
+            key: self.privkey.or(defaults.privkey).filter(|key| !key.as_os_str().is_empty()),
+            passphrase: secret(self.passphrase.or(defaults.passphrase)),
+            ssl_verify: self.ssl_verify.or(defaults.ssl_verify) != Some(false),
+            interval: self
+                .update_interval
+                .or(defaults.update_interval)
+                .context("it has no interval")?,
+        };
+        ensure!(
+            url.starts_with('/') || url.contains(':'),
+            "{url:?} is neither a URL nor an absolute path"
+        );
+        ensure!(
+            remote.key.as_ref().is_none_or(|key| key.is_absolute()),
+            "privkey must be an absolute path"
+        );
+        if let Some((user, password)) = &remote.login {
+            ensure!(
+                ![user, password.expose()].concat().contains(['\n', '\0']),
+                "a user or password must be one line"
+            );
+            ensure!(
+                !url.starts_with("http://")
+                    || self.insecure_auth.or(defaults.insecure_auth) == Some(true),
+                "the password of {remote} would be sent in the clear; use HTTPS, or set insecure_auth"
+            );
+        }
+        let mountpoint = self.mountpoint.or(defaults.mountpoint).unwrap_or_default();
+        Ok(Mount {
+            remote,
+            branch: given(self.all_saltenvs),
+            base: self.base.or(defaults.base).unwrap_or_default(),
+            fallback: given(self.fallback.or(defaults.fallback)),
+            environment: given(self.env.or(defaults.env)),
+            root: TreePath::new(&self.root.or(defaults.root).unwrap_or_default())?,
+            mountpoint: TreePath::new(mountpoint.trim_start_matches("salt://"))?,
+        })
+    }
+}
+
+impl Remote {
+    pub(super) fn url(&self) -> &str {
+        self.url.expose()
+    }
+
+    pub(super) fn folder_name(&self) -> String {
+        blake3::hash(self.url().as_bytes()).to_hex()[..32].to_owned()
+    }
+
+    /// Takes the user and password of an HTTP URL out of a text. Either may be a token.
+    pub(super) fn redact(&self, text: &str) -> String {
+        let rest = self.url().strip_prefix("https://").or(self.url().strip_prefix("http://"));
+        match rest.and_then(|rest| rest.split('/').next()?.rsplit_once('@')) {
+            Some((login, _)) => text.replace(&format!("{login}@"), ""),
+            None => text.to_owned(),
+        }
+    }
+}
+
+impl fmt::Display for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.redact(self.url()))
+    }
+}

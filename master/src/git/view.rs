@@ -1,0 +1,164 @@
+//! The remotes at one moment, as the trees of each environment.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result, bail, ensure};
+use brine_common::pillar::Source;
+use brine_common::render::{Gpg, Renderer};
+use brine_common::tree::{Layers, Tree, TreePath};
+use brine_wire::pillar::Revision;
+use gix_hash::ObjectId;
+
+use super::commit::Commit;
+use super::mirror::{Fetched, Mirror};
+use super::settings::Mount;
+
+pub(crate) struct GitView {
+    mounts: Arc<[(Mount, Arc<Mirror>)]>,
+    /// For each mount.
+    fetched: Vec<Arc<Fetched>>,
+    includes: bool,
+    /// By the mounts that they read, each with its commit. A template is compiled once for a commit.
+    renderers: Mutex<HashMap<Vec<(usize, ObjectId)>, Arc<Renderer>>>,
+}
+
+/// A mount, by its place, with the commit that it has for some environment.
+#[derive(Clone)]
+struct Chosen<'a>(usize, &'a Mount, Arc<Commit>);
+
+impl Mount {
+    pub(super) fn name(&self) -> String {
+        let branch = self.branch.as_ref().map(|branch| format!("{branch} ")).unwrap_or_default();
+        format!("{branch}{}", self.remote)
+    }
+
+    /// `None` if it has nothing for an environment which it was never said to have.
+    pub(super) fn commit(
+        &self,
+        environment: &str,
+        fetched: &Fetched,
+    ) -> Result<Option<Arc<Commit>>> {
+        let promised = self.branch.as_deref().or((environment == "base").then_some(&self.base));
+        let found = fetched.commit(promised.unwrap_or(environment));
+        match (found.or_else(|| fetched.commit(self.fallback.as_ref()?)), promised) {
+            (None, Some(name)) => bail!("{} has no branch or tag {name}", self.remote),
+            (found, _) => Ok(found),
+        }
+    }
+
+    pub(super) fn check(&self, fetched: &Fetched) -> Result<()> {
+        self.commit("base", fetched).map(drop)
+    }
+}
+
+impl GitView {
+    pub(super) fn new(
+        mounts: Arc<[(Mount, Arc<Mirror>)]>,
+        fetched: Vec<Arc<Fetched>>,
+        includes: bool,
+    ) -> Self {
+        Self { mounts, fetched, includes, renderers: Mutex::default() }
+    }
+
+    pub(super) fn is_of(&self, fetched: &[Arc<Fetched>]) -> bool {
+        self.fetched.iter().zip(fetched).all(|(own, other)| Arc::ptr_eq(own, other))
+    }
+
+    /// The pillar's sources for a `pillarenv`, and the commits behind them. Each remote that is not
+    /// mounted below the root is one, with the others of its environment behind it.
+    pub(crate) fn pillar(
+        &self,
+        wanted: Option<&str>,
+        gpg: &Gpg,
+    ) -> Result<(Vec<Source>, Revision)> {
+        let mut all = Vec::new();
+        for (place, (mount, fetched)) in self.each().enumerate() {
+            let asked = wanted.unwrap_or("base");
+            let environment = mount.environment.as_deref().unwrap_or(asked);
+            if wanted.is_none_or(|wanted| wanted == environment) {
+                let commit = mount.commit(asked, fetched)?;
+                let commit = commit
+                    .with_context(|| format!("{} has no branch or tag {asked}", mount.remote))?;
+                all.push((environment, Chosen(place, mount, commit)));
+            }
+        }
+        let (mut sources, mut topped) = (Vec::new(), BTreeMap::new());
+        for (environment, own) in &all {
+            let has_top = topped.entry(*environment).or_insert(false);
+            if !own.1.mountpoint.as_str().is_empty() {
+                continue;
+            }
+            let others = all
+                .iter()
+                .filter(|(its, other)| self.includes && its == environment && other.0 != own.0);
+            let renderer = self
+                .renderer(Vec::from_iter([own].into_iter().chain(others.map(|it| &it.1))), gpg)?;
+            *has_top |= layer(own)?.is_some_and(|(_, tree)| {
+                !matches!(TreePath::new("top.sls").and_then(|top| tree.read(&top)), Ok(None))
+            });
+            sources.push(Source { environments: vec![(environment.to_string(), renderer)] });
+        }
+        if let Some((environment, _)) = topped.iter().find(|(_, has_top)| !**has_top) {
+            bail!("no git remote of the pillar environment {environment} has a top.sls");
+        }
+        let revision =
+            all.iter().map(|(_, Chosen(_, mount, commit))| (mount.name(), commit.id.to_string()));
+        Ok((sources, revision.collect()))
+    }
+
+    /// The file server's environments.
+    pub(crate) fn environments(&self) -> BTreeSet<String> {
+        let each = self.each().flat_map(|(mount, fetched)| {
+            let names = fetched.names().filter(|_| mount.branch.is_none());
+            let names = names.map(|name| if name == mount.base { "base" } else { name });
+            names.chain(mount.branch.as_ref().map(|_| "base"))
+        });
+        each.map(str::to_owned).collect()
+    }
+
+    /// The files of one environment, or `None` if no remote has it.
+    pub(crate) fn files(&self, environment: &str) -> Result<Option<Layers>> {
+        let (mut layers, mut is_known) = (Vec::new(), false);
+        for (place, (mount, fetched)) in self.each().enumerate() {
+            if let Some(commit) = mount.commit(environment, fetched)? {
+                is_known = true;
+                layers.extend(layer(&Chosen(place, mount, commit))?);
+            }
+        }
+        Ok(is_known.then_some(Layers(layers)))
+    }
+
+    fn renderer(&self, chosen: Vec<&Chosen<'_>>, gpg: &Gpg) -> Result<Arc<Renderer>> {
+        let key = Vec::from_iter(chosen.iter().map(|Chosen(place, _, commit)| (*place, commit.id)));
+        let mut renderers = self.renderers.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = renderers.get(&key) {
+            return Ok(known.clone());
+        }
+        let mut layers = Vec::new();
+        for chosen @ Chosen(_, mount, commit) in chosen {
+            let found = layer(chosen)?;
+            ensure!(
+                found.is_some(),
+                "commit {} of {} has no folder {}",
+                commit.id,
+                mount.remote,
+                mount.root
+            );
+            layers.extend(found);
+        }
+        let renderer = Renderer::new(Arc::new(Layers(layers)), gpg.clone());
+        Ok(renderers.entry(key).or_insert(renderer.into()).clone())
+    }
+
+    fn each(&self) -> impl Iterator<Item = (&Mount, &Fetched)> {
+        self.mounts.iter().zip(&self.fetched).map(|((mount, _), fetched)| (mount, &**fetched))
+    }
+}
+
+/// `None` if the commit does not have the mount's root.
+fn layer(Chosen(_, mount, commit): &Chosen<'_>) -> Result<Option<(TreePath, Arc<dyn Tree>)>> {
+    let tree =
+        commit.subtree(&mount.root).with_context(|| format!("cannot read {}", mount.remote))?;
+    Ok(tree.map(|tree| (mount.mountpoint.clone(), Arc::new(tree) as _)))
+}
