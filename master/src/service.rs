@@ -98,6 +98,15 @@ pub(crate) async fn run(config: Config) -> Result<()> {
         catalog,
         banks,
     };
+    master.banks.start();
+    tokio::spawn(consensus::attend(master.clone(), plan_changes));
+    if let Some(peers) = peers {
+        tokio::spawn(cluster::serve(peers, master.clone()));
+    }
+    tokio::spawn(shards::keep(master.clone(), audits));
+    tokio::spawn(cluster::govern(master.clone()));
+    master.cluster.know_whether_alone().await;
+
     let clients = control::Server::bind(&config.paths.sockets)?;
 
     let shown =
@@ -108,13 +117,6 @@ pub(crate) async fn run(config: Config) -> Result<()> {
         minions.address(),
         shown.unwrap_or_default()
     );
-    master.banks.start();
-    tokio::spawn(consensus::attend(master.clone(), plan_changes));
-    if let Some(peers) = peers {
-        tokio::spawn(cluster::serve(peers, master.clone()));
-    }
-    tokio::spawn(shards::keep(master.clone(), audits));
-    tokio::spawn(cluster::govern(master.clone()));
     let handles = master.clone();
     let answer = move |request: Request, outlet| request.answer(handles.clone(), outlet);
     tokio::select! {

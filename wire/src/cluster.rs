@@ -108,8 +108,12 @@ impl fmt::Debug for Charter {
 }
 
 /// Asks for the peer's [`Greeting`]. The answer waits until it differs from the last one given.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Greet {}
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Greet {
+    /// The sender's own seat, if its cluster has a member with the peer's id. A peer that has lost
+    /// its disk learns by this that it must not start afresh.
+    pub seat: Option<Seat>,
+}
 
 /// Where a master stands.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,6 +127,8 @@ pub struct Greeting {
     pub unreached: Vec<String>,
     /// It has keys or plans from a time when it was alone.
     pub has_fleet: bool,
+    /// A cluster has called for it, or may yet.
+    pub is_sought: bool,
     /// It has, or once had, all that the cluster replicates.
     pub caught_up: bool,
     /// How its settings route each bank, in words.

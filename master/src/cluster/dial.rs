@@ -20,7 +20,10 @@ use crate::service::Master;
 const SOUND: Duration = Duration::from_secs(10);
 
 /// Masters are few, so they can afford to look for each other more often than minions do.
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
+
+/// How long a master with an empty disk waits for the call of a cluster that misses it.
+pub(super) const LISTENING: Duration = LONGEST_WAIT.saturating_mul(3);
 
 /// Held by each part that copies from a peer, until it has all that the peer had at first. A
 /// newcomer is ready when none is held.
@@ -71,7 +74,7 @@ pub(super) async fn stay_linked(address: Address, master: Master) {
 /// A member that was removed may stay in `cluster_peers`, and is then not worth a warning.
 fn is_missed(view: &View, address: &Address) -> bool {
     let known = view.papers.roll.as_ref().zip(view.papers.routes.get(&address.to_string()));
-    known.is_none_or(|(roll, member)| roll.members().contains_key(member))
+    known.is_none_or(|(roll, (member, _))| roll.members().contains_key(member))
 }
 
 async fn listen(
@@ -82,7 +85,11 @@ async fn listen(
 ) -> Result<Infallible> {
     let mut complaint = Complaint::default();
     loop {
-        let greeting = sender.call(Greet {}).await?;
+        let seat = cluster.look(|view| {
+            let roll = view.roll().filter(|roll| roll.members().contains_key(&who.member))?;
+            roll.seats.get(&view.store).cloned()
+        });
+        let greeting = sender.call(Greet { seat }).await?;
         if let Some(how) = cluster.look(|view| view.routing.differences(&greeting)) {
             complaint.warn(format!("peer {}: {how}", who.member));
         }

@@ -15,7 +15,9 @@ use super::view::{Linked, Papers, Reach, View};
 /// The papers that follow from all that is known now. `draft` writes a charter for its founders.
 pub(super) fn advance(view: &View, draft: impl FnOnce(Roll) -> Charter) -> Papers {
     let mut papers = Papers { routes: routes(view), ..view.papers.clone() };
-    for (_, Linked { greeting, .. }) in view.linked() {
+    // A fleet of its own must not be merged into a cluster's.
+    let may_join = !view.has_fleet || papers.roll.is_some();
+    for (_, Linked { greeting, .. }) in view.linked().filter(|_| may_join) {
         if let Some(roll) = &greeting.roll {
             hear(&mut papers, view.store, roll, greeting.charter.as_ref());
         }
@@ -92,14 +94,14 @@ impl Linked {
     }
 }
 
-fn routes(view: &View) -> BTreeMap<String, MemberId> {
+fn routes(view: &View) -> BTreeMap<String, (MemberId, StoreId)> {
     let routes = view.listed.iter().filter_map(|address| {
-        let member = match view.links.get(address) {
-            Some(Reach::Itself) => &view.member,
-            Some(Reach::Linked(linked)) => &linked.member,
-            _ => view.papers.routes.get(&address.to_string())?,
+        let master = match view.links.get(address) {
+            Some(Reach::Itself) => (view.member.clone(), view.store),
+            Some(Reach::Linked(linked)) => (linked.member.clone(), linked.store),
+            _ => view.papers.routes.get(&address.to_string())?.clone(),
         };
-        Some((address.to_string(), member.clone()))
+        Some((address.to_string(), master))
     });
     routes.collect()
 }
@@ -133,6 +135,9 @@ fn has_caught_up(view: &View) -> bool {
 
 /// The seats of a new cluster, if it is time to found one and this is the master to do it.
 fn founders(view: &View) -> Result<BTreeMap<StoreId, Seat>, String> {
+    if let Some(Seat { member, address, .. }) = view.callers.values().next() {
+        return Err(format!("{member} at {address} has a cluster with a member of this id"));
+    }
     let mut peers = BTreeMap::<&MemberId, (String, &Linked)>::new();
     let (mut absent, own) = (Vec::new(), view.greeting(None));
     for address in &view.listed {
@@ -174,6 +179,9 @@ fn founders(view: &View) -> Result<BTreeMap<StoreId, Seat>, String> {
     }
     if let Some((id, _)) = peers.iter().find(|(_, (_, peer))| peer.greeting.roll.is_some()) {
         return Err(format!("{id} has a cluster already"));
+    }
+    if view.is_sought() || peers.values().any(|(_, peer)| peer.greeting.is_sought) {
+        return Err("making sure that no older cluster looks for these masters".into());
     }
     let fleets = peers.iter().filter(|(_, (_, peer))| peer.greeting.has_fleet).map(|(id, _)| *id);
     let fleets: Vec<_> = fleets.chain(view.has_fleet.then_some(&view.member)).collect();

@@ -24,6 +24,11 @@ pub(crate) async fn govern(master: Master) {
     let (mut tasks, mut dialled) = (JoinSet::new(), BTreeMap::<Address, AbortHandle>::new());
     let (mut unsaved, mut unready) = (Complaint::default(), Complaint::default());
     let mut told = Told::default();
+    let listener = cluster.clone();
+    tasks.spawn(async move {
+        tokio::time::sleep(dial::LISTENING).await;
+        listener.0.view.send_if_modified(|view| std::mem::take(&mut view.is_listening));
+    });
     loop {
         views.mark_unchanged();
         let advance = |view: &View| Ok(founding::advance(view, |roll| draft(roll, &master)));

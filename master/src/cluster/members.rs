@@ -84,7 +84,7 @@ fn leader(view: &View) -> Result<MemberId, String> {
 }
 
 fn seated(view: &View, store: StoreId, seat: &Seat) -> Member {
-    let route = view.papers.routes.iter().find(|(_, member)| **member == seat.member);
+    let route = view.papers.routes.iter().find(|(_, (_, its))| *its == store);
     let linked = view.link_to(store).map(|(address, _)| address.to_string());
     let address = linked.unwrap_or_else(|| route.map_or(&seat.address, |(at, _)| at).clone());
     let problem = match address.parse().ok().and_then(|address| view.links.get(&address)) {
@@ -116,7 +116,7 @@ fn planned(view: &View) -> Vec<Member> {
     let peers = view.listed.iter().map(|address| {
         let (reach, address) = (view.links.get(address), address.to_string());
         Member {
-            id: view.papers.routes.get(&address).cloned(),
+            id: view.papers.routes.get(&address).map(|(member, _)| member.clone()),
             address: Some(address),
             role,
             connected: matches!(reach, Some(Reach::Linked(_))),
@@ -138,18 +138,19 @@ pub(crate) async fn add(address: &Address, master: &Master) -> Result<StoreId> {
     let door = cluster.0.door.as_ref();
     let door = door.context("set cluster_id and cluster_secret on this master, and restart it")?;
     let address = address.or_port(door.peering.port);
+    cluster.wait_for(|view| (!view.is_listening).then_some(())).await;
     if !cluster.look(View::is_alone) {
         cluster.look(View::check_quorum).map_err(anyhow::Error::msg)?;
     }
     let introduce = async {
         let (who, session) = door.dial(&address).await?.context("it is this master itself")?;
-        let mut greeting = session.sender.call(Greet {}).await?;
+        let mut greeting = session.sender.call(Greet::default()).await?;
         if cluster.look(View::is_alone) && !greeting.unreached.is_empty() {
             // It may have been started a moment ago, and be about to reach this master.
             let own = &cluster.0.identity.member;
             let _ = tokio::time::timeout(super::link::HEARTBEAT, async {
                 while !greeting.lists.contains_key(own) {
-                    greeting = session.sender.call(Greet {}).await?;
+                    greeting = session.sender.call(Greet::default()).await?;
                 }
                 anyhow::Ok(())
             })
@@ -173,14 +174,17 @@ pub(crate) async fn add(address: &Address, master: &Master) -> Result<StoreId> {
 
 fn check_newcomer(view: &View, id: &MemberId, store: StoreId, greeting: &Greeting) -> Result<()> {
     let namesake = view.roll().and_then(|roll| roll.members().get(id).copied());
-    if namesake == Some(store) {
+    if namesake == Some(store) && (greeting.roll.is_some() || !greeting.has_fleet) {
         return Ok(());
     }
     ensure!(
         greeting.roll.is_none() && !greeting.has_fleet,
         "it has a fleet of its own, or has been in a cluster; empty its data folder first"
     );
-    ensure!(greeting.planned() > 1, "it is running alone; list the members in its cluster_peers");
+    ensure!(
+        greeting.planned() > 1 || namesake.is_some(),
+        "it is running alone; list the members in its cluster_peers"
+    );
     ensure!(
         !namesake.is_some_and(|other| view.reaches(other)),
         "a member that is running has its id, {id}; give each its own"

@@ -31,7 +31,7 @@ use anyhow::{Result, ensure};
 use brine_common::service::blocking;
 use brine_common::stored::Format;
 use brine_common::transport::{Address, Credentials, Sender};
-use brine_wire::cluster::{FoundingId, Roll};
+use brine_wire::cluster::{FoundingId, Roll, Seat};
 use brine_wire::peer_link::ToPeer;
 use brine_wire::sign_on::Port;
 use brine_wire::{KeyPair, MasterIdentity, MemberId, PublicKey, StoreId};
@@ -74,6 +74,8 @@ struct Shared {
     door: Option<Door>,
     view: watch::Sender<View>,
     reception: watch::Sender<Reception>,
+    /// What the reception was last made from.
+    front: Mutex<Option<Front>>,
     /// By the address that was dialled.
     lines: Mutex<BTreeMap<Address, Line>>,
     /// The file of the papers, which one task at a time may change.
@@ -102,6 +104,7 @@ impl Cluster {
         view.routing = routing;
         view.papers = PAPERS.load(&file)?.unwrap_or_default();
         view.has_fleet = has_fleet && view.papers.roll.is_none();
+        view.is_listening = peering.is_some() && view.papers.roll.is_none() && !has_fleet;
         if let Some(roll) = view.roll() {
             check_settings(&view, roll, peering.is_some())?;
         }
@@ -113,6 +116,7 @@ impl Cluster {
             own_key,
             view: watch::Sender::new(view),
             reception: watch::Sender::new(None),
+            front: Mutex::default(),
             lines: Mutex::default(),
             file: file.into(),
         }));
@@ -183,6 +187,27 @@ impl Cluster {
         });
     }
 
+    /// Waits while a blank master that lists no peer is listening for a cluster that misses it.
+    pub(crate) async fn know_whether_alone(&self) {
+        self.wait_for(|view| (!view.is_listening || !view.listed.is_empty()).then_some(())).await;
+        self.open_reception();
+    }
+
+    /// A master that is alone has made its first decision.
+    pub(crate) fn note_fleet(&self) {
+        self.0.view.send_if_modified(|view| {
+            view.is_alone() && !std::mem::replace(&mut view.has_fleet, true)
+        });
+    }
+
+    fn note_caller(&self, store: StoreId, seat: Option<Seat>) {
+        self.0.view.send_if_modified(|view| {
+            let before = view.callers.remove(&store);
+            view.callers.extend(seat.clone().map(|seat| (store, seat)));
+            before != seat
+        });
+    }
+
     /// Changes the papers, on disk first.
     async fn amend(&self, amend: impl FnOnce(&View) -> Result<Papers>) -> Result<()> {
         let file = self.0.file.lock().await;
@@ -192,10 +217,8 @@ impl Cluster {
             let (path, saved) = (file.clone(), papers.clone());
             blocking(move || PAPERS.save(&path, &saved)).await?;
             self.0.view.send_modify(|view| view.papers = papers);
-            if self.look(front) != front(&view) {
-                self.open_reception();
-            }
         }
+        self.open_reception();
         Ok(())
     }
 
@@ -205,11 +228,14 @@ impl Cluster {
     }
 
     fn open_reception(&self) {
-        let credentials = self.look(front).map(|founding| {
+        let now = self.look(front);
+        if self.0.front.lock().unwrap_or_else(PoisonError::into_inner).replace(now) == Some(now) {
+            return;
+        }
+        self.0.reception.send_replace(now.map(|founding| {
             let identity = MasterIdentity { founding, ..self.0.identity.clone() };
             Arc::new(Credentials::new(Port::Minions, self.key(), identity, link::HEARTBEAT))
-        });
-        self.0.reception.send_replace(credentials);
+        }));
     }
 
     fn lines(&self) -> MutexGuard<'_, BTreeMap<Address, Line>> {
@@ -218,7 +244,9 @@ impl Cluster {
 }
 
 /// Whether minions are let in, and if so as minions of which cluster.
-fn front(view: &View) -> Option<Option<FoundingId>> {
+type Front = Option<Option<FoundingId>>;
+
+fn front(view: &View) -> Front {
     view.is_serving().then(|| view.roll().map(|roll| roll.lineage.founding))
 }
 
@@ -235,7 +263,7 @@ fn check_settings(view: &View, roll: &Roll, has_peering: bool) -> Result<()> {
     );
     if size > 1 && view.listed.is_empty() {
         tracing::warn!(
-            "list the other members in cluster_peers, or with an empty disk this master would start alone"
+            "list the other members in cluster_peers, or with an empty disk this master could start alone"
         );
     }
     Ok(())

@@ -58,7 +58,9 @@ async fn converse(connection: Connection, master: Arc<Master>) -> Result<()> {
     let caller = Arc::new(Caller { store: who.store, told: Mutex::default() });
     let mut answering = JoinSet::new();
     loop {
-        let (incoming, caller, master) = (session.receive().await?, caller.clone(), master.clone());
+        let incoming =
+            session.receive().await.inspect_err(|_| master.cluster.note_caller(who.store, None))?;
+        let (caller, master) = (caller.clone(), master.clone());
         answering.spawn(async move { answer(incoming, &caller, &master).await });
         while answering.try_join_next().is_some() {}
     }
@@ -69,15 +71,23 @@ async fn answer(
     caller: &Caller,
     master: &Master,
 ) {
-    let is_seated = |view: &View| view.roll()?.seats(caller.store).then_some(());
+    // A leader that cannot be dialled could take no petition, so it must not keep the lead.
+    let needs_link = matches!(message, ToPeer::Consensus(_));
+    let is_seated = |view: &View| {
+        (view.roll()?.seats(caller.store) && (!needs_link || view.reaches(caller.store)))
+            .then_some(())
+    };
     if !matches!(message, ToPeer::Greet(_))
         && timeout(SEATING, master.cluster.wait_for(is_seated)).await.is_err()
     {
-        return responder.fail("the two are not members of one cluster");
+        return responder.fail("the two are not members of one cluster, linked both ways");
     }
     match message {
         ToPeer::Prove(_) => responder.fail("the secret is already proved"),
-        ToPeer::Greet(Greet {}) => responder.reply::<Greet>(&greet(caller, master).await),
+        ToPeer::Greet(Greet { seat }) => {
+            master.cluster.note_caller(caller.store, seat);
+            responder.reply::<Greet>(&greet(caller, master).await);
+        }
         ToPeer::Consensus(call) => {
             responder.finish::<ConsensusCall>(master.council.answer(call).await.map(ByteBuf::from));
         }

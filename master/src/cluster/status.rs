@@ -142,5 +142,7 @@ async fn ask(master: &Master, store: StoreId) -> Result<(Holdings, BTreeMap<Bank
 
 async fn catalog_sums(master: &Master) -> Holdings {
     let catalog = master.catalog.clone();
-    blocking(move || catalog.sums()).await
+    let mut sums = blocking(move || catalog.sums()).await;
+    sums.insert("plans".into(), [(0, Sum::of(&[&master.council.bequest()]))].into());
+    sums
 }

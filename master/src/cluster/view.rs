@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use brine_common::transport::Address;
-use brine_wire::cluster::{Charter, Greeting, Roll};
+use brine_wire::cluster::{Charter, Greeting, Roll, Seat};
 use brine_wire::{MemberId, StoreId};
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ pub(crate) struct Papers {
     pub(crate) roll: Option<Roll>,
     pub(crate) caught_up: bool,
     /// Whom each entry of `cluster_peers` led to last.
-    pub(super) routes: BTreeMap<String, MemberId>,
+    pub(super) routes: BTreeMap<String, (MemberId, StoreId)>,
 }
 
 /// The state of the link to one address.
@@ -44,6 +44,10 @@ pub(crate) struct View {
     pub(crate) member: MemberId,
     pub(crate) store: StoreId,
     pub(super) has_fleet: bool,
+    /// It has just started with an empty disk, and a cluster that misses it has not had time to call.
+    pub(super) is_listening: bool,
+    /// The masters that have dialled in, and whose cluster has a member with this master's id.
+    pub(super) callers: BTreeMap<StoreId, Seat>,
     /// `cluster_peers`.
     pub(super) listed: BTreeSet<Address>,
     pub(crate) routing: Routing,
@@ -56,13 +60,33 @@ pub(crate) struct View {
 
 impl View {
     pub(super) fn new(member: MemberId, store: StoreId, listed: BTreeSet<Address>) -> Self {
-        let (routing, papers, links, committed, elected) = Default::default();
-        Self { member, store, has_fleet: false, listed, routing, papers, links, committed, elected }
+        let (has_fleet, is_listening, callers, routing, papers, links, committed, elected) =
+            Default::default();
+        Self {
+            member,
+            store,
+            has_fleet,
+            is_listening,
+            callers,
+            listed,
+            routing,
+            papers,
+            links,
+            committed,
+            elected,
+        }
     }
 
     /// It has no cluster, and none is planned.
     pub(crate) fn is_alone(&self) -> bool {
-        self.papers.roll.is_none() && self.planned() == 1
+        self.papers.roll.is_none() && self.planned() == 1 && !self.is_sought()
+    }
+
+    /// It is blank, and may be a member of a cluster that it has forgotten.
+    pub(super) fn is_sought(&self) -> bool {
+        self.papers.roll.is_none()
+            && !self.has_fleet
+            && (self.is_listening || !self.callers.is_empty())
     }
 
     /// The roll, if this master has a seat on it.
@@ -160,13 +184,15 @@ impl View {
 
     /// `cluster_peers`, and the members that it has not led to.
     pub(super) fn addresses(&self) -> BTreeSet<Address> {
-        let routed: BTreeSet<_> = self.papers.routes.values().chain([&self.member]).collect();
-        let seats = self.roll().into_iter().flat_map(|roll| roll.seats.values());
-        // A newcomer under an old name may have moved.
-        let others = seats.filter(|seat| {
-            seat.member != self.member && (!seat.voter || !routed.contains(&seat.member))
-        });
-        others.filter_map(|seat| seat.address.parse().ok()).chain(self.listed.clone()).collect()
+        let routed: BTreeSet<_> = self.papers.routes.values().map(|(_, store)| store).collect();
+        let seats = self.roll().into_iter().flat_map(|roll| &roll.seats);
+        let known = seats.chain(self.callers.iter().filter(|_| self.is_sought()));
+        let others =
+            known.filter(|(store, seat)| seat.member != self.member && !routed.contains(store));
+        others
+            .filter_map(|(_, seat)| seat.address.parse().ok())
+            .chain(self.listed.clone())
+            .collect()
     }
 
     /// What this master tells a peer about itself.
@@ -177,12 +203,13 @@ impl View {
             roll: roll.clone(),
             charter: charter.clone().filter(|_| is_seated),
             has_fleet: self.has_fleet,
+            is_sought: self.is_sought(),
             caught_up: *caught_up,
             routing: self.routing.in_words(),
             ..Greeting::default()
         };
         for address in self.listed.iter().map(Address::to_string) {
-            match routes.get(&address) {
+            match routes.get(&address).map(|(member, _)| member) {
                 Some(member) if *member == self.member => {}
                 Some(member) => drop(greeting.lists.insert(member.clone(), address)),
                 None => greeting.unreached.push(address),

@@ -116,6 +116,8 @@ fn config() -> Result<Arc<Config>> {
         enable_pre_vote: Some(true),
         // A member that is restored from an older image must not bring the leader down.
         allow_log_reversion: Some(true),
+        // Nor may it take up its old lead, and write other entries under the ids that it has used.
+        enable_leader_restore: Some(false),
         ..Config::default()
     };
     Ok(Arc::new(config.validate()?))

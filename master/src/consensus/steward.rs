@@ -38,6 +38,9 @@ async fn make_rounds(master: &Master) {
         }
         let (now, has_news) = (master.catalog.revision(), facts.has_changed().unwrap_or(false));
         facts.mark_unchanged();
+        if now.keys > 0 || facts.borrow().plans.iter().next().is_some() {
+            master.cluster.note_fleet();
+        }
         let before = seen.replace(now);
         let round = async {
             if let Some(sitting) = master.council.sitting() {

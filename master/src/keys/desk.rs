@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use brine_common::control::Outlet;
 use brine_wire::peer_link::{ListWaiting, SettleKeys, WaitingKeys};
 use brine_wire::{MinionId, PublicKey};
@@ -67,6 +67,9 @@ pub(crate) async fn act(
     master: &Master,
     outlet: &Outlet,
 ) -> Result<Vec<ListedKey>> {
+    if master.cluster.look(|view| view.papers.roll.is_some() && view.roll().is_none()) {
+        bail!("this master was removed from its cluster, so a change here would reach no member");
+    }
     let (mut all_done, mut behind) = (Vec::new(), String::new());
     for some in keys.chunks(KEYS_PER_DECREE).map(<[_]>::to_vec) {
         let rulings = master.keys.look(move |store| rule(action, some, store)).await;
@@ -85,7 +88,7 @@ pub(crate) async fn act(
         all_done.extend(done);
     }
     if !behind.is_empty() {
-        outlet.warn(format!("this takes effect at {behind} only once it is within reach")).await?;
+        outlet.warn(format!("this takes effect at {behind} only once it is within reach, and a key that only waits there stays listed")).await?;
     }
     Ok(all_done)
 }

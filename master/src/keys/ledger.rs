@@ -158,6 +158,7 @@ impl Account {
 
     fn adopt(&mut self, record: KeyRecord) {
         self.decided = Some(record);
+        self.pending.take_if(|pending| *pending == record.key);
         if record.decision != Decision::Deleted {
             let others = [self.pending.take(), self.denied];
             self.denied = others.into_iter().flatten().find(|&other| other != record.key);
@@ -226,6 +227,15 @@ mod tests {
         here.merge(away.decided.unwrap());
         away.merge(here.decided.unwrap());
         assert_eq!([here.standing(OWNER), away.standing(OWNER)], [Standing::Unknown; 2]);
+    }
+
+    #[test]
+    fn a_key_that_was_accepted_and_deleted_elsewhere_meanwhile_is_no_longer_pending() {
+        let (mut away, mut elsewhere) = (Account::default(), accepted(OWNER));
+        away.present(OWNER, false);
+        elsewhere.act(Action::Delete, KeyState::Accepted, OWNER);
+        away.merge(elsewhere.decided.unwrap());
+        assert_eq!(away.listed().count(), 0);
     }
 
     #[test]

@@ -34,6 +34,7 @@ pub(crate) async fn set(
     target: TargetSpec,
     master: &Master,
 ) -> Result<()> {
+    ensure!(units as usize <= MOST_UNITS, "a plan can have at most {MOST_UNITS} units");
     let joined = |plan: &Plan| plan.joined.clone();
     let known = master.council.current(|facts| facts.plans.get(name.as_str()).map(joined)).await?;
     let muster = muster(target, &known.unwrap_or_default(), master).await?;

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use brine_common::config::OneOrMany;
 use brine_common::function::Function;
 use brine_common::target::{TargetKind, TargetSpec};
 use brine_wire::PlanName;
@@ -20,7 +21,7 @@ pub(super) const RUNNERS: &[Runner] =
 struct Set {
     name: PlanName,
     units: NonZeroU32,
-    tgt: String,
+    tgt: OneOrMany<String>,
     tgt_type: Option<TargetKind>,
 }
 
@@ -30,7 +31,9 @@ impl Function<Run, ()> for Set {
         "Plans a number of units. Accepted minions that match the compound target join.";
 
     async fn run(self, run: Run) -> Result<()> {
-        let target = TargetSpec::new(self.tgt_type.unwrap_or(TargetKind::Compound), self.tgt);
+        let (kind, OneOrMany(tgt)) = (self.tgt_type.unwrap_or(TargetKind::Compound), self.tgt);
+        ensure!(tgt.len() == 1 || kind == TargetKind::List, "a list needs tgt_type=list");
+        let target = TargetSpec::new(kind, tgt.join(","));
         plans::set(self.name.clone(), self.units.get(), target, &run.master).await?;
         run.answer(run.master.council.facts(|facts| summary(facts, &self.name))?).await
     }

@@ -12,14 +12,14 @@ mod sources;
 
 use std::net::SocketAddr;
 
-use brine_tests::harness::{Fleet, Master, Minion, Relay, wait_until};
+use brine_tests::harness::{Fleet, Master, Minion, Relay, wait_for_equal_digests, wait_until};
 use serde_json::{Value, json};
 
 fn members(master: &Master) -> Value {
     master.answer(&["cluster.members"])
 }
 
-/// Waits until each is ready, in a cluster of exactly these.
+/// Waits until each is ready, in a cluster of exactly these, and all have the same data.
 #[track_caller]
 fn wait_until_formed(masters: &[&Master]) {
     for master in masters {
@@ -30,6 +30,7 @@ fn wait_until_formed(masters: &[&Master]) {
                 && now["members"].as_array().unwrap().iter().all(is_full)
         });
     }
+    wait_for_equal_digests(masters);
 }
 
 #[track_caller]

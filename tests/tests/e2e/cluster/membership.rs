@@ -1,6 +1,8 @@
 //! Members that are added, removed, wiped and lost for good.
 
-use brine_tests::harness::Fleet;
+use std::process::Command;
+
+use brine_tests::harness::{Fleet, Outcome};
 use serde_json::json;
 
 use super::*;
@@ -41,6 +43,7 @@ fn a_cluster_grows_from_one_to_three_to_five_and_shrinks_again_with_no_minion_re
             _ => drop(all[0].answer(&["cluster.remove", leaver.id()])),
         }
         assert_eq!(wait_for_problem(&leaver, "was removed")["serving"], false);
+        leaver.key(&["-y", "-d", "edge"]).fails(1, "was removed");
         wait_until_formed(&Vec::from_iter(&all));
     }
     wait_for_ping(&all[0], &minion);
@@ -168,4 +171,65 @@ fn a_member_that_was_given_up_by_a_recovery_stands_down_when_it_comes_back() {
     m1.start();
     m3.answer(&["cluster.add", &pool(&m1).to_string()]);
     assert_eq!(listed(&m1, "minions"), json!(["web"]));
+}
+
+#[test]
+fn wiped_founders_are_found_by_a_later_member_that_they_do_not_list() {
+    let fleet = Fleet::new();
+    let [mut m1, mut m2] = fleet.cluster(json!({}));
+    let m3 = newcomer(&fleet, "m3", &[&m1]);
+    m1.answer(&["cluster.add", &pool(&m3).to_string()]);
+    fleet.minion("web", &[&m3], json!({}));
+    wipe(&mut m1);
+    wipe(&mut m2);
+    m1.configure(json!({"cluster_peers": []}));
+    for blank in [&mut m1, &mut m2] {
+        blank.start();
+        assert_eq!(wait_for_problem(blank, "with another disk")["serving"], false);
+    }
+    m3.wait_for_answer(&["cluster.members"], |now| {
+        now.to_string().matches("an empty disk").count() == 2
+    });
+    m3.answer(&["cluster.recover"]);
+    wait_until_formed(&[&m1, &m2, &m3]);
+    assert_eq!(listed(&m1, "minions"), json!(["web"]));
+}
+
+#[test]
+fn a_leader_that_cannot_be_dialled_is_replaced_and_can_be_added_again_at_its_new_address() {
+    let fleet = Fleet::new();
+    let [mut moved, m2, m3] = leader_first(fleet.cluster(json!({})));
+    moved.configure(json!({"cluster_pool_port": fleet.free_address().port()}));
+    moved.restart();
+    wait_until("the others to go on", || {
+        m2.run(&["plan.set", "db", "units=1", "tgt=db"]).code == 0
+    });
+
+    wipe(&mut moved);
+    moved.start();
+    m2.answer(&["cluster.add", &pool(&moved).to_string()]);
+    wait_until_formed(&[&moved, &m2, &m3]);
+}
+
+#[test]
+fn a_leader_that_is_restored_from_an_older_image_follows_what_was_decided_since() {
+    let fleet = Fleet::new();
+    let [mut leader, m2, m3] = leader_first(fleet.cluster(json!({})));
+    let image = fleet.dir().join("image");
+    leader.pause();
+    Outcome::of(Command::new("cp").arg("-a").arg(leader.data_dir()).arg(&image)).ok();
+    leader.resume();
+    m2.answer(&["plan.set", "before", "units=1", "tgt=a"]);
+    leader.kill();
+    std::fs::remove_dir_all(leader.data_dir()).unwrap();
+    std::fs::rename(image, leader.data_dir()).unwrap();
+    leader.start();
+    wait_until("a decision", || leader.run(&["plan.set", "after", "units=1", "tgt=a"]).code == 0);
+    wait_until_formed(&[&leader, &m2, &m3]);
+    for master in [&leader, &m2, &m3] {
+        assert_eq!(
+            Vec::from_iter(master.answer(&["plan.list"]).as_object().unwrap().keys()),
+            ["after", "before"]
+        );
+    }
 }

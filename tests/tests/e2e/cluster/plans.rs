@@ -62,7 +62,10 @@ fn a_wrong_plan_is_refused() {
     let master = fleet.master("m1", json!({}));
     master.run(&["plan.set", "db", "units=0", "tgt=*"]).fails(2, "units");
     master.run(&["plan.set", "db", "units=3", "tgt=a and"]).fails(2, "^");
+    master.run(&["plan.set", "db", "units=10001", "tgt=*"]).fails(1, "at most 10000");
     assert_eq!(master.answer(&["plan.list"]), json!({}));
+    master.answer(&["plan.set", "db", "units=2", "tgt=[a, b]", "tgt_type=list"]);
+    assert_eq!(master.answer(&["plan.list"])["db"]["tgt"], "a,b");
 }
 
 #[test]
