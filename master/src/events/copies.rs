@@ -13,7 +13,7 @@ use brine_wire::{MemberId, StoreId};
 use tokio::time::{sleep, timeout};
 
 use super::EventLog;
-use super::store::{Input, place};
+use super::store::Input;
 use crate::cluster::{CatchingUp, Cluster, Peer, View};
 
 /// How long a minion's question waits for a member that is linked and behind.
@@ -47,17 +47,19 @@ impl EventLog {
 
     /// Answers the peer that has this store.
     pub(crate) async fn excerpt(&self, reader: StoreId, read: ReadLog) -> Result<Excerpt> {
-        let mut ends = self.0.end.clone();
-        let place = place(read.after, *ends.borrow());
+        let (mut ends, store) = (self.0.end.clone(), self.0.store.clone());
+        let place = blocking(move || store.place(read.after)).await?;
         self.0.readers.send_modify(|readers| readers.extend([(reader, place)]));
-        let end = *ends.wait_for(|end| end.seq > place || !read.follow).await?;
-        let (store, after) = (self.0.store.clone(), read.after.filter(|_| place > 0));
-        blocking(move || store.excerpt(after, end)).await
+        let end = *ends.wait_for(|end| *end > place || !read.follow).await?;
+        let store = self.0.store.clone();
+        blocking(move || store.excerpt(place, end)).await
     }
 
     /// Answers a minion's [`ConfirmCopies`].
     pub(crate) fn confirm(&self, cluster: &Cluster, responder: Responder) {
-        let (last, mut readers) = (self.0.end.borrow().seq, self.0.readers.subscribe());
+        // The peers that were never read may have been removed since.
+        self.review(cluster);
+        let (last, mut readers) = (*self.0.end.borrow(), self.0.readers.subscribe());
         let cluster = cluster.clone();
         tokio::spawn(async move {
             let have_it = |readers: &Readers| {
@@ -78,12 +80,17 @@ impl EventLog {
         });
     }
 
+    fn review(&self, cluster: &Cluster) {
+        self.0.catch_up.review(cluster.look(View::others).iter().map(|(member, _)| member));
+    }
+
     async fn copy(
         &self,
         cluster: &Cluster,
         peer: &Peer,
         catching_up: &mut CatchingUp,
     ) -> Result<Infallible> {
+        let mut pass = Some(self.0.catch_up.begin());
         let (store, member) = (self.0.store.clone(), peer.member.clone());
         let (mut after, mut goal) = (blocking(move || store.bookmark(&member)).await?, None);
         loop {
@@ -96,7 +103,9 @@ impl EventLog {
                 let input = Input::Copy { peer: peer.member.clone(), excerpt, is_history };
                 self.0.inbox.flush(Some(input)).await.context("the event log has stopped")??;
             }
-            if is_all {
+            if let Some(pass) = pass.take_if(|_| is_all) {
+                pass.finish(&peer.member);
+                self.review(cluster);
                 catching_up.done();
             }
         }

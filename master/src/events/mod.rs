@@ -4,6 +4,7 @@
 //! reads it from disk at its own pace. In a cluster, the members' logs take [`copies`] of each
 //! other's.
 
+mod catch_up;
 mod copies;
 mod store;
 mod writer;
@@ -16,8 +17,9 @@ use anyhow::{Context, Result, ensure};
 use brine_common::config::Seconds;
 use brine_common::transport::Responder;
 use brine_common::{settings, stored};
-use brine_wire::events::{Bookmark, EventBatch};
+use brine_wire::events::EventBatch;
 use brine_wire::{Epoch, MinionId};
+use catch_up::CatchUp;
 use serde_json::Value;
 pub(crate) use store::Item;
 use store::{Input, Retention, Store};
@@ -40,8 +42,9 @@ pub(crate) struct EventLog(Arc<Running>);
 struct Running {
     store: Arc<Store>,
     inbox: Arc<Inbox>,
-    end: watch::Receiver<Bookmark>,
+    end: watch::Receiver<u64>,
     readers: watch::Sender<copies::Readers>,
+    catch_up: CatchUp,
     writer: Option<JoinHandle<()>>,
 }
 
@@ -55,6 +58,7 @@ impl EventLog {
 
     fn start(store: Store) -> Result<Self> {
         let writer = Writer::start(&store)?;
+        let catch_up = CatchUp::new(store.has_bookmarks()?);
         let (store, inbox, end) = (Arc::new(store), Arc::default(), writer.end.subscribe());
         let writer = std::thread::Builder::new().name("event-log".into()).spawn({
             let (store, inbox) = (store.clone(), Arc::clone(&inbox));
@@ -65,6 +69,7 @@ impl EventLog {
             inbox,
             end,
             readers: watch::Sender::default(),
+            catch_up,
             writer: Some(writer),
         })))
     }
@@ -78,7 +83,8 @@ impl EventLog {
         batch: EventBatch,
         responder: Responder,
     ) {
-        self.0.inbox.receive(Input::Batch { minion: minion.clone(), epoch, batch }, responder);
+        let (minion, standing) = (minion.clone(), self.0.catch_up.standing());
+        self.0.inbox.receive(Input::Batch { minion, epoch, batch, standing }, responder);
     }
 
     /// Logs an event of the master's own, with `data` as its body. While 32 MiB of them wait, more
@@ -95,7 +101,7 @@ impl EventLog {
     /// Starts after the event whose `seq` is `since`, or else after the latest on disk.
     pub(crate) fn subscribe(&self, since: Option<u64>) -> Subscription {
         let (store, last) = (self.0.store.clone(), self.0.end.clone());
-        let end = last.borrow().seq;
+        let end = *last.borrow();
         Subscription { store, last, end, place: since.unwrap_or(end) }
     }
 }
@@ -113,7 +119,7 @@ impl Drop for Running {
 /// A place in the log. It holds no events, so a subscriber that stalls costs nothing.
 pub(crate) struct Subscription {
     store: Arc<Store>,
-    last: watch::Receiver<Bookmark>,
+    last: watch::Receiver<u64>,
     /// The end of the log when the subscription began.
     end: u64,
     place: u64,
@@ -123,16 +129,14 @@ impl Subscription {
     /// The next items: at least one, and about 256 KiB at most. Returns `None` at the end that the
     /// log had when the subscription began, or with `follow` when the log is closed. Cancel-safe.
     pub(crate) async fn next_batch(&mut self, follow: bool) -> Result<Option<Vec<Item>>> {
-        let (mut place, latest) = (self.place, self.last.borrow().seq);
+        let (mut place, latest) = (self.place, *self.last.borrow());
         ensure!(
             place <= latest,
             "since={place} is past the end of this master's event log, which is at {latest}; \
              each master numbers its own log, and starts again on an empty disk"
         );
         let last = match follow {
-            true => {
-                self.last.wait_for(|last| last.seq > place).await.map_or(place, |last| last.seq)
-            }
+            true => self.last.wait_for(|last| *last > place).await.map_or(place, |last| *last),
             false => self.end,
         };
         if last <= place {

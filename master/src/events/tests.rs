@@ -226,6 +226,28 @@ fn events_leave_by_their_age_whatever_the_wall_clock_does() {
     assert_eq!(store.read(&mut 0, 1).unwrap(), [Item::Missed { count: 1 }]);
 }
 
+#[test]
+fn a_bookmark_holds_only_in_the_history_that_it_came_from() {
+    let grow = |store: &Store, run, steady| {
+        let own = OwnEvent::new(EventId(random()), "t".into(), json!({})).unwrap();
+        let now = Reading { run, steady, wall: steady };
+        let end = store.commit(now, &[Input::Own(own)]).unwrap().end;
+        Some(store.excerpt(0, end).unwrap().until)
+    };
+    let [original, restored, rolled_back] = [(); 3].map(|()| Disk::default().store());
+    let [shared, ..] = [&original, &restored, &rolled_back].map(|store| grow(store, 1, 0));
+    let later = grow(&original, 1, 1);
+    grow(&original, 2, 2);
+    grow(&restored, 3, 1);
+    grow(&rolled_back, 1, 2);
+    let places = |store: &Store| [shared, later].map(|at| store.place(at).unwrap());
+    assert_eq!([&original, &restored, &rolled_back].map(places), [[1, 2], [1, 0], [1, 0]]);
+    // It needs no event at its place.
+    grow(&original, 2, 2 * WEEK.as_micros() as u64);
+    grow(&restored, 3, 2 * WEEK.as_micros() as u64);
+    assert_eq!([&original, &restored].map(places), [[1, 2], [1, 0]]);
+}
+
 #[tokio::test]
 async fn a_full_disk_acknowledges_nothing_and_the_log_recovers_and_says_what_it_dropped() {
     let disk = Disk::default();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use brine_common::clock::Timestamp;
 use brine_common::transport::Responder;
-use brine_wire::events::{Bookmark, EventBatch, EventId, Reading};
+use brine_wire::events::{EventBatch, EventId, Reading};
 use brine_wire::random;
 use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
@@ -176,14 +176,13 @@ pub(super) struct Writer {
     run: u64,
     started: Instant,
     /// The end of the log on disk.
-    pub(super) end: watch::Sender<Bookmark>,
+    pub(super) end: watch::Sender<u64>,
     trim_in: Option<Duration>,
 }
 
 impl Writer {
     pub(super) fn start(store: &Store) -> Result<Self> {
-        let (run, end) =
-            (u64::from_le_bytes(random()), watch::Sender::new(Bookmark { log: 0, seq: 0 }));
+        let (run, end) = (u64::from_le_bytes(random()), watch::Sender::new(0));
         let mut writer = Self { run, started: Instant::now(), end, trim_in: None };
         writer.commit(store, &[])?;
         Ok(writer)

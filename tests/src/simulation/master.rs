@@ -9,7 +9,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::judge::{Heard, Violation};
-use super::store::{Committed, Input, Item, OwnEvent, Retention, Store, place};
+use super::store::{Committed, Input, Item, OwnEvent, Retention, Standing, Store};
 use super::volume::Volume;
 use super::{Planted, Scenario};
 use crate::database::Medium;
@@ -22,7 +22,7 @@ pub(super) struct Master {
     /// A new member serves no minion until it has read another's log to the end.
     pub(super) is_serving: bool,
     /// How far the subscriber has read, which is to the end.
-    pub(super) end: Bookmark,
+    pub(super) end: u64,
     /// How far each peer has said that it has read.
     pub(super) readers: BTreeMap<StoreId, u64>,
     scenario: Scenario,
@@ -46,7 +46,7 @@ impl Master {
             epoch: Epoch(1),
             heard: vec![Heard::default()],
             is_serving: true,
-            end: Bookmark { log: now.run, seq: 0 },
+            end: 0,
             readers: BTreeMap::new(),
             scenario,
             volume,
@@ -69,7 +69,7 @@ impl Master {
             if is_forgetful {
                 batch.stream = StreamId(rng.u128(..).to_le_bytes());
             }
-            Input::Batch { minion: minion(), epoch, batch }
+            Input::Batch { minion: minion(), epoch, batch, standing: Standing::default() }
         };
         self.commit(batches.into_iter().map(input).collect(), now, dies, rng)
     }
@@ -85,10 +85,10 @@ impl Master {
         after: Option<Bookmark>,
         rows: Option<u64>,
     ) -> Excerpt {
-        let place = place(after, self.end);
+        let place = self.store.place(after).unwrap();
         self.readers.insert(reader, place);
-        let seq = rows.map_or(self.end.seq, |rows| self.end.seq.min(place + rows));
-        self.store.excerpt(after, Bookmark { seq, ..self.end }).unwrap()
+        let seq = rows.map_or(self.end, |rows| self.end.min(place + rows));
+        self.store.excerpt(place, seq).unwrap()
     }
 
     pub(super) fn copy(
@@ -147,8 +147,8 @@ impl Master {
         self.heard.splice(..0, old.heard);
     }
 
-    fn read(&mut self, end: Bookmark) -> Result<(), Violation> {
-        let (mut place, last) = (std::mem::replace(&mut self.end, end).seq, end.seq);
+    fn read(&mut self, end: u64) -> Result<(), Violation> {
+        let (mut place, last) = (std::mem::replace(&mut self.end, end), end);
         if last < place {
             return Err(Violation::Lost(format!("a log went back from {place} to {last}")));
         }

@@ -292,7 +292,7 @@ impl World {
         if let Some((asked, _)) = link.asked.take_if(confirms) {
             let _ = link.delivery.handle_confirmation(queue, now, asked);
         }
-        let seq = self.masters.borrow().all[master].end.seq;
+        let seq = self.masters.borrow().all[master].end;
         link.asked = link.asked.or(link.delivery.unconfirmed(queue).map(|asked| (asked, seq)));
         let Some(queued) = machine.latest.get() else { return };
         let event = machine.history.borrow()[&queued.number];

@@ -34,6 +34,25 @@ pub(crate) fn copy(from: &Path, to: &Path) {
     Outcome::of(Command::new("cp").arg("-a").arg(from.join(".")).arg(to)).ok();
 }
 
+/// Takes a cold backup, and returns what stops the master and puts it back.
+pub(crate) fn back_up(fleet: &Fleet, master: &mut Master) -> impl Fn(&mut Master) + use<> {
+    let backup = fleet.dir().join(format!("backup-{}", master.id()));
+    master.kill();
+    copy(&master.data_dir(), &backup);
+    master.start();
+    move |master| {
+        master.kill();
+        std::fs::remove_dir_all(master.data_dir()).unwrap();
+        copy(&backup, &master.data_dir());
+    }
+}
+
+/// The count of each gap that a master has logged.
+pub(crate) fn gaps(master: &Master) -> Vec<Value> {
+    let events = master.events("brine/outbox/*/gap");
+    events.into_iter().map(|(_, mut body)| body["count"].take()).collect()
+}
+
 fn data(master: &Master) -> Vec<Value> {
     master.events("app/*").into_iter().map(|(_, mut body)| body["data"].take()).collect()
 }
@@ -165,6 +184,25 @@ fn a_minion_that_is_restored_from_an_image_loses_and_repeats_nothing() {
     copy(&image, &minion.data_dir());
     assert!(send(&minion, "after", &[]).ok().stderr.contains("restored or cloned"));
     assert_eq!(logged(&master), ["queued", "before", "after"]);
+}
+
+#[test]
+fn a_master_that_is_restored_from_a_backup_logs_a_gap_for_what_it_had_acknowledged() {
+    let fleet = Fleet::new();
+    let mut master = fleet.master("m1", json!({}));
+    let [known, new] = ["known", "new"].map(|id| fleet.prepare_minion(id, &[&master], json!({})));
+    send(&known, "1", &[]).ok();
+    let restore = back_up(&fleet, &mut master);
+    for minion in [&known, &known, &new] {
+        send(minion, "lost", &[]).ok();
+    }
+    restore(&mut master);
+    master.start();
+    for (minion, tag) in [(&known, "2"), (&new, "3"), (&known, "4")] {
+        send(minion, tag, &[]).ok();
+    }
+    assert_eq!(logged(&master), ["1", "2", "3", "4"]);
+    assert_eq!(gaps(&master), [2, 1]);
 }
 
 #[test]

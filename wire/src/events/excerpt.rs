@@ -8,12 +8,15 @@ use serde::{Deserialize, Serialize};
 use super::{EventKey, Mark, StreamId};
 use crate::MinionId;
 
-/// How far one master has read another's log.
+/// How far one master has read another's log. In a log with another history, such as one that was
+/// wiped or restored from a backup, it stands for the start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bookmark {
-    /// Drawn when the log is made. A bookmark from any other log stands for the start.
-    pub log: u64,
+    /// The run of the master that gave it out.
+    pub run: u64,
     pub seq: u64,
+    /// When the event at `seq` was logged, by the log's own clock, unless it had left the log.
+    pub logged: Option<u64>,
 }
 
 /// Asks for the next part of the peer's log, and says that all before it is on the caller's disk.

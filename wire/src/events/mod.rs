@@ -106,7 +106,8 @@ pub struct EventBatch {
     /// The place before the first event. Where it is past `follows`, the minion declares that it
     /// has nothing in between for this master.
     pub start: Mark,
-    /// How many events in between were meant for this master, and were dropped.
+    /// How many events in between were meant for this master, and were dropped, or were
+    /// acknowledged by it before it was restored from a backup.
     pub lost: u64,
     pub events: Vec<Event>,
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use brine_wire::codec;
-use brine_wire::events::{AgeClock, Bookmark, EventId, EventKey, KEY_LIFETIME, Reading};
-use redb::{ReadableTable, Table, TableDefinition, WriteTransaction};
+use brine_wire::events::{AgeClock, EventId, EventKey, KEY_LIFETIME, Reading};
+use redb::{ReadTransaction, ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::{Deserialize, Serialize};
 
 use super::Retention;
@@ -18,7 +18,7 @@ use super::row::{EVENTS, Origin, Row};
 const IDS: TableDefinition<u128, ()> = TableDefinition::new("ids");
 /// The id of the latest event with each key.
 const KEYS: TableDefinition<u128, u128> = TableDefinition::new("keys");
-const TOTALS: TableDefinition<(), &[u8]> = TableDefinition::new("totals");
+pub(super) const TOTALS: TableDefinition<(), &[u8]> = TableDefinition::new("totals");
 
 /// What an event takes beside its tag and JSON, in its row and in the indexes.
 const ROW_BYTES: usize = 160;
@@ -26,10 +26,26 @@ const ROW_BYTES: usize = 160;
 /// How much more than it adds one commit may remove. A long trim then holds up no acknowledgement.
 const TRIM_BYTES: u64 = 4 << 20;
 
+/// How many runs are remembered. A peer with a bookmark from an older one reads the log again.
+const RUNS: usize = 32;
+
+/// One run of the master, and the `seq` that this copy of the log had reached in it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Run {
+    pub(super) id: u64,
+    pub(super) last: u64,
+}
+
+/// The runs that have led to this log, the latest first.
+pub(super) fn runs(transaction: &ReadTransaction) -> Result<Vec<Run>> {
+    let totals = transaction.open_table(TOTALS)?;
+    let Some(row) = totals.get(())? else { return Ok(Vec::new()) };
+    Ok(codec::decode::<Totals>(row.value())?.runs)
+}
+
 #[derive(Serialize, Deserialize)]
 struct Totals {
-    /// The run in which the log was made.
-    name: u64,
+    runs: Vec<Run>,
     last: u64,
     bytes: u64,
     clock: AgeClock,
@@ -42,14 +58,14 @@ pub(super) struct Appender<'t> {
     keys: Table<'t, u128, u128>,
     totals: Totals,
     added: u64,
-    wall: u64,
+    now: Reading,
 }
 
 impl<'t> Appender<'t> {
     pub(super) fn open(transaction: &'t WriteTransaction, now: Reading) -> Result<Self> {
         let mut totals = match transaction.open_table(TOTALS)?.get(())? {
             Some(row) => codec::decode(row.value())?,
-            None => Totals { name: now.run, last: 0, bytes: 0, clock: AgeClock::new(now) },
+            None => Totals { runs: Vec::new(), last: 0, bytes: 0, clock: AgeClock::new(now) },
         };
         totals.clock = totals.clock.at(now);
         Ok(Self {
@@ -59,7 +75,7 @@ impl<'t> Appender<'t> {
             keys: transaction.open_table(KEYS)?,
             totals,
             added: 0,
-            wall: now.wall,
+            now,
         })
     }
 
@@ -101,10 +117,14 @@ impl<'t> Appender<'t> {
         Ok(trim_in)
     }
 
-    /// Returns the end of the log.
-    pub(super) fn finish(self) -> Result<Bookmark> {
+    /// Returns the `seq` at which the log ends.
+    pub(super) fn finish(mut self) -> Result<u64> {
+        let Totals { runs, last, .. } = &mut self.totals;
+        runs.retain(|run| run.id != self.now.run);
+        runs.insert(0, Run { id: self.now.run, last: *last });
+        runs.truncate(RUNS);
         self.transaction.open_table(TOTALS)?.insert((), codec::encode(&self.totals).as_slice())?;
-        Ok(Bookmark { log: self.totals.name, seq: self.totals.last })
+        Ok(self.totals.last)
     }
 
     /// Does nothing for an event that the log has, by its id or by its key.
@@ -130,7 +150,7 @@ impl<'t> Appender<'t> {
             self.keys.insert(key, number)?;
         }
         self.totals.last += 1;
-        let json = body.finish(self.wall, id, self.totals.last);
+        let json = body.finish(self.now.wall, id, self.totals.last);
         let (logged, origin) = (self.totals.clock.elapsed(), origin.map(Origin::store));
         let row = (logged, number, key, body.tag.as_str(), json.as_str(), origin);
         self.events.insert(self.totals.last, row)?;

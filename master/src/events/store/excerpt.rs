@@ -3,13 +3,17 @@
 use anyhow::Result;
 use brine_wire::MemberId;
 use brine_wire::events::{Bookmark, Entry, EventKey, Excerpt, Step};
-use redb::{ReadableTable, TableDefinition, WriteTransaction};
+use redb::{
+    ReadTransaction, ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction,
+};
 
+use super::appender::runs;
 use super::row::{EVENTS, Origin, STUBS};
 use super::{Store, body};
 
 /// By the peer's id.
-pub(super) const BOOKMARKS: TableDefinition<&str, (u64, u64)> = TableDefinition::new("bookmarks");
+pub(super) const BOOKMARKS: TableDefinition<&str, (u64, u64, Option<u64>)> =
+    TableDefinition::new("bookmarks");
 
 /// How much of the log one excerpt covers, give or take an event.
 const EXCERPT_BYTES: usize = 1 << 20;
@@ -18,12 +22,24 @@ const EXCERPT_BYTES: usize = 1 << 20;
 const ENTRY_BYTES: usize = 160;
 
 impl Store {
-    /// What follows `after`, up to `end` at most, which must have been committed.
-    pub(crate) fn excerpt(&self, after: Option<Bookmark>, end: Bookmark) -> Result<Excerpt> {
-        let span = place(after, end) + 1..=end.seq;
+    /// The `seq` that a peer's bookmark stands for: 0, unless it is from this history of the log.
+    pub(crate) fn place(&self, bookmark: Option<Bookmark>) -> Result<u64> {
+        let Some(Bookmark { run, seq, logged }) = bookmark else { return Ok(0) };
+        self.database.read(|transaction| {
+            let is_reached = runs(transaction)?.iter().any(|it| it.id == run && seq <= it.last);
+            // A machine that is rolled back with its memory goes on in the same run.
+            let here = bookmark_at(transaction, seq)?.logged;
+            Ok(if is_reached && (here.is_none() || here == logged) { seq } else { 0 })
+        })
+    }
+
+    /// What follows the `seq` `after`, up to `last` at most, which must have been committed.
+    pub(crate) fn excerpt(&self, after: u64, last: u64) -> Result<Excerpt> {
+        let span = after + 1..=last;
         self.database.read(|transaction| {
             let (events, stubs) = (transaction.open_table(EVENTS)?, transaction.open_table(STUBS)?);
-            let mut excerpt = Excerpt { entries: Vec::new(), until: end, last: end.seq };
+            let until = bookmark_at(transaction, last)?;
+            let mut excerpt = Excerpt { entries: Vec::new(), until, last };
             let mut bytes = 0;
             let mut is_full = |text: usize| {
                 bytes += ENTRY_BYTES + text;
@@ -35,7 +51,7 @@ impl Store {
                 let origin = Origin::load(origin.value());
                 excerpt.entries.push(entry(origin, Step::Gap { count: origin.lost })?);
                 if is_full(origin.minion.len()) {
-                    excerpt.until.seq = seq.value();
+                    excerpt.until = bookmark_at(transaction, seq.value())?;
                     return Ok(excerpt);
                 }
             }
@@ -54,7 +70,7 @@ impl Store {
                     excerpt.entries.push(entry(origin, step)?);
                 }
                 if is_full(tag.len() + json.len()) {
-                    excerpt.until.seq = seq.value();
+                    excerpt.until = bookmark_at(transaction, seq.value())?;
                     break;
                 }
             }
@@ -67,22 +83,28 @@ impl Store {
         self.database.read(|transaction| {
             let bookmarks = transaction.open_table(BOOKMARKS)?;
             let row = bookmarks.get(peer.as_str())?;
-            Ok(row.map(|row| row.value()).map(|(log, seq)| Bookmark { log, seq }))
+            Ok(row.map(|row| row.value()).map(|(run, seq, logged)| Bookmark { run, seq, logged }))
         })
+    }
+
+    /// Whether this master has ever copied from a peer.
+    pub(crate) fn has_bookmarks(&self) -> Result<bool> {
+        self.database.read(|transaction| Ok(!transaction.open_table(BOOKMARKS)?.is_empty()?))
     }
 }
 
-/// The `seq` that a peer's bookmark stands for in the log that ends at `end`.
-pub(crate) fn place(bookmark: Option<Bookmark>, end: Bookmark) -> u64 {
-    bookmark.filter(|at| at.log == end.log && at.seq <= end.seq).map_or(0, |at| at.seq)
+fn bookmark_at(transaction: &ReadTransaction, seq: u64) -> Result<Bookmark> {
+    let run = runs(transaction)?.first().map_or(0, |run| run.id);
+    let logged = transaction.open_table(EVENTS)?.get(seq)?.map(|row| row.value().0);
+    Ok(Bookmark { run, seq, logged })
 }
 
 pub(super) fn save_bookmark(
     transaction: &WriteTransaction,
     peer: &MemberId,
-    Bookmark { log, seq }: Bookmark,
+    Bookmark { run, seq, logged }: Bookmark,
 ) -> Result<()> {
-    transaction.open_table(BOOKMARKS)?.insert(peer.as_str(), (log, seq))?;
+    transaction.open_table(BOOKMARKS)?.insert(peer.as_str(), (run, seq, logged))?;
     Ok(())
 }
 

@@ -5,11 +5,11 @@ use brine_wire::events::{Entry, EventBatch, EventKey, EventReply, Step, tag_part
 use brine_wire::{Epoch, MinionId};
 use serde_json::{Value, json};
 
-use super::Superseded;
 use super::appender::Appender;
 use super::body::Body;
 use super::marks::Marks;
 use super::row::Origin;
+use super::{Refusal, Standing};
 
 pub(super) struct Intake<'t> {
     pub(super) log: Appender<'t>,
@@ -24,18 +24,24 @@ impl Intake<'_> {
         minion: &MinionId,
         epoch: Epoch,
         batch: &EventBatch,
-    ) -> Result<Result<EventReply, Superseded>> {
+        standing: Standing,
+    ) -> Result<Result<EventReply, Refusal>> {
         let mut streams = self.marks.get(minion)?;
         if epoch < streams.epoch {
-            return Ok(Err(Superseded));
+            return Ok(Err(Refusal::Superseded));
         }
         let mark = streams.mark(batch.stream);
         let Some(news) = batch.after(mark) else { return Ok(Ok(EventReply { mark })) };
+        let skipped = batch.start.count.saturating_sub(mark.map_or(0, |mark| mark.count));
+        let lost = if standing.is_in_doubt { skipped } else { news.lost };
+        if lost > 0 && standing.expects_copies {
+            return Ok(Err(Refusal::Early));
+        }
         streams.epoch = epoch;
         let stream = streams.advancing(batch.stream);
         let at = |mark, lost| Origin { minion: minion.as_str(), stream: batch.stream, mark, lost };
-        if news.lost > 0 {
-            self.log_gap(minion, at(batch.start, news.lost), false)?;
+        if lost > 0 {
+            self.log_gap(minion, at(batch.start, lost), false)?;
         }
         stream.advance(batch.start.count, batch.start);
         for event in news.events {

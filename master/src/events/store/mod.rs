@@ -15,9 +15,8 @@ use anyhow::Result;
 use appender::Appender;
 pub(crate) use body::OwnEvent;
 use brine_common::stored::Format;
-use brine_wire::events::{Bookmark, EventBatch, EventReply, Excerpt, Reading};
+use brine_wire::events::{EventBatch, EventReply, Excerpt, Reading};
 use brine_wire::{Epoch, MemberId, MinionId};
-pub(crate) use excerpt::place;
 use intake::Intake;
 use marks::Marks;
 use redb::ReadableTable;
@@ -25,7 +24,7 @@ use row::EVENTS;
 
 use crate::database::{Database, Medium};
 
-const FORMAT: Format = Format { name: "event-log", version: 1 };
+const FORMAT: Format = Format { name: "event-log", version: 2 };
 
 /// How much one read returns, give or take an event.
 const READ_BYTES: usize = 256 << 10;
@@ -39,21 +38,35 @@ pub(crate) struct Retention {
 
 /// One thing for the log to do.
 pub(crate) enum Input {
-    Batch { minion: MinionId, epoch: Epoch, batch: EventBatch },
+    Batch { minion: MinionId, epoch: Epoch, batch: EventBatch, standing: Standing },
     Own(OwnEvent),
     Copy { peer: MemberId, excerpt: Excerpt, is_history: bool },
 }
 
-/// A batch came under a key that has since been replaced.
+/// How the log stands to its peers' logs, which matters for a batch that skips events.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Standing {
+    /// Some peer's log has not been read since the start. The log may be an old backup, and lack
+    /// events that their minion takes to be with every member.
+    pub(crate) is_in_doubt: bool,
+    /// What the log lacks may be about to come from a peer.
+    pub(crate) expects_copies: bool,
+}
+
+/// Why a batch was not taken.
 #[derive(Debug, thiserror::Error)]
-#[error("this minion's key was deleted, and its id has been accepted again")]
-pub(crate) struct Superseded;
+pub(crate) enum Refusal {
+    #[error("this minion's key was deleted, and its id has been accepted again")]
+    Superseded,
+    #[error("the master first looks for this minion's earlier events in its peers' logs")]
+    Early,
+}
 
 pub(crate) struct Committed {
     /// One for each batch, in order.
-    pub(crate) replies: Vec<Result<EventReply, Superseded>>,
-    /// Its `seq` is that of the latest event ever logged, or 0.
-    pub(crate) end: Bookmark,
+    pub(crate) replies: Vec<Result<EventReply, Refusal>>,
+    /// The `seq` of the latest event ever logged, or 0.
+    pub(crate) end: u64,
     /// How soon another commit would remove an event. `None` for an empty log.
     pub(crate) trim_in: Option<Duration>,
 }
@@ -82,6 +95,7 @@ impl Store {
         let database = Database::open(medium.large(), FORMAT, |transaction| {
             transaction.open_table(excerpt::BOOKMARKS)?;
             transaction.open_table(row::STUBS)?;
+            transaction.open_table(appender::TOTALS)?;
             Ok(transaction.open_table(EVENTS).map(drop)?)
         })?;
         Ok(Self { database, retention })
@@ -95,8 +109,8 @@ impl Store {
             let (mut intake, mut replies) = (Intake { log, marks }, Vec::new());
             for input in inputs {
                 match input {
-                    Input::Batch { minion, epoch, batch } => {
-                        replies.push(intake.receive(minion, *epoch, batch)?);
+                    Input::Batch { minion, epoch, batch, standing } => {
+                        replies.push(intake.receive(minion, *epoch, batch, *standing)?);
                     }
                     Input::Copy { peer, excerpt, is_history } => {
                         intake.copy(&excerpt.entries, *is_history)?;

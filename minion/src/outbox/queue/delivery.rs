@@ -227,6 +227,14 @@ impl Delivery {
         })
     }
 
+    /// How many events below `end` the master has acknowledged and no longer has, because it was
+    /// restored from a backup. A cursor that is merely out of date makes a batch that is not taken.
+    fn forgotten(&self, ledger: &Ledger, cursor: Cursor, end: u64) -> u64 {
+        let progress = ledger.progress(self.store()).filter(|known| known.stream == cursor.stream);
+        let acknowledged = count(progress.map(|known| known.position));
+        acknowledged.min(end).saturating_sub(cursor.mark.map_or(0, |mark| mark.count))
+    }
+
     fn plan<H: Host>(
         &self,
         queue: &mut Queue<H>,
@@ -236,7 +244,8 @@ impl Delivery {
     ) -> Result<Option<Plan>> {
         let from = cursor.next.max(edit.ledger.floor.count());
         let Run { start, mut entries } = queue.journal.read(from)?;
-        let lost = start.count().saturating_sub(cursor.next.max(edit.ledger.done));
+        let owed_from = cursor.next.max(edit.ledger.done).min(start.count());
+        let lost = start.count() - owed_from + self.forgotten(&edit.ledger, cursor, owed_from);
         if probe {
             entries.clear();
         } else if entries.is_empty() && lost == 0 {

@@ -4,7 +4,7 @@ use brine_tests::harness::Fleet;
 use serde_json::json;
 
 use super::*;
-use crate::events::{gets, logged, send};
+use crate::events::{back_up, gaps, gets, logged, send};
 
 /// How many events the outbox keeps for the masters behind the first address.
 fn backlog(minion: &Minion) -> Value {
@@ -160,4 +160,64 @@ fn a_member_that_was_away_gets_from_its_peers_what_a_full_outbox_has_dropped() {
     gets(&m3, &tags);
     wait_until_released(&web);
     assert!(m3.events("brine/outbox/*").is_empty());
+}
+
+#[test]
+fn a_restored_member_that_starts_alone_logs_a_gap_and_its_peers_miss_nothing() {
+    let fleet = Fleet::new();
+    let [mut m1, mut m2, mut m3] = fleet.cluster(json!({}));
+    let web = fleet.minion("web", &[&m1], json!({}));
+    let mut db = fleet.minion("db", &[&m2], json!({}));
+    let tags = Vec::from_iter((0..24).map(|n| n.to_string()));
+    let tags = Vec::from_iter(tags.iter().map(String::as_str));
+    send(&web, tags[0], &[]).ok();
+    wait_until_released(&web);
+    let restore = back_up(&fleet, &mut m1);
+    wait_until_formed(&[&m1, &m2, &m3]);
+    wait_for_ping(&m1, &web);
+    for (minion, tag) in [(&web, tags[1]), (&web, tags[2]), (&db, tags[3])] {
+        send(minion, tag, &[]).ok();
+        wait_until_released(minion);
+    }
+    db.kill();
+    m2.kill();
+    m3.kill();
+    restore(&mut m1);
+    m1.start();
+    // The log grows past the peers' bookmarks. A call that is refused leaves its event queued.
+    for tag in &tags[4..23] {
+        send(&web, tag, &[]);
+    }
+    gets(&m1, &[&tags[..1], &tags[4..23]].concat());
+    // This minion has never heard from the restored member itself.
+    db.configure(json!({"master": m1.address()}));
+    send(&db, tags[23], &[]).ok();
+    m2.start();
+    m3.start();
+    for peer in [&m2, &m3] {
+        gets(peer, &tags);
+        assert!(gaps(peer).is_empty());
+    }
+    wait_until_released(&web);
+    assert_eq!(logged(&m1), [&tags[..1], &tags[4..]].concat());
+    assert_eq!(gaps(&m1), [2, 1]);
+}
+
+#[test]
+fn a_restored_member_gets_what_it_lacks_from_its_peers() {
+    let fleet = Fleet::new();
+    let [mut m1, m2, m3] = fleet.cluster(json!({}));
+    let web = fleet.minion("web", &[&m1], json!({}));
+    send(&web, "1", &[]).ok();
+    wait_until_released(&web);
+    let restore = back_up(&fleet, &mut m1);
+    send(&web, "2", &[]).ok();
+    wait_until_released(&web);
+    restore(&mut m1);
+    send(&web, "3", &[]).fails(1, "it is queued");
+    m1.start();
+    for master in [&m1, &m2, &m3] {
+        gets(master, &["1", "2", "3"]);
+        assert!(gaps(master).is_empty());
+    }
 }
