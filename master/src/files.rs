@@ -57,12 +57,14 @@ impl FileSettings {
 #[derive(Clone)]
 pub(crate) struct Files(Arc<Shared>);
 
+/// A file's device, inode, size and time of change.
+type Stamp = (u64, u64, u64, i64, i64);
+
 struct Shared {
     settings: FileSettings,
     git: Remotes,
     turns: Semaphore,
-    /// By device, inode, size and time of change.
-    hashes: Mutex<HashMap<(u64, u64, u64, i64, i64), FileHash>>,
+    hashes: Mutex<HashMap<Stamp, FileHash>>,
 }
 
 impl Files {

@@ -24,7 +24,13 @@ pub(super) struct Repository {
     is_replaced: AtomicBool,
     /// Asks the mirror for an update.
     alarm: Arc<Notify>,
-    cache: Mutex<(HashMap<ObjectId, Arc<[u8]>>, usize)>,
+    cache: Mutex<Cache>,
+}
+
+#[derive(Default)]
+struct Cache {
+    objects: HashMap<ObjectId, Arc<[u8]>>,
+    size: usize,
 }
 
 /// The repository's objects as they were after one fetch.
@@ -84,7 +90,7 @@ impl Objects {
     /// An object's content, which is checked against its id.
     pub(super) fn read(&self, id: ObjectId) -> Result<Arc<[u8]>> {
         let cache = || self.repository.cache.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = cache().0.get(&id) {
+        if let Some(known) = cache().objects.get(&id) {
             return Ok(known.clone());
         }
         let bytes = self.load(id).map_err(|error| {
@@ -94,7 +100,7 @@ impl Objects {
             error.context("the mirror is damaged, and is being fetched again")
         })?;
         let bytes: Arc<[u8]> = bytes.context("it is larger than the limit of 64 MiB")?.into();
-        let (objects, size) = &mut *cache();
+        let Cache { objects, size } = &mut *cache();
         *size += bytes.len() + 100;
         if *size > CACHE_BYTES {
             (*objects, *size) = (HashMap::new(), bytes.len());

@@ -19,9 +19,12 @@ pub(crate) struct GitView {
     /// For each mount.
     fetched: Vec<Arc<Fetched>>,
     includes: bool,
-    /// By the mounts that they read, each with its commit. A template is compiled once for a commit.
-    renderers: Mutex<HashMap<Vec<(usize, ObjectId)>, Arc<Renderer>>>,
+    /// They are kept, so that a template is compiled once for a commit.
+    renderers: Mutex<HashMap<Stack, Arc<Renderer>>>,
 }
+
+/// The mounts that a renderer reads, each by its place and with its commit.
+type Stack = Vec<(usize, ObjectId)>;
 
 /// A mount, by its place, with the commit that it has for some environment.
 #[derive(Clone)]

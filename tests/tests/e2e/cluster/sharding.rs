@@ -296,7 +296,7 @@ fn a_wiped_or_damaged_owner_repairs_itself_from_the_other_and_then_from_the_mini
 
     masters.iter().flat_map(chunk_files).for_each(|file| rot(&file));
     masters[0].run(&["resource.count", "by=colour"]).fails(1, "would not be whole");
-    assert_eq!(bank(&masters[0])["digest"], Value::Null);
+    wait_until("the loss to show", || bank(&masters[0])["digest"].is_null());
     minion.start();
     wait_until("the minion to send it again", || {
         masters[2].run(&["resource.count", "by=colour"]).code == 0
