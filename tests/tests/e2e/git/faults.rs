@@ -11,6 +11,8 @@ use brine_tests::harness::wait_until;
 
 use super::*;
 
+type Harm = fn(&PathBuf);
+
 pub(super) fn files(master: &Master) -> Vec<PathBuf> {
     let (mut folders, mut files) = (vec![master.data_dir().join("git")], Vec::new());
     while let Some(folder) = folders.pop() {
@@ -64,14 +66,14 @@ fn the_next_update_mends_a_mirror_whatever_has_become_of_it() {
     let remove = |path: &PathBuf| fs::remove_file(path).unwrap();
     let garble =
         |path: &PathBuf| fs::remove_file(path).and_then(|()| fs::write(path, "garbage")).unwrap();
-    let faults: [(&str, &dyn Fn(&PathBuf)); 7] = [
-        ("heads/main", &leave_lock),
-        ("heads/main", &garble),
-        ("HEAD", &remove),
-        ("config", &garble),
-        (".pack", &garble),
-        (".idx", &remove),
-        ("state", &garble),
+    let faults: [(&str, Harm); 7] = [
+        ("heads/main", leave_lock),
+        ("heads/main", garble),
+        ("HEAD", remove),
+        ("config", garble),
+        (".pack", garble),
+        (".idx", remove),
+        ("state", garble),
     ];
     for (number, (ending, harm)) in faults.into_iter().enumerate() {
         master.kill();
