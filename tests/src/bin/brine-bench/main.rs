@@ -12,6 +12,7 @@ mod measure;
 mod pillar;
 mod registration;
 mod report;
+mod salt;
 mod scale;
 mod targeting;
 
@@ -62,6 +63,8 @@ struct Sizes {
     many: u32,
     most: u32,
     minions: u32,
+    /// A fleet that Salt can run on a small machine.
+    salt_minions: u32,
     events: u32,
     /// How often work of seconds is repeated, and how often work of milliseconds.
     slow_runs: usize,
@@ -74,6 +77,7 @@ const FULL: Sizes = Sizes {
     many: 1_000_000,
     most: 10_000_000,
     minions: 10_000,
+    salt_minions: 20,
     events: 100_000,
     slow_runs: 3,
     quick_runs: 21,
@@ -85,6 +89,7 @@ const SMALL: Sizes = Sizes {
     many: 2_000,
     most: 4_000,
     minions: 20,
+    salt_minions: 2,
     events: 400,
     slow_runs: 1,
     quick_runs: 1,

@@ -1,52 +1,105 @@
 //! A fleet that refreshes its pillar at once.
 
-use brine_tests::harness::{Fleet, Repository};
+use brine_tests::harness::{Fleet, Master, Minion, Repository};
 use serde_json::{Value, json};
 
 use crate::Sizes;
 use crate::measure::{cpu, repeat, timed};
 use crate::report::Target::{AtMost, Unset};
 use crate::report::{Report, SECONDS, figure};
+use crate::salt::Salt;
 
 const FILES: usize = 20;
 
-pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
-    let fleet = Fleet::new();
-    let repository = Repository::new(&fleet, "pillar");
-    repository.commit(&files(0));
-    let remotes = json!([{"git": [format!("main {}", repository.url())]}]);
-    let master = fleet.master(
-        "m1",
-        json!({"ext_pillar": remotes, "git_pillar_base": "main", "pillar_roots": {}}),
-    );
-    let count = sizes.minions as usize / 10;
-    let mut minions = Vec::from_iter(
-        (0..count).map(|n| fleet.prepare_minion(&format!("web{n}"), &[&master], json!({}))),
-    );
-    minions.iter_mut().for_each(|minion| minion.start());
-    master.wait_for_answer(&["manage.up"], |up| up.as_array().is_some_and(|up| up.len() == count));
+const EVERYONE: [&str; 3] = ["-t", "120", "*"];
 
-    let edition = std::cell::Cell::new(0);
-    let [seconds, cost] = repeat(sizes.slow_runs, || {
-        edition.set(edition.get() + 1);
-        repository.commit(&files(edition.get()));
-        master.answer(&["git_pillar.update"]);
-        let before = cpu(&master);
-        let (seconds, _) = timed(|| master.job(&["-t", "60", "*", "saltutil.refresh_pillar"]));
-        let cost = cpu(&master) - before;
-        let read = master.job(&["-t", "60", "*", "pillar.get", "app0:owner", "unmask=True"]);
-        let own = minions
-            .iter()
-            .map(|it| (it.id().to_owned(), json!(format!("{} {}", it.id(), edition.get()))));
-        assert_eq!(read, Value::Object(own.collect()));
-        [seconds, cost]
-    });
-    let what = format!(
-        "{} real minions refresh a {FILES}-file pillar from a new commit",
-        figure(count as u32)
-    );
+/// Without `wait`, Salt answers before it has the pillar.
+const REFRESH: [&str; 2] = ["saltutil.refresh_pillar", "wait=True"];
+
+/// A master whose pillar is in git, and its minions.
+struct Stage {
+    minions: Vec<Minion>,
+    master: Master,
+    repository: Repository,
+    edition: usize,
+}
+
+pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
+    let (fleet, count) = (Fleet::new(), sizes.minions / 10);
+    let mut stage = Stage::new(&fleet, count);
+    let [seconds, cost] = repeat(sizes.slow_runs, || stage.refresh());
+    drop(stage);
+    let what =
+        format!("{} real minions refresh a {FILES}-file pillar from a new commit", figure(count));
     report.row(&what, &seconds, SECONDS, AtMost(2.0));
     report.row("… the master's CPU time for that", &cost, SECONDS, Unset);
+    beside_salt(sizes, report);
+}
+
+/// Salt reads the repository's working tree as a plain folder, which spares it all work on git.
+fn beside_salt(sizes: &Sizes, report: &mut Report) {
+    let fleet = Fleet::new();
+    let mut stage = Stage::new(&fleet, sizes.salt_minions);
+    let [seconds, _] = repeat(sizes.slow_runs, || stage.refresh());
+    report.row(&format!("The same with {} minions", sizes.salt_minions), &seconds, SECONDS, Unset);
+
+    let ids = Vec::from_iter(stage.minions.iter().map(|minion| minion.id()));
+    let roots = json!({"pillar_roots": {"base": [stage.repository.path()]}});
+    let Some(salt) = Salt::start(&fleet, roots, &ids, unmasked()) else { return };
+    let keys = Vec::from_iter((0..FILES).map(|n| format!("app{n}")));
+    let keys = keys.iter().map(String::as_str);
+    let read_kept = Vec::from_iter(EVERYONE.into_iter().chain(["pillar.item"]).chain(keys));
+    let [seconds] = repeat(sizes.slow_runs, || {
+        stage.refresh();
+        let (seconds, _) = timed(|| salt.job(&[&EVERYONE[..], &REFRESH].concat()));
+        assert_eq!(salt.job(&read_kept), stage.master.job(&read_kept));
+        [seconds]
+    });
+    let first = &stage.minions[0];
+    assert_eq!(salt.call(first.id(), &["pillar.items"]), first.answer(&["pillar.items"]));
+    let show = ["pillar.show_pillar", first.id(), "unmask=True"];
+    assert_eq!(salt.run(&show)["app1"], stage.master.answer(&show)["app1"]);
+    report.row("… in Salt, from a folder", &seconds, SECONDS, Unset);
+}
+
+impl Stage {
+    fn new(fleet: &Fleet, count: u32) -> Self {
+        let repository = Repository::new(fleet, "pillar");
+        repository.commit(&files(0));
+        let remotes = json!([{"git": [format!("main {}", repository.url())]}]);
+        let master = fleet.master(
+            "m1",
+            json!({"ext_pillar": remotes, "git_pillar_base": "main", "pillar_roots": {}}),
+        );
+        let mut minions = Vec::from_iter(
+            (0..count).map(|n| fleet.prepare_minion(&format!("web{n}"), &[&master], unmasked())),
+        );
+        minions.iter_mut().for_each(|minion| minion.start());
+        master.wait_for_answer(&["manage.up"], |up| {
+            up.as_array().is_some_and(|up| up.len() == minions.len())
+        });
+        Self { minions, master, repository, edition: 0 }
+    }
+
+    /// Publishes a new commit. Gives the seconds of the refresh, and the master's CPU time in it.
+    fn refresh(&mut self) -> [f64; 2] {
+        self.edition += 1;
+        let Self { minions, master, repository, edition } = &*self;
+        repository.commit(&files(*edition));
+        master.answer(&["git_pillar.update"]);
+        let before = cpu(master);
+        let (seconds, _) = timed(|| master.job(&[&EVERYONE[..], &REFRESH].concat()));
+        let cost = cpu(master) - before;
+        let read = master.job(&[&EVERYONE[..], &["pillar.get", "app0:owner"]].concat());
+        let own =
+            minions.iter().map(|it| (it.id().to_owned(), json!(format!("{} {edition}", it.id()))));
+        assert_eq!(read, Value::Object(own.collect()));
+        [seconds, cost]
+    }
+}
+
+fn unmasked() -> Value {
+    json!({"pillar_mask_output": false})
 }
 
 /// Each file has twelve values. One in four is a template with a loop and the minion's grains.
