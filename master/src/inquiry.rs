@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use brine_common::cli::UsageError;
 use brine_common::control::Outlet;
 use brine_common::service::blocking;
-use brine_common::target::{Target, TargetKind, TargetSpec};
+use brine_common::target::{Target, TargetKind, TargetSpec, Verdicts};
 use brine_wire::{MinionId, ResourceType};
 use serde::{Deserialize, Serialize};
 
@@ -24,11 +24,14 @@ pub(crate) const PIECE_BYTES: usize = 64 << 10;
 const NAMED: usize = 5;
 
 /// A well-formed target. Each question about it is answered from the fleet as it is at one moment.
+#[derive(Clone)]
 pub(crate) struct Inquiry {
     pub(crate) target: Target,
     /// What the target was parsed from.
     specs: Vec<TargetSpec>,
     master: Master,
+    /// The minions whose answer depends on a pillar that is not known.
+    lacking_pillar: BTreeSet<MinionId>,
 }
 
 /// One row of `brine --explain`.
@@ -45,7 +48,12 @@ impl Inquiry {
     pub(crate) fn new(spec: &TargetSpec, master: &Master) -> Result<Self> {
         let target = Target::parse(spec, &master.nodegroups)
             .map_err(|error| UsageError(error.to_string()))?;
-        Ok(Self { target, specs: vec![spec.clone()], master: master.clone() })
+        Ok(Self {
+            target,
+            specs: vec![spec.clone()],
+            master: master.clone(),
+            lacking_pillar: BTreeSet::new(),
+        })
     }
 
     /// Narrows the target by a compound expression.
@@ -57,18 +65,26 @@ impl Inquiry {
         Ok(self)
     }
 
+    /// Refuses a target that tests pillar, on behalf of what must not.
+    pub(crate) fn without_pillar(self, asker: &str) -> Result<Self> {
+        if self.target.needs_pillar() {
+            bail!(UsageError(format!("the target of {asker} cannot match pillar")));
+        }
+        Ok(self)
+    }
+
     /// Tells the user of the minions that could not be judged.
     pub(crate) async fn resolve(self, outlet: &Outlet) -> Result<Resolved> {
-        let resolved = self.resolve_quietly().await?;
-        warn_of(resolved.undecided(), outlet).await?;
+        let (inquiry, resolved) = self.answer(Self::resolve_blocking).await?;
+        inquiry.warn_of(resolved.undecided(), outlet).await?;
         Ok(resolved)
     }
 
     pub(crate) async fn resolve_quietly(self) -> Result<Resolved> {
-        blocking(move || self.resolve_blocking()).await
+        Ok(self.answer(Self::resolve_blocking).await?.1)
     }
 
-    /// It waits for the disk, and may wait for peers.
+    /// It waits for the disk, and may wait for peers. It reads no pillar.
     pub(crate) fn resolve_blocking(&self) -> Result<Resolved> {
         self.ask(targeting::resolve, |survey| survey.resolve())
     }
@@ -78,14 +94,68 @@ impl Inquiry {
         let whole = |snapshot, accepted: &_, target: &_| {
             targeting::resolve(snapshot, accepted, target).map(Resolved::counts)
         };
-        let counts = blocking(move || self.ask(whole, |survey| survey.count())).await?;
-        warn_of(&counts.undecided, outlet).await?;
+        let (inquiry, counts) = self.answer(move |it| it.ask(whole, |it| it.count())).await?;
+        inquiry.warn_of(&counts.undecided, outlet).await?;
         Ok(counts.by_type)
     }
 
     /// As much of the answer as it takes to have all of its conflicts.
     pub(crate) async fn resolve_conflicts(self) -> Result<Resolved> {
-        blocking(move || self.ask(targeting::resolve, |survey| survey.resolve_contestable())).await
+        let ask = |it: &Self| it.ask(targeting::resolve, |survey| survey.resolve_contestable());
+        Ok(self.answer(ask).await?.1)
+    }
+
+    /// Settles the pillar terms if there still are any, and then asks off the I/O threads.
+    async fn answer<T: Send + 'static>(
+        mut self,
+        ask: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<(Self, T)> {
+        let verdicts = match self.target.needs_pillar() {
+            true => Some(self.master.pillars.judge(&self.target).await?),
+            false => None,
+        };
+        blocking(move || {
+            if let Some(verdicts) = verdicts {
+                self.lacking_pillar = self.hinging_on_pillar(&verdicts)?;
+                self.target.settle_pillar(&verdicts.into());
+            }
+            ask(&self).map(|answer| (self, answer))
+        })
+        .await
+    }
+
+    /// The minions without a verdict that one pillar could have selected, and another not.
+    fn hinging_on_pillar(&self, verdicts: &Verdicts) -> Result<BTreeSet<MinionId>> {
+        let accepted = self.master.keys.accepted();
+        let unknown = Vec::from_iter(accepted.iter().filter(|minion| !verdicts.knows(minion)));
+        if unknown.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let selected = |in_favour| {
+            let (mut inquiry, mut supposed) = (self.clone().and("T@minion")?, verdicts.clone());
+            unknown.iter().for_each(|&it| supposed.suppose(&self.target, it.clone(), in_favour));
+            inquiry.target.settle_pillar(&supposed.into());
+            let resolved = inquiry.resolve_blocking()?;
+            anyhow::Ok(BTreeSet::from_iter(resolved.iter().map(|it| it.scope.minion.clone())))
+        };
+        Ok(&selected(true)? - &selected(false)?)
+    }
+
+    /// `undecided` are the minions without grains that could not be judged.
+    async fn warn_of(&self, undecided: &[MinionId], outlet: &Outlet) -> Result<()> {
+        let lacking_grains = undecided.iter().filter(|it| !self.lacking_pillar.contains(*it));
+        let lacking_grains = some_of(lacking_grains.map(MinionId::to_string));
+        if !lacking_grains.is_empty() {
+            let why = "left out, because their grains are not yet known";
+            outlet.warn(format!("{why}: {lacking_grains}")).await?;
+        }
+        if !self.lacking_pillar.is_empty() {
+            let minions = some_of(self.lacking_pillar.iter().map(MinionId::to_string));
+            let advice = "run saltutil.refresh_pillar on them, or see the master's log";
+            let why = "left out, because their pillar is not known";
+            outlet.warn(format!("{why}: {minions}; {advice}")).await?;
+        }
+        Ok(())
     }
 
     /// Asks this master's index if it has everything, and otherwise the owners.
@@ -94,7 +164,7 @@ impl Inquiry {
         whole: impl FnOnce(Arc<Snapshot>, &BTreeSet<MinionId>, &Target) -> Result<T>,
         spread: impl Fn(Survey<'_>) -> Result<T>,
     ) -> Result<T> {
-        let Self { target, specs, master } = self;
+        let Self { target, specs, master, .. } = self;
         let (accepted, question) =
             (master.keys.accepted(), (target, &specs[..], &*master.nodegroups));
         match shards::read(master, |fleet| spread(Survey::new(fleet, &accepted, question)))? {
@@ -111,14 +181,6 @@ pub(crate) fn find(rtype: &ResourceType, id: &str, master: &Master) -> Result<Ve
         Some(claims) => Ok(claims),
         None => master.registry.snapshot().find(rtype, id),
     }
-}
-
-async fn warn_of(undecided: &[MinionId], outlet: &Outlet) -> Result<()> {
-    if undecided.is_empty() {
-        return Ok(());
-    }
-    let minions = some_of(undecided.iter().map(MinionId::to_string));
-    outlet.warn(format!("left out, because their grains are not yet known: {minions}")).await
 }
 
 /// Sends the sorted labels, each followed by a newline.
@@ -152,22 +214,18 @@ pub(crate) async fn preview(spec: &TargetSpec, master: &Master, outlet: Outlet) 
 
 /// Sends a row for each term, and a last one for the whole target.
 pub(crate) async fn explain(spec: &TargetSpec, master: &Master, outlet: Outlet) -> Result<()> {
-    let inquiry = Inquiry::new(spec, master)?;
-    let (inquiry, reports) = blocking(move || {
-        let whole = |snapshot: Arc<_>, accepted: &_, target: &_| {
-            targeting::explain(&snapshot, accepted, target)
-        };
-        let reports = inquiry.ask(whole, |survey| survey.explain());
-        (inquiry, reports)
-    })
-    .await;
+    let whole = |snapshot: Arc<_>, accepted: &_, target: &_| {
+        targeting::explain(&snapshot, accepted, target)
+    };
+    let explain = move |it: &Inquiry| it.ask(whole, |survey| survey.explain());
+    let (inquiry, reports) = Inquiry::new(spec, master)?.answer(explain).await?;
     let row = |term, count, how, time: std::time::Duration| Explanation {
         term,
         count,
         how,
         ms: time.as_micros() as f64 / 1e3,
     };
-    let rows = reports?
+    let rows = reports
         .into_iter()
         .map(|report| row(report.text, report.count, report.effort.to_string(), report.time));
     let mut rows: Vec<_> = rows.collect();

@@ -82,10 +82,12 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let banks = Banks::open(data, &cluster, config.jobs.keep())?;
     let nodegroups = Arc::new(config.nodegroups);
     let git = Git::start(data, config.git, &events)?;
+    let cache = (&banks.pillar, &catalog, keys.epochs());
+    let pillars = Pillars::start(config.pillar, git.pillar.clone(), nodegroups.clone(), cache)?;
     let master = Master {
         jobs: Jobs::open(&banks.jobs, &config.jobs, &roster, keys.epochs(), &events, &cluster)?,
         mine: Mine::start(&banks.mine, &catalog),
-        pillars: Pillars::new(config.pillar, git.pillar.clone(), nodegroups.clone()),
+        pillars,
         files: Files::new(config.files, git.files.clone()),
         git,
         nodegroups,

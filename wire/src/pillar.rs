@@ -16,6 +16,9 @@ pub struct CompilePillar {
     pub grains: String,
     /// `pillarenv`: the only environment to use.
     pub environment: Option<String>,
+    /// The environment is not the minion's usual one, so targets must not see this pillar.
+    #[serde(default)]
+    pub is_unusual: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

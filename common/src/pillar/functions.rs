@@ -80,19 +80,15 @@ impl Facts {
         delimiter: Option<String>,
     ) -> Result<bool> {
         let Subject { id, grains, .. } = &*self.subject;
-        let (kind, values) = match matcher {
-            "pillar" => (TargetKind::Grain, &self.pillar),
-            "pillar_pcre" => (TargetKind::GrainPcre, &self.pillar),
-            "nodegroup" if !self.nodegroups.has(target) => return Ok(false),
-            _ => match matcher.parse() {
-                Ok(kind) => (kind, grains),
-                Err(_) => bail!("the matcher `{matcher}` is not supported"),
-            },
+        let kind = match matcher.parse() {
+            Ok(TargetKind::Nodegroup) if !self.nodegroups.has(target) => return Ok(false),
+            Ok(kind) => kind,
+            Err(_) => bail!("the matcher `{matcher}` is not supported"),
         };
         let target =
             Target::parse(&TargetSpec { text: target.into(), kind, delimiter }, &self.nodegroups)?;
-        let rtype = &ResourceType::minion();
-        Ok(target.matches(&Entity { id: id.as_str(), rtype, minion: id, grains: Some(values) })?
-            == Some(true))
+        let rtype = ResourceType::minion();
+        let entity = Entity::new(id.as_str(), &rtype, id, Some(grains));
+        Ok(target.matches(&Entity { pillar: Some(&self.pillar), ..entity })? == Some(true))
     }
 }

@@ -11,6 +11,8 @@ mod sls;
 mod tests;
 mod top;
 
+use std::cell::LazyCell;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use brine_wire::MinionId;
@@ -32,6 +34,9 @@ pub struct Source {
     /// In the order in which they are merged.
     pub environments: Vec<(String, Arc<Renderer>)>,
 }
+
+/// The variables of a source's templates, which are made when the first is rendered.
+type Variables<'a> = &'a dyn Deref<Target = Scope>;
 
 /// Whom a pillar is for.
 #[derive(Clone)]
@@ -60,7 +65,7 @@ pub enum PillarError {
 /// Later sources are laid over earlier ones, and see what those gave as `pillar`.
 pub fn compile(
     sources: &[Source],
-    subject: &Subject,
+    mut subject: Subject,
     nodegroups: &Arc<Nodegroups>,
 ) -> Result<Pillar, PillarError> {
     if let Some(wanted) = &subject.environment
@@ -68,7 +73,6 @@ pub fn compile(
     {
         return Err(PillarError::Whole(format!("there is no pillar environment `{wanted}`")));
     }
-    let mut subject = subject.clone();
     subject.grains.insert("id".into(), subject.id.as_str().into());
     let (subject, mut values) = (Arc::new(subject), Map::new());
     for source in sources {
@@ -78,10 +82,10 @@ pub fn compile(
             nodegroups: nodegroups.clone(),
         };
         let facts = Arc::new(facts);
-        let scope = facts.scope();
+        let scope = LazyCell::new(|| facts.scope());
         for (environment, entries) in top::select(source, &facts, &scope)? {
             let mut files = sls::Files::new(source, &environment, &scope);
-            merge(&mut values, &files.merge_all(&entries)?);
+            absorb(&mut values, files.merge_all(&entries)?);
         }
     }
     Pillar::new(values)
@@ -132,6 +136,10 @@ impl Pillar {
         self.values
     }
 
+    pub fn json_bytes(&self) -> usize {
+        self.json.len()
+    }
+
     pub fn into_json(self) -> String {
         self.json
     }
@@ -155,6 +163,11 @@ impl PillarError {
             Self::Whole(why) => why.clone(),
         }
     }
+}
+
+/// As [`merge`], without a copy where there is nothing to lay it on.
+fn absorb(base: &mut Map<String, Value>, over: Map<String, Value>) {
+    if base.is_empty() { *base = over } else { merge(base, &over) }
 }
 
 /// Lays `over` on `base`. Maps are merged at every depth, and all else is replaced.

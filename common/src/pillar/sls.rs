@@ -9,10 +9,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::top::{self, Entry};
-use super::{PillarError, Source, merge};
+use super::{PillarError, Source, Variables, merge};
 use crate::render::{Renderer, included_name, sls_scope};
 use crate::target::{KEY_DELIMITER, Pattern};
-use crate::template::{RenderError, Scope};
+use crate::template::RenderError;
 use crate::tree::{LARGEST_BYTES, TreePath};
 
 const INCLUDE: &str = "include";
@@ -27,7 +27,7 @@ type Result<T> = std::result::Result<T, PillarError>;
 pub(super) struct Files<'a> {
     environment: &'a str,
     renderer: Option<&'a Renderer>,
-    scope: &'a Scope,
+    scope: Variables<'a>,
     /// Those that were rendered without `defaults`. Each is a map, or null.
     done: HashMap<TreePath, Arc<Value>>,
     /// The chain of includes that is being followed.
@@ -46,7 +46,7 @@ struct Options {
 }
 
 impl<'a> Files<'a> {
-    pub(super) fn new(source: &'a Source, environment: &'a str, scope: &'a Scope) -> Self {
+    pub(super) fn new(source: &'a Source, environment: &'a str, scope: Variables<'a>) -> Self {
         let (renderer, done) = (source.environment(environment), HashMap::new());
         Self { environment, renderer, scope, done, open: Vec::new(), merges: 0, merged_bytes: 0 }
     }

@@ -15,7 +15,7 @@ fn pillar(sources: &[Source], id: &str, environment: Option<&str>) -> Result<Val
     let grains = serde_json::from_value(json!({"id": "forged", "ipv4": ["10.1.2.3"]})).unwrap();
     let subject =
         Subject { id: id.parse().unwrap(), grains, environment: environment.map(Into::into) };
-    compile(sources, &subject, &Arc::default()).map(|pillar| pillar.into_values().into())
+    compile(sources, subject, &Arc::default()).map(|pillar| pillar.into_values().into())
 }
 
 /// The pillar of a tree whose top file gives everyone `a`.
@@ -41,13 +41,18 @@ fn environments_merge_in_order_unless_one_is_asked_for() {
 fn a_later_source_sees_and_overrides_an_earlier_one() {
     let first: Files<'_> =
         &[("top.sls", "base: {'*': [a]}"), ("a.sls", "db: {role: main, port: 1}")];
-    let top = "base: {'db:role:ma*': [{match: pillar}, a], 'db:role:x': [{match: pillar_pcre}, b]}";
+    let top = "base: {'db:role:ma*': [{match: pillar}, a], 'db:role:x': [{match: pillar_pcre}, b], \
+        'not I@db:port:1': [b], 'm and J@db:role:m.in': [c]}";
     let second: Files<'_> = &[
         ("top.sls", top),
+        ("c.sls", "c: 1"),
         ("a.sls", "db: {port: {{ salt.pillar.get('db:port') + pillar.db.port }} }"),
     ];
     let sources = [source(&[("base", first)]), source(&[("base", second)])];
-    assert_eq!(pillar(&sources, "m", None).unwrap(), json!({"db": {"role": "main", "port": 2}}));
+    assert_eq!(
+        pillar(&sources, "m", None).unwrap(),
+        json!({"db": {"role": "main", "port": 2}, "c": 1})
+    );
 }
 
 #[test]

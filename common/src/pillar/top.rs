@@ -5,10 +5,10 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::functions::Facts;
-use super::{PillarError, Source};
+use super::{PillarError, Source, Variables};
 use crate::python;
 use crate::render::sls_scope;
-use crate::template::{RenderError, Scope};
+use crate::template::RenderError;
 use crate::tree::TreePath;
 
 const TOP: &str = "top.sls";
@@ -38,7 +38,7 @@ type Rules = IndexMap<String, IndexMap<String, Rule>>;
 pub(super) fn select(
     source: &Source,
     facts: &Facts,
-    scope: &Scope,
+    scope: Variables<'_>,
 ) -> Result<Vec<(String, Vec<Entry>)>, PillarError> {
     let is_used = |name: &str| facts.subject.environment.as_deref().is_none_or(|only| only == name);
     let mut rules = Rules::new();

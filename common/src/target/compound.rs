@@ -211,13 +211,14 @@ fn test(word: &str) -> Result<Test, Fault> {
     let prefix = word.len() - rest.len();
     let refuse = |reason| Err(Fault::new(0..prefix, format!("{letter}@ {reason}")));
     let test = match letter {
-        'I' | 'J' => return refuse("matches pillar, which this release does not have"),
         'R' => return refuse("asks a range server, which Brine does not support"),
-        'G' | 'P' | 'E' | 'L' | 'S' | 'T' | 'M' if rest.is_empty() => {
+        'G' | 'P' | 'I' | 'J' | 'E' | 'L' | 'S' | 'T' | 'M' if rest.is_empty() => {
             return refuse("must be followed by what to match, with no space");
         }
         'G' => GrainTest::glob(rest, delimiter).map(Test::Grain),
         'P' => GrainTest::regex(rest, delimiter).map(Test::Grain),
+        'I' => GrainTest::glob(rest, delimiter).map(Test::Pillar),
+        'J' => GrainTest::regex(rest, delimiter).map(Test::Pillar),
         'E' => Test::regex(rest),
         'L' => Ok(Test::list(rest)),
         'S' => Subnet::parse(rest).map(Test::Subnet),
@@ -248,8 +249,8 @@ mod tests {
             ("a or  not G@site", "            ^^^^", "a key, then ':'"),
             ("T@vm:", "    ^", "an id must follow"),
             ("* not E@", "      ^^", "must be followed"),
-            ("not I@a:b", "    ^^", "I@ matches pillar"),
-            ("J|@a|b", "^^^", "J@ matches pillar"),
+            ("not I@ab", "      ^^", "a key, then ':'"),
+            ("J|@", "^^^", "must be followed"),
             ("R@%web", "^^", "R@ asks a range server"),
             ("a or E@x(y", "        ^", "not closed"),
             ("a and ( b", "      ^", "not closed"),

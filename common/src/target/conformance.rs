@@ -32,7 +32,7 @@ fn every_recorded_case_gets_salts_answer() {
         let mut selected = Vec::new();
         for (rtype, entity) in &entities {
             let (id, grains) = (entity["id"].as_str().unwrap(), entity["grains"].as_object());
-            let matched = target.matches(&Entity { id, rtype, minion: &minion, grains }).unwrap();
+            let matched = target.matches(&Entity::new(id, rtype, &minion, grains)).unwrap();
             if matched.unwrap() && !(rtype.is_minion() && case["ignore_minion"] == true) {
                 selected.push(id);
             }

@@ -16,6 +16,7 @@ mod regex_syntax;
 mod spec;
 mod subnet;
 mod term;
+mod verdicts;
 
 use brine_wire::{MinionId, ResourceType};
 use serde_json::{Map, Value};
@@ -27,6 +28,7 @@ pub(crate) use regex::python_regex;
 pub use spec::{Nodegroups, TargetKind, TargetSpec};
 pub use subnet::Subnet;
 pub use term::{Reach, Term, Test};
+pub use verdicts::Verdicts;
 
 /// A minion or one resource. Each is judged alone, and inherits nothing.
 #[derive(Debug, Clone, Copy)]
@@ -38,6 +40,20 @@ pub struct Entity<'a> {
     pub minion: &'a MinionId,
     /// `None` if they are not known.
     pub grains: Option<&'a Map<String, Value>>,
+    /// `None` if it is not known. A resource has none, and fails every test of it.
+    pub pillar: Option<&'a Map<String, Value>>,
+}
+
+impl<'a> Entity<'a> {
+    /// One whose pillar is not known.
+    pub fn new(
+        id: &'a str,
+        rtype: &'a ResourceType,
+        minion: &'a MinionId,
+        grains: Option<&'a Map<String, Value>>,
+    ) -> Self {
+        Self { id, rtype, minion, grains, pillar: None }
+    }
 }
 
 /// A well-formed target, with its nodegroups expanded.
@@ -61,13 +77,15 @@ impl Target {
             TargetKind::Pcre => Test::regex(text),
             TargetKind::Grain => GrainTest::glob(text, delimiter).map(Test::Grain),
             TargetKind::GrainPcre => GrainTest::regex(text, delimiter).map(Test::Grain),
+            TargetKind::Pillar => GrainTest::glob(text, delimiter).map(Test::Pillar),
+            TargetKind::PillarPcre => GrainTest::regex(text, delimiter).map(Test::Pillar),
             TargetKind::Ipcidr => Subnet::parse(text).map(Test::Subnet),
         };
         let test = test.map_err(|fault| TargetError::new(text, fault))?;
         Ok(Self::Term(Term { text: text.to_owned(), test }))
     }
 
-    /// Whether the target selects `entity`, or `None` if that depends on grains that are not known.
+    /// Whether the target selects `entity`, or `None` if that depends on what is not known of it.
     pub fn matches(&self, entity: &Entity<'_>) -> Result<Option<bool>, MatchError> {
         let (parts, decisive) = match self {
             Self::Term(term) => return term.test.matches(entity),
@@ -89,18 +107,13 @@ impl Target {
     /// Makes each literal id that names a minion stand for that minion alone, wherever in the
     /// target it is. A resource with the same id then fails that term, and so passes its negation.
     pub fn reserve_minion_ids(&mut self, is_minion: &impl Fn(&str) -> bool) {
-        match self {
-            Self::Term(Term { test: Test::Ids(ids), .. }) => {
+        self.change_terms(&mut |term| {
+            if let Test::Ids(ids) = &mut term.test {
                 for (_, reach) in ids.iter_mut().filter(|(id, _)| is_minion(id)) {
                     *reach = Reach::MinionOnly;
                 }
             }
-            Self::Term(_) => {}
-            Self::Not(inner) => inner.reserve_minion_ids(is_minion),
-            Self::And(parts) | Self::Or(parts) => {
-                parts.iter_mut().for_each(|part| part.reserve_minion_ids(is_minion));
-            }
-        }
+        });
     }
 
     /// Whether a term that is not negated asks for this entity by its exact id or by `T@`.
@@ -114,6 +127,16 @@ impl Target {
             Self::Term(term) => vec![term],
             Self::Not(inner) => inner.terms(),
             Self::And(parts) | Self::Or(parts) => parts.iter().flat_map(Self::terms).collect(),
+        }
+    }
+
+    fn change_terms(&mut self, change: &mut impl FnMut(&mut Term)) {
+        match self {
+            Self::Term(term) => change(term),
+            Self::Not(inner) => inner.change_terms(change),
+            Self::And(parts) | Self::Or(parts) => {
+                parts.iter_mut().for_each(|part| part.change_terms(change));
+            }
         }
     }
 
@@ -143,7 +166,7 @@ mod tests {
         let (rtype, id) = name.split_once(':').unwrap();
         let (rtype, minion) = (rtype.parse().unwrap(), "edge-1".parse().unwrap());
         let grains = grains.as_ref().and_then(Value::as_object);
-        target.matches(&Entity { id, rtype: &rtype, minion: &minion, grains }).unwrap()
+        target.matches(&Entity::new(id, &rtype, &minion, grains)).unwrap()
     }
 
     #[test]
@@ -159,6 +182,28 @@ mod tests {
         ] {
             assert_eq!(judge(&compound(text), "minion:edge-1", None), expected, "{text}");
         }
+    }
+
+    #[test]
+    fn an_unknown_pillar_matches_neither_a_test_nor_its_negation_and_a_resource_has_none() {
+        assert_eq!(judge(&compound("not I@a:b"), "minion:edge-1", Some(json!({}))), None);
+        assert_eq!(judge(&compound("not J@a:.*"), "vm:a", Some(json!({"a": 1}))), Some(true));
+    }
+
+    #[test]
+    fn verdicts_answer_as_the_pillar_would() {
+        let mut target = compound("I@a:x and not ( J;@b;y+ or edge-2 )");
+        for (pillar, expected) in [(json!({"a": "x"}), true), (json!({"a": "x", "b": "yy"}), false)]
+        {
+            let (mut verdicts, mut settled) = (Verdicts::default(), target.clone());
+            verdicts
+                .judge(&target, "edge-1".parse().unwrap(), pillar.as_object().unwrap())
+                .unwrap();
+            settled.settle_pillar(&verdicts.into());
+            assert_eq!(judge(&settled, "minion:edge-1", None), Some(expected), "{pillar}");
+        }
+        target.settle_pillar(&Verdicts::default().into());
+        assert_eq!(judge(&target, "minion:edge-1", None), None);
     }
 
     #[test]
@@ -208,7 +253,8 @@ mod tests {
     #[test]
     fn a_regex_that_exceeds_its_budget_is_an_error_even_under_not() {
         let (rtype, minion) = (ResourceType::minion(), "m".parse().unwrap());
-        let entity = Entity { id: &"a".repeat(60), rtype: &rtype, minion: &minion, grains: None };
+        let id = "a".repeat(60);
+        let entity = Entity::new(&id, &rtype, &minion, None);
         let error = compound(r"not E@(a|aa)+\1b").matches(&entity).unwrap_err();
         assert!(error.to_string().contains("backtrack"), "{error}");
     }

@@ -18,6 +18,8 @@ pub enum TargetKind {
     List,
     Grain,
     GrainPcre,
+    Pillar,
+    PillarPcre,
     Ipcidr,
     Nodegroup,
     Compound,
@@ -42,7 +44,7 @@ impl fmt::Display for TargetKind {
 pub struct TargetSpec {
     pub text: String,
     pub kind: TargetKind,
-    /// Replaces `:` in a target of the kind `grain` or `grain_pcre`.
+    /// Replaces `:` in a target on grains or pillar that is not a compound.
     #[serde(default)]
     pub delimiter: Option<String>,
 }

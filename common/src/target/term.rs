@@ -1,11 +1,12 @@
 //! Terms: the single tests that a target combines.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use brine_wire::ResourceType;
 
 use super::error::Fault;
-use super::{Entity, GrainTest, MatchError, Pattern, Subnet};
+use super::{Entity, GrainTest, MatchError, Pattern, Subnet, Verdicts};
 
 /// One test, with the text that it was parsed from.
 #[derive(Debug, Clone)]
@@ -22,6 +23,10 @@ pub enum Test {
     /// A glob or a regex on the id.
     Id(Pattern),
     Grain(GrainTest),
+    /// `I@` or `J@`, by the rules for grains.
+    Pillar(GrainTest),
+    /// The pillar term at this place among them, which has been judged already.
+    Judged(Arc<Verdicts>, usize),
     Subnet(Subnet),
     /// `T@type`, or `T@type:id`.
     Type(ResourceType, Option<String>),
@@ -76,6 +81,9 @@ impl Test {
             Self::Id(pattern) => Some(pattern.matches(entity.id)?),
             Self::Manager(pattern) => Some(pattern.matches(entity.minion.as_str())?),
             Self::Grain(test) => entity.grains.map(|grains| test.matches(grains)).transpose()?,
+            Self::Pillar(_) | Self::Judged(..) if !entity.rtype.is_minion() => Some(false),
+            Self::Pillar(test) => entity.pillar.map(|pillar| test.matches(pillar)).transpose()?,
+            Self::Judged(verdicts, place) => verdicts.of(entity.minion, *place),
             Self::Subnet(subnet) => entity.grains.map(|grains| subnet.matches(grains)),
         })
     }

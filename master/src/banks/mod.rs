@@ -5,6 +5,7 @@
 //! makes good whatever the feed missed. The `replica` decides all of this without a socket or a
 //! clock, and `exchange` and `reading` carry it over the links.
 
+mod by_minion;
 mod exchange;
 mod feed;
 mod pages;
@@ -34,6 +35,7 @@ use brine_wire::StoreId;
 use brine_wire::banks::{
     BankName, Batch, InheritBanks, Page, ReadBank, Survey, SurveyBank, TailBank,
 };
+pub(crate) use by_minion::{Marks, group};
 pub(crate) use feed::{Copies, Receipt};
 pub(crate) use pins::Pin;
 use pins::Purpose;
@@ -54,6 +56,7 @@ const READINGS: usize = 3;
 pub(crate) struct Banks {
     pub(crate) jobs: Bank,
     pub(crate) mine: Bank,
+    pub(crate) pillar: Bank,
 }
 
 impl Banks {
@@ -68,6 +71,7 @@ impl Banks {
         Ok(Self {
             jobs: Bank::open(&folder, BankName::Jobs, cluster, keep_jobs)?,
             mine: Bank::open(&folder, BankName::Mine, cluster, None)?,
+            pillar: Bank::open(&folder, BankName::Pillar, cluster, None)?,
         })
     }
 
@@ -77,7 +81,7 @@ impl Banks {
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Bank> {
-        [&self.jobs, &self.mine].into_iter()
+        [&self.jobs, &self.mine, &self.pillar].into_iter()
     }
 
     /// Copies from one peer for as long as the link lasts.

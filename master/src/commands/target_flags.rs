@@ -18,6 +18,12 @@ pub(super) struct TargetFlags {
     /// A regex on a grain
     #[arg(short = 'P', long, group = "kind")]
     grain_pcre: bool,
+    /// A glob on a minion's pillar, such as db:role:main
+    #[arg(short = 'I', long, group = "kind")]
+    pillar: bool,
+    /// A regex on a minion's pillar
+    #[arg(short = 'J', long, group = "kind")]
+    pillar_pcre: bool,
     /// An address or a network
     #[arg(short = 'S', long, group = "kind")]
     ipcidr: bool,
@@ -27,7 +33,7 @@ pub(super) struct TargetFlags {
     /// Terms such as G@env:prod and T@vm, joined by and, or, not and parentheses
     #[arg(short = 'C', long, group = "kind")]
     compound: bool,
-    /// What parts a grain's path and value for -G and -P [default: :]
+    /// What parts keys and the pattern for -G, -P, -I and -J [default: :]
     #[arg(long)]
     delimiter: Option<String>,
 }
@@ -39,6 +45,8 @@ impl TargetFlags {
             (self.list, TargetKind::List),
             (self.grain, TargetKind::Grain),
             (self.grain_pcre, TargetKind::GrainPcre),
+            (self.pillar, TargetKind::Pillar),
+            (self.pillar_pcre, TargetKind::PillarPcre),
             (self.ipcidr, TargetKind::Ipcidr),
             (self.nodegroup, TargetKind::Nodegroup),
             (self.compound, TargetKind::Compound),

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use brine_common::target::{Entity, GrainTest, Pattern, Reach, Subnet, Target, Test};
-use brine_wire::ResourceType;
+use brine_wire::{MinionId, ResourceType};
 use roaring::RoaringBitmap;
 
 use super::columns::Texts;
@@ -50,7 +50,7 @@ pub(super) fn select(part: &Part, target: &Target, effort: &mut Effort) -> Resul
         pick.read(|ordinal, record| {
             let (rtype, minion, grains) =
                 (&scope.rtype, &scope.minion, record.grains(&scope.rtype));
-            let entity = Entity { id: record.id, rtype, minion, grains: Some(&grains) };
+            let entity = Entity::new(record.id, rtype, minion, Some(&grains));
             if target.matches(&entity)? == Some(true) {
                 sure.insert(first_doc + ordinal);
             }
@@ -160,6 +160,20 @@ impl<'a> Search<'a> {
             Test::Id(pattern) => self.found = self.ids(pattern, Certainty::Match),
             Test::Grain(test) => self.grain(test),
             Test::Subnet(subnet) => self.subnet(subnet),
+            Test::Pillar(_) => self.minions(|_| None),
+            Test::Judged(verdicts, place) => self.minions(|minion| verdicts.of(minion, *place)),
+        }
+    }
+
+    /// A minion without an answer is a candidate, so that a `not` does not select it either.
+    fn minions(&mut self, answer: impl Fn(&MinionId) -> Option<bool>) {
+        for slot in self.segment.slots().iter().filter(|slot| slot.scope.rtype.is_minion()) {
+            let certainty = match answer(&slot.scope.minion) {
+                Some(true) => Certainty::Match,
+                Some(false) => continue,
+                None => Certainty::Candidate,
+            };
+            self.found[certainty as usize].insert_range(slot.docs());
         }
     }
 

@@ -1,18 +1,16 @@
 //! Takes the mines that minions send: many with one sync, and one question to the other masters.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use brine_common::service::blocking;
 use brine_common::transport::Responder;
-use brine_wire::banks::{Mark, Name, Pick, Version};
+use brine_wire::banks::{Mark, Name, Version};
 use brine_wire::mine::{MineReply, MineUpdate};
 use brine_wire::{Epoch, Generation, codec};
 use tokio::sync::mpsc;
 
-use super::{KEY, rows_of};
-use crate::banks::{Bank, Change, Copies};
+use crate::banks::{Bank, Change, Copies, Marks};
 
 const OFFERS_AT_ONCE: usize = 4096;
 
@@ -26,16 +24,14 @@ pub(super) struct Offer {
     pub(super) responder: Responder,
 }
 
-type Marks = BTreeMap<Name, Mark>;
-
 pub(super) async fn run(bank: Bank, mut waiting: mpsc::UnboundedReceiver<Offer>) {
     let mut offers = Vec::new();
     while waiting.recv_many(&mut offers, OFFERS_AT_ONCE).await > 0 {
         let (bank, offers) = (bank.clone(), std::mem::take(&mut offers));
-        let held = marks(&bank, rows_of(offers.iter().map(|offer| offer.group.clone()))).await;
+        let held = bank.marks(bank.rows_of(offers.iter().map(|offer| offer.group.clone()))).await;
         let writer = bank.clone();
         let (written, replies) = blocking(move || {
-            let (changes, replies) = sift(offers, held);
+            let (changes, replies) = sift(writer.key(), offers, held);
             (
                 if changes.is_empty() { Ok(Default::default()) } else { writer.write(changes) },
                 replies,
@@ -54,19 +50,12 @@ pub(super) async fn run(bank: Bank, mut waiting: mpsc::UnboundedReceiver<Offer>)
     }
 }
 
-/// What the masters within reach hold. A write does not wait for one that is away.
-async fn marks(bank: &Bank, mut pick: Pick) -> Result<Marks> {
-    let mut marks = Marks::new();
-    loop {
-        let picked = bank.glean(&pick).await?;
-        marks.extend(picked.rows.into_iter().map(|(group, row)| (group, row.mark)));
-        let Some(next) = picked.next else { return Ok(marks) };
-        pick.from = next;
-    }
-}
-
 /// The changes that the offers make, and the replies that are due once those are stored.
-fn sift(offers: Vec<Offer>, mut held: Result<Marks>) -> (Vec<Change>, Vec<(MineReply, Responder)>) {
+fn sift(
+    key: &[u8],
+    offers: Vec<Offer>,
+    mut held: Result<Marks>,
+) -> (Vec<Change>, Vec<(MineReply, Responder)>) {
     let (mut changes, mut replies) = (Vec::new(), Vec::new());
     for Offer { group, epoch, mine, responder } in offers {
         let held = match &mut held {
@@ -76,11 +65,11 @@ fn sift(offers: Vec<Offer>, mut held: Result<Marks>) -> (Vec<Change>, Vec<(MineR
                 continue;
             }
         };
-        let (mark, value) = row(epoch, &mine);
+        let (mark, value) = row(key, epoch, &mine);
         match judge(&mine, mark, held.get(&group).copied()) {
             Ok(Some(reply)) => replies.push((reply, responder)),
             Ok(None) => {
-                changes.push(Change::put_at(&group, KEY, mark.0, value));
+                changes.push(Change::put_at(&group, key, mark.0, value));
                 held.insert(group, mark);
                 replies.push((MineReply::Stored, responder));
             }
@@ -90,9 +79,9 @@ fn sift(offers: Vec<Offer>, mut held: Result<Marks>) -> (Vec<Change>, Vec<(MineR
     (changes, replies)
 }
 
-fn row(epoch: Epoch, mine: &MineUpdate) -> (Mark, Vec<u8>) {
+fn row(key: &[u8], epoch: Epoch, mine: &MineUpdate) -> (Mark, Vec<u8>) {
     let value = codec::encode(&mine.entries);
-    (Mark::new(KEY, Version(epoch.0, mine.generation.0), &value), value)
+    (Mark::new(key, Version(epoch.0, mine.generation.0), &value), value)
 }
 
 /// The reply to an offer that changes nothing, or `None` if it replaces the row that is held.
@@ -119,7 +108,7 @@ mod tests {
     fn offer(epoch: u64, generation: u64, json: &str) -> (MineUpdate, Mark) {
         let entries = [("f".into(), MineEntry { json: json.into(), readers: None })].into();
         let mine = MineUpdate { generation: Generation(generation), entries };
-        let (mark, _) = row(Epoch(epoch), &mine);
+        let (mark, _) = row(b"mine", Epoch(epoch), &mine);
         (mine, mark)
     }
 

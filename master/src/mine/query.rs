@@ -11,7 +11,7 @@ use brine_wire::mine::{MineEntry, MinePage, MineQuery, MineTarget, PAGE_BYTES};
 use brine_wire::{Epoch, MinionId, ResourceType, codec};
 use serde_json::{Map, Value};
 
-use super::{group, rows_of};
+use crate::banks::group;
 use crate::inquiry::{self, Inquiry};
 use crate::service::Master;
 
@@ -35,7 +35,8 @@ pub(super) async fn page(reader: MinionId, query: MineQuery, master: Master) -> 
     let (mut draft, mut rest) = (Draft::default(), &selected[..]);
     while !rest.is_empty() && draft.0.next.is_none() {
         let some = &rest[..rest.len().min(MINIONS_AT_ONCE)];
-        let mut picked = question.master.banks.mine.pick(&rows_of(some.iter().map(group))).await?;
+        let bank = &question.master.banks.mine;
+        let mut picked = bank.pick(&bank.rows_of(some.iter().map(group))).await?;
         let count =
             picked.next.map_or(some.len(), |next| some.partition_point(|id| group(id) < next));
         let row = |id: &MinionId| Some((id.clone(), picked.rows.remove(&group(id))?));
@@ -50,7 +51,9 @@ impl Question {
     /// In order, from where the page begins. It reads the disk.
     fn selected(&self) -> Result<Vec<MinionId>> {
         let (MineQuery { target, from, .. }, master) = (&self.query, &self.master);
-        let selected = Inquiry::new(&spec(target)?, master)?.and("T@minion")?.resolve_blocking()?;
+        // By trying patterns, a minion could spell out the secrets of others.
+        let inquiry = Inquiry::new(&spec(target)?, master)?.without_pillar("mine.get")?;
+        let selected = inquiry.and("T@minion")?.resolve_blocking()?;
         let minions = selected.iter().map(|member| member.scope.minion.clone());
         let mut minions = Vec::from_iter(minions.filter(|id| Some(id) >= from.as_ref()));
         minions.sort_unstable();
@@ -122,7 +125,7 @@ impl<'a> Reader<'a> {
 
     fn judge(&self, readers: &MineTarget) -> Result<bool> {
         let (minion, rtype) = (self.id, &ResourceType::minion());
-        let entity = Entity { id: minion.as_str(), rtype, minion, grains: self.grains.as_ref() };
+        let entity = Entity::new(minion.as_str(), rtype, minion, self.grains.as_ref());
         Ok(Target::parse(&spec(readers)?, &self.master.nodegroups)?.matches(&entity)? == Some(true))
     }
 }

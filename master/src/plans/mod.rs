@@ -129,7 +129,9 @@ async fn judge(
     target: &TargetSpec,
     master: &Master,
 ) -> Result<(BTreeSet<MinionId>, Vec<MinionId>)> {
-    let resolved = Inquiry::new(target, master)?.and("T@minion")?.resolve_quietly().await?;
+    // A push to the pillar must not move units in and out of a quorum, one refresh at a time.
+    let inquiry = Inquiry::new(target, master)?.without_pillar("a plan")?;
+    let resolved = inquiry.and("T@minion")?.resolve_quietly().await?;
     Ok(blocking(move || {
         let matching = resolved.iter().map(|member| member.scope.minion.clone()).collect();
         (matching, resolved.undecided().to_vec())

@@ -117,7 +117,7 @@ fn dispatch(
         ToMaster::Returns(returns) => jobs::receive((id, epoch), returns, master, responder),
         ToMaster::MineUpdate(update) => master.mine.update(id, epoch, update, responder),
         ToMaster::MineQuery(query) => master.mine.query(id, query, master, responder),
-        ToMaster::CompilePillar(request) => master.pillars.serve(id, request, responder),
+        ToMaster::CompilePillar(request) => master.pillars.serve(id, epoch, request, responder),
         ToMaster::ReadPillar(request) => master.pillars.serve_more(id, request, responder),
         ToMaster::FetchFile(request) => master.files.serve(request, responder),
         ToMaster::ListFiles(request) => master.files.serve_list(request, responder),

@@ -1,9 +1,10 @@
 //! What a query asks of each record, in the form in which it travels to the owners.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use brine_common::target::{Nodegroups, Reach, Target, TargetSpec, Term, Test};
+use brine_common::target::{Nodegroups, Reach, Target, TargetSpec, Term, Test, Verdicts};
 use brine_wire::codec;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -16,6 +17,9 @@ pub(crate) struct Wording {
     nodegroups: Nodegroups,
     /// The literal ids that stand for a minion alone.
     minions: BTreeSet<String>,
+    /// What its pillar terms say of the minions whose grains the owners hold.
+    #[serde(default)]
+    verdicts: Arc<Verdicts>,
 }
 
 impl Wording {
@@ -27,13 +31,27 @@ impl Wording {
         });
         let reserved = ids.flatten().filter(|(_, reach)| **reach == Reach::MinionOnly);
         let minions = reserved.map(|(id, _)| id.clone()).collect();
-        Self { specs: specs.to_vec(), nodegroups: nodegroups.clone(), minions }
+        Self {
+            specs: specs.to_vec(),
+            nodegroups: nodegroups.clone(),
+            minions,
+            verdicts: Arc::default(),
+        }
+    }
+
+    /// For owners that judge minions, and not only resources.
+    pub(crate) fn with_verdicts_of(mut self, target: &Target) -> Self {
+        if let Some(verdicts) = target.verdicts() {
+            self.verdicts = verdicts.clone();
+        }
+        self
     }
 
     fn parse(&self) -> Result<Target> {
         let parts = self.specs.iter().map(|spec| Target::parse(spec, &self.nodegroups));
         let mut target = Target::And(parts.collect::<Result<_, _>>()?);
         target.reserve_minion_ids(&|id| self.minions.contains(id));
+        target.settle_pillar(&self.verdicts);
         Ok(target)
     }
 }

@@ -46,7 +46,7 @@ pub(super) fn settle(
 fn contenders(target: &Target, claims: &[Hit<'_>]) -> Result<usize> {
     claims.iter().try_fold(0, |count, claim| {
         let (id, scope) = (claim.id(), claim.scope());
-        let entity = Entity { id, rtype: &scope.rtype, minion: &scope.minion, grains: None };
+        let entity = Entity::new(id, &scope.rtype, &scope.minion, None);
         Ok(count + usize::from(target.matches(&entity)? != Some(false)))
     })
 }

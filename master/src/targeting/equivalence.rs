@@ -92,9 +92,7 @@ impl World {
         let mut target = compound(text);
         target.reserve_minion_ids(&|id| MINIONS.contains(&id));
         let judge = |scope: &Scope, id: &str, grains: Option<&Map<_, _>>| {
-            target
-                .matches(&Entity { id, rtype: &scope.rtype, minion: &scope.minion, grains })
-                .unwrap()
+            target.matches(&Entity::new(id, &scope.rtype, &scope.minion, grains)).unwrap()
         };
         // For each name: the first minion whose claim matches, and how many claims could.
         let mut names = BTreeMap::<_, (Option<MinionId>, usize)>::new();

@@ -112,12 +112,7 @@ impl Newcomers {
     ) -> Result<Self> {
         let (mut newcomers, rtype) = (Self::default(), ResourceType::minion());
         for minion in accepted.difference(known) {
-            match target.matches(&Entity {
-                id: minion.as_str(),
-                rtype: &rtype,
-                minion,
-                grains: None,
-            })? {
+            match target.matches(&Entity::new(minion.as_str(), &rtype, minion, None))? {
                 Some(true) => {
                     newcomers.selected.push(Scope { minion: minion.clone(), rtype: rtype.clone() })
                 }

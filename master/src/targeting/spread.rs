@@ -46,7 +46,10 @@ impl<'a> Survey<'a> {
             Cow::Borrowed(snapshot.minions())
         };
         let target = with_minion_ids(target, &minions, accepted);
-        let wording = Wording::new(specs, nodegroups, &target);
+        let mut wording = Wording::new(specs, nodegroups, &target);
+        if atlas.covers_grains() {
+            wording = wording.with_verdicts_of(&target);
+        }
         Self { reading, local, accepted, minions, target, wording }
     }
 
@@ -173,9 +176,7 @@ pub(super) fn read_gathered(
 fn selects(target: &Target, scope: &Scope) -> Option<bool> {
     let Scope { minion, rtype } = scope;
     if rtype.is_minion() {
-        return target
-            .matches(&Entity { id: minion.as_str(), rtype, minion, grains: None })
-            .ok()?;
+        return target.matches(&Entity::new(minion.as_str(), rtype, minion, None)).ok()?;
     }
     let (parts, decisive) = match target {
         Target::And(parts) => (parts, false),
@@ -184,6 +185,7 @@ fn selects(target: &Target, scope: &Scope) -> Option<bool> {
         Target::Term(term) => {
             return match &term.test {
                 Test::Type(wanted, id) if wanted != rtype || id.is_none() => Some(wanted == rtype),
+                Test::Pillar(_) | Test::Judged(..) => Some(false),
                 Test::Manager(glob) => glob.matches(minion.as_str()).ok(),
                 Test::Ids(ids) if ids.values().all(|&reach| reach != Reach::Any) => Some(false),
                 _ => None,

@@ -4,11 +4,11 @@ use anyhow::Result;
 use brine_common::config::OneOrMany;
 use brine_common::function::Function;
 use brine_common::service::blocking;
-use brine_common::target::{Entity, Target, TargetKind, TargetSpec};
+use brine_common::target::{Entity, Target, TargetKind, TargetSpec, Verdicts};
 use brine_wire::{MinionId, ResourceType};
 use serde::Deserialize;
 
-use super::{Host, HostFunction, Return, grains};
+use super::{Host, HostFunction, Return, grains, pillar};
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<Compound>(),
@@ -18,6 +18,8 @@ pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<Ipcidr>(),
     HostFunction::of::<List>(),
     HostFunction::of::<Pcre>(),
+    HostFunction::of::<Pillar>(),
+    HostFunction::of::<PillarPcre>(),
 ];
 
 /// Declares the function for one kind of target, with the optional argument that Salt gives it.
@@ -60,6 +62,16 @@ matcher!(
     "match.grain_pcre",
     "Tells whether a grain matches a regex, as in `os:(Debian|Ubuntu)`."
 );
+matcher!(
+    Pillar(String, delimiter: String),
+    "match.pillar",
+    "Tells whether a part of the pillar matches a glob, as in `db:role:ma*`."
+);
+matcher!(
+    PillarPcre(String, delimiter: String),
+    "match.pillar_pcre",
+    "Tells whether a part of the pillar matches a regex, as in `db:role:(main|standby)`."
+);
 matcher!(Ipcidr(String), "match.ipcidr", "Tells whether the minion has an address in a subnet.");
 matcher!(
     Compound(String, minion_id: MinionId),
@@ -89,13 +101,28 @@ impl Written for OneOrMany<String> {
     }
 }
 
-/// Judges this minion's grains under its own id, or under another that is given.
+/// Judges this minion under its own id, or under another that is given. It fails if the target tests
+/// pillar and there is none.
 pub(super) async fn selects(host: &Host, spec: TargetSpec, id: Option<MinionId>) -> Result<bool> {
-    let (grains, config) = (grains::current(host).await?, host.config.clone());
+    let config = host.config.clone();
+    let target = blocking(move || Target::parse(&spec, &config.functions.nodegroups)).await?;
+    let pillar =
+        if target.needs_pillar() { Some(pillar::current(host, None).await?) } else { None };
+    let (grains, id) = (grains::current(host).await?, id.unwrap_or_else(|| host.config.id.clone()));
     blocking(move || {
-        let (minion, rtype) = (id.as_ref().unwrap_or(&config.id), &ResourceType::minion());
-        let entity = Entity { id: minion.as_str(), rtype, minion, grains: Some(&grains) };
-        Ok(Target::parse(&spec, &config.functions.nodegroups)?.matches(&entity)? == Some(true))
+        let (rtype, pillar) = (ResourceType::minion(), pillar.as_ref().map(|it| &it.values));
+        let entity = Entity { pillar, ..Entity::new(id.as_str(), &rtype, &id, Some(&grains)) };
+        Ok(target.matches(&entity)? == Some(true))
     })
     .await
+}
+
+/// Answers the target's pillar terms for this minion, if it has any.
+pub(crate) async fn settle_pillar(host: &Host, target: &mut Target) -> Result<()> {
+    if target.needs_pillar() {
+        let (pillar, mut verdicts) = (pillar::current(host, None).await?, Verdicts::default());
+        verdicts.judge(target, host.config.id.clone(), &pillar.values)?;
+        target.settle_pillar(&verdicts.into());
+    }
+    Ok(())
 }

@@ -26,6 +26,7 @@ use brine_common::target::Nodegroups;
 use brine_wire::Call;
 pub(crate) use cmd::{Exit, Launch, Program, Remote};
 pub(crate) use host::{Host, Origin, Process};
+pub(crate) use matching::settle_pillar;
 pub(crate) use mine::{MineSettings, keep_mine_filled, offer_mine};
 pub(crate) use pillar::{HeldPillar, PillarSettings, fetch_first_pillar};
 use serde::{Deserialize, Serialize};

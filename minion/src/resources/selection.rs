@@ -57,9 +57,7 @@ impl Selection {
 
         let (rtype, id) = (ResourceType::minion(), minion.as_str());
         let grains = tests_grains.then(|| config.grains.load(minion)).transpose()?;
-        if target.matches(&Entity { id, rtype: &rtype, minion, grains: grains.as_ref() })?
-            == Some(true)
-        {
+        if target.matches(&Entity::new(id, &rtype, minion, grains.as_ref()))? == Some(true) {
             write(&mut spool, Record { id, packed: &[] }).context(NO_SCRATCH)?;
             count += 1;
         }
@@ -75,7 +73,7 @@ impl Selection {
             }
             let mut take = |record: Record<'_>| {
                 let grains = tests_grains.then(|| record.grains(rtype));
-                let entity = Entity { id: record.id, rtype, minion, grains: grains.as_ref() };
+                let entity = Entity::new(record.id, rtype, minion, grains.as_ref());
                 if target.matches(&entity)? == Some(true) {
                     write(&mut spool, record).context(NO_SCRATCH)?;
                     count += 1;

@@ -1,5 +1,7 @@
 //! Pillar: what a minion gets, from its own files and from a master's, and what it never gets.
 
+mod targets;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -31,7 +31,7 @@ pub(super) struct ResourceFlags {
     /// The target
     #[arg(long, value_name = "TARGET", default_value = "*", requires = "resources")]
     tgt: String,
-    /// Its kind: glob, list, pcre, grain, grain_pcre, ipcidr or compound
+    /// Its kind: glob, list, pcre, grain, grain_pcre, pillar, pillar_pcre, ipcidr or compound
     #[arg(long, value_name = "KIND", default_value = "glob", requires = "resources")]
     tgt_type: TargetKind,
 }
@@ -58,6 +58,7 @@ pub(super) async fn run(
     printer: Printer,
 ) -> Result<u8> {
     target.reserve_minion_ids(&|id| id == host.config.id.as_str());
+    functions::settle_pillar(&host, &mut target).await?;
     let (outcomes, inbox) = mpsc::channel(ANSWERS);
     let function = call.function.clone();
     let job = Job { resources: Resources::new(&host.config), call: Arc::new(call), host, outcomes };

@@ -133,8 +133,10 @@ fn readers(tgt: &Argument, tgt_type: Option<&Argument>) -> Result<MineTarget> {
     };
     // Only a master has the nodegroups.
     if kind != TargetKind::Nodegroup && !tgt.contains("N@") {
-        Target::parse(&TargetSpec::new(kind, &tgt), &Nodegroups::default())
-            .context("`allow_tgt`")?;
+        let target = Target::parse(&TargetSpec::new(kind, &tgt), &Nodegroups::default());
+        if target.context("`allow_tgt`")?.needs_pillar() {
+            bail!("`allow_tgt` cannot match pillar");
+        }
     }
     Ok(MineTarget { tgt, tgt_type: kind.to_string() })
 }

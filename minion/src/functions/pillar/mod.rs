@@ -122,7 +122,7 @@ struct Refresh {
     /// It always waits.
     #[serde(rename = "wait")]
     _wait: Option<bool>,
-    /// The master keeps no pillar to serve again.
+    /// The master never serves a pillar twice.
     #[serde(rename = "clean_cache")]
     _clean_cache: Option<bool>,
 }

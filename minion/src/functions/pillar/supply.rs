@@ -159,7 +159,7 @@ pub(super) async fn fetch(host: &Host, environment: Option<String>) -> Result<Su
         let compile = move || {
             let subject = Subject { id: config.id.clone(), grains, environment };
             let nodegroups = Arc::new(config.functions.nodegroups.clone());
-            pillar::compile(&[config.pillar.roots.open()?], &subject, &nodegroups)
+            pillar::compile(&[config.pillar.roots.open()?], subject, &nodegroups)
         };
         let compiled = blocking(compile).await;
         compiled
@@ -169,7 +169,8 @@ pub(super) async fn fetch(host: &Host, environment: Option<String>) -> Result<Su
         if let (Process::Service(minion), Origin::Itself) = (&host.process, &host.origin) {
             let _ = tokio::time::timeout(SIGNING_ON, minion.links.wait_for_any()).await;
         }
-        let request = CompilePillar { grains: serde_json::to_string(&grains)?, environment };
+        let (grains, is_unusual) = (serde_json::to_string(&grains)?, environment != *pillarenv);
+        let request = CompilePillar { grains, environment, is_unusual };
         host.ask_a_master(move |way| download(way, request.clone())).await
     };
     let values = values.context("there is no pillar")?;

@@ -1,14 +1,88 @@
-//! Remotes over SSH and HTTP, against real servers on loopback.
+//! Remotes over SSH, HTTP and HTTPS, against real servers on loopback.
 
 use std::fs;
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
+use std::process::{Child, Command};
 
-use brine_tests::harness::{spawn_tied, wait_until};
+use brine_tests::harness::{Outcome, Relay, spawn_tied, wait_until};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
+use super::faults::files;
 use super::*;
 use crate::ssh::{SECRET, Sshd, skip};
+
+const HAPROXY: &str = "/usr/sbin/haproxy";
+
+/// Dropping it kills it.
+struct Server {
+    address: SocketAddr,
+    child: Child,
+}
+
+impl Server {
+    /// Serves each repository of the fleet under `/cgi-bin/git/`, to those whom `users` admits.
+    fn http(fleet: &Fleet, users: &str) -> Option<Self> {
+        if Command::new("busybox").args(["httpd", "--help"]).output().is_err() {
+            return skip("it needs busybox");
+        }
+        fs::create_dir(fleet.dir().join("cgi-bin")).unwrap();
+        let backend = format!(
+            "#!/bin/sh\nGIT_PROJECT_ROOT={} GIT_HTTP_EXPORT_ALL=1 exec git http-backend\n",
+            fleet.dir().display()
+        );
+        fs::set_permissions(fleet.write("cgi-bin/git", backend), fs::Permissions::from_mode(0o755))
+            .unwrap();
+        let (mut httpd, address) = (Command::new("busybox"), fleet.free_address());
+        httpd.args(["httpd", "-f", "-p", &address.to_string(), "-h"]).arg(fleet.dir());
+        httpd.arg("-c").arg(fleet.write("httpd.conf", users));
+        Some(Self::start(httpd, address))
+    }
+
+    /// Stands before an HTTP server, with a certificate from the new authority in `ca.crt`.
+    fn https(fleet: &Fleet, http: &Self) -> Option<Self> {
+        if !fs::exists(HAPROXY).unwrap() || Command::new("openssl").arg("version").output().is_err()
+        {
+            return skip("it needs haproxy and openssl");
+        }
+        let address = fleet.free_address();
+        let certify = |name: &str, more: &str| {
+            let arguments = format!(
+                "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} \
+                 -out {name}.crt -keyout {name}.crt.key {more}"
+            );
+            let mut openssl = Command::new("openssl");
+            Outcome::of(openssl.current_dir(fleet.dir()).args(arguments.split_whitespace())).ok();
+        };
+        certify("ca", "");
+        let signed = "-CA ca.crt -CAkey ca.crt.key -addext basicConstraints=CA:FALSE";
+        certify("git", &format!("{signed} -addext subjectAltName=IP:{}", address.ip()));
+        let config = format!(
+            "global\n  maxconn 100\n\
+             listen git\n  bind {address} ssl crt git.crt alpn http/1.1\n  mode http\n  \
+             timeout connect 1m\n  timeout client 1m\n  timeout server 1m\n  server http {}\n",
+            http.address
+        );
+        let mut haproxy = Command::new(HAPROXY);
+        haproxy.args(["-db", "-q", "-f"]).arg(fleet.write("haproxy.cfg", config));
+        haproxy.current_dir(fleet.dir());
+        Some(Self::start(haproxy, address))
+    }
+
+    fn start(command: Command, address: SocketAddr) -> Self {
+        let server = Self { address, child: spawn_tied(command) };
+        wait_until("the server to listen", || TcpStream::connect(address).is_ok());
+        server
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
 
 #[test]
 fn an_ssh_remote_takes_a_locked_key_and_the_users_own_settings_and_checks_the_host() {
@@ -39,29 +113,11 @@ fn an_ssh_remote_takes_a_locked_key_and_the_users_own_settings_and_checks_the_ho
 
 #[test]
 fn an_http_remote_takes_a_password_which_is_never_shown() {
-    if Command::new("busybox").args(["httpd", "--help"]).output().is_err() {
-        return skip("it needs busybox").unwrap_or_default();
-    }
     let (fleet, password) = (Fleet::new(), "hunter2 $(x) \\n '\"");
-    let (repository, address) = (Repository::new(&fleet, "pillar"), fleet.free_address());
+    let users = format!("/:deploy:{}\n/:token:s3cret\n", password.replace(' ', ""));
+    let Some(httpd) = Server::http(&fleet, &users) else { return };
+    let (repository, address) = (Repository::new(&fleet, "pillar"), httpd.address);
     repository.commit(&edition(1));
-    fs::create_dir(fleet.dir().join("cgi-bin")).unwrap();
-    let backend = format!(
-        "#!/bin/sh\nGIT_PROJECT_ROOT={} GIT_HTTP_EXPORT_ALL=1 exec git http-backend\n",
-        fleet.dir().display()
-    );
-    fs::set_permissions(fleet.write("cgi-bin/git", backend), fs::Permissions::from_mode(0o755))
-        .unwrap();
-    let mut httpd = Command::new("busybox");
-    httpd.args(["httpd", "-f", "-p", &address.to_string(), "-h"]).arg(fleet.dir());
-    httpd.arg("-c").arg(
-        fleet.write(
-            "httpd.conf",
-            format!("/:deploy:{}\n/:token:s3cret\n", password.replace(' ', "")),
-        ),
-    );
-    let mut httpd = spawn_tied(httpd);
-    wait_until("httpd to listen", || TcpStream::connect(address).is_ok());
 
     let with = |password: &str| {
         let options = json!([{"user": "deploy"}, {"password": password}, {"insecure_auth": true}]);
@@ -81,10 +137,96 @@ fn an_http_remote_takes_a_password_which_is_never_shown() {
     master.restart();
     let web = minion(&fleet, &master);
     assert_eq!(web.answer(&["pillar.items"]), whole(2));
-    httpd.kill().and_then(|()| httpd.wait()).unwrap();
+    drop(httpd);
     let failed = master.run(&["git_pillar.update"]).fails(1, "cannot update http://127.");
     let (status, revision) =
         (master.answer(&["git_pillar.status"]), web.answer(&["pillar.revision"]));
     let shown = format!("{failed:?} {status} {revision} {} {:?}", master.log(), master.events("*"));
     assert!(!shown.contains("s3cret") && !shown.contains("hunter"), "{shown}");
+}
+
+#[test]
+fn an_https_remote_needs_a_certificate_that_is_trusted_unless_ssl_verify_is_false() {
+    let fleet = Fleet::new();
+    let Some(http) = Server::http(&fleet, "/:deploy:hunter2\n") else { return };
+    let Some(https) = Server::https(&fleet, &http) else { return };
+    let repository = Repository::new(&fleet, "pillar");
+    repository.commit(&edition(1));
+    let with = |ssl_verify: bool| {
+        let options =
+            json!([{"user": "deploy"}, {"password": "hunter2"}, {"ssl_verify": ssl_verify}]);
+        from_git(json!([{format!("main https://{}/cgi-bin/git/pillar", https.address): options}]))
+    };
+    let mut master = fleet.prepare_master("m1", with(true));
+    master.set_env("no_proxy", "*");
+    master.start();
+    master.run(&["git_pillar.update"]).fails(1, "certificate");
+    assert_no_pillar(&minion(&fleet, &master), "there is no good commit");
+
+    master.configure(with(false));
+    master.restart();
+    assert_eq!(master.answer(&["pillar.show_pillar"]), whole(1));
+
+    repository.commit(&edition(2));
+    master.configure(with(true));
+    master.restart();
+    master.run(&["git_pillar.update"]).fails(1, "certificate");
+    assert_eq!(master.answer(&["pillar.show_pillar"]), whole(1));
+    master.set_env("GIT_SSL_CAINFO", fleet.dir().join("ca.crt").to_str().unwrap());
+    master.restart();
+    master.answer(&["git_pillar.update"]);
+    assert_eq!(master.answer(&["pillar.show_pillar"]), whole(2));
+}
+
+#[test]
+fn the_next_update_succeeds_after_the_master_and_git_are_killed_in_the_middle_of_a_pack() {
+    let fleet = Fleet::new();
+    let Some(http) = Server::http(&fleet, "") else { return };
+    let relay = Relay::new(fleet.free_address(), http.address);
+    let repository = Repository::new(&fleet, "pillar");
+    let url = format!("http://{}/cgi-bin/git/pillar", relay.address());
+    let mut master = fleet.prepare_master("m1", from_main(&url));
+    master.set_env("no_proxy", "*");
+    let has_half_a_pack = |master: &Master| {
+        files(master).iter().any(|path| path.to_string_lossy().contains("/tmp_pack_"))
+    };
+    // The first fetch of all is cut short, and then one into a mirror that is being served.
+    for number in [1, 2] {
+        let noise =
+            ("noise", std::iter::repeat_with(fastrand::alphanumeric).take(1 << 20).collect());
+        repository.commit(&[&edition(number)[..], &[noise]].concat());
+        relay.hold_down_after(400_000);
+        master.restart();
+        wait_until("git to have a part of the pack", || has_half_a_pack(&master));
+        if number > 1 {
+            assert_eq!(master.answer(&["pillar.show_pillar"]), whole(number - 1));
+        }
+        kill_with_descendants(&mut master);
+        relay.cut();
+        relay.mend();
+        assert!(has_half_a_pack(&master));
+
+        master.start();
+        master.answer(&["git_pillar.update"]);
+        assert_eq!(master.answer(&["pillar.show_pillar"]), whole(number));
+        assert!(!has_half_a_pack(&master));
+    }
+}
+
+/// All are stopped before any is killed, so that none can tidy up when it sees another go.
+fn kill_with_descendants(master: &mut Master) {
+    let (mut all, mut next) = (vec![Pid::from_raw(master.pid() as i32)], 0);
+    while let Some(&parent) = all.get(next) {
+        let _ = kill(parent, Signal::SIGSTOP);
+        let parentage = format!("\nPPid:\t{parent}\n");
+        for entry in fs::read_dir("/proc").unwrap().flatten() {
+            let status = fs::read_to_string(entry.path().join("status")).unwrap_or_default();
+            let pid = entry.file_name().to_string_lossy().parse().map(Pid::from_raw);
+            all.extend(pid.ok().filter(|_| status.contains(&parentage)));
+        }
+        next += 1;
+    }
+    assert!(all.len() > 2, "git is not at work");
+    all.iter().rev().for_each(|&pid| _ = kill(pid, Signal::SIGKILL));
+    master.kill();
 }
