@@ -188,14 +188,15 @@ impl Shared {
             let sources = [edition.sources.clone()?, later].concat();
             Ok((pillar::compile(&sources, subject, &self.nodegroups)?, revision))
         });
-        let complaint = match &pillar {
-            Ok((pillar, _)) if self.cache.is_some() && pillar.json_bytes() > CACHED_BYTES => {
-                Some("the pillar is over 4 MiB, so no target can match it".to_owned())
-            }
-            Ok((pillar, _)) => pillar::warning(pillar.values()).map(str::to_owned),
-            Err(error) => Some(format!("there is no pillar: {error}")),
+        let complaints = match &pillar {
+            Ok((pillar, _)) => [
+                pillar::warning(pillar.values()).map(str::to_owned),
+                (self.cache.is_some() && pillar.json_bytes() > CACHED_BYTES)
+                    .then(|| "the pillar is over 4 MiB, so no target can match it".into()),
+            ],
+            Err(error) => [Some(format!("there is no pillar: {error}")), None],
         };
-        if let Some(complaint) = complaint.filter(|complaint| edition.is_news(complaint)) {
+        for complaint in complaints.into_iter().flatten().filter(|it| edition.is_news(it)) {
             tracing::warn!("for minion {id}, {complaint}");
         }
         pillar

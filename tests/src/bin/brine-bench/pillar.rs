@@ -11,6 +11,8 @@ use crate::salt::Salt;
 
 const FILES: usize = 20;
 
+const UNMASK: &str = "unmask=True";
+
 const EVERYONE: [&str; 3] = ["-t", "120", "*"];
 
 /// Without `wait`, Salt answers before it has the pillar.
@@ -45,20 +47,20 @@ fn beside_salt(sizes: &Sizes, report: &mut Report) {
 
     let ids = Vec::from_iter(stage.minions.iter().map(|minion| minion.id()));
     let roots = json!({"pillar_roots": {"base": [stage.repository.path()]}});
-    let Some(salt) = Salt::start(&fleet, roots, &ids, unmasked()) else { return };
+    let Some(salt) = Salt::start(&fleet, roots, &ids, json!({})) else { return };
+    assert_eq!(salt.run(&["manage.up"]), stage.master.answer(&["manage.up"]));
     let keys = Vec::from_iter((0..FILES).map(|n| format!("app{n}")));
     let keys = keys.iter().map(String::as_str);
-    let read_kept = Vec::from_iter(EVERYONE.into_iter().chain(["pillar.item"]).chain(keys));
+    let read_kept =
+        Vec::from_iter(EVERYONE.into_iter().chain(["pillar.item"]).chain(keys).chain([UNMASK]));
     let [seconds] = repeat(sizes.slow_runs, || {
         stage.refresh();
         let (seconds, _) = timed(|| salt.job(&[&EVERYONE[..], &REFRESH].concat()));
         assert_eq!(salt.job(&read_kept), stage.master.job(&read_kept));
         [seconds]
     });
-    let first = &stage.minions[0];
-    assert_eq!(salt.call(first.id(), &["pillar.items"]), first.answer(&["pillar.items"]));
-    let show = ["pillar.show_pillar", first.id(), "unmask=True"];
-    assert_eq!(salt.run(&show)["app1"], stage.master.answer(&show)["app1"]);
+    let (first, read_fresh) = (&stage.minions[0], ["pillar.items", UNMASK]);
+    assert_eq!(salt.call(first.id(), &read_fresh), first.answer(&read_fresh));
     report.row("… in Salt, from a folder", &seconds, SECONDS, Unset);
 }
 
@@ -72,7 +74,7 @@ impl Stage {
             json!({"ext_pillar": remotes, "git_pillar_base": "main", "pillar_roots": {}}),
         );
         let mut minions = Vec::from_iter(
-            (0..count).map(|n| fleet.prepare_minion(&format!("web{n}"), &[&master], unmasked())),
+            (0..count).map(|n| fleet.prepare_minion(&format!("web{n}"), &[&master], json!({}))),
         );
         minions.iter_mut().for_each(|minion| minion.start());
         master.wait_for_answer(&["manage.up"], |up| {
@@ -90,16 +92,12 @@ impl Stage {
         let before = cpu(master);
         let (seconds, _) = timed(|| master.job(&[&EVERYONE[..], &REFRESH].concat()));
         let cost = cpu(master) - before;
-        let read = master.job(&[&EVERYONE[..], &["pillar.get", "app0:owner"]].concat());
+        let read = master.job(&[&EVERYONE[..], &["pillar.get", "app0:owner", UNMASK]].concat());
         let own =
             minions.iter().map(|it| (it.id().to_owned(), json!(format!("{} {edition}", it.id()))));
         assert_eq!(read, Value::Object(own.collect()));
         [seconds, cost]
     }
-}
-
-fn unmasked() -> Value {
-    json!({"pillar_mask_output": false})
 }
 
 /// Each file has twelve values. One in four is a template with a loop and the minion's grains.
