@@ -39,10 +39,14 @@ impl<Context: 'static, Output: 'static> Entry<Context, Output> {
 
     /// What the function does, and the names of its arguments.
     pub fn documentation(&self) -> String {
-        match (self.parameters)() {
-            [] => self.help.to_owned(),
-            names => format!("{}\nArguments: {}", self.help, names.join(", ")),
-        }
+        documentation(self.help, (self.parameters)())
+    }
+}
+
+pub fn documentation(help: &str, parameters: &[&str]) -> String {
+    match parameters {
+        [] => help.to_owned(),
+        names => format!("{help}\nArguments: {}", names.join(", ")),
     }
 }
 
@@ -56,16 +60,17 @@ impl<Context, Output> Table<Context, Output> {
         self.0.iter().copied().flatten()
     }
 
+    pub fn find(&self, name: &str) -> Result<&'static Entry<Context, Output>> {
+        self.entries().find(|entry| entry.name == name).ok_or_else(|| {
+            match spelling::nearest(name, self.entries().map(|entry| entry.name)) {
+                Some(nearest) => anyhow!("'{name}' is not available. Did you mean {nearest}?"),
+                None => anyhow!("'{name}' is not available."),
+            }
+        })
+    }
+
     /// Finds the function and binds its arguments. An error here means that nothing has run.
     pub fn start(&self, call: &Call, context: Context) -> Result<Running<Output>> {
-        let name = &call.function;
-        let entry =
-            self.entries().find(|entry| entry.name == name).ok_or_else(
-                || match spelling::nearest(name, self.entries().map(|entry| entry.name)) {
-                    Some(nearest) => anyhow!("'{name}' is not available. Did you mean {nearest}?"),
-                    None => anyhow!("'{name}' is not available."),
-                },
-            )?;
-        (entry.start)(call, context)
+        (self.find(&call.function)?.start)(call, context)
     }
 }

@@ -12,6 +12,18 @@ pub fn text(value: &Value) -> String {
     }
 }
 
+/// Python's `bool(value)`.
+pub fn is_true(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Bool(flag) => *flag,
+        Value::Number(number) => number.as_f64() != Some(0.0),
+        Value::String(text) => !text.is_empty(),
+        Value::Array(members) => !members.is_empty(),
+        Value::Object(entries) => !entries.is_empty(),
+    }
+}
+
 /// Python's `repr(value)`, such as `{'up': True, 'weight': 1e-05}`.
 pub fn repr(value: &Value) -> String {
     let mut out = String::new();

@@ -12,6 +12,20 @@ pub fn neutralise_lines(text: &str) -> Cow<'_, str> {
     replace(text, |c| is_hazard(c) && !matches!(c, '\n' | '\t'))
 }
 
+/// The words of `text` in lines of at most `width` characters. A longer word has a line to itself.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines = Vec::<String>::new();
+    for word in text.split_whitespace() {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + word.chars().count() < width => {
+                line.extend([" ", word])
+            }
+            _ => lines.push(word.into()),
+        }
+    }
+    lines
+}
+
 /// Compact JSON with the same meaning, in which each character that [`is_hazard`] is an escape.
 pub fn escape_json(json: &str) -> Cow<'_, str> {
     if is_plain_ascii(json) {

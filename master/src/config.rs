@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use brine_common::config::{Paths, Settings};
+use brine_common::output::OutputSettings;
 use brine_common::settings;
 use brine_common::target::Nodegroups;
 use brine_wire::MemberId;
@@ -70,6 +71,7 @@ impl Config {
             peering: settings.section::<ClusterSettings>()?.peering(settings)?,
             routing: Routing::read(settings)?,
         };
+        settings.section::<OutputSettings>()?;
         settings.check_rest()?;
         Ok(config)
     }

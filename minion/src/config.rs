@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use brine_common::config::{Paths, Settings};
+use brine_common::output::OutputSettings;
 use brine_common::settings;
 use brine_common::tree::Folders;
 use brine_wire::{MinionId, ResourceType};
@@ -15,6 +16,7 @@ use crate::jobs::ReturnSettings;
 use crate::link::Masters;
 use crate::outbox::{Outbox, OutboxSettings};
 use crate::sources::{self, Source};
+use crate::states::StateSettings;
 
 settings! {
     struct MinionSettings {
@@ -36,6 +38,8 @@ pub(crate) struct Config {
     pub(crate) mine: MineSettings,
     pub(crate) pillar: PillarSettings,
     pub(crate) file_roots: Folders,
+    pub(crate) states: StateSettings,
+    pub(crate) output: OutputSettings,
     /// The files as they were read, for `config.get`.
     pub(crate) settings: Settings,
 }
@@ -58,6 +62,8 @@ impl Config {
             mine: settings.section()?,
             pillar: PillarSettings::read(&settings)?,
             file_roots: Folders::of_files(&settings)?,
+            states: settings.section()?,
+            output: settings.section()?,
             settings,
         };
         config.settings.check_rest()?;

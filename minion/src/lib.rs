@@ -12,3 +12,4 @@ mod outbox;
 mod resources;
 mod service;
 mod sources;
+mod states;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::ids::byte_id;
+use crate::pillar::Revision;
 
 /// Every piece of a file but the last has this size.
 pub const PIECE_BYTES: usize = 1 << 20;
@@ -14,14 +15,52 @@ byte_id!(
     32
 );
 
+byte_id!(
+    /// Names the commits that a master served at one moment. Only that master knows it.
+    ViewId,
+    16
+);
+
+/// Begins a run of requests that must all be served from the same commits.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OpenFiles {}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OpenedFiles {
+    /// `None` if no file comes from git.
+    pub view: Option<ViewId>,
+    /// Each with the commits behind it.
+    pub environments: Vec<(String, Revision)>,
+    /// The master's `nodegroups` as JSON, for top files.
+    pub nodegroups: String,
+}
+
+/// One environment's files.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Shelf {
+    pub view: Option<ViewId>,
+    pub environment: String,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FetchFile {
-    pub environment: String,
+    pub shelf: Shelf,
     pub path: String,
     pub offset: u64,
     /// What the minion has already.
     pub have: Option<FileHash>,
 }
+
+/// Asks for many small files at once, each with what the minion has of it. The reply is for as many
+/// of the first as fit. It has `None` for one that is large or cannot be read.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FetchFiles {
+    pub shelf: Shelf,
+    pub files: Vec<(String, Option<FileHash>)>,
+}
+
+/// The most files that one request names.
+pub const MOST_FILES: usize = 512;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum FileReply {
@@ -34,8 +73,7 @@ pub enum FileReply {
 /// The reply has the next paths in order, or none.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ListFiles {
-    pub environment: String,
-    pub prefix: String,
+    pub shelf: Shelf,
     pub after: Option<String>,
 }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Destination, FoundingId};
 use crate::events::{ConfirmCopies, EventBatch, EventReply};
-use crate::files::{FetchFile, FileReply, ListFiles};
+use crate::files::{FetchFile, FetchFiles, FileReply, ListFiles, OpenFiles, OpenedFiles};
 use crate::jobs::{Claim, Kept, Nudge, Order, Returns};
 use crate::mine::{MinePage, MineQuery, MineReply, MineUpdate};
 use crate::packet::messages;
@@ -72,7 +72,9 @@ messages! {
         MineUpdate(MineUpdate) -> MineReply,
         MineQuery(MineQuery) -> MinePage,
         PlanQuery(PlanQuery) -> PlanReply,
+        OpenFiles(OpenFiles) -> OpenedFiles,
         FetchFile(FetchFile) -> FileReply,
+        FetchFiles(FetchFiles) -> Vec<Option<FileReply>>,
         ListFiles(ListFiles) -> Vec<String>,
         CompilePillar(CompilePillar) -> PillarReply,
         ReadPillar(ReadPillar) -> PillarPiece,

@@ -4,7 +4,7 @@ use brine_wire::{Argument, Call};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Error as _, IntoDeserializer, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, forward_to_deserialize_any};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::spelling;
 use crate::yaml::{Mismatch, Node};
@@ -46,6 +46,27 @@ pub fn bind<T: DeserializeOwned>(call: &Call) -> Result<T, ArgumentError> {
     bound.map_err(|why| match why.path.as_str() {
         "" => fail(format!("{why}; the arguments are `{}`", fields.join("`, `"))),
         path => fail(format!("argument `{path}`: {why}")),
+    })
+}
+
+/// Fills `T`'s fields by name alone, as a state's arguments do. `args` and `kwargs` are names like
+/// any other here, and a `T` with no fields of its own is given all.
+pub fn bind_named<T: DeserializeOwned>(
+    function: &str,
+    given: &Map<String, Value>,
+) -> Result<T, ArgumentError> {
+    let fail = |problem| ArgumentError { function: function.into(), problem };
+    let fields = names::<T>();
+    let is_unknown = |name: &&String| !fields.is_empty() && !fields.contains(&name.as_str());
+    if let Some(name) = given.keys().find(is_unknown) {
+        let advice = spelling::advice(name, fields);
+        return Err(fail(format!("the argument `{name}` is not supported; {advice}")));
+    }
+    T::deserialize(&Node::from(&Value::Object(given.clone()))).map_err(|why| {
+        fail(match why.path.strip_prefix('.') {
+            Some(path) => format!("argument `{path}`: {why}"),
+            None => why.to_string(),
+        })
     })
 }
 

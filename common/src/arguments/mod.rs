@@ -4,5 +4,5 @@
 mod binding;
 mod words;
 
-pub use binding::{ArgumentError, Keywords, Rest, bind, names};
+pub use binding::{ArgumentError, Keywords, Rest, bind, bind_named, names};
 pub use words::parse;

@@ -2,10 +2,9 @@
 
 use anyhow::bail;
 use nix::unistd::{Uid, User};
-use serde_json::Value;
 
 use super::Settings;
-use crate::{spelling, yaml};
+use crate::{python, spelling, yaml};
 
 /// Salt's settings that tune machinery which Brine does not have.
 const NOT_NEEDED: &str = "
@@ -32,7 +31,7 @@ const HARMLESS_IF_OFF: &str = "
     jinja_trim_blocks lock_saltenv master_tops module_executors open_mode
     pillar_includes_override_sls pillar_merge_lists pillarenv pillarenv_from_saltenv providers
     publisher_acl publisher_acl_blacklist renderer_blacklist renderer_whitelist saltenv ssl
-    state_aggregate state_top_saltenv sudo_user test verify_master_pubkey_sign whitelist_modules";
+    state_aggregate state_events state_top_saltenv sudo_user test verify_master_pubkey_sign whitelist_modules";
 
 /// More of the same, with the values that say what Brine does anyway.
 const HARMLESS_IF: &[(&str, &[&str])] = &[
@@ -58,8 +57,10 @@ pub(super) fn judge(settings: &Settings) -> anyhow::Result<Vec<String>> {
             Some((_, texts)) => {
                 value.is_null() || texts.iter().any(|text| yaml::load(text).as_ref() == Ok(value))
             }
-            None if key == "user" => is_off(value) || value.as_str().is_some_and(is_own_user),
-            None if listed(HARMLESS_IF_OFF) => is_off(value),
+            None if key == "user" => {
+                !python::is_true(value) || value.as_str().is_some_and(is_own_user)
+            }
+            None if listed(HARMLESS_IF_OFF) => !python::is_true(value),
             None => {
                 let known = declared.iter().copied().chain(HARMLESS_IF_OFF.split_whitespace());
                 let known = known.chain(HARMLESS_IF.iter().map(|(name, _)| *name));
@@ -86,15 +87,4 @@ pub(super) fn judge(settings: &Settings) -> anyhow::Result<Vec<String>> {
 /// Brine never changes its user. That is for whatever starts it.
 fn is_own_user(name: &str) -> bool {
     User::from_name(name).is_ok_and(|user| user.is_some_and(|user| user.uid == Uid::effective()))
-}
-
-fn is_off(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::Bool(on) => !on,
-        Value::Number(number) => number.as_u64() == Some(0),
-        Value::String(text) => text.is_empty(),
-        Value::Array(members) => members.is_empty(),
-        Value::Object(entries) => entries.is_empty(),
-    }
 }

@@ -1,5 +1,6 @@
 //! Prints answers in Salt's formats. Whatever the format, no text in an answer can drive a terminal.
 
+mod highstate;
 mod json;
 mod large_map;
 mod nested;
@@ -17,6 +18,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use serde_json::{Map, Value};
 
+pub use highstate::OutputSettings;
 pub use large_map::LargeMap;
 pub use printer::Printer;
 
@@ -26,15 +28,17 @@ pub enum Format {
     Json,
     Yaml,
     Txt,
+    Highstate,
 }
 
 impl Format {
-    fn layout(self, indent: Option<i8>, colour: bool) -> Box<dyn Layout> {
+    fn layout(self, indent: Option<i8>, colour: bool, states: OutputSettings) -> Box<dyn Layout> {
         match self {
             Self::Nested => Box::new(nested::Nested { colour }),
             Self::Json => Box::new(json::Json::new(indent)),
             Self::Yaml => Box::new(yaml::Yaml::new(indent)),
             Self::Txt => Box::new(txt::Txt),
+            Self::Highstate => Box::new(highstate::Highstate { colour, settings: states }),
         }
     }
 }
@@ -42,7 +46,7 @@ impl Format {
 // The flags of the programs that print answers. (A doc comment here would become their help.)
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct OutputFlags {
-    /// The format of the answers [default: nested]
+    /// The format of the answers [default: nested, or highstate for states]
     #[arg(long, visible_alias = "output", value_name = "FORMAT")]
     pub out: Option<Format>,
     /// Write the answers to this file
@@ -60,14 +64,31 @@ pub struct OutputFlags {
     /// Use colour even when not writing to a terminal
     #[arg(long, alias = "force-colour", overrides_with = "no_color")]
     pub force_color: bool,
+    /// How much of each state to show [default: the setting state_output]
+    #[arg(long, alias = "state_output", value_name = "STYLE")]
+    state_output: Option<highstate::Detail>,
+    /// Whether to show states that succeeded and changed nothing [default: the setting state_verbose]
+    #[arg(long, alias = "state_verbose", value_name = "BOOL", hide_possible_values = true, value_parser = clap::builder::BoolishValueParser::new())]
+    state_verbose: Option<bool>,
 }
 
 impl OutputFlags {
-    /// Call this before doing the work, so that a wrong `--out-file` loses no answer.
-    pub fn open(&self) -> anyhow::Result<Printer> {
+    /// Call this before doing the work, so that a wrong `--out-file` loses no answer. `function`
+    /// is the minions' function whose answers are printed, if any.
+    pub fn open(
+        &self,
+        function: Option<&str>,
+        settings: OutputSettings,
+    ) -> anyhow::Result<Printer> {
         let colour =
             self.force_color || !self.no_color && self.out_file.is_none() && shows_colour();
-        let layout = self.out.unwrap_or(Format::Nested).layout(self.out_indent, colour);
+        let states = OutputSettings {
+            state_output: self.state_output.unwrap_or(settings.state_output),
+            state_verbose: self.state_verbose.unwrap_or(settings.state_verbose),
+        };
+        let applies_states = function.is_some_and(|name| highstate::FUNCTIONS.contains(&name));
+        let usual = if applies_states { Format::Highstate } else { Format::Nested };
+        let layout = self.out.unwrap_or(usual).layout(self.out_indent, colour, states);
         let Some(path) = &self.out_file else {
             return Ok(Printer::new(io::stdout(), "standard output".into(), self.out, layout));
         };

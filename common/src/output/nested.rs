@@ -5,9 +5,9 @@ use serde_json::Value;
 use super::{Layout, lines, pad, sorted};
 use crate::{python, terminal};
 
-const CYAN: &str = "\x1b[0;36m";
-const GREEN: &str = "\x1b[0;32m";
-const YELLOW: &str = "\x1b[0;1;33m";
+pub(super) const CYAN: &str = "\x1b[0;36m";
+pub(super) const GREEN: &str = "\x1b[0;32m";
+pub(super) const YELLOW: &str = "\x1b[0;1;33m";
 const PLAIN: &str = "\x1b[0;0m";
 
 pub(super) struct Nested {
@@ -36,7 +36,7 @@ impl Layout for Nested {
 }
 
 impl Nested {
-    fn value(&self, page: &mut String, indent: usize, bullet: &str, value: &Value) {
+    pub(super) fn value(&self, page: &mut String, indent: usize, bullet: &str, value: &Value) {
         match value {
             Value::Null => self.line(page, indent, YELLOW, [bullet, "None", "\n"]),
             Value::Bool(true) => self.line(page, indent, YELLOW, [bullet, "True", "\n"]),
@@ -67,7 +67,7 @@ impl Nested {
         }
     }
 
-    fn entry(&self, page: &mut String, indent: usize, key: &str, value: &Value) {
+    pub(super) fn entry(&self, page: &mut String, indent: usize, key: &str, value: &Value) {
         self.line(page, indent, CYAN, ["", &terminal::neutralise(key), ":\n"]);
         self.value(page, indent + 4, "", value);
     }
@@ -82,7 +82,13 @@ impl Nested {
         }
     }
 
-    fn line(&self, page: &mut String, indent: usize, colour: &str, [bullet, text, end]: [&str; 3]) {
+    pub(super) fn line(
+        &self,
+        page: &mut String,
+        indent: usize,
+        colour: &str,
+        [bullet, text, end]: [&str; 3],
+    ) {
         pad(page, indent);
         if self.colour {
             page.extend([colour, bullet, text, PLAIN, end]);

@@ -35,7 +35,7 @@ impl Printer {
         Self { out, format, layout, page: String::new(), empty: true, blank: true }
     }
 
-    /// The format that `--out` asked for. Without one, the format is nested.
+    /// The format that `--out` asked for.
     pub fn format(&self) -> Option<Format> {
         self.format
     }

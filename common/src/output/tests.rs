@@ -16,7 +16,7 @@ fn printed(flags: &str, write: impl FnOnce(&mut Printer) -> io::Result<()>) -> S
     std::fs::write(&file, "old\n").unwrap();
     let words = ["brine", "--out-file", file.path().to_str().unwrap()];
     let command = Command::parse_from(words.into_iter().chain(flags.split_whitespace()));
-    write(&mut command.output.open().unwrap()).unwrap();
+    write(&mut command.output.open(None, OutputSettings::default()).unwrap()).unwrap();
     std::fs::read_to_string(file).unwrap()
 }
 
@@ -58,10 +58,30 @@ fn documents_are_printed_as_salt_prints_them() {
     for case in include_str!("../../../tests/conformance/output/cases.jsonl").lines() {
         let case: Value = serde_json::from_str(case).unwrap();
         let (format, text) = (case["out"].as_str().unwrap(), case["text"].as_str().unwrap());
-        if format != "highstate" {
-            assert_eq!(whole(&format!("--out={format}"), &case["data"]), format!("{text}\n"));
-        }
+        assert_eq!(whole(&format!("--out={format}"), &case["data"]), format!("{text}\n"));
     }
+}
+
+#[test]
+fn states_can_be_shown_on_one_line_or_left_out_and_cannot_forge_a_line() {
+    let state = |number, result, changes| json!({"result": result, "changes": changes, "comment": "\x1b[2J", "__run_num__": number});
+    let run = json!({"web": {
+        "test_|-same_|-a_|-nop": state(0, json!(true), json!({})),
+        "cmd_|-new_|-b\nFailed: 9_|-run": state(1, json!(true), json!({"pid": 1})),
+        "test_|-bad_|-c_|-nop": state(2, json!(false), json!({})),
+    }});
+    let shown = |flags: &str| {
+        let text = whole(&format!("--out=highstate {flags}"), &run);
+        assert!(!text.contains(['\x1b']) && !text.contains("\nFailed: 9"), "{text}");
+        assert!(text.contains("Succeeded: 2 (changed=1)\nFailed:    1\n"), "{text}");
+        let lines = text.lines().filter(|line| line.contains(" ID: ") || line.contains(" - "));
+        Vec::from_iter(lines.map(|line| line.trim().to_owned()))
+    };
+    let same = "Name: a - Function: test.nop - Result: Clean";
+    let new = "Name: new - Function: cmd.run - Result: Changed";
+    assert_eq!(shown("--state-output=changes"), [same, "ID: new", "ID: bad"]);
+    assert_eq!(shown("--state-output=mixed_id --state-verbose=False"), [new, "ID: bad"]);
+    assert_eq!(shown("--state-output=terse")[2], "Name: c - Function: test.nop - Result: Failed");
 }
 
 #[test]
@@ -122,7 +142,7 @@ fn flags_set_the_indent_the_colour_and_whether_a_file_is_replaced() {
 
 #[test]
 fn a_failed_write_names_the_destination_and_keeps_its_kind() {
-    let layout = Format::Json.layout(None, false);
+    let layout = Format::Json.layout(None, false, OutputSettings::default());
     let (writer, reader) = std::os::unix::net::UnixStream::pair().unwrap();
     reader.shutdown(std::net::Shutdown::Both).unwrap();
     let error = Printer::new(writer, "x".into(), None, layout).print(&json!(1)).unwrap_err();

@@ -1,6 +1,7 @@
 //! Turns an SLS file into data, by the renderers that its first line names.
 
 mod gpg;
+mod outline;
 mod pipeline;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use brine_wire::limits::DEPTH;
 pub use gpg::Gpg;
+pub use outline::Outline;
 use serde_json::Value;
 
 use self::pipeline::{Format, Pipeline};
@@ -48,8 +50,7 @@ impl Renderer {
 
     /// The file of an SLS name: `a/b.sls` for `a.b`, or else `a/b/init.sls`.
     pub fn locate(&self, sls: &str) -> anyhow::Result<Option<TreePath>> {
-        for ending in [".sls", "/init.sls"] {
-            let path = TreePath::new(&(sls.replace('.', "/") + ending))?;
+        for path in sls_paths(sls)? {
             if self.tree().read(&path)?.is_some() {
                 return Ok(Some(path));
             }
@@ -57,16 +58,14 @@ impl Renderer {
         Ok(None)
     }
 
+    /// The first renderer that a file names and Brine lacks.
+    pub fn lacking_renderer(&self, path: &TreePath) -> Option<String> {
+        Pipeline::unknown_in(&template::source(self.tree(), path).ok()??)
+    }
+
     /// Every SLS name of the tree, in order.
     pub fn names(&self) -> anyhow::Result<Vec<String>> {
-        let name = |path: &TreePath| {
-            let stem = path.as_str().strip_suffix(".sls").filter(|stem| !stem.contains('.'))?;
-            Some(stem.strip_suffix("/init").unwrap_or(stem).replace('/', "."))
-        };
-        let mut names = Vec::from_iter(self.tree().list()?.iter().filter_map(name));
-        names.sort();
-        names.dedup();
-        Ok(names)
+        Ok(sls_names(&self.tree().list()?))
     }
 
     /// The data of a file, or `None` if there is no such file. `scope` is called only for a template.
@@ -156,6 +155,24 @@ impl Renderer {
         }
         Ok(Arc::new(value))
     }
+}
+
+/// The SLS names that these files have, in order.
+pub fn sls_names(files: &[TreePath]) -> Vec<String> {
+    let name = |path: &TreePath| {
+        let stem = path.as_str().strip_suffix(".sls").filter(|stem| !stem.contains('.'))?;
+        Some(stem.strip_suffix("/init").unwrap_or(stem).replace('/', "."))
+    };
+    let mut names = Vec::from_iter(files.iter().filter_map(name));
+    names.sort();
+    names.dedup();
+    names
+}
+
+/// The files that an SLS name can mean, of which the first that exists counts.
+pub fn sls_paths(sls: &str) -> anyhow::Result<[TreePath; 2]> {
+    let stem = sls.replace('.', "/");
+    Ok([TreePath::new(&format!("{stem}.sls"))?, TreePath::new(&format!("{stem}/init.sls"))?])
 }
 
 /// `scope` with the variables that tell an SLS file where it is.

@@ -19,21 +19,17 @@ pub(super) enum Format {
 }
 
 impl Pipeline {
+    /// The first renderer that a file names and Brine lacks.
+    pub(super) fn unknown_in(source: &str) -> Option<String> {
+        let is_unknown = |name: &&str| !["jinja", "yaml", "json", "gpg"].contains(name);
+        names(shebang(source)).find(is_unknown).map(str::to_owned)
+    }
+
     pub(super) fn of(source: &str) -> Result<Self> {
-        let first = source.lines().next().unwrap_or_default();
-        let shebang = first.strip_prefix("#!").filter(|names| !names.starts_with('/'));
-        let names = match shebang.map(str::trim) {
-            None | Some("yaml_jinja") => "jinja|yaml",
-            Some("json_jinja") => "jinja|json",
-            Some(names) => names,
-        };
-        let names = Vec::from_iter(names.split('|').map(str::trim));
-        if let Some(name) =
-            names.iter().find(|name| !["jinja", "yaml", "json", "gpg"].contains(name))
-        {
+        if let Some(name) = Self::unknown_in(source) {
             bail!("the renderer `{name}` is not supported; Brine has jinja, yaml, json and gpg");
         }
-        let mut names = names.into_iter().peekable();
+        let mut names = names(shebang(source)).peekable();
         let mut takes = |name| names.next_if_eq(&name).is_some();
         let (jinja, decrypts_text) = (takes("jinja"), takes("gpg"));
         let format =
@@ -44,7 +40,20 @@ impl Pipeline {
                 "the renderers must be yaml or json, with jinja before it and gpg on either side"
             );
         };
-        let shebang_bytes = shebang.map_or(0, |_| first.len());
+        let shebang_bytes = shebang(source).map_or(0, |names| "#!".len() + names.len());
         Ok(Self { shebang_bytes, jinja, decrypts_text, format, decrypts_data })
     }
+}
+
+fn shebang(source: &str) -> Option<&str> {
+    source.lines().next()?.strip_prefix("#!").filter(|names| !names.starts_with('/'))
+}
+
+fn names(shebang: Option<&str>) -> impl Iterator<Item = &str> {
+    let names = match shebang.map(str::trim) {
+        None | Some("yaml_jinja") => "jinja|yaml",
+        Some("json_jinja") => "jinja|json",
+        Some(names) => names,
+    };
+    names.split('|').map(str::trim)
 }

@@ -13,6 +13,7 @@ mod intrinsics;
 mod rewrite;
 mod salt;
 mod strings;
+mod survey;
 mod tags;
 #[cfg(test)]
 mod tests;
@@ -22,8 +23,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 pub use error::RenderError;
-use minijinja::{AutoEscape, Environment, OutputSpan, OutputSpanKind, UndefinedBehavior, Value};
+use minijinja::{
+    AutoEscape, Environment, OutputSpan, OutputSpanKind, Template, UndefinedBehavior, Value,
+};
 pub use salt::Functions;
+pub use survey::{Lack, Survey};
 
 use self::error::fault;
 use crate::panics;
@@ -106,8 +110,38 @@ impl Templates {
         path: &TreePath,
         scope: &Scope,
     ) -> std::result::Result<Rendered, RenderError> {
+        self.run(path, scope, || self.compiled.get_template(path.as_str()))
+    }
+
+    /// Renders a template that is not in the tree, though it may import from it. Errors call it
+    /// `label`, and show none of its lines, since it may have come from pillar.
+    pub fn render_text(
+        &self,
+        label: &str,
+        text: &str,
+        scope: &Scope,
+    ) -> std::result::Result<String, RenderError> {
+        let name = format!("<{}>", label.replace(['/', '\0'], "_"));
+        let path = TreePath::new(&name).expect("it is one plain name");
+        let source = rewrite::rewrite(&name, &text.replace("\r\n", "\n"));
+        let source = source.map_err(|error| error::explain(&error, &path, self.tree()))?;
+        let template = || self.compiled.template_from_named_str(&name, &source);
+        Ok(self.run(&path, scope, template)?.text)
+    }
+
+    /// The files that renders have read so far.
+    pub fn loaded(&self) -> Vec<TreePath> {
+        self.compiled.templates().flat_map(|(name, _)| TreePath::new(name)).collect()
+    }
+
+    fn run<'a>(
+        &self,
+        path: &TreePath,
+        scope: &Scope,
+        template: impl FnOnce() -> Result<Template<'a, 'a>>,
+    ) -> std::result::Result<Rendered, RenderError> {
         let render = || {
-            let template = self.compiled.get_template(path.as_str())?;
+            let template = template()?;
             let variables = scope.0.iter().map(|(name, value)| (name.as_str(), value.clone()));
             let (mut text, origins) = template.render_with_spans(Value::from_pairs(variables))?;
             // Jinja drops the last newline of every file, and Salt puts back that of the outermost.

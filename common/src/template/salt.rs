@@ -44,6 +44,10 @@ const OWN: &[(&str, Callable)] = &[
     }),
 ];
 
+pub(super) fn is_own(function: &str) -> bool {
+    OWN.iter().any(|(name, _)| *name == function)
+}
+
 pub(super) fn object(functions: Arc<dyn Functions>) -> Value {
     Value::from_object(Name { functions, name: String::new() })
 }

@@ -14,6 +14,13 @@ pub enum Content {
 }
 
 impl Content {
+    pub fn size(&self) -> Result<u64> {
+        Ok(match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::File(file) => file.metadata()?.len(),
+        })
+    }
+
     /// A piece that is shorter than [`PIECE_BYTES`] is the last.
     pub fn piece(&self, offset: u64) -> Result<Vec<u8>> {
         match self {

@@ -48,7 +48,8 @@ struct Flags {
 pub fn main() -> Result<ExitCode> {
     let flags = Flags::parse();
     let settings = flags.common.start(Role::Master, Program::Client)?;
-    let mut printer = flags.output.open()?;
+    let function = flags.function.as_deref().filter(|_| !flags.preview_target && !flags.explain);
+    let mut printer = flags.output.open(function, settings.section()?)?;
     let spec = flags.kind.spec(flags.target);
     match flags.function {
         _ if flags.explain => explain(spec, &settings, &mut printer)?,

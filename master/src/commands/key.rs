@@ -108,7 +108,7 @@ pub fn main() -> Result<ExitCode> {
     let lists = flags.lists()?;
     let settings = flags.common.start(Role::Master, Program::Client)?;
     let keys: KeyList = Request::ListKeys.send(&settings)?.only_item()?;
-    let mut printer = flags.output.open()?;
+    let mut printer = flags.output.open(None, Default::default())?;
 
     let task = &flags.task;
     if let Some(pattern) = [&task.accept, &task.reject, &task.delete].into_iter().flatten().next() {

@@ -37,7 +37,7 @@ pub fn main() -> Result<ExitCode> {
     let flags = Flags::parse();
     let settings = flags.common.start(Role::Master, Program::Client)?;
     let function = flags.function.unwrap_or_default();
-    let mut printer = flags.output.open()?;
+    let mut printer = flags.output.open(None, settings.section()?)?;
     if flags.doc {
         printer.print(&documentation(&function))?;
     } else {

@@ -120,6 +120,14 @@ impl GitView {
         each.map(str::to_owned).collect()
     }
 
+    /// The commits behind one environment of files.
+    pub(crate) fn revision(&self, environment: &str) -> Revision {
+        let commit = |(mount, fetched): (&Mount, &Fetched)| {
+            Some((mount.name(), mount.commit(environment, fetched).ok()??.id.to_string()))
+        };
+        self.each().filter_map(commit).collect()
+    }
+
     /// The files of one environment, or `None` if no remote has it.
     pub(crate) fn files(&self, environment: &str) -> Result<Option<Layers>> {
         let (mut layers, mut is_known) = (Vec::new(), false);

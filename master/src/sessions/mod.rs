@@ -119,7 +119,9 @@ fn dispatch(
         ToMaster::MineQuery(query) => master.mine.query(id, query, master, responder),
         ToMaster::CompilePillar(request) => master.pillars.serve(id, epoch, request, responder),
         ToMaster::ReadPillar(request) => master.pillars.serve_more(id, request, responder),
+        ToMaster::OpenFiles(_) => master.files.serve_opening(master.nodegroups.clone(), responder),
         ToMaster::FetchFile(request) => master.files.serve(request, responder),
+        ToMaster::FetchFiles(request) => master.files.serve_many(request, responder),
         ToMaster::ListFiles(request) => master.files.serve_list(request, responder),
         ToMaster::PlanQuery(query) => {
             let (id, master) = (id.clone(), master.clone());

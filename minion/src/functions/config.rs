@@ -73,7 +73,7 @@ impl Function<Host, Return> for Get {
 }
 
 /// What the files say, with the id and the folders as they were worked out.
-fn settings(config: &Config) -> Map<String, Value> {
+pub(crate) fn settings(config: &Config) -> Map<String, Value> {
     let (mut settings, paths) = (config.settings.values().clone(), &config.paths);
     for (key, folder) in
         [("cachedir", &paths.data), ("pki_dir", &paths.pki), ("sock_dir", &paths.sockets)]

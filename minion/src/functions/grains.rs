@@ -1,8 +1,9 @@
 //! `grains.*`
 
-use anyhow::{Result, bail};
-use brine_common::data::{FilterBy, Get, Item};
+use anyhow::{Context, Result, bail, ensure};
+use brine_common::data::{Fallback, FilterBy, Get, Item, find};
 use brine_common::function::Function;
+use brine_common::python;
 use brine_common::service::blocking;
 use brine_common::target::{KEY_DELIMITER, walk};
 use brine_wire::jobs::Part;
@@ -16,15 +17,20 @@ pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<Delkey>(),
     HostFunction::of::<FilterBy>(),
     HostFunction::of::<Get>(),
+    HostFunction::of::<HasValue>(),
     HostFunction::of::<Item>(),
     HostFunction::of::<Items>(),
     HostFunction::of::<Ls>(),
+    HostFunction::of::<Set>(),
     HostFunction::of::<Setval>(),
 ];
 
 /// The minion's grains. The service has those that it registered, so that a function and a target
 /// never disagree.
 pub(super) async fn current(host: &Host) -> Result<Map<String, Value>> {
+    if let Some(kept) = host.pinned.as_ref().and_then(|run| run.kept_grains().clone()) {
+        return Ok(Map::clone(&kept));
+    }
     let Host { config, process, .. } = host.clone();
     blocking(move || {
         let (rtype, id) = (ResourceType::minion(), config.id.as_str());
@@ -90,6 +96,61 @@ impl Function<Host, Return> for FilterBy {
 
     async fn run(self, host: Host) -> Result<Return> {
         self.choose(&current(&host).await?).map(Return::ok)
+    }
+}
+
+#[derive(Deserialize)]
+struct HasValue {
+    key: String,
+}
+
+impl Function<Host, Return> for HasValue {
+    const NAME: &str = "grains.has_value";
+    const HELP: &str = "Tells whether a grain, or a part such as `a:b`, is there and is not empty.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        Ok(Return::ok(find(&current(&host).await?, &self.key, None).is_some_and(python::is_true)))
+    }
+}
+
+#[derive(Deserialize)]
+struct Set {
+    key: String,
+    #[serde(default)]
+    val: Fallback,
+    #[serde(default)]
+    force: bool,
+    delimiter: Option<String>,
+}
+
+impl Function<Host, Return> for Set {
+    const NAME: &str = "grains.set";
+    const HELP: &str = "Sets a grain, or a part such as `a:b`, in the grains file. To replace a list or \
+        a map, or a single value by one, needs `force`.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        let delimiter = self.delimiter.as_deref().unwrap_or(KEY_DELIMITER);
+        let path = Vec::from_iter(self.key.split(delimiter).map(str::to_owned));
+        let name = path.first().context("the key is empty")?.clone();
+        change(&host, name.clone(), None, move |grain| {
+            let is_nested = |value: &Value| value.is_array() || value.is_object();
+            let refusal =
+                || format!("`{}` would replace a value of another shape; add force=True", self.key);
+            let mut place = grain.get_or_insert_default();
+            for key in &path[1..] {
+                if !place.is_object() {
+                    ensure!(self.force || place.is_null(), refusal());
+                    *place = Map::new().into();
+                }
+                place = &mut place[key];
+            }
+            let Fallback(new) = self.val;
+            let is_safe = place.is_null() || *place == new || !is_nested(place) && !is_nested(&new);
+            ensure!(self.force || is_safe, refusal());
+            *place = new;
+            Ok(Return::ok(json!({"comment": "", "changes": {name: grain}, "result": true})))
+        })
+        .await
     }
 }
 
@@ -163,6 +224,9 @@ async fn change(
     refresh_pillar: Option<bool>,
     edit: impl FnOnce(&mut Option<Value>) -> Result<Return> + Send + 'static,
 ) -> Result<Return> {
+    if let Some(run) = &host.pinned {
+        run.forget_grains();
+    }
     if let Some(answer) = host.ask_service_unless_local().await? {
         return Ok(answer);
     }

@@ -7,9 +7,11 @@ use anyhow::Result;
 use brine_common::control::{NotRunning, Replies};
 use brine_common::service::blocking;
 use brine_common::transport::Sender;
+use brine_wire::jobs::Jid;
 use brine_wire::{Call, ToMaster};
 
-use super::Return;
+use super::reach::Way;
+use super::{Pinned, Return};
 use crate::config::Config;
 use crate::service::Minion;
 
@@ -18,6 +20,12 @@ pub(crate) struct Host {
     pub(crate) config: Arc<Config>,
     pub(crate) process: Process,
     pub(crate) origin: Origin,
+    /// The job that the function is part of.
+    pub(crate) jid: Option<Jid>,
+    /// What stays the same throughout the state run that the function is part of.
+    pub(crate) pinned: Option<Arc<Pinned>>,
+    /// The only master to put questions to.
+    pub(super) way: Option<Arc<Way>>,
     /// The call that is being run.
     call: Arc<Call>,
 }
@@ -46,21 +54,19 @@ pub(crate) enum Origin {
 
 impl Host {
     pub(crate) fn service(minion: Minion, origin: Origin) -> Self {
-        Self {
-            config: minion.config.clone(),
-            process: Process::Service(minion),
-            origin,
-            call: Arc::default(),
-        }
+        Self::new(minion.config.clone(), Process::Service(minion), origin)
     }
 
     pub(crate) fn one_shot(config: Arc<Config>, local: bool, timeout: Duration) -> Self {
-        Self {
-            config,
-            process: Process::OneShot { local, timeout },
-            origin: Origin::Call,
-            call: Arc::default(),
-        }
+        Self::new(config, Process::OneShot { local, timeout }, Origin::Call)
+    }
+
+    fn new(config: Arc<Config>, process: Process, origin: Origin) -> Self {
+        Self { config, process, origin, jid: None, pinned: None, way: None, call: Arc::default() }
+    }
+
+    pub(crate) fn in_job(self, jid: Jid) -> Self {
+        Self { jid: Some(jid), ..self }
     }
 
     pub(super) fn for_call(self, call: &Call) -> Self {

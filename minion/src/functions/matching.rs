@@ -104,8 +104,8 @@ impl Written for OneOrMany<String> {
 /// Judges this minion under its own id, or under another that is given. It fails if the target tests
 /// pillar and there is none.
 pub(super) async fn selects(host: &Host, spec: TargetSpec, id: Option<MinionId>) -> Result<bool> {
-    let config = host.config.clone();
-    let target = blocking(move || Target::parse(&spec, &config.functions.nodegroups)).await?;
+    let nodegroups = host.nodegroups().clone();
+    let target = blocking(move || Target::parse(&spec, &nodegroups)).await?;
     let pillar =
         if target.needs_pillar() { Some(pillar::current(host, None).await?) } else { None };
     let (grains, id) = (grains::current(host).await?, id.unwrap_or_else(|| host.config.id.clone()));

@@ -8,29 +8,38 @@ mod event;
 mod grains;
 mod host;
 mod jobs;
+mod log;
 mod masters;
 mod matching;
 mod mine;
 mod network;
 mod pillar;
+mod pinned;
 mod plan;
 mod reach;
 mod refresh;
+mod slsutil;
+mod state;
 mod status;
 mod sys;
 mod test;
+mod work;
 
 use anyhow::Result;
 use brine_common::function::{Entry, Running, Table};
 use brine_common::target::Nodegroups;
 use brine_wire::Call;
-pub(crate) use cmd::{Exit, Launch, Program, Remote};
+pub(crate) use cmd::{Exit, Launch, Program, Remote, Script, Tool, split_words, which};
+pub(crate) use config::settings;
+pub(crate) use cp::Url;
 pub(crate) use host::{Host, Origin, Process};
 pub(crate) use matching::settle_pillar;
 pub(crate) use mine::{MineSettings, keep_mine_filled, offer_mine};
 pub(crate) use pillar::{HeldPillar, PillarSettings, fetch_first_pillar};
+pub(crate) use pinned::{NoPillar, Pinned};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub(crate) use work::{Blocking, Task, Work};
 
 const FUNCTIONS: Table<Host, Return> = Table(&[
     cmd::FUNCTIONS,
@@ -40,6 +49,7 @@ const FUNCTIONS: Table<Host, Return> = Table(&[
     event::FUNCTIONS,
     grains::FUNCTIONS,
     jobs::FUNCTIONS,
+    log::FUNCTIONS,
     masters::FUNCTIONS,
     matching::FUNCTIONS,
     mine::FUNCTIONS,
@@ -47,6 +57,8 @@ const FUNCTIONS: Table<Host, Return> = Table(&[
     pillar::FUNCTIONS,
     plan::FUNCTIONS,
     refresh::FUNCTIONS,
+    slsutil::FUNCTIONS,
+    state::FUNCTIONS,
     status::FUNCTIONS,
     sys::FUNCTIONS,
     test::FUNCTIONS,
@@ -59,7 +71,7 @@ brine_common::settings! {
     }
 }
 
-type HostFunction = Entry<Host, Return>;
+pub(crate) type HostFunction = Entry<Host, Return>;
 
 /// What a function gives back. Any `retcode` but 0 is a failure.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -86,6 +98,11 @@ pub(crate) async fn run(call: Call, host: Host) -> Return {
         }
         Err(error) => Return::failure(format!("{error:#}")),
     }
+}
+
+/// An error names the function that was probably meant.
+pub(crate) fn find(name: &str) -> Result<&'static HostFunction> {
+    FUNCTIONS.find(name)
 }
 
 /// An error here means that nothing has run.

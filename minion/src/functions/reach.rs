@@ -1,5 +1,6 @@
 //! How a function reaches the masters: by the service's links, or by signing on for one call.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -17,14 +18,20 @@ use crate::link::{self, Caller, Link, LinkState};
 const PATIENCE_WITH_ASKER: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// How long the minion's own work waits for a link, since it begins before there is one.
+const SIGNING_ON: Duration = Duration::from_secs(10);
+
 pub(super) const NO_MASTER: &str = "the minion is not connected to any master";
 
 /// A session with one master.
+#[derive(Clone)]
 pub(super) struct Way {
     pub(super) sender: Sender<ToMaster>,
     /// Only the service has one.
     pub(super) registrar: Option<Registrar>,
     patience: Duration,
+    /// A session that was made for one call lasts as long as the way to it.
+    _link: Option<Arc<Link>>,
 }
 
 /// How an errand at one master ended. An error names the master.
@@ -34,13 +41,19 @@ pub(super) struct Visit<T> {
 }
 
 impl Way {
-    /// Runs an errand on a session that ends with it.
+    fn owning(link: Link, patience: Duration) -> Self {
+        let sender = link.session.sender.clone();
+        Self { sender, registrar: None, patience, _link: Some(Arc::new(link)) }
+    }
+
+    /// Runs an errand on a session that ends with it, unless the errand keeps the way.
     async fn run_once<F: Future>(
         link: Link,
         patience: Duration,
         errand: impl Fn(Self) -> F,
     ) -> F::Output {
-        errand(Self { sender: link.session.sender.clone(), registrar: None, patience }).await
+        let way = Self::owning(link, patience);
+        errand(way.clone()).await
     }
 
     /// Gives up on a master that is silent.
@@ -53,7 +66,7 @@ impl Way {
 }
 
 impl Host {
-    pub(super) fn is_local(&self) -> bool {
+    pub(crate) fn is_local(&self) -> bool {
         matches!(self.process, Process::OneShot { local: true, .. })
     }
 
@@ -91,8 +104,12 @@ impl Host {
                 for (address, link) in minion.links.connected() {
                     let is_asker = self.asker().is_some_and(|asker| asker.same(&link.sender));
                     let patience = if is_asker { PATIENCE_WITH_ASKER } else { PATIENCE };
-                    let way =
-                        Way { sender: link.sender, registrar: Some(link.registrar), patience };
+                    let way = Way {
+                        sender: link.sender,
+                        registrar: Some(link.registrar),
+                        patience,
+                        _link: None,
+                    };
                     visits.spawn(visit(address, is_asker, errand(way)));
                 }
             }
@@ -152,6 +169,7 @@ impl Host {
     }
 
     /// Puts a question to the master whose job this is, or else takes the first answer of any.
+    /// Within a state run, it is the master that the run began with.
     pub(super) async fn ask_a_master<T, F>(
         &self,
         question: impl Fn(Way) -> F + Clone + Send + 'static,
@@ -160,8 +178,20 @@ impl Host {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
+        if let Some(way) = &self.way {
+            return question(Way::clone(way)).await;
+        }
+        if let (Process::Service(minion), Origin::Itself) = (&self.process, &self.origin) {
+            let _ = timeout(SIGNING_ON, minion.links.wait_for_any()).await;
+        }
         if let Some(sender) = self.asker().filter(|asker| !asker.is_closed()).cloned() {
-            return question(Way { sender, registrar: None, patience: PATIENCE_WITH_ASKER }).await;
+            return question(Way {
+                sender,
+                registrar: None,
+                patience: PATIENCE_WITH_ASKER,
+                _link: None,
+            })
+            .await;
         }
         let (mut visits, mut failure) = (self.visit_masters(question).await?, anyhow!(NO_MASTER));
         while let Some(visit) = visits.join_next().await {

@@ -2,16 +2,21 @@
 
 use anyhow::Result;
 use brine_common::arguments::Rest;
+use brine_common::data::text;
 use brine_common::function::Function;
 use brine_common::target::Pattern;
 use serde::Deserialize;
 use serde_json::Map;
 
 use super::{Host, HostFunction, Return};
-use brine_common::data::text;
+use crate::states;
 
-pub(super) const FUNCTIONS: &[HostFunction] =
-    &[HostFunction::of::<Doc>(), HostFunction::of::<ListFunctions>()];
+pub(super) const FUNCTIONS: &[HostFunction] = &[
+    HostFunction::of::<Doc>(),
+    HostFunction::of::<ListFunctions>(),
+    HostFunction::of::<ListStateFunctions>(),
+    HostFunction::of::<StateDoc>(),
+];
 
 #[derive(Deserialize)]
 struct Doc {
@@ -43,15 +48,50 @@ impl Function<Host, Return> for ListFunctions {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct StateDoc(Doc);
+
+impl Function<Host, Return> for StateDoc {
+    const NAME: &str = "sys.state_doc";
+    const HELP: &str = "Is sys.doc for the functions of states.";
+
+    async fn run(self, _: Host) -> Result<Return> {
+        let picked = pick(&self.0.args, states::functions(), |state| state.name).into_iter();
+        Ok(Return::ok(Map::from_iter(picked.map(|it| (it.name.into(), it.documentation().into())))))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct ListStateFunctions(Doc);
+
+impl Function<Host, Return> for ListStateFunctions {
+    const NAME: &str = "sys.list_state_functions";
+    const HELP: &str = "Is sys.list_functions for the functions of states.";
+
+    async fn run(self, _: Host) -> Result<Return> {
+        Ok(Return::ok(pick(&self.0.args, states::functions().map(|state| state.name), |name| name)))
+    }
+}
+
+fn picked(words: &Rest) -> Vec<&'static HostFunction> {
+    pick(words, super::FUNCTIONS.entries(), |entry| entry.name)
+}
+
 /// In order of name.
-fn picked(Rest(words): &Rest) -> Vec<&'static HostFunction> {
+fn pick<T>(
+    Rest(words): &Rest,
+    all: impl Iterator<Item = T>,
+    name: fn(&T) -> &'static str,
+) -> Vec<T> {
     let globs = words.iter().map(text).flat_map(|word| {
         [Pattern::glob(&word), Pattern::glob(&format!("{}.*", word.trim_end_matches('.')))]
     });
     let globs = Vec::from_iter(globs);
     let is_picked = |name| globs.iter().any(|glob| matches!(glob.matches(name), Ok(true)));
-    let all = super::FUNCTIONS.entries();
-    let mut entries = Vec::from_iter(all.filter(|entry| words.is_empty() || is_picked(entry.name)));
-    entries.sort_by_key(|entry| entry.name);
+    let mut entries =
+        Vec::from_iter(all.filter(|entry| words.is_empty() || is_picked(name(entry))));
+    entries.sort_by_key(name);
     entries
 }

@@ -64,7 +64,7 @@ impl Execution {
     ) -> Result<String, Lacking> {
         let (minion, call) = (self.minion.clone(), self.job.call.clone());
         if part.rtype.is_minion() {
-            let host = Host::service(minion, Origin::Job(self.sender.clone()));
+            let host = Host::service(minion, Origin::Job(self.sender.clone())).in_job(self.job.jid);
             let _ = answers.send((0, functions::run((*call).clone(), host).await)).await;
             return Ok(String::new());
         }

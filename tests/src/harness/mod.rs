@@ -8,6 +8,7 @@ mod fleet;
 mod process;
 mod relay;
 mod repository;
+mod site;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -18,6 +19,7 @@ pub use fleet::{Fleet, Master, Minion};
 pub use process::{Service, spawn_tied};
 pub use relay::Relay;
 pub use repository::Repository;
+pub use site::{Applied, Site, plant};
 
 /// Far longer than anything takes. It only keeps a broken test from hanging. Whoever works on a
 /// failing test can shorten it with `BRINE_TEST_PATIENCE=SECONDS`.

@@ -22,4 +22,5 @@ mod register_calls;
 mod registration;
 mod sessions;
 mod ssh;
+mod states;
 mod targeting;

@@ -6,21 +6,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use brine_tests::harness::{Fleet, Master, Minion, Outcome, wait_until};
+use brine_tests::harness::{Fleet, Master, Minion, Outcome, plant, wait_until};
 use serde_json::{Value, json};
 
 const CASES: &str = include_str!("../../conformance/pillar/cases.jsonl");
 const MASK: &str = "**********";
 const TOP: (&str, &str) = ("top.sls", "base: {'*': [app]}");
-
-/// Makes `root` hold exactly these files.
-fn plant<'a>(root: &Path, files: impl IntoIterator<Item = (&'a str, &'a str)>) {
-    let _ = fs::remove_dir_all(root);
-    for (path, text) in files {
-        fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
-        fs::write(root.join(path), text).unwrap();
-    }
-}
 
 fn master_of(fleet: &Fleet, files: &[(&str, &str)]) -> (Master, PathBuf) {
     let root = fleet.dir().join("pillar");

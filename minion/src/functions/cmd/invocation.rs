@@ -1,6 +1,7 @@
 //! The arguments that all of `cmd.*` share, and what they mean.
 
 pub(super) mod remote;
+pub(super) mod tool;
 
 use std::collections::BTreeMap;
 use std::env;
@@ -29,6 +30,9 @@ const LOCALE: &str = "LANGUAGE LC_ADDRESS LC_COLLATE LC_CTYPE LC_IDENTIFICATION 
 #[derive(Default, Deserialize)]
 pub(super) struct Invocation {
     cmd: String,
+    /// The arguments, where `cmd` is a program and not a command line.
+    #[serde(skip)]
+    words: Option<Vec<String>>,
     cwd: Option<PathBuf>,
     stdin: Option<String>,
     runas: Option<String>,
@@ -80,19 +84,30 @@ pub(super) enum Errors {
 }
 
 #[derive(Default)]
-pub(super) struct Ran {
+pub(crate) struct Ran {
     pub(super) pid: u32,
     /// `None` for a command in the background.
     pub(super) retcode: Option<i32>,
     /// The retcode of the function.
-    pub(super) verdict: i32,
-    pub(super) stdout: String,
-    pub(super) stderr: String,
+    pub(crate) verdict: i32,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Ran {
+    pub(crate) fn succeeded(&self) -> bool {
+        self.verdict == 0
+    }
 }
 
 impl Invocation {
     pub(super) fn of(cmd: String) -> Self {
         Self { cmd, ..Self::default() }
+    }
+
+    /// For a command that may have been put together from pillar, which goes to no log.
+    pub(super) fn discreet(self) -> Self {
+        Self { output_loglevel: self.output_loglevel.or(Some(LogLevel::Quiet)), ..self }
     }
 
     /// `shell` and `errors` are the function's defaults.
@@ -135,7 +150,11 @@ impl Invocation {
 
     fn prepare(&self, shell_by_default: bool) -> Result<(Command, Setup)> {
         let user = self.runas.as_deref().filter(|name| !name.is_empty()).map(user).transpose()?;
-        let mut command = if self.python_shell.unwrap_or(shell_by_default) {
+        let mut command = if let Some(words) = &self.words {
+            let mut command = Command::new(&self.cmd);
+            command.args(words);
+            command
+        } else if self.python_shell.unwrap_or(shell_by_default) {
             let mut command = Command::new(self.shell()?);
             command.arg("-c").arg(&self.cmd);
             command
@@ -281,7 +300,7 @@ fn members(list: &Option<OneOrMany<String>>) -> Vec<&str> {
     }
 }
 
-fn user(name: &str) -> Result<User> {
+pub(super) fn user(name: &str) -> Result<User> {
     let found = User::from_name(name).with_context(|| format!("cannot look up the user {name}"))?;
     found.with_context(|| format!("there is no user {name:?}"))
 }

@@ -2,6 +2,7 @@
 
 mod child;
 mod invocation;
+mod script;
 mod words;
 
 use std::env;
@@ -16,13 +17,17 @@ use serde_json::{Value, json};
 
 pub(crate) use self::invocation::remote::{Exit, Launch, Program, Remote};
 use self::invocation::{Errors, Invocation};
-use super::{Host, HostFunction, Origin, Return};
+pub(crate) use self::invocation::{Ran, tool::Tool};
+pub(crate) use self::script::Script;
+pub(crate) use self::words::split as split_words;
+use super::{Blocking, Host, HostFunction, Origin, Return};
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<Retcode>(),
     HostFunction::of::<Run>(),
     HostFunction::of::<RunAll>(),
     HostFunction::of::<RunStdout>(),
+    HostFunction::of::<Blocking<script::RunScript>>(),
     HostFunction::of::<Shell>(),
     HostFunction::of::<Which>(),
 ];
@@ -36,7 +41,7 @@ impl Function<Host, Return> for Run {
     const HELP: &str = "Runs a command, and answers with its output and its errors as one text.";
 
     async fn run(self, host: Host) -> Result<Return> {
-        let ran = self.0.run(uses_shell(&host), Errors::WithOutput).await?;
+        let ran = run(self.0, &host, Errors::WithOutput).await?;
         Ok(Return { value: ran.stdout.into(), retcode: ran.verdict })
     }
 }
@@ -49,8 +54,9 @@ impl Function<Host, Return> for Shell {
     const NAME: &str = "cmd.shell";
     const HELP: &str = "Is cmd.run, with a shell by default wherever it is called from.";
 
-    async fn run(self, _: Host) -> Result<Return> {
-        let ran = self.0.run(true, Errors::WithOutput).await?;
+    async fn run(self, host: Host) -> Result<Return> {
+        let invocation = if is_typed(&host) { self.0 } else { self.0.discreet() };
+        let ran = invocation.run(true, Errors::WithOutput).await?;
         Ok(Return { value: ran.stdout.into(), retcode: ran.verdict })
     }
 }
@@ -64,7 +70,7 @@ impl Function<Host, Return> for RunStdout {
     const HELP: &str = "Runs a command, and answers with its standard output alone.";
 
     async fn run(self, host: Host) -> Result<Return> {
-        let ran = self.0.run(uses_shell(&host), Errors::Apart).await?;
+        let ran = run(self.0, &host, Errors::Apart).await?;
         Ok(Return { value: ran.stdout.into(), retcode: ran.verdict })
     }
 }
@@ -78,7 +84,7 @@ impl Function<Host, Return> for RunAll {
     const HELP: &str = "Runs a command, and answers with its pid, retcode, stdout and stderr.";
 
     async fn run(self, host: Host) -> Result<Return> {
-        let ran = self.0.run(uses_shell(&host), Errors::Apart).await?;
+        let ran = run(self.0, &host, Errors::Apart).await?;
         let value = json!({
             "pid": ran.pid, "retcode": ran.retcode, "stdout": ran.stdout, "stderr": ran.stderr,
         });
@@ -95,7 +101,7 @@ impl Function<Host, Return> for Retcode {
     const HELP: &str = "Runs a command, and answers with its exit status.";
 
     async fn run(self, host: Host) -> Result<Return> {
-        let ran = self.0.run(uses_shell(&host), Errors::WithOutput).await?;
+        let ran = run(self.0, &host, Errors::WithOutput).await?;
         Ok(Return { value: ran.retcode.into(), retcode: ran.verdict })
     }
 }
@@ -128,11 +134,18 @@ const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sb
 
 /// A command that a person typed gets a shell. One that the minion runs by itself may have been
 /// put together from data, and does not.
-fn uses_shell(host: &Host) -> bool {
+async fn run(invocation: Invocation, host: &Host, errors: Errors) -> Result<Ran> {
+    match is_typed(host) {
+        true => invocation.run(true, errors).await,
+        false => invocation.discreet().run(false, errors).await,
+    }
+}
+
+fn is_typed(host: &Host) -> bool {
     !matches!(host.origin, Origin::Itself)
 }
 
-fn which(program: &Path) -> Option<PathBuf> {
+pub(crate) fn which(program: &Path) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = env::split_paths(&path).chain(env::split_paths(SYSTEM_PATH));
     folders

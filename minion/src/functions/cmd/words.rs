@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result};
 
-pub(super) fn split(command: &str) -> Result<Vec<String>> {
+pub(crate) fn split(command: &str) -> Result<Vec<String>> {
     let (mut words, mut word) = (Vec::new(), None::<String>);
     let mut rest = command.chars();
     while let Some(c) = rest.next() {

@@ -2,13 +2,15 @@
 
 mod supply;
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use brine_common::function::Function;
 use brine_common::pillar::{Get, Item, Keys, mask};
 use serde::Deserialize;
 use serde_json::{Value, json};
 pub(crate) use supply::{HeldPillar, PillarSettings, fetch_first_pillar};
-pub(super) use supply::{current, follow_grains};
+pub(super) use supply::{Supplied, current, fetch_for, follow_grains};
 
 use super::{Host, HostFunction, Origin, Return};
 
@@ -23,7 +25,7 @@ pub(super) const FUNCTIONS: &[HostFunction] = &[
 ];
 
 /// Salt's status for a pillar that failed.
-const PILLAR_FAILURE: i32 = 5;
+pub(super) const PILLAR_FAILURE: i32 = 5;
 
 /// Only an answer that a person will see is masked.
 pub(super) fn is_masked(host: &Host, unmask: Option<bool>) -> bool {
@@ -43,15 +45,17 @@ impl Function<Host, Return> for Items {
     async fn run(self, host: Host) -> Result<Return> {
         let Self(item) = self;
         let masked = is_masked(&host, item.unmask);
-        let mut values =
-            match supply::fetch(&host, item.pillarenv.clone()).await.map(|it| it.values) {
-                Ok(pillar) if item.is_empty() => Value::from(pillar),
-                Ok(pillar) => return Ok(Return::ok(item.answer(&pillar, masked))),
-                Err(error) => {
-                    let value = json!({"_errors": [format!("{error:#}")]});
-                    return Ok(Return { value, retcode: PILLAR_FAILURE });
-                }
-            };
+        let mut values = match supply::fresh(&host, item.pillarenv.clone())
+            .await
+            .map(|it| Arc::unwrap_or_clone(it).values)
+        {
+            Ok(pillar) if item.is_empty() => Value::from(pillar),
+            Ok(pillar) => return Ok(Return::ok(item.answer(&pillar, masked))),
+            Err(error) => {
+                let value = json!({"_errors": [format!("{error:#}")]});
+                return Ok(Return { value, retcode: PILLAR_FAILURE });
+            }
+        };
         if masked {
             mask(&mut values);
         }
@@ -99,9 +103,7 @@ impl Function<Host, Return> for Ls {
     const HELP: &str = "Compiles the pillar afresh, and lists its keys.";
 
     async fn run(self, host: Host) -> Result<Return> {
-        Ok(Return::ok(Value::from_iter(
-            supply::fetch(&host, None).await?.values.into_iter().map(|(key, _)| key),
-        )))
+        Ok(Return::ok(Value::from_iter(supply::fresh(&host, None).await?.values.keys().cloned())))
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use brine_common::config::Settings;
 use brine_common::pillar::{self, Roots, Subject};
+use brine_common::render::Gpg;
 use brine_common::service::blocking;
 use brine_common::settings;
 use brine_common::tree::LARGEST_BYTES;
@@ -21,13 +22,11 @@ use crate::service::Minion;
 /// How long a master that is alive may take, since a whole fleet may be ahead in its queue.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// How long the minion's own work waits for a link, since it begins before there is one.
-const SIGNING_ON: Duration = Duration::from_secs(10);
-
 /// A whole pillar, and the commits behind it.
+#[derive(Clone)]
 pub(in crate::functions) struct Supplied {
     pub(in crate::functions) values: Map<String, Value>,
-    pub(super) revision: Revision,
+    pub(in crate::functions) revision: Revision,
 }
 
 settings! {
@@ -60,6 +59,10 @@ impl PillarSettings {
 
     pub(crate) fn environment(&self) -> Option<&str> {
         self.choices.pillarenv.as_deref()
+    }
+
+    pub(crate) fn gpg(&self) -> Gpg {
+        self.roots.gpg()
     }
 
     pub(super) fn masks(&self) -> bool {
@@ -110,9 +113,10 @@ pub(in crate::functions) async fn current(
     host: &Host,
     environment: Option<String>,
 ) -> Result<Arc<Supplied>> {
-    let (Process::Service(Minion { pillar: held, .. }), None) = (&host.process, &environment)
+    let (Process::Service(Minion { pillar: held, .. }), None, None) =
+        (&host.process, &environment, &host.pinned)
     else {
-        return fetch(host, environment).await.map(Arc::new);
+        return fresh(host, environment).await;
     };
     let kept = || held.values().clone();
     if let Some(values) = kept() {
@@ -122,6 +126,14 @@ pub(in crate::functions) async fn current(
     match kept() {
         Some(values) => Ok(values),
         None => held.replace(host).await,
+    }
+}
+
+/// A newly compiled pillar, except within a state run, which has one from start to end.
+pub(super) async fn fresh(host: &Host, environment: Option<String>) -> Result<Arc<Supplied>> {
+    match (&host.pinned, &environment) {
+        (Some(run), None) => Ok(run.pillar.clone()),
+        _ => fetch(host, environment).await.map(Arc::new),
     }
 }
 
@@ -151,9 +163,17 @@ pub(crate) async fn fetch_first_pillar(minion: Minion) {
 }
 
 /// A newly compiled pillar.
-pub(super) async fn fetch(host: &Host, environment: Option<String>) -> Result<Supplied> {
+async fn fetch(host: &Host, environment: Option<String>) -> Result<Supplied> {
+    fetch_for(host, grains::current(host).await?, environment).await
+}
+
+pub(in crate::functions) async fn fetch_for(
+    host: &Host,
+    grains: Map<String, Value>,
+    environment: Option<String>,
+) -> Result<Supplied> {
     let pillarenv = &host.config.pillar.choices.pillarenv;
-    let (grains, environment) = (grains::current(host).await?, environment.or(pillarenv.clone()));
+    let environment = environment.or(pillarenv.clone());
     let values = if host.has_local_files() {
         let config = host.config.clone();
         let compile = move || {
@@ -166,9 +186,6 @@ pub(super) async fn fetch(host: &Host, environment: Option<String>) -> Result<Su
             .map(|it| Supplied { values: it.into_values(), revision: Revision::new() })
             .map_err(|error| Broken(error.to_string()).into())
     } else {
-        if let (Process::Service(minion), Origin::Itself) = (&host.process, &host.origin) {
-            let _ = tokio::time::timeout(SIGNING_ON, minion.links.wait_for_any()).await;
-        }
         let (grains, is_unusual) = (serde_json::to_string(&grains)?, environment != *pillarenv);
         let request = CompilePillar { grains, environment, is_unusual };
         host.ask_a_master(move |way| download(way, request.clone())).await

@@ -14,9 +14,7 @@ use serde_json::{Value, json};
 use super::{Invocation, LOCALE, Ran};
 use crate::functions::Return;
 use crate::functions::cmd::child::Ended;
-use crate::functions::cmd::{
-    FUNCTIONS, Retcode, Run, RunAll, RunStdout, SYSTEM_PATH, Shell, Which, words,
-};
+use crate::functions::cmd::{Retcode, Run, RunAll, RunStdout, SYSTEM_PATH, Shell, Which, words};
 
 /// Prints where the program `$1` is, in the folders of `PATH` and then in those of `$2`.
 const WHICH: &str = r#"set -f; IFS=:; folders=$PATH:$2
@@ -72,7 +70,8 @@ enum Reading {
 
 impl Remote {
     pub(crate) fn functions<'a>() -> impl Iterator<Item = &'a str> {
-        FUNCTIONS.iter().map(|entry| entry.name)
+        [Retcode::NAME, Run::NAME, RunAll::NAME, RunStdout::NAME, Shell::NAME, Which::NAME]
+            .into_iter()
     }
 
     /// `None` if the function is not one of `cmd.*`.

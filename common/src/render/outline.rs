@@ -1,0 +1,74 @@
+//! Where each key of an SLS was written, for a report on the user's files.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{File, Renderer};
+use crate::template::{self, RenderError, Scope};
+use crate::tree::TreePath;
+use crate::yaml::{self, Content, Node};
+
+/// As deep as an argument under `extend`, or under one of `names`.
+const DEEPEST: usize = 6;
+
+/// A rendered file. A key is named by the keys on the way to it, and lists count for nothing.
+pub struct Outline {
+    pub data: Arc<Value>,
+    path: TreePath,
+    places: HashMap<Vec<String>, (String, usize)>,
+}
+
+impl Outline {
+    /// The file and line of a key, or of the nearest one above it that was written.
+    pub fn place(&self, keys: &[&str]) -> (&str, usize) {
+        let keys = Vec::from_iter(keys.iter().map(|&key| key.to_owned()));
+        let found = (1..=keys.len()).rev().find_map(|length| self.places.get(&keys[..length]));
+        found.map_or((self.path.as_str(), 1), |(file, line)| (file, *line))
+    }
+}
+
+impl Renderer {
+    /// As [`render`](Self::render), but slower.
+    pub fn outline(&self, path: &TreePath, scope: &Scope) -> Result<Option<Outline>, RenderError> {
+        let (data, rendered) = match self.file(path)? {
+            File::Absent => return Ok(None),
+            File::Data(data) => (data, None),
+            File::Template(pipeline) => {
+                let rendered = self.templates.render(path, scope)?;
+                let origin = |line, column| rendered.origin(line, column);
+                (self.read(path, pipeline, &rendered.text, origin)?, Some(rendered))
+            }
+        };
+        let text = match &rendered {
+            Some(rendered) => rendered.text.clone(),
+            None => template::source(self.tree(), path).ok().flatten().unwrap_or_default(),
+        };
+        let mut places = HashMap::new();
+        if let Ok(node) = yaml::compose(&text, 0) {
+            visit(&node, &mut Vec::new(), &mut |keys, key| {
+                let (line, column) = (key.at.line, key.at.column);
+                let origin = rendered.as_ref().and_then(|rendered| rendered.origin(line, column));
+                let (file, line) = origin.unwrap_or((path.as_str(), line));
+                places.insert(keys.to_vec(), (file.to_owned(), line));
+            });
+        }
+        Ok(Some(Outline { data, path: path.clone(), places }))
+    }
+}
+
+fn visit(node: &Node, keys: &mut Vec<String>, note: &mut impl FnMut(&[String], &Node)) {
+    match &node.content {
+        Content::List(members) => members.iter().for_each(|member| visit(member, keys, note)),
+        Content::Map(entries) if keys.len() < DEEPEST => {
+            for entry in entries.iter() {
+                keys.push(entry.name.clone());
+                note(keys, &entry.key);
+                visit(&entry.value, keys, note);
+                keys.pop();
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,41 @@
+//! `log.*`: a line in the minion's log, mostly from a template.
+
+use anyhow::Result;
+use brine_common::function::Function;
+use brine_common::python;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Host, HostFunction, Return};
+
+macro_rules! levels {
+    ($($type:ident $name:literal $level:ident),*) => {
+        pub(super) const FUNCTIONS: &[HostFunction] = &[$(HostFunction::of::<$type>()),*];
+
+        $(
+            #[derive(Deserialize)]
+            struct $type {
+                message: Value,
+            }
+
+            impl Function<Host, Return> for $type {
+                const NAME: &str = $name;
+                const HELP: &str = concat!("Logs a message at the level ", stringify!($level), ".");
+
+                async fn run(self, _: Host) -> Result<Return> {
+                    tracing::$level!("{}", python::text(&self.message));
+                    Ok(Return::ok(true))
+                }
+            }
+        )*
+    };
+}
+
+levels!(
+    Critical "log.critical" error,
+    Debug "log.debug" debug,
+    Error "log.error" error,
+    Exception "log.exception" error,
+    Info "log.info" info,
+    Warning "log.warning" warn
+);

@@ -1,0 +1,120 @@
+//! `state.*`
+
+use anyhow::{Context, Result};
+use brine_common::arguments::{self, Keywords};
+use brine_common::config::OneOrMany;
+use brine_common::data::text;
+use brine_common::function::Function;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::pillar::PILLAR_FAILURE;
+use super::{Host, HostFunction, NoPillar, Return};
+use crate::states::{self, Goal, Options, Selection};
+
+macro_rules! functions {
+    ($($type:ident($($field:ident: $kind:ty),*) $name:literal, $help:expr, $goal:expr;)*) => {
+        pub(super) const FUNCTIONS: &[HostFunction] =
+            &[HostFunction::of::<Single>(), $(HostFunction::of::<$type>()),*];
+
+        $(
+            #[derive(Deserialize)]
+            struct $type {
+                $($field: $kind,)*
+                kwargs: Keywords,
+            }
+
+            impl Function<Host, Return> for $type {
+                const NAME: &str = $name;
+                const HELP: &str = concat!(
+                    $help, " Its keywords are test, pillar, saltenv, pillarenv, exclude, failhard and queue."
+                );
+
+                async fn run(self, host: Host) -> Result<Return> {
+                    let Self { $($field,)* kwargs } = self;
+                    pursue($goal, options(Self::NAME, kwargs)?, host).await
+                }
+            }
+        )*
+    };
+}
+
+/// SLS names, as a list or with commas.
+type Mods = OneOrMany<String>;
+
+functions! {
+    Apply(mods: Option<Mods>) "state.apply",
+        "Applies the SLS files that are named, or else all that the top file gives this minion.",
+        Goal::Apply(mods.map_or(Selection::Top, named));
+    Check() "state.check",
+        "Reads every SLS without applying it, and lists what Brine lacks, with file and line.",
+        Goal::Check;
+    Highstate() "state.highstate", "Applies all that the top file gives this minion.",
+        Goal::Apply(Selection::Top);
+    ShowHighstate() "state.show_highstate", "Shows the states that the top file gives this minion.",
+        Goal::ShowHigh(Selection::Top);
+    ShowLowSls(mods: Mods) "state.show_low_sls", "Lists the states of SLS files in the order in which they would run.",
+        Goal::ShowLow(named(mods));
+    ShowLowstate() "state.show_lowstate", "Lists this minion's states in the order in which they would run.",
+        Goal::ShowLow(Selection::Top);
+    ShowSls(mods: Mods) "state.show_sls", "Shows the states of SLS files, and of those that they include.",
+        Goal::ShowHigh(named(mods));
+    ShowTop() "state.show_top", "Shows the SLS names that the top file gives this minion, by environment.",
+        Goal::ShowTop;
+    Sls(mods: Mods) "state.sls", "Applies the SLS files that are named.", Goal::Apply(named(mods));
+    SlsId(id_: String, mods: Mods) "state.sls_id", "Applies one id of SLS files, after all that it needs.",
+        Goal::ApplyId(id_, named(mods));
+}
+
+#[derive(Deserialize)]
+struct Single {
+    fun: String,
+    name: String,
+    kwargs: Keywords,
+}
+
+impl Function<Host, Return> for Single {
+    const NAME: &str = "state.single";
+    const HELP: &str = "Applies one state, such as `file.absent /tmp/old`. Keywords are its \
+        arguments, but for those of state.apply.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        let is_option = |name: &str| arguments::names::<Options>().contains(&name);
+        let (given, own): (Vec<_>, Vec<_>) =
+            self.kwargs.0.into_iter().partition(|it| is_option(&it.0));
+        let own =
+            own.into_iter().map(|(name, argument)| Value::from_iter([(name, argument.value)]));
+        self.fun.split_once('.').context("`fun` must be such as file.managed")?;
+        let sls =
+            Value::from_iter([(self.name, Value::from_iter([(self.fun, Value::from_iter(own))]))]);
+        pursue(Goal::Apply(Selection::Given(sls)), options(Self::NAME, Keywords(given))?, host)
+            .await
+    }
+}
+
+fn named(OneOrMany(mods): Mods) -> Selection {
+    Selection::Named(
+        mods.iter().flat_map(|it| it.split(',')).map(|it| it.trim().to_owned()).collect(),
+    )
+}
+
+fn options(function: &str, Keywords(given): Keywords) -> Result<Options> {
+    let given = given.into_iter().map(|(name, argument)| {
+        // An environment may be called 1.10.
+        let is_name = name.ends_with("env") && !argument.value.is_null();
+        (name, if is_name { text(&argument).into() } else { argument.value })
+    });
+    Ok(arguments::bind_named(function, &Map::from_iter(given))?)
+}
+
+/// What keeps a run from starting is a list of messages, as in Salt.
+async fn pursue(goal: Goal, options: Options, host: Host) -> Result<Return> {
+    Ok(states::pursue(goal, options, host).await.unwrap_or_else(|error| {
+        let retcode = if error.is::<NoPillar>() { PILLAR_FAILURE } else { 1 };
+        let messages = match error.downcast::<states::Faults>() {
+            Ok(states::Faults(messages)) => messages,
+            Err(error) => vec![format!("{error:#}")],
+        };
+        Return { value: messages.into(), retcode }
+    }))
+}

@@ -1,0 +1,216 @@
+//! `state.check`: what a tree uses that Brine lacks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use brine_common::render::{Outline, Renderer};
+use brine_common::target::Pattern;
+use brine_common::template::Functions;
+use brine_common::tree::TreePath;
+use brine_wire::Call;
+use serde_json::{Value, json};
+
+use super::compile::{Chunk, Faults, Sls};
+use super::library::Library;
+use super::run::{self, Bound};
+use super::{modules, top};
+use crate::functions::{self, Return, Url, Work};
+
+const NOTE: &str = "States and arguments are seen only in the branches that this host's grains and \
+    pillar take. Functions that might change the host were not run, and gave empty text.";
+
+/// The functions that only look. A check renders files that were meant for other hosts.
+const HARMLESS: &str = "cmd.which config.* cp.get_file_str cp.list_* disk.* file.*exists file.*name \
+    file.contains* file.find file.get_* file.is_* file.join file.normpath file.read* file.search \
+    file.stats grains.filter_by grains.get grains.has_value grains.item* grains.ls group.info match.* \
+    mine.get network.* pillar.* pkg.list_pkgs pkg.*version* plan.* service.available service.enabled \
+    service.status slsutil.* status.* sys.* test.version user.info user.list_*";
+
+/// The minion's functions as a check's templates get them.
+struct Cautious {
+    work: Work,
+    not_run: Mutex<BTreeSet<String>>,
+}
+
+#[derive(Default)]
+struct Findings {
+    /// Each thing that is lacking, with the files and lines that use it.
+    lacking: BTreeMap<String, BTreeSet<(String, usize)>>,
+    /// Why a file could not be read to its end.
+    unchecked: BTreeSet<String>,
+    files: usize,
+}
+
+/// The check of one environment.
+struct Check<'a> {
+    library: &'a Library,
+    environment: &'a str,
+    renderer: &'a Renderer,
+    findings: &'a mut Findings,
+    /// The templates whose tokens are still to be read.
+    templates: Vec<TreePath>,
+}
+
+pub(super) fn survey(library: &mut Library) -> Result<Return> {
+    let cautious = Arc::new(Cautious { work: library.work.clone(), not_run: Mutex::default() });
+    library.use_functions(cautious.clone());
+    let (environment, mut findings) = (library.environment(), Findings::default());
+    let renderer = library.renderer(&environment)?;
+    let names = renderer.names()?;
+    super::compile::Sources::expect(library, &environment, &names);
+
+    let mut check = Check {
+        library,
+        environment: &environment,
+        renderer: &renderer,
+        findings: &mut findings,
+        templates: Vec::new(),
+    };
+    for sls in names {
+        library.work.waiter.go_on()?;
+        let outcome = check.sls(&sls);
+        check.note(outcome);
+    }
+    check.templates();
+
+    let Findings { lacking, unchecked, files } = findings;
+    let retcode = (!lacking.is_empty() || !unchecked.is_empty()).into();
+    let lacking = lacking.into_iter().map(|(what, places)| {
+        (what, Value::from_iter(places.into_iter().map(|(file, line)| format!("{file}:{line}"))))
+    });
+    let not_run = cautious.not_run.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let value = json!({
+        "environment": environment, "files": files, "lacking": Value::from_iter(lacking),
+        "unchecked": unchecked, "not_run": not_run, "note": NOTE,
+    });
+    Ok(Return { value, retcode })
+}
+
+impl Check<'_> {
+    fn sls(&mut self, sls: &str) -> Result<()> {
+        let Some(path) = self.renderer.locate(sls)? else { return Ok(()) };
+        if let Some(name) = self.renderer.lacking_renderer(&path) {
+            self.findings.files += 1;
+            self.lack(format!("renderer {name}"), (path.as_str(), 1));
+            return Ok(());
+        }
+        self.templates.push(path.clone());
+        if path == top::path() {
+            return top::select(self.library).map(drop);
+        }
+        let scope = self.library.scope(self.environment, sls, &path)?;
+        let Some(outline) = self.renderer.outline(&path, &scope)? else { return Ok(()) };
+        let mut faults = Faults::default();
+        let Sls { entries, extends, .. } =
+            Sls::read(&outline.data, (self.environment, sls, path), &mut faults);
+        self.findings.unchecked.extend(faults.0);
+        let own = entries.iter().map(|(id, entry)| (vec![id.as_str()], entry));
+        for (keys, entry) in
+            own.chain(extends.iter().map(|(id, entry)| (vec!["extend", id], entry)))
+        {
+            for declaration in entry.declarations.iter().filter(|it| it.function.is_some()) {
+                let (id, is_whole) = (keys[keys.len() - 1], keys.len() == 1);
+                let keys = [&keys[..], &[declaration.key.as_str()]].concat();
+                for chunk in Chunk::all_of(id, entry, declaration)? {
+                    self.chunk(chunk, is_whole, &keys, &outline);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A chunk that is not whole is part of an `extend`.
+    fn chunk(&mut self, mut chunk: Chunk, is_whole: bool, keys: &[&str], outline: &Outline) {
+        let name = chunk.full_function();
+        let Ok(function) = modules::find(&name) else {
+            return self.lack(format!("state {name}"), outline.place(keys));
+        };
+        chunk.arguments.retain(|argument, _| {
+            !(argument.ends_with("_in") || argument == "use")
+                || !super::compile::is_requisite(argument)
+        });
+        for argument in
+            Vec::from_iter(run::unsupported(&chunk, function).into_iter().map(str::to_owned))
+        {
+            self.lack(
+                format!("argument {argument} of {name}"),
+                outline.place(&[keys, &[&argument]].concat()),
+            );
+            chunk.arguments.shift_remove(&argument);
+        }
+        let mut called = modules::called_functions(&chunk);
+        match Bound::new(&chunk) {
+            Ok(bound) => called.extend(bound.guards.functions().map(str::to_owned)),
+            Err(error) if is_whole => self.lack(
+                format!("use of {name}: {error:#}").replacen(&format!(": {name}:"), ":", 1),
+                outline.place(keys),
+            ),
+            Err(_) => {}
+        }
+        for function in called.into_iter().filter(|name| functions::find(name).is_err()) {
+            self.lack(format!("function {function}"), outline.place(keys));
+        }
+        if chunk.arguments.get("template").is_some_and(|engine| engine == "jinja") {
+            let files = self.renderer.tree().list().unwrap_or_default();
+            for Url { path, .. } in
+                run::sources(&chunk).iter().filter(|url| url.environment == self.environment)
+            {
+                let is_within = |file: &&TreePath| {
+                    std::path::Path::new(file.as_str()).starts_with(path.as_str())
+                };
+                self.templates.extend(files.iter().filter(is_within).cloned());
+            }
+        }
+    }
+
+    /// Reads the tokens of every template that was met, and of those that they import.
+    fn templates(&mut self) {
+        let mut seen = BTreeSet::new();
+        self.templates.extend(self.renderer.templates().loaded());
+        while let Some(path) = self.templates.pop() {
+            if !seen.insert(path.clone()) {
+                continue;
+            }
+            let survey = self.renderer.templates().survey(&path, &self.library.work);
+            let survey = self.note(survey).unwrap_or_default();
+            for lack in survey.lacks {
+                self.lack(format!("{} {}", lack.kind, lack.name), (path.as_str(), lack.line));
+            }
+            self.templates.extend(survey.imports);
+        }
+        self.findings.files += seen.len();
+    }
+
+    fn lack(&mut self, what: String, (file, line): (&str, usize)) {
+        self.findings.lacking.entry(what).or_default().insert((file.into(), line));
+    }
+
+    /// Keeps an error's first line, without the excerpt that may follow.
+    fn note<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        let first_line =
+            |error: anyhow::Error| format!("{error:#}").lines().next().map(str::to_owned);
+        outcome.map_err(|error| self.findings.unchecked.extend(first_line(error))).ok()
+    }
+}
+
+impl Functions for Cautious {
+    /// So that a render goes on past a function that is lacking.
+    fn has(&self, _: &str) -> bool {
+        true
+    }
+
+    fn call(&self, call: &Call) -> Result<Value> {
+        let name = &call.function;
+        let is_harmless = HARMLESS
+            .split_whitespace()
+            .any(|glob| matches!(Pattern::glob(glob).matches(name), Ok(true)));
+        if is_harmless && self.work.has(name) {
+            return Functions::call(&self.work, call);
+        }
+        if !name.starts_with("log.") {
+            self.not_run.lock().unwrap_or_else(PoisonError::into_inner).insert(name.clone());
+        }
+        Ok("".into())
+    }
+}

@@ -1,0 +1,156 @@
+//! The files of one run, and the variables and functions that its templates get.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use brine_common::render::{Renderer, sls_paths, sls_scope};
+use brine_common::template::{Functions, Scope};
+use brine_common::tree::TreePath;
+use brine_wire::Call;
+use serde_json::{Map, Value, json};
+
+use super::compile::Sources;
+use crate::functions::{self, Pinned, Process, Url, Work};
+
+type Grains = Arc<Map<String, Value>>;
+
+pub(super) struct Library {
+    pub(super) work: Work,
+    /// Whether the run is in test mode.
+    pub(super) test: bool,
+    pinned: Arc<Pinned>,
+    functions: Arc<dyn Functions>,
+    opts: Map<String, Value>,
+    /// One for each environment that has been used.
+    renderers: RefCell<BTreeMap<String, Rc<Renderer>>>,
+    /// The variables that all files share, and the grains that they were made from.
+    shared: RefCell<Option<(Grains, Scope)>>,
+}
+
+impl Library {
+    pub(super) fn new(
+        work: &Work,
+        functions: Arc<dyn Functions>,
+        test: Option<bool>,
+        pillarenv: Option<String>,
+    ) -> Result<Self> {
+        let (config, pinned) =
+            (&work.host.config, work.host.pinned.clone().context("the run has no files")?);
+        let says_test =
+            |values: &Map<String, Value>| values.get("test") == Some(&Value::Bool(true));
+        let test = test.unwrap_or(
+            config.states.test || says_test(pinned.pillar()) || says_test(&*work.grains()?),
+        );
+        let is_service = matches!(work.host.process, Process::Service(_));
+        let mut opts = functions::settings(config);
+        opts.entry("file_client")
+            .or_insert(if work.host.is_local() { "local" } else { "remote" }.into());
+        for (name, value) in [
+            ("test", json!(test)),
+            ("saltenv", json!(pinned.saltenv)),
+            ("pillarenv", json!(pillarenv.as_deref().or(config.pillar.environment()))),
+            // Formulas tell by this how they were called.
+            ("__cli", json!(if is_service { "salt-minion" } else { "salt-call" })),
+        ] {
+            opts.insert(name.into(), value);
+        }
+        let (renderers, shared) = Default::default();
+        Ok(Self { work: work.clone(), test, pinned, functions, opts, renderers, shared })
+    }
+
+    /// Has templates call these from now on.
+    pub(super) fn use_functions(&mut self, functions: Arc<dyn Functions>) {
+        (self.functions, self.shared) = (functions, RefCell::default());
+    }
+
+    pub(super) fn pinned(&self) -> &Pinned {
+        &self.pinned
+    }
+
+    /// The environment of an SLS that is asked for by name.
+    pub(super) fn environment(&self) -> String {
+        self.pinned.saltenv.clone().unwrap_or_else(|| "base".into())
+    }
+
+    pub(super) fn pillar(&self) -> &Map<String, Value> {
+        self.pinned.pillar()
+    }
+
+    pub(super) fn prefetch(&self, urls: impl IntoIterator<Item = Url>) {
+        self.pinned.files.prefetch(urls);
+    }
+
+    pub(super) fn renderer(&self, environment: &str) -> Result<Rc<Renderer>> {
+        if let Some(known) = self.renderers.borrow().get(environment) {
+            return Ok(known.clone());
+        }
+        let tree = self.pinned.files.tree(environment)?;
+        let renderer = Rc::new(Renderer::new(tree, self.work.host.config.pillar.gpg()));
+        self.renderers.borrow_mut().insert(environment.into(), renderer.clone());
+        Ok(renderer)
+    }
+
+    pub(super) fn scope(&self, environment: &str, sls: &str, path: &TreePath) -> Result<Scope> {
+        let (grains, mut shared) = (self.work.grains()?, self.shared.borrow_mut());
+        shared.take_if(|(known, _)| !Arc::ptr_eq(known, &grains));
+        let (_, scope) = shared.get_or_insert_with(|| {
+            let mut scope = Scope::new(self.functions.clone());
+            scope.set_map("grains", &grains);
+            scope.set_map("pillar", self.pillar());
+            scope.set_map("opts", &self.opts);
+            (grains, scope)
+        });
+        Ok(sls_scope(scope, environment, sls, path))
+    }
+
+    /// The commits behind the pillar, and behind the files of these environments. `None` if there
+    /// are none.
+    pub(super) fn revision<'a>(
+        &self,
+        environments: impl IntoIterator<Item = &'a str>,
+    ) -> Option<Value> {
+        let mut files = Map::new();
+        for environment in environments {
+            for (remote, commit) in self.pinned.files.revision(environment).into_iter().flatten() {
+                files.insert(format!("{environment} {remote}"), commit.as_str().into());
+            }
+        }
+        let pillar = self.pinned.pillar_revision();
+        (!files.is_empty() || !pillar.is_empty()).then(|| json!({"pillar": pillar, "files": files}))
+    }
+}
+
+impl Sources for Library {
+    fn names(&self, environment: &str) -> Result<Vec<String>> {
+        self.renderer(environment)?.names()
+    }
+
+    fn expect(&self, environment: &str, names: &[String]) {
+        let paths = names.iter().flat_map(|name| sls_paths(name)).flatten();
+        self.prefetch(paths.map(|path| Url { environment: environment.into(), path }));
+    }
+
+    fn render(&self, environment: &str, sls: &str) -> Result<Option<(TreePath, Arc<Value>)>> {
+        self.work.waiter.go_on()?;
+        let renderer = self.renderer(environment)?;
+        let Some(path) = renderer.locate(sls)? else { return Ok(None) };
+        let scope = self.scope(environment, sls, &path)?;
+        let data =
+            renderer.render(&path, || scope).map_err(|error| anyhow!("{environment}: {error}"))?;
+        Ok(data.map(|data| (path, data)))
+    }
+}
+
+/// A template can call every function of the minion.
+impl Functions for Work {
+    fn has(&self, name: &str) -> bool {
+        functions::find(name).is_ok()
+    }
+
+    fn call(&self, call: &Call) -> Result<Value> {
+        Work::call(self, call).map(|answer| answer.value)
+    }
+}

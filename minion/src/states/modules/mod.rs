@@ -1,0 +1,55 @@
+//! The state functions, a file for each module.
+
+mod cmd;
+mod event;
+mod grains;
+mod module;
+mod plan;
+mod test;
+
+use anyhow::{Result, anyhow};
+use brine_common::spelling;
+pub(super) use module::called_functions;
+
+use super::StateFunction;
+
+const STATES: &[&[StateFunction]] =
+    &[cmd::STATES, event::STATES, grains::STATES, module::STATES, plan::STATES, test::STATES];
+
+pub(crate) fn functions() -> impl Iterator<Item = &'static StateFunction> {
+    STATES.iter().copied().flatten()
+}
+
+pub(super) fn find(name: &str) -> Result<&'static StateFunction> {
+    functions().find(|function| function.name == name).ok_or_else(|| {
+        match spelling::nearest(name, functions().map(|function| function.name)) {
+            Some(nearest) => anyhow!("State '{name}' is not available. Did you mean {nearest}?"),
+            None => anyhow!("State '{name}' is not available."),
+        }
+    })
+}
+
+/// Declares a state that does nothing by itself, and what another does when it is told of a change.
+macro_rules! waiting {
+    ($type:ident($other:ty), $name:literal, $help:literal) => {
+        #[derive(serde::Deserialize)]
+        #[serde(transparent)]
+        struct $type($other);
+
+        impl State for $type {
+            const NAME: &str = $name;
+            const HELP: &str = $help;
+            const REACT: Option<fn(Self, &Context<'_>) -> Result<Outcome>> =
+                Some(|waiting, context| waiting.0.apply(context));
+
+            fn apply(self, _: &Context<'_>) -> Result<Outcome> {
+                Ok(Outcome::unchanged(""))
+            }
+
+            fn check(&self) -> Result<()> {
+                self.0.check()
+            }
+        }
+    };
+}
+use waiting;

@@ -1,0 +1,146 @@
+//! `module.*`: one of the minion's functions as a state.
+
+use anyhow::{Result, bail, ensure};
+use brine_common::python;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::waiting;
+use crate::functions::{self, Return};
+use crate::states::compile::Chunk;
+use crate::states::{Context, Outcome, State, StateFunction};
+
+pub(super) const STATES: &[StateFunction] =
+    &[StateFunction::of::<Run>(), StateFunction::of::<Wait>()];
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Run(Map<String, Value>);
+
+#[derive(Default)]
+struct Planned {
+    /// Its key in the changes.
+    key: String,
+    function: String,
+    args: Vec<Value>,
+    kwargs: Map<String, Value>,
+}
+
+impl State for Run {
+    const NAME: &str = "module.run";
+    const HELP: &str = "Calls functions, each written as an argument with a list of its own \
+        arguments. In the older form, `name` is the function and the other arguments are its own.";
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let calls = self.calls()?;
+        calls.iter().try_for_each(|call| functions::find(&call.function).map(drop))?;
+        let names = Vec::from_iter(calls.iter().map(|call| call.function.as_str())).join(", ");
+        if context.test {
+            return Ok(Outcome::would(format!("{names} would be called"), Value::Null));
+        }
+        let (mut outcome, mut failures) =
+            (Outcome::unchanged(format!("{names} was called")), Vec::new());
+        for Planned { key, function, args, kwargs } in calls {
+            match context.work.call_with(&function, args, kwargs) {
+                Err(error) => failures.push(format!("{function} failed: {error:#}")),
+                Ok(answer) => {
+                    let has_failed = is_failure(&function, &answer);
+                    failures
+                        .extend(has_failed.then(|| {
+                            format!("{function} failed: {}", python::text(&answer.value))
+                        }));
+                    if !has_failed || key == "ret" {
+                        outcome.changes.insert(key, answer.value);
+                    }
+                }
+            }
+        }
+        Ok(if failures.is_empty() {
+            outcome
+        } else {
+            Outcome::failed(failures.join("\n")).with(outcome.changes)
+        })
+    }
+
+    fn check(&self) -> Result<()> {
+        self.calls().map(drop)
+    }
+}
+
+waiting!(
+    Wait(Run),
+    "module.wait",
+    "Is module.run, but only when a state that it watches has changed."
+);
+
+impl Run {
+    fn calls(&self) -> Result<Vec<Planned>> {
+        if !self.0.keys().any(|key| key.contains('.')) {
+            return Ok(vec![self.older_form()?]);
+        }
+        let call = |(key, given): (&String, &Value)| {
+            ensure!(
+                key.contains('.'),
+                "the argument `{key}` is not supported; put it under its function"
+            );
+            let mut call =
+                Planned { key: key.clone(), function: function_of(key), ..Planned::default() };
+            for line in given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice) {
+                match line {
+                    Value::Object(named) => call.kwargs.extend(named.clone()),
+                    Value::Null if given.is_null() => {}
+                    _ => call.args.push(line.clone()),
+                }
+            }
+            Ok(call)
+        };
+        self.0.iter().filter(|(key, _)| *key != "name").map(call).collect()
+    }
+
+    /// An argument whose name a state has for itself is written with `m_` before it.
+    fn older_form(&self) -> Result<Planned> {
+        let mut call = Planned { key: "ret".into(), ..Planned::default() };
+        for (key, value) in self.0.clone() {
+            match (key.as_str(), value) {
+                ("name", name) => call.function = python::text(&name),
+                ("args", Value::Array(args)) => call.args = args,
+                ("kwargs", Value::Object(kwargs)) => call.kwargs.extend(kwargs),
+                ("kwargs", _) => bail!("`kwargs` takes a map"),
+                ("m_name" | "m_names" | "m_fun" | "m_state" | "m_saltenv", value) => {
+                    call.kwargs.insert(key["m_".len()..].into(), value);
+                }
+                (_, value) => drop(call.kwargs.insert(key, value)),
+            }
+        }
+        Ok(call)
+    }
+}
+
+/// The functions that a chunk of this module would call.
+pub(in crate::states) fn called_functions(chunk: &Chunk) -> Vec<String> {
+    let named = Vec::from_iter(
+        chunk.arguments.keys().filter(|key| key.contains('.')).map(|key| function_of(key)),
+    );
+    match chunk.module.as_str() {
+        "module" if named.is_empty() => vec![chunk.name.clone()],
+        "module" => named,
+        _ => Vec::new(),
+    }
+}
+
+/// `test.echo:1` and `test.echo:2` call one function twice.
+fn function_of(key: &str) -> String {
+    key.split(':').next().unwrap_or_default().into()
+}
+
+/// As in Salt, the status of a command counts only where it is part of the answer.
+fn is_failure(function: &str, Return { value, retcode }: &Return) -> bool {
+    fn says_so(value: &Value) -> bool {
+        value.as_object().into_iter().flatten().any(|(key, value)| {
+            key == "result" && *value == false
+                || key == "retcode" && python::is_true(value)
+                || says_so(value)
+        })
+    }
+    *value == false || says_so(value) || *retcode != 0 && !function.starts_with("cmd.")
+}

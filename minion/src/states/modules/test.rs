@@ -1,0 +1,144 @@
+//! `test.*`: states that touch nothing, to hold requisites or to try a tree.
+
+use anyhow::{Result, ensure};
+use brine_common::config::OneOrMany;
+use brine_common::data::find;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::states::{Context, Outcome, State, StateFunction};
+
+pub(super) const STATES: &[StateFunction] = &[
+    StateFunction::of::<CheckPillar>(),
+    StateFunction::of::<Configurable>(),
+    StateFunction::of::<FailWithChanges>(),
+    StateFunction::of::<FailWithoutChanges>(),
+    StateFunction::of::<Nop>(),
+    StateFunction::of::<ShowNotification>(),
+    StateFunction::of::<SucceedWithChanges>(),
+    StateFunction::of::<SucceedWithoutChanges>(),
+];
+
+/// Declares a state with its own arguments, and what it does.
+macro_rules! state {
+    ($type:ident $body:tt, $name:literal, $help:literal, $apply:expr) => {
+        #[derive(Deserialize)]
+        struct $type $body
+
+        state!($type, $name, $help, $apply);
+    };
+    ($type:ident, $name:literal, $help:literal, $apply:expr) => {
+        impl State for $type {
+            const NAME: &str = $name;
+            const HELP: &str = $help;
+            const REACT: Option<fn(Self, &Context<'_>) -> Result<Outcome>> = Some(|_, context| Ok(react(context)));
+
+            fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+                let apply: fn(Self, &Context<'_>) -> Result<Outcome> = $apply;
+                apply(self, context)
+            }
+        }
+    };
+}
+
+macro_rules! fixed {
+    ($type:ident, $name:literal, $help:literal, succeeds: $succeeds:literal, changes: $changes:literal) => {
+        state!($type { #[serde(rename = "name")] _name: String, comment: Option<String> }, $name, $help, |it, context| {
+            let comment = it.comment.unwrap_or_else(|| if $succeeds { "Success!" } else { "Failure!" }.into());
+            Ok(pretend($succeeds, $changes, comment, context.test && $changes))
+        });
+    };
+}
+
+fixed!(SucceedWithoutChanges, "test.succeed_without_changes", "Succeeds.", succeeds: true, changes: false);
+fixed!(SucceedWithChanges, "test.succeed_with_changes", "Succeeds, and reports a change.", succeeds: true, changes: true);
+fixed!(FailWithoutChanges, "test.fail_without_changes", "Fails.", succeeds: false, changes: false);
+fixed!(FailWithChanges, "test.fail_with_changes", "Fails, and reports a change.", succeeds: false, changes: true);
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Nop {
+    _arguments: Map<String, Value>,
+}
+
+state!(Nop, "test.nop", "Succeeds. It takes any argument, for other states to `use`.", |_, _| Ok(
+    Outcome::unchanged("Success!")
+));
+
+state!(
+    ShowNotification {
+        #[serde(rename = "name")]
+        _name: String,
+        text: String
+    },
+    "test.show_notification",
+    "Succeeds, with `text` as its comment.",
+    |it, _| Ok(Outcome::unchanged(it.text))
+);
+
+state!(
+    Configurable {
+        #[serde(rename = "name")] _name: String,
+        changes: Option<bool>,
+        result: Option<bool>,
+        #[serde(default)] comment: String,
+        #[serde(default)] warnings: OneOrMany<String>,
+        #[serde(default)] allow_test_mode_failure: bool,
+    },
+    "test.configurable_test_state",
+    "Gives the `result`, `changes`, `comment` and `warnings` that it is told to.",
+    |it, context| {
+        let (succeeds, changes) = (it.result.unwrap_or(true), it.changes.unwrap_or(true));
+        let is_forecast = context.test && (succeeds || !it.allow_test_mode_failure);
+        let outcome = pretend(succeeds || is_forecast, changes, it.comment, is_forecast && changes);
+        Ok(Outcome { warnings: it.warnings.0, ..outcome })
+    }
+);
+
+state!(
+    CheckPillar {
+        #[serde(rename = "name")] _name: String,
+        #[serde(default)] present: OneOrMany<String>,
+        #[serde(default)] boolean: OneOrMany<String>,
+        #[serde(default)] integer: OneOrMany<String>,
+        #[serde(default)] string: OneOrMany<String>,
+        #[serde(default)] listing: OneOrMany<String>,
+        #[serde(default)] dictionary: OneOrMany<String>,
+    },
+    "test.check_pillar",
+    "Fails unless the pillar has these keys, each with a value of that kind.",
+    |it, context| {
+        let mut faults = Vec::new();
+        let mut check = |OneOrMany(keys), kind, fits: fn(&Value) -> bool| {
+            for key in keys {
+                let key: String = key;
+                match find(context.pillar(), &key, None) {
+                    None => faults.push(format!("The pillar has no `{key}`.")),
+                    Some(value) if !fits(value) => faults.push(format!("The pillar's `{key}` is not {kind}.")),
+                    Some(_) => {}
+                }
+            }
+        };
+        check(it.present, "there", |_| true);
+        check(it.boolean, "true or false", Value::is_boolean);
+        check(it.integer, "a whole number", |value| value.is_i64() || value.is_u64());
+        check(it.string, "text", Value::is_string);
+        check(it.listing, "a list", Value::is_array);
+        check(it.dictionary, "a map", Value::is_object);
+        ensure!(faults.is_empty(), faults.join("\n"));
+        Ok(Outcome::unchanged(""))
+    }
+);
+
+fn pretend(succeeds: bool, changes: bool, comment: String, is_forecast: bool) -> Outcome {
+    let changes = changes.then(|| json!({"testing": {"old": "Unchanged", "new": "Changed"}}));
+    Outcome { result: (!is_forecast).then_some(succeeds), ..Outcome::changed(comment, changes) }
+}
+
+fn react(context: &Context<'_>) -> Outcome {
+    let changed = context.changed.iter().map(|chunk| format!("{}: {}", chunk.module, chunk.id));
+    Outcome::changed(
+        "Watch statement fired.",
+        json!({"Requisites with changes": Vec::from_iter(changed)}),
+    )
+}

@@ -1,0 +1,148 @@
+//! `onlyif`, `unless` and `creates`, which are asked just before their state would run.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use brine_common::python;
+use serde_json::{Map, Value};
+
+use crate::functions::Work;
+use crate::states::Outcome;
+use crate::states::compile::Chunk;
+
+/// The arguments of a state that its guards' commands run with.
+pub(super) const OPTIONS: &[&str] =
+    &["cwd", "env", "prepend_path", "runas", "shell", "success_retcodes", "timeout", "umask"];
+
+pub(in crate::states) struct Guards {
+    onlyif: Vec<Condition>,
+    unless: Vec<Condition>,
+    creates: Vec<String>,
+    options: Map<String, Value>,
+}
+
+enum Condition {
+    Fixed(bool),
+    Command(String),
+    Function {
+        name: String,
+        args: Vec<Value>,
+        kwargs: Map<String, Value>,
+        get_return: Option<String>,
+    },
+}
+
+impl Guards {
+    pub(super) fn new(
+        chunk: &Chunk,
+        (onlyif, unless, creates): (Vec<Value>, Vec<Value>, Vec<String>),
+        left_out: &[String],
+    ) -> Result<Self> {
+        let read = |name: &str, all: Vec<Value>| {
+            all.into_iter()
+                .map(Condition::read)
+                .collect::<Result<_>>()
+                .with_context(|| format!("in `{name}`"))
+        };
+        // The `shell` of a user is theirs to log in with.
+        let is_option = |name: &String| {
+            OPTIONS.contains(&name.as_str())
+                && !left_out.contains(name)
+                && (chunk.module != "user" || name != "shell")
+        };
+        let options = chunk.arguments.iter().filter(|(name, _)| is_option(name));
+        let options = options.map(|(name, value)| (name.clone(), value.clone())).collect();
+        Ok(Self {
+            onlyif: read("onlyif", onlyif)?,
+            unless: read("unless", unless)?,
+            creates,
+            options,
+        })
+    }
+
+    /// The minion's functions that they call.
+    pub(in crate::states) fn functions(&self) -> impl Iterator<Item = &str> {
+        self.onlyif.iter().chain(&self.unless).filter_map(|condition| match condition {
+            Condition::Function { name, .. } => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
+    /// The outcome of the state if it is not to run.
+    pub(super) fn objection(&self, work: &Work) -> Result<Option<Outcome>> {
+        let (mut warnings, skip) = (Vec::new(), |why: &str, warnings| {
+            Some(Outcome { warnings, ..Outcome::unchanged(why) })
+        });
+        // A command that cannot be started keeps its state from running, as in Salt.
+        let mut all_hold = |conditions: &[Condition], if_unstarted| {
+            for condition in conditions {
+                let holds = match (condition.holds(work, &self.options), condition) {
+                    (Err(error), Condition::Command(_)) => {
+                        work.waiter.go_on()?;
+                        warnings.push(format!("The condition could not be run: {error:#}."));
+                        if_unstarted
+                    }
+                    (holds, _) => holds?,
+                };
+                if !holds {
+                    return Ok(false);
+                }
+            }
+            anyhow::Ok(true)
+        };
+        if !all_hold(&self.onlyif, false).context("`onlyif`")? {
+            return Ok(skip("onlyif condition is false", warnings));
+        }
+        if !self.unless.is_empty() && all_hold(&self.unless, true).context("`unless`")? {
+            return Ok(skip("unless condition is true", warnings));
+        }
+        let is_created =
+            !self.creates.is_empty() && self.creates.iter().all(|path| Path::new(path).exists());
+        Ok(if is_created {
+            skip(&format!("{} exists", self.creates.join(", ")), warnings)
+        } else {
+            None
+        })
+    }
+}
+
+impl Condition {
+    fn read(written: Value) -> Result<Self> {
+        Ok(match written {
+            Value::Bool(holds) => Self::Fixed(holds),
+            Value::String(command) => Self::Command(command),
+            Value::Object(mut kwargs) => {
+                let name = python::text(&kwargs.shift_remove("fun").context("a map needs `fun`")?);
+                let args = match kwargs.shift_remove("args") {
+                    Some(Value::Array(args)) => args,
+                    one => Vec::from_iter(one),
+                };
+                let get_return = kwargs.shift_remove("get_return").map(|path| python::text(&path));
+                Self::Function { name, args, kwargs, get_return }
+            }
+            _ => bail!("expected a command, or a map with `fun`"),
+        })
+    }
+
+    fn holds(&self, work: &Work, options: &Map<String, Value>) -> Result<bool> {
+        match self {
+            Self::Fixed(holds) => Ok(*holds),
+            Self::Command(command) => succeeds(work, command, options),
+            Self::Function { name, args, kwargs, get_return } => {
+                let answer = work.call_with(name, args.clone(), kwargs.clone())?;
+                let value = match get_return {
+                    Some(path) => {
+                        path.split(':').try_fold(&answer.value, brine_common::target::walk)
+                    }
+                    None => Some(&answer.value),
+                };
+                Ok(answer.retcode == 0 && value.is_some_and(python::is_true))
+            }
+        }
+    }
+}
+
+/// Runs a command in a shell.
+pub(super) fn succeeds(work: &Work, command: &str, options: &Map<String, Value>) -> Result<bool> {
+    Ok(work.call_with("cmd.shell", [command.into()], options.clone())?.retcode == 0)
+}

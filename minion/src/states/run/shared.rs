@@ -1,0 +1,188 @@
+//! The arguments that every state takes, apart from those of its function.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use brine_common::arguments::{self, bind_named};
+use brine_common::config::OneOrMany;
+use brine_common::python;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::guards::{self, Guards};
+use crate::states::compile::{Chunk, is_requisite};
+use crate::states::{StateFunction, modules};
+
+/// A chunk whose arguments have been checked.
+pub(in crate::states) struct Bound {
+    pub(super) function: &'static StateFunction,
+    /// Those of the function.
+    pub(super) arguments: Map<String, Value>,
+    pub(super) shared: Shared,
+    pub(in crate::states) guards: Guards,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Shared {
+    onlyif: OneOrMany<Value>,
+    unless: OneOrMany<Value>,
+    creates: OneOrMany<String>,
+    cmd_opts_exclude: OneOrMany<String>,
+    pub(super) check_cmd: OneOrMany<String>,
+    #[serde(deserialize_with = "Retry::read")]
+    pub(super) retry: Option<Retry>,
+    /// It cannot take a state out of a run's test mode.
+    pub(super) test: bool,
+    pub(super) reload_grains: bool,
+    order: Value,
+    parallel: bool,
+    aggregate: bool,
+    reload_pillar: bool,
+    /// There are no modules to load.
+    #[serde(rename = "reload_modules")]
+    _reload_modules: bool,
+    /// These three also count for a state that does not run, so the run reads them.
+    #[serde(rename = "failhard")]
+    _failhard: bool,
+    #[serde(rename = "fire_event")]
+    _fire_event: String,
+    #[serde(rename = "no_log")]
+    _no_log: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Retry {
+    pub(super) attempts: u32,
+    /// The result that ends the attempts.
+    pub(super) until: bool,
+    interval: f64,
+    splay: u32,
+}
+
+impl Bound {
+    pub(in crate::states) fn new(chunk: &Chunk) -> Result<Self> {
+        let name = chunk.full_function();
+        let function = modules::find(&name)?;
+        let (mut arguments, mut shared) = (Map::new(), Map::new());
+        for (argument, value) in &chunk.arguments {
+            ensure!(
+                !has_slot(value),
+                "{name}: the argument `{argument}` has a slot, and slots are not supported"
+            );
+            match owner(argument, chunk, function) {
+                Owner::Function => arguments.insert(argument.clone(), value.clone()),
+                Owner::Shared => shared.insert(argument.clone(), value.clone()),
+                Owner::Requisites | Owner::Guards => None,
+            };
+        }
+        (function.check)(&arguments)?;
+        let mut shared: Shared = bind_named(&name, &shared)?;
+        shared.check().map_err(|error| error.context(name))?;
+        let [onlyif, unless] =
+            [&mut shared.onlyif, &mut shared.unless].map(|it| std::mem::take(&mut it.0));
+        let (creates, OneOrMany(left_out)) =
+            (std::mem::take(&mut shared.creates.0), &shared.cmd_opts_exclude);
+        let guards = Guards::new(chunk, (onlyif, unless, creates), left_out)?;
+        Ok(Self { function, arguments, shared, guards })
+    }
+}
+
+/// The arguments of a chunk that neither its function nor the engine takes.
+pub(in crate::states) fn unsupported<'a>(
+    chunk: &'a Chunk,
+    function: &StateFunction,
+) -> Vec<&'a str> {
+    let parameters = (function.parameters)();
+    let is_unknown = |name: &&str| {
+        owner(name, chunk, function) == Owner::Function
+            && !parameters.is_empty()
+            && !parameters.contains(name)
+    };
+    chunk.arguments.keys().map(String::as_str).filter(is_unknown).collect()
+}
+
+#[derive(PartialEq)]
+enum Owner {
+    Function,
+    Shared,
+    Requisites,
+    Guards,
+}
+
+fn owner(argument: &str, chunk: &Chunk, function: &StateFunction) -> Owner {
+    let has_guard = ["onlyif", "unless"].iter().any(|guard| chunk.arguments.contains_key(*guard));
+    match argument {
+        _ if (function.parameters)().contains(&argument) => Owner::Function,
+        _ if arguments::names::<Shared>().contains(&argument) => Owner::Shared,
+        // Only a whole declaration can be required by, or lend to, another.
+        _ if is_requisite(argument) && !argument.ends_with("_in") && argument != "use" => {
+            Owner::Requisites
+        }
+        _ if has_guard
+            && guards::OPTIONS.contains(&argument)
+            && !(function.parameters)().is_empty() =>
+        {
+            Owner::Guards
+        }
+        _ => Owner::Function,
+    }
+}
+
+fn has_slot(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.starts_with("__slot__:"),
+        Value::Array(members) => members.iter().any(has_slot),
+        Value::Object(entries) => entries.values().any(has_slot),
+        _ => false,
+    }
+}
+
+impl Shared {
+    fn check(&self) -> Result<()> {
+        let is_order = self.order.is_null()
+            || self.order.is_number()
+            || self.order == "first"
+            || self.order == "last";
+        ensure!(is_order, "`order` must be a number, first or last");
+        ensure!(
+            !self.parallel,
+            "`parallel` is not supported; without it the state runs in its turn"
+        );
+        ensure!(!self.aggregate, "`aggregate` is not supported; name the packages in one `pkgs`");
+        ensure!(
+            !self.reload_pillar,
+            "`reload_pillar` is not supported, since a run has one pillar"
+        );
+        if let Some(Retry { interval, .. }) = self.retry
+            && Duration::try_from_secs_f64(interval).is_err()
+        {
+            bail!("the `interval` of `retry` must be a number of seconds");
+        }
+        Ok(())
+    }
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self { attempts: 2, until: true, interval: 30.0, splay: 0 }
+    }
+}
+
+impl Retry {
+    /// `True` stands for the defaults.
+    fn read<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Self>, D::Error> {
+        match Value::deserialize(from)? {
+            wanted @ Value::Bool(_) => Ok(python::is_true(&wanted).then(Self::default)),
+            given => {
+                brine_common::yaml::convert(&given).map(Some).map_err(serde::de::Error::custom)
+            }
+        }
+    }
+
+    pub(super) fn pause(&self) -> Duration {
+        Duration::from_secs_f64(self.interval)
+            .saturating_add(Duration::from_secs(fastrand::u32(..=self.splay).into()))
+    }
+}

@@ -1,0 +1,3 @@
+//! States, on real files and with real programs.
+
+mod conformance;
