@@ -13,6 +13,7 @@ pub mod output;
 mod panics;
 pub mod pillar;
 pub mod python;
+pub mod python_regex;
 pub mod render;
 pub mod service;
 pub mod spelling;

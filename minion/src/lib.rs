@@ -3,6 +3,7 @@
 #[doc(hidden)]
 pub mod commands;
 mod config;
+mod filesystem;
 mod functions;
 mod grains;
 mod inventory;

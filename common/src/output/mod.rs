@@ -148,12 +148,12 @@ impl Brackets {
 }
 
 /// JSON as Python writes it. A negative indent puts it on one line.
-pub(crate) fn json_text(value: &Value, indent: i8) -> String {
+pub fn json_text(value: &Value, indent: i8) -> String {
     text(&json::Json::new(Some(indent)), value)
 }
 
 /// YAML as Salt writes it. A negative indent puts it on one line.
-pub(crate) fn yaml_text(value: &Value, indent: i8) -> String {
+pub fn yaml_text(value: &Value, indent: i8) -> String {
     text(&yaml::Yaml::new(Some(indent)), value)
 }
 

@@ -24,7 +24,7 @@ use serde_json::{Map, Value};
 pub use error::{MatchError, TargetError};
 pub use grain::{GrainTest, KEY_DELIMITER, Tail, list_index, walk};
 pub use pattern::Pattern;
-pub(crate) use regex::python_regex;
+pub(crate) use regex::compile_anywhere;
 pub use spec::{Nodegroups, TargetKind, TargetSpec};
 pub use subnet::Subnet;
 pub use term::{Reach, Term, Test};

@@ -64,12 +64,15 @@ impl Regex {
     }
 }
 
-/// A regex that may match anywhere, as `re.search` takes it. An error does not quote it.
-pub(crate) fn python_regex(source: &str) -> Result<fancy_regex::Regex, String> {
-    let regex = translate(source, r"(?=\n?\z)").map_err(|why| Fault::from(why).reason)?.regex;
-    let anywhere = regex.strip_prefix(r"\A").unwrap_or(&regex);
-    let compiled = RegexBuilder::new(anywhere).backtrack_limit(BACKTRACK_LIMIT).build();
-    compiled.map_err(|_| "the regex is too large, or is not supported".into())
+/// A regex that may match anywhere, as `re.search` takes it, and the names of its groups.
+pub(crate) fn compile_anywhere(
+    source: &str,
+    backtrack_limit: usize,
+) -> Result<(fancy_regex::Regex, Vec<String>), String> {
+    let read = translate(source, r"(?=\n?\z)").map_err(|why| Fault::from(why).reason)?;
+    let anywhere = read.regex.strip_prefix(r"\A").unwrap_or(&read.regex);
+    let compiled = RegexBuilder::new(anywhere).backtrack_limit(backtrack_limit).build();
+    Ok((compiled.map_err(|_| "the regex is too large, or is not supported")?, read.names))
 }
 
 /// Lower-cases a regex, except for the letters that are syntax: those of escapes and of `(?P`.

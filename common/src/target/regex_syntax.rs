@@ -12,6 +12,8 @@ pub(super) struct Translation {
     pub(super) regex: String,
     /// What every match starts with.
     pub(super) prefix: String,
+    /// The name of each capturing group, or "".
+    pub(super) names: Vec<String>,
 }
 
 /// `dollar` is what `$` becomes outside multi-line mode.
@@ -24,7 +26,8 @@ pub(super) fn translate(source: &str, dollar: &str) -> Result<Translation> {
         let fault = Fault::new(group.start..group.start + 1, "the regex's group is not closed");
         return Err(RegexError::Invalid(fault));
     }
-    Ok(Translation { regex: format!(r"\A(?:{})", reader.out), prefix: reader.prefix })
+    let names = reader.names.into_iter().map(String::from).collect();
+    Ok(Translation { regex: format!(r"\A(?:{})", reader.out), prefix: reader.prefix, names })
 }
 
 /// The flags that this translation applies itself. The engine applies `i` and `s`.
@@ -88,8 +91,11 @@ impl<'a> Reader<'a> {
                 self.write("|", false);
             }
             '.' => self.write(".", true),
-            '^' if !self.begun => (self.begun, self.repeatable) = (true, false),
-            '^' => self.write(if self.flags.multi_line { "(?m:^)" } else { r"\A" }, false),
+            '^' => {
+                let ended = self.begun || self.prefix_ended;
+                self.write(if self.flags.multi_line { "(?m:^)" } else { r"\A" }, false);
+                self.prefix_ended = ended;
+            }
             '$' => self.write(if self.flags.multi_line { "(?m:$)" } else { self.dollar }, false),
             c @ ('*' | '+' | '?') => self.repeat(&c.to_string())?,
             '{' if let Some(bounds) = self.bounds()? => self.repeat(&bounds)?,

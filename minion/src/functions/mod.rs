@@ -5,6 +5,7 @@ mod config;
 mod cp;
 mod disk;
 mod event;
+mod file;
 mod grains;
 mod host;
 mod jobs;
@@ -47,6 +48,10 @@ const FUNCTIONS: Table<Host, Return> = Table(&[
     cp::FUNCTIONS,
     disk::FUNCTIONS,
     event::FUNCTIONS,
+    file::changes::FUNCTIONS,
+    file::edits::FUNCTIONS,
+    file::edits::SHARED_WITH_STATES,
+    file::queries::FUNCTIONS,
     grains::FUNCTIONS,
     jobs::FUNCTIONS,
     log::FUNCTIONS,

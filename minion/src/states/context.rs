@@ -90,12 +90,6 @@ impl Context<'_> {
         Ok(self.library.renderer(environment)?.templates().render_text(label, text, &scope)?)
     }
 
-    /// The `name` of each state of a module, such as `file`, that this one requires or watches.
-    pub(crate) fn required_names(&self, module: &str) -> Vec<&str> {
-        let of_module = self.required.iter().filter(|chunk| chunk.module == module);
-        of_module.map(|chunk| chunk.name.as_str()).collect()
-    }
-
     /// Notes that something is done which one run does once, and says whether it was not before.
     pub(crate) fn mark(&self, what: &'static str) -> bool {
         self.marks.borrow_mut().insert(what)

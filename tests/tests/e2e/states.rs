@@ -1,3 +1,4 @@
 //! States, on real files and with real programs.
 
 mod conformance;
+mod files;

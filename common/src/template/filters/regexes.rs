@@ -4,25 +4,18 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use fancy_regex::{Captures, Regex};
+use fancy_regex::Captures;
 use minijinja::value::Tuple;
 use minijinja::{State, Value};
 
 use super::Filters;
-use crate::target::python_regex;
+use crate::python_regex::{GAVE_UP, Regex, escape};
 use crate::template::Result;
 use crate::template::arguments::{Argument, bind};
 use crate::template::error::fault;
 
 pub(super) const FILTERS: Filters = &[
-    ("regex_escape", |_, args| {
-        let mut escaped = String::new();
-        for c in bind(args, ["value"])?[0].text()?.chars() {
-            escaped.extend("()[]{}?*+-|^$\\.&~# \t\n\r\x0b\x0c".contains(c).then_some('\\'));
-            escaped.push(c);
-        }
-        Ok(escaped.into())
-    }),
+    ("regex_escape", |_, args| Ok(escape(bind(args, ["value"])?[0].text()?).into())),
     ("regex_match", |state, args| groups(state, args, true)),
     ("regex_replace", replace),
     ("regex_search", |state, args| groups(state, args, false)),
@@ -30,6 +23,8 @@ pub(super) const FILTERS: Filters = &[
 
 /// How many compiled regexes a thread keeps.
 const KEPT: usize = 64;
+
+const BACKTRACK_LIMIT: usize = 1_000_000;
 
 /// What compiling a regex counts as.
 const COMPILING_STEPS: u64 = 2000;
@@ -48,7 +43,7 @@ fn compile(state: &State<'_, '_>, pattern: &Argument, flags: [Argument; 2]) -> R
             return Ok(regex.clone());
         }
         state.consume_fuel(COMPILING_STEPS)?;
-        let regex = Rc::new(python_regex(&source).map_err(fault)?);
+        let regex = Rc::new(Regex::limited(&source, BACKTRACK_LIMIT).map_err(fault)?);
         if compiled.len() >= KEPT {
             compiled.clear();
         }
@@ -57,14 +52,11 @@ fn compile(state: &State<'_, '_>, pattern: &Argument, flags: [Argument; 2]) -> R
     })
 }
 
-fn gave_up<E>(_: E) -> minijinja::Error {
-    fault("the regex backtracks too much; make it simpler")
-}
-
 /// The groups of the first match, or `None`. A regex without groups gives its whole match.
 fn groups(state: &State<'_, '_>, args: &[Value], at_start: bool) -> Result {
     let [text, pattern, case, lines] = bind(args, ["txt", "rgx", "ignorecase", "multiline"])?;
-    let found = compile(state, &pattern, [case, lines])?.captures(text.text()?).map_err(gave_up)?;
+    let regex = compile(state, &pattern, [case, lines])?;
+    let found = regex.compiled.captures(text.text()?).map_err(|_| fault(GAVE_UP))?;
     let starts = |found: &Captures<'_, str>| found.get(0).is_some_and(|whole| whole.start() == 0);
     let Some(found) = found.filter(|found| !at_start || starts(found)) else {
         return Ok(().into());
@@ -77,50 +69,6 @@ fn replace(state: &mut State<'_, '_>, args: &[Value]) -> Result {
     let names = ["txt", "rgx", "val", "ignorecase", "multiline"];
     let [text, pattern, replacement, case, lines] = bind(args, names)?;
     let (text, regex) = (text.text()?, compile(state, &pattern, [case, lines])?);
-    let (mut replaced, mut done) = (String::new(), 0);
-    for found in regex.captures_iter(text) {
-        let found = found.map_err(gave_up)?;
-        let Some(whole) = found.get(0) else { continue };
-        replaced.push_str(&text[done..whole.start()]);
-        expand(state, replacement.text()?, &found, &mut replaced)?;
-        done = whole.end();
-    }
-    Ok((replaced + &text[done..]).into())
-}
-
-/// Writes a replacement, in which `\1` and `\g<1>` stand for a group.
-fn expand(
-    state: &State<'_, '_>,
-    mut rest: &str,
-    found: &Captures<'_, str>,
-    out: &mut String,
-) -> Result<()> {
-    state.consume_fuel(1 + rest.len() as u64 / 64)?;
-    while let Some((plain, escape)) = rest.split_once('\\') {
-        out.push_str(plain);
-        let digits = escape.bytes().take(2).take_while(u8::is_ascii_digit).count();
-        let bracketed = escape.strip_prefix("g<").and_then(|name| name.split_once('>'));
-        if let Some((number, after)) = bracketed.or((digits > 0).then(|| escape.split_at(digits))) {
-            let number = number.parse().ok().filter(|&number| number < found.len());
-            let number =
-                number.ok_or_else(|| fault("the replacement needs the number of a group"))?;
-            let group = found.get(number).map_or("", |group| group.as_str());
-            state.consume_fuel(group.len() as u64 / 64)?;
-            out.push_str(group);
-            rest = after;
-            continue;
-        }
-        let mut after = escape.chars();
-        match after.next() {
-            Some('n') => out.push('\n'),
-            Some('r') => out.push('\r'),
-            Some('t') => out.push('\t'),
-            Some('\\') => out.push('\\'),
-            Some(c) if !c.is_ascii_alphabetic() => out.extend(['\\', c]),
-            _ => return Err(fault("the replacement has a bad escape")),
-        }
-        rest = after.as_str();
-    }
-    out.push_str(rest);
-    Ok(())
+    let spend = |bytes| state.consume_fuel(1 + bytes as u64 / 64);
+    regex.replace_metered(text, replacement.text()?, 0, fault, spend).map(Value::from)
 }

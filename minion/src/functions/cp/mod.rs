@@ -4,17 +4,17 @@ mod cache;
 mod served;
 mod server;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brine_common::render;
-use brine_common::stored;
-use brine_common::tree::TreePath;
+use brine_common::tree::{Content, TreePath};
 use serde::Deserialize;
 pub(crate) use server::{FileServer, Url};
 
 use super::{Blocking, HostFunction, Return, Task, Work};
+use crate::filesystem::{Access, Link, Place};
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<Blocking<CacheFile>>(),
@@ -120,21 +120,10 @@ impl Task for ListStates {
 
 /// A file that is there already keeps its owner and mode, and a link to it stays a link.
 fn install(cached: &Path, dest: &Path, makedirs: bool) -> Result<()> {
-    use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-
-    let dest = dest.canonicalize().unwrap_or_else(|_| dest.to_owned());
-    let (folder, old) = (dest.parent().context("it is no file's path")?, dest.metadata().ok());
-    ensure!(old.as_ref().is_none_or(fs::Metadata::is_file), "it is not a regular file");
-    ensure!(makedirs || folder.is_dir(), "its folder does not exist; pass makedirs=True");
-    fs::create_dir_all(folder)?;
-    let mode = fs::Permissions::from_mode(if old.is_some() { 0o600 } else { 0o666 });
-    let mut draft = tempfile::Builder::new().permissions(mode).tempfile_in(folder)?;
-    std::io::copy(&mut File::open(cached)?, draft.as_file_mut())?;
-    if let Some(old) = old {
-        fchown(draft.as_file(), Some(old.uid()), Some(old.gid()))?;
-        draft.as_file().set_permissions(old.permissions())?;
+    if makedirs {
+        Place::make_way(dest, &Access::default())?;
     }
-    draft.as_file().sync_all()?;
-    draft.persist(&dest)?;
-    Ok(stored::sync_dir(folder)?)
+    let place = Place::find(dest, Link::Followed)?;
+    let place = place.context("its folder does not exist; pass makedirs=True")?;
+    place.write(&Content::File(File::open(cached)?), &Access::default())
 }

@@ -2,6 +2,7 @@
 
 mod cmd;
 mod event;
+mod file;
 mod grains;
 mod module;
 mod plan;
@@ -13,8 +14,15 @@ pub(super) use module::called_functions;
 
 use super::StateFunction;
 
-const STATES: &[&[StateFunction]] =
-    &[cmd::STATES, event::STATES, grains::STATES, module::STATES, plan::STATES, test::STATES];
+const STATES: &[&[StateFunction]] = &[
+    cmd::STATES,
+    event::STATES,
+    file::STATES,
+    grains::STATES,
+    module::STATES,
+    plan::STATES,
+    test::STATES,
+];
 
 pub(crate) fn functions() -> impl Iterator<Item = &'static StateFunction> {
     STATES.iter().copied().flatten()

@@ -1,0 +1,124 @@
+//! Comparing, hashing and describing what files hold, without having a large one in memory.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use brine_common::tree::Content;
+use brine_wire::files::PIECE_BYTES;
+use serde::Deserialize;
+use sha2::Digest;
+use similar::TextDiff;
+
+/// A larger file gets no diff.
+const DIFF_BYTES: u64 = 1 << 20;
+
+/// After this, a diff is still right but may not be the shortest.
+const DIFF_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A larger file is not edited or rendered.
+const WHOLE_BYTES: u64 = 256 << 20;
+
+fn each_piece(content: &Content, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    for offset in (0..).step_by(PIECE_BYTES) {
+        let piece = content.piece(offset)?;
+        take(&piece)?;
+        if piece.len() < PIECE_BYTES {
+            break;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn pour(content: &Content, into: &mut impl Write) -> Result<()> {
+    each_piece(content, |piece| Ok(into.write_all(piece)?))
+}
+
+pub(crate) fn whole(content: &Content) -> Result<Vec<u8>> {
+    ensure!(content.size()? <= WHOLE_BYTES, "it is larger than {} MiB", WHOLE_BYTES >> 20);
+    let mut bytes = Vec::new();
+    pour(content, &mut bytes).map(|()| bytes)
+}
+
+pub(crate) fn is_same(a: &Content, b: &Content) -> Result<bool> {
+    let length = a.size()?;
+    if length != b.size()? {
+        return Ok(false);
+    }
+    for offset in (0..length).step_by(PIECE_BYTES) {
+        if a.piece(offset)? != b.piece(offset)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// A unified diff, or for binary and large files a few words.
+pub(crate) fn difference(old: &Content, new: &Content) -> Result<String> {
+    let is_binary = |content: &Content| content.piece(0).map(|start| start.contains(&0));
+    let words = match (is_binary(old)?, is_binary(new)?) {
+        (true, true) => "Replace binary file",
+        (true, false) => "Replace binary file with text file",
+        (false, true) => "Replace text file with binary file",
+        _ if old.size()?.max(new.size()?) > DIFF_BYTES => "Replace large file",
+        _ => {
+            let (old, new) = (whole(old)?, whole(new)?);
+            let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(&new));
+            let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&*old, &*new);
+            let diff = diff.unified_diff().header("", "").to_string();
+            if !diff.is_empty() {
+                return Ok(diff);
+            }
+            "Replace bytes that are not UTF-8"
+        }
+    };
+    Ok(words.into())
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Algorithm {
+    Md5,
+    Sha1,
+    Sha224,
+    Sha256,
+    Sha384,
+    Sha512,
+}
+
+impl Algorithm {
+    /// The one whose digests look like this.
+    pub(crate) fn of(digest: &str) -> Option<Self> {
+        let algorithm = match digest.len() {
+            32 => Self::Md5,
+            40 => Self::Sha1,
+            56 => Self::Sha224,
+            64 => Self::Sha256,
+            96 => Self::Sha384,
+            128 => Self::Sha512,
+            _ => return None,
+        };
+        digest.bytes().all(|byte| byte.is_ascii_hexdigit()).then_some(algorithm)
+    }
+
+    /// In lower-case hexadecimal.
+    pub(crate) fn digest(self, content: &Content) -> Result<String> {
+        match self {
+            Self::Md5 => digest::<md5::Md5>(content),
+            Self::Sha1 => digest::<sha1::Sha1>(content),
+            Self::Sha224 => digest::<sha2::Sha224>(content),
+            Self::Sha256 => digest::<sha2::Sha256>(content),
+            Self::Sha384 => digest::<sha2::Sha384>(content),
+            Self::Sha512 => digest::<sha2::Sha512>(content),
+        }
+    }
+}
+
+fn digest<D: Digest>(content: &Content) -> Result<String> {
+    let mut hasher = D::new();
+    each_piece(content, |piece| {
+        hasher.update(piece);
+        Ok(())
+    })?;
+    Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+}

@@ -1,0 +1,83 @@
+//! Paths as users write them.
+
+use std::fmt;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{Uid, User};
+use serde::Deserialize;
+
+/// A path in which a leading `~` or `~user` has become that home folder.
+#[derive(Deserialize)]
+#[serde(from = "String")]
+pub(crate) struct Expanded(PathBuf);
+
+impl From<String> for Expanded {
+    fn from(text: String) -> Self {
+        let at_home = || {
+            let tail = text.strip_prefix('~')?;
+            let (user, rest) = tail.split_at(tail.find('/').unwrap_or(tail.len()));
+            let user = match user {
+                "" => User::from_uid(Uid::effective()),
+                name => User::from_name(name),
+            };
+            let mut path = user.ok()??.dir.into_os_string();
+            path.push(rest);
+            Some(path.into())
+        };
+        Self(at_home().unwrap_or_else(|| text.into()))
+    }
+}
+
+impl Deref for Expanded {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+/// An expanded path that starts at the root, and has no slash at its end.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Absolute(PathBuf);
+
+impl TryFrom<String> for Absolute {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> anyhow::Result<Self> {
+        let Expanded(path) = text.into();
+        anyhow::ensure!(path.is_absolute(), "{path:?} is not an absolute path");
+        Ok(Self(path.components().collect()))
+    }
+}
+
+impl Deref for Absolute {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl fmt::Display for Absolute {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.display().fmt(f)
+    }
+}
+
+/// Drops `.`, `..` and doubled slashes by the text alone, as Python's `normpath` does.
+pub(crate) fn normalized(path: &str) -> String {
+    let root = if path.starts_with('/') { "/" } else { "" };
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." if parts.last().is_some_and(|last| *last != "..") => drop(parts.pop()),
+            ".." if !root.is_empty() => {}
+            part => parts.push(part),
+        }
+    }
+    let path = root.to_owned() + &parts.join("/");
+    if path.is_empty() { ".".into() } else { path }
+}

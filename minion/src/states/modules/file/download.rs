@@ -1,0 +1,91 @@
+//! Sources on the web, and the checksums that vouch for them.
+
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use anyhow::{Context as _, Result, ensure};
+use brine_common::stored;
+use brine_common::tree::Content;
+use serde_json::Value;
+
+use super::source::{self, Source};
+use crate::filesystem::Algorithm;
+use crate::functions::Tool;
+use crate::states::Context;
+
+/// No `.curlrc`, no other protocol even by redirection, and an end to a transfer that has stalled.
+const CURL: &str = "--disable --silent --show-error --fail --globoff --location --proto =http,https \
+    --connect-timeout 30 --speed-limit 1 --speed-time 120 --config -";
+
+/// The file has no name, so a crash leaves nothing of it. The URL may hold a password, and is kept
+/// off the command line.
+pub(super) fn fetch(source: &Source, verify_ssl: bool, context: &Context<'_>) -> Result<Content> {
+    ensure!(!source.address.contains(char::is_control), "the URL has a control character");
+    let data = &context.work.host.config.paths.data;
+    stored::private_dir(data)?;
+    let file = tempfile::tempfile_in(data)?;
+    let url = source.address.replace('\\', r"\\").replace('"', "\\\"").replace(' ', "%20");
+    let curl = Tool::new("curl")
+        .args(CURL.split_whitespace())
+        .args((!verify_ssl).then_some("--insecure"))
+        .args(["--output", &format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())])
+        .stdin(format!("url = \"{url}\"\n"));
+    context.work.output(curl).with_context(|| format!("cannot fetch {}", source.shown()))?;
+    Ok(Content::File(file))
+}
+
+pub(super) struct Checksum {
+    algorithm: Algorithm,
+    digest: String,
+}
+
+impl Checksum {
+    /// `source_hash` is a digest, `TYPE=DIGEST`, or the address of a file of them. There the line
+    /// that counts names `source_hash_name`, the file or its source, or is the only one.
+    pub(super) fn find(
+        source_hash: &str,
+        source_hash_name: Option<&str>,
+        name: &Path,
+        source: &Source,
+        verify_ssl: bool,
+        context: &Context<'_>,
+    ) -> Result<Self> {
+        let Ok(list) = Source::try_from(Value::from(source_hash)) else {
+            let digest = source_hash.rsplit(['=', ':']).next().unwrap_or_default().trim();
+            return Self::new(digest).context("`source_hash` is neither a digest nor an address");
+        };
+        let content = list.open(verify_ssl, context)?;
+        let content = content.with_context(|| format!("there is no file {}", list.shown()))?;
+        let text = source::text(&content, &list)?;
+        let words = |line| str::split(line, |c: char| c.is_whitespace() || "*()=".contains(c));
+        let sums = text.lines().filter_map(|line| Some((words(line).find_map(Self::new)?, line)));
+        let mut sums = Vec::from_iter(sums);
+
+        let (name, source) = (name.to_string_lossy(), source.shown());
+        let names = source_hash_name.into_iter().chain([last_part(&name), last_part(&source)]);
+        let names_it = |line, name| words(line).any(|word| word == name || last_part(word) == name);
+        let mut named = names.filter_map(|name| sums.iter().position(|it| names_it(it.1, name)));
+        let index = named.next().or((sums.len() == 1).then_some(0)).with_context(|| {
+            format!("{} has no digest for {source}; set `source_hash_name`", list.shown())
+        })?;
+        Ok(sums.swap_remove(index).0)
+    }
+
+    fn new(digest: &str) -> Option<Self> {
+        Some(Self { algorithm: Algorithm::of(digest)?, digest: digest.to_lowercase() })
+    }
+
+    pub(super) fn fits(&self, content: &Content) -> Result<bool> {
+        Ok(self.algorithm.digest(content)? == self.digest)
+    }
+
+    pub(super) fn verify(&self, content: &Content, source: &Source) -> Result<()> {
+        let (found, wanted) = (self.algorithm.digest(content)?, &self.digest);
+        ensure!(found == *wanted, "{} has the digest {found}, and not {wanted}", source.shown());
+        Ok(())
+    }
+}
+
+fn last_part(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

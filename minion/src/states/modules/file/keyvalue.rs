@@ -1,0 +1,135 @@
+//! `file.keyvalue`
+
+use anyhow::{Result, bail, ensure};
+use brine_common::python;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::HIDDEN;
+use super::edits::edited;
+use crate::filesystem::edits::{appended, prepended};
+use crate::filesystem::{Absolute, Backup, TextFile};
+use crate::states::{Context, Outcome, State};
+
+#[derive(Deserialize)]
+pub(super) struct KeyValue {
+    name: Absolute,
+    key: Option<String>,
+    value: Option<Value>,
+    key_values: Option<Map<String, Value>>,
+    separator: Option<String>,
+    #[serde(default)]
+    append_if_not_found: bool,
+    #[serde(default)]
+    prepend_if_not_found: bool,
+    show_changes: Option<bool>,
+    #[serde(default)]
+    ignore_if_missing: bool,
+    #[serde(default)]
+    create_if_missing: bool,
+    /// How many lines a key has. Those beyond are removed, and with -1 none is.
+    count: Option<i64>,
+    /// The characters that may stand before a key, in a line that is then made to count.
+    uncomment: Option<String>,
+    #[serde(default)]
+    key_ignore_case: bool,
+    #[serde(default)]
+    value_ignore_case: bool,
+    #[serde(default)]
+    prune: bool,
+}
+
+struct Setting {
+    key: String,
+    value: String,
+    lines_wanted: i64,
+}
+
+impl State for KeyValue {
+    const NAME: &str = "file.keyvalue";
+    const HELP: &str = "Sets the values of keys in a file that has one on each line.";
+
+    fn check(&self) -> Result<()> {
+        ensure!(!self.separator().is_empty(), "`separator` is empty");
+        for Setting { key, value, .. } in self.settings()? {
+            ensure!(
+                ![&key, &value].iter().any(|it| it.contains('\n')),
+                "{key:?} would take two lines"
+            );
+        }
+        Ok(())
+    }
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let file = TextFile::open_or_new(&self.name)?;
+        if !file.exists() && !self.create_if_missing {
+            ensure!(self.ignore_if_missing, "{} does not exist", self.name);
+            return Ok(Outcome::unchanged(format!("File {} is not present", self.name)));
+        }
+        let mut settings = self.settings()?;
+        let lines = file.text().split_inclusive('\n');
+        let mut text =
+            String::from_iter(lines.filter_map(|line| self.revised(line, &mut settings)));
+
+        let lacking = settings.iter().filter(|setting| setting.lines_wanted > 0);
+        let mut lacking =
+            Vec::from_iter(lacking.map(|it| [&it.key, self.separator(), &it.value].concat()));
+        if self.append_if_not_found || !file.exists() {
+            text = appended(&text, &lacking);
+        } else if self.prepend_if_not_found {
+            lacking.reverse();
+            text = prepended(&text, &lacking);
+        }
+        let diff = file.save(&text, &Backup::NONE, context.test)?;
+        let diff =
+            diff.map(|diff| json!(if self.show_changes == Some(false) { HIDDEN } else { &diff }));
+        Ok(edited(&self.name, diff, context))
+    }
+}
+
+impl KeyValue {
+    fn separator(&self) -> &str {
+        self.separator.as_deref().unwrap_or("=")
+    }
+
+    fn settings(&self) -> Result<Vec<Setting>> {
+        let setting = |(key, value): (&String, &Value)| Setting {
+            key: key.clone(),
+            value: python::text(value).trim_end_matches('\n').into(),
+            lines_wanted: self.count.unwrap_or(1),
+        };
+        match (&self.key, &self.value, &self.key_values) {
+            (Some(key), Some(value), None) => Ok(vec![setting((key, value))]),
+            (None, None, Some(all)) if !all.is_empty() => Ok(all.iter().map(setting).collect()),
+            _ => bail!("give either `key` and `value`, or `key_values`"),
+        }
+    }
+
+    /// What becomes of a line. `None` removes it.
+    fn revised(&self, line: &str, settings: &mut [Setting]) -> Option<String> {
+        let fold =
+            |text: &str, ignores_case| if ignores_case { text.to_lowercase() } else { text.into() };
+        let bare = match &self.uncomment {
+            Some(marks) => line.trim_start_matches(|c| marks.contains(c)),
+            None => line.trim_start(),
+        };
+        let is_key = |key: &str, text: &str| {
+            fold(key, self.key_ignore_case) == fold(text, self.key_ignore_case)
+        };
+        let found = bare.split_once(self.separator()).and_then(|(key, value)| {
+            Some((key, value, settings.iter_mut().find(|setting| is_key(&setting.key, key))?))
+        });
+        let Some((key, value, setting)) = found else { return (!self.prune).then(|| line.into()) };
+
+        let wanted = setting.lines_wanted;
+        setting.lines_wanted -= i64::from(wanted > 0);
+        let [old, new] = [value, &setting.value].map(|it| fold(it.trim(), self.value_ignore_case));
+        let is_comment = bare.len() < line.len();
+        match (is_comment, wanted) {
+            (true, ..=0) => Some(line.into()),
+            (false, 0) => None,
+            (false, _) if old == new => Some(line.into()),
+            _ => Some([key, self.separator(), &setting.value, "\n"].concat()),
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! `file.append`, `file.prepend`, `file.comment` and `file.uncomment`
+
+use anyhow::{Result, ensure};
+use brine_common::config::OneOrMany;
+use brine_common::python;
+use brine_common::python_regex::{Regex, escape};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::edits::edited;
+use super::source::{self, Fetch, Source, Template, Variables};
+use super::{HIDDEN, new_place, report};
+use crate::filesystem::edits::{appended, prepended};
+use crate::filesystem::{Absolute, Access, Backup, Link, TextFile};
+use crate::states::{Context, Outcome, State};
+
+/// The sources whose text goes into a file. They are templates unless `template` is false.
+pub(super) struct Quoted {
+    sources: Vec<Source>,
+    fetch: Fetch<'static>,
+}
+
+impl Quoted {
+    pub(super) fn new(
+        (source, hash): (&Option<Source>, &Option<String>),
+        (sources, hashes): (&[Source], &[String]),
+        template: Option<Template>,
+        defaults: &Variables,
+        context: &Variables,
+    ) -> Result<Self> {
+        ensure!(source.is_none() || sources.is_empty(), "give only one of `source` and `sources`");
+        let mut hashes = hash.iter().chain(hashes).cloned();
+        let with_hash =
+            |it: &Source| Source { hash: hashes.next().or(it.hash.clone()), ..it.clone() };
+        let sources = Vec::from_iter(source.iter().chain(sources).map(with_hash));
+        let variables = template.unwrap_or(Template(true)).variables(defaults, context);
+        let fetch = Fetch { variables, ..Fetch::default() };
+        fetch.check(&sources).map(|()| Self { sources, fetch })
+    }
+
+    pub(super) fn texts(&self, name: &Absolute, context: &Context<'_>) -> Result<Vec<String>> {
+        self.fetch.texts(&self.sources, name, context)
+    }
+}
+
+pub(super) type Append = Add<false>;
+pub(super) type Prepend = Add<true>;
+
+#[derive(Deserialize)]
+pub(super) struct Add<const AT_START: bool> {
+    name: Absolute,
+    text: Option<OneOrMany<Value>>,
+    #[serde(default)]
+    makedirs: bool,
+    ignore_whitespace: Option<bool>,
+    #[serde(default)]
+    header: bool,
+    show_changes: Option<bool>,
+    template: Option<Template>,
+    source: Option<Source>,
+    #[serde(default)]
+    sources: Vec<Source>,
+    source_hash: Option<String>,
+    #[serde(default)]
+    source_hashes: Vec<String>,
+    #[serde(default)]
+    context: Variables,
+    #[serde(default)]
+    defaults: Variables,
+}
+
+impl<const AT_START: bool> State for Add<AT_START> {
+    const NAME: &'static str = if AT_START { "file.prepend" } else { "file.append" };
+    const HELP: &'static str = match AT_START {
+        true => "Adds text at the start of a file, unless it has that text.",
+        false => "Adds text at the end of a file, unless it has that text.",
+    };
+
+    fn check(&self) -> Result<()> {
+        ensure!(AT_START || !self.header, "`header` is only for file.prepend");
+        let has_source = !self.quoted()?.sources.is_empty();
+        ensure!(has_source != self.text.is_some(), "give one of `text`, `source` and `sources`");
+        Ok(())
+    }
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let chunks = match &self.text {
+            Some(OneOrMany(chunks)) => chunks.iter().map(python::text).collect(),
+            None => self.quoted()?.texts(&self.name, context)?,
+        };
+        let file = TextFile::open_or_new(&self.name)?;
+        let mut lines = Vec::new();
+        for chunk in &chunks {
+            if self.header || !self.is_in(file.text(), chunk)? {
+                lines.extend(chunk.lines());
+            }
+        }
+        if self.header && file.text().lines().take(lines.len()).eq(lines.iter().copied()) {
+            lines.clear();
+        }
+        let text =
+            if AT_START { prepended(file.text(), &lines) } else { appended(file.text(), &lines) };
+        if !file.exists() {
+            if context.test {
+                let name = self.name.to_string();
+                return Ok(report(
+                    context,
+                    &format!("File {name}"),
+                    "created",
+                    json!({"new": name}),
+                ));
+            }
+            let place = new_place(&self.name, Link::Followed, self.makedirs.then(Access::default))?;
+            if text.is_empty() {
+                place.write(&source::bytes(String::new()), &Access::default())?;
+            }
+        }
+        let diff = file.save(&text, &Backup::NONE, context.test)?;
+        let shown =
+            |diff| if self.show_changes == Some(false) { json!(HIDDEN) } else { json!(diff) };
+        Ok(edited(&self.name, diff.map(shown), context))
+    }
+}
+
+impl<const AT_START: bool> Add<AT_START> {
+    fn quoted(&self) -> Result<Quoted> {
+        let (one, many) =
+            ((&self.source, &self.source_hash), (&*self.sources, &*self.source_hashes));
+        Quoted::new(one, many, self.template, &self.defaults, &self.context)
+    }
+
+    fn is_in(&self, text: &str, chunk: &str) -> Result<bool> {
+        if self.ignore_whitespace == Some(false) {
+            // Salt takes the text for a regex here.
+            let as_regex = Regex::new(&format!("(?m){chunk}")).and_then(|it| it.is_found(text));
+            return Ok(text.contains(chunk) || as_regex.unwrap_or(false));
+        }
+        Ok(has_words(text, chunk))
+    }
+}
+
+/// Whether some whole lines hold the words of `chunk`, with any or no whitespace between them.
+fn has_words(text: &str, chunk: &str) -> bool {
+    let starts = text.match_indices('\n').map(|(at, _)| at + 1);
+    [0].into_iter().chain(starts).any(|start| {
+        let mut words = chunk.split_ascii_whitespace();
+        let rest =
+            words.try_fold(&text[start..], |rest, word| rest.trim_ascii_start().strip_prefix(word));
+        rest.is_some_and(|rest| rest.lines().next().is_none_or(|tail| tail.trim_ascii().is_empty()))
+    })
+}
+
+pub(super) type Comment = Toggle<true>;
+pub(super) type Uncomment = Toggle<false>;
+
+#[derive(Deserialize)]
+pub(super) struct Toggle<const COMMENTS: bool> {
+    name: Absolute,
+    regex: String,
+    char: Option<String>,
+    #[serde(default)]
+    backup: Backup,
+    #[serde(default)]
+    ignore_missing: bool,
+}
+
+impl<const COMMENTS: bool> State for Toggle<COMMENTS> {
+    const NAME: &'static str = if COMMENTS { "file.comment" } else { "file.uncomment" };
+    const HELP: &'static str = match COMMENTS {
+        true => "Comments out the lines that a regex matches.",
+        false => "Takes the comment mark off the lines that a regex matches behind it.",
+    };
+
+    fn check(&self) -> Result<()> {
+        ensure!(!self.mark().is_empty(), "`char` is empty");
+        self.after("").map(drop)
+    }
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let (file, mark) = (TextFile::open(&self.name)?, self.mark());
+        let active = self.after(r"\s*")?;
+        let commented = self.after(&format!(r"\s*(?:{})+\s*", escape(mark)))?;
+        let (mut text, mut was_found) = (String::new(), false);
+        for line in file.text().split_inclusive('\n') {
+            let body = line.trim_start_matches([' ', '\t']);
+            let is_comment = body.starts_with(mark);
+            let matches = if is_comment { &commented } else { &active }.is_found(line)?;
+            was_found |= matches;
+            match (matches, is_comment, COMMENTS) {
+                (true, false, true) => text.extend([mark, line]),
+                (true, true, false) => {
+                    text.extend([&line[..line.len() - body.len()], body.trim_start_matches(mark)]);
+                }
+                _ => text += line,
+            }
+        }
+        ensure!(was_found || self.ignore_missing, "no line of {} matches `regex`", self.name);
+        let diff = file.save(&text, &self.backup, context.test)?;
+        Ok(edited(&self.name, diff.map(Value::from), context))
+    }
+}
+
+impl<const COMMENTS: bool> Toggle<COMMENTS> {
+    fn mark(&self) -> &str {
+        self.char.as_deref().unwrap_or("#")
+    }
+
+    /// Matches a line in which the regex follows `prefix`.
+    fn after(&self, prefix: &str) -> Result<Regex> {
+        let has_flags = self.regex.starts_with("(?") && self.regex.get(3..4) == Some(")");
+        let (flags, regex) = self.regex.split_at(if has_flags { 4 } else { 0 });
+        Regex::new(&format!("{flags}^{prefix}(?:{})", regex.trim_start_matches('^')))
+    }
+}

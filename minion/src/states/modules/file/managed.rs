@@ -1,0 +1,231 @@
+//! `file.managed`
+
+use std::path::Path;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use brine_common::config::OneOrMany;
+use brine_common::tree::Content;
+use brine_common::{data, python};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::access;
+use super::download::Checksum;
+use super::put::{Check, Keep, Put, Target};
+use super::source::{self, Fetch, Scheme, Source, Template, Variables};
+use crate::filesystem::{Absolute, Access, Link, Mode, Place};
+use crate::states::{Context, Outcome, State};
+
+#[derive(Deserialize)]
+pub(super) struct Managed {
+    name: Absolute,
+    source: Option<OneOrMany<Source>>,
+    source_hash: Option<String>,
+    source_hash_name: Option<String>,
+    #[serde(default)]
+    skip_verify: bool,
+    verify_ssl: Option<bool>,
+    /// No download is kept.
+    #[serde(rename = "keep_source")]
+    _keep_source: Option<bool>,
+    contents: Option<Value>,
+    contents_pillar: Option<OneOrMany<String>>,
+    contents_grains: Option<OneOrMany<String>>,
+    contents_newline: Option<bool>,
+    contents_delimiter: Option<String>,
+    allow_empty: Option<bool>,
+    #[serde(rename = "encoding")]
+    _encoding: Option<Utf8>,
+    #[serde(default)]
+    template: Template,
+    #[serde(default)]
+    context: Variables,
+    #[serde(default)]
+    defaults: Variables,
+    user: Option<String>,
+    group: Option<String>,
+    mode: Option<String>,
+    #[serde(default)]
+    makedirs: bool,
+    dir_mode: Option<Mode>,
+    replace: Option<bool>,
+    create: Option<bool>,
+    follow_symlinks: Option<bool>,
+    #[serde(default)]
+    backup: Keep,
+    show_changes: Option<bool>,
+    show_diff: Option<bool>,
+    #[serde(default)]
+    new_file_diff: bool,
+    check_cmd: Option<OneOrMany<String>>,
+    tmp_dir: Option<Absolute>,
+    #[serde(default)]
+    tmp_ext: String,
+}
+
+/// The one value of `encoding`.
+#[derive(Deserialize)]
+pub(super) enum Utf8 {
+    #[serde(rename = "utf-8", alias = "utf8")]
+    Utf8,
+}
+
+impl State for Managed {
+    const NAME: &str = "file.managed";
+    const HELP: &str = "Gives a file its content, owner and mode, in one step.";
+
+    fn check(&self) -> Result<()> {
+        let sources = self.sources();
+        let given = [
+            !sources.is_empty(),
+            self.contents.is_some(),
+            self.contents_pillar.is_some(),
+            self.contents_grains.is_some(),
+        ];
+        ensure!(
+            given.into_iter().filter(|given| *given).count() < 2,
+            "give only one of `source`, `contents`, `contents_pillar` and `contents_grains`"
+        );
+        let is_local = !sources.is_empty() && sources.iter().all(|it| it.scheme == Scheme::Local);
+        ensure!(
+            is_local || !self.keeps_mode(),
+            "`mode: keep` is supported only for a local source"
+        );
+        self.mode()?;
+        self.fetch(None).check(sources)
+    }
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let inline = self.inline(context)?;
+        let link = if self.follow_symlinks == Some(false) { Link::Itself } else { Link::Followed };
+        let target = Target::new(&self.name, link)?;
+        if !target.exists() && self.create == Some(false) {
+            return Ok(target.left_out());
+        }
+        let mut access = access(&self.user, &self.group, self.mode()?, context)?;
+        let variables = self.template.variables(&self.defaults, &self.context);
+        let variables = variables.map(|given| with_own(given, &self.name, &access));
+        let wanted = match (inline, variables) {
+            _ if target.exists() && self.replace == Some(false) => None,
+            (Some(text), None) => Some(source::bytes(text)),
+            (Some(text), Some(variables)) => {
+                Some(source::bytes(context.render_text("contents", &text, &variables)?))
+            }
+            (None, _) if self.sources().is_empty() => None,
+            (None, variables) => self.fetched(&target, variables, &mut access, context)?,
+        };
+        let put = Put {
+            access,
+            makedirs: self.makedirs,
+            dir_mode: self.dir_mode,
+            backup: self.backup,
+            hides_changes: [self.show_changes, self.show_diff].contains(&Some(false)),
+            new_file_diff: self.new_file_diff,
+            check: Check {
+                commands: self.check_cmd.as_ref().map_or(&[], |commands| &commands.0),
+                folder: self.tmp_dir.as_deref(),
+                ending: &self.tmp_ext,
+            },
+        };
+        put.apply(&target, wanted.as_ref(), context)
+    }
+}
+
+impl Managed {
+    fn sources(&self) -> &[Source] {
+        match self.source.as_ref().map_or(&[][..], |sources| &sources.0) {
+            [only] if only.address.is_empty() => &[],
+            sources => sources,
+        }
+    }
+
+    fn keeps_mode(&self) -> bool {
+        self.mode.as_ref().is_some_and(|mode| mode.eq_ignore_ascii_case("keep"))
+    }
+
+    fn mode(&self) -> Result<Option<Mode>> {
+        let mode = self.mode.clone().filter(|_| !self.keeps_mode());
+        mode.map(Mode::try_from).transpose().context("argument `mode`")
+    }
+
+    fn fetch(&self, variables: Option<Variables>) -> Fetch<'_> {
+        Fetch {
+            source_hash: self.source_hash.as_deref(),
+            source_hash_name: self.source_hash_name.as_deref(),
+            skip_verify: self.skip_verify,
+            skips_ssl_check: self.verify_ssl == Some(false),
+            variables,
+        }
+    }
+
+    fn fetched(
+        &self,
+        target: &Target<'_>,
+        variables: Option<Variables>,
+        access: &mut Access,
+        context: &Context<'_>,
+    ) -> Result<Option<Content>> {
+        let is_needed = |checksum: &Checksum| match target.content()? {
+            Some(present) => Ok(!checksum.fits(&present)?),
+            None => Ok(target.exists() || !context.test),
+        };
+        let (source, content) =
+            self.fetch(variables).first(self.sources(), &self.name, is_needed, context)?;
+        if self.keeps_mode() {
+            let found = Place::existing(&source.local_path()?, Link::Followed)?;
+            access.mode = found.map(|(_, status)| Mode(status.mode.0 & 0o777));
+        }
+        Ok(content)
+    }
+
+    /// The text of `contents`, `contents_pillar` or `contents_grains`.
+    fn inline(&self, context: &Context<'_>) -> Result<Option<String>> {
+        let value = match (&self.contents, &self.contents_pillar, &self.contents_grains) {
+            (Some(value), ..) => value.clone(),
+            (_, Some(keys), _) => self.look_up(&keys.0, context.pillar(), "pillar")?,
+            (.., Some(keys)) => self.look_up(&keys.0, &context.grains()?, "grains")?,
+            _ => return Ok(None),
+        };
+        let parts = match value {
+            Value::Null => return Ok(None),
+            Value::Array(parts) if parts.is_empty() => bail!("the contents are an empty list"),
+            Value::Array(parts) => parts.iter().map(python::text).collect(),
+            one => vec![python::text(&one)],
+        };
+        let lines = parts.iter().flat_map(|part| part.lines());
+        let mut text = String::from_iter(lines.flat_map(|line| [line, "\n"]));
+        ensure!(
+            !text.is_empty() || self.allow_empty != Some(false),
+            "the contents are empty, and `allow_empty` is off"
+        );
+        if self.contents_newline == Some(false) {
+            text.truncate(text.trim_end_matches('\n').len());
+        }
+        Ok(Some(text))
+    }
+
+    fn look_up(&self, keys: &[String], all: &Map<String, Value>, kind: &str) -> Result<Value> {
+        let find = |key: &String| {
+            let found = data::find(all, key, self.contents_delimiter.as_deref());
+            found.with_context(|| format!("there is no {key} in the {kind}"))
+        };
+        Ok(match &keys.iter().map(find).collect::<Result<Vec<_>>>()?[..] {
+            [one] => (*one).clone(),
+            many => Vec::from_iter(many.iter().copied().map(python::text)).join("\n").into(),
+        })
+    }
+}
+
+/// Adds what a template is told of its own file.
+pub(super) fn with_own(mut variables: Variables, name: &Path, access: &Access) -> Variables {
+    let own = [
+        ("name", json!(name.to_string_lossy())),
+        ("user", json!(access.user.as_ref().map(|user| &user.name))),
+        ("group", json!(access.group.as_ref().map(|group| &group.name))),
+        ("mode", json!(access.mode.map(|mode| mode.to_string()))),
+    ];
+    for (key, value) in own {
+        variables.entry(key).or_insert(value);
+    }
+    variables
+}

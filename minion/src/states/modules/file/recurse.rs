@@ -1,0 +1,222 @@
+//! `file.recurse`
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use brine_common::arguments;
+use brine_common::config::OneOrMany;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::clean::{Cleaner, Patterns};
+use super::directory::enforce;
+use super::managed::with_own;
+use super::put::{Keep, Put, Target};
+use super::source::{Fetch, Scheme, Source, Template, Variables};
+use super::{access, in_order, new_place, report};
+use crate::filesystem::{Absolute, Access, Kind, Link, Mode, Place};
+use crate::states::{Context, Outcome, State};
+
+#[derive(Deserialize)]
+pub(super) struct Recurse {
+    name: Absolute,
+    source: OneOrMany<Source>,
+    #[serde(default)]
+    merge: bool,
+    #[serde(default)]
+    clean: bool,
+    user: Option<String>,
+    group: Option<String>,
+    dir_mode: Option<Mode>,
+    file_mode: Option<Mode>,
+    #[serde(default)]
+    template: Template,
+    #[serde(default)]
+    context: Variables,
+    #[serde(default)]
+    defaults: Variables,
+    replace: Option<bool>,
+    #[serde(default)]
+    backup: Keep,
+    #[serde(default)]
+    include_pat: Patterns,
+    #[serde(default)]
+    exclude_pat: Patterns,
+    maxdepth: Option<usize>,
+    show_changes: Option<bool>,
+    show_diff: Option<bool>,
+    #[serde(default)]
+    include_empty: bool,
+    #[serde(default)]
+    keep_symlinks: bool,
+    /// Folders are always made.
+    #[serde(rename = "makedirs")]
+    _makedirs: Option<bool>,
+    /// No file is kept apart from the cache that all states share.
+    #[serde(rename = "keep_source")]
+    _keep_source: Option<bool>,
+}
+
+impl State for Recurse {
+    const NAME: &str = "file.recurse";
+    const HELP: &str = "Copies a folder of the file server, each file in one step.";
+
+    fn check(&self) -> Result<()> {
+        let is_served = self.source.0.iter().all(|source| source.scheme == Scheme::Salt);
+        ensure!(is_served, "`source` must begin with salt://");
+        ensure!(!self.include_empty, "`include_empty` is not supported: only files are served");
+        ensure!(!self.keep_symlinks, "`keep_symlinks` is not supported: only files are served");
+        Ok(())
+    }
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let folders = access(&self.user, &self.group, self.dir_mode, context)?;
+        let files = self.files(context)?;
+        let (mut changes, mut failures) = (Map::new(), Vec::new());
+        let mut note = |path: &Path, outcome: Result<Option<Value>>| match outcome {
+            Ok(change) => changes.extend(change.map(|it| (path.display().to_string(), it))),
+            Err(error) => failures.push(format!("{}: {error:#}", path.display())),
+        };
+
+        match Place::existing(&self.name, Link::Followed)? {
+            Some((_, status)) if status.kind == Kind::Directory => {}
+            Some(_) => bail!("{} is not a folder", self.name),
+            None => note(&self.name, Ok(self.folder(&self.name, &folders, context)?)),
+        }
+        for folder in BTreeSet::from_iter(files.keys().filter_map(|path| path.parent())) {
+            note(folder, self.folder(folder, &folders, context));
+        }
+        let put = Put {
+            access: folders.with_mode(self.file_mode),
+            backup: self.backup,
+            hides_changes: [self.show_changes, self.show_diff].contains(&Some(false)),
+            ..Put::default()
+        };
+        for (path, source) in &files {
+            context.work.waiter.go_on()?;
+            note(path, self.file(path, source, &put, context));
+        }
+
+        let mut removed = Vec::new();
+        if self.clean
+            && let Some((folder, _)) = Place::existing(&self.name, Link::Followed)?
+        {
+            let kept = files.into_keys().collect();
+            removed = Cleaner::new(&self.name, kept, &self.exclude_pat, context)?.clean(&folder)?;
+        }
+        Ok(self.outcome(changes, removed, &failures, context))
+    }
+}
+
+/// The files that the `file.recurse` of a context looks after.
+pub(super) fn paths(context: &Context<'_>) -> Result<Vec<PathBuf>> {
+    let mut own = context.chunk.arguments.clone();
+    own.retain(|name, _| arguments::names::<Recurse>().contains(&name.as_str()));
+    let state: Recurse = arguments::bind_named(Recurse::NAME, &own)?;
+    Ok(state.files(context)?.into_keys().collect())
+}
+
+impl Recurse {
+    /// By the path that each is to have.
+    fn files(&self, context: &Context<'_>) -> Result<BTreeMap<PathBuf, Source>> {
+        let (mut files, mut was_found) = (BTreeMap::new(), false);
+        for source in &self.source.0 {
+            let (folder, query) =
+                source.address.split_at(source.address.find('?').unwrap_or(source.address.len()));
+            let folder = folder.trim_start_matches("salt://").trim_end_matches('/');
+            let below = context.files_under(&format!("salt://{folder}{query}"))?;
+            was_found |= !below.is_empty();
+            for relative in below {
+                if self.takes(&relative)? {
+                    let address =
+                        format!("salt://{}{query}", Path::new(folder).join(&relative).display());
+                    files
+                        .entry(self.name.join(relative))
+                        .or_insert(Source { address, ..source.clone() });
+                }
+            }
+            if was_found && !self.merge {
+                break;
+            }
+        }
+        let tried = || Vec::from_iter(self.source.0.iter().map(Source::shown)).join(" or ");
+        ensure!(was_found, "there are no files in {}", tried());
+        Ok(files)
+    }
+
+    fn takes(&self, relative: &str) -> Result<bool> {
+        Ok(self.maxdepth.is_none_or(|most| relative.matches('/').count() <= most)
+            && (self.include_pat.is_empty() || self.include_pat.matches(relative)?)
+            && !self.exclude_pat.matches(relative)?)
+    }
+
+    fn folder(&self, path: &Path, access: &Access, context: &Context<'_>) -> Result<Option<Value>> {
+        match Place::existing(path, Link::Followed)? {
+            Some((_, status)) if status.kind == Kind::Directory => {
+                return enforce(access, &Place::of(path, Link::Itself)?, context);
+            }
+            Some(_) if !self.clean => bail!("it is not a folder"),
+            _ if context.test => {}
+            in_the_way => {
+                if in_the_way.is_some() {
+                    Place::of(path, Link::Itself)?.remove()?;
+                }
+                new_place(path, Link::Followed, Some(access.clone()))?.make_folder(access)?;
+            }
+        }
+        Ok(Some(json!({"directory": "new"})))
+    }
+
+    fn file(
+        &self,
+        path: &Path,
+        source: &Source,
+        put: &Put<'_>,
+        context: &Context<'_>,
+    ) -> Result<Option<Value>> {
+        let variables = self.template.variables(&self.defaults, &self.context);
+        let variables = variables.map(|given| with_own(given, path, &put.access));
+        let fetch = Fetch { variables, ..Fetch::default() };
+        let (_, content) =
+            fetch.first(std::slice::from_ref(source), path, |_| Ok(true), context)?;
+        let replaces = self.replace != Some(false);
+        if self.clean
+            && replaces
+            && let Some((place, status)) = Place::existing(path, Link::Itself)?
+            && status.kind == Kind::Directory
+        {
+            if context.test {
+                return Ok(Some(json!({"diff": "Replace a folder with a file"})));
+            }
+            place.remove()?;
+        }
+        let target = Target::new(path, Link::Followed)?;
+        let wanted = content.filter(|_| replaces || !target.exists());
+        let changes = put.apply(&target, wanted.as_ref(), context)?.changes;
+        Ok((!changes.is_empty()).then(|| changes.into()))
+    }
+
+    fn outcome(
+        &self,
+        mut changes: Map<String, Value>,
+        removed: Vec<String>,
+        failures: &[String],
+        context: &Context<'_>,
+    ) -> Outcome {
+        let subject = format!("Directory {}", self.name);
+        if changes.is_empty() && removed.is_empty() && failures.is_empty() {
+            return in_order(&subject);
+        }
+        let mut deed = "updated".to_owned();
+        match removed.is_empty() {
+            true => {}
+            false if context.test => deed += &format!(", and lose:\n{}", removed.join("\n")),
+            false => drop(changes.insert("removed".into(), removed.into())),
+        }
+        match failures {
+            [] => report(context, &subject, &deed, changes),
+            _ => Outcome::failed(failures.join("\n")).with(changes),
+        }
+    }
+}

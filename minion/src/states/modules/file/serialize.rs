@@ -1,0 +1,164 @@
+//! `file.serialize`
+
+use std::fmt::Write;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use brine_common::config::OneOrMany;
+use brine_common::{data, output, yaml};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::managed::Utf8;
+use super::put::{Check, Keep, Put, Target};
+use super::{access, source};
+use crate::filesystem::{Absolute, Link, Mode, whole};
+use crate::states::{Context, Outcome, State};
+
+#[derive(Deserialize)]
+pub(super) struct Serialize {
+    name: Absolute,
+    dataset: Option<Value>,
+    dataset_pillar: Option<String>,
+    serializer: Option<Format>,
+    formatter: Option<Format>,
+    serializer_opts: Option<OneOrMany<Map<String, Value>>>,
+    encoding: Option<Utf8>,
+    #[serde(default)]
+    merge_if_exists: bool,
+    create: Option<bool>,
+    show_changes: Option<bool>,
+    #[serde(default)]
+    backup: Keep,
+    #[serde(default)]
+    makedirs: bool,
+    mode: Option<Mode>,
+    user: Option<String>,
+    group: Option<String>,
+    #[serde(default)]
+    tmp_ext: String,
+    tmp_dir: Option<Absolute>,
+    check_cmd: Option<OneOrMany<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    Yaml,
+    Json,
+}
+
+struct Style {
+    format: Format,
+    /// Below 0, all is on one line.
+    indent: i8,
+    sort_keys: bool,
+    ensure_ascii: bool,
+    explicit_start: bool,
+}
+
+impl State for Serialize {
+    const NAME: &str = "file.serialize";
+    const HELP: &str = "Keeps data in a file as YAML or JSON.";
+
+    fn check(&self) -> Result<()> {
+        let has_one = self.dataset.is_some() != self.dataset_pillar.is_some();
+        ensure!(has_one, "give one of `dataset` and `dataset_pillar`");
+        self.style().map(drop)
+    }
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let (style, target) = (self.style()?, Target::new(&self.name, Link::Followed)?);
+        if !target.exists() && self.create == Some(false) {
+            return Ok(target.left_out());
+        }
+        let mut dataset = match &self.dataset_pillar {
+            Some(key) => data::find(context.pillar(), key, None)
+                .with_context(|| format!("there is no {key} in the pillar"))?
+                .clone(),
+            None => self.dataset.clone().unwrap_or_default(),
+        };
+        let mut is_there = false;
+        if self.merge_if_exists
+            && let Some(content) = target.content()?
+        {
+            let old = style.read(&whole(&content)?);
+            let old = old.with_context(|| format!("cannot merge with {}", self.name))?;
+            let given = std::mem::replace(&mut dataset, old.clone());
+            data::merge(&mut dataset, given);
+            is_there = dataset == old;
+        }
+        let wanted = (!is_there).then(|| source::bytes(style.write(dataset)));
+        let commands = self.check_cmd.map_or(Vec::new(), |commands| commands.0);
+        let put = Put {
+            access: access(&self.user, &self.group, self.mode, context)?,
+            makedirs: self.makedirs,
+            backup: self.backup,
+            hides_changes: self.show_changes == Some(false),
+            check: Check {
+                commands: &commands,
+                folder: self.tmp_dir.as_deref(),
+                ending: &self.tmp_ext,
+            },
+            ..Put::default()
+        };
+        put.apply(&target, wanted.as_ref(), context)
+    }
+}
+
+impl Serialize {
+    fn style(&self) -> Result<Style> {
+        ensure!(
+            self.serializer.and(self.formatter).is_none(),
+            "give only one of `serializer` and `formatter`"
+        );
+        let format = self.serializer.or(self.formatter).unwrap_or(Format::Yaml);
+        let ensure_ascii = self.encoding.is_none();
+        let mut style =
+            Style { format, indent: 2, sort_keys: true, ensure_ascii, explicit_start: false };
+        for (option, value) in self.serializer_opts.iter().flat_map(|maps| &maps.0).flatten() {
+            match (format, option.as_str(), value) {
+                (_, "indent", _) if let Some(indent @ 0..=9) = value.as_i64() => {
+                    style.indent = indent as i8
+                }
+                (Format::Json, "indent", Value::Null) => style.indent = -1,
+                (Format::Json, "sort_keys", Value::Bool(on)) => style.sort_keys = *on,
+                (Format::Json, "ensure_ascii", Value::Bool(on)) => style.ensure_ascii = *on,
+                (Format::Yaml, "explicit_start", Value::Bool(on)) => style.explicit_start = *on,
+                (Format::Yaml, "default_flow_style", Value::Bool(false))
+                | (Format::Yaml, "sort_keys" | "allow_unicode", Value::Bool(true)) => {}
+                _ => bail!("`{option}: {value}` in `serializer_opts` is not supported"),
+            }
+        }
+        Ok(style)
+    }
+}
+
+impl Style {
+    fn read(&self, bytes: &[u8]) -> Result<Value> {
+        let text = str::from_utf8(bytes)?;
+        Ok(match self.format {
+            _ if text.trim().is_empty() => Value::Null,
+            Format::Yaml => yaml::load(text)?,
+            Format::Json => serde_json::from_str(text)?,
+        })
+    }
+
+    fn write(&self, mut dataset: Value) -> String {
+        if self.format == Format::Yaml {
+            let start = if self.explicit_start { "---\n" } else { "" };
+            return format!("{start}{}\n", output::yaml_text(&dataset, self.indent));
+        }
+        if self.sort_keys {
+            dataset.sort_all_objects();
+        }
+        let mut text = String::new();
+        for c in output::json_text(&dataset, self.indent).chars() {
+            if c.is_ascii() || !self.ensure_ascii {
+                text.push(c);
+            } else {
+                c.encode_utf16(&mut [0; 2]).iter().for_each(|it| _ = write!(text, "\\u{it:04x}"));
+            }
+        }
+        text + "\n"
+    }
+}

@@ -1,0 +1,208 @@
+//! Where the content of a file comes from, and how it is rendered.
+
+use std::path::Path;
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use brine_common::tree::Content;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::download::{self, Checksum};
+use crate::filesystem::{Absolute, Link, Place, whole};
+use crate::states::Context;
+
+/// An address, or in a list a map from one to its `source_hash`.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Source {
+    pub(super) address: String,
+    pub(super) hash: Option<String>,
+    pub(super) scheme: Scheme,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scheme {
+    Salt,
+    Local,
+    Web,
+}
+
+impl TryFrom<Value> for Source {
+    type Error = anyhow::Error;
+
+    fn try_from(value: Value) -> Result<Self> {
+        let only_entry =
+            value.as_object().filter(|map| map.len() == 1).and_then(|it| it.iter().next());
+        let (address, hash) = match (value.as_str(), only_entry) {
+            (Some(address), _) => (address, None),
+            (_, Some((address, hash))) => (address.as_str(), hash.as_str().map(String::from)),
+            _ => bail!("expected an address"),
+        };
+        let scheme = match address.split_once("://").map(|(scheme, _)| scheme) {
+            _ if address.starts_with('/') || address.is_empty() => Scheme::Local,
+            Some("file") => Scheme::Local,
+            Some("salt") => Scheme::Salt,
+            Some("http" | "https") => Scheme::Web,
+            Some(other) => bail!("{other}:// is not supported"),
+            None => {
+                bail!("expected a salt://, file://, http:// or https:// URL, or an absolute path")
+            }
+        };
+        Ok(Self { address: address.into(), hash, scheme })
+    }
+}
+
+impl Source {
+    pub(super) fn local_path(&self) -> Result<Absolute> {
+        self.address.strip_prefix("file://").unwrap_or(&self.address).to_owned().try_into()
+    }
+
+    /// Without what may be a password or a token.
+    pub(super) fn shown(&self) -> String {
+        match self.address.split_once("://").filter(|_| self.scheme == Scheme::Web) {
+            Some((scheme, rest)) => {
+                let rest = rest.rsplit_once('@').map_or(rest, |(_, rest)| rest);
+                format!("{scheme}://{}", rest.split('?').next().unwrap_or_default())
+            }
+            None => self.address.clone(),
+        }
+    }
+
+    /// `None` if there is no such file.
+    pub(super) fn open(&self, verify_ssl: bool, context: &Context<'_>) -> Result<Option<Content>> {
+        match self.scheme {
+            Scheme::Salt => context.file(&self.address),
+            Scheme::Local => {
+                let found = Place::existing(&self.local_path()?, Link::Followed)?;
+                found.map(|(place, _)| place.open().map(Content::File)).transpose()
+            }
+            Scheme::Web => download::fetch(self, verify_ssl, context).map(Some),
+        }
+    }
+}
+
+/// The `template` argument: whether to render with Jinja.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Template(pub(super) bool);
+
+impl TryFrom<Value> for Template {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        match value {
+            _ if value == "jinja" => Ok(Self(true)),
+            _ if value == false || value == "" => Ok(Self(false)),
+            other => Err(format!("{other} is not supported; the one template language is jinja")),
+        }
+    }
+}
+
+pub(super) type Variables = Map<String, Value>;
+
+impl Template {
+    /// `None` if nothing is to be rendered. `context` replaces whole keys of `defaults`.
+    pub(super) fn variables(self, defaults: &Variables, context: &Variables) -> Option<Variables> {
+        self.0.then(|| defaults.clone().into_iter().chain(context.clone()).collect())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Fetch<'a> {
+    pub(super) source_hash: Option<&'a str>,
+    pub(super) source_hash_name: Option<&'a str>,
+    pub(super) skip_verify: bool,
+    pub(super) skips_ssl_check: bool,
+    /// `None` if the source is no template.
+    pub(super) variables: Option<Variables>,
+}
+
+impl Fetch<'_> {
+    /// Refuses a download that nothing would vouch for.
+    pub(super) fn check(&self, sources: &[Source]) -> Result<()> {
+        for source in sources.iter().filter(|source| source.scheme == Scheme::Web) {
+            let is_settled = self.skip_verify || self.hash_of(source).is_some();
+            ensure!(is_settled, "{} needs a `source_hash`, or `skip_verify`", source.shown());
+        }
+        Ok(())
+    }
+
+    fn hash_of<'a>(&'a self, source: &'a Source) -> Option<&'a str> {
+        let hash = source.hash.as_deref().or(self.source_hash);
+        hash.filter(|hash| !hash.is_empty() && !self.skip_verify)
+    }
+
+    /// The first source that exists, for the file `name`. `is_needed` can spare a download whose
+    /// checksum is known, and then there is no content.
+    pub(super) fn first<'s>(
+        &self,
+        sources: &'s [Source],
+        name: &Path,
+        is_needed: impl Fn(&Checksum) -> Result<bool>,
+        context: &Context<'_>,
+    ) -> Result<(&'s Source, Option<Content>)> {
+        let mut failure = None;
+        for source in sources {
+            let verify_ssl = !self.skips_ssl_check;
+            let find = |hash| {
+                Checksum::find(hash, self.source_hash_name, name, source, verify_ssl, context)
+            };
+            let checksum = self.hash_of(source).map(find).transpose()?;
+            let content = match (source.scheme, &self.variables, &checksum) {
+                (Scheme::Salt, Some(variables), None) => {
+                    match context.render(&source.address, &with_source(variables, source))? {
+                        Some(text) => return Ok((source, Some(bytes(text)))),
+                        None => continue,
+                    }
+                }
+                (Scheme::Web, None, Some(sum)) if !is_needed(sum)? => return Ok((source, None)),
+                (Scheme::Web, ..) => source.open(verify_ssl, context).unwrap_or_else(|error| {
+                    failure = Some(error);
+                    None
+                }),
+                _ => source.open(verify_ssl, context)?,
+            };
+            let Some(content) = content else { continue };
+            checksum.map(|checksum| checksum.verify(&content, source)).transpose()?;
+            return Ok((source, Some(self.rendered(content, source, context)?)));
+        }
+        let tried = Vec::from_iter(sources.iter().map(Source::shown)).join(" or ");
+        Err(failure.unwrap_or_else(|| anyhow!("there is no source file {tried}")))
+    }
+
+    /// The text of each of `sources`, for the states that put it into a file.
+    pub(super) fn texts(
+        &self,
+        sources: &[Source],
+        name: &Path,
+        context: &Context<'_>,
+    ) -> Result<Vec<String>> {
+        let mut texts = Vec::new();
+        for source in sources.chunks(1) {
+            let (source, content) = self.first(source, name, |_| Ok(true), context)?;
+            texts.extend(content.map(|content| text(&content, source)).transpose()?);
+        }
+        Ok(texts)
+    }
+
+    fn rendered(&self, raw: Content, source: &Source, context: &Context<'_>) -> Result<Content> {
+        let Some(variables) = &self.variables else { return Ok(raw) };
+        let variables = with_source(variables, source);
+        context.render_text(&source.shown(), &text(&raw, source)?, &variables).map(bytes)
+    }
+}
+
+fn with_source(variables: &Variables, source: &Source) -> Variables {
+    let mut all = variables.clone();
+    all.entry("source").or_insert_with(|| source.address.clone().into());
+    all
+}
+
+pub(super) fn bytes(text: String) -> Content {
+    Content::Bytes(text.into_bytes().into())
+}
+
+pub(super) fn text(content: &Content, source: &Source) -> Result<String> {
+    let bytes = whole(content).with_context(|| format!("cannot read {}", source.shown()))?;
+    String::from_utf8(bytes).ok().with_context(|| format!("{} is not UTF-8", source.shown()))
+}

@@ -1,0 +1,397 @@
+//! The `file` states and functions, on a minion without a master.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::mpsc;
+
+use brine_tests::harness::{Fleet, Minion, Outcome, program};
+use nix::unistd::Uid;
+use serde_json::{Value, json};
+
+/// A minion with a work folder, which `@/` stands for in states and arguments.
+struct Host {
+    fleet: Fleet,
+    minion: Minion,
+    work: PathBuf,
+}
+
+impl Host {
+    fn new(setup: &str) -> Self {
+        let fleet = Fleet::new();
+        for (name, text) in [("t.j2", "v={{ v }}\n"), ("tree/a", "A\n"), ("tree/s/b", "B\n")] {
+            fleet.write(&format!("states/{name}"), text);
+        }
+        let settings = json!({"file_roots": {"base": [fleet.dir().join("states")]}});
+        let minion = fleet.prepare_minion("web", &[], settings);
+        let work = fleet.dir().join("work");
+        fs::create_dir(&work).unwrap();
+        let host = Self { fleet, minion, work };
+        host.sh(setup);
+        host
+    }
+
+    fn shell(&self, launcher: &[&str], script: &str) -> Outcome {
+        let mut command = Command::new("env");
+        command.args(launcher).args(["sh", "-ec", &format!("umask 22; {script}")]);
+        command.env("CALL", program("brine-call")).env("CONF", self.minion.dir());
+        Outcome::of(command.current_dir(&self.work))
+    }
+
+    /// What a script prints in the work folder.
+    #[track_caller]
+    fn sh(&self, script: &str) -> String {
+        self.shell(&[], script).ok().stdout
+    }
+
+    fn placed(&self, text: &str) -> String {
+        text.replace("@/", &format!("{}/", self.work.display()))
+    }
+
+    /// Each state is `FUNCTION: [ARGUMENTS]`. A script applies them with [`APPLY`].
+    fn describe(&self, states: &[impl AsRef<str>]) {
+        let state = |(id, state): (usize, &str)| format!("s{id}:\n  file.{state}\n");
+        let sls = String::from_iter(states.iter().map(AsRef::as_ref).enumerate().map(state));
+        self.fleet.write("states/s.sls", self.placed(&sls));
+    }
+
+    fn apply(&self, states: &[impl AsRef<str>], argument: &str) -> Vec<Value> {
+        self.describe(states);
+        let outcome = self.shell(&[], &format!("{APPLY} {argument}"));
+        let answer = outcome.json();
+        let all = answer["local"].as_object().unwrap_or_else(|| panic!("{outcome:#?}"));
+        let mut results = Vec::from_iter(all.values().cloned());
+        results.sort_by_key(|result| result["__run_num__"].as_u64());
+        assert_eq!(results.len(), states.len());
+        results
+    }
+
+    #[track_caller]
+    fn changes(&self, state: &str) -> Value {
+        let mut result = self.apply(&[state], "").remove(0);
+        assert_eq!(result["result"], true, "{result:#}");
+        result["changes"].take()
+    }
+
+    /// Each state fails, saying its text, and nothing is changed.
+    #[track_caller]
+    fn refuses(&self, table: &[(&str, &str)]) {
+        let before = self.sh(SNAPSHOT);
+        let results = self.apply(&Vec::from_iter(table.iter().map(|row| row.0)), "");
+        for ((state, saying), result) in table.iter().zip(results) {
+            let said = result["comment"].as_str().unwrap().contains(saying);
+            assert!(result["result"] == false && said, "{state}: {result:#}");
+        }
+        assert_eq!(self.sh(SNAPSHOT), before);
+    }
+}
+
+const APPLY: &str = r#""$CALL" -c "$CONF" --local --out=json state.apply s"#;
+
+/// It differs after any write, rename, or change of owner or mode.
+const SNAPSHOT: &str = r"find . ! -type d -printf '%p %i %C@\n' -o -printf '%p %m %U\n' | sort";
+
+fn is_skipped(test: &str, can_run: bool, need: &str) -> bool {
+    if !can_run {
+        assert!(std::env::var_os("CI").is_none(), "{test} needs {need}");
+        eprintln!("skipped {test}: it needs {need}");
+    }
+    !can_run
+}
+
+/// A state for the file `f`, a script that prepares its folder, and one that passes afterwards.
+/// `is TEXT` checks the content of `f`, and `has MODE PATH` a mode.
+#[rustfmt::skip]
+const CHANGES: &[(&str, &str, &str)] = &[
+    ("managed: [contents: [a, b], mode: 640]", "", r"is 'a\nb\n'; has 640 f"),
+    ("managed: [source: salt://t.j2, template: jinja, context: {v: 1}]", "echo >f; chmod 604 f", r"is 'v=1\n'; has 604 f"),
+    ("managed: [mode: 600]", "printf a >f", "is a; has 600 f"),
+    ("managed: [contents: a]", "echo >g; ln -s g f", r"is 'a\n'; test -L f"),
+    ("managed: [contents: a, follow_symlinks: False]", "echo a >g; ln -s g f", "test ! -L f"),
+    ("managed: [source: [salt://no, 'file://@/g'], check_cmd: grep -q a, tmp_ext: .x]", "printf a >g", "is a"),
+    ("managed: [source: '@/g', mode: keep]", "printf a >g; chmod 750 g", "has 750 f"),
+    ("serialize: [dataset: {b: [é]}, serializer: json, merge_if_exists: True]", r#"echo '{"a": 1}' >f"#, r#"is '{\n  "a": 1,\n  "b": [\n    "\\u00e9"\n  ]\n}\n'"#),
+    ("serialize: [dataset: {b: 1, a: 'no'}]", "", r#"is "a: 'no'\nb: 1\n""#),
+    ("directory: [mode: 750]", "", "has 750 f"),
+    ("directory: [backupname: g]", "echo >f", "test -d f -a -f g"),
+    ("directory: [dir_mode: 750, file_mode: 600, recurse: [mode]]", "mkdir -p f/d; echo >f/d/a", "has 750 f/d; has 600 f/d/a"),
+    ("directory: [clean: True, exclude_pat: '*.k']", "mkdir -p f/d f/e; touch f/d/a.k f/d/b f/e/c", r#"test "$(echo f/* f/*/*)" = 'f/d f/d/a.k'"#),
+    ("recurse: [source: salt://tree, clean: True, file_mode: 600]", "mkdir -p f/a; touch f/s f/x", "has 600 f/s/b; test -f f/a -a ! -e f/x"),
+    ("recurse: [source: salt://tree, maxdepth: 0]", "", "test -f f/a -a ! -e f/s"),
+    ("absent: []", "mkdir -p f/d g; touch g/a; ln -s ../../g f/d/l", "test ! -e f -a -f g/a"),
+    ("symlink: [target: g]", "ln -s h f", "test $(readlink f) = g"),
+    ("symlink: [target: g, force: True]", "mkdir -p f/d", "test $(ls -A) = f -a -L f"),
+    ("copy: [source: '@/g']", "mkdir -p g/d; echo >g/d/a; chmod 600 g/d/a; ln -s d g/l", "has 600 f/d/a; test -L f/l"),
+    ("append: [text: ['a  b', c]]", "printf 'a b' >f", r"is 'a b\nc\n'"),
+    ("append: [source: salt://t.j2, defaults: {v: 2}]", "", r"is 'v=2\n'"),
+    ("prepend: [text: b, header: True]", r"printf 'a\nb\n' >f", r"is 'b\na\nb\n'"),
+    (r"replace: [pattern: '^(?P<k>a)=.*', repl: '\g<k>=2']", r"printf 'ba=1\na=1\n' >f; chmod 600 f", r"is 'ba=1\na=2\n'; has 600 f.bak"),
+    ("replace: [pattern: '^a=.*', repl: a=2]", r"printf '\377\r\na=1\r\n' >f", r"is '\377\r\na=2\r\n'"),
+    (r"replace: [pattern: '\r$', repl: '']", r"printf 'a\r\n' >f", r"is 'a\n'"),
+    ("line: [mode: ensure, after: a, content: b]", r"printf '  a\r\nc\r\n' >f", r"is '  a\r\n  b\r\nc\r\n'"),
+    ("line: [mode: ensure, after: a, before: c, content: b]", r"printf 'a\nx\nc' >f", r"is 'a\nb\nc'"),
+    ("line: [mode: delete, match: ^a]", r"printf 'ba\na\n' >f", r"is 'ba\n'"),
+    ("blockreplace: [marker_start: S, marker_end: E, content: n]", r"printf 'S\no\nE\n\351' >f", r"is 'S\nn\nE\n\351'"),
+    ("blockreplace: [marker_start: S, marker_end: E, content: n, insert_after_match: a]", r"printf 'a\nb\n' >f", r"is 'a\nS\nn\nE\nb\n'"),
+    ("keyvalue: [key_values: {a: 1, b: 2}, uncomment: '#', append_if_not_found: True]", r"printf '#a=0\na=3\nc=4' >f", r"is 'a=1\nc=4\nb=2\n'"),
+    ("comment: [regex: ^a]", r"printf 'a\nba\n' >f", r"is '#a\nba\n'"),
+    ("uncomment: [regex: a, char: ;]", r"printf ';a\n;b\n' >f", r"is 'a\n;b\n'"),
+];
+
+#[test]
+fn each_state_changes_once_and_in_test_mode_never() {
+    let in_folder = |row, script: &str| format!("mkdir -p {row}; cd {row}\n{script}\ncd ..\n");
+    let rows = || CHANGES.iter().enumerate();
+    let host = Host::new(&String::from_iter(rows().map(|(row, it)| in_folder(row, it.1))));
+    let states = Vec::from_iter(rows().map(|(row, (state, ..))| {
+        state.replacen('[', "[name: '@/f', ", 1).replace("@/", &format!("@/{row}/"))
+    }));
+    let expect = |argument, result: Value, has_changes: Option<bool>| {
+        for (state, found) in states.iter().zip(host.apply(&states, argument)) {
+            let fits = has_changes.is_none_or(|has| has == (found["changes"] != json!({})));
+            assert!(found["result"] == result && fits, "{state} {argument}: {found:#}");
+        }
+        host.sh(SNAPSHOT)
+    };
+
+    let before = host.sh(SNAPSHOT);
+    assert_eq!(expect("test=True", Value::Null, None), before);
+    let after = expect("", json!(true), Some(true));
+    let helpers =
+        r#"is() { printf "$1" | cmp - f; }; has() { test $(stat -c %a $2) = $1; }; set -x"#;
+    let checks = String::from_iter(rows().map(|(row, it)| in_folder(row, it.2)));
+    host.sh(&format!("{helpers}\n{checks}"));
+    assert!(!after.contains(".brine"), "{after}");
+    assert_eq!(expect("", json!(true), Some(false)), after);
+    assert_eq!(expect("test=True", json!(true), Some(false)), after);
+}
+
+#[test]
+fn touch_changes_every_time_and_exists_and_missing_only_look() {
+    let host = Host::new("");
+    let touch = "touch: [name: '@/d/f', mtime: 5, makedirs: True]";
+    assert_eq!(host.apply(&[touch], "test=True")[0]["result"], Value::Null);
+    assert_eq!(host.changes("missing: [name: '@/d']"), json!({}));
+    assert!(host.changes(touch)["new"].is_string());
+    assert!(host.changes(touch)["touched"].is_string());
+    assert_eq!(host.sh("stat -c %Y d/f"), "5\n");
+    assert_eq!(host.changes("exists: [name: '@/d/f']"), json!({}));
+    host.refuses(&[
+        ("exists: [name: '@/g']", "does not exist"),
+        ("missing: [name: '@/d']", "exists"),
+    ]);
+}
+
+#[test]
+fn a_diff_is_shown_unless_it_is_hidden_binary_or_large() {
+    let host = Host::new(r"printf 'a\nb\n' >f; printf 'x\0' >bin; seq 300000 >large");
+    for (arguments, diff) in [
+        ("contents: [a, c]", "--- \n+++ \n@@ -1,2 +1,2 @@\n a\n-b\n+c\n"),
+        ("contents: secret, show_changes: False", "<show_changes=False>"),
+        ("contents: other, show_diff: False", "<show_changes=False>"),
+        ("source: '@/large'", "Replace large file"),
+        ("source: '@/bin'", "Replace text file with binary file"),
+    ] {
+        assert_eq!(
+            host.changes(&format!("managed: [name: '@/f', {arguments}]")),
+            json!({"diff": diff})
+        );
+    }
+}
+
+#[test]
+fn what_cannot_be_done_fails_by_name_and_changes_nothing() {
+    Host::new(r"echo a >f; printf 'a\0' >bin; mkfifo pipe; ln -s loop loop; mkdir d").refuses(&[
+        ("managed: [name: '@/f', attrs: i]", "`attrs`"),
+        ("managed: [name: '@/f', source: salt://t.j2, template: mako]", "mako"),
+        ("managed: [name: '@/f', source: salt://t.j2, mode: keep]", "`mode: keep`"),
+        ("managed: [name: '@/f', source: 's3://a/b']", "s3://"),
+        ("managed: [name: '@/f', mode: 899]", "`mode`"),
+        ("managed: [name: '@/f', contents: b, user: no-such-user]", "no user no-such-user"),
+        ("managed: [name: '@/f', contents: b, check_cmd: grep -c a]", "failed\n0"),
+        ("managed: [name: '@/pipe', contents: b]", "not a regular file"),
+        ("managed: [name: '@/loop', contents: b]", "too many links"),
+        ("recurse: [name: '@/d', source: salt://tree, keep_symlinks: True]", "`keep_symlinks`"),
+        ("serialize: [name: '@/f', dataset: {}, serializer: toml]", "toml"),
+        ("replace: [name: '@/f', pattern: a, repl: b, flags: [LOCALE]]", "LOCALE"),
+        ("replace: [name: '@/bin', pattern: a, repl: b]", "binary"),
+        ("blockreplace: [name: '@/f', marker_start: a, marker_end: z]", "no end"),
+        (r#"keyvalue: [name: '@/f', key: a, value: "1\nb=2"]"#, "two lines"),
+        ("copy: [name: '@/d/inner', source: '@/d']", "one lies in the other"),
+        ("absent: [name: '@/d/..']", "refusing"),
+    ]);
+}
+
+#[test]
+fn a_draft_is_private_and_one_that_a_kill_left_is_cleared_away() {
+    let host = Host::new("mkdir d; echo old >d/f; seq 500000 >new");
+    let state = "managed: [name: '@/d/f', source: '@/new']";
+    host.describe(&[state]);
+    for _ in 0..2 {
+        // The kernel kills a process in the middle of a write that passes this limit.
+        let killed = host.shell(&[], &format!("ulimit -c 0; ulimit -f 1000; exec {APPLY}"));
+        assert_eq!(killed.code, -1, "{killed:#?}");
+        assert_eq!(host.sh("cat d/f; ls -A d; stat -c %a d/.b*"), "old\n.brine-0~\nf\n600\n");
+    }
+    host.changes(state);
+    assert_eq!(host.sh("cmp new d/f; ls -A d"), "f\n");
+}
+
+#[test]
+fn a_full_disk_leaves_the_old_file() {
+    let host = Host::new("mkdir d; seq 100000 >new");
+    let (unshare, mount) = (["unshare", "-rm"], "mount -t tmpfs -o size=64k tmpfs d");
+    if is_skipped(
+        "a_full_disk_leaves_the_old_file",
+        host.shell(&unshare, mount).code == 0,
+        "unshare",
+    ) {
+        return;
+    }
+    host.describe(&[
+        "managed: [name: '@/d/f', source: '@/new']",
+        "append: [name: '@/d/f', source: '@/new', template: False]",
+        "replace: [name: '@/d/f', pattern: old, repl: new]",
+        "copy: [name: '@/d/f', source: '@/new', force: True]",
+    ]);
+    let fill = "echo old >d/f; cat new >d/full || true";
+    let script = format!("{mount}; {fill}; {APPLY} | grep -c 'No space left'; cat d/f; ls -A d");
+    assert_eq!(host.shell(&unshare, &script).ok().stdout, "4\nold\nf\nfull\n");
+}
+
+#[test]
+fn a_file_keeps_its_owner_and_its_attributes() {
+    if is_skipped("a_file_keeps_its_owner_and_its_attributes", Uid::effective().is_root(), "root") {
+        return;
+    }
+    // An ACL that lets user 7 read.
+    let acl = "02000000 01000600ffffffff 0200040007000000 04000000ffffffff 10000400ffffffff 20000000ffffffff";
+    let set = format!("os.setxattr('f', 'system.posix_acl_access', bytes.fromhex('{acl}'))");
+    let set = format!("import os; {set}; os.setxattr('f', 'user.note', b'kept')");
+    let host = Host::new(&format!(r#"echo a >f; chown 5:6 f; python3 -c "{set}"; chmod u+s f"#));
+    let list = "import os; print([(it, os.getxattr('f', it)) for it in sorted(os.listxattr('f'))])";
+    let look = format!(r#"stat -c '%u %g %a' f; python3 -c "{list}""#);
+    let before = host.sh(&look);
+    for state in ["managed: [name: '@/f', contents: b]", "append: [name: '@/f', text: c]"] {
+        assert_ne!(host.changes(state), json!({}));
+        assert_eq!(host.sh(&look), before);
+    }
+    host.changes("managed: [name: '@/f', contents: d, user: 8]");
+    assert_eq!(host.sh("stat -c '%u %g %a' f"), "8 6 640\n");
+}
+
+#[test]
+fn root_is_not_led_through_a_users_links() {
+    if is_skipped("root_is_not_led_through_a_users_links", Uid::effective().is_root(), "root") {
+        return;
+    }
+    let host = Host::new(
+        "mkdir -p etc home/own; echo secret >etc/f; cd home; ln -s ../etc s; ln -s ../etc/f a
+         ln -s ../etc/new dangling; ln -s own current; chown -hR 5 .",
+    );
+    let states = [
+        "managed: [name: '@/home/a', contents: b, user: 5]",
+        "managed: [name: '@/home/dangling', contents: b]",
+        "managed: [name: '@/home/s/d/f', contents: b, makedirs: True]",
+        "managed: [name: '@/home/copy', source: '@/home/a']",
+        "append: [name: '@/home/a', text: b]",
+        "absent: [name: '@/home/s/f']",
+        "directory: [name: '@/home/s', clean: True]",
+        "directory: [name: '@/home', user: 5, recurse: [user], follow_symlinks: True]",
+        "recurse: [name: '@/home', source: salt://tree]",
+    ];
+    host.refuses(&states.map(|state| (state, "is not followed")));
+
+    let outside = format!("cd etc; {SNAPSHOT}");
+    let before = host.sh(&outside);
+    host.changes("managed: [name: '@/home/current/f', contents: b]");
+    host.changes("directory: [name: '@/home', user: 6, mode: 700, recurse: [user, mode]]");
+    assert_eq!(host.sh("stat -c '%u %a' home/own/f"), "6 700\n");
+    host.changes("directory: [name: '@/home', clean: True]");
+    assert_eq!((host.sh("ls home"), host.sh(&outside)), (String::new(), before));
+}
+
+#[test]
+fn a_download_is_verified_and_made_only_when_needed() {
+    const MD5: &str = "60b725f10c9c85c70d97880dfe8191b3";
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://me:hunter2@{}", server.local_addr().unwrap());
+    let (log, asked) = mpsc::channel();
+    std::thread::spawn(move || {
+        for mut stream in server.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let request = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+            let path = request[0].split(' ').nth(1).unwrap();
+            let (status, body) = match path {
+                "/app" => (200, "a\n".to_owned()),
+                "/sums" => (200, format!("{}  other\n{MD5} *dist/app\n", "0".repeat(32))),
+                _ => (404, String::new()),
+            };
+            log.send(path.to_owned()).unwrap();
+            write!(stream, "HTTP/1.0 {status} So\r\n\r\n{body}").unwrap();
+        }
+    });
+    let host = Host::new("");
+    let state =
+        |arguments: &str| format!("managed: [name: '@/f', {arguments}]").replace("URL", &url);
+    host.refuses(&[
+        (&state("source: 'URL/app'"), "`source_hash`"),
+        (&state(&format!("source: 'URL/app', source_hash: {}", "f".repeat(64))), "has the digest"),
+        (&state("source: 'URL/gone', skip_verify: True"), "cannot fetch http://127.0.0.1"),
+    ]);
+    assert_eq!(Vec::from_iter(asked.try_iter()), ["/app", "/gone"]);
+
+    host.changes(&state("source: 'URL/app', source_hash: 'URL/sums'"));
+    assert_eq!(host.sh("cat f"), "a\n");
+    assert_eq!(
+        host.changes(&state(&format!("source: 'URL/app', source_hash: md5={MD5}"))),
+        json!({})
+    );
+    assert_eq!(Vec::from_iter(asked.try_iter()), ["/sums", "/app"]);
+}
+
+#[test]
+fn the_functions_change_files_and_answer_about_them() {
+    let host = Host::new("");
+    for (call, answer) in [
+        ("mkdir @/d/e mode=750", json!(true)),
+        ("makedirs @/m/n", json!(null)),
+        ("write @/d/f b", json!("Wrote 1 lines to \"@/d/f\"")),
+        ("append @/d/f c args=[d=1]", json!("Wrote 2 lines to \"@/d/f\"")),
+        ("prepend @/d/f a", json!("Prepended 1 lines to \"@/d/f\"")),
+        ("replace @/d/f ^b x dry_run=True show_changes=False", json!(true)),
+        ("replace @/d/f pattern=^c repl=y backup=False show_changes=False", json!(true)),
+        ("line @/d/f match=^d mode=delete show_changes=False", json!(true)),
+        ("blockreplace @/d/f a y backup=False", json!("--- \n+++ \n@@ -1,3 +1,2 @@\n a\n-b\n y\n")),
+        ("set_mode @/d/f 0600", json!("0600")),
+        ("copy @/d @/c recurse=True", json!(true)),
+        ("rename @/c/f @/c/g", json!(true)),
+        ("symlink c/g @/l", json!(true)),
+        ("touch @/c/t", json!(true)),
+        ("remove @/d", json!(true)),
+        ("remove @/d", json!(false)),
+        ("read @/l", json!("a\ny\n")),
+        ("readdir @/c", json!([".", "..", "e", "g", "t"])),
+        ("readlink @/l", json!("c/g")),
+        ("get_mode @/l", json!("0600")),
+        ("get_uid @/l", json!(Uid::effective().as_raw())),
+        ("get_hash @/c/t sha1", json!("da39a3ee5e6b4b0d3255bfef95601890afd80709")),
+        ("file_exists @/m", json!(false)),
+        ("directory_exists @/m", json!(true)),
+        ("is_link @/l", json!(true)),
+        ("search @/l ^y$", json!(true)),
+        ("contains @/l b", json!(false)),
+        ("dirname /a//b", json!("/a")),
+        ("basename /a/b", json!("b")),
+        ("join a /b c", json!("/b/c")),
+        ("normpath /../a/./b/../c/", json!("/a/c")),
+    ] {
+        let call = host.placed(&format!("--local file.{call}"));
+        let found = host.minion.answer(&Vec::from_iter(call.split(' ')));
+        assert_eq!(found.to_string(), host.placed(&answer.to_string()), "{call}");
+    }
+    let stats = host.minion.answer(&["--local", "file.stats", &host.placed("@/l")]);
+    assert_eq!((&stats["type"], &stats["size"]), (&json!("file"), &json!(4)));
+}
