@@ -78,6 +78,25 @@ impl Server {
 pub struct Outlet(mpsc::Sender<Vec<u8>>);
 
 impl Outlet {
+    /// Has something answered within the service itself, and hands each item to `take`.
+    pub async fn gather<Item: DeserializeOwned, Answer: Future<Output = Result<()>>>(
+        answer: impl FnOnce(Self) -> Answer,
+        mut take: impl FnMut(Item),
+    ) -> Result<()> {
+        let (outlet, mut frames) = mpsc::channel::<Vec<u8>>(4);
+        let taking = async {
+            while let Some(frame) = frames.recv().await {
+                match codec::decode(&frame[4..])? {
+                    Reply::Item(item) => take(item),
+                    Reply::Warning(text) => tracing::debug!("{text}"),
+                    Reply::Done | Reply::Failed(_) | Reply::Misused(_) => {}
+                }
+            }
+            Ok(())
+        };
+        tokio::try_join!(answer(Self(outlet)), taking).map(drop)
+    }
+
     pub async fn send(&self, item: impl Serialize) -> Result<()> {
         self.reply(frame(&Reply::Item(item))).await
     }

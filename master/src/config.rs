@@ -16,6 +16,7 @@ use crate::git::GitSettings;
 use crate::jobs::JobSettings;
 use crate::keys::KeySettings;
 use crate::pillar::PillarSettings;
+use crate::reactor::Rules;
 use crate::registry::RegistrySettings;
 use crate::sessions::SessionSettings;
 
@@ -45,6 +46,7 @@ pub(crate) struct Config {
     pub(crate) pillar: PillarSettings,
     pub(crate) files: FileSettings,
     pub(crate) git: GitSettings,
+    pub(crate) reactor: Rules,
     pub(crate) sessions: SessionSettings,
     pub(crate) peering: Option<Peering>,
     pub(crate) routing: Routing,
@@ -67,6 +69,7 @@ impl Config {
             pillar: PillarSettings::read(settings)?,
             files: FileSettings::read(settings, &git)?,
             git,
+            reactor: Rules::read(settings)?,
             sessions: settings.section()?,
             peering: settings.section::<ClusterSettings>()?.peering(settings)?,
             routing: Routing::read(settings)?,

@@ -18,6 +18,7 @@ mod keys;
 mod mine;
 mod pillar;
 mod plans;
+mod reactor;
 mod registry;
 mod runners;
 mod service;

@@ -23,6 +23,7 @@ use crate::jobs::Jobs;
 use crate::keys::{KeyStore, Keys};
 use crate::mine::Mine;
 use crate::pillar::Pillars;
+use crate::reactor::{self, Reactor};
 use crate::registry::Registry;
 use crate::sessions::{self, Roster};
 use crate::shards::{self, Placement};
@@ -46,6 +47,7 @@ pub(crate) struct Master {
     pub(crate) banks: Banks,
     pub(crate) jobs: Jobs,
     pub(crate) mine: Mine,
+    pub(crate) reactor: Reactor,
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -58,6 +60,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
 
     let catalog = Catalog::default();
     let events = EventLog::open(&data.join("events"), &config.events)?;
+    let reactor = Reactor::open(data, config.reactor, &events)?;
     let key_store = KeyStore::open(data)?;
     let archive = Archive::open(data)?;
     let has_fleet = key_store.has_decisions() || archive.has_plans();
@@ -99,6 +102,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
         council,
         catalog,
         banks,
+        reactor,
     };
     master.banks.start();
     tokio::spawn(consensus::attend(master.clone(), plan_changes));
@@ -108,6 +112,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     tokio::spawn(shards::keep(master.clone(), audits));
     tokio::spawn(cluster::govern(master.clone()));
     master.cluster.know_whether_alone().await;
+    tokio::spawn(reactor::attend(master.clone()));
 
     let clients = control::Server::bind(&config.paths.sockets)?;
 
@@ -126,7 +131,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
         () = clients.serve(answer) => {}
         () = stop => tracing::info!("stopping"),
     }
-    master.events.flush().await
+    master.events.flush().await.and(master.reactor.save_place().await)
 }
 
 fn listen(at: SocketAddr, setting: &str) -> Result<Listener> {

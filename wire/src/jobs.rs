@@ -11,6 +11,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::reactions::Once;
 use crate::{Call, ChunkHash, ResourceType, StoreId};
 
 /// The largest return, as JSON.
@@ -96,6 +97,9 @@ pub struct About {
     pub tgt: String,
     pub tgt_type: String,
     pub user: String,
+    /// Present if the job is a reaction, which other masters may ask for too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub once: Option<Once>,
 }
 
 /// Some of a job's targets: the minion itself, or resources of one type.

@@ -25,6 +25,7 @@ pub mod packet;
 pub mod peer_link;
 pub mod pillar;
 pub mod plans;
+pub mod reactions;
 pub mod register;
 pub mod relay;
 pub mod shards;

@@ -14,6 +14,7 @@ const NOT_NEEDED: &str = "
     gitfs_global_lock gitfs_provider grains_cache grains_cache_expiration
     ipc_mode ipc_write_buffer keysize loop_interval master_alive_interval metadata_server_grains
     multiprocessing ping_interval ping_on_rotate pub_hwm publish_port publish_session
+    reactor_refresh_interval reactor_worker_hwm reactor_worker_threads
     random_reauth_delay recon_default recon_max recon_randomize rotate_aes_key sock_pool_size
     tcp_keepalive tcp_keepalive_cnt tcp_keepalive_idle tcp_keepalive_intvl tcp_master_pub_port
     tcp_master_publish_pull tcp_master_pull_port tcp_master_workers tcp_pub_port tcp_pull_port

@@ -1,6 +1,7 @@
 //! Turns an SLS file into data, by the renderers that its first line names.
 
 mod gpg;
+mod guarded;
 mod outline;
 mod pipeline;
 #[cfg(test)]
@@ -11,6 +12,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use brine_wire::limits::DEPTH;
 pub use gpg::Gpg;
+pub use guarded::Guarded;
 pub use outline::Outline;
 use serde_json::Value;
 

@@ -4,6 +4,7 @@
 //! `containers` and Salt's tags become plain ones. A template reaches files only through its
 //! [`Tree`], and all else only through the [`Functions`] of its [`Scope`].
 
+mod apart;
 mod arguments;
 mod containers;
 mod convert;
@@ -22,6 +23,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
+pub(crate) use apart::{APART_BYTES, Apart, Printed, render_apart};
 pub use error::RenderError;
 use minijinja::{
     AutoEscape, Environment, OutputSpan, OutputSpanKind, Template, UndefinedBehavior, Value,
@@ -161,10 +163,21 @@ impl Templates {
 impl Rendered {
     /// The file and line that wrote a place in the text. Lines and columns count from 1.
     pub fn origin(&self, line: usize, column: usize) -> Option<(&str, usize)> {
-        let mut lines = self.text.split_inclusive('\n');
-        let start: usize = lines.by_ref().take(line.saturating_sub(1)).map(str::len).sum();
-        let within = lines.next().and_then(|text| text.char_indices().take(column).last());
-        let offset = start + within.map_or(0, |(offset, _)| offset);
+        self.origin_at(offset(&self.text, line, column))
+    }
+
+    /// The same for the place that has so many bytes before it which no expression printed.
+    pub(crate) fn origin_of_written(&self, mut before: usize) -> Option<(&str, usize)> {
+        for piece in self.origins.iter().filter(|piece| piece.kind() == OutputSpanKind::Raw) {
+            match before.checked_sub(piece.output_range().len()) {
+                Some(rest) => before = rest,
+                None => return self.origin_at(piece.output_range().start + before),
+            }
+        }
+        self.origin_at(self.text.len())
+    }
+
+    fn origin_at(&self, offset: usize) -> Option<(&str, usize)> {
         let piece = self.origins.iter().rfind(|piece| piece.output_range().start <= offset)?;
         let range = piece.output_range();
         let before = match piece.kind() {
@@ -173,6 +186,14 @@ impl Rendered {
         };
         Some((piece.name(), piece.line() + before.matches('\n').count()))
     }
+}
+
+/// The bytes before a line and column, which count from 1.
+pub(crate) fn offset(text: &str, line: usize, column: usize) -> usize {
+    let mut lines = text.split_inclusive('\n');
+    let start: usize = lines.by_ref().take(line.saturating_sub(1)).map(str::len).sum();
+    let within = lines.next().and_then(|text| text.char_indices().take(column).last());
+    start + within.map_or(0, |(offset, _)| offset)
 }
 
 /// A file as text, without a byte order mark and with Unix line ends.

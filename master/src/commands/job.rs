@@ -77,7 +77,8 @@ pub(super) fn run(
     printer: Printer,
 ) -> Result<ExitCode> {
     let JobFlags { queue, batch, batch_wait, failhard, subset, .. } = *flags;
-    let about = About { tgt: spec.text.clone(), tgt_type: spec.kind.to_string(), user: user() };
+    let about =
+        About { tgt: spec.text.clone(), tgt_type: spec.kind.to_string(), user: user(), once: None };
     let pace = Pace { timeout: flags.timeout.max(SHORTEST_TIMEOUT), queue, batch_wait, failhard };
     let started = on_interrupt()?;
     let wish = Wish { call, about, pace, batch, subset };

@@ -4,15 +4,19 @@ use std::collections::BTreeMap;
 
 use brine_wire::MinionId;
 use brine_wire::peer_link::KeyRecord;
+use brine_wire::reactions::ReactionKey;
 use serde::{Deserialize, Serialize};
 
 use crate::plans::{PlanChange, PlanDecree, Plans};
+use crate::reactor::claims::{ClaimDecree, Claims};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Facts {
     /// The last decision about each id. A master that is alone keeps none here.
     pub(crate) keys: BTreeMap<MinionId, KeyRecord>,
     pub(crate) plans: Plans,
+    #[serde(default)]
+    pub(crate) claims: Claims,
 }
 
 /// One entry of the log.
@@ -23,6 +27,7 @@ pub(crate) enum Decree {
     /// Records that are in effect already: withdrawals, and a founder's fleet.
     Record(Vec<(MinionId, KeyRecord)>),
     Plan(PlanDecree),
+    Claim(ClaimDecree),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -40,6 +45,7 @@ pub(super) struct Effect {
     pub(super) decided: Vec<KeyRecord>,
     pub(super) changed_keys: Vec<(MinionId, KeyRecord)>,
     pub(super) changed_plan: Option<PlanChange>,
+    pub(super) changed_claims: Vec<ReactionKey>,
 }
 
 impl Facts {
@@ -65,6 +71,7 @@ impl Facts {
                 effect.changed_keys = records;
             }
             Decree::Plan(decree) => effect.changed_plan = self.plans.apply(decree),
+            Decree::Claim(decree) => effect.changed_claims = self.claims.apply(decree),
         }
         effect
     }
@@ -76,6 +83,7 @@ impl std::fmt::Display for Decree {
             Self::Decide(motions) => write!(f, "{} motions", motions.len()),
             Self::Record(records) => write!(f, "{} records", records.len()),
             Self::Plan(_) => f.write_str("a plan"),
+            Self::Claim(_) => f.write_str("a claim to reactions"),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Consensus, by openraft, on the few facts that need one answer: members, keys and plans.
+//! Consensus, by openraft, on the few facts that need one answer: members, keys, plans, and
+//! who runs a reaction.
 //!
 //! The [`Council`] takes petitions on any master and brings them to the leader, whose side of it
 //! is `chair`. A master that is alone has no log, and applies them itself.
@@ -177,7 +178,8 @@ impl Council {
         };
         let Granted { index, decided } = ruling.map_err(Failure::Denied)?;
         // Those who are removed get no more of the log.
-        if matches!(petition, Petition::Read | Petition::Enact(Decree::Plan(_))) {
+        if matches!(petition, Petition::Read | Petition::Enact(Decree::Plan(_) | Decree::Claim(_)))
+        {
             sitting.applied(index).await.map_err(Failure::Unanswered)?;
         }
         Ok(decided)

@@ -10,6 +10,7 @@ use brine_common::stored::Format;
 use brine_wire::cluster::Charter;
 use brine_wire::codec;
 use brine_wire::peer_link::KeyRecord;
+use brine_wire::reactions::ReactionKey;
 use redb::{ReadableTable, TableDefinition, WriteTransaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,16 +19,19 @@ use tokio::sync::{mpsc, watch};
 use super::facts::{Decree, Facts};
 use crate::database::Database;
 use crate::plans::PlanChange;
+use crate::reactor::claims::Claims;
 
 const FORMAT: Format = Format { name: "consensus", version: 1 };
 
 pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
 const KEYS: TableDefinition<&str, &[u8]> = TableDefinition::new("keys");
+const CLAIMED: TableDefinition<[u8; 24], ()> = TableDefinition::new("claimed");
 /// Single values, each under its name.
 const NOTES: TableDefinition<&str, &[u8]> = TableDefinition::new("notes");
 
 const LINEAGE: &str = "lineage";
 const PLANS: &str = "plans";
+const CLAIMS: &str = "claims";
 
 #[derive(Clone)]
 pub(super) struct Store {
@@ -52,6 +56,7 @@ impl Store {
             self.database.write(|transaction| {
                 transaction.delete_table(LOG)?;
                 transaction.delete_table(KEYS)?;
+                transaction.delete_table(CLAIMED)?;
                 transaction.delete_table(NOTES)?;
                 make_tables(transaction)?;
                 transaction.open_table(NOTES)?.insert(PLANS, charter.plans.as_slice())?;
@@ -69,6 +74,7 @@ impl Store {
         also: impl FnOnce(&WriteTransaction) -> Result<()>,
     ) -> Result<Vec<Vec<KeyRecord>>> {
         let has_plans = decrees.iter().any(|decree| matches!(decree, Decree::Plan(_)));
+        let has_claims = decrees.iter().any(|decree| matches!(decree, Decree::Claim(_)));
         let mut effects = Vec::new();
         let written = self.database.write(|transaction| {
             self.facts.send_modify(|facts| {
@@ -80,6 +86,10 @@ impl Store {
             }
             if has_plans {
                 put_note(transaction, PLANS, &self.facts.borrow().plans)?;
+            }
+            if has_claims {
+                let changed = effects.iter().flat_map(|effect| &effect.changed_claims);
+                put_claims(transaction, &self.facts.borrow().claims, changed)?;
             }
             also(transaction)
         });
@@ -105,6 +115,8 @@ impl Store {
                 keys.insert(id.as_str(), &*codec::encode(record))?;
             }
             put_note(transaction, PLANS, &facts.plans)?;
+            transaction.delete_table(CLAIMED)?;
+            put_claims(transaction, &facts.claims, facts.claims.keys.iter())?;
             also(transaction)
         })?;
         let before = self.facts.send_replace(facts);
@@ -145,7 +157,13 @@ impl Store {
             });
             rows.collect()
         })?;
-        self.facts.send_replace(Facts { keys, plans: self.note(PLANS)?.unwrap_or_default() });
+        let claimed = self.database.read(|transaction| {
+            let table = transaction.open_table(CLAIMED)?;
+            table.iter()?.map(|row| Ok(ReactionKey(row?.0.value()))).collect()
+        })?;
+        let claims = Claims { keys: claimed, head: self.note(CLAIMS)?.unwrap_or_default() };
+        let plans = self.note(PLANS)?.unwrap_or_default();
+        self.facts.send_replace(Facts { keys, plans, claims });
         Ok(())
     }
 }
@@ -159,9 +177,25 @@ pub(super) fn put_note(
     Ok(())
 }
 
+fn put_claims<'a>(
+    transaction: &WriteTransaction,
+    claims: &Claims,
+    changed: impl Iterator<Item = &'a ReactionKey>,
+) -> Result<()> {
+    let mut table = transaction.open_table(CLAIMED)?;
+    for key in changed {
+        match claims.keys.contains(key) {
+            true => table.insert(key.0, ())?,
+            false => table.remove(key.0)?,
+        };
+    }
+    put_note(transaction, CLAIMS, &claims.head)
+}
+
 fn make_tables(transaction: &WriteTransaction) -> Result<()> {
     transaction.open_table(LOG)?;
     transaction.open_table(KEYS)?;
+    transaction.open_table(CLAIMED)?;
     transaction.open_table(NOTES)?;
     Ok(())
 }

@@ -126,6 +126,11 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
+    /// The `seq` of the last event that it has passed.
+    pub(crate) fn place(&self) -> u64 {
+        self.place
+    }
+
     /// The next items: at least one, and about 256 KiB at most. Returns `None` at the end that the
     /// log had when the subscription began, or with `follow` when the log is closed. Cancel-safe.
     pub(crate) async fn next_batch(&mut self, follow: bool) -> Result<Option<Vec<Item>>> {

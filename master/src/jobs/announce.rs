@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use brine_wire::jobs::{Answer, Jid, PartId};
+use brine_wire::jobs::{About, Answer, Jid, PartId};
 use serde_json::{Map, Value, json};
 
 use super::job::Job;
@@ -35,7 +35,7 @@ pub(super) fn new_job(jid: Jid, Plan { header, parts }: &Plan) -> Announcement {
         "jid": jid.to_string(), "tgt_type": header.about.tgt_type, "tgt": header.about.tgt, "user": header.about.user,
         "fun": header.call.function, "arg": header.call.as_list(), "minions": minions, "missing": [], "resources": resources,
     });
-    Announcement::New(jid, body)
+    Announcement::New(jid, marked(body, &header.about))
 }
 
 pub(super) fn answers(part: PartId, answers: &[Answer]) -> Announcement {
@@ -50,6 +50,15 @@ pub(super) fn answers(part: PartId, answers: &[Answer]) -> Announcement {
         (answer.index, answer.retcode, value)
     });
     Announcement::Returned(part, returns.collect())
+}
+
+/// A reaction's events say so, by which the reactor tells a loop, and the same run on two masters.
+fn marked(mut body: Value, about: &About) -> Value {
+    if let Some(once) = about.once {
+        body["reaction_key"] = once.key.to_string().into();
+        body["reaction_depth"] = once.depth.into();
+    }
+    body
 }
 
 impl Announcement {
@@ -74,7 +83,7 @@ impl Announcement {
                 "cmd": "_return", "id": minion, "success": retcode == 0, "return": value, "retcode": retcode,
                 "jid": jid, "fun": function, "fun_args": header.call.as_list(),
             });
-            events.publish(format!("salt/job/{jid}/ret/{minion}"), body);
+            events.publish(format!("salt/job/{jid}/ret/{minion}"), marked(body, &header.about));
             return Ok(());
         }
         let ids: Vec<_> = planned.part.ids.lines().collect();
@@ -89,7 +98,7 @@ impl Announcement {
             returns.into_iter().map(|(index, _, value)| (id(index).to_owned(), value)),
         )
         .into();
-        events.publish(format!("brine/job/{jid}/resources/{minion}"), body);
+        events.publish(format!("brine/job/{jid}/resources/{minion}"), marked(body, &header.about));
         Ok(())
     }
 }

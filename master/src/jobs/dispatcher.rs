@@ -90,6 +90,8 @@ pub(super) struct Surroundings {
     pub(super) epochs: Epochs,
     pub(super) events: EventLog,
     pub(super) runtime: Handle,
+    /// The weight of the open jobs that are reactions.
+    pub(super) reacting: watch::Sender<usize>,
 }
 
 pub(super) struct Dispatcher {
@@ -168,6 +170,8 @@ impl Dispatcher {
                 false => self.owed.remove(&jid),
             };
         }
+        let reactions = self.jobs.values().filter(|job| job.header.about.once.is_some());
+        self.around.reacting.send_replace(reactions.map(Job::weight).sum());
     }
 
     fn load(&mut self, now: Instant) -> Result<()> {

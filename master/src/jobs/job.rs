@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use brine_common::clock::Timestamp;
 use brine_wire::jobs::{Jid, PartId};
+use brine_wire::reactions::LONGEST_DELAY;
 use brine_wire::{MinionId, StoreId, codec};
 use roaring::RoaringBitmap;
 
@@ -84,7 +85,11 @@ impl Job {
         view: View<'_>,
         now: Instant,
     ) -> Result<Self> {
-        let age = Timestamp::now().since(Timestamp(jid.0));
+        // A reaction is as much due as those to the events that were not yet read at the stop.
+        let age = match Timestamp::now().since(Timestamp(jid.0)) {
+            age if header.about.once.is_some() && age < LONGEST_DELAY => Duration::ZERO,
+            age => age,
+        };
         let hold_until = header.pace.queue.map(|queue| now + queue.saturating_sub(age));
         let mut job = Self::new((jid, pin), header, hold_until);
 
@@ -138,6 +143,11 @@ impl Job {
         Ok(job)
     }
 
+    /// About what it takes in memory, and of each round of the dispatcher.
+    pub(super) fn weight(&self) -> usize {
+        4096 + self.order_bytes + 256 * self.part_bytes.len()
+    }
+
     pub(super) fn handle_lacking(&mut self, number: u32, now: Instant) {
         self.schedule.handle_lacking(number, now);
         if self.named.contains(number) {
@@ -187,6 +197,7 @@ impl Job {
             batch,
             batch_wait: pace.batch_wait,
             failhard: pace.failhard,
+            is_keyed: header.about.once.is_some(),
         };
         Self {
             jid,

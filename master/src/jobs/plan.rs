@@ -50,7 +50,8 @@ impl FromStr for BatchSize {
     }
 }
 
-pub(super) struct Plan {
+#[derive(Clone)]
+pub(crate) struct Plan {
     pub(super) header: Header,
     /// In the order of their numbers, each with the reason why it is not sent, if it is not.
     pub(super) parts: Vec<(PlannedPart, Option<Rest>)>,

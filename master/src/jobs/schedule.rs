@@ -30,6 +30,8 @@ pub(super) struct Terms {
     pub(super) batch: Option<u64>,
     pub(super) batch_wait: Duration,
     pub(super) failhard: bool,
+    /// Minions know by its key whether they have run it, so a part can be given out again.
+    pub(super) is_keyed: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -251,6 +253,9 @@ impl Schedule {
                     Phase::Claimed(_) if holding.contains(&number) => {}
                     // The process that claimed it never got it, so it has not run.
                     Phase::Claimed(claimant) if claimant == instance && answered.is_empty() => {
+                        self.take_back(number)
+                    }
+                    Phase::Claimed(_) if self.terms.is_keyed && answered.is_empty() => {
                         self.take_back(number)
                     }
                     Phase::Claimed(_) => {

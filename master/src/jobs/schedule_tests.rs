@@ -28,6 +28,7 @@ impl Job {
             batch: None,
             batch_wait: Duration::ZERO,
             failhard: false,
+            is_keyed: false,
         };
         set(&mut terms, now);
         let mut schedule = Schedule::new(terms);

@@ -7,6 +7,7 @@ mod listing;
 mod manage;
 mod pillar;
 mod plan;
+mod reactor;
 mod resource;
 mod state;
 
@@ -30,6 +31,7 @@ pub(crate) const RUNNERS: Table<Run, ()> = Table(&[
     manage::RUNNERS,
     pillar::RUNNERS,
     plan::RUNNERS,
+    reactor::RUNNERS,
     resource::RUNNERS,
     state::RUNNERS,
 ]);

@@ -12,6 +12,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use super::Job;
+use super::key_book::Standing;
+use super::once::Turn;
 use crate::functions::{self, Host, Origin, Return};
 use crate::resources::Lacking;
 use crate::service::Minion;
@@ -21,6 +23,11 @@ const LINGER: Duration = Duration::from_millis(20);
 const PARCEL_BYTES: usize = 256 << 10;
 
 const KILLED: &str = "ERROR: the job was killed";
+const CUT_OFF: &str =
+    "the minion was restarted while this reaction ran, or could not store its end";
+const NOT_KEPT: &str = "the reaction has run for an earlier job, and its return is no longer kept";
+const TOO_OLD: &str = "ERROR: the reaction was not run: its event is older than the minion's record \
+                       of reactions, so it may have run before";
 
 pub(super) struct Execution {
     pub(super) minion: Minion,
@@ -34,35 +41,92 @@ impl Execution {
     pub(super) async fn run(self, part: Part) {
         let mut unanswered = RoaringBitmap::new();
         unanswered.insert_range(..part.ids.lines().count() as u32);
+        let Some(once) = self.job.about.once else {
+            return self.run_on(part, unanswered, None).await;
+        };
+        let mut turn = self.minion.jobs.reactions.turn(once.key, &part).await;
+        let (new, is_cut_off) = self.recall(&turn, unanswered).await;
+        if !new.is_empty() {
+            self.run_on(part, new, Some(&mut turn)).await;
+        }
+        if is_cut_off {
+            self.queue(Content::Lost(CUT_OFF.into())).await;
+        }
+        turn.end().await;
+    }
+
+    /// Answers for the targets on which a reaction has run. Returns those on which it is to run now,
+    /// and whether it was cut off on any.
+    async fn recall(&self, turn: &Turn, targets: RoaringBitmap) -> (RoaringBitmap, bool) {
+        let (mut new, mut is_cut_off) = (RoaringBitmap::new(), false);
+        let standings = match turn.begin().await {
+            Ok(standings) => standings,
+            Err(why) => {
+                let why = format!("ERROR: the reaction was not run: {why:#}");
+                self.fail(&targets, why, None).await;
+                return (new, false);
+            }
+        };
+        let (mut parcel, mut bytes) = (Vec::new(), 0);
+        for (index, standing) in (0..).zip(standings) {
+            let (retcode, json) = match standing {
+                Standing::Returned(retcode, json) => (retcode, json.unwrap_or(json_of(&NOT_KEPT))),
+                Standing::TooOld => (1, json_of(&TOO_OLD)),
+                Standing::New => {
+                    new.insert(index);
+                    continue;
+                }
+                Standing::CutOff => {
+                    is_cut_off = true;
+                    continue;
+                }
+            };
+            self.add(self.cut(index, retcode, json).await, (&mut parcel, &mut bytes)).await;
+        }
+        self.queue_answers(parcel).await;
+        (new, is_cut_off)
+    }
+
+    async fn run_on(&self, part: Part, mut unanswered: RoaringBitmap, mut turn: Option<&mut Turn>) {
+        let targets = unanswered.clone();
         let (answers, returns) = mpsc::channel(256);
         let mut killed = self.job.killed.subscribe();
         let work = async {
             tokio::select! {
                 biased;
                 _ = killed.wait_for(|killed| *killed) => Ok(KILLED.to_owned()),
-                outcome = self.work(part, answers) => outcome,
+                outcome = self.work(part, &targets, answers) => outcome,
             }
         };
-        let (outcome, ()) = tokio::join!(work, self.gather(returns, &mut unanswered));
-        match outcome {
-            Err(Lacking) => self.queue(Content::Lacking).await,
-            Ok(why) => {
-                let mut parcel = Vec::new();
-                for index in &unanswered {
-                    parcel.push(self.encode(index, &Return::failure(why.clone())).await);
+        let gathering = self.gather(returns, &mut unanswered, turn.as_deref_mut());
+        match tokio::join!(work, gathering).0 {
+            Err(Lacking) => {
+                if let Some(turn) = turn {
+                    unanswered.iter().for_each(|index| turn.note_lacking(index));
                 }
-                self.queue_answers(parcel).await;
+                self.queue(Content::Lacking).await
             }
+            Ok(why) => self.fail(&unanswered, why, turn).await,
         }
+    }
+
+    async fn fail(&self, targets: &RoaringBitmap, why: String, mut turn: Option<&mut Turn>) {
+        let (failure, mut parcel) = (Return::failure(why), Vec::new());
+        for index in targets {
+            parcel.push(self.encode(index, &failure, turn.as_deref_mut()).await);
+        }
+        self.queue_answers(parcel).await;
     }
 
     /// Returns what to say for the targets that it leaves unanswered.
     async fn work(
         &self,
         part: Part,
+        targets: &RoaringBitmap,
         answers: mpsc::Sender<(u32, Return)>,
     ) -> Result<String, Lacking> {
-        let (minion, call) = (self.minion.clone(), self.job.call.clone());
+        let (mut minion, call) = (self.minion.clone(), self.job.call.clone());
+        minion.outbox = minion.outbox.within_reaction(self.job.about.once.map(|once| once.depth));
         if part.rtype.is_minion() {
             let host = Host::service(minion, Origin::Job(self.sender.clone())).in_job(self.job.jid);
             let _ = answers.send((0, functions::run((*call).clone(), host).await)).await;
@@ -70,7 +134,10 @@ impl Execution {
         }
         let (rtype, inventories) = (part.rtype.clone(), minion.inventories.clone());
         match blocking(move || inventories.find(&part)).await {
-            Ok(resources) => minion.resources.run(&rtype, call, resources, answers).await?,
+            Ok(mut resources) => {
+                resources.retain(|resource| targets.contains(resource.index));
+                minion.resources.run(&rtype, call, resources, answers).await?
+            }
             Err(error) => return Ok(format!("ERROR: {error:#}")),
         }
         Ok(format!("ERROR: minion {} no longer lists this {rtype}", minion.config.id))
@@ -80,6 +147,7 @@ impl Execution {
         &self,
         mut returns: mpsc::Receiver<(u32, Return)>,
         unanswered: &mut RoaringBitmap,
+        mut turn: Option<&mut Turn>,
     ) {
         let mut taken = Vec::new();
         while returns.recv_many(&mut taken, usize::MAX).await > 0 {
@@ -87,13 +155,8 @@ impl Execution {
             loop {
                 for (index, outcome) in taken.drain(..) {
                     unanswered.remove(index);
-                    let answer = self.encode(index, &outcome).await;
-                    bytes += answer.json.len();
-                    parcel.push(answer);
-                    if bytes >= PARCEL_BYTES {
-                        bytes = 0;
-                        self.queue_answers(std::mem::take(&mut parcel)).await;
-                    }
+                    let answer = self.encode(index, &outcome, turn.as_deref_mut()).await;
+                    self.add(answer, (&mut parcel, &mut bytes)).await;
                 }
                 let more = timeout_at(due, returns.recv_many(&mut taken, usize::MAX));
                 if Instant::now() >= due || !matches!(more.await, Ok(1..)) {
@@ -104,9 +167,26 @@ impl Execution {
         }
     }
 
+    /// Queues the parcel if this answer fills it.
+    async fn add(&self, answer: Answer, (parcel, bytes): (&mut Vec<Answer>, &mut usize)) {
+        *bytes += answer.json.len();
+        parcel.push(answer);
+        if *bytes >= PARCEL_BYTES {
+            *bytes = 0;
+            self.queue_answers(std::mem::take(parcel)).await;
+        }
+    }
+
+    async fn encode(&self, index: u32, outcome: &Return, turn: Option<&mut Turn>) -> Answer {
+        let json = json_of(&outcome.value);
+        if let Some(turn) = turn {
+            turn.note(index, outcome.retcode, &json);
+        }
+        self.cut(index, outcome.retcode, json).await
+    }
+
     /// Queues all but the last piece of a large return at once.
-    async fn encode(&self, index: u32, outcome: &Return) -> Answer {
-        let json = serde_json::to_vec(&outcome.value).expect("a value is JSON");
+    async fn cut(&self, index: u32, retcode: i32, json: Vec<u8>) -> Answer {
         let refusal = match json.len() {
             bytes if bytes > RETURN_BYTES => {
                 Some(format!("its return has {bytes} bytes, and the limit is 64 MiB"))
@@ -114,20 +194,14 @@ impl Execution {
             bytes => self.minion.jobs.returns.refusal(self.master, bytes),
         };
         if let Some(why) = refusal {
-            let json = serde_json::to_vec(&format!("ERROR: the function ran, but {why}"))
-                .expect("a text is JSON");
+            let json = json_of(&format!("ERROR: the function ran, but {why}"));
             return Answer { index, retcode: 1, pieces: 0, json };
         }
         let (leading, last) = json.split_at((json.len() - 1) / PIECE_BYTES * PIECE_BYTES);
         for (number, piece) in (0..).zip(leading.chunks(PIECE_BYTES)) {
             self.queue(Content::Piece { index, number, json: piece.to_vec() }).await;
         }
-        Answer {
-            index,
-            retcode: outcome.retcode,
-            pieces: (leading.len() / PIECE_BYTES) as u8,
-            json: last.to_vec(),
-        }
+        Answer { index, retcode, pieces: (leading.len() / PIECE_BYTES) as u8, json: last.to_vec() }
     }
 
     async fn queue_answers(&self, answers: Vec<Answer>) {
@@ -147,4 +221,8 @@ impl Execution {
             )
             .await;
     }
+}
+
+fn json_of(value: &impl serde::Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("a value is JSON")
 }

@@ -2,6 +2,8 @@
 
 mod errands;
 mod execution;
+mod key_book;
+mod once;
 mod returns;
 mod routes;
 
@@ -15,6 +17,7 @@ use brine_wire::cluster::FoundingId;
 use brine_wire::jobs::{About, Jid, Order, PartId};
 use brine_wire::{Call, MasterIdentity, StoreId, ToMaster};
 use execution::Execution;
+use once::Reactions;
 use returns::ReturnQueue;
 pub(crate) use returns::ReturnSettings;
 use routes::Routes;
@@ -33,6 +36,7 @@ pub(crate) struct Jobs {
     known: Arc<Mutex<HashMap<(StoreId, Jid), Known>>>,
     returns: ReturnQueue,
     routes: Routes,
+    reactions: Reactions,
 }
 
 /// What a job is, and whether it has been killed.
@@ -53,7 +57,8 @@ struct Known {
 impl Jobs {
     pub(crate) fn open(config: &Config) -> Result<Self> {
         let returns = ReturnQueue::open(config.paths.data.join("returns"), config.returns.clone())?;
-        Ok(Self { known: Arc::default(), returns, routes: Routes::default() })
+        let reactions = Reactions::start(config.paths.data.join("reactions.redb"));
+        Ok(Self { known: Arc::default(), returns, routes: Routes::default(), reactions })
     }
 
     /// The jobs that have a part running.
@@ -130,14 +135,13 @@ impl Jobs {
         sender: &Sender<ToMaster>,
     ) {
         let mut all = self.known();
+        // The jobs of one reaction are one run, so killing any of them stops it.
+        let is_twin = |known: &&Known| known.job.about.once == about.once;
+        let twin = about.once.and_then(|_| all.values().find(is_twin));
+        let killed = twin.map(|twin| twin.job.killed.clone()).unwrap_or_default();
         let known = all.entry((master, jid)).or_insert_with(|| {
             tracing::debug!("job {jid} of {} runs {}", about.user, call.function);
-            let job = Arc::new(Job {
-                jid,
-                call: Arc::new(call),
-                about,
-                killed: watch::Sender::new(false),
-            });
+            let job = Arc::new(Job { jid, call: Arc::new(call), about, killed });
             Known { job, started: Default::default(), running: Vec::new(), touched: Instant::now() }
         });
         for part in parts.into_iter().filter(|part| known.started.insert(part.number)) {

@@ -56,7 +56,14 @@ pub(crate) struct NewEvent {
 }
 
 #[derive(Clone)]
-pub(crate) struct Outbox(Arc<Shared>, Option<MinionId>);
+pub(crate) struct Outbox(Arc<Shared>, Speaker);
+
+/// Whose events a handle queues.
+#[derive(Clone, Default)]
+struct Speaker {
+    minion: Option<MinionId>,
+    reaction_depth: Option<u8>,
+}
 
 struct Shared {
     dir: PathBuf,
@@ -97,21 +104,27 @@ impl Outbox {
             changed: watch::Sender::new(()),
             heard: watch::Sender::new(0),
         };
-        Ok(Self(Arc::new(shared), None))
+        Ok(Self(Arc::new(shared), Speaker::default()))
     }
 
     /// Has `enqueue` refuse another minion's tags too, which otherwise only the masters do.
     pub(crate) fn speaking_for(self, minion: MinionId) -> Self {
-        Self(self.0, Some(minion))
+        Self(self.0, Speaker { minion: Some(minion), ..self.1 })
+    }
+
+    /// Has `enqueue` mark its events as those of a reaction, so that masters can tell a loop.
+    pub(crate) fn within_reaction(self, reaction_depth: Option<u8>) -> Self {
+        Self(self.0, Speaker { reaction_depth, ..self.1 })
     }
 
     /// Returns once the event is on disk. Callers that wait at the same time share a sync.
     pub(crate) async fn enqueue(&self, event: NewEvent) -> Result<Queued> {
         let NewEvent { tag, data, key, one_master } = event;
         ensure!(key.as_deref() != Some(""), "event_id is empty; give a name, or leave it out");
-        let content = Content::new(tag, &data, key.as_deref());
+        let Speaker { ref minion, reaction_depth } = self.1;
+        let content = Content { reaction_depth, ..Content::new(tag, &data, key.as_deref()) };
         drop(data);
-        content.check(self.1.as_ref())?;
+        content.check(minion.as_ref())?;
         let cost = (OVERHEAD_BYTES + content.bytes()) as u32;
         let room = self.0.room.clone().acquire_many_owned(cost).await?;
         let (answer, queued) = oneshot::channel();

@@ -1,7 +1,7 @@
 //! Events: once to each master, whatever fails.
 
 mod log;
-mod storm;
+pub(crate) mod storm;
 
 use std::path::Path;
 use std::process::Command;

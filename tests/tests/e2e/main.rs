@@ -18,6 +18,7 @@ mod masters;
 mod mine;
 mod output;
 mod pillar;
+mod reactor;
 mod register_calls;
 mod registration;
 mod sessions;

@@ -49,11 +49,14 @@ pub struct Content {
     pub data: Vec<u8>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<EventKey>,
+    /// If a reaction sent it: how many in a row have led to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reaction_depth: Option<u8>,
 }
 
 impl Content {
     pub fn new(tag: String, data: &Value, key: Option<&str>) -> Self {
-        Self { tag, data: codec::encode(data), key: key.map(EventKey::new) }
+        Self { tag, data: codec::encode(data), key: key.map(EventKey::new), reaction_depth: None }
     }
 
     pub fn bytes(&self) -> usize {

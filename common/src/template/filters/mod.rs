@@ -7,15 +7,31 @@ mod numbers;
 mod regexes;
 mod text;
 
-use minijinja::value::ValueKind;
-use minijinja::{Environment, Value};
+use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
+use minijinja::{Environment, State, Value};
 
+use super::Result;
 use super::arguments::{Callable, adapt};
 
 type Filters = &'static [(&'static str, Callable)];
 
 const FILTERS: &[Filters] =
     &[data::FILTERS, lists::FILTERS, numbers::FILTERS, regexes::FILTERS, text::FILTERS];
+
+/// Has the input and the output of one of these filters go through `then`.
+pub(super) fn follow(
+    dialect: &mut Environment<'static>,
+    name: &'static str,
+    then: impl Fn(&State<'_, '_>, &Value, Value) -> Result + Send + Sync + 'static,
+) {
+    let found = FILTERS.iter().copied().flatten().find(|(known, _)| *known == name);
+    let &(_, filter) = found.expect("it is one of Brine's own filters");
+    dialect.add_filter(name, move |state: &mut State<'_, '_>, arguments: Rest<ValueOrKwargs>| {
+        let arguments = arguments.into_values();
+        let output = filter(state, &arguments)?;
+        then(state, &arguments.first().cloned().unwrap_or_default(), output)
+    });
+}
 
 pub(super) fn install(dialect: &mut Environment<'static>) {
     for &(name, filter) in FILTERS.iter().copied().flatten() {

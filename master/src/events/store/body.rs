@@ -44,7 +44,8 @@ impl Body {
     pub(super) fn of_minion(minion: &MinionId, content: &Content) -> Result<Self, ContentError> {
         let data = json_text(content.check(Some(minion))?);
         let (id, tag) = (Value::from(minion.as_str()), Value::from(content.tag.as_str()));
-        let fields = format!(r#""id":{id},"tag":{tag},"data":{data},"cmd":"_minion_event""#);
+        let mut fields = format!(r#""id":{id},"tag":{tag},"data":{data},"cmd":"_minion_event""#);
+        fields.extend(content.reaction_depth.map(|depth| format!(r#","reaction_depth":{depth}"#)));
         Ok(Self { tag: content.tag.clone(), fields, is_history: false })
     }
 

@@ -10,6 +10,7 @@ mod load;
 mod load_minion;
 mod measure;
 mod pillar;
+mod reactor;
 mod registration;
 mod report;
 mod salt;
@@ -45,6 +46,7 @@ enum Group {
     Scale,
     Events,
     Jobs,
+    Reactor,
     Cluster,
     Pillar,
 }
@@ -117,6 +119,7 @@ fn measure(groups: &[Group], small: bool) -> Result<()> {
             Group::Scale => scale::measure,
             Group::Events => events::measure,
             Group::Jobs => jobs::measure,
+            Group::Reactor => reactor::measure,
             Group::Cluster => cluster::measure,
             Group::Pillar => pillar::measure,
         };

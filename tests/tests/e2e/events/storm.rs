@@ -91,7 +91,7 @@ fn by_call(minion: &Minion, words: &[String]) {
 }
 
 /// Uses the service's own socket, since starting a program for each event would take minutes.
-fn by_service(minion: &Minion, words: &[String]) {
+pub(crate) fn by_service(minion: &Minion, words: &[String]) {
     let (sockets, call) =
         (minion.dir().join("run/brine/minion"), arguments::parse("event.send", words));
     let answer: Value = Replies::ask("brine-minion", &sockets, &call).unwrap().only_item().unwrap();

@@ -1,0 +1,112 @@
+//! The reactor: reads the event log, and starts what the [`Rules`] make of each event.
+//!
+//! Every master reacts to every event in its log, and keeps its `place` there. What makes that one
+//! reaction is its key: a minion runs the jobs of a key once, and the `chores` that run on a master
+//! first need a [`claims`] decree. So reading a part of the log again is harmless.
+
+mod breaker;
+mod chores;
+pub(crate) mod claims;
+mod follower;
+mod place;
+mod reaction;
+mod rules;
+#[cfg(test)]
+mod tests;
+mod trigger;
+mod wheel;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use brine_common::service::{Complaint, blocking};
+use chores::Chores;
+use place::{Bookmark, Place};
+pub(crate) use reaction::{Kind, Reaction};
+pub(crate) use rules::Rules;
+use tokio::sync::watch;
+
+use crate::cluster::View;
+use crate::events::EventLog;
+use crate::service::Master;
+
+/// The least time between two writes of the place, and before a failure is tried again.
+const PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(crate) struct Reactor(Arc<Shared>);
+
+struct Shared {
+    rules: watch::Sender<Arc<Rules>>,
+    /// How far the log has been dealt with, but for the chores that wait. None without rules.
+    read: watch::Sender<Option<Place>>,
+    chores: Chores,
+    bookmark: Bookmark,
+    events: EventLog,
+}
+
+impl Reactor {
+    pub(crate) fn open(data: &Path, rules: Rules, events: &EventLog) -> Result<Self> {
+        let (bookmark, saved) = Bookmark::open(data)?;
+        let end = events.subscribe(None).place();
+        let reactor = Self(Arc::new(Shared {
+            rules: watch::Sender::default(),
+            read: watch::Sender::new(saved.map(|place| place.within(end))),
+            chores: Chores::default(),
+            bookmark,
+            events: events.clone(),
+        }));
+        reactor.replace_rules(rules);
+        reactor.0.bookmark.save(|| reactor.place()).map(|()| reactor)
+    }
+
+    /// The first rules that a master has apply to the events from now on.
+    pub(crate) fn replace_rules(&self, rules: Rules) {
+        let end = Place::at(self.0.events.subscribe(None).place());
+        let has_rules = !rules.all.is_empty();
+        self.0.rules.send_replace(Arc::new(rules));
+        self.0.read.send_modify(|read| *read = has_rules.then(|| read.unwrap_or(end)));
+    }
+
+    pub(crate) fn rules(&self) -> Arc<Rules> {
+        self.0.rules.borrow().clone()
+    }
+
+    pub(crate) async fn save_place(&self) -> Result<()> {
+        let reactor = self.clone();
+        blocking(move || reactor.0.bookmark.save(|| reactor.place())).await
+    }
+
+    fn place(&self) -> Option<Place> {
+        // A chore is queued before its event counts as read, so this order misses none.
+        let read = (*self.0.read.borrow())?;
+        let before_waiting = self.0.chores.first_waiting().map_or(u64::MAX, |seq| seq - 1);
+        Some(Place { chores: read.chores.min(before_waiting), ..read })
+    }
+
+    /// No reaction waits for this: a place that is behind only has some of them asked for again.
+    async fn keep_place(&self) {
+        let (mut read, mut complaint) = (self.0.read.subscribe(), Complaint::default());
+        loop {
+            match self.save_place().await {
+                Ok(()) => complaint.clear(),
+                Err(error) => complaint.warn(format!("{error:#}")),
+            }
+            tokio::time::sleep(PAUSE).await;
+            if self.0.bookmark.saved() == *read.borrow_and_update() {
+                // `self` holds the sender, so the channel stays open.
+                let _ = read.changed().await;
+            }
+        }
+    }
+}
+
+/// Reacts, for ever.
+pub(crate) async fn attend(master: Master) {
+    // Until then it does not know the fleet, and would find no targets.
+    master.cluster.wait_for(|view| View::is_serving(view).then_some(())).await;
+    let reactor = &master.reactor;
+    tokio::join!(follower::follow(&master), reactor.0.chores.work(&master), reactor.keep_place());
+}

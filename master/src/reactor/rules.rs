@@ -1,0 +1,229 @@
+//! The setting `reactor`: which files answer which tags, and what has become of each.
+
+use std::fmt;
+use std::num::{NonZeroU8, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use brine_common::config::{OneOrMany, Seconds, Settings};
+use brine_common::service::{Complaint, blocking};
+use brine_common::target::Pattern;
+use brine_common::terminal::neutralise;
+use brine_common::tree::{Directory, Layers, Tree, TreePath};
+use brine_common::{settings, yaml};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::breaker::Breaker;
+use super::reaction::{self, Reaction};
+use super::trigger::Trigger;
+use crate::events::EventLog;
+use crate::files::Files;
+
+/// The tags of the reactor's own reports begin so.
+pub(super) const REPORTS: &str = "brine/reactor/";
+
+/// The most that is kept of an error.
+const ERROR_BYTES: usize = 4096;
+
+settings! {
+    struct ReactorSettings {
+        /// Globs of tags, each with the SLS files that react to them.
+        reactor: OneOrMany<Map<String, Value>> = OneOrMany(Vec::new()),
+        /// For how many seconds a reaction waits for a minion that is away.
+        reactor_queue: Seconds = Seconds::new(120),
+        /// How many reactions may follow from each other before that is taken for a loop.
+        reactor_max_depth: NonZeroU8 = NonZeroU8::new(8).expect("it is not 0"),
+        /// How many reactions a rule may start for the events of one minion in ten minutes.
+        reactor_storm_limit: NonZeroUsize = NonZeroUsize::new(10_000).expect("it is not 0"),
+    }
+}
+
+/// All of the reactor's settings, as one value that can be replaced.
+#[derive(Default)]
+pub(crate) struct Rules {
+    pub(crate) all: Vec<Arc<Rule>>,
+    pub(super) queue: Duration,
+    pub(super) max_depth: u8,
+    pub(super) storm_limit: usize,
+}
+
+/// One glob with one of its files.
+pub(crate) struct Rule {
+    glob: String,
+    pattern: Pattern,
+    /// As it was written.
+    pub(crate) file: String,
+    source: Source,
+    state: Mutex<State>,
+}
+
+#[derive(Clone)]
+enum Source {
+    Served {
+        environment: String,
+        path: TreePath,
+    },
+    /// The name may be a glob.
+    Local {
+        folder: PathBuf,
+        name: String,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) tally: Tally,
+    pub(super) breaker: Breaker,
+    pub(super) loop_reported: Option<Instant>,
+    complaint: Complaint,
+}
+
+#[derive(Default, Serialize)]
+pub(super) struct Tally {
+    pub(super) events: u64,
+    pub(super) reactions: u64,
+    pub(super) cut_off: u64,
+    errors: u64,
+    last_error: Option<Value>,
+}
+
+/// The event that a report is about.
+#[derive(Clone)]
+pub(super) struct Cause {
+    tag: String,
+    pub(super) id: String,
+    depth: u8,
+}
+
+impl From<&Trigger> for Cause {
+    fn from(trigger: &Trigger) -> Self {
+        Self { tag: trigger.tag.clone(), id: trigger.id.to_string(), depth: trigger.depth }
+    }
+}
+
+impl Rules {
+    pub(crate) fn read(settings: &Settings) -> Result<Self> {
+        let ReactorSettings { reactor, reactor_queue, reactor_max_depth, reactor_storm_limit } =
+            settings.section()?;
+        let mut all = Vec::new();
+        for (glob, files) in reactor.0.into_iter().flatten() {
+            let invalid = |why| settings.invalid("reactor", format!("`{glob}`: {why:#}"));
+            let OneOrMany::<String>(files) = yaml::convert(&files).map_err(invalid)?;
+            for file in files {
+                let (source, pattern) = (Source::of(&file).map_err(invalid)?, Pattern::glob(&glob));
+                let (glob, state) = (glob.clone(), Mutex::default());
+                all.push(Arc::new(Rule { glob, pattern, file, source, state }));
+            }
+        }
+        Ok(Self {
+            all,
+            queue: reactor_queue.0,
+            max_depth: reactor_max_depth.get(),
+            storm_limit: reactor_storm_limit.get(),
+        })
+    }
+
+    pub(crate) fn matching(&self, tag: &str) -> Vec<&Arc<Rule>> {
+        self.all.iter().filter(|rule| rule.pattern.matches(tag).unwrap_or(false)).collect()
+    }
+}
+
+impl Rule {
+    /// What it makes of an event. Its files are read anew, and a fault spoils as little as it can.
+    pub(crate) async fn reactions(
+        &self,
+        tag: &str,
+        data: &Value,
+        files: &Files,
+    ) -> Vec<Result<Reaction>> {
+        let (source, tag, data) = (self.source.clone(), tag.to_owned(), data.clone());
+        let found = match source {
+            Source::Served { environment, path } => {
+                let open = |tree: &Layers| Ok(Arc::new(Layers(tree.0.clone())) as Arc<dyn Tree>);
+                files.with_tree(environment, None, open).await.map(|tree| vec![(tree, path)])
+            }
+            Source::Local { folder, name } => blocking(move || local_files(&folder, &name)).await,
+        };
+        let render = move |(tree, path)| reaction::render(&tree, &path, &tag, &data);
+        match found {
+            Ok(found) => blocking(move || found.into_iter().flat_map(render).collect()).await,
+            Err(error) => vec![Err(error)],
+        }
+    }
+
+    /// A row of `reactor.list`.
+    pub(crate) fn summary(&self) -> Value {
+        let mut summary = json!({"tag": self.glob, "file": self.file});
+        brine_common::data::merge(&mut summary, json!(self.state().tally));
+        summary
+    }
+
+    pub(super) fn fail(&self, cause: &Cause, error: impl fmt::Display, events: &EventLog) {
+        let mut error = format!("{error:#}");
+        error.truncate(error.floor_char_boundary(ERROR_BYTES));
+        let time = format!("{:.0}", jiff::Timestamp::now());
+        let State { tally, complaint, .. } = &mut *self.state();
+        let headline = neutralise(error.lines().next().unwrap_or_default());
+        complaint.warn(format!("the reactor's rule {} failed: {headline}", self.file));
+        tally.errors += 1;
+        tally.last_error = Some(json!({"time": time, "tag": cause.tag, "error": error}));
+        // A rule that fails on its own reports would go on for ever.
+        if !cause.tag.starts_with(REPORTS) {
+            let body = json!({"error": error, "reaction_depth": cause.depth.saturating_add(1)});
+            self.publish("error", cause, body, events);
+        }
+    }
+
+    pub(super) fn publish(&self, kind: &str, cause: &Cause, fields: Value, events: &EventLog) {
+        let mut body = json!({"file": self.file, "event_tag": cause.tag, "event": cause.id});
+        brine_common::data::merge(&mut body, fields);
+        events.publish(format!("{REPORTS}{kind}"), body);
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Source {
+    fn of(file: &str) -> Result<Self> {
+        if let Some(url) = file.strip_prefix("salt://") {
+            let (path, environment) = url.split_once("?saltenv=").unwrap_or((url, "base"));
+            return Ok(Self::Served {
+                environment: environment.into(),
+                path: TreePath::new(path)?,
+            });
+        }
+        match file.rsplit_once('/').filter(|(_, name)| file.starts_with('/') && !name.is_empty()) {
+            Some((folder, name)) => {
+                Ok(Self::Local { folder: format!("{folder}/").into(), name: name.into() })
+            }
+            None => bail!("{file:?} is neither the absolute path of a file nor a salt:// address"),
+        }
+    }
+}
+
+/// Each file with the folder that it really is in, which is all that it can include from.
+fn local_files(folder: &Path, name: &str) -> Result<Vec<(Arc<dyn Tree>, TreePath)>> {
+    let (pattern, mut names) = (Pattern::glob(name), Vec::new());
+    if pattern.literal().is_some() {
+        names.push(name.to_owned());
+    } else {
+        let entries = folder.read_dir().with_context(|| format!("cannot list {folder:?}"))?;
+        let all = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        names.extend(all.filter(|it| !it.starts_with('.') && pattern.matches(it).unwrap_or(false)));
+        ensure!(!names.is_empty(), "no file in {folder:?} matches {name}");
+        names.sort();
+    }
+    let open = |name: String| {
+        let path = folder.join(name);
+        let real = path.canonicalize().with_context(|| format!("cannot read {path:?}"))?;
+        let (folder, name) = real.parent().zip(real.file_name()).context("it is not a file")?;
+        let tree: Arc<dyn Tree> = Arc::new(Directory::open(&[folder.to_owned()])?);
+        Ok((tree, TreePath::new(&name.to_string_lossy())?))
+    };
+    names.into_iter().map(open).collect()
+}

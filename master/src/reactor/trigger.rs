@@ -1,0 +1,81 @@
+//! An event of the log, as the reactor sees it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use brine_common::clock::Timestamp;
+use brine_wire::events::EventId;
+use brine_wire::reactions::{LONGEST_DELAY, Once, ReactionKey};
+use serde_json::Value;
+
+/// How far a sender's clock may be ahead. Keys make room in the order of their times, so keys from
+/// the future would push out those of the present.
+const LONGEST_LEAD: Duration = Duration::from_secs(60 * 60);
+
+pub(super) struct Trigger {
+    pub(super) seq: u64,
+    pub(super) tag: String,
+    pub(super) data: Value,
+    pub(super) id: EventId,
+    /// How many reactions in a row have led to it.
+    pub(super) depth: u8,
+    key: ReactionKey,
+}
+
+impl Trigger {
+    /// None for history, which is no news.
+    pub(super) fn new(seq: u64, tag: String, json: &str) -> Result<Option<Self>> {
+        let data: Value = serde_json::from_str(json)?;
+        let id = data["event_id"].as_str().and_then(EventId::from_hex).context("it has no id")?;
+        let depth = data["reaction_depth"].as_u64().map_or(0, |it| it.min(u8::MAX.into()) as u8);
+        let key = key_by_job(&tag, &data).unwrap_or(id.into());
+        Ok((data["history"] != true).then_some(Self { seq, tag, data, id, depth, key }))
+    }
+
+    /// The minion that sent it, or that it is about.
+    pub(super) fn minion(&self) -> Option<&str> {
+        self.data["id"].as_str()
+    }
+
+    /// When it was made. That is the same on every master, however late one of them reads it.
+    pub(super) fn time(&self) -> Duration {
+        self.id.made().min(now())
+    }
+
+    /// For how long it has been in this master's log.
+    pub(super) fn waited(&self) -> Duration {
+        let stamp = self.data["_stamp"].as_str().and_then(|it| it.parse::<jiff::Timestamp>().ok());
+        Timestamp::now().since(Timestamp(stamp.map_or(0, |it| it.as_microsecond() as u64)))
+    }
+
+    /// Fails if the keys of its reactions may not be kept for as long as it can arrive.
+    pub(super) fn check_time(&self) -> Result<()> {
+        let made = self.key.made();
+        ensure!(
+            now().saturating_sub(made) <= LONGEST_DELAY,
+            "the event is more than 7 days old, or its sender's clock is that far behind"
+        );
+        ensure!(made <= now() + LONGEST_LEAD, "its sender's clock is more than an hour ahead");
+        Ok(())
+    }
+
+    pub(super) fn once(&self, reaction: &[u8]) -> Once {
+        Once { key: self.key.and(reaction), depth: self.depth.saturating_add(1) }
+    }
+}
+
+fn now() -> Duration {
+    Duration::from_micros(Timestamp::now().0)
+}
+
+/// Each master that asks for a reaction logs the events of a job of its own. They tell of one run,
+/// so they get one key. No minion can use these tags.
+fn key_by_job(tag: &str, data: &Value) -> Option<ReactionKey> {
+    let of_job = tag.strip_prefix("salt/job/").or_else(|| tag.strip_prefix("brine/job/"))?;
+    let (_jid, what) = of_job.split_once('/')?;
+    let key = ReactionKey::from_hex(data["reaction_key"].as_str()?)?.and(what);
+    let Some(returns) = data["returns"].as_object() else { return Some(key) };
+    let mut resources = Vec::from_iter(returns.keys().map(String::as_str));
+    resources.sort_unstable();
+    Some(key.and(data["type"].as_str()?).and(resources.join("\n")))
+}

@@ -1,0 +1,74 @@
+//! Salt's `wheel.key.*` reactions, which do what `brine-key` does.
+
+use anyhow::{Result, bail};
+use brine_common::arguments::bind;
+use brine_common::config::OneOrMany;
+use brine_common::control::Outlet;
+use brine_common::target::Pattern;
+use brine_wire::Call;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::keys::{self, Action, KeyState, ListedKey};
+use crate::runners::Piece;
+use crate::service::Master;
+
+#[derive(Debug, Clone)]
+pub(crate) struct KeyChange {
+    action: Action,
+    selection: Selection,
+    /// The ids are no patterns. A stranger chooses the id in a `salt/auth` event, and may choose `*`.
+    is_exact: bool,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct Selection {
+    #[serde(rename = "match")]
+    ids: OneOrMany<String>,
+    #[serde(default)]
+    include_accepted: bool,
+    #[serde(default)]
+    include_rejected: bool,
+    #[serde(default)]
+    include_denied: bool,
+}
+
+impl KeyChange {
+    pub(super) fn new(call: &Call, is_exact: bool) -> Result<Self> {
+        let action = match call.function.as_str() {
+            "key.accept" => Action::Accept,
+            "key.reject" => Action::Reject,
+            "key.delete" => Action::Delete,
+            other => bail!(
+                "`wheel.{other}` is not supported; Brine has key.accept, key.reject and key.delete"
+            ),
+        };
+        Ok(Self { action, selection: bind(call)?, is_exact })
+    }
+
+    /// Answers with the ids whose keys were changed.
+    pub(super) async fn make(&self, master: &Master, outlet: Outlet) -> Result<()> {
+        let mut chosen = keys::list(master, &outlet).await?;
+        chosen.retain(|key| self.selects(key));
+        let changed = keys::act(self.action, chosen, master, &outlet).await?;
+        outlet.send(Piece::Value(changed.iter().map(|key| json!(key.id)).collect())).await
+    }
+
+    fn selects(&self, ListedKey { id, state, .. }: &ListedKey) -> bool {
+        let is_included = match (self.action, state) {
+            (Action::Delete, _) | (_, KeyState::Pending) => true,
+            (_, KeyState::Denied) => self.selection.include_denied,
+            (action, KeyState::Rejected) => {
+                action == Action::Accept && self.selection.include_rejected
+            }
+            (action, KeyState::Accepted) => {
+                action == Action::Reject && self.selection.include_accepted
+            }
+        };
+        let names_it = |word: &String| match self.is_exact {
+            true => word == id.as_str(),
+            false => Pattern::glob(word).matches(id.as_str()).unwrap_or(false),
+        };
+        is_included && self.selection.ids.0.iter().any(names_it)
+    }
+}

@@ -1,0 +1,79 @@
+//! `reactor.*`
+
+use anyhow::{Result, ensure};
+use brine_common::function::Function;
+use brine_common::service::blocking;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{Run, Runner};
+use crate::inquiry::Inquiry;
+use crate::reactor::{Kind, Reaction};
+
+pub(super) const RUNNERS: &[Runner] = &[Runner::of::<List>(), Runner::of::<Test>()];
+
+/// How many of a reaction's targets are named.
+const NAMED: usize = 20;
+
+#[derive(Deserialize)]
+struct List {}
+
+impl Function<Run, ()> for List {
+    const NAME: &str = "reactor.list";
+    const HELP: &str = "Shows the reactor's rules, each with its counts and its last error.";
+
+    async fn run(self, run: Run) -> Result<()> {
+        let rules = run.master.reactor.rules();
+        run.answer(Vec::from_iter(rules.all.iter().map(|rule| rule.summary()))).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Test {
+    tag: String,
+    #[serde(default)]
+    data: Map<String, Value>,
+}
+
+impl Function<Run, ()> for Test {
+    const NAME: &str = "reactor.test";
+    const HELP: &str = "Shows what an event would set off, and runs nothing. data is its whole \
+        body, as state.event prints it.";
+
+    async fn run(self, run: Run) -> Result<()> {
+        let (rules, data) = (run.master.reactor.rules(), self.data.into());
+        let (matching, mut rows, mut errors) = (rules.matching(&self.tag), Vec::new(), 0);
+        if matching.is_empty() {
+            run.outlet.warn("no rule matches this tag".into()).await?;
+        }
+        for rule in matching {
+            for reaction in rule.reactions(&self.tag, &data, &run.master.files).await {
+                let mut row = json!({"file": rule.file});
+                if let Err(error) = async { describe(reaction?, &mut row, &run).await }.await {
+                    row["error"] = format!("{error:#}").into();
+                    errors += 1;
+                }
+                rows.push(row);
+            }
+        }
+        run.answer(rows).await?;
+        ensure!(errors == 0, "{errors} of these would fail");
+        Ok(())
+    }
+}
+
+async fn describe(reaction: Reaction, row: &mut Value, run: &Run) -> Result<()> {
+    row["fun"] = reaction.function().into();
+    let Reaction { id, kind, call, .. } = reaction;
+    row["id"] = id.into();
+    row["arg"] = call.args.into_iter().map(|argument| argument.value).collect();
+    row["kwarg"] = call.kwargs.into_iter().map(|(name, argument)| (name, argument.value)).collect();
+    let Kind::Local(target) = kind else { return Ok(()) };
+    row["tgt"] = target.text.as_str().into();
+    row["tgt_type"] = target.kind.to_string().into();
+    let resolved = Inquiry::new(&target, &run.master)?.resolve(&run.outlet).await?;
+    row["matches"] = resolved.len().into();
+    let name = move || resolved.iter().take(NAMED).map(|it| it.label().into_owned()).collect();
+    row["targets"] = blocking(name).await;
+    Ok(())
+}

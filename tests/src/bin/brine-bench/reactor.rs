@@ -1,0 +1,110 @@
+//! From an event to the return of its reaction.
+
+use std::path::PathBuf;
+
+use brine_tests::harness::{Fleet, Master, wait_for};
+use serde_json::{Value, json};
+
+use crate::Sizes;
+use crate::measure::{Subscriber, repeat, timed};
+use crate::report::Target::{AtMost, Unset};
+use crate::report::{MS, Report};
+use crate::salt::Salt;
+
+const SEND: [&str; 2] = ["event.send", "bench/react"];
+
+/// Returns the time at which the master had the event.
+const REACTION: &str = "
+echo:
+  local.test.echo:
+    - tgt: {{ data['id'] }}
+    - args:
+      - text: 'at {{ data['_stamp'] }}'
+";
+
+const DAY: f64 = 24.0 * 60.0 * 60.0;
+
+pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
+    let fleet = Fleet::new();
+    let watch = Stopwatch::new(&fleet);
+    let [alone, whole] = brine(&fleet, &[fleet.master("m0", watch.settings())], &watch, sizes);
+    report.row("An event to the return of its reaction", &alone, MS, AtMost(25.0));
+    if let Some(salt) = Salt::start(&fleet, watch.settings(), &["a"], json!({})) {
+        let [seconds] = watch.repeat(sizes, || [watch.time(|| drop(salt.call("a", &SEND)))]);
+        report.row("… with Salt", &seconds, MS, Unset);
+    }
+    let [cluster, _] = brine(&fleet, &fleet.cluster::<3>(watch.settings()), &watch, sizes);
+    report.row("… in a cluster of three", &cluster, MS, Unset);
+    report.row("The start of `brine-call event.send` to that return", &whole, MS, Unset);
+}
+
+/// The times by the master's stamps, and from the start of the command until a subscriber has the
+/// return.
+fn brine(fleet: &Fleet, masters: &[Master], watch: &Stopwatch, sizes: &Sizes) -> [Vec<f64>; 2] {
+    let minion = fleet.minion("a", &Vec::from_iter(masters), json!({}));
+    let returns = Subscriber::new(&masters[0], "salt/job/*/ret/a");
+    watch.repeat(sizes, || {
+        let mut whole = 0.0;
+        let stamped = watch.time(|| {
+            (whole, ()) = timed(|| {
+                minion.call(&SEND).ok();
+                while returns.next_event()["fun"] != "test.echo" {}
+            });
+        });
+        [stamped, whole]
+    })
+}
+
+/// A second rule, which has the stamps of the event and of the return written to a file. It works
+/// alike with Brine and with Salt.
+struct Stopwatch {
+    rules: [PathBuf; 2],
+    file: PathBuf,
+}
+
+impl Stopwatch {
+    fn new(fleet: &Fleet) -> Self {
+        let file = fleet.write("stamps", "");
+        let note = format!(
+            "{{% if data['fun'] == 'test.echo' %}}
+note:
+  local.cmd.shell:
+    - tgt: {{{{ data['id'] }}}}
+    - args:
+      - cmd: 'echo {{{{ data['return'] }}}} {{{{ data['_stamp'] }}}} >> {}'
+{{% endif %}}",
+            file.display()
+        );
+        Self { rules: [fleet.write("react.sls", REACTION), fleet.write("note.sls", note)], file }
+    }
+
+    fn settings(&self) -> Value {
+        json!({"reactor": [{SEND[1]: [self.rules[0]]}, {"salt/job/*/ret/*": [self.rules[1]]}]})
+    }
+
+    /// After one run that warms up.
+    fn repeat<const N: usize>(
+        &self,
+        sizes: &Sizes,
+        mut run: impl FnMut() -> [f64; N],
+    ) -> [Vec<f64>; N] {
+        run();
+        repeat(sizes.quick_runs, run)
+    }
+
+    fn time(&self, send: impl FnOnce()) -> f64 {
+        std::fs::write(&self.file, "").expect("the file is emptied");
+        send();
+        let read = || std::fs::read_to_string(&self.file).ok().filter(|it| it.ends_with('\n'));
+        let line = wait_for("the reaction to return", read);
+        let ["at", event, returned] = Vec::from_iter(line.split_whitespace())[..] else {
+            panic!("one event is to cause one run: {line}")
+        };
+        (time_of_day(returned) - time_of_day(event)).rem_euclid(DAY)
+    }
+}
+
+fn time_of_day(stamp: &str) -> f64 {
+    let time = stamp.split(['T', '+']).nth(1).expect("a stamp has a time");
+    time.split(':').fold(0.0, |sum, part| 60.0 * sum + part.parse::<f64>().expect("a number"))
+}
