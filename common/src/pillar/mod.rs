@@ -4,6 +4,7 @@
 //! only the `functions` here.
 
 mod functions;
+mod layers;
 mod queries;
 mod roots;
 mod sls;
@@ -19,14 +20,20 @@ use brine_wire::MinionId;
 use brine_wire::limits::DEPTH;
 pub use queries::{Get, Item, Keys, mask};
 pub use roots::Roots;
-use serde_json::{Map, Value, json};
+use serde::Serializer as _;
+use serde_json::{Map, Serializer, Value, json};
 
 use self::functions::Facts;
+use self::layers::Layers;
 use crate::data;
 use crate::render::Renderer;
 use crate::target::Nodegroups;
 use crate::template::{RenderError, Scope};
 use crate::tree::LARGEST_BYTES;
+
+const RESOURCES: &str = "resources";
+const ABOUT_RESOURCES: &str = "the pillar has a `resources` key, which declares nothing: sources of \
+    resources come from the minion's setting resource_sources, never from pillar";
 
 /// The environments that share their top files: all of `pillar_roots`, or the git remotes.
 #[derive(Clone, Default)]
@@ -49,7 +56,7 @@ pub struct Subject {
 
 /// A whole pillar, within the limits on size and depth. Only [`compile`] makes one.
 pub struct Pillar {
-    values: Map<String, Value>,
+    layers: Layers,
     json: String,
 }
 
@@ -74,29 +81,26 @@ pub fn compile(
         return Err(PillarError::Whole(format!("there is no pillar environment `{wanted}`")));
     }
     subject.grains.insert("id".into(), subject.id.as_str().into());
-    let (subject, mut values) = (Arc::new(subject), Map::new());
+    let (subject, mut layers) = (Arc::new(subject), Layers::default());
     for source in sources {
         let facts = Facts {
             subject: subject.clone(),
-            pillar: values.clone(),
+            pillar: layers.to_map(),
             nodegroups: nodegroups.clone(),
         };
         let facts = Arc::new(facts);
         let scope = LazyCell::new(|| facts.scope());
         for (environment, entries) in top::select(source, &facts, &scope)? {
             let mut files = sls::Files::new(source, &environment, &scope);
-            absorb(&mut values, files.merge_all(&entries)?);
+            layers.0.push(files.load_all(&entries)?);
         }
     }
-    Pillar::new(values)
+    Pillar::new(layers)
 }
 
 /// What the user of a pillar should be told.
 pub fn warning(pillar: &Map<String, Value>) -> Option<&'static str> {
-    pillar.contains_key("resources").then_some(
-        "the pillar has a `resources` key, which declares nothing: sources of resources come from \
-         the minion's setting resource_sources, never from pillar",
-    )
+    pillar.contains_key(RESOURCES).then_some(ABOUT_RESOURCES)
 }
 
 impl Source {
@@ -117,23 +121,27 @@ impl Facts {
 }
 
 impl Pillar {
-    fn new(values: Map<String, Value>) -> Result<Self, PillarError> {
+    fn new(layers: Layers) -> Result<Self, PillarError> {
+        let values = layers.merged();
         if values.values().any(|value| data::depth(value) >= DEPTH) {
             let why = format!("the pillar is nested deeper than the limit of {DEPTH} levels");
             return Err(PillarError::Whole(why));
         }
-        match serde_json::to_string(&values) {
-            Ok(json) if json.len() <= LARGEST_BYTES => Ok(Self { values, json }),
+        let mut json = Vec::new();
+        let written = Serializer::new(&mut json).collect_map(values);
+        match written.map(|()| String::from_utf8(json)) {
+            Ok(Ok(json)) if json.len() <= LARGEST_BYTES => Ok(Self { layers, json }),
             _ => Err(PillarError::too_large()),
         }
     }
 
-    pub fn values(&self) -> &Map<String, Value> {
-        &self.values
+    /// As [`warning`].
+    pub fn warning(&self) -> Option<&'static str> {
+        self.layers.has(RESOURCES).then_some(ABOUT_RESOURCES)
     }
 
     pub fn into_values(self) -> Map<String, Value> {
-        self.values
+        self.layers.to_map()
     }
 
     pub fn json_bytes(&self) -> usize {
@@ -161,22 +169,6 @@ impl PillarError {
                 format!("{} in the pillar environment {environment} has a fault", error.place())
             }
             Self::Whole(why) => why.clone(),
-        }
-    }
-}
-
-/// As [`merge`], without a copy where there is nothing to lay it on.
-fn absorb(base: &mut Map<String, Value>, over: Map<String, Value>) {
-    if base.is_empty() { *base = over } else { merge(base, &over) }
-}
-
-/// Lays `over` on `base`. Maps are merged at every depth, and all else is replaced.
-fn merge(base: &mut Map<String, Value>, over: &Map<String, Value>) {
-    for (key, new) in over {
-        match (base.get_mut(key), new) {
-            (Some(Value::Object(old)), Value::Object(new)) => merge(old, new),
-            (Some(old), _) => *old = new.clone(),
-            (None, _) => _ = base.insert(key.clone(), new.clone()),
         }
     }
 }

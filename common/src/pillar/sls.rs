@@ -8,8 +8,9 @@ use brine_wire::limits::DEPTH;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::layers::merge;
 use super::top::{self, Entry};
-use super::{PillarError, Source, Variables, merge};
+use super::{PillarError, Source, Variables};
 use crate::render::{Renderer, included_name, sls_scope};
 use crate::target::{KEY_DELIMITER, Pattern};
 use crate::template::RenderError;
@@ -51,20 +52,21 @@ impl<'a> Files<'a> {
         Self { environment, renderer, scope, done, open: Vec::new(), merges: 0, merged_bytes: 0 }
     }
 
-    /// A file that is named twice is merged once, at its first place.
-    pub(super) fn merge_all(&mut self, entries: &[Entry]) -> Result<Map<String, Value>> {
-        let (mut merged, mut seen) = (Map::new(), HashSet::new());
+    /// A file that is named twice counts once, at its first place.
+    pub(super) fn load_all(&mut self, entries: &[Entry]) -> Result<Vec<Arc<Value>>> {
+        let (mut all, mut seen) = (Vec::new(), HashSet::new());
         for Entry { name, may_be_missing, named_in } in entries {
             let found =
                 self.find(name, *may_be_missing).map_err(|why| top::fault(named_in, why))?;
             for (sls, path) in found {
                 if seen.insert(path.clone()) {
                     let data = self.load(&sls, &path, &Map::new())?;
-                    self.lay(&mut merged, &data)?;
+                    self.count(&data)?;
+                    all.push(data);
                 }
             }
         }
-        Ok(merged)
+        Ok(all)
     }
 
     /// The names and files that a name or a glob stands for.
@@ -152,15 +154,20 @@ impl<'a> Files<'a> {
     }
 
     fn lay(&mut self, base: &mut Map<String, Value>, over: &Value) -> Result<()> {
+        self.count(over)?;
+        over.as_object().into_iter().for_each(|over| merge(base, over));
+        Ok(())
+    }
+
+    fn count(&mut self, merged: &Value) -> Result<()> {
         self.merges += 1;
-        self.merged_bytes += weight(over);
+        self.merged_bytes += weight(merged);
         if self.merges > MOST_MERGES {
             return Err(PillarError::Whole(format!("the pillar merges over {MOST_MERGES} files")));
         }
         if self.merged_bytes > MOST_MERGED_BYTES {
             return Err(PillarError::too_large());
         }
-        over.as_object().into_iter().for_each(|over| merge(base, over));
         Ok(())
     }
 

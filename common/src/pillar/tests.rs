@@ -141,3 +141,11 @@ fn an_error_quotes_no_value_and_tells_the_minion_only_the_place() {
         assert_eq!(error.for_minion(), "a.sls, line 2 in the pillar environment base has a fault");
     }
 }
+
+#[test]
+fn minions_share_the_data_of_a_template_only_while_its_text_is_the_same() {
+    let files = [("top.sls", "base: {'*': [a]}"), ("a.sls", "role: {{ grains.id[:-1] }}")];
+    let sources = [source(&[("base", &files)])];
+    let roles = ["db1", "db2", "web1", "db3"].map(|id| pillar(&sources, id, None).unwrap());
+    assert_eq!(roles, ["db", "db", "web", "db"].map(|role| json!({"role": role})));
+}

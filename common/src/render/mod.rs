@@ -8,7 +8,7 @@ mod pipeline;
 mod tests;
 
 use std::collections::HashMap;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use brine_wire::limits::DEPTH;
 pub use gpg::Gpg;
@@ -20,6 +20,9 @@ use self::pipeline::{Format, Pipeline};
 use crate::template::{self, RenderError, Scope, Templates};
 use crate::tree::{Tree, TreePath};
 use crate::{data, yaml};
+
+/// The longest output of a template that is kept with its data.
+const REMEMBERED_BYTES: usize = 1 << 20;
 
 /// Renders the files of one tree. Keep it for as long as the tree, and share it between threads:
 /// it compiles each template once, and reads a file without tags once.
@@ -33,7 +36,13 @@ pub struct Renderer {
 enum File {
     Absent,
     Data(Arc<Value>),
-    Template(Pipeline),
+    Template(Pipeline, Arc<Mutex<Option<Output>>>),
+}
+
+/// What a template last gave, which is often what it gives the next minion too.
+struct Output {
+    text: String,
+    data: Arc<Value>,
 }
 
 impl Renderer {
@@ -79,10 +88,18 @@ impl Renderer {
         match self.file(path)? {
             File::Absent => Ok(None),
             File::Data(data) => Ok(Some(data)),
-            File::Template(pipeline) => {
+            File::Template(pipeline, last) => {
                 let rendered = self.templates.render(path, &scope())?;
+                let last = || last.lock().unwrap_or_else(PoisonError::into_inner);
+                if let Some(same) = last().as_ref().filter(|it| it.text == rendered.text) {
+                    return Ok(Some(same.data.clone()));
+                }
                 let origin = |line, column| rendered.origin(line, column);
-                self.read(path, pipeline, &rendered.text, origin).map(Some)
+                let data = self.read(path, pipeline, &rendered.text, origin)?;
+                if rendered.text.len() <= REMEMBERED_BYTES {
+                    *last() = Some(Output { text: rendered.text, data: data.clone() });
+                }
+                Ok(Some(data))
             }
         }
     }
@@ -98,7 +115,7 @@ impl Renderer {
                 let pipeline = Pipeline::of(&source)
                     .map_err(|why| RenderError::new(path, why).at(1, self.tree()))?;
                 if pipeline.jinja && ["{{", "{%", "{#"].iter().any(|tag| source.contains(tag)) {
-                    File::Template(pipeline)
+                    File::Template(pipeline, Arc::default())
                 } else {
                     File::Data(
                         self.read(path, pipeline, &source, |line, _| Some((path.as_str(), line)))?,
