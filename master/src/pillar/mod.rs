@@ -190,7 +190,7 @@ impl Shared {
         });
         let complaints = match &pillar {
             Ok((pillar, _)) => [
-                pillar::warning(pillar.values()).map(str::to_owned),
+                pillar.warning().map(str::to_owned),
                 (self.cache.is_some() && pillar.json_bytes() > CACHED_BYTES)
                     .then(|| "the pillar is over 4 MiB, so no target can match it".into()),
             ],

@@ -21,6 +21,10 @@ const WINDOW: usize = 4;
 /// How often to look for what other processes have done.
 pub(super) const POLL: Duration = Duration::from_millis(250);
 
+/// The same for a service with nothing under way. A call delivers its own event, so this only
+/// finds what one has failed to deliver, and waking is most of what an idle minion costs.
+const IDLE_POLL: Duration = Duration::from_secs(2);
+
 /// How long a call stays to hear that the rest of a cluster has its event. Without that word, the
 /// event stays queued until the service or the next call hears it.
 const LINGER: Duration = Duration::from_millis(100);
@@ -140,13 +144,14 @@ impl Link<'_> {
                 return Err(CallError::Link(LinkError::Closed).into());
             }
             let room = sent.len() < WINDOW;
+            let poll = if sent.is_empty() && goal.is_none() { IDLE_POLL } else { POLL };
             tokio::select! {
                 biased;
                 Some(reply) = async { Some((&mut sent.front_mut()?.0).await) } => {
                     answered = sent.pop_front().map(|(_, receipt)| receipt).zip(Some(reply?));
                 }
                 _ = changed.changed(), if room => {}
-                () = sleep(POLL) => {}
+                () = sleep(poll) => {}
             }
         }
     }
