@@ -62,7 +62,9 @@ impl Renderer {
     /// The file of an SLS name: `a/b.sls` for `a.b`, or else `a/b/init.sls`.
     pub fn locate(&self, sls: &str) -> anyhow::Result<Option<TreePath>> {
         for path in sls_paths(sls)? {
-            if self.tree().read(&path)?.is_some() {
+            let files = || self.files.read().unwrap_or_else(PoisonError::into_inner);
+            let is_known = matches!(files().get(&path), Some(File::Data(_) | File::Template(..)));
+            if is_known || self.tree().read(&path)?.is_some() {
                 return Ok(Some(path));
             }
         }

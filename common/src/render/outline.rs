@@ -35,7 +35,7 @@ impl Renderer {
         let (data, rendered) = match self.file(path)? {
             File::Absent => return Ok(None),
             File::Data(data) => (data, None),
-            File::Template(pipeline) => {
+            File::Template(pipeline, _) => {
                 let rendered = self.templates.render(path, scope)?;
                 let origin = |line, column| rendered.origin(line, column);
                 (self.read(path, pipeline, &rendered.text, origin)?, Some(rendered))

@@ -8,6 +8,7 @@ mod fleet;
 mod process;
 mod relay;
 mod repository;
+mod server;
 mod site;
 
 use std::sync::LazyLock;
@@ -19,6 +20,7 @@ pub use fleet::{Fleet, Master, Minion};
 pub use process::{Service, spawn_tied};
 pub use relay::Relay;
 pub use repository::Repository;
+pub use server::Server;
 pub use site::{Applied, Site, plant};
 
 /// Far longer than anything takes. It only keeps a broken test from hanging. Whoever works on a

@@ -1,12 +1,11 @@
 //! Minions that know their cluster only by the address of a real HAProxy.
 
-use std::net::TcpStream;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, thread};
 
-use brine_tests::harness::{Fleet, spawn_tied, wait_for_equal_digests};
+use brine_tests::harness::{Fleet, Server, wait_for_equal_digests};
 use serde_json::json;
 
 use super::events::wait_until_released;
@@ -18,36 +17,19 @@ use crate::ssh::skip;
 const HAPROXY: &str = "/usr/sbin/haproxy";
 const IDLE_SECONDS: u64 = 5;
 
-struct Haproxy {
-    address: SocketAddr,
-    child: Child,
-}
-
-impl Haproxy {
-    /// It does not try another master for a connection that fails, so the minions must.
-    fn start(fleet: &Fleet, masters: &[Master]) -> Self {
-        let address = fleet.free_address();
-        let server =
-            |it: &Master| format!("  server {} {} check inter 1s\n", it.id(), it.address());
-        let config = format!(
-            "global\n  maxconn 100\n\
+/// It does not try another master for a connection that fails, so the minions must.
+fn balance(fleet: &Fleet, masters: &[Master]) -> Server {
+    let address = fleet.free_address();
+    let server = |it: &Master| format!("  server {} {} check inter 1s\n", it.id(), it.address());
+    let config = format!(
+        "global\n  maxconn 100\n\
              listen brine\n  bind {address}\n  mode tcp\n  balance roundrobin\n  retries 0\n  \
              timeout connect 5s\n  timeout client {IDLE_SECONDS}s\n  timeout server {IDLE_SECONDS}s\n{}",
-            String::from_iter(masters.iter().map(server))
-        );
-        let mut command = Command::new(HAPROXY);
-        command.args(["-db", "-q", "-f"]).arg(fleet.write("haproxy.cfg", config));
-        let haproxy = Self { address, child: spawn_tied(command) };
-        wait_until("HAProxy to listen", || TcpStream::connect(address).is_ok());
-        haproxy
-    }
-}
-
-impl Drop for Haproxy {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
+        String::from_iter(masters.iter().map(server))
+    );
+    let mut command = Command::new(HAPROXY);
+    command.args(["-db", "-q", "-f"]).arg(fleet.write("haproxy.cfg", config));
+    Server::start(command, address)
 }
 
 /// Sets its flag when it is dropped, so that a failure ends the threads too.
@@ -79,7 +61,7 @@ fn start_job(fleet: &Fleet, master: &Master, name: &str) -> String {
     started.ok().stdout.split_whitespace().last().unwrap().to_owned()
 }
 
-fn link(minion: &Minion, haproxy: &Haproxy) -> Value {
+fn link(minion: &Minion, haproxy: &Server) -> Value {
     minion.answer(&["status.masters"])[haproxy.address.to_string()].take()
 }
 
@@ -90,7 +72,7 @@ fn minions_behind_haproxy_lose_and_repeat_nothing_while_the_masters_restart_in_t
     }
     let fleet = Fleet::new();
     let mut masters = fleet.cluster::<3>(json!({}));
-    let haproxy = Haproxy::start(&fleet, &masters);
+    let haproxy = balance(&fleet, &masters);
     let settings =
         json!({"master": haproxy.address, "heartbeat_interval": 2, "dummy_resource_count": 100});
     let minions = ["a", "b", "c"].map(|id| fleet.minion(id, &[], settings.clone()));

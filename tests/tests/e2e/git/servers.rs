@@ -1,11 +1,10 @@
 //! Remotes over SSH, HTTP and HTTPS, against real servers on loopback.
 
 use std::fs;
-use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
-use std::process::{Child, Command};
+use std::process::Command;
 
-use brine_tests::harness::{Outcome, Relay, spawn_tied, wait_until};
+use brine_tests::harness::{Outcome, Relay, Server, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -15,73 +14,51 @@ use crate::ssh::{SECRET, Sshd, skip};
 
 const HAPROXY: &str = "/usr/sbin/haproxy";
 
-/// Dropping it kills it.
-struct Server {
-    address: SocketAddr,
-    child: Child,
+/// Serves each repository of the fleet under `/cgi-bin/git/`, to those whom `users` admits.
+fn serve_http(fleet: &Fleet, users: &str) -> Option<Server> {
+    if Command::new("busybox").args(["httpd", "--help"]).output().is_err() {
+        return skip("it needs busybox");
+    }
+    fs::create_dir(fleet.dir().join("cgi-bin")).unwrap();
+    let backend = format!(
+        "#!/bin/sh\nGIT_PROJECT_ROOT={} GIT_HTTP_EXPORT_ALL=1 exec git http-backend\n",
+        fleet.dir().display()
+    );
+    fs::set_permissions(fleet.write("cgi-bin/git", backend), fs::Permissions::from_mode(0o755))
+        .unwrap();
+    let (mut httpd, address) = (Command::new("busybox"), fleet.free_address());
+    httpd.args(["httpd", "-f", "-p", &address.to_string(), "-h"]).arg(fleet.dir());
+    httpd.arg("-c").arg(fleet.write("httpd.conf", users));
+    Some(Server::start(httpd, address))
 }
 
-impl Server {
-    /// Serves each repository of the fleet under `/cgi-bin/git/`, to those whom `users` admits.
-    fn http(fleet: &Fleet, users: &str) -> Option<Self> {
-        if Command::new("busybox").args(["httpd", "--help"]).output().is_err() {
-            return skip("it needs busybox");
-        }
-        fs::create_dir(fleet.dir().join("cgi-bin")).unwrap();
-        let backend = format!(
-            "#!/bin/sh\nGIT_PROJECT_ROOT={} GIT_HTTP_EXPORT_ALL=1 exec git http-backend\n",
-            fleet.dir().display()
-        );
-        fs::set_permissions(fleet.write("cgi-bin/git", backend), fs::Permissions::from_mode(0o755))
-            .unwrap();
-        let (mut httpd, address) = (Command::new("busybox"), fleet.free_address());
-        httpd.args(["httpd", "-f", "-p", &address.to_string(), "-h"]).arg(fleet.dir());
-        httpd.arg("-c").arg(fleet.write("httpd.conf", users));
-        Some(Self::start(httpd, address))
+/// Stands before an HTTP server, with a certificate from the new authority in `ca.crt`.
+fn serve_https(fleet: &Fleet, http: &Server) -> Option<Server> {
+    if !fs::exists(HAPROXY).unwrap() || Command::new("openssl").arg("version").output().is_err() {
+        return skip("it needs haproxy and openssl");
     }
-
-    /// Stands before an HTTP server, with a certificate from the new authority in `ca.crt`.
-    fn https(fleet: &Fleet, http: &Self) -> Option<Self> {
-        if !fs::exists(HAPROXY).unwrap() || Command::new("openssl").arg("version").output().is_err()
-        {
-            return skip("it needs haproxy and openssl");
-        }
-        let address = fleet.free_address();
-        let certify = |name: &str, more: &str| {
-            let arguments = format!(
-                "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} \
+    let address = fleet.free_address();
+    let certify = |name: &str, more: &str| {
+        let arguments = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} \
                  -out {name}.crt -keyout {name}.crt.key {more}"
-            );
-            let mut openssl = Command::new("openssl");
-            Outcome::of(openssl.current_dir(fleet.dir()).args(arguments.split_whitespace())).ok();
-        };
-        certify("ca", "");
-        let signed = "-CA ca.crt -CAkey ca.crt.key -addext basicConstraints=CA:FALSE";
-        certify("git", &format!("{signed} -addext subjectAltName=IP:{}", address.ip()));
-        let config = format!(
-            "global\n  maxconn 100\n\
+        );
+        let mut openssl = Command::new("openssl");
+        Outcome::of(openssl.current_dir(fleet.dir()).args(arguments.split_whitespace())).ok();
+    };
+    certify("ca", "");
+    let signed = "-CA ca.crt -CAkey ca.crt.key -addext basicConstraints=CA:FALSE";
+    certify("git", &format!("{signed} -addext subjectAltName=IP:{}", address.ip()));
+    let config = format!(
+        "global\n  maxconn 100\n\
              listen git\n  bind {address} ssl crt git.crt alpn http/1.1\n  mode http\n  \
              timeout connect 1m\n  timeout client 1m\n  timeout server 1m\n  server http {}\n",
-            http.address
-        );
-        let mut haproxy = Command::new(HAPROXY);
-        haproxy.args(["-db", "-q", "-f"]).arg(fleet.write("haproxy.cfg", config));
-        haproxy.current_dir(fleet.dir());
-        Some(Self::start(haproxy, address))
-    }
-
-    fn start(command: Command, address: SocketAddr) -> Self {
-        let server = Self { address, child: spawn_tied(command) };
-        wait_until("the server to listen", || TcpStream::connect(address).is_ok());
-        server
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
+        http.address
+    );
+    let mut haproxy = Command::new(HAPROXY);
+    haproxy.args(["-db", "-q", "-f"]).arg(fleet.write("haproxy.cfg", config));
+    haproxy.current_dir(fleet.dir());
+    Some(Server::start(haproxy, address))
 }
 
 #[test]
@@ -115,7 +92,7 @@ fn an_ssh_remote_takes_a_locked_key_and_the_users_own_settings_and_checks_the_ho
 fn an_http_remote_takes_a_password_which_is_never_shown() {
     let (fleet, password) = (Fleet::new(), "hunter2 $(x) \\n '\"");
     let users = format!("/:deploy:{}\n/:token:s3cret\n", password.replace(' ', ""));
-    let Some(httpd) = Server::http(&fleet, &users) else { return };
+    let Some(httpd) = serve_http(&fleet, &users) else { return };
     let (repository, address) = (Repository::new(&fleet, "pillar"), httpd.address);
     repository.commit(&edition(1));
 
@@ -148,8 +125,8 @@ fn an_http_remote_takes_a_password_which_is_never_shown() {
 #[test]
 fn an_https_remote_needs_a_certificate_that_is_trusted_unless_ssl_verify_is_false() {
     let fleet = Fleet::new();
-    let Some(http) = Server::http(&fleet, "/:deploy:hunter2\n") else { return };
-    let Some(https) = Server::https(&fleet, &http) else { return };
+    let Some(http) = serve_http(&fleet, "/:deploy:hunter2\n") else { return };
+    let Some(https) = serve_https(&fleet, &http) else { return };
     let repository = Repository::new(&fleet, "pillar");
     repository.commit(&edition(1));
     let with = |ssl_verify: bool| {
@@ -181,7 +158,7 @@ fn an_https_remote_needs_a_certificate_that_is_trusted_unless_ssl_verify_is_fals
 #[test]
 fn the_next_update_succeeds_after_the_master_and_git_are_killed_in_the_middle_of_a_pack() {
     let fleet = Fleet::new();
-    let Some(http) = Server::http(&fleet, "") else { return };
+    let Some(http) = serve_http(&fleet, "") else { return };
     let relay = Relay::new(fleet.free_address(), http.address);
     let repository = Repository::new(&fleet, "pillar");
     let url = format!("http://{}/cgi-bin/git/pillar", relay.address());

@@ -1,0 +1,29 @@
+//! A server that is none of Brine's, on loopback.
+
+use std::net::{SocketAddr, TcpStream};
+use std::process::{Child, Command};
+
+use super::{spawn_tied, wait_until};
+
+/// Dropping it kills it.
+pub struct Server {
+    pub address: SocketAddr,
+    child: Child,
+}
+
+impl Server {
+    /// Returns once it listens.
+    #[track_caller]
+    pub fn start(command: Command, address: SocketAddr) -> Self {
+        let server = Self { address, child: spawn_tied(command) };
+        wait_until("the server to listen", || TcpStream::connect(address).is_ok());
+        server
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
