@@ -9,12 +9,15 @@ use brine_common::settings;
 use brine_common::tree::Folders;
 use brine_wire::{MinionId, ResourceType};
 
+use crate::beacons::Beacon;
 use crate::functions::{FunctionSettings, MineSettings, PillarSettings};
 use crate::grains;
 use crate::inventory::InventorySettings;
 use crate::jobs::ReturnSettings;
 use crate::link::Masters;
+use crate::orders::Orders;
 use crate::outbox::{Outbox, OutboxSettings};
+use crate::schedule::{Startup, Task};
 use crate::sources::{self, Source};
 use crate::states::StateSettings;
 
@@ -35,6 +38,9 @@ pub(crate) struct Config {
     pub(crate) outbox: OutboxSettings,
     pub(crate) returns: ReturnSettings,
     pub(crate) functions: FunctionSettings,
+    pub(crate) beacons: Orders<Beacon>,
+    pub(crate) schedule: Orders<Task>,
+    pub(crate) startup: Startup,
     pub(crate) mine: MineSettings,
     pub(crate) pillar: PillarSettings,
     pub(crate) file_roots: Folders,
@@ -59,6 +65,9 @@ impl Config {
             outbox: settings.section()?,
             returns: settings.section()?,
             functions: settings.section()?,
+            beacons: Beacon::configured(&settings)?,
+            schedule: Task::configured(&settings)?,
+            startup: Startup::read(&settings)?,
             mine: settings.section()?,
             pillar: PillarSettings::read(&settings)?,
             file_roots: Folders::of_files(&settings)?,

@@ -1,5 +1,6 @@
 //! Brine's minion service and its one-shot command. The binaries are the only interface.
 
+mod beacons;
 #[doc(hidden)]
 pub mod commands;
 mod config;
@@ -9,8 +10,10 @@ mod grains;
 mod inventory;
 mod jobs;
 mod link;
+mod orders;
 mod outbox;
 mod resources;
+mod schedule;
 mod service;
 mod sources;
 mod states;

@@ -7,6 +7,7 @@ use brine_common::clock::Timestamp;
 use brine_common::{control, service, stored};
 use brine_wire::{Call, InstanceId};
 
+use crate::beacons::Beacons;
 use crate::config::Config;
 use crate::functions::{self, HeldPillar, Host, Origin};
 use crate::inventory::Inventories;
@@ -14,17 +15,20 @@ use crate::jobs::Jobs;
 use crate::link::{self, Caller, Links};
 use crate::outbox::Outbox;
 use crate::resources::Resources;
+use crate::schedule::Schedule;
 
 /// The handles of a running minion's parts.
 #[derive(Clone)]
 pub(crate) struct Minion {
     pub(crate) config: Arc<Config>,
+    pub(crate) beacons: Beacons,
     pub(crate) inventories: Inventories,
     pub(crate) outbox: Outbox,
     pub(crate) jobs: Jobs,
     pub(crate) links: Links,
     pub(crate) pillar: HeldPillar,
     pub(crate) resources: Resources,
+    pub(crate) schedule: Schedule,
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -36,17 +40,24 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let caller = Caller::new(&config, Some(InstanceId::new(Timestamp::now().0)))?;
     let minion = Minion {
         config: config.clone(),
+        beacons: Beacons::new(&config),
         inventories: Inventories::start(&config)?,
         outbox: config.open_outbox()?,
         jobs: Jobs::open(&config)?,
         links: Links::default(),
         pillar: HeldPillar::default(),
         resources: Resources::new(&config),
+        schedule: Schedule::new(&config),
     };
     let clients = control::Server::bind(&config.paths.sockets)?;
+    Beacons::start(&minion).await;
     tracing::info!("minion {} has started", config.id);
 
     tokio::spawn(functions::keep_mine_filled(minion.clone()));
+    Schedule::start(&minion);
+    if config.pillar.is_local() {
+        tokio::spawn(functions::fetch_first_pillar(minion.clone()));
+    }
     let handles = minion.clone();
     let answer = move |call: Call, outlet: control::Outlet| {
         let host = Host::service(handles.clone(), Origin::Call);

@@ -150,6 +150,20 @@ pub enum Content {
     Lacking,
     /// The targets that have no answer yet will get none, for this reason.
     Lost(String),
+    /// A whole run. The part has the minion's own id for it, and the master gives it another.
+    Unasked(Box<UnaskedRun>),
+}
+
+/// What a minion has run by its schedule, or as it started.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct UnaskedRun {
+    pub call: Call,
+    /// The name of the scheduled job.
+    pub schedule: Option<String>,
+    pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
+    pub retcode: i32,
+    #[serde(with = "serde_bytes")]
+    pub json: Vec<u8>,
 }
 
 /// One target's return. It is a tuple because a million travel at a time.

@@ -112,12 +112,18 @@ pub(super) fn locate(entries: &[Entry], path: &str) -> Option<Position> {
         return Some(entry.key.at);
     }
     entries.iter().find_map(|entry| {
-        let rest = path.strip_prefix(&entry.name)?.strip_prefix('.')?;
-        match &entry.value.content {
-            Content::Map(inner) => locate(inner, rest).or(Some(entry.key.at)),
-            _ => Some(entry.key.at),
-        }
+        let rest = path.strip_prefix(&entry.name)?.strip_prefix(['.', '['])?;
+        locate_within(&entry.value, rest).or(Some(entry.key.at))
     })
+}
+
+/// A list of maps counts as one map.
+fn locate_within(node: &Node, path: &str) -> Option<Position> {
+    match &node.content {
+        Content::Map(entries) => locate(entries, path),
+        Content::List(members) => members.iter().find_map(|member| locate_within(member, path)),
+        Content::Scalar(_) => None,
+    }
 }
 
 /// The files that `pattern` names from the folder of `file`, in order of name.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::MatchError;
+use super::error::Fault;
 use super::glob::Glob;
 use super::regex::{Regex, RegexError};
 
@@ -20,6 +21,11 @@ impl Pattern {
     /// A glob that covers the whole text, as in Python's `fnmatch`.
     pub fn glob(text: &str) -> Self {
         Self(Kind::Glob(Glob::new(text)))
+    }
+
+    /// A regex of Python's that is tied to the start of the text, or what is wrong with it.
+    pub fn python_regex(text: &str) -> Result<Self, String> {
+        Self::regex(text).map_err(|error| Fault::from(error).reason)
     }
 
     pub(super) fn regex(text: &str) -> Result<Self, RegexError> {

@@ -33,6 +33,32 @@ pub fn convert<T: serde::de::DeserializeOwned>(value: &Value) -> anyhow::Result<
     T::deserialize(&Node::from(value)).map_err(|why| anyhow::anyhow!("{why}"))
 }
 
+/// As [`convert`], for a reader that wants to know which key is at fault.
+pub fn fit<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T, Misfit> {
+    T::deserialize(&Node::from(value))
+        .map_err(|why| Misfit { problem: why.to_string(), path: why.path })
+}
+
+/// Why a value does not fit a type.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Misfit {
+    /// The way to the fault, such as `.vm.command[1]`. It holds keys, and no values.
+    pub path: String,
+    pub problem: String,
+}
+
+impl Misfit {
+    /// A fault of the value as a whole.
+    pub fn new(problem: impl ToString) -> Self {
+        Self { path: String::new(), problem: problem.to_string() }
+    }
+
+    /// The same fault, seen from the map that has the value under `key`.
+    pub fn under(self, key: &str) -> Self {
+        Self { path: format!(".{key}{}", self.path), ..self }
+    }
+}
+
 /// Reads one document that is a map, for a reader that takes its entries one by one.
 pub fn load_items(text: &str) -> Result<Vec<Item>, YamlError> {
     let node = compose(text, 0)?;

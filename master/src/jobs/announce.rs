@@ -14,14 +14,16 @@ use super::store::Store;
 use crate::events::EventLog;
 
 /// What an event carries of returns. The job cache has the whole of those that do not fit.
-const EVENT_BYTES: usize = 512 << 10;
+pub(super) const EVENT_BYTES: usize = 512 << 10;
 
 /// What Salt puts in the place of a value that is too large for an event.
-const TRIMMED: &str = "VALUE_TRIMMED";
+pub(super) const TRIMMED: &str = "VALUE_TRIMMED";
 
 /// An event that waits until what it tells of is on disk.
 pub(super) enum Announcement {
     New(Jid, Value),
+    /// The tag and body of the return of a run that no master asked for.
+    Adopted(String, Value),
     /// Each target's index, retcode and return.
     Returned(PartId, Vec<(u32, i32, Value)>),
 }
@@ -71,6 +73,10 @@ impl Announcement {
         let (part, mut returns) = match self {
             Self::New(jid, body) => {
                 events.publish(format!("salt/job/{jid}/new"), body);
+                return Ok(());
+            }
+            Self::Adopted(tag, body) => {
+                events.publish(tag, body);
                 return Ok(());
             }
             Self::Returned(part, returns) => (part, returns),

@@ -15,6 +15,7 @@ use brine_wire::{Epoch, InstanceId, MinionId, StoreId};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
+use super::adoption::Adoptions;
 use super::announce::{self, Announcement};
 use super::job::Job;
 use super::plan::Plan;
@@ -109,6 +110,7 @@ pub(super) struct Dispatcher {
     /// The number of each service's latest claim.
     last_claims: HashMap<MinionId, (InstanceId, u64)>,
     last_tick: Instant,
+    adoptions: Adoptions,
     nudges: Vec<MinionId>,
     announcements: Vec<Announcement>,
     complaint: Complaint,
@@ -133,6 +135,7 @@ impl Dispatcher {
             last_jid: Jid(0),
             last_claims: HashMap::new(),
             last_tick: now,
+            adoptions: Adoptions::default(),
             owed: BTreeMap::new(),
             nudges,
             announcements,
@@ -180,6 +183,7 @@ impl Dispatcher {
         }
         let (own, mut jobs) = (self.around.own, BTreeMap::new());
         let stored = self.store.read(|view| view.jobs())?;
+        self.adoptions = Adoptions::recall(&stored);
         for (jid, activity) in stored.into_iter().filter(|(_, activity)| activity.asker == own) {
             self.last_jid = self.last_jid.max(jid);
             if activity.is_open {
@@ -263,6 +267,14 @@ impl Dispatcher {
         now: Instant,
     ) -> Result<()> {
         let PartId(jid, number) = part;
+        if let Content::Unasked(run) = content {
+            if let Some(key) = self.adoptions.admit(minion, jid, &run) {
+                self.last_jid = self.around.jid_after(self.last_jid);
+                let (job, sender) = ((self.last_jid, self.around.own, key), (minion, *epoch));
+                self.announcements.push(self.adoptions.adopt(job, sender, *run, &self.store));
+            }
+            return Ok(());
+        }
         let job = match self.jobs.entry(jid) {
             Entry::Occupied(job) => job.into_mut(),
             Entry::Vacant(closed) => match Job::load(jid, self.around.own, &self.store, now)? {
@@ -292,6 +304,7 @@ impl Dispatcher {
                     job.write(Write::Piece(part, index, number, json));
                 }
             }
+            Content::Unasked(_) => {}
             Content::Lacking => job.handle_lacking(number, now),
             Content::Lost(why) => {
                 job.schedule.lose(number, now, &why[..why.floor_char_boundary(REASON_BYTES)])
@@ -307,7 +320,7 @@ impl Dispatcher {
             let (time, keep) = (Timestamp::now(), self.keep.unwrap_or(Duration::MAX));
             self.owed.retain(|_, (_, closed)| time.since(*closed) < keep);
         }
-        let mut writes = Vec::new();
+        let (mut writes, _pins) = self.adoptions.take_unsaved();
         for job in self.jobs.values_mut() {
             if is_tick {
                 job.schedule.handle_tick(now, |minion, epoch| self.around.presence(minion, epoch));

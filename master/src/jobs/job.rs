@@ -184,6 +184,7 @@ impl Job {
                 is_open: !self.schedule.is_finished(),
                 is_owed: self.schedule.has_lost(),
                 last: Timestamp::now(),
+                adopted: None,
             };
             writes.extend(self.unsaved.drain(..).chain([Write::Activity(self.jid, activity)]));
         }

@@ -5,6 +5,7 @@
 //! so a job never waits for a client, and goes on without one. A `relay` joins the minions that are
 //! connected to other members of the cluster.
 
+mod adoption;
 mod announce;
 mod cache;
 mod dispatcher;

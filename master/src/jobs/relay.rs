@@ -162,7 +162,7 @@ fn copies(Parcel { part, content }: Parcel, size: u32) -> Vec<Write> {
             vec![Write::Piece(part, index, number, json)]
         }
         Content::Lacking => vec![Write::Copy(jid, Report::Rest(number, Rest::Lacking))],
-        Content::Piece { .. } | Content::Lost(_) => Vec::new(),
+        Content::Piece { .. } | Content::Lost(_) | Content::Unasked(_) => Vec::new(),
     }
 }
 

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use brine_common::clock::Timestamp;
 use brine_wire::banks::{Name, Pick};
 use brine_wire::jobs::{Jid, PartId};
+use brine_wire::reactions::ReactionKey;
 use brine_wire::{InstanceId, StoreId, codec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -45,6 +46,9 @@ pub(super) struct Activity {
     /// A target is lost, and its return may yet come.
     pub(super) is_owed: bool,
     pub(super) last: Timestamp,
+    /// Names the run, if a minion made it unasked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) adopted: Option<ReactionKey>,
 }
 
 /// Where to go on reading a job's reports: the asker's log, and then the copies.

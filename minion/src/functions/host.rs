@@ -48,6 +48,8 @@ pub(crate) enum Origin {
     Call,
     /// A master's job, with the session that it came by.
     Job(Sender<ToMaster>),
+    /// The schedule, or `startup_states`. As with a job, a person wrote the call and may read its return.
+    Schedule,
     /// The minion itself, as when it fills the mine.
     Itself,
 }

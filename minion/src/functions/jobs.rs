@@ -80,10 +80,14 @@ async fn with_jobs(host: &Host, answer: impl FnOnce(&[Arc<Job>]) -> Value) -> Re
 }
 
 fn describe(job: &Arc<Job>) -> Value {
-    json!({
+    let mut described = json!({
         "jid": job.jid.to_string(), "fun": job.call.function, "arg": job.call.as_list(), "tgt": job.about.tgt,
         "tgt_type": job.about.tgt_type, "user": job.about.user, "ret": "",
-    })
+    });
+    if let Some(name) = &job.schedule {
+        described["schedule"] = name.as_str().into();
+    }
+    described
 }
 
 fn parse(jid: &str) -> Result<Jid> {

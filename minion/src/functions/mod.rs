@@ -1,5 +1,6 @@
 //! The functions that run on the minion's own host, a file for each family.
 
+mod beacons;
 mod cmd;
 mod config;
 mod cp;
@@ -19,6 +20,7 @@ mod pinned;
 mod plan;
 mod reach;
 mod refresh;
+mod schedule;
 mod slsutil;
 mod state;
 mod status;
@@ -43,6 +45,7 @@ use serde_json::Value;
 pub(crate) use work::{Blocking, Task, Work};
 
 const FUNCTIONS: Table<Host, Return> = Table(&[
+    beacons::FUNCTIONS,
     cmd::FUNCTIONS,
     config::FUNCTIONS,
     cp::FUNCTIONS,
@@ -62,6 +65,7 @@ const FUNCTIONS: Table<Host, Return> = Table(&[
     pillar::FUNCTIONS,
     plan::FUNCTIONS,
     refresh::FUNCTIONS,
+    schedule::FUNCTIONS,
     slsutil::FUNCTIONS,
     state::FUNCTIONS,
     status::FUNCTIONS,

@@ -159,7 +159,7 @@ impl Host {
                 ensure!(!visits.is_empty(), NO_MASTER);
                 Some(visits.iter().position(|visit| visit.outcome.is_ok()).unwrap_or(0))
             }
-            Origin::Call | Origin::Itself => None,
+            Origin::Call | Origin::Schedule | Origin::Itself => None,
         };
         let outcome = needed.map_or(Ok(()), |place| visits.remove(place).outcome);
         for error in visits.into_iter().filter_map(|visit| visit.outcome.err()) {
@@ -230,7 +230,7 @@ impl Host {
     fn asker(&self) -> Option<&Sender<ToMaster>> {
         match &self.origin {
             Origin::Job(sender) => Some(sender),
-            Origin::Call | Origin::Itself => None,
+            Origin::Call | Origin::Schedule | Origin::Itself => None,
         }
     }
 }

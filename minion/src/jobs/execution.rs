@@ -22,7 +22,7 @@ use crate::service::Minion;
 const LINGER: Duration = Duration::from_millis(20);
 const PARCEL_BYTES: usize = 256 << 10;
 
-const KILLED: &str = "ERROR: the job was killed";
+pub(super) const KILLED: &str = "ERROR: the job was killed";
 const CUT_OFF: &str =
     "the minion was restarted while this reaction ran, or could not store its end";
 const NOT_KEPT: &str = "the reaction has run for an earlier job, and its return is no longer kept";

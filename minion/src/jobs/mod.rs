@@ -6,6 +6,7 @@ mod key_book;
 mod once;
 mod returns;
 mod routes;
+mod unasked;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -18,10 +19,12 @@ use brine_wire::jobs::{About, Jid, Order, PartId};
 use brine_wire::{Call, MasterIdentity, StoreId, ToMaster};
 use execution::Execution;
 use once::Reactions;
-use returns::ReturnQueue;
 pub(crate) use returns::ReturnSettings;
+use returns::{Expired, ReturnQueue};
 use routes::Routes;
 use tokio::sync::watch;
+use unasked::Unasked;
+pub(crate) use unasked::{ASSIGNMENT_BYTES, Assignment};
 
 use crate::config::Config;
 use crate::service::Minion;
@@ -34,6 +37,7 @@ const MEMORY: Duration = Duration::from_secs(600);
 pub(crate) struct Jobs {
     /// By the store of the master that asked, which alone gets the returns.
     known: Arc<Mutex<HashMap<(StoreId, Jid), Known>>>,
+    pub(crate) unasked: Unasked,
     returns: ReturnQueue,
     routes: Routes,
     reactions: Reactions,
@@ -43,6 +47,8 @@ pub(crate) struct Jobs {
 pub(crate) struct Job {
     pub(crate) jid: Jid,
     pub(crate) call: Arc<Call>,
+    /// The name of the scheduled job of which this is a run.
+    pub(crate) schedule: Option<String>,
     pub(crate) about: About,
     killed: watch::Sender<bool>,
 }
@@ -56,9 +62,19 @@ struct Known {
 
 impl Jobs {
     pub(crate) fn open(config: &Config) -> Result<Self> {
-        let returns = ReturnQueue::open(config.paths.data.join("returns"), config.returns.clone())?;
+        let returns = ReturnQueue::open(
+            config.paths.data.join("returns"),
+            config.returns.clone(),
+            Expired::Reported,
+        )?;
         let reactions = Reactions::start(config.paths.data.join("reactions.redb"));
-        Ok(Self { known: Arc::default(), returns, routes: Routes::default(), reactions })
+        Ok(Self {
+            known: Arc::default(),
+            unasked: Unasked::open(config)?,
+            returns,
+            routes: Routes::default(),
+            reactions,
+        })
     }
 
     /// The jobs that have a part running.
@@ -68,6 +84,7 @@ impl Jobs {
             .values()
             .filter(|known| !known.running.is_empty())
             .map(|known| known.job.clone())
+            .chain(self.unasked.listed())
             .collect();
         jobs.sort_by_key(|job| job.jid);
         jobs
@@ -81,6 +98,7 @@ impl Jobs {
     /// Puts the returns that no master has yet on disk, for the next start.
     pub(crate) async fn save_returns(&self) {
         self.returns.save(Duration::ZERO).await;
+        self.unasked.save_returns().await;
     }
 
     /// Takes jobs by this session, and sends returns by it, until the result is dropped.
@@ -141,7 +159,7 @@ impl Jobs {
         let killed = twin.map(|twin| twin.job.killed.clone()).unwrap_or_default();
         let known = all.entry((master, jid)).or_insert_with(|| {
             tracing::debug!("job {jid} of {} runs {}", about.user, call.function);
-            let job = Arc::new(Job { jid, call: Arc::new(call), about, killed });
+            let job = Arc::new(Job { jid, call: Arc::new(call), schedule: None, about, killed });
             Known { job, started: Default::default(), running: Vec::new(), touched: Instant::now() }
         });
         for part in parts.into_iter().filter(|part| known.started.insert(part.number)) {

@@ -41,6 +41,15 @@ settings! {
     }
 }
 
+/// What becomes of a parcel that has waited too long.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Expired {
+    /// A notice of its loss takes its place.
+    Reported,
+    /// No master waits for it.
+    Forgotten,
+}
+
 /// A master's store, and a number that orders its line.
 type Place = (StoreId, u64);
 
@@ -77,7 +86,7 @@ struct Shared {
 }
 
 impl ReturnQueue {
-    pub(super) fn open(dir: PathBuf, settings: ReturnSettings) -> Result<Self> {
+    pub(super) fn open(dir: PathBuf, settings: ReturnSettings, expired: Expired) -> Result<Self> {
         stored::private_dir(&dir)?;
         let mut lines = Lines::default();
         for entry in fs::read_dir(&dir).with_context(|| format!("cannot list {}", dir.display()))? {
@@ -113,7 +122,7 @@ impl ReturnQueue {
             lines: watch::Sender::new(lines),
             saving: Mutex::default(),
         }));
-        tokio::spawn(queue.clone().keep_up());
+        tokio::spawn(queue.clone().keep_up(expired));
         Ok(queue)
     }
 
@@ -195,7 +204,7 @@ impl ReturnQueue {
         }
     }
 
-    async fn keep_up(self) {
+    async fn keep_up(self, expired: Expired) {
         let (mut lines, max_age) =
             (self.0.lines.subscribe(), self.0.settings.return_queue_max_age.0);
         let mut next_expiry = Instant::now();
@@ -220,10 +229,8 @@ impl ReturnQueue {
                     "its return waited on the minion for longer than return_queue_max_age",
                 );
                 // It weighs nothing, so it is not dropped in its turn.
-                self.replace(
-                    place,
-                    Some(Waiting { bytes: 0, ..Waiting::new(notice, old.cluster) }),
-                );
+                let notice = Waiting { bytes: 0, ..Waiting::new(notice, old.cluster) };
+                self.replace(place, (expired == Expired::Reported).then_some(notice));
             }
         }
     }
@@ -314,6 +321,7 @@ fn size(parcel: &Parcel) -> usize {
     256 + match &parcel.content {
         Content::Answers(answers) => answers.iter().map(|answer| 16 + answer.json.len()).sum(),
         Content::Piece { json, .. } => json.len(),
+        Content::Unasked(run) => brine_wire::codec::encode(run).len(),
         Content::Lacking | Content::Lost(_) => 0,
     }
 }

@@ -26,6 +26,7 @@ pub(super) async fn serve(
     let delivery = minion.outbox.deliver(&address, &master, &sender, Until::SessionEnds);
     let mut delivery = std::pin::pin!(delivery);
     let _jobs = minion.jobs.attach(minion, &master, &sender);
+    let _unasked = minion.jobs.unasked.attach(&address, &master, &sender);
     let _mine = JoinSet::from_iter([offer_mine(minion.config.clone(), sender.clone())]);
     let _pillar = JoinSet::from_iter([fetch_first_pillar(minion.clone())]);
     let mut refreshes = JoinSet::new();

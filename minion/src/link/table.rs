@@ -60,6 +60,21 @@ impl Links {
         let _ = self.0.subscribe().wait_for(any).await;
     }
 
+    /// Waits until each address has led to a session or has failed.
+    pub(crate) async fn wait_for_each(&self, addresses: &[Address]) {
+        let is_tried = |table: &Table, address| match table.last_tries.get(address) {
+            Some(Try::Reached(store)) => {
+                table.masters.get(store).is_some_and(|it| it.connected.is_some())
+            }
+            other => other.is_some(),
+        };
+        let _ = self
+            .0
+            .subscribe()
+            .wait_for(|table| addresses.iter().all(|it| is_tried(table, it)))
+            .await;
+    }
+
     pub(crate) fn state(&self, address: &Address) -> LinkState {
         let table = self.0.borrow();
         let entry = match table.last_tries.get(address) {

@@ -4,6 +4,7 @@
 //! [`queue`] is the state machine. This module, [`link`] and [`folder`] give it threads, sessions,
 //! files and clocks.
 
+mod flat;
 mod folder;
 mod link;
 mod queue;

@@ -15,6 +15,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
+use super::RunMark;
 use crate::config::Config;
 use crate::functions::Host;
 
@@ -24,7 +25,7 @@ const PAUSE: Duration = Duration::from_millis(10);
 /// The runs of one process wait in the order in which they came.
 static LINE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
-pub(super) struct Turn(File);
+pub(super) struct Turn(File, Option<RunMark>);
 
 pub(crate) struct Activity {
     pub(crate) is_running: bool,
@@ -80,11 +81,14 @@ fn try_to_take(config: &Config, holder: &str) -> Result<Result<Turn, String>> {
     let _ = file
         .write_all(description.as_bytes())
         .and_then(|()| file.set_len(description.len() as u64));
-    Ok(Ok(Turn(file)))
+    let mark = RunMark::set(config)
+        .inspect_err(|error| tracing::warn!("beacons will not know of this state run: {error:#}"));
+    Ok(Ok(Turn(file, mark.ok())))
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
+        drop(self.1.take());
         let _ = self.0.set_modified(SystemTime::now());
         // A child that has been forked and is not yet its program would keep the lock for a moment.
         let release = libc::flock { l_type: libc::F_UNLCK as libc::c_short, ..whole_file() };

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod banks;
+mod beacons;
 mod cluster;
 mod demo;
 mod discovery;
@@ -21,6 +22,7 @@ mod pillar;
 mod reactor;
 mod register_calls;
 mod registration;
+mod schedule;
 mod sessions;
 mod ssh;
 mod states;

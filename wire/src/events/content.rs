@@ -7,7 +7,8 @@ use super::EventKey;
 use crate::packed::{PackedError, Reader, Token};
 use crate::{MinionId, codec, limits};
 
-const TAG_BYTES: usize = 1024;
+/// The longest tag.
+pub const TAG_BYTES: usize = 1024;
 
 /// Tags that begin so are the master's.
 const RESERVED: [&str; 2] = ["salt/", "brine/"];
@@ -47,6 +48,9 @@ pub struct Content {
     /// One [`packed`](crate::packed) value.
     #[serde(with = "serde_bytes")]
     pub data: Vec<u8>,
+    /// The data is a map that is itself the event's body, as a beacon's is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_flat: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<EventKey>,
     /// If a reaction sent it: how many in a row have led to it.
@@ -56,7 +60,13 @@ pub struct Content {
 
 impl Content {
     pub fn new(tag: String, data: &Value, key: Option<&str>) -> Self {
-        Self { tag, data: codec::encode(data), key: key.map(EventKey::new), reaction_depth: None }
+        Self {
+            tag,
+            data: codec::encode(data),
+            is_flat: false,
+            key: key.map(EventKey::new),
+            reaction_depth: None,
+        }
     }
 
     pub fn bytes(&self) -> usize {

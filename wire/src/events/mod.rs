@@ -11,7 +11,7 @@ mod excerpt;
 use std::time::Duration;
 
 pub use age::{AgeClock, Reading};
-pub use content::{Content, ContentError, check_tag, json_text, tag_part};
+pub use content::{Content, ContentError, TAG_BYTES, check_tag, json_text, tag_part};
 pub use excerpt::{Bookmark, ConfirmCopies, Entry, Excerpt, ReadLog, Step};
 use serde::{Deserialize, Serialize};
 

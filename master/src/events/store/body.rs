@@ -7,6 +7,9 @@ use serde_json::{Map, Value};
 /// The fields that the log sets in every event.
 const LOG_FIELDS: [&str; 3] = ["_stamp", "event_id", "seq"];
 
+/// The other fields that readers take for the master's word, which a flat event cannot set.
+const CLAIMS: [&str; 5] = ["id", "cmd", "history", "reaction_depth", "reaction_key"];
+
 /// An event of the master's own. Its id makes a commit that is tried again harmless.
 pub(crate) struct OwnEvent {
     pub(super) id: EventId,
@@ -40,9 +43,17 @@ impl Body {
         Self { tag, fields: json_text(object[1..object.len() - 1].to_vec()), is_history: false }
     }
 
-    /// `id` is the session's, and all that the minion says stays under `tag` and `data`.
+    /// `id` is the session's. All that the minion says stays under `tag` and `data`, except in a
+    /// beacon's event, which Salt shows flat.
     pub(super) fn of_minion(minion: &MinionId, content: &Content) -> Result<Self, ContentError> {
         let data = json_text(content.check(Some(minion))?);
+        if content.is_flat && content.tag.starts_with("salt/beacon/") {
+            let mut map: Map<_, _> =
+                serde_json::from_str(&data).or(Err(ContentError::Malformed))?;
+            map.retain(|field, _| !CLAIMS.contains(&field.as_str()));
+            map.insert("id".into(), minion.as_str().into());
+            return Ok(Self::own(content.tag.clone(), map.into()));
+        }
         let (id, tag) = (Value::from(minion.as_str()), Value::from(content.tag.as_str()));
         let mut fields = format!(r#""id":{id},"tag":{tag},"data":{data},"cmd":"_minion_event""#);
         fields.extend(content.reaction_depth.map(|depth| format!(r#","reaction_depth":{depth}"#)));
@@ -63,4 +74,30 @@ impl Body {
 /// The [`Body::fields`] from which the JSON was made.
 pub(super) fn fields(json: &str) -> &str {
     json.rfind(r#","_stamp":"#).and_then(|end| json.get(1..end)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn flat(tag: &str, data: Value) -> Result<Value, ContentError> {
+        let content = Content { is_flat: true, ..Content::new(tag.into(), &data, None) };
+        let body = Body::of_minion(&"web".parse().unwrap(), &content)?;
+        Ok(serde_json::from_str(&body.finish(0, EventId([0; 16]), 7)).unwrap())
+    }
+
+    #[test]
+    fn a_flat_event_cannot_set_what_the_master_sets() {
+        let forged =
+            json!({"id": "db", "seq": 1, "event_id": "x", "_stamp": 0, "history": true, "1m": 2});
+        let expected = json!({
+            "1m": 2, "id": "web", "_stamp": "1970-01-01T00:00:00.000000+00:00",
+            "event_id": "0".repeat(32), "seq": 7,
+        });
+        assert_eq!(flat("salt/beacon/web/load/", forged.clone()), Ok(expected));
+        assert_eq!(flat("app/other", forged.clone()).unwrap()["data"], forged);
+        assert_eq!(flat("salt/beacon/web/load/", json!([1])), Err(ContentError::Malformed));
+    }
 }

@@ -55,8 +55,7 @@ impl Function<Host, Return> for Shell {
     const HELP: &str = "Is cmd.run, with a shell by default wherever it is called from.";
 
     async fn run(self, host: Host) -> Result<Return> {
-        let invocation = if is_typed(&host) { self.0 } else { self.0.discreet() };
-        let ran = invocation.run(true, Errors::WithOutput).await?;
+        let ran = logged(self.0, &host).run(true, Errors::WithOutput).await?;
         Ok(Return { value: ran.stdout.into(), retcode: ran.verdict })
     }
 }
@@ -135,14 +134,15 @@ const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sb
 /// A command that a person typed gets a shell. One that the minion runs by itself may have been
 /// put together from data, and does not.
 async fn run(invocation: Invocation, host: &Host, errors: Errors) -> Result<Ran> {
-    match is_typed(host) {
-        true => invocation.run(true, errors).await,
-        false => invocation.discreet().run(false, errors).await,
-    }
+    logged(invocation, host).run(!matches!(host.origin, Origin::Itself), errors).await
 }
 
-fn is_typed(host: &Host) -> bool {
-    !matches!(host.origin, Origin::Itself)
+/// A command that may come from pillar stays out of the log.
+fn logged(invocation: Invocation, host: &Host) -> Invocation {
+    match host.origin {
+        Origin::Call | Origin::Job(_) => invocation,
+        Origin::Schedule | Origin::Itself => invocation.discreet(),
+    }
 }
 
 pub(crate) fn which(program: &Path) -> Option<PathBuf> {

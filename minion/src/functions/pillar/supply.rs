@@ -65,6 +65,10 @@ impl PillarSettings {
         self.roots.gpg()
     }
 
+    pub(crate) fn is_local(&self) -> bool {
+        self.choices.file_client == FileClient::Local
+    }
+
     pub(super) fn masks(&self) -> bool {
         self.choices.pillar_mask_output
     }
@@ -73,7 +77,7 @@ impl PillarSettings {
 impl Host {
     /// Whether pillar and files come from this host's own folders.
     pub(in crate::functions) fn has_local_files(&self) -> bool {
-        self.is_local() || self.config.pillar.choices.file_client == FileClient::Local
+        self.is_local() || self.config.pillar.is_local()
     }
 }
 
@@ -88,9 +92,20 @@ pub(crate) struct HeldPillar {
     values: Arc<Mutex<Option<Arc<Supplied>>>>,
     /// Held from asking to keeping, so that an older pillar never replaces a newer.
     turn: Arc<tokio::sync::Mutex<()>>,
+    replaced: tokio::sync::watch::Sender<()>,
 }
 
 impl HeldPillar {
+    /// What the pillar has under a key, or null. `None` while there is no pillar.
+    pub(crate) fn part(&self, key: &str) -> Option<Value> {
+        Some(self.values().as_ref()?.values.get(key).cloned().unwrap_or_default())
+    }
+
+    /// Tells of each new pillar.
+    pub(crate) fn subscribe(&self) -> tokio::sync::watch::Receiver<()> {
+        self.replaced.subscribe()
+    }
+
     fn values(&self) -> MutexGuard<'_, Option<Arc<Supplied>>> {
         self.values.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -103,6 +118,7 @@ impl HeldPillar {
             Err(error) if error.is::<Broken>() => *self.values() = None,
             Err(_) => {}
         }
+        self.replaced.send_if_modified(|()| fetched.is_ok());
         fetched
     }
 }

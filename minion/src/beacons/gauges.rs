@@ -1,0 +1,185 @@
+//! `load`, `memusage` and `diskusage`: figures of the host, held against thresholds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use brine_common::target::Pattern;
+use brine_common::yaml::{Misfit, fit};
+use nix::sys::statvfs::statvfs;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Load {
+    averages: Averages,
+    #[serde(default)]
+    onchangeonly: bool,
+    emitatstartup: Option<bool>,
+    /// Where each average stood against its range.
+    #[serde(skip)]
+    last: Option<[std::cmp::Ordering; 3]>,
+}
+
+/// The range within which each average is no news.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Averages {
+    #[serde(rename = "1m")]
+    one: Option<(f64, f64)>,
+    #[serde(rename = "5m")]
+    five: Option<(f64, f64)>,
+    #[serde(rename = "15m")]
+    fifteen: Option<(f64, f64)>,
+}
+
+impl Load {
+    /// Takes the answer of `status.loadavg`.
+    pub(super) fn judge(&mut self, loadavg: &Value) -> Result<Option<Value>> {
+        use std::cmp::Ordering::{Equal, Greater, Less};
+        let read = |key: &str| loadavg[key].as_f64().context("the host tells no load");
+        let (one, five, fifteen) = (read("1-min")?, read("5-min")?, read("15-min")?);
+        let ranges = &self.averages;
+        let pairs = [(one, ranges.one), (five, ranges.five), (fifteen, ranges.fifteen)];
+        let now = pairs.map(|(load, range)| match range {
+            Some((least, _)) if load < least => Less,
+            Some((_, most)) if load > most => Greater,
+            _ => Equal,
+        });
+        let known = match self.last.replace(now) {
+            _ if !self.onchangeonly => [Equal; 3],
+            None if self.emitatstartup == Some(false) => now,
+            last => last.unwrap_or([Equal; 3]),
+        };
+        let is_news = now.into_iter().zip(known).any(|(now, known)| now != Equal && now != known);
+        Ok(is_news.then(|| json!({"1m": one, "5m": five, "15m": fifteen})))
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Memory {
+    percent: Percent,
+}
+
+impl Memory {
+    /// Takes the answer of `status.meminfo`.
+    pub(super) fn judge(&self, meminfo: &Value) -> Result<Option<Value>> {
+        let read = |key: &str| {
+            let number = meminfo[key]["value"].as_str().and_then(|text| text.parse::<f64>().ok());
+            number.with_context(|| format!("the host tells no {key}"))
+        };
+        let total = read("MemTotal")?;
+        let used = self.percent.reached(total - read("MemAvailable")?, total);
+        Ok(used.map(|used| json!({"memusage": used})))
+    }
+}
+
+/// Each threshold, with its mount points as written and as a pattern.
+pub(super) struct Disks(Vec<(String, Pattern, Percent)>);
+
+impl Disks {
+    pub(super) fn parse(own: &Value) -> Result<Self, Misfit> {
+        let is_word = |key: &&String| key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if let Some(word) = own.as_object().and_then(|all| all.keys().find(is_word)) {
+            return Err(Misfit::new("unknown key; expected a mount point").under(word));
+        }
+        let disk =
+            |(mount, percent): (String, Percent)| match Pattern::python_regex(&format!("{mount}$"))
+            {
+                Ok(pattern) => Ok((mount, pattern, percent)),
+                Err(why) => Err(Misfit::new(why).under(&mount)),
+            };
+        fit::<BTreeMap<_, _>>(own)?.into_iter().map(disk).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// The mounts that are too full, and one that could not be measured. It may block for long.
+    pub(super) fn measure(&self) -> Result<(Vec<Value>, Option<String>)> {
+        let table = std::fs::read("/proc/self/mounts").context("cannot read the list of mounts")?;
+        let mounts = mount_points(&String::from_utf8_lossy(&table));
+        let (mut full, mut trouble) = (Vec::new(), None);
+        for (written, pattern, percent) in &self.0 {
+            let matching =
+                Vec::from_iter(mounts.iter().filter(|it| pattern.matches(it).unwrap_or(false)));
+            if matching.is_empty() {
+                trouble = Some(format!("nothing is mounted at {written}"));
+            }
+            for mount in matching {
+                match statvfs(mount.as_str()) {
+                    Ok(disk) => {
+                        // What is reserved for root counts as neither used nor free, as in `df`.
+                        let used = disk.blocks().saturating_sub(disk.blocks_free()) as f64;
+                        let used = percent.reached(used, used + disk.blocks_available() as f64);
+                        full.extend(used.map(|used| json!({"diskusage": used, "mount": mount})));
+                    }
+                    Err(error) => trouble = Some(format!("cannot measure {mount}: {error}")),
+                }
+            }
+        }
+        Ok((full, trouble))
+    }
+}
+
+fn mount_points(table: &str) -> BTreeSet<String> {
+    let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
+    let plain = |point: &str| {
+        escapes.iter().fold(point.to_owned(), |point, (escape, plain)| point.replace(escape, plain))
+    };
+    table.lines().filter_map(|line| line.split(' ').nth(1)).map(plain).collect()
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+struct Percent(f64);
+
+impl TryFrom<String> for Percent {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let number = text.trim_end_matches('%').trim().parse().ok();
+        let number = number.filter(|number| (0.0..=100.0).contains(number));
+        number.map(Self).ok_or("expected a percentage from 0% to 100%")
+    }
+}
+
+impl Percent {
+    /// The share, to a tenth of a percent, if it is at least this.
+    fn reached(self, part: f64, whole: f64) -> Option<f64> {
+        let share = if whole > 0.0 { (part / whole * 1000.0).round() / 10.0 } else { 0.0 };
+        (share >= self.0).then_some(share)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fired(mut arguments: Value, loads: [f64; 6]) -> Vec<f64> {
+        arguments["averages"] = json!({"1m": [1, 2]});
+        let mut beacon: Load = fit(&arguments).unwrap();
+        let judge = |load| beacon.judge(&json!({"1-min": load, "5-min": 9, "15-min": 9})).unwrap();
+        loads.into_iter().filter_map(judge).map(|body| body["1m"].as_f64().unwrap()).collect()
+    }
+
+    #[test]
+    fn load_fires_outside_its_range_or_only_on_leaving_it() {
+        let loads = [3.0, 4.0, 2.0, 5.0, 0.5, 0.2];
+        assert_eq!(fired(json!({}), loads), [3.0, 4.0, 5.0, 0.5, 0.2]);
+        assert_eq!(fired(json!({"onchangeonly": true}), loads), [3.0, 5.0, 0.5]);
+        assert_eq!(fired(json!({"onchangeonly": true, "emitatstartup": false}), loads), [5.0, 0.5]);
+    }
+
+    #[test]
+    fn memory_that_can_be_freed_is_not_used() {
+        let meminfo = json!({"MemTotal": {"value": "3000"}, "MemAvailable": {"value": "1000"}});
+        let judge = |percent| fit::<Memory>(&json!({"percent": percent})).unwrap().judge(&meminfo);
+        assert_eq!(judge(json!("66.7%")).unwrap(), Some(json!({"memusage": 66.7})));
+        assert_eq!(judge(json!(67)).unwrap(), None);
+    }
+
+    #[test]
+    fn a_mount_point_is_unescaped_and_listed_once() {
+        let points = mount_points("a /my\\040disk ext4\nb /my\\040disk xfs\nc /\\134040 xfs\n");
+        assert_eq!(Vec::from_iter(points), ["/\\040", "/my disk"]);
+    }
+}

@@ -1,0 +1,141 @@
+//! The arguments of the `inotify` beacon.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use brine_common::target::Pattern;
+use brine_common::yaml::{Misfit, OneOrMany, fit};
+use nix::sys::inotify::AddWatchFlags as Mask;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// Each change that a mask can name.
+pub(super) const CHANGES: [(&str, Mask); 12] = [
+    ("access", Mask::IN_ACCESS),
+    ("attrib", Mask::IN_ATTRIB),
+    ("close_nowrite", Mask::IN_CLOSE_NOWRITE),
+    ("close_write", Mask::IN_CLOSE_WRITE),
+    ("create", Mask::IN_CREATE),
+    ("delete", Mask::IN_DELETE),
+    ("delete_self", Mask::IN_DELETE_SELF),
+    ("modify", Mask::IN_MODIFY),
+    ("move_self", Mask::IN_MOVE_SELF),
+    ("moved_from", Mask::IN_MOVED_FROM),
+    ("moved_to", Mask::IN_MOVED_TO),
+    ("open", Mask::IN_OPEN),
+];
+
+pub(in crate::beacons) struct Files {
+    pub(super) roots: Vec<Root>,
+    pub(super) coalesce: bool,
+}
+
+/// One key of `files`.
+pub(super) struct Root {
+    pub(super) path: PathBuf,
+    pub(super) mask: Mask,
+    pub(super) recurse: bool,
+    pub(super) auto_add: bool,
+    exclude: Vec<Exclusion>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    files: BTreeMap<String, Options>,
+    #[serde(default)]
+    coalesce: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Options {
+    mask: Option<OneOrMany<Change>>,
+    #[serde(default)]
+    recurse: bool,
+    #[serde(default)]
+    auto_add: bool,
+    #[serde(default)]
+    exclude: Vec<Exclusion>,
+}
+
+impl Files {
+    pub(in crate::beacons) fn parse(own: &Value) -> Result<Self, Misfit> {
+        let Written { files, coalesce } = fit(own)?;
+        let root = |(path, Options { mask, recurse, auto_add, exclude }): (String, Options)| {
+            if !path.starts_with('/') || path.contains('\0') {
+                return Err(Misfit::new("expected an absolute path").under(&path).under("files"));
+            }
+            let mask = match mask {
+                Some(OneOrMany(changes)) => changes.iter().map(|change| change.0).collect(),
+                None => Mask::IN_CREATE | Mask::IN_DELETE | Mask::IN_MODIFY,
+            };
+            let path = Path::new(&path).components().collect();
+            Ok(Root { path, mask, recurse, auto_add, exclude })
+        };
+        Ok(Self { roots: files.into_iter().map(root).collect::<Result<_, _>>()?, coalesce })
+    }
+}
+
+impl Root {
+    pub(super) fn excludes(&self, path: &Path) -> bool {
+        let path = path.to_string_lossy();
+        self.exclude.iter().any(|exclusion| match exclusion {
+            Exclusion::Prefix(prefix) => path.starts_with(prefix),
+            Exclusion::Pattern(pattern) => pattern.matches(&path).unwrap_or(false),
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Change(Mask);
+
+impl TryFrom<String> for Change {
+    type Error = String;
+
+    fn try_from(word: String) -> Result<Self, String> {
+        let known = CHANGES.iter().find(|(name, _)| *name == word);
+        known.map(|(_, mask)| Self(*mask)).ok_or_else(|| {
+            format!("`{word}` is not supported; use {}", CHANGES.map(|(name, _)| name).join(", "))
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "WrittenExclusion")]
+enum Exclusion {
+    Prefix(String),
+    Pattern(Pattern),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a path, a glob, or `REGEX: {regex: true}`")]
+enum WrittenExclusion {
+    Plain(String),
+    Marked(BTreeMap<String, Marking>),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Marking {
+    regex: bool,
+}
+
+impl TryFrom<WrittenExclusion> for Exclusion {
+    type Error = String;
+
+    fn try_from(written: WrittenExclusion) -> Result<Self, String> {
+        let (text, Marking { regex }) = match written {
+            WrittenExclusion::Plain(text) => (text, Marking { regex: false }),
+            WrittenExclusion::Marked(mut all) => {
+                all.pop_first().filter(|_| all.is_empty()).ok_or("expected one regex")?
+            }
+        };
+        Ok(match regex {
+            true => Self::Pattern(Pattern::python_regex(&format!(r"[\s\S]*?(?:{text})"))?),
+            false if text.contains('*') => Self::Pattern(Pattern::glob(&text)),
+            false => Self::Prefix(text),
+        })
+    }
+}

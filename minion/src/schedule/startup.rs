@@ -1,0 +1,57 @@
+//! `startup_states`: one state run as the service starts.
+
+use anyhow::Result;
+use brine_common::config::{OneOrMany, Settings};
+use brine_common::settings;
+use brine_wire::Call;
+use serde_json::Value;
+
+use crate::jobs::Assignment;
+use crate::service::Minion;
+
+settings! {
+    struct StartupSettings {
+        /// What to apply once the service has a master: `highstate`, or `sls` for `sls_list`.
+        startup_states: String = String::new(),
+        /// The SLS files of `startup_states: sls`.
+        sls_list: OneOrMany<String> = OneOrMany::default(),
+    }
+}
+
+pub(crate) struct Startup(Option<Call>);
+
+impl Startup {
+    pub(crate) fn read(settings: &Settings) -> Result<Self> {
+        let StartupSettings { startup_states, sls_list: OneOrMany(names) } = settings.section()?;
+        let args = match startup_states.to_lowercase().as_str() {
+            "" | "false" => return Ok(Self(None)),
+            "highstate" => Vec::new(),
+            "sls" if !names.is_empty() => vec![Value::from(names.join(",")).into()],
+            "sls" => return Err(settings.invalid("startup_states", "`sls` needs `sls_list`")),
+            other => {
+                let why = format!("`{other}` is not supported; use `highstate` or `sls`");
+                return Err(settings.invalid("startup_states", why));
+            }
+        };
+        // It comes only once, so it waits for a run that the schedule has begun.
+        let kwargs = vec![("queue".into(), Value::from(true).into())];
+        Ok(Self(Some(Call { function: "state.apply".into(), args, kwargs })))
+    }
+}
+
+pub(super) async fn run(minion: Minion) {
+    let Some(call) = minion.config.startup.0.clone() else { return };
+    if !minion.config.pillar.is_local() {
+        minion.links.wait_for_any().await;
+    }
+    super::await_masters(&minion).await;
+    let assignment = Assignment {
+        call,
+        name: None,
+        metadata: None,
+        maxrunning: 1,
+        is_listed: true,
+        is_returned: true,
+    };
+    minion.jobs.unasked.start(&assignment, &minion);
+}
