@@ -1,6 +1,7 @@
 //! The reactor: rules, their faults, and loops.
 
 mod once;
+mod restore;
 mod runners;
 
 use std::path::PathBuf;
