@@ -167,7 +167,7 @@ impl Place {
         Draft::new(self, content)?.install(access)
     }
 
-    /// Makes it a link in one step, whatever it was.
+    /// Makes it a link in one step.
     pub(crate) fn link(&self, target: &Path, access: &Access) -> Result<()> {
         self.replace_with(|draft| {
             fs::symlinkat(target, &draft.folder, &draft.name).doing("make the link", self)?;

@@ -1,34 +1,21 @@
 //! The `file` states and functions, on a minion without a master.
 
-use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
-use std::path::PathBuf;
 use std::process::Command;
 use std::sync::mpsc;
 
-use brine_tests::harness::{Fleet, Minion, Outcome, program};
+use brine_tests::harness::{Applied, Outcome, Site, program};
 use nix::unistd::Uid;
 use serde_json::{Value, json};
 
-/// A minion with a work folder, which `@/` stands for in states and arguments.
-struct Host {
-    fleet: Fleet,
-    minion: Minion,
-    work: PathBuf,
-}
+/// A site whose work folder `@/` stands for in states and arguments.
+struct Host(Site);
 
 impl Host {
     fn new(setup: &str) -> Self {
-        let fleet = Fleet::new();
-        for (name, text) in [("t.j2", "v={{ v }}\n"), ("tree/a", "A\n"), ("tree/s/b", "B\n")] {
-            fleet.write(&format!("states/{name}"), text);
-        }
-        let settings = json!({"file_roots": {"base": [fleet.dir().join("states")]}});
-        let minion = fleet.prepare_minion("web", &[], settings);
-        let work = fleet.dir().join("work");
-        fs::create_dir(&work).unwrap();
-        let host = Self { fleet, minion, work };
+        let host = Self(Site::masterless());
+        host.0.set_files(&[("t.j2", "v={{ v }}\n"), ("tree/a", "A\n"), ("tree/s/b", "B\n")]);
         host.sh(setup);
         host
     }
@@ -36,8 +23,8 @@ impl Host {
     fn shell(&self, launcher: &[&str], script: &str) -> Outcome {
         let mut command = Command::new("env");
         command.args(launcher).args(["sh", "-ec", &format!("umask 22; {script}")]);
-        command.env("CALL", program("brine-call")).env("CONF", self.minion.dir());
-        Outcome::of(command.current_dir(&self.work))
+        command.env("CALL", program("brine-call")).env("CONF", self.0.minion.dir());
+        Outcome::of(command.current_dir(&self.0.root))
     }
 
     /// What a script prints in the work folder.
@@ -47,24 +34,21 @@ impl Host {
     }
 
     fn placed(&self, text: &str) -> String {
-        text.replace("@/", &format!("{}/", self.work.display()))
+        text.replace("@/", &format!("{}/", self.0.root.display()))
     }
 
     /// Each state is `FUNCTION: [ARGUMENTS]`. A script applies them with [`APPLY`].
     fn describe(&self, states: &[impl AsRef<str>]) {
         let state = |(id, state): (usize, &str)| format!("s{id}:\n  file.{state}\n");
         let sls = String::from_iter(states.iter().map(AsRef::as_ref).enumerate().map(state));
-        self.fleet.write("states/s.sls", self.placed(&sls));
+        self.0.fleet.write("states/s.sls", self.placed(&sls));
     }
 
     fn apply(&self, states: &[impl AsRef<str>], argument: &str) -> Vec<Value> {
         self.describe(states);
         let outcome = self.shell(&[], &format!("{APPLY} {argument}"));
-        let answer = outcome.json();
-        let all = answer["local"].as_object().unwrap_or_else(|| panic!("{outcome:#?}"));
-        let mut results = Vec::from_iter(all.values().cloned());
-        results.sort_by_key(|result| result["__run_num__"].as_u64());
-        assert_eq!(results.len(), states.len());
+        let Applied { results, outcome } = Applied::new(&outcome.json()["local"], outcome);
+        assert_eq!(results.len(), states.len(), "{outcome:#?}");
         results
     }
 
@@ -112,7 +96,7 @@ const CHANGES: &[(&str, &str, &str)] = &[
     ("managed: [contents: a, follow_symlinks: False]", "echo a >g; ln -s g f", "test ! -L f"),
     ("managed: [source: [salt://no, 'file://@/g'], check_cmd: grep -q a, tmp_ext: .x]", "printf a >g", "is a"),
     ("managed: [source: '@/g', mode: keep]", "printf a >g; chmod 750 g", "has 750 f"),
-    ("serialize: [dataset: {b: [é]}, serializer: json, merge_if_exists: True]", r#"echo '{"a": 1}' >f"#, r#"is '{\n  "a": 1,\n  "b": [\n    "\\u00e9"\n  ]\n}\n'"#),
+    ("serialize: [dataset: {b: [é]}, serializer: json, merge_if_exists: True]", r#"echo '{"a": 1}' >f"#, r#"is '{\n  "a": 1,\n  "b": [\n    "é"\n  ]\n}\n'"#),
     ("serialize: [dataset: {b: 1, a: 'no'}]", "", r#"is "a: 'no'\nb: 1\n""#),
     ("directory: [mode: 750]", "", "has 750 f"),
     ("directory: [backupname: g]", "echo >f", "test -d f -a -f g"),
@@ -122,7 +106,8 @@ const CHANGES: &[(&str, &str, &str)] = &[
     ("recurse: [source: salt://tree, maxdepth: 0]", "", "test -f f/a -a ! -e f/s"),
     ("absent: []", "mkdir -p f/d g; touch g/a; ln -s ../../g f/d/l", "test ! -e f -a -f g/a"),
     ("symlink: [target: g]", "ln -s h f", "test $(readlink f) = g"),
-    ("symlink: [target: g, force: True]", "mkdir -p f/d", "test $(ls -A) = f -a -L f"),
+    ("symlink: [target: g, force: True]", "touch f", "test $(ls -A) = f -a -L f"),
+    ("symlink: [target: g, backupname: h]", "mkdir -p f/d", "test -L f -a -d h/d"),
     ("copy: [source: '@/g']", "mkdir -p g/d; echo >g/d/a; chmod 600 g/d/a; ln -s d g/l", "has 600 f/d/a; test -L f/l"),
     ("append: [text: ['a  b', c]]", "printf 'a b' >f", r"is 'a b\nc\n'"),
     ("append: [source: salt://t.j2, defaults: {v: 2}]", "", r"is 'v=2\n'"),
@@ -185,6 +170,30 @@ fn touch_changes_every_time_and_exists_and_missing_only_look() {
 }
 
 #[test]
+fn clean_spares_what_required_states_look_after() {
+    let host = Host::new("mkdir -p d/own d/s; touch d/own/a d/s/stray d/stray");
+    host.apply(
+        &[
+            "recurse: [name: '@/d', source: salt://tree]",
+            "directory: [name: '@/d/own']",
+            "directory: [name: '@/d', clean: True, require: [s0, s1]]",
+        ],
+        "",
+    );
+    assert_eq!(host.sh("find d -type f | sort"), "d/a\nd/own/a\nd/s/b\n");
+}
+
+#[test]
+fn a_forced_copy_replaces_a_folder_and_a_backup_keeps_a_version() {
+    let host = Host::new("mkdir a b; echo new >a/f; touch b/stray");
+    host.changes("copy: [name: '@/b', source: '@/a', force: True]");
+    host.changes("managed: [name: '@/b/f', contents: newer, backup: minion]");
+    let kept = host.0.minion.data_dir().join("file_backup");
+    let script = format!("ls -A . b; cat b/f $(find {} -type f)", kept.display());
+    assert_eq!(host.sh(&script), ".:\na\nb\n\nb:\nf\nnewer\nnew\n");
+}
+
+#[test]
 fn a_diff_is_shown_unless_it_is_hidden_binary_or_large() {
     let host = Host::new(r"printf 'a\nb\n' >f; printf 'x\0' >bin; seq 300000 >large");
     for (arguments, diff) in [
@@ -220,6 +229,7 @@ fn what_cannot_be_done_fails_by_name_and_changes_nothing() {
         ("blockreplace: [name: '@/f', marker_start: a, marker_end: z]", "no end"),
         (r#"keyvalue: [name: '@/f', key: a, value: "1\nb=2"]"#, "two lines"),
         ("copy: [name: '@/d/inner', source: '@/d']", "one lies in the other"),
+        ("symlink: [name: '@/d', target: f, force: True]", "is a folder"),
         ("absent: [name: '@/d/..']", "refusing"),
     ]);
 }
@@ -389,9 +399,9 @@ fn the_functions_change_files_and_answer_about_them() {
         ("normpath /../a/./b/../c/", json!("/a/c")),
     ] {
         let call = host.placed(&format!("--local file.{call}"));
-        let found = host.minion.answer(&Vec::from_iter(call.split(' ')));
+        let found = host.0.minion.answer(&Vec::from_iter(call.split(' ')));
         assert_eq!(found.to_string(), host.placed(&answer.to_string()), "{call}");
     }
-    let stats = host.minion.answer(&["--local", "file.stats", &host.placed("@/l")]);
+    let stats = host.0.minion.answer(&["--local", "file.stats", &host.placed("@/l")]);
     assert_eq!((&stats["type"], &stats["size"]), (&json!("file"), &json!(4)));
 }

@@ -178,20 +178,19 @@ impl<const COMMENTS: bool> State for Toggle<COMMENTS> {
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let (file, mark) = (TextFile::open(&self.name)?, self.mark());
-        let active = self.after(r"\s*")?;
-        let commented = self.after(&format!(r"\s*(?:{})+\s*", escape(mark)))?;
+        let (due, done) = match COMMENTS {
+            true => (self.after("")?, self.after(&format!(r"\s*(?:{})+\s*", escape(mark)))?),
+            false => (self.after(&format!(r"{}\s*", escape(mark)))?, self.after(r"\s*")?),
+        };
         let (mut text, mut was_found) = (String::new(), false);
         for line in file.text().split_inclusive('\n') {
-            let body = line.trim_start_matches([' ', '\t']);
-            let is_comment = body.starts_with(mark);
-            let matches = if is_comment { &commented } else { &active }.is_found(line)?;
-            was_found |= matches;
-            match (matches, is_comment, COMMENTS) {
-                (true, false, true) => text.extend([mark, line]),
-                (true, true, false) => {
-                    text.extend([&line[..line.len() - body.len()], body.trim_start_matches(mark)]);
-                }
-                _ => text += line,
+            let is_comment = line.trim_start().starts_with(mark);
+            let is_due = is_comment != COMMENTS && due.is_found(line)?;
+            was_found |= is_due || is_comment == COMMENTS && done.is_found(line)?;
+            match (is_due, COMMENTS) {
+                (true, true) => text.extend([mark, line]),
+                (true, false) => text += line.trim_start_matches(mark),
+                (false, _) => text += line,
             }
         }
         ensure!(was_found || self.ignore_missing, "no line of {} matches `regex`", self.name);

@@ -22,7 +22,8 @@ pub(super) struct Serialize {
     serializer: Option<Format>,
     formatter: Option<Format>,
     serializer_opts: Option<OneOrMany<Map<String, Value>>>,
-    encoding: Option<Utf8>,
+    #[serde(rename = "encoding")]
+    _encoding: Option<Utf8>,
     #[serde(default)]
     merge_if_exists: bool,
     create: Option<bool>,
@@ -112,9 +113,13 @@ impl Serialize {
             "give only one of `serializer` and `formatter`"
         );
         let format = self.serializer.or(self.formatter).unwrap_or(Format::Yaml);
-        let ensure_ascii = self.encoding.is_none();
-        let mut style =
-            Style { format, indent: 2, sort_keys: true, ensure_ascii, explicit_start: false };
+        let mut style = Style {
+            format,
+            indent: 2,
+            sort_keys: true,
+            ensure_ascii: false,
+            explicit_start: false,
+        };
         for (option, value) in self.serializer_opts.iter().flat_map(|maps| &maps.0).flatten() {
             match (format, option.as_str(), value) {
                 (_, "indent", _) if let Some(indent @ 0..=9) = value.as_i64() => {

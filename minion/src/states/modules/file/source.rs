@@ -61,7 +61,8 @@ impl Source {
     pub(super) fn shown(&self) -> String {
         match self.address.split_once("://").filter(|_| self.scheme == Scheme::Web) {
             Some((scheme, rest)) => {
-                let rest = rest.rsplit_once('@').map_or(rest, |(_, rest)| rest);
+                let authority = rest.split('/').next().unwrap_or_default();
+                let rest = &rest[authority.rfind('@').map_or(0, |at| at + 1)..];
                 format!("{scheme}://{}", rest.split('?').next().unwrap_or_default())
             }
             None => self.address.clone(),

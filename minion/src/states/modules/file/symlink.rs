@@ -58,7 +58,10 @@ impl State for Symlink {
             Some((place, status)) => {
                 match &self.backupname {
                     Some(backupname) => set_aside(place, backupname, self.force, context)?,
-                    None if self.force || self.atomic && status.kind != Kind::Directory => {}
+                    None if status.kind == Kind::Directory => {
+                        bail!("{} is a folder; set `backupname`, or remove it first", self.name)
+                    }
+                    None if self.force || self.atomic => {}
                     None => bail!("{} is not a link; set `force` or `backupname`", self.name),
                 }
                 if context.test {
