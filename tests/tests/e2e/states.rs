@@ -1,4 +1,8 @@
 //! States, on real files and with real programs.
 
+mod check;
 mod conformance;
+mod engine;
 mod files;
+mod fleets;
+mod modules;

@@ -16,6 +16,9 @@ const RESERVED: [&str; 2] = ["salt/", "brine/"];
 /// Reserved tags that go on with a minion's id, and are that minion's.
 const OWNED: [&str; 2] = ["salt/minion/", "salt/beacon/"];
 
+/// The same, with a job's id before the minion's.
+const STATE_RESULT: &str = "salt/state_result/";
+
 /// Why an event cannot be sent or logged.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ContentError {
@@ -25,7 +28,7 @@ pub enum ContentError {
     TagControl(char),
     #[error(
         "the tag {0:?} is reserved: under salt/ and brine/, a minion may use only \
-         salt/minion/ID/... and salt/beacon/ID/... with its own id"
+         salt/minion/ID/..., salt/beacon/ID/... and salt/state_result/JID/ID/... with its own id"
     )]
     Reserved(String),
     #[error("the event has {0} bytes, and the limit is 1 MiB")]
@@ -120,7 +123,9 @@ pub fn json_text(json: Vec<u8>) -> String {
 }
 
 fn may_use(tag: &str, sender: Option<&MinionId>) -> bool {
-    match OWNED.iter().find_map(|prefix| tag.strip_prefix(prefix)?.split_once('/')) {
+    let after_jid = || Some(tag.strip_prefix(STATE_RESULT)?.split_once('/')?.1);
+    let owned = OWNED.iter().find_map(|prefix| tag.strip_prefix(prefix)).or_else(after_jid);
+    match owned.and_then(|rest| rest.split_once('/')) {
         Some((owner, _)) => sender.is_none_or(|sender| tag_part(sender) == owner),
         None => !RESERVED.iter().any(|prefix| tag.starts_with(prefix)),
     }
@@ -185,6 +190,7 @@ mod tests {
         assert_eq!(owners("salt/minion/web/1/start"), ["web"]);
         assert_eq!(owners("salt/beacon/web%2F1/inotify//etc"), ["web/1"]);
         assert_eq!(owners("salt/minion/web%252F1/start"), ["web%2F1"]);
+        assert_eq!(owners("salt/state_result/1/web/1/done"), ["web"]);
         for tag in ["salt/auth", "salt/minion/web", "salt/minion/web2/start", "brine/x"] {
             assert!(owners(tag).is_empty(), "{tag}");
         }

@@ -8,16 +8,22 @@ use brine_common::target::Pattern;
 use serde_json::{Value, json};
 
 use super::declaration::{Declaration, Entry};
-use super::requisites::{Reference, is_requisite};
+use super::requisites::{Reference, TOLD_BY, is_requisite};
 use super::sls::{Exclusion, only_entry};
 use super::{Faults, High};
 
 /// A declaration, by its place among the entries and its place in the entry.
 type Place = (usize, usize);
 
-/// Each names other declarations, which get the requisite without the `_in`.
-const INVERTED: &[&str] =
-    &["listen_in", "onchanges_in", "onfail_in", "prereq_in", "require_in", "watch_in"];
+/// Each names other declarations, which get the requisite beside it.
+const INVERTED: &[(&str, &str)] = &[
+    ("listen_in", TOLD_BY),
+    ("onchanges_in", "onchanges"),
+    ("onfail_in", "onfail"),
+    ("prereq_in", "prereq"),
+    ("require_in", "require"),
+    ("watch_in", "watch"),
+];
 
 impl High {
     pub(super) fn amend(mut self) -> Result<Self> {
@@ -84,11 +90,11 @@ impl High {
     }
 
     fn invert(&mut self, place: Place) -> Result<()> {
-        for requisite in INVERTED {
+        for (requisite, inverse) in INVERTED {
             for other in self.take_targets(place, requisite)? {
                 let id = self.entry(place).0.clone();
                 let reference = json!([{&self.declaration(place).module: id}]);
-                self.declaration(other).append(requisite.trim_end_matches("_in"), reference);
+                self.declaration(other).append(inverse, reference);
             }
         }
         Ok(())

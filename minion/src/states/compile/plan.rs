@@ -58,16 +58,35 @@ impl Plan {
 
     /// The steps that must come before this one, and what it wants of each.
     pub(in crate::states) fn needs(&self, Step { chunk, is_trial }: Step) -> Vec<(Kind, Step)> {
-        let own = self.requisites[chunk].iter().filter(|(kind, _)| *kind != Kind::Listen);
+        let own = self.requisites[chunk].iter().filter(|(kind, _)| *kind < Kind::Listen);
         let own = own.map(|&(kind, chunk)| (kind, Step { chunk, is_trial: kind == Kind::Prereq }));
         let preparers = self.preparers[chunk].iter().filter(|_| !is_trial);
         own.chain(preparers.map(|&chunk| (Kind::Require, Step { chunk, is_trial: false })))
             .collect()
     }
 
-    /// The chunks that this one listens to.
-    pub(in crate::states) fn heard_by(&self, chunk: usize) -> impl Iterator<Item = usize> {
-        self.requisites[chunk].iter().filter(|(kind, _)| *kind == Kind::Listen).map(|it| it.1)
+    /// Each listener that hears a chunk which has changed, with those chunks. They are in the order
+    /// of the states that have the `listen` or the `listen_in`.
+    pub(in crate::states) fn listeners(
+        &self,
+        has_changed: impl Fn(usize) -> bool,
+    ) -> Vec<(usize, Vec<usize>)> {
+        let place =
+            |chunk| self.steps.iter().position(|step| *step == Step { chunk, is_trial: false });
+        let mut all = Vec::new();
+        for (listener, own) in self.requisites.iter().enumerate() {
+            let heard =
+                own.iter().filter(|(kind, other)| *kind >= Kind::Listen && has_changed(*other));
+            let turn = |&(kind, other): &_| {
+                (place(if kind == Kind::Listen { listener } else { other }), kind)
+            };
+            if let Some(first) = heard.clone().map(turn).min().filter(|_| place(listener).is_some())
+            {
+                all.push((first, listener, Vec::from_iter(heard.map(|it| it.1))));
+            }
+        }
+        all.sort();
+        all.into_iter().map(|(_, listener, heard)| (listener, heard)).collect()
     }
 
     /// Keeps the steps of one id, and all that they need.

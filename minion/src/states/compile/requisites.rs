@@ -25,7 +25,11 @@ pub(in crate::states) enum Kind {
     WatchAny,
     Prereq,
     Listen,
+    /// `listen`, where the other state has written `listen_in`.
+    ToldBy,
 }
+
+pub(super) const TOLD_BY: &str = "__told_by__";
 
 pub(super) const KINDS: &[(&str, Kind)] = &[
     ("require", Kind::Require),
@@ -39,6 +43,7 @@ pub(super) const KINDS: &[(&str, Kind)] = &[
     ("onchanges", Kind::Onchanges),
     ("onchanges_any", Kind::OnchangesAny),
     ("listen", Kind::Listen),
+    (TOLD_BY, Kind::ToldBy),
 ];
 
 /// Whether an argument names other states.

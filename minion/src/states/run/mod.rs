@@ -14,7 +14,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 use brine_common::clock::Timestamp;
+use brine_common::terminal::neutralise;
 use brine_common::{pillar, python};
+use brine_wire::events::tag_part;
 use brine_wire::jobs::Jid;
 use serde_json::{Map, Value, json};
 pub(super) use shared::{Bound, unsupported};
@@ -25,6 +27,9 @@ use super::compile::{Chunk, Kind, Plan, Step};
 use super::library::Library;
 use super::{Context, Outcome};
 use crate::functions::Url;
+
+/// The most bytes of a name, which may be a whole script, that go into a tag.
+const NAME_IN_TAG: usize = 200;
 
 /// What has been done that a run does once.
 pub(super) type Marks = RefCell<BTreeSet<&'static str>>;
@@ -97,13 +102,24 @@ impl Run<'_> {
                 Record::skipped(Outcome::failed(format!("One or more requisite failed: {names}")))
             }
         };
-        // A trial that its requisites rule out settles the state itself.
-        let is_final = !step.is_trial || !record.has_run;
-        let has_failed = is_final && record.outcome.has_failed();
-        if is_final {
-            self.report(chunk, &record, &began);
-            self.records.insert(Step { is_trial: false, ..step }, record.clone());
+        if step.is_trial && record.has_run {
+            self.records.insert(step, record);
+            return false;
         }
+        // As in Salt, a state that is held back after its trial reports what that found. Unless that
+        // was nothing to do, those that need it still see a failure.
+        let mut reported = record.clone();
+        if let Some(trial) = self.records.get(&Step { is_trial: true, ..step })
+            && !record.has_run
+            && record.outcome.has_failed()
+        {
+            reported.outcome.result = trial.outcome.result;
+        }
+        self.report(chunk, &reported, &began);
+        let has_failed = reported.outcome.has_failed();
+        let record = if reported.outcome.result.is_none() { record } else { reported };
+        // A trial that its requisites rule out settles the state itself.
+        self.records.insert(Step { is_trial: false, ..step }, record.clone());
         self.records.insert(step, record);
         has_failed
     }
@@ -111,18 +127,14 @@ impl Run<'_> {
     /// After all else, each state reacts once if any that it listens to has changed.
     fn tell_listeners(&mut self) -> Result<()> {
         let plan = self.plan;
-        for step in plan.steps.iter().filter(|step| !step.is_trial) {
-            let has_changed = |chunk: &usize| {
-                let record = self.records.get(&Step { chunk: *chunk, is_trial: false });
-                record.is_some_and(|record| record.outcome.has_changes())
-            };
-            let changed = plan.heard_by(step.chunk).filter(has_changed);
-            let changed = Vec::from_iter(changed.map(|chunk| &plan.chunks[chunk]));
-            if changed.is_empty() {
-                continue;
-            }
+        let has_changed = |chunk| {
+            let record = self.records.get(&Step { chunk, is_trial: false });
+            record.is_some_and(|record| record.outcome.has_changes())
+        };
+        for (listener, heard) in plan.listeners(has_changed) {
+            let changed = Vec::from_iter(heard.into_iter().map(|chunk| &plan.chunks[chunk]));
             self.library.work.waiter.go_on()?;
-            let (chunk, began) = (&plan.chunks[step.chunk], Began::now());
+            let (chunk, began) = (&plan.chunks[listener], Began::now());
             let outcome =
                 call::call(Context { changed: &changed, ..self.context(chunk) }, Purpose::React);
             self.report(&chunk.as_listener(), &Record::ran(outcome), &began);
@@ -176,10 +188,14 @@ impl Run<'_> {
             Some(name) if python::is_true(name) => python::text(name),
             _ => return Ok(()),
         };
-        let work = &self.library.work;
+        let (work, name) = (&self.library.work, &name[..name.floor_char_boundary(NAME_IN_TAG)]);
         anyhow::ensure!(!work.host.is_local(), "--local uses no master");
         let jid = work.host.jid.unwrap_or(Jid(Timestamp::now().0));
-        let tag = format!("salt/state_result/{jid}/{}/{name}", work.host.config.id);
+        let tag = format!(
+            "salt/state_result/{jid}/{}/{}",
+            tag_part(&work.host.config.id),
+            neutralise(name)
+        );
         // An event that no master has yet is in the outbox, which is as good.
         work.call_with("event.fire_master", [json!({"ret": result}), tag.into()], []).map(drop)
     }

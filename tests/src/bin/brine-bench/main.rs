@@ -15,6 +15,7 @@ mod registration;
 mod report;
 mod salt;
 mod scale;
+mod states;
 mod targeting;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -49,6 +50,7 @@ enum Group {
     Reactor,
     Cluster,
     Pillar,
+    States,
 }
 
 /// What the benchmark starts beside Brine's own programs.
@@ -122,6 +124,7 @@ fn measure(groups: &[Group], small: bool) -> Result<()> {
             Group::Reactor => reactor::measure,
             Group::Cluster => cluster::measure,
             Group::Pillar => pillar::measure,
+            Group::States => states::measure,
         };
         report.begin_group(&format!("{group:?}"));
         if catch_unwind(AssertUnwindSafe(|| measure(sizes, &mut report))).is_err() {

@@ -1,0 +1,4 @@
+base:
+  'role:ledger':
+    - match: grain
+    - ledger

@@ -1,0 +1,73 @@
+//! `state.check`
+
+use brine_tests::harness::Site;
+use serde_json::json;
+
+const APP: &str = "\
+{% from 'app/map.jinja' import version %}
+{% set made = salt['cmd.run']('touch @ROOT@/ran') ~ salt['pip.version']() %}
+{% for name in ['a', 'b'] %}
+{{ name }}:
+  pip.installed
+{% endfor %}
+run:
+  cmd.run:
+    - name: touch @ROOT@/ran
+    - use_vt: True
+    - root: /mnt
+    - require_in: [a]
+    - unless:
+      - fun: zfs.exists
+script:
+  cmd.script:
+    - source: salt://app/run.sh
+    - template: jinja
+    - parallel: True
+{% if false %}
+unseen: lvm.lv_present
+{% endif %}
+";
+
+#[test]
+fn a_check_lists_all_that_is_lacking_with_file_and_line_and_runs_nothing() {
+    let site = Site::masterless();
+    site.set_files(&[
+        ("top.sls", "base: {'*': [fine]}"),
+        ("fine.sls", "a: {cmd.run: [name: touch @ROOT@/ran]}"),
+        ("app/init.sls", APP),
+        (
+            "app/map.jinja",
+            "{% set version = 1 %}\n{% if false %}{{ version | uuid is funny }}{% endif %}",
+        ),
+        ("app/run.sh", "\n\n{{ salt.vault.read('x') }}"),
+        ("more.sls", "extend:\n  run:\n    cmd.run:\n      - password: x"),
+        ("code.sls", "#!py\ndef run(): pass"),
+        ("other_hosts.sls", "a: {{ pillar.absent }}"),
+    ]);
+    let outcome = site.call(&["--out=json", "state.check"]).fails(1, "only in the branches");
+    let report = &outcome.json()["local"];
+    let parallel =
+        "use of cmd.script: `parallel` is not supported; without it the state runs in its turn";
+    let expected = json!({
+        "argument password of cmd.run": ["more.sls:4"],
+        "argument root of cmd.run": ["app/init.sls:11"],
+        "argument use_vt of cmd.run": ["app/init.sls:10"],
+        "filter uuid": ["app/map.jinja:2"],
+        "function pip.version": ["app/init.sls:2"],
+        "function vault.read": ["app/run.sh:3"],
+        "function zfs.exists": ["app/init.sls:8"],
+        "renderer py": ["code.sls:1"],
+        "state pip.installed": ["app/init.sls:4"],
+        "test funny": ["app/map.jinja:2"],
+        parallel: ["app/init.sls:16"],
+    });
+    assert_eq!(report["lacking"], expected);
+    assert_eq!(
+        report["unchecked"],
+        json!(["other_hosts.sls, line 1: `pillar.absent` is undefined"])
+    );
+    assert_eq!((&report["not_run"], site.read("ran")), (&json!(["cmd.run", "pip.version"]), None));
+
+    site.set_files(&[("fine.sls", "a: {cmd.run: [name: touch @ROOT@/ran]}")]);
+    assert_eq!(site.minion.answer(&["--local", "state.check"])["files"], 1);
+}

@@ -1,0 +1,89 @@
+//! The states that need nothing of the system: each in test mode, for a change, and again.
+
+use brine_tests::harness::Site;
+use serde_json::json;
+
+#[test]
+fn commands_and_scripts_run_once_where_they_say_how_to_tell() {
+    let site = Site::masterless();
+    site.set_pillar(&json!({"word": "a; b"}));
+    site.set_files(&[
+        ("s.sh", "#!/bin/sh\necho \"$1 {{ pillar.word }} {{ n }}\" >> log\n"),
+        ("raw", "#!/bin/sh\necho \"{{ $2\" > raw\n"),
+    ]);
+    let sls = r#"
+script: {cmd.script: [source: 'salt://s.sh', args: "'x y'", template: jinja, context: {n: 1}, cwd: @ROOT@, creates: @ROOT@/log]}
+salt://raw 1 2: {cmd.wait_script: [cwd: @ROOT@, watch: [script]]}
+told:
+  cmd.run:
+    - name: if [ -e told ]; then echo changed=no; else touch told; echo out; echo "changed=yes comment='made it'"; fi
+    - cwd: @ROOT@
+    - stateful: [test_name: 'test -e told || echo {\"changed\": true}']
+"#;
+    site.apply(sls, &["test=True"]).is("script:would salt://raw 1 2:ok told:would");
+    assert_eq!(site.read("told"), None);
+    let first = site.apply(sls, &[]).is("script:changed salt://raw 1 2:changed told:changed");
+    assert_eq!(
+        [&first.of("told")["comment"], &first.of("told")["changes"]["stdout"]],
+        ["made it", "out"]
+    );
+    site.apply(sls, &[]).is("script:ok salt://raw 1 2:ok told:ok");
+    assert_eq!(["log", "raw"].map(|it| site.read(it).unwrap()), ["x y a; b 1\n", "{{ 2\n"]);
+
+    let cwd = format!("cwd={}", site.root.display());
+    site.call(&["cmd.script", "salt://raw", "3 4", &cwd]).ok();
+    assert_eq!(site.read("raw").unwrap(), "{{ 4\n");
+    let sls = "a: {cmd.run: [name: sleep 60, timeout: 0.01]}\nb: {cmd.run: [name: sleep 60, timeout: 0.01, ignore_timeout: True]}
+c: {cmd.run: [name: echo words, stateful: True]}";
+    site.apply(sls, &[]).is("a:failed b:changed c:failed");
+}
+
+#[test]
+fn grains_are_set_once_and_later_templates_of_the_run_see_them() {
+    let site = Site::masterless();
+    site.set_files(&[("s.sh", "#!/bin/sh\necho {{ grains.app.tier }} > @ROOT@/seen")]);
+    let sls = "app:tier: {grains.present: [value: 2]}
+roles: {grains.list_present: [value: [a, b]]}
+use: {cmd.script: [source: 'salt://s.sh', template: jinja, onchanges: [roles]]}";
+    site.apply(sls, &["test=True"]).is("app:tier:would roles:would use:would");
+    assert_eq!(site.minion.answer(&["--local", "grains.has_value", "app"]), false);
+    site.apply(sls, &[]).is("app:tier:changed roles:changed use:changed");
+    site.apply(sls, &[]).is("app:tier:ok roles:ok use:ok");
+    assert_eq!(site.read("seen").unwrap(), "2\n");
+    site.apply("app: {grains.present: [value: flat]}", &[]).is("app:failed");
+    site.apply("app: {grains.present: [value: flat, force: True]}", &[]).is("app:changed");
+    assert_eq!(
+        site.minion.answer(&["--local", "grains.item", "app", "roles"]),
+        json!({"app": "flat", "roles": ["a", "b"]})
+    );
+}
+
+#[test]
+fn module_run_calls_functions_in_both_of_salts_forms() {
+    let site = Site::masterless();
+    let sls = "new: {module.run: [test.arg: [1, b: 2], 'test.echo:again': [x], test.ping: ~]}
+old: {module.run: [name: cmd.run, cmd: touch ran, cwd: @ROOT@, creates: @ROOT@/ran]}
+later: {module.wait: [name: test.echo, text: told, watch: [old]]}
+bad: {module.run: [name: test.false]}";
+    site.apply(sls, &["test=True"]).is("new:would old:would later:ok bad:would");
+    assert_eq!(site.read("ran"), None);
+    let first = site.apply(sls, &[]).is("new:changed old:changed later:changed bad:failed");
+    let changes = json!({"test.arg": {"args": [1], "kwargs": {"b": 2}}, "test.echo:again": "x", "test.ping": true});
+    assert_eq!(
+        (&first.of("new")["changes"], &first.of("later")["changes"]),
+        (&changes, &json!({"ret": "told"}))
+    );
+    site.apply(sls, &[]).is("new:changed old:ok later:ok bad:failed");
+}
+
+#[test]
+fn check_pillar_names_each_key_that_is_missing_or_of_another_kind() {
+    let site = Site::masterless();
+    site.set_pillar(&json!({"db": {"port": "5432"}}));
+    let sls = "a: {test.check_pillar: [dictionary: db, string: ['db:port']]}\nb: {test.check_pillar: [integer: 'db:port', present: user]}";
+    let applied = site.apply(sls, &[]).is("a:ok b:failed");
+    assert_eq!(
+        applied.of("b")["comment"],
+        "The pillar has no `user`.\nThe pillar's `db:port` is not a whole number."
+    );
+}
