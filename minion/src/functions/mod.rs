@@ -4,10 +4,13 @@ mod beacons;
 mod cmd;
 mod config;
 mod cp;
+mod cron;
 mod disk;
 mod event;
 mod file;
+mod git;
 mod grains;
+mod group;
 mod host;
 mod jobs;
 mod log;
@@ -17,15 +20,19 @@ mod mine;
 mod network;
 mod pillar;
 mod pinned;
+mod pkg;
 mod plan;
 mod reach;
 mod refresh;
 mod schedule;
+mod service;
 mod slsutil;
 mod state;
 mod status;
 mod sys;
+mod tasks;
 mod test;
+mod user;
 mod work;
 
 use anyhow::Result;
@@ -49,13 +56,16 @@ const FUNCTIONS: Table<Host, Return> = Table(&[
     cmd::FUNCTIONS,
     config::FUNCTIONS,
     cp::FUNCTIONS,
+    cron::FUNCTIONS,
     disk::FUNCTIONS,
     event::FUNCTIONS,
     file::changes::FUNCTIONS,
     file::edits::FUNCTIONS,
     file::edits::SHARED_WITH_STATES,
     file::queries::FUNCTIONS,
+    git::FUNCTIONS,
     grains::FUNCTIONS,
+    group::FUNCTIONS,
     jobs::FUNCTIONS,
     log::FUNCTIONS,
     masters::FUNCTIONS,
@@ -63,14 +73,17 @@ const FUNCTIONS: Table<Host, Return> = Table(&[
     mine::FUNCTIONS,
     network::FUNCTIONS,
     pillar::FUNCTIONS,
+    pkg::FUNCTIONS,
     plan::FUNCTIONS,
     refresh::FUNCTIONS,
     schedule::FUNCTIONS,
+    service::FUNCTIONS,
     slsutil::FUNCTIONS,
     state::FUNCTIONS,
     status::FUNCTIONS,
     sys::FUNCTIONS,
     test::FUNCTIONS,
+    user::FUNCTIONS,
 ]);
 
 brine_common::settings! {

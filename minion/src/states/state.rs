@@ -61,6 +61,14 @@ impl Outcome {
         Self { result: Some(false), ..Self::unchanged(comment) }
     }
 
+    /// For work that may have made its changes although it has failed.
+    pub(crate) fn after(ended: Result<()>, success: String, changes: impl Into<Value>) -> Self {
+        match ended {
+            Ok(()) => Self::changed(success, changes),
+            Err(error) => Self::failed(format!("{error:#}")).with(changes),
+        }
+    }
+
     /// Adds the entries of a map to its changes.
     pub(crate) fn with(mut self, changes: impl Into<Value>) -> Self {
         if let Value::Object(changes) = changes.into() {

@@ -10,6 +10,7 @@ mod relay;
 mod repository;
 mod server;
 mod site;
+mod throwaway;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -22,6 +23,7 @@ pub use relay::Relay;
 pub use repository::Repository;
 pub use server::Server;
 pub use site::{Applied, Site, plant};
+pub use throwaway::Throwaway;
 
 /// Far longer than anything takes. It only keeps a broken test from hanging. Whoever works on a
 /// failing test can shorten it with `BRINE_TEST_PATIENCE=SECONDS`.
@@ -49,4 +51,12 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut check: impl FnMut() -> bool) {
     wait_for(what, || check().then_some(()));
+}
+
+/// Says that the running test is skipped, and why. In CI it fails instead.
+pub fn skip<T>(why: &str) -> Option<T> {
+    let thread = std::thread::current();
+    assert!(std::env::var_os("CI").is_none(), "{why}");
+    eprintln!("{} is skipped: {why}", thread.name().unwrap_or_default());
+    None
 }

@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
+pub(crate) use brine_tests::harness::skip;
 use brine_tests::harness::{Fleet, Master, Minion, Outcome, spawn_tied, wait_for, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid};
@@ -24,13 +25,6 @@ pub(crate) struct Sshd {
     dir: PathBuf,
     pub(crate) address: SocketAddr,
     process: Child,
-}
-
-pub(crate) fn skip<T>(why: &str) -> Option<T> {
-    let thread = std::thread::current();
-    assert!(std::env::var_os("CI").is_none(), "{why}");
-    eprintln!("{} is skipped: {why}", thread.name().unwrap_or_default());
-    None
 }
 
 fn keygen(path: &Path, passphrase: &str) -> String {

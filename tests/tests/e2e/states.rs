@@ -5,4 +5,6 @@ mod conformance;
 mod engine;
 mod files;
 mod fleets;
+mod git;
 mod modules;
+mod system;

@@ -1,12 +1,19 @@
 //! The state functions, a file for each module.
 
 mod cmd;
+mod cron;
 mod event;
 mod file;
+mod git;
 mod grains;
+mod group;
 mod module;
+mod pkg;
+mod pkgrepo;
 mod plan;
+mod service;
 mod test;
+mod user;
 
 use anyhow::{Result, anyhow};
 use brine_common::spelling;
@@ -16,12 +23,19 @@ use super::StateFunction;
 
 const STATES: &[&[StateFunction]] = &[
     cmd::STATES,
+    cron::STATES,
     event::STATES,
     file::STATES,
+    git::STATES,
     grains::STATES,
+    group::STATES,
     module::STATES,
+    pkg::STATES,
+    pkgrepo::STATES,
     plan::STATES,
+    service::STATES,
     test::STATES,
+    user::STATES,
 ];
 
 pub(crate) fn functions() -> impl Iterator<Item = &'static StateFunction> {

@@ -1,0 +1,59 @@
+//! `cron.*`
+
+use super::tasks::tasks;
+use crate::system::accounts::AccountName;
+use crate::system::crontab::{Comment, Crontab, Identity, Line, Schedule, Special, Time, Wanted};
+
+tasks! {
+    /// Answers with a user's crontab as text.
+    "cron.raw_cron"(work, user: AccountName) {
+        Ok(Crontab::read(work, &user)?.text())
+    }
+
+    /// Answers with the managed jobs and variables of a user's crontab, and the lines before them.
+    "cron.list_tab"(work, user: AccountName) {
+        Ok(Crontab::read(work, &user)?.describe())
+    }
+
+    /// Adds or changes a job, and answers `new`, `updated` or `present`.
+    "cron.set_job"(
+        work,
+        user: AccountName,
+        minute: Time,
+        hour: Time,
+        daymonth: Time,
+        month: Time,
+        dayweek: Time,
+        cmd: Line,
+        #[serde(default)] commented: bool,
+        comment: Option<Comment>,
+        identifier: Option<Line>,
+    ) {
+        let schedule = Schedule::Fields([minute, hour, daymonth, month, dayweek].map(Some));
+        let wanted = Wanted { identity: identity(&cmd, &identifier), schedule, comment, commented };
+        Crontab::edit(work, &user, |tab| tab.set(&wanted))
+    }
+
+    /// As `cron.set_job`, for a time such as `@reboot`.
+    "cron.set_special"(
+        work,
+        user: AccountName,
+        special: Special,
+        cmd: Line,
+        #[serde(default)] commented: bool,
+        comment: Option<Comment>,
+        identifier: Option<Line>,
+    ) {
+        let (identity, schedule) = (identity(&cmd, &identifier), Schedule::Special(special));
+        Crontab::edit(work, &user, |tab| tab.set(&Wanted { identity, schedule, comment, commented }))
+    }
+
+    /// Removes a job, and answers `removed` or `absent`.
+    "cron.rm_job"(work, user: AccountName, cmd: Line, identifier: Option<Line>) {
+        Crontab::edit(work, &user, |tab| tab.remove(identity(&cmd, &identifier), None))
+    }
+}
+
+fn identity<'a>(command: &'a Line, identifier: &'a Option<Line>) -> Identity<'a> {
+    Identity { command, identifier: identifier.as_ref() }
+}

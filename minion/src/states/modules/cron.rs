@@ -1,0 +1,110 @@
+//! `cron.present` and `absent`
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use serde_json::{Map, json};
+
+use crate::functions::which;
+use crate::states::{Context, Outcome, State, StateFunction};
+use crate::system::accounts::{AccountName, users};
+use crate::system::crontab::{
+    Comment, Crontab, Edit, Identity, Line, Schedule, Special, Time, Wanted,
+};
+
+pub(super) const STATES: &[StateFunction] =
+    &[StateFunction::of::<Present>(), StateFunction::of::<Absent>()];
+
+#[derive(Deserialize)]
+struct Present {
+    name: Line,
+    user: Option<AccountName>,
+    identifier: Option<Line>,
+    minute: Option<Time>,
+    hour: Option<Time>,
+    daymonth: Option<Time>,
+    month: Option<Time>,
+    dayweek: Option<Time>,
+    special: Option<Special>,
+    comment: Option<Comment>,
+    #[serde(default)]
+    commented: bool,
+}
+
+impl State for Present {
+    const NAME: &str = "cron.present";
+    const HELP: &str = "Has a user's crontab run a command.";
+
+    fn check(&self) -> Result<()> {
+        let has_time = self.times().iter().flatten().any(|time| &**time != "*");
+        ensure!(self.special.is_none() || !has_time, "`special` cannot go with another time");
+        Ok(())
+    }
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let times = Schedule::Fields(self.times());
+        let wanted = Wanted {
+            identity: identity(&self.name, self.identifier.as_ref()),
+            schedule: self.special.map_or(times, Schedule::Special),
+            comment: self.comment,
+            commented: self.commented,
+        };
+        edit(context, self.user, &self.name, |tab| tab.set(&wanted))
+    }
+}
+
+impl Present {
+    fn times(&self) -> [Option<Time>; 5] {
+        [&self.minute, &self.hour, &self.daymonth, &self.month, &self.dayweek].map(Clone::clone)
+    }
+}
+
+#[derive(Deserialize)]
+struct Absent {
+    name: Line,
+    user: Option<AccountName>,
+    identifier: Option<Line>,
+    special: Option<Special>,
+}
+
+impl State for Absent {
+    const NAME: &str = "cron.absent";
+    const HELP: &str = "Removes a job from a user's crontab.";
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let identity = identity(&self.name, self.identifier.as_ref());
+        edit(context, self.user, &self.name, |tab| tab.remove(identity, self.special.as_ref()))
+    }
+}
+
+/// The identifier is the command unless it is given, and `False` is Salt's word for not given.
+fn identity<'a>(command: &'a Line, identifier: Option<&'a Line>) -> Identity<'a> {
+    let given = identifier.filter(|it| !it.eq_ignore_ascii_case("false"));
+    Identity { command, identifier: given.or(Some(command)) }
+}
+
+fn edit(
+    context: &Context<'_>,
+    user: Option<AccountName>,
+    name: &str,
+    edit: impl Fn(&mut Crontab) -> Edit,
+) -> Result<Outcome> {
+    let (user, name) = (user.map_or_else(|| "root".to_owned().try_into(), Ok)?, name.trim());
+    // Without the user or cron itself there is no job. In test mode they may be yet to come.
+    let has_crontab = users::find(&user)?.is_some() && which("crontab".as_ref()).is_some();
+    let edit = match edit(&mut Crontab::default()) {
+        of_nothing if !has_crontab && (context.test || of_nothing == Edit::Absent) => of_nothing,
+        _ if context.test => edit(&mut Crontab::read(context.work, &user)?),
+        _ => Crontab::edit(context.work, &user, edit)?,
+    };
+    let done = match edit {
+        Edit::Present => return Ok(Outcome::unchanged(format!("Cron {name} already present"))),
+        Edit::Absent => return Ok(Outcome::unchanged(format!("Cron {name} already absent"))),
+        Edit::New => "added",
+        Edit::Updated => "updated",
+        Edit::Removed => "removed",
+    };
+    Ok(match context.test {
+        true => Outcome::would(format!("Cron {name} is set to be {done}"), Map::new()),
+        false => Outcome::changed(format!("Cron {name} was {done}"), json!({&*user: name})),
+    })
+}

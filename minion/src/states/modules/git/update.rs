@@ -1,0 +1,265 @@
+//! Moves a working copy to a revision. A clone is the first such move of an empty repository, so
+//! one that is interrupted is taken up again.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Map, Value, json};
+
+use super::{Latest, Reset};
+use crate::states::Outcome;
+use crate::system::git::{Git, Kind, Revision};
+
+pub(super) struct Update<'a> {
+    state: &'a Latest,
+    git: &'a Git<'a>,
+    url: &'a str,
+    rev: &'a str,
+    revision: &'a Revision,
+    remote: &'a str,
+    changes: Map<String, Value>,
+}
+
+/// How the working copy stands.
+struct Position {
+    /// `None` before the first commit.
+    head: Option<String>,
+    /// The branch to be on. Without one, HEAD is and stays detached.
+    branch: Option<String>,
+    /// That is not the one that it is on.
+    switches: bool,
+    /// Where that branch is now.
+    base: Option<String>,
+    is_detached: bool,
+    is_dirty: bool,
+}
+
+impl<'a> Update<'a> {
+    pub(super) fn new(
+        state: &'a Latest,
+        git: &'a Git<'a>,
+        url: &'a str,
+        rev: &'a str,
+        revision: &'a Revision,
+        changes: Map<String, Value>,
+    ) -> Self {
+        let remote = state.remote.as_deref().unwrap_or("origin");
+        Self { state, git, url, rev, revision, remote, changes }
+    }
+
+    /// Makes the empty repository, on the branch that `git clone` would give it.
+    pub(super) fn begin(&self) -> Result<()> {
+        let target = self.state.target.to_string_lossy();
+        let format = self.revision.is_sha256.then_some("--object-format=sha256");
+        let words = ["init", "--quiet"].into_iter().chain(format).chain(["--", &target]);
+        self.git.anywhere(&Vec::from_iter(words))?;
+        let is_narrow = self.state.depth.is_some() && self.revision.kind == Kind::Branch;
+        let default = self.revision.default_branch.as_deref();
+        let branch = self.state.branch.as_deref().or(is_narrow.then_some(self.rev)).or(default);
+        if let Some(branch) = branch {
+            self.git.run(&["symbolic-ref", "HEAD", &format!("refs/heads/{branch}")])?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn run(mut self, test: bool) -> Outcome {
+        let ended = self.advance(test);
+        let (target, rev) = (self.state.target.display(), self.rev);
+        match ended {
+            Err(error) => Outcome::failed(format!("{error:#}")).with(self.changes),
+            Ok(is_dirty) if self.changes.is_empty() => {
+                let note = if is_dirty { ", but with uncommitted changes" } else { "" };
+                Outcome::unchanged(format!("Repository {target} is up-to-date{note}"))
+            }
+            Ok(_) if test => Outcome::would(
+                format!("Repository {target} would be brought to {rev}"),
+                self.changes,
+            ),
+            Ok(_) => {
+                Outcome::changed(format!("Repository {target} was brought to {rev}"), self.changes)
+            }
+        }
+    }
+
+    fn position(&self) -> Result<Position> {
+        let git = self.git;
+        let (head, current) = (git.commit("HEAD")?, git.branch()?);
+        let branch = self.state.branch.as_deref().map(str::to_owned).or(current.clone());
+        let base = match &branch {
+            Some(branch) => git.commit(&format!("refs/heads/{branch}"))?,
+            None => head.clone(),
+        };
+        let scope = if self.state.submodules { "untracked" } else { "all" };
+        let scope = format!("--ignore-submodules={scope}");
+        let is_dirty =
+            !git.run(&["status", "--porcelain", "--untracked-files=no", &scope])?.is_empty();
+        let (switches, is_detached) = (branch != current, current.is_none());
+        Ok(Position { head, branch, switches, base, is_detached, is_dirty })
+    }
+
+    /// Says whether uncommitted changes were found.
+    fn advance(&mut self, test: bool) -> Result<bool> {
+        let (git, state, wanted) = (self.git, self.state, &self.revision.commit);
+        let at = self.position()?;
+        let is_there = at.head.as_ref().is_some_and(|head| head.starts_with(wanted));
+        let resets = match state.force_reset {
+            Reset::Never => false,
+            Reset::ForRemoteChanges => !is_there,
+            Reset::Always => true,
+        };
+        let discards = resets || (at.switches && state.force_checkout);
+        let moves = !is_there || at.switches || (at.is_dirty && discards);
+        if moves && !discards {
+            self.ensure_nothing_is_left_behind(&at)?;
+        }
+        if !test {
+            self.set_url()?;
+        }
+        if moves {
+            if !test {
+                self.fetch(at.head.is_none())?;
+            }
+            // Test mode does not fetch, so it may not know how the two commits are related.
+            let known = git.commit(wanted)?;
+            ensure!(known.is_some() || test, "the remote has no commit {wanted}");
+            let rewinds = match (&at.base, &known) {
+                (Some(base), Some(new)) => {
+                    git.ask(&["merge-base", "--is-ancestor", base, new])?.is_none()
+                }
+                _ => false,
+            };
+            ensure!(
+                !rewinds || state.force_reset != Reset::Never,
+                "moving to {} is no fast-forward, and would drop commits; `force_reset: True` permits that",
+                self.rev
+            );
+            let new = known.as_ref().unwrap_or(wanted);
+            if !test {
+                self.check_out(new, at.branch.as_deref(), discards)?;
+            }
+            self.note(&at, new, rewinds);
+        }
+        if !test {
+            self.track(at.branch.as_deref())?;
+        }
+        if state.submodules {
+            self.update_submodules(moves, discards, test)?;
+        }
+        Ok(at.is_dirty)
+    }
+
+    fn ensure_nothing_is_left_behind(&self, at: &Position) -> Result<()> {
+        let force = if at.switches { "force_checkout" } else { "force_reset" };
+        ensure!(!at.is_dirty, "there are uncommitted changes; `{force}: True` discards them");
+        if at.switches && at.is_detached {
+            let holders = self.git.run(&["for-each-ref", "--count=1", "--contains", "HEAD"])?;
+            ensure!(
+                !holders.is_empty(),
+                "HEAD has commits on no branch; `{force}: True` drops them"
+            );
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, at: &Position, new: &str, rewinds: bool) {
+        if at.head.as_deref() != Some(new) {
+            self.changes.insert("revision".into(), json!({"old": at.head, "new": new}));
+        }
+        if at.switches {
+            self.changes.insert("local branch".into(), json!({"new": at.branch}));
+        }
+        if rewinds || at.is_dirty {
+            self.changes.insert("forced update".into(), true.into());
+        }
+    }
+
+    fn set_url(&self) -> Result<()> {
+        let verb = match self.git.setting(&format!("remote.{}.url", self.remote))? {
+            Some(url) if url == self.url => return Ok(()),
+            Some(_) => "set-url",
+            None => "add",
+        };
+        self.git.run(&["remote", verb, "--", self.remote, self.url]).map(drop)
+    }
+
+    /// What tracks the remote's branches is not local work, and follows them anywhere. A tag may be.
+    fn fetch(&self, is_first: bool) -> Result<()> {
+        let Self { state, remote, rev, revision, .. } = *self;
+        let branches = |name: &str| format!("+refs/heads/{name}:refs/remotes/{remote}/{name}");
+        let force = if state.force_fetch || state.force_reset != Reset::Never { "+" } else { "" };
+        let mut refspecs = Vec::from_iter(match revision.kind {
+            Kind::Head => Some("HEAD".into()),
+            Kind::Branch => state.depth.map(|_| branches(rev)),
+            Kind::Tag => Some(format!("{force}refs/tags/{rev}:refs/tags/{rev}")),
+            Kind::Commit => None,
+        });
+        let mut options = vec!["fetch".to_owned(), "--no-recurse-submodules".into()];
+        match state.depth {
+            // Later fetches join on to the first, so that a fast-forward can be told.
+            Some(depth) => options.extend(is_first.then(|| format!("--depth={depth}"))),
+            None => refspecs.push(branches("*")),
+        }
+        if state.fetch_tags == Some(false) {
+            options.push("--no-tags".into());
+        } else if state.depth.is_none() && (is_first || state.force_fetch) {
+            refspecs.push(format!("{force}refs/tags/*:refs/tags/*"));
+        }
+        let fetch = |refspecs: &[String]| {
+            let words = options.iter().map(String::as_str).chain(["--", remote]);
+            self.git.run(&Vec::from_iter(words.chain(refspecs.iter().map(String::as_str))))
+        };
+        fetch(&refspecs).map_err(|error| match error.to_string().contains("clobber") {
+            true => error.context("a tag has moved; `force_fetch: True` replaces the local one"),
+            false => error,
+        })?;
+        let commit = &revision.commit;
+        if commit.len() >= 40 && self.git.commit(commit)?.is_none() {
+            // It is on no branch.
+            fetch(std::slice::from_ref(commit))
+                .with_context(|| format!("the remote has no commit {commit}"))?;
+        }
+        Ok(())
+    }
+
+    /// Unless it `discards`, git refuses to overwrite a file that it does not track.
+    fn check_out(&self, commit: &str, branch: Option<&str>, discards: bool) -> Result<()> {
+        let care = if discards { "--force" } else { "--no-overwrite-ignore" };
+        let place = branch.map_or(vec!["--detach"], |branch| vec!["-B", branch]);
+        self.git
+            .run(&[&["checkout", "--quiet", care], &place[..], &[commit, "--"]].concat())
+            .map(drop)
+    }
+
+    /// Has the local branch follow the remote one, for whoever runs `git pull` there.
+    fn track(&self, branch: Option<&str>) -> Result<()> {
+        let followed = match self.revision.kind {
+            Kind::Branch => Some(self.rev),
+            Kind::Head if self.changes.contains_key("new") => {
+                self.revision.default_branch.as_deref()
+            }
+            _ => None,
+        };
+        let (Some(branch), Some(followed)) = (branch, followed) else { return Ok(()) };
+        for (key, value) in [("remote", self.remote), ("merge", &format!("refs/heads/{followed}"))]
+        {
+            let key = format!("branch.{branch}.{key}");
+            if self.git.setting(&key)?.as_deref() != Some(value) {
+                self.git.run(&["config", "--", &key, value])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// While the working copy stays where it is, only those that are missing are touched.
+    fn update_submodules(&mut self, moved: bool, discards: bool, test: bool) -> Result<()> {
+        let status = if moved { String::new() } else { self.git.run(&["submodule", "status"])? };
+        let missing = status.lines().filter_map(|line| line.strip_prefix('-')?.split_once(' '));
+        let missing = Vec::from_iter(missing.map(|(_, path)| path));
+        if !test && (moved || !missing.is_empty()) {
+            self.git.run(&["submodule", "sync", "--recursive"])?;
+            let mut words = vec!["submodule", "update", "--init", "--recursive"];
+            words.extend(discards.then_some("--force").into_iter().chain(["--"]));
+            self.git.run(&[&words[..], &missing].concat())?;
+        }
+        self.changes.extend(missing.first().map(|_| ("submodules".into(), json!(missing))));
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! `group.present` and `absent`
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context as _, Result, ensure};
+use serde::Deserialize;
+use serde_json::{Map, json};
+
+use crate::states::{Context, Outcome, State, StateFunction};
+use crate::system::accounts::{AccountName, groups};
+
+pub(super) const STATES: &[StateFunction] =
+    &[StateFunction::of::<Present>(), StateFunction::of::<Absent>()];
+
+#[derive(Deserialize)]
+struct Present {
+    name: AccountName,
+    gid: Option<u32>,
+    #[serde(default)]
+    system: bool,
+    #[serde(default)]
+    non_unique: bool,
+    #[serde(default)]
+    addusers: Vec<AccountName>,
+    #[serde(default)]
+    delusers: Vec<AccountName>,
+    members: Option<Vec<AccountName>>,
+}
+
+enum Change<'a> {
+    Gid(u32),
+    Members(&'a [AccountName]),
+    /// Whether the user is to be in it.
+    Member(&'a AccountName, bool),
+}
+
+impl State for Present {
+    const NAME: &str = "group.present";
+    const HELP: &str = "Adds a group, or gives it the number and the members that are named.";
+
+    fn check(&self) -> Result<()> {
+        ensure!(
+            self.members.is_none() || (self.addusers.is_empty() && self.delusers.is_empty()),
+            "`members` cannot go with `addusers` or `delusers`"
+        );
+        let in_both = self.addusers.iter().any(|user| self.delusers.contains(user));
+        ensure!(!in_both, "a user cannot be in both `addusers` and `delusers`");
+        Ok(())
+    }
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let (name, work) = (&self.name, context.work);
+        let is_new = groups::find(name)?.is_none();
+        if is_new && context.test {
+            return Ok(Outcome::would(format!("Group {name} set to be added"), Map::new()));
+        } else if is_new {
+            groups::add(work, name, self.gid, self.system, self.non_unique)?;
+        }
+        let changes = self.changes()?;
+        let listed = Vec::from_iter(changes.iter().map(Change::describe)).join(", ");
+        if changes.is_empty() && !is_new {
+            return Ok(Outcome::unchanged(format!("Group {name} is present and up to date")));
+        } else if context.test {
+            return Ok(Outcome::would(format!("Group {name} would change: {listed}"), Map::new()));
+        }
+        let before = groups::info(name)?;
+        let ended = changes.iter().try_for_each(|change| match *change {
+            Change::Gid(gid) => groups::set_gid(work, name, gid, self.non_unique),
+            Change::Members(members) => groups::set_members(work, name, members),
+            Change::Member(user, is_in) => groups::set_member(work, name, user, is_in),
+        });
+        let after = groups::info(name)?;
+        Ok(match ended {
+            Ok(()) if is_new => Outcome::changed(format!("New group {name} created"), after),
+            Ok(()) => Outcome::changed(
+                format!("Updated group {name}: {listed}"),
+                json!({"Final": "All changes applied successfully"}),
+            ),
+            Err(error) if !is_new && after == before => return Err(error),
+            Err(error) => Outcome::failed(format!("{error:#}")).with(after),
+        })
+    }
+}
+
+impl Present {
+    fn changes(&self) -> Result<Vec<Change<'_>>> {
+        let group =
+            groups::find(&self.name)?.context("the name service does not show the group")?;
+        let had = BTreeSet::from_iter(group.mem.iter().map(String::as_str));
+        let gid = self.gid.filter(|gid| *gid != group.gid.as_raw());
+        let differ = |members: &&[AccountName]| had != members.iter().map(|it| &**it).collect();
+        let members = self.members.as_deref().filter(differ);
+        let added = self.addusers.iter().map(|user| (user, true));
+        let single = added.chain(self.delusers.iter().map(|user| (user, false)));
+        let single = single.filter(|(user, is_in)| had.contains(&***user) != *is_in);
+        let single = single.map(|(user, is_in)| Change::Member(user, is_in));
+        let whole = gid.map(Change::Gid).into_iter().chain(members.map(Change::Members));
+        Ok(whole.chain(single).collect())
+    }
+}
+
+impl Change<'_> {
+    fn describe(&self) -> String {
+        match self {
+            Self::Gid(gid) => format!("gid {gid}"),
+            Self::Members(all) => {
+                format!("members {:?}", Vec::from_iter(all.iter().map(|it| &**it)))
+            }
+            Self::Member(user, true) => format!("with {user}"),
+            Self::Member(user, false) => format!("without {user}"),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Absent {
+    name: AccountName,
+}
+
+impl State for Absent {
+    const NAME: &str = "group.absent";
+    const HELP: &str = "Removes a group.";
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let name = &self.name;
+        if groups::find(name)?.is_none() {
+            return Ok(Outcome::unchanged(format!("Group {name} is not present")));
+        } else if context.test {
+            return Ok(Outcome::would(format!("Group {name} is set for removal"), Map::new()));
+        }
+        groups::delete(context.work, name)?;
+        Ok(Outcome::changed(format!("Removed group {name}"), json!({&**name: ""})))
+    }
+}

@@ -1,0 +1,49 @@
+//! `user.present` and `absent`
+
+mod present;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::Map;
+
+use crate::states::{Context, Outcome, State, StateFunction};
+use crate::system::accounts::{AccountName, groups, users};
+
+pub(super) const STATES: &[StateFunction] =
+    &[StateFunction::of::<present::Present>(), StateFunction::of::<Absent>()];
+
+#[derive(Deserialize)]
+struct Absent {
+    name: AccountName,
+    #[serde(default)]
+    purge: bool,
+    #[serde(default)]
+    force: bool,
+}
+
+impl State for Absent {
+    const NAME: &str = "user.absent";
+    const HELP: &str = "Removes a user, and with `purge` its home.";
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let name = &self.name;
+        let Some(user) = users::find(name)? else {
+            return Ok(Outcome::unchanged(format!("User {name} is not present")));
+        };
+        if context.test {
+            return Ok(Outcome::would(format!("User {name} set for removal"), Map::new()));
+        }
+        let had = users::groups_of(&user)?;
+        let ended = users::delete(context.work, name, self.purge, self.force);
+        let mut changes = Map::new();
+        for group in had {
+            if groups::find(&group)?.is_none() {
+                changes.insert(format!("{group} group"), "removed".into());
+            }
+        }
+        if users::find(name)?.is_none() {
+            changes.insert(name.to_string(), "removed".into());
+        }
+        Ok(Outcome::after(ended, format!("Removed user {name}"), changes))
+    }
+}

@@ -1,0 +1,315 @@
+//! `user.present`
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::{DirBuilderExt, lchown};
+use std::path::Path;
+
+use anyhow::{Context as _, Result, ensure};
+use brine_common::config::Secret;
+use brine_common::python;
+use nix::unistd::User;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::functions::Work;
+use crate::states::{Context, Outcome, State};
+use crate::system::accounts::users::{self, Creation, GECOS, Profile};
+use crate::system::accounts::{AccountName, Field, groups, one_field, passwords};
+
+const REDACTED: &str = "XXX-REDACTED-XXX";
+const NO_HOME: &str = "homeDoesNotExist";
+
+type Attributes = Map<String, Value>;
+
+#[derive(Deserialize)]
+pub(super) struct Present {
+    name: AccountName,
+    uid: Option<u32>,
+    gid: Option<AccountName>,
+    usergroup: Option<bool>,
+    groups: Option<Vec<AccountName>>,
+    #[serde(default)]
+    optional_groups: Vec<AccountName>,
+    remove_groups: Option<bool>,
+    home: Option<Field>,
+    createhome: Option<bool>,
+    #[serde(default)]
+    persist_home: bool,
+    shell: Option<Field>,
+    unique: Option<bool>,
+    #[serde(default)]
+    system: bool,
+    #[serde(default)]
+    nologinit: bool,
+    #[serde(default)]
+    allow_uid_change: bool,
+    #[serde(default)]
+    allow_gid_change: bool,
+    fullname: Option<Field>,
+    roomnumber: Option<Field>,
+    workphone: Option<Field>,
+    homephone: Option<Field>,
+    other: Option<Field>,
+    password: Option<Secret>,
+    #[serde(default)]
+    hash_password: bool,
+    enforce_password: Option<bool>,
+    #[serde(default)]
+    empty_password: bool,
+    password_lock: Option<bool>,
+    date: Option<i64>,
+    mindays: Option<i64>,
+    maxdays: Option<i64>,
+    inactdays: Option<i64>,
+    warndays: Option<i64>,
+    expire: Option<i64>,
+}
+
+/// What is not yet as it should be.
+struct Plan {
+    profile: Profile,
+    hash: Option<Secret>,
+    /// All of it, by the keys of `user.info` and of the shadow entry.
+    summary: Attributes,
+}
+
+impl State for Present {
+    const NAME: &str = "user.present";
+    const HELP: &str = "Adds a user, or gives it the attributes that are named.";
+
+    fn check(&self) -> Result<()> {
+        if let Some(hash) = self.password.as_ref().filter(|_| !self.hash_password) {
+            one_field(hash.expose()).context("argument `password`")?;
+        }
+        self.profile().check()
+    }
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let (name, work) = (&self.name, context.work);
+        let (_, missing) = split_by_existence(self.groups.as_deref().unwrap_or_default())?;
+        let missing = missing.join(", ");
+        ensure!(missing.is_empty() || context.test, "these groups are not present: {missing}");
+        let Some(user) = users::find(name)? else {
+            return match context.test {
+                true => Ok(Outcome::would(format!("User {name} set to be added"), Map::new())),
+                false => self.create(work),
+            };
+        };
+        let plan = self.plan(work, &user, false)?;
+        for (id, allowed) in [("uid", self.allow_uid_change), ("gid", self.allow_gid_change)] {
+            ensure!(
+                allowed || !plan.summary.contains_key(id),
+                "the {id} of {name} would change, and files would keep the old one; \
+                 `allow_{id}_change: True` permits that"
+            );
+        }
+        if plan.summary.is_empty() {
+            return Ok(Outcome::unchanged(format!("User {name} is present and up to date")));
+        } else if context.test {
+            let comment = format!("User {name} would change:{}", lines(&plan.summary));
+            return Ok(Outcome::would(comment, Map::new()));
+        }
+        let before = self.describe(work)?;
+        let ended = self.carry_out(work, &user, &plan);
+        let mut changes = self.describe(work)?;
+        changes.retain(|key, value| before.get(key) != Some(value));
+        if let Some(home) = plan.summary.get(NO_HOME).filter(|_| ended.is_ok()) {
+            changes.insert("home".into(), home.clone());
+        }
+        Ok(report(ended, format!("Updated user {name}"), changes))
+    }
+}
+
+impl Present {
+    fn profile(&self) -> Profile {
+        let gecos =
+            [&self.fullname, &self.roomnumber, &self.workphone, &self.homephone, &self.other];
+        Profile {
+            uid: self.uid,
+            non_unique: self.unique == Some(false),
+            gid: self.gid.clone(),
+            groups: None,
+            home: self.home.clone().filter(|home| !home.is_empty()),
+            shell: self.shell.clone().filter(|shell| !shell.is_empty()),
+            gecos: gecos.map(Clone::clone),
+        }
+    }
+
+    fn wanted_groups(&self) -> Result<BTreeSet<String>> {
+        let (optional, _) = split_by_existence(&self.optional_groups)?;
+        Ok(self.groups.iter().flatten().map(AccountName::to_string).chain(optional).collect())
+    }
+
+    fn ages(&self) -> Attributes {
+        let ages = [
+            ("lstchg", self.date),
+            ("min", self.mindays),
+            ("max", self.maxdays),
+            ("warn", self.warndays),
+            ("inact", self.inactdays),
+            ("expire", self.expire.filter(|day| *day != 0)),
+        ];
+        ages.into_iter().filter_map(|(age, days)| Some((age.into(), days?.into()))).collect()
+    }
+
+    fn needs_shadow(&self) -> bool {
+        (self.password.is_some() || self.empty_password || self.password_lock.is_some())
+            || !self.ages().is_empty()
+    }
+
+    fn user(&self) -> Result<User> {
+        users::find(&self.name)?.context("the name service does not show the user")
+    }
+
+    /// It holds the hash.
+    fn describe(&self, work: &Work) -> Result<Attributes> {
+        let mut all = users::info(&self.name)?;
+        if self.needs_shadow() {
+            let shadow = passwords::read(work, &self.name)?;
+            all.insert("passwd".into(), shadow.hash.expose().into());
+            all.extend(shadow.ages);
+        }
+        Ok(all)
+    }
+
+    fn create(&self, work: &Work) -> Result<Outcome> {
+        let groups = Some(Vec::from_iter(self.wanted_groups()?)).filter(|all| !all.is_empty());
+        let Self { system, usergroup, nologinit, .. } = *self;
+        let how =
+            Creation { system, usergroup, nologinit, createhome: self.createhome != Some(false) };
+        users::add(work, &self.name, &Profile { groups, ..self.profile() }, &how)?;
+        let user = self.user()?;
+        let mut changes = users::info(&self.name)?;
+        let ended = self.plan(work, &user, true).and_then(|plan| {
+            self.carry_out(work, &user, &plan)?;
+            changes.extend(plan.hash.map(|_| ("password".into(), REDACTED.into())));
+            changes.extend(self.ages());
+            Ok(())
+        });
+        Ok(report(ended, format!("New user {} created", self.name), changes))
+    }
+
+    fn plan(&self, work: &Work, user: &User, is_new: bool) -> Result<Plan> {
+        let (had, mut summary) = (self.describe(work)?, Attributes::new());
+        let mut differs = |key: &str, wanted: Value| {
+            had.get(key) != Some(&wanted) && summary.insert(key.into(), wanted).is_none()
+        };
+        let mut profile = self.profile();
+        if self.usergroup == Some(true) && self.gid.is_none() && groups::find(&self.name)?.is_some()
+        {
+            profile.gid = Some(self.name.clone());
+        }
+        let gid = profile.gid.as_ref().map(number_of_group).transpose()?;
+        profile.uid.take_if(|uid| !differs("uid", json!(uid)));
+        profile.gid.take_if(|_| !differs("gid", gid.unwrap_or_default()));
+        let fields = [("home", &mut profile.home), ("shell", &mut profile.shell)];
+        for (key, field) in fields.into_iter().chain(GECOS.into_iter().zip(&mut profile.gecos)) {
+            field.take_if(|text| !differs(key, json!(**text)));
+        }
+        for (age, days) in self.ages() {
+            differs(&age, days);
+        }
+        profile.groups = self.other_groups(user)?;
+        summary.extend(profile.groups.as_ref().map(|all| ("groups".into(), json!(all))));
+        let home = profile.home.as_deref().map_or(&*user.dir, Path::new);
+        if self.createhome != Some(false) && !home.exists() {
+            summary.insert(NO_HOME.into(), home.to_string_lossy().into());
+        }
+        let old = had.get("passwd").and_then(Value::as_str).unwrap_or_default();
+        let hash = Some(self.hash(work, old, is_new)?).filter(|new| new.expose() != old);
+        summary.extend(hash.as_ref().map(|_| ("passwd".into(), REDACTED.into())));
+        Ok(Plan { profile, hash, summary })
+    }
+
+    /// The groups to set, if they are not the user's already. Its own group does not count.
+    fn other_groups(&self, user: &User) -> Result<Option<Vec<String>>> {
+        let (had, mut wanted) = (users::groups_of(user)?, self.wanted_groups()?);
+        let is_named = self.groups.is_some() || !wanted.is_empty();
+        let own = groups::name_of(user.gid)?;
+        let is_other = |group: &&String| Some(*group) != own.as_ref();
+        if !is_named || self.remove_groups == Some(false) {
+            wanted.extend(had.iter().filter(is_other).cloned());
+        }
+        let same = wanted.iter().filter(is_other).eq(had.iter().filter(is_other));
+        Ok((!same).then(|| wanted.into_iter().collect()))
+    }
+
+    /// The hash that the user shall have in the place of `old`.
+    fn hash(&self, work: &Work, old: &str, is_new: bool) -> Result<Secret> {
+        let may_set = is_new || self.enforce_password != Some(false) || old == "!";
+        let hash = match self.password.as_ref().filter(|it| may_set && !it.expose().is_empty()) {
+            _ if self.empty_password => String::new().into(),
+            Some(clear) if self.hash_password => passwords::hash(work, clear, old)?,
+            Some(hash) => hash.clone(),
+            None => old.to_owned().into(),
+        };
+        // To unlock a lone `!` would let anybody in without a password.
+        Ok(match (self.password_lock, hash.expose().strip_prefix('!')) {
+            (Some(true), None) => format!("!{}", hash.expose()).into(),
+            (Some(false), Some(rest)) if !rest.trim_matches('!').is_empty() => {
+                rest.trim_start_matches('!').to_owned().into()
+            }
+            _ => hash,
+        })
+    }
+
+    fn carry_out(&self, work: &Work, user: &User, plan: &Plan) -> Result<()> {
+        let name = &self.name;
+        users::modify(work, user, &plan.profile, self.persist_home && user.dir.is_dir())?;
+        let user = self.user()?;
+        if plan.summary.contains_key(NO_HOME) && !user.dir.exists() {
+            make_home(&user).with_context(|| format!("cannot make {}", user.dir.display()))?;
+        }
+        if let Some(new) = &plan.hash {
+            let old = passwords::read(work, name)?.hash;
+            match (old.expose(), new.expose()) {
+                (old, new) if new.strip_prefix('!') == Some(old) => {
+                    passwords::set_lock(work, name, true)
+                }
+                (old, new) if old.strip_prefix('!') == Some(new) && !new.is_empty() => {
+                    passwords::set_lock(work, name, false)
+                }
+                _ => passwords::set_hash(work, name, new),
+            }?;
+        }
+        // A new password has moved the day of its last change.
+        let ages = if plan.hash.is_some() { &self.ages() } else { &plan.summary };
+        passwords::set_ages(work, name, ages)?;
+        let left = self.plan(work, &user, false)?.summary;
+        ensure!(left.is_empty(), "these could not be changed:{}", lines(&left));
+        Ok(())
+    }
+}
+
+/// The names of those groups that exist, and of the rest.
+fn split_by_existence(names: &[AccountName]) -> Result<(Vec<String>, Vec<String>)> {
+    let (mut present, mut missing) = (Vec::new(), Vec::new());
+    for name in names {
+        if groups::find(name)?.is_some() { &mut present } else { &mut missing }
+            .push(name.to_string());
+    }
+    Ok((present, missing))
+}
+
+/// A group that does not exist yet keeps its name.
+fn number_of_group(group: &AccountName) -> Result<Value> {
+    let found = groups::find(group)?.map(|group| group.gid.as_raw());
+    Ok(group.parse().ok().or(found).map_or(json!(**group), Value::from))
+}
+
+fn make_home(user: &User) -> Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o755).create(&user.dir)?;
+    Ok(lchown(&user.dir, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?)
+}
+
+fn lines(attributes: &Attributes) -> String {
+    attributes.iter().map(|(key, value)| format!("\n{key}: {}", python::text(value))).collect()
+}
+
+fn report(ended: Result<()>, success: String, mut changes: Attributes) -> Outcome {
+    if let Some(hash) = changes.get_mut("passwd").filter(|hash| *hash != "x") {
+        *hash = REDACTED.into();
+    }
+    Outcome::after(ended, success, changes)
+}

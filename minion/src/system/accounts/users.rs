@@ -1,0 +1,138 @@
+//! Users.
+
+use std::collections::BTreeSet;
+use std::ffi::CString;
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{User, getgrouplist};
+use serde_json::{Map, Value, json};
+
+use super::{AccountName, Field, change, groups, with_commas};
+use crate::functions::Work;
+
+/// The parts of the comment field, which commas divide.
+pub(crate) const GECOS: [&str; 5] = ["fullname", "roomnumber", "workphone", "homephone", "other"];
+
+pub(crate) fn find(name: &str) -> Result<Option<User>> {
+    User::from_name(name).with_context(|| format!("cannot look up the user {name}"))
+}
+
+/// The names of all its groups, with its own.
+pub(crate) fn groups_of(user: &User) -> Result<BTreeSet<String>> {
+    let gids = getgrouplist(&CString::new(&*user.name)?, user.gid);
+    let gids = gids.with_context(|| format!("cannot list the groups of {}", user.name))?;
+    gids.into_iter().filter_map(|gid| groups::name_of(gid).transpose()).collect()
+}
+
+/// Empty if there is no such user.
+pub(crate) fn info(name: &str) -> Result<Map<String, Value>> {
+    let Some(user) = find(name)? else { return Ok(Map::new()) };
+    let fields = [
+        ("name", json!(user.name)),
+        // Some name services give the hash here.
+        ("passwd", json!("x")),
+        ("uid", json!(user.uid.as_raw())),
+        ("gid", json!(user.gid.as_raw())),
+        ("groups", json!(groups_of(&user)?)),
+        ("home", json!(user.dir.to_string_lossy())),
+        ("shell", json!(user.shell.to_string_lossy())),
+    ];
+    let gecos = GECOS.into_iter().zip(gecos_of(&user).map(Value::from));
+    Ok(fields.into_iter().chain(gecos).map(|(key, value)| (key.into(), value)).collect())
+}
+
+fn gecos_of(user: &User) -> [String; 5] {
+    let whole = user.gecos.to_string_lossy();
+    let mut parts = whole.splitn(GECOS.len(), ',');
+    GECOS.map(|_| parts.next().unwrap_or_default().to_owned())
+}
+
+/// What `useradd` and `usermod` both set. What is `None` is left as it is, or to the defaults.
+#[derive(Default)]
+pub(crate) struct Profile {
+    pub(crate) uid: Option<u32>,
+    pub(crate) non_unique: bool,
+    /// A name or a number.
+    pub(crate) gid: Option<AccountName>,
+    pub(crate) groups: Option<Vec<String>>,
+    pub(crate) home: Option<Field>,
+    pub(crate) shell: Option<Field>,
+    pub(crate) gecos: [Option<Field>; 5],
+}
+
+/// What only a new user has.
+pub(crate) struct Creation {
+    pub(crate) system: bool,
+    pub(crate) createhome: bool,
+    pub(crate) usergroup: Option<bool>,
+    pub(crate) nologinit: bool,
+}
+
+impl Profile {
+    pub(crate) fn check(&self) -> Result<()> {
+        for (key, part) in GECOS.iter().zip(&self.gecos).take(GECOS.len() - 1) {
+            ensure!(
+                !part.as_ref().is_some_and(|it| it.contains(',')),
+                "`{key}` cannot hold a comma"
+            );
+        }
+        ensure!(self.home.as_ref().is_none_or(|it| it.starts_with('/')), "`home` must be absolute");
+        Ok(())
+    }
+
+    fn flags(&self, mut gecos: [String; 5]) -> Vec<String> {
+        let mut flags = Vec::from_iter(self.uid.map(|uid| format!("--uid={uid}")));
+        flags.extend((self.non_unique && self.uid.is_some()).then(|| "--non-unique".into()));
+        flags.extend(self.gid.as_ref().map(|gid| format!("--gid={gid}")));
+        flags.extend(self.groups.as_ref().map(|all| format!("--groups={}", with_commas(all))));
+        flags.extend(self.home.iter().flat_map(|home| ["-d".into(), home.to_string()]));
+        flags.extend(self.shell.as_ref().map(|shell| format!("--shell={shell}")));
+        if self.gecos.iter().any(Option::is_some) {
+            for (part, wanted) in gecos.iter_mut().zip(&self.gecos) {
+                *part = wanted.as_ref().map_or(part.clone(), Field::to_string);
+            }
+            let used = gecos.iter().rposition(|part| !part.is_empty()).map_or(0, |last| last + 1);
+            flags.push(format!("--comment={}", gecos[..used].join(",")));
+        }
+        flags
+    }
+}
+
+pub(crate) fn add(
+    work: &Work,
+    name: &AccountName,
+    profile: &Profile,
+    how: &Creation,
+) -> Result<()> {
+    profile.check()?;
+    let mut flags = profile.flags(Default::default());
+    // A group of the same name that exists is joined only if it is asked for: it may be `sudo`.
+    let is_listed = profile.groups.iter().flatten().any(|group| group == &**name);
+    flags.extend(match how.usergroup {
+        _ if profile.gid.is_some() => None,
+        Some(false) => Some("--no-user-group".into()),
+        own if (own.is_some() || is_listed) && groups::find(name)?.is_some() => {
+            Some(format!("--gid={name}"))
+        }
+        own => own.map(|_| "--user-group".into()),
+    });
+    flags.push(if how.createhome { "--create-home" } else { "--no-create-home" }.into());
+    flags.extend(how.system.then(|| "--system".into()));
+    flags.extend(how.nologinit.then(|| "--no-log-init".into()));
+    change(work, "useradd", &flags, name)
+}
+
+pub(crate) fn modify(work: &Work, user: &User, profile: &Profile, move_home: bool) -> Result<()> {
+    let mut flags = profile.flags(gecos_of(user));
+    if flags.is_empty() {
+        return Ok(());
+    }
+    flags.extend((move_home && profile.home.is_some()).then(|| "--move-home".into()));
+    change(work, "usermod", &flags, &user.name.clone().try_into()?)
+}
+
+/// `remove` takes its home and its mail too. `force` does it even while the user is logged in.
+pub(crate) fn delete(work: &Work, name: &AccountName, remove: bool, force: bool) -> Result<()> {
+    let flags = [remove.then_some("--remove"), force.then_some("--force")];
+    change(work, "userdel", &Vec::from_iter(flags.into_iter().flatten()), name)
+}

@@ -1,0 +1,49 @@
+//! The order of Debian's versions, `[epoch:]upstream[-revision]`.
+
+use std::cmp::Ordering;
+
+pub(super) fn compare(one: &str, other: &str) -> Ordering {
+    let pairs = parts(one).into_iter().zip(parts(other));
+    pairs.fold(Ordering::Equal, |order, (one, other)| order.then_with(|| compare_part(one, other)))
+}
+
+fn parts(version: &str) -> [&[u8]; 3] {
+    let (epoch, rest) = version.split_once(':').unwrap_or(("", version));
+    let (upstream, revision) = rest.rsplit_once('-').unwrap_or((rest, ""));
+    [epoch, upstream, revision].map(str::as_bytes)
+}
+
+/// A part is text and a number by turns.
+fn compare_part(mut one: &[u8], mut other: &[u8]) -> Ordering {
+    while !one.is_empty() || !other.is_empty() {
+        let order = text(&mut one).cmp(&text(&mut other));
+        let order = order.then(number(&mut one).cmp(&number(&mut other)));
+        if order.is_ne() {
+            return order;
+        }
+    }
+    Ordering::Equal
+}
+
+/// `~` comes before the end of the text, that before letters, and those before all else.
+fn text(rest: &mut &[u8]) -> Vec<i32> {
+    let weight = |&byte: &u8| match byte {
+        b'~' => -1,
+        _ if byte.is_ascii_alphabetic() => i32::from(byte),
+        _ => i32::from(byte) + 256,
+    };
+    take(rest, |byte| !byte.is_ascii_digit()).iter().map(weight).chain([0]).collect()
+}
+
+/// It may have any length.
+fn number<'a>(rest: &mut &'a [u8]) -> (usize, &'a [u8]) {
+    take(rest, |&byte| byte == b'0');
+    let digits = take(rest, u8::is_ascii_digit);
+    (digits.len(), digits)
+}
+
+fn take<'a>(rest: &mut &'a [u8], belongs: fn(&u8) -> bool) -> &'a [u8] {
+    let taken;
+    (taken, *rest) = rest.split_at(rest.iter().take_while(|byte| belongs(byte)).count());
+    taken
+}

@@ -1,0 +1,139 @@
+//! A copy of this host that is thrown away, in which the real apt, useradd and systemd can run.
+//!
+//! It is an overlay whose changes are in memory, with its own processes, devices and loopback.
+//! `/sys` and the sysctls are read-only, and its root has no capability that reaches the kernel's
+//! own state.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, Uid};
+use tempfile::TempDir;
+
+use super::{Outcome, program, skip, spawn_tied, wait_for, wait_until};
+
+const SET_UP: &str = include_str!("throwaway.sh");
+const CAPABILITIES: &str =
+    "-all,+chown,+dac_override,+fowner,+fsetid,+kill,+setgid,+setuid,+setpcap,+audit_write";
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const SYSTEMD: &str = "/lib/systemd/systemd";
+
+/// Dropping it ends every process in it.
+pub struct Throwaway {
+    unshare: Child,
+    /// Its process 1, as the host numbers it.
+    first: Option<i32>,
+    cgroup: Option<PathBuf>,
+    folder: TempDir,
+}
+
+impl Throwaway {
+    /// Where Brine's programs are inside it. They are not on its `PATH`.
+    pub const PROGRAMS: &str = "/run/programs";
+
+    /// One without an init. `None`, after saying that the test is skipped, if this host cannot.
+    pub fn new() -> Option<Self> {
+        Self::start(&["sleep", "infinity"], false)
+    }
+
+    /// One that systemd has booted, with none of the host's units enabled.
+    pub fn booted() -> Option<Self> {
+        if !Path::new(SYSTEMD).exists() {
+            return skip("it needs systemd");
+        }
+        let root = Self::start(&[SYSTEMD, "--unit=basic.target", "--log-target=null"], true)?;
+        wait_until("systemd to boot", || {
+            let state = Outcome::of(root.command("systemctl").arg("is-system-running")).stdout;
+            ["running", "degraded"].contains(&state.trim())
+        });
+        Some(root)
+    }
+
+    fn start(init: &[&str], needs_cgroup: bool) -> Option<Self> {
+        if !Uid::effective().is_root() || !Path::new("/etc/debian_version").exists() {
+            return skip("it needs root, on Debian or one of its family");
+        }
+        let folder = tempfile::Builder::new().prefix("brine-").tempdir().expect("a folder is made");
+        let (mount, log) = (folder.path().join("mount"), folder.path().join("log"));
+        fs::create_dir(&mount).expect("a folder is made");
+        let cgroup = match needs_cgroup {
+            true => Some(new_cgroup(folder.path()).or_else(|| skip("it needs a cgroup2"))?),
+            false => None,
+        };
+        let enter = r#"[ -z "$0" ] || echo $$ > "$0/cgroup.procs" && exec "$@""#;
+        let mut unshare = Command::new("sh");
+        unshare.args(["-c", enter]).arg(cgroup.clone().unwrap_or_default());
+        unshare.args(["unshare", "--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup"]);
+        unshare.args(["--kill-child", "sh", "-c", SET_UP, "throwaway"]).args(init);
+        unshare.env("PATH", PATH).env("FOLDER", mount).env("CAPABILITIES", CAPABILITIES);
+        unshare.env("PROGRAMS", program("")).stdin(Stdio::null()).stdout(Stdio::null());
+        unshare.stderr(File::create(&log).expect("the log opens"));
+        let mut root = Self { unshare: spawn_tied(unshare), first: None, cgroup, folder };
+        let children = format!("/proc/{0}/task/{0}/children", root.unshare.id());
+        root.first = wait_for("the throwaway root", || {
+            if root.unshare.try_wait().expect("the child is ours").is_some() {
+                return Some(None);
+            }
+            let first: i32 = fs::read_to_string(&children).ok()?.trim().parse().ok()?;
+            Path::new(&format!("/proc/{first}/root/run/throwaway")).exists().then_some(Some(first))
+        });
+        if root.first.is_none() {
+            let said = fs::read_to_string(root.folder.path().join("log")).unwrap_or_default();
+            return skip(&format!("it needs namespaces and an overlay: {said}"));
+        }
+        Some(root)
+    }
+
+    /// A program that runs inside as root, ready for arguments.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new("nsenter");
+        command.args(["--all", "--target", &self.first.expect("it has started").to_string()]);
+        command.args(["setpriv", "--bounding-set", CAPABILITIES, program]);
+        command.env_clear().env("PATH", PATH).env("HOME", "/root").stdin(Stdio::null());
+        command
+    }
+
+    /// Runs a script inside, asserts that each command succeeds, and returns the output, trimmed.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        Outcome::of(self.command("sh").args(["-exc", script])).ok().stdout.trim().to_owned()
+    }
+
+    /// Puts a file inside, with the folders above it.
+    #[track_caller]
+    pub fn write(&self, path: &str, text: &str) {
+        let script = r#"mkdir -p "${0%/*}" && printf %s "$1" > "$0""#;
+        Outcome::of(self.command("sh").args(["-c", script, path, text])).ok();
+    }
+}
+
+impl Drop for Throwaway {
+    fn drop(&mut self) {
+        // `unshare` collects process 1, and the kernel has ended all others by then.
+        if let (Some(first), Ok(None)) = (self.first, self.unshare.try_wait()) {
+            let _ = kill(Pid::from_raw(first), Signal::SIGKILL);
+        } else {
+            let _ = self.unshare.kill();
+        }
+        let _ = self.unshare.wait();
+        self.cgroup.iter().for_each(|cgroup| remove_cgroup(cgroup));
+    }
+}
+
+/// An empty cgroup below this process's own, which is all that systemd will see of the hierarchy.
+fn new_cgroup(named_after: &Path) -> Option<PathBuf> {
+    let roots = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(Path::new);
+    let root = roots.into_iter().find(|root| root.join("cgroup.controllers").exists())?;
+    let all = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let own = all.lines().find_map(|line| line.strip_prefix("0::/"))?;
+    let cgroup = root.join(own).join(named_after.file_name()?);
+    fs::create_dir(&cgroup).ok().map(|()| cgroup)
+}
+
+fn remove_cgroup(cgroup: &Path) {
+    let paths = fs::read_dir(cgroup).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(|path| path.is_dir()).for_each(|inner| remove_cgroup(&inner));
+    let _ = fs::remove_dir(cgroup);
+}

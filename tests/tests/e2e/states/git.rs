@@ -1,0 +1,151 @@
+//! `git.latest` and `git.*`, against real repositories.
+
+use brine_tests::harness::Throwaway;
+use serde_json::json;
+
+use super::system::Host;
+
+/// `/tmp/origin` has the branches `main` and `next`, and the tag `v1` one commit before `main`.
+fn with_origin() -> Option<Host> {
+    let host = Host::on(Throwaway::new())?;
+    let settings = "[user]\nname = Test\nemail = test@example.invalid\n\
+        [safe]\ndirectory = *\n[protocol \"file\"]\nallow = always\n";
+    host.write("/tmp/gitconfig", settings);
+    host.sh("rm -f /root/.gitconfig; useradd -m dev; cp /tmp/gitconfig /home/dev/.gitconfig
+        cp /tmp/gitconfig /root/.gitconfig; git init -qb main /tmp/origin");
+    commit(&host, "echo ignored > .gitignore; echo 1 > file");
+    host.sh("git -C /tmp/origin tag -am One v1");
+    commit(&host, "echo 2 > file");
+    commit(&host, "git checkout -qb next; echo next > file");
+    host.sh("git -C /tmp/origin checkout -q main");
+    Some(host)
+}
+
+fn commit(host: &Host, change: &str) -> String {
+    host.sh(&format!(
+        "cd /tmp/origin; {change}; git add -Af; git commit -qm Change; git rev-parse @"
+    ))
+}
+
+fn latest(arguments: &str) -> String {
+    format!("git.latest name: 'file:///tmp/origin', target: /srv/app, {arguments}")
+}
+
+fn has(text: &str, branch: &str) -> String {
+    format!(r#"cd /srv/app; [ "$(cat file) $(git branch --show-current)" = "{text} {branch}" ]"#)
+}
+
+#[test]
+fn a_working_copy_follows_a_branch_a_tag_and_a_commit() {
+    let Some(host) = with_origin() else { return };
+    let id = |rev: &str| host.sh(&format!("git -C /tmp/origin rev-parse {rev}^0"));
+    let to = |rev: &str| json!({"revision": {"new": id(rev)}});
+    let cloned = json!({"new": "file:///tmp/origin => /srv/app", "revision": {"old": null}});
+    host.converges(&latest("rev: v1"), cloned, &has("1", "main"));
+    host.converges(&latest(""), to("main"), &has("2", "main"));
+    commit(&host, "echo 3 > file");
+    host.converges(&latest("rev: main"), to("main"), &has("3", "main"));
+    let tracks = has("next", "work") + "; [ $(git rev-parse --abbrev-ref @{u}) = origin/next ]";
+    host.converges(&latest("rev: next, branch: work"), to("next"), &tracks);
+    let short = format!("rev: '{}', force_reset: true", &id("v1")[..10]);
+    host.converges(&latest(&short), json!({"forced update": true}), &has("1", "work"));
+
+    host.sh("rm -r /srv/app; install -d -o dev /srv/app");
+    let shallow = latest("rev: main, depth: 1, user: dev");
+    let is_shallow = "cd /srv/app; [ $(git rev-list --count @)$(find . ! -user dev) = 1 ]";
+    host.converges(&shallow, to("main"), is_shallow);
+    commit(&host, "git clone -q . /tmp/part; git submodule add -q /tmp/part part");
+    host.converges(&shallow, to("main"), &has("3", "main"));
+    let whole = format!("{shallow}, submodules: true");
+    host.converges(&whole, json!({"submodules": ["part"]}), "[ -e /srv/app/part/file ]");
+
+    host.refuses(&[
+        (&latest("rev: nothing"), "no branch or tag nothing"),
+        (&latest("rev: --upload-pack=x"), "not a name in git"),
+        (&latest("mirror: true"), "`mirror`"),
+        (&latest("https_user: me, https_pass: secret"), "need an https URL"),
+        ("git.latest name: --upload-pack=x, target: /srv/other", "no `-` in front"),
+        ("git.latest name: /tmp/nothing, target: /srv/other", "ls-remote failed"),
+    ]);
+}
+
+#[test]
+fn local_work_is_lost_only_to_a_force() {
+    let Some(host) = with_origin() else { return };
+    host.sh("mkdir -p /srv/app; echo mine > /srv/app/notes");
+    host.refuses(&[(&latest(""), "force_clone")]);
+    host.converges(&latest("force_clone: true"), json!({"forced clone": true}), &has("2", "main"));
+    host.sh("echo mine > /srv/app/file");
+    host.is_settled(&latest("force_reset: remote-changes"));
+    host.refuses(&[(&latest("rev: next, branch: next"), "force_checkout")]);
+    host.converges(&latest("force_reset: true"), json!({"forced update": true}), &has("2", "main"));
+
+    for (name, work, saying) in [
+        ("file", "true", "uncommitted changes"),
+        ("file", "git commit -qam Mine", "no fast-forward"),
+        ("untracked", "true", "would be overwritten"),
+        ("ignored", "true", "would be overwritten"),
+    ] {
+        host.sh(&format!("cd /srv/app; echo mine > {name}; {work}"));
+        let new = commit(&host, &format!("echo theirs >> {name}"));
+        host.fails(&latest(""), saying);
+        assert_eq!(host.sh(&format!("cat /srv/app/{name}")), "mine");
+        let forced = latest("force_reset: remote-changes");
+        host.converges(
+            &forced,
+            json!({"revision": {"new": new}}),
+            &format!("grep theirs /srv/app/{name}"),
+        );
+    }
+    host.sh("cd /srv/app; git checkout -q --detach; git commit -qm Mine --allow-empty");
+    host.refuses(&[(&latest("branch: main"), "commits on no branch")]);
+}
+
+/// Serves `/tmp` to whoever has the password.
+const SERVER: &str = r#"
+import base64, http.server as web
+class Guard(web.SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if self.headers["Authorization"] == "Basic " + base64.b64encode(b"me:p@ss").decode():
+            return super().do_GET()
+        self.send_response(401)
+        self.send_header("WWW-Authenticate", "Basic")
+        self.end_headers()
+server = web.HTTPServer(("127.0.0.1", 8000), Guard)
+import os
+if os.fork() == 0:
+    server.serve_forever()
+"#;
+
+#[test]
+fn a_password_in_a_url_is_used_and_is_not_stored_or_reported() {
+    let Some(host) = with_origin() else { return };
+    host.write("/tmp/server.py", SERVER);
+    host.sh("cd /tmp; git -C origin update-server-info; python3 server.py > log 2>&1");
+    let state = |password| {
+        format!(
+            "git.latest name: 'http://me:{password}@127.0.0.1:8000/origin/.git', target: /srv/app"
+        )
+    };
+    host.refuses(&[(&state("wrong"), "Authentication failed")]);
+    let new = json!({"new": "http://127.0.0.1:8000/origin/.git => /srv/app"});
+    let done = host.converges(&state("p%40ss"), new, "! grep -rE 'p(@|%40)ss' /srv/app");
+    assert!(!done["comment"].to_string().contains("me:"), "{done:#}");
+}
+
+#[test]
+fn git_functions_clone_fetch_and_name_commits() {
+    let Some(host) = with_origin() else { return };
+    host.answers(&[("git.clone /srv /tmp/origin name=app", json!(true))]);
+    let old = host.sh("git -C /tmp/origin rev-parse --short @");
+    let new = commit(&host, "git tag v2; git branch other; echo 3 > file");
+    let moved = json!({"main": {"old": old, "new": new[..old.len()]}});
+    let fetched = json!({"new tags": ["v2"], "new branches": ["other"], "updated branches": moved});
+    host.answers(&[
+        ("git.fetch /srv/app", fetched),
+        ("git.fetch /srv/app origin", json!({})),
+        ("git.revision /srv/app short=True", json!(old)),
+        ("git.revision /srv/app origin/main", json!(new)),
+        ("git.current_branch /srv/app", json!("main")),
+    ]);
+}

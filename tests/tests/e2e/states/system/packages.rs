@@ -1,0 +1,180 @@
+//! `pkg.*` and `pkgrepo.*`, with the real apt and a signed repository.
+
+use brine_tests::harness::{Throwaway, spawn_tied, wait_until};
+use serde_json::{Value, json};
+
+use super::{Host, declare};
+
+const LIST: &str = "/etc/apt/sources.list.d/test.list";
+
+fn with_repository(root: Option<Throwaway>) -> Option<Host> {
+    Host::on(root).inspect(|host| drop(host.sh(include_str!("repository.sh"))))
+}
+
+/// apt knows the repository, and has not fetched its list.
+fn with_source(root: Option<Throwaway>) -> Option<Host> {
+    let entry = "deb [signed-by=/tmp/web/key.gpg] file:/tmp/repo ./\n";
+    with_repository(root).inspect(|host| host.write(LIST, entry))
+}
+
+fn change(name: &str, old: &str, new: &str) -> Value {
+    json!({name: {"old": old, "new": new}})
+}
+
+#[test]
+fn packages_are_installed_upgraded_held_and_removed() {
+    let Some(host) = with_source(Throwaway::new()) else { return };
+    let converges = |state: &str, changes, then: &str| {
+        let now = "$(dpkg-query -Wf '${db:Status-Abbrev}${Package} ' | tr -s ' ')";
+        host.converges(state, changes, &format!(r#"[ "{now}" = "{then} " ]"#));
+    };
+    converges("pkg.installed name: alpha, version: '1.0'", change("alpha", "", "1.0"), "ii alpha");
+    host.is_settled("pkg.installed name: alpha");
+    host.is_settled("pkg.installed name: alpha, version: '0.5', allow_updates: true");
+    host.sh("echo mine > /etc/alpha.conf");
+    converges("pkg.latest name: alpha", change("alpha", "1.0", "1.5"), "ii alpha");
+    assert_eq!(host.sh("cat /etc/alpha.conf"), "mine");
+    converges(
+        "pkg.installed name: alpha, hold: true",
+        change("alpha", "install", "hold"),
+        "hi alpha",
+    );
+    host.fails("pkg.installed name: alpha, version: '1.0', update_holds: false", "is held");
+    converges("pkg.installed pkgs: [alpha: '<1.2']", change("alpha", "1.5", "1.0"), "hi alpha");
+    converges(
+        "pkg.installed name: alpha, hold: false",
+        change("alpha", "hold", "install"),
+        "ii alpha",
+    );
+    converges("pkg.removed name: alpha", change("alpha", "1.0", ""), "rc alpha");
+    let loose = "pkg.installed sources: [loose: 'salt://loose_1.0_all.deb']";
+    converges(loose, change("loose", "", "1.0"), "rc alpha ii loose");
+    let all = "rc alpha ii beta ii c++ ii gamma ii loose";
+    converges("pkg.installed pkgs: [beta: '3.*', c++]", change("gamma", "", "1.0"), all);
+    let purged =
+        json!({"installed": change("c++", "1.0", ""), "removed": change("alpha", "1.0", "")});
+    converges("pkg.purged pkgs: [alpha, c++, loose, never]", purged, "ii beta ii gamma");
+
+    host.refuses(&[
+        ("pkg.installed name: beta-", "ends in `-`"),
+        ("pkg.installed name: --purge", "not the name of a package"),
+        ("pkg.removed name: 'b*'", "not the name of a package"),
+        ("pkg.installed name: alpha+, refresh: false", "no repository has"),
+        ("pkg.installed pkgs: [alpha, gamm.], refresh: false", "gamm.: no repository has"),
+        ("pkg.installed name: alpha, version: '9', refresh: false", "of 1.5, 1.0"),
+        ("pkg.installed sources: [other: /tmp/salt/loose_1.0_all.deb]", "holds the package loose"),
+        ("pkg.installed name: alpha, pkg_verify: true", "`pkg_verify`"),
+    ]);
+    host.is_settled("pkg.removed pkgs: [bet., beta+, gamma: '2.0']");
+    let half = host.fails("pkg.installed name: faulty", "out of order");
+    assert_eq!(half["changes"], change("c++", "", "1.0"));
+    host.fails("pkg.installed name: faulty", "out of order");
+}
+
+#[test]
+fn package_functions_answer_as_salts_do_and_a_run_fetches_the_lists_once() {
+    let Some(host) = with_source(Throwaway::new()) else { return };
+    host.write(
+        "/etc/apt/apt.conf.d/count",
+        r#"APT::Update::Pre-Invoke { "echo >> /tmp/count"; };"#,
+    );
+    let tree = declare("alpha", "pkg.installed ") + &declare("gamma", "pkg.latest ");
+    for (test, count) in [(true, "0"), (false, "1")] {
+        host.apply_tree(&tree, test);
+        assert_eq!(host.sh("touch /tmp/count; wc -l < /tmp/count"), count);
+    }
+    host.sh("mv /tmp/later/* /tmp/repo; sh -e /tmp/publish");
+    host.answers(&[
+        ("pkg.version alpha", json!("1.5")),
+        ("pkg.version alpha beta", json!({"alpha": "1.5", "beta": ""})),
+        ("pkg.latest_version alpha refresh=False", json!("")),
+        ("pkg.refresh_db", json!({"file:/tmp/repo ./ InRelease": true})),
+        ("pkg.latest_version alpha beta", json!({"alpha": "2.0", "beta": "1:3.0"})),
+        ("pkg.upgrade", change("alpha", "1.5", "2.0")),
+        ("pkg.install beta", change("beta", "", "1:3.0")),
+        ("pkg.install beta", json!({})),
+        ("pkg.remove beta", change("beta", "1:3.0", "")),
+        ("pkg.purge beta", json!({"removed": change("beta", "1:3.0", "")})),
+        ("pkg.list_pkgs", json!({"alpha": "2.0", "gamma": "1.0"})),
+    ]);
+    let versions = ["1.0~rc1", "1.0", "1.00-0", "1.0-1", "1.0a", "1.0+b1", "1.9", "1.10", "1:0.1"];
+    for [one, other] in versions.array_windows() {
+        let order = host.answer(&["pkg.version_cmp", one, other]);
+        let relation = if order == 0 {
+            "eq"
+        } else if order == -1 {
+            "lt"
+        } else {
+            "gt"
+        };
+        host.sh(&format!("dpkg --compare-versions {one} {relation} {other}"));
+    }
+}
+
+#[test]
+fn an_installation_is_finished_although_the_job_is_stopped() {
+    let Some(host) = with_source(Throwaway::booted()) else { return };
+    let call = "/run/programs/brine-call -c /tmp/brine --local pkg.install slow refresh=True";
+    host.sh(&format!("systemd-run --unit=job {call}"));
+    wait_until("the package's script", || host.sh("ls /tmp").contains("begun"));
+    host.sh("systemctl stop job; touch /tmp/go");
+    // This one has to wait for the lock.
+    host.answer(&["pkg.install", "alpha"]);
+    assert_eq!(host.answer(&["pkg.version", "slow"]), "1.0");
+}
+
+#[test]
+fn a_repository_is_added_with_its_key_changed_and_removed() {
+    let Some(host) = with_repository(Throwaway::new()) else { return };
+    let mut web = host.command("python3");
+    web.args(["-m", "http.server", "-d", "/tmp/web", "-b", "127.0.0.1", "8000"]);
+    web.stderr(std::process::Stdio::null()).stdout(std::process::Stdio::null());
+    let mut web = spawn_tied(web);
+    wait_until("the web server", || host.sh("curl -s 127.0.0.1:8000 || true").contains("key.gpg"));
+
+    let managed = |options: &str, rest: &str| {
+        format!("pkgrepo.managed name: 'deb {options} file:/tmp/repo ./', file: {LIST}, {rest}")
+    };
+    let absent = "pkgrepo.absent name: 'deb file:/tmp/repo/ ./'";
+    let unsigned = host.fails(&managed("", ""), "is not signed");
+    assert_eq!(unsigned["changes"], json!({"repo": "deb file:/tmp/repo ./"}));
+    host.converges(absent, json!({"repo": "deb file:/tmp/repo/ ./"}), &format!("[ ! -e {LIST} ]"));
+
+    host.write(LIST, "# Kept.\n");
+    let server =
+        format!("keyserver: 'hkp://127.0.0.1:8000', keyid: '{}'", host.sh("cat /tmp/keyid"));
+    for (keyring, key) in [
+        ("a.gpg", "key_url: 'salt://key.asc', aptkey: false"),
+        ("b.asc", "key_url: 'http://127.0.0.1:8000/key.gpg'"),
+        ("c.gpg", &server),
+    ] {
+        let options = format!("[signed-by=/etc/apt/keyrings/{keyring}]");
+        let proof =
+            format!("apt-cache show alpha; rm /var/lib/apt/lists/_*; [ $(wc -l < {LIST}) = 2 ]");
+        let changes = json!({"key": format!("/etc/apt/keyrings/{keyring}")});
+        host.converges(&managed(&options, key), changes, &proof);
+    }
+    let line = |new: &str| json!({"line": {"new": new}});
+    let trusted = managed("", &format!("key_text: {}", json!(host.sh("cat /tmp/salt/key.asc"))));
+    host.converges(&trusted, line("deb file:/tmp/repo ./"), "apt-cache show alpha");
+    let off = line("# deb file:/tmp/repo ./");
+    host.converges(&managed("", "disabled: true"), off, &format!("grep Kept {LIST}"));
+    host.sh(&format!("echo deb file:/tmp/old ./ >> {LIST}"));
+    let alone = format!(r#"[ "$(cat {LIST})" = 'deb file:/tmp/repo ./' ]"#);
+    host.converges(&managed("", "clean_file: true"), line("deb file:/tmp/repo ./"), &alone);
+
+    let stanza = "Types: deb\nURIs: file:/tmp/other\nSuites: stable\nComponents: main contrib\n";
+    host.write("/etc/apt/sources.list.d/other.sources", stanza);
+    host.is_settled("pkgrepo.managed name: 'deb file:/tmp/other stable main'");
+    host.refuses(&[
+        ("pkgrepo.absent name: 'deb file:/tmp/other stable main'", "other.sources"),
+        (r#"pkgrepo.managed name: "deb file:/a ./\ndeb file:/b ./""#, "one line"),
+        (r#"pkgrepo.managed name: 'deb file:/a b c', comps: "c\ndeb file:/b ./""#, "`comps`"),
+        ("pkgrepo.managed name: 'deb file:/a stable'", "needs a component"),
+        ("pkgrepo.managed name: 'deb file:/a ./', key_text: nonsense", "not a public OpenPGP key"),
+        (&managed("", "keyserver: 'hkp://127.0.0.1:8000', keyid: DEADBEEF"), "sent no key"),
+        ("pkgrepo.managed name: a, ppa: a/b", "`ppa`"),
+    ]);
+    drop(host);
+    web.wait().unwrap();
+}
