@@ -18,8 +18,3 @@ mod service;
 mod sources;
 mod states;
 mod system;
-mod filesystem {
-    pub(crate) fn write_whole(p: &std::path::Path, b: &[u8], _: u32) -> anyhow::Result<()> {
-        Ok(std::fs::write(p, b)?)
-    }
-} // SHIM
