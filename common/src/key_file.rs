@@ -8,8 +8,8 @@ use brine_wire::{KeyPair, PublicKey};
 
 use crate::stored::{self, Format};
 
-const SECRET: Format = Format { name: "secret-key", version: 1 };
-const PUBLIC: Format = Format { name: "public-key", version: 1 };
+const SECRET: Format = Format::SECRET_KEY;
+const PUBLIC: Format = Format::PUBLIC_KEY;
 
 /// Reads this host's key, and makes it on first use.
 pub fn own(path: &Path) -> Result<KeyPair> {

@@ -8,6 +8,7 @@ pub mod control;
 pub mod data;
 pub mod function;
 pub mod key_file;
+pub mod live;
 pub mod logging;
 pub mod output;
 mod panics;

@@ -1,6 +1,6 @@
 //! The master's settings. Each part declares its own, and they are gathered here.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result};
 use brine_common::config::{Paths, Settings};
@@ -30,14 +30,21 @@ settings! {
         ret_port: u16 = 4506,
         /// Targets with names, for `-N` and `N@`.
         nodegroups: Nodegroups = Nodegroups::default(),
+        /// Where to serve /healthz, /readyz and /metrics, such as 127.0.0.1:4580. It asks for no password.
+        http_listen: Option<SocketAddr> = None,
     }
 }
+
+/// The settings that SIGHUP changes.
+pub(crate) const LIVE: &[&str] =
+    &["nodegroups", "reactor", "reactor_queue", "reactor_max_depth", "reactor_storm_limit"];
 
 pub(crate) struct Config {
     pub(crate) id: MemberId,
     pub(crate) interface: IpAddr,
     pub(crate) ret_port: u16,
     pub(crate) nodegroups: Nodegroups,
+    pub(crate) http_listen: Option<SocketAddr>,
     pub(crate) paths: Paths,
     pub(crate) keys: KeySettings,
     pub(crate) registry: RegistrySettings,
@@ -54,13 +61,15 @@ pub(crate) struct Config {
 
 impl Config {
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
-        let MasterSettings { id, interface, ret_port, nodegroups } = settings.section()?;
+        let MasterSettings { id, interface, ret_port, nodegroups, http_listen } =
+            settings.section()?;
         let git = GitSettings::read(settings)?;
         let config = Self {
             id: id.map_or_else(host_name, Ok)?,
             interface,
             ret_port,
             nodegroups,
+            http_listen,
             paths: Paths::new(settings)?,
             keys: settings.section()?,
             registry: settings.section()?,
@@ -77,6 +86,12 @@ impl Config {
         settings.section::<OutputSettings>()?;
         settings.check_rest()?;
         Ok(config)
+    }
+
+    /// Also refuses a malformed nodegroup, which at a start fails only the targets that use it.
+    pub(crate) fn read_strictly(settings: &Settings) -> Result<Self> {
+        let config = Self::read(settings)?;
+        config.nodegroups.check(settings).map(|()| config)
     }
 }
 

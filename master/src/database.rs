@@ -1,18 +1,43 @@
 //! A redb file that knows its format's version and survives a failed write.
 
 use std::path::{Path, PathBuf};
-use std::sync::{PoisonError, RwLock};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError, RwLock};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use brine_common::stored::{self, Format};
-use redb::{
-    Builder, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
-};
-
-const FORMAT: TableDefinition<&str, u32> = TableDefinition::new("format");
+use redb::{Builder, ReadTransaction, ReadableDatabase, ReadableTable, WriteTransaction};
 
 /// redb's own cache. The kernel's page cache holds the rest.
 const CACHE_BYTES: usize = 4 << 20;
+
+/// Each write shares it, and a backup takes it whole.
+static WRITING: RwLock<()> = RwLock::new(());
+
+/// When and why the latest write to any of them failed, if it did.
+static FAILURE: Mutex<Option<(Instant, String)>> = Mutex::new(None);
+
+static FAILURES: AtomicU64 = AtomicU64::new(0);
+
+/// A master that is sent no minions for its failure may never write again, so that is forgotten.
+const FAILURE_COUNTS: Duration = Duration::from_secs(60);
+
+/// No database of this process changes until the result is dropped. Their files are then as a
+/// crash would leave them.
+pub(crate) fn freeze() -> impl Sized {
+    WRITING.write().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn failure() -> Option<String> {
+    let (at, why) = FAILURE.lock().unwrap_or_else(PoisonError::into_inner).clone()?;
+    (at.elapsed() < FAILURE_COUNTS).then_some(why)
+}
+
+/// How many writes have failed since the start.
+pub(crate) fn failures() -> u64 {
+    FAILURES.load(Ordering::Relaxed)
+}
 
 /// Where a database is kept. A path converts into one.
 pub(crate) struct Medium {
@@ -63,7 +88,7 @@ impl Database {
     ) -> Result<Self> {
         let database = Self { medium: medium.into(), open: RwLock::new(None) };
         database.write(|transaction| {
-            let mut table = transaction.open_table(FORMAT)?;
+            let mut table = transaction.open_table(stored::VERSIONS)?;
             let found = table.get(format.name)?.map(|version| version.value());
             format.check(found.unwrap_or(format.version))?;
             table.insert(format.name, format.version)?;
@@ -79,6 +104,7 @@ impl Database {
 
     /// Makes all of the changes or none, and returns once they are on disk.
     pub(crate) fn write<T>(&self, write: impl FnOnce(&WriteTransaction) -> Result<T>) -> Result<T> {
+        let _writing = WRITING.read().unwrap_or_else(PoisonError::into_inner);
         let outcome = self.with(|database| {
             let mut transaction = database.begin_write()?;
             transaction.set_quick_repair(self.medium.large);
@@ -86,10 +112,15 @@ impl Database {
             transaction.commit()?;
             Ok(value)
         });
+        let outcome =
+            outcome.with_context(|| format!("cannot write {}", self.medium.name.display()));
         if outcome.is_err() {
             *self.open.write().unwrap_or_else(PoisonError::into_inner) = None;
+            FAILURES.fetch_add(1, Ordering::Relaxed);
         }
-        outcome.with_context(|| format!("cannot write {}", self.medium.name.display()))
+        let failure = outcome.as_ref().err().map(|error| (Instant::now(), format!("{error:#}")));
+        *FAILURE.lock().unwrap_or_else(PoisonError::into_inner) = failure;
+        outcome
     }
 
     fn with<T>(&self, work: impl FnOnce(&redb::Database) -> Result<T>) -> Result<T> {

@@ -32,6 +32,8 @@ const HASHES: usize = 10_000;
 /// About the most that a reply with many files, or many paths, carries.
 const REPLY_BYTES: usize = 4 * PIECE_BYTES;
 
+brine_common::shown_by_name!(Backend);
+
 settings! {
     struct Backends {
         /// Where files are looked for, in order: roots and gitfs.

@@ -7,15 +7,15 @@ use anyhow::{Result, bail};
 use brine_common::cli::UsageError;
 use brine_common::control::Outlet;
 use brine_common::service::blocking;
-use brine_common::target::{Target, TargetKind, TargetSpec, Verdicts};
+use brine_common::target::{Nodegroups, Target, TargetKind, TargetSpec, Verdicts};
 use brine_wire::{MinionId, ResourceType};
 use serde::{Deserialize, Serialize};
 
 use crate::index::{Claim, Snapshot};
 use crate::service::Master;
-use crate::shards;
 use crate::targeting::spread::{self, Survey};
 use crate::targeting::{self, Conflict, Resolved};
+use crate::{shards, vitals};
 
 /// Text goes to a client in pieces of about this size.
 pub(crate) const PIECE_BYTES: usize = 64 << 10;
@@ -29,6 +29,7 @@ pub(crate) struct Inquiry {
     pub(crate) target: Target,
     /// What the target was parsed from.
     specs: Vec<TargetSpec>,
+    nodegroups: Arc<Nodegroups>,
     master: Master,
     /// The minions whose answer depends on a pillar that is not known.
     lacking_pillar: BTreeSet<MinionId>,
@@ -46,11 +47,13 @@ pub(crate) struct Explanation {
 impl Inquiry {
     /// A malformed target is the user's error.
     pub(crate) fn new(spec: &TargetSpec, master: &Master) -> Result<Self> {
-        let target = Target::parse(spec, &master.nodegroups)
-            .map_err(|error| UsageError(error.to_string()))?;
+        let nodegroups = master.nodegroups.get();
+        let target =
+            Target::parse(spec, &nodegroups).map_err(|error| UsageError(error.to_string()))?;
         Ok(Self {
             target,
             specs: vec![spec.clone()],
+            nodegroups,
             master: master.clone(),
             lacking_pillar: BTreeSet::new(),
         })
@@ -59,7 +62,7 @@ impl Inquiry {
     /// Narrows the target by a compound expression.
     pub(crate) fn and(mut self, compound: &str) -> Result<Self> {
         let spec = TargetSpec::new(TargetKind::Compound, compound);
-        let also = Target::parse(&spec, &self.master.nodegroups)?;
+        let also = Target::parse(&spec, &self.nodegroups)?;
         self.target = Target::And(vec![self.target, also]);
         self.specs.push(spec);
         Ok(self)
@@ -164,9 +167,9 @@ impl Inquiry {
         whole: impl FnOnce(Arc<Snapshot>, &BTreeSet<MinionId>, &Target) -> Result<T>,
         spread: impl Fn(Survey<'_>) -> Result<T>,
     ) -> Result<T> {
-        let Self { target, specs, master, .. } = self;
-        let (accepted, question) =
-            (master.keys.accepted(), (target, &specs[..], &*master.nodegroups));
+        let _timing = vitals::QUERIES.time();
+        let Self { target, specs, nodegroups, master, .. } = self;
+        let (accepted, question) = (master.keys.accepted(), (target, &specs[..], &**nodegroups));
         match shards::read(master, |fleet| spread(Survey::new(fleet, &accepted, question)))? {
             Some(answer) => Ok(answer),
             None => whole(master.registry.snapshot(), &accepted, target),

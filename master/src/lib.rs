@@ -1,5 +1,6 @@
 //! Brine's master service and its clients. The binaries are the only interface.
 
+mod backup;
 mod banks;
 mod cluster;
 #[doc(hidden)]
@@ -26,4 +27,5 @@ mod sessions;
 mod shards;
 mod table;
 mod targeting;
+mod vitals;
 mod worker;

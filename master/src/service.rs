@@ -1,19 +1,23 @@
 //! Starts the master: opens each part, hands it the others that it needs, and listens.
 
+use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
+use brine_common::config::Paths;
+use brine_common::live::Live;
+use brine_common::service::{Manager, Reloads, Signals};
 use brine_common::stored::{self, Format};
 use brine_common::target::Nodegroups;
-use brine_common::transport::Listener;
+use brine_common::transport::{LinkError, Listener};
 use brine_common::{control, key_file, service};
 use brine_wire::StoreId;
 
 use crate::banks::Banks;
 use crate::cluster::{self, Catalog, Cluster};
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::consensus::{self, Archive, Council};
 use crate::control::Request;
 use crate::events::EventLog;
@@ -27,13 +31,15 @@ use crate::reactor::{self, Reactor};
 use crate::registry::Registry;
 use crate::sessions::{self, Roster};
 use crate::shards::{self, Placement};
+use crate::vitals;
 
-const STORE_ID: Format = Format { name: "store-id", version: 1 };
+const STORE_ID: Format = Format::STORE_ID;
 
 /// The handles of a running master's parts, for the code that serves minions and clients.
 #[derive(Clone)]
 pub(crate) struct Master {
-    pub(crate) nodegroups: Arc<Nodegroups>,
+    pub(crate) paths: Arc<Paths>,
+    pub(crate) nodegroups: Live<Nodegroups>,
     pub(crate) pillars: Pillars,
     pub(crate) files: Files,
     pub(crate) git: Git,
@@ -51,11 +57,12 @@ pub(crate) struct Master {
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub(crate) async fn run(config: Config) -> Result<()> {
-    let stop = service::stop_signal()?;
+pub(crate) async fn run(config: Config, reloads: Reloads, manager: Manager) -> Result<()> {
+    let mut signals = Signals::catch()?;
     let data = &config.paths.data;
     let _claim = stored::claim(data, "brine-master")?;
-    service::raise_open_file_limit()?;
+    let open_files = service::raise_open_file_limit()?;
+    vitals::note_start();
     let key = key_file::own(&config.paths.pki.join("master.key"))?;
 
     let catalog = Catalog::default();
@@ -81,9 +88,13 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     let at = |port| SocketAddr::new(config.interface, port);
     let minions = listen(at(config.ret_port), "ret_port")?;
     let peers = pool_port.map(|port| listen(at(port), "cluster_pool_port")).transpose()?;
+    let http = config
+        .http_listen
+        .map(|at| vitals::listen(at).map_err(|why| cannot_listen(at, "http_listen", why.into())));
+    let http = http.transpose()?;
     let roster = Roster::default();
     let banks = Banks::open(data, &cluster, config.jobs.keep())?;
-    let nodegroups = Arc::new(config.nodegroups);
+    let nodegroups = Live::new(config.nodegroups);
     let git = Git::start(data, config.git, &events)?;
     let cache = (&banks.pillar, &catalog, keys.epochs());
     let pillars = Pillars::start(config.pillar, git.pillar.clone(), nodegroups.clone(), cache)?;
@@ -93,6 +104,7 @@ pub(crate) async fn run(config: Config) -> Result<()> {
         pillars,
         files: Files::new(config.files, git.files.clone()),
         git,
+        paths: Arc::new(config.paths.clone()),
         nodegroups,
         keys,
         roster,
@@ -111,6 +123,9 @@ pub(crate) async fn run(config: Config) -> Result<()> {
     }
     tokio::spawn(shards::keep(master.clone(), audits));
     tokio::spawn(cluster::govern(master.clone()));
+    if let Some(http) = http {
+        tokio::spawn(vitals::serve(http, master.clone()));
+    }
     master.cluster.know_whether_alone().await;
     tokio::spawn(reactor::attend(master.clone()));
 
@@ -118,25 +133,42 @@ pub(crate) async fn run(config: Config) -> Result<()> {
 
     let shown =
         master.cluster.public_key().map(|key| format!(" with the key {}", key.fingerprint()));
-    tracing::info!(
-        "master {} is listening on {}{}",
-        config.id,
-        minions.address(),
-        shown.unwrap_or_default()
-    );
+    let (id, address, shown) = (config.id, minions.address(), shown.unwrap_or_default());
+    manager.ready(&format!("master {id} is listening on {address}{shown}"));
+    tokio::spawn(manager.clone().feed_watchdog());
     let handles = master.clone();
     let answer = move |request: Request, outlet| request.answer(handles.clone(), outlet);
     tokio::select! {
-        () = sessions::serve(minions, config.sessions, master.clone()) => {}
+        () = sessions::serve(minions, config.sessions, open_files, master.clone()) => {}
         () = clients.serve(answer) => {}
-        () = stop => tracing::info!("stopping"),
+        () = signals.reload_until_stop(async || reload(&reloads, &master).await) => {
+            manager.stopping();
+        }
     }
     master.events.flush().await.and(master.reactor.save_place().await)
 }
 
+async fn reload(reloads: &Reloads, master: &Master) {
+    let apply = |config: Config| {
+        master.nodegroups.replace(config.nodegroups);
+        master.reactor.replace_rules(config.reactor);
+    };
+    let outcome = reloads.reload(config::LIVE, |it| Config::read_strictly(&it), apply).await;
+    vitals::RELOAD_FAILED.set(outcome.is_err().into());
+}
+
 fn listen(at: SocketAddr, setting: &str) -> Result<Listener> {
-    Listener::bind(at)
-        .with_context(|| format!("cannot listen on {at} (the settings interface and {setting})"))
+    Listener::bind(at).map_err(|why| cannot_listen(at, &format!("interface or {setting}"), why))
+}
+
+fn cannot_listen(at: SocketAddr, settings: &str, why: LinkError) -> anyhow::Error {
+    let advice = match &why {
+        LinkError::Socket(error) if error.kind() == io::ErrorKind::AddrInUse => {
+            format!("stop the program that `ss -ltnp sport = {}` shows, or change", at.port())
+        }
+        _ => "change".into(),
+    };
+    anyhow!("cannot listen on {at}: {why}; {advice} the setting {settings}")
 }
 
 fn store_id(data: &Path) -> Result<StoreId> {

@@ -8,13 +8,26 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 
-use super::{OneOrMany, paths};
+use super::{Declared, OneOrMany, paths};
 use crate::yaml::{self, Content, Entry, Node, Position};
 
-pub(super) const INCLUDE: &str = "include";
-pub(super) const DEFAULT_INCLUDE: &str = "default_include";
+const INCLUDE: &str = "include";
+const DEFAULT_INCLUDE: &str = "default_include";
 
-#[derive(Default)]
+pub(super) const DECLARED: [Declared; 2] = [
+    Declared {
+        name: INCLUDE,
+        help: " Further files of settings, as one glob or a list.",
+        default: || "[]".into(),
+    },
+    Declared {
+        name: DEFAULT_INCLUDE,
+        help: " Globs that replace master.d/*.conf or minion.d/*.conf.",
+        default: || "null".into(),
+    },
+];
+
+#[derive(Clone, Default)]
 pub(super) struct Files {
     /// Indexed by [`Position::file`].
     paths: Vec<PathBuf>,

@@ -3,6 +3,7 @@
 //!
 //! [`settings!`]: crate::settings
 
+pub(crate) mod describe;
 mod files;
 mod paths;
 #[cfg(test)]
@@ -10,15 +11,16 @@ mod tests;
 mod undeclared;
 mod values;
 
-use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, anyhow, ensure};
+use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+pub use self::describe::Shown;
 use self::files::Files;
 pub use self::paths::Paths;
 pub use self::values::{Seconds, Secret};
@@ -57,7 +59,11 @@ macro_rules! settings {
 
         impl $crate::config::Section for $section {
             const DECLARED: &'static [$crate::config::Declared] = &[$(
-                $crate::config::Declared { name: stringify!($name), help: concat!($($help),*) },
+                $crate::config::Declared {
+                    name: stringify!($name),
+                    help: concat!($($help),*),
+                    default: || <$type as $crate::config::Shown>::shown(&$default),
+                },
             )*];
 
             fn read(settings: &$crate::config::Settings) -> ::anyhow::Result<Self> {
@@ -77,11 +83,12 @@ pub trait Section: Sized {
     fn read(settings: &Settings) -> anyhow::Result<Self>;
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy)]
 pub struct Declared {
     pub name: &'static str,
     /// The lines of the doc comment, each with the space before it.
     pub help: &'static str,
+    pub default: fn() -> String,
 }
 
 /// Whose settings and folders are meant.
@@ -100,14 +107,21 @@ impl Role {
     }
 }
 
-/// What the files of one role say.
+impl Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// What the files of one role say. Clones share what has been declared.
+#[derive(Clone)]
 pub struct Settings {
     role: Role,
     dir: PathBuf,
     files: Files,
     entries: Vec<Entry>,
     values: Map<String, Value>,
-    declared: Mutex<BTreeSet<&'static str>>,
+    declared: Arc<Mutex<IndexMap<&'static str, Declared>>>,
 }
 
 impl Settings {
@@ -126,8 +140,15 @@ impl Settings {
         let mut files = Files::default();
         let entries = files.read_all(&dir.join(role.name()))?;
         let values = entries.iter().map(|entry| (entry.name.clone(), entry.value.to_value()));
-        let declared = Mutex::new([files::INCLUDE, files::DEFAULT_INCLUDE].into());
-        Ok(Self { role, dir, files, values: values.collect(), entries, declared })
+        Ok(Self { dir, files, values: values.collect(), entries, ..Self::none(role) })
+    }
+
+    /// As on a host that has no files of settings.
+    pub(crate) fn none(role: Role) -> Self {
+        let declared = IndexMap::from_iter(files::DECLARED.map(|setting| (setting.name, setting)));
+        let (files, entries, values) = Default::default();
+        let (dir, declared) = (paths::SYSTEM_DIR.into(), Arc::new(declared.into()));
+        Self { role, dir, files, entries, values, declared }
     }
 
     /// The folder of the settings, as an absolute path.
@@ -142,7 +163,7 @@ impl Settings {
 
     /// Reads one section. A key that is absent or null takes its default.
     pub fn section<S: Section>(&self) -> anyhow::Result<S> {
-        self.declared().extend(S::DECLARED.iter().map(|setting| setting.name));
+        self.declared().extend(S::DECLARED.iter().map(|setting| (setting.name, *setting)));
         S::read(self)
     }
 
@@ -171,7 +192,7 @@ impl Settings {
         Ok(())
     }
 
-    fn declared(&self) -> MutexGuard<'_, BTreeSet<&'static str>> {
+    fn declared(&self) -> MutexGuard<'_, IndexMap<&'static str, Declared>> {
         self.declared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -7,15 +7,17 @@ use nix::unistd::Uid;
 
 use super::Settings;
 
+pub(super) const SYSTEM_DIR: &str = "/etc/brine";
+
 crate::settings! {
     struct Folders {
         /// A folder under which lies all that is written.
         root_dir: Option<PathBuf> = None,
-        /// The folder of keys.
+        /// The folder of keys. For the system it is under /etc/brine/pki.
         pki_dir: Option<PathBuf> = None,
-        /// The folder of stored data.
+        /// The folder of stored data, which is no cache. For the system it is under /var/lib/brine.
         cachedir: Option<PathBuf> = None,
-        /// The folder of Unix sockets.
+        /// The folder of the clients' socket. For the system it is under /run/brine.
         sock_dir: Option<PathBuf> = None,
     }
 }
@@ -39,6 +41,8 @@ impl Paths {
         let folders = settings.section::<Folders>()?;
         let root = folders.root_dir.map(|root| from_settings(settings, &root)).transpose()?;
         let role = settings.role.name();
+        // The packaged master is not root, and its clients are.
+        let is_system = user.is_root() || settings.dir == Path::new(SYSTEM_DIR);
         let choose = |key, chosen: Option<PathBuf>, system, personal| match (chosen, &root) {
             (Some(path), Some(_)) if climbs(&path) => {
                 Err(settings.invalid(key, "it must lie under root_dir, so it cannot hold `..`"))
@@ -47,7 +51,7 @@ impl Paths {
             (Some(path), Some(root)) => Ok(root.join(path.strip_prefix("/").unwrap_or(&path))),
             (Some(path), None) => from_settings(settings, &path),
             (None, Some(root)) => Ok(root.join(system).join(role)),
-            (None, None) if user.is_root() => Ok(Path::new("/").join(system).join(role)),
+            (None, None) if is_system => Ok(Path::new("/").join(system).join(role)),
             (None, None) => Ok(xdg("XDG_STATE_HOME", ".local/state")?.join(personal).join(role)),
         };
         Ok(Self {
@@ -61,7 +65,7 @@ impl Paths {
 
 pub(super) fn default_config_dir() -> anyhow::Result<PathBuf> {
     if Uid::effective().is_root() {
-        return Ok("/etc/brine".into());
+        return Ok(SYSTEM_DIR.into());
     }
     Ok(xdg("XDG_CONFIG_HOME", ".config")?.join("brine"))
 }

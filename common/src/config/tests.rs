@@ -58,7 +58,8 @@ fn what_is_absent_or_null_takes_its_default() {
     let example: Example = minion("ret_port:\nsources: {vm: {per_host: }}").section().unwrap();
     assert_eq!((example.ret_port, example.wait), (4506, Seconds::new(5)));
     assert!(!example.sources["vm"].per_host);
-    assert_eq!(Example::DECLARED[0], Declared { name: "id", help: " The name of this host." });
+    let Declared { name, help, .. } = Example::DECLARED[0];
+    assert_eq!((name, help), ("id", " The name of this host."));
 }
 
 #[test]

@@ -51,7 +51,7 @@ pub(super) fn judge(settings: &Settings) -> anyhow::Result<Vec<String>> {
     let (mut warnings, mut refusals) = (Vec::new(), Vec::new());
     for (key, value) in settings.values() {
         let listed = |names: &str| names.split_whitespace().any(|name| name == key);
-        if declared.contains(key.as_str()) || listed(NOT_NEEDED) {
+        if declared.contains_key(key.as_str()) || listed(NOT_NEEDED) {
             continue;
         }
         let harmless = match HARMLESS_IF.iter().find(|(name, _)| name == key) {
@@ -63,7 +63,7 @@ pub(super) fn judge(settings: &Settings) -> anyhow::Result<Vec<String>> {
             }
             None if listed(HARMLESS_IF_OFF) => !python::is_true(value),
             None => {
-                let known = declared.iter().copied().chain(HARMLESS_IF_OFF.split_whitespace());
+                let known = declared.keys().copied().chain(HARMLESS_IF_OFF.split_whitespace());
                 let known = known.chain(HARMLESS_IF.iter().map(|(name, _)| *name));
                 let why = match spelling::nearest(key, known) {
                     Some(name) => format!("unknown setting, ignored; did you mean `{name}`?"),

@@ -18,6 +18,8 @@ const RED: &str = "\x1b[0;31m";
 const MARGIN: usize = 14;
 const WIDTH: usize = 80;
 
+crate::shown_by_name!(Detail);
+
 crate::settings! {
     pub struct OutputSettings {
         /// How states are shown: full, terse, mixed or changes, each also with _id.

@@ -8,6 +8,9 @@ use serde::de::{Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+use super::Target;
+use crate::config::{Settings, Shown};
+
 /// The language that a target is written in, under Salt's `tgt_type` names.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -60,9 +63,23 @@ impl TargetSpec {
 #[serde(transparent)]
 pub struct Nodegroups(BTreeMap<String, Words>);
 
+impl Shown for Nodegroups {
+    fn shown(&self) -> String {
+        self.0.shown()
+    }
+}
+
 impl Nodegroups {
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
+    }
+
+    /// Parses every definition.
+    pub fn check(&self, settings: &Settings) -> anyhow::Result<()> {
+        self.0.keys().try_for_each(|name| {
+            let parsed = Target::parse(&TargetSpec::new(TargetKind::Nodegroup, name), self);
+            parsed.map(drop).map_err(|why| settings.invalid(&format!("nodegroups.{name}"), why))
+        })
     }
 
     pub(super) fn words(&self, name: &str) -> Option<&[String]> {

@@ -20,7 +20,7 @@ impl Address {
     }
 
     /// Looks the name up afresh.
-    pub(super) async fn resolve(&self) -> Result<Vec<SocketAddr>, LinkError> {
+    pub async fn resolve(&self) -> Result<Vec<SocketAddr>, LinkError> {
         let found = tokio::net::lookup_host((self.host.as_str(), self.port.unwrap_or(0))).await;
         Ok(found.map_err(|error| LinkError::Unresolved(error.to_string()))?.collect())
     }

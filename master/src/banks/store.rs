@@ -15,7 +15,7 @@ use redb::{ReadableTable, Table, TableDefinition, WriteTransaction};
 use super::snapshot::Snapshot;
 use crate::database::{Database, Medium};
 
-const FORMAT: Format = Format { name: "bank", version: 1 };
+const FORMAT: Format = Format::BANK;
 
 /// The largest value, which leaves room in a message for what goes with it.
 const VALUE_BYTES: usize = 5 << 20;

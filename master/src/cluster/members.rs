@@ -14,14 +14,14 @@ use crate::service::Master;
 /// The answer of `cluster.members`.
 #[derive(Debug, Serialize)]
 pub(crate) struct Report {
-    planned: usize,
-    ready: bool,
-    leader: Option<MemberId>,
+    pub(crate) planned: usize,
+    pub(crate) ready: bool,
+    pub(crate) leader: Option<MemberId>,
     members: Vec<Member>,
     /// Whether minions are let in.
-    serving: bool,
+    pub(crate) serving: bool,
     /// Why it is not ready.
-    problem: Option<String>,
+    pub(crate) problem: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize)]

@@ -45,12 +45,12 @@ pub(crate) use pull::fetch;
 pub(crate) use routing::{Route, Routing};
 pub(crate) use serve::serve;
 pub(crate) use settings::{ClusterSettings, Peering};
-pub(crate) use status::status;
+pub(crate) use status::{PeerStatus, status};
 use tokio::sync::watch;
 use view::Papers;
 pub(crate) use view::View;
 
-const PAPERS: Format = Format { name: "cluster", version: 1 };
+const PAPERS: Format = Format::CLUSTER;
 
 /// The way to another member, for as long as the link lasts.
 #[derive(Clone)]

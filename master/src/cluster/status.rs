@@ -24,7 +24,7 @@ type Holdings = BTreeMap<String, Sums>;
 pub(crate) struct Status {
     id: MemberId,
     banks: BTreeMap<String, BankStatus>,
-    peers: BTreeMap<MemberId, PeerStatus>,
+    pub(crate) peers: BTreeMap<MemberId, PeerStatus>,
 }
 
 #[derive(Debug, Serialize)]
@@ -43,12 +43,14 @@ struct BankStatus {
 }
 
 #[derive(Debug, Serialize)]
-struct PeerStatus {
-    connected: bool,
-    problem: Option<String>,
+pub(crate) struct PeerStatus {
+    pub(crate) connected: bool,
+    pub(crate) problem: Option<String>,
+    /// How many events of this master's log it is not known to have.
+    pub(crate) event_lag: Option<u64>,
     /// For each bank, in how many of its 256 slots the peer is not known to have what this master
     /// has, and how many chunks of its share it lacks.
-    lag: BTreeMap<String, usize>,
+    pub(crate) lag: BTreeMap<String, usize>,
 }
 
 pub(crate) async fn status(master: &Master) -> Result<Status> {
@@ -65,7 +67,8 @@ pub(crate) async fn status(master: &Master) -> Result<Status> {
             }
             Err(error) => Some(format!("{error:#}")),
         };
-        let peer = PeerStatus { connected: answer.is_ok(), problem, lag: BTreeMap::new() };
+        let event_lag = master.events.lag_of(*store);
+        let peer = PeerStatus { connected: answer.is_ok(), problem, event_lag, lag: [].into() };
         status.peers.insert(member.clone(), peer);
         if let Ok((sums, held)) = answer {
             holdings.insert(*store, sums);

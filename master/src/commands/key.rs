@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::cli::{CommonFlags, UsageError};
+use brine_common::cli::{self, CommonFlags, UsageError};
 use brine_common::config::{Role, Settings};
 use brine_common::key_file;
 use brine_common::logging::{Level, Program};
@@ -104,7 +104,7 @@ struct Task {
 }
 
 pub fn main() -> Result<ExitCode> {
-    let mut flags = Flags::parse();
+    let mut flags: Flags = cli::parse();
     let lists = flags.lists()?;
     let settings = flags.common.start(Role::Master, Program::Client)?;
     let keys: KeyList = Request::ListKeys.send(&settings)?.only_item()?;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use brine_common::arguments;
-use brine_common::cli::CommonFlags;
+use brine_common::cli::{self, CommonFlags};
 use brine_common::config::Role;
 use brine_common::logging::Program;
 use brine_common::output::{Format, LargeMap, OutputFlags};
@@ -34,7 +34,7 @@ struct Flags {
 }
 
 pub fn main() -> Result<ExitCode> {
-    let flags = Flags::parse();
+    let flags: Flags = cli::parse();
     let settings = flags.common.start(Role::Master, Program::Client)?;
     let function = flags.function.unwrap_or_default();
     let mut printer = flags.output.open(None, settings.section()?)?;

@@ -21,7 +21,7 @@ use crate::database::Database;
 use crate::plans::PlanChange;
 use crate::reactor::claims::Claims;
 
-const FORMAT: Format = Format { name: "consensus", version: 1 };
+const FORMAT: Format = Format::CONSENSUS;
 
 pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
 const KEYS: TableDefinition<&str, &[u8]> = TableDefinition::new("keys");

@@ -55,6 +55,12 @@ impl EventLog {
         blocking(move || store.excerpt(place, end)).await
     }
 
+    /// How many of this log's events a peer is not known to have, if it has asked since the start.
+    pub(crate) fn lag_of(&self, reader: StoreId) -> Option<u64> {
+        let place = *self.0.readers.borrow().get(&reader)?;
+        Some(self.end().saturating_sub(place))
+    }
+
     /// Answers a minion's [`ConfirmCopies`].
     pub(crate) fn confirm(&self, cluster: &Cluster, responder: Responder) {
         // The peers that were never read may have been removed since.

@@ -98,6 +98,11 @@ impl EventLog {
         self.0.inbox.flush(None).await.context("the event log has stopped")?
     }
 
+    /// The `seq` of the latest event on disk.
+    pub(crate) fn end(&self) -> u64 {
+        *self.0.end.borrow()
+    }
+
     /// Starts after the event whose `seq` is `since`, or else after the latest on disk.
     pub(crate) fn subscribe(&self, since: Option<u64>) -> Subscription {
         let (store, last) = (self.0.store.clone(), self.0.end.clone());

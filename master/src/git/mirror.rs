@@ -27,7 +27,7 @@ use super::repository::{Objects, Packs, Repository};
 use super::settings::Remote;
 use crate::events::EventLog;
 
-const STATE: Format = Format { name: "git-mirror", version: 1 };
+const STATE: Format = Format::GIT_MIRROR;
 
 const REFSPECS: [&str; 2] = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"];
 

@@ -20,7 +20,7 @@ use brine_common::clock::Timestamp;
 use brine_wire::files::{Purpose, UpdateGit};
 use futures_util::future::{join_all, try_join_all};
 use mirror::Mirror;
-use serde_json::{Map, Value, json};
+use serde::Serialize;
 pub(crate) use settings::GitSettings;
 use settings::{Mount, Remote};
 pub(crate) use view::GitView;
@@ -39,6 +39,14 @@ pub(crate) struct Git {
 /// The remotes that serve one purpose, in order.
 #[derive(Clone)]
 pub(crate) struct Remotes(Arc<Shared>);
+
+#[derive(Serialize)]
+pub(crate) struct RemoteStatus {
+    pub(crate) commit: Option<String>,
+    /// Seconds since the remote last confirmed it.
+    pub(crate) age: Option<u64>,
+    pub(crate) error: Option<String>,
+}
 
 struct Shared {
     mounts: Arc<[(Mount, Arc<Mirror>)]>,
@@ -127,8 +135,8 @@ impl Remotes {
             .clone())
     }
 
-    /// Each remote's commit, the seconds since that was last confirmed, and the last error.
-    pub(crate) fn status(&self) -> Map<String, Value> {
+    /// By the name of each remote.
+    pub(crate) fn status(&self) -> BTreeMap<String, RemoteStatus> {
         let each = self.0.mounts.iter().map(|(mount, mirror)| {
             let standing = mirror.standing();
             let fetched = standing.fetched.as_ref();
@@ -136,10 +144,7 @@ impl Remotes {
             let error =
                 standing.error.clone().or_else(|| Some(mount.check(fetched?).err()?.to_string()));
             let age = standing.confirmed.map(|then| Timestamp::now().since(then).as_secs());
-            (
-                mount.name(),
-                json!({"commit": commit.map(|it| it.id.to_string()), "age": age, "error": error}),
-            )
+            (mount.name(), RemoteStatus { commit: commit.map(|it| it.id.to_string()), age, error })
         });
         each.collect()
     }

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use super::columns::{Numbers, Texts};
 use super::postings::{self, Gather};
 
-const FORMAT: Format = Format { name: "segment", version: 1 };
+const FORMAT: Format = Format::SEGMENT;
 const BUFFER_BYTES: usize = 128 << 10;
 
 pub(super) const EXTENSION: &str = "segment";

@@ -27,6 +27,7 @@ use crate::cluster::Cluster;
 use crate::events::EventLog;
 use crate::keys::Epochs;
 use crate::sessions::Roster;
+use crate::vitals;
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
 
@@ -173,6 +174,7 @@ impl Dispatcher {
                 false => self.owed.remove(&jid),
             };
         }
+        vitals::JOBS_OPEN.set(self.jobs.len() as u64);
         let reactions = self.jobs.values().filter(|job| job.header.about.once.is_some());
         self.around.reacting.send_replace(reactions.map(Job::weight).sum());
     }
@@ -201,6 +203,7 @@ impl Dispatcher {
         match command {
             Command::Submit(plan, reply) => {
                 self.last_jid = self.around.jid_after(self.last_jid);
+                vitals::JOBS.add(1);
                 self.announcements.push(announce::new_job(self.last_jid, &plan));
                 let mut job = Job::begin(self.last_jid, plan, &self.store, now);
                 job.schedule.handle_tick(now, |minion, epoch| self.around.presence(minion, epoch));
@@ -290,6 +293,12 @@ impl Dispatcher {
                     let is_new = awaits(job, Some(answer.index))
                         && is_within_limit(answer.pieces, &answer.json);
                     if is_new {
+                        if answer.retcode == 0 {
+                            &vitals::RETURNS
+                        } else {
+                            &vitals::RETURNS_FAILED
+                        }
+                        .add(1);
                         job.schedule.handle_answer(number, answer.index, answer.retcode != 0, now);
                     }
                     is_new

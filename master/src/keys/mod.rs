@@ -88,6 +88,11 @@ impl Keys {
         self.epochs.clone()
     }
 
+    /// How many keys wait for acceptance at this master.
+    pub(crate) async fn pending(&self) -> usize {
+        self.look(KeyStore::pending).await
+    }
+
     /// The keys that wait here or were denied here, for a peer that lists them.
     pub(crate) async fn waiting(&self, after: Option<MinionId>) -> Vec<WaitingKeys> {
         self.look(move |store| {

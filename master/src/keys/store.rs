@@ -11,7 +11,7 @@ use redb::{ReadableTable, TableDefinition};
 use super::ledger::Account;
 use crate::database::Database;
 
-const FORMAT: Format = Format { name: "keys", version: 1 };
+const FORMAT: Format = Format::KEYS;
 const ACCOUNTS: TableDefinition<&str, &[u8]> = TableDefinition::new("accounts");
 
 /// Changes are made in memory, then saved together or undone together.

@@ -126,6 +126,7 @@ impl<'a> Reader<'a> {
     fn judge(&self, readers: &MineTarget) -> Result<bool> {
         let (minion, rtype) = (self.id, &ResourceType::minion());
         let entity = Entity::new(minion.as_str(), rtype, minion, self.grains.as_ref());
-        Ok(Target::parse(&spec(readers)?, &self.master.nodegroups)?.matches(&entity)? == Some(true))
+        Ok(Target::parse(&spec(readers)?, &self.master.nodegroups.get())?.matches(&entity)?
+            == Some(true))
     }
 }

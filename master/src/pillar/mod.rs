@@ -11,6 +11,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use brine_common::config::Settings;
+use brine_common::live::Live;
 use brine_common::pillar::{self, Pillar, PillarError, Roots, Subject};
 use brine_common::service::blocking;
 use brine_common::target::{Nodegroups, Target, Verdicts};
@@ -55,7 +56,7 @@ pub(crate) struct Pillars(Arc<Shared>);
 struct Shared {
     editions: Editions,
     git: Remotes,
-    nodegroups: Arc<Nodegroups>,
+    nodegroups: Live<Nodegroups>,
     choices: Choices,
     /// One for each core. Those who wait are bounded by the transport, which counts their requests.
     turns: Semaphore,
@@ -69,7 +70,7 @@ impl Pillars {
     pub(crate) fn start(
         PillarSettings { roots, choices }: PillarSettings,
         git: Remotes,
-        nodegroups: Arc<Nodegroups>,
+        nodegroups: Live<Nodegroups>,
         (bank, catalog, epochs): (&Bank, &Catalog, Epochs),
     ) -> Result<Self> {
         let cache = choices.minion_data_cache.then(|| Cache::start(bank, catalog, epochs));
@@ -186,7 +187,7 @@ impl Shared {
         let id = subject.id.clone();
         let pillar = from_git.and_then(|(later, revision)| {
             let sources = [edition.sources.clone()?, later].concat();
-            Ok((pillar::compile(&sources, subject, &self.nodegroups)?, revision))
+            Ok((pillar::compile(&sources, subject, &self.nodegroups.get())?, revision))
         });
         let complaints = match &pillar {
             Ok((pillar, _)) => [

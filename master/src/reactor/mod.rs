@@ -50,7 +50,7 @@ struct Shared {
 impl Reactor {
     pub(crate) fn open(data: &Path, rules: Rules, events: &EventLog) -> Result<Self> {
         let (bookmark, saved) = Bookmark::open(data)?;
-        let end = events.subscribe(None).place();
+        let end = events.end();
         let reactor = Self(Arc::new(Shared {
             rules: watch::Sender::default(),
             read: watch::Sender::new(saved.map(|place| place.within(end))),
@@ -64,7 +64,7 @@ impl Reactor {
 
     /// The first rules that a master has apply to the events from now on.
     pub(crate) fn replace_rules(&self, rules: Rules) {
-        let end = Place::at(self.0.events.subscribe(None).place());
+        let end = Place::at(self.0.events.end());
         let has_rules = !rules.all.is_empty();
         self.0.rules.send_replace(Arc::new(rules));
         self.0.read.send_modify(|read| *read = has_rules.then(|| read.unwrap_or(end)));
@@ -72,6 +72,11 @@ impl Reactor {
 
     pub(crate) fn rules(&self) -> Arc<Rules> {
         self.0.rules.borrow().clone()
+    }
+
+    /// How many events of the log it has yet to deal with. None without rules.
+    pub(crate) fn lag(&self) -> Option<u64> {
+        Some(self.0.events.end().saturating_sub(self.place()?.chores))
     }
 
     pub(crate) async fn save_place(&self) -> Result<()> {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use brine_common::stored::Format;
 use serde::{Deserialize, Serialize};
 
-const FORMAT: Format = Format { name: "reactor", version: 1 };
+const FORMAT: Format = Format::REACTOR;
 
 /// The `seq` of the last event that is dealt with. Chores can be behind, since they need a quorum.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -255,6 +255,7 @@ impl Registrar {
             self.events
                 .publish(format!("brine/resource/{}/{}/failed", scope.minion, scope.rtype), body);
         }
+        crate::vitals::REGISTRATIONS_FAILED.add(1);
         holding.fail(error);
     }
 }

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::database::Database;
 
-const FORMAT: Format = Format { name: "registry", version: 1 };
+const FORMAT: Format = Format::REGISTRY;
 
 const ENTRIES: TableDefinition<[u8; 32], &[u8]> = TableDefinition::new("chunks");
 const BODIES: TableDefinition<[u8; 32], &[u8]> = TableDefinition::new("small_bodies");

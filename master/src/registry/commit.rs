@@ -15,6 +15,7 @@ use super::manifests::{self, Edition};
 use super::registrar::{Group, Registrar};
 use super::{NewChunk, StoredChunk};
 use crate::index::{Inventory, PrepareError};
+use crate::vitals;
 
 /// Checked chunks, with their bodies, and whom to tell when they are on disk.
 pub(super) struct Delivery {
@@ -56,6 +57,7 @@ impl Registrar {
         });
         for Delivery { chunks, receipt } in deliveries {
             let outcome = stored.as_mut().map_err(|why| why.clone()).map(|stored| {
+                vitals::CHUNKS.add(chunks.len());
                 for ((arrival, chunk, _), stored) in chunks.into_iter().zip(stored) {
                     // Only the minion's own master announces a chunk, so none is echoed.
                     if self.hold(&arrival, &stored, chunk) && matches!(receipt, Receipt::Minion(_))
@@ -156,6 +158,7 @@ impl Registrar {
     fn publish(&mut self, proposals: Vec<Proposal>) {
         let (mut editions, calls): (Vec<_>, Vec<_>) =
             proposals.into_iter().map(|proposal| (proposal.edition, proposal.call)).unzip();
+        vitals::REGISTRATIONS.add(editions.len());
         let shown = editions.iter_mut().filter_map(|edition| self.succeed(edition)).collect();
         self.index.publish(shown);
         let changed: Vec<_> = editions.iter().filter(|edition| self.changes(edition)).collect();

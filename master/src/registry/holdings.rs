@@ -37,7 +37,7 @@ pub(super) struct Holding {
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct ScopeStatus {
     generation: Option<u64>,
-    count: u64,
+    pub(crate) count: u64,
     /// Seconds since the minion registered it.
     age: Option<u64>,
     window: Option<WindowStatus>,
@@ -53,6 +53,12 @@ struct WindowStatus {
     chunks: usize,
     count: u64,
     age: u64,
+}
+
+impl ScopeStatus {
+    pub(crate) fn is_registering(&self) -> bool {
+        self.window.is_some()
+    }
 }
 
 impl Holdings {

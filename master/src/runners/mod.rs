@@ -5,6 +5,7 @@ mod git;
 mod jobs;
 mod listing;
 mod manage;
+mod operation;
 mod pillar;
 mod plan;
 mod reactor;
@@ -29,6 +30,7 @@ pub(crate) const RUNNERS: Table<Run, ()> = Table(&[
     git::RUNNERS,
     jobs::RUNNERS,
     manage::RUNNERS,
+    operation::RUNNERS,
     pillar::RUNNERS,
     plan::RUNNERS,
     reactor::RUNNERS,

@@ -15,6 +15,7 @@ use super::SessionSettings;
 use super::roster::{Conflict, Seat, Service};
 use crate::keys::{self, Standing};
 use crate::service::Master;
+use crate::vitals;
 
 /// How long a refusal has to reach its caller before the connection is closed.
 const LAST_WORD: Duration = Duration::from_secs(2);
@@ -65,6 +66,7 @@ pub(super) async fn admit(
         credentials.answer(connection).await?;
     let id = remote.who.id.clone();
     let fire = |act: &str| {
+        if act == "accept" { &vitals::SIGN_ONS } else { &vitals::SIGN_ONS_UNACCEPTED }.add(1);
         if settings.auth_events {
             let (result, key) = (matches!(act, "accept" | "pend"), remote.key.to_string());
             let body = json!({"result": result, "act": act, "id": remote.who.id, "pub": key});

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use admission::Admitted;
 pub(crate) use admission::defend;
 use brine_common::config::Seconds;
+use brine_common::service::MORE_OPEN_FILES;
 use brine_common::settings;
 use brine_common::transport::{self, Connection, Credentials, Incoming, LinkError, Listener};
 use brine_wire::plans::PlanQuery;
@@ -19,7 +20,10 @@ pub(crate) use roster::Roster;
 
 use crate::cluster::{View, sources};
 use crate::service::Master;
-use crate::{jobs, plans};
+use crate::{jobs, plans, vitals};
+
+/// How many descriptors connections must leave for the master's files, peers and clients.
+const RESERVED_FILES: u64 = 512;
 
 settings! {
     pub(crate) struct SessionSettings {
@@ -33,15 +37,32 @@ settings! {
 }
 
 /// Serves the port for minions, with a task for each connection.
-pub(crate) async fn serve(mut listener: Listener, settings: SessionSettings, master: Master) {
+pub(crate) async fn serve(
+    mut listener: Listener,
+    settings: SessionSettings,
+    open_files: u64,
+    master: Master,
+) {
     if settings.presence_events {
         let (roster, events) = (master.roster.clone(), master.events.clone());
         tokio::spawn(presence::announce(roster, events, settings.loop_interval.0));
     }
+    let room = open_files - RESERVED_FILES.min(open_files / 2);
+    let limit = format!("the limit of {open_files} open files has room for {room} connections");
+    let fleet = master.keys.accepted().len();
+    if fleet as u64 > room {
+        tracing::warn!("{fleet} minions are accepted, and {limit}; {MORE_OPEN_FILES}");
+    }
+    vitals::CONNECTION_ROOM.set(room);
     let shared = Arc::new((settings, master));
     while let Some(connection) = listener.accept().await {
-        let shared = shared.clone();
+        if vitals::CONNECTIONS.get() >= room {
+            tracing::error!("a minion is turned away, since {limit}; {MORE_OPEN_FILES}");
+            continue;
+        }
+        let (shared, counted) = (shared.clone(), vitals::CONNECTIONS.hold());
         tokio::spawn(async move {
+            let _counted = counted;
             if let Err(reason) = receive(connection, &shared.0, &shared.1).await {
                 tracing::debug!("a connection to the port for minions ended: {reason}");
             }
@@ -119,7 +140,7 @@ fn dispatch(
         ToMaster::MineQuery(query) => master.mine.query(id, query, master, responder),
         ToMaster::CompilePillar(request) => master.pillars.serve(id, epoch, request, responder),
         ToMaster::ReadPillar(request) => master.pillars.serve_more(id, request, responder),
-        ToMaster::OpenFiles(_) => master.files.serve_opening(master.nodegroups.clone(), responder),
+        ToMaster::OpenFiles(_) => master.files.serve_opening(master.nodegroups.get(), responder),
         ToMaster::FetchFile(request) => master.files.serve(request, responder),
         ToMaster::FetchFiles(request) => master.files.serve_many(request, responder),
         ToMaster::ListFiles(request) => master.files.serve_list(request, responder),

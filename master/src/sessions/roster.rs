@@ -84,6 +84,11 @@ impl Roster {
         std::mem::take(&mut locked(&self.0.moved))
     }
 
+    /// How many services are connected to this master itself.
+    pub(crate) fn count(&self) -> usize {
+        self.lock().len()
+    }
+
     pub(super) fn present(&self) -> BTreeSet<MinionId> {
         self.lock().keys().cloned().collect()
     }

@@ -1,5 +1,6 @@
 //! `brine-call`
 
+mod checkup;
 mod resources;
 
 use std::process::ExitCode;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use brine_common::cli::CommonFlags;
+use brine_common::cli::{self, CommonFlags};
 use brine_common::config::Role;
 use brine_common::logging::Program;
 use brine_common::output::OutputFlags;
@@ -17,7 +18,7 @@ use serde_json::json;
 
 use self::resources::ResourceFlags;
 use crate::config::Config;
-use crate::functions::{self, Host};
+use crate::functions::{self, DOCTOR, Host};
 
 /// What the answer is printed under.
 const LOCAL: &str = "local";
@@ -34,7 +35,7 @@ struct Flags {
     #[arg(long)]
     local: bool,
     /// How long to wait for a master that is silent
-    #[arg(short, long, value_name = "SECONDS", default_value = "2", value_parser = brine_common::cli::seconds)]
+    #[arg(short, long, value_name = "SECONDS", default_value = "2", value_parser = cli::seconds)]
     timeout: Duration,
     /// Exit with the function's own retcode, and not with 1 for every failure
     #[arg(long)]
@@ -49,7 +50,7 @@ struct Flags {
 }
 
 pub fn main() -> Result<ExitCode> {
-    let flags = Flags::parse();
+    let flags: Flags = cli::parse();
     let target = flags.resources.target()?;
     let config = Config::read(flags.common.start(Role::Minion, Program::Client)?)?;
     let mut printer = flags.output.open(Some(&flags.function), config.output.clone())?;
@@ -60,7 +61,12 @@ pub fn main() -> Result<ExitCode> {
             return resources::run(target, call, host, printer).await;
         }
         let outcome = functions::run(call, host).await;
-        printer.print(&json!({LOCAL: outcome.value}))?;
+        let is_checkup = flags.function == DOCTOR && printer.format().is_none();
+        match is_checkup.then(|| checkup::render(&outcome.value)).flatten() {
+            Some(text) => printer.raw().write_all(text.as_bytes())?,
+            None => printer.print(&json!({LOCAL: outcome.value}))?,
+        }
+        printer.flush()?;
         Ok(exit_status(outcome.retcode))
     })?;
     Ok(if flags.retcode_passthrough { status } else { status.min(1) }.into())

@@ -3,23 +3,44 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use brine_common::cli::CommonFlags;
-use brine_common::config::Role;
-use brine_common::logging::Program;
+use brine_common::cli;
+use brine_common::config::{Role, Settings};
+use brine_common::service::{self, Chapter, Manager, ServiceFlags};
 use clap::Parser;
 
 use crate::config::Config;
+use crate::service::StandIn;
+use crate::{functions, states};
 
 /// Runs the Brine minion in the foreground
 #[derive(Parser)]
 #[command(name = "brine-minion", version)]
 struct Flags {
     #[command(flatten)]
-    common: CommonFlags,
+    service: ServiceFlags,
+    /// At SIGTERM, let running jobs finish in the background, so that one can restart the service
+    #[arg(long)]
+    finish_jobs: bool,
 }
 
+#[allow(unsafe_code)]
 pub fn main() -> Result<ExitCode> {
-    let config = Config::read(Flags::parse().common.start(Role::Minion, Program::Service)?)?;
-    brine_common::service::run(1, crate::service::run(config))?;
+    let Flags { service, finish_jobs } = cli::parse();
+    // SAFETY: the program has only just begun, and has started no thread.
+    let (manager, stand_in) = unsafe {
+        (Manager::take_from_environment(), finish_jobs.then(|| StandIn::leave()).transpose()?)
+    };
+    let check = |settings: &Settings| Config::read_strictly(settings.clone()).map(drop);
+    if let Some((settings, reloads)) = service.start(Role::Minion, check, chapters)? {
+        let config = Config::read(settings)?;
+        service::run(1, crate::service::run(config, reloads, manager, stand_in))?;
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+fn chapters() -> Vec<Chapter> {
+    vec![
+        ("Functions", functions::all().map(|it| (it.name, it.documentation())).collect()),
+        ("States", states::functions().map(|it| (it.name, it.documentation())).collect()),
+    ]
 }

@@ -78,8 +78,13 @@ impl Host {
     /// For a function that needs the service's state: has the service that runs beside this
     /// one-shot call run the same call. `None` if this is the service, or if there is none.
     pub(super) async fn ask_service(&self) -> Result<Option<Return>> {
+        self.ask_service_for(self.call.clone()).await
+    }
+
+    /// The same, with another call.
+    pub(super) async fn ask_service_for(&self, call: Arc<Call>) -> Result<Option<Return>> {
         let Process::OneShot { .. } = self.process else { return Ok(None) };
-        let (config, call) = (self.config.clone(), self.call.clone());
+        let config = self.config.clone();
         blocking(move || match Replies::ask("brine-minion", &config.paths.sockets, &call) {
             Err(error) if error.is::<NotRunning>() => Ok(None),
             replies => replies?.only_item().map(Some),

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Host, HostFunction, Process, Return};
+use crate::inventory::Registrar;
 use crate::link::{LinkState, Links};
 use crate::outbox::Backlog;
 
@@ -18,7 +19,8 @@ struct Masters {}
 
 impl Function<Host, Return> for Masters {
     const NAME: &str = "status.masters";
-    const HELP: &str = "Shows the service's link to each master, and the events that wait for it.";
+    const HELP: &str = "Shows the service's link to each master, the inventories that it has, \
+        and the events that wait for it.";
 
     async fn run(self, host: Host) -> Result<Return> {
         if let Some(answer) = host.ask_service().await? {
@@ -30,12 +32,17 @@ impl Function<Host, Return> for Masters {
                 Process::Service(minion) => (minion.outbox.clone(), Some(&minion.links)),
                 Process::OneShot { .. } => (host.config.open_outbox()?, None),
             };
-            let mut all = Map::new();
+            let (mut all, connected) =
+                (Map::new(), links.map(Links::connected).unwrap_or_default());
             for address in &masters.addresses {
                 let mut shown = link(links, address, masters.one_at_a_time());
                 let Backlog { events, bytes, oldest } = outbox.backlog(address)?;
                 let oldest = oldest.map(|age| age.as_secs());
                 shown["backlog"] = json!({"events": events, "bytes": bytes, "oldest": oldest});
+                let link = connected.iter().find(|(by, _)| shown["by"] == by.to_string());
+                if let Some((_, link)) = link {
+                    shown["inventories"] = inventories(&link.registrar).into();
+                }
                 all.insert(address.to_string(), shown);
             }
             Ok(Return::ok(all))
@@ -57,4 +64,13 @@ fn link(links: Option<&Links>, address: &Address, one_at_a_time: bool) -> Value 
             json!({"connected": false, "state": state, "error": error})
         }
     }
+}
+
+/// A count is absent while the inventory is on its way.
+fn inventories(registrar: &Registrar) -> Map<String, Value> {
+    let each = registrar.standings().into_iter().map(|(rtype, standing)| {
+        let (count, error) = standing.map_or((None, None), |it| (it.clone().ok(), it.err()));
+        (rtype.to_string(), json!({"count": count, "error": error}))
+    });
+    each.collect()
 }

@@ -104,7 +104,7 @@ impl Written for OneOrMany<String> {
 /// Judges this minion under its own id, or under another that is given. It fails if the target tests
 /// pillar and there is none.
 pub(super) async fn selects(host: &Host, spec: TargetSpec, id: Option<MinionId>) -> Result<bool> {
-    let nodegroups = host.nodegroups().clone();
+    let nodegroups = host.nodegroups();
     let target = blocking(move || Target::parse(&spec, &nodegroups)).await?;
     let pillar =
         if target.needs_pillar() { Some(pillar::current(host, None).await?) } else { None };

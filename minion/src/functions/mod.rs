@@ -6,6 +6,7 @@ mod config;
 mod cp;
 mod cron;
 mod disk;
+mod doctor;
 mod event;
 mod file;
 mod git;
@@ -37,11 +38,13 @@ mod work;
 
 use anyhow::Result;
 use brine_common::function::{Entry, Running, Table};
-use brine_common::target::Nodegroups;
 use brine_wire::Call;
-pub(crate) use cmd::{Exit, Launch, Program, Remote, Script, Tool, split_words, which};
+pub(crate) use cmd::{
+    Exit, Launch, Program, Remote, Script, Tool, spare_commands, split_words, which,
+};
 pub(crate) use config::settings;
 pub(crate) use cp::Url;
+pub(crate) use doctor::{DOCTOR, Finding};
 pub(crate) use host::{Host, Origin, Process};
 pub(crate) use matching::settle_pillar;
 pub(crate) use mine::{MineSettings, keep_mine_filled, offer_mine};
@@ -58,6 +61,7 @@ const FUNCTIONS: Table<Host, Return> = Table(&[
     cp::FUNCTIONS,
     cron::FUNCTIONS,
     disk::FUNCTIONS,
+    doctor::FUNCTIONS,
     event::FUNCTIONS,
     file::changes::FUNCTIONS,
     file::edits::FUNCTIONS,
@@ -86,13 +90,6 @@ const FUNCTIONS: Table<Host, Return> = Table(&[
     user::FUNCTIONS,
 ]);
 
-brine_common::settings! {
-    pub(crate) struct FunctionSettings {
-        /// The groups that `N@` names in `match.compound`. A job's target uses the master's.
-        nodegroups: Nodegroups = Nodegroups::default(),
-    }
-}
-
 pub(crate) type HostFunction = Entry<Host, Return>;
 
 /// What a function gives back. Any `retcode` but 0 is a failure.
@@ -120,6 +117,10 @@ pub(crate) async fn run(call: Call, host: Host) -> Return {
         }
         Err(error) => Return::failure(format!("{error:#}")),
     }
+}
+
+pub(crate) fn all() -> impl Iterator<Item = &'static HostFunction> {
+    FUNCTIONS.entries()
 }
 
 /// An error names the function that was probably meant.

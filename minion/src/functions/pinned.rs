@@ -92,8 +92,8 @@ impl Pinned {
 
 impl Host {
     /// Within a state run they are the master's, if it has any.
-    pub(super) fn nodegroups(&self) -> &Nodegroups {
+    pub(super) fn nodegroups(&self) -> Nodegroups {
         let served = self.pinned.as_ref().and_then(|run| run.files.nodegroups());
-        served.unwrap_or(&self.config.functions.nodegroups)
+        served.unwrap_or(&self.config.nodegroups.get()).clone()
     }
 }

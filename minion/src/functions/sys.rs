@@ -76,7 +76,7 @@ impl Function<Host, Return> for ListStateFunctions {
 }
 
 fn picked(words: &Rest) -> Vec<&'static HostFunction> {
-    pick(words, super::FUNCTIONS.entries(), |entry| entry.name)
+    pick(words, super::all(), |entry| entry.name)
 }
 
 /// In order of name.

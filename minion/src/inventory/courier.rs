@@ -28,6 +28,8 @@ pub(super) struct Progress {
     /// The [`Shelf::answered`] whose outcome the master has, or has refused.
     pub(super) answered: u64,
     pub(super) refusal: Option<Arc<str>>,
+    /// The generation of the latest edition that it has taken.
+    pub(super) has: Option<Generation>,
 }
 
 /// Why an upload ended without a commit.
@@ -174,7 +176,7 @@ impl Courier {
             }
             Err(Setback::Withdrawn | Setback::SessionEnded) => {}
             Err(Setback::Unreadable(error)) => {
-                let why = format!("{}: {error:#}; it is read again", self.stock.origin);
+                let why = format!("{}: {error:#}; it is read again", self.stock.origin.get());
                 self.complaint.warn(format!("{} was not registered: {why}", self.rtype));
                 self.settled = Some((edition.clone(), Some(why.into())));
                 tokio::time::sleep(self.backoff.next_wait()).await;
@@ -192,6 +194,7 @@ impl Courier {
                         self.progress.send_replace(Progress {
                             answered: shelves.borrow().answered,
                             refusal,
+                            has: None,
                         });
                     }
                     _ => {}
@@ -270,7 +273,7 @@ impl Courier {
             chunk: placed.map(|placed| placed.name),
             body,
             chunk_final: edition.totals().filter(|_| step == Step::Final),
-            functions: self.stock.functions.clone().filter(|_| step == Step::Final),
+            functions: (step == Step::Final).then(|| self.stock.origin.get().functions()).flatten(),
         })
     }
 
@@ -290,7 +293,8 @@ impl Courier {
         let refusal =
             settled.filter(|((settled, _), current)| settled.generation >= current.generation);
         let refusal = refusal.and_then(|((_, refusal), _)| refusal.clone());
-        self.progress.send_replace(Progress { answered: shelf.answered, refusal });
+        let has = shelf.current.as_ref().map(|current| current.generation);
+        self.progress.send_replace(Progress { answered: shelf.answered, refusal, has });
     }
 
     fn learn(&mut self, head: Option<Head>) {
@@ -301,8 +305,11 @@ impl Courier {
     }
 
     fn complain(&mut self, why: &str) -> Arc<str> {
-        let refusal =
-            format!("{}: the master at {} refused it: {why}", self.stock.origin, self.address);
+        let refusal = format!(
+            "{}: the master at {} refused it: {why}",
+            self.stock.origin.get(),
+            self.address
+        );
         self.complaint.warn(format!("{} was not registered: {refusal}", self.rtype));
         refusal.into()
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use brine_common::service::{Complaint, blocking};
+use brine_wire::register::Functions;
 use brine_wire::{Chunker, Record, Scope, SealedChunk, limits, packed};
 use tokio::time::sleep;
 
@@ -15,8 +16,8 @@ use super::InventorySettings;
 use super::edition::Edition;
 use super::repeats::{Repeat, Repeats};
 use super::stock::Stock;
-use crate::grains;
 use crate::sources::{Place, Source, SourceError, Stamp, Stop};
+use crate::{grains, resources};
 
 /// How often a file is looked at. It is read once it has been left alone for this long.
 const LOOK: Duration = Duration::from_millis(400);
@@ -28,11 +29,15 @@ pub(super) enum Origin {
     Source(Source),
     /// The minion's own grains, as a scope of one record.
     Grains(grains::Static),
+    /// A reload has taken the type's source away.
+    Removed,
 }
 
+#[derive(Clone)]
 pub(super) struct Discovery {
     pub(super) scope: Scope,
-    pub(super) origin: Origin,
+    /// It stays the same throughout one reading.
+    pub(super) origin: Arc<Origin>,
     pub(super) dir: PathBuf,
     pub(super) settings: InventorySettings,
     pub(super) stock: Arc<Stock>,
@@ -41,14 +46,13 @@ pub(super) struct Discovery {
 impl Discovery {
     /// Runs for ever. The reading is done on another thread, so the minion goes on answering.
     pub(super) async fn repeat(self) {
-        let discovery = Arc::new(self);
-        let (mut requests, mut complaint) =
-            (discovery.stock.requests.subscribe(), Complaint::default());
+        let (mut requests, mut complaint) = (self.stock.requests.subscribe(), Complaint::default());
         loop {
             let request = *requests.borrow_and_update();
+            let discovery = Arc::new(Self { origin: self.stock.origin.get(), ..self.clone() });
             let (stamp, outcome) = discovery.read_steadily().await;
             discovery.shelve(outcome, request, &mut complaint);
-            let interval = discovery.source().and_then(Source::refresh_interval);
+            let interval = discovery.origin.source().and_then(Source::refresh_interval);
             tokio::select! {
                 _ = requests.changed() => {}
                 () = sleep(interval.unwrap_or_default()), if interval.is_some() => {}
@@ -110,14 +114,7 @@ impl Discovery {
 
     async fn stamp(self: &Arc<Self>) -> Option<Stamp> {
         let discovery = self.clone();
-        blocking(move || discovery.source()?.stamp()).await
-    }
-
-    fn source(&self) -> Option<&Source> {
-        match &self.origin {
-            Origin::Source(source) => Some(source),
-            Origin::Grains(_) => None,
-        }
+        blocking(move || discovery.origin.source()?.stamp()).await
     }
 
     fn read(&self) -> Result<Arc<Edition>> {
@@ -137,7 +134,8 @@ impl Discovery {
             repeats: Repeats::new(&self.dir).context(NO_SCRATCH)?,
             records: 0,
         };
-        match &self.origin {
+        match &*self.origin {
+            Origin::Removed => {}
             Origin::Source(source) => {
                 source.read(&self.scope.minion, &mut |record, place| intake.take(record, place))?
             }
@@ -221,11 +219,22 @@ fn repeated(id: &str, Repeat { lines: [first, second], .. }: Repeat) -> anyhow::
     anyhow!("the id {id:?} is given twice, at line {first} and at line {second}")
 }
 
+impl Origin {
+    pub(super) fn functions(&self) -> Option<Functions> {
+        self.source().and_then(resources::functions)
+    }
+
+    fn source(&self) -> Option<&Source> {
+        if let Self::Source(source) = self { Some(source) } else { None }
+    }
+}
+
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Source(source) => source.fmt(f),
             Self::Grains(_) => f.write_str("the minion's grains"),
+            Self::Removed => f.write_str("a source that was removed"),
         }
     }
 }

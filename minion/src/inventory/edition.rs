@@ -17,7 +17,7 @@ use brine_wire::register::Totals;
 use brine_wire::{Chunk, ChunkRef, Generation, Manifest, ResourceType, Scope, SealedChunk, codec};
 use serde::{Deserialize, Serialize};
 
-const FORMAT: Format = Format { name: "inventory", version: 1 };
+const FORMAT: Format = Format::INVENTORY;
 const TRAILER_BYTES: u64 = 12;
 
 const DAMAGED: &str = "the minion's copy of the inventory is damaged";

@@ -15,7 +15,7 @@ impl Inventories {
         let mut sought: HashMap<_, _, foldhash::fast::RandomState> =
             part.ids.lines().zip(0..).collect();
         let mut found = Vec::with_capacity(sought.len());
-        if let Some(stock) = self.0.get(&part.rtype)
+        if let Some(stock) = self.stocks.get().get(&part.rtype)
             && let Some(edition) = { stock.shelf.borrow().current.clone() }
         {
             let chunks = edition.chunks();

@@ -17,9 +17,11 @@ mod upload;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+use brine_common::live::Live;
 use brine_common::{settings, stored};
 use brine_wire::{ResourceType, Scope};
 use discovery::{Discovery, Origin};
@@ -27,7 +29,7 @@ pub(crate) use registrar::Registrar;
 use stock::Stock;
 
 use crate::config::Config;
-use crate::resources;
+use crate::sources::Source;
 
 settings! {
     pub(crate) struct InventorySettings {
@@ -38,37 +40,49 @@ settings! {
     }
 }
 
-/// The stock of each type that is switched on, and of the minion's own grains.
+/// The stock of each type that has been switched on, and of the minion's own grains.
 #[derive(Clone)]
-pub(crate) struct Inventories(Arc<BTreeMap<ResourceType, Arc<Stock>>>);
+pub(crate) struct Inventories {
+    stocks: Live<BTreeMap<ResourceType, Arc<Stock>>>,
+    config: Arc<Config>,
+}
 
 impl Inventories {
     /// Opens what the last run left, and begins to discover every type.
-    pub(crate) fn start(config: &Config) -> Result<Self> {
-        let dir = config.paths.data.join("inventories");
+    pub(crate) fn start(config: &Arc<Config>) -> Result<Self> {
+        let inventories = Self { stocks: Live::default(), config: config.clone() };
+        let (dir, sources) = (inventories.dir(), config.sources.get());
         stored::private_dir(&dir)?;
-        edition::sweep(&dir, config.sources.keys().chain([&ResourceType::minion()]))?;
-        let sources = config
-            .sources
-            .iter()
-            .map(|(rtype, source)| (rtype.clone(), Origin::Source(source.clone())));
-        let origins =
-            sources.chain([(ResourceType::minion(), Origin::Grains(config.grains.clone()))]);
-        let stocks = origins.map(|(rtype, origin)| {
-            let scope = Scope { minion: config.id.clone(), rtype: rtype.clone() };
-            let functions = config.sources.get(&rtype).and_then(resources::functions);
-            let stock = Arc::new(Stock::new(
-                origin.to_string(),
-                functions,
-                edition::Edition::open(&dir, &scope),
-            ));
-            let settings = config.inventory.clone();
-            tokio::spawn(
-                Discovery { scope, origin, dir: dir.clone(), settings, stock: stock.clone() }
-                    .repeat(),
-            );
-            (rtype, stock)
-        });
-        Ok(Self(Arc::new(stocks.collect())))
+        edition::sweep(&dir, sources.keys().chain([&ResourceType::minion()]))?;
+        sources.iter().for_each(|(rtype, source)| inventories.set(rtype, Some(source)));
+        inventories.add(&ResourceType::minion(), Origin::Grains(config.grains.clone()));
+        Ok(inventories)
+    }
+
+    /// Reads a type from this source from now on. Without one, its inventory becomes empty.
+    pub(crate) fn set(&self, rtype: &ResourceType, source: Option<&Source>) {
+        let origin = source.cloned().map_or(Origin::Removed, Origin::Source);
+        match self.stocks.get().get(rtype) {
+            Some(stock) => {
+                stock.origin.replace(origin);
+                stock.request();
+            }
+            None => self.add(rtype, origin),
+        }
+    }
+
+    fn add(&self, rtype: &ResourceType, origin: Origin) {
+        let scope = Scope { minion: self.config.id.clone(), rtype: rtype.clone() };
+        let (dir, settings) = (self.dir(), self.config.inventory.clone());
+        let stock = Arc::new(Stock::new(origin, edition::Edition::open(&dir, &scope)));
+        let mut stocks = BTreeMap::clone(&self.stocks.get());
+        stocks.insert(rtype.clone(), stock.clone());
+        self.stocks.replace(stocks);
+        let origin = stock.origin.get();
+        tokio::spawn(Discovery { scope, origin, dir, settings, stock }.repeat());
+    }
+
+    fn dir(&self) -> PathBuf {
+        self.config.paths.data.join("inventories")
     }
 }

@@ -1,7 +1,7 @@
 //! Keeps one master's inventories equal to the minion's, for as long as one session lasts.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -20,8 +20,18 @@ use super::stock::Stock;
 #[derive(Clone)]
 pub(crate) struct Registrar {
     sender: Sender<ToMaster>,
-    lanes: Arc<BTreeMap<ResourceType, Lane>>,
-    _couriers: Arc<JoinSet<()>>,
+    address: Address,
+    cluster: Option<FoundingId>,
+    inventories: Inventories,
+    lanes: Arc<Mutex<Lanes>>,
+}
+
+#[derive(Default)]
+struct Lanes {
+    by_type: BTreeMap<ResourceType, Lane>,
+    couriers: JoinSet<()>,
+    /// `None` until the master has said what it has.
+    window_ttl: Option<Duration>,
 }
 
 /// The way to one type's courier.
@@ -41,29 +51,56 @@ impl Registrar {
         address: &Address,
         cluster: Option<FoundingId>,
     ) -> Self {
-        let (mut lanes, mut tasks) = (BTreeMap::new(), JoinSet::new());
-        for (rtype, stock) in inventories.0.iter() {
-            let (known, progress) = (watch::Sender::new(None), watch::Sender::default());
-            let (duty, awaited) = (stock.duties.share(cluster), watch::Sender::new(0));
-            let courier = Courier::new(rtype, stock, &sender, address, progress.clone(), duty);
-            tasks.spawn(courier.run(known.subscribe(), awaited.subscribe()));
-            lanes.insert(
-                rtype.clone(),
-                Lane { stock: stock.clone(), known, progress: progress.subscribe(), awaited },
-            );
+        let (address, inventories) = (address.clone(), inventories.clone());
+        let registrar = Self { sender, address, cluster, inventories, lanes: Arc::default() };
+        registrar.open_lanes();
+        registrar
+    }
+
+    /// Gives a courier to each type that has none. One that comes late takes the master to have
+    /// nothing, and is told otherwise when it registers.
+    pub(crate) fn open_lanes(&self) {
+        let Lanes { by_type, couriers, window_ttl } = &mut *self.lanes();
+        for (rtype, stock) in self.inventories.stocks.get().iter() {
+            by_type.entry(rtype.clone()).or_insert_with(|| {
+                let known = window_ttl.map(|window_ttl| Known { head: None, window_ttl });
+                let (known, progress) = (watch::Sender::new(known), watch::Sender::default());
+                let (duty, awaited) = (stock.duties.share(self.cluster), watch::Sender::new(0));
+                let Self { sender, address, .. } = self;
+                let courier = Courier::new(rtype, stock, sender, address, progress.clone(), duty);
+                couriers.spawn(courier.run(known.subscribe(), awaited.subscribe()));
+                Lane { stock: stock.clone(), known, progress: progress.subscribe(), awaited }
+            });
         }
-        Self { sender, lanes: Arc::new(lanes), _couriers: Arc::new(tasks) }
+    }
+
+    /// How it stands with each type at this master: the number of records that it has, or what
+    /// keeps it from having the latest. `None` while they are on their way.
+    pub(crate) fn standings(&self) -> BTreeMap<ResourceType, Option<Result<u64, String>>> {
+        let standing = |Lane { stock, progress, .. }: &Lane| {
+            let (shelf, progress) = (stock.shelf.borrow(), progress.borrow());
+            if let Some(why) = shelf.error.as_ref().or(progress.refusal.as_ref()) {
+                return Some(Err(why.to_string()));
+            }
+            let edition =
+                shelf.current.as_ref().filter(|it| progress.has >= Some(it.generation))?;
+            Some(Ok(edition.totals()?.count))
+        };
+        self.lanes().by_type.iter().map(|(rtype, lane)| (rtype.clone(), standing(lane))).collect()
     }
 
     /// Takes the master's word on what it has, and empties any type that the minion no longer has.
     pub(crate) fn handle_heads(&self, Heads { heads, window_ttl_ms }: Heads) {
         let window_ttl = Duration::from_millis(window_ttl_ms);
-        for (rtype, lane) in self.lanes.iter() {
+        let mut lanes = self.lanes();
+        lanes.window_ttl = Some(window_ttl);
+        for (rtype, lane) in &lanes.by_type {
             let head = heads.iter().find(|head| head.rtype == *rtype).cloned();
             lane.known.send_replace(Some(Known { head, window_ttl }));
         }
         for head in heads {
-            if !self.lanes.contains_key(&head.rtype) && head.manifest != Manifest::default().hash()
+            if !lanes.by_type.contains_key(&head.rtype)
+                && head.manifest != Manifest::default().hash()
             {
                 tokio::spawn(courier::remove(head, self.sender.clone()));
             }
@@ -78,7 +115,7 @@ impl Registrar {
     ) -> impl Future<Output = Result<()>> + use<> {
         let mut refreshes = JoinSet::new();
         for (rtype, lane) in
-            self.lanes.iter().filter(|(rtype, _)| only.is_none_or(|only| only == *rtype))
+            self.lanes().by_type.iter().filter(|(rtype, _)| only.is_none_or(|only| only == *rtype))
         {
             let (rtype, refresh) = (
                 rtype.clone(),
@@ -96,6 +133,10 @@ impl Registrar {
             errors.sort();
             if errors.is_empty() { Ok(()) } else { Err(anyhow!(errors.join("\n"))) }
         }
+    }
+
+    fn lanes(&self) -> MutexGuard<'_, Lanes> {
+        self.lanes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -3,17 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
+use brine_common::live::Live;
 use brine_wire::Generation;
-use brine_wire::register::Functions;
 use tokio::sync::watch;
 
+use super::discovery::Origin;
 use super::duty::Duties;
 use super::edition::Edition;
 
 pub(super) struct Stock {
-    /// The source, for errors to name.
-    pub(super) origin: String,
-    pub(super) functions: Option<Functions>,
+    pub(super) origin: Live<Origin>,
     pub(super) shelf: watch::Sender<Shelf>,
     /// Counts the requests for a discovery.
     pub(super) requests: watch::Sender<u64>,
@@ -38,14 +37,9 @@ pub(super) struct Shelf {
 }
 
 impl Stock {
-    pub(super) fn new(
-        origin: String,
-        functions: Option<Functions>,
-        current: Option<Edition>,
-    ) -> Self {
+    pub(super) fn new(origin: Origin, current: Option<Edition>) -> Self {
         Self {
-            origin,
-            functions,
+            origin: Live::new(origin),
             duties: Duties::default(),
             last_found: AtomicUsize::new(0),
             generation: AtomicU64::new(current.as_ref().map_or(0, |edition| edition.generation.0)),

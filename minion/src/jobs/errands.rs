@@ -24,10 +24,19 @@ pub(super) async fn claim(minion: Minion, asker: StoreId, nudged: Arc<Notify>) {
     let (jobs, mut backoff) = (&minion.jobs, Backoff::default());
     nudged.notified().await;
     for number in 1.. {
-        let route = jobs.routes.to(asker).await;
+        let route = loop {
+            let _ = jobs.gate.subscribe().wait_for(|gate| !gate.is_shut).await;
+            let route = jobs.routes.to(asker).await;
+            if !jobs.gate.borrow().is_shut {
+                break route;
+            }
+        };
         let asked = (Instant::now(), Timestamp::now());
         let claim = Claim { asker, number, holding: jobs.holding(asker) };
-        let orders = match call(&jobs.routes, asker, &route, claim).await {
+        jobs.gate.send_modify(|gate| gate.claims += 1);
+        let orders = call(&jobs.routes, asker, &route, claim).await;
+        jobs.gate.send_modify(|gate| gate.claims -= 1);
+        let orders = match orders {
             Ok(orders) => orders,
             Err(why) => {
                 tracing::debug!("cannot claim jobs: {why}");

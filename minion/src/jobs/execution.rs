@@ -22,7 +22,6 @@ use crate::service::Minion;
 const LINGER: Duration = Duration::from_millis(20);
 const PARCEL_BYTES: usize = 256 << 10;
 
-pub(super) const KILLED: &str = "ERROR: the job was killed";
 const CUT_OFF: &str =
     "the minion was restarted while this reaction ran, or could not store its end";
 const NOT_KEPT: &str = "the reaction has run for an earlier job, and its return is no longer kept";
@@ -90,11 +89,10 @@ impl Execution {
     async fn run_on(&self, part: Part, mut unanswered: RoaringBitmap, mut turn: Option<&mut Turn>) {
         let targets = unanswered.clone();
         let (answers, returns) = mpsc::channel(256);
-        let mut killed = self.job.killed.subscribe();
         let work = async {
             tokio::select! {
                 biased;
-                _ = killed.wait_for(|killed| *killed) => Ok(KILLED.to_owned()),
+                why = self.job.killed() => Ok(why),
                 outcome = self.work(part, &targets, answers) => outcome,
             }
         };

@@ -15,14 +15,13 @@ use redb::{
     WriteTransaction,
 };
 
-const FORMAT: Format = Format { name: "reactions", version: 1 };
+const FORMAT: Format = Format::REACTIONS;
 
 type Key = [u8; 24];
 
 /// Each with its retcode, once it has returned.
 const KEYS: TableDefinition<Key, Option<i32>> = TableDefinition::new("keys");
 const RETURNS: TableDefinition<Key, &[u8]> = TableDefinition::new("returns");
-const VERSION: TableDefinition<&str, u32> = TableDefinition::new("format");
 /// The horizon, and the size of the returns.
 const TOTALS: TableDefinition<(), (Key, u64)> = TableDefinition::new("totals");
 
@@ -115,7 +114,7 @@ impl KeyBook {
         entries: Vec<Entry>,
         now: Timestamp,
     ) -> Result<Vec<Vec<Standing>>> {
-        let mut version = transaction.open_table(VERSION)?;
+        let mut version = transaction.open_table(stored::VERSIONS)?;
         let found = version.get(FORMAT.name)?.map(|it| it.value());
         match found {
             Some(found) => FORMAT.check(found)?,

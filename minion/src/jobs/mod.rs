@@ -41,6 +41,15 @@ pub(crate) struct Jobs {
     returns: ReturnQueue,
     routes: Routes,
     reactions: Reactions,
+    gate: watch::Sender<Gate>,
+}
+
+#[derive(Default)]
+struct Gate {
+    /// No job starts while the service is stopping.
+    is_shut: bool,
+    /// How many claims have been sent, and not yet answered.
+    claims: usize,
 }
 
 /// What a job is, and whether it has been killed.
@@ -50,7 +59,8 @@ pub(crate) struct Job {
     /// The name of the scheduled job of which this is a run.
     pub(crate) schedule: Option<String>,
     pub(crate) about: About,
-    killed: watch::Sender<bool>,
+    /// What it then returns.
+    killed: watch::Sender<Option<&'static str>>,
 }
 
 struct Known {
@@ -67,27 +77,48 @@ impl Jobs {
             config.returns.clone(),
             Expired::Reported,
         )?;
-        let reactions = Reactions::start(config.paths.data.join("reactions.redb"));
+        let book = config.paths.data.join("reactions.redb");
+        let reactions = Reactions::start(book);
         Ok(Self {
             known: Arc::default(),
             unasked: Unasked::open(config)?,
             returns,
             routes: Routes::default(),
             reactions,
+            gate: watch::Sender::default(),
         })
     }
 
     /// The jobs that have a part running.
     pub(crate) fn running(&self) -> Vec<Arc<Job>> {
-        let mut jobs: Vec<_> = self
-            .known()
-            .values()
-            .filter(|known| !known.running.is_empty())
-            .map(|known| known.job.clone())
-            .chain(self.unasked.listed())
-            .collect();
+        let mut jobs = [self.running_for_masters(), self.unasked.running(true)].concat();
         jobs.sort_by_key(|job| job.jid);
         jobs
+    }
+
+    /// The same, with the scheduled runs that are not listed.
+    pub(crate) fn unfinished(&self) -> Vec<Arc<Job>> {
+        [self.running_for_masters(), self.unasked.running(false)].concat()
+    }
+
+    /// While it is shut, no job is claimed and no scheduled run starts.
+    pub(crate) fn shut_gate(&self, is_shut: bool) {
+        self.gate.send_if_modified(|gate| std::mem::replace(&mut gate.is_shut, is_shut) != is_shut);
+    }
+
+    /// Whether no job is running, and none is on its way here.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.gate.borrow().claims == 0 && self.unfinished().is_empty()
+    }
+
+    /// Whether a return waits for a master that asked.
+    pub(crate) fn has_returns(&self) -> bool {
+        !self.returns.askers().is_empty()
+    }
+
+    fn running_for_masters(&self) -> Vec<Arc<Job>> {
+        let all = self.known();
+        all.values().filter(|it| !it.running.is_empty()).map(|it| it.job.clone()).collect()
     }
 
     /// Whether a job of this master is running, or its return is waiting.
@@ -196,6 +227,17 @@ impl Jobs {
 impl Job {
     /// Stops the parts that are running, and any that come later.
     pub(crate) fn kill(&self) {
-        self.killed.send_replace(true);
+        self.end_with("ERROR: the job was killed");
+    }
+
+    /// The same, with another failure as its return.
+    pub(crate) fn end_with(&self, why: &'static str) {
+        self.killed.send_replace(Some(why));
+    }
+
+    async fn killed(&self) -> String {
+        let mut killed = self.killed.subscribe();
+        let why = killed.wait_for(Option::is_some).await.map(|why| *why);
+        why.ok().flatten().unwrap_or_default().into()
     }
 }

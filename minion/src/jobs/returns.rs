@@ -21,7 +21,7 @@ use brine_wire::jobs::{Content, Parcel, PartId};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
-const FORMAT: Format = Format { name: "return", version: 1 };
+const FORMAT: Format = Format::RETURN;
 
 /// How long a parcel may wait in memory alone.
 const UNSAVED: Duration = Duration::from_millis(100);

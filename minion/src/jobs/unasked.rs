@@ -19,13 +19,12 @@ use serde_json::{Map, Value};
 use tokio::task::JoinSet;
 
 use super::Job;
-use super::execution::KILLED;
 use super::returns::{Expired, ReturnQueue};
 use crate::config::Config;
 use crate::functions::{self, Host, Origin, Return};
 use crate::service::Minion;
 
-const FORMAT: Format = Format { name: "schedule-masters", version: 1 };
+const FORMAT: Format = Format::SCHEDULE_MASTERS;
 
 /// The line that whichever master is connected takes: under failover, and before any is known.
 const ANY: StoreId = StoreId([0; _]);
@@ -82,11 +81,11 @@ impl Unasked {
         Ok(Self { returns, state: Arc::new(state.into()), file: Arc::new(file.into()) })
     }
 
-    /// Starts a run, unless `maxrunning` of its name are under way.
+    /// Starts a run, unless `maxrunning` of its name are under way or the service is stopping.
     pub(crate) fn start(&self, assignment: &Assignment, minion: &Minion) -> bool {
         let mut state = self.state();
         let namesakes = state.running.iter().filter(|(job, _)| job.schedule == assignment.name);
-        if namesakes.count() >= assignment.maxrunning {
+        if namesakes.count() >= assignment.maxrunning || minion.jobs.gate.borrow().is_shut {
             return false;
         }
         state.last_jid = Timestamp::now().0.max(state.last_jid + 1);
@@ -123,12 +122,12 @@ impl Unasked {
         )
     }
 
-    pub(super) fn listed(&self) -> Vec<Arc<Job>> {
+    pub(super) fn running(&self, only_listed: bool) -> Vec<Arc<Job>> {
         let state = self.state();
         state
             .running
             .iter()
-            .filter(|(_, is_listed)| *is_listed)
+            .filter(|(_, is_listed)| *is_listed || !only_listed)
             .map(|(job, _)| job.clone())
             .collect()
     }
@@ -138,10 +137,9 @@ impl Unasked {
     }
 
     async fn run(self, job: Arc<Job>, assignment: Assignment, minion: Minion) {
-        let (host, mut killed) =
-            (Host::service(minion.clone(), Origin::Schedule), job.killed.subscribe());
+        let host = Host::service(minion.clone(), Origin::Schedule);
         let outcome = tokio::select! {
-            _ = killed.wait_for(|killed| *killed) => Return::failure(KILLED.into()),
+            why = job.killed() => Return::failure(why),
             outcome = functions::run(assignment.call.clone(), host.in_job(job.jid)) => outcome,
         };
         if assignment.is_returned {

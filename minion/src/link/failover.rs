@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
 
-const FORMAT: Format = Format { name: "current-master", version: 1 };
+const FORMAT: Format = Format::CURRENT_MASTER;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Failover {

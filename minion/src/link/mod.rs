@@ -1,6 +1,7 @@
 //! Links to masters: signing on, and for the service, staying on.
 
 mod dialer;
+mod examination;
 mod failover;
 mod serve;
 mod sign_on;
@@ -16,6 +17,7 @@ use anyhow::Result;
 use brine_common::config::{OneOrMany, Seconds, Settings};
 use brine_common::settings;
 use brine_common::transport::Address;
+pub(crate) use examination::examine;
 use failover::Failover;
 use serde::Deserialize;
 pub(crate) use sign_on::{Caller, Link};
@@ -35,7 +37,7 @@ const FAILBACK_SECONDS: u32 = 30;
 
 settings! {
     struct LinkSettings {
-        /// The masters, as HOST or HOST:PORT.
+        /// The masters, as HOST or HOST:PORT: one or a list. The default is localhost.
         master: Option<OneOrMany<Address>> = None,
         /// `str` keeps a link to every master, and `failover` to one at a time.
         master_type: MasterType = MasterType::Str,
@@ -61,6 +63,8 @@ enum MasterType {
     Str,
     Failover,
 }
+
+brine_common::shown_by_name!(MasterType);
 
 /// The masters that the settings name.
 #[derive(Debug, Clone)]

@@ -21,7 +21,7 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(20);
 #[derive(Debug, Clone)]
 pub(crate) struct Caller {
     id: MinionId,
-    fingerprint: String,
+    pub(super) fingerprint: String,
     credentials: Credentials<MinionClaim>,
     trust: Trust,
 }

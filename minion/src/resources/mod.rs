@@ -9,6 +9,7 @@ mod ssh;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use brine_common::live::Live;
 use brine_wire::register::Functions;
 use brine_wire::{Call, Record, ResourceType};
 use serde_json::{Map, Value};
@@ -44,7 +45,7 @@ type Answers = mpsc::Sender<(u32, Return)>;
 
 /// The way to the resources of each type. All jobs share it, and so share its limits.
 #[derive(Clone)]
-pub(crate) struct Resources(Arc<BTreeMap<ResourceType, Way>>);
+pub(crate) struct Resources(Live<BTreeMap<ResourceType, Arc<Way>>>);
 
 enum Way {
     /// Only what the inventory lists is known of them.
@@ -56,14 +57,20 @@ enum Way {
 impl Resources {
     /// Needs a runtime. No program is started before a function needs it.
     pub(crate) fn new(config: &Config) -> Self {
-        let ways = config.sources.iter().map(|(rtype, source)| {
-            let way = match source.driver() {
-                Some(settings) => Way::Driver(Driver::new(rtype.clone(), settings.clone())),
-                None => source.ssh().cloned().map_or(Way::Inventory, Way::Ssh),
-            };
-            (rtype.clone(), way)
-        });
-        Self(Arc::new(ways.collect()))
+        let resources = Self(Live::default());
+        config.sources.get().iter().for_each(|(rtype, source)| resources.set(rtype, Some(source)));
+        resources
+    }
+
+    /// Changes the way to one type. The jobs that are running keep the old one.
+    pub(crate) fn set(&self, rtype: &ResourceType, source: Option<&Source>) {
+        let way = match source.and_then(Source::driver) {
+            Some(settings) => Way::Driver(Driver::new(rtype.clone(), settings.clone())),
+            None => source.and_then(Source::ssh).cloned().map_or(Way::Inventory, Way::Ssh),
+        };
+        let mut ways = BTreeMap::clone(&self.0.get());
+        ways.insert(rtype.clone(), Arc::new(way));
+        self.0.replace(ways);
     }
 
     /// Runs a function on resources of one type, and sends one answer for each as it comes, or none
@@ -76,7 +83,8 @@ impl Resources {
         resources: Vec<Resource>,
         answers: Answers,
     ) -> Result<(), Lacking> {
-        match self.0.get(rtype) {
+        let way = self.0.get().get(rtype).cloned();
+        match way.as_deref() {
             Some(Way::Driver(driver)) if !is_of_grains(&call) => {
                 driver.run(call, resources, answers).await
             }

@@ -63,7 +63,7 @@ impl Selection {
         }
         types.push((rtype, count));
 
-        for (rtype, source) in &config.sources {
+        for (rtype, source) in &*config.sources.get() {
             if verdict_on_type(&target, rtype) == Some(false) {
                 continue;
             }

@@ -26,7 +26,7 @@ use crate::config::Config;
 use crate::orders::{Order, Orders};
 use crate::service::Minion;
 
-const FORMAT: Format = Format { name: "schedule-marks", version: 1 };
+const FORMAT: Format = Format::SCHEDULE_MARKS;
 
 /// How long the first runs wait for masters that neither let the minion in nor refuse.
 const SIGNING_ON: Duration = Duration::from_secs(5);

@@ -16,11 +16,12 @@ mod table;
 mod tests;
 mod text;
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use brine_wire::{MinionId, NameError, Record, RecordError, packed};
+use brine_wire::{MinionId, NameError, Record, RecordError, ResourceType, packed};
 
 use self::command::Command;
 pub(crate) use self::driver::DriverSettings;
@@ -31,6 +32,9 @@ use self::records::{Emit, Layout};
 pub(crate) use self::settings::configured;
 use crate::resources::Ssh;
 
+/// The source of each type that is turned on.
+pub(crate) type Sources = BTreeMap<ResourceType, Source>;
+
 /// The source of one type of resource.
 #[derive(Debug, Clone)]
 pub(crate) struct Source {
@@ -38,6 +42,8 @@ pub(crate) struct Source {
     per_host: bool,
     refresh_interval: Option<Duration>,
     driver: Option<DriverSettings>,
+    /// What the settings say of it.
+    definition: String,
 }
 
 #[derive(Debug, Clone)]
@@ -89,6 +95,11 @@ impl Source {
             Kind::Roster(ssh) => Some(ssh.roster().stamp().with_changes(ssh.late_answers())),
             Kind::Command(..) | Kind::Dummy { .. } => None,
         }
+    }
+
+    /// Whether a reload can leave it as it is.
+    pub(crate) fn is_defined_as(&self, other: &Self) -> bool {
+        self.definition == other.definition
     }
 
     pub(crate) fn refresh_interval(&self) -> Option<Duration> {

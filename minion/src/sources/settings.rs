@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::command::Command;
 use super::records::{Format, IdField, Layout};
 use super::roster::Roster;
-use super::{DriverSettings, Kind, Source};
+use super::{DriverSettings, Kind, Source, Sources};
 use crate::resources::Ssh;
 
 const DUMMY: &str = "dummy";
@@ -59,7 +59,7 @@ struct Written {
 }
 
 /// The source of each type that is turned on. Those that are off are checked too.
-pub(crate) fn configured(settings: &Settings) -> anyhow::Result<BTreeMap<ResourceType, Source>> {
+pub(crate) fn configured(settings: &Settings) -> anyhow::Result<Sources> {
     let mut resources = settings.section::<Resources>()?;
     let mut sources = BTreeMap::new();
     for (rtype, written) in std::mem::take(&mut resources.resource_sources) {
@@ -103,7 +103,7 @@ type Refusal = (&'static str, &'static str);
 
 impl Written {
     fn into_source(self, folder: &Path) -> Result<Source, Refusal> {
-        let driver = self.driver(folder)?;
+        let (definition, driver) = (format!("{self:?}"), self.driver(folder)?);
         let keys = [(".ssh_concurrency", self.ssh_concurrency.is_some())];
         refuse_given(&keys, "this source has no roster")?;
         let id_field = self.id_field.as_deref().map_or("id", str::trim);
@@ -132,6 +132,7 @@ impl Written {
             per_host: self.per_host.unwrap_or(false),
             refresh_interval: self.refresh_interval.map(|Seconds(interval)| interval),
             driver,
+            definition,
         })
     }
 
@@ -150,6 +151,7 @@ impl Written {
         Ok(Source {
             kind: Kind::Roster(Ssh::new(Roster::new(path), paths, concurrency)),
             per_host: false,
+            definition: format!("{self:?}"),
             refresh_interval: Some(self.refresh_interval.unwrap_or(ROSTER_INTERVAL).0),
             driver: None,
         })
@@ -198,7 +200,8 @@ fn dummies(count: u64, prefix: String) -> Result<Source, String> {
     check_id(&format!("{prefix}dummy-{count:07}"))
         .map_err(|why| format!("an id that starts with this is not valid: {why}"))?;
     let kind = Kind::Dummy { count, prefix };
-    Ok(Source { kind, per_host: false, refresh_interval: None, driver: None })
+    let definition = format!("{kind:?}");
+    Ok(Source { kind, per_host: false, refresh_interval: None, driver: None, definition })
 }
 
 #[cfg(test)]

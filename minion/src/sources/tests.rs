@@ -14,7 +14,13 @@ fn layout(id_field: &str) -> Layout {
 }
 
 fn source(kind: Kind) -> Source {
-    Source { kind, per_host: false, refresh_interval: None, driver: None }
+    Source {
+        definition: Default::default(),
+        kind,
+        per_host: false,
+        refresh_interval: None,
+        driver: None,
+    }
 }
 
 fn file(path: &Path) -> Source {

@@ -26,10 +26,6 @@ pub(crate) struct Context<'a> {
 }
 
 impl Context<'_> {
-    pub(crate) fn id(&self) -> &str {
-        &self.chunk.id
-    }
-
     /// The run's pillar, with what `pillar=` laid over it.
     pub(crate) fn pillar(&self) -> &Map<String, Value> {
         self.library.pillar()

@@ -32,6 +32,14 @@ impl Fleet {
         Self { dir, host: Ipv4Addr::new(127, a, b, c), next_port: AtomicU16::new(24_506) }
     }
 
+    /// One whose paths and addresses are the same in every run. The caller sees to it that there
+    /// is one at a time.
+    pub fn fixed(name: &str, host: Ipv4Addr) -> Self {
+        let _ = std::fs::remove_dir_all(Path::new("/tmp").join(name));
+        let dir = tempfile::Builder::new().prefix(name).rand_bytes(0).tempdir_in("/tmp");
+        Self { dir: dir.expect("a scratch folder is made"), host, ..Self::new() }
+    }
+
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }

@@ -10,8 +10,10 @@ mod relay;
 mod repository;
 mod server;
 mod site;
+mod small_disk;
 mod throwaway;
 
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -23,6 +25,7 @@ pub use relay::Relay;
 pub use repository::Repository;
 pub use server::Server;
 pub use site::{Applied, Site, plant};
+pub use small_disk::SmallDisk;
 pub use throwaway::Throwaway;
 
 /// Far longer than anything takes. It only keeps a broken test from hanging. Whoever works on a
@@ -59,4 +62,14 @@ pub fn skip<T>(why: &str) -> Option<T> {
     assert!(std::env::var_os("CI").is_none(), "{why}");
     eprintln!("{} is skipped: {why}", thread.name().unwrap_or_default());
     None
+}
+
+/// A path in the repository.
+pub fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// Whether tests are to write the committed files that they would otherwise compare with.
+pub fn is_rewriting() -> bool {
+    std::env::var_os("BRINE_REWRITE").is_some()
 }

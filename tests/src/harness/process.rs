@@ -121,6 +121,12 @@ impl Service {
     #[track_caller]
     pub fn stop(&mut self) -> Option<i32> {
         self.signal(Signal::SIGTERM);
+        self.wait_for_end()
+    }
+
+    /// Waits for the process to end by itself, and returns the exit status.
+    #[track_caller]
+    pub fn wait_for_end(&mut self) -> Option<i32> {
         let child = self.child.as_mut().expect("it is running");
         let status =
             wait_for("the service to stop", || child.try_wait().expect("the child is ours"));
@@ -133,6 +139,15 @@ impl Service {
     pub fn restart(&mut self) {
         self.kill();
         self.start();
+    }
+
+    /// Sends SIGHUP, and returns the line that says what came of it.
+    #[track_caller]
+    pub fn reload(&self) -> String {
+        let before = self.log().len();
+        self.signal(Signal::SIGHUP);
+        let is_outcome = |line: &&str| line.contains("settings are");
+        wait_for("the reload", || self.log()[before..].lines().find(is_outcome).map(str::to_owned))
     }
 
     /// Freezes the process, with its connections open.

@@ -1,6 +1,7 @@
 //! A copy of this host that is thrown away, in which the real apt, useradd and systemd can run.
 //!
-//! It is an overlay whose changes are in memory, with its own processes, devices and loopback.
+//! It is an overlay whose changes are in memory, with its own processes, devices and loopback. Its
+//! name is `web1`.
 //! `/sys` and the sysctls are read-only, and its root has no capability that reaches the kernel's
 //! own state.
 
@@ -99,6 +100,11 @@ impl Throwaway {
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         Outcome::of(self.command("sh").args(["-exc", script])).ok().stdout.trim().to_owned()
+    }
+
+    /// Where this host reaches a path of the inside.
+    pub fn path(&self, inside: &str) -> PathBuf {
+        format!("/proc/{}/root{inside}", self.first.expect("it has started")).into()
     }
 
     /// Puts a file inside, with the folders above it.

@@ -26,6 +26,9 @@ ln -s fd/1 dev/stdout
 ln -s fd/2 dev/stderr
 mount --bind -o ro "$PROGRAMS" run/programs
 ip link set lo up
+hostname web1
+echo web1 >etc/hostname
+echo 127.0.0.1 localhost web1 >etc/hosts
 
 mkdir run/host
 pivot_root . run/host

@@ -24,7 +24,7 @@ use row::EVENTS;
 
 use crate::database::{Database, Medium};
 
-const FORMAT: Format = Format { name: "event-log", version: 2 };
+const FORMAT: Format = Format::EVENT_LOG;
 
 /// How much one read returns, give or take an event.
 const READ_BYTES: usize = 256 << 10;

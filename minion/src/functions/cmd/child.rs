@@ -4,6 +4,7 @@
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -20,6 +21,14 @@ use tokio::time::{sleep, timeout};
 
 /// How long a process that outlives the command may add to its output.
 const GRACE: Duration = Duration::from_millis(250);
+
+static ARE_SPARED: AtomicBool = AtomicBool::new(false);
+
+/// From now on a command that is given up is left to run. It may be dpkg, or what starts the
+/// service again.
+pub(crate) fn spare_commands() {
+    ARE_SPARED.store(true, Ordering::Relaxed);
+}
 
 /// What a process does to itself before it becomes the command.
 #[derive(Default)]
@@ -117,7 +126,11 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        self.kill();
+        if !ARE_SPARED.load(Ordering::Relaxed) {
+            return self.kill();
+        }
+        let pipes = self.streams.iter_mut().filter_map(|stream| stream.pipe.take());
+        pipes.for_each(|pipe| _ = discard(pipe));
     }
 }
 

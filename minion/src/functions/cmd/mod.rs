@@ -15,6 +15,7 @@ use nix::unistd::{AccessFlags, access};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub(crate) use self::child::spare_commands;
 pub(crate) use self::invocation::remote::{Exit, Launch, Program, Remote};
 use self::invocation::{Errors, Invocation};
 pub(crate) use self::invocation::{Ran, tool::Tool};

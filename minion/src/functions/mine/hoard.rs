@@ -15,7 +15,7 @@ use brine_wire::{Generation, ToMaster};
 
 use crate::config::Config;
 
-const FORMAT: Format = Format { name: "mine", version: 1 };
+const FORMAT: Format = Format::MINE;
 
 /// How often the mine is sent again when another process has sent it meanwhile.
 const ATTEMPTS: usize = 20;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use brine_common::config::Shown;
 use brine_common::settings;
 use brine_common::target::{Nodegroups, Target, TargetKind, TargetSpec};
 use brine_wire::mine::{MineEntry, MineTarget};
@@ -38,6 +39,12 @@ impl TryFrom<f64> for Minutes {
     }
 }
 
+impl Shown for Minutes {
+    fn shown(&self) -> String {
+        (self.0.as_secs_f64() / 60.0).to_string()
+    }
+}
+
 /// By the name of the entry.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(try_from = "Definitions")]
@@ -48,6 +55,12 @@ pub(crate) struct Recipes(pub(super) BTreeMap<String, Recipe>);
 enum Definitions {
     WithArguments(BTreeMap<String, Value>),
     Names(Vec<String>),
+}
+
+impl Shown for Recipes {
+    fn shown(&self) -> String {
+        self.0.shown()
+    }
 }
 
 impl TryFrom<Definitions> for Recipes {

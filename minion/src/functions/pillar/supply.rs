@@ -29,6 +29,8 @@ pub(in crate::functions) struct Supplied {
     pub(in crate::functions) revision: Revision,
 }
 
+brine_common::shown_by_name!(FileClient);
+
 settings! {
     struct Choices {
         /// `local` takes pillar and files from this host's own folders, as --local does.
@@ -194,7 +196,7 @@ pub(in crate::functions) async fn fetch_for(
         let config = host.config.clone();
         let compile = move || {
             let subject = Subject { id: config.id.clone(), grains, environment };
-            let nodegroups = Arc::new(config.functions.nodegroups.clone());
+            let nodegroups = config.nodegroups.get();
             pillar::compile(&[config.pillar.roots.open()?], subject, &nodegroups)
         };
         let compiled = blocking(compile).await;

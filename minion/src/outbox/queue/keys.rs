@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Host, Queued, SharedFile};
 
-const FORMAT: Format = Format { name: "outbox-keys", version: 1 };
+const FORMAT: Format = Format::OUTBOX_KEYS;
 
 /// The key, the time, the number, the flag and a checksum. Records are found by their keys and not
 /// by their offsets, so a torn one does not harm those after it.

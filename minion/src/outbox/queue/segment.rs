@@ -21,7 +21,7 @@ use super::SharedFile;
 use super::keys::KeyUse;
 use super::ledger::{Change, Ledger, Position};
 
-const FORMAT: Format = Format { name: "outbox", version: 1 };
+const FORMAT: Format = Format::OUTBOX;
 
 type Hash = [u8; 16];
 

@@ -17,7 +17,7 @@ use super::{Ssh, connection, facts};
 use crate::functions::Program;
 use crate::sources::roster::{Hosts, SshHost};
 
-const FORMAT: Format = Format { name: "ssh-grains", version: 1 };
+const FORMAT: Format = Format::SSH_GRAINS;
 
 /// How long the service's reading waits for hosts.
 const PATIENCE: Duration = Duration::from_secs(3);

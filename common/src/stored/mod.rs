@@ -1,12 +1,17 @@
 //! Files that Brine keeps: private, written whole or not at all, and marked with their format.
 
+mod formats;
+
+use std::cmp::Ordering;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use brine_wire::codec;
+pub use formats::{VERSIONS, refuse_newer};
+use nix::unistd::{Uid, User};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -24,29 +29,31 @@ impl Format {
 
     /// Returns what follows the header. A file of a later release is refused as such.
     pub fn strip(self, bytes: &[u8]) -> Result<&[u8]> {
-        let line = bytes.iter().take(80).position(|&byte| byte == b'\n').unwrap_or(0);
-        let version = str::from_utf8(&bytes[..line])
-            .ok()
-            .and_then(|line| {
-                line.strip_prefix("brine ")?.strip_prefix(self.name)?.strip_prefix(' ')
-            })
-            .and_then(|version| version.parse().ok());
-        let Some(version) = version else {
+        let Some(version) = self.version_in(bytes) else {
             bail!("it is damaged, or is not Brine's {}", self.name)
         };
         self.check(version)?;
-        Ok(&bytes[line + 1..])
+        Ok(bytes.splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default())
     }
 
     /// Refuses a version that this release cannot read.
     pub fn check(self, found: u32) -> Result<()> {
-        if found != self.version {
-            let Self { name, version } = self;
-            bail!(
-                "it has version {found} of the {name} format, and this release reads version {version}"
-            );
-        }
-        Ok(())
+        let Self { name, version } = self;
+        let advice = match found.cmp(&version) {
+            Ordering::Equal => return Ok(()),
+            Ordering::Greater => "a later release wrote it, so run that one",
+            Ordering::Less => "no release wrote it",
+        };
+        bail!(
+            "it has version {found} of the {name} format, and this release reads version {version}; \
+             {advice}"
+        )
+    }
+
+    fn version_in(self, bytes: &[u8]) -> Option<u32> {
+        let end = bytes.iter().take(80).position(|&byte| byte == b'\n')?;
+        let rest = str::from_utf8(&bytes[..end]).ok()?.strip_prefix("brine ")?;
+        rest.strip_prefix(self.name)?.strip_prefix(' ')?.parse().ok()
     }
 
     /// Replaces `path` with one checksummed record.
@@ -118,18 +125,39 @@ pub fn sync_dir(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
+/// Another service has the data folder.
+#[derive(Debug, thiserror::Error)]
+#[error("another {service} is using {dir}; stop it, or give this one its own root_dir")]
+pub struct InUse {
+    service: &'static str,
+    dir: String,
+}
+
 /// Claims a data folder for one service, for as long as the returned file is open.
-pub fn claim(dir: &Path, service: &str) -> Result<File> {
+pub fn claim(dir: &Path, service: &'static str) -> Result<File> {
     private_dir(dir)?;
-    let path = dir.join("lock");
-    let cannot = || format!("cannot lock {}", path.display());
-    let file = private_file().create(true).open(&path).with_context(cannot)?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => bail!(
-            "another {service} is using {}; stop it, or give this one its own root_dir",
+    let in_use = || InUse { service, dir: dir.display().to_string() };
+    let owner = Uid::from_raw(dir.metadata()?.uid());
+    if owner != Uid::effective() {
+        // Root could go on, and would leave files that the owner's service cannot open.
+        let owner = User::from_uid(owner)?.map_or(owner.to_string(), |user| user.name);
+        bail!(
+            "{} belongs to the user {owner}; run {service} as that user, or give this one its own \
+             root_dir",
             dir.display()
-        ),
+        );
+    }
+    let claim = try_lock(&dir.join("lock"))?.ok_or_else(in_use)?;
+    refuse_newer(dir).map(|()| claim)
+}
+
+/// Locks a file for as long as the result is open, unless another process has.
+pub fn try_lock(path: &Path) -> Result<Option<File>> {
+    let cannot = || format!("cannot lock {}", path.display());
+    let file = private_file().create(true).open(path).with_context(cannot)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => Err(error).with_context(cannot),
     }
 }

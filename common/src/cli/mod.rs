@@ -1,11 +1,14 @@
 //! How each of the six programs starts and ends.
 
+mod manuals;
+
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+pub use manuals::parse;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::config::{Role, Settings};
@@ -31,7 +34,7 @@ impl CommonFlags {
         // First, so that the YAML reader's own hook goes in front of this one.
         crate::service::exit_on_panic();
         let settings = Settings::load(self.config_dir.as_deref(), role)?;
-        logging::start(program, self.log_level, &settings)?;
+        logging::Choice::read(program, self.log_level, &settings)?.apply();
         Ok(settings)
     }
 }
@@ -58,9 +61,12 @@ fn report(error: &anyhow::Error, stdout: BorrowedFd<'_>, stderr: &mut impl Write
     if io_errors.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe) && has_no_reader(stdout) {
         return CLOSED_PIPE;
     }
-    // Later lines are indented, so that none can pass for a line of the log.
-    let text = terminal::neutralise_lines(format!("{error:#}").trim_end()).replace('\n', "\n  ");
-    let _ = writeln!(stderr, "error: {text}");
+    if !logging::log_as_json(error) {
+        // Later lines are indented, so that none can pass for a line of the log.
+        let text = format!("{error:#}");
+        let text = terminal::neutralise_lines(text.trim_end()).replace('\n', "\n  ");
+        let _ = writeln!(stderr, "error: {text}");
+    }
     let usage = error.is::<UsageError>() || error.chain().any(|cause| cause.is::<UsageError>());
     if usage { 2 } else { 1 }
 }

@@ -1,9 +1,24 @@
 //! What it takes to be a long-running process.
 
-use anyhow::{Context, Result};
+mod flags;
+mod manager;
+mod reloads;
+
+use std::panic::Location;
+
+use anyhow::{Context, Result, ensure};
+pub use flags::{Chapter, ServiceFlags};
+pub use manager::Manager;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+pub use reloads::Reloads;
 use tokio::runtime::Builder;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// A service needs this many descriptors for its files, its programs and its first connections.
+const FEWEST_OPEN_FILES: u64 = 128;
+
+/// What to do about a limit on open files that is too low.
+pub const MORE_OPEN_FILES: &str = "raise LimitNOFILE in the systemd unit, or `ulimit -n`";
 
 /// Runs a service on a runtime with this many I/O threads, and returns without waiting for the
 /// work that it leaves behind: all that was acknowledged is on disk already.
@@ -15,6 +30,7 @@ pub fn run<T>(threads: usize, service: impl Future<Output = Result<T>>) -> Resul
     let runtime = runtime.context("cannot start the I/O threads")?;
     let outcome = runtime.block_on(service);
     runtime.shutdown_background();
+    crate::logging::flush();
     outcome
 }
 
@@ -27,16 +43,40 @@ pub(crate) fn exit_on_panic() {
     }));
 }
 
-/// Catches SIGTERM and SIGINT from now on. The future ends when one has come.
-pub fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    Ok(async move {
+/// SIGTERM, SIGINT and SIGHUP. One that comes while nobody waits is kept.
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hang_up: Signal,
+}
+
+impl Signals {
+    pub fn catch() -> Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hang_up: signal(SignalKind::hangup())?,
+        })
+    }
+
+    /// Waits for SIGTERM or SIGINT.
+    pub async fn stop(&mut self) {
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
         }
-    })
+    }
+
+    /// The same, and calls `reload` for each SIGHUP until then.
+    pub async fn reload_until_stop(&mut self, mut reload: impl AsyncFnMut()) {
+        loop {
+            tokio::select! {
+                _ = self.terminate.recv() => return,
+                _ = self.interrupt.recv() => return,
+                _ = self.hang_up.recv() => reload().await,
+            }
+        }
+    }
 }
 
 /// Takes all the descriptors that the system allows, since each connection needs one.
@@ -44,7 +84,18 @@ pub fn raise_open_file_limit() -> Result<u64> {
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
         .context("cannot raise the limit on open files")?;
-    Ok(hard)
+    open_file_limit()
+}
+
+/// It fails if that is too low for a service.
+pub fn open_file_limit() -> Result<u64> {
+    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    ensure!(
+        limit >= FEWEST_OPEN_FILES,
+        "the limit on open files is {limit}, and a service needs {FEWEST_OPEN_FILES} or more; \
+         {MORE_OPEN_FILES}"
+    );
+    Ok(limit)
 }
 
 /// Runs disk or CPU work off the I/O threads.
@@ -63,11 +114,12 @@ pub struct Complaint(Option<String>);
 
 impl Complaint {
     /// Logs a warning, unless it is the same as the last.
+    #[track_caller]
     pub fn warn(&mut self, text: String) {
         if self.0.as_ref() == Some(&text) {
             tracing::debug!("{text}");
         } else {
-            tracing::warn!("{text}");
+            tracing::warn!(origin = %Location::caller(), "{text}");
             self.0 = Some(text);
         }
     }

@@ -1,0 +1,74 @@
+//! Tells systemd, if that has started the service, when it is ready, alive and stopping.
+
+use std::env;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::Duration;
+
+use crate::{logging, terminal};
+
+const VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"];
+
+#[derive(Clone)]
+pub struct Manager {
+    address: Option<SocketAddr>,
+    watchdog: Option<Duration>,
+}
+
+impl Manager {
+    /// Takes systemd's variables out of the environment, so that no program which the service runs
+    /// speaks in its name. The `sd-notify` crate could send nothing after that.
+    ///
+    /// # Safety
+    ///
+    /// The process must have no other thread.
+    #[allow(unsafe_code)]
+    pub unsafe fn take_from_environment() -> Self {
+        let [socket, interval, pid] = VARIABLES.map(env::var_os);
+        for name in VARIABLES {
+            // SAFETY: the caller promises that no other thread reads the environment.
+            unsafe { env::remove_var(name) };
+        }
+        let address = socket.and_then(|socket| match socket.as_bytes().strip_prefix(b"@") {
+            Some(name) => SocketAddr::from_abstract_name(name).ok(),
+            None => SocketAddr::from_pathname(socket).ok(),
+        });
+        let is_ours = pid.is_none_or(|pid| pid == std::process::id().to_string().as_str());
+        let micros = interval.and_then(|micros| micros.to_str()?.parse().ok());
+        let watchdog = micros.filter(|&micros| is_ours && micros > 0).map(Duration::from_micros);
+        Self { address, watchdog }
+    }
+
+    /// Logs the line, and shows it in `systemctl status`.
+    pub fn ready(&self, line: &str) {
+        tracing::info!("{line}");
+        logging::summarise_floods();
+        self.send(&format!("READY=1\nSTATUS={}", terminal::neutralise(line)));
+    }
+
+    pub fn stopping(&self) {
+        tracing::info!("stopping");
+        self.send("STOPPING=1");
+    }
+
+    /// systemd restarts a service whose I/O threads no longer get round to this.
+    pub async fn feed_watchdog(self) {
+        let Some(limit) = self.watchdog else { return };
+        loop {
+            self.send("WATCHDOG=1");
+            tokio::time::sleep(limit / 3).await;
+        }
+    }
+
+    fn send(&self, message: &str) {
+        let Some(address) = &self.address else { return };
+        let sent = UnixDatagram::unbound().and_then(|socket| {
+            socket.set_write_timeout(Some(Duration::from_secs(1)))?;
+            socket.send_to_addr(message.as_bytes(), address)
+        });
+        if let Err(error) = sent {
+            tracing::warn!("cannot notify systemd: {error}");
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Every format that Brine stores. A change to one raises its version here, and adds a migration
+//! from the fixtures in `tests/fixtures`.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use redb::{Builder, ReadableDatabase, ReadableTable, TableDefinition};
+
+use super::Format;
+
+macro_rules! formats {
+    ($($(#[$about:meta])* $constant:ident = $name:literal $version:literal,)*) => {
+        impl Format {
+            $($(#[$about])* pub const $constant: Self = Self { name: $name, version: $version };)*
+
+            pub const ALL: &[Self] = &[$(Self::$constant),*];
+        }
+    };
+}
+
+formats! {
+    /// A service's own key.
+    SECRET_KEY = "secret-key" 1,
+    /// A master's key, as a minion has pinned it.
+    PUBLIC_KEY = "public-key" 1,
+    /// The random name of a master's disk.
+    STORE_ID = "store-id" 1,
+    /// Minions' keys.
+    KEYS = "keys" 1,
+    /// The charter and the members.
+    CLUSTER = "cluster" 1,
+    /// The log of consensus, with its facts.
+    CONSENSUS = "consensus" 1,
+    /// Manifests and chunks.
+    REGISTRY = "registry" 1,
+    /// A part of the index.
+    SEGMENT = "segment" 1,
+    /// A master's events.
+    EVENT_LOG = "event-log" 2,
+    /// The job cache, the mine or the cached pillars.
+    BANK = "bank" 1,
+    /// The commits of a remote that are served.
+    GIT_MIRROR = "git-mirror" 1,
+    /// The reactor's place in the event log.
+    REACTOR = "reactor" 1,
+    /// One reading of a minion's source.
+    INVENTORY = "inventory" 1,
+    /// Events that wait for a master.
+    OUTBOX = "outbox" 1,
+    /// The keys of recent events.
+    OUTBOX_KEYS = "outbox-keys" 1,
+    /// A return that waits for a master.
+    RETURN = "return" 1,
+    /// The reactions that have run on a minion.
+    REACTIONS = "reactions" 1,
+    /// When each scheduled job last ran.
+    SCHEDULE_MARKS = "schedule-marks" 1,
+    /// The masters that are owed scheduled returns.
+    SCHEDULE_MASTERS = "schedule-masters" 1,
+    /// The master in use under failover.
+    CURRENT_MASTER = "current-master" 1,
+    /// The grains of a roster's hosts.
+    SSH_GRAINS = "ssh-grains" 1,
+    /// A minion's own mine.
+    MINE = "mine" 1,
+}
+
+/// Where a database holds the name and version of its format.
+pub const VERSIONS: TableDefinition<&str, u32> = TableDefinition::new("format");
+
+/// What these folders hold is not ours, or has its version in a database.
+const UNMARKED: [&str; 4] = ["backups", "chunks", "files", "objects"];
+
+/// Fails if a later release has written any file under `dir`. Some are replaced when they cannot be
+/// read, and opening a database changes it, so this comes before all else.
+pub fn refuse_newer(dir: &Path) -> Result<()> {
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        let (path, kind) = (entry.path(), entry.file_type()?);
+        if kind.is_dir() && !UNMARKED.iter().any(|name| entry.file_name() == *name) {
+            refuse_newer(&path)?;
+        } else if kind.is_file()
+            && let Some((format, version)) = Format::of_file(&path)
+            && version > format.version
+        {
+            format.check(version).with_context(|| format!("cannot read {}", path.display()))?;
+        }
+    }
+    Ok(())
+}
+
+impl Format {
+    /// A file's format and the version of it, found without changing a byte. Whoever needs a file
+    /// that gives none will judge it: a database that a crash has left can be read only once repaired.
+    pub fn of_file(path: &Path) -> Option<(Self, u32)> {
+        let find = |version: &dyn Fn(Self) -> Option<u32>| {
+            Self::ALL.iter().find_map(|&format| Some((format, version(format)?)))
+        };
+        if path.extension().is_some_and(|it| it == "redb") {
+            let database = Builder::new().set_cache_size(0).open_read_only(path).ok()?;
+            let table = database.begin_read().ok()?.open_table(VERSIONS).ok()?;
+            return find(&|format| Some(table.get(format.name).ok()??.value()));
+        }
+        let mut start = Vec::new();
+        File::open(path).ok()?.take(80).read_to_end(&mut start).ok()?;
+        find(&|format| format.version_in(&start))
+    }
+}

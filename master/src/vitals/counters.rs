@@ -1,0 +1,108 @@
+//! What the master's parts count as they work. They are statics, so that counting needs no handle.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+pub(crate) static CONNECTIONS: Gauge = Gauge::new();
+pub(crate) static CONNECTION_ROOM: Gauge = Gauge::new();
+pub(crate) static SIGN_ONS: Counter = Counter::new();
+pub(crate) static SIGN_ONS_UNACCEPTED: Counter = Counter::new();
+pub(crate) static CHUNKS: Counter = Counter::new();
+pub(crate) static REGISTRATIONS: Counter = Counter::new();
+pub(crate) static REGISTRATIONS_FAILED: Counter = Counter::new();
+pub(crate) static QUERIES: Histogram = Histogram::new();
+pub(crate) static JOBS: Counter = Counter::new();
+pub(crate) static JOBS_OPEN: Gauge = Gauge::new();
+pub(crate) static RETURNS: Counter = Counter::new();
+pub(crate) static RETURNS_FAILED: Counter = Counter::new();
+pub(crate) static RELOAD_FAILED: Gauge = Gauge::new();
+
+/// The upper ends of a histogram's buckets, in seconds.
+const BOUNDS: [f64; 8] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, f64::INFINITY];
+
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    pub(crate) fn add(&self, count: usize) {
+        self.0.fetch_add(count as u64, Relaxed);
+    }
+
+    pub(super) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+pub(crate) struct Gauge(AtomicU64);
+
+/// One of what a gauge counts, until it is dropped.
+pub(crate) struct Held(&'static Gauge);
+
+impl Gauge {
+    const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    pub(crate) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    pub(crate) fn hold(&'static self) -> Held {
+        self.0.fetch_add(1, Relaxed);
+        Held(self)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Relaxed);
+    }
+}
+
+pub(crate) struct Histogram {
+    buckets: [Counter; BOUNDS.len()],
+    micros: Counter,
+}
+
+/// It is counted when it is dropped.
+pub(crate) struct Timing(&'static Histogram, Instant);
+
+impl Histogram {
+    const fn new() -> Self {
+        Self { buckets: [const { Counter::new() }; _], micros: Counter::new() }
+    }
+
+    pub(crate) fn time(&'static self) -> Timing {
+        Timing(self, Instant::now())
+    }
+
+    /// Each bound, with how many took no longer.
+    pub(super) fn within(&self) -> Vec<(f64, u64)> {
+        let mut count = 0;
+        let each = BOUNDS.into_iter().zip(&self.buckets).map(|(bound, bucket)| {
+            count += bucket.get();
+            (bound, count)
+        });
+        each.collect()
+    }
+
+    pub(super) fn seconds(&self) -> f64 {
+        self.micros.get() as f64 / 1e6
+    }
+}
+
+impl Drop for Timing {
+    fn drop(&mut self) {
+        let Self(histogram, began) = self;
+        let took = began.elapsed();
+        histogram.buckets[BOUNDS.partition_point(|&bound| bound < took.as_secs_f64())].add(1);
+        histogram.micros.add(took.as_micros() as usize);
+    }
+}

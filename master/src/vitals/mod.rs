@@ -1,0 +1,235 @@
+//! How the master is doing. The `counters` and a look at each part make one [`Vitals`], which is
+//! written as `metrics` for Prometheus or as a `screen` for a person. `http` serves the first.
+
+mod counters;
+mod http;
+mod metrics;
+mod screen;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use brine_common::clock::Timestamp;
+use brine_common::service::blocking;
+use brine_wire::{MemberId, ResourceType};
+pub(crate) use counters::*;
+pub(crate) use http::{listen, serve};
+use nix::sys::statvfs::statvfs;
+use serde::Serialize;
+
+use crate::cluster::{self, PeerStatus};
+use crate::database;
+use crate::git::RemoteStatus;
+use crate::service::Master;
+
+static STARTED: LazyLock<Timestamp> = LazyLock::new(Timestamp::now);
+
+/// The answer of `brine-run status`. What has happened is counted since the master's start.
+#[derive(Serialize)]
+pub(crate) struct Vitals {
+    id: MemberId,
+    version: &'static str,
+    /// In seconds.
+    uptime: u64,
+    ready: bool,
+    /// What an operator should see to.
+    problems: Vec<String>,
+    cluster: Cluster,
+    minions: Minions,
+    resources: Resources,
+    queries: Queries,
+    jobs: Jobs,
+    events: Events,
+    /// By purpose, and then by remote.
+    git: BTreeMap<&'static str, BTreeMap<String, RemoteStatus>>,
+    process: Process,
+}
+
+#[derive(Serialize)]
+struct Cluster {
+    planned: usize,
+    has_quorum: bool,
+    leader: Option<MemberId>,
+    peers: BTreeMap<MemberId, PeerStatus>,
+}
+
+#[derive(Serialize)]
+struct Minions {
+    accepted: usize,
+    pending: usize,
+    /// The services that have a session with this master.
+    sessions: usize,
+    /// Also of one-shot calls, and of those who are not let in.
+    connections: u64,
+    room: u64,
+    sign_ons: u64,
+    sign_ons_unaccepted: u64,
+}
+
+#[derive(Default, Serialize)]
+struct Resources {
+    by_type: BTreeMap<ResourceType, u64>,
+    /// How many scopes have a registration under way, and how many an error.
+    registering: u64,
+    failing: u64,
+    registrations: u64,
+    registrations_failed: u64,
+    chunks: u64,
+}
+
+#[derive(Serialize)]
+struct Queries {
+    count: u64,
+    seconds: f64,
+    #[serde(skip)]
+    within: Vec<(f64, u64)>,
+}
+
+#[derive(Serialize)]
+struct Jobs {
+    started: u64,
+    open: u64,
+    succeeded: u64,
+    failed: u64,
+}
+
+#[derive(Serialize)]
+struct Events {
+    /// The `seq` of the latest.
+    logged: u64,
+    reactor_lag: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Process {
+    resident_bytes: Option<u64>,
+    disk_free_bytes: Option<u64>,
+    writes_failed: u64,
+    reload_failed: bool,
+}
+
+pub(crate) fn note_start() {
+    LazyLock::force(&STARTED);
+}
+
+/// Why minions should be sent to another master, if they should. A lost quorum is no reason, since
+/// it may be lost for all, and jobs and events need none.
+fn unreadiness(master: &Master) -> Option<String> {
+    let report = cluster::report(&master.cluster);
+    match report.serving {
+        true => database::failure(),
+        false => Some(report.problem.unwrap_or_else(|| "it lets no minion in yet".into())),
+    }
+}
+
+impl Vitals {
+    /// It waits for the peers, for three seconds at most.
+    pub(crate) async fn of(master: &Master) -> Result<Self> {
+        let (report, unreadiness) = (cluster::report(&master.cluster), unreadiness(master));
+        let peers = match report.planned {
+            1 => BTreeMap::new(),
+            _ => cluster::status(master).await?.peers,
+        };
+        let (paths, within) = (master.paths.clone(), QUERIES.within());
+        let mut vitals = Self {
+            id: master.cluster.look(|view| view.member.clone()),
+            version: brine_common::RELEASE,
+            uptime: Timestamp::now().since(*STARTED).as_secs(),
+            ready: unreadiness.is_none(),
+            problems: report.problem.into_iter().chain(database::failure()).collect(),
+            cluster: Cluster {
+                planned: report.planned,
+                has_quorum: report.ready,
+                leader: report.leader,
+                peers,
+            },
+            minions: Minions {
+                accepted: master.keys.accepted().len(),
+                pending: master.keys.pending().await,
+                sessions: master.roster.count(),
+                connections: CONNECTIONS.get(),
+                room: CONNECTION_ROOM.get(),
+                sign_ons: SIGN_ONS.get(),
+                sign_ons_unaccepted: SIGN_ONS_UNACCEPTED.get(),
+            },
+            resources: Resources::of(master).await,
+            queries: Queries {
+                count: within.last().map_or(0, |(_, all)| *all),
+                seconds: QUERIES.seconds(),
+                within,
+            },
+            jobs: Jobs {
+                started: JOBS.get(),
+                open: JOBS_OPEN.get(),
+                succeeded: RETURNS.get(),
+                failed: RETURNS_FAILED.get(),
+            },
+            events: Events { logged: master.events.end(), reactor_lag: master.reactor.lag() },
+            git: [("pillar", master.git.pillar.status()), ("files", master.git.files.status())]
+                .into(),
+            process: blocking(move || Process::of(&paths.data)).await,
+        };
+        vitals.problems.extend(vitals.further_problems());
+        Ok(vitals)
+    }
+
+    fn further_problems(&self) -> Vec<String> {
+        let peers = self.cluster.peers.iter();
+        let peers =
+            peers.filter_map(|(id, it)| Some(format!("master {id}: {}", it.problem.as_ref()?)));
+        let remotes = self.git.values().flatten();
+        let remotes =
+            remotes.filter_map(|(name, it)| Some(format!("{name}: {}", it.error.as_ref()?)));
+        let (failing, Minions { connections, room, .. }) = (self.resources.failing, &self.minions);
+        let others = [
+            (failing > 0)
+                .then(|| format!("{failing} inventories have an error; see resource.status")),
+            (connections >= room)
+                .then(|| "the limit on open files has no room for more minions".into()),
+            self.process.reload_failed.then(|| "the last reload failed; see the log".into()),
+        ];
+        peers.chain(remotes).chain(others.into_iter().flatten()).collect()
+    }
+}
+
+impl Resources {
+    async fn of(master: &Master) -> Self {
+        let mut resources = Self {
+            registrations: REGISTRATIONS.get(),
+            registrations_failed: REGISTRATIONS_FAILED.get(),
+            chunks: CHUNKS.get(),
+            ..Self::default()
+        };
+        for (scope, status) in master.registry.status().await {
+            resources.registering += u64::from(status.is_registering());
+            resources.failing += u64::from(status.last_error.is_some());
+            if !scope.rtype.is_minion() && status.count > 0 {
+                *resources.by_type.entry(scope.rtype).or_default() += status.count;
+            }
+        }
+        resources
+    }
+
+    fn total(&self) -> u64 {
+        self.by_type.values().sum()
+    }
+}
+
+impl Process {
+    fn of(data: &std::path::Path) -> Self {
+        let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let resident = status.lines().find_map(|line| {
+            line.strip_prefix("VmRSS:")?.strip_suffix("kB")?.trim().parse::<u64>().ok()
+        });
+        Self {
+            resident_bytes: resident.map(|kib| kib << 10),
+            disk_free_bytes: statvfs(data)
+                .ok()
+                .map(|it| it.blocks_available() * it.fragment_size()),
+            writes_failed: database::failures(),
+            reload_failed: RELOAD_FAILED.get() > 0,
+        }
+    }
+}
