@@ -7,6 +7,7 @@ mod cp;
 mod cron;
 mod disk;
 mod doctor;
+mod environ;
 mod event;
 mod file;
 mod git;
@@ -62,6 +63,7 @@ const FUNCTIONS: Table<Host, Return> = Table(&[
     cron::FUNCTIONS,
     disk::FUNCTIONS,
     doctor::FUNCTIONS,
+    environ::FUNCTIONS,
     event::FUNCTIONS,
     file::changes::FUNCTIONS,
     file::edits::FUNCTIONS,

@@ -21,7 +21,8 @@ const NOTE: &str = "States and arguments are seen only in the branches that this
     pillar take. Functions that might change the host were not run, and gave empty text.";
 
 /// The functions that only look. A check renders files that were meant for other hosts.
-const HARMLESS: &str = "cmd.which config.* cp.get_file_str cp.list_* disk.* file.*exists file.*name \
+const HARMLESS: &str = "cmd.which config.* cp.get_file_str cp.list_* disk.* environ.get \
+    file.*exists file.*name \
     file.contains* file.find file.get_* file.is_* file.join file.normpath file.read* file.search \
     file.stats grains.filter_by grains.get grains.has_value grains.item* grains.ls group.info match.* \
     mine.get network.* pillar.* pkg.list_pkgs pkg.*version* plan.* service.available service.enabled \

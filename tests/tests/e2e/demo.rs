@@ -128,6 +128,6 @@ fn the_benchmark_gets_right_answers_in_every_group() {
     let stage = Stage::new();
     let mut bench = stage.command(env!("CARGO_BIN_EXE_brine-bench"), &["--small"]);
     let table = Outcome::of(&mut bench).ok().stdout;
-    assert_eq!(table.matches("\n| **").count(), 8, "{table}");
+    assert_eq!(table.matches("\n| **").count(), 9, "{table}");
     stage.assert_nothing_is_left();
 }

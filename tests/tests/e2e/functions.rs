@@ -51,6 +51,19 @@ fn with_role(master: &Master, role: &str) -> Vec<String> {
 }
 
 #[test]
+fn environ_get_sees_the_environment_of_the_service() {
+    let fleet = Fleet::new();
+    let master = fleet.master("m1", json!({}));
+    let mut minion = fleet.minion("web1", &[&master], json!({}));
+    minion.set_env("COLOUR", "teal");
+    minion.restart();
+    wait_until("the variable", || {
+        master.brine(&["web1", "environ.get", "COLOUR"]).stdout.contains("teal")
+    });
+    assert_eq!(master.job(&["web1", "environ.get", "NO_SUCH", "5"]), json!({"web1": 5}));
+}
+
+#[test]
 fn the_test_functions_answer_and_a_slip_gets_the_nearest_name() {
     let fleet = Fleet::new();
     let minion = Alone::new(&fleet, json!({}));

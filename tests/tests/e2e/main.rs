@@ -17,6 +17,7 @@ mod jobs;
 mod keys;
 mod masters;
 mod mine;
+mod operating;
 mod output;
 mod pillar;
 mod reactor;

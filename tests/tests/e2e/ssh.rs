@@ -72,7 +72,7 @@ impl Sshd {
     }
 
     /// A roster's entry for this server, with more fields.
-    fn entry(&self, more: Value) -> Value {
+    pub(crate) fn entry(&self, more: Value) -> Value {
         let mut entry = json!({
             "host": self.address.ip(), "port": self.address.port(), "priv": "key",
             "identities_only": true, "ssh_options": [self.known_hosts("known_hosts")],

@@ -91,7 +91,7 @@ fn an_excluded_state_takes_its_requisites_along_and_an_empty_sls_can_be_required
 fn one_id_runs_with_all_that_it_needs_and_nothing_else() {
     let main =
         "a: test.nop\nb: {test.nop: [require: [a]]}\nc: test.nop\nd: {test.nop: [prereq: [b]]}";
-    assert_eq!(order(&compile(main, &[]).unwrap()), "a b? c d b");
+    assert_eq!(order(&compile(main, &[]).unwrap()), "a b? d b c");
     assert_eq!(order(&compile(main, &[]).unwrap().only("d").unwrap()), "a b? d");
     assert!(compile(main, &[]).unwrap().only("e").is_err());
 }

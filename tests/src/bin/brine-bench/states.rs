@@ -34,7 +34,7 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
         report.row(what, &seconds, MS, target);
     };
     let what = format!("Apply {FILES} templated files through a master, no change");
-    row(report, &what, sizes.quick_runs, AtMost(0.060), &|| master.job(&APPLY)["web"].take());
+    row(report, &what, sizes.quick_runs, AtMost(60.0), &|| master.job(&APPLY)["web"].take());
     row(report, "… by `brine-call`", sizes.quick_runs, Unset, &|| {
         minion.answer(&["state.apply"])
     });

@@ -1,0 +1,60 @@
+//! A full disk refuses, loses nothing that was acknowledged, and mends itself.
+
+use super::*;
+
+/// An argument that no free page of a database has room for.
+fn bulk() -> String {
+    format!("bulk={}", String::from_iter((0..100_000).map(|_| fastrand::alphabetic())))
+}
+
+#[test]
+fn a_master_with_a_full_disk_acknowledges_nothing_that_it_lacks_and_recovers() {
+    let fleet = Fleet::new();
+    let mut master = fleet.prepare_master("m1", json!({"http_listen": fleet.free_address()}));
+    let Some(disk) = SmallDisk::under(&master) else { return };
+    master.start();
+    let minion = fleet.minion("web", &[&master], vms(&fleet, 10));
+    master.wait_for_count(json!({"vm": 10}));
+    disk.fill();
+
+    let send = |n: u64| minion.call(&["event.send", "app/x", &format!("n={n}"), &bulk()]);
+    let refused = (0..50).find(|&n| send(n).code != 0).expect("the disk is full");
+    send(refused + 1).fails(1, "No space left").fails(1, "it is queued");
+    assert_eq!(numbers(&master, "app/x"), Vec::from_iter(0..refused));
+    wait_until("it to be unready", || http(&master, "GET /readyz").1.contains("No space left"));
+    assert_eq!(http(&master, "GET /healthz").0, 200);
+    master.brine(&["web", "test.arg", &bulk()]).fails(1, "No space left");
+    vms(&fleet, 20_000);
+    master.run(&["resource.refresh", "minion=web"]).fails(1, "No space left");
+    assert_eq!(master.answer(&["resource.count"]), json!({"vm": 10}));
+
+    disk.make_room();
+    master.wait_for_count(json!({"vm": 20_000}));
+    let all = Vec::from_iter(0..=refused + 1);
+    wait_until("the queued events", || numbers(&master, "app/x") == all);
+    assert_eq!(master.job(&["web", "test.ping"]), json!({"web": true}));
+    assert_eq!(http(&master, "GET /readyz").0, 200);
+    master.restart();
+    assert_eq!(numbers(&master, "app/x"), all);
+    assert_eq!(master.answer(&["resource.count"]), json!({"vm": 20_000}));
+}
+
+#[test]
+fn a_minion_with_a_full_disk_refuses_events_takes_jobs_and_recovers() {
+    let fleet = Fleet::new();
+    let master = fleet.master("m1", json!({}));
+    let mut minion = fleet.prepare_minion("web", &[&master], vms(&fleet, 10));
+    let Some(disk) = SmallDisk::under(&minion) else { return };
+    minion.start();
+    master.wait_for_count(json!({"vm": 10}));
+    disk.fill();
+    minion.call(&["event.send", "app/x", "n=1", &bulk()]).fails(1, "No space left");
+    vms(&fleet, 20);
+    master.run(&["resource.refresh", "minion=web"]).fails(1, "No space left");
+    assert_eq!(master.job(&["web", "test.ping"]), json!({"web": true}));
+
+    disk.make_room();
+    minion.answer(&["event.send", "app/x", "n=2"]);
+    assert_eq!(numbers(&master, "app/x"), [2]);
+    master.wait_for_count(json!({"vm": 20}));
+}

@@ -1,0 +1,82 @@
+//! The Debian packages, under a real dpkg and systemd in a throwaway root.
+
+use std::fs;
+use std::process::Command;
+
+use super::*;
+
+/// Puts the packages of a version in a folder of the root.
+pub(super) fn build(root: &Throwaway, version: &str, folder: &str) {
+    let mut build = Command::new(source("packaging/build"));
+    build.env("DPKG_DEB_COMPRESSOR_TYPE", "none").args(["--version", version]);
+    Outcome::of(build.arg("--programs").arg(program("")).arg("--out").arg(root.path(folder))).ok();
+}
+
+#[track_caller]
+fn wait_for_output(root: &Throwaway, script: &str, text: &str) {
+    wait_until(&format!("{script} to print {text}"), || {
+        root.sh(&format!("{script} || true")).contains(text)
+    });
+}
+
+#[test]
+fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
+    let Some(root) = Throwaway::booted() else { return };
+    build(&root, "1", "/tmp/1");
+    build(&root, "2", "/tmp/2");
+    // Slim images leave documentation out.
+    root.sh("rm -f /etc/dpkg/dpkg.cfg.d/*; dpkg -i /tmp/1/*.deb; dpkg --verify brine-master brine-minion");
+    root.sh("systemctl is-active brine-master && systemctl is-active brine-minion");
+    assert_eq!(
+        root.sh("systemd-analyze verify --man=no /lib/systemd/system/brine-*.service 2>&1"),
+        ""
+    );
+    let user = "stat -c %U /proc/$(systemctl show -P MainPID brine-master)";
+    assert_eq!(root.sh(user), "brine");
+    root.sh("zgrep -q preview /usr/share/man/man1/brine.1.gz; cd /usr/share/bash-completion/completions
+        bash -c '. ./brine-call && complete -p brine-call'; ! runuser -u nobody cat /etc/brine/master");
+
+    fs::copy(source("tests/first-steps"), root.path("/tmp/first-steps")).unwrap();
+    root.sh("systemctl stop brine-master; runuser -u nobody /tmp/first-steps");
+
+    // The master is not root, and the repository is root's.
+    root.write("/srv/pillar.git/top.sls", "base: {'*': [a]}");
+    root.write("/srv/pillar.git/a.sls", "colour: teal");
+    root.sh("cd /srv/pillar.git; git init -qb master; git add .
+        git -c user.name=Test -c user.email=test@example.invalid commit -qm Pillar
+        echo 'ext_pillar: [git: [master file:///srv/pillar.git]]' >> /etc/brine/master
+        systemctl start brine-master");
+    wait_for_output(&root, "brine-key -l unaccepted", "web1");
+    root.sh("brine-key -y -a web1");
+    wait_for_output(&root, "brine web1 pillar.get colour unmask=True", "teal");
+
+    root.write("/etc/brine/minion.d/vm.conf", "resource_sources: {vm: {file: vms.csv}}");
+    root.write("/etc/brine/vms.csv", "id,site\nvm1,oslo\nvm2,lima\n");
+    root.sh("systemctl reload brine-minion");
+    wait_for_output(&root, "brine -G site:oslo test.ping --out=txt", "vm1: True");
+    root.sh("brine-call event.send app/x; brine-run state.event app/x follow=False | grep web1");
+    root.write("/etc/brine/master.d/wrong.conf", "ret_port: many");
+    root.sh("if systemctl reload brine-master; then exit 1; fi; rm /etc/brine/master.d/wrong.conf");
+
+    let service = "systemctl show -P MainPID brine-minion";
+    for change in ["systemctl restart brine-minion", "dpkg -i /tmp/2/brine-minion_*.deb >/dev/null"]
+    {
+        let before = root.sh(service);
+        let answer = root.sh(&format!("brine web1 cmd.run '{change} && echo done' --out=txt"));
+        assert_eq!(answer, "web1: done");
+        assert_ne!(root.sh(service), before);
+        wait_for_output(&root, "brine web1 test.ping", "True");
+    }
+    root.sh("dpkg -i /tmp/2/brine-master_*.deb; grep -q ^ext_pillar /etc/brine/master");
+    wait_for_output(
+        &root,
+        "brine web1 pkg.version brine-master brine-minion --out=txt",
+        "'2', 'brine-minion': '2'",
+    );
+    assert_eq!(root.sh("stat -c '%U:%G %a' /etc/brine/master"), "root:brine 640");
+
+    root.sh("dpkg --purge brine-master brine-minion; ! command -v brine");
+    root.sh("! systemctl is-active brine-master brine-minion");
+    root.sh("dpkg -i /tmp/2/*.deb; brine-run state.event app/x follow=False | grep web1");
+    wait_for_output(&root, "brine web1 test.ping", "True");
+}
