@@ -12,7 +12,7 @@ const NOT_NEEDED: &str = "
     enable_fqdns_grains enable_gpu_grains enable_zip_modules git_pillar_global_lock
     git_pillar_provider git_pillar_pubkey gitfs_pubkey
     gitfs_global_lock gitfs_provider grains_cache grains_cache_expiration
-    ipc_mode ipc_write_buffer keysize loop_interval master_alive_interval metadata_server_grains
+    ipc_mode ipc_write_buffer keysize master_alive_interval metadata_server_grains
     multiprocessing ping_interval ping_on_rotate pub_hwm publish_port publish_session
     reactor_refresh_interval reactor_worker_hwm reactor_worker_threads
     random_reauth_delay recon_default recon_max recon_randomize rotate_aes_key sock_pool_size
@@ -27,7 +27,8 @@ const HARMLESS_IF_OFF: &str = "
     disable_modules disabled_requisites env_order environment ext_pillar ext_pillar_first
     external_auth failhard file_ignore_glob file_ignore_regex fips_mode git_pillar_refspecs
     gitfs_disable_saltenv_mapping gitfs_fallback gitfs_ref_types gitfs_refspecs gitfs_remotes
-    gitfs_saltenv grains_blacklist mine_get umask
+    fileserver_ignoresymlinks gitfs_env_blacklist gitfs_env_whitelist gitfs_saltenv grains_blacklist
+    mine_get pillar_raise_on_missing umask
     gitfs_saltenv_blacklist gitfs_saltenv_whitelist jinja_env jinja_lstrip_blocks jinja_sls_env
     jinja_trim_blocks lock_saltenv master_tops module_executors open_mode
     pillar_includes_override_sls pillar_merge_lists pillarenv pillarenv_from_saltenv providers
@@ -38,6 +39,7 @@ const HARMLESS_IF_OFF: &str = "
 const HARMLESS_IF: &[(&str, &[&str])] = &[
     ("default_top", &["base"]),
     ("fileserver_backend", &["[roots]", "roots"]),
+    ("fileserver_followsymlinks", &["true"]),
     ("pillar_source_merging_strategy", &["smart", "recurse"]),
     ("renderer", &["jinja|yaml", "jinja | yaml", "yaml_jinja"]),
     ("state_auto_order", &["true"]),

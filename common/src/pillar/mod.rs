@@ -40,6 +40,8 @@ const ABOUT_RESOURCES: &str = "the pillar has a `resources` key, which declares 
 pub struct Source {
     /// In the order in which they are merged.
     pub environments: Vec<(String, Arc<Renderer>)>,
+    /// Which remote and commit it is, for errors.
+    pub origin: Option<String>,
 }
 
 /// The variables of a source's templates, which are made when the first is rendered.
@@ -63,8 +65,8 @@ pub struct Pillar {
 /// Why there is no pillar. It holds no part of one, and quotes no value.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum PillarError {
-    #[error("{error}")]
-    File { environment: String, error: RenderError },
+    #[error("{origin}{error}")]
+    File { origin: String, environment: String, error: Box<RenderError> },
     #[error("{0}")]
     Whole(String),
 }
@@ -80,6 +82,7 @@ pub fn compile(
     {
         return Err(PillarError::Whole(format!("there is no pillar environment `{wanted}`")));
     }
+    top::ensure_any(sources, subject.environment.as_deref())?;
     subject.grains.insert("id".into(), subject.id.as_str().into());
     let (subject, mut layers) = (Arc::new(subject), Layers::default());
     for source in sources {
@@ -90,9 +93,10 @@ pub fn compile(
         };
         let facts = Arc::new(facts);
         let scope = LazyCell::new(|| facts.scope());
-        for (environment, entries) in top::select(source, &facts, &scope)? {
+        let named = |error: PillarError| error.within(source);
+        for (environment, entries) in top::select(source, &facts, &scope).map_err(named)? {
             let mut files = sls::Files::new(source, &environment, &scope);
-            layers.0.push(files.load_all(&entries)?);
+            layers.0.push(files.load_all(&entries).map_err(named)?);
         }
     }
     Pillar::new(layers)
@@ -155,7 +159,15 @@ impl Pillar {
 
 impl PillarError {
     fn file(environment: &str, error: RenderError) -> Self {
-        Self::File { environment: environment.to_owned(), error: error.without_values() }
+        let (environment, error) = (environment.to_owned(), error.without_values().into());
+        Self::File { origin: String::new(), environment, error }
+    }
+
+    fn within(mut self, source: &Source) -> Self {
+        if let (Self::File { origin, .. }, Some(remote)) = (&mut self, &source.origin) {
+            *origin = format!("{remote}: ");
+        }
+        self
     }
 
     fn too_large() -> Self {
@@ -165,7 +177,7 @@ impl PillarError {
     /// The place alone. A file's keys, and the cause, may tell of other minions.
     pub fn for_minion(&self) -> String {
         match self {
-            Self::File { environment, error } => {
+            Self::File { environment, error, .. } => {
                 format!("{} in the pillar environment {environment} has a fault", error.place())
             }
             Self::Whole(why) => why.clone(),

@@ -50,6 +50,6 @@ impl Roots {
                 tree.map(|tree| (name, Arc::new(Renderer::new(Arc::new(tree), gpg.clone())))),
             );
         }
-        Ok(Source { environments })
+        Ok(Source { environments, origin: None })
     }
 }

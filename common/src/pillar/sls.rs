@@ -12,7 +12,7 @@ use super::layers::merge;
 use super::top::{self, Entry};
 use super::{PillarError, Source, Variables};
 use crate::render::{Renderer, included_name, sls_scope};
-use crate::target::{KEY_DELIMITER, Pattern};
+use crate::target::KEY_DELIMITER;
 use crate::template::RenderError;
 use crate::tree::{LARGEST_BYTES, TreePath};
 
@@ -75,9 +75,7 @@ impl<'a> Files<'a> {
         if let Some(renderer) = self.renderer {
             let mut names = vec![name.to_owned()];
             if name.contains(['*', '?', '[']) {
-                let glob = Pattern::glob(name);
-                names = renderer.names()?;
-                names.retain(|name| matches!(glob.matches(name), Ok(true)));
+                names = renderer.names_like(name)?;
             }
             for name in names {
                 found.extend(renderer.locate(&name)?.map(|path| (name, path)));
@@ -109,7 +107,7 @@ impl<'a> Files<'a> {
         match &*data {
             Value::Object(own) if own.contains_key(INCLUDE) => {
                 self.open.push(path.clone());
-                let mut merged = self.included(path, &own[INCLUDE])?;
+                let mut merged = self.included(path, &own[INCLUDE], defaults)?;
                 self.open.pop();
                 self.lay(&mut merged, &data)?;
                 merged.shift_remove(INCLUDE);
@@ -125,7 +123,12 @@ impl<'a> Files<'a> {
     }
 
     /// A file that is already on the way here adds nothing, which ends a loop.
-    fn included(&mut self, path: &TreePath, list: &Value) -> Result<Map<String, Value>> {
+    fn included(
+        &mut self,
+        path: &TreePath,
+        list: &Value,
+        inherited: &Map<String, Value>,
+    ) -> Result<Map<String, Value>> {
         if self.open.len() > DEPTH {
             return Err(self.fault(path, anyhow!("includes go deeper than the limit of {DEPTH}")));
         }
@@ -138,7 +141,8 @@ impl<'a> Files<'a> {
                 if self.open.contains(&file) {
                     continue;
                 }
-                let mut data = self.load(&sls, &file, &defaults)?;
+                let defaults = if defaults.is_empty() { inherited } else { &defaults };
+                let mut data = self.load(&sls, &file, defaults)?;
                 if let Some(key) =
                     key.as_ref().filter(|_| data.as_object().is_some_and(|own| !own.is_empty()))
                 {

@@ -8,7 +8,7 @@ fn source(environments: &[(&str, Files<'_>)]) -> Source {
     let open = |&(name, files): &(&str, Files<'_>)| {
         (name.to_owned(), Arc::new(Renderer::new(tree::of(files), Gpg::new("/absent".into()))))
     };
-    Source { environments: environments.iter().map(open).collect() }
+    Source { environments: environments.iter().map(open).collect(), origin: None }
 }
 
 fn pillar(sources: &[Source], id: &str, environment: Option<&str>) -> Result<Value, PillarError> {
@@ -88,6 +88,8 @@ fn whatever_cannot_be_honoured_is_an_error_and_never_a_smaller_pillar() {
     let cases: &[(Files<'_>, &str)] = &[
         (&[("a.sls", "include: [gone]")], "a.sls: there is no SLS `gone`"),
         (&[("a.sls", "include: [gone.*]")], "there is no SLS `gone.*`"),
+        (&[("a.sls", "include: [u.*]"), ("u/amy.sls", ""), ("u/j.doe.sls", "")], "u/j.doe.sls"),
+        (&[("a.sls", "v: {{ 1 if '22.04' >= 24 else 2 }}")], "cannot be ordered"),
         (&[("a.sls", "include: b")], "takes a list"),
         (&[("a.sls", "include: [{b: {kye: x}}]")], "`defaults` and `key`"),
         (&[("a.sls", "v: {{ salt['cmd.run']('id') }}")], "`salt['cmd.run']` is undefined"),
@@ -106,6 +108,32 @@ fn whatever_cannot_be_honoured_is_an_error_and_never_a_smaller_pillar() {
         let error = of(files).unwrap_err().to_string();
         assert!(error.contains(reason), "{error}");
     }
+}
+
+#[test]
+fn a_top_file_that_is_gone_or_is_for_another_environment_is_an_error() {
+    let lost = [source(&[("base", &[("a.sls", "v: 1")])])];
+    assert!(pillar(&lost, "m", None).unwrap_err().to_string().contains("there is no top.sls"));
+    assert_eq!(pillar(&[source(&[("base", &[])])], "m", None).unwrap(), json!({}));
+    let branch = [source(&[("dev", &[("top.sls", "base: {'*': [a]}"), ("a.sls", "v: 1")])])];
+    assert!(pillar(&branch, "m", Some("dev")).unwrap_err().to_string().contains("and not `dev`"));
+}
+
+#[test]
+fn the_defaults_of_an_include_reach_what_that_includes() {
+    let files = [
+        ("a.sls", "include: [{b: {defaults: {size: 12}}}]"),
+        ("b.sls", "include: [c]"),
+        ("c.sls", "x: {{ size | default(4) }}"),
+    ];
+    assert_eq!(of(&files).unwrap(), json!({"x": 12}));
+}
+
+#[test]
+fn an_error_shows_nothing_of_a_block_of_text() {
+    let error =
+        of(&[("a.sls", "key: |\n  s3cret: x\n\n  s3cret: y\nb: {{ nothing }}")]).unwrap_err();
+    assert!(!error.to_string().contains("s3cret"), "{error}");
 }
 
 #[test]

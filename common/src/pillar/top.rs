@@ -1,6 +1,6 @@
 //! Top files: which SLS files of which environments a minion gets.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use indexmap::IndexMap;
 use serde_json::Value;
 
@@ -49,6 +49,13 @@ pub(super) fn select(
         };
         read(&top, environment, &mut rules).map_err(|why| fault(environment, why))?;
     }
+    if let (Some(wanted), Some(other)) = (&facts.subject.environment, rules.keys().next())
+        && !rules.contains_key(wanted)
+    {
+        let why =
+            anyhow!("it names `{other}` and not `{wanted}`; write `{{{{ saltenv }}}}:` there");
+        return Err(fault(wanted, why));
+    }
     let mut selected = Vec::new();
     for (environment, mut targets) in rules.into_iter().filter(|(name, _)| is_used(name)) {
         targets.sort_by(|_, a, _, b| a.order.cmp(&b.order));
@@ -69,6 +76,21 @@ pub(super) fn select(
     Ok(selected)
 }
 
+/// Files without any top file would give an empty pillar, and are taken to have lost it.
+pub(super) fn ensure_any(sources: &[Source], only: Option<&str>) -> Result<(), PillarError> {
+    let all = sources.iter().flat_map(|source| &source.environments);
+    let mut used = all.filter(|(name, _)| only.is_none_or(|only| only == name));
+    if used.clone().any(|(_, it)| !matches!(it.locate("top"), Ok(None))) {
+        return Ok(());
+    }
+    match used.find(|(_, it)| !it.names().is_ok_and(|names| names.is_empty())) {
+        Some((name, _)) => Err(PillarError::Whole(format!(
+            "the pillar environment {name} has SLS files, and there is no top.sls"
+        ))),
+        None => Ok(()),
+    }
+}
+
 pub(super) fn fault(environment: &str, why: anyhow::Error) -> PillarError {
     PillarError::file(environment, RenderError::new(&path(), why))
 }
@@ -83,6 +105,7 @@ fn read(top: &Value, named_in: &str, rules: &mut Rules) -> Result<()> {
     }
     for (environment, targets) in top.as_object().context("expected a map of environments")? {
         ensure!(environment != "include", "`include` is not supported in a top file; use Jinja's");
+        rules.entry(environment.clone()).or_default();
         if targets.is_null() {
             continue;
         }

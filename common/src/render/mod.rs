@@ -81,6 +81,23 @@ impl Renderer {
         Ok(sls_names(&self.tree().list()?))
     }
 
+    /// Those that a glob matches. A file with a dot in its name has none, and must not be missed.
+    pub(crate) fn names_like(&self, glob: &str) -> anyhow::Result<Vec<String>> {
+        let (pattern, files) = (crate::target::Pattern::glob(glob), self.tree().list()?);
+        let is_meant = |name: &str| matches!(pattern.matches(name), Ok(true));
+        for file in files.iter() {
+            let stem = file.as_str().strip_suffix(".sls").filter(|stem| stem.contains('.'));
+            let name = stem.map(|stem| format!(".{}", stem.replace('/', ".")));
+            // Hidden files are editors' and tools'.
+            if name.is_some_and(|name| !name.contains("..") && is_meant(&name[1..])) {
+                anyhow::bail!(
+                    "`{glob}` matches {file}, but the name of an SLS file cannot hold a dot"
+                );
+            }
+        }
+        Ok(sls_names(&files).into_iter().filter(|name| is_meant(name)).collect())
+    }
+
     /// The data of a file, or `None` if there is no such file. `scope` is called only for a template.
     pub fn render(
         &self,

@@ -11,8 +11,8 @@ use minijinja::value::ValueKind;
 use minijinja::{Environment, Output, State, Value};
 use serde_json::Value as Json;
 
-use super::error::{explain, fault};
-use super::{DIALECT, RenderError, Result, Scope, convert, filters, rewrite, source};
+use super::error::{explain, fault, placed};
+use super::{DIALECT, RenderError, Result, Scope, convert, filters, rewrite, source, tags};
 use crate::panics;
 use crate::tree::{Tree, TreePath};
 
@@ -91,6 +91,11 @@ impl Recorder {
                 return Ok(None);
             };
             recorder.notes().apart.digest.update(blake3::hash(source.as_bytes()).as_bytes());
+            if let Some(line) = tags::print_to_be_loaded(&source) {
+                let why =
+                    "a print in a `load_` block would be read as YAML; build the map with `set`";
+                return Err(placed(name, line, why));
+            }
             rewrite::rewrite(name, &source).map(Some)
         });
         let recorder = self.clone();

@@ -188,7 +188,8 @@ impl Object for List {
 
 impl Dict {
     pub(super) fn get(&self, key: &Value) -> Option<Value> {
-        is_key(key).then(|| self.lock().get(key).cloned())?
+        let entries = is_key(key).then(|| self.lock())?;
+        entries.get(key).or_else(|| entries.get(&as_text(key)?)).cloned()
     }
 
     pub(super) fn insert(&self, state: &State<'_, '_>, key: Value, value: Value) -> Result<()> {
@@ -219,6 +220,11 @@ impl Dict {
     fn entries(&self) -> Vec<(Value, Value)> {
         self.lock().iter().map(|(key, value)| (key.clone(), value.clone())).collect()
     }
+}
+
+/// A number that was a key is text once its map has been JSON, as pillar and `context` have.
+fn as_text(key: &Value) -> Option<Value> {
+    key.is_number().then(|| convert::text(key).into())
 }
 
 fn is_key(key: &Value) -> bool {
@@ -253,7 +259,11 @@ impl Object for Dict {
                 match (name, self.get(key)) {
                     ("pop", Some(_)) => {
                         state.consume_fuel(self.lock().len() as u64 / 64)?;
-                        Ok(self.lock().shift_remove(key).into())
+                        let mut entries = self.lock();
+                        Ok(entries
+                            .shift_remove(key)
+                            .or_else(|| entries.shift_remove(&as_text(key)?))
+                            .into())
                     }
                     ("pop", None) if !default.is_given() => {
                         Err(fault("the map has no such key to pop"))

@@ -110,7 +110,10 @@ pub(super) fn print(out: &mut Output<'_>, state: &mut State<'_, '_>, value: &Val
         ValueKind::Seq | ValueKind::Iterable => {
             // A lazy filter reports its faults as members.
             value.try_iter()?.checked().try_for_each(|member| weigh(state, &member?))?;
-            Ok(out.write_str(&repr(value))?)
+            Ok(out.write_str(&written(value, Reader::Yaml))?)
+        }
+        ValueKind::Map if value.downcast_object_ref::<Dict>().is_some() => {
+            Ok(out.write_str(&written(value, Reader::Yaml))?)
         }
         _ => minijinja::escape_formatter(out, state, value),
     }
@@ -123,12 +126,23 @@ pub(super) fn text(value: &Value) -> String {
 
 /// Python's `repr(value)`.
 pub(super) fn repr(value: &Value) -> String {
+    written(value, Reader::Python)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Reader {
+    Python,
+    /// It would take the `\n` in Python's quotes for two characters, so Salt gives a map's text double ones.
+    Yaml,
+}
+
+fn written(value: &Value, reader: Reader) -> String {
     let mut out = String::new();
-    write_repr(&mut out, value);
+    write_repr(&mut out, value, reader);
     out
 }
 
-fn write_repr(out: &mut String, value: &Value) {
+fn write_repr(out: &mut String, value: &Value, reader: Reader) {
     if out.len() > LARGEST_BYTES {
         panic::resume_unwind(Box::new(TooLarge));
     }
@@ -150,10 +164,15 @@ fn write_repr(out: &mut String, value: &Value) {
     for (index, (key, member)) in members.into_iter().flatten().enumerate() {
         out.push_str(if index == 0 { "" } else { ", " });
         if value.kind() == ValueKind::Map {
-            write_repr(out, &key);
+            write_repr(out, &key, reader);
             out.push_str(": ");
+            let text = member.as_str().filter(|text| text.contains(['\n', '\r', '\t']));
+            if let (Some(text), Reader::Yaml, true) = (text, reader, out.len() <= LARGEST_BYTES) {
+                out.push_str(&Json::from(text).to_string());
+                continue;
+            }
         }
-        write_repr(out, &member);
+        write_repr(out, &member, reader);
     }
     out.push_str(brackets[1]);
 }

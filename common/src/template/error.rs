@@ -23,7 +23,8 @@ pub struct RenderError {
     pub file: String,
     pub line: Option<usize>,
     pub problem: String,
-    excerpt: Vec<(usize, String)>,
+    /// Each line with its number, and whether it lies in a YAML block of text.
+    excerpt: Vec<(usize, String, bool)>,
 }
 
 impl RenderError {
@@ -36,14 +37,18 @@ impl RenderError {
     pub fn at(self, line: usize, tree: &dyn Tree) -> Self {
         let text = TreePath::new(&self.file).and_then(|path| source(tree, &path));
         let text = text.ok().flatten().unwrap_or_default();
-        let near = (1usize..).zip(text.lines()).filter(|(at, _)| at.abs_diff(line) <= AROUND);
-        let excerpt = near.map(|(at, text)| (at, text.chars().take(WIDTH).collect())).collect();
+        let near = (1usize..).zip(with_blocks(&text)).filter(|(at, _)| at.abs_diff(line) <= AROUND);
+        let excerpt =
+            near.map(|(at, (text, is_text))| (at, text.chars().take(WIDTH).collect(), is_text));
+        let excerpt = excerpt.collect();
         Self { line: Some(line), excerpt, ..self }
     }
 
     /// The same for a file of secrets: its lines keep only their keys and the shape of their tags.
     pub fn without_values(mut self) -> Self {
-        self.excerpt.iter_mut().for_each(|(_, text)| *text = hide_values(text));
+        for (_, text, is_text) in &mut self.excerpt {
+            *text = hide_values(text, *is_text);
+        }
         self
     }
 
@@ -57,7 +62,7 @@ impl RenderError {
 impl fmt::Display for RenderError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.place(), neutralise(&self.problem))?;
-        for (number, text) in &self.excerpt {
+        for (number, text, _) in &self.excerpt {
             let mark = if Some(*number) == self.line { '>' } else { ' ' };
             write!(f, "\n{mark} {number:>4} | {}", neutralise(text))?;
         }
@@ -65,7 +70,25 @@ impl fmt::Display for RenderError {
     }
 }
 
-fn hide_values(line: &str) -> String {
+/// Each line, and whether it lies under a `|` or a `>`.
+fn with_blocks(text: &str) -> impl Iterator<Item = (&str, bool)> {
+    let mut opened_at = None;
+    text.lines().map(move |line| {
+        let (indent, is_neutral) = (
+            line.len() - line.trim_start().len(),
+            line.trim().is_empty() || line.starts_with("{%"),
+        );
+        let is_text = opened_at.is_some_and(|outer| indent > outer || is_neutral);
+        if !is_text {
+            let mut words = line.split_whitespace();
+            opened_at =
+                words.any(|word| word.len() <= 3 && word.starts_with(['|', '>'])).then_some(indent);
+        }
+        (line, is_text)
+    })
+}
+
+fn hide_values(line: &str, is_text: bool) -> String {
     static PARTS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
         [
             r"^\s*(- +)*([\w.-]+:( +|$))?",
@@ -76,7 +99,8 @@ fn hide_values(line: &str) -> String {
     });
     let [key, tag, literal] = &*PARTS;
     let hide = |text: &str| if text.trim().is_empty() { text.to_owned() } else { HIDDEN.into() };
-    let (kept, rest) = line.split_at(key.find(line).map_or(0, |key| key.end()));
+    let (kept, rest) =
+        line.split_at(key.find(line).filter(|_| !is_text).map_or(0, |key| key.end()));
     let (mut shown, mut done) = (kept.to_owned(), 0);
     for tag in tag.find_iter(rest) {
         shown += &hide(&rest[done..tag.start()]);

@@ -1,19 +1,21 @@
 //! The functions that a rewritten template calls, and the global ones of Jinja and Salt.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use minijinja::formatting::{FormatStyle, format};
-use minijinja::value::{Kwargs, Object, ObjectRepr, Tuple};
+use minijinja::value::{Kwargs, Object, ObjectRepr, Tuple, ValueKind};
 use minijinja::{Environment, State, Value};
 
 use super::arguments::{Callable, adapt, bind, entries, split};
 use super::containers::{Dict, dict, own};
-use super::error::fault;
+use super::error::{fault, undefined};
 use super::filters::data;
 use super::{Result, convert, strings};
 
 const FUNCTIONS: &[(&str, Callable)] = &[
     ("__assign", assign),
+    ("__compare", compare),
     ("__dict", |state, args| dict(state, args.first().and_then(entries).unwrap_or_default())),
     ("__each", |_, args| match args.first() {
         Some(value) if !value.is_none() => Ok(value.clone()),
@@ -54,6 +56,37 @@ fn load(state: &mut State<'_, '_>, args: &[Value]) -> Result {
     let file = file.text()?;
     data::load(state, format.text()?, &module.value()?.to_string())
         .map_err(|error| fault(format!("in {file}: {}", error.detail().unwrap_or("too large"))))
+}
+
+fn compare(state: &mut State<'_, '_>, args: &[Value]) -> Result {
+    let [left, operator, right] = args else { return Err(fault("a comparison has two sides")) };
+    [left, right].into_iter().try_for_each(|side| convert::weigh(state, side))?;
+    let order = order(left, right)?;
+    Ok(Value::from(match operator.as_str() {
+        Some("<") => order.is_lt(),
+        Some("<=") => order.is_le(),
+        Some(">") => order.is_gt(),
+        _ => order.is_ge(),
+    }))
+}
+
+/// Python's, but a list goes with a tuple, since Salt's grains that are tuples are lists here.
+fn order(left: &Value, right: &Value) -> Result<Ordering> {
+    use ValueKind::{Bool, Iterable, Number, Seq, String, Undefined};
+    let number =
+        |it: &Value| if it.is_number() { it.clone() } else { i64::from(it.is_true()).into() };
+    match (left.kind(), right.kind()) {
+        (Undefined, _) => Err(undefined(left)),
+        (_, Undefined) => Err(undefined(right)),
+        (Number | Bool, Number | Bool) => Ok(number(left).cmp(&number(right))),
+        (String, String) => Ok(left.as_str().cmp(&right.as_str())),
+        (Seq | Iterable, Seq | Iterable) => {
+            let [left, right] = [left.try_iter()?, right.try_iter()?].map(Vec::from_iter);
+            let first = left.iter().zip(&right).find(|(a, b)| a != b);
+            first.map_or(Ok(left.len().cmp(&right.len())), |(a, b)| order(a, b))
+        }
+        (a, b) => Err(fault(format!("values of the kinds {a} and {b} cannot be ordered"))),
+    }
 }
 
 fn remainder(state: &mut State<'_, '_>, args: &[Value]) -> Result {

@@ -4,9 +4,12 @@
 //! | --- | --- |
 //! | `[a]`, `{a: b}` | `__own([a])`, `__dict({a: b})` |
 //! | `a % b` | `__mod(a, b)` |
+//! | `a < b` | `__compare(a, '<', b)` |
 //! | `set x = a` | the same, then `set x = __own(x)` |
 //! | `set ns.x = a` | `set __value0 = a`, then `do __assign(ns, 'x', __value0)` |
 //! | A macro that uses `kwargs` or `varargs` | one that declares them, then `set m = __variadic(m)` |
+
+use std::mem::discriminant;
 
 use minijinja::machinery::ast::{BinOpKind, Call, CallArg, Expr, Macro, Stmt};
 use minijinja::machinery::{Span, Token, parse};
@@ -131,18 +134,23 @@ impl<'a> Rewriter<'a> {
     }
 
     fn expression(&mut self, expression: &Expr<'_>) {
-        let span = expression.span();
-        let wrapper = match expression {
-            Expr::List(_) => Some("__own"),
-            Expr::Map(_) => Some("__dict"),
-            Expr::BinOp(operation) if matches!(operation.op, BinOpKind::Rem) => self
-                .last_percent_sign(span)
-                .map(|sign| self.edits.replace(sign, ","))
-                .and(Some("__mod")),
+        let (span, operator) = (expression.span(), self.operator(expression));
+        let wrapper = match (expression, operator) {
+            (Expr::List(_), _) => Some(("__own", span.start_offset)),
+            (Expr::Map(_), _) => Some(("__dict", span.start_offset)),
+            (_, Some(("%", sign))) => {
+                self.edits.replace(sign, ",");
+                Some(("__mod", span.start_offset))
+            }
+            (_, Some((name, sign))) => {
+                self.edits.replace(sign, format!(", '{name}', "));
+                // The parser begins a comparison's span with the token before it.
+                self.within(span).first().map(|(_, before)| ("__compare", before.end_offset))
+            }
             _ => None,
         };
-        if let Some(wrapper) = wrapper {
-            self.edits.insert(span.start_offset, format!(" {wrapper}("));
+        if let Some((wrapper, start)) = wrapper {
+            self.edits.insert(start, format!(" {wrapper}("));
         }
         self.operands(expression);
         if wrapper.is_some() {
@@ -199,12 +207,21 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    /// The operator of the `%` that `span` covers is the last one outside any bracket.
-    fn last_percent_sign(&self, span: Span) -> Option<Span> {
+    /// That of an operation which minijinja does otherwise. It is the last one outside any bracket.
+    fn operator(&self, expression: &Expr<'_>) -> Option<(&'static str, Span)> {
+        let Expr::BinOp(operation) = expression else { return None };
+        let (name, wanted) = match operation.op {
+            BinOpKind::Rem => ("%", Token::Mod),
+            BinOpKind::Lt => ("<", Token::Lt),
+            BinOpKind::Lte => ("<=", Token::Lte),
+            BinOpKind::Gt => (">", Token::Gt),
+            BinOpKind::Gte => (">=", Token::Gte),
+            _ => return None,
+        };
         let mut depth = 0;
-        self.within(span).iter().rev().find_map(|(token, at)| {
+        self.within(expression.span()).iter().rev().find_map(|(token, at)| {
             depth += tags::nesting(token);
-            (depth == 0 && matches!(token, Token::Mod)).then_some(*at)
+            (depth == 0 && discriminant(token) == discriminant(&wanted)).then_some((name, *at))
         })
     }
 

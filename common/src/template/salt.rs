@@ -32,6 +32,12 @@ const OWN: &[(&str, Callable)] = &[
         data::load(state, format.text()?, text.text()?)
     }),
     ("slsutil.merge", merge_copies),
+    ("slsutil.merge_all", |state, args| {
+        let [maps, lists] = bind(args, ["lst", "merge_lists"])?;
+        maps.members(state)?.iter().try_fold(dict(state, Vec::new())?, |all, one| {
+            merge(state, &all, &deep_copy(state, one)?, true, lists.flag(false))
+        })
+    }),
     ("slsutil.serialize", |state, args| match args.split_first() {
         Some((format, rest)) if format.as_str() == Some("json") => data::json(state, rest, false),
         Some((format, rest)) if format.as_str() == Some("yaml") => data::yaml(state, rest),

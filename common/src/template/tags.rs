@@ -6,6 +6,7 @@ use minijinja::machinery::{Span, Token, tokenize};
 
 use super::Result;
 use super::error::placed;
+use crate::tree::TreePath;
 
 /// The parser and the compiler recurse once for each link of a chain such as `a ~ b ~ c`, and for
 /// each `elif`.
@@ -51,6 +52,7 @@ pub(super) fn expand(name: &str, source: &str) -> Result<String> {
     let tokens = tokens(source);
     check_chains(name, &tokens)?;
     let mut edits = Edits::default();
+    edits.insert(0, own_place(name, &tokens).unwrap_or_default());
     for tag in tokens.split(|(token, _)| matches!(token, Token::BlockStart)).skip(1) {
         let end = tag.iter().position(|(token, _)| matches!(token, Token::BlockEnd));
         let [(Token::Ident(keyword), at), rest @ ..] = &tag[..end.unwrap_or(0)] else { continue };
@@ -61,6 +63,12 @@ pub(super) fn expand(name: &str, source: &str) -> Result<String> {
             }
             _ => rest,
         };
+        let has_context =
+            matches!(rest, [.., (Token::Ident("with"), _), (Token::Ident("context"), _)]);
+        let is_apart = (*keyword == "from" || keyword.starts_with("import")) && !has_context;
+        if is_apart {
+            edits.insert(at.start_offset, "set __apart = true %}{% ");
+        }
         match (*keyword, rest) {
             ("for", _) => {
                 if let Some([(_, first), .., (_, last)] | [(_, first @ last)]) = looped_over(rest) {
@@ -93,8 +101,39 @@ pub(super) fn expand(name: &str, source: &str) -> Result<String> {
             }
             _ => {}
         }
+        if let (true, Some((_, last))) = (is_apart, rest.last()) {
+            edits.follow(last.end_offset, "set __apart = false");
+        }
     }
     Ok(edits.apply(source))
+}
+
+/// What a file begins with so that, when it is imported without context, `tpldir` is its own.
+fn own_place(name: &str, tokens: &[(Token<'_>, Span)]) -> Option<String> {
+    let matters = |word: &str| ["tpl", "import", "include"].iter().any(|it| word.starts_with(it));
+    tokens.iter().find(|(token, _)| matches!(token, Token::Ident(word) if matters(word)))?;
+    let path = TreePath::new(name).ok()?;
+    let folder = if path.folder().is_empty() { "." } else { path.folder() };
+    let [file, folder, dotted] =
+        [path.as_str(), folder, &path.folder().replace('/', ".")].map(serde_json::Value::from);
+    Some(format!(
+        "{{% if __apart is defined and __apart %}}{{% set __apart = false %}}{{% set tplfile = {file} %}}\
+         {{% set tpldir = {folder} %}}{{% set tpldot = {dotted} %}}{{% endif %}}"
+    ))
+}
+
+/// The line of the first print inside a `load_yaml` or `load_json` block.
+pub(super) fn print_to_be_loaded(source: &str) -> Option<usize> {
+    let mut is_open = false;
+    tokens(source).windows(2).find_map(|pair| {
+        match (&pair[0].0, &pair[1].0) {
+            (Token::BlockStart, Token::Ident("load_yaml" | "load_json")) => is_open = true,
+            (Token::BlockStart, Token::Ident("endload")) => is_open = false,
+            _ => {}
+        }
+        (is_open && matches!(pair[1].0, Token::VariableStart))
+            .then_some(pair[1].1.start_line.into())
+    })
 }
 
 /// The tokens of `for TARGET in THESE if TEST recursive`, which may be a tuple without brackets.

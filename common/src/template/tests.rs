@@ -22,6 +22,8 @@ impl Functions for Echo {
 
 const FILES: &[(&str, &str)] = &[
     ("lib/map.jinja", "{% from './names.jinja' import here %}{% set site = {'shells': [here]} %}"),
+    ("lib/own.jinja", "{% import_yaml tpldir ~ '/own.yaml' as own %}{% set folder = tpldir %}"),
+    ("lib/own.yaml", "file: {{ tplfile }}"),
     ("lib/names.jinja", "{% set here = 'sibling' %}"),
     ("lib/broken.jinja", "{% macro m() %}\n\n{{ absent }}{% endmacro %}"),
     ("sizes.yaml", "large: {{ 2 ** 6 }}\n80: http\n"),

@@ -42,6 +42,10 @@ impl Directory {
     }
 
     fn file(&self, path: &TreePath) -> Result<Option<File>> {
+        // A checkout's own settings may hold a token.
+        if path.folder().split('/').any(|part| part == ".git") {
+            return Ok(None);
+        }
         for root in &self.roots {
             let Some(real) = self.resolve(root, path)? else { continue };
             let file = open_without_links(&real)?;

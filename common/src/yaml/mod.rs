@@ -28,6 +28,32 @@ pub fn load(text: &str) -> Result<Value, YamlError> {
     compose(text, 0).map(|node| node.to_value())
 }
 
+/// Fails on what [`load`] gives as something that other programs would read otherwise once it is
+/// written back: a key that is not text, an octal number, or a number that is too long.
+pub fn ensure_plain(text: &str) -> Result<(), YamlError> {
+    fn check(node: &Node) -> Result<(), YamlError> {
+        let digits =
+            node.written.as_deref().filter(|it| it.bytes().all(|byte| byte.is_ascii_digit()));
+        match &node.content {
+            Content::List(members) => members.iter().try_for_each(check),
+            Content::Map(entries) => entries.iter().try_for_each(|entry| match entry.key.content {
+                Content::Scalar(Value::String(_)) => check(&entry.value),
+                _ => {
+                    Err(entry.key.at.error("a key that is not text would be written back as text"))
+                }
+            }),
+            _ if digits.is_some_and(|it| {
+                it.parse::<u64>().map_or(true, |n| n > 7 && it.starts_with('0'))
+            }) =>
+            {
+                Err(node.at.error("this number would be written back as another"))
+            }
+            Content::Scalar(_) => Ok(()),
+        }
+    }
+    compose(text, 0).map_or(Ok(()), |node| check(&node))
+}
+
 /// Reads a part of a setting as the whole would be read, so that a number serves for a text.
 pub fn convert<T: serde::de::DeserializeOwned>(value: &Value) -> anyhow::Result<T> {
     T::deserialize(&Node::from(value)).map_err(|why| anyhow::anyhow!("{why}"))

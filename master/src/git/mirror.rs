@@ -150,6 +150,7 @@ impl Mirror {
     }
 
     async fn fetch(&self, git: &Git<'_>, served: Option<&Arc<Fetched>>) -> Result<Arc<Fetched>> {
+        stored::private_dir(&self.home)?;
         let url = self.remote.url();
         let listing =
             git.run(Path::new("/dev/null"), &["ls-remote", "--heads", "--tags", "--", url]).await?;

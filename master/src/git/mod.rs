@@ -99,7 +99,11 @@ impl Git {
         let is_asked = |(mount, mirror): &&(Mount, Arc<Mirror>)| {
             request.repo.as_ref().is_none_or(|repo| {
                 repo == mirror.remote.url() || *repo == mirror.remote.to_string()
-            }) && request.branch.as_ref().is_none_or(|branch| mount.branch.as_ref() == Some(branch))
+            }) && request
+                .branch
+                .as_ref()
+                .zip(mount.branch.as_ref())
+                .is_none_or(|(asked, own)| asked == own)
         };
         let updates = self.remotes(request.purpose).0.mounts.iter().filter(is_asked).map(
             async |(mount, mirror)| {
@@ -146,6 +150,9 @@ impl Remotes {
             let age = standing.confirmed.map(|then| Timestamp::now().since(then).as_secs());
             (mount.name(), RemoteStatus { commit: commit.map(|it| it.id.to_string()), age, error })
         });
-        each.collect()
+        // Of two mounts of one branch, that with an error counts.
+        let mut each = Vec::from_iter(each);
+        each.sort_by_key(|(_, status)| status.error.is_some());
+        each.into_iter().collect()
     }
 }

@@ -213,6 +213,12 @@ fn entry_of(entry: &Value) -> Result<(&str, Options)> {
         merged.extend(option.as_object().cloned().unwrap_or_default());
     }
     for (name, value) in &merged {
+        let start = name.split(':').next().filter(|start| start != name);
+        ensure!(
+            start.is_none(),
+            "the option {} needs a space after its colon",
+            start.unwrap_or_default()
+        );
         let alone = Map::from_iter([(name.clone(), value.clone())]);
         yaml::convert::<Options>(&alone.into()).with_context(|| format!("the option {name}"))?;
     }
@@ -239,6 +245,11 @@ impl Options {
         ensure!(
             url.starts_with('/') || url.contains(':'),
             "{url:?} is neither a URL nor an absolute path"
+        );
+        // git would take the start of it for the host, and show that.
+        ensure!(
+            !remote.login_in_url().is_some_and(|login| login.contains(['/', '?', '#'])),
+            "{remote} has an `@` after a `/`, `?` or `#`; percent-encode them, or use `user` and `password`"
         );
         ensure!(
             remote.key.as_ref().is_none_or(|key| key.is_absolute()),
@@ -279,11 +290,13 @@ impl Remote {
 
     /// Takes the user and password of an HTTP URL out of a text. Either may be a token.
     pub(super) fn redact(&self, text: &str) -> String {
-        let rest = self.url().strip_prefix("https://").or(self.url().strip_prefix("http://"));
-        match rest.and_then(|rest| rest.split('/').next()?.rsplit_once('@')) {
-            Some((login, _)) => text.replace(&format!("{login}@"), ""),
-            None => text.to_owned(),
-        }
+        self.login_in_url().map_or(text.into(), |login| text.replace(&format!("{login}@"), ""))
+    }
+
+    fn login_in_url(&self) -> Option<&str> {
+        let (scheme, rest) = self.url().split_once("://")?;
+        let is_http = scheme.to_lowercase().starts_with("http");
+        rest.rsplit_once('@').map(|(login, _)| login).filter(|login| is_http || login.contains(':'))
     }
 }
 

@@ -26,6 +26,9 @@ pub(crate) struct GitView {
 /// The mounts that a renderer reads, each by its place and with its commit.
 type Stack = Vec<(usize, ObjectId)>;
 
+/// A tree, with where it is mounted.
+type Layer = (TreePath, Arc<dyn Tree>);
+
 /// A mount, by its place, with the commit that it has for some environment.
 #[derive(Clone)]
 struct Chosen<'a>(usize, &'a Mount, Arc<Commit>);
@@ -51,7 +54,19 @@ impl Mount {
     }
 
     pub(super) fn check(&self, fetched: &Fetched) -> Result<()> {
-        self.commit("base", fetched).map(drop)
+        self.commit("base", fetched)?.map_or(Ok(()), |commit| self.tree(&commit).map(drop))
+    }
+
+    fn tree(&self, commit: &Arc<Commit>) -> Result<Layer> {
+        let (id, Self { remote, root, .. }) = (commit.id, self);
+        self.layer(commit)?.with_context(|| format!("commit {id} of {remote} has no folder {root}"))
+    }
+
+    /// `None` if the commit does not have the root.
+    fn layer(&self, commit: &Arc<Commit>) -> Result<Option<Layer>> {
+        let tree =
+            commit.subtree(&self.root).with_context(|| format!("cannot read {}", self.remote))?;
+        Ok(tree.map(|tree| (self.mountpoint.clone(), Arc::new(tree) as _)))
     }
 }
 
@@ -97,10 +112,14 @@ impl GitView {
                 .filter(|(its, other)| self.includes && its == environment && other.0 != own.0);
             let renderer = self
                 .renderer(Vec::from_iter([own].into_iter().chain(others.map(|it| &it.1))), gpg)?;
-            *has_top |= layer(own)?.is_some_and(|(_, tree)| {
-                !matches!(TreePath::new("top.sls").and_then(|top| tree.read(&top)), Ok(None))
-            });
-            sources.push(Source { environments: vec![(environment.to_string(), renderer)] });
+            let Chosen(_, mount, commit) = own;
+            let has_own =
+                !matches!(mount.tree(commit)?.1.read(&TreePath::new("top.sls")?), Ok(None));
+            let origin = format!("commit {:.10} of {}", commit.id.to_string(), mount.remote);
+            ensure!(has_own || self.includes, "{origin} has no top.sls");
+            *has_top |= has_own;
+            let environments = vec![(environment.to_string(), renderer)];
+            sources.push(Source { environments, origin: Some(origin) });
         }
         if let Some((environment, _)) = topped.iter().find(|(_, has_top)| !**has_top) {
             bail!("no git remote of the pillar environment {environment} has a top.sls");
@@ -131,10 +150,16 @@ impl GitView {
     /// The files of one environment, or `None` if no remote has it.
     pub(crate) fn files(&self, environment: &str) -> Result<Option<Layers>> {
         let (mut layers, mut is_known) = (Vec::new(), false);
-        for (place, (mount, fetched)) in self.each().enumerate() {
+        for (mount, fetched) in self.each() {
             if let Some(commit) = mount.commit(environment, fetched)? {
                 is_known = true;
-                layers.extend(layer(&Chosen(place, mount, commit))?);
+                // Another remote's file must not stand in for one of a root that has gone.
+                let is_promised = environment == "base" || mount.branch.is_some();
+                layers.extend(if is_promised {
+                    Some(mount.tree(&commit)?)
+                } else {
+                    mount.layer(&commit)?
+                });
             }
         }
         Ok(is_known.then_some(Layers(layers)))
@@ -146,18 +171,8 @@ impl GitView {
         if let Some(known) = renderers.get(&key) {
             return Ok(known.clone());
         }
-        let mut layers = Vec::new();
-        for chosen @ Chosen(_, mount, commit) in chosen {
-            let found = layer(chosen)?;
-            ensure!(
-                found.is_some(),
-                "commit {} of {} has no folder {}",
-                commit.id,
-                mount.remote,
-                mount.root
-            );
-            layers.extend(found);
-        }
+        let layers = chosen.into_iter().map(|Chosen(_, mount, commit)| mount.tree(commit));
+        let layers = layers.collect::<Result<_>>()?;
         let renderer = Renderer::new(Arc::new(Layers(layers)), gpg.clone());
         Ok(renderers.entry(key).or_insert(renderer.into()).clone())
     }
@@ -165,11 +180,4 @@ impl GitView {
     fn each(&self) -> impl Iterator<Item = (&Mount, &Fetched)> {
         self.mounts.iter().zip(&self.fetched).map(|((mount, _), fetched)| (mount, &**fetched))
     }
-}
-
-/// `None` if the commit does not have the mount's root.
-fn layer(Chosen(_, mount, commit): &Chosen<'_>) -> Result<Option<(TreePath, Arc<dyn Tree>)>> {
-    let tree =
-        commit.subtree(&mount.root).with_context(|| format!("cannot read {}", mount.remote))?;
-    Ok(tree.map(|tree| (mount.mountpoint.clone(), Arc::new(tree) as _)))
 }

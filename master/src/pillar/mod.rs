@@ -198,7 +198,7 @@ impl Shared {
             Err(error) => [Some(format!("there is no pillar: {error}")), None],
         };
         for complaint in complaints.into_iter().flatten().filter(|it| edition.is_news(it)) {
-            tracing::warn!("for minion {id}, {complaint}");
+            tracing::warn!("for minion {id}, {}", complaint.replace('\n', "  "));
         }
         pillar
     }

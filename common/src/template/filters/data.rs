@@ -93,8 +93,9 @@ fn dump(
 }
 
 pub(in crate::template) fn yaml(state: &mut State<'_, '_>, args: &[Value]) -> Result {
-    let [value, flow, serializers_flow] =
-        bind(args, ["value", "flow_style", "default_flow_style"])?;
+    // Either form of a character that is not ASCII reads back the same.
+    let [value, flow, serializers_flow, _] =
+        bind(args, ["value", "flow_style", "default_flow_style", "allow_unicode"])?;
     let indent = if flow.flag(true) && serializers_flow.flag(true) { -1 } else { 2 };
     Ok(output::yaml_text(&convert::to_json(state, value.value()?)?, indent).into())
 }

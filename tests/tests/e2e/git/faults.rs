@@ -167,3 +167,23 @@ fn of_10_000_pillars_during_commits_force_pushes_and_kills_each_is_whole_or_an_e
     }
     assert!(seen.len() > 3, "the commits were not followed: {seen:?}");
 }
+
+#[test]
+fn a_folder_of_mirrors_that_is_deleted_comes_back_and_a_wrong_root_is_said() {
+    let fleet = Fleet::new();
+    let repository = Repository::new(&fleet, "pillar");
+    repository.commit(&edition(1));
+    let mut settings = from_main(&repository.url());
+    settings["fileserver_backend"] = json!(["gitfs"]);
+    settings["gitfs_remotes"] = json!([{repository.url(): [{"base": "main"}, {"root": "nosuch"}]}]);
+    let master = fleet.master("m1", settings);
+    master.run(&["fileserver.update"]).fails(1, "has no folder nosuch");
+    std::fs::remove_dir_all(master.data_dir().join("git")).unwrap();
+    repository.commit(&edition(2));
+    master.answer(&["git_pillar.update"]);
+    assert_eq!(master.answer(&["pillar.show_pillar", "web"]), whole(2));
+
+    let leaky = fleet.prepare_master("m2", from_main("HTTP://bob:se/cret@127.0.0.1:1/p.git"));
+    let refusal = leaky.client("brine-master", &["--check-config"]).fails(1, "percent-encode");
+    assert!(!refusal.stderr.contains("cret"), "{refusal:?}");
+}
