@@ -107,6 +107,9 @@ pub struct KeyRecord {
     pub epoch: Epoch,
     pub decision: Decision,
     pub key: PublicKey,
+    /// When it was asked for, in microseconds since 1970, or 0. It gives the `salt/key` events of
+    /// all members one reaction.
+    pub made: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

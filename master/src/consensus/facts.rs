@@ -98,6 +98,7 @@ mod tests {
     #[test]
     fn of_two_keys_for_one_id_the_first_to_be_decided_holds_even_if_it_is_the_lower() {
         let record = |n: u8| KeyRecord {
+            made: 0,
             epoch: Epoch(n.into()),
             decision: Decision::Accepted,
             key: PublicKey([n; 32]),

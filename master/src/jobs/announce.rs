@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::job::Job;
 use super::plan::Plan;
+use super::report::Miss;
 use super::results::parse_return;
 use super::store::Store;
 use crate::events::EventLog;
@@ -26,6 +27,8 @@ pub(super) enum Announcement {
     Adopted(String, Value),
     /// Each target's index, retcode and return.
     Returned(PartId, Vec<(u32, i32, Value)>),
+    /// A reaction's part that has expired or is lost. No operator is waiting to hear of that.
+    Unfinished(PartId, Miss),
 }
 
 pub(super) fn new_job(jid: Jid, Plan { header, parts }: &Plan) -> Announcement {
@@ -70,7 +73,7 @@ impl Announcement {
         store: &Store,
         events: &EventLog,
     ) -> Result<()> {
-        let (part, mut returns) = match self {
+        let (part, outcome) = match self {
             Self::New(jid, body) => {
                 events.publish(format!("salt/job/{jid}/new"), body);
                 return Ok(());
@@ -79,11 +82,21 @@ impl Announcement {
                 events.publish(tag, body);
                 return Ok(());
             }
-            Self::Returned(part, returns) => (part, returns),
+            Self::Returned(part, returns) => (part, Ok(returns)),
+            Self::Unfinished(part, miss) => (part, Err(miss)),
         };
         let Some(Job { header, .. }) = jobs.get(&part.0) else { return Ok(()) };
         let planned = store.read(|view| view.part(part))?;
         let (jid, minion, function) = (part.0.to_string(), &planned.minion, &header.call.function);
+        let mut returns = match outcome {
+            Ok(returns) => returns,
+            Err(miss) => {
+                let body =
+                    json!({"id": minion, "jid": jid, "fun": function, "why": miss.to_string()});
+                events.publish("brine/reactor/unfinished".into(), marked(body, &header.about));
+                return Ok(());
+            }
+        };
         if let Some((_, retcode, value)) = returns.pop_if(|_| planned.part.rtype.is_minion()) {
             let body = json!({
                 "cmd": "_return", "id": minion, "success": retcode == 0, "return": value, "retcode": retcode,

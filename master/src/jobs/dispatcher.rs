@@ -293,11 +293,8 @@ impl Dispatcher {
                     let is_new = awaits(job, Some(answer.index))
                         && is_within_limit(answer.pieces, &answer.json);
                     if is_new {
-                        if answer.retcode == 0 {
-                            &vitals::RETURNS
-                        } else {
-                            &vitals::RETURNS_FAILED
-                        }
+                        [&vitals::RETURNS, &vitals::RETURNS_FAILED]
+                            [usize::from(answer.retcode != 0)]
                         .add(1);
                         job.schedule.handle_answer(number, answer.index, answer.retcode != 0, now);
                     }
@@ -334,7 +331,12 @@ impl Dispatcher {
             if is_tick {
                 job.schedule.handle_tick(now, |minion, epoch| self.around.presence(minion, epoch));
             }
-            job.conclude((self.around.own, now), &mut writes, &mut self.nudges);
+            job.conclude(
+                (self.around.own, now),
+                &mut writes,
+                &mut self.nudges,
+                &mut self.announcements,
+            );
         }
         if writes.is_empty() {
             return Ok(None);

@@ -10,6 +10,7 @@ use brine_wire::reactions::LONGEST_DELAY;
 use brine_wire::{MinionId, StoreId, codec};
 use roaring::RoaringBitmap;
 
+use super::announce::Announcement;
 use super::plan::Plan;
 use super::report::{Header, Miss, PlannedPart, Report, Rest};
 use super::schedule::{Effects, Phase, Schedule, Terms};
@@ -170,11 +171,20 @@ impl Job {
         (asker, now): (StoreId, Instant),
         writes: &mut Vec<Write>,
         nudges: &mut Vec<MinionId>,
+        announcements: &mut Vec<Announcement>,
     ) {
         self.schedule.offer(now);
         let Effects { nudge, rests, claims } = self.schedule.take_effects();
         nudges.extend(nudge);
-        rests.into_iter().for_each(|(number, rest)| self.report(Report::Rest(number, rest)));
+        for (number, rest) in rests {
+            if let (Rest::Missing(miss), Some(_)) = (&rest, self.header.about.once)
+                && *miss != Miss::Held
+            {
+                announcements
+                    .push(Announcement::Unfinished(PartId(self.jid, number), miss.clone()));
+            }
+            self.report(Report::Rest(number, rest));
+        }
         self.unsaved.extend(
             claims.into_iter().map(|(number, by)| Write::Claim(PartId(self.jid, number), by)),
         );

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use brine_common::clock::Timestamp;
 use brine_common::control::Outlet;
 use brine_wire::peer_link::{ListWaiting, SettleKeys, WaitingKeys};
 use brine_wire::{MinionId, PublicKey};
@@ -95,7 +96,10 @@ pub(crate) async fn act(
 
 fn rule(action: Action, keys: Vec<ListedKey>, store: &KeyStore) -> Vec<(ListedKey, Ruling)> {
     let rulings = keys.into_iter().filter_map(|listed| {
-        let ruling = store.get(&listed.id).rule(action, listed.state, listed.key)?;
+        let mut ruling = store.get(&listed.id).rule(action, listed.state, listed.key)?;
+        if let Ruling::Decide { record, .. } | Ruling::Withdraw(record) = &mut ruling {
+            record.made = Timestamp::now().0;
+        }
         Some((listed, ruling))
     });
     rulings.collect()

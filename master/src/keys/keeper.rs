@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use brine_common::clock::Timestamp;
+use brine_wire::codec;
 use brine_wire::peer_link::SettleKeys;
+use brine_wire::reactions::{LONGEST_DELAY, ReactionKey};
 use brine_wire::{MinionId, PublicKey};
 use serde_json::json;
 use tokio::sync::{oneshot, watch};
@@ -167,7 +170,17 @@ impl Keeper {
     /// Logs one account's change, and fires Salt's `salt/key` event for a decision.
     fn record(&self, id: &MinionId, before: &Account, now: &Account) {
         let fire = |act| {
-            self.events.publish("salt/key".into(), json!({"result": true, "act": act, "id": id}))
+            let mut body = json!({"result": true, "act": act, "id": id});
+            if let Some(record) =
+                now.decided.filter(|it| it.made > 0 && Some(*it) != before.decided)
+            {
+                let key = ReactionKey::first_at(Duration::from_micros(record.made));
+                body["reaction_key"] = key.and(codec::encode(&record)).to_string().into();
+                if Timestamp::now().since(Timestamp(record.made)) > LONGEST_DELAY {
+                    body["history"] = true.into();
+                }
+            }
+            self.events.publish("salt/key".into(), body)
         };
         for (state, key) in now.listed().filter(|entry| !before.listed().any(|old| old == *entry)) {
             let finger = key.fingerprint();

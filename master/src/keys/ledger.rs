@@ -153,7 +153,7 @@ impl Account {
     fn next(&self, key: PublicKey, decision: Decision) -> KeyRecord {
         let count = self.decided.map_or(0, |record| record.epoch.0 >> 40) + 1;
         let mark = key.0[..5].iter().fold(0, |mark, &byte| mark << 8 | u64::from(byte));
-        KeyRecord { epoch: Epoch(count << 40 | mark), decision, key }
+        KeyRecord { epoch: Epoch(count << 40 | mark), decision, key, made: 0 }
     }
 
     fn adopt(&mut self, record: KeyRecord) {

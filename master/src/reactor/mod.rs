@@ -63,7 +63,8 @@ impl Reactor {
     }
 
     /// The first rules that a master has apply to the events from now on.
-    pub(crate) fn replace_rules(&self, rules: Rules) {
+    pub(crate) fn replace_rules(&self, mut rules: Rules) {
+        rules.inherit(&self.rules());
         let end = Place::at(self.0.events.end());
         let has_rules = !rules.all.is_empty();
         self.0.rules.send_replace(Arc::new(rules));

@@ -63,7 +63,10 @@ impl Functions for Logging {
     fn call(&self, call: &Call) -> Result<Value> {
         ensure!(self.has(&call.function), "a reactor's rules cannot call {}", call.function);
         let words = Value::from(call.as_list());
-        tracing::debug!("a rule of the reactor says: {words}");
+        match call.function.as_str() {
+            "log.warning" | "log.error" => tracing::warn!("a rule of the reactor says: {words}"),
+            _ => tracing::debug!("a rule of the reactor says: {words}"),
+        }
         Ok(true.into())
     }
 }

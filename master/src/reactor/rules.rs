@@ -96,11 +96,14 @@ pub(super) struct Cause {
     tag: String,
     pub(super) id: String,
     depth: u8,
+    /// None if nothing can follow from that key, for its time.
+    key: Option<String>,
 }
 
 impl From<&Trigger> for Cause {
     fn from(trigger: &Trigger) -> Self {
-        Self { tag: trigger.tag.clone(), id: trigger.id.to_string(), depth: trigger.depth }
+        let key = trigger.check_time().ok().map(|()| trigger.key.to_string());
+        Self { tag: trigger.tag.clone(), id: trigger.id.to_string(), depth: trigger.depth, key }
     }
 }
 
@@ -124,6 +127,18 @@ impl Rules {
             max_depth: reactor_max_depth.get(),
             storm_limit: reactor_storm_limit.get(),
         })
+    }
+
+    /// A rule that was there before keeps its counts, and its storm stays cut off.
+    pub(super) fn inherit(&mut self, before: &Self) {
+        let mut old = before.all.clone();
+        for rule in &mut self.all {
+            if let Some(place) =
+                old.iter().position(|it| (&it.glob, &it.file) == (&rule.glob, &rule.file))
+            {
+                *rule = old.remove(place);
+            }
+        }
     }
 
     pub(crate) fn matching(&self, tag: &str) -> Vec<&Arc<Rule>> {
@@ -179,6 +194,7 @@ impl Rule {
 
     pub(super) fn publish(&self, kind: &str, cause: &Cause, fields: Value, events: &EventLog) {
         let mut body = json!({"file": self.file, "event_tag": cause.tag, "event": cause.id});
+        body["reaction_key"] = cause.key.clone().into();
         brine_common::data::merge(&mut body, fields);
         events.publish(format!("{REPORTS}{kind}"), body);
     }

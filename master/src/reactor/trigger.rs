@@ -8,6 +8,8 @@ use brine_wire::events::EventId;
 use brine_wire::reactions::{LONGEST_DELAY, Once, ReactionKey};
 use serde_json::Value;
 
+use super::rules::REPORTS;
+
 /// How far a sender's clock may be ahead. Keys make room in the order of their times, so keys from
 /// the future would push out those of the present.
 const LONGEST_LEAD: Duration = Duration::from_secs(60 * 60);
@@ -19,7 +21,7 @@ pub(super) struct Trigger {
     pub(super) id: EventId,
     /// How many reactions in a row have led to it.
     pub(super) depth: u8,
-    key: ReactionKey,
+    pub(super) key: ReactionKey,
 }
 
 impl Trigger {
@@ -28,7 +30,7 @@ impl Trigger {
         let data: Value = serde_json::from_str(json)?;
         let id = data["event_id"].as_str().and_then(EventId::from_hex).context("it has no id")?;
         let depth = data["reaction_depth"].as_u64().map_or(0, |it| it.min(u8::MAX.into()) as u8);
-        let key = key_by_job(&tag, &data).unwrap_or(id.into());
+        let key = shared_key(&tag, &data).unwrap_or(id.into());
         Ok((data["history"] != true).then_some(Self { seq, tag, data, id, depth, key }))
     }
 
@@ -68,12 +70,19 @@ fn now() -> Duration {
     Duration::from_micros(Timestamp::now().0)
 }
 
-/// Each master that asks for a reaction logs the events of a job of its own. They tell of one run,
-/// so they get one key. No minion can use these tags.
-fn key_by_job(tag: &str, data: &Value) -> Option<ReactionKey> {
+/// Each master logs its own events of a reaction's job, of a rule's fault and of a decision about a
+/// key. They tell of one thing, so they get one key. No minion can use these tags.
+fn shared_key(tag: &str, data: &Value) -> Option<ReactionKey> {
+    let key = ReactionKey::from_hex(data["reaction_key"].as_str()?)?;
+    if tag == "salt/key" || tag.starts_with(REPORTS) {
+        return Some(
+            ["id", "file", "error"]
+                .iter()
+                .fold(key.and(tag), |key, it| key.and(data[it].to_string())),
+        );
+    }
     let of_job = tag.strip_prefix("salt/job/").or_else(|| tag.strip_prefix("brine/job/"))?;
-    let (_jid, what) = of_job.split_once('/')?;
-    let key = ReactionKey::from_hex(data["reaction_key"].as_str()?)?.and(what);
+    let key = key.and(of_job.split_once('/')?.1);
     let Some(returns) = data["returns"].as_object() else { return Some(key) };
     let mut resources = Vec::from_iter(returns.keys().map(String::as_str));
     resources.sort_unstable();

@@ -26,7 +26,7 @@ const CUT_OFF: &str =
     "the minion was restarted while this reaction ran, or could not store its end";
 const NOT_KEPT: &str = "the reaction has run for an earlier job, and its return is no longer kept";
 const TOO_OLD: &str = "ERROR: the reaction was not run: its event is older than the minion's record \
-                       of reactions, so it may have run before";
+                       of reactions, so it may have run before, or was not meant for this host";
 
 pub(super) struct Execution {
     pub(super) minion: Minion,

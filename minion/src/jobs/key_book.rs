@@ -11,8 +11,7 @@ use brine_common::clock::Timestamp;
 use brine_common::stored::{self, Format};
 use brine_wire::reactions::{LONGEST_DELAY, ReactionKey};
 use redb::{
-    Builder, Database, ReadableTable, ReadableTableMetadata, Table, TableDefinition,
-    WriteTransaction,
+    Database, ReadableTable, ReadableTableMetadata, Table, TableDefinition, WriteTransaction,
 };
 
 const FORMAT: Format = Format::REACTIONS;
@@ -27,6 +26,8 @@ const TOTALS: TableDefinition<(), (Key, u64)> = TableDefinition::new("totals");
 
 /// A day more than masters wait, for clocks that differ and jobs that are held.
 const LIFETIME: Duration = Duration::from_secs(LONGEST_DELAY.as_secs() + 24 * 60 * 60);
+
+const CLOCKS_DIFFER: Duration = Duration::from_secs(60 * 60);
 
 /// How many keys that are merely old one write removes, so that it stays quick.
 const EXPIRING: usize = 256;
@@ -69,6 +70,7 @@ pub(super) enum Standing {
 pub(super) struct KeyBook {
     path: PathBuf,
     bounds: Bounds,
+    floor: Key,
     /// None before the first write and after a failed one, when redb must open the file again.
     database: Option<Database>,
 }
@@ -82,7 +84,13 @@ struct Pages<'t> {
 
 impl KeyBook {
     pub(super) fn new(path: PathBuf, bounds: Bounds) -> Self {
-        Self { path, bounds, database: None }
+        Self { path, bounds, floor: Key::default(), database: None }
+    }
+
+    /// Has it run nothing for an event from well before the minion was set up. A master that was
+    /// away reads such events, and finds targets that did not exist then.
+    pub(super) fn since(self, set_up: Duration) -> Self {
+        Self { floor: ReactionKey::first_at(set_up.saturating_sub(CLOCKS_DIFFER)).0, ..self }
     }
 
     /// Makes all the entries or none, and answers each beginning with where its keys stood.
@@ -93,7 +101,8 @@ impl KeyBook {
     ) -> Result<Vec<Vec<Standing>>> {
         let write = || {
             let database = self.database.take().map_or_else(|| self.open(), Ok)?;
-            let transaction = database.begin_write()?;
+            let mut transaction = database.begin_write()?;
+            transaction.set_two_phase_commit(true);
             let answers = self.write(&transaction, entries, now)?;
             transaction.commit()?;
             self.database = Some(database);
@@ -105,7 +114,7 @@ impl KeyBook {
     fn open(&self) -> Result<Database> {
         stored::private_file().create(true).open(&self.path)?;
         stored::sync_dir(self.path.parent().unwrap_or(&self.path))?;
-        Ok(Builder::new().set_cache_size(CACHE_BYTES).create(&self.path)?)
+        stored::open_whole(CACHE_BYTES, |builder| Ok(builder.create(&self.path)?))
     }
 
     fn write(
@@ -123,7 +132,7 @@ impl KeyBook {
         let mut totals = transaction.open_table(TOTALS)?;
         let (horizon, bytes) = totals.get(())?.map(|row| row.value()).unwrap_or_default();
         let (keys, returns) = (transaction.open_table(KEYS)?, transaction.open_table(RETURNS)?);
-        let mut pages = Pages { keys, returns, horizon, bytes };
+        let mut pages = Pages { keys, returns, horizon: horizon.max(self.floor), bytes };
         let answers = entries.into_iter().map(|entry| match entry {
             Entry::Begin(keys) => keys.into_iter().map(|key| pages.begin(key.0)).collect(),
             Entry::End(endings) => {
@@ -199,6 +208,13 @@ mod tests {
     fn begin(book: &mut KeyBook, seconds: &[u64], now: Duration) -> Vec<Standing> {
         let entry = Entry::Begin(seconds.iter().copied().map(key).collect());
         book.enter(vec![entry], Timestamp(now.as_micros() as u64)).unwrap().remove(0)
+    }
+
+    #[test]
+    fn an_event_from_before_the_minion_was_set_up_runs_nothing() {
+        let (dir, now) = (tempfile::tempdir().unwrap(), Duration::from_secs(10_000));
+        let mut book = KeyBook::new(dir.path().join("book"), BOUNDS).since(now);
+        assert_eq!(begin(&mut book, &[6000, 7000], now), [Standing::TooOld, Standing::New]);
     }
 
     #[test]

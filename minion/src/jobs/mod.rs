@@ -78,7 +78,10 @@ impl Jobs {
             Expired::Reported,
         )?;
         let book = config.paths.data.join("reactions.redb");
-        let reactions = Reactions::start(book);
+        let keyed = config.paths.pki.join("minion.key").metadata().and_then(|it| it.modified());
+        let keyed = keyed.ok().filter(|time| time.elapsed().is_ok());
+        let set_up = keyed.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+        let reactions = Reactions::start(book, set_up.unwrap_or_default());
         Ok(Self {
             known: Arc::default(),
             unasked: Unasked::open(config)?,

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use brine_common::clock::Timestamp;
@@ -43,9 +44,10 @@ pub(super) struct Turn {
 
 impl Reactions {
     /// The file is not touched before the first reaction.
-    pub(super) fn start(path: PathBuf) -> Self {
+    /// `set_up` is when the minion got its key, since 1970.
+    pub(super) fn start(path: PathBuf, set_up: Duration) -> Self {
         let (book, requests) = mpsc::channel(GROUP);
-        tokio::spawn(keep_book(KeyBook::new(path, BOUNDS), requests));
+        tokio::spawn(keep_book(KeyBook::new(path, BOUNDS).since(set_up), requests));
         Self { turns: Arc::default(), book }
     }
 

@@ -79,7 +79,10 @@ impl Rule {
             _ => return Err("expected five fields, or six with the seconds last".into()),
         }
         let cron = CronParser::builder().sloppy_ranges(true).build().parse(&fields.join(" "));
-        let cron = Box::new(cron.map_err(|why| why.to_string())?);
+        let cron = Box::new(cron.map_err(|why| match why.to_string() {
+            why if why.contains("Range out of bounds") => format!("{why} Write 22-2 as 22-23,0-2."),
+            why => why,
+        })?);
         following(&cron, jiff::civil::date(2000, 1, 1).into()).ok_or("no day has such a time")?;
         Ok(if is_hourly { Self::Hourly(cron) } else { Self::Hours(cron) })
     }

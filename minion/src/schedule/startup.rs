@@ -18,6 +18,9 @@ settings! {
     }
 }
 
+/// A scheduled state run does not wait its turn, so it goes first.
+const HEAD_START: std::time::Duration = std::time::Duration::from_secs(1);
+
 pub(crate) struct Startup(Option<Call>);
 
 impl Startup {
@@ -45,6 +48,9 @@ pub(super) async fn run(minion: Minion) {
         minion.links.wait_for_any().await;
     }
     super::await_masters(&minion).await;
+    if !minion.schedule.enabled(&minion).is_empty() {
+        tokio::time::sleep(HEAD_START).await;
+    }
     let assignment = Assignment {
         call,
         name: None,

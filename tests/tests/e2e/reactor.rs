@@ -183,3 +183,43 @@ fn a_new_reactor_passes_over_old_events_and_a_start_event_finds_its_minion_by_gr
     let list = master.answer(&["reactor.list"]);
     assert_eq!((&list[0]["events"], &list[1]["events"]), (&json!(0), &json!(1)));
 }
+
+#[test]
+fn a_cluster_reacts_once_to_a_decision_about_a_key_and_to_a_report() {
+    let fleet = Fleet::new();
+    let runs = Runs::new(&fleet);
+    let page = runs.rule("tag ~ ' ' ~ data.get('act', 'now')", "").replace("{{ data['id'] }}", "a");
+    let page = format!("{{% if data.get('id') != 'a' %}}\n{page}{{% endif %}}");
+    let loaded = "{% load_yaml as it %}a: {{ data.data.n }}{% endload %}";
+    let settings =
+        rules(&fleet, &[("salt/key", &page), ("brine/reactor/error", &page), ("app/*", loaded)]);
+    let masters = fleet.cluster::<3>(settings);
+    let minion = fleet.minion("a", &masters.each_ref(), json!({}));
+    drop(fleet.minion("b", &masters.each_ref(), json!({})));
+    masters[1].key(&["-y", "-d", "b"]).ok();
+    send(&minion, "app/x", 1);
+    for master in &masters {
+        logged(master, "salt/job/*/ret/a", 3);
+        assert!(
+            logged(master, "brine/reactor/error", 1)[0]
+                .to_string()
+                .contains("would be read as YAML")
+        );
+    }
+    let mut lines = runs.lines();
+    lines.sort();
+    assert_eq!(lines, ["brine/reactor/error now", "salt/key accept", "salt/key delete"]);
+}
+
+#[test]
+fn a_reaction_whose_minion_stays_away_is_reported() {
+    let fleet = Fleet::new();
+    let mut settings = rules(&fleet, &[("app/*", &Runs::new(&fleet).rule("1", ""))]);
+    settings["reactor_queue"] = 1.into();
+    let master = fleet.master("m1", settings);
+    send(&fleet.prepare_minion("a", &[&master], json!({})), "app/x", 1);
+    let report = &logged(&master, "brine/reactor/unfinished", 1)[0];
+    assert_eq!([&report["id"], &report["fun"]], ["a", "cmd.run"]);
+    master.reload();
+    assert_eq!(master.answer(&["reactor.list"])[0]["events"], 1);
+}
