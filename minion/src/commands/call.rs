@@ -12,16 +12,23 @@ use brine_common::cli::{self, CommonFlags};
 use brine_common::config::Role;
 use brine_common::logging::Program;
 use brine_common::output::OutputFlags;
+use brine_common::service::Signals;
 use brine_common::{arguments, service};
+use brine_wire::Call;
 use clap::Parser;
 use serde_json::json;
 
 use self::resources::ResourceFlags;
 use crate::config::Config;
-use crate::functions::{self, DOCTOR, Host};
+use crate::functions::{self, DOCTOR, Host, Return};
 
 /// What the answer is printed under.
 const LOCAL: &str = "local";
+
+const INTERRUPTED: u8 = 130;
+
+/// How long a state run's thread gets to kill its command and remove its drafts.
+const WINDING_UP: Duration = Duration::from_millis(300);
 
 /// Runs one function on this host, with or without the service
 #[derive(Parser)]
@@ -58,18 +65,33 @@ pub fn main() -> Result<ExitCode> {
     let host = Host::one_shot(Arc::new(config), flags.local, flags.timeout);
     let status = service::run(1, async {
         if let Some(target) = target {
-            return resources::run(target, call, host, printer).await;
+            return resources::run(target, call, host, printer).await.map(Some);
         }
-        let outcome = functions::run(call, host).await;
+        let Some(outcome) = run_or_stop(call, host).await? else { return Ok(None) };
         let is_checkup = flags.function == DOCTOR && printer.format().is_none();
         match is_checkup.then(|| checkup::render(&outcome.value)).flatten() {
             Some(text) => printer.raw().write_all(text.as_bytes())?,
             None => printer.print(&json!({LOCAL: outcome.value}))?,
         }
         printer.flush()?;
-        Ok(exit_status(outcome.retcode))
+        Ok(Some(exit_status(outcome.retcode)))
     })?;
+    let Some(status) = status else { return Ok(INTERRUPTED.into()) };
     Ok(if flags.retcode_passthrough { status } else { status.min(1) }.into())
+}
+
+/// A command has a session of its own, so a signal that ended this process would leave it running.
+async fn run_or_stop(call: Call, host: Host) -> Result<Option<Return>> {
+    if !["cmd.", "pkg.", "state."].iter().any(|family| call.function.starts_with(family)) {
+        return Ok(Some(functions::run(call, host).await));
+    }
+    let mut signals = Signals::catch()?;
+    tokio::select! {
+        outcome = functions::run(call, host) => return Ok(Some(outcome)),
+        () = signals.stop() => {}
+    }
+    tokio::time::sleep(WINDING_UP).await;
+    Ok(None)
 }
 
 /// A status has eight bits, and a failure must not be cut down to 0.

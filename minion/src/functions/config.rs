@@ -1,4 +1,4 @@
-//! `config.get`
+//! `config.get` and `config.option`
 
 use anyhow::Result;
 use brine_common::function::Function;
@@ -10,9 +10,10 @@ use crate::config::Config;
 use brine_common::data::{self, Fallback, find};
 use brine_common::pillar::mask;
 
-pub(super) const FUNCTIONS: &[HostFunction] = &[HostFunction::of::<Get>()];
+pub(super) const FUNCTIONS: &[HostFunction] =
+    &[HostFunction::of::<Get>(), HostFunction::of::<Setting>()];
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Get {
     key: String,
     #[serde(default)]
@@ -69,6 +70,23 @@ impl Function<Host, Return> for Get {
             }
         }
         Ok(Return::ok(find(&all).unwrap_or(self.default.0)))
+    }
+}
+
+#[derive(Deserialize)]
+struct Setting {
+    value: String,
+    #[serde(default)]
+    default: Fallback,
+}
+
+impl Function<Host, Return> for Setting {
+    const NAME: &str = "config.option";
+    const HELP: &str = "As config.get, for a name that is not split at its colons.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        let (key, default, delimiter) = (self.value, self.default, Some("\0".into()));
+        Get { key, default, delimiter, ..Get::default() }.run(host).await
     }
 }
 

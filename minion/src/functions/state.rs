@@ -15,7 +15,7 @@ use crate::states::{self, Goal, Options, Selection};
 macro_rules! functions {
     ($($type:ident($($field:ident: $kind:ty),*) $name:literal, $help:expr, $goal:expr;)*) => {
         pub(super) const FUNCTIONS: &[HostFunction] =
-            &[HostFunction::of::<Single>(), $(HostFunction::of::<$type>()),*];
+            &[HostFunction::of::<Single>(), HostFunction::of::<Test>(), $(HostFunction::of::<$type>()),*];
 
         $(
             #[derive(Deserialize)]
@@ -89,6 +89,23 @@ impl Function<Host, Return> for Single {
             Value::from_iter([(self.name, Value::from_iter([(self.fun, Value::from_iter(own))]))]);
         pursue(Goal::Apply(Selection::Given(sls)), options(Self::NAME, Keywords(given))?, host)
             .await
+    }
+}
+
+#[derive(Deserialize)]
+struct Test {
+    mods: Option<Mods>,
+    kwargs: Keywords,
+}
+
+impl Function<Host, Return> for Test {
+    const NAME: &str = "state.test";
+    const HELP: &str = "The same as state.apply with test=True.";
+
+    async fn run(self, host: Host) -> Result<Return> {
+        let mut options = options(Self::NAME, self.kwargs)?;
+        options.test = Some(true);
+        pursue(Goal::Apply(self.mods.map_or(Selection::Top, named)), options, host).await
     }
 }
 

@@ -51,6 +51,7 @@ impl Static {
     /// setting replaces both, and `id` is always the minion's.
     pub(crate) fn load(&self, id: &MinionId) -> anyhow::Result<Map<String, Value>> {
         let mut grains = core();
+        grains.insert("server_id".into(), server_id(id).into());
         grains.extend(self.beneath()?);
         grains.extend(file::read(&self.file)?);
         grains.extend(self.setting.clone());
@@ -152,6 +153,12 @@ fn kernel_names() -> UtsName {
     uname().expect("uname fails only for a bad pointer")
 }
 
+/// The same number as Salt gives this id, since databases are set up with it.
+fn server_id(id: &MinionId) -> u32 {
+    let [.., a, b, c, d]: [u8; 32] = <sha2::Sha256 as sha2::Digest>::digest(id.as_str()).into();
+    u32::from_be_bytes([a, b, c, d]) & 0x7fff_ffff
+}
+
 /// The grains of the running program and its user.
 fn process() -> Map<String, Value> {
     let (uid, gid) = (Uid::effective(), Gid::effective());
@@ -166,6 +173,9 @@ fn process() -> Map<String, Value> {
         "path": path,
         "systempath": path.split(':').collect::<Vec<_>>(),
         "brineversion": brine_common::RELEASE,
+        // Formulas choose their syntax by these, so they name the Salt that Brine follows.
+        "saltversion": "3008.4",
+        "saltversioninfo": [3008, 4],
     }))
 }
 

@@ -58,7 +58,11 @@ impl SharedFile for File {
     /// One system call, since another process could come between two.
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
         let mut file = self;
-        if file.write(bytes)? < bytes.len() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+        if file.write(bytes)? < bytes.len() {
+            Err(nix::errno::Errno::ENOSPC.into())
+        } else {
+            Ok(())
+        }
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use brine_common::render::{Outline, Renderer};
 use brine_common::target::Pattern;
 use brine_common::template::Functions;
@@ -11,7 +11,7 @@ use brine_common::tree::TreePath;
 use brine_wire::Call;
 use serde_json::{Value, json};
 
-use super::compile::{Chunk, Faults, Sls};
+use super::compile::{Chunk, Faults, High, Plan, Sls};
 use super::library::Library;
 use super::run::{self, Bound};
 use super::{modules, top};
@@ -21,12 +21,11 @@ const NOTE: &str = "States and arguments are seen only in the branches that this
     pillar take. Functions that might change the host were not run, and gave empty text.";
 
 /// The functions that only look. A check renders files that were meant for other hosts.
-const HARMLESS: &str = "cmd.which config.* cp.get_file_str cp.list_* disk.* environ.get \
-    file.*exists file.*name \
-    file.contains* file.find file.get_* file.is_* file.join file.normpath file.read* file.search \
-    file.stats grains.filter_by grains.get grains.has_value grains.item* grains.ls group.info match.* \
-    mine.get network.* pillar.* pkg.list_pkgs pkg.*version* plan.* service.available service.enabled \
-    service.status slsutil.* status.* sys.* test.version user.info user.list_*";
+const HARMLESS: &str = "cmd.has_exec cmd.which config.* cp.get_file_str cp.list_* disk.* environ.get \
+    file.*exists file.*name file.contains* file.get_* file.is_* file.join file.normpath file.read* \
+    file.search file.stats grains.filter_by grains.get grains.has_value grains.item* grains.ls group.info \
+    match.* mine.get network.* pillar.* pkg.list_pkgs pkg.*version* plan.* service.available \
+    service.enabled service.status slsutil.* status.* sys.* test.version user.info user.list_*";
 
 /// The minion's functions as a check's templates get them.
 struct Cautious {
@@ -74,6 +73,8 @@ pub(super) fn survey(library: &mut Library) -> Result<Return> {
         check.note(outcome);
     }
     check.templates();
+    check.python()?;
+    check.highstate();
 
     let Findings { lacking, unchecked, files } = findings;
     let retcode = (!lacking.is_empty() || !unchecked.is_empty()).into();
@@ -181,6 +182,33 @@ impl Check<'_> {
             self.templates.extend(survey.imports);
         }
         self.findings.files += seen.len();
+    }
+
+    /// Salt loads `_modules`, `_grains` and their like.
+    fn python(&mut self) -> Result<()> {
+        for file in self.renderer.tree().list()?.iter().filter(|it| it.as_str().ends_with(".py")) {
+            if let Some(folder) = file.folder().split('/').next().filter(|it| it.starts_with('_')) {
+                self.lack(format!("Python in {folder}"), (file.as_str(), 1));
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds what lies between files, once no file has a fault of its own to repeat.
+    fn highstate(&mut self) {
+        if !self.findings.lacking.is_empty() || !self.findings.unchecked.is_empty() {
+            return;
+        }
+        let Ok(selected) = top::select(self.library) else { return };
+        match High::gather(self.library, &selected).and_then(Plan::of).map_err(|it| it.downcast()) {
+            Ok(plan) => {
+                for chunk in &plan.chunks {
+                    self.note(Bound::new(chunk).with_context(|| chunk.place()));
+                }
+            }
+            Err(Ok(Faults(faults))) => self.findings.unchecked.extend(faults),
+            Err(Err(error)) => drop(self.note::<()>(Err(error))),
+        }
     }
 
     fn lack(&mut self, what: String, (file, line): (&str, usize)) {

@@ -74,7 +74,7 @@ pub(crate) enum Selection {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Options {
-    test: Option<bool>,
+    pub(crate) test: Option<bool>,
     pillar: Map<String, Value>,
     saltenv: Option<String>,
     pillarenv: Option<String>,
@@ -112,6 +112,7 @@ fn pursue_here(goal: Goal, options: Options, work: &Work) -> Result<Return> {
         let mut high = match selection {
             Selection::Top => High::gather(&library, &top::select(&library)?),
             Selection::Named(names) => {
+                ensure!(!names.is_empty(), "the list of SLS names is empty");
                 High::gather(&library, &[(library.environment(), names.clone())])
             }
             Selection::Given(data) => High::of(data, &library.environment()),

@@ -33,7 +33,7 @@ impl Alone {
 }
 
 /// The process has ended, whether or not anything has collected it.
-fn has_ended(pid: &str) -> bool {
+pub(crate) fn has_ended(pid: &str) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).ok().is_none_or(|stat| stat.contains(") Z "))
 }
 
@@ -312,7 +312,10 @@ fn sys_lists_and_describes_the_functions() {
     let fleet = Fleet::new();
     let minion = Alone::new(&fleet, json!({}));
     minion.answers(&[
-        (&["sys.list_functions", "sys"], json!(["sys.doc", "sys.list_functions"])),
+        (
+            &["sys.list_functions", "sys"],
+            json!(["sys.doc", "sys.list_functions", "sys.list_state_functions", "sys.state_doc"]),
+        ),
         (&["sys.list_functions", "*.ping", "cmd.run", "te"], json!(["cmd.run", "test.ping"])),
     ]);
     let (names, docs) = (minion.answer(&["sys.list_functions"]), minion.answer(&["sys.doc"]));

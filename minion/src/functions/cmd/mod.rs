@@ -30,6 +30,7 @@ pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<RunStdout>(),
     HostFunction::of::<Blocking<script::RunScript>>(),
     HostFunction::of::<Shell>(),
+    HostFunction::of::<HasExec>(),
     HostFunction::of::<Which>(),
 ];
 
@@ -118,6 +119,20 @@ impl Function<Host, Return> for Which {
     async fn run(self, _: Host) -> Result<Return> {
         let found = blocking(move || which(&self.cmd)).await;
         Ok(Return::ok(found.map_or(Value::Null, |path| path.to_string_lossy().into())))
+    }
+}
+
+#[derive(Deserialize)]
+struct HasExec {
+    cmd: PathBuf,
+}
+
+impl Function<Host, Return> for HasExec {
+    const NAME: &str = "cmd.has_exec";
+    const HELP: &str = "Tells whether there is a program of that name.";
+
+    async fn run(self, _: Host) -> Result<Return> {
+        Ok(Return::ok(blocking(move || which(&self.cmd)).await.is_some()))
     }
 }
 

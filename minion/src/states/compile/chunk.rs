@@ -91,7 +91,7 @@ impl Chunk {
     }
 
     /// For an error.
-    pub(super) fn place(&self) -> String {
+    pub(in crate::states) fn place(&self) -> String {
         format!("{}: {}: `{}`", self.environment, self.file, self.id)
     }
 

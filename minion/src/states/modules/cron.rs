@@ -64,6 +64,19 @@ struct Absent {
     user: Option<AccountName>,
     identifier: Option<Line>,
     special: Option<Special>,
+    // These do not identify a job. They are taken so that `present` can be changed to `absent`.
+    #[serde(rename = "minute")]
+    _minute: Option<Time>,
+    #[serde(rename = "hour")]
+    _hour: Option<Time>,
+    #[serde(rename = "daymonth")]
+    _daymonth: Option<Time>,
+    #[serde(rename = "month")]
+    _month: Option<Time>,
+    #[serde(rename = "dayweek")]
+    _dayweek: Option<Time>,
+    #[serde(rename = "comment")]
+    _comment: Option<Comment>,
 }
 
 impl State for Absent {

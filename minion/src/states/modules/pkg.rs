@@ -23,12 +23,12 @@ pub(super) const STATES: &[StateFunction] = &[
 /// The mark of a run that has fetched the lists of packages.
 pub(super) const REFRESHED: &str = "pkg.refresh_db";
 
-/// Fetches the lists if `wanted` says so, or else if this run has not. Test mode never does.
+/// Fetches the lists if `wanted` says so, or else if this run has not tried to. Test mode never does.
 pub(super) fn refresh(context: &Context<'_>, wanted: Option<bool>, valid: Duration) -> Result<()> {
     if context.test || wanted == Some(false) || !(context.mark(REFRESHED) || wanted == Some(true)) {
         return Ok(());
     }
-    packages(context.work)?.refresh(valid).map(drop).inspect_err(|_| context.unmark(REFRESHED))
+    packages(context.work)?.refresh(valid).map(drop)
 }
 
 /// Puts what a URL names into a file. A `salt://` file comes from the run's own commit.
@@ -62,6 +62,8 @@ struct Install<const LATEST: bool> {
     only_upgrade: bool,
     hold: Option<bool>,
     update_holds: Option<bool>,
+    /// A version that names no epoch matches any.
+    ignore_epoch: Option<bool>,
 }
 
 impl<const LATEST: bool> State for Install<LATEST> {
@@ -72,6 +74,7 @@ impl<const LATEST: bool> State for Install<LATEST> {
     };
 
     fn check(&self) -> Result<()> {
+        ensure!(self.ignore_epoch != Some(false), "`ignore_epoch` cannot be false; name the epoch");
         self.wishes().map(drop)
     }
 
@@ -184,6 +187,9 @@ struct Remove<const PURGE: bool> {
     name: String,
     version: Option<String>,
     pkgs: Option<Vec<Listed>>,
+    /// Removing needs no lists.
+    #[serde(rename = "refresh")]
+    _refresh: Option<bool>,
 }
 
 impl<const PURGE: bool> State for Remove<PURGE> {

@@ -117,7 +117,12 @@ impl Run<'_> {
         }
         self.report(chunk, &reported, &began);
         let has_failed = reported.outcome.has_failed();
-        let record = if reported.outcome.result.is_none() { record } else { reported };
+        let record = match reported.outcome.result {
+            Some(_) => reported,
+            // In a real run, a state with `test: True` has neither changed anything nor failed.
+            None if record.has_run && !self.library.test => Record::ran(Outcome::unchanged("")),
+            None => record,
+        };
         // A trial that its requisites rule out settles the state itself.
         self.records.insert(Step { is_trial: false, ..step }, record.clone());
         self.records.insert(step, record);

@@ -51,6 +51,14 @@ impl Entry {
 
     /// Whether apt would fetch some list for both.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let arches = self.options.get("arch").zip(other.options.get("arch"));
+        let is_shared = |(own, others): (&String, &String)| {
+            own.split(',').any(|it| others.split(',').any(|other| it == other))
+        };
+        arches.is_none_or(is_shared) && self.shares_a_component(other)
+    }
+
+    fn shares_a_component(&self, other: &Self) -> bool {
         (&self.kind, self.uri.trim_end_matches('/'), &self.suite)
             == (&other.kind, other.uri.trim_end_matches('/'), &other.suite)
             && (other.components.is_empty()
@@ -173,7 +181,7 @@ impl Lists {
     }
 }
 
-/// An enabled entry of a `.sources` file that overlaps `wanted`, without its options.
+/// An enabled entry of a `.sources` file that overlaps `wanted`, with its key and architectures.
 pub(crate) fn find_in_stanzas(wanted: &Entry) -> Result<Option<(PathBuf, Entry)>> {
     for path in files_in_folder("sources")? {
         let text = text_of(&path)?.replace("\n ", " ");
@@ -187,7 +195,10 @@ pub(crate) fn find_in_stanzas(wanted: &Entry) -> Result<Option<(PathBuf, Entry)>
                 field(name).iter().any(|it| it.trim_end_matches('/') == value.trim_end_matches('/'))
             };
             let components = field("Components").into_iter().map(str::to_owned).collect();
-            let entry = Entry { components, options: BTreeMap::new(), ..wanted.clone() };
+            let options = [("signed-by", "Signed-By"), ("arch", "Architectures")];
+            let options = options.map(|(option, name)| (option.to_owned(), field(name).join(",")));
+            let options = options.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+            let entry = Entry { components, options, ..wanted.clone() };
             if (has("Types", &wanted.kind) && has("URIs", &wanted.uri))
                 && (has("Suites", &wanted.suite) && !has("Enabled", "no"))
                 && entry.overlaps(wanted)

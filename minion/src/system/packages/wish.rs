@@ -135,12 +135,13 @@ impl Wish {
                 Ok(vec![wish(name.to_owned().try_into()?, version)?])
             }
             (Some(_), Some(_)) => bail!("only one of `pkgs` and `sources` can be given"),
-            _ if version.is_some() => {
+            _ if version.is_some_and(|it| it != "latest" || pkgs.is_none()) => {
                 bail!("`version` goes with `name`; in `pkgs`, write `- NAME: VERSION`")
             }
-            (Some(pkgs), _) => {
-                pkgs.iter().map(|Listed(name, it)| wish(name.clone(), it.as_deref())).collect()
-            }
+            (Some(pkgs), _) => pkgs
+                .iter()
+                .map(|Listed(name, it)| wish(name.clone(), it.as_deref().or(version)))
+                .collect(),
             (_, Some(sources)) => sources.iter().map(from_file).collect(),
         }
     }

@@ -71,3 +71,18 @@ fn a_check_lists_all_that_is_lacking_with_file_and_line_and_runs_nothing() {
     site.set_files(&[("fine.sls", "a: {cmd.run: [name: touch @ROOT@/ran]}")]);
     assert_eq!(site.minion.answer(&["--local", "state.check"])["files"], 1);
 }
+
+#[test]
+fn a_check_finds_python_and_what_is_wrong_between_files() {
+    let site = Site::masterless();
+    let top = ("top.sls", "base: {'*': [a]}");
+    for (file, text, finding) in [
+        ("_grains/own.py", "", "Python in _grains"),
+        ("b.sls", "include: [nope]", "nope"),
+        ("b.sls", "b: {test.nop: [require: [pkg: missing]]}", "not in this run"),
+        ("b.sls", "extend: {a: {test: [parallel: true]}}", "`parallel` is not supported"),
+    ] {
+        site.set_files(&[top, ("a.sls", "include: [b]\na: test.nop"), ("b.sls", ""), (file, text)]);
+        site.call(&["state.check"]).fails(1, finding);
+    }
+}

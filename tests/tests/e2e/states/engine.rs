@@ -253,3 +253,30 @@ run: {cmd.run: [name: 'true {{ pillar.word }}', unless: 'false {{ pillar.word }}
     let log = &applied.outcome.stderr;
     assert!(log.contains("from the template") && !log.contains("hunter2"), "{log}");
 }
+
+#[test]
+fn a_state_that_is_only_tested_sets_off_nothing() {
+    let site = Site::masterless();
+    let sls = "a: {cmd.run: [name: touch @ROOT@/a, test: true]}
+b: {test.succeed_with_changes: [onchanges: [a]]}
+c: {test.succeed_with_changes: [onfail: [a]]}";
+    site.apply(sls, &[]).is("a:would b:ok c:ok");
+    site.run(&["state.test", "main"]).is("a:would b:would c:would");
+    site.call(&["state.apply", "[]"]).fails(1, "is empty");
+}
+
+#[test]
+fn an_interrupted_call_takes_its_command_with_it() {
+    let site = Site::masterless();
+    site.set_files(&[("main.sls", "a: {cmd.run: [name: 'echo $$ > @ROOT@/pid; exec sleep 600']}")]);
+    let mut call = site.minion.command("brine-call");
+    call.args(["--local", "state.apply", "main"]);
+    let mut call = brine_tests::harness::spawn_tied(call);
+    let pid = brine_tests::harness::wait_for("the command", || {
+        site.read("pid").filter(|it| it.ends_with('\n'))
+    });
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(call.id() as i32), nix::sys::signal::SIGINT)
+        .unwrap();
+    assert_eq!(call.wait().unwrap().code(), Some(130));
+    wait_until("the command to end", || crate::functions::has_ended(pid.trim()));
+}

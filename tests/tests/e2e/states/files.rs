@@ -405,3 +405,20 @@ fn the_functions_change_files_and_answer_about_them() {
     let stats = host.0.minion.answer(&["--local", "file.stats", &host.placed("@/l")]);
     assert_eq!((&stats["type"], &stats["size"]), (&json!("file"), &json!(4)));
 }
+
+#[test]
+fn what_cannot_be_rendered_or_merged_faithfully_is_copied_or_left() {
+    let site = Site::masterless();
+    site.set_files(&[("d/text", "{{ 1 + 1 }}")]);
+    site.fleet.write("states/d/picture", b"\x89PNG\0{{");
+    site.fleet.write("work/old.yaml", "mode: 0644\n");
+    let sls = "r: {file.recurse: [name: @ROOT@/d, source: salt://d, template: jinja]}
+s: {file.serialize: [name: @ROOT@/old.yaml, merge_if_exists: true, dataset: {b: 1}]}
+w: {file.managed: [name: @ROOT@/w, source: [salt://d/text, 'http://127.0.0.1:1/w']]}";
+    site.apply(sls, &[]).is("r:changed s:failed w:changed");
+    assert_eq!(std::fs::read(site.root.join("d/picture")).unwrap(), b"\x89PNG\0{{");
+    assert_eq!(
+        [site.read("d/text").unwrap(), site.read("old.yaml").unwrap()],
+        ["2", "mode: 0644\n"]
+    );
+}

@@ -1,7 +1,7 @@
 //! `clean`, and the patterns that choose among the files of a folder.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 use brine_common::config::OneOrMany;
@@ -72,6 +72,16 @@ impl<'a> Cleaner<'a> {
             if chunk.function == "recurse" {
                 kept.extend(recurse::paths(&Context { chunk, ..*context })?);
             } else if let Ok(path) = Absolute::try_from(chunk.name.clone()) {
+                // A name with `..` is kept as it is meant too.
+                let parts = path.components().scan(PathBuf::new(), |way, part| {
+                    if part == Component::ParentDir {
+                        _ = way.pop()
+                    } else {
+                        way.push(part)
+                    }
+                    Some(way.clone())
+                });
+                kept.extend(parts.last());
                 kept.insert(path.to_path_buf());
             }
         }

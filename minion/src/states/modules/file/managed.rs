@@ -92,7 +92,9 @@ impl State for Managed {
             "`mode: keep` is supported only for a local source"
         );
         self.mode()?;
-        self.fetch(None).check(sources)
+        // The others are judged if they come to be fetched.
+        let certain = sources.first().filter(|_| self.replace != Some(false));
+        self.fetch(None).check(certain.map_or(&[], std::slice::from_ref))
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {

@@ -82,11 +82,14 @@ impl State for Serialize {
         if self.merge_if_exists
             && let Some(content) = target.content()?
         {
-            let old = style.read(&whole(&content)?);
-            let old = old.with_context(|| format!("cannot merge with {}", self.name))?;
+            let (bytes, cannot) = (whole(&content)?, || format!("cannot merge with {}", self.name));
+            let old = style.read(&bytes).with_context(cannot)?;
             let given = std::mem::replace(&mut dataset, old.clone());
             data::merge(&mut dataset, given);
             is_there = dataset == old;
+            if !is_there {
+                yaml::ensure_plain(&String::from_utf8_lossy(&bytes)).with_context(cannot)?;
+            }
         }
         let wanted = (!is_there).then(|| source::bytes(style.write(dataset)));
         let commands = self.check_cmd.map_or(Vec::new(), |commands| commands.0);

@@ -151,10 +151,16 @@ impl Fetch<'_> {
             let checksum = self.hash_of(source).map(find).transpose()?;
             let content = match (source.scheme, &self.variables, &checksum) {
                 (Scheme::Salt, Some(variables), None) => {
-                    match context.render(&source.address, &with_source(variables, source))? {
-                        Some(text) => return Ok((source, Some(bytes(text)))),
-                        None => continue,
+                    match context.render(&source.address, &with_source(variables, source)) {
+                        Ok(Some(text)) => return Ok((source, Some(bytes(text)))),
+                        Ok(None) => continue,
+                        Err(fault) => {
+                            Some(source.open(verify_ssl, context)?.filter(is_binary).ok_or(fault)?)
+                        }
                     }
+                }
+                (Scheme::Web, _, None) if !self.skip_verify => {
+                    bail!("{} needs a `source_hash`, or `skip_verify`", source.shown())
                 }
                 (Scheme::Web, None, Some(sum)) if !is_needed(sum)? => return Ok((source, None)),
                 (Scheme::Web, ..) => source.open(verify_ssl, context).unwrap_or_else(|error| {
@@ -187,10 +193,17 @@ impl Fetch<'_> {
     }
 
     fn rendered(&self, raw: Content, source: &Source, context: &Context<'_>) -> Result<Content> {
-        let Some(variables) = &self.variables else { return Ok(raw) };
+        let Some(variables) = self.variables.as_ref().filter(|_| !is_binary(&raw)) else {
+            return Ok(raw);
+        };
         let variables = with_source(variables, source);
         context.render_text(&source.shown(), &text(&raw, source)?, &variables).map(bytes)
     }
+}
+
+/// Such a file is copied as it is, also among templates. Text in another encoding is not taken for one.
+fn is_binary(content: &Content) -> bool {
+    content.piece(0).is_ok_and(|start| start.contains(&0))
 }
 
 fn with_source(variables: &Variables, source: &Source) -> Variables {

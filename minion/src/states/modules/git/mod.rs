@@ -2,17 +2,17 @@
 
 mod update;
 
-use std::fs;
 use std::num::NonZeroU32;
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use brine_common::config::{OneOrMany, Secret};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use update::Update;
 
 use super::pkg::fetch;
+use crate::filesystem::{self, Link, Place};
 use crate::functions::which;
 use crate::states::{Context, Outcome, State, StateFunction};
 use crate::system::accounts::{AccountName, users};
@@ -42,6 +42,9 @@ struct Latest {
     fetch_tags: Option<bool>,
     #[serde(default)]
     sync_tags: bool,
+    update_head: Option<bool>,
+    #[serde(default)]
+    bare: bool,
     #[serde(default)]
     identity: OneOrMany<String>,
     https_user: Option<String>,
@@ -82,6 +85,8 @@ impl State for Latest {
             "`target` must be an absolute path below /, without `..`"
         );
         ensure!(!self.sync_tags, "`sync_tags` cannot be true: local tags are never deleted");
+        ensure!(!self.bare, "`bare` cannot be true");
+        ensure!(self.update_head != Some(false), "`update_head` cannot be false");
         self.remote().map(drop)
     }
 
@@ -116,8 +121,12 @@ impl State for Latest {
         }
         let update = Update::new(&self, &git, &remote.url, &rev, &revision, changes);
         if is_new {
-            in_the_way.iter().try_for_each(|path| remove(path))?;
-            update.begin()?;
+            in_the_way.iter().try_for_each(Place::remove)?;
+            let begun = update.begin();
+            if begun.is_err() && !in_the_way.is_empty() {
+                return Ok(Outcome::after(begun, String::new(), json!({"forced clone": true})));
+            }
+            begun?;
         }
         Ok(update.run(context.test))
     }
@@ -137,17 +146,11 @@ impl Latest {
     }
 }
 
-fn contents(folder: &Path) -> Result<Vec<PathBuf>> {
-    if !folder.exists() {
-        return Ok(Vec::new());
-    } else if !folder.is_dir() {
-        bail!("{} is not a folder", folder.display());
+/// It follows no link that another user has planted, since root may go on to delete these.
+fn contents(folder: &Path) -> Result<Vec<Place>> {
+    match Place::existing(folder, Link::Followed)? {
+        None => Ok(Vec::new()),
+        Some((place, status)) if status.kind == filesystem::Kind::Directory => place.children(),
+        Some(_) => bail!("{} is not a folder", folder.display()),
     }
-    let paths = fs::read_dir(folder).and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
-    paths.with_context(|| format!("cannot read {}", folder.display()))
-}
-
-fn remove(path: &Path) -> Result<()> {
-    let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-    removed.with_context(|| format!("cannot remove {}", path.display()))
 }

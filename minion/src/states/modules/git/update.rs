@@ -110,9 +110,7 @@ impl<'a> Update<'a> {
         if moves && !discards {
             self.ensure_nothing_is_left_behind(&at)?;
         }
-        if !test {
-            self.set_url()?;
-        }
+        self.set_url(test)?;
         if moves {
             if !test {
                 self.fetch(at.head.is_none())?;
@@ -171,13 +169,27 @@ impl<'a> Update<'a> {
         }
     }
 
-    fn set_url(&self) -> Result<()> {
+    fn set_url(&mut self, test: bool) -> Result<()> {
         let verb = match self.git.setting(&format!("remote.{}.url", self.remote))? {
             Some(url) if url == self.url => return Ok(()),
-            Some(_) => "set-url",
+            Some(url) => {
+                // Whoever set the old one may have put a token in it.
+                let old = match (url.split_once("://"), url.rsplit_once('@')) {
+                    (Some((scheme, _)), Some((_, rest))) => format!("{scheme}://{rest}"),
+                    _ => url,
+                };
+                self.changes.insert(
+                    format!("remotes/{}", self.remote),
+                    json!({"old": old, "new": self.url}),
+                );
+                "set-url"
+            }
             None => "add",
         };
-        self.git.run(&["remote", verb, "--", self.remote, self.url]).map(drop)
+        if !test {
+            self.git.run(&["remote", verb, "--", self.remote, self.url])?;
+        }
+        Ok(())
     }
 
     /// What tracks the remote's branches is not local work, and follows them anywhere. A tag may be.

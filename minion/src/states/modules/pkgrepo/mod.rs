@@ -77,9 +77,21 @@ impl State for Managed {
         packages(context.work)?;
         let wanted = self.entry()?;
         let mut lists = Lists::read(self.file())?;
+        let agrees =
+            |entry: &Entry, option: &str| entry.options.get(option) == wanted.options.get(option);
         let old = match find_in_stanzas(&wanted)? {
             Some((path, _)) if wanted.disabled => return Err(not_edited(&path)),
-            Some((_, entry)) if entry.covers(&wanted) && wanted.options.is_empty() => Some(entry),
+            Some((_, entry))
+                if entry.covers(&wanted) && wanted.options.keys().all(|it| agrees(&entry, it)) =>
+            {
+                Some(entry)
+            }
+            // apt refuses to do anything while one repository has two keys.
+            Some((path, entry))
+                if wanted.options.contains_key("signed-by") && !agrees(&entry, "signed-by") =>
+            {
+                return Err(not_edited(&path));
+            }
             _ if self.clean_file => lists.put_alone(&wanted, self.file()),
             _ => lists.put(&wanted, self.file()),
         };

@@ -166,7 +166,20 @@ fn a_repository_is_added_with_its_key_changed_and_removed() {
     let stanza = "Types: deb\nURIs: file:/tmp/other\nSuites: stable\nComponents: main contrib\n";
     host.write("/etc/apt/sources.list.d/other.sources", stanza);
     host.is_settled("pkgrepo.managed name: 'deb file:/tmp/other stable main'");
+    let keyed =
+        "Types: deb\nURIs: file:/tmp/keyed\nSuites: x\nComponents: main\nSigned-By: /k.gpg\n";
+    host.write("/etc/apt/sources.list.d/keyed.sources", keyed);
+    host.is_settled("pkgrepo.managed name: 'deb [signed-by=/k.gpg] file:/tmp/keyed x main'");
+    let of_arch = |arch| {
+        format!("pkgrepo.managed name: 'deb [arch={arch}] file:/tmp/d x main', refresh: false")
+    };
+    ["amd64", "i386"].into_iter().for_each(|arch| drop(host.apply(&of_arch(arch), false)));
+    host.is_settled(&of_arch("amd64"));
     host.refuses(&[
+        (
+            "pkgrepo.managed name: 'deb [signed-by=/other.gpg] file:/tmp/keyed x main'",
+            "keyed.sources",
+        ),
         ("pkgrepo.absent name: 'deb file:/tmp/other stable main'", "other.sources"),
         (r#"pkgrepo.managed name: "deb file:/a ./\ndeb file:/b ./""#, "one line"),
         (r#"pkgrepo.managed name: 'deb file:/a b c', comps: "c\ndeb file:/b ./""#, "`comps`"),

@@ -11,7 +11,7 @@ package() { # FOLDER NAME VERSION [FIELD [POSTINST]]
     rm -rf build
     mkdir -p build/DEBIAN build/etc
     printf 'Package: %s\nVersion: %s\nArchitecture: all\nMaintainer: Test\nDescription: Test\n%s\n' \
-        "$2" "$3" "${4:-}" > build/DEBIAN/control
+        "$2" "$3" "${4:-}" | sed '/^$/d' > build/DEBIAN/control
     echo "$3" > "build/etc/$2.conf"
     echo "/etc/$2.conf" > build/DEBIAN/conffiles
     printf '#!/bin/sh\n%s\n' "${5:-}" > build/DEBIAN/postinst
