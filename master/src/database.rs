@@ -56,7 +56,7 @@ impl Medium {
         Self { name, attach: Box::new(attach), large: false }
     }
 
-    /// Pays a second sync for each write, so that opening after a crash need not read it all.
+    /// Pays a little for each write, so that opening it again after a failed one need not read it all.
     pub(crate) fn large(self) -> Self {
         Self { large: true, ..self }
     }
@@ -86,7 +86,10 @@ impl Database {
         format: Format,
         prepare: impl FnOnce(&WriteTransaction) -> Result<()>,
     ) -> Result<Self> {
-        let database = Self { medium: medium.into(), open: RwLock::new(None) };
+        let medium = medium.into();
+        let whole = stored::open_whole(CACHE_BYTES, &medium.attach)
+            .with_context(|| format!("cannot open {}", medium.name.display()))?;
+        let database = Self { medium, open: RwLock::new(Some(whole)) };
         database.write(|transaction| {
             let mut table = transaction.open_table(stored::VERSIONS)?;
             let found = table.get(format.name)?.map(|version| version.value());
@@ -107,6 +110,7 @@ impl Database {
         let _writing = WRITING.read().unwrap_or_else(PoisonError::into_inner);
         let outcome = self.with(|database| {
             let mut transaction = database.begin_write()?;
+            transaction.set_two_phase_commit(true);
             transaction.set_quick_repair(self.medium.large);
             let value = write(&transaction)?;
             transaction.commit()?;

@@ -98,9 +98,12 @@ impl Format {
             Self::ALL.iter().find_map(|&format| Some((format, version(format)?)))
         };
         if path.extension().is_some_and(|it| it == "redb") {
-            let database = Builder::new().set_cache_size(0).open_read_only(path).ok()?;
-            let table = database.begin_read().ok()?.open_table(VERSIONS).ok()?;
-            return find(&|format| Some(table.get(format.name).ok()??.value()));
+            let peek = || {
+                let database = Builder::new().set_cache_size(0).open_read_only(path).ok()?;
+                let table = database.begin_read().ok()?.open_table(VERSIONS).ok()?;
+                find(&|format| Some(table.get(format.name).ok()??.value()))
+            };
+            return crate::panics::contain(peek).ok()?;
         }
         let mut start = Vec::new();
         File::open(path).ok()?.take(80).read_to_end(&mut start).ok()?;

@@ -1,5 +1,6 @@
 //! Files that Brine keeps: private, written whole or not at all, and marked with their format.
 
+mod database;
 mod formats;
 
 use std::cmp::Ordering;
@@ -10,6 +11,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use brine_wire::codec;
+pub use database::open_whole;
 pub use formats::{VERSIONS, refuse_newer};
 use nix::unistd::{Uid, User};
 use serde::Serialize;

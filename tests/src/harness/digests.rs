@@ -20,6 +20,20 @@ pub fn wait_for_equal_digests(masters: &[&Master]) -> Value {
     })
 }
 
+/// Waits until each is ready, in a cluster of exactly these, and all have the same data.
+#[track_caller]
+pub fn wait_until_formed(masters: &[&Master]) {
+    for master in masters {
+        master.wait_for_answer(&["cluster.members"], |now| {
+            let is_full = |member: &Value| member["role"] == "voter" && member["connected"] == true;
+            now["ready"] == true
+                && now["planned"] == masters.len()
+                && now["members"].as_array().unwrap().iter().all(is_full)
+        });
+    }
+    wait_for_equal_digests(masters);
+}
+
 fn digests(status: &Value) -> Vec<(&String, &Value)> {
     let banks = status["banks"].as_object().expect("a status has banks");
     banks.iter().map(|(name, bank)| (name, &bank["digest"])).collect()

@@ -145,6 +145,12 @@ impl Master {
         SocketAddr::new(host.expect("it has an interface"), port.expect("it has a port") as u16)
     }
 
+    /// Where peers connect.
+    pub fn pool(&self) -> SocketAddr {
+        let port = self.setting("cluster_pool_port").as_u64().expect("it is of a cluster");
+        SocketAddr::new(self.address().ip(), port as u16)
+    }
+
     pub fn brine(&self, arguments: &[&str]) -> Outcome {
         self.client("brine", arguments)
     }

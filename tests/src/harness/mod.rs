@@ -5,6 +5,7 @@
 mod command;
 mod digests;
 mod fleet;
+mod mesh;
 mod process;
 mod relay;
 mod repository;
@@ -18,9 +19,10 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use command::{Outcome, program};
-pub use digests::wait_for_equal_digests;
+pub use digests::{wait_for_equal_digests, wait_until_formed};
 pub use fleet::{Fleet, Master, Minion};
-pub use process::{Service, spawn_tied};
+pub use mesh::Mesh;
+pub use process::{Service, memory_of, spawn_tied};
 pub use relay::Relay;
 pub use repository::Repository;
 pub use server::Server;

@@ -102,9 +102,7 @@ impl Service {
         self.spawn();
         let ready = if self.role == "master" { "is listening on" } else { "has started" };
         wait_until("the service to start", || {
-            let ended =
-                self.child.as_mut().and_then(|child| child.try_wait().expect("the child is ours"));
-            assert!(ended.is_none(), "{} ended at its start", self.id());
+            assert!(!self.has_died(), "{} ended at its start", self.id());
             self.log().contains(ready)
         });
     }
@@ -165,11 +163,12 @@ impl Service {
 
     /// A line of `/proc/PID/status` that is in kB, such as `VmHWM` or `RssAnon`, in bytes.
     pub fn memory(&self, field: &str) -> u64 {
-        let status =
-            fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("it is running");
-        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        let kib = line.and_then(|line| line.trim().strip_suffix(" kB")?.parse::<u64>().ok());
-        kib.expect("the kernel reports it") << 10
+        memory_of(self.pid(), field).expect("it is running")
+    }
+
+    /// Whether it has ended without being told to.
+    pub fn has_died(&mut self) -> bool {
+        self.child.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)))
     }
 
     pub fn log_path(&self) -> PathBuf {
@@ -210,6 +209,13 @@ impl Drop for Service {
             );
         }
     }
+}
+
+/// As [`Service::memory`], for any process.
+pub fn memory_of(pid: u32, field: &str) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    Some(line.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
 }
 
 /// Starts a process that the kernel kills when this one ends, however it ends. The kernel ties it

@@ -122,6 +122,7 @@ impl Shared {
                 to.shutdown(Shutdown::Both)
             });
         }
+        state.streams.retain(|stream| stream.peer_addr().is_ok());
         state.streams.extend([caller, callee]);
         Ok(())
     }

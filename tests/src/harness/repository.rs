@@ -6,6 +6,7 @@ use std::process::Command;
 
 use super::{Fleet, Outcome};
 
+#[derive(Clone)]
 pub struct Repository(PathBuf);
 
 impl Repository {

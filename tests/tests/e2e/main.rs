@@ -3,6 +3,7 @@
 mod bad_input;
 mod banks;
 mod beacons;
+mod campaign;
 mod cluster;
 mod demo;
 mod discovery;

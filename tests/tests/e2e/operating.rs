@@ -1,7 +1,9 @@
 //! Installing Brine, running it as a service, watching it, and keeping its data.
 
 mod backup;
+mod damage;
 mod doctor;
+mod fixture;
 mod formats;
 mod full_disk;
 mod manual;

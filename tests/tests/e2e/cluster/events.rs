@@ -62,7 +62,7 @@ fn every_member_logs_each_event_once_whether_it_came_directly_from_a_peer_or_bot
 #[test]
 fn an_event_outlives_the_member_that_was_wiped_before_it_passed_it_on() {
     let fleet = Fleet::new();
-    let (mesh, [mut m1, m2, m3]) = Mesh::start(&fleet, json!({}));
+    let (mesh, [mut m1, m2, m3]) = meshed(&fleet, json!({}));
     let settings = json!({"master_type": "failover", "master": [m1.address(), m2.address()]});
     let web = fleet.minion("web", &[&m1], settings);
     send(&web, "before", &[]).ok();
@@ -88,7 +88,7 @@ fn an_event_outlives_the_member_that_was_wiped_before_it_passed_it_on() {
 #[test]
 fn both_sides_of_a_partition_take_events_and_exchange_them_without_the_minions() {
     let fleet = Fleet::new();
-    let (mesh, [m1, m2, m3]) = Mesh::start(&fleet, json!({}));
+    let (mesh, [m1, m2, m3]) = meshed(&fleet, json!({}));
     let [left, right, both] = [("left", &[&m1][..]), ("right", &[&m2]), ("both", &[&m1, &m3])]
         .map(|(id, masters)| fleet.minion(id, masters, json!({})));
     mesh.isolate(&m1);
@@ -125,7 +125,7 @@ fn a_master_that_grows_into_a_cluster_gives_it_the_history_that_it_still_has() {
     assert_eq!(logged(&m1), ["3", "4"]);
 
     let m2 = newcomer(&fleet, "m2", &[&m1]);
-    m1.answer(&["cluster.add", &pool(&m2).to_string()]);
+    m1.answer(&["cluster.add", &m2.pool().to_string()]);
     assert_eq!((logged(&m2), is_history(&m2)), (logged(&m1), vec![true; 2]));
     let [(_, gap)] = &m2.events("brine/outbox/web/gap")[..] else { panic!("no single gap") };
     assert_eq!([&gap["count"], &gap["history"]], [&json!(3), &json!(true)]);

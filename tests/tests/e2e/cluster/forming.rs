@@ -10,7 +10,7 @@ fn three_masters_form_in_every_start_order_and_none_acts_before_the_last_is_ther
     let try_order = |[first, second, last]: [usize; 3]| {
         let fleet = Fleet::new();
         let mut masters = fleet.prepare_cluster::<3>(json!({}));
-        let missing = pool(&masters[last]).to_string();
+        let missing = masters[last].pool().to_string();
         masters[first].start();
         let mut minion = fleet.prepare_minion("early", &[&masters[first]], json!({}));
         minion.start();
@@ -63,7 +63,7 @@ fn each_wrong_setting_is_named_and_the_cluster_forms_once_it_is_put_right() {
         ),
         ("cluster_id", json!("staging"), "another cluster_id"),
         ("id", json!("m1"), "this master's id, m1"),
-        ("cluster_peers", json!([pool(&m1)]), "the peer lists disagree"),
+        ("cluster_peers", json!([m1.pool()]), "the peer lists disagree"),
     ];
     for (key, wrong, problem) in faults {
         let right = m3.setting(key).clone();

@@ -62,7 +62,7 @@ fn of_two_keys_that_wait_for_one_id_at_two_masters_only_one_is_ever_accepted() {
 #[test]
 fn without_a_quorum_only_new_keys_and_members_wait_and_all_converges_after_the_partition() {
     let fleet = Fleet::new();
-    let (mesh, masters) = Mesh::start(&fleet, json!({}));
+    let (mesh, masters) = meshed(&fleet, json!({}));
     let [cut_off, m2, m3] = leader_first(masters);
     let file = fleet.write("vms.jsonl", vms(0..100, "red"));
     let mut edge = fleet.minion("edge", &[&cut_off], from_file(&file));

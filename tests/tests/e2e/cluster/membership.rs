@@ -21,7 +21,7 @@ fn a_cluster_grows_from_one_to_three_to_five_and_shrinks_again_with_no_minion_re
     for n in 2..=5 {
         let new = newcomer(&fleet, &format!("m{n}"), &[&all[0]]);
         assert_eq!(members(&new)["ready"], false);
-        let added = all[n - 2].answer(&["cluster.add", &pool(&new).to_string()]);
+        let added = all[n - 2].answer(&["cluster.add", &new.pool().to_string()]);
         assert_eq!(added["planned"], n);
         assert_eq!((colours(&new), fingerprint(&new)), (json!({"red": 5000}), key.clone()));
         all.push(new);
@@ -56,13 +56,13 @@ fn a_master_with_a_fleet_or_a_taken_id_is_not_added() {
     let fleet = Fleet::new();
     let [m1, m2] = fleet.cluster(json!({}));
     let mut other = newcomer(&fleet, "m2", &[&m1]);
-    let address = pool(&other).to_string();
+    let address = other.pool().to_string();
     m1.run(&["cluster.add", &address]).fails(1, "has its id, m2");
 
     other.configure(json!({"id": "m3", "cluster_peers": []}));
     other.restart();
     fleet.minion("its-own", &[&other], json!({}));
-    other.configure(json!({"cluster_peers": [pool(&m1)]}));
+    other.configure(json!({"cluster_peers": [m1.pool()]}));
     other.restart();
     m1.run(&["cluster.add", &address]).fails(1, "a fleet of its own");
     m1.run(&["cluster.add", &fleet.free_address().to_string()]).fails(1, "refused");
@@ -130,7 +130,7 @@ fn two_wiped_members_found_no_second_cluster_and_the_survivor_recovers_it() {
     m3.pause();
     m1.start();
     m2.start();
-    wait_for_problem(&m1, &pool(&m3).to_string());
+    wait_for_problem(&m1, &m3.pool().to_string());
     m3.resume();
     for blank in [&m1, &m2] {
         assert_eq!(wait_for_problem(blank, "with another disk")["serving"], false);
@@ -169,7 +169,7 @@ fn a_member_that_was_given_up_by_a_recovery_stands_down_when_it_comes_back() {
     }
     wipe(&mut m1);
     m1.start();
-    m3.answer(&["cluster.add", &pool(&m1).to_string()]);
+    m3.answer(&["cluster.add", &m1.pool().to_string()]);
     assert_eq!(listed(&m1, "minions"), json!(["web"]));
 }
 
@@ -178,7 +178,7 @@ fn wiped_founders_are_found_by_a_later_member_that_they_do_not_list() {
     let fleet = Fleet::new();
     let [mut m1, mut m2] = fleet.cluster(json!({}));
     let m3 = newcomer(&fleet, "m3", &[&m1]);
-    m1.answer(&["cluster.add", &pool(&m3).to_string()]);
+    m1.answer(&["cluster.add", &m3.pool().to_string()]);
     fleet.minion("web", &[&m3], json!({}));
     wipe(&mut m1);
     wipe(&mut m2);
@@ -207,7 +207,7 @@ fn a_leader_that_cannot_be_dialled_is_replaced_and_can_be_added_again_at_its_new
 
     wipe(&mut moved);
     moved.start();
-    m2.answer(&["cluster.add", &pool(&moved).to_string()]);
+    m2.answer(&["cluster.add", &moved.pool().to_string()]);
     wait_until_formed(&[&moved, &m2, &m3]);
 }
 

@@ -71,7 +71,7 @@ fn a_wrong_plan_is_refused() {
 #[test]
 fn a_cluster_has_one_leader_for_a_plan_and_a_member_without_a_quorum_does_not_guess() {
     let fleet = Fleet::new();
-    let (mesh, masters) = Mesh::start(&fleet, json!({}));
+    let (mesh, masters) = meshed(&fleet, json!({}));
     let [m1, m2, m3] = leader_first(masters);
     m2.answer(&["plan.set", "etcd", "units=3", "tgt=G@role:etcd"]);
     let db3 = unit(&fleet, "db3", &[&m3]);

@@ -7,7 +7,7 @@ use brine_tests::harness::{
 };
 use serde_json::{Value, json};
 
-use super::{members, newcomer, pool, wait_until_formed, wipe};
+use super::{members, newcomer, wait_until_formed, wipe};
 use crate::inventories::{chunk_files, colours, from_file, relayed, rot, vms, wait_for_colours};
 
 fn routed(route: &str) -> Value {
@@ -255,7 +255,7 @@ fn a_change_of_members_moves_only_their_share_and_answers_stay_whole() {
     let [m1, m2, m3] = &masters;
     let answers = answers_during(m2, || {
         let before = masters.each_ref().map(chunks_received);
-        m1.answer(&["cluster.add", &pool(&new).to_string()]);
+        m1.answer(&["cluster.add", &new.pool().to_string()]);
         assert_eq!(bank(&new)["lacking"], 0);
         settle([m1, m2, m3, &new], 6000);
         assert_eq!(masters.each_ref().map(chunks_received), before);

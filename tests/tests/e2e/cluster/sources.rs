@@ -77,7 +77,7 @@ fn a_registration_goes_on_at_another_member_with_the_chunks_that_the_cluster_lac
 #[test]
 fn a_member_that_is_cut_off_from_the_others_still_gets_what_it_asks_for() {
     let fleet = Fleet::new();
-    let (mesh, [m1, m2, _m3]) = Mesh::start(&fleet, json!({}));
+    let (mesh, [m1, m2, _m3]) = meshed(&fleet, json!({}));
     let file = fleet.write("vms.jsonl", vms(0..10, "red"));
     let (mut minion, [_first, second]) = listing(&fleet, [&m1, &m2], &file);
     second.cut();

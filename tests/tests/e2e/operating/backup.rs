@@ -95,7 +95,7 @@ fn a_cluster_that_has_lost_every_disk_is_restored_from_one_backup() {
     m2.answer(&["cluster.recover"]);
     for other in [m1, m3] {
         other.start();
-        let address = format!("{}:{}", other.address().ip(), other.setting("cluster_pool_port"));
+        let address = other.pool().to_string();
         m2.answer(&["cluster.add", &address]);
     }
     for master in &masters {

@@ -1,172 +1,13 @@
 //! What a release has stored opens in every later one, and what a later one has stored is left alone.
-//!
-//! Each archive in `tests/fixtures` holds the keys and data that `Stage::play` left with some release.
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::net::{Ipv4Addr, TcpListener};
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
 use brine_common::stored::{Format, VERSIONS};
 
+use super::fixture::{Stage, archive_of_this_release, is_database};
 use super::*;
-use crate::ssh::Sshd;
-
-const HOST: Ipv4Addr = Ipv4Addr::new(127, 0, 45, 6);
-const CENTURY: u64 = 100 * 365 * 86_400;
-
-/// Stored files name paths and addresses, so these are the same in every run.
-struct Stage {
-    web: Minion,
-    db: Minion,
-    masters: [Master; 2],
-    fleet: Fleet,
-    _turn: TcpListener,
-}
-
-impl Stage {
-    fn new() -> Self {
-        let turn = wait_for("the stage to be free", || TcpListener::bind((HOST, 24_000)).ok());
-        let fleet = Fleet::fixed("brine-fixture", HOST);
-        let rule = "a:\n  local.test.echo:\n    - tgt: web\n    - arg: [reacted]\n";
-        let masters = fleet.prepare_cluster(json!({
-            "cluster_secret": "s".repeat(32), "auto_accept": false,
-            "event_log_max_age": CENTURY, "keep_jobs_seconds": 0,
-            "reactor": [{"app/cause": [fleet.write("rule.sls", rule)]}],
-            "ext_pillar": [{"git": [format!("main file://{}/pillar", fleet.dir().display())]}],
-            "git_pillar_base": "main", "pillar_roots": {},
-        }));
-        let mut web = fleet.prepare_minion("web", &[&masters[0]], vms(&fleet, 5000));
-        web.configure(json!({
-            "event_outbox_max_age": CENTURY, "return_queue_max_age": CENTURY,
-            "schedule": {"tick": {"function": "test.ping", "cron": "* * * * * *"}},
-        }));
-        let roster = json!({"ssh": {"roster": fleet.dir().join("roster")}});
-        let settings = json!({"master_type": "failover", "resource_sources": roster});
-        let db = fleet.prepare_minion("db", &masters.each_ref(), settings);
-        Self { web, db, masters, fleet, _turn: turn }
-    }
-
-    fn unpack(archive: &Path) -> Self {
-        let stage = Self::new();
-        Outcome::of(stage.tar().args(["--no-same-owner", "-xzf"]).arg(archive)).ok();
-        stage
-    }
-
-    fn tar(&self) -> Command {
-        let mut tar = Command::new("tar");
-        tar.current_dir(self.fleet.dir());
-        tar
-    }
-
-    /// Leaves a file of every format, with an event and a return that no master has yet.
-    fn play(&mut self) -> Option<()> {
-        let sshd = Sshd::start(&self.fleet)?;
-        self.fleet.write("roster", json!({"far": sshd.entry(json!({}))}).to_string());
-        let repository = Repository::new(&self.fleet, "pillar");
-        repository.commit(&[("top.sls", "base: {'*': [a]}"), ("a.sls", "colour: teal")]);
-        self.start_masters();
-        let Self { web, db, masters: [m1, m2], fleet, .. } = self;
-        for minion in [&mut *web, &mut *db] {
-            minion.start();
-            wait_until("its key", || m1.key(&["-y", "-a", minion.id()]).code == 0);
-        }
-        m2.wait_for_count(json!({"ssh": 1, "vm": 5000}));
-        wait_until("the host's grains", || {
-            m2.preview(&["-C", "T@ssh and G@kernel:Linux"]) == ["far"]
-        });
-        m1.answer(&["plan.set", "app", "units=3", "tgt=*"]);
-        m1.job(&["web", "mine.send", "word", "mine_function=test.echo", "text=gold"]);
-        m1.job(&["-L", "web,db", "saltutil.refresh_pillar"]);
-        web.answer(&["--timeout=60", "event.send", "app/cause", "n=1", "event_id=once"]);
-        // The keys of events get a file of their own when the outbox moves on to its next.
-        for _ in 0..12 {
-            web.answer(&[
-                "--timeout=60",
-                "event.send",
-                "bulk",
-                &format!("x={}", "x".repeat(100_000)),
-            ]);
-        }
-        wait_until("the reaction", || !returns_of(m2, "reacted").is_empty());
-
-        let mark = fleet.write("waits", "").display().to_string();
-        let late = format!("echo > {mark}; while [ -e {mark} ]; do sleep 0.05; done; echo late");
-        m1.brine(&["--async", "web", "cmd.run", &late]).ok();
-        wait_until("the job to begin", || fs::read(&mark).unwrap() == b"\n");
-        assert_eq!([m1.stop(), m2.stop()], [Some(0); 2]);
-        fs::remove_file(mark).unwrap();
-        web.call(&["event.send", "app/queued", "n=2"]).fails(1, "it is queued");
-        assert_eq!([web.stop(), db.stop()], [Some(0); 2]);
-        fs::remove_dir_all(repository.path()).ok()
-    }
-
-    fn start_masters(&mut self) {
-        self.masters.iter_mut().for_each(|master| master.start());
-        for master in &self.masters {
-            master.wait_for_answer(&["cluster.members"], |it| {
-                it["ready"] == true && it["planned"] == 2
-            });
-        }
-    }
-
-    /// The repository and the ssh server are gone, so all that is found here was stored.
-    fn assert_whole(&mut self) {
-        self.start_masters();
-        for master in &self.masters {
-            assert_eq!(master.answer(&["resource.count"]), json!({"ssh": 1, "vm": 5000}));
-            assert_eq!(master.preview(&["-G", "oslo:True"]).len(), 2500);
-            assert_eq!(master.preview(&["-I", "colour:teal"]), ["db", "web"]);
-            assert_eq!(master.answer(&["plan.show", "app"])["planned"], 3);
-            assert_eq!(master.answer(&["pillar.show_pillar", "db"]), json!({"colour": "teal"}));
-            assert!(master.answer(&["jobs.list_jobs"]).to_string().contains("gold"));
-            assert_eq!(numbers(master, "app/*"), [1]);
-        }
-        let Self { web, db, masters: [m1, m2], .. } = self;
-        assert_eq!(db.answer(&["mine.get", "web", "word"]), json!({"web": "gold"}));
-        assert_eq!(web.answer(&["--local", "mine.get", "web", "word"]), json!({"web": "gold"}));
-        web.start();
-        db.start();
-        wait_until("the queued event", || numbers(m2, "app/*") == [1, 2]);
-        wait_until("the queued return", || returns_of(m1, "late").len() == 1);
-        wait_until("a refresh", || m1.run(&["resource.refresh", "minion=db"]).code == 0);
-        assert_eq!(m1.preview(&["-C", "T@ssh and G@kernel:Linux"]), ["far"]);
-        for log in [m1.log(), m2.log(), web.log(), db.log()] {
-            assert!(
-                !["cannot read /", "damaged", "rebuil"].iter().any(|it| log.contains(it)),
-                "{log}"
-            );
-        }
-    }
-
-    /// Each stored file that has a format. A database is repaired first, as by its next opening.
-    fn files(&self) -> Vec<(PathBuf, Format, u32)> {
-        let found =
-            Outcome::of(Command::new("find").arg(self.fleet.dir()).args(["-type", "f"])).ok();
-        let files = found.stdout.lines().map(PathBuf::from).filter_map(|path| {
-            if is_database(&path) {
-                redb::Database::open(&path).unwrap();
-            }
-            Format::of_file(&path).map(|(format, version)| (path, format, version))
-        });
-        files.collect()
-    }
-}
-
-fn returns_of(master: &Master, text: &str) -> Vec<(String, Value)> {
-    Vec::from_iter(
-        master.events("salt/job/*/ret/web").into_iter().filter(|it| it.1["return"] == text),
-    )
-}
-
-fn is_database(path: &Path) -> bool {
-    path.extension().is_some_and(|it| it == "redb")
-}
-
-fn archive_of_this_release() -> PathBuf {
-    source(&format!("tests/fixtures/{}.tar.gz", brine_common::RELEASE))
-}
 
 fn set_version(path: &Path, format: Format, version: u32) {
     if is_database(path) {
@@ -207,14 +48,12 @@ fn a_later_version_of_any_format_is_refused_and_left_as_it_is() {
     for (path, format, version) in stage.files().into_iter().filter(|it| tried.insert(it.1.name)) {
         set_version(&path, format, version + 1);
         let before = fs::read(&path).unwrap();
-        let Stage { web, db, masters: [m1, m2], .. } = &mut stage;
         // A pin is read once a master answers.
         let is_pin = format.name == Format::PUBLIC_KEY.name;
         if is_pin {
-            [&mut *m1, &mut *m2].into_iter().for_each(|master| master.start());
+            stage.masters.iter_mut().for_each(|master| master.start());
         }
-        let mut services = [&mut **web, &mut **db, &mut **m1, &mut **m2];
-        let owner = services.iter_mut().find(|it| path.starts_with(it.dir())).unwrap();
+        let owner = stage.owner(&path);
         if is_pin {
             owner.configure(
                 json!({"master": path.file_stem().unwrap().to_str(), "master_type": null}),
@@ -224,7 +63,7 @@ fn a_later_version_of_any_format_is_refused_and_left_as_it_is() {
         let refusal = owner.wait_for_log("a later release wrote it");
         assert!(refusal.contains(path.to_str().unwrap()), "{refusal}");
         assert!(is_pin || owner.wait_for_end() == Some(1));
-        services.into_iter().for_each(Service::kill);
+        owner.kill();
         assert!(fs::read(&path).unwrap() == before, "{} was changed", path.display());
         if is_pin {
             drop(stage);

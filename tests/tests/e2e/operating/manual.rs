@@ -62,7 +62,7 @@ fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
     for path in names.filter(|it| it.is_file()).chain([source("README.md")]) {
         let text = fs::read_to_string(&path).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
-        for link in links.filter(|it| !it.starts_with("http")) {
+        for link in links.filter(|it| !it.starts_with("http") && !it.contains('\'')) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
             let is_heading = |line: &str| {

@@ -59,7 +59,8 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
     root.sh("if systemctl reload brine-master; then exit 1; fi; rm /etc/brine/master.d/wrong.conf");
 
     let service = "systemctl show -P MainPID brine-minion";
-    for change in ["systemctl restart brine-minion", "dpkg -i /tmp/2/brine-minion_*.deb >/dev/null"]
+    for change in
+        ["systemctl restart brine-minion", "dpkg -i /tmp/2/brine-minion_*.deb >/dev/null 2>&1"]
     {
         let before = root.sh(service);
         let answer = root.sh(&format!("brine web1 cmd.run '{change} && echo done' --out=txt"));

@@ -51,6 +51,7 @@ fn a_master_reloads_nodegroups_rules_and_its_log_or_keeps_them_all() {
     assert_eq!(master.preview(&["-N", "all"]), ["web"]);
     minion.answer(&["event.send", "app/x"]);
     wait_until("the reaction", || master.events("salt/job/*/ret/web").len() == 1);
+    TcpStream::connect(master.address()).unwrap().write_all(b"GET /").unwrap();
     master.wait_for_log(" debug: ");
 
     for (wrong, why) in [

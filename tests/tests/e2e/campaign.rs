@@ -1,0 +1,25 @@
+//! Short runs of the campaign of faults.
+
+use std::process::Command;
+
+use brine_tests::harness::{Outcome, program, skip};
+
+fn campaign(flags: &str) -> Option<Outcome> {
+    if !Command::new("unshare").args(["-rm", "true"]).status().is_ok_and(|it| it.success()) {
+        return skip("it needs user and mount namespaces");
+    }
+    Some(Outcome::of(Command::new(program("brine-campaign")).args(flags.split(' '))))
+}
+
+#[test]
+fn every_promise_is_kept_while_things_break() {
+    let Some(outcome) = campaign("--seed 1 --seconds 40 --minions 3") else { return };
+    assert_eq!(outcome.ok().stdout.matches("\nkept: ").count(), 7);
+}
+
+#[test]
+fn the_checker_catches_each_promise_that_is_broken_on_purpose() {
+    let Some(outcome) = campaign("--seed 2 --seconds 3 --minions 3 --sabotage") else { return };
+    let screen = outcome.fails(1, "a promise was broken").stdout;
+    assert_eq!(screen.matches("\nBROKEN: ").count(), 7, "{screen}");
+}

@@ -1,0 +1,99 @@
+//! A stored file that is cut short or has flipped bits is repaired or refused by name, and never served.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::fixture::{Stage, archive_of_this_release, is_database, returns_of};
+use super::*;
+
+fn cut_short(path: &Path) {
+    let bytes = fs::read(path).unwrap();
+    fs::write(path, &bytes[..bytes.len() / 2]).unwrap();
+}
+
+/// It spares the header, whose damage is the easiest to see.
+fn flip_bits(path: &Path) {
+    let mut bytes = fs::read(path).unwrap();
+    let start = if is_database(path) { 4096 + 200 } else { bytes.len().min(60) * 2 / 3 };
+    bytes.iter_mut().skip(start).step_by(101).for_each(|byte| *byte ^= 2);
+    fs::write(path, bytes).unwrap();
+}
+
+/// The names of the files whose damage stops their service, which must name them.
+fn fatal_files(damage: fn(&Path)) -> BTreeSet<PathBuf> {
+    let (mut tried, mut fatal) = (BTreeSet::new(), BTreeSet::new());
+    let mut files = Stage::unpack(&archive_of_this_release()).files();
+    files.retain(|(path, format, _)| {
+        tried.insert((format.name, is_database(path).then(|| name(path))))
+    });
+    for (path, ..) in files {
+        let mut stage = Stage::unpack(&archive_of_this_release());
+        damage(&path);
+        let owner = stage.owner(&path);
+        owner.spawn();
+        let has_started = |log: String| log.contains("is listening") || log.contains("has started");
+        wait_until("a start or an end", || owner.has_died() || has_started(owner.log()));
+        if owner.has_died() {
+            assert_eq!(owner.wait_for_end(), Some(1), "{}", owner.log());
+            assert!(owner.log().contains(name(&path).to_str().unwrap()), "{}", owner.log());
+            fatal.insert(name(&path));
+        }
+    }
+    fatal
+}
+
+fn name(path: &Path) -> PathBuf {
+    path.file_name().unwrap().into()
+}
+
+fn survive(damage: fn(&Path)) {
+    let fatal = fatal_files(damage);
+    for name in ["keys.redb", "consensus.redb", "registry.redb", "jobs.redb", "cluster", "store-id"]
+    {
+        assert!(fatal.contains(Path::new(name)), "{name}: {fatal:?}");
+    }
+    // All the others at once, in every copy. A pin that cannot be read would keep its minion out.
+    let mut stage = Stage::unpack(&archive_of_this_release());
+    let mut find = Command::new("find");
+    let found =
+        Outcome::of(find.arg(stage.fleet.dir()).args(["-type", "f", "-path", "*/var/*"])).ok();
+    let is_spared = |path: &&Path| fatal.contains(&name(path));
+    found.stdout.lines().map(Path::new).filter(|path| !is_spared(path)).for_each(damage);
+
+    stage.start_masters();
+    let Stage { web, db, masters: [m1, _], .. } = &mut stage;
+    let oslo =
+        |master: &Master| master.brine(&["--out=json", "--preview-target", "-G", "oslo:True"]);
+    let right =
+        Value::from_iter(BTreeSet::from_iter((0..5000).step_by(2).map(|n| format!("vm{n}"))));
+    let first = oslo(m1);
+    assert!(first.stderr.contains("damaged") || first.json() == right, "{}", first.stderr);
+    m1.run(&["pillar.show_pillar", "db"]).fails(1, "");
+    web.start();
+    db.start();
+    wait_until("the inventory to be mended", || {
+        oslo(m1).stdout.parse::<Value>().is_ok_and(|it| it == right)
+    });
+    web.wait_for_log("damaged");
+    assert_eq!(m1.job(&["-L", "web,db", "test.ping"]), json!({"web": true, "db": true}));
+    web.answer(&["--timeout=60", "event.send", "app/cause", "n=3"]);
+    assert!([vec![1, 3], vec![1, 2, 3]].contains(&numbers(m1, "app/*")));
+    assert!(returns_of(m1, "late").is_empty());
+    wait_until("the reaction to be refused", || {
+        m1.events("salt/job/*/ret/web")
+            .iter()
+            .any(|(_, it)| it["return"].to_string().contains("reactions.redb"))
+    });
+}
+
+#[test]
+fn files_that_are_cut_short() {
+    survive(cut_short);
+}
+
+#[test]
+fn files_with_flipped_bits() {
+    survive(flip_bits);
+}
