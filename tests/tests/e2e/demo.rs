@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
-use brine_tests::harness::{Fleet, Outcome, program, spawn_tied, wait_for, wait_until};
+use brine_tests::harness::{Fleet, Outcome, program, skip, spawn_tied, wait_for, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -126,8 +126,17 @@ fn the_demo_shows_the_sources_error_for_a_bad_file() {
 #[test]
 fn the_benchmark_gets_right_answers_in_every_group() {
     let stage = Stage::new();
-    let mut bench = stage.command(env!("CARGO_BIN_EXE_brine-bench"), &["--small"]);
-    let table = Outcome::of(&mut bench).ok().stdout;
-    assert_eq!(table.matches("\n| **").count(), 9, "{table}");
+    let arguments = ["--small", "--chart", "chart.svg"];
+    let mut bench = stage.command(env!("CARGO_BIN_EXE_brine-bench"), &arguments);
+    let report = Outcome::of(bench.env_remove("BRINE_BENCH_SALT")).ok().stdout;
+    assert_eq!(report.matches("\n## ").count(), 11, "{report}");
+    assert!(report.contains("Salt is left out"), "{report}");
     stage.assert_nothing_is_left();
+    if report.contains("SQLite is left out") {
+        skip::<()>("sqlite3 is not installed");
+        return;
+    }
+    assert!(report.contains("| Among 4,000, target a rack ("), "{report}");
+    let chart = fs::read_to_string(stage.0.dir().join("chart.svg")).unwrap();
+    assert!(chart.contains("Time, beside SQLite") && !chart.contains("NaN"), "{chart}");
 }

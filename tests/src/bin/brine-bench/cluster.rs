@@ -12,10 +12,7 @@ use crate::report::{MB, MIB, MS, PERCENT, Report, SECONDS, figure};
 use crate::targeting::Query;
 
 pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
-    let [forming] = repeat(sizes.slow_runs, || {
-        let fleet = Fleet::new();
-        [timed(|| fleet.cluster::<3>(json!({}))).0]
-    });
+    let [forming] = repeat(sizes.slow_runs, form);
     report.row("Three masters start and form a cluster", &forming, SECONDS, AtMost(3.0));
 
     let many = Inventory::write(sizes.many, Ids::Sequential);
@@ -25,6 +22,11 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     report.row("… its peak heap", &heap, MIB, AtMost(256.0));
 
     ring(&many, sizes, report);
+}
+
+pub(crate) fn form() -> [f64; 1] {
+    let fleet = Fleet::new();
+    [timed(|| fleet.cluster::<3>(json!({}))).0]
 }
 
 /// `cluster.add` returns once the newcomer has everything, and a vote.

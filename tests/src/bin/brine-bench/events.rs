@@ -39,7 +39,7 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
 }
 
 /// Times whole commands, after one that makes the key and the outbox.
-fn call(minion: &Minion, live: &Master, sizes: &Sizes, tag: &str) -> Vec<f64> {
+pub(crate) fn call(minion: &Minion, live: &Master, sizes: &Sizes, tag: &str) -> Vec<f64> {
     let send = || [timed(|| minion.call(&["event.send", tag])).0];
     send();
     let [seconds] = repeat(sizes.quick_runs, send);
@@ -61,7 +61,7 @@ fn deliver(minion: &Minion, live: &Master, sizes: &Sizes, tag: &str) -> Vec<f64>
 
 /// Returns the events acknowledged a second, and the master's CPU time for one. After a `kill -9`,
 /// each must be in the log once.
-fn flood(minions: u32, work: Work) -> [f64; 2] {
+pub(crate) fn flood(minions: u32, work: Work) -> [f64; 2] {
     let fleet = Fleet::new();
     let mut master = fleet.master("m1", json!({}));
     let mut load = Load::prepare(&master, minions, work);

@@ -1,5 +1,6 @@
 //! A file of standard resources, and its registration.
 
+use std::path::Path;
 use std::time::Instant;
 
 use brine_tests::harness::{Fleet, Master, Minion};
@@ -7,14 +8,14 @@ use brine_tests::standard_resource::{self, Ids, Resource};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::measure::{Peak, Subscriber, memory};
+use crate::measure::{Peak, Subscriber, files, memory};
 
 pub(crate) struct Inventory {
     pub(crate) count: u32,
     pub(crate) ids: Ids,
     /// The entry of `resource_sources`.
     pub(crate) source: Value,
-    _file: NamedTempFile,
+    file: NamedTempFile,
 }
 
 /// Masters that have an inventory, and what that cost.
@@ -34,11 +35,21 @@ impl Inventory {
         let written =
             standard_resource::write(file.path(), standard_resource::resources(count, ids));
         written.expect("the inventory is written");
-        Self { count, ids, source: json!({"file": file.path()}), _file: file }
+        Self { count, ids, source: json!({"file": file.path()}), file }
     }
 
     pub(crate) fn resources(&self) -> impl Iterator<Item = Resource> {
         standard_resource::resources(self.count, self.ids)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.file.path()
+    }
+
+    /// The id and the grains of the last resource.
+    pub(crate) fn last(&self) -> (String, Value) {
+        let last = self.resources().last().expect("it is not empty");
+        (last.id.clone(), grains(&last))
     }
 
     pub(crate) fn settings(&self) -> Value {
@@ -69,10 +80,25 @@ impl Inventory {
     pub(crate) fn check(&self, master: &Master) {
         assert_eq!(master.answer(&["resource.count"]), json!({"vm": self.count}));
         let first = self.resources().next().expect("it is not empty");
-        let mut grains: Value = first.to_string().parse().expect("it is JSON");
-        grains["resource_id"] = grains.as_object_mut().and_then(|map| map.remove("id")).into();
-        assert_eq!(master.answer(&["resource.show_grains", "vm", &first.id]), grains);
+        assert_eq!(master.answer(&["resource.show_grains", "vm", &first.id]), grains(&first));
     }
+}
+
+impl Registered<1> {
+    /// The peak RSS of the minion and that of the master, added.
+    pub(crate) fn whole_rss(&self) -> f64 {
+        self.minion_rss + memory(&self.masters[0], "VmHWM")
+    }
+
+    pub(crate) fn disk(&self) -> f64 {
+        files(&self.masters[0].data_dir()).iter().map(|(_, bytes)| *bytes as f64).sum()
+    }
+}
+
+fn grains(resource: &Resource) -> Value {
+    let mut grains: Value = resource.to_string().parse().expect("it is JSON");
+    grains["resource_id"] = grains.as_object_mut().and_then(|map| map.remove("id")).into();
+    grains
 }
 
 /// The events that a master logs once an inventory is on its disk and can be targeted.

@@ -77,14 +77,18 @@ fn crowd(sizes: &Sizes) -> [f64; 5] {
 }
 
 /// Returns the command's seconds and its peak RSS, once exactly these ids have answered `True`.
-fn ping(master: &Master, target: &str, ids: &[String]) -> [f64; 2] {
+pub(crate) fn ping(master: &Master, target: &str, ids: &[String]) -> [f64; 2] {
     let mut command = master.command("brine");
     command.args(["-C", target, "test.ping", "--out=txt"]);
-    let (seconds, (Outcome { code, stdout, stderr }, rss)) = timed(|| run_watched(&mut command));
+    let (seconds, (outcome, rss)) = timed(|| run_watched(&mut command));
+    check_pings(outcome, ids);
+    [seconds, rss]
+}
+
+pub(crate) fn check_pings(Outcome { code, stdout, stderr }: Outcome, ids: &[String]) {
     let answered = stdout.lines().map(|line| line.strip_suffix(": True").unwrap_or(line));
     assert_same(&format!("test.ping ({stderr:.500})"), answered.collect(), ids);
     assert_eq!(code, 0, "{stderr:.500}");
-    [seconds, rss]
 }
 
 fn ids(inventory: &Inventory) -> Vec<String> {

@@ -2,6 +2,8 @@
 //!
 //! Every answer is checked, and a wrong one panics, as the harness does.
 
+mod beside_salt;
+mod chart;
 mod cluster;
 mod events;
 mod inventory;
@@ -10,23 +12,27 @@ mod load;
 mod load_minion;
 mod measure;
 mod pillar;
+mod process_groups;
 mod reactor;
 mod registration;
 mod report;
 mod salt;
 mod scale;
+mod sqlite;
 mod states;
 mod targeting;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use brine_tests::{harness, supervisor};
 use clap::{Parser, ValueEnum};
 use report::Report;
 
-/// Measures Brine on this machine, and prints a table of the figures beside their targets
+/// Measures Brine on this machine, and prints the figures beside their targets, Salt's and SQLite's
 #[derive(Parser)]
 #[command(name = "brine-bench", args_conflicts_with_subcommands = true)]
 #[command(disable_help_subcommand = true)]
@@ -36,6 +42,9 @@ struct Flags {
     /// Use sizes that take seconds, only to show that the benchmark works
     #[arg(long)]
     small: bool,
+    /// Also draw Brine beside Salt and SQLite, from the figures of this run
+    #[arg(long, value_name = "FILE.svg")]
+    chart: Option<PathBuf>,
     #[command(subcommand)]
     part: Option<Part>,
 }
@@ -51,6 +60,8 @@ enum Group {
     Cluster,
     Pillar,
     States,
+    Salt,
+    Sqlite,
 }
 
 /// What the benchmark starts beside Brine's own programs.
@@ -69,10 +80,23 @@ struct Sizes {
     minions: u32,
     /// A fleet that Salt can run on a small machine.
     salt_minions: u32,
+    /// Salt registers each of these inventories, until the limit stops it.
+    salt_steps: &'static [u32],
+    salt_limit: Duration,
+    /// How many resources of the first step are pinged.
+    salt_pinged: usize,
+    /// How often `salt-call` tries a master that is down, if not as often as by default.
+    salt_auth_tries: Option<u32>,
     events: u32,
     /// How often work of seconds is repeated, and how often work of milliseconds.
     slow_runs: usize,
     quick_runs: usize,
+}
+
+impl Sizes {
+    fn growth(&self) -> [u32; 3] {
+        [self.driven, self.many, self.most]
+    }
 }
 
 const FULL: Sizes = Sizes {
@@ -81,7 +105,11 @@ const FULL: Sizes = Sizes {
     many: 1_000_000,
     most: 10_000_000,
     minions: 10_000,
-    salt_minions: 20,
+    salt_minions: 10,
+    salt_steps: &[1_000, 4_000, 10_000, 30_000, 100_000],
+    salt_limit: Duration::from_secs(60),
+    salt_pinged: 100,
+    salt_auth_tries: None,
     events: 100_000,
     slow_runs: 3,
     quick_runs: 21,
@@ -94,6 +122,10 @@ const SMALL: Sizes = Sizes {
     most: 4_000,
     minions: 20,
     salt_minions: 2,
+    salt_steps: &[100],
+    salt_limit: measure::PATIENCE,
+    salt_pinged: 3,
+    salt_auth_tries: Some(1),
     events: 400,
     slow_runs: 1,
     quick_runs: 1,
@@ -102,37 +134,46 @@ const SMALL: Sizes = Sizes {
 fn main() -> ExitCode {
     let flags = Flags::parse();
     let Some(Part::Load(share)) = flags.part else {
-        return supervisor::run(|| measure(&flags.groups, flags.small));
+        return supervisor::run(|| measure(&flags));
     };
     load::serve(&share).expect("the load generator works");
     ExitCode::SUCCESS
 }
 
-fn measure(groups: &[Group], small: bool) -> Result<()> {
+fn measure(&Flags { ref groups, small, ref chart, .. }: &Flags) -> Result<()> {
     ensure!(small || !cfg!(debug_assertions), "a debug build proves nothing; add --release");
+    if let Some(folder) = chart.as_ref().and_then(|path| path.parent()) {
+        ensure!(folder.join(".").is_dir(), "there is no folder {} for the chart", folder.display());
+    }
     eprintln!("Building the programs");
     harness::program("brine");
     let sizes = if small { &SMALL } else { &FULL };
     let (mut report, mut failed) = (Report::new(!small), Vec::new());
     for group in if groups.is_empty() { Group::value_variants() } else { groups } {
-        let measure = match group {
-            Group::Registration => registration::measure,
-            Group::Targeting => targeting::measure,
-            Group::Scale => scale::measure,
-            Group::Events => events::measure,
-            Group::Jobs => jobs::measure,
-            Group::Reactor => reactor::measure,
-            Group::Cluster => cluster::measure,
-            Group::Pillar => pillar::measure,
-            Group::States => states::measure,
+        let (name, measure): (_, fn(&Sizes, &mut Report)) = match group {
+            Group::Registration => ("Registration", registration::measure),
+            Group::Targeting => ("Targeting", targeting::measure),
+            Group::Scale => ("Scale", scale::measure),
+            Group::Events => ("Events", events::measure),
+            Group::Jobs => ("Jobs", jobs::measure),
+            Group::Reactor => ("Reactor", reactor::measure),
+            Group::Cluster => ("Cluster", cluster::measure),
+            Group::Pillar => ("Pillar", pillar::measure),
+            Group::States => ("States", states::measure),
+            Group::Salt => ("Beside Salt", beside_salt::measure),
+            Group::Sqlite => ("Beside SQLite", sqlite::measure),
         };
-        report.begin_group(&format!("{group:?}"));
+        report.begin_group(name);
         if catch_unwind(AssertUnwindSafe(|| measure(sizes, &mut report))).is_err() {
-            report.note_failure();
+            report.note("**The rest of this group failed.**".into());
             failed.push(group);
         }
     }
     print!("{report}");
+    if let Some(path) = chart {
+        let written = std::fs::write(path, report.chart.to_string());
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
     ensure!(failed.is_empty(), "these groups failed, for the reasons above: {failed:?}");
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Instruments that take little of the CPU that they measure.
 
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -8,6 +9,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use brine_tests::harness::{Master, Outcome, Service, spawn_tied};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use serde_json::Value;
 
 const SAMPLE_PERIOD: Duration = Duration::from_millis(20);
@@ -16,7 +19,7 @@ const SAMPLE_PERIOD: Duration = Duration::from_millis(20);
 const TICKS_A_SECOND: f64 = 100.0;
 
 /// Far longer than anything takes. It only keeps a broken run from hanging.
-const PATIENCE: Duration = Duration::from_secs(600);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
 
 /// The seconds that `work` takes, with what it gives.
 pub(crate) fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
@@ -26,9 +29,20 @@ pub(crate) fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
 }
 
 /// Repeats a run that gives several figures, and returns the samples of each.
-pub(crate) fn repeat<const N: usize>(runs: usize, run: impl FnMut() -> [f64; N]) -> [Vec<f64>; N] {
-    let runs = Vec::from_iter(std::iter::repeat_with(run).take(runs));
-    std::array::from_fn(|figure| runs.iter().map(|run| run[figure]).collect())
+pub(crate) fn repeat<const N: usize>(
+    runs: usize,
+    mut run: impl FnMut() -> [f64; N],
+) -> [Vec<f64>; N] {
+    repeat_within(runs, || Some(run()))
+}
+
+/// There are no samples if a time limit stops any run.
+pub(crate) fn repeat_within<const N: usize>(
+    runs: usize,
+    run: impl FnMut() -> Option<[f64; N]>,
+) -> [Vec<f64>; N] {
+    let runs: Option<Vec<_>> = std::iter::repeat_with(run).take(runs).collect();
+    std::array::from_fn(|figure| runs.iter().flatten().map(|run| run[figure]).collect())
 }
 
 pub(crate) fn memory(service: &Service, field: &str) -> f64 {
@@ -44,21 +58,28 @@ pub(crate) fn cpu(service: &Service) -> f64 {
     user_and_system.map(|ticks| ticks.parse::<f64>().expect("a number") / TICKS_A_SECOND).sum()
 }
 
-/// The highest value of a line of `/proc/PID/status`, such as `RssAnon`.
+/// A line of a file in `/proc` that is in kB.
+pub(crate) fn bytes_in(path: &str, field: &str) -> Option<f64> {
+    let text = std::fs::read_to_string(path).ok()?;
+    let line = text.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? * 1024.0)
+}
+
+/// The highest of the samples that are taken while it lives.
 pub(crate) struct Peak(mpsc::Sender<()>, JoinHandle<f64>);
 
 impl Peak {
+    /// Samples a line of `/proc/PID/status`, such as `RssAnon`.
     pub(crate) fn watch(pid: u32, field: &'static str) -> Self {
-        let sample = move || {
-            let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-            let line = status.lines().find(|line| line.starts_with(field))?;
-            Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? * 1024.0)
-        };
+        Self::of(SAMPLE_PERIOD, move || bytes_in(&format!("/proc/{pid}/status"), field))
+    }
+
+    pub(crate) fn of(period: Duration, sample: impl Fn() -> Option<f64> + Send + 'static) -> Self {
         let (stop, stopped) = mpsc::channel();
         let mut peak = sample().unwrap_or_default();
         let sampler = thread::spawn(move || {
             loop {
-                let waited = stopped.recv_timeout(SAMPLE_PERIOD);
+                let waited = stopped.recv_timeout(period);
                 peak = peak.max(sample().unwrap_or_default());
                 if waited != Err(RecvTimeoutError::Timeout) {
                     return peak;
@@ -82,6 +103,27 @@ pub(crate) fn run_watched(command: &mut Command) -> (Outcome, f64) {
     (child.wait_with_output().expect("the child is ours").into(), peak.bytes())
 }
 
+/// A command that has ended by itself.
+pub(crate) struct Run {
+    pub(crate) outcome: Outcome,
+    pub(crate) seconds: f64,
+    pub(crate) rss: f64,
+}
+
+/// `None` if the command had to be killed.
+pub(crate) fn run_within(mut command: Command, limit: Duration) -> Option<Run> {
+    command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    let (began, child) = (Instant::now(), spawn_tied(command));
+    let (group, peak) = (Pid::from_raw(child.id() as i32), Peak::watch(child.id(), "VmHWM"));
+    let (tell, ended) = mpsc::channel();
+    thread::spawn(move || drop(tell.send(child.wait_with_output().expect("the child is ours"))));
+    let Ok(output) = ended.recv_timeout(limit) else {
+        let _ = killpg(group, Signal::SIGKILL);
+        return None;
+    };
+    Some(Run { seconds: began.elapsed().as_secs_f64(), outcome: output.into(), rss: peak.bytes() })
+}
+
 /// A child whose output is awaited line by line. Dropping it kills it.
 pub(crate) struct Speaker {
     pub(crate) child: Child,
@@ -99,7 +141,11 @@ impl Speaker {
     }
 
     pub(crate) fn next_line(&self) -> String {
-        self.lines.recv_timeout(PATIENCE).expect("a process that was awaited says something")
+        self.line_within(PATIENCE).expect("a process that was awaited says something")
+    }
+
+    pub(crate) fn line_within(&self, limit: Duration) -> Option<String> {
+        self.lines.recv_timeout(limit).ok()
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::Sizes;
 use crate::measure::{cpu, repeat, timed};
 use crate::report::Target::{AtMost, Unset};
-use crate::report::{Report, SECONDS, figure};
+use crate::report::{Report, Rival, SECONDS, figure};
 use crate::salt::Salt;
 
 const FILES: usize = 20;
@@ -42,26 +42,24 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
 fn beside_salt(sizes: &Sizes, report: &mut Report) {
     let fleet = Fleet::new();
     let mut stage = Stage::new(&fleet, sizes.salt_minions);
-    let [seconds, _] = repeat(sizes.slow_runs, || stage.refresh());
-    report.row(&format!("The same with {} minions", sizes.salt_minions), &seconds, SECONDS, Unset);
-
     let ids = Vec::from_iter(stage.minions.iter().map(|minion| minion.id()));
     let roots = json!({"pillar_roots": {"base": [stage.repository.path()]}});
-    let Some(salt) = Salt::start(&fleet, roots, &ids, json!({})) else { return };
+    let Some(salt) = Salt::start(&fleet, roots, &ids) else { return };
     assert_eq!(salt.run(&["manage.up"]), stage.master.answer(&["manage.up"]));
     let keys = Vec::from_iter((0..FILES).map(|n| format!("app{n}")));
     let keys = keys.iter().map(String::as_str);
     let read_kept =
         Vec::from_iter(EVERYONE.into_iter().chain(["pillar.item"]).chain(keys).chain([UNMASK]));
-    let [seconds] = repeat(sizes.slow_runs, || {
-        stage.refresh();
+    let [brine, seconds] = repeat(sizes.slow_runs, || {
+        let [brine, _] = stage.refresh();
         let (seconds, _) = timed(|| salt.job(&[&EVERYONE[..], &REFRESH].concat()));
         assert_eq!(salt.job(&read_kept), stage.master.job(&read_kept));
-        [seconds]
+        [brine, seconds]
     });
     let (first, read_fresh) = (&stage.minions[0], ["pillar.items", UNMASK]);
     assert_eq!(salt.call(first.id(), &read_fresh), first.answer(&read_fresh));
-    report.row("… in Salt, from a folder", &seconds, SECONDS, Unset);
+    let what = format!("{} minions refresh a {FILES}-file pillar", sizes.salt_minions);
+    report.headline(Rival::Salt, &what, SECONDS, &brine, &seconds);
 }
 
 impl Stage {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::Sizes;
 use crate::measure::{Subscriber, repeat, timed};
 use crate::report::Target::{AtMost, Unset};
-use crate::report::{MS, Report};
+use crate::report::{MS, Report, Rival, SECONDS};
 use crate::salt::Salt;
 
 const SEND: [&str; 2] = ["event.send", "bench/react"];
@@ -28,10 +28,12 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     let fleet = Fleet::new();
     let watch = Stopwatch::new(&fleet);
     let [alone, whole] = brine(&fleet, &[fleet.master("m0", watch.settings())], &watch, sizes);
-    report.row("An event to the return of its reaction", &alone, MS, AtMost(25.0));
-    if let Some(salt) = Salt::start(&fleet, watch.settings(), &["a"], json!({})) {
-        let [seconds] = watch.repeat(sizes, || [watch.time(|| drop(salt.call("a", &SEND)))]);
-        report.row("… with Salt", &seconds, MS, Unset);
+    let what = "An event to the return of its reaction";
+    report.row(what, &alone, MS, AtMost(25.0));
+    if let Some(salt) = Salt::start(&fleet, watch.settings(), &["a"]) {
+        let [seconds] =
+            watch.repeat(sizes.slow_runs, || [watch.time(|| drop(salt.call("a", &SEND)))]);
+        report.headline(Rival::Salt, what, SECONDS, &alone, &seconds);
     }
     let [cluster, _] = brine(&fleet, &fleet.cluster::<3>(watch.settings()), &watch, sizes);
     report.row("… in a cluster of three", &cluster, MS, Unset);
@@ -43,7 +45,7 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
 fn brine(fleet: &Fleet, masters: &[Master], watch: &Stopwatch, sizes: &Sizes) -> [Vec<f64>; 2] {
     let minion = fleet.minion("a", &Vec::from_iter(masters), json!({}));
     let returns = Subscriber::new(&masters[0], "salt/job/*/ret/a");
-    watch.repeat(sizes, || {
+    watch.repeat(sizes.quick_runs, || {
         let mut whole = 0.0;
         let stamped = watch.time(|| {
             (whole, ()) = timed(|| {
@@ -85,11 +87,11 @@ note:
     /// After one run that warms up.
     fn repeat<const N: usize>(
         &self,
-        sizes: &Sizes,
+        runs: usize,
         mut run: impl FnMut() -> [f64; N],
     ) -> [Vec<f64>; N] {
         run();
-        repeat(sizes.quick_runs, run)
+        repeat(runs, run)
     }
 
     fn time(&self, send: impl FnOnce()) -> f64 {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::Sizes;
 use crate::inventory::{Inventory, arrivals};
-use crate::measure::{files, memory, repeat};
+use crate::measure::{memory, repeat};
 use crate::report::Target::{AtMost, Unset};
 use crate::report::{MB, MIB, PERCENT, Report, SECONDS, figure};
 
@@ -19,8 +19,7 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     let many = Inventory::write(sizes.many, Ids::Sequential);
     let [seconds, rss, heap, disk] = repeat(sizes.slow_runs, || {
         let run = many.register::<1>();
-        let disk: u64 = files(&run.masters[0].data_dir()).iter().map(|(_, bytes)| bytes).sum();
-        [run.seconds, run.minion_rss, run.master_heap, disk as f64]
+        [run.seconds, run.minion_rss, run.master_heap, run.disk()]
     });
     report.row(&format!("Register {}", figure(sizes.many)), &seconds, SECONDS, AtMost(5.0));
     report.row("… the minion's peak RSS", &rss, MIB, AtMost(48.0));
@@ -41,7 +40,7 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
 }
 
 /// The bytes, both ways, of the first registration and of a refresh that finds nothing changed.
-fn traffic(inventory: &Inventory) -> (f64, f64) {
+pub(crate) fn traffic(inventory: &Inventory) -> (f64, f64) {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let relay = Relay::new(fleet.free_address(), master.address());
@@ -56,7 +55,8 @@ fn traffic(inventory: &Inventory) -> (f64, f64) {
     (first, bytes() - first)
 }
 
-fn at_rest() -> [f64; 3] {
+/// The master's RSS, the minion's RSS and the minion's heap.
+pub(crate) fn at_rest() -> [f64; 3] {
     let fleet = Fleet::new();
     let master = fleet.master("alone", json!({}));
     let minion = fleet.minion("web", &[&master], json!({}));

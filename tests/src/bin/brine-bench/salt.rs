@@ -1,104 +1,167 @@
 //! A real Salt on loopback, for the rows that stand beside Brine's.
 
 use std::fs::{self, File};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
-use brine_tests::harness::{Fleet, Outcome, spawn_tied, wait_until};
+use brine_tests::harness::{Fleet, Outcome, plant, spawn_tied, wait_until};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, User, getuid};
 use serde_json::{Value, json};
 
-/// Names the folder that holds `salt-master` and Salt's other programs.
-const PROGRAMS: &str = "BRINE_BENCH_SALT";
+use crate::measure::{PATIENCE, Speaker, timed};
+use crate::process_groups::ProcessGroups;
 
-/// A master and its minions, with Salt's default settings but for those that keep them in the
-/// fleet's folder and on its address. Dropping it kills them.
+/// Names the folder that holds `salt-master` and Salt's other programs.
+pub(crate) const PROGRAMS: &str = "BRINE_BENCH_SALT";
+
+const MODULES: [(&str, &str); 3] = [
+    ("resources/vm/__init__.py", include_str!("salt_modules/vm.py")),
+    ("resources/vm/modules/test.py", include_str!("salt_modules/vm_test.py")),
+    ("modules/flood.py", include_str!("salt_modules/flood.py")),
+];
+
+/// A master and its minions, with Salt's default settings but for those in this file. Dropping it
+/// kills them.
 pub(crate) struct Salt {
-    programs: PathBuf,
-    dir: PathBuf,
+    /// Where minions connect.
+    pub(crate) address: SocketAddr,
+    pub(crate) dir: PathBuf,
+    /// The master is the first.
     daemons: Vec<(PathBuf, Child)>,
+    bus: Option<Speaker>,
 }
 
 impl Salt {
+    /// `None` if Salt is not to be measured.
+    pub(crate) fn version() -> Option<String> {
+        std::env::var_os(PROGRAMS)?;
+        Some(Outcome::of(program("salt").arg("--version")).ok().stdout.trim().to_owned())
+    }
+
     /// Returns once every minion answers a job. `None` if Salt is not to be measured.
     pub(crate) fn start(
         fleet: &Fleet,
-        master_settings: Value,
+        settings: Value,
         minions: &[impl AsRef<str>],
-        minion_settings: Value,
     ) -> Option<Self> {
-        let programs = std::env::var_os(PROGRAMS)?.into();
-        let (publishing, returning) = (fleet.free_address(), fleet.free_address());
-        let dir = fleet.dir().join(format!("s{}", returning.port()));
-        let mut salt = Self { programs, dir, daemons: Vec::new() };
-        let master = json!({
-            "id": "master", "interface": returning.ip(), "auto_accept": true,
-            "ret_port": returning.port(), "publish_port": publishing.port(),
-        });
-        salt.spawn("master", salt.dir.clone(), [master, master_settings]);
-        wait_until("salt-master to listen", || TcpStream::connect(returning).is_ok());
-        for id in minions.iter().map(AsRef::as_ref) {
-            let minion =
-                json!({"id": id, "master": returning.ip(), "master_port": returning.port()});
-            salt.spawn("minion", salt.dir.join(id), [minion, minion_settings.clone()]);
-            // One at a time, or a small machine misses the time limits of their sign-ons.
-            wait_until("salt-minion to answer", || {
-                let ping = salt.client("salt", &salt.dir, &["--static", id, "test.ping"]);
-                ping.code == 0 && ping.json()[id] == true
-            });
-        }
+        std::env::var_os(PROGRAMS)?;
+        let mut salt = Self::master(fleet, settings);
+        salt.sign_on(minions);
         Some(salt)
+    }
+
+    /// Returns once the master is at rest, and its events are being followed.
+    pub(crate) fn master(fleet: &Fleet, settings: Value) -> Self {
+        let mut salt = Self::spawn_master(fleet, settings);
+        wait_until("salt-master to listen", || TcpStream::connect(salt.address).is_ok());
+        let mut follow = salt.command("salt-run");
+        follow.arg("state.event");
+        salt.bus = Some(Speaker::spawn(follow));
+        wait_until("salt-run to follow the events", || {
+            salt.run(&["event.send", "bench/ready"]);
+            salt.next_event("bench/ready", Duration::from_secs(1)).is_some()
+        });
+        salt.processes().wait_for_rest();
+        salt
+    }
+
+    pub(crate) fn spawn_master(fleet: &Fleet, settings: Value) -> Self {
+        let (publishing, address) = (fleet.free_address(), fleet.free_address());
+        let dir = fleet.dir().join(format!("s{}", address.port()));
+        plant(&dir.join("custom"), MODULES);
+        let mut salt = Self { address, dir, daemons: Vec::new(), bus: None };
+        let own = json!({
+            "id": "master", "interface": address.ip(), "auto_accept": true,
+            "ret_port": address.port(), "publish_port": publishing.port(),
+        });
+        configure("master", &salt.dir, &[own, settings]);
+        salt.spawn("salt-master", salt.dir.clone());
+        salt
+    }
+
+    /// Writes settings for `salt-call`, or for a service, in the folder of this name.
+    pub(crate) fn prepare_minion(&self, name: &str, settings: Value) {
+        let own = json!({
+            "id": name, "master": self.address.ip(), "master_port": self.address.port(),
+            "module_dirs": [self.dir.join("custom")],
+            // By default a minion repeats its request to a master that is still busy with it.
+            "auth_timeout": 60, "return_retry_timer": 600, "return_retry_timer_max": 600,
+        });
+        configure("minion", &self.dir.join(name), &[own, settings]);
+    }
+
+    pub(crate) fn spawn_minion(&mut self, id: &str, settings: Value) {
+        self.prepare_minion(id, settings);
+        self.spawn("salt-minion", self.dir.join(id));
+    }
+
+    /// Starts new minions at once, and gives the seconds until the master has their start events.
+    /// Returns once they answer a job.
+    pub(crate) fn sign_on(&mut self, minions: &[impl AsRef<str>]) -> f64 {
+        let ids = Vec::from_iter(minions.iter().map(AsRef::as_ref));
+        let (seconds, ()) = timed(|| {
+            ids.iter().for_each(|id| self.spawn_minion(id, json!({})));
+            for _ in &ids {
+                self.next_event("salt/minion/", PATIENCE).expect("a minion starts");
+            }
+        });
+        wait_until("salt-minion to answer", || {
+            let mut ping = self.command("salt");
+            let ping = Outcome::of(ping.args(["--out=txt", "-L", &ids.join(","), "test.ping"]));
+            ping.stdout.matches(": True").count() == ids.len()
+        });
+        self.processes().wait_for_rest();
+        seconds
+    }
+
+    /// The body of the master's next event whose tag begins so. Others are passed over.
+    pub(crate) fn next_event(&self, prefix: &str, limit: Duration) -> Option<Value> {
+        let (bus, end) = (self.bus.as_ref().expect("it is followed"), Instant::now() + limit);
+        let mut lines =
+            std::iter::from_fn(|| bus.line_within(end.saturating_duration_since(Instant::now())));
+        let line = lines.find(|line| line.starts_with(prefix))?;
+        let (_, body) = line.split_once('\t').expect("a tab follows the tag");
+        Some(body.parse().expect("a body is JSON"))
+    }
+
+    pub(crate) fn processes(&self) -> ProcessGroups {
+        ProcessGroups(self.daemons.iter().map(|(_, daemon)| daemon.id()).collect())
     }
 
     /// The returns of a job of `salt` that must succeed, by id.
     #[track_caller]
     pub(crate) fn job(&self, arguments: &[&str]) -> Value {
-        self.client("salt", &self.dir, &[&["--static"], arguments].concat()).ok().json()
+        answer(self.command("salt").arg("--static"), arguments)
     }
 
     /// The return of a `salt-call` on one of the minions, which must succeed.
     #[track_caller]
     pub(crate) fn call(&self, minion: &str, arguments: &[&str]) -> Value {
-        self.client("salt-call", &self.dir.join(minion), arguments).ok().json()["local"].take()
+        answer(&mut self.caller(minion), arguments)["local"].take()
     }
 
     /// The answer of a `salt-run` that must succeed.
     #[track_caller]
     pub(crate) fn run(&self, arguments: &[&str]) -> Value {
-        self.client("salt-run", &self.dir, arguments).ok().json()
+        answer(&mut self.command("salt-run"), arguments)
     }
 
-    fn client(&self, program: &str, dir: &Path, arguments: &[&str]) -> Outcome {
-        Outcome::of(self.command(program, dir).arg("--out=json").args(arguments))
+    /// A client of the master, ready for more arguments.
+    pub(crate) fn command(&self, name: &str) -> Command {
+        command(name, &self.dir)
     }
 
-    fn command(&self, program: &str, dir: &Path) -> Command {
-        let mut command = Command::new(self.programs.join(program));
-        command.arg("-c").arg(dir).stdin(Stdio::null());
-        command
+    pub(crate) fn caller(&self, minion: &str) -> Command {
+        command("salt-call", &self.dir.join(minion))
     }
 
-    /// Later settings replace earlier ones.
-    fn spawn(&mut self, role: &str, dir: PathBuf, settings: [Value; 2]) {
-        let user = User::from_uid(getuid()).ok().flatten().expect("this user has a name");
-        let mut all = json!({
-            "root_dir": dir, "user": user.name,
-            // The default would make the paths of its sockets too long.
-            "sock_dir": "s",
-            // These would ask hosts other than this one.
-            "enable_fqdns_grains": false, "metadata_server_grains": false,
-        });
-        for (key, value) in settings.iter().flat_map(|it| it.as_object().expect("it is a map")) {
-            all[key] = value.clone();
-        }
-        fs::create_dir_all(&dir)
-            .and_then(|()| fs::write(dir.join(role), all.to_string()))
-            .expect("the settings are written");
+    fn spawn(&mut self, name: &str, dir: PathBuf) {
         let log = File::create(dir.join("log")).expect("the log opens");
-        let mut command = self.command(&format!("salt-{role}"), &dir);
+        let mut command = command(name, &dir);
         command.stdout(log.try_clone().expect("the log opens")).stderr(log).process_group(0);
         self.daemons.push((dir, spawn_tied(command)));
     }
@@ -116,4 +179,37 @@ impl Drop for Salt {
             }
         }
     }
+}
+
+fn program(name: &str) -> Command {
+    Command::new(Path::new(&std::env::var_os(PROGRAMS).expect("it is set")).join(name))
+}
+
+fn command(name: &str, dir: &Path) -> Command {
+    let mut command = program(name);
+    command.arg("-c").arg(dir).stdin(Stdio::null());
+    command
+}
+
+#[track_caller]
+fn answer(command: &mut Command, arguments: &[&str]) -> Value {
+    Outcome::of(command.arg("--out=json").args(arguments)).ok().json()
+}
+
+/// Later settings replace earlier ones, and null restores a default.
+fn configure(role: &str, dir: &Path, settings: &[Value]) {
+    let user = User::from_uid(getuid()).ok().flatten().expect("this user has a name");
+    let base = json!({
+        "root_dir": dir, "user": user.name,
+        // The default would make the paths of its sockets too long.
+        "sock_dir": "s",
+        // These would ask hosts other than this one.
+        "enable_fqdns_grains": false, "metadata_server_grains": false,
+    });
+    let maps = [&base].into_iter().chain(settings).map(|it| it.as_object().expect("it is a map"));
+    let mut all = serde_json::Map::from_iter(maps.flat_map(|map| map.clone()));
+    all.retain(|_, value| !value.is_null());
+    fs::create_dir_all(dir)
+        .and_then(|()| fs::write(dir.join(role), Value::Object(all).to_string()))
+        .expect("the settings are written");
 }

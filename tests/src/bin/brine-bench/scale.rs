@@ -1,46 +1,79 @@
-//! Ten times the usual inventory, against the usual one.
+//! How the costs grow, from a tenth of the usual inventory to ten times it.
 
 use brine_tests::harness::wait_for;
 use brine_tests::standard_resource::Ids;
 
 use crate::Sizes;
-use crate::inventory::Inventory;
+use crate::inventory::{Inventory, Registered};
 use crate::measure::{repeat, timed};
-use crate::report::Target::{AtMost, Unset};
-use crate::report::{MIB, MS, Report, SECONDS, TIMES, figure, median};
+use crate::report::Target::AtMost;
+use crate::report::{MB, MIB, Report, SECONDS, TIMES, figure, median};
 use crate::targeting::Query;
 
 /// Growth that is "about linear": ten times the time, and 30% for the noise of a machine.
 const LINEAR: f64 = 13.0;
 
+/// The samples at one size.
+struct Costs {
+    seconds: Vec<f64>,
+    minion_rss: Vec<f64>,
+    master_heap: Vec<f64>,
+    disk: Vec<f64>,
+    queries: Vec<(&'static str, Vec<f64>)>,
+    recovery: Vec<f64>,
+}
+
 pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
-    let usual = Inventory::write(sizes.many, Ids::Sequential);
-    let queries = Query::narrow(sizes.many, Ids::Sequential);
-    let [usual_seconds, usual_queries @ ..] = repeat(sizes.slow_runs, || {
-        let run = usual.register::<1>();
-        let [id, prefix] = queries.each_ref().map(|one| median(&one.time(&run.masters[0], sizes)));
-        [run.seconds, id, prefix]
-    });
-    let against = format!("… against {}", figure(sizes.many));
-
-    let inventory = Inventory::write(sizes.most, Ids::Sequential);
-    let mut run = inventory.register::<1>();
-    report.row(&format!("Register {}", figure(sizes.most)), &[run.seconds], SECONDS, Unset);
-    report.row(&against, &[run.seconds / median(&usual_seconds)], TIMES, AtMost(LINEAR));
-    report.row("… the minion's peak RSS", &[run.minion_rss], MIB, AtMost(48.0));
-    report.row("… the master's peak heap", &[run.master_heap], MIB, AtMost(512.0));
-
-    let [master] = &mut run.masters;
-    let queries = Query::narrow(sizes.most, Ids::Sequential);
-    for (query, usual) in queries.iter().zip(usual_queries) {
-        let seconds = query.time(master, sizes);
-        report.row(&format!("Target {} among them", query.name), &seconds, MS, Unset);
-        report.row(&against, &[median(&seconds) / median(&usual)], TIMES, AtMost(3.0));
+    let counts = sizes.growth();
+    let costs = counts.map(|count| Costs::of(&Inventory::write(count, Ids::Sequential), sizes));
+    let costs = costs.each_ref();
+    report.growth("Register", counts, SECONDS, costs.map(|it| &*it.seconds));
+    report.growth("… the minion's peak RSS", counts, MIB, costs.map(|it| &*it.minion_rss));
+    report.growth("… the master's peak heap", counts, MIB, costs.map(|it| &*it.master_heap));
+    report.growth("… the master's disk", counts, MB, costs.map(|it| &*it.disk));
+    let [_, usual, most] = costs;
+    for (n, (name, _)) in most.queries.iter().enumerate() {
+        report.growth(
+            &format!("Target {name}"),
+            counts,
+            SECONDS,
+            costs.map(|it| &*it.queries[n].1),
+        );
     }
 
+    let what = format!("Register {}, against {}", figure(sizes.most), figure(sizes.many));
+    report.row(&what, &[median(&most.seconds) / median(&usual.seconds)], TIMES, AtMost(LINEAR));
+    for ((name, most), (_, usual)) in most.queries.iter().zip(&usual.queries).take(2) {
+        let growth = median(most) / median(usual);
+        report.row(&format!("… target {name}"), &[growth], TIMES, AtMost(3.0));
+    }
+    let what = format!("The minion's peak RSS with {}", figure(sizes.most));
+    report.row(&what, &most.minion_rss, MIB, AtMost(48.0));
+    report.row("… the master's peak heap", &most.master_heap, MIB, AtMost(512.0));
+    report.row("… from `kill -9` to the first right answer", &most.recovery, SECONDS, AtMost(2.0));
+}
+
+impl Costs {
+    fn of(inventory: &Inventory, sizes: &Sizes) -> Self {
+        let mut last = None;
+        let [seconds, minion_rss, master_heap, disk] = repeat(sizes.slow_runs, || {
+            last = None;
+            let run = last.insert(inventory.register::<1>());
+            [run.seconds, run.minion_rss, run.master_heap, run.disk()]
+        });
+        let mut run = last.expect("there is a run");
+        let time = |query: Query| (query.name, query.time(&run.masters[0], sizes));
+        let queries = Query::all(inventory.count, inventory.ids).map(time).collect();
+        let is_largest = inventory.count == sizes.most;
+        let recovery = if is_largest { recover(&mut run, inventory, sizes) } else { Vec::new() };
+        Self { seconds, minion_rss, master_heap, disk, queries, recovery }
+    }
+}
+
+fn recover(run: &mut Registered<1>, inventory: &Inventory, sizes: &Sizes) -> Vec<f64> {
     // Without the minion, the answer can only come from the master's own disk.
     run.minion.kill();
-    let [_, query] = &queries;
+    let ([master], [_, query]) = (&mut run.masters, Query::narrow(inventory.count, inventory.ids));
     let [seconds] = repeat(sizes.slow_runs, || {
         let (seconds, outcome) = timed(|| {
             master.restart();
@@ -50,5 +83,5 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
         [seconds]
     });
     inventory.check(master);
-    report.row("From `kill -9` to the first right answer", &seconds, SECONDS, AtMost(2.0));
+    seconds
 }

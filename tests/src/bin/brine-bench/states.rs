@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::Sizes;
 use crate::measure::{repeat, timed};
 use crate::report::Target::{AtMost, Unset};
-use crate::report::{MS, Report};
+use crate::report::{MS, Report, Rival, SECONDS};
 use crate::salt::Salt;
 
 const FILES: usize = 100;
@@ -23,7 +23,7 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     let minion = fleet.minion("web", &[&master], json!({}));
     master.job(&APPLY);
 
-    let row = |report: &mut Report, what: &str, runs, target, apply: &dyn Fn() -> Value| {
+    let time = |runs, apply: &dyn Fn() -> Value| {
         let [seconds] = repeat(runs, || {
             let (seconds, results) = timed(apply);
             let results = results.as_object().expect("the states have run").values();
@@ -31,19 +31,19 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
             assert_eq!(unchanged.count(), FILES);
             [seconds]
         });
-        report.row(what, &seconds, MS, target);
+        seconds
     };
     let what = format!("Apply {FILES} templated files through a master, no change");
-    row(report, &what, sizes.quick_runs, AtMost(60.0), &|| master.job(&APPLY)["web"].take());
-    row(report, "… by `brine-call`", sizes.quick_runs, Unset, &|| {
-        minion.answer(&["state.apply"])
-    });
+    let brine = time(sizes.quick_runs, &|| master.job(&APPLY)["web"].take());
+    report.row(&what, &brine, MS, AtMost(60.0));
+    let seconds = time(sizes.quick_runs, &|| minion.answer(&["state.apply"]));
+    report.row("… by `brine-call`", &seconds, MS, Unset);
     // That Salt finds nothing to change shows that it renders the same files.
-    if let Some(salt) = Salt::start(&fleet, roots, &["web"], json!({})) {
+    if let Some(salt) = Salt::start(&fleet, roots, &["web"]) {
         salt.job(&APPLY);
-        row(report, "… in Salt, by `salt`", sizes.slow_runs, Unset, &|| {
-            salt.job(&APPLY)["web"].take()
-        });
+        let seconds = time(sizes.slow_runs, &|| salt.job(&APPLY)["web"].take());
+        let what = format!("Apply {FILES} templated files, no change");
+        report.headline(Rival::Salt, &what, SECONDS, &brine, &seconds);
     }
 }
 

@@ -14,7 +14,7 @@ use crate::report::{COUNT, MS, Report, SECONDS, figure};
 /// A target, with the ids that it must select.
 pub(crate) struct Query {
     pub(crate) name: &'static str,
-    target: String,
+    pub(crate) target: String,
     target_ms: f64,
     pub(crate) expected: Vec<String>,
 }
@@ -99,8 +99,18 @@ impl Query {
         })
     }
 
+    /// The name of its row beside a rival.
+    pub(crate) fn among(&self, count: u32) -> String {
+        let found = figure(self.expected.len() as f64);
+        format!("Among {}, target {} ({found})", figure(count), self.name)
+    }
+
+    pub(crate) fn runs(&self, sizes: &Sizes) -> usize {
+        if self.expected.len() > sizes.many as usize { sizes.slow_runs } else { sizes.quick_runs }
+    }
+
     pub(crate) fn time(&self, master: &Master, sizes: &Sizes) -> Vec<f64> {
-        let [seconds] = repeat(sizes.quick_runs, || {
+        let [seconds] = repeat(self.runs(sizes), || {
             let (seconds, outcome) = timed(|| self.ask(master));
             self.check(outcome);
             [seconds]

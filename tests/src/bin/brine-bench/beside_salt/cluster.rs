@@ -1,0 +1,44 @@
+//! Three masters that share no files, from their start until each has a vote.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use brine_tests::harness::Fleet;
+use serde_json::json;
+
+use crate::Sizes;
+use crate::cluster::form;
+use crate::measure::repeat;
+use crate::report::{Report, Rival, SECONDS};
+use crate::salt::Salt;
+
+pub(super) fn measure(sizes: &Sizes, report: &mut Report) {
+    let [brine] = repeat(sizes.slow_runs, form);
+    let what = "Three masters form a cluster";
+    report.headline(Rival::Salt, what, SECONDS, &brine, form_in_salt(sizes).as_slice());
+}
+
+/// Salt knows a peer by its address, and wants the same port on each. So each has a fleet.
+fn form_in_salt(sizes: &Sizes) -> Option<f64> {
+    let fleets = [(); 3].map(|()| Fleet::new());
+    let pools = fleets.each_ref().map(Fleet::free_address);
+    let began = Instant::now();
+    let masters = Vec::from_iter(fleets.iter().zip(pools).map(|(fleet, pool)| {
+        let peers = pools.iter().map(|peer| peer.ip()).filter(|peer| *peer != pool.ip());
+        let settings = json!({
+            "id": pool.ip(), "cluster_id": "fleet", "cluster_secret": "only for the benchmark",
+            "cluster_peers": Vec::from_iter(peers), "cluster_pool_port": pool.port(),
+            "cluster_pki_dir": fleet.dir().join("pki"), "cluster_isolated_filesystem": true,
+        });
+        Salt::spawn_master(fleet, settings)
+    }));
+    // A master writes this once a committed entry makes it a voter. Only one can be the founder.
+    let is_ready = |salt: &Salt| salt.dir.join("var/cache/salt/master/health/ready").exists();
+    while !masters.iter().all(is_ready) {
+        if began.elapsed() > sizes.salt_limit {
+            return None;
+        }
+        sleep(Duration::from_millis(20));
+    }
+    Some(began.elapsed().as_secs_f64())
+}
