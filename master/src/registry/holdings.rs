@@ -45,6 +45,8 @@ pub(crate) struct ScopeStatus {
     /// The error is a registration's, and not about this master's disk.
     #[serde(skip)]
     pub(crate) has_failed: bool,
+    #[serde(skip)]
+    pub(super) is_left_out: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -193,6 +195,7 @@ impl Holding {
             }),
             last_error: self.error.clone().or_else(|| self.damage()),
             has_failed: self.error.is_some(),
+            is_left_out: self.committed.as_ref().is_some_and(|edition| edition.is_lost),
         }
     }
 

@@ -146,6 +146,14 @@ impl Registry {
         self.damaged.clone()
     }
 
+    /// The inventories that are too damaged to be in the index.
+    pub(crate) async fn left_out(&self) -> Vec<Scope> {
+        if self.damaged.borrow().is_empty() {
+            return Vec::new();
+        }
+        self.status().await.into_iter().filter(|(_, it)| it.is_left_out).map(|(scope, _)| scope).collect()
+    }
+
     /// Those of a peer's heads that are above this master's, each with the manifest if this master
     /// has the same one already.
     pub(crate) async fn newer(&self, heads: Vec<ScopeHead>) -> Vec<(ScopeHead, Option<Manifest>)> {

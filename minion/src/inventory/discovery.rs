@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use brine_common::service::{Complaint, blocking};
 use brine_wire::register::Functions;
 use brine_wire::{Chunker, Record, Scope, SealedChunk, limits, packed};
+use nix::errno::Errno;
 use tokio::time::sleep;
 
 use super::InventorySettings;
@@ -24,6 +25,9 @@ const LOOK: Duration = Duration::from_millis(400);
 
 /// How often in a row a file that changes under the reader is read before that is reported.
 const READINGS: usize = 5;
+
+/// How soon a reading that found the disk full is tried again.
+const ROOM_RECHECK: Duration = Duration::from_secs(5);
 
 pub(super) enum Origin {
     Source(Source),
@@ -51,8 +55,10 @@ impl Discovery {
             let request = *requests.borrow_and_update();
             let discovery = Arc::new(Self { origin: self.stock.origin.get(), ..self.clone() });
             let (stamp, outcome) = discovery.read_steadily().await;
+            let lacked_room = outcome.as_ref().is_err_and(is_for_want_of_room);
             discovery.shelve(outcome, request, &mut complaint);
             let interval = discovery.origin.source().and_then(Source::refresh_interval);
+            let interval = interval.into_iter().chain(lacked_room.then_some(ROOM_RECHECK)).min();
             tokio::select! {
                 _ = requests.changed() => {}
                 () = sleep(interval.unwrap_or_default()), if interval.is_some() => {}
@@ -154,6 +160,12 @@ impl Discovery {
         }
         edition.finish(&self.dir)
     }
+}
+
+/// A source's error keeps only the text of its cause.
+fn is_for_want_of_room(error: &anyhow::Error) -> bool {
+    let text = format!("{error:#}");
+    [Errno::ENOSPC, Errno::EDQUOT].iter().any(|it| text.contains(&format!("(os error {})", *it as i32)))
 }
 
 const NO_SCRATCH: &str = "cannot use the scratch file for ids";

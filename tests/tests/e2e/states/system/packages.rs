@@ -74,6 +74,8 @@ fn packages_are_installed_upgraded_held_and_removed() {
 #[test]
 fn package_functions_answer_as_salts_do_and_a_run_fetches_the_lists_once() {
     let Some(host) = with_source(Throwaway::new()) else { return };
+    // With `file:`, apt's list is a link, and is new without a fetch.
+    host.sh(&format!("sed -i s/file:/copy:/ {LIST}"));
     host.write(
         "/etc/apt/apt.conf.d/count",
         r#"APT::Update::Pre-Invoke { "echo >> /tmp/count"; };"#,
