@@ -152,9 +152,12 @@ impl Inquiry {
             let why = "left out, because their grains are not yet known";
             outlet.warn(format!("{why}: {lacking_grains}")).await?;
         }
-        let damaged = some_of(self.master.registry.left_out().await.iter().map(ToString::to_string));
+        let damaged =
+            some_of(self.master.registry.left_out().await.iter().map(ToString::to_string));
         if !damaged.is_empty() {
-            outlet.warn(format!("left out, because it is damaged on this master's disk: {damaged}")).await?;
+            outlet
+                .warn(format!("left out, because it is damaged on this master's disk: {damaged}"))
+                .await?;
         }
         if !self.lacking_pillar.is_empty() {
             let minions = some_of(self.lacking_pillar.iter().map(MinionId::to_string));

@@ -151,7 +151,12 @@ impl Registry {
         if self.damaged.borrow().is_empty() {
             return Vec::new();
         }
-        self.status().await.into_iter().filter(|(_, it)| it.is_left_out).map(|(scope, _)| scope).collect()
+        self.status()
+            .await
+            .into_iter()
+            .filter(|(_, it)| it.is_left_out)
+            .map(|(scope, _)| scope)
+            .collect()
     }
 
     /// Those of a peer's heads that are above this master's, each with the manifest if this master

@@ -165,7 +165,9 @@ impl Discovery {
 /// A source's error keeps only the text of its cause.
 fn is_for_want_of_room(error: &anyhow::Error) -> bool {
     let text = format!("{error:#}");
-    [Errno::ENOSPC, Errno::EDQUOT].iter().any(|it| text.contains(&format!("(os error {})", *it as i32)))
+    [Errno::ENOSPC, Errno::EDQUOT]
+        .iter()
+        .any(|it| text.contains(&format!("(os error {})", *it as i32)))
 }
 
 const NO_SCRATCH: &str = "cannot use the scratch file for ids";

@@ -5,6 +5,7 @@ use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use brine_common::stored::Format;
 
@@ -20,11 +21,14 @@ pub(super) struct Stage {
     pub(super) db: Minion,
     pub(super) masters: [Master; 2],
     pub(super) fleet: Fleet,
-    _turn: TcpListener,
+    /// Among the tests of this run, and among runs.
+    _turn: (TcpListener, MutexGuard<'static, ()>),
 }
 
 impl Stage {
     pub(super) fn new() -> Self {
+        static LINE: Mutex<()> = Mutex::new(());
+        let place = LINE.lock().unwrap_or_else(PoisonError::into_inner);
         let turn = wait_for("the stage to be free", || TcpListener::bind((HOST, 24_000)).ok());
         let fleet = Fleet::fixed("brine-fixture", HOST);
         let rule = "a:\n  local.test.echo:\n    - tgt: web\n    - arg: [reacted]\n";
@@ -43,7 +47,7 @@ impl Stage {
         let roster = json!({"ssh": {"roster": fleet.dir().join("roster")}});
         let settings = json!({"master_type": "failover", "resource_sources": roster});
         let db = fleet.prepare_minion("db", &masters.each_ref(), settings);
-        Self { web, db, masters, fleet, _turn: turn }
+        Self { web, db, masters, fleet, _turn: (turn, place) }
     }
 
     pub(super) fn unpack(archive: &Path) -> Self {
