@@ -34,7 +34,7 @@ pub(crate) struct Backup {
 
 /// It blocks. The folder gets its name only once it is whole and on disk.
 pub(crate) fn create(paths: &Paths, path: Option<PathBuf>) -> Result<Backup> {
-    let stamp = || jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string();
+    let stamp = || jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
     let path = path.unwrap_or_else(|| paths.data.join(BACKUPS).join(stamp()));
     let name = path.file_name().filter(|_| path.is_absolute());
     let name =
@@ -42,14 +42,15 @@ pub(crate) fn create(paths: &Paths, path: Option<PathBuf>) -> Result<Backup> {
     ensure!(path.symlink_metadata().is_err(), "{} exists; name a new folder", path.display());
     let parent = path.parent().unwrap_or(&path);
     let cannot = || format!("cannot write the backup {}", path.display());
-    stored::private_dir(parent).with_context(cannot)?;
-    let real = parent.canonicalize()?;
+    stored::private_dir(&paths.data.join(BACKUPS))?;
+    let real = parent.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
     let is_within = |folder: &Path| folder.canonicalize().is_ok_and(|it| real.starts_with(it));
     ensure!(
         is_within(&paths.data.join(BACKUPS)) || !is_within(&paths.data),
         "a backup cannot lie among the data that it copies; leave the path out, or name another"
     );
 
+    stored::private_dir(parent).with_context(cannot)?;
     let token = u32::from_le_bytes(brine_wire::random());
     let draft = parent.join(format!("{}.{token:08x}.partial", name.display()));
     let written = write(paths, &draft).and_then(|(bytes, paused)| {

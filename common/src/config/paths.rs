@@ -1,9 +1,10 @@
 //! Where a program keeps its files.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Context;
-use nix::unistd::Uid;
+use nix::unistd::{Uid, User};
 
 use super::Settings;
 
@@ -35,6 +36,12 @@ impl Paths {
     /// clients agree wherever they are started.
     pub fn new(settings: &Settings) -> anyhow::Result<Self> {
         Self::for_user(settings, Uid::effective())
+    }
+
+    /// The user that the stored data belongs to, if this process is root's and that is not.
+    pub(crate) fn other_owner(&self) -> Option<User> {
+        let owner = Uid::from_raw(self.data.metadata().ok()?.uid());
+        User::from_uid(owner).ok()?.filter(|_| Uid::effective().is_root() && !owner.is_root())
     }
 
     pub(super) fn for_user(settings: &Settings, user: Uid) -> anyhow::Result<Self> {

@@ -3,7 +3,7 @@
 use anyhow::bail;
 use nix::unistd::{Uid, User};
 
-use super::Settings;
+use super::{Paths, Settings};
 use crate::{python, spelling, yaml};
 
 /// Salt's settings that tune machinery which Brine does not have.
@@ -61,7 +61,7 @@ pub(super) fn judge(settings: &Settings) -> anyhow::Result<Vec<String>> {
                 value.is_null() || texts.iter().any(|text| yaml::load(text).as_ref() == Ok(value))
             }
             None if key == "user" => {
-                !python::is_true(value) || value.as_str().is_some_and(is_own_user)
+                !python::is_true(value) || value.as_str().is_some_and(|name| is_own_user(name, settings))
             }
             None if listed(HARMLESS_IF_OFF) => !python::is_true(value),
             None => {
@@ -87,7 +87,9 @@ pub(super) fn judge(settings: &Settings) -> anyhow::Result<Vec<String>> {
     Ok(warnings)
 }
 
-/// Brine never changes its user. That is for whatever starts it.
-fn is_own_user(name: &str) -> bool {
-    User::from_name(name).is_ok_and(|user| user.is_some_and(|user| user.uid == Uid::effective()))
+/// Brine never changes its user. That is for whatever starts it. Root's clients are of the service's user.
+fn is_own_user(name: &str, settings: &Settings) -> bool {
+    let owner = Paths::new(settings).ok().and_then(|paths| paths.other_owner());
+    let own = owner.map_or(Uid::effective(), |owner| owner.uid);
+    User::from_name(name).is_ok_and(|user| user.is_some_and(|user| user.uid == own))
 }

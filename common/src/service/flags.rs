@@ -1,12 +1,14 @@
 //! The command line that the two services share.
 
+use std::ffi::CString;
 use std::io::{self, Write};
 
 use anyhow::Result;
+use nix::unistd::{initgroups, setgid, setuid};
 
 use super::Reloads;
 use crate::cli::CommonFlags;
-use crate::config::{Role, Settings, describe};
+use crate::config::{Paths, Role, Settings, describe};
 use crate::logging::{Choice, Program};
 
 /// A title, and each function under it with its documentation.
@@ -51,6 +53,7 @@ impl ServiceFlags {
                 Description::Reference => describe::reference(&settings, chapters()),
             }
         } else if self.check_config {
+            become_owner(&Settings::load(self.common.config_dir.as_deref(), role)?)?;
             let settings = self.common.start(role, Program::Client)?;
             check(&settings)?;
             format!("The {role}'s settings in {} are good.\n", settings.dir().display())
@@ -62,4 +65,13 @@ impl ServiceFlags {
         io::stdout().write_all(text.as_bytes())?;
         Ok(None)
     }
+}
+
+/// Root checks as the user whose service it is, who may not be able to read what root can.
+fn become_owner(settings: &Settings) -> Result<()> {
+    if let Some(user) = Paths::new(settings)?.other_owner() {
+        initgroups(&CString::new(user.name)?, user.gid)?;
+        setgid(user.gid).and_then(|()| setuid(user.uid))?;
+    }
+    Ok(())
 }

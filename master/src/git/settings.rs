@@ -302,6 +302,7 @@ impl Remote {
 
 impl fmt::Display for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.redact(self.url()))
+        // A query may hold a token too.
+        f.write_str(self.redact(self.url()).split('?').next().unwrap_or_default())
     }
 }

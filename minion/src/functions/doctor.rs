@@ -76,6 +76,11 @@ impl Function<Host, Return> for Doctor {
         };
 
         let mut own = vec![match is_running {
+            true if crate::service::is_leaving(&config.paths.data) => Finding::failed(
+                "service",
+                "brine-minion was stopped, and is finishing its jobs with its old settings",
+                "wait for those that `brine-call saltutil.running` shows",
+            ),
             true => Finding::ok("service", "brine-minion is running"),
             false => Finding::failed(
                 "service",

@@ -68,7 +68,7 @@ async fn walk(
         let why = format!("{error:#}");
         match error.downcast_ref() {
             Some(LinkError::Untrusted(_)) => {
-                let advice = "compare it with `brine-key -f master.pub` on the master";
+                let advice = "compare it with `brine-key -f master.pub` on the master first";
                 return Err(Finding::failed("key", why, advice));
             }
             Some(LinkError::SignOn(SignOnError::NotReady)) => {

@@ -11,7 +11,7 @@ use brine_common::control;
 use brine_common::service::{self, Manager, Reloads, Signals};
 use brine_wire::{Call, InstanceId};
 pub(crate) use stand_in::StandIn;
-pub(crate) use succession::StopSettings;
+pub(crate) use succession::{StopSettings, is_leaving};
 
 use crate::beacons::Beacons;
 use crate::config::{self, Config};

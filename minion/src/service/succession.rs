@@ -50,7 +50,7 @@ pub(super) async fn claim(data: &Path, manager: &Manager) -> Result<File> {
             Err(error) if error.is::<InUse>() => error,
             claim => return claim,
         };
-        if next_in_line.is_none() && is_held(&data.join(LEAVING)) {
+        if next_in_line.is_none() && is_leaving(data) {
             next_in_line = try_lock(&data.join(SUCCESSOR))?;
             // One of those jobs may be waiting for systemd to hear this.
             next_in_line
@@ -115,6 +115,11 @@ async fn stay_behind(Minion { jobs, config, .. }: &Minion) {
 async fn second_stop(signals: &mut Signals) {
     while timeout(LOOK, signals.stop()).await.is_ok() {}
     signals.stop().await;
+}
+
+/// Whether a service that was told to stop is still there.
+pub(crate) fn is_leaving(data: &Path) -> bool {
+    is_held(&data.join(LEAVING))
 }
 
 fn is_held(path: &Path) -> bool {

@@ -14,7 +14,7 @@ fn lose_disk(master: &mut Master) {
 
 fn restore(master: &mut Master, backup: &Path) {
     for (part, place) in [("pki", master.pki_dir()), ("data", master.data_dir())] {
-        Outcome::of(Command::new("cp").arg("-a").arg(backup.join(part)).arg(place)).ok();
+        Outcome::of(Command::new("cp").arg("-aT").arg(backup.join(part)).arg(place)).ok();
     }
     master.start();
 }

@@ -24,6 +24,9 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
     let Some(root) = Throwaway::booted() else { return };
     build(&root, "1", "/tmp/1");
     build(&root, "2", "/tmp/2");
+    root.sh("dpkg -i /tmp/1/brine-minion_*.deb; dpkg -i /tmp/2/brine-minion_*.deb");
+    assert_eq!(root.sh("systemctl show -P ActiveState -P UnitFileState brine-minion"), "inactive\ndisabled");
+    root.sh("dpkg --purge brine-minion");
     // Slim images leave documentation out.
     root.sh("rm -f /etc/dpkg/dpkg.cfg.d/*; dpkg -i /tmp/1/*.deb; dpkg --verify brine-master brine-minion");
     root.sh("systemctl is-active brine-master && systemctl is-active brine-minion");
@@ -57,6 +60,16 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
     root.sh("brine-call event.send app/x; brine-run state.event app/x follow=False | grep web1");
     root.write("/etc/brine/master.d/wrong.conf", "ret_port: many");
     root.sh("if systemctl reload brine-master; then exit 1; fi; rm /etc/brine/master.d/wrong.conf");
+
+    root.sh("install -m 600 /dev/null /etc/brine/master.d/private.conf");
+    Outcome::of(root.command("brine-master").arg("--check-config")).fails(1, "Permission denied");
+    root.sh("rm /etc/brine/master.d/private.conf; echo 'user: brine' > /etc/brine/master.d/user.conf");
+
+    let manual = fs::read_to_string(source("docs/operating.md")).unwrap();
+    let restore = manual.split_once("### Restoring a master\n\n```sh").unwrap().1.split_once("```").unwrap().0;
+    root.sh("brine-run backup.create /var/backups/brine/monday; brine-key -y -d web1");
+    root.sh(restore);
+    wait_for_output(&root, "brine web1 test.ping", "True");
 
     let service = "systemctl show -P MainPID brine-minion";
     for change in
