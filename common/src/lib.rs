@@ -10,6 +10,9 @@ pub mod function;
 pub mod key_file;
 pub mod live;
 pub mod logging;
+#[cfg(test)]
+#[path = "../../tests/src/mutator.rs"]
+mod mutator;
 pub mod output;
 mod panics;
 pub mod pillar;

@@ -9,6 +9,7 @@
 
 use std::ops::Range;
 
+use super::budget::Budget;
 use super::error::Fault;
 use super::{
     GrainTest, KEY_DELIMITER, Nodegroups, Pattern, Subnet, Target, TargetError, Term, Test,
@@ -73,11 +74,12 @@ struct Parser<'a> {
     open: Vec<String>,
     depth: usize,
     atoms: usize,
+    budget: Budget,
 }
 
 impl<'a> Parser<'a> {
     fn new(nodegroups: &'a Nodegroups) -> Self {
-        Self { nodegroups, open: Vec::new(), depth: 0, atoms: 0 }
+        Self { nodegroups, open: Vec::new(), depth: 0, atoms: 0, budget: Budget::default() }
     }
 
     fn whole(&mut self, words: &mut Words<'_>) -> Result<Target, TargetError> {
@@ -142,8 +144,8 @@ impl<'a> Parser<'a> {
         if let Some(name) = word.strip_prefix("N@") {
             return self.nodegroup(name, words.text, span);
         }
-        let test =
-            test(word).map_err(|fault| TargetError::new(words.text, fault.shifted(span.start)))?;
+        let test = test(word, &mut self.budget)
+            .map_err(|fault| TargetError::new(words.text, fault.shifted(span.start)))?;
         Ok(Target::Term(Term { text: word.to_owned(), test }))
     }
 
@@ -171,7 +173,11 @@ impl<'a> Parser<'a> {
         if words.iter().all(|word| is_bare(word)) {
             let ids = words.join(",");
             let (letter, test) = if ids.contains(['(', ')', '[', ']', '{', '}', '\\', '?']) {
-                ('E', Test::regex(&ids).map_err(|fault| TargetError::new(&ids, fault))?)
+                (
+                    'E',
+                    Test::regex(&ids, &mut self.budget)
+                        .map_err(|fault| TargetError::new(&ids, fault))?,
+                )
             } else {
                 ('L', Test::list(&ids))
             };
@@ -206,8 +212,8 @@ fn prefixed(word: &str) -> Option<(char, &str, &str)> {
     }
 }
 
-fn test(word: &str) -> Result<Test, Fault> {
-    let Some((letter, delimiter, rest)) = prefixed(word) else { return Ok(Test::glob(word)) };
+fn test(word: &str, budget: &mut Budget) -> Result<Test, Fault> {
+    let Some((letter, delimiter, rest)) = prefixed(word) else { return Test::glob(word, budget) };
     let prefix = word.len() - rest.len();
     let refuse = |reason| Err(Fault::new(0..prefix, format!("{letter}@ {reason}")));
     let test = match letter {
@@ -215,16 +221,16 @@ fn test(word: &str) -> Result<Test, Fault> {
         'G' | 'P' | 'I' | 'J' | 'E' | 'L' | 'S' | 'T' | 'M' if rest.is_empty() => {
             return refuse("must be followed by what to match, with no space");
         }
-        'G' => GrainTest::glob(rest, delimiter).map(Test::Grain),
-        'P' => GrainTest::regex(rest, delimiter).map(Test::Grain),
-        'I' => GrainTest::glob(rest, delimiter).map(Test::Pillar),
-        'J' => GrainTest::regex(rest, delimiter).map(Test::Pillar),
-        'E' => Test::regex(rest),
+        'G' => GrainTest::glob(rest, delimiter, budget).map(Test::Grain),
+        'P' => GrainTest::regex(rest, delimiter, budget).map(Test::Grain),
+        'I' => GrainTest::glob(rest, delimiter, budget).map(Test::Pillar),
+        'J' => GrainTest::regex(rest, delimiter, budget).map(Test::Pillar),
+        'E' => Test::regex(rest, budget),
         'L' => Ok(Test::list(rest)),
         'S' => Subnet::parse(rest).map(Test::Subnet),
         'T' => Test::of_type(rest),
-        'M' => Ok(Test::Manager(Pattern::glob(rest))),
-        _ => Ok(Test::glob(word)),
+        'M' => Pattern::glob_within(rest, budget).map(Test::Manager),
+        _ => return Test::glob(word, budget),
     };
     test.map_err(|fault| fault.shifted(prefix))
 }

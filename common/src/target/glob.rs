@@ -18,19 +18,29 @@ enum Part {
 
 impl Glob {
     pub(super) fn new(mut text: &str) -> Self {
-        let mut parts = Vec::new();
+        let (mut parts, mut may_close) = (Vec::new(), true);
         while let Some(c) = text.chars().next() {
             text = &text[c.len_utf8()..];
             match (c, parts.last_mut()) {
                 ('*', Some(Part::Star)) => {}
                 ('*', _) => parts.push(Part::Star),
                 ('?', _) => parts.push(Part::Set { negated: true, members: Vec::new() }),
-                ('[', _) if let Some(set) = take_set(&mut text) => parts.push(set),
+                ('[', _) if may_close && let Some(set) = take_set(&mut text) => {
+                    parts.push(set);
+                    continue;
+                }
                 (_, Some(Part::Text(run))) => run.push(c),
                 _ => parts.push(Part::Text(c.into())),
             }
+            // After a set that is never closed none is, and looking again would take quadratic time.
+            may_close &= c != '[';
         }
         Self(parts)
+    }
+
+    /// About what the glob of this text takes in memory.
+    pub(super) fn bytes(text: &str) -> usize {
+        text.bytes().map(|byte| if b"*?[".contains(&byte) { 128 } else { 16 }).sum()
     }
 
     /// On a mismatch only the latest star takes more, so the time is at most text times pattern.
@@ -135,6 +145,12 @@ mod tests {
             assert!(Glob::new(glob).matches(matching), "{glob} on {matching}");
             assert!(!Glob::new(glob).matches(other), "{glob} on {other}");
         }
+    }
+
+    #[test]
+    fn sets_that_are_never_closed_do_not_take_quadratic_time() {
+        let text = "[".repeat(500_000);
+        assert_eq!(Glob::new(&text).literal(), Some(&*text));
     }
 
     #[test]

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Map, Value};
 
+use super::budget::Budget;
 use super::error::Fault;
 use super::regex::{RegexError, lower_case};
 use super::{MatchError, Pattern};
@@ -30,12 +31,14 @@ pub struct GrainTest {
 }
 
 impl GrainTest {
-    pub(super) fn glob(text: &str, delimiter: &str) -> Result<Self, Fault> {
-        Self::new(text, delimiter, |tail| Ok(Pattern::glob(&tail.to_lowercase())))
+    pub(super) fn glob(text: &str, delimiter: &str, budget: &mut Budget) -> Result<Self, Fault> {
+        Self::new(text, delimiter, |tail| {
+            Pattern::glob_within(&tail.to_lowercase(), budget).map_err(RegexError::Unsupported)
+        })
     }
 
-    pub(super) fn regex(text: &str, delimiter: &str) -> Result<Self, Fault> {
-        Self::new(text, delimiter, |tail| Pattern::regex(&lower_case(tail)))
+    pub(super) fn regex(text: &str, delimiter: &str, budget: &mut Budget) -> Result<Self, Fault> {
+        Self::new(text, delimiter, |tail| Pattern::regex(&lower_case(tail), budget))
     }
 
     pub fn delimiter(&self) -> &str {
@@ -53,7 +56,7 @@ impl GrainTest {
     fn new(
         text: &str,
         delimiter: &str,
-        compile: impl Fn(&str) -> Result<Pattern, RegexError>,
+        mut compile: impl FnMut(&str) -> Result<Pattern, RegexError>,
     ) -> Result<Self, Fault> {
         let refuse = |reason: String| Err(Fault::new(0..text.len(), reason));
         if delimiter.is_empty() {
@@ -228,7 +231,10 @@ mod tests {
     fn the_deepest_grains_are_searched_without_trying_every_route() {
         let grains = (0..64).fold(json!("x"), |inner, _| json!({"a": inner}));
         let matches = |text: String| {
-            GrainTest::glob(&text, ":").unwrap().matches(grains.as_object().unwrap()).unwrap()
+            GrainTest::glob(&text, ":", &mut Budget::default())
+                .unwrap()
+                .matches(grains.as_object().unwrap())
+                .unwrap()
         };
         assert!(matches("a:".repeat(64) + "x"));
         assert!(!matches("a:".repeat(64) + "y"));
@@ -238,8 +244,8 @@ mod tests {
     #[test]
     fn a_delimiter_may_be_long_but_not_empty() {
         let grains = json!({"a:b": {"c": 1}});
-        let test = GrainTest::glob("a:b->c->1", "->").unwrap();
+        let test = GrainTest::glob("a:b->c->1", "->", &mut Budget::default()).unwrap();
         assert_eq!(test.matches(grains.as_object().unwrap()), Ok(true));
-        assert!(GrainTest::glob("a:b", "").is_err());
+        assert!(GrainTest::glob("a:b", "", &mut Budget::default()).is_err());
     }
 }

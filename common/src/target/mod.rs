@@ -4,10 +4,13 @@
 //! which judges one [`Entity`] at a time. The master's index reads the same tree, and must give
 //! the same answers. `docs/targeting.md` describes the language.
 
+mod budget;
 mod compound;
 #[cfg(test)]
 mod conformance;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod glob;
 mod grain;
 mod pattern;
@@ -69,16 +72,17 @@ impl Target {
     pub fn parse(spec: &TargetSpec, nodegroups: &Nodegroups) -> Result<Self, TargetError> {
         let text = spec.text.as_str();
         let delimiter = spec.delimiter.as_deref().unwrap_or(KEY_DELIMITER);
+        let budget = &mut budget::Budget::default();
         let test = match spec.kind {
             TargetKind::Compound => return compound::parse(text, nodegroups),
             TargetKind::Nodegroup => return compound::parse_nodegroup(text, nodegroups),
-            TargetKind::Glob => Ok(Test::glob(text)),
+            TargetKind::Glob => Test::glob(text, budget),
             TargetKind::List => Ok(Test::list(text)),
-            TargetKind::Pcre => Test::regex(text),
-            TargetKind::Grain => GrainTest::glob(text, delimiter).map(Test::Grain),
-            TargetKind::GrainPcre => GrainTest::regex(text, delimiter).map(Test::Grain),
-            TargetKind::Pillar => GrainTest::glob(text, delimiter).map(Test::Pillar),
-            TargetKind::PillarPcre => GrainTest::regex(text, delimiter).map(Test::Pillar),
+            TargetKind::Pcre => Test::regex(text, budget),
+            TargetKind::Grain => GrainTest::glob(text, delimiter, budget).map(Test::Grain),
+            TargetKind::GrainPcre => GrainTest::regex(text, delimiter, budget).map(Test::Grain),
+            TargetKind::Pillar => GrainTest::glob(text, delimiter, budget).map(Test::Pillar),
+            TargetKind::PillarPcre => GrainTest::regex(text, delimiter, budget).map(Test::Pillar),
             TargetKind::Ipcidr => Subnet::parse(text).map(Test::Subnet),
         };
         let test = test.map_err(|fault| TargetError::new(text, fault))?;

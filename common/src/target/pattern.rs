@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::MatchError;
+use super::budget::Budget;
 use super::error::Fault;
 use super::glob::Glob;
 use super::regex::{Regex, RegexError};
@@ -25,11 +26,15 @@ impl Pattern {
 
     /// A regex of Python's that is tied to the start of the text, or what is wrong with it.
     pub fn python_regex(text: &str) -> Result<Self, String> {
-        Self::regex(text).map_err(|error| Fault::from(error).reason)
+        Self::regex(text, &mut Budget::default()).map_err(|error| Fault::from(error).reason)
     }
 
-    pub(super) fn regex(text: &str) -> Result<Self, RegexError> {
-        Ok(Self(Kind::Regex(Regex::new(text)?.into())))
+    pub(super) fn glob_within(text: &str, budget: &mut Budget) -> Result<Self, Fault> {
+        budget.spend(Glob::bytes(text), 0..text.len()).map(|()| Self::glob(text))
+    }
+
+    pub(super) fn regex(text: &str, budget: &mut Budget) -> Result<Self, RegexError> {
+        Ok(Self(Kind::Regex(Regex::new(text, budget)?.into())))
     }
 
     /// Only a regex can fail.

@@ -3,6 +3,7 @@
 use fancy_regex::RegexBuilder;
 
 use super::MatchError;
+use super::budget::Budget;
 use super::error::Fault;
 use super::regex_syntax::translate;
 
@@ -35,20 +36,20 @@ pub(super) struct Regex {
 }
 
 impl Regex {
-    pub(super) fn new(source: &str) -> Result<Self, RegexError> {
+    pub(super) fn new(source: &str, budget: &mut Budget) -> Result<Self, RegexError> {
         let compile = |regex: &str| {
             RegexBuilder::new(regex).backtrack_limit(BACKTRACK_LIMIT).build().map_err(|why| {
                 let reason = format!("the regex is too large, or is not supported: {why}");
                 RegexError::Unsupported(Fault::new(0..source.len(), reason))
             })
         };
-        let (usual, exact) = (translate(source, r"\z")?, translate(source, r"(?=\n?\z)")?);
+        let usual = translate(source, r"\z", budget)?;
+        let exact = source.contains('$').then(|| translate(source, r"(?=\n?\z)", budget));
+        let exact = exact.transpose()?.filter(|exact| exact.regex != usual.regex);
         Ok(Self {
             source: source.to_owned(),
             usual: compile(&usual.regex)?,
-            for_final_newline: (exact.regex != usual.regex)
-                .then(|| compile(&exact.regex))
-                .transpose()?,
+            for_final_newline: exact.map(|exact| compile(&exact.regex)).transpose()?,
             prefix: usual.prefix,
         })
     }
@@ -69,7 +70,8 @@ pub(crate) fn compile_anywhere(
     source: &str,
     backtrack_limit: usize,
 ) -> Result<(fancy_regex::Regex, Vec<String>), String> {
-    let read = translate(source, r"(?=\n?\z)").map_err(|why| Fault::from(why).reason)?;
+    let read = translate(source, r"(?=\n?\z)", &mut Budget::default())
+        .map_err(|why| Fault::from(why).reason)?;
     let anywhere = read.regex.strip_prefix(r"\A").unwrap_or(&read.regex);
     let compiled = RegexBuilder::new(anywhere).backtrack_limit(backtrack_limit).build();
     Ok((compiled.map_err(|_| "the regex is too large, or is not supported")?, read.names))
@@ -96,6 +98,10 @@ pub(super) fn lower_case(mut source: &str) -> String {
 mod tests {
     use super::*;
 
+    fn compile(source: &str) -> Result<Regex, RegexError> {
+        Regex::new(source, &mut Budget::default())
+    }
+
     #[test]
     fn syntax_means_what_it_means_in_python() {
         for (source, matching, other) in [
@@ -120,7 +126,7 @@ mod tests {
             ("(a)?(?(1)b|c)", "c", "ac"),
             ("a*+b|(?>c+)c", "ab", "cc"),
         ] {
-            let regex = Regex::new(source).unwrap();
+            let regex = compile(source).unwrap();
             assert_eq!(regex.matches(matching), Ok(true), "{source} on {matching:?}");
             assert_eq!(regex.matches(other), Ok(false), "{source} on {other:?}");
             assert!(matching.starts_with(regex.prefix()), "{source}");
@@ -132,7 +138,7 @@ mod tests {
         let sources = r"a** ^* +a a) (a [a [z-a] [\d-z] a{2,1} \p{L} \h \1 (a\1) \x4 \400 a\ (?<n>a)
             (?P<1>a) (?P<n>a)(?P<n>b) (?P=n) a(?i) (?q) (?#a (?-i)";
         for source in sources.split_whitespace() {
-            assert!(matches!(Regex::new(source), Err(RegexError::Invalid(_))), "{source}");
+            assert!(matches!(compile(source), Err(RegexError::Invalid(_))), "{source}");
         }
     }
 
@@ -140,14 +146,14 @@ mod tests {
     fn a_regex_beyond_the_limits_is_not_taken_for_an_invalid_one() {
         let deep = format!("{}{}", "(".repeat(10_000), ")".repeat(10_000));
         for source in [r"\N{DIGIT ONE}", "(.{1000}){1000}", &deep] {
-            assert!(matches!(Regex::new(source), Err(RegexError::Unsupported(_))));
+            assert!(matches!(compile(source), Err(RegexError::Unsupported(_))));
         }
     }
 
     #[test]
     fn the_prefix_is_what_no_match_can_lack() {
         let prefixes = [r"^vm\.a\d", "abc?", "ab(c|d)", "ab|c", "(?i)ab", "a.b"]
-            .map(|source| Regex::new(source).unwrap().prefix);
+            .map(|source| compile(source).unwrap().prefix);
         assert_eq!(prefixes, ["vm.a", "ab", "ab", "", "", "a"]);
     }
 }

@@ -3,10 +3,18 @@
 //! The two look alike and differ in many corners, so nothing is passed through unread: every
 //! literal is written out as one, and every group by its number.
 
+use super::budget::Budget;
 use super::error::Fault;
 use super::regex::RegexError;
 
 type Result<T> = std::result::Result<T, RegexError>;
+
+/// About what the engine takes for an empty regex.
+const EMPTY_BYTES: usize = 8 << 10;
+
+/// About what it takes for each of these in a translation, beyond 32 bytes for every byte.
+const PART_BYTES: [(&str, usize); 5] =
+    [(r"\p{L}", 64 << 10), (r"\d", 8 << 10), ("(", 4 << 10), ("[", 1 << 10), (".", 512)];
 
 pub(super) struct Translation {
     pub(super) regex: String,
@@ -17,10 +25,14 @@ pub(super) struct Translation {
 }
 
 /// `dollar` is what `$` becomes outside multi-line mode.
-pub(super) fn translate(source: &str, dollar: &str) -> Result<Translation> {
+pub(super) fn translate(source: &str, dollar: &str, budget: &mut Budget) -> Result<Translation> {
+    budget.spend(EMPTY_BYTES, 0..source.len()).map_err(RegexError::Unsupported)?;
     let mut reader = Reader { source, rest: source, dollar, ..Reader::default() };
     while !reader.rest.is_empty() {
+        let before = reader.bytes;
         reader.item()?;
+        let spent = budget.spend(reader.bytes - before, reader.start..reader.offset());
+        spent.map_err(RegexError::Unsupported)?;
     }
     if let Some(group) = reader.open.last() {
         let fault = Fault::new(group.start..group.start + 1, "the regex's group is not closed");
@@ -42,6 +54,7 @@ struct Group {
     start: usize,
     number: Option<usize>,
     outer: Flags,
+    bytes_before: usize,
 }
 
 /// What an escape, or a member of a set, stands for.
@@ -66,6 +79,9 @@ struct Reader<'a> {
     repeatable: bool,
     prefix: String,
     prefix_ended: bool,
+    /// About what all that was read takes once it is compiled, and what the last item does.
+    bytes: usize,
+    last_bytes: usize,
 }
 
 impl<'a> Reader<'a> {
@@ -83,6 +99,7 @@ impl<'a> Reader<'a> {
                 let group = self.open.pop().ok_or_else(|| self.invalid("')' closes nothing"))?;
                 self.flags = group.outer;
                 self.write(")", true);
+                self.last_bytes = self.bytes - group.bytes_before;
             }
             '|' => {
                 if self.open.is_empty() {
@@ -113,6 +130,9 @@ impl<'a> Reader<'a> {
 
     fn write(&mut self, text: &str, repeatable: bool) {
         self.out += text;
+        let parts = PART_BYTES.iter().map(|(part, bytes)| text.matches(part).count() * bytes);
+        self.last_bytes = 32 * text.len() + parts.sum::<usize>();
+        self.bytes = self.bytes.saturating_add(self.last_bytes);
         (self.begun, self.prefix_ended, self.repeatable) = (true, true, repeatable);
     }
 
@@ -123,6 +143,9 @@ impl<'a> Reader<'a> {
         if !self.prefix_ended {
             self.prefix.pop();
         }
+        let times = count.split(['{', ',', '}']).filter_map(|bound| bound.parse::<usize>().ok());
+        let copies = times.max().unwrap_or(0).saturating_sub(1);
+        self.bytes = self.bytes.saturating_add(self.last_bytes.saturating_mul(copies));
         let manner = ["?", "+"].into_iter().find(|manner| self.take(manner));
         self.write(&format!("{count}{}", manner.unwrap_or("")), false);
         Ok(())
@@ -298,7 +321,12 @@ impl<'a> Reader<'a> {
     }
 
     fn begin(&mut self, opening: &str, number: Option<usize>) {
-        self.open.push(Group { start: self.start, number, outer: self.flags });
+        self.open.push(Group {
+            start: self.start,
+            number,
+            outer: self.flags,
+            bytes_before: self.bytes,
+        });
         self.write(opening, false);
     }
 

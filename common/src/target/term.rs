@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use brine_wire::ResourceType;
 
+use super::budget::Budget;
 use super::error::Fault;
 use super::{Entity, GrainTest, MatchError, Pattern, Subnet, Verdicts};
 
@@ -48,20 +49,20 @@ impl Reach {
 }
 
 impl Test {
-    pub(super) fn glob(text: &str) -> Self {
-        let pattern = Pattern::glob(text);
-        match pattern.literal() {
+    pub(super) fn glob(text: &str, budget: &mut Budget) -> Result<Self, Fault> {
+        let pattern = Pattern::glob_within(text, budget)?;
+        Ok(match pattern.literal() {
             Some(id) => Self::Ids([(id.to_owned(), Reach::Any)].into()),
             None => Self::Id(pattern),
-        }
+        })
     }
 
     pub(super) fn list(text: &str) -> Self {
         Self::Ids(text.split(',').map(|id| (id.to_owned(), Reach::Any)).collect())
     }
 
-    pub(super) fn regex(text: &str) -> Result<Self, Fault> {
-        Ok(Self::Id(Pattern::regex(text)?))
+    pub(super) fn regex(text: &str, budget: &mut Budget) -> Result<Self, Fault> {
+        Ok(Self::Id(Pattern::regex(text, budget)?))
     }
 
     pub(super) fn of_type(text: &str) -> Result<Self, Fault> {

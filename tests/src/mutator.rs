@@ -1,0 +1,122 @@
+//! A seeded mutation fuzzer. Each crate's unit tests include this file by its path.
+//!
+//! `FUZZ_ROUNDS` replaces every test's number of rounds, and `FUZZ_SEED` chooses other inputs.
+
+use std::io::Write;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+/// Far longer than any input takes. It only keeps an endless loop from hanging the test.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+const LONGEST: usize = 16 << 10;
+
+/// What any parser may trip over.
+const HAZARDS: &str = "\0|\t|\n|\r|\r\n| |\\|\"|'|\x1b|\x7f|\u{85}|\u{a0}|é|İ|\u{2028}|\u{feff}|\u{ffff}|😀|\
+    0|-1|4294967296|9223372036854775808|18446744073709551616|1e999";
+
+pub(crate) struct Mutator {
+    corpus: Vec<Vec<u8>>,
+    words: Vec<Vec<u8>>,
+}
+
+impl Mutator {
+    /// `dictionary` has the words of the language, with spaces between them.
+    pub(crate) fn new(
+        corpus: impl IntoIterator<Item = impl AsRef<[u8]>>,
+        dictionary: impl AsRef<[u8]>,
+    ) -> Self {
+        let words = dictionary.as_ref().split(|&byte| byte == b' ').filter(|word| !word.is_empty());
+        Self {
+            corpus: corpus.into_iter().map(|sample| sample.as_ref().to_vec()).collect(),
+            words: words.chain(HAZARDS.split('|').map(str::as_bytes)).map(Vec::from).collect(),
+        }
+    }
+
+    /// Gives `check` one input after another. If it panics, the input is shown.
+    pub(crate) fn run(&self, rounds: u64, mut check: impl FnMut(&[u8], &mut Rng)) {
+        let seed = variable("FUZZ_SEED").unwrap_or(0);
+        let (mut random, mut slowest) = (Rng::with_seed(seed), (Duration::ZERO, Vec::new()));
+        let (watcher, inputs) = mpsc::channel();
+        std::thread::spawn(move || watch(&inputs));
+        for round in 0..variable("FUZZ_ROUNDS").unwrap_or(rounds) {
+            let (input, began) = (self.input(&mut random), Instant::now());
+            watcher.send(input.clone()).expect("the watcher lasts as long as its sender");
+            if panic::catch_unwind(AssertUnwindSafe(|| check(&input, &mut random))).is_err() {
+                panic!("round {round} of seed {seed} fails on: {}", input.escape_ascii());
+            }
+            slowest = slowest.max((began.elapsed(), input));
+        }
+        println!("the slowest input took {:?}: {}", slowest.0, slowest.1.escape_ascii());
+    }
+
+    #[allow(dead_code, reason = "one crate reads no text")]
+    pub(crate) fn run_on_text(&self, rounds: u64, mut check: impl FnMut(&str, &mut Rng)) {
+        self.run(rounds, |bytes, random| check(&String::from_utf8_lossy(bytes), random));
+    }
+
+    /// Makes one change, which may leave the bytes as they were.
+    pub(crate) fn mutate(&self, bytes: &mut Vec<u8>, random: &mut Rng) {
+        let span = span_of(bytes, random);
+        let (at, word) = (span.start, pick(&self.words, random));
+        let (replaced, new) = match random.u8(..40) {
+            0..12 => (at..at, word.to_vec()),
+            12..18 => (span, word.to_vec()),
+            18..24 => (span, Vec::new()),
+            24..30 => {
+                let other = pick(&self.corpus, random);
+                (at..at, other[span_of(other, random)].to_vec())
+            }
+            30..33 => (at..at, bytes[span].to_vec()),
+            33..36 if at < bytes.len() => (at..at + 1, vec![bytes[at] ^ (1 << random.u8(..8))]),
+            33..38 => (at..bytes.len().min(at + 1), vec![random.u8(..)]),
+            38 => (at..bytes.len(), Vec::new()),
+            _ => {
+                let part = if random.bool() { word } else { &bytes[span] };
+                (at..at, part.repeat((1 << random.u8(2..11)) + random.usize(..3) - 1))
+            }
+        };
+        bytes.splice(replaced, new);
+    }
+
+    fn input(&self, random: &mut Rng) -> Vec<u8> {
+        let mut bytes = pick(&self.corpus, random).to_vec();
+        for _ in 0..1 << random.u8(..3) {
+            self.mutate(&mut bytes, random);
+        }
+        bytes.truncate(LONGEST);
+        bytes
+    }
+}
+
+fn variable(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().expect("it is a whole number"))
+}
+
+fn pick<'a>(all: &'a [Vec<u8>], random: &mut Rng) -> &'a [u8] {
+    &all[random.usize(..all.len())]
+}
+
+/// Short ones are the likeliest.
+fn span_of(bytes: &[u8], random: &mut Rng) -> std::ops::Range<usize> {
+    let (start, longest) = (random.usize(..=bytes.len()), 1 << random.u8(..6));
+    start..bytes.len().min(start + random.usize(1..=longest))
+}
+
+fn watch(inputs: &Receiver<Vec<u8>>) {
+    let mut latest = Vec::new();
+    loop {
+        match inputs.recv_timeout(PATIENCE) {
+            Ok(input) => latest = input,
+            Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) => {
+                // The test's own output is held back until it ends.
+                let _ = writeln!(std::io::stderr(), "no end on: {}", latest.escape_ascii());
+                std::process::exit(1);
+            }
+        }
+    }
+}
