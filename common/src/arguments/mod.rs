@@ -5,4 +5,4 @@ mod binding;
 mod words;
 
 pub use binding::{ArgumentError, Keywords, Rest, bind, bind_named, names};
-pub use words::parse;
+pub use words::{parse, parse_command_line};

@@ -3,6 +3,7 @@
 use brine_wire::{Argument, Call};
 use serde_json::Value;
 
+use crate::cli::UsageError;
 use crate::yaml;
 
 /// The smallest number with the 20 digits of a job id.
@@ -30,12 +31,30 @@ pub fn parse(function: &str, words: &[String]) -> Call {
     call
 }
 
+/// As [`parse`], but a list or a map that is nested too deeply is refused, and does not become text.
+pub fn parse_command_line(function: &str, words: &[String]) -> Result<Call, UsageError> {
+    for (word, number) in words.iter().zip(1..) {
+        let text = split_keyword(word).map_or(word.as_str(), |(_, text)| text);
+        if text.starts_with(['[', '{'])
+            && let Err(error) = yaml::load(text)
+            && error.is_too_deep()
+        {
+            return Err(UsageError(format!("argument {number} is {}", error.problem)));
+        }
+    }
+    Ok(parse(function, words))
+}
+
 fn keyword(word: &str) -> Option<(String, Argument)> {
+    split_keyword(word).map(|(name, text)| (name.into(), read(text)))
+}
+
+fn split_keyword(word: &str) -> Option<(&str, &str)> {
     let (name, text) = word.split_once('=')?;
     let text = text.strip_suffix('\n').unwrap_or(text);
     let is_name = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '.' | '-'));
-    (is_name && !text.starts_with('=') && !text.contains('\n')).then(|| (name.into(), read(text)))
+    (is_name && !text.starts_with('=') && !text.contains('\n')).then_some((name, text))
 }
 
 fn positional(word: &str) -> Argument {

@@ -16,6 +16,8 @@ const ALIASED_BYTES: usize = 64 << 20;
 /// About what a value takes in memory, apart from its text.
 const NODE_BYTES: usize = 64;
 
+pub(super) const TOO_DEEP: &str = "nested deeper than the limit";
+
 const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
 
 /// Reads the one document in `text`, marking its nodes with `file`.
@@ -122,7 +124,7 @@ impl Composer<'_> {
 
 fn check_depth(depth: usize, at: Position) -> Result<(), YamlError> {
     if depth > limits::DEPTH {
-        return Err(at.error(format!("nested deeper than the limit of {} levels", limits::DEPTH)));
+        return Err(at.error(format!("{TOO_DEEP} of {} levels", limits::DEPTH)));
     }
     Ok(())
 }

@@ -7,6 +7,8 @@
 
 mod compose;
 mod events;
+#[cfg(test)]
+mod fuzz;
 pub(crate) mod scalar;
 #[cfg(test)]
 mod tests;
@@ -124,6 +126,12 @@ pub struct YamlError {
     pub line: usize,
     pub column: usize,
     pub problem: String,
+}
+
+impl YamlError {
+    pub(crate) fn is_too_deep(&self) -> bool {
+        self.problem.starts_with(compose::TOO_DEEP)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default)]

@@ -54,7 +54,7 @@ pub fn main() -> Result<ExitCode> {
     match flags.function {
         _ if flags.explain => explain(spec, &settings, &mut printer)?,
         Some(function) if !flags.preview_target => {
-            let call = arguments::parse(&function, &flags.arguments);
+            let call = arguments::parse_command_line(&function, &flags.arguments)?;
             return job::run(spec, call, &flags.job, &settings, printer);
         }
         _ => preview(spec, &settings, &mut printer)?,

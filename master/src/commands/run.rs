@@ -41,7 +41,7 @@ pub fn main() -> Result<ExitCode> {
     if flags.doc {
         printer.print(&documentation(&function))?;
     } else {
-        let call = arguments::parse(&function, &flags.arguments);
+        let call = arguments::parse_command_line(&function, &flags.arguments)?;
         let wants_json = printer.format() == Some(Format::Json);
         let mut replies = Request::Run { call, wants_json }.send(&settings)?;
         let mut map = None::<LargeMap>;

@@ -61,7 +61,7 @@ pub fn main() -> Result<ExitCode> {
     let target = flags.resources.target()?;
     let config = Config::read(flags.common.start(Role::Minion, Program::Client)?)?;
     let mut printer = flags.output.open(Some(&flags.function), config.output.clone())?;
-    let call = arguments::parse(&flags.function, &flags.arguments);
+    let call = arguments::parse_command_line(&flags.function, &flags.arguments)?;
     let host = Host::one_shot(Arc::new(config), flags.local, flags.timeout);
     let status = service::run(1, async {
         if let Some(target) = target {

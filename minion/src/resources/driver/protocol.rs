@@ -1,7 +1,8 @@
 //! The lines that a driver reads and writes. Users' programs depend on them: keys may be added,
 //! and none may change.
 
-use brine_common::python;
+use brine_common::{data, python};
+use brine_wire::limits::DEPTH;
 use brine_wire::{Call, ResourceType};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
@@ -50,13 +51,21 @@ pub(super) fn read_answer(line: &[u8]) -> Result<(u64, Answer), String> {
     if !line.trim_ascii_start().starts_with(b"{") {
         return Err("it is not a JSON object".into());
     }
-    let AnswerLine { number, value, retcode, error, unsupported } =
-        serde_json::from_slice(line).map_err(|why| why.to_string())?;
+    let too_deep = || format!("nested deeper than the limit of {DEPTH} levels");
+    let AnswerLine { number, value, retcode, error, unsupported } = serde_json::from_slice(line)
+        .map_err(|why| match why.to_string() {
+            why if why.starts_with("recursion limit") => format!("it is {}", too_deep()),
+            why => why,
+        })?;
     let answer = match (unsupported, error, value) {
         (Some(true), ..) => Answer::Unsupported,
         (_, Some(error), _) => Answer::Returned(Return {
             value: format!("ERROR: {}", python::text(&error)).into(),
             retcode: retcode.filter(|retcode| *retcode != 0).unwrap_or(1),
+        }),
+        (_, None, Some(value)) if data::depth(&value) > DEPTH => Answer::Returned(Return {
+            value: format!("ERROR: the function ran, but its return is {}", too_deep()).into(),
+            retcode: 1,
         }),
         (_, None, Some(value)) => Answer::Returned(Return { value, retcode: retcode.unwrap_or(0) }),
         (_, None, None) => return Err("it has none of `return`, `error` and `unsupported`".into()),
