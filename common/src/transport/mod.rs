@@ -33,6 +33,8 @@ pub enum LinkError {
     Refused,
     #[error("the other side did not answer in time")]
     Silent,
+    #[error("the sign-on took more than the limit of {} seconds", sign_on::SIGN_ON_LIMIT.as_secs())]
+    SlowSignOn,
     #[error("the other side closed the connection")]
     Closed,
     #[error("this side closed the connection")]

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::{Connection, LinkError, Session};
 
-const SIGN_ON_LIMIT: Duration = Duration::from_secs(10);
+pub(super) const SIGN_ON_LIMIT: Duration = Duration::from_secs(10);
 
 /// What one side brings to a sign-on.
 #[derive(Debug, Clone)]
@@ -60,8 +60,9 @@ impl<Own: Serialize> Credentials<Own> {
     ) -> Result<(Remote<Who>, Session<Out, In>), LinkError> {
         let (caller, opening) = AwaitingAnswer::start(self.port, &self.key)?;
         connection.send(&opening);
-        let answer =
-            timeout(SIGN_ON_LIMIT, connection.receive()).await.map_err(|_| LinkError::Silent)??;
+        let answer = timeout(SIGN_ON_LIMIT, connection.receive())
+            .await
+            .map_err(|_| LinkError::SlowSignOn)??;
         let answered = caller.handle(&answer)?;
         trust(answered.key(), answered.who()).map_err(LinkError::Untrusted)?;
         let (signed_on, last) = answered.trust(&self.hello)?;
@@ -83,7 +84,8 @@ impl<Own: Serialize> Credentials<Own> {
             connection.send(&answer);
             Ok::<SignedOn<Who>, LinkError>(listener.handle(&connection.receive().await?)?)
         };
-        let signed_on = timeout(SIGN_ON_LIMIT, exchange).await.map_err(|_| LinkError::Silent)??;
+        let signed_on =
+            timeout(SIGN_ON_LIMIT, exchange).await.map_err(|_| LinkError::SlowSignOn)??;
         let heartbeat_ms = signed_on.hello.heartbeat_ms;
         Ok(begin(connection, signed_on, heartbeat_ms))
     }
