@@ -1,9 +1,11 @@
 //! Finds the six programs, and runs the clients among them.
 
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
+use nix::sys::resource::{Resource, setrlimit};
 use serde_json::Value;
 
 /// One of Brine's programs, built in the same profile as this one.
@@ -47,6 +49,15 @@ pub(super) fn command(name: &str, config_dir: &Path) -> Command {
     let mut command = Command::new(program(name));
     command.arg("-c").arg(config_dir).stdin(Stdio::null());
     command
+}
+
+/// Bounds the heap and the stacks of the process, and of each that it starts.
+pub(super) fn cap_memory(command: &mut Command, bytes: u64) {
+    #[allow(unsafe_code)]
+    // SAFETY: between fork and exec the closure makes one system call, and allocates nothing.
+    unsafe {
+        command.pre_exec(move || Ok(setrlimit(Resource::RLIMIT_DATA, bytes, bytes)?));
+    }
 }
 
 /// How a client ended.

@@ -16,6 +16,7 @@ pub struct Fleet {
     dir: TempDir,
     host: Ipv4Addr,
     next_port: AtomicU16,
+    memory_cap: Option<u64>,
 }
 
 impl Default for Fleet {
@@ -29,7 +30,17 @@ impl Fleet {
         let dir =
             tempfile::Builder::new().prefix("brine-").tempdir().expect("a scratch folder is made");
         let [a, b, c] = brine_wire::random().map(|byte| byte % 254 + 1);
-        Self { dir, host: Ipv4Addr::new(127, a, b, c), next_port: AtomicU16::new(24_506) }
+        Self {
+            dir,
+            host: Ipv4Addr::new(127, a, b, c),
+            next_port: AtomicU16::new(24_506),
+            memory_cap: None,
+        }
+    }
+
+    /// One in which no service and no client can have more than so many bytes of memory.
+    pub fn capped(bytes: u64) -> Self {
+        Self { memory_cap: Some(bytes), ..Self::new() }
     }
 
     /// One whose paths and addresses are the same in every run. The caller sees to it that there
@@ -130,6 +141,7 @@ impl Fleet {
             .map(|n| self.dir().join(if n == 1 { name.clone() } else { format!("{name}.{n}") }));
         let mut service =
             Service::new(role, folders.find(|dir| !dir.exists()).expect("there is no last"), base);
+        service.memory_cap = self.memory_cap;
         service.configure(settings);
         service
     }

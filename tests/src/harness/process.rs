@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Map, Value};
 
-use super::command::command;
+use super::command::{cap_memory, command};
 use super::{Outcome, wait_for, wait_until};
 
 /// Dropping it kills the process.
@@ -20,6 +20,7 @@ pub struct Service {
     dir: PathBuf,
     settings: Map<String, Value>,
     environment: Vec<(String, String)>,
+    pub(super) memory_cap: Option<u64>,
     child: Option<Child>,
     /// Where the log of the last start begins.
     log_start: usize,
@@ -33,6 +34,7 @@ impl Service {
             dir,
             settings: Map::new(),
             environment: Vec::new(),
+            memory_cap: None,
             child: None,
             log_start: 0,
         };
@@ -77,7 +79,9 @@ impl Service {
 
     /// A client with this service's settings, ready for more arguments.
     pub fn command(&self, program: &str) -> Command {
-        command(program, &self.dir)
+        let mut command = command(program, &self.dir);
+        self.memory_cap.into_iter().for_each(|bytes| cap_memory(&mut command, bytes));
+        command
     }
 
     pub fn client(&self, program: &str, arguments: &[&str]) -> Outcome {

@@ -235,41 +235,6 @@ fn an_event_for_one_master_goes_to_one_that_is_up_and_never_to_another() {
 }
 
 #[test]
-fn a_full_outbox_refuses_or_drops_and_says_so_to_the_caller_and_to_the_master_that_missed() {
-    let fleet = Fleet::new();
-    let [mut m1, mut m2] = ["m1", "m2"].map(|id| fleet.prepare_master(id, json!({})));
-    let minion = fleet.prepare_minion("a", &[&m1, &m2], json!({"event_outbox_max_bytes": 16_000}));
-    let large = format!("text={}", "x".repeat(10_000));
-    send(&minion, "1", &[&large]).fails(1, "it is queued");
-    send(&minion, "refused", &[&large]).fails(1, "raise event_outbox_max_bytes");
-    m1.start();
-    send(&minion, "2", &[]).ok();
-    assert!(send(&minion, "3", &[&large]).ok().stderr.contains("the outbox is full"));
-    m2.start();
-    send(&minion, "4", &[]).ok();
-    assert_eq!(logged(&m1), ["1", "2", "3", "4"]);
-    assert_eq!(logged(&m2), ["2", "3", "4"]);
-    assert_eq!(m2.events("brine/outbox/a/gap")[0].1["count"], 1);
-}
-
-#[test]
-fn an_event_that_expires_is_reported_on_both_sides() {
-    let fleet = Fleet::new();
-    let mut master = fleet.prepare_master("m1", json!({}));
-    let mut minion = fleet.prepare_minion("a", &[&master], json!({}));
-    send(&minion, "old", &[]).fails(1, "it is queued");
-    minion.configure(json!({"event_outbox_max_age": 0.1}));
-    wait_until("the event to expire", || {
-        minion.call(&["status.masters"]).ok().stderr.contains("event_outbox_max_age")
-    });
-    minion.configure(json!({"event_outbox_max_age": null}));
-    master.start();
-    send(&minion, "new", &[]).ok();
-    assert_eq!(logged(&master), ["new"]);
-    assert_eq!(master.events("brine/outbox/a/gap")[0].1["count"], 1);
-}
-
-#[test]
 fn a_minion_can_use_no_reserved_tag_but_its_own_and_cannot_speak_for_another() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));

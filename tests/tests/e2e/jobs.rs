@@ -365,18 +365,6 @@ fn a_running_job_can_be_found_and_killed() {
 }
 
 #[test]
-fn a_return_larger_than_a_message_arrives_whole_and_one_past_a_limit_says_so() {
-    let fleet = Fleet::new();
-    let master = fleet.master("m1", json!({}));
-    let _minion = fleet.minion("a", &[&master], json!({"return_queue_max_bytes": 12 << 20}));
-    let expected = Vec::from_iter((1..=1_200_000).map(|n: u32| n.to_string())).join("\n");
-    assert!(
-        master.job(&["a", "cmd.run", "seq 1200000"])["a"] == expected && expected.len() > 8 << 20
-    );
-    master.brine(&["a", "cmd.run", "seq 2000000"]).fails(1, "raise return_queue_max_bytes");
-}
-
-#[test]
 fn many_answers_stream_in_every_format_and_a_closed_pipe_ends_them_quietly() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));

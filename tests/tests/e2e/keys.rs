@@ -14,7 +14,7 @@ fn strict_master(fleet: &Fleet) -> Master {
     fleet.master("m1", json!({"auto_accept": false}))
 }
 
-fn waiting_minion(fleet: &Fleet, id: &str, master: &Master) -> Minion {
+pub(crate) fn waiting_minion(fleet: &Fleet, id: &str, master: &Master) -> Minion {
     let mut minion = fleet.prepare_minion(id, &[master], json!({}));
     minion.start();
     minion.wait_for_log("brine-key -a");
@@ -22,7 +22,7 @@ fn waiting_minion(fleet: &Fleet, id: &str, master: &Master) -> Minion {
 }
 
 /// The accepted, waiting, rejected and denied ids.
-fn lists(master: &Master) -> Value {
+pub(crate) fn lists(master: &Master) -> Value {
     let all = master.key(&["-L", "--out=json"]).ok().json();
     json!([all["minions"], all["minions_pre"], all["minions_rejected"], all["minions_denied"]])
 }
@@ -181,16 +181,4 @@ fn a_minion_shows_itself_only_to_the_key_that_it_met_first_or_that_master_finger
     pinned.configure(json!({"master_finger": new}));
     pinned.restart();
     wait_for_ping(&master, "pinned");
-}
-
-#[test]
-fn a_key_past_the_limit_of_those_waiting_is_refused_by_name() {
-    let fleet = Fleet::new();
-    let master = fleet.master("m1", json!({"auto_accept": false, "max_pending_keys": 1}));
-    let _first = waiting_minion(&fleet, "first", &master);
-    let mut second = fleet.prepare_minion("second", &[&master], json!({}));
-    second.start();
-    second.wait_for_log("max_pending_keys");
-    master.key(&["-y", "-A"]).ok();
-    wait_until("room", || lists(&master) == json!([["first"], ["second"], [], []]));
 }

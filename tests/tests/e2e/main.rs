@@ -16,6 +16,7 @@ mod git;
 mod inventories;
 mod jobs;
 mod keys;
+mod limits;
 mod masters;
 mod mine;
 mod operating;

@@ -158,21 +158,16 @@ fn a_minion_gets_only_its_own_pillar_and_no_link_leads_out() {
 }
 
 #[test]
-fn a_pillar_may_be_larger_than_a_message_up_to_its_limit() {
+fn a_pillar_may_be_larger_than_a_message() {
     let fleet = Fleet::new();
     let app = "big: {{ 'é' * 5000000 }}.\nresources: {vm: {}}";
-    let (master, root) = master_of(&fleet, &[TOP, ("app.sls", app)]);
+    let (master, _) = master_of(&fleet, &[TOP, ("app.sls", app)]);
     let minion = fleet.prepare_minion("a", &[&master], json!({"pillar_mask_output": false}));
     let outcome = minion.call(&["--out=json", "pillar.get", "big"]).ok();
     assert!(outcome.json()["local"] == "é".repeat(5_000_000) + ".");
     assert!(
         outcome.stderr.contains("resource_sources") && master.log().contains("resource_sources")
     );
-
-    let aliases = String::from_iter((0..7).map(|n| format!("k{n}: *text\n")));
-    let app = format!("text: &text {}\n{aliases}", "x".repeat(9 << 20));
-    plant(&root, [TOP, ("app.sls", &app)]);
-    minion.call(&["pillar.keys"]).fails(1, "larger than the limit of 64 MiB");
 }
 
 #[test]

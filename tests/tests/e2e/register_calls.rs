@@ -18,13 +18,13 @@ use tokio::runtime::Runtime;
 use crate::inventories::{colours, status};
 
 /// The minion `edge`, whose every call the test chooses.
-struct Caller {
-    session: Session<ToMaster, ToMinion>,
+pub(crate) struct Caller {
+    pub(crate) session: Session<ToMaster, ToMinion>,
     runtime: Runtime,
 }
 
 impl Caller {
-    fn sign_on(master: &Master) -> Self {
+    pub(crate) fn sign_on(master: &Master) -> Self {
         let claim = MinionClaim { id: "edge".parse().unwrap(), service: None };
         let key = KeyPair::from_secret([7; 32]);
         let credentials = Credentials::new(Port::Minions, key, claim, Duration::from_secs(30));
@@ -44,12 +44,12 @@ impl Caller {
         self.runtime.block_on(self.session.sender.call(call))
     }
 
-    fn call(&self, call: RegisterCall) -> RegisterReply {
+    pub(crate) fn call(&self, call: RegisterCall) -> RegisterReply {
         self.try_call(call).unwrap()
     }
 
     #[track_caller]
-    fn is_refused(&self, call: RegisterCall, saying: &str) {
+    pub(crate) fn is_refused(&self, call: RegisterCall, saying: &str) {
         match self.call(call) {
             RegisterReply::Refused(why) => assert!(why.to_string().contains(saying), "{why}"),
             other => panic!("it was answered {other:?}"),
@@ -67,12 +67,15 @@ fn seal(minion: &str, rtype: &str, ids: &[String], colour: &str) -> SealedChunk 
     chunker.finish().unwrap()
 }
 
-fn chunk(numbers: Range<u32>, colour: &str) -> SealedChunk {
+pub(crate) fn chunk(numbers: Range<u32>, colour: &str) -> SealedChunk {
     seal("edge", "vm", &Vec::from_iter(numbers.map(|n| format!("vm-{n}"))), colour)
 }
 
 /// The calls that register these chunks, each with its body.
-fn calls<const N: usize>(generation: u64, chunks: [SealedChunk; N]) -> [RegisterCall; N] {
+pub(crate) fn calls<const N: usize>(
+    generation: u64,
+    chunks: [SealedChunk; N],
+) -> [RegisterCall; N] {
     let manifest = Manifest(chunks.iter().map(|chunk| chunk.name).collect());
     let totals = Totals { count: manifest.count(), manifest: manifest.hash() };
     std::array::from_fn(|index| RegisterCall {
@@ -155,18 +158,6 @@ fn a_minion_can_neither_change_nor_probe_nor_adopt_what_another_has_registered()
     let [same_id] = calls(9, [chunk(0..1, "blue")]);
     assert_eq!(caller.call(same_id), RegisterReply::Committed);
     assert_eq!(master.answer(&["resource.show_grains", "vm", "vm-0", "other"])["colour"], "red");
-}
-
-#[test]
-fn a_message_past_the_limit_ends_the_session_of_an_accepted_minion() {
-    let fleet = Fleet::new();
-    let master = fleet.master("m1", json!({}));
-    let caller = Caller::sign_on(&master);
-    let [call] = calls(1, [chunk(0..1, "red")]);
-    caller.session.sender.notify(RegisterCall { body: Some(vec![0; 9 << 20]), ..call.clone() });
-    wait_until("the session to end", || caller.session.sender.is_closed());
-    master.wait_for_log("the session of minion edge ended");
-    assert_eq!(Caller::sign_on(&master).call(call), RegisterReply::Committed);
 }
 
 #[test]

@@ -1,0 +1,73 @@
+//! What one connection may send, before and after its sign-on.
+
+use std::io::{BufReader, Read, Write};
+use std::net::TcpStream;
+
+use brine_wire::packet::{Kind, Packet};
+use brine_wire::register::{RegisterCall, RegisterReply};
+use brine_wire::{ChunkHash, ChunkRef, SealedChunk, ToMaster, codec, sign_on, zmtp};
+
+use super::*;
+use crate::register_calls::{Caller, calls, chunk};
+
+/// Eight records of the type `vm` of `edge`, which no minion would put in one chunk.
+fn chunk_of(bytes: usize) -> SealedChunk {
+    let mut unpacked = Vec::new();
+    for id in b'1'..=b'8' {
+        let len = if id == b'8' { bytes - unpacked.len() } else { MIB };
+        let packed = codec::encode(&json!({"a": "x".repeat(len - 14)}));
+        unpacked.extend([&[1, id][..], &(packed.len() as u32).to_le_bytes(), &packed].concat());
+    }
+    let hash = blake3::keyed_hash(&blake3::derive_key("brine chunk 1", b"edge\0vm"), &unpacked);
+    SealedChunk {
+        name: ChunkRef { hash: ChunkHash(hash.into()), records: 8 },
+        body: [vec![1], lz4_flex::compress_prepend_size(&unpacked)].concat(),
+    }
+}
+
+#[test]
+fn a_chunk_unpacks_to_8_mib() {
+    let fleet = Fleet::capped(CAP);
+    let master = fleet.master("m1", json!({}));
+    let caller = Caller::sign_on(&master);
+    let ([under], [over]) = (calls(1, [chunk_of(8 * MIB)]), calls(2, [chunk_of(8 * MIB + 1)]));
+    assert_eq!(caller.call(under), RegisterReply::Committed);
+    caller.is_refused(over, "8388609 bytes, and the limit is 8 MiB");
+    assert_eq!(master.answer(&["resource.count"]), json!({"vm": 8}));
+}
+
+#[test]
+fn a_message_has_8_mib_and_a_larger_one_ends_only_its_session() {
+    let fleet = Fleet::capped(CAP);
+    let master = fleet.master("m1", json!({}));
+    let caller = Caller::sign_on(&master);
+    let [call] = calls(1, [chunk(0..1, "red")]);
+    let with_body = |bytes| RegisterCall { body: Some(vec![1; bytes]), ..call.clone() };
+    let rest = Packet::encode(Kind::Request, 0, &ToMaster::from(with_body(MIB))).len() - MIB;
+    caller.is_refused(with_body(8 * MIB - rest), "the chunk");
+    caller.session.sender.notify(with_body(8 * MIB - rest + 1));
+    master.wait_for_log("edge ended: a message passed the limit of 8388608 bytes");
+    wait_until("the session to end", || caller.session.sender.is_closed());
+    assert_eq!(Caller::sign_on(&master).call(call), RegisterReply::Committed);
+}
+
+#[test]
+fn a_stranger_has_4_kib_and_10_seconds() {
+    let fleet = Fleet::capped(CAP);
+    let master = fleet.master("m1", json!({"log_level": "debug"}));
+    let _minion = fleet.minion("a", &[&master], json!({}));
+    // All that the master says before it hangs up.
+    let answer_to = |bytes: &[u8]| {
+        let mut stream = TcpStream::connect(master.address()).unwrap();
+        stream.write_all(&[&zmtp::greeting(), bytes].concat()).unwrap();
+        Vec::from_iter(BufReader::new(stream).bytes().map_while(Result::ok))
+    };
+    let refusal = zmtp::frame(&sign_on::refusal());
+    answer_to(&zmtp::frame(&[0; 4096]));
+    master.wait_for_log("does not speak Brine's sign-on");
+    assert!(!answer_to(&zmtp::frame(&[0; 4097])).ends_with(&refusal));
+    master.wait_for_log("4097 bytes, and the limit is 4096");
+    answer_to(&zmtp::frame(&[0; 4096])[..100]);
+    master.wait_for_log("the limit of 10 seconds");
+    assert_eq!(master.job(&["a", "test.ping"]), json!({"a": true}));
+}
