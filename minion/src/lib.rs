@@ -10,6 +10,9 @@ mod grains;
 mod inventory;
 mod jobs;
 mod link;
+#[cfg(test)]
+#[path = "../../tests/src/mutator.rs"]
+mod mutator;
 mod orders;
 mod outbox;
 mod resources;

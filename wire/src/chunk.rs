@@ -226,7 +226,7 @@ impl<'a> Iterator for Records<'a> {
     }
 }
 
-fn scope_key(scope: &Scope) -> [u8; 32] {
+pub(crate) fn scope_key(scope: &Scope) -> [u8; 32] {
     // Names hold no control characters, so the NUL keeps the two apart.
     let names = [scope.minion.as_str(), scope.rtype.as_str()].join("\0");
     blake3::derive_key("brine chunk 1", names.as_bytes())

@@ -12,6 +12,8 @@ pub mod codec;
 pub mod envelope;
 pub mod events;
 pub mod files;
+#[cfg(test)]
+mod fuzz;
 mod ids;
 pub mod jobs;
 mod keys;
@@ -19,6 +21,9 @@ pub mod limits;
 mod manifest;
 pub mod mine;
 mod minion_link;
+#[cfg(test)]
+#[path = "../../tests/src/mutator.rs"]
+mod mutator;
 mod names;
 pub mod packed;
 pub mod packet;

@@ -10,6 +10,8 @@ mod containers;
 mod convert;
 mod error;
 mod filters;
+#[cfg(test)]
+mod fuzz;
 mod intrinsics;
 mod rewrite;
 mod salt;

@@ -35,7 +35,7 @@ const FILES: &[(&str, &str)] = &[
     ),
 ];
 
-fn render(source: &str) -> String {
+pub(super) fn render(source: &str) -> String {
     let templates = Templates::new(tree::of(&[FILES, &[("t", source)]].concat()));
     let mut scope = Scope::new(Arc::new(Echo));
     scope

@@ -5,6 +5,8 @@ mod command;
 mod driver;
 mod error;
 mod file;
+#[cfg(test)]
+mod fuzz;
 mod json;
 pub(crate) mod process;
 mod records;

@@ -74,7 +74,7 @@ impl Roster {
         Ok(hosts)
     }
 
-    fn parse(&self, text: &str) -> Result<Hosts, Fault> {
+    pub(super) fn parse(&self, text: &str) -> Result<Hosts, Fault> {
         if text.trim().is_empty() {
             return Err(Fault::Whole("it is empty; for a roster with no hosts, write {}".into()));
         }
