@@ -91,8 +91,7 @@ impl Header {
                 Ok(line) => line,
                 Err(flaw) => {
                     broken.get_or_insert(Fault::At(text.place(), flaw.to_string()));
-                    let rest = text.rest();
-                    text.consume(memchr::memchr(b'\n', rest).unwrap_or(rest.len()));
+                    text.skip_line()?;
                     continue;
                 }
             };

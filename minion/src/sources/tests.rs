@@ -116,6 +116,16 @@ fn every_encoding_and_line_end_reads_the_same() {
 }
 
 #[test]
+fn any_number_of_byte_order_marks_is_passed_over() {
+    assert_eq!(read("vms", "\u{feff}".repeat(3) + "[{\"id\": 1}]"), Ok(json!({"1": {}})));
+}
+
+#[test]
+fn the_rest_of_a_title_with_a_stray_quote_is_no_header() {
+    assert_eq!(read("vms", "sep=;\n\"Our\" list;id;b\nid;a\n1;x\n"), Ok(json!({"1": {"a": "x"}})));
+}
+
+#[test]
 fn a_title_with_commas_is_told_from_a_header() {
     for title in ["VMs, May 2026\n", "May,2026,by,Bob\n\n", "# May,2026\n"] {
         assert_eq!(

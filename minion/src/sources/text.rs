@@ -60,10 +60,17 @@ impl<'a> Text<'a> {
         }
         text.utf16 = utf16_decoder(head);
         text.append_block(len)?;
-        while text.rest().starts_with(BYTE_ORDER_MARK.as_bytes()) {
-            text.start += BYTE_ORDER_MARK.len();
+        loop {
+            match text.rest() {
+                rest if rest.starts_with(BYTE_ORDER_MARK.as_bytes()) => {
+                    text.start += BYTE_ORDER_MARK.len()
+                }
+                rest if BYTE_ORDER_MARK.as_bytes().starts_with(rest) && !text.ended => {
+                    text.more()?
+                }
+                _ => return Ok(text),
+            }
         }
-        Ok(text)
     }
 
     /// The text that has been read and not yet consumed.
@@ -94,6 +101,17 @@ impl<'a> Text<'a> {
     pub(super) fn consume(&mut self, len: usize) {
         (Place(self.line), self.column) = self.position(len);
         self.start += len;
+    }
+
+    /// Consumes the bytes up to the end of the line, which may not have come yet.
+    pub(super) fn skip_line(&mut self) -> Result<(), Fault> {
+        loop {
+            match memchr::memchr(b'\n', self.rest()) {
+                None if !self.ended => self.more()?,
+                end => break self.consume(end.unwrap_or(self.rest().len())),
+            }
+        }
+        Ok(())
     }
 
     /// Consumes the bytes up to the next that is not white space, and returns that one.
