@@ -50,7 +50,8 @@ impl Mutator {
             }
             slowest = slowest.max((began.elapsed(), input));
         }
-        println!("the slowest input took {:?}: {}", slowest.0, slowest.1.escape_ascii());
+        let (time, input) = (slowest.0, slowest.1.escape_ascii().to_string());
+        println!("the slowest input took {time:?}: {input:.300}");
     }
 
     #[allow(dead_code, reason = "one crate reads no text")]

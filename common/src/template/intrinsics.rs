@@ -3,7 +3,6 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use minijinja::formatting::{FormatStyle, format};
 use minijinja::value::{Kwargs, Object, ObjectRepr, Tuple, ValueKind};
 use minijinja::{Environment, State, Value};
 
@@ -11,7 +10,7 @@ use super::arguments::{Callable, adapt, bind, entries, split};
 use super::containers::{Dict, dict, own};
 use super::error::{fault, undefined};
 use super::filters::data;
-use super::{Result, convert, strings};
+use super::{Result, convert, formats};
 
 const FUNCTIONS: &[(&str, Callable)] = &[
     ("__assign", assign),
@@ -95,8 +94,7 @@ fn remainder(state: &mut State<'_, '_>, args: &[Value]) -> Result {
     if let Some(pattern) = left.as_str() {
         let one = std::slice::from_ref(right);
         let values = right.downcast_object_ref::<Tuple>().map_or(one, |values| values);
-        strings::pay_for_format(state, pattern, values)?;
-        return format(FormatStyle::Printf, pattern, values).map(Value::from);
+        return formats::percent(state, pattern, values);
     }
     // The result has the sign of the divisor.
     let by_zero = || fault("division by zero");

@@ -10,6 +10,7 @@ mod containers;
 mod convert;
 mod error;
 mod filters;
+mod formats;
 #[cfg(test)]
 mod fuzz;
 mod intrinsics;
@@ -60,6 +61,7 @@ static DIALECT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     dialect.remove_global("debug");
     intrinsics::install(&mut dialect);
     filters::install(&mut dialect);
+    dialect.add_filter("format", formats::filter);
     dialect
 });
 

@@ -15,19 +15,26 @@ use minijinja::machinery::ast::{BinOpKind, Call, CallArg, Expr, Macro, Stmt};
 use minijinja::machinery::{Span, Token, parse};
 
 use super::Result;
+use super::error::placed;
 use super::tags::{self, Edits};
 
 pub(super) fn rewrite(name: &str, source: &str) -> Result<String> {
     let source = tags::expand(name, source)?;
     let template = parse(&source, name, Default::default())?;
-    let mut rewriter = Rewriter { tokens: tags::tokens(&source), edits: Edits::default() };
+    let mut rewriter =
+        Rewriter { tokens: tags::tokens(&source), edits: Edits::default(), misnamed: None };
     rewriter.statement(&template);
-    Ok(rewriter.edits.apply(&source))
+    match rewriter.misnamed {
+        Some(at) => Err(placed(name, at.start_line.into(), "an import needs a name after `as`")),
+        None => Ok(rewriter.edits.apply(&source)),
+    }
 }
 
 struct Rewriter<'a> {
     tokens: Vec<(Token<'a>, Span)>,
     edits: Edits,
+    /// An import as something else than a name, which the parser takes and the compiler panics on.
+    misnamed: Option<Span>,
 }
 
 impl<'a> Rewriter<'a> {
@@ -68,6 +75,9 @@ impl<'a> Rewriter<'a> {
                 self.body(&block.body);
             }
             Stmt::Block(block) => self.body(&block.body),
+            Stmt::Import(import) if !matches!(import.name, Expr::Var(_)) => {
+                self.misnamed.get_or_insert(import.span());
+            }
             Stmt::Import(import) => self.expression(&import.expr),
             Stmt::FromImport(import) => self.expression(&import.expr),
             Stmt::Extends(extends) => self.expression(&extends.name),

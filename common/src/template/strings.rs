@@ -7,7 +7,7 @@ use minijinja_contrib::pycompat::unknown_method_callback;
 use super::arguments::bind;
 use super::containers::{list, own};
 use super::error::fault;
-use super::{Result, convert};
+use super::{Result, formats};
 
 pub(super) fn call_method(
     state: &mut State<'_, '_>,
@@ -53,7 +53,11 @@ pub(super) fn call_method(
         }
         ("encode" | "decode", Some(_)) => value.clone(),
         ("format", Some(text)) => {
-            pay_for_format(state, text, args)?;
+            formats::pay_for_fields(state, text, args)?;
+            unknown_method_callback(state, value, name, args)?
+        }
+        ("splitlines", Some(text)) => {
+            state.consume_fuel(text.matches(['\n', '\r']).count() as u64)?;
             unknown_method_callback(state, value, name, args)?
         }
         _ => unknown_method_callback(state, value, name, args)?,
@@ -61,29 +65,15 @@ pub(super) fn call_method(
     own(state, result)
 }
 
-/// Refuses undefined values, and pays in advance for what the widths in a pattern may make.
-pub(super) fn pay_for_format(state: &State<'_, '_>, pattern: &str, values: &[Value]) -> Result<()> {
-    let (positional, named) = super::arguments::split(values);
-    let fields = pattern.matches(['%', '{']).count() as u64;
-    for value in positional.iter().chain(named.iter().map(|(_, value)| value)) {
-        if value.is_undefined() {
-            return Err(super::error::undefined(value));
-        }
-        convert::weigh(state, value)?;
-        state.consume_fuel(fields * value.as_str().map_or(0, str::len) as u64 / 1024)?;
-    }
-    let specs = pattern.split(['%', '{']).skip(1);
-    let specs = specs.filter_map(|rest| rest.split([' ', '}', 's', 'd', 'f']).next());
-    let widths = specs.flat_map(|spec| spec.split(|c: char| !c.is_ascii_digit()));
-    widths
-        .filter_map(|width| width.parse::<u32>().ok())
-        .try_for_each(|width| state.consume_fuel(u64::from(width) / 64))
-}
-
 fn split(state: &State<'_, '_>, text: &str, from_end: bool, args: &[Value]) -> Result {
     let [separator, limit] = bind(args, ["sep", "maxsplit"])?;
     let limit = usize::try_from(limit.integer_or(-1)?).map_or(usize::MAX, |limit| limit + 1);
     let separator = separator.some().map(|separator| separator.text()).transpose()?;
+    let cuts = match separator {
+        Some(separator) => text.matches(separator).take(limit).count(),
+        None => text.split_whitespace().take(limit).count(),
+    };
+    state.consume_fuel(cuts as u64)?;
     let mut parts: Vec<_> = match separator {
         Some("") => return Err(fault("the separator is empty")),
         Some(separator) if from_end => text.rsplitn(limit, separator).collect(),

@@ -37,6 +37,7 @@ impl Edits {
         let (mut edited, mut done) = (String::with_capacity(source.len()), 0);
         for (range, text) in &self.0 {
             edited.extend([&source[done..range.start.max(done)], text]);
+            edited.extend(source[range.clone()].matches('\n'));
             done = range.end.max(done);
         }
         edited + &source[done..]
@@ -144,9 +145,19 @@ fn looped_over<'t, 'a>(tag: &'t [(Token<'a>, Span)]) -> Option<&'t [(Token<'a>, 
         depth += nesting(&pair[0].0);
         depth == 0
             && matches!(pair[1].0, Token::Ident("if" | "recursive"))
-            && !matches!(pair[0].0, Token::Dot)
+            && ends_operand(&pair[0].0)
     });
     Some(end.map_or(rest, |last| &rest[..=last]))
+}
+
+/// After any other token, a word is a name and no keyword.
+pub(super) fn ends_operand(token: &Token<'_>) -> bool {
+    use Token::{Comma, Float, Ident, Int, Int128, Str, String};
+    match token {
+        Ident(word) => !["and", "or", "not", "in", "is"].contains(word),
+        Str(_) | String(_) | Int(_) | Int128(_) | Float(_) | Comma => true,
+        _ => nesting(token) < 0,
+    }
 }
 
 /// How a token changes the number of open brackets.
