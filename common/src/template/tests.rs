@@ -35,7 +35,7 @@ const FILES: &[(&str, &str)] = &[
     ),
 ];
 
-fn render(source: &str) -> String {
+pub(super) fn render(source: &str) -> String {
     let templates = Templates::new(tree::of(&[FILES, &[("t", source)]].concat()));
     let mut scope = Scope::new(Arc::new(Echo));
     scope
@@ -114,6 +114,12 @@ fn a_runaway_template_is_stopped() {
         (nested("{{ 'x' * 700000 }}"), "64 MiB"),
         ("{{ 'x'.ljust(10 ** 12) }}".into(), "steps"),
         ("{{ '%4000000000s' % 1 }}".into(), "steps"),
+        ("{{ '% 40000000000d' % 1 }}".into(), "steps"),
+        ("{{ '{:42949672964}'.format(1) }}".into(), "steps"),
+        ("{{ '{0[}]:s>4000000000}'.format({'}': 1}) }}".into(), "steps"),
+        ("{{ ('%(a)s' * 9999) % {'a': 'x' * 999999} }}".into(), "steps"),
+        ("{{ ('{0[0]}' * 9999).format(['x' * 999999]) }}".into(), "steps"),
+        ("{{ ('{a.b}' * 9999).format(a={'b': 'x' * 999999}) }}".into(), "steps"),
         (format!("{shared}{{{{ top ~ '' }}}}"), "limit of"),
         (format!("{shared}{{{{ top | json }}}}"), "steps"),
         ("{% set a = [] %}{% do a.append({'k': (a,)}) %}".into(), "cannot contain itself"),
