@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::wait;
+use nix::sys::wait::{WaitPidFlag, WaitStatus, wait, waitpid};
 use nix::unistd::Pid;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -51,13 +51,16 @@ async fn supervise() -> Result<ExitCode> {
     code
 }
 
-async fn end_of(mut worker: Child) -> Result<ExitCode> {
+/// Collects the orphans too, of which a long run leaves thousands.
+async fn end_of(worker: Child) -> Result<ExitCode> {
     let mut child_ended = signal(SignalKind::child())?;
     loop {
-        if let Some(status) = worker.try_wait()? {
-            return Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        match waitpid(None, Some(WaitPidFlag::WNOHANG))? {
+            WaitStatus::StillAlive => _ = child_ended.recv().await,
+            ended if ended.pid() != Some(Pid::from_raw(worker.id() as i32)) => {}
+            WaitStatus::Exited(_, 0) => return Ok(ExitCode::SUCCESS),
+            _ => return Ok(ExitCode::FAILURE),
         }
-        child_ended.recv().await;
     }
 }
 

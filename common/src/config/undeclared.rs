@@ -61,7 +61,8 @@ pub(super) fn judge(settings: &Settings) -> anyhow::Result<Vec<String>> {
                 value.is_null() || texts.iter().any(|text| yaml::load(text).as_ref() == Ok(value))
             }
             None if key == "user" => {
-                !python::is_true(value) || value.as_str().is_some_and(|name| is_own_user(name, settings))
+                !python::is_true(value)
+                    || value.as_str().is_some_and(|name| is_own_user(name, settings))
             }
             None if listed(HARMLESS_IF_OFF) => !python::is_true(value),
             None => {

@@ -3,6 +3,7 @@
 //! | Written | Becomes |
 //! | --- | --- |
 //! | `[a]`, `{a: b}` | `__own([a])`, `__dict({a: b})` |
+//! | `a * b` | `__own(a * b)` |
 //! | `a % b` | `__mod(a, b)` |
 //! | `a < b` | `__compare(a, '<', b)` |
 //! | `set x = a` | the same, then `set x = __own(x)` |
@@ -147,6 +148,10 @@ impl<'a> Rewriter<'a> {
         let (span, operator) = (expression.span(), self.operator(expression));
         let wrapper = match (expression, operator) {
             (Expr::List(_), _) => Some(("__own", span.start_offset)),
+            // The engine would print a repeated list whole, however large.
+            (Expr::BinOp(it), _) if matches!(it.op, BinOpKind::Mul) => {
+                Some(("__own", span.start_offset))
+            }
             (Expr::Map(_), _) => Some(("__dict", span.start_offset)),
             (_, Some(("%", sign))) => {
                 self.edits.replace(sign, ",");

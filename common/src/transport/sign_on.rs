@@ -8,11 +8,17 @@ use brine_wire::sign_on::{
 use brine_wire::{KeyPair, PublicKey};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::{Connection, LinkError, Session};
 
 pub(super) const SIGN_ON_LIMIT: Duration = Duration::from_secs(10);
+
+/// In a storm, callers queue for the costly first answer, so that the socket is still read and those
+/// that were answered can finish. One that has queued for too long to finish costs nothing more.
+static TURNS: Semaphore = Semaphore::const_new(8);
+const LONGEST_QUEUE: Duration = Duration::from_secs(7);
 
 /// What one side brings to a sign-on.
 #[derive(Debug, Clone)]
@@ -79,9 +85,16 @@ impl<Own: Serialize> Credentials<Own> {
     ) -> Result<(Remote<Who>, Session<Out, In>), LinkError> {
         let exchange = async {
             let opening = connection.receive().await?;
+            let turn =
+                timeout(LONGEST_QUEUE, TURNS.acquire()).await.map_err(|_| LinkError::SlowSignOn)?;
+            if let Some(reason) = connection.line.ended() {
+                return Err(reason.clone());
+            }
             let answered = AwaitingCaller::answer(self.port, &self.key, &self.hello, &opening);
             let (listener, answer) = answered.inspect_err(|_| connection.send(&refusal()))?;
             connection.send(&answer);
+            tokio::task::yield_now().await;
+            drop(turn);
             Ok::<SignedOn<Who>, LinkError>(listener.handle(&connection.receive().await?)?)
         };
         let signed_on =

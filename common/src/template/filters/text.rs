@@ -45,7 +45,9 @@ pub(super) const FILTERS: Filters = &[
     }),
     ("sha256", hash::<Sha256>),
     ("sha512", hash::<Sha512>),
-    ("string", |_, args| text(args).map(Value::from)),
+    ("pprint", |state, args| paid(state, args).map(|it| minijinja::filters::pprint(it).into())),
+    ("string", |state, args| paid(state, args).and_then(|_| text(args)).map(Value::from)),
+    ("urlencode", |state, args| minijinja::filters::urlencode(paid(state, args)?).map(Value::from)),
 ];
 
 /// The only argument, as Python prints it.
@@ -81,4 +83,10 @@ fn indent(state: &mut State<'_, '_>, args: &[Value]) -> Result {
         ]);
     }
     Ok(indented.into())
+}
+
+/// A filter's input, once the steps for writing all of it are paid.
+fn paid<'a>(state: &State<'_, '_>, args: &'a [Value]) -> Result<&'a Value> {
+    let [input] = args else { return Err(minijinja::ErrorKind::TooManyArguments.into()) };
+    crate::template::convert::weigh(state, input).map(|()| input)
 }

@@ -25,7 +25,10 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
     build(&root, "1", "/tmp/1");
     build(&root, "2", "/tmp/2");
     root.sh("dpkg -i /tmp/1/brine-minion_*.deb; dpkg -i /tmp/2/brine-minion_*.deb");
-    assert_eq!(root.sh("systemctl show -P ActiveState -P UnitFileState brine-minion"), "inactive\ndisabled");
+    assert_eq!(
+        root.sh("systemctl show -P ActiveState -P UnitFileState brine-minion"),
+        "inactive\ndisabled"
+    );
     root.sh("dpkg --purge brine-minion");
     // Slim images leave documentation out.
     root.sh("rm -f /etc/dpkg/dpkg.cfg.d/*; dpkg -i /tmp/1/*.deb; dpkg --verify brine-master brine-minion");
@@ -63,10 +66,18 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
 
     root.sh("install -m 600 /dev/null /etc/brine/master.d/private.conf");
     Outcome::of(root.command("brine-master").arg("--check-config")).fails(1, "Permission denied");
-    root.sh("rm /etc/brine/master.d/private.conf; echo 'user: brine' > /etc/brine/master.d/user.conf");
+    root.sh(
+        "rm /etc/brine/master.d/private.conf; echo 'user: brine' > /etc/brine/master.d/user.conf",
+    );
 
     let manual = fs::read_to_string(source("docs/operating.md")).unwrap();
-    let restore = manual.split_once("### Restoring a master\n\n```sh").unwrap().1.split_once("```").unwrap().0;
+    let restore = manual
+        .split_once("### Restoring a master\n\n```sh")
+        .unwrap()
+        .1
+        .split_once("```")
+        .unwrap()
+        .0;
     root.sh("brine-run backup.create /var/backups/brine/monday; brine-key -y -d web1");
     root.sh(restore);
     wait_for_output(&root, "brine web1 test.ping", "True");

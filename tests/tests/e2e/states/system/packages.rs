@@ -90,7 +90,10 @@ fn package_functions_answer_as_salts_do_and_a_run_fetches_the_lists_once() {
         ("pkg.version alpha", json!("1.5")),
         ("pkg.version alpha beta", json!({"alpha": "1.5", "beta": ""})),
         ("pkg.latest_version alpha refresh=False", json!("")),
-        ("pkg.refresh_db", json!({"copy:/tmp/repo ./ InRelease": true, "copy:/tmp/repo ./ Packages": true})),
+        (
+            "pkg.refresh_db",
+            json!({"copy:/tmp/repo ./ InRelease": true, "copy:/tmp/repo ./ Packages": true}),
+        ),
         ("pkg.latest_version alpha beta", json!({"alpha": "2.0", "beta": "1:3.0"})),
         ("pkg.upgrade", change("alpha", "1.5", "2.0")),
         ("pkg.install beta", change("beta", "", "1:3.0")),
