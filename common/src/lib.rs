@@ -9,6 +9,7 @@ pub mod data;
 pub mod function;
 pub mod key_file;
 pub mod live;
+pub mod locked;
 pub mod logging;
 #[cfg(test)]
 #[path = "../../tests/src/mutator.rs"]

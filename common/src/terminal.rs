@@ -8,7 +8,7 @@ pub fn neutralise(text: &str) -> Cow<'_, str> {
 }
 
 /// As [`neutralise`], but newlines and tabs stay.
-pub fn neutralise_lines(text: &str) -> Cow<'_, str> {
+pub(crate) fn neutralise_lines(text: &str) -> Cow<'_, str> {
     replace(text, |c| is_hazard(c) && !matches!(c, '\n' | '\t'))
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use brine_common::locked::Locked;
 use brine_common::stored::{self, Format};
 use redb::{Builder, ReadTransaction, ReadableDatabase, ReadableTable, WriteTransaction};
 
@@ -30,7 +31,7 @@ pub(crate) fn freeze() -> impl Sized {
 }
 
 pub(crate) fn failure() -> Option<String> {
-    let (at, why) = FAILURE.lock().unwrap_or_else(PoisonError::into_inner).clone()?;
+    let (at, why) = FAILURE.locked().clone()?;
     (at.elapsed() < FAILURE_COUNTS).then_some(why)
 }
 
@@ -123,7 +124,7 @@ impl Database {
             FAILURES.fetch_add(1, Ordering::Relaxed);
         }
         let failure = outcome.as_ref().err().map(|error| (Instant::now(), format!("{error:#}")));
-        *FAILURE.lock().unwrap_or_else(PoisonError::into_inner) = failure;
+        *FAILURE.locked() = failure;
         outcome
     }
 

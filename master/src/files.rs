@@ -4,10 +4,11 @@ mod views;
 
 use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 use brine_common::config::{OneOrMany, Settings};
+use brine_common::locked::Locked;
 use brine_common::service::blocking;
 use brine_common::settings;
 use brine_common::target::Nodegroups;
@@ -267,7 +268,7 @@ impl Shared {
         let Content::File(file) = content else { return content.hash() };
         let it = file.metadata()?;
         let key = (it.dev(), it.ino(), it.size(), it.ctime(), it.ctime_nsec());
-        let hashes = || self.hashes.lock().unwrap_or_else(PoisonError::into_inner);
+        let hashes = || self.hashes.locked();
         if let Some(&known) = hashes().get(&key) {
             return Ok(known);
         }

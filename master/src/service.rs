@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use brine_common::config::Paths;
 use brine_common::live::Live;
-use brine_common::service::{Manager, Reloads, Signals};
+use brine_common::service::{Reloads, Signals, Systemd};
 use brine_common::stored::{self, Format};
 use brine_common::target::Nodegroups;
 use brine_common::transport::{LinkError, Listener};
@@ -57,7 +57,7 @@ pub(crate) struct Master {
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub(crate) async fn run(config: Config, reloads: Reloads, manager: Manager) -> Result<()> {
+pub(crate) async fn run(config: Config, reloads: Reloads, systemd: Systemd) -> Result<()> {
     let mut signals = Signals::catch()?;
     let data = &config.paths.data;
     let _claim = stored::claim(data, "brine-master")?;
@@ -134,15 +134,15 @@ pub(crate) async fn run(config: Config, reloads: Reloads, manager: Manager) -> R
     let shown =
         master.cluster.public_key().map(|key| format!(" with the key {}", key.fingerprint()));
     let (id, address, shown) = (config.id, minions.address(), shown.unwrap_or_default());
-    manager.ready(&format!("master {id} is listening on {address}{shown}"));
-    tokio::spawn(manager.clone().feed_watchdog());
+    systemd.ready(&format!("master {id} is listening on {address}{shown}"));
+    tokio::spawn(systemd.clone().feed_watchdog());
     let handles = master.clone();
     let answer = move |request: Request, outlet| request.answer(handles.clone(), outlet);
     tokio::select! {
         () = sessions::serve(minions, config.sessions, open_files, master.clone()) => {}
         () = clients.serve(answer) => {}
         () = signals.reload_until_stop(async || reload(&reloads, &master).await) => {
-            manager.stopping();
+            systemd.stopping();
         }
     }
     master.events.flush().await.and(master.reactor.save_place().await)

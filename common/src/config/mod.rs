@@ -13,7 +13,7 @@ mod values;
 
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, anyhow, ensure};
 use indexmap::IndexMap;
@@ -24,6 +24,7 @@ pub use self::describe::Shown;
 use self::files::Files;
 pub use self::paths::Paths;
 pub use self::values::{Seconds, Secret};
+use crate::locked::Locked;
 use crate::yaml::Entry;
 pub use crate::yaml::OneOrMany;
 
@@ -193,7 +194,7 @@ impl Settings {
     }
 
     fn declared(&self) -> MutexGuard<'_, IndexMap<&'static str, Declared>> {
-        self.declared.lock().unwrap_or_else(PoisonError::into_inner)
+        self.declared.locked()
     }
 }
 

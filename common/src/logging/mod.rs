@@ -15,6 +15,7 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
 use crate::config::Settings;
+use crate::locked::Locked;
 
 /// Who reads the log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -132,7 +133,7 @@ pub(crate) fn log_as_json(error: &anyhow::Error) -> bool {
 }
 
 fn floods() -> MutexGuard<'static, Option<Floods>> {
-    FLOODS.lock().unwrap_or_else(PoisonError::into_inner)
+    FLOODS.locked()
 }
 
 fn write(line: Line) {

@@ -56,16 +56,16 @@ impl Printer {
 
     /// Starts a map that is printed entry by entry. With its keys in order, the text is what
     /// [`print`](Self::print) gives for the whole.
-    pub fn begin_map(&mut self) -> io::Result<()> {
+    pub(super) fn begin_map(&mut self) -> io::Result<()> {
         self.end_document()
     }
 
-    pub fn map_entry(&mut self, key: &str, value: &Value) -> io::Result<()> {
+    pub(super) fn map_entry(&mut self, key: &str, value: &Value) -> io::Result<()> {
         self.layout.map_entry(&mut self.page, std::mem::take(&mut self.empty), key, value);
         self.write_page()
     }
 
-    pub fn end_map(&mut self) -> io::Result<()> {
+    pub(super) fn end_map(&mut self) -> io::Result<()> {
         self.end(Brackets::MAP)
     }
 

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
+use crate::locked::Locked;
 use crate::tree::LARGEST_BYTES;
 
 const BEGIN: &str = "-----BEGIN PGP MESSAGE-----";
@@ -62,7 +63,7 @@ impl Gpg {
     }
 
     fn decrypt(&self, message: &str) -> Result<String> {
-        let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || self.known.locked();
         if let Some(plain) = known().get(message) {
             return Ok(plain.clone());
         }

@@ -17,6 +17,7 @@ pub use outline::Outline;
 use serde_json::Value;
 
 use self::pipeline::{Format, Pipeline};
+use crate::locked::Locked;
 use crate::template::{self, RenderError, Scope, Templates};
 use crate::tree::{Tree, TreePath};
 use crate::{data, yaml};
@@ -109,7 +110,7 @@ impl Renderer {
             File::Data(data) => Ok(Some(data)),
             File::Template(pipeline, last) => {
                 let rendered = self.templates.render(path, &scope())?;
-                let last = || last.lock().unwrap_or_else(PoisonError::into_inner);
+                let last = || last.locked();
                 if let Some(same) = last().as_ref().filter(|it| it.text == rendered.text) {
                     return Ok(Some(same.data.clone()));
                 }

@@ -1,16 +1,16 @@
 //! What it takes to be a long-running process.
 
 mod flags;
-mod manager;
 mod reloads;
+mod systemd;
 
 use std::panic::Location;
 
 use anyhow::{Context, Result, ensure};
 pub use flags::{Chapter, ServiceFlags};
-pub use manager::Manager;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use reloads::Reloads;
+pub use systemd::Systemd;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 

@@ -75,7 +75,7 @@ const UNMARKED: [&str; 4] = ["backups", "chunks", "files", "objects"];
 
 /// Fails if a later release has written any file under `dir`. Some are replaced when they cannot be
 /// read, and opening a database changes it, so this comes before all else.
-pub fn refuse_newer(dir: &Path) -> Result<()> {
+pub(super) fn refuse_newer(dir: &Path) -> Result<()> {
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         let (path, kind) = (entry.path(), entry.file_type()?);
         if kind.is_dir() && !UNMARKED.iter().any(|name| entry.file_name() == *name) {

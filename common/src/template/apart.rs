@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use minijinja::value::ValueKind;
 use minijinja::{Environment, Output, State, Value};
@@ -13,6 +13,7 @@ use serde_json::Value as Json;
 
 use super::error::{explain, fault, placed};
 use super::{DIALECT, RenderError, Result, Scope, convert, filters, rewrite, source, tags};
+use crate::locked::Locked;
 use crate::panics;
 use crate::tree::{Tree, TreePath};
 
@@ -150,7 +151,7 @@ impl Recorder {
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.locked()
     }
 }
 

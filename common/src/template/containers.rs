@@ -5,7 +5,7 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use brine_wire::limits::DEPTH;
 use indexmap::IndexMap;
@@ -15,6 +15,7 @@ use minijinja::{ErrorKind, State, Value};
 use super::arguments::{bind, entries, split};
 use super::error::fault;
 use super::{Result, convert};
+use crate::locked::Locked;
 
 pub(super) type List = Shared<Vec<Value>>;
 pub(super) type Dict = Shared<IndexMap<Value, Value>>;
@@ -33,7 +34,7 @@ impl<T> Shared<T> {
     }
 
     fn lock(&self) -> MutexGuard<'_, T> {
-        self.content.lock().unwrap_or_else(PoisonError::into_inner)
+        self.content.locked()
     }
 
     /// Makes a value ready to be put inside. If it holds this container, it sinks without end.

@@ -45,7 +45,7 @@ impl RenderError {
     }
 
     /// The same for a file of secrets: its lines keep only their keys and the shape of their tags.
-    pub fn without_values(mut self) -> Self {
+    pub(crate) fn without_values(mut self) -> Self {
         for (_, text, is_text) in &mut self.excerpt {
             *text = hide_values(text, *is_text);
         }

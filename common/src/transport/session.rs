@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::marker::PhantomData;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use super::connection::{Line, QUEUE_BYTES};
 use super::gauge::{self, Charge};
 use super::{Connection, LinkError};
+use crate::locked::Locked;
 
 /// A session ends after this many heartbeat intervals in a row in which nothing arrived.
 const MISSED_HEARTBEATS: u32 = 3;
@@ -236,19 +237,19 @@ impl Calls {
 impl Core {
     /// Envelopes are queued under the lock that numbers them, so they leave in order.
     fn send(&self, packet: &[u8]) {
-        let mut sealer = self.sealer.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sealer = self.sealer.locked();
         for envelope in sealer.seal(packet) {
             self.line.send(&envelope);
         }
     }
 
     fn send_heartbeat(&self) {
-        let mut sealer = self.sealer.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sealer = self.sealer.locked();
         self.line.send(&sealer.heartbeat());
     }
 
     fn calls(&self) -> MutexGuard<'_, Calls> {
-        self.calls.lock().unwrap_or_else(PoisonError::into_inner)
+        self.calls.locked()
     }
 }
 

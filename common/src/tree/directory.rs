@@ -4,13 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::fcntl::{self, OFlag};
 use nix::sys::stat::Mode;
 
 use super::{Content, LARGEST_BYTES, Tree, TreePath};
+use crate::locked::Locked;
 
 /// Links between folders can multiply the paths of a small tree without end.
 const MOST_ENTRIES: usize = 1_000_000;
@@ -117,7 +118,7 @@ struct Found {
 
 impl Tree for Directory {
     fn read(&self, path: &TreePath) -> Result<Option<Arc<[u8]>>> {
-        let files = || self.files.lock().unwrap_or_else(PoisonError::into_inner);
+        let files = || self.files.locked();
         if let Some(known) = files().get(path) {
             return Ok(known.clone());
         }
@@ -130,7 +131,7 @@ impl Tree for Directory {
     }
 
     fn list(&self) -> Result<Arc<[TreePath]>> {
-        let mut listing = self.listing.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut listing = self.listing.locked();
         if let Some(known) = &*listing {
             return Ok(known.clone());
         }

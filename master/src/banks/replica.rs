@@ -6,11 +6,12 @@
 //! a group because the other has it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use brine_common::clock::Timestamp;
+use brine_common::locked::Locked;
 use brine_wire::StoreId;
 use brine_wire::banks::{Batch, Page, Parcel, Query, Slot, Sum, Sums, Survey};
 use tokio::sync::watch;
@@ -271,5 +272,5 @@ fn earlier(now: Timestamp, by: Duration) -> Timestamp {
 }
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    mutex.locked()
 }

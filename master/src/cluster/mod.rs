@@ -25,9 +25,10 @@ mod view;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Result, ensure};
+use brine_common::locked::Locked;
 use brine_common::service::blocking;
 use brine_common::stored::Format;
 use brine_common::transport::{Address, Credentials, Sender};
@@ -229,7 +230,7 @@ impl Cluster {
 
     fn open_reception(&self) {
         let now = self.look(front);
-        if self.0.front.lock().unwrap_or_else(PoisonError::into_inner).replace(now) == Some(now) {
+        if self.0.front.locked().replace(now) == Some(now) {
             return;
         }
         self.0.reception.send_replace(now.map(|founding| {
@@ -239,7 +240,7 @@ impl Cluster {
     }
 
     fn lines(&self) -> MutexGuard<'_, BTreeMap<Address, Line>> {
-        self.0.lines.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lines.locked()
     }
 }
 

@@ -6,7 +6,7 @@ use std::thread::available_parallelism;
 use anyhow::Result;
 use brine_common::cli;
 use brine_common::config::Role;
-use brine_common::service::{self, Chapter, Manager, ServiceFlags};
+use brine_common::service::{self, Chapter, ServiceFlags, Systemd};
 use clap::Parser;
 
 use crate::config::Config;
@@ -26,13 +26,13 @@ struct Flags {
 pub fn main() -> Result<ExitCode> {
     // SAFETY: the program has only just begun, and has started no thread.
     #[allow(unsafe_code)]
-    let manager = unsafe { Manager::take_from_environment() };
+    let systemd = unsafe { Systemd::take_from_environment() };
     let Flags { service } = cli::parse();
     let check = |settings: &_| Config::read_strictly(settings).map(drop);
     if let Some((settings, reloads)) = service.start(Role::Master, check, chapters)? {
         let config = Config::read(&settings)?;
         let threads = available_parallelism().map_or(2, |cores| cores.get().clamp(2, IO_THREADS));
-        service::run(threads, crate::service::run(config, reloads, manager))?;
+        service::run(threads, crate::service::run(config, reloads, systemd))?;
     }
     Ok(ExitCode::SUCCESS)
 }

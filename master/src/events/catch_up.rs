@@ -2,9 +2,10 @@
 //! tells it from a backup of itself.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use brine_common::locked::Locked;
 use brine_wire::MemberId;
 
 use super::store::Standing;
@@ -54,7 +55,7 @@ impl CatchUp {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.locked()
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use brine_common::clock::Timestamp;
+use brine_common::locked::Locked;
 use brine_common::transport::Responder;
 use brine_wire::events::{EventBatch, EventId, Reading};
 use brine_wire::random;
@@ -138,7 +139,7 @@ impl Inbox {
     }
 
     fn waiting(&self) -> MutexGuard<'_, Waiting> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+        self.waiting.locked()
     }
 }
 

@@ -1,9 +1,10 @@
 //! The commits that minions have opened, kept so that a state run reads the same ones to its end.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use brine_common::locked::Locked;
 use brine_wire::files::ViewId;
 
 use crate::git::GitView;
@@ -47,6 +48,6 @@ impl Views {
     }
 
     fn all(&self) -> MutexGuard<'_, Vec<Kept>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.locked()
     }
 }

@@ -1,9 +1,10 @@
 //! A folder of one commit as a tree of files. Nothing is checked out.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use brine_common::locked::Locked;
 use brine_common::tree::{Tree, TreePath};
 use gix_hash::ObjectId;
 use gix_object::tree::EntryKind;
@@ -55,7 +56,7 @@ impl Commit {
     }
 
     fn folder(&self, id: ObjectId) -> Result<Arc<Folder>> {
-        let folders = || self.folders.lock().unwrap_or_else(PoisonError::into_inner);
+        let folders = || self.folders.locked();
         if let Some(known) = folders().get(&id) {
             return Ok(known.clone());
         }
@@ -150,7 +151,7 @@ impl Tree for Subtree {
     }
 
     fn list(&self) -> Result<Arc<[TreePath]>> {
-        let mut listing = self.listing.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut listing = self.listing.locked();
         if let Some(known) = &*listing {
             return Ok(known.clone());
         }

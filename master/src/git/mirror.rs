@@ -8,11 +8,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use brine_common::clock::Timestamp;
+use brine_common::locked::Locked;
 use brine_common::service::blocking;
 use brine_common::stored::{self, Format};
 use gix_hash::ObjectId;
@@ -256,7 +257,7 @@ impl Fetched {
             .iter()
             .find_map(|kind| self.state.refs.get(&format!("refs/{kind}/{name}")))?;
         let id = ObjectId::from_hex(id.as_bytes()).ok()?;
-        let mut commits = self.commits.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut commits = self.commits.locked();
         Some(commits.entry(id).or_insert_with(|| Commit::new(id, self.objects.clone())).clone())
     }
 

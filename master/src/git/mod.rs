@@ -12,11 +12,12 @@ mod view;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use brine_common::clock::Timestamp;
+use brine_common::locked::Locked;
 use brine_wire::files::{Purpose, UpdateGit};
 use futures_util::future::{join_all, try_join_all};
 use mirror::Mirror;
@@ -127,7 +128,7 @@ impl Remotes {
     pub(crate) async fn view(&self) -> Result<Arc<GitView>> {
         let Shared { mounts, includes, latest } = &*self.0;
         try_join_all(mounts.iter().map(|(_, mirror)| mirror.fetched(FIRST_FETCH))).await?;
-        let mut latest = latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = latest.locked();
         let mut states = BTreeMap::new();
         let fetched = mounts.iter().flat_map(|(_, mirror)| {
             states.entry(mirror.remote.url()).or_insert_with(|| mirror.standing().fetched).clone()

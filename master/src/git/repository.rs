@@ -6,9 +6,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use brine_common::locked::Locked;
 use brine_common::tree::LARGEST_BYTES;
 use gix_hash::ObjectId;
 use gix_object::Find;
@@ -89,7 +90,7 @@ impl Objects {
 
     /// An object's content, which is checked against its id.
     pub(super) fn read(&self, id: ObjectId) -> Result<Arc<[u8]>> {
-        let cache = || self.repository.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        let cache = || self.repository.cache.locked();
         if let Some(known) = cache().objects.get(&id) {
             return Ok(known.clone());
         }
@@ -126,7 +127,7 @@ impl Objects {
     }
 
     fn store(&self, like: ObjectId) -> Result<Arc<gix_odb::Store>> {
-        let mut store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut store = self.store.locked();
         if let Some(open) = &*store {
             return Ok(open.clone());
         }

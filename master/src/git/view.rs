@@ -1,9 +1,10 @@
 //! The remotes at one moment, as the trees of each environment.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
+use brine_common::locked::Locked;
 use brine_common::pillar::Source;
 use brine_common::render::{Gpg, Renderer};
 use brine_common::tree::{Layers, Tree, TreePath};
@@ -167,7 +168,7 @@ impl GitView {
 
     fn renderer(&self, chosen: Vec<&Chosen<'_>>, gpg: &Gpg) -> Result<Arc<Renderer>> {
         let key = Vec::from_iter(chosen.iter().map(|Chosen(place, _, commit)| (*place, commit.id)));
-        let mut renderers = self.renderers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut renderers = self.renderers.locked();
         if let Some(known) = renderers.get(&key) {
             return Ok(known.clone());
         }

@@ -5,9 +5,10 @@
 //! compilation of the templates.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use brine_common::locked::Locked;
 use brine_common::pillar::{PillarError, Roots, Source};
 
 /// The most different complaints that are logged about one edition.
@@ -31,7 +32,7 @@ impl Editions {
 
     /// It uses the disk.
     pub(super) fn since(&self, asked: Instant) -> Arc<Edition> {
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = self.latest.locked();
         if let Some(edition) = latest.as_ref().filter(|edition| edition.opened > asked) {
             return edition.clone();
         }
@@ -44,7 +45,7 @@ impl Editions {
 impl Edition {
     /// Whether a complaint should be logged, so that one fault is not logged for a whole fleet.
     pub(super) fn is_news(&self, complaint: &str) -> bool {
-        let mut made = self.complaints.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut made = self.complaints.locked();
         made.len() < COMPLAINTS && made.insert(complaint.to_owned())
     }
 }

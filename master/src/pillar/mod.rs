@@ -6,12 +6,13 @@ mod transfers;
 
 use std::collections::HashMap;
 use std::num::NonZero;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use brine_common::config::Settings;
 use brine_common::live::Live;
+use brine_common::locked::Locked;
 use brine_common::pillar::{self, Pillar, PillarError, Roots, Subject};
 use brine_common::service::blocking;
 use brine_common::target::{Nodegroups, Target, Verdicts};
@@ -160,7 +161,7 @@ impl Pillars {
     }
 
     fn line(&self, minion: &MinionId) -> Arc<tokio::sync::Mutex<()>> {
-        let mut lines = self.0.lines.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lines = self.0.lines.locked();
         if let Some(line) = lines.get(minion).and_then(Weak::upgrade) {
             return line;
         }

@@ -1,10 +1,11 @@
 //! Pillars that are too large for one message, kept while their minions read them.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use brine_common::locked::Locked;
 use brine_wire::MinionId;
 use brine_wire::pillar::{PIECE_BYTES, PillarPiece, ReadPillar};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -90,7 +91,7 @@ impl Transfers {
     }
 
     fn kept(&self) -> MutexGuard<'_, BTreeMap<(MinionId, u64), Kept>> {
-        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+        self.kept.locked()
     }
 }
 

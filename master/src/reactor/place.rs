@@ -1,9 +1,10 @@
 //! How far the reactor has come in the event log, on disk.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::Result;
+use brine_common::locked::Locked;
 use brine_common::stored::Format;
 use serde::{Deserialize, Serialize};
 
@@ -42,20 +43,16 @@ impl Bookmark {
     }
 
     pub(super) fn saved(&self) -> Option<Place> {
-        *locked(&self.saved)
+        *self.saved.locked()
     }
 
     /// The place is asked for last, so that an earlier one never replaces a later.
     pub(super) fn save(&self, place: impl FnOnce() -> Option<Place>) -> Result<()> {
-        let (_writing, place) = (locked(&self.writing), place());
+        let (_writing, place) = (self.writing.locked(), place());
         if place != self.saved() {
             FORMAT.save(&self.path, &place)?;
-            *locked(&self.saved) = place;
+            *self.saved.locked() = place;
         }
         Ok(())
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::num::{NonZeroU8, NonZeroUsize};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::config::{OneOrMany, Seconds, Settings};
+use brine_common::locked::Locked;
 use brine_common::service::{Complaint, blocking};
 use brine_common::target::Pattern;
 use brine_common::terminal::neutralise;
@@ -200,7 +201,7 @@ impl Rule {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.locked()
     }
 }
 

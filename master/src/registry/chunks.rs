@@ -11,10 +11,11 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use brine_common::locked::Locked;
 use brine_common::stored::{self, Format};
 use brine_wire::{Chunk, ChunkHash, ChunkRef, Scope, codec};
 use redb::{ReadableTable, TableDefinition, WriteTransaction};
@@ -85,11 +86,11 @@ impl StoredChunk {
 
     /// Notes that a query over a ring may come back for it.
     pub(crate) fn touch(&self) {
-        *self.touched.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        *self.touched.locked() = Instant::now();
     }
 
     pub(super) fn untouched_for(&self, now: Instant) -> Duration {
-        now.saturating_duration_since(*self.touched.lock().unwrap_or_else(PoisonError::into_inner))
+        now.saturating_duration_since(*self.touched.locked())
     }
 
     fn load(&self) -> Result<Vec<u8>> {
@@ -123,7 +124,7 @@ impl StoredChunk {
 
 impl Drop for StoredChunk {
     fn drop(&mut self) {
-        let mut released = self.shelf.released.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut released = self.shelf.released.locked();
         released.push((self.name.hash, self.entry.in_file));
     }
 }
@@ -231,7 +232,7 @@ impl ChunkStore {
 
     /// Deletes the chunks that nothing holds any more.
     pub(crate) fn reclaim(&mut self) -> Result<()> {
-        let lock = || self.shelf.released.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = || self.shelf.released.locked();
         let mut released = std::mem::take(&mut *lock());
         // A chunk may have been stored again since it was released.
         released

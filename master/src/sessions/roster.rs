@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use brine_common::locked::Locked;
 use brine_common::transport::Sender;
 use brine_wire::relay::Challenge;
 use brine_wire::{Admission, InstanceId, MinionId, Probe, StoreId, ToMinion};
@@ -81,7 +82,7 @@ impl Roster {
     /// The minions whose way to this master has changed since the last call. A nudge may have been
     /// lost with the old one.
     pub(crate) fn take_moved(&self) -> HashSet<MinionId> {
-        std::mem::take(&mut locked(&self.0.moved))
+        std::mem::take(&mut self.0.moved.locked())
     }
 
     /// How many services are connected to this master itself.
@@ -161,11 +162,11 @@ impl Roster {
     }
 
     pub(super) fn note_moved(&self, minions: impl IntoIterator<Item = MinionId>) {
-        locked(&self.0.moved).extend(minions);
+        self.0.moved.locked().extend(minions);
     }
 
     pub(super) fn outposts(&self) -> MutexGuard<'_, HashMap<StoreId, Outpost>> {
-        locked(&self.0.outposts)
+        self.0.outposts.locked()
     }
 
     fn note_change(&self, id: &MinionId) {
@@ -178,12 +179,8 @@ impl Roster {
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<MinionId, Occupant>> {
-        locked(&self.0.seats)
+        self.0.seats.locked()
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Occupant {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use brine_common::cli;
 use brine_common::config::{Role, Settings};
-use brine_common::service::{self, Chapter, Manager, ServiceFlags};
+use brine_common::service::{self, Chapter, ServiceFlags, Systemd};
 use clap::Parser;
 
 use crate::config::Config;
@@ -27,13 +27,13 @@ struct Flags {
 pub fn main() -> Result<ExitCode> {
     let Flags { service, finish_jobs } = cli::parse();
     // SAFETY: the program has only just begun, and has started no thread.
-    let (manager, stand_in) = unsafe {
-        (Manager::take_from_environment(), finish_jobs.then(|| StandIn::leave()).transpose()?)
+    let (systemd, stand_in) = unsafe {
+        (Systemd::take_from_environment(), finish_jobs.then(|| StandIn::leave()).transpose()?)
     };
     let check = |settings: &Settings| Config::read_strictly(settings.clone()).map(drop);
     if let Some((settings, reloads)) = service.start(Role::Minion, check, chapters)? {
         let config = Config::read(settings)?;
-        service::run(1, crate::service::run(config, reloads, manager, stand_in))?;
+        service::run(1, crate::service::run(config, reloads, systemd, stand_in))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,10 +1,11 @@
 //! What stays the same from the start of a state run to its end: one master, one pillar, and one
 //! commit of the files. Every function that the run calls sees these.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, bail};
 use brine_common::data;
+use brine_common::locked::Locked;
 use brine_common::target::Nodegroups;
 use brine_wire::pillar::Revision;
 use serde_json::{Map, Value};
@@ -86,7 +87,7 @@ impl Pinned {
     }
 
     pub(super) fn kept_grains(&self) -> MutexGuard<'_, Option<Arc<Map<String, Value>>>> {
-        self.grains.lock().unwrap_or_else(PoisonError::into_inner)
+        self.grains.locked()
     }
 }
 

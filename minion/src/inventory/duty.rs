@@ -1,9 +1,10 @@
 //! Which of the sessions with one cluster sends it a type's chunks. The members pass them on.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
+use brine_common::locked::Locked;
 use brine_wire::cluster::FoundingId;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -24,7 +25,7 @@ pub(super) struct Duty {
 impl Duties {
     /// A master that is alone has one session, which always gets the duty.
     pub(super) fn share(&self, cluster: Option<FoundingId>) -> Duty {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.0.locked();
         all.retain(|_, is_taken| is_taken.sender_count() > 1);
         let is_taken = cluster.map(|cluster| all.entry(cluster).or_default().clone());
         Duty { is_taken: is_taken.unwrap_or_default(), is_mine: false }

@@ -1,10 +1,11 @@
 //! Keeps one master's inventories equal to the minion's, for as long as one session lasts.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use brine_common::locked::Locked;
 use brine_common::transport::{Address, Sender};
 use brine_wire::cluster::FoundingId;
 use brine_wire::register::Heads;
@@ -136,7 +137,7 @@ impl Registrar {
     }
 
     fn lanes(&self) -> MutexGuard<'_, Lanes> {
-        self.lanes.lock().unwrap_or_else(PoisonError::into_inner)
+        self.lanes.locked()
     }
 }
 

@@ -9,10 +9,11 @@ mod routes;
 mod unasked;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use brine_common::locked::Locked;
 use brine_common::transport::Sender;
 use brine_wire::cluster::FoundingId;
 use brine_wire::jobs::{About, Jid, Order, PartId};
@@ -223,7 +224,7 @@ impl Jobs {
     }
 
     fn known(&self) -> MutexGuard<'_, HashMap<(StoreId, Jid), Known>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.locked()
     }
 }
 

@@ -5,11 +5,12 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use brine_common::clock::Timestamp;
+use brine_common::locked::Locked;
 use brine_common::service::{Complaint, blocking};
 use brine_wire::jobs::Part;
 use brine_wire::reactions::ReactionKey;
@@ -55,7 +56,7 @@ impl Reactions {
     pub(super) async fn turn(&self, key: ReactionKey, part: &Part) -> Turn {
         let scope = key.and(part.rtype.as_str());
         let lock = {
-            let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut turns = self.turns.locked();
             let lock = turns.get(&scope).and_then(Weak::upgrade).unwrap_or_default();
             turns.insert(scope, Arc::downgrade(&lock));
             lock
@@ -102,7 +103,7 @@ impl Turn {
             // The keeper has logged a failure. Later jobs are told that the outcome is not known.
             let _ = reactions.enter(Entry::End(endings)).await;
         }
-        let mut turns = reactions.turns.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut turns = reactions.turns.locked();
         drop(held);
         if turns.get(&scope).is_some_and(|lock| lock.strong_count() == 0) {
             turns.remove(&scope);

@@ -5,11 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::Result;
 use brine_common::clock::Timestamp;
+use brine_common::locked::Locked;
 use brine_common::service::{Complaint, blocking};
 use brine_common::stored::Format;
 use brine_common::transport::{Address, Backoff, Sender};
@@ -208,7 +209,7 @@ impl Unasked {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.locked()
     }
 }
 

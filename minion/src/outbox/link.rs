@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use brine_common::locked::Locked;
 use brine_common::service::blocking;
 use brine_common::transport::{Address, Backoff, CallError, LinkError, PendingReply, Sender};
 use brine_wire::events::{ConfirmCopies, EventBatch, EventReply};
@@ -12,8 +13,8 @@ use brine_wire::{MasterIdentity, ToMaster};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::Outbox;
 use super::queue::{Delivery, Queued, Receipt, Unconfirmed};
-use super::{Outbox, lock};
 
 /// How many batches may await their replies.
 const WINDOW: usize = 4;
@@ -90,7 +91,7 @@ impl Link<'_> {
                 Backoff::default()
             });
             sleep(backoff.next_wait()).await;
-            lock(&self.delivery).start_over();
+            self.delivery.locked().start_over();
         }
     }
 
@@ -113,7 +114,7 @@ impl Link<'_> {
         }
         let (outbox, delivery) = (self.outbox.clone(), self.delivery.clone());
         let record = move || {
-            outbox.with_queue(|queue, now| lock(&delivery).handle_confirmation(queue, now, asked))
+            outbox.with_queue(|queue, now| delivery.locked().handle_confirmation(queue, now, asked))
         };
         blocking(record).await?;
         self.outbox.0.changed.send_replace(());
@@ -167,7 +168,7 @@ impl Link<'_> {
         let unconfirmed = self.unconfirmed.clone();
         let step = move || {
             outbox.with_queue(|queue, now| {
-                let mut delivery = lock(&delivery);
+                let mut delivery = delivery.locked();
                 if let Some((receipt, reply)) = answered {
                     delivery.handle_reply(queue, now, receipt, reply)?;
                 }

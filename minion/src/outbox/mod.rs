@@ -11,11 +11,12 @@ mod queue;
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use brine_common::config::Seconds;
+use brine_common::locked::Locked;
 use brine_common::service::blocking;
 use brine_common::transport::Address;
 use brine_common::{settings, stored};
@@ -159,7 +160,7 @@ impl Outbox {
     }
 
     fn hand_over(&self, draft: Draft, caller: Caller) {
-        let mut waiting = lock(&self.0.waiting);
+        let mut waiting = self.0.waiting.locked();
         waiting.events.push_back((draft, caller));
         if !std::mem::replace(&mut waiting.writing, true) {
             let outbox = self.clone();
@@ -182,7 +183,7 @@ impl Outbox {
     }
 
     fn take_group(&self) -> Option<(Vec<Draft>, Vec<Caller>)> {
-        let mut waiting = lock(&self.0.waiting);
+        let mut waiting = self.0.waiting.locked();
         let mut bytes = 0;
         let fits = |(_, caller): &&(Draft, Caller)| {
             let before = bytes;
@@ -198,15 +199,11 @@ impl Outbox {
         &self,
         work: impl FnOnce(&mut Queue<Folder>, Reading) -> Result<T>,
     ) -> Result<T> {
-        let mut queue = lock(&self.0.queue);
+        let mut queue = self.0.queue.locked();
         let (outcome, heard) = (work(&mut queue, folder::now()), queue.heard());
         self.0.heard.send_if_modified(|known| std::mem::replace(known, heard) != heard);
         outcome.with_context(|| format!("in the outbox {}", self.0.dir.display()))
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

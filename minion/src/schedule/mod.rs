@@ -10,9 +10,10 @@ mod task;
 mod tests;
 mod timetable;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use brine_common::locked::Locked;
 use brine_common::service::{Complaint, blocking};
 use brine_common::stored::Format;
 use jiff::ZonedDateTime;
@@ -49,7 +50,7 @@ impl Schedule {
 
     /// The jobs, as the latest pillar has them.
     pub(crate) fn orders(&self, minion: &Minion) -> MutexGuard<'_, Orders<Task>> {
-        let mut orders = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut orders = self.0.locked();
         orders.follow(minion.pillar.part(Task::KEY));
         orders
     }

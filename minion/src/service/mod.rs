@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use brine_common::clock::Timestamp;
 use brine_common::control;
-use brine_common::service::{self, Manager, Reloads, Signals};
+use brine_common::service::{self, Reloads, Signals, Systemd};
 use brine_wire::{Call, InstanceId};
 pub(crate) use stand_in::StandIn;
 pub(crate) use succession::{StopSettings, is_leaving};
@@ -41,15 +41,15 @@ pub(crate) struct Minion {
 pub(crate) async fn run(
     config: Config,
     reloads: Reloads,
-    manager: Manager,
+    systemd: Systemd,
     stand_in: Option<StandIn>,
 ) -> Result<()> {
     let mut signals = Signals::catch()?;
     service::open_file_limit()?;
-    let (config, watchdog) = (Arc::new(config), tokio::spawn(manager.clone().feed_watchdog()));
+    let (config, watchdog) = (Arc::new(config), tokio::spawn(systemd.clone().feed_watchdog()));
     let claim = tokio::select! {
         biased;
-        claim = succession::claim(&config.paths.data, &manager) => claim?,
+        claim = succession::claim(&config.paths.data, &systemd) => claim?,
         () = signals.stop() => return Ok(()),
     };
     let caller = Caller::new(&config, Some(InstanceId::new(Timestamp::now().0)))?;
@@ -66,7 +66,7 @@ pub(crate) async fn run(
     };
     let clients = control::Server::bind(&config.paths.sockets)?;
     Beacons::start(&minion).await;
-    manager.ready(&format!("minion {} has started", config.id));
+    systemd.ready(&format!("minion {} has started", config.id));
 
     tokio::spawn(functions::keep_mine_filled(minion.clone()));
     Schedule::start(&minion);
@@ -82,7 +82,7 @@ pub(crate) async fn run(
         signals.reload_until_stop(async || reload(&reloads, &minion).await).await;
         // A process that stays behind must not vouch for the next one.
         watchdog.abort();
-        manager.stopping();
+        systemd.stopping();
         succession::finish_jobs(&minion, stand_in, &mut signals).await
     };
     let _leaving = tokio::select! {

@@ -27,9 +27,8 @@ impl StandIn {
         awaited.thread_block()?;
         let stand_in = getpid();
         // SAFETY: with one thread, the child may do all that the parent could.
-        if let ForkResult::Parent { child } =
-            unsafe { fork() }.context("cannot start the service")?
-        {
+        let forked = unsafe { fork() }.context("cannot start the service")?;
+        if let ForkResult::Parent { child } = forked {
             std::process::exit(stand_for(child, awaited)?);
         }
         set_pdeathsig(Signal::SIGKILL)?;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use brine_common::config::Seconds;
-use brine_common::service::{Manager, Signals};
+use brine_common::service::{Signals, Systemd};
 use brine_common::settings;
 use brine_common::stored::{self, InUse, try_lock};
 use tokio::time::{sleep, timeout};
@@ -43,7 +43,7 @@ settings! {
 }
 
 /// Claims the data, and waits for that if the service which has it is stopping.
-pub(super) async fn claim(data: &Path, manager: &Manager) -> Result<File> {
+pub(super) async fn claim(data: &Path, systemd: &Systemd) -> Result<File> {
     let (began, mut next_in_line) = (Instant::now(), None);
     loop {
         let refusal = match stored::claim(data, "brine-minion") {
@@ -55,7 +55,7 @@ pub(super) async fn claim(data: &Path, manager: &Manager) -> Result<File> {
             // One of those jobs may be waiting for systemd to hear this.
             next_in_line
                 .iter()
-                .for_each(|_| manager.ready("waiting for the last service's jobs to end"));
+                .for_each(|_| systemd.ready("waiting for the last service's jobs to end"));
         }
         if next_in_line.is_none() && began.elapsed() > CLAIM_PATIENCE {
             return Err(refusal);

@@ -1,9 +1,10 @@
 //! `state.check`: what a tree uses that Brine lacks.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
+use brine_common::locked::Locked;
 use brine_common::render::{Outline, Renderer};
 use brine_common::target::Pattern;
 use brine_common::template::Functions;
@@ -81,7 +82,7 @@ pub(super) fn survey(library: &mut Library) -> Result<Return> {
     let lacking = lacking.into_iter().map(|(what, places)| {
         (what, Value::from_iter(places.into_iter().map(|(file, line)| format!("{file}:{line}"))))
     });
-    let not_run = cautious.not_run.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let not_run = cautious.not_run.locked().clone();
     let value = json!({
         "environment": environment, "files": files, "lacking": Value::from_iter(lacking),
         "unchecked": unchecked, "not_run": not_run, "note": NOTE,
@@ -238,7 +239,7 @@ impl Functions for Cautious {
             return Functions::call(&self.work, call);
         }
         if !name.starts_with("log.") {
-            self.not_run.lock().unwrap_or_else(PoisonError::into_inner).insert(name.clone());
+            self.not_run.locked().insert(name.clone());
         }
         Ok("".into())
     }

@@ -1,10 +1,11 @@
 //! One environment of a master's file server, as a tree that does not change.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use brine_common::locked::Locked;
 use brine_common::tree::{Content, LARGEST_BYTES, Tree, TreePath};
 use brine_wire::ToMaster;
 use brine_wire::files::{
@@ -144,7 +145,7 @@ impl ServedTree {
     }
 
     fn known(&self) -> MutexGuard<'_, HashMap<TreePath, Known>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.locked()
     }
 }
 

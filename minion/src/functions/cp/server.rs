@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
+use brine_common::locked::Locked;
 use brine_common::target::Nodegroups;
 use brine_common::tree::{Content, Tree, TreePath};
 use brine_wire::files::{OpenFiles, OpenedFiles, Shelf, ViewId};
@@ -153,7 +154,7 @@ impl FileServer {
 
     fn opened(&self, environment: &str) -> Result<Opened> {
         ensure!(!matches!(environment, "" | "." | ".."), "{environment:?} is no environment");
-        let mut all = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.opened.locked();
         if let Some(known) = all.get(environment) {
             return Ok(known.clone());
         }

@@ -1,11 +1,12 @@
 //! Where the pillar comes from: a master, or this host's own files. The service keeps the last one
 //! in memory, and never on disk.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use brine_common::config::Settings;
+use brine_common::locked::Locked;
 use brine_common::pillar::{self, Roots, Subject};
 use brine_common::render::Gpg;
 use brine_common::service::blocking;
@@ -109,7 +110,7 @@ impl HeldPillar {
     }
 
     fn values(&self) -> MutexGuard<'_, Option<Arc<Supplied>>> {
-        self.values.lock().unwrap_or_else(PoisonError::into_inner)
+        self.values.locked()
     }
 
     /// The caller has the turn.

@@ -13,11 +13,12 @@ use std::collections::HashMap;
 use std::fmt;
 use std::num::NonZeroU16;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
 use brine_common::arguments::bind;
 use brine_common::config::Paths;
+use brine_common::locked::Locked;
 use brine_common::service::blocking;
 use brine_wire::Call;
 use tokio::sync::Semaphore;
@@ -130,7 +131,7 @@ impl Ssh {
     }
 
     fn connection(&self, host: &SshHost) -> Arc<Connection> {
-        let mut connections = self.0.connections.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut connections = self.0.connections.locked();
         let entry = connections.entry(connection::name(host));
         entry.or_insert_with_key(|name| Arc::new(Connection::new(name.clone()))).clone()
     }

@@ -9,6 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
+use brine_common::locked::Locked;
 use brine_common::service::Complaint;
 use brine_common::stored::{self, Format};
 use serde_json::{Map, Value};
@@ -65,7 +66,7 @@ impl Survey {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.locked()
     }
 
     /// The hosts can give it all again, so a fault is only warned of.
@@ -123,7 +124,7 @@ impl Ssh {
         let stored = { survey.state().hosts.is_none() }.then(|| survey.load());
         let named: HashMap<_, _> =
             hosts.values().map(|host| (connection::name(host), host)).collect();
-        let mut connections = self.0.connections.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut connections = self.0.connections.locked();
         connections.retain(|name, _| named.contains_key(name));
         drop(connections);
 

@@ -5,8 +5,9 @@ mod host;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use brine_common::locked::Locked;
 use brine_common::yaml::{self, YamlError};
 use brine_wire::packed;
 
@@ -54,13 +55,13 @@ impl Roster {
 
     /// The hosts of the last good reading, which are those of the inventory. It may read the disk.
     pub(crate) fn hosts(&self) -> Result<Hosts, SourceError> {
-        let last_good = self.last_good.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let last_good = self.last_good.locked().clone();
         let hosts = last_good.map_or_else(|| self.load(), |(_, hosts)| Ok(hosts));
         hosts.map_err(|fault| SourceError { name: self.to_string(), fault })
     }
 
     fn load(&self) -> Result<Hosts, Fault> {
-        let mut last_good = self.last_good.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_good = self.last_good.locked();
         let stamp = self.stamp();
         if let Some((_, hosts)) = last_good.as_ref().filter(|(read, _)| *read == stamp) {
             return Ok(hosts.clone());

@@ -2,9 +2,10 @@
 
 mod schedule;
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::{Result, bail, ensure};
+use brine_common::locked::Locked;
 use nix::unistd::Uid;
 use schedule::FIELDS;
 pub(crate) use schedule::{Schedule, Special, Time};
@@ -132,7 +133,7 @@ impl Crontab {
         edit: impl FnOnce(&mut Self) -> Edit,
     ) -> Result<Edit> {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = ONE_AT_A_TIME.locked();
         let mut tab = Self::read(work, user)?;
         let is_text = !tab.text().contains(char::REPLACEMENT_CHARACTER);
         let edit = edit(&mut tab);

@@ -40,7 +40,7 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
 
 /// Times whole commands, after one that makes the key and the outbox.
 pub(crate) fn call(minion: &Minion, live: &Master, sizes: &Sizes, tag: &str) -> Vec<f64> {
-    let send = || [timed(|| minion.call(&["event.send", tag])).0];
+    let send = || [timed(|| minion.call(&["event.send", tag]).ok()).0];
     send();
     let [seconds] = repeat(sizes.quick_runs, send);
     assert_eq!(live.events(tag).len(), sizes.quick_runs + 1, "each is logged once");

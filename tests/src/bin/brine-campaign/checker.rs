@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use serde_json::Value;
+
 use crate::history::{Entry, Fact, Holdings, Stamps};
 use crate::work::PILLAR_KEYS;
 
@@ -57,6 +59,9 @@ pub(crate) fn judge(history: &[Entry], is_soak: bool) -> Verdict {
                 let is_whole = pillar["a"].is_u64()
                     && PILLAR_KEYS.iter().all(|key| pillar[key] == pillar["a"]);
                 verdict.check(PILLAR_WHOLE, is_whole, || format!("{minion} got {pillar}"));
+            }
+            Fact::Healed { is_at_rest } => {
+                verdict.check(AGREE, *is_at_rest, || "the fleet did not come to rest".into())
             }
             Fact::Level { service, of, noise, samples } => {
                 verdict.level(service, of, *noise, samples)
@@ -117,6 +122,9 @@ impl Verdict {
                     {
                         let owed =
                             all.iter().rfind(|(at, _)| at < began).map(|(_, edition)| *edition);
+                        if owed.is_none() {
+                            continue;
+                        }
                         let found = editions.get(minion.as_str()).copied().flatten();
                         self.check(LOST, found >= owed, || {
                             format!("{master} had edition {found:?} of {minion} at {began:.1} s, after {owed:?}")
@@ -130,6 +138,8 @@ impl Verdict {
 
     fn keys(&mut self, history: &[Entry], held: &[&Holdings]) {
         let (mut standing, mut out_since) = (BTreeMap::new(), BTreeMap::new());
+        // Only a guest that has once got in shows anything by staying out.
+        let mut have_been_in = BTreeSet::new();
         for Entry { began, ended, fact } in history {
             match fact {
                 Fact::Accepted { guest } => _ = standing.insert(guest, Some(true)),
@@ -137,12 +147,15 @@ impl Verdict {
                     standing.insert(guest, (!reached.is_empty()).then_some(false));
                     out_since.extend(reached.iter().map(|master| ((guest, master), ended)));
                 }
-                Fact::Knocked { guest, master, got_in }
-                    if out_since.get(&(guest, master)).is_some_and(|it| *it < began) =>
-                {
-                    self.check(KEY_OUT, !got_in, || {
-                        format!("{guest} got in at {master} at {began:.1} s")
-                    });
+                Fact::Knocked { guest, master, got_in } => {
+                    have_been_in.extend(got_in.then_some(guest));
+                    if have_been_in.contains(guest)
+                        && out_since.get(&(guest, master)).is_some_and(|it| *it < began)
+                    {
+                        self.check(KEY_OUT, !got_in, || {
+                            format!("{guest} got in at {master} at {began:.1} s")
+                        });
+                    }
                 }
                 _ => {}
             }
@@ -167,6 +180,15 @@ impl Verdict {
                 });
             }
         }
+        // A minion that is killed as a reaction starts never runs it, so a few may be missing.
+        let promised = history
+            .iter()
+            .filter(|it| matches!(it.fact, Fact::Sent { promised: true, .. }))
+            .count();
+        let reacted = ran.iter().filter(|(_, token)| token.starts_with("event")).count();
+        self.check(LOST, reacted * 10 >= promised * 9, || {
+            format!("{promised} events caused {reacted} reactions")
+        });
         for entry in history {
             let Fact::Job { token, returned, never, .. } = &entry.fact else { continue };
             for (minion, has_run) in
@@ -180,15 +202,23 @@ impl Verdict {
 
     fn holdings(&mut self, history: &[Entry], held: &[&Holdings], is_soak: bool) {
         let wanted = last_editions(history);
+        let edition = history.iter().rev().find_map(|entry| match entry.fact {
+            Fact::Committed { edition } => Some(edition),
+            _ => None,
+        });
         for own @ Holdings { master, events, returns, stamps, .. } in held {
             let first = held[0];
             for (what, is_same) in [
                 ("inventories", *stamps == wanted),
                 ("keys", own.keys == first.keys),
+                ("pillars", own.pillar["a"] == edition.unwrap_or(0)),
                 (
                     "digests",
                     own.digests == first.digests
-                        && own.digests.as_object().is_some_and(|it| !it.is_empty()),
+                        && own
+                            .digests
+                            .as_object()
+                            .is_some_and(|it| !it.is_empty() && it.values().all(Value::is_string)),
                 ),
                 ("events", is_soak || *events == first.events),
                 ("returns", is_soak || *returns == first.returns),
@@ -210,7 +240,7 @@ impl Verdict {
                             format!("{master} lacks event {number} of {minion}")
                         });
                     }
-                    Fact::Job { token, jid: Some(_), returned, .. } => {
+                    Fact::Job { token, jid: Some(_), returned, .. } if !returned.is_empty() => {
                         let has =
                             |minion| returns.get(token).is_some_and(|all| all.contains(minion));
                         self.check(LOST, returned.iter().all(has), || {
@@ -235,9 +265,11 @@ impl Verdict {
         };
         let line =
             format!("{service}, {of}: {}", Vec::from_iter(medians.iter().map(show)).join(", "));
-        self.check(LEVEL, medians[3] as f64 <= medians[1] as f64 * GROWTH + noise as f64, || {
-            line.clone()
-        });
+        self.check(
+            LEVEL,
+            (1.0..=medians[1] as f64 * GROWTH + noise as f64).contains(&(medians[3] as f64)),
+            || line.clone(),
+        );
         self.levels.push(line);
     }
 }

@@ -58,13 +58,7 @@ pub(crate) fn make(
     while Instant::now() < end || !open.is_empty() {
         let now = Instant::now();
         open.extract_if(.., |fault| fault.until <= now || end <= now).for_each(|it| it.mend(stage));
-        for service in stage.services() {
-            if service.has_died() {
-                history.note(Fact::Died { service: service.id().into() });
-                service.kill();
-                service.spawn();
-            }
-        }
+        stage.revive(history);
         if next <= now && now < end && open.len() < AT_ONCE {
             let fault = Fault::choose(stage, &mut random, is_soak);
             if open.iter().all(|other| other.victim != fault.victim) {

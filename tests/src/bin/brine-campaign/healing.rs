@@ -11,8 +11,8 @@ use crate::history::{Fact, Holdings};
 use crate::stage::{Stage, runs_file};
 use crate::work::{Desk, EVENT_TAG, Work};
 
-/// It only waits. Whatever has not settled by then is for the checker to find.
-pub(crate) fn wait(work: &Work, patience: Duration) {
+/// Whether it has come to rest in time.
+pub(crate) fn wait(work: &Work, patience: Duration) -> bool {
     let (began, wanted) = (Instant::now(), last_editions(&work.history.entries()));
     let is_drained = |minion: &Desk| {
         let status = minion.answer("brine-call", &["status.masters"]).unwrap_or_default();
@@ -32,19 +32,22 @@ pub(crate) fn wait(work: &Work, patience: Duration) {
             && work.masters.iter().all(is_idle)
             && work.masters.iter().all(is_in_step)
         {
-            return println!(
+            println!(
                 "The fleet agreed {:.1} s after the last fault.",
                 began.elapsed().as_secs_f64()
             );
+            return true;
         }
         std::thread::sleep(Duration::from_millis(200));
     }
-    println!("The fleet had not come to rest {} s after the last fault.", patience.as_secs());
+    false
 }
 
-pub(crate) fn record(stage: &Stage, work: &Work) {
+pub(crate) fn record(stage: &mut Stage, work: &Work) {
+    stage.revive(&work.history);
     let digests = Vec::from_iter(work.masters.iter().map(digests));
     for ((master, desk), digests) in stage.masters.iter().zip(&work.masters).zip(digests) {
+        desk.run("brine-run", &["git_pillar.update"]);
         let mut events = BTreeMap::<_, Vec<_>>::new();
         for (_, body) in master.events(EVENT_TAG) {
             let minion = body["id"].as_str().unwrap_or_default().to_owned();
@@ -64,6 +67,7 @@ pub(crate) fn record(stage: &Stage, work: &Work) {
             stamps: desk.stamps().unwrap_or_default(),
             keys: serde_json::from_value(keys).expect("it is a list of ids"),
             digests,
+            pillar: desk.answer("brine-run", &["pillar.show_pillar", "web0"]).unwrap_or_default(),
         }));
     }
     for minion in &stage.minions {

@@ -58,6 +58,9 @@ pub(crate) enum Fact {
         master: String,
         stamps: Stamps,
     },
+    Committed {
+        edition: u64,
+    },
     /// `None` for an explicit error.
     Pillar {
         minion: String,
@@ -77,6 +80,9 @@ pub(crate) enum Fact {
         got_in: bool,
     },
 
+    Healed {
+        is_at_rest: bool,
+    },
     /// The tokens of the jobs and reactions that a minion has run, by its own file.
     Ran {
         minion: String,
@@ -103,6 +109,7 @@ pub(crate) struct Holdings {
     pub(crate) stamps: Stamps,
     pub(crate) keys: BTreeSet<String>,
     pub(crate) digests: Value,
+    pub(crate) pillar: Value,
 }
 
 pub(crate) struct History {

@@ -18,6 +18,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use brine_tests::supervisor;
 use clap::Parser;
+use history::Fact;
 use stage::Stage;
 use work::Work;
 
@@ -77,9 +78,9 @@ fn run(flags: &Flags) -> Result<()> {
         faults::make(&mut stage, &work.history, random, length, flags.soak);
     });
     watched.into_iter().for_each(|watch| watch.record(&work.history));
-    healing::wait(&work, HEALING);
+    work.history.note(Fact::Healed { is_at_rest: healing::wait(&work, HEALING) });
     saved.into_iter().for_each(|saved| sabotage::commit(&mut stage, &work, saved));
-    healing::record(&stage, &work);
+    healing::record(&mut stage, &work);
 
     let history = work.history.entries();
     if let Some(folder) = &flags.keep {

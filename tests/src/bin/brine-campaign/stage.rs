@@ -11,7 +11,7 @@ use brine_tests::harness::{
 use nix::sys::statvfs::statvfs;
 use serde_json::json;
 
-use crate::history::Entry;
+use crate::history::{Entry, Fact, History};
 use crate::work::{EVENT_TAG, REACTION, pillar_files};
 
 const ROOMY: &str = "2g";
@@ -73,6 +73,16 @@ impl Stage {
     pub(crate) fn services(&mut self) -> impl Iterator<Item = &mut Service> {
         let minions = self.minions.iter_mut().map(|minion| &mut **minion);
         self.masters.iter_mut().map(|master| &mut **master).chain(minions)
+    }
+
+    /// Notes each service that has ended by itself, and starts it again.
+    pub(crate) fn revive(&mut self, history: &History) {
+        for service in self.services() {
+            if service.has_died() {
+                history.note(Fact::Died { service: service.id().into() });
+                service.restart();
+            }
+        }
     }
 
     pub(crate) fn keep(&mut self, folder: &Path, history: &[Entry]) -> io::Result<()> {

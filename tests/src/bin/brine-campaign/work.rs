@@ -181,7 +181,9 @@ impl Work {
     }
 
     pub(crate) fn commit_pillar(&self, master: &Desk, skew: u64, is_forced: bool) {
-        let files = pillar_files(self.next(), skew);
+        let edition = self.next();
+        let files = pillar_files(edition, skew);
+        self.history.note(Fact::Committed { edition });
         match is_forced {
             true => self.repository.rewrite(&files),
             false => self.repository.commit(&files),
@@ -205,7 +207,7 @@ impl Work {
             let said = self.masters[master].run("brine-key", &["-y", "-a", &guest]);
             (said.code == 0).then(|| Fact::Accepted { guest: guest.clone() })
         });
-        is_accepted.then_some(guest)
+        is_accepted.then_some(guest).inspect(|guest| self.knock(guest, master))
     }
 
     pub(crate) fn delete_guest(&self, guest: &str, master: &Desk) {

@@ -11,12 +11,12 @@ use crate::{logging, terminal};
 const VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"];
 
 #[derive(Clone)]
-pub struct Manager {
+pub struct Systemd {
     address: Option<SocketAddr>,
     watchdog: Option<Duration>,
 }
 
-impl Manager {
+impl Systemd {
     /// Takes systemd's variables out of the environment, so that no program which the service runs
     /// speaks in its name. The `sd-notify` crate could send nothing after that.
     ///
