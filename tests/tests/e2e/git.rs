@@ -140,7 +140,7 @@ fn whatever_is_missing_or_broken_is_an_error_and_never_an_empty_pillar() {
         (vec![top, a, ("p/b.sls", "-> /etc/hostname")], "has a fault"),
     ] {
         repository.commit(&files);
-        master.answer(&["git_pillar.update"]);
+        assert_eq!(master.run(&["git_pillar.update"]).code, i32::from(why.contains("no folder")));
         assert_no_pillar(&web, why);
     }
     master.run(&["pillar.show_pillar"]).fails(1, "a link leads out of the root");

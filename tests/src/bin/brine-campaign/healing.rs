@@ -43,7 +43,7 @@ pub(crate) fn wait(work: &Work, patience: Duration) -> bool {
     false
 }
 
-pub(crate) fn record(stage: &mut Stage, work: &Work) {
+pub(crate) fn record(stage: &mut Stage, work: &Work, is_soak: bool) {
     stage.revive(&work.history);
     let digests = Vec::from_iter(work.masters.iter().map(digests));
     for ((master, desk), digests) in stage.masters.iter().zip(&work.masters).zip(digests) {
@@ -55,7 +55,7 @@ pub(crate) fn record(stage: &mut Stage, work: &Work) {
         }
         let keys = master.key(&["--out=json", "-L"]).ok().json()["minions"].take();
         let jobs = work.history.entries().into_iter().filter_map(|entry| match entry.fact {
-            Fact::Job { token, jid: Some(jid), .. } => {
+            Fact::Job { token, jid: Some(jid), .. } if !is_soak => {
                 Some((returned(master, &jid, &token), token))
             }
             _ => None,

@@ -80,7 +80,7 @@ fn run(flags: &Flags) -> Result<()> {
     watched.into_iter().for_each(|watch| watch.record(&work.history));
     work.history.note(Fact::Healed { is_at_rest: healing::wait(&work, HEALING) });
     saved.into_iter().for_each(|saved| sabotage::commit(&mut stage, &work, saved));
-    healing::record(&mut stage, &work);
+    healing::record(&mut stage, &work, flags.soak);
 
     let history = work.history.entries();
     if let Some(folder) = &flags.keep {

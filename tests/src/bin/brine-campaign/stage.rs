@@ -36,7 +36,7 @@ impl Stage {
             "auto_accept": false, "pillar_roots": {}, "file_roots": {"base": [repository.path()]},
             "ext_pillar": [{"git": [format!("main {}", repository.url())]}], "git_pillar_base": "main",
             "reactor": [{EVENT_TAG: [fleet.write("react.sls", REACTION)]}],
-            "event_log_max_bytes": is_soak.then_some(4 << 20), "keep_jobs_seconds": is_soak.then_some(120),
+            "event_log_max_bytes": is_soak.then_some(4 << 20), "keep_jobs_seconds": is_soak.then_some(45),
         }));
         masters.iter().for_each(|master| Disk::of(master).mount());
         let mesh = Mesh::start(&fleet, &mut masters);

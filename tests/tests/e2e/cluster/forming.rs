@@ -17,6 +17,8 @@ fn three_masters_form_in_every_start_order_and_none_acts_before_the_last_is_ther
         minion.wait_for_log("before it has its place in a cluster");
         masters[second].start();
         for early in [first, second] {
+            // It counts its own address as a peer's until it has dialled that.
+            masters[early].wait_for_answer(&["cluster.members"], |now| now["planned"] == 3);
             let now = wait_for_problem(&masters[early], "waiting for");
             assert!(now["problem"].as_str().unwrap().contains(&missing), "{now}");
             assert_eq!((&now["planned"], &now["leader"]), (&json!(3), &json!(null)));

@@ -5,6 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use brine_common::stored::Format;
+
 use super::fixture::{Stage, archive_of_this_release, is_database, returns_of};
 use super::*;
 
@@ -26,7 +28,11 @@ fn fatal_files(damage: fn(&Path)) -> BTreeSet<PathBuf> {
     let (mut tried, mut fatal) = (BTreeSet::new(), BTreeSet::new());
     let mut files = Stage::unpack(&archive_of_this_release()).files();
     files.retain(|(path, format, _)| {
-        tried.insert((format.name, is_database(path).then(|| name(path))))
+        // Only the last file of an outbox is needed for a start.
+        let is_outbox = format.name == Format::OUTBOX.name;
+        let kind =
+            if is_outbox { Some(path.clone()) } else { is_database(path).then(|| name(path)) };
+        tried.insert((format.name, kind))
     });
     for (path, ..) in files {
         let mut stage = Stage::unpack(&archive_of_this_release());
