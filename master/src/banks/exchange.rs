@@ -15,7 +15,7 @@ use super::Bank;
 use super::placement::{Placement, SLOTS};
 use super::repair::{Repair, Walk};
 use super::replica::Replica;
-use crate::cluster::{CatchingUp, Peer, Route, View};
+use crate::cluster::{CatchingUp, Peer, Route, Trouble, View};
 
 /// The time between rounds of repair when all is settled, and while something is due.
 const CALM: Duration = Duration::from_secs(1);
@@ -23,9 +23,6 @@ const BUSY: Duration = Duration::from_millis(200);
 
 /// The longest time between two searches for groups that have expired.
 const EXPIRY: Duration = Duration::from_secs(60);
-
-/// A failure counts once it has lasted this long. Members hear of a new roll moments apart.
-const GRACE: Duration = Duration::from_secs(3);
 
 impl Bank {
     /// Runs for ever: follows the view of the cluster, hands over, and expires.
@@ -58,12 +55,13 @@ impl Bank {
             catching_up.done();
             return std::future::pending().await;
         }
+        let what = format!("the bank {}", self.name);
         let tail = async {
             let (mut stored, mut trouble) = (0, Trouble::default());
             loop {
                 match self.take_batch(peer, stored).await {
                     Ok(through) => (stored, trouble) = (through, Trouble::default()),
-                    Err(error) => trouble.bear(self, peer, &error).await,
+                    Err(error) => trouble.bear(&what, peer, &error).await,
                 }
             }
         };
@@ -76,7 +74,7 @@ impl Bank {
                         catching_up.done();
                         sleep(if is_busy { BUSY } else { CALM }).await;
                     }
-                    Err(error) => trouble.bear(self, peer, &error).await,
+                    Err(error) => trouble.bear(&what, peer, &error).await,
                 }
             }
         };
@@ -103,7 +101,7 @@ impl Bank {
     pub(super) async fn inherit(&self, leaver: StoreId) -> Result<()> {
         let mut first_failure = None;
         loop {
-            let is_late = first_failure.is_some_and(|at: Instant| at.elapsed() > GRACE);
+            let is_late = first_failure.is_some_and(|at: Instant| at.elapsed() > Trouble::GRACE);
             let Some(peer) = self.cluster.peer(leaver) else {
                 if first_failure.is_none() || is_late {
                     return Ok(());
@@ -178,24 +176,5 @@ impl Bank {
             replica.expire(Timestamp::now())?;
         }
         replica.hand_over(Timestamp::now())
-    }
-}
-
-/// A run of failures.
-#[derive(Default)]
-struct Trouble {
-    began: Option<Instant>,
-    complaint: Complaint,
-}
-
-impl Trouble {
-    /// Returns when it is time to try again.
-    async fn bear(&mut self, bank: &Bank, peer: &Peer, error: &anyhow::Error) {
-        let lasted = self.began.get_or_insert_with(Instant::now).elapsed();
-        if lasted > GRACE {
-            let (bank, peer) = (bank.name, &peer.member);
-            self.complaint.warn(format!("cannot copy the bank {bank} from {peer}: {error:#}"));
-        }
-        sleep(lasted.clamp(BUSY / 10, CALM)).await;
     }
 }

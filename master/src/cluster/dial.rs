@@ -104,7 +104,7 @@ async fn listen(
     }
 }
 
-/// Any failure ends the link. The next one finds whatever is still lacking.
+/// The link ends with it. The next one finds whatever is still lacking.
 async fn replicate(master: &Master, address: &Address, who: &MasterIdentity) -> Result<Infallible> {
     let cluster = &master.cluster;
     let is_fellow = |view: &View| view.fellow(who.store).is_some_and(|(at, _)| at == address);
@@ -144,7 +144,7 @@ async fn copy(
     tokio::select! {
         ended = master.roster.follow(peer, catching_up.clone()) => ended,
         ended = master.banks.follow(peer, catching_up.clone()) => ended,
-        ended = master.events.follow(&master.cluster, peer, catching_up.clone()) => ended,
+        never = master.events.follow(&master.cluster, peer, catching_up.clone()) => Ok(never),
         ended = follow::inventories(master, peer, address, catching_up) => ended,
     }
 }

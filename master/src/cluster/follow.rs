@@ -3,12 +3,12 @@
 use std::convert::Infallible;
 
 use anyhow::Result;
-use brine_common::transport::{Address, Sender};
-use brine_wire::peer_link::{Follow, ToPeer};
+use brine_common::transport::Address;
+use brine_wire::peer_link::Follow;
 use tokio::sync::watch;
 
 use super::pull::{Puller, Wants};
-use super::{CatchingUp, Peer};
+use super::{CatchingUp, Peer, Trouble};
 use crate::service::Master;
 
 pub(super) async fn inventories(
@@ -22,7 +22,7 @@ pub(super) async fn inventories(
     let wants = watch::Sender::new(Wants::default());
     let puller = Puller { master: master.clone(), peer: peer.clone(), address: address.clone() };
     tokio::select! {
-        ended = listen(master, &peer.sender, &wants) => ended,
+        ended = listen(master, peer, &wants) => ended,
         ended = puller.run(&wants, catching_up) => ended,
         ended = mend(master, &wants) => ended,
     }
@@ -39,17 +39,19 @@ async fn mend(master: &Master, wants: &watch::Sender<Wants>) -> Result<Infallibl
 }
 
 /// Takes keys at once, so that a deletion never waits behind a large inventory.
-async fn listen(
-    master: &Master,
-    peer: &Sender<ToPeer>,
-    wants: &watch::Sender<Wants>,
-) -> Result<Infallible> {
+async fn listen(master: &Master, peer: &Peer, wants: &watch::Sender<Wants>) -> Result<Infallible> {
     let mut follow = Follow { seen: master.catalog.digests(), last_arrival: None };
+    let mut trouble = Trouble::default();
     loop {
-        let news = peer.call(follow.clone()).await?;
-        if !news.keys.is_empty() {
-            master.keys.merge(news.keys).await?;
+        let news = peer.sender.call(follow.clone()).await?;
+        if !news.keys.is_empty()
+            && let Err(error) = master.keys.merge(news.keys).await
+        {
+            // Asked the same again, the peer tells the same and what is new since.
+            trouble.bear("keys", peer, &error).await;
+            continue;
         }
+        trouble.end();
         wants.send_modify(|wants| {
             wants.add(news.heads, news.arrivals);
             wants.has_heard_all |= !news.more;

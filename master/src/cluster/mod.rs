@@ -21,6 +21,7 @@ mod serve;
 mod settings;
 pub(crate) mod sources;
 mod status;
+mod trouble;
 mod view;
 
 use std::collections::BTreeMap;
@@ -48,6 +49,7 @@ pub(crate) use serve::serve;
 pub(crate) use settings::{ClusterSettings, Peering};
 pub(crate) use status::{PeerStatus, status};
 use tokio::sync::watch;
+pub(crate) use trouble::Trouble;
 use view::Papers;
 pub(crate) use view::View;
 

@@ -12,7 +12,7 @@ use brine_wire::{Manifest, Scope, StoreId};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::{CatchingUp, Peer};
+use super::{CatchingUp, Peer, Trouble};
 use crate::service::Master;
 use crate::shards::{Census, Handover, Placement, Shard};
 
@@ -77,15 +77,14 @@ pub(super) struct Puller {
 }
 
 impl Puller {
-    /// Any failure ends the link. The next one starts from this master's own digests, and so finds
-    /// whatever is still lacking.
+    /// Heads that could not be fetched or stored are wanted again.
     pub(super) async fn run(
         &self,
         wants: &watch::Sender<Wants>,
         mut catching_up: CatchingUp,
     ) -> Result<Infallible> {
         let (mut changes, mut is_caught_up) = (wants.subscribe(), false);
-        let mut handover = Handover::default();
+        let (mut handover, mut trouble) = (Handover::default(), Trouble::default());
         loop {
             changes
                 .wait_for(|wants| !wants.is_empty() || (wants.has_heard_all && !is_caught_up))
@@ -100,8 +99,21 @@ impl Puller {
             arrivals.retain(|Arrival { scope, chunk, .. }| {
                 placement.owns(Shard { scope, chunk: *chunk })
             });
-            self.fetch(arrivals).await?;
-            let unfinished = self.adopt(heads, &placement, &mut handover).await?;
+            let round = async {
+                self.fetch(arrivals).await?;
+                self.adopt(heads.clone(), &placement, &mut handover).await
+            };
+            let unfinished = match round.await {
+                Ok(unfinished) => unfinished,
+                Err(error) => {
+                    trouble.bear("inventories", &self.peer, &error).await;
+                    wants.send_modify(|wants| wants.add_again(heads));
+                    continue;
+                }
+            };
+            if unfinished.is_empty() {
+                trouble.end();
+            }
             if is_all && unfinished.is_empty() {
                 is_caught_up = true;
                 catching_up.done();

@@ -6,42 +6,34 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use brine_common::service::{Complaint, blocking};
+use brine_common::service::blocking;
 use brine_common::transport::Responder;
 use brine_wire::events::{ConfirmCopies, Excerpt, ReadLog};
 use brine_wire::{MemberId, StoreId};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::EventLog;
 use super::store::Input;
-use crate::cluster::{CatchingUp, Cluster, Peer, View};
+use crate::cluster::{CatchingUp, Cluster, Peer, Trouble, View};
 
 /// How long a minion's question waits for a member that is linked and behind.
 const CONFIRMATION: Duration = Duration::from_secs(30);
-
-/// The pause before a log that could not be read or written is tried again.
-const PAUSE: Duration = Duration::from_secs(1);
 
 /// The `seq` up to which each peer has this log's events on its disk.
 pub(super) type Readers = BTreeMap<StoreId, u64>;
 
 impl EventLog {
-    /// Copies a peer's log for as long as the link lasts. A disk that fails on either side holds up
-    /// only this, and leaves the link to the other parts.
+    /// Copies a peer's log for as long as the link lasts.
     pub(crate) async fn follow(
         &self,
         cluster: &Cluster,
         peer: &Peer,
         mut catching_up: CatchingUp,
-    ) -> Result<Infallible> {
-        let mut complaint = Complaint::default();
+    ) -> Infallible {
+        let mut trouble = Trouble::default();
         loop {
-            let Err(error) = self.copy(cluster, peer, &mut catching_up).await;
-            if peer.sender.is_closed() {
-                return Err(error);
-            }
-            complaint.warn(format!("cannot copy the events of master {}: {error:#}", peer.member));
-            sleep(PAUSE).await;
+            let Err(error) = self.copy(cluster, peer, &mut catching_up, &mut trouble).await;
+            trouble.bear("events", peer, &error).await;
         }
     }
 
@@ -95,6 +87,7 @@ impl EventLog {
         cluster: &Cluster,
         peer: &Peer,
         catching_up: &mut CatchingUp,
+        trouble: &mut Trouble,
     ) -> Result<Infallible> {
         let mut pass = Some(self.0.catch_up.begin());
         let (store, member) = (self.0.store.clone(), peer.member.clone());
@@ -108,6 +101,7 @@ impl EventLog {
                 let is_history = cluster.look(|view| !view.papers.caught_up);
                 let input = Input::Copy { peer: peer.member.clone(), excerpt, is_history };
                 self.0.inbox.flush(Some(input)).await.context("the event log has stopped")??;
+                trouble.end();
             }
             if let Some(pass) = pass.take_if(|_| is_all) {
                 pass.finish(&peer.member);

@@ -58,3 +58,32 @@ fn a_minion_with_a_full_disk_refuses_events_takes_jobs_and_recovers() {
     assert_eq!(numbers(&master, "app/x"), [2]);
     master.wait_for_count(json!({"vm": 20}));
 }
+
+#[test]
+fn a_member_with_a_full_disk_keeps_its_links_and_catches_up() {
+    let fleet = Fleet::new();
+    let mut masters = fleet.prepare_cluster::<3>(json!({}));
+    let Some(disk) = SmallDisk::under(&masters[2]) else { return };
+    masters.iter_mut().for_each(|master| master.start());
+    let [first, _, full] = &masters;
+    let minion = fleet.minion("web", &[first], vms(&fleet, 10));
+    let _far = fleet.minion("far", &[full], json!({}));
+    full.wait_for_count(json!({"vm": 10}));
+    let links = || full.log().matches("linked to peer").count();
+    let before = links();
+
+    disk.fill();
+    vms(&fleet, 20_000);
+    first.run(&["resource.refresh", "minion=web"]);
+    (0..20).for_each(|n| drop(minion.answer(&["event.send", "app/x", &format!("n={n}"), &bulk()])));
+    for what in ["inventories", "events"] {
+        wait_until(what, || full.log().contains(&format!("cannot copy {what} from m")));
+    }
+    assert_eq!(full.answer(&["resource.count"]), json!({"vm": 10}));
+    assert_eq!(first.job(&["far", "test.ping"]), json!({"far": true}));
+    assert_eq!(links(), before, "{}", full.log());
+
+    disk.make_room();
+    full.wait_for_count(json!({"vm": 20_000}));
+    wait_until("the events", || numbers(full, "app/x") == Vec::from_iter(0..20));
+}
