@@ -176,11 +176,12 @@ fn clean_spares_what_required_states_look_after() {
         &[
             "recurse: [name: '@/d', source: salt://tree]",
             "directory: [name: '@/d/own']",
-            "directory: [name: '@/d', clean: True, require: [s0, s1]]",
+            "managed: [name: '@/d/s/../round', contents: about]",
+            "directory: [name: '@/d', clean: True, require: [s0, s1, s2]]",
         ],
         "",
     );
-    assert_eq!(host.sh("find d -type f | sort"), "d/a\nd/own/a\nd/s/b\n");
+    assert_eq!(host.sh("find d -type f | sort"), "d/a\nd/own/a\nd/round\nd/s/b\n");
 }
 
 #[test]

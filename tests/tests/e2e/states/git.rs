@@ -101,6 +101,25 @@ fn local_work_is_lost_only_to_a_force() {
     host.refuses(&[(&latest("branch: main"), "commits on no branch")]);
 }
 
+#[test]
+fn another_origin_is_reported_without_the_token_of_the_last() {
+    let Some(host) = with_origin() else { return };
+    host.sh("git clone -q /tmp/origin /srv/app
+        git -C /srv/app remote set-url origin https://token@127.0.0.1/old");
+    let moved = json!({"old": "https://127.0.0.1/old", "new": "file:///tmp/origin"});
+    let proof = "[ $(git -C /srv/app remote get-url origin) = file:///tmp/origin ]";
+    host.converges(&latest(""), json!({"remotes/origin": moved}), proof);
+}
+
+#[test]
+fn a_forced_clone_is_not_led_through_a_users_link() {
+    let Some(host) = with_origin() else { return };
+    host.sh(
+        "mkdir /srv/data; touch /srv/data/kept; ln -s data /srv/app; chown -h dev /srv /srv/app",
+    );
+    host.refuses(&[(&latest("force_clone: true"), "is not followed")]);
+}
+
 /// Serves `/tmp` to whoever has the password.
 const SERVER: &str = r#"
 import base64, http.server as web

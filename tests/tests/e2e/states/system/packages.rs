@@ -117,6 +117,16 @@ fn package_functions_answer_as_salts_do_and_a_run_fetches_the_lists_once() {
 }
 
 #[test]
+fn a_refresh_that_fails_does_not_fail_the_states_after_it() {
+    let Some(host) = with_source(Throwaway::new()) else { return };
+    host.answer(&["pkg.refresh_db"]);
+    host.write("/etc/apt/sources.list.d/gone.list", "deb file:/tmp/gone ./\n");
+    host.fails("pkg.installed name: alpha", "cannot refresh the package lists");
+    let tree = declare("alpha", "pkg.installed ") + &declare("gamma", "pkg.installed ");
+    assert_eq!(host.apply_tree(&tree, false)["changes"], change("gamma", "", "1.0"));
+}
+
+#[test]
 fn an_installation_is_finished_although_the_job_is_stopped() {
     let Some(host) = with_source(Throwaway::booted()) else { return };
     let call = "/run/programs/brine-call -c /tmp/brine --local pkg.install slow refresh=True";
