@@ -21,5 +21,15 @@ fn every_promise_is_kept_while_things_break() {
 fn the_checker_catches_each_promise_that_is_broken_on_purpose() {
     let Some(outcome) = campaign("--seed 2 --seconds 3 --minions 3 --sabotage") else { return };
     let screen = outcome.fails(1, "a promise was broken").stdout;
-    assert_eq!(screen.matches("\nBROKEN: ").count(), 7, "{screen}");
+    assert_eq!(screen.matches("\nBROKEN: ").count(), 8, "{screen}");
+}
+
+#[test]
+fn a_soak_catches_a_leak() {
+    let Some(outcome) = campaign("--seed 3 --seconds 4 --minions 3 --soak --sabotage") else {
+        return;
+    };
+    let screen = outcome.fails(1, "a promise was broken").stdout;
+    assert!(screen.contains("\n    m1, descriptors: "), "{screen}");
+    assert!(screen.contains("\n    m1, disk: "), "{screen}");
 }

@@ -42,8 +42,8 @@ struct Flags {
     /// Leave the masters running, stall a subscriber, and check that their use of resources levels off
     #[arg(long)]
     soak: bool,
-    /// Break each promise on purpose at the end, which the checker must report
-    #[arg(long, conflicts_with = "soak")]
+    /// Break each promise on purpose, or in a soak cause leaks, which the checker must report
+    #[arg(long)]
     sabotage: bool,
     /// Where to put the history and the logs
     #[arg(long, value_name = "DIR")]
@@ -71,13 +71,15 @@ fn run(flags: &Flags) -> Result<()> {
     let (mut random, length) = (fastrand::Rng::with_seed(seed), Duration::from_secs(flags.seconds));
     let mut stage = Stage::new(flags.minions, flags.soak);
     let work = Work::new(&mut stage);
-    let saved = flags.sabotage.then(|| sabotage::save(&mut stage, &work));
+    let saved = (flags.sabotage && !flags.soak).then(|| sabotage::save(&mut stage, &work));
+    let leak = (flags.sabotage && flags.soak).then(|| sabotage::leak(&stage.masters[0], length));
     let watched = flags.soak.then(|| levels::Watch::new(&stage, length));
 
     work.during(random.fork(), || {
         faults::make(&mut stage, &work.history, random, length, flags.soak);
     });
     watched.into_iter().for_each(|watch| watch.record(&work.history));
+    leak.into_iter().for_each(|leak| drop(leak.join().expect("it does not panic")));
     work.history.note(Fact::Healed { is_at_rest: healing::wait(&work, HEALING) });
     saved.into_iter().for_each(|saved| sabotage::commit(&mut stage, &work, saved));
     healing::record(&mut stage, &work, flags.soak);

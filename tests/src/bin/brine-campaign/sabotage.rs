@@ -1,10 +1,16 @@
 //! Breaks each promise for real, behind the checker's back, to show that it notices.
 
+use std::fs::File;
+use std::io::Write;
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use brine_tests::harness::{Outcome, Service, wait_for, wait_until};
+use brine_tests::harness::{Master, Outcome, Service, wait_for, wait_until};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::stage::Stage;
 use crate::work::Work;
@@ -41,6 +47,23 @@ pub(crate) fn commit(stage: &mut Stage, work: &Work, Saved(guest): Saved) {
     stage.links.iter().filter(|(name, _)| name.ends_with("m3")).for_each(|(_, relay)| relay.cut());
     work.register(minion, work.write_inventory(minion, 5), master);
     work.count(master);
+
+    let last = stage.minions.last_mut().expect("there are three or more");
+    kill(Pid::from_raw(last.pid() as i32), Signal::SIGKILL).expect("it is running");
+    wait_until("its end", || last.has_died());
+}
+
+/// For so long, takes ever more of the master's disk and descriptors.
+pub(crate) fn leak(master: &Master, length: Duration) -> JoinHandle<Vec<TcpStream>> {
+    const STEPS: u32 = 120;
+    let mut file = File::create(master.data_dir().join("leak")).expect("the file is made");
+    let address = master.address();
+    let step = move |_| {
+        std::thread::sleep(length / STEPS);
+        file.write_all(&vec![0; 512 << 10]).expect("the disk is roomy");
+        TcpStream::connect(address).expect("a soak leaves the master running")
+    };
+    std::thread::spawn(move || (0..STEPS).map(step).collect())
 }
 
 fn while_stopped(stage: &mut Stage, each: impl Fn(&Service)) {
