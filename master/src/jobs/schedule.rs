@@ -161,6 +161,10 @@ impl Schedule {
         self.open.is_empty()
     }
 
+    pub(super) fn open_lanes(&self) -> usize {
+        self.open.len()
+    }
+
     pub(super) fn has_lost(&self) -> bool {
         self.lost > 0
     }
