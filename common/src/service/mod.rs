@@ -4,6 +4,7 @@ mod flags;
 mod reloads;
 mod systemd;
 
+use std::any::Any;
 use std::panic::Location;
 
 use anyhow::{Context, Result, ensure};
@@ -98,8 +99,16 @@ pub fn open_file_limit() -> Result<u64> {
     Ok(limit)
 }
 
+type Erased = Box<dyn Any + Send>;
+
 /// Runs disk or CPU work off the I/O threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let outcome = run_blocking(Box::new(|| Box::new(work()))).await;
+    *outcome.downcast().expect("it is what `work` returned")
+}
+
+/// Not generic, since tokio's machinery for a task is some 15 KB of code for each type of work.
+async fn run_blocking(work: Box<dyn FnOnce() -> Erased + Send>) -> Erased {
     match tokio::task::spawn_blocking(work).await {
         Ok(value) => value,
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
