@@ -2,6 +2,7 @@
 
 mod backup;
 mod banks;
+mod chunks;
 mod cluster;
 #[doc(hidden)]
 pub mod commands;

@@ -22,7 +22,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::{View, sources};
-use crate::registry::StoredChunk;
+use crate::chunks::StoredChunk;
 use crate::service::Master;
 use crate::{jobs, sessions, shards};
 

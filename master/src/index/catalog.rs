@@ -14,7 +14,7 @@ use roaring::RoaringBitmap;
 use super::id_order::IdOrder;
 use super::segment::Segment;
 use super::snapshot::{Part, Snapshot};
-use crate::registry::StoredChunk;
+use crate::chunks::StoredChunk;
 
 /// Numbers the segments of one run of the master.
 pub(super) type SegmentId = u64;

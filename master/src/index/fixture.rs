@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::builder::Capacity;
 use super::{IndexWriter, Inventory, Snapshot};
-use crate::registry::{ChunkStore, NewChunk};
+use crate::chunks::{ChunkStore, NewChunk};
 use crate::targeting::{self, Resolved};
 
 /// Ids with their grains.

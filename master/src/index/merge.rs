@@ -15,7 +15,7 @@ use anyhow::Result;
 use super::builder::{Builder, Capacity, FULL};
 use super::catalog::{Catalog, SegmentId, Usage};
 use super::segment::Segment;
-use crate::registry::StoredChunk;
+use crate::chunks::StoredChunk;
 
 const FAN_IN: usize = 4;
 

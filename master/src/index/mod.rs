@@ -42,7 +42,7 @@ pub(crate) use runs::Run;
 pub(crate) use snapshot::{Claim, Selection, Snapshot};
 pub(crate) use writer::{IndexWriter, PrepareError};
 
-use crate::registry::StoredChunk;
+use crate::chunks::StoredChunk;
 
 /// The chunks of one scope.
 pub(crate) type Inventory = Arc<[Arc<StoredChunk>]>;

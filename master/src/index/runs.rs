@@ -7,7 +7,7 @@ use roaring::RoaringBitmap;
 
 use super::segment::Slot;
 use super::snapshot::{Part, Selection, Snapshot};
-use crate::registry::StoredChunk;
+use crate::chunks::StoredChunk;
 
 /// The selected docs of one chunk. There is at least one.
 #[derive(Clone, Copy)]

@@ -14,7 +14,7 @@ use super::claims::Claims;
 use super::id_order::{Hit, IdOrder};
 use super::query::{self, Effort};
 use super::segment::Segment;
-use crate::registry::StoredChunk;
+use crate::chunks::StoredChunk;
 
 /// A segment, and what is published of it.
 #[derive(Clone)]

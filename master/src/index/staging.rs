@@ -12,7 +12,7 @@ use brine_wire::{Chunk, ChunkHash, Scope};
 use super::builder::{Builder, Capacity};
 use super::catalog::Catalog;
 use super::segment::Segment;
-use crate::registry::StoredChunk;
+use crate::chunks::StoredChunk;
 
 /// The unpacked bytes that may wait for the thread. Past this, whoever brings more waits.
 const QUEUE_BYTES: usize = 16 << 20;

@@ -17,7 +17,7 @@ use super::merge::Merger;
 use super::segment::{EXTENSION, Segment};
 use super::staging::Staging;
 use super::{Index, Inventory};
-use crate::registry::StoredChunk;
+use crate::chunks::StoredChunk;
 
 /// Why an inventory cannot be published.
 #[derive(Debug, thiserror::Error)]

@@ -10,11 +10,12 @@ use brine_wire::register::{Functions, Refusal, RegisterCall, RegisterReply, Tota
 use brine_wire::{Chunk, Epoch, Generation, Manifest, MinionId, Scope, ScopeVersion, ToMinion};
 use serde_json::json;
 
+use super::Registry;
 use super::commit::{Delivery, Proposal, Receipt, repeated_id};
 use super::manifests::Edition;
 use super::registrar::{Group, Registrar};
 use super::share::Spread;
-use super::{Registry, StoredChunk};
+use crate::chunks::StoredChunk;
 use crate::shards::{Audit, Fault, Shard};
 
 /// The most that is kept of a minion's own words about a failure.

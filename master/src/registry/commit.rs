@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use super::calls::OpenCall;
 use super::manifests::{self, Edition};
 use super::registrar::{Group, Registrar};
-use super::{NewChunk, StoredChunk};
+use crate::chunks::{NewChunk, StoredChunk};
 use crate::index::{Inventory, PrepareError};
 use crate::vitals;
 

@@ -10,9 +10,9 @@ use brine_wire::register::{Heads, Refusal};
 use brine_wire::{ChunkRef, Epoch, MinionId, ResourceType, Scope, ScopeVersion, ToMinion, limits};
 use serde::Serialize;
 
-use super::StoredChunk;
 use super::manifests::Edition;
 use super::window::{Room, Window};
+use crate::chunks::StoredChunk;
 
 #[derive(Default)]
 pub(super) struct Holdings(BTreeMap<MinionId, Holder>);

@@ -6,7 +6,6 @@
 //! only its `share` of the chunks.
 
 mod calls;
-mod chunks;
 mod commit;
 mod holdings;
 mod manifests;
@@ -29,12 +28,12 @@ use brine_wire::peer_link::{Arrival, ScopeHead};
 use brine_wire::register::{RegisterCall, SourceFailure};
 use brine_wire::shards::{Custody, Held};
 use brine_wire::{ChunkHash, ChunkRef, Epoch, Manifest, MinionId, Scope, ToMinion};
-pub(crate) use chunks::{ChunkStore, NewChunk, StoredChunk};
 pub(crate) use holdings::ScopeStatus;
 use registrar::{Group, Registrar};
 use share::Share;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
+use crate::chunks::StoredChunk;
 use crate::cluster::{Catalog, Cluster};
 use crate::events::EventLog;
 use crate::index::{Index, Snapshot};

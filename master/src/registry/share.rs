@@ -15,9 +15,9 @@ use brine_wire::shards::{Custody, Held};
 use brine_wire::{ChunkHash, ChunkRef, Manifest, Scope};
 use tokio::sync::{Notify, mpsc, watch};
 
-use super::StoredChunk;
 use super::manifests::Edition;
 use super::registrar::Registrar;
+use crate::chunks::StoredChunk;
 use crate::index::Inventory;
 use crate::shards::{Atlas, Audit, Chores, Placement, Shard};
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use brine_wire::register::{Refusal, Totals};
 use brine_wire::{ChunkHash, ChunkRef, Generation, Manifest, limits};
 
-use super::StoredChunk;
+use crate::chunks::StoredChunk;
 
 /// How long a body that was asked for is left to the one who asked, before another peer is tried.
 const CLAIM: Duration = Duration::from_secs(2);

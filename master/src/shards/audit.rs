@@ -10,7 +10,8 @@ use brine_wire::{ChunkHash, ChunkRef, Scope};
 
 use super::reading::Unanswered;
 use super::{Filter, Reading, Shard};
-use crate::registry::{Registry, StoredChunk};
+use crate::chunks::StoredChunk;
+use crate::registry::Registry;
 use crate::service::Master;
 
 pub(crate) struct Audit {

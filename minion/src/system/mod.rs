@@ -8,11 +8,7 @@ pub(crate) mod git;
 pub(crate) mod packages;
 pub(crate) mod services;
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
-
-use crate::functions::Work;
 
 /// Declares text that is checked as it is read, so that a program or a file can be given it.
 macro_rules! checked_text {
@@ -57,13 +53,6 @@ fn spelled(text: &str, what: &str, marks: &str) -> Result<()> {
         "{text:?} is not {what}: that has only letters, digits and `{marks}`, and no `-` in front"
     );
     Ok(())
-}
-
-pub(crate) fn pause(work: &Work, length: Duration) -> Result<()> {
-    work.wait(async {
-        tokio::time::sleep(length).await;
-        Ok(())
-    })
 }
 
 /// `text` without the user and password of any URL in it.

@@ -7,7 +7,6 @@ use serde::Deserialize;
 use serde_json::{Map, json};
 
 use crate::states::{Context, Outcome, State, StateFunction};
-use crate::system::pause;
 use crate::system::services::{Action, Activity, Boot, ServiceName, Services, services};
 
 pub(super) const STATES: &[StateFunction] = &[
@@ -226,7 +225,7 @@ impl<'a> Service<'a> {
                     self.manager.act(action, self.name)?;
                 }
             }
-            pause(self.context.work, self.delay.0)?;
+            self.context.work.sleep(self.delay.0)?;
             let runs = self.activity()? == Activity::Running;
             let problem = if runs { "it still runs" } else { "it does not stay running" };
             ensure!(self.no_block || runs == running, problem);

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::functions::{Tool, Work};
 use crate::system::services::systemd_is_booted;
-use crate::system::{pause, without_credentials};
+use crate::system::without_credentials;
 
 /// How long another program, such as the daily upgrade, may keep apt's locks.
 const LOCK_PATIENCE: Duration = Duration::from_secs(15 * 60);
@@ -76,7 +76,7 @@ impl<'a> Apt<'a> {
                     without_credentials(&format!("{end}\n{}", ran.stderr))
                 );
             }
-            pause(self.work, Duration::from_secs(1))?;
+            self.work.sleep(Duration::from_secs(1))?;
         }
     }
 }

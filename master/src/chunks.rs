@@ -89,7 +89,7 @@ impl StoredChunk {
         *self.touched.locked() = Instant::now();
     }
 
-    pub(super) fn untouched_for(&self, now: Instant) -> Duration {
+    pub(crate) fn untouched_for(&self, now: Instant) -> Duration {
         now.saturating_duration_since(*self.touched.locked())
     }
 
@@ -185,11 +185,11 @@ impl ChunkStore {
     }
 
     /// Finds a sound chunk of any scope. It is for peers, and never for a minion.
-    pub(super) fn find(&self, hash: ChunkHash) -> Option<Arc<StoredChunk>> {
+    pub(crate) fn find(&self, hash: ChunkHash) -> Option<Arc<StoredChunk>> {
         self.held.get(&hash)?.upgrade().filter(|chunk| !chunk.is_damaged())
     }
 
-    pub(super) fn get_even_damaged(
+    pub(crate) fn get_even_damaged(
         &self,
         scope: &Scope,
         name: ChunkRef,
@@ -226,7 +226,7 @@ impl ChunkStore {
     }
 
     /// Whether a chunk has become damaged since the last call.
-    pub(super) fn found_damage(&self) -> bool {
+    pub(crate) fn found_damage(&self) -> bool {
         self.shelf.found_damage.swap(false, Ordering::Acquire)
     }
 
