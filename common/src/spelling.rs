@@ -1,4 +1,9 @@
-//! Finds the known name that a mistyped one was probably meant to be.
+//! Words in messages: plurals, and the known name that a mistyped one was probably meant to be.
+
+/// `1 target`, `2 targets`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
 
 /// The known name that is fewest slips of the hand away from `word`, if any is close. Failing
 /// that, the shortest that starts with `word`.

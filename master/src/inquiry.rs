@@ -197,7 +197,7 @@ pub(crate) fn find(rtype: &ResourceType, id: &str, master: &Master) -> Result<Ve
 pub(crate) async fn preview(spec: &TargetSpec, master: &Master, outlet: Outlet) -> Result<()> {
     let resolved = Inquiry::new(spec, master)?.resolve(&outlet).await?;
     let sending = outlet.clone();
-    let conflicts = blocking(move || {
+    let sent = blocking(move || {
         let mut labels = String::new();
         for member in resolved.iter() {
             labels.extend([&member.label(), "\n"]);
@@ -205,21 +205,20 @@ pub(crate) async fn preview(spec: &TargetSpec, master: &Master, outlet: Outlet) 
                 sending.send_blocking(std::mem::take(&mut labels))?;
             }
         }
-        sending.send_blocking(labels)?;
-        anyhow::Ok(some_of(
-            resolved.conflicts().map(|Conflict { rtype, id, .. }| format!("{rtype}:{id}")),
-        ))
+        sending.send_blocking(labels).map(|()| resolved)
     });
-    match conflicts.await? {
-        none if none.is_empty() => Ok(()),
-        some => {
-            outlet
-                .warn(format!(
-                    "claimed by several minions, so a job fails on them unless M@ picks one: {some}"
-                ))
-                .await
-        }
+    warn_of_conflicts(sent.await?, &outlet).await
+}
+
+/// A resource that several minions claim is listed once, and would pass for that of the first.
+pub(crate) async fn warn_of_conflicts(resolved: Resolved, outlet: &Outlet) -> Result<()> {
+    let name = |Conflict { rtype, id, .. }: Conflict| format!("{rtype}:{id}");
+    let some = blocking(move || some_of(resolved.conflicts().map(name))).await;
+    if some.is_empty() {
+        return Ok(());
     }
+    let warning = "claimed by several minions, so a job fails on them unless M@ picks one";
+    outlet.warn(format!("{warning}: {some}")).await
 }
 
 /// Sends a row for each term, and a last one for the whole target.

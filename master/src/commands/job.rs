@@ -10,6 +10,7 @@ use brine_common::cli::seconds;
 use brine_common::config::Settings;
 use brine_common::control::Replies;
 use brine_common::output::{LargeMap, Printer};
+use brine_common::spelling::counted;
 use brine_common::target::TargetSpec;
 use brine_common::terminal::neutralise;
 use brine_wire::jobs::{About, Jid};
@@ -98,8 +99,8 @@ pub(super) fn run(
     }
     if flags.verbose {
         display.note(&format!(
-            "Executing job with jid {jid} on {} targets\n{}\n",
-            header.targets,
+            "Executing job with jid {jid} on {}\n{}\n",
+            counted(header.targets, "target"),
             "-".repeat(43)
         ))?;
     } else if flags.show_jid {
@@ -156,9 +157,8 @@ impl Tally {
 
     fn report_skipped(&self, function: &str) {
         for (rtype, count) in &self.skipped {
-            tracing::warn!(
-                "skipped {count} resources of type {rtype}, which does not have {function}"
-            );
+            let some = counted(*count, "resource");
+            tracing::warn!("skipped {some} of type {rtype}, which does not have {function}");
         }
     }
 

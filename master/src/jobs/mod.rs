@@ -217,6 +217,10 @@ pub(crate) async fn prepare(wish: Wish, resolved: Resolved, master: &Master) -> 
         0 => bail!(
             "No minions matched the target, nor any resource, so nothing was run. `brine --explain` shows why."
         ),
+        1 => bail!(
+            "nothing was run: the resource that matches does not have {}",
+            plan.header.call.function
+        ),
         skipped => bail!(
             "nothing was run: the {skipped} resources that match do not have {}",
             plan.header.call.function

@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::resource::resources;
 use super::{Piece, Run};
+use crate::inquiry::warn_of_conflicts;
 use crate::table::{self, Columns};
 use crate::targeting::Resolved;
 
@@ -64,10 +65,10 @@ impl Function<Run, ()> for List {
         };
         let layout =
             self.format.unwrap_or(if run.wants_json { Layout::Jsonl } else { Layout::Table });
-        blocking(move || {
-            Listing { layout, fields, columns: Columns::default() }.send(&resolved, &run.outlet)
-        })
-        .await
+        let (listing, outlet) =
+            (Listing { layout, fields, columns: Columns::default() }, run.outlet.clone());
+        let sent = blocking(move || listing.send(&resolved, &outlet).map(|()| resolved));
+        warn_of_conflicts(sent.await?, &run.outlet).await
     }
 }
 

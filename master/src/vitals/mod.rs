@@ -6,7 +6,7 @@ mod http;
 mod metrics;
 mod screen;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::sync::LazyLock;
 
@@ -180,8 +180,10 @@ impl Vitals {
         let peers =
             peers.filter_map(|(id, it)| Some(format!("master {id}: {}", it.problem.as_ref()?)));
         let remotes = self.git.values().flatten();
-        let remotes =
-            remotes.filter_map(|(name, it)| Some(format!("{name}: {}", it.error.as_ref()?)));
+        // One remote may serve both files and pillar.
+        let remotes = BTreeSet::from_iter(
+            remotes.filter_map(|(name, it)| Some(format!("{name}: {}", it.error.as_ref()?))),
+        );
         let (failing, Minions { connections, room, .. }) = (self.resources.failing, &self.minions);
         let others = [
             (failing > 0)

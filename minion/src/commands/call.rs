@@ -58,8 +58,8 @@ struct Flags {
 
 pub fn main() -> Result<ExitCode> {
     let flags: Flags = cli::parse();
-    let target = flags.resources.target()?;
     let config = Config::read(flags.common.start(Role::Minion, Program::Client)?)?;
+    let target = flags.resources.target(&config.nodegroups.get())?;
     let mut printer = flags.output.open(Some(&flags.function), config.output.clone())?;
     let call = arguments::parse_command_line(&flags.function, &flags.arguments)?;
     let host = Host::one_shot(Arc::new(config), flags.local, flags.timeout);

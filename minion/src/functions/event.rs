@@ -44,7 +44,8 @@ struct SendEvent {
 impl Function<Host, Return> for SendEvent {
     const NAME: &str = "event.send";
     const HELP: &str = "Sends an event to each master, once. Other NAME=VALUE arguments join its data. \
-        event_id=KEY makes a retry harmless for 24 hours, and masters=one sends it to a single master.";
+        event_id=KEY makes a retry harmless for 24 hours, and masters=one sends it to a single master. \
+        preload and with_pillar are refused.";
 
     async fn run(self, host: Host) -> Result<Return> {
         let why = "with_pillar is not supported: events are logged, and pillar goes to no log";
@@ -59,8 +60,7 @@ impl Function<Host, Return> for SendEvent {
             data.insert("grains".into(), self.with_grains.of(grains));
         }
         if self.with_env_opts == Some(true) {
-            // A minion that sets `saltenv` does not start.
-            data.insert("saltenv".into(), Value::Null);
+            data.insert("saltenv".into(), host.config.states.saltenv.clone().into());
             data.insert("pillarenv".into(), host.config.pillar.environment().into());
         }
         data.extend(self.kwargs.0.into_iter().map(|(name, argument)| (name, argument.value)));

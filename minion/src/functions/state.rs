@@ -1,6 +1,6 @@
 //! `state.*`
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use brine_common::arguments::{self, Keywords};
 use brine_common::config::OneOrMany;
 use brine_common::data::text;
@@ -126,6 +126,8 @@ fn options(function: &str, Keywords(given): Keywords) -> Result<Options> {
 
 /// What keeps a run from starting is a list of messages, as in Salt.
 async fn pursue(goal: Goal, options: Options, host: Host) -> Result<Return> {
+    // A template would take the list for an answer.
+    ensure!(host.pinned.is_none(), "state.* cannot be called from within a state run");
     Ok(states::pursue(goal, options, host).await.unwrap_or_else(|error| {
         let retcode = if error.is::<NoPillar>() { PILLAR_FAILURE } else { 1 };
         let messages = match error.downcast::<states::Faults>() {

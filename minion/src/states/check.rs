@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use brine_common::locked::Locked;
 use brine_common::render::{Outline, Renderer};
 use brine_common::target::Pattern;
@@ -59,6 +59,11 @@ pub(super) fn survey(library: &mut Library) -> Result<Return> {
     let (environment, mut findings) = (library.environment(), Findings::default());
     let renderer = library.renderer(&environment)?;
     let names = renderer.names()?;
+    ensure!(
+        !names.is_empty(),
+        "the environment {environment} has no SLS file, so nothing was checked; see `file_roots`, \
+         which with --local are this host's own"
+    );
     super::compile::Sources::expect(library, &environment, &names);
 
     let mut check = Check {

@@ -85,7 +85,6 @@ pub(crate) struct Options {
 
 /// An error means that no state has run, unless the job was stopped.
 pub(crate) async fn pursue(goal: Goal, options: Options, host: Host) -> Result<Return> {
-    ensure!(host.pinned.is_none(), "state.* cannot be called from within a state run");
     let queue = options.queue.as_ref().map_or(host.config.states.state_queue, python::is_true);
     let turn = match goal {
         Goal::Apply(_) | Goal::ApplyId(..) => Some(lock::take_turn(&host, queue).await?),

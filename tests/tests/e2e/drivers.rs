@@ -226,6 +226,7 @@ fn brine_call_selects_and_answers_as_a_master_does_with_or_without_the_service()
     let fleet = Fleet::new();
     let mut settings = vms(&fleet, 2500, json!({"driver": ["python3", EXAMPLE]}));
     settings["resource_sources"]["disk"] = json!({"file": fleet.write("d.csv", "id\na\nvm1\nd\n")});
+    settings["nodegroups"] = json!({"few": "vm7"});
     let master = fleet.master("m1", json!({}));
     let mut minion = fleet.minion("a", &[&master], settings);
     master.wait_for_count(json!({"vm": 2500, "disk": 3}));
@@ -239,6 +240,7 @@ fn brine_call_selects_and_answers_as_a_master_does_with_or_without_the_service()
     }
     assert_eq!(minion.answer(&["-r", "test.ping"]), expected[0]);
     assert_eq!(minion.answer(&["-r", "--tgt=size:7", "--tgt-type=grain", "grains.get", "size"]), 7);
+    assert_eq!(call(&minion, "N@few", &["grains.get", "size"]).ok().json()["local"], 7);
     call(&minion, "vm7", &["note.get"]).fails(1, "vm7 has no note");
     call(&minion, "absent", &["test.ping"]).fails(1, "matches nothing");
     call(&minion, "vm1 and", &["test.ping"]).fails(2, "and");

@@ -79,15 +79,18 @@ fn a_call_and_a_job_each_put_one_event_in_each_log_and_the_service_keeps_its_ses
 fn the_functions_take_salts_arguments() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
-    let minion = fleet.prepare_minion("a", &[&master], json!({"grains": {"role": "web"}}));
+    let minion =
+        fleet.prepare_minion("a", &[&master], json!({"grains": {"role": "web"}, "saltenv": "dev"}));
     send(&minion, "data", &["{size: 2}", "name=x"]).ok();
     send(&minion, "grains", &["with_grains=[role]"]).ok();
+    send(&minion, "opts", &["with_env_opts=True"]).ok();
     let with_env = ["--timeout=60", "event.send", "app/env", "with_env=[COLOUR]"];
     Outcome::of(minion.command("brine-call").env("COLOUR", "red").args(with_env)).ok();
     minion.call(&["--timeout=60", "event.fire_master", "plain text", "app/fired"]).ok();
     let expected = [
         json!({"size": 2, "name": "x"}),
         json!({"grains": {"role": "web"}}),
+        json!({"saltenv": "dev", "pillarenv": null}),
         json!({"environ": {"COLOUR": "red"}}),
         json!("plain text"),
     ];

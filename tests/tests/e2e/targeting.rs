@@ -166,6 +166,7 @@ fn a_shared_id_is_two_targets_and_a_twice_claimed_resource_belongs_to_neither() 
     assert_eq!(master.answer(&["resource.conflicts"]), json!({"vm:x": ["a", "b"]}));
     master.brine(&["-G", "kind:a's", "test.ping"]).fails(1, "claimed by the minions a and b");
     assert_eq!(master.job(&["-C", "x and M@b", "grains.get", "kind"]), json!({"x": "b's"}));
+    master.run(&["resource.list"]).fails(0, "unless M@ picks one: vm:x");
     master.run(&["resource.show_grains", "vm", "x"]).fails(1, "choose with minion=ID");
 
     b.configure(json!({"resource_types": []}));

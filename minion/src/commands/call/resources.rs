@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use brine_common::cli::UsageError;
 use brine_common::output::Printer;
 use brine_common::service::blocking;
+use brine_common::spelling::counted;
 use brine_common::target::{Nodegroups, Target, TargetKind, TargetSpec};
 use brine_wire::{Call, ResourceType};
 use serde_json::json;
@@ -31,16 +32,16 @@ pub(super) struct ResourceFlags {
     /// The target
     #[arg(long, value_name = "TARGET", default_value = "*", requires = "resources")]
     tgt: String,
-    /// Its kind: glob, list, pcre, grain, grain_pcre, pillar, pillar_pcre, ipcidr or compound
+    /// Its kind: glob, list, pcre, grain, grain_pcre, pillar, pillar_pcre, ipcidr, nodegroup or compound
     #[arg(long, value_name = "KIND", default_value = "glob", requires = "resources")]
     tgt_type: TargetKind,
 }
 
 impl ResourceFlags {
     /// `None` without `-r`.
-    pub(super) fn target(&self) -> Result<Option<Target>, UsageError> {
+    pub(super) fn target(&self, nodegroups: &Nodegroups) -> Result<Option<Target>, UsageError> {
         let spec = TargetSpec::new(self.tgt_type, &self.tgt);
-        let target = self.resources.then(|| Target::parse(&spec, &Nodegroups::default()));
+        let target = self.resources.then(|| Target::parse(&spec, nodegroups));
         target.transpose().map_err(|why| UsageError(why.to_string()))
     }
 }
@@ -152,7 +153,8 @@ fn print(mut inbox: mpsc::Receiver<Outcome>, mut printer: Printer, function: &st
         None => {}
     }
     for (rtype, count) in &skipped {
-        tracing::warn!("skipped {count} resources of type {rtype}, which does not have {function}");
+        let some = counted(*count, "resource");
+        tracing::warn!("skipped {some} of type {rtype}, which does not have {function}");
     }
     ensure!(count > 0 || !skipped.is_empty(), "the target matches nothing on this minion");
     ensure!(count > 0, "nothing that the target matches has {function}");

@@ -86,3 +86,10 @@ fn a_check_finds_python_and_what_is_wrong_between_files() {
         site.call(&["state.check"]).fails(1, finding);
     }
 }
+
+#[test]
+fn a_check_of_no_tree_fails() {
+    let site = Site::masterless();
+    site.set_files(&[]);
+    site.call(&["state.check"]).fails(1, "base has no SLS file");
+}

@@ -280,3 +280,10 @@ fn an_interrupted_call_takes_its_command_with_it() {
     assert_eq!(call.wait().unwrap().code(), Some(130));
     wait_until("the command to end", || crate::functions::has_ended(pid.trim()));
 }
+
+#[test]
+fn a_template_that_calls_a_state_function_does_not_render() {
+    let site = Site::masterless();
+    site.set_files(&[("a.sls", "{% set top = salt['state.show_top']() %}\na: test.nop")]);
+    site.call(&["state.apply", "a"]).fails(1, "within a state run");
+}

@@ -60,7 +60,8 @@ pub(super) struct Recurse {
 
 impl State for Recurse {
     const NAME: &str = "file.recurse";
-    const HELP: &str = "Copies a folder of the file server, each file in one step.";
+    const HELP: &str = "Copies a folder of the file server, each file in one step. \
+        include_empty and keep_symlinks cannot be true.";
 
     fn check(&self) -> Result<()> {
         let is_served = self.source.0.iter().all(|source| source.scheme == Scheme::Salt);

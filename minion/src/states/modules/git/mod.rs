@@ -76,7 +76,8 @@ impl TryFrom<Value> for Reset {
 
 impl State for Latest {
     const NAME: &str = "git.latest";
-    const HELP: &str = "Clones a repository, and keeps the working copy at a revision.";
+    const HELP: &str = "Clones a repository, and keeps the working copy at a revision. \
+        bare and sync_tags cannot be true.";
 
     fn check(&self) -> Result<()> {
         let is_plain = !self.target.components().any(|part| part == Component::ParentDir);
