@@ -50,15 +50,20 @@ fn shell_word(text: &str) -> String {
 fn first(path: &Path, format: Format, make: impl FnOnce() -> [u8; 32]) -> Result<[u8; 32]> {
     if !path.exists() {
         stored::private_dir(path.parent().unwrap_or(path))?;
-        let hex = PublicKey(make()).to_string();
-        stored::create(path, format!("{}{hex}\n", format.header()).as_bytes())?;
+        stored::create(path, format!("{}{}\n", format.header(), line(make())).as_bytes())?;
     }
     let parse = || {
         let bytes = std::fs::read(path)?;
-        let hex = str::from_utf8(format.strip(&bytes)?).unwrap_or_default();
-        PublicKey::from_hex(hex.trim()).map(|key| key.0).context("it is damaged")
+        let text = str::from_utf8(format.strip(&bytes)?).unwrap_or_default().trim();
+        let key = text.split_once(' ').and_then(|(hex, _)| PublicKey::from_hex(hex));
+        key.map(|key| key.0).filter(|key| line(*key) == text).context("it is damaged")
     };
     parse().with_context(|| format!("cannot read the key {}", path.display()))
+}
+
+/// Any 32 bytes are a key, so without the checksum a flipped bit would be a new identity.
+fn line(key: [u8; 32]) -> String {
+    format!("{} {:08x}", PublicKey(key), crc32fast::hash(&key))
 }
 
 #[cfg(test)]
@@ -69,6 +74,22 @@ mod tests {
     fn an_id_in_a_hint_is_neither_a_pattern_nor_a_command() {
         let hints = ["web-1.example", "*", "a,b[1]", "-y", "it's $(id)"].map(match_for);
         assert_eq!(hints, ["web-1.example", "'[*]'", "'a[,]b[[]1]'", "'[-]y'", r"'it'\''s $(id)'"]);
+    }
+
+    #[test]
+    fn no_flipped_bit_makes_another_key() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("minion.key");
+        let (key, whole) = (own(&path).unwrap().public(), std::fs::read(&path).unwrap());
+        for bit in 0..whole.len() * 8 {
+            let mut bytes = whole.clone();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            std::fs::write(&path, bytes).unwrap();
+            match own(&path) {
+                Ok(read) => assert_eq!(read.public(), key),
+                Err(error) => assert!(error.to_string().ends_with("minion.key"), "{error}"),
+            }
+        }
     }
 
     #[test]

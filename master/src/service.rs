@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use brine_common::config::Paths;
 use brine_common::live::Live;
 use brine_common::service::{Reloads, Signals, Systemd};
@@ -65,6 +65,7 @@ pub(crate) async fn run(config: Config, reloads: Reloads, systemd: Systemd) -> R
     vitals::note_start();
     let key = key_file::own(&config.paths.pki.join("master.key"))?;
 
+    refuse_amnesia(data)?;
     let catalog = Catalog::default();
     let events = EventLog::open(&data.join("events"), &config.events)?;
     let reactor = Reactor::open(data, config.reactor, &events)?;
@@ -169,6 +170,20 @@ fn cannot_listen(at: SocketAddr, settings: &str, why: LinkError) -> anyhow::Erro
         _ => "change".into(),
     };
     anyhow!("cannot listen on {at}: {why}; {advice} the setting {settings}")
+}
+
+/// Peers know a disk by its store's id, and count on what it has told them. These files hold that, and
+/// are made before the id.
+fn refuse_amnesia(data: &Path) -> Result<()> {
+    for path in ["keys.redb", "consensus.redb", "events/events.redb"].map(|name| data.join(name)) {
+        ensure!(
+            path.exists() || !data.join("store-id").exists(),
+            "{} is missing; restore a backup, or move {} away to start afresh",
+            path.display(),
+            data.display()
+        );
+    }
+    Ok(())
 }
 
 fn store_id(data: &Path) -> Result<StoreId> {

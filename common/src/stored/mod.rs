@@ -11,7 +11,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use brine_wire::codec;
-pub use database::open_whole;
+pub use database::{open_or_make, open_whole};
 pub use formats::VERSIONS;
 use formats::refuse_newer;
 use nix::unistd::{Uid, User};
@@ -112,15 +112,16 @@ pub fn private_file() -> OpenOptions {
 
 /// Replaces a file durably. A crash leaves the old content or the new, never a part.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    publish(path, bytes, |draft| fs::rename(draft, path))
+    publish(path, |file| write(file, bytes), |draft| fs::rename(draft, path))
 }
 
 /// Makes a file durably unless it exists. Of several processes that race, the first one wins.
 pub fn create(path: &Path, bytes: &[u8]) -> Result<()> {
-    publish(path, bytes, |draft| match fs::hard_link(draft, path) {
+    let link = |draft: &Path| match fs::hard_link(draft, path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         linked => linked,
-    })
+    };
+    publish(path, |file| write(file, bytes), link)
 }
 
 /// Makes the names in a folder durable.
@@ -165,19 +166,29 @@ pub fn try_lock(path: &Path) -> Result<Option<File>> {
     }
 }
 
-fn publish(path: &Path, bytes: &[u8], name: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+/// Has a draft filled durably, and only then gives it the name `path`.
+fn publish<T>(
+    path: &Path,
+    fill: impl FnOnce(File) -> Result<T>,
+    name: impl FnOnce(&Path) -> io::Result<()>,
+) -> Result<T> {
     let draft =
         path.with_extension(format!("{:016x}.draft", u64::from_le_bytes(brine_wire::random())));
-    let written = private_file().create_new(true).open(&draft).and_then(|mut file| {
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        name(&draft)
-    });
+    let make = || {
+        let made = fill(private_file().create_new(true).open(&draft)?)?;
+        name(&draft)?;
+        anyhow::Ok(made)
+    };
+    let made = make();
     // After a rename there is no draft left, and that is no fault.
     let _ = fs::remove_file(&draft);
-    written
-        .and_then(|()| sync_dir(parent(path)))
+    made.and_then(|made| Ok(sync_dir(parent(path)).map(|()| made)?))
         .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn write(mut file: File, bytes: &[u8]) -> Result<()> {
+    file.write_all(bytes)?;
+    Ok(file.sync_all()?)
 }
 
 fn parent(path: &Path) -> &Path {

@@ -112,9 +112,7 @@ impl KeyBook {
     }
 
     fn open(&self) -> Result<Database> {
-        stored::private_file().create(true).open(&self.path)?;
-        stored::sync_dir(self.path.parent().unwrap_or(&self.path))?;
-        stored::open_whole(CACHE_BYTES, |builder| Ok(builder.create(&self.path)?))
+        stored::open_whole(CACHE_BYTES, |builder| stored::open_or_make(builder, &self.path))
     }
 
     fn write(

@@ -15,6 +15,10 @@ fn cut_short(path: &Path) {
     fs::write(path, &bytes[..bytes.len() / 2]).unwrap();
 }
 
+fn empty(path: &Path) {
+    fs::write(path, "").unwrap();
+}
+
 /// It spares the header, whose damage is the easiest to see.
 fn flip_bits(path: &Path) {
     let mut bytes = fs::read(path).unwrap();
@@ -56,10 +60,11 @@ fn name(path: &Path) -> PathBuf {
 
 fn survive(damage: fn(&Path)) {
     let fatal = fatal_files(damage);
-    for name in ["keys.redb", "consensus.redb", "registry.redb", "jobs.redb", "cluster", "store-id"]
-    {
+    let databases = ["keys.redb", "consensus.redb", "registry.redb", "jobs.redb", "events.redb"];
+    for name in databases.into_iter().chain(["cluster", "store-id"]) {
         assert!(fatal.contains(Path::new(name)), "{name}: {fatal:?}");
     }
+    assert!(fatal.iter().any(|name| name.extension().is_some_and(|it| it == "key")), "{fatal:?}");
     // All the others at once, in every copy. A pin that cannot be read would keep its minion out.
     let mut stage = Stage::unpack(&archive_of_this_release());
     let mut find = Command::new("find");
@@ -102,4 +107,23 @@ fn files_that_are_cut_short() {
 #[test]
 fn files_with_flipped_bits() {
     survive(flip_bits);
+}
+
+#[test]
+fn files_that_are_empty() {
+    survive(empty);
+}
+
+#[test]
+fn a_master_does_not_start_without_what_it_has_told_its_peers() {
+    let fleet = Fleet::new();
+    let mut master = fleet.master("m1", json!({}));
+    master.stop();
+    for name in ["keys.redb", "consensus.redb", "events/events.redb"] {
+        let (path, aside) = (master.data_dir().join(name), master.data_dir().join("aside"));
+        fs::rename(&path, &aside).unwrap();
+        master.client("brine-master", &[]).fails(1, &format!("{name} is missing"));
+        fs::rename(aside, path).unwrap();
+    }
+    master.start();
 }
