@@ -31,9 +31,6 @@ use crate::vitals;
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
 
-/// A tick looks at every lane that is open, so each this many of those put it off by a [`TICK`].
-const LANES_A_TICK: usize = 2000;
-
 /// How long a new job or a return waits to be on a second master before it is acknowledged.
 pub(super) const COPYING: Duration = Duration::from_secs(1);
 
@@ -323,8 +320,7 @@ impl Dispatcher {
     }
 
     fn commit(&mut self, now: Instant) -> Result<Option<Receipt>> {
-        let lanes: usize = self.jobs.values().map(|job| job.schedule.open_lanes()).sum();
-        let is_tick = now >= self.last_tick + TICK * (1 + lanes / LANES_A_TICK).min(10) as u32;
+        let is_tick = now >= self.last_tick + TICK;
         if is_tick {
             self.last_tick = now;
             let (time, keep) = (Timestamp::now(), self.keep.unwrap_or(Duration::MAX));

@@ -19,6 +19,10 @@ use super::report::{Miss, Rest};
 const PARTS_OUT: usize = 8;
 const BATCH_PARTS_OUT: usize = 32;
 
+/// A tick looks at every lane that is open, so a job skips one for each this many of those.
+const LANES_A_TICK: usize = 2000;
+const MOST_TICKS_SKIPPED: usize = 9;
+
 /// How a job is to be run.
 #[derive(Debug, Clone)]
 pub(super) struct Terms {
@@ -96,6 +100,7 @@ pub(super) struct Schedule {
     cooling: VecDeque<(Instant, u64)>,
     /// Why nothing more is started.
     stopped: Option<Miss>,
+    ticks_skipped: usize,
     effects: Effects,
 }
 
@@ -113,6 +118,7 @@ impl Schedule {
             lost: 0,
             cooling,
             stopped: None,
+            ticks_skipped: 0,
             effects,
         }
     }
@@ -161,10 +167,6 @@ impl Schedule {
         self.open.is_empty()
     }
 
-    pub(super) fn open_lanes(&self) -> usize {
-        self.open.len()
-    }
-
     pub(super) fn has_lost(&self) -> bool {
         self.lost > 0
     }
@@ -192,6 +194,11 @@ impl Schedule {
         now: Instant,
         presence: impl Fn(&MinionId, Epoch) -> Presence,
     ) {
+        if self.ticks_skipped < (self.open.len() / LANES_A_TICK).min(MOST_TICKS_SKIPPED) {
+            self.ticks_skipped += 1;
+            return;
+        }
+        self.ticks_skipped = 0;
         for lane in self.open.clone() {
             let Lane { minion, epoch, .. } = &self.lanes[lane];
             match presence(minion, *epoch) {
