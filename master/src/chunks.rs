@@ -22,6 +22,7 @@ use redb::{ReadableTable, TableDefinition, WriteTransaction};
 use serde::{Deserialize, Serialize};
 
 use crate::database::Database;
+use crate::writes;
 
 const FORMAT: Format = Format::REGISTRY;
 
@@ -217,8 +218,9 @@ impl ChunkStore {
         });
         let stored = stored.collect();
         if !fresh.is_empty() {
-            self.write_files(&fresh)
-                .with_context(|| format!("cannot write in {}", self.shelf.files.display()))?;
+            let folder = &self.shelf.files;
+            let cannot = || format!("cannot write in {}", folder.display());
+            writes::note(folder, self.write_files(&fresh).with_context(cannot))?;
             self.shelf.database.write(|transaction| insert(transaction, &fresh))?;
             fresh.iter().for_each(|(chunk, _)| chunk.damaged.store(false, Ordering::Relaxed));
         }

@@ -1,14 +1,13 @@
 //! A redb file that knows its format's version and survives a failed write.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError, RwLock};
-use std::time::{Duration, Instant};
+use std::sync::{PoisonError, RwLock};
 
 use anyhow::{Context, Result};
-use brine_common::locked::Locked;
 use brine_common::stored::{self, Format};
 use redb::{Builder, ReadTransaction, ReadableDatabase, ReadableTable, WriteTransaction};
+
+use crate::writes;
 
 /// redb's own cache. The kernel's page cache holds the rest.
 const CACHE_BYTES: usize = 4 << 20;
@@ -16,28 +15,10 @@ const CACHE_BYTES: usize = 4 << 20;
 /// Each write shares it, and a backup takes it whole.
 static WRITING: RwLock<()> = RwLock::new(());
 
-/// When and why the latest write to any of them failed, if it did.
-static FAILURE: Mutex<Option<(Instant, String)>> = Mutex::new(None);
-
-static FAILURES: AtomicU64 = AtomicU64::new(0);
-
-/// A master that is sent no minions for its failure may never write again, so that is forgotten.
-const FAILURE_COUNTS: Duration = Duration::from_secs(60);
-
 /// No database of this process changes until the result is dropped. Their files are then as a
 /// crash would leave them.
 pub(crate) fn freeze() -> impl Sized {
     WRITING.write().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub(crate) fn failure() -> Option<String> {
-    let (at, why) = FAILURE.locked().clone()?;
-    (at.elapsed() < FAILURE_COUNTS).then_some(why)
-}
-
-/// How many writes have failed since the start.
-pub(crate) fn failures() -> u64 {
-    FAILURES.load(Ordering::Relaxed)
 }
 
 /// Where a database is kept. A path converts into one.
@@ -66,11 +47,7 @@ impl Medium {
 impl<P: AsRef<Path> + ?Sized> From<&P> for Medium {
     fn from(path: &P) -> Self {
         let path = path.as_ref().to_owned();
-        Self::new(path.clone(), move |builder| {
-            stored::private_file().create(true).open(&path)?;
-            stored::sync_dir(path.parent().unwrap_or(&path))?;
-            Ok(builder.create(&path)?)
-        })
+        Self::new(path.clone(), move |builder| stored::open_or_make(builder, &path))
     }
 }
 
@@ -121,11 +98,8 @@ impl Database {
             outcome.with_context(|| format!("cannot write {}", self.medium.name.display()));
         if outcome.is_err() {
             *self.open.write().unwrap_or_else(PoisonError::into_inner) = None;
-            FAILURES.fetch_add(1, Ordering::Relaxed);
         }
-        let failure = outcome.as_ref().err().map(|error| (Instant::now(), format!("{error:#}")));
-        *FAILURE.locked() = failure;
-        outcome
+        writes::note(&self.medium.name, outcome)
     }
 
     fn with<T>(&self, work: impl FnOnce(&redb::Database) -> Result<T>) -> Result<T> {

@@ -30,3 +30,4 @@ mod table;
 mod targeting;
 mod vitals;
 mod worker;
+mod writes;

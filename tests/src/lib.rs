@@ -4,10 +4,14 @@ pub mod harness;
 pub mod standard_resource;
 pub mod supervisor;
 
-// The master's event store, which the simulation compiles, looks for this at the crate's root.
+// The master's event store, which the simulation compiles, looks for these at the crate's root.
 #[cfg(test)]
-#[allow(dead_code, reason = "only the running master has backups and vitals")]
+#[allow(dead_code, reason = "only the running master has backups")]
 #[path = "../../master/src/database.rs"]
 mod database;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+#[allow(dead_code, reason = "only the running master has vitals")]
+#[path = "../../master/src/writes.rs"]
+mod writes;

@@ -111,7 +111,8 @@ impl Puller {
                     continue;
                 }
             };
-            if unfinished.is_empty() {
+            // A round of arrivals alone may have had nothing to write.
+            if unfinished.is_empty() && !heads.is_empty() {
                 trouble.end();
             }
             if is_all && unfinished.is_empty() {

@@ -104,6 +104,7 @@ impl EventLog {
                 trouble.end();
             }
             if let Some(pass) = pass.take_if(|_| is_all) {
+                trouble.end();
                 pass.finish(&peer.member);
                 self.review(cluster);
                 catching_up.done();

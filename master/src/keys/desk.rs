@@ -89,7 +89,7 @@ pub(crate) async fn act(
         all_done.extend(done);
     }
     if !behind.is_empty() {
-        outlet.warn(format!("this takes effect at {behind} only once it is within reach, and a key that only waits there stays listed")).await?;
+        outlet.warn(format!("this takes effect at {behind} only once it is within reach and can write, and a key that only waits there stays listed")).await?;
     }
     Ok(all_done)
 }

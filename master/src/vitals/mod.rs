@@ -19,10 +19,10 @@ pub(crate) use http::{listen, serve};
 use nix::sys::statvfs::statvfs;
 use serde::Serialize;
 
-use crate::cluster::{self, PeerStatus};
-use crate::database;
+use crate::cluster::{self, PeerStatus, Trouble};
 use crate::git::RemoteStatus;
 use crate::service::Master;
+use crate::writes;
 
 static STARTED: LazyLock<Timestamp> = LazyLock::new(Timestamp::now);
 
@@ -119,7 +119,7 @@ pub(crate) fn note_start() {
 fn unreadiness(master: &Master) -> Option<String> {
     let report = cluster::report(&master.cluster);
     match report.serving {
-        true => database::failure(),
+        true => writes::failure(),
         false => Some(report.problem.unwrap_or_else(|| "it lets no minion in yet".into())),
     }
 }
@@ -138,7 +138,7 @@ impl Vitals {
             version: brine_common::RELEASE,
             uptime: Timestamp::now().since(*STARTED).as_secs(),
             ready: unreadiness.is_none(),
-            problems: report.problem.into_iter().chain(database::failure()).collect(),
+            problems: report.problem.into_iter().chain(writes::failure()).collect(),
             cluster: Cluster {
                 planned: report.planned,
                 has_quorum: report.ready,
@@ -192,7 +192,7 @@ impl Vitals {
                 .then(|| "the limit on open files has no room for more minions".into()),
             self.process.reload_failed.then(|| "the last reload failed; see the log".into()),
         ];
-        peers.chain(remotes).chain(others.into_iter().flatten()).collect()
+        peers.chain(Trouble::lasting()).chain(remotes).chain(others.into_iter().flatten()).collect()
     }
 }
 
@@ -230,7 +230,7 @@ impl Process {
             disk_free_bytes: statvfs(data)
                 .ok()
                 .map(|it| it.blocks_available() * it.fragment_size()),
-            writes_failed: database::failures(),
+            writes_failed: writes::failures(),
             reload_failed: RELOAD_FAILED.get() > 0,
         }
     }

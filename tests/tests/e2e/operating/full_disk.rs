@@ -79,6 +79,10 @@ fn a_member_with_a_full_disk_keeps_its_links_and_catches_up() {
     for what in ["inventories", "events"] {
         wait_until(what, || full.log().contains(&format!("cannot copy {what} from m")));
     }
+    let status = || full.run(&["--out=json", "status"]).json();
+    let told = status();
+    assert_eq!(told["ready"], false, "{told}");
+    assert!(told["problems"].to_string().contains("cannot copy events from m"), "{told}");
     assert_eq!(full.answer(&["resource.count"]), json!({"vm": 10}));
     assert_eq!(first.job(&["far", "test.ping"]), json!({"far": true}));
     assert_eq!(links(), before, "{}", full.log());
@@ -86,4 +90,5 @@ fn a_member_with_a_full_disk_keeps_its_links_and_catches_up() {
     disk.make_room();
     full.wait_for_count(json!({"vm": 20_000}));
     wait_until("the events", || numbers(full, "app/x") == Vec::from_iter(0..20));
+    wait_until("the trouble to end", || !status()["problems"].to_string().contains("cannot copy"));
 }
