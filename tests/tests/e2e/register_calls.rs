@@ -98,6 +98,21 @@ fn without_body(call: &RegisterCall) -> RegisterCall {
 }
 
 #[test]
+fn a_minion_has_1000_types() {
+    let fleet = Fleet::new();
+    let master = fleet.master("m1", json!({}));
+    let caller = Caller::sign_on(&master);
+    let offer = |number: u32| {
+        let rtype = format!("t{number}");
+        let [call] = calls(1, [seal("edge", &rtype, &["one".into()], "red")]);
+        RegisterCall { chunk_rtype: rtype.parse().unwrap(), ..without_body(&call) }
+    };
+    (0..1000).for_each(|number| assert_eq!(caller.call(offer(number)), RegisterReply::SendBody));
+    caller.is_refused(offer(1000), "1000 types, which is the limit");
+    assert_eq!(caller.call(offer(0)), RegisterReply::SendBody);
+}
+
+#[test]
 fn a_repeated_chunk_is_harmless_and_a_gap_is_refused() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));

@@ -162,7 +162,7 @@ impl Verdict {
         }
         for (guest, is_in) in standing.into_iter().filter_map(|(guest, it)| Some((guest, it?))) {
             for Holdings { master, keys, .. } in held {
-                let (promise, how) = if is_in { (LOST, "lacks") } else { (KEY_OUT, "has") };
+                let (promise, how) = if is_in { (LOST, "lacks") } else { (AGREE, "has") };
                 self.check(promise, keys.contains(guest) == is_in, || {
                     format!("{master} {how} the key of {guest}")
                 });
@@ -186,9 +186,11 @@ impl Verdict {
             .filter(|it| matches!(it.fact, Fact::Sent { promised: true, .. }))
             .count();
         let reacted = ran.iter().filter(|(_, token)| token.starts_with("event")).count();
-        self.check(LOST, reacted * 10 >= promised * 9, || {
-            format!("{promised} events caused {reacted} reactions")
-        });
+        if promised > 0 {
+            self.check(LOST, reacted * 10 >= promised * 9, || {
+                format!("{promised} events caused {reacted} reactions")
+            });
+        }
         for entry in history {
             let Fact::Job { token, returned, never, .. } = &entry.fact else { continue };
             for (minion, has_run) in
