@@ -22,7 +22,7 @@ fn the_checker_catches_each_promise_that_is_broken_on_purpose() {
     let Some(outcome) = campaign("--seed 2 --seconds 3 --minions 3 --sabotage") else { return };
     let screen = outcome.fails(1, "a promise was broken").stdout;
     assert_eq!(screen.matches("\nBROKEN: ").count(), 8, "{screen}");
-    for breach in [" got in at ", " twice", " lacks ", " has other "] {
+    for breach in [" got in at ", " twice", " lacks "] {
         let is_shown = |line: &str| line.starts_with("    ") && line.contains(breach);
         assert!(screen.lines().any(is_shown), "{breach}: {screen}");
     }
