@@ -100,7 +100,7 @@ pub(super) struct Schedule {
     cooling: VecDeque<(Instant, u64)>,
     /// Why nothing more is started.
     stopped: Option<Miss>,
-    ticks_skipped: usize,
+    ticks_to_skip: usize,
     effects: Effects,
 }
 
@@ -118,7 +118,7 @@ impl Schedule {
             lost: 0,
             cooling,
             stopped: None,
-            ticks_skipped: 0,
+            ticks_to_skip: 0,
             effects,
         }
     }
@@ -188,17 +188,18 @@ impl Schedule {
         }
     }
 
-    /// Gives up on those whose time has passed.
+    /// Finds who is there, and gives up on those whose time has passed. The first tick starts the
+    /// job, and is never skipped.
     pub(super) fn handle_tick(
         &mut self,
         now: Instant,
         presence: impl Fn(&MinionId, Epoch) -> Presence,
     ) {
-        if self.ticks_skipped < (self.open.len() / LANES_A_TICK).min(MOST_TICKS_SKIPPED) {
-            self.ticks_skipped += 1;
+        if self.ticks_to_skip > 0 {
+            self.ticks_to_skip -= 1;
             return;
         }
-        self.ticks_skipped = 0;
+        self.ticks_to_skip = (self.open.len() / LANES_A_TICK).min(MOST_TICKS_SKIPPED);
         for lane in self.open.clone() {
             let Lane { minion, epoch, .. } = &self.lanes[lane];
             match presence(minion, *epoch) {

@@ -101,6 +101,14 @@ fn the_absent_are_named_at_once_the_silent_expire_and_the_busy_are_waited_for() 
 }
 
 #[test]
+fn a_job_on_thousands_starts_at_its_first_tick_and_still_gives_up_on_the_silent() {
+    let mut job = Job::start(10_000, &[], |_, _| {});
+    assert_eq!(job.schedule.take_effects().nudge.len(), 10_000);
+    (0..10).for_each(|_| job.pass(1));
+    assert_eq!(job.misses(), Vec::from_iter((0..10_000).map(|part| (part, "expired"))));
+}
+
+#[test]
 fn a_part_is_given_again_only_to_the_process_that_never_got_it() {
     let mut job = Job::start(1, &[], |_, _| {});
     assert!(job.claims(0, 1, false));
