@@ -16,7 +16,7 @@ use crate::report::Rival::Sqlite;
 use crate::report::{MB, MIB, Report, SECONDS, figure};
 use crate::targeting::Query;
 
-const LIMIT: Duration = Duration::from_secs(90);
+const LIMIT: Duration = Duration::from_secs(180);
 
 /// A rollback journal has nothing to keep of a new database, so each page is written only once.
 const SETTINGS: [&str; 6] = [

@@ -14,8 +14,10 @@ use crate::salt::Salt;
 
 pub(super) fn measure(sizes: &Sizes, report: &mut Report) {
     let [brine] = repeat(sizes.slow_runs, form);
-    let what = "Three masters form a cluster";
-    report.headline(Rival::Salt, what, SECONDS, &brine, form_in_salt(sizes).as_slice());
+    // Salt's masters do not always form one when they start at once, so one failure ends nothing.
+    let salt = Vec::from_iter((0..sizes.slow_runs).filter_map(|_| form_in_salt(sizes)));
+    report.note(format!("Its cluster formed in {} of {} tries.", salt.len(), sizes.slow_runs));
+    report.headline(Rival::Salt, "Three masters form a cluster", SECONDS, &brine, &salt);
 }
 
 /// Salt knows a peer by its address, and wants the same port on each. So each has a fleet.
