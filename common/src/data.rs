@@ -2,22 +2,27 @@
 
 use anyhow::{Result, ensure};
 use brine_wire::Argument;
+use brine_wire::value::{Map, Value, json};
 use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value, json};
 
 use crate::arguments::Rest;
 use crate::python;
 use crate::target::{KEY_DELIMITER, Pattern, walk};
 
 /// The value at a path such as `a:b:0`.
-pub fn find<'a>(
-    values: &'a Map<String, Value>,
-    path: &str,
-    delimiter: Option<&str>,
-) -> Option<&'a Value> {
+pub fn find<'a>(values: &'a Map, path: &str, delimiter: Option<&str>) -> Option<&'a Value> {
     let mut segments = path.split(delimiter.unwrap_or(KEY_DELIMITER));
     let first = values.get(segments.next()?)?;
-    segments.try_fold(first, walk)
+    segments.try_fold(first, |value, segment| {
+        number_key_in_list(value, segment).or_else(|| walk(value, segment))
+    })
+}
+
+/// In a list of maps, a number names a key before it names a place.
+fn number_key_in_list<'a>(list: &'a Value, segment: &str) -> Option<&'a Value> {
+    let mut entries =
+        list.as_array()?.iter().filter_map(|it| it.as_object()?.get_key_value(segment));
+    entries.find(|(key, _)| !key.is_text()).map(|(_, value)| value)
 }
 
 /// The `default` argument, which is empty text unless it is given.
@@ -74,7 +79,7 @@ pub struct Get {
 }
 
 impl Get {
-    pub fn pick(self, values: &Map<String, Value>) -> Value {
+    pub fn pick(self, values: &Map) -> Value {
         find(values, &self.key, self.delimiter.as_deref()).cloned().unwrap_or(self.default.0)
     }
 }
@@ -89,7 +94,7 @@ pub struct Item {
 }
 
 impl Item {
-    pub fn pick(self, values: &Map<String, Value>) -> Value {
+    pub fn pick(self, values: &Map) -> Value {
         let items = self.args.0.iter().map(text).map(|key| {
             let found = find(values, &key, self.delimiter.as_deref());
             (key, found.unwrap_or(&self.default.0).clone())
@@ -101,7 +106,7 @@ impl Item {
 /// The arguments of `grains.filter_by`.
 #[derive(Deserialize)]
 pub struct FilterBy {
-    lookup_dict: Map<String, Value>,
+    lookup_dict: Map,
     grain: Option<String>,
     #[serde(default)]
     merge: Value,
@@ -110,7 +115,7 @@ pub struct FilterBy {
 }
 
 impl FilterBy {
-    pub fn choose(self, grains: &Map<String, Value>) -> Result<Value> {
+    pub fn choose(self, grains: &Map) -> Result<Value> {
         let values = match find(grains, self.grain.as_deref().unwrap_or("os_family"), None) {
             Some(Value::Array(members)) => members.iter().collect(),
             one => Vec::from_iter(one),
@@ -149,7 +154,7 @@ mod tests {
 
     fn choose(arguments: Value) -> Result<Value> {
         let grains = json!({"os_family": "Debian", "roles": ["db", "web"], "major": 12});
-        serde_json::from_value::<FilterBy>(arguments)?.choose(grains.as_object().unwrap())
+        brine_wire::value::from_value::<FilterBy>(arguments)?.choose(grains.as_object().unwrap())
     }
 
     #[test]

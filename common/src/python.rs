@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use serde_json::Value;
+use brine_wire::value::Value;
 
 /// Python's `str(value)`: a string is itself, and anything else is its [`repr`].
 pub fn text(value: &Value) -> String {
@@ -17,7 +17,7 @@ pub fn is_true(value: &Value) -> bool {
     match value {
         Value::Null => false,
         Value::Bool(flag) => *flag,
-        Value::Number(number) => number.as_f64() != Some(0.0),
+        Value::Number(number) => number.as_f64() != 0.0,
         Value::String(text) => !text.is_empty(),
         Value::Array(members) => !members.is_empty(),
         Value::Object(entries) => !entries.is_empty(),
@@ -50,10 +50,8 @@ fn write_repr(out: &mut String, value: &Value) {
         Value::Null => out.push_str("None"),
         Value::Bool(true) => out.push_str("True"),
         Value::Bool(false) => out.push_str("False"),
-        Value::Number(number) => match number.as_f64().filter(|_| number.is_f64()) {
-            Some(number) => out.push_str(&float(number)),
-            None => out.push_str(&number.to_string()),
-        },
+        Value::Number(number) if number.is_f64() => out.push_str(&float(number.as_f64())),
+        Value::Number(number) => out.push_str(&number.to_string()),
         Value::String(text) => write_quoted(out, text),
         Value::Array(members) => {
             out.push('[');
@@ -67,7 +65,7 @@ fn write_repr(out: &mut String, value: &Value) {
             out.push('{');
             for (index, (key, value)) in entries.iter().enumerate() {
                 out.push_str(if index == 0 { "" } else { ", " });
-                write_quoted(out, key);
+                write_repr(out, &key.to_value());
                 out.push_str(": ");
                 write_repr(out, value);
             }
@@ -104,7 +102,7 @@ fn is_printable(c: char) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use brine_common::config::Settings;
 use brine_common::output::yaml_text;
 use brine_common::yaml::{self, Misfit};
-use serde_json::{Map, Value, json};
+use brine_wire::value::{Map, Value, json};
 
 /// Beside the entries, this key turns them all off.
 const ENABLED: &str = "enabled";
@@ -41,8 +41,8 @@ struct Entry<T> {
 }
 
 pub(crate) struct Orders<T> {
-    settings: Map<String, Value>,
-    pillar: Map<String, Value>,
+    settings: Map,
+    pillar: Map,
     /// What is wrong with the pillar's part as a whole.
     fault: Option<Misfit>,
     /// The keys that are no entries.
@@ -52,7 +52,7 @@ pub(crate) struct Orders<T> {
 
 impl<T: Order> Orders<T> {
     /// Those of the settings alone, among which none may be wrong.
-    pub(crate) fn configured(settings: &Settings, written: Map<String, Value>) -> Result<Self> {
+    pub(crate) fn configured(settings: &Settings, written: Map) -> Result<Self> {
         let orders = Self::new(written);
         for (name, entry) in &orders.entries {
             if let Err(Misfit { path, problem }) = &entry.order {
@@ -67,7 +67,7 @@ impl<T: Order> Orders<T> {
         Self::new(self.settings.clone())
     }
 
-    fn new(settings: Map<String, Value>) -> Self {
+    fn new(settings: Map) -> Self {
         let (pillar, shared, entries) = Default::default();
         let mut orders = Self { settings, pillar, fault: None, shared, entries };
         orders.combine();
@@ -77,7 +77,7 @@ impl<T: Order> Orders<T> {
     /// Takes the pillar's part, and logs what is newly wrong in it. No pillar changes nothing.
     pub(crate) fn follow(&mut self, part: Option<Value>) {
         let Some(part) = part else { return };
-        match yaml::fit::<Option<Map<String, Value>>>(&part) {
+        match yaml::fit::<Option<Map>>(&part) {
             Ok(pillar) => (self.pillar, self.fault) = (pillar.unwrap_or_default(), None),
             Err(fault) if self.fault.is_none() => {
                 tracing::warn!("`{}` in pillar is not a map, so it changes nothing", T::KEY);
@@ -107,12 +107,12 @@ impl<T: Order> Orders<T> {
         &self,
         sources: &[Source],
         as_yaml: bool,
-        show: impl Fn(&str, &T, &mut Map<String, Value>) -> bool,
+        show: impl Fn(&str, &T, &mut Map) -> bool,
     ) -> Value {
         let shared = self.shared.iter().filter(|(_, (_, source))| sources.contains(source));
         let mut all = Map::from_iter(shared.map(|(key, (value, _))| (key.clone(), value.clone())));
         if let Some(fault) = self.fault.as_ref().filter(|_| sources.contains(&Source::Pillar)) {
-            all.insert("_error".into(), format!("in pillar: {}", fault.problem).into());
+            all.insert("_error", format!("in pillar: {}", fault.problem).into());
         }
         for (name, entry) in self.entries.iter().filter(|(_, it)| sources.contains(&it.source)) {
             let mut added = Map::new();
@@ -120,7 +120,7 @@ impl<T: Order> Orders<T> {
                 Ok(order) if show(name, order, &mut added) => {}
                 Ok(_) => continue,
                 Err(Misfit { path, problem }) => {
-                    added.insert("_error".into(), format!("{name}{path}: {problem}").into());
+                    added.insert("_error", format!("{name}{path}: {problem}").into());
                 }
             }
             let mut shown = entry.written.clone();
@@ -132,7 +132,7 @@ impl<T: Order> Orders<T> {
             }
             all.insert(name.clone(), shown);
         }
-        if as_yaml { yaml_text(&json!({T::KEY: all}), 2).into() } else { all.into() }
+        if as_yaml { yaml_text(&json!({(T::KEY): all}), 2).into() } else { all.into() }
     }
 
     /// A name in the settings hides the same name in pillar.
@@ -140,7 +140,9 @@ impl<T: Order> Orders<T> {
         let sources = [(&self.pillar, Source::Pillar), (&self.settings, Source::Settings)];
         let mut all = BTreeMap::new();
         for (written, source) in sources {
-            all.extend(written.iter().map(|(key, value)| (key.clone(), (value.clone(), source))));
+            all.extend(
+                written.iter().map(|(key, value)| (key.to_string(), (value.clone(), source))),
+            );
         }
         let check = |key: &str, value: &Value| match key {
             ENABLED => Some(yaml::fit::<bool>(value).map(drop)),

@@ -1,7 +1,8 @@
 //! A function and its arguments, as a user gave them.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+
+use crate::value::{Map, Value, text};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Call {
@@ -25,12 +26,34 @@ impl Call {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "SentArgument", into = "SentArgument")]
 pub struct Argument {
     pub value: Value,
     /// The word that was typed, if it was converted to something other than a string. A function
     /// that wants text takes this, so that `id=007` is never looked up as `7`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub typed: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SentArgument {
+    value: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    typed: Option<String>,
+    /// The value again, [encoded](text::encode), if MessagePack cannot express it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    exact: Option<String>,
+}
+
+impl From<Argument> for SentArgument {
+    fn from(Argument { value, typed }: Argument) -> Self {
+        Self { exact: (!value.is_plain()).then(|| text::encode(&value)), value, typed }
+    }
+}
+
+impl From<SentArgument> for Argument {
+    fn from(SentArgument { value, typed, exact }: SentArgument) -> Self {
+        Self { value: exact.and_then(|json| text::decode(json).ok()).unwrap_or(value), typed }
+    }
 }
 
 impl From<Value> for Argument {

@@ -5,8 +5,8 @@
 //! [packed](crate::packed) grains. The hash covers the unpacked bytes and is keyed by the scope, so
 //! no minion can probe for, or adopt, a chunk of another.
 
+use crate::value::{Map, Value};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use crate::ids::byte_id;
 use crate::packed::{self, PackedError, Reader};
@@ -74,7 +74,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// The grains as users see them, with the id grain set to the record's id.
-    pub fn grains(&self, rtype: &ResourceType) -> Map<String, Value> {
+    pub fn grains(&self, rtype: &ResourceType) -> Map {
         let mut grains = match Reader::new(self.packed).value() {
             Ok(Value::Object(grains)) => grains,
             _ => Map::new(),
@@ -250,7 +250,7 @@ fn scatter(id: &str) -> u32 {
 mod tests {
     use std::collections::HashSet;
 
-    use serde_json::json;
+    use crate::value::json;
 
     use super::*;
 

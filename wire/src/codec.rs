@@ -62,6 +62,6 @@ mod tests {
 
     #[test]
     fn endless_nesting_is_an_error() {
-        assert!(decode::<serde_json::Value>(&[0x91; 100_000]).is_err());
+        assert!(decode::<crate::value::Value>(&[0x91; 100_000]).is_err());
     }
 }

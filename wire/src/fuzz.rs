@@ -2,9 +2,9 @@
 
 use std::fmt::Debug;
 
+use crate::value::{Value, json};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 
 use crate::envelope::{Opener, Sealer};
 use crate::events::Content;

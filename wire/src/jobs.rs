@@ -163,7 +163,7 @@ pub struct UnaskedRun {
     pub call: Call,
     /// The name of the scheduled job.
     pub schedule: Option<String>,
-    pub metadata: Option<serde_json::Map<String, serde_json::Value>>,
+    pub metadata: Option<crate::value::Map>,
     pub retcode: i32,
     #[serde(with = "serde_bytes")]
     pub json: Vec<u8>,

@@ -37,6 +37,7 @@ pub mod rotation;
 pub mod seal;
 pub mod shards;
 pub mod sign_on;
+pub mod value;
 pub mod zmtp;
 
 pub use call::{Argument, Call};

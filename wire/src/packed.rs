@@ -2,11 +2,15 @@
 //!
 //! [`Reader`] walks the bytes without building a tree, which is what makes checking and indexing
 //! a million records cheap.
+//!
+//! A key that is not text, and a number that is not [plain](crate::value::Number::is_plain), is packed
+//! as its text in the longest of MessagePack's string forms, which no short text takes otherwise.
+//! [`Reader::token`] gives that text, and [`Reader::value`] the key or the number.
 
 use rmp::Marker;
-use serde_json::{Map, Number, Value};
 
-use crate::limits;
+use crate::value::{Key, Map, Value};
+use crate::{codec, limits};
 
 /// Why bytes are not a record's grains.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -104,13 +108,26 @@ impl<'a> Reader<'a> {
         self.value_within(limits::DEPTH)
     }
 
+    /// Whether the next token is the text of a key or a number that is not text.
+    pub(crate) fn is_at_scalar_text(&self) -> bool {
+        matches!(self.0, [marker, 0, 0, ..] if *marker == Marker::Str32.to_u8())
+    }
+
+    fn whole_key(&mut self) -> Result<Key, PackedError> {
+        let (is_scalar, text) = (self.is_at_scalar_text(), self.key()?.to_owned());
+        Ok(if is_scalar { Key::of_scalar(text) } else { text.into() })
+    }
+
     fn value_within(&mut self, levels: usize) -> Result<Value, PackedError> {
+        if self.is_at_scalar_text() {
+            return Ok(self.whole_key()?.to_value());
+        }
         Ok(match self.token()? {
             Token::Null => Value::Null,
             Token::Bool(flag) => flag.into(),
             Token::Unsigned(n) => n.into(),
             Token::Signed(n) => n.into(),
-            Token::Float(n) => Number::from_f64(n).ok_or(PackedError::Malformed)?.into(),
+            Token::Float(n) => n.into(),
             Token::Text(text) => text.into(),
             Token::List(_) | Token::Map(_) if levels == 0 => return Err(PackedError::TooDeep),
             Token::List(len) => {
@@ -118,7 +135,7 @@ impl<'a> Reader<'a> {
             }
             Token::Map(len) => Value::Object(
                 (0..len)
-                    .map(|_| Ok((self.key()?.to_owned(), self.value_within(levels - 1)?)))
+                    .map(|_| Ok((self.whole_key()?, self.value_within(levels - 1)?)))
                     .collect::<Result<_, _>>()?,
             ),
         })
@@ -145,8 +162,49 @@ impl<'a> Reader<'a> {
 }
 
 /// Packs a tree of grains.
-pub fn pack(grains: &Map<String, Value>) -> Vec<u8> {
-    rmp_serde::to_vec(grains).expect("JSON values always encode")
+pub fn pack(grains: &Map) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(128);
+    write_map(&mut bytes, grains);
+    bytes
+}
+
+pub fn pack_value(value: &Value) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    write_value(&mut bytes, value);
+    bytes
+}
+
+const ALWAYS_FITS: &str = "a vector takes any bytes";
+
+fn write_value(bytes: &mut Vec<u8>, value: &Value) {
+    match value {
+        Value::Object(entries) => write_map(bytes, entries),
+        Value::Array(members) => {
+            rmp::encode::write_array_len(bytes, members.len() as u32).expect(ALWAYS_FITS);
+            members.iter().for_each(|member| write_value(bytes, member));
+        }
+        Value::Number(number) if !number.is_plain() => {
+            write_scalar_text(bytes, &number.to_string())
+        }
+        scalar => codec::encode_into(bytes, scalar),
+    }
+}
+
+fn write_map(bytes: &mut Vec<u8>, entries: &Map) {
+    rmp::encode::write_map_len(bytes, entries.len() as u32).expect(ALWAYS_FITS);
+    for (key, value) in entries {
+        match key.is_text() {
+            true => codec::encode_into(bytes, key),
+            false => write_scalar_text(bytes, key),
+        }
+        write_value(bytes, value);
+    }
+}
+
+fn write_scalar_text(bytes: &mut Vec<u8>, text: &str) {
+    bytes.push(Marker::Str32.to_u8());
+    bytes.extend((text.len() as u32).to_be_bytes());
+    bytes.extend(text.bytes());
 }
 
 /// Checks that `bytes` are exactly one map, within the depth limit, with no key twice in any map.
@@ -197,7 +255,7 @@ fn check_map<'a>(
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use crate::value::json;
 
     use super::*;
 

@@ -1,10 +1,10 @@
 //! Gives the arguments of a call to the fields of a struct, as Python would to parameters.
 
+use brine_wire::value::{Key, Map, Value};
 use brine_wire::{Argument, Call};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Error as _, IntoDeserializer, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, forward_to_deserialize_any};
-use serde_json::{Map, Value};
 
 use crate::spelling;
 use crate::yaml::{Mismatch, Node};
@@ -51,13 +51,10 @@ pub fn bind<T: DeserializeOwned>(call: &Call) -> Result<T, ArgumentError> {
 
 /// Fills `T`'s fields by name alone, as a state's arguments do. `args` and `kwargs` are names like
 /// any other here, and a `T` with no fields of its own is given all.
-pub fn bind_named<T: DeserializeOwned>(
-    function: &str,
-    given: &Map<String, Value>,
-) -> Result<T, ArgumentError> {
+pub fn bind_named<T: DeserializeOwned>(function: &str, given: &Map) -> Result<T, ArgumentError> {
     let fail = |problem| ArgumentError { function: function.into(), problem };
     let fields = names::<T>();
-    let is_unknown = |name: &&String| !fields.is_empty() && !fields.contains(&name.as_str());
+    let is_unknown = |name: &&Key| !fields.is_empty() && !fields.contains(&name.as_str());
     if let Some(name) = given.keys().find(is_unknown) {
         let advice = spelling::advice(name, fields);
         return Err(fail(format!("the argument `{name}` is not supported; {advice}")));
@@ -153,7 +150,9 @@ fn pass_whole<'de, S: DeserializeSeed<'de>>(
     arguments: impl Serialize,
     seed: S,
 ) -> Result<S::Value, Mismatch> {
-    serde_json::to_value(arguments).and_then(|all| seed.deserialize(all)).map_err(Mismatch::custom)
+    brine_wire::value::to_value(arguments)
+        .and_then(|all| seed.deserialize(all))
+        .map_err(Mismatch::custom)
 }
 
 /// Notes which fields a struct asks for, and gives it none.
@@ -187,7 +186,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use brine_wire::MinionId;
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
     use crate::arguments::parse;

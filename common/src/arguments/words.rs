@@ -1,13 +1,12 @@
 //! Reads the words after a function's name as Salt does.
 
+use brine_wire::value::Value;
 use brine_wire::{Argument, Call};
-use serde_json::Value;
 
 use crate::cli::UsageError;
 use crate::yaml;
 
-/// The smallest number with the 20 digits of a job id.
-const FIRST_JOB_ID: u64 = 10_u64.pow(19);
+const JOB_ID_DIGITS: usize = 20;
 
 /// Sorts `words` into positional and keyword arguments, and reads each as YAML where that is
 /// likely to be meant. Nothing fails: a word that is not YAML is text.
@@ -59,10 +58,9 @@ fn split_keyword(word: &str) -> Option<(&str, &str)> {
 
 fn positional(word: &str) -> Argument {
     let argument = read(word);
-    match argument.value.as_u64() {
-        Some(job_id @ FIRST_JOB_ID..) => Value::from(job_id.to_string()).into(),
-        _ => argument,
-    }
+    let digits = argument.value.is_integer().then(|| argument.value.to_string());
+    let is_job_id = |digits: &String| digits.len() == JOB_ID_DIGITS && !digits.starts_with('-');
+    digits.filter(is_job_id).map_or(argument, |job_id| Value::from(job_id).into())
 }
 
 fn read(text: &str) -> Argument {
@@ -95,7 +93,7 @@ fn convert(text: &str) -> Option<Value> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
 
@@ -104,7 +102,7 @@ mod tests {
         let cases = include_str!("../../../tests/conformance/arguments/cases.jsonl");
         for case in cases.lines() {
             let case: Value = serde_json::from_str(case).unwrap();
-            let words: Vec<String> = serde_json::from_value(case["argv"].clone()).unwrap();
+            let words: Vec<String> = brine_wire::value::from_value(case["argv"].clone()).unwrap();
             let call = parse("test.arg", &words);
             let args: Value = call.args.into_iter().map(|argument| argument.value).collect();
             let kwargs: Value = call.kwargs.into_iter().map(|(k, v)| (k, v.value)).collect();
@@ -117,6 +115,12 @@ mod tests {
         let huge = "123456789012345678901234567890";
         let call = parse("f", &["007".into(), huge.into()]);
         let seven = Argument { value: json!(7), typed: Some("007".into()) };
-        assert_eq!(call.args, [seven, json!(huge).into()]);
+        assert_eq!(
+            call.args,
+            [
+                seven,
+                Argument { value: Value::Number(huge.parse().unwrap()), typed: Some(huge.into()) }
+            ]
+        );
     }
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::net::IpAddr;
 use std::num::{NonZeroU8, NonZeroU32, NonZeroUsize};
 
-use serde_json::{Map, Value};
+use brine_wire::value::{Map, Value};
 
 use super::{Declared, OneOrMany, Seconds, Settings};
 use crate::service::Chapter;
@@ -69,7 +69,7 @@ impl<K, V> Shown for BTreeMap<K, V> {
     }
 }
 
-impl Shown for Map<String, Value> {
+impl Shown for Map {
     fn shown(&self) -> String {
         Value::from(self.clone()).to_string()
     }

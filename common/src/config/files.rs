@@ -125,7 +125,7 @@ pub(super) fn locate(entries: &[Entry], path: &str) -> Option<Position> {
         return Some(entry.key.at);
     }
     entries.iter().find_map(|entry| {
-        let rest = path.strip_prefix(&entry.name)?.strip_prefix(['.', '['])?;
+        let rest = path.strip_prefix(entry.name.as_str())?.strip_prefix(['.', '['])?;
         locate_within(&entry.value, rest).or(Some(entry.key.at))
     })
 }

@@ -16,9 +16,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, anyhow, ensure};
+use brine_wire::value::Map;
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
 
 pub use self::describe::Shown;
 use self::files::Files;
@@ -121,7 +121,7 @@ pub struct Settings {
     dir: PathBuf,
     files: Files,
     entries: Vec<Entry>,
-    values: Map<String, Value>,
+    values: Map,
     declared: Arc<Mutex<IndexMap<&'static str, Declared>>>,
 }
 
@@ -158,7 +158,7 @@ impl Settings {
     }
 
     /// All that the files say, secrets included, and no defaults.
-    pub fn values(&self) -> &Map<String, Value> {
+    pub fn values(&self) -> &Map {
         &self.values
     }
 

@@ -2,9 +2,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use brine_wire::MinionId;
+use brine_wire::value::json;
 use nix::unistd::Uid;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::*;
 

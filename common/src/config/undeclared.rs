@@ -52,11 +52,11 @@ pub(super) fn judge(settings: &Settings) -> anyhow::Result<Vec<String>> {
     let declared = settings.declared().clone();
     let (mut warnings, mut refusals) = (Vec::new(), Vec::new());
     for (key, value) in settings.values() {
-        let listed = |names: &str| names.split_whitespace().any(|name| name == key);
+        let listed = |names: &str| names.split_whitespace().any(|name| key == name);
         if declared.contains_key(key.as_str()) || listed(NOT_NEEDED) {
             continue;
         }
-        let harmless = match HARMLESS_IF.iter().find(|(name, _)| name == key) {
+        let harmless = match HARMLESS_IF.iter().find(|(name, _)| key == name) {
             Some((_, texts)) => {
                 value.is_null() || texts.iter().any(|text| yaml::load(text).as_ref() == Ok(value))
             }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use serde_json::json;
+use brine_wire::value::json;
 use tracing::field::Field;
 use tracing::{Event, Level};
 

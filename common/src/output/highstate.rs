@@ -1,7 +1,7 @@
 //! The format for states: a block for each, and a summary for each minion.
 
+use brine_wire::value::{Map, Value};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::nested::{CYAN, GREEN, Nested, YELLOW};
 use super::{Layout, lines};
@@ -216,7 +216,7 @@ impl Highstate {
 }
 
 /// In the order in which they ran. `None` if this is not what a state run returns.
-fn rows(results: &Map<String, Value>) -> Option<Vec<Row<'_>>> {
+fn rows(results: &Map) -> Option<Vec<Row<'_>>> {
     let rows = results.iter().map(|(tag, fields)| {
         let (module, rest) = tag.split_once("_|-")?;
         let (rest, function) = rest.rsplit_once("_|-")?;

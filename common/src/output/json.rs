@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use super::{Brackets, Layout, pad};
 use crate::{python, terminal};
@@ -64,7 +64,7 @@ impl Json {
                 }
                 self.close(page, depth, Brackets::MAP, entries.is_empty());
             }
-            _ if value.is_f64() => page.push_str(&python::repr(value)),
+            _ if value.is_f64() && value.is_plain() => page.push_str(&python::repr(value)),
             _ => _ = write!(page, "{value}"),
         }
     }

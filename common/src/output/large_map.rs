@@ -2,7 +2,7 @@
 
 use std::io;
 
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use super::Printer;
 

@@ -16,7 +16,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::Context;
-use serde_json::{Map, Value};
+use brine_wire::value::{Key, Map, Value};
 
 pub use highstate::OutputSettings;
 pub use large_map::LargeMap;
@@ -167,9 +167,9 @@ fn pad(page: &mut String, spaces: usize) {
     page.extend(std::iter::repeat_n(" ", spaces));
 }
 
-fn sorted(entries: &Map<String, Value>) -> Vec<(&String, &Value)> {
+fn sorted(entries: &Map) -> Vec<(&Key, &Value)> {
     let mut entries: Vec<_> = entries.iter().collect();
-    entries.sort_unstable_by_key(|&(key, _)| key);
+    entries.sort_unstable_by(|a, b| a.0.natural_order(b.0));
     entries
 }
 

@@ -1,6 +1,6 @@
 //! Salt's default format: an indented outline, with keys in order.
 
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use super::{Layout, lines, pad, sorted};
 use crate::{python, terminal};

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use super::{Brackets, Format, Layout};
 

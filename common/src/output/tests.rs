@@ -1,5 +1,5 @@
+use brine_wire::value::json;
 use clap::{Parser, ValueEnum};
-use serde_json::json;
 
 use super::*;
 use crate::terminal;
@@ -49,7 +49,7 @@ fn any_value(random: &mut fastrand::Rng, depth: usize) -> Value {
     }
 }
 
-fn any_map(random: &mut fastrand::Rng, depth: usize) -> Map<String, Value> {
+fn any_map(random: &mut fastrand::Rng, depth: usize) -> Map {
     (0..random.usize(..4)).map(|_| (any_text(random), any_value(random, depth))).collect()
 }
 

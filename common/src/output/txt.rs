@@ -1,6 +1,6 @@
 //! A format for `grep`: each line of an answer follows the id that gave it.
 
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use super::{Brackets, Layout, lines};
 use crate::{python, terminal};

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use serde_json::Value;
+use brine_wire::value::{Key, Value};
 
 use super::yaml_string::{self, Place};
 use super::{Brackets, Layout, pad, sorted};
@@ -25,6 +25,7 @@ impl Layout for Yaml {
     }
 
     fn map_entry(&self, page: &mut String, first: bool, key: &str, value: &Value) {
+        let key = &key.into();
         match self.step {
             Some(step) => Block { page, step }.entry(0, first, key, value),
             None => flow_entry(page, first, key, value),
@@ -52,6 +53,7 @@ impl Layout for Yaml {
             yaml_string::write(page, outer, Place::Key);
             page.push_str(if self.step.is_some() { ":" } else { ": " });
         }
+        let key = &key.into();
         match self.step {
             Some(step) => Block { page, step }.entry(step, false, key, value),
             None => flow_entry(page, first, key, value),
@@ -101,16 +103,16 @@ impl Block<'_> {
         }
     }
 
-    fn entry(&mut self, indent: usize, first: bool, key: &str, value: &Value) {
+    fn entry(&mut self, indent: usize, first: bool, key: &Key, value: &Value) {
         if !first {
             self.new_line(indent);
         }
         if !is_simple(key) {
-            self.marked(indent, '?', &key.into());
+            self.marked(indent, '?', &key.to_value());
             self.new_line(indent);
             return self.marked(indent, ':', value);
         }
-        yaml_string::write(self.page, key, Place::Key);
+        write_key(self.page, key, Place::Key);
         self.page.push(':');
         let inner = if value.is_array() { indent } else { indent + self.step };
         if is_block(value) {
@@ -161,6 +163,7 @@ fn flow(page: &mut String, value: &Value) {
             }
             Brackets::MAP.end(page, entries.is_empty());
         }
+        Value::Number(number) if !number.is_plain() => _ = write!(page, "{number}"),
         _ if value.is_f64() => {
             // Without a dot, YAML 1.1 would read `1e-05` as a string.
             let text = python::repr(value);
@@ -170,12 +173,16 @@ fn flow(page: &mut String, value: &Value) {
     }
 }
 
-fn flow_entry(page: &mut String, first: bool, key: &str, value: &Value) {
+fn flow_entry(page: &mut String, first: bool, key: &Key, value: &Value) {
     Brackets::MAP.separate(page, first);
     if !is_simple(key) {
         page.push_str("? ");
     }
-    yaml_string::write(page, key, Place::Flow);
+    write_key(page, key, Place::Flow);
     page.push_str(": ");
     flow(page, value);
+}
+
+fn write_key(page: &mut String, key: &Key, place: Place) {
+    if key.is_text() { yaml_string::write(page, key, place) } else { flow(page, &key.to_value()) }
 }

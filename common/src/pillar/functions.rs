@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use brine_wire::value::{Map, Value};
 use brine_wire::{Call, ResourceType};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::{Subject, queries};
 use crate::arguments::bind;
@@ -17,7 +17,7 @@ use crate::template::Functions;
 pub(super) struct Facts {
     pub(super) subject: Arc<Subject>,
     /// What the earlier sources gave.
-    pub(super) pillar: Map<String, Value>,
+    pub(super) pillar: Map,
     pub(super) nodegroups: Arc<Nodegroups>,
 }
 

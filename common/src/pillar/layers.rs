@@ -4,14 +4,14 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use brine_wire::value::{Key, Map, Value};
 use indexmap::IndexMap;
-use serde_json::{Map, Value};
 
 /// For each environment of each source, the files that were selected. Each is a map, or null.
 #[derive(Default)]
 pub(super) struct Layers(pub(super) Vec<Vec<Arc<Value>>>);
 
-type Merged<'a> = IndexMap<&'a str, Cow<'a, Value>>;
+type Merged<'a> = IndexMap<&'a Key, Cow<'a, Value>>;
 
 impl Layers {
     /// The files of an environment are merged with each other before it is laid over the earlier.
@@ -27,8 +27,8 @@ impl Layers {
         all
     }
 
-    pub(super) fn to_map(&self) -> Map<String, Value> {
-        self.merged().into_iter().map(|(key, value)| (key.into(), value.into_owned())).collect()
+    pub(super) fn to_map(&self) -> Map {
+        self.merged().into_iter().map(|(key, value)| (key, value.into_owned())).collect()
     }
 
     pub(super) fn has(&self, key: &str) -> bool {
@@ -37,7 +37,7 @@ impl Layers {
 }
 
 /// Lays `over` on `base`. Maps are merged at every depth, and all else is replaced.
-pub(super) fn merge(base: &mut Map<String, Value>, over: &Map<String, Value>) {
+pub(super) fn merge(base: &mut Map, over: &Map) {
     for (key, new) in over {
         match (base.get_mut(key), new) {
             (Some(Value::Object(old)), Value::Object(new)) => merge(old, new),
@@ -47,7 +47,7 @@ pub(super) fn merge(base: &mut Map<String, Value>, over: &Map<String, Value>) {
     }
 }
 
-fn lay<'a>(base: &mut Merged<'a>, key: &'a str, new: Cow<'a, Value>) {
+fn lay<'a>(base: &mut Merged<'a>, key: &'a Key, new: Cow<'a, Value>) {
     if let Value::Object(new) = &*new
         && let Some(old) = base.get_mut(key).filter(|old| old.is_object())
         && let Value::Object(old) = old.to_mut()
@@ -59,7 +59,7 @@ fn lay<'a>(base: &mut Merged<'a>, key: &'a str, new: Cow<'a, Value>) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
 

@@ -21,11 +21,10 @@ use std::sync::Arc;
 use brine_wire::MinionId;
 use brine_wire::limits::DEPTH;
 use brine_wire::pillar::Span;
+use brine_wire::value::{Map, json, text};
 pub use queries::{Get, Item, Keys, MASK, mask};
 pub use roots::Roots;
 pub use secrets::secrets_at;
-use serde::Serializer as _;
-use serde_json::{Map, Serializer, Value, json};
 
 use self::functions::Facts;
 use self::layers::Layers;
@@ -55,7 +54,7 @@ type Variables<'a> = &'a dyn Deref<Target = Scope>;
 #[derive(Clone)]
 pub struct Subject {
     pub id: MinionId,
-    pub grains: Map<String, Value>,
+    pub grains: Map,
     /// `pillarenv`: the only environment to use.
     pub environment: Option<String>,
 }
@@ -88,7 +87,7 @@ pub fn compile(
         return Err(PillarError::Whole(format!("there is no pillar environment `{wanted}`")));
     }
     top::ensure_any(sources, subject.environment.as_deref())?;
-    subject.grains.insert("id".into(), subject.id.as_str().into());
+    subject.grains.insert("id", subject.id.as_str().into());
     let (subject, mut layers) = (Arc::new(subject), Layers::default());
     let mut secrets = BTreeSet::new();
     for source in sources {
@@ -110,7 +109,7 @@ pub fn compile(
 }
 
 /// What the user of a pillar should be told.
-pub fn warning(pillar: &Map<String, Value>) -> Option<&'static str> {
+pub fn warning(pillar: &Map) -> Option<&'static str> {
     pillar.contains_key(RESOURCES).then_some(ABOUT_RESOURCES)
 }
 
@@ -138,14 +137,11 @@ impl Pillar {
             let why = format!("the pillar is nested deeper than the limit of {DEPTH} levels");
             return Err(PillarError::Whole(why));
         }
-        let mut json = Vec::new();
-        let written = Serializer::new(&mut json).collect_map(values);
-        match written.map(|()| String::from_utf8(json)) {
-            Ok(Ok(json)) if json.len() <= LARGEST_BYTES => {
-                Ok(Self { secrets: secrets::spans(&json, secrets), layers, json })
-            }
-            _ => Err(PillarError::too_large()),
+        let json = text::encode_map(values.iter().map(|(key, value)| (*key, &**value)));
+        if json.len() > LARGEST_BYTES {
+            return Err(PillarError::too_large());
         }
+        Ok(Self { secrets: secrets::spans(&json, secrets), layers, json })
     }
 
     /// As [`warning`].
@@ -153,7 +149,7 @@ impl Pillar {
         self.layers.has(RESOURCES).then_some(ABOUT_RESOURCES)
     }
 
-    pub fn into_values(self) -> Map<String, Value> {
+    pub fn into_values(self) -> Map {
         self.layers.to_map()
     }
 

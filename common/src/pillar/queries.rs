@@ -1,8 +1,8 @@
 //! The arguments of `pillar.get`, `pillar.item` and `pillar.keys`, and their answers.
 
 use anyhow::{Result, bail};
+use brine_wire::value::{Map, Value};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use crate::arguments::Rest;
 use crate::data::{self, Fallback, find};
@@ -20,12 +20,7 @@ pub fn mask(value: &mut Value) {
     }
 }
 
-fn look(
-    pillar: &Map<String, Value>,
-    key: &str,
-    delimiter: Option<&str>,
-    masked: bool,
-) -> Option<Value> {
+fn look(pillar: &Map, key: &str, delimiter: Option<&str>, masked: bool) -> Option<Value> {
     let mut found = find(pillar, key, delimiter)?.clone();
     if masked {
         mask(&mut found);
@@ -49,7 +44,7 @@ pub struct Get {
 }
 
 impl Get {
-    pub fn answer(self, pillar: &Map<String, Value>, masked: bool) -> Value {
+    pub fn answer(self, pillar: &Map, masked: bool) -> Value {
         let mut default = self.default.0;
         match look(pillar, &self.key, self.delimiter.as_deref(), masked) {
             None => {}
@@ -93,7 +88,7 @@ impl Item {
         self.args.0.is_empty()
     }
 
-    pub fn answer(self, pillar: &Map<String, Value>, masked: bool) -> Value {
+    pub fn answer(self, pillar: &Map, masked: bool) -> Value {
         let items = self.args.0.iter().map(data::text).map(|key| {
             let found = look(pillar, &key, self.delimiter.as_deref(), masked);
             (key, found.unwrap_or_else(|| self.default.0.clone()))
@@ -109,7 +104,7 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub fn answer(self, pillar: &Map<String, Value>) -> Result<Value> {
+    pub fn answer(self, pillar: &Map) -> Result<Value> {
         let entries = match &self.key {
             None => pillar,
             Some(key) => match find(pillar, key, self.delimiter.as_deref()) {

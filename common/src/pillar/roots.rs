@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use serde_json::{Map, Value};
+use brine_wire::value::Map;
 
 use super::{PillarError, Source};
 use crate::config::Settings;
@@ -16,7 +16,7 @@ const DEFAULT_ROOT: &str = "/srv/pillar";
 crate::settings! {
     struct RootSettings {
         /// The folders of each pillar environment. The default is /srv/pillar for base, if it exists.
-        pillar_roots: Option<Map<String, Value>> = None,
+        pillar_roots: Option<Map> = None,
         /// The keys of the gpg renderer. The default is gpgkeys in the folder of settings.
         gpg_keydir: Option<PathBuf> = None,
     }

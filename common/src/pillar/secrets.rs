@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use brine_wire::pillar::Span;
-use serde_json::Value;
+use brine_wire::value::Value;
 
 /// The first place of each secret that the JSON has.
 pub(super) fn spans(json: &str, secrets: &BTreeSet<String>) -> Vec<Span> {

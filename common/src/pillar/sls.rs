@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use brine_wire::limits::DEPTH;
+use brine_wire::value::{Map, Value};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::layers::merge;
 use super::top::{self, Entry};
@@ -43,7 +43,7 @@ pub(super) struct Files<'a> {
 #[serde(default, deny_unknown_fields)]
 struct Options {
     /// Variables for the included file.
-    defaults: Map<String, Value>,
+    defaults: Map,
     /// Where its data goes, such as `a:b`.
     key: Option<String>,
 }
@@ -90,12 +90,7 @@ impl<'a> Files<'a> {
         Ok(found)
     }
 
-    fn load(
-        &mut self,
-        sls: &str,
-        path: &TreePath,
-        defaults: &Map<String, Value>,
-    ) -> Result<Arc<Value>> {
+    fn load(&mut self, sls: &str, path: &TreePath, defaults: &Map) -> Result<Arc<Value>> {
         if let Some(data) = self.done.get(path).filter(|_| defaults.is_empty()) {
             return Ok(data.clone());
         }
@@ -115,7 +110,7 @@ impl<'a> Files<'a> {
                 let mut merged = self.included(path, &own[INCLUDE], defaults)?;
                 self.open.pop();
                 self.lay(&mut merged, &data)?;
-                merged.shift_remove(INCLUDE);
+                merged.remove(INCLUDE);
                 data = Arc::new(merged.into());
             }
             Value::Object(_) | Value::Null => {}
@@ -128,12 +123,7 @@ impl<'a> Files<'a> {
     }
 
     /// A file that is already on the way here adds nothing, which ends a loop.
-    fn included(
-        &mut self,
-        path: &TreePath,
-        list: &Value,
-        inherited: &Map<String, Value>,
-    ) -> Result<Map<String, Value>> {
+    fn included(&mut self, path: &TreePath, list: &Value, inherited: &Map) -> Result<Map> {
         if self.open.len() > DEPTH {
             return Err(self.fault(path, anyhow!("includes go deeper than the limit of {DEPTH}")));
         }
@@ -162,7 +152,7 @@ impl<'a> Files<'a> {
         Ok(merged)
     }
 
-    fn lay(&mut self, base: &mut Map<String, Value>, over: &Value) -> Result<()> {
+    fn lay(&mut self, base: &mut Map, over: &Value) -> Result<()> {
         self.count(over)?;
         over.as_object().into_iter().for_each(|over| merge(base, over));
         Ok(())
@@ -191,7 +181,7 @@ fn includes(list: &Value) -> anyhow::Result<Vec<(&str, Options)>> {
         Value::String(name) => Some((name.as_str(), Options::default())),
         Value::Object(one) if one.len() == 1 => {
             let (name, options) = one.iter().next()?;
-            Some((name.as_str(), Option::deserialize(options).ok()?.unwrap_or_default()))
+            Some((name.as_str(), Option::deserialize(options.clone()).ok()?.unwrap_or_default()))
         }
         _ => None,
     });

@@ -1,3 +1,5 @@
+use brine_wire::value::Value;
+
 use super::*;
 use crate::render::Gpg;
 use crate::tree;
@@ -12,7 +14,8 @@ fn source(environments: &[(&str, Files<'_>)]) -> Source {
 }
 
 fn pillar(sources: &[Source], id: &str, environment: Option<&str>) -> Result<Value, PillarError> {
-    let grains = serde_json::from_value(json!({"id": "forged", "ipv4": ["10.1.2.3"]})).unwrap();
+    let grains =
+        brine_wire::value::from_value(json!({"id": "forged", "ipv4": ["10.1.2.3"]})).unwrap();
     let subject =
         Subject { id: id.parse().unwrap(), grains, environment: environment.map(Into::into) };
     compile(sources, subject, &Arc::default()).map(|pillar| pillar.into_values().into())

@@ -1,8 +1,8 @@
 //! Top files: which SLS files of which environments a minion gets.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use brine_wire::value::Value;
 use indexmap::IndexMap;
-use serde_json::Value;
 
 use super::functions::Facts;
 use super::{PillarError, Source, Variables};
@@ -105,7 +105,7 @@ fn read(top: &Value, named_in: &str, rules: &mut Rules) -> Result<()> {
     }
     for (environment, targets) in top.as_object().context("expected a map of environments")? {
         ensure!(environment != "include", "`include` is not supported in a top file; use Jinja's");
-        rules.entry(environment.clone()).or_default();
+        rules.entry(environment.to_string()).or_default();
         if targets.is_null() {
             continue;
         }
@@ -115,7 +115,7 @@ fn read(top: &Value, named_in: &str, rules: &mut Rules) -> Result<()> {
         {
             let rule = rule(lines).with_context(|| format!("under `{target}`"))?;
             let rule = Rule { named_in: named_in.to_owned(), ..rule };
-            rules.entry(environment.clone()).or_default().insert(target.clone(), rule);
+            rules.entry(environment.to_string()).or_default().insert(target.to_string(), rule);
         }
     }
     Ok(())

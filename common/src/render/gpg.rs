@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use crate::locked::Locked;
 use crate::tree::LARGEST_BYTES;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use brine_wire::Argument;
 use brine_wire::limits::DEPTH;
-use serde_json::{Map, Value};
+use brine_wire::value::{Key, Map, Value};
 
 use super::pipeline::Pipeline;
 use crate::template::{
@@ -145,7 +145,8 @@ impl Guarded {
             Value::Object(entries) => {
                 let mut map = Map::new();
                 for (key, value) in entries {
-                    let earlier = map.insert(self.text(key)?, self.fill(value)?);
+                    let filled = if key.is_text() { self.text(key)?.into() } else { key.clone() };
+                    let earlier = map.insert(filled, self.fill(value)?);
                     ensure!(earlier.is_none(), "the key `{}` is repeated", self.outline(key));
                 }
                 map.into()
@@ -181,7 +182,10 @@ impl Guarded {
             Content::List(members) => members.iter().map(|it| self.shape_of(it)).collect(),
             Content::Map(entries) => {
                 let entries = entries.iter().map(|it| {
-                    (spelling(&it.key).unwrap_or_else(|| it.name.clone()), self.shape_of(&it.value))
+                    (
+                        spelling(&it.key).map(Key::from).unwrap_or_else(|| it.name.clone()),
+                        self.shape_of(&it.value),
+                    )
                 });
                 entries.collect()
             }

@@ -11,10 +11,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use brine_wire::limits::DEPTH;
+use brine_wire::value::{Value, text};
 pub use gpg::Gpg;
 pub use guarded::Guarded;
 pub use outline::Outline;
-use serde_json::Value;
 
 use self::pipeline::{Format, Pipeline};
 use crate::locked::Locked;
@@ -194,7 +194,7 @@ impl Renderer {
                 at(error.line, error.column, format!("bad YAML: {}", error.problem))
             })?,
             Format::Json if text.trim().is_empty() => Value::Null,
-            Format::Json => match serde_json::from_str(text) {
+            Format::Json => match text::parse(text) {
                 Ok(value) if data::depth(&value) <= DEPTH => value,
                 Ok(_) => {
                     return Err(at(
@@ -204,7 +204,11 @@ impl Renderer {
                     ));
                 }
                 Err(error) => {
-                    return Err(at(error.line(), error.column(), format!("bad JSON: {error}")));
+                    return Err(at(
+                        error.line,
+                        error.column,
+                        format!("bad JSON: {}", error.problem),
+                    ));
                 }
             },
         };

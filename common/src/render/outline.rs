@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use super::{Document, File, Renderer};
 use crate::template::{self, RenderError, Scope};
@@ -65,7 +65,7 @@ fn visit(node: &Node, keys: &mut Vec<String>, note: &mut impl FnMut(&[String], &
         Content::List(members) => members.iter().for_each(|member| visit(member, keys, note)),
         Content::Map(entries) if keys.len() < DEEPEST => {
             for entry in entries.iter() {
-                keys.push(entry.name.clone());
+                keys.push(entry.name.to_string());
                 note(keys, &entry.key);
                 visit(&entry.value, keys, note);
                 keys.pop();

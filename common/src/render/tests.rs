@@ -1,4 +1,4 @@
-use serde_json::json;
+use brine_wire::value::json;
 
 use super::*;
 use crate::template::Functions;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use serde_json::{Map, Value};
+use brine_wire::value::{Key, Map};
 
 use super::blocking;
 use crate::cli::CommonFlags;
@@ -16,7 +16,7 @@ const OF_LOGGING: &[&str] = &["log_level", "log_format", "include", "default_inc
 pub struct Reloads {
     flags: CommonFlags,
     role: Role,
-    at_start: Map<String, Value>,
+    at_start: Map,
 }
 
 impl Reloads {
@@ -46,8 +46,7 @@ impl Reloads {
         tracing::info!("the settings are reloaded");
 
         let is_live = |key: &str| live.contains(&key) || OF_LOGGING.contains(&key);
-        let keys =
-            BTreeSet::from_iter(values.keys().chain(self.at_start.keys()).map(String::as_str));
+        let keys = BTreeSet::from_iter(values.keys().chain(self.at_start.keys()).map(Key::as_str));
         let has_changed = |key: &&str| !is_live(key) && values.get(*key) != self.at_start.get(*key);
         let waiting = Vec::from_iter(keys.into_iter().filter(has_changed)).join(", ");
         if !waiting.is_empty() {

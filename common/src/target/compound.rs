@@ -237,12 +237,12 @@ fn test(word: &str, budget: &mut Budget) -> Result<Test, Fault> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Map, Value, json};
+    use brine_wire::value::{Map, Value, json};
 
     use super::*;
 
     fn parsed(text: &str, nodegroups: Value) -> Result<Target, TargetError> {
-        parse(text, &serde_json::from_value(nodegroups).unwrap())
+        parse(text, &brine_wire::value::from_value(nodegroups).unwrap())
     }
 
     fn refusal(text: &str, nodegroups: Value) -> String {
@@ -303,8 +303,8 @@ in the nodegroup b:
         assert!(parsed(&nested(64), json!({})).is_ok());
         assert!(refusal(&nested(100_000), json!({})).contains("more than 64 levels"));
         let doubling = |n| (format!("g{n}"), format!("N@g{0} or N@g{0}", n + 1).into());
-        let mut groups: Map<_, _> = (0..40).map(doubling).collect();
-        groups.insert("g40".into(), "a".into());
+        let mut groups: Map = (0..40).map(doubling).collect();
+        groups.insert("g40", "a".into());
         assert!(refusal("N@g0", groups.into()).contains("more than 50000 terms"));
     }
 }

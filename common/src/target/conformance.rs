@@ -1,7 +1,7 @@
 //! The answers that were recorded from Salt, put to the plain matcher.
 
 use brine_wire::ResourceType;
-use serde_json::{Value, from_value, json};
+use brine_wire::value::{Value, from_value, json};
 
 use super::{Entity, Target, TargetSpec};
 

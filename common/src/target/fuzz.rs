@@ -1,7 +1,7 @@
 //! Damaged targets, put to the parser and the matcher.
 
 use brine_wire::ResourceType;
-use serde_json::{Value, from_value};
+use brine_wire::value::{Value, from_value};
 
 use super::{Entity, Pattern, Target, TargetKind, TargetSpec};
 use crate::mutator::Mutator;

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use serde_json::{Map, Value};
+use brine_wire::value::{Map, Value};
 
 use super::budget::Budget;
 use super::error::Fault;
@@ -19,7 +19,7 @@ pub const KEY_DELIMITER: &str = ":";
 /// The most places at which one test can be cut. Each has a pattern of its own.
 const MAX_CUTS: usize = 256;
 
-type Grains = Map<String, Value>;
+type Grains = Map;
 
 /// Keys and a pattern, in one expression.
 #[derive(Debug, Clone)]
@@ -223,7 +223,7 @@ fn any<T>(
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
 

@@ -23,8 +23,8 @@ mod subnet;
 mod term;
 mod verdicts;
 
+use brine_wire::value::Map;
 use brine_wire::{MinionId, ResourceType};
-use serde_json::{Map, Value};
 
 pub use error::{MatchError, TargetError};
 pub use grain::{GrainTest, KEY_DELIMITER, Tail, list_index, walk};
@@ -44,9 +44,9 @@ pub struct Entity<'a> {
     /// The minion that manages the resource, or the minion itself.
     pub minion: &'a MinionId,
     /// `None` if they are not known.
-    pub grains: Option<&'a Map<String, Value>>,
+    pub grains: Option<&'a Map>,
     /// `None` if it is not known. A resource has none, and fails every test of it.
-    pub pillar: Option<&'a Map<String, Value>>,
+    pub pillar: Option<&'a Map>,
 }
 
 impl<'a> Entity<'a> {
@@ -55,7 +55,7 @@ impl<'a> Entity<'a> {
         id: &'a str,
         rtype: &'a ResourceType,
         minion: &'a MinionId,
-        grains: Option<&'a Map<String, Value>>,
+        grains: Option<&'a Map>,
     ) -> Self {
         Self { id, rtype, minion, grains, pillar: None }
     }
@@ -159,7 +159,7 @@ impl Target {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use brine_wire::value::{Value, json};
 
     use super::*;
 

@@ -69,7 +69,7 @@ fn has_slash(term: &Term) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
     use crate::target::tests::compound;

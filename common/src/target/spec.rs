@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use brine_wire::value::Value;
 use serde::de::{Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
 
 use super::Target;
 use crate::config::{Settings, Shown};
@@ -106,7 +106,7 @@ impl<'de> Deserialize<'de> for Words {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
 
@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_listed_word_stays_whole_and_may_be_a_number() {
-        let read = serde_json::from_value::<Nodegroups>;
+        let read = brine_wire::value::from_value::<Nodegroups>;
         let groups = read(json!({"g": ["G@city:São Paulo", "or", 2024]})).unwrap();
         assert_eq!(groups.words("g").unwrap(), ["G@city:São Paulo", "or", "2024"]);
         assert!(read(json!({"g": {"a": 1}})).is_err());

@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use brine_wire::value::{Map, Value};
 use ipnet::IpNet;
-use serde_json::{Map, Value};
 
 use super::error::Fault;
 
@@ -48,7 +48,7 @@ impl Subnet {
         address.is_ok_and(|address| self.0.contains(&address))
     }
 
-    pub(super) fn matches(&self, grains: &Map<String, Value>) -> bool {
+    pub(super) fn matches(&self, grains: &Map) -> bool {
         let holds = |value: &Value| value.as_str().is_some_and(|text| self.holds(text));
         match grains.get(self.grain()) {
             Some(Value::Array(addresses)) => addresses.iter().any(holds),
@@ -68,7 +68,7 @@ fn prefix_len(address: IpAddr, mask: &str) -> Option<u8> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
 

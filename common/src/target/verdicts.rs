@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use brine_wire::MinionId;
+use brine_wire::value::Map;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use super::{GrainTest, MatchError, Target, Term, Test};
 
@@ -18,7 +18,7 @@ impl Verdicts {
         &mut self,
         target: &Target,
         minion: MinionId,
-        pillar: &Map<String, Value>,
+        pillar: &Map,
     ) -> Result<(), MatchError> {
         let answers = target.pillar_tests(true).into_iter().map(|(test, _)| test.matches(pillar));
         self.0.insert(minion, answers.collect::<Result<_, _>>()?);

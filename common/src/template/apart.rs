@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use brine_wire::value::Value as Json;
 use minijinja::value::ValueKind;
 use minijinja::{Environment, Output, State, Value};
-use serde_json::Value as Json;
 
 use super::error::{explain, fault, placed};
 use super::{DIALECT, RenderError, Result, Scope, convert, filters, rewrite, source, tags};

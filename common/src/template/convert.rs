@@ -2,9 +2,9 @@
 
 use std::panic;
 
+use brine_wire::value::Value as Json;
 use minijinja::value::ValueKind;
 use minijinja::{Output, State, Value};
-use serde_json::Value as Json;
 
 use super::Result;
 use super::arguments::entries;
@@ -39,7 +39,7 @@ fn json_at(level: usize, value: &Json) -> Value {
     }
 }
 
-pub(super) fn map_at(level: usize, entries: &serde_json::Map<String, Json>) -> Value {
+pub(super) fn map_at(level: usize, entries: &brine_wire::value::Map) -> Value {
     let entries =
         entries.iter().map(|(key, value)| (key.as_str().into(), json_at(level + 1, value)));
     Value::from_object(Dict::at(level, entries.collect()))
@@ -78,13 +78,9 @@ fn json_of(value: &Value) -> Result<Json> {
         ValueKind::None => Json::Null,
         ValueKind::Bool => value.is_true().into(),
         ValueKind::Number if value.is_integer() => {
-            let number = i128::try_from(value.clone()).ok().and_then(serde_json::Number::from_i128);
-            number.ok_or_else(|| fault("a number has more than 64 bits"))?.into()
+            Json::Number(value.to_string().parse().map_err(|_| fault("not a number"))?)
         }
-        ValueKind::Number => {
-            let number = serde_json::Number::from_f64(value.clone().try_into()?);
-            number.ok_or_else(|| fault("a number is not finite"))?.into()
-        }
+        ValueKind::Number => f64::try_from(value.clone())?.into(),
         ValueKind::String | ValueKind::Bytes => value.to_string().into(),
         ValueKind::Seq | ValueKind::Iterable => {
             value.try_iter()?.checked().map(|member| json_of(&member?)).collect::<Result<_>>()?

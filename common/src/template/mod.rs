@@ -87,11 +87,11 @@ impl Scope {
         Self([("salt".to_owned(), salt::object(functions))].into())
     }
 
-    pub fn set(&mut self, name: &str, value: &serde_json::Value) {
+    pub fn set(&mut self, name: &str, value: &brine_wire::value::Value) {
         self.0.insert(name.to_owned(), convert::from_json(value));
     }
 
-    pub fn set_map(&mut self, name: &str, entries: &serde_json::Map<String, serde_json::Value>) {
+    pub fn set_map(&mut self, name: &str, entries: &brine_wire::value::Map) {
         self.0.insert(name.to_owned(), convert::map_at(0, entries));
     }
 }

@@ -21,7 +21,7 @@ pub trait Functions: Send + Sync {
     fn has(&self, name: &str) -> bool;
 
     /// Is called for a name that it does not have too, and then says why not.
-    fn call(&self, call: &Call) -> anyhow::Result<serde_json::Value>;
+    fn call(&self, call: &Call) -> anyhow::Result<brine_wire::value::Value>;
 }
 
 const OWN: &[(&str, Callable)] = &[

@@ -115,8 +115,8 @@ fn own_place(name: &str, tokens: &[(Token<'_>, Span)]) -> Option<String> {
     tokens.iter().find(|(token, _)| matches!(token, Token::Ident(word) if matters(word)))?;
     let path = TreePath::new(name).ok()?;
     let folder = if path.folder().is_empty() { "." } else { path.folder() };
-    let [file, folder, dotted] =
-        [path.as_str(), folder, &path.folder().replace('/', ".")].map(serde_json::Value::from);
+    let [file, folder, dotted] = [path.as_str(), folder, &path.folder().replace('/', ".")]
+        .map(brine_wire::value::Value::from);
     Some(format!(
         "{{% if __apart is defined and __apart %}}{{% set __apart = false %}}{{% set tplfile = {file} %}}\
          {{% set tpldir = {folder} %}}{{% set tpldot = {dotted} %}}{{% endif %}}"

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use brine_wire::Call;
-use serde_json::json;
+use brine_wire::value::json;
 
 use super::*;
 use crate::tree;
@@ -14,7 +14,7 @@ impl Functions for Echo {
         name == "test.arg"
     }
 
-    fn call(&self, call: &Call) -> anyhow::Result<serde_json::Value> {
+    fn call(&self, call: &Call) -> anyhow::Result<brine_wire::value::Value> {
         anyhow::ensure!(self.has(&call.function), "{} is not here", call.function);
         Ok(call.as_list().into())
     }

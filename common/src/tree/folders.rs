@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use brine_wire::value::{Key, Map, Value};
 use indexmap::IndexMap;
-use serde_json::{Map, Value};
 
 use super::Directory;
 use crate::config::{OneOrMany, Settings};
@@ -13,7 +13,7 @@ use crate::yaml;
 crate::settings! {
     struct FileRoots {
         /// The folders of each environment of files. The default is /srv/salt for base, if it exists.
-        file_roots: Option<Map<String, Value>> = None,
+        file_roots: Option<Map> = None,
     }
 }
 
@@ -33,13 +33,13 @@ impl Folders {
 
     pub(crate) fn new(
         settings: &Settings,
-        (setting, value): (&'static str, Option<Map<String, Value>>),
+        (setting, value): (&'static str, Option<Map>),
         default: &'static str,
     ) -> Result<Self> {
-        let environment = |(name, folders): (String, Value)| match yaml::convert(&folders) {
+        let environment = |(name, folders): (Key, Value)| match yaml::convert(&folders) {
             _ if name == "__env__" => Err(settings.invalid(setting, "`__env__` is not supported")),
             Ok(OneOrMany::<PathBuf>(all)) if all.iter().all(|it| it.is_absolute()) => {
-                Ok((name, all))
+                Ok((name.into(), all))
             }
             _ => Err(settings.invalid(setting, format!("`{name}` takes a list of absolute paths"))),
         };

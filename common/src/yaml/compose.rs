@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use brine_wire::limits;
+use brine_wire::value::{Key, Value};
 use libyaml_safer::{EventData, ScalarStyle};
-use serde_json::Value;
 
 use super::events::Events;
 use super::{Content, Entry, Node, Position, YamlError, scalar};
@@ -169,12 +169,12 @@ fn convert(text: &str, tag: &str) -> Option<Value> {
     let resolved = scalar::resolve(text);
     match tag {
         "bool" => resolved.filter(Value::is_boolean),
-        "int" => resolved
-            .filter(|value| value.is_i64() || value.is_u64())
-            .or_else(|| text.parse::<i64>().ok().map(Value::from)),
+        "int" => {
+            resolved.filter(Value::is_integer).or_else(|| text.parse::<i64>().ok().map(Value::from))
+        }
         "float" => {
             let number = resolved.and_then(|value| value.as_f64()).or_else(|| text.parse().ok());
-            number.filter(|number| number.is_finite()).map(Value::from)
+            number.map(Value::from)
         }
         _ => Some(Value::Null),
     }
@@ -191,10 +191,10 @@ fn pair_up(members: Vec<Node>) -> Result<Vec<Entry>, YamlError> {
                 merge(&value, &mut merged)?;
                 continue;
             }
-            Content::Scalar(Value::String(name)) => name.clone(),
-            Content::Scalar(value) => value.to_string(),
-            _ => return Err(key.at.error("a list or a map cannot be a key")),
+            Content::Scalar(value) => Key::of(value.clone()),
+            _ => None,
         };
+        let name = name.ok_or_else(|| key.at.error("a list or a map cannot be a key"))?;
         own.push(Entry { name, key, value });
     }
     let names = unique_names(&own, "is repeated")?;

@@ -1,7 +1,7 @@
 //! Damaged YAML, and odd scalars, put to the reader and to the writer.
 
 use brine_wire::limits::DEPTH;
-use serde_json::{Value, json};
+use brine_wire::value::{Value, json, text};
 
 use super::{load, scalar};
 use crate::mutator::Mutator;
@@ -24,7 +24,8 @@ fn assert_loads_back(value: &Value) {
         assert_eq!(load(&text).as_ref(), Ok(value), "{text}");
     }
     let text = json_text(value, -1);
-    assert_eq!(&serde_json::from_str::<Value>(&text).unwrap(), value, "{text}");
+    assert_eq!(text::parse(&text).unwrap().to_string(), value.to_string(), "{text}");
+    assert_eq!(text::decode(text::encode(value)).as_ref(), Ok(value));
 }
 
 #[test]

@@ -16,7 +16,7 @@ mod typed;
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use brine_wire::value::{Key, Value};
 
 use crate::python;
 
@@ -24,33 +24,26 @@ pub(crate) use compose::compose;
 pub(crate) use typed::Mismatch;
 pub use typed::OneOrMany;
 
-/// Reads one document. An empty one is null. Keys that are not strings become what JSON would
-/// print, and numbers that JSON cannot hold stay text.
+/// Reads one document. An empty one is null.
 pub fn load(text: &str) -> Result<Value, YamlError> {
     compose(text, 0).map(|node| node.to_value())
 }
 
-/// Fails on what [`load`] gives as something that other programs would read otherwise once it is
-/// written back: a key that is not text, an octal number, or a number that is too long.
-pub fn ensure_plain(text: &str) -> Result<(), YamlError> {
+/// Fails on a number with a leading zero, which [`load`] reads as decimal and other programs as octal.
+pub fn ensure_no_octal(text: &str) -> Result<(), YamlError> {
     fn check(node: &Node) -> Result<(), YamlError> {
-        let digits =
-            node.written.as_deref().filter(|it| it.bytes().all(|byte| byte.is_ascii_digit()));
         match &node.content {
             Content::List(members) => members.iter().try_for_each(check),
-            Content::Map(entries) => entries.iter().try_for_each(|entry| match entry.key.content {
-                Content::Scalar(Value::String(_)) => check(&entry.value),
-                _ => {
-                    Err(entry.key.at.error("a key that is not text would be written back as text"))
-                }
-            }),
-            _ if digits.is_some_and(|it| {
-                it.parse::<u64>().map_or(true, |n| n > 7 && it.starts_with('0'))
-            }) =>
-            {
-                Err(node.at.error("this number would be written back as another"))
+            Content::Map(entries) => {
+                entries.iter().flat_map(|entry| [&entry.key, &entry.value]).try_for_each(check)
             }
-            Content::Scalar(_) => Ok(()),
+            Content::Scalar(value) => {
+                let is_octal = |it: &String| it.starts_with('0') && it.parse::<u64>().is_ok();
+                match node.written.as_ref().is_some_and(is_octal) && value.as_u64() > Some(7) {
+                    true => Err(node.at.error("this number would be written back as another")),
+                    false => Ok(()),
+                }
+            }
         }
     }
     compose(text, 0).map_or(Ok(()), |node| check(&node))
@@ -166,8 +159,8 @@ pub(crate) enum Content {
 
 #[derive(Clone)]
 pub(crate) struct Entry {
-    /// The key as JSON would have it, which is unique in its map.
-    pub(crate) name: String,
+    /// It is unique in its map.
+    pub(crate) name: Key,
     pub(crate) key: Node,
     pub(crate) value: Node,
 }
@@ -211,7 +204,10 @@ impl From<&Value> for Node {
             Value::Object(entries) => {
                 let entries = entries.iter().map(|(name, value)| Entry {
                     name: name.clone(),
-                    key: Self::from(&Value::from(name.as_str())),
+                    key: Self {
+                        written: (!name.is_text()).then(|| name.to_string()),
+                        ..Self::from(&name.to_value())
+                    },
                     value: value.into(),
                 });
                 Content::Map(Arc::new(entries.collect()))

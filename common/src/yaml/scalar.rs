@@ -1,9 +1,12 @@
 //! What an unquoted scalar means.
 
-use serde_json::{Number, Value};
+use brine_wire::value::{Number, Value};
+use num_bigint::BigInt;
 
-/// The null, boolean or number that `text` spells, or `None` if it is a string. A number that
-/// JSON cannot hold is given as its text.
+/// The most digits of an integer, as in Python.
+const DIGITS: usize = 4300;
+
+/// The null, boolean or number that `text` spells, or `None` if it is a string.
 pub(crate) fn resolve(text: &str) -> Option<Value> {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Some(Value::Null),
@@ -11,29 +14,35 @@ pub(crate) fn resolve(text: &str) -> Option<Value> {
         "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => {
             Some(false.into())
         }
-        ".nan" | ".NaN" | ".NAN" => Some(text.into()),
-        _ => number(text).map(|number| number.map_or_else(|| text.into(), Value::Number)),
+        ".nan" | ".NaN" | ".NAN" => Some(f64::NAN.into()),
+        _ => number(text).map(Value::Number),
     }
 }
 
-/// `Some(None)` is a number out of range.
-fn number(text: &str) -> Option<Option<Number>> {
+fn number(text: &str) -> Option<Number> {
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (signed, negative) = (unsigned.len() < text.len(), text.starts_with('-'));
+    let with_sign = |size: f64| Number::from(if negative { -size } else { size });
     if matches!(unsigned, ".inf" | ".Inf" | ".INF") {
-        return Some(None);
+        return Some(with_sign(f64::INFINITY));
     }
     if !unsigned.starts_with(|c: char| c.is_ascii_digit() || c == '.' && !signed) {
         return None;
     }
     if unsigned.contains('.') {
-        return float(unsigned).map(|size| Number::from_f64(if negative { -size } else { size }));
+        return float(unsigned).map(with_sign);
     }
-    let size = integer(unsigned, signed)?;
-    Some(size.and_then(|size| Number::from_i128(if negative { -size } else { size })))
+    if let Ok(small) = text.parse::<u64>()
+        && !signed
+        && !text.starts_with('0')
+    {
+        return Some(small.into());
+    }
+    let size = (unsigned.len() <= DIGITS).then(|| integer(unsigned, signed))??;
+    if negative { -size } else { size }.to_string().parse().ok()
 }
 
-fn integer(text: &str, signed: bool) -> Option<Option<i128>> {
+fn integer(text: &str, signed: bool) -> Option<BigInt> {
     let (head, sixtieths) = split_base_60(text)?;
     let (digits, allowed, radix) = match head.as_bytes() {
         [b'0', ..] if !sixtieths.is_empty() => return None,
@@ -46,9 +55,8 @@ fn integer(text: &str, signed: bool) -> Option<Option<i128>> {
     if !is_digits(digits, allowed) || digits.is_empty() {
         return None;
     }
-    Some(i128::from_str_radix(&digits.replace('_', ""), radix).ok().and_then(|head| {
-        sixtieths.iter().try_fold(head, |sum, &part| sum.checked_mul(60)?.checked_add(part.into()))
-    }))
+    let head = BigInt::parse_bytes(digits.replace('_', "").as_bytes(), radix)?;
+    Some(sixtieths.iter().fold(head, |sum, &part| sum * 60 + part))
 }
 
 fn float(text: &str) -> Option<f64> {

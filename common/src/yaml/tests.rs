@@ -1,4 +1,4 @@
-use serde_json::json;
+use brine_wire::value::json;
 
 use super::*;
 
@@ -18,9 +18,10 @@ fn scalars_mean_what_they_mean_to_salt() {
 }
 
 #[test]
-fn a_number_that_json_cannot_hold_stays_text() {
-    let text = "[18446744073709551615, 18446744073709551616, -.inf, 1.0e+999]";
-    assert_eq!(load(text), Ok(json!([u64::MAX, "18446744073709551616", "-.inf", "1.0e+999"])));
+fn numbers_have_any_size_and_keys_keep_their_kind() {
+    let text = "{5: 18446744073709551616, '6': -0x10000000000000000, no: -.inf, ~: 1.0e+999}";
+    let expected = "{5: 18446744073709551616, '6': -18446744073709551616, False: -inf, None: inf}";
+    assert_eq!(python::repr(&load(text).unwrap()), expected);
 }
 
 #[test]

@@ -7,13 +7,13 @@
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
 
+use brine_wire::value::{KEY_TYPE, Key, Number, Value, visit_scalar};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{
     self, DeserializeSeed, Deserializer, Error as _, Expected, IntoDeserializer, Unexpected,
     Visitor,
 };
 use serde::{Deserialize, forward_to_deserialize_any};
-use serde_json::Value;
 
 use super::{Content, Entry, Node, Position};
 use crate::spelling;
@@ -47,6 +47,7 @@ impl de::Error for Mismatch {
         let found = match found {
             Unexpected::Bool(_) => "a boolean",
             Unexpected::Unsigned(_) | Unexpected::Signed(_) => "a whole number",
+            Unexpected::NewtypeStruct => "a number of more than 64 bits",
             Unexpected::Float(_) => "a decimal number",
             Unexpected::Seq => "a list",
             Unexpected::Map => "a map",
@@ -109,7 +110,8 @@ impl Node {
 
     fn visit_number<'de, V: Visitor<'de>>(&self, visitor: V) -> Result<V::Value, Mismatch> {
         if let Content::Scalar(Value::String(text)) = &self.content
-            && let Ok(number) = text.parse()
+            && let Ok(number) = text.parse::<Number>()
+            && number.is_plain()
         {
             return Node::from(&Value::Number(number)).deserialize_any(visitor);
         }
@@ -130,14 +132,7 @@ impl<'de> Deserializer<'de> for &Node {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
         match &self.content {
-            Content::Scalar(Value::Bool(flag)) => visitor.visit_bool(*flag),
-            Content::Scalar(Value::String(text)) => visitor.visit_str(text),
-            Content::Scalar(value) => match (value.as_u64(), value.as_i64(), value.as_f64()) {
-                (Some(number), ..) => visitor.visit_u64(number),
-                (_, Some(number), _) => visitor.visit_i64(number),
-                (.., Some(number)) => visitor.visit_f64(number),
-                _ => visitor.visit_unit(),
-            },
+            Content::Scalar(value) => visit_scalar(value, visitor),
             Content::List(members) => visit_members(members, visitor),
             Content::Map(entries) => visitor.visit_map(Entries::new(entries, &[])),
         }
@@ -171,6 +166,13 @@ impl<'de> Deserializer<'de> for &Node {
             (ONE_OR_MANY, Content::List(members)) => visit_members(members, visitor),
             (ONE_OR_MANY, _) => {
                 visitor.visit_seq(de::value::SeqDeserializer::new([self].into_iter()))
+            }
+            // A key such as `007` or `no` stays as it was written.
+            (KEY_TYPE, Content::Scalar(key))
+                if let Some(text) = self.text()
+                    && Key::of(key.clone()).is_some_and(|key| key != text) =>
+            {
+                visitor.visit_str(text)
             }
             _ => visitor.visit_newtype_struct(self),
         }

@@ -77,7 +77,7 @@ fn preview(spec: TargetSpec, settings: &Settings, printer: &mut Printer) -> Resu
 fn explain(spec: TargetSpec, settings: &Settings, printer: &mut Printer) -> Result<()> {
     let rows: Vec<Explanation> = Request::Explain(spec).send(settings)?.only_item()?;
     if printer.format().is_some() {
-        return Ok(printer.print(&serde_json::to_value(rows)?)?);
+        return Ok(printer.print(&brine_wire::value::to_value(rows)?)?);
     }
     let header = ["term", "count", "answered by", "time"].map(str::to_owned).to_vec();
     let rows = rows

@@ -13,10 +13,10 @@ use brine_common::spelling::counted;
 use brine_common::target::TargetSpec;
 use brine_common::terminal::neutralise;
 use brine_wire::jobs::About;
+use brine_wire::value::Value;
 use brine_wire::{Call, ResourceType};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use nix::unistd::{Uid, User};
-use serde_json::Value;
 
 use super::interrupt::Interrupt;
 use crate::control::Request;

@@ -11,8 +11,8 @@ use brine_common::output::{OutputFlags, Printer};
 use brine_common::target::Pattern;
 use brine_common::terminal::neutralise;
 use brine_wire::PublicKey;
+use brine_wire::value::{Map, Value, json};
 use clap::{Args, Parser, ValueEnum};
-use serde_json::{Map, Value, json};
 
 use crate::control::{KeyList, Request};
 use crate::keys::{Action, KeyState, ListedKey, UNCONFIRMED};
@@ -289,13 +289,12 @@ fn describe(pattern: &str, keys: &KeyList, detail: fn(&PublicKey) -> String) -> 
     let mut lists = Map::new();
     if matches(OWN_KEY) {
         let key = keys.master.context("this master has no key until it has its place in a cluster; see brine-run cluster.members")?;
-        lists.insert("local".into(), json!({OWN_KEY: detail(&key)}));
+        lists.insert("local", json!({OWN_KEY: detail(&key)}));
     }
     for (state, name, _) in LISTS {
         let found =
             keys.minions.iter().filter(|key| key.state == state && matches(key.id.as_str()));
-        let found: Map<_, _> =
-            found.map(|key| (key.id.to_string(), detail(&key.key).into())).collect();
+        let found: Map = found.map(|key| (key.id.to_string(), detail(&key.key).into())).collect();
         lists.extend((!found.is_empty()).then(|| (name.to_owned(), found.into())));
     }
     ensure!(!lists.is_empty(), "{pattern:?} matches no key; see brine-key -L");
@@ -312,7 +311,7 @@ fn show(lists: &Value, printer: &mut Printer) -> std::io::Result<()> {
 fn text(lists: &Value) -> String {
     let mut lines = Vec::new();
     for (name, list) in lists.as_object().into_iter().flatten() {
-        let heading = LISTS.iter().find(|list| list.1 == name).map_or("Local Keys", |list| list.2);
+        let heading = LISTS.iter().find(|list| name == list.1).map_or("Local Keys", |list| list.2);
         lines.push(format!("{heading}:"));
         lines.extend(
             list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned),

@@ -8,8 +8,8 @@ use brine_common::cli::{self, CommonFlags};
 use brine_common::config::Role;
 use brine_common::logging::Program;
 use brine_common::output::{Format, LargeMap, OutputFlags};
+use brine_wire::value::{Map, Value};
 use clap::Parser;
-use serde_json::{Map, Value};
 
 use crate::control::Request;
 use crate::runners::{Piece, RUNNERS};
@@ -47,13 +47,13 @@ pub fn main() -> Result<ExitCode> {
         let mut map = None::<LargeMap>;
         while let Some(piece) = replies.next_item()? {
             match piece {
-                Piece::Value(value) => printer.print(&value)?,
+                Piece::Value(value) => printer.print(&value.0)?,
                 Piece::Text(text) => printer.raw().write_all(text.as_bytes())?,
                 Piece::Entries(entries) => {
                     let map = map.get_or_insert_default();
                     entries
                         .into_iter()
-                        .try_for_each(|(key, value)| map.add(key, value, &mut printer))?;
+                        .try_for_each(|(key, value)| map.add(key, value.0, &mut printer))?;
                 }
             }
             if replies.is_drained() {
@@ -69,5 +69,5 @@ pub fn main() -> Result<ExitCode> {
 fn documentation(prefix: &str) -> Value {
     let runners = RUNNERS.entries().filter(|runner| runner.name.starts_with(prefix));
     let texts = runners.map(|runner| (runner.name.to_owned(), runner.documentation().into()));
-    texts.collect::<Map<_, _>>().into()
+    texts.collect::<Map>().into()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use brine_common::clock::Timestamp;
 use brine_wire::reactions::{LONGEST_DELAY, ReactionKey};
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use super::EventLog;
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use brine_common::transport::{CallError, Credentials, Incoming, Listener, Session, dial};
 use brine_wire::events::{Content, Event, EventId, KEY_LIFETIME, Mark, Reading, StreamId};
 use brine_wire::sign_on::Port;
+use brine_wire::value::json;
 use brine_wire::{KeyPair, ToMaster, random};
 use redb::backends::InMemoryBackend;
 use redb::{BackendError, StorageBackend};
-use serde_json::json;
 
 use super::store::OwnEvent;
 use super::*;

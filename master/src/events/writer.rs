@@ -10,7 +10,7 @@ use brine_common::locked::Locked;
 use brine_common::transport::Responder;
 use brine_wire::events::{EventBatch, EventId, Reading};
 use brine_wire::random;
-use serde_json::{Value, json};
+use brine_wire::value::{Value, json};
 use tokio::sync::{oneshot, watch};
 
 use super::store::{Audience, Committed, Input, OwnEvent, Store};

@@ -14,8 +14,8 @@ use brine_common::locked::Locked;
 use brine_common::service::blocking;
 use brine_common::stored::Format;
 use brine_wire::files::DateGitChange;
+use brine_wire::value::json;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 

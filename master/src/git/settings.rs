@@ -7,13 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use brine_common::config::{Seconds, Secret, Settings};
 use brine_common::tree::TreePath;
 use brine_common::{settings, yaml};
+use brine_wire::value::{Map, Value};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 settings! {
     struct Declared {
         /// Pillar from git, as `- git: [BRANCH URL, ...]`. There is no other kind.
-        ext_pillar: Vec<Map<String, Value>> = Vec::new(),
+        ext_pillar: Vec<Map> = Vec::new(),
         /// The branch that is the environment base.
         git_pillar_base: String = "master".into(),
         /// The branch of a remote that names none.
@@ -203,8 +203,10 @@ impl Declared {
 /// A text alone, or a map from it to its options.
 fn entry_of(entry: &Value) -> Result<(&str, Options)> {
     let (text, options) = match entry {
-        Value::String(text) => (text, &Value::Null),
-        Value::Object(map) if map.len() == 1 => map.iter().next().context("it is empty")?,
+        Value::String(text) => (text.as_str(), &Value::Null),
+        Value::Object(map) if map.len() == 1 => {
+            map.iter().map(|(key, value)| (key.as_str(), value)).next().context("it is empty")?
+        }
         _ => bail!("a remote is a text, or a text with a list of options indented under it"),
     };
     let mut merged = Map::new();
@@ -213,7 +215,7 @@ fn entry_of(entry: &Value) -> Result<(&str, Options)> {
         merged.extend(option.as_object().cloned().unwrap_or_default());
     }
     for (name, value) in &merged {
-        let start = name.split(':').next().filter(|start| start != name);
+        let start = name.split(':').next().filter(|start| name != start);
         ensure!(
             start.is_none(),
             "the option {} needs a space after its colon",

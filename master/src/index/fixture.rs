@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use brine_common::target::{Nodegroups, Target, TargetKind, TargetSpec};
+use brine_wire::value::Value;
 use brine_wire::{Chunker, MinionId, Record, Scope, packed};
-use serde_json::Value;
 use tempfile::TempDir;
 
 use super::builder::Capacity;

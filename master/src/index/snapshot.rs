@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, bail};
 use brine_common::target::Target;
+use brine_wire::value::Map;
 use brine_wire::{MinionId, Record, ResourceType, Scope};
 use roaring::RoaringBitmap;
-use serde_json::{Map, Value};
 
 use super::claims::Claims;
 use super::id_order::{Hit, IdOrder};
@@ -75,7 +75,7 @@ impl ChunkPick<'_> {
 }
 
 /// The scope that has a record, and the record's grains.
-pub(crate) type Claim = (Scope, Map<String, Value>);
+pub(crate) type Claim = (Scope, Map);
 
 /// Live docs of the snapshot that it came from: a bitmap for each part.
 #[derive(Clone)]

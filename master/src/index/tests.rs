@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::Path;
 
-use serde_json::{Map, Value, json};
+use brine_wire::value::{Map, Value, json};
 
 use super::builder::Capacity;
 use super::fixture::{Fixture, Records, compound, scope};
@@ -238,8 +238,8 @@ fn every_snapshot_stays_whole_through_registering_and_merging() {
 #[test]
 fn grains_for_which_the_builder_has_no_room_are_still_found() {
     let mut fixture = Fixture::with(Capacity { heap_bytes: 20_000, ..Capacity::USUAL }, 1000);
-    let mut wide: Map<_, _> = (0..2000).map(|n| (format!("k{n}"), Value::from(n))).collect();
-    wide.insert("ipv4".into(), json!(["10.0.0.1"]));
+    let mut wide: Map = (0..2000).map(|n| (format!("k{n}"), Value::from(n))).collect();
+    wide.insert("ipv4", json!(["10.0.0.1"]));
     let inventory = vec![("wide".into(), wide.into()), ("Late".into(), json!({"k1999": 0}))];
     fixture.register(&scope("a", "vm"), inventory);
     assert_eq!(fixture.labels("G@k0:0 and G@k1999:1999 and S@10.0.0.0/8"), ["wide"]);

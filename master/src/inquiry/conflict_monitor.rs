@@ -11,9 +11,9 @@ use brine_common::clock::Timestamp;
 use brine_common::service::blocking;
 use brine_common::spelling::counted;
 use brine_common::target::{TargetKind, TargetSpec};
+use brine_wire::value::json;
 use brine_wire::{MinionId, ResourceType, Scope};
 use serde::Serialize;
-use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::timeout;
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use brine_common::clock::Timestamp;
 use brine_wire::jobs::{About, Answer, Jid, PIECE_BYTES, Part, PartId, UnaskedRun};
 use brine_wire::reactions::ReactionKey;
+use brine_wire::value::json;
 use brine_wire::{Epoch, MinionId, ResourceType, StoreId, codec};
-use serde_json::json;
 
 use super::CALL_BYTES;
 use super::announce::{Announcement, EVENT_BYTES, TRIMMED};

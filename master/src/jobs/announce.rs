@@ -4,8 +4,8 @@
 use anyhow::Result;
 use brine_wire::events::EventKey;
 use brine_wire::jobs::{About, Answer, Jid, PartId};
+use brine_wire::value::{Map, Value, json};
 use roaring::RoaringBitmap;
-use serde_json::{Map, Value, json};
 
 use super::plan::Plan;
 use super::report::{Header, Miss, Report};

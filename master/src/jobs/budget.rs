@@ -65,5 +65,5 @@ pub(super) fn no_room(limit: u64) -> (i32, Vec<u8>) {
         "ERROR: the function ran, but the job cache of {limit} bytes has no room for its return; \
          see job_cache_max_bytes and the master's disk"
     );
-    (1, serde_json::Value::from(why).to_string().into_bytes())
+    (1, brine_wire::value::Value::from(why).to_string().into_bytes())
 }

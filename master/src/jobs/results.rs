@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use anyhow::{Result, ensure};
 use brine_wire::ResourceType;
 use brine_wire::jobs::{Jid, PartId};
+use brine_wire::value::{Value, text};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::report::{Header, Miss, PlannedPart, Report, Rest};
 use super::store::{Bookmark, Store, View};
@@ -33,7 +33,7 @@ pub(crate) enum Verdict {
 
 /// A minion's JSON as a value. Bytes that are not JSON become a text that says so.
 pub(crate) fn parse_return(json: &[u8]) -> Value {
-    serde_json::from_slice(json)
+    text::decode(json)
         .unwrap_or_else(|why| format!("ERROR: the return is not valid JSON: {why}").into())
 }
 

@@ -8,8 +8,8 @@ use brine_common::clock::Timestamp;
 use brine_wire::codec;
 use brine_wire::peer_link::SettleKeys;
 use brine_wire::reactions::{LONGEST_DELAY, ReactionKey};
+use brine_wire::value::json;
 use brine_wire::{MinionId, PublicKey};
-use serde_json::json;
 use tokio::sync::{oneshot, watch};
 
 use super::ledger::Account;

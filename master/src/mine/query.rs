@@ -8,8 +8,8 @@ use brine_common::service::blocking;
 use brine_common::target::{Entity, Target, TargetSpec};
 use brine_wire::banks::Row;
 use brine_wire::mine::{MineEntry, MinePage, MineQuery, MineTarget, PAGE_BYTES};
+use brine_wire::value::Map;
 use brine_wire::{Epoch, MinionId, ResourceType, codec};
-use serde_json::{Map, Value};
 
 use crate::banks::group;
 use crate::inquiry::{self, Inquiry};
@@ -94,7 +94,7 @@ fn spec(MineTarget { tgt, tgt_type }: &MineTarget) -> Result<TargetSpec> {
 struct Reader<'a> {
     id: &'a MinionId,
     /// `None` if it has sent none.
-    grains: Option<Map<String, Value>>,
+    grains: Option<Map>,
     master: &'a Master,
     /// A fleet's entries mostly share a few targets.
     verdicts: HashMap<MineTarget, bool>,

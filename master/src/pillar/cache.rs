@@ -16,8 +16,8 @@ use brine_common::service::blocking;
 use brine_common::target::{Target, Verdicts};
 use brine_wire::banks::{Mark, Name, Pick, Row, Version};
 use brine_wire::seal::SealKey;
+use brine_wire::value::{Map, text};
 use brine_wire::{Epoch, MinionId};
-use serde_json::{Map, Value};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::banks::{Bank, Change, Copies, Receipt, group};
@@ -130,8 +130,8 @@ impl Cache {
 }
 
 /// A row that is damaged counts as not known. The parser's error could quote a value.
-fn unpack(value: &[u8]) -> Option<Map<String, Value>> {
-    serde_json::from_slice(&decompress(value)?).ok()
+fn unpack(value: &[u8]) -> Option<Map> {
+    text::decode_map(decompress(value)?)
 }
 
 fn decompress(value: &[u8]) -> Option<Vec<u8>> {

@@ -19,11 +19,11 @@ use brine_common::target::{Nodegroups, Target, Verdicts};
 use brine_common::transport::Responder;
 use brine_common::{data, settings};
 use brine_wire::pillar::{CompilePillar, PillarPiece, PillarReply, ReadPillar, Revision};
+use brine_wire::value::{Value, text};
 use brine_wire::{Epoch, MinionId, limits};
 pub(crate) use cache::cache_key;
 use cache::{CACHED_BYTES, Cache, Entry};
 use editions::Editions;
-use serde_json::Value;
 use tokio::sync::Semaphore;
 use transfers::Transfers;
 
@@ -228,7 +228,7 @@ fn subject(id: MinionId, request: CompilePillar) -> Result<Subject> {
         grains.len() <= 6 * limits::RECORD_BYTES,
         "the grains are larger than the limit of 1 MiB"
     );
-    let grains: Value = serde_json::from_str(&grains).context("the grains are not JSON")?;
+    let grains = text::decode(&grains).context("the grains are not JSON")?;
     ensure!(data::depth(&grains) <= limits::DEPTH, "the grains are nested too deeply");
     let Value::Object(grains) = grains else { anyhow::bail!("the grains are not a map") };
     Ok(Subject { id, grains, environment })

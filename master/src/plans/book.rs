@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use brine_common::target::TargetSpec;
 use brine_wire::events::tag_part;
+use brine_wire::value::{Value, json};
 use brine_wire::{MinionId, PlanName, ScopeVersion};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use crate::events::EventLog;
 

@@ -11,8 +11,8 @@ use brine_common::control::Outlet;
 use brine_common::service::Complaint;
 use brine_wire::jobs::Jid;
 use brine_wire::reactions::{Once, ReactionKey};
+use brine_wire::value::{Value, json};
 use brine_wire::{InstanceId, StoreId, codec};
-use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -207,8 +207,8 @@ impl Chore {
             room = room.and_then(|room| room.checked_sub(codec::encode(&piece).len()));
             match piece {
                 _ if room.is_none() => value = "VALUE_TRIMMED".into(),
-                Piece::Value(whole) => value = whole,
-                Piece::Entries(some) => some.into_iter().for_each(|(key, it)| value[key] = it),
+                Piece::Value(whole) => value = whole.0,
+                Piece::Entries(some) => some.into_iter().for_each(|(key, it)| value[&*key] = it.0),
                 Piece::Text(more) => value = [value.as_str().unwrap_or(""), &more].concat().into(),
             }
         };

@@ -12,7 +12,7 @@ use brine_common::target::TargetSpec;
 use brine_wire::Call;
 use brine_wire::jobs::About;
 use brine_wire::reactions::{Once, SenderId};
-use serde_json::json;
+use brine_wire::value::json;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 

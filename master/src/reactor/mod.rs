@@ -29,13 +29,13 @@ use backlog::Backlogs;
 use brine_common::locked::Locked;
 use brine_common::service::{Complaint, blocking};
 use brine_wire::MinionId;
+use brine_wire::value::json;
 use chores::Chores;
 use follower::Pending;
 use place::{Bookmark, Place};
 pub(crate) use reaction::{Kind, Reaction};
 use rules::REPORTS;
 pub(crate) use rules::Rules;
-use serde_json::json;
 use tokio::sync::watch;
 
 use crate::cluster::View;

@@ -13,8 +13,8 @@ use brine_common::target::{TargetKind, TargetSpec};
 use brine_common::template::{Functions, Scope};
 use brine_common::tree::{Tree, TreePath};
 use brine_common::yaml::{self, OneOrMany};
+use brine_wire::value::Value;
 use brine_wire::{Argument, Call, codec};
-use serde_json::Value;
 
 use super::wheel::KeyChange;
 use crate::runners::RUNNERS;
@@ -229,7 +229,7 @@ impl<'a> Reader<'a> {
             let expected = || self.expected(&format!("{what} as `NAME: VALUE`"), map);
             for (name, value) in map.as_object().ok_or_else(expected)? {
                 self.check_written(name, what)?;
-                ensure!(all.iter().all(|(earlier, _)| earlier != name), "`{name}` is given twice");
+                ensure!(all.iter().all(|(earlier, _)| name != earlier), "`{name}` is given twice");
                 all.push((name, value));
             }
         }

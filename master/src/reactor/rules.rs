@@ -14,8 +14,8 @@ use brine_common::target::Pattern;
 use brine_common::terminal::neutralise;
 use brine_common::tree::{Directory, Layers, Tree, TreePath};
 use brine_common::{settings, yaml};
+use brine_wire::value::{Map, Value, json};
 use serde::Serialize;
-use serde_json::{Map, Value, json};
 
 use super::breaker::Breaker;
 use super::reaction::{self, Reaction};
@@ -32,7 +32,7 @@ const ERROR_BYTES: usize = 4096;
 settings! {
     struct ReactorSettings {
         /// Globs of tags, each with the SLS files that react to them.
-        reactor: OneOrMany<Map<String, Value>> = OneOrMany(Vec::new()),
+        reactor: OneOrMany<Map> = OneOrMany(Vec::new()),
         /// For how many seconds a reaction waits for a minion that is away.
         reactor_queue: Seconds = Seconds::new(120),
         /// How many reactions may follow from each other before that is taken for a loop.
@@ -119,7 +119,7 @@ impl Rules {
             for file in files {
                 let (source, pattern) = (Source::of(&file).map_err(invalid)?, Pattern::glob(&glob));
                 let (glob, state) = (glob.clone(), Mutex::default());
-                all.push(Arc::new(Rule { glob, pattern, file, source, state }));
+                all.push(Arc::new(Rule { glob: glob.into(), pattern, file, source, state }));
             }
         }
         Ok(Self {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use brine_common::tree::{Tree, TreePath};
-use serde_json::{Value, json};
+use brine_wire::value::{Value, json};
 
 use super::reaction::render;
 use super::{Kind, Reaction};
@@ -144,7 +144,7 @@ for_{{ data.s }}:
         ]);
         let kwargs = json!({
             "word": v, "flow": {"a": s, "b": v}, "bare": v, "json": v, "tojson": v, "yaml": v,
-            "block": v, "quoted": [s, s, s], "deep": {&s: 1},
+            "block": v, "quoted": [s, s, s], "deep": {(&s): 1},
         });
         let expected = json!([["local.test.arg", "web", args, kwargs]]);
         assert_eq!(reactions(rule, json!({"s": s, "v": v})), expected, "seed {seed}");

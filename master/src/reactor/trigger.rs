@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use brine_common::clock::Timestamp;
 use brine_wire::events::EventId;
 use brine_wire::reactions::{LONGEST_DELAY, Once, ReactionKey, SenderId};
-use serde_json::Value;
+use brine_wire::value::{Value, text};
 
 use super::rules::REPORTS;
 
@@ -27,7 +27,7 @@ pub(super) struct Trigger {
 impl Trigger {
     /// None for history, which is no news.
     pub(super) fn new(seq: u64, tag: String, json: &str) -> Result<Option<Self>> {
-        let data: Value = serde_json::from_str(json)?;
+        let data = text::decode(json)?;
         let id = data["event_id"].as_str().and_then(EventId::from_hex).context("it has no id")?;
         let depth = data["reaction_depth"].as_u64().map_or(0, |it| it.min(u8::MAX.into()) as u8);
         let key = shared_key(&tag, &data).unwrap_or(id.into());
@@ -96,13 +96,13 @@ fn shared_key(tag: &str, data: &Value) -> Option<ReactionKey> {
         return Some(
             ["id", "file", "error"]
                 .iter()
-                .fold(key.and(tag), |key, it| key.and(data[it].to_string())),
+                .fold(key.and(tag), |key, it| key.and(data[*it].to_string())),
         );
     }
     let of_job = tag.strip_prefix("salt/job/").or_else(|| tag.strip_prefix("brine/job/"))?;
     let key = key.and(of_job.split_once('/')?.1);
     let Some(returns) = data["returns"].as_object() else { return Some(key) };
-    let mut resources = Vec::from_iter(returns.keys().map(String::as_str));
+    let mut resources = Vec::from_iter(returns.keys().map(|key| key.as_str()));
     resources.sort_unstable();
     Some(key.and(data["type"].as_str()?).and(resources.join("\n")))
 }

@@ -6,11 +6,11 @@ use brine_common::config::OneOrMany;
 use brine_common::control::Outlet;
 use brine_common::target::Pattern;
 use brine_wire::Call;
+use brine_wire::value::json;
 use serde::Deserialize;
-use serde_json::json;
 
 use crate::keys::{self, Action, KeyState, ListedKey};
-use crate::runners::Piece;
+use crate::runners::{Lossless, Piece};
 use crate::service::Master;
 
 #[derive(Debug, Clone)]
@@ -51,7 +51,7 @@ impl KeyChange {
         let mut chosen = keys::list(master, &outlet).await?;
         chosen.retain(|key| self.selects(key));
         let changed = keys::act(self.action, chosen, master, &outlet).await?;
-        outlet.send(Piece::Value(changed.iter().map(|key| json!(key.id)).collect())).await
+        outlet.send(Piece::Value(Lossless(changed.iter().map(|key| json!(key.id)).collect()))).await
     }
 
     fn selects(&self, ListedKey { id, state, .. }: &ListedKey) -> bool {

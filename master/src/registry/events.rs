@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use brine_common::clock::Timestamp;
 use brine_wire::register::removes_most;
+use brine_wire::value::json;
 use brine_wire::{Epoch, ManifestHash, Scope};
-use serde_json::json;
 
 use super::manifests::Edition;
 use crate::events::EventLog;

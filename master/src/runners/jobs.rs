@@ -8,8 +8,8 @@ use brine_common::service::blocking;
 use brine_common::target::Pattern;
 use brine_wire::banks::Name;
 use brine_wire::jobs::Jid;
+use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::{Entries, Run, Runner};
 use crate::jobs::{Header, Miss, Record, Results, Verdict, no_such_job, parse_return};

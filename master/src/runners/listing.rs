@@ -6,9 +6,9 @@ use brine_common::function::Function;
 use brine_common::service::blocking;
 use brine_common::target::TargetKind;
 use brine_common::{python, terminal};
+use brine_wire::value::{Map, Value, json};
 use brine_wire::{Record, Scope};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::resource::resources;
 use super::{Piece, Run};

@@ -10,8 +10,8 @@ use brine_common::config::Seconds;
 use brine_common::function::Function;
 use brine_common::target::{TargetKind, TargetSpec};
 use brine_wire::MinionId;
+use brine_wire::value::{Value, json};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::{Entries, Run, Runner};
 use crate::inquiry::Inquiry;

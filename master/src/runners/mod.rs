@@ -4,6 +4,7 @@ mod cluster;
 mod git;
 mod jobs;
 mod listing;
+mod lossless;
 mod manage;
 mod operation;
 mod pillar;
@@ -19,9 +20,10 @@ use brine_common::function::{Entry, Table};
 use brine_common::output::LargeMap;
 use brine_common::service::blocking;
 use brine_wire::Call;
+use brine_wire::value::{Value, to_value};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+pub(crate) use self::lossless::Lossless;
 use crate::inquiry::PIECE_BYTES;
 use crate::service::Master;
 
@@ -51,16 +53,16 @@ pub(crate) struct Run {
 /// A part of a runner's answer. An answer is one `Value`, or any number of one of the others.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Piece {
-    Value(Value),
+    Value(Lossless),
     /// Some entries of a map that is too large to hold.
-    Entries(Vec<(String, Value)>),
+    Entries(Vec<(String, Lossless)>),
     /// Lines that are ready for the terminal.
     Text(String),
 }
 
 impl Run {
     async fn answer(&self, value: impl Serialize) -> Result<()> {
-        self.outlet.send(Piece::Value(serde_json::to_value(value)?)).await
+        self.outlet.send(Piece::Value(Lossless(to_value(value)?))).await
     }
 
     /// Answers with a map of any size, which `fill` gives off the I/O threads.
@@ -76,14 +78,14 @@ impl Run {
 
 struct Entries {
     outlet: Outlet,
-    unsent: Vec<(String, Value)>,
+    unsent: Vec<(String, Lossless)>,
     bytes: usize,
 }
 
 impl Entries {
     fn add(&mut self, key: String, value: Value) -> Result<()> {
         self.bytes += LargeMap::entry_bytes(&key, &value);
-        self.unsent.push((key, value));
+        self.unsent.push((key, Lossless(value)));
         if self.bytes < PIECE_BYTES { Ok(()) } else { self.send() }
     }
 

@@ -5,9 +5,9 @@ use brine_common::arguments::Keywords;
 use brine_common::function::Function;
 use brine_common::pillar::{self, Subject};
 use brine_common::service::blocking;
+use brine_wire::value::{Value, json};
 use brine_wire::{MinionId, ResourceType};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::{Run, Runner};
 use crate::inquiry;

@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use brine_common::function::Function;
 use brine_common::service::blocking;
+use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::{Run, Runner};
 use crate::inquiry::Inquiry;
@@ -32,7 +32,7 @@ impl Function<Run, ()> for List {
 struct Test {
     tag: String,
     #[serde(default)]
-    data: Map<String, Value>,
+    data: Map,
 }
 
 impl Function<Run, ()> for Test {

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use brine_common::function::Function;
 use brine_common::service::blocking;
 use brine_common::target::{TargetKind, TargetSpec};
+use brine_wire::value::{Value, json};
 use brine_wire::{MinionId, ResourceType};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::listing::List;
 use super::{Entries, Run, Runner};
@@ -104,7 +104,7 @@ impl Function<Run, ()> for ListGrains {
             resolved.for_each_record(|scope, record| {
                 let mut keys: Vec<_> =
                     record.grains(&scope.rtype).into_iter().map(|(key, _)| key).collect();
-                keys.sort();
+                keys.sort_by(|a, b| a.natural_order(b));
                 entries.add(
                     format!("{}:{}", scope.rtype, record.id),
                     json!({"grain_keys": keys, "grain_count": keys.len()}),

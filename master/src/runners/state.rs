@@ -4,11 +4,11 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use brine_common::function::Function;
+use brine_common::output;
 use brine_common::target::Pattern;
 use brine_common::terminal::{escape_json, neutralise};
-use serde::{Deserialize, Serialize};
-use serde_json::ser::PrettyFormatter;
-use serde_json::{Serializer, Value};
+use brine_wire::value::text;
+use serde::Deserialize;
 
 use super::{Piece, Run, Runner};
 use crate::events::Item;
@@ -51,8 +51,8 @@ impl Function<Run, ()> for Event {
                         left -= 1;
                         if self.quiet != Some(true) {
                             let json = match self.pretty {
-                                Some(true) => indented(&json)?.into(),
-                                _ => escape_json(&json),
+                                Some(true) => indented(&json)?,
+                                _ => escape_json(&text::standard(&json)).into_owned(),
                             };
                             writeln!(lines, "{}\t{json}", neutralise(&tag))?;
                         }
@@ -76,10 +76,7 @@ impl Function<Run, ()> for Event {
 
 /// With sorted keys and four spaces a level, as Salt has it.
 fn indented(json: &str) -> Result<String> {
-    let mut body: Value = serde_json::from_str(json)?;
+    let mut body = text::decode(json)?;
     body.sort_all_objects();
-    let mut text = Vec::new();
-    let formatter = PrettyFormatter::with_indent(b"    ");
-    body.serialize(&mut Serializer::with_formatter(&mut text, formatter))?;
-    Ok(Vec::from_iter(str::from_utf8(&text)?.split('\n').map(escape_json)).join("\n"))
+    Ok(output::json_text(&body, 4))
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use brine_common::transport::{Connection, Credentials, Incoming, LinkError, Remote, Session};
 use brine_wire::events::tag_part;
 use brine_wire::relay::Challenge;
+use brine_wire::value::json;
 use brine_wire::{
     Admission, Epoch, InstanceId, MasterIdentity, MinionClaim, MinionId, ToMaster, ToMinion,
 };
-use serde_json::json;
 use tokio::sync::watch;
 
 use super::SessionSettings;

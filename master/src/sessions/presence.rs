@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde_json::json;
+use brine_wire::value::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Roster;

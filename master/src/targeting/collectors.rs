@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use brine_common::config::Shown;
+use brine_wire::value::Value;
 use brine_wire::{MinionId, ResourceType, Scope};
 use serde::Deserialize;
-use serde_json::Value;
 
 const FORM: &str = "write a list of two or more minions' ids, or a list of such lists";
 

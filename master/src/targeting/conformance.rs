@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use brine_common::target::{Target, TargetSpec};
-use serde_json::{Value, from_value, json};
+use brine_wire::value::{Value, from_value, json};
 
 use super::resolve;
 use crate::index::fixture::{Fixture, Records, scope};

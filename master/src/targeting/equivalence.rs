@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use brine_common::target::Entity;
+use brine_wire::value::{Map, Value, json};
 use brine_wire::{MinionId, Scope};
 use fastrand::Rng;
-use serde_json::{Map, Value, json};
 
 use crate::index::fixture::{Fixture, Records, compound, scope};
 
@@ -91,7 +91,7 @@ impl World {
     fn compare(&self, text: &str, case: &str) {
         let mut target = compound(text);
         target.reserve_minion_ids(&|id| MINIONS.contains(&id));
-        let judge = |scope: &Scope, id: &str, grains: Option<&Map<_, _>>| {
+        let judge = |scope: &Scope, id: &str, grains: Option<&Map>| {
             target.matches(&Entity::new(id, &scope.rtype, &scope.minion, grains)).unwrap()
         };
         // For each name: the first minion whose claim matches, and how many claims could.
@@ -100,7 +100,7 @@ impl World {
         for (scope, records) in &self.model {
             for (id, grains) in records {
                 let mut grains = grains.as_object().unwrap().clone();
-                grains.insert(scope.rtype.id_grain().into(), id.as_str().into());
+                grains.insert(scope.rtype.id_grain(), id.as_str().into());
                 let (first, contenders) =
                     names.entry((id.clone(), scope.rtype.to_string())).or_default();
                 *contenders += usize::from(judge(scope, id, None) != Some(false));
@@ -164,7 +164,7 @@ fn grains(random: &mut Rng) -> Value {
 }
 
 fn map(random: &mut Rng, keys: usize, levels: u8) -> Value {
-    Value::Object((0..keys).map(|_| (pick(random, &KEYS).into(), value(random, levels))).collect())
+    Value::Object((0..keys).map(|_| (pick(random, &KEYS), value(random, levels))).collect())
 }
 
 fn value(random: &mut Rng, levels: u8) -> Value {

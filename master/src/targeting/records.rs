@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use brine_common::python;
 use brine_common::target::{KEY_DELIMITER, list_index, walk};
 use brine_wire::packed::{self, Reader, Token};
+use brine_wire::value::{Map, Value};
 use brine_wire::{Record, Scope};
-use serde_json::{Map, Value};
 
 use super::{Resolved, spread};
 

@@ -1,4 +1,4 @@
-use serde_json::{Value, json};
+use brine_wire::value::{Value, json};
 
 use super::*;
 use crate::index::fixture::{Fixture, compound, scope};
@@ -86,7 +86,7 @@ fn a_name_that_two_minions_claim_is_a_conflict_until_a_manager_is_picked() {
         assert!(resolved.scopes().contains(&scope("b", "vm")));
     }
     let found = fixture.snapshot().find(&"vm".parse().unwrap(), "x").unwrap();
-    assert_eq!(Vec::from_iter(found.iter().map(|(_, grains)| &grains["on"])), [true, false]);
+    assert_eq!(Vec::from_iter(found.iter().map(|(_, grains)| grains["on"].clone())), [true, false]);
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn of_the_collectors_in_one_group_the_first_that_is_connected_serves_with_its_ow
         ("c vm y", old),
     ]);
     let groups = json!({"vm": [["a", "b"], ["c", "d"]]});
-    let collectors = Arc::new(serde_json::from_value::<Collectors>(groups).unwrap());
+    let collectors = Arc::new(brine_wire::value::from_value::<Collectors>(groups).unwrap());
     fixture.serving = Serving::new(collectors, |minion| minion.as_str() == "b");
     for (text, expected) in [
         ("x", &["b"][..]),

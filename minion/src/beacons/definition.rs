@@ -7,8 +7,8 @@ use anyhow::Result;
 use brine_common::config::{Seconds, Settings};
 use brine_common::settings;
 use brine_common::yaml::{Misfit, fit};
+use brine_wire::value::{Map, Value};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::gauges::Disks;
 use super::inotify::Files;
@@ -18,7 +18,7 @@ use crate::orders::{Order, Orders};
 settings! {
     struct BeaconSettings {
         /// What the minion watches, and sends events about.
-        beacons: Map<String, Value> = Map::new(),
+        beacons: Map = Map::new(),
     }
 }
 
@@ -73,7 +73,7 @@ impl Order for Beacon {
 
     fn parse(name: &str, written: &Value) -> Result<Self, Misfit> {
         let mut own = arguments(written)?;
-        let common = COMMON.into_iter().filter_map(|key| own.shift_remove_entry(key));
+        let common = COMMON.into_iter().filter_map(|key| Some((key, own.remove(key)?)));
         let common: Common = fit(&Value::from_iter(common))?;
         let module = common.beacon_module.as_deref().unwrap_or(name);
         let Some((_, read)) = KINDS.iter().find(|(kind, _)| *kind == module) else {
@@ -89,12 +89,12 @@ impl Order for Beacon {
 }
 
 /// Salt writes them as a list of maps. A key that comes twice would hide its first value.
-fn arguments(written: &Value) -> Result<Map<String, Value>, Misfit> {
+fn arguments(written: &Value) -> Result<Map, Misfit> {
     if let Value::Object(all) = written {
         return Ok(all.clone());
     }
     let mut all = Map::new();
-    for (key, value) in fit::<Vec<Map<String, Value>>>(written)?.into_iter().flatten() {
+    for (key, value) in fit::<Vec<Map>>(written)?.into_iter().flatten() {
         if all.insert(key.clone(), value).is_some() {
             return Err(Misfit::new("it is given twice").under(&key));
         }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use brine_common::target::Pattern;
 use brine_common::yaml::{Misfit, fit};
+use brine_wire::value::{Key, Value, json};
 use nix::sys::statvfs::statvfs;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -80,7 +80,7 @@ pub(super) struct Disks(Vec<(String, Pattern, Percent)>);
 
 impl Disks {
     pub(super) fn parse(own: &Value) -> Result<Self, Misfit> {
-        let is_word = |key: &&String| key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let is_word = |key: &&Key| key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         if let Some(word) = own.as_object().and_then(|all| all.keys().find(is_word)) {
             return Err(Misfit::new("unknown key; expected a mount point").under(word));
         }

@@ -11,9 +11,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_wire::events::{TAG_BYTES, tag_part};
+use brine_wire::value::Value;
 pub(crate) use definition::Beacon;
 use definition::Kind;
-use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
@@ -87,7 +87,7 @@ impl Beacons {
         table.orders.list(sources, as_yaml, |name, _, added| {
             let health = table.running.get(name).map(|running| running.health.borrow().clone());
             if let Some(Health::Failing(why)) = health {
-                added.insert("_error".into(), why.into());
+                added.insert("_error", why.into());
             }
             true
         })

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, ensure};
 use brine_common::service::blocking;
 use brine_wire::Call;
-use serde_json::Value;
+use brine_wire::value::Value;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::definition::Pace;

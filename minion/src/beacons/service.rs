@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use brine_wire::value::{Value, json};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::Finding;
 

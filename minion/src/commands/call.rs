@@ -15,8 +15,8 @@ use brine_common::output::OutputFlags;
 use brine_common::service::Signals;
 use brine_common::{arguments, service};
 use brine_wire::Call;
+use brine_wire::value::json;
 use clap::Parser;
-use serde_json::json;
 
 use self::resources::ResourceFlags;
 use crate::config::Config;

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
+use brine_wire::value::Map;
 use nix::sys::stat::{self, FchmodatFlags};
 use nix::unistd::{Gid, Group, Uid, User};
 use rustix::fs::{self, AtFlags, OFlags};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::{Doing, Kind, Place, Status};
 
@@ -142,7 +142,7 @@ impl Access {
     }
 
     /// What [`impose`](Self::impose) would change, as a state reports it.
-    pub(crate) fn changes(&self, status: &Status) -> Map<String, Value> {
+    pub(crate) fn changes(&self, status: &Status) -> Map {
         let other = |owner: &Option<Owner>, id| {
             owner.as_ref().filter(|owner| owner.id != Some(id)).map(|owner| owner.name.clone())
         };
@@ -152,7 +152,7 @@ impl Access {
             ("group", other(&self.group, status.gid)),
             ("mode", mode.map(|mode| mode.to_string())),
         ];
-        all.into_iter().filter_map(|(key, value)| Some((key.into(), value?.into()))).collect()
+        all.into_iter().filter_map(|(key, value)| Some((key, value?.into()))).collect()
     }
 
     /// A link gets the owner itself, and has no mode.

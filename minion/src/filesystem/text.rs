@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::tree::Content;
+use brine_wire::value::Value;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{Access, Doing, Draft, Kind, Link, Place, difference, is_same, whole};
 

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use brine_common::function::Function;
+use brine_wire::value::{Map, Value};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::{Host, HostFunction, Return, grains, pillar};
 use crate::config::Config;
@@ -91,13 +91,13 @@ impl Function<Host, Return> for Setting {
 }
 
 /// What the files say, with the id and the folders as they were worked out.
-pub(crate) fn settings(config: &Config) -> Map<String, Value> {
+pub(crate) fn settings(config: &Config) -> Map {
     let (mut settings, paths) = (config.settings.values().clone(), &config.paths);
     for (key, folder) in
         [("cachedir", &paths.data), ("pki_dir", &paths.pki), ("sock_dir", &paths.sockets)]
     {
-        settings.insert(key.into(), folder.to_string_lossy().into());
+        settings.insert(key, folder.to_string_lossy().into());
     }
-    settings.insert("id".into(), config.id.as_str().into());
+    settings.insert("id", config.id.as_str().into());
     settings
 }

@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use brine_common::arguments::{Keywords, Rest};
 use brine_common::function::Function;
+use brine_wire::value::{Map, Value};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::{Host, HostFunction, Return, cmd};
 
@@ -61,7 +61,7 @@ fn mount(line: &str, columns: [&str; 4]) -> Option<(String, Value)> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
 

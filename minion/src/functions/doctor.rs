@@ -9,8 +9,8 @@ use brine_common::function::Function;
 use brine_common::service::blocking;
 use brine_common::transport::Address;
 use brine_wire::Call;
+use brine_wire::value::{Map, Value, json};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
 
 use super::{Host, HostFunction, Process, Return};
 use crate::config::Config;
@@ -127,7 +127,7 @@ impl Function<Host, Return> for Doctor {
 /// Adds what `status.masters` says of one master to what was found on the way to it.
 fn judge_status(address: &Address, status: &Value, findings: &mut Vec<Finding>) {
     let is_reached = findings.iter().all(|finding| finding.ok);
-    let Some(link) = status.get(address.to_string()) else {
+    let Some(link) = status.get(&address.to_string()) else {
         let found = "the service was started before the settings named this master";
         return findings.push(Finding::failed("session", found, "restart brine-minion"));
     };

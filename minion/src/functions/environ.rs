@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use brine_common::function::Function;
+use brine_wire::value::Value;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{Host, HostFunction, Return};
 

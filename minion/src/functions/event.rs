@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use brine_common::arguments::Keywords;
 use brine_common::function::Function;
 use brine_common::service::blocking;
+use brine_wire::value::{Map, Value};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::{Host, HostFunction, Process, Return};
 use crate::config::Config;
@@ -27,8 +27,8 @@ const QUEUED: &str = "no master has the event yet; it is queued, and the service
 #[derive(Deserialize)]
 struct SendEvent {
     tag: String,
-    data: Option<Map<String, Value>>,
-    preload: Option<Map<String, Value>>,
+    data: Option<Map>,
+    preload: Option<Map>,
     #[serde(default)]
     with_env: Selection,
     #[serde(default)]
@@ -52,16 +52,16 @@ impl Function<Host, Return> for SendEvent {
         ensure!(self.with_pillar.is_nothing(), why);
         let mut data = Map::new();
         if !self.with_env.is_nothing() {
-            data.insert("environ".into(), self.with_env.of(environment()));
+            data.insert("environ", self.with_env.of(environment()));
         }
         if !self.with_grains.is_nothing() {
             let config = host.config.clone();
             let grains = blocking(move || config.grains.load(&config.id)).await?;
-            data.insert("grains".into(), self.with_grains.of(grains));
+            data.insert("grains", self.with_grains.of(grains));
         }
         if self.with_env_opts == Some(true) {
-            data.insert("saltenv".into(), host.config.states.saltenv.clone().into());
-            data.insert("pillarenv".into(), host.config.pillar.environment().into());
+            data.insert("saltenv", host.config.states.saltenv.clone().into());
+            data.insert("pillarenv", host.config.pillar.environment().into());
         }
         data.extend(self.kwargs.0.into_iter().map(|(name, argument)| (name, argument.value)));
         data.extend(self.data.unwrap_or_default());
@@ -74,7 +74,7 @@ impl Function<Host, Return> for SendEvent {
 struct FireMaster {
     data: Value,
     tag: String,
-    preload: Option<Map<String, Value>>,
+    preload: Option<Map>,
     event_id: Option<String>,
     masters: Option<Recipients>,
 }
@@ -124,7 +124,7 @@ impl TryFrom<Value> for Selection {
             Value::Null | Value::Bool(false) => Ok(Self::Nothing),
             Value::Bool(true) => Ok(Self::Everything),
             Value::String(name) => Ok(Self::Named(vec![name])),
-            names => match serde_json::from_value::<Vec<String>>(names) {
+            names => match brine_wire::value::from_value::<Vec<String>>(names) {
                 Ok(names) if names.is_empty() => Ok(Self::Nothing),
                 Ok(names) => Ok(Self::Named(names)),
                 Err(_) => Err("expected True, False or a list of names"),
@@ -138,15 +138,15 @@ impl Selection {
         matches!(self, Self::Nothing)
     }
 
-    fn of(&self, mut entries: Map<String, Value>) -> Value {
+    fn of(&self, mut entries: Map) -> Value {
         if let Self::Named(names) = self {
-            entries.retain(|name, _| names.contains(name));
+            entries.retain(|name, _| names.iter().any(|wanted| name == wanted));
         }
         entries.into()
     }
 }
 
-fn environment() -> Map<String, Value> {
+fn environment() -> Map {
     let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     std::env::vars_os().map(|(name, value)| (text(name), text(value).into())).collect()
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brine_common::config::{OneOrMany, Secret};
-use serde_json::{Value, json};
+use brine_wire::value::{Value, json};
 
 use super::tasks::tasks;
 use super::{Work, split_words};

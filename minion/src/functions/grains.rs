@@ -7,9 +7,9 @@ use brine_common::python;
 use brine_common::service::blocking;
 use brine_common::target::{KEY_DELIMITER, walk};
 use brine_wire::jobs::Part;
+use brine_wire::value::{Map, Value, json};
 use brine_wire::{Record, ResourceType};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::{Host, HostFunction, Process, Return, pillar, refresh};
 
@@ -27,7 +27,7 @@ pub(super) const FUNCTIONS: &[HostFunction] = &[
 
 /// The minion's grains. The service has those that it registered, so that a function and a target
 /// never disagree.
-pub(super) async fn current(host: &Host) -> Result<Map<String, Value>> {
+pub(super) async fn current(host: &Host) -> Result<Map> {
     if let Some(kept) = host.pinned.as_ref().and_then(|run| run.kept_grains().clone()) {
         return Ok(Map::clone(&kept));
     }
@@ -66,7 +66,7 @@ impl Function<Host, Return> for Ls {
 
     async fn run(self, host: Host) -> Result<Return> {
         let mut names = Vec::from_iter(current(&host).await?.into_iter().map(|(name, _)| name));
-        names.sort();
+        names.sort_by(|a, b| a.natural_order(b));
         Ok(Return::ok(names))
     }
 }
@@ -142,7 +142,7 @@ impl Function<Host, Return> for Set {
                     ensure!(self.force || place.is_null(), refusal());
                     *place = Map::new().into();
                 }
-                place = &mut place[key];
+                place = &mut place[key.as_str()];
             }
             let Fallback(new) = self.val;
             let is_safe = place.is_null() || *place == new || !is_nested(place) && !is_nested(&new);
@@ -171,7 +171,7 @@ impl Function<Host, Return> for Setval {
     async fn run(self, host: Host) -> Result<Return> {
         change(&host, self.key.clone(), self.refresh_pillar, move |value| {
             *value = Some(self.val.clone()).filter(|val| !(self.destructive && val.is_null()));
-            Ok(Return::ok(json!({self.key: self.val})))
+            Ok(Return::ok(json!({(self.key): self.val})))
         })
         .await
     }
@@ -209,7 +209,7 @@ impl Function<Host, Return> for Delkey {
                     let Some(Value::Object(parent)) = parent else {
                         bail!("`{}` lies in a list; set the list with grains.setval", self.key);
                     };
-                    parent.shift_remove(*last);
+                    parent.remove(*last);
                 }
             }
             Ok(Return::ok(json!({"comment": "", "changes": {name: grain}, "result": true})))

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use brine_common::function::Function;
 use brine_wire::jobs::Jid;
+use brine_wire::value::{Value, json};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::{Host, HostFunction, Process, Return};
 use crate::jobs::Job;

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use brine_common::function::Function;
 use brine_common::python;
+use brine_wire::value::Value;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{Host, HostFunction, Return};
 

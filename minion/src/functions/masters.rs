@@ -4,8 +4,8 @@ use anyhow::Result;
 use brine_common::function::Function;
 use brine_common::service::blocking;
 use brine_common::transport::Address;
+use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::{Host, HostFunction, Process, Return};
 use crate::inventory::Registrar;
@@ -67,7 +67,7 @@ fn link(links: Option<&Links>, address: &Address, one_at_a_time: bool) -> Value 
 }
 
 /// A count is absent while the inventory is on its way.
-fn inventories(registrar: &Registrar) -> Map<String, Value> {
+fn inventories(registrar: &Registrar) -> Map {
     let each = registrar.standings().into_iter().map(|(rtype, standing)| {
         let (count, error) = standing.map_or((None, None), |it| (it.clone().ok(), it.err()));
         (rtype.to_string(), json!({"count": count, "error": error}))

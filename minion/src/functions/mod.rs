@@ -40,6 +40,7 @@ mod work;
 use anyhow::Result;
 use brine_common::function::{Entry, Running, Table};
 use brine_wire::Call;
+use brine_wire::value::Value;
 pub(crate) use cmd::{
     Exit, Launch, Program, Remote, Script, Tool, spare_commands, split_words, which,
 };
@@ -52,7 +53,6 @@ pub(crate) use mine::{MineSettings, keep_mine_filled, offer_mine};
 pub(crate) use pillar::{HeldPillar, PillarSettings, attend_to_pillar, fetch_first_pillar};
 pub(crate) use pinned::{NoPillar, Pinned};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 pub(crate) use work::{Blocking, Task, Work};
 
 const FUNCTIONS: Table<Host, Return> = Table(&[

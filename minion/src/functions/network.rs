@@ -27,7 +27,7 @@ impl Function<Host, Return> for Interfaces {
     const HELP: &str = "Describes each network interface and its addresses.";
 
     async fn run(self, _: Host) -> Result<Return> {
-        Ok(Return::ok(serde_json::to_value(blocking(interfaces).await?)?))
+        Ok(Return::ok(brine_wire::value::to_value(blocking(interfaces).await?)?))
     }
 }
 
@@ -54,7 +54,7 @@ impl Function<Host, Return> for IpAddrs {
         and type=public or private narrow them.";
 
     async fn run(self, _: Host) -> Result<Return> {
-        Ok(Return::ok(serde_json::to_value(self.pick(&blocking(interfaces).await?)?)?))
+        Ok(Return::ok(brine_wire::value::to_value(self.pick(&blocking(interfaces).await?)?)?))
     }
 }
 
@@ -168,7 +168,7 @@ impl Interface {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use brine_wire::value::{Value, json};
 
     use super::*;
 
@@ -191,7 +191,9 @@ mod tests {
     #[test]
     fn addresses_are_in_numeric_order_and_narrowed_by_each_argument() {
         let pick = |arguments: Value| {
-            json!(serde_json::from_value::<IpAddrs>(arguments).unwrap().pick(&host()).unwrap())
+            json!(
+                brine_wire::value::from_value::<IpAddrs>(arguments).unwrap().pick(&host()).unwrap()
+            )
         };
         assert_eq!(pick(json!({})), json!(["8.1.1.1", "10.0.0.9", "10.0.0.10"]));
         assert_eq!(

@@ -8,7 +8,7 @@ use brine_common::data;
 use brine_common::locked::Locked;
 use brine_common::target::Nodegroups;
 use brine_wire::pillar::Revision;
-use serde_json::{Map, Value};
+use brine_wire::value::{Map, Value};
 
 use super::cp::FileServer;
 use super::pillar::{self, Supplied};
@@ -23,7 +23,7 @@ pub(crate) struct Pinned {
     pub(crate) saltenv: Option<String>,
     pub(super) pillar: Arc<Supplied>,
     /// Empty until they are needed, and again after a change.
-    grains: Mutex<Option<Arc<Map<String, Value>>>>,
+    grains: Mutex<Option<Arc<Map>>>,
 }
 
 /// Marks an error as the pillar's.
@@ -37,7 +37,7 @@ impl Work {
         &self,
         saltenv: Option<String>,
         pillarenv: Option<&str>,
-        overrides: &Map<String, Value>,
+        overrides: &Map,
     ) -> Result<Self> {
         for _ in 0..ATTEMPTS {
             let files = FileServer::open(self)?;
@@ -61,7 +61,7 @@ impl Work {
     }
 
     /// They are the same `Arc` for as long as a run has not changed them.
-    pub(crate) fn grains(&self) -> Result<Arc<Map<String, Value>>> {
+    pub(crate) fn grains(&self) -> Result<Arc<Map>> {
         if let Some(known) = self.host.pinned.as_ref().and_then(|run| run.kept_grains().clone()) {
             return Ok(known);
         }
@@ -74,7 +74,7 @@ impl Work {
 }
 
 impl Pinned {
-    pub(crate) fn pillar(&self) -> &Map<String, Value> {
+    pub(crate) fn pillar(&self) -> &Map {
         &self.pillar.values
     }
 
@@ -86,7 +86,7 @@ impl Pinned {
         *self.kept_grains() = None;
     }
 
-    pub(super) fn kept_grains(&self) -> MutexGuard<'_, Option<Arc<Map<String, Value>>>> {
+    pub(super) fn kept_grains(&self) -> MutexGuard<'_, Option<Arc<Map>>> {
         self.grains.locked()
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use brine_common::arguments::Rest;
 use brine_common::data;
-use serde_json::{Map, Value, json};
+use brine_wire::value::{Map, Value, json};
 
 use super::Work;
 use super::tasks::tasks;
@@ -123,12 +123,7 @@ fn freshen(packages: &dyn Packages, valid: Option<u64>) -> Result<()> {
     valid.map_or(Ok(()), |seconds| packages.refresh(Duration::from_secs(seconds)).map(drop))
 }
 
-fn install(
-    work: &Work,
-    wishes: Vec<Wish>,
-    options: &Options,
-    valid: Option<u64>,
-) -> Result<Map<String, Value>> {
+fn install(work: &Work, wishes: Vec<Wish>, options: &Options, valid: Option<u64>) -> Result<Map> {
     let packages = packages(work)?;
     let mut wishes = packages.canonical_wishes(wishes)?;
     for wish in wishes.iter_mut().filter(|wish| matches!(wish.version, Version::Any)) {
@@ -144,7 +139,7 @@ fn install(
     changes(packages.install_all(&plan.steps, options)?)
 }
 
-fn uninstall(work: &Work, names: Vec<PackageName>, purge: bool) -> Result<Map<String, Value>> {
+fn uninstall(work: &Work, names: Vec<PackageName>, purge: bool) -> Result<Map> {
     let packages = packages(work)?;
     let names = names.into_iter().map(|name| packages.canonical(name)).collect::<Result<_>>()?;
     match &packages.inventory()?.removable(names, purge)[..] {
@@ -153,7 +148,7 @@ fn uninstall(work: &Work, names: Vec<PackageName>, purge: bool) -> Result<Map<St
     }
 }
 
-fn changes(Effect { changes, ended }: Effect) -> Result<Map<String, Value>> {
+fn changes(Effect { changes, ended }: Effect) -> Result<Map> {
     match ended {
         Err(error) if !changes.is_empty() => {
             Err(error.context(format!("it failed after these changes: {}", json!(changes))))

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use brine_common::function::Function;
+use brine_wire::value::{Map, json};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::beacons::with_pillar;
 use super::{Host, HostFunction, Process, Return};
@@ -43,9 +43,9 @@ impl Function<Host, Return> for List {
             Some(Place::Pillar) => &[Source::Pillar],
             None => &[Source::Settings, Source::Pillar],
         };
-        let show = |_: &str, task: &Task, added: &mut Map<String, Value>| {
-            added.insert("name".into(), task.assignment.name.clone().into());
-            added.insert("enabled".into(), task.is_enabled.into());
+        let show = |_: &str, task: &Task, added: &mut Map| {
+            added.insert("name", task.assignment.name.clone().into());
+            added.insert("enabled", task.is_enabled.into());
             task.is_enabled || self.show_disabled != Some(false)
         };
         let list =

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use brine_common::target::Pattern;
-use serde_json::{Map, Value};
+use brine_wire::value::{Map, Value};
 
 use super::Work;
 use super::tasks::tasks;

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 use brine_common::config::OneOrMany;
 use brine_common::python;
 use brine_common::terminal::wrap;
+use brine_wire::value::Value;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{Blocking, HostFunction, Return, Task, Work};
 

@@ -5,8 +5,8 @@ use brine_common::arguments::{self, Keywords};
 use brine_common::config::OneOrMany;
 use brine_common::data::text;
 use brine_common::function::Function;
+use brine_wire::value::{Map, Value};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::pillar::PILLAR_FAILURE;
 use super::{Host, HostFunction, NoPillar, Return};

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 use brine_common::function::Function;
 use brine_common::service::blocking;
+use brine_wire::value::{Map, Value, json};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::{Host, HostFunction, Return, cmd};
 
@@ -66,7 +66,7 @@ fn uptime(seconds: i64, now: Timestamp) -> Result<Value> {
     }))
 }
 
-fn meminfo(text: &str) -> Map<String, Value> {
+fn meminfo(text: &str) -> Map {
     let lines = text.lines().filter_map(|line| line.split_once(':'));
     let entries = lines.map(|(name, rest)| {
         let words = ["value", "unit"].into_iter().zip(rest.split_whitespace());

@@ -5,8 +5,8 @@ use brine_common::arguments::Rest;
 use brine_common::data::text;
 use brine_common::function::Function;
 use brine_common::target::Pattern;
+use brine_wire::value::Map;
 use serde::Deserialize;
-use serde_json::Map;
 
 use super::{Host, HostFunction, Return};
 use crate::states;
@@ -58,7 +58,7 @@ impl Function<Host, Return> for StateDoc {
 
     async fn run(self, _: Host) -> Result<Return> {
         let picked = pick(&self.0.args, states::functions(), |state| state.name).into_iter();
-        Ok(Return::ok(Map::from_iter(picked.map(|it| (it.name.into(), it.documentation().into())))))
+        Ok(Return::ok(Map::from_iter(picked.map(|it| (it.name, it.documentation().into())))))
     }
 }
 

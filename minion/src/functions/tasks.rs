@@ -24,7 +24,7 @@ macro_rules! tasks {
                 const HELP: &str = concat!($($help),+).trim_ascii_start();
 
                 fn run(self, work: &super::Work) -> anyhow::Result<super::Return> {
-                    Ok(super::Return::ok(serde_json::to_value(answer(self, work)?)?))
+                    Ok(super::Return::ok(brine_wire::value::to_value(answer(self, work)?)?))
                 }
             }
 

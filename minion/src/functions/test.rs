@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use brine_common::arguments::{Keywords, Rest};
 use brine_common::function::Function;
+use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::{Host, HostFunction, Return};
 

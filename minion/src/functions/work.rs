@@ -6,9 +6,9 @@ use anyhow::{Result, bail, ensure};
 use brine_common::function::Function;
 use brine_common::service::blocking;
 use brine_wire::Call;
+use brine_wire::value::{Key, Value};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
@@ -99,12 +99,12 @@ impl Work {
         &self,
         function: &str,
         args: impl IntoIterator<Item = Value>,
-        kwargs: impl IntoIterator<Item = (String, Value)>,
+        kwargs: impl IntoIterator<Item = (Key, Value)>,
     ) -> Result<Return> {
         self.call(&Call {
             function: function.into(),
             args: args.into_iter().map(Into::into).collect(),
-            kwargs: kwargs.into_iter().map(|(name, value)| (name, value.into())).collect(),
+            kwargs: kwargs.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
         })
     }
 

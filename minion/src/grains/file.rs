@@ -7,14 +7,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use brine_common::{python, stored, yaml};
+use brine_wire::value::{Map, Value};
 use brine_wire::{limits, packed};
-use serde_json::{Map, Value};
 
 /// Room for the host's own grains, within the limit on all of a minion's.
 const CORE_BYTES: usize = 64 << 10;
 
 /// A file that cannot be read is an error: without its grains, targets would miss this minion.
-pub(super) fn read(path: &Path) -> Result<Map<String, Value>> {
+pub(super) fn read(path: &Path) -> Result<Map> {
     parse(&read_text(path)?, path)
 }
 
@@ -39,7 +39,7 @@ pub(super) fn edit<T>(
     let line = value.as_ref().map(|value| entry(key, value) + "\n").unwrap_or_default();
     match value {
         Some(value) => grains.insert(key.to_owned(), value),
-        None => grains.shift_remove(key),
+        None => grains.remove(key),
     };
     let bytes = packed::pack(&grains);
     if bytes.len() > limits::RECORD_BYTES - CORE_BYTES {
@@ -71,7 +71,7 @@ fn read_text(path: &Path) -> Result<String> {
     Ok(text.into_owned())
 }
 
-fn parse(text: &str, path: &Path) -> Result<Map<String, Value>> {
+fn parse(text: &str, path: &Path) -> Result<Map> {
     let name = path.display();
     match yaml::load(text).map_err(|why| anyhow!("{name}, {why}"))? {
         Value::Object(grains) => Ok(grains),
@@ -104,9 +104,14 @@ fn flow(value: &Value) -> String {
             format!("[{}]", Vec::from_iter(members.iter().map(flow)).join(", "))
         }
         Value::Object(entries) => {
-            let entries = Vec::from_iter(entries.iter().map(|(key, value)| entry(key, value)));
+            let entries = Vec::from_iter(
+                entries
+                    .iter()
+                    .map(|(key, value)| format!("{}: {}", flow(&key.to_value()), flow(value))),
+            );
             format!("{{{}}}", entries.join(", "))
         }
+        Value::Number(number) if !number.is_plain() => number.to_string(),
         // YAML 1.1 takes `1e+20` for text.
         Value::Number(_) => match python::repr(value) {
             number if number.contains('.') => number,
@@ -153,7 +158,7 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
 mod tests {
     use std::os::unix::fs::PermissionsExt;
 
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
 

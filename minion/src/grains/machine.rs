@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use serde_json::{Map, Value, json};
+use brine_wire::value::{Map, Value, json};
 
 use super::object;
 
@@ -48,7 +48,7 @@ impl Machine<'_> {
     }
 
     /// `under_hypervisor` is whether the processor has the flag that says so.
-    pub(super) fn grains(self, under_hypervisor: bool) -> Map<String, Value> {
+    pub(super) fn grains(self, under_hypervisor: bool) -> Map {
         let mut grains = self.firmware();
         let (kind, subtype) = match self.container() {
             Some(subtype) => ("container", Some(subtype)),
@@ -71,7 +71,7 @@ impl Machine<'_> {
         self.0.join(path).exists()
     }
 
-    fn firmware(self) -> Map<String, Value> {
+    fn firmware(self) -> Map {
         let read = |(grain, file): (&str, &str)| {
             let text = self.text(&[&format!("sys/class/dmi/id/{file}")])?;
             Some((
@@ -100,7 +100,7 @@ impl Machine<'_> {
         Some(kind.to_owned())
     }
 
-    fn hypervisor(self, firmware: &Map<String, Value>, under_hypervisor: bool) -> &'static str {
+    fn hypervisor(self, firmware: &Map, under_hypervisor: bool) -> &'static str {
         let name = |grain| firmware.get(grain).and_then(Value::as_str).unwrap_or("");
         let product = format!("{} {}", name("manufacturer"), name("productname"));
         let clocks =

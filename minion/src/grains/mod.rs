@@ -12,9 +12,9 @@ use anyhow::ensure;
 use brine_common::config::Settings;
 use brine_common::settings;
 use brine_wire::MinionId;
+use brine_wire::value::{Map, Value, json};
 use nix::sys::utsname::{UtsName, uname};
 use nix::unistd::{Gid, Group, Uid, User};
-use serde_json::{Map, Value, json};
 
 use self::machine::Machine;
 use self::system::{Releases, Uname};
@@ -22,7 +22,7 @@ use self::system::{Releases, Uname};
 settings! {
     struct Configured {
         /// Grains to set. They replace those of the `grains` file and those of the host.
-        grains: Map<String, Value> = Map::new(),
+        grains: Map = Map::new(),
     }
 }
 
@@ -33,7 +33,7 @@ pub(crate) struct Static {
     file: PathBuf,
     /// `DIR/grains` if it lies outside `root_dir`, where nothing may be written.
     read_only: Option<PathBuf>,
-    setting: Map<String, Value>,
+    setting: Map,
 }
 
 impl Static {
@@ -49,13 +49,13 @@ impl Static {
 
     /// All grains as they are now. A grain of the file replaces a core grain whole, one of the
     /// setting replaces both, and `id` is always the minion's.
-    pub(crate) fn load(&self, id: &MinionId) -> anyhow::Result<Map<String, Value>> {
+    pub(crate) fn load(&self, id: &MinionId) -> anyhow::Result<Map> {
         let mut grains = core();
-        grains.insert("server_id".into(), server_id(id).into());
+        grains.insert("server_id", server_id(id).into());
         grains.extend(self.beneath()?);
         grains.extend(file::read(&self.file)?);
         grains.extend(self.setting.clone());
-        grains.insert("id".into(), id.as_str().into());
+        grains.insert("id", id.as_str().into());
         Ok(grains)
     }
 
@@ -86,7 +86,7 @@ impl Static {
         })
     }
 
-    fn beneath(&self) -> anyhow::Result<Map<String, Value>> {
+    fn beneath(&self) -> anyhow::Result<Map> {
         self.read_only.as_deref().map_or(Ok(Map::new()), file::read)
     }
 }
@@ -104,7 +104,7 @@ fn root_apart(settings: &Settings) -> Option<PathBuf> {
 
 /// The grains of this host. It starts no process and asks no name server, so it is quick even
 /// when the network is down. A grain that cannot be found out is left out.
-pub(crate) fn core() -> Map<String, Value> {
+pub(crate) fn core() -> Map {
     let host = this_host();
     let text = |paths: &[&str]| host.text(paths).unwrap_or_default();
     let names = kernel_names();
@@ -133,7 +133,7 @@ pub(crate) fn core() -> Map<String, Value> {
     grains.extend(network::addresses(&network::interfaces()));
     // Under systemd-resolved, /etc/resolv.conf names only the local stub.
     if let Some(text) = host.text(&["run/systemd/resolve/resolv.conf", "etc/resolv.conf"]) {
-        grains.insert("dns".into(), network::resolver(&text));
+        grains.insert("dns", network::resolver(&text));
     }
     grains.extend(process());
     grains
@@ -160,7 +160,7 @@ fn server_id(id: &MinionId) -> u32 {
 }
 
 /// The grains of the running program and its user.
-fn process() -> Map<String, Value> {
+fn process() -> Map {
     let (uid, gid) = (Uid::effective(), Gid::effective());
     let variable = |name| env::var_os(name).map(|value| value.to_string_lossy().into_owned());
     let path = variable("PATH").unwrap_or_default();
@@ -180,7 +180,7 @@ fn process() -> Map<String, Value> {
 }
 
 /// The entries of a `json!({...})`.
-fn object(value: Value) -> Map<String, Value> {
+fn object(value: Value) -> Map {
     let Value::Object(entries) = value else { unreachable!("it is written as an object") };
     entries
 }
@@ -204,7 +204,7 @@ mod tests {
         assert_eq!(grains["kernel"], "Linux");
         assert_eq!(grains["fqdn"], fqdn());
         assert_eq!(grains["ip4_interfaces"]["lo"][0], "127.0.0.1");
-        assert_eq!(grains["uid"], Uid::effective().as_raw());
+        assert_eq!(grains["uid"], u64::from(Uid::effective().as_raw()));
         assert!(grains["num_cpus"].as_u64() > Some(0) && grains["mem_total"].as_u64() > Some(0));
     }
 

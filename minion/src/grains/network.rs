@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use brine_wire::value::{Map, Value, json};
 use nix::ifaddrs::getifaddrs;
-use serde_json::{Map, Value, json};
 
 use super::object;
 
@@ -29,7 +29,7 @@ pub(super) fn qualified<'a>(hostname: &'a str, hosts: &'a str) -> &'a str {
         .unwrap_or(hostname)
 }
 
-pub(crate) fn names(hostname: &str, hosts: &str) -> Map<String, Value> {
+pub(crate) fn names(hostname: &str, hosts: &str) -> Map {
     let fqdn = qualified(hostname, hosts);
     let (host, domain) = fqdn.split_once('.').unwrap_or((fqdn, ""));
     object(json!({"localhost": hostname, "fqdn": fqdn, "host": host, "domain": domain}))
@@ -56,11 +56,11 @@ pub(super) fn interfaces() -> Vec<Interface> {
     interfaces
 }
 
-pub(super) fn addresses(interfaces: &[Interface]) -> Map<String, Value> {
+pub(super) fn addresses(interfaces: &[Interface]) -> Map {
     let all = |wanted: fn(&IpAddr) -> bool| -> BTreeSet<_> {
         interfaces.iter().flat_map(|each| &each.addresses).copied().filter(wanted).collect()
     };
-    let by_name = |wanted: fn(&IpAddr) -> bool| -> Map<_, _> {
+    let by_name = |wanted: fn(&IpAddr) -> bool| -> Map {
         let of =
             |each: &Interface| each.addresses.iter().copied().filter(wanted).collect::<Vec<_>>();
         interfaces.iter().map(|each| (each.name.clone(), json!(of(each)))).collect()
@@ -75,7 +75,7 @@ pub(super) fn addresses(interfaces: &[Interface]) -> Map<String, Value> {
         "ip_interfaces": by_name(|_| true),
         "ip4_interfaces": by_name(IpAddr::is_ipv4),
         "ip6_interfaces": by_name(IpAddr::is_ipv6),
-        "hwaddr_interfaces": hardware.collect::<Map<_, _>>(),
+        "hwaddr_interfaces": hardware.collect::<Map>(),
     }))
 }
 

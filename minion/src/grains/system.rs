@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use serde_json::{Map, Value, json};
+use brine_wire::value::{Map, Value, json};
 
 use super::object;
 
@@ -48,7 +48,7 @@ const FAMILIES: [(&[&str], &str); 5] = [
     (&["gentoo"], "Gentoo"),
 ];
 
-pub(crate) fn kernel(uname: &Uname<'_>) -> Map<String, Value> {
+pub(crate) fn kernel(uname: &Uname<'_>) -> Map {
     object(json!({
         "kernel": uname.kernel,
         "nodename": uname.nodename,
@@ -59,7 +59,7 @@ pub(crate) fn kernel(uname: &Uname<'_>) -> Map<String, Value> {
 }
 
 /// `os` and its relatives. `machine` is what `uname -m` prints.
-pub(crate) fn distribution(releases: &Releases<'_>, machine: &str) -> Map<String, Value> {
+pub(crate) fn distribution(releases: &Releases<'_>, machine: &str) -> Map {
     let fields = assignments(releases.os_release);
     let field = |key: &str| fields.get(key).map(String::as_str);
     let lsb = lsb_fields(releases, &fields);
@@ -110,14 +110,14 @@ pub(crate) fn distribution(releases: &Releases<'_>, machine: &str) -> Map<String
         "osarch": if family == "Debian" { debian_architecture(machine) } else { machine },
     }));
     if parts[0].is_number() {
-        grains.insert("osmajorrelease".into(), parts[0].clone());
+        grains.insert("osmajorrelease", parts[0].clone());
     }
     grains.extend(lsb);
     grains
 }
 
 /// The grains of /proc/cpuinfo.
-pub(crate) fn processors(cpuinfo: &str) -> Map<String, Value> {
+pub(crate) fn processors(cpuinfo: &str) -> Map {
     let (mut count, mut model, mut flags) = (0_u64, "Unknown", "");
     for (key, value) in labelled(cpuinfo) {
         match key {
@@ -133,7 +133,7 @@ pub(crate) fn processors(cpuinfo: &str) -> Map<String, Value> {
 }
 
 /// The grains of /proc/meminfo, in MiB.
-pub(crate) fn memory(meminfo: &str) -> Map<String, Value> {
+pub(crate) fn memory(meminfo: &str) -> Map {
     let mebibytes = |wanted| {
         let (_, value) = labelled(meminfo).find(|&(key, _)| key == wanted)?;
         Some(value.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
@@ -145,7 +145,7 @@ pub(crate) fn memory(meminfo: &str) -> Map<String, Value> {
 }
 
 /// The `lsb_distrib_*` grains: those of lsb-release, or else their like from os-release.
-fn lsb_fields(releases: &Releases<'_>, os_release: &HashMap<&str, String>) -> Map<String, Value> {
+fn lsb_fields(releases: &Releases<'_>, os_release: &HashMap<&str, String>) -> Map {
     let lsb_release = assignments(releases.lsb_release);
     let own = |key: &str| lsb_release.get(key).map(String::as_str);
     let field = |key: &str| os_release.get(key).map(String::as_str);

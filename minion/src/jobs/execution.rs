@@ -7,6 +7,7 @@ use brine_common::service::blocking;
 use brine_common::transport::Sender;
 use brine_wire::jobs::{Answer, Content, PIECE_BYTES, Parcel, Part, PartId, RETURN_BYTES};
 use brine_wire::reactions::SenderId;
+use brine_wire::value::{Value, text};
 use brine_wire::{ResourceType, StoreId, ToMaster};
 use roaring::RoaringBitmap;
 use tokio::sync::mpsc;
@@ -77,8 +78,10 @@ impl Execution {
         let (mut parcel, mut bytes) = (Vec::new(), 0);
         for (index, standing) in (0..).zip(standings) {
             let (retcode, json) = match standing {
-                Standing::Returned(retcode, json) => (retcode, json.unwrap_or(json_of(&NOT_KEPT))),
-                Standing::TooOld => (1, json_of(&TOO_OLD)),
+                Standing::Returned(retcode, json) => {
+                    (retcode, json.unwrap_or(json_of(&NOT_KEPT.into())))
+                }
+                Standing::TooOld => (1, json_of(&TOO_OLD.into())),
                 Standing::New => {
                     new.insert(index);
                     continue;
@@ -212,7 +215,7 @@ impl Execution {
             bytes => self.minion.jobs.returns.refusal(self.master, bytes),
         };
         if let Some(why) = refusal {
-            let json = json_of(&format!("ERROR: the function ran, but {why}"));
+            let json = json_of(&format!("ERROR: the function ran, but {why}").into());
             return Answer { index, retcode: 1, pieces: 0, json };
         }
         let (leading, last) = json.split_at((json.len() - 1) / PIECE_BYTES * PIECE_BYTES);
@@ -241,6 +244,6 @@ impl Execution {
     }
 }
 
-fn json_of(value: &impl serde::Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("a value is JSON")
+fn json_of(value: &Value) -> Vec<u8> {
+    text::encode(value).into_bytes()
 }

@@ -15,8 +15,8 @@ use brine_common::service::{Complaint, blocking};
 use brine_common::stored::Format;
 use brine_common::transport::{Address, Backoff, Sender};
 use brine_wire::jobs::{About, Content, Jid, Parcel, PartId, Returns, UnaskedRun};
+use brine_wire::value::{Map, Value, text};
 use brine_wire::{Call, MasterIdentity, StoreId, ToMaster};
-use serde_json::{Map, Value};
 use tokio::task::JoinSet;
 
 use super::Job;
@@ -40,7 +40,7 @@ const RETURN_BYTES: usize = 6 << 20;
 pub(crate) struct Assignment {
     pub(crate) call: Call,
     pub(crate) name: Option<String>,
-    pub(crate) metadata: Option<Map<String, Value>>,
+    pub(crate) metadata: Option<Map>,
     /// The most runs of this name at a time.
     pub(crate) maxrunning: usize,
     pub(crate) is_listed: bool,
@@ -220,7 +220,7 @@ fn record(assignment: Assignment, outcome: Return) -> UnaskedRun {
     secrets::mask_call(&mut call);
     name.iter_mut().for_each(secrets::mask_text);
     metadata.iter_mut().flatten().for_each(|(_, value)| _ = secrets::mask(value));
-    let (mut retcode, mut json) = (outcome.retcode, outcome.value.to_string());
+    let (mut retcode, mut json) = (outcome.retcode, text::encode(&outcome.value));
     if json.len() > RETURN_BYTES {
         let why = format!(
             "ERROR: the function ran, but its return has {} bytes, and the limit for a scheduled run is 6 MiB",

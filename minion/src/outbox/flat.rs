@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use brine_wire::events::Content;
-use serde_json::Value;
+use brine_wire::value::Value;
 use tokio::sync::oneshot;
 
 use super::{Caller, Draft, OVERHEAD_BYTES, Outbox, mask};

@@ -22,11 +22,11 @@ use brine_common::transport::Address;
 use brine_common::{settings, stored};
 use brine_wire::MinionId;
 use brine_wire::events::{Content, Reading};
+use brine_wire::value::Value;
 use folder::Folder;
 pub(crate) use link::Until;
 pub(crate) use queue::{Audience, Backlog, Fate, Queued};
 use queue::{Bounds, Draft, Queue};
-use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 

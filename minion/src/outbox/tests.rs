@@ -4,8 +4,8 @@ use std::time::Duration;
 use brine_common::transport::{Credentials, Incoming, Listener, Session, dial};
 use brine_wire::events::{EventBatch, EventReply, KEY_LIFETIME};
 use brine_wire::sign_on::Port;
+use brine_wire::value::json;
 use brine_wire::{KeyPair, MasterIdentity, StoreId, ToMaster, random};
-use serde_json::json;
 use tempfile::{TempDir, tempdir};
 
 use super::*;

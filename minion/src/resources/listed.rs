@@ -3,9 +3,9 @@
 use brine_common::arguments::{ArgumentError, Rest, bind};
 use brine_common::python;
 use brine_common::target::{KEY_DELIMITER, walk};
+use brine_wire::value::{Map, Value};
 use brine_wire::{Call, ResourceType};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::{Answers, Lacking, PING, Resource};
 use crate::functions::Return;
@@ -69,7 +69,7 @@ impl Question {
         })
     }
 
-    fn answer(&self, grains: impl FnOnce() -> Map<String, Value>) -> Value {
+    fn answer(&self, grains: impl FnOnce() -> Map) -> Value {
         match self {
             Self::Ping(_) => true.into(),
             Self::Items(_) => grains().into(),

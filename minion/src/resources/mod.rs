@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use brine_common::live::Live;
 use brine_wire::register::Functions;
+use brine_wire::value::Map;
 use brine_wire::{Call, Record, ResourceType};
-use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 
 use self::driver::Driver;
@@ -32,7 +32,7 @@ pub(crate) struct Resource {
 }
 
 impl Resource {
-    fn grains(&self, rtype: &ResourceType) -> Map<String, Value> {
+    fn grains(&self, rtype: &ResourceType) -> Map {
         Record { id: &self.id, packed: &self.packed }.grains(rtype)
     }
 }

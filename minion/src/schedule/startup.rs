@@ -4,7 +4,7 @@ use anyhow::Result;
 use brine_common::config::{OneOrMany, Settings};
 use brine_common::settings;
 use brine_wire::Call;
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use crate::jobs::Assignment;
 use crate::service::Minion;

@@ -8,8 +8,8 @@ use brine_common::config::{OneOrMany, Settings};
 use brine_common::settings;
 use brine_common::yaml::{Misfit, fit};
 use brine_wire::Call;
+use brine_wire::value::{Map, Value};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::calendar::Calendar;
 use crate::functions;
@@ -26,7 +26,7 @@ const LONGEST_SECONDS: f64 = 100.0 * 365.0 * 86_400.0;
 settings! {
     struct ScheduleSettings {
         /// The functions that the service runs by itself, and when.
-        schedule: Map<String, Value> = Map::new(),
+        schedule: Map = Map::new(),
     }
 }
 
@@ -56,7 +56,7 @@ struct Written {
     #[serde(default, alias = "job_args")]
     args: OneOrMany<Value>,
     #[serde(default, alias = "job_kwargs")]
-    kwargs: Map<String, Value>,
+    kwargs: Map,
     seconds: Option<Amount>,
     minutes: Option<Amount>,
     hours: Option<Amount>,
@@ -71,7 +71,7 @@ struct Written {
     run_on_start: Option<bool>,
     enabled: Option<bool>,
     jid_include: Option<bool>,
-    metadata: Option<Map<String, Value>>,
+    metadata: Option<Map>,
     name: Option<String>,
 }
 
@@ -121,7 +121,11 @@ impl Order for Task {
         let call = Call {
             function: written.function,
             args: written.args.0.into_iter().map(Into::into).collect(),
-            kwargs: written.kwargs.into_iter().map(|(name, value)| (name, value.into())).collect(),
+            kwargs: written
+                .kwargs
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
         };
         let assignment = Assignment {
             call,

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_wire::value::{Value, json};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, ZonedDateTime};
-use serde_json::{Value, json};
 
 use super::LONGEST_SLEEP;
 use super::task::Task;

@@ -7,7 +7,7 @@ use aho_corasick::AhoCorasick;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use brine_common::pillar::MASK;
-use serde_json::{Map, Value};
+use brine_wire::value::{Key, Map, Value};
 
 use super::escaped::Escaped;
 
@@ -114,18 +114,21 @@ impl Masker {
     }
 
     /// Two keys that differ only in their secrets stay two, by a longer mask.
-    fn keys(&self, entries: &mut Map<String, Value>) -> bool {
-        let has_secret =
-            |key: &String| !RESULT_KEYS.contains(&&**key) && !self.find(key).is_empty();
+    fn keys(&self, entries: &mut Map) -> bool {
+        let has_secret = |key: &Key| !RESULT_KEYS.contains(&&**key) && !self.find(key).is_empty();
         if !entries.keys().any(has_secret) {
             return false;
         }
         for (mut key, value) in std::mem::take(entries) {
-            if has_secret(&key) {
-                self.text(&mut key);
-            }
-            while entries.contains_key(&key) {
-                key.insert(key.find(MASK).unwrap_or(0), '*');
+            if has_secret(&key) || entries.contains_key(&key) {
+                let mut text = key.to_string();
+                if has_secret(&key) {
+                    self.text(&mut text);
+                }
+                while entries.contains_key(&text) {
+                    text.insert(text.find(MASK).unwrap_or(0), '*');
+                }
+                key = text.into();
             }
             entries.insert(key, value);
         }
@@ -203,7 +206,7 @@ fn quoted_forms(text: &str) -> [String; 9] {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
 

@@ -11,8 +11,8 @@ use std::sync::{Arc, Mutex};
 
 use brine_common::locked::Locked;
 use brine_wire::Call;
+use brine_wire::value::Value;
 use masker::Masker;
-use serde_json::Value;
 
 static KNOWN: Mutex<Known> = Mutex::new(Known { secrets: BTreeSet::new(), masker: None });
 

@@ -3,8 +3,8 @@
 use std::io::Read;
 
 use brine_wire::packed::{self, PackedError, Reader};
+use brine_wire::value::{Value, json};
 use fastrand::Rng;
-use serde_json::{Value, json};
 
 use super::records::{IdField, Layout};
 use super::roster::Roster;

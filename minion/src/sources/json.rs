@@ -297,13 +297,13 @@ fn unexpected(text: &Text<'_>, expected: &str) -> Fault {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use crate::sources::tests::{assert_refused, read};
 
     #[test]
     fn every_kind_of_value_keeps_its_meaning_in_every_layout() {
-        let wide: serde_json::Map<_, _> = (0..17).map(|n| (format!("k{n}"), n.into())).collect();
+        let wide: brine_wire::value::Map = (0..17).map(|n| (format!("k{n}"), n.into())).collect();
         let grains = json!({
             "none": null, "flags": [true, false], "text": "a\"\n😀", "wide": wide,
             "numbers": [0, -1, 300, u64::MAX, i64::MIN, 0.1, 2.0, -1e300], "nested": {"id": {}},

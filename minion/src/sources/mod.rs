@@ -155,7 +155,7 @@ impl fmt::Display for Source {
 fn read_dummies(count: u64, prefix: &str, emit: &mut Emit<'_>) -> Result<(), Fault> {
     let grains = [("dummy_grain_1", "one"), ("dummy_grain_2", "two"), ("dummy_grain_3", "three")];
     let packed =
-        packed::pack(&grains.map(|(key, value)| (key.into(), value.into())).into_iter().collect());
+        packed::pack(&grains.map(|(key, value)| (key, value.into())).into_iter().collect());
     let mut id = String::new();
     (1..=count).try_for_each(|number| {
         id.clear();

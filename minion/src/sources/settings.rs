@@ -210,7 +210,7 @@ mod tests {
     use std::time::Duration;
 
     use brine_common::config::Role;
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
     use crate::sources::tests::{drain, put};

@@ -292,7 +292,7 @@ fn is_rule(row: &Row) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use crate::sources::tests::{assert_refused, read};
 

@@ -3,8 +3,8 @@ use std::io::Read;
 use std::path::Path;
 
 use brine_wire::packed::Reader;
+use brine_wire::value::{Value, json};
 use brine_wire::{Chunker, Scope};
-use serde_json::{Value, json};
 
 use super::records::IdField;
 use super::*;
@@ -40,10 +40,10 @@ fn minion() -> MinionId {
 /// Each record's id and grains, checked as a registration checks them, or the fault.
 pub(super) fn drain(source: &Source) -> Result<Value, String> {
     let mut chunker = Chunker::new(&Scope { minion: minion(), rtype: "vm".parse().unwrap() }, 100);
-    let mut records = serde_json::Map::new();
+    let mut records = brine_wire::value::Map::new();
     let result = source.read(&minion(), &mut |record, _| {
         chunker.push(record).map_err(Stop::Record)?;
-        records.insert(record.id.into(), Reader::new(record.packed).value().unwrap());
+        records.insert(record.id, Reader::new(record.packed).value().unwrap());
         Ok(())
     });
     result.map(|()| records.into()).map_err(|error| error.fault.to_string())
@@ -73,9 +73,9 @@ pub(super) fn read(name: &str, bytes: impl AsRef<[u8]>) -> Result<Value, String>
     put(&path, bytes);
     let whole = drain(&file(&path))?;
     if bytes.len() < 1000 {
-        let mut cut = serde_json::Map::new();
+        let mut cut = brine_wire::value::Map::new();
         let emit: &mut Emit<'_> = &mut |id, packed, _| {
-            cut.insert(id.into(), Reader::new(packed).value().unwrap());
+            cut.insert(id, Reader::new(packed).value().unwrap());
             Ok(())
         };
         layout("id").read(&mut Trickle(bytes), Some(&path), emit).unwrap();

@@ -10,7 +10,7 @@ use brine_common::target::Pattern;
 use brine_common::template::Functions;
 use brine_common::tree::TreePath;
 use brine_wire::Call;
-use serde_json::{Value, json};
+use brine_wire::value::{Value, json};
 
 use super::compile::{Chunk, Faults, High, Plan, Sls};
 use super::library::Library;
@@ -146,7 +146,7 @@ impl Check<'_> {
                 format!("argument {argument} of {name}"),
                 outline.place(&[keys, &[&argument]].concat()),
             );
-            chunk.arguments.shift_remove(&argument);
+            chunk.arguments.remove(&argument);
         }
         let mut called = modules::called_functions(&chunk);
         match Bound::new(&chunk) {

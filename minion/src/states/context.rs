@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use brine_common::tree::{Content, TreePath};
-use serde_json::{Map, Value};
+use brine_wire::value::Map;
 
 use super::compile::Chunk;
 use super::library::Library;
@@ -27,11 +27,11 @@ pub(crate) struct Context<'a> {
 
 impl Context<'_> {
     /// The run's pillar, with what `pillar=` laid over it.
-    pub(crate) fn pillar(&self) -> &Map<String, Value> {
+    pub(crate) fn pillar(&self) -> &Map {
         self.library.pillar()
     }
 
-    pub(crate) fn grains(&self) -> Result<Map<String, Value>> {
+    pub(crate) fn grains(&self) -> Result<Map> {
         self.work.grains().map(Arc::unwrap_or_clone)
     }
 
@@ -58,11 +58,7 @@ impl Context<'_> {
 
     /// A `salt://` template as text, or `None` if there is no such file. It gets Salt's usual
     /// variables, and then `variables`.
-    pub(crate) fn render(
-        &self,
-        url: &str,
-        variables: &Map<String, Value>,
-    ) -> Result<Option<String>> {
+    pub(crate) fn render(&self, url: &str, variables: &Map) -> Result<Option<String>> {
         let Url { environment, path } = self.url(url)?;
         let renderer = self.library.renderer(&environment)?;
         if renderer.tree().read(&path)?.is_none() {
@@ -74,12 +70,7 @@ impl Context<'_> {
     }
 
     /// The same for a template that is not on the file server. Errors call it `label`.
-    pub(crate) fn render_text(
-        &self,
-        label: &str,
-        text: &str,
-        variables: &Map<String, Value>,
-    ) -> Result<String> {
+    pub(crate) fn render_text(&self, label: &str, text: &str, variables: &Map) -> Result<String> {
         let Chunk { environment, sls, file, .. } = self.chunk;
         let mut scope = self.library.scope(environment, sls, file)?;
         variables.iter().for_each(|(name, value)| scope.set(name, value));

@@ -10,13 +10,13 @@ use brine_common::render::{Renderer, sls_paths, sls_scope};
 use brine_common::template::{Functions, Scope};
 use brine_common::tree::TreePath;
 use brine_wire::Call;
-use serde_json::{Map, Value, json};
+use brine_wire::value::{Map, Value, json};
 
 use super::compile::Sources;
 use crate::functions::{self, Pinned, Process, Url, Work};
 use crate::secrets;
 
-type Grains = Arc<Map<String, Value>>;
+type Grains = Arc<Map>;
 
 pub(super) struct Library {
     pub(super) work: Work,
@@ -24,7 +24,7 @@ pub(super) struct Library {
     pub(super) test: bool,
     pinned: Arc<Pinned>,
     functions: Arc<dyn Functions>,
-    opts: Map<String, Value>,
+    opts: Map,
     /// One for each environment that has been used.
     renderers: RefCell<BTreeMap<String, Rc<Renderer>>>,
     /// The variables that all files share, and the grains that they were made from.
@@ -40,8 +40,7 @@ impl Library {
     ) -> Result<Self> {
         let (config, pinned) =
             (&work.host.config, work.host.pinned.clone().context("the run has no files")?);
-        let says_test =
-            |values: &Map<String, Value>| values.get("test") == Some(&Value::Bool(true));
+        let says_test = |values: &Map| values.get("test") == Some(&Value::Bool(true));
         let test = test.unwrap_or(
             config.states.test || says_test(pinned.pillar()) || says_test(&*work.grains()?),
         );
@@ -56,7 +55,7 @@ impl Library {
             // Formulas tell by this how they were called.
             ("__cli", json!(if is_service { "salt-minion" } else { "salt-call" })),
         ] {
-            opts.insert(name.into(), value);
+            opts.insert(name, value);
         }
         let (renderers, shared) = Default::default();
         Ok(Self { work: work.clone(), test, pinned, functions, opts, renderers, shared })
@@ -76,7 +75,7 @@ impl Library {
         self.pinned.saltenv.clone().unwrap_or_else(|| "base".into())
     }
 
-    pub(super) fn pillar(&self) -> &Map<String, Value> {
+    pub(super) fn pillar(&self) -> &Map {
         self.pinned.pillar()
     }
 

@@ -20,6 +20,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use brine_common::config::OneOrMany;
 use brine_common::python;
+use brine_wire::value::{Map, Value, json};
 pub(crate) use compile::Faults;
 use compile::{High, Plan};
 pub(crate) use context::Context;
@@ -28,7 +29,6 @@ pub(crate) use lock::activity;
 pub(crate) use mark::RunMark;
 pub(crate) use modules::functions;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 pub(crate) use state::{Outcome, State, StateFunction};
 
 use crate::functions::{Host, Return, Work};
@@ -75,7 +75,7 @@ pub(crate) enum Selection {
 #[serde(default)]
 pub(crate) struct Options {
     pub(crate) test: Option<bool>,
-    pillar: Map<String, Value>,
+    pillar: Map,
     saltenv: Option<String>,
     pillarenv: Option<String>,
     exclude: OneOrMany<Value>,

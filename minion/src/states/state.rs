@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use brine_common::{arguments, function};
+use brine_wire::value::{Map, Value};
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
 
 use super::Context;
 
@@ -37,7 +37,7 @@ pub(crate) struct Outcome {
     /// `None` says in test mode that there would be a change.
     pub(crate) result: Option<bool>,
     pub(crate) comment: String,
-    pub(crate) changes: Map<String, Value>,
+    pub(crate) changes: Map,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -86,7 +86,7 @@ impl Outcome {
     }
 }
 
-type Arguments = Map<String, Value>;
+type Arguments = Map;
 
 /// One line of the table of states.
 pub(crate) struct StateFunction {

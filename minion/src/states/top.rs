@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use brine_common::python;
 use brine_common::tree::TreePath;
+use brine_wire::value::{Key, Map, Value};
 use indexmap::IndexMap;
-use serde_json::{Map, Value};
 
 use super::library::Library;
 use crate::functions::Url;
@@ -36,7 +36,7 @@ pub(super) fn select(library: &Library) -> Result<Vec<(String, Vec<String>)>> {
 
 /// The targets of each environment. The top file of base speaks for all, and that of another only
 /// for itself, where base is silent.
-fn sections(library: &Library) -> Result<IndexMap<String, Map<String, Value>>> {
+fn sections(library: &Library) -> Result<IndexMap<String, Map>> {
     let (pinned, settings) = (library.pinned(), &library.work.host.config.states);
     let only_top = pinned.saltenv.as_deref().or(settings.state_top_saltenv.as_deref());
     let mut owners =
@@ -61,12 +61,12 @@ fn sections(library: &Library) -> Result<IndexMap<String, Map<String, Value>>> {
     Ok(sections)
 }
 
-fn read(top: &Value) -> Result<Vec<(String, Map<String, Value>)>> {
-    let section = |(name, targets): (&String, &Value)| {
+fn read(top: &Value) -> Result<Vec<(String, Map)>> {
+    let section = |(name, targets): (&Key, &Value)| {
         ensure!(name != "include", "`include` is not supported in a top file; use Jinja's");
         let targets = targets.as_object().cloned().or(targets.is_null().then(Map::new));
         Ok((
-            name.clone(),
+            name.to_string(),
             targets.with_context(|| format!("expected a map of targets under `{name}`"))?,
         ))
     };

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use brine_common::python;
 use brine_common::tree::Content;
 use brine_wire::Call;
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use super::without_credentials;
 use crate::functions::{Tool, Work};

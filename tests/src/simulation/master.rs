@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use brine_wire::events::{Bookmark, EventBatch, EventId, EventReply, Excerpt, Reading, StreamId};
+use brine_wire::value::{Value, json};
 use brine_wire::{Epoch, MasterIdentity, MemberId, MinionId, StoreId};
 use fastrand::Rng;
-use serde_json::{Value, json};
 
 use super::judge::{Heard, Violation};
 use super::store::{Committed, Input, Item, OwnEvent, Retention, Standing, Store};

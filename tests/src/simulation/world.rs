@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use brine_common::transport::Address;
 use brine_wire::events::{Content, EventBatch, EventReply, Reading};
+use brine_wire::value::json;
 use brine_wire::{Epoch, MasterIdentity};
 use fastrand::Rng;
-use serde_json::json;
 
 use super::cluster::Masters;
 use super::folder::{Access, Fate, Folder};

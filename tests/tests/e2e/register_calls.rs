@@ -59,7 +59,7 @@ impl Caller {
 
 fn seal(minion: &str, rtype: &str, ids: &[String], colour: &str) -> SealedChunk {
     let scope = Scope { minion: minion.parse().unwrap(), rtype: rtype.parse().unwrap() };
-    let packed = packed::pack(json!({"colour": colour}).as_object().unwrap());
+    let packed = packed::pack_value(&brine_wire::json!({"colour": colour}));
     let mut chunker = Chunker::new(&scope, u32::MAX);
     for id in ids {
         assert!(chunker.push(Record { id, packed: &packed }).unwrap().is_none());

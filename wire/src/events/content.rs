@@ -1,11 +1,11 @@
 //! What an event says, and the rules that both ends hold it to.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::EventKey;
-use crate::packed::{PackedError, Reader, Token};
-use crate::{MinionId, codec, limits};
+use crate::packed::{self, PackedError, Reader, Token};
+use crate::value::{Value, text};
+use crate::{MinionId, limits};
 
 /// The longest tag.
 pub const TAG_BYTES: usize = 1024;
@@ -65,7 +65,7 @@ impl Content {
     pub fn new(tag: String, data: &Value, key: Option<&str>) -> Self {
         Self {
             tag,
-            data: codec::encode(data),
+            data: packed::pack_value(data),
             is_flat: false,
             key: key.map(EventKey::new),
             reaction_depth: None,
@@ -131,41 +131,38 @@ fn may_use(tag: &str, sender: Option<&MinionId>) -> bool {
     }
 }
 
+/// Gives what [`text::encode`] would, without building the value.
 fn write_json(reader: &mut Reader, levels: usize, json: &mut Vec<u8>) -> Result<(), ContentError> {
-    let token = reader.token()?;
-    let (len, [open, close]) = match token {
-        Token::List(len) => (len, *b"[]"),
-        Token::Map(len) => (len, *b"{}"),
-        Token::Null => return write_scalar(&(), json),
-        Token::Bool(flag) => return write_scalar(&flag, json),
-        Token::Unsigned(number) => return write_scalar(&number, json),
-        Token::Signed(number) => return write_scalar(&number, json),
-        Token::Float(number) => return write_scalar(&number, json),
-        Token::Text(text) => return write_scalar(text, json),
-    };
-    let levels = levels.checked_sub(1).ok_or(ContentError::TooDeep)?;
-    json.push(open);
-    for index in 0..len {
-        if index > 0 {
-            json.push(b',');
+    let (is_marked, token) = (reader.is_at_scalar_text(), reader.token()?);
+    match token {
+        Token::Null => text::write_scalar(json, (), false),
+        Token::Bool(flag) => text::write_scalar(json, flag, false),
+        Token::Unsigned(number) => text::write_scalar(json, number, false),
+        Token::Signed(number) => text::write_scalar(json, number, false),
+        Token::Float(number) => text::write_scalar(json, number, false),
+        Token::Text(scalar) => text::write_scalar(json, scalar, is_marked),
+        Token::List(len) | Token::Map(len) => {
+            let levels = levels.checked_sub(1).ok_or(ContentError::TooDeep)?;
+            let is_map = matches!(token, Token::Map(_));
+            json.push(if is_map { b'{' } else { b'[' });
+            for index in 0..len {
+                json.extend((index > 0).then_some(b','));
+                if is_map {
+                    let is_marked = reader.is_at_scalar_text();
+                    text::write_scalar(json, reader.key()?, is_marked);
+                    json.push(b':');
+                }
+                write_json(reader, levels, json)?;
+            }
+            json.push(if is_map { b'}' } else { b']' });
         }
-        if let Token::Map(_) = token {
-            write_scalar(reader.key()?, json)?;
-            json.push(b':');
-        }
-        write_json(reader, levels, json)?;
     }
-    json.push(close);
     Ok(())
-}
-
-fn write_scalar<T: Serialize + ?Sized>(value: &T, json: &mut Vec<u8>) -> Result<(), ContentError> {
-    serde_json::to_writer(json, value).map_err(|_| ContentError::Malformed)
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use crate::value::json;
 
     use super::*;
 

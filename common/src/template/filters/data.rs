@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use brine_wire::limits::DEPTH;
+use brine_wire::value::Value as Json;
 use minijinja::{State, Value};
-use serde_json::Value as Json;
 
 use super::Filters;
 use crate::template::arguments::{Argument, bind};

@@ -2,7 +2,7 @@
 
 use brine_wire::MinionId;
 use brine_wire::events::{Content, ContentError, EventId, EventKey, check_tag, json_text};
-use serde_json::{Map, Value};
+use brine_wire::value::{Map, Value, text};
 
 /// The fields that the log sets in every event.
 const LOG_FIELDS: [&str; 3] = ["_stamp", "event_id", "seq"];
@@ -52,7 +52,7 @@ impl Body {
             other => Map::from_iter([("data".to_owned(), other)]),
         };
         map.retain(|field, _| !LOG_FIELDS.contains(&field.as_str()));
-        let object = Value::Object(map).to_string().into_bytes();
+        let object = text::encode_map(&map).into_bytes();
         Self { tag, fields: json_text(object[1..object.len() - 1].to_vec()), is_history: false }
     }
 
@@ -61,10 +61,9 @@ impl Body {
     pub(super) fn of_minion(minion: &MinionId, content: &Content) -> Result<Self, ContentError> {
         let data = json_text(content.check(Some(minion))?);
         if content.is_flat && content.tag.starts_with("salt/beacon/") {
-            let mut map: Map<_, _> =
-                serde_json::from_str(&data).or(Err(ContentError::Malformed))?;
+            let mut map = text::decode_map(&data).ok_or(ContentError::Malformed)?;
             map.retain(|field, _| !CLAIMS.contains(&field.as_str()));
-            map.insert("id".into(), minion.as_str().into());
+            map.insert("id", minion.as_str().into());
             return Ok(Self::own(content.tag.clone(), map.into()));
         }
         let (id, tag) = (Value::from(minion.as_str()), Value::from(content.tag.as_str()));
@@ -91,7 +90,7 @@ pub(super) fn fields(json: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
 

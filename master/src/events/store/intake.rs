@@ -4,8 +4,8 @@ use anyhow::Result;
 use brine_wire::events::{
     Entry, EventBatch, EventId, EventKey, EventReply, JOB_STREAM, Mark, Step, job_sender, tag_part,
 };
+use brine_wire::value::{Value, json};
 use brine_wire::{Epoch, MinionId};
-use serde_json::{Value, json};
 
 use super::appender::Appender;
 use super::body::{Audience, Body, OwnEvent};

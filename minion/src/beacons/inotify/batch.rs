@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use brine_wire::value::json;
 use nix::sys::inotify::AddWatchFlags as Mask;
-use serde_json::json;
 
 use super::files::{CHANGES, Root};
 use crate::beacons::Finding;

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use brine_common::target::Pattern;
 use brine_common::yaml::{Misfit, OneOrMany, fit};
+use brine_wire::value::Value;
 use nix::sys::inotify::AddWatchFlags as Mask;
 use serde::Deserialize;
-use serde_json::Value;
 
 /// Each change that a mask can name.
 pub(super) const CHANGES: [(&str, Mask); 12] = [

@@ -3,9 +3,9 @@
 use std::fmt::Write;
 
 use brine_common::terminal::neutralise;
+use brine_wire::value::Value;
 use indexmap::IndexMap;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::functions::Finding;
 
@@ -13,7 +13,7 @@ use crate::functions::Finding;
 pub(super) fn render(answer: &Value) -> Option<String> {
     let mut all = IndexMap::new();
     for (whose, findings) in answer.as_object()? {
-        all.insert(whose, Vec::<Finding>::deserialize(findings).ok()?);
+        all.insert(whose, Vec::<Finding>::deserialize(findings.clone()).ok()?);
     }
     let width = all.values().flatten().map(|finding| finding.check.chars().count()).max()?;
     let mut text = String::new();

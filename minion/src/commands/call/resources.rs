@@ -9,8 +9,8 @@ use brine_common::output::Printer;
 use brine_common::service::blocking;
 use brine_common::spelling::counted;
 use brine_common::target::{Nodegroups, Target, TargetKind, TargetSpec};
+use brine_wire::value::json;
 use brine_wire::{Call, ResourceType};
-use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 

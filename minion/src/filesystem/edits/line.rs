@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::python_regex::Regex;
 use brine_common::tree::Content;
+use brine_wire::value::Value;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{Edit, shown};
 use crate::filesystem::{Absolute, Access, Backup, Link, Mode, Place, TextFile};

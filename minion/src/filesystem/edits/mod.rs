@@ -6,9 +6,9 @@ mod replace;
 
 use anyhow::Result;
 pub(crate) use block::{Block, Otherwise};
+use brine_wire::value::Value;
 pub(crate) use line::Line;
 pub(crate) use replace::{Flags, Replace};
-use serde_json::Value;
 
 use super::Absolute;
 

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::python_regex::{self, Regex};
+use brine_wire::value::Value;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{Edit, appended, prepended, shown};
 use crate::filesystem::{Absolute, Backup, TextFile};

@@ -15,10 +15,10 @@ use anyhow::{Context, Result, bail, ensure};
 use brine_common::config::OneOrMany;
 use brine_common::python;
 use brine_common::service::blocking;
+use brine_wire::value::Value;
 use nix::sys::stat::Mode;
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::child::{self, Child, Identity, Setup};
 use super::{SYSTEM_PATH, is_program, words};

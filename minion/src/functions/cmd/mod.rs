@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use brine_common::function::Function;
 use brine_common::service::blocking;
+use brine_wire::value::{Value, json};
 use nix::unistd::{AccessFlags, access};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 pub(crate) use self::child::spare_commands;
 pub(crate) use self::invocation::remote::{Exit, Launch, Program, Remote};

@@ -65,8 +65,8 @@ impl Task for RunScript {
         let url = work.url(&source, saltenv)?;
         let script = Script::new(&work.with_files(|files| files.content(&url))?, runas.as_deref())?;
         let line = script.command_line(&args.first().map(text).unwrap_or_default());
-        kwargs.push(("runas".into(), Argument::from(serde_json::Value::from(runas))));
-        let args = vec![serde_json::Value::from(line).into()];
+        kwargs.push(("runas".into(), Argument::from(brine_wire::value::Value::from(runas))));
+        let args = vec![brine_wire::value::Value::from(line).into()];
         work.call(&Call { function: "cmd.run_all".into(), args, kwargs })
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use brine_common::tree::Content;
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use crate::filesystem::{Absolute, Access, Kind, Link, Mode, Place};
 use crate::functions::HostFunction;

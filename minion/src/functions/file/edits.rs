@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use brine_common::arguments::{self, Keywords, Rest};
 use brine_common::{data, python};
 use brine_wire::Call;
+use brine_wire::value::Value;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::filesystem::edits::{self, Block, Edit, Line, Otherwise, Replace};
 use crate::filesystem::{Absolute, Backup, Mode, TextFile, write_whole};

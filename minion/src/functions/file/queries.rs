@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use brine_common::arguments::Rest;
 use brine_common::data;
 use brine_common::tree::Content;
-use serde_json::{Value, json};
+use brine_wire::value::{Value, json};
 
 use crate::filesystem::edits::Flags;
 use crate::filesystem::{Absolute, Algorithm, Expanded, Kind, Mode, Owner, normalized};

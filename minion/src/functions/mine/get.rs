@@ -9,8 +9,8 @@ use brine_common::target::{TargetKind, TargetSpec};
 use brine_wire::MinionId;
 use brine_wire::jobs::RETURN_BYTES;
 use brine_wire::mine::{MineQuery, MineTarget};
+use brine_wire::value::{Map, Value, text};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::hoard::Hoard;
 use crate::functions::matching::selects;
@@ -89,8 +89,8 @@ fn arrange(found: Found, by_name: bool) -> Value {
     let mut answer = Value::Object(Map::new());
     for (minion, entries) in found {
         for (name, json) in entries {
-            let place = if by_name { &mut answer[&name] } else { &mut answer };
-            match serde_json::from_str(&json) {
+            let place = if by_name { &mut answer[name.as_str()] } else { &mut answer };
+            match text::decode(&json) {
                 Ok(value) => place[minion.as_str()] = value,
                 Err(why) => tracing::warn!("{minion}'s entry {name:?} is left out: {why}"),
             }

@@ -8,9 +8,9 @@ use brine_common::config::Shown;
 use brine_common::settings;
 use brine_common::target::{Nodegroups, Target, TargetKind, TargetSpec};
 use brine_wire::mine::{MineEntry, MineTarget};
+use brine_wire::value::{Value, text};
 use brine_wire::{Argument, Call};
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::functions::{Host, Origin, pillar, start};
 use brine_common::data::text;
@@ -83,7 +83,7 @@ impl TryFrom<Definitions> for Recipes {
 
 /// A map holds keywords. So does a member of a list that is a map of one entry.
 fn call(name: &str, definition: Value) -> Result<Call> {
-    let (mut args, mut keywords) = (Vec::new(), serde_json::Map::new());
+    let (mut args, mut keywords) = (Vec::new(), brine_wire::value::Map::new());
     match definition {
         Value::Null => {}
         Value::Object(all) => keywords = all,
@@ -93,7 +93,7 @@ fn call(name: &str, definition: Value) -> Result<Call> {
         }),
         _ => bail!("expected a list or a map of arguments, or [] for none"),
     }
-    let kwargs = keywords.into_iter().map(|(name, value)| (name, value.into())).collect();
+    let kwargs = keywords.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
     Ok(Call { function: name.to_owned(), args, kwargs })
 }
 
@@ -140,7 +140,7 @@ impl Recipe {
             "the return of {} holds a secret that gpg has decrypted; to share it, add unmask=True",
             self.call.function
         );
-        Ok(MineEntry { json: value.to_string(), readers: self.readers.clone() })
+        Ok(MineEntry { json: text::encode(&value), readers: self.readers.clone() })
     }
 }
 
@@ -168,7 +168,7 @@ fn readers(tgt: &Argument, tgt_type: Option<&Argument>) -> Result<MineTarget> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
 

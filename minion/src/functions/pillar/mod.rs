@@ -8,8 +8,8 @@ use anyhow::Result;
 use brine_common::function::Function;
 use brine_common::pillar::{Get, Item, Keys, mask};
 use brine_wire::Call;
+use brine_wire::value::{Value, json};
 use serde::Deserialize;
-use serde_json::{Value, json};
 pub(crate) use supply::{HeldPillar, PillarSettings, attend_to_pillar, fetch_first_pillar};
 pub(super) use supply::{Supplied, current, fetch_for, follow_grains};
 

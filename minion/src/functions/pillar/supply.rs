@@ -15,8 +15,8 @@ use brine_common::transport::Sender;
 use brine_common::tree::LARGEST_BYTES;
 use brine_wire::ToMaster;
 use brine_wire::pillar::{CompilePillar, PillarReply, Revision};
+use brine_wire::value::{Map, Value, text};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use crate::functions::reach::{Way, within};
 use crate::functions::{Host, Origin, Process, grains};
@@ -29,7 +29,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// A whole pillar, and the commits behind it.
 #[derive(Clone)]
 pub(in crate::functions) struct Supplied {
-    pub(in crate::functions) values: Map<String, Value>,
+    pub(in crate::functions) values: Map,
     pub(in crate::functions) revision: Revision,
 }
 
@@ -197,7 +197,7 @@ pub(crate) async fn attend_to_pillar(minion: Minion, master: Sender<ToMaster>) {
     fetch_first_pillar(minion.clone()).await;
     let host = Host::service(minion, Origin::Itself);
     let ask = async {
-        let grains = serde_json::to_string(&grains::current(&host).await?)?;
+        let grains = text::encode_map(&grains::current(&host).await?);
         let environment = host.config.pillar.choices.pillarenv.clone();
         let request =
             CompilePillar { grains, environment, is_unusual: false, only_if_uncached: true };
@@ -217,7 +217,7 @@ async fn fetch(host: &Host, environment: Option<String>) -> Result<Supplied> {
 
 pub(in crate::functions) async fn fetch_for(
     host: &Host,
-    grains: Map<String, Value>,
+    grains: Map,
     environment: Option<String>,
 ) -> Result<Supplied> {
     let pillarenv = &host.config.pillar.choices.pillarenv;
@@ -235,7 +235,7 @@ pub(in crate::functions) async fn fetch_for(
             .map(|it| Supplied { values: it.into_values(), revision: Revision::new() })
             .map_err(|error| Broken(error.to_string()).into())
     } else {
-        let (grains, is_unusual) = (serde_json::to_string(&grains)?, environment != *pillarenv);
+        let (grains, is_unusual) = (text::encode_map(&grains), environment != *pillarenv);
         let request = CompilePillar { grains, environment, is_unusual, only_if_uncached: false };
         host.ask_a_master(move |way| download(way, request.clone())).await
     };
@@ -261,7 +261,7 @@ async fn download(way: Way, request: CompilePillar) -> Result<Supplied> {
     }
     secrets::learn(pillar::secrets_at(&json, &spans));
     // The parser's own error could quote a value.
-    blocking(move || serde_json::from_slice(&json).ok().map(|values| Supplied { values, revision }))
+    blocking(move || text::decode_map(&json).map(|values| Supplied { values, revision }))
         .await
         .context("it sent what is not a pillar")
 }

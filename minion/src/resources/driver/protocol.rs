@@ -3,9 +3,9 @@
 
 use brine_common::{data, python};
 use brine_wire::limits::DEPTH;
+use brine_wire::value::{Map, Value, from_value, json, text};
 use brine_wire::{Call, ResourceType};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Map, Value};
 
 use crate::functions::Return;
 use crate::resources::Resource;
@@ -41,7 +41,7 @@ pub(super) fn write_request(
         id: &resource.id,
         grains: resource.grains(rtype),
     };
-    serde_json::to_writer(&mut *lines, &request).expect("a request is JSON");
+    lines.extend(json!(request).to_string().bytes());
     lines.push(b'\n');
 }
 
@@ -52,11 +52,12 @@ pub(super) fn read_answer(line: &[u8]) -> Result<(u64, Answer), String> {
         return Err("it is not a JSON object".into());
     }
     let too_deep = || format!("nested deeper than the limit of {DEPTH} levels");
-    let AnswerLine { number, value, retcode, error, unsupported } = serde_json::from_slice(line)
-        .map_err(|why| match why.to_string() {
-            why if why.starts_with("recursion limit") => format!("it is {}", too_deep()),
-            why => why,
-        })?;
+    let line = text::parse(line).map_err(|why| match why.problem.contains("deeper") {
+        true => format!("it is {}", too_deep()),
+        false => why.to_string(),
+    })?;
+    let AnswerLine { number, value, retcode, error, unsupported } =
+        from_value(line).map_err(|why| why.to_string())?;
     let answer = match (unsupported, error, value) {
         (Some(true), ..) => Answer::Unsupported,
         (_, Some(error), _) => Answer::Returned(Return {
@@ -79,11 +80,11 @@ struct RequestLine<'a> {
     number: u64,
     function: &'a str,
     args: Vec<&'a Value>,
-    kwargs: Map<String, Value>,
+    kwargs: Map,
     #[serde(rename = "type")]
     rtype: &'a ResourceType,
     id: &'a str,
-    grains: Map<String, Value>,
+    grains: Map,
 }
 
 #[derive(Deserialize)]
@@ -104,7 +105,7 @@ fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Err
 mod tests {
     use brine_common::arguments;
     use brine_wire::packed;
-    use serde_json::json;
+    use brine_wire::value::json;
 
     use super::*;
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use anyhow::{Result, anyhow, ensure};
 use brine_wire::packed;
-use serde_json::{Map, Value, json};
+use brine_wire::value::{Map, json};
 
 use crate::grains::network;
 use crate::grains::system::{self, Releases, Uname};
@@ -21,7 +21,7 @@ for file in etc/lsb-release etc/centos-release proc/cpuinfo proc/meminfo etc/hos
 do cat /$file; printf '\000'; done
 ip -o address || ifconfig -a; printf '\000'"#;
 
-pub(super) fn grains(output: &[u8]) -> Result<Map<String, Value>> {
+pub(super) fn grains(output: &[u8]) -> Result<Map> {
     let output = String::from_utf8_lossy(output);
     let texts: Vec<_> = output.split_terminator('\0').map(str::trim).collect();
     let texts: [&str; 13] = texts.try_into().map_err(|_| anyhow!("its answer is garbled"))?;
@@ -38,11 +38,11 @@ pub(super) fn grains(output: &[u8]) -> Result<Map<String, Value>> {
     }
     grains.extend(network::names(nodename, hosts));
     if !id.is_empty() {
-        grains.insert("machine_id".into(), id.into());
+        grains.insert("machine_id", id.into());
     }
     if !interfaces.is_empty() {
         let (v4, v6): (BTreeSet<_>, _) = addresses(interfaces).partition(IpAddr::is_ipv4);
-        grains.extend([("ipv4".into(), json!(v4)), ("ipv6".into(), json!(v6))]);
+        grains.extend([("ipv4", json!(v4)), ("ipv6".into(), json!(v6))]);
     }
     ensure!(packed::pack(&grains).len() <= MOST_BYTES, "they take more than 64 KiB");
     Ok(grains)

@@ -12,7 +12,7 @@ use anyhow::Result;
 use brine_common::locked::Locked;
 use brine_common::service::Complaint;
 use brine_common::stored::{self, Format};
-use serde_json::{Map, Value};
+use brine_wire::value::Map;
 
 use super::{Ssh, connection, facts};
 use crate::functions::Program;
@@ -23,7 +23,7 @@ const FORMAT: Format = Format::SSH_GRAINS;
 /// How long the service's reading waits for hosts.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-type Grains = Map<String, Value>;
+type Grains = Map;
 
 pub(super) struct Survey {
     file: PathBuf,

@@ -8,9 +8,9 @@ use std::time::Duration;
 use brine_common::arguments::names;
 use brine_common::config::{OneOrMany, Seconds, Secret};
 use brine_common::yaml::{Item, YamlError};
+use brine_wire::value::Map;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Map, Value};
 
 const TIMEOUT: Seconds = Seconds::new(30);
 
@@ -34,7 +34,7 @@ pub(crate) struct SshHost {
     pub(crate) sudo: Option<String>,
     /// How long it has to accept a connection, or to answer anything but a command.
     pub(crate) timeout: Duration,
-    pub(crate) grains: Map<String, Value>,
+    pub(crate) grains: Map,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,7 +51,7 @@ struct Written {
     sudo_user: Option<String>,
     timeout: Option<Seconds>,
     ssh_options: Option<OneOrMany<String>>,
-    grains: Option<Map<String, Value>>,
+    grains: Option<Map>,
     // These serve the copy of itself that Salt puts on the host.
     thin_dir: Option<IgnoredAny>,
     minion_opts: Option<IgnoredAny>,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Context, Result, bail};
 use brine_common::python;
 use brine_common::target::Pattern;
-use serde_json::{Value, json};
+use brine_wire::value::{Value, json};
 
 use super::declaration::{Declaration, Entry};
 use super::requisites::{Reference, TOLD_BY, is_requisite};
@@ -93,7 +93,7 @@ impl High {
         for (requisite, inverse) in INVERTED {
             for other in self.take_targets(place, requisite)? {
                 let id = self.entry(place).0.clone();
-                let reference = json!([{&self.declaration(place).module: id}]);
+                let reference = json!([{(&self.declaration(place).module): id}]);
                 self.declaration(other).append(inverse, reference);
             }
         }
@@ -102,7 +102,7 @@ impl High {
 
     /// Removes a requisite from a declaration, and gives the declarations that it names.
     fn take_targets(&mut self, place: Place, requisite: &str) -> Result<Vec<Place>> {
-        let listed = self.declaration(place).arguments.shift_remove(requisite);
+        let listed = self.declaration(place).arguments.remove(requisite);
         let mut targets = Vec::new();
         for reference in Reference::all(listed.as_ref()) {
             let found = self.find(&reference);
@@ -165,7 +165,7 @@ impl Declaration {
         self.function = more.function.clone().or(self.function.take());
         for (name, value) in more.arguments.clone() {
             if name == "name" {
-                self.arguments.shift_remove("names");
+                self.arguments.remove("names");
             }
             match is_requisite(&name) && !name.ends_with("_in") {
                 true => self.append(&name, value),

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use brine_common::python;
 use brine_common::tree::TreePath;
-use serde_json::{Map, Value};
+use brine_wire::value::{Map, Value};
 
 use super::declaration::{Declaration, Entry};
 use super::requisites::normalise;
@@ -20,7 +20,7 @@ pub(in crate::states) struct Chunk {
     pub(in crate::states) sls: String,
     pub(in crate::states) file: TreePath,
     /// All of them, with `name`, the requisites and the others that states share.
-    pub(in crate::states) arguments: Map<String, Value>,
+    pub(in crate::states) arguments: Map,
     pub(in crate::states) warnings: Vec<String>,
     pub(super) included_from: Vec<String>,
     /// Its place among the `names` of its declaration, from 1, or else 0.
@@ -35,16 +35,16 @@ impl Chunk {
         declaration: &Declaration,
     ) -> Result<Vec<Self>> {
         let mut shared = declaration.arguments.clone();
-        let names = shared.shift_remove("names");
-        let chunk = |among_names, mut arguments: Map<String, Value>| {
+        let names = shared.remove("names");
+        let chunk = |among_names, mut arguments: Map| {
             let name = arguments.get("name").filter(|name| !name.is_null());
             ensure!(
                 !name.is_some_and(|it| it.is_array() || it.is_object()),
                 "a name must be text; for several, use `names`"
             );
             let name = name.map_or_else(|| id.into(), python::text);
-            arguments.insert("name".into(), name.clone().into());
-            let environment = arguments.shift_remove("saltenv").filter(|it| !it.is_null());
+            arguments.insert("name", name.clone().into());
+            let environment = arguments.remove("saltenv").filter(|it| !it.is_null());
             Ok(Self {
                 id: id.into(),
                 module: declaration.module.clone(),
@@ -103,18 +103,18 @@ impl Chunk {
             ("__sls__", &self.sls),
             ("__env__", &self.environment),
         ];
-        let own = own.map(|(key, text)| (key.to_owned(), Value::from(text.as_str())));
+        let own = own.map(|(key, text)| (key.into(), Value::from(text.as_str())));
         own.into_iter().chain(self.arguments.clone()).collect()
     }
 }
 
 /// A line of `names` is a name, or a name with arguments of its own.
-fn with_name(mut arguments: Map<String, Value>, line: &Value) -> Result<Map<String, Value>> {
+fn with_name(mut arguments: Map, line: &Value) -> Result<Map> {
     let Some((name, lines)) = only_entry(line) else {
-        arguments.insert("name".into(), line.clone());
+        arguments.insert("name", line.clone());
         return Ok(arguments);
     };
-    arguments.insert("name".into(), name.into());
+    arguments.insert("name", name.into());
     for line in lines.as_array().context("the arguments of a name are not a list")? {
         for (name, value) in line.as_object().context("an argument is not `NAME: VALUE`")? {
             arguments.insert(name.clone(), normalise(name, value)?);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::tree::TreePath;
-use serde_json::{Map, Value};
+use brine_wire::value::{Map, Value};
 
 use super::requisites;
 
@@ -32,7 +32,7 @@ pub(in crate::states) struct Declaration {
     pub(in crate::states) module: String,
     /// Only an `extend` may leave it out.
     pub(in crate::states) function: Option<String>,
-    pub(in crate::states) arguments: Map<String, Value>,
+    pub(in crate::states) arguments: Map,
     /// What is amiss with it, and does not stop the run.
     pub(super) warnings: Vec<String>,
 }
@@ -118,7 +118,7 @@ impl Declaration {
     pub(super) fn append(&mut self, requisite: &str, more: Value) {
         match (self.arguments.get_mut(requisite), more) {
             (Some(Value::Array(own)), Value::Array(more)) => own.extend(more),
-            (_, more) => drop(self.arguments.insert(requisite.into(), more)),
+            (_, more) => drop(self.arguments.insert(requisite, more)),
         }
     }
 }

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use brine_common::target::Pattern;
 use brine_common::tree::TreePath;
 use brine_wire::limits::DEPTH;
+use brine_wire::value::{Key, Map, Value};
 use indexmap::IndexMap;
-use serde_json::{Map, Value};
 
 use super::declaration::Entry;
 use super::sls::{Exclusion, Sls};
@@ -95,7 +95,7 @@ impl High {
             [("__extend__", Vec::from_iter(extends)), ("__exclude__", excludes.collect())]
         {
             if !list.is_empty() {
-                shown.insert(key.into(), list.into());
+                shown.insert(key, list.into());
             }
         }
         shown.into()
@@ -146,9 +146,7 @@ impl<S: Sources> Gatherer<'_, S> {
             self.high.entries[own].values_mut().flat_map(|entry| &mut entry.declarations)
         {
             if !declaration.arguments.contains_key("order") {
-                declaration
-                    .arguments
-                    .insert("order".into(), (FIRST_ORDER + self.high.ordered).into());
+                declaration.arguments.insert("order", (FIRST_ORDER + self.high.ordered).into());
                 self.high.ordered += 1;
             }
         }
@@ -171,17 +169,17 @@ impl<S: Sources> Gatherer<'_, S> {
 fn show(entry: &Entry) -> Value {
     let mut shown = Map::new();
     for declaration in &entry.declarations {
-        let line = |(name, value): (&String, &Value)| Value::from_iter([(name, value.clone())]);
+        let line = |(name, value): (&Key, &Value)| Value::from_iter([(name, value.clone())]);
         let (order, rest): (Vec<_>, Vec<_>) =
             declaration.arguments.iter().partition(|it| it.0 == "order");
         let function = declaration.function.clone().map(Value::from);
         let lines = rest.into_iter().map(line).chain(function).chain(order.into_iter().map(line));
         shown.insert(declaration.module.clone(), lines.collect());
     }
-    shown.insert("__sls__".into(), entry.origin.sls.as_str().into());
-    shown.insert("__env__".into(), entry.origin.environment.as_str().into());
+    shown.insert("__sls__", entry.origin.sls.as_str().into());
+    shown.insert("__env__", entry.origin.environment.as_str().into());
     if !entry.included_from.is_empty() {
-        shown.insert("__sls_included_from__".into(), entry.included_from.clone().into());
+        shown.insert("__sls_included_from__", entry.included_from.clone().into());
     }
     shown.into()
 }

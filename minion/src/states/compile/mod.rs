@@ -19,11 +19,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use brine_common::tree::TreePath;
+use brine_wire::value::Value;
 pub(super) use chunk::Chunk;
 pub(super) use high::High;
 pub(super) use plan::{Plan, Step};
 pub(super) use requisites::{Kind, is_requisite};
-use serde_json::Value;
 pub(super) use sls::Sls;
 
 pub(super) trait Sources {

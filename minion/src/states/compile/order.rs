@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use anyhow::{Result, bail};
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use super::{Chunk, Kind, Plan, Step};
 

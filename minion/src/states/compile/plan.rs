@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use super::requisites::{Directory, KINDS, Kind, Reference};
 use super::{Chunk, Faults, High, order};

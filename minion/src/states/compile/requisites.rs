@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::python;
 use brine_common::target::Pattern;
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use super::Chunk;
 use super::sls::only_entry;

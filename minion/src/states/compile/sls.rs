@@ -6,8 +6,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use brine_common::python;
 use brine_common::render::included_name;
 use brine_common::tree::TreePath;
+use brine_wire::value::Value;
 use indexmap::IndexMap;
-use serde_json::Value;
 
 use super::Faults;
 use super::declaration::{Entry, Origin};
@@ -64,7 +64,7 @@ impl Sls {
             "extend" => {
                 for (id, body) in value.as_object().context("it takes a map of ids")? {
                     let entry = Entry::read(body, origin).with_context(|| format!("`{id}`"))?;
-                    self.extends.push((id.clone(), entry));
+                    self.extends.push((id.to_string(), entry));
                 }
             }
             id => {

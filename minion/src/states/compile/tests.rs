@@ -75,8 +75,8 @@ c: file.managed";
         let all = &plan.chunks[index].arguments;
         ["name", "mode", "user", "require"].map(|name| all.get(name).cloned().unwrap_or_default())
     };
-    assert_eq!(Value::from(arguments(1)), serde_json::json!(["b", 644, "x", null]));
-    assert_eq!(Value::from(arguments(2)), serde_json::json!(["c", 600, "x", null]));
+    assert_eq!(Value::from_iter(arguments(1)), brine_wire::value::json!(["b", 644, "x", null]));
+    assert_eq!(Value::from_iter(arguments(2)), brine_wire::value::json!(["c", 600, "x", null]));
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::fs::File;
 use anyhow::{Context as _, Result, bail, ensure};
 use brine_common::python;
 use brine_common::tree::Content;
+use brine_wire::value::{Map, Value, json, text};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
 
 use super::waiting;
 use crate::functions::{Script, split_words};
@@ -50,9 +50,9 @@ macro_rules! command {
 
         impl $type {
             fn execution(&self) -> Result<Execution> {
-                let Value::Object(mut options) = serde_json::to_value(self)? else { bail!("no options") };
+                let Value::Object(mut options) = brine_wire::value::to_value(self)? else { bail!("no options") };
                 options.retain(|_, value| !value.is_null());
-                options.insert("python_shell".into(), true.into());
+                options.insert("python_shell", true.into());
                 Ok(Execution { options, stateful: Stateful::read(&self.stateful)?, ignore_timeout: self.ignore_timeout })
             }
         }
@@ -62,7 +62,7 @@ macro_rules! command {
 command!(Run { name: String });
 command!(RunScript {
     name: String, source: Option<String>, args: Option<String>, template: Option<String>,
-    context: Map<String, Value>, defaults: Map<String, Value>
+    context: Map, defaults: Map
 });
 
 impl State for Run {
@@ -143,7 +143,7 @@ waiting!(
 );
 
 struct Execution {
-    options: Map<String, Value>,
+    options: Map,
     stateful: Option<Stateful>,
     ignore_timeout: bool,
 }
@@ -196,8 +196,9 @@ impl Stateful {
 /// The output is a JSON object, or ends with a line such as `changed=yes comment='Done'`.
 fn interpret(ran: Outcome, stdout: &str) -> Outcome {
     let (before, last) = stdout.rsplit_once('\n').unwrap_or(("", stdout));
-    let pair = |word: String| word.split_once('=').map(|(key, value)| (key.into(), value.into()));
-    let report = match serde_json::from_str(stdout) {
+    let pair =
+        |word: String| word.split_once('=').map(|(key, value)| (key.to_owned(), value.into()));
+    let report = match text::parse(stdout) {
         Ok(Value::Object(report)) => Some((report, "")),
         Ok(_) => None,
         Err(_) => split_words(last)
@@ -205,14 +206,13 @@ fn interpret(ran: Outcome, stdout: &str) -> Outcome {
             .and_then(|words| words.into_iter().map(pair).collect())
             .zip(Some(before)),
     };
-    let Some((mut report, stdout)): Option<(Map<_, _>, _)> = report else {
+    let Some((mut report, stdout)): Option<(Map, _)> = report else {
         return Outcome::failed(
             "The output is not a JSON object, and does not end in NAME=VALUE pairs",
         )
         .with(ran.changes);
     };
-    let comment =
-        report.shift_remove("comment").as_ref().or(ran.changes.get("stderr")).map(python::text);
+    let comment = report.remove("comment").as_ref().or(ran.changes.get("stderr")).map(python::text);
     let outcome = Outcome { result: ran.result, ..Outcome::unchanged(comment.unwrap_or_default()) };
     let changed = report.get("changed").map(python::text).unwrap_or_default().to_lowercase();
     match changed.as_str() {

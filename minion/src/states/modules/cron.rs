@@ -1,8 +1,8 @@
 //! `cron.present` and `absent`
 
 use anyhow::{Result, ensure};
+use brine_wire::value::{Map, json};
 use serde::Deserialize;
-use serde_json::{Map, json};
 
 use crate::functions::which;
 use crate::states::{Context, Outcome, State, StateFunction};
@@ -118,6 +118,6 @@ fn edit(
     };
     Ok(match context.test {
         true => Outcome::would(format!("Cron {name} is set to be {done}"), Map::new()),
-        false => Outcome::changed(format!("Cron {name} was {done}"), json!({&*user: name})),
+        false => Outcome::changed(format!("Cron {name} was {done}"), json!({(&*user): name})),
     })
 }

@@ -1,8 +1,8 @@
 //! `event.*`: an event for the masters, by way of the outbox.
 
 use anyhow::{Result, ensure};
+use brine_wire::value::{Map, json};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::waiting;
 use crate::states::{Context, Outcome, State, StateFunction};
@@ -13,7 +13,7 @@ pub(super) const STATES: &[StateFunction] =
 /// It takes any argument, since the function adds those that it does not know to the data.
 #[derive(Deserialize)]
 #[serde(transparent)]
-struct SendEvent(Map<String, Value>);
+struct SendEvent(Map);
 
 impl State for SendEvent {
     const NAME: &str = "event.send";
@@ -22,8 +22,8 @@ impl State for SendEvent {
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let Self(mut arguments) = self;
-        let tag = arguments.shift_remove("name").unwrap_or_default();
-        let is_shown = arguments.shift_remove("show_changed").is_none_or(|shown| shown != false);
+        let tag = arguments.remove("name").unwrap_or_default();
+        let is_shown = arguments.remove("show_changed").is_none_or(|shown| shown != false);
         let changes = is_shown.then(|| json!({"tag": tag, "data": arguments.get("data")}));
         if context.test {
             return Ok(Outcome::would("Event would have been fired", changes));

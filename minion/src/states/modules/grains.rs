@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 use brine_common::config::OneOrMany;
 use brine_common::data::find;
+use brine_wire::value::{Value, json};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use crate::states::{Context, Outcome, State, StateFunction};
 
@@ -31,7 +31,7 @@ impl State for Present {
             Some(old) if *old == value => Ok(Outcome::unchanged("Grain is already set")),
             Some(_) if context.test => Ok(Outcome::would(
                 format!("Grain {name} is set to be changed"),
-                json!({"changed": {&name: value}}),
+                json!({"changed": {(&name): value}}),
             )),
             None if context.test => {
                 Ok(Outcome::would(format!("Grain {name} is set to be added"), json!({"new": name})))

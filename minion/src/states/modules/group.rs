@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context as _, Result, ensure};
+use brine_wire::value::{Map, json};
 use serde::Deserialize;
-use serde_json::{Map, json};
 
 use crate::states::{Context, Outcome, State, StateFunction};
 use crate::system::accounts::{AccountName, groups};
@@ -129,6 +129,6 @@ impl State for Absent {
             return Ok(Outcome::would(format!("Group {name} is set for removal"), Map::new()));
         }
         groups::delete(context.work, name)?;
-        Ok(Outcome::changed(format!("Removed group {name}"), json!({&**name: ""})))
+        Ok(Outcome::changed(format!("Removed group {name}"), json!({(&**name): ""})))
     }
 }

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 use brine_common::python;
+use brine_wire::value::{Key, Map, Value};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::waiting;
 use crate::functions::{self, Return};
@@ -15,7 +15,7 @@ pub(super) const STATES: &[StateFunction] =
 
 #[derive(Deserialize)]
 #[serde(transparent)]
-struct Run(Map<String, Value>);
+struct Run(Map);
 
 #[derive(Default)]
 struct Planned {
@@ -23,7 +23,7 @@ struct Planned {
     key: String,
     function: String,
     args: Vec<Value>,
-    kwargs: Map<String, Value>,
+    kwargs: Map,
 }
 
 impl State for Run {
@@ -78,13 +78,13 @@ impl Run {
         if !self.0.keys().any(|key| key.contains('.')) {
             return Ok(vec![self.older_form()?]);
         }
-        let call = |(key, given): (&String, &Value)| {
+        let call = |(key, given): (&Key, &Value)| {
             ensure!(
                 key.contains('.'),
                 "the argument `{key}` is not supported; put it under its function"
             );
             let mut call =
-                Planned { key: key.clone(), function: function_of(key), ..Planned::default() };
+                Planned { key: key.to_string(), function: function_of(key), ..Planned::default() };
             for line in given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice) {
                 match line {
                     Value::Object(named) => call.kwargs.extend(named.clone()),
@@ -107,7 +107,7 @@ impl Run {
                 ("kwargs", Value::Object(kwargs)) => call.kwargs.extend(kwargs),
                 ("kwargs", _) => bail!("`kwargs` takes a map"),
                 ("m_name" | "m_names" | "m_fun" | "m_state" | "m_saltenv", value) => {
-                    call.kwargs.insert(key["m_".len()..].into(), value);
+                    call.kwargs.insert(&key["m_".len()..], value);
                 }
                 (_, value) => drop(call.kwargs.insert(key, value)),
             }

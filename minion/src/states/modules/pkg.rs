@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use crate::states::{Context, Outcome, State, StateFunction};
 use crate::system::download::{download, save};

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use brine_wire::value::Value;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::functions::Work;
 use crate::states::{Context, Outcome, State, StateFunction};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use brine_wire::value::{Map, json};
 use serde::Deserialize;
-use serde_json::{Map, json};
 
 use crate::states::{Context, Outcome, State, StateFunction};
 use crate::system::services::{Action, Activity, Boot, ServiceName, Services, services};

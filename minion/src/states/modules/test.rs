@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use brine_common::config::OneOrMany;
 use brine_common::data::find;
+use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use crate::states::{Context, Outcome, State, StateFunction};
 
@@ -58,7 +58,7 @@ fixed!(FailWithChanges, "test.fail_with_changes", "Fails, and reports a change."
 #[derive(Deserialize)]
 #[serde(transparent)]
 struct Nop {
-    _arguments: Map<String, Value>,
+    _arguments: Map,
 }
 
 state!(Nop, "test.nop", "Succeeds. It takes any argument, for other states to `use`.", |_, _| Ok(
@@ -121,7 +121,7 @@ state!(
         };
         check(it.present, "there", |_| true);
         check(it.boolean, "true or false", Value::is_boolean);
-        check(it.integer, "a whole number", |value| value.is_i64() || value.is_u64());
+        check(it.integer, "a whole number", Value::is_integer);
         check(it.string, "text", Value::is_string);
         check(it.listing, "a list", Value::is_array);
         check(it.dictionary, "a map", Value::is_object);

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use brine_common::python;
-use serde_json::Map;
+use brine_wire::value::Map;
 
 use super::guards;
 use super::shared::Bound;

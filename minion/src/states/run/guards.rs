@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use brine_common::python;
-use serde_json::{Map, Value};
+use brine_wire::value::{Key, Map, Value};
 
 use crate::functions::Work;
 use crate::states::Outcome;
@@ -18,18 +18,13 @@ pub(in crate::states) struct Guards {
     onlyif: Vec<Condition>,
     unless: Vec<Condition>,
     creates: Vec<String>,
-    options: Map<String, Value>,
+    options: Map,
 }
 
 enum Condition {
     Fixed(bool),
     Command(String),
-    Function {
-        name: String,
-        args: Vec<Value>,
-        kwargs: Map<String, Value>,
-        get_return: Option<String>,
-    },
+    Function { name: String, args: Vec<Value>, kwargs: Map, get_return: Option<String> },
 }
 
 impl Guards {
@@ -45,9 +40,9 @@ impl Guards {
                 .with_context(|| format!("in `{name}`"))
         };
         // The `shell` of a user is theirs to log in with.
-        let is_option = |name: &String| {
+        let is_option = |name: &Key| {
             OPTIONS.contains(&name.as_str())
-                && !left_out.contains(name)
+                && !left_out.iter().any(|it| name == it)
                 && (chunk.module != "user" || name != "shell")
         };
         let options = chunk.arguments.iter().filter(|(name, _)| is_option(name));
@@ -112,19 +107,19 @@ impl Condition {
             Value::Bool(holds) => Self::Fixed(holds),
             Value::String(command) => Self::Command(command),
             Value::Object(mut kwargs) => {
-                let name = python::text(&kwargs.shift_remove("fun").context("a map needs `fun`")?);
-                let args = match kwargs.shift_remove("args") {
+                let name = python::text(&kwargs.remove("fun").context("a map needs `fun`")?);
+                let args = match kwargs.remove("args") {
                     Some(Value::Array(args)) => args,
                     one => Vec::from_iter(one),
                 };
-                let get_return = kwargs.shift_remove("get_return").map(|path| python::text(&path));
+                let get_return = kwargs.remove("get_return").map(|path| python::text(&path));
                 Self::Function { name, args, kwargs, get_return }
             }
             _ => bail!("expected a command, or a map with `fun`"),
         })
     }
 
-    fn holds(&self, work: &Work, options: &Map<String, Value>) -> Result<bool> {
+    fn holds(&self, work: &Work, options: &Map) -> Result<bool> {
         match self {
             Self::Fixed(holds) => Ok(*holds),
             Self::Command(command) => succeeds(work, command, options),
@@ -143,6 +138,6 @@ impl Condition {
 }
 
 /// Runs a command in a shell.
-pub(super) fn succeeds(work: &Work, command: &str, options: &Map<String, Value>) -> Result<bool> {
+pub(super) fn succeeds(work: &Work, command: &str, options: &Map) -> Result<bool> {
     Ok(work.call_with("cmd.shell", [command.into()], options.clone())?.retcode == 0)
 }

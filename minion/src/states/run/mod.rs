@@ -18,7 +18,7 @@ use brine_common::terminal::neutralise;
 use brine_common::{pillar, python};
 use brine_wire::events::tag_part;
 use brine_wire::jobs::Jid;
-use serde_json::{Map, Value, json};
+use brine_wire::value::{Map, Value, json};
 pub(super) use shared::{Bound, unsupported};
 
 use self::call::Purpose;
@@ -40,12 +40,12 @@ struct Run<'a> {
     marks: Marks,
     records: HashMap<Step, Record>,
     /// What is reported, in the order in which it ran.
-    results: Map<String, Value>,
+    results: Map,
     revision: Option<Value>,
 }
 
 /// The result of each state, by its tag. It is an error only if the job is stopped.
-pub(super) fn apply(plan: &Plan, library: &Library, failhard: bool) -> Result<Map<String, Value>> {
+pub(super) fn apply(plan: &Plan, library: &Library, failhard: bool) -> Result<Map> {
     let sources =
         Vec::from_iter(plan.steps.iter().flat_map(|step| sources(&plan.chunks[step.chunk])));
     let environments = plan.chunks.iter().map(|chunk| chunk.environment.as_str());

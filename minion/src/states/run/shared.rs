@@ -6,8 +6,8 @@ use anyhow::{Result, bail, ensure};
 use brine_common::arguments::{self, bind_named};
 use brine_common::config::OneOrMany;
 use brine_common::python;
+use brine_wire::value::{Map, Value};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::guards::{self, Guards};
 use crate::states::compile::{Chunk, is_requisite};
@@ -17,7 +17,7 @@ use crate::states::{StateFunction, modules};
 pub(in crate::states) struct Bound {
     pub(super) function: &'static StateFunction,
     /// Those of the function.
-    pub(super) arguments: Map<String, Value>,
+    pub(super) arguments: Map,
     pub(super) shared: Shared,
     pub(in crate::states) guards: Guards,
 }
@@ -100,7 +100,7 @@ pub(in crate::states) fn unsupported<'a>(
             && !parameters.is_empty()
             && !parameters.contains(name)
     };
-    chunk.arguments.keys().map(String::as_str).filter(is_unknown).collect()
+    chunk.arguments.keys().map(|key| key.as_str()).filter(is_unknown).collect()
 }
 
 #[derive(PartialEq)]

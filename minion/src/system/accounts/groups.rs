@@ -1,8 +1,8 @@
 //! Groups.
 
 use anyhow::{Context, Result};
+use brine_wire::value::{Value, json};
 use nix::unistd::{Gid, Group};
-use serde_json::{Value, json};
 
 use super::{AccountName, change, with_commas};
 use crate::functions::Work;

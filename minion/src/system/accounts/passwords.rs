@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use brine_common::config::Secret;
-use serde_json::{Map, Value};
+use brine_wire::value::Map;
 
 use super::{AccountName, change};
 use crate::functions::{Tool, Work};
@@ -21,7 +21,7 @@ pub(crate) struct Shadow {
     /// A `!` in front locks it.
     pub(crate) hash: Secret,
     /// In days. One that is not set is -1.
-    pub(crate) ages: Map<String, Value>,
+    pub(crate) ages: Map,
 }
 
 pub(crate) fn read(work: &Work, name: &AccountName) -> Result<Shadow> {
@@ -29,7 +29,7 @@ pub(crate) fn read(work: &Work, name: &AccountName) -> Result<Shadow> {
     let mut fields = line.split(':').skip(1);
     let hash = fields.next().with_context(|| format!("cannot read the shadow entry of {name}"))?;
     let ages = AGES.iter().zip(fields);
-    let ages = ages.map(|((age, _), days)| ((*age).into(), days.parse().unwrap_or(-1_i64).into()));
+    let ages = ages.map(|((age, _), days)| (*age, days.parse().unwrap_or(-1_i64).into()));
     Ok(Shadow { hash: hash.to_owned().into(), ages: ages.collect() })
 }
 
@@ -44,7 +44,7 @@ pub(crate) fn set_lock(work: &Work, name: &AccountName, locked: bool) -> Result<
 }
 
 /// Sets those of the ages that `wanted` has.
-pub(crate) fn set_ages(work: &Work, name: &AccountName, wanted: &Map<String, Value>) -> Result<()> {
+pub(crate) fn set_ages(work: &Work, name: &AccountName, wanted: &Map) -> Result<()> {
     let flags = AGES.iter().filter_map(|(age, flag)| Some(format!("{flag}={}", wanted.get(*age)?)));
     match &Vec::from_iter(flags)[..] {
         [] => Ok(()),

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ffi::CString;
 
 use anyhow::{Context, Result, ensure};
+use brine_wire::value::{Map, Value, json};
 use nix::unistd::{User, getgrouplist};
-use serde_json::{Map, Value, json};
 
 use super::{AccountName, Field, change, groups, with_commas};
 use crate::functions::Work;
@@ -25,7 +25,7 @@ pub(crate) fn groups_of(user: &User) -> Result<BTreeSet<String>> {
 }
 
 /// Empty if there is no such user.
-pub(crate) fn info(name: &str) -> Result<Map<String, Value>> {
+pub(crate) fn info(name: &str) -> Result<Map> {
     let Some(user) = find(name)? else { return Ok(Map::new()) };
     let fields = [
         ("name", json!(user.name)),
@@ -38,7 +38,7 @@ pub(crate) fn info(name: &str) -> Result<Map<String, Value>> {
         ("shell", json!(user.shell.to_string_lossy())),
     ];
     let gecos = GECOS.into_iter().zip(gecos_of(&user).map(Value::from));
-    Ok(fields.into_iter().chain(gecos).map(|(key, value)| (key.into(), value)).collect())
+    Ok(fields.into_iter().chain(gecos).map(|(key, value)| (key, value)).collect())
 }
 
 fn gecos_of(user: &User) -> [String; 5] {

@@ -6,10 +6,10 @@ use std::sync::Mutex;
 
 use anyhow::{Result, bail, ensure};
 use brine_common::locked::Locked;
+use brine_wire::value::{Map, Value, json};
 use nix::unistd::Uid;
 use schedule::FIELDS;
 pub(crate) use schedule::{Schedule, Special, Time};
-use serde_json::{Map, Value, json};
 
 use super::accounts::{AccountName, users};
 use super::checked_text;

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use brine_wire::value::{Map, Value};
 use nix::unistd::Uid;
-use serde_json::{Map, Value};
 
 use super::{
     Inventory, Offer, Options, Package, PackageName, Packages, Presence, Release, Step,
@@ -161,7 +161,7 @@ impl Packages for Apt<'_> {
         Ok((self.name(package, architecture)?, version.into()))
     }
 
-    fn refresh(&self, valid: Duration) -> Result<Map<String, Value>> {
+    fn refresh(&self, valid: Duration) -> Result<Map> {
         let fetched = Path::new("/var/lib/apt/lists").metadata().and_then(|it| it.modified());
         if fetched.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < valid)) {
             return Ok(Map::new());

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use serde_json::{Map, Value, json};
+use brine_wire::value::{Map, json};
 pub(crate) use wish::{Fetch, Listed, Plan, Version, Wish};
 
 use super::{checked_text, spelled};
@@ -67,7 +67,7 @@ impl Inventory {
     }
 
     /// The `old` and `new` version of each package that differs in `later`.
-    pub(crate) fn changes(&self, later: &Self, presence: Presence) -> Map<String, Value> {
+    pub(crate) fn changes(&self, later: &Self, presence: Presence) -> Map {
         let names = BTreeSet::from_iter(self.0.keys().chain(later.0.keys()));
         let change = |name: &String| {
             let [old, new] = [self, later].map(|it| it.version_if(name, presence).unwrap_or(""));
@@ -118,7 +118,7 @@ pub(crate) trait Packages {
 
     /// Fetches the lists unless they are younger than `valid`. For each source it answers true if
     /// that was fetched, null if it was unchanged, and false if it failed.
-    fn refresh(&self, valid: Duration) -> Result<Map<String, Value>>;
+    fn refresh(&self, valid: Duration) -> Result<Map>;
 
     /// A package that is held is changed too, and stays held.
     fn install(&self, steps: &[Step], options: &Options) -> Result<()>;
@@ -143,7 +143,7 @@ pub(crate) fn packages(work: &Work) -> Result<Box<dyn Packages + '_>> {
 
 /// What an action did to the packages. One that fails may have done some of its work.
 pub(crate) struct Effect {
-    pub(crate) changes: Map<String, Value>,
+    pub(crate) changes: Map,
     pub(crate) ended: Result<()>,
 }
 
@@ -163,7 +163,7 @@ impl dyn Packages + '_ {
             let parts = [("installed", effect.changes), ("removed", removed)];
             let any = effect.ended.is_ok() || parts.iter().any(|(_, part)| !part.is_empty());
             let parts = parts.into_iter().filter(|_| any);
-            effect.changes = parts.map(|(key, part)| (key.into(), part.into())).collect();
+            effect.changes = parts.map(|(key, part)| (key, part.into())).collect();
         }
         Ok(effect)
     }

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::python;
 use brine_common::target::Pattern;
+use brine_wire::value::Value;
 use serde::Deserialize;
-use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Inventory, Offer, Options, PackageName, Packages, Step};
@@ -30,7 +30,7 @@ impl TryFrom<Value> for Listed {
         };
         let only = map.iter().next().filter(|_| map.len() == 1);
         let (name, value) = only.context("expected a name, or a map with one name")?;
-        Ok(Self(name.clone().try_into()?, (!value.is_null()).then(|| python::text(value))))
+        Ok(Self(name.to_string().try_into()?, (!value.is_null()).then(|| python::text(value))))
     }
 }
 

@@ -10,11 +10,11 @@ use brine_wire::events::{self, Event, EventBatch, EventId, Mark, StreamId};
 use brine_wire::jobs::{Answer, Claim, Content, Parcel, PartId, Returns};
 use brine_wire::register::{RegisterCall, RegisterReply, Totals};
 use brine_wire::sign_on::Port;
+use brine_wire::value::{Map, Value, json};
 use brine_wire::{
     Admission, Chunker, Generation, InstanceId, KeyPair, Manifest, MasterIdentity, MinionClaim,
     Probe, Record, ResourceType, Scope, SealedChunk, StoreId, ToMaster, ToMinion, packed, random,
 };
-use serde_json::{Map, Value, json};
 
 use crate::load::Work;
 
@@ -108,8 +108,8 @@ pub(crate) async fn send_events(sender: Sender<ToMaster>, work: Work) -> Result<
 fn chunks(scope: &Scope, records: &[String]) -> Result<Vec<SealedChunk>> {
     let (mut chunker, mut chunks) = (Chunker::new(scope, CHUNK_RECORDS), Vec::new());
     for record in records {
-        let mut grains: Map<String, Value> = serde_json::from_str(record)?;
-        let Some(Value::String(id)) = grains.shift_remove("id") else { bail!("it has no id") };
+        let mut grains: Map = serde_json::from_str(record)?;
+        let Some(Value::String(id)) = grains.remove("id") else { bail!("it has no id") };
         chunks.extend(chunker.push(Record { id: &id, packed: &packed::pack(&grains) })?);
     }
     chunks.extend(chunker.finish());

@@ -9,7 +9,7 @@ use brine_common::config::OneOrMany;
 use brine_common::function::Function;
 use brine_common::python;
 use brine_wire::Call;
-use serde_json::{Value, json};
+use brine_wire::value::{Value, json};
 
 use super::{Invocation, LOCALE, Ran};
 use crate::functions::Return;

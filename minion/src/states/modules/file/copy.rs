@@ -1,8 +1,8 @@
 //! `file.copy`
 
 use anyhow::{Context as _, Result};
+use brine_wire::value::json;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::{access, new_place, report};
 use crate::filesystem::{Absolute, Access, Kind, Link, Mode, Place};

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
+use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::clean::{Cleaner, Patterns};
 use super::{access, in_order, new_place, report, set_aside};
@@ -53,7 +53,7 @@ enum Recursion {
     Silent,
 }
 
-type Changes = Map<String, Value>;
+type Changes = Map;
 
 impl State for Directory {
     const NAME: &str = "file.directory";
@@ -122,11 +122,11 @@ impl Directory {
         match &self.backupname {
             Some(backupname) => {
                 set_aside(&place, backupname, self.force, context)?;
-                changes.insert("backup".into(), json!(backupname.to_string_lossy()));
+                changes.insert("backup", json!(backupname.to_string_lossy()));
             }
             None if self.force => {
                 (!context.test).then(|| place.remove()).transpose()?;
-                changes.insert("forced".into(), format!("Replace a {what}").into());
+                changes.insert("forced", format!("Replace a {what}").into());
             }
             None => bail!("{} is a {what}; set `force` or `backupname` to replace it", self.name),
         }
@@ -164,7 +164,7 @@ impl Directory {
             let why = json!({"removed": "Removed due to clean"});
             changes.extend(removed.iter().map(|path| (path.clone(), why.clone())));
             if !removed.is_empty() && !context.test {
-                changes.insert("removed".into(), removed.into());
+                changes.insert("removed", removed.into());
             }
         }
         Ok(())
@@ -235,10 +235,10 @@ impl Descent<'_> {
 
     fn changes(mut self) -> Changes {
         if self.count > 0 && self.state.recurses(Recursion::Silent) {
-            return Changes::from_iter([("recursion".into(), "Changes silenced".into())]);
+            return Changes::from_iter([("recursion", "Changes silenced".into())]);
         }
         if self.count > NAMED {
-            self.named.insert("recursion".into(), format!("{} more", self.count - NAMED).into());
+            self.named.insert("recursion", format!("{} more", self.count - NAMED).into());
         }
         self.named
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result, ensure};
 use brine_common::stored;
 use brine_common::tree::Content;
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use super::source::{self, Source};
 use crate::filesystem::Algorithm;

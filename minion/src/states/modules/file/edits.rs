@@ -1,8 +1,8 @@
 //! `file.replace`, `file.line` and `file.blockreplace`, whose edits the functions share.
 
 use anyhow::Result;
+use brine_wire::value::{Value, json};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::lines::Quoted;
 use super::source::{Source, Template, Variables};

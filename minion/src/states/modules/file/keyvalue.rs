@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 use brine_common::python;
+use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::HIDDEN;
 use super::edits::edited;
@@ -16,7 +16,7 @@ pub(super) struct KeyValue {
     name: Absolute,
     key: Option<String>,
     value: Option<Value>,
-    key_values: Option<Map<String, Value>>,
+    key_values: Option<Map>,
     separator: Option<String>,
     #[serde(default)]
     append_if_not_found: bool,
@@ -93,14 +93,16 @@ impl KeyValue {
     }
 
     fn settings(&self) -> Result<Vec<Setting>> {
-        let setting = |(key, value): (&String, &Value)| Setting {
-            key: key.clone(),
+        let setting = |(key, value): (&str, &Value)| Setting {
+            key: key.into(),
             value: python::text(value).trim_end_matches('\n').into(),
             lines_wanted: self.count.unwrap_or(1),
         };
         match (&self.key, &self.value, &self.key_values) {
             (Some(key), Some(value), None) => Ok(vec![setting((key, value))]),
-            (None, None, Some(all)) if !all.is_empty() => Ok(all.iter().map(setting).collect()),
+            (None, None, Some(all)) if !all.is_empty() => {
+                Ok(all.iter().map(|(key, value)| setting((key, value))).collect())
+            }
             _ => bail!("give either `key` and `value`, or `key_values`"),
         }
     }

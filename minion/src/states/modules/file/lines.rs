@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use brine_common::config::OneOrMany;
 use brine_common::python;
 use brine_common::python_regex::{Regex, escape};
+use brine_wire::value::{Value, json};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::edits::edited;
 use super::source::{self, Fetch, Source, Template, Variables};

@@ -6,8 +6,8 @@ use anyhow::{Context as _, Result, bail, ensure};
 use brine_common::config::OneOrMany;
 use brine_common::tree::Content;
 use brine_common::{data, python};
+use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::access;
 use super::download::Checksum;
@@ -213,7 +213,7 @@ impl Managed {
         Ok(Some(text))
     }
 
-    fn look_up(&self, keys: &[String], all: &Map<String, Value>, kind: &str) -> Result<Value> {
+    fn look_up(&self, keys: &[String], all: &Map, kind: &str) -> Result<Value> {
         let find = |key: &String| {
             let found = data::find(all, key, self.contents_delimiter.as_deref());
             found.with_context(|| format!("there is no {key} in the {kind}"))

@@ -18,7 +18,7 @@ mod symlink;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
-use serde_json::Value;
+use brine_wire::value::Value;
 
 use crate::filesystem::edits::{Line, Replace};
 use crate::filesystem::{Access, Link, Mode, Place};

@@ -3,8 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Result, ensure};
+use brine_wire::value::json;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::{in_order, new_place, report, source};
 use crate::filesystem::{Absolute, Access, Expanded, Kind, Link, Place};

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context as _, Result, bail, ensure};
 use brine_common::stored;
 use brine_common::tree::Content;
+use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::{HIDDEN, in_order, new_place, report};
 use crate::filesystem::{Access, Draft, Kind, Link, Mode, Place, Status, difference, is_same};
@@ -84,7 +84,7 @@ impl Put<'_> {
         status: &Status,
         wanted: Option<&Content>,
         context: &Context<'_>,
-    ) -> Result<Map<String, Value>> {
+    ) -> Result<Map> {
         let diff = match wanted {
             None => None,
             Some(_) if status.kind == Kind::Symlink => {
@@ -102,7 +102,7 @@ impl Put<'_> {
             None if access_changes.is_empty() => {}
             None => self.access.impose(place)?,
         }
-        let diff = diff.map(|diff| ("diff".to_owned(), diff.into()));
+        let diff = diff.map(|diff| ("diff".into(), diff.into()));
         Ok(diff.into_iter().chain(access_changes).collect())
     }
 
@@ -111,7 +111,7 @@ impl Put<'_> {
         target: &Target<'_>,
         wanted: Option<&Content>,
         context: &Context<'_>,
-    ) -> Result<Map<String, Value>> {
+    ) -> Result<Map> {
         let (empty, name) = (Content::Bytes([].into()), target.path.display());
         let (key, what) = match wanted {
             Some(wanted) if self.new_file_diff && !is_same(&empty, wanted)? => {
@@ -131,7 +131,7 @@ impl Put<'_> {
                 changes.extend(owner.as_ref().map(|owner| (key.to_owned(), json!(owner.name))));
             }
             let mode = self.access.mode.unwrap_or_else(Mode::of_new_file);
-            changes.insert("mode".into(), mode.to_string().into());
+            changes.insert("mode", mode.to_string().into());
         }
         Ok(changes)
     }

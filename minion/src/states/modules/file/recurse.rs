@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use brine_common::arguments;
 use brine_common::config::OneOrMany;
+use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::clean::{Cleaner, Patterns};
 use super::directory::enforce;
@@ -200,7 +200,7 @@ impl Recurse {
 
     fn outcome(
         &self,
-        mut changes: Map<String, Value>,
+        mut changes: Map,
         removed: Vec<String>,
         failures: &[String],
         context: &Context<'_>,
@@ -213,7 +213,7 @@ impl Recurse {
         match removed.is_empty() {
             true => {}
             false if context.test => deed += &format!(", and lose:\n{}", removed.join("\n")),
-            false => drop(changes.insert("removed".into(), removed.into())),
+            false => drop(changes.insert("removed", removed.into())),
         }
         match failures {
             [] => report(context, &subject, &deed, changes),

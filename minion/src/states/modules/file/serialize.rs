@@ -5,8 +5,8 @@ use std::fmt::Write;
 use anyhow::{Context as _, Result, bail, ensure};
 use brine_common::config::OneOrMany;
 use brine_common::{data, output, yaml};
+use brine_wire::value::{Map, Value, text};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::managed::Utf8;
 use super::put::{Check, Keep, Put, Target};
@@ -21,7 +21,7 @@ pub(super) struct Serialize {
     dataset_pillar: Option<String>,
     serializer: Option<Format>,
     formatter: Option<Format>,
-    serializer_opts: Option<OneOrMany<Map<String, Value>>>,
+    serializer_opts: Option<OneOrMany<Map>>,
     #[serde(rename = "encoding")]
     _encoding: Option<Utf8>,
     #[serde(default)]
@@ -88,7 +88,7 @@ impl State for Serialize {
             data::merge(&mut dataset, given);
             is_there = dataset == old;
             if !is_there {
-                yaml::ensure_plain(&String::from_utf8_lossy(&bytes)).with_context(cannot)?;
+                yaml::ensure_no_octal(&String::from_utf8_lossy(&bytes)).with_context(cannot)?;
             }
         }
         let wanted = (!is_there).then(|| source::bytes(style.write(dataset)));
@@ -147,7 +147,7 @@ impl Style {
         Ok(match self.format {
             _ if text.trim().is_empty() => Value::Null,
             Format::Yaml => yaml::load(text)?,
-            Format::Json => serde_json::from_str(text)?,
+            Format::Json => text::parse(text)?,
         })
     }
 

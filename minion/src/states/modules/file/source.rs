@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use brine_common::tree::Content;
+use brine_wire::value::{Map, Value};
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 use super::download::{self, Checksum};
 use crate::filesystem::{Absolute, Link, Place, whole};
@@ -99,7 +99,7 @@ impl TryFrom<Value> for Template {
     }
 }
 
-pub(super) type Variables = Map<String, Value>;
+pub(super) type Variables = Map;
 
 impl Template {
     /// `None` if nothing is to be rendered. `context` replaces whole keys of `defaults`.

@@ -1,8 +1,8 @@
 //! `file.symlink`
 
 use anyhow::{Result, bail, ensure};
+use brine_wire::value::json;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::{access, in_order, new_place, report, set_aside};
 use crate::filesystem::{

@@ -7,8 +7,8 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use brine_common::config::{OneOrMany, Secret};
+use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 use update::Update;
 
 use super::pkg::fetch;
@@ -102,8 +102,8 @@ impl State for Latest {
         );
         let mut changes = Map::new();
         if is_new {
-            changes.insert("new".into(), json!(format!("{} => {}", remote.url, target.display())));
-            changes.extend(in_the_way.first().map(|_| ("forced clone".into(), true.into())));
+            changes.insert("new", json!(format!("{} => {}", remote.url, target.display())));
+            changes.extend(in_the_way.first().map(|_| ("forced clone", true.into())));
         }
         let would_clone = format!("{} would be cloned to {}", remote.url, target.display());
         if context.test && is_new && !self.can_run()? {

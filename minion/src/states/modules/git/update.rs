@@ -2,7 +2,7 @@
 //! one that is interrupted is taken up again.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Map, Value, json};
+use brine_wire::value::{Map, json};
 
 use super::{Latest, Reset};
 use crate::states::Outcome;
@@ -15,7 +15,7 @@ pub(super) struct Update<'a> {
     rev: &'a str,
     revision: &'a Revision,
     remote: &'a str,
-    changes: Map<String, Value>,
+    changes: Map,
 }
 
 /// How the working copy stands.
@@ -39,7 +39,7 @@ impl<'a> Update<'a> {
         url: &'a str,
         rev: &'a str,
         revision: &'a Revision,
-        changes: Map<String, Value>,
+        changes: Map,
     ) -> Self {
         let remote = state.remote.as_deref().unwrap_or("origin");
         Self { state, git, url, rev, revision, remote, changes }
@@ -159,13 +159,13 @@ impl<'a> Update<'a> {
 
     fn note(&mut self, at: &Position, new: &str, rewinds: bool) {
         if at.head.as_deref() != Some(new) {
-            self.changes.insert("revision".into(), json!({"old": at.head, "new": new}));
+            self.changes.insert("revision", json!({"old": at.head, "new": new}));
         }
         if at.switches {
-            self.changes.insert("local branch".into(), json!({"new": at.branch}));
+            self.changes.insert("local branch", json!({"new": at.branch}));
         }
         if rewinds || at.is_dirty {
-            self.changes.insert("forced update".into(), true.into());
+            self.changes.insert("forced update", true.into());
         }
     }
 
@@ -271,7 +271,7 @@ impl<'a> Update<'a> {
             words.extend(discards.then_some("--force").into_iter().chain(["--"]));
             self.git.run(&[&words[..], &missing].concat())?;
         }
-        self.changes.extend(missing.first().map(|_| ("submodules".into(), json!(missing))));
+        self.changes.extend(missing.first().map(|_| ("submodules", json!(missing))));
         Ok(())
     }
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use brine_common::config::OneOrMany;
+use brine_wire::value::{Map, Value, json};
 use key::{Key, Origin};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use super::pkg::{REFRESHED, refresh};
 use crate::states::{Context, Outcome, State, StateFunction};
@@ -99,16 +99,14 @@ impl State for Managed {
         let mut changes = Map::new();
         match old.filter(|old| *old != wanted) {
             _ if !lists.is_changed() => None,
-            Some(old) => {
-                changes.insert("line".into(), json!({"old": self::shown(&old), "new": shown}))
-            }
-            None => changes.insert("repo".into(), json!(shown)),
+            Some(old) => changes.insert("line", json!({"old": self::shown(&old), "new": shown})),
+            None => changes.insert("repo", json!(shown)),
         };
         // The key comes first, so that apt never has an entry that it cannot verify.
         if let Some(key) = self.key(&wanted)?
             && key.install(context, lists.is_changed())?
         {
-            changes.insert("key".into(), key.keyring.to_string_lossy().into());
+            changes.insert("key", key.keyring.to_string_lossy().into());
         }
         if changes.is_empty() {
             return Ok(Outcome::unchanged(format!("Package repo '{shown}' already configured")));

@@ -3,8 +3,8 @@
 mod present;
 
 use anyhow::Result;
+use brine_wire::value::Map;
 use serde::Deserialize;
-use serde_json::Map;
 
 use crate::states::{Context, Outcome, State, StateFunction};
 use crate::system::accounts::{AccountName, groups, users};

@@ -8,9 +8,9 @@ use std::path::Path;
 use anyhow::{Context as _, Result, ensure};
 use brine_common::config::Secret;
 use brine_common::python;
+use brine_wire::value::{Map, Value, json};
 use nix::unistd::User;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
 use crate::functions::Work;
 use crate::states::{Context, Outcome, State};
@@ -20,7 +20,7 @@ use crate::system::accounts::{AccountName, Field, groups, one_field, passwords};
 const REDACTED: &str = "XXX-REDACTED-XXX";
 const NO_HOME: &str = "homeDoesNotExist";
 
-type Attributes = Map<String, Value>;
+type Attributes = Map;
 
 #[derive(Deserialize)]
 pub(super) struct Present {
@@ -115,7 +115,7 @@ impl State for Present {
         let mut changes = self.describe(work)?;
         changes.retain(|key, value| before.get(key) != Some(value));
         if let Some(home) = plan.summary.get(NO_HOME).filter(|_| ended.is_ok()) {
-            changes.insert("home".into(), home.clone());
+            changes.insert("home", home.clone());
         }
         Ok(report(ended, format!("Updated user {name}"), changes))
     }
@@ -150,7 +150,7 @@ impl Present {
             ("inact", self.inactdays),
             ("expire", self.expire.filter(|day| *day != 0)),
         ];
-        ages.into_iter().filter_map(|(age, days)| Some((age.into(), days?.into()))).collect()
+        ages.into_iter().filter_map(|(age, days)| Some((age, days?.into()))).collect()
     }
 
     fn needs_shadow(&self) -> bool {
@@ -167,7 +167,7 @@ impl Present {
         let mut all = users::info(&self.name)?;
         if self.needs_shadow() {
             let shadow = passwords::read(work, &self.name)?;
-            all.insert("passwd".into(), shadow.hash.expose().into());
+            all.insert("passwd", shadow.hash.expose().into());
             all.extend(shadow.ages);
         }
         Ok(all)
@@ -183,7 +183,7 @@ impl Present {
         let mut changes = users::info(&self.name)?;
         let ended = self.plan(work, &user, true).and_then(|plan| {
             self.carry_out(work, &user, &plan)?;
-            changes.extend(plan.hash.map(|_| ("password".into(), REDACTED.into())));
+            changes.extend(plan.hash.map(|_| ("password", REDACTED.into())));
             changes.extend(self.ages());
             Ok(())
         });
@@ -193,7 +193,7 @@ impl Present {
     fn plan(&self, work: &Work, user: &User, is_new: bool) -> Result<Plan> {
         let (had, mut summary) = (self.describe(work)?, Attributes::new());
         let mut differs = |key: &str, wanted: Value| {
-            had.get(key) != Some(&wanted) && summary.insert(key.into(), wanted).is_none()
+            had.get(key) != Some(&wanted) && summary.insert(key, wanted).is_none()
         };
         let mut profile = self.profile();
         if self.usergroup == Some(true) && self.gid.is_none() && groups::find(&self.name)?.is_some()
@@ -211,14 +211,14 @@ impl Present {
             differs(&age, days);
         }
         profile.groups = self.other_groups(user)?;
-        summary.extend(profile.groups.as_ref().map(|all| ("groups".into(), json!(all))));
+        summary.extend(profile.groups.as_ref().map(|all| ("groups", json!(all))));
         let home = profile.home.as_deref().map_or(&*user.dir, Path::new);
         if self.createhome != Some(false) && !home.exists() {
-            summary.insert(NO_HOME.into(), home.to_string_lossy().into());
+            summary.insert(NO_HOME, home.to_string_lossy().into());
         }
         let old = had.get("passwd").and_then(Value::as_str).unwrap_or_default();
         let hash = Some(self.hash(work, old, is_new)?).filter(|new| new.expose() != old);
-        summary.extend(hash.as_ref().map(|_| ("passwd".into(), REDACTED.into())));
+        summary.extend(hash.as_ref().map(|_| ("passwd", REDACTED.into())));
         Ok(Plan { profile, hash, summary })
     }
 
