@@ -9,7 +9,7 @@ use nix::unistd::{Gid, Group, Uid, User};
 use rustix::fs::{self, AtFlags, OFlags};
 use serde::Deserialize;
 
-use super::{Doing, Kind, Place, Status};
+use super::{Doing, Kind, Place, Status, effects};
 
 /// Written in octal, with or without a leading zero.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -161,22 +161,32 @@ impl Access {
         if self.changes(&status).is_empty() {
             return Ok(());
         }
-        ensure!(
-            status.kind == Kind::Directory || !status.has_other_names || !anyone_may_link(),
-            "{place} is left alone: it has other names, and fs.protected_hardlinks is off"
-        );
+        place.ensure_no_foreign_hard_link(&status)?;
         let (uid, gid) = self.ids()?;
         let uid = uid.filter(|uid| *uid != status.uid).map(fs::Uid::from_raw);
         let gid = gid.filter(|gid| *gid != status.gid).map(fs::Gid::from_raw);
         if uid.is_some() || gid.is_some() {
             fs::chownat(&place.folder, &place.name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)
                 .doing("change the owner of", place)?;
+            effects::record(place.path(), "given a new owner");
         }
         // It comes second, since a change of owner clears the set-id bits.
-        match self.mode.filter(|_| status.kind != Kind::Symlink) {
-            Some(mode) => set_mode(place, status.kind, mode).doing("change the mode of", place),
-            None => Ok(()),
+        if let Some(mode) = self.mode.filter(|_| status.kind != Kind::Symlink) {
+            set_mode(place, status.kind, mode).doing("change the mode of", place)?;
+            effects::record(place.path(), "given a new owner or mode");
         }
+        Ok(())
+    }
+}
+
+impl Place {
+    /// For a change in place, which reaches all of a file's names.
+    pub(super) fn ensure_no_foreign_hard_link(&self, status: &Status) -> Result<()> {
+        ensure!(
+            status.kind == Kind::Directory || !status.has_other_names || !anyone_may_link(),
+            "{self} is left alone: it has other names, and fs.protected_hardlinks is off"
+        );
+        Ok(())
     }
 }
 

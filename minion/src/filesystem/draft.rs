@@ -3,6 +3,7 @@
 //! A draft's name begins with a dot and ends with a tilde, so that sudo, cron, apt, logrotate and
 //! globs such as `*.conf` pass over it.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, fchown};
@@ -14,16 +15,19 @@ use rustix::fs::{self, AtFlags, OFlags, XattrFlags};
 use rustix::io::Errno;
 
 use super::content::pour;
-use super::{Access, Doing, Kind, Mode, Place, Status};
+use super::{Access, Doing, Kind, Mode, Place, Status, effects};
 
 /// A writer takes the first of a folder's numbered names that no living writer has locked, and so
 /// clears away what a crash left.
 const NAMES: usize = 256;
 
+/// So many names past its own are cleared too, for a crash while several jobs wrote.
+const LOOK_AHEAD: usize = 16;
+
 const ACL: &[u8] = b"system.posix_acl_access";
 
-/// Attributes that vouch for the old content.
-const SEALS: [&[u8]; 2] = [b"security.ima", b"security.evm"];
+/// Attributes that vouch for the old content, or give it privileges.
+const NOT_KEPT: [&[u8]; 3] = [b"security.ima", b"security.evm", b"security.capability"];
 
 /// The most that Linux allows for one attribute, and for the list of their names.
 const ATTRIBUTE_BYTES: usize = 64 * 1024;
@@ -43,20 +47,22 @@ impl<'a> Draft<'a> {
     }
 
     fn claim(place: &'a Place) -> Result<Self> {
+        let name = |number| place.sibling(format!(".brine-{number}~"));
         for number in 0..NAMES {
-            let at = place.sibling(format!(".brine-{number}~"));
-            if let Ok(Some(Kind::RegularFile)) = at.kind()
-                && let Ok(left) = at.open()
-                && holds(&at, &left)
-            {
-                // It may be another user's, in a folder such as /tmp.
-                let _ = at.remove();
-            }
+            let at = name(number);
+            clear_if_abandoned(&at);
             let file = match at.handle(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL) {
                 Err(Errno::EXIST) => continue,
                 file => File::from(file?),
             };
             if holds(&at, &file) {
+                let (mut next, mut last_used) = (number + 1, number);
+                while next <= last_used + LOOK_AHEAD && next < NAMES {
+                    if clear_if_abandoned(&name(next)) {
+                        last_used = next;
+                    }
+                    next += 1;
+                }
                 return Ok(Self { file, at, place });
             }
         }
@@ -114,6 +120,23 @@ impl Drop for Draft<'_> {
     }
 }
 
+pub(super) fn is_draft(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(b".brine-") && name.as_bytes().ends_with(b"~")
+}
+
+/// Says whether a draft had the name.
+fn clear_if_abandoned(at: &Place) -> bool {
+    let exists = matches!(at.kind(), Ok(Some(Kind::RegularFile)));
+    if exists
+        && let Ok(left) = at.open()
+        && holds(at, &left)
+    {
+        // It may be another user's, in a directory such as /tmp.
+        let _ = at.remove();
+    }
+    exists
+}
+
 /// Locks a draft, and says whether that gave it to the caller. A file system without locks has no
 /// other holder.
 fn holds(at: &Place, file: &File) -> bool {
@@ -134,7 +157,7 @@ fn copy_attributes(from: &File, to: &File, mode: Mode) -> Result<()> {
     // The draft may have inherited an ACL from its folder, which the old file does not have.
     let _ = fs::fremovexattr(to, ACL);
     let names = names[..length].split(|byte| *byte == 0);
-    for name in names.filter(|name| !name.is_empty() && !SEALS.contains(name)) {
+    for name in names.filter(|name| !name.is_empty() && !NOT_KEPT.contains(name)) {
         let length = fs::fgetxattr(from, name, &mut value[..])?;
         let value = &mut value[..length];
         if name == ACL {
@@ -188,12 +211,19 @@ impl Place {
                 {
                     // The file system cannot swap.
                     Err(Errno::INVAL | Errno::NOSYS | Errno::XDEV) => self.remove()?,
-                    swapped => return swapped.doing("replace", self),
+                    swapped => {
+                        swapped.doing("replace", self)?;
+                        effects::record(self.path(), "written");
+                        self.sync_directory();
+                        return Ok(());
+                    }
                 }
             }
             draft.rename(self)
         });
-        let removed = draft.remove();
-        outcome.and(removed)
+        if let Err(error) = draft.remove() {
+            effects::warn(format!("{draft} is left over: {error:#}."));
+        }
+        outcome
     }
 }

@@ -2,12 +2,16 @@
 //! root astray. The `file` states and the `file.*` functions are both built on it.
 
 mod access;
+mod append;
 mod content;
 mod copy;
 mod draft;
 pub(crate) mod edits;
+mod effects;
+mod lock;
 mod names;
 mod place;
+mod temporary;
 mod text;
 
 use std::path::Path;
@@ -17,8 +21,13 @@ use anyhow::{Context, Result};
 use brine_common::tree::Content;
 pub(crate) use content::{Algorithm, difference, is_same, pour, whole};
 pub(crate) use draft::Draft;
+pub(crate) use effects::Effects;
+pub(crate) use lock::PathLock;
 pub(crate) use names::{Absolute, Expanded, normalized};
 pub(crate) use place::{Kind, Link, Place, Status};
+pub(crate) use temporary::{
+    TEMPORARY_PREFIX, TemporaryDirectory, remove_abandoned, temporary_file,
+};
 pub(crate) use text::{Backup, TextFile};
 
 /// Puts `bytes` at `path` in one step. A file that is there keeps its owner, mode and extended

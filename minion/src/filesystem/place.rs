@@ -15,7 +15,7 @@ pub(crate) use rustix::fs::FileType as Kind;
 use rustix::fs::{self, AtFlags, OFlags, ResolveFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
-use super::{Access, Doing, Mode};
+use super::{Access, Doing, Mode, effects};
 
 /// How many links one path may lead through, as in Linux.
 const HOPS: usize = 40;
@@ -234,7 +234,12 @@ impl Place {
 
     pub(crate) fn make_folder(&self, access: &Access) -> Result<()> {
         let mode = fs::Mode::from_raw_mode(access.mode.map_or(0o777, |mode| mode.0));
-        fs::mkdirat(&self.folder, &self.name, mode).doing("make the folder", self)?;
+        match fs::mkdirat(&self.folder, &self.name, mode) {
+            // Another job has made it, on the way to a file of its own.
+            Err(Errno::EXIST) if self.kind()? == Some(Kind::Directory) => {}
+            made => made.doing("make the folder", self)?,
+        }
+        effects::record(&self.path, "created");
         access.impose(self)
     }
 
@@ -249,17 +254,35 @@ impl Place {
             }
             Some(_) => AtFlags::empty(),
         };
-        fs::unlinkat(&self.folder, &self.name, flags).doing("remove", self)
+        fs::unlinkat(&self.folder, &self.name, flags).doing("remove", self)?;
+        effects::record(&self.path, "removed");
+        Ok(())
     }
 
     pub(crate) fn rename(&self, to: &Self) -> Result<()> {
         let renamed = fs::renameat(&self.folder, &self.name, &to.folder, &to.name);
         ensure!(renamed != Err(Errno::BUSY), "{to} is a mount point, and cannot be replaced");
         renamed.with_context(|| format!("cannot rename {self} to {to}"))?;
-        match to.sibling(".").handle(OFlags::DIRECTORY) {
-            // One may be allowed to write in a folder and not to open it.
-            Err(Errno::ACCESS) => Ok(()),
-            folder => folder.and_then(fs::fsync).doing("sync the folder of", to),
+        effects::record(&self.path, "renamed");
+        effects::record(&to.path, "written");
+        to.sync_directory();
+        Ok(())
+    }
+
+    /// Makes its name durable.
+    pub(super) fn sync_directory(&self) {
+        match self.sibling(".").handle(OFlags::DIRECTORY) {
+            // One may be allowed to write in a directory and not to open it.
+            Err(Errno::ACCESS) => {}
+            directory => self.warn_if_unsynced(directory.and_then(fs::fsync)),
+        }
+    }
+
+    pub(super) fn warn_if_unsynced(&self, synced: Result<(), impl fmt::Display>) {
+        if let Err(error) = synced {
+            effects::warn(format!(
+                "The change to {self} could not be synced to disk, and a crash may undo it: {error}."
+            ));
         }
     }
 

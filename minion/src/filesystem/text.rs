@@ -7,11 +7,14 @@ use brine_common::tree::Content;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use super::{Access, Doing, Draft, Kind, Link, Place, difference, is_same, whole};
+use super::edits::appended;
+use super::{Access, Doing, Draft, Kind, Link, PathLock, Place, difference, is_same, whole};
+use crate::functions::Work;
 
 /// While a file is text, a byte that is not UTF-8 is this private-use character plus its value.
 const ESCAPES: u32 = 0x10_ff00;
 
+/// No other job changes the path for as long as this lives.
 pub(crate) struct TextFile {
     path: PathBuf,
     /// `None` if it is yet to be made.
@@ -20,11 +23,13 @@ pub(crate) struct TextFile {
     text: String,
     /// All its lines end in CRLF, which `text` has as LF.
     is_crlf: bool,
+    _lock: PathLock,
 }
 
 impl TextFile {
     /// One that does not exist is empty.
-    pub(crate) fn open_or_new(path: &Path) -> Result<Self> {
+    pub(crate) fn open_or_new(work: &Work, path: &Path) -> Result<Self> {
+        let _lock = PathLock::acquire(work, path, Link::Followed)?;
         let (place, bytes) = match Place::existing(path, Link::Followed)? {
             Some((place, status)) => {
                 ensure!(status.kind == Kind::RegularFile, "{place} is not a regular file");
@@ -38,11 +43,12 @@ impl TextFile {
         let ends = text.matches('\n').count();
         let is_crlf = ends > 0 && text.matches("\r\n").count() == ends && !text.contains("\r\r");
         let text = if is_crlf { text.replace("\r\n", "\n") } else { text };
-        Ok(Self { path: path.into(), place, old: Content::Bytes(bytes.into()), text, is_crlf })
+        let old = Content::Bytes(bytes.into());
+        Ok(Self { path: path.into(), place, old, text, is_crlf, _lock })
     }
 
-    pub(crate) fn open(path: &Path) -> Result<Self> {
-        let file = Self::open_or_new(path)?;
+    pub(crate) fn open(work: &Work, path: &Path) -> Result<Self> {
+        let file = Self::open_or_new(work, path)?;
         ensure!(file.exists(), "{} does not exist", path.display());
         Ok(file)
     }
@@ -70,11 +76,7 @@ impl TextFile {
         backup: &Backup,
         dry_run: bool,
     ) -> Result<Option<String>> {
-        let new = match self.is_crlf {
-            true => encode(&text.replace("\r\n", "\n").replace('\n', "\r\n")),
-            false => encode(text),
-        };
-        let new = Content::Bytes(new.into());
+        let new = Content::Bytes(self.bytes(text).into());
         if is_same(&self.old, &new)? {
             return Ok(None);
         }
@@ -92,6 +94,27 @@ impl TextFile {
             draft.install(&Access::default())?;
         }
         difference(&self.old, &new).map(Some)
+    }
+
+    /// Adds lines at the end. Unlike [`save`](Self::save) it does not replace a file that exists.
+    pub(crate) fn append(
+        &self,
+        lines: &[impl AsRef<str>],
+        dry_run: bool,
+    ) -> Result<Option<String>> {
+        let text = appended(&self.text, lines);
+        let diff = self.save(&text, &Backup::NONE, dry_run || self.exists())?;
+        if let Some(place) = self.place.as_ref().filter(|_| diff.is_some() && !dry_run) {
+            place.append(&self.bytes(&text[self.text.len()..]))?;
+        }
+        Ok(diff)
+    }
+
+    fn bytes(&self, text: &str) -> Vec<u8> {
+        match self.is_crlf {
+            true => encode(&text.replace("\r\n", "\n").replace('\n', "\r\n")),
+            false => encode(text),
+        }
     }
 }
 

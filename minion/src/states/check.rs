@@ -149,7 +149,7 @@ impl Check<'_> {
             chunk.arguments.remove(&argument);
         }
         let mut called = modules::called_functions(&chunk);
-        match Bound::new(&chunk) {
+        match self.bind(&chunk) {
             Ok(bound) => called.extend(bound.guards.functions().map(str::to_owned)),
             Err(error) if is_whole => self.lack(
                 format!("use of {name}: {error:#}").replacen(&format!(": {name}:"), ":", 1),
@@ -160,7 +160,9 @@ impl Check<'_> {
         for function in called.into_iter().filter(|name| functions::find(name).is_err()) {
             self.lack(format!("function {function}"), outline.place(keys));
         }
-        if chunk.arguments.get("template").is_some_and(|engine| engine == "jinja") {
+        let by_default = ["file.append", "file.prepend", "file.blockreplace"].contains(&&*name);
+        let engine = chunk.arguments.get("template").filter(|engine| !engine.is_null());
+        if engine.map_or(by_default, |engine| engine == "jinja") {
             let files = self.renderer.tree().list().unwrap_or_default();
             for Url { path, .. } in
                 run::sources(&chunk).iter().filter(|url| url.environment == self.environment)
@@ -171,6 +173,16 @@ impl Check<'_> {
                 self.templates.extend(files.iter().filter(is_within).cloned());
             }
         }
+    }
+
+    /// An error is what a run would refuse the state for.
+    fn bind(&self, chunk: &Chunk) -> Result<Bound> {
+        let bound = Bound::new(chunk)?;
+        let served = |url: &str| {
+            let url = Url::parse(url, Some(chunk.environment.clone())).ok()?;
+            self.library.renderer(&url.environment).ok()?.tree().content(&url.path).ok()?
+        };
+        modules::ensure_other_sources(chunk, served).map(|()| bound)
     }
 
     /// Reads the tokens of every template that was met, and of those that they import.
@@ -210,7 +222,7 @@ impl Check<'_> {
         match High::gather(self.library, &selected).and_then(Plan::of).map_err(|it| it.downcast()) {
             Ok(plan) => {
                 for chunk in &plan.chunks {
-                    self.note(Bound::new(chunk).with_context(|| chunk.place()));
+                    self.note(self.bind(chunk).with_context(|| chunk.place()));
                 }
             }
             Err(Ok(Faults(faults))) => self.findings.unchecked.extend(faults),

@@ -1,5 +1,6 @@
 //! What a state function can reach while it runs.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,6 +10,7 @@ use brine_wire::value::Map;
 use super::compile::Chunk;
 use super::library::Library;
 use super::run::Marks;
+use crate::filesystem::{Link, PathLock};
 use crate::functions::{Url, Work};
 
 #[derive(Clone, Copy)]
@@ -75,6 +77,11 @@ impl Context<'_> {
         let mut scope = self.library.scope(environment, sls, file)?;
         variables.iter().for_each(|(name, value)| scope.set(name, value));
         Ok(self.library.renderer(environment)?.templates().render_text(label, text, &scope)?)
+    }
+
+    /// Waits until no other job changes a path, and keeps them from it.
+    pub(crate) fn lock(&self, path: &Path, link: Link) -> Result<PathLock> {
+        PathLock::acquire(self.work, path, link)
     }
 
     /// Notes that something is done which one run does once, and says whether it was not before.

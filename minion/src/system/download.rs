@@ -1,17 +1,23 @@
-//! Brings a package or a key into a file.
+//! Brings the source of a file, a package or a key from where a URL says.
 
 use std::fs::File;
-use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::python;
 use brine_common::tree::Content;
+use brine_common::{python, stored};
 use brine_wire::Call;
 use brine_wire::value::Value;
 
-use super::without_credentials;
+use crate::filesystem::pour;
 use crate::functions::{Tool, Work};
+
+/// No `.curlrc`, no other protocol, and an end to a transfer that has stalled.
+const CURL: &str = "--disable --silent --show-error --fail --globoff --proto =http,https \
+    --connect-timeout 60 --speed-limit 1 --speed-time 120 --config -";
+
+const MOST_REDIRECTS: usize = 30;
 
 pub(crate) fn is_on_the_web(url: &str) -> bool {
     ["https://", "http://"].iter().any(|scheme| url.starts_with(scheme))
@@ -19,43 +25,123 @@ pub(crate) fn is_on_the_web(url: &str) -> bool {
 
 /// `url` is `salt://`, `http://`, `https://`, `file://` or an absolute path.
 pub(crate) fn download(work: &Work, url: &str, file: &Path) -> Result<()> {
-    let fetched = match url.strip_prefix("file://").unwrap_or(url) {
-        path if path.starts_with('/') => copy(path, file),
-        _ if is_on_the_web(url) => curl(work, url, file),
+    let open = |path: &str| Ok(Content::File(File::open(path)?));
+    let content = match url.strip_prefix("file://").unwrap_or(url) {
+        path if path.starts_with('/') => open(path),
+        _ if is_on_the_web(url) => fetch(work, url, true),
         _ if url.starts_with("salt://") => {
             let args = vec![Value::from(url).into()];
             let call = Call { function: "cp.cache_file".into(), args, ..Call::default() };
-            work.call(&call).and_then(|cached| copy(&python::text(&cached.value), file))
+            work.call(&call).and_then(|cached| open(&python::text(&cached.value)))
         }
-        _ => bail!("{:?} is no salt, http or https URL, nor a path", without_credentials(url)),
+        _ => bail!("{:?} is no salt, http or https URL, nor a path", shown(url)),
     };
-    fetched.with_context(|| format!("cannot get {}", without_credentials(url)))
+    content.and_then(|it| save(&it, file)).with_context(|| format!("cannot get {}", shown(url)))
 }
 
 pub(crate) fn save(content: &Content, file: &Path) -> Result<()> {
-    let (mut file, mut length) = (File::create(file)?, 0);
-    loop {
-        let piece = content.piece(length)?;
-        if piece.is_empty() {
-            return Ok(());
+    pour(content, &mut File::create(file)?)
+}
+
+/// Downloads into a file that has no name, so that a crash leaves nothing of it.
+///
+/// Redirects are followed here, since curl cannot be told to allow http only until it meets https.
+pub(crate) fn fetch(work: &Work, url: &str, verify_ssl: bool) -> Result<Content> {
+    let data = &work.host.config.paths.data;
+    stored::private_dir(data)?;
+    let (file, mut url) = (tempfile::tempfile_in(data)?, url.to_owned());
+    for _ in 0..=MOST_REDIRECTS {
+        file.set_len(0)?;
+        match request(work, &url, verify_ssl, &file)? {
+            Some(location) => url = redirected(&url, &location)?,
+            None => return Ok(Content::File(file)),
         }
-        file.write_all(&piece)?;
-        length += piece.len() as u64;
+    }
+    bail!("it redirects more than {MOST_REDIRECTS} times")
+}
+
+/// Answers with the target of a redirect, or `None` once `file` has the content. The URL may hold a
+/// password, and is kept off the command line.
+fn request(work: &Work, url: &str, verify_ssl: bool, file: &File) -> Result<Option<String>> {
+    ensure!(!url.contains(char::is_control), "the URL has a control character");
+    // curl would quote a part of the password as the port or the host.
+    ensure!(
+        Url::split(url).is_some_and(|url| url.has_valid_port()),
+        "the URL has no valid port; in a password, write `/`, `?` and `#` as %2F, %3F and %23"
+    );
+    let quoted = url.replace('\\', r"\\").replace('"', "\\\"").replace(' ', "%20");
+    let curl = Tool::new("curl")
+        .args(CURL.split_whitespace())
+        .args((!verify_ssl).then_some("--insecure"))
+        .args(["--write-out", "%{http_code} %{redirect_url}"])
+        .args(["--output", &format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())])
+        .stdin(format!("url = \"{quoted}\"\n"));
+    let ran = work.run(curl)?;
+    ensure!(ran.succeeded(), "curl failed with status {}: {}", ran.verdict, ran.stderr);
+    match ran.stdout.split_once(' ').unwrap_or((&ran.stdout, "")) {
+        (status, _) if status.starts_with('2') => Ok(None),
+        (status, "") => bail!("the server answered with the status {status}"),
+        (_, location) => Ok(Some(location.into())),
     }
 }
 
-fn copy(path: &str, file: &Path) -> Result<()> {
-    save(&Content::File(File::open(path)?), file)
+/// The URL to ask next. A user and password go along only to the same scheme, host and port.
+fn redirected(from: &str, location: &str) -> Result<String> {
+    let (from, to) =
+        Url::split(from).zip(Url::split(location)).context("it redirects to no URL")?;
+    let is = |url: &Url<'_>, scheme: &str| url.scheme.eq_ignore_ascii_case(scheme);
+    ensure!(
+        is(&to, "https") || is(&to, "http") && is(&from, "http"),
+        "it redirects from {} to {}, which is not followed",
+        from.scheme,
+        to.scheme
+    );
+    let is_same_site = is(&to, from.scheme) && to.host.eq_ignore_ascii_case(from.host);
+    Ok(match from.credentials.filter(|_| is_same_site && to.credentials.is_none()) {
+        Some(credentials) => format!("{}://{credentials}@{}{}", to.scheme, to.host, to.rest),
+        None => location.into(),
+    })
 }
 
-/// The URL may hold a password, so it goes by standard input.
-fn curl(work: &Work, url: &str, file: &Path) -> Result<()> {
-    let is_odd = |it: char| it.is_whitespace() || it.is_control() || "\"\\".contains(it);
-    ensure!(!url.contains(is_odd), "a URL cannot hold a space, a quote or a backslash");
-    let redirects = if url.starts_with("https") { "=https" } else { "=http,https" };
-    let curl = Tool::new("curl")
-        .args(["--disable", "--silent", "--show-error", "--fail", "--globoff", "--location"])
-        .args(["--connect-timeout", "60", "--speed-time", "120", "--proto-redir", redirects])
-        .args(["--config", "-", "--output", &file.to_string_lossy()]);
-    work.output(curl.stdin(format!("url = \"{url}\"\n"))).map(drop)
+/// An address without its user, password, query and fragment, any of which may be a secret.
+pub(crate) fn shown(address: &str) -> String {
+    let Some(url) = Url::split(address) else {
+        let is_path = address.starts_with('/') || !address.contains(['@', '?']);
+        return if is_path { address.into() } else { "...".into() };
+    };
+    if ["salt", "file"].contains(&url.scheme) {
+        return address.into();
+    }
+    let path = url.rest.split(['?', '#', ';']).next().unwrap_or_default();
+    // With a `/` in the password, what looks like the host and the path is a part of that.
+    let may_be_password = url.credentials.is_some() || url.host.contains(':');
+    match url.has_valid_port() && !(may_be_password && path.contains('@')) {
+        true => format!("{}://{}{path}", url.scheme, url.host),
+        false => format!("{}://...", url.scheme),
+    }
+}
+
+struct Url<'a> {
+    scheme: &'a str,
+    credentials: Option<&'a str>,
+    /// With its port.
+    host: &'a str,
+    /// The path, the query and the fragment.
+    rest: &'a str,
+}
+
+impl<'a> Url<'a> {
+    fn split(text: &'a str) -> Option<Self> {
+        let (scheme, tail) = text.split_once("://")?;
+        let (authority, rest) = tail.split_at(tail.find(['/', '?', '#']).unwrap_or(tail.len()));
+        let (credentials, host) =
+            authority.rsplit_once('@').map_or((None, authority), |(it, host)| (Some(it), host));
+        let is_scheme = scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+        is_scheme.then_some(Self { scheme, credentials, host, rest })
+    }
+
+    fn has_valid_port(&self) -> bool {
+        let after_address = self.host.rsplit(']').next().unwrap_or_default();
+        after_address.split_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok())
+    }
 }

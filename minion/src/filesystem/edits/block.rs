@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use brine_common::python_regex::Regex;
 
 use super::appended;
+use super::markers::{Markers, Span, is_word};
 
 /// The lines between two markers.
 pub(crate) struct Block<'a> {
@@ -48,33 +49,38 @@ impl Otherwise {
 
 impl Block<'_> {
     pub(crate) fn applied(&self, text: &str) -> Result<String> {
-        let start = self.marker_start.unwrap_or("#-- start managed zone --");
-        let end = self.marker_end.unwrap_or("#-- end managed zone --");
-        ensure!(!start.is_empty() && !end.is_empty(), "a marker cannot be empty");
-        let mut content = self.content.replace("\r\n", "\n");
+        let (markers, content) = self.checked()?;
+        if let Some(new) = replaced(text, markers, &content)? {
+            return Ok(new);
+        }
+        let Markers { start, end } = markers;
+        let at = self.offset(text)?.with_context(|| match text.contains(start) {
+            true => format!("the marker {start:?} is there only as a part of another block's"),
+            false => format!("no line has the marker {start:?}"),
+        })?;
+        Ok(appended(&text[..at], &[format!("{start}\n{content}{end}")]) + &text[at..])
+    }
+
+    /// Refuses what can work on no file.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.checked().map(drop)
+    }
+
+    /// The markers, and the text between them.
+    fn checked(&self) -> Result<(Markers<'_>, String)> {
+        let markers = Markers::new(self.marker_start, self.marker_end)?;
+        let mut content = without_markers(&self.content.replace("\r\n", "\n"), markers);
         if self.append_newline.unwrap_or(!content.ends_with('\n')) {
             content.push('\n');
         }
-
-        let (mut new, mut is_inside, mut was_found) = (String::new(), false, false);
-        for line in text.split_inclusive('\n') {
-            if line.contains(start) {
-                is_inside = true;
-                new += line;
-            } else if !is_inside {
-                new += line;
-            } else if let Some(at) = line.find(end) {
-                (is_inside, was_found) = (false, true);
-                new.extend([&content, line[at..].trim_end_matches('\n'), "\n"]);
-            }
-        }
-        ensure!(!is_inside, "the block has no end: no line with {end:?} follows {start:?}");
-        if was_found {
-            return Ok(new);
-        }
-        let at = self.offset(text)?.with_context(|| format!("no line has the marker {start:?}"))?;
-        let block = format!("{start}\n{content}{}", end.trim_end_matches(['\r', '\n']));
-        Ok(appended(&text[..at], &[block]) + &text[at..])
+        let block = format!("{}\n{content}{}\n", markers.start, markers.end);
+        let whole = Vec::from_iter(block.split_inclusive('\n'));
+        ensure!(
+            matches!(markers.blocks(&whole).as_deref(), Ok([only]) if only.end + 1 == whole.len()),
+            "the content holds one of the markers, so the next run would not find the block's end; \
+             choose other markers"
+        );
+        Ok((markers, content))
     }
 
     fn offset(&self, text: &str) -> Result<Option<usize>> {
@@ -94,4 +100,27 @@ impl Block<'_> {
         }
         Ok(None)
     }
+}
+
+/// `None` if the text has no such block.
+fn replaced(text: &str, markers: Markers<'_>, content: &str) -> Result<Option<String>> {
+    let lines = Vec::from_iter(text.split_inclusive('\n'));
+    let (blocks, mut new, mut next) = (markers.blocks(&lines)?, String::new(), 0);
+    for &Span { start, end, end_column } in &blocks {
+        new.extend(lines[next..=start].iter().copied());
+        new.extend([content, lines[end][end_column..].trim_end_matches('\n'), "\n"]);
+        next = end + 1;
+    }
+    Ok((!blocks.is_empty()).then(|| new + &lines[next..].concat()))
+}
+
+/// Content that comes with the markers around it would otherwise get a second pair.
+fn without_markers(content: &str, markers: Markers<'_>) -> String {
+    let mut lines = Vec::from_iter(content.split_inclusive('\n'));
+    for Span { start, end, end_column } in markers.blocks(&lines).unwrap_or_default() {
+        let before_end = &lines[end][..end_column];
+        (lines[start], lines[end]) =
+            ("", if before_end.contains(is_word) { before_end } else { "" });
+    }
+    lines.concat()
 }

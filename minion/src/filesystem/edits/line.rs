@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::{Edit, shown};
 use crate::filesystem::{Absolute, Access, Backup, Link, Mode, Place, TextFile};
+use crate::functions::Work;
 
 #[derive(Deserialize)]
 pub(crate) struct Line {
@@ -58,6 +59,15 @@ impl Edit for Line {
 
     fn check(&self) -> Result<()> {
         ensure!(self.content.is_some() || self.mode == Action::Delete, "`content` is missing");
+        for (argument, pattern) in [("before", &self.before), ("after", &self.after)] {
+            let is_used = self.location.is_none() || self.mode == Action::Ensure;
+            if is_used && matches!(self.mode, Action::Ensure | Action::Insert) {
+                anchor(&[], argument, pattern.as_deref())?;
+            }
+        }
+        if matches!(self.mode, Action::Replace | Action::Delete) {
+            matching(&[], self.pattern.as_deref()).context("argument `match`")?;
+        }
         let has_anchor = self.before.is_some() || self.after.is_some();
         match self.mode {
             Action::Ensure if !has_anchor => bail!("`mode: ensure` needs `before` or `after`"),
@@ -68,8 +78,8 @@ impl Edit for Line {
         }
     }
 
-    fn edit(&self, dry_run: bool) -> Result<Option<Value>> {
-        let file = TextFile::open_or_new(&self.name)?;
+    fn edit(&self, work: &Work, dry_run: bool) -> Result<Option<Value>> {
+        let file = TextFile::open_or_new(work, &self.name)?;
         if !file.exists() && !self.create {
             ensure!(self.quiet, "{} does not exist", self.name);
             return Ok(None);
@@ -118,6 +128,7 @@ impl Line {
                 lines.insert(0, self.content().trim_end().to_owned() + "\n");
             }
             (Action::Insert, Some(Location::End)) => {
+                lines.pop_if(|last| last.is_empty());
                 lines.push(lines.last().map_or(self.content().into(), |it| self.indented_like(it)));
             }
             _ => self.put_by_anchors(&mut lines)?,
@@ -127,7 +138,12 @@ impl Line {
             true => line,
             false => line.trim_end().to_owned() + "\n",
         };
-        Ok(lines.into_iter().map(ended).chain([last]).collect())
+        let mut new = String::from_iter(lines.into_iter().map(ended).chain([last]));
+        let lacked_final_newline = !text.is_empty() && !text.ends_with('\n');
+        if !lacked_final_newline && !new.is_empty() && !new.ends_with('\n') {
+            new.push('\n');
+        }
+        Ok(new)
     }
 
     fn put_by_anchors(&self, lines: &mut Vec<String>) -> Result<()> {

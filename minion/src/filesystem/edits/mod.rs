@@ -2,6 +2,7 @@
 
 mod block;
 mod line;
+mod markers;
 mod replace;
 
 use anyhow::Result;
@@ -11,6 +12,7 @@ pub(crate) use line::Line;
 pub(crate) use replace::{Flags, Replace};
 
 use super::Absolute;
+use crate::functions::Work;
 
 /// The arguments of an edit, of which the first is the file's `name`.
 pub(crate) trait Edit: serde::de::DeserializeOwned + 'static {
@@ -23,7 +25,7 @@ pub(crate) trait Edit: serde::de::DeserializeOwned + 'static {
     fn check(&self) -> Result<()>;
 
     /// `None` if the file is as it should be, and otherwise what to [show](shown) of the change.
-    fn edit(&self, dry_run: bool) -> Result<Option<Value>>;
+    fn edit(&self, work: &Work, dry_run: bool) -> Result<Option<Value>>;
 }
 
 /// A diff, or `true` in its place if `show_changes` is off.

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::{Edit, appended, prepended, shown};
 use crate::filesystem::{Absolute, Backup, TextFile};
+use crate::functions::Work;
 
 #[derive(Deserialize)]
 pub(crate) struct Replace {
@@ -50,11 +51,11 @@ impl Edit for Replace {
         self.flags.compile(&self.pattern).map(drop).context("argument `pattern`")
     }
 
-    fn edit(&self, dry_run: bool) -> Result<Option<Value>> {
+    fn edit(&self, work: &Work, dry_run: bool) -> Result<Option<Value>> {
         if self.ignore_if_missing && !self.name.try_exists()? {
             return Ok(None);
         }
-        let file = TextFile::open(&self.name)?.for_pattern(&self.pattern);
+        let file = TextFile::open(work, &self.name)?.for_pattern(&self.pattern);
         let diff = file.save(&self.applied(file.text())?, &self.backup, dry_run)?;
         Ok(diff.map(|diff| shown(diff, self.show_changes)))
     }

@@ -11,6 +11,8 @@ use brine_common::tree::{Content, TreePath};
 use brine_wire::files::{FileHash, PIECE_BYTES};
 use tempfile::NamedTempFile;
 
+use crate::filesystem::{TEMPORARY_PREFIX, remove_abandoned, temporary_file};
+
 /// The copies of one environment.
 pub(super) struct Cache {
     data: PathBuf,
@@ -24,7 +26,12 @@ pub(super) struct Draft {
 }
 
 impl Cache {
+    /// It removes the partial files of transfers whose process was killed.
     pub(super) fn new(data: &Path, environment: &str) -> Self {
+        // The second is how release 0.1.0 named them.
+        for prefix in [TEMPORARY_PREFIX, ".tmp"] {
+            remove_abandoned(&data.join("files"), prefix);
+        }
         let name = environment.replace('%', "%25").replace('/', "%2F");
         Self { data: data.into(), folder: data.join("files").join(name) }
     }
@@ -55,9 +62,7 @@ impl Cache {
     pub(super) fn draft(&self) -> Result<Draft> {
         let folder = self.data.join("files");
         stored::private_dir(&self.data).and_then(|()| stored::private_dir(&folder))?;
-        let file = NamedTempFile::new_in(&folder)
-            .with_context(|| format!("cannot write in {}", folder.display()))?;
-        Ok(Draft { file, hasher: blake3::Hasher::new() })
+        Ok(Draft { file: temporary_file(&folder, "")?, hasher: blake3::Hasher::new() })
     }
 
     /// What was a file may have become a folder, or the reverse.

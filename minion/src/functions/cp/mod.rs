@@ -14,7 +14,7 @@ use serde::Deserialize;
 pub(crate) use server::{FileServer, Url};
 
 use super::{Blocking, HostFunction, Return, Task, Work};
-use crate::filesystem::{Access, Link, Place};
+use crate::filesystem::{Access, Link, PathLock, Place};
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<Blocking<CacheFile>>(),
@@ -61,6 +61,7 @@ impl Task for GetFile {
         if dest.is_dir() || dest.as_os_str().as_encoded_bytes().ends_with(b"/") {
             dest.extend(cached.file_name());
         }
+        let _lock = PathLock::acquire(work, &dest, Link::Followed)?;
         install(&cached, &dest, makedirs)
             .with_context(|| format!("cannot write {}", dest.display()))?;
         Ok(Return::ok(dest.to_string_lossy()))

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use brine_common::tree::Content;
 use brine_wire::value::Value;
 
-use crate::filesystem::{Absolute, Access, Kind, Link, Mode, Place};
+use crate::filesystem::{Absolute, Access, Kind, Link, Mode, PathLock, Place};
 use crate::functions::HostFunction;
 
 pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
@@ -23,7 +23,8 @@ pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
     }
 
     /// Removes a file, a link or a whole folder, and answers whether there was one.
-    fn remove(path: Absolute) {
+    fn remove(path: Absolute) with work {
+        let _lock = PathLock::acquire(work, &path, Link::Itself)?;
         let found = Place::existing(&path, Link::Itself)?;
         found.map(|(place, _)| place.remove()).transpose()?.is_some()
     }
@@ -34,7 +35,8 @@ pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
         dst: Absolute,
         #[serde(default)] recurse: bool,
         #[serde(default)] remove_existing: bool,
-    ) {
+    ) with work {
+        let _lock = PathLock::acquire(work, &dst, Link::Followed)?;
         let (from, to) = (existing(&src, Link::Followed)?, Place::of(&dst, Link::Followed)?);
         let has_folder = [from.kind()?, to.kind()?].contains(&Some(Kind::Directory));
         ensure!(recurse || !has_folder, "to copy from or onto a folder, pass recurse=True");
@@ -46,7 +48,8 @@ pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
     }
 
     /// Gives a file or a folder another name on the same file system.
-    fn rename(src: Absolute, dst: Absolute) {
+    fn rename(src: Absolute, dst: Absolute) with work {
+        let _lock = PathLock::acquire_all(work, &[&src, &dst], Link::Itself)?;
         existing(&src, Link::Itself)?.rename(&Place::of(&dst, Link::Itself)?)?;
         true
     }
@@ -57,7 +60,8 @@ pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
         path: Absolute,
         #[serde(default)] force: bool,
         #[serde(default)] atomic: bool,
-    ) {
+    ) with work {
+        let _lock = PathLock::acquire(work, &path, Link::Itself)?;
         let place = Place::of(&path, Link::Itself)?;
         if !place.target().is_ok_and(|target| target == Path::new(&src)) {
             let kind = place.kind()?;
@@ -69,25 +73,29 @@ pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
     }
 
     /// Sets the user and the group of a path. One that is empty is left.
-    fn chown(path: Absolute, user: Option<String>, group: Option<String>) {
+    fn chown(path: Absolute, user: Option<String>, group: Option<String>) with work {
+        let _lock = PathLock::acquire(work, &path, Link::Followed)?;
         access(user, group, None)?.impose(&existing(&path, Link::Followed)?)?;
         Value::Null
     }
 
     /// Sets the group of a path.
-    fn chgrp(path: Absolute, group: String) {
+    fn chgrp(path: Absolute, group: String) with work {
+        let _lock = PathLock::acquire(work, &path, Link::Followed)?;
         access(None, Some(group), None)?.impose(&existing(&path, Link::Followed)?)?;
         Value::Null
     }
 
     /// Sets the mode of a path, and answers with it.
-    fn set_mode(path: Absolute, mode: Mode) {
+    fn set_mode(path: Absolute, mode: Mode) with work {
+        let _lock = PathLock::acquire(work, &path, Link::Followed)?;
         access(None, None, Some(mode))?.impose(&existing(&path, Link::Followed)?)?;
         mode.to_string()
     }
 
     /// Makes an empty file if there is none, and sets its times, by default to now.
-    fn touch(name: Absolute, atime: Option<i64>, mtime: Option<i64>) {
+    fn touch(name: Absolute, atime: Option<i64>, mtime: Option<i64>) with work {
+        let _lock = PathLock::acquire(work, &name, Link::Followed)?;
         let place = Place::of(&name, Link::Followed)?;
         if place.status()?.is_none() {
             place.write(&Content::Bytes([].into()), &Access::default())?;

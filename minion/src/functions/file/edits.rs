@@ -10,7 +10,7 @@ use brine_wire::value::Value;
 use serde::Deserialize;
 
 use crate::filesystem::edits::{self, Block, Edit, Line, Otherwise, Replace};
-use crate::filesystem::{Absolute, Backup, Mode, TextFile, write_whole};
+use crate::filesystem::{Absolute, Backup, Link, Mode, PathLock, TextFile, write_whole};
 use crate::functions::{Blocking, HostFunction, Return, Task, Work};
 
 pub(in crate::functions) const SHARED_WITH_STATES: &[HostFunction] = &[
@@ -20,22 +20,23 @@ pub(in crate::functions) const SHARED_WITH_STATES: &[HostFunction] = &[
 
 pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
     /// Makes its further arguments the lines of a file.
-    fn write(path: Absolute, args: Rest, kwargs: Keywords) {
+    fn write(path: Absolute, args: Rest, kwargs: Keywords) with work {
         let lines = lines(args, kwargs)?;
+        let _lock = PathLock::acquire(work, &path, Link::Followed)?;
         write_whole(&path, edits::prepended("", &lines).as_bytes(), Mode::of_new_file().0)?;
         format!("Wrote {} lines to \"{path}\"", lines.len())
     }
 
     /// Adds its further arguments as lines at the end of a file.
-    fn append(path: Absolute, args: Rest, kwargs: Keywords) {
-        let (file, lines) = (TextFile::open(&path)?, lines(args, kwargs)?);
-        file.save(&edits::appended(file.text(), &lines), &Backup::NONE, false)?;
+    fn append(path: Absolute, args: Rest, kwargs: Keywords) with work {
+        let lines = lines(args, kwargs)?;
+        TextFile::open(work, &path)?.append(&lines, false)?;
         format!("Wrote {} lines to \"{path}\"", lines.len())
     }
 
     /// Adds its further arguments as lines at the start of a file.
-    fn prepend(path: Absolute, args: Rest, kwargs: Keywords) {
-        let (file, lines) = (TextFile::open_or_new(&path)?, lines(args, kwargs)?);
+    fn prepend(path: Absolute, args: Rest, kwargs: Keywords) with work {
+        let (file, lines) = (TextFile::open_or_new(work, &path)?, lines(args, kwargs)?);
         file.save(&edits::prepended(file.text(), &lines), &Backup::NONE, false)?;
         format!("Prepended {} lines to \"{path}\"", lines.len())
     }
@@ -54,7 +55,7 @@ pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
         #[serde(default)] append_newline: bool,
         insert_before_match: Option<String>,
         insert_after_match: Option<String>,
-    ) {
+    ) with work {
         let (before, after) = (insert_before_match.as_deref(), insert_after_match.as_deref());
         let block = Block {
             marker_start: marker_start.as_deref(),
@@ -63,7 +64,7 @@ pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
             append_newline: Some(append_newline),
             otherwise: Otherwise::new(append_if_not_found, prepend_if_not_found, before, after)?,
         };
-        let file = TextFile::open(&path)?;
+        let file = TextFile::open(work, &path)?;
         let diff = file.save(&block.applied(file.text())?, &backup, dry_run)?;
         answer(diff.map(|diff| edits::shown(diff, show_changes)))
     }
@@ -86,12 +87,12 @@ impl<E: Edit> Task for Editing<E> {
     const NAME: &'static str = E::NAME;
     const HELP: &'static str = E::HELP;
 
-    fn run(self, _: &Work) -> Result<Return> {
+    fn run(self, work: &Work) -> Result<Return> {
         let args = [Value::from(self.path).into()].into_iter().chain(self.args.0).collect();
         let edit: E =
             arguments::bind(&Call { function: E::NAME.into(), args, kwargs: self.kwargs.0 })?;
         edit.check()?;
-        Ok(Return::ok(answer(edit.edit(self.dry_run)?)))
+        Ok(Return::ok(answer(edit.edit(work, self.dry_run)?)))
     }
 }
 

@@ -1,11 +1,12 @@
 //! `file.*`: this host's files.
 
 /// A table of functions of the `file` family. Each is written as its help, its arguments in Salt's
-/// order, and code that gives its answer.
+/// order, and code that gives its answer. `with work` gives that code the job's `Work`.
 macro_rules! functions {
     ($(
         $(#[doc = $help:literal])+
-        fn $name:ident($($(#[$rule:meta])* $argument:ident: $kind:ty),* $(,)?) $body:block
+        fn $name:ident($($(#[$rule:meta])* $argument:ident: $kind:ty),* $(,)?)
+        $(with $work:ident)? $body:block
     )*) => {
         &[$({
             #[derive(serde::Deserialize)]
@@ -17,8 +18,9 @@ macro_rules! functions {
                 const NAME: &str = concat!("file.", stringify!($name));
                 const HELP: &str = concat!($($help),+).trim_ascii_start();
 
-                fn run(self, _: &crate::functions::Work) -> anyhow::Result<crate::functions::Return> {
+                fn run(self, _work: &crate::functions::Work) -> anyhow::Result<crate::functions::Return> {
                     let Self { $($argument),* } = self;
+                    $(let $work = _work;)?
                     Ok(crate::functions::Return::ok($body))
                 }
             }

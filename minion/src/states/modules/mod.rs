@@ -17,6 +17,7 @@ mod user;
 
 use anyhow::{Result, anyhow};
 use brine_common::spelling;
+pub(super) use file::ensure_other_sources;
 pub(super) use module::called_functions;
 
 use super::StateFunction;

@@ -2,10 +2,9 @@
 
 mod schedule;
 
-use std::sync::Mutex;
+use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use brine_common::locked::Locked;
 use brine_wire::value::{Map, Value, json};
 use nix::unistd::Uid;
 use schedule::FIELDS;
@@ -13,6 +12,7 @@ pub(crate) use schedule::{Schedule, Special, Time};
 
 use super::accounts::{AccountName, users};
 use super::checked_text;
+use crate::filesystem::{Link, PathLock};
 use crate::functions::{Tool, Work};
 
 const MARKER: &str = "# Lines below here are managed by Salt, do not edit";
@@ -132,8 +132,8 @@ impl Crontab {
         user: &AccountName,
         edit: impl FnOnce(&mut Self) -> Edit,
     ) -> Result<Edit> {
-        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        let _turn = ONE_AT_A_TIME.locked();
+        // The path only names the lock. Where the crontab lies is up to the `crontab` program.
+        let _lock = PathLock::acquire(work, &Path::new("/crontab").join(&**user), Link::Itself)?;
         let mut tab = Self::read(work, user)?;
         let is_text = !tab.text().contains(char::REPLACEMENT_CHARACTER);
         let edit = edit(&mut tab);

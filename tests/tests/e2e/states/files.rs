@@ -1,5 +1,12 @@
 //! The `file` states and functions, on a minion without a master.
 
+mod blocks;
+mod concurrency;
+mod directories;
+mod downloads;
+mod faults;
+mod privileges;
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::process::Command;
@@ -122,6 +129,13 @@ const CHANGES: &[(&str, &str, &str)] = &[
     ("blockreplace: [marker_start: S, marker_end: E, content: n, insert_after_match: a]", r"printf 'a\nb\n' >f", r"is 'a\nS\nn\nE\nb\n'"),
     ("keyvalue: [key_values: {a: 1, b: 2}, uncomment: '#', append_if_not_found: True]", r"printf '#a=0\na=3\nc=4' >f", r"is 'a=1\nc=4\nb=2\n'"),
     ("comment: [regex: ^a]", r"printf 'a\nba\n' >f", r"is '#a\nba\n'"),
+    ("comment: [regex: a]", r"printf '  a\nba\n' >f", r"is '#  a\nba\n'"),
+    ("uncomment: [regex: a]", r"printf '#a\n  #a\n' >f", r"is 'a\n  a\n'"),
+    ("uncomment: [regex: ^a]", r"printf '#a\n  #a\n' >f", r"is 'a\n  #a\n'"),
+    ("uncomment: [regex: ^a]", r"printf 'b\n\t#a\n' >f", r"is 'b\n\ta\n'"),
+    ("append: [text: b]", r"printf 'a\r\n' >f", r"is 'a\r\nb\r\n'"),
+    ("symlink: [target: g, force: True]", "mkdir -p f/d", "test $(ls -A) = f -a -L f"),
+    ("managed: [source: '@/g', template: jinja, follow_symlinks: False]", "echo '{{ 1 }}' >g; ln -s g f", r"is '1\n'; grep -q { g"),
     ("uncomment: [regex: a, char: ;]", r"printf ';a\n;b\n' >f", r"is 'a\n;b\n'"),
 ];
 
@@ -170,18 +184,30 @@ fn touch_changes_every_time_and_exists_and_missing_only_look() {
 }
 
 #[test]
-fn clean_spares_what_required_states_look_after() {
-    let host = Host::new("mkdir -p d/own d/s; touch d/own/a d/s/stray d/stray");
-    host.apply(
-        &[
-            "recurse: [name: '@/d', source: salt://tree]",
-            "directory: [name: '@/d/own']",
-            "managed: [name: '@/d/s/../round', contents: about]",
-            "directory: [name: '@/d', clean: True, require: [s0, s1, s2]]",
-        ],
-        "",
-    );
-    assert_eq!(host.sh("find d -type f | sort"), "d/a\nd/own/a\nd/round\nd/s/b\n");
+fn a_line_at_the_end_leaves_the_final_newline_as_it_was() {
+    let host = Host::new(r"printf 'a\n' >ended; printf a >open; printf 'a\r\n' >crlf; touch empty");
+    let state = |name| format!("line: [name: '@/{name}', content: b, mode: insert, location: end]");
+    let names = ["ended", "open", "crlf", "empty"];
+    host.apply(&names.map(state), "");
+    assert_eq!(names.map(|it| host.0.read(it).unwrap()), ["a\nb\n", "a\nb", "a\r\nb\r\n", "b\n"]);
+}
+
+#[test]
+fn a_template_is_not_its_own_source() {
+    let host = Host::new("echo '{{ 1 }}' >f; ln -s f link; ln -s . here");
+    let states = [
+        "managed: [name: '@/f', source: '@/f', template: jinja]",
+        "managed: [name: '@/link', source: 'file://@/here/f', template: jinja]",
+        "managed: [name: '@/f', source: [salt://absent, '@/link'], template: jinja]",
+        "managed: [name: '@/../states/t.j2', source: salt://t.j2, template: jinja, context: {v: 1}]",
+        "append: [name: '@/f', source: '@/f']",
+        "blockreplace: [name: '@/f', source: '@/f', template: False, append_if_not_found: True]",
+    ];
+    host.refuses(&states.map(|state| (state, "the source is the file itself")));
+    let report = host.0.call(&["--out=json", "state.check"]).json();
+    let places = report["local"]["lacking"].as_object().unwrap().values();
+    assert_eq!(places.flat_map(|it| it.as_array().unwrap()).count(), states.len(), "{report:#}");
+    assert_eq!(host.changes("managed: [name: '@/f', source: '@/f']"), json!({}));
 }
 
 #[test]
@@ -230,7 +256,9 @@ fn what_cannot_be_done_fails_by_name_and_changes_nothing() {
         ("blockreplace: [name: '@/f', marker_start: a, marker_end: z]", "no end"),
         (r#"keyvalue: [name: '@/f', key: a, value: "1\nb=2"]"#, "two lines"),
         ("copy: [name: '@/d/inner', source: '@/d']", "one lies in the other"),
-        ("symlink: [name: '@/d', target: f, force: True]", "is a folder"),
+        ("symlink: [name: '@/d', target: f, atomic: True]", "is a folder"),
+        ("symlink: [name: '@/d', target: d/inner, force: True]", "delete the target"),
+        ("symlink: [name: '@/f', target: '@/d/../f', force: True]", "delete the target"),
         ("absent: [name: '@/d/..']", "refusing"),
     ]);
 }
@@ -270,58 +298,6 @@ fn a_full_disk_leaves_the_old_file() {
     let fill = "echo old >d/f; cat new >d/full || true";
     let script = format!("{mount}; {fill}; {APPLY} | grep -c 'No space left'; cat d/f; ls -A d");
     assert_eq!(host.shell(&unshare, &script).ok().stdout, "4\nold\nf\nfull\n");
-}
-
-#[test]
-fn a_file_keeps_its_owner_and_its_attributes() {
-    if is_skipped("a_file_keeps_its_owner_and_its_attributes", Uid::effective().is_root(), "root") {
-        return;
-    }
-    // An ACL that lets user 7 read.
-    let acl = "02000000 01000600ffffffff 0200040007000000 04000000ffffffff 10000400ffffffff 20000000ffffffff";
-    let set = format!("os.setxattr('f', 'system.posix_acl_access', bytes.fromhex('{acl}'))");
-    let set = format!("import os; {set}; os.setxattr('f', 'user.note', b'kept')");
-    let host = Host::new(&format!(r#"echo a >f; chown 5:6 f; python3 -c "{set}"; chmod u+s f"#));
-    let list = "import os; print([(it, os.getxattr('f', it)) for it in sorted(os.listxattr('f'))])";
-    let look = format!(r#"stat -c '%u %g %a' f; python3 -c "{list}""#);
-    let before = host.sh(&look);
-    for state in ["managed: [name: '@/f', contents: b]", "append: [name: '@/f', text: c]"] {
-        assert_ne!(host.changes(state), json!({}));
-        assert_eq!(host.sh(&look), before);
-    }
-    host.changes("managed: [name: '@/f', contents: d, user: 8]");
-    assert_eq!(host.sh("stat -c '%u %g %a' f"), "8 6 640\n");
-}
-
-#[test]
-fn root_is_not_led_through_a_users_links() {
-    if is_skipped("root_is_not_led_through_a_users_links", Uid::effective().is_root(), "root") {
-        return;
-    }
-    let host = Host::new(
-        "mkdir -p etc home/own; echo secret >etc/f; cd home; ln -s ../etc s; ln -s ../etc/f a
-         ln -s ../etc/new dangling; ln -s own current; chown -hR 5 .",
-    );
-    let states = [
-        "managed: [name: '@/home/a', contents: b, user: 5]",
-        "managed: [name: '@/home/dangling', contents: b]",
-        "managed: [name: '@/home/s/d/f', contents: b, makedirs: True]",
-        "managed: [name: '@/home/copy', source: '@/home/a']",
-        "append: [name: '@/home/a', text: b]",
-        "absent: [name: '@/home/s/f']",
-        "directory: [name: '@/home/s', clean: True]",
-        "directory: [name: '@/home', user: 5, recurse: [user], follow_symlinks: True]",
-        "recurse: [name: '@/home', source: salt://tree]",
-    ];
-    host.refuses(&states.map(|state| (state, "is not followed")));
-
-    let outside = format!("cd etc; {SNAPSHOT}");
-    let before = host.sh(&outside);
-    host.changes("managed: [name: '@/home/current/f', contents: b]");
-    host.changes("directory: [name: '@/home', user: 6, mode: 700, recurse: [user, mode]]");
-    assert_eq!(host.sh("stat -c '%u %a' home/own/f"), "6 700\n");
-    host.changes("directory: [name: '@/home', clean: True]");
-    assert_eq!((host.sh("ls home"), host.sh(&outside)), (String::new(), before));
 }
 
 #[test]

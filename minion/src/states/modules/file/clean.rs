@@ -81,8 +81,9 @@ impl<'a> Cleaner<'a> {
                     }
                     Some(way.clone())
                 });
-                kept.extend(parts.last());
-                kept.insert(path.to_path_buf());
+                let names = parts.last().into_iter().chain([path.to_path_buf()]);
+                // Of the states for this very directory, only a copy looks after what it holds.
+                kept.extend(names.filter(|path| path != name || chunk.function == "copy"));
             }
         }
         let ways = kept.iter().flat_map(|path| path.ancestors()).map(Path::to_owned).collect();

@@ -44,6 +44,7 @@ impl State for FileCopy {
         {
             path.extend(self.source.file_name());
         }
+        let _lock = context.lock(&path, Link::Itself)?;
         let name = path.to_string_lossy();
         if !self.force && Place::existing(&path, Link::Itself)?.is_some() {
             return Ok(Outcome::unchanged(format!("{name} exists, and is not overwritten")));

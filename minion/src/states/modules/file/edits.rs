@@ -20,7 +20,7 @@ impl<E: Edit> State for E {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        Ok(edited(self.name(), self.edit(context.test)?, context))
+        Ok(edited(self.name(), self.edit(context.work, context.test)?, context))
     }
 }
 
@@ -67,24 +67,29 @@ impl State for BlockReplace {
     const HELP: &str = "Keeps the lines between two markers of a file.";
 
     fn check(&self) -> Result<()> {
-        self.otherwise().and(self.quoted()).map(drop)
+        let has_sources = !self.quoted()?.is_empty();
+        self.block(if has_sources { "" } else { &self.content })?.check()
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let file = TextFile::open(&self.name)?;
-        let block = Block {
-            marker_start: self.marker_start.as_deref(),
-            marker_end: self.marker_end.as_deref(),
-            content: &(self.content.clone() + &self.quoted()?.texts(&self.name, context)?.concat()),
-            append_newline: self.append_newline,
-            otherwise: self.otherwise()?,
-        };
+        let content = self.content.clone() + &self.quoted()?.texts(&self.name, context)?.concat();
+        let (file, block) = (TextFile::open(context.work, &self.name)?, self.block(&content)?);
         let diff = file.save(&block.applied(file.text())?, &self.backup, context.test)?;
         Ok(edited(&self.name, diff.map(|diff| shown(diff, self.show_changes)), context))
     }
 }
 
 impl BlockReplace {
+    fn block<'a>(&'a self, content: &'a str) -> Result<Block<'a>> {
+        Ok(Block {
+            marker_start: self.marker_start.as_deref(),
+            marker_end: self.marker_end.as_deref(),
+            content,
+            append_newline: self.append_newline,
+            otherwise: self.otherwise()?,
+        })
+    }
+
     fn otherwise(&self) -> Result<Otherwise> {
         let (before, after) =
             (self.insert_before_match.as_deref(), self.insert_after_match.as_deref());

@@ -61,7 +61,7 @@ impl State for KeyValue {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let file = TextFile::open_or_new(&self.name)?;
+        let file = TextFile::open_or_new(context.work, &self.name)?;
         if !file.exists() && !self.create_if_missing {
             ensure!(self.ignore_if_missing, "{} does not exist", self.name);
             return Ok(Outcome::unchanged(format!("File {} is not present", self.name)));

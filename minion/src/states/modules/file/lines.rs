@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::edits::edited;
 use super::source::{self, Fetch, Source, Template, Variables};
 use super::{HIDDEN, new_place, report};
-use crate::filesystem::edits::{appended, prepended};
+use crate::filesystem::edits::prepended;
 use crate::filesystem::{Absolute, Access, Backup, Link, TextFile};
 use crate::states::{Context, Outcome, State};
 
@@ -34,8 +34,12 @@ impl Quoted {
             |it: &Source| Source { hash: hashes.next().or(it.hash.clone()), ..it.clone() };
         let sources = Vec::from_iter(source.iter().chain(sources).map(with_hash));
         let variables = template.unwrap_or(Template(true)).variables(defaults, context);
-        let fetch = Fetch { variables, ..Fetch::default() };
+        let fetch = Fetch { variables, is_part: true, ..Fetch::default() };
         fetch.check(&sources).map(|()| Self { sources, fetch })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.sources.is_empty()
     }
 
     pub(super) fn texts(&self, name: &Absolute, context: &Context<'_>) -> Result<Vec<String>> {
@@ -78,7 +82,7 @@ impl<const AT_START: bool> State for Add<AT_START> {
 
     fn check(&self) -> Result<()> {
         ensure!(AT_START || !self.header, "`header` is only for file.prepend");
-        let has_source = !self.quoted()?.sources.is_empty();
+        let has_source = !self.quoted()?.is_empty();
         ensure!(has_source != self.text.is_some(), "give one of `text`, `source` and `sources`");
         Ok(())
     }
@@ -88,7 +92,7 @@ impl<const AT_START: bool> State for Add<AT_START> {
             Some(OneOrMany(chunks)) => chunks.iter().map(python::text).collect(),
             None => self.quoted()?.texts(&self.name, context)?,
         };
-        let file = TextFile::open_or_new(&self.name)?;
+        let file = TextFile::open_or_new(context.work, &self.name)?;
         let mut lines = Vec::new();
         for chunk in &chunks {
             if self.header || !self.is_in(file.text(), chunk)? {
@@ -98,8 +102,6 @@ impl<const AT_START: bool> State for Add<AT_START> {
         if self.header && file.text().lines().take(lines.len()).eq(lines.iter().copied()) {
             lines.clear();
         }
-        let text =
-            if AT_START { prepended(file.text(), &lines) } else { appended(file.text(), &lines) };
         if !file.exists() {
             if context.test {
                 let name = self.name.to_string();
@@ -111,11 +113,14 @@ impl<const AT_START: bool> State for Add<AT_START> {
                 ));
             }
             let place = new_place(&self.name, Link::Followed, self.makedirs.then(Access::default))?;
-            if text.is_empty() {
+            if lines.is_empty() {
                 place.write(&source::bytes(String::new()), &Access::default())?;
             }
         }
-        let diff = file.save(&text, &Backup::NONE, context.test)?;
+        let diff = match AT_START {
+            true => file.save(&prepended(file.text(), &lines), &Backup::NONE, context.test)?,
+            false => file.append(&lines, context.test)?,
+        };
         let shown =
             |diff| if self.show_changes == Some(false) { json!(HIDDEN) } else { json!(diff) };
         Ok(edited(&self.name, diff.map(shown), context))
@@ -177,10 +182,11 @@ impl<const COMMENTS: bool> State for Toggle<COMMENTS> {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let (file, mark) = (TextFile::open(&self.name)?, self.mark());
+        let (file, mark) = (TextFile::open(context.work, &self.name)?, self.mark());
+        let indent = if self.takes_indented_lines(file.text())? { r"[ \t]*" } else { "" };
         let (due, done) = match COMMENTS {
-            true => (self.after("")?, self.after(&format!(r"\s*(?:{})+\s*", escape(mark)))?),
-            false => (self.after(&format!(r"{}\s*", escape(mark)))?, self.after(r"\s*")?),
+            true => (self.after(indent)?, self.after(&format!(r"\s*(?:{})+\s*", escape(mark)))?),
+            false => (self.after(&format!(r"{indent}{}\s*", escape(mark)))?, self.after(r"\s*")?),
         };
         let (mut text, mut was_found) = (String::new(), false);
         for line in file.text().split_inclusive('\n') {
@@ -189,7 +195,10 @@ impl<const COMMENTS: bool> State for Toggle<COMMENTS> {
             was_found |= is_due || is_comment == COMMENTS && done.is_found(line)?;
             match (is_due, COMMENTS) {
                 (true, true) => text.extend([mark, line]),
-                (true, false) => text += line.trim_start_matches(mark),
+                (true, false) => {
+                    let (indent, comment) = line.split_at(line.find(mark).unwrap_or(0));
+                    text.extend([indent, comment.trim_start_matches(mark)]);
+                }
                 (false, _) => text += line,
             }
         }
@@ -204,10 +213,31 @@ impl<const COMMENTS: bool> Toggle<COMMENTS> {
         self.char.as_deref().unwrap_or("#")
     }
 
+    /// `^` means the first column. But `uncomment` puts the mark before it in any case, so there
+    /// it rules out indented lines only if another line matches.
+    fn takes_indented_lines(&self, text: &str) -> Result<bool> {
+        if !self.flags_and_regex().1.starts_with('^') {
+            return Ok(true);
+        } else if COMMENTS {
+            return Ok(false);
+        }
+        let unindented = self.after(&format!(r"(?:{}\s*)?", escape(self.mark())))?;
+        for line in text.split_inclusive('\n') {
+            if unindented.is_found(line)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn flags_and_regex(&self) -> (&str, &str) {
+        let has_flags = self.regex.starts_with("(?") && self.regex.get(3..4) == Some(")");
+        self.regex.split_at(if has_flags { 4 } else { 0 })
+    }
+
     /// Matches a line in which the regex follows `prefix`.
     fn after(&self, prefix: &str) -> Result<Regex> {
-        let has_flags = self.regex.starts_with("(?") && self.regex.get(3..4) == Some(")");
-        let (flags, regex) = self.regex.split_at(if has_flags { 4 } else { 0 });
+        let (flags, regex) = self.flags_and_regex();
         Regex::new(&format!("{flags}^{prefix}(?:{})", regex.trim_start_matches('^')))
     }
 }

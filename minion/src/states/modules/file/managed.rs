@@ -10,7 +10,7 @@ use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
 use super::access;
-use super::download::Checksum;
+use super::checksum::Checksum;
 use super::put::{Check, Keep, Put, Target};
 use super::source::{self, Fetch, Scheme, Source, Template, Variables};
 use crate::filesystem::{Absolute, Access, Link, Mode, Place};
@@ -92,6 +92,7 @@ impl State for Managed {
             "`mode: keep` is supported only for a local source"
         );
         self.mode()?;
+        self.check_cmd().programs()?;
         // The others are judged if they come to be fetched.
         let certain = sources.first().filter(|_| self.replace != Some(false));
         self.fetch(None).check(certain.map_or(&[], std::slice::from_ref))
@@ -123,13 +124,15 @@ impl State for Managed {
             backup: self.backup,
             hides_changes: self.hides_changes(),
             new_file_diff: self.new_file_diff,
-            check: Check {
-                commands: self.check_cmd.as_ref().map_or(&[], |commands| &commands.0),
-                folder: self.tmp_dir.as_deref(),
-                ending: &self.tmp_ext,
-            },
+            check: self.check_cmd(),
         };
-        put.apply(&target, wanted.as_ref(), context)
+        // The lock is not held while fetching, since a template may itself change the file.
+        let _lock = context.lock(&self.name, link)?;
+        let now = Target::new(&self.name, link)?;
+        let relies_on_it = target.exists() && (wanted.is_none() || self.create == Some(false));
+        ensure!(now.exists() || !relies_on_it, "{} was removed while the state ran", self.name);
+        let is_left = now.exists() && self.replace == Some(false);
+        put.apply(&now, wanted.as_ref().filter(|_| !is_left), context)
     }
 }
 
@@ -139,6 +142,10 @@ impl Managed {
             [only] if only.address.is_empty() => &[],
             sources => sources,
         }
+    }
+
+    fn check_cmd(&self) -> Check<'_> {
+        Check::new(&self.check_cmd, &self.tmp_dir, &self.tmp_ext)
     }
 
     /// Any value of a pillar may be a secret.
@@ -164,6 +171,8 @@ impl Managed {
             skip_verify: self.skip_verify,
             skips_ssl_check: self.verify_ssl == Some(false),
             variables,
+            is_part: false,
+            replaces_link: self.follow_symlinks == Some(false),
         }
     }
 

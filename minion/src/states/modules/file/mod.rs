@@ -1,13 +1,14 @@
 //! The `file` states.
 
+mod checksum;
 mod clean;
 mod copy;
 mod directory;
-mod download;
 mod edits;
 mod keyvalue;
 mod lines;
 mod managed;
+mod own_source;
 mod presence;
 mod put;
 mod recurse;
@@ -19,6 +20,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use brine_wire::value::Value;
+pub(in crate::states) use own_source::ensure_other_sources;
 
 use crate::filesystem::edits::{Line, Replace};
 use crate::filesystem::{Access, Link, Mode, Place};

@@ -25,6 +25,7 @@ impl State for Absent {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let _lock = context.lock(&self.name, Link::Itself)?;
         let name = self.name.to_string();
         let Some((place, status)) = Place::existing(&self.name, Link::Itself)? else {
             return Ok(Outcome::unchanged(format!("File {name} is not present")));
@@ -81,6 +82,7 @@ impl State for Touch {
     const HELP: &str = "Makes an empty file if there is none, and sets its times.";
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let _lock = context.lock(&self.name, Link::Followed)?;
         let (subject, found) = (format!("File {}", self.name), self.name.metadata().ok());
         if context.test {
             let fits = |wanted: Option<i64>, time| wanted.is_none_or(|wanted| wanted == time);

@@ -3,13 +3,17 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use brine_common::config::OneOrMany;
 use brine_common::stored;
 use brine_common::tree::Content;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
 use super::{HIDDEN, in_order, new_place, report};
-use crate::filesystem::{Access, Draft, Kind, Link, Mode, Place, Status, difference, is_same};
+use crate::filesystem::{
+    Absolute, Access, Draft, Kind, Link, Mode, Place, Status, difference, is_same, pour,
+    temporary_file,
+};
 use crate::functions::{Tool, split_words};
 use crate::states::{Context, Outcome};
 
@@ -185,22 +189,38 @@ fn back_up(place: &Place, context: &Context<'_>) -> Result<()> {
 /// `check_cmd`, `tmp_dir` and `tmp_ext`.
 #[derive(Default)]
 pub(super) struct Check<'a> {
-    pub(super) commands: &'a [String],
-    pub(super) folder: Option<&'a Path>,
-    pub(super) ending: &'a str,
+    commands: &'a [String],
+    folder: Option<&'a Path>,
+    ending: &'a str,
 }
 
-impl Check<'_> {
+impl<'a> Check<'a> {
+    pub(super) fn new(
+        commands: &'a Option<OneOrMany<String>>,
+        folder: &'a Option<Absolute>,
+        ending: &'a str,
+    ) -> Self {
+        let commands = commands.as_ref().map_or(&[][..], |commands| &commands.0);
+        Self { commands, folder: folder.as_deref(), ending }
+    }
+
+    pub(super) fn programs(&self) -> Result<Vec<Tool>> {
+        let mut programs = Vec::new();
+        for command in self.commands {
+            let mut words = split_words(command).context("argument `check_cmd`")?.into_iter();
+            programs.extend(words.next().map(|program| Tool::new(&program).args(words)));
+        }
+        Ok(programs)
+    }
+
     fn run(&self, draft: &Draft<'_>, content: &Content, context: &Context<'_>) -> Result<()> {
-        let commands = Vec::from_iter(self.commands.iter().filter(|it| !it.trim().is_empty()));
+        let programs = self.programs()?;
         let wants_copy = self.folder.is_some() || !self.ending.is_empty();
         // A draft with a chosen ending might be taken for configuration, so a copy gets that.
-        let copy = (wants_copy && !commands.is_empty()).then(|| self.copy(content)).transpose()?;
+        let copy = (wants_copy && !programs.is_empty()).then(|| self.copy(content)).transpose()?;
         let path = copy.as_ref().map_or(draft.path(), |copy| copy.path());
-        for command in commands {
-            let mut words = split_words(command).context("argument `check_cmd`")?.into_iter();
-            let program = Tool::new(&words.next().unwrap_or_default());
-            let ran = context.work.run(program.args(words).arg(path.to_string_lossy()));
+        for program in programs {
+            let ran = context.work.run(program.arg(path.to_string_lossy()));
             let ran = ran.context("check_cmd execution failed")?;
             let said = [&*ran.stdout, &ran.stderr].into_iter().filter(|text| !text.is_empty());
             let said = String::from_iter(said.flat_map(|text| ["\n", text]));
@@ -211,8 +231,7 @@ impl Check<'_> {
 
     fn copy(&self, content: &Content) -> Result<tempfile::NamedTempFile> {
         let folder = self.folder.map_or_else(std::env::temp_dir, Path::to_owned);
-        let mut builder = tempfile::Builder::new();
-        let mut copy = builder.prefix(".brine-").suffix(self.ending).tempfile_in(folder)?;
-        crate::filesystem::pour(content, &mut copy).map(|()| copy)
+        let mut copy = temporary_file(&folder, self.ending)?;
+        pour(content, &mut copy).map(|()| copy)
     }
 }

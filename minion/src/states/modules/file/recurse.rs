@@ -118,6 +118,13 @@ pub(super) fn paths(context: &Context<'_>) -> Result<Vec<PathBuf>> {
     Ok(state.files(context)?.into_keys().collect())
 }
 
+/// Whether an earlier source has a file or a directory at `path`, or a file above it.
+fn is_hidden(path: &Path, files: &BTreeMap<PathBuf, Source>) -> bool {
+    let next = files.range(path.to_owned()..).next();
+    next.is_some_and(|(next, _)| next.starts_with(path))
+        || path.ancestors().any(|above| files.contains_key(above))
+}
+
 impl Recurse {
     /// By the path that each is to have.
     fn files(&self, context: &Context<'_>) -> Result<BTreeMap<PathBuf, Source>> {
@@ -129,12 +136,11 @@ impl Recurse {
             let below = context.files_under(&format!("salt://{folder}{query}"))?;
             was_found |= !below.is_empty();
             for relative in below {
-                if self.takes(&relative)? {
+                let path = self.name.join(&relative);
+                if self.takes(&relative)? && !is_hidden(&path, &files) {
                     let address =
                         format!("salt://{}{query}", Path::new(folder).join(&relative).display());
-                    files
-                        .entry(self.name.join(relative))
-                        .or_insert(Source { address, ..source.clone() });
+                    files.insert(path, Source { address, ..source.clone() });
                 }
             }
             if was_found && !self.merge {
@@ -181,6 +187,7 @@ impl Recurse {
         let fetch = Fetch { variables, ..Fetch::default() };
         let (_, content) =
             fetch.first(std::slice::from_ref(source), path, |_| Ok(true), context)?;
+        let _lock = context.lock(path, Link::Followed)?;
         let replaces = self.replace != Some(false);
         if self.clean
             && replaces

@@ -64,10 +64,12 @@ impl State for Serialize {
     fn check(&self) -> Result<()> {
         let has_one = self.dataset.is_some() != self.dataset_pillar.is_some();
         ensure!(has_one, "give one of `dataset` and `dataset_pillar`");
+        Check::new(&self.check_cmd, &self.tmp_dir, &self.tmp_ext).programs()?;
         self.style().map(drop)
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let _lock = context.lock(&self.name, Link::Followed)?;
         let (style, target) = (self.style()?, Target::new(&self.name, Link::Followed)?);
         if !target.exists() && self.create == Some(false) {
             return Ok(target.left_out());
@@ -92,17 +94,12 @@ impl State for Serialize {
             }
         }
         let wanted = (!is_there).then(|| source::bytes(style.write(dataset)));
-        let commands = self.check_cmd.map_or(Vec::new(), |commands| commands.0);
         let put = Put {
             access: access(&self.user, &self.group, self.mode, context)?,
             makedirs: self.makedirs,
             backup: self.backup,
             hides_changes: self.show_changes == Some(false),
-            check: Check {
-                commands: &commands,
-                folder: self.tmp_dir.as_deref(),
-                ending: &self.tmp_ext,
-            },
+            check: Check::new(&self.check_cmd, &self.tmp_dir, &self.tmp_ext),
             ..Put::default()
         };
         put.apply(&target, wanted.as_ref(), context)

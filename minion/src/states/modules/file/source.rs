@@ -7,9 +7,11 @@ use brine_common::tree::Content;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
-use super::download::{self, Checksum};
+use super::checksum::Checksum;
+use super::own_source;
 use crate::filesystem::{Absolute, Link, Place, whole};
 use crate::states::Context;
+use crate::system::download;
 
 /// An address, or in a list a map from one to its `source_hash`.
 #[derive(Clone, Deserialize)]
@@ -43,8 +45,10 @@ impl TryFrom<Value> for Source {
             Some("file") => Scheme::Local,
             Some("salt") => Scheme::Salt,
             Some("http" | "https") => Scheme::Web,
-            Some(other) => bail!("{other}:// is not supported"),
-            None => {
+            Some(other) if other.chars().all(char::is_alphanumeric) => {
+                bail!("{other}:// is not supported")
+            }
+            _ => {
                 bail!("expected a salt://, file://, http:// or https:// URL, or an absolute path")
             }
         };
@@ -59,14 +63,7 @@ impl Source {
 
     /// Without what may be a password or a token.
     pub(super) fn shown(&self) -> String {
-        match self.address.split_once("://").filter(|_| self.scheme == Scheme::Web) {
-            Some((scheme, rest)) => {
-                let authority = rest.split('/').next().unwrap_or_default();
-                let rest = &rest[authority.rfind('@').map_or(0, |at| at + 1)..];
-                format!("{scheme}://{}", rest.split('?').next().unwrap_or_default())
-            }
-            None => self.address.clone(),
-        }
+        download::shown(&self.address)
     }
 
     /// `None` if there is no such file.
@@ -77,7 +74,9 @@ impl Source {
                 let found = Place::existing(&self.local_path()?, Link::Followed)?;
                 found.map(|(place, _)| place.open().map(Content::File)).transpose()
             }
-            Scheme::Web => download::fetch(self, verify_ssl, context).map(Some),
+            Scheme::Web => download::fetch(context.work, &self.address, verify_ssl)
+                .with_context(|| format!("cannot fetch {}", self.shown()))
+                .map(Some),
         }
     }
 }
@@ -116,6 +115,10 @@ pub(super) struct Fetch<'a> {
     pub(super) skips_ssl_check: bool,
     /// `None` if the source is no template.
     pub(super) variables: Option<Variables>,
+    /// The source gives only a part of the file.
+    pub(super) is_part: bool,
+    /// A link at the file's name is replaced, and what it leads to stays.
+    pub(super) replaces_link: bool,
 }
 
 impl Fetch<'_> {
@@ -145,6 +148,10 @@ impl Fetch<'_> {
         let mut failure = None;
         for source in sources {
             let verify_ssl = !self.skips_ssl_check;
+            if (self.variables.is_some() || self.is_part) && source.scheme != Scheme::Web {
+                let content = source.open(verify_ssl, context)?;
+                own_source::ensure_other(content, name, self.replaces_link)?;
+            }
             let find = |hash| {
                 Checksum::find(hash, self.source_hash_name, name, source, verify_ssl, context)
             };

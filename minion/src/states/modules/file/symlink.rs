@@ -1,5 +1,7 @@
 //! `file.symlink`
 
+use std::path::Path;
+
 use anyhow::{Result, bail, ensure};
 use brine_wire::value::json;
 use serde::Deserialize;
@@ -41,6 +43,7 @@ impl State for Symlink {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let _lock = context.lock(&self.name, Link::Itself)?;
         let found = Place::existing(&self.name, Link::Itself)?;
         let owners = self.owners(found.as_ref().map(|(_, status)| status), context)?;
         let subject = format!("Symlink {} -> {}", self.name, self.target);
@@ -58,10 +61,10 @@ impl State for Symlink {
             Some((place, status)) => {
                 match &self.backupname {
                     Some(backupname) => set_aside(place, backupname, self.force, context)?,
-                    None if status.kind == Kind::Directory => {
-                        bail!("{} is a folder; set `backupname`, or remove it first", self.name)
+                    None if status.kind == Kind::Directory && !self.force => {
+                        bail!("{} is a folder; set `force` or `backupname`", self.name)
                     }
-                    None if self.force || self.atomic => {}
+                    None if self.force || self.atomic => self.ensure_target_outside(place)?,
                     None => bail!("{} is not a link; set `force` or `backupname`", self.name),
                 }
                 if context.test {
@@ -80,6 +83,19 @@ impl State for Symlink {
 }
 
 impl Symlink {
+    /// What is in the way is deleted, so it must not be the only copy of what the link leads to.
+    fn ensure_target_outside(&self, place: &Place) -> Result<()> {
+        let target = place.path().with_file_name(&self.target);
+        let real = target.canonicalize().unwrap_or(target);
+        ensure!(
+            !Path::new(&normalized(&real.to_string_lossy())).starts_with(place.path()),
+            "{} is not replaced, since that would delete the target {}",
+            self.name,
+            self.target
+        );
+        Ok(())
+    }
+
     fn owners(&self, found: Option<&Status>, context: &Context<'_>) -> Result<Access> {
         let mut owners = access(&self.user, &self.group, None, context)?;
         if let Some(link) =

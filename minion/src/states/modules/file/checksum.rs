@@ -1,38 +1,14 @@
-//! Sources on the web, and the checksums that vouch for them.
+//! The checksums that vouch for sources.
 
-use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
-use brine_common::stored;
 use brine_common::tree::Content;
 use brine_wire::value::Value;
 
 use super::source::{self, Source};
 use crate::filesystem::Algorithm;
-use crate::functions::Tool;
 use crate::states::Context;
-
-/// No `.curlrc`, no other protocol even by redirection, and an end to a transfer that has stalled.
-const CURL: &str = "--disable --silent --show-error --fail --globoff --location --proto =http,https \
-    --connect-timeout 30 --speed-limit 1 --speed-time 120 --config -";
-
-/// The file has no name, so a crash leaves nothing of it. The URL may hold a password, and is kept
-/// off the command line.
-pub(super) fn fetch(source: &Source, verify_ssl: bool, context: &Context<'_>) -> Result<Content> {
-    ensure!(!source.address.contains(char::is_control), "the URL has a control character");
-    let data = &context.work.host.config.paths.data;
-    stored::private_dir(data)?;
-    let file = tempfile::tempfile_in(data)?;
-    let url = source.address.replace('\\', r"\\").replace('"', "\\\"").replace(' ', "%20");
-    let curl = Tool::new("curl")
-        .args(CURL.split_whitespace())
-        .args((!verify_ssl).then_some("--insecure"))
-        .args(["--output", &format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())])
-        .stdin(format!("url = \"{url}\"\n"));
-    context.work.output(curl).with_context(|| format!("cannot fetch {}", source.shown()))?;
-    Ok(Content::File(file))
-}
 
 pub(super) struct Checksum {
     algorithm: Algorithm,
@@ -61,8 +37,9 @@ impl Checksum {
         let sums = text.lines().filter_map(|line| Some((words(line).find_map(Self::new)?, line)));
         let mut sums = Vec::from_iter(sums);
 
+        let address = source.address.split(['?', '#']).next().unwrap_or_default();
         let (name, source) = (name.to_string_lossy(), source.shown());
-        let names = source_hash_name.into_iter().chain([last_part(&name), last_part(&source)]);
+        let names = source_hash_name.into_iter().chain([last_part(&name), last_part(address)]);
         let names_it = |line, name| words(line).any(|word| word == name || last_part(word) == name);
         let mut named = names.filter_map(|name| sums.iter().position(|it| names_it(it.1, name)));
         let index = named.next().or((sums.len() == 1).then_some(0)).with_context(|| {

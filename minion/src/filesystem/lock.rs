@@ -1,0 +1,94 @@
+//! Changes of one path take turns, whichever job or process makes them.
+//!
+//! A path's lock is one byte of a private file, at an offset that is the hash of the path. A lock on
+//! the user's file or its directory could be held for ever by anyone who may read it.
+
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use brine_common::stored;
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc::{self, c_int, c_short, off_t};
+
+use super::{Link, Place};
+use crate::functions::Work;
+
+/// Shared by all processes of root, whatever their settings.
+const HOST_WIDE: &str = "/run/brine-edit.lock";
+
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Released when it is dropped, or when the process ends. It is not reentrant.
+#[must_use]
+pub(crate) struct PathLock(File);
+
+impl PathLock {
+    /// Waits until the path is free or the job is stopped. The path need not exist.
+    pub(crate) fn acquire(work: &Work, path: &Path, link: Link) -> Result<Self> {
+        Self::acquire_all(work, &[path], link)
+    }
+
+    pub(crate) fn acquire_all(work: &Work, paths: &[&Path], link: Link) -> Result<Self> {
+        let offsets = paths.iter().map(|path| Ok(offset(&resolved(path, link)?)));
+        let mut offsets = offsets.collect::<Result<Vec<_>>>()?;
+        // One order for all rules out a deadlock.
+        offsets.sort_unstable();
+        let lock = Self(open(&work.host.config.paths.data)?);
+        for offset in offsets {
+            loop {
+                match lock.set(libc::F_WRLCK, offset, 1) {
+                    Err(Errno::EAGAIN | Errno::EACCES) => work.sleep(POLL_INTERVAL)?,
+                    set => break set.context("cannot take the lock for changing a file")?,
+                }
+            }
+        }
+        Ok(lock)
+    }
+
+    fn set(&self, kind: c_int, l_start: off_t, l_len: off_t) -> nix::Result<()> {
+        let (l_type, l_whence) = (kind as c_short, libc::SEEK_SET as c_short);
+        let range = libc::flock { l_type, l_whence, l_start, l_len, l_pid: 0 };
+        fcntl(&self.0, FcntlArg::F_OFD_SETLK(&range)).map(drop)
+    }
+}
+
+impl Drop for PathLock {
+    /// A child process shares the descriptor between fork and exec, so closing it is not enough.
+    fn drop(&mut self) {
+        let _ = self.set(libc::F_UNLCK, 0, 0);
+    }
+}
+
+/// A process that may not write in `/run` uses its data directory.
+fn open(data: &Path) -> Result<File> {
+    use std::io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem};
+
+    let open = |path: &Path| stored::private_file().create(true).truncate(false).open(path);
+    match open(HOST_WIDE.as_ref()) {
+        Err(error) if [NotFound, PermissionDenied, ReadOnlyFilesystem].contains(&error.kind()) => {
+            stored::private_dir(data)?;
+            let path = data.join("edit.lock");
+            open(&path).with_context(|| format!("cannot open {}", path.display()))
+        }
+        file => file.with_context(|| format!("cannot open {HOST_WIDE}")),
+    }
+}
+
+/// The path without links, which stays the same when its missing directories are made.
+fn resolved(path: &Path, link: Link) -> Result<PathBuf> {
+    Ok(match (Place::find(path, link)?, path.parent().zip(path.file_name())) {
+        (Some(place), _) => place.path().into(),
+        (None, Some((parent, name))) => resolved(parent, Link::Followed)?.join(name),
+        (None, None) => path.into(),
+    })
+}
+
+fn offset(path: &Path) -> off_t {
+    let hash = blake3::hash(path.as_os_str().as_bytes());
+    let number = off_t::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index]));
+    number & (off_t::MAX >> 1)
+}
