@@ -1,5 +1,6 @@
 //! The arguments that all of `cmd.*` share, and what they mean.
 
+mod options;
 pub(super) mod remote;
 pub(super) mod tool;
 
@@ -15,7 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use brine_common::config::OneOrMany;
 use brine_common::python;
 use brine_common::service::blocking;
-use brine_wire::value::Value;
+use brine_wire::value::{Value, json};
 use nix::sys::stat::Mode;
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 use serde::Deserialize;
@@ -92,11 +93,18 @@ pub(crate) struct Ran {
     pub(crate) verdict: i32,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
+    pub(crate) timed_out: bool,
 }
 
 impl Ran {
     pub(crate) fn succeeded(&self) -> bool {
         self.verdict == 0
+    }
+
+    /// The answer of `cmd.run_all`.
+    pub(crate) fn report(&self) -> Value {
+        let Self { pid, retcode, stdout, stderr, .. } = self;
+        json!({"pid": pid, "retcode": retcode, "stdout": stdout, "stderr": stderr})
     }
 }
 
@@ -275,7 +283,14 @@ impl Invocation {
             (stdout, stderr) = Default::default();
         }
         let verdict = if self.ignore_retcode && ended.status.is_some() { 0 } else { retcode };
-        Ran { pid, retcode: Some(retcode), verdict, stdout, stderr }
+        Ran {
+            pid,
+            retcode: Some(retcode),
+            verdict,
+            stdout,
+            stderr,
+            timed_out: ended.status.is_none(),
+        }
     }
 
     fn log(&self, retcode: i32, stdout: &str, stderr: &str) {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use brine_common::function::Function;
 use brine_common::service::blocking;
-use brine_wire::value::{Value, json};
+use brine_wire::value::Value;
 use nix::unistd::{AccessFlags, access};
 use serde::Deserialize;
 
@@ -86,10 +86,7 @@ impl Function<Host, Return> for RunAll {
 
     async fn run(self, host: Host) -> Result<Return> {
         let ran = run(self.0, &host, Errors::Apart).await?;
-        let value = json!({
-            "pid": ran.pid, "retcode": ran.retcode, "stdout": ran.stdout, "stderr": ran.stderr,
-        });
-        Ok(Return { value, retcode: ran.verdict })
+        Ok(Return { value: ran.report(), retcode: ran.verdict })
     }
 }
 

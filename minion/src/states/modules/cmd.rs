@@ -9,7 +9,7 @@ use brine_wire::value::{Map, Value, json, text};
 use serde::{Deserialize, Serialize};
 
 use super::waiting;
-use crate::functions::{Script, split_words};
+use crate::functions::{Script, Work, split_words};
 use crate::states::{Context, Outcome, State, StateFunction};
 
 pub(super) const STATES: &[StateFunction] = &[
@@ -52,7 +52,7 @@ macro_rules! command {
             fn execution(&self) -> Result<Execution> {
                 let Value::Object(mut options) = brine_wire::value::to_value(self)? else { bail!("no options") };
                 options.retain(|_, value| !value.is_null());
-                options.insert("python_shell", true.into());
+                Work::check_shell_options(&options)?;
                 Ok(Execution { options, stateful: Stateful::read(&self.stateful)?, ignore_timeout: self.ignore_timeout })
             }
         }
@@ -61,7 +61,7 @@ macro_rules! command {
 
 command!(Run { name: String });
 command!(RunScript {
-    name: String, source: Option<String>, args: Option<String>, template: Option<String>,
+    name: String, source: Option<String>, args: Value, template: Option<String>,
     context: Map, defaults: Map
 });
 
@@ -73,7 +73,7 @@ impl State for Run {
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let execution = self.execution()?;
         match execution.command(&self.name, context) {
-            Some(command) => execution.run(command, command, context),
+            Some(command) => execution.run(command, None, context),
             None => Ok(execution.forecast(&self.name, json!({"cmd": self.name}))),
         }
     }
@@ -93,10 +93,9 @@ impl State for RunScript {
         let Some(name) = execution.command(&self.name, context) else {
             return Ok(execution.forecast(&self.name, Value::Null));
         };
-        let (first_word, rest) = name.split_once(' ').unwrap_or((name, ""));
-        let source = self.source.as_deref().unwrap_or(first_word);
-        let script = Script::new(&self.content(source, context)?, self.runas.as_deref())?;
-        execution.run(&script.command_line(self.args.as_deref().unwrap_or(rest)), name, context)
+        let (source, arguments) = self.source_and_arguments(name, context.test)?;
+        let script = Script::new(&self.content(source, context)?, source, self.runas.as_deref())?;
+        execution.run(name, Some((script, arguments)), context)
     }
 
     fn check(&self) -> Result<()> {
@@ -104,15 +103,33 @@ impl State for RunScript {
             self.template.as_ref().is_none_or(|it| it == "jinja"),
             "`template` can only be jinja"
         );
-        let source = self.source.as_ref().unwrap_or(&self.name);
-        let is_reachable =
-            ["salt://", "/", "file:///"].iter().any(|start| source.starts_with(start));
-        ensure!(is_reachable, "a script must be a salt:// file or an absolute path");
+        let (source, _) = self.source_and_arguments(&self.name, false)?;
+        ensure!(is_address(source), "a script must be a salt:// file or an absolute path");
         self.execution().map(drop)
     }
 }
 
+fn is_address(text: &str) -> bool {
+    ["salt://", "/", "file:///"].iter().any(|start| text.starts_with(start))
+}
+
 impl RunScript {
+    /// `source` and `args` win over the words of `name`. Those of a `test_name` win over them, or
+    /// test mode would run the real command.
+    fn source_and_arguments<'a>(
+        &'a self,
+        name: &'a str,
+        is_test_name: bool,
+    ) -> Result<(&'a str, Vec<String>)> {
+        let (first_word, rest) = name.split_once(' ').unwrap_or((name, ""));
+        let source = self.source.as_deref().filter(|_| !(is_test_name && is_address(first_word)));
+        let mut arguments = Script::arguments(&self.args)?;
+        if arguments.is_empty() || is_test_name && !rest.is_empty() {
+            arguments = split_words(rest).context("the script's arguments in `name`")?;
+        }
+        Ok((source.unwrap_or(first_word), arguments))
+    }
+
     fn content(&self, source: &str, context: &Context<'_>) -> Result<Content> {
         let mut variables = self.defaults.clone();
         variables.extend(self.context.clone());
@@ -165,15 +182,31 @@ impl Execution {
         Outcome::would(format!("Command \"{name}\" would have been executed"), changes)
     }
 
-    fn run(&self, command: &str, name: &str, context: &Context<'_>) -> Result<Outcome> {
-        let answer =
-            context.work.call_with("cmd.run_all", [command.into()], self.options.clone())?;
-        let stdout = python::text(&answer.value["stdout"]);
-        let timed_out = stdout.starts_with(&format!("{command} : Timed out after"));
-        let mut outcome = Outcome::changed(format!("Command \"{name}\" run"), answer.value);
-        outcome.result = Some(answer.retcode == 0 || self.ignore_timeout && timed_out);
+    /// Runs a script with its arguments, or else `name` in a shell.
+    fn run(
+        &self,
+        name: &str,
+        script: Option<(Script, Vec<String>)>,
+        context: &Context<'_>,
+    ) -> Result<Outcome> {
+        let mut options = self.options.clone();
+        // The output is hidden only after `stateful` has read it.
+        let is_hidden = options.remove("hide_output").is_some_and(|it| python::is_true(&it));
+        let mut ran = match script {
+            Some((script, arguments)) => script.run(context.work, arguments, &options)?,
+            None => context.work.shell(name, &options)?,
+        };
+        let stdout = ran.stdout.clone();
+        if is_hidden {
+            (ran.stdout, ran.stderr) = Default::default();
+        }
+        let mut outcome = Outcome::changed(format!("Command \"{name}\" run"), ran.report());
+        outcome.result = Some(ran.succeeded() || self.ignore_timeout && ran.timed_out);
         if self.stateful.is_some() {
             outcome = interpret(outcome, &stdout);
+            if is_hidden && outcome.has_changes() {
+                outcome = outcome.with(json!({"stdout": ""}));
+            }
         }
         if context.test && outcome.has_changes() && !outcome.has_failed() {
             outcome.result = None;

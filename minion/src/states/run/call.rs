@@ -6,6 +6,7 @@ use brine_wire::value::Map;
 
 use super::guards;
 use super::shared::Bound;
+use crate::filesystem::Effects;
 use crate::states::{Context, Outcome};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,16 +53,26 @@ fn persist(bound: &Bound, context: &Context<'_>, purpose: Purpose) -> Result<Out
 }
 
 fn attempt(bound: &Bound, context: &Context<'_>, purpose: Purpose) -> Result<Outcome> {
-    let mut outcome = match bound.guards.objection(context.work)? {
+    let mut outcome = match bound.guards.objection(context.work, context.test)? {
         Some(skipped) => skipped,
-        None => act(bound, context, purpose),
+        None => {
+            let (mut outcome, effects) = Effects::of(|| act(bound, context, purpose));
+            // A file state that fails halfway still says what it has changed.
+            if context.chunk.module == "file" && outcome.has_failed() && !outcome.has_changes() {
+                outcome.changes = effects.changes;
+            }
+            outcome.warnings.extend(effects.warnings);
+            outcome
+        }
     };
     // Where the function has no `check_cmd` of its own, the commands decide the result.
     for command in &bound.shared.check_cmd.0 {
-        let has_passed = guards::succeeds(context.work, command, &Map::new()).unwrap_or(false);
-        let word = if has_passed { "succeeded" } else { "failed" };
-        (outcome.result, outcome.comment) =
-            (Some(has_passed), format!("check_cmd determined the state {word}"));
+        let (has_passed, comment) = match guards::succeeds(context.work, command, &Map::new()) {
+            Ok(true) => (true, "check_cmd determined the state succeeded".into()),
+            Ok(false) => (false, "check_cmd determined the state failed".into()),
+            Err(error) => (false, format!("`check_cmd` could not be run: {error:#}")),
+        };
+        (outcome.result, outcome.comment) = (Some(has_passed), comment);
         if !has_passed {
             break;
         }

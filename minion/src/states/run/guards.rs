@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use brine_common::python;
 use brine_wire::value::{Key, Map, Value};
 
@@ -46,7 +46,11 @@ impl Guards {
                 && (chunk.module != "user" || name != "shell")
         };
         let options = chunk.arguments.iter().filter(|(name, _)| is_option(name));
-        let options = options.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let options = options.filter(|(_, value)| !value.is_null());
+        let options: Map = options.map(|(name, value)| (name.clone(), value.clone())).collect();
+        if onlyif.iter().chain(&unless).any(Value::is_string) {
+            Work::check_shell_options(&options)?;
+        }
         Ok(Self {
             onlyif: read("onlyif", onlyif)?,
             unless: read("unless", unless)?,
@@ -63,41 +67,40 @@ impl Guards {
         })
     }
 
-    /// The outcome of the state if it is not to run.
-    pub(super) fn objection(&self, work: &Work) -> Result<Option<Outcome>> {
-        let (mut warnings, skip) = (Vec::new(), |why: &str, warnings| {
-            Some(Outcome { warnings, ..Outcome::unchanged(why) })
-        });
-        // A command that cannot be started keeps its state from running, as in Salt.
-        let mut all_hold = |conditions: &[Condition], if_unstarted| {
-            for condition in conditions {
-                let holds = match (condition.holds(work, &self.options), condition) {
-                    (Err(error), Condition::Command(_)) => {
-                        work.waiter.go_on()?;
-                        warnings.push(format!("The condition could not be run: {error:#}."));
-                        if_unstarted
-                    }
-                    (holds, _) => holds?,
-                };
-                if !holds {
-                    return Ok(false);
+    /// The outcome of the state if it is not to run. A condition that gives no answer is an error.
+    pub(super) fn objection(&self, work: &Work, test: bool) -> Result<Option<Outcome>> {
+        let guards = [
+            ("onlyif", &self.onlyif, false, "onlyif condition is false"),
+            ("unless", &self.unless, true, "unless condition is true"),
+        ];
+        for (name, conditions, skips_if, why) in guards {
+            match self.all_hold(conditions, work) {
+                Ok(holds) if holds == skips_if && !conditions.is_empty() => {
+                    return Ok(Some(Outcome::unchanged(why)));
                 }
+                Ok(_) => {}
+                Err(error) if test && !work.meets_shell_options(&self.options) => {
+                    let comment = format!(
+                        "`{name}` cannot be run yet, and fails the state unless an earlier one \
+                         changes that: {error:#}"
+                    );
+                    return Ok(Some(Outcome::would(comment, Value::Null)));
+                }
+                Err(error) => return Err(error.context(format!("`{name}` could not be run"))),
             }
-            anyhow::Ok(true)
-        };
-        if !all_hold(&self.onlyif, false).context("`onlyif`")? {
-            return Ok(skip("onlyif condition is false", warnings));
-        }
-        if !self.unless.is_empty() && all_hold(&self.unless, true).context("`unless`")? {
-            return Ok(skip("unless condition is true", warnings));
         }
         let is_created =
             !self.creates.is_empty() && self.creates.iter().all(|path| Path::new(path).exists());
-        Ok(if is_created {
-            skip(&format!("{} exists", self.creates.join(", ")), warnings)
-        } else {
-            None
-        })
+        Ok(is_created.then(|| Outcome::unchanged(format!("{} exists", self.creates.join(", ")))))
+    }
+
+    fn all_hold(&self, conditions: &[Condition], work: &Work) -> Result<bool> {
+        for condition in conditions {
+            if !condition.holds(work, &self.options)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 
@@ -137,7 +140,9 @@ impl Condition {
     }
 }
 
-/// Runs a command in a shell.
+/// Runs a command in a shell. One that is killed, as for lack of memory, has given no answer.
 pub(super) fn succeeds(work: &Work, command: &str, options: &Map) -> Result<bool> {
-    Ok(work.call_with("cmd.shell", [command.into()], options.clone())?.retcode == 0)
+    let status = work.shell(command, options)?.verdict;
+    ensure!(status >= 0, "the command was killed by signal {}", -status);
+    Ok(status == 0)
 }

@@ -227,5 +227,8 @@ pub(super) fn sources(chunk: &Chunk) -> Vec<Url> {
         ["source", "sources", "name"].into_iter().filter_map(|name| chunk.arguments.get(name));
     let each = given.flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
     let urls = each.filter_map(Value::as_str).filter(|text| text.starts_with("salt://"));
+    // The name of a script may go on with its arguments.
+    let is_script = chunk.module == "cmd" && !chunk.arguments.contains_key("source");
+    let urls = urls.map(|text| text.split_once(' ').filter(|_| is_script).map_or(text, |it| it.0));
     urls.flat_map(|text| Url::parse(text, Some(chunk.environment.clone()))).collect()
 }

@@ -112,7 +112,7 @@ enum Owner {
 }
 
 fn owner(argument: &str, chunk: &Chunk, function: &StateFunction) -> Owner {
-    let has_guard = ["onlyif", "unless"].iter().any(|guard| chunk.arguments.contains_key(*guard));
+    let has_guard = ["onlyif", "unless"].iter().any(|guard| chunk.arguments.contains_key(guard));
     match argument {
         _ if (function.parameters)().contains(&argument) => Owner::Function,
         _ if arguments::names::<Shared>().contains(&argument) => Owner::Shared,
@@ -122,12 +122,20 @@ fn owner(argument: &str, chunk: &Chunk, function: &StateFunction) -> Owner {
         }
         _ if has_guard
             && guards::OPTIONS.contains(&argument)
+            && !is_meant_for_the_file(argument, chunk)
             && !(function.parameters)().is_empty() =>
         {
             Owner::Guards
         }
         _ => Owner::Function,
     }
+}
+
+/// In Salt these also set the mode of a new file, and who runs its `check_cmd`. Given to the guards
+/// alone, they would leave the host otherwise than the user expects.
+fn is_meant_for_the_file(argument: &str, chunk: &Chunk) -> bool {
+    chunk.module == "file"
+        && (argument == "umask" || argument == "runas" && chunk.arguments.contains_key("check_cmd"))
 }
 
 fn has_slot(value: &Value) -> bool {

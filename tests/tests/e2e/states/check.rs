@@ -88,6 +88,30 @@ fn a_check_finds_python_and_what_is_wrong_between_files() {
 }
 
 #[test]
+fn a_check_finds_the_values_that_a_run_would_refuse() {
+    let site = Site::masterless();
+    for (state, finding) in [
+        (r#"cmd.script: [source: 'salt://t', args: "it's"]"#, "lacks a closing"),
+        ("cmd.script: [source: 'salt://t', args: [[a]]]", "a list of words"),
+        ("cmd.run: [umask: 999]", "`umask`"),
+        ("cmd.run: [env: A=b]", "`env"),
+        ("cmd.run: [bg: True, timeout: 5]", "`bg`"),
+        ("test.nop: [unless: 'true', cwd: relative]", "`cwd`"),
+        ("file.managed: [source: /absent/f, template: jinja]", "the file itself"),
+        (r#"file.managed: [check_cmd: "lint 'a"]"#, "lacks a closing"),
+        ("file.managed: [umask: 77, unless: 'false']", "argument umask of file.managed"),
+        ("file.managed: [runas: a, unless: 'false', check_cmd: a]", "argument runas of"),
+        ("file.line: [mode: delete, match: '(']", "`match`"),
+        ("file.blockreplace: [marker_end: E, content: E]", "holds one of the markers"),
+        ("file.append: [source: 'salt://t']", "function vault.read"),
+    ] {
+        let sls = format!("/absent/f:\n  {state}");
+        site.set_files(&[("a.sls", &sls), ("t", "{{ salt.vault.read('x') }}")]);
+        site.call(&["state.check"]).fails(1, finding);
+    }
+}
+
+#[test]
 fn a_check_of_no_tree_fails() {
     let site = Site::masterless();
     site.set_files(&[]);

@@ -120,8 +120,8 @@ lost: {cmd.run: [name: touch @ROOT@/ran, cwd: /no/such, unless: 'false']}
 guarded: {test.fail_without_changes: [cwd: @ROOT@, unless: test -e tries]}";
     let applied = site.apply(sls, &[]);
     assert!(!applied.outcome.stdout.contains("hunter2"));
-    assert!(applied.of("lost")["warnings"][0].as_str().unwrap().contains("/no/such"));
-    applied.is("third:changed never:failed vetoed:failed saved:ok dry:would secret:changed lost:ok guarded:ok");
+    assert!(applied.of("lost")["comment"].as_str().unwrap().contains("/no/such"));
+    applied.is("third:changed never:failed vetoed:failed saved:ok dry:would secret:changed lost:failed guarded:ok");
     assert_eq!(
         ["tries", "fails", "ran"].map(|it| site.read(it)),
         [Some("\n\n\n".into()), Some("\n\n".into()), None]
@@ -286,4 +286,28 @@ fn a_template_that_calls_a_state_function_does_not_render() {
     let site = Site::masterless();
     site.set_files(&[("a.sls", "{% set top = salt['state.show_top']() %}\na: test.nop")]);
     site.call(&["state.apply", "a"]).fails(1, "within a state run");
+}
+
+#[test]
+fn a_guard_that_gives_no_answer_fails_its_state() {
+    let site = Site::masterless();
+    let sls = "cwd: {test.succeed_with_changes: [onlyif: 'true', cwd: @ROOT@/later]}
+user: {test.succeed_with_changes: [unless: 'false', runas: no-such-user]}
+killed: {test.succeed_with_changes: [onlyif: kill -9 $$]}
+absent: {test.succeed_with_changes: [onlyif: no-such-program]}";
+    site.apply(sls, &[]).is("cwd:failed user:failed killed:failed absent:ok");
+    site.apply(sls, &["test=True"]).is("cwd:would user:would killed:failed absent:ok");
+
+    site.apply("a: {test.succeed_with_changes: [onlyif: 'true']}", &[]).is("a:changed");
+    let mut failures = 0;
+    for descriptors in 8..40 {
+        let mut limited = std::process::Command::new("sh");
+        limited.args(["-c", &format!(r#"ulimit -n {descriptors}; exec "$@""#), "sh"]);
+        limited.arg(brine_tests::harness::program("brine-call")).arg("-c").arg(site.minion.dir());
+        limited.args(["--local", "state.apply", "main"]);
+        let outcome = brine_tests::harness::Outcome::of(&mut limited);
+        assert!(outcome.code != 0 || outcome.stdout.contains("changed=1"), "{outcome:#?}");
+        failures += usize::from(outcome.stdout.contains("`onlyif` could not be run"));
+    }
+    assert!(failures > 0);
 }

@@ -1,6 +1,6 @@
 //! The states that need nothing of the system: each in test mode, for a change, and again.
 
-use brine_tests::harness::Site;
+use brine_tests::harness::{Site, wait_until};
 use serde_json::json;
 
 #[test]
@@ -36,6 +36,50 @@ told:
     let sls = "a: {cmd.run: [name: sleep 60, timeout: 0.01]}\nb: {cmd.run: [name: sleep 60, timeout: 0.01, ignore_timeout: True]}
 c: {cmd.run: [name: echo words, stateful: True]}";
     site.apply(sls, &[]).is("a:failed b:changed c:failed");
+}
+
+#[test]
+fn no_shell_reads_the_arguments_of_a_script() {
+    let site = Site::masterless();
+    let show = r#"printf '[%s]' "$@""#;
+    site.set_files(&[("show.sh", &format!("#!/bin/sh\n{show}")), ("bare", show)]);
+    let sls = r#"
+text: {cmd.script: [source: 'salt://show.sh', cwd: @ROOT@, args: 'r4$in9bow a>b ; `c` * "d e" #f']}
+list: {cmd.script: [source: 'salt://show.sh', args: [a b, "it's", 5, '']]}
+bare: {cmd.script: [source: 'salt://bare', args: '$HOME ~']}
+name: {cmd.script: [name: 'salt://show.sh $(id) |']}
+"#;
+    let applied = site.apply(sls, &[]).is("text:changed list:changed bare:changed name:changed");
+    assert_eq!(
+        ["text", "list", "bare", "name"].map(|id| &applied.of(id)["changes"]["stdout"]),
+        ["[r4$in9bow][a>b][;][`c`][*][d e][#f]", "[a b][it's][5][]", "[$HOME][~]", "[$(id)][|]"]
+    );
+    for (args, seen) in [("$a 'b c'", "[$a][b c]"), ("args=[a b, c]", "[a b][c]"), ("007", "[007]")]
+    {
+        let answer = site.minion.answer(&["--local", "cmd.script", "salt://show.sh", args]);
+        assert_eq!(answer["stdout"], seen);
+    }
+}
+
+#[test]
+fn the_options_of_a_command_work_together() {
+    let site = Site::masterless();
+    site.set_files(&[
+        ("tell", "#!/bin/sh\necho $1 >>@ROOT@/told; echo secret; echo changed=yes"),
+        ("late", "#!/bin/sh\nuntil [ -e go ]; do sleep 0.01; done; cat $0 >seen"),
+    ]);
+    let sls = "a: {cmd.script: [source: 'salt://tell', args: real, hide_output: True, stateful: [test_name: a trial]]}";
+    site.apply(sls, &["test=True"]).is("a:would");
+    assert!(!site.apply(sls, &[]).is("a:changed").outcome.stdout.contains("secret"));
+    assert_eq!(site.read("told").unwrap(), "trial\nreal\n");
+
+    let sls =
+        "slow: {cmd.run: [name: sleep 60, timeout: 0.01, ignore_timeout: True, hide_output: True]}
+late: {cmd.script: [source: 'salt://late', bg: True, cwd: @ROOT@]}
+next: {cmd.script: [source: 'salt://tell']}
+go: {file.touch: [name: @ROOT@/go]}";
+    site.apply(sls, &[]).is("slow:changed late:changed next:changed go:changed");
+    wait_until("the script to read itself", || site.read("seen").is_some_and(|it| !it.is_empty()));
 }
 
 #[test]
