@@ -1,5 +1,6 @@
 //! What Brine's master and minion both need, a module for each topic.
 
+pub mod accounts;
 pub mod arguments;
 pub mod cli;
 pub mod clock;

@@ -13,7 +13,7 @@ use brine_wire::codec;
 pub use database::{open_or_make, open_whole};
 pub use formats::VERSIONS;
 use formats::refuse_newer;
-use nix::unistd::{Uid, User};
+use nix::unistd::Uid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -173,7 +173,7 @@ pub fn claim(dir: &Path, service: &'static str) -> Result<File> {
     let owner = Uid::from_raw(dir.metadata()?.uid());
     if owner != Uid::effective() {
         // Root could go on, and would leave files that the owner's service cannot open.
-        let owner = User::from_uid(owner)?.map_or(owner.to_string(), |user| user.name);
+        let owner = crate::accounts::user_name(owner);
         bail!(
             "{} belongs to the user {owner}; run {service} as that user, or give this one its own \
              root_dir",

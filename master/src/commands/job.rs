@@ -16,7 +16,7 @@ use brine_wire::jobs::About;
 use brine_wire::value::Value;
 use brine_wire::{Call, ResourceType};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use nix::unistd::{Uid, User};
+use nix::unistd::Uid;
 
 use super::interrupt::Interrupt;
 use crate::control::Request;
@@ -268,6 +268,5 @@ fn user() -> String {
     if let Ok(name) = std::env::var("SUDO_USER") {
         return format!("sudo_{}", neutralise(&name));
     }
-    let uid = Uid::effective();
-    User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+    brine_common::accounts::user_name(Uid::effective())
 }

@@ -45,7 +45,7 @@ tasks! {
         let user = users::find(&name)?.with_context(|| format!("there is no user {name}"))?;
         let OneOrMany(mut groups) = groups;
         if append {
-            groups.extend(users::groups_of(&user)?);
+            groups.extend(users::memberships(&user)?.into_keys());
         }
         let profile = Profile { groups: Some(groups), ..Profile::default() };
         users::modify(work, &user, &profile, false).map(|()| true)

@@ -1,19 +1,34 @@
 //! Groups.
 
+use std::collections::BTreeMap;
+use std::{fs, io};
+
 use anyhow::{Context, Result};
+pub(crate) use brine_common::accounts::group as find;
+use brine_common::accounts::group_by_id;
 use brine_wire::value::{Value, json};
 use nix::unistd::{Gid, Group};
 
 use super::{AccountName, change, with_commas};
 use crate::functions::Work;
 
-pub(crate) fn find(name: &str) -> Result<Option<Group>> {
-    Group::from_name(name).with_context(|| format!("cannot look up the group {name}"))
+/// The first name, if several groups share the number.
+pub(super) fn name_of(gid: Gid) -> Result<Option<String>> {
+    Ok(group_by_id(gid)?.map(|group| group.name))
 }
 
-pub(crate) fn name_of(gid: Gid) -> Result<Option<String>> {
-    let group = Group::from_gid(gid).with_context(|| format!("cannot look up the group {gid}"))?;
-    Ok(group.map(|group| group.name))
+/// The groups of `/etc/group` that list a user as a member.
+pub(super) fn local_with_member(user: &str) -> Result<BTreeMap<String, Gid>> {
+    let table = match fs::read("/etc/group") {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        read => read.context("cannot read /etc/group")?,
+    };
+    let listing = |line: &str| {
+        let [name, _, gid, members] = Vec::from_iter(line.split(':'))[..] else { return None };
+        let is_member = !name.starts_with('#') && members.split(',').any(|it| it.trim() == user);
+        is_member.then_some((name.to_owned(), Gid::from_raw(gid.parse().ok()?)))
+    };
+    Ok(String::from_utf8_lossy(&table).lines().filter_map(listing).collect())
 }
 
 /// An empty map if there is no such group.

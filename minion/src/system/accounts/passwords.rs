@@ -45,7 +45,7 @@ pub(crate) fn set_lock(work: &Work, name: &AccountName, locked: bool) -> Result<
 
 /// Sets those of the ages that `wanted` has.
 pub(crate) fn set_ages(work: &Work, name: &AccountName, wanted: &Map) -> Result<()> {
-    let flags = AGES.iter().filter_map(|(age, flag)| Some(format!("{flag}={}", wanted.get(*age)?)));
+    let flags = AGES.iter().filter_map(|(age, flag)| Some(format!("{flag}={}", wanted.get(age)?)));
     match &Vec::from_iter(flags)[..] {
         [] => Ok(()),
         flags => change(work, "chage", flags, name),

@@ -1,11 +1,12 @@
 //! Users.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
 
 use anyhow::{Context, Result, ensure};
+pub(crate) use brine_common::accounts::user as find;
 use brine_wire::value::{Map, Value, json};
-use nix::unistd::{User, getgrouplist};
+use nix::unistd::{Gid, User, getgrouplist};
 
 use super::{AccountName, Field, change, groups, with_commas};
 use crate::functions::Work;
@@ -13,15 +14,24 @@ use crate::functions::Work;
 /// The parts of the comment field, which commas divide.
 pub(crate) const GECOS: [&str; 5] = ["fullname", "roomnumber", "workphone", "homephone", "other"];
 
-pub(crate) fn find(name: &str) -> Result<Option<User>> {
-    User::from_name(name).with_context(|| format!("cannot look up the user {name}"))
+/// The groups that list it as a member, which its primary group need not do.
+///
+/// The name service gives only numbers, and groups may share one. So the names of local groups come
+/// from their file.
+pub(crate) fn memberships(user: &User) -> Result<BTreeMap<String, Gid>> {
+    let mut all = groups::local_with_member(&user.name)?;
+    let gids = getgrouplist(&CString::new(&*user.name)?, user.gid);
+    for gid in gids.with_context(|| format!("cannot list the groups of {}", user.name))? {
+        if gid != user.gid && !all.values().any(|known| *known == gid) {
+            all.extend(groups::name_of(gid)?.map(|name| (name, gid)));
+        }
+    }
+    Ok(all)
 }
 
-/// The names of all its groups, with its own.
+/// The names of all its groups, with the primary one.
 pub(crate) fn groups_of(user: &User) -> Result<BTreeSet<String>> {
-    let gids = getgrouplist(&CString::new(&*user.name)?, user.gid);
-    let gids = gids.with_context(|| format!("cannot list the groups of {}", user.name))?;
-    gids.into_iter().filter_map(|gid| groups::name_of(gid).transpose()).collect()
+    Ok(memberships(user)?.into_keys().chain(groups::name_of(user.gid)?).collect())
 }
 
 /// Empty if there is no such user.
@@ -38,7 +48,7 @@ pub(crate) fn info(name: &str) -> Result<Map> {
         ("shell", json!(user.shell.to_string_lossy())),
     ];
     let gecos = GECOS.into_iter().zip(gecos_of(&user).map(Value::from));
-    Ok(fields.into_iter().chain(gecos).map(|(key, value)| (key, value)).collect())
+    Ok(fields.into_iter().chain(gecos).collect())
 }
 
 fn gecos_of(user: &User) -> [String; 5] {

@@ -33,7 +33,8 @@ impl State for Absent {
         if context.test {
             return Ok(Outcome::would(format!("User {name} set for removal"), Map::new()));
         }
-        let had = users::groups_of(&user)?;
+        let mut had = users::groups_of(&user)?;
+        had.extend(groups::find(name)?.map(|group| group.name));
         let ended = users::delete(context.work, name, self.purge, self.force);
         let mut changes = Map::new();
         for group in had {

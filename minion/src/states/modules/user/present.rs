@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, ensure};
 use brine_common::config::Secret;
 use brine_common::python;
 use brine_wire::value::{Map, Value, json};
-use nix::unistd::User;
+use nix::unistd::{Gid, User};
 use serde::Deserialize;
 
 use crate::functions::Work;
@@ -201,8 +201,12 @@ impl Present {
             profile.gid = Some(self.name.clone());
         }
         let gid = profile.gid.as_ref().map(number_of_group).transpose()?;
+        let primary = gid.unwrap_or(Some(user.gid));
         profile.uid.take_if(|uid| !differs("uid", json!(uid)));
-        profile.gid.take_if(|_| !differs("gid", gid.unwrap_or_default()));
+        // A group that does not exist yet is shown by its name.
+        profile.gid.take_if(|name| {
+            !differs("gid", primary.map_or(json!(**name), |gid| json!(gid.as_raw())))
+        });
         let fields = [("home", &mut profile.home), ("shell", &mut profile.shell)];
         for (key, field) in fields.into_iter().chain(GECOS.into_iter().zip(&mut profile.gecos)) {
             field.take_if(|text| !differs(key, json!(**text)));
@@ -210,7 +214,7 @@ impl Present {
         for (age, days) in self.ages() {
             differs(&age, days);
         }
-        profile.groups = self.other_groups(user)?;
+        profile.groups = self.other_groups(user, primary)?;
         summary.extend(profile.groups.as_ref().map(|all| ("groups", json!(all))));
         let home = profile.home.as_deref().map_or(&*user.dir, Path::new);
         if self.createhome != Some(false) && !home.exists() {
@@ -222,17 +226,20 @@ impl Present {
         Ok(Plan { profile, hash, summary })
     }
 
-    /// The groups to set, if they are not the user's already. Its own group does not count.
-    fn other_groups(&self, user: &User) -> Result<Option<Vec<String>>> {
-        let (had, mut wanted) = (users::groups_of(user)?, self.wanted_groups()?);
+    /// The groups to set, if they are not the user's already. `primary` is the group that it will have
+    /// after the change, and does not count.
+    fn other_groups(&self, user: &User, primary: Option<Gid>) -> Result<Option<Vec<String>>> {
+        let (had, mut wanted) = (users::memberships(user)?, self.wanted_groups()?);
         let is_named = self.groups.is_some() || !wanted.is_empty();
-        let own = groups::name_of(user.gid)?;
-        let is_other = |group: &&String| Some(*group) != own.as_ref();
         if !is_named || self.remove_groups == Some(false) {
-            wanted.extend(had.iter().filter(is_other).cloned());
+            wanted.extend(had.keys().cloned());
         }
-        let same = wanted.iter().filter(is_other).eq(had.iter().filter(is_other));
-        Ok((!same).then(|| wanted.into_iter().collect()))
+        let mut differs =
+            had.iter().any(|(name, gid)| !wanted.contains(name) && Some(*gid) != primary);
+        for name in wanted.iter().filter(|name| !had.contains_key(*name)) {
+            differs |= groups::find(name)?.is_none_or(|group| Some(group.gid) != primary);
+        }
+        Ok(differs.then(|| wanted.into_iter().collect()))
     }
 
     /// The hash that the user shall have in the place of `old`.
@@ -292,10 +299,11 @@ fn split_by_existence(names: &[AccountName]) -> Result<(Vec<String>, Vec<String>
     Ok((present, missing))
 }
 
-/// A group that does not exist yet keeps its name.
-fn number_of_group(group: &AccountName) -> Result<Value> {
-    let found = groups::find(group)?.map(|group| group.gid.as_raw());
-    Ok(group.parse().ok().or(found).map_or(json!(**group), Value::from))
+fn number_of_group(group: &AccountName) -> Result<Option<Gid>> {
+    match group.parse() {
+        Ok(number) => Ok(Some(Gid::from_raw(number))),
+        Err(_) => Ok(groups::find(group)?.map(|group| group.gid)),
+    }
 }
 
 fn make_home(user: &User) -> Result<()> {

@@ -94,6 +94,71 @@ fn users_and_groups_are_added_changed_and_removed() {
     assert!(host.answer(&["user.list_users"]).as_array().unwrap().contains(&json!("root")));
 }
 
+/// Without its settings, glibc's own `hesiod` is unavailable in the way that `sss` is without sssd.
+#[test]
+fn a_missing_name_is_missing_although_the_last_name_service_is_down() {
+    let Some(host) = Host::on(Throwaway::new()) else { return };
+    host.write("/etc/nsswitch.conf", "passwd: files hesiod\ngroup: files hesiod\nshadow: files\n");
+    host.sh("rm -f /etc/hesiod.conf; useradd --no-user-group --gid users stray
+        sed -i '/^stray:/s/:100:/:4999:/' /etc/passwd");
+    host.answers(&[
+        ("user.info ann", json!({})),
+        ("group.info crew", json!({})),
+        ("user.info stray", json!({"gid": 4999, "groups": []})),
+    ]);
+    host.refuses(&[
+        (&ann("groups: [crew]"), "not present: crew"),
+        ("cron.present name: job, user: ann", "no user ann"),
+    ]);
+    host.converges("group.present name: crew", json!({"name": "crew"}), "getent group crew");
+    let new = ann("groups: [crew], optional_groups: [nothing]");
+    host.converges(&new, json!({"groups": ["ann", "crew"]}), "id ann");
+    let removed = json!({"ann": "removed", "ann group": "removed"});
+    host.converges("user.absent name: ann", removed, "! id ann");
+    host.converges("group.absent name: crew", json!({"crew": ""}), "! getent group crew");
+}
+
+/// A script that succeeds if exactly these groups list `ann`.
+fn member_of(groups: &str) -> String {
+    format!(r#"[ "$(grep -E '[:,]ann(,|$)' /etc/group | cut -d: -f1 | xargs)" = "{groups}" ]"#)
+}
+
+#[test]
+fn groups_that_share_a_number_are_told_apart() {
+    let Some(host) = Host::on(Throwaway::new()) else { return };
+    host.sh("groupadd -g 4100 g1; groupadd -og 4100 g2; groupadd g3");
+    for (arguments, groups) in [
+        ("groups: [g2]", "g2"),
+        ("groups: [g3], remove_groups: false", "g2 g3"),
+        ("groups: [g1]", "g1"),
+        ("groups: [g1, g2]", "g1 g2"),
+        ("groups: [g2]", "g2"),
+    ] {
+        let all = Vec::from_iter(["ann"].into_iter().chain(groups.split(' ')));
+        host.converges(&ann(arguments), json!({"groups": all}), &member_of(groups));
+    }
+    host.answers(&[("user.chgroups ann g3 append=True", json!(true))]);
+    host.sh(&member_of("g2 g3"));
+    let primary = ann("gid: g2, allow_gid_change: true, groups: [g2]");
+    host.converges(&primary, json!({"gid": 4100}), &member_of("g2"));
+}
+
+#[test]
+fn a_new_primary_group_and_the_other_groups_are_set_in_one_run() {
+    let Some(host) = Host::on(Throwaway::new()) else { return };
+    host.sh("groupadd -g 4101 g1; groupadd -g 4102 g2; groupadd g3; useradd -m -g g1 ann");
+    for (arguments, gid, groups) in [
+        ("gid: g2, groups: [g1]", 4102, "g1"),
+        ("gid: g1, groups: [g1, g2, g3]", 4101, "g1 g2 g3"),
+        ("gid: 4102, groups: [g3]", 4102, "g3"),
+        ("gid: g1, optional_groups: [g2], remove_groups: false", 4101, "g2 g3"),
+        ("gid: g2", 4102, "g2 g3"),
+    ] {
+        let state = ann(&format!("allow_gid_change: true, {arguments}"));
+        host.converges(&state, json!({"gid": gid}), &member_of(groups));
+    }
+}
+
 fn ann(arguments: &str) -> String {
     format!("user.present name: ann, {arguments}")
 }
