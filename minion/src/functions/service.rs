@@ -1,12 +1,12 @@
 //! `service.*`
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use brine_common::target::Pattern;
 use brine_wire::value::{Map, Value};
 
 use super::Work;
 use super::tasks::tasks;
-use crate::system::services::{Action, Activity, Boot, ServiceName, services};
+use crate::system::services::{Action, Activity, Need, Scope, ServiceName, services};
 
 tasks! {
     /// Starts a service. With `no_block=True` it does not wait for that.
@@ -44,14 +44,23 @@ tasks! {
         act(work, Action::Disable, &name, None)
     }
 
-    /// Keeps a service from being started at all.
-    "service.mask"(work, name: ServiceName) {
-        act(work, Action::Mask, &name, None)
+    /// Keeps a service from being started at all, with `runtime=True` until the next boot.
+    "service.mask"(work, name: ServiceName, #[serde(default)] runtime: bool) {
+        let scope = if runtime { Scope::Runtime } else { Scope::Persistent };
+        act(work, Action::Mask(scope), &name, None)
     }
 
-    /// Undoes `service.mask`.
-    "service.unmask"(work, name: ServiceName) {
-        act(work, Action::Unmask, &name, None)
+    /// Undoes `service.mask`. `runtime` removes one kind of mask alone.
+    "service.unmask"(work, name: ServiceName, runtime: Option<bool>) {
+        let services = services(work)?;
+        for scope in scopes(runtime) {
+            match services.need_to_unmask(&name, scope)? {
+                Need::Change => services.act(Action::Unmask(scope), &name)?,
+                Need::Impossible(why) => bail!("{name} cannot be unmasked: {why}"),
+                Need::Nothing | Need::OnDemand => {}
+            }
+        }
+        Ok(true)
     }
 
     /// Tells whether a service runs. A glob gives a map of such answers.
@@ -61,17 +70,18 @@ tasks! {
 
     /// Tells whether a service starts at boot.
     "service.enabled"(work, name: ServiceName) {
-        Ok(services(work)?.boot(&name)? != Boot::Disabled)
+        is_enabled(work, &name)
     }
 
     /// The opposite of `service.enabled`.
     "service.disabled"(work, name: ServiceName) {
-        Ok(services(work)?.boot(&name)? == Boot::Disabled)
+        Ok(!is_enabled(work, &name)?)
     }
 
-    /// Tells whether a service is masked.
-    "service.masked"(work, name: ServiceName) {
-        services(work)?.is_masked(&name)
+    /// Tells whether a service is masked. `runtime` asks about one kind of mask alone.
+    "service.masked"(work, name: ServiceName, runtime: Option<bool>) {
+        let services = services(work)?;
+        scopes(runtime).try_fold(false, |found, scope| Ok(found || services.is_masked(&name, scope)?))
     }
 
     /// Tells whether there is such a service.
@@ -101,6 +111,20 @@ fn act(work: &Work, action: Action, name: &ServiceName, no_block: Option<bool>) 
         _ => services(work)?.act(action, name)?,
     }
     Ok(true)
+}
+
+/// Both, unless `runtime` is given.
+fn scopes(runtime: Option<bool>) -> impl Iterator<Item = Scope> {
+    Scope::ALL
+        .into_iter()
+        .filter(move |scope| runtime.is_none_or(|it| it == (*scope == Scope::Runtime)))
+}
+
+/// As in Salt, a service that starts on demand counts, and so does one that is enabled until the next boot.
+fn is_enabled(work: &Work, name: &ServiceName) -> Result<bool> {
+    let services = services(work)?;
+    Ok(services.need_at_boot(name, false)? == Need::Change
+        || matches!(services.need_at_boot(name, true)?, Need::Nothing | Need::OnDemand))
 }
 
 fn status(work: &Work, name: String) -> Result<Value> {

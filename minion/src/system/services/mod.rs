@@ -18,13 +18,27 @@ pub(crate) enum Activity {
     Stopped,
 }
 
-/// Whether a service starts with the host.
+/// What it takes to enable, disable or unmask a service.
+#[derive(PartialEq)]
+pub(crate) enum Need {
+    Nothing,
+    Change,
+    /// It is neither enabled nor disabled, and starts when something needs it.
+    OnDemand,
+    /// With the reason.
+    Impossible(String),
+}
+
+/// How long a mask lasts.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Boot {
-    Enabled,
-    Disabled,
-    /// It has no such switch: it starts when something needs it.
-    Fixed,
+pub(crate) enum Scope {
+    Persistent,
+    /// Until the next boot.
+    Runtime,
+}
+
+impl Scope {
+    pub(crate) const ALL: [Self; 2] = [Self::Persistent, Self::Runtime];
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,8 +51,8 @@ pub(crate) enum Action {
     ForceReload,
     Enable,
     Disable,
-    Mask,
-    Unmask,
+    Mask(Scope),
+    Unmask(Scope),
 }
 
 /// Only `act`, `begin` and `read_definitions` change anything.
@@ -50,11 +64,13 @@ pub(crate) trait Services {
 
     fn is_available(&self, name: &ServiceName) -> Result<bool>;
 
-    fn is_masked(&self, name: &ServiceName) -> Result<bool>;
+    fn is_masked(&self, name: &ServiceName, scope: Scope) -> Result<bool>;
+
+    fn need_to_unmask(&self, name: &ServiceName, scope: Scope) -> Result<Need>;
 
     fn activity(&self, name: &ServiceName) -> Result<Activity>;
 
-    fn boot(&self, name: &ServiceName) -> Result<Boot>;
+    fn need_at_boot(&self, name: &ServiceName, enable: bool) -> Result<Need>;
 
     /// Goes by the service's definition as it is on disk, and waits until it is done.
     fn act(&self, action: Action, name: &ServiceName) -> Result<()>;

@@ -1,5 +1,7 @@
 //! `service.*`, under a real systemd.
 
+mod boot;
+
 use brine_tests::harness::Throwaway;
 use serde_json::{Value, json};
 
@@ -84,6 +86,80 @@ fn what_a_service_watches_restarts_or_reloads_it_with_its_new_definition() {
         assert_eq!(watching(change, how, true), (Value::Null, String::new()), "{how}");
         assert_eq!(watching(change, how, false), (json!(true), log.into()), "{how}");
     }
+}
+
+/// Applies a state for `name` that watches the script `change`, and returns its result and the log.
+fn after_change(host: &Host, change: &str, name: &str, how: &str) -> (Value, String) {
+    host.write("/tmp/change", change);
+    let cause = declare("cause", "cmd.run name: sh -e /tmp/change");
+    let service =
+        declare("it", &format!("service.running name: {name}, watch: [cmd: cause], {how}"));
+    host.sh(": > /tmp/log");
+    let result = host.apply_tree(&(cause + &service), false)["result"].take();
+    (result, host.sh("echo $(cat /tmp/log)"))
+}
+
+#[test]
+fn a_restart_uses_the_unit_files_on_disk_wherever_they_have_changed() {
+    let Some(host) = Host::on(Throwaway::booted()) else { return };
+    for name in ["app", "app-t@", "app-other"] {
+        host.write(&format!("/lib/systemd/system/{name}.service"), UNIT);
+    }
+    host.write("/opt/linked.service", UNIT);
+    host.sh("ln -s app-other.service /lib/systemd/system/nick.service
+        systemctl link /opt/linked.service; systemctl start app app-t@a app-other linked");
+    for (word, (name, file)) in [
+        ("app", "/run/systemd/system/app.service"),
+        ("app", "/etc/systemd/system/app.service"),
+        ("app", "/etc/systemd/system/app.service"),
+        ("app", "/run/systemd/system/app.service.d/1.conf"),
+        ("app", "/etc/systemd/system/app.service.d/1.conf"),
+        ("app-t@a", "/etc/systemd/system/app-t@.service"),
+        ("app-t@a", "/etc/systemd/system/app-t@.service.d/1.conf"),
+        ("app-other", "/etc/systemd/system/nick.service.d/1.conf"),
+        ("nick", "/etc/systemd/system/app-.service.d/2.conf"),
+        ("linked", "/opt/linked.service"),
+        ("linked", "/etc/systemd/system/service.d/3.conf"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let base = if file.ends_with(".conf") { "" } else { UNIT };
+        host.write("/tmp/new", &format!("{base}[Service]\nEnvironment=WORD={word}\n"));
+        // A package's files, too, are older than their installation.
+        let change = format!("touch -d 2001-01-01 /tmp/new; install -pDm644 /tmp/new {file}");
+        let expected = (json!(true), format!("stop start{word}"));
+        assert_eq!(after_change(&host, &change, name, ""), expected, "{file}");
+    }
+}
+
+#[test]
+fn systemd_reloads_only_after_a_change_also_without_the_marker_of_version_250() {
+    let Some(host) = with_unit(Throwaway::booted()) else { return };
+    let generator = "/etc/systemd/system-generators/count";
+    host.write(generator, "#!/bin/sh\necho >> /run/reloads; touch $1/output\n");
+    host.sh(&format!("chmod +x {generator}; systemctl daemon-reload"));
+    let reloads_after = |script: &str| {
+        host.sh(&format!(": > /run/reloads; {script}"));
+        host.answer(&["service.restart", "app"]);
+        host.sh("wc -l < /run/reloads")
+    };
+    assert_eq!(reloads_after("true"), "0");
+    let older = "rm -f /run/systemd/systemd-units-load";
+    assert_eq!(reloads_after(older), "0");
+    assert_eq!(reloads_after(&format!("{older}; mkdir /etc/systemd/system/app.service.d")), "1");
+}
+
+#[test]
+fn a_watched_change_restarts_a_service_that_the_same_state_enables() {
+    let Some(host) = with_unit(Throwaway::booted()) else { return };
+    host.sh("systemctl start app");
+    assert_eq!(
+        after_change(&host, "true", "app", "enable: true"),
+        (json!(true), "stop start".into())
+    );
+    host.sh("systemctl is-enabled app; systemd-run --unit=passing sleep infinity");
+    assert_eq!(after_change(&host, "true", "passing", "enable: true").0, false);
 }
 
 #[test]

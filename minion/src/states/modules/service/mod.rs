@@ -1,0 +1,158 @@
+//! `service.running`, `dead`, `enabled` and `disabled`
+
+mod steps;
+
+use anyhow::Result;
+use serde::Deserialize;
+use steps::{Delay, Service, join};
+
+use crate::states::{Context, Outcome, State, StateFunction};
+use crate::system::services::{Action, Activity, Scope, ServiceName};
+
+pub(super) const STATES: &[StateFunction] = &[
+    StateFunction::of::<Running>(),
+    StateFunction::of::<Dead>(),
+    StateFunction::of::<Enabled>(),
+    StateFunction::of::<Disabled>(),
+];
+
+#[derive(Deserialize)]
+struct Running {
+    name: ServiceName,
+    enable: Option<bool>,
+    #[serde(default)]
+    init_delay: Delay,
+    #[serde(default)]
+    no_block: bool,
+    #[serde(default)]
+    unmask: bool,
+    #[serde(default)]
+    unmask_runtime: bool,
+    #[serde(default)]
+    reload: bool,
+    #[serde(default)]
+    force: bool,
+    #[serde(default)]
+    full_restart: bool,
+}
+
+impl State for Running {
+    const NAME: &str = "service.running";
+    const HELP: &str =
+        "Starts a service. What it watches restarts it, or with `reload` reloads it.";
+    const REACT: Option<fn(Self, &Context<'_>) -> Result<Outcome>> =
+        Some(|state, context| state.renew(context));
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let service = Service::new(&self.name, context)?.paced(self.init_delay, self.no_block);
+        let name = &self.name;
+        if let Some(outcome) = service.offline().or(service.missing("started", false)?) {
+            return Ok(outcome);
+        }
+        let scopes: &[_] = match self {
+            Self { unmask: true, .. } => &Scope::ALL,
+            Self { unmask_runtime: true, .. } => &[Scope::Runtime],
+            _ => &[],
+        };
+        let was_running = service.activity()? == Activity::Running;
+        let unmasked = match service.unmask(scopes)? {
+            // The rest cannot be done or foreseen while it is masked.
+            Some(outcome) if outcome.result != Some(true) => return Ok(outcome),
+            unmasked => unmasked,
+        };
+        let started = match was_running {
+            true => Outcome::unchanged(format!("The service {name} is already running")),
+            false if service.is_masked()? => Outcome::failed(format!(
+                "Service {name} is masked; `unmask: True` removes the mask"
+            )),
+            false => service.bring(&[Action::Start], "started", true),
+        };
+        let outcome = unmasked.into_iter().fold(started, |started, it| join(it, started));
+        let outcome = service.also_at_boot(outcome, self.enable);
+        // A state with changes is not asked to react, but enabling or unmasking restarts nothing.
+        let must_react = was_running && !context.changed.is_empty();
+        if must_react && (outcome.has_changes() || outcome.has_failed()) {
+            return Ok(join(outcome, self.renew(context)?));
+        }
+        Ok(outcome)
+    }
+}
+
+impl Running {
+    fn renew(&self, context: &Context<'_>) -> Result<Outcome> {
+        let service = Service::new(&self.name, context)?.paced(self.init_delay, self.no_block);
+        if let Some(outcome) = service.offline() {
+            return Ok(outcome);
+        }
+        let (actions, done): (&[_], _) = match self {
+            _ if service.activity()? != Activity::Running => (&[Action::Start], "started"),
+            Self { reload: true, force: true, .. } => (&[Action::ForceReload], "reloaded"),
+            Self { reload: true, .. } => (&[Action::Reload], "reloaded"),
+            Self { full_restart: true, .. } => (&[Action::Stop, Action::Start], "fully restarted"),
+            _ => (&[Action::Restart], "restarted"),
+        };
+        Ok(service.bring(actions, done, true))
+    }
+}
+
+#[derive(Deserialize)]
+struct Dead {
+    name: ServiceName,
+    enable: Option<bool>,
+    #[serde(default)]
+    init_delay: Delay,
+    #[serde(default)]
+    no_block: bool,
+}
+
+impl State for Dead {
+    const NAME: &str = "service.dead";
+    const HELP: &str = "Stops a service.";
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let service = Service::new(&self.name, context)?.paced(self.init_delay, self.no_block);
+        if let Some(outcome) = service.offline().or(service.missing("stopped", true)?) {
+            return Ok(outcome);
+        }
+        let outcome = match service.activity()? {
+            Activity::Stopped => {
+                Outcome::unchanged(format!("The service {} is already dead", self.name))
+            }
+            _ => service.bring(&[Action::Stop], "stopped", false),
+        };
+        Ok(service.also_at_boot(outcome, self.enable))
+    }
+}
+
+#[derive(Deserialize)]
+struct Enabled {
+    name: ServiceName,
+}
+
+impl State for Enabled {
+    const NAME: &str = "service.enabled";
+    const HELP: &str = "Has a service start at boot, and does not start it.";
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let service = Service::new(&self.name, context)?;
+        service.missing("enabled", false)?.map_or_else(|| service.at_boot(true), Ok)
+    }
+}
+
+#[derive(Deserialize)]
+struct Disabled {
+    name: ServiceName,
+}
+
+impl State for Disabled {
+    const NAME: &str = "service.disabled";
+    const HELP: &str = "Keeps a service from starting at boot, and does not stop it.";
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        let service = Service::new(&self.name, context)?;
+        if !service.manager.is_available(&self.name)? {
+            return Ok(Outcome::unchanged(service.not_available()));
+        }
+        service.at_boot(false)
+    }
+}

@@ -1,0 +1,228 @@
+//! Services under systemd, through `systemctl`.
+
+mod boot;
+mod install;
+mod unit_files;
+mod unit_name;
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use unit_name::UnitName;
+
+use super::{Action, Activity, Need, Scope, ServiceName, Services};
+use crate::functions::{Tool, Work};
+
+pub(in crate::system) fn is_booted() -> bool {
+    Path::new("/run/systemd/system").is_dir()
+}
+
+pub(super) struct Systemd<'a>(pub(super) &'a Work);
+
+/// What the running systemd knows of a unit.
+struct Properties(String);
+
+impl Properties {
+    fn get(&self, name: &str) -> &str {
+        let value = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+        value.unwrap_or_default()
+    }
+
+    fn is_loaded(&self) -> bool {
+        self.get("LoadState") != "not-found"
+    }
+
+    /// The input of a generator, such as a SysV script, is outside the directories of unit files.
+    fn may_be_stale(&self) -> bool {
+        self.get("NeedDaemonReload") == "yes"
+            || !self.is_loaded()
+            || unit_files::changed_since_load()
+    }
+}
+
+/// What `systemctl is-enabled` says.
+#[derive(PartialEq)]
+enum FileState {
+    Enabled,
+    /// Until the next boot.
+    EnabledRuntime,
+    Disabled,
+    Masked,
+    MaskedRuntime,
+    Static,
+    Generated,
+    Transient,
+    /// `indirect`, `linked`, `linked-runtime` or `alias`. None tells whether the unit starts at boot.
+    Undecided,
+    NotFound,
+    /// With the reason why systemd cannot use the file.
+    Bad(String),
+}
+
+impl FileState {
+    fn is_masked(&self) -> bool {
+        matches!(self, Self::Masked | Self::MaskedRuntime)
+    }
+}
+
+fn systemctl(verb: &str) -> Tool {
+    Tool::new("systemctl").args(["--no-ask-password", verb])
+}
+
+fn ensure_booted() -> Result<()> {
+    ensure!(is_booted(), "systemd is installed, but this host was not booted with it");
+    Ok(())
+}
+
+/// Whether the unit has a mask of its own, which `systemctl unmask` removes.
+fn has_mask(name: &UnitName, scope: Scope) -> bool {
+    let directory = match scope {
+        Scope::Persistent => unit_files::PERSISTENT,
+        Scope::Runtime => unit_files::RUNTIME,
+    };
+    unit_files::is_mask(&Path::new(directory).join(&**name))
+}
+
+fn scope_flags(scope: Scope) -> &'static [&'static str] {
+    match scope {
+        Scope::Persistent => &[],
+        Scope::Runtime => &["--runtime"],
+    }
+}
+
+impl Systemd<'_> {
+    fn run(&self, verb: &str, flags: &[&str], name: &str) -> Result<String> {
+        self.0.output(systemctl(verb).args(flags.iter().copied()).args(["--", name]))
+    }
+
+    fn show(&self, name: &UnitName) -> Result<Properties> {
+        ensure_booted()?;
+        ensure!(
+            !name.is_template(),
+            "{name} is a template; name an instance, as in {}",
+            name.with_instance("NAME")
+        );
+        self.run("show", &["--property=LoadState,ActiveState,NeedDaemonReload"], name)
+            .map(Properties)
+    }
+
+    /// It needs no running systemd.
+    fn file_state(&self, name: &UnitName) -> Result<FileState> {
+        let ran = self.0.run(systemctl("is-enabled").args(["--", name]))?;
+        Ok(match ran.stdout.lines().last().unwrap_or_default() {
+            "enabled" => FileState::Enabled,
+            "enabled-runtime" => FileState::EnabledRuntime,
+            "disabled" => FileState::Disabled,
+            "masked" => FileState::Masked,
+            "masked-runtime" => FileState::MaskedRuntime,
+            "static" => FileState::Static,
+            "generated" => FileState::Generated,
+            "transient" => FileState::Transient,
+            "indirect" | "linked" | "linked-runtime" | "alias" => FileState::Undecided,
+            "not-found" => FileState::NotFound,
+            "" if unit_files::definition(name).is_none() => FileState::NotFound,
+            said => FileState::Bad(format!("systemd cannot use {name}: {said}{}", ran.stderr)),
+        })
+    }
+
+    fn order(&self, action: Action, name: &ServiceName, flags: &[&str]) -> Result<()> {
+        let name = UnitName::new(name);
+        let unit = unit_files::resolve(&name);
+        let verb = match action {
+            Action::Start => "start",
+            Action::Stop => "stop",
+            Action::Restart => "restart",
+            Action::Reload => "reload",
+            Action::ForceReload => "reload-or-restart",
+            Action::Enable => return self.run("enable", &[], &unit).map(drop),
+            Action::Disable => return self.disable(&unit),
+            Action::Mask(scope) => return self.run("mask", scope_flags(scope), &name).map(drop),
+            Action::Unmask(scope) => {
+                return self.run("unmask", scope_flags(scope), &unit).map(drop);
+            }
+        };
+        if self.show(&name)?.may_be_stale() {
+            self.read_definitions()?;
+        }
+        self.run(verb, flags, &name).map(drop)
+    }
+}
+
+impl Services for Systemd<'_> {
+    fn is_offline(&self) -> bool {
+        !is_booted()
+    }
+
+    fn names(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for verb in ["list-unit-files", "list-units"].into_iter().take(1 + usize::from(is_booted()))
+        {
+            let table =
+                self.0.output(systemctl(verb).args(["--no-legend", "--plain", "--full"]))?;
+            let units = table.lines().filter_map(|line| line.split_whitespace().next());
+            names.extend(units.map(|unit| unit.strip_suffix(".service").unwrap_or(unit).into()));
+        }
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
+    fn is_available(&self, name: &ServiceName) -> Result<bool> {
+        let name = UnitName::new(name);
+        Ok((is_booted() && !name.is_template() && self.show(&name)?.is_loaded())
+            || self.file_state(&name)? != FileState::NotFound)
+    }
+
+    fn is_masked(&self, name: &ServiceName, scope: Scope) -> Result<bool> {
+        let unit = unit_files::resolve(&UnitName::new(name));
+        Ok(match (self.file_state(&unit)?, scope) {
+            (FileState::Masked, Scope::Persistent) | (FileState::MaskedRuntime, Scope::Runtime) => {
+                true
+            }
+            // The persistent mask hides the other.
+            (FileState::Masked, Scope::Runtime) => has_mask(&unit, scope),
+            _ => false,
+        })
+    }
+
+    fn need_to_unmask(&self, name: &ServiceName, scope: Scope) -> Result<Need> {
+        let unit = unit_files::resolve(&UnitName::new(name));
+        Ok(if has_mask(&unit, scope) {
+            Need::Change
+        } else if self.is_masked(name, scope)? {
+            let mask = unit_files::files(&unit).next().unwrap_or_default();
+            Need::Impossible(format!(
+                "its mask is {}, which is a template's or a package's",
+                mask.display()
+            ))
+        } else {
+            Need::Nothing
+        })
+    }
+
+    fn activity(&self, name: &ServiceName) -> Result<Activity> {
+        Ok(match self.show(&UnitName::new(name))?.get("ActiveState") {
+            "active" | "reloading" | "refreshing" => Activity::Running,
+            "inactive" | "failed" => Activity::Stopped,
+            _ => Activity::Between,
+        })
+    }
+
+    fn need_at_boot(&self, name: &ServiceName, enable: bool) -> Result<Need> {
+        let name = UnitName::new(name);
+        if enable { self.need_to_enable(&name) } else { self.need_to_disable(&name) }
+    }
+
+    fn act(&self, action: Action, name: &ServiceName) -> Result<()> {
+        self.order(action, name, &[])
+    }
+
+    fn begin(&self, action: Action, name: &ServiceName) -> Result<()> {
+        self.order(action, name, &["--no-block"])
+    }
+
+    fn read_definitions(&self) -> Result<()> {
+        ensure_booted()?;
+        self.0.output(systemctl("daemon-reload")).map(drop)
+    }
+}
