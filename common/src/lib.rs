@@ -8,6 +8,7 @@ pub mod config;
 pub mod control;
 pub mod data;
 pub mod function;
+pub mod git_login;
 pub mod key_file;
 pub mod live;
 pub mod locked;

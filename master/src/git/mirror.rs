@@ -185,7 +185,8 @@ impl Mirror {
 
     async fn fetch(&self, git: &Git<'_>, served: Option<&Arc<Fetched>>) -> Result<Arc<Fetched>> {
         stored::private_dir(&self.home)?;
-        let url = self.remote.url();
+        let (url, _) = self.remote.split_url()?;
+        let url = url.as_str();
         let offered = Listing::of_remote(git).await?;
         let mut source = None;
         if let Some(served) = served.filter(|served| served.is_intact()) {

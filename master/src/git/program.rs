@@ -6,6 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use brine_common::git_login::Login;
 use brine_common::stored;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -25,8 +26,7 @@ const CONFIG: &[&str] = &[
     "core.hooksPath=/dev/null",
 ];
 
-/// Secrets reach git by its environment, which other users cannot read.
-const CREDENTIAL_HELPER: &str = r#"credential.helper=!f() { printf 'username=%s\npassword=%s\n' "$BRINE_GIT_USER" "$BRINE_GIT_PASSWORD"; }; f"#;
+/// The passphrase reaches ssh by its environment, which other users cannot read.
 const ASK_PASS: &str = r#"#!/bin/sh
 case $1 in *passphrase*) printf '%s\n' "$BRINE_GIT_PASSPHRASE" ;; *) exit 1 ;; esac
 "#;
@@ -108,9 +108,12 @@ impl Git<'_> {
         git.args(CONFIG.iter().flat_map(|setting| ["-c", setting]));
 
         let Remote { login, key, passphrase, ssl_verify, .. } = self.remote;
-        if let Some((user, password)) = login {
-            git.args(["-c", "credential.helper=", "-c", CREDENTIAL_HELPER]);
-            git.env("BRINE_GIT_USER", user).env("BRINE_GIT_PASSWORD", password.expose());
+        let (url, login_in_url) = self.remote.split_url()?;
+        let scope = login_in_url.as_ref().map(|_| url.as_str());
+        let configured = login.as_ref().map(|(user, password)| Login::new(user, password.expose()));
+        if let Some(login) = login_in_url.or(configured.transpose()?) {
+            git.args(Login::settings(scope).iter().flat_map(|setting| ["-c", setting]));
+            git.envs(login.environment());
         }
         if let Some(key) = key {
             let ssh = std::env::var("GIT_SSH_COMMAND").unwrap_or_else(|_| "ssh".into());
@@ -125,6 +128,8 @@ impl Git<'_> {
             stored::create(&script, ASK_PASS.as_bytes())?;
             std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o700))?;
             git.env("SSH_ASKPASS", script).env("SSH_ASKPASS_REQUIRE", "force");
+            // OpenSSH before 8.4 runs the script only if `DISPLAY` is set.
+            git.env("DISPLAY", std::env::var_os("DISPLAY").unwrap_or("none".into()));
             git.env("BRINE_GIT_PASSPHRASE", passphrase.expose());
         }
         if !ssl_verify {

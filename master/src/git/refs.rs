@@ -20,7 +20,8 @@ pub(super) struct Listing {
 
 impl Listing {
     pub(super) async fn of_remote(git: &Git<'_>) -> Result<Self> {
-        let list = ["ls-remote", "--heads", "--tags", "--", git.remote.url()];
+        let (url, _) = git.remote.split_url()?;
+        let list = ["ls-remote", "--heads", "--tags", "--", &url];
         Ok(Self::parse(&git.run(Path::new("/dev/null"), &list).await?))
     }
 

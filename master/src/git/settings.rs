@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::config::{Seconds, Secret, Settings};
+use brine_common::git_login::Login;
 use brine_common::tree::TreePath;
 use brine_common::{settings, yaml};
 use brine_wire::value::{Map, Value};
@@ -284,6 +285,15 @@ impl Options {
 impl Remote {
     pub(super) fn url(&self) -> &str {
         self.url.expose()
+    }
+
+    /// The URL for git's command line, which has no password, and the login that was taken out of it.
+    /// A user alone stays in the URL, since git's credential helpers find the password by it.
+    pub(super) fn split_url(&self) -> Result<(String, Option<Login>)> {
+        Ok(match Login::split_from(self.url())? {
+            (url, Some(login)) if login.has_password() => (url, Some(login)),
+            _ => (self.url().into(), None),
+        })
     }
 
     pub(super) fn folder_name(&self) -> String {

@@ -2,10 +2,12 @@
 
 mod remote;
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use brine_common::git_login::Login;
 pub(crate) use remote::{Kind, Remote, Revision};
 use tempfile::NamedTempFile;
 
@@ -33,6 +35,8 @@ pub(crate) struct Git<'a> {
     folder: &'a Path,
     user: Option<&'a AccountName>,
     environment: Vec<(String, String)>,
+    /// Each is `KEY=VALUE`. They go on the command line, so none may hold a secret.
+    settings: Vec<String>,
     /// Copies of keys from the file server.
     keys: Vec<NamedTempFile>,
 }
@@ -48,12 +52,32 @@ impl<'a> Git<'a> {
         // Nobody is asked for a password, and a look at a working copy does not write its index.
         let environment = [("GIT_TERMINAL_PROMPT", "0"), ("GIT_OPTIONAL_LOCKS", "0")];
         let environment = environment.map(|(name, value)| (name.into(), value.into())).into();
-        Ok(Self { work, folder, user, environment, keys: Vec::new() })
+        Ok(Self { work, folder, user, environment, settings: Vec::new(), keys: Vec::new() })
     }
 
+    /// Gives git the remote's credentials, for that site alone and not for a submodule's.
     pub(crate) fn reaching(mut self, remote: &Remote) -> Self {
-        self.environment.extend(remote.environment());
+        if let Some(login) = &remote.login {
+            let variables = login.environment().map(|(name, value)| (name.into(), value.into()));
+            self.environment.extend(variables);
+            self.settings.extend(Login::settings(Some(&remote.url)));
+        }
         self
+    }
+
+    pub(crate) fn with_settings(mut self, settings: &[&str]) -> Self {
+        self.settings.extend(settings.iter().map(|setting| (*setting).to_owned()));
+        self
+    }
+
+    /// The same user, credentials and settings for the repository in another directory.
+    pub(crate) fn at<'b>(&'b self, folder: &'b Path) -> Git<'b> {
+        let (environment, settings) = (self.environment.clone(), self.settings.clone());
+        Git { folder, environment, settings, keys: Vec::new(), ..*self }.confined()
+    }
+
+    pub(crate) fn directory(&self) -> &Path {
+        self.folder
     }
 
     /// Keeps git from going up to a repository that the folder lies in.
@@ -98,7 +122,8 @@ impl<'a> Git<'a> {
     fn attempt(&self, folder: &Path, words: &[&str]) -> Result<Result<String, (i32, String)>> {
         let mut tool = Tool::new("env").args(NOT_INHERITED.iter().flat_map(|name| ["-u", name]));
         tool = self.environment.iter().fold(tool, |tool, (name, value)| tool.env(name, value));
-        tool = tool.arg("git").args(words.iter().copied());
+        tool = tool.arg("git").args(self.settings.iter().flat_map(|setting| ["-c", setting]));
+        tool = tool.args(words.iter().copied());
         let ran = self.work.run(tool.cwd(folder).runas(self.user.map(|user| &**user)))?;
         Ok(if ran.succeeded() { Ok(ran.stdout) } else { Err((ran.verdict, ran.stderr)) })
     }
@@ -130,6 +155,26 @@ impl<'a> Git<'a> {
     pub(crate) fn branch(&self) -> Result<Option<String>> {
         let name = self.ask(&["symbolic-ref", "--quiet", "HEAD"])?;
         Ok(name.and_then(|name| Some(name.strip_prefix("refs/heads/")?.to_owned())))
+    }
+
+    /// The names of the refs below a prefix such as `refs/tags/`, without it. Symbolic refs are left out.
+    pub(crate) fn refs(&self, prefix: &str) -> Result<BTreeSet<String>> {
+        let format = "--format=%(if)%(symref)%(then)%(else)%(refname)%(end)";
+        let names = self.run(&["for-each-ref", format, prefix])?;
+        Ok(names.lines().filter_map(|name| name.strip_prefix(prefix)).map(str::to_owned).collect())
+    }
+
+    /// Whether a ref below one of the prefixes leads to `commit` or a descendant of it.
+    pub(crate) fn is_reachable(&self, commit: &str, prefixes: &[&str]) -> Result<bool> {
+        let words = [&["for-each-ref", "--count=1", "--contains", commit], prefixes].concat();
+        Ok(!self.run(&words)?.is_empty())
+    }
+
+    /// Whether tracked files differ from HEAD. Of a submodule, only a staged commit counts.
+    pub(crate) fn has_uncommitted_changes(&self) -> Result<bool> {
+        let status = ["status", "--porcelain", "--untracked-files=no", "--ignore-submodules=all"];
+        let staged = ["diff", "--cached", "--quiet", "--ignore-submodules=dirty"];
+        Ok(!self.run(&status)?.is_empty() || self.ask(&staged)?.is_none())
     }
 
     pub(crate) fn setting(&self, key: &str) -> Result<Option<String>> {

@@ -14,7 +14,7 @@ fn gits() -> BTreeSet<PathBuf> {
 }
 
 /// Has the master's `git` be this shell script.
-fn use_git(master: &mut Master, script: &str) {
+pub(super) fn use_git(master: &mut Master, script: &str) {
     let git = master.dir().join("git");
     fs::write(&git, format!("#!/bin/sh\n{script}\n")).unwrap();
     fs::set_permissions(git, fs::Permissions::from_mode(0o755)).unwrap();

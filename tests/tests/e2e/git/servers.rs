@@ -9,6 +9,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::faults::files;
+use super::refs::use_git;
 use super::*;
 use crate::ssh::{SECRET, Sshd, skip};
 
@@ -69,21 +70,27 @@ fn an_ssh_remote_takes_a_locked_key_and_the_users_own_settings_and_checks_the_ho
     repository.commit(&edition(1));
     let remote = format!("main ssh://{}{}", sshd.address, repository.path().display());
     let mut master = fleet.prepare_master("m1", json!({}));
-    for (known_hosts, passphrase, refusal) in [
-        ("unknown", SECRET, Some("Host key verification failed")),
-        ("known_hosts", "another", Some("Permission denied")),
-        ("known_hosts", SECRET, None),
+    // OpenSSH before 8.4 does not know this variable.
+    let older = "env -u SSH_ASKPASS_REQUIRE ssh";
+    for (ssh, known_hosts, passphrase, refusal) in [
+        ("ssh", "unknown", SECRET, Some("Host key verification failed")),
+        ("ssh", "known_hosts", "another", Some("Permission denied")),
+        (older, "known_hosts", SECRET, None),
+        ("ssh", "known_hosts", SECRET, None),
     ] {
         let options = json!([{"privkey": fleet.dir().join("locked")}, {"passphrase": passphrase}]);
         master.configure(from_git(json!([{&remote: options}])));
         master.set_env(
             "GIT_SSH_COMMAND",
-            &format!("ssh -F /dev/null -o {}", sshd.known_hosts(known_hosts)),
+            &format!("{ssh} -F /dev/null -o {}", sshd.known_hosts(known_hosts)),
         );
         master.restart();
         match refusal {
             Some(why) => drop(master.run(&["git_pillar.update"]).fails(1, why)),
-            None => assert_eq!(master.answer(&["pillar.show_pillar"]), whole(1)),
+            None => {
+                master.answer(&["git_pillar.update"]);
+                assert_eq!(master.answer(&["pillar.show_pillar"]), whole(1));
+            }
         }
     }
 }
@@ -102,6 +109,8 @@ fn an_http_remote_takes_a_password_which_is_never_shown() {
     };
     let mut master = fleet.prepare_master("m1", with(&password.replace(' ', "")));
     master.set_env("no_proxy", "*");
+    let words = fleet.dir().join("words");
+    use_git(&mut master, &format!(r#"echo "$@" >> {words:?}; PATH=${{PATH#*:}}; exec git "$@""#));
     master.start();
     assert_eq!(master.answer(&["pillar.show_pillar"]), whole(1));
     repository.commit(&edition(2));
@@ -119,6 +128,7 @@ fn an_http_remote_takes_a_password_which_is_never_shown() {
     let (status, revision) =
         (master.answer(&["git_pillar.status"]), web.answer(&["pillar.revision"]));
     let shown = format!("{failed:?} {status} {revision} {} {:?}", master.log(), master.events("*"));
+    let shown = shown + &fs::read_to_string(words).unwrap();
     assert!(!shown.contains("s3cret") && !shown.contains("hunter"), "{shown}");
 }
 

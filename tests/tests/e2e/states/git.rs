@@ -1,5 +1,8 @@
 //! `git.latest` and `git.*`, against real repositories.
 
+mod renames;
+mod submodules;
+
 use brine_tests::harness::Throwaway;
 use serde_json::json;
 
@@ -8,6 +11,9 @@ use super::system::Host;
 /// `/tmp/origin` has the branches `main` and `next`, and the tag `v1` one commit before `main`.
 fn with_origin() -> Option<Host> {
     let host = Host::on(Throwaway::new())?;
+    if let Ok(git) = std::env::var("BRINE_TEST_GIT") {
+        host.sh(&format!("ln -s '{git}' /usr/local/sbin/git; /usr/local/sbin/git version"));
+    }
     let settings = "[user]\nname = Test\nemail = test@example.invalid\n\
         [safe]\ndirectory = *\n[protocol \"file\"]\nallow = always\n";
     host.write("/tmp/gitconfig", settings);
@@ -141,6 +147,12 @@ fn a_password_in_a_url_is_used_and_is_not_stored_or_reported() {
     let Some(host) = with_origin() else { return };
     host.write("/tmp/server.py", SERVER);
     host.sh("cd /tmp; git -C origin update-server-info; python3 server.py > log 2>&1");
+    // It notes its arguments, and like git before 2.31 takes no settings from `GIT_CONFIG_COUNT`.
+    let real = host.sh("realpath $(command -v git); rm -f /usr/local/sbin/git");
+    let git =
+        format!("#!/bin/sh\necho \"$@\" >> /tmp/words; unset GIT_CONFIG_COUNT; exec {real} \"$@\"");
+    host.write("/usr/local/sbin/git", &git);
+    host.sh("chmod +x /usr/local/sbin/git; git config --global credential.helper store");
     let state = |password| {
         format!(
             "git.latest name: 'http://me:{password}@127.0.0.1:8000/origin/.git', target: /srv/app"
@@ -148,7 +160,8 @@ fn a_password_in_a_url_is_used_and_is_not_stored_or_reported() {
     };
     host.refuses(&[(&state("wrong"), "Authentication failed")]);
     let new = json!({"new": "http://127.0.0.1:8000/origin/.git => /srv/app"});
-    let done = host.converges(&state("p%40ss"), new, "! grep -rE 'p(@|%40)ss' /srv/app");
+    let proof = "[ ! -e ~/.git-credentials ]; grep fetch /tmp/words; ! grep -rE 'p(@|%40)ss' /srv/app /tmp/words";
+    let done = host.converges(&state("p%40ss"), new, proof);
     assert!(!done["comment"].to_string().contains("me:"), "{done:#}");
 }
 

@@ -1,5 +1,7 @@
 //! `git.latest`
 
+mod fetch;
+mod submodules;
 mod update;
 
 use std::num::NonZeroU32;
@@ -11,7 +13,7 @@ use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 use update::Update;
 
-use super::pkg::fetch;
+use super::pkg;
 use crate::filesystem::{self, Link, Place};
 use crate::functions::which;
 use crate::states::{Context, Outcome, State, StateFunction};
@@ -85,7 +87,7 @@ impl State for Latest {
             self.target.is_absolute() && self.target.parent().is_some() && is_plain,
             "`target` must be an absolute path below /, without `..`"
         );
-        ensure!(!self.sync_tags, "`sync_tags` cannot be true: local tags are never deleted");
+        ensure!(!self.sync_tags, "`sync_tags` cannot be true: local tags are not pruned");
         ensure!(!self.bare, "`bare` cannot be true");
         ensure!(self.update_head != Some(false), "`update_head` cannot be false");
         self.remote().map(drop)
@@ -110,7 +112,7 @@ impl State for Latest {
             return Ok(Outcome::would(would_clone, changes));
         }
         let git = Git::new(context.work, target, self.user.as_ref())?.confined().reaching(&remote);
-        let git = git.with_keys(&self.identity.0, &|url, file| fetch(context, url, file))?;
+        let git = git.with_keys(&self.identity.0, &|url, file| pkg::fetch(context, url, file))?;
         let rev = self.rev.clone().map_or_else(|| "HEAD".to_owned().try_into(), Ok)?;
         let revision = remote.resolve(&git, &rev)?;
         ensure!(

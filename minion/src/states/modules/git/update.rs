@@ -1,10 +1,11 @@
 //! Moves a working copy to a revision. A clone is the first such move of an empty repository, so
 //! one that is interrupted is taken up again.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use brine_wire::value::{Map, json};
 
-use super::{Latest, Reset};
+use super::fetch::{Fetch, names_conflict};
+use super::{Latest, Reset, submodules};
 use crate::states::Outcome;
 use crate::system::git::{Git, Kind, Revision};
 
@@ -30,6 +31,8 @@ struct Position {
     base: Option<String>,
     is_detached: bool,
     is_dirty: bool,
+    /// Local branches that keep that one from being made, as `fix` does `fix/one`.
+    conflicting: Vec<String>,
 }
 
 impl<'a> Update<'a> {
@@ -87,12 +90,16 @@ impl<'a> Update<'a> {
             Some(branch) => git.commit(&format!("refs/heads/{branch}"))?,
             None => head.clone(),
         };
-        let scope = if self.state.submodules { "untracked" } else { "all" };
-        let scope = format!("--ignore-submodules={scope}");
-        let is_dirty =
-            !git.run(&["status", "--porcelain", "--untracked-files=no", &scope])?.is_empty();
+        let is_dirty = git.has_uncommitted_changes()?
+            || (self.state.submodules && submodules::have_local_work(git)?);
+        let mut conflicting = Vec::new();
+        if let (Some(branch), None) = (&branch, &base) {
+            conflicting.extend(
+                git.refs("refs/heads/")?.into_iter().filter(|it| names_conflict(it, branch)),
+            );
+        }
         let (switches, is_detached) = (branch != current, current.is_none());
-        Ok(Position { head, branch, switches, base, is_detached, is_dirty })
+        Ok(Position { head, branch, switches, base, is_detached, is_dirty, conflicting })
     }
 
     /// Says whether uncommitted changes were found.
@@ -110,11 +117,20 @@ impl<'a> Update<'a> {
         if moves && !discards {
             self.ensure_nothing_is_left_behind(&at)?;
         }
+        if state.force_reset == Reset::Never {
+            for branch in &at.conflicting {
+                ensure!(
+                    git.is_reachable(&format!("refs/heads/{branch}"), &["refs/remotes/"])?,
+                    "the local branch {branch} conflicts with the new one's name, and has commits \
+                     that no remote has; `force_reset: True` deletes it"
+                );
+            }
+        }
         self.set_url(test)?;
         if moves {
-            if !test {
-                self.fetch(at.head.is_none())?;
-            }
+            let Self { remote, rev, revision, .. } = *self;
+            let fetch = Fetch { state, git, remote, rev, revision, is_first: at.head.is_none() };
+            fetch.run(test)?;
             // Test mode does not fetch, so it may not know how the two commits are related.
             let known = git.commit(wanted)?;
             ensure!(known.is_some() || test, "the remote has no commit {wanted}");
@@ -131,7 +147,7 @@ impl<'a> Update<'a> {
             );
             let new = known.as_ref().unwrap_or(wanted);
             if !test {
-                self.check_out(new, at.branch.as_deref(), discards)?;
+                self.check_out(new, &at, discards)?;
             }
             self.note(&at, new, rewinds);
         }
@@ -148,9 +164,8 @@ impl<'a> Update<'a> {
         let force = if at.switches { "force_checkout" } else { "force_reset" };
         ensure!(!at.is_dirty, "there are uncommitted changes; `{force}: True` discards them");
         if at.switches && at.is_detached {
-            let holders = self.git.run(&["for-each-ref", "--count=1", "--contains", "HEAD"])?;
             ensure!(
-                !holders.is_empty(),
+                self.git.is_reachable("HEAD", &[])?,
                 "HEAD has commits on no branch; `{force}: True` drops them"
             );
         }
@@ -163,6 +178,9 @@ impl<'a> Update<'a> {
         }
         if at.switches {
             self.changes.insert("local branch", json!({"new": at.branch}));
+        }
+        if !at.conflicting.is_empty() {
+            self.changes.insert("deleted branches", json!(at.conflicting));
         }
         if rewinds || at.is_dirty {
             self.changes.insert("forced update", true.into());
@@ -192,51 +210,20 @@ impl<'a> Update<'a> {
         Ok(())
     }
 
-    /// What tracks the remote's branches is not local work, and follows them anywhere. A tag may be.
-    fn fetch(&self, is_first: bool) -> Result<()> {
-        let Self { state, remote, rev, revision, .. } = *self;
-        let branches = |name: &str| format!("+refs/heads/{name}:refs/remotes/{remote}/{name}");
-        let force = if state.force_fetch || state.force_reset != Reset::Never { "+" } else { "" };
-        let mut refspecs = Vec::from_iter(match revision.kind {
-            Kind::Head => Some("HEAD".into()),
-            Kind::Branch => state.depth.map(|_| branches(rev)),
-            Kind::Tag => Some(format!("{force}refs/tags/{rev}:refs/tags/{rev}")),
-            Kind::Commit => None,
-        });
-        let mut options = vec!["fetch".to_owned(), "--no-recurse-submodules".into()];
-        match state.depth {
-            // Later fetches join on to the first, so that a fast-forward can be told.
-            Some(depth) => options.extend(is_first.then(|| format!("--depth={depth}"))),
-            None => refspecs.push(branches("*")),
-        }
-        if state.fetch_tags == Some(false) {
-            options.push("--no-tags".into());
-        } else if state.depth.is_none() && (is_first || state.force_fetch) {
-            refspecs.push(format!("{force}refs/tags/*:refs/tags/*"));
-        }
-        let fetch = |refspecs: &[String]| {
-            let words = options.iter().map(String::as_str).chain(["--", remote]);
-            self.git.run(&Vec::from_iter(words.chain(refspecs.iter().map(String::as_str))))
-        };
-        fetch(&refspecs).map_err(|error| match error.to_string().contains("clobber") {
-            true => error.context("a tag has moved; `force_fetch: True` replaces the local one"),
-            false => error,
-        })?;
-        let commit = &revision.commit;
-        if commit.len() >= 40 && self.git.commit(commit)?.is_none() {
-            // It is on no branch.
-            fetch(std::slice::from_ref(commit))
-                .with_context(|| format!("the remote has no commit {commit}"))?;
-        }
-        Ok(())
-    }
-
     /// Unless it `discards`, git refuses to overwrite a file that it does not track.
-    fn check_out(&self, commit: &str, branch: Option<&str>, discards: bool) -> Result<()> {
+    fn check_out(&self, commit: &str, at: &Position, discards: bool) -> Result<()> {
+        let git = self.git;
         let care = if discards { "--force" } else { "--no-overwrite-ignore" };
-        let place = branch.map_or(vec!["--detach"], |branch| vec!["-B", branch]);
-        self.git
-            .run(&[&["checkout", "--quiet", care], &place[..], &[commit, "--"]].concat())
+        let check_out = |place: &[&str]| {
+            git.run(&[&["checkout", "--quiet", care], place, &[commit, "--"]].concat())
+        };
+        if !at.conflicting.is_empty() {
+            check_out(&["--detach"])?;
+            for branch in &at.conflicting {
+                git.run(&["branch", "-D", "--", branch])?;
+            }
+        }
+        check_out(&at.branch.as_deref().map_or(vec!["--detach"], |branch| vec!["-B", branch]))
             .map(drop)
     }
 
@@ -260,18 +247,19 @@ impl<'a> Update<'a> {
         Ok(())
     }
 
-    /// While the working copy stays where it is, only those that are missing are touched.
     fn update_submodules(&mut self, moved: bool, discards: bool, test: bool) -> Result<()> {
-        let status = if moved { String::new() } else { self.git.run(&["submodule", "status"])? };
-        let missing = status.lines().filter_map(|line| line.strip_prefix('-')?.split_once(' '));
-        let missing = Vec::from_iter(missing.map(|(_, path)| path));
-        if !test && (moved || !missing.is_empty()) {
+        // Test mode has not fetched the commit that says where they belong.
+        if moved && test {
+            return Ok(());
+        } else if moved {
             self.git.run(&["submodule", "sync", "--recursive"])?;
-            let mut words = vec!["submodule", "update", "--init", "--recursive"];
-            words.extend(discards.then_some("--force").into_iter().chain(["--"]));
-            self.git.run(&[&words[..], &missing].concat())?;
         }
-        self.changes.extend(missing.first().map(|_| ("submodules", json!(missing))));
-        Ok(())
+        let force = if discards { Reset::Always } else { self.state.force_reset };
+        let mut updated = Vec::new();
+        let ended = submodules::update(self.git, force, test, &mut updated);
+        let paths = updated.iter().flat_map(|path| path.strip_prefix(&self.state.target));
+        let paths = Vec::from_iter(paths.map(|path| path.to_string_lossy()));
+        self.changes.extend(paths.first().map(|_| ("submodules", json!(paths))));
+        ended
     }
 }

@@ -1,0 +1,71 @@
+//! Gives git a user and a password for HTTP through its environment, which other users cannot read.
+
+use anyhow::{Result, ensure};
+
+use crate::config::Secret;
+
+const HELPER: &str =
+    r#"!f() { printf 'username=%s\npassword=%s\n' "$BRINE_GIT_USER" "$BRINE_GIT_PASSWORD"; }; f"#;
+
+pub struct Login {
+    user: String,
+    password: Secret,
+}
+
+impl Login {
+    pub fn new(user: &str, password: &str) -> Result<Self> {
+        let is_multiline = [user, password].iter().any(|text| text.contains(['\n', '\r', '\0']));
+        ensure!(!is_multiline, "the user and the password must each be one line");
+        Ok(Self { user: user.into(), password: password.to_owned().into() })
+    }
+
+    /// An HTTP URL without its user and password, and those. Any other URL is returned as it is.
+    pub fn split_from(url: &str) -> Result<(String, Option<Self>)> {
+        let Some((scheme, written)) =
+            site(url).and_then(|(scheme, site)| Some((scheme, site.rsplit_once('@')?.0)))
+        else {
+            return Ok((url.into(), None));
+        };
+        let (user, password) = written.split_once(':').unwrap_or((written, ""));
+        let login = Self::new(&percent_decode(user), &percent_decode(password))?;
+        let rest = &url[scheme.len() + "://".len() + written.len() + 1..];
+        Ok((format!("{scheme}://{rest}"), Some(login)))
+    }
+
+    pub fn has_password(&self) -> bool {
+        !self.password.expose().is_empty()
+    }
+
+    pub fn environment(&self) -> [(&'static str, &str); 2] {
+        [("BRINE_GIT_USER", &self.user), ("BRINE_GIT_PASSWORD", self.password.expose())]
+    }
+
+    /// Values for `git -c` that make git read the [`environment`](Self::environment). They hold no
+    /// secret. With a URL, which must have no login, they apply to its site alone.
+    pub fn settings(url: Option<&str>) -> [String; 2] {
+        let scope = url.and_then(site).map(|(scheme, site)| format!("{scheme}://{site}."));
+        // The first turns off the user's own helpers, which would store the password.
+        [
+            "credential.helper=".into(),
+            format!("credential.{}helper={HELPER}", scope.unwrap_or_default()),
+        ]
+    }
+}
+
+/// The scheme and the authority of an HTTP URL.
+fn site(url: &str) -> Option<(&str, &str)> {
+    let (scheme, rest) = url.split_once("://")?;
+    Some((scheme, rest.split('/').next()?)).filter(|_| ["http", "https"].contains(&scheme))
+}
+
+fn percent_decode(text: &str) -> String {
+    let mut parts = text.split('%');
+    let mut bytes = Vec::from(parts.next().unwrap_or_default());
+    for part in parts {
+        match part.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            Some(byte) => bytes.extend([&[byte], &part.as_bytes()[2..]].concat()),
+            None => bytes.extend(format!("%{part}").bytes()),
+        }
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}

@@ -1,0 +1,51 @@
+//! The remote replaces a branch or a tag by one whose name git cannot have beside it.
+
+use super::*;
+
+#[test]
+fn a_branch_that_takes_the_place_of_another_is_fetched() {
+    let Some(host) = with_origin() else { return };
+    host.sh("git config --global fetch.prune true; git config --global fetch.pruneTags true");
+    for more in ["force_fetch: true", "depth: 1"] {
+        host.sh("rm -rf /srv/app; git -C /tmp/origin checkout -qb fix");
+        host.apply(&latest(&format!("rev: fix, branch: work, {more}")), false);
+        host.sh("git -C /srv/app tag mine");
+        for name in ["fix/one", "fix"] {
+            let new = commit(&host, &format!("git branch -m {name}; echo {name} {more} > file"));
+            let state = latest(&format!("rev: {name}, {more}"));
+            let proof = "cd /srv/app; git rev-parse mine; [ $(git branch -r | grep -c fix) = 1 ]";
+            host.converges(&state, json!({"revision": {"new": new}}), proof);
+        }
+        host.sh("cd /tmp/origin; git checkout -q main; git branch -D fix");
+    }
+}
+
+#[test]
+fn a_local_branch_gives_way_unless_it_has_commits_of_its_own() {
+    let Some(host) = with_origin() else { return };
+    let on = |name: &str| latest(&format!("rev: {name}, branch: {name}"));
+    host.sh("git -C /tmp/origin checkout -qb fix");
+    host.apply(&on("fix"), false);
+    commit(&host, "git branch -m fix/one; echo 3 > file");
+    host.converges(&on("fix/one"), json!({"deleted branches": ["fix"]}), &has("3", "fix/one"));
+
+    host.sh("git -C /srv/app commit -qm Mine --allow-empty; git -C /tmp/origin branch -m fix");
+    host.refuses(&[(&on("fix"), "force_reset")]);
+    let forced = on("fix") + ", force_reset: true";
+    host.converges(&forced, json!({"deleted branches": ["fix/one"]}), &has("3", "fix"));
+}
+
+#[test]
+fn a_local_tag_blocks_only_the_revision_that_it_conflicts_with() {
+    let Some(host) = with_origin() else { return };
+    host.apply(&latest(""), false);
+    let new = commit(&host, "git tag -d v1 >&2; git tag v1/final; git tag v2; echo 3 > file");
+    let tags = |all: &str| format!(r#"[ "$(git -C /srv/app tag | xargs)" = "{all}" ]"#);
+    host.converges(&latest(""), json!({"revision": {"new": new}}), &tags("v1 v2"));
+
+    let new = commit(&host, "echo 4 > file");
+    host.sh("git -C /tmp/origin tag -f v1/final");
+    host.refuses(&[(&latest("rev: v1/final"), "force_fetch")]);
+    let forced = latest("rev: v1/final, force_fetch: true");
+    host.converges(&forced, json!({"revision": {"new": new}}), &tags("v1/final v2"));
+}
