@@ -11,8 +11,8 @@ use super::Work;
 use super::tasks::tasks;
 use crate::system::download::download;
 use crate::system::packages::{
-    Effect, Listed, Options, PackageName, Packages, Plan, Presence, Release, Version, Wish,
-    packages,
+    Effect, Inventory, Listed, Options, PackageName, Packages, Plan, Presence, Release, Version,
+    Wish, packages,
 };
 
 tasks! {
@@ -33,8 +33,9 @@ tasks! {
     ) {
         let wishes =
             Wish::all(name.as_deref(), version.as_deref(), pkgs.as_deref(), sources.as_deref())?;
+        let hold = false;
         let options =
-            Options { fromrepo, skip_verify, install_recommends, force_conf_new, reinstall };
+            Options { fromrepo, skip_verify, install_recommends, force_conf_new, reinstall, hold };
         install(work, wishes, &options, refresh.then_some(cache_valid_time))
     }
 
@@ -64,7 +65,7 @@ tasks! {
 
     /// Fetches the lists of packages, unless they are less than `cache_valid_time` seconds old.
     "pkg.refresh_db"(work, #[serde(default)] cache_valid_time: u64) {
-        packages(work)?.refresh(Duration::from_secs(cache_valid_time))
+        Ok(packages(work)?.refresh(Duration::from_secs(cache_valid_time))?.sources)
     }
 
     /// Answers with the version of each installed package, or with `removed=True` of each that has
@@ -82,7 +83,7 @@ tasks! {
     "pkg.version"(work, args: Rest) {
         let packages = packages(work)?;
         let inventory = packages.inventory()?;
-        Ok(answer_each(&names(&args, &*packages)?, |name| inventory.version(name)))
+        Ok(answer_each(&names(&args, &*packages, &inventory)?, |name| inventory.version(name)))
     }
 
     /// Answers with the version that an installation would bring, or empty text if that is the
@@ -96,14 +97,15 @@ tasks! {
         #[serde(default)] cache_valid_time: u64,
     ) {
         let packages = packages(work)?;
-        let names = names(&args, &*packages)?;
+        let names = names(&args, &*packages, &packages.inventory()?)?;
         freshen(&*packages, refresh.unwrap_or(true).then_some(cache_valid_time))?;
-        let plain = Vec::from_iter(names.iter().map(|name| &**name));
+        let plain = Vec::from_iter(names.iter().map(|(_, name)| &**name));
         let offers = packages.offers(&plain, fromrepo.as_ref())?;
         let inventory = packages.inventory()?;
         Ok(answer_each(&names, |name| {
-            let latest = offers.get(name)?.candidate.as_deref()?;
-            let had = inventory.version(name).filter(|_| !show_installed);
+            let offer = offers.get(name)?;
+            let latest = offer.candidate.as_deref()?;
+            let had = inventory.version(&offer.name).filter(|_| !show_installed);
             had.is_none_or(|had| packages.compare(had, latest).is_lt()).then_some(latest)
         }))
     }
@@ -125,13 +127,14 @@ fn freshen(packages: &dyn Packages, valid: Option<u64>) -> Result<()> {
 
 fn install(work: &Work, wishes: Vec<Wish>, options: &Options, valid: Option<u64>) -> Result<Map> {
     let packages = packages(work)?;
-    let mut wishes = packages.canonical_wishes(wishes)?;
+    let inventory = packages.inventory()?;
+    let mut wishes = packages.canonical_wishes(wishes, &inventory)?;
     for wish in wishes.iter_mut().filter(|wish| matches!(wish.version, Version::Any)) {
         wish.version = Version::Latest;
     }
-    let host = (&*packages, &packages.inventory()?);
+    let host = (&*packages, &inventory);
     let fetch = |url: &str, file: &_| download(work, url, file);
-    let plan = Plan::new(&wishes, host, options, &fetch, || freshen(&*packages, valid))?;
+    let plan = Plan::new(&mut wishes, host, options, &fetch, || freshen(&*packages, valid))?;
     plan.ensure_whole()?;
     if plan.steps.is_empty() {
         return Ok(Map::new());
@@ -141,8 +144,9 @@ fn install(work: &Work, wishes: Vec<Wish>, options: &Options, valid: Option<u64>
 
 fn uninstall(work: &Work, names: Vec<PackageName>, purge: bool) -> Result<Map> {
     let packages = packages(work)?;
-    let names = names.into_iter().map(|name| packages.canonical(name)).collect::<Result<_>>()?;
-    match &packages.inventory()?.removable(names, purge)[..] {
+    let inventory = packages.inventory()?;
+    let names = names.into_iter().map(|name| packages.canonical(name, &inventory));
+    match &inventory.removable(names.collect::<Result<_>>()?, purge)[..] {
         [] => Ok(Map::new()),
         names => changes(packages.uninstall(names, purge)?),
     }
@@ -164,15 +168,19 @@ fn named(name: Option<String>, pkgs: Option<Vec<PackageName>>) -> Result<Vec<Pac
     name.split(',').map(|name| name.to_owned().try_into()).collect()
 }
 
-fn names(args: &Rest, packages: &dyn Packages) -> Result<Vec<PackageName>> {
-    args.0.iter().map(|name| packages.canonical(data::text(name).try_into()?)).collect()
+/// A name as it was given, and as the inventory has it.
+type Asked = (String, PackageName);
+
+fn names(args: &Rest, packages: &dyn Packages, inventory: &Inventory) -> Result<Vec<Asked>> {
+    let asked = |name: String| Ok((name.clone(), packages.canonical(name.try_into()?, inventory)?));
+    args.0.iter().map(data::text).map(asked).collect()
 }
 
-fn answer_each<'a>(names: &[PackageName], answer: impl Fn(&str) -> Option<&'a str>) -> Value {
+fn answer_each<'a>(names: &[Asked], answer: impl Fn(&str) -> Option<&'a str>) -> Value {
     let answer = |name: &PackageName| Value::from(answer(name).unwrap_or_default());
     match names {
         [] => "".into(),
-        [only] => answer(only),
-        _ => names.iter().map(|name| (name.to_string(), answer(name))).collect(),
+        [(_, only)] => answer(only),
+        _ => names.iter().map(|(given, name)| (given.clone(), answer(name))).collect(),
     }
 }

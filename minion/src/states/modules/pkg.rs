@@ -10,7 +10,8 @@ use serde::Deserialize;
 use crate::states::{Context, Outcome, State, StateFunction};
 use crate::system::download::{download, save};
 use crate::system::packages::{
-    Effect, Inventory, Listed, Options, Packages, Plan, Release, Version, Wish, packages,
+    Effect, Inventory, Listed, Options, Packages, Plan, Presence, Refreshed, Release, Version,
+    Wish, packages,
 };
 
 pub(super) const STATES: &[StateFunction] = &[
@@ -24,11 +25,15 @@ pub(super) const STATES: &[StateFunction] = &[
 pub(super) const REFRESHED: &str = "pkg.refresh_db";
 
 /// Fetches the lists if `wanted` says so, or else if this run has not tried to. Test mode never does.
-pub(super) fn refresh(context: &Context<'_>, wanted: Option<bool>, valid: Duration) -> Result<()> {
+pub(super) fn refresh(
+    context: &Context<'_>,
+    wanted: Option<bool>,
+    valid: Duration,
+) -> Result<Refreshed> {
     if context.test || wanted == Some(false) || !(context.mark(REFRESHED) || wanted == Some(true)) {
-        return Ok(());
+        return Ok(Refreshed::default());
     }
-    packages(context.work)?.refresh(valid).map(drop)
+    packages(context.work)?.refresh(valid)
 }
 
 /// Puts what a URL names into a file. A `salt://` file comes from the run's own commit.
@@ -81,7 +86,7 @@ impl<const LATEST: bool> State for Install<LATEST> {
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let packages = packages(context.work)?;
         let inventory = packages.inventory()?;
-        let mut wishes = packages.canonical_wishes(self.wishes()?)?;
+        let mut wishes = packages.canonical_wishes(self.wishes()?, &inventory)?;
         wishes.retain(|wish| !self.only_upgrade || inventory.version(&wish.name).is_some());
         let options = Options {
             fromrepo: self.fromrepo.clone(),
@@ -89,10 +94,12 @@ impl<const LATEST: bool> State for Install<LATEST> {
             install_recommends: self.install_recommends,
             force_conf_new: self.force_conf_new,
             reinstall: self.reinstall,
+            hold: self.hold == Some(true),
         };
         let fetch = |url: &str, file: &Path| fetch(context, url, file);
-        let refresh = || refresh(context, self.refresh, Duration::from_secs(self.cache_valid_time));
-        let plan = Plan::new(&wishes, (&*packages, &inventory), &options, &fetch, refresh)?;
+        let valid = Duration::from_secs(self.cache_valid_time);
+        let refresh = || refresh(context, self.refresh, valid).map(drop);
+        let plan = Plan::new(&mut wishes, (&*packages, &inventory), &options, &fetch, refresh)?;
         for step in plan.steps.iter().filter(|_| self.update_holds == Some(false)) {
             let name = &step.name;
             ensure!(!inventory.is_held(name), "{name} is held, and `update_holds` is false");
@@ -112,7 +119,7 @@ impl<const LATEST: bool> State for Install<LATEST> {
         };
         match self.hold {
             Some(held) if outcome.result != Some(false) => {
-                hold(outcome, &wishes, held, &*packages, context.test)
+                hold(outcome, &wishes, held, (&*packages, &inventory), context.test)
             }
             _ => Ok(outcome),
         }
@@ -154,16 +161,19 @@ fn foresee(plan: &Plan, inventory: &Inventory) -> Outcome {
     Outcome::would(comment, changes)
 }
 
+/// `before` is from before the installation, which holds the packages that it brings.
 fn hold(
     mut outcome: Outcome,
     wishes: &[Wish],
     held: bool,
-    packages: &dyn Packages,
+    (packages, before): (&dyn Packages, &Inventory),
     test: bool,
 ) -> Result<Outcome> {
     let inventory = packages.inventory()?;
     let names = wishes.iter().map(|wish| &*wish.name);
-    let names = Vec::from_iter(names.filter(|name| inventory.is_held(name) != held));
+    let pending = Vec::from_iter(names.clone().filter(|name| inventory.is_held(name) != held));
+    let names =
+        Vec::from_iter(names.filter(|it| pending.contains(it) || before.is_held(it) != held));
     if names.is_empty() {
         return Ok(outcome);
     }
@@ -171,7 +181,7 @@ fn hold(
         if held { ("install", "hold", "held") } else { ("hold", "install", "released") };
     if test {
         outcome.result = None;
-    } else if let Err(error) = packages.hold(&names, held) {
+    } else if let Err(error) = packages.hold(&pending, held) {
         return Ok(Outcome::failed(format!("{error:#}")).with(outcome.changes));
     }
     outcome.comment +=
@@ -212,8 +222,17 @@ impl<const PURGE: bool> State for Remove<PURGE> {
             let had = inventory.0.get(&*wish.name);
             had.is_some_and(|had| wish.version.admits(&had.version, &*packages))
         };
-        let meant = packages.canonical_wishes(self.wishes()?)?.into_iter().filter(is_meant);
+        let meant =
+            packages.canonical_wishes(self.wishes()?, &inventory)?.into_iter().filter(is_meant);
         let names = inventory.removable(meant.map(|wish| wish.name).collect(), PURGE);
+        for name in &names {
+            let is_residue =
+                inventory.0.get(&**name).is_some_and(|it| it.presence == Presence::Residue);
+            ensure!(
+                is_residue || !inventory.is_held(name),
+                "{name} is held; release it first, with `hold: False` in pkg.installed"
+            );
+        }
         let done = if PURGE { "purged" } else { "removed" };
         Ok(if names.is_empty() {
             Outcome::unchanged("All specified packages are already absent")

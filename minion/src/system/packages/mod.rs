@@ -2,7 +2,8 @@
 
 mod apt;
 mod debian_version;
-pub(crate) mod sources_list;
+mod plan;
+pub(crate) mod sources;
 mod wish;
 
 use std::cmp::Ordering;
@@ -12,7 +13,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use brine_wire::value::{Map, json};
-pub(crate) use wish::{Fetch, Listed, Plan, Version, Wish};
+pub(crate) use plan::{Fetch, Plan};
+pub(crate) use wish::{Listed, Version, Wish};
 
 use super::{checked_text, spelled};
 use crate::functions::{Work, which};
@@ -35,10 +37,13 @@ pub(crate) enum Presence {
     Broken,
     /// It was removed, and its settings are left.
     Residue,
+    /// The host has only a hold on it.
+    Absent,
 }
 
 pub(crate) struct Package {
     pub(crate) version: String,
+    architecture: String,
     pub(crate) presence: Presence,
     pub(crate) held: bool,
 }
@@ -61,7 +66,11 @@ impl Inventory {
 
     /// Those of `names` of which a removal would take something away.
     pub(crate) fn removable(&self, mut names: Vec<PackageName>, purge: bool) -> Vec<PackageName> {
-        let is_left = |package: &Package| purge || package.presence != Presence::Residue;
+        let is_left = |package: &Package| match package.presence {
+            Presence::Installed | Presence::Broken => true,
+            Presence::Residue => purge,
+            Presence::Absent => false,
+        };
         names.retain(|name| self.0.get(&**name).is_some_and(is_left));
         names
     }
@@ -78,11 +87,28 @@ impl Inventory {
 }
 
 /// What the repositories have of a package.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Offer {
+    /// As the inventory would have it: with an architecture, if it exists only for a foreign one.
+    pub(crate) name: String,
     /// The version that the package manager would choose.
     pub(crate) candidate: Option<String>,
-    pub(crate) versions: Vec<String>,
+    versions: Vec<OfferedVersion>,
+}
+
+#[derive(Clone)]
+struct OfferedVersion {
+    version: String,
+    /// The package manager prefers a higher one, and never chooses one below 1 by itself.
+    priority: i32,
+}
+
+/// What came of fetching the lists.
+#[derive(Default)]
+pub(crate) struct Refreshed {
+    /// For each source, true if it was fetched, null if it was unchanged, and false if it failed.
+    pub(crate) sources: Map,
+    pub(crate) warnings: String,
 }
 
 /// One package to install, at a version that is known to exist.
@@ -100,13 +126,15 @@ pub(crate) struct Options {
     pub(crate) install_recommends: Option<bool>,
     pub(crate) force_conf_new: bool,
     pub(crate) reinstall: bool,
+    /// Each package that an installation has brought is held.
+    pub(crate) hold: bool,
 }
 
 pub(crate) trait Packages {
     fn inventory(&self) -> Result<Inventory>;
 
     /// The name under which the inventory would have it.
-    fn canonical(&self, name: PackageName) -> Result<PackageName>;
+    fn canonical(&self, name: PackageName, inventory: &Inventory) -> Result<PackageName>;
 
     fn compare(&self, one: &str, other: &str) -> Ordering;
 
@@ -116,11 +144,10 @@ pub(crate) trait Packages {
     /// The name and version of the package in a file.
     fn inspect(&self, file: &Path) -> Result<(String, String)>;
 
-    /// Fetches the lists unless they are younger than `valid`. For each source it answers true if
-    /// that was fetched, null if it was unchanged, and false if it failed.
-    fn refresh(&self, valid: Duration) -> Result<Map>;
+    /// Fetches the lists unless they are younger than `valid`.
+    fn refresh(&self, valid: Duration) -> Result<Refreshed>;
 
-    /// A package that is held is changed too, and stays held.
+    /// A package that is held is changed too, and stays held although the job or the minion is killed.
     fn install(&self, steps: &[Step], options: &Options) -> Result<()>;
 
     /// `names` are in the inventory.

@@ -1,20 +1,15 @@
-//! The packages and versions that somebody asks for, and the steps that would bring them.
+//! The packages and versions that somebody asks for.
 
 use std::cmp::Ordering;
-use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use brine_common::python;
 use brine_common::target::Pattern;
 use brine_wire::value::Value;
 use serde::Deserialize;
-use tempfile::TempDir;
 
-use super::{Inventory, Offer, Options, PackageName, Packages, Step};
-use crate::system::{spelled, without_credentials};
-
-/// Puts what a URL names into a file.
-pub(crate) type Fetch<'a> = &'a dyn Fn(&str, &Path) -> Result<()>;
+use super::{Inventory, Offer, OfferedVersion, PackageName, Packages};
+use crate::system::spelled;
 
 /// A member of `pkgs` or `sources`: a name, or a map from a name to its version or its URL.
 #[derive(Clone, Deserialize)]
@@ -66,6 +61,13 @@ impl Version {
         {
             only.allowed = &[Ordering::Equal, Ordering::Greater];
         }
+    }
+
+    /// Whether it names one version, and no range or glob.
+    fn is_exact(&self) -> bool {
+        matches!(self, Self::Within(bounds) if bounds.iter().any(|bound| {
+            bound.allowed == [Ordering::Equal] && !bound.version.contains(['*', '?'])
+        }))
     }
 
     /// Whether it holds for `version`, as far as that can be told without a repository or a file.
@@ -146,103 +148,28 @@ impl Wish {
         }
     }
 
-    fn choose(&self, offer: &Offer, packages: &dyn Packages) -> Option<String> {
+    /// The version that the package manager would choose of those that fit. Only an exact version
+    /// overrides a pin that forbids it.
+    pub(super) fn choose(&self, offer: &Offer, packages: &dyn Packages) -> Option<String> {
         let Version::Within(_) = self.version else { return offer.candidate.clone() };
         let fits = |version: &&String| self.version.admits(version, packages);
-        let newest = || offer.versions.iter().filter(fits).max_by(|a, b| packages.compare(a, b));
-        offer.candidate.as_ref().filter(fits).or_else(newest).cloned()
-    }
-}
-
-/// What it takes to fulfil some wishes.
-#[derive(Default)]
-pub(crate) struct Plan {
-    pub(crate) steps: Vec<Step>,
-    /// The packages that no repository has as they are wished for, each with the reason.
-    pub(crate) lacking: Vec<(PackageName, String)>,
-    /// Holds the files of the steps.
-    downloads: Vec<TempDir>,
-}
-
-impl Plan {
-    /// `refresh` is called before the repositories' lists are read, if they are needed at all.
-    pub(crate) fn new(
-        wishes: &[Wish],
-        (packages, inventory): (&dyn Packages, &Inventory),
-        options: &Options,
-        fetch: Fetch<'_>,
-        refresh: impl FnOnce() -> Result<()>,
-    ) -> Result<Self> {
-        let had = |wish: &Wish| inventory.version(&wish.name).filter(|_| !options.reinstall);
-        let is_met = |wish: &Wish| had(wish).is_some_and(|it| wish.version.admits(it, packages));
-        let (mut plan, mut open) = (Self::default(), Vec::new());
-        for wish in wishes.iter().filter(|wish| !is_met(wish)) {
-            match &wish.version {
-                Version::OfFile(url) => {
-                    plan.add_file(&wish.name, url, had(wish), packages, fetch)?
-                }
-                _ => open.push(wish),
-            }
-        }
-        if open.is_empty() && plan.steps.is_empty() {
-            return Ok(plan);
-        }
-        refresh()?;
-        let names = Vec::from_iter(open.iter().map(|wish| &*wish.name));
-        let (offers, nothing) =
-            (packages.offers(&names, options.fromrepo.as_ref())?, Offer::default());
-        for wish in open {
-            let (name, offer) = (wish.name.clone(), offers.get(&*wish.name).unwrap_or(&nothing));
-            let is_current = |version: &str| {
-                matches!(wish.version, Version::Latest)
-                    && had(wish).is_some_and(|had| packages.compare(had, version).is_ge())
-            };
-            match wish.choose(offer, packages) {
-                Some(version) if is_current(&version) => {}
-                Some(version) => plan.steps.push(Step { name, version, file: None }),
-                None if offer.versions.is_empty() => {
-                    plan.lacking.push((name, "no repository has a package of that name".into()));
-                }
-                None => {
-                    let versions = offer.versions.join(", ");
-                    plan.lacking.push((name, format!("no version fits, of {versions}")));
-                }
-            }
-        }
-        Ok(plan)
-    }
-
-    fn add_file(
-        &mut self,
-        name: &PackageName,
-        url: &str,
-        had: Option<&str>,
-        packages: &dyn Packages,
-        fetch: Fetch<'_>,
-    ) -> Result<()> {
-        let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-        let file = folder.path().join("package.deb");
-        fetch(url, &file)?;
-        let (inside, version) = packages.inspect(&file)?;
-        let url = without_credentials(url);
-        ensure!(inside == **name, "{url} holds the package {inside}, and not {name}");
-        if had != Some(&version) {
-            self.steps.push(Step { name: name.clone(), version, file: Some(file) });
-            self.downloads.push(folder);
-        }
-        Ok(())
-    }
-
-    pub(crate) fn ensure_whole(&self) -> Result<()> {
-        let lines = Vec::from_iter(self.lacking.iter().map(|(name, why)| format!("{name}: {why}")));
-        ensure!(lines.is_empty(), "nothing was installed. {}", lines.join("; "));
-        Ok(())
+        let is_allowed = |it: &&OfferedVersion| it.priority > 0 || self.version.is_exact();
+        let allowed = offer.versions.iter().filter(is_allowed).filter(|it| fits(&&it.version));
+        let best = allowed.max_by(|a, b| {
+            a.priority.cmp(&b.priority).then_with(|| packages.compare(&a.version, &b.version))
+        });
+        offer.candidate.as_ref().filter(fits).or(best.map(|it| &it.version)).cloned()
     }
 }
 
 impl dyn Packages + '_ {
     /// Gives each wish the name that the inventory would have for it.
-    pub(crate) fn canonical_wishes(&self, wishes: Vec<Wish>) -> Result<Vec<Wish>> {
-        wishes.into_iter().map(|it| Ok(Wish { name: self.canonical(it.name)?, ..it })).collect()
+    pub(crate) fn canonical_wishes(
+        &self,
+        wishes: Vec<Wish>,
+        inventory: &Inventory,
+    ) -> Result<Vec<Wish>> {
+        let canonical = |it: Wish| Ok(Wish { name: self.canonical(it.name, inventory)?, ..it });
+        wishes.into_iter().map(canonical).collect()
     }
 }

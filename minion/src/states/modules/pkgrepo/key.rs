@@ -7,7 +7,6 @@ use anyhow::{Context as _, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::super::pkg::fetch;
-use crate::filesystem::write_whole;
 use crate::functions::{Tool, Work};
 use crate::states::Context;
 use crate::system::download::{download, is_on_the_web};
@@ -87,28 +86,27 @@ impl<'a> Key<'a> {
         })
     }
 
-    /// Brings the keyring up to date, and says whether it was not. A key from the network is fetched
-    /// only if it is missing, or `afresh`.
-    pub(super) fn install(&self, context: &Context<'_>, afresh: bool) -> Result<bool> {
+    /// What the keyring must hold, unless it does. A key from the network is fetched only if it is
+    /// missing, or `afresh`. In test mode it is not, and the content is then empty.
+    pub(super) fn new_content(
+        &self,
+        context: &Context<'_>,
+        afresh: bool,
+    ) -> Result<Option<Vec<u8>>> {
         match self.has_remote_key(context.work)? {
-            Some(has) if context.test || (has && !afresh) => return Ok(!has),
+            Some(has) if context.test || (has && !afresh) => return Ok((!has).then(Vec::new)),
             _ => {}
         }
         let packets = dearmor(&self.get(context)?)?;
         let had = fs::read(&self.keyring).ok().and_then(|had| dearmor(&had).ok());
         if had.as_ref() == Some(&packets) {
-            return Ok(false);
+            return Ok(None);
         }
         // apt goes by the name of the file.
-        let bytes = match self.keyring.extension().is_some_and(|it| it == "asc") {
+        Ok(Some(match self.keyring.extension().is_some_and(|it| it == "asc") {
             true => armor(&packets),
             false => packets,
-        };
-        if !context.test {
-            fs::create_dir_all(self.keyring.parent().unwrap_or(Path::new("/")))?;
-            write_whole(&self.keyring, &bytes, 0o644)?;
-        }
-        Ok(true)
+        }))
     }
 
     fn get(&self, context: &Context<'_>) -> Result<Vec<u8>> {

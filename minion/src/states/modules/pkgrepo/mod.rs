@@ -1,8 +1,10 @@
 //! `pkgrepo.managed` and `absent`
 
 mod key;
+mod undo;
 
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -10,11 +12,13 @@ use brine_common::config::OneOrMany;
 use brine_wire::value::{Map, Value, json};
 use key::{Key, Origin};
 use serde::Deserialize;
+use undo::Undo;
 
 use super::pkg::{REFRESHED, refresh};
+use crate::filesystem::write_whole;
 use crate::states::{Context, Outcome, State, StateFunction};
 use crate::system::packages::packages;
-use crate::system::packages::sources_list::{Entry, Lists, MAIN_LIST, find_in_stanzas};
+use crate::system::packages::sources::{Entry, Sources, is_read_by_apt};
 use crate::system::{checked_text, without_credentials};
 
 pub(super) const STATES: &[StateFunction] =
@@ -64,8 +68,15 @@ impl State for Managed {
 
     fn check(&self) -> Result<()> {
         ensure!(self.file.is_some() || !self.clean_file, "`clean_file` needs `file`");
-        let is_list = self.file().is_absolute() && self.file().extension() == Some("list".as_ref());
-        ensure!(is_list, "`file` must be an absolute path that ends in .list");
+        if let Some(file) = &self.file {
+            let is_list = file.is_absolute() && file.extension() == Some("list".as_ref());
+            ensure!(is_list, "`file` must be an absolute path that ends in .list");
+            ensure!(
+                file.file_name().is_some_and(is_read_by_apt),
+                "apt would ignore {file:?}: the name of `file` may have only ASCII letters, digits \
+                 and `_-:.`, and no `.` in front"
+            );
+        }
         ensure!(
             self.gpgcheck.as_ref().is_none_or(|it| *it == 1 || *it == true),
             "`gpgcheck` cannot be turned off; for that, write `[trusted=yes]` in the name"
@@ -76,56 +87,81 @@ impl State for Managed {
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         packages(context.work)?;
         let wanted = self.entry()?;
-        let mut lists = Lists::read(self.file())?;
-        let agrees =
-            |entry: &Entry, option: &str| entry.options.get(option) == wanted.options.get(option);
-        let old = match find_in_stanzas(&wanted)? {
-            Some((path, _)) if wanted.disabled => return Err(not_edited(&path)),
-            Some((_, entry))
-                if entry.covers(&wanted) && wanted.options.keys().all(|it| agrees(&entry, it)) =>
-            {
-                Some(entry)
-            }
-            // apt refuses to do anything while one repository has two keys.
-            Some((path, entry))
-                if wanted.options.contains_key("signed-by") && !agrees(&entry, "signed-by") =>
-            {
-                return Err(not_edited(&path));
-            }
-            _ if self.clean_file => lists.put_alone(&wanted, self.file()),
-            _ => lists.put(&wanted, self.file()),
+        let mut sources = Sources::read(context.work)?;
+        let file = self.file.as_deref().map(|file| sources.locate(file)).transpose()?;
+        let old = match file.as_deref() {
+            Some(file) if self.clean_file => sources.put_alone(&wanted, file)?,
+            file => sources.put(&wanted, file)?,
         };
-        let shown = shown(&wanted);
+        let remaining_error = sources.check(context.work, &wanted)?;
+        let (shown, mut files) = (shown(&wanted), sources.changes());
         let mut changes = Map::new();
         match old.filter(|old| *old != wanted) {
-            _ if !lists.is_changed() => None,
+            _ if files.is_empty() => None,
             Some(old) => changes.insert("line", json!({"old": self::shown(&old), "new": shown})),
             None => changes.insert("repo", json!(shown)),
         };
         // The key comes first, so that apt never has an entry that it cannot verify.
-        if let Some(key) = self.key(&wanted)?
-            && key.install(context, lists.is_changed())?
+        let key = self.key(&wanted)?;
+        if let Some(key) = &key
+            && let Some(content) = key.new_content(context, !files.is_empty())?
         {
+            files.insert(0, (&key.keyring, content));
             changes.insert("key", key.keyring.to_string_lossy().into());
         }
         if changes.is_empty() {
             return Ok(Outcome::unchanged(format!("Package repo '{shown}' already configured")));
         } else if context.test {
-            return Ok(Outcome::would(
-                format!("Package repo '{shown}' would be configured"),
-                changes,
-            ));
+            return Ok(match remaining_error {
+                Some(error) => Outcome::failed(format!("{error:#}")).with(changes),
+                None => {
+                    Outcome::would(format!("Package repo '{shown}' would be configured"), changes)
+                }
+            });
         }
         context.unmark(REFRESHED);
-        let wanted = self.refresh.or(self.refresh_db);
-        let ended = lists.write().and_then(|()| refresh(context, wanted, Duration::ZERO));
-        Ok(Outcome::after(ended, format!("Configured package repo '{shown}'"), changes))
+        let mut undo = Undo::default();
+        let written = files.iter().try_for_each(|(path, content)| undo.write(path, content));
+        let kept = written.and_then(|()| match remaining_error {
+            Some(error) => Ok(Err(error)),
+            None => self.fetch_lists(context, &wanted),
+        });
+        Ok(match kept {
+            Ok(ended) => {
+                Outcome::after(ended, format!("Configured package repo '{shown}'"), changes)
+            }
+            Err(error) => {
+                context.unmark(REFRESHED);
+                match undo.restore() {
+                    Ok(()) => Outcome::failed(format!("{error:#}\nThe changes were undone.")),
+                    Err(second) => {
+                        let why = format!("{error:#}\nThe changes could not be undone: {second:#}");
+                        Outcome::failed(why).with(changes)
+                    }
+                }
+            }
+        })
     }
 }
 
 impl Managed {
-    fn file(&self) -> &Path {
-        self.file.as_deref().unwrap_or(Path::new(MAIN_LIST))
+    /// The outer error says that apt rejects `wanted`, and the inner one is any other failure.
+    fn fetch_lists(&self, context: &Context<'_>, wanted: &Entry) -> Result<Result<()>> {
+        let fetched = refresh(context, self.refresh.or(self.refresh_db), Duration::ZERO);
+        let said = match &fetched {
+            Ok(refreshed) => refreshed.warnings.clone(),
+            Err(error) => format!("{error:#}"),
+        };
+        // A bad signature is only a warning while apt has older lists of the repository.
+        let is_rejection = |line: &&str| {
+            (line.starts_with("E: ") || line.contains("The repository is not updated"))
+                && (!wanted.disabled && wanted.is_named_in(line))
+        };
+        match (said.lines().find(is_rejection), fetched) {
+            (Some(_), Err(error)) => Err(error),
+            (Some(warning), Ok(_)) => bail!("apt rejects the repository:\n{warning}"),
+            (None, fetched) => Ok(fetched.map(drop)),
+        }
     }
 
     fn entry(&self) -> Result<Entry> {
@@ -200,12 +236,10 @@ impl State for Absent {
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         packages(context.work)?;
         let unwanted = parse(&self.name)?;
-        if let Some((path, _)) = find_in_stanzas(&unwanted)? {
-            return Err(not_edited(&path));
-        }
-        let (mut lists, shown) = (Lists::read(Path::new(MAIN_LIST))?, shown(&unwanted));
-        lists.remove(&unwanted);
-        if !lists.is_changed() {
+        let (mut sources, shown) = (Sources::read(context.work)?, shown(&unwanted));
+        sources.remove(&unwanted)?;
+        let files = sources.changes();
+        if files.is_empty() {
             return Ok(Outcome::unchanged(format!("Package repo '{shown}' is absent")));
         } else if context.test {
             return Ok(Outcome::would(
@@ -213,21 +247,28 @@ impl State for Absent {
                 Map::new(),
             ));
         }
-        lists.write()?;
         context.unmark(REFRESHED);
-        Ok(Outcome::changed(format!("Removed package repo '{shown}'"), json!({"repo": shown})))
+        let mut changes = Map::new();
+        let ended = files.iter().try_for_each(|(path, content)| {
+            match content.is_empty() && !sources.is_main_list(path) {
+                true => fs::remove_file(path)
+                    .with_context(|| format!("cannot remove {}", path.display()))?,
+                false => write_whole(path, content, 0o644)?,
+            }
+            changes.insert("repo", json!(shown));
+            Ok(())
+        });
+        Ok(Outcome::after(ended, format!("Removed package repo '{shown}'"), changes))
     }
 }
 
 fn parse(name: &str) -> Result<Entry> {
     ensure!(!name.starts_with("ppa:"), "`ppa:` is not supported; give the `deb` line and its key");
+    let is_odd = |it: char| it.is_control() && it != '\t';
+    ensure!(!name.trim().contains(is_odd), "the name must be one line");
     Entry::parse(name).context("the name is not an entry of a sources list")
 }
 
 fn shown(entry: &Entry) -> String {
     without_credentials(&entry.to_string())
-}
-
-fn not_edited(path: &Path) -> anyhow::Error {
-    anyhow::anyhow!("the repository is in {}, and Brine edits only .list files", path.display())
 }

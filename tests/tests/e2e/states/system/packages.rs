@@ -1,6 +1,10 @@
 //! `pkg.*` and `pkgrepo.*`, with the real apt and a signed repository.
 
-use brine_tests::harness::{Throwaway, spawn_tied, wait_until};
+mod holds;
+mod sources;
+mod versions;
+
+use brine_tests::harness::{Throwaway, wait_until};
 use serde_json::{Value, json};
 
 use super::{Host, declare};
@@ -15,6 +19,13 @@ fn with_repository(root: Option<Throwaway>) -> Option<Host> {
 fn with_source(root: Option<Throwaway>) -> Option<Host> {
     let entry = "deb [signed-by=/tmp/web/key.gpg] file:/tmp/repo ./\n";
     with_repository(root).inspect(|host| host.write(LIST, entry))
+}
+
+/// Adds packages, each `NAME VERSION ARCHITECTURE [FIELD [POSTINST]]` in the shell's words, and
+/// fetches the list. The host has i386 as a foreign architecture.
+fn publish(host: &Host, packages: &[&str]) {
+    let built = String::from_iter(packages.iter().map(|it| format!("sh -e /tmp/bare {it}\n")));
+    host.sh(&format!("{built}sh -e /tmp/publish; dpkg --add-architecture i386; apt-get update"));
 }
 
 fn change(name: &str, old: &str, new: &str) -> Value {
@@ -136,73 +147,4 @@ fn an_installation_is_finished_although_the_job_is_stopped() {
     // This one has to wait for the lock.
     host.answer(&["pkg.install", "alpha"]);
     assert_eq!(host.answer(&["pkg.version", "slow"]), "1.0");
-}
-
-#[test]
-fn a_repository_is_added_with_its_key_changed_and_removed() {
-    let Some(host) = with_repository(Throwaway::new()) else { return };
-    let mut web = host.command("python3");
-    web.args(["-m", "http.server", "-d", "/tmp/web", "-b", "127.0.0.1", "8000"]);
-    web.stderr(std::process::Stdio::null()).stdout(std::process::Stdio::null());
-    let mut web = spawn_tied(web);
-    wait_until("the web server", || host.sh("curl -s 127.0.0.1:8000 || true").contains("key.gpg"));
-
-    let managed = |options: &str, rest: &str| {
-        format!("pkgrepo.managed name: 'deb {options} file:/tmp/repo ./', file: {LIST}, {rest}")
-    };
-    let absent = "pkgrepo.absent name: 'deb file:/tmp/repo/ ./'";
-    let unsigned = host.fails(&managed("", ""), "is not signed");
-    assert_eq!(unsigned["changes"], json!({"repo": "deb file:/tmp/repo ./"}));
-    host.converges(absent, json!({"repo": "deb file:/tmp/repo/ ./"}), &format!("[ ! -e {LIST} ]"));
-
-    host.write(LIST, "# Kept.\n");
-    let server =
-        format!("keyserver: 'hkp://127.0.0.1:8000', keyid: '{}'", host.sh("cat /tmp/keyid"));
-    for (keyring, key) in [
-        ("a.gpg", "key_url: 'salt://key.asc', aptkey: false"),
-        ("b.asc", "key_url: 'http://127.0.0.1:8000/key.gpg'"),
-        ("c.gpg", &server),
-    ] {
-        let options = format!("[signed-by=/etc/apt/keyrings/{keyring}]");
-        let proof =
-            format!("apt-cache show alpha; rm /var/lib/apt/lists/_*; [ $(wc -l < {LIST}) = 2 ]");
-        let changes = json!({"key": format!("/etc/apt/keyrings/{keyring}")});
-        host.converges(&managed(&options, key), changes, &proof);
-    }
-    let line = |new: &str| json!({"line": {"new": new}});
-    let trusted = managed("", &format!("key_text: {}", json!(host.sh("cat /tmp/salt/key.asc"))));
-    host.converges(&trusted, line("deb file:/tmp/repo ./"), "apt-cache show alpha");
-    let off = line("# deb file:/tmp/repo ./");
-    host.converges(&managed("", "disabled: true"), off, &format!("grep Kept {LIST}"));
-    host.sh(&format!("echo deb file:/tmp/old ./ >> {LIST}"));
-    let alone = format!(r#"[ "$(cat {LIST})" = 'deb file:/tmp/repo ./' ]"#);
-    host.converges(&managed("", "clean_file: true"), line("deb file:/tmp/repo ./"), &alone);
-
-    let stanza = "Types: deb\nURIs: file:/tmp/other\nSuites: stable\nComponents: main contrib\n";
-    host.write("/etc/apt/sources.list.d/other.sources", stanza);
-    host.is_settled("pkgrepo.managed name: 'deb file:/tmp/other stable main'");
-    let keyed =
-        "Types: deb\nURIs: file:/tmp/keyed\nSuites: x\nComponents: main\nSigned-By: /k.gpg\n";
-    host.write("/etc/apt/sources.list.d/keyed.sources", keyed);
-    host.is_settled("pkgrepo.managed name: 'deb [signed-by=/k.gpg] file:/tmp/keyed x main'");
-    let of_arch = |arch| {
-        format!("pkgrepo.managed name: 'deb [arch={arch}] file:/tmp/d x main', refresh: false")
-    };
-    ["amd64", "i386"].into_iter().for_each(|arch| drop(host.apply(&of_arch(arch), false)));
-    host.is_settled(&of_arch("amd64"));
-    host.refuses(&[
-        (
-            "pkgrepo.managed name: 'deb [signed-by=/other.gpg] file:/tmp/keyed x main'",
-            "keyed.sources",
-        ),
-        ("pkgrepo.absent name: 'deb file:/tmp/other stable main'", "other.sources"),
-        (r#"pkgrepo.managed name: "deb file:/a ./\ndeb file:/b ./""#, "one line"),
-        (r#"pkgrepo.managed name: 'deb file:/a b c', comps: "c\ndeb file:/b ./""#, "`comps`"),
-        ("pkgrepo.managed name: 'deb file:/a stable'", "needs a component"),
-        ("pkgrepo.managed name: 'deb file:/a ./', key_text: nonsense", "not a public OpenPGP key"),
-        (&managed("", "keyserver: 'hkp://127.0.0.1:8000', keyid: DEADBEEF"), "sent no key"),
-        ("pkgrepo.managed name: a, ppa: a/b", "`ppa`"),
-    ]);
-    drop(host);
-    web.wait().unwrap();
 }

@@ -1,5 +1,5 @@
 # Makes a signed repository of tiny packages in /tmp/repo. Version 2.0 of alpha waits in /tmp/later,
-# and /tmp/publish lists and signs what the repository then has.
+# and /tmp/publish lists and signs what the repository then has. /tmp/bare adds a package without files.
 mkdir -p /tmp/repo /tmp/later /tmp/salt /tmp/web/pks
 cd /tmp
 # dpkg is quick when it knows of nothing else.
@@ -34,6 +34,17 @@ $gpg --passphrase '' --quick-generate-key test@example.invalid ed25519 sign neve
 $gpg --armor --export | tee web/pks/lookup > salt/key.asc
 $gpg --export > web/key.gpg
 $gpg --with-colons --list-keys | awk -F: '/^fpr/ { print $10 }' > keyid
+
+cat > bare <<'END'
+# NAME VERSION ARCHITECTURE [FIELD [POSTINST]]
+build=$(mktemp -d)
+mkdir -m 755 "$build/DEBIAN"
+printf 'Package: %s\nVersion: %s\nArchitecture: %s\nMaintainer: Test\nDescription: Test\n%s\n' \
+    "$1" "$2" "$3" "${4:-}" | sed '/^$/d' > "$build/DEBIAN/control"
+printf '#!/bin/sh\n%s\n' "${5:-}" > "$build/DEBIAN/postinst"
+chmod 755 "$build" "$build/DEBIAN/postinst"
+dpkg-deb -Znone --build "$build" /tmp/repo
+END
 
 cat > publish <<END
 cd /tmp/repo

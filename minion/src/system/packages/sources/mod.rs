@@ -1,0 +1,176 @@
+//! apt's sources. The `.list` files are edited, and the `.sources` files are only read.
+
+mod edit;
+mod entry;
+mod list;
+mod stanzas;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail, ensure};
+pub(crate) use entry::Entry;
+use list::{BYTE_ORDER_MARK, List};
+
+use crate::functions::{Tool, Work};
+use crate::system::without_credentials;
+
+type Lists = BTreeMap<PathBuf, List>;
+
+/// The files that apt reads, with the edits that are yet to be written.
+pub(crate) struct Sources {
+    main_list: PathBuf,
+    directory: PathBuf,
+    /// The host's own comes first.
+    architectures: Vec<String>,
+    found: BTreeMap<PathBuf, Vec<u8>>,
+    lists: Lists,
+    stanzas: Vec<(PathBuf, Entry)>,
+}
+
+/// Whether apt reads a file of this name in `sources.list.d`.
+pub(crate) fn is_read_by_apt(name: &OsStr) -> bool {
+    let is_allowed = |it: &u8| it.is_ascii_alphanumeric() || b"_-:.".contains(it);
+    let name = name.as_bytes();
+    (!name.starts_with(b".") && name.iter().all(is_allowed))
+        && (name.ends_with(b".list") || name.ends_with(b".sources"))
+}
+
+impl Sources {
+    pub(crate) fn read(work: &Work) -> Result<Self> {
+        let config = |words: &[&str]| work.output(Tool::new("apt-config").args(words.to_vec()));
+        let paths =
+            config(&["shell", "A", "Dir::Etc::sourcelist/f", "B", "Dir::Etc::sourceparts/f"])?;
+        let [_, main_list, _, directory, _] = Vec::from_iter(paths.split('\''))[..] else {
+            bail!("apt-config gives the places of the sources as {paths:?}");
+        };
+        let architectures = config(&["dump", "--format", "%v%n", "APT::Architectures"])?;
+        let mut sources = Self {
+            main_list: main_list.into(),
+            directory: directory.into(),
+            architectures: architectures.split_whitespace().map(str::to_owned).collect(),
+            found: BTreeMap::new(),
+            lists: BTreeMap::new(),
+            stanzas: Vec::new(),
+        };
+        let parts = match fs::read_dir(directory) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            parts => parts.and_then(|parts| parts.map(|part| Ok(part?.path())).collect()),
+        };
+        let mut paths = parts.with_context(|| format!("cannot read {directory}"))?;
+        paths.retain(|path| path.file_name().is_some_and(is_read_by_apt));
+        for path in paths.into_iter().chain([main_list.into()]).filter(|path| path.is_file()) {
+            let bytes =
+                fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            if path.extension().is_some_and(|it| it == "sources") {
+                let entries = stanzas::entries(&String::from_utf8_lossy(&bytes));
+                sources.stanzas.extend(entries.into_iter().map(|entry| (path.clone(), entry)));
+            } else {
+                sources.lists.insert(path.clone(), List::new(&bytes));
+            }
+            sources.found.insert(path, bytes);
+        }
+        Ok(sources)
+    }
+
+    /// The path under which apt reads `file`, which need not exist yet.
+    pub(crate) fn locate(&self, file: &Path) -> Result<PathBuf> {
+        let is_same = |one: &Path, other: &Path| {
+            one == other || one.canonicalize().is_ok_and(|it| other.canonicalize().ok() == Some(it))
+        };
+        if let (Some(parent), Some(name)) = (file.parent(), file.file_name())
+            && is_same(parent, &self.directory)
+        {
+            return Ok(self.directory.join(name));
+        }
+        let linked =
+            [&self.main_list].into_iter().chain(self.lists.keys()).find(|it| is_same(file, it));
+        linked.cloned().with_context(|| {
+            let [file, main_list, directory] =
+                [file, &self.main_list, &self.directory].map(Path::display);
+            format!("apt does not read {file}; `file` must be {main_list}, or be in {directory}")
+        })
+    }
+
+    pub(crate) fn is_main_list(&self, path: &Path) -> bool {
+        path == self.main_list
+    }
+
+    /// The new content of each file that was edited.
+    pub(crate) fn changes(&self) -> Vec<(&Path, Vec<u8>)> {
+        let all = self.lists.iter().map(|(path, list)| (path.as_path(), list.bytes()));
+        all.filter(|(path, new)| self.found.get(*path).map_or(&[][..], |old| old) != new).collect()
+    }
+
+    /// Has apt read a copy of the files with the edits. It returns the error that is left if those
+    /// only repair a part of what is wrong, and fails if they repair nothing or do harm.
+    pub(crate) fn check(&self, work: &Work, wanted: &Entry) -> Result<Option<anyhow::Error>> {
+        let mut edited = self.found.clone();
+        edited.extend(self.changes().into_iter().map(|(path, new)| (path.to_owned(), new)));
+        let after = self.errors_of_apt(work, &edited)?;
+        if after.is_empty() {
+            return Ok(None);
+        }
+        let mut why = Vec::from_iter(after.iter().cloned());
+        let marked = edited.iter().filter(|(_, bytes)| bytes.starts_with(BYTE_ORDER_MARK));
+        why.extend(marked.map(|(path, _)| {
+            format!("{} begins with a byte order mark; save it without one.", path.display())
+        }));
+        if after.iter().any(|error| error.starts_with("Conflicting")) {
+            why.push(format!("This URI and suite are in {}.", self.files_with_release(wanted)));
+        }
+        let (why, before) = (why.join("\n"), self.errors_of_apt(work, &self.found)?);
+        ensure!(
+            !before.is_empty(),
+            "nothing was changed, since apt would refuse its sources:\n{why}"
+        );
+        ensure!(
+            after.len() < before.len(),
+            "nothing was changed, and apt refuses its sources:\n{why}"
+        );
+        Ok(Some(anyhow::anyhow!("apt still refuses its sources:\n{why}")))
+    }
+
+    fn files_with_release(&self, wanted: &Entry) -> String {
+        let has_it = |entry: &Entry| !entry.disabled && entry.shares_a_release(wanted);
+        let lists = self.lists.iter().filter(|(_, list)| list.entries().any(|it| has_it(&it)));
+        let stanzas = self.stanzas.iter().filter(|(_, it)| has_it(it)).map(|(path, _)| path);
+        let paths = BTreeSet::from_iter(lists.map(|(path, _)| path).chain(stanzas));
+        Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())).join(", ")
+    }
+
+    fn errors_of_apt(
+        &self,
+        work: &Work,
+        files: &BTreeMap<PathBuf, Vec<u8>>,
+    ) -> Result<BTreeSet<String>> {
+        // A list may hold a password.
+        let root = tempfile::Builder::new()
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir()
+            .context("cannot make a temporary directory")?;
+        let prefix = root.path().to_string_lossy();
+        let copy = |path: &Path| format!("{prefix}{}", path.display());
+        for directory in [&self.directory, self.main_list.parent().unwrap_or(Path::new("/"))] {
+            fs::create_dir_all(copy(directory)).context("cannot copy apt's sources")?;
+        }
+        for (path, bytes) in files {
+            fs::write(copy(path), bytes).context("cannot copy apt's sources")?;
+        }
+        // It takes no lock, and neither fetches nor writes anything.
+        let ran = work.run(Tool::new("apt-get").args(["update", "--print-uris"]).args([
+            format!("-oDir::Etc::sourcelist={}", copy(&self.main_list)),
+            format!("-oDir::Etc::sourceparts={}", copy(&self.directory)),
+        ]))?;
+        let said = without_credentials(&ran.stderr.replace(&*prefix, ""));
+        let errors = said.lines().filter_map(|line| line.strip_prefix("E: "));
+        let errors = errors.filter(|it| *it != "The list of sources could not be read.");
+        let errors = BTreeSet::from_iter(errors.map(str::to_owned));
+        ensure!(ran.succeeded() || !errors.is_empty(), "apt-get failed: {said}");
+        Ok(errors)
+    }
+}

@@ -1,0 +1,74 @@
+//! Reads a `.sources` file, which has stanzas in the deb822 format.
+
+use std::collections::BTreeMap;
+
+use super::Entry;
+
+/// The values that apt takes for no, in any case.
+const NO: [&str; 6] = ["no", "false", "off", "without", "disable", "0"];
+
+/// The fields whose option in a one-line entry has another name.
+const OPTIONS: [(&str, &str); 3] =
+    [("architectures", "arch"), ("languages", "lang"), ("targets", "target")];
+
+/// The words of each field, by its name in lower case.
+type Stanza<'a> = BTreeMap<String, Vec<&'a str>>;
+
+/// An entry for each type, URI and suite of each stanza that is enabled.
+pub(super) fn entries(text: &str) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for mut stanza in stanzas(text) {
+        let [enabled, kinds, uris, suites, components] =
+            ["enabled", "types", "uris", "suites", "components"]
+                .map(|name| stanza.remove(name).unwrap_or_default());
+        if NO.contains(&enabled.join(" ").to_ascii_lowercase().as_str()) {
+            continue;
+        }
+        let options = stanza.iter().map(|(field, words)| {
+            let members = words.iter().flat_map(|it| it.split(',')).filter(|it| !it.is_empty());
+            (option_name(field), Vec::from_iter(members).join(","))
+        });
+        let options = BTreeMap::from_iter(options);
+        for (kind, uri) in kinds.iter().flat_map(|kind| uris.iter().map(move |uri| (kind, uri))) {
+            entries.extend(suites.iter().map(|suite| Entry {
+                disabled: false,
+                kind: kind.to_string(),
+                options: options.clone(),
+                uri: uri.to_string(),
+                suite: suite.to_string(),
+                components: components.iter().map(|it| it.to_string()).collect(),
+                comment: String::new(),
+            }));
+        }
+    }
+    entries
+}
+
+/// As for apt, only an empty line ends a stanza, and the last of two fields of one name counts.
+fn stanzas(text: &str) -> Vec<Stanza<'_>> {
+    let (mut all, mut stanza, mut field) = (Vec::new(), Stanza::new(), String::new());
+    for line in text.lines().filter(|line| !line.starts_with('#')) {
+        if line.is_empty() {
+            all.push(std::mem::take(&mut stanza));
+        } else if line.starts_with([' ', '\t']) {
+            if let Some(words) = stanza.get_mut(&field) {
+                words.extend(line.split_ascii_whitespace());
+            }
+        } else if let Some((name, value)) = line.split_once(':') {
+            field = name.trim_end().to_ascii_lowercase();
+            stanza.insert(field.clone(), value.split_ascii_whitespace().collect());
+        }
+    }
+    all.push(stanza);
+    all
+}
+
+fn option_name(field: &str) -> String {
+    let renamed = OPTIONS.iter().find_map(|(long, short)| match field.strip_prefix(long)? {
+        "" => Some(short.to_string()),
+        "-add" => Some(format!("{short}+")),
+        "-remove" => Some(format!("{short}-")),
+        _ => None,
+    });
+    renamed.unwrap_or_else(|| field.into())
+}

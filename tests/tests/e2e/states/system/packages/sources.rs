@@ -1,0 +1,270 @@
+//! `pkgrepo.*`
+
+use std::fs;
+
+use brine_tests::harness::{Throwaway, spawn_tied, wait_until};
+use serde_json::json;
+
+use super::{Host, LIST, with_repository, with_source};
+
+const MAIN: &str = "/etc/apt/sources.list";
+const STANZAS: &str = "/etc/apt/sources.list.d/other.sources";
+
+/// A state that fetches nothing. `rest` is further arguments.
+fn offline(line: &str, rest: &str) -> String {
+    format!("pkgrepo.managed name: '{line}', refresh: false, {rest}")
+}
+
+fn in_own_file(line: &str) -> String {
+    offline(line, &format!("file: {LIST}"))
+}
+
+/// Asserts that the state converges on sources that apt reads, and what the file then holds.
+#[track_caller]
+fn leaves(host: &Host, state: &str, path: &str, expected: &[u8]) {
+    // The test mode of `absent` lists no changes.
+    let changes = match state.starts_with("pkgrepo.absent") {
+        true => json!({"repo": state.split('\'').nth(1)}),
+        false => host.apply(state, true)["changes"].take(),
+    };
+    host.converges(state, changes, "apt-get update --print-uris");
+    holds(host, path, expected);
+}
+
+#[track_caller]
+fn holds(host: &Host, path: &str, expected: &[u8]) {
+    let found = fs::read(host.path(path)).unwrap_or_default();
+    assert_eq!(found.escape_ascii().to_string(), expected.escape_ascii().to_string());
+}
+
+#[test]
+fn a_repository_is_added_with_its_key_changed_and_removed() {
+    let Some(host) = with_repository(Throwaway::new()) else { return };
+    let mut web = host.command("python3");
+    web.args(["-m", "http.server", "-d", "/tmp/web", "-b", "127.0.0.1", "8000"]);
+    web.stderr(std::process::Stdio::null()).stdout(std::process::Stdio::null());
+    let mut web = spawn_tied(web);
+    wait_until("the web server", || host.sh("curl -s 127.0.0.1:8000 || true").contains("key.gpg"));
+
+    let managed = |options: &str, rest: &str| {
+        format!("pkgrepo.managed name: 'deb {options} file:/tmp/repo ./', file: {LIST}, {rest}")
+    };
+    let absent = "pkgrepo.absent name: 'deb file:/tmp/repo/ ./'";
+    assert_eq!(host.fails(&managed("", ""), "is not signed")["changes"], json!({}));
+    let added = json!({"repo": "deb file:/tmp/repo ./"});
+    host.converges(&managed("", "refresh: false"), added, &format!("[ -s {LIST} ]"));
+    host.converges(absent, json!({"repo": "deb file:/tmp/repo/ ./"}), &format!("[ ! -e {LIST} ]"));
+
+    host.write(LIST, "# Kept.\n");
+    let server =
+        format!("keyserver: 'hkp://127.0.0.1:8000', keyid: '{}'", host.sh("cat /tmp/keyid"));
+    for (keyring, key) in [
+        ("a.gpg", "key_url: 'salt://key.asc', aptkey: false"),
+        ("b.asc", "key_url: 'http://127.0.0.1:8000/key.gpg'"),
+        ("c.gpg", &server),
+    ] {
+        let options = format!("[signed-by=/etc/apt/keyrings/{keyring}]");
+        let proof =
+            format!("apt-cache show alpha; rm /var/lib/apt/lists/_*; [ $(wc -l < {LIST}) = 2 ]");
+        let changes = json!({"key": format!("/etc/apt/keyrings/{keyring}")});
+        host.converges(&managed(&options, key), changes, &proof);
+    }
+    let line = |new: &str| json!({"line": {"new": new}});
+    let trusted = managed("", &format!("key_text: {}", json!(host.sh("cat /tmp/salt/key.asc"))));
+    host.converges(&trusted, line("deb file:/tmp/repo ./"), "apt-cache show alpha");
+    let off = line("# deb file:/tmp/repo ./");
+    host.converges(&managed("", "disabled: true"), off, &format!("grep Kept {LIST}"));
+    host.sh(&format!("echo deb file:/tmp/old ./ >> {LIST}"));
+    let alone = format!(r#"[ "$(cat {LIST})" = 'deb file:/tmp/repo ./' ]"#);
+    host.converges(&managed("", "clean_file: true"), line("deb file:/tmp/repo ./"), &alone);
+
+    let stanza = "Types: deb\nURIs: file:/tmp/other\nSuites: stable\nComponents: main contrib\n";
+    host.write("/etc/apt/sources.list.d/other.sources", stanza);
+    host.is_settled("pkgrepo.managed name: 'deb file:/tmp/other stable main'");
+    let keyed =
+        "Types: deb\nURIs: file:/tmp/keyed\nSuites: x\nComponents: main\nSigned-By: /k.gpg\n";
+    host.write("/etc/apt/sources.list.d/keyed.sources", keyed);
+    host.is_settled("pkgrepo.managed name: 'deb [signed-by=/k.gpg] file:/tmp/keyed x main'");
+    let of_arch = |arch| {
+        format!("pkgrepo.managed name: 'deb [arch={arch}] file:/tmp/d x main', refresh: false")
+    };
+    ["amd64", "i386"].into_iter().for_each(|arch| drop(host.apply(&of_arch(arch), false)));
+    host.is_settled(&of_arch("amd64"));
+    host.refuses(&[
+        (
+            "pkgrepo.managed name: 'deb [signed-by=/other.gpg] file:/tmp/keyed x main'",
+            "keyed.sources",
+        ),
+        ("pkgrepo.absent name: 'deb file:/tmp/other stable main'", "other.sources"),
+        (r#"pkgrepo.managed name: "deb file:/a ./\ndeb file:/b ./""#, "one line"),
+        (r#"pkgrepo.managed name: 'deb file:/a b c', comps: "c\ndeb file:/b ./""#, "`comps`"),
+        ("pkgrepo.managed name: 'deb file:/a stable'", "needs a component"),
+        ("pkgrepo.managed name: 'deb file:/a ./', key_text: nonsense", "not a public OpenPGP key"),
+        (&managed("", "keyserver: 'hkp://127.0.0.1:8000', keyid: DEADBEEF"), "sent no key"),
+        ("pkgrepo.managed name: a, ppa: a/b", "`ppa`"),
+    ]);
+    drop(host);
+    web.wait().unwrap();
+}
+
+#[test]
+fn an_entry_with_further_components_keeps_them() {
+    let Some(host) = Host::on(Throwaway::new()) else { return };
+    let stock = "deb file:/u jammy main restricted universe\ndeb file:///u/ jammy  multiverse\n";
+    host.write(MAIN, stock);
+    let own = host.sh("dpkg --print-architecture");
+    for rest in [format!("file: {LIST}"), format!("file: {MAIN}"), String::new()] {
+        host.is_settled(&offline("deb file:/u jammy universe", &rest));
+        host.is_settled(&offline("deb file:/u jammy multiverse main", &rest));
+        host.is_settled(&offline(&format!("deb [arch={own}] file:/u jammy main"), &rest));
+    }
+    leaves(&host, &in_own_file("deb file:/u jammy universe a b"), LIST, b"deb file:/u jammy a b\n");
+    // The state's own file follows the state.
+    leaves(&host, &in_own_file("deb file:/u jammy a"), LIST, b"deb file:/u jammy a\n");
+    let both = b"deb file:/u jammy a\ndeb [arch=m68k] file:/u jammy multiverse\n";
+    leaves(&host, &in_own_file("deb [arch=m68k] file:/u jammy multiverse"), LIST, both);
+    host.sh("dpkg --add-architecture sh4");
+    host.is_settled(&offline("deb [arch=sh4] file:/u jammy multiverse", ""));
+    holds(&host, MAIN, stock.as_bytes());
+
+    let off = offline("deb file:/u jammy universe", &format!("file: {LIST}, disabled: true"));
+    leaves(
+        &host,
+        &off,
+        MAIN,
+        b"deb file:/u jammy main restricted\ndeb file:///u/ jammy  multiverse\n",
+    );
+    host.write(MAIN, "deb [arch=m68k,sh4] file:/u jammy x y\n");
+    let rest = b"deb [arch=m68k,sh4] file:/u jammy x\ndeb [arch=sh4] file:/u jammy y\n";
+    leaves(&host, "pkgrepo.absent name: 'deb [arch=m68k] file:/u jammy y'", MAIN, rest);
+    let discs = "deb cdrom:[Disc 1 of 2]/ x main\ndeb cdrom:[Disc 1 of 3]/ x main\n";
+    host.write(MAIN, discs);
+    let absent = "pkgrepo.absent name: 'deb cdrom:[Disc 1 of 2]/ x main'";
+    leaves(&host, absent, MAIN, b"deb cdrom:[Disc 1 of 3]/ x main\n");
+}
+
+#[test]
+fn sources_that_apt_would_refuse_are_not_written() {
+    let Some(host) = with_repository(Throwaway::new()) else { return };
+    host.write(MAIN, "deb [signed-by=/a.gpg] file:/u x main contrib\n");
+    host.write(
+        STANZAS,
+        "Types: deb\nURIs: file:/s\nSuites: x\nComponents: main\nSigned-By: /a.gpg\n",
+    );
+    let keyed = format!("file: {LIST}, key_url: 'salt://key.asc'");
+    let table = [
+        (offline("deb [signed-by=/etc/new/b.gpg] file:/u x other", &keyed), "Signed-By"),
+        (in_own_file("deb [signed-by=/b.gpg] file:/u x main"), "are in /etc/apt/sources.list,"),
+        (in_own_file("deb-src [signed-by=/b.gpg] file:/u/ x main"), "Signed-By"),
+        (in_own_file("deb [signed-by=/b.gpg] file:/s x contrib"), "other.sources"),
+        (in_own_file("deb [signed-by=/a.gpg trusted=yes] file:/u x other"), "Trusted"),
+        (in_own_file("deb [signed-by=b.gpg] file:/v x main"), "not a fingerprint"),
+        (in_own_file("deb flie:/v x main"), "method driver"),
+        (offline("deb file:/v ./", "file: /etc/apt/sources.list.d/my repo.list"), "would ignore"),
+        (offline("deb file:/v ./", "file: /etc/apt/sources.list.d/c++.list"), "would ignore"),
+        (offline("deb file:/v ./", "file: /etc/apt/sources.list.d/.a.list"), "would ignore"),
+        (offline("deb file:/v ./", "file: /etc/apt/a.list"), "apt does not read"),
+    ];
+    let table = table.each_ref().map(|(state, saying)| (state.as_str(), *saying));
+    host.refuses(&table);
+    for (state, _) in table {
+        assert_eq!(host.apply(state, true)["result"], false, "{state}");
+    }
+
+    // Sources that are in conflict already are no success, and a state can repair them.
+    host.write(LIST, "deb [signed-by=/b.gpg] file:/u x other\n");
+    host.refuses(&[(&in_own_file("deb [signed-by=/b.gpg] file:/u x other"), "Signed-By")]);
+    let repaired = "deb [signed-by=/a.gpg] file:/u x other";
+    leaves(&host, &in_own_file(repaired), LIST, format!("{repaired}\n").as_bytes());
+}
+
+#[test]
+fn a_repository_that_apt_rejects_is_undone_with_its_key() {
+    let Some(host) = with_source(Throwaway::new()) else { return };
+    host.sh(&format!(
+        "sed -i s/file:/copy:/ {LIST}; apt-get update; gpg='gpg --homedir /tmp/gpg --batch'
+        $gpg --passphrase '' --quick-generate-key other@example.invalid ed25519 sign never
+        $gpg --export other@example.invalid > /tmp/salt/other.gpg"
+    ));
+    let files = "find /etc/apt /tmp/web -type f -exec cksum {} + -o -print | sort";
+    let before = host.sh(files);
+    for (line, saying) in [
+        ("[signed-by=/tmp/web/key.gpg] copy:/tmp/repo", "NO_PUBKEY"),
+        ("[signed-by=/etc/apt/new/keys/a.gpg] copy:/tmp/repo", "NO_PUBKEY"),
+        ("file:///tmp/gone/", "does not have a Release file"),
+    ] {
+        let state = format!(
+            "pkgrepo.managed name: 'deb {line} ./', file: {LIST}, key_url: 'salt://other.gpg'"
+        );
+        assert_eq!(host.fails(&state, saying)["changes"], json!({}));
+        assert_eq!(host.sh(files), before);
+    }
+    // The failure of another repository undoes nothing.
+    host.write(LIST, "deb file:/tmp/gone ./\n");
+    let good = "deb [signed-by=/tmp/web/key.gpg] file:/tmp/repo ./";
+    let done = host.fails(&format!("pkgrepo.managed name: '{good}'"), "file:/tmp/gone");
+    assert_eq!(done["changes"], json!({"repo": good}));
+    holds(&host, MAIN, format!("{good}\n").as_bytes());
+}
+
+#[test]
+fn only_what_apt_reads_counts_as_present() {
+    let Some(host) = Host::on(Throwaway::new()) else { return };
+    let (line, stanza) =
+        ("deb file:/s x main", "Types: deb\nURIs: file:/s\nSuites: x\nComponents: main\n");
+    let absent = format!("pkgrepo.absent name: '{line}'");
+    let mut files = Vec::from_iter(
+        ["no", "false", "0", "OFF", "without", "disable"]
+            .map(|it| (STANZAS, format!("{stanza}Enabled: {it}"))),
+    );
+    files.extend([
+        (STANZAS, format!("enabled :\n\tFalse\n{stanza}").replace('\n', "\r\n")),
+        (STANZAS, stanza.replace("Components: main", "Components: other\n# main")),
+        ("/etc/apt/sources.list.d/my repo.sources", stanza.into()),
+        ("/etc/apt/sources.list.d/my repo.list", line.into()),
+        ("/etc/apt/sources.list.d/directory.list/a.list", line.into()),
+    ]);
+    for (path, text) in files {
+        host.write(path, &text);
+        assert_eq!(host.apply(&absent, false)["changes"], json!({}), "{text}");
+        assert_eq!(
+            host.apply(&in_own_file(line), false)["changes"],
+            json!({"repo": line}),
+            "{text}"
+        );
+        host.sh(&format!("rm {LIST} '{path}'"));
+    }
+    let other = "Types: deb\nURIs: file:/t\nSuites: x\nComponents: main\nEnabled: no\n";
+    for text in [
+        format!("{stanza}\n{other}").replace('\n', "\r\n"),
+        stanza.replace("Components: main", "Components:\n# Enabled: no\n\tother\n main"),
+        stanza.replace("deb", "deb-src deb").replace(": x", ": w x") + "Enabled: true",
+    ] {
+        host.write(STANZAS, &text);
+        host.is_settled(&in_own_file(line));
+        host.refuses(&[(&absent, "other.sources")]);
+    }
+}
+
+#[test]
+fn lines_that_are_not_managed_keep_their_bytes() {
+    let Some(host) = Host::on(Throwaway::new()) else { return };
+    let write = |path, bytes: &[u8]| fs::write(host.path(path), bytes).unwrap();
+    write(STANZAS, b"# Z\xfcrich\nTypes: deb\nURIs: file:/s\nSuites: x\nComponents: main");
+    let start: &[u8] = b"# Z\xfcrich\r\n deb\tfile:/a  x main \n# deb file:/b x main old\r\n";
+    let with = |end: &[u8]| [start, end].concat();
+    write(MAIN, &with(b"deb file:/b x main other # caf\xe9\r\n# end"));
+    let absent = "pkgrepo.absent name: 'deb file:/b x main'";
+    leaves(&host, absent, MAIN, &with(b"deb file:/b x other # caf\xe9\r\n# end"));
+    let added = with(b"deb file:/b x other # caf\xe9\r\n# end\r\ndeb file:/c ./\r\n");
+    leaves(&host, &offline("deb file:/c ./", ""), MAIN, &added);
+    let changed = with(b"deb [lang=de] file:/b x other # caf\xe9\r\n# end\r\ndeb file:/c ./\r\n");
+    leaves(&host, &offline("deb [lang=de] file:/b x other", ""), MAIN, &changed);
+
+    // apt reads no file that begins with a byte order mark.
+    write(LIST, b"\xef\xbb\xbfdeb file:/d ./\n");
+    host.refuses(&[(&offline("deb file:/e ./", ""), "test.list begins with a byte order mark")]);
+    leaves(&host, &in_own_file("deb file:/d ./"), LIST, b"deb file:/d ./\n");
+    write(LIST, b"\xef\xbb\xbfdeb file:/d ./\n# Kept.");
+    leaves(&host, "pkgrepo.absent name: 'deb file:/d ./'", LIST, b"# Kept.");
+}
