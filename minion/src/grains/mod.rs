@@ -7,6 +7,8 @@ pub(crate) mod system;
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
 
 use anyhow::ensure;
 use brine_common::config::Settings;
@@ -17,7 +19,8 @@ use nix::sys::utsname::{UtsName, uname};
 use nix::unistd::{Gid, Group, Uid, User};
 
 use self::machine::Machine;
-use self::system::{Releases, Uname};
+use self::system::{PackageManager, Releases, Uname};
+use crate::functions::which;
 
 settings! {
     struct Configured {
@@ -102,8 +105,8 @@ fn root_apart(settings: &Settings) -> Option<PathBuf> {
     (!real(settings.dir()).starts_with(real(&root))).then_some(root)
 }
 
-/// The grains of this host. It starts no process and asks no name server, so it is quick even
-/// when the network is down. A grain that cannot be found out is left out.
+/// The grains of this host. It asks no name server, so it is quick even when the network is down.
+/// A grain that cannot be found out is left out.
 pub(crate) fn core() -> Map {
     let host = this_host();
     let text = |paths: &[&str]| host.text(paths).unwrap_or_default();
@@ -125,6 +128,7 @@ pub(crate) fn core() -> Map {
         machine: &machine,
     });
     grains.extend(system::distribution(&releases, &machine));
+    system::amend(&mut grains, &text(&["etc/debian_version"]), package_architecture);
     grains.extend(system::processors(&text(&["proc/cpuinfo"])));
     grains.extend(system::memory(&text(&["proc/meminfo"])));
     let flags = grains["cpu_flags"].as_array();
@@ -143,6 +147,21 @@ pub(crate) fn core() -> Map {
 pub(crate) fn fqdn() -> String {
     let hosts = this_host().text(&["etc/hosts"]).unwrap_or_default();
     network::qualified(&kernel_names().nodename().to_string_lossy(), &hosts).to_owned()
+}
+
+/// The package manager is asked until it has answered once.
+fn package_architecture(manager: PackageManager) -> Option<String> {
+    static ANSWER: OnceLock<String> = OnceLock::new();
+    if let Some(answer) = ANSWER.get() {
+        return Some(answer.clone());
+    }
+    let (program, arguments): (_, &[_]) = match manager {
+        PackageManager::Dpkg => ("dpkg", &["--print-architecture"]),
+        PackageManager::Rpm => ("rpm", &["--eval", "%{_host_cpu}"]),
+    };
+    let output = Command::new(which(program.as_ref())?).args(arguments).output().ok()?;
+    let answer = String::from_utf8(output.stdout).ok().filter(|_| output.status.success())?;
+    Some(ANSWER.get_or_init(|| answer.trim().to_owned()).clone())
 }
 
 fn this_host() -> Machine<'static> {

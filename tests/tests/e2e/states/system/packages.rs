@@ -1,5 +1,6 @@
 //! `pkg.*` and `pkgrepo.*`, with the real apt and a signed repository.
 
+mod grains;
 mod holds;
 mod sources;
 mod versions;
