@@ -1,7 +1,7 @@
 //! The `gpg` renderer, which replaces each PGP message with what the `gpg` program makes of it.
 
 use std::collections::HashMap;
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, mpsc};
@@ -52,19 +52,22 @@ impl Gpg {
         Ok(())
     }
 
-    /// The newline that ends a block scalar is no part of the secret in it.
-    pub(super) fn decrypt_text(&self, mut rest: &str, secrets: &mut Vec<String>) -> Result<String> {
-        let mut plain = String::new();
+    /// As in Salt, the newlines at the end are dropped: a block scalar and `echo` each add one.
+    pub(super) fn decrypt_text(&self, text: &str, secrets: &mut Vec<String>) -> Result<String> {
+        let (mut plain, mut rest) = (String::new(), text);
         while let Some(start) = rest.find(BEGIN) {
             let length = rest[start..].find(END).context("a PGP message has no end")? + END.len();
             plain.push_str(&rest[..start]);
             let secret = self.decrypt(&rest[start..start + length])?;
             plain.push_str(&secret);
-            secrets.push(secret);
+            secrets.push(secret.trim_end_matches('\n').into());
             ensure!(plain.len() <= LARGEST_BYTES, "it decrypts to more than the limit of 64 MiB");
             rest = &rest[start + length..];
         }
-        Ok(if rest == "\n" { plain } else { plain + rest })
+        if !text.contains(BEGIN) {
+            return Ok(text.into());
+        }
+        Ok((plain + rest).trim_end_matches('\n').into())
     }
 
     fn decrypt(&self, message: &str) -> Result<String> {
@@ -86,15 +89,18 @@ impl Gpg {
             "there is no folder of keys at {keys} (the setting gpg_keydir)"
         );
         let mut child = Command::new("gpg")
-            .args(["--batch", "--no-tty", "--quiet", "--disable-dirmngr", "--decrypt", "--homedir"])
+            .args(["--batch", "--no-tty", "--quiet", "--disable-dirmngr", "--skip-verify"])
+            .args(["--status-fd=2", "--decrypt", "--homedir"])
             .arg(&self.keys)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(Stdio::null())
+            .stderr(Stdio::piped())
             .spawn()
             .context("cannot run the program gpg")?;
         let (mut input, output) =
             child.stdin.take().zip(child.stdout.take()).context("gpg has no pipes")?;
+        let errors = child.stderr.take().context("gpg has no pipes")?;
+        let status = thread::spawn(move || has_decrypted_whole(errors));
         let (message, (done, answer)) = (message.to_owned(), mpsc::channel());
         thread::spawn(move || input.write_all(message.as_bytes()));
         thread::spawn(move || {
@@ -105,9 +111,34 @@ impl Gpg {
             child.kill().and_then(|()| child.wait())?;
             bail!("gpg did not answer in {} s", PATIENCE.as_secs());
         };
-        ensure!(child.wait()?.success(), "gpg cannot decrypt a message with the keys in {keys}");
-        String::from_utf8(plain?).ok().context("a decrypted message is not UTF-8")
+        let (plain, exit) = (plain?, child.wait()?);
+        ensure!(plain.len() <= LARGEST_BYTES, "it decrypts to more than the limit of 64 MiB");
+        ensure!(
+            exit.success() || exit.code().is_some() && matches!(status.join(), Ok(true)),
+            "gpg cannot decrypt a message with the keys in {keys}"
+        );
+        String::from_utf8(plain).ok().context("a decrypted message is not UTF-8")
     }
+}
+
+/// Reads gpg's status lines to their end. Its exit status is also 2 after faults that leave the text
+/// whole, such as a key that it tried in vain for a hidden recipient.
+fn has_decrypted_whole(status: impl Read) -> bool {
+    const WHOLE: [&str; 4] = ["BEGIN_DECRYPTION", "PLAINTEXT", "DECRYPTION_OKAY", "END_DECRYPTION"];
+    const FAULTS: [&str; 6] = [
+        "BADARMOR",
+        "BADMDC",
+        "DECRYPTION_FAILED",
+        "NODATA",
+        "UNEXPECTED",
+        "ERROR proc_pkt.plaintext",
+    ];
+    let lines = BufReader::new(status).split(b'\n').map_while(Result::ok);
+    let keywords = lines.filter_map(|line| {
+        let line = String::from_utf8_lossy(line.strip_prefix(b"[GNUPG:] ")?) + " ";
+        WHOLE.into_iter().chain(FAULTS).find(|known| line.starts_with(&format!("{known} ")))
+    });
+    Vec::from_iter(keywords) == WHOLE
 }
 
 /// The secrets of a message that is decrypted before its file is parsed: the values that it holds.
