@@ -1,5 +1,7 @@
 //! The hosts of a roster, against a real `sshd` that each test starts on loopback.
 
+mod servers;
+
 use std::fs;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
@@ -35,10 +37,16 @@ fn keygen(path: &Path, passphrase: &str) -> String {
 
 impl Sshd {
     pub(crate) fn start(fleet: &Fleet) -> Option<Self> {
-        Self::start_with(fleet, Command::new(SSHD))
+        Self::with_option(fleet, "MaxStartups=100")
     }
 
-    /// `command` ends with the path of `sshd`.
+    fn with_option(fleet: &Fleet, option: &str) -> Option<Self> {
+        let mut command = Command::new(SSHD);
+        command.args(["-o", option]);
+        Self::start_with(fleet, command)
+    }
+
+    /// `command` ends with the path of `sshd`, or with options that override its file.
     fn start_with(fleet: &Fleet, mut command: Command) -> Option<Self> {
         if !Path::new(SSHD).exists() || Command::new("ssh").arg("-V").output().is_err() {
             return skip("it needs OpenSSH's client and server");
@@ -57,7 +65,7 @@ impl Sshd {
         let config = format!(
             "ListenAddress {address}\nHostKey {at}/host_key\nAuthorizedKeysFile {at}/admitted\n\
              PidFile none\nStrictModes no\nUsePAM no\nPermitRootLogin yes\nPermitUserRC no\n\
-             MaxStartups 100\nSetEnv HOME={at} ON_HOST=yes PATH={at}:/usr/sbin:/usr/bin:/bin\n\
+             SetEnv HOME={at} ON_HOST=yes PATH={at}:/usr/sbin:/usr/bin:/bin\n\
              ForceCommand case $SSH_ORIGINAL_COMMAND in git-*) eval \"exec $SSH_ORIGINAL_COMMAND\";; esac; \
              printf Welcome; printf Beware >&2; exec $SSH_ORIGINAL_COMMAND\n"
         );

@@ -20,6 +20,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 use tokio::time::timeout;
 
+use super::busy::{self, Logins, Waiting};
 use super::script::Script;
 use super::session::Session;
 use crate::sources::process::{Tail, describe};
@@ -71,6 +72,7 @@ const PROMPTS: usize = 16;
 
 pub(super) struct Folders {
     sockets: PathBuf,
+    locks: PathBuf,
     pub(super) data: PathBuf,
     made: OnceCell<()>,
 }
@@ -80,6 +82,7 @@ pub(super) struct Connection {
     name: String,
     pub(super) turns: Semaphore,
     pub(super) is_doubtful: AtomicBool,
+    pub(super) waiting: Waiting,
     dialling: Mutex<()>,
 }
 
@@ -95,8 +98,9 @@ pub(super) fn silence(host: &SshHost) -> String {
 }
 
 impl Connection {
-    pub(super) fn new(name: String) -> Self {
+    pub(super) fn new(name: String, folders: &Folders) -> Self {
         Self {
+            waiting: Waiting::new(folders.locks.join(&name)),
             name,
             turns: Semaphore::new(SESSIONS),
             is_doubtful: false.into(),
@@ -108,12 +112,13 @@ impl Connection {
     pub(super) async fn open(
         &self,
         folders: &Folders,
+        logins: &Logins,
         host: &SshHost,
         script: &Script,
     ) -> Result<Session> {
         folders.make().await?;
         let attempt = async || {
-            self.connect(folders, host).await?;
+            self.connect(folders, logins, host).await?;
             let mut ssh = self.command(folders);
             // Without the shared connection it must fail, and not make one with other options.
             ssh.args(["-F", "/dev/null", "-T", "-o", "ProxyCommand=false", "-o", "LogLevel=ERROR"]);
@@ -130,7 +135,7 @@ impl Connection {
         timeout(host.timeout, attempts).await.map_err(|_| anyhow!(silence(host)))?
     }
 
-    async fn connect(&self, folders: &Folders, host: &SshHost) -> Result<()> {
+    async fn connect(&self, folders: &Folders, logins: &Logins, host: &SshHost) -> Result<()> {
         let _dialling = self.dialling.lock().await;
         if self.is_open(folders).await {
             return Ok(());
@@ -149,7 +154,15 @@ impl Connection {
         ssh.args(["-n", "--", &host.address, "/bin/sh -c :"]).stdout(Stdio::null());
         ssh.env("SSH_ASKPASS", folders.data.join("askpass")).env("SSH_ASKPASS_REQUIRE", "force");
         let [phrase, word] = secrets.map(|secret| secret.as_ref().map_or("", Secret::expose));
-        Dial(spawn(ssh)?).finish(format!("brine\n{phrase}\n{word}\n").repeat(PROMPTS)).await
+        let secrets = format!("brine\n{phrase}\n{word}\n").repeat(PROMPTS);
+        match Dial(spawn(ssh)?).finish(secrets).await {
+            // Another process may have taken the connection's only session.
+            Err(_) if self.is_open(folders).await => {}
+            Err(error) => return Err(busy::recognize(error, host)),
+            Ok(()) => {}
+        }
+        logins.note(host);
+        Ok(())
     }
 
     /// A socket's path may have only 107 bytes, so `ssh` runs in its folder.
@@ -214,13 +227,14 @@ impl Folders {
     pub(super) fn new(paths: &Paths) -> Self {
         Self {
             sockets: paths.sockets.join("ssh"),
+            locks: paths.sockets.join("ssh-sessions"),
             data: paths.data.join("ssh"),
             made: OnceCell::new(),
         }
     }
 
     async fn make(&self) -> Result<()> {
-        let folders = [self.sockets.clone(), self.data.clone()];
+        let folders = [self.sockets.clone(), self.data.clone(), self.locks.clone()];
         let make = move || {
             for folder in &folders {
                 stored::private_dir(folder.parent().unwrap_or(folder))?;

@@ -1,8 +1,10 @@
 //! The hosts of a roster, reached with the system's OpenSSH client.
 //!
 //! A `connection` signs on once and is shared. Each `session` over it gives a `script` to the host's
-//! `/bin/sh`. A `survey` asks every host for its core grains in the same way.
+//! `/bin/sh`, and waits if the server is `busy`. A `survey` asks every host for its core grains in the
+//! same way.
 
+mod busy;
 mod connection;
 mod facts;
 mod script;
@@ -24,6 +26,7 @@ use brine_wire::Call;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
+use self::busy::Logins;
 use self::connection::{Connection, Folders};
 use self::script::Script;
 pub(super) use self::survey::Purpose;
@@ -41,6 +44,7 @@ struct Shared {
     roster: Roster,
     folders: Folders,
     connections: Mutex<HashMap<String, Arc<Connection>>>,
+    logins: Logins,
     slots: Semaphore,
     /// For hosts that could not be reached the last time, so that they hold up no others.
     doubtful_slots: Semaphore,
@@ -60,6 +64,7 @@ impl Ssh {
             roster,
             folders,
             connections: Mutex::default(),
+            logins: Logins::default(),
             slots: Semaphore::new(concurrency.get().into()),
             doubtful_slots: Semaphore::new(concurrency.get().into()),
         }))
@@ -121,19 +126,26 @@ impl Ssh {
     async fn launch(&self, host: &SshHost, launch: &Launch) -> Result<Exit> {
         let connection = self.connection(host);
         let _turn = connection.turns.acquire().await?;
-        let is_doubtful = connection.is_doubtful.load(Ordering::Relaxed);
-        let _slot =
-            if is_doubtful { &self.0.doubtful_slots } else { &self.0.slots }.acquire().await?;
         let script = Script::new(launch, host.sudo.as_deref())?;
-        let session = connection.open(&self.0.folders, host, &script).await;
-        connection.is_doubtful.store(session.is_err(), Ordering::Relaxed);
-        session?.run(&script, launch.timeout).await
+        let Shared { folders, logins, slots, doubtful_slots, .. } = &*self.0;
+        // A call that waits for a busy server holds no slot, so other hosts go ahead.
+        let open = || async {
+            let is_doubtful = connection.is_doubtful.load(Ordering::Relaxed);
+            let slot = if is_doubtful { doubtful_slots } else { slots }.acquire().await?;
+            Ok((connection.open(folders, logins, host, &script).await?, slot))
+        };
+        let opened = connection.waiting.until_admitted(host, logins, open).await;
+        connection.is_doubtful.store(opened.is_err(), Ordering::Relaxed);
+        let ((session, _slot), _admission) = opened?;
+        session.run(&script, launch.timeout).await
     }
 
     fn connection(&self, host: &SshHost) -> Arc<Connection> {
         let mut connections = self.0.connections.locked();
         let entry = connections.entry(connection::name(host));
-        entry.or_insert_with_key(|name| Arc::new(Connection::new(name.clone()))).clone()
+        entry
+            .or_insert_with_key(|name| Arc::new(Connection::new(name.clone(), &self.0.folders)))
+            .clone()
     }
 }
 

@@ -19,6 +19,16 @@ const OWN_SHELL: &str = r#"case ${SHELL-} in
     *) brine_shell=$SHELL;;
 esac"#;
 
+/// The login has read the startup files, and what they print at a second reading would be part of the
+/// command's output. Bash reads `~/.bashrc` if it is the first shell under `sshd`.
+const NO_STARTUP_FILES: &str = "unset BASH_ENV; export SHLVL=2";
+
+/// The same for the shells that read files at every start. Fish has its flag since 3.3.
+const OWN_SHELL_FLAGS: &str = r#"case $brine_shell in
+    *zsh | *csh) brine_flags=-f;;
+    *fish) "$brine_shell" -N -c true </dev/null >/dev/null && brine_flags=-N;;
+esac"#;
+
 const CLEAN_ENV: &str = r#"for brine_name in $(env | sed -n 's/^\([A-Za-z_][A-Za-z0-9_]*\)=.*/\1/p')
 do command unset "$brine_name"; done"#;
 
@@ -98,7 +108,7 @@ kill $brine_warden; {say} $brine_status; {say} $brine_status >&4; exit; }}
 /// Lines that set up the process, and leave the command's words in `$@`.
 fn preparation(launch: &Launch, say: &str) -> Result<String> {
     let or_refuse = |why: String| format!("|| {{ {say} {}; exit; }}", quote(&why));
-    let mut lines = vec![OWN_SHELL.to_owned()];
+    let mut lines = vec![OWN_SHELL.to_owned(), OWN_SHELL_FLAGS.into(), NO_STARTUP_FILES.into()];
     lines.push(match &launch.cwd {
         Some(cwd) => {
             let why = format!("`cwd` must be the absolute path of a folder, and {cwd:?} is not");
@@ -124,7 +134,8 @@ fn preparation(launch: &Launch, say: &str) -> Result<String> {
             (Vec::from_iter(words.iter().map(|word| quote(word))).join(" "), words.first())
         }
         Program::Line { shell, line } => {
-            let program = shell.as_deref().map_or(r#""$brine_shell""#.into(), quote);
+            let program =
+                shell.as_deref().map_or(r#""$brine_shell" ${brine_flags-}"#.into(), quote);
             (format!("{program} -c {}", quote(line)), shell.as_ref())
         }
     };

@@ -10,6 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStdin};
 use tokio::time::{sleep, timeout};
 
+use super::busy::Busy;
 use super::script::Script;
 use crate::functions::Exit;
 use crate::sources::process::Tail;
@@ -17,6 +18,9 @@ use crate::sources::process::Tail;
 /// How long a host is given to kill a command, and how often it is told to.
 const STOPPING: Duration = Duration::from_secs(5);
 const REMINDER: Duration = Duration::from_millis(100);
+
+/// What `ssh` says when the server opens no further session on the shared connection.
+const REFUSED: &[u8] = b"Session open refused by peer";
 
 /// Dropped while its command runs, it has the host kill the command's process group.
 pub(super) struct Session {
@@ -33,7 +37,7 @@ struct Client {
 struct Stream {
     pipe: Pin<Box<dyn AsyncRead + Send>>,
     bytes: Vec<u8>,
-    /// No mark starts before this.
+    /// No mark starts before this. After a report, it is where that mark was.
     searched: usize,
 }
 
@@ -46,10 +50,10 @@ impl Session {
         let _ = stdin.write_all(script.greeting.as_bytes()).await;
         let ready = tokio::try_join!(output.report(&script.mark), errors.report(&script.mark))?;
         if !matches!(ready, (Some(_), Some(_))) {
+            ensure!(memmem::find(&errors.bytes, REFUSED).is_none(), Busy::Sessions);
             bail!(errors.explain("the host did not start a shell"));
         }
-        output.take();
-        errors.take();
+        errors.drop_before_mark();
         Ok(Self { client: Some(Client { process: ssh, stdin }), streams: [output, errors] })
     }
 
@@ -62,7 +66,11 @@ impl Session {
         if let Some(client) = self.client.take().filter(|_| status.is_none()) {
             ensure!(client.stop().await, "the time ran out, and the command may still be running");
         }
-        Ok(Exit { pid, status, output: self.streams.each_mut().map(Stream::take) })
+        Ok(Exit {
+            pid,
+            status,
+            output: self.streams.each_mut().map(|it| std::mem::take(&mut it.bytes)),
+        })
     }
 
     async fn follow(&mut self, script: &Script, pid: &mut u32) -> Result<i32> {
@@ -72,11 +80,14 @@ impl Session {
         let following = async {
             let Some(start) = output.report(mark).await? else { return Ok(None) };
             *pid = start.parse().map_err(|_| anyhow!(start))?;
+            output.drop_before_mark();
             output.report(mark).await
         };
         let (Some(status), Some(_)) = tokio::try_join!(following, errors.report(mark))? else {
             bail!(errors.explain("the session ended before the command, which may have run"));
         };
+        output.drop_after_mark();
+        errors.drop_after_mark();
         status.parse().context("the host gave no exit status")
     }
 }
@@ -138,10 +149,12 @@ impl Stream {
         }
     }
 
-    /// All that has been read, but for the marks' lines.
-    fn take(&mut self) -> Vec<u8> {
-        self.searched = 0;
-        std::mem::take(&mut self.bytes)
+    fn drop_before_mark(&mut self) {
+        self.bytes.drain(..std::mem::take(&mut self.searched));
+    }
+
+    fn drop_after_mark(&mut self) {
+        self.bytes.truncate(self.searched);
     }
 
     fn explain(&self, what: &str) -> String {
