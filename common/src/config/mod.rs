@@ -5,6 +5,7 @@
 
 pub(crate) mod describe;
 mod files;
+mod fixed;
 mod paths;
 #[cfg(test)]
 mod tests;
@@ -16,12 +17,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, anyhow, ensure};
-use brine_wire::value::Map;
+use brine_wire::value::{Map, Value};
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 
 pub use self::describe::Shown;
 use self::files::Files;
+pub use self::fixed::fixed_settings;
 pub use self::paths::Paths;
 pub use self::values::{Seconds, Secret};
 use crate::locked::Locked;
@@ -160,6 +162,12 @@ impl Settings {
     /// All that the files say, secrets included, and no defaults.
     pub fn values(&self) -> &Map {
         &self.values
+    }
+
+    /// The default of a setting that a section read so far has declared, unless that is null.
+    pub fn default_of(&self, key: &str) -> Option<Value> {
+        let shown = self.declared().get(key)?.default;
+        crate::yaml::load(&shown()).ok().filter(|value| !value.is_null())
     }
 
     /// Reads one section. A key that is absent or null takes its default.

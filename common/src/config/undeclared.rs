@@ -28,7 +28,7 @@ const HARMLESS_IF_OFF: &str = "
     external_auth failhard file_ignore_glob file_ignore_regex fips_mode git_pillar_refspecs
     gitfs_disable_saltenv_mapping gitfs_fallback gitfs_ref_types gitfs_refspecs gitfs_remotes
     fileserver_ignoresymlinks gitfs_env_blacklist gitfs_env_whitelist gitfs_saltenv grains_blacklist
-    mine_get pillar_raise_on_missing umask
+    global_state_conditions mine_get pillar_raise_on_missing umask whitelist_state_modules
     gitfs_saltenv_blacklist gitfs_saltenv_whitelist jinja_env jinja_lstrip_blocks jinja_sls_env
     jinja_trim_blocks lock_saltenv master_tops module_executors open_mode
     pillar_includes_override_sls pillar_merge_lists pillarenv pillarenv_from_saltenv providers

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use brine_wire::value::{Map, Value};
+use brine_wire::value::{Map, Value, json};
 use brine_wire::{Call, ResourceType};
 use serde::Deserialize;
 
 use super::{Subject, queries};
 use crate::arguments::bind;
-use crate::data::{self, FilterBy};
+use crate::config::fixed_settings;
+use crate::data::{self, Fallback, FilterBy};
 use crate::target::{Entity, Nodegroups, Target, TargetKind, TargetSpec};
 use crate::template::Functions;
 
@@ -26,9 +27,16 @@ type Function = fn(&Facts, &Call) -> Result<Value>;
 /// Each with its names.
 const FUNCTIONS: &[(&str, Function)] = &[
     ("config.get", |facts, call| {
-        let mut both = facts.pillar.clone();
-        both.extend(facts.subject.grains.clone());
-        Ok(bind::<data::Get>(call)?.pick(&both))
+        let ConfigGet { key, default, delimiter } = bind(call)?;
+        let sources = [&facts.settings(), &facts.subject.grains, &facts.pillar];
+        let found = sources.iter().find_map(|it| data::find(it, &key, delimiter.as_deref()));
+        Ok(found.cloned().unwrap_or(default.0))
+    }),
+    ("config.option", |facts, call| {
+        let ConfigOption { value, default } = bind(call)?;
+        let sources = [&facts.settings(), &facts.subject.grains, &facts.pillar];
+        let found = sources.iter().find_map(|it| it.get(&value));
+        Ok(found.cloned().or(default).unwrap_or("".into()))
     }),
     ("grains.filter_by", |facts, call| bind::<FilterBy>(call)?.choose(&facts.subject.grains)),
     ("grains.get", |facts, call| Ok(bind::<data::Get>(call)?.pick(&facts.subject.grains))),
@@ -47,6 +55,20 @@ const FUNCTIONS: &[(&str, Function)] = &[
     ),
     ("pillar.get", |facts, call| Ok(bind::<queries::Get>(call)?.answer(&facts.pillar, false))),
 ];
+
+#[derive(Deserialize)]
+struct ConfigGet {
+    key: String,
+    #[serde(default)]
+    default: Fallback,
+    delimiter: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct ConfigOption {
+    value: String,
+    default: Option<Value>,
+}
 
 #[derive(Deserialize)]
 struct Match {
@@ -73,6 +95,15 @@ impl Functions for Facts {
 }
 
 impl Facts {
+    /// It has none from the files of settings, which may hold the master's secrets.
+    pub(super) fn settings(&self) -> Map {
+        let mut settings = fixed_settings().clone();
+        settings.insert("id", self.subject.id.as_str().into());
+        settings.insert("pillarenv", json!(self.subject.environment));
+        settings.insert("saltenv", Value::Null);
+        settings
+    }
+
     pub(super) fn matches(
         &self,
         matcher: &str,

@@ -1,60 +1,219 @@
-//! A pillar as the data of its files, which a whole fleet shares. Only a top key that several files
-//! have is copied to merge them.
+//! A pillar as the data of its files, which a whole fleet shares. Merging copies no value, so a file
+//! that many others include is in memory once.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
-use brine_wire::value::{Key, Map, Value};
+use brine_wire::limits::DEPTH;
+use brine_wire::value::{Key, Map, Value, text};
 use indexmap::IndexMap;
+use indexmap::map::Entry;
 
-/// For each environment of each source, the files that were selected. Each is a map, or null.
+use super::PillarError;
+use crate::tree::LARGEST_BYTES;
+
+/// The most keys that are merged for one pillar, which bounds the time.
+const MOST_STEPS: usize = 200_000_000;
+
+/// The size of a stack is first checked after this many steps, and then each time that they have
+/// grown by a quarter.
+const UNCHECKED_STEPS: usize = 100_000;
+
+type Result<T> = std::result::Result<T, PillarError>;
+
+/// The nesting matters: a map that one member of a stack replaces is gone for the later members, and
+/// still merges with what lies under the stack.
+pub(super) enum Layer {
+    /// A map, or null.
+    Data(Arc<Value>),
+    /// Goes under a path of keys, unless it is empty.
+    Under(Vec<Key>, Box<Layer>),
+    /// Each is laid over those before it: maps are merged at every depth, and all else is replaced.
+    Stack(Vec<Layer>),
+}
+
+/// A merged value that refers to the data of the files.
+pub(super) enum Node<'a> {
+    Shared(&'a Value),
+    Merged(Box<Entries<'a>>),
+}
+
+type Entries<'a> = IndexMap<&'a Key, Node<'a>>;
+
+/// Counts its steps.
 #[derive(Default)]
-pub(super) struct Layers(pub(super) Vec<Vec<Arc<Value>>>);
+struct Merger(usize);
 
-type Merged<'a> = IndexMap<&'a Key, Cow<'a, Value>>;
+/// The result is a map, and is not far beyond the limit on size.
+pub(super) fn merge(stack: &[Layer]) -> Result<Node<'_>> {
+    let merged = Merger::default().stack(stack)?;
+    merged.check_limits().map(|()| merged)
+}
 
-impl Layers {
-    /// The files of an environment are merged with each other before it is laid over the earlier.
-    pub(super) fn merged(&self) -> Merged<'_> {
-        let mut all = Merged::new();
-        for files in &self.0 {
-            let mut own = Merged::new();
-            for (key, value) in files.iter().filter_map(|data| data.as_object()).flatten() {
-                lay(&mut own, key, Cow::Borrowed(value));
-            }
-            own.into_iter().for_each(|(key, value)| lay(&mut all, key, value));
-        }
-        all
+impl Merger {
+    fn layer<'a>(&mut self, layer: &'a Layer) -> Result<Node<'a>> {
+        Ok(match layer {
+            Layer::Data(data) => Node::Shared(data),
+            Layer::Stack(layers) => self.stack(layers)?,
+            Layer::Under(keys, layer) => match self.layer(layer)? {
+                empty if empty.is_empty() => empty,
+                node => keys.iter().rfold(node, |node, key| Node::of([(key, node)].into())),
+            },
+        })
     }
 
-    pub(super) fn to_map(&self) -> Map {
-        self.merged().into_iter().map(|(key, value)| (key, value.into_owned())).collect()
+    fn stack<'a>(&mut self, layers: &'a [Layer]) -> Result<Node<'a>> {
+        let (mut base, start) = (Node::of(Entries::new()), self.0);
+        let mut next_check = UNCHECKED_STEPS;
+        for layer in layers {
+            match self.layer(layer)? {
+                over if over.is_empty() => {}
+                over if base.is_empty() => base = over,
+                over => self.lay(&mut base, over),
+            }
+            if self.0 > MOST_STEPS {
+                let why = format!("the pillar's includes merge over {MOST_STEPS} keys");
+                return Err(PillarError::Whole(why));
+            }
+            let steps = self.0 - start;
+            if steps >= next_check {
+                base.check_limits()?;
+                next_check = steps + steps / 4;
+            }
+        }
+        Ok(base)
+    }
+
+    fn lay<'a>(&mut self, base: &mut Node<'a>, over: Node<'a>) {
+        let is_same =
+            matches!((&*base, &over), (Node::Shared(a), Node::Shared(b)) if std::ptr::eq(*a, *b));
+        if is_same || !base.is_map() || !over.is_map() {
+            *base = over;
+            return;
+        }
+        if let Node::Shared(Value::Object(own)) = *base {
+            self.0 += own.len();
+            *base = Node::of(own.iter().map(|(key, it)| (key, Node::Shared(it))).collect());
+        }
+        let Node::Merged(entries) = base else { return };
+        let lay_entry = |(key, node)| {
+            self.0 += 1;
+            match entries.entry(key) {
+                Entry::Occupied(old) => self.lay(old.into_mut(), node),
+                Entry::Vacant(place) => _ = place.insert(node),
+            }
+        };
+        match over {
+            Node::Merged(over) => over.into_iter().for_each(lay_entry),
+            Node::Shared(over) => {
+                let over = over.as_object().into_iter().flatten();
+                over.map(|(key, it)| (key, Node::Shared(it))).for_each(lay_entry)
+            }
+        }
+    }
+}
+
+impl<'a> Node<'a> {
+    fn of(entries: Entries<'a>) -> Self {
+        Self::Merged(entries.into())
+    }
+
+    fn is_map(&self) -> bool {
+        matches!(self, Self::Merged(_) | Self::Shared(Value::Object(_)))
+    }
+
+    fn is_empty(&self) -> bool {
+        match self {
+            Self::Shared(value) => value.as_object().is_none_or(Map::is_empty),
+            Self::Merged(entries) => entries.is_empty(),
+        }
     }
 
     pub(super) fn has(&self, key: &str) -> bool {
-        self.0.iter().flatten().any(|data| data.get(key).is_some())
-    }
-}
-
-/// Lays `over` on `base`. Maps are merged at every depth, and all else is replaced.
-pub(super) fn merge(base: &mut Map, over: &Map) {
-    for (key, new) in over {
-        match (base.get_mut(key), new) {
-            (Some(Value::Object(old)), Value::Object(new)) => merge(old, new),
-            (Some(old), _) => *old = new.clone(),
-            (None, _) => _ = base.insert(key.clone(), new.clone()),
+        match self {
+            Self::Shared(value) => value.get(key).is_some(),
+            Self::Merged(entries) => entries.contains_key(&Key::from(key)),
         }
     }
+
+    pub(super) fn to_map(&self) -> Map {
+        let value = |node: &Self| match node {
+            Self::Shared(value) => Value::clone(value),
+            merged => merged.to_map().into(),
+        };
+        match self {
+            Self::Shared(whole) => whole.as_object().cloned().unwrap_or_default(),
+            Self::Merged(entries) => entries.iter().map(|(key, it)| (*key, value(it))).collect(),
+        }
+    }
+
+    /// Appends what [`text::encode`] gives for the value.
+    pub(super) fn encode(&self, json: &mut String) {
+        let entries = match self {
+            Self::Shared(value) => return json.push_str(&text::encode(value)),
+            Self::Merged(entries) => entries,
+        };
+        json.push('{');
+        for (index, (key, node)) in entries.iter().enumerate() {
+            json.extend((index > 0).then_some(','));
+            let entry = text::encode_map([(*key, &Value::Null)]);
+            json.push_str(&entry["{".len()..entry.len() - "null}".len()]);
+            node.encode(json);
+        }
+        json.push('}');
+    }
+
+    fn check_limits(&self) -> Result<()> {
+        Room(LARGEST_BYTES).node(self, DEPTH)
+    }
 }
 
-fn lay<'a>(base: &mut Merged<'a>, key: &'a Key, new: Cow<'a, Value>) {
-    if let Value::Object(new) = &*new
-        && let Some(old) = base.get_mut(key).filter(|old| old.is_object())
-        && let Value::Object(old) = old.to_mut()
-    {
-        return merge(old, new);
+/// The bytes of JSON that are left. It counts no escapes, and one digit for a number.
+struct Room(usize);
+
+impl Room {
+    fn node(&mut self, node: &Node<'_>, levels: usize) -> Result<()> {
+        match node {
+            Node::Shared(value) => self.value(value, levels),
+            Node::Merged(entries) => {
+                let levels = one_deeper(levels)?;
+                entries.iter().try_for_each(|(key, node)| {
+                    self.take(key.len() + r#""":"#.len())?;
+                    self.node(node, levels)
+                })
+            }
+        }
     }
-    base.insert(key, new);
+
+    fn value(&mut self, value: &Value, levels: usize) -> Result<()> {
+        match value {
+            Value::String(text) => self.take(text.len() + r#""","#.len()),
+            Value::Array(members) => {
+                let levels = one_deeper(levels)?;
+                self.take("[]".len())?;
+                members.iter().try_for_each(|member| self.value(member, levels))
+            }
+            Value::Object(entries) => {
+                let levels = one_deeper(levels)?;
+                self.take("{}".len())?;
+                entries.iter().try_for_each(|(key, value)| {
+                    self.take(key.len() + r#""":"#.len())?;
+                    self.value(value, levels)
+                })
+            }
+            _ => self.take("0,".len()),
+        }
+    }
+
+    fn take(&mut self, bytes: usize) -> Result<()> {
+        self.0 = self.0.checked_sub(bytes).ok_or_else(PillarError::too_large)?;
+        Ok(())
+    }
+}
+
+fn one_deeper(levels: usize) -> Result<usize> {
+    levels.checked_sub(1).ok_or_else(|| {
+        PillarError::Whole(format!("the pillar is nested deeper than the limit of {DEPTH} levels"))
+    })
 }
 
 #[cfg(test)]
@@ -64,10 +223,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_one_file_replaces_in_its_environment_is_still_merged_with_an_earlier_one() {
-        let base = [json!({"a": {"x": 1}, "b": 1})].map(Arc::new);
-        let later = [json!({"a": 1}), json!(null), json!({"b": {}, "a": {"y": 2}})].map(Arc::new);
-        let merged = Layers(vec![base.to_vec(), later.to_vec()]).to_map();
-        assert_eq!(Value::from(merged).to_string(), r#"{"a":{"x":1,"y":2},"b":{}}"#);
+    fn a_map_that_is_replaced_within_a_stack_still_merges_with_what_lies_under_the_stack() {
+        let data = |value| Layer::Data(Arc::new(value));
+        let inner = [json!({"a": 1}), json!(null), json!({"b": {}, "a": {"y": 2}})].map(data);
+        let keyed = Layer::Under(vec!["a".into(), 80.into()], data(json!({"z": 3})).into());
+        let stack = [data(json!({"a": {"x": 1}, "b": 1})), Layer::Stack(inner.into()), keyed];
+        let (merged, mut json) = (merge(&stack).unwrap(), String::new());
+        merged.encode(&mut json);
+        assert_eq!(json, r#"{"a":{"x":1,"y":2,"80" :{"z":3}},"b":{}}"#);
+        assert_eq!(json, text::encode_map(&merged.to_map()));
     }
 }

@@ -19,16 +19,14 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use brine_wire::MinionId;
-use brine_wire::limits::DEPTH;
 use brine_wire::pillar::Span;
-use brine_wire::value::{Map, json, text};
+use brine_wire::value::{Map, text};
 pub use queries::{Get, Item, Keys, MASK, mask};
 pub use roots::Roots;
 pub use secrets::secrets_at;
 
 use self::functions::Facts;
-use self::layers::Layers;
-use crate::data;
+use self::layers::{Layer, Node};
 use crate::render::Renderer;
 use crate::target::Nodegroups;
 use crate::template::{RenderError, Scope};
@@ -61,8 +59,8 @@ pub struct Subject {
 
 /// A whole pillar, within the limits on size and depth. Only [`compile`] makes one.
 pub struct Pillar {
-    layers: Layers,
     json: String,
+    has_resources: bool,
     secrets: Vec<Span>,
 }
 
@@ -88,24 +86,26 @@ pub fn compile(
     }
     top::ensure_any(sources, subject.environment.as_deref())?;
     subject.grains.insert("id", subject.id.as_str().into());
-    let (subject, mut layers) = (Arc::new(subject), Layers::default());
+    let (subject, mut stack) = (Arc::new(subject), Vec::new());
     let mut secrets = BTreeSet::new();
     for source in sources {
         let facts = Facts {
             subject: subject.clone(),
-            pillar: layers.to_map(),
+            pillar: layers::merge(&stack)?.to_map(),
             nodegroups: nodegroups.clone(),
         };
         let facts = Arc::new(facts);
         let scope = LazyCell::new(|| facts.scope());
         let named = |error: PillarError| error.within(source);
+        let mut own = Vec::new();
         for (environment, entries) in top::select(source, &facts, &scope).map_err(named)? {
             let mut files = sls::Files::new(source, &environment, &scope);
-            layers.0.push(files.load_all(&entries).map_err(named)?);
+            own.append(&mut files.load_all(&entries).map_err(named)?);
             secrets.append(&mut files.secrets);
         }
+        stack.push(Layer::Stack(own));
     }
-    Pillar::new(layers, &secrets)
+    Pillar::new(&layers::merge(&stack)?, &secrets)
 }
 
 /// What the user of a pillar should be told.
@@ -121,36 +121,35 @@ impl Source {
 
 impl Facts {
     fn scope(self: &Arc<Self>) -> Scope {
-        let Subject { id, grains, environment } = &*self.subject;
         let mut scope = Scope::new(self.clone());
-        scope.set_map("grains", grains);
+        scope.set_map("grains", &self.subject.grains);
         scope.set_map("pillar", &self.pillar);
-        scope.set("opts", &json!({"id": id.as_str(), "pillarenv": environment, "saltenv": null}));
+        scope.set_map("opts", &self.settings());
         scope
     }
 }
 
 impl Pillar {
-    fn new(layers: Layers, secrets: &BTreeSet<String>) -> Result<Self, PillarError> {
-        let values = layers.merged();
-        if values.values().any(|value| data::depth(value) >= DEPTH) {
-            let why = format!("the pillar is nested deeper than the limit of {DEPTH} levels");
-            return Err(PillarError::Whole(why));
-        }
-        let json = text::encode_map(values.iter().map(|(key, value)| (*key, &**value)));
+    fn new(merged: &Node<'_>, secrets: &BTreeSet<String>) -> Result<Self, PillarError> {
+        let mut json = String::new();
+        merged.encode(&mut json);
         if json.len() > LARGEST_BYTES {
             return Err(PillarError::too_large());
         }
-        Ok(Self { secrets: secrets::spans(&json, secrets), layers, json })
+        Ok(Self {
+            secrets: secrets::spans(&json, secrets),
+            json,
+            has_resources: merged.has(RESOURCES),
+        })
     }
 
     /// As [`warning`].
     pub fn warning(&self) -> Option<&'static str> {
-        self.layers.has(RESOURCES).then_some(ABOUT_RESOURCES)
+        self.has_resources.then_some(ABOUT_RESOURCES)
     }
 
     pub fn into_values(self) -> Map {
-        self.layers.to_map()
+        text::decode_map(self.json).expect("it was encoded from a map")
     }
 
     /// Where its JSON has the values that gpg decrypted.

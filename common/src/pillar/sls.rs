@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use brine_wire::limits::DEPTH;
-use brine_wire::value::{Map, Value};
+use brine_wire::value::{Key, Map, Value};
 use serde::Deserialize;
 
-use super::layers::merge;
+use super::layers::{self, Layer};
 use super::top::{self, Entry};
 use super::{PillarError, Source, Variables};
 use crate::render::{Document, Renderer, included_name, sls_scope};
@@ -19,9 +19,15 @@ use crate::tree::{LARGEST_BYTES, TreePath};
 const INCLUDE: &str = "include";
 
 /// Includes can multiply a few files without end, so there is a bound on how many are merged for
-/// one pillar, and on about how many bytes.
+/// one pillar.
 const MOST_MERGES: usize = 100_000;
-const MOST_MERGED_BYTES: usize = 8 * LARGEST_BYTES;
+
+/// About how much memory the rendered files may take. One that is included again counts once.
+const MOST_HELD_BYTES: usize = 8 * LARGEST_BYTES;
+
+/// Data that no later include can use again is transient. Once a stack holds so many bytes of it, the
+/// stack is merged and that data is freed.
+const UNMERGED_BYTES: usize = 32 << 20;
 
 type Result<T> = std::result::Result<T, PillarError>;
 
@@ -29,14 +35,39 @@ pub(super) struct Files<'a> {
     environment: &'a str,
     renderer: Option<&'a Renderer>,
     scope: Variables<'a>,
-    /// Those that were rendered without `defaults`. Each is a map, or null.
-    done: HashMap<TreePath, Arc<Value>>,
+    /// Those that were included without `defaults`.
+    rendered: HashMap<TreePath, File>,
+    /// Those that were merged at the top of the pillar without `defaults`.
+    merged: HashSet<TreePath>,
     /// The chain of includes that is being followed.
     open: Vec<TreePath>,
     merges: usize,
-    merged_bytes: usize,
+    rendered_bytes: usize,
+    transient_bytes: usize,
     /// What gpg has decrypted in the files so far.
     pub(super) secrets: BTreeSet<String>,
+}
+
+#[derive(Clone)]
+struct File {
+    /// Without `include`. It is a map, or null.
+    own: Arc<Value>,
+    includes: Option<Arc<Value>>,
+}
+
+/// What the includes on the way to a file have given it.
+#[derive(Clone, Copy)]
+struct Inherited<'a> {
+    defaults: &'a Map,
+    /// Under how many keys its data goes.
+    levels: usize,
+}
+
+/// Layers, and the values of `transient_bytes` at their start and when they were last merged.
+struct Stack {
+    layers: Vec<Layer>,
+    start: usize,
+    last_merged: usize,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,25 +82,39 @@ struct Options {
 impl<'a> Files<'a> {
     pub(super) fn new(source: &'a Source, environment: &'a str, scope: Variables<'a>) -> Self {
         let renderer = source.environment(environment);
-        let (done, open, merges, merged_bytes, secrets) = Default::default();
-        Self { environment, renderer, scope, done, open, merges, merged_bytes, secrets }
+        let (rendered, merged, open, secrets) = Default::default();
+        let (merges, rendered_bytes, transient_bytes) = (0, 0, 0);
+        Self {
+            environment,
+            renderer,
+            scope,
+            rendered,
+            merged,
+            open,
+            merges,
+            rendered_bytes,
+            transient_bytes,
+            secrets,
+        }
     }
 
     /// A file that is named twice counts once, at its first place.
-    pub(super) fn load_all(&mut self, entries: &[Entry]) -> Result<Vec<Arc<Value>>> {
-        let (mut all, mut seen) = (Vec::new(), HashSet::new());
+    pub(super) fn load_all(&mut self, entries: &[Entry]) -> Result<Vec<Layer>> {
+        let (mut stack, mut seen) = (self.stack(), HashSet::new());
         for Entry { name, may_be_missing, named_in } in entries {
             let found =
                 self.find(name, *may_be_missing).map_err(|why| top::fault(named_in, why))?;
             for (sls, path) in found {
                 if seen.insert(path.clone()) {
-                    let data = self.load(&sls, &path, &Map::new())?;
-                    self.count(&data)?;
-                    all.push(data);
+                    self.merged.insert(path.clone());
+                    let file = self.render(&sls, &path, &Map::new(), false)?;
+                    let inherited = Inherited { defaults: &Map::new(), levels: 0 };
+                    let layer = self.with_includes(&path, file, inherited)?;
+                    self.push(&mut stack, layer)?;
                 }
             }
         }
-        Ok(all)
+        Ok(stack.layers)
     }
 
     /// The names and files that a name or a glob stands for.
@@ -90,9 +135,14 @@ impl<'a> Files<'a> {
         Ok(found)
     }
 
-    fn load(&mut self, sls: &str, path: &TreePath, defaults: &Map) -> Result<Arc<Value>> {
-        if let Some(data) = self.done.get(path).filter(|_| defaults.is_empty()) {
-            return Ok(data.clone());
+    /// `keep` is whether to hold the file for later includes.
+    fn render(&mut self, sls: &str, path: &TreePath, defaults: &Map, keep: bool) -> Result<File> {
+        self.merges += 1;
+        if self.merges > MOST_MERGES {
+            return Err(PillarError::Whole(format!("the pillar merges over {MOST_MERGES} files")));
+        }
+        if let Some(file) = self.rendered.get(path).filter(|_| defaults.is_empty()) {
+            return Ok(file.clone());
         }
         let scope = || {
             let mut scope = sls_scope(self.scope, self.environment, sls, path);
@@ -101,71 +151,93 @@ impl<'a> Files<'a> {
         };
         let rendered = self.renderer.map_or(Ok(None), |it| it.render_document(path, scope));
         let rendered = rendered.map_err(|error| PillarError::file(self.environment, error))?;
-        let Document { mut data, secrets } =
+        let Document { data, secrets } =
             rendered.ok_or_else(|| self.fault(path, anyhow!("the file is gone")))?;
         self.secrets.extend(secrets.iter().cloned());
-        match &*data {
-            Value::Object(own) if own.contains_key(INCLUDE) => {
-                self.open.push(path.clone());
-                let mut merged = self.included(path, &own[INCLUDE], defaults)?;
-                self.open.pop();
-                self.lay(&mut merged, &data)?;
-                merged.remove(INCLUDE);
-                data = Arc::new(merged.into());
+        let file = match &*data {
+            Value::Object(all) if all.contains_key(INCLUDE) => {
+                let mut own = all.clone();
+                File { includes: own.remove(INCLUDE).map(Arc::new), own: Arc::new(own.into()) }
             }
-            Value::Object(_) | Value::Null => {}
+            Value::Object(_) | Value::Null => File { own: data, includes: None },
             _ => return Err(self.fault(path, anyhow!("the file does not render to a map"))),
+        };
+        if keep {
+            self.rendered_bytes += weight(&file.own);
+            self.rendered.insert(path.clone(), file.clone());
+        } else {
+            self.transient_bytes += weight(&file.own);
         }
-        if defaults.is_empty() {
-            self.done.insert(path.clone(), data.clone());
+        if self.rendered_bytes + self.transient_bytes > MOST_HELD_BYTES {
+            return Err(PillarError::too_large());
         }
-        Ok(data)
+        Ok(file)
     }
 
-    /// A file that is already on the way here adds nothing, which ends a loop.
-    fn included(&mut self, path: &TreePath, list: &Value, inherited: &Map) -> Result<Map> {
-        if self.open.len() > DEPTH {
+    fn with_includes(&mut self, path: &TreePath, file: File, from: Inherited<'_>) -> Result<Layer> {
+        let Some(list) = &file.includes else { return Ok(Layer::Data(file.own)) };
+        if self.open.len() >= DEPTH {
             return Err(self.fault(path, anyhow!("includes go deeper than the limit of {DEPTH}")));
         }
-        let mut merged = Map::new();
-        for (name, Options { defaults, key }) in
-            includes(list).map_err(|why| self.fault(path, why))?
-        {
-            let found = included_name(name, path).and_then(|name| self.find(&name, false));
-            for (sls, file) in found.map_err(|why| self.fault(path, why))? {
-                if self.open.contains(&file) {
-                    continue;
-                }
-                let defaults = if defaults.is_empty() { inherited } else { &defaults };
-                let mut data = self.load(&sls, &file, defaults)?;
-                if let Some(key) =
-                    key.as_ref().filter(|_| data.as_object().is_some_and(|own| !own.is_empty()))
-                {
-                    data = Arc::new(
-                        nest(key, Arc::unwrap_or_clone(data))
-                            .map_err(|why| self.fault(path, why))?,
-                    );
-                }
-                self.lay(&mut merged, &data)?;
-            }
+        self.open.push(path.clone());
+        let mut stack = self.stack();
+        for (name, options) in includes(list).map_err(|why| self.fault(path, why))? {
+            self.include(&mut stack, (path, from), name, &options)?;
         }
-        Ok(merged)
+        self.open.pop();
+        stack.layers.push(Layer::Data(file.own));
+        Ok(Layer::Stack(stack.layers))
     }
 
-    fn lay(&mut self, base: &mut Map, over: &Value) -> Result<()> {
-        self.count(over)?;
-        over.as_object().into_iter().for_each(|over| merge(base, over));
+    /// Follows one line of the `include` of the file at `path`.
+    fn include(
+        &mut self,
+        stack: &mut Stack,
+        (path, from): (&TreePath, Inherited<'_>),
+        name: &str,
+        Options { defaults, key }: &Options,
+    ) -> Result<()> {
+        let keys = Vec::from_iter(key.iter().flat_map(|it| it.split(KEY_DELIMITER)).map(Key::from));
+        let defaults = if defaults.is_empty() { from.defaults } else { defaults };
+        let inherited = Inherited { defaults, levels: from.levels + keys.len() };
+        if inherited.levels > DEPTH {
+            let why = anyhow!("`key` nests the data deeper than the limit of {DEPTH} levels");
+            return Err(self.fault(path, why));
+        }
+        let place = |layer: Layer| Layer::Under(keys.clone(), layer.into());
+        let is_plain = inherited.levels == 0 && defaults.is_empty();
+
+        let found = included_name(name, path).and_then(|name| self.find(&name, false));
+        let found = found.map_err(|why| self.fault(path, why))?;
+        // Salt goes through the matches of an absolute glob twice, so that the own keys of each win
+        // over what a later one includes.
+        let (goes_twice, mut again) = (found.len() > 1 && !name.starts_with('.'), Vec::new());
+        for (sls, included) in found {
+            let file = self.render(&sls, &included, defaults, defaults.is_empty())?;
+            again.extend(goes_twice.then(|| Layer::Data(file.own.clone())));
+            // As in Salt, a file brings its own includes only the first time. That also ends a loop.
+            let is_repeat = is_plain && !self.merged.insert(included.clone());
+            let layer = match is_repeat || self.open.contains(&included) {
+                true => Layer::Data(file.own),
+                false => self.with_includes(&included, file, inherited)?,
+            };
+            self.push(stack, place(layer))?;
+        }
+        stack.layers.extend(again.into_iter().map(place));
         Ok(())
     }
 
-    fn count(&mut self, merged: &Value) -> Result<()> {
-        self.merges += 1;
-        self.merged_bytes += weight(merged);
-        if self.merges > MOST_MERGES {
-            return Err(PillarError::Whole(format!("the pillar merges over {MOST_MERGES} files")));
-        }
-        if self.merged_bytes > MOST_MERGED_BYTES {
-            return Err(PillarError::too_large());
+    fn stack(&self) -> Stack {
+        Stack { layers: Vec::new(), start: self.transient_bytes, last_merged: self.transient_bytes }
+    }
+
+    fn push(&mut self, stack: &mut Stack, layer: Layer) -> Result<()> {
+        stack.layers.push(layer);
+        if stack.layers.len() > 1 && self.transient_bytes - stack.last_merged > UNMERGED_BYTES {
+            let merged = Value::from(layers::merge(&stack.layers)?.to_map());
+            self.transient_bytes = stack.start + weight(&merged);
+            stack.last_merged = self.transient_bytes;
+            stack.layers = vec![Layer::Data(merged.into())];
         }
         Ok(())
     }
@@ -188,13 +260,6 @@ fn includes(list: &Value) -> anyhow::Result<Vec<(&str, Options)>> {
     lines
         .collect::<Option<_>>()
         .context("an include is a name, or a name with `defaults` and `key`")
-}
-
-fn nest(key: &str, data: Value) -> anyhow::Result<Value> {
-    if key.split(KEY_DELIMITER).count() + crate::data::depth(&data) > DEPTH {
-        bail!("`key` nests the data deeper than the limit of {DEPTH} levels");
-    }
-    Ok(key.rsplit(KEY_DELIMITER).fold(data, |data, key| Value::from_iter([(key, data)])))
 }
 
 /// About the bytes that a value takes in memory.

@@ -1,4 +1,4 @@
-use brine_wire::value::Value;
+use brine_wire::value::{Value, json};
 
 use super::*;
 use crate::render::Gpg;
@@ -148,6 +148,8 @@ fn includes_that_multiply_are_stopped() {
     );
     let mut files = Vec::from_iter(names.iter().map(|name| (name.as_str(), doubling)));
     files.extend([("a.sls", doubling), ("f30.sls", &leaf)]);
+    assert!(of(&files).unwrap_err().to_string().contains("merges over 100000 files"));
+    files.extend([("f8.sls", &*leaf)]);
     assert!(of(&files).unwrap_err().to_string().contains("64 MiB"));
 }
 
