@@ -20,7 +20,7 @@ use crate::outbox::{Outbox, OutboxSettings};
 use crate::schedule::{Startup, Task};
 use crate::service::StopSettings;
 use crate::sources::{self, Sources};
-use crate::states::StateSettings;
+use crate::states::{Report, StateSettings};
 
 settings! {
     struct MinionSettings {
@@ -69,6 +69,8 @@ impl Config {
             grains::fqdn().parse().context("the host's name cannot be this minion's id; set `id`")
         };
         let MinionSettings { id, nodegroups } = settings.section()?;
+        // A run reads these together with the grains and the pillar.
+        settings.section::<Report>()?;
         let config = Self {
             id: id.map_or_else(host_name, Ok)?,
             paths: Paths::new(&settings)?,

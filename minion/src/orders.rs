@@ -101,6 +101,15 @@ impl<T: Order> Orders<T> {
         self.entries.iter().filter_map(|(name, entry)| Some((name, entry.order.as_ref().ok()?)))
     }
 
+    /// The way to each fault, such as `schedule.backup.when`, and the problem.
+    pub(crate) fn faults(&self) -> impl Iterator<Item = (String, &str)> {
+        let own = self.entries.iter().filter_map(|(name, entry)| {
+            let Misfit { path, problem } = entry.order.as_ref().err()?;
+            Some((format!("{}.{name}{path}", T::KEY), problem.as_str()))
+        });
+        self.fault.iter().map(|fault| (T::KEY.to_owned(), fault.problem.as_str())).chain(own)
+    }
+
     /// The answer of a `list` function. `show` is given what was written, with a place to add to it,
     /// and says whether to keep the entry.
     pub(crate) fn list(

@@ -26,6 +26,7 @@ mod pkg;
 mod plan;
 mod reach;
 mod refresh;
+mod restrictions;
 mod schedule;
 mod service;
 mod slsutil;
@@ -44,14 +45,14 @@ use brine_wire::value::Value;
 pub(crate) use cmd::{
     Exit, Launch, Program, Remote, Script, Tool, spare_commands, split_words, which,
 };
-pub(crate) use config::settings;
 pub(crate) use cp::Url;
 pub(crate) use doctor::{DOCTOR, Finding};
 pub(crate) use host::{Host, Origin, Process};
 pub(crate) use matching::settle_pillar;
-pub(crate) use mine::{MineSettings, keep_mine_filled, offer_mine};
+pub(crate) use mine::{MineSettings, keep_mine_filled, mine_faults, offer_mine};
 pub(crate) use pillar::{HeldPillar, PillarSettings, attend_to_pillar, fetch_first_pillar};
 pub(crate) use pinned::{NoPillar, Pinned};
+pub(crate) use restrictions::check_allowed;
 use serde::{Deserialize, Serialize};
 pub(crate) use work::{Blocking, Task, Work};
 
@@ -114,6 +115,9 @@ impl Return {
 /// Runs a function, and masks the secrets in its return. Dropping the future stops it, and whatever it
 /// has started.
 pub(crate) async fn run(call: Call, host: Host) -> Return {
+    if let Err(error) = check_allowed(&call, &host).await {
+        return Return::failure(format!("ERROR: {error:#}"));
+    }
     let mut outcome = match start(&call, host.clone()) {
         Ok(running) => {
             running.await.unwrap_or_else(|error| Return::failure(format!("ERROR: {error:#}")))

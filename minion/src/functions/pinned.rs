@@ -8,11 +8,11 @@ use brine_common::data;
 use brine_common::locked::Locked;
 use brine_common::target::Nodegroups;
 use brine_wire::pillar::Revision;
-use brine_wire::value::{Map, Value};
+use brine_wire::value::{Map, Value, json};
 
 use super::cp::FileServer;
 use super::pillar::{self, Supplied};
-use super::{Host, Origin, Work, grains};
+use super::{Host, Origin, Work, config, grains};
 
 /// How often a run begins again because a commit landed between its pillar and its files.
 const ATTEMPTS: usize = 10;
@@ -21,6 +21,10 @@ pub(crate) struct Pinned {
     pub(crate) files: FileServer,
     /// The only environment of files that the run was asked to use.
     pub(crate) saltenv: Option<String>,
+    /// Whether the run is in test mode.
+    pub(crate) test: bool,
+    /// The minion's, with the run's `test`, `saltenv` and `pillarenv`.
+    pub(crate) settings: Map,
     pub(super) pillar: Arc<Supplied>,
     /// Empty until they are needed, and again after a change.
     grains: Mutex<Option<Arc<Map>>>,
@@ -38,6 +42,7 @@ impl Work {
         saltenv: Option<String>,
         pillarenv: Option<&str>,
         overrides: &Map,
+        test: Option<bool>,
     ) -> Result<Self> {
         for _ in 0..ATTEMPTS {
             let files = FileServer::open(self)?;
@@ -52,12 +57,23 @@ impl Work {
             for (key, value) in overrides {
                 data::merge(pillar.values.entry(key).or_insert(Value::Null), value.clone());
             }
-            let grains = Mutex::new(Some(Arc::new(grains)));
-            host.pinned =
-                Some(Arc::new(Pinned { files, saltenv, pillar: Arc::new(pillar), grains }));
+            let says_test = |values: &Map| values["test"] == true;
+            let test = test.unwrap_or(
+                host.config.states.test || says_test(&pillar.values) || says_test(&grains),
+            );
+            let mut settings = config::settings(&host);
+            settings.extend([("test", json!(test)), ("saltenv", json!(saltenv))]);
+            settings.extend(pillarenv.map(|name| ("pillarenv", name.into())));
+            let (pillar, grains) = (Arc::new(pillar), Mutex::new(Some(Arc::new(grains))));
+            host.pinned = Some(Arc::new(Pinned { files, saltenv, test, settings, pillar, grains }));
             return Ok(Self { host, waiter: self.waiter.clone() });
         }
         bail!("commits keep landing while the pillar is compiled, so no state was run")
+    }
+
+    /// A setting, or else a grain, or else a key of the pillar, as `config.option` gives it.
+    pub(crate) fn option(&self, name: &str) -> Result<Value> {
+        Ok(self.call_with("config.option", [name.into()], [])?.value)
     }
 
     /// They are the same `Arc` for as long as a run has not changed them.

@@ -145,6 +145,10 @@ impl Execution {
             let _ = answers.send((0, functions::run((*call).clone(), host).await)).await;
             return Ok(String::new());
         }
+        let host = Host::service(minion.clone(), Origin::Job(self.sender.clone()));
+        if let Err(error) = functions::check_allowed(&call, &host).await {
+            return Ok(format!("ERROR: {error:#}"));
+        }
         let (rtype, inventories) = (part.rtype.clone(), minion.inventories.clone());
         let _permit = match caused_by {
             Some(sender) => Some(RESOURCE_REACTIONS.acquire((sender, rtype.clone())).await),

@@ -13,7 +13,7 @@ use brine_wire::Call;
 use brine_wire::value::{Map, Value, json};
 
 use super::compile::Sources;
-use crate::functions::{self, Pinned, Process, Url, Work};
+use crate::functions::{self, Pinned, Url, Work};
 use crate::secrets;
 
 type Grains = Arc<Map>;
@@ -24,7 +24,6 @@ pub(super) struct Library {
     pub(super) test: bool,
     pinned: Arc<Pinned>,
     functions: Arc<dyn Functions>,
-    opts: Map,
     /// One for each environment that has been used.
     renderers: RefCell<BTreeMap<String, Rc<Renderer>>>,
     /// The variables that all files share, and the grains that they were made from.
@@ -32,33 +31,10 @@ pub(super) struct Library {
 }
 
 impl Library {
-    pub(super) fn new(
-        work: &Work,
-        functions: Arc<dyn Functions>,
-        test: Option<bool>,
-        pillarenv: Option<String>,
-    ) -> Result<Self> {
-        let (config, pinned) =
-            (&work.host.config, work.host.pinned.clone().context("the run has no files")?);
-        let says_test = |values: &Map| values.get("test") == Some(&Value::Bool(true));
-        let test = test.unwrap_or(
-            config.states.test || says_test(pinned.pillar()) || says_test(&*work.grains()?),
-        );
-        let is_service = matches!(work.host.process, Process::Service(_));
-        let mut opts = functions::settings(config);
-        opts.entry("file_client")
-            .or_insert(if work.host.is_local() { "local" } else { "remote" }.into());
-        for (name, value) in [
-            ("test", json!(test)),
-            ("saltenv", json!(pinned.saltenv)),
-            ("pillarenv", json!(pillarenv.as_deref().or(config.pillar.environment()))),
-            // Formulas tell by this how they were called.
-            ("__cli", json!(if is_service { "salt-minion" } else { "salt-call" })),
-        ] {
-            opts.insert(name, value);
-        }
+    pub(super) fn new(work: &Work, functions: Arc<dyn Functions>) -> Result<Self> {
+        let pinned = work.host.pinned.clone().context("the run has no files")?;
         let (renderers, shared) = Default::default();
-        Ok(Self { work: work.clone(), test, pinned, functions, opts, renderers, shared })
+        Ok(Self { work: work.clone(), test: pinned.test, pinned, functions, renderers, shared })
     }
 
     /// Has templates call these from now on.
@@ -100,7 +76,10 @@ impl Library {
             let mut scope = Scope::new(self.functions.clone());
             scope.set_map("grains", &grains);
             scope.set_map("pillar", self.pillar());
-            scope.set_map("opts", &self.opts);
+            let mut opts = self.pinned.settings.clone();
+            opts.insert("grains", Map::clone(&grains).into());
+            opts.insert("pillar", self.pillar().clone().into());
+            scope.set_map("opts", &opts);
             (grains, scope)
         });
         Ok(sls_scope(scope, environment, sls, path))

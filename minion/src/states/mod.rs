@@ -5,12 +5,14 @@
 //! the state functions in `modules`.
 
 mod check;
+mod check_settings;
 mod compile;
 mod context;
 mod library;
 mod lock;
 mod mark;
 mod modules;
+mod report;
 mod run;
 mod state;
 mod top;
@@ -28,6 +30,7 @@ use library::Library;
 pub(crate) use lock::activity;
 pub(crate) use mark::RunMark;
 pub(crate) use modules::functions;
+pub(crate) use report::Report;
 use serde::Deserialize;
 pub(crate) use state::{Outcome, State, StateFunction};
 
@@ -103,8 +106,8 @@ fn pursue_here(goal: Goal, options: Options, work: &Work) -> Result<Return> {
     let saltenv = options.saltenv.or_else(|| settings.saltenv.clone());
     let pillarenv =
         options.pillarenv.or(saltenv.clone().filter(|_| settings.pillarenv_from_saltenv));
-    let work = work.pin(saltenv, pillarenv.as_deref(), &options.pillar)?;
-    let mut library = Library::new(&work, Arc::new(work.clone()), options.test, pillarenv)?;
+    let work = work.pin(saltenv, pillarenv.as_deref(), &options.pillar, options.test)?;
+    let mut library = Library::new(&work, Arc::new(work.clone()))?;
     let failhard = options.failhard.unwrap_or(settings.failhard);
 
     let gather = |selection: &Selection| {
@@ -120,7 +123,9 @@ fn pursue_here(goal: Goal, options: Options, work: &Work) -> Result<Return> {
         anyhow::Ok(high)
     };
     let plan = match &goal {
-        Goal::Check => return check::survey(&mut library),
+        Goal::Check => {
+            return check::survey(&mut library).map(|it| check_settings::add(&library, it));
+        }
         Goal::ShowTop => return Ok(Return::ok(Value::from_iter(top::select(&library)?))),
         Goal::ShowHigh(selection) => return Ok(Return::ok(gather(selection)?.show())),
         Goal::ShowLow(selection) => return Ok(Return::ok(Plan::of(gather(selection)?)?.show())),
@@ -133,7 +138,9 @@ fn pursue_here(goal: Goal, options: Options, work: &Work) -> Result<Return> {
             high => Plan::of(high?)?,
         },
     };
-    let results = run::apply(&plan, &library, failhard)?;
+    let report = Report::chosen(&work)?;
+    let mut results = run::apply(&plan, &library, failhard)?;
+    report.trim(&plan, &mut results);
     let has_failed = results.values().any(|result| result["result"] == false);
     Ok(Return { value: results.into(), retcode: if has_failed { STATE_FAILURE } else { 0 } })
 }

@@ -1,5 +1,7 @@
 //! The mine: what one minion leaves, and which others can read it.
 
+mod pillar;
+
 use std::fs;
 
 use brine_tests::harness::{Fleet, Master, Minion, wait_until};

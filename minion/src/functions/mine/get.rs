@@ -50,7 +50,7 @@ impl Function<Host, Return> for Get {
             }
             Names::List(names) => (true, names),
         };
-        let mut found = if host.is_local() {
+        let mut found = if super::is_masterless(&host) {
             own(&host, TargetSpec::new(tgt_type, tgt.join(",")), &names).await?
         } else {
             let target = MineTarget { tgt: tgt.join(","), tgt_type: tgt_type.to_string() };

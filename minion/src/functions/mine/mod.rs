@@ -1,9 +1,11 @@
 //! `mine.*`: returns that a minion leaves at its masters for other minions to read.
 
+mod definitions;
 mod get;
 mod hoard;
 mod recipe;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,14 +15,16 @@ use brine_common::function::Function;
 use brine_common::service::Complaint;
 use brine_common::transport::{Backoff, CallError, Sender};
 use brine_wire::{Call, ToMaster};
+use definitions::Definitions;
+pub(crate) use definitions::mine_faults;
 use hoard::{Entries, Hoard};
 pub(crate) use recipe::MineSettings;
-use recipe::{Recipe, Recipes};
+use recipe::Recipe;
 use serde::Deserialize;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::reach::Way;
-use super::{Host, HostFunction, Origin, Return};
+use super::{Host, HostFunction, Origin, Return, pillar, restrictions};
 use crate::config::Config;
 use crate::service::Minion;
 
@@ -35,19 +39,55 @@ pub(super) const FUNCTIONS: &[HostFunction] = &[
 /// So that one function that hangs does not freeze the whole mine.
 const FUNCTION_LIMIT: Duration = Duration::from_secs(300);
 
-/// Runs `mine_functions` now and after every `mine_interval`, for as long as the service runs.
+/// A longer one could overflow the clock.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(u32::MAX as u64);
+
+/// Runs `mine_functions` now and after every `mine_interval`, for as long as the service runs. Those
+/// that a new pillar adds or changes run at once.
 pub(crate) async fn keep_mine_filled(minion: Minion) {
-    let MineSettings { mine_functions, mine_interval, mine_enabled } = minion.config.mine.clone();
-    let (host, mut complaint) = (Host::service(minion, Origin::Itself), Complaint::default());
-    if !mine_enabled || mine_functions.0.is_empty() {
+    let MineSettings { mine_functions: own, mine_interval, mine_enabled } =
+        minion.config.mine.clone();
+    if !mine_enabled {
         return;
     }
+    let (host, held) = (Host::service(minion.clone(), Origin::Itself), minion.pillar);
+    let (mut pillars, mut complaint) = (held.subscribe(), Complaint::default());
+    let (mut all, mut done, mut due) = (own.clone(), Definitions::default(), Instant::now());
     loop {
-        match fill(&host, &mine_functions, false).await {
-            Ok(()) => complaint.clear(),
-            Err(error) => complaint.warn(format!("mine_functions: {error:#}")),
+        let mut problems = Vec::new();
+        match held.kept().map(|pillar| own.with_pillar(&pillar.values)) {
+            Some(Ok(current)) => all = current,
+            Some(Err(error)) => problems.push(format!("{error:#}")),
+            None => {}
         }
-        sleep(mine_interval.0).await;
+        let is_due = Instant::now() >= due;
+        let mut wanted = all.clone();
+        wanted.0.retain(|name, definition| is_due || done.0.get(name) != Some(definition));
+        let has_run =
+            !wanted.0.is_empty() && restrictions::check_blackout(Update::NAME, &host).await.is_ok();
+        if has_run {
+            // The reason may quote a value of the pillar, which goes to no log.
+            let problem = |(name, why): (String, String)| match own.0.contains_key(&name) {
+                true => why,
+                false => format!("`{name}` in pillar was not updated; mine.update says why"),
+            };
+            match fill(&host, &wanted, false).await {
+                Ok(failures) => problems.extend(failures.into_iter().map(problem)),
+                Err(error) => problems.push(format!("{error:#}")),
+            }
+        }
+        if has_run || wanted.0.is_empty() {
+            done = all.clone();
+        }
+        if !problems.is_empty() {
+            complaint.warn(format!("mine_functions: {}", problems.join("; ")));
+        } else if is_due {
+            complaint.clear();
+        }
+        if is_due {
+            due = Instant::now() + mine_interval.0.min(LONGEST_INTERVAL);
+        }
+        let _ = timeout_at(due, pillars.changed()).await;
     }
 }
 
@@ -67,20 +107,28 @@ pub(crate) async fn offer_mine(config: Arc<Config>, master: Sender<ToMaster>) {
 struct Update {
     #[serde(default)]
     clear: bool,
-    mine_functions: Option<Recipes>,
+    mine_functions: Option<Definitions>,
 }
 
 impl Function<Host, Return> for Update {
     const NAME: &str = "mine.update";
-    const HELP: &str = "Runs `mine_functions`, and returns once the masters have their returns. With \
-        `clear`, all other entries are removed.";
+    const HELP: &str = "Runs the `mine_functions` of the settings and of the pillar, and returns once the \
+        masters have their returns. With `clear`, all other entries are removed.";
 
     async fn run(self, host: Host) -> Result<Return> {
-        let recipes = self.mine_functions.as_ref().unwrap_or(&host.config.mine.mine_functions);
-        if recipes.0.is_empty() && !self.clear {
-            return Ok(Return::ok(()));
+        let own = &host.config.mine.mine_functions;
+        let all = match self.mine_functions.filter(|given| !given.0.is_empty()) {
+            Some(given) => Ok(given),
+            None => defined(&host).await,
+        };
+        let (definitions, clear) = all.as_ref().map_or((own, false), |all| (all, self.clear));
+        if definitions.0.is_empty() && !clear {
+            return all.map(|_| Return::ok(()));
         }
-        fill(&host, recipes, self.clear).await.map(|()| Return::ok(true))
+        let mut failures = Vec::from_iter(fill(&host, definitions, clear).await?.into_values());
+        failures.extend(all.err().map(|why| format!("the pillar's were not run: {why:#}")));
+        ensure!(failures.is_empty(), failures.join("; "));
+        Ok(Return::ok(true))
     }
 }
 
@@ -94,10 +142,16 @@ struct SendOne {
 impl Function<Host, Return> for SendOne {
     const NAME: &str = "mine.send";
     const HELP: &str = "Runs the function `name`, or `mine_function`, and leaves its return in the mine \
-        under `name`. `allow_tgt` and `allow_tgt_type` say which minions may read it.";
+        under `name`, which may also be an alias from `mine_functions`. `allow_tgt` and `allow_tgt_type` say which minions may read it.";
 
     async fn run(self, host: Host) -> Result<Return> {
-        let call = Call { function: self.name.clone(), args: self.args.0, kwargs: self.kwargs.0 };
+        let mut call =
+            Call { function: self.name.clone(), args: self.args.0, kwargs: self.kwargs.0 };
+        let names_function = call.kwargs.iter().any(|(name, _)| name == "mine_function");
+        if !names_function && let Err(unknown) = super::find(&self.name) {
+            let all = defined(&host).await.context(unknown)?;
+            call = all.resolve_alias(call)?;
+        }
         let entry = Recipe::new(call)?.make(&host).await?;
         change(&host, |entries| drop(entries.insert(self.name, entry))).await
     }
@@ -129,33 +183,55 @@ impl Function<Host, Return> for Flush {
     }
 }
 
-/// An entry whose function fails keeps its last value, and the others are stored all the same.
-async fn fill(host: &Host, Recipes(recipes): &Recipes, clear: bool) -> Result<()> {
-    let (mut made, mut failures) = (Entries::new(), Vec::new());
-    for (name, recipe) in recipes {
-        let entry = timeout(FUNCTION_LIMIT, recipe.make(host)).await;
+/// Those of the settings and of the pillar.
+async fn defined(host: &Host) -> Result<Definitions> {
+    host.config.mine.mine_functions.with_pillar(&pillar::current(host, None).await?.values)
+}
+
+/// An entry that cannot be made keeps its last value, and the others are stored all the same. Returns
+/// the reason for each such entry.
+async fn fill(host: &Host, all: &Definitions, clear: bool) -> Result<BTreeMap<String, String>> {
+    let (mut made, mut readers, mut failures) = (Entries::new(), BTreeMap::new(), BTreeMap::new());
+    for (name, definition) in &all.0 {
+        let make = async {
+            let recipe = Recipe::defined(name, definition)?;
+            readers.insert(name.clone(), recipe.readers.clone());
+            recipe.make(host).await
+        };
+        let entry = timeout(FUNCTION_LIMIT, make).await;
         match entry.unwrap_or_else(|_| Err(anyhow!("it was stopped after {FUNCTION_LIMIT:?}"))) {
-            Ok(entry) => drop(made.insert(name.clone(), entry)),
-            Err(error) => failures.push(format!("`{name}` was not updated: {error:#}")),
+            Ok(entry) => drop(made.insert(name.to_string(), entry)),
+            Err(error) => {
+                failures.insert(name.to_string(), format!("`{name}` was not updated: {error:#}"));
+            }
         }
     }
-    let recipes = recipes.clone();
+    let all = all.clone();
     change(host, move |entries| {
         entries.retain(|name, entry| {
-            let Some(recipe) = recipes.get(name) else { return !clear };
-            entry.readers.clone_from(&recipe.readers);
-            true
+            if let Some(readers) = readers.remove(name) {
+                entry.readers = readers;
+            }
+            !clear || all.0.contains_key(name)
         });
         entries.extend(made);
     })
     .await?;
-    ensure!(failures.is_empty(), failures.join("; "));
-    Ok(())
+    Ok(failures)
+}
+
+/// With `--local`, or with `file_client: local` and no `master`, the mine stays on this host.
+fn is_masterless(host: &Host) -> bool {
+    let config = &host.config;
+    host.is_local() || config.pillar.is_local() && config.settings.values()["master"].is_null()
 }
 
 async fn change(host: &Host, edit: impl FnOnce(&mut Entries) + Send + 'static) -> Result<Return> {
     let hoard = Hoard::of(&host.config);
     hoard.change(edit).await?;
+    if is_masterless(host) {
+        return Ok(Return::ok(true));
+    }
     let send = move |way: Way| {
         let hoard = hoard.clone();
         async move { way.wait(hoard.send(&way.sender)).await }

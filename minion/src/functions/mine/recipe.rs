@@ -1,6 +1,5 @@
 //! How an entry of the mine is made: the call that gives its value, and who may read it.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,17 +7,18 @@ use brine_common::config::Shown;
 use brine_common::settings;
 use brine_common::target::{Nodegroups, Target, TargetKind, TargetSpec};
 use brine_wire::mine::{MineEntry, MineTarget};
-use brine_wire::value::{Value, text};
+use brine_wire::value::{Map, Value, text};
 use brine_wire::{Argument, Call};
 use serde::Deserialize;
 
+use super::definitions::Definitions;
 use crate::functions::{Host, Origin, pillar, start};
 use brine_common::data::text;
 
 settings! {
     pub(crate) struct MineSettings {
-        /// The functions whose returns are left in the mine, each with its arguments.
-        mine_functions: Recipes = Recipes::default(),
+        /// The functions whose returns are left in the mine, each with its arguments. The pillar can add others.
+        mine_functions: Definitions = Definitions::default(),
         /// Minutes between runs of `mine_functions`.
         mine_interval: Minutes = Minutes(Duration::from_secs(3600)),
         /// Whether the service runs `mine_functions` by itself.
@@ -45,50 +45,14 @@ impl Shown for Minutes {
     }
 }
 
-/// By the name of the entry.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(try_from = "Definitions")]
-pub(crate) struct Recipes(pub(super) BTreeMap<String, Recipe>);
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a map of functions to their arguments, or a list of names")]
-enum Definitions {
-    WithArguments(BTreeMap<String, Value>),
-    Names(Vec<String>),
-}
-
-impl Shown for Recipes {
-    fn shown(&self) -> String {
-        self.0.shown()
-    }
-}
-
-impl TryFrom<Definitions> for Recipes {
-    type Error = String;
-
-    fn try_from(definitions: Definitions) -> Result<Self, String> {
-        let definitions = match definitions {
-            Definitions::WithArguments(all) => all,
-            Definitions::Names(all) => all.into_iter().map(|name| (name, Value::Null)).collect(),
-        };
-        let recipes = definitions.into_iter().map(|(name, definition)| {
-            match call(&name, definition).and_then(Recipe::new) {
-                Ok(recipe) => Ok((name, recipe)),
-                Err(error) => Err(format!("`{name}`: {error:#}")),
-            }
-        });
-        recipes.collect::<Result<_, _>>().map(Self)
-    }
-}
-
-/// A map holds keywords. So does a member of a list that is a map of one entry.
-fn call(name: &str, definition: Value) -> Result<Call> {
-    let (mut args, mut keywords) = (Vec::new(), brine_wire::value::Map::new());
+/// A map holds keywords, also as a member of a list.
+pub(super) fn call(name: &str, definition: Value) -> Result<Call> {
+    let (mut args, mut keywords) = (Vec::new(), Map::new());
     match definition {
         Value::Null => {}
         Value::Object(all) => keywords = all,
         Value::Array(members) => members.into_iter().for_each(|member| match member {
-            Value::Object(keyword) if keyword.len() == 1 => keywords.extend(keyword),
+            Value::Object(more) => keywords.extend(more),
             value => args.push(value.into()),
         }),
         _ => bail!("expected a list or a map of arguments, or [] for none"),
@@ -99,13 +63,18 @@ fn call(name: &str, definition: Value) -> Result<Call> {
 
 #[derive(Debug, Clone)]
 pub(super) struct Recipe {
-    call: Call,
+    pub(super) call: Call,
     pub(super) readers: Option<MineTarget>,
     /// Its return may hold secrets.
     unmask: bool,
 }
 
 impl Recipe {
+    /// From what `mine_functions` has under the entry's name.
+    pub(super) fn defined(name: &str, definition: &Value) -> Result<Self> {
+        Self::new(call(name, definition.clone())?)
+    }
+
     /// Takes the mine's own keywords out of a call that is named after the entry.
     pub(super) fn new(mut call: Call) -> Result<Self> {
         let mut take = |keyword: &str| {
@@ -173,8 +142,7 @@ mod tests {
     use super::*;
 
     fn recipe(definition: Value) -> Result<Recipe, String> {
-        let recipes = Recipes::deserialize(json!({"f": definition}));
-        recipes.map(|Recipes(all)| all["f"].clone()).map_err(|why| why.to_string())
+        Recipe::defined("f", &definition).map_err(|why| format!("{why:#}"))
     }
 
     #[test]
@@ -185,10 +153,7 @@ mod tests {
         ]);
         let Recipe { call, readers, .. } = recipe(definition).unwrap();
         assert_eq!(call.function, "test.arg");
-        assert_eq!(
-            json!(call.as_list()),
-            json!([1, {"b": 3, "c": 4}, {"__kwarg__": true, "a": 2}])
-        );
+        assert_eq!(json!(call.as_list()), json!([1, {"__kwarg__": true, "a": 2, "b": 3, "c": 4}]));
         assert_eq!(readers, Some(MineTarget { tgt: "x,7".into(), tgt_type: "list".into() }));
     }
 

@@ -36,7 +36,8 @@ pub(super) fn is_masked(host: &Host, unmask: Option<bool>) -> bool {
 }
 
 pub(super) fn takes_unmask(call: &Call) -> bool {
-    [Get::NAME, Item::NAME, Items::NAME, "config.get"].contains(&&*call.function)
+    [Get::NAME, Item::NAME, Items::NAME, "config.get", "config.merge", "config.option"]
+        .contains(&&*call.function)
 }
 
 /// Masks the values that gpg decrypted in the return of a call, unless that asked to see them. Returns

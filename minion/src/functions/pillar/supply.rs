@@ -19,6 +19,7 @@ use brine_wire::value::{Map, Value, text};
 use serde::Deserialize;
 
 use crate::functions::reach::{Way, within};
+use crate::functions::restrictions::restrictions_in;
 use crate::functions::{Host, Origin, Process, grains};
 use crate::secrets;
 use crate::service::Minion;
@@ -96,6 +97,8 @@ struct Broken(String);
 #[derive(Clone, Default)]
 pub(crate) struct HeldPillar {
     values: Arc<Mutex<Option<Arc<Supplied>>>>,
+    /// Those of the last pillar that compiled, so that a fault in a later one lifts none.
+    restrictions: Arc<Mutex<Map>>,
     /// Held from asking to keeping, so that an older pillar never replaces a newer.
     turn: Arc<tokio::sync::Mutex<()>>,
     replaced: tokio::sync::watch::Sender<()>,
@@ -105,6 +108,15 @@ impl HeldPillar {
     /// What the pillar has under a key, or null. `None` while there is no pillar.
     pub(crate) fn part(&self, key: &str) -> Option<Value> {
         Some(self.values().as_ref()?.values.get(key).cloned().unwrap_or_default())
+    }
+
+    /// It fetches none.
+    pub(in crate::functions) fn kept(&self) -> Option<Arc<Supplied>> {
+        self.values().clone()
+    }
+
+    pub(in crate::functions) fn restrictions(&self) -> Map {
+        self.restrictions.locked().clone()
     }
 
     /// Tells of each new pillar.
@@ -127,7 +139,10 @@ impl HeldPillar {
     async fn replace(&self, host: &Host) -> Result<Arc<Supplied>> {
         let fetched = fetch(host, None).await.map(Arc::new);
         match &fetched {
-            Ok(values) => *self.values() = Some(values.clone()),
+            Ok(pillar) => {
+                *self.restrictions.locked() = restrictions_in(&pillar.values);
+                *self.values() = Some(pillar.clone());
+            }
             Err(error) if error.is::<Broken>() => *self.values() = None,
             Err(_) => {}
         }
@@ -147,12 +162,11 @@ pub(in crate::functions) async fn current(
     else {
         return fresh(host, environment).await;
     };
-    let kept = || held.values().clone();
-    if let Some(values) = kept() {
+    if let Some(values) = held.kept() {
         return Ok(values);
     }
     let _turn = held.turn.lock().await;
-    match kept() {
+    match held.kept() {
         Some(values) => Ok(values),
         None => held.replace(host).await,
     }

@@ -1,0 +1,51 @@
+//! What a setting, a grain or the pillar leaves out of the results of a run.
+
+use anyhow::Result;
+use brine_common::python;
+use brine_wire::value::{Map, Value};
+
+use super::compile::Plan;
+use crate::functions::Work;
+
+brine_common::settings! {
+    pub(crate) struct Report {
+        /// `terse` leaves the states that succeeded and changed nothing out of a run's return. A grain or the pillar can set it too.
+        state_data: Option<String> = None,
+        /// Return no diff of a file that is made from a template. A grain or the pillar can set it too.
+        obfuscate_templates: bool = false,
+    }
+}
+
+impl Report {
+    pub(super) fn chosen(work: &Work) -> Result<Self> {
+        Ok(Self {
+            state_data: work.option("state_data")?.as_str().map(Into::into),
+            obfuscate_templates: python::is_true(&work.option("obfuscate_templates")?),
+        })
+    }
+
+    pub(super) fn trim(&self, plan: &Plan, results: &mut Map) {
+        if self.obfuscate_templates {
+            let templated =
+                plan.chunks.iter().filter(|it| python::is_true(&it.arguments["template"]));
+            for chunk in templated.filter(|chunk| chunk.module == "file") {
+                results.get_mut(&chunk.tag()).into_iter().for_each(hide_diffs);
+            }
+        }
+        if self.state_data.as_deref() == Some("terse") {
+            results.retain(|_, it| it["result"] != true || python::is_true(&it["changes"]));
+        }
+    }
+}
+
+/// `file.recurse` has one for each file.
+fn hide_diffs(result: &mut Value) {
+    for (key, value) in result.as_object_mut().into_iter().flatten() {
+        match value.as_str() {
+            Some(diff) if key == "diff" && diff.contains('\n') => {
+                *value = "<Obfuscated Template>".into()
+            }
+            _ => hide_diffs(value),
+        }
+    }
+}
