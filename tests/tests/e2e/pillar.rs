@@ -1,6 +1,10 @@
 //! Pillar: what a minion gets, from its own files and from a master's, and what it never gets.
 
+mod gpg;
+mod includes;
+mod numbers;
 mod secrets;
+mod settings;
 mod targets;
 
 use std::fs;
