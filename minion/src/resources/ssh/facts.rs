@@ -42,7 +42,7 @@ pub(super) fn grains(output: &[u8]) -> Result<Map> {
     }
     if !interfaces.is_empty() {
         let (v4, v6): (BTreeSet<_>, _) = addresses(interfaces).partition(IpAddr::is_ipv4);
-        grains.extend([("ipv4", json!(v4)), ("ipv6".into(), json!(v6))]);
+        grains.extend([("ipv4", json!(v4)), ("ipv6", json!(v6))]);
     }
     ensure!(packed::pack(&grains).len() <= MOST_BYTES, "they take more than 64 KiB");
     Ok(grains)
