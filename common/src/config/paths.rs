@@ -41,7 +41,9 @@ impl Paths {
     /// The user that the stored data belongs to, if this process is root's and that is not.
     pub(crate) fn other_owner(&self) -> Option<User> {
         let owner = Uid::from_raw(self.data.metadata().ok()?.uid());
-        User::from_uid(owner).ok()?.filter(|_| Uid::effective().is_root() && !owner.is_root())
+        crate::accounts::user_by_id(owner)
+            .ok()?
+            .filter(|_| Uid::effective().is_root() && !owner.is_root())
     }
 
     pub(super) fn for_user(settings: &Settings, user: Uid) -> anyhow::Result<Self> {

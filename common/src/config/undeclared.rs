@@ -1,7 +1,7 @@
 //! What to do about a setting that no section declared.
 
 use anyhow::bail;
-use nix::unistd::{Uid, User};
+use nix::unistd::Uid;
 
 use super::{Paths, Settings};
 use crate::{python, spelling, yaml};
@@ -92,5 +92,5 @@ pub(super) fn judge(settings: &Settings) -> anyhow::Result<Vec<String>> {
 fn is_own_user(name: &str, settings: &Settings) -> bool {
     let owner = Paths::new(settings).ok().and_then(|paths| paths.other_owner());
     let own = owner.map_or(Uid::effective(), |owner| owner.uid);
-    User::from_name(name).is_ok_and(|user| user.is_some_and(|user| user.uid == own))
+    crate::accounts::user(name).is_ok_and(|user| user.is_some_and(|user| user.uid == own))
 }

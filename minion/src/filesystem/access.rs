@@ -3,9 +3,10 @@
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
+use brine_common::accounts;
 use brine_wire::value::Map;
 use nix::sys::stat::{self, FchmodatFlags};
-use nix::unistd::{Gid, Group, Uid, User};
+use nix::unistd::{Gid, Uid};
 use rustix::fs::{self, AtFlags, OFlags};
 use serde::Deserialize;
 
@@ -59,31 +60,30 @@ pub(crate) struct Owner {
 
 impl Owner {
     pub(crate) fn user(name: &str) -> Result<Self> {
-        Self::look_up(name, || Ok(User::from_name(name)?.map(|user| user.uid.as_raw())))
+        Self::look_up(name, || Ok(accounts::user(name)?.map(|user| user.uid.as_raw())))
     }
 
     pub(crate) fn group(name: &str) -> Result<Self> {
-        Self::look_up(name, || Ok(Group::from_name(name)?.map(|group| group.gid.as_raw())))
+        Self::look_up(name, || Ok(accounts::group(name)?.map(|group| group.gid.as_raw())))
     }
 
-    fn look_up(name: &str, ask: impl FnOnce() -> nix::Result<Option<u32>>) -> Result<Self> {
+    fn look_up(name: &str, ask: impl FnOnce() -> Result<Option<u32>>) -> Result<Self> {
         let id = match name.parse() {
             // To `chown`, the highest number means "leave it".
             Ok(id) => Some(id).filter(|id| *id != u32::MAX),
             Err(_) if name == "root" => Some(0),
-            Err(_) => ask().with_context(|| format!("cannot look up {name}"))?,
+            Err(_) => ask()?,
         };
         Ok(Self { name: name.into(), id })
     }
 
     /// Its name is the number if it has no other.
     pub(crate) fn of_uid(id: u32) -> Self {
-        let user = User::from_uid(id.into()).ok().flatten();
-        Self { name: user.map_or_else(|| id.to_string(), |user| user.name), id: Some(id) }
+        Self { name: accounts::user_name(id.into()), id: Some(id) }
     }
 
     pub(crate) fn of_gid(id: u32) -> Self {
-        let group = Group::from_gid(id.into()).ok().flatten();
+        let group = accounts::group_by_id(id.into()).ok().flatten();
         Self { name: group.map_or_else(|| id.to_string(), |group| group.name), id: Some(id) }
     }
 
@@ -121,7 +121,7 @@ impl Access {
     pub(crate) fn or_ours(self) -> Self {
         let user = self.user.unwrap_or_else(|| Owner::of_uid(Uid::effective().as_raw()));
         let group = self.group.or_else(|| {
-            let known = User::from_uid(user.id?.into()).ok().flatten();
+            let known = accounts::user_by_id(user.id?.into()).ok().flatten();
             Some(Owner::of_gid(known.map_or_else(Gid::effective, |user| user.gid).as_raw()))
         });
         Self { user: Some(user), group, mode: self.mode }

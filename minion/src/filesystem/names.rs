@@ -4,7 +4,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{Uid, User};
+use brine_common::accounts;
+use nix::unistd::Uid;
 use serde::Deserialize;
 
 /// A path in which a leading `~` or `~user` has become that home folder.
@@ -18,8 +19,8 @@ impl From<String> for Expanded {
             let tail = text.strip_prefix('~')?;
             let (user, rest) = tail.split_at(tail.find('/').unwrap_or(tail.len()));
             let user = match user {
-                "" => User::from_uid(Uid::effective()),
-                name => User::from_name(name),
+                "" => accounts::user_by_id(Uid::effective()),
+                name => accounts::user(name),
             };
             let mut path = user.ok()??.dir.into_os_string();
             path.push(rest);

@@ -12,11 +12,11 @@ use std::sync::OnceLock;
 
 use anyhow::ensure;
 use brine_common::config::Settings;
-use brine_common::settings;
+use brine_common::{accounts, settings};
 use brine_wire::MinionId;
 use brine_wire::value::{Map, Value, json};
 use nix::sys::utsname::{UtsName, uname};
-use nix::unistd::{Gid, Group, Uid, User};
+use nix::unistd::{Gid, Uid};
 
 use self::machine::Machine;
 use self::system::{PackageManager, Releases, Uname};
@@ -184,8 +184,8 @@ fn process() -> Map {
     let variable = |name| env::var_os(name).map(|value| value.to_string_lossy().into_owned());
     let path = variable("PATH").unwrap_or_default();
     object(json!({
-        "username": User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name),
-        "groupname": Group::from_gid(gid).ok().flatten().map_or(gid.to_string(), |group| group.name),
+        "username": accounts::user_name(uid),
+        "groupname": accounts::group_by_id(gid).ok().flatten().map_or(gid.to_string(), |group| group.name),
         "uid": uid.as_raw(),
         "gid": gid.as_raw(),
         "shell": variable("SHELL").as_deref().unwrap_or("/bin/sh"),

@@ -14,11 +14,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::config::OneOrMany;
-use brine_common::python;
 use brine_common::service::blocking;
+use brine_common::{accounts, python};
 use brine_wire::value::{Value, json};
 use nix::sys::stat::Mode;
-use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
+use nix::unistd::{Gid, Uid, User, getgrouplist};
 use serde::Deserialize;
 
 use super::child::{self, Child, Identity, Setup};
@@ -316,12 +316,9 @@ fn members(list: &Option<OneOrMany<String>>) -> Vec<&str> {
 }
 
 pub(super) fn user(name: &str) -> Result<User> {
-    let found = User::from_name(name).with_context(|| format!("cannot look up the user {name}"))?;
-    found.with_context(|| format!("there is no user {name:?}"))
+    accounts::user(name)?.with_context(|| format!("there is no user {name:?}"))
 }
 
 fn group(name: &str) -> Result<Gid> {
-    let found =
-        Group::from_name(name).with_context(|| format!("cannot look up the group {name}"))?;
-    Ok(found.with_context(|| format!("there is no group {name:?}"))?.gid)
+    Ok(accounts::group(name)?.with_context(|| format!("there is no group {name:?}"))?.gid)
 }

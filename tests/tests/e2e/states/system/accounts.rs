@@ -109,7 +109,12 @@ fn a_missing_name_is_missing_although_the_last_name_service_is_down() {
     host.refuses(&[
         (&ann("groups: [crew]"), "not present: crew"),
         ("cron.present name: job, user: ann", "no user ann"),
+        ("file.managed name: /srv/file, contents: text, group: crew", "no group crew"),
     ]);
+    host.fails("cmd.run name: id, runas: ann", "no user");
+    let owned =
+        host.apply("file.managed name: /srv/file, contents: text, user: ann, group: crew", true);
+    assert_eq!(owned["result"], Value::Null, "{owned:#}");
     host.converges("group.present name: crew", json!({"name": "crew"}), "getent group crew");
     let new = ann("groups: [crew], optional_groups: [nothing]");
     host.converges(&new, json!({"groups": ["ann", "crew"]}), "id ann");
