@@ -12,7 +12,7 @@ use crate::states::{Context, Outcome};
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
     Apply,
-    /// It reacts only if it changed nothing by itself.
+    /// It reacts only if it neither changed anything nor failed by itself.
     ApplyThenReact,
     React,
 }
@@ -92,7 +92,8 @@ fn act(
         });
     }
     let applied = (function.apply)(arguments, context).unwrap_or_else(failure);
-    let is_due = purpose == Purpose::ApplyThenReact && !applied.has_changes();
+    let is_due =
+        purpose == Purpose::ApplyThenReact && !applied.has_changes() && !applied.has_failed();
     is_due.then(react).flatten().unwrap_or(applied)
 }
 

@@ -311,3 +311,11 @@ absent: {test.succeed_with_changes: [onlyif: no-such-program]}";
     }
     assert!(failures > 0);
 }
+
+#[test]
+fn a_watched_change_does_not_hide_a_failure() {
+    let sls = "cause: test.succeed_with_changes
+broken: {test.fail_without_changes: [watch: [cause]]}
+sound: {test.succeed_without_changes: [watch: [cause]]}";
+    Site::masterless().apply(sls, &[]).is("cause:changed broken:failed sound:changed");
+}

@@ -69,7 +69,8 @@ impl State for Running {
         };
         let outcome = unmasked.into_iter().fold(started, |started, it| join(it, started));
         let outcome = service.also_at_boot(outcome, self.enable);
-        // A state with changes is not asked to react, but enabling or unmasking restarts nothing.
+        // A state that changed or failed is not asked to react. Here only enabling or unmasking
+        // did, and the running service still needs the watched change.
         let must_react = was_running && !context.changed.is_empty();
         if must_react && (outcome.has_changes() || outcome.has_failed()) {
             return Ok(join(outcome, self.renew(context)?));

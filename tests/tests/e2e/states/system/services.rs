@@ -159,7 +159,10 @@ fn a_watched_change_restarts_a_service_that_the_same_state_enables() {
         (json!(true), "stop start".into())
     );
     host.sh("systemctl is-enabled app; systemd-run --unit=passing sleep infinity");
+    let invocation = || host.sh("systemctl show -p InvocationID passing");
+    let before = invocation();
     assert_eq!(after_change(&host, "true", "passing", "enable: true").0, false);
+    assert_ne!(invocation(), before);
 }
 
 #[test]
