@@ -174,6 +174,10 @@ fn touch_changes_every_time_and_exists_and_missing_only_look() {
     assert_eq!(host.apply(&[touch], "test=True")[0]["result"], Value::Null);
     assert_eq!(host.changes("missing: [name: '@/d']"), json!({}));
     assert!(host.changes(touch)["new"].is_string());
+    for state in [touch, "touch: [name: '@/d/f']"] {
+        let foreseen = &host.apply(&[state], "test=True")[0];
+        assert!(foreseen["result"].is_null() && foreseen["changes"]["touched"].is_string());
+    }
     assert!(host.changes(touch)["touched"].is_string());
     assert_eq!(host.sh("stat -c %Y d/f"), "5\n");
     assert_eq!(host.changes("exists: [name: '@/d/f']"), json!({}));

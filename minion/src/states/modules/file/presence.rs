@@ -1,12 +1,10 @@
 //! `file.absent`, `file.exists`, `file.missing` and `file.touch`
 
-use std::os::unix::fs::MetadataExt;
-
 use anyhow::{Result, ensure};
 use brine_wire::value::json;
 use serde::Deserialize;
 
-use super::{in_order, new_place, report, source};
+use super::{new_place, report, source};
 use crate::filesystem::{Absolute, Access, Expanded, Kind, Link, Place};
 use crate::states::{Context, Outcome, State};
 
@@ -83,23 +81,15 @@ impl State for Touch {
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let _lock = context.lock(&self.name, Link::Followed)?;
-        let (subject, found) = (format!("File {}", self.name), self.name.metadata().ok());
-        if context.test {
-            let fits = |wanted: Option<i64>, time| wanted.is_none_or(|wanted| wanted == time);
-            let is_timely = |it: &std::fs::Metadata| {
-                fits(self.atime, it.atime()) && fits(self.mtime, it.mtime())
-            };
-            if found.as_ref().is_some_and(is_timely) {
-                return Ok(in_order(&subject));
-            }
-        } else {
+        let (subject, found) = (format!("File {}", self.name), self.name.exists());
+        if !context.test {
             let place = new_place(&self.name, Link::Followed, self.makedirs.then(Access::default))?;
             if place.status()?.is_none() {
                 place.write(&source::bytes(String::new()), &Access::default())?;
             }
             place.set_times(self.atime, self.mtime)?;
         }
-        let (key, deed) = if found.is_some() { ("touched", "touched") } else { ("new", "created") };
+        let (key, deed) = if found { ("touched", "touched") } else { ("new", "created") };
         Ok(report(context, &subject, deed, json!({key: self.name.to_string()})))
     }
 }
