@@ -30,6 +30,7 @@ pub mod template;
 pub mod terminal;
 pub mod transport;
 pub mod tree;
+pub mod url;
 pub mod yaml;
 
 /// The release that these programs belong to.

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use brine_common::config::{Seconds, Secret, Settings};
 use brine_common::git_login::Login;
 use brine_common::tree::TreePath;
+use brine_common::url::without_credentials;
 use brine_common::{settings, yaml};
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
@@ -300,9 +301,10 @@ impl Remote {
         blake3::hash(self.url().as_bytes()).to_hex()[..32].to_owned()
     }
 
-    /// Takes the user and password of an HTTP URL out of a text. Either may be a token.
+    /// Hides the secrets of the URLs in a text, and this remote's login even if it has a space or a `/`.
     pub(super) fn redact(&self, text: &str) -> String {
-        self.login_in_url().map_or(text.into(), |login| text.replace(&format!("{login}@"), ""))
+        let replace = |login| text.replace(&format!("{login}@"), "");
+        without_credentials(&self.login_in_url().map_or(text.into(), replace))
     }
 
     fn login_in_url(&self) -> Option<&str> {

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::tree::Content;
+use brine_common::url::{Url, shown};
 use brine_common::{python, stored};
 use brine_wire::Call;
 use brine_wire::value::Value;
@@ -101,47 +102,4 @@ fn redirected(from: &str, location: &str) -> Result<String> {
         Some(credentials) => format!("{}://{credentials}@{}{}", to.scheme, to.host, to.rest),
         None => location.into(),
     })
-}
-
-/// An address without its user, password, query and fragment, any of which may be a secret.
-pub(crate) fn shown(address: &str) -> String {
-    let Some(url) = Url::split(address) else {
-        let is_path = address.starts_with('/') || !address.contains(['@', '?']);
-        return if is_path { address.into() } else { "...".into() };
-    };
-    if ["salt", "file"].contains(&url.scheme) {
-        return address.into();
-    }
-    let path = url.rest.split(['?', '#', ';']).next().unwrap_or_default();
-    // With a `/` in the password, what looks like the host and the path is a part of that.
-    let may_be_password = url.credentials.is_some() || url.host.contains(':');
-    match url.has_valid_port() && !(may_be_password && path.contains('@')) {
-        true => format!("{}://{}{path}", url.scheme, url.host),
-        false => format!("{}://...", url.scheme),
-    }
-}
-
-struct Url<'a> {
-    scheme: &'a str,
-    credentials: Option<&'a str>,
-    /// With its port.
-    host: &'a str,
-    /// The path, the query and the fragment.
-    rest: &'a str,
-}
-
-impl<'a> Url<'a> {
-    fn split(text: &'a str) -> Option<Self> {
-        let (scheme, tail) = text.split_once("://")?;
-        let (authority, rest) = tail.split_at(tail.find(['/', '?', '#']).unwrap_or(tail.len()));
-        let (credentials, host) =
-            authority.rsplit_once('@').map_or((None, authority), |(it, host)| (Some(it), host));
-        let is_scheme = scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
-        is_scheme.then_some(Self { scheme, credentials, host, rest })
-    }
-
-    fn has_valid_port(&self) -> bool {
-        let after_address = self.host.rsplit(']').next().unwrap_or_default();
-        after_address.split_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok())
-    }
 }

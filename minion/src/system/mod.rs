@@ -54,21 +54,3 @@ fn spelled(text: &str, what: &str, marks: &str) -> Result<()> {
     );
     Ok(())
 }
-
-/// `text` without the user and password of any URL in it, and without the query of an HTTP one.
-pub(crate) fn without_credentials(text: &str) -> String {
-    let mut parts = text.split("://");
-    let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |before, mut rest| {
-        let authority = rest.split(['/', ' ', '\n']).next().unwrap_or_default();
-        if let Some((user, _)) = authority.rsplit_once('@')
-            && (user.contains(':') || !before.ends_with("ssh"))
-        {
-            rest = &rest[user.len() + 1..];
-        }
-        let (url, after) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
-        let is_http = before.ends_with("http") || before.ends_with("https");
-        let url = url.split_once('?').filter(|_| is_http).map_or(url, |(url, _)| url);
-        format!("{before}://{url}{after}")
-    })
-}

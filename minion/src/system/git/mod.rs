@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brine_common::git_login::Login;
+use brine_common::url::without_credentials;
 pub(crate) use remote::{Kind, Remote, Revision};
 use tempfile::NamedTempFile;
 
 use super::accounts::{AccountName, users};
 use super::packages::Fetch;
-use super::{checked_text, spelled, without_credentials};
+use super::{checked_text, spelled};
 use crate::functions::{Tool, Work, which};
 
 checked_text!(

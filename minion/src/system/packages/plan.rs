@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use brine_common::url::shown;
 use tempfile::TempDir;
 
 use super::{
     Inventory, Offer, OfferedVersion, Options, PackageName, Packages, Step, Version, Wish,
 };
-use crate::system::without_credentials;
 
 /// Puts what a URL names into a file.
 pub(crate) type Fetch<'a> = &'a dyn Fn(&str, &Path) -> Result<()>;
@@ -88,7 +88,7 @@ impl Plan {
         ensure!(
             inside == **name || inside.split(':').next() == Some(name),
             "{} holds the package {inside}, and not {name}",
-            without_credentials(url)
+            shown(url)
         );
         let name = PackageName::try_from(inside)?;
         if installed(&name) != Some(&version) {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use brine_common::tree::Content;
+use brine_common::url;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
@@ -63,7 +64,7 @@ impl Source {
 
     /// Without what may be a password or a token.
     pub(super) fn shown(&self) -> String {
-        download::shown(&self.address)
+        url::shown(&self.address)
     }
 
     /// `None` if there is no such file.

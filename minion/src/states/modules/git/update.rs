@@ -2,6 +2,7 @@
 //! one that is interrupted is taken up again.
 
 use anyhow::{Result, ensure};
+use brine_common::url::without_credentials;
 use brine_wire::value::{Map, json};
 
 use super::fetch::{Fetch, names_conflict};
@@ -192,10 +193,7 @@ impl<'a> Update<'a> {
             Some(url) if url == self.url => return Ok(()),
             Some(url) => {
                 // Whoever set the old one may have put a token in it.
-                let old = match (url.split_once("://"), url.rsplit_once('@')) {
-                    (Some((scheme, _)), Some((_, rest))) => format!("{scheme}://{rest}"),
-                    _ => url,
-                };
+                let old = without_credentials(&url);
                 self.changes.insert(
                     format!("remotes/{}", self.remote),
                     json!({"old": old, "new": self.url}),

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use brine_common::config::OneOrMany;
+use brine_common::url::without_credentials;
 use brine_wire::value::{Map, Value, json};
 use key::{Key, Origin};
 use serde::Deserialize;
@@ -17,9 +18,9 @@ use undo::Undo;
 use super::pkg::{REFRESHED, refresh};
 use crate::filesystem::write_whole;
 use crate::states::{Context, Outcome, State, StateFunction};
+use crate::system::checked_text;
 use crate::system::packages::packages;
 use crate::system::packages::sources::{Entry, Sources, is_read_by_apt};
-use crate::system::{checked_text, without_credentials};
 
 pub(super) const STATES: &[StateFunction] =
     &[StateFunction::of::<Managed>(), StateFunction::of::<Absent>()];

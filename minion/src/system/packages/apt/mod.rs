@@ -10,6 +10,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use brine_common::url::without_credentials;
 use brine_wire::value::Value;
 use run::{NO_REGEXES, Output, apt_get, when_unlocked};
 
@@ -18,7 +19,6 @@ use super::{
     debian_version,
 };
 use crate::functions::{Tool, Work};
-use crate::system::without_credentials;
 
 pub(super) struct Apt<'a> {
     work: &'a Work,

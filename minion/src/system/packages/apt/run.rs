@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use brine_common::url::without_credentials;
 use nix::unistd::Uid;
 
 use crate::functions::{Tool, Work};
 use crate::system::services::systemd_is_booted;
-use crate::system::without_credentials;
 
 /// How long another program, such as the daily upgrade, may keep the locks.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(15 * 60);

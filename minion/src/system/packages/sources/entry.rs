@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
-
-use crate::system::without_credentials;
+use brine_common::git_login::Login;
+use brine_common::url::without_credentials;
 
 /// `deb [OPTION=VALUE...] URI SUITE [COMPONENT...]`
 #[derive(Clone, PartialEq)]
@@ -94,7 +94,9 @@ impl Entry {
 
     /// Whether a message of `apt-get update` is about this repository.
     pub(crate) fn is_named_in(&self, message: &str) -> bool {
-        let uri = without_credentials(self.uri.trim_matches('"'));
+        // apt names it without its login.
+        let uri = self.uri.trim_matches('"');
+        let uri = without_credentials(&Login::split_from(uri).map_or(uri.into(), |(uri, _)| uri));
         let location = uri.split_once(':').unwrap_or_default().1.trim_matches('/');
         let suite = if self.suite == "/" { "" } else { &self.suite };
         let directory = match self.components.is_empty() {

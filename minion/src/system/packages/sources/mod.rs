@@ -13,11 +13,11 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
+use brine_common::url::without_credentials;
 pub(crate) use entry::Entry;
 use list::{BYTE_ORDER_MARK, List};
 
 use crate::functions::{Tool, Work};
-use crate::system::without_credentials;
 
 type Lists = BTreeMap<PathBuf, List>;
 
