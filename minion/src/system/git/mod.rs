@@ -15,6 +15,7 @@ use tempfile::NamedTempFile;
 use super::accounts::{AccountName, users};
 use super::packages::Fetch;
 use super::{checked_text, spelled};
+use crate::filesystem::temporary_file;
 use crate::functions::{Tool, Work, which};
 
 checked_text!(
@@ -108,7 +109,7 @@ impl<'a> Git<'a> {
     }
 
     fn copy_key(&mut self, url: &str, fetch: Fetch<'_>) -> Result<PathBuf> {
-        let copy = NamedTempFile::new().context("cannot make a temporary file")?;
+        let copy = temporary_file(&std::env::temp_dir(), "")?;
         let path = copy.path().to_owned();
         fetch(url, &path)?;
         if let Some(user) = self.user.map(|name| users::find(name)).transpose()?.flatten() {

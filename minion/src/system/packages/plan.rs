@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use brine_common::url::shown;
-use tempfile::TempDir;
 
 use super::{
     Inventory, Offer, OfferedVersion, Options, PackageName, Packages, Step, Version, Wish,
 };
+use crate::filesystem::TemporaryDirectory;
 
 /// Puts what a URL names into a file.
 pub(crate) type Fetch<'a> = &'a dyn Fn(&str, &Path) -> Result<()>;
@@ -20,7 +20,7 @@ pub(crate) struct Plan {
     /// The packages that no repository has as they are wished for, each with the reason.
     pub(crate) lacking: Vec<(PackageName, String)>,
     /// Holds the files of the steps.
-    downloads: Vec<TempDir>,
+    downloads: Vec<TemporaryDirectory>,
 }
 
 impl Plan {
@@ -81,7 +81,7 @@ impl Plan {
         packages: &dyn Packages,
         fetch: Fetch<'_>,
     ) -> Result<PackageName> {
-        let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let folder = TemporaryDirectory::new()?;
         let file = folder.path().join("package.deb");
         fetch(url, &file)?;
         let (inside, version) = packages.inspect(&file)?;

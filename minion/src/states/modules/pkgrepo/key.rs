@@ -7,6 +7,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::super::pkg::fetch;
+use crate::filesystem::TemporaryDirectory;
 use crate::functions::{Tool, Work};
 use crate::states::Context;
 use crate::system::download::{download, is_on_the_web};
@@ -75,7 +76,7 @@ impl<'a> Key<'a> {
     fn has_remote_key(&self, work: &Work) -> Result<Option<bool>> {
         Ok(match &self.origin {
             Origin::Server { ids, .. } if self.keyring.exists() => {
-                let home = tempfile::tempdir()?;
+                let home = TemporaryDirectory::new()?;
                 let show = gpg(home.path()).args(["--with-colons", "--show-keys"]);
                 let listed = work.run(show.arg(self.keyring.to_string_lossy()))?.stdout;
                 Some(ids.iter().all(|id| listed.contains(&format!("{}:", id.to_uppercase()))))
@@ -110,7 +111,7 @@ impl<'a> Key<'a> {
     }
 
     fn get(&self, context: &Context<'_>) -> Result<Vec<u8>> {
-        let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let folder = TemporaryDirectory::new()?;
         let file = folder.path().join("key");
         let (work, path) = (context.work, file.to_string_lossy());
         match &self.origin {

@@ -8,7 +8,6 @@ mod stanzas;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -17,6 +16,7 @@ use brine_common::url::without_credentials;
 pub(crate) use entry::Entry;
 use list::{BYTE_ORDER_MARK, List};
 
+use crate::filesystem::TemporaryDirectory;
 use crate::functions::{Tool, Work};
 
 type Lists = BTreeMap<PathBuf, List>;
@@ -148,11 +148,7 @@ impl Sources {
         work: &Work,
         files: &BTreeMap<PathBuf, Vec<u8>>,
     ) -> Result<BTreeSet<String>> {
-        // A list may hold a password.
-        let root = tempfile::Builder::new()
-            .permissions(fs::Permissions::from_mode(0o700))
-            .tempdir()
-            .context("cannot make a temporary directory")?;
+        let root = TemporaryDirectory::new()?;
         let prefix = root.path().to_string_lossy();
         let copy = |path: &Path| format!("{prefix}{}", path.display());
         for directory in [&self.directory, self.main_list.parent().unwrap_or(Path::new("/"))] {

@@ -149,3 +149,25 @@ fn an_installation_is_finished_although_the_job_is_stopped() {
     host.answer(&["pkg.install", "alpha"]);
     assert_eq!(host.answer(&["pkg.version", "slow"]), "1.0");
 }
+
+#[test]
+fn the_package_file_of_a_killed_job_stays_until_apt_ends_and_no_longer() {
+    let Some(host) = with_source(Throwaway::new()) else { return };
+    host.write("/tmp/hook", "kill -9 $(cat /tmp/pid); until [ -e /tmp/go ]; do sleep 0.05; done");
+    host.write("/etc/apt/apt.conf.d/99hook", r#"DPkg::Pre-Invoke {"sh /tmp/hook";};"#);
+    let state = "pkg.installed sources: [loose: 'salt://loose_1.0_all.deb']";
+    host.write("/tmp/salt/loose.sls", &declare("it", state));
+    let call = format!("{}/brine-call -c /tmp/brine --local", Throwaway::PROGRAMS);
+    host.sh(&format!(
+        "! sh -c 'echo $$ > /tmp/pid; exec {call} state.apply loose' > /tmp/log 2>&1"
+    ));
+    // Making a temporary directory removes those that are abandoned.
+    let left_after_another_job = || {
+        host.apply("pkgrepo.managed name: 'deb file:/u x main'", true);
+        host.sh("find /tmp -name package.deb | wc -l")
+    };
+    assert_eq!(left_after_another_job(), "1");
+    host.sh("touch /tmp/go");
+    wait_until("the package file to be removed", || left_after_another_job() == "0");
+    host.is_settled(state);
+}
