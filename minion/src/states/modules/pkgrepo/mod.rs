@@ -88,7 +88,9 @@ impl State for Managed {
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         packages(context.work)?;
         let wanted = self.entry()?;
-        let mut sources = Sources::read(context.work)?;
+        let key = self.key(&wanted)?;
+        let written = self.file.as_deref().into_iter().chain(key.iter().map(|key| &*key.keyring));
+        let mut sources = Sources::read(context.work, &Vec::from_iter(written))?;
         let file = self.file.as_deref().map(|file| sources.locate(file)).transpose()?;
         let old = match file.as_deref() {
             Some(file) if self.clean_file => sources.put_alone(&wanted, file)?,
@@ -103,7 +105,6 @@ impl State for Managed {
             None => changes.insert("repo", json!(shown)),
         };
         // The key comes first, so that apt never has an entry that it cannot verify.
-        let key = self.key(&wanted)?;
         if let Some(key) = &key
             && let Some(content) = key.new_content(context, !files.is_empty())?
         {
@@ -237,7 +238,7 @@ impl State for Absent {
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         packages(context.work)?;
         let unwanted = parse(&self.name)?;
-        let (mut sources, shown) = (Sources::read(context.work)?, shown(&unwanted));
+        let (mut sources, shown) = (Sources::read(context.work, &[])?, shown(&unwanted));
         sources.remove(&unwanted)?;
         let files = sources.changes();
         if files.is_empty() {

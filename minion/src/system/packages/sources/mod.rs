@@ -16,7 +16,7 @@ use brine_common::url::without_credentials;
 pub(crate) use entry::Entry;
 use list::{BYTE_ORDER_MARK, List};
 
-use crate::filesystem::TemporaryDirectory;
+use crate::filesystem::{Link, PathLock, Place, TemporaryDirectory};
 use crate::functions::{Tool, Work};
 
 type Lists = BTreeMap<PathBuf, List>;
@@ -30,6 +30,7 @@ pub(crate) struct Sources {
     found: BTreeMap<PathBuf, Vec<u8>>,
     lists: Lists,
     stanzas: Vec<(PathBuf, Entry)>,
+    _lock: PathLock,
 }
 
 /// Whether apt reads a file of this name in `sources.list.d`.
@@ -41,7 +42,8 @@ pub(crate) fn is_read_by_apt(name: &OsStr) -> bool {
 }
 
 impl Sources {
-    pub(crate) fn read(work: &Work) -> Result<Self> {
+    /// Locks the lists, and `others` that the caller may write, until the result is dropped.
+    pub(crate) fn read(work: &Work, others: &[&Path]) -> Result<Self> {
         let config = |words: &[&str]| work.output(Tool::new("apt-config").args(words.to_vec()));
         let paths =
             config(&["shell", "A", "Dir::Etc::sourcelist/f", "B", "Dir::Etc::sourceparts/f"])?;
@@ -49,6 +51,7 @@ impl Sources {
             bail!("apt-config gives the places of the sources as {paths:?}");
         };
         let architectures = config(&["dump", "--format", "%v%n", "APT::Architectures"])?;
+        let (paths, lock) = lock_files(work, main_list.as_ref(), directory.as_ref(), others)?;
         let mut sources = Self {
             main_list: main_list.into(),
             directory: directory.into(),
@@ -56,14 +59,9 @@ impl Sources {
             found: BTreeMap::new(),
             lists: BTreeMap::new(),
             stanzas: Vec::new(),
+            _lock: lock,
         };
-        let parts = match fs::read_dir(directory) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            parts => parts.and_then(|parts| parts.map(|part| Ok(part?.path())).collect()),
-        };
-        let mut paths = parts.with_context(|| format!("cannot read {directory}"))?;
-        paths.retain(|path| path.file_name().is_some_and(is_read_by_apt));
-        for path in paths.into_iter().chain([main_list.into()]).filter(|path| path.is_file()) {
+        for path in paths {
             let bytes =
                 fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
             if path.extension().is_some_and(|it| it == "sources") {
@@ -169,4 +167,34 @@ impl Sources {
         ensure!(ran.succeeded() || !errors.is_empty(), "apt-get failed: {said}");
         Ok(errors)
     }
+}
+
+/// The files that apt reads, and the lock on them.
+fn lock_files(
+    work: &Work,
+    main_list: &Path,
+    directory: &Path,
+    others: &[&Path],
+) -> Result<(BTreeSet<PathBuf>, PathLock)> {
+    loop {
+        let paths = files(main_list, directory)?;
+        let all =
+            paths.iter().map(PathBuf::as_path).chain([main_list]).chain(others.iter().copied());
+        // A path through another user's link is never written, and needs no lock.
+        let all = Vec::from_iter(all.filter(|path| Place::find(path, Link::Followed).is_ok()));
+        let lock = PathLock::acquire_all(work, &all, Link::Followed)?;
+        if files(main_list, directory)? == paths {
+            return Ok((paths, lock));
+        }
+    }
+}
+
+fn files(main_list: &Path, directory: &Path) -> Result<BTreeSet<PathBuf>> {
+    let parts = match fs::read_dir(directory) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        parts => parts.and_then(|parts| parts.map(|part| Ok(part?.path())).collect()),
+    };
+    let mut paths = parts.with_context(|| format!("cannot read {}", directory.display()))?;
+    paths.retain(|path| path.file_name().is_some_and(is_read_by_apt));
+    Ok(paths.into_iter().chain([main_list.into()]).filter(|path| path.is_file()).collect())
 }
