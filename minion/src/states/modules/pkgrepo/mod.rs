@@ -96,6 +96,7 @@ impl State for Managed {
             Some(file) if self.clean_file => sources.put_alone(&wanted, file)?,
             file => sources.put(&wanted, file)?,
         };
+        let followers = sources.move_to_new_key(&wanted, file.as_deref());
         let remaining_error = sources.check(context.work, &wanted)?;
         let (shown, mut files) = (shown(&wanted), sources.changes());
         let mut changes = Map::new();
@@ -104,6 +105,9 @@ impl State for Managed {
             Some(old) => changes.insert("line", json!({"old": self::shown(&old), "new": shown})),
             None => changes.insert("repo", json!(shown)),
         };
+        if !followers.is_empty() {
+            changes.insert("other lines", json!(Vec::from_iter(followers.iter().map(self::shown))));
+        }
         // The key comes first, so that apt never has an entry that it cannot verify.
         if let Some(key) = &key
             && let Some(content) = key.new_content(context, !files.is_empty())?

@@ -8,6 +8,8 @@ use anyhow::{Result, bail};
 use super::entry::is_about_architectures;
 use super::{Entry, List, Lists, Sources};
 
+const SIGNED_BY: &str = "signed-by";
+
 impl Sources {
     /// Has apt know `wanted`, or not if that is disabled. It returns an entry that it has replaced.
     ///
@@ -124,6 +126,34 @@ impl Sources {
             }
         }
         Ok(self.put(wanted, Some(file))?.or(old))
+    }
+
+    /// apt refuses two keys for one URI and suite. So where [`put`](Self::put) has changed the
+    /// `signed-by` of an entry, those in the same file that shared it get the new one too. It
+    /// returns them.
+    pub(crate) fn move_to_new_key(&mut self, wanted: &Entry, file: Option<&Path>) -> Vec<Entry> {
+        let mut moved = Vec::new();
+        let Some(key) = wanted.options.get(SIGNED_BY).filter(|_| !wanted.disabled) else {
+            return moved;
+        };
+        for (at, list) in self.lists.iter_mut().filter(|(at, _)| file.is_none_or(|it| it == *at)) {
+            let before = List::new(self.found.get(at).map_or(&[], Vec::as_slice));
+            let replaced = before.entries().find(|old| {
+                (!old.disabled && old.shares_a_component(wanted))
+                    && old.option(SIGNED_BY) != wanted.option(SIGNED_BY)
+                    && list.entries().all(|it| it != *old)
+            });
+            let Some(replaced) = replaced else { continue };
+            list.edit(|old| {
+                let follows = (!old.disabled && old.shares_a_release(wanted))
+                    && old.option(SIGNED_BY) == replaced.option(SIGNED_BY);
+                let mut new = follows.then(|| old.clone())?;
+                new.options.insert(SIGNED_BY.into(), key.clone());
+                moved.push(new.clone());
+                Some(vec![new])
+            });
+        }
+        moved
     }
 
     /// Takes `unwanted` from each entry. One that has nothing left goes, also if it is commented out.

@@ -268,3 +268,45 @@ fn lines_that_are_not_managed_keep_their_bytes() {
     write(LIST, b"\xef\xbb\xbfdeb file:/d ./\n# Kept.");
     leaves(&host, "pkgrepo.absent name: 'deb file:/d ./'", LIST, b"# Kept.");
 }
+
+#[test]
+fn entries_in_one_file_move_to_a_new_key_together() {
+    let Some(host) = with_repository(Throwaway::new()) else { return };
+    let list = |options: &str| {
+        format!(
+            "deb {options}file:/u x main\ndeb-src {options}file:/u x main # Kept.\n\
+             deb [signed-by=/a.gpg] file:/u y main\n# deb [signed-by=/a.gpg] file:/u x other\n"
+        )
+    };
+    let new = "[signed-by=/b.gpg] ";
+    let [binary, source] = ["deb", "deb-src"].map(|it| format!("{it} {new}file:/u x main"));
+    for old in ["[signed-by=/a.gpg] ", ""] {
+        host.write(LIST, &list(old));
+        let changes = json!({"other lines": [format!("{source} # Kept.")]});
+        host.converges(&in_own_file(&binary), changes, "apt-get update --print-uris");
+        holds(&host, LIST, list(new).as_bytes());
+        host.is_settled(&in_own_file(&source));
+    }
+    // A new entry moves no other, and one in another file does not follow.
+    host.refuses(&[(&in_own_file("deb [signed-by=/c.gpg] file:/u x other"), "Signed-By")]);
+    host.write(MAIN, &format!("deb {new}file:/u x contrib\n"));
+    host.refuses(&[(&in_own_file("deb [signed-by=/c.gpg] file:/u x main"), "Signed-By")]);
+}
+
+#[test]
+fn an_edit_of_a_list_by_another_job_is_not_lost() {
+    let Some(host) = with_repository(Throwaway::new()) else { return };
+    // A long file makes each edit take a while.
+    host.write(LIST, &"# Filler.\n".repeat(5_000));
+    let appends = std::thread::scope(|scope| {
+        let state = scope.spawn(|| host.apply(&in_own_file("deb file:/u x main"), false));
+        let mut appends = 0;
+        while !state.is_finished() {
+            appends += 1;
+            host.answer(&["file.append", LIST, &format!("deb file:/v{appends} x main")]);
+        }
+        assert_eq!(state.join().unwrap()["result"], true);
+        appends
+    });
+    assert_eq!(host.sh(&format!("grep -c ^deb {LIST}")), (appends + 1).to_string());
+}
