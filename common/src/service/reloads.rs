@@ -47,7 +47,7 @@ impl Reloads {
 
         let is_live = |key: &str| live.contains(&key) || OF_LOGGING.contains(&key);
         let keys = BTreeSet::from_iter(values.keys().chain(self.at_start.keys()).map(Key::as_str));
-        let has_changed = |key: &&str| !is_live(key) && values.get(*key) != self.at_start.get(*key);
+        let has_changed = |key: &&str| !is_live(key) && values.get(key) != self.at_start.get(key);
         let waiting = Vec::from_iter(keys.into_iter().filter(has_changed)).join(", ");
         if !waiting.is_empty() {
             tracing::warn!("these have changed too, and take a restart: {waiting}");

@@ -209,7 +209,7 @@ impl Function<Host, Return> for Delkey {
                     let Some(Value::Object(parent)) = parent else {
                         bail!("`{}` lies in a list; set the list with grains.setval", self.key);
                     };
-                    parent.remove(*last);
+                    parent.remove(last);
                 }
             }
             Ok(Return::ok(json!({"comment": "", "changes": {name: grain}, "result": true})))
