@@ -1,4 +1,5 @@
-//! Gives git a user and a password for HTTP through its environment, which other users cannot read.
+//! Gives git a user and a password for HTTP through its environment, which other users cannot read,
+//! and keeps it on https.
 
 use anyhow::{Result, ensure};
 
@@ -50,6 +51,12 @@ impl Login {
             format!("credential.{}helper={HELPER}", scope.unwrap_or_default()),
         ]
     }
+}
+
+/// The value for `git -c` that bars a redirect from `url` to http, if `url` is https. Unlike `never`,
+/// `user` still lets an `insteadOf` setting name an http mirror.
+pub fn https_only(url: &str) -> Option<&'static str> {
+    url.starts_with("https://").then_some("protocol.http.allow=user")
 }
 
 /// The scheme and the authority of an HTTP URL.

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use brine_common::git_login::Login;
+use brine_common::git_login::{Login, https_only};
 use brine_common::stored;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -109,6 +109,7 @@ impl Git<'_> {
 
         let Remote { login, key, passphrase, ssl_verify, .. } = self.remote;
         let (url, login_in_url) = self.remote.split_url()?;
+        git.args(https_only(&url).into_iter().flat_map(|setting| ["-c", setting]));
         let scope = login_in_url.as_ref().map(|_| url.as_str());
         let configured = login.as_ref().map(|(user, password)| Login::new(user, password.expose()));
         if let Some(login) = login_in_url.or(configured.transpose()?) {

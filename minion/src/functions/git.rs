@@ -32,7 +32,7 @@ tasks! {
         let options = split_words(&opts)?;
         let options = Vec::from_iter(options.iter().map(String::as_str));
         let places = ["--", &remote.url, &target.to_string_lossy()];
-        git.anywhere(&[&["clone"], &options[..], &places].concat()).map(|_| true)
+        git.for_url(&remote.url).anywhere(&[&["clone"], &options[..], &places].concat()).map(|_| true)
     }
 
     /// Fetches, and answers with the branches and tags that are new or have moved.
@@ -53,7 +53,7 @@ tasks! {
         words.extend(options.iter().map(String::as_str).chain(["--"]).chain(remote.as_deref()));
         words.extend(refspecs.0.iter().flat_map(|refspecs| refspecs.split(',')));
         let before = refs(&git)?;
-        git.run(&words)?;
+        git.for_remote(remote.as_deref())?.run(&words)?;
         Ok(moves(&before, &refs(&git)?))
     }
 

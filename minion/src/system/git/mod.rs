@@ -7,7 +7,7 @@ use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use brine_common::git_login::Login;
+use brine_common::git_login::{Login, https_only};
 use brine_common::url::without_credentials;
 pub(crate) use remote::{Kind, Remote, Revision};
 use tempfile::NamedTempFile;
@@ -76,6 +76,19 @@ impl<'a> Git<'a> {
     pub(crate) fn at<'b>(&'b self, folder: &'b Path) -> Git<'b> {
         let (environment, settings) = (self.environment.clone(), self.settings.clone());
         Git { folder, environment, settings, keys: Vec::new(), ..*self }.confined()
+    }
+
+    /// For a command that fetches from `url`. It follows no redirect from https to http.
+    pub(crate) fn for_url(&self, url: &str) -> Git<'_> {
+        let (environment, mut settings) = (self.environment.clone(), self.settings.clone());
+        settings.extend(https_only(url).map(String::from));
+        Git { environment, settings, keys: Vec::new(), ..*self }
+    }
+
+    /// As [`for_url`](Self::for_url), for a remote of the repository, or its default one.
+    pub(crate) fn for_remote(&self, name: Option<&str>) -> Result<Git<'_>> {
+        let words = Vec::from_iter(["ls-remote", "--get-url", "--"].into_iter().chain(name));
+        Ok(self.for_url(&self.attempt(self.folder, &words)?.unwrap_or_default()))
     }
 
     pub(crate) fn directory(&self) -> &Path {

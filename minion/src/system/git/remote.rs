@@ -30,7 +30,8 @@ impl Remote {
 
     /// Asks the remote, and writes nothing.
     pub(crate) fn resolve(&self, git: &Git<'_>, rev: &RefName) -> Result<Revision> {
-        let listed = git.anywhere(&["ls-remote", "--symref", "--", &self.url])?;
+        let listed =
+            git.for_url(&self.url).anywhere(&["ls-remote", "--symref", "--", &self.url])?;
         let refs = Vec::from_iter(listed.lines().filter_map(|line| line.split_once('\t')));
         let commit = |name: &str| {
             let found = refs.iter().find(|(id, it)| *it == name && !id.starts_with("ref:"));

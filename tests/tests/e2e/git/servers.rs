@@ -34,6 +34,7 @@ fn serve_http(fleet: &Fleet, users: &str) -> Option<Server> {
 }
 
 /// Stands before an HTTP server, with a certificate from the new authority in `ca.crt`.
+/// It redirects `/plain/PATH` to `/PATH` on that server.
 fn serve_https(fleet: &Fleet, http: &Server) -> Option<Server> {
     if !fs::exists(HAPROXY).unwrap() || Command::new("openssl").arg("version").output().is_err() {
         return skip("it needs haproxy and openssl");
@@ -53,7 +54,8 @@ fn serve_https(fleet: &Fleet, http: &Server) -> Option<Server> {
     let config = format!(
         "global\n  maxconn 100\n\
              listen git\n  bind {address} ssl crt git.crt alpn http/1.1\n  mode http\n  \
-             timeout connect 1m\n  timeout client 1m\n  timeout server 1m\n  server http {}\n",
+             timeout connect 1m\n  timeout client 1m\n  timeout server 1m\n  server http {0}\n  \
+             http-request redirect location http://{0}%[url,regsub(^/plain,)] if {{ path_beg /plain }}\n",
         http.address
     );
     let mut haproxy = Command::new(HAPROXY);
@@ -163,6 +165,20 @@ fn an_https_remote_needs_a_certificate_that_is_trusted_unless_ssl_verify_is_fals
     master.restart();
     master.answer(&["git_pillar.update"]);
     assert_eq!(master.answer(&["pillar.show_pillar"]), whole(2));
+}
+
+#[test]
+fn no_redirect_from_https_to_http_is_followed() {
+    let fleet = Fleet::new();
+    let Some(http) = serve_http(&fleet, "") else { return };
+    let Some(https) = serve_https(&fleet, &http) else { return };
+    Repository::new(&fleet, "pillar").commit(&edition(1));
+    let url = format!("https://{}/plain/cgi-bin/git/pillar", https.address);
+    let mut master = fleet.prepare_master("m1", from_main(&url));
+    master.set_env("no_proxy", "*");
+    master.set_env("GIT_SSL_CAINFO", fleet.dir().join("ca.crt").to_str().unwrap());
+    master.start();
+    master.run(&["git_pillar.update"]).fails(1, "Protocol");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `git.latest` and `git.*`, against real repositories.
 
+mod redirects;
 mod renames;
 mod submodules;
 

@@ -132,6 +132,6 @@ impl Fetch<'_> {
         let mut words = vec!["fetch", "--no-recurse-submodules", "--no-prune"];
         words.extend(depth.as_deref().into_iter().chain((!follows_tags).then_some("--no-tags")));
         words.extend(["--", self.remote].into_iter().chain(refspecs.iter().map(String::as_str)));
-        self.git.run(&words).map(drop)
+        self.git.for_remote(Some(self.remote))?.run(&words).map(drop)
     }
 }

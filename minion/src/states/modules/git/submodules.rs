@@ -12,6 +12,8 @@ use crate::system::git::Git;
 const PRUNING: [&str; 2] = ["fetch.prune=true", "fetch.pruneTags=false"];
 
 struct Submodule {
+    /// `submodule.NAME`, with which its settings begin.
+    section: String,
     /// Relative to its parent.
     path: String,
     directory: PathBuf,
@@ -48,7 +50,7 @@ pub(super) fn update(
     test: bool,
     updated: &mut Vec<PathBuf>,
 ) -> Result<()> {
-    for Submodule { path, directory, status } in list(parent)? {
+    for Submodule { section, path, directory, status } in list(parent)? {
         let (is_due, overwrites) = match status {
             Status::Missing => (true, force == Reset::Always),
             Status::Empty => (true, true),
@@ -65,7 +67,7 @@ pub(super) fn update(
         };
         if is_due {
             if !test {
-                check_out(parent, &path, overwrites)?;
+                check_out(parent, &section, &path, overwrites)?;
             }
             updated.push(directory.clone());
         }
@@ -76,13 +78,15 @@ pub(super) fn update(
     Ok(())
 }
 
-fn check_out(parent: &Git<'_>, path: &str, overwrites: bool) -> Result<()> {
+fn check_out(parent: &Git<'_>, section: &str, path: &str, overwrites: bool) -> Result<()> {
     let git = parent.at(parent.directory()).with_settings(&PRUNING);
     let path = format!(":(literal){path}");
     git.run(&["submodule", "sync", "--", &path])?;
-    let mut words = vec!["submodule", "update", "--init", "--checkout"];
+    git.run(&["submodule", "init", "--", &path])?;
+    let url = git.setting(&format!("{section}.url"))?.unwrap_or_default();
+    let mut words = vec!["submodule", "update", "--checkout"];
     words.extend(overwrites.then_some("--force").into_iter().chain(["--", &path]));
-    git.run(&words).map(drop)
+    git.for_url(&url).run(&words).map(drop)
 }
 
 /// The direct submodules, except those with `update = none`.
@@ -93,14 +97,15 @@ fn list(parent: &Git<'_>) -> Result<Vec<Submodule>> {
         declared(&["--null", "--get-regexp", r"^submodule\..*\.path$"])?.unwrap_or_default();
     let mut submodules = Vec::new();
     for (key, path) in paths.split('\0').filter_map(|entry| entry.split_once('\n')) {
-        let key = format!("{}.update", key.strip_suffix(".path").unwrap_or(key));
+        let section = key.strip_suffix(".path").unwrap_or(key).to_owned();
+        let key = format!("{section}.update");
         let method = parent.setting(&key)?.or(declared(&["--get", "--", &key])?);
         if method.as_deref() != Some("none")
             && let Some(commit) = recorded_commit(parent, path)?
         {
             let directory = parent.directory().join(path);
             let status = status(parent, &parent.at(&directory), &commit)?;
-            submodules.push(Submodule { path: path.into(), directory, status });
+            submodules.push(Submodule { section, path: path.into(), directory, status });
         }
     }
     Ok(submodules)
