@@ -1,7 +1,7 @@
 //! Values written as Python writes them, which is what Salt's matchers and outputs work on.
 
-use std::fmt::Write;
-
+pub use brine_jinja::text::float;
+use brine_jinja::text::push_quoted;
 use brine_wire::value::Value;
 
 /// Python's `str(value)`: a string is itself, and anything else is its [`repr`].
@@ -31,20 +31,6 @@ pub fn repr(value: &Value) -> String {
     out
 }
 
-/// The shortest text that reads back as the same float, with `.0` if it is whole, and with an
-/// exponent below 0.0001 and from 1e16 up.
-pub fn float(number: f64) -> String {
-    let size = number.abs();
-    if size == 0.0 || (1e-4..1e16).contains(&size) {
-        return format!("{number:?}");
-    }
-    let scientific = format!("{number:e}");
-    match scientific.split_once('e').map(|(digits, power)| (digits, power.parse::<i32>())) {
-        Some((digits, Ok(power))) => format!("{digits}e{power:+03}"),
-        _ => scientific.to_lowercase(),
-    }
-}
-
 fn write_repr(out: &mut String, value: &Value) {
     match value {
         Value::Null => out.push_str("None"),
@@ -52,7 +38,7 @@ fn write_repr(out: &mut String, value: &Value) {
         Value::Bool(false) => out.push_str("False"),
         Value::Number(number) if number.is_f64() => out.push_str(&float(number.as_f64())),
         Value::Number(number) => out.push_str(&number.to_string()),
-        Value::String(text) => write_quoted(out, text),
+        Value::String(text) => push_quoted(out, text),
         Value::Array(members) => {
             out.push('[');
             for (index, member) in members.iter().enumerate() {
@@ -72,32 +58,6 @@ fn write_repr(out: &mut String, value: &Value) {
             out.push('}');
         }
     }
-}
-
-pub(crate) fn write_quoted(out: &mut String, text: &str) {
-    let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
-    out.push(quote);
-    for c in text.chars() {
-        let _ = match c {
-            '\n' => out.write_str("\\n"),
-            '\r' => out.write_str("\\r"),
-            '\t' => out.write_str("\\t"),
-            _ if c == '\\' || c == quote => write!(out, "\\{c}"),
-            _ if is_printable(c) => out.write_char(c),
-            '\0'..='\u{ff}' => write!(out, "\\x{:02x}", u32::from(c)),
-            _ => write!(out, "\\u{:04x}", u32::from(c)),
-        };
-    }
-    out.push(quote);
-}
-
-/// Python escapes controls, every space but the plain one, and invisible formatting characters.
-fn is_printable(c: char) -> bool {
-    let invisible = matches!(
-        c,
-        '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}'
-    );
-    c == ' ' || !(c.is_control() || c.is_whitespace() || invisible)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use anyhow::{Error, Result};
 
-use crate::target::compile_anywhere;
+use crate::target::{Words, compile_anywhere};
 
 /// How often a search may go back. With look-around it does so at each place where it finds
 /// nothing, so this is far more than the length of any file that is edited by pattern.
@@ -24,11 +24,16 @@ enum Piece {
 
 impl Regex {
     pub fn new(source: &str) -> Result<Self> {
-        Self::limited(source, BACKTRACK_LIMIT).map_err(Error::msg)
+        Self::limited(source, Words::Engine, BACKTRACK_LIMIT).map_err(Error::msg)
     }
 
-    pub(crate) fn limited(source: &str, backtrack_limit: usize) -> Result<Self, String> {
-        compile_anywhere(source, backtrack_limit).map(|(compiled, names)| Self { compiled, names })
+    pub(crate) fn limited(
+        source: &str,
+        words: Words,
+        backtrack_limit: usize,
+    ) -> Result<Self, String> {
+        compile_anywhere(source, words, backtrack_limit)
+            .map(|(compiled, names)| Self { compiled, names })
     }
 
     /// `re.search`
@@ -80,6 +85,16 @@ impl Regex {
         let mut pieces = Vec::new();
         while let Some((plain, escape)) = rest.split_once('\\') {
             pieces.push(Piece::Text(plain.into()));
+            let octal = escape.bytes().take(3).take_while(|c| matches!(c, b'0'..=b'7')).count();
+            if octal == 3 || escape.starts_with('0') {
+                // Python would put in a NUL for `\0`, which in other tools is the whole match.
+                let code = u8::from_str_radix(&escape[..octal], 8).ok().filter(|_| octal > 1);
+                let code = code
+                    .ok_or("the replacement has a bad octal escape; the whole match is `\\g<0>`")?;
+                pieces.push(Piece::Text(char::from(code).into()));
+                rest = &escape[octal..];
+                continue;
+            }
             let digits = escape.bytes().take(2).take_while(u8::is_ascii_digit).count();
             let numbered = (digits > 0).then(|| escape.split_at(digits));
             let bracketed = escape.strip_prefix("g<").and_then(|name| name.split_once('>'));

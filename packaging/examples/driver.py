@@ -1,11 +1,11 @@
 #!/usr/bin/env python3
 """A small Brine driver: it keeps a note for each resource, for as long as it runs.
 
-    resource_sources:
-      vm: {file: vms.csv, driver: [python3, driver.py]}
+resource_sources:
+  vm: {file: vms.csv, driver: [python3, driver.py]}
 
-    brine -C T@vm note.set 'due for an upgrade'
-    brine -C T@vm note.get
+brine -C T@vm note.set 'due for an upgrade'
+brine -C T@vm note.get
 """
 
 import json

@@ -174,15 +174,6 @@ fn sorted(entries: &Map) -> Vec<(&Key, &Value)> {
 }
 
 /// Python's `str.splitlines`.
-fn lines(mut text: &str) -> impl Iterator<Item = &str> {
-    let is_break =
-        |c| matches!(c, '\n'..='\r' | '\x1c'..='\x1e' | '\u{85}' | '\u{2028}' | '\u{2029}');
-    std::iter::from_fn(move || {
-        if text.is_empty() {
-            return None;
-        }
-        let (line, rest) = text.split_at(text.find(is_break).unwrap_or(text.len()));
-        text = rest.strip_prefix("\r\n").or_else(|| rest.strip_prefix(is_break)).unwrap_or(rest);
-        Some(line)
-    })
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    brine_jinja::text::lines(text).map(|(line, _)| line)
 }

@@ -6,7 +6,7 @@ use brine_wire::value::{Key, Value};
 
 use super::yaml_string::{self, Place};
 use super::{Brackets, Layout, pad, sorted};
-use crate::python;
+use crate::yaml::scalar::float_text;
 
 /// A longer key must be marked with `?`.
 const SIMPLE_KEY_BYTES: usize = 128;
@@ -163,12 +163,7 @@ fn flow(page: &mut String, value: &Value) {
             }
             Brackets::MAP.end(page, entries.is_empty());
         }
-        Value::Number(number) if !number.is_plain() => _ = write!(page, "{number}"),
-        _ if value.is_f64() => {
-            // Without a dot, YAML 1.1 would read `1e-05` as a string.
-            let text = python::repr(value);
-            page.push_str(&if text.contains('.') { text } else { text.replace('e', ".0e") });
-        }
+        Value::Number(number) if number.is_f64() => page.push_str(&float_text(number.as_f64())),
         _ => _ = write!(page, "{value}"),
     }
 }

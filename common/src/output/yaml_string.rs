@@ -1,9 +1,6 @@
 //! Quotes and folds a string so that YAML 1.1 reads it back unchanged.
 
 use std::fmt::Write;
-use std::sync::LazyLock;
-
-use regex::Regex;
 
 use super::pad;
 use crate::terminal;
@@ -65,7 +62,7 @@ fn choose_quotes(text: &str, place: Place) -> Quotes {
         || text.contains(": ")
         || text.contains(" #")
         || place == Place::Flow && text.contains([',', '?', ':', '[', ']', '{', '}']);
-    if has_lines || is_syntax || scalar::resolve(text).is_some() || is_timestamp(text) {
+    if has_lines || is_syntax || !scalar::is_read_as_text(text) {
         return Quotes::Single;
     }
     Quotes::None
@@ -73,18 +70,6 @@ fn choose_quotes(text: &str, place: Place) -> Quotes {
 
 fn needs_escape(c: char) -> bool {
     terminal::is_hazard(c) || matches!(c, '\u{feff}' | '\u{fffe}'..)
-}
-
-/// Salt leaves these as text when it reads, but other readers would not.
-fn is_timestamp(text: &str) -> bool {
-    static TIMESTAMP: LazyLock<Regex> = LazyLock::new(|| {
-        let time = r"([Tt]|\ +) \d\d?:\d\d:\d\d (\.\d*)? (\ *(Z|[-+]\d\d?(:\d\d)?))?";
-        Regex::new(&format!(r"(?x-u) ^\d{{4}}-(\d\d-\d\d | \d\d?-\d\d? {time})$"))
-            .expect("the pattern is fixed")
-    });
-    text.as_bytes().get(4) == Some(&b'-')
-        && text.starts_with(|c: char| c.is_ascii_digit())
-        && TIMESTAMP.is_match(text)
 }
 
 fn fold(page: &mut String, text: &str, quotes: Quotes, indent: usize) {

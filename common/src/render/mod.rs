@@ -22,8 +22,8 @@ use crate::template::{self, RenderError, Scope, Templates};
 use crate::tree::{Tree, TreePath};
 use crate::{data, yaml};
 
-/// The longest output of a template that is kept with its data.
-const REMEMBERED_BYTES: usize = 1 << 20;
+/// The most output of a tree's templates that is kept with its data.
+const REMEMBERED_BYTES: usize = 4 << 20;
 
 /// Renders the files of one tree. Keep it for as long as the tree, and share it between threads:
 /// it compiles each template once, and reads a file without tags once.
@@ -31,6 +31,7 @@ pub struct Renderer {
     templates: Templates,
     gpg: Gpg,
     files: RwLock<HashMap<TreePath, File>>,
+    remembered_bytes: Mutex<usize>,
 }
 
 /// What a file renders to.
@@ -56,7 +57,7 @@ struct Output {
 
 impl Renderer {
     pub fn new(tree: Arc<dyn Tree>, gpg: Gpg) -> Self {
-        Self { templates: Templates::new(tree), gpg, files: RwLock::default() }
+        Self { templates: Templates::new(tree), gpg, files: RwLock::default(), remembered_bytes: Mutex::default() }
     }
 
     /// For files that become text and not data.
@@ -133,8 +134,11 @@ impl Renderer {
                 }
                 let origin = |line, column| rendered.origin(line, column);
                 let data = self.read(path, pipeline, &rendered.text, origin)?;
-                if rendered.text.len() <= REMEMBERED_BYTES {
-                    *last() = Some(Output { text: rendered.text, data: data.clone() });
+                let (mut last, mut total) = (last(), self.remembered_bytes.locked());
+                *total -= last.take().map_or(0, |old| old.text.len());
+                if *total + rendered.text.len() <= REMEMBERED_BYTES {
+                    *total += rendered.text.len();
+                    *last = Some(Output { text: rendered.text, data: data.clone() });
                 }
                 Ok(Some(data))
             }
@@ -151,7 +155,8 @@ impl Renderer {
             Some(source) => {
                 let pipeline = Pipeline::of(&source)
                     .map_err(|why| RenderError::new(path, why).at(1, self.tree()))?;
-                if pipeline.jinja && ["{{", "{%", "{#"].iter().any(|tag| source.contains(tag)) {
+                let has_tags = ["{{", "{%", "{#"].iter().any(|tag| source.contains(tag));
+                if pipeline.jinja && (has_tags || template::has_header(&source)) {
                     File::Template(pipeline, Arc::default())
                 } else {
                     File::Data(

@@ -30,6 +30,7 @@ pub use error::{MatchError, TargetError};
 pub use grain::{GrainTest, KEY_DELIMITER, Tail, list_index, walk};
 pub use pattern::Pattern;
 pub(crate) use regex::compile_anywhere;
+pub(crate) use regex_syntax::Words;
 pub use spec::{Nodegroups, TargetKind, TargetSpec};
 pub use subnet::Subnet;
 pub use term::{Reach, Term, Test};

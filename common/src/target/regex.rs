@@ -5,7 +5,7 @@ use fancy_regex::RegexBuilder;
 use super::MatchError;
 use super::budget::Budget;
 use super::error::Fault;
-use super::regex_syntax::translate;
+use super::regex_syntax::{Words, translate};
 
 /// The most times that one regex may go back on one text. Only look-around, back-references and
 /// their like go back at all.
@@ -43,8 +43,9 @@ impl Regex {
                 RegexError::Unsupported(Fault::new(0..source.len(), reason))
             })
         };
-        let usual = translate(source, r"\z", budget)?;
-        let exact = source.contains('$').then(|| translate(source, r"(?=\n?\z)", budget));
+        let usual = translate(source, r"\z", Words::Engine, budget)?;
+        let exact =
+            source.contains('$').then(|| translate(source, r"(?=\n?\z)", Words::Engine, budget));
         let exact = exact.transpose()?.filter(|exact| exact.regex != usual.regex);
         Ok(Self {
             source: source.to_owned(),
@@ -68,9 +69,10 @@ impl Regex {
 /// A regex that may match anywhere, as `re.search` takes it, and the names of its groups.
 pub(crate) fn compile_anywhere(
     source: &str,
+    words: Words,
     backtrack_limit: usize,
 ) -> Result<(fancy_regex::Regex, Vec<String>), String> {
-    let read = translate(source, r"(?=\n?\z)", &mut Budget::default())
+    let read = translate(source, r"(?=\n?\z)", words, &mut Budget::default())
         .map_err(|why| Fault::from(why).reason)?;
     let anywhere = read.regex.strip_prefix(r"\A").unwrap_or(&read.regex);
     let compiled = RegexBuilder::new(anywhere).backtrack_limit(backtrack_limit).build();

@@ -25,9 +25,14 @@ pub(super) struct Translation {
 }
 
 /// `dollar` is what `$` becomes outside multi-line mode.
-pub(super) fn translate(source: &str, dollar: &str, budget: &mut Budget) -> Result<Translation> {
+pub(super) fn translate(
+    source: &str,
+    dollar: &str,
+    words: Words,
+    budget: &mut Budget,
+) -> Result<Translation> {
     budget.spend(EMPTY_BYTES, 0..source.len()).map_err(RegexError::Unsupported)?;
-    let mut reader = Reader { source, rest: source, dollar, ..Reader::default() };
+    let mut reader = Reader { source, rest: source, dollar, words, ..Reader::default() };
     while !reader.rest.is_empty() {
         let before = reader.bytes;
         reader.item()?;
@@ -63,11 +68,21 @@ enum Member {
     Class(String),
 }
 
+/// Whose idea of a word `\b` has. They differ on a few characters that are not ASCII, such as `²`.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Words {
+    #[default]
+    Engine,
+    /// It is slower.
+    Python,
+}
+
 #[derive(Default)]
 struct Reader<'a> {
     source: &'a str,
     rest: &'a str,
     dollar: &'a str,
+    words: Words,
     /// Where the item that is being read starts.
     start: usize,
     out: String,
@@ -179,8 +194,8 @@ impl<'a> Reader<'a> {
         match self.next()? {
             'A' => self.write(r"\A", false),
             'Z' | 'z' => self.write(r"\z", false),
-            c @ ('b' | 'B') if self.flags.ascii => {
-                let word = "[0-9A-Za-z_]";
+            c @ ('b' | 'B') if self.flags.ascii || self.words == Words::Python => {
+                let word = if self.flags.ascii { "[0-9A-Za-z_]" } else { r"[\p{L}\p{N}_]" };
                 let (after_word, after_other) = if c == 'b' { ('!', '=') } else { ('=', '!') };
                 let edge = format!(
                     "(?:(?<={word})(?{after_word}{word})|(?<!{word})(?{after_other}{word}))"

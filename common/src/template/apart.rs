@@ -3,28 +3,26 @@
 //! Only what reaches the final text is kept apart. Inside a macro or a `set` block all is ordinary
 //! text, which is one printed value if it is printed later.
 
-use std::collections::HashMap;
-use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
 
-use brine_wire::value::Value as Json;
-use minijinja::value::ValueKind;
-use minijinja::{Environment, Output, State, Value};
+use brine_jinja::{Error, Host, Result, Template, Value, Variables, fail};
+use brine_wire::value::Value as Data;
 
-use super::error::{explain, fault, placed};
-use super::{DIALECT, RenderError, Result, Scope, convert, filters, rewrite, source, tags};
-use crate::locked::Locked;
-use crate::panics;
+use super::convert::{self, Order};
+use super::loader::{Compiled, Loader};
+use super::{RenderError, Scope, Templates};
 use crate::tree::{Tree, TreePath};
 
 /// The most that such a render may write and print.
 pub(crate) const APART_BYTES: usize = 16 << 20;
 
-/// The filters whose text stands for their input.
-const SERIALIZERS: [&str; 4] = ["json", "tojson", "yaml", "yaml_encode"];
+const TOO_LARGE: &str = "the text is larger than the limit of 16 MiB";
 
-/// The filters whose text stands for their input as a text.
-const QUOTERS: [&str; 2] = ["yaml_dquote", "yaml_squote"];
+/// What a print counts as at the least.
+const PRINT_BYTES: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Apart {
@@ -40,140 +38,114 @@ pub(crate) struct Printed {
     pub(crate) at: usize,
     pub(crate) text: String,
     /// What the text stands for, if that is not the text itself.
-    pub(crate) value: Option<Json>,
+    pub(crate) value: Option<Data>,
 }
 
 #[derive(Default)]
-struct Notes {
-    apart: Apart,
-    bytes: usize,
-    /// The prints that are under way, each with what has reached the final text of it.
-    printing: Vec<Option<Vec<u8>>>,
-    serialized: HashMap<String, Json>,
+struct Files {
+    seen: HashSet<brine_jinja::Text>,
+    digest: blake3::Hasher,
 }
 
-#[derive(Clone, Default)]
-struct Recorder(Arc<Mutex<Notes>>);
+struct Recorder {
+    loader: Loader,
+    files: Rc<RefCell<Files>>,
+    bytes: Cell<usize>,
+    /// What the texts of filters such as `json` stand for. They go by their address, so that an equal
+    /// text from elsewhere is not taken for one, and are kept so that no other gets that address.
+    meanings: RefCell<HashMap<*const u8, (Value, Value)>>,
+}
 
 pub(crate) fn render_apart(
     tree: &Arc<dyn Tree>,
     path: &TreePath,
     scope: &Scope,
 ) -> std::result::Result<Apart, RenderError> {
-    let recorder = Recorder::default();
-    let environment = recorder.environment(tree.clone());
-    let render = || {
-        let template = environment.get_template(path.as_str())?;
-        let variables = scope.0.iter().map(|(name, value)| (name.as_str(), value.clone()));
-        template.render_captured_to(Value::from_pairs(variables), recorder.clone())?;
-        Ok(template.source().ends_with('\n'))
+    let (templates, files) = (Templates::new(tree.clone()), Rc::<RefCell<Files>>::default());
+    let compiled = templates.0.outermost(path).and_then(|it| files.borrow_mut().admit(it));
+    let recorder = |loader| -> Rc<dyn Host> {
+        Rc::new(Recorder {
+            loader,
+            files: files.clone(),
+            bytes: 0.into(),
+            meanings: RefCell::default(),
+        })
     };
-    let outcome = panics::contain(render);
-    let Notes { mut apart, bytes, .. } = std::mem::take(&mut *recorder.notes());
-    match outcome {
-        _ if bytes > APART_BYTES => {
-            Err(RenderError::new(path, "the text is larger than the limit of 16 MiB"))
+    let rendered = templates.run(path, compiled, scope, recorder)?;
+    if rendered.text.len() > APART_BYTES {
+        return Err(RenderError::new(path, TOO_LARGE));
+    }
+    let mut apart = Apart { digest: files.take().digest, ..Apart::default() };
+    for (piece, text) in rendered.pieces() {
+        if piece.is_written {
+            apart.written.push_str(text);
+        } else {
+            let value = piece.value.as_ref().and_then(|value| convert::to_data(value).ok());
+            apart.printed.push(Printed { at: apart.written.len(), text: text.into(), value });
         }
-        Ok(Ok(ends_line)) => {
-            apart.written.extend(ends_line.then_some('\n'));
-            Ok(apart)
+    }
+    Ok(apart)
+}
+
+impl Files {
+    fn admit(&mut self, compiled: Compiled) -> Result<Compiled> {
+        let template = &compiled.template;
+        if let Some(line) = template.print_in_load_block {
+            let why = "a print in a `load_` block would be read as YAML; build the map with `set`";
+            return Err(Error::new(why).at(&template.name, line));
         }
-        Ok(Err(error)) => Err(explain(&error, path, &**tree)),
-        Err(_) => Err(RenderError::new(path, "the template engine failed")),
+        if self.seen.insert(template.name.clone()) {
+            self.digest.update(compiled.digest.as_bytes());
+        }
+        Ok(compiled)
     }
 }
 
 impl Recorder {
-    fn environment(&self, tree: Arc<dyn Tree>) -> Environment<'static> {
-        let (mut environment, recorder) = (DIALECT.clone(), self.clone());
-        environment.set_loader(move |name| {
-            let source = TreePath::new(name).and_then(|path| source(&*tree, &path));
-            let Some(source) = source.map_err(|error| fault(format!("{error:#}")))? else {
-                return Ok(None);
-            };
-            recorder.notes().apart.digest.update(blake3::hash(source.as_bytes()).as_bytes());
-            if let Some(line) = tags::print_to_be_loaded(&source) {
-                let why =
-                    "a print in a `load_` block would be read as YAML; build the map with `set`";
-                return Err(placed(name, line, why));
+    /// Text means only what a filter has said, and any other value what it holds now.
+    fn meaning(&self, value: &Value) -> Option<Value> {
+        match value.as_str() {
+            Some(text) => {
+                self.meanings.borrow().get(&text.as_ptr()).map(|(_, meaning)| meaning.clone())
             }
-            rewrite::rewrite(name, &source).map(Some)
-        });
-        let recorder = self.clone();
-        environment.set_formatter(move |out, state, value| recorder.print(out, state, value));
-        for name in SERIALIZERS.into_iter().chain(QUOTERS).chain(["indent"]) {
-            let recorder = self.clone();
-            filters::follow(&mut environment, name, move |state, input, output| {
-                recorder.note_meaning(name, state, input, output)
-            });
+            None => snapshot(value).ok(),
         }
-        environment
-    }
-
-    /// Marks a filter's output, so that an equal text from elsewhere is not taken for it.
-    fn note_meaning(
-        &self,
-        filter: &str,
-        state: &State<'_, '_>,
-        input: &Value,
-        output: Value,
-    ) -> Result {
-        let meaning = match filter {
-            _ if SERIALIZERS.contains(&filter) => Some(convert::to_json(state, input)?),
-            _ if QUOTERS.contains(&filter) => Some(convert::text(input).into()),
-            _ => self.meaning(input),
-        };
-        let Some(meaning) = meaning else { return Ok(output) };
-        self.notes().serialized.insert(output.to_string(), meaning);
-        Ok(Value::from_safe_string(output.to_string()))
-    }
-
-    fn meaning(&self, value: &Value) -> Option<Json> {
-        self.notes().serialized.get(value.as_str().filter(|_| value.is_safe())?).cloned()
-    }
-
-    fn print(&self, out: &mut Output<'_>, state: &mut State<'_, '_>, value: &Value) -> Result<()> {
-        // An `if` without an `else` has printed nothing, which is not the same as an empty text.
-        if value.is_undefined() {
-            return Ok(());
-        }
-        self.notes().printing.push(None);
-        let outcome =
-            out.write_str("").map_err(Into::into).and_then(|()| convert::print(out, state, value));
-        let Some(text) = self.notes().printing.pop().flatten() else { return outcome };
-        let value = match value.kind() {
-            ValueKind::String => self.meaning(value),
-            _ => convert::to_json(state, value).ok(),
-        };
-        let (text, apart) = (String::from_utf8_lossy(&text).into_owned(), &mut self.notes().apart);
-        apart.printed.push(Printed { at: apart.written.len(), text, value });
-        outcome
-    }
-
-    fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.0.locked()
     }
 }
 
-/// Takes the final text.
-impl io::Write for Recorder {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_all(bytes).map(|()| bytes.len())
+fn snapshot(value: &Value) -> Result {
+    convert::to_data(value).map(|data| convert::from_data(&data, Order::Kept))
+}
+
+impl Host for Recorder {
+    fn load(&self, name: &str, importer: &str) -> Result<Option<Arc<Template>>> {
+        let found = self.loader.find(name, importer)?;
+        found.map(|it| Ok(self.files.borrow_mut().admit(it)?.template)).transpose()
     }
 
-    /// Even an empty write shows that a print reaches the final text.
-    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let notes = &mut *self.notes();
-        notes.bytes += bytes.len().max(16);
-        match notes.printing.last_mut() {
-            _ if notes.bytes > APART_BYTES => return Err(io::ErrorKind::FileTooLarge.into()),
-            Some(text) => text.get_or_insert_default().extend(bytes),
-            None => notes.apart.written.push_str(&String::from_utf8_lossy(bytes)),
+    fn globals(&self) -> Variables {
+        self.loader.globals()
+    }
+
+    fn filtered(&self, filter: &str, input: &Value, output: &Value) -> Result<()> {
+        let Some(text) = output.as_str() else { return Ok(()) };
+        let meaning = match filter {
+            "json" | "tojson" | "yaml" | "yaml_encode" => Some(snapshot(input)?),
+            "yaml_dquote" | "yaml_squote" => Some(input.text()?.into()),
+            "indent" => self.meaning(input),
+            _ => None,
+        };
+        self.meanings
+            .borrow_mut()
+            .extend(meaning.map(|meaning| (text.as_ptr(), (output.clone(), meaning))));
+        Ok(())
+    }
+
+    fn printed(&self, value: &Value, text: &str) -> Result<Option<Value>> {
+        self.bytes.set(self.bytes.get() + text.len().max(PRINT_BYTES));
+        if self.bytes.get() > APART_BYTES {
+            fail!("{TOO_LARGE}");
         }
-        Ok(())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        Ok(self.meaning(value))
     }
 }

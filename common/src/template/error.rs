@@ -1,14 +1,11 @@
 //! What went wrong in a user's file, and the lines around it.
 
-use std::borrow::Cow;
-use std::error::Error as _;
 use std::fmt;
 use std::sync::LazyLock;
 
-use minijinja::{Error, ErrorKind};
 use regex::Regex;
 
-use super::{STEPS, source};
+use super::source;
 use crate::terminal::neutralise;
 use crate::tree::{Tree, TreePath};
 
@@ -110,56 +107,12 @@ fn hide_values(line: &str, is_text: bool) -> String {
     shown + &hide(&rest[done..])
 }
 
-/// A fault of the running template. Its text must quote no value, which may be a secret.
-pub(super) fn fault(problem: impl Into<Cow<'static, str>>) -> Error {
-    Error::new(ErrorKind::InvalidOperation, problem)
-}
-
-/// A fault that knows its place better than the engine does.
-pub(super) fn placed(file: &str, line: usize, problem: impl Into<String>) -> Error {
-    let (file, problem) = (file.to_owned(), problem.into());
-    let place = RenderError { file, line: Some(line), problem, excerpt: Vec::new() };
-    Error::from(ErrorKind::SyntaxError).with_source(place)
-}
-
-/// The innermost cause, at the innermost place that is known.
-pub(super) fn explain(outer: &Error, path: &TreePath, tree: &dyn Tree) -> RenderError {
-    let mut found = RenderError::new(path, "");
-    let mut next = Some(outer);
-    while let Some(error) = next {
-        if let (Some(file), Some(line)) = (error.name(), error.line()) {
-            (found.file, found.line) = (file.to_owned(), Some(line));
+pub(super) fn explain(error: &brine_jinja::Error, path: &TreePath, tree: &dyn Tree) -> RenderError {
+    match error.place() {
+        Some((file, line)) => {
+            RenderError::new(&TreePath::new(file).unwrap_or_else(|_| path.clone()), error)
+                .at(line as usize, tree)
         }
-        found.problem = describe(error);
-        if let Some(place) = error.source().and_then(|cause| cause.downcast_ref::<RenderError>()) {
-            found = place.clone();
-        }
-        next = error.source().and_then(|cause| cause.downcast_ref());
+        None => RenderError::new(path, error),
     }
-    if let Ok(plain) = TreePath::new(&found.file) {
-        found.file = plain.to_string();
-    }
-    match found.line {
-        Some(line) => found.at(line.max(1), tree),
-        None => found,
-    }
-}
-
-fn describe(error: &Error) -> String {
-    match (error.kind(), error.detail()) {
-        (ErrorKind::OutOfFuel, _) => {
-            format!("the template takes more than the limit of {STEPS} steps, or builds too much")
-        }
-        (_, Some(detail)) => match detail.strip_prefix("value of type undefined is not callable (")
-        {
-            Some(cause) => format!("{}, and cannot be called", cause.trim_end_matches(')')),
-            None => detail.to_owned(),
-        },
-        (kind, None) => kind.to_string(),
-    }
-}
-
-/// The engine's own error for a use of this value, which knows how it came to be undefined.
-pub(super) fn undefined(value: &minijinja::Value) -> Error {
-    value.get_attr("").err().unwrap_or_else(|| ErrorKind::UndefinedError.into())
 }

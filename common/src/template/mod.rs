@@ -1,122 +1,57 @@
-//! Jinja as Salt runs it, on minijinja.
+//! Jinja as Salt runs it: [`brine_jinja`] with Salt's `filters`, its `header` line and its `salt` variable.
 //!
-//! A source is `rewrite`n, line for line, so that its lists and maps are Python's shared
-//! `containers` and Salt's tags become plain ones. A template reaches files only through its
-//! [`Tree`], and all else only through the [`Functions`] of its [`Scope`].
+//! A template reaches files only through its [`Tree`], and all else only through the [`Functions`] of
+//! its [`Scope`].
 
 mod apart;
-mod arguments;
-mod containers;
 mod convert;
 mod error;
 mod filters;
-mod formats;
 #[cfg(test)]
 mod fuzz;
-mod intrinsics;
-mod rewrite;
+mod header;
+mod loader;
 mod salt;
-mod strings;
+mod scope;
 mod survey;
-mod tags;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::rc::Rc;
+use std::sync::Arc;
 
 pub(crate) use apart::{APART_BYTES, Apart, Printed, render_apart};
+use brine_jinja::{Host, Output, Piece};
 pub use error::RenderError;
-use minijinja::{
-    AutoEscape, Environment, OutputSpan, OutputSpanKind, Template, UndefinedBehavior, Value,
-};
+pub(crate) use header::has_header;
 pub use salt::Functions;
+pub use scope::Scope;
 pub use survey::{Lack, Survey};
 
-use self::error::fault;
+use self::loader::{Compiled, Files, Loader};
 use crate::panics;
-use crate::tree::{LARGEST_BYTES, Tree, TreePath};
-
-/// The most that one render may do, with all that it includes. Making 64 bytes counts as a step,
-/// so this bounds memory too.
-const STEPS: u64 = 10_000_000;
-
-type Result<T = Value> = std::result::Result<T, minijinja::Error>;
-
-static DIALECT: LazyLock<Environment<'static>> = LazyLock::new(|| {
-    let mut dialect = Environment::new();
-    dialect.set_auto_escape_callback(|_| AutoEscape::None);
-    dialect.set_undefined_behavior(UndefinedBehavior::Strict);
-    dialect.set_debug(true);
-    dialect.set_fuel(Some(STEPS));
-    dialect.set_formatter(convert::print);
-    dialect.set_unknown_method_callback(strings::call_method);
-    dialect.set_path_join_callback(|name, parent| match parent.rsplit_once('/') {
-        Some((folder, _)) if name.starts_with("./") || name.starts_with("../") => {
-            format!("{folder}/{name}").into()
-        }
-        _ => Cow::Borrowed(name),
-    });
-    dialect.remove_global("debug");
-    intrinsics::install(&mut dialect);
-    filters::install(&mut dialect);
-    dialect.add_filter("format", formats::filter);
-    dialect
-});
+use crate::tree::{Tree, TreePath};
 
 /// The templates of one tree. Each is compiled once, however many threads render it.
-pub struct Templates {
-    tree: Arc<dyn Tree>,
-    compiled: Environment<'static>,
-}
-
-/// The variables of a render. Clones share their lists and maps, as Salt's templates do.
-#[derive(Clone)]
-pub struct Scope(BTreeMap<String, Value>);
+pub struct Templates(Arc<Files>);
 
 /// A template's output, and where each piece of it came from.
 pub struct Rendered {
     pub text: String,
-    origins: Vec<OutputSpan>,
-}
-
-impl Scope {
-    /// `functions` are what `salt[...]` calls.
-    pub fn new(functions: Arc<dyn Functions>) -> Self {
-        Self([("salt".to_owned(), salt::object(functions))].into())
-    }
-
-    pub fn set(&mut self, name: &str, value: &brine_wire::value::Value) {
-        self.0.insert(name.to_owned(), convert::from_json(value));
-    }
-
-    pub fn set_map(&mut self, name: &str, entries: &brine_wire::value::Map) {
-        self.0.insert(name.to_owned(), convert::map_at(0, entries));
-    }
+    pieces: Vec<Piece>,
 }
 
 impl Templates {
     pub fn new(tree: Arc<dyn Tree>) -> Self {
-        let (mut compiled, files) = (DIALECT.clone(), tree.clone());
-        compiled.set_loader(move |name| {
-            let source = TreePath::new(name).and_then(|path| source(&*files, &path));
-            let source = source.map_err(|error| fault(format!("{error:#}")))?;
-            source.map(|source| rewrite::rewrite(name, &source)).transpose()
-        });
-        Self { tree, compiled }
+        Self(Arc::new(Files::new(tree)))
     }
 
     pub fn tree(&self) -> &dyn Tree {
-        &*self.tree
+        &*self.0.tree
     }
 
-    pub fn render(
-        &self,
-        path: &TreePath,
-        scope: &Scope,
-    ) -> std::result::Result<Rendered, RenderError> {
-        self.run(path, scope, || self.compiled.get_template(path.as_str()))
+    pub fn render(&self, path: &TreePath, scope: &Scope) -> Result<Rendered, RenderError> {
+        self.run(path, self.0.outermost(path), scope, |loader| Rc::new(loader))
     }
 
     /// Renders a template that is not in the tree, though it may import from it. Errors call it
@@ -126,41 +61,46 @@ impl Templates {
         label: &str,
         text: &str,
         scope: &Scope,
-    ) -> std::result::Result<String, RenderError> {
+    ) -> Result<String, RenderError> {
         let name = format!("<{}>", label.replace(['/', '\0'], "_"));
         let path = TreePath::new(&name).expect("it is one plain name");
-        let source = rewrite::rewrite(&name, &text.replace("\r\n", "\n"));
-        let source = source.map_err(|error| error::explain(&error, &path, self.tree()))?;
-        let template = || self.compiled.template_from_named_str(&name, &source);
-        Ok(self.run(&path, scope, template)?.text)
+        Ok(self.run(&path, Compiled::outermost(&path, text), scope, |loader| Rc::new(loader))?.text)
     }
 
     /// The files that renders have read so far.
     pub fn loaded(&self) -> Vec<TreePath> {
-        self.compiled.templates().flat_map(|(name, _)| TreePath::new(name)).collect()
+        self.0.paths()
     }
 
-    fn run<'a>(
+    fn run(
         &self,
         path: &TreePath,
+        compiled: brine_jinja::Result<Compiled>,
         scope: &Scope,
-        template: impl FnOnce() -> Result<Template<'a, 'a>>,
-    ) -> std::result::Result<Rendered, RenderError> {
+        host: impl FnOnce(Loader) -> Rc<dyn Host>,
+    ) -> Result<Rendered, RenderError> {
         let render = || {
-            let template = template()?;
-            let variables = scope.0.iter().map(|(name, value)| (name.as_str(), value.clone()));
-            let (mut text, origins) = template.render_with_spans(Value::from_pairs(variables))?;
+            let compiled = compiled?;
+            let host = host(Loader::new(self.0.clone(), &compiled, scope));
+            let Output { mut text, mut pieces, .. } = brine_jinja::render(
+                &compiled.template,
+                scope.variables(),
+                &filters::DIALECT,
+                host,
+                scope.heap(),
+            )?;
             // Jinja drops the last newline of every file, and Salt puts back that of the outermost.
-            text.extend(template.source().ends_with('\n').then_some('\n'));
-            Ok(Rendered { text, origins })
+            if compiled.ends_line {
+                let (file, line) = (compiled.template.name.clone(), compiled.last_line);
+                pieces.push(Piece { start: text.len(), file, line, is_written: true, value: None });
+                text.push('\n');
+            }
+            Ok(Rendered { text, pieces })
         };
-        let problem = match panics::contain(render) {
-            Ok(Ok(rendered)) if rendered.text.len() <= LARGEST_BYTES => return Ok(rendered),
-            Ok(Err(error)) => return Err(error::explain(&error, path, self.tree())),
-            Err(cause) if !cause.is::<convert::TooLarge>() => "the template engine failed",
-            _ => "the text is larger than the limit of 64 MiB",
-        };
-        Err(RenderError::new(path, problem))
+        match panics::contain(render) {
+            Ok(rendered) => rendered.map_err(|error| error::explain(&error, path, self.tree())),
+            Err(_) => Err(RenderError::new(path, "the template engine failed")),
+        }
     }
 }
 
@@ -172,23 +112,26 @@ impl Rendered {
 
     /// The same for the place that has so many bytes before it which no expression printed.
     pub(crate) fn origin_of_written(&self, mut before: usize) -> Option<(&str, usize)> {
-        for piece in self.origins.iter().filter(|piece| piece.kind() == OutputSpanKind::Raw) {
-            match before.checked_sub(piece.output_range().len()) {
+        for (piece, text) in self.pieces().filter(|(piece, _)| piece.is_written) {
+            match before.checked_sub(text.len()) {
                 Some(rest) => before = rest,
-                None => return self.origin_at(piece.output_range().start + before),
+                None => return self.origin_at(piece.start + before),
             }
         }
         self.origin_at(self.text.len())
     }
 
     fn origin_at(&self, offset: usize) -> Option<(&str, usize)> {
-        let piece = self.origins.iter().rfind(|piece| piece.output_range().start <= offset)?;
-        let range = piece.output_range();
-        let before = match piece.kind() {
-            OutputSpanKind::Raw => self.text.get(range.start..offset.min(range.end))?,
-            _ => "",
-        };
-        Some((piece.name(), piece.line() + before.matches('\n').count()))
+        let piece = &self.pieces
+            [self.pieces.partition_point(|piece| piece.start <= offset).checked_sub(1)?];
+        let before = if piece.is_written { self.text.get(piece.start..offset)? } else { "" };
+        Some((&piece.file, piece.line as usize + before.matches('\n').count()))
+    }
+
+    /// Each with its text.
+    fn pieces(&self) -> impl Iterator<Item = (&Piece, &str)> {
+        let ends = self.pieces.iter().skip(1).map(|next| next.start).chain([self.text.len()]);
+        self.pieces.iter().zip(ends).map(|(piece, end)| (piece, &self.text[piece.start..end]))
     }
 }
 

@@ -1,10 +1,13 @@
-//! What a template names that Brine lacks. It is read from the tokens, so it covers every branch.
+//! What a template names that Brine lacks. It is read from the syntax, so it covers every branch.
 
-use minijinja::ErrorKind;
-use minijinja::machinery::Token;
+use brine_jinja::{Use, UseKind, is_unsupported_method};
 
-use super::{DIALECT, Functions, Templates, salt, source, tags};
+use super::filters::DIALECT;
+use super::{Functions, Templates, error, loader, salt};
 use crate::tree::TreePath;
+
+/// The functions of Salt's templates that are not supported.
+const LACKING_FUNCTIONS: [&str; 3] = ["ifelse", "lipsum", "show_full_context"];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Survey {
@@ -15,60 +18,39 @@ pub struct Survey {
 
 #[derive(Debug, PartialEq)]
 pub struct Lack {
-    /// `filter`, `test` or `function`.
+    /// `filter`, `test`, `method` or `function`.
     pub kind: &'static str,
     pub name: String,
     pub line: usize,
 }
 
-const IMPORTS: &str = "extends from import import_json import_text import_yaml include";
-
 impl Templates {
-    /// It is empty for a file that is absent.
+    /// It is empty for a file that is absent, and an error for one with bad syntax.
     pub fn survey(&self, path: &TreePath, functions: &dyn Functions) -> anyhow::Result<Survey> {
-        let source = source(self.tree(), path)?.unwrap_or_default();
-        let (tokens, spans): (Vec<_>, Vec<_>) = tags::tokens(&source).into_iter().unzip();
+        let compiled =
+            self.0.get(path, None).map_err(|why| error::explain(&why, path, self.tree()))?;
         let mut survey = Survey::default();
-        for (place, span) in spans.iter().enumerate() {
-            let rest = &tokens[place..];
-            survey.imports.extend(import(rest, path));
-            if let Some((kind, name)) = lack(rest, functions) {
-                survey.lacks.push(Lack { kind, name, line: span.start_line as usize });
-            }
+        for Use { kind, name, line, .. } in compiled.iter().flat_map(|it| &it.template.uses) {
+            let (kind, is_lacking) = match kind {
+                UseKind::Filter => ("filter", DIALECT.filter(name).is_err()),
+                UseKind::Test => ("test", DIALECT.test(name).is_err()),
+                UseKind::Method => ("method", is_unsupported_method(name)),
+                UseKind::Function => ("function", LACKING_FUNCTIONS.contains(&&**name)),
+                UseKind::SaltFunction => {
+                    ("function", name.contains('.') && !salt::is_own(name) && !functions.has(name))
+                }
+                UseKind::Template => {
+                    let directory = if loader::is_relative(name) { path.folder() } else { "" };
+                    survey.imports.extend(TreePath::new(&format!("{directory}/{name}")));
+                    continue;
+                }
+            };
+            survey.lacks.extend(is_lacking.then(|| Lack {
+                kind,
+                name: name.to_string(),
+                line: *line as usize,
+            }));
         }
         Ok(survey)
     }
-}
-
-fn lack(tokens: &[Token<'_>], functions: &dyn Functions) -> Option<(&'static str, String)> {
-    use Token::{BlockStart, BracketClose, BracketOpen, Dot, Ident, Pipe, Str};
-
-    let mut state = DIALECT.empty_state();
-    let function = |name: String| {
-        let is_lacking = name.contains('.') && !salt::is_own(&name) && !functions.has(&name);
-        is_lacking.then_some(("function", name))
-    };
-    match tokens {
-        [Pipe, Ident(name), ..] | [BlockStart, Ident("filter"), Ident(name), ..] => {
-            let fault = state.apply_filter(name, &[]).err()?;
-            (fault.kind() == ErrorKind::UnknownFilter).then(|| ("filter", name.to_string()))
-        }
-        [Ident("is"), Ident("not"), Ident(name), ..] | [Ident("is"), Ident(name), ..] => {
-            let fault = state.perform_test(name, &[]).err()?;
-            (fault.kind() == ErrorKind::UnknownTest).then(|| ("test", name.to_string()))
-        }
-        [Ident("salt"), BracketOpen, Str(name), BracketClose, ..] => function(name.to_string()),
-        [Ident("salt"), Dot, Ident(module), Dot, Ident(name), ..] => {
-            function(format!("{module}.{name}"))
-        }
-        _ => None,
-    }
-}
-
-fn import(tokens: &[Token<'_>], importer: &TreePath) -> Option<TreePath> {
-    let [Token::BlockStart, Token::Ident(tag), Token::Str(name), ..] = tokens else { return None };
-    IMPORTS.split(' ').find(|known| known == tag)?;
-    let folder =
-        if name.starts_with("./") || name.starts_with("../") { importer.folder() } else { "" };
-    TreePath::new(&format!("{folder}/{name}")).ok()
 }

@@ -84,10 +84,10 @@ fn no_depth_of_syntax_overflows_the_stack() {
         render(&[head, &part.repeat(times), tail].concat())
     };
     for (head, part, tail, fits) in [
-        ("{{ 1", " ~ pillar.owner", " }}", 240),
+        ("{{ 'a'", " + pillar.owner", " }}", 990),
         ("{{ ", "not ", "pillar }}", 990),
         ("{{ 1", "|abs", " }}", 490),
-        ("{% if false %}", "{% elif false %}", "{% endif %}", 990),
+        ("{{ ", "- ", "1 }}", 90),
     ] {
         assert!(!repeat(head, part, tail, fits).starts_with("ERROR"), "{part}");
         assert!(repeat(head, part, tail, 100_000).contains("deeper than the limit"), "{part}");
@@ -101,21 +101,26 @@ fn a_runaway_template_is_stopped() {
             "{{% set n = namespace(v=[], s='x') %}}{{% for i in range(99) %}}{body}{{% endfor %}}"
         )
     };
+    let deep = |body: &str| nested(&format!("{{% for j in range(500) %}}{body}{{% endfor %}}"));
     let shared = "{% set top = [] %}{% set n = namespace(v=top) %}{% for i in range(50) %}\
         {% set next = ['x' * 9999] %}{% do n.v.extend([next, next]) %}{% set n.v = next %}{% endfor %}";
     for (source, reason) in [
         (nested("{% for j in range(99999) %}{% if j %}{% endif %}{% endfor %}"), "steps"),
-        (nested("{% set n.v = [n.v] %}"), "nested deeper"),
-        (nested("{% set n.v = (n.v,) %}"), "nested deeper"),
+        (deep("{% set n.v = [n.v] %}") + "{{ n.v }}", "recursion"),
+        (deep("{% set n.v = (n.v,) %}") + "{{ {n.v: 1} }}", "recursion"),
         (
-            nested("{% set next = [] %}{% do n.v.append(next) %}{% set n.v = next %}"),
-            "nested deeper",
+            deep("{% set n.v = {1: n.v.copy} %}{% set n.v = [n.v] %}") + "{{ n.v | json }}",
+            "cannot be written",
         ),
+        (deep("{% set n.v = n.v | select %}") + "{{ n.v | list }}", "recursion"),
+        (deep("{% set n.v = [n.v] %}") + "{{ salt.test.arg(n.v) }}", "nested deeper"),
+        (nested("{% set n.s = n.s ~ n.s %}"), "steps"),
+        ("{{ 9 ** (9 ** 9) }}".into(), "digits"),
         (nested("{{ 'x' * 700000 }}"), "64 MiB"),
         ("{{ 'x'.ljust(10 ** 12) }}".into(), "steps"),
         ("{{ (['x' * 99999] * 50000) | pprint }}".into(), "steps"),
-        ("{{ (['x' * 99999] * 50000) | urlencode }}".into(), "steps"),
-        ("{{ (['x' * 99999] * 50000) ~ '' }}".into(), "64 MiB"),
+        ("{{ ([('k', 'x' * 99999)] * 50000) | urlencode }}".into(), "steps"),
+        ("{{ (['x' * 99999] * 50000) ~ '' }}".into(), "steps"),
         ("{{ '%4000000000s' % 1 }}".into(), "steps"),
         ("{{ '% 40000000000d' % 1 }}".into(), "steps"),
         ("{{ '{:42949672964}'.format(1) }}".into(), "steps"),
@@ -125,8 +130,8 @@ fn a_runaway_template_is_stopped() {
         ("{{ ('{a.b}' * 9999).format(a={'b': 'x' * 999999}) }}".into(), "steps"),
         (format!("{shared}{{{{ top ~ '' }}}}"), "limit of"),
         (format!("{shared}{{{{ top | json }}}}"), "steps"),
-        ("{% set a = [] %}{% do a.append({'k': (a,)}) %}".into(), "cannot contain itself"),
-        ("{% set n = namespace() %}{% set n.me = n %}".into(), "cannot contain itself"),
+        ("{% set a = [] %}{% do a.append({'k': (a,)}) %}{{ a }}".into(), "contains itself"),
+        ("{% set n = namespace() %}{% set n.me = n %}{{ n }}".into(), "contains itself"),
         ("{% macro m(kwargs_) %}{{ m([kwargs]) }}{% endmacro %}{{ m(1) }}".into(), "recursion"),
         ("{% include 't' %}".into(), "recursion"),
         ("{% include '../etc/passwd' %}".into(), "out of the root"),
@@ -134,4 +139,47 @@ fn a_runaway_template_is_stopped() {
         let shown = render(&source);
         assert!(shown.starts_with("ERROR t") && shown.contains(reason), "{source}: {shown:.300}");
     }
+}
+
+#[test]
+fn values_that_refer_to_each_other_are_freed_with_their_scope() {
+    let source = "{% set l = [text] %}{% do l.append(l) %}{% set d = {'t': text} %}{% do d.update(d=d.get) %}\
+        {% macro m() %}{{ text }}{% endmacro %}{% set n = namespace(t=text) %}{% set n.n = n %}\
+        {% from 'lib/broken.jinja' import m as other with context %}{% for x in [text] %}{{ loop.changed(loop) }}{% endfor %}";
+    let mut scope = Scope::new(Arc::new(Echo));
+    scope.set("text", &json!("kept"));
+    let Some(brine_jinja::Value::Str(text)) = scope.get("text").cloned() else { panic!() };
+    Templates::new(tree::of(FILES)).render_text("t", source, &scope).unwrap();
+    assert!(Arc::strong_count(&text) > 2);
+    drop(scope);
+    assert_eq!(Arc::strong_count(&text), 1);
+}
+
+#[test]
+fn a_header_sets_the_syntax_of_included_files_too_and_errors_count_its_line() {
+    let header = r#"#jinja2: {"variable_start_string": "<<", "variable_end_string": ">>"}"#;
+    assert_eq!(
+        render(&format!("{header}\n<< 1 >>{{% include 'header.j2' %}}")),
+        "1# {{ pillar.owner }}"
+    );
+    assert!(render(&format!("{header}\n\n<< nope >>")).starts_with("ERROR t, line 3: `nope`"));
+    assert!(
+        render("#jinja2: {\"block_end_string\": 1}\n").contains("`block_end_string` takes text")
+    );
+}
+
+#[test]
+fn a_survey_names_what_is_lacking_in_any_branch() {
+    let source = "{% if false %}{{ a | urlize | map('nope') | select('odder') }}\n\
+        {{ a.encode() }}{{ lipsum() }}{{ salt['a.b']() }}{{ salt.test.arg() }}{% include './x' %}{% endif %}";
+    let templates = Templates::new(tree::of(&[("lib/t", source), ("bad", "\n{% if %}")]));
+    let survey = |name| templates.survey(&TreePath::new(name).unwrap(), &Echo);
+    let Survey { lacks, imports } = survey("lib/t").unwrap();
+    let lacks =
+        Vec::from_iter(lacks.iter().map(|it| format!("{} {} {}", it.line, it.kind, it.name)));
+    let expected = "1 filter urlize, 1 filter nope, 1 test odder, 2 method encode, 2 function lipsum, 2 function a.b";
+    assert_eq!((lacks.join(", ").as_str(), imports[0].as_str()), (expected, "lib/x"));
+    assert!(
+        survey("bad").unwrap_err().to_string().starts_with("bad, line 2: expected an expression")
+    );
 }

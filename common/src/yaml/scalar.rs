@@ -1,7 +1,10 @@
 //! What an unquoted scalar means.
 
+use std::sync::LazyLock;
+
 use brine_wire::value::{Number, Value};
 use num_bigint::BigInt;
+use regex::Regex;
 
 /// The most digits of an integer, as in Python.
 const DIGITS: usize = 4300;
@@ -16,6 +19,32 @@ pub(crate) fn resolve(text: &str) -> Option<Value> {
         }
         ".nan" | ".NaN" | ".NAN" => Some(f64::NAN.into()),
         _ => number(text).map(Value::Number),
+    }
+}
+
+/// Whether every reader of YAML 1.1 takes an unquoted scalar for text.
+pub(crate) fn is_read_as_text(text: &str) -> bool {
+    resolve(text).is_none() && !matches!(text, "=" | "<<") && !is_timestamp(text)
+}
+
+/// Salt leaves these as text when it reads, but other readers would not.
+fn is_timestamp(text: &str) -> bool {
+    static TIMESTAMP: LazyLock<Regex> = LazyLock::new(|| {
+        let time = r"([Tt]|\ +) \d\d?:\d\d:\d\d (\.\d*)? (\ *(Z|[-+]\d\d?(:\d\d)?))?";
+        Regex::new(&format!(r"(?x-u) ^\d{{4}}-(\d\d-\d\d | \d\d?-\d\d? {time})$"))
+            .expect("the pattern is fixed")
+    });
+    text.as_bytes().get(4) == Some(&b'-')
+        && text.starts_with(|c: char| c.is_ascii_digit())
+        && TIMESTAMP.is_match(text)
+}
+
+/// A float as YAML 1.1 writes it, which would read `1e-05` as text.
+pub(crate) fn float_text(number: f64) -> String {
+    match brine_jinja::text::float(number) {
+        _ if !number.is_finite() => Number::from(number).to_string(),
+        text if text.contains('.') => text,
+        text => text.replace('e', ".0e"),
     }
 }
 

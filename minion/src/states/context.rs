@@ -66,7 +66,7 @@ impl Context<'_> {
         if renderer.tree().read(&path)?.is_none() {
             return Ok(None);
         }
-        let mut scope = self.library.scope(&environment, &self.chunk.sls, &path)?;
+        let mut scope = self.library.file_scope(&environment, &self.chunk.sls, &path)?;
         variables.iter().for_each(|(name, value)| scope.set(name, value));
         Ok(Some(renderer.templates().render(&path, &scope)?.text))
     }
@@ -74,7 +74,7 @@ impl Context<'_> {
     /// The same for a template that is not on the file server. Errors call it `label`.
     pub(crate) fn render_text(&self, label: &str, text: &str, variables: &Map) -> Result<String> {
         let Chunk { environment, sls, file, .. } = self.chunk;
-        let mut scope = self.library.scope(environment, sls, file)?;
+        let mut scope = self.library.file_scope(environment, sls, file)?;
         variables.iter().for_each(|(name, value)| scope.set(name, value));
         Ok(self.library.renderer(environment)?.templates().render_text(label, text, &scope)?)
     }

@@ -27,7 +27,13 @@ pub(super) struct Library {
     /// One for each environment that has been used.
     renderers: RefCell<BTreeMap<String, Rc<Renderer>>>,
     /// The variables that all files share, and the grains that they were made from.
-    shared: RefCell<Option<(Grains, Scope)>>,
+    shared: RefCell<Option<(Grains, Scopes)>>,
+}
+
+struct Scopes {
+    sls: Scope,
+    /// For the templates of states.
+    files: Scope,
 }
 
 impl Library {
@@ -69,20 +75,30 @@ impl Library {
         Ok(renderer)
     }
 
+    /// The variables of an SLS file or a top file.
     pub(super) fn scope(&self, environment: &str, sls: &str, path: &TreePath) -> Result<Scope> {
+        self.with_scopes(|scopes| sls_scope(&scopes.sls, environment, sls, path))
+    }
+
+    /// The variables of a state's template.
+    pub(super) fn file_scope(
+        &self,
+        environment: &str,
+        sls: &str,
+        path: &TreePath,
+    ) -> Result<Scope> {
+        self.with_scopes(|scopes| sls_scope(&scopes.files, environment, sls, path))
+    }
+
+    fn with_scopes(&self, pick: impl FnOnce(&Scopes) -> Scope) -> Result<Scope> {
         let (grains, mut shared) = (self.work.grains()?, self.shared.borrow_mut());
         shared.take_if(|(known, _)| !Arc::ptr_eq(known, &grains));
-        let (_, scope) = shared.get_or_insert_with(|| {
-            let mut scope = Scope::new(self.functions.clone());
-            scope.set_map("grains", &grains);
-            scope.set_map("pillar", self.pillar());
-            let mut opts = self.pinned.settings.clone();
-            opts.insert("grains", Map::clone(&grains).into());
-            opts.insert("pillar", self.pillar().clone().into());
-            scope.set_map("opts", &opts);
-            (grains, scope)
+        let (_, scopes) = shared.get_or_insert_with(|| {
+            let (functions, opts) = (self.functions.clone(), &self.pinned.settings);
+            let files = Scope::of_minion(functions, &grains, self.pillar(), opts);
+            (grains, Scopes { sls: files.with_own_copies(), files })
         });
-        Ok(sls_scope(scope, environment, sls, path))
+        Ok(pick(scopes))
     }
 
     /// The commits behind the pillar, and behind the files of these environments. `None` if there

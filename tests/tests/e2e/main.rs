@@ -30,3 +30,4 @@ mod sessions;
 mod ssh;
 mod states;
 mod targeting;
+mod templates;

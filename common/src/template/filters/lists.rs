@@ -1,114 +1,161 @@
-//! Filters on lists.
+//! Salt's filters on lists and maps.
 
-// A value hashes by what it holds, and none changes while a set of this file lives.
-#![allow(clippy::mutable_key_type)]
+use brine_jinja::{Arguments, Dict, Result, Table, Value, fail, nested};
 
-use std::collections::BTreeSet;
+use super::unless_undefined;
+use crate::template::salt;
 
-use minijinja::value::ValueKind;
-use minijinja::{State, Value};
-
-use super::Filters;
-use crate::template::arguments::{Argument, bind};
-use crate::template::containers::list;
-use crate::template::{Result, convert};
-
-pub(super) const FILTERS: Filters = &[
-    ("d", default),
-    ("default", default),
-    ("difference", |state, args| {
-        combine(state, args, |in_first, in_second| in_first && !in_second)
+pub(super) const FILTERS: Table = &[
+    ("unique", |arguments| match arguments.bind(["values"])?[0].value()? {
+        values if values.is_hashable() => Value::set(values.members()?),
+        values => unique(values.members()?),
     }),
-    ("flatten", |state, args| {
-        let [value, levels] = bind(args, ["data", "levels"])?;
-        convert::weigh(state, value.value()?)?;
-        let mut flat = Vec::new();
-        flatten(value.members(state)?, levels.integer_or(i64::MAX)?, &mut flat)?;
-        list(state, flat)
+    ("union", |arguments| combine(arguments, |_, _| true)),
+    ("intersect", |arguments| combine(arguments, |in_first, in_second| in_first && in_second)),
+    ("difference", |arguments| combine(arguments, |in_first, in_second| in_first && !in_second)),
+    ("symmetric_difference", |arguments| {
+        combine(arguments, |in_first, in_second| in_first != in_second)
     }),
-    ("intersect", |state, args| combine(state, args, |in_first, in_second| in_first && in_second)),
-    ("is_iter", |_, args| Ok(bind(args, ["value"])?[0].value()?.as_object().is_some().into())),
-    ("is_list", |_, args| Ok(is_list(bind(args, ["value"])?[0].value()?).into())),
-    ("join", |state, args| {
-        let [value, separator, attribute] = bind(args, ["value", "d", "attribute"])?;
-        let (separator, members) = (separator.text_or("")?, picked(state, &value, &attribute)?);
-        state.consume_fuel((separator.len() * members.len()) as u64 / 64)?;
-        Ok(Vec::from_iter(members.iter().map(convert::text)).join(separator).into())
+    ("min", |arguments| extreme(arguments, |best, next| next.is_less(best))),
+    ("max", |arguments| extreme(arguments, |best, next| best.is_less(next))),
+    ("flatten", |arguments| {
+        let ([data, levels, nulls], mut flat) =
+            (arguments.bind(["data", "levels", "preserve_nulls"])?, Vec::new());
+        let levels = levels.some().map_or(Ok(i64::MAX), |levels| levels.integer())?;
+        flatten(data.value()?, levels, nulls.flag(false)?, &mut flat).map(|()| Value::list(flat))
     }),
-    ("list", |state, args| list(state, bind(args, ["value"])?[0].members(state)?)),
-    ("sequence", |state, args| match bind(args, ["data"])?[0].value()? {
-        value if value.is_none() => list(state, []),
-        value if value.as_object().is_some() => Ok(value.clone()),
-        value => list(state, [value.clone()]),
+    ("is_iter", |arguments| is_collection(arguments.bind(["thing"])?[0].value()?).map(Value::from)),
+    ("is_list", is_list),
+    ("sequence", |arguments| match arguments.bind(["data"])?[0].value()? {
+        all if all.as_sequence().is_some() || all.as_dict().is_some() || all.is_set() => {
+            Ok(all.clone())
+        }
+        one => Ok(Value::list(vec![one.clone()])),
     }),
-    ("symmetric_difference", |state, args| {
-        combine(state, args, |in_first, in_second| in_first != in_second)
+    ("traverse", |arguments| {
+        let [data, path, default, delimiter] =
+            arguments.bind(["data", "key", "default", "delimiter"])?;
+        Ok(salt::traverse(data.value()?, path.value()?, delimiter.text_or(":")?)?
+            .unwrap_or_else(|| default.or(())))
     }),
-    ("union", |state, args| combine(state, args, |_, _| true)),
-    ("unique", |state, args| {
-        let [values] = bind(args, ["values"])?;
-        convert::weigh(state, values.value()?)?;
-        let mut seen = BTreeSet::new();
-        list(state, values.members(state)?.into_iter().filter(|value| seen.insert(value.clone())))
+    ("to_bool", |arguments| {
+        Ok(Value::from(match arguments.bind(["val"])?[0].value()? {
+            Value::Str(text) | Value::Markup(text) => {
+                ["yes", "1", "true"].contains(&text.to_lowercase().as_str())
+            }
+            number @ (Value::Bool(_) | Value::Int(_) | Value::Big(_)) => {
+                Value::Int(0).is_less(number)?
+            }
+            other => !other.is_hashable() && other.is_true()?,
+        }))
     }),
+    ("zip", |arguments| unless_undefined(arguments, zip)),
 ];
 
-pub(super) fn is_list(value: &Value) -> bool {
-    matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable) && !value.is_tuple()
+pub(super) fn is_list(arguments: Arguments) -> Result {
+    Ok(matches!(arguments.one()?, Value::List(_)).into())
 }
 
-pub(in crate::template) fn keys(
-    state: &State<'_, '_>,
-    members: impl IntoIterator<Item = Value>,
-) -> Result<BTreeSet<Value>> {
-    members.into_iter().map(|member| convert::weigh(state, &member).map(|()| member)).collect()
+fn is_collection(value: &Value) -> Result<bool> {
+    if matches!(value, Value::Undefined(_)) {
+        value.defined()?;
+    }
+    Ok(value.is_iterable() && value.as_str().is_none())
 }
 
-fn default(_: &mut State<'_, '_>, args: &[Value]) -> Result {
-    let [value, default, boolean] = bind(args, ["value", "default_value", "boolean"])?;
-    let value = value.or(Value::UNDEFINED);
-    Ok(if value.is_undefined() || boolean.flag(false) && !value.is_true() {
-        default.or("")
-    } else {
-        value
+pub(super) fn zip(arguments: Arguments) -> Result {
+    let mut all =
+        arguments.only_positional()?.iter().map(Value::items).collect::<Result<Vec<_>>>()?;
+    Ok(Value::lazy(std::iter::from_fn(move || {
+        let row = all
+            .iter_mut()
+            .map(Iterator::next)
+            .map(Option::transpose)
+            .collect::<Result<Option<Vec<_>>>>();
+        row.map(|row| row.filter(|row| !row.is_empty()).map(Value::tuple)).transpose()
+    })))
+}
+
+/// The members that have been seen. Text and numbers are found by their hash.
+#[derive(Default)]
+struct Seen {
+    hashed: std::rc::Rc<Dict>,
+    others: Vec<Value>,
+}
+
+impl Seen {
+    fn of(members: &[Value]) -> Result<Self> {
+        let mut seen = Self::default();
+        members.iter().try_for_each(|member| seen.add(member).map(drop)).map(|()| seen)
+    }
+
+    fn has(&self, value: &Value) -> Result<bool> {
+        if let Ok(found) = self.hashed.get(value) {
+            return Ok(found.is_some());
+        }
+        self.others
+            .iter()
+            .try_fold(false, |found, other| Ok(found || other.is_same_or_equal(value)?))
+    }
+
+    /// Whether it is new.
+    fn add(&mut self, value: &Value) -> Result<bool> {
+        let is_new = !self.has(value)?;
+        if is_new && self.hashed.insert(value.clone(), Value::None).is_err() {
+            self.others.push(value.clone());
+        }
+        Ok(is_new)
+    }
+}
+
+fn unique(members: Vec<Value>) -> Result {
+    let mut seen = Seen::default();
+    let new = members
+        .into_iter()
+        .filter_map(|it| seen.add(&it).map(|is_new| is_new.then_some(it)).transpose());
+    new.collect::<Result<_>>().map(Value::list)
+}
+
+/// The members of two lists, once each and in order, that `keep` accepts by where they are. As in Salt,
+/// two texts, tuples or lazy sequences give a set.
+fn combine(arguments: Arguments, keep: fn(bool, bool) -> bool) -> Result {
+    let [first, second] = arguments.bind(["lst1", "lst2"])?;
+    let (first, second) = (first.take()?, second.take()?);
+    let gives_set = first.is_hashable() && second.is_hashable();
+    let (own, other) = (first.members()?, second.members()?);
+    let (in_first, in_second) = (Seen::of(&own)?, Seen::of(&other)?);
+    // A list's member is looked for in a text as a part of it.
+    let in_text = second.as_str().is_some() && !gives_set;
+    let mut kept = Vec::new();
+    for member in own.into_iter().chain(other.into_iter().filter(|_| keep(false, true))) {
+        let is_in_second =
+            if in_text { second.contains(&member)? } else { in_second.has(&member)? };
+        kept.extend(keep(in_first.has(&member)?, is_in_second).then_some(member));
+    }
+    if gives_set { Value::set(kept) } else { unique(kept) }
+}
+
+/// Unlike Jinja's own, Salt's `min` and `max` mind the case of text.
+fn extreme(arguments: Arguments, is_better: fn(&Value, &Value) -> Result<bool>) -> Result {
+    let mut items = arguments.bind(["obj"])?[0].value()?.items()?;
+    let Some(first) = items.next() else {
+        fail!("an empty sequence has no least or greatest item")
+    };
+    items.try_fold(first?, |best, next| {
+        next.and_then(|next| Ok(if is_better(&best, &next)? { next } else { best }))
     })
 }
 
-/// The members of two lists, once each and in order, that `keep` accepts by where they are.
-fn combine(state: &State<'_, '_>, args: &[Value], keep: fn(bool, bool) -> bool) -> Result {
-    let [first, second] = bind(args, ["lst1", "lst2"])?;
-    let (first, second) = (first.members(state)?, second.members(state)?);
-    let (in_first, in_second) = (keys(state, first.clone())?, keys(state, second.clone())?);
-    let mut seen = BTreeSet::new();
-    let all = first.into_iter().chain(second).filter(|value| seen.insert(value.clone()));
-    list(state, all.filter(|value| keep(in_first.contains(value), in_second.contains(value))))
-}
-
-fn flatten(members: Vec<Value>, levels: i64, flat: &mut Vec<Value>) -> Result<()> {
-    for member in members {
-        match member.kind() {
-            ValueKind::None => {}
-            ValueKind::Seq if levels > 0 => {
-                flatten(member.try_iter()?.collect(), levels - 1, flat)?
-            }
-            _ => flat.push(member),
+fn flatten(data: &Value, levels: i64, keeps_nulls: bool, flat: &mut Vec<Value>) -> Result<()> {
+    for member in data.items()? {
+        let member = member?;
+        let is_null =
+            matches!(member, Value::None) || matches!(member.as_str(), Some("None" | "null"));
+        if is_collection(&member)? && levels > 0 {
+            nested(|| flatten(&member, levels - 1, keeps_nulls, flat))?;
+        } else if keeps_nulls || !is_null {
+            flat.push(member);
         }
     }
     Ok(())
-}
-
-/// The members, or what each has at a path such as `a.b`.
-fn picked(state: &State<'_, '_>, value: &Argument, attribute: &Argument) -> Result<Vec<Value>> {
-    let path = attribute.some().map(|path| path.value().map(convert::text)).transpose()?;
-    let pick = |member: Value| {
-        let picked =
-            path.iter().flat_map(|path| path.split('.')).try_fold(member, |value, part| {
-                value.get_item(&part.parse::<i64>().map_or_else(|_| part.into(), Value::from))
-            })?;
-        match picked.is_undefined() {
-            true => Err(crate::template::error::undefined(&picked)),
-            false => convert::weigh(state, &picked).map(|()| picked),
-        }
-    };
-    value.members(state)?.into_iter().map(pick).collect()
 }

@@ -1,50 +1,48 @@
-//! Salt's filters and tests, and those of Jinja that minijinja lacks or does otherwise. Each file
-//! lists its own.
+//! Salt's filters, tests and functions. Each file lists its own.
 
-pub(super) mod data;
-pub(super) mod lists;
-mod numbers;
+pub(super) mod json;
+mod lists;
+pub(super) mod load;
 mod regexes;
 mod text;
+pub(super) mod yaml;
 
-use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
-use minijinja::{Environment, State, Value};
+use std::sync::LazyLock;
 
-use super::Result;
-use super::arguments::{Callable, adapt};
+use brine_jinja::{Arguments, Builtin, Dialect, Error, Result, Table, Value, nested, spend};
 
-type Filters = &'static [(&'static str, Callable)];
+const TESTS: Table = &[("list", lists::is_list), ("match", regexes::is_match)];
 
-const FILTERS: &[Filters] =
-    &[data::FILTERS, lists::FILTERS, numbers::FILTERS, regexes::FILTERS, text::FILTERS];
+const FUNCTIONS: Table = &[
+    ("raise", |arguments| Err(Error::new(&*arguments.bind(["msg"])?[0].value()?.text()?))),
+    ("zip", lists::zip),
+];
 
-/// Has the input and the output of one of these filters go through `then`.
-pub(super) fn follow(
-    dialect: &mut Environment<'static>,
-    name: &'static str,
-    then: impl Fn(&State<'_, '_>, &Value, Value) -> Result + Send + Sync + 'static,
-) {
-    let found = FILTERS.iter().copied().flatten().find(|(known, _)| *known == name);
-    let &(_, filter) = found.expect("it is one of Brine's own filters");
-    dialect.add_filter(name, move |state: &mut State<'_, '_>, arguments: Rest<ValueOrKwargs>| {
-        let arguments = arguments.into_values();
-        let output = filter(state, &arguments)?;
-        then(state, &arguments.first().cloned().unwrap_or_default(), output)
-    });
+pub(super) static DIALECT: LazyLock<Dialect> = LazyLock::new(|| {
+    let filters = [
+        json::FILTERS,
+        lists::FILTERS,
+        load::FILTERS,
+        regexes::FILTERS,
+        text::FILTERS,
+        yaml::FILTERS,
+    ];
+    Dialect::new(&filters, TESTS, FUNCTIONS)
+});
+
+/// If any part of the input is undefined, that is the output, so `default` can follow the filter.
+fn unless_undefined(arguments: Arguments, filter: Builtin) -> Result {
+    let undefined = arguments.positional.first().map(find_undefined).transpose()?;
+    undefined.flatten().map_or_else(|| filter(arguments), Ok)
 }
 
-pub(super) fn install(dialect: &mut Environment<'static>) {
-    for &(name, filter) in FILTERS.iter().copied().flatten() {
-        dialect.add_filter(name, adapt(filter));
-    }
-    let is_collection = |value: &Value| {
-        use ValueKind::{Iterable, Map, Seq, String};
-        matches!(value.kind(), String | Seq | Map | Iterable)
+fn find_undefined(value: &Value) -> Result<Option<Value>> {
+    spend(8)?;
+    let mut inside: Box<dyn Iterator<Item = Value>> = match (value, value.as_sequence()) {
+        (Value::Undefined(_), _) => return Ok(Some(value.clone())),
+        (Value::Dict(dict), _) => Box::new(dict.iter().map(|(_, value)| value)),
+        (_, Some(members)) => Box::new(members.iter()),
+        _ => return Ok(None),
     };
-    dialect.add_test("iterable", is_collection);
-    dialect.add_test("sequence", is_collection);
-    dialect.add_test("list", lists::is_list);
-    dialect
-        .add_test("number", |value: &Value| value.is_number() || value.kind() == ValueKind::Bool);
-    dialect.add_test("match", adapt(regexes::is_match));
+    nested(|| inside.find_map(|member| find_undefined(&member).transpose()).transpose())
 }

@@ -4,21 +4,17 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use brine_jinja::{Argument, Arguments, Error, Result, Table, Value, spend};
 use fancy_regex::Captures;
-use minijinja::value::Tuple;
-use minijinja::{State, Value};
 
-use super::Filters;
 use crate::python_regex::{GAVE_UP, Regex, escape};
-use crate::template::Result;
-use crate::template::arguments::{Argument, bind};
-use crate::template::error::fault;
+use crate::target::Words;
 
-pub(super) const FILTERS: Filters = &[
-    ("regex_escape", |_, args| Ok(escape(bind(args, ["value"])?[0].text()?).into())),
-    ("regex_match", |state, args| groups(state, args, true)),
+pub(super) const FILTERS: Table = &[
+    ("regex_escape", |arguments| Ok(escape(arguments.bind(["value"])?[0].text()?).into())),
+    ("regex_match", |arguments| groups(arguments, true)),
     ("regex_replace", replace),
-    ("regex_search", |state, args| groups(state, args, false)),
+    ("regex_search", |arguments| groups(arguments, false)),
 ];
 
 /// How many compiled regexes a thread keeps.
@@ -26,49 +22,66 @@ const KEPT: usize = 64;
 
 const BACKTRACK_LIMIT: usize = 1_000_000;
 
-/// What compiling a regex counts as.
-const COMPILING_STEPS: u64 = 2000;
+/// What compiling a regex is charged as.
+const COMPILING_BYTES: usize = 128 << 10;
 
-pub(super) fn is_match(state: &mut State<'_, '_>, args: &[Value]) -> Result {
-    groups(state, args, true).map(|groups| (!groups.is_none()).into())
+pub(super) fn is_match(arguments: Arguments) -> Result {
+    groups(arguments, true).map(|groups| (!matches!(groups, Value::None)).into())
 }
 
-fn compile(state: &State<'_, '_>, pattern: &Argument, flags: [Argument; 2]) -> Result<Rc<Regex>> {
-    thread_local!(static COMPILED: RefCell<HashMap<String, Rc<Regex>>> = RefCell::default());
-    let [ignore_case, multi_line] = flags.map(|flag| flag.flag(false));
-    let flags = [if ignore_case { "(?i)" } else { "" }, if multi_line { "(?m)" } else { "" }];
-    let source = flags.concat() + pattern.text()?;
+fn compile(
+    pattern: &Argument,
+    text: &Argument,
+    [ignore_case, multi_line]: [Argument; 2],
+) -> Result<Rc<Regex>> {
+    thread_local!(static COMPILED: RefCell<HashMap<(String, Words), Rc<Regex>>> = RefCell::default());
+    let flags = [
+        if ignore_case.flag(false)? { "(?i)" } else { "" },
+        if multi_line.flag(false)? { "(?m)" } else { "" },
+    ];
+    let words = if text.text()?.is_ascii() { Words::Engine } else { Words::Python };
+    let key = (flags.concat() + pattern.text()?, words);
     COMPILED.with_borrow_mut(|compiled| {
-        if let Some(regex) = compiled.get(&source) {
+        if let Some(regex) = compiled.get(&key) {
             return Ok(regex.clone());
         }
-        state.consume_fuel(COMPILING_STEPS)?;
-        let regex = Rc::new(Regex::limited(&source, BACKTRACK_LIMIT).map_err(fault)?);
+        spend(COMPILING_BYTES)?;
+        let regex = Rc::new(Regex::limited(&key.0, words, BACKTRACK_LIMIT).map_err(Error::new)?);
         if compiled.len() >= KEPT {
             compiled.clear();
         }
-        compiled.insert(source, regex.clone());
+        compiled.insert(key, regex.clone());
         Ok(regex)
     })
 }
 
 /// The groups of the first match, or `None`. A regex without groups gives its whole match.
-fn groups(state: &State<'_, '_>, args: &[Value], at_start: bool) -> Result {
-    let [text, pattern, case, lines] = bind(args, ["txt", "rgx", "ignorecase", "multiline"])?;
-    let regex = compile(state, &pattern, [case, lines])?;
-    let found = regex.compiled.captures(text.text()?).map_err(|_| fault(GAVE_UP))?;
+fn groups(arguments: Arguments, at_start: bool) -> Result {
+    let [text, pattern, case, lines] = arguments.bind(["txt", "rgx", "ignorecase", "multiline"])?;
+    let regex = compile(&pattern, &text, [case, lines])?;
+    let found = regex.compiled.captures(text.text()?).map_err(|_| Error::new(GAVE_UP))?;
     let starts = |found: &Captures<'_, str>| found.get(0).is_some_and(|whole| whole.start() == 0);
     let Some(found) = found.filter(|found| !at_start || starts(found)) else {
-        return Ok(().into());
+        return Ok(Value::None);
     };
     let groups = found.iter().skip(usize::from(found.len() > 1));
-    Ok(Tuple::new(groups.map(|group| group.map(|group| group.as_str()).into()).collect()).into())
+    let groups = groups.map(|group| {
+        group.map_or(Ok(Value::None), |it| spend(it.range().len()).map(|()| it.as_str().into()))
+    });
+    groups.collect::<Result<Vec<_>>>().map(Value::tuple)
 }
 
-fn replace(state: &mut State<'_, '_>, args: &[Value]) -> Result {
-    let names = ["txt", "rgx", "val", "ignorecase", "multiline"];
-    let [text, pattern, replacement, case, lines] = bind(args, names)?;
-    let (text, regex) = (text.text()?, compile(state, &pattern, [case, lines])?);
-    let spend = |bytes| state.consume_fuel(1 + bytes as u64 / 64);
-    regex.replace_metered(text, replacement.text()?, 0, fault, spend).map(Value::from)
+fn replace(arguments: Arguments) -> Result {
+    let [text, pattern, replacement, case, lines] =
+        arguments.bind(["txt", "rgx", "val", "ignorecase", "multiline"])?;
+    let (text, regex) = (text.text()?, compile(&pattern, &text, [case, lines])?);
+    regex
+        .replace_metered(
+            text,
+            replacement.text()?,
+            0,
+            |why| Error::new(why),
+            |bytes| spend(64 + bytes),
+        )
+        .map(Value::from)
 }

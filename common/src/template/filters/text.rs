@@ -1,92 +1,111 @@
-//! Filters on text: layout, quoting, encodings and hashes.
+//! Salt's filters on text: quoting, paths, addresses, encodings and hashes.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use base64::Engine;
+use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use base64::prelude::BASE64_STANDARD;
+use brine_jinja::{Arguments, Error, Result, Table, Value, spend};
 use md5::Md5;
-use minijinja::{State, Value};
 use sha2::{Digest, Sha256, Sha512};
 
-use super::Filters;
-use crate::template::arguments::bind;
-use crate::template::error::fault;
-use crate::template::{Result, convert, strings};
-
-pub(super) const FILTERS: Filters = &[
-    ("base64_decode", |_, args| {
-        let encoded = String::from_iter(text(args)?.split_whitespace());
-        let bytes = BASE64_STANDARD.decode(encoded).map_err(|_| fault("this is not Base64"))?;
+pub(super) const FILTERS: Table = &[
+    ("base64_decode", |arguments| {
+        let config = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
+        let encoded = String::from_iter(text(arguments)?.split_whitespace());
+        let bytes = GeneralPurpose::new(&base64::alphabet::STANDARD, config).decode(encoded);
+        let bytes = bytes.map_err(|_| Error::new("this is not Base64"))?;
         String::from_utf8(bytes)
             .map(Value::from)
-            .map_err(|_| fault("the decoded text is not UTF-8"))
+            .map_err(|_| Error::new("the decoded text is not UTF-8"))
     }),
-    ("base64_encode", |_, args| Ok(BASE64_STANDARD.encode(text(args)?).into())),
-    ("center", |state, args| {
-        let (value, rest) = args.split_at(args.len().min(1));
-        strings::pad(state, &text(value)?, "center", rest)
-    }),
-    ("indent", indent),
-    ("is_ip", |_, args| Ok(address(args)?.is_some().into())),
-    ("is_ipv4", |_, args| Ok(address(args)?.is_some_and(|address| address.is_ipv4()).into())),
-    ("is_ipv6", |_, args| Ok(address(args)?.is_some_and(|address| address.is_ipv6()).into())),
+    ("base64_encode", |arguments| Ok(BASE64_STANDARD.encode(text(arguments)?).into())),
+    ("is_ip", |arguments| Ok(address(arguments)?.is_some().into())),
+    ("is_ipv4", |arguments| Ok(address(arguments)?.is_some_and(|it| it.is_ipv4()).into())),
+    ("is_ipv6", |arguments| Ok(address(arguments)?.is_some_and(|it| it.is_ipv6()).into())),
     ("md5", hash::<Md5>),
-    ("path_join", |_, args| {
-        let parts = Vec::from_iter(args.iter().map(convert::text));
-        let root = if parts.first().is_some_and(|first| first.starts_with('/')) { "/" } else { "" };
-        let parts = parts.iter().flat_map(|part| part.split('/')).filter(|part| !part.is_empty());
-        Ok(format!("{root}{}", Vec::from_iter(parts).join("/")).into())
-    }),
-    ("quote", |_, args| {
-        let text = text(args)?;
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_@%+=:,./-".contains(c);
-        let is_plain = !text.is_empty() && text.chars().all(is_plain);
-        Ok(if is_plain { text } else { format!("'{}'", text.replace('\'', r#"'"'"'"#)) }.into())
-    }),
     ("sha256", hash::<Sha256>),
     ("sha512", hash::<Sha512>),
-    ("pprint", |state, args| paid(state, args).map(|it| minijinja::filters::pprint(it).into())),
-    ("string", |state, args| paid(state, args).and_then(|_| text(args)).map(Value::from)),
-    ("urlencode", |state, args| minijinja::filters::urlencode(paid(state, args)?).map(Value::from)),
+    ("path_join", path_join),
+    ("quote", |arguments| {
+        let value = arguments.one()?;
+        let text = if value.is_true()? { value.text()? } else { "".into() };
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_@%+=:,./-".contains(c);
+        // Salt would turn the quotes around the output of `json` into HTML entities.
+        match !text.is_empty() && text.chars().all(is_plain) {
+            true => Ok(if value.as_str().is_some() { value } else { text.into() }),
+            false => Ok(format!("'{}'", text.replace('\'', r#"'"'"'"#)).into()),
+        }
+    }),
 ];
 
 /// The only argument, as Python prints it.
-fn text(args: &[Value]) -> Result<String> {
-    bind(args, ["value"])?[0].value().map(convert::text)
+fn text(arguments: Arguments) -> Result<String> {
+    let text = arguments.one()?.defined()?.text()?;
+    spend(text.len()).map(|()| text.to_string())
 }
 
-fn hash<D: Digest>(_: &mut State<'_, '_>, args: &[Value]) -> Result {
-    Ok(String::from_iter(D::digest(text(args)?).iter().map(|byte| format!("{byte:02x}"))).into())
+fn hash<D: Digest>(arguments: Arguments) -> Result {
+    Ok(String::from_iter(D::digest(text(arguments)?).iter().map(|byte| format!("{byte:02x}")))
+        .into())
 }
 
-/// An address, with or without the length of its network.
-fn address(args: &[Value]) -> Result<Option<IpAddr>> {
-    let text = text(args)?;
-    Ok(text.parse().ok().or_else(|| text.parse::<ipnet::IpNet>().ok().map(|net| net.addr())))
-}
-
-fn indent(state: &mut State<'_, '_>, args: &[Value]) -> Result {
-    let [value, width, first, blank] = bind(args, ["s", "width", "first", "blank"])?;
-    let margin = match width.or(()).as_str() {
-        Some(margin) => margin.to_owned(),
-        None => " ".repeat(width.width_or(4, state)?),
-    };
-    let mut indented = String::new();
-    for (index, line) in convert::text(value.value()?).split('\n').enumerate() {
-        state.consume_fuel(margin.len() as u64 / 64)?;
-        let wanted =
-            if index == 0 { first.flag(false) } else { blank.flag(false) || !line.is_empty() };
-        indented.extend([
-            if index == 0 { "" } else { "\n" },
-            if wanted { &margin } else { "" },
-            line,
-        ]);
+/// An address, with or without a zone, and the length or the mask of its network. Python also takes
+/// a number for one.
+fn address(arguments: Arguments) -> Result<Option<IpAddr>> {
+    let value = arguments.one()?;
+    if let Value::Bool(_) | Value::Int(_) | Value::Big(_) = value {
+        let number = value.plus(&Value::Int(0))?.text()?.parse::<u128>().ok();
+        let narrow = |number: u128| u32::try_from(number).map(|it| Ipv4Addr::from(it).into());
+        return Ok(number.map(|number| narrow(number).unwrap_or(Ipv6Addr::from(number).into())));
     }
-    Ok(indented.into())
+    let text = value.text()?;
+    let (host, network) = text.split_once('/').unwrap_or((&text, "0"));
+    let address = match host.split_once('%') {
+        Some((host, zone)) if !zone.is_empty() && !zone.contains('%') => {
+            host.parse().ok().map(IpAddr::V6)
+        }
+        _ => host.parse().ok(),
+    };
+    let length = network.parse::<u32>().ok().filter(|_| !network.starts_with('+'));
+    let is_mask = |mask: u32| mask.leading_ones() + mask.trailing_zeros() == 32;
+    Ok(address.filter(|address| match (address, length, network.parse::<Ipv4Addr>()) {
+        (IpAddr::V4(_), _, Ok(mask)) => is_mask(mask.into()) || is_mask(!u32::from(mask)),
+        (_, Some(length), _) => length <= if address.is_ipv4() { 32 } else { 128 },
+        _ => false,
+    }))
 }
 
-/// A filter's input, once the steps for writing all of it are paid.
-fn paid<'a>(state: &State<'_, '_>, args: &'a [Value]) -> Result<&'a Value> {
-    let [input] = args else { return Err(minijinja::ErrorKind::TooManyArguments.into()) };
-    crate::template::convert::weigh(state, input).map(|()| input)
+/// A later part that begins with `/` does not start the path again.
+fn path_join(mut arguments: Arguments) -> Result {
+    arguments.remove_named("use_posixpath");
+    let parts = arguments
+        .only_positional()?
+        .into_iter()
+        .map(|part| Ok(normal_path(&part.defined()?.text()?)));
+    let parts = parts.collect::<Result<Vec<_>>>()?;
+    let Some((first, rest)) = parts.split_first() else { return Ok("".into()) };
+    let join = |path: String, part: &String| {
+        let slash = if path.ends_with('/') { "" } else { "/" };
+        path + slash + part.trim_start_matches('/')
+    };
+    Ok(normal_path(&rest.iter().fold(first.clone(), join)).into())
+}
+
+/// `os.path.normpath`
+fn normal_path(path: &str) -> String {
+    let slashes = path.len() - path.trim_start_matches('/').len();
+    let (root, mut names) = (&path[..if slashes == 2 { 2 } else { slashes.min(1) }], Vec::new());
+    for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
+        match (name, names.last()) {
+            ("..", None) if !root.is_empty() => {}
+            ("..", Some(&last)) if last != ".." => _ = names.pop(),
+            _ => names.push(name),
+        }
+    }
+    if root.is_empty() && names.is_empty() {
+        ".".into()
+    } else {
+        root.to_owned() + &names.join("/")
+    }
 }

@@ -8,7 +8,7 @@ use brine_wire::packed;
 use brine_wire::value::{Map, json};
 
 use crate::grains::network;
-use crate::grains::system::{self, Releases, Uname};
+use crate::grains::system::{self, PackageManager, Releases, Uname};
 
 /// Far under the limit of a record, which one host must not make the whole roster exceed.
 const MOST_BYTES: usize = 64 << 10;
@@ -19,13 +19,16 @@ for flag in s n r v m; do uname -$flag; printf '\000'; done
 cat /etc/os-release || cat /usr/lib/os-release; printf '\000'
 for file in etc/lsb-release etc/centos-release proc/cpuinfo proc/meminfo etc/hosts etc/machine-id
 do cat /$file; printf '\000'; done
-ip -o address || ifconfig -a; printf '\000'"#;
+ip -o address || ifconfig -a; printf '\000'
+cat /etc/debian_version; printf '\000'
+dpkg --print-architecture; printf '\000'
+rpm --eval '%{_host_cpu}'; printf '\000'"#;
 
 pub(super) fn grains(output: &[u8]) -> Result<Map> {
     let output = String::from_utf8_lossy(output);
     let texts: Vec<_> = output.split_terminator('\0').map(str::trim).collect();
-    let texts: [&str; 13] = texts.try_into().map_err(|_| anyhow!("its answer is garbled"))?;
-    let [kernel, nodename, release, version, machine, rest @ ..] = texts;
+    let texts: [&str; 16] = texts.try_into().map_err(|_| anyhow!("its answer is garbled"))?;
+    let [kernel, nodename, release, version, machine, rest @ .., debian_version, dpkg, rpm] = texts;
     let [os_release, lsb_release, centos_release, cpuinfo, meminfo, hosts, id, interfaces] = rest;
 
     let mut grains = system::kernel(&Uname { kernel, nodename, release, version, machine });
@@ -33,6 +36,10 @@ pub(super) fn grains(output: &[u8]) -> Result<Map> {
     if kernel == "Linux" {
         let releases = Releases { os_release, lsb_release, centos_release };
         grains.extend(system::distribution(&releases, machine));
+        system::amend(&mut grains, debian_version, |manager| match manager {
+            PackageManager::Dpkg => Some(dpkg.into()),
+            PackageManager::Rpm => Some(rpm.into()),
+        });
         grains.extend(system::processors(cpuinfo));
         grains.extend(system::memory(meminfo));
     }

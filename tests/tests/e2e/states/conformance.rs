@@ -10,6 +10,7 @@ use nix::unistd::Uid;
 use serde_json::{Map, Value, json};
 
 const CASES: &str = include_str!("../../../conformance/states/cases.jsonl");
+const FIELD_CASES: &str = include_str!("../../../conformance/field/cases.jsonl");
 
 fn texts(files: &Value) -> Vec<(&str, &str)> {
     files
@@ -68,8 +69,11 @@ fn observe(site: &mut Site, case: &Value) -> Value {
 fn conform(mut site: Site) {
     umask(Mode::from_bits_truncate(0o022));
     let mut wrong = Vec::new();
-    assert_eq!(CASES.lines().count(), 87);
-    for case in CASES.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+    let cases = CASES.lines().chain(FIELD_CASES.lines());
+    let cases = cases.map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let cases = Vec::from_iter(cases.filter(|case| case["argv"].is_array()));
+    assert_eq!(cases.len(), 87 + 40);
+    for case in cases {
         let name = case["name"].as_str().unwrap();
         if name.ends_with("-as-root") && !Uid::effective().is_root() {
             crate::ssh::skip::<()>(&format!("the case {name} needs root"));

@@ -1,0 +1,52 @@
+//! Jinja's own filters, tests and functions. Each file lists its own.
+
+mod functions;
+mod numbers;
+mod pprint;
+mod predicates;
+mod sequences;
+mod strings;
+
+use std::collections::HashMap;
+
+use crate::{Builtin, Error, Result};
+
+pub type Table = &'static [(&'static str, Builtin)];
+
+type Names = HashMap<&'static str, Builtin, foldhash::fast::RandomState>;
+
+/// What a template can name besides its variables.
+pub struct Dialect {
+    filters: Names,
+    tests: Names,
+    functions: Names,
+}
+
+impl Dialect {
+    /// Jinja's own, and then these, which replace any of the same name.
+    pub fn new(filters: &[Table], tests: Table, functions: Table) -> Self {
+        let names = |own: &[Table], more: &[Table]| {
+            own.iter().chain(more).copied().flatten().copied().collect()
+        };
+        Self {
+            filters: names(&[numbers::FILTERS, sequences::FILTERS, strings::FILTERS], filters),
+            tests: names(&[predicates::TESTS], &[tests]),
+            functions: names(&[functions::FUNCTIONS], &[functions]),
+        }
+    }
+
+    pub fn filter(&self, name: &str) -> Result<Builtin> {
+        self.filters
+            .get(name)
+            .copied()
+            .ok_or_else(|| Error::new(format!("filter {name} is unknown")))
+    }
+
+    pub fn test(&self, name: &str) -> Result<Builtin> {
+        self.tests.get(name).copied().ok_or_else(|| Error::new(format!("test {name} is unknown")))
+    }
+
+    pub(crate) fn function(&self, name: &str) -> Option<Builtin> {
+        self.functions.get(name).copied()
+    }
+}

@@ -1,0 +1,28 @@
+//! Jinja 3.1 as Salt sets it up: sandboxed, with strict undefined values, and with the tags `do`,
+//! `break`, `continue`, `load_*`, `import_*` and `profile`. Values behave as Python's do.
+//!
+//! `syntax` compiles a source to a [`Template`], which threads may share. `render` runs it on
+//! `value`s, with the filters, tests and functions of a [`Dialect`]. Nothing here reads a file: a
+//! [`Host`] does. Salt's own filters and the tests of this crate are in `brine_common::template`.
+
+mod arguments;
+mod builtins;
+mod cycles;
+mod error;
+mod format;
+mod limits;
+mod methods;
+mod render;
+mod syntax;
+pub mod text;
+mod value;
+
+pub use arguments::{Argument, Arguments, Builtin};
+pub use builtins::{Dialect, Table};
+pub use cycles::Heap;
+pub use error::{Error, Result};
+pub use limits::{nested, spend};
+pub use methods::is_unsupported_method;
+pub use render::{Host, Output, Piece, Variables, render};
+pub use syntax::{Syntax, Template, Use, UseKind};
+pub use value::{Dict, HostObject, List, Text, Value};

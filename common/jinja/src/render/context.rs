@@ -1,0 +1,130 @@
+//! What one run of a file was given, what it has set at its top level, and its blocks.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::frame::Frame;
+use super::{Output, Render, Run};
+use crate::cycles::{self, Clear};
+use crate::syntax::tree::Locals;
+use crate::value::Object;
+use crate::{Arguments, Result, Template, Text, Value, limits, nested, spend};
+
+pub type Variables = HashMap<Text, Value, foldhash::fast::RandomState>;
+
+pub(crate) struct Context {
+    pub(super) render: Rc<Render>,
+    variables: RefCell<Variables>,
+    exports: RefCell<Variables>,
+    /// The file, and then those that it extends. The first that has a block defines it.
+    pub(super) lineage: RefCell<Vec<Arc<Template>>>,
+    pub(super) autoescape: Cell<bool>,
+}
+
+impl Context {
+    pub(super) fn new(
+        render: Rc<Render>,
+        variables: Variables,
+        template: &Arc<Template>,
+    ) -> Rc<Self> {
+        let context = Rc::new(Self {
+            render,
+            variables: variables.into(),
+            exports: RefCell::default(),
+            lineage: vec![template.clone()].into(),
+            autoescape: false.into(),
+        });
+        cycles::track(&context);
+        context
+    }
+
+    pub(super) fn lookup(&self, name: &str) -> Option<Value> {
+        let function = || self.render.dialect.function(name).map(|it| Object::Function(it).into());
+        self.variables.borrow().get(name).cloned().or_else(function)
+    }
+
+    pub(super) fn set(&self, name: &Text, value: Value, is_exported: bool) {
+        match is_exported {
+            true => self.exports.borrow_mut().insert(name.clone(), value.clone()),
+            false => self.exports.borrow_mut().remove(name),
+        };
+        self.variables.borrow_mut().insert(name.clone(), value);
+    }
+
+    pub(super) fn export(&self, name: &str) -> Option<Value> {
+        self.exports.borrow().get(name).cloned()
+    }
+
+    /// The definition of a block after so many that override it.
+    pub(crate) fn block(self: &Rc<Self>, name: &str, depth: usize) -> Option<Value> {
+        self.find_block(name, depth).map(|block| Object::Block(block).into())
+    }
+
+    pub(super) fn find_block(self: &Rc<Self>, name: &str, depth: usize) -> Option<BlockReference> {
+        let lineage = self.lineage.borrow();
+        let place = |it: &Arc<Template>| {
+            Some((it.clone(), it.blocks.iter().position(|block| &*block.name == name)?))
+        };
+        let (template, index) = lineage.iter().filter_map(place).nth(depth)?;
+        Some(BlockReference { context: self.clone(), template, index, depth })
+    }
+}
+
+impl Clear for Context {
+    fn clear(&self) {
+        drop((self.variables.take(), self.exports.take()));
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        limits::with_stack(|| self.clear());
+    }
+}
+
+impl Run {
+    /// The context's variables, and over them those that have been assigned around a statement.
+    pub(super) fn variables(&self, locals: &Locals) -> Result<Variables> {
+        let mut all = self.context.variables.borrow().clone();
+        all.extend(
+            locals.iter().filter_map(|(name, slot)| Some((name.clone(), self.frame.get(*slot)?))),
+        );
+        spend(all.len() * size_of::<Value>()).map(|()| all)
+    }
+}
+
+pub(crate) struct BlockReference {
+    context: Rc<Context>,
+    template: Arc<Template>,
+    index: usize,
+    depth: usize,
+}
+
+impl BlockReference {
+    /// `super`
+    pub(crate) fn parent(&self) -> Option<Value> {
+        self.context.block(&self.template.blocks[self.index].name, self.depth + 1)
+    }
+
+    pub(crate) fn call(&self, arguments: Arguments) -> Result {
+        let ([], mut output) = (arguments.bind([])?, Output::default());
+        self.write(&mut output).map(|()| output.into_value(self.context.autoescape.get()))
+    }
+
+    pub(super) fn write(&self, output: &mut Output) -> Result<()> {
+        let block = &self.template.blocks[self.index];
+        let frame = Frame::new(block.function.slots, None)?;
+        let own = block.names_self.then(|| Object::Template(self.context.clone()).into());
+        let parent = block
+            .names_super
+            .then(|| self.parent().unwrap_or_else(|| Value::Undefined("`super`".into())));
+        own.into_iter()
+            .chain(parent)
+            .enumerate()
+            .for_each(|(index, it)| frame.set(index, Some(it)));
+        let run = Run { template: self.template.clone(), context: self.context.clone(), frame };
+        nested(|| run.function(&block.function, output))
+    }
+}

@@ -1,0 +1,203 @@
+//! `for`, and its variable `loop`.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::statements::Flow;
+use super::{Output, Run};
+use crate::methods::Method;
+use crate::syntax::tree::{For, Target};
+use crate::value::{Items, Lazy, Object};
+use crate::{Arguments, List, Result, Value, fail, nested};
+
+/// It reads ahead only as far as the template asks, since a loop's condition may depend on its body.
+pub(crate) struct Loop {
+    items: Lazy,
+    /// What is looped over, if its length is the loop's.
+    source: Option<Value>,
+    /// How many items have been taken.
+    index: Cell<usize>,
+    length: Cell<Option<usize>>,
+    depth: usize,
+    /// Indexed by [`Seen`]. An item may refer to its loop, so they are in a list that is tracked.
+    seen: Rc<List>,
+    has_seen: [Cell<bool>; 4],
+    /// The loop and the function around it, if it is recursive.
+    recursion: Option<(Arc<For>, Run)>,
+}
+
+#[derive(Clone, Copy)]
+enum Seen {
+    Previous,
+    Current,
+    Next,
+    /// The arguments of the last `loop.changed`.
+    Changed,
+}
+
+impl Run {
+    pub(super) fn for_loop(&self, each: &Arc<For>, output: &mut Output) -> Result<Flow> {
+        self.loop_over(each, &self.evaluate(&each.over)?, 0, output)
+    }
+
+    fn loop_over(
+        &self,
+        each: &Arc<For>,
+        source: &Value,
+        depth: usize,
+        output: &mut Output,
+    ) -> Result<Flow> {
+        let own =
+            each.recursive_slots.map_or_else(|| Ok(self.clone()), |slots| self.inner(slots))?;
+        let (mut items, mut state) = (self.passing(each, source.items()?)?, None);
+        if each.state.is_some() {
+            let object = Rc::new(Object::Loop(Loop {
+                items: Lazy::new(items),
+                source: each.condition.is_none().then(|| source.clone()),
+                index: 0.into(),
+                length: None.into(),
+                depth,
+                seen: Rc::new(List::new(vec![Value::None; 4])),
+                has_seen: Default::default(),
+                recursion: each.recursive_slots.map(|_| (each.clone(), self.clone())),
+            }));
+            let value = state.insert(Value::Object(object)).clone();
+            items = Box::new(std::iter::from_fn(move || Loop::of(&value).advance().transpose()));
+        }
+        // As in Jinja, `else` runs unless the body has once come to its end.
+        let mut has_finished_body = false;
+        for item in items {
+            own.assign(&each.target, item?)?;
+            if let Some(variable) = &each.state {
+                own.frame.set(variable.slot.index, state.clone());
+            }
+            own.enter(&each.body)?;
+            crate::spend(crate::limits::STEP)?;
+            match own.statements(&each.body.statements, output)? {
+                Flow::Next => has_finished_body = true,
+                Flow::Continue => {}
+                Flow::Break => break,
+            }
+        }
+        own.leave(&each.body);
+        if has_finished_body { Ok(Flow::Next) } else { own.scoped(&each.otherwise, output) }
+    }
+
+    /// The items for which the loop's condition holds.
+    fn passing(&self, each: &Arc<For>, items: Items) -> Result<Items> {
+        let Some(condition) = &each.condition else { return Ok(items) };
+        let (run, each) = (self.inner(condition.function.slots)?, each.clone());
+        run.enter(&condition.function.body)?;
+        let check = move |mut item: Value| {
+            let Some(condition) = &each.condition else { return Ok(Some(item)) };
+            if let Target::Tuple(all) = &condition.target {
+                item = Value::tuple(item.unpack(all.len())?);
+            }
+            run.assign(&condition.target, item.clone())?;
+            Ok(run.holds(&condition.test)?.then_some(item))
+        };
+        Ok(Box::new(items.filter_map(move |item| item.and_then(&check).transpose())))
+    }
+}
+
+impl Loop {
+    fn of(value: &Value) -> &Self {
+        let Some(Object::Loop(state)) = value.as_object() else {
+            unreachable!("it was made as a loop")
+        };
+        state
+    }
+
+    fn get(&self, which: Seen) -> Option<Value> {
+        self.seen.get(which as usize).filter(|_| self.has_seen[which as usize].get())
+    }
+
+    fn set(&self, which: Seen, value: Option<Value>) {
+        self.has_seen[which as usize].set(value.is_some());
+        self.seen
+            .change(|all| all.get_mut(which as usize).map(|it| *it = value.unwrap_or_default()));
+    }
+
+    fn peek(&self) -> Result<Option<Value>> {
+        if self.get(Seen::Next).is_none() {
+            self.set(Seen::Next, self.items.next()?);
+        }
+        Ok(self.get(Seen::Next))
+    }
+
+    fn advance(&self) -> Result<Option<Value>> {
+        let Some(item) = self.peek()? else { return Ok(None) };
+        self.set(Seen::Previous, self.get(Seen::Current));
+        self.set(Seen::Current, Some(item.clone()));
+        self.set(Seen::Next, None);
+        self.index.set(self.index.get() + 1);
+        Ok(Some(item))
+    }
+
+    pub(crate) fn length(&self) -> Result<usize> {
+        let length = match self.length.get().or_else(|| self.source.as_ref()?.size()) {
+            Some(length) => length,
+            None => {
+                self.items.remaining()?.len()
+                    + self.index.get()
+                    + usize::from(self.get(Seen::Next).is_some())
+            }
+        };
+        self.length.set(Some(length));
+        Ok(length)
+    }
+
+    pub(crate) fn attribute(&self, name: &str) -> Result<Option<Value>> {
+        let index = self.index.get() as i64;
+        Ok(Some(match name {
+            "index" => index.into(),
+            "index0" => (index - 1).into(),
+            "revindex" => (self.length()? as i64 - index + 1).into(),
+            "revindex0" => (self.length()? as i64 - index).into(),
+            "first" => (index == 1).into(),
+            "last" => self.peek()?.is_none().into(),
+            "length" => self.length()?.into(),
+            "depth" => (self.depth + 1).into(),
+            "depth0" => self.depth.into(),
+            "previtem" => return Ok(self.get(Seen::Previous)),
+            "nextitem" => return self.peek(),
+            _ => return Ok(None),
+        }))
+    }
+
+    pub(crate) fn method(name: &str) -> Option<Method> {
+        match name {
+            "cycle" => Some(|state, arguments| Self::of(state).cycle(arguments)),
+            "changed" => {
+                Some(|state, arguments| Self::of(state).has_changed(arguments).map(Value::from))
+            }
+            _ => None,
+        }
+    }
+
+    fn cycle(&self, arguments: Arguments) -> Result {
+        let mut choices = arguments.only_positional()?;
+        let Some(place) = (self.index.get() - 1).checked_rem(choices.len()) else {
+            fail!("`loop.cycle` needs values")
+        };
+        Ok(choices.swap_remove(place))
+    }
+
+    fn has_changed(&self, arguments: Arguments) -> Result<bool> {
+        let now = Value::tuple(arguments.only_positional()?);
+        let is_same = self.get(Seen::Changed).map_or(Ok(false), |before| before.equals(&now))?;
+        self.set(Seen::Changed, Some(now));
+        Ok(!is_same)
+    }
+
+    /// `loop(items)`
+    pub(crate) fn recurse(&self, source: &Value) -> Result {
+        let Some((each, outer)) = &self.recursion else {
+            fail!("only a `recursive` loop can be called")
+        };
+        let mut output = Output::default();
+        nested(|| outer.loop_over(each, source, self.depth + 1, &mut output))?;
+        Ok(output.into_value(outer.context.autoescape.get()))
+    }
+}

@@ -1,0 +1,131 @@
+//! Values as text.
+
+use std::fmt::Write;
+
+use super::{Dict, Object, Part, Text, Value};
+use crate::{Result, fail, nested, spend, text};
+
+/// Who is to read a map's text.
+#[derive(Clone, Copy, PartialEq)]
+enum Reader {
+    Python,
+    /// It would take the `\n` in Python's quotes for two characters, so Salt gives it double ones.
+    Yaml,
+}
+
+impl Value {
+    /// `str(value)`
+    pub fn text(&self) -> Result<Text> {
+        self.text_for(Reader::Python)
+    }
+
+    /// What `{{ value }}` writes.
+    pub(crate) fn printed(&self) -> Result<Text> {
+        if let Self::Dict(dict) = self {
+            dict.iter().try_for_each(|(_, value)| value.usable().map(drop))?;
+        }
+        self.text_for(Reader::Yaml)
+    }
+
+    /// `repr(value)`
+    pub fn repr(&self) -> Result<String> {
+        let mut out = String::new();
+        write(&mut out, self, Reader::Python).map(|()| out)
+    }
+
+    fn text_for(&self, reader: Reader) -> Result<Text> {
+        Ok(match self.usable()? {
+            Self::Str(text) | Self::Markup(text) => text.clone(),
+            Self::Blank => "".into(),
+            _ if let Some((_, output)) = self.as_module() => {
+                spend(output.len()).map(|()| output.into())?
+            }
+            _ => {
+                let mut out = String::new();
+                write(&mut out, self, reader)?;
+                out.into()
+            }
+        })
+    }
+}
+
+fn write(out: &mut String, value: &Value, reader: Reader) -> Result<()> {
+    spend(16 + value.as_str().map_or(0, str::len))?;
+    match value {
+        Value::Undefined(_) | Value::Blank => out.push_str("Undefined"),
+        Value::None => out.push_str("None"),
+        Value::Bool(flag) => out.push_str(if *flag { "True" } else { "False" }),
+        Value::Int(number) => _ = write!(out, "{number}"),
+        Value::Big(number) => {
+            spend(number.bits() as usize).map(|()| _ = write!(out, "{number}"))?
+        }
+        Value::Float(number) => out.push_str(&text::float(*number)),
+        Value::Str(text) => text::push_quoted(out, text),
+        Value::Markup(html) => {
+            out.push_str("Markup(");
+            text::push_quoted(out, html);
+            out.push(')');
+        }
+        Value::List(_) => members(out, value, ["[", "]"], reader)?,
+        Value::Tuple(all) => {
+            members(out, value, ["(", if all.len() == 1 { ",)" } else { ")" }], reader)?
+        }
+        Value::Dict(dict) => entries(out, dict, reader)?,
+        Value::Object(object) => write_object(out, value, object, reader)?,
+    }
+    Ok(())
+}
+
+fn write_object(out: &mut String, value: &Value, object: &Object, reader: Reader) -> Result<()> {
+    let mut within = |brackets| members(out, value, brackets, Reader::Python);
+    match object {
+        Object::View(Part::Keys, _) => within(["dict_keys([", "])"])?,
+        Object::View(Part::Values, _) => within(["dict_values([", "])"])?,
+        Object::View(Part::Items, _) => within(["dict_items([", "])"])?,
+        Object::Set(keys) => within(if keys.is_empty() { ["set(", ")"] } else { ["{", "}"] })?,
+        Object::Group(_) => members(out, value, ["(", ")"], reader)?,
+        // Python would print its address.
+        Object::Iterator(_) => members(out, value, ["[", "]"], reader)?,
+        Object::Range(range) => {
+            let step = if range.step == 1 { String::new() } else { format!(", {}", range.step) };
+            _ = write!(out, "range({}, {}{step})", range.start, range.stop);
+        }
+        Object::Namespace(variables) => {
+            out.push_str("<Namespace ");
+            entries(out, variables, Reader::Python)?;
+            out.push('>');
+        }
+        Object::Method(..) => {
+            fail!("a method cannot be printed; call it, or write `map['name']` for a key")
+        }
+        _ => fail!("{} cannot be printed", object.kind()),
+    }
+    Ok(())
+}
+
+fn members(out: &mut String, all: &Value, [open, close]: [&str; 2], reader: Reader) -> Result<()> {
+    out.push_str(open);
+    for (index, member) in all.peek()?.iter().enumerate() {
+        out.push_str(if index == 0 { "" } else { ", " });
+        nested(|| write(out, member, reader))?;
+    }
+    out.push_str(close);
+    Ok(())
+}
+
+fn entries(out: &mut String, dict: &Dict, reader: Reader) -> Result<()> {
+    out.push('{');
+    for (index, (key, value)) in dict.iter().enumerate() {
+        out.push_str(if index == 0 { "" } else { ", " });
+        nested(|| write(out, &key, Reader::Python))?;
+        out.push_str(": ");
+        match value.as_str().filter(|it| reader == Reader::Yaml && it.contains(['\n', '\r', '\t']))
+        {
+            Some(lines) => spend(lines.len())
+                .map(|()| out.push_str(&text::yaml_double_quoted(lines, false)))?,
+            None => nested(|| write(out, &value, reader))?,
+        }
+    }
+    out.push('}');
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! Finds and compiles the files of a render.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use brine_jinja::{Error, Host, Result, Syntax, Template, Value, Variables};
+
+use super::{Scope, header, source};
+use crate::tree::{Tree, TreePath};
+
+#[derive(Clone)]
+pub(super) struct Compiled {
+    pub(super) template: Arc<Template>,
+    pub(super) syntax: Arc<Syntax>,
+    pub(super) ends_line: bool,
+    pub(super) last_line: u32,
+    pub(super) digest: blake3::Hash,
+}
+
+impl Compiled {
+    /// The file that a render begins with. Only its header counts.
+    pub(super) fn outermost(path: &TreePath, source: &str) -> Result<Self> {
+        match header::split(source).map_err(|error| error.at(&path.as_str().into(), 1))? {
+            Some((syntax, rest)) => Self::new(path, source, &rest, syntax.into()),
+            None => Self::new(path, source, source, Arc::default()),
+        }
+    }
+
+    fn new(
+        path: &TreePath,
+        source: &str,
+        without_header: &str,
+        syntax: Arc<Syntax>,
+    ) -> Result<Self> {
+        let first_line = 1 + u32::from(without_header.len() < source.len());
+        Ok(Self {
+            template: Template::compile(path.as_str(), without_header, &syntax, first_line)?.into(),
+            syntax,
+            ends_line: source.ends_with('\n'),
+            last_line: source.lines().count() as u32,
+            digest: blake3::hash(source.as_bytes()),
+        })
+    }
+}
+
+/// A file, and the syntax of the render that it is loaded into, unless it is the outermost.
+type Key = (TreePath, Option<Arc<Syntax>>);
+
+pub(super) struct Files {
+    pub(super) tree: Arc<dyn Tree>,
+    compiled: RwLock<HashMap<Key, Compiled>>,
+}
+
+impl Files {
+    pub(super) fn new(tree: Arc<dyn Tree>) -> Self {
+        Self { tree, compiled: RwLock::default() }
+    }
+
+    pub(super) fn outermost(&self, path: &TreePath) -> Result<Compiled> {
+        self.get(path, None)?.ok_or_else(|| Error::new("there is no such file"))
+    }
+
+    pub(super) fn get(
+        &self,
+        path: &TreePath,
+        syntax: Option<&Arc<Syntax>>,
+    ) -> Result<Option<Compiled>> {
+        let key = (path.clone(), syntax.cloned());
+        if let Some(known) = self.compiled.read().unwrap_or_else(PoisonError::into_inner).get(&key)
+        {
+            return Ok(Some(known.clone()));
+        }
+        let Some(source) =
+            source(&*self.tree, path).map_err(|why| Error::new(format!("{why:#}")))?
+        else {
+            return Ok(None);
+        };
+        let compiled = match syntax {
+            Some(syntax) => Compiled::new(path, &source, &source, syntax.clone())?,
+            None => Compiled::outermost(path, &source)?,
+        };
+        self.compiled.write().unwrap_or_else(PoisonError::into_inner).insert(key, compiled.clone());
+        Ok(Some(compiled))
+    }
+
+    pub(super) fn paths(&self) -> Vec<TreePath> {
+        self.compiled
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .keys()
+            .map(|(path, _)| path.clone())
+            .collect()
+    }
+}
+
+pub(super) fn is_relative(name: &str) -> bool {
+    name.starts_with("./") || name.starts_with("../")
+}
+
+/// The files of one render.
+pub(super) struct Loader {
+    files: Arc<Files>,
+    syntax: Arc<Syntax>,
+    /// What a file without context sees. Salt changes `tplfile`, `tpldir` and `tpldot` in them each
+    /// time that it first loads a name.
+    globals: RefCell<Variables>,
+    loaded: RefCell<HashSet<String>>,
+}
+
+impl Loader {
+    pub(super) fn new(files: Arc<Files>, outermost: &Compiled, scope: &Scope) -> Self {
+        let (syntax, globals) = (outermost.syntax.clone(), scope.variables().into());
+        Self { files, syntax, globals, loaded: RefCell::default() }
+    }
+
+    /// A relative name is looked for beside its importer, and then where Salt looks: in `tpldir`.
+    pub(super) fn find(&self, name: &str, importer: &str) -> Result<Option<Compiled>> {
+        let get = |directory: &str| {
+            let path = TreePath::new(&format!("{directory}/{name}"));
+            self.files.get(&path.map_err(|why| Error::new(format!("{why:#}")))?, Some(&self.syntax))
+        };
+        let directory_of =
+            |file| str::rsplit_once(file, '/').map_or("", |(directory, _)| directory).to_owned();
+        let (found, directory) = if is_relative(name) {
+            let current = self.globals.borrow().get("tpldir").cloned();
+            let current = current.as_ref().and_then(Value::as_str).unwrap_or(".").to_owned();
+            let found = match get(&directory_of(importer)) {
+                Ok(Some(beside)) => Some(beside),
+                other => get(&current).ok().flatten().map_or(other, |found| Ok(Some(found)))?,
+            };
+            (found, current)
+        } else {
+            (get("")?, directory_of(name))
+        };
+        if found.is_some() && self.loaded.borrow_mut().insert(name.to_owned()) {
+            let shown = if directory.is_empty() { "." } else { &directory };
+            let place =
+                [("tplfile", name), ("tpldir", shown), ("tpldot", &directory.replace('/', "."))];
+            self.place.replace(
+                place.into_iter().map(|(name, text)| (name.into(), text.into())).collect(),
+            );
+        }
+        Ok(found)
+    }
+}
+
+impl Host for Loader {
+    fn load(&self, name: &str, importer: &str) -> Result<Option<Arc<Template>>> {
+        Ok(self.find(name, importer)?.map(|found| found.template))
+    }
+
+    fn globals(&self) -> Variables {
+        self.globals.borrow().clone()
+    }
+}

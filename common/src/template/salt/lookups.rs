@@ -1,0 +1,153 @@
+//! The functions that find a part of grains or pillar. As in Salt they give that part and no copy, so
+//! that a later lookup sees a template's changes to it.
+
+use brine_jinja::{Argument, Arguments, Result, Value, fail, spend};
+
+use super::Salt;
+use super::merges::{extend_with_new, update};
+use crate::target::Pattern;
+use crate::template::convert::{self, Order, deep_copy};
+use crate::yaml;
+
+/// `None` if the caller's function has to answer.
+pub(super) fn answer(salt: &Salt, function: &str, arguments: &Arguments) -> Result<Option<Value>> {
+    let (module, name) = function.split_once('.').unwrap_or_default();
+    let takes_only = |count: usize, names: &[&str]| {
+        arguments.positional.len() <= count
+            && arguments.named.iter().all(|(name, _)| names.contains(&&**name))
+    };
+    match (salt.shared(module), module, name) {
+        (Some(grains), "grains", "get") => {
+            let [key, default, delimiter, _] =
+                arguments.clone().bind(["key", "default", "delimiter", "ordered"])?;
+            Ok(Some(find(&grains, &key, &delimiter)?.unwrap_or_else(|| default.or(""))))
+        }
+        (Some(grains), "grains", "filter_by") => filter_by(&grains, arguments.clone()).map(Some),
+        (Some(pillar), "pillar", "get") if takes_only(5, &PILLAR_GET) => {
+            pillar_get(&pillar, arguments.clone()).map(Some)
+        }
+        (_, "config", "get") if takes_only(3, &["key", "default", "delimiter"]) => {
+            let [key, _, delimiter] = arguments.clone().bind(["key", "default", "delimiter"])?;
+            let sources =
+                ["opts", "grains", "pillar"].into_iter().filter_map(|name| salt.shared(name));
+            sources
+                .filter_map(|source| find(&source, &key, &delimiter).transpose())
+                .next()
+                .transpose()
+        }
+        _ => Ok(None),
+    }
+}
+
+pub(super) fn may_change_grains(function: &str) -> bool {
+    let changes = ["set", "del", "append", "remove"];
+    function
+        .strip_prefix("grains.")
+        .is_some_and(|name| changes.iter().any(|it| name.starts_with(it)))
+}
+
+fn find(data: &Value, key: &Argument, delimiter: &Argument) -> Result<Option<Value>> {
+    traverse(data, key.value()?, delimiter.some().map_or(Ok(":"), Argument::text)?)
+}
+
+/// The value at a path, which is text with delimiters, a number, or a list of keys.
+pub(in crate::template) fn traverse(
+    data: &Value,
+    path: &Value,
+    delimiter: &str,
+) -> Result<Option<Value>> {
+    let steps = match path.as_str() {
+        Some(_) if delimiter.is_empty() => fail!("the delimiter is empty"),
+        Some(path) => path.split(delimiter).map(Value::from).collect(),
+        None if path.as_i64().is_some() => vec![path.clone()],
+        None => path.members()?,
+    };
+    let mut found = data.clone();
+    for key in steps {
+        spend(64)?;
+        let Some(next) = step(&found, &key)? else { return Ok(None) };
+        found = next;
+    }
+    Ok(Some(found))
+}
+
+/// A key is also tried as the number or boolean that it spells. In a list, it is first looked for in
+/// the maps there, and then taken as an index.
+fn step(data: &Value, key: &Value) -> Result<Option<Value>> {
+    match data {
+        Value::List(members) => {
+            let index = key.as_i64().or_else(|| key.as_str()?.trim().parse().ok()).map(Value::Int);
+            spend(members.len())?;
+            let maps = members.iter().filter_map(|member| member.as_dict().cloned());
+            match (
+                maps.filter_map(|map| map.get(index.as_ref().unwrap_or(key)).transpose()).next(),
+                &index,
+            ) {
+                (None, Some(index)) => data.item(index),
+                (found, _) => found.transpose(),
+            }
+        }
+        Value::Dict(map) => match (
+            map.get(key)?,
+            key.as_str().filter(|it| !it.is_empty()).and_then(yaml::scalar::resolve),
+        ) {
+            (None, Some(scalar)) => map.get(&convert::from_data(&scalar, Order::Kept)),
+            (found, _) => Ok(found),
+        },
+        _ => data.item(key),
+    }
+}
+
+const PILLAR_GET: [&str; 5] = ["key", "default", "merge", "merge_nested_lists", "delimiter"];
+
+fn pillar_get(pillar: &Value, arguments: Arguments) -> Result {
+    let [key, default, merge, nested_lists, delimiter] = arguments.bind(PILLAR_GET)?;
+    let (found, default) = (find(pillar, &key, &delimiter)?, default.or("").defined()?.clone());
+    if !merge.flag(false)? {
+        return Ok(found.unwrap_or(default));
+    }
+    match (&default, found) {
+        (Value::Dict(_), Some(over @ Value::Dict(_))) => {
+            update(&deep_copy(&default)?, &over, true, nested_lists.flag(false)?)
+        }
+        (Value::List(_), Some(more @ Value::List(_))) => extend_with_new(&default, &more),
+        (_, Some(found)) => Ok(found),
+        (_, None) => deep_copy(&default),
+    }
+}
+
+fn filter_by(grains: &Value, arguments: Arguments) -> Result {
+    let [table, grain, merge, default, base] =
+        arguments.bind(["lookup_dict", "grain", "merge", "default", "base"])?;
+    let table = table.value()?.as_dict().ok_or_else(|| table.expected("a map"))?;
+    let values = match traverse(grains, &grain.or("os_family"), ":")? {
+        Some(list @ Value::List(_)) => list.members()?,
+        one => Vec::from_iter(one),
+    };
+    let mut chosen = Value::None;
+    for value in values {
+        let text = value.text()?;
+        spend(1024 * table.len())?;
+        let matches = |key: &Value| {
+            key.text().is_ok_and(|glob| matches!(Pattern::glob(&glob).matches(&text), Ok(true)))
+        };
+        if let (Value::None, Some((_, entry))) =
+            (&chosen, table.iter().find(|(key, _)| matches(key)))
+        {
+            chosen = entry;
+        }
+    }
+    if matches!(chosen, Value::None) {
+        chosen = table.get(&default.or("default"))?.unwrap_or_default();
+    }
+    match base.flag(false)?.then(|| table.get(base.value()?)).transpose()?.flatten() {
+        Some(base) if matches!(chosen, Value::None) => chosen = base,
+        Some(base @ Value::Dict(_)) => chosen = update(&deep_copy(&base)?, &chosen, true, false)?,
+        _ => {}
+    }
+    match merge.or(()) {
+        merge if !merge.is_true()? => Ok(chosen),
+        merge @ Value::Dict(_) if matches!(chosen, Value::None) => Ok(merge),
+        merge => update(&chosen, &deep_copy(&merge)?, true, false),
+    }
+}

@@ -1,0 +1,124 @@
+//! `salt['module.function']` and `salt.module.function`.
+//!
+//! The functions that give or change a template's own lists and maps are here, in `lookups` and
+//! `merges`. All others are the caller's, and get copies.
+
+mod lookups;
+mod merges;
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+use brine_jinja::{Arguments, Builtin, Error, HostObject, Result, Value, Variables};
+use brine_wire::Call;
+use brine_wire::value::Value as Data;
+pub(super) use lookups::traverse;
+
+use super::convert::{self, Order};
+
+/// All that a template can do besides reading its tree.
+pub trait Functions: Send + Sync {
+    fn has(&self, name: &str) -> bool;
+
+    /// Is called for a name that it does not have too, and then says why not.
+    fn call(&self, call: &Call) -> anyhow::Result<Data>;
+}
+
+pub(super) struct Salt {
+    functions: Arc<dyn Functions>,
+    /// `grains`, `pillar` and `opts`.
+    shared: RefCell<Variables>,
+}
+
+fn own(function: &str) -> Option<Builtin> {
+    merges::FUNCTIONS.iter().find(|(name, _)| *name == function).map(|(_, own)| *own)
+}
+
+pub(super) fn is_own(function: &str) -> bool {
+    own(function).is_some()
+}
+
+impl Salt {
+    pub(super) fn new(functions: Arc<dyn Functions>) -> Self {
+        Self { functions, shared: RefCell::default() }
+    }
+
+    /// The variable `salt`.
+    pub(super) fn value(self: &Rc<Self>) -> Value {
+        Value::host(Name { salt: Rc::downgrade(self), name: String::new() })
+    }
+
+    pub(super) fn share(&self, name: &str, map: Value) {
+        self.shared.borrow_mut().insert(name.into(), map);
+    }
+
+    fn shared(&self, name: &str) -> Option<Value> {
+        self.shared.borrow().get(name).cloned()
+    }
+
+    fn call(&self, function: &str, arguments: Arguments) -> Result {
+        if let Some(own) = own(function) {
+            return own(arguments);
+        }
+        if let Some(answer) = lookups::answer(self, function, &arguments)? {
+            return Ok(answer);
+        }
+        let argument = |value| convert::to_data(value).map(Into::into);
+        let named =
+            arguments.named.iter().map(|(name, value)| Ok((name.to_string(), argument(value)?)));
+        let answer = self.call_host(&Call {
+            function: function.into(),
+            args: arguments.positional.iter().map(argument).collect::<Result<_>>()?,
+            kwargs: named.collect::<Result<_>>()?,
+        })?;
+        if lookups::may_change_grains(function) {
+            self.share(
+                "grains",
+                self.call_host(&Call { function: "grains.items".into(), ..Call::default() })?,
+            );
+        }
+        Ok(answer)
+    }
+
+    fn call_host(&self, call: &Call) -> Result {
+        let answer = self.functions.call(call).map_err(|error| Error::new(format!("{error:#}")))?;
+        let order = if call.function.starts_with("pillar.") { Order::Kept } else { Order::Sorted };
+        convert::received(&answer, order)
+    }
+}
+
+/// `salt` itself, a module or a function, by how many parts the name has.
+struct Name {
+    salt: Weak<Salt>,
+    name: String,
+}
+
+impl Name {
+    fn salt(&self) -> Result<Rc<Salt>> {
+        self.salt.upgrade().ok_or_else(|| Error::new("`salt` belongs to a run that has ended"))
+    }
+}
+
+impl HostObject for Name {
+    fn get(&self, part: &str) -> Option<Value> {
+        let name = if self.name.is_empty() { part.into() } else { format!("{}.{part}", self.name) };
+        let salt = self.salt().ok()?;
+        if !name.contains('.') || is_own(&name) || salt.functions.has(&name) {
+            return Some(Value::host(Self { salt: self.salt.clone(), name }));
+        }
+        let why = salt.functions.call(&Call { function: name.clone(), ..Call::default() }).err()?;
+        Some(Value::Undefined(format!("{why:#}: `salt['{name}']`").into()))
+    }
+
+    fn call(&self, arguments: Arguments) -> Result {
+        if self.name != "get" {
+            return self.salt()?.call(&self.name, arguments);
+        }
+        let [name, default] = arguments.bind(["key", "default"])?;
+        let root = Self { salt: self.salt.clone(), name: String::new() };
+        let is_function = name.text()?.contains('.');
+        let found = root.get(name.text()?).filter(|it| is_function && !it.is_undefined());
+        Ok(found.unwrap_or_else(|| default.or(())))
+    }
+}

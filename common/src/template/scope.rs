@@ -1,0 +1,88 @@
+//! The variables of a render.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use brine_jinja::{Heap, Value, Variables};
+use brine_wire::value::{Map, Value as Data};
+
+use super::convert::{self, Order};
+use super::salt::{Functions, Salt};
+
+/// Clones share their lists and maps, as Salt's templates do within a run.
+#[derive(Clone)]
+pub struct Scope {
+    variables: Variables,
+    salt: Rc<Salt>,
+    heap: Rc<Heap>,
+}
+
+impl Scope {
+    /// `functions` are what `salt[...]` calls.
+    pub fn new(functions: Arc<dyn Functions>) -> Self {
+        let salt = Rc::new(Salt::new(functions));
+        Self {
+            variables: Variables::from_iter([("salt".into(), salt.value())]),
+            salt,
+            heap: Rc::default(),
+        }
+    }
+
+    /// Its maps keep their order in `yaml`, as those of an SLS file do in Salt.
+    pub fn set(&mut self, name: &str, value: &Data) {
+        self.variables.insert(name.into(), convert::from_data(value, Order::Kept));
+    }
+
+    /// Sets `grains`, `pillar` or `opts`, which is then also what `grains.get` and its like look into.
+    pub fn set_map(&mut self, name: &str, entries: &Map) {
+        let order = if name == "pillar" { Order::Kept } else { Order::Sorted };
+        let map = convert::from_map(entries, order);
+        self.salt.share(name, map.clone());
+        self.variables.insert(name.into(), map);
+    }
+
+    /// The variables of a state run. As on Salt's minions, `osrelease_info` is a tuple, and `opts` has
+    /// the grains and the pillar too.
+    pub fn of_minion(functions: Arc<dyn Functions>, grains: &Map, pillar: &Map, opts: &Map) -> Self {
+        let mut scope = Self::new(functions);
+        let heap = scope.heap.clone();
+        let _entered = heap.enter();
+        [("grains", grains), ("pillar", pillar), ("opts", opts)].into_iter().for_each(|(name, map)| scope.set_map(name, map));
+        let [grains, pillar, opts] = ["grains", "pillar", "opts"].map(|name| scope.variables[name].clone());
+        // Only a render has a budget, so nothing here fails.
+        let put = |map: &Value, name: &str, value| map.as_dict().map(|map| map.insert(name.into(), value));
+        if let Some(Value::List(parts)) = grains.as_dict().and_then(|it| it.get_str("osrelease_info")) {
+            put(&grains, "osrelease_info", Value::Tuple(parts));
+        }
+        put(&opts, "grains", grains);
+        put(&opts, "pillar", pillar);
+        scope
+    }
+
+    /// The same, with copies of `grains` and `pillar`. In Salt an SLS file does not share them with
+    /// the functions, as a managed file's template does.
+    pub fn with_own_copies(&self) -> Self {
+        let mut own = self.clone();
+        for (name, value) in &mut own.variables {
+            if ["grains", "pillar"].contains(&&**name)
+                && let Ok(copy) = convert::deep_copy(value)
+            {
+                *value = copy;
+            }
+        }
+        own
+    }
+
+    #[cfg(test)]
+    pub(super) fn get(&self, name: &str) -> Option<&Value> {
+        self.variables.get(name)
+    }
+
+    pub(super) fn variables(&self) -> Variables {
+        self.variables.clone()
+    }
+
+    pub(super) fn heap(&self) -> &Heap {
+        &self.heap
+    }
+}
