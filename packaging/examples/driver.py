@@ -10,7 +10,8 @@ brine -C T@vm note.get
 
 import json
 import sys
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 Request = dict[str, Any]
 
@@ -45,7 +46,7 @@ def answer(request: Request) -> dict[str, Any]:
         return {"unsupported": True}
     try:
         return {"return": function(request, *request["args"], **request["kwargs"])}
-    except Exception as error:
+    except (LookupError, TypeError) as error:
         return {"error": str(error)}
 
 
