@@ -57,7 +57,12 @@ struct Output {
 
 impl Renderer {
     pub fn new(tree: Arc<dyn Tree>, gpg: Gpg) -> Self {
-        Self { templates: Templates::new(tree), gpg, files: RwLock::default(), remembered_bytes: Mutex::default() }
+        Self {
+            templates: Templates::new(tree),
+            gpg,
+            files: RwLock::default(),
+            remembered_bytes: Mutex::default(),
+        }
     }
 
     /// For files that become text and not data.

@@ -137,9 +137,7 @@ impl Loader {
             let shown = if directory.is_empty() { "." } else { &directory };
             let place =
                 [("tplfile", name), ("tpldir", shown), ("tpldot", &directory.replace('/', "."))];
-            self.place.replace(
-                place.into_iter().map(|(name, text)| (name.into(), text.into())).collect(),
-            );
+            self.globals.borrow_mut().extend(place.map(|(name, text)| (name.into(), text.into())));
         }
         Ok(found)
     }

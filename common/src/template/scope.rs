@@ -43,15 +43,27 @@ impl Scope {
 
     /// The variables of a state run. As on Salt's minions, `osrelease_info` is a tuple, and `opts` has
     /// the grains and the pillar too.
-    pub fn of_minion(functions: Arc<dyn Functions>, grains: &Map, pillar: &Map, opts: &Map) -> Self {
+    pub fn of_minion(
+        functions: Arc<dyn Functions>,
+        grains: &Map,
+        pillar: &Map,
+        opts: &Map,
+    ) -> Self {
         let mut scope = Self::new(functions);
         let heap = scope.heap.clone();
         let _entered = heap.enter();
-        [("grains", grains), ("pillar", pillar), ("opts", opts)].into_iter().for_each(|(name, map)| scope.set_map(name, map));
-        let [grains, pillar, opts] = ["grains", "pillar", "opts"].map(|name| scope.variables[name].clone());
+        [("grains", grains), ("pillar", pillar), ("opts", opts)]
+            .into_iter()
+            .for_each(|(name, map)| scope.set_map(name, map));
+        let [grains, pillar, opts] =
+            ["grains", "pillar", "opts"].map(|name| scope.variables[name].clone());
         // Only a render has a budget, so nothing here fails.
-        let put = |map: &Value, name: &str, value| map.as_dict().map(|map| map.insert(name.into(), value));
-        if let Some(Value::List(parts)) = grains.as_dict().and_then(|it| it.get_str("osrelease_info")) {
+        let put = |map: &Value, name: &str, value| {
+            map.as_dict().map(|map| map.insert(name.into(), value))
+        };
+        if let Some(Value::List(parts)) =
+            grains.as_dict().and_then(|it| it.get_str("osrelease_info"))
+        {
             put(&grains, "osrelease_info", Value::Tuple(parts));
         }
         put(&opts, "grains", grains);
@@ -71,6 +83,16 @@ impl Scope {
             }
         }
         own
+    }
+
+    /// A part of the pillar, with the changes that templates have made to it.
+    pub fn pillar_at(&self, path: &str, delimiter: Option<&str>) -> anyhow::Result<Option<Data>> {
+        let find = || {
+            let Some(pillar) = self.variables.get("pillar") else { return Ok(None) };
+            let found = super::salt::traverse(pillar, &path.into(), delimiter.unwrap_or(":"))?;
+            found.as_ref().map(convert::to_data).transpose()
+        };
+        find().map_err(|error: brine_jinja::Error| anyhow::anyhow!("{error}"))
     }
 
     #[cfg(test)]

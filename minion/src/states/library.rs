@@ -90,7 +90,12 @@ impl Library {
         self.with_scopes(|scopes| sls_scope(&scopes.files, environment, sls, path))
     }
 
-    fn with_scopes(&self, pick: impl FnOnce(&Scopes) -> Scope) -> Result<Scope> {
+    /// A part of the pillar, with the changes that templates have made to it.
+    pub(super) fn pillar_at(&self, path: &str, delimiter: Option<&str>) -> Result<Option<Value>> {
+        self.with_scopes(|scopes| scopes.files.pillar_at(path, delimiter))?
+    }
+
+    fn with_scopes<T>(&self, pick: impl FnOnce(&Scopes) -> T) -> Result<T> {
         let (grains, mut shared) = (self.work.grains()?, self.shared.borrow_mut());
         shared.take_if(|(known, _)| !Arc::ptr_eq(known, &grains));
         let (_, scopes) = shared.get_or_insert_with(|| {

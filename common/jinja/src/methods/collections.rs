@@ -142,7 +142,7 @@ pub(super) fn of_dict(name: &str, is_ordered: bool) -> Option<Method> {
         },
         "update" => |map, arguments| update(dict(map), arguments).map(Value::from),
         "copy" => |map, arguments| arguments.bind([]).map(|[]| dict(map).copy().into()),
-        "clear" => |map, arguments| arguments.bind([]).map(|[]| dict(map).clear().into()),
+        "clear" => |map, arguments| arguments.bind([]).map(|[]| dict(map).clear()).map(Value::from),
         "fromkeys" => |map, arguments| {
             let [keys, value] = arguments.bind(["iterable", "value"])?;
             let entries = keys.value()?.members()?.into_iter().map(|key| (key, value.or(())));
@@ -198,7 +198,7 @@ pub(super) fn of_set(name: &str) -> Option<Method> {
             let Some((first, _)) = dict(set).entry_at(0) else { fail!("the set is empty") };
             dict(set).remove(&first).map(|_| first)
         },
-        "clear" => |set, arguments| arguments.bind([]).map(|[]| dict(set).clear().into()),
+        "clear" => |set, arguments| arguments.bind([]).map(|[]| dict(set).clear()).map(Value::from),
         "copy" => |set, arguments| arguments.bind([]).and_then(|[]| Value::set(set.members()?)),
         "union" => |set, arguments| union(set, &other(arguments)?),
         "difference" => |set, arguments| set.difference(&other(arguments)?),

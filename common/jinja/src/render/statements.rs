@@ -145,8 +145,7 @@ impl Run {
         is_muted: bool,
         then: impl FnOnce(Value) -> Result<()>,
     ) -> Result<Flow> {
-        let mut text = Output::default();
-        text.is_muted = is_muted;
+        let mut text = Output { is_muted, ..Output::default() };
         self.enter(&block.body)?;
         let flow = self.statements(&block.body.statements, &mut text)?;
         if flow == Flow::Next {

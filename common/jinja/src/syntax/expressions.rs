@@ -273,11 +273,13 @@ impl<'a> Parser<'a> {
     /// The source from a token to here, without the literals and arguments, which may be secrets.
     fn subject(&self, first: usize) -> Text {
         let (mut subject, mut depth) = (String::new(), 0);
-        for (place, Located { token, bytes, .. }) in self.tokens[first..self.at].iter().enumerate() {
+        for (place, Located { token, bytes, .. }) in self.tokens[first..self.at].iter().enumerate()
+        {
             let opens = matches!(token, Token::Symbol("(" | "[" | "{"));
             let hides = opens && (depth > 0 || place == 0 || *token == Token::Symbol("("));
             depth -= usize::from(depth > 0 && matches!(token, Token::Symbol(")" | "]" | "}")));
-            let is_literal = !subject.contains(['.', '[']) && !matches!(token, Token::Name(_) | Token::Symbol(_));
+            let is_literal = !subject.contains(['.', '['])
+                && !matches!(token, Token::Name(_) | Token::Symbol(_));
             if subject.len() + bytes.len() > SUBJECT_BYTES {
                 subject.push_str("...");
                 break;

@@ -141,9 +141,9 @@ impl Value {
                     _ => Ok(false),
                 }
             }
-            (_, Some(Object::Host(host))) => {
-                Ok(item.as_str().is_some_and(|name| name.contains('.') && host.get(name).is_some_and(|it| !it.is_undefined())))
-            }
+            (_, Some(Object::Host(host))) => Ok(item.as_str().is_some_and(|name| {
+                name.contains('.') && host.get(name).is_some_and(|it| !it.is_undefined())
+            })),
             _ => Ok(self.position(item)?.is_some()),
         }
     }

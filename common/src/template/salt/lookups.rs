@@ -1,7 +1,7 @@
 //! The functions that find a part of grains or pillar. As in Salt they give that part and no copy, so
 //! that a later lookup sees a template's changes to it.
 
-use brine_jinja::{Argument, Arguments, Result, Value, fail, spend};
+use brine_jinja::{Argument, Arguments, Dict, Result, Value, fail, spend};
 
 use super::Salt;
 use super::merges::{extend_with_new, update};
@@ -21,6 +21,14 @@ pub(super) fn answer(salt: &Salt, function: &str, arguments: &Arguments) -> Resu
             let [key, default, delimiter, _] =
                 arguments.clone().bind(["key", "default", "delimiter", "ordered"])?;
             Ok(Some(find(&grains, &key, &delimiter)?.unwrap_or_else(|| default.or(""))))
+        }
+        (Some(Value::Dict(grains)), "grains", "items") if takes_only(0, &[]) => {
+            Ok(Some(grains.copy().into()))
+        }
+        (Some(all), "grains" | "pillar", "item")
+            if takes_only(usize::MAX, &["default", "delimiter"]) =>
+        {
+            items(&all, arguments.clone()).map(Some)
         }
         (Some(grains), "grains", "filter_by") => filter_by(&grains, arguments.clone()).map(Some),
         (Some(pillar), "pillar", "get") if takes_only(5, &PILLAR_GET) => {
@@ -96,6 +104,16 @@ fn step(data: &Value, key: &Value) -> Result<Option<Value>> {
         },
         _ => data.item(key),
     }
+}
+
+fn items(all: &Value, mut arguments: Arguments) -> Result {
+    let keys = std::mem::take(&mut arguments.positional);
+    let [default, delimiter] = arguments.bind(["default", "delimiter"])?;
+    let item = |key: Value| {
+        let found = traverse(all, &key, delimiter.text_or(":")?)?;
+        Ok((key, found.unwrap_or_else(|| default.or(""))))
+    };
+    Dict::new(keys.into_iter().map(item).collect::<Result<Vec<_>>>()?, false).map(Value::from)
 }
 
 const PILLAR_GET: [&str; 5] = ["key", "default", "merge", "merge_nested_lists", "delimiter"];
