@@ -1,4 +1,5 @@
-//! Jinja as Salt runs it: [`brine_jinja`] with Salt's `filters`, its `header` line and its `salt` variable.
+//! Jinja as Salt runs it: [`brine_jinja`] with Salt's `filters`, its `header` line and its
+//! `salt` variable.
 //!
 //! A template reaches files only through its [`Tree`], and all else only through the [`Functions`] of
 //! its [`Scope`].

@@ -3,7 +3,8 @@
 use brine_jinja::{Use, UseKind, is_unsupported_method};
 
 use super::filters::DIALECT;
-use super::{Functions, Templates, error, loader, salt};
+use super::loader::{self, Compiled};
+use super::{Functions, Templates, error, salt};
 use crate::tree::TreePath;
 
 /// The functions of Salt's templates that are not supported.
@@ -29,8 +30,21 @@ impl Templates {
     pub fn survey(&self, path: &TreePath, functions: &dyn Functions) -> anyhow::Result<Survey> {
         let compiled =
             self.0.get(path, None).map_err(|why| error::explain(&why, path, self.tree()))?;
-        let mut survey = Survey::default();
-        for Use { kind, name, line, .. } in compiled.iter().flat_map(|it| &it.template.uses) {
+        Ok(compiled
+            .map(|compiled| Survey::of(&compiled, path.folder(), functions))
+            .unwrap_or_default())
+    }
+}
+
+impl Survey {
+    /// Of a template that is written in an SLS file, such as `contents`.
+    pub fn of_text(text: &str, sls: &TreePath, functions: &dyn Functions) -> anyhow::Result<Self> {
+        Ok(Self::of(&Compiled::outermost(sls, text)?, sls.folder(), functions))
+    }
+
+    fn of(compiled: &Compiled, directory: &str, functions: &dyn Functions) -> Self {
+        let mut survey = Self::default();
+        for Use { kind, name, line, .. } in &compiled.template.uses {
             let (kind, is_lacking) = match kind {
                 UseKind::Filter => ("filter", DIALECT.filter(name).is_err()),
                 UseKind::Test => ("test", DIALECT.test(name).is_err()),
@@ -40,7 +54,7 @@ impl Templates {
                     ("function", name.contains('.') && !salt::is_own(name) && !functions.has(name))
                 }
                 UseKind::Template => {
-                    let directory = if loader::is_relative(name) { path.folder() } else { "" };
+                    let directory = if loader::is_relative(name) { directory } else { "" };
                     survey.imports.extend(TreePath::new(&format!("{directory}/{name}")));
                     continue;
                 }
@@ -51,6 +65,6 @@ impl Templates {
                 line: *line as usize,
             }));
         }
-        Ok(survey)
+        survey
     }
 }

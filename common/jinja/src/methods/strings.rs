@@ -158,7 +158,8 @@ fn with_lowercase(text: &str) -> impl Iterator<Item = (char, String)> {
     text.chars().map(move |c| (c, lower.by_ref().take(c.to_lowercase().count()).collect()))
 }
 
-/// Gives title case to each character that `starts` picks, by the one before it, and lower case to the rest.
+/// Gives title case to each character that `starts` picks, by the one before it, and lower
+/// case to the rest.
 fn with_capitals(text: &str, starts: fn(Option<char>) -> bool) -> String {
     let (mut out, mut before) = (String::new(), None);
     for (c, lower) in with_lowercase(text) {
