@@ -84,6 +84,12 @@ impl Files {
         Ok(Some(compiled))
     }
 
+    /// The file as it has been compiled, in any syntax.
+    pub(super) fn known(&self, path: &TreePath) -> Option<Compiled> {
+        let compiled = self.compiled.read().unwrap_or_else(PoisonError::into_inner);
+        compiled.iter().find(|((known, _), _)| known == path).map(|(_, found)| found.clone())
+    }
+
     pub(super) fn paths(&self) -> Vec<TreePath> {
         self.compiled
             .read()

@@ -29,10 +29,15 @@ impl Templates {
     /// It is empty for a file that is absent, and an error for one with bad syntax.
     pub fn survey(&self, path: &TreePath, functions: &dyn Functions) -> anyhow::Result<Survey> {
         let compiled =
-            self.0.get(path, None).map_err(|why| error::explain(&why, path, self.tree()))?;
-        Ok(compiled
-            .map(|compiled| Survey::of(&compiled, path.folder(), functions))
-            .unwrap_or_default())
+            self.0.known(path).map_or_else(|| self.0.get(path, None), |known| Ok(Some(known)));
+        let Some(compiled) = compiled.map_err(|why| error::explain(&why, path, self.tree()))?
+        else {
+            return Ok(Survey::default());
+        };
+        let survey = Survey::of(&compiled, path.folder(), functions);
+        // So that they are surveyed in this file's syntax. That is when a fault in one is reported.
+        survey.imports.iter().for_each(|import| drop(self.0.get(import, Some(&compiled.syntax))));
+        Ok(survey)
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use brine_common::locked::Locked;
 use brine_common::render::{Outline, Renderer};
 use brine_common::target::Pattern;
-use brine_common::template::Functions;
+use brine_common::template::{Functions, Survey};
 use brine_common::tree::TreePath;
 use brine_wire::Call;
 use brine_wire::value::{Value, json};
@@ -49,7 +49,9 @@ struct Check<'a> {
     environment: &'a str,
     renderer: &'a Renderer,
     findings: &'a mut Findings,
-    /// The templates whose tokens are still to be read.
+    /// The files that have been checked.
+    read: BTreeSet<TreePath>,
+    /// The templates that are still to be surveyed.
     templates: Vec<TreePath>,
 }
 
@@ -71,6 +73,7 @@ pub(super) fn survey(library: &mut Library) -> Result<Return> {
         environment: &environment,
         renderer: &renderer,
         findings: &mut findings,
+        read: BTreeSet::new(),
         templates: Vec::new(),
     };
     for sls in names {
@@ -103,7 +106,7 @@ impl Check<'_> {
             self.lack(format!("renderer {name}"), (path.as_str(), 1));
             return Ok(());
         }
-        self.templates.push(path.clone());
+        self.read.insert(path.clone());
         if path == top::path() {
             return top::select(self.library).map(drop);
         }
@@ -163,6 +166,7 @@ impl Check<'_> {
         let by_default = ["file.append", "file.prepend", "file.blockreplace"].contains(&&*name);
         let engine = chunk.arguments.get("template").filter(|engine| !engine.is_null());
         if engine.map_or(by_default, |engine| engine == "jinja") {
+            self.inline_template(&chunk, outline.place(keys));
             let files = self.renderer.tree().list().unwrap_or_default();
             for Url { path, .. } in
                 run::sources(&chunk).iter().filter(|url| url.environment == self.environment)
@@ -175,6 +179,16 @@ impl Check<'_> {
         }
     }
 
+    fn inline_template(&mut self, chunk: &Chunk, place: (&str, usize)) {
+        let Some(text) = chunk.arguments["contents"].as_str() else { return };
+        let survey = Survey::of_text(text, &chunk.file, &self.library.work);
+        let survey =
+            survey.with_context(|| format!("{}, line {}: in `contents`", place.0, place.1));
+        let Survey { lacks, imports } = self.note(survey).unwrap_or_default();
+        lacks.into_iter().for_each(|lack| self.lack(format!("{} {}", lack.kind, lack.name), place));
+        self.templates.extend(imports);
+    }
+
     /// An error is what a run would refuse the state for.
     fn bind(&self, chunk: &Chunk) -> Result<Bound> {
         let bound = Bound::new(chunk)?;
@@ -185,7 +199,7 @@ impl Check<'_> {
         modules::ensure_other_sources(chunk, served).map(|()| bound)
     }
 
-    /// Reads the tokens of every template that was met, and of those that they import.
+    /// Surveys every template that was met, and those that they import.
     fn templates(&mut self) {
         let mut seen = BTreeSet::new();
         self.templates.extend(self.renderer.templates().loaded());
@@ -200,7 +214,7 @@ impl Check<'_> {
             }
             self.templates.extend(survey.imports);
         }
-        self.findings.files += seen.len();
+        self.findings.files += seen.union(&self.read).count();
     }
 
     /// Salt loads `_modules`, `_grains` and their like.

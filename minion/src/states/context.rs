@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use brine_common::tree::{Content, TreePath};
-use brine_wire::value::Map;
+use brine_wire::value::{Map, Value};
 
 use super::compile::Chunk;
 use super::library::Library;
@@ -28,9 +28,9 @@ pub(crate) struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// The run's pillar, with what `pillar=` laid over it.
-    pub(crate) fn pillar(&self) -> &Map {
-        self.library.pillar()
+    /// A part of the run's pillar, with what `pillar=` and templates have changed.
+    pub(crate) fn pillar_at(&self, path: &str, delimiter: Option<&str>) -> Result<Option<Value>> {
+        self.library.pillar_at(path, delimiter)
     }
 
     pub(crate) fn grains(&self) -> Result<Map> {

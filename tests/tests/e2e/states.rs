@@ -8,3 +8,4 @@ mod fleets;
 mod git;
 mod modules;
 mod system;
+mod templates;

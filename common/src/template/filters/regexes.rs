@@ -76,12 +76,6 @@ fn replace(arguments: Arguments) -> Result {
         arguments.bind(["txt", "rgx", "val", "ignorecase", "multiline"])?;
     let (text, regex) = (text.text()?, compile(&pattern, &text, [case, lines])?);
     regex
-        .replace_metered(
-            text,
-            replacement.text()?,
-            0,
-            |why| Error::new(why),
-            |bytes| spend(64 + bytes),
-        )
+        .replace_metered(text, replacement.text()?, 0, Error::new, |bytes| spend(64 + bytes))
         .map(Value::from)
 }

@@ -162,7 +162,7 @@ impl Style {
 
     /// Keys and values in turn. Keys that cannot be ordered stay as they are.
     fn entries(&self, dict: &brine_jinja::Dict) -> Vec<Value> {
-        let sorts = !self.keeps_all && !(self.keeps_ordered && dict.is_ordered);
+        let sorts = !(self.keeps_all || self.keeps_ordered && dict.is_ordered);
         let sorted = sorts
             .then(|| Value::sorted(dict.iter().collect(), false, |(key, _)| Ok(key.clone())).ok());
         let entries = sorted.flatten().unwrap_or_else(|| dict.iter().collect());

@@ -2,7 +2,7 @@
 
 use brine_common::config::fixed_settings;
 use brine_wire::value::{Map, Value, json, text};
-use nix::unistd::{Uid, User};
+use nix::unistd::Uid;
 
 use crate::functions::{Host, Process};
 
@@ -46,7 +46,7 @@ pub(in crate::functions) fn settings(host: &Host) -> Map {
     all.extend(text::decode_map(SALT_DEFAULTS).expect("it is a map"));
     let declared = DECLARED.split_whitespace();
     all.extend(declared.map(|name| (name, config.settings.default_of(name).unwrap_or_default())));
-    let user = User::from_uid(Uid::effective()).ok().flatten();
+    let user = brine_common::accounts::user_by_id(Uid::effective()).ok().flatten();
     all.extend([
         ("default_include", json!("minion.d/*.conf")),
         ("extension_modules", paths.data.join("extmods").to_string_lossy().into()),

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use brine_common::config::OneOrMany;
-use brine_common::data::find;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
@@ -112,10 +111,11 @@ state!(
         let mut check = |OneOrMany(keys), kind, fits: fn(&Value) -> bool| {
             for key in keys {
                 let key: String = key;
-                match find(context.pillar(), &key, None) {
-                    None => faults.push(format!("The pillar has no `{key}`.")),
-                    Some(value) if !fits(value) => faults.push(format!("The pillar's `{key}` is not {kind}.")),
-                    Some(_) => {}
+                match context.pillar_at(&key, None) {
+                    Err(error) => faults.push(format!("The pillar's `{key}` cannot be read: {error}.")),
+                    Ok(None) => faults.push(format!("The pillar has no `{key}`.")),
+                    Ok(Some(value)) if !fits(&value) => faults.push(format!("The pillar's `{key}` is not {kind}.")),
+                    Ok(Some(_)) => {}
                 }
             }
         };

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use brine_common::config::OneOrMany;
 use brine_common::tree::Content;
 use brine_common::{data, python};
-use brine_wire::value::{Map, Value, json};
+use brine_wire::value::{Value, json};
 use serde::Deserialize;
 
 use super::access;
@@ -198,10 +198,15 @@ impl Managed {
 
     /// The text of `contents`, `contents_pillar` or `contents_grains`.
     fn inline(&self, context: &Context<'_>) -> Result<Option<String>> {
+        let delimiter = self.contents_delimiter.as_deref();
         let value = match (&self.contents, &self.contents_pillar, &self.contents_grains) {
             (Some(value), ..) => value.clone(),
-            (_, Some(keys), _) => self.look_up(&keys.0, context.pillar(), "pillar")?,
-            (.., Some(keys)) => self.look_up(&keys.0, &context.grains()?, "grains")?,
+            (_, Some(keys), _) => {
+                look_up(&keys.0, "pillar", |key| context.pillar_at(key, delimiter))?
+            }
+            (.., Some(keys)) => look_up(&keys.0, "grains", |key| {
+                Ok(data::find(&context.grains()?, key, delimiter).cloned())
+            })?,
             _ => return Ok(None),
         };
         let parts = match value {
@@ -221,17 +226,20 @@ impl Managed {
         }
         Ok(Some(text))
     }
+}
 
-    fn look_up(&self, keys: &[String], all: &Map, kind: &str) -> Result<Value> {
-        let find = |key: &String| {
-            let found = data::find(all, key, self.contents_delimiter.as_deref());
-            found.with_context(|| format!("there is no {key} in the {kind}"))
-        };
-        Ok(match &keys.iter().map(find).collect::<Result<Vec<_>>>()?[..] {
-            [one] => (*one).clone(),
-            many => Vec::from_iter(many.iter().copied().map(python::text)).join("\n").into(),
-        })
-    }
+/// The value of one key, or the texts of several on a line each.
+fn look_up(
+    keys: &[String],
+    kind: &str,
+    find: impl Fn(&str) -> Result<Option<Value>>,
+) -> Result<Value> {
+    let find =
+        |key: &String| find(key)?.with_context(|| format!("there is no {key} in the {kind}"));
+    Ok(match &mut keys.iter().map(find).collect::<Result<Vec<_>>>()?[..] {
+        [one] => one.take(),
+        many => Vec::from_iter(many.iter().map(python::text)).join("\n").into(),
+    })
 }
 
 /// Adds what a template is told of its own file.

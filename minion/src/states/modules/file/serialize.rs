@@ -75,9 +75,9 @@ impl State for Serialize {
             return Ok(target.left_out());
         }
         let mut dataset = match &self.dataset_pillar {
-            Some(key) => data::find(context.pillar(), key, None)
-                .with_context(|| format!("there is no {key} in the pillar"))?
-                .clone(),
+            Some(key) => context
+                .pillar_at(key, None)?
+                .with_context(|| format!("there is no {key} in the pillar"))?,
             None => self.dataset.clone().unwrap_or_default(),
         };
         let mut is_there = false;
