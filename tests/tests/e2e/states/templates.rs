@@ -44,7 +44,7 @@ fn a_check_reads_inline_templates_and_finds_bad_syntax_in_any() {
 /served: {file.managed: [source: salt://bad, template: jinja]}
 ";
     site.set_files(&[("app.sls", sls), ("bad", "{{ 'a'.encode() }}\n{% if %}")]);
-    let answer = site.call(&["state.check"]).json()["local"].take();
+    let answer = site.call(&["--out=json", "state.check"]).json()["local"].take();
     assert_eq!(answer["lacking"], json!({"filter urlize": ["app.sls:2"]}));
     assert!(
         answer["unchecked"][0].as_str().unwrap().starts_with("bad, line 2: expected"),
