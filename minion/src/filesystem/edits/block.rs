@@ -4,7 +4,8 @@ use anyhow::{Context, Result, bail, ensure};
 use brine_common::python_regex::Regex;
 
 use super::appended;
-use super::markers::{Markers, Span, is_word};
+use super::marker_line::is_word;
+use super::markers::{Markers, Span};
 
 /// The lines between two markers.
 pub(crate) struct Block<'a> {
@@ -53,7 +54,7 @@ impl Block<'_> {
         if let Some(new) = replaced(text, markers, &content)? {
             return Ok(new);
         }
-        let Markers { start, end } = markers;
+        let Markers { start, end, .. } = markers;
         let at = self.offset(text)?.with_context(|| match text.contains(start) {
             true => format!("the marker {start:?} is there only as a part of another block's"),
             false => format!("no line has the marker {start:?}"),
@@ -76,7 +77,7 @@ impl Block<'_> {
         let block = format!("{}\n{content}{}\n", markers.start, markers.end);
         let whole = Vec::from_iter(block.split_inclusive('\n'));
         ensure!(
-            matches!(markers.blocks(&whole).as_deref(), Ok([only]) if only.end + 1 == whole.len()),
+            matches!(markers.blocks(&whole, &content).as_deref(), Ok([only]) if only.end + 1 == whole.len()),
             "the content holds one of the markers, so the next run would not find the block's end; \
              choose other markers"
         );
@@ -105,7 +106,7 @@ impl Block<'_> {
 /// `None` if the text has no such block.
 fn replaced(text: &str, markers: Markers<'_>, content: &str) -> Result<Option<String>> {
     let lines = Vec::from_iter(text.split_inclusive('\n'));
-    let (blocks, mut new, mut next) = (markers.blocks(&lines)?, String::new(), 0);
+    let (blocks, mut new, mut next) = (markers.blocks(&lines, content)?, String::new(), 0);
     for &Span { start, end, end_column } in &blocks {
         new.extend(lines[next..=start].iter().copied());
         new.extend([content, lines[end][end_column..].trim_end_matches('\n'), "\n"]);
@@ -117,7 +118,7 @@ fn replaced(text: &str, markers: Markers<'_>, content: &str) -> Result<Option<St
 /// Content that comes with the markers around it would otherwise get a second pair.
 fn without_markers(content: &str, markers: Markers<'_>) -> String {
     let mut lines = Vec::from_iter(content.split_inclusive('\n'));
-    for Span { start, end, end_column } in markers.blocks(&lines).unwrap_or_default() {
+    for Span { start, end, end_column } in markers.blocks(&lines, "").unwrap_or_default() {
         let before_end = &lines[end][..end_column];
         (lines[start], lines[end]) =
             ("", if before_end.contains(is_word) { before_end } else { "" });

@@ -1,37 +1,44 @@
 //! Finds the blocks that a pair of markers means.
 //!
-//! A marker may be only a part of its line. That part must not be the beginning of another block's
-//! longer name, as `# BEGIN app` is of `# BEGIN app2` and of `# BEGIN app two`.
+//! A marker may be only a part of its line. What follows it is then a remark, as in
+//! `# BEGIN app (do not edit)`, or the rest of another block's name, as in `# BEGIN app two`.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+
+use super::marker_line::{Fit, MarkerLine, Suffix, words};
 
 #[derive(Clone, Copy)]
 pub(super) struct Markers<'a> {
     pub(super) start: &'a str,
     pub(super) end: &'a str,
+    naming: Naming,
+}
+
+/// Which of the markers say what block they belong to.
+#[derive(Clone, Copy, PartialEq)]
+enum Naming {
+    /// `# BEGIN app` and `# END app`
+    Both,
+    /// `# BEGIN app` and `# END`, which may end other blocks too.
+    Start,
+    /// `# BEGIN` and `# END`
+    Neither,
 }
 
 /// The indexes of the lines that hold a block's markers.
+#[derive(Clone, Copy)]
 pub(super) struct Span {
     pub(super) start: usize,
     pub(super) end: usize,
-    /// Where the end marker begins in its line.
+    /// Where the content stops in the line of the end marker.
     pub(super) end_column: usize,
 }
 
-/// What a line has beside a marker.
-#[derive(Clone, Copy)]
-struct Around<'a> {
-    before: &'a str,
-    after: &'a str,
-}
-
-/// From the best match to the worst.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
-    Alone,
-    WithPunctuation,
-    WithWords,
+#[derive(PartialEq)]
+enum Owner {
+    User,
+    Other,
+    Unknown,
 }
 
 impl<'a> Markers<'a> {
@@ -43,110 +50,139 @@ impl<'a> Markers<'a> {
         .map(|marker| marker.trim_end_matches(['\r', '\n']));
         ensure!(!start.trim().is_empty() && !end.trim().is_empty(), "a marker cannot be empty");
         ensure!(!start.contains('\n') && !end.contains('\n'), "a marker must be one line");
-        Ok(Self { start, end })
+        let (all, of_end) = (words(start), words(end));
+        let naming = match all.iter().filter(|word| !of_end.contains(word)).count() {
+            2.. => Naming::Start,
+            1 if all.len() == 1 => Naming::Neither,
+            _ => Naming::Both,
+        };
+        Ok(Self { start, end, naming })
     }
 
-    /// Only the lines that fit the start marker best begin a block.
-    pub(super) fn blocks(&self, lines: &[&str]) -> Result<Vec<Span>> {
-        let starts = Vec::from_iter(lines.iter().map(|line| self.start_in(line)));
-        let best = starts.iter().flatten().map(Around::fit).min();
-        let mut blocks = Vec::<Span>::new();
-        for (index, around) in starts.iter().enumerate() {
-            let Some(around) = around.filter(|it| Some(it.fit()) == best) else { continue };
-            if blocks.last().is_some_and(|block| index <= block.end) {
+    /// The blocks that are to hold `content`. Only the lines that fit the start marker best begin one.
+    pub(super) fn blocks(&self, lines: &[&str], content: &str) -> Result<Vec<Span>> {
+        let (mut own, mut unknown, mut last_end) = (Vec::new(), Vec::new(), None);
+        for (index, line) in lines.iter().enumerate() {
+            let Some(start) = self.start_in(line).filter(|_| last_end != Some(index)) else {
                 continue;
-            }
-            let has_words = around.fit() == Fit::WithWords;
-            match self.end_of(lines, index) {
-                Some((_, end)) if has_words && self.is_another_block(around, end) => {}
-                Some((end, Around { before, .. })) => {
-                    blocks.push(Span { start: index, end, end_column: before.len() })
-                }
-                None if has_words && self.is_another_name(around) => {}
-                None => bail!(
-                    "the block has no end: no line with {:?} follows {:?}",
-                    self.end,
-                    self.start
-                ),
+            };
+            let end = self.end_of(lines, index, &start);
+            let span = end.map(|(end, it)| Span {
+                start: index,
+                end,
+                end_column: it.content_length(&start),
+            });
+            last_end = span.map(|span| span.end);
+            match self.owner(&start, end.as_ref().map(|(_, it)| it)) {
+                Owner::User => own.push((start.fit(), line.trim(), span)),
+                Owner::Unknown => unknown.extend(span),
+                Owner::Other => {}
             }
         }
-        ensure!(
-            blocks.iter().all(|it| lines[it.start].trim() == lines[blocks[0].start].trim()),
-            "several different lines hold the marker {:?}; give the whole line that is meant",
-            self.start
-        );
+        let Some((best, first, _)) = own.iter().min_by_key(|(fit, ..)| *fit).copied() else {
+            return self.if_nothing_is_lost(unknown, lines, content);
+        };
+        let mut blocks = Vec::<Span>::new();
+        for (_, line, span) in own.into_iter().filter(|(fit, ..)| *fit == best) {
+            ensure!(
+                line == first,
+                "several different lines hold the marker {:?}; give the whole line that is meant",
+                self.start
+            );
+            let span = span.with_context(|| {
+                format!(
+                    "the block has no end: no line with {:?} follows {:?}",
+                    self.end, self.start
+                )
+            })?;
+            if blocks.last().is_none_or(|outer| outer.end < span.start) {
+                blocks.push(span);
+            }
+        }
         Ok(blocks)
     }
 
-    fn start_in<'l>(&self, line: &'l str) -> Option<Around<'l>> {
-        let continues_a_word =
-            |it: &Around<'_>| it.before.ends_with(is_word) && self.start.starts_with(is_word);
-        Around::all(line, self.start).find(|it| !it.is_longer(self.start) && !continues_a_word(it))
+    /// A block that may be another's is taken if it is the only one, and is empty or has the content.
+    fn if_nothing_is_lost(
+        &self,
+        unknown: Vec<Span>,
+        lines: &[&str],
+        content: &str,
+    ) -> Result<Vec<Span>> {
+        let Some(&Span { start, end, end_column }) = unknown.first() else { return Ok(unknown) };
+        let old = lines[start + 1..end].concat() + &lines[end][..end_column];
+        if unknown.len() > 1 || !old.trim().is_empty() && old != content {
+            bail!(
+                "cannot tell whether line {} begins the block {:?} or another one; if it is this block, \
+                 give its whole lines as the markers, and if not, add the two markers to the file",
+                start + 1,
+                self.start
+            );
+        }
+        Ok(unknown)
+    }
+
+    fn owner(&self, start: &MarkerLine<'_>, end: Option<&MarkerLine<'_>>) -> Owner {
+        use {Naming::*, Suffix::*};
+        let Some(end) = end else {
+            let is_other = matches!((start.suffix, self.naming), (Joined, _) | (Word, Start));
+            return if is_other { Owner::Other } else { Owner::User };
+        };
+        let owner = match (start.suffix, self.naming) {
+            (Remark, _) => Owner::User,
+            _ if start.has_name_of(end) => match (start.suffix, end.suffix) {
+                (Joined | Word, _) | (_, Word) => Owner::Other,
+                _ => Owner::Unknown,
+            },
+            (Joined, Start | Neither) | (Word, Start) => Owner::Other,
+            (Joined, Both) | (Word, Neither) | (Unclear, Start) => Owner::Unknown,
+            _ if end.suffix == Word => Owner::Unknown,
+            (Word, Both) | (Unclear, Both | Neither) => Owner::User,
+        };
+        if owner == Owner::User && start.has_label_of(end) { Owner::Unknown } else { owner }
+    }
+
+    /// One marker may be a part of the other. A line that holds the longer one is that one's.
+    fn start_in<'l>(&self, line: &'l str) -> Option<MarkerLine<'l>> {
+        let is_end = is_part(self.start, self.end) && line.contains(self.end);
+        let all = MarkerLine::all(line, self.start).filter(|it| !it.continues_a_word && !is_end);
+        all.min_by_key(|it| it.suffix == Suffix::Joined)
+    }
+
+    fn end_in<'l>(&self, line: &'l str) -> Option<MarkerLine<'l>> {
+        let is_start = is_part(self.end, self.start) && line.contains(self.start);
+        let all = MarkerLine::all(line, self.end).filter(|_| !is_start);
+        all.min_by_key(|it| it.suffix == Suffix::Joined)
     }
 
     /// It passes over blocks inside this one. Content may stand right before the end marker.
-    fn end_of<'l>(&self, lines: &[&'l str], start: usize) -> Option<(usize, Around<'l>)> {
-        let mut inner = Vec::new();
-        for (index, line) in lines.iter().enumerate().skip(start + 1) {
-            let opening = self.start_in(line);
-            let is_start = opening.is_some_and(|it| it.fit() == Fit::Alone);
-            let closing = Around::all(line, self.end).find(|it| !it.is_longer(self.end));
-            match closing.filter(|_| !is_start || self.start.trim() == self.end.trim()) {
-                Some(end) => match inner.iter().rposition(|name| *name == words(end.after)) {
-                    Some(position) => inner.truncate(position),
-                    None => return Some((index, end)),
-                },
-                None => inner.extend(
-                    opening.map(|it| words(it.after)).filter(|name| is_start || !name.is_empty()),
-                ),
+    fn end_of<'l>(
+        &self,
+        lines: &[&'l str],
+        at: usize,
+        start: &MarkerLine<'_>,
+    ) -> Option<(usize, MarkerLine<'l>)> {
+        let mut inner = Vec::<MarkerLine<'_>>::new();
+        for (index, line) in lines.iter().enumerate().skip(at + 1) {
+            if let Some(end) = self.end_in(line) {
+                let is_closed = |it: &MarkerLine<'_>| match end.suffix {
+                    Suffix::Remark => it.fit() == Fit::Alone || self.naming == Naming::Start,
+                    _ => it.has_name_of(&end),
+                };
+                if let Some(position) = inner.iter().rposition(is_closed) {
+                    inner.truncate(position);
+                    continue;
+                }
+                if end.suffix != Suffix::Joined || start.has_name_of(&end) {
+                    return Some((index, end));
+                }
             }
+            inner.extend(self.start_in(line));
         }
         None
     }
-
-    /// Words beside the start marker are a remark, unless the end marker has the same ones.
-    fn is_another_block(&self, start: Around<'_>, end: Around<'_>) -> bool {
-        let repeats = |one, other| !words(one).is_empty() && words(one) == words(other);
-        repeats(start.before, end.before)
-            || repeats(start.after, end.after)
-            || self.is_another_name(start) && words(end.after).is_empty()
-    }
-
-    /// An end marker that does not name its block may be shared by all, so it tells nothing.
-    fn is_another_name(&self, start: Around<'_>) -> bool {
-        let end_has_name = words(self.start).last().is_some_and(|it| words(self.end).contains(it));
-        !end_has_name && start.after.trim_start().starts_with(is_word)
-    }
 }
 
-impl<'a> Around<'a> {
-    fn all(line: &'a str, marker: &str) -> impl Iterator<Item = Self> {
-        let around = move |(at, found): (usize, &str)| Self {
-            before: &line[..at],
-            after: &line[at + found.len()..],
-        };
-        line.match_indices(marker).map(around)
-    }
-
-    /// Whether the marker's last word goes on, as in `app2`, `app-db` or `app.example`.
-    fn is_longer(&self, marker: &str) -> bool {
-        !marker.ends_with(char::is_whitespace)
-            && self.after.trim_start_matches(['-', '.', ':', '/', '@']).starts_with(is_word)
-    }
-
-    fn fit(&self) -> Fit {
-        match [self.before, self.after] {
-            sides if sides.iter().all(|side| side.trim().is_empty()) => Fit::Alone,
-            sides if sides.iter().all(|side| !side.contains(is_word)) => Fit::WithPunctuation,
-            _ => Fit::WithWords,
-        }
-    }
-}
-
-pub(super) fn is_word(c: char) -> bool {
-    c.is_alphanumeric() || matches!(c, '_' | '+')
-}
-
-fn words(text: &str) -> Vec<&str> {
-    text.split(|c| !is_word(c)).filter(|word| !word.is_empty()).collect()
+fn is_part(marker: &str, other: &str) -> bool {
+    marker.trim() != other.trim() && other.contains(marker)
 }

@@ -2,6 +2,7 @@
 
 mod block;
 mod line;
+mod marker_line;
 mod markers;
 mod replace;
 

@@ -10,12 +10,25 @@ const BLOCKS: &[([&str; 2], &str, &str, &str)] = &[
     (APP, "n", "# B app two\no\n# E app two\n", "# B app two\no\n# E app two\n# B app\nn\n# E app\n"),
     (["# B app", "# E"], "n", "# B app two\no\n# E\n", "# B app two\no\n# E\n# B app\nn\n# E\n"),
     (["app {", "} app"], "n", "webapp {\no\n} webapp\n", "webapp {\no\n} webapp\napp {\nn\n} app\n"),
+    (["# B web", "# E web"], "n", "# B web test -DO-NOT-EDIT-\no\n# E web test --\n", "# B web test -DO-NOT-EDIT-\no\n# E web test --\n# B web\nn\n# E web\n"),
+    (APP, "n", "# B app two (do not edit)\no\n# E app two\n", "# B app two (do not edit)\no\n# E app two\n# B app\nn\n# E app\n"),
+    (APP, "n", "# B app two (keep it)\no\n# E app two\n# B app (x)\np\n# E app\n", "# B app two (keep it)\no\n# E app two\n# B app (x)\nn\n# E app\n"),
+    (["# B C", "# E C"], "n", "# B C#\no\n# E C#\n", "# B C#\no\n# E C#\n# B C\nn\n# E C\n"),
+    (["# B app", "# E"], "n", "# B app,db\no\n# E\n# B app[1]\np\n# E\n", "# B app,db\no\n# E\n# B app[1]\np\n# E\n# B app\nn\n# E\n"),
+    // A block that may be another's is left alone beside the right one, and taken if it is empty.
+    (APP, "n", "# B app (a)\no\n# E app (a)\n# B app\n# E app\n", "# B app (a)\no\n# E app (a)\n# B app\nn\n# E app\n"),
+    (APP, "n", "# B app (a)\n# E app (a)\n", "# B app (a)\nn\n# E app (a)\n"),
     // A marker may still be a part of its line.
     (APP, "n", "  # B app by ops\no\n# E app --\n", "  # B app by ops\nn\n# E app --\n"),
     (["B", "E"], "n", "a B : keep\no\nE : too\n", "a B : keep\nn\nE : too\n"),
     (APP, "n", "# Edit outside # B app\nx\n# B app\no\n# E app\n", "# Edit outside # B app\nx\n# B app\nn\n# E app\n"),
     (["# m", "# m end"], "n", "# m\no\n# m end\n", "# m\nn\n# m end\n"),
     (["# m", "# m"], "n", "a\n# m\no\n# m\nb\n", "a\n# m\nn\n# m\nb\n"),
+    (APP, "n", "dnl # B app\no\ndnl # E app\n", "dnl # B app\nn\ndnl # E app\n"),
+    (["BEGIN app", "END app"], "n", "REM BEGIN app\no\nREM END app\n", "REM BEGIN app\nn\nREM END app\n"),
+    (["B app", "E app"], "n", "<!--B app-->\no\n<!--E app-->\n", "<!--B app-->\nn\n<!--E app-->\n"),
+    (APP, "n", "# B app (by salt)\no\n# E app (by salt)\n", "# B app (by salt)\nn\n# E app (by salt)\n"),
+    (["# B", "# E"], "n", "# B managed by salt, do not edit\no\n# E\n", "# B managed by salt, do not edit\nn\n# E\n"),
     // Content that holds markers.
     (APP, "# B app\nn\n# E app\n", "a\n", "a\n# B app\nn\n# E app\n"),
     (APP, "# B app\nn\n# E app\n", "# B app\n# B app\no\n# E app\n# E app\nb\n", "# B app\nn\n# E app\nb\n"),
@@ -60,4 +73,27 @@ fn a_block_that_is_in_doubt_is_left_alone() {
         (&state("two", "n"), "several different lines"),
         (&state("other", r"a\n# E app\nb"), "holds one of the markers"),
     ]);
+}
+
+#[test]
+fn a_block_that_may_be_anothers_is_neither_overwritten_nor_doubled() {
+    let host = Host::new("");
+    for ([start, end], text, saying) in [
+        (APP, "# B app (old)\no\n# E app (old)\n", "cannot tell whether line 1"),
+        (APP, "\n# B app by ops\no\n# E app by ops\n", "cannot tell whether line 2"),
+        (APP, "# B app*\no\n# E app*\n", "cannot tell"),
+        (APP, "# B app-KEEP-\no\n# E app\n", "cannot tell"),
+        (["# B app", "# E"], "# B app by ops\no\n# E\n", "cannot tell"),
+        (["# B", "# E"], "# B web\no\n# E\n", "cannot tell"),
+        (["B", "E"], "# web B\no\n# web E\n", "cannot tell"),
+        (APP, "# see # B app below\nx\n# B app (x)\no\n# E app\n", "several different lines"),
+        (["# B app", "# E"], "# B app\nx\n# B app2\no\n# E\n", "no end"),
+    ] {
+        host.0.fleet.write("work/f", text);
+        let state = format!(
+            "blockreplace: [name: '@/f', marker_start: '{start}', marker_end: '{end}', \
+             content: new, append_if_not_found: True]"
+        );
+        host.refuses(&[(&state, saying)]);
+    }
 }
