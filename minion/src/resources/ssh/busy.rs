@@ -17,9 +17,12 @@ use crate::sources::roster::SshHost;
 const SHORTEST_WAIT: Duration = Duration::from_millis(40);
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
+/// How long sessions are refused, with no call running, before the connection is replaced.
+const REPLACE_AFTER: Duration = Duration::from_secs(5);
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Busy {
-    #[error("the server opens no session, though no command is running; see its MaxSessions")]
+    #[error("the server opens no session, even on a new connection; see its MaxSessions")]
     Sessions,
     /// With what `ssh` said.
     #[error("the server keeps closing new connections, as it does at its MaxStartups: {0}")]
@@ -85,14 +88,19 @@ impl Waiting {
 
     /// Calls `open` until the server is not busy. It gives up once the host's `timeout` has passed
     /// with no sign that its turn will come: no command running, or no other connection admitted.
-    pub(super) async fn until_admitted<T, F: Future<Output = Result<T>>>(
+    ///
+    /// The commands of killed processes keep their sessions, and nothing tells when they end. So
+    /// before it gives up on a session, it calls `retire` and tries a new connection.
+    pub(super) async fn until_admitted<T, F: Future<Output = Result<T>>, R: Future<Output = ()>>(
         &self,
         host: &SshHost,
         logins: &Logins,
         open: impl Fn() -> F,
+        retire: impl Fn() -> R,
     ) -> Result<(T, Admission<'_>)> {
         drop(self.queue.lock().await);
         let (mut place, mut last_sign, mut wait) = (None, None, SHORTEST_WAIT);
+        let mut is_replaced = false;
         loop {
             let error = match open().await {
                 Ok(opened) => return Ok((opened, self.admit()?)),
@@ -106,7 +114,15 @@ impl Waiting {
                 None => return Err(error),
             };
             last_sign = last_sign.or(Some(Instant::now())).max(sign);
-            if last_sign.is_some_and(|time| time.elapsed() >= host.timeout) {
+            is_replaced &= sign.is_none();
+            let waited = last_sign.map_or(Duration::ZERO, |time| time.elapsed());
+            let lacks_session = matches!(error.downcast_ref(), Some(Busy::Sessions));
+            if lacks_session && !is_replaced && waited >= REPLACE_AFTER.min(host.timeout) {
+                retire().await;
+                is_replaced = true;
+                continue;
+            }
+            if waited >= host.timeout {
                 return Err(error);
             }
             if place.is_none() {

@@ -135,6 +135,14 @@ impl Connection {
         timeout(host.timeout, attempts).await.map_err(|_| anyhow!(silence(host)))?
     }
 
+    /// The next session gets a new connection. This one closes when its commands have ended.
+    pub(super) async fn retire(&self, folders: &Folders, host: &SshHost) {
+        let mut ssh = self.command(folders);
+        ssh.args(["-F", "/dev/null", "-O", "stop", "--", &host.address]);
+        // It fails if another process has done the same.
+        let _ = timeout(host.timeout, ssh.output()).await;
+    }
+
     async fn connect(&self, folders: &Folders, logins: &Logins, host: &SshHost) -> Result<()> {
         let _dialling = self.dialling.lock().await;
         if self.is_open(folders).await {

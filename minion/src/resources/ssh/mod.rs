@@ -134,7 +134,8 @@ impl Ssh {
             let slot = if is_doubtful { doubtful_slots } else { slots }.acquire().await?;
             Ok((connection.open(folders, logins, host, &script).await?, slot))
         };
-        let opened = connection.waiting.until_admitted(host, logins, open).await;
+        let retire = || connection.retire(folders, host);
+        let opened = connection.waiting.until_admitted(host, logins, open, retire).await;
         connection.is_doubtful.store(opened.is_err(), Ordering::Relaxed);
         let ((session, _slot), _admission) = opened?;
         session.run(&script, launch.timeout).await

@@ -64,6 +64,27 @@ fn calls_of_several_processes_wait_for_a_free_session_and_each_runs_once() {
 }
 
 #[test]
+fn the_commands_of_killed_calls_go_on_and_hold_up_no_other() {
+    let fleet = Fleet::new();
+    let Some(sshd) = Sshd::with_option(&fleet, "MaxSessions=2") else { return };
+    let roster = json!({"h": sshd.entry(json!({"timeout": 10}))});
+    let minion = fleet.prepare_minion("a", &[], settings(&fleet, &roster));
+    let hold = "echo >>runs; while [ -e runs -a ! -e go ]; do sleep 0.05; done; echo >>ends";
+    let count = |name| fs::read(fleet.dir().join(name)).map_or(0, |lines| lines.len());
+    for number in 1..=2 {
+        let mut command = minion.command("brine-call");
+        command.args(["-r", "--tgt", "h", "cmd.run", hold]);
+        let mut killed = spawn_tied(command);
+        wait_until("the command to start", || count("runs") == number);
+        killed.kill().unwrap();
+        killed.wait().unwrap();
+    }
+    assert_eq!(call(&minion, "h", &["cmd.run", "echo next"]).ok().json()["local"], "next");
+    fleet.write("go", "");
+    wait_until("both commands to finish", || count("ends") == 2);
+}
+
+#[test]
 fn a_server_that_allows_no_session_is_an_error() {
     let fleet = Fleet::new();
     let Some(sshd) = Sshd::with_option(&fleet, "MaxSessions=0") else { return };
