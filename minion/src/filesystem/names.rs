@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use brine_common::accounts;
+use brine_common::{accounts, url};
 use nix::unistd::Uid;
 use serde::Deserialize;
 
@@ -47,8 +47,9 @@ impl TryFrom<String> for Absolute {
     type Error = anyhow::Error;
 
     fn try_from(text: String) -> anyhow::Result<Self> {
+        let shown = if text.contains("://") { url::shown(&text) } else { text.clone() };
         let Expanded(path) = text.into();
-        anyhow::ensure!(path.is_absolute(), "{path:?} is not an absolute path");
+        anyhow::ensure!(path.is_absolute(), "{shown:?} is not an absolute path");
         Ok(Self(path.components().collect()))
     }
 }

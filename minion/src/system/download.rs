@@ -72,6 +72,7 @@ fn request(work: &Work, url: &str, verify_ssl: bool, file: &File) -> Result<Opti
     );
     let quoted = url.replace('\\', r"\\").replace('"', "\\\"").replace(' ', "%20");
     let curl = Tool::new("curl")
+        .dies_with_parent()
         .args(CURL.split_whitespace())
         .args((!verify_ssl).then_some("--insecure"))
         .args(["--write-out", "%{http_code} %{redirect_url}"])

@@ -10,11 +10,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use brine_common::service::blocking;
 use brine_wire::jobs::RETURN_BYTES;
+use nix::errno::Errno;
 use nix::libc;
+use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{Gid, Pid, Uid, setgid, setgroups, setsid, setuid};
+use nix::unistd::{Gid, Pid, Uid, getppid, setgid, setgroups, setsid, setuid};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe::Receiver;
 use tokio::time::{sleep, timeout};
@@ -35,6 +37,8 @@ pub(crate) fn spare_commands() {
 pub(super) struct Setup {
     pub(super) identity: Option<Identity>,
     pub(super) umask: Option<Mode>,
+    /// This process's id, if the command is to be killed when the thread that starts it ends.
+    pub(super) parent: Option<Pid>,
 }
 
 pub(super) struct Identity {
@@ -220,6 +224,13 @@ impl Setup {
             setgroups(groups)?;
             setgid(*gid)?;
             setuid(*uid)?;
+        }
+        // A change of user would undo it.
+        if let Some(parent) = self.parent {
+            set_pdeathsig(Signal::SIGKILL)?;
+            if getppid() != parent {
+                return Err(Errno::ESRCH.into());
+            }
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ use brine_common::service::blocking;
 use brine_common::{accounts, python};
 use brine_wire::value::{Value, json};
 use nix::sys::stat::Mode;
-use nix::unistd::{Gid, Uid, User, getgrouplist};
+use nix::unistd::{Gid, Pid, Uid, User, getgrouplist};
 use serde::Deserialize;
 
 use super::child::{self, Child, Identity, Setup};
@@ -34,6 +34,8 @@ pub(super) struct Invocation {
     /// The arguments, where `cmd` is a program and not a command line.
     #[serde(skip)]
     words: Option<Vec<String>>,
+    #[serde(skip)]
+    dies_with_parent: bool,
     cwd: Option<PathBuf>,
     stdin: Option<String>,
     runas: Option<String>,
@@ -139,7 +141,9 @@ impl Invocation {
             Some(text) if !this.stdin_raw_newlines => Some(text.replace("\\n", "\n")),
             other => other.clone(),
         };
-        let child = blocking(move || Child::start(command, setup, input, merge)).await?;
+        let start = move || Child::start(command, setup, input, merge);
+        // The kernel takes the starting thread for the parent, and one of the pool ends when idle.
+        let child = if this.dies_with_parent { start() } else { blocking(start).await }?;
         let pid = child.pid;
         let ended = child.finish(timeout).await?;
         Ok(blocking(move || this.judge(pid, ended, &successes)).await)
@@ -175,7 +179,8 @@ impl Invocation {
         };
         command.current_dir(self.folder(user.as_ref())?);
         self.set_environment(&mut command, user.as_ref())?;
-        Ok((command, Setup { identity: self.identity(user)?, umask: self.umask()? }))
+        let parent = self.dies_with_parent.then(Pid::this);
+        Ok((command, Setup { identity: self.identity(user)?, umask: self.umask()?, parent }))
     }
 
     fn shell(&self) -> Result<PathBuf> {

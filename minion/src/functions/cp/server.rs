@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use brine_common::locked::Locked;
 use brine_common::target::Nodegroups;
 use brine_common::tree::{Content, Tree, TreePath};
+use brine_common::url::shown;
 use brine_wire::files::{OpenFiles, OpenedFiles, Shelf, ViewId};
 use brine_wire::pillar::Revision;
 
@@ -50,7 +51,7 @@ impl Url {
     pub(crate) fn parse(text: &str, saltenv: Option<String>) -> Result<Self> {
         let rest = text
             .strip_prefix("salt://")
-            .with_context(|| format!("{text:?} does not begin with salt://"))?;
+            .with_context(|| format!("{:?} does not begin with salt://", shown(text)))?;
         let (path, named) = rest
             .rsplit_once("?saltenv=")
             .map_or((rest, None), |(path, it)| (path, Some(it.into())));

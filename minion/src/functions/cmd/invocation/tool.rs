@@ -56,6 +56,11 @@ impl Tool {
         Self(Invocation { rstrip: Some(false), ..self.0 })
     }
 
+    /// For a program whose work is of no use once this process has been killed.
+    pub(crate) fn dies_with_parent(self) -> Self {
+        Self(Invocation { dies_with_parent: true, ..self.0 })
+    }
+
     pub(crate) fn program(&self) -> &str {
         &self.0.cmd
     }

@@ -1,8 +1,10 @@
-//! Redirects, and the secrets in a URL.
+//! Redirects, the secrets in a URL, and downloads that are cut off.
 
+use std::io::{ErrorKind, Read};
+use std::net::TcpListener;
 use std::process::Command;
 
-use brine_tests::harness::Server;
+use brine_tests::harness::{Server, spawn_tied, wait_for, wait_until};
 
 use super::Host;
 
@@ -95,10 +97,38 @@ fn no_error_or_log_shows_a_password_or_a_token() {
         let sls = format!(
             "f: {{file.managed: [name: @ROOT@/f, source: '{url}', skip_verify: True]}}
 h: {{file.managed: [name: @ROOT@/f, source: salt://t.j2, source_hash: '{url}']}}
+c: {{file.copy: [name: @ROOT@/f, source: '{url}']}}
+s: {{cmd.script: [source: '{url}', cwd: /absent]}}
 p: {{pkg.installed: [sources: [brine-absent: '{url}'], test: True]}}"
         );
-        let outcome =
-            host.0.apply(&sls, &["--log-level=trace"]).is("f:failed h:failed p:failed").outcome;
+        let outcome = host
+            .0
+            .apply(&sls, &["--log-level=trace"])
+            .is("f:failed h:failed c:failed s:failed p:failed")
+            .outcome;
         assert!(!format!("{outcome:?}").contains("hunter2"), "{outcome:#?}");
+        for function in ["cmd.script", "cp.cache_file", "cp.get_file_str"] {
+            let outcome = host.0.call(&[function, &url]).fails(1, "does not begin with salt://");
+            assert!(!format!("{outcome:?}").contains("hunter2"), "{outcome:#?}");
+        }
     }
+}
+
+#[test]
+fn a_download_ends_when_its_caller_is_killed() {
+    let host = Host::new("");
+    let listener = TcpListener::bind(host.0.fleet.free_address()).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    host.describe(&state(&format!("http://{}/file", listener.local_addr().unwrap())));
+    let mut command = host.0.minion.command("brine-call");
+    command.args(["--local", "state.apply", "s"]);
+    let mut call = spawn_tied(command);
+    let (mut stream, _) = wait_for("the request", || listener.accept().ok());
+    stream.set_nonblocking(true).unwrap();
+    call.kill().unwrap();
+    call.wait().unwrap();
+    wait_until("curl to hang up", || match stream.read(&mut [0; 1024]) {
+        Ok(bytes) => bytes == 0,
+        Err(error) => error.kind() != ErrorKind::WouldBlock,
+    });
 }
