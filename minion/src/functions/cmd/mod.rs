@@ -1,6 +1,7 @@
 //! `cmd.*`
 
 mod child;
+mod condition;
 mod invocation;
 mod script;
 mod words;
@@ -132,6 +133,19 @@ impl Function<Host, Return> for HasExec {
         Ok(Return::ok(blocking(move || which(&self.cmd)).await.is_some()))
     }
 }
+
+/// For a function that runs a command line: where its errors go by default, and what it answers with.
+fn answer_of(function: &str) -> Option<(Errors, Answer)> {
+    Some(match function {
+        Run::NAME | Shell::NAME => (Errors::WithOutput, |ran| ran.stdout.into()),
+        RunStdout::NAME => (Errors::Apart, |ran| ran.stdout.into()),
+        Retcode::NAME => (Errors::WithOutput, |ran| ran.retcode.into()),
+        RunAll::NAME => (Errors::Apart, |ran| ran.report()),
+        _ => return None,
+    })
+}
+
+type Answer = fn(Ran) -> Value;
 
 /// What one of the system's programs prints, with no shell. A failure that still printed something
 /// counts as an answer, since `df` fails if a single mount does.

@@ -94,6 +94,13 @@ impl Task for RunScript {
         and meets no shell. It takes the other arguments of cmd.run_all, and answers as that does.";
 
     fn run(self, work: &Work) -> Result<Return> {
+        let ran = self.execute(work)?;
+        Ok(Return { value: ran.report(), retcode: ran.verdict })
+    }
+}
+
+impl RunScript {
+    pub(super) fn execute(self, work: &Work) -> Result<Ran> {
         let Self { source, args: Rest(mut args), saltenv, runas, kwargs: Keywords(mut kwargs) } =
             self;
         args.extend(kwargs.extract_if(.., |(name, _)| name == "args").map(|(_, given)| given));
@@ -109,7 +116,6 @@ impl Task for RunScript {
         let url = work.url(&source, saltenv)?;
         let content = work.with_files(|files| files.content(&url))?;
         let script = Script::new(&content, &source, runas.as_deref())?;
-        let ran = script.run_as(work, arguments, invocation)?;
-        Ok(Return { value: ran.report(), retcode: ran.verdict })
+        script.run_as(work, arguments, invocation)
     }
 }

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use brine_common::python;
+use brine_wire::Call;
 use brine_wire::value::{Key, Map, Value};
 
 use crate::functions::Work;
@@ -127,7 +128,11 @@ impl Condition {
             Self::Fixed(holds) => Ok(*holds),
             Self::Command(command) => succeeds(work, command, options),
             Self::Function { name, args, kwargs, get_return } => {
-                let answer = work.call_with(name, args.clone(), kwargs.clone())?;
+                let answer = work.call_as_condition(&Call {
+                    function: name.clone(),
+                    args: args.iter().cloned().map(Into::into).collect(),
+                    kwargs: kwargs.clone().into_iter().map(|(k, v)| (k.into(), v.into())).collect(),
+                })?;
                 let value = match get_return {
                     Some(path) => {
                         path.split(':').try_fold(&answer.value, brine_common::target::walk)
@@ -140,9 +145,9 @@ impl Condition {
     }
 }
 
-/// Runs a command in a shell. One that is killed, as for lack of memory, has given no answer.
+/// Runs a command in a shell. It is an error if that does not finish.
 pub(super) fn succeeds(work: &Work, command: &str, options: &Map) -> Result<bool> {
-    let status = work.shell(command, options)?.verdict;
-    ensure!(status >= 0, "the command was killed by signal {}", -status);
-    Ok(status == 0)
+    let ran = work.shell(command, options)?;
+    ran.ensure_finished()?;
+    Ok(ran.succeeded())
 }

@@ -313,6 +313,27 @@ absent: {test.succeed_with_changes: [onlyif: no-such-program]}";
 }
 
 #[test]
+fn a_guard_that_times_out_or_is_killed_fails_its_state() {
+    let site = Site::masterless();
+    site.fleet.write("states/dies", "#!/bin/sh\nkill -9 $$\n");
+    let sls = "slow: {test.nop: [onlyif: sleep 600, timeout: 0.1]}
+slow_function: {test.nop: [unless: [{fun: cmd.retcode, args: [sleep 600], timeout: 0.1}]]}
+killed: {test.nop: [onlyif: [{fun: cmd.run_all, args: ['kill -9 $$'], python_shell: true}]]}
+ignored: {test.nop: [onlyif: [{fun: cmd.shell, args: ['kill -9 $$'], ignore_retcode: true}]]}
+script: {test.nop: [onlyif: [{fun: cmd.script, args: ['salt://dies']}]]}
+holds: {test.succeed_with_changes: [onlyif: [{fun: cmd.run_all, args: [echo a], get_return: stdout}]]}
+fails: {test.succeed_with_changes: [unless: [{fun: cmd.run, args: ['false']}]]}";
+    let applied = site.apply(sls, &[]).is(
+        "slow:failed slow_function:failed killed:failed ignored:failed script:failed holds:changed fails:changed",
+    );
+    for (result, saying) in
+        applied.results.iter().zip(["timed out", "timed out", "signal 9", "signal 9", "signal 9"])
+    {
+        assert!(result["comment"].as_str().unwrap().contains(saying), "{result:#}");
+    }
+}
+
+#[test]
 fn a_watched_change_does_not_hide_a_failure() {
     let sls = "cause: test.succeed_with_changes
 broken: {test.fail_without_changes: [watch: [cause]]}

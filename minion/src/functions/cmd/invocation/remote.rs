@@ -9,12 +9,13 @@ use brine_common::config::OneOrMany;
 use brine_common::function::Function;
 use brine_common::python;
 use brine_wire::Call;
-use brine_wire::value::{Value, json};
 
-use super::{Invocation, LOCALE, Ran};
+use super::{Errors, Invocation, LOCALE, Ran};
 use crate::functions::Return;
 use crate::functions::cmd::child::Ended;
-use crate::functions::cmd::{Retcode, Run, RunAll, RunStdout, SYSTEM_PATH, Shell, Which, words};
+use crate::functions::cmd::{
+    Answer, Retcode, Run, RunAll, RunStdout, SYSTEM_PATH, Shell, Which, answer_of, words,
+};
 
 /// Prints where the program `$1` is, in the folders of `PATH` and then in those of `$2`.
 const WHICH: &str = r#"set -f; IFS=:; folders=$PATH:$2
@@ -64,7 +65,7 @@ pub(crate) struct Exit {
 }
 
 enum Reading {
-    Command { invocation: Box<Invocation>, successes: Vec<i32>, value: fn(Ran) -> Value },
+    Command { invocation: Box<Invocation>, successes: Vec<i32>, value: Answer },
     Path,
 }
 
@@ -76,18 +77,11 @@ impl Remote {
 
     /// `None` if the function is not one of `cmd.*`.
     pub(crate) fn bind(call: &Call) -> Option<Result<Self, Return>> {
-        let stdout = |ran: Ran| ran.stdout.into();
-        let (merge_errors, value): (_, fn(Ran) -> Value) = match call.function.as_str() {
-            Run::NAME | Shell::NAME => (true, stdout),
-            RunStdout::NAME => (false, stdout),
-            Retcode::NAME => (true, |ran| ran.retcode.into()),
-            RunAll::NAME => (
-                false,
-                |Ran { pid, retcode, stdout, stderr, .. }| json!({"pid": pid, "retcode": retcode, "stdout": stdout, "stderr": stderr}),
-            ),
-            Which::NAME => return Some(bound(call, |which| Ok(Self::which(which)))),
-            _ => return None,
-        };
+        if call.function == Which::NAME {
+            return Some(bound(call, |which| Ok(Self::which(which))));
+        }
+        let (errors, value) = answer_of(&call.function)?;
+        let merge_errors = errors == Errors::WithOutput;
         Some(bound(call, |invocation: Invocation| {
             let (launch, successes) = (invocation.launch(merge_errors)?, invocation.successes()?);
             let invocation = Box::new(invocation);
