@@ -204,6 +204,7 @@ fn a_template_is_not_its_own_source() {
         "managed: [name: '@/link', source: 'file://@/here/f', template: jinja]",
         "managed: [name: '@/f', source: [salt://absent, '@/link'], template: jinja]",
         "managed: [name: '@/../states/t.j2', source: salt://t.j2, template: jinja, context: {v: 1}]",
+        "recurse: [name: '@/../states/tree', source: salt://tree, template: jinja, exclude_pat: a]",
         "append: [name: '@/f', source: '@/f']",
         "blockreplace: [name: '@/f', source: '@/f', template: False, append_if_not_found: True]",
     ];

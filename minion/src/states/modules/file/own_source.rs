@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use brine_common::tree::Content;
 use brine_wire::value::Value;
 
+use super::recurse;
 use super::source::{Scheme, Source};
 use crate::filesystem::{Absolute, Link, Place};
 use crate::states::compile::Chunk;
@@ -37,6 +38,10 @@ pub(in crate::states) fn ensure_other_sources(
     let is = |argument: &str, value: Value| chunk.arguments.get(argument) == Some(&value);
     let is_at_risk = match &*chunk.full_function() {
         "file.managed" => is("template", "jinja".into()) && !is("replace", false.into()),
+        "file.recurse" if is("template", "jinja".into()) => {
+            let mut files = recurse::existing_files(chunk)?.into_iter();
+            return files.try_for_each(|(path, url)| ensure_other(served(&url), &path, false));
+        }
         other => ["file.append", "file.prepend", "file.blockreplace"].contains(&other),
     };
     let Some(name) = Absolute::try_from(chunk.name.clone()).ok().filter(|_| is_at_risk) else {

@@ -1,6 +1,6 @@
 //! `file.recurse`
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
@@ -16,7 +16,11 @@ use super::put::{Keep, Put, Target};
 use super::source::{Fetch, Scheme, Source, Template, Variables};
 use super::{access, in_order, new_place, report};
 use crate::filesystem::{Absolute, Access, Kind, Link, Mode, Place};
+use crate::states::compile::Chunk;
 use crate::states::{Context, Outcome, State};
+
+/// Where the search for existing files stops, since the directory may be `/`.
+const MOST_ENTRIES: usize = 10_000;
 
 #[derive(Deserialize)]
 pub(super) struct Recurse {
@@ -112,10 +116,37 @@ impl State for Recurse {
 
 /// The files that the `file.recurse` of a context looks after.
 pub(super) fn paths(context: &Context<'_>) -> Result<Vec<PathBuf>> {
-    let mut own = context.chunk.arguments.clone();
-    own.retain(|name, _| arguments::names::<Recurse>().contains(&name.as_str()));
-    let state: Recurse = arguments::bind_named(Recurse::NAME, &own)?;
-    Ok(state.files(context)?.into_keys().collect())
+    Ok(Recurse::of(context.chunk)?.files(context)?.into_keys().collect())
+}
+
+/// Files that are in the directory of a `file.recurse` already, each with a URL that it may come from.
+/// Those nearest to the top come first.
+pub(super) fn existing_files(chunk: &Chunk) -> Result<Vec<(PathBuf, String)>> {
+    let (state, mut files) = (Recurse::of(chunk)?, Vec::new());
+    let (mut queue, mut seen) = (VecDeque::from([PathBuf::new()]), 0);
+    while let Some(directory) = queue.pop_front() {
+        let entries = state.name.join(&directory).read_dir().into_iter().flatten().flatten();
+        for entry in entries.take(MOST_ENTRIES - seen) {
+            seen += 1;
+            let relative = directory.join(entry.file_name());
+            if entry.path().is_dir() {
+                queue.push_back(relative);
+            } else if state.takes(&relative.to_string_lossy())? {
+                let urls = state.source.0.iter().map(|source| url_below(source, Some(&relative)));
+                files.extend(urls.map(|url| (entry.path(), url)));
+            }
+        }
+    }
+    Ok(files)
+}
+
+/// The URL of a file below `source`, or of that directory itself.
+fn url_below(source: &Source, relative: Option<&Path>) -> String {
+    let (directory, query) =
+        source.address.split_at(source.address.find('?').unwrap_or(source.address.len()));
+    let directory = directory.trim_start_matches("salt://").trim_end_matches('/');
+    let path = PathBuf::from_iter([Path::new(directory)].into_iter().chain(relative));
+    format!("salt://{}{query}", path.display())
 }
 
 /// Whether an earlier source has a file or a directory at `path`, or a file above it.
@@ -126,20 +157,22 @@ fn is_hidden(path: &Path, files: &BTreeMap<PathBuf, Source>) -> bool {
 }
 
 impl Recurse {
+    fn of(chunk: &Chunk) -> Result<Self> {
+        let mut own = chunk.arguments.clone();
+        own.retain(|name, _| arguments::names::<Self>().contains(&name.as_str()));
+        Ok(arguments::bind_named(Self::NAME, &own)?)
+    }
+
     /// By the path that each is to have.
     fn files(&self, context: &Context<'_>) -> Result<BTreeMap<PathBuf, Source>> {
         let (mut files, mut was_found) = (BTreeMap::new(), false);
         for source in &self.source.0 {
-            let (folder, query) =
-                source.address.split_at(source.address.find('?').unwrap_or(source.address.len()));
-            let folder = folder.trim_start_matches("salt://").trim_end_matches('/');
-            let below = context.files_under(&format!("salt://{folder}{query}"))?;
+            let below = context.files_under(&url_below(source, None))?;
             was_found |= !below.is_empty();
             for relative in below {
                 let path = self.name.join(&relative);
                 if self.takes(&relative)? && !is_hidden(&path, &files) {
-                    let address =
-                        format!("salt://{}{query}", Path::new(folder).join(&relative).display());
+                    let address = url_below(source, Some(Path::new(&relative)));
                     files.insert(path, Source { address, ..source.clone() });
                 }
             }
