@@ -52,6 +52,11 @@ pub fn spend(bytes: usize) -> Result<()> {
     Ok(())
 }
 
+/// Gives back most of the charge for bytes that have been freed again. The rest pays for the time.
+pub(crate) fn refund(bytes: usize) {
+    BUDGET.set(BUDGET.get().saturating_add(bytes - bytes / 16));
+}
+
 /// Runs one level of a recursion whose depth the template decides.
 pub fn nested<T>(level: impl FnOnce() -> Result<T>) -> Result<T> {
     let outer = LEVEL.get();

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use brine_wire::value::{Key, Value};
+use brine_wire::value::{Key, Map, Value};
 
 use super::yaml_string::{self, Place};
-use super::{Brackets, Layout, pad, sorted};
+use super::{Brackets, Layout, pad};
 use crate::yaml::scalar::float_text;
 
 /// A longer key must be marked with `?`.
@@ -132,6 +132,15 @@ impl Block<'_> {
     fn new_line(&mut self, indent: usize) {
         self.page.push('\n');
         pad(self.page, indent);
+    }
+}
+
+/// As in Salt, keys of several kinds stay in their order.
+fn sorted(entries: &Map) -> Vec<(&Key, &Value)> {
+    let is_number = |key: &Key| !key.is_text() && key.to_value().is_number();
+    match entries.keys().all(Key::is_text) || entries.keys().all(is_number) {
+        true => super::sorted(entries),
+        false => entries.iter().collect(),
     }
 }
 

@@ -64,6 +64,7 @@ fn to_data_within(value: &Value, levels: usize) -> Result<Data> {
         }
         Value::Float(number) => (*number).into(),
         Value::Str(text) | Value::Markup(text) => (**text).into(),
+        _ if let Some(text) = value.as_encoded() => text.into(),
         _ if !value.is_iterable() => fail!("{} is not data", value.kind()),
         _ if levels == 0 => fail!("a value is nested deeper than the limit of {DEPTH} levels"),
         Value::Dict(dict) => {

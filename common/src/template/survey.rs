@@ -1,6 +1,7 @@
 //! What a template names that Brine lacks. It is read from the syntax, so it covers every branch.
 
 use brine_jinja::{Use, UseKind, is_unsupported_method};
+use brine_wire::{Call, json};
 
 use super::filters::DIALECT;
 use super::loader::{self, Compiled};
@@ -9,6 +10,11 @@ use crate::tree::TreePath;
 
 /// The functions of Salt's templates that are not supported.
 const LACKING_FUNCTIONS: [&str; 3] = ["ifelse", "lipsum", "show_full_context"];
+
+/// The grains that Salt finds on Linux and Brine does not.
+const LACKING_GRAINS: &str = "ca_truststore cwd disks efi efi-secure-boot fibre_channel_host fqdn_ip4 \
+    fqdn_ip6 fqdns gpus ip4_gw ip6_gw ip_gw kernelparams locale_info lvm master mdadm num_gpus package pid \
+    ps pythonexecutable pythonpath pythonversion saltpath ssds systemd transactional zmqversion";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Survey {
@@ -19,7 +25,7 @@ pub struct Survey {
 
 #[derive(Debug, PartialEq)]
 pub struct Lack {
-    /// `filter`, `test`, `method` or `function`.
+    /// `filter`, `test`, `method`, `function` or `grain`.
     pub kind: &'static str,
     pub name: String,
     pub line: usize,
@@ -58,6 +64,7 @@ impl Survey {
                 UseKind::SaltFunction => {
                     ("function", name.contains('.') && !salt::is_own(name) && !functions.has(name))
                 }
+                UseKind::Grain => ("grain", is_lacking_grain(name, functions)),
                 UseKind::Template => {
                     let directory = if loader::is_relative(name) { directory } else { "" };
                     survey.imports.extend(TreePath::new(&format!("{directory}/{name}")));
@@ -72,4 +79,16 @@ impl Survey {
         }
         survey
     }
+}
+
+/// A host may have been given the grain in its settings.
+fn is_lacking_grain(path: &str, functions: &dyn Functions) -> bool {
+    let name = path.split(':').next().unwrap_or_default();
+    let get = Call {
+        function: "grains.get".into(),
+        args: vec![json!(name).into(), json!(null).into()],
+        kwargs: Vec::new(),
+    };
+    LACKING_GRAINS.split_whitespace().any(|lacking| lacking == name)
+        && !functions.call(&get).is_ok_and(|grain| !grain.is_null())
 }

@@ -95,6 +95,14 @@ fn no_depth_of_syntax_overflows_the_stack() {
 }
 
 #[test]
+fn a_text_or_a_list_can_be_built_by_adding_to_it() {
+    let source = "{% set n = namespace(s='', l=[]) %}{% for i in range(7000) %}\
+        {% set n.s = n.s + 'allow from 10.0.0.' + i | string + ';' %}{% set n.l = n.l + [i] %}\
+        {% endfor %}{{ n.s | length }} {{ n.l | length }}";
+    assert_eq!(render(source), "159890 7000");
+}
+
+#[test]
 fn a_runaway_template_is_stopped() {
     let nested = |body: &str| {
         format!(
@@ -171,13 +179,15 @@ fn a_header_sets_the_syntax_of_included_files_too_and_errors_count_its_line() {
 #[test]
 fn a_survey_names_what_is_lacking_in_any_branch() {
     let source = "{% if false %}{{ a | urlize | map('nope') | select('odder') }}\n\
-        {{ a.encode() }}{{ lipsum() }}{{ salt['a.b']() }}{{ salt.test.arg() }}{% include './x' %}{% endif %}";
+        {{ a.translate() }}{{ 'c.d' not in salt }}{{ grains.get('fqdn_ip4') }}{{ grains.os }}\
+        {{ salt.grains.get('systemd:version') }}{{ lipsum() }}{{ salt['a.b']() }}{{ salt.test.arg() }}{% include './x' %}{% endif %}";
     let templates = Templates::new(tree::of(&[("lib/t", source), ("bad", "\n{% if %}")]));
     let survey = |name| templates.survey(&TreePath::new(name).unwrap(), &Echo);
     let Survey { lacks, imports } = survey("lib/t").unwrap();
     let lacks =
         Vec::from_iter(lacks.iter().map(|it| format!("{} {} {}", it.line, it.kind, it.name)));
-    let expected = "1 filter urlize, 1 filter nope, 1 test odder, 2 method encode, 2 function lipsum, 2 function a.b";
+    let expected = "1 filter urlize, 1 filter nope, 1 test odder, 2 method translate, 2 function c.d, \
+        2 grain fqdn_ip4, 2 function grains.get, 2 grain systemd:version, 2 function lipsum, 2 function a.b";
     assert_eq!((lacks.join(", ").as_str(), imports[0].as_str()), (expected, "lib/x"));
     assert!(
         survey("bad").unwrap_err().to_string().starts_with("bad, line 2: expected an expression")

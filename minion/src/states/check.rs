@@ -167,16 +167,37 @@ impl Check<'_> {
         let engine = chunk.arguments.get("template").filter(|engine| !engine.is_null());
         if engine.map_or(by_default, |engine| engine == "jinja") {
             self.inline_template(&chunk, outline.place(keys));
-            let files = self.renderer.tree().list().unwrap_or_default();
-            for Url { path, .. } in
-                run::sources(&chunk).iter().filter(|url| url.environment == self.environment)
-            {
-                let is_within = |file: &&TreePath| {
-                    std::path::Path::new(file.as_str()).starts_with(path.as_str())
-                };
-                self.templates.extend(files.iter().filter(is_within).cloned());
-            }
+            self.served_templates(&chunk, is_whole);
         }
+    }
+
+    /// Those of the first source that exists are rendered too, as a run would.
+    fn served_templates(&mut self, chunk: &Chunk, mut is_used: bool) {
+        let (environment, files) =
+            (self.environment, self.renderer.tree().list().unwrap_or_default());
+        for url in run::sources(chunk).iter().filter(|url| url.environment == environment) {
+            let is_within = |file: &&TreePath| {
+                std::path::Path::new(file.as_str()).starts_with(url.path.as_str())
+            };
+            let within = Vec::from_iter(files.iter().filter(is_within).cloned());
+            for path in within.iter().filter(|_| is_used) {
+                let rendered = self.render(chunk, path);
+                self.note(rendered);
+            }
+            is_used &= within.is_empty();
+            self.templates.extend(within);
+        }
+    }
+
+    fn render(&self, chunk: &Chunk, path: &TreePath) -> Result<()> {
+        let mut scope = self.library.file_scope(self.environment, &chunk.sls, path)?;
+        for name in ["name", "source", "user", "group", "mode"] {
+            scope.set(name, &chunk.arguments[name]);
+        }
+        let given =
+            ["defaults", "context"].into_iter().filter_map(|it| chunk.arguments[it].as_object());
+        given.flatten().for_each(|(name, value)| scope.set(name, value));
+        Ok(self.renderer.templates().render(path, &scope).map(drop)?)
     }
 
     fn inline_template(&mut self, chunk: &Chunk, place: (&str, usize)) {

@@ -106,6 +106,12 @@ fn pursue_here(goal: Goal, options: Options, work: &Work) -> Result<Return> {
     let saltenv = options.saltenv.or_else(|| settings.saltenv.clone());
     let pillarenv =
         options.pillarenv.or(saltenv.clone().filter(|_| settings.pillarenv_from_saltenv));
+    let is_named = matches!(
+        &goal,
+        Goal::Apply(it) | Goal::ApplyId(_, it) | Goal::ShowHigh(it) | Goal::ShowLow(it)
+            if matches!(it, Selection::Named(_))
+    );
+    let saltenv = saltenv.or_else(|| is_named.then(|| "base".into()));
     let work = work.pin(saltenv, pillarenv.as_deref(), &options.pillar, options.test)?;
     let mut library = Library::new(&work, Arc::new(work.clone()))?;
     let failhard = options.failhard.unwrap_or(settings.failhard);

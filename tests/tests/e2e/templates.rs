@@ -15,7 +15,7 @@ struct Lookups;
 
 impl Functions for Lookups {
     fn has(&self, name: &str) -> bool {
-        ["grains.filter_by", "grains.get", "pillar.get"].contains(&name)
+        ["grains.filter_by", "grains.get", "pillar.get", "pillar.item"].contains(&name)
     }
 
     fn call(&self, call: &Call) -> anyhow::Result<Value> {

@@ -5,7 +5,7 @@ pub(crate) mod strings;
 
 use crate::render::Loop;
 use crate::value::Object;
-use crate::{Arguments, Result, Value, fail};
+use crate::{Arguments, Result, Value, fail, spend};
 
 pub(crate) use collections::update;
 
@@ -14,7 +14,7 @@ pub(crate) type Method = fn(&Value, Arguments) -> Result;
 
 /// Python's methods that are not supported, by the kind of value. Calling one is an error.
 const UNSUPPORTED: [(&str, &str); 4] = [
-    ("text", "encode maketrans translate"),
+    ("text", "maketrans translate"),
     ("a whole number", "as_integer_ratio bit_count bit_length conjugate from_bytes to_bytes"),
     ("a decimal number", "as_integer_ratio conjugate fromhex hex"),
     ("a set", "difference_update intersection_update symmetric_difference_update"),
@@ -27,6 +27,8 @@ pub fn is_unsupported_method(name: &str) -> bool {
 pub(crate) fn find(value: &Value, name: &str) -> Option<Method> {
     let method = match (value, value.as_object()) {
         (Value::Dict(dict), _) => return collections::of_dict(name, dict.is_ordered),
+        (Value::Str(_) | Value::Markup(_), _) if name == "encode" => Some(recode as Method),
+        (_, Some(Object::Bytes(_))) if name == "decode" => Some(recode as Method),
         (Value::Str(_) | Value::Markup(_), _) => strings::find(name),
         (Value::List(_), _) => {
             collections::of_list(name).or_else(|| collections::of_sequence(name))
@@ -48,6 +50,19 @@ pub(crate) fn find(value: &Value, name: &str) -> Option<Method> {
 
 fn unsupported(value: &Value, _: Arguments) -> Result {
     fail!("this method of {} is not supported", value.kind())
+}
+
+/// `encode` of text, and `decode` of what that gives.
+fn recode(value: &Value, arguments: Arguments) -> Result {
+    let [encoding, _] = arguments.bind(["encoding", "errors"])?;
+    let text = value.as_str().or(value.as_encoded()).unwrap_or_default();
+    match encoding.text_or("utf-8")?.to_lowercase().as_str() {
+        "utf-8" | "utf8" | "utf_8" => {}
+        "ascii" if text.is_ascii() => {}
+        _ => fail!("the only encodings are UTF-8, and ASCII for text that has nothing else"),
+    }
+    spend(text.len())?;
+    Ok(if value.as_str().is_some() { Object::Bytes(text.into()).into() } else { text.into() })
 }
 
 fn is_integer(number: &Value, arguments: Arguments) -> Result {

@@ -68,7 +68,10 @@ impl Run {
             Kind::Not(operand) => (!self.holds(operand)?).into(),
             Kind::Sign { is_minus, operand } => self.evaluate(operand)?.signed(*is_minus)?,
             Kind::Arithmetic(operator, left, right) => {
-                self.evaluate(left)?.apply(*operator, &self.evaluate(right)?)?
+                let left = self.evaluate(left)?;
+                let result = left.apply(*operator, &self.evaluate(right)?)?;
+                left.release();
+                result
             }
             Kind::Concat { parts, is_escaped } => {
                 let texts =

@@ -1,11 +1,11 @@
 //! The grammar of expressions, from the loosest binding to the tightest.
 
-use super::UseKind;
 use super::lexer::{Located, Token};
 use super::parser::Parser;
 use super::tree::{
     CallArguments, Comparison, Expression, ExpressionKind as Kind, Literal, Operator,
 };
+use super::{UseKind, uses};
 use crate::{Result, Text, fail};
 
 /// The most terms in a chain such as `a + b + c`. Walks over the tree recurse once for each.
@@ -226,7 +226,9 @@ impl<'a> Parser<'a> {
 
     fn postfix(&mut self) -> Result<Expression> {
         let first = self.at;
-        self.note_call();
+        for (kind, name) in uses::at_start(std::array::from_fn(|ahead| self.peek_at(ahead))) {
+            self.note_use(kind, &name, self.line());
+        }
         let mut of = self.primary()?;
         loop {
             let line = self.line();
@@ -252,22 +254,6 @@ impl<'a> Parser<'a> {
             };
             of = node(kind, line)?;
         }
-    }
-
-    /// Notes the function that the next tokens name, if they do.
-    fn note_call(&mut self) {
-        use Token::{Name, String, Symbol};
-        let (kind, name) = match [0, 1, 2, 3, 4].map(|ahead| self.peek_at(ahead)) {
-            [Name("salt"), Symbol("["), String(name), Symbol("]"), _] => {
-                (UseKind::SaltFunction, name.clone())
-            }
-            [Name("salt"), Symbol("."), Name(module), Symbol("."), Name(name)] => {
-                (UseKind::SaltFunction, format!("{module}.{name}"))
-            }
-            [Name(name), Symbol("("), ..] => (UseKind::Function, (*name).to_owned()),
-            _ => return,
-        };
-        self.note_use(kind, &name, self.line());
     }
 
     /// The source from a token to here, without the literals and arguments, which may be secrets.

@@ -8,6 +8,7 @@ mod parser;
 mod scopes;
 mod statements;
 pub(crate) mod tree;
+mod uses;
 
 use self::tree::{Block, Function};
 use crate::{Result, Text};
@@ -75,8 +76,10 @@ pub enum UseKind {
     Method,
     /// `name()`
     Function,
-    /// `salt['a.b']` or `salt.a.b`
+    /// `salt['a.b']`, `salt.a.b` or `'a.b' in salt`
     SaltFunction,
+    /// `grains.name`, `grains['name']`, or a path that `grains.get` and its like are given.
+    Grain,
     /// A file that is imported, included or extended by a fixed name.
     Template,
 }

@@ -6,7 +6,7 @@ use num_bigint::BigInt;
 use num_integer::Integer;
 use num_traits::{FromPrimitive, Signed, ToPrimitive, Zero};
 
-use super::Value;
+use super::{List, Value};
 use crate::syntax::tree::Operator;
 use crate::{Error, Result, fail, format, limits, spend};
 
@@ -96,16 +96,20 @@ impl Value {
     }
 
     fn containers(&self, operator: Operator, other: &Self) -> Result {
-        let joined = || Ok::<_, Error>([self.members()?, other.members()?].concat());
+        let joined = || {
+            Vec::from_iter(
+                [self, other].into_iter().filter_map(Self::as_sequence).flat_map(List::iter),
+            )
+        };
         match (operator, self, other) {
             (Operator::Modulo, Self::Str(_) | Self::Markup(_), _) => format::percent(self, other),
             (Operator::Add, Self::Str(a), Self::Str(b)) => Ok([&**a, b].concat().into()),
             (Operator::Add, Self::Str(_) | Self::Markup(_), Self::Str(_) | Self::Markup(_)) => {
                 Ok(Self::Markup([self.escaped()?, other.escaped()?].concat().into()))
             }
-            (Operator::Add, Self::List(_), Self::List(_)) => joined().map(Self::list),
+            (Operator::Add, Self::List(_), Self::List(_)) => Ok(Self::list(joined())),
             (Operator::Add, ..) if self.as_tuple().and(other.as_tuple()).is_some() => {
-                joined().map(Self::tuple)
+                Ok(Self::tuple(joined()))
             }
             (Operator::Multiply, ..)
                 if let Some(times) = other.as_i64()

@@ -100,7 +100,8 @@ impl Dict {
         if !self.is_tracked.replace(true) {
             cycles::track(self);
         }
-        self.entries.borrow_mut().insert(key, value);
+        let replaced = self.entries.borrow_mut().insert(key, value);
+        replaced.into_iter().for_each(Value::release);
         Ok(())
     }
 

@@ -177,7 +177,19 @@ impl Value {
 
     /// Charges for the outermost level of a value that an operation has just made.
     pub(crate) fn charged(self) -> Result {
-        spend(match &self {
+        spend(self.unshared_bytes()).map(|()| self)
+    }
+
+    /// Drops a value that has been used up or replaced, so that a text or a list can be built by
+    /// adding to it again and again.
+    pub(crate) fn release(self) {
+        if matches!(self, Self::Str(_) | Self::List(_)) {
+            limits::refund(self.unshared_bytes());
+        }
+    }
+
+    fn unshared_bytes(&self) -> usize {
+        match self {
             Self::Str(text) | Self::Markup(text) if Arc::strong_count(text) == 1 => text.len(),
             Self::List(list) | Self::Tuple(list) if Rc::strong_count(list) == 1 => {
                 list.len() * size_of::<Self>()
@@ -185,8 +197,7 @@ impl Value {
             Self::Dict(dict) if Rc::strong_count(dict) == 1 => dict.len() * limits::STEP,
             Self::Big(number) => number.bits() as usize,
             _ => 0,
-        })?;
-        Ok(self)
+        }
     }
 }
 

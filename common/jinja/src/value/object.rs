@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::{Dict, Items, List, Value};
+use super::{Dict, Items, List, Text, Value};
 use crate::methods::Method;
 use crate::render::{BlockReference, Closure, Context, Loop, Module};
 use crate::{Arguments, Builtin, Result, fail, limits};
@@ -18,6 +18,8 @@ pub trait HostObject {
 
 #[expect(private_interfaces, reason = "the type is opaque outside this crate")]
 pub enum Object {
+    /// Text that has been encoded as UTF-8.
+    Bytes(Text),
     Range(Range),
     /// `keys()`, `values()` or `items()`
     View(Part, Rc<Dict>),
@@ -99,6 +101,7 @@ impl Drop for Lazy {
 impl Object {
     pub(super) fn kind(&self) -> &'static str {
         match self {
+            Self::Bytes(_) => "bytes",
             Self::Range(_) => "a range",
             Self::View(..) => "a view of a map",
             Self::Set(_) => "a set",
@@ -129,6 +132,11 @@ impl Value {
     pub fn set(members: Vec<Self>) -> Result {
         let keys = Dict::new(members.into_iter().map(|member| (member, Self::None)), false)?;
         Ok(Object::Set(Rc::new(keys)).into())
+    }
+
+    /// The text that `encode` was called on.
+    pub fn as_encoded(&self) -> Option<&str> {
+        if let Some(Object::Bytes(text)) = self.as_object() { Some(text) } else { None }
     }
 
     pub fn is_set(&self) -> bool {

@@ -18,12 +18,12 @@ pub(super) const FILTERS: Table = &[
 ];
 
 /// How many compiled regexes a thread keeps.
-const KEPT: usize = 64;
+const KEPT: usize = 512;
 
 const BACKTRACK_LIMIT: usize = 1_000_000;
 
 /// What compiling a regex is charged as.
-const COMPILING_BYTES: usize = 128 << 10;
+const COMPILING_BYTES: usize = 32 << 10;
 
 pub(super) fn is_match(arguments: Arguments) -> Result {
     groups(arguments, true).map(|groups| (!matches!(groups, Value::None)).into())

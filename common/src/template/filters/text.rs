@@ -41,7 +41,9 @@ pub(super) const FILTERS: Table = &[
 
 /// The only argument, as Python prints it.
 fn text(arguments: Arguments) -> Result<String> {
-    let text = arguments.one()?.defined()?.text()?;
+    let value = arguments.one()?;
+    let text =
+        value.defined()?.as_encoded().map_or_else(|| value.text(), |text| Ok(text.into()))?;
     spend(text.len()).map(|()| text.to_string())
 }
 

@@ -2,6 +2,7 @@
 //! that a later lookup sees a template's changes to it.
 
 use brine_jinja::{Argument, Arguments, Dict, Result, Value, fail, spend};
+use brine_wire::Call;
 
 use super::Salt;
 use super::merges::{extend_with_new, update};
@@ -16,6 +17,9 @@ pub(super) fn answer(salt: &Salt, function: &str, arguments: &Arguments) -> Resu
         arguments.positional.len() <= count
             && arguments.named.iter().all(|(name, _)| names.contains(&&**name))
     };
+    if arguments.named.iter().any(|it| matches!((&*it.0, &it.1), ("unmask", Value::Bool(false)))) {
+        return Ok(None);
+    }
     match (salt.shared(module), module, name) {
         (Some(grains), "grains", "get") => {
             let [key, default, delimiter, _] =
@@ -34,14 +38,10 @@ pub(super) fn answer(salt: &Salt, function: &str, arguments: &Arguments) -> Resu
         (Some(pillar), "pillar", "get") if takes_only(5, &PILLAR_GET) => {
             pillar_get(&pillar, arguments.clone()).map(Some)
         }
-        (_, "config", "get") if takes_only(3, &["key", "default", "delimiter"]) => {
-            let [key, _, delimiter] = arguments.clone().bind(["key", "default", "delimiter"])?;
-            let sources =
-                ["opts", "grains", "pillar"].into_iter().filter_map(|name| salt.shared(name));
-            sources
-                .filter_map(|source| find(&source, &key, &delimiter).transpose())
-                .next()
-                .transpose()
+        (_, "config", "get" | "option")
+            if takes_only(2 + usize::from(name == "get"), &CONFIG_GET) =>
+        {
+            config_get(salt, arguments.clone(), name == "get")
         }
         _ => Ok(None),
     }
@@ -116,10 +116,38 @@ fn items(all: &Value, mut arguments: Arguments) -> Result {
     Dict::new(keys.into_iter().map(item).collect::<Result<Vec<_>>>()?, false).map(Value::from)
 }
 
-const PILLAR_GET: [&str; 5] = ["key", "default", "merge", "merge_nested_lists", "delimiter"];
+const CONFIG_GET: [&str; 7] =
+    ["key", "default", "delimiter", "omit_opts", "omit_grains", "omit_pillar", "unmask"];
+
+/// `None` if no source has the key. `config.option` does not split it.
+fn config_get(salt: &Salt, arguments: Arguments, is_path: bool) -> Result<Option<Value>> {
+    let [key, _, delimiter, omitted @ .., _] = arguments.bind(CONFIG_GET)?;
+    for (name, omitted) in ["opts", "grains", "pillar"].into_iter().zip(omitted) {
+        let found = match salt.shared(name).filter(|_| !omitted.flag(false).unwrap_or(false)) {
+            Some(source) if is_path => find(&source, &key, &delimiter)?,
+            Some(source) => source.item(key.value()?)?,
+            None => None,
+        };
+        if found.is_some() {
+            return Ok(found);
+        }
+    }
+    Ok(None)
+}
+
+/// Whether a function's answer is made of pillar, whose maps keep their order in `yaml`.
+pub(super) fn gives_pillar(salt: &Salt, call: &Call) -> bool {
+    let key = call.args.first().and_then(|key| key.value.as_str()?.split(':').next());
+    let is_in_pillar = || salt.shared("pillar")?.as_dict()?.get_str(key?);
+    call.function.starts_with("pillar.")
+        || call.function.starts_with("config.") && is_in_pillar().is_some()
+}
+
+const PILLAR_GET: [&str; 6] =
+    ["key", "default", "merge", "merge_nested_lists", "delimiter", "unmask"];
 
 fn pillar_get(pillar: &Value, arguments: Arguments) -> Result {
-    let [key, default, merge, nested_lists, delimiter] = arguments.bind(PILLAR_GET)?;
+    let [key, default, merge, nested_lists, delimiter, _] = arguments.bind(PILLAR_GET)?;
     let (found, default) = (find(pillar, &key, &delimiter)?, default.or("").defined()?.clone());
     if !merge.flag(false)? {
         return Ok(found.unwrap_or(default));

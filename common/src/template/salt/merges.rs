@@ -4,12 +4,19 @@ use brine_jinja::{Argument, Arguments, Dict, Result, Table, Value, fail, nested}
 
 use crate::template::convert::deep_copy;
 use crate::template::filters::{json, load, yaml};
+use crate::yaml::{YamlError, ensure_no_octal};
 
 pub(super) const FUNCTIONS: Table = &[
     ("defaults.deepcopy", |arguments| deep_copy(arguments.bind(["source"])?[0].value()?)),
     ("defaults.merge", merge_defaults),
     ("slsutil.deserialize", |arguments| {
         let [format, text] = arguments.bind(["serializer", "stream_or_string"])?;
+        // Unlike in an SLS file, Salt reads `0644` as octal here.
+        if format.text()? == "yaml"
+            && let Err(YamlError { line, .. }) = ensure_no_octal(text.text()?)
+        {
+            fail!("line {line} has a number that begins with 0, which is not supported; quote it");
+        }
         load::parse(format.text()?, text.text()?)
     }),
     ("slsutil.merge", |arguments| {

@@ -83,7 +83,7 @@ impl Salt {
 
     fn call_host(&self, call: &Call) -> Result {
         let answer = self.functions.call(call).map_err(|error| Error::new(format!("{error:#}")))?;
-        let order = if call.function.starts_with("pillar.") { Order::Kept } else { Order::Sorted };
+        let order = if lookups::gives_pillar(self, call) { Order::Kept } else { Order::Sorted };
         convert::received(&answer, order)
     }
 }

@@ -66,7 +66,8 @@ fn a_check_lists_all_that_is_lacking_with_file_and_line_and_runs_nothing() {
         report["unchecked"],
         json!(["other_hosts.sls, line 1: `pillar.absent` is undefined"])
     );
-    assert_eq!((&report["not_run"], site.read("ran")), (&json!(["cmd.run", "pip.version"]), None));
+    let not_run = json!(["cmd.run", "pip.version", "vault.read"]);
+    assert_eq!((&report["not_run"], site.read("ran")), (&not_run, None));
 
     site.set_files(&[("fine.sls", "a: {cmd.run: [name: touch @ROOT@/ran]}")]);
     assert_eq!(site.minion.answer(&["--local", "state.check"])["files"], 1);

@@ -51,3 +51,40 @@ fn a_check_reads_inline_templates_and_finds_bad_syntax_in_any() {
         "{answer}"
     );
 }
+
+#[test]
+fn a_check_renders_the_templates_of_states_and_names_the_grains_that_are_lacking() {
+    let site = Site::masterless();
+    let sls = "\
+/good: {file.managed: [source: ['salt://absent', 'salt://good', 'salt://bad'], template: jinja, context: {n: 1}]}
+/bad: {file.managed: [source: salt://bad, template: jinja]}
+";
+    let good =
+        "{{ n }} {{ name }} {{ salt['grains.get']('fqdn_ip4', []) }} {{ 'pip.install' in salt }}";
+    site.set_files(&[("app.sls", sls), ("good", good), ("bad", "{{ '%s' % (1, 2) }}")]);
+    let answer = site.call(&["--out=json", "state.check"]).json()["local"].take();
+    assert_eq!(
+        answer["lacking"],
+        json!({"function pip.install": ["good:1"], "grain fqdn_ip4": ["good:1"]})
+    );
+    assert_eq!(
+        answer["unchecked"],
+        json!(["bad, line 1: the format has fewer fields than values"])
+    );
+}
+
+#[test]
+fn config_functions_give_pillar_in_its_order_and_mixed_keys_are_not_sorted() {
+    let site = Site::masterless();
+    site.fleet
+        .write("pillar/data.sls", "rules: {100: deny, 5: office}\nmixed: {100: a, 5: b, z: c}");
+    let sls = "\
+@ROOT@/order: {file.managed: [source: salt://order, template: jinja]}
+@ROOT@/mixed: {file.serialize: [dataset_pillar: mixed]}
+";
+    let order = "{{ salt['config.option']('rules') | yaml }} {{ opts.saltenv }} \
+        {{ salt['config.get']('rules', merge='recurse') | yaml }}";
+    apply(&site, sls, &[("order", order)]);
+    assert_eq!(site.read("order").unwrap(), "{100: deny, 5: office} base {100: deny, 5: office}");
+    assert_eq!(site.read("mixed").unwrap(), "100: a\n5: b\nz: c\n");
+}
