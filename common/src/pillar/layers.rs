@@ -167,7 +167,7 @@ impl<'a> Node<'a> {
     }
 }
 
-/// The bytes of JSON that are left. It counts no escapes, and one digit for a number.
+/// The bytes of JSON that are left. It counts no commas or escapes, and one digit for a number.
 struct Room(usize);
 
 impl Room {
@@ -186,7 +186,7 @@ impl Room {
 
     fn value(&mut self, value: &Value, levels: usize) -> Result<()> {
         match value {
-            Value::String(text) => self.take(text.len() + r#""","#.len()),
+            Value::String(text) => self.take(text.len() + r#""""#.len()),
             Value::Array(members) => {
                 let levels = one_deeper(levels)?;
                 self.take("[]".len())?;
@@ -200,7 +200,7 @@ impl Room {
                     self.value(value, levels)
                 })
             }
-            _ => self.take("0,".len()),
+            _ => self.take("0".len()),
         }
     }
 
