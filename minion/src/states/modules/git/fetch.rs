@@ -9,6 +9,10 @@ use crate::system::git::{Git, Kind, Revision};
 
 const NAMES_PER_COMMAND: usize = 500;
 
+/// Holds the commits of remote-tracking branches that were deleted to let a fetch through, until the
+/// working copy has moved. After a failure, the next run can still tell that they are not local work.
+pub(super) const DISPLACED: &str = "refs/brine/displaced/";
+
 pub(super) struct Fetch<'a> {
     pub(super) state: &'a Latest,
     pub(super) git: &'a Git<'a>,
@@ -36,7 +40,7 @@ impl Fetch<'_> {
         if test {
             return Ok(());
         }
-        self.prune_branches()?;
+        self.displace_branches()?;
         for tag in replaced {
             git.run(&["tag", "--delete", "--", tag])?;
         }
@@ -95,11 +99,34 @@ impl Fetch<'_> {
         Ok((replaced, kept))
     }
 
-    /// `fetch --prune` would miss the branches outside a narrow refspec, and would delete local tags.
-    fn prune_branches(&self) -> Result<()> {
-        let tracked = self.git.refs(&format!("refs/remotes/{}/", self.remote))?;
-        let gone = tracked.difference(&self.revision.branches);
-        let gone = Vec::from_iter(gone.map(|branch| format!("{}/{branch}", self.remote)));
+    /// The remote-tracking branches that the remote no longer has.
+    fn gone_branches(&self) -> Result<BTreeSet<String>> {
+        Ok(&self.git.refs(&format!("refs/remotes/{}/", self.remote))? - &self.revision.branches)
+    }
+
+    fn displace_branches(&self) -> Result<()> {
+        let Self { git, remote, revision, .. } = *self;
+        let mut blocking = self.gone_branches()?;
+        blocking.retain(|gone| revision.branches.iter().any(|it| names_conflict(it, gone)));
+        for branch in &blocking {
+            if let Some(commit) = git.commit(&format!("refs/remotes/{remote}/{branch}"))? {
+                git.run(&["update-ref", &format!("{DISPLACED}{commit}"), &commit])?;
+            }
+        }
+        self.delete_branches(&blocking)
+    }
+
+    /// For when the working copy has moved. `fetch --prune` would miss the branches outside a narrow
+    /// refspec, and would delete local tags.
+    pub(super) fn prune(&self) -> Result<()> {
+        for commit in self.git.refs(DISPLACED)? {
+            self.git.run(&["update-ref", "-d", &format!("{DISPLACED}{commit}")])?;
+        }
+        self.delete_branches(&self.gone_branches()?)
+    }
+
+    fn delete_branches(&self, gone: &BTreeSet<String>) -> Result<()> {
+        let gone = Vec::from_iter(gone.iter().map(|branch| format!("{}/{branch}", self.remote)));
         for names in gone.chunks(NAMES_PER_COMMAND) {
             let words = ["branch", "--remotes", "-D", "--"].into_iter();
             self.git.run(&Vec::from_iter(words.chain(names.iter().map(String::as_str))))?;

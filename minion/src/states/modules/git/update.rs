@@ -1,12 +1,15 @@
 //! Moves a working copy to a revision. A clone is the first such move of an empty repository, so
 //! one that is interrupted is taken up again.
 
-use anyhow::{Result, ensure};
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
 use brine_common::url::without_credentials;
 use brine_wire::value::{Map, json};
 
-use super::fetch::{Fetch, names_conflict};
-use super::{Latest, Reset, submodules};
+use super::fetch::{DISPLACED, Fetch, names_conflict};
+use super::submodules::{self, Submodules};
+use super::{Latest, Reset};
 use crate::states::Outcome;
 use crate::system::git::{Git, Kind, Revision};
 
@@ -31,7 +34,9 @@ struct Position {
     /// Where that branch is now.
     base: Option<String>,
     is_detached: bool,
+    /// It or a submodule has local work.
     is_dirty: bool,
+    dirty_submodule: Option<PathBuf>,
     /// Local branches that keep that one from being made, as `fix` does `fix/one`.
     conflicting: Vec<String>,
 }
@@ -91,8 +96,9 @@ impl<'a> Update<'a> {
             Some(branch) => git.commit(&format!("refs/heads/{branch}"))?,
             None => head.clone(),
         };
-        let is_dirty = git.has_uncommitted_changes()?
-            || (self.state.submodules && submodules::have_local_work(git)?);
+        let dirty_submodule =
+            if self.state.submodules { submodules::with_local_work(git)? } else { None };
+        let is_dirty = dirty_submodule.is_some() || git.has_uncommitted_changes()?;
         let mut conflicting = Vec::new();
         if let (Some(branch), None) = (&branch, &base) {
             conflicting.extend(
@@ -100,7 +106,16 @@ impl<'a> Update<'a> {
             );
         }
         let (switches, is_detached) = (branch != current, current.is_none());
-        Ok(Position { head, branch, switches, base, is_detached, is_dirty, conflicting })
+        Ok(Position {
+            head,
+            branch,
+            switches,
+            base,
+            is_detached,
+            is_dirty,
+            dirty_submodule,
+            conflicting,
+        })
     }
 
     /// Says whether uncommitted changes were found.
@@ -118,14 +133,9 @@ impl<'a> Update<'a> {
         if moves && !discards {
             self.ensure_nothing_is_left_behind(&at)?;
         }
-        if state.force_reset == Reset::Never {
-            for branch in &at.conflicting {
-                ensure!(
-                    git.is_reachable(&format!("refs/heads/{branch}"), &["refs/remotes/"])?,
-                    "the local branch {branch} conflicts with the new one's name, and has commits \
-                     that no remote has; `force_reset: True` deletes it"
-                );
-            }
+        // A fetch may yet show that the remote has the commits of such a branch.
+        if test || git.commit(wanted)?.is_some() {
+            self.ensure_conflicting_branches_can_go(&at)?;
         }
         self.set_url(test)?;
         if moves {
@@ -135,6 +145,7 @@ impl<'a> Update<'a> {
             // Test mode does not fetch, so it may not know how the two commits are related.
             let known = git.commit(wanted)?;
             ensure!(known.is_some() || test, "the remote has no commit {wanted}");
+            self.ensure_conflicting_branches_can_go(&at)?;
             let rewinds = match (&at.base, &known) {
                 (Some(base), Some(new)) => {
                     git.ask(&["merge-base", "--is-ancestor", base, new])?.is_none()
@@ -147,22 +158,58 @@ impl<'a> Update<'a> {
                 self.rev
             );
             let new = known.as_ref().unwrap_or(wanted);
-            if !test {
-                self.check_out(new, &at, discards)?;
-            }
+            let mut submodules = self.submodules(discards, test);
+            let check_out = || if test { Ok(()) } else { self.check_out(new, &at, discards) };
+            let ended = match state.submodules && known.is_some() {
+                true => submodules.move_parent(git, new, check_out),
+                false => check_out(),
+            };
+            submodules.report(&mut self.changes);
+            ended?;
             self.note(&at, new, rewinds);
+            if !test {
+                fetch.prune()?;
+            }
         }
         if !test {
             self.track(at.branch.as_deref())?;
         }
-        if state.submodules {
-            self.update_submodules(moves, discards, test)?;
+        // Test mode has not checked out the commit that says where they belong.
+        if state.submodules && !(moves && test) {
+            let mut submodules = self.submodules(discards, test);
+            let ended = submodules.update(git, moves);
+            submodules.report(&mut self.changes);
+            ended?;
         }
         Ok(at.is_dirty)
     }
 
+    fn ensure_conflicting_branches_can_go(&self, at: &Position) -> Result<()> {
+        let wanted = self.git.commit(&self.revision.commit)?;
+        for branch in at.conflicting.iter().filter(|_| self.state.force_reset == Reset::Never) {
+            let tip = format!("refs/heads/{branch}");
+            let is_ancestor = match &wanted {
+                Some(new) => self.git.ask(&["merge-base", "--is-ancestor", &tip, new])?.is_some(),
+                None => false,
+            };
+            ensure!(
+                is_ancestor || self.git.is_reachable(&tip, &["refs/remotes/", DISPLACED])?,
+                "the local branch {branch} conflicts with the new one's name, and has commits \
+                 that no remote has; `force_reset: True` deletes it"
+            );
+        }
+        Ok(())
+    }
+
     fn ensure_nothing_is_left_behind(&self, at: &Position) -> Result<()> {
         let force = if at.switches { "force_checkout" } else { "force_reset" };
+        if let Some(directory) = &at.dirty_submodule {
+            bail!(
+                "the submodule {} has uncommitted changes or commits of its own; `{force}: True` \
+                 discards them",
+                directory.display()
+            );
+        }
         ensure!(!at.is_dirty, "there are uncommitted changes; `{force}: True` discards them");
         if at.switches && at.is_detached {
             ensure!(
@@ -245,19 +292,7 @@ impl<'a> Update<'a> {
         Ok(())
     }
 
-    fn update_submodules(&mut self, moved: bool, discards: bool, test: bool) -> Result<()> {
-        // Test mode has not fetched the commit that says where they belong.
-        if moved && test {
-            return Ok(());
-        } else if moved {
-            self.git.run(&["submodule", "sync", "--recursive"])?;
-        }
-        let force = if discards { Reset::Always } else { self.state.force_reset };
-        let mut updated = Vec::new();
-        let ended = submodules::update(self.git, force, test, &mut updated);
-        let paths = updated.iter().flat_map(|path| path.strip_prefix(&self.state.target));
-        let paths = Vec::from_iter(paths.map(|path| path.to_string_lossy()));
-        self.changes.extend(paths.first().map(|_| ("submodules", json!(paths))));
-        ended
+    fn submodules(&self, discards: bool, test: bool) -> Submodules<'a> {
+        Submodules::new(self.state, self.url, discards, test)
     }
 }

@@ -49,3 +49,23 @@ fn a_local_tag_blocks_only_the_revision_that_it_conflicts_with() {
     let forced = latest("rev: v1/final, force_fetch: true");
     host.converges(&forced, json!({"revision": {"new": new}}), &tags("v1/final v2"));
 }
+
+#[test]
+fn a_failed_fetch_does_not_make_a_renamed_branch_local_work() {
+    let Some(host) = with_origin() else { return };
+    let on = |name: &str| latest(&format!("rev: {name}, branch: {name}"));
+    commit(&host, "git checkout -qb fix; echo 3 > file");
+    host.apply(&on("fix"), false);
+    for (old, new, rewrite) in [("fix", "fix/one", "true"), ("fix/one", "fix", "git reset -q main")]
+    {
+        commit(&host, &format!("git branch -m {new}; {rewrite}; echo {new} > file"));
+        host.sh("git config --global uploadpack.packObjectsHook false");
+        host.fails(&on(new), "git fetch failed");
+        host.sh("git config --global --unset uploadpack.packObjectsHook");
+        let proof = has(new, new) + "; [ -z \"$(git for-each-ref refs/brine)\" ]";
+        host.converges(&on(new), json!({"deleted branches": [old]}), &proof);
+    }
+    commit(&host, "git branch -m fix/two; echo 4 > file");
+    host.sh("git -C /srv/app remote prune origin");
+    assert_eq!(host.apply(&on("fix/two"), false)["changes"]["deleted branches"], json!(["fix"]));
+}

@@ -94,3 +94,63 @@ fn work_in_a_submodule_is_lost_only_to_a_force() {
         &inner_has("3"),
     );
 }
+
+#[test]
+fn an_edit_in_a_submodule_that_blocks_its_parent_is_named() {
+    let Some(host) = with_submodules() else { return };
+    host.apply(&state(""), false);
+    host.sh("echo mine > '/srv/app/a part/inner/file'");
+    commit(&host, "echo 3 > file");
+    host.refuses(&[(&state(""), "the submodule /srv/app/a part/inner has uncommitted changes")]);
+}
+
+#[test]
+fn a_relative_url_goes_by_the_states_remote() {
+    let Some(host) = with_submodules() else { return };
+    commit(&host, "git config -f .gitmodules 'submodule.a part.url' ../part");
+    host.sh("git -C /tmp/origin tag v2");
+    let both = json!({"submodules": ["a part", "a part/inner"]});
+    host.converges(&state("remote: up, rev: v2"), both.clone(), &inner_has("2"));
+    host.sh("git -C /srv/app remote add origin /nowhere/origin");
+    publish(&host, "3");
+    host.converges(&state("remote: up"), both, &inner_has("3"));
+}
+
+#[test]
+fn the_checkout_of_a_submodule_that_is_renamed_replaced_or_removed_goes() {
+    let Some(host) = with_submodules() else { return };
+    host.apply(&state(""), false);
+    let removed = |path: &str| json!({"removed submodules": [path]});
+    commit(&host, "git mv 'a part' part");
+    let renamed = "cd /srv/app; [ ! -e 'a part' ]; grep 2 part/inner/file; git status";
+    host.converges(&state(""), removed("a part"), renamed);
+
+    let to_directory = "git rm -q inner; mkdir inner; echo plain > inner/file; git add inner";
+    host.sh(&format!("cd /tmp/part; {to_directory}; git commit -qm Change"));
+    commit(&host, "git submodule update -q --remote");
+    let is_plain = "cd /srv/app/part/inner; grep plain file; [ $(ls -A) = file ]";
+    host.converges(&state(""), removed("part/inner"), is_plain);
+
+    commit(&host, "git rm -q part; echo theirs > new");
+    host.sh("cd /srv/app; echo mine > new; echo mine > part/ignored");
+    host.fails(&state(""), "ignored file /srv/app/part/ignored");
+    host.sh("rm /srv/app/part/ignored");
+    assert_eq!(host.fails(&state(""), "would be overwritten")["changes"], json!({}));
+    host.sh("cd /srv/app; grep plain part/inner/file; rm new; echo mine > part/notes");
+    host.fails(&state(""), "/srv/app/part/notes");
+    host.converges(&state("force_reset: true"), removed("part"), "[ ! -e /srv/app/part ]");
+}
+
+#[test]
+fn a_directory_with_an_ignored_file_becomes_a_submodule_only_by_force() {
+    let Some(host) = with_origin() else { return };
+    host.sh("git clone -q /tmp/origin /tmp/part");
+    commit(&host, "mkdir part; echo plain > part/file");
+    host.apply(&state(""), false);
+    host.sh("echo mine > /srv/app/part/ignored");
+    commit(&host, "git rm -rq part; git submodule add -q /tmp/part part");
+    host.fails(&state(""), "/srv/app/part/ignored is in the way");
+    host.sh("cd /srv/app/part; grep mine ignored; grep plain file");
+    let changes = json!({"submodules": ["part"]});
+    host.converges(&state("force_reset: true"), changes, "grep 2 /srv/app/part/file");
+}

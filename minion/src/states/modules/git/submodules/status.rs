@@ -1,27 +1,25 @@
-//! Brings submodules, at any depth, to the commits that their parents record.
+//! The submodules of a working copy, and the local work in them.
 
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::Reset;
 use crate::system::git::Git;
 
-/// A submodule's fetch drops the branches that its remote has dropped, and no tag.
-const PRUNING: [&str; 2] = ["fetch.prune=true", "fetch.pruneTags=false"];
-
-struct Submodule {
+pub(super) struct Submodule {
     /// `submodule.NAME`, with which its settings begin.
-    section: String,
+    pub(super) section: String,
     /// Relative to its parent.
-    path: String,
-    directory: PathBuf,
-    status: Status,
+    pub(super) path: String,
+    pub(super) directory: PathBuf,
+    /// The one that its parent records.
+    pub(super) commit: String,
+    pub(super) status: Status,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Status {
+pub(super) enum Status {
     Missing,
     /// Cloned, and never checked out. Git's own status may show nothing wrong with it.
     Empty,
@@ -31,66 +29,32 @@ enum Status {
     },
 }
 
-/// Whether any has uncommitted changes, or commits of its own.
-pub(super) fn have_local_work(parent: &Git<'_>) -> Result<bool> {
-    for submodule in list(parent)? {
-        if let Status::CheckedOut { has_local_work, .. } = submodule.status
-            && (has_local_work || have_local_work(&parent.at(&submodule.directory))?)
-        {
-            return Ok(true);
+/// The directory of the first, at any depth, that has uncommitted changes or commits of its own.
+pub(in super::super) fn with_local_work(parent: &Git<'_>) -> Result<Option<PathBuf>> {
+    for Submodule { directory, status, .. } in list(parent)? {
+        if let Status::CheckedOut { has_local_work, .. } = status {
+            if has_local_work {
+                return Ok(Some(directory));
+            } else if let Some(inner) = with_local_work(&parent.at(&directory))? {
+                return Ok(Some(inner));
+            }
         }
     }
-    Ok(false)
+    Ok(None)
 }
 
-/// Adds the directory of each one that it changes to `updated`.
-pub(super) fn update(
-    parent: &Git<'_>,
-    force: Reset,
-    test: bool,
-    updated: &mut Vec<PathBuf>,
-) -> Result<()> {
-    for Submodule { section, path, directory, status } in list(parent)? {
-        let (is_due, overwrites) = match status {
-            Status::Missing => (true, force == Reset::Always),
-            Status::Empty => (true, true),
-            Status::CheckedOut { is_at_commit, has_local_work } => {
-                ensure!(
-                    is_at_commit || !has_local_work || force != Reset::Never,
-                    "the submodule {} is at another commit than its parent records, and has local \
-                     changes; `force_reset: True` discards them",
-                    directory.display()
-                );
-                let is_due = !is_at_commit || (has_local_work && force == Reset::Always);
-                (is_due, force != Reset::Never)
-            }
-        };
-        if is_due {
-            if !test {
-                check_out(parent, &section, &path, overwrites)?;
-            }
-            updated.push(directory.clone());
-        }
-        if !(is_due && test) {
-            update(&parent.at(&directory), force, test, updated)?;
-        }
-    }
-    Ok(())
+/// A file or directory below `path` that is untracked or ignored.
+pub(super) fn untracked(git: &Git<'_>, path: &str) -> Result<Option<PathBuf>> {
+    let files = git.run(&["ls-files", "--others", "-z", "--", &literal(path)])?;
+    Ok(files.split('\0').find(|it| !it.is_empty()).map(|file| git.directory().join(file)))
 }
 
-fn check_out(parent: &Git<'_>, section: &str, path: &str, overwrites: bool) -> Result<()> {
-    let git = parent.at(parent.directory()).with_settings(&PRUNING);
-    let path = format!(":(literal){path}");
-    git.run(&["submodule", "sync", "--", &path])?;
-    git.run(&["submodule", "init", "--", &path])?;
-    let url = git.setting(&format!("{section}.url"))?.unwrap_or_default();
-    let mut words = vec!["submodule", "update", "--checkout"];
-    words.extend(overwrites.then_some("--force").into_iter().chain(["--", &path]));
-    git.for_url(&url).run(&words).map(drop)
+pub(super) fn literal(path: &str) -> String {
+    format!(":(literal){path}")
 }
 
 /// The direct submodules, except those with `update = none`.
-fn list(parent: &Git<'_>) -> Result<Vec<Submodule>> {
+pub(super) fn list(parent: &Git<'_>) -> Result<Vec<Submodule>> {
     let declared =
         |words: &[&str]| parent.ask(&[&["config", "--file=.gitmodules"], words].concat());
     let paths =
@@ -105,7 +69,7 @@ fn list(parent: &Git<'_>) -> Result<Vec<Submodule>> {
         {
             let directory = parent.directory().join(path);
             let status = status(parent, &parent.at(&directory), &commit)?;
-            submodules.push(Submodule { section, path: path.into(), directory, status });
+            submodules.push(Submodule { section, path: path.into(), directory, commit, status });
         }
     }
     Ok(submodules)
@@ -113,7 +77,7 @@ fn list(parent: &Git<'_>) -> Result<Vec<Submodule>> {
 
 /// `None` if the index has no submodule at `path`.
 fn recorded_commit(parent: &Git<'_>, path: &str) -> Result<Option<String>> {
-    let entries = parent.run(&["ls-files", "--stage", "-z", "--", &format!(":(literal){path}")])?;
+    let entries = parent.run(&["ls-files", "--stage", "-z", "--", &literal(path)])?;
     let commit = entries.split('\0').find_map(|entry| {
         let (fields, name) = entry.split_once('\t')?;
         fields.strip_prefix("160000 ")?.split(' ').next().filter(|_| name == path)

@@ -1,0 +1,153 @@
+//! Brings submodules, at any depth, to the commits that their parents record.
+
+mod layout;
+mod status;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use brine_wire::value::{Map, Value};
+pub(super) use status::with_local_work;
+use status::{Status, Submodule, list, literal};
+
+use super::{Latest, Reset};
+use crate::system::git::Git;
+
+/// A submodule's fetch drops the branches that its remote has dropped, and no tag.
+const PRUNING: [&str; 2] = ["fetch.prune=true", "fetch.pruneTags=false"];
+
+pub(super) struct Submodules<'a> {
+    /// The outermost working copy, and the URL that it comes from.
+    target: &'a Path,
+    url: &'a str,
+    force: Reset,
+    /// Whether a whole directory may go with the local work in it. `force_checkout` is not enough.
+    may_delete: bool,
+    test: bool,
+    updated: Vec<PathBuf>,
+    removed: Vec<PathBuf>,
+}
+
+impl<'a> Submodules<'a> {
+    pub(super) fn new(state: &'a Latest, url: &'a str, discards: bool, test: bool) -> Self {
+        Self {
+            target: &state.target,
+            url,
+            force: if discards { Reset::Always } else { state.force_reset },
+            may_delete: state.force_reset != Reset::Never,
+            test,
+            updated: Vec::new(),
+            removed: Vec::new(),
+        }
+    }
+
+    /// Adds what it has done to a state's changes.
+    pub(super) fn report(self, changes: &mut Map) {
+        for (key, directories) in
+            [("submodules", self.updated), ("removed submodules", self.removed)]
+        {
+            let mut all = changes.get(key).and_then(Value::as_array).cloned().unwrap_or_default();
+            let paths = directories.iter().flat_map(|it| it.strip_prefix(self.target));
+            all.extend(paths.map(|path| Value::from(path.to_string_lossy())));
+            if !all.is_empty() {
+                changes.insert(key, all.into());
+            }
+        }
+    }
+
+    /// `moved` says that `parent` has a new commit, which may give its submodules other URLs.
+    pub(super) fn update(&mut self, parent: &Git<'_>, moved: bool) -> Result<()> {
+        if moved {
+            self.resolving_urls(parent)?.run(&["submodule", "sync"])?;
+        }
+        for submodule in list(parent)? {
+            let (force, git) = (self.force, parent.at(&submodule.directory));
+            let (is_due, overwrites) = match submodule.status {
+                Status::Missing => {
+                    self.clear_directory(parent, &submodule)?;
+                    (true, force == Reset::Always)
+                }
+                Status::Empty => (true, true),
+                Status::CheckedOut { is_at_commit, has_local_work } => {
+                    ensure!(
+                        is_at_commit || !has_local_work || force != Reset::Never,
+                        "the submodule {} is at another commit than its parent records, and has \
+                         local changes; `force_reset: True` discards them",
+                        submodule.directory.display()
+                    );
+                    let is_due = !is_at_commit || (has_local_work && force == Reset::Always);
+                    (is_due, force != Reset::Never)
+                }
+            };
+            if is_due {
+                self.bring(parent, &submodule, overwrites)?;
+                self.updated.push(submodule.directory.clone());
+            }
+            if !(is_due && self.test) {
+                self.update(&git, moved || is_due)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn bring(&mut self, parent: &Git<'_>, submodule: &Submodule, overwrites: bool) -> Result<()> {
+        let (git, test) = (parent.at(&submodule.directory), self.test);
+        let moves = matches!(submodule.status, Status::CheckedOut { is_at_commit: false, .. });
+        if !test {
+            self.register(parent, submodule)?;
+            if moves {
+                fetch(parent, submodule)?;
+            }
+        }
+        let finish = || if test { Ok(()) } else { check_out(parent, submodule, overwrites) };
+        match moves && git.commit(&submodule.commit)?.is_some() {
+            true => self.move_parent(&git, &submodule.commit, finish),
+            false => finish(),
+        }
+    }
+
+    /// Copies its URL from `.gitmodules` to the settings.
+    fn register(&self, parent: &Git<'_>, submodule: &Submodule) -> Result<()> {
+        let (git, path) = (self.resolving_urls(parent)?, literal(&submodule.path));
+        git.run(&["submodule", "sync", "--", &path])?;
+        git.run(&["submodule", "init", "--", &path]).map(drop)
+    }
+
+    /// Git resolves a URL like `../part` against the branch's remote or `origin`, and the state's
+    /// remote may be neither. Not for a command that fetches, which would pass the setting on.
+    fn resolving_urls<'g>(&self, parent: &'g Git<'_>) -> Result<Git<'g>> {
+        let git = parent.at(parent.directory());
+        if parent.directory() != self.target {
+            return Ok(git);
+        }
+        let remote = git.branch()?.map(|branch| git.setting(&format!("branch.{branch}.remote")));
+        let remote = remote.transpose()?.flatten().unwrap_or("origin".into());
+        let key = format!("remote.{remote}.url");
+        Ok(match git.setting(&key)?.as_deref() == Some(self.url) {
+            true => git,
+            false => git.with_settings(&[&format!("{key}={}", self.url)]),
+        })
+    }
+}
+
+/// Has git fetch the recorded commit, and run `true` in the place of a checkout.
+fn fetch(parent: &Git<'_>, submodule: &Submodule) -> Result<()> {
+    // `git -c` cannot name such a section.
+    if submodule.section.contains('=') {
+        return Ok(());
+    }
+    let no_checkout = format!("{}.update=!true", submodule.section);
+    run_update(&parent.at(parent.directory()).with_settings(&[&no_checkout]), submodule, &[])
+}
+
+fn check_out(parent: &Git<'_>, submodule: &Submodule, overwrites: bool) -> Result<()> {
+    let flags: &[&str] = if overwrites { &["--checkout", "--force"] } else { &["--checkout"] };
+    run_update(parent, submodule, flags)
+}
+
+fn run_update(parent: &Git<'_>, submodule: &Submodule, flags: &[&str]) -> Result<()> {
+    let git = parent.at(parent.directory()).with_settings(&PRUNING);
+    let url = git.setting(&format!("{}.url", submodule.section))?.unwrap_or_default();
+    let path = literal(&submodule.path);
+    git.for_url(&url).run(&[&["submodule", "update"], flags, &["--", &path]].concat()).map(drop)
+}
