@@ -147,6 +147,9 @@ pub(crate) trait Packages {
     /// Fetches the lists unless they are younger than `valid`.
     fn refresh(&self, valid: Duration) -> Result<Refreshed>;
 
+    /// Fetches the lists of one repository and keeps the others. It returns the warnings.
+    fn refresh_only(&self, repository: &sources::Entry) -> Result<String>;
+
     /// A package that is held is changed too, and stays held although the job or the minion is killed.
     fn install(&self, steps: &[Step], options: &Options) -> Result<()>;
 

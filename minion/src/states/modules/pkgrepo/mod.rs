@@ -96,7 +96,8 @@ impl State for Managed {
             Some(file) if self.clean_file => sources.put_alone(&wanted, file)?,
             file => sources.put(&wanted, file)?,
         };
-        let followers = sources.move_to_new_key(&wanted, file.as_deref());
+        let followers = sources.share_key_and_login(&wanted, file.as_deref());
+        sources.check_login(&wanted)?;
         let remaining_error = sources.check(context.work, &wanted)?;
         let (shown, mut files) = (shown(&wanted), sources.changes());
         let mut changes = Map::new();
@@ -130,7 +131,7 @@ impl State for Managed {
         let written = files.iter().try_for_each(|(path, content)| undo.write(path, content));
         let kept = written.and_then(|()| match remaining_error {
             Some(error) => Ok(Err(error)),
-            None => self.fetch_lists(context, &wanted),
+            None => self.fetch_lists(context, &sources.standalone(&wanted)),
         });
         Ok(match kept {
             Ok(ended) => {
@@ -154,20 +155,19 @@ impl Managed {
     /// The outer error says that apt rejects `wanted`, and the inner one is any other failure.
     fn fetch_lists(&self, context: &Context<'_>, wanted: &Entry) -> Result<Result<()>> {
         let fetched = refresh(context, self.refresh.or(self.refresh_db), Duration::ZERO);
-        let said = match &fetched {
-            Ok(refreshed) => refreshed.warnings.clone(),
-            Err(error) => format!("{error:#}"),
-        };
         // A bad signature is only a warning while apt has older lists of the repository.
-        let is_rejection = |line: &&str| {
-            (line.starts_with("E: ") || line.contains("The repository is not updated"))
-                && (!wanted.disabled && wanted.is_named_in(line))
-        };
-        match (said.lines().find(is_rejection), fetched) {
-            (Some(_), Err(error)) => Err(error),
-            (Some(warning), Ok(_)) => bail!("apt rejects the repository:\n{warning}"),
-            (None, fetched) => Ok(fetched.map(drop)),
+        let is_rejection = |line: &&str| line.contains("The repository is not updated");
+        let is_clean =
+            fetched.as_ref().is_ok_and(|it| !it.warnings.lines().any(|it| is_rejection(&it)));
+        // To learn whether this repository is the cause, apt fetches it alone.
+        if !is_clean && !wanted.disabled {
+            let warnings = packages(context.work)?.refresh_only(wanted);
+            let warnings = warnings.context("apt rejects the repository")?;
+            if let Some(warning) = warnings.lines().find(is_rejection) {
+                bail!("apt rejects the repository:\n{warning}");
+            }
         }
+        Ok(fetched.map(drop))
     }
 
     fn entry(&self) -> Result<Entry> {

@@ -14,10 +14,12 @@ use brine_common::url::without_credentials;
 use brine_wire::value::Value;
 use run::{NO_REGEXES, Output, apt_get, when_unlocked};
 
+use super::sources::Entry;
 use super::{
     Inventory, Offer, Options, Package, PackageName, Packages, Presence, Refreshed, Release, Step,
     debian_version,
 };
+use crate::filesystem::TemporaryDirectory;
 use crate::functions::{Tool, Work};
 
 pub(super) struct Apt<'a> {
@@ -194,6 +196,21 @@ impl Packages for Apt<'_> {
         };
         let sources = said.stdout.lines().filter_map(source).collect();
         Ok(Refreshed { sources, warnings: without_credentials(&said.stderr) })
+    }
+
+    fn refresh_only(&self, repository: &Entry) -> Result<String> {
+        let directory = TemporaryDirectory::new()?;
+        let list = directory.path().join("sources.list");
+        std::fs::write(&list, format!("{repository}\n")).context("cannot copy apt's sources")?;
+        let said = self.apt_get(&[
+            "update".into(),
+            "--no-list-cleanup".into(),
+            format!("-oDir::Etc::sourcelist={}", list.display()),
+            "-oDir::Etc::sourceparts=/dev/null".into(),
+            "-oDir::Cache::pkgcache=".into(),
+            "-oDir::Cache::srcpkgcache=".into(),
+        ])?;
+        Ok(without_credentials(&said.stderr))
     }
 
     fn install(&self, steps: &[Step], options: &Options) -> Result<()> {

@@ -128,32 +128,44 @@ impl Sources {
         Ok(self.put(wanted, Some(file))?.or(old))
     }
 
-    /// apt refuses two keys for one URI and suite. So where [`put`](Self::put) has changed the
-    /// `signed-by` of an entry, those in the same file that shared it get the new one too. It
-    /// returns them.
-    pub(crate) fn move_to_new_key(&mut self, wanted: &Entry, file: Option<&Path>) -> Vec<Entry> {
-        let mut moved = Vec::new();
-        let Some(key) = wanted.options.get(SIGNED_BY).filter(|_| !wanted.disabled) else {
-            return moved;
-        };
+    /// apt has one key and one login for a URI and suite. So where [`put`](Self::put) has changed the
+    /// `signed-by` or the login of an entry, those in the same file that shared it get the new one
+    /// too. It returns them.
+    pub(crate) fn share_key_and_login(
+        &mut self,
+        wanted: &Entry,
+        file: Option<&Path>,
+    ) -> Vec<Entry> {
+        let mut followers = Vec::new();
+        let key = wanted.options.get(SIGNED_BY);
         for (at, list) in self.lists.iter_mut().filter(|(at, _)| file.is_none_or(|it| it == *at)) {
             let before = List::new(self.found.get(at).map_or(&[], Vec::as_slice));
             let replaced = before.entries().find(|old| {
-                (!old.disabled && old.shares_a_component(wanted))
-                    && old.option(SIGNED_BY) != wanted.option(SIGNED_BY)
+                (!wanted.disabled && !old.disabled && old.shares_a_component(wanted))
+                    && (old.option(SIGNED_BY) != wanted.option(SIGNED_BY)
+                        || !old.has_login_of(wanted))
                     && list.entries().all(|it| it != *old)
             });
             let Some(replaced) = replaced else { continue };
             list.edit(|old| {
-                let follows = (!old.disabled && old.shares_a_release(wanted))
-                    && old.option(SIGNED_BY) == replaced.option(SIGNED_BY);
-                let mut new = follows.then(|| old.clone())?;
-                new.options.insert(SIGNED_BY.into(), key.clone());
-                moved.push(new.clone());
-                Some(vec![new])
+                let mut new =
+                    (!old.disabled && old.shares_a_release(wanted)).then(|| old.clone())?;
+                if let Some(key) = key
+                    && old.option(SIGNED_BY) == replaced.option(SIGNED_BY)
+                    && old.option(SIGNED_BY) != wanted.option(SIGNED_BY)
+                {
+                    new.options.insert(SIGNED_BY.into(), key.clone());
+                }
+                if old.login() == replaced.login() && !old.has_login_of(wanted) {
+                    new.uri.clone_from(&wanted.uri);
+                }
+                (new != *old).then(|| {
+                    followers.push(new.clone());
+                    vec![new]
+                })
             });
         }
-        moved
+        followers
     }
 
     /// Takes `unwanted` from each entry. One that has nothing left goes, also if it is commented out.
@@ -196,15 +208,19 @@ impl Sources {
         let mut options = wanted.options.keys().filter(|name| !is_about_architectures(name));
         (!wanted.disabled && entry.shares_a_component(wanted))
             && entry.architectures(&self.architectures).is_superset(&self.needed(wanted))
+            && entry.has_login_of(wanted)
             && options.all(|name| entry.option(name) == wanted.option(name))
     }
 
-    /// `entry` with the options of `wanted`, if it needs them and gives apt nothing else.
+    /// `entry` with the options and the login of `wanted`, if it needs them and gives apt nothing else.
     fn with_options(&self, entry: &Entry, wanted: &Entry) -> Option<Entry> {
         let [own, wanted_ones] = [entry, wanted].map(|it| it.architectures(&self.architectures));
         let is_part = entry.has_only_components_of(wanted) && own.is_subset(&wanted_ones);
         let mut new = entry.clone();
         new.options.extend(wanted.options.clone());
+        if !entry.has_login_of(wanted) {
+            new.uri.clone_from(&wanted.uri);
+        }
         (is_part && !self.provides(entry, wanted) && self.provides(&new, wanted)).then_some(new)
     }
 

@@ -4,8 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::git_login::Login;
-use brine_common::url::without_credentials;
 
 /// `deb [OPTION=VALUE...] URI SUITE [COMPONENT...]`
 #[derive(Clone, PartialEq)]
@@ -44,10 +42,31 @@ impl Entry {
         Ok(Self { disabled, kind, options, uri, suite, components: words.collect(), comment })
     }
 
-    /// The URI's scheme, and the rest without the quotes and slashes that apt ignores.
-    fn location(&self) -> (&str, &str) {
+    /// The URI's scheme, its login, and the rest without the quotes and slashes that apt ignores.
+    fn split_uri(&self) -> (&str, Option<&str>, &str) {
         let (scheme, rest) = self.uri.trim_matches('"').split_once(':').unwrap_or_default();
-        (scheme, rest.trim_matches('/'))
+        let with_login = rest.strip_prefix("//").and_then(|rest| {
+            let (login, _) = rest.split('/').next()?.rsplit_once('@')?;
+            Some((Some(login), &rest[login.len() + 1..]))
+        });
+        let (login, rest) = with_login.unwrap_or((None, rest));
+        (scheme, login, rest.trim_matches('/'))
+    }
+
+    /// What apt compares of two URIs.
+    fn location(&self) -> (&str, &str) {
+        let (scheme, _, rest) = self.split_uri();
+        (scheme, rest)
+    }
+
+    /// The user and password in the URI.
+    pub(super) fn login(&self) -> Option<&str> {
+        self.split_uri().1
+    }
+
+    /// Whether it has the login of `wanted`, if that has one.
+    pub(super) fn has_login_of(&self, wanted: &Self) -> bool {
+        wanted.login().is_none() || self.login() == wanted.login()
     }
 
     /// Whether apt keeps one Release file for both, and so needs the same key and trust for both.
@@ -89,23 +108,8 @@ impl Entry {
         (self.shares_a_component(wanted) && self.disabled == wanted.disabled)
             && (self.has_only_components_of(wanted) && wanted.has_only_components_of(self))
             && options.all(|name| self.option(name) == wanted.option(name))
+            && self.login() == wanted.login()
             && (wanted.comment.is_empty() || self.comment == wanted.comment)
-    }
-
-    /// Whether a message of `apt-get update` is about this repository.
-    pub(crate) fn is_named_in(&self, message: &str) -> bool {
-        // apt names it without its login.
-        let uri = self.uri.trim_matches('"');
-        let uri = without_credentials(&Login::split_from(uri).map_or(uri.into(), |(uri, _)| uri));
-        let location = uri.split_once(':').unwrap_or_default().1.trim_matches('/');
-        let suite = if self.suite == "/" { "" } else { &self.suite };
-        let directory = match self.components.is_empty() {
-            true => suite.to_owned(),
-            false => format!("dists/{suite}/"),
-        };
-        [format!("/{location} {suite} "), format!("/{location}/{directory}")]
-            .iter()
-            .any(|form| message.contains(form))
     }
 }
 

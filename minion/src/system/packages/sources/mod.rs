@@ -133,12 +133,48 @@ impl Sources {
         Ok(Some(anyhow::anyhow!("apt still refuses its sources:\n{why}")))
     }
 
+    /// Of the entries for one URI and suite, apt takes the login of the first for all.
+    pub(crate) fn check_login(&self, wanted: &Entry) -> Result<()> {
+        if let Some((path, first)) = self.with_release(wanted).first() {
+            ensure!(
+                wanted.disabled || first.has_login_of(wanted),
+                "nothing was changed, since apt would not use this login: an earlier entry in {} has \
+                 the same URI and suite without it",
+                path.display()
+            );
+        }
+        Ok(())
+    }
+
+    /// `wanted` with the key and the trust that apt takes from other entries of its URI and suite.
+    pub(crate) fn standalone(&self, wanted: &Entry) -> Entry {
+        let mut alone = wanted.clone();
+        for (_, entry) in self.with_release(wanted) {
+            // A key that is written out in a stanza does not fit in a line.
+            let shared = entry.options.into_iter().filter(|(name, value)| {
+                ["signed-by", "trusted"].contains(&&**name) && !value.starts_with("-----")
+            });
+            shared.for_each(|(name, value)| _ = alone.options.entry(name).or_insert(value));
+        }
+        alone
+    }
+
+    /// The enabled entries with the URI and suite of `wanted`, in the order in which apt reads them.
+    fn with_release(&self, wanted: &Entry) -> Vec<(&PathBuf, Entry)> {
+        let lines = self.lists.iter().flat_map(|(at, list)| list.entries().map(move |it| (at, it)));
+        let all = lines.chain(self.stanzas.iter().map(|(at, it)| (at, it.clone())));
+        let mut all =
+            Vec::from_iter(all.filter(|(_, it)| !it.disabled && it.shares_a_release(wanted)));
+        all.sort_by_key(|(at, _)| (!self.is_main_list(at), *at));
+        all
+    }
+
     fn files_with_release(&self, wanted: &Entry) -> String {
-        let has_it = |entry: &Entry| !entry.disabled && entry.shares_a_release(wanted);
-        let lists = self.lists.iter().filter(|(_, list)| list.entries().any(|it| has_it(&it)));
-        let stanzas = self.stanzas.iter().filter(|(_, it)| has_it(it)).map(|(path, _)| path);
-        let paths = BTreeSet::from_iter(lists.map(|(path, _)| path).chain(stanzas));
-        Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())).join(", ")
+        let mut paths = Vec::from_iter(
+            self.with_release(wanted).into_iter().map(|(at, _)| at.to_string_lossy()),
+        );
+        paths.dedup();
+        paths.join(", ")
     }
 
     fn errors_of_apt(

@@ -199,6 +199,13 @@ fn a_repository_that_apt_rejects_is_undone_with_its_key() {
         assert_eq!(host.fails(&state, saying)["changes"], json!({}));
         assert_eq!(host.sh(files), before);
     }
+    // apt's messages spell these differently.
+    for line in ["file:/tmp/gone/$(ARCH) /", "file:/tmp/gone $(ARCH)/", "file:/tmp/go%20ne /"] {
+        let state = format!("pkgrepo.managed name: 'deb {line}', file: {LIST}");
+        assert_eq!(host.fails(&state, "were undone")["changes"], json!({}));
+        assert_eq!(host.sh(files), before);
+    }
+    host.sh("apt-cache show alpha");
     // The failure of another repository undoes nothing.
     host.write(LIST, "deb file:/tmp/gone ./\n");
     let good = "deb [signed-by=/tmp/web/key.gpg] file:/tmp/repo ./";
@@ -309,4 +316,22 @@ fn an_edit_of_a_list_by_another_job_is_not_lost() {
         appends
     });
     assert_eq!(host.sh(&format!("grep -c ^deb {LIST}")), (appends + 1).to_string());
+}
+
+#[test]
+fn a_new_login_replaces_the_old_one() {
+    let Some(host) = Host::on(Throwaway::new()) else { return };
+    let line = |kind: &str, word: &str| format!("{kind} http://u:{word}@127.0.0.1:9/r x main");
+    let both = |word: &str| format!("{}\n{}\n", line("deb-src", word), line("deb", word));
+    let state = in_own_file(&line("deb", "new"));
+    host.write(LIST, &both("old"));
+    leaves(&host, &state, LIST, both("new").as_bytes());
+    host.sh(&format!("rm {LIST}"));
+    host.write(MAIN, &(line("deb", "old") + "\n"));
+    leaves(&host, &state, MAIN, (line("deb", "new") + "\n").as_bytes());
+    holds(&host, LIST, b"");
+
+    host.write(MAIN, &(line("deb", "old") + " contrib\n"));
+    host.refuses(&[(&state, "an earlier entry in /etc/apt/sources.list has")]);
+    leaves(&host, "pkgrepo.absent name: 'deb http://127.0.0.1:9/r x main contrib'", MAIN, b"");
 }
