@@ -72,6 +72,9 @@ pub(crate) trait Services {
 
     fn need_at_boot(&self, name: &ServiceName, enable: bool) -> Result<Need>;
 
+    /// It does not start at boot, and would if it came back. [`Action::Disable`] prevents that.
+    fn was_deleted_while_enabled(&self, name: &ServiceName) -> Result<bool>;
+
     /// Goes by the service's definition as it is on disk, and waits until it is done.
     fn act(&self, action: Action, name: &ServiceName) -> Result<()>;
 

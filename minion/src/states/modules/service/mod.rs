@@ -112,8 +112,11 @@ impl State for Dead {
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let service = Service::new(&self.name, context)?.paced(self.init_delay, self.no_block);
-        if let Some(outcome) = service.offline().or(service.missing("stopped", true)?) {
+        if let Some(outcome) = service.offline() {
             return Ok(outcome);
+        } else if let Some(outcome) = service.missing("stopped", true)? {
+            let disables = self.enable == Some(false) && service.was_deleted_while_enabled()?;
+            return Ok(service.also_at_boot(outcome, disables.then_some(false)));
         }
         let outcome = match service.activity()? {
             Activity::Stopped => {
@@ -151,7 +154,7 @@ impl State for Disabled {
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let service = Service::new(&self.name, context)?;
-        if !service.manager.is_available(&self.name)? {
+        if !service.manager.is_available(&self.name)? && !service.was_deleted_while_enabled()? {
             return Ok(Outcome::unchanged(service.not_available()));
         }
         service.at_boot(false)

@@ -50,6 +50,10 @@ impl<'a> Service<'a> {
             || self.manager.is_masked(self.name, Scope::Runtime)?)
     }
 
+    pub(super) fn was_deleted_while_enabled(&self) -> Result<bool> {
+        self.manager.was_deleted_while_enabled(self.name)
+    }
+
     pub(super) fn offline(&self) -> Option<Outcome> {
         let warning = format!("{} was left as it is: no service manager is running", self.name);
         let outcome = Outcome::unchanged("The service manager is offline");
@@ -124,7 +128,11 @@ impl<'a> Service<'a> {
             true => (Action::Enable, "enabled"),
             false => (Action::Disable, "disabled"),
         };
-        Ok(match self.manager.need_at_boot(name, enable)? {
+        let need = match !enable && self.was_deleted_while_enabled()? {
+            true => Need::Change,
+            false => self.manager.need_at_boot(name, enable)?,
+        };
+        Ok(match need {
             Need::Nothing => Outcome::unchanged(format!("Service {name} is already {done}")),
             Need::OnDemand => Outcome::unchanged(format!(
                 "Service {name} starts when something needs it, and cannot be {done}"

@@ -48,6 +48,12 @@ impl Systemd<'_> {
         Ok(needs.min_by_key(rank).unwrap_or(Need::Nothing))
     }
 
+    pub(super) fn has_dangling_links(&self, name: &UnitName) -> Result<bool> {
+        let unit = unit_files::resolve(name);
+        Ok(self.file_state(&unit)? == FileState::NotFound
+            && unit_files::dependency_links(&unit).iter().any(|link| unit_files::is_local(link)))
+    }
+
     /// Does what `systemctl disable` does, in `/run` too, and keeps the links that give units their names.
     pub(super) fn disable(&self, name: &UnitName) -> Result<()> {
         let (units, kept) = (self.units_behind(name)?, naming_links()?);
@@ -60,13 +66,13 @@ impl Systemd<'_> {
     }
 
     fn remove_links(&self, unit: &Unit) -> Result<()> {
-        if !unit.state.is_masked() {
+        if !unit.state.is_masked() && unit.state != FileState::NotFound {
             self.run("disable", &["--no-reload"], &unit.name)?;
             if self.file_state(&unit.name)? == FileState::EnabledRuntime {
                 self.run("disable", &["--no-reload", "--runtime"], &unit.name)?;
             }
         }
-        // `systemctl` leaves those of a masked unit, and those of a template's instances in `/run`.
+        // `systemctl` leaves those of a masked or deleted unit, and those of a template's instances in `/run`.
         for link in unit.links.iter().filter(|link| unit_files::is_local(link) && link.is_symlink())
         {
             fs::remove_file(link).with_context(|| format!("cannot remove {}", link.display()))?;
@@ -75,6 +81,7 @@ impl Systemd<'_> {
     }
 
     /// The unit that a name stands for. If its `[Install]` has only `Also=`, those units follow.
+    /// Otherwise they do not count, so that a service and its socket can have opposite states.
     fn units_behind(&self, name: &UnitName) -> Result<Vec<Unit>> {
         let (mut units, mut queue) = (Vec::<Unit>::new(), vec![name.clone()]);
         while let Some(name) = queue.pop().as_ref().map(unit_files::resolve) {
@@ -116,6 +123,7 @@ impl Unit {
             FileState::Transient => {
                 Need::Impossible(format!("{name} is transient, and is gone after a boot"))
             }
+            FileState::Enabled if !lacks_instance && self.lacks_a_link() => Need::Change,
             // A link for `Alias=` alone also makes systemd call it enabled.
             FileState::Enabled if has_lasting_link || install.dependents.is_empty() => {
                 Need::Nothing
@@ -130,6 +138,20 @@ impl Unit {
             )),
             _ => Need::Change,
         }
+    }
+
+    /// Whether `[Install]` asks for a link that is not there. A name with a specifier that only systemd
+    /// can expand does not count, nor does an alias that another unit has.
+    fn lacks_a_link(&self) -> bool {
+        let Install { link_directories, aliases, .. } = &self.install;
+        let lasting = self.links.iter().filter(|link| !link.starts_with("/run"));
+        let linked =
+            Vec::from_iter(lasting.filter_map(|link| link.parent()?.file_name()?.to_str()));
+        let is_free = |alias: &UnitName| {
+            !alias.contains(['%', '@']) && unit_files::files(alias).next().is_none()
+        };
+        link_directories.iter().any(|it| !it.contains('%') && !linked.contains(&&**it))
+            || aliases.iter().any(is_free)
     }
 
     fn need_to_disable(&self) -> Need {

@@ -11,6 +11,8 @@ use super::unit_name::UnitName;
 pub(super) struct Install {
     /// `WantedBy`, `RequiredBy` and `UpheldBy`.
     pub(super) dependents: Vec<UnitName>,
+    /// The directories in which every version of systemd links it, such as `multi-user.target.wants`.
+    pub(super) link_directories: Vec<String>,
     pub(super) aliases: Vec<UnitName>,
     pub(super) also: Vec<UnitName>,
     pub(super) default_instance: Option<String>,
@@ -38,11 +40,16 @@ impl Install {
         };
         let default_instance = words("DefaultInstance").pop().map(str::to_owned);
         let instance = name.with_instance(default_instance.as_deref().unwrap_or_default());
-        let units = |keys: &[&str]| {
+        let units = |keys: &[&str]| -> Vec<UnitName> {
             let all = keys.iter().flat_map(|key| words(key));
             all.map(|word| UnitName::new(&expand(word, &instance))).collect()
         };
+        let directories = |(key, ending)| {
+            units(&[key]).into_iter().map(move |dependent| format!("{dependent}.{ending}"))
+        };
+        let kinds = [("WantedBy", "wants"), ("RequiredBy", "requires")];
         Ok(Self {
+            link_directories: kinds.into_iter().flat_map(directories).collect(),
             dependents: units(&["WantedBy", "RequiredBy", "UpheldBy"]),
             aliases: units(&["Alias"]),
             also: units(&["Also"]),

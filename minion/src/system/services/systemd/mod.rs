@@ -5,7 +5,7 @@ mod install;
 mod unit_files;
 mod unit_name;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use unit_name::UnitName;
@@ -33,9 +33,13 @@ impl Properties {
     }
 
     /// The input of a generator, such as a SysV script, is outside the directories of unit files.
-    fn may_be_stale(&self) -> bool {
+    fn may_be_stale(&self, unit: &UnitName) -> bool {
+        let loaded = self.get("DropInPaths").split_whitespace().map(PathBuf::from);
+        let mut files =
+            loaded.chain(unit_files::definition(unit)).chain(unit_files::drop_ins(unit));
         self.get("NeedDaemonReload") == "yes"
             || !self.is_loaded()
+            || files.any(|file| unit_files::leaves_search_path(&file))
             || unit_files::changed_since_load()
     }
 }
@@ -102,7 +106,7 @@ impl Systemd<'_> {
             "{name} is a template; name an instance, as in {}",
             name.with_instance("NAME")
         );
-        self.run("show", &["--property=LoadState,ActiveState,NeedDaemonReload"], name)
+        self.run("show", &["--property=LoadState,ActiveState,NeedDaemonReload,DropInPaths"], name)
             .map(Properties)
     }
 
@@ -141,7 +145,7 @@ impl Systemd<'_> {
                 return self.run("unmask", scope_flags(scope), &unit).map(drop);
             }
         };
-        if self.show(&name)?.may_be_stale() {
+        if self.show(&name)?.may_be_stale(&unit) {
             self.read_definitions()?;
         }
         self.run(verb, flags, &name).map(drop)
@@ -211,6 +215,10 @@ impl Services for Systemd<'_> {
     fn need_at_boot(&self, name: &ServiceName, enable: bool) -> Result<Need> {
         let name = UnitName::new(name);
         if enable { self.need_to_enable(&name) } else { self.need_to_disable(&name) }
+    }
+
+    fn was_deleted_while_enabled(&self, name: &ServiceName) -> Result<bool> {
+        self.has_dangling_links(&UnitName::new(name))
     }
 
     fn act(&self, action: Action, name: &ServiceName) -> Result<()> {

@@ -57,6 +57,13 @@ pub(super) fn changed_since_load() -> bool {
     directories.any(|directory| is_newer(directory) || entries(directory).any(has_changed))
 }
 
+/// Whether a link leads from `path` out of the search path, or nowhere. Another link or directory on
+/// the way may then have been replaced, which no time of the file shows.
+pub(super) fn leaves_search_path(path: &Path) -> bool {
+    let Ok(real) = path.canonicalize() else { return true };
+    !is_mask(path) && !search_path().flat_map(Path::canonicalize).any(|it| real.starts_with(it))
+}
+
 /// The unit that a name stands for, which is another if the name is an alias.
 pub(super) fn resolve(name: &UnitName) -> UnitName {
     let targets = std::iter::successors(Some(name.clone()), alias_target);

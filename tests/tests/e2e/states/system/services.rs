@@ -178,3 +178,23 @@ fn a_host_without_a_running_systemd_says_so() {
         ("pkg.installed name: vim", "only with apt"),
     ]);
 }
+
+#[test]
+fn a_restart_follows_a_link_on_the_way_to_a_units_files_back_to_an_older_release() {
+    let Some(host) = Host::on(Throwaway::booted()) else { return };
+    for release in ["1", "2"] {
+        let word = format!("[Service]\nEnvironment=WORD={release}\n");
+        host.write(&format!("/opt/{release}/app.service"), &format!("{UNIT}{word}"));
+        host.write(&format!("/opt/{release}/drop-ins/word.conf"), &word);
+    }
+    host.write("/etc/systemd/system/app-b.service", UNIT);
+    host.sh("ln -s 2 /opt/current; cd /etc/systemd/system; ln -s /opt/current/app.service
+        ln -s /opt/current/drop-ins app-.service.d");
+    for name in ["app", "app-b"] {
+        host.sh(&format!(
+            "ln -sfn 2 /opt/current; systemctl daemon-reload; systemctl start {name}"
+        ));
+        let done = after_change(&host, "ln -sfn 1 /opt/current", name, "");
+        assert_eq!(done, (json!(true), "stop start1".into()), "{name}");
+    }
+}

@@ -179,3 +179,46 @@ fn a_sysv_script_is_enabled_and_disabled() {
     host.converges("service.enabled name: old", json!({"old": true}), "ls /etc/rc5.d/S*old");
     host.converges("service.disabled name: old", json!({"old": true}), "ls /etc/rc5.d/K*old");
 }
+
+#[test]
+fn a_unit_with_links_of_its_own_and_its_also_unit_can_have_opposite_states() {
+    let units = [("app", &*format!("{WANTED}\nAlso=part.service")), ("part", WANTED)];
+    let Some(host) = with_units(Throwaway::new(), &units) else { return };
+    switch(&host, "enabled", "app", "etc/app etc/part");
+    switch(&host, "disabled", "part", "etc/app");
+    host.is_settled("service.enabled name: app");
+    host.sh("systemctl enable part");
+    switch(&host, "disabled", "app", "");
+    switch(&host, "enabled", "part", "etc/part");
+    host.is_settled("service.disabled name: app");
+}
+
+#[test]
+fn an_enabled_unit_gets_the_links_that_its_install_section_gains() {
+    let Some(host) = with_units(Throwaway::new(), &[("app", WANTED)]) else { return };
+    host.sh("systemctl enable app");
+    for (install, link) in [
+        ("WantedBy=graphical.target", "graphical.target.wants/app.service"),
+        ("RequiredBy=graphical.target", "graphical.target.requires/app.service"),
+        ("Alias=nick.service", "nick.service"),
+    ] {
+        host.sh(&format!("sed -i '$c {install}' /lib/systemd/system/app.service"));
+        let proof = format!("[ -e /etc/systemd/system/{link} ]");
+        host.converges("service.enabled name: app", json!({"app": true}), &proof);
+    }
+}
+
+#[test]
+fn the_links_of_a_deleted_unit_are_removed() {
+    let units = [("a", WANTED), ("b", WANTED), ("c", WANTED)];
+    let Some(host) = with_units(Throwaway::booted(), &units) else { return };
+    host.sh("systemctl enable a b c; systemctl start a; rm /lib/systemd/system/[abc].service");
+    for name in ["a", "b"] {
+        let state = format!("service.dead name: {name}, enable: false");
+        let done = host.apply(&state, false);
+        assert!(done["result"] == true && done["changes"] == json!({name: true}), "{done:#}");
+        assert_eq!(host.apply(&state, false)["changes"], json!({}));
+    }
+    host.answers(&[("service.enabled c", json!(false))]);
+    switch(&host, "disabled", "c", "");
+}
