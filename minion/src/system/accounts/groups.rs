@@ -13,7 +13,7 @@ use super::{AccountName, change, with_commas};
 use crate::functions::Work;
 
 /// The first name, if several groups share the number.
-pub(super) fn name_of(gid: Gid) -> Result<Option<String>> {
+pub(crate) fn name_of(gid: Gid) -> Result<Option<String>> {
     Ok(group_by_id(gid)?.map(|group| group.name))
 }
 

@@ -110,10 +110,13 @@ impl State for Present {
             let comment = format!("User {name} would change:{}", lines(&plan.summary));
             return Ok(Outcome::would(comment, Map::new()));
         }
-        let before = self.describe(work)?;
+        let (before, memberships) = (self.describe(work)?, users::memberships(&user)?);
         let ended = self.carry_out(work, &user, &plan);
         let mut changes = self.describe(work)?;
-        changes.retain(|key, value| before.get(key) != Some(value));
+        // `groups` always has the first name of the primary gid, whether or not that lists the user.
+        let regrouped = users::memberships(&user)? != memberships;
+        changes
+            .retain(|key, value| before.get(key) != Some(value) || (regrouped && key == "groups"));
         if let Some(home) = plan.summary.get(NO_HOME).filter(|_| ended.is_ok()) {
             changes.insert("home", home.clone());
         }
@@ -202,6 +205,10 @@ impl Present {
         }
         let gid = profile.gid.as_ref().map(number_of_group).transpose()?;
         let primary = gid.unwrap_or(Some(user.gid));
+        let primary_name = match profile.gid.as_ref().filter(|it| it.parse::<u32>().is_err()) {
+            Some(name) => Some(name.to_string()),
+            None => primary.map(groups::name_of).transpose()?.flatten(),
+        };
         profile.uid.take_if(|uid| !differs("uid", json!(uid)));
         // A group that does not exist yet is shown by its name.
         profile.gid.take_if(|name| {
@@ -214,7 +221,7 @@ impl Present {
         for (age, days) in self.ages() {
             differs(&age, days);
         }
-        profile.groups = self.other_groups(user, primary)?;
+        profile.groups = self.other_groups(user, primary_name.as_deref())?;
         summary.extend(profile.groups.as_ref().map(|all| ("groups", json!(all))));
         let home = profile.home.as_deref().map_or(&*user.dir, Path::new);
         if self.createhome != Some(false) && !home.exists() {
@@ -228,16 +235,16 @@ impl Present {
 
     /// The groups to set, if they are not the user's already. `primary` is the group that it will have
     /// after the change, and does not count.
-    fn other_groups(&self, user: &User, primary: Option<Gid>) -> Result<Option<Vec<String>>> {
+    fn other_groups(&self, user: &User, primary: Option<&str>) -> Result<Option<Vec<String>>> {
         let (had, mut wanted) = (users::memberships(user)?, self.wanted_groups()?);
         let is_named = self.groups.is_some() || !wanted.is_empty();
         if !is_named || self.remove_groups == Some(false) {
             wanted.extend(had.keys().cloned());
         }
-        let mut differs =
-            had.iter().any(|(name, gid)| !wanted.contains(name) && Some(*gid) != primary);
-        for name in wanted.iter().filter(|name| !had.contains_key(*name)) {
-            differs |= groups::find(name)?.is_none_or(|group| Some(group.gid) != primary);
+        let is_other = |name: &&String| Some(name.as_str()) != primary;
+        let mut differs = had.keys().filter(is_other).any(|name| !wanted.contains(name));
+        for name in wanted.iter().filter(is_other).filter(|name| !had.contains_key(*name)) {
+            differs |= groups::find(name)?.is_none_or(|group| !group.mem.contains(&user.name));
         }
         Ok(differs.then(|| wanted.into_iter().collect()))
     }

@@ -149,6 +149,22 @@ fn groups_that_share_a_number_are_told_apart() {
 }
 
 #[test]
+fn a_group_that_shares_the_number_of_the_primary_one_is_another_group() {
+    let Some(host) = Host::on(Throwaway::new()) else { return };
+    host.sh("groupadd -g 4100 g1; groupadd -og 4100 g2; useradd -m -g g1 ann");
+    for (arguments, listing, all) in [
+        ("gid: g1, groups: [g2]", "g2", json!(["g1", "g2"])),
+        ("gid: g1, groups: []", "", json!(["g1"])),
+        ("gid: g2, groups: [g1]", "g1", json!(["g1"])),
+        ("gid: g2, groups: []", "", json!(["g1"])),
+        ("groups: [g2]", "g2", json!(["g1", "g2"])),
+    ] {
+        let proof = format!(r#"[ "$(grep ':ann$' /etc/group | cut -d: -f1)" = "{listing}" ]"#);
+        host.converges(&ann(arguments), json!({"groups": all}), &proof);
+    }
+}
+
+#[test]
 fn a_new_primary_group_and_the_other_groups_are_set_in_one_run() {
     let Some(host) = Host::on(Throwaway::new()) else { return };
     host.sh("groupadd -g 4101 g1; groupadd -g 4102 g2; groupadd g3; useradd -m -g g1 ann");
