@@ -151,5 +151,7 @@ pub(crate) fn source(tree: &dyn Tree, path: &TreePath) -> anyhow::Result<Option<
         let line = 1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
         anyhow::anyhow!("line {line} of {path} is not UTF-8")
     })?;
-    Ok(Some(text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n")))
+    Ok(Some(
+        text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n").replace('\r', "\n"),
+    ))
 }

@@ -63,6 +63,7 @@ fn templates_give_what_they_give_in_salt() {
 #[test]
 fn only_the_outermost_file_keeps_its_last_newline_and_line_ends_become_unix() {
     assert_eq!(render("a {{ 1 }}"), "a 1");
+    assert_eq!(render("#jinja2: {}\ra\r"), "a\n");
     assert_eq!(
         render("\u{feff}a {{ 1 }}\r\n{% include 'header.j2' %}|\r\n\r\n"),
         "a 1\n# ops|\n\n"
