@@ -29,7 +29,9 @@ pub(super) const FILTERS: Table = &[
     ("path_join", path_join),
     ("quote", |arguments| {
         let value = arguments.one()?;
-        let text = if value.is_true()? { value.text()? } else { "".into() };
+        // Salt gives empty text for all that is false, and so loses the number 0.
+        let is_number = matches!(value, Value::Int(_) | Value::Float(_));
+        let text = if is_number || value.is_true()? { value.text()? } else { "".into() };
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "_@%+=:,./-".contains(c);
         // Salt would turn the quotes around the output of `json` into HTML entities.
         match !text.is_empty() && text.chars().all(is_plain) {
