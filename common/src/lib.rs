@@ -13,9 +13,6 @@ pub mod key_file;
 pub mod live;
 pub mod locked;
 pub mod logging;
-#[cfg(test)]
-#[path = "../../tests/src/mutator.rs"]
-mod mutator;
 pub mod output;
 pub mod panics;
 pub mod pillar;

@@ -11,9 +11,6 @@ mod inventory;
 mod jobs;
 mod keyed_semaphore;
 mod link;
-#[cfg(test)]
-#[path = "../../tests/src/mutator.rs"]
-mod mutator;
 mod orders;
 mod outbox;
 mod resources;

@@ -8,12 +8,12 @@ use serde::de::DeserializeOwned;
 
 use crate::envelope::{Opener, Sealer};
 use crate::events::Content;
-use crate::mutator::Mutator;
 use crate::packed::{self, Reader};
 use crate::packet::{Kind, Packet};
 use crate::sign_on::{AwaitingAnswer, AwaitingCaller, Hello, Port, SignOnError};
 use crate::{Chunk, ChunkHash, ChunkRef, Chunker, KeyPair, Record, Scope, ToMaster, ToMinion};
 use crate::{codec, jobs, zmtp};
+use brine_fuzz::Mutator;
 
 /// Flags and lengths of frames, and the markers of MessagePack.
 const MARKS: &[u8] = b"\x01 \x02 \x04 \x06 \xff \x80 \x81 \x90 \x91 \xa0 \xa1a \xc0 \xc1 \xc3 \xc4\x01 \

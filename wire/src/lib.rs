@@ -14,6 +14,8 @@ pub mod events;
 pub mod files;
 #[cfg(test)]
 mod fuzz;
+#[cfg(test)]
+mod golden;
 mod ids;
 pub mod jobs;
 mod keys;
@@ -21,9 +23,6 @@ pub mod limits;
 mod manifest;
 pub mod mine;
 mod minion_link;
-#[cfg(test)]
-#[path = "../../tests/src/mutator.rs"]
-mod mutator;
 mod names;
 pub mod packed;
 pub mod packet;

@@ -61,6 +61,15 @@ macro_rules! messages {
         pub enum $set {
             $($variant($body),)*
         }
+        #[cfg(test)]
+        impl $set {
+            pub(crate) fn golden_replies() -> Vec<String> {
+                use brine_fuzz::golden::lines;
+                [$($(
+                    lines::<$reply>(concat!("reply to ", stringify!($variant)), $crate::codec::encode),
+                )?)*].concat()
+            }
+        }
         $(
             impl From<$body> for $set {
                 fn from(body: $body) -> Self {

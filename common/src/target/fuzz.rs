@@ -4,7 +4,7 @@ use brine_wire::ResourceType;
 use brine_wire::value::{Value, from_value};
 
 use super::{Entity, Pattern, Target, TargetKind, TargetSpec};
-use crate::mutator::Mutator;
+use brine_fuzz::Mutator;
 
 const MINION: &str = include_str!("../../../tests/conformance/targeting/minion.json");
 const RESOURCES: &str = include_str!("../../../tests/conformance/targeting/resources.jsonl");

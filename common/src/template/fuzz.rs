@@ -1,7 +1,7 @@
 //! Damaged templates.
 
 use super::tests::render;
-use crate::mutator::Mutator;
+use brine_fuzz::Mutator;
 
 const SYNTAX: &str = "{{ }} {% %} {%- -%} {{- +%} {# #} ( ) [ ] { } [] {} () , : . | % ~ * ** = - ns.x \
     (1,) < >= [1] %2 %[1] \tif\t \telse\t \tin\t \tis\t \tnot\t \tas\t \tand\t \trecursive \tset\t \tdo\t \

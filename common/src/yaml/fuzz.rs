@@ -4,9 +4,9 @@ use brine_wire::limits::DEPTH;
 use brine_wire::value::{Value, json, text};
 
 use super::{load, scalar};
-use crate::mutator::Mutator;
 use crate::output::{json_text, yaml_text};
 use crate::{arguments, data};
+use brine_fuzz::Mutator;
 
 const PILLARS: &str = include_str!("../../../tests/conformance/pillar/cases.jsonl");
 const OUTPUTS: &str = include_str!("../../../tests/conformance/output/cases.jsonl");

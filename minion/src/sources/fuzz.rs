@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use super::records::{IdField, Layout};
 use super::roster::Roster;
-use crate::mutator::Mutator;
+use brine_fuzz::Mutator;
 
 const JSON: [&str; 3] = [
     "{\"id\": \"a\", \"n\": [-1.5e3, 18446744073709551615, true]}\n{\"ID\": 7, \"m\": {\"b\": null}}\n",

@@ -1,4 +1,4 @@
-//! A seeded mutation fuzzer. Each crate's unit tests include this file by its path.
+//! A seeded mutation fuzzer.
 //!
 //! `FUZZ_ROUNDS` replaces every test's number of rounds, and `FUZZ_SEED` chooses other inputs.
 
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 /// Far longer than any input takes. It only keeps an endless loop from hanging the test.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 const LONGEST: usize = 16 << 10;
 
@@ -18,14 +18,14 @@ const LONGEST: usize = 16 << 10;
 const HAZARDS: &str = "\0|\t|\n|\r|\r\n| |\\|\"|'|\x1b|\x7f|\u{85}|\u{a0}|é|İ|\u{2028}|\u{feff}|\u{ffff}|😀|\
     0|-1|4294967296|9223372036854775808|18446744073709551616|1e999";
 
-pub(crate) struct Mutator {
+pub struct Mutator {
     corpus: Vec<Vec<u8>>,
     words: Vec<Vec<u8>>,
 }
 
 impl Mutator {
     /// `dictionary` has the words of the language, with spaces between them.
-    pub(crate) fn new(
+    pub fn new(
         corpus: impl IntoIterator<Item = impl AsRef<[u8]>>,
         dictionary: impl AsRef<[u8]>,
     ) -> Self {
@@ -37,7 +37,7 @@ impl Mutator {
     }
 
     /// Gives `check` one input after another. If it panics, the input is shown.
-    pub(crate) fn run(&self, rounds: u64, mut check: impl FnMut(&[u8], &mut Rng)) {
+    pub fn run(&self, rounds: u64, mut check: impl FnMut(&[u8], &mut Rng)) {
         let seed = variable("FUZZ_SEED").unwrap_or(0);
         let (mut random, mut slowest) = (Rng::with_seed(seed), (Duration::ZERO, Vec::new()));
         let (watcher, inputs) = mpsc::channel();
@@ -55,12 +55,12 @@ impl Mutator {
     }
 
     #[allow(dead_code, reason = "one crate reads no text")]
-    pub(crate) fn run_on_text(&self, rounds: u64, mut check: impl FnMut(&str, &mut Rng)) {
+    pub fn run_on_text(&self, rounds: u64, mut check: impl FnMut(&str, &mut Rng)) {
         self.run(rounds, |bytes, random| check(&String::from_utf8_lossy(bytes), random));
     }
 
     /// Makes one change, which may leave the bytes as they were.
-    pub(crate) fn mutate(&self, bytes: &mut Vec<u8>, random: &mut Rng) {
+    pub fn mutate(&self, bytes: &mut Vec<u8>, random: &mut Rng) {
         let span = span_of(bytes, random);
         let (at, word) = (span.start, pick(&self.words, random));
         let (replaced, new) = match random.u8(..40) {
@@ -110,7 +110,7 @@ fn span_of(bytes: &[u8], random: &mut Rng) -> std::ops::Range<usize> {
 fn watch(inputs: &Receiver<Vec<u8>>) {
     let mut latest = Vec::new();
     loop {
-        match inputs.recv_timeout(PATIENCE) {
+        match inputs.recv_timeout(TIMEOUT) {
             Ok(input) => latest = input,
             Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => {
