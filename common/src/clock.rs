@@ -1,4 +1,4 @@
-//! Wall-clock time, for what is stored or shown. Timeouts use `Instant`.
+//! Wall-clock time, for storage and display. Timeouts use `Instant`.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 

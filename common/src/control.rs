@@ -1,7 +1,7 @@
-//! The Unix socket by which commands reach the service on their own host.
+//! The Unix socket through which commands talk to the daemon on their host.
 //!
-//! A client sends one request and reads items until the outcome. Each is a length (u32,
-//! little-endian) and an encoded value. Only the service's own user, and root, can connect.
+//! A client sends one request and reads items until the final status. Each frame is a length (u32,
+//! little-endian) and an encoded value. Only the daemon's user and root can connect.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufReader, Read, Write};
@@ -32,19 +32,19 @@ enum Reply<Item> {
     Warning(String),
     Done,
     Failed(String),
-    /// The request itself was wrong, and nothing was done.
+    /// A usage error. Nothing was done.
     Misused(String),
 }
 
-/// The service's end.
+/// The daemon's listening socket.
 pub struct Server(UnixListener);
 
 impl Server {
-    /// The caller must hold the claim on the service's data: a socket that is there is replaced.
+    /// Replaces any existing socket, so the caller must hold the lock on the data directory.
     pub fn bind(dir: &Path) -> Result<Self> {
         stored::private_dir(dir)?;
         let bind = || {
-            let (_folder, path) = short_path(dir)?;
+            let (_dir_file, path) = short_path(dir)?;
             let _ = fs::remove_file(&path);
             let listener = UnixListener::bind(&path)?;
             fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| Self(listener))
@@ -52,19 +52,19 @@ impl Server {
         bind().with_context(|| format!("cannot listen on {}", dir.join(SOCKET).display()))
     }
 
-    /// Answers each client in a task of its own, which is dropped if the client goes away.
+    /// Serves each client in its own task, which is dropped if the client disconnects.
     pub async fn serve<Request, Answer>(
         self,
-        answer: impl Fn(Request, Outlet) -> Answer + Clone + Send + 'static,
+        answer: impl Fn(Request, ReplySink) -> Answer + Clone + Send + 'static,
     ) where
         Request: DeserializeOwned + Send + 'static,
         Answer: Future<Output = Result<()>> + Send + 'static,
     {
         loop {
             match self.0.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(converse(stream, answer.clone()))),
+                Ok((stream, _)) => drop(tokio::spawn(handle_connection(stream, answer.clone()))),
                 Err(error) => {
-                    tracing::warn!("cannot take a client's connection: {error}");
+                    tracing::warn!("cannot accept a client's connection: {error}");
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
             }
@@ -72,18 +72,18 @@ impl Server {
     }
 }
 
-/// Where an answer's items go. Sending waits for the client, so one that stalls costs no memory,
-/// and fails once the client has gone.
+/// Sends reply items to a client. Sending applies backpressure, so a stalled client costs no
+/// memory, and fails once the client has disconnected.
 #[derive(Clone)]
-pub struct Outlet(mpsc::Sender<Vec<u8>>);
+pub struct ReplySink(mpsc::Sender<Vec<u8>>);
 
-impl Outlet {
-    /// Has something answered within the service itself, and hands each item to `take`.
-    pub async fn gather<Item: DeserializeOwned, Answer: Future<Output = Result<()>>>(
+impl ReplySink {
+    /// Runs a request handler in-process, without a socket, and passes each item to `take`.
+    pub async fn collect<Item: DeserializeOwned, Answer: Future<Output = Result<()>>>(
         answer: impl FnOnce(Self) -> Answer,
         mut take: impl FnMut(Item),
     ) -> Result<()> {
-        let (outlet, mut frames) = mpsc::channel::<Vec<u8>>(4);
+        let (sink, mut frames) = mpsc::channel::<Vec<u8>>(4);
         let taking = async {
             while let Some(frame) = frames.recv().await {
                 match codec::decode(&frame[4..])? {
@@ -94,36 +94,36 @@ impl Outlet {
             }
             Ok(())
         };
-        tokio::try_join!(answer(Self(outlet)), taking).map(drop)
+        tokio::try_join!(answer(Self(sink)), taking).map(drop)
     }
 
     pub async fn send(&self, item: impl Serialize) -> Result<()> {
         self.reply(frame(&Reply::Item(item))).await
     }
 
-    /// For work that runs off the I/O threads.
+    /// Like [`send`](Self::send), for blocking threads.
     pub fn send_blocking(&self, item: impl Serialize) -> Result<()> {
-        self.0.blocking_send(frame(&Reply::Item(item))).context("the client has gone")
+        self.0.blocking_send(frame(&Reply::Item(item))).context("the client has disconnected")
     }
 
-    /// Puts a warning on the client's standard error.
+    /// Prints a warning on the client's standard error.
     pub async fn warn(&self, text: String) -> Result<()> {
         self.reply(frame(&Reply::<()>::Warning(text))).await
     }
 
     async fn reply(&self, frame: Vec<u8>) -> Result<()> {
-        self.0.send(frame).await.context("the client has gone")
+        self.0.send(frame).await.context("the client has disconnected")
     }
 }
 
-/// The items of an answer, as a client reads them. It ends with the service's error, if there is one.
+/// The client's stream of reply items. It ends with the daemon's error, if any.
 pub struct Replies<Item> {
     stream: BufReader<std::os::unix::net::UnixStream>,
     service: &'static str,
     item: PhantomData<Item>,
 }
 
-/// The service is not running.
+/// The daemon is not running.
 #[derive(Debug, thiserror::Error)]
 #[error("{service} is not running: nothing listens on {}; start it, or name its settings with -c", .socket.display())]
 pub struct NotRunning {
@@ -132,11 +132,11 @@ pub struct NotRunning {
 }
 
 impl<Item: DeserializeOwned> Replies<Item> {
-    /// Sends a request to the service whose socket is in `dir`.
-    pub fn ask(service: &'static str, dir: &Path, request: &impl Serialize) -> Result<Self> {
+    /// Sends a request to the daemon whose socket is in `dir`.
+    pub fn request(service: &'static str, dir: &Path, request: &impl Serialize) -> Result<Self> {
         let socket = dir.join(SOCKET);
         let connected = short_path(dir)
-            .and_then(|(_folder, path)| std::os::unix::net::UnixStream::connect(path));
+            .and_then(|(_dir_file, path)| std::os::unix::net::UnixStream::connect(path));
         let mut stream = connected.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
                 NotRunning { service, socket }.into()
@@ -152,14 +152,14 @@ impl<Item: DeserializeOwned> Replies<Item> {
         Ok(Self { stream: BufReader::with_capacity(64 << 10, stream), service, item: PhantomData })
     }
 
-    /// The next item, or `None` once the answer is complete.
+    /// The next item, or `None` once the reply is complete.
     pub fn next_item(&mut self) -> Result<Option<Item>> {
         loop {
             let bytes = self
                 .read()
                 .with_context(|| format!("{} stopped before it had answered", self.service))?;
             match codec::decode(&bytes)
-                .context("the answer is from another release; restart the service")?
+                .context("the answer is from another release; restart the daemon")?
             {
                 Reply::Item(item) => return Ok(Some(item)),
                 Reply::Warning(text) => tracing::warn!("{text}"),
@@ -170,13 +170,13 @@ impl<Item: DeserializeOwned> Replies<Item> {
         }
     }
 
-    /// The one item of an answer that has one.
+    /// Reads a reply that has exactly one item.
     pub fn only_item(mut self) -> Result<Item> {
         let item = self.next_item()?.context("the answer is empty")?;
         self.next_item().map(|_| item)
     }
 
-    /// Whether the next item may take a while, so that what was printed should be flushed.
+    /// Whether the next read may block, in which case the caller should flush its output.
     pub fn is_drained(&self) -> bool {
         self.stream.buffer().is_empty()
     }
@@ -189,9 +189,9 @@ impl<Item: DeserializeOwned> Replies<Item> {
     }
 }
 
-async fn converse<Request: DeserializeOwned, Answer: Future<Output = Result<()>>>(
+async fn handle_connection<Request: DeserializeOwned, Answer: Future<Output = Result<()>>>(
     mut stream: UnixStream,
-    answer: impl Fn(Request, Outlet) -> Answer,
+    answer: impl Fn(Request, ReplySink) -> Answer,
 ) -> io::Result<()> {
     let user = Uid::from_raw(stream.peer_cred()?.uid());
     if !user.is_root() && user != Uid::effective() {
@@ -202,13 +202,13 @@ async fn converse<Request: DeserializeOwned, Answer: Future<Output = Result<()>>
     let mut request = Vec::new();
     (&mut reader).take(len.min(REQUEST_BYTES).into()).read_to_end(&mut request).await?;
 
-    let (outlet, mut frames) = mpsc::channel(4);
+    let (sink, mut frames) = mpsc::channel(4);
     let answering = async move {
-        let outlet = Outlet(outlet);
+        let sink = ReplySink(sink);
         let request = codec::decode(&request)
-            .context("the request is from another release; restart the service");
+            .context("the request is from another release; restart the daemon");
         let outcome = match request {
-            Ok(request) => answer(request, outlet.clone()).await,
+            Ok(request) => answer(request, sink.clone()).await,
             Err(error) => Err(error),
         };
         let last = match outcome {
@@ -216,7 +216,7 @@ async fn converse<Request: DeserializeOwned, Answer: Future<Output = Result<()>>
             Err(error) if error.is::<UsageError>() => Reply::Misused(format!("{error:#}")),
             Err(error) => Reply::Failed(format!("{error:#}")),
         };
-        let _ = outlet.reply(frame(&last)).await;
+        let _ = sink.reply(frame(&last)).await;
         Ok(())
     };
     let writing = async {
@@ -239,10 +239,10 @@ fn frame(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-/// A socket's path may have 107 bytes, so it is reached through a descriptor of its folder. The
-/// path is good while that stays open.
+/// A socket path is limited to 107 bytes, so this goes through `/proc/self/fd`. The path is valid
+/// while the returned file is open.
 fn short_path(dir: &Path) -> io::Result<(File, PathBuf)> {
-    let folder = File::open(dir)?;
-    let path = format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd());
-    Ok((folder, path.into()))
+    let dir_file = File::open(dir)?;
+    let path = format!("/proc/self/fd/{}/{SOCKET}", dir_file.as_raw_fd());
+    Ok((dir_file, path.into()))
 }

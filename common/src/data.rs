@@ -1,4 +1,4 @@
-//! Users' data, such as grains and pillar: finding a part of it, and merging it.
+//! Path lookup and merging for user data, such as grains and pillar.
 
 use anyhow::{Result, ensure};
 use brine_wire::Argument;
@@ -18,14 +18,14 @@ pub fn find<'a>(values: &'a Map, path: &str, delimiter: Option<&str>) -> Option<
     })
 }
 
-/// In a list of maps, a number names a key before it names a place.
+/// In a list of maps, a number is tried as a key before it is tried as an index.
 fn number_key_in_list<'a>(list: &'a Value, segment: &str) -> Option<&'a Value> {
     let mut entries =
         list.as_array()?.iter().filter_map(|it| it.as_object()?.get_key_value(segment));
     entries.find(|(key, _)| !key.is_text()).map(|(_, value)| value)
 }
 
-/// The `default` argument, which is empty text unless it is given.
+/// The `default` argument, which is the empty string if omitted.
 pub struct Fallback(pub Value);
 
 impl Default for Fallback {
@@ -45,7 +45,7 @@ pub fn text(argument: &Argument) -> String {
     argument.typed.clone().unwrap_or_else(|| python::text(&argument.value))
 }
 
-/// Lays `over` on `base`. Maps are merged at every depth, and all else is replaced.
+/// Merges `over` into `base`. Maps merge recursively, and everything else is replaced.
 pub fn merge(base: &mut Value, over: Value) {
     match (base, over) {
         (Value::Object(base), Value::Object(over)) => {
@@ -57,7 +57,7 @@ pub fn merge(base: &mut Value, over: Value) {
     }
 }
 
-/// How many lists and maps lie inside one another.
+/// The nesting depth of lists and maps.
 pub fn depth(value: &Value) -> usize {
     match value {
         Value::Array(members) => 1 + members.iter().map(depth).max().unwrap_or(0),
@@ -73,13 +73,13 @@ pub struct Get {
     #[serde(default)]
     default: Fallback,
     delimiter: Option<String>,
-    /// Maps always keep their order.
+    /// Ignored: maps always keep their order.
     #[serde(rename = "ordered")]
     _ordered: Option<bool>,
 }
 
 impl Get {
-    pub fn pick(self, values: &Map) -> Value {
+    pub fn lookup(self, values: &Map) -> Value {
         find(values, &self.key, self.delimiter.as_deref()).cloned().unwrap_or(self.default.0)
     }
 }
@@ -94,7 +94,7 @@ pub struct Item {
 }
 
 impl Item {
-    pub fn pick(self, values: &Map) -> Value {
+    pub fn lookup(self, values: &Map) -> Value {
         let items = self.args.0.iter().map(text).map(|key| {
             let found = find(values, &key, self.delimiter.as_deref());
             (key, found.unwrap_or(&self.default.0).clone())
@@ -138,7 +138,7 @@ impl FilterBy {
             }
             _ => {}
         }
-        // Templates pass `pillar.get` of a key that may be absent, which is empty text.
+        // Templates often pass `pillar.get` of a missing key, which is the empty string.
         if ![json!(null), json!(""), json!({}), json!([]), json!(false)].contains(&self.merge) {
             ensure!(self.merge.is_object(), "`merge` must be a map");
             ensure!(chosen.is_object() || chosen.is_null(), "`merge` needs an entry that is a map");

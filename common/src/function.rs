@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{arguments, spelling};
 
-/// A function is the struct of its arguments. `Context` is what it runs in.
+/// A callable function, implemented on the struct of its arguments. It runs in a `Context`.
 pub trait Function<Context, Output>: DeserializeOwned + 'static {
     const NAME: &'static str;
     const HELP: &'static str;
@@ -16,18 +16,18 @@ pub trait Function<Context, Output>: DeserializeOwned + 'static {
     fn run(self, context: Context) -> impl Future<Output = Result<Output>> + Send;
 }
 
-/// A function that has its arguments.
-pub type Running<Output> = Pin<Box<dyn Future<Output = Result<Output>> + Send>>;
+/// The future of a function whose arguments are bound.
+pub type FunctionFuture<Output> = Pin<Box<dyn Future<Output = Result<Output>> + Send>>;
 
-/// One line of a table.
-pub struct Entry<Context, Output> {
+/// A function's entry in a [`Table`].
+pub struct FunctionDef<Context, Output> {
     pub name: &'static str,
     help: &'static str,
     parameters: fn() -> &'static [&'static str],
-    start: fn(&Call, Context) -> Result<Running<Output>>,
+    start: fn(&Call, Context) -> Result<FunctionFuture<Output>>,
 }
 
-impl<Context: 'static, Output: 'static> Entry<Context, Output> {
+impl<Context: 'static, Output: 'static> FunctionDef<Context, Output> {
     pub const fn of<F: Function<Context, Output>>() -> Self {
         Self {
             name: F::NAME,
@@ -50,17 +50,17 @@ pub fn documentation(help: &str, parameters: &[&str]) -> String {
     }
 }
 
-/// All the functions of one kind, as the modules that declare them list them.
+/// All functions of one kind, as one slice per module.
 pub struct Table<Context: 'static, Output: 'static>(
-    pub &'static [&'static [Entry<Context, Output>]],
+    pub &'static [&'static [FunctionDef<Context, Output>]],
 );
 
 impl<Context, Output> Table<Context, Output> {
-    pub fn entries(&self) -> impl Iterator<Item = &'static Entry<Context, Output>> {
+    pub fn entries(&self) -> impl Iterator<Item = &'static FunctionDef<Context, Output>> {
         self.0.iter().copied().flatten()
     }
 
-    pub fn find(&self, name: &str) -> Result<&'static Entry<Context, Output>> {
+    pub fn find(&self, name: &str) -> Result<&'static FunctionDef<Context, Output>> {
         self.entries().find(|entry| entry.name == name).ok_or_else(|| {
             match spelling::nearest(name, self.entries().map(|entry| entry.name)) {
                 Some(nearest) => anyhow!("'{name}' is not available. Did you mean {nearest}?"),
@@ -70,12 +70,12 @@ impl<Context, Output> Table<Context, Output> {
     }
 
     /// Finds the function and binds its arguments. An error here means that nothing has run.
-    pub fn start(&self, call: &Call, context: Context) -> Result<Running<Output>> {
+    pub fn start(&self, call: &Call, context: Context) -> Result<FunctionFuture<Output>> {
         (self.find(&call.function)?.start)(call, context)
     }
 }
 
-/// The modules of a minion's own functions.
+/// The names of the minion's built-in execution modules.
 pub const MINION_MODULES: [&str; 29] = [
     "beacons", "cmd", "config", "cp", "cron", "disk", "doctor", "environ", "event", "file", "git",
     "grains", "group", "log", "match", "mine", "network", "pillar", "pkg", "plan", "saltutil",

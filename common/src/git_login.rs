@@ -1,5 +1,5 @@
-//! Gives git a user and a password for HTTP through its environment, which other users cannot read,
-//! and keeps it on https.
+//! Passes HTTP credentials to git through its environment, which other users cannot read, and stops
+//! it from being redirected off https.
 
 use anyhow::{Result, ensure};
 
@@ -20,7 +20,7 @@ impl Login {
         Ok(Self { user: user.into(), password: password.to_owned().into() })
     }
 
-    /// An HTTP URL without its user and password, and those. Any other URL is returned as it is.
+    /// Splits the credentials off an HTTP URL. Any other URL is returned unchanged.
     pub fn split_from(url: &str) -> Result<(String, Option<Self>)> {
         let Some((scheme, written)) =
             site(url).and_then(|(scheme, site)| Some((scheme, site.rsplit_once('@')?.0)))
@@ -41,11 +41,12 @@ impl Login {
         [("BRINE_GIT_USER", &self.user), ("BRINE_GIT_PASSWORD", self.password.expose())]
     }
 
-    /// Values for `git -c` that make git read the [`environment`](Self::environment). They hold no
-    /// secret. With a URL, which must have no login, they apply to its site alone.
+    /// Values for `git -c` that make git read the [`environment`](Self::environment). They contain
+    /// no secret. With a URL, which must have no credentials, they apply only to its host.
     pub fn settings(url: Option<&str>) -> [String; 2] {
         let scope = url.and_then(site).map(|(scheme, site)| format!("{scheme}://{site}."));
-        // The first turns off the user's own helpers, which would store the password.
+        // The first value disables the user's own credential helpers, which would store the
+        // password.
         [
             "credential.helper=".into(),
             format!("credential.{}helper={HELPER}", scope.unwrap_or_default()),
@@ -53,8 +54,8 @@ impl Login {
     }
 }
 
-/// The value for `git -c` that bars a redirect from `url` to http, if `url` is https. Unlike `never`,
-/// `user` still lets an `insteadOf` setting name an http mirror.
+/// The value for `git -c` that blocks a redirect to http, if `url` is https. Unlike `never`, `user`
+/// still lets an `insteadOf` setting name an http mirror.
 pub fn https_only(url: &str) -> Option<&'static str> {
     url.starts_with("https://").then_some("protocol.http.allow=user")
 }

@@ -1,4 +1,4 @@
-//! What Brine's master and minion both need, a module for each topic.
+//! Code shared by Brine's master and minion.
 
 pub mod accounts;
 pub mod arguments;
@@ -30,5 +30,5 @@ pub mod tree;
 pub mod url;
 pub mod yaml;
 
-/// The release that these programs belong to.
+/// Brine's version.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");

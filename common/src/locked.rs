@@ -1,4 +1,5 @@
-//! A panic ends the process, or is contained around work that holds no lock, so poison means nothing.
+//! Locks a mutex, ignoring poison: a panic either ends the process or is caught around code that
+//! holds no lock.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,11 +1,11 @@
-//! Keeps a library's panic on a user's text from ending the process.
+//! Catches a library's panic on user input, so that it does not end the process.
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-/// Prints nothing if `work` panics, since the message may quote a secret.
-pub fn contain<T>(work: impl FnOnce() -> T) -> std::thread::Result<T> {
+/// Runs `work` and catches any panic. Prints nothing, since the message may quote a secret.
+pub fn catch_silently<T>(work: impl FnOnce() -> T) -> std::thread::Result<T> {
     thread_local!(static CONTAINED: Cell<bool> = const { Cell::new(false) });
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {

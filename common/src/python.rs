@@ -1,4 +1,5 @@
-//! Values written as Python writes them, which is what Salt's matchers and outputs work on.
+//! Python's `str`, `repr` and truthiness for values. Salt's matchers and output formats depend on
+//! them.
 
 pub use brine_jinja::text::float;
 use brine_jinja::text::push_quoted;

@@ -2,18 +2,18 @@
 
 use anyhow::{Error, Result};
 
-use crate::target::{Words, compile_anywhere};
+use crate::target::{WordBoundary, compile_anywhere};
 
-/// How often a search may go back. With look-around it does so at each place where it finds
-/// nothing, so this is far more than the length of any file that is edited by pattern.
+/// The backtracking limit of a search. Look-around backtracks at every position that does not
+/// match, so this is far above the length of any file that is edited by pattern.
 const BACKTRACK_LIMIT: usize = 100_000_000;
 
-pub(crate) const GAVE_UP: &str = "the regex backtracks too much; make it simpler";
+pub(crate) const BACKTRACK_ERROR: &str = "the regex backtracks too much; make it simpler";
 
 /// No error quotes the regex or the text, since either may come from pillar.
 pub struct Regex {
     pub(crate) compiled: fancy_regex::Regex,
-    /// Of each group from the first, or "".
+    /// The name of each group from 1, or "".
     names: Vec<String>,
 }
 
@@ -24,12 +24,12 @@ enum Piece {
 
 impl Regex {
     pub fn new(source: &str) -> Result<Self> {
-        Self::limited(source, Words::Engine, BACKTRACK_LIMIT).map_err(Error::msg)
+        Self::limited(source, WordBoundary::Engine, BACKTRACK_LIMIT).map_err(Error::msg)
     }
 
     pub(crate) fn limited(
         source: &str,
-        words: Words,
+        words: WordBoundary,
         backtrack_limit: usize,
     ) -> Result<Self, String> {
         compile_anywhere(source, words, backtrack_limit)
@@ -37,8 +37,8 @@ impl Regex {
     }
 
     /// `re.search`
-    pub fn is_found(&self, text: &str) -> Result<bool> {
-        self.compiled.is_match(text).map_err(|_| Error::msg(GAVE_UP))
+    pub fn is_match(&self, text: &str) -> Result<bool> {
+        self.compiled.is_match(text).map_err(|_| Error::msg(BACKTRACK_ERROR))
     }
 
     /// `re.sub`, where a `count` of 0 is all.
@@ -46,23 +46,26 @@ impl Regex {
         self.replace_metered(text, replacement, count, Error::msg, |_| Ok(()))
     }
 
-    /// `spend` is told the length of each piece that is put in.
+    /// Like [`replace`](Self::replace), but calls `spend` with the length of each inserted piece.
     pub(crate) fn replace_metered<E>(
         &self,
         text: &str,
         replacement: &str,
         count: usize,
-        fault: fn(&'static str) -> E,
+        make_error: fn(&'static str) -> E,
         mut spend: impl FnMut(usize) -> Result<(), E>,
     ) -> Result<String, E> {
-        let pieces = self.pieces(replacement).map_err(fault)?;
+        let pieces = self.pieces(replacement).map_err(make_error)?;
         let (mut replaced, mut done, mut from) = (String::new(), 0, 0);
-        // Unlike the engine's iterator, Python takes an empty match right behind another match.
+        // Unlike the engine's iterator, Python allows an empty match directly after another match.
         for _ in 0..if count == 0 { usize::MAX } else { count } {
             if from > text.len() {
                 break;
             }
-            let found = self.compiled.captures_from_pos(text, from).map_err(|_| fault(GAVE_UP))?;
+            let found = self
+                .compiled
+                .captures_from_pos(text, from)
+                .map_err(|_| make_error(BACKTRACK_ERROR))?;
             let Some((whole, found)) = found.and_then(|it| Some((it.get(0)?, it))) else { break };
             replaced.push_str(&text[done..whole.start()]);
             for piece in &pieces {
@@ -80,14 +83,14 @@ impl Regex {
         Ok(replaced + &text[done..])
     }
 
-    /// Reads a replacement, in which `\1`, `\g<1>` and `\g<name>` stand for a group.
+    /// Parses a replacement, in which `\1`, `\g<1>` and `\g<name>` refer to a group.
     fn pieces(&self, mut rest: &str) -> Result<Vec<Piece>, &'static str> {
         let mut pieces = Vec::new();
         while let Some((plain, escape)) = rest.split_once('\\') {
             pieces.push(Piece::Text(plain.into()));
             let octal = escape.bytes().take(3).take_while(|c| matches!(c, b'0'..=b'7')).count();
             if octal == 3 || escape.starts_with('0') {
-                // Python would put in a NUL for `\0`, which in other tools is the whole match.
+                // Python would insert a NUL for `\0`, which in other tools means the whole match.
                 let code = u8::from_str_radix(&escape[..octal], 8).ok().filter(|_| octal > 1);
                 let code = code
                     .ok_or("the replacement has a bad octal escape; the whole match is `\\g<0>`")?;

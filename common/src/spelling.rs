@@ -1,29 +1,29 @@
-//! Words in messages: plurals, and the known name that a mistyped one was probably meant to be.
+//! Helpers for messages: plurals and "did you mean" suggestions.
 
 /// `1 target`, `2 targets`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The known name that is fewest slips of the hand away from `word`, if any is close. Failing
-/// that, the shortest that starts with `word`.
+/// The known name with the smallest edit distance from `word`, if any is close. Otherwise, the
+/// shortest that starts with `word`.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
     let length = word.chars().count();
     let allowed = (length / 3).max(1);
     let rank = |name: &str| {
         let name = name.to_lowercase();
-        // Comparing lengths first keeps a huge word from costing more than a short one.
-        let slips = (name.chars().count().abs_diff(length) <= allowed)
+        // Compare lengths first, so that a huge word costs no more than a short one.
+        let distance = (name.chars().count().abs_diff(length) <= allowed)
             .then(|| strsim::osa_distance(&word, &name))
-            .filter(|&slips| slips <= allowed);
-        slips.or_else(|| (length >= 3 && name.starts_with(&word)).then_some(name.len()))
+            .filter(|&distance| distance <= allowed);
+        distance.or_else(|| (length >= 3 && name.starts_with(&word)).then_some(name.len()))
     };
     known.into_iter().filter_map(|name| Some((rank(name)?, name))).min().map(|(_, name)| name)
 }
 
-/// The end of a message about an unknown `word`: the nearest name, or else all the known ones.
-pub fn advice(word: &str, known: &[&str]) -> String {
+/// A hint for an error about an unknown `word`: the nearest name, or else all known names.
+pub fn suggestion(word: &str, known: &[&str]) -> String {
     match nearest(word, known.iter().copied()) {
         Some(name) => format!("did you mean `{name}`?"),
         None if known.is_empty() => "none is expected".into(),

@@ -1,18 +1,18 @@
-//! Keeps text that others wrote from driving a terminal or forging a line.
+//! Stops untrusted text from controlling a terminal or forging a line.
 
 use std::borrow::Cow;
 
-/// `text` on one line, with `?` for each character that [`is_hazard`].
-pub fn neutralise(text: &str) -> Cow<'_, str> {
-    replace(text, is_hazard)
+/// Replaces each [unsafe character](is_unsafe_char) with `?`, so the result is one line.
+pub fn sanitize(text: &str) -> Cow<'_, str> {
+    replace(text, is_unsafe_char)
 }
 
-/// As [`neutralise`], but newlines and tabs stay.
-pub(crate) fn neutralise_lines(text: &str) -> Cow<'_, str> {
-    replace(text, |c| is_hazard(c) && !matches!(c, '\n' | '\t'))
+/// Like [`sanitize`], but keeps newlines and tabs.
+pub(crate) fn sanitize_lines(text: &str) -> Cow<'_, str> {
+    replace(text, |c| is_unsafe_char(c) && !matches!(c, '\n' | '\t'))
 }
 
-/// The words of `text` in lines of at most `width` characters. A longer word has a line to itself.
+/// Wraps `text` at `width` characters. A longer word gets its own line.
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
     let mut lines = Vec::<String>::new();
     for word in text.split_whitespace() {
@@ -26,18 +26,18 @@ pub fn wrap(text: &str, width: usize) -> Vec<String> {
     lines
 }
 
-/// Compact JSON with the same meaning, in which each character that [`is_hazard`] is an escape.
+/// Escapes each [unsafe character](is_unsafe_char) in compact JSON.
 pub fn escape_json(json: &str) -> Cow<'_, str> {
     if is_plain_ascii(json) {
         return Cow::Borrowed(json);
     }
-    let escape = |c| if is_hazard(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    let escape = |c| if is_unsafe_char(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
     Cow::Owned(json.chars().map(escape).collect())
 }
 
-/// Control characters (C0, DEL and C1), Unicode's own line breaks, and the characters that
-/// override the direction of the text after them.
-pub fn is_hazard(c: char) -> bool {
+/// Whether `c` is a control character (C0, DEL or C1), a Unicode line break, or a bidirectional
+/// override.
+pub fn is_unsafe_char(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -60,7 +60,7 @@ mod tests {
     #[test]
     fn controls_and_overrides_become_question_marks() {
         let text = "é\u{1b}[2J\r\n\t\u{7f}\u{9b}\u{202e}東";
-        assert_eq!(neutralise(text), "é?[2J??????東");
-        assert_eq!(neutralise_lines(text), "é?[2J?\n\t???東");
+        assert_eq!(sanitize(text), "é?[2J??????東");
+        assert_eq!(sanitize_lines(text), "é?[2J?\n\t???東");
     }
 }

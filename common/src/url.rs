@@ -1,8 +1,8 @@
-//! The parts of a URL, and what of one may be shown.
+//! Splits URLs, and redacts their secrets for display.
 
-/// An address without its user, password, query and fragment, any of which may be a secret. An SSH
-/// user that has no password stays.
-pub fn shown(address: &str) -> String {
+/// Removes the user, password, query and fragment, any of which may be a secret. An SSH user
+/// without a password stays.
+pub fn redact(address: &str) -> String {
     let Some(url) = Url::split(address) else {
         let is_path = address.starts_with('/') || !address.contains(['@', '?']);
         return if is_path { address.into() } else { "...".into() };
@@ -11,8 +11,8 @@ pub fn shown(address: &str) -> String {
         return address.into();
     }
     let path = url.rest.split(['?', '#', ';']).next().unwrap_or_default();
-    // With a `/` in the password, what looks like the host and the path is a part of that.
-    // The path of a proxy's URL may be another URL, with a password of its own.
+    // If the password contains `/`, the apparent host and path are part of it. A proxy URL's path
+    // may be another URL, with its own password.
     let may_be_password =
         url.credentials.is_some() || url.host.contains(':') || path.contains("://");
     if !url.has_valid_port() || may_be_password && path.contains('@') {
@@ -24,14 +24,14 @@ pub fn shown(address: &str) -> String {
     }
 }
 
-/// `text` with each URL in it as it is [`shown`].
+/// Applies [`redact`] to each URL in `text`.
 pub fn without_credentials(text: &str) -> String {
     let hide = |word: &str| {
         let Some((head, tail)) = word.split_once("://") else { return word.to_owned() };
         let is_after = |c: char| c.is_whitespace() || "'\"),.:;>".contains(c);
         let start = head.trim_end_matches(is_in_scheme).len();
         let end = word.len() - tail.len() + tail.trim_end_matches(is_after).len();
-        format!("{}{}{}", &word[..start], shown(&word[start..end]), &word[end..])
+        format!("{}{}{}", &word[..start], redact(&word[start..end]), &word[end..])
     };
     text.split_inclusive(char::is_whitespace).map(hide).collect()
 }

@@ -1,10 +1,11 @@
-//! The chunk store: every chunk that a manifest, an open window or a running query holds.
+//! The chunk store: every chunk that a manifest, an open register window or a running query
+//! references.
 //!
-//! Whoever needs a chunk holds an `Arc<StoredChunk>`. When the last one is dropped the chunk is
-//! deleted by the store's next write, so nothing else has to count references.
+//! A reference is an `Arc<StoredChunk>`. Once the last one is dropped, the next
+//! [`ChunkStore::reclaim`] deletes the chunk, so no other reference counting is needed.
 //!
-//! A body is stored with its CRC-32 after it. A chunk that fails a read is *damaged*: it keeps its
-//! holders, is no longer found by name, and is sound again once its body has been put again.
+//! Each body is stored with a trailing CRC-32. A chunk that fails a read is marked *damaged*:
+//! existing references stay valid, but lookups miss it until its body is stored again.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -27,44 +28,45 @@ use crate::writes;
 
 const FORMAT: Format = Format::REGISTRY;
 
-const ENTRIES: TableDefinition<[u8; 32], &[u8]> = TableDefinition::new("chunks");
+const METADATA: TableDefinition<[u8; 32], &[u8]> = TableDefinition::new("chunks");
 const BODIES: TableDefinition<[u8; 32], &[u8]> = TableDefinition::new("small_bodies");
 
-/// A body up to this size lies in the database, so that ten thousand small inventories need no
-/// file and no sync each. A larger one is a file, whose room goes back to the disk at once.
-const SMALL_BYTES: usize = 15 << 10;
+/// Bodies up to this size are stored in the database, so that thousands of small inventories do not
+/// each need a file and an fsync. Larger ones are files, whose space is freed as soon as they are
+/// deleted.
+const MAX_INLINE_BYTES: usize = 15 << 10;
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct ChunkMeta {
     scope: Scope,
     records: u32,
     in_file: bool,
-    /// See [`disk_size`]. It is 0 in an entry of release 0.1.0.
+    /// See [`disk_size`]. 0 in entries written by release 0.1.0.
     #[serde(default)]
     size: u64,
 }
 
-struct Shelf {
+struct ChunkStoreInner {
     database: Database,
     files: PathBuf,
     released: Mutex<Vec<(ChunkHash, bool)>>,
     found_damage: AtomicBool,
 }
 
-impl Shelf {
+impl ChunkStoreInner {
     fn path(&self, hash: ChunkHash) -> PathBuf {
         self.files.join(hash.to_string())
     }
 }
 
-/// A chunk that is on disk, and stays there while this is held.
+/// A chunk on disk. It is not deleted while this value exists.
 pub(crate) struct StoredChunk {
     name: ChunkRef,
-    entry: Entry,
+    meta: ChunkMeta,
     size: OnceLock<u64>,
     damaged: AtomicBool,
-    touched: Mutex<Instant>,
-    shelf: Arc<Shelf>,
+    last_used: Mutex<Instant>,
+    inner: Arc<ChunkStoreInner>,
 }
 
 impl StoredChunk {
@@ -73,12 +75,12 @@ impl StoredChunk {
     }
 
     pub(crate) fn scope(&self) -> &Scope {
-        &self.entry.scope
+        &self.meta.scope
     }
 
     /// See [`disk_size`].
     pub(crate) fn size(&self) -> u64 {
-        *self.size.get_or_init(|| match self.entry.size {
+        *self.size.get_or_init(|| match self.meta.size {
             0 => self.load().map_or(0, |body| disk_size(&body)),
             size => size,
         })
@@ -86,33 +88,34 @@ impl StoredChunk {
 
     /// Reads, unpacks and verifies the chunk.
     pub(crate) fn read(&self) -> Result<Chunk> {
-        Chunk::open(self.scope(), self.name, &self.body()?).map_err(|why| self.condemn(why.into()))
+        Chunk::open(self.scope(), self.name, &self.body()?)
+            .map_err(|why| self.mark_damaged(why.into()))
     }
 
-    /// The chunk as it travels, checked against its checksum.
+    /// Reads the body in its wire encoding and verifies its checksum.
     pub(crate) fn body(&self) -> Result<Vec<u8>> {
-        self.load().map_err(|why| self.condemn(why))
+        self.load().map_err(|why| self.mark_damaged(why))
     }
 
     pub(crate) fn is_damaged(&self) -> bool {
         self.damaged.load(Ordering::Relaxed)
     }
 
-    /// Notes that a query over a ring may come back for it.
+    /// Records that a distributed query used the chunk and may need it again.
     pub(crate) fn touch(&self) {
-        *self.touched.locked() = Instant::now();
+        *self.last_used.locked() = Instant::now();
     }
 
-    pub(crate) fn untouched_for(&self, now: Instant) -> Duration {
-        now.saturating_duration_since(*self.touched.locked())
+    pub(crate) fn idle_for(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(*self.last_used.locked())
     }
 
     fn load(&self) -> Result<Vec<u8>> {
         let hash = self.name.hash;
-        let bytes = if self.entry.in_file {
-            stored::read(&self.shelf.path(hash))?
+        let bytes = if self.meta.in_file {
+            stored::read(&self.inner.path(hash))?
         } else {
-            self.shelf.database.read(|transaction| {
+            self.inner.database.read(|transaction| {
                 Ok(transaction.open_table(BODIES)?.get(hash.0)?.map(|body| body.value().to_vec()))
             })?
         };
@@ -122,15 +125,15 @@ impl StoredChunk {
         Ok(body)
     }
 
-    fn condemn(&self, why: anyhow::Error) -> anyhow::Error {
+    fn mark_damaged(&self, why: anyhow::Error) -> anyhow::Error {
         let error = why.context(format!(
-            "chunk {} of {} is damaged, and is asked for again",
+            "chunk {} of {} is damaged, and will be requested again",
             self.name.hash,
             self.scope()
         ));
         if !self.damaged.swap(true, Ordering::Relaxed) {
             tracing::error!("{error:#}");
-            self.shelf.found_damage.store(true, Ordering::Release);
+            self.inner.found_damage.store(true, Ordering::Release);
         }
         error
     }
@@ -138,134 +141,141 @@ impl StoredChunk {
 
 impl Drop for StoredChunk {
     fn drop(&mut self) {
-        let mut released = self.shelf.released.locked();
-        released.push((self.name.hash, self.entry.in_file));
+        let mut released = self.inner.released.locked();
+        released.push((self.name.hash, self.meta.in_file));
     }
 }
 
-/// A verified chunk on its way into the store.
+/// A verified chunk to be stored.
 pub(crate) struct NewChunk<'a> {
     pub(crate) scope: &'a Scope,
     pub(crate) name: ChunkRef,
     pub(crate) body: &'a [u8],
 }
 
-/// The store's one writer.
+/// The store's single writer.
 pub(crate) struct ChunkStore {
-    shelf: Arc<Shelf>,
-    held: HashMap<ChunkHash, Weak<StoredChunk>>,
+    inner: Arc<ChunkStoreInner>,
+    chunks: HashMap<ChunkHash, Weak<StoredChunk>>,
 }
 
 impl ChunkStore {
-    /// Returns the store with all of its chunks. Those that the caller drops are deleted.
+    /// Opens the store and returns all of its chunks. Any that the caller drops are deleted.
     pub(crate) fn open(dir: &Path) -> Result<(Self, Vec<Arc<StoredChunk>>)> {
         let files = dir.join("chunks");
         stored::private_dir(&files)?;
         let database = Database::open(&dir.join("registry.redb"), FORMAT, |transaction, _| {
-            transaction.open_table(ENTRIES)?;
+            transaction.open_table(METADATA)?;
             transaction.open_table(BODIES)?;
             Ok(())
         })?;
         let entries = database.read(|transaction| {
-            let table = transaction.open_table(ENTRIES)?;
+            let table = transaction.open_table(METADATA)?;
             let rows = table.iter()?.map(|row| {
                 let (hash, entry) = row?;
-                Ok((ChunkHash(hash.value()), codec::decode::<Entry>(entry.value())?))
+                Ok((ChunkHash(hash.value()), codec::decode::<ChunkMeta>(entry.value())?))
             });
             rows.collect::<Result<HashMap<_, _>>>()
         })?;
-        let present = sweep(&files, |hash| entries.contains_key(&hash))?;
-        let shelf =
-            Shelf { database, files, released: Mutex::default(), found_damage: false.into() };
-        let mut store = Self { shelf: Arc::new(shelf), held: HashMap::new() };
+        let present = remove_orphan_files(&files, |hash| entries.contains_key(&hash))?;
+        let inner = ChunkStoreInner {
+            database,
+            files,
+            released: Mutex::default(),
+            found_damage: false.into(),
+        };
+        let mut store = Self { inner: Arc::new(inner), chunks: HashMap::new() };
         let chunks: Vec<_> =
-            entries.into_iter().map(|(hash, entry)| store.hold(hash, entry)).collect();
-        // Not logged: a crash while disk is reclaimed leaves such entries, which nothing needs.
+            entries.into_iter().map(|(hash, entry)| store.track(hash, entry)).collect();
+        // Not logged: a crash during `reclaim` leaves entries without files, which nothing
+        // references.
         for chunk in &chunks {
-            let is_missing = chunk.entry.in_file && !present.contains(&chunk.name.hash);
+            let is_missing = chunk.meta.in_file && !present.contains(&chunk.name.hash);
             chunk.damaged.store(is_missing, Ordering::Relaxed);
         }
         Ok((store, chunks))
     }
 
-    /// The database that the store lies in, which also holds the manifests.
+    /// The store's database, which also holds the manifests.
     pub(crate) fn database(&self) -> &Database {
-        &self.shelf.database
+        &self.inner.database
     }
 
-    /// Finds a chunk of `scope`. Another scope's chunk is not found, even by its true hash.
+    /// Finds an undamaged chunk of `scope`. Another scope's chunk is never returned, even if the
+    /// hash matches.
     pub(crate) fn get(&self, scope: &Scope, name: ChunkRef) -> Option<Arc<StoredChunk>> {
-        self.get_even_damaged(scope, name).filter(|chunk| !chunk.is_damaged())
+        self.get_including_damaged(scope, name).filter(|chunk| !chunk.is_damaged())
     }
 
-    /// Finds a sound chunk of any scope. It is for peers, and never for a minion.
+    /// Finds an undamaged chunk in any scope. Use it only for peers, never for minions.
     pub(crate) fn find(&self, hash: ChunkHash) -> Option<Arc<StoredChunk>> {
-        self.held.get(&hash)?.upgrade().filter(|chunk| !chunk.is_damaged())
+        self.chunks.get(&hash)?.upgrade().filter(|chunk| !chunk.is_damaged())
     }
 
-    pub(crate) fn get_even_damaged(
+    pub(crate) fn get_including_damaged(
         &self,
         scope: &Scope,
         name: ChunkRef,
     ) -> Option<Arc<StoredChunk>> {
-        let chunk = self.held.get(&name.hash)?.upgrade()?;
+        let chunk = self.chunks.get(&name.hash)?.upgrade()?;
         (chunk.scope() == scope && chunk.name == name).then_some(chunk)
     }
 
     /// Stores chunks durably, with one commit for all of them.
     pub(crate) fn put(&mut self, chunks: &[NewChunk<'_>]) -> Result<Vec<Arc<StoredChunk>>> {
-        let mut fresh = Vec::new();
-        // Held before they are written: if the write fails, dropping them clears up after it.
+        let mut to_write = Vec::new();
+        // Create the handles before writing: if the write fails, dropping them cleans up.
         let stored = chunks.iter().map(|new| {
-            let held = self.get_even_damaged(new.scope, new.name);
-            let is_sound = held.as_ref().is_some_and(|chunk| !chunk.is_damaged());
-            let chunk = held.unwrap_or_else(|| {
-                let in_file = new.body.len() > SMALL_BYTES;
+            let existing = self.get_including_damaged(new.scope, new.name);
+            let is_intact = existing.as_ref().is_some_and(|chunk| !chunk.is_damaged());
+            let chunk = existing.unwrap_or_else(|| {
+                let in_file = new.body.len() > MAX_INLINE_BYTES;
                 let (records, size) = (new.name.records, disk_size(new.body));
-                let entry = Entry { scope: new.scope.clone(), records, in_file, size };
-                self.hold(new.name.hash, entry)
+                let entry = ChunkMeta { scope: new.scope.clone(), records, in_file, size };
+                self.track(new.name.hash, entry)
             });
-            if !is_sound {
-                fresh.push((chunk.clone(), new.body));
+            if !is_intact {
+                to_write.push((chunk.clone(), new.body));
             }
             chunk
         });
         let stored = stored.collect();
-        if !fresh.is_empty() {
-            let folder = &self.shelf.files;
-            let cannot = || format!("cannot write in {}", folder.display());
-            writes::note(folder, self.write_files(&fresh).with_context(cannot))?;
-            self.shelf.database.write(|transaction| insert(transaction, &fresh))?;
-            fresh.iter().for_each(|(chunk, _)| chunk.damaged.store(false, Ordering::Relaxed));
+        if !to_write.is_empty() {
+            let dir = &self.inner.files;
+            let context = || format!("cannot write in {}", dir.display());
+            writes::record(dir, self.write_files(&to_write).with_context(context))?;
+            self.inner.database.write(|transaction| insert(transaction, &to_write))?;
+            to_write.iter().for_each(|(chunk, _)| chunk.damaged.store(false, Ordering::Relaxed));
         }
         Ok(stored)
     }
 
-    /// Whether a chunk has become damaged since the last call.
-    pub(crate) fn found_damage(&self) -> bool {
-        self.shelf.found_damage.swap(false, Ordering::Acquire)
+    /// Whether a chunk was marked damaged since the last call.
+    pub(crate) fn take_damage_flag(&self) -> bool {
+        self.inner.found_damage.swap(false, Ordering::Acquire)
     }
 
-    /// Deletes the chunks that nothing holds any more.
+    /// Deletes the chunks that are no longer referenced.
     pub(crate) fn reclaim(&mut self) -> Result<()> {
-        let lock = || self.shelf.released.locked();
+        let lock = || self.inner.released.locked();
         let mut released = std::mem::take(&mut *lock());
         // A chunk may have been stored again since it was released.
-        released
-            .retain(|(hash, _)| self.held.get(hash).is_none_or(|chunk| chunk.strong_count() == 0));
+        released.retain(|(hash, _)| {
+            self.chunks.get(hash).is_none_or(|chunk| chunk.strong_count() == 0)
+        });
         if released.is_empty() {
             return Ok(());
         }
-        // Files go first, since a full disk needs their room for the commit.
+        // Delete the files first: on a full disk, the commit needs the space that they free.
         for (hash, in_file) in &released {
-            self.held.remove(hash);
+            self.chunks.remove(hash);
             if *in_file {
-                let _ = fs::remove_file(self.shelf.path(*hash));
+                let _ = fs::remove_file(self.inner.path(*hash));
             }
         }
-        let deleted = self.shelf.database.write(|transaction| {
+        let deleted = self.inner.database.write(|transaction| {
             let (mut entries, mut bodies) =
-                (transaction.open_table(ENTRIES)?, transaction.open_table(BODIES)?);
+                (transaction.open_table(METADATA)?, transaction.open_table(BODIES)?);
             for (hash, _) in &released {
                 entries.remove(hash.0)?;
                 bodies.remove(hash.0)?;
@@ -275,60 +285,61 @@ impl ChunkStore {
         deleted.inspect_err(|_| lock().extend(released))
     }
 
-    fn hold(&mut self, hash: ChunkHash, entry: Entry) -> Arc<StoredChunk> {
-        let name = ChunkRef { hash, records: entry.records };
-        let (touched, shelf) = (Instant::now().into(), self.shelf.clone());
+    fn track(&mut self, hash: ChunkHash, meta: ChunkMeta) -> Arc<StoredChunk> {
+        let name = ChunkRef { hash, records: meta.records };
+        let (last_used, inner) = (Instant::now().into(), self.inner.clone());
         let chunk = Arc::new(StoredChunk {
             name,
-            entry,
+            meta,
             size: OnceLock::new(),
             damaged: false.into(),
-            touched,
-            shelf,
+            last_used,
+            inner,
         });
-        self.held.insert(hash, Arc::downgrade(&chunk));
+        self.chunks.insert(hash, Arc::downgrade(&chunk));
         chunk
     }
 
-    /// Writes all before it syncs any, so that the file system can commit them together.
-    fn write_files(&self, fresh: &[(Arc<StoredChunk>, &[u8])]) -> std::io::Result<()> {
-        remake_dir(&self.shelf.files);
+    /// Writes all files before syncing any, so that the file system can commit them together.
+    fn write_files(&self, to_write: &[(Arc<StoredChunk>, &[u8])]) -> std::io::Result<()> {
+        recreate_dir(&self.inner.files);
         let mut files = Vec::new();
-        for (chunk, body) in fresh.iter().filter(|(chunk, _)| chunk.entry.in_file) {
-            // Not truncated: a file that is still there holds this chunk, and its entry may too.
+        for (chunk, body) in to_write.iter().filter(|(chunk, _)| chunk.meta.in_file) {
+            // Do not truncate: an existing file already holds this chunk, and a committed entry may
+            // refer to it.
             let mut file =
-                stored::private_file().create(true).open(self.shelf.path(chunk.name.hash))?;
+                stored::private_file().create(true).open(self.inner.path(chunk.name.hash))?;
             file.write_all(body)?;
             file.write_all(&checksum(body))?;
             file.set_len(body.len() as u64 + 4)?;
             files.push(file);
         }
         files.iter().try_for_each(fs::File::sync_data)?;
-        if files.is_empty() { Ok(()) } else { stored::sync_dir(&self.shelf.files) }
+        if files.is_empty() { Ok(()) } else { stored::sync_dir(&self.inner.files) }
     }
 }
 
-/// Makes a folder again if it was deleted under the running master. Its parent is not made: if
-/// that is gone too, so is the database, and the write that follows must fail.
-pub(crate) fn remake_dir(dir: &Path) {
+/// Recreates a directory that was deleted while the master runs. The parent is not recreated: if it
+/// is gone, so is the database, and the following write must fail.
+pub(crate) fn recreate_dir(dir: &Path) {
     if fs::DirBuilder::new().mode(0o700).create(dir).is_ok() {
         let _ = dir.parent().map(stored::sync_dir);
     }
 }
 
-fn insert(transaction: &WriteTransaction, fresh: &[(Arc<StoredChunk>, &[u8])]) -> Result<()> {
+fn insert(transaction: &WriteTransaction, to_write: &[(Arc<StoredChunk>, &[u8])]) -> Result<()> {
     let (mut entries, mut bodies) =
-        (transaction.open_table(ENTRIES)?, transaction.open_table(BODIES)?);
-    for (chunk, body) in fresh {
-        entries.insert(chunk.name.hash.0, codec::encode(&chunk.entry).as_slice())?;
-        if !chunk.entry.in_file {
+        (transaction.open_table(METADATA)?, transaction.open_table(BODIES)?);
+    for (chunk, body) in to_write {
+        entries.insert(chunk.name.hash.0, codec::encode(&chunk.meta).as_slice())?;
+        if !chunk.meta.in_file {
             bodies.insert(chunk.name.hash.0, [body, &checksum(body)[..]].concat().as_slice())?;
         }
     }
     Ok(())
 }
 
-/// The disk that a chunk is taken to need: its body, its unpacked bytes for the index, and its entry.
+/// Estimates a chunk's disk usage: its body, its unpacked size (for the index), and its metadata.
 pub(crate) fn disk_size(body: &[u8]) -> u64 {
     (body.len() + Chunk::unpacked_len_of(body) + 512) as u64
 }
@@ -337,8 +348,11 @@ fn checksum(body: &[u8]) -> [u8; 4] {
     crc32fast::hash(body).to_le_bytes()
 }
 
-/// Removes the files that a crash left without an entry, and returns the others.
-fn sweep(files: &Path, has_entry: impl Fn(ChunkHash) -> bool) -> Result<HashSet<ChunkHash>> {
+/// Deletes files that a crash left without a database entry, and returns the hashes of the rest.
+fn remove_orphan_files(
+    files: &Path,
+    has_entry: impl Fn(ChunkHash) -> bool,
+) -> Result<HashSet<ChunkHash>> {
     let mut present = HashSet::new();
     for file in fs::read_dir(files).with_context(|| format!("cannot list {}", files.display()))? {
         let file = file?;

@@ -1,4 +1,4 @@
-//! The master's settings. Each part declares its own, and they are gathered here.
+//! The master's settings. Each component declares its own section, and [`Config`] collects them.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -9,7 +9,7 @@ use brine_common::settings;
 use brine_common::target::Nodegroups;
 use brine_wire::MemberId;
 
-use crate::cluster::{ClusterSettings, Peering, Routing};
+use crate::cluster::{ClusterSettings, PeerConfig, Routing};
 use crate::events::LogSettings;
 use crate::files::FileSettings;
 use crate::git::GitSettings;
@@ -24,23 +24,25 @@ use crate::targeting::Collectors;
 
 settings! {
     struct MasterSettings {
-        /// This master's name, which must be its own within a cluster. The default is the host's.
+        /// This master's name, which must be unique within a cluster. The default is the host name.
         id: Option<MemberId> = None,
         /// The address to listen on. `::` takes both IPv6 and IPv4.
         interface: IpAddr = IpAddr::from([0, 0, 0, 0]),
         /// The one port that minions connect to.
         ret_port: u16 = 4506,
-        /// Targets with names, for `-N` and `N@`.
+        /// Named targets, for `-N` and `N@`.
         nodegroups: Nodegroups = Nodegroups::default(),
-        /// For each type, the minions that collect one inventory, so that any of them serves it.
+        /// For each resource type, the minions that collect the same inventory, so that any of them
+        /// can serve it.
         resource_collectors: Collectors = Collectors::default(),
-        /// Where to serve /healthz, /readyz and /metrics, such as 127.0.0.1:4580. It asks for no password.
+        /// The address on which to serve /healthz, /readyz and /metrics, such as 127.0.0.1:4580.
+        /// There is no authentication.
         http_listen: Option<SocketAddr> = None,
     }
 }
 
-/// The settings that SIGHUP changes.
-pub(crate) const LIVE: &[&str] = &[
+/// The settings that SIGHUP reloads.
+pub(crate) const RELOADABLE: &[&str] = &[
     "nodegroups",
     "resource_collectors",
     "reactor",
@@ -67,7 +69,7 @@ pub(crate) struct Config {
     pub(crate) git: GitSettings,
     pub(crate) reactor: Rules,
     pub(crate) sessions: SessionSettings,
-    pub(crate) peering: Option<Peering>,
+    pub(crate) peering: Option<PeerConfig>,
     pub(crate) routing: Routing,
 }
 
@@ -100,15 +102,16 @@ impl Config {
             git,
             reactor: Rules::read(settings)?,
             sessions: settings.section()?,
-            peering: settings.section::<ClusterSettings>()?.peering(settings)?,
+            peering: settings.section::<ClusterSettings>()?.peer_config(settings)?,
             routing: Routing::read(settings)?,
         };
         settings.section::<OutputSettings>()?;
-        settings.check_rest()?;
+        settings.check_undeclared()?;
         Ok(config)
     }
 
-    /// Also refuses a malformed nodegroup, which at a start fails only the targets that use it.
+    /// Like [`Config::read`], but also rejects a malformed nodegroup. At startup, such a nodegroup
+    /// fails only the targets that use it.
     pub(crate) fn read_strictly(settings: &Settings) -> Result<Self> {
         let config = Self::read(settings)?;
         config.nodegroups.check(settings).map(|()| config)

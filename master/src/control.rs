@@ -1,8 +1,8 @@
-//! What the clients can ask of the master, and which part answers.
+//! The requests that local clients send to the master, and their dispatch to its components.
 
 use anyhow::Result;
 use brine_common::config::{Paths, Settings};
-use brine_common::control::{Outlet, Replies};
+use brine_common::control::{Replies, ReplySink};
 use brine_common::target::TargetSpec;
 use brine_wire::{Call, PublicKey};
 use serde::de::DeserializeOwned;
@@ -12,7 +12,7 @@ use crate::keys::{self, Action, ListedKey};
 use crate::service::Master;
 use crate::{inquiry, jobs, runners};
 
-/// Each variant names the type of its answer's items.
+/// A client's request. Each variant documents the items of its reply.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) enum Request {
@@ -22,21 +22,26 @@ pub(crate) enum Request {
     ChangeKeys(Action, Vec<ListedKey>),
     /// One `()`.
     ConfirmKeys,
-    /// [`runners::Piece`]s.
+    /// [`runners::ReplyItem`]s.
     Run { call: Call, wants_json: bool },
-    /// Strings, each of several labels with a newline after each.
+    /// Strings, each holding several newline-terminated labels.
     Preview(TargetSpec),
     /// One list of [`inquiry::Explanation`]s.
     Explain(TargetSpec),
-    /// [`jobs::Progress`]. A client that gives no ticket does not wait for the returns.
-    Job { spec: TargetSpec, wish: Box<jobs::Wish>, ticket: Option<jobs::Ticket> },
-    /// One [`jobs::Interrupted`].
+    /// [`jobs::Progress`] items. Without a ticket, the reply ends once the job has started.
+    Job {
+        spec: TargetSpec,
+        #[serde(rename = "wish")]
+        request: Box<jobs::JobRequest>,
+        ticket: Option<jobs::Ticket>,
+    },
+    /// One [`jobs::CancelledJob`].
     Interrupt(jobs::Ticket),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct KeyList {
-    /// None until its cluster is founded.
+    /// `None` until the cluster has been bootstrapped.
     pub(crate) master: Option<PublicKey>,
     pub(crate) minions: Vec<ListedKey>,
     #[serde(default)]
@@ -44,34 +49,34 @@ pub(crate) struct KeyList {
 }
 
 impl Request {
-    /// The client's side: sends the request to the master that these settings describe.
+    /// Sends the request from a client to the local master that `settings` describe.
     pub(crate) fn send<Item: DeserializeOwned>(
         &self,
         settings: &Settings,
     ) -> Result<Replies<Item>> {
-        Replies::ask("brine-master", &Paths::new(settings)?.sockets, self)
+        Replies::request("brine-master", &Paths::new(settings)?.sockets, self)
     }
 
-    /// The master's side.
-    pub(crate) async fn answer(self, master: Master, outlet: Outlet) -> Result<()> {
+    /// Executes the request on the master.
+    pub(crate) async fn handle(self, master: Master, sink: ReplySink) -> Result<()> {
         match self {
             Self::ListKeys => {
-                let minions = keys::list(&master, &outlet).await?;
-                let (own, needs_confirmation) =
+                let minions = keys::list(&master, &sink).await?;
+                let (master_key, needs_confirmation) =
                     (master.cluster.public_key(), !master.keys.is_confirmed());
-                outlet.send(KeyList { master: own, minions, needs_confirmation }).await
+                sink.send(KeyList { master: master_key, minions, needs_confirmation }).await
             }
-            Self::ConfirmKeys => outlet.send(master.keys.confirm().await?).await,
+            Self::ConfirmKeys => sink.send(master.keys.confirm().await?).await,
             Self::ChangeKeys(action, listed) => {
-                outlet.send(keys::act(action, listed, &master, &outlet).await?).await
+                sink.send(keys::apply_action(action, listed, &master, &sink).await?).await
             }
-            Self::Run { call, wants_json } => runners::run(&call, wants_json, master, outlet).await,
-            Self::Preview(spec) => inquiry::preview(&spec, &master, outlet).await,
-            Self::Job { spec, wish, ticket } => {
-                jobs::run(&spec, *wish, ticket, master, outlet).await
+            Self::Run { call, wants_json } => runners::run(&call, wants_json, master, sink).await,
+            Self::Preview(spec) => inquiry::preview(&spec, &master, sink).await,
+            Self::Job { spec, request, ticket } => {
+                jobs::run(&spec, *request, ticket, master, sink).await
             }
-            Self::Interrupt(ticket) => outlet.send(master.jobs.interrupt(ticket).await?).await,
-            Self::Explain(spec) => inquiry::explain(&spec, &master, outlet).await,
+            Self::Interrupt(ticket) => sink.send(master.jobs.interrupt(ticket).await?).await,
+            Self::Explain(spec) => inquiry::explain(&spec, &master, sink).await,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Opens the master's data directory: checks that nothing is missing, and whether it was restored.
+//! Opens the master's data directory, checks that no database is missing, and detects a restore.
 
 use std::fs::File;
 use std::path::Path;
@@ -8,7 +8,7 @@ use brine_common::config::Paths;
 use brine_common::stored;
 
 use crate::keys::KeyStore;
-use crate::stamp::{self, Origin};
+use crate::stamp::{self, Provenance};
 use crate::{cluster, database, pillar, reserve};
 
 pub(crate) const KEYS: &str = "keys.redb";
@@ -17,52 +17,53 @@ pub(crate) const JOBS: &str = "banks/jobs.redb";
 pub(crate) const MINE: &str = "banks/mine.redb";
 pub(crate) const STORE_ID: &str = "store-id";
 
-/// What a master has told its peers and minions, and cannot go on without. It makes these before
-/// the store's id.
+/// Databases that cannot be reset, because peers and minions rely on what the master has
+/// acknowledged. They are created before the store id.
 const ESSENTIAL: [&str; 3] = [KEYS, "consensus.redb", "events/events.redb"];
 
-/// The databases that `brine-master --reset` can empty, with their names there.
+/// The databases that `brine-master --reset` can empty, as (argument, file).
 pub(crate) const RESETTABLE: [(&str, &str); 3] =
     [("jobs", JOBS), ("mine", MINE), ("registry", REGISTRY)];
 
-/// While this directory exists, a restore has moved only some of the files.
+/// A marker directory that exists while a restore has moved only some of the files.
 pub(crate) const RESTORING: &str = "restoring";
 
-/// Every database but the pillar cache, which is filled again.
+/// Every database except the pillar cache, which can be rebuilt.
 pub(crate) fn databases() -> impl Iterator<Item = &'static str> {
     ESSENTIAL.into_iter().chain(RESETTABLE.map(|(_, file)| file))
 }
 
 pub(crate) struct DataDir {
-    pub(crate) claim: File,
+    pub(crate) lock: File,
     pub(crate) keys: KeyStore,
-    /// It is true at each start until [`finish_start`] has been called.
+    /// Stays true across restarts until [`finish_start`] has been called.
     pub(crate) is_restored: bool,
 }
 
-/// Locks the directory, for as long as the result is open.
-pub(crate) fn claim(data: &Path) -> Result<File> {
-    // Only the lack of a lock file shows a backup of release 0.1.0, and the claim makes one.
+/// Locks the data directory until the returned file is closed.
+pub(crate) fn lock(data: &Path) -> Result<File> {
+    // A backup made by release 0.1.0 is recognisable only by its missing lock file, so check before
+    // locking creates one.
     let has = |name| data.join(name).exists();
     let is_backup = has(STORE_ID) && !has("lock") && !has(stamp::FILE);
-    let claim = stored::claim(data, "brine-master")?;
+    let lock = stored::lock(data, "brine-master")?;
     if is_backup {
         stamp::mark_as_copy(data)?;
     }
-    Ok(claim)
+    Ok(lock)
 }
 
 pub(crate) fn open(Paths { data, pki, .. }: &Paths) -> Result<DataDir> {
-    let claim = claim(data)?;
+    let lock = lock(data)?;
     ensure!(
         !data.join(RESTORING).exists(),
-        "a restore into {} was cut off; run brine-master --restore again",
+        "a restore into {} was interrupted; run brine-master --restore again",
         data.display()
     );
     reserve::open(data)?;
-    cluster::delete_yielded(data)?;
-    let origin = stamp::read(data)?;
-    let is_stamped = !matches!(origin, Origin::Unstamped);
+    cluster::delete_discarded_data(data)?;
+    let provenance = stamp::read(data)?;
+    let is_stamped = !matches!(provenance, Provenance::Unstamped);
     if is_stamped || data.join(STORE_ID).exists() {
         ESSENTIAL.into_iter().chain([STORE_ID]).try_for_each(|name| require(data, name))?;
     }
@@ -72,17 +73,17 @@ pub(crate) fn open(Paths { data, pki, .. }: &Paths) -> Result<DataDir> {
         databases().try_for_each(|name| require(data, name))?;
     }
 
-    let (has_old_keys, was_restored) = match origin {
-        // Release 0.1.0 kept no revision, and made no key for the pillar cache. If that key is there,
-        // a later release has run, so this is not the data that it left.
-        Origin::Unstamped => {
+    let (has_old_keys, stamped_as_restored) = match provenance {
+        // Release 0.1.0 stored no revision and created no pillar cache key. If that key exists, a
+        // later release has run here, so this data is older than what that release left.
+        Provenance::Unstamped => {
             let is_of_first_release = keys.revision() == 0 && data.join(STORE_ID).exists();
             (is_of_first_release && pki.join(pillar::CACHE_KEY_FILE).exists(), false)
         }
-        Origin::Copy => (true, false),
-        Origin::Original(stamp) => (keys.revision() < stamp.keys_revision, stamp.is_restored),
+        Provenance::Copy => (true, false),
+        Provenance::Original(stamp) => (keys.revision() < stamp.keys_revision, stamp.is_restored),
     };
-    let is_restored = has_old_keys || was_restored || has_copied_file;
+    let is_restored = has_old_keys || stamped_as_restored || has_copied_file;
     if has_old_keys {
         keys.require_confirmation()?;
     }
@@ -90,11 +91,12 @@ pub(crate) fn open(Paths { data, pki, .. }: &Paths) -> Result<DataDir> {
         tracing::warn!("the data in {} was restored or copied", data.display());
         stamp::update(data, |stamp| stamp.is_restored = true)?;
     }
-    keys.raise_revision()?;
-    Ok(DataDir { claim, keys, is_restored })
+    keys.bump_revision()?;
+    Ok(DataDir { lock, keys, is_restored })
 }
 
-/// Every component has opened its files, and has stored what follows from a restore.
+/// Clears the restored flag. Call this once every component has opened its files and persisted its
+/// response to a restore.
 pub(crate) fn finish_start(data: &Path, keys_revision: u64) -> Result<()> {
     stamp::update(data, |stamp| {
         (stamp.is_restored, stamp.keys_revision) = (false, keys_revision);
@@ -106,9 +108,9 @@ fn require(data: &Path, name: &str) -> Result<()> {
     if path.exists() {
         return Ok(());
     }
-    let other_way = match RESETTABLE.iter().find(|(_, file)| *file == name) {
-        Some((store, _)) => format!("go on without it: brine-master --reset {store}"),
-        None => format!("move {} away to start afresh", data.display()),
+    let alternative = match RESETTABLE.iter().find(|(_, file)| *file == name) {
+        Some((store, _)) => format!("continue without it: brine-master --reset {store}"),
+        None => format!("move {} away to start with no data", data.display()),
     };
-    bail!("{} is missing; restore a backup, or {other_way}", path.display())
+    bail!("{} is missing; restore a backup, or {alternative}", path.display())
 }

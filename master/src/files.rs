@@ -1,4 +1,4 @@
-//! The file server: `salt://` from folders and from git.
+//! The file server: serves `salt://` from local directories and from git.
 
 mod views;
 
@@ -13,10 +13,10 @@ use brine_common::service::blocking;
 use brine_common::settings;
 use brine_common::target::Nodegroups;
 use brine_common::transport::Responder;
-use brine_common::tree::{Content, Folders, Layers, Tree, TreePath};
+use brine_common::tree::{Content, EnvironmentRoots, Layers, Tree, TreePath};
 use brine_wire::files::{
-    FetchFile, FetchFiles, FileHash, FileReply, ListFiles, MOST_FILES, OpenFiles, OpenedFiles,
-    PIECE_BYTES, Shelf,
+    FetchFile, FetchFiles, FileEnvironment, FileHash, FileReply, ListFiles, MAX_FILES, OpenFiles,
+    OpenedFiles, PIECE_BYTES,
 };
 use serde::Deserialize;
 use tokio::sync::Semaphore;
@@ -24,20 +24,21 @@ use tokio::sync::Semaphore;
 use self::views::Views;
 use crate::git::{GitSettings, GitView, Remotes};
 
-/// How many requests use the disk at a time. The others wait, and count against their connections.
-const READERS: usize = 4;
+/// Maximum concurrent disk readers. Other requests wait, and count against their connection's
+/// request limit.
+const MAX_READERS: usize = 4;
 
-/// The hashes of large files that are remembered.
-const HASHES: usize = 10_000;
+/// Maximum cached hashes of large files.
+const MAX_CACHED_HASHES: usize = 10_000;
 
-/// About the most that a reply with many files, or many paths, carries.
+/// Approximate size limit of a reply that carries many files or paths.
 const REPLY_BYTES: usize = 4 * PIECE_BYTES;
 
 brine_common::shown_by_name!(Backend);
 
 settings! {
-    struct Backends {
-        /// Where files are looked for, in order: roots and gitfs.
+    struct BackendSettings {
+        /// The backends to search for files, in order: roots and gitfs.
         fileserver_backend: OneOrMany<Backend> = OneOrMany(vec![Backend::Roots]),
     }
 }
@@ -52,72 +53,75 @@ pub(crate) enum Backend {
 
 pub(crate) struct FileSettings {
     backends: Vec<Backend>,
-    roots: Folders,
+    roots: EnvironmentRoots,
 }
 
 impl FileSettings {
     pub(crate) fn read(settings: &Settings, git: &GitSettings) -> Result<Self> {
-        let OneOrMany(backends) = settings.section::<Backends>()?.fileserver_backend;
+        let OneOrMany(backends) = settings.section::<BackendSettings>()?.fileserver_backend;
         if git.has_files() && !backends.contains(&Backend::Gitfs) {
             tracing::warn!(
                 "gitfs_remotes are not served, since fileserver_backend does not name gitfs"
             );
         }
-        Ok(Self { backends, roots: Folders::of_files(settings)? })
+        Ok(Self { backends, roots: EnvironmentRoots::of_files(settings)? })
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct Files(Arc<Shared>);
+pub(crate) struct Files(Arc<FilesInner>);
 
-/// A file's device, inode, size and time of change.
-type Stamp = (u64, u64, u64, i64, i64);
+/// A file's device, inode, size and ctime (seconds and nanoseconds).
+type FileStamp = (u64, u64, u64, i64, i64);
 
-struct Shared {
+struct FilesInner {
     settings: FileSettings,
     git: Remotes,
     views: Views,
-    turns: Semaphore,
-    hashes: Mutex<HashMap<Stamp, FileHash>>,
+    readers: Semaphore,
+    hashes: Mutex<HashMap<FileStamp, FileHash>>,
 }
 
 impl Files {
     pub(crate) fn new(settings: FileSettings, git: Remotes) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(FilesInner {
             settings,
             git,
             views: Views::default(),
-            turns: Semaphore::new(READERS),
+            readers: Semaphore::new(MAX_READERS),
             hashes: Mutex::default(),
         }))
     }
 
-    pub(crate) fn serve_opening(&self, nodegroups: Arc<Nodegroups>, responder: Responder) {
+    pub(crate) fn serve_open(&self, nodegroups: Arc<Nodegroups>, responder: Responder) {
         let files = self.clone();
         tokio::spawn(async move { responder.finish::<OpenFiles>(files.open(&nodegroups).await) });
     }
 
     pub(crate) fn serve(
         &self,
-        FetchFile { shelf, path, offset, have }: FetchFile,
+        FetchFile { shelf: location, path, offset, have: cached_hash }: FetchFile,
         responder: Responder,
     ) {
-        let (files, shared) = (self.clone(), self.0.clone());
-        let read =
-            move |tree: &Layers| shared.piece(tree.content(&TreePath::new(&path)?)?, offset, have);
-        tokio::spawn(async move { responder.finish::<FetchFile>(files.at(shelf, read).await) });
+        let (files, inner) = (self.clone(), self.0.clone());
+        let read = move |tree: &Layers| {
+            inner.read_piece(tree.content(&TreePath::new(&path)?)?, offset, cached_hash)
+        };
+        tokio::spawn(async move {
+            responder.finish::<FetchFile>(files.with_pinned_tree(location, read).await)
+        });
     }
 
     pub(crate) fn serve_many(
         &self,
-        FetchFiles { shelf, files: wanted }: FetchFiles,
+        FetchFiles { shelf: location, files: wanted }: FetchFiles,
         responder: Responder,
     ) {
-        let (files, shared) = (self.clone(), self.0.clone());
+        let (files, inner) = (self.clone(), self.0.clone());
         let read = move |tree: &Layers| {
             let (mut replies, mut bytes) = (Vec::new(), 0);
-            for (path, have) in wanted.into_iter().take(MOST_FILES) {
-                let reply = shared.small_file(tree, &path, have).ok();
+            for (path, cached_hash) in wanted.into_iter().take(MAX_FILES) {
+                let reply = inner.read_small_file(tree, &path, cached_hash).ok();
                 if let Some(FileReply::Piece(_, piece)) = &reply {
                     bytes += piece.len();
                 }
@@ -128,21 +132,30 @@ impl Files {
             }
             Ok(replies)
         };
-        tokio::spawn(async move { responder.finish::<FetchFiles>(files.at(shelf, read).await) });
+        tokio::spawn(async move {
+            responder.finish::<FetchFiles>(files.with_pinned_tree(location, read).await)
+        });
     }
 
-    pub(crate) fn serve_list(&self, ListFiles { shelf, after }: ListFiles, responder: Responder) {
+    pub(crate) fn serve_list(
+        &self,
+        ListFiles { shelf: location, after }: ListFiles,
+        responder: Responder,
+    ) {
         let files = self.clone();
         let page = move |tree: &Layers| {
             let (all, mut bytes) = (tree.list()?, 0);
-            let later = all.iter().map(TreePath::as_str).filter(|it| Some(*it) > after.as_deref());
-            let fitting = later.take_while(|path| {
+            let remaining =
+                all.iter().map(TreePath::as_str).filter(|it| Some(*it) > after.as_deref());
+            let fitting = remaining.take_while(|path| {
                 bytes += path.len() + 5;
                 bytes < REPLY_BYTES
             });
             Ok(fitting.map(str::to_owned).collect())
         };
-        tokio::spawn(async move { responder.finish::<ListFiles>(files.at(shelf, page).await) });
+        tokio::spawn(async move {
+            responder.finish::<ListFiles>(files.with_pinned_tree(location, page).await)
+        });
     }
 
     async fn open(&self, nodegroups: &Nodegroups) -> Result<OpenedFiles> {
@@ -161,7 +174,7 @@ impl Files {
         };
         Ok(OpenedFiles {
             environments: names.into_iter().map(revision).collect(),
-            view: git.map(|git| self.0.views.keep(git)),
+            view: git.map(|git| self.0.views.pin(git)),
             nodegroups: serde_json::to_string(nodegroups)?,
         })
     }
@@ -177,8 +190,8 @@ impl Files {
         Ok(all)
     }
 
-    /// Works on one environment's files, off the I/O threads. A backend that cannot be read is an
-    /// error, since a later one's file would be served in the place of its own.
+    /// Runs `work` on one environment's files, on a blocking thread. An unreadable backend is an
+    /// error, because skipping it could serve a later backend's file instead.
     pub(crate) async fn with_tree<T: Send + 'static>(
         &self,
         environment: String,
@@ -188,10 +201,11 @@ impl Files {
         self.with_view(environment, only, self.git(only).await?, work).await
     }
 
-    /// The same with the commits that a minion has opened.
-    async fn at<T: Send + 'static>(
+    /// Like [`with_tree`](Self::with_tree), but uses the commits that the minion has pinned, if
+    /// any.
+    async fn with_pinned_tree<T: Send + 'static>(
         &self,
-        Shelf { view, environment }: Shelf,
+        FileEnvironment { view, environment }: FileEnvironment,
         work: impl FnOnce(&Layers) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let git = match view {
@@ -215,8 +229,8 @@ impl Files {
         git: Option<Arc<GitView>>,
         work: impl FnOnce(&Layers) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (backends, shared) = (self.backends(only), self.0.clone());
-        let _turn = self.0.turns.acquire().await?;
+        let (backends, inner) = (self.backends(only), self.0.clone());
+        let _permit = self.0.readers.acquire().await?;
         blocking(move || {
             let mut trees = Vec::<Arc<dyn Tree>>::new();
             for backend in backends {
@@ -225,7 +239,7 @@ impl Files {
                         trees.extend(git.files(&environment)?.map(|it| Arc::new(it) as _))
                     }
                     _ => trees.extend(
-                        shared.settings.roots.open(&environment)?.map(|it| Arc::new(it) as _),
+                        inner.settings.roots.open(&environment)?.map(|it| Arc::new(it) as _),
                     ),
                 }
             }
@@ -242,42 +256,54 @@ impl Files {
     }
 }
 
-impl Shared {
-    fn piece(
+impl FilesInner {
+    fn read_piece(
         &self,
         content: Option<Content>,
         offset: u64,
-        have: Option<FileHash>,
+        cached_hash: Option<FileHash>,
     ) -> Result<FileReply> {
         let Some(content) = content else { return Ok(FileReply::Absent) };
         let hash = (offset == 0).then(|| self.hash(&content)).transpose()?;
-        if hash.is_some() && hash == have {
+        if hash.is_some() && hash == cached_hash {
             return Ok(FileReply::Unchanged);
         }
         Ok(FileReply::Piece(hash, content.piece(offset)?.into()))
     }
 
-    fn small_file(&self, tree: &Layers, path: &str, have: Option<FileHash>) -> Result<FileReply> {
+    fn read_small_file(
+        &self,
+        tree: &Layers,
+        path: &str,
+        cached_hash: Option<FileHash>,
+    ) -> Result<FileReply> {
         let content = tree.content(&TreePath::new(path)?)?;
         let size = content.as_ref().map_or(Ok(0), Content::size)?;
-        ensure!(size < PIECE_BYTES as u64, "it has several pieces");
-        self.piece(content, 0, have)
+        ensure!(size < PIECE_BYTES as u64, "it is too large for one message");
+        self.read_piece(content, 0, cached_hash)
     }
 
     fn hash(&self, content: &Content) -> Result<FileHash> {
         let Content::File(file) = content else { return content.hash() };
-        let it = file.metadata()?;
-        let key = (it.dev(), it.ino(), it.size(), it.ctime(), it.ctime_nsec());
+        let metadata = file.metadata()?;
+        let key = (
+            metadata.dev(),
+            metadata.ino(),
+            metadata.size(),
+            metadata.ctime(),
+            metadata.ctime_nsec(),
+        );
         let hashes = || self.hashes.locked();
-        if let Some(&known) = hashes().get(&key) {
-            return Ok(known);
+        if let Some(&cached) = hashes().get(&key) {
+            return Ok(cached);
         }
-        // A file can be written twice within one tick of its clock.
-        let is_settled = it.modified()?.elapsed().is_ok_and(|age| age.as_secs() > 2);
+        // Do not cache the hash of a recent file: a second write within one clock tick would not
+        // change its ctime.
+        let is_stable = metadata.modified()?.elapsed().is_ok_and(|age| age.as_secs() > 2);
         let hash = content.hash()?;
-        if is_settled && it.size() > PIECE_BYTES as u64 {
+        if is_stable && metadata.size() > PIECE_BYTES as u64 {
             let mut hashes = hashes();
-            if hashes.len() >= HASHES {
+            if hashes.len() >= MAX_CACHED_HASHES {
                 hashes.clear();
             }
             hashes.insert(key, hash);

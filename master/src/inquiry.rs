@@ -1,4 +1,4 @@
-//! Questions about what a target selects, which touch no minion.
+//! Queries about what a target selects. They are answered without contacting any minion.
 
 mod conflict_monitor;
 mod warnings;
@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use brine_common::cli::UsageError;
-use brine_common::control::Outlet;
+use brine_common::control::ReplySink;
 use brine_common::service::blocking;
-use brine_common::target::{Nodegroups, Target, TargetKind, TargetSpec, Verdicts};
+use brine_common::target::{Nodegroups, PillarMatches, Target, TargetKind, TargetSpec};
 use brine_wire::{MinionId, ResourceType};
 pub(crate) use conflict_monitor::{ConflictMonitor, ScopeConflicts};
 use serde::{Deserialize, Serialize};
@@ -18,29 +18,30 @@ pub(crate) use warnings::warn_of_conflicts;
 
 use crate::index::{Claim, Snapshot};
 use crate::service::Master;
-use crate::targeting::spread::{self, Survey};
-use crate::targeting::{self, Context, Counts, Resolved, Serving};
+use crate::targeting::spread::{self, DistributedQuery};
+use crate::targeting::{self, CollectorStatus, Counts, ResolveContext, Resolved};
 use crate::{shards, vitals};
 
-/// Text goes to a client in pieces of about this size.
+/// Approximate size of the pieces in which text is sent to a client.
 pub(crate) const PIECE_BYTES: usize = 64 << 10;
 
-/// How many ids a warning names.
-const NAMED: usize = 5;
+/// Maximum ids listed in a warning.
+const MAX_LISTED: usize = 5;
 
-/// A well-formed target. Each question about it is answered from the fleet as it is at one moment.
+/// A parsed target. Each query on it is answered from one snapshot of the fleet.
 #[derive(Clone)]
-pub(crate) struct Inquiry {
+pub(crate) struct TargetQuery {
     pub(crate) target: Target,
-    /// What the target was parsed from.
+    /// The specs from which `target` was parsed.
     specs: Vec<TargetSpec>,
     nodegroups: Arc<Nodegroups>,
     master: Master,
-    /// The minions whose answer depends on a pillar that is not known.
-    lacking_pillar: BTreeSet<MinionId>,
-    /// A job leaves out the per-host resources that its target does not ask for.
+    /// The minions whose match depends on a pillar that is not cached.
+    missing_pillar: BTreeSet<MinionId>,
+    /// Whether to exclude per-host resources that the target does not explicitly select, as a job
+    /// does.
     is_for_job: bool,
-    /// Whether a collector that is connected goes before one that is declared earlier.
+    /// Whether a connected collector takes precedence over one that is declared earlier.
     prefers_connected: bool,
 }
 
@@ -53,8 +54,8 @@ pub(crate) struct Explanation {
     pub(crate) ms: f64,
 }
 
-impl Inquiry {
-    /// It selects what a job would run on. A malformed target is the user's error.
+impl TargetQuery {
+    /// Creates a query that selects what a job would run on. A malformed target is a usage error.
     pub(crate) fn new(spec: &TargetSpec, master: &Master) -> Result<Self> {
         let nodegroups = master.nodegroups.get();
         let target =
@@ -64,14 +65,14 @@ impl Inquiry {
             specs: vec![spec.clone()],
             nodegroups,
             master: master.clone(),
-            lacking_pillar: BTreeSet::new(),
+            missing_pillar: BTreeSet::new(),
             is_for_job: true,
             prefers_connected: true,
         })
     }
 
-    /// Makes it select every record that matches, also those of per-host resources.
-    pub(crate) fn of_inventory(self) -> Self {
+    /// Makes the query select every matching record, including per-host resources.
+    pub(crate) fn including_per_host(self) -> Self {
         Self { is_for_job: false, ..self }
     }
 
@@ -84,192 +85,200 @@ impl Inquiry {
         Ok(self)
     }
 
-    /// Refuses a target that tests pillar, on behalf of what must not.
-    pub(crate) fn without_pillar(self, asker: &str) -> Result<Self> {
+    /// Rejects a target that matches on pillar. `caller` names the feature in the error.
+    pub(crate) fn reject_pillar(self, caller: &str) -> Result<Self> {
         if self.target.needs_pillar() {
-            bail!(UsageError(format!("the target of {asker} cannot match pillar")));
+            bail!(UsageError(format!("the target of {caller} cannot match pillar")));
         }
         Ok(self)
     }
 
-    /// Tells the user of the minions that could not be judged, and of terms that look mistaken.
-    pub(crate) async fn resolve(self, outlet: &Outlet) -> Result<Resolved> {
-        let (inquiry, resolved) = self.answer(Self::select_and_read_ids).await?;
-        inquiry.warn(resolved.undecided(), resolved.len() > 0, outlet).await?;
+    /// Resolves the target, and warns the user about undecided minions and terms that look like
+    /// mistakes.
+    pub(crate) async fn resolve(self, sink: &ReplySink) -> Result<Resolved> {
+        let (query, resolved) = self.result(Self::select_and_read_ids).await?;
+        query.warn(resolved.undecided(), resolved.len() > 0, sink).await?;
         Ok(resolved)
     }
 
-    /// As [`resolve`](Self::resolve), for a caller that reads the records and not the ids.
-    pub(crate) async fn resolve_records(self, outlet: &Outlet) -> Result<Resolved> {
-        let (inquiry, resolved) = self.answer(Self::select).await?;
-        inquiry.warn(resolved.undecided(), resolved.len() > 0, outlet).await?;
+    /// Like [`resolve`](Self::resolve), for a caller that reads the records instead of the ids.
+    pub(crate) async fn resolve_records(self, sink: &ReplySink) -> Result<Resolved> {
+        let (query, resolved) = self.result(Self::select).await?;
+        query.warn(resolved.undecided(), resolved.len() > 0, sink).await?;
         Ok(resolved)
     }
 
-    /// For what every master works out by itself, such as a reaction's job. Only a minion can tell
-    /// that it has run one already, so all must pick the same collector, whichever is connected.
-    pub(crate) async fn resolve_quietly(mut self) -> Result<Resolved> {
+    /// Resolves a target that every master evaluates independently, such as that of a reaction's
+    /// job. Only a minion can detect a duplicate job, so all masters must pick the same collector,
+    /// regardless of which are connected.
+    pub(crate) async fn resolve_deterministic(mut self) -> Result<Resolved> {
         self.prefers_connected = false;
-        Ok(self.answer(Self::select_and_read_ids).await?.1)
+        Ok(self.result(Self::select_and_read_ids).await?.1)
     }
 
-    /// It waits for the disk, and may wait for peers. It reads no pillar.
+    /// Blocks on the disk, and possibly on peers. Does not evaluate pillar terms.
     pub(crate) fn resolve_blocking(&self) -> Result<Resolved> {
-        self.master.registry.index().retrying(|| self.select())
+        self.master.registry.index().with_retries(|| self.select())
     }
 
     fn select(&self) -> Result<Resolved> {
         let _timing = vitals::QUERIES.time();
-        self.ask(targeting::resolve, |survey| survey.resolve())
+        self.dispatch(targeting::resolve, |distributed| distributed.resolve())
     }
 
-    /// As much of the answer as it takes to have all of its conflicts.
-    fn select_contestable(&self) -> Result<Resolved> {
-        self.ask(targeting::resolve, |survey| survey.resolve_contestable())
+    /// Resolves only as much of the target as is needed to find all of its conflicts.
+    fn select_shared_types(&self) -> Result<Resolved> {
+        self.dispatch(targeting::resolve, |distributed| distributed.resolve_shared_types())
     }
 
     fn count_blocking(&self) -> Result<Counts> {
-        self.ask(
+        self.dispatch(
             |snapshot, context, target| Ok(targeting::resolve(snapshot, context, target)?.counts()),
-            |survey| survey.count(),
+            |distributed| distributed.count(),
         )
     }
 
-    /// Reads the ids once, so that damage to them is found while the query can still start again.
+    /// Reads the ids once, so that corruption is detected while the query can still be retried.
     fn select_and_read_ids(&self) -> Result<Resolved> {
         let resolved = self.select()?;
         resolved.iter().try_for_each(|member| member.map(drop))?;
         Ok(resolved)
     }
 
-    /// How many of each type are selected. It warns as [`resolve`](Self::resolve) does.
-    pub(crate) async fn count(self, outlet: &Outlet) -> Result<BTreeMap<ResourceType, u64>> {
-        let (inquiry, counts) = self.answer(timed(Self::count_blocking)).await?;
-        inquiry.warn(&counts.undecided, !counts.by_type.is_empty(), outlet).await?;
+    /// Counts the selection by type, with the same warnings as [`resolve`](Self::resolve).
+    pub(crate) async fn count(self, sink: &ReplySink) -> Result<BTreeMap<ResourceType, u64>> {
+        let (query, counts) = self.result(timed(Self::count_blocking)).await?;
+        query.warn(&counts.undecided, !counts.by_type.is_empty(), sink).await?;
         Ok(counts.by_type)
     }
 
-    /// As much of the answer as it takes to have all of its conflicts.
+    /// Resolves only as much of the target as is needed to find all of its conflicts.
     pub(crate) async fn resolve_conflicts(self) -> Result<Resolved> {
-        Ok(self.answer(timed(Self::select_contestable)).await?.1)
+        Ok(self.result(timed(Self::select_shared_types)).await?.1)
     }
 
-    /// Settles the pillar terms if there still are any, and then asks off the I/O threads. It asks
-    /// again if the index had to be rebuilt.
-    async fn answer<T: Send + 'static>(
+    /// Evaluates any remaining pillar terms, then runs `evaluate` on a blocking thread. Retries if
+    /// the index had to be rebuilt.
+    async fn result<T: Send + 'static>(
         mut self,
-        ask: impl Fn(&Self) -> Result<T> + Send + 'static,
+        evaluate: impl Fn(&Self) -> Result<T> + Send + 'static,
     ) -> Result<(Self, T)> {
-        let verdicts = match self.target.needs_pillar() {
-            true => Some(self.master.pillars.judge(&self.target).await?),
+        let pillar_matches = match self.target.needs_pillar() {
+            true => Some(self.master.pillars.evaluate(&self.target).await?),
             false => None,
         };
         blocking(move || {
-            if let Some(verdicts) = verdicts {
-                self.lacking_pillar = self.hinging_on_pillar(&verdicts)?;
-                self.target.settle_pillar(&verdicts.into());
+            if let Some(pillar_matches) = pillar_matches {
+                self.missing_pillar = self.undecided_by_pillar(&pillar_matches)?;
+                self.target.resolve_pillar(&pillar_matches.into());
             }
-            let answer = self.master.registry.index().retrying(|| ask(&self))?;
-            Ok((self, answer))
+            let result = self.master.registry.index().with_retries(|| evaluate(&self))?;
+            Ok((self, result))
         })
         .await
     }
 
-    /// The minions without a verdict that one pillar could have selected, and another not.
-    fn hinging_on_pillar(&self, verdicts: &Verdicts) -> Result<BTreeSet<MinionId>> {
+    /// Returns the minions without a cached pillar for which the result depends on that pillar.
+    fn undecided_by_pillar(&self, pillar_matches: &PillarMatches) -> Result<BTreeSet<MinionId>> {
         let accepted = self.master.keys.accepted();
-        let unknown = Vec::from_iter(accepted.iter().filter(|minion| !verdicts.knows(minion)));
+        let unknown =
+            Vec::from_iter(accepted.iter().filter(|minion| !pillar_matches.contains(minion)));
         if unknown.is_empty() {
             return Ok(BTreeSet::new());
         }
-        let selected = |in_favour| {
-            let (mut inquiry, mut supposed) = (self.clone().and("T@minion")?, verdicts.clone());
-            unknown.iter().for_each(|&it| supposed.suppose(&self.target, it.clone(), in_favour));
-            inquiry.target.settle_pillar(&supposed.into());
-            anyhow::Ok(BTreeSet::from_iter(inquiry.resolve_blocking()?.minions()))
+        let selected = |assume_match| {
+            let (mut query, mut assumed) = (self.clone().and("T@minion")?, pillar_matches.clone());
+            unknown.iter().for_each(|&it| assumed.assume(&self.target, it.clone(), assume_match));
+            query.target.resolve_pillar(&assumed.into());
+            anyhow::Ok(BTreeSet::from_iter(query.resolve_blocking()?.minions()))
         };
         Ok(&selected(true)? - &selected(false)?)
     }
 
-    /// Asks this master's index if it has everything, and otherwise the owners.
-    fn ask<T>(
+    /// Runs `local` if this master's index has all the data, and otherwise `sharded`, which queries
+    /// the chunks' owners.
+    fn dispatch<T>(
         &self,
-        whole: impl FnOnce(Arc<Snapshot>, Context<'_>, &Target) -> Result<T>,
-        spread: impl Fn(Survey<'_>) -> Result<T>,
+        local: impl FnOnce(Arc<Snapshot>, ResolveContext<'_>, &Target) -> Result<T>,
+        sharded: impl Fn(DistributedQuery<'_>) -> Result<T>,
     ) -> Result<T> {
         let Self { target, specs, nodegroups, master, .. } = self;
-        let (accepted, question) = (master.keys.accepted(), (target, &specs[..], &**nodegroups));
-        let marker = |scope: &_| master.catalog.with_head(scope, |head| head.per_host).flatten();
-        let context = Context {
+        let (accepted, parsed) = (master.keys.accepted(), (target, &specs[..], &**nodegroups));
+        let per_host_flag =
+            |scope: &_| master.catalog.with_head(scope, |head| head.per_host).flatten();
+        let context = ResolveContext {
             accepted: &accepted,
-            serving: &serving(master, self.prefers_connected),
-            per_host: if self.is_for_job { Some(&marker) } else { None },
+            collector_status: &collector_status(master, self.prefers_connected),
+            per_host: if self.is_for_job { Some(&per_host_flag) } else { None },
         };
-        match shards::read(master, |fleet| spread(Survey::new(fleet, context, question)))? {
+        match shards::read(master, |fleet| sharded(DistributedQuery::new(fleet, context, parsed)))?
+        {
             Some(answer) => Ok(answer),
-            None => whole(master.registry.snapshot(), context, target),
+            None => local(master.registry.snapshot(), context, target),
         }
     }
 }
 
-/// Counts a query in the metrics.
-fn timed<T>(ask: impl Fn(&Inquiry) -> T) -> impl Fn(&Inquiry) -> T {
-    move |inquiry| {
+/// Wraps a query so that the metrics record it.
+fn timed<T>(evaluate: impl Fn(&TargetQuery) -> T) -> impl Fn(&TargetQuery) -> T {
+    move |query| {
         let _timing = vitals::QUERIES.time();
-        ask(inquiry)
+        evaluate(query)
     }
 }
 
-pub(crate) fn serving(master: &Master, prefers_connected: bool) -> Serving {
-    let is_connected = |minion: &_| prefers_connected && master.roster.instance(minion).is_some();
-    Serving::new(master.collectors.get(), is_connected)
+pub(crate) fn collector_status(master: &Master, prefers_connected: bool) -> CollectorStatus {
+    let is_connected =
+        |minion: &_| prefers_connected && master.connections.instance(minion).is_some();
+    CollectorStatus::new(master.collectors.get(), is_connected)
 }
 
-/// The grains of `type:id` from each minion that claims it, in the order of the minions' ids. It
-/// waits for the disk, and may wait for peers.
+/// Returns the grains of `type:id` from each minion that claims it, ordered by minion id. Blocks on
+/// the disk, and possibly on peers.
 pub(crate) fn find(rtype: &ResourceType, id: &str, master: &Master) -> Result<Vec<Claim>> {
     let index = master.registry.index();
-    index.retrying(|| match shards::read(master, |fleet| spread::find(fleet, rtype, id))? {
+    index.with_retries(|| match shards::read(master, |fleet| spread::find(fleet, rtype, id))? {
         Some(claims) => Ok(claims),
         None => index.snapshot().find(rtype, id),
     })
 }
 
 /// Sends the sorted labels, each followed by a newline.
-pub(crate) async fn preview(spec: &TargetSpec, master: &Master, outlet: Outlet) -> Result<()> {
-    let sending = outlet.clone();
-    let send = move |inquiry: &Inquiry| {
-        let resolved = inquiry.select()?;
-        send_labels(&resolved, &sending).map(|()| resolved)
+pub(crate) async fn preview(spec: &TargetSpec, master: &Master, sink: ReplySink) -> Result<()> {
+    let blocking_sink = sink.clone();
+    let send = move |query: &TargetQuery| {
+        let resolved = query.select()?;
+        send_labels(&resolved, &blocking_sink).map(|()| resolved)
     };
-    let (inquiry, resolved) = Inquiry::new(spec, master)?.answer(send).await?;
-    inquiry.warn(resolved.undecided(), resolved.len() > 0, &outlet).await?;
-    warn_of_conflicts(resolved, &outlet).await
+    let (query, resolved) = TargetQuery::new(spec, master)?.result(send).await?;
+    query.warn(resolved.undecided(), resolved.len() > 0, &sink).await?;
+    warn_of_conflicts(resolved, &sink).await
 }
 
-fn send_labels(resolved: &Resolved, outlet: &Outlet) -> Result<()> {
+fn send_labels(resolved: &Resolved, sink: &ReplySink) -> Result<()> {
     let (mut labels, mut has_sent) = (String::new(), false);
     for member in resolved.iter() {
-        // Once a part of the list is out, the error loses its type so that nothing starts again.
+        // Once part of the list has been sent, erase the error's type so that the query is not
+        // retried.
         let member = member.map_err(|why| if has_sent { anyhow!("{why:#}") } else { why })?;
         labels.extend([&member.label(), "\n"]);
         if labels.len() >= PIECE_BYTES {
-            outlet.send_blocking(std::mem::take(&mut labels))?;
+            sink.send_blocking(std::mem::take(&mut labels))?;
             has_sent = true;
         }
     }
-    outlet.send_blocking(labels)
+    sink.send_blocking(labels)
 }
 
 /// Sends a row for each term, and a last one for the whole target.
-pub(crate) async fn explain(spec: &TargetSpec, master: &Master, outlet: Outlet) -> Result<()> {
-    let explain = |inquiry: &Inquiry| {
-        inquiry.ask(
+pub(crate) async fn explain(spec: &TargetSpec, master: &Master, sink: ReplySink) -> Result<()> {
+    let explain = |query: &TargetQuery| {
+        query.dispatch(
             |snapshot, context, target| targeting::explain(&snapshot, context, target),
-            |survey| survey.explain(),
+            |distributed| distributed.explain(),
         )
     };
-    let (inquiry, reports) = Inquiry::new(spec, master)?.answer(timed(explain)).await?;
+    let (query, reports) = TargetQuery::new(spec, master)?.result(timed(explain)).await?;
     let row = |term, count, how, time: std::time::Duration| Explanation {
         term,
         count,
@@ -278,16 +287,16 @@ pub(crate) async fn explain(spec: &TargetSpec, master: &Master, outlet: Outlet) 
     };
     let rows = reports
         .into_iter()
-        .map(|report| row(report.text, report.count, report.effort.to_string(), report.time));
+        .map(|report| row(report.text, report.count, report.cost.to_string(), report.time));
     let mut rows: Vec<_> = rows.collect();
-    let began = std::time::Instant::now();
-    let count = inquiry.count(&outlet).await?.values().sum();
-    rows.push(row(spec.text.clone(), count, "the whole target".into(), began.elapsed()));
-    outlet.send(rows).await
+    let started = std::time::Instant::now();
+    let count = query.count(&sink).await?.values().sum();
+    rows.push(row(spec.text.clone(), count, "the whole target".into(), started.elapsed()));
+    sink.send(rows).await
 }
 
 pub(crate) fn some_of(mut names: impl Iterator<Item = String>) -> String {
-    let named = Vec::from_iter(names.by_ref().take(NAMED)).join(", ");
+    let named = Vec::from_iter(names.by_ref().take(MAX_LISTED)).join(", ");
     match names.count() {
         0 => named,
         more => format!("{named} and {more} more"),

@@ -1,4 +1,4 @@
-//! Brine's master service and its clients. The binaries are the only interface.
+//! Brine's master daemon and its clients. The binaries are the only public interface.
 
 mod backup;
 mod banks;

@@ -1,4 +1,5 @@
-//! Disk space that the master keeps back in a file, so that it can start and change keys on a full disk.
+//! Disk space reserved in a file, so that the master can still start and change keys when the disk
+//! is full.
 
 use std::fs::File;
 use std::io;
@@ -14,24 +15,24 @@ use nix::sys::statvfs::fstatvfs;
 
 pub(crate) const FILE: &str = "reserve";
 
-/// The reserve is a sixteenth of the disk, and at most this.
-const MOST_BYTES: u64 = 32 << 20;
+/// The reserve is a sixteenth of the disk, up to this size.
+const MAX_BYTES: u64 = 32 << 20;
 
-/// It is given up and taken back in steps of this size.
+/// The reserve shrinks and grows in steps of this size.
 const STEP_BYTES: u64 = 64 << 10;
 
-/// The file, and the size that it should have.
+/// The reserve file and its target size.
 static RESERVE: Mutex<Option<(File, u64)>> = Mutex::new(None);
 
 static IS_OPEN_TO_ALL: AtomicBool = AtomicBool::new(false);
 
-/// Until the first [`refill`], every write of a database may use the reserve.
+/// Opens the reserve. Until the first [`refill`], every database write may use it.
 pub(crate) fn open(data: &Path) -> Result<()> {
     let path = data.join(FILE);
     let file = stored::private_file().create(true).open(&path);
     let file = file.with_context(|| format!("cannot open {}", path.display()))?;
     let disk = fstatvfs(&file)?;
-    *RESERVE.locked() = Some((file, MOST_BYTES.min(disk.blocks() * disk.fragment_size() / 16)));
+    *RESERVE.locked() = Some((file, MAX_BYTES.min(disk.blocks() * disk.fragment_size() / 16)));
     IS_OPEN_TO_ALL.store(true, Ordering::Relaxed);
     Ok(())
 }
@@ -40,20 +41,20 @@ pub(crate) fn is_open_to_all() -> bool {
     IS_OPEN_TO_ALL.load(Ordering::Relaxed)
 }
 
-/// Takes back as much of the reserve as the disk has room for.
+/// Grows the reserve back to its target size, as far as free space allows.
 pub(crate) fn refill() {
     IS_OPEN_TO_ALL.store(false, Ordering::Relaxed);
     let Some((file, wanted)) = &*RESERVE.locked() else { return };
-    let Ok(held) = file.metadata().map(|it| it.len()) else { return };
-    for offset in (held..*wanted).step_by(STEP_BYTES as usize) {
+    let Ok(size) = file.metadata().map(|it| it.len()) else { return };
+    for offset in (size..*wanted).step_by(STEP_BYTES as usize) {
         if posix_fallocate(file, offset as _, STEP_BYTES as _).is_err() {
             return;
         }
     }
 }
 
-/// While `write` finds the disk full, frees some of the reserve and calls it again.
-pub(crate) fn using<T, E: IsDiskFull>(write: impl Fn() -> Result<T, E>) -> Result<T, E> {
+/// Runs `write`. While it fails because the disk is full, frees part of the reserve and retries.
+pub(crate) fn with_reserve<T, E: IsDiskFull>(write: impl Fn() -> Result<T, E>) -> Result<T, E> {
     loop {
         match write() {
             Err(error) if error.is_disk_full() && release() => {}
@@ -62,11 +63,11 @@ pub(crate) fn using<T, E: IsDiskFull>(write: impl Fn() -> Result<T, E>) -> Resul
     }
 }
 
-/// Returns whether there was any left.
+/// Frees one step of the reserve. Returns false if none was left.
 fn release() -> bool {
     let Some((file, _)) = &*RESERVE.locked() else { return false };
-    let held = file.metadata().map_or(0, |it| it.len());
-    held > 0 && file.set_len(held.saturating_sub(STEP_BYTES)).is_ok()
+    let size = file.metadata().map_or(0, |it| it.len());
+    size > 0 && file.set_len(size.saturating_sub(STEP_BYTES)).is_ok()
 }
 
 pub(crate) trait IsDiskFull {

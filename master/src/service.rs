@@ -1,4 +1,4 @@
-//! Starts the master: opens each part, hands it the others that it needs, and listens.
+//! Starts the master daemon: opens each component, wires them together, and listens.
 
 use std::io;
 use std::net::SocketAddr;
@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use brine_common::config::Paths;
-use brine_common::live::Live;
-use brine_common::service::{Reloads, Signals, Systemd};
+use brine_common::live::Reloadable;
+use brine_common::service::{Reloader, Signals, Systemd};
 use brine_common::target::Nodegroups;
 use brine_common::transport::{LinkError, Listener};
 use brine_common::{control, key_file, service};
 
 use crate::banks::Banks;
-use crate::cluster::{self, Catalog, Cluster};
+use crate::cluster::{self, Cluster, SyncDigest};
 use crate::config::{self, Config};
-use crate::consensus::{self, Archive, Council};
+use crate::consensus::{self, RaftHandle, RaftStorage};
 use crate::control::Request;
 use crate::data_dir::{self, DataDir};
 use crate::events::EventLog;
@@ -29,30 +29,30 @@ use crate::mine::Mine;
 use crate::pillar::Pillars;
 use crate::reactor::{self, Reactor};
 use crate::registry::Registry;
-use crate::sessions::{self, Roster};
+use crate::sessions::{self, Connections};
 use crate::shards::{self, Placement};
 use crate::targeting::Collectors;
 use crate::{backup, reserve, stamp, store_id, vitals};
 
 const RESERVE_INTERVAL: Duration = Duration::from_secs(10);
 
-/// The handles of a running master's parts, for the code that serves minions and clients.
+/// Handles to the components of a running master, for the code that serves minions and clients.
 #[derive(Clone)]
 pub(crate) struct Master {
     pub(crate) paths: Arc<Paths>,
-    pub(crate) nodegroups: Live<Nodegroups>,
-    pub(crate) collectors: Live<Collectors>,
+    pub(crate) nodegroups: Reloadable<Nodegroups>,
+    pub(crate) collectors: Reloadable<Collectors>,
     pub(crate) conflicts: ConflictMonitor,
     pub(crate) pillars: Pillars,
     pub(crate) files: Files,
     pub(crate) git: Git,
     pub(crate) keys: Keys,
-    pub(crate) roster: Roster,
+    pub(crate) connections: Connections,
     pub(crate) registry: Registry,
     pub(crate) events: EventLog,
     pub(crate) cluster: Cluster,
-    pub(crate) council: Council,
-    pub(crate) catalog: Catalog,
+    pub(crate) raft: RaftHandle,
+    pub(crate) catalog: SyncDigest,
     pub(crate) banks: Banks,
     pub(crate) jobs: Jobs,
     pub(crate) mine: Mine,
@@ -60,34 +60,35 @@ pub(crate) struct Master {
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub(crate) async fn run(config: Config, reloads: Reloads, systemd: Systemd) -> Result<()> {
+pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> Result<()> {
     let mut signals = Signals::catch()?;
     let data = &config.paths.data;
-    let DataDir { claim: _claim, keys: key_store, is_restored: restored } =
+    let DataDir { lock: _lock, keys: key_store, is_restored: restored } =
         data_dir::open(&config.paths)?;
     let keys_revision = key_store.revision();
     backup::remove_abandoned(data);
     let open_files = service::raise_open_file_limit()?;
-    vitals::note_start();
-    let key = key_file::own(&config.paths.pki.join("master.key"))?;
+    vitals::record_start_time();
+    let key = key_file::load_or_generate(&config.paths.pki.join("master.key"))?;
 
-    let catalog = Catalog::default();
+    let catalog = SyncDigest::default();
     let events = EventLog::open(&data.join("events"), &config.events)?;
     let reactor = Reactor::open(data, config.reactor, &events, restored)?;
-    let archive = Archive::open(data)?;
+    let raft_storage = RaftStorage::open(data)?;
     let pool_port = config.peering.as_ref().map(|peering| peering.port);
     cluster::prepare_start(data, &config.id, restored)?;
-    let own = (config.id.clone(), store_id::open(data)?);
-    let decided = (key_store.has_decisions(), &archive);
-    let cluster = Cluster::open(&config.paths, own, key, config.peering, config.routing, decided)?;
+    let identity = (config.id.clone(), store_id::open(data)?);
+    let decided = (key_store.has_decisions(), &raft_storage);
+    let cluster =
+        Cluster::open(&config.paths, identity, key, config.peering, config.routing, decided)?;
     let joining = cluster.clone();
-    events.mark_as_history_while(move || joining.look(cluster::View::is_joining));
-    let (council, plan_changes) = archive.council(&cluster)?;
-    let (registry, audits) = Registry::open(
+    events.mark_as_history_while(move || joining.with_view(cluster::View::is_joining));
+    let (raft, plan_changes) = raft_storage.into_handle(&cluster)?;
+    let (registry, duplicate_checks) = Registry::open(
         &data.join("registry"),
         config.registry,
         key_store.epochs(),
-        cluster.look(Placement::of),
+        cluster.with_view(Placement::of),
         &catalog,
         &events,
     )?;
@@ -100,10 +101,10 @@ pub(crate) async fn run(config: Config, reloads: Reloads, systemd: Systemd) -> R
         .http_listen
         .map(|at| vitals::listen(at).map_err(|why| cannot_listen(at, "http_listen", why.into())));
     let http = http.transpose()?;
-    let roster = Roster::default();
+    let connections = Connections::default();
     let pillar_key = crate::pillar::cache_key(&config.paths.pki)?;
-    let banks = Banks::open(data, &cluster, config.jobs.keep(), pillar_key)?;
-    let nodegroups = Live::new(config.nodegroups);
+    let banks = Banks::open(data, &cluster, config.jobs.retention(), pillar_key)?;
+    let nodegroups = Reloadable::new(config.nodegroups);
     let git = Git::start(data, config.git, &cluster, &events)?;
     let cache = (&banks.pillar, &catalog, keys.epochs());
     let pillars = Pillars::start(config.pillar, git.pillar.clone(), nodegroups.clone(), cache)?;
@@ -111,7 +112,7 @@ pub(crate) async fn run(config: Config, reloads: Reloads, systemd: Systemd) -> R
         jobs: Jobs::open(
             &banks.jobs,
             &config.jobs,
-            &roster,
+            &connections,
             keys.epochs(),
             &events,
             &cluster,
@@ -123,14 +124,14 @@ pub(crate) async fn run(config: Config, reloads: Reloads, systemd: Systemd) -> R
         git,
         paths: Arc::new(config.paths.clone()),
         nodegroups,
-        collectors: Live::new(config.collectors),
+        collectors: Reloadable::new(config.collectors),
         conflicts: ConflictMonitor::default(),
         keys,
-        roster,
+        connections,
         registry,
         events,
         cluster,
-        council,
+        raft,
         catalog,
         banks,
         reactor,
@@ -138,52 +139,52 @@ pub(crate) async fn run(config: Config, reloads: Reloads, systemd: Systemd) -> R
     data_dir::finish_start(data, keys_revision)?;
     tokio::spawn(master.keys.clone().confirm_from_peers(master.cluster.clone()));
     master.banks.start();
-    tokio::spawn(consensus::attend(master.clone(), plan_changes));
+    tokio::spawn(consensus::run(master.clone(), plan_changes));
     if let Some(peers) = peers {
         tokio::spawn(cluster::serve(peers, master.clone()));
     }
-    tokio::spawn(shards::keep(master.clone(), audits));
+    tokio::spawn(shards::run_rebalancer(master.clone(), duplicate_checks));
     tokio::spawn(master.conflicts.clone().run(master.clone()));
-    tokio::spawn(cluster::govern(master.clone()));
+    tokio::spawn(cluster::run_reconciler(master.clone()));
     if let Some(http) = http {
         tokio::spawn(vitals::serve(http, master.clone()));
     }
-    master.cluster.know_whether_alone().await;
-    tokio::spawn(reactor::attend(master.clone()));
+    master.cluster.wait_for_discovery().await;
+    tokio::spawn(reactor::run(master.clone()));
 
-    let clients = reserve::using(|| control::Server::bind(&config.paths.sockets))?;
+    let clients = reserve::with_reserve(|| control::Server::bind(&config.paths.sockets))?;
     reserve::refill();
-    tokio::spawn(keep_reserve());
+    tokio::spawn(refill_reserve_periodically());
 
-    let shown =
+    let key_note =
         master.cluster.public_key().map(|key| format!(" with the key {}", key.fingerprint()));
-    let (id, address, shown) = (config.id, minions.address(), shown.unwrap_or_default());
-    systemd.ready(&format!("master {id} is listening on {address}{shown}"));
+    let (id, address, key_note) = (config.id, minions.address(), key_note.unwrap_or_default());
+    systemd.ready(&format!("master {id} is listening on {address}{key_note}"));
     tokio::spawn(systemd.clone().feed_watchdog());
     let handles = master.clone();
-    let answer = move |request: Request, outlet| request.answer(handles.clone(), outlet);
+    let handle_request = move |request: Request, sink| request.handle(handles.clone(), sink);
     tokio::select! {
         () = sessions::serve(minions, config.sessions, open_files, master.clone()) => {}
-        () = clients.serve(answer) => {}
-        () = master.cluster.restart_wanted() => {
-            let _ = master.events.flush().await.and(master.reactor.save_place().await);
+        () = clients.serve(handle_request) => {}
+        () = master.cluster.wait_for_restart() => {
+            let _ = master.events.flush().await.and(master.reactor.save_cursor().await);
             return Err(anyhow!("cannot restart: {}", systemd.restart_in_place()));
         }
         () = signals.reload_until_stop(async || reload(&reloads, &master).await) => {
             systemd.stopping();
         }
     }
-    master.events.flush().await.and(master.reactor.save_place().await)?;
+    master.events.flush().await.and(master.reactor.save_cursor().await)?;
     stamp::update(data, |_| {})
 }
 
-async fn reload(reloads: &Reloads, master: &Master) {
+async fn reload(reloads: &Reloader, master: &Master) {
     let apply = |config: Config| {
         master.nodegroups.replace(config.nodegroups);
         master.collectors.replace(config.collectors);
         master.reactor.replace_rules(config.reactor);
     };
-    let outcome = reloads.reload(config::LIVE, |it| Config::read_strictly(&it), apply).await;
+    let outcome = reloads.reload(config::RELOADABLE, |it| Config::read_strictly(&it), apply).await;
     vitals::RELOAD_FAILED.set(outcome.is_err().into());
 }
 
@@ -201,8 +202,8 @@ fn cannot_listen(at: SocketAddr, settings: &str, why: LinkError) -> anyhow::Erro
     anyhow!("cannot listen on {at}: {why}; {advice} the setting {settings}")
 }
 
-/// Takes the disk's reserve back as soon as there is room for it.
-async fn keep_reserve() {
+/// Refills the disk reserve whenever there is free space for it.
+async fn refill_reserve_periodically() {
     loop {
         tokio::time::sleep(RESERVE_INTERVAL).await;
         service::blocking(reserve::refill).await;

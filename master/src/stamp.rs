@@ -1,8 +1,8 @@
-//! Tells the data that a master left from a copy of it, such as a restored backup.
+//! Distinguishes a master's original data from a copy, such as a restored backup.
 //!
-//! The stamp is a file that records its own time of creation, which no copy shares. It is replaced
-//! at each start and stop and when a key is revoked, so an earlier one that is written over it does
-//! not match either.
+//! The stamp is a file that records its own creation time, which a copy does not preserve. It is
+//! replaced at each start and stop and when a key is revoked, so overwriting it with an older stamp
+//! is detected too.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -21,15 +21,15 @@ pub(crate) const FILE: &str = "stamp";
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Stamp {
-    /// The data was restored, and no master has finished a start on it since.
+    /// The data was restored, and no master has completed a start on it since.
     pub(crate) is_restored: bool,
-    /// A key database with a lower revision has been put back by itself.
+    /// A key database with a lower revision than this was restored on its own.
     pub(crate) keys_revision: u64,
 }
 
-/// What a data directory's stamp says of it.
-pub(crate) enum Origin {
-    /// It is new, or release 0.1.0 wrote it.
+/// Whether a data directory is the original or a copy, according to its stamp.
+pub(crate) enum Provenance {
+    /// The data is new, or was written by release 0.1.0.
     Unstamped,
     Copy,
     Original(Stamp),
@@ -37,16 +37,16 @@ pub(crate) enum Origin {
 
 #[derive(Serialize, Deserialize)]
 struct Record {
-    /// A backup has none.
+    /// The identity of the stamp file itself. `None` in a backup.
     file: Option<FileIdentity>,
     stamp: Stamp,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
 enum FileIdentity {
-    /// In nanoseconds since 1970.
+    /// The creation time, in nanoseconds since the Unix epoch.
     Created(u64),
-    /// On a file system that keeps no time of creation.
+    /// Used on file systems that do not record creation times.
     Inode(u64),
 }
 
@@ -59,29 +59,29 @@ impl FileIdentity {
     }
 }
 
-pub(crate) fn read(data: &Path) -> Result<Origin> {
+pub(crate) fn read(data: &Path) -> Result<Provenance> {
     let path = data.join(FILE);
     let Some(Record { file, stamp }) = Format::STAMP.load(&path)? else {
-        return Ok(Origin::Unstamped);
+        return Ok(Provenance::Unstamped);
     };
     let is_original = file == Some(FileIdentity::of(&path.metadata()?));
-    Ok(if is_original { Origin::Original(stamp) } else { Origin::Copy })
+    Ok(if is_original { Provenance::Original(stamp) } else { Provenance::Copy })
 }
 
-/// Changes the stamp, and marks the data as the master's own.
+/// Updates the stamp, and marks the data as the original.
 pub(crate) fn update(data: &Path, change: impl FnOnce(&mut Stamp)) -> Result<()> {
     static UPDATING: Mutex<()> = Mutex::new(());
     let _updating = UPDATING.locked();
     let mut stamp = match read(data)? {
-        Origin::Original(stamp) => stamp,
-        Origin::Unstamped | Origin::Copy => Stamp::default(),
+        Provenance::Original(stamp) => stamp,
+        Provenance::Unstamped | Provenance::Copy => Stamp::default(),
     };
     change(&mut stamp);
     let record = |file: &Metadata| Record { file: Some(FileIdentity::of(file)), stamp };
-    reserve::using(|| Format::STAMP.save_with(&data.join(FILE), record))
+    reserve::with_reserve(|| Format::STAMP.save_with(&data.join(FILE), record))
 }
 
-/// Marks data as a copy, wherever it is moved.
+/// Marks the data as a copy, even if it is later moved into place.
 pub(crate) fn mark_as_copy(data: &Path) -> Result<()> {
     Format::STAMP.save(&data.join(FILE), &Record { file: None, stamp: Stamp::default() })
 }

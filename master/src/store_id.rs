@@ -1,4 +1,4 @@
-//! The random id of a master's stored data.
+//! The random id that identifies a master's data directory.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use brine_wire::StoreId;
 
 const FILE: &str = "store-id";
 
-/// Reads the id, or makes one for new data.
+/// Reads the id, or creates one for new data.
 pub(crate) fn open(data: &Path) -> Result<StoreId> {
     if let Some(id) = read(data)? {
         return Ok(id);
@@ -22,7 +22,7 @@ pub(crate) fn read(data: &Path) -> Result<Option<StoreId>> {
     Format::STORE_ID.load(&data.join(FILE))
 }
 
-/// Replaces the id, if there is one.
+/// Replaces the id with a new random one, if there is an id.
 pub(crate) fn renew(data: &Path) -> Result<()> {
     match read(data)? {
         Some(_) => Format::STORE_ID.save(&data.join(FILE), &StoreId(brine_wire::random())),

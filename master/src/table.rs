@@ -1,13 +1,14 @@
-//! Rows of text as a table for a terminal, or as CSV for a spreadsheet. Cells stay text in both.
+//! Formats rows as a terminal table or as CSV, escaping cells so that neither a terminal nor a
+//! spreadsheet interprets them.
 
 use std::fmt::Write;
 
-use brine_common::terminal::{is_hazard, neutralise};
+use brine_common::terminal::{is_unsafe_char, sanitize};
 
-/// A column is padded to its widest cell, but no further than this.
-const WIDEST: usize = 60;
+/// A column is padded to its widest cell, up to this width.
+const MAX_WIDTH: usize = 60;
 
-/// Aligned columns. The first rows set the widths, so that later ones can be written as they come.
+/// Writes aligned columns. The first call fixes the widths, so later rows can be streamed.
 #[derive(Default)]
 pub(crate) struct Columns(Vec<usize>);
 
@@ -15,14 +16,14 @@ impl Columns {
     pub(crate) fn write(&mut self, rows: &[Vec<String>]) -> String {
         if self.0.is_empty() {
             let width = |column: usize| {
-                rows.iter().map(|row| row[column].chars().count().min(WIDEST)).max()
+                rows.iter().map(|row| row[column].chars().count().min(MAX_WIDTH)).max()
             };
             self.0 = (0..rows.first().map_or(0, Vec::len)).filter_map(width).collect();
         }
         let mut text = String::new();
         for row in rows {
             for (cell, width) in row.iter().zip(&self.0) {
-                let _ = write!(text, "{:width$}  ", neutralise(cell));
+                let _ = write!(text, "{:width$}  ", sanitize(cell));
             }
             text.truncate(text.trim_end_matches(' ').len());
             text.push('\n');
@@ -34,18 +35,18 @@ impl Columns {
 pub(crate) fn csv(rows: &[Vec<String>]) -> anyhow::Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     for row in rows {
-        writer.write_record(row.iter().map(|cell| inert(cell)))?;
+        writer.write_record(row.iter().map(|cell| escape_cell(cell)))?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
-/// Puts an apostrophe before a cell that a spreadsheet would take for a formula. A number is none.
-/// Line ends and tabs stay, and other control characters become `?`.
-fn inert(cell: &str) -> String {
+/// Prefixes an apostrophe to a cell that a spreadsheet would treat as a formula, unless it is a
+/// number. Control characters other than line breaks and tabs become `?`.
+fn escape_cell(cell: &str) -> String {
     let is_number = cell.parse::<f64>().is_ok_and(f64::is_finite);
     let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']) && !is_number;
     let is_kept = |c| matches!(c, '\n' | '\r' | '\t' | '\u{2028}' | '\u{2029}');
-    let text = cell.replace(|c| is_hazard(c) && !is_kept(c), "?");
+    let text = cell.replace(|c| is_unsafe_char(c) && !is_kept(c), "?");
     if is_formula { format!("'{text}") } else { text }
 }
 

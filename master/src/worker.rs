@@ -1,8 +1,8 @@
-//! A part of the master that owns its state on a thread of its own.
+//! An actor: a component that owns its state on a dedicated thread.
 //!
-//! Its commands are taken in groups, so that one sync of the disk serves all that arrived during
-//! the one before. The queue has no bound of its own: every sender waits for its answer, or holds
-//! the bytes against its connection's bound.
+//! Commands are handled in groups, so one fsync covers everything that arrived during the previous
+//! one. The queue is unbounded, because every sender either waits for its reply or counts the bytes
+//! against its connection's limit.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -10,9 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
-const LARGEST_GROUP: usize = 4096;
+const MAX_GROUP: usize = 4096;
 
-/// The handle by which commands reach the thread.
+/// A handle for sending commands to the thread.
 pub(crate) struct Worker<Command>(mpsc::Sender<Command>);
 
 impl<Command> Clone for Worker<Command> {
@@ -22,7 +22,8 @@ impl<Command> Clone for Worker<Command> {
 }
 
 impl<Command: Send + 'static> Worker<Command> {
-    /// `handle` gets each group in order, and an empty one after `idle` without any.
+    /// Starts the thread. `handle` receives each group in order, and an empty group after `idle`
+    /// without commands.
     pub(crate) fn spawn(
         name: &str,
         idle: Duration,
@@ -35,7 +36,7 @@ impl<Command: Send + 'static> Worker<Command> {
                     Err(RecvTimeoutError::Disconnected) => return,
                     received => received.ok(),
                 };
-                handle(first.into_iter().chain(commands.try_iter()).take(LARGEST_GROUP).collect());
+                handle(first.into_iter().chain(commands.try_iter()).take(MAX_GROUP).collect());
             }
         };
         std::thread::Builder::new()
@@ -45,14 +46,15 @@ impl<Command: Send + 'static> Worker<Command> {
         Ok(Self(sender))
     }
 
-    pub(crate) fn tell(&self, command: Command) {
-        // The thread ends only with its last handle, or with the process.
+    pub(crate) fn send(&self, command: Command) {
+        // This cannot fail: the thread exits only when the last handle is dropped, or with the
+        // process.
         let _ = self.0.send(command);
     }
 
-    pub(crate) async fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> T {
+    pub(crate) async fn call<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> T {
         let (reply, answer) = oneshot::channel();
-        self.tell(command(reply));
+        self.send(command(reply));
         answer.await.expect("a worker answers every command")
     }
 }

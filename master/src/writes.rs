@@ -1,4 +1,4 @@
-//! Which of the master's writes to its disk are failing.
+//! Tracks which of the master's disk writes are failing.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,34 +9,35 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use brine_common::locked::Locked;
 
-/// Each place whose latest write failed, with when and why. On a full disk some databases still have
-/// free pages, so one's success says nothing of another.
+/// Each path whose latest write failed, with the time and the error. They are tracked separately
+/// because, on a full disk, some databases still have free pages.
 static FAILING: Mutex<BTreeMap<PathBuf, (Instant, String)>> = Mutex::new(BTreeMap::new());
 
 static FAILURES: AtomicU64 = AtomicU64::new(0);
 
-/// A master that is sent no minions for its failure may never write again, so that is forgotten.
-const FAILURE_COUNTS: Duration = Duration::from_secs(60);
+/// A failure expires after this long. Otherwise a master that gets no minions because of it might
+/// never write again, and so never recover.
+const FAILURE_TTL: Duration = Duration::from_secs(60);
 
-/// Notes how a write to a file or a folder went, and passes that on.
-pub(crate) fn note<T>(place: &Path, outcome: Result<T>) -> Result<T> {
+/// Records the result of a write to a file or directory, and returns it unchanged.
+pub(crate) fn record<T>(path: &Path, outcome: Result<T>) -> Result<T> {
     match &outcome {
-        Ok(_) => drop(FAILING.locked().remove(place)),
+        Ok(_) => drop(FAILING.locked().remove(path)),
         Err(error) => {
             FAILURES.fetch_add(1, Ordering::Relaxed);
-            FAILING.locked().insert(place.to_owned(), (Instant::now(), format!("{error:#}")));
+            FAILING.locked().insert(path.to_owned(), (Instant::now(), format!("{error:#}")));
         }
     }
     outcome
 }
 
-/// The latest failure that still stands.
-pub(crate) fn failure() -> Option<String> {
+/// The latest failure that has neither been cleared nor expired.
+pub(crate) fn latest_failure() -> Option<String> {
     let (at, why) = FAILING.locked().values().max().cloned()?;
-    (at.elapsed() < FAILURE_COUNTS).then_some(why)
+    (at.elapsed() < FAILURE_TTL).then_some(why)
 }
 
-/// How many have failed since the start.
-pub(crate) fn failures() -> u64 {
+/// How many writes have failed since startup.
+pub(crate) fn failure_count() -> u64 {
     FAILURES.load(Ordering::Relaxed)
 }

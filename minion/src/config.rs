@@ -1,12 +1,13 @@
-//! The minion's settings. Each part declares its own, and they are gathered here.
+//! The minion's configuration. Each component declares its own settings, and `Config` collects
+//! them.
 
 use anyhow::{Context, Result};
 use brine_common::config::{Paths, Settings};
-use brine_common::live::Live;
+use brine_common::live::Reloadable;
 use brine_common::output::OutputSettings;
 use brine_common::settings;
 use brine_common::target::Nodegroups;
-use brine_common::tree::Folders;
+use brine_common::tree::EnvironmentRoots;
 use brine_wire::MinionId;
 
 use crate::beacons::Beacon;
@@ -15,7 +16,7 @@ use crate::grains;
 use crate::inventory::InventorySettings;
 use crate::jobs::ReturnSettings;
 use crate::link::Masters;
-use crate::orders::Orders;
+use crate::orders::ConfigEntries;
 use crate::outbox::{Outbox, OutboxSettings};
 use crate::schedule::{Startup, Task};
 use crate::service::StopSettings;
@@ -31,8 +32,8 @@ settings! {
     }
 }
 
-/// The settings that SIGHUP changes.
-pub(crate) const LIVE: &[&str] = &[
+/// The settings that SIGHUP reloads.
+pub(crate) const RELOADABLE: &[&str] = &[
     "nodegroups",
     "resource_sources",
     "resource_types",
@@ -44,22 +45,22 @@ pub(crate) struct Config {
     pub(crate) id: MinionId,
     pub(crate) paths: Paths,
     pub(crate) masters: Masters,
-    pub(crate) grains: grains::Static,
-    pub(crate) nodegroups: Live<Nodegroups>,
-    pub(crate) sources: Live<Sources>,
+    pub(crate) grains: grains::StaticGrains,
+    pub(crate) nodegroups: Reloadable<Nodegroups>,
+    pub(crate) sources: Reloadable<Sources>,
     pub(crate) inventory: InventorySettings,
     pub(crate) outbox: OutboxSettings,
     pub(crate) returns: ReturnSettings,
     pub(crate) stop: StopSettings,
-    pub(crate) beacons: Orders<Beacon>,
-    pub(crate) schedule: Orders<Task>,
+    pub(crate) beacons: ConfigEntries<Beacon>,
+    pub(crate) schedule: ConfigEntries<Task>,
     pub(crate) startup: Startup,
     pub(crate) mine: MineSettings,
     pub(crate) pillar: PillarSettings,
-    pub(crate) file_roots: Folders,
+    pub(crate) file_roots: EnvironmentRoots,
     pub(crate) states: StateSettings,
     pub(crate) output: OutputSettings,
-    /// The files as they were read, for `config.get`.
+    /// The raw contents of the config files, for `config.get`.
     pub(crate) settings: Settings,
 }
 
@@ -69,42 +70,44 @@ impl Config {
             grains::fqdn().parse().context("the host's name cannot be this minion's id; set `id`")
         };
         let MinionSettings { id, nodegroups } = settings.section()?;
-        // A run reads these together with the grains and the pillar.
+        // Only validated here. A state run reads these settings together with the grains and the
+        // pillar.
         settings.section::<Report>()?;
         let config = Self {
             id: id.map_or_else(host_name, Ok)?,
             paths: Paths::new(&settings)?,
             masters: Masters::read(&settings)?,
-            grains: grains::Static::read(&settings)?,
-            nodegroups: Live::new(nodegroups),
-            sources: Live::new(sources::configured(&settings)?),
+            grains: grains::StaticGrains::read(&settings)?,
+            nodegroups: Reloadable::new(nodegroups),
+            sources: Reloadable::new(sources::from_settings(&settings)?),
             inventory: settings.section()?,
             outbox: settings.section()?,
             returns: settings.section()?,
             stop: settings.section()?,
-            beacons: Beacon::configured(&settings)?,
-            schedule: Task::configured(&settings)?,
+            beacons: Beacon::from_settings(&settings)?,
+            schedule: Task::from_settings(&settings)?,
             startup: Startup::read(&settings)?,
             mine: settings.section()?,
             pillar: PillarSettings::read(&settings)?,
-            file_roots: Folders::of_files(&settings)?,
+            file_roots: EnvironmentRoots::of_files(&settings)?,
             states: settings.section()?,
             output: settings.section()?,
             settings,
         };
-        config.settings.check_rest()?;
+        config.settings.check_undeclared()?;
         Ok(config)
     }
 
-    /// Also refuses a malformed nodegroup, which at a start fails only the targets that use it.
+    /// Like `read`, but also rejects a malformed nodegroup. At startup, such a nodegroup only fails
+    /// the targets that use it.
     pub(crate) fn read_strictly(settings: Settings) -> Result<Self> {
         let config = Self::read(settings)?;
         config.nodegroups.get().check(&config.settings).map(|()| config)
     }
 
-    /// The outbox that the service and every one-shot call share.
+    /// Opens the outbox, which the daemon and all one-shot calls share.
     pub(crate) fn open_outbox(&self) -> Result<Outbox> {
-        Outbox::open(&self.paths.data.join("outbox"), &self.outbox, self.masters.audience())
-            .map(|outbox| outbox.speaking_for(self.id.clone()))
+        Outbox::open(&self.paths.data.join("outbox"), &self.outbox, self.masters.recipients())
+            .map(|outbox| outbox.with_minion_id(self.id.clone()))
     }
 }

@@ -1,4 +1,4 @@
-//! A semaphore for each key, which exists while somebody holds it or waits for it.
+//! One semaphore per key, which exists only while it is held or awaited.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -17,7 +17,7 @@ impl<Key: Eq + Hash> KeyedSemaphore<Key> {
         Self { permits, semaphores: Mutex::default() }
     }
 
-    /// Those who wait for one key are served in the order in which they came.
+    /// Acquires a permit. Waiters for the same key are served in FIFO order.
     pub(crate) async fn acquire(&self, key: Key) -> OwnedSemaphorePermit {
         self.semaphore(key).acquire_owned().await.expect("it is never closed")
     }

@@ -1,4 +1,4 @@
-//! Brine's minion service and its one-shot command. The binaries are the only interface.
+//! Brine's minion daemon and its one-shot command. The binaries are the only public interface.
 
 mod beacons;
 #[doc(hidden)]

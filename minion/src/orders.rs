@@ -1,5 +1,5 @@
-//! Standing orders: the named entries under `beacons` or `schedule`, which come from the minion's
-//! settings and from its pillar.
+//! The named entries under `beacons` or `schedule`, merged from the minion's settings and its
+//! pillar.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,21 +7,22 @@ use std::sync::Arc;
 use anyhow::Result;
 use brine_common::config::Settings;
 use brine_common::output::yaml_text;
-use brine_common::yaml::{self, Misfit};
+use brine_common::yaml::{self, TypeError};
 use brine_wire::value::{Map, Value, json};
 
-/// Beside the entries, this key turns them all off.
+/// A key next to the entries that can disable them all.
 const ENABLED: &str = "enabled";
 
-/// One kind of entry.
-pub(crate) trait Order: Sized {
+/// A kind of entry: a beacon or a scheduled job.
+pub(crate) trait ConfigEntry: Sized {
     /// The key in the settings and in pillar.
     const KEY: &str;
 
-    fn parse(name: &str, written: &Value) -> Result<Self, Misfit>;
+    fn parse(name: &str, raw: &Value) -> Result<Self, TypeError>;
 
-    /// If `key` names no entry but a default for all of them, checks its value.
-    fn check_default(_key: &str, _value: &Value) -> Option<Result<(), Misfit>> {
+    /// Validates `value` if `key` is a default for all entries. Returns `None` if `key` names an
+    /// entry.
+    fn check_default(_key: &str, _value: &Value) -> Option<Result<(), TypeError>> {
         None
     }
 }
@@ -32,86 +33,89 @@ pub(crate) enum Source {
     Pillar,
 }
 
-struct Entry<T> {
-    /// With the defaults that it takes.
-    written: Value,
+struct ParsedEntry<T> {
+    /// The definition as written, with the shared defaults applied.
+    raw: Value,
     source: Source,
-    /// The same `Arc` for as long as the entry does not change.
-    order: Result<Arc<T>, Misfit>,
+    /// Stays the same `Arc` until the entry changes.
+    parsed: Result<Arc<T>, TypeError>,
 }
 
-pub(crate) struct Orders<T> {
+pub(crate) struct ConfigEntries<T> {
     settings: Map,
     pillar: Map,
-    /// What is wrong with the pillar's part as a whole.
-    fault: Option<Misfit>,
-    /// The keys that are no entries.
+    /// Set if the pillar's section as a whole is invalid.
+    error: Option<TypeError>,
+    /// Keys that are not entries: `enabled` and the shared defaults.
     shared: BTreeMap<String, (Value, Source)>,
-    entries: BTreeMap<String, Entry<T>>,
+    entries: BTreeMap<String, ParsedEntry<T>>,
 }
 
-impl<T: Order> Orders<T> {
-    /// Those of the settings alone, among which none may be wrong.
-    pub(crate) fn configured(settings: &Settings, written: Map) -> Result<Self> {
-        let orders = Self::new(written);
-        for (name, entry) in &orders.entries {
-            if let Err(Misfit { path, problem }) = &entry.order {
+impl<T: ConfigEntry> ConfigEntries<T> {
+    /// Parses the entries in the settings. Any invalid entry is an error.
+    pub(crate) fn configured(settings: &Settings, raw: Map) -> Result<Self> {
+        let config_entries = Self::new(raw);
+        for (name, entry) in &config_entries.entries {
+            if let Err(TypeError { path, problem }) = &entry.parsed {
                 return Err(settings.invalid(&format!("{}.{name}{path}", T::KEY), problem));
             }
         }
-        Ok(orders)
+        Ok(config_entries)
     }
 
-    /// The same settings, with no pillar.
-    pub(crate) fn afresh(&self) -> Self {
+    /// Returns a copy with only the entries from the settings.
+    pub(crate) fn without_pillar(&self) -> Self {
         Self::new(self.settings.clone())
     }
 
     fn new(settings: Map) -> Self {
         let (pillar, shared, entries) = Default::default();
-        let mut orders = Self { settings, pillar, fault: None, shared, entries };
-        orders.combine();
-        orders
+        let mut config_entries = Self { settings, pillar, error: None, shared, entries };
+        config_entries.rebuild();
+        config_entries
     }
 
-    /// Takes the pillar's part, and logs what is newly wrong in it. No pillar changes nothing.
-    pub(crate) fn follow(&mut self, part: Option<Value>) {
+    /// Applies the pillar's section, and logs any new errors in it. `None` (no pillar) changes
+    /// nothing.
+    pub(crate) fn update_from_pillar(&mut self, part: Option<Value>) {
         let Some(part) = part else { return };
-        match yaml::fit::<Option<Map>>(&part) {
-            Ok(pillar) => (self.pillar, self.fault) = (pillar.unwrap_or_default(), None),
-            Err(fault) if self.fault.is_none() => {
+        match yaml::convert_with_path::<Option<Map>>(&part) {
+            Ok(pillar) => (self.pillar, self.error) = (pillar.unwrap_or_default(), None),
+            Err(error) if self.error.is_none() => {
                 tracing::warn!("`{}` in pillar is not a map, so it changes nothing", T::KEY);
-                self.fault = Some(fault);
+                self.error = Some(error);
             }
             Err(_) => {}
         }
-        self.combine();
+        self.rebuild();
     }
 
     pub(crate) fn is_enabled(&self) -> bool {
         self.shared.get(ENABLED).is_none_or(|(value, _)| *value != false)
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<&Result<Arc<T>, Misfit>> {
-        self.entries.get(name).map(|entry| &entry.order)
+    pub(crate) fn get(&self, name: &str) -> Option<&Result<Arc<T>, TypeError>> {
+        self.entries.get(name).map(|entry| &entry.parsed)
     }
 
-    /// The entries that are in order.
-    pub(crate) fn sound(&self) -> impl Iterator<Item = (&String, &Arc<T>)> {
-        self.entries.iter().filter_map(|(name, entry)| Some((name, entry.order.as_ref().ok()?)))
+    pub(crate) fn valid(&self) -> impl Iterator<Item = (&String, &Arc<T>)> {
+        self.entries.iter().filter_map(|(name, entry)| Some((name, entry.parsed.as_ref().ok()?)))
     }
 
-    /// The way to each fault, such as `schedule.backup.when`, and the problem.
-    pub(crate) fn faults(&self) -> impl Iterator<Item = (String, &str)> {
-        let own = self.entries.iter().filter_map(|(name, entry)| {
-            let Misfit { path, problem } = entry.order.as_ref().err()?;
+    /// Returns the path (such as `schedule.backup.when`) and message of each error.
+    pub(crate) fn errors(&self) -> impl Iterator<Item = (String, &str)> {
+        let entry_errors = self.entries.iter().filter_map(|(name, entry)| {
+            let TypeError { path, problem } = entry.parsed.as_ref().err()?;
             Some((format!("{}.{name}{path}", T::KEY), problem.as_str()))
         });
-        self.fault.iter().map(|fault| (T::KEY.to_owned(), fault.problem.as_str())).chain(own)
+        self.error
+            .iter()
+            .map(|error| (T::KEY.to_owned(), error.problem.as_str()))
+            .chain(entry_errors)
     }
 
-    /// The answer of a `list` function. `show` is given what was written, with a place to add to it,
-    /// and says whether to keep the entry.
+    /// Builds the return of a `list` function. `show` receives each valid entry and a map for extra
+    /// fields, and returns whether to include the entry.
     pub(crate) fn list(
         &self,
         sources: &[Source],
@@ -120,19 +124,19 @@ impl<T: Order> Orders<T> {
     ) -> Value {
         let shared = self.shared.iter().filter(|(_, (_, source))| sources.contains(source));
         let mut all = Map::from_iter(shared.map(|(key, (value, _))| (key.clone(), value.clone())));
-        if let Some(fault) = self.fault.as_ref().filter(|_| sources.contains(&Source::Pillar)) {
-            all.insert("_error", format!("in pillar: {}", fault.problem).into());
+        if let Some(error) = self.error.as_ref().filter(|_| sources.contains(&Source::Pillar)) {
+            all.insert("_error", format!("in pillar: {}", error.problem).into());
         }
         for (name, entry) in self.entries.iter().filter(|(_, it)| sources.contains(&it.source)) {
             let mut added = Map::new();
-            match &entry.order {
-                Ok(order) if show(name, order, &mut added) => {}
+            match &entry.parsed {
+                Ok(parsed) if show(name, parsed, &mut added) => {}
                 Ok(_) => continue,
-                Err(Misfit { path, problem }) => {
+                Err(TypeError { path, problem }) => {
                     added.insert("_error", format!("{name}{path}: {problem}").into());
                 }
             }
-            let mut shown = entry.written.clone();
+            let mut shown = entry.raw.clone();
             match &mut shown {
                 _ if added.is_empty() => {}
                 Value::Array(members) => members.push(added.into()),
@@ -144,43 +148,41 @@ impl<T: Order> Orders<T> {
         if as_yaml { yaml_text(&json!({(T::KEY): all}), 2).into() } else { all.into() }
     }
 
-    /// A name in the settings hides the same name in pillar.
-    fn combine(&mut self) {
+    /// Merges the two sources. An entry in the settings hides a pillar entry of the same name.
+    fn rebuild(&mut self) {
         let sources = [(&self.pillar, Source::Pillar), (&self.settings, Source::Settings)];
         let mut all = BTreeMap::new();
-        for (written, source) in sources {
-            all.extend(
-                written.iter().map(|(key, value)| (key.to_string(), (value.clone(), source))),
-            );
+        for (raw, source) in sources {
+            all.extend(raw.iter().map(|(key, value)| (key.to_string(), (value.clone(), source))));
         }
         let check = |key: &str, value: &Value| match key {
-            ENABLED => Some(yaml::fit::<bool>(value).map(drop)),
+            ENABLED => Some(yaml::convert_with_path::<bool>(value).map(drop)),
             _ => T::check_default(key, value),
         };
         self.shared =
             all.extract_if(.., |key, (value, _)| check(key, value) == Some(Ok(()))).collect();
         let mut before = std::mem::take(&mut self.entries);
-        for (name, (mut written, source)) in all {
-            let fault = check(&name, &written).and_then(Result::err);
-            if let (Value::Object(fields), None) = (&mut written, &fault) {
+        for (name, (mut raw, source)) in all {
+            let error = check(&name, &raw).and_then(Result::err);
+            if let (Value::Object(fields), None) = (&mut raw, &error) {
                 for (key, (value, _)) in self.shared.iter().filter(|(key, _)| *key != ENABLED) {
                     fields.entry(key).or_insert_with(|| value.clone());
                 }
             }
-            let kept = before.remove(&name).filter(|old| old.written == written);
-            let order = kept.map(|old| old.order).unwrap_or_else(|| {
-                let order = fault.map_or_else(|| T::parse(&name, &written), Err);
-                // The problem may quote a value, so it is left to the list.
-                if let (Err(Misfit { path, .. }), Source::Pillar) = (&order, source) {
+            let unchanged = before.remove(&name).filter(|old| old.raw == raw);
+            let parsed = unchanged.map(|old| old.parsed).unwrap_or_else(|| {
+                let parsed = error.map_or_else(|| T::parse(&name, &raw), Err);
+                // The error may quote a pillar value, so only `list` shows it.
+                if let (Err(TypeError { path, .. }), Source::Pillar) = (&parsed, source) {
                     let key = T::KEY;
                     tracing::warn!(
                         "`{key}.{name}{path}` in pillar is wrong, so that entry does not run; \
                          {key}.list says why"
                     );
                 }
-                order.map(Arc::new)
+                parsed.map(Arc::new)
             });
-            self.entries.insert(name, Entry { written, source, order });
+            self.entries.insert(name, ParsedEntry { raw, source, parsed });
         }
     }
 }

@@ -4,7 +4,7 @@ pub mod harness;
 pub mod standard_resource;
 pub mod supervisor;
 
-// The master's event store, which the simulation compiles, looks for these at the crate's root.
+// The simulation compiles the master's event store, which expects these modules at the crate root.
 #[cfg(test)]
 #[allow(dead_code, reason = "only the running master has backups")]
 #[path = "../../master/src/database/mod.rs"]
@@ -16,6 +16,6 @@ mod reserve;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
-#[allow(dead_code, reason = "only the running master has vitals")]
+#[allow(dead_code, reason = "only the running master reports its status")]
 #[path = "../../master/src/writes.rs"]
 mod writes;

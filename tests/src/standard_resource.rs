@@ -1,5 +1,5 @@
-//! The made-up inventory of the benchmark and the demo: about 160 bytes of JSON Lines a resource,
-//! and the same in every run.
+//! The synthetic inventory of the benchmark and the demo: about 160 bytes of JSON Lines per
+//! resource, identical in every run.
 
 use std::fmt;
 use std::fs::File;
@@ -9,7 +9,7 @@ use std::path::Path;
 const ENVS: [&str; 3] = ["prod", "stage", "dev"];
 const TAGS: [&str; 6] = ["ssd", "gpu", "backup", "public", "spot", "legacy"];
 
-/// What the ids look like, and the order in which they come.
+/// The format and order of the ids.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ids {
     Sequential,
@@ -46,7 +46,7 @@ pub fn resources(count: u32, ids: Ids) -> impl Iterator<Item = Resource> {
     })
 }
 
-/// Writes JSON Lines, and syncs them so that the writing is not charged to what comes next.
+/// Writes JSON Lines, and syncs the file so that the write does not slow the next measurement.
 pub fn write(path: &Path, mut resources: impl Iterator<Item = Resource>) -> io::Result<()> {
     let mut file = BufWriter::with_capacity(1 << 20, File::create(path)?);
     resources.try_for_each(|resource| writeln!(file, "{resource}"))?;
@@ -67,7 +67,7 @@ fn uuid(rng: &mut fastrand::Rng) -> String {
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }
 
-/// Each step can be undone within 48 bits, so no two numbers give the same serial.
+/// Each step is a bijection on 48 bits, so serials are unique.
 fn scramble(number: u32) -> u64 {
     (0..3).fold(u64::from(number) + 1, |bits, _| {
         let bits = bits.wrapping_mul(0x9e37_79b9_7f4b) & ((1 << 48) - 1);

@@ -1,7 +1,7 @@
-//! Cleans up after the demo and the benchmark, however they end.
+//! Cleans up after the demo and the benchmark, however they exit.
 //!
-//! The program runs a second time as its own child, which does the work. The parent only waits, so
-//! no moment of the work needs to be ready for a signal.
+//! The program runs itself as a child, which does the work. The parent only waits, so the work
+//! needs no signal handling.
 
 use std::process::{Child, Command, ExitCode};
 use std::{env, fs};
@@ -16,8 +16,8 @@ use crate::harness::spawn_tied;
 
 const WORKER: &str = "BRINE_SUPERVISED";
 
-/// Runs `work` with a temporary folder of its own. When it ends, or SIGINT, SIGTERM or SIGHUP
-/// comes, every process that descends from it is killed and the folder is removed.
+/// Runs `work` with its own temporary directory. When it ends, or on SIGINT, SIGTERM or SIGHUP,
+/// kills all its descendants and removes the directory.
 pub fn run(work: impl FnOnce() -> Result<()>) -> ExitCode {
     let outcome = match env::var_os(WORKER) {
         Some(_) => work().map(|()| ExitCode::SUCCESS),
@@ -35,7 +35,7 @@ async fn supervise() -> Result<ExitCode> {
     let mut hangup = signal(SignalKind::hangup())?;
     nix::sys::prctl::set_child_subreaper(true)?;
     let scratch = tempfile::Builder::new().prefix("brine-").tempdir();
-    let scratch = scratch.context("cannot make a scratch folder; set TMPDIR")?;
+    let scratch = scratch.context("cannot create a temporary directory; set TMPDIR")?;
     let mut worker = Command::new(env::current_exe()?);
     worker.args(env::args_os().skip(1)).env(WORKER, "1").env("TMPDIR", scratch.path());
     let by_signal = |signal| Ok(ExitCode::from(128 + signal as u8));
@@ -44,15 +44,15 @@ async fn supervise() -> Result<ExitCode> {
         _ = interrupt.recv() => by_signal(Signal::SIGINT),
         _ = terminate.recv() => by_signal(Signal::SIGTERM),
         _ = hangup.recv() => by_signal(Signal::SIGHUP),
-        code = end_of(spawn_tied(worker)) => code,
+        code = wait_for_worker(spawn_tied(worker)) => code,
     };
     kill_descendants()?;
-    scratch.close().context("cannot remove the scratch folder")?;
+    scratch.close().context("cannot remove the temporary directory")?;
     code
 }
 
-/// Collects the orphans too, of which a long run leaves thousands.
-async fn end_of(worker: Child) -> Result<ExitCode> {
+/// Also reaps orphans, of which a long run leaves thousands.
+async fn wait_for_worker(worker: Child) -> Result<ExitCode> {
     let mut child_ended = signal(SignalKind::child())?;
     loop {
         match waitpid(None, Some(WaitPidFlag::WNOHANG))? {
@@ -64,7 +64,8 @@ async fn end_of(worker: Child) -> Result<ExitCode> {
     }
 }
 
-/// A subreaper adopts the children of each that dies, so this reaches them all.
+/// As a subreaper, this process adopts the children of each one that it kills, so the loop reaches
+/// them all.
 fn kill_descendants() -> Result<()> {
     let parentage = format!("\nPPid:\t{}\n", std::process::id());
     loop {

@@ -1,6 +1,7 @@
-//! Banks: the bulk data that the masters of a cluster share without consensus.
+//! Messages for banks: the bulk data that the masters of a cluster replicate without Raft.
 //!
-//! A bank holds rows, in groups. A group falls into one of 256 slots, and a slot has owners.
+//! A bank holds rows, in groups. Each group hashes to one of 256 slots, and each slot is owned by
+//! some of the masters.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -49,12 +50,12 @@ pub type Slot = u8;
 pub type Name = ByteBuf;
 
 byte_id!(
-    /// A hash, or the exclusive or of the hashes of a set. That of an empty set is zero.
-    Sum,
+    /// A hash, or the XOR of the hashes of a set. An empty set's checksum is zero.
+    Checksum,
     16
 );
 
-impl Sum {
+impl Checksum {
     pub const ZERO: Self = Self([0; 16]);
 
     pub fn of(parts: &[&[u8]]) -> Self {
@@ -67,100 +68,105 @@ impl Sum {
     }
 }
 
-impl Default for Sum {
+impl Default for Checksum {
     fn default() -> Self {
         Self::ZERO
     }
 }
 
-impl BitXorAssign for Sum {
+impl BitXorAssign for Checksum {
     fn bitxor_assign(&mut self, other: Self) {
         self.0 = (u128::from_ne_bytes(self.0) ^ u128::from_ne_bytes(other.0)).to_ne_bytes();
     }
 }
 
-/// The sum of each slot that is not empty.
-pub type Sums = BTreeMap<Slot, Sum>;
+/// The checksum of each non-empty slot.
+pub type Checksums = BTreeMap<Slot, Checksum>;
 
 pub fn slot_of(group: &[u8]) -> Slot {
-    Sum::of(&[group]).0[0]
+    Checksum::of(&[group]).0[0]
 }
 
-/// Orders the values that one row has had.
+/// Orders the writes to one row.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version(pub u64, pub u64);
 
-/// Tells one value of a row from all others. The highest wins on every master.
+/// Identifies one value of a row by its version and hash. The highest stamp wins on every master.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Mark(pub Version, pub Sum);
+pub struct RowStamp(pub Version, pub Checksum);
 
-impl Mark {
+impl RowStamp {
     pub fn new(key: &[u8], version: Version, value: &[u8]) -> Self {
-        Self(version, Sum::of(&[key, &version.0.to_be_bytes(), &version.1.to_be_bytes(), value]))
+        Self(
+            version,
+            Checksum::of(&[key, &version.0.to_be_bytes(), &version.1.to_be_bytes(), value]),
+        )
     }
 }
 
-/// What is known of a group as a whole.
+/// A group's metadata.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Head {
-    /// When any master last wrote to it, in microseconds since 1970. It expires from then.
+pub struct GroupHead {
+    /// The time of the last write on any master, in microseconds since 1970. Expiry counts from it.
     pub touched: u64,
-    /// Its rows up to this version are deleted, wherever they turn up.
+    /// A tombstone: rows up to this version are deleted, on whichever master they appear.
     pub floor: Option<Version>,
-    /// Of the marks of its rows.
-    pub sum: Sum,
+    /// The checksum of the rows' stamps.
+    pub sum: Checksum,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Row {
     pub key: Name,
-    pub mark: Mark,
-    /// Left empty in the answer to [`Query::Marks`].
+    pub mark: RowStamp,
+    /// Empty in the reply to [`BankQuery::Marks`].
     pub value: ByteBuf,
 }
 
-/// Some of a group's rows, or none.
+/// A group's head and any number of its rows.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Parcel {
+pub struct RowBatch {
     pub group: Name,
-    pub head: Head,
+    pub head: GroupHead,
     pub rows: Vec<Row>,
 }
 
-/// Where a row is.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place {
+pub struct RowId {
     pub group: Name,
     pub key: Name,
 }
 
-/// Asks for the peer's own next writes. The answer waits until there are some.
+/// Long-polls for the next writes made on the peer itself.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TailBank {
     pub bank: BankName,
-    /// The `through` of the last batch on this link, which is now on the follower's disk, or 0.
+    /// Acknowledges the last batch on this link: its `through`, once the follower has it on disk,
+    /// or 0.
     pub stored: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Batch {
-    pub parcels: Vec<Parcel>,
+pub struct TailBatch {
+    pub parcels: Vec<RowBatch>,
     pub through: u64,
 }
 
-/// Asks what the peer holds in the slots that the follower owns.
+/// Asks for the peer's checksums of the slots that the follower owns.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct SurveyBank {
+pub struct GetBankDigest {
     pub bank: BankName,
-    /// Names the members and the route. A peer that has others refuses.
-    pub placement: Sum,
-    /// The follower has all that the peer had when its slots had these sums.
-    pub settled: Sums,
+    /// A hash of the members and the bank's routing. A peer whose own hash differs refuses the
+    /// request.
+    pub placement: Checksum,
+    /// The peer's checksums as of the last completed sync. The follower has everything that they
+    /// cover.
+    pub settled: Checksums,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Survey {
-    pub sums: Sums,
+pub struct BankDigest {
+    pub sums: Checksums,
     /// The slots that the peer owns and has caught up on.
     pub covered: BTreeSet<Slot>,
 }
@@ -168,52 +174,54 @@ pub struct Survey {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ReadBank {
     pub bank: BankName,
-    pub placement: Sum,
-    pub query: Query,
+    pub placement: Checksum,
+    pub query: BankQuery,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Query {
-    /// The heads of the groups in these slots. `from` is a group in the first.
+pub enum BankQuery {
+    /// The heads of the groups in these slots, starting at group `from` in the first slot.
     Heads {
         slots: BTreeSet<Slot>,
         from: Name,
     },
-    /// The marks of the rows of these groups. `from` is a key in the first.
+    /// The stamps of the rows of these groups, starting at key `from` in the first group.
     Marks {
         groups: BTreeSet<Name>,
         from: Name,
     },
-    Rows(BTreeSet<Place>),
-    /// One row of each group, in the slots that the peer owns or else in those that it does not.
+    Rows(BTreeSet<RowId>),
+    /// One row of each group, from the slots that the peer owns or, if `owned` is false, from the
+    /// others.
     Pick {
         pick: Pick,
         owned: bool,
     },
 }
 
-/// The row with one key, of each group in order.
+/// Selects the row with `key` from each group, in group order.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Pick {
     pub key: Name,
-    /// The first group.
+    /// The group to start at.
     pub from: Name,
-    /// Only these groups, and not all.
+    /// Restricts the selection to these groups.
     pub among: Option<BTreeSet<Name>>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Page {
-    pub parcels: Vec<Parcel>,
-    /// The first that did not fit.
-    pub next: Option<Place>,
+pub struct BankPage {
+    pub parcels: Vec<RowBatch>,
+    /// The first row that did not fit.
+    pub next: Option<RowId>,
     pub covered: BTreeSet<Slot>,
 }
 
-/// Asks a master to copy all that the member with this store holds, which is about to be removed.
+/// Asks a master to copy all bank data from the member with this store id, before that member is
+/// removed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct InheritBanks(pub StoreId);
 
-/// Asks for the sums of all that a master holds, by the name of the bank.
+/// Asks for a master's checksums of every bank, by bank name.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct SumUp {}
+pub struct GetChecksums {}

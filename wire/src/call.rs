@@ -9,12 +9,13 @@ pub struct Call {
     /// Such as `test.ping`.
     pub function: String,
     pub args: Vec<Argument>,
-    /// In the order given, with no name twice.
+    /// In the order given. Names are unique.
     pub kwargs: Vec<(String, Argument)>,
 }
 
 impl Call {
-    /// The arguments as Salt lists them: keywords come last, in one marked map.
+    /// The arguments in Salt's list form: keyword arguments come last, in one map marked
+    /// `__kwarg__`.
     pub fn as_list(&self) -> Vec<Value> {
         let keywords =
             self.kwargs.iter().map(|(name, argument)| (name.clone(), argument.value.clone()));
@@ -26,32 +27,32 @@ impl Call {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(from = "SentArgument", into = "SentArgument")]
+#[serde(from = "WireArgument", into = "WireArgument")]
 pub struct Argument {
     pub value: Value,
-    /// The word that was typed, if it was converted to something other than a string. A function
-    /// that wants text takes this, so that `id=007` is never looked up as `7`.
+    /// The original text, if it was parsed as something other than a string. String parameters use
+    /// this, so that `id=007` is never looked up as `7`.
     pub typed: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct SentArgument {
+struct WireArgument {
     value: Value,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     typed: Option<String>,
-    /// The value again, [encoded](text::encode), if MessagePack cannot express it.
+    /// A lossless [encoding](text::encode) of `value`, present if MessagePack cannot represent it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     exact: Option<String>,
 }
 
-impl From<Argument> for SentArgument {
+impl From<Argument> for WireArgument {
     fn from(Argument { value, typed }: Argument) -> Self {
         Self { exact: (!value.is_plain()).then(|| text::encode(&value)), value, typed }
     }
 }
 
-impl From<SentArgument> for Argument {
-    fn from(SentArgument { value, typed, exact }: SentArgument) -> Self {
+impl From<WireArgument> for Argument {
+    fn from(WireArgument { value, typed, exact }: WireArgument) -> Self {
         Self { value: exact.and_then(|json| text::decode(json).ok()).unwrap_or(value), typed }
     }
 }

@@ -17,17 +17,17 @@ const FORMAT: u8 = 1;
 /// A chunk is cut once it is this large, which leaves room under the limit for one more record.
 const FULL_BYTES: usize = 4 << 20;
 
-/// The usual chunk is this fraction of a full one. Fewer than one in fifty then reach the limit,
-/// where a cut depends on position and an insertion changes the next chunk too.
-const USUAL_FRACTION: u64 = 4;
+/// The average chunk is this fraction of a full one. Fewer than one chunk in fifty then reaches the
+/// limit, where the cut depends on position and an insertion changes the next chunk too.
+const AVERAGE_FRACTION: u64 = 4;
 
 byte_id!(
-    /// A chunk's name within its scope.
+    /// Identifies a chunk within its scope.
     ChunkHash,
     32
 );
 
-/// What a manifest says about one chunk.
+/// A manifest's entry for one chunk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ChunkRef {
     pub hash: ChunkHash,
@@ -45,7 +45,7 @@ pub enum RecordError {
     Grains(#[from] PackedError),
 }
 
-/// Why bytes are not the chunk that they claim to be.
+/// Why a chunk body failed validation.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ChunkError {
     #[error("the chunk has format {0}, which is newer than this program")]
@@ -73,7 +73,7 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// The grains as users see them, with the id grain set to the record's id.
+    /// Unpacks the grains, and sets the id grain to the record's id.
     pub fn grains(&self, rtype: &ResourceType) -> Map {
         let mut grains = match Reader::new(self.packed).value() {
             Ok(Value::Object(grains)) => grains,
@@ -99,8 +99,8 @@ pub struct SealedChunk {
     pub body: Vec<u8>,
 }
 
-/// Cuts a stream of records into chunks. A record's id decides whether a chunk ends after it, so
-/// an insertion or a removal changes the chunk that it falls in and leaves the others as they were.
+/// Splits a stream of records into content-defined chunks. A record's id decides whether a chunk
+/// ends after it, so an insertion or a removal changes only the chunk that it falls in.
 pub struct Chunker {
     key: [u8; 32],
     max_records: u32,
@@ -113,7 +113,7 @@ impl Chunker {
         Self { key: scope_key(scope), max_records, unpacked: Vec::new(), records: 0 }
     }
 
-    /// Checks and adds a record. Returns the chunk that it completes, if it does.
+    /// Validates and adds a record. Returns a chunk if the record completes one.
     pub fn push(&mut self, record: Record<'_>) -> Result<Option<SealedChunk>, RecordError> {
         record.check(&mut Vec::with_capacity(16))?;
         self.unpacked.push(record.id.len() as u8);
@@ -122,10 +122,10 @@ impl Chunker {
         self.unpacked.extend_from_slice(record.packed);
         self.records += 1;
         let full = self.records >= self.max_records || self.unpacked.len() >= FULL_BYTES;
-        Ok(if full || self.ends_after(record) { self.finish() } else { None })
+        Ok(if full || self.is_boundary_after(record) { self.finish() } else { None })
     }
 
-    /// Returns the records that are not yet in a chunk, as one.
+    /// Seals the buffered records into a chunk, if there are any.
     pub fn finish(&mut self) -> Option<SealedChunk> {
         if self.records == 0 {
             return None;
@@ -139,16 +139,16 @@ impl Chunker {
         })
     }
 
-    /// A record ends a chunk with a chance in proportion to the share of a full chunk that it
-    /// takes, by count or by bytes.
-    fn ends_after(&self, record: Record<'_>) -> bool {
+    /// The probability of a boundary is proportional to the record's share of a full chunk, by
+    /// count or by bytes.
+    fn is_boundary_after(&self, record: Record<'_>) -> bool {
         let by_count = (1 << 32) / u64::from(self.max_records.max(1));
         let by_bytes = ((record.packed.len() as u64) << 32) / FULL_BYTES as u64;
-        u64::from(scatter(record.id)) < USUAL_FRACTION * by_count.max(by_bytes)
+        u64::from(hash_id(record.id)) < AVERAGE_FRACTION * by_count.max(by_bytes)
     }
 }
 
-/// A chunk that has been unpacked and found to match its name.
+/// A decompressed chunk whose hash has been verified.
 #[derive(Debug)]
 pub struct Chunk {
     name: ChunkRef,
@@ -156,7 +156,7 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    /// Opens a body that came from another machine, and checks every record in it.
+    /// Opens a body from another machine, and validates every record in it.
     pub fn receive(scope: &Scope, name: ChunkRef, body: &[u8]) -> Result<Self, ChunkError> {
         let chunk = Self::open(scope, name, body)?;
         let (mut records, mut scratch, mut found) = (Records(&chunk.unpacked), Vec::new(), 0);
@@ -176,7 +176,7 @@ impl Chunk {
         Ok(chunk)
     }
 
-    /// Opens a body whose records were checked before it was stored. The hash shows any damage.
+    /// Opens a body whose records were validated before it was stored. The hash detects corruption.
     pub fn open(scope: &Scope, name: ChunkRef, body: &[u8]) -> Result<Self, ChunkError> {
         let (&format, rest) = body.split_first().ok_or(ChunkError::Malformed)?;
         if format != FORMAT {
@@ -198,13 +198,13 @@ impl Chunk {
         self.name
     }
 
-    /// What [`unpacked_len`](Self::unpacked_len) would be for a body, without unpacking it.
+    /// Reads a body's [`unpacked_len`](Self::unpacked_len) without decompressing it.
     pub fn unpacked_len_of(body: &[u8]) -> usize {
         let len = body.get(1..).and_then(<[u8]>::first_chunk);
         len.map_or(0, |len| u32::from_le_bytes(*len) as usize)
     }
 
-    /// The bytes that the chunk takes in memory.
+    /// The chunk's size in memory.
     pub fn unpacked_len(&self) -> usize {
         self.unpacked.len()
     }
@@ -214,7 +214,7 @@ impl Chunk {
     }
 }
 
-/// Stops at the end, or before the first bytes that are not a record.
+/// Iterates over records. Stops at the end, or before the first malformed record.
 struct Records<'a>(&'a [u8]);
 
 impl<'a> Iterator for Records<'a> {
@@ -233,13 +233,13 @@ impl<'a> Iterator for Records<'a> {
 }
 
 pub(crate) fn scope_key(scope: &Scope) -> [u8; 32] {
-    // Names hold no control characters, so the NUL keeps the two apart.
+    // Names contain no control characters, so NUL is a safe separator.
     let names = [scope.minion.as_str(), scope.rtype.as_str()].join("\0");
     blake3::derive_key("brine chunk 1", names.as_bytes())
 }
 
 /// FNV-1a with a final mix. It must never change, or every chunk of every inventory would.
-fn scatter(id: &str) -> u32 {
+fn hash_id(id: &str) -> u32 {
     let hash = id.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
     });

@@ -1,4 +1,4 @@
-//! Who belongs to a cluster, and what masters tell each other in order to found or join one.
+//! Cluster membership, and the messages with which masters bootstrap or join a cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -6,77 +6,79 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::banks::Sum;
+use crate::banks::Checksum;
 use crate::ids::byte_id;
 use crate::rotation::{KeyVersion, Keyring};
 use crate::{KeyPair, MemberId, StoreId};
 
 byte_id!(
-    /// Names one cluster for as long as it exists. Two that share a `cluster_id` differ in this.
-    FoundingId,
+    /// Identifies a cluster for its whole life. Distinguishes two clusters with the same
+    /// `cluster_id`.
+    BootstrapId,
     16
 );
 byte_id!(
-    /// A lone master or a whole cluster, as one place to which a minion sends things. It stays the
-    /// same when the one grows into the other.
+    /// Identifies a standalone master or a whole cluster as one recipient of a minion's data. It
+    /// does not change when the master grows into a cluster.
     Destination,
     8
 );
 
-impl FoundingId {
-    /// The first half is the founder's [`Destination`], and the rest is random.
-    pub fn draw(founder: StoreId) -> Self {
+impl BootstrapId {
+    /// The first half is the bootstrapping master's [`Destination`], and the rest is random.
+    pub fn generate(founder: StoreId) -> Self {
         let mut id = founder.0;
         id[8..].copy_from_slice(&crate::random::<8>());
         Self(id)
     }
 
-    pub fn was_drawn_by(&self, store: StoreId) -> bool {
+    pub fn was_generated_by(&self, store: StoreId) -> bool {
         self.0[..8] == store.0[..8]
     }
 }
 
-/// One unbroken history of consensus. A recovery starts the next era, which outranks the last.
+/// One continuous history of a cluster's Raft log. A recovery starts a new `era`, which supersedes
+/// the previous one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Lineage {
-    pub founding: FoundingId,
+pub struct Incarnation {
+    pub founding: BootstrapId,
     pub era: u32,
-    /// Random, so that two survivors that recover apart never mix their logs.
+    /// Random, so that two survivors that recover separately never mix their logs.
     pub draw: u64,
 }
 
-/// One master's place in a cluster.
+/// One master's entry in the member list.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct MemberInfo {
     pub member: MemberId,
-    /// Where the others find it, unless their own `cluster_peers` leads to it.
+    /// The address that peers dial, unless their own `cluster_peers` already reaches this master.
     pub address: String,
-    /// A newcomer has no vote until it has caught up.
+    /// False for a learner, until it has caught up.
     pub voter: bool,
 }
 
-/// A membership that consensus has committed. A seat belongs to a disk, so a master that lost its
-/// disk has two for a while: the old one's vote, and its own as a newcomer.
+/// A membership committed through Raft. Entries are keyed by store id, so a master that lost its
+/// disk has two for a while: the old voter and the new learner.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Roll {
-    pub lineage: Lineage,
-    /// Its place in the log.
+pub struct MemberList {
+    pub lineage: Incarnation,
+    /// The Raft log index of this membership.
     pub index: u64,
-    pub seats: BTreeMap<StoreId, Seat>,
+    pub seats: BTreeMap<StoreId, MemberInfo>,
 }
 
-impl Roll {
+impl MemberList {
     pub fn seats(&self, store: StoreId) -> bool {
         self.seats.contains_key(&store)
     }
 
-    /// Whether this is a later roll of the same cluster.
-    pub fn succeeds(&self, other: &Self) -> bool {
+    /// Whether this is a later member list of the same cluster.
+    pub fn is_newer_than(&self, other: &Self) -> bool {
         self.lineage.founding == other.lineage.founding
             && (self.lineage, self.index) > (other.lineage, other.index)
     }
 
-    /// Each member with the disk that it has now.
+    /// Maps each member to its current store id.
     pub fn members(&self) -> BTreeMap<&MemberId, StoreId> {
         let with_vote = |voter| self.seats.iter().filter(move |(_, seat)| seat.voter == voter);
         with_vote(true)
@@ -86,22 +88,22 @@ impl Roll {
     }
 }
 
-/// What a lineage starts from. It never changes, and is given only to those who have a seat.
+/// The initial state of an [`Incarnation`]. It never changes, and is sent only to members.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Charter {
-    pub founders: Roll,
-    /// The first secret key by which minions know the cluster. A [`Keyring`] has the later ones.
+pub struct Bootstrap {
+    pub founders: MemberList,
+    /// The cluster's first master key, which minions pin. A [`Keyring`] holds the later ones.
     #[serde(with = "serde_bytes")]
     secret: [u8; 32],
-    /// The plans that the founder had.
+    /// The plans of the master that bootstrapped the cluster.
     pub plans: ByteBuf,
-    /// When the cluster was founded, in microseconds since 1970, or 0 if release 0.1.0 did it.
+    /// The time of the bootstrap, in microseconds since 1970, or 0 if release 0.1.0 did it.
     #[serde(default)]
     pub founded: u64,
 }
 
-impl Charter {
-    pub fn new(founders: Roll, key: &KeyPair, plans: Vec<u8>) -> Self {
+impl Bootstrap {
+    pub fn new(founders: MemberList, key: &KeyPair, plans: Vec<u8>) -> Self {
         Self { founders, secret: *key.expose_secret(), plans: plans.into(), founded: 0 }
     }
 
@@ -110,99 +112,100 @@ impl Charter {
     }
 }
 
-impl fmt::Debug for Charter {
+impl fmt::Debug for Bootstrap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Charter").field("founders", &self.founders).finish_non_exhaustive()
+        f.debug_struct("Bootstrap").field("founders", &self.founders).finish_non_exhaustive()
     }
 }
 
-/// A cluster as one of its members knows it.
+/// One member's view of its cluster.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterInfo {
-    pub roll: Roll,
-    /// As in its [`Charter`].
+    pub roll: MemberList,
+    /// See [`Bootstrap::founded`].
     pub founded: u64,
 }
 
-/// The state of a master that has become a new node, until a cluster gives it a seat.
+/// The state of a master that has taken a new node identity, until a cluster admits it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rejoining {
     pub cluster: ClusterInfo,
     /// It still has that cluster's keys and data, so it must not join another.
     pub has_data: bool,
-    /// The younger cluster that it has left. The other members of that one must leave it too.
-    pub left: Option<FoundingId>,
+    /// The younger cluster that it has left. That cluster's other members must leave it too.
+    pub left: Option<BootstrapId>,
 }
 
-/// Asks for the peer's [`Greeting`]. The answer waits until it differs from the last one given.
+/// Long-polls for the peer's [`PeerState`]. The reply waits until that differs from the previous
+/// reply.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Greet {
-    /// The sender's own seat, if its cluster has a member with the peer's id. A peer that has lost
-    /// its disk learns by this that it must not start afresh.
-    pub seat: Option<Seat>,
-    /// The cluster in which the sender has a seat. A younger one may not know the sender's address.
+pub struct GetPeerState {
+    /// The sender's own membership entry, if its cluster has a member with the peer's id. This
+    /// tells a peer that has lost its disk not to start afresh.
+    pub seat: Option<MemberInfo>,
+    /// The sender's cluster. A younger cluster may not know the sender's address.
     pub cluster: Option<ClusterInfo>,
 }
 
-/// Where a master stands.
+/// What a master tells its peers about itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Greeting {
-    /// The latest that it knows of its own cluster. It has none until it has had a seat.
-    pub roll: Option<Roll>,
-    pub charter: Option<Charter>,
-    /// The masters that its `cluster_peers` have led to, with the addresses.
+pub struct PeerState {
+    /// The latest member list that it knows. `None` until it has been a member.
+    pub roll: Option<MemberList>,
+    pub charter: Option<Bootstrap>,
+    /// The masters that it has reached through `cluster_peers`, with their addresses.
     pub lists: BTreeMap<MemberId, String>,
-    /// The entries of its `cluster_peers` that have led to nobody yet.
+    /// The entries of its `cluster_peers` that it has not reached yet.
     pub unreached: Vec<String>,
-    /// It has keys or plans from a time when it was alone.
+    /// It has minion keys or plans from running standalone.
     pub has_fleet: bool,
-    /// A cluster has called for it, or may yet.
+    /// A cluster has contacted it as a member, or still may.
     pub is_sought: bool,
-    /// It has, or once had, all that the cluster replicates.
+    /// It has caught up with the cluster's replicated data at least once.
     pub caught_up: bool,
-    /// How its settings route each bank, in words.
+    /// Each bank's routing setting, as text.
     pub routing: BTreeMap<String, String>,
-    /// As in its [`Charter`].
+    /// See [`Bootstrap::founded`].
     pub founded: u64,
     pub rejoining: Option<Rejoining>,
-    /// The key that it shows to minions. Release 0.1.0 leaves it out.
+    /// The key that it presents to minions. Release 0.1.0 omits it.
     pub master_key: Option<KeyVersion>,
-    /// Given only to a member that has proved its own peer key.
+    /// Sent only to a member that has authenticated with its own peer key.
     pub keyring: Option<Keyring>,
     /// The members that it knows to have been removed.
     pub removed: BTreeSet<StoreId>,
-    /// The members that it is about to remove. They own no chunk any more.
+    /// The members that it is about to remove. They no longer own chunks.
     pub leaving: BTreeSet<StoreId>,
-    /// It knows the caller's store id by another peer key.
+    /// It has a different peer key on record for the caller's store id.
     pub is_caller_unknown: bool,
 }
 
-impl Greeting {
-    /// How many masters its settings plan for.
-    pub fn planned(&self) -> usize {
+impl PeerState {
+    /// The cluster size that its `cluster_peers` setting implies.
+    pub fn expected_size(&self) -> usize {
         1 + self.lists.len() + self.unreached.len()
     }
 }
 
-/// A message of the consensus, whose form is the master's own affair. So is the reply's.
+/// A Raft message. The master defines the encoding of the body and of the reply.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ConsensusCall {
-    pub lineage: Lineage,
+pub struct RaftCall {
+    pub lineage: Incarnation,
     pub body: ByteBuf,
 }
 
-/// Asks what the peer's consensus has decided. The answer waits briefly for it to reach this index.
+/// Asks for a digest of the peer's state machine. The reply waits briefly for it to reach `index`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct AskState {
+pub struct GetStateDigest {
     pub index: u64,
 }
 
-/// A hash of all that consensus has decided up to one entry of its log.
+/// A hash of the Raft state machine at one log index.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StateDigest {
-    pub lineage: Lineage,
+    pub lineage: Incarnation,
     pub index: u64,
-    pub digest: Sum,
+    pub digest: Checksum,
 }

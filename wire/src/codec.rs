@@ -1,20 +1,20 @@
-//! How messages and stored records become bytes: MessagePack, with fields and variants by name, so
-//! that a later release can add optional fields and an earlier one passes over them.
+//! The encoding of messages and stored records: MessagePack with named fields and variants, so that
+//! a later release can add optional fields and an earlier one ignores them.
 
 use serde::{Deserialize, Serialize};
 
 use crate::limits;
 
-/// Room for the structure of a message around a user's value.
+/// Extra nesting allowed for the message that wraps a user's value.
 const WRAPPING_LEVELS: usize = 16;
 
-/// Why bytes are not the message or record that was expected.
+/// The bytes do not decode as the expected type.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct DecodeError(rmp_serde::decode::Error);
 
 impl DecodeError {
-    /// The bytes name a variant that this release does not have.
+    /// Whether the bytes name a variant that this release does not have.
     pub fn is_unknown_variant(&self) -> bool {
         matches!(&self.0, rmp_serde::decode::Error::Syntax(text) if text.starts_with("unknown variant"))
     }
@@ -30,7 +30,7 @@ pub fn encode_into<T: Serialize + ?Sized>(bytes: &mut Vec<u8>, value: &T) {
     rmp_serde::encode::write_named(bytes, value).expect("Brine's own types always encode");
 }
 
-/// Bounds the depth, so that no input can overflow the stack.
+/// Decodes with a depth limit, so that no input can overflow the stack.
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
     let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
     reader.set_max_depth(limits::DEPTH + WRAPPING_LEVELS);

@@ -1,22 +1,22 @@
-//! Sealed envelopes: ChaCha20-Poly1305 under the keys of one sign-on.
+//! Session encryption: ChaCha20-Poly1305 under the keys from the sign-on.
 //!
-//! The nonce is a count of envelopes that both sides keep and neither sends, so an envelope that
-//! is replayed, dropped, reordered or altered fails to open. A message travels in envelopes of at
-//! most 64 KiB, so that even a slow link shows signs of life while a large one passes.
+//! The nonce is an implicit counter, so an envelope that is replayed, dropped, reordered or altered
+//! fails to open. A message is split into envelopes of at most 64 KiB, so that a slow link still
+//! shows activity during a large one.
 
 use chacha20poly1305::{AeadInOut, ChaCha20Poly1305, KeyInit, Nonce, Tag};
 
 const PIECE_BYTES: usize = 64 << 10;
 const TAG_BYTES: usize = 16;
 
-/// The largest envelope: a piece, the byte that says what follows it, and the tag.
+/// The largest envelope: the payload, one byte for its kind, and the authentication tag.
 pub const MAX_BYTES: usize = PIECE_BYTES + 1 + TAG_BYTES;
 
 const LAST: u8 = 0;
 const MORE: u8 = 1;
 const HEARTBEAT: u8 = 2;
 
-/// Why an envelope ends its session.
+/// A fatal error in a session's incoming stream.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum EnvelopeError {
     #[error("an envelope was altered, replayed or out of order")]
@@ -25,13 +25,13 @@ pub enum EnvelopeError {
     TooLarge(usize),
 }
 
-/// One direction's key and count.
-struct Direction {
+/// The key and nonce counter for one direction.
+struct CipherState {
     cipher: ChaCha20Poly1305,
     count: u64,
 }
 
-impl Direction {
+impl CipherState {
     fn new(key: [u8; 32]) -> Self {
         Self { cipher: ChaCha20Poly1305::new(&key.into()), count: 0 }
     }
@@ -44,12 +44,12 @@ impl Direction {
     }
 }
 
-/// Seals what one side sends. Envelopes must be sent in the order in which they were made.
-pub struct Sealer(Direction);
+/// Encrypts outgoing messages. Envelopes must be sent in the order in which they were made.
+pub struct Sealer(CipherState);
 
 impl Sealer {
     pub(crate) fn new(key: [u8; 32]) -> Self {
-        Self(Direction::new(key))
+        Self(CipherState::new(key))
     }
 
     pub fn seal(&mut self, message: &[u8]) -> Vec<Vec<u8>> {
@@ -59,7 +59,7 @@ impl Sealer {
         pieces.map(|(piece, kind)| self.envelope(piece, kind)).collect()
     }
 
-    /// An envelope that says only that this side is alive.
+    /// Makes an empty keepalive envelope.
     pub fn heartbeat(&mut self) -> Vec<u8> {
         self.envelope(&[], HEARTBEAT)
     }
@@ -76,18 +76,18 @@ impl Sealer {
     }
 }
 
-/// Opens what the other side sent. After an error the session must end.
+/// Decrypts and reassembles incoming messages. After an error the session must end.
 pub struct Opener {
-    direction: Direction,
+    state: CipherState,
     message: Vec<u8>,
 }
 
 impl Opener {
     pub(crate) fn new(key: [u8; 32]) -> Self {
-        Self { direction: Direction::new(key), message: Vec::new() }
+        Self { state: CipherState::new(key), message: Vec::new() }
     }
 
-    /// Returns the message that this envelope completes, if it does.
+    /// Decrypts an envelope. Returns a message if the envelope completes one.
     pub fn open(
         &mut self,
         mut envelope: Vec<u8>,
@@ -95,8 +95,8 @@ impl Opener {
     ) -> Result<Option<Vec<u8>>, EnvelopeError> {
         let (sealed, tag) =
             envelope.split_last_chunk_mut::<TAG_BYTES>().ok_or(EnvelopeError::Forged)?;
-        let nonce = self.direction.next_nonce();
-        self.direction
+        let nonce = self.state.next_nonce();
+        self.state
             .cipher
             .decrypt_inout_detached(&nonce, &[], sealed.into(), &Tag::from(*tag))
             .map_err(|_| EnvelopeError::Forged)?;

@@ -1,4 +1,4 @@
-//! The file server, whose paths are names in a tree and never paths of the master's disk.
+//! Messages for the file server. Paths are relative to a tree, never paths on the master's disk.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -16,12 +16,12 @@ byte_id!(
 );
 
 byte_id!(
-    /// Names the commits that a master served at one moment. Only that master knows it.
+    /// Identifies a snapshot of the commits that a master serves. Valid only on that master.
     ViewId,
     16
 );
 
-/// Begins a run of requests that must all be served from the same commits.
+/// Opens a view, so that a series of requests is served from the same commits.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct OpenFiles {}
 
@@ -29,65 +29,65 @@ pub struct OpenFiles {}
 pub struct OpenedFiles {
     /// `None` if no file comes from git.
     pub view: Option<ViewId>,
-    /// Each with the commits behind it.
+    /// Each environment's name and commits.
     pub environments: Vec<(String, Revision)>,
     /// The master's `nodegroups` as JSON, for top files.
     pub nodegroups: String,
 }
 
-/// One environment's files.
+/// Selects one environment of a view.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Shelf {
+pub struct FileEnvironment {
     pub view: Option<ViewId>,
     pub environment: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FetchFile {
-    pub shelf: Shelf,
+    pub shelf: FileEnvironment,
     pub path: String,
     pub offset: u64,
-    /// What the minion has already.
+    /// The hash of the minion's cached copy.
     pub have: Option<FileHash>,
 }
 
-/// Asks for many small files at once, each with what the minion has of it. The reply is for as many
-/// of the first as fit. It has `None` for one that is large or cannot be read.
+/// Fetches many small files at once, each with the hash of the minion's cached copy. The reply
+/// covers as many of the first as fit, with `None` for a file that is large or unreadable.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FetchFiles {
-    pub shelf: Shelf,
+    pub shelf: FileEnvironment,
     pub files: Vec<(String, Option<FileHash>)>,
 }
 
-/// The most files that one request names.
-pub const MOST_FILES: usize = 512;
+/// The most files in one request.
+pub const MAX_FILES: usize = 512;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum FileReply {
     Absent,
     Unchanged,
-    /// The first has the hash of the whole, by which a file that changes meanwhile is noticed.
+    /// The first piece carries the whole file's hash, to detect a change during the transfer.
     Piece(Option<FileHash>, ByteBuf),
 }
 
-/// The reply has the next paths in order, or none.
+/// Lists paths in order, one page at a time. An empty reply is the end.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ListFiles {
-    pub shelf: Shelf,
+    pub shelf: FileEnvironment,
     pub after: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub enum Purpose {
+pub enum GitPurpose {
     Pillar,
     Files,
 }
 
-/// Has a peer fetch its git remotes, or those with this branch and URL. The reply comes once what
-/// they had is being served.
+/// Asks a peer to fetch its git remotes, or those with this branch and URL. It replies once it
+/// serves the fetched commits.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct UpdateGit {
-    pub purpose: Purpose,
+    pub purpose: GitPurpose,
     pub branch: Option<String>,
     pub repo: Option<String>,
 }
@@ -95,7 +95,7 @@ pub struct UpdateGit {
 /// Tells a peer that a remote has changed. The reply is the earliest time that the peer knows for
 /// that change. Times are in microseconds since 1970.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct DateGitChange {
+pub struct ReportGitChange {
     /// A hash of the remote's URL.
     pub remote: String,
     /// A hash of its branches and tags, or `None` if it cannot be fetched.

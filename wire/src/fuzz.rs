@@ -1,22 +1,24 @@
-//! Damaged bytes, put to each layer of a connection.
+//! Fuzz tests for each layer of a connection.
 
 use std::fmt::Debug;
 
-use crate::value::{Value, json};
+use brine_fuzz::Mutator;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::envelope::{Opener, Sealer};
-use crate::events::Content;
+use crate::events::EventContent;
 use crate::packed::{self, Reader};
 use crate::packet::{Kind, Packet};
 use crate::sign_on::{AwaitingAnswer, AwaitingCaller, Hello, Port, SignOnError};
-use crate::{Chunk, ChunkHash, ChunkRef, Chunker, KeyPair, Record, Scope, ToMaster, ToMinion};
-use crate::{codec, jobs, zmtp};
-use brine_fuzz::Mutator;
+use crate::value::{Value, json};
+use crate::{
+    Chunk, ChunkHash, ChunkRef, Chunker, KeyPair, Record, Scope, ToMaster, ToMinion, codec, jobs,
+    zmtp,
+};
 
-/// Flags and lengths of frames, and the markers of MessagePack.
-const MARKS: &[u8] = b"\x01 \x02 \x04 \x06 \xff \x80 \x81 \x90 \x91 \xa0 \xa1a \xc0 \xc1 \xc3 \xc4\x01 \
+/// Frame flags, frame lengths and MessagePack markers.
+const DICTIONARY: &[u8] = b"\x01 \x02 \x04 \x06 \xff \x80 \x81 \x90 \x91 \xa0 \xa1a \xc0 \xc1 \xc3 \xc4\x01 \
     \xc7 \xca \xcb\x7f\xf0\0\0\0\0\0\0 \xcf \xd3 \xd9 \xdb\xff\xff\xff\xff \xdd\xff\xff\xff\xff \
     \xdf\xff\xff\xff\xff \xc6\xff\xff\xff\xff \x02\0\0\0\0\0\0\0\x01 \xff\xff\xff\xff\xff\xff\xff\xff";
 
@@ -50,7 +52,7 @@ fn frames_are_the_same_however_the_bytes_are_cut() {
         found
     };
     let corpus = [stream(&[0, 1, 2, 3, 0, 9]), stream(&[255, 256]), stream(&[300, 301])];
-    Mutator::new(corpus, MARKS).run(5000, |bytes, random| {
+    Mutator::new(corpus, DICTIONARY).run(5000, |bytes, random| {
         let whole = decode(bytes, &mut || usize::MAX);
         assert_eq!(decode(bytes, &mut || random.usize(..12)), whole);
         assert!(whole.iter().flatten().all(|message| message.len() <= 300));
@@ -59,14 +61,14 @@ fn frames_are_the_same_however_the_bytes_are_cut() {
 
 #[test]
 fn a_sign_on_with_any_changed_frame_fails() {
-    let (mutator, key) = (Mutator::new(grains(), MARKS), KeyPair::from_secret([1; 32]));
+    let (mutator, key) = (Mutator::new(grains(), DICTIONARY), KeyPair::from_secret([1; 32]));
     mutator.run(500, |who, random| {
         let who = serde_bytes::ByteBuf::from(&who[..who.len().min(100)]);
         let hello = Hello { who, release: "1".into(), heartbeat_ms: 1, key: None };
-        let (spoiled, mut is_changed) = (random.u8(..3), false);
+        let (corrupted, mut is_changed) = (random.u8(..3), false);
         let mut pass = |number, frame: Vec<u8>| {
             let mut passed = frame.clone();
-            if number == spoiled {
+            if number == corrupted {
                 mutator.mutate(&mut passed, random);
             }
             is_changed |= passed != frame;
@@ -87,7 +89,7 @@ fn a_sign_on_with_any_changed_frame_fails() {
 
 #[test]
 fn an_envelope_opens_only_unchanged() {
-    let mutator = Mutator::new(grains(), MARKS);
+    let mutator = Mutator::new(grains(), DICTIONARY);
     mutator.run(3000, |message, random| {
         let sealed = Sealer::new([1; 32]).seal(message).remove(0);
         let open = |envelope| Opener::new([1; 32]).open(envelope, message.len());
@@ -98,8 +100,8 @@ fn an_envelope_opens_only_unchanged() {
     });
 }
 
-/// Whether the bytes are a `T`. One that was read must be written and read again unchanged.
-fn is_a<T: Serialize + DeserializeOwned + Debug>(bytes: &[u8]) -> bool {
+/// Whether the bytes decode as a `T`. If so, asserts that the value survives a round trip.
+fn decodes_as<T: Serialize + DeserializeOwned + Debug>(bytes: &[u8]) -> bool {
     let Ok(message) = codec::decode::<T>(bytes) else { return false };
     let again: T = codec::decode(&codec::encode(&message)).unwrap();
     assert_eq!(format!("{again:?}"), format!("{message:?}"));
@@ -132,19 +134,22 @@ fn a_packet_that_is_understood_can_be_passed_on() {
     ];
     let is_understood = |bytes: &[u8]| {
         Packet::parse(bytes).is_some_and(|Packet { body, .. }| {
-            is_a::<ToMaster>(body) | is_a::<ToMinion>(body) | is_a::<Vec<jobs::Order>>(body)
+            decodes_as::<ToMaster>(body)
+                | decodes_as::<ToMinion>(body)
+                | decodes_as::<Vec<jobs::JobDispatch>>(body)
         })
     };
     let corpus = messages.map(|message| Packet::encode(Kind::Request, 1, &message));
     assert_eq!(corpus.iter().position(|packet| !is_understood(packet)), None);
-    Mutator::new(corpus, MARKS).run(5000, |bytes, _| _ = is_understood(bytes));
+    Mutator::new(corpus, DICTIONARY).run(5000, |bytes, _| _ = is_understood(bytes));
 }
 
 #[test]
 fn packed_values_that_pass_their_check_mean_the_same_to_every_reader() {
-    Mutator::new(grains(), MARKS).run(5000, |bytes, _| {
+    Mutator::new(grains(), DICTIONARY).run(5000, |bytes, _| {
         let (value, skipped) = (Reader::new(bytes).value(), Reader::new(bytes).skip());
-        let event = Content { data: bytes.to_vec(), ..Content::new("t".into(), &json!(0), None) };
+        let event =
+            EventContent { data: bytes.to_vec(), ..EventContent::new("t".into(), &json!(0), None) };
         let json = event.check(None).map(|json| serde_json::from_slice::<Value>(&json).unwrap());
         assert_eq!(json.ok(), value.clone().ok());
         assert!(skipped.is_ok() || value.is_err());
@@ -161,7 +166,7 @@ fn a_chunk_that_is_received_is_exactly_its_records() {
         [&[id.len() as u8], id.as_bytes(), &(packed.len() as u32).to_le_bytes(), packed].concat()
     };
     let records = grains().map(|packed| lay_out(Record { id: "vm-1", packed: &packed }));
-    let mutator = Mutator::new(records.iter().cloned().chain([records.concat()]), MARKS);
+    let mutator = Mutator::new(records.iter().cloned().chain([records.concat()]), DICTIONARY);
     mutator.run(5000, |unpacked, random| {
         let hash = blake3::keyed_hash(&crate::chunk::scope_key(&scope), unpacked);
         let name = ChunkRef { hash: ChunkHash(hash.into()), records: 1 + 2 * random.u32(..2) };

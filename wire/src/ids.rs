@@ -1,10 +1,10 @@
-//! Ids that programs choose: random ones, hashes and counters.
+//! Generated ids: random values, hashes and counters.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Declares an id of a fixed number of bytes, which is shown in hexadecimal.
+/// Declares a fixed-size byte id that is displayed in hexadecimal.
 macro_rules! byte_id {
     ($(#[$doc:meta])* $name:ident, $len:literal) => {
         $(#[$doc])*
@@ -13,7 +13,7 @@ macro_rules! byte_id {
         pub struct $name(#[serde(with = "serde_bytes")] pub [u8; $len]);
 
         impl $name {
-            /// Reads what `Display` writes.
+            /// Parses the `Display` form.
             pub fn from_hex(text: &str) -> Option<Self> {
                 $crate::ids::from_hex(text).map(Self)
             }
@@ -54,14 +54,14 @@ pub fn random<const N: usize>() -> [u8; N] {
 }
 
 byte_id!(
-    /// Names one master's data on disk. It is drawn when the store is made, so a master that comes
-    /// back with an empty disk is told apart from one that kept what it acknowledged.
+    /// Identifies a master's data directory. It is generated with the store, so a master that
+    /// returns with an empty disk is not mistaken for one that kept what it acknowledged.
     StoreId,
     16
 );
 byte_id!(
-    /// Names one run of a process, which tells a reconnecting service from a clone of it. Every
-    /// master keeps the lower of two, so that all keep the same.
+    /// Identifies one run of a process, to distinguish a reconnecting daemon from a clone. Of two,
+    /// every master keeps the lower, so that all agree.
     InstanceId,
     16
 );
@@ -75,7 +75,7 @@ impl InstanceId {
     }
 }
 
-/// One acceptance of a minion's id. What an older epoch wrote is void.
+/// Numbers the acceptances of a minion's id. Data written under an older epoch is invalid.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]

@@ -1,17 +1,18 @@
-//! Jobs: how work reaches a minion, and how its returns come back.
+//! Messages that deliver jobs to a minion and carry its returns back.
 //!
-//! The master never pushes a job. It [`Nudge`]s the minion, which [`Claim`]s what is on offer, and
-//! the master has the claim on disk before it answers. So a part that was not claimed has certainly
-//! not run, and one that was is never given out again unless the same process says it never came.
+//! The master never pushes a job. It sends [`JobsAvailable`], the minion sends a [`Claim`], and the
+//! master writes the claim to disk before it replies. So an unclaimed part has certainly not run,
+//! and a claimed part is dispatched again only if the same process reports that it never arrived.
 //!
-//! Each message names the *asker*, the master whose job it is. Any member of its cluster passes it on.
+//! In each message, `asker` is the *origin*: the master that owns the job. Any member of its
+//! cluster relays messages to it.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::reactions::Once;
+use crate::reactions::Dedup;
 use crate::{Call, ChunkHash, ResourceType, StoreId};
 
 /// The largest return, as JSON.
@@ -20,19 +21,19 @@ pub const RETURN_BYTES: usize = 64 << 20;
 /// A larger return travels in pieces of this size.
 pub const PIECE_BYTES: usize = 1 << 20;
 
-/// The return of a target on which `saltutil.kill_job` has stopped the job.
+/// The return of a target whose job was stopped by `saltutil.kill_job`.
 pub const KILLED: &str = "ERROR: the job was killed";
 
 const JID_FORMAT: &str = "%Y%m%d%H%M%S%6f";
 
-/// A job's id: its start in microseconds since 1970, shown as Salt's twenty digits in UTC. One
-/// master, or one cluster, never uses one twice.
+/// A job id: the start time in microseconds since 1970, displayed as Salt's twenty digits in UTC.
+/// Unique within a master or cluster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Jid(pub u64);
 
 impl Jid {
-    /// Writes the job's start in a `strftime` format.
+    /// Formats the job's start time with `strftime`.
     pub fn format(self, format: &str) -> String {
         let time = i64::try_from(self.0)
             .ok()
@@ -65,44 +66,44 @@ impl FromStr for Jid {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartId(pub Jid, pub u32);
 
-/// There is something to claim.
+/// Tells a minion that the origin has job parts for it to claim.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Nudge {
+pub struct JobsAvailable {
     pub asker: StoreId,
 }
 
-/// Asks for the parts that are on offer. A minion has one claim under way at a time for an asker.
+/// Claims the available job parts. A minion has at most one claim in flight per origin.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Claim {
     pub asker: StoreId,
-    /// Counts this service's claims, so that one which was held up on the way is known to be stale.
+    /// The daemon's sequence number for claims, so that a delayed claim is recognised as stale.
     pub number: u64,
-    /// The asker's parts that the minion is running, or has returns queued for. Any other that it
-    /// claimed will never be answered.
+    /// The origin's parts that the minion is running or has queued returns for. Any other part that
+    /// it claimed will never return.
     pub holding: Vec<PartId>,
 }
 
-/// What a claim gives.
+/// One job's parts, as granted in the reply to a [`Claim`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Order {
+pub struct JobDispatch {
     pub jid: Jid,
     pub call: Call,
-    pub about: About,
-    /// The parts must not be started later than this after the claim was sent, by the minion's own
-    /// clock. A minion that was frozen in between thus never runs a job that has been given up.
+    pub about: JobMeta,
+    /// The deadline for starting the parts, measured on the minion's clock from when it sent the
+    /// claim. A minion that was frozen in between thus never runs an abandoned job.
     pub valid_ms: u64,
     pub parts: Vec<Part>,
 }
 
-/// How a job was asked for, under Salt's names.
+/// The job's target and user, under Salt's names.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct About {
+pub struct JobMeta {
     pub tgt: String,
     pub tgt_type: String,
     pub user: String,
-    /// Present if the job is a reaction, which other masters may ask for too.
+    /// Present if the job is a reaction, which other masters may dispatch too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub once: Option<Once>,
+    pub once: Option<Dedup>,
 }
 
 /// Some of a job's targets: the minion itself, or resources of one type.
@@ -110,56 +111,59 @@ pub struct About {
 pub struct Part {
     pub number: u32,
     pub rtype: ResourceType,
-    /// The chunk that held the resources when the job began, which saves looking for them.
+    /// The chunk that held the resources when the job began, which saves a search.
     pub chunk: Option<ChunkHash>,
-    /// The targets' ids, each followed by a newline. A target's index is its place here.
+    /// The target ids, each followed by a newline. A target's index is its position here.
     pub ids: String,
 }
 
-/// Returns, in the order in which the minion queued them. Sending one again is harmless.
+/// Returns, in the order in which the minion queued them. Resending is idempotent.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Returns {
     pub asker: StoreId,
-    pub parcels: Vec<Parcel>,
-    /// The asker lacks earlier ones, which were [`Kept::Copied`], so these must not reach it yet.
+    pub parcels: Vec<ReturnBatch>,
+    /// The origin is missing earlier returns, which were [`ReturnAck::Copied`], so these must not
+    /// be forwarded to it yet.
     pub only_copy: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kept {
-    /// The minion need not keep them.
+pub enum ReturnAck {
+    /// The minion may discard the returns.
     Stored,
-    /// The asker is out of reach. Its cluster has a copy to read, and it is still owed them.
+    /// The origin is unreachable. Its cluster has a readable copy, but the minion must still
+    /// deliver the returns to the origin.
     Copied,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Parcel {
+pub struct ReturnBatch {
     pub part: PartId,
-    pub content: Content,
+    pub content: ReturnContent,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Content {
-    Answers(Vec<Answer>),
-    /// The `number`th leading piece of the return of the target at `index`.
+pub enum ReturnContent {
+    Answers(Vec<TargetReturn>),
+    /// Leading piece `number` of the large return of the target at `index`.
     Piece {
         index: u32,
         number: u8,
         #[serde(with = "serde_bytes")]
         json: Vec<u8>,
     },
-    /// The targets that have no answer do not have the function.
+    /// The targets that have not returned do not have the function.
     Lacking,
-    /// The targets that have no answer yet will get none, for this reason.
+    /// The targets that have not returned never will, for this reason.
     Lost(String),
-    /// A whole run. The part has the minion's own id for it, and the master gives it another.
-    Unasked(Box<UnaskedRun>),
+    /// A run that the minion started itself. The part carries the minion's job id, and the master
+    /// assigns a new one.
+    Unasked(Box<LocalRunReport>),
 }
 
-/// What a minion has run by its schedule, or as it started.
+/// The result of a scheduled or startup job that no master dispatched.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct UnaskedRun {
+pub struct LocalRunReport {
     pub call: Call,
     /// The name of the scheduled job.
     pub schedule: Option<String>,
@@ -169,27 +173,27 @@ pub struct UnaskedRun {
     pub json: Vec<u8>,
 }
 
-/// One target's return. It is a tuple because a million travel at a time.
+/// One target's return. Encoded as a tuple, because a job may have a million.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(from = "AnswerTuple", into = "AnswerTuple")]
-pub struct Answer {
+#[serde(from = "ReturnTuple", into = "ReturnTuple")]
+pub struct TargetReturn {
     pub index: u32,
     pub retcode: i32,
-    /// How many [`Content::Piece`]s come before `json`.
+    /// How many [`ReturnContent::Piece`]s precede `json`.
     pub pieces: u8,
     pub json: Vec<u8>,
 }
 
-type AnswerTuple = (u32, i32, u8, serde_bytes::ByteBuf);
+type ReturnTuple = (u32, i32, u8, serde_bytes::ByteBuf);
 
-impl From<AnswerTuple> for Answer {
-    fn from((index, retcode, pieces, json): AnswerTuple) -> Self {
+impl From<ReturnTuple> for TargetReturn {
+    fn from((index, retcode, pieces, json): ReturnTuple) -> Self {
         Self { index, retcode, pieces, json: json.into_vec() }
     }
 }
 
-impl From<Answer> for AnswerTuple {
-    fn from(Answer { index, retcode, pieces, json }: Answer) -> Self {
+impl From<TargetReturn> for ReturnTuple {
+    fn from(TargetReturn { index, retcode, pieces, json }: TargetReturn) -> Self {
         (index, retcode, pieces, json.into())
     }
 }

@@ -1,4 +1,4 @@
-//! The long-lived X25519 keys by which masters and minions know each other.
+//! The long-lived X25519 keys that identify masters and minions.
 
 use std::fmt;
 

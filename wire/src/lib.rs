@@ -1,8 +1,8 @@
-//! What travels between Brine's processes: names, chunks, messages, sealed envelopes and the
-//! sign-on. Nothing here touches a socket, a file or a clock.
+//! Brine's wire formats: names, chunks, messages, encrypted envelopes and the sign-on handshake.
+//! This crate does no I/O and reads no clock.
 //!
-//! From the outside in, a connection carries [`zmtp`] frames; after the [`sign_on`] each frame is
-//! an [`envelope`]; envelopes join into a [`packet`]; and its body is one of a role's messages.
+//! A connection carries [`zmtp`] frames. After the [`sign_on`], each frame is an [`envelope`].
+//! Envelopes are reassembled into a [`packet`], whose body is a message.
 
 pub mod banks;
 mod call;

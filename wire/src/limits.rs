@@ -1,4 +1,4 @@
-//! The fixed limits of the protocol. Those that a setting can raise live with the setting.
+//! The fixed limits of the protocol. Configurable limits are defined with their settings.
 
 /// The longest id, or name of a type, in bytes.
 pub const NAME_BYTES: usize = 255;
@@ -13,7 +13,7 @@ pub const DEPTH: usize = 64;
 pub const MESSAGE_BYTES: usize = 8 << 20;
 
 /// The largest frame or message from a peer that has not been admitted.
-pub const STRANGER_BYTES: usize = 4 << 10;
+pub const UNAUTHENTICATED_BYTES: usize = 4 << 10;
 
 /// The most types, present or removed, that a master keeps for one minion.
 pub const TYPES_PER_MINION: usize = 1000;

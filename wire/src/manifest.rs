@@ -6,7 +6,7 @@ use crate::ids::byte_id;
 use crate::{ChunkRef, Epoch, Generation};
 
 byte_id!(
-    /// Names a manifest, and through it every record of an inventory.
+    /// The hash of a manifest, which covers every record of the inventory.
     ManifestHash,
     32
 );
@@ -30,8 +30,8 @@ impl Manifest {
     }
 }
 
-/// Places an inventory among all that its scope has had. The highest wins on every master, which
-/// is why a scope needs no consensus. The order of the fields is the order of comparison.
+/// Orders the inventories of one scope. The highest wins on every master, so scopes need no
+/// consensus. Fields compare in the order of declaration.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ScopeVersion {
     pub epoch: Epoch,

@@ -1,7 +1,7 @@
-//! The mine: what minions leave at a master for other minions to read.
+//! Messages for the mine: data that minions publish on a master for other minions to read.
 //!
-//! A minion keeps its own mine and always sends the whole of it, so a master holds one row for each
-//! minion, and that minion is the row's only writer.
+//! A minion always sends its whole mine, so a master stores one row per minion, and that minion is
+//! the row's only writer.
 
 use std::collections::BTreeMap;
 
@@ -12,10 +12,10 @@ use crate::{Generation, MinionId, codec};
 /// The largest mine of one minion, in bytes once encoded.
 const MINE_BYTES: usize = 4 << 20;
 
-/// A page takes no more minions once it has this much, so that it fits in a message.
+/// A page stops growing at this size, so that it fits in a message.
 pub const PAGE_BYTES: usize = 2 << 20;
 
-/// All of one minion's mine. It replaces what the master has under a lower generation.
+/// One minion's whole mine. It replaces any stored mine with a lower generation.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct MineUpdate {
     pub generation: Generation,
@@ -24,13 +24,13 @@ pub struct MineUpdate {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct MineEntry {
-    /// The master passes it on unread.
+    /// Opaque to the master.
     pub json: String,
-    /// Who may read it, if not every minion.
+    /// The minions that may read the entry. `None` means all.
     pub readers: Option<MineTarget>,
 }
 
-/// A target as it was written. The master parses it, since it has the nodegroups.
+/// An unparsed target. The master parses it, since it has the nodegroups.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct MineTarget {
     pub tgt: String,
@@ -40,7 +40,8 @@ pub struct MineTarget {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MineReply {
     Stored,
-    /// The master has another mine under this generation. The minion must send its own above it.
+    /// The master has a different mine at this generation. The minion must resend with a higher
+    /// one.
     Superseded(Generation),
 }
 
@@ -54,7 +55,7 @@ pub struct MineQuery {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct MinePage {
-    /// In order of id, each minion with the JSON of its entries by name.
+    /// Each minion's entries, as JSON by name, in order of minion id.
     pub minions: Vec<(MinionId, BTreeMap<String, String>)>,
     /// Where the next page begins, if there is one.
     pub next: Option<MinionId>,

@@ -1,26 +1,28 @@
-//! What a minion and a master say to each other. No message names its sender: the session does.
+//! The messages between a minion and a master. None names its sender: the session identifies it.
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Destination, FoundingId};
-use crate::events::{ConfirmCopies, EventBatch, EventReply};
+use crate::cluster::{BootstrapId, Destination};
+use crate::events::{ConfirmReplication, EventBatch, EventReply};
 use crate::files::{FetchFile, FetchFiles, FileReply, ListFiles, OpenFiles, OpenedFiles};
-use crate::jobs::{Claim, Kept, Nudge, Order, Returns};
+use crate::jobs::{Claim, JobDispatch, JobsAvailable, ReturnAck, Returns};
 use crate::mine::{MinePage, MineQuery, MineReply, MineUpdate};
 use crate::packet::messages;
 use crate::pillar::{CompilePillar, PillarPiece, PillarReply, ReadPillar};
 use crate::plans::{PlanQuery, PlanReply};
-use crate::register::{AwaitSpread, Heads, Refresh, RegisterCall, RegisterReply, SourceFailure};
+use crate::register::{
+    AwaitReplication, InventoryHeads, Refresh, RegisterCall, RegisterReply, SourceFailure,
+};
 use crate::rotation::KeyChange;
 use crate::{ClusterId, InstanceId, MemberId, MinionId, StoreId};
 
-/// Who a master is. Progress is tracked by this and never by address, since one master may have
-/// two addresses and one address may lead to a whole cluster.
+/// Identifies a master. Delivery progress is tracked by identity, never by address: one master may
+/// have two addresses, and one address may lead to a whole cluster.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MasterIdentity {
     pub cluster: Option<ClusterId>,
     /// Set once it is a member of a cluster, and the same on all members.
-    pub founding: Option<FoundingId>,
+    pub founding: Option<BootstrapId>,
     pub member: MemberId,
     pub store: StoreId,
 }
@@ -32,15 +34,15 @@ impl MasterIdentity {
     }
 }
 
-/// Who a minion claims to be. The master believes it once the key is accepted under that id.
+/// The identity that a minion claims. The master trusts it once the key is accepted under that id.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MinionClaim {
     pub id: MinionId,
-    /// Set by the service. A one-shot call has none: it is given no jobs, and replaces no session.
+    /// Set by the daemon. `None` for a one-shot call, which gets no jobs and replaces no session.
     pub service: Option<InstanceId>,
 }
 
-/// The master's first message. `Pending` is followed by another once the operator has decided.
+/// The master's first message. After `Pending`, another follows once the operator has decided.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Admission {
     Accepted,
@@ -48,28 +50,28 @@ pub enum Admission {
     Rejected,
     /// The id belongs to another key.
     Denied,
-    /// Not now, for this reason.
+    /// Temporarily refused, for this reason.
     Refused(String),
-    /// Another live service has this id and key. The text says where both are.
+    /// Another running daemon has this id and key. The text gives both addresses.
     Duplicate(String),
-    /// The same text, for the service that is kept. It follows `Accepted`.
+    /// The `Duplicate` text, sent after `Accepted` to the daemon that keeps the id.
     Contested(String),
 }
 
-/// Asks whether a service is still there, when a second one signs on with its id and key.
+/// Checks that a daemon is still alive when a second one signs on with its id and key.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Probe {}
 
 messages! {
-    /// All that an accepted minion can ask of a master.
+    /// Messages from an accepted minion to a master.
     ToMaster {
         Register(RegisterCall) -> RegisterReply,
         SourceFailed(SourceFailure) -> (),
-        AwaitSpread(AwaitSpread) -> (),
+        AwaitSpread(AwaitReplication) -> (),
         Events(EventBatch) -> EventReply,
-        ConfirmCopies(ConfirmCopies) -> bool,
-        Claim(Claim) -> Vec<Order>,
-        Returns(Returns) -> Kept,
+        ConfirmCopies(ConfirmReplication) -> bool,
+        Claim(Claim) -> Vec<JobDispatch>,
+        Returns(Returns) -> ReturnAck,
         MineUpdate(MineUpdate) -> MineReply,
         MineQuery(MineQuery) -> MinePage,
         PlanQuery(PlanQuery) -> PlanReply,
@@ -83,13 +85,13 @@ messages! {
 }
 
 messages! {
-    /// All that a master can tell or ask a minion.
+    /// Messages from a master to a minion.
     ToMinion {
         Admission(Admission),
         Probe(Probe) -> (),
-        Heads(Heads),
+        Heads(InventoryHeads),
         Refresh(Refresh) -> (),
-        Nudge(Nudge),
+        Nudge(JobsAvailable),
         KeyChange(KeyChange) -> (),
     }
 }

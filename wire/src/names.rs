@@ -1,4 +1,4 @@
-//! Names that people choose. They are checked once, where they enter, and are never used as paths.
+//! User-chosen names. They are validated once, on input, and are never used as paths.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits;
 
-/// Why a text cannot be an id or the name of a type.
+/// Why a string is not a valid id or type name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
     #[error("it is empty")]
@@ -21,7 +21,7 @@ pub enum NameError {
     Separator(char),
 }
 
-/// Checks the rule that every id obeys: 1 to 255 bytes, with no control characters.
+/// Checks that an id has 1 to 255 bytes and no control characters.
 pub fn check_id(text: &str) -> Result<(), NameError> {
     if text.is_empty() {
         return Err(NameError::Empty);
@@ -35,7 +35,7 @@ pub fn check_id(text: &str) -> Result<(), NameError> {
     }
 }
 
-/// A type's name is written inside `T@type:id`, so it can hold neither a colon nor a space.
+/// A type name appears in `T@type:id`, so it cannot contain a colon or whitespace.
 fn check_type(text: &str) -> Result<(), NameError> {
     check_id(text)?;
     match text.chars().find(|&c| c == ':' || c.is_whitespace()) {

@@ -1,18 +1,18 @@
-//! Grains as they lie in a chunk: the part of MessagePack that JSON can also express.
+//! The encoding of grains in a chunk: the subset of MessagePack that JSON can also represent.
 //!
-//! [`Reader`] walks the bytes without building a tree, which is what makes checking and indexing
-//! a million records cheap.
+//! [`Reader`] walks the bytes without building a tree, which makes validating and indexing a
+//! million records cheap.
 //!
-//! A key that is not text, and a number that is not [plain](crate::value::Number::is_plain), is packed
-//! as its text in the longest of MessagePack's string forms, which no short text takes otherwise.
-//! [`Reader::token`] gives that text, and [`Reader::value`] the key or the number.
+//! A non-string key, or a number that is not [plain](crate::value::Number::is_plain), is packed as
+//! text in MessagePack's `str 32` form, which short strings never use otherwise. [`Reader::token`]
+//! returns that text, and [`Reader::value`] the original key or number.
 
 use rmp::Marker;
 
 use crate::value::{Key, Map, Value};
 use crate::{codec, limits};
 
-/// Why bytes are not a record's grains.
+/// Why packed grains are invalid.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum PackedError {
     #[error("the grains are not well-formed")]
@@ -89,7 +89,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Passes over one whole value.
+    /// Skips one whole value.
     pub fn skip(&mut self) -> Result<(), PackedError> {
         let mut left = 1u64;
         while left > 0 {
@@ -108,19 +108,19 @@ impl<'a> Reader<'a> {
         self.value_within(limits::DEPTH)
     }
 
-    /// Whether the next token is the text of a key or a number that is not text.
+    /// Whether the next token is a non-string key or a number that was packed as text.
     pub(crate) fn is_at_scalar_text(&self) -> bool {
         matches!(self.0, [marker, 0, 0, ..] if *marker == Marker::Str32.to_u8())
     }
 
-    fn whole_key(&mut self) -> Result<Key, PackedError> {
+    fn typed_key(&mut self) -> Result<Key, PackedError> {
         let (is_scalar, text) = (self.is_at_scalar_text(), self.key()?.to_owned());
-        Ok(if is_scalar { Key::of_scalar(text) } else { text.into() })
+        Ok(if is_scalar { Key::from_scalar_text(text) } else { text.into() })
     }
 
     fn value_within(&mut self, levels: usize) -> Result<Value, PackedError> {
         if self.is_at_scalar_text() {
-            return Ok(self.whole_key()?.to_value());
+            return Ok(self.typed_key()?.to_value());
         }
         Ok(match self.token()? {
             Token::Null => Value::Null,
@@ -135,7 +135,7 @@ impl<'a> Reader<'a> {
             }
             Token::Map(len) => Value::Object(
                 (0..len)
-                    .map(|_| Ok((self.whole_key()?, self.value_within(levels - 1)?)))
+                    .map(|_| Ok((self.typed_key()?, self.value_within(levels - 1)?)))
                     .collect::<Result<_, _>>()?,
             ),
         })
@@ -174,13 +174,13 @@ pub fn pack_value(value: &Value) -> Vec<u8> {
     bytes
 }
 
-const ALWAYS_FITS: &str = "a vector takes any bytes";
+const INFALLIBLE: &str = "a vector takes any bytes";
 
 fn write_value(bytes: &mut Vec<u8>, value: &Value) {
     match value {
         Value::Object(entries) => write_map(bytes, entries),
         Value::Array(members) => {
-            rmp::encode::write_array_len(bytes, members.len() as u32).expect(ALWAYS_FITS);
+            rmp::encode::write_array_len(bytes, members.len() as u32).expect(INFALLIBLE);
             members.iter().for_each(|member| write_value(bytes, member));
         }
         Value::Number(number) if !number.is_plain() => {
@@ -191,7 +191,7 @@ fn write_value(bytes: &mut Vec<u8>, value: &Value) {
 }
 
 fn write_map(bytes: &mut Vec<u8>, entries: &Map) {
-    rmp::encode::write_map_len(bytes, entries.len() as u32).expect(ALWAYS_FITS);
+    rmp::encode::write_map_len(bytes, entries.len() as u32).expect(INFALLIBLE);
     for (key, value) in entries {
         match key.is_text() {
             true => codec::encode_into(bytes, key),
@@ -207,12 +207,13 @@ fn write_scalar_text(bytes: &mut Vec<u8>, text: &str) {
     bytes.extend(text.bytes());
 }
 
-/// Checks that `bytes` are exactly one map, within the depth limit, with no key twice in any map.
+/// Checks that `bytes` are exactly one map, within the depth limit, with no duplicate keys at any
+/// level.
 pub fn check(bytes: &[u8]) -> Result<(), PackedError> {
     check_with(bytes, &mut Vec::with_capacity(16))
 }
 
-/// As [`check`], with scratch space that a caller keeps from record to record.
+/// Like [`check`], with scratch space that the caller reuses between records.
 pub(crate) fn check_with<'a>(bytes: &'a [u8], keys: &mut Vec<&'a str>) -> Result<(), PackedError> {
     let mut reader = Reader(bytes);
     let Token::Map(len) = reader.token()? else { return Err(PackedError::Malformed) };

@@ -1,30 +1,29 @@
-//! What a sealed message holds: a request, a notice, or the answer to a request.
+//! The plaintext of a session message: a request, a notice or a reply.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::codec;
 
-/// A message that is answered. `Message` is the closed set of what its receiver accepts.
+/// A message that expects a reply. `Message` is the enum of all messages that its receiver accepts.
 pub trait Request: Into<Self::Message> {
     type Message;
     type Reply: Serialize + DeserializeOwned;
 }
 
-/// What a packet is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    /// A message that gets no answer.
+    /// A one-way message.
     Notice,
     Request,
     Reply,
-    /// The request was understood and not carried out. The body is the reason, as text.
+    /// The request was understood but failed. The body is the reason, as text.
     Failure,
-    /// The request is one that the receiver's release does not have.
+    /// The receiver's release does not know the request.
     Unsupported,
 }
 
-/// A kind (one byte), the number that pairs an answer with its request (u64), and a body.
+/// A kind (one byte), the number that pairs a reply with its request (u64), and a body.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Packet<'a> {
     pub kind: Kind,
@@ -53,7 +52,7 @@ impl<'a> Packet<'a> {
     }
 }
 
-/// Declares the closed set of messages that one role accepts. `-> Reply` makes one a [`Request`].
+/// Declares the enum of messages that one role accepts. `-> Reply` makes a message a [`Request`].
 macro_rules! messages {
     ($(#[$doc:meta])* $set:ident { $($variant:ident($body:ty) $(-> $reply:ty)?,)* }) => {
         $(#[$doc])*

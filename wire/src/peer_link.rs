@@ -1,7 +1,7 @@
-//! What the masters of a cluster say to each other.
+//! The messages between the masters of a cluster.
 //!
-//! The side that dials *follows* the other: it asks what is new and pulls what it lacks. No data is
-//! ever pushed, so a slow peer holds nobody up, and no chunk is sent to a master that has it.
+//! The side that dials *follows* the other: it polls for changes and pulls what it is missing. Data
+//! is never pushed, so a slow peer blocks nobody, and no chunk is sent to a master that has it.
 
 use std::collections::BTreeMap;
 
@@ -9,58 +9,62 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::banks::{
-    BankName, Batch, InheritBanks, Page, ReadBank, SumUp, Sums, Survey, SurveyBank, TailBank,
+    BankDigest, BankName, BankPage, Checksums, GetBankDigest, GetChecksums, InheritBanks, ReadBank,
+    TailBank, TailBatch,
 };
-use crate::cluster::{AskState, ConsensusCall, Greet, Greeting, StateDigest};
-use crate::events::{Excerpt, ReadLog};
-use crate::files::{DateGitChange, UpdateGit};
+use crate::cluster::{GetPeerState, GetStateDigest, PeerState, RaftCall, StateDigest};
+use crate::events::{LogBatch, ReadLog};
+use crate::files::{ReportGitChange, UpdateGit};
 use crate::ids::byte_id;
-use crate::jobs::{Kept, Order};
+use crate::jobs::{JobDispatch, ReturnAck};
 use crate::packet::messages;
 use crate::register::Functions;
 use crate::relay::{
-    AwaitVersions, CancelJob, Challenge, FollowPresence, ListFailures, PresenceNews, RelayClaim,
-    RelayNudges, RelayRefresh, RelayReturns, RollCall, ScopeFailure, Versions,
+    AwaitVersions, CancelJob, CheckDuplicate, FollowPresence, ListFailures, PingMinions,
+    PresenceDelta, RelayClaim, RelayJobsAvailable, RelayRefresh, RelayReturns, ScopeFailure,
+    Versions,
 };
 use crate::rotation::AnnounceKey;
-use crate::shards::{AskCustody, AskHeld, ChunksLost, Custody, Held, ReadShards, ShardPage};
+use crate::shards::{
+    ChunkState, ChunksLost, GetChunkStates, GetShardStats, ReadShards, ShardPage, ShardStats,
+};
 use crate::{ChunkRef, Epoch, Generation, Manifest, MinionId, PublicKey, Scope, ScopeVersion};
 
 messages! {
-    /// All that a master can ask of a peer. [`Prove`] must come first. Only it and [`Greet`] are
-    /// answered for one that is not a member.
+    /// Requests from a master to a peer. [`Prove`] must come first. A non-member may send only that
+    /// and [`GetPeerState`].
     ToPeer {
         Prove(Prove) -> Proof,
-        Greet(Greet) -> Greeting,
-        Consensus(ConsensusCall) -> ByteBuf,
-        AskState(AskState) -> Option<StateDigest>,
+        Greet(GetPeerState) -> PeerState,
+        Consensus(RaftCall) -> ByteBuf,
+        AskState(GetStateDigest) -> Option<StateDigest>,
         AnnounceKey(AnnounceKey) -> Vec<MinionId>,
-        ListWaiting(ListWaiting) -> Vec<WaitingKeys>,
-        SettleKeys(SettleKeys) -> (),
-        FollowPresence(FollowPresence) -> PresenceNews,
-        RollCall(RollCall) -> Vec<Option<String>>,
-        Challenge(Challenge) -> Option<String>,
-        RelayNudges(RelayNudges),
-        RelayClaim(RelayClaim) -> Option<Vec<Order>>,
-        RelayReturns(RelayReturns) -> Kept,
+        ListWaiting(ListPendingKeys) -> Vec<PendingKeys>,
+        SettleKeys(ApplyKeyRecords) -> (),
+        FollowPresence(FollowPresence) -> PresenceDelta,
+        RollCall(PingMinions) -> Vec<Option<String>>,
+        Challenge(CheckDuplicate) -> Option<String>,
+        RelayNudges(RelayJobsAvailable),
+        RelayClaim(RelayClaim) -> Option<Vec<JobDispatch>>,
+        RelayReturns(RelayReturns) -> ReturnAck,
         CancelJob(CancelJob) -> u64,
-        TailBank(TailBank) -> Batch,
-        SurveyBank(SurveyBank) -> Survey,
-        ReadBank(ReadBank) -> Page,
+        TailBank(TailBank) -> TailBatch,
+        SurveyBank(GetBankDigest) -> BankDigest,
+        ReadBank(ReadBank) -> BankPage,
         InheritBanks(InheritBanks) -> (),
-        SumUp(SumUp) -> BTreeMap<String, Sums>,
+        SumUp(GetChecksums) -> BTreeMap<String, Checksums>,
         RelayRefresh(RelayRefresh) -> Option<Versions>,
         AwaitVersions(AwaitVersions) -> (),
         ListFailures(ListFailures) -> Vec<ScopeFailure>,
-        ReadLog(ReadLog) -> Excerpt,
+        ReadLog(ReadLog) -> LogBatch,
         UpdateGit(UpdateGit) -> (),
-        DateGitChange(DateGitChange) -> u64,
-        Follow(Follow) -> News,
+        DateGitChange(ReportGitChange) -> u64,
+        Follow(Follow) -> SyncDelta,
         FetchManifests(FetchManifests) -> Vec<Option<Manifest>>,
         FetchChunks(FetchChunks) -> Vec<Option<ByteBuf>>,
         ReadShards(ReadShards) -> ShardPage,
-        AskCustody(AskCustody) -> Vec<Custody>,
-        AskHeld(AskHeld) -> BTreeMap<BankName, Held>,
+        AskCustody(GetChunkStates) -> Vec<ChunkState>,
+        AskHeld(GetShardStats) -> BTreeMap<BankName, ShardStats>,
         ChunksLost(ChunksLost) -> (),
     }
 }
@@ -69,16 +73,17 @@ messages! {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToFollower {}
 
-/// A proof for each secret that the follower honours. The reply is for the one that both know.
+/// A proof for each secret that the follower accepts. The reply proves the one that both sides
+/// know.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Prove(pub Vec<Proof>);
 
-/// Shows that one side of one session knows the `cluster_secret`, without revealing it.
+/// Proves that one side of one session knows the `cluster_secret`, without revealing it.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Proof(#[serde(with = "serde_bytes")] [u8; 32]);
 
-/// Which side of a link a [`Proof`] speaks for, so that none can be sent back to its maker.
+/// The side of a link that a [`Proof`] is for, which prevents reflection attacks.
 #[derive(Debug, Clone, Copy)]
 pub enum Side {
     Follower,
@@ -99,21 +104,21 @@ impl Proof {
 }
 
 impl PartialEq for Proof {
-    /// Takes the same time wherever the two differ.
+    /// Compares in constant time.
     fn eq(&self, other: &Self) -> bool {
         blake3::Hash::from(self.0) == other.0
     }
 }
 
-/// An operator's last decision about a minion's id. The highest wins on every master: a later
-/// epoch beats an earlier one, and within an epoch a withdrawal beats the acceptance.
+/// An operator's latest decision on a minion's id. The highest wins on every master: a later epoch
+/// beats an earlier one, and within an epoch a rejection or deletion beats the acceptance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct KeyRecord {
     pub epoch: Epoch,
     pub decision: Decision,
     pub key: PublicKey,
-    /// When it was asked for, in microseconds since 1970, or 0. It gives the `salt/key` events of
-    /// all members one reaction.
+    /// When it was requested, in microseconds since 1970, or 0. Deduplicates the reactions to the
+    /// members' `salt/key` events.
     pub made: u64,
 }
 
@@ -121,89 +126,91 @@ pub struct KeyRecord {
 pub enum Decision {
     Accepted,
     Rejected,
-    /// Kept for ever, so that a master that was away cannot bring the key back.
+    /// A permanent tombstone, so that a master that was offline cannot restore the key.
     Deleted,
 }
 
-/// Asks for the keys that only the peer has seen. The reply has the next ids in order, or none.
+/// Lists the peer's pending and denied keys, which are not replicated, one page at a time in order
+/// of id. An empty reply is the end.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ListWaiting {
+pub struct ListPendingKeys {
     pub after: Option<MinionId>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct WaitingKeys {
+pub struct PendingKeys {
     pub id: MinionId,
     pub pending: Option<PublicKey>,
     pub denied: Option<PublicKey>,
 }
 
-/// What an operator has just done. The reply comes once it is in effect.
+/// Applies an operator's key changes on the peer. It replies once they are in effect.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct SettleKeys {
+pub struct ApplyKeyRecords {
     pub records: Vec<(MinionId, KeyRecord)>,
-    /// Waiting and denied keys that are to be forgotten.
+    /// Pending and denied keys to delete.
     pub dismissed: Vec<(MinionId, PublicKey)>,
 }
 
-/// The inventory that a master has for a scope.
+/// The version and metadata of a master's current inventory for a scope.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScopeHead {
     pub scope: Scope,
     pub version: ScopeVersion,
     /// When the minion registered it, in microseconds since 1970.
     pub registered: u64,
-    /// When its records last changed. It gives the events of all members one reaction.
+    /// When its records last changed. Deduplicates the reactions to the members' events.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed: Option<u64>,
     pub functions: Option<Functions>,
-    /// Whether its source is `per_host`, if the minion has said.
+    /// Whether its source is `per_host`, if the minion reported that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub per_host: Option<bool>,
 }
 
 byte_id!(
-    /// Sums up the keys and heads of the minions in one bucket.
+    /// A hash of the key records and scope heads of the minions in one bucket.
     Digest,
     16
 );
 
-/// Asks for what differs from what the follower has seen. The answer waits until something does.
+/// Long-polls for the buckets that differ from what the follower has seen.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Follow {
     /// A digest for each bucket.
     pub seen: Vec<Digest>,
-    /// The number of the last [`Arrival`] seen, or none to begin with the next.
+    /// The number of the last [`ChunkArrival`] seen, or `None` to start with the next one.
     pub last_arrival: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct News {
-    /// The buckets that are given here in full, with their digests.
+pub struct SyncDelta {
+    /// The buckets included in full, with their digests.
     pub buckets: Vec<(u16, Digest)>,
     pub keys: Vec<(MinionId, KeyRecord)>,
     pub heads: Vec<ScopeHead>,
-    pub arrivals: Vec<Arrival>,
+    pub arrivals: Vec<ChunkArrival>,
     pub last_arrival: u64,
-    /// Other buckets differ too, and did not fit.
+    /// More buckets differ, but did not fit.
     pub more: bool,
 }
 
-/// A chunk of a registration that is still under way. It lets peers work alongside the minion's
-/// master. One that is missed is pulled with the head.
+/// Announces a chunk of a registration in progress, so that peers can fetch it early. A missed
+/// chunk is pulled later, with the scope's head.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Arrival {
+pub struct ChunkArrival {
     pub scope: Scope,
     pub epoch: Epoch,
     pub generation: Generation,
     pub chunk: ChunkRef,
 }
 
-/// The reply has an entry for as many of these as fit, in order: none if the scope has moved on.
+/// The reply covers as many of these as fit, in order, with `None` if the scope's version has
+/// changed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FetchManifests(pub Vec<ScopeHead>);
 
-/// The reply has an entry for as many of these as fit, in order: none if the chunk is gone.
+/// The reply covers as many of these as fit, in order, with `None` if the chunk is gone.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FetchChunks(pub Vec<(Scope, ChunkRef)>);
 

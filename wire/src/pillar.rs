@@ -1,25 +1,25 @@
-//! How a minion gets its pillar. No request says whose: the session does.
+//! Messages with which a minion fetches its pillar. The session identifies the minion.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-/// The most of a pillar that one message carries.
+/// The most pillar bytes in one message.
 pub const PIECE_BYTES: usize = 1 << 20;
 
 /// The commit of each git remote that a pillar was compiled from.
 pub type Revision = std::collections::BTreeMap<String, String>;
 
-/// Asks for the pillar as the master's files are from now on.
+/// Asks the master to compile the pillar from its current files.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CompilePillar {
     /// The minion's grains, as JSON.
     pub grains: String,
     /// `pillarenv`: the only environment to use.
     pub environment: Option<String>,
-    /// The environment is not the minion's usual one, so targets must not see this pillar.
+    /// The environment is not the minion's default, so this pillar must not be used for targeting.
     #[serde(default)]
     pub is_unusual: bool,
-    /// The minion has its pillar, and asks only so that the masters have one for targets.
+    /// The minion already has its pillar, and asks only to fill the masters' cache for targeting.
     #[serde(default)]
     pub only_if_uncached: bool,
 }
@@ -27,34 +27,36 @@ pub struct CompilePillar {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum PillarReply {
     Begun(PillarPiece, Revision),
-    /// There is no pillar, for this reason.
+    /// Compilation failed, for this reason.
     Failed(String),
-    /// The answer to `only_if_uncached` when nothing had to be compiled.
+    /// The reply to `only_if_uncached` when the pillar was already cached.
     Cached,
 }
 
-/// Some of a pillar's JSON.
+/// One piece of a pillar's JSON.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct PillarPiece {
     pub json: ByteBuf,
-    /// The request for what follows, unless this is the end.
+    /// The request for the next piece, or `None` at the end.
     pub next: Option<ReadPillar>,
-    /// In the first piece: where the whole JSON has a value that gpg decrypted, once for each.
+    /// In the first piece only: the position in the whole JSON of each value that gpg decrypted,
+    /// once per value.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<Span>,
 }
 
-/// The offsets of a start and an end.
+/// Start and end byte offsets.
 pub type Span = (u32, u32);
 
-/// Asks for more of one compiled pillar, so that its pieces can never come from two.
+/// Asks for the next piece of a compiled pillar. The ticket ensures that all pieces come from one
+/// compilation.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct ReadPillar {
     pub ticket: u64,
     pub offset: u64,
 }
 
-macro_rules! unprintable {
+macro_rules! redacted_debug {
     ($($secret:ident),*) => {$(
         impl std::fmt::Debug for $secret {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -63,4 +65,4 @@ macro_rules! unprintable {
         }
     )*};
 }
-unprintable!(CompilePillar, PillarReply, PillarPiece);
+redacted_debug!(CompilePillar, PillarReply, PillarPiece);

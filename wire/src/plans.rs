@@ -1,26 +1,26 @@
-//! What a minion can ask about a plan. It gets counts, and never another unit's name.
+//! A minion's query about a plan. The reply has counts, never another unit's name.
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::FoundingId;
+use crate::cluster::BootstrapId;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PlanQuery {
-    /// It may be left out by a unit of only one plan.
+    /// Optional if the minion is a unit of only one plan.
     pub name: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlanReply {
-    /// Or why the master has no answer.
-    pub standing: Result<UnitStanding, String>,
-    /// The master's cluster, if it has one, and how many masters it has.
-    pub cluster: Option<(FoundingId, u32)>,
+    /// The status, or why the master cannot give it.
+    pub standing: Result<UnitStatus, String>,
+    /// The master's cluster, if any, and its number of masters.
+    pub cluster: Option<(BootstrapId, u32)>,
 }
 
 /// A plan as one of its units sees it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct UnitStanding {
+pub struct UnitStatus {
     pub planned: u32,
     pub joined: u32,
     pub quorum: bool,

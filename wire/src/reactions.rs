@@ -1,4 +1,4 @@
-//! What makes a reaction happen once, however many masters ask for it.
+//! Keys that make a reaction run once, however many masters trigger it.
 
 use std::time::Duration;
 
@@ -7,29 +7,29 @@ use serde::{Deserialize, Serialize};
 use crate::events::EventId;
 use crate::ids::byte_id;
 
-/// An event that was made longer ago than this causes no reaction, so keys need not be kept for ever.
-pub const LONGEST_DELAY: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+/// An event older than this triggers no reaction, so that keys can expire.
+pub const MAX_EVENT_AGE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 byte_id!(
-    /// Names an event, or something that follows from one, alike on every master. It begins as the
-    /// event's id does, with the time, so the lowest keys are the oldest.
+    /// Identifies an event, or a reaction derived from it, identically on every master. It starts
+    /// with the event's timestamp, so the lowest keys are the oldest.
     ReactionKey,
     24
 );
 
 impl ReactionKey {
-    /// The lowest key of an event that was made at this time since 1970.
+    /// The lowest key for an event created at this time since 1970.
     pub fn first_at(made: Duration) -> Self {
         EventId::new(made.as_micros() as u64, [0; 10]).into()
     }
 
-    /// When the event was made, by its maker's clock.
-    pub fn made(self) -> Duration {
-        EventId(*self.0.first_chunk().expect("a key is longer than an id")).made()
+    /// The event's creation time, by its sender's clock.
+    pub fn created_at(self) -> Duration {
+        EventId(*self.0.first_chunk().expect("a key is longer than an id")).created_at()
     }
 
-    /// The key of one of the things that follow from this one.
-    pub fn and(mut self, name: impl AsRef<[u8]>) -> Self {
+    /// Derives a child key with the same timestamp.
+    pub fn derive(mut self, name: impl AsRef<[u8]>) -> Self {
         let hash = blake3::Hasher::new().update(&self.0).update(name.as_ref()).finalize();
         self.0[6..].copy_from_slice(&hash.as_bytes()[..18]);
         self
@@ -44,17 +44,18 @@ impl From<EventId> for ReactionKey {
     }
 }
 
-/// What a job that is a reaction has beside its id.
+/// The deduplication key and provenance of a job that is a reaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Once {
+pub struct Dedup {
     pub key: ReactionKey,
-    /// How many reactions in a row have led here, this one included.
+    /// The length of the chain of reactions, this one included.
     pub depth: u8,
     #[serde(default)]
     pub sender: SenderId,
 }
 
-/// Stands for the minion whose event caused a reaction. Queues are shared fairly among these.
+/// A hash of the id of the minion whose event caused a reaction. Queues are shared fairly between
+/// senders.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -73,12 +74,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_follows_from_an_event_keeps_its_time_and_is_told_apart() {
+    fn derived_keys_keep_the_events_time_and_differ() {
         let event = ReactionKey::from(EventId::new(1_700_000_000_123_456, [7; 10]));
-        let [a, b] = [event.and("a").and("b"), event.and("ab")];
+        let [a, b] = [event.derive("a").derive("b"), event.derive("ab")];
         assert_ne!(a, b);
-        assert_eq!([a.made(), b.made()], [Duration::from_millis(1_700_000_000_123); 2]);
-        assert!(ReactionKey::first_at(a.made()) <= a);
-        assert!(a < ReactionKey::first_at(a.made() + Duration::from_millis(1)));
+        assert_eq!([a.created_at(), b.created_at()], [Duration::from_millis(1_700_000_000_123); 2]);
+        assert!(ReactionKey::first_at(a.created_at()) <= a);
+        assert!(a < ReactionKey::first_at(a.created_at() + Duration::from_millis(1)));
     }
 }

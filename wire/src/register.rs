@@ -1,8 +1,8 @@
-//! Registration: how an inventory travels from a minion to a master.
+//! Registration: the upload of an inventory from a minion to a master.
 //!
-//! The minion *offers* each chunk in order, by name alone. The master answers that it has the
-//! chunk or asks for the body, which comes in a second call with the same index. Once all are
-//! stored, the last chunk is offered again as the final one, which makes the inventory visible.
+//! The minion *offers* each chunk in order, by hash alone. The master either has the chunk or asks
+//! for the body, which comes in a second call with the same index. Once all are stored, the last
+//! chunk is offered again as the final one, which commits the inventory.
 
 use serde::{Deserialize, Serialize};
 
@@ -24,16 +24,16 @@ pub struct RegisterCall {
     /// In the final call: all the functions that the type has, if they are known beforehand.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub functions: Option<Functions>,
-    /// In the final call: whether the source is `per_host`. An older minion does not say.
+    /// In the final call: whether the source is `per_host`. Older minions omit it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub per_host: Option<bool>,
-    /// Since when the minion has had these records, in microseconds since 1970. It gives the events
-    /// of all masters one reaction.
+    /// When the minion first had these records, in microseconds since 1970. Deduplicates the
+    /// reactions to the masters' events.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<u64>,
 }
 
-/// The names of a type's functions. With them a master leaves out, at a job's start, the resources
+/// The names of a type's functions. When a job starts, the master uses them to leave out resources
 /// that would only be skipped.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -69,7 +69,7 @@ pub fn removes_most(previous: u64, count: u64) -> bool {
     count.saturating_mul(2) < previous
 }
 
-/// What the chunks of a registration must add up to.
+/// The expected record count and manifest hash of a registration.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Totals {
     pub count: u64,
@@ -82,62 +82,63 @@ pub enum RegisterReply {
     Stored,
     /// Repeat the call with the chunk's body.
     SendBody,
-    /// The inventory is on the master's disk, and every query from now on sees it.
+    /// The inventory is on the master's disk, and visible to all later queries.
     Committed,
     Refused(Refusal),
 }
 
-/// Why a call changed nothing.
+/// Why a call was refused. It changed nothing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
-    /// The window was evicted, or a call was skipped. Offering again from the start mends it.
+    /// The register window was evicted, or a call was skipped. Retry from the first chunk.
     #[error("chunk {expected} must come first")]
     Gap { expected: u32 },
-    /// Registering again with a higher generation mends it.
+    /// Retry with a higher generation.
     #[error("the master already has generation {}", .0.generation)]
-    Superseded(Head),
-    /// The master cannot store it now.
+    Superseded(InventoryHead),
+    /// A temporary failure: the master cannot store the inventory now.
     #[error("{0}")]
     Unavailable(String),
-    /// The same inventory would be refused again.
+    /// A permanent failure: the same inventory would be refused again.
     #[error("{0}")]
     Invalid(String),
 }
 
-/// A discovery failed. The master drops the open window and keeps the inventory that it has.
+/// Reports a failed discovery. The master drops the open register window and keeps its current
+/// inventory.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceFailure {
     pub rtype: ResourceType,
     pub error: String,
-    /// Since when the source has failed in this way, as in [`RegisterCall::since`].
+    /// When the source began to fail in this way. Used like [`RegisterCall::since`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<u64>,
 }
 
-/// The inventories that the master has for this minion. It is sent after the sign-on, and again
-/// whenever one changes other than by the minion's own call, so that the minion can correct it.
+/// The master's current inventories for this minion. Sent after the sign-on, and whenever one
+/// changes other than by the minion's own call, so that the minion can correct it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Heads {
-    pub heads: Vec<Head>,
-    /// How long the master keeps a window in which nothing happens.
+pub struct InventoryHeads {
+    pub heads: Vec<InventoryHead>,
+    /// How long the master keeps an idle register window.
     pub window_ttl_ms: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Head {
+pub struct InventoryHead {
     pub rtype: ResourceType,
     pub generation: Generation,
     pub manifest: ManifestHash,
 }
 
-/// Asks the minion to read its sources again. The answer comes once this master has the result.
+/// Asks the minion to read its sources again. It replies once this master has the result.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refresh {
     /// One type, or all.
     pub rtype: Option<ResourceType>,
 }
 
-/// The answer waits until the members that this master can reach show the minion's inventories as
-/// it does, or for a minute.
+/// Waits up to a minute until every reachable member shows the same inventories for the minion as
+/// this master.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct AwaitSpread {}
+pub struct AwaitReplication {}

@@ -1,55 +1,56 @@
-//! How the members of a cluster reach each other's minions. Each says who is connected to it, and
-//! passes on the nudges, claims and returns of the others' jobs.
+//! Messages with which the members of a cluster reach each other's minions. Each member reports
+//! which minions are connected to it, and relays job notifications, claims and returns.
 
 use serde::{Deserialize, Serialize};
 
-use crate::jobs::{Claim, Jid, Parcel};
+use crate::jobs::{Claim, Jid, ReturnBatch};
 use crate::{Epoch, InstanceId, MinionId, ResourceType, Scope, ScopeVersion};
 
-/// Asks who has come or gone since change number `after`. Unless that is absent, the answer waits
-/// until somebody has.
+/// Asks which minions have connected or disconnected since change number `after`. Long-polls unless
+/// `after` is `None`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FollowPresence {
     pub after: Option<u64>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct PresenceNews {
-    /// Each with the service that is connected now, if any is.
+pub struct PresenceDelta {
+    /// Each minion with its connected daemon, if any.
     pub minions: Vec<(MinionId, Option<InstanceId>)>,
     pub last: u64,
-    /// Other changes did not fit.
+    /// More changes did not fit.
     pub more: bool,
 }
 
-/// Asks these minions whether they are there. The reply has the release of each that answers in time.
+/// Pings these minions. The reply has the release of each one that answers in time.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct RollCall {
+pub struct PingMinions {
     pub minions: Vec<MinionId>,
     pub limit_ms: u64,
 }
 
-/// Another service claims an id that is connected to the peer. If the peer keeps its own, the reply
-/// says where both are.
+/// Reports a second daemon with the id of a minion that is connected to the peer. If the peer keeps
+/// its own session, the reply gives both addresses.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Challenge {
+pub struct CheckDuplicate {
     pub minion: MinionId,
     pub instance: InstanceId,
     pub address: String,
 }
 
-/// The sender has something for these minions to claim.
+/// The sender has jobs for these minions to claim.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct RelayNudges(pub Vec<MinionId>);
+pub struct RelayJobsAvailable(pub Vec<MinionId>);
 
-/// The reply has the orders, or none if the first of them would not fit.
+/// Relays a minion's claim to the origin. The reply is `None` if the first job would not fit in
+/// `room`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RelayClaim {
     pub minion: MinionId,
     pub epoch: Epoch,
     pub instance: InstanceId,
     pub claim: Claim,
-    /// The most bytes of orders that the sender has room for. Absent, any reply will do.
+    /// The largest reply that the sender can accept, in bytes. `None` means no limit.
     pub room: Option<u32>,
 }
 
@@ -57,30 +58,31 @@ pub struct RelayClaim {
 pub struct RelayReturns {
     pub minion: MinionId,
     pub epoch: Epoch,
-    pub parcels: Vec<Parcel>,
-    /// The minion's grains as the sender has them. The job may have changed them.
+    pub parcels: Vec<ReturnBatch>,
+    /// The version of the minion's grains on the sender. The job may have changed them.
     pub grains: Option<ScopeVersion>,
 }
 
-/// Asks a job's master to start it on no further target. The reply is how many that stops.
+/// Asks a job's origin to start it on no more targets. The reply is the number of targets
+/// cancelled.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct CancelJob(pub Jid);
 
 pub type Versions = Vec<(Scope, ScopeVersion)>;
 
-/// Has a minion of the peer's read its sources again. The reply has what the peer then has, or
-/// nothing if the minion is not connected there.
+/// Asks a minion connected to the peer to read its sources again. The reply has the peer's
+/// resulting versions, or `None` if the minion is not connected there.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RelayRefresh {
     pub minion: MinionId,
     pub rtype: Option<ResourceType>,
 }
 
-/// The answer waits until the peer shows these inventories, or later ones.
+/// Waits until the peer shows these inventory versions, or later ones.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct AwaitVersions(pub Versions);
 
-/// Asks for the next scopes in order whose last registration failed at the peer.
+/// Lists the scopes whose last registration failed on the peer, one page at a time, in order.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ListFailures {
     pub minion: Option<MinionId>,
@@ -91,6 +93,6 @@ pub struct ListFailures {
 pub struct ScopeFailure {
     pub scope: Scope,
     pub error: String,
-    /// The minion is connected to the peer, so this is its latest word.
+    /// The minion is connected to the peer, so this is its latest report.
     pub is_connected: bool,
 }

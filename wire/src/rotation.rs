@@ -1,8 +1,8 @@
-//! Replacing the key by which minions know a master or a cluster.
+//! Rotation of the key that identifies a master or a cluster to its minions.
 //!
-//! A master keeps every key that it has had. A minion names the keys that it trusts when it signs
-//! on, the master answers with one of them, and its hello says which key is current. So the old key
-//! vouches for the new one, however many rotations lie between them.
+//! A master keeps all its past keys. At sign-on a minion lists the keys that it trusts, the master
+//! authenticates with one of them, and its hello names the current key. So an old key vouches for
+//! the current one, across any number of rotations.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -40,19 +40,19 @@ impl KeyVersion {
     }
 }
 
-/// Tells a connected minion of a rotation. The reply comes once the minion has it on disk.
+/// Notifies a connected minion of a rotation. It replies once it has the key on disk.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct KeyChange {
     pub version: KeyVersion,
-    /// The masters that get the new key. The minion ends its other sessions under the old one.
+    /// The masters that get the new key. The minion closes its other sessions that use the old one.
     pub members: Vec<StoreId>,
 }
 
-/// Asks a peer to tell its minions of this key. The reply names those that have it.
+/// Asks a peer to announce this key to its minions. The reply lists the minions that have it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct AnnounceKey(pub KeyVersion);
 
-/// The secret keys that have followed a master's first one. Members merge their keyrings.
+/// The secret keys that succeeded a master's first key. Members merge their keyrings.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Keyring {
     pub first: PublicKey,
@@ -63,11 +63,12 @@ pub struct Keyring {
 pub struct RotatedKey {
     #[serde(with = "serde_bytes")]
     secret: [u8; 32],
-    /// 0 for a key that a member showed to minions before it joined. That one is never current.
+    /// 0 for a key that a member presented to minions before it joined. Such a key is never
+    /// current.
     pub generation: u64,
-    /// A majority of the voters has stored it, so minions may be told.
+    /// A majority of the voters has stored the key, so it may be announced to minions.
     pub is_active: bool,
-    /// The members that had been removed when it was made.
+    /// The members that had been removed when the key was generated.
     pub excluded: BTreeSet<StoreId>,
 }
 
@@ -96,22 +97,23 @@ impl Keyring {
 
     /// The latest key that is active.
     pub fn current(&self) -> KeyVersion {
-        self.latest_of(|key| key.is_active)
+        self.latest_matching(|key| key.is_active)
     }
 
     /// The latest key, which may not be active yet.
     pub fn latest(&self) -> KeyVersion {
-        self.latest_of(|_| true)
+        self.latest_matching(|_| true)
     }
 
-    /// Adds the next key, which is not active.
+    /// Adds the next key, as inactive.
     pub fn push(&mut self, key: &KeyPair, excluded: BTreeSet<StoreId>) {
         let (secret, generation) = (*key.expose_secret(), self.latest().generation + 1);
         self.keys
             .insert(key.public(), RotatedKey { secret, generation, is_active: false, excluded });
     }
 
-    /// Keeps a key from elsewhere, so that the minions which trust it can be led to the current one.
+    /// Adds a key from outside this keyring, so that minions which trust it can move to the current
+    /// key.
     pub fn adopt(&mut self, key: &KeyPair) {
         if key.public() != self.first {
             let (secret, excluded) = (*key.expose_secret(), BTreeSet::new());
@@ -120,7 +122,7 @@ impl Keyring {
         }
     }
 
-    /// Takes the keys of a keyring with the same first key. Any other is ignored.
+    /// Merges a keyring with the same first key. Ignores any other.
     pub fn merge(&mut self, other: &Self) {
         if other.first == self.first {
             for (public, theirs) in &other.keys {
@@ -131,7 +133,7 @@ impl Keyring {
         }
     }
 
-    fn latest_of(&self, counts: impl Fn(&RotatedKey) -> bool) -> KeyVersion {
+    fn latest_matching(&self, counts: impl Fn(&RotatedKey) -> bool) -> KeyVersion {
         let first = self.first;
         let rotated = self.keys.iter().filter(|(_, key)| key.generation > 0 && counts(key));
         let versions = rotated.map(|(&current, key)| KeyVersion {

@@ -1,4 +1,4 @@
-//! Encrypts values that are stored: XChaCha20-Poly1305, with a random nonce for each.
+//! Encryption at rest: XChaCha20-Poly1305, with a random nonce per value.
 
 use chacha20poly1305::{AeadInOut, KeyInit, Tag, XChaCha20Poly1305, XNonce};
 
@@ -20,12 +20,12 @@ impl SealKey {
         Self { cipher: XChaCha20Poly1305::new(&key.into()), id }
     }
 
-    /// Tells this key from others, and reveals nothing of it.
+    /// Identifies the key without revealing it.
     pub fn id(&self) -> [u8; 32] {
         self.id
     }
 
-    /// The result opens only with the same `context`.
+    /// Encrypts `value`, with `context` as associated data.
     pub fn seal(&self, context: &[u8], value: &[u8]) -> Vec<u8> {
         let (nonce, mut sealed) = (random::<NONCE_BYTES>(), value.to_vec());
         let buffer = sealed.as_mut_slice().into();
@@ -35,7 +35,7 @@ impl SealKey {
         sealed
     }
 
-    /// None if it was changed, or sealed with another key or context.
+    /// Decrypts a value. `None` if it was altered, or sealed with another key or context.
     pub fn open(&self, context: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
         let (sealed, nonce) = sealed.split_last_chunk::<NONCE_BYTES>()?;
         let (sealed, tag) = sealed.split_last_chunk::<TAG_BYTES>()?;

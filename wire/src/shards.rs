@@ -1,76 +1,79 @@
-//! What masters ask each other about chunks that are spread over a ring.
+//! Messages between masters about chunks that are sharded over a hash ring.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::{ChunkHash, Scope};
 
-/// One step of a query. It names the chunks that it reads, so the answer is the same whichever
-/// master gives it, and whatever that one has committed since.
+/// One step of a distributed query. It names the chunks to read, so any master gives the same
+/// reply, whatever it has committed since.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ReadShards {
     pub chunks: Vec<ChunkHash>,
-    pub want: Want,
+    pub want: ShardRead,
 }
 
-/// The form of a filter is the master's own affair.
+/// What to read from each chunk. The master defines the encoding of a filter.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Want {
-    /// How many records pass the filter.
+pub enum ShardRead {
+    /// The number of records that pass the filter.
     Count(ByteBuf),
-    /// Their ids too, in the chunk's order, each followed by a newline.
+    /// That number and the records' ids, in chunk order, each followed by a newline.
     Ids(ByteBuf),
     Bodies,
-    /// How far these keys lead into the records. One chunk of the page carries the answer for all.
+    /// How much of this key path exists in the records. One chunk of the page carries the result
+    /// for all.
     Keys(Vec<String>),
 }
 
-/// Chunks are named by their places in the request. One that is in neither list did not fit.
+/// Chunks are identified by their index in the request. A chunk in neither list did not fit.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ShardPage {
-    /// Each with its count, and its ids or body.
+    /// Each chunk's index, its count, and its ids or body.
     pub found: Vec<(u32, u32, ByteBuf)>,
     pub missing: Vec<u32>,
-    pub effort: Effort,
-    /// Why no master can answer this.
+    pub effort: QueryCost,
+    /// An error that any master would give for this request.
     pub refusal: Option<String>,
 }
 
-/// What it took to apply a filter.
+/// The work done to apply a filter.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Effort {
+pub struct QueryCost {
     pub ranged: bool,
     pub scanned: u64,
     pub checked: u64,
 }
 
-/// The reply has an entry for each of these chunks.
+/// Asks for the [`ChunkState`] of each of these chunks.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct AskCustody(pub Vec<ChunkHash>);
+pub struct GetChunkStates(pub Vec<ChunkHash>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Custody {
+pub enum ChunkState {
     Absent,
-    /// It can be fetched now, and may be gone soon.
+    /// The master has the chunk now, but may drop it soon.
     Present,
-    /// The master has committed it and knows that it is an owner, so others may drop theirs.
+    /// The master has committed the chunk and knows that it is an owner, so others may drop their
+    /// copies.
     Kept,
 }
 
-/// Chunks that their owners cannot find anywhere. Whoever has their minion asks it for them.
+/// Reports chunks that their owners cannot find on any master. The master connected to their minion
+/// asks it to upload them again.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ChunksLost(pub Vec<(Scope, ChunkHash)>);
 
-/// Asks what a master holds of each bank of inventories.
+/// Asks for a master's statistics for each bank of inventories.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct AskHeld {}
+pub struct GetShardStats {}
 
 #[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
-pub struct Held {
+pub struct ShardStats {
     /// The records in its chunks.
     pub rows: u64,
     pub chunks: u64,
-    /// Chunks that it owns and does not have.
+    /// Chunks that it owns but is missing.
     pub lacking: u64,
     /// Chunks that it keeps until their owners have them.
     pub surplus: u64,

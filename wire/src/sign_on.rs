@@ -29,22 +29,22 @@ const OPENING_BYTES: usize = 7 + 32;
 const KEY_LIST: u8 = 1;
 const MAX_TRUSTED_KEYS: usize = 100;
 
-/// Which of a master's two ports a sign-on is meant for.
+/// Which of a master's two ports a sign-on is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Port {
     Minions = 1,
     Peers = 2,
 }
 
-/// What each side says about itself.
+/// The handshake payload in which each side identifies itself.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Hello<Who> {
     pub who: Who,
-    /// The program's release, for people to read.
+    /// The program's release, for display.
     pub release: String,
-    /// How often both sides show that they are alive. The caller's value holds.
+    /// The heartbeat interval. Both sides use the caller's value.
     pub heartbeat_ms: u32,
-    /// A master's current key, for which the key that it answers with vouches.
+    /// A master's current key. The key that it authenticates with vouches for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<KeyVersion>,
 }
@@ -61,7 +61,7 @@ pub enum SignOnError {
     )]
     Version(u8),
     #[error(
-        "it lets no minion in before it has its place in a cluster; run there: brine-run cluster.members"
+        "it accepts no minions until it has joined a cluster; run there: brine-run cluster.members"
     )]
     NotReady,
     #[error("the other side's hello is not valid: {0}")]
@@ -74,13 +74,14 @@ impl From<snow::Error> for SignOnError {
     }
 }
 
-/// Proof that the other side holds `key`, with the keys of the session. Only a finished sign-on
-/// makes one.
+/// The result of a completed sign-on: proof that the other side holds `key`, and the session's
+/// ciphers.
 #[non_exhaustive]
 pub struct SignedOn<Who> {
     pub key: PublicKey,
     pub hello: Hello<Who>,
-    /// The same on both sides and unique to this sign-on, so that a proof can be tied to it.
+    /// The handshake hash. It is the same on both sides and unique to this sign-on, so a proof can
+    /// be bound to it.
     pub transcript: [u8; 32],
     pub sealer: Sealer,
     pub opener: Opener,
@@ -95,7 +96,7 @@ impl AwaitingAnswer {
         Self::start_trusting(port, key, None)
     }
 
-    /// As [`start`](Self::start), and asks a master that has had several keys for one of these.
+    /// Like [`start`](Self::start), but asks a master with several keys to use one of `trusted`.
     pub fn start_trusting(
         port: Port,
         key: &KeyPair,
@@ -126,7 +127,7 @@ impl AwaitingAnswer {
     }
 }
 
-/// The caller, once it knows who answered. It goes on only if it trusts that key.
+/// The caller, once it knows the other side's key. It continues only if it trusts that key.
 pub struct AwaitingTrust<Who> {
     noise: HandshakeState,
     key: PublicKey,
@@ -189,7 +190,7 @@ impl AwaitingCaller {
     }
 }
 
-/// The keys that a first frame asks for. `None` if its caller knows nothing of rotations.
+/// The trusted keys listed in a first frame. `None` if the caller does not support rotation.
 pub fn trusted_keys(frame: &[u8]) -> Option<Vec<KeyDigest>> {
     let digests = frame.get(OPENING_BYTES..)?.strip_prefix(&[KEY_LIST])?;
     Some(digests.as_chunks().0.iter().copied().map(KeyDigest).collect())
@@ -200,8 +201,8 @@ pub fn refusal() -> Vec<u8> {
     vec![REFUSED, VERSION]
 }
 
-/// The answer of a master that does not have its cluster's key yet. It shows no key at all, since
-/// a minion would pin that.
+/// The answer of a master that does not have its cluster's key yet. It contains no key, since a
+/// minion would pin it.
 pub fn not_ready() -> Vec<u8> {
     vec![REFUSED, VERSION, NOT_READY]
 }
@@ -215,7 +216,7 @@ fn builder<'a>(key: &'a KeyPair, prologue: &'a [u8]) -> Result<snow::Builder<'a>
 }
 
 fn write(noise: &mut HandshakeState, payload: &[u8]) -> Result<Vec<u8>, SignOnError> {
-    let mut message = [0; limits::STRANGER_BYTES - 1];
+    let mut message = [0; limits::UNAUTHENTICATED_BYTES - 1];
     let len = noise.write_message(payload, &mut message)?;
     Ok(message[..len].to_vec())
 }
@@ -224,7 +225,7 @@ fn read_hello<Who: DeserializeOwned>(
     noise: &mut HandshakeState,
     message: &[u8],
 ) -> Result<(PublicKey, Hello<Who>), SignOnError> {
-    let mut payload = [0; limits::STRANGER_BYTES];
+    let mut payload = [0; limits::UNAUTHENTICATED_BYTES];
     let len = noise.read_message(message, &mut payload)?;
     let key = noise.get_remote_static().and_then(|key| key.try_into().ok());
     let hello =

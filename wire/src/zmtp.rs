@@ -1,7 +1,7 @@
-//! The few forms of ZMTP 3.0 that Brine speaks: the NULL greeting and single-frame messages.
+//! The subset of ZMTP 3.0 that Brine uses: the NULL greeting and single-frame messages.
 //!
 //! libzmq buffers a multipart message without limit before a program sees any of it. Brine
-//! therefore takes raw bytes from a STREAM socket and frames them here, where an oversized or
+//! therefore reads raw bytes from a STREAM socket and frames them here, so that an oversized or
 //! multipart message is refused at its header.
 
 const GREETING_BYTES: usize = 64;
@@ -11,7 +11,7 @@ const MORE: u8 = 1;
 const LONG: u8 = 2;
 const COMMAND: u8 = 4;
 
-/// Why a connection's bytes are not Brine's.
+/// A violation of the framing protocol.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
     #[error("it does not speak ZMTP 3 with the NULL mechanism")]
@@ -22,7 +22,8 @@ pub enum FrameError {
     TooLarge { size: u64, limit: usize },
 }
 
-/// What a side sends first: its greeting and its READY command. Both sides are DEALERs.
+/// The first bytes that each side sends: its greeting and its READY command. Both sides are
+/// DEALERs.
 pub fn greeting() -> Vec<u8> {
     let ready = b"\x05READY\x0bSocket-Type\0\0\0\x06DEALER";
     let mut bytes = vec![0; GREETING_BYTES];
@@ -33,7 +34,7 @@ pub fn greeting() -> Vec<u8> {
     bytes
 }
 
-/// Puts a header before a message.
+/// Prefixes a message with its frame header.
 pub fn frame(message: &[u8]) -> Vec<u8> {
     match u8::try_from(message.len()) {
         Ok(len) => [&[0, len], message].concat(),
@@ -50,7 +51,7 @@ enum Awaiting {
     Body(usize),
 }
 
-/// Finds the messages in one connection's bytes, holding at most one of them.
+/// Splits one connection's bytes into messages, buffering at most one.
 #[derive(Debug, Default)]
 pub struct Decoder {
     awaiting: Awaiting,
@@ -117,7 +118,7 @@ impl Decoder {
         Ok(Some(size as usize))
     }
 
-    /// Moves input to `partial` until that has `len` bytes, and says whether it has.
+    /// Moves input to `partial` until that has `len` bytes. Returns whether it does.
     fn fill(&mut self, input: &mut &[u8], len: usize) -> bool {
         let wanted = len.saturating_sub(self.partial.len());
         let (head, rest) = input.split_at(wanted.min(input.len()));

@@ -1,4 +1,4 @@
-//! Arguments as Python binds them: each by position or by name.
+//! Binds call arguments as Python does, by position or by name.
 
 use crate::{Dialect, Error, Result, Text, Value, fail};
 
@@ -10,7 +10,7 @@ pub struct Arguments {
     pub positional: Vec<Value>,
     pub named: Vec<(Text, Value)>,
     pub(crate) dialect: &'static Dialect,
-    /// The call is made inside `{% autoescape true %}`.
+    /// Whether the call is inside `{% autoescape true %}`.
     pub(crate) autoescape: bool,
 }
 
@@ -31,7 +31,7 @@ impl Arguments {
         Ok(bound)
     }
 
-    /// The only argument.
+    /// Binds exactly one argument, and returns it.
     pub fn one(self) -> Result {
         let [value] = self.bind(["value"])?;
         value.take()
@@ -50,14 +50,14 @@ impl Arguments {
         Some(self.named.remove(place).1)
     }
 
-    /// The same, after one more.
+    /// Returns a copy with `first` prepended to the positional arguments.
     pub(crate) fn with_first(&self, first: Value) -> Self {
         let mut arguments = self.clone();
         arguments.positional.insert(0, first);
         arguments
     }
 
-    /// The arguments of a function that takes none by name.
+    /// Returns the positional arguments, and fails if there are named ones.
     pub fn only_positional(self) -> Result<Vec<Value>> {
         match self.named.first() {
             Some((name, _)) => fail!("the argument `{name}` is not supported"),
@@ -72,7 +72,7 @@ pub struct Argument {
 }
 
 impl Argument {
-    /// A value that must be given. It may be undefined.
+    /// The value of a required argument. It may be undefined.
     pub fn value(&self) -> Result<&Value> {
         self.given.as_ref().ok_or_else(|| self.missing())
     }
@@ -90,7 +90,7 @@ impl Argument {
     }
 
     /// The argument, unless it is absent or `None`.
-    pub fn some(&self) -> Option<&Self> {
+    pub fn non_none(&self) -> Option<&Self> {
         (!matches!(self.given, None | Some(Value::None))).then_some(self)
     }
 

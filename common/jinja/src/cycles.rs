@@ -1,7 +1,7 @@
-//! Frees values that refer to each other, which reference counting alone would leak.
+//! Frees reference cycles, which reference counting alone would leak.
 //!
-//! A cycle needs something that was changed after it was made: a container, or the variables that a
-//! macro both captures and is stored in. Those are tracked, and emptied when their [`Heap`] ends.
+//! A cycle requires mutation after creation: of a container, or of the variables that a macro both
+//! captures and is stored in. Such objects are tracked, and cleared when their [`Heap`] is dropped.
 
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
@@ -16,7 +16,8 @@ thread_local! {
     static TRACKED: RefCell<Tracked> = const { RefCell::new(Vec::new()) };
 }
 
-/// Keep it for as long as any value that its renders have seen.
+/// Owns the tracked objects of one or more renders. It must outlive every value that those renders
+/// have used.
 #[derive(Default)]
 pub struct Heap(RefCell<Tracked>);
 
@@ -31,7 +32,7 @@ pub(crate) fn track<T: Clear + 'static>(changed: &Rc<T>) {
 }
 
 impl Heap {
-    /// What this thread tracks belongs to the heap until the guard is dropped.
+    /// Makes this the thread's current heap until the guard is dropped.
     pub fn enter(&self) -> impl Drop {
         Entered { outer: TRACKED.replace(self.0.take()), heap: self }
     }

@@ -1,4 +1,4 @@
-//! Why a template cannot be compiled or rendered.
+//! The error type for compiling and rendering templates.
 
 use std::fmt;
 
@@ -6,30 +6,30 @@ use crate::Text;
 
 pub type Result<T = crate::Value> = std::result::Result<T, Error>;
 
-/// Its text quotes no value, since any may be a secret.
+/// A template error. The message never quotes a value, since any value may be a secret.
 #[derive(Debug, Clone)]
 pub struct Error(Box<Details>);
 
 #[derive(Debug, Clone)]
 struct Details {
     problem: String,
-    place: Option<(Text, u32)>,
+    location: Option<(Text, u32)>,
 }
 
 impl Error {
     pub fn new(problem: impl Into<String>) -> Self {
-        Self(Box::new(Details { problem: problem.into(), place: None }))
+        Self(Box::new(Details { problem: problem.into(), location: None }))
     }
 
-    /// Gives it a place, unless it has one: the innermost counts.
+    /// Sets the location unless it is already set, so that the innermost location wins.
     pub fn at(mut self, file: &Text, line: u32) -> Self {
-        self.0.place.get_or_insert_with(|| (file.clone(), line));
+        self.0.location.get_or_insert_with(|| (file.clone(), line));
         self
     }
 
-    /// The template's name, and the line.
-    pub fn place(&self) -> Option<(&str, u32)> {
-        self.0.place.as_ref().map(|(file, line)| (&**file, *line))
+    /// The template's name and the line number.
+    pub fn location(&self) -> Option<(&str, u32)> {
+        self.0.location.as_ref().map(|(file, line)| (&**file, *line))
     }
 }
 
@@ -41,7 +41,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Returns an [`Error`] with a formatted problem.
+/// Returns early with an [`Error`] that has a formatted message.
 #[macro_export]
 macro_rules! fail {
     ($($problem:tt)*) => { return Err($crate::Error::new(format!($($problem)*))) };

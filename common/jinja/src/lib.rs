@@ -23,6 +23,6 @@ pub use cycles::Heap;
 pub use error::{Error, Result};
 pub use limits::{nested, spend};
 pub use methods::is_unsupported_method;
-pub use render::{Host, Output, Piece, Variables, render};
+pub use render::{Host, Output, Span, Variables, render};
 pub use syntax::{Syntax, Template, Use, UseKind};
 pub use value::{Dict, HostObject, List, Text, Value};

@@ -1,20 +1,21 @@
-//! What one render may cost. The counters belong to the thread, so that any operation can charge them.
+//! Resource limits for one render. The counters are thread-local, so that any operation can charge
+//! them.
 
 use std::cell::Cell;
 
 use crate::{Result, fail};
 
-const STEPS: usize = 10_000_000;
+const MAX_STEPS: usize = 10_000_000;
 
-/// Costs are counted in bytes made, and one expression or statement costs this many.
+/// The cost of one expression or statement. Costs are measured in bytes allocated.
 pub(crate) const STEP: usize = 64;
 
-/// How deep calls, includes and values may lie inside each other. Python stops at about as many.
-const DEPTH: usize = 400;
+/// The maximum nesting of calls, includes and values. Python's limit is similar.
+const MAX_DEPTH: usize = 400;
 
 pub(crate) const OUTPUT_BYTES: usize = 64 << 20;
 
-/// The most items of a `range`, as in Jinja's sandbox.
+/// The maximum length of a `range`, as in Jinja's sandbox.
 pub(crate) const RANGE: i128 = 100_000;
 
 /// An integer of this many bits has 4,300 digits, the most that Python prints.
@@ -32,7 +33,7 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub(crate) fn start() -> Self {
-        Self { outer: (BUDGET.replace(STEPS * STEP), LEVEL.get()) }
+        Self { outer: (BUDGET.replace(MAX_STEPS * STEP), LEVEL.get()) }
     }
 }
 
@@ -43,25 +44,27 @@ impl Drop for Budget {
     }
 }
 
-/// Charges the running render for so many bytes, before they are made.
+/// Charges the current render for `bytes`. Call it before allocating them.
 pub fn spend(bytes: usize) -> Result<()> {
     let Some(left) = BUDGET.get().checked_sub(bytes) else {
-        fail!("the template takes more than the limit of {STEPS} steps, or builds too much")
+        fail!("the template takes more than the limit of {MAX_STEPS} steps, or builds too much")
     };
     BUDGET.set(left);
     Ok(())
 }
 
-/// Gives back most of the charge for bytes that have been freed again. The rest pays for the time.
+/// Refunds most of the charge for freed bytes. The remainder accounts for the time spent.
 pub(crate) fn refund(bytes: usize) {
     BUDGET.set(BUDGET.get().saturating_add(bytes - bytes / 16));
 }
 
-/// Runs one level of a recursion whose depth the template decides.
+/// Runs one level of a template-controlled recursion, enforcing the depth limit.
 pub fn nested<T>(level: impl FnOnce() -> Result<T>) -> Result<T> {
     let outer = LEVEL.get();
-    if outer >= DEPTH {
-        fail!("recursion deeper than the limit of {DEPTH} levels, or a value that contains itself");
+    if outer >= MAX_DEPTH {
+        fail!(
+            "recursion deeper than the limit of {MAX_DEPTH} levels, or a value that contains itself"
+        );
     }
     LEVEL.set(outer + 1);
     let result = with_stack(level);

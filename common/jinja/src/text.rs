@@ -1,4 +1,4 @@
-//! Python's rules for characters, and its ways to write text and floats.
+//! Python's character classes, and its formatting of strings and floats.
 
 use std::fmt::Write;
 
@@ -20,7 +20,7 @@ pub(crate) fn is_cased(c: char) -> bool {
     c.is_lowercase() || c.is_uppercase() || is_titlecase(c)
 }
 
-/// The value of a decimal digit of any script. Unicode keeps each script's ten in order.
+/// The value of a decimal digit in any script. Unicode encodes each script's digits consecutively.
 pub(crate) fn decimal(c: char) -> Option<u32> {
     let is_decimal = |c: &char| get_general_category(*c) == Category::DecimalNumber;
     let run = ('\0'..=c).rev().take_while(is_decimal).count() as u32;

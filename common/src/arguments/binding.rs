@@ -1,4 +1,4 @@
-//! Gives the arguments of a call to the fields of a struct, as Python would to parameters.
+//! Binds a call's arguments to the fields of a struct, by Python's rules for parameters.
 
 use brine_wire::value::{Key, Map, Value};
 use brine_wire::{Argument, Call};
@@ -12,16 +12,16 @@ use crate::yaml::{Mismatch, Node};
 const REST: &str = "args";
 const KEYWORDS: &str = "kwargs";
 
-/// The type of a field named `args`, which takes the positional arguments that are left. The
-/// fields after it can be given only by name.
+/// The type of a field named `args`, which collects the remaining positional arguments. Later
+/// fields are keyword-only.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 pub struct Rest(pub Vec<Argument>);
 
-/// The type of a field named `kwargs`, which takes the keywords that name no other field.
+/// The type of a field named `kwargs`, which collects the keywords that match no other field.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 pub struct Keywords(pub Vec<(String, Argument)>);
 
-/// Why a function cannot take the arguments that it was given.
+/// The arguments do not fit the function's parameters.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{function}: {problem}")]
 pub struct ArgumentError {
@@ -29,17 +29,17 @@ pub struct ArgumentError {
     problem: String,
 }
 
-/// Fills `T`'s fields from positional arguments in the order of declaration, and from keywords by
-/// name. A field that wants text gets the word that was typed.
+/// Fills `T`'s fields from positional arguments in declaration order, and from keywords by name. A
+/// string field gets the argument as it was typed.
 ///
 /// `T` is a struct that derives `Deserialize`. It cannot use `flatten` or `alias`, with which serde
-/// no longer lists one name for each field.
+/// no longer lists one name per field.
 pub fn bind<T: DeserializeOwned>(call: &Call) -> Result<T, ArgumentError> {
     let fail = |problem| ArgumentError { function: call.function.clone(), problem };
     let fields = names::<T>();
     let given = assign(call, fields).map_err(fail)?;
     let bound = match fields {
-        // Null fits an empty struct and a unit alike.
+        // Null deserializes as both an empty struct and a unit.
         [] => T::deserialize(&Node::from(&Value::Null)),
         _ => T::deserialize(MapAccessDeserializer::new(Fields(given))),
     };
@@ -49,14 +49,14 @@ pub fn bind<T: DeserializeOwned>(call: &Call) -> Result<T, ArgumentError> {
     })
 }
 
-/// Fills `T`'s fields by name alone, as a state's arguments do. `args` and `kwargs` are names like
-/// any other here, and a `T` with no fields of its own is given all.
+/// Fills `T`'s fields by name only, as for a state. `args` and `kwargs` are not special here, and a
+/// `T` with no named fields receives every argument.
 pub fn bind_named<T: DeserializeOwned>(function: &str, given: &Map) -> Result<T, ArgumentError> {
     let fail = |problem| ArgumentError { function: function.into(), problem };
     let fields = names::<T>();
     let is_unknown = |name: &&Key| !fields.is_empty() && !fields.contains(&name.as_str());
     if let Some(name) = given.keys().find(is_unknown) {
-        let advice = spelling::advice(name, fields);
+        let advice = spelling::suggestion(name, fields);
         return Err(fail(format!("the argument `{name}` is not supported; {advice}")));
     }
     T::deserialize(&Node::from(&Value::Object(given.clone()))).map_err(|why| {
@@ -74,21 +74,24 @@ pub fn names<T: DeserializeOwned>() -> &'static [&'static str] {
     fields
 }
 
-enum Given<'a> {
+enum FieldValue<'a> {
     One(&'a Argument),
     Rest(&'a [Argument]),
     Keywords(Vec<&'a (String, Argument)>),
 }
 
-fn assign<'a>(call: &'a Call, fields: &[&'a str]) -> Result<Vec<(&'a str, Given<'a>)>, String> {
+fn assign<'a>(
+    call: &'a Call,
+    fields: &[&'a str],
+) -> Result<Vec<(&'a str, FieldValue<'a>)>, String> {
     let is_named = |field: &&str| ![REST, KEYWORDS].contains(field);
     let named: Vec<_> = fields.iter().copied().filter(is_named).collect();
     let positions = fields.iter().copied().take_while(is_named);
-    let mut given: Vec<_> = positions.zip(call.args.iter().map(Given::One)).collect();
+    let mut given: Vec<_> = positions.zip(call.args.iter().map(FieldValue::One)).collect();
 
     let taken = given.len();
     if fields.contains(&REST) {
-        given.push((REST, Given::Rest(&call.args[taken..])));
+        given.push((REST, FieldValue::Rest(&call.args[taken..])));
     } else if taken < call.args.len() {
         let count = call.args.len();
         return Err(match &fields[..taken] {
@@ -107,19 +110,19 @@ fn assign<'a>(call: &'a Call, fields: &[&'a str]) -> Result<Vec<(&'a str, Given<
         } else if given.iter().any(|(field, _)| field == name) {
             return Err(format!("argument `{name}` is given twice"));
         } else {
-            given.push((name, Given::One(argument)));
+            given.push((name, FieldValue::One(argument)));
         }
     }
     if fields.contains(&KEYWORDS) {
-        given.push((KEYWORDS, Given::Keywords(unknown)));
+        given.push((KEYWORDS, FieldValue::Keywords(unknown)));
     } else if let Some((name, _)) = unknown.first() {
-        return Err(format!("unknown argument `{name}`; {}", spelling::advice(name, &named)));
+        return Err(format!("unknown argument `{name}`; {}", spelling::suggestion(name, &named)));
     }
     Ok(given)
 }
 
-/// Hands out the fields from last to first.
-struct Fields<'a>(Vec<(&'a str, Given<'a>)>);
+/// Yields the fields from last to first.
+struct Fields<'a>(Vec<(&'a str, FieldValue<'a>)>);
 
 impl<'de> de::MapAccess<'de> for Fields<'_> {
     type Error = Mismatch;
@@ -134,19 +137,19 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Mismatch> {
         let (name, given) = self.0.pop().ok_or_else(|| Mismatch::custom("a value has no name"))?;
         let value = match given {
-            Given::One(Argument { value, typed }) => {
+            FieldValue::One(Argument { value, typed }) => {
                 let node = Node::from(value);
                 seed.deserialize(&Node { written: typed.clone().or(node.written), ..node })
             }
-            Given::Rest(arguments) => pass_whole(arguments, seed),
-            Given::Keywords(keywords) => pass_whole(keywords, seed),
+            FieldValue::Rest(arguments) => deserialize_via_value(arguments, seed),
+            FieldValue::Keywords(keywords) => deserialize_via_value(keywords, seed),
         };
         value.map_err(|why| why.inside(name, None))
     }
 }
 
-/// A copy through serde is the only way into a field whose type is not known here.
-fn pass_whole<'de, S: DeserializeSeed<'de>>(
+/// The field's type is not known here, so the arguments must be copied through serde.
+fn deserialize_via_value<'de, S: DeserializeSeed<'de>>(
     arguments: impl Serialize,
     seed: S,
 ) -> Result<S::Value, Mismatch> {
@@ -155,7 +158,7 @@ fn pass_whole<'de, S: DeserializeSeed<'de>>(
         .map_err(Mismatch::custom)
 }
 
-/// Notes which fields a struct asks for, and gives it none.
+/// A deserializer that records a struct's field names, and then fails.
 struct FieldNames<'a>(&'a mut &'static [&'static str]);
 
 impl<'de> Deserializer<'de> for FieldNames<'_> {

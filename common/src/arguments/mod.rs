@@ -1,5 +1,5 @@
-//! From the words of a command line to a [`Call`](brine_wire::Call), and from a call to the struct
-//! that a function takes.
+//! Parses command-line words into a [`Call`](brine_wire::Call), and binds a call to a function's
+//! argument struct.
 
 mod binding;
 mod words;

@@ -1,4 +1,4 @@
-//! Reads the words after a function's name as Salt does.
+//! Parses a function's command-line arguments as Salt does.
 
 use brine_wire::value::Value;
 use brine_wire::{Argument, Call};
@@ -8,8 +8,8 @@ use crate::yaml;
 
 const JOB_ID_DIGITS: usize = 20;
 
-/// Sorts `words` into positional and keyword arguments, and reads each as YAML where that is
-/// likely to be meant. Nothing fails: a word that is not YAML is text.
+/// Splits `words` into positional and keyword arguments, and parses each as YAML where Salt would.
+/// Never fails: invalid YAML stays a string.
 pub fn parse(function: &str, words: &[String]) -> Call {
     let mut call = Call { function: function.to_owned(), ..Call::default() };
     for word in words {
@@ -30,7 +30,7 @@ pub fn parse(function: &str, words: &[String]) -> Call {
     call
 }
 
-/// As [`parse`], but a list or a map that is nested too deeply is refused, and does not become text.
+/// Like [`parse`], but a list or map that is nested too deeply is an error instead of a string.
 pub fn parse_command_line(function: &str, words: &[String]) -> Result<Call, UsageError> {
     for (word, number) in words.iter().zip(1..) {
         let text = split_keyword(word).map_or(word.as_str(), |(_, text)| text);
@@ -68,7 +68,7 @@ fn read(text: &str) -> Argument {
     Argument { typed: (!value.is_string()).then(|| text.to_owned()), value }
 }
 
-/// `None` if the text stays as it is.
+/// Parses an argument as YAML. `None` if it stays a string.
 fn convert(text: &str) -> Option<Value> {
     let trimmed = text.trim();
     let grouped = trimmed.contains('_') && trimmed.chars().all(|c| c == '_' || c.is_ascii_digit());

@@ -21,7 +21,7 @@ enum Manual {
     Zsh,
 }
 
-/// Reads the command line. As with `--help`, the program ends here if it has `--generate`.
+/// Parses the command line. With `--generate`, prints the output and exits, as `--help` does.
 pub fn parse<Flags: Parser>() -> Flags {
     let flag = Arg::new(GENERATE).long(GENERATE).value_name("KIND").exclusive(true);
     let flag = flag.help("Print the man page, or the completions for a shell");

@@ -1,4 +1,4 @@
-//! How each of the six programs starts and ends.
+//! Startup and exit code shared by the six programs.
 
 mod manuals;
 
@@ -14,13 +14,13 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use crate::config::{Role, Settings};
 use crate::{logging, terminal};
 
-/// What a shell reports for any program whose reader went away: 128 and the number of SIGPIPE.
+/// The status that a shell reports for a program killed by SIGPIPE: 128 + 13.
 const CLOSED_PIPE: u8 = 141;
 
 // The flags that every program takes. (A doc comment here would become each program's help.)
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct CommonFlags {
-    /// The folder of the settings [default: /etc/brine for root, ~/.config/brine for others]
+    /// The configuration directory [default: /etc/brine for root, ~/.config/brine for others]
     #[arg(short = 'c', long, value_name = "DIR")]
     pub config_dir: Option<PathBuf>,
     /// How much to log on standard error
@@ -31,10 +31,10 @@ pub struct CommonFlags {
 impl CommonFlags {
     /// Loads the settings and starts logging.
     pub fn start(&self, role: Role, program: logging::Program) -> anyhow::Result<Settings> {
-        // First, so that the YAML reader's own hook goes in front of this one.
+        // Must come first, so that the YAML parser's panic hook runs before this one.
         crate::service::exit_on_panic();
         let settings = Settings::load(self.config_dir.as_deref(), role)?;
-        logging::Choice::read(program, self.log_level, &settings)?.apply();
+        logging::LogConfig::read(program, self.log_level, &settings)?.apply();
         Ok(settings)
     }
 }
@@ -45,26 +45,26 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("it is not a number of seconds from 0 to a year")
 }
 
-/// A wrong command line or target, for which the exit status is 2.
+/// An invalid command line or target. The exit status is 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct UsageError(pub String);
 
-/// Ends a program: prints its error, if it has one, and gives the exit status.
+/// Prints the error, if any, and returns the exit status.
 pub fn exit(result: anyhow::Result<ExitCode>) -> ExitCode {
     result.unwrap_or_else(|error| report(&error, io::stdout().as_fd(), &mut io::stderr()).into())
 }
 
 fn report(error: &anyhow::Error, stdout: BorrowedFd<'_>, stderr: &mut impl Write) -> u8 {
     let mut io_errors = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
-    // A broken connection to the master is the same kind of error, and must not pass in silence.
+    // A broken connection to the master is `BrokenPipe` too, and must still be reported.
     if io_errors.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe) && has_no_reader(stdout) {
         return CLOSED_PIPE;
     }
     if !logging::log_as_json(error) {
-        // Later lines are indented, so that none can pass for a line of the log.
+        // Indent later lines, so that none can be mistaken for a log line.
         let text = format!("{error:#}");
-        let text = terminal::neutralise_lines(text.trim_end()).replace('\n', "\n  ");
+        let text = terminal::sanitize_lines(text.trim_end()).replace('\n', "\n  ");
         let _ = writeln!(stderr, "error: {text}");
     }
     let usage = error.is::<UsageError>() || error.chain().any(|cause| cause.is::<UsageError>());
@@ -72,7 +72,7 @@ fn report(error: &anyhow::Error, stdout: BorrowedFd<'_>, stderr: &mut impl Write
 }
 
 fn has_no_reader(pipe: BorrowedFd<'_>) -> bool {
-    // With no events asked for, only an error or a hang-up is reported.
+    // With no events requested, `poll` reports only an error or a hang-up.
     poll(&mut [PollFd::new(pipe, PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
 }
 

@@ -1,4 +1,4 @@
-//! The default file of settings and the reference, written from what the code declares.
+//! Generates the default configuration file and the reference page from the declared settings.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -11,7 +11,7 @@ use super::{Declared, OneOrMany, Seconds, Settings};
 use crate::service::Chapter;
 use crate::terminal;
 
-/// A setting's default, as YAML. One that is optional or a collection has nothing in it.
+/// Formats a setting's default as YAML. The default of an option or a collection must be empty.
 pub trait Shown {
     fn shown(&self) -> String;
 }
@@ -75,8 +75,8 @@ impl Shown for Map {
     }
 }
 
-/// A file that sets nothing. Taking the `#` from a setting gives it its default.
-pub(crate) fn commented(settings: &Settings) -> String {
+/// A configuration file with every setting commented out at its default.
+pub(crate) fn default_file(settings: &Settings) -> String {
     let role = settings.role;
     let mut text = format!(
         "# The settings of brine-{role}, each with its default. Change them here, or in\n\
@@ -99,7 +99,7 @@ pub(crate) fn reference(settings: &Settings, chapters: Vec<Chapter>) -> String {
     let mut declared = in_order(settings);
     declared.sort_by_key(|setting| setting.name);
     for Declared { name, help, default } in declared {
-        let _ = writeln!(text, "| `{name}` | `{}` | {} |", default(), cell(help));
+        let _ = writeln!(text, "| `{name}` | `{}` | {} |", default(), table_cell(help));
     }
     for (title, mut functions) in chapters {
         let _ = write!(text, "\n## {title}\n\n| Name | Does | Arguments |\n| --- | --- | --- |\n");
@@ -107,13 +107,15 @@ pub(crate) fn reference(settings: &Settings, chapters: Vec<Chapter>) -> String {
         for (name, documentation) in functions {
             let (help, arguments) =
                 documentation.split_once("\nArguments: ").unwrap_or((&documentation, ""));
-            let _ = writeln!(text, "| `{name}` | {} | {} |", cell(help), cell(arguments));
+            let _ =
+                writeln!(text, "| `{name}` | {} | {} |", table_cell(help), table_cell(arguments));
         }
     }
     text
 }
 
-/// As the code reads them, but with those about the files themselves, logging and folders last.
+/// The settings in the order in which the code reads them, with includes, logging and directories
+/// last.
 fn in_order(settings: &Settings) -> Vec<Declared> {
     let mut declared = Vec::from_iter(settings.declared().values().copied());
     let is_general =
@@ -122,15 +124,15 @@ fn in_order(settings: &Settings) -> Vec<Declared> {
     declared
 }
 
-/// Outside backquotes, what Markdown would take for a mark is escaped.
-fn cell(text: &str) -> String {
-    let (mut cell, mut is_code) = (String::new(), false);
+/// Formats a Markdown table cell, escaping `|`, and other markup outside backquotes.
+fn table_cell(text: &str) -> String {
+    let (mut table_cell, mut is_code) = (String::new(), false);
     for c in text.trim().chars() {
         is_code ^= c == '`';
         if c == '|' || (!is_code && "*<".contains(c)) {
-            cell.push('\\');
+            table_cell.push('\\');
         }
-        cell.push(if c == '\n' { ' ' } else { c });
+        table_cell.push(if c == '\n' { ' ' } else { c });
     }
-    cell
+    table_cell
 }

@@ -1,5 +1,5 @@
-//! Finds, decodes and combines the files of settings, by Salt's rules: included files are merged
-//! with each other in depth, and their keys then replace those of the file that included them.
+//! Finds, decodes and merges configuration files by Salt's rules: included files are deep-merged
+//! with each other, and their keys then replace those of the including file.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 
 use super::{Declared, OneOrMany, paths};
-use crate::yaml::{self, Content, Entry, Node, Position};
+use crate::yaml::{self, Content, MapEntry, Node, Position};
 
 const INCLUDE: &str = "include";
 const DEFAULT_INCLUDE: &str = "default_include";
@@ -28,16 +28,16 @@ pub(super) const DECLARED: [Declared; 2] = [
 ];
 
 #[derive(Clone, Default)]
-pub(super) struct Files {
+pub(super) struct ConfigFiles {
     /// Indexed by [`Position::file`].
     paths: Vec<PathBuf>,
-    /// Kept for later, because logging starts only once the settings are read.
+    /// Deferred, because logging starts only after the settings are read.
     pub(super) warnings: Vec<String>,
 }
 
-impl Files {
-    /// The entries of `main`, if it exists, and of all that it includes.
-    pub(super) fn read_all(&mut self, main: &Path) -> anyhow::Result<Vec<Entry>> {
+impl ConfigFiles {
+    /// Reads `main`, if it exists, and every file that it includes.
+    pub(super) fn read_all(&mut self, main: &Path) -> anyhow::Result<Vec<MapEntry>> {
         let mut entries = match main.symlink_metadata() {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             _ => self.read(main)?,
@@ -59,23 +59,27 @@ impl Files {
     /// The value of `key`, unless it is absent or null.
     pub(super) fn get<T: DeserializeOwned>(
         &self,
-        entries: &[Entry],
+        entries: &[MapEntry],
         key: &str,
     ) -> anyhow::Result<Option<T>> {
         let entry = entries.iter().find(|entry| entry.name == key && !entry.value.is_null());
-        let read = |entry: &Entry| {
+        let read = |entry: &MapEntry| {
             T::deserialize(&entry.value).map_err(|why| {
-                anyhow!("{}: {key}{}: {why}", self.place(why.at.unwrap_or(entry.key.at)), why.path)
+                anyhow!(
+                    "{}: {key}{}: {why}",
+                    self.location(why.at.unwrap_or(entry.key.at)),
+                    why.path
+                )
             })
         };
         entry.map(read).transpose()
     }
 
-    pub(super) fn place(&self, at: Position) -> String {
+    pub(super) fn location(&self, at: Position) -> String {
         format!("{}, line {}", self.paths[at.file].display(), at.line)
     }
 
-    fn included_by(&mut self, entries: &[Entry], file: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    fn included_by(&mut self, entries: &[MapEntry], file: &Path) -> anyhow::Result<Vec<PathBuf>> {
         let mut included = Vec::new();
         for pattern in self.get::<OneOrMany<String>>(entries, INCLUDE)?.unwrap_or_default().0 {
             let found = expand(&pattern, file)?;
@@ -88,10 +92,10 @@ impl Files {
         Ok(included)
     }
 
-    fn read_group(&mut self, group: Vec<PathBuf>) -> anyhow::Result<Vec<Entry>> {
+    fn read_group(&mut self, group: Vec<PathBuf>) -> anyhow::Result<Vec<MapEntry>> {
         let mut merged = Vec::new();
         for path in group {
-            // Reading each file once is what ends a circle of includes.
+            // Reading each file only once breaks include cycles.
             let real = path.canonicalize().ok();
             if real.is_some() && self.paths.iter().any(|read| read.canonicalize().ok() == real) {
                 continue;
@@ -104,7 +108,7 @@ impl Files {
         Ok(merged)
     }
 
-    fn read(&mut self, path: &Path) -> anyhow::Result<Vec<Entry>> {
+    fn read(&mut self, path: &Path) -> anyhow::Result<Vec<MapEntry>> {
         let name = path.display();
         let text = std::fs::read(path).map_err(anyhow::Error::from).and_then(decode);
         let text = text.with_context(|| format!("cannot read {name}"))?;
@@ -114,13 +118,13 @@ impl Files {
         match root.content {
             Content::Map(entries) => Ok(Arc::unwrap_or_clone(entries)),
             _ if root.is_null() => Ok(Vec::new()),
-            _ => bail!("{}: expected lines of `name: value`", self.place(root.at)),
+            _ => bail!("{}: expected lines of `name: value`", self.location(root.at)),
         }
     }
 }
 
-/// Where the key at the end of a dotted `path` is, or else the last one on the way to it.
-pub(super) fn locate(entries: &[Entry], path: &str) -> Option<Position> {
+/// The position of the key at a dotted `path`, or of its nearest ancestor that exists.
+pub(super) fn locate(entries: &[MapEntry], path: &str) -> Option<Position> {
     if let Some(entry) = entries.iter().find(|entry| entry.name == path) {
         return Some(entry.key.at);
     }
@@ -139,21 +143,21 @@ fn locate_within(node: &Node, path: &str) -> Option<Position> {
     }
 }
 
-/// The files that `pattern` names from the folder of `file`, in order of name.
+/// Expands `pattern` relative to the directory of `file`, in name order.
 fn expand(pattern: &str, file: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let context = || format!("{}: cannot include {pattern}", file.display());
     let (base, rest) = match pattern.strip_prefix("~/") {
         Some(rest) => (paths::home()?, rest),
         None => (file.parent().unwrap_or(file).to_owned(), pattern),
     };
-    let base = base.to_str().context("the folder's name is not UTF-8").with_context(context)?;
+    let base = base.to_str().context("the directory's name is not UTF-8").with_context(context)?;
     let whole = Path::new(&glob::Pattern::escape(base)).join(rest);
     let hidden =
         |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
     let mut found = Vec::new();
     for path in glob::glob(&whole.to_string_lossy()).with_context(context)? {
         let path = path.with_context(context)?;
-        // Editors leave hidden files beside those that they have open.
+        // Skip hidden files, such as editors' swap files.
         if !path.is_dir() && (!hidden(&path) || hidden(&whole)) {
             found.push(path);
         }
@@ -161,7 +165,7 @@ fn expand(pattern: &str, file: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-/// UTF-16 is told by its byte order mark, or by the zero half of its first character.
+/// Detects UTF-16 by a byte order mark, or by a zero byte in the first character.
 fn decode(bytes: Vec<u8>) -> anyhow::Result<String> {
     let unit = match bytes[..] {
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
@@ -178,13 +182,13 @@ fn decode(bytes: Vec<u8>) -> anyhow::Result<String> {
     Ok(String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>())?)
 }
 
-fn replace(entries: &mut Vec<Entry>, later: Vec<Entry>) {
+fn replace(entries: &mut Vec<MapEntry>, later: Vec<MapEntry>) {
     entries.retain(|entry| later.iter().all(|other| other.name != entry.name));
     entries.extend(later);
 }
 
-/// Maps merge, lists gain the members that they lack, and all else is replaced.
-fn merge(entries: &mut Vec<Entry>, later: Vec<Entry>) {
+/// Merges maps recursively, appends new list members, and replaces everything else.
+fn merge(entries: &mut Vec<MapEntry>, later: Vec<MapEntry>) {
     for new in later {
         let Some(old) = entries.iter_mut().find(|old| old.name == new.name) else {
             entries.push(new);
@@ -194,8 +198,8 @@ fn merge(entries: &mut Vec<Entry>, later: Vec<Entry>) {
             (Content::Map(old), Content::Map(new)) => merge(Arc::make_mut(old), new.to_vec()),
             (Content::List(old), Content::List(new)) => {
                 let present: Vec<_> = old.iter().map(Node::to_value).collect();
-                let lacking = new.iter().filter(|member| !present.contains(&member.to_value()));
-                Arc::make_mut(old).extend(lacking.cloned());
+                let missing = new.iter().filter(|member| !present.contains(&member.to_value()));
+                Arc::make_mut(old).extend(missing.cloned());
             }
             _ => *old = new,
         }

@@ -1,4 +1,4 @@
-//! Settings that masters and minions have in Salt, and that have one value in Brine.
+//! Salt settings that have one fixed value in Brine.
 
 use std::sync::LazyLock;
 
@@ -16,7 +16,7 @@ const FIXED: &str = r#"{
     "transport": "zeromq"
 }"#;
 
-/// With Salt's defaults, which templates read through `opts` and `config.get`.
+/// The fixed settings, at Salt's defaults. Templates read them through `opts` and `config.get`.
 pub fn fixed_settings() -> &'static Map {
     static PARSED: LazyLock<Map> = LazyLock::new(|| text::decode_map(FIXED).expect("it is a map"));
     &PARSED

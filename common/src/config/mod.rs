@@ -1,5 +1,5 @@
-//! Settings. Each part of a program declares its own beside its code, with [`settings!`], and
-//! reads them with [`Settings::section`]. What nobody declared is judged at the end.
+//! Settings. Each component declares its own next to its code, with [`settings!`], and
+//! reads them with [`Settings::section`]. Undeclared keys are checked last.
 //!
 //! [`settings!`]: crate::settings
 
@@ -22,12 +22,12 @@ use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 
 pub use self::describe::Shown;
-use self::files::Files;
+use self::files::ConfigFiles;
 pub use self::fixed::fixed_settings;
 pub use self::paths::Paths;
 pub use self::values::{Seconds, Secret};
 use crate::locked::Locked;
-use crate::yaml::Entry;
+use crate::yaml::MapEntry;
 pub use crate::yaml::OneOrMany;
 
 /// Declares a struct of settings, each with its help, type and default, as a [`Section`].
@@ -78,7 +78,7 @@ macro_rules! settings {
     };
 }
 
-/// The settings of one part of a program. [`settings!`](crate::settings) implements this.
+/// One component's settings. [`settings!`](crate::settings) implements this.
 pub trait Section: Sized {
     const DECLARED: &'static [Declared];
 
@@ -89,12 +89,12 @@ pub trait Section: Sized {
 #[derive(Debug, Clone, Copy)]
 pub struct Declared {
     pub name: &'static str,
-    /// The lines of the doc comment, each with the space before it.
+    /// The lines of the doc comment, each with its leading space.
     pub help: &'static str,
     pub default: fn() -> String,
 }
 
-/// Whose settings and folders are meant.
+/// Selects the master's or the minion's settings and directories.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Master,
@@ -116,13 +116,13 @@ impl Display for Role {
     }
 }
 
-/// What the files of one role say. Clones share what has been declared.
+/// The parsed configuration files of one role. Clones share the set of declared settings.
 #[derive(Clone)]
 pub struct Settings {
     role: Role,
     dir: PathBuf,
-    files: Files,
-    entries: Vec<Entry>,
+    files: ConfigFiles,
+    entries: Vec<MapEntry>,
     values: Map,
     declared: Arc<Mutex<IndexMap<&'static str, Declared>>>,
 }
@@ -133,38 +133,39 @@ impl Settings {
     pub fn load(dir: Option<&Path>, role: Role) -> anyhow::Result<Self> {
         let dir = match dir {
             Some(dir) => {
-                let context = || format!("cannot use {} as the folder of settings", dir.display());
-                let is_folder = dir.metadata().with_context(context)?.is_dir();
-                ensure!(is_folder, "{}: it is not a folder", context());
+                let context =
+                    || format!("cannot use {} as the configuration directory", dir.display());
+                let is_dir = dir.metadata().with_context(context)?.is_dir();
+                ensure!(is_dir, "{}: it is not a directory", context());
                 std::path::absolute(dir).with_context(context)?
             }
             None => paths::default_config_dir()?,
         };
-        let mut files = Files::default();
+        let mut files = ConfigFiles::default();
         let entries = files.read_all(&dir.join(role.name()))?;
         let values = entries.iter().map(|entry| (entry.name.clone(), entry.value.to_value()));
-        Ok(Self { dir, files, values: values.collect(), entries, ..Self::none(role) })
+        Ok(Self { dir, files, values: values.collect(), entries, ..Self::empty(role) })
     }
 
-    /// As on a host that has no files of settings.
-    pub(crate) fn none(role: Role) -> Self {
+    /// The settings of a host with no configuration files.
+    pub(crate) fn empty(role: Role) -> Self {
         let declared = IndexMap::from_iter(files::DECLARED.map(|setting| (setting.name, setting)));
         let (files, entries, values) = Default::default();
         let (dir, declared) = (paths::SYSTEM_DIR.into(), Arc::new(declared.into()));
         Self { role, dir, files, entries, values, declared }
     }
 
-    /// The folder of the settings, as an absolute path.
+    /// The configuration directory, as an absolute path.
     pub fn dir(&self) -> &Path {
         &self.dir
     }
 
-    /// All that the files say, secrets included, and no defaults.
+    /// Every value in the files, including secrets, without defaults.
     pub fn values(&self) -> &Map {
         &self.values
     }
 
-    /// The default of a setting that a section read so far has declared, unless that is null.
+    /// A setting's default, if a section read so far declares it and it is not null.
     pub fn default_of(&self, key: &str) -> Option<Value> {
         let shown = self.declared().get(key)?.default;
         crate::yaml::load(&shown()).ok().filter(|value| !value.is_null())
@@ -184,18 +185,19 @@ impl Settings {
         Ok(())
     }
 
-    /// An error about `key` that says where it was set. A nested key is written `outer.inner`.
+    /// An error about `key`, with the file and line that set it. A nested key is written
+    /// `outer.inner`.
     pub fn invalid(&self, key: &str, why: impl Display) -> anyhow::Error {
         match files::locate(&self.entries, key) {
-            Some(at) => anyhow!("{}: {key}: {why}", self.files.place(at)),
+            Some(at) => anyhow!("{}: {key}: {why}", self.files.location(at)),
             None => anyhow!("{}: {key}: {why}", self.dir.join(self.role.name()).display()),
         }
     }
 
-    /// Warns of each key that no section read so far has declared, and fails if ignoring one would
+    /// Warns about each key that no section read so far declares. Fails if ignoring one would
     /// change what is applied or trusted.
-    pub fn check_rest(&self) -> anyhow::Result<()> {
-        for warning in self.files.warnings.iter().chain(&undeclared::judge(self)?) {
+    pub fn check_undeclared(&self) -> anyhow::Result<()> {
+        for warning in self.files.warnings.iter().chain(&undeclared::check(self)?) {
             tracing::warn!("{warning}");
         }
         Ok(())
@@ -206,7 +208,7 @@ impl Settings {
     }
 }
 
-/// Leaves out the values, among which are secrets.
+/// Omits the values, which include secrets.
 impl fmt::Debug for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Settings").field("dir", &self.dir).finish_non_exhaustive()

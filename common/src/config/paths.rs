@@ -11,19 +11,20 @@ use super::Settings;
 pub(super) const SYSTEM_DIR: &str = "/etc/brine";
 
 crate::settings! {
-    struct Folders {
-        /// A folder under which lies all that is written.
+    struct PathSettings {
+        /// A directory under which all files are written.
         root_dir: Option<PathBuf> = None,
-        /// The folder of keys. For the system it is under /etc/brine/pki.
+        /// The directory for keys. The system default is under /etc/brine/pki.
         pki_dir: Option<PathBuf> = None,
-        /// The folder of stored data, which is no cache. For the system it is under /var/lib/brine.
+        /// The directory for stored data. Despite the name, it is not a cache. The system default
+        /// is under /var/lib/brine.
         cachedir: Option<PathBuf> = None,
-        /// The folder of the clients' socket. For the system it is under /run/brine.
+        /// The directory for the client socket. The system default is under /run/brine.
         sock_dir: Option<PathBuf> = None,
     }
 }
 
-/// Absolute paths of folders, which may not exist yet.
+/// Absolute directory paths. The directories may not exist yet.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Paths {
     pub pki: PathBuf,
@@ -32,14 +33,14 @@ pub struct Paths {
 }
 
 impl Paths {
-    /// A relative setting starts from the folder of the settings, so that a service and its
-    /// clients agree wherever they are started.
+    /// Relative settings are resolved against the configuration directory, so that a daemon and its
+    /// clients agree whatever their working directory.
     pub fn new(settings: &Settings) -> anyhow::Result<Self> {
         Self::for_user(settings, Uid::effective())
     }
 
-    /// The user that the stored data belongs to, if this process is root's and that is not.
-    pub(crate) fn other_owner(&self) -> Option<User> {
+    /// The owner of the data directory, if this process is root and the owner is not.
+    pub(crate) fn non_root_owner(&self) -> Option<User> {
         let owner = Uid::from_raw(self.data.metadata().ok()?.uid());
         crate::accounts::user_by_id(owner)
             .ok()?
@@ -47,13 +48,13 @@ impl Paths {
     }
 
     pub(super) fn for_user(settings: &Settings, user: Uid) -> anyhow::Result<Self> {
-        let folders = settings.section::<Folders>()?;
-        let root = folders.root_dir.map(|root| from_settings(settings, &root)).transpose()?;
+        let dirs = settings.section::<PathSettings>()?;
+        let root = dirs.root_dir.map(|root| from_settings(settings, &root)).transpose()?;
         let role = settings.role.name();
-        // The packaged master is not root, and its clients are.
+        // The packaged master does not run as root, but its clients do.
         let is_system = user.is_root() || settings.dir == Path::new(SYSTEM_DIR);
         let choose = |key, chosen: Option<PathBuf>, system, personal| match (chosen, &root) {
-            (Some(path), Some(_)) if climbs(&path) => {
+            (Some(path), Some(_)) if has_parent_component(&path) => {
                 Err(settings.invalid(key, "it must lie under root_dir, so it cannot hold `..`"))
             }
             (Some(path), Some(root)) if path.starts_with(root) => Ok(path),
@@ -64,10 +65,11 @@ impl Paths {
             (None, None) => Ok(xdg("XDG_STATE_HOME", ".local/state")?.join(personal).join(role)),
         };
         Ok(Self {
-            pki: choose("pki_dir", folders.pki_dir, "etc/brine/pki", "brine/pki")?,
-            data: choose("cachedir", folders.cachedir, "var/lib/brine", "brine")?,
-            // Not XDG_RUNTIME_DIR: a login has it and a cron job does not, and both must agree.
-            sockets: choose("sock_dir", folders.sock_dir, "run/brine", "brine/run")?,
+            pki: choose("pki_dir", dirs.pki_dir, "etc/brine/pki", "brine/pki")?,
+            data: choose("cachedir", dirs.cachedir, "var/lib/brine", "brine")?,
+            // Not XDG_RUNTIME_DIR: it is set in a login session but not in a cron job, and both
+            // must agree.
+            sockets: choose("sock_dir", dirs.sock_dir, "run/brine", "brine/run")?,
         })
     }
 }
@@ -81,7 +83,7 @@ pub(super) fn default_config_dir() -> anyhow::Result<PathBuf> {
 
 pub(super) fn home() -> anyhow::Result<PathBuf> {
     let home = std::env::home_dir().filter(|home| home.is_absolute());
-    home.context("this user has no home folder; set HOME, or use -c DIR and set root_dir there")
+    home.context("this user has no home directory; set HOME, or use -c DIR and set root_dir there")
 }
 
 fn xdg(variable: &str, in_home: &str) -> anyhow::Result<PathBuf> {
@@ -98,6 +100,6 @@ fn from_settings(settings: &Settings, path: &Path) -> anyhow::Result<PathBuf> {
     }
 }
 
-fn climbs(path: &Path) -> bool {
+fn has_parent_component(path: &Path) -> bool {
     path.components().any(|part| part == Component::ParentDir)
 }

@@ -47,8 +47,8 @@ fn minion(text: &str) -> Settings {
     load(&[("minion", text)]).unwrap()
 }
 
-/// The error from the name of the file on.
-fn fault(text: &str) -> String {
+/// The error message after the file name.
+fn error_for(text: &str) -> String {
     let error = load(&[("minion", text)]).and_then(|all| all.section::<Example>()).unwrap_err();
     error.to_string().split_once("/minion, ").unwrap().1.to_owned()
 }
@@ -63,7 +63,7 @@ fn what_is_absent_or_null_takes_its_default() {
 }
 
 #[test]
-fn no_file_is_needed_but_a_named_folder_is() {
+fn no_file_is_needed_but_a_named_directory_is() {
     assert!(load(&[("master", "id: other")]).unwrap().values().is_empty());
     let dir = tempfile::tempdir().unwrap();
     let error = Settings::load(Some(&dir.path().join("absent")), Role::Master).unwrap_err();
@@ -87,17 +87,17 @@ fn text_is_taken_as_it_was_written() {
 fn a_number_may_be_in_quotes_and_a_choice_in_any_case() {
     let example: Example = minion("ret_port: '4507'\nwait: \"2.5\"").section().unwrap();
     assert_eq!((example.ret_port, example.wait.0), (4507, Duration::from_millis(2500)));
-    assert!(fault("ret_port: '4,507'").ends_with("0 to 65535, found text"));
+    assert!(error_for("ret_port: '4,507'").ends_with("0 to 65535, found text"));
     let settings = minion("log_level: DEBUG");
     let level = settings.files.get(&settings.entries, "log_level").unwrap();
     assert_eq!(level, Some(crate::logging::Level::Debug));
 }
 
 #[test]
-fn a_tab_or_a_no_break_space_that_spoils_a_file_is_named() {
-    assert!(fault("sources:\n\tvm: {}").ends_with("; indent with spaces, not tabs"));
-    let spoiled = fault("id:\u{a0}a\nret_port: 1");
-    assert!(spoiled.ends_with("; line 1 has U+00A0, which is not a plain space"), "{spoiled}");
+fn an_error_names_a_tab_or_no_break_space() {
+    assert!(error_for("sources:\n\tvm: {}").ends_with("; indent with spaces, not tabs"));
+    let error = error_for("id:\u{a0}a\nret_port: 1");
+    assert!(error.ends_with("; line 1 has U+00A0, which is not a plain space"), "{error}");
 }
 
 #[test]
@@ -114,10 +114,10 @@ fn a_wrong_value_names_the_file_the_line_and_the_key() {
         ("id: a\nid: b", "line 2, column 1: the key `id` is repeated"),
         ("id:a", "line 1: expected lines of `name: value`"),
     ] {
-        assert_eq!(fault(text), expected);
+        assert_eq!(error_for(text), expected);
     }
     for wait in ["0", "-1", "1.0e+18"] {
-        assert!(fault(&format!("wait: {wait}")).contains("a number of seconds above 0"));
+        assert!(error_for(&format!("wait: {wait}")).contains("a number of seconds above 0"));
     }
     let nested = minion("sources:\n  vm: {}").invalid("sources.vm.file", "needed").to_string();
     assert!(nested.ends_with("/minion, line 2: sources.vm.file: needed"), "{nested}");
@@ -140,7 +140,7 @@ fn included_files_merge_in_name_order_and_override_the_main_one() {
 }
 
 #[test]
-fn a_fault_in_a_merged_map_names_its_own_file() {
+fn an_error_in_a_merged_map_names_its_own_file() {
     let files = [("minion.d/a.conf", "sources: {a: {}}"), ("minion.d/b.conf", "sources: {b: 1}")];
     let error = load(&files).unwrap().section::<Example>().unwrap_err().to_string();
     assert!(error.contains("b.conf, line 1: sources.b:"), "{error}");
@@ -161,7 +161,7 @@ fn an_undeclared_setting_is_warned_of_or_stops_the_start() {
     let settings =
         minion("ret_prot: 1\nid: a\nworker_threads: 5\nopen_mode: no\nrenderer: jinja|yaml");
     settings.section::<Example>().unwrap();
-    let warnings = undeclared::judge(&settings).unwrap();
+    let warnings = undeclared::check(&settings).unwrap();
     assert_eq!(warnings.len(), 1);
     assert!(
         warnings[0].ends_with("1: ret_prot: unknown setting, ignored; did you mean `ret_port`?")
@@ -169,13 +169,13 @@ fn an_undeclared_setting_is_warned_of_or_stops_the_start() {
     for text in
         ["open_mode: yes", "user: someone-else", "renderer: py", "cmd_blacklist_glob: ['rm *']"]
     {
-        let error = minion(text).check_rest().unwrap_err().to_string();
+        let error = minion(text).check_undeclared().unwrap_err().to_string();
         assert!(error.contains("applied or trusted"), "{error}");
     }
 }
 
 #[test]
-fn folders_follow_the_user_and_lie_under_root_dir() {
+fn directories_depend_on_the_user_and_stay_under_root_dir() {
     let paths = |text, user| Paths::for_user(&minion(text), Uid::from_raw(user));
     let all = |paths: Paths| [paths.pki, paths.data, paths.sockets];
     let system = ["/etc/brine/pki/minion", "/var/lib/brine/minion", "/run/brine/minion"];

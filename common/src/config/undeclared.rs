@@ -1,4 +1,4 @@
-//! What to do about a setting that no section declared.
+//! Handles settings that no section declares: ignores them, warns, or fails.
 
 use anyhow::bail;
 use nix::unistd::Uid;
@@ -6,7 +6,7 @@ use nix::unistd::Uid;
 use super::{Paths, Settings};
 use crate::{python, spelling, yaml};
 
-/// Salt's settings that tune machinery which Brine does not have.
+/// Salt settings for internals that Brine does not have. They are ignored silently.
 const NOT_NEEDED: &str = "
     acceptance_wait_time acceptance_wait_time_max auth_safemode auth_timeout auth_tries con_cache
     enable_fqdns_grains enable_gpu_grains enable_zip_modules git_pillar_global_lock
@@ -20,8 +20,8 @@ const NOT_NEEDED: &str = "
     tcp_master_publish_pull tcp_master_pull_port tcp_master_workers tcp_pub_port tcp_pull_port
     transport worker_threads zmq_backlog zmq_filtering zmq_monitor";
 
-/// Salt's settings that restrict or change what is applied or trusted, and do nothing while they
-/// are false or empty.
+/// Unsupported Salt settings that affect what is applied or trusted. They are accepted only when
+/// false or empty.
 const HARMLESS_IF_OFF: &str = "
     always_verify_signature autoreject_file cmd_blacklist_glob cmd_whitelist_glob decrypt_pillar
     disable_modules disabled_requisites env_order environment ext_pillar ext_pillar_first
@@ -35,7 +35,7 @@ const HARMLESS_IF_OFF: &str = "
     publisher_acl publisher_acl_blacklist renderer_blacklist renderer_whitelist saltenv ssl
     state_aggregate state_events state_top_saltenv sudo_user test verify_master_pubkey_sign whitelist_modules";
 
-/// More of the same, with the values that say what Brine does anyway.
+/// More such settings, each with the values that match Brine's behaviour.
 const HARMLESS_IF: &[(&str, &[&str])] = &[
     ("default_top", &["base"]),
     ("fileserver_backend", &["[roots]", "roots"]),
@@ -47,10 +47,10 @@ const HARMLESS_IF: &[(&str, &[&str])] = &[
     ("top_file_merging_strategy", &["merge"]),
 ];
 
-/// The warnings to give, or an error that names every setting which cannot be ignored.
-pub(super) fn judge(settings: &Settings) -> anyhow::Result<Vec<String>> {
+/// Returns the warnings to log, or an error that names every setting that cannot be ignored.
+pub(super) fn check(settings: &Settings) -> anyhow::Result<Vec<String>> {
     let declared = settings.declared().clone();
-    let (mut warnings, mut refusals) = (Vec::new(), Vec::new());
+    let (mut warnings, mut errors) = (Vec::new(), Vec::new());
     for (key, value) in settings.values() {
         let listed = |names: &str| names.split_whitespace().any(|name| key == name);
         if declared.contains_key(key.as_str()) || listed(NOT_NEEDED) {
@@ -79,18 +79,19 @@ pub(super) fn judge(settings: &Settings) -> anyhow::Result<Vec<String>> {
         if !harmless {
             let why = "Brine does not support this value, and ignoring it would change what is \
                        applied or trusted; remove the setting to start without it";
-            refusals.push(settings.invalid(key, why).to_string());
+            errors.push(settings.invalid(key, why).to_string());
         }
     }
-    if !refusals.is_empty() {
-        bail!(refusals.join("\n"));
+    if !errors.is_empty() {
+        bail!(errors.join("\n"));
     }
     Ok(warnings)
 }
 
-/// Brine never changes its user. That is for whatever starts it. Root's clients are of the service's user.
+/// Whether `name` is the user that the daemon runs as. Brine never switches user: whatever starts
+/// it does. A client run by root counts as the daemon's user.
 fn is_own_user(name: &str, settings: &Settings) -> bool {
-    let owner = Paths::new(settings).ok().and_then(|paths| paths.other_owner());
+    let owner = Paths::new(settings).ok().and_then(|paths| paths.non_root_owner());
     let own = owner.map_or(Uid::effective(), |owner| owner.uid);
     crate::accounts::user(name).is_ok_and(|user| user.is_some_and(|user| user.uid == own))
 }

@@ -1,4 +1,4 @@
-//! Types for settings that need more care than a string or a number.
+//! Value types for settings: secrets and durations.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::de::{Error, Unexpected};
 use serde::{Deserialize, Deserializer};
 
-/// Text that cannot be printed by accident.
+/// A string that cannot be printed by accident.
 #[derive(Clone, Deserialize)]
 #[serde(transparent)]
 pub struct Secret(String);
@@ -29,13 +29,13 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// A length of time, written in seconds. One that was read is above zero, and short enough to add
-/// to any `Instant`.
+/// A duration, written in seconds. A parsed one is above zero, and small enough to add to any
+/// `Instant`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Seconds(pub Duration);
 
 impl Seconds {
-    const MOST: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+    const MAX: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
     pub const fn new(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
@@ -46,7 +46,7 @@ impl<'de> Deserialize<'de> for Seconds {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let seconds = f64::deserialize(from)?;
         match Duration::try_from_secs_f64(seconds) {
-            Ok(length) if !length.is_zero() && length <= Self::MOST => Ok(Self(length)),
+            Ok(length) if !length.is_zero() && length <= Self::MAX => Ok(Self(length)),
             _ => Err(Error::invalid_value(
                 Unexpected::Float(seconds),
                 &"a number of seconds above 0, and at most 100 years",

@@ -1,78 +1,81 @@
-//! Tells when one place in the code floods the log, and counts its lines instead. It is given the time.
+//! Rate-limits log lines per call site, and summarises the suppressed ones. The caller supplies the
+//! time.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::line::Line;
 
-/// In its first span a place may write this many lines, and this many in a row that are the same.
+/// In its first window a call site may write this many lines, and this many identical ones in a
+/// row.
 const LINES: u32 = 20;
 const REPEATS: u32 = 5;
-const FIRST_SPAN: Duration = Duration::from_secs(10);
+const FIRST_WINDOW: Duration = Duration::from_secs(10);
 
-/// A flood that goes on gets one line in each of these.
-const LATER_SPAN: Duration = Duration::from_secs(60);
+/// A continuing flood gets one summary per window of this length.
+const LATER_WINDOW: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub(super) struct Floods {
-    origins: HashMap<String, Span>,
+pub(super) struct RateLimiter {
+    origins: HashMap<String, Window>,
     is_polled: bool,
 }
 
-struct Span {
+struct Window {
     began: Instant,
     length: Duration,
     last: Line,
     written: u32,
     repeats: u32,
-    held_back: u64,
+    suppressed: u64,
 }
 
-impl Floods {
-    /// Whether the line is to be written.
+impl RateLimiter {
+    /// Whether the line should be written.
     pub(super) fn admit(&mut self, line: &Line, now: Instant) -> bool {
-        let fresh = || Span::new(line.clone(), now);
-        let span = self.origins.entry(line.origin.clone()).or_insert_with(fresh);
-        if span.held_back == 0 && span.is_over(now) {
-            *span = fresh();
+        let fresh = || Window::new(line.clone(), now);
+        let window = self.origins.entry(line.origin.clone()).or_insert_with(fresh);
+        if window.suppressed == 0 && window.is_over(now) {
+            *window = fresh();
         }
-        let repeats = if span.last.message == line.message { span.repeats + 1 } else { 1 };
-        let is_admitted = span.written < LINES && repeats <= REPEATS;
+        let repeats = if window.last.message == line.message { window.repeats + 1 } else { 1 };
+        let is_admitted = window.written < LINES && repeats <= REPEATS;
         if is_admitted {
-            (span.written, span.repeats) = (span.written + 1, repeats);
+            (window.written, window.repeats) = (window.written + 1, repeats);
         } else {
-            span.held_back += 1;
+            window.suppressed += 1;
         }
-        span.last = line.clone();
+        window.last = line.clone();
         is_admitted
     }
 
-    /// Whether nobody calls [`poll`](Self::poll) yet. The caller then must, until it says to stop.
+    /// True if nobody is polling yet. The caller must then call [`poll`](Self::poll) until it
+    /// returns false.
     pub(super) fn needs_polling(&mut self) -> bool {
         !std::mem::replace(&mut self.is_polled, true)
     }
 
-    /// The summaries that are due, and whether more will be.
+    /// Returns the summaries of the windows that have ended, and whether polling must continue.
     pub(super) fn poll(&mut self, now: Instant) -> (Vec<Line>, bool) {
         let mut due = Vec::new();
-        for span in self.origins.values_mut().filter(|span| span.is_over(now)) {
-            if let Some(summary) = span.summary(now) {
+        for window in self.origins.values_mut().filter(|window| window.is_over(now)) {
+            if let Some(summary) = window.summary(now) {
                 due.push(summary);
-                (span.began, span.length, span.held_back) = (now, LATER_SPAN, 0);
+                (window.began, window.length, window.suppressed) = (now, LATER_WINDOW, 0);
             }
         }
-        self.is_polled = self.origins.values().any(|span| span.held_back > 0);
+        self.is_polled = self.origins.values().any(|window| window.suppressed > 0);
         (due, self.is_polled)
     }
 
     pub(super) fn close(self, now: Instant) -> Vec<Line> {
-        self.origins.values().filter_map(|span| span.summary(now)).collect()
+        self.origins.values().filter_map(|window| window.summary(now)).collect()
     }
 }
 
-impl Span {
+impl Window {
     fn new(last: Line, began: Instant) -> Self {
-        Self { began, length: FIRST_SPAN, last, written: 0, repeats: 0, held_back: 0 }
+        Self { began, length: FIRST_WINDOW, last, written: 0, repeats: 0, suppressed: 0 }
     }
 
     fn is_over(&self, now: Instant) -> bool {
@@ -80,7 +83,7 @@ impl Span {
     }
 
     fn summary(&self, now: Instant) -> Option<Line> {
-        let (count, seconds) = (self.held_back, (now - self.began).as_secs().max(1));
+        let (count, seconds) = (self.suppressed, (now - self.began).as_secs().max(1));
         let message = format!("{count} more in {seconds} s like: {}", self.last.message);
         (count > 0).then(|| Line { count: Some(count), ..Line::new(self.last.level, message) })
     }
@@ -95,18 +98,18 @@ mod tests {
     }
 
     #[test]
-    fn a_flood_is_counted_holds_up_no_other_line_and_ends() {
-        let (mut floods, start) = (Floods::default(), Instant::now());
+    fn a_flood_is_summarised_without_suppressing_other_lines() {
+        let (mut floods, start) = (RateLimiter::default(), Instant::now());
         let at = |seconds| start + Duration::from_secs(seconds);
         assert_eq!((0..100).filter(|n| floods.admit(&line("a", n), start)).count(), 20);
         assert_eq!((0..100).filter(|_| floods.admit(&line("b", "same"), start)).count(), 5);
         assert!(floods.admit(&line("b", "other"), start) && floods.admit(&line("c", 1), start));
         assert!(floods.poll(at(9)).0.is_empty());
 
-        let (due, goes_on) = floods.poll(at(10));
+        let (due, has_more) = floods.poll(at(10));
         let mut counts = Vec::from_iter(due.iter().map(|line| line.count));
         counts.sort();
-        assert_eq!((counts, goes_on), (vec![Some(80), Some(95)], false));
+        assert_eq!((counts, has_more), (vec![Some(80), Some(95)], false));
         assert!(!floods.admit(&line("a", "still"), at(30)));
         assert_eq!(floods.poll(at(70)).0[0].message, "1 more in 60 s like: still");
         assert!(floods.admit(&line("a", "later"), at(131)));

@@ -1,4 +1,4 @@
-//! One message of the log, which is one line whatever its text holds.
+//! Formats a log message as exactly one line, whatever characters it contains.
 
 use std::fmt::{self, Write};
 
@@ -19,9 +19,9 @@ pub(super) enum Style {
 pub(super) struct Line {
     pub(super) level: Level,
     pub(super) message: String,
-    /// The place in the code that says it. What logs for its callers gives theirs as `origin`.
+    /// The call site. A helper that logs for its caller passes the caller's in the `origin` field.
     pub(super) origin: String,
-    /// How many lines it stands for, if it is a summary.
+    /// For a summary, the number of suppressed lines.
     pub(super) count: Option<u64>,
 }
 
@@ -31,15 +31,15 @@ impl Line {
     }
 
     pub(super) fn of(event: &Event<'_>) -> Self {
-        let about = event.metadata();
+        let metadata = event.metadata();
         let (mut message, mut fields, mut origin) = (String::new(), String::new(), None);
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
             "message" => message = format!("{value:?}"),
             "origin" => origin = Some(format!("{value:?}")),
             name => _ = write!(fields, " {name}={value:?}"),
         });
-        let origin = origin.unwrap_or_else(|| about.name().into());
-        Self { origin, ..Self::new(*about.level(), message + &fields) }
+        let origin = origin.unwrap_or_else(|| metadata.name().into());
+        Self { origin, ..Self::new(*metadata.level(), message + &fields) }
     }
 
     pub(super) fn render(&self, style: Style, now: jiff::Timestamp) -> String {
@@ -51,7 +51,7 @@ impl Line {
             Level::TRACE => "trace",
         };
         match style {
-            Style::Plain => format!("{level}: {}\n", terminal::neutralise(&self.message)),
+            Style::Plain => format!("{level}: {}\n", terminal::sanitize(&self.message)),
             Style::Timed => format!("{now:.3} {}", self.render(Style::Plain, now)),
             Style::Json => {
                 let time = format!("{now:.3}");

@@ -1,4 +1,4 @@
-//! Sends `tracing` events to standard error, one `line` each, with a `flood` of one summarised.
+//! Writes `tracing` events to standard error, one line each, with rate limiting.
 
 mod flood;
 mod line;
@@ -7,7 +7,7 @@ use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use flood::Floods;
+use flood::RateLimiter;
 use line::{Line, Style};
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
@@ -17,12 +17,12 @@ use tracing::{Event, Metadata, Subscriber};
 use crate::config::Settings;
 use crate::locked::Locked;
 
-/// Who reads the log.
+/// The kind of program, which decides the log's style and level.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Program {
-    /// Someone, later: lines have a time, and the `log_level` setting applies.
-    Service,
-    /// The person who typed the command: lines are plain, and only `-l` applies.
+    /// Lines have a timestamp, and the `log_level` setting applies.
+    Daemon,
+    /// Lines are plain, and only `-l` applies.
     Client,
 }
 
@@ -57,39 +57,39 @@ crate::shown_by_name!(Level, Format);
 
 crate::settings! {
     struct Logging {
-        /// How much a service logs: quiet, error, warning, info, debug or trace.
+        /// How much the daemon logs: quiet, error, warning, info, debug or trace.
         log_level: Level = Level::Info,
-        /// How a service writes each line of its log: text or json.
+        /// The format of the daemon's log lines: text or json.
         log_format: Format = Format::Text,
     }
 }
 
-/// What is logged, and how.
+/// The log's level and style.
 #[derive(Clone, Copy)]
-pub(crate) struct Choice {
+pub(crate) struct LogConfig {
     filter: LevelFilter,
     style: Style,
 }
 
-static CHOICE: RwLock<Choice> =
-    RwLock::new(Choice { filter: LevelFilter::WARN, style: Style::Plain });
+static CONFIG: RwLock<LogConfig> =
+    RwLock::new(LogConfig { filter: LevelFilter::WARN, style: Style::Plain });
 
-/// `None` until [`summarise_floods`].
-static FLOODS: Mutex<Option<Floods>> = Mutex::new(None);
+/// `None` until [`enable_rate_limit`] is called.
+static RATE_LIMITER: Mutex<Option<RateLimiter>> = Mutex::new(None);
 
-impl Choice {
+impl LogConfig {
     /// `flag` is the level from the command line.
     pub(crate) fn read(
         program: Program,
         flag: Option<Level>,
         settings: &Settings,
     ) -> anyhow::Result<Self> {
-        let (usual, style) = match (program, settings.section::<Logging>()?) {
+        let (default_level, style) = match (program, settings.section::<Logging>()?) {
             (Program::Client, _) => (Level::Warning, Style::Plain),
             (_, Logging { log_level, log_format: Format::Text }) => (log_level, Style::Timed),
             (_, Logging { log_level, log_format: Format::Json }) => (log_level, Style::Json),
         };
-        let filter = match flag.unwrap_or(usual) {
+        let filter = match flag.unwrap_or(default_level) {
             Level::Trace => LevelFilter::TRACE,
             Level::Debug => LevelFilter::DEBUG,
             Level::Info => LevelFilter::INFO,
@@ -100,87 +100,92 @@ impl Choice {
         Ok(Self { filter, style })
     }
 
-    /// Starts logging, or goes on in this way.
+    /// Starts logging, or reconfigures it.
     pub(crate) fn apply(self) {
-        *CHOICE.write().unwrap_or_else(PoisonError::into_inner) = self;
-        let _ = tracing::subscriber::set_global_default(Log);
+        *CONFIG.write().unwrap_or_else(PoisonError::into_inner) = self;
+        let _ = tracing::subscriber::set_global_default(StderrSubscriber);
         tracing::callsite::rebuild_interest_cache();
     }
 
     fn current() -> Self {
-        *CHOICE.read().unwrap_or_else(PoisonError::into_inner)
+        *CONFIG.read().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// From now on, what repeats itself is counted and not written, unless the level is debug or trace.
-pub(crate) fn summarise_floods() {
-    floods().get_or_insert_default();
+/// Starts suppressing and counting repeated lines, unless the level is debug or trace.
+pub(crate) fn enable_rate_limit() {
+    rate_limiter().get_or_insert_default();
 }
 
-/// Writes the counts that are not yet due.
+/// Writes all pending summaries.
 pub(crate) fn flush() {
-    let floods = floods().take();
-    floods.into_iter().flat_map(|floods| floods.close(Instant::now())).for_each(write);
+    let rate_limiter = rate_limiter().take();
+    rate_limiter
+        .into_iter()
+        .flat_map(|rate_limiter| rate_limiter.close(Instant::now()))
+        .for_each(write);
 }
 
-/// Writes a program's last words in the form of its log, and returns false if that is not JSON.
+/// Logs a fatal error if the log format is JSON. Returns whether it did.
 pub(crate) fn log_as_json(error: &anyhow::Error) -> bool {
-    let is_json = Choice::current().style == Style::Json;
+    let is_json = LogConfig::current().style == Style::Json;
     if is_json {
         write(Line::new(tracing::Level::ERROR, format!("{error:#}")));
     }
     is_json
 }
 
-fn floods() -> MutexGuard<'static, Option<Floods>> {
-    FLOODS.locked()
+fn rate_limiter() -> MutexGuard<'static, Option<RateLimiter>> {
+    RATE_LIMITER.locked()
 }
 
 fn write(line: Line) {
-    let text = line.render(Choice::current().style, jiff::Timestamp::now());
-    // There is nowhere to say that standard error is closed.
+    let text = line.render(LogConfig::current().style, jiff::Timestamp::now());
+    // There is nowhere to report a failed write to standard error.
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
-/// Runs on a thread of its own for as long as there is a flood.
+/// Runs on its own thread while lines are being suppressed.
 fn write_summaries() {
     loop {
         std::thread::sleep(Duration::from_secs(1));
-        let Some((due, goes_on)) = floods().as_mut().map(|it| it.poll(Instant::now())) else {
+        let Some((due, has_more)) = rate_limiter().as_mut().map(|it| it.poll(Instant::now()))
+        else {
             return;
         };
         due.into_iter().for_each(write);
-        if !goes_on {
+        if !has_more {
             return;
         }
     }
 }
 
-/// It keeps no spans.
-struct Log;
+/// A subscriber that ignores spans.
+struct StderrSubscriber;
 
-impl Subscriber for Log {
-    fn enabled(&self, about: &Metadata<'_>) -> bool {
-        let filter = match Choice::current().filter {
-            filter if !about.target().starts_with("openraft") => filter,
+impl Subscriber for StderrSubscriber {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        let filter = match LogConfig::current().filter {
+            filter if !metadata.target().starts_with("openraft") => filter,
             LevelFilter::TRACE => LevelFilter::INFO,
-            // It warns of each message to a peer that is away, which the master says once itself.
+            // openraft warns for every message to an unreachable peer. The master logs that once
+            // itself.
             _ => LevelFilter::OFF,
         };
-        about.is_event() && *about.level() <= filter
+        metadata.is_event() && *metadata.level() <= filter
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(Choice::current().filter)
+        Some(LogConfig::current().filter)
     }
 
     fn event(&self, event: &Event<'_>) {
         let line = Line::of(event);
-        if Choice::current().filter <= LevelFilter::INFO
-            && let Some(floods) = &mut *floods()
-            && !floods.admit(&line, Instant::now())
+        if LogConfig::current().filter <= LevelFilter::INFO
+            && let Some(rate_limiter) = &mut *rate_limiter()
+            && !rate_limiter.admit(&line, Instant::now())
         {
-            if floods.needs_polling() {
+            if rate_limiter.needs_polling() {
                 let _ = std::thread::Builder::new().name("log".into()).spawn(write_summaries);
             }
             return;

@@ -1,4 +1,4 @@
-//! The format for states: a block for each, and a summary for each minion.
+//! The `highstate` output format: a block per state, and a summary per minion.
 
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
@@ -6,15 +6,15 @@ use serde::Deserialize;
 use super::nested::{CYAN, GREEN, Nested, YELLOW};
 use super::{Layout, lines};
 use crate::python;
-use crate::terminal::{neutralise, neutralise_lines, wrap};
+use crate::terminal::{sanitize, sanitize_lines, wrap};
 
-/// The functions whose answers get this format unless another is asked for.
+/// The functions whose returns use this format by default.
 pub(super) const FUNCTIONS: &[&str] =
     &["state.apply", "state.highstate", "state.single", "state.sls", "state.sls_id"];
 
 const RED: &str = "\x1b[0;31m";
 
-/// The column at which a block's values begin, and the one at which warnings are wrapped.
+/// The column at which a block's values begin, and the column at which warnings wrap.
 const MARGIN: usize = 14;
 const WIDTH: usize = 80;
 
@@ -29,7 +29,8 @@ crate::settings! {
     }
 }
 
-/// Which states get a block, and which one line. With `_id`, a state goes by its id and not its name.
+/// Which states are shown as a block, and which as one line. With `_id`, a state is labelled by its
+/// id instead of its name.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
@@ -49,8 +50,7 @@ pub(super) struct Highstate {
     pub(super) settings: OutputSettings,
 }
 
-/// One state's result.
-struct Row<'a> {
+struct StateResult<'a> {
     id: &'a str,
     name: &'a str,
     function: String,
@@ -60,48 +60,48 @@ struct Row<'a> {
 }
 
 impl Layout for Highstate {
-    fn document(&self, page: &mut String, value: &Value) {
+    fn document(&self, buf: &mut String, value: &Value) {
         match value {
             Value::Object(answers) => {
-                answers.iter().for_each(|(id, answer)| self.map_entry(page, false, id, answer));
+                answers.iter().for_each(|(id, answer)| self.map_entry(buf, false, id, answer));
             }
-            other => self.nested().document(page, other),
+            other => self.nested().document(buf, other),
         }
     }
 
-    fn map_entry(&self, page: &mut String, _: bool, id: &str, answer: &Value) {
-        let heading = format!("{}:", neutralise(id));
+    fn map_entry(&self, buf: &mut String, _: bool, id: &str, answer: &Value) {
+        let heading = format!("{}:", sanitize(id));
         if let Value::Array(errors) = answer {
-            self.put(page, RED, &format!("{heading}\n    Data failed to compile:"));
+            self.put(buf, RED, &format!("{heading}\n    Data failed to compile:"));
             for error in errors {
                 self.put(
-                    page,
+                    buf,
                     RED,
-                    &format!("----------\n    {}", neutralise_lines(&python::text(error))),
+                    &format!("----------\n    {}", sanitize_lines(&python::text(error))),
                 );
             }
         } else if let Some(rows) = answer.as_object().and_then(rows) {
             let has = |result| rows.iter().any(|row| row.result == result);
             let colour = [(Some(false), RED), (None, YELLOW)].into_iter().find(|it| has(it.0));
-            self.put(page, colour.map_or(GREEN, |(_, colour)| colour), &heading);
-            rows.iter().for_each(|row| self.state(page, row));
-            self.summary(page, id, &rows);
+            self.put(buf, colour.map_or(GREEN, |(_, colour)| colour), &heading);
+            rows.iter().for_each(|row| self.state(buf, row));
+            self.summary(buf, id, &rows);
         } else {
-            self.nested().entry(page, 0, id, answer);
+            self.nested().entry(buf, 0, id, answer);
         }
     }
 
-    fn list_text(&self, page: &mut String, first: bool, text: &str) {
-        self.nested().list_text(page, first, text);
+    fn list_text(&self, buf: &mut String, first: bool, text: &str) {
+        self.nested().list_text(buf, first, text);
     }
 
-    fn inner_entry(&self, page: &mut String, outer: &str, first: bool, key: &str, value: &Value) {
-        self.nested().inner_entry(page, outer, first, key, value);
+    fn inner_entry(&self, buf: &mut String, outer: &str, first: bool, key: &str, value: &Value) {
+        self.nested().inner_entry(buf, outer, first, key, value);
     }
 }
 
 impl Highstate {
-    fn state(&self, page: &mut String, row: &Row<'_>) {
+    fn state(&self, buf: &mut String, row: &StateResult<'_>) {
         use Detail::{Changes, ChangesId, Full, FullId, Mixed, MixedId, Terse, TerseId};
 
         let (colour, word) = match row.result {
@@ -123,19 +123,19 @@ impl Highstate {
             Changes | ChangesId => !is_clean,
         };
         if gets_block {
-            return self.block(page, row, name, colour);
+            return self.block(buf, row, name, colour);
         }
-        self.warnings(page, row);
+        self.warnings(buf, row);
         let mut line = format!("  Name: {name} - Function: {} - Result: {word}", row.function);
         if let Some((started, duration)) = row.timing() {
             line += &format!(" - Started: {started} - Duration: {duration}");
         }
-        self.put(page, colour, &neutralise(&line));
+        self.put(buf, colour, &sanitize(&line));
     }
 
-    fn block(&self, page: &mut String, row: &Row<'_>, name: &str, colour: &str) {
-        self.put(page, colour, "----------");
-        let mut field = |label, text: &str| self.field(page, colour, label, text);
+    fn block(&self, buf: &mut String, row: &StateResult<'_>, name: &str, colour: &str) {
+        self.put(buf, colour, "----------");
+        let mut field = |label, text: &str| self.field(buf, colour, label, text);
         field("ID", row.id);
         field("Function", &row.function);
         if name != row.id {
@@ -149,27 +149,28 @@ impl Highstate {
         }
         field("Changes", "  ");
         if row.has_changes {
-            self.nested().value(page, MARGIN, "", &row.fields["changes"]);
-            page.truncate(page.trim_end().len());
-            page.push('\n');
+            self.nested().value(buf, MARGIN, "", &row.fields["changes"]);
+            buf.truncate(buf.trim_end().len());
+            buf.push('\n');
         }
-        self.warnings(page, row);
+        self.warnings(buf, row);
     }
 
-    fn warnings(&self, page: &mut String, row: &Row<'_>) {
+    fn warnings(&self, buf: &mut String, row: &StateResult<'_>) {
         let Some(warnings) = row.fields["warnings"].as_array() else { return };
         let all = Vec::from_iter(warnings.iter().map(python::text)).join(" ");
-        self.field(page, RED, "Warnings", &wrap(&all, WIDTH - MARGIN).join("\n"));
+        self.field(buf, RED, "Warnings", &wrap(&all, WIDTH - MARGIN).join("\n"));
     }
 
-    fn summary(&self, page: &mut String, id: &str, rows: &[Row<'_>]) {
-        let count = |has: &dyn Fn(&Row<'_>) -> bool| rows.iter().filter(|row| has(row)).count();
+    fn summary(&self, buf: &mut String, id: &str, rows: &[StateResult<'_>]) {
+        let count =
+            |has: &dyn Fn(&StateResult<'_>) -> bool| rows.iter().filter(|row| has(row)).count();
         let [succeeded, failed, pending] =
             [Some(true), Some(false), None].map(|result| count(&|row| row.result == result));
         let warned = count(&|row| row.fields["warnings"].is_array());
         let largest = succeeded.max(failed).max(pending).max(warned);
         let width = 11 + if rows.is_empty() { 0 } else { largest.to_string().len() };
-        let tally =
+        let count_line =
             |label: &str, count: usize| format!("{label}: {count:>0$}", width - label.len() - 2);
 
         let parts = [("unchanged", pending), ("changed", count(&|row| row.has_changes))];
@@ -178,36 +179,36 @@ impl Highstate {
         let parts = Vec::from_iter(parts).join(", ");
         let parts = if parts.is_empty() { parts } else { format!(" ({parts})") };
         let rule = "-".repeat(width);
-        self.put(page, CYAN, &format!("\nSummary for {}\n{rule}", neutralise(id)));
-        self.put(page, GREEN, &(tally("Succeeded", succeeded + pending) + &parts));
-        self.put(page, if failed > 0 { RED } else { CYAN }, &tally("Failed", failed));
+        self.put(buf, CYAN, &format!("\nSummary for {}\n{rule}", sanitize(id)));
+        self.put(buf, GREEN, &(count_line("Succeeded", succeeded + pending) + &parts));
+        self.put(buf, if failed > 0 { RED } else { CYAN }, &count_line("Failed", failed));
         if warned > 0 {
-            self.put(page, RED, &tally("Warnings", warned));
+            self.put(buf, RED, &count_line("Warnings", warned));
         }
         let time =
             rows.iter().filter_map(|row| row.fields["duration"].as_f64()).fold(0.0, |a, b| a + b);
         let (time, unit) = if time > 999.0 { (time / 1000.0, "s") } else { (time, "ms") };
-        self.put(page, CYAN, &format!("{rule}\nTotal states run: {:>1$}", rows.len(), width - 7));
-        self.put(page, CYAN, &format!("Total run time: {time:>0$.3} {unit}", width - 5));
+        self.put(buf, CYAN, &format!("{rule}\nTotal states run: {:>1$}", rows.len(), width - 7));
+        self.put(buf, CYAN, &format!("Total run time: {time:>0$.3} {unit}", width - 5));
 
         let revision = rows.last().map_or(&Value::Null, |row| &row.fields["__revision__"]);
         for (label, key) in [("Pillar", "pillar"), ("Files", "files")] {
             for (remote, commit) in revision[key].as_object().into_iter().flatten() {
                 let line = format!("{label} from: {} of {remote}", python::text(commit));
-                self.put(page, CYAN, &neutralise(&line));
+                self.put(buf, CYAN, &sanitize(&line));
             }
         }
     }
 
-    /// Later lines of a value keep to the margin, so that none passes for a line of the format.
-    fn field(&self, page: &mut String, colour: &str, label: &str, text: &str) {
-        let text = Vec::from_iter(lines(text).map(neutralise_lines));
+    /// Indents a value's later lines to the margin, so that none can forge a line of the format.
+    fn field(&self, buf: &mut String, colour: &str, label: &str, text: &str) {
+        let text = Vec::from_iter(lines(text).map(sanitize_lines));
         let text = text.join(&format!("\n{}", " ".repeat(MARGIN)));
-        self.put(page, colour, &format!("{label:>0$}: {text}", MARGIN - 2));
+        self.put(buf, colour, &format!("{label:>0$}: {text}", MARGIN - 2));
     }
 
-    fn put(&self, page: &mut String, colour: &str, text: &str) {
-        self.nested().line(page, 0, colour, ["", text, "\n"]);
+    fn put(&self, buf: &mut String, colour: &str, text: &str) {
+        self.nested().line(buf, 0, colour, ["", text, "\n"]);
     }
 
     fn nested(&self) -> Nested {
@@ -215,15 +216,15 @@ impl Highstate {
     }
 }
 
-/// In the order in which they ran. `None` if this is not what a state run returns.
-fn rows(results: &Map) -> Option<Vec<Row<'_>>> {
+/// The state results in run order. `None` if `results` is not the return of a state run.
+fn rows(results: &Map) -> Option<Vec<StateResult<'_>>> {
     let rows = results.iter().map(|(tag, fields)| {
         let (module, rest) = tag.split_once("_|-")?;
         let (rest, function) = rest.rsplit_once("_|-")?;
         let (id, name) = rest.split_once("_|-")?;
         let (result, has_changes) =
             (fields.get("result")?.as_bool(), python::is_true(&fields["changes"]));
-        Some(Row {
+        Some(StateResult {
             id,
             name,
             function: format!("{module}.{function}"),
@@ -237,7 +238,7 @@ fn rows(results: &Map) -> Option<Vec<Row<'_>>> {
     Some(rows)
 }
 
-impl Row<'_> {
+impl StateResult<'_> {
     fn timing(&self) -> Option<(String, String)> {
         let started = python::text(self.fields.get("start_time")?);
         Some((started, format!("{} ms", python::text(&self.fields["duration"]))))

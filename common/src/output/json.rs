@@ -1,4 +1,4 @@
-//! JSON as Python writes it, with escapes also for what could drive a terminal.
+//! JSON as Python writes it, with terminal control characters escaped too.
 
 use std::fmt::Write;
 
@@ -13,33 +13,33 @@ pub(super) struct Json {
 }
 
 impl Layout for Json {
-    fn document(&self, page: &mut String, value: &Value) {
-        self.value(page, 0, value);
+    fn document(&self, buf: &mut String, value: &Value) {
+        self.value(buf, 0, value);
     }
 
-    fn map_entry(&self, page: &mut String, first: bool, key: &str, value: &Value) {
-        self.entry(page, 0, first, key, value);
+    fn map_entry(&self, buf: &mut String, first: bool, key: &str, value: &Value) {
+        self.entry(buf, 0, first, key, value);
     }
 
-    fn list_text(&self, page: &mut String, first: bool, text: &str) {
-        self.separate(page, 0, Brackets::LIST, first);
-        string(page, text);
+    fn list_text(&self, buf: &mut String, first: bool, text: &str) {
+        self.separate(buf, 0, Brackets::LIST, first);
+        string(buf, text);
     }
 
-    fn end(&self, page: &mut String, brackets: Brackets, empty: bool) {
-        self.close(page, 0, brackets, empty);
+    fn end(&self, buf: &mut String, brackets: Brackets, empty: bool) {
+        self.close(buf, 0, brackets, empty);
     }
 
-    fn inner_entry(&self, page: &mut String, outer: &str, first: bool, key: &str, value: &Value) {
+    fn inner_entry(&self, buf: &mut String, outer: &str, first: bool, key: &str, value: &Value) {
         if first {
-            self.key(page, 0, true, outer);
+            self.key(buf, 0, true, outer);
         }
-        self.entry(page, 1, first, key, value);
+        self.entry(buf, 1, first, key, value);
     }
 
-    fn end_inner(&self, page: &mut String) {
-        self.close(page, 1, Brackets::MAP, false);
-        self.close(page, 0, Brackets::MAP, false);
+    fn end_inner(&self, buf: &mut String) {
+        self.close(buf, 1, Brackets::MAP, false);
+        self.close(buf, 0, Brackets::MAP, false);
     }
 }
 
@@ -48,70 +48,70 @@ impl Json {
         Self { step: usize::try_from(indent.unwrap_or(4)).ok() }
     }
 
-    fn value(&self, page: &mut String, depth: usize, value: &Value) {
+    fn value(&self, buf: &mut String, depth: usize, value: &Value) {
         match value {
-            Value::String(text) => string(page, text),
+            Value::String(text) => string(buf, text),
             Value::Array(members) => {
                 for (index, member) in members.iter().enumerate() {
-                    self.separate(page, depth, Brackets::LIST, index == 0);
-                    self.value(page, depth + 1, member);
+                    self.separate(buf, depth, Brackets::LIST, index == 0);
+                    self.value(buf, depth + 1, member);
                 }
-                self.close(page, depth, Brackets::LIST, members.is_empty());
+                self.close(buf, depth, Brackets::LIST, members.is_empty());
             }
             Value::Object(entries) => {
                 for (index, (key, value)) in entries.iter().enumerate() {
-                    self.entry(page, depth, index == 0, key, value);
+                    self.entry(buf, depth, index == 0, key, value);
                 }
-                self.close(page, depth, Brackets::MAP, entries.is_empty());
+                self.close(buf, depth, Brackets::MAP, entries.is_empty());
             }
-            _ if value.is_f64() && value.is_plain() => page.push_str(&python::repr(value)),
-            _ => _ = write!(page, "{value}"),
+            _ if value.is_f64() && value.is_plain() => buf.push_str(&python::repr(value)),
+            _ => _ = write!(buf, "{value}"),
         }
     }
 
-    fn entry(&self, page: &mut String, depth: usize, first: bool, key: &str, value: &Value) {
-        self.key(page, depth, first, key);
-        self.value(page, depth + 1, value);
+    fn entry(&self, buf: &mut String, depth: usize, first: bool, key: &str, value: &Value) {
+        self.key(buf, depth, first, key);
+        self.value(buf, depth + 1, value);
     }
 
-    fn key(&self, page: &mut String, depth: usize, first: bool, key: &str) {
-        self.separate(page, depth, Brackets::MAP, first);
-        string(page, key);
-        page.push_str(": ");
+    fn key(&self, buf: &mut String, depth: usize, first: bool, key: &str) {
+        self.separate(buf, depth, Brackets::MAP, first);
+        string(buf, key);
+        buf.push_str(": ");
     }
 
-    fn separate(&self, page: &mut String, depth: usize, brackets: Brackets, first: bool) {
-        let Some(step) = self.step else { return brackets.separate(page, first) };
-        page.push(if first { brackets.open } else { ',' });
-        page.push('\n');
-        pad(page, (depth + 1) * step);
+    fn separate(&self, buf: &mut String, depth: usize, brackets: Brackets, first: bool) {
+        let Some(step) = self.step else { return brackets.separate(buf, first) };
+        buf.push(if first { brackets.open } else { ',' });
+        buf.push('\n');
+        pad(buf, (depth + 1) * step);
     }
 
-    fn close(&self, page: &mut String, depth: usize, brackets: Brackets, empty: bool) {
+    fn close(&self, buf: &mut String, depth: usize, brackets: Brackets, empty: bool) {
         if let Some(step) = self.step.filter(|_| !empty) {
-            page.push('\n');
-            pad(page, depth * step);
+            buf.push('\n');
+            pad(buf, depth * step);
         }
-        brackets.end(page, empty);
+        brackets.end(buf, empty);
     }
 }
 
-fn string(page: &mut String, text: &str) {
+fn string(buf: &mut String, text: &str) {
     if terminal::is_plain_ascii(text) && !text.contains(['"', '\\']) {
-        return page.extend(["\"", text, "\""]);
+        return buf.extend(["\"", text, "\""]);
     }
-    page.push('"');
+    buf.push('"');
     for c in text.chars() {
         match c {
-            '"' | '\\' => page.extend(['\\', c]),
-            '\n' => page.push_str("\\n"),
-            '\r' => page.push_str("\\r"),
-            '\t' => page.push_str("\\t"),
-            '\x08' => page.push_str("\\b"),
-            '\x0c' => page.push_str("\\f"),
-            _ if terminal::is_hazard(c) => _ = write!(page, "\\u{:04x}", u32::from(c)),
-            _ => page.push(c),
+            '"' | '\\' => buf.extend(['\\', c]),
+            '\n' => buf.push_str("\\n"),
+            '\r' => buf.push_str("\\r"),
+            '\t' => buf.push_str("\\t"),
+            '\x08' => buf.push_str("\\b"),
+            '\x0c' => buf.push_str("\\f"),
+            _ if terminal::is_unsafe_char(c) => _ = write!(buf, "\\u{:04x}", u32::from(c)),
+            _ => buf.push(c),
         }
     }
-    page.push('"');
+    buf.push('"');
 }

@@ -1,4 +1,4 @@
-//! One map whose entries come in any order and in any number.
+//! Prints a map of any size whose entries arrive in any order.
 
 use std::io;
 
@@ -6,13 +6,13 @@ use brine_wire::value::Value;
 
 use super::Printer;
 
-/// The most that is held for sorting. A larger map is printed in sorted runs of this size.
-const HELD_BYTES: usize = 32 << 20;
+/// The size of the sort buffer. A larger map is printed in sorted runs of this size.
+const BUFFER_BYTES: usize = 32 << 20;
 
 /// Prints a map as one document, in bounded memory, and sorted unless it is very large.
 #[derive(Default)]
 pub struct LargeMap {
-    held: Vec<(String, Value)>,
+    buffered: Vec<(String, Value)>,
     bytes: usize,
     begun: bool,
 }
@@ -20,16 +20,16 @@ pub struct LargeMap {
 impl LargeMap {
     pub fn add(&mut self, key: String, value: Value, printer: &mut Printer) -> io::Result<()> {
         self.bytes += Self::entry_bytes(&key, &value);
-        self.held.push((key, value));
-        if self.bytes < HELD_BYTES { Ok(()) } else { self.print_held(printer) }
+        self.buffered.push((key, value));
+        if self.bytes < BUFFER_BYTES { Ok(()) } else { self.print_buffered(printer) }
     }
 
     pub fn finish(mut self, printer: &mut Printer) -> io::Result<()> {
-        self.print_held(printer)?;
+        self.print_buffered(printer)?;
         printer.end_map()
     }
 
-    /// About how much memory an entry takes.
+    /// Estimates an entry's size in memory.
     pub fn entry_bytes(key: &str, value: &Value) -> usize {
         let inner = match value {
             Value::String(text) => text.len(),
@@ -44,12 +44,12 @@ impl LargeMap {
         size_of::<(String, Value)>() + key.len() + inner
     }
 
-    fn print_held(&mut self, printer: &mut Printer) -> io::Result<()> {
+    fn print_buffered(&mut self, printer: &mut Printer) -> io::Result<()> {
         if !std::mem::replace(&mut self.begun, true) {
             printer.begin_map()?;
         }
         self.bytes = 0;
-        self.held.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        self.held.drain(..).try_for_each(|(key, value)| printer.map_entry(&key, &value))
+        self.buffered.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        self.buffered.drain(..).try_for_each(|(key, value)| printer.map_entry(&key, &value))
     }
 }

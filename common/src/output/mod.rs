@@ -1,4 +1,4 @@
-//! Prints answers in Salt's formats. Whatever the format, no text in an answer can drive a terminal.
+//! Salt's output formats. No format lets returned text control the terminal.
 
 mod highstate;
 mod json;
@@ -43,16 +43,16 @@ impl Format {
     }
 }
 
-// The flags of the programs that print answers. (A doc comment here would become their help.)
+// The flags of the programs that print results. (A doc comment here would become their help.)
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct OutputFlags {
-    /// The format of the answers [default: nested, or highstate for states]
+    /// The output format [default: nested, or highstate for states]
     #[arg(long, visible_alias = "output", value_name = "FORMAT")]
     pub out: Option<Format>,
-    /// Write the answers to this file
+    /// Write the output to this file
     #[arg(long, alias = "output-file", value_name = "FILE")]
     pub out_file: Option<PathBuf>,
-    /// Add to the end of that file instead of replacing it
+    /// Append to that file instead of replacing it
     #[arg(long, alias = "output-file-append")]
     pub out_file_append: bool,
     /// The spaces for each level of JSON or YAML; -1 prints each document on one line
@@ -73,8 +73,8 @@ pub struct OutputFlags {
 }
 
 impl OutputFlags {
-    /// Call this before doing the work, so that a wrong `--out-file` loses no answer. `function`
-    /// is the minions' function whose answers are printed, if any.
+    /// Opens the printer. Call this before doing the work, so that a bad `--out-file` loses no
+    /// results. `function` is the minion function whose returns are printed, if any.
     pub fn open(
         &self,
         function: Option<&str>,
@@ -87,8 +87,8 @@ impl OutputFlags {
             state_verbose: self.state_verbose.unwrap_or(settings.state_verbose),
         };
         let applies_states = function.is_some_and(|name| highstate::FUNCTIONS.contains(&name));
-        let usual = if applies_states { Format::Highstate } else { Format::Nested };
-        let layout = self.out.unwrap_or(usual).layout(self.out_indent, colour, states);
+        let default_format = if applies_states { Format::Highstate } else { Format::Nested };
+        let layout = self.out.unwrap_or(default_format).layout(self.out_indent, colour, states);
         let Some(path) = &self.out_file else {
             return Ok(Printer::new(io::stdout(), "standard output".into(), self.out, layout));
         };
@@ -106,19 +106,19 @@ fn shows_colour() -> bool {
         && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
 
-/// One format. It writes a whole document, or the outermost map or list of one piece by piece, and
-/// both ways give the same text. Whitespace at the end of a document does not matter.
+/// An output format. It writes a whole document, or streams the outermost map or list entry by
+/// entry. Both give the same text, apart from trailing whitespace.
 trait Layout: Send {
-    fn document(&self, page: &mut String, value: &Value);
+    fn document(&self, buf: &mut String, value: &Value);
 
-    fn map_entry(&self, page: &mut String, first: bool, key: &str, value: &Value);
+    fn map_entry(&self, buf: &mut String, first: bool, key: &str, value: &Value);
 
-    fn list_text(&self, page: &mut String, first: bool, text: &str);
+    fn list_text(&self, buf: &mut String, first: bool, text: &str);
 
     fn end(&self, _page: &mut String, _brackets: Brackets, _empty: bool) {}
 
     /// An entry of the inner map of `{outer: {...}}`. The first also opens both maps.
-    fn inner_entry(&self, page: &mut String, outer: &str, first: bool, key: &str, value: &Value);
+    fn inner_entry(&self, buf: &mut String, outer: &str, first: bool, key: &str, value: &Value);
 
     /// Closes both maps.
     fn end_inner(&self, _page: &mut String) {}
@@ -134,16 +134,16 @@ impl Brackets {
     const MAP: Self = Self { open: '{', close: '}' };
     const LIST: Self = Self { open: '[', close: ']' };
 
-    /// What comes before a member, when all are on one line.
-    fn separate(self, page: &mut String, first: bool) {
-        if first { page.push(self.open) } else { page.push_str(", ") }
+    /// Writes the opening bracket or the comma before a member, in single-line output.
+    fn separate(self, buf: &mut String, first: bool) {
+        if first { buf.push(self.open) } else { buf.push_str(", ") }
     }
 
-    fn end(self, page: &mut String, empty: bool) {
+    fn end(self, buf: &mut String, empty: bool) {
         if empty {
-            page.push(self.open);
+            buf.push(self.open);
         }
-        page.push(self.close);
+        buf.push(self.close);
     }
 }
 
@@ -158,13 +158,13 @@ pub fn yaml_text(value: &Value, indent: i8) -> String {
 }
 
 fn text(layout: &dyn Layout, value: &Value) -> String {
-    let mut page = String::new();
-    layout.document(&mut page, value);
-    page
+    let mut buf = String::new();
+    layout.document(&mut buf, value);
+    buf
 }
 
-fn pad(page: &mut String, spaces: usize) {
-    page.extend(std::iter::repeat_n(" ", spaces));
+fn pad(buf: &mut String, spaces: usize) {
+    buf.extend(std::iter::repeat_n(" ", spaces));
 }
 
 fn sorted(entries: &Map) -> Vec<(&Key, &Value)> {

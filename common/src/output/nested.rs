@@ -15,85 +15,85 @@ pub(super) struct Nested {
 }
 
 impl Layout for Nested {
-    fn document(&self, page: &mut String, value: &Value) {
-        self.value(page, 0, "", value);
+    fn document(&self, buf: &mut String, value: &Value) {
+        self.value(buf, 0, "", value);
     }
 
-    fn map_entry(&self, page: &mut String, _: bool, key: &str, value: &Value) {
-        self.entry(page, 0, key, value);
+    fn map_entry(&self, buf: &mut String, _: bool, key: &str, value: &Value) {
+        self.entry(buf, 0, key, value);
     }
 
-    fn list_text(&self, page: &mut String, _: bool, text: &str) {
-        self.text(page, 0, "- ", text);
+    fn list_text(&self, buf: &mut String, _: bool, text: &str) {
+        self.text(buf, 0, "- ", text);
     }
 
-    fn inner_entry(&self, page: &mut String, outer: &str, first: bool, key: &str, value: &Value) {
+    fn inner_entry(&self, buf: &mut String, outer: &str, first: bool, key: &str, value: &Value) {
         if first {
-            self.entry(page, 0, outer, &Value::Object(Default::default()));
+            self.entry(buf, 0, outer, &Value::Object(Default::default()));
         }
-        self.entry(page, 4, key, value);
+        self.entry(buf, 4, key, value);
     }
 }
 
 impl Nested {
-    pub(super) fn value(&self, page: &mut String, indent: usize, bullet: &str, value: &Value) {
+    pub(super) fn value(&self, buf: &mut String, indent: usize, bullet: &str, value: &Value) {
         match value {
-            Value::Null => self.line(page, indent, YELLOW, [bullet, "None", "\n"]),
-            Value::Bool(true) => self.line(page, indent, YELLOW, [bullet, "True", "\n"]),
-            Value::Bool(false) => self.line(page, indent, YELLOW, [bullet, "False", "\n"]),
+            Value::Null => self.line(buf, indent, YELLOW, [bullet, "None", "\n"]),
+            Value::Bool(true) => self.line(buf, indent, YELLOW, [bullet, "True", "\n"]),
+            Value::Bool(false) => self.line(buf, indent, YELLOW, [bullet, "False", "\n"]),
             Value::Number(_) => {
-                self.line(page, indent, YELLOW, [bullet, &python::repr(value), "\n"])
+                self.line(buf, indent, YELLOW, [bullet, &python::repr(value), "\n"])
             }
-            Value::String(text) => self.text(page, indent, bullet, text),
+            Value::String(text) => self.text(buf, indent, bullet, text),
             Value::Array(members) => {
                 for member in members {
                     let inner = if member.is_array() || member.is_object() {
-                        self.line(page, indent, GREEN, ["", "|_", "\n"]);
+                        self.line(buf, indent, GREEN, ["", "|_", "\n"]);
                         indent + 2
                     } else {
                         indent
                     };
-                    self.value(page, inner, "- ", member);
+                    self.value(buf, inner, "- ", member);
                 }
             }
             Value::Object(entries) => {
                 if indent > 0 {
-                    self.line(page, indent, CYAN, ["", "----------", "\n"]);
+                    self.line(buf, indent, CYAN, ["", "----------", "\n"]);
                 }
                 for (key, value) in sorted(entries) {
-                    self.entry(page, indent, key, value);
+                    self.entry(buf, indent, key, value);
                 }
             }
         }
     }
 
-    pub(super) fn entry(&self, page: &mut String, indent: usize, key: &str, value: &Value) {
-        self.line(page, indent, CYAN, ["", &terminal::neutralise(key), ":\n"]);
-        self.value(page, indent + 4, "", value);
+    pub(super) fn entry(&self, buf: &mut String, indent: usize, key: &str, value: &Value) {
+        self.line(buf, indent, CYAN, ["", &terminal::sanitize(key), ":\n"]);
+        self.value(buf, indent + 4, "", value);
     }
 
-    fn text(&self, page: &mut String, indent: usize, mut bullet: &str, text: &str) {
+    fn text(&self, buf: &mut String, indent: usize, mut bullet: &str, text: &str) {
         if !text.is_empty() && terminal::is_plain_ascii(text) {
-            return self.line(page, indent, GREEN, [bullet, text, "\n"]);
+            return self.line(buf, indent, GREEN, [bullet, text, "\n"]);
         }
         for line in lines(text) {
-            self.line(page, indent, GREEN, [bullet, &terminal::neutralise_lines(line), "\n"]);
+            self.line(buf, indent, GREEN, [bullet, &terminal::sanitize_lines(line), "\n"]);
             bullet = &"  "[..bullet.len()];
         }
     }
 
     pub(super) fn line(
         &self,
-        page: &mut String,
+        buf: &mut String,
         indent: usize,
         colour: &str,
         [bullet, text, end]: [&str; 3],
     ) {
-        pad(page, indent);
+        pad(buf, indent);
         if self.colour {
-            page.extend([colour, bullet, text, PLAIN, end]);
+            buf.extend([colour, bullet, text, PLAIN, end]);
         } else {
-            page.extend([bullet, text, end]);
+            buf.extend([bullet, text, end]);
         }
     }
 }

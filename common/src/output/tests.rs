@@ -10,7 +10,7 @@ struct Command {
     output: OutputFlags,
 }
 
-/// What `write` prints, with these flags, to a file that holds `old`.
+/// Returns the content of an existing output file after `write` prints to it with these flags.
 fn printed(flags: &str, write: impl FnOnce(&mut Printer) -> io::Result<()>) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "old\n").unwrap();
@@ -34,8 +34,8 @@ fn every_layout() -> impl Iterator<Item = String> {
 fn any_text(random: &mut fastrand::Rng) -> String {
     let words = ["a", "é", " ", " ", "no", "1", ".", "-", "a rather long run of several words"];
     let syntax = [":", "#", "'", "\"", "\\", ",", "?", "[", "\n", "\n", "<<"];
-    let hazards = ["\t", "\r", "\x1b", "\x7f", "\u{9b}", "\u{85}", "\u{202e}", "\u{2028}", "🙂"];
-    let pieces = [&words[..], &syntax, &hazards][..random.usize(1..=3)].concat();
+    let controls = ["\t", "\r", "\x1b", "\x7f", "\u{9b}", "\u{85}", "\u{202e}", "\u{2028}", "🙂"];
+    let pieces = [&words[..], &syntax, &controls][..random.usize(1..=3)].concat();
     let most = if random.bool() { 4 } else { 40 };
     (0..random.usize(..most)).map(|_| pieces[random.usize(..pieces.len())]).collect()
 }
@@ -85,13 +85,13 @@ fn states_can_be_shown_on_one_line_or_left_out_and_cannot_forge_a_line() {
 }
 
 #[test]
-fn json_and_yaml_read_back_unchanged_and_no_format_prints_a_hazard() {
+fn json_and_yaml_round_trip_and_no_format_prints_control_characters() {
     let mut random = fastrand::Rng::with_seed(1);
     for flags in every_layout() {
         for _ in 0..150 {
             let value = any_value(&mut random, 3);
             let text = whole(&flags, &value);
-            assert_eq!(terminal::neutralise_lines(&text), text, "{flags}");
+            assert_eq!(terminal::sanitize_lines(&text), text, "{flags}");
             if flags.contains("json") {
                 assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), value, "{text}");
             } else if flags.contains("yaml") {

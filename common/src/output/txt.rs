@@ -1,4 +1,4 @@
-//! A format for `grep`: each line of an answer follows the id that gave it.
+//! The `txt` output format, for `grep`: each line of a return is prefixed with its target's id.
 
 use brine_wire::value::Value;
 
@@ -8,53 +8,53 @@ use crate::{python, terminal};
 pub(super) struct Txt;
 
 impl Layout for Txt {
-    fn document(&self, page: &mut String, value: &Value) {
+    fn document(&self, buf: &mut String, value: &Value) {
         match value {
             Value::Object(entries) => {
-                entries.iter().for_each(|(key, value)| self.map_entry(page, false, key, value));
+                entries.iter().for_each(|(key, value)| self.map_entry(buf, false, key, value));
             }
             Value::String(text) => {
-                lines(text).for_each(|line| page.extend([&terminal::neutralise_lines(line), "\n"]));
+                lines(text).for_each(|line| buf.extend([&terminal::sanitize_lines(line), "\n"]));
             }
-            other => page.push_str(&python::repr(other)),
+            other => buf.push_str(&python::repr(other)),
         }
     }
 
-    fn map_entry(&self, page: &mut String, _: bool, key: &str, value: &Value) {
-        let key = terminal::neutralise(key);
-        let mut put = |line: &str| page.extend([&*key, ": ", line, "\n"]);
+    fn map_entry(&self, buf: &mut String, _: bool, key: &str, value: &Value) {
+        let key = terminal::sanitize(key);
+        let mut put = |line: &str| buf.extend([&*key, ": ", line, "\n"]);
         match value {
             Value::String(text) => {
-                lines(text).for_each(|line| put(&terminal::neutralise_lines(line)))
+                lines(text).for_each(|line| put(&terminal::sanitize_lines(line)))
             }
             other => put(&python::repr(other)),
         }
     }
 
-    fn list_text(&self, page: &mut String, first: bool, text: &str) {
-        Brackets::LIST.separate(page, first);
+    fn list_text(&self, buf: &mut String, first: bool, text: &str) {
+        Brackets::LIST.separate(buf, first);
         if terminal::is_plain_ascii(text) && !text.contains(['\'', '\\']) {
-            page.extend(["'", text, "'"]);
+            buf.extend(["'", text, "'"]);
         } else {
-            page.push_str(&python::repr(&text.into()));
+            buf.push_str(&python::repr(&text.into()));
         }
     }
 
-    fn end(&self, page: &mut String, brackets: Brackets, empty: bool) {
+    fn end(&self, buf: &mut String, brackets: Brackets, empty: bool) {
         if brackets == Brackets::LIST {
-            brackets.end(page, empty);
+            brackets.end(buf, empty);
         }
     }
 
-    fn inner_entry(&self, page: &mut String, outer: &str, first: bool, key: &str, value: &Value) {
+    fn inner_entry(&self, buf: &mut String, outer: &str, first: bool, key: &str, value: &Value) {
         if first {
-            page.extend([&terminal::neutralise(outer), ": "]);
+            buf.extend([&terminal::sanitize(outer), ": "]);
         }
-        Brackets::MAP.separate(page, first);
-        page.extend([&python::repr(&key.into()), ": ", &python::repr(value)]);
+        Brackets::MAP.separate(buf, first);
+        buf.extend([&python::repr(&key.into()), ": ", &python::repr(value)]);
     }
 
-    fn end_inner(&self, page: &mut String) {
-        Brackets::MAP.end(page, false);
+    fn end_inner(&self, buf: &mut String) {
+        Brackets::MAP.end(buf, false);
     }
 }

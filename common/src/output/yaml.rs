@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use brine_wire::value::{Key, Map, Value};
 
-use super::yaml_string::{self, Place};
+use super::yaml_string::{self, Position};
 use super::{Brackets, Layout, pad};
 use crate::yaml::scalar::float_text;
 
@@ -17,51 +17,51 @@ pub(super) struct Yaml {
 }
 
 impl Layout for Yaml {
-    fn document(&self, page: &mut String, value: &Value) {
+    fn document(&self, buf: &mut String, value: &Value) {
         match self.step {
-            Some(step) => Block { page, step }.value(0, step, value),
-            None => flow(page, value),
+            Some(step) => Block { buf, step }.value(0, step, value),
+            None => flow(buf, value),
         }
     }
 
-    fn map_entry(&self, page: &mut String, first: bool, key: &str, value: &Value) {
+    fn map_entry(&self, buf: &mut String, first: bool, key: &str, value: &Value) {
         let key = &key.into();
         match self.step {
-            Some(step) => Block { page, step }.entry(0, first, key, value),
-            None => flow_entry(page, first, key, value),
+            Some(step) => Block { buf, step }.entry(0, first, key, value),
+            None => flow_entry(buf, first, key, value),
         }
     }
 
-    fn list_text(&self, page: &mut String, first: bool, text: &str) {
+    fn list_text(&self, buf: &mut String, first: bool, text: &str) {
         let Some(step) = self.step else {
-            Brackets::LIST.separate(page, first);
-            return yaml_string::write(page, text, Place::Flow);
+            Brackets::LIST.separate(buf, first);
+            return yaml_string::write(buf, text, Position::Flow);
         };
-        page.push_str(if first { "- " } else { "\n- " });
-        yaml_string::write(page, text, Place::Value { indent: step });
+        buf.push_str(if first { "- " } else { "\n- " });
+        yaml_string::write(buf, text, Position::Value { indent: step });
     }
 
-    fn end(&self, page: &mut String, brackets: Brackets, empty: bool) {
+    fn end(&self, buf: &mut String, brackets: Brackets, empty: bool) {
         if empty || self.step.is_none() {
-            brackets.end(page, empty);
+            brackets.end(buf, empty);
         }
     }
 
-    fn inner_entry(&self, page: &mut String, outer: &str, first: bool, key: &str, value: &Value) {
+    fn inner_entry(&self, buf: &mut String, outer: &str, first: bool, key: &str, value: &Value) {
         if first {
-            page.push_str(if self.step.is_some() { "" } else { "{" });
-            yaml_string::write(page, outer, Place::Key);
-            page.push_str(if self.step.is_some() { ":" } else { ": " });
+            buf.push_str(if self.step.is_some() { "" } else { "{" });
+            yaml_string::write(buf, outer, Position::Key);
+            buf.push_str(if self.step.is_some() { ":" } else { ": " });
         }
         let key = &key.into();
         match self.step {
-            Some(step) => Block { page, step }.entry(step, false, key, value),
-            None => flow_entry(page, first, key, value),
+            Some(step) => Block { buf, step }.entry(step, false, key, value),
+            None => flow_entry(buf, first, key, value),
         }
     }
 
-    fn end_inner(&self, page: &mut String) {
-        page.push_str(if self.step.is_some() { "" } else { "}}" });
+    fn end_inner(&self, buf: &mut String) {
+        buf.push_str(if self.step.is_some() { "" } else { "}}" });
     }
 }
 
@@ -72,15 +72,15 @@ impl Yaml {
     }
 }
 
-/// Writes the block style. The first entry or member of a block goes where the page ends, and each
-/// of the others starts a line.
+/// Writes block style. A block's first entry continues the current line, and each later entry
+/// starts a new one.
 struct Block<'a> {
-    page: &'a mut String,
+    buf: &'a mut String,
     step: usize,
 }
 
 impl Block<'_> {
-    /// A block lies at `indent`, and the later lines of a string at `text_indent`.
+    /// Indents a block by `indent`, and a string's continuation lines by `text_indent`.
     fn value(&mut self, indent: usize, text_indent: usize, value: &Value) {
         match value {
             Value::Array(members) if !members.is_empty() => {
@@ -97,9 +97,9 @@ impl Block<'_> {
                 }
             }
             Value::String(text) => {
-                yaml_string::write(self.page, text, Place::Value { indent: text_indent });
+                yaml_string::write(self.buf, text, Position::Value { indent: text_indent });
             }
-            _ => flow(self.page, value),
+            _ => flow(self.buf, value),
         }
     }
 
@@ -112,30 +112,30 @@ impl Block<'_> {
             self.new_line(indent);
             return self.marked(indent, ':', value);
         }
-        write_key(self.page, key, Place::Key);
-        self.page.push(':');
+        write_key(self.buf, key, Position::Key);
+        self.buf.push(':');
         let inner = if value.is_array() { indent } else { indent + self.step };
         if is_block(value) {
             self.new_line(inner)
         } else {
-            self.page.push(' ')
+            self.buf.push(' ')
         }
         self.value(inner, inner, value);
     }
 
     fn marked(&mut self, indent: usize, mark: char, value: &Value) {
-        self.page.push(mark);
-        pad(self.page, if is_block(value) { self.step - 1 } else { 1 });
+        self.buf.push(mark);
+        pad(self.buf, if is_block(value) { self.step - 1 } else { 1 });
         self.value(indent + self.step, indent + self.step, value);
     }
 
     fn new_line(&mut self, indent: usize) {
-        self.page.push('\n');
-        pad(self.page, indent);
+        self.buf.push('\n');
+        pad(self.buf, indent);
     }
 }
 
-/// As in Salt, keys of several kinds stay in their order.
+/// As in Salt, keys of mixed types are not sorted.
 fn sorted(entries: &Map) -> Vec<(&Key, &Value)> {
     let is_number = |key: &Key| !key.is_text() && key.to_value().is_number();
     match entries.keys().all(Key::is_text) || entries.keys().all(is_number) {
@@ -156,37 +156,37 @@ fn is_simple(key: &str) -> bool {
     key.len() <= SIMPLE_KEY_BYTES && !key.contains(['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'])
 }
 
-fn flow(page: &mut String, value: &Value) {
+fn flow(buf: &mut String, value: &Value) {
     match value {
-        Value::String(text) => yaml_string::write(page, text, Place::Flow),
+        Value::String(text) => yaml_string::write(buf, text, Position::Flow),
         Value::Array(members) => {
             for (index, member) in members.iter().enumerate() {
-                Brackets::LIST.separate(page, index == 0);
-                flow(page, member);
+                Brackets::LIST.separate(buf, index == 0);
+                flow(buf, member);
             }
-            Brackets::LIST.end(page, members.is_empty());
+            Brackets::LIST.end(buf, members.is_empty());
         }
         Value::Object(entries) => {
             for (index, (key, value)) in sorted(entries).into_iter().enumerate() {
-                flow_entry(page, index == 0, key, value);
+                flow_entry(buf, index == 0, key, value);
             }
-            Brackets::MAP.end(page, entries.is_empty());
+            Brackets::MAP.end(buf, entries.is_empty());
         }
-        Value::Number(number) if number.is_f64() => page.push_str(&float_text(number.as_f64())),
-        _ => _ = write!(page, "{value}"),
+        Value::Number(number) if number.is_f64() => buf.push_str(&float_text(number.as_f64())),
+        _ => _ = write!(buf, "{value}"),
     }
 }
 
-fn flow_entry(page: &mut String, first: bool, key: &Key, value: &Value) {
-    Brackets::MAP.separate(page, first);
+fn flow_entry(buf: &mut String, first: bool, key: &Key, value: &Value) {
+    Brackets::MAP.separate(buf, first);
     if !is_simple(key) {
-        page.push_str("? ");
+        buf.push_str("? ");
     }
-    write_key(page, key, Place::Flow);
-    page.push_str(": ");
-    flow(page, value);
+    write_key(buf, key, Position::Flow);
+    buf.push_str(": ");
+    flow(buf, value);
 }
 
-fn write_key(page: &mut String, key: &Key, place: Place) {
-    if key.is_text() { yaml_string::write(page, key, place) } else { flow(page, &key.to_value()) }
+fn write_key(buf: &mut String, key: &Key, place: Position) {
+    if key.is_text() { yaml_string::write(buf, key, place) } else { flow(buf, &key.to_value()) }
 }

@@ -10,7 +10,7 @@ use crate::yaml::scalar;
 const WIDTH: usize = 80;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Place {
+pub(super) enum Position {
     Key,
     /// May take more lines, at this indent.
     Value {
@@ -27,31 +27,31 @@ enum Quotes {
     Double,
 }
 
-pub(super) fn write(page: &mut String, text: &str, place: Place) {
-    // Most ids are such words, and there may be millions of them.
+pub(super) fn write(buf: &mut String, text: &str, position: Position) {
+    // Fast path: most ids are plain words, and there may be millions of them.
     let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte));
     if is_word && scalar::resolve(text).is_none() {
-        return page.push_str(text);
+        return buf.push_str(text);
     }
-    let quotes = choose_quotes(text, place);
+    let quotes = choose_quotes(text, position);
     let quote = match quotes {
         Quotes::None => "",
         Quotes::Single => "'",
         Quotes::Double => "\"",
     };
-    page.push_str(quote);
-    match place {
-        Place::Value { indent } => fold(page, text, quotes, indent),
-        Place::Key | Place::Flow => text.chars().for_each(|c| put(page, c, quotes)),
+    buf.push_str(quote);
+    match position {
+        Position::Value { indent } => fold(buf, text, quotes, indent),
+        Position::Key | Position::Flow => text.chars().for_each(|c| put(buf, c, quotes)),
     }
-    page.push_str(quote);
+    buf.push_str(quote);
 }
 
-fn choose_quotes(text: &str, place: Place) -> Quotes {
+fn choose_quotes(text: &str, position: Position) -> Quotes {
     let has_lines = text.contains('\n');
     if text.contains(|c| c != '\n' && needs_escape(c))
-        || has_lines && (place == Place::Flow || text.contains(" \n") || text.contains("\n "))
+        || has_lines && (position == Position::Flow || text.contains(" \n") || text.contains("\n "))
     {
         return Quotes::Double;
     }
@@ -61,7 +61,7 @@ fn choose_quotes(text: &str, place: Place) -> Quotes {
         || text.ends_with([' ', ':'])
         || text.contains(": ")
         || text.contains(" #")
-        || place == Place::Flow && text.contains([',', '?', ':', '[', ']', '{', '}']);
+        || position == Position::Flow && text.contains([',', '?', ':', '[', ']', '{', '}']);
     if has_lines || is_syntax || !scalar::is_read_as_text(text) {
         return Quotes::Single;
     }
@@ -69,11 +69,11 @@ fn choose_quotes(text: &str, place: Place) -> Quotes {
 }
 
 fn needs_escape(c: char) -> bool {
-    terminal::is_hazard(c) || matches!(c, '\u{feff}' | '\u{fffe}'..)
+    terminal::is_unsafe_char(c) || matches!(c, '\u{feff}' | '\u{fffe}'..)
 }
 
-fn fold(page: &mut String, text: &str, quotes: Quotes, indent: usize) {
-    let mut column = page.chars().rev().take_while(|&c| c != '\n').count();
+fn fold(buf: &mut String, text: &str, quotes: Quotes, indent: usize) {
+    let mut column = buf.chars().rev().take_while(|&c| c != '\n').count();
     let mut previous = None;
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
@@ -83,49 +83,49 @@ fn fold(page: &mut String, text: &str, quotes: Quotes, indent: usize) {
             && previous.is_some_and(|previous| previous != ' ')
             && next.is_some_and(|next| next != ' ' || quotes == Quotes::Double);
         if folds {
-            page.push('\n');
-            pad(page, indent);
+            buf.push('\n');
+            pad(buf, indent);
             column = indent;
             if next == Some(' ') {
-                page.push('\\');
+                buf.push('\\');
                 column += 1;
             }
         } else if c == '\n' && quotes == Quotes::Single {
             // One line break alone would be read as a space.
-            page.push_str(if previous == Some('\n') { "\n" } else { "\n\n" });
+            buf.push_str(if previous == Some('\n') { "\n" } else { "\n\n" });
             if next != Some('\n') {
-                pad(page, indent);
+                pad(buf, indent);
             }
             column = indent;
         } else {
-            let start = page.len();
-            put(page, c, quotes);
-            column += page[start..].chars().count();
+            let start = buf.len();
+            put(buf, c, quotes);
+            column += buf[start..].chars().count();
         }
         previous = Some(c);
     }
 }
 
-fn put(page: &mut String, c: char, quotes: Quotes) {
+fn put(buf: &mut String, c: char, quotes: Quotes) {
     match quotes {
-        Quotes::Single if c == '\'' => page.push_str("''"),
-        Quotes::Double if matches!(c, '"' | '\\') => page.extend(['\\', c]),
-        Quotes::Double if needs_escape(c) => escape(page, c),
-        _ => page.push(c),
+        Quotes::Single if c == '\'' => buf.push_str("''"),
+        Quotes::Double if matches!(c, '"' | '\\') => buf.extend(['\\', c]),
+        Quotes::Double if needs_escape(c) => escape(buf, c),
+        _ => buf.push(c),
     }
 }
 
-fn escape(page: &mut String, c: char) {
+fn escape(buf: &mut String, c: char) {
     let code = u32::from(c);
     let _ = match c {
-        '\0' => page.write_str("\\0"),
-        '\x07'..='\r' => write!(page, "\\{}", char::from(b"abtnvfr"[code as usize - 7])),
-        '\x1b' => page.write_str("\\e"),
-        '\u{85}' => page.write_str("\\N"),
-        '\u{2028}' => page.write_str("\\L"),
-        '\u{2029}' => page.write_str("\\P"),
-        ..='\u{ff}' => write!(page, "\\x{code:02X}"),
-        ..='\u{ffff}' => write!(page, "\\u{code:04X}"),
-        _ => write!(page, "\\U{code:08X}"),
+        '\0' => buf.write_str("\\0"),
+        '\x07'..='\r' => write!(buf, "\\{}", char::from(b"abtnvfr"[code as usize - 7])),
+        '\x1b' => buf.write_str("\\e"),
+        '\u{85}' => buf.write_str("\\N"),
+        '\u{2028}' => buf.write_str("\\L"),
+        '\u{2029}' => buf.write_str("\\P"),
+        ..='\u{ff}' => write!(buf, "\\x{code:02X}"),
+        ..='\u{ffff}' => write!(buf, "\\u{code:04X}"),
+        _ => write!(buf, "\\U{code:08X}"),
     };
 }

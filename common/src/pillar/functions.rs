@@ -1,4 +1,5 @@
-//! All that `salt[...]` offers a pillar's templates. None reaches a process, the network or a file.
+//! The `salt[...]` functions of pillar templates. None can run a process, or access the network or
+//! a file.
 
 use std::sync::Arc;
 
@@ -14,46 +15,46 @@ use crate::data::{self, Fallback, FilterBy};
 use crate::target::{Entity, Nodegroups, Target, TargetKind, TargetSpec};
 use crate::template::Functions;
 
-/// What is known of the minion while one source is compiled.
-pub(super) struct Facts {
+/// The data about the minion that templates see while one source is compiled.
+pub(super) struct PillarContext {
     pub(super) subject: Arc<Subject>,
-    /// What the earlier sources gave.
+    /// The pillar from the earlier sources.
     pub(super) pillar: Map,
     pub(super) nodegroups: Arc<Nodegroups>,
 }
 
-type Function = fn(&Facts, &Call) -> Result<Value>;
+type Function = fn(&PillarContext, &Call) -> Result<Value>;
 
-/// Each with its names.
+/// Each function with its space-separated names.
 const FUNCTIONS: &[(&str, Function)] = &[
-    ("config.get", |facts, call| {
+    ("config.get", |context, call| {
         let ConfigGet { key, default, delimiter } = bind(call)?;
-        let sources = [&facts.settings(), &facts.subject.grains, &facts.pillar];
+        let sources = [&context.settings(), &context.subject.grains, &context.pillar];
         let found = sources.iter().find_map(|it| data::find(it, &key, delimiter.as_deref()));
         Ok(found.cloned().unwrap_or(default.0))
     }),
-    ("config.option", |facts, call| {
+    ("config.option", |context, call| {
         let ConfigOption { value, default } = bind(call)?;
-        let sources = [&facts.settings(), &facts.subject.grains, &facts.pillar];
+        let sources = [&context.settings(), &context.subject.grains, &context.pillar];
         let found = sources.iter().find_map(|it| it.get(&value));
         Ok(found.cloned().or(default).unwrap_or("".into()))
     }),
-    ("grains.filter_by", |facts, call| bind::<FilterBy>(call)?.choose(&facts.subject.grains)),
-    ("grains.get", |facts, call| Ok(bind::<data::Get>(call)?.pick(&facts.subject.grains))),
-    ("grains.item", |facts, call| Ok(bind::<data::Item>(call)?.pick(&facts.subject.grains))),
-    ("grains.items", |facts, _| Ok(facts.subject.grains.clone().into())),
-    // Their text is made of pillar, which goes to no log.
+    ("grains.filter_by", |context, call| bind::<FilterBy>(call)?.choose(&context.subject.grains)),
+    ("grains.get", |context, call| Ok(bind::<data::Get>(call)?.lookup(&context.subject.grains))),
+    ("grains.item", |context, call| Ok(bind::<data::Item>(call)?.lookup(&context.subject.grains))),
+    ("grains.items", |context, _| Ok(context.subject.grains.clone().into())),
+    // No-ops: the message may contain pillar data, which is never logged.
     ("log.debug log.info log.warning log.error log.critical", |_, _| Ok(true.into())),
     (
         "match.compound match.glob match.grain match.grain_pcre match.ipcidr match.list match.pcre \
          match.pillar match.pillar_pcre",
-        |facts, call| {
+        |context, call| {
             let Match { tgt, delimiter } = bind(call)?;
             let matcher = call.function.trim_start_matches("match.");
-            facts.matches(matcher, &tgt.0.join(","), delimiter).map(Value::from)
+            context.matches(matcher, &tgt.0.join(","), delimiter).map(Value::from)
         },
     ),
-    ("pillar.get", |facts, call| Ok(bind::<queries::Get>(call)?.answer(&facts.pillar, false))),
+    ("pillar.get", |context, call| Ok(bind::<queries::Get>(call)?.lookup(&context.pillar, false))),
 ];
 
 #[derive(Deserialize)]
@@ -81,7 +82,7 @@ fn function(name: &str) -> Option<Function> {
     FUNCTIONS.iter().find(|(names, _)| has(names)).map(|(_, function)| *function)
 }
 
-impl Functions for Facts {
+impl Functions for PillarContext {
     fn has(&self, name: &str) -> bool {
         function(name).is_some()
     }
@@ -94,8 +95,9 @@ impl Functions for Facts {
     }
 }
 
-impl Facts {
-    /// It has none from the files of settings, which may hold the master's secrets.
+impl PillarContext {
+    /// The template's `opts`. Excludes the configuration files, which may hold the master's
+    /// secrets.
     pub(super) fn settings(&self) -> Map {
         let mut settings = fixed_settings().clone();
         settings.insert("id", self.subject.id.as_str().into());

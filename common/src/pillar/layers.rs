@@ -1,5 +1,5 @@
-//! A pillar as the data of its files, which a whole fleet shares. Merging copies no value, so a file
-//! that many others include is in memory once.
+//! Merges a pillar from its files' data, which all minions share. Merging copies no values, so a
+//! file that is included many times is in memory once.
 
 use std::sync::Arc;
 
@@ -9,29 +9,30 @@ use indexmap::IndexMap;
 use indexmap::map::Entry;
 
 use super::PillarError;
-use crate::tree::LARGEST_BYTES;
+use crate::tree::MAX_BYTES;
 
-/// The most keys that are merged for one pillar, which bounds the time.
-const MOST_STEPS: usize = 200_000_000;
+/// The most keys merged for one pillar. Bounds the time.
+const MAX_STEPS: usize = 200_000_000;
 
-/// The size of a stack is first checked after this many steps, and then each time that they have
-/// grown by a quarter.
+/// A stack's size is first checked after this many steps, and again each time the count has grown
+/// by a quarter.
 const UNCHECKED_STEPS: usize = 100_000;
 
 type Result<T> = std::result::Result<T, PillarError>;
 
-/// The nesting matters: a map that one member of a stack replaces is gone for the later members, and
-/// still merges with what lies under the stack.
+/// An unmerged pillar. Nesting matters: if one member of a stack replaces a map, the later members
+/// do not merge with that map, but the stack's result still merges with the layers below it.
 pub(super) enum Layer {
     /// A map, or null.
     Data(Arc<Value>),
-    /// Goes under a path of keys, unless it is empty.
+    /// Nests the layer under a path of keys, unless it is empty.
     Under(Vec<Key>, Box<Layer>),
-    /// Each is laid over those before it: maps are merged at every depth, and all else is replaced.
+    /// Each layer overrides the earlier ones: maps merge recursively, and everything else is
+    /// replaced.
     Stack(Vec<Layer>),
 }
 
-/// A merged value that refers to the data of the files.
+/// A merged value that borrows from the files' data.
 pub(super) enum Node<'a> {
     Shared(&'a Value),
     Merged(Box<Entries<'a>>),
@@ -39,11 +40,12 @@ pub(super) enum Node<'a> {
 
 type Entries<'a> = IndexMap<&'a Key, Node<'a>>;
 
-/// Counts its steps.
+/// Merges layers, and counts the steps taken.
 #[derive(Default)]
 struct Merger(usize);
 
-/// The result is a map, and is not far beyond the limit on size.
+/// Merges a stack into a map. The size check is approximate, so the result may slightly exceed the
+/// limit.
 pub(super) fn merge(stack: &[Layer]) -> Result<Node<'_>> {
     let merged = Merger::default().stack(stack)?;
     merged.check_limits().map(|()| merged)
@@ -68,11 +70,11 @@ impl Merger {
             match self.layer(layer)? {
                 over if over.is_empty() => {}
                 over if base.is_empty() => base = over,
-                over => self.lay(&mut base, over),
+                over => self.overlay(&mut base, over),
             }
-            if self.0 > MOST_STEPS {
-                let why = format!("the pillar's includes merge over {MOST_STEPS} keys");
-                return Err(PillarError::Whole(why));
+            if self.0 > MAX_STEPS {
+                let why = format!("the pillar's includes merge over {MAX_STEPS} keys");
+                return Err(PillarError::General(why));
             }
             let steps = self.0 - start;
             if steps >= next_check {
@@ -83,7 +85,7 @@ impl Merger {
         Ok(base)
     }
 
-    fn lay<'a>(&mut self, base: &mut Node<'a>, over: Node<'a>) {
+    fn overlay<'a>(&mut self, base: &mut Node<'a>, over: Node<'a>) {
         let is_same =
             matches!((&*base, &over), (Node::Shared(a), Node::Shared(b)) if std::ptr::eq(*a, *b));
         if is_same || !base.is_map() || !over.is_map() {
@@ -95,18 +97,18 @@ impl Merger {
             *base = Node::of(own.iter().map(|(key, it)| (key, Node::Shared(it))).collect());
         }
         let Node::Merged(entries) = base else { return };
-        let lay_entry = |(key, node)| {
+        let overlay_entry = |(key, node)| {
             self.0 += 1;
             match entries.entry(key) {
-                Entry::Occupied(old) => self.lay(old.into_mut(), node),
+                Entry::Occupied(old) => self.overlay(old.into_mut(), node),
                 Entry::Vacant(place) => _ = place.insert(node),
             }
         };
         match over {
-            Node::Merged(over) => over.into_iter().for_each(lay_entry),
+            Node::Merged(over) => over.into_iter().for_each(overlay_entry),
             Node::Shared(over) => {
                 let over = over.as_object().into_iter().flatten();
-                over.map(|(key, it)| (key, Node::Shared(it))).for_each(lay_entry)
+                over.map(|(key, it)| (key, Node::Shared(it))).for_each(overlay_entry)
             }
         }
     }
@@ -163,14 +165,14 @@ impl<'a> Node<'a> {
     }
 
     fn check_limits(&self) -> Result<()> {
-        Room(LARGEST_BYTES).node(self, DEPTH)
+        SizeBudget(MAX_BYTES).node(self, DEPTH)
     }
 }
 
-/// The bytes of JSON that are left. It counts no commas or escapes, and one digit for a number.
-struct Room(usize);
+/// The remaining bytes of JSON. It ignores commas and escapes, and counts one digit per number.
+struct SizeBudget(usize);
 
-impl Room {
+impl SizeBudget {
     fn node(&mut self, node: &Node<'_>, levels: usize) -> Result<()> {
         match node {
             Node::Shared(value) => self.value(value, levels),
@@ -212,7 +214,9 @@ impl Room {
 
 fn one_deeper(levels: usize) -> Result<usize> {
     levels.checked_sub(1).ok_or_else(|| {
-        PillarError::Whole(format!("the pillar is nested deeper than the limit of {DEPTH} levels"))
+        PillarError::General(format!(
+            "the pillar is nested deeper than the limit of {DEPTH} levels"
+        ))
     })
 }
 

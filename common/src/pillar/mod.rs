@@ -1,7 +1,8 @@
-//! Compiles a minion's pillar from trees. It reads nothing else, and gives a whole pillar or an error.
+//! Compiles a minion's pillar from file trees. It reads nothing else, and returns a complete pillar
+//! or an error.
 //!
 //! Each [`Source`] has `top` files, which select the `sls` files to merge. Their templates can call
-//! only the `functions` here.
+//! only the `functions` of this module.
 
 mod functions;
 mod layers;
@@ -25,30 +26,30 @@ pub use queries::{Get, Item, Keys, MASK, mask};
 pub use roots::Roots;
 pub use secrets::secrets_at;
 
-use self::functions::Facts;
+use self::functions::PillarContext;
 use self::layers::{Layer, Node};
 use crate::render::Renderer;
 use crate::target::Nodegroups;
 use crate::template::{RenderError, Scope};
-use crate::tree::LARGEST_BYTES;
+use crate::tree::MAX_BYTES;
 
 const RESOURCES: &str = "resources";
-const ABOUT_RESOURCES: &str = "the pillar has a `resources` key, which declares nothing: sources of \
+const RESOURCES_WARNING: &str = "the pillar has a `resources` key, which declares nothing: sources of \
     resources come from the minion's setting resource_sources, never from pillar";
 
-/// The environments that share their top files: all of `pillar_roots`, or the git remotes.
+/// A set of environments that share their top files: all of `pillar_roots`, or the git remotes.
 #[derive(Clone, Default)]
 pub struct Source {
-    /// In the order in which they are merged.
+    /// In merge order.
     pub environments: Vec<(String, Arc<Renderer>)>,
-    /// Which remote and commit it is, for errors.
+    /// The remote and commit, for error messages.
     pub origin: Option<String>,
 }
 
-/// The variables of a source's templates, which are made when the first is rendered.
+/// A source's template variables, built lazily on the first render.
 type Variables<'a> = &'a dyn Deref<Target = Scope>;
 
-/// Whom a pillar is for.
+/// The minion that a pillar is compiled for.
 #[derive(Clone)]
 pub struct Subject {
     pub id: MinionId,
@@ -57,23 +58,23 @@ pub struct Subject {
     pub environment: Option<String>,
 }
 
-/// A whole pillar, within the limits on size and depth. Only [`compile`] makes one.
+/// A complete pillar, within the size and depth limits. Only [`compile`] makes one.
 pub struct Pillar {
     json: String,
     has_resources: bool,
     secrets: Vec<Span>,
 }
 
-/// Why there is no pillar. It holds no part of one, and quotes no value.
+/// Why compilation failed. It holds no partial pillar, and quotes no value.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum PillarError {
     #[error("{origin}{error}")]
     File { origin: String, environment: String, error: Box<RenderError> },
     #[error("{0}")]
-    Whole(String),
+    General(String),
 }
 
-/// Later sources are laid over earlier ones, and see what those gave as `pillar`.
+/// Compiles the pillar. Later sources override earlier ones, and see their result as `pillar`.
 pub fn compile(
     sources: &[Source],
     mut subject: Subject,
@@ -82,24 +83,24 @@ pub fn compile(
     if let Some(wanted) = &subject.environment
         && sources.iter().all(|source| source.environment(wanted).is_none())
     {
-        return Err(PillarError::Whole(format!("there is no pillar environment `{wanted}`")));
+        return Err(PillarError::General(format!("there is no pillar environment `{wanted}`")));
     }
-    top::ensure_any(sources, subject.environment.as_deref())?;
+    top::ensure_top_exists(sources, subject.environment.as_deref())?;
     subject.grains.insert("id", subject.id.as_str().into());
     let (subject, mut stack) = (Arc::new(subject), Vec::new());
     let mut secrets = BTreeSet::new();
     for source in sources {
-        let facts = Facts {
+        let facts = PillarContext {
             subject: subject.clone(),
             pillar: layers::merge(&stack)?.to_map(),
             nodegroups: nodegroups.clone(),
         };
         let facts = Arc::new(facts);
         let scope = LazyCell::new(|| facts.scope());
-        let named = |error: PillarError| error.within(source);
+        let named = |error: PillarError| error.with_origin(source);
         let mut own = Vec::new();
         for (environment, entries) in top::select(source, &facts, &scope).map_err(named)? {
-            let mut files = sls::Files::new(source, &environment, &scope);
+            let mut files = sls::SlsFiles::new(source, &environment, &scope);
             own.append(&mut files.load_all(&entries).map_err(named)?);
             secrets.append(&mut files.secrets);
         }
@@ -108,9 +109,9 @@ pub fn compile(
     Pillar::new(&layers::merge(&stack)?, &secrets)
 }
 
-/// What the user of a pillar should be told.
+/// A warning to show if the pillar has a `resources` key.
 pub fn warning(pillar: &Map) -> Option<&'static str> {
-    pillar.contains_key(RESOURCES).then_some(ABOUT_RESOURCES)
+    pillar.contains_key(RESOURCES).then_some(RESOURCES_WARNING)
 }
 
 impl Source {
@@ -119,7 +120,7 @@ impl Source {
     }
 }
 
-impl Facts {
+impl PillarContext {
     fn scope(self: &Arc<Self>) -> Scope {
         let mut scope = Scope::new(self.clone());
         scope.set_map("grains", &self.subject.grains);
@@ -133,7 +134,7 @@ impl Pillar {
     fn new(merged: &Node<'_>, secrets: &BTreeSet<String>) -> Result<Self, PillarError> {
         let mut json = String::new();
         merged.encode(&mut json);
-        if json.len() > LARGEST_BYTES {
+        if json.len() > MAX_BYTES {
             return Err(PillarError::too_large());
         }
         Ok(Self {
@@ -145,14 +146,14 @@ impl Pillar {
 
     /// As [`warning`].
     pub fn warning(&self) -> Option<&'static str> {
-        self.has_resources.then_some(ABOUT_RESOURCES)
+        self.has_resources.then_some(RESOURCES_WARNING)
     }
 
     pub fn into_values(self) -> Map {
         text::decode_map(self.json).expect("it was encoded from a map")
     }
 
-    /// Where its JSON has the values that gpg decrypted.
+    /// The positions in the JSON of the values that gpg decrypted.
     pub fn secret_spans(&self) -> &[Span] {
         &self.secrets
     }
@@ -176,7 +177,7 @@ impl PillarError {
         Self::File { origin: String::new(), environment, error }
     }
 
-    fn within(mut self, source: &Source) -> Self {
+    fn with_origin(mut self, source: &Source) -> Self {
         if let (Self::File { origin, .. }, Some(remote)) = (&mut self, &source.origin) {
             *origin = format!("{remote}: ");
         }
@@ -184,16 +185,17 @@ impl PillarError {
     }
 
     fn too_large() -> Self {
-        Self::Whole("the pillar is larger than the limit of 64 MiB".into())
+        Self::General("the pillar is larger than the limit of 64 MiB".into())
     }
 
-    /// The place alone. A file's keys, and the cause, may tell of other minions.
+    /// The error with only its location. The cause and the file's keys may reveal other minions'
+    /// data.
     pub fn for_minion(&self) -> String {
         match self {
             Self::File { environment, error, .. } => {
-                format!("{} in the pillar environment {environment} has a fault", error.place())
+                format!("{} in the pillar environment {environment} has an error", error.location())
             }
-            Self::Whole(why) => why.clone(),
+            Self::General(why) => why.clone(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The arguments of `pillar.get`, `pillar.item` and `pillar.keys`, and their answers.
+//! The arguments and implementations of `pillar.get`, `pillar.item` and `pillar.keys`.
 
 use anyhow::{Result, bail};
 use brine_wire::value::{Map, Value};
@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::arguments::Rest;
 use crate::data::{self, Fallback, find};
 
-/// What is shown in the place of a hidden value.
+/// The placeholder for a hidden value.
 pub const MASK: &str = "**********";
 
 /// Hides every value, and keeps the keys and the shape.
@@ -20,7 +20,7 @@ pub fn mask(value: &mut Value) {
     }
 }
 
-fn look(pillar: &Map, key: &str, delimiter: Option<&str>, masked: bool) -> Option<Value> {
+fn find_masked(pillar: &Map, key: &str, delimiter: Option<&str>, masked: bool) -> Option<Value> {
     let mut found = find(pillar, key, delimiter)?.clone();
     if masked {
         mask(&mut found);
@@ -33,7 +33,7 @@ pub struct Get {
     key: String,
     #[serde(default)]
     default: Fallback,
-    /// Lays what is found over a default of the same kind.
+    /// Merges the value found into a default of the same type.
     #[serde(default)]
     merge: bool,
     #[serde(default)]
@@ -44,9 +44,9 @@ pub struct Get {
 }
 
 impl Get {
-    pub fn answer(self, pillar: &Map, masked: bool) -> Value {
+    pub fn lookup(self, pillar: &Map, masked: bool) -> Value {
         let mut default = self.default.0;
-        match look(pillar, &self.key, self.delimiter.as_deref(), masked) {
+        match find_masked(pillar, &self.key, self.delimiter.as_deref(), masked) {
             None => {}
             Some(found) if self.merge => {
                 let lists = default.is_array() || self.merge_nested_lists == Some(true);
@@ -88,9 +88,9 @@ impl Item {
         self.args.0.is_empty()
     }
 
-    pub fn answer(self, pillar: &Map, masked: bool) -> Value {
+    pub fn lookup(self, pillar: &Map, masked: bool) -> Value {
         let items = self.args.0.iter().map(data::text).map(|key| {
-            let found = look(pillar, &key, self.delimiter.as_deref(), masked);
+            let found = find_masked(pillar, &key, self.delimiter.as_deref(), masked);
             (key, found.unwrap_or_else(|| self.default.0.clone()))
         });
         items.collect()
@@ -104,7 +104,7 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub fn answer(self, pillar: &Map) -> Result<Value> {
+    pub fn lookup(self, pillar: &Map) -> Result<Value> {
         let entries = match &self.key {
             None => pillar,
             Some(key) => match find(pillar, key, self.delimiter.as_deref()) {

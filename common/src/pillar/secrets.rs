@@ -1,12 +1,12 @@
-//! How a minion is told which values of its pillar gpg decrypted: by their places in its JSON. So it
-//! learns of no value that a later file has replaced, nor of another minion's.
+//! Tells a minion which pillar values gpg decrypted, as positions in the pillar's JSON. Positions
+//! cannot leak a value that a later file replaced, or another minion's.
 
 use std::collections::BTreeSet;
 
 use brine_wire::pillar::Span;
 use brine_wire::value::Value;
 
-/// The first place of each secret that the JSON has.
+/// The first position of each secret that occurs in the JSON.
 pub(super) fn spans(json: &str, secrets: &BTreeSet<String>) -> Vec<Span> {
     let span = |secret: &String| {
         let quoted = Value::from(secret.as_str()).to_string();
@@ -17,7 +17,7 @@ pub(super) fn spans(json: &str, secrets: &BTreeSet<String>) -> Vec<Span> {
     secrets.iter().filter_map(span).collect()
 }
 
-/// The secrets at these places of a pillar's JSON.
+/// Extracts the secrets at these positions of a pillar's JSON.
 pub fn secrets_at(json: &[u8], spans: &[Span]) -> Vec<String> {
     let secret = |&(start, end): &Span| {
         let escaped = json.get(start as usize..end as usize)?;

@@ -1,4 +1,4 @@
-//! The SLS files of one environment, each laid over those that it includes.
+//! Loads the SLS files of one pillar environment. Each file overrides the files that it includes.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -9,61 +9,60 @@ use brine_wire::value::{Key, Map, Value};
 use serde::Deserialize;
 
 use super::layers::{self, Layer};
-use super::top::{self, Entry};
+use super::top::{self, TopEntry};
 use super::{PillarError, Source, Variables};
 use crate::render::{Document, Renderer, included_name, sls_scope};
 use crate::target::KEY_DELIMITER;
 use crate::template::RenderError;
-use crate::tree::{LARGEST_BYTES, TreePath};
+use crate::tree::{MAX_BYTES, TreePath};
 
 const INCLUDE: &str = "include";
 
-/// Includes can multiply a few files without end, so there is a bound on how many are merged for
-/// one pillar.
-const MOST_MERGES: usize = 100_000;
+/// The most files merged for one pillar. Includes can multiply a few files exponentially.
+const MAX_MERGES: usize = 100_000;
 
-/// About how much memory the rendered files may take. One that is included again counts once.
-const MOST_HELD_BYTES: usize = 8 * LARGEST_BYTES;
+/// The approximate memory limit for rendered files. A file that is included again counts once.
+const MAX_RENDERED_BYTES: usize = 8 * MAX_BYTES;
 
-/// Data that no later include can use again is transient. Once a stack holds so many bytes of it, the
-/// stack is merged and that data is freed.
+/// Data that no later include can reuse is transient. Once a stack holds this many bytes of it, the
+/// stack is merged to free that data.
 const UNMERGED_BYTES: usize = 32 << 20;
 
 type Result<T> = std::result::Result<T, PillarError>;
 
-pub(super) struct Files<'a> {
+pub(super) struct SlsFiles<'a> {
     environment: &'a str,
     renderer: Option<&'a Renderer>,
     scope: Variables<'a>,
-    /// Those that were included without `defaults`.
+    /// A cache of the files included without `defaults`.
     rendered: HashMap<TreePath, File>,
-    /// Those that were merged at the top of the pillar without `defaults`.
+    /// The files merged at the top level of the pillar without `defaults`.
     merged: HashSet<TreePath>,
-    /// The chain of includes that is being followed.
-    open: Vec<TreePath>,
+    /// The files whose includes are being followed, outermost first.
+    include_chain: Vec<TreePath>,
     merges: usize,
     rendered_bytes: usize,
     transient_bytes: usize,
-    /// What gpg has decrypted in the files so far.
+    /// The values that gpg has decrypted so far.
     pub(super) secrets: BTreeSet<String>,
 }
 
 #[derive(Clone)]
 struct File {
-    /// Without `include`. It is a map, or null.
+    /// The file's data without `include`: a map, or null.
     own: Arc<Value>,
     includes: Option<Arc<Value>>,
 }
 
-/// What the includes on the way to a file have given it.
+/// The options that a file inherits from its chain of includes.
 #[derive(Clone, Copy)]
 struct Inherited<'a> {
     defaults: &'a Map,
-    /// Under how many keys its data goes.
+    /// The number of keys that its data is nested under.
     levels: usize,
 }
 
-/// Layers, and the values of `transient_bytes` at their start and when they were last merged.
+/// Layers, with the value of `transient_bytes` at their start and at their last merge.
 struct Stack {
     layers: Vec<Layer>,
     start: usize,
@@ -75,14 +74,14 @@ struct Stack {
 struct Options {
     /// Variables for the included file.
     defaults: Map,
-    /// Where its data goes, such as `a:b`.
+    /// The key path to nest its data under, such as `a:b`.
     key: Option<String>,
 }
 
-impl<'a> Files<'a> {
+impl<'a> SlsFiles<'a> {
     pub(super) fn new(source: &'a Source, environment: &'a str, scope: Variables<'a>) -> Self {
         let renderer = source.environment(environment);
-        let (rendered, merged, open, secrets) = Default::default();
+        let (rendered, merged, include_chain, secrets) = Default::default();
         let (merges, rendered_bytes, transient_bytes) = (0, 0, 0);
         Self {
             environment,
@@ -90,7 +89,7 @@ impl<'a> Files<'a> {
             scope,
             rendered,
             merged,
-            open,
+            include_chain,
             merges,
             rendered_bytes,
             transient_bytes,
@@ -98,12 +97,12 @@ impl<'a> Files<'a> {
         }
     }
 
-    /// A file that is named twice counts once, at its first place.
-    pub(super) fn load_all(&mut self, entries: &[Entry]) -> Result<Vec<Layer>> {
+    /// Loads the files that the top files select. A file listed twice counts only the first time.
+    pub(super) fn load_all(&mut self, entries: &[TopEntry]) -> Result<Vec<Layer>> {
         let (mut stack, mut seen) = (self.stack(), HashSet::new());
-        for Entry { name, may_be_missing, named_in } in entries {
+        for TopEntry { name, may_be_missing, named_in } in entries {
             let found =
-                self.find(name, *may_be_missing).map_err(|why| top::fault(named_in, why))?;
+                self.find(name, *may_be_missing).map_err(|why| top::top_error(named_in, why))?;
             for (sls, path) in found {
                 if seen.insert(path.clone()) {
                     self.merged.insert(path.clone());
@@ -117,13 +116,13 @@ impl<'a> Files<'a> {
         Ok(stack.layers)
     }
 
-    /// The names and files that a name or a glob stands for.
+    /// Resolves an SLS name or glob to names and files.
     fn find(&self, name: &str, may_be_missing: bool) -> anyhow::Result<Vec<(String, TreePath)>> {
         let (mut found, environment) = (Vec::new(), self.environment);
         if let Some(renderer) = self.renderer {
             let mut names = vec![name.to_owned()];
             if name.contains(['*', '?', '[']) {
-                names = renderer.names_like(name)?;
+                names = renderer.names_matching(name)?;
             }
             for name in names {
                 found.extend(renderer.locate(&name)?.map(|path| (name, path)));
@@ -135,11 +134,17 @@ impl<'a> Files<'a> {
         Ok(found)
     }
 
-    /// `keep` is whether to hold the file for later includes.
-    fn render(&mut self, sls: &str, path: &TreePath, defaults: &Map, keep: bool) -> Result<File> {
+    /// With `should_cache`, keeps the rendered file for later includes.
+    fn render(
+        &mut self,
+        sls: &str,
+        path: &TreePath,
+        defaults: &Map,
+        should_cache: bool,
+    ) -> Result<File> {
         self.merges += 1;
-        if self.merges > MOST_MERGES {
-            return Err(PillarError::Whole(format!("the pillar merges over {MOST_MERGES} files")));
+        if self.merges > MAX_MERGES {
+            return Err(PillarError::General(format!("the pillar merges over {MAX_MERGES} files")));
         }
         if let Some(file) = self.rendered.get(path).filter(|_| defaults.is_empty()) {
             return Ok(file.clone());
@@ -152,7 +157,7 @@ impl<'a> Files<'a> {
         let rendered = self.renderer.map_or(Ok(None), |it| it.render_document(path, scope));
         let rendered = rendered.map_err(|error| PillarError::file(self.environment, error))?;
         let Document { data, secrets } =
-            rendered.ok_or_else(|| self.fault(path, anyhow!("the file is gone")))?;
+            rendered.ok_or_else(|| self.file_error(path, anyhow!("the file is gone")))?;
         self.secrets.extend(secrets.iter().cloned());
         let file = match &*data {
             Value::Object(all) if all.contains_key(INCLUDE) => {
@@ -160,15 +165,15 @@ impl<'a> Files<'a> {
                 File { includes: own.remove(INCLUDE).map(Arc::new), own: Arc::new(own.into()) }
             }
             Value::Object(_) | Value::Null => File { own: data, includes: None },
-            _ => return Err(self.fault(path, anyhow!("the file does not render to a map"))),
+            _ => return Err(self.file_error(path, anyhow!("the file does not render to a map"))),
         };
-        if keep {
-            self.rendered_bytes += weight(&file.own);
+        if should_cache {
+            self.rendered_bytes += estimated_bytes(&file.own);
             self.rendered.insert(path.clone(), file.clone());
         } else {
-            self.transient_bytes += weight(&file.own);
+            self.transient_bytes += estimated_bytes(&file.own);
         }
-        if self.rendered_bytes + self.transient_bytes > MOST_HELD_BYTES {
+        if self.rendered_bytes + self.transient_bytes > MAX_RENDERED_BYTES {
             return Err(PillarError::too_large());
         }
         Ok(file)
@@ -176,20 +181,22 @@ impl<'a> Files<'a> {
 
     fn with_includes(&mut self, path: &TreePath, file: File, from: Inherited<'_>) -> Result<Layer> {
         let Some(list) = &file.includes else { return Ok(Layer::Data(file.own)) };
-        if self.open.len() >= DEPTH {
-            return Err(self.fault(path, anyhow!("includes go deeper than the limit of {DEPTH}")));
+        if self.include_chain.len() >= DEPTH {
+            return Err(
+                self.file_error(path, anyhow!("includes go deeper than the limit of {DEPTH}"))
+            );
         }
-        self.open.push(path.clone());
+        self.include_chain.push(path.clone());
         let mut stack = self.stack();
-        for (name, options) in includes(list).map_err(|why| self.fault(path, why))? {
+        for (name, options) in includes(list).map_err(|why| self.file_error(path, why))? {
             self.include(&mut stack, (path, from), name, &options)?;
         }
-        self.open.pop();
+        self.include_chain.pop();
         stack.layers.push(Layer::Data(file.own));
         Ok(Layer::Stack(stack.layers))
     }
 
-    /// Follows one line of the `include` of the file at `path`.
+    /// Loads one entry of the `include` list of the file at `path`.
     fn include(
         &mut self,
         stack: &mut Stack,
@@ -202,22 +209,23 @@ impl<'a> Files<'a> {
         let inherited = Inherited { defaults, levels: from.levels + keys.len() };
         if inherited.levels > DEPTH {
             let why = anyhow!("`key` nests the data deeper than the limit of {DEPTH} levels");
-            return Err(self.fault(path, why));
+            return Err(self.file_error(path, why));
         }
         let place = |layer: Layer| Layer::Under(keys.clone(), layer.into());
         let is_plain = inherited.levels == 0 && defaults.is_empty();
 
         let found = included_name(name, path).and_then(|name| self.find(&name, false));
-        let found = found.map_err(|why| self.fault(path, why))?;
-        // Salt goes through the matches of an absolute glob twice, so that the own keys of each win
-        // over what a later one includes.
-        let (goes_twice, mut again) = (found.len() > 1 && !name.starts_with('.'), Vec::new());
+        let found = found.map_err(|why| self.file_error(path, why))?;
+        // Salt merges the matches of an absolute glob twice, so each file's own keys override what
+        // a later match includes.
+        let (merges_twice, mut again) = (found.len() > 1 && !name.starts_with('.'), Vec::new());
         for (sls, included) in found {
             let file = self.render(&sls, &included, defaults, defaults.is_empty())?;
-            again.extend(goes_twice.then(|| Layer::Data(file.own.clone())));
-            // As in Salt, a file brings its own includes only the first time. That also ends a loop.
+            again.extend(merges_twice.then(|| Layer::Data(file.own.clone())));
+            // As in Salt, a file's includes are followed only the first time. This also breaks
+            // cycles.
             let is_repeat = is_plain && !self.merged.insert(included.clone());
-            let layer = match is_repeat || self.open.contains(&included) {
+            let layer = match is_repeat || self.include_chain.contains(&included) {
                 true => Layer::Data(file.own),
                 false => self.with_includes(&included, file, inherited)?,
             };
@@ -235,14 +243,14 @@ impl<'a> Files<'a> {
         stack.layers.push(layer);
         if stack.layers.len() > 1 && self.transient_bytes - stack.last_merged > UNMERGED_BYTES {
             let merged = Value::from(layers::merge(&stack.layers)?.to_map());
-            self.transient_bytes = stack.start + weight(&merged);
+            self.transient_bytes = stack.start + estimated_bytes(&merged);
             stack.last_merged = self.transient_bytes;
             stack.layers = vec![Layer::Data(merged.into())];
         }
         Ok(())
     }
 
-    fn fault(&self, path: &TreePath, why: anyhow::Error) -> PillarError {
+    fn file_error(&self, path: &TreePath, why: anyhow::Error) -> PillarError {
         PillarError::file(self.environment, RenderError::new(path, why))
     }
 }
@@ -262,14 +270,13 @@ fn includes(list: &Value) -> anyhow::Result<Vec<(&str, Options)>> {
         .context("an include is a name, or a name with `defaults` and `key`")
 }
 
-/// About the bytes that a value takes in memory.
-fn weight(value: &Value) -> usize {
+fn estimated_bytes(value: &Value) -> usize {
     size_of::<Value>()
         + match value {
             Value::String(text) => text.len(),
-            Value::Array(members) => members.iter().map(weight).sum(),
+            Value::Array(members) => members.iter().map(estimated_bytes).sum(),
             Value::Object(entries) => {
-                entries.iter().map(|(key, value)| key.len() + weight(value)).sum()
+                entries.iter().map(|(key, value)| key.len() + estimated_bytes(value)).sum()
             }
             _ => 0,
         }

@@ -21,7 +21,7 @@ fn pillar(sources: &[Source], id: &str, environment: Option<&str>) -> Result<Val
     compile(sources, subject, &Arc::default()).map(|pillar| pillar.into_values().into())
 }
 
-/// The pillar of a tree whose top file gives everyone `a`.
+/// Compiles the pillar of a tree whose top file assigns `a` to every minion.
 fn of(files: Files<'_>) -> Result<Value, PillarError> {
     let files = [&[("top.sls", "base: {'*': [a]}")], files].concat();
     pillar(&[source(&[("base", &files)])], "m", None)
@@ -155,7 +155,7 @@ fn includes_that_multiply_are_stopped() {
 
 #[test]
 fn an_error_quotes_no_value_and_tells_the_minion_only_the_place() {
-    for fault in [
+    for bad_line in [
         "a: {{ 's3cret' + 1 }}",
         "a: {% set v = 's3cret' %}{{ {'k': 1}[v] }}",
         "a: {{ '%d' % 's3cret' }}",
@@ -169,9 +169,9 @@ fn an_error_quotes_no_value_and_tells_the_minion_only_the_place() {
         "a: s3cret: 1",
         "a: !!int s3cret",
     ] {
-        let error = of(&[("a.sls", &format!("other_minion: s3cret\n{fault}\n"))]).unwrap_err();
-        assert!(!format!("{error} {error:?}").contains("s3cret"), "{fault}: {error}");
-        assert_eq!(error.for_minion(), "a.sls, line 2 in the pillar environment base has a fault");
+        let error = of(&[("a.sls", &format!("other_minion: s3cret\n{bad_line}\n"))]).unwrap_err();
+        assert!(!format!("{error} {error:?}").contains("s3cret"), "{bad_line}: {error}");
+        assert_eq!(error.for_minion(), "a.sls, line 2 in the pillar environment base has an error");
     }
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use brine_wire::value::Value;
 use indexmap::IndexMap;
 
-use super::functions::Facts;
+use super::functions::PillarContext;
 use super::{PillarError, Source, Variables};
 use crate::python;
 use crate::render::sls_scope;
@@ -13,15 +13,15 @@ use crate::tree::TreePath;
 
 const TOP: &str = "top.sls";
 
-/// An SLS name, or a glob of them, that a top file gives the minion.
-pub(super) struct Entry {
+/// An SLS name or glob that a top file assigns to the minion.
+pub(super) struct TopEntry {
     pub(super) name: String,
     pub(super) may_be_missing: bool,
     /// The environment whose top file names it.
     pub(super) named_in: String,
 }
 
-/// What stands under one target.
+/// The options and SLS names under one target.
 #[derive(Default)]
 struct Rule {
     matcher: Option<String>,
@@ -33,13 +33,13 @@ struct Rule {
 
 type Rules = IndexMap<String, IndexMap<String, Rule>>;
 
-/// The entries of each environment, in order. Of two top files that have the same target in the
-/// same environment, the later counts.
+/// The matching entries of each environment, in order. If two top files have the same target in the
+/// same environment, the later one wins.
 pub(super) fn select(
     source: &Source,
-    facts: &Facts,
+    facts: &PillarContext,
     scope: Variables<'_>,
-) -> Result<Vec<(String, Vec<Entry>)>, PillarError> {
+) -> Result<Vec<(String, Vec<TopEntry>)>, PillarError> {
     let is_used = |name: &str| facts.subject.environment.as_deref().is_none_or(|only| only == name);
     let mut rules = Rules::new();
     for (environment, renderer) in source.environments.iter().filter(|(name, _)| is_used(name)) {
@@ -47,14 +47,14 @@ pub(super) fn select(
         let Some(top) = top.map_err(|error| PillarError::file(environment, error))? else {
             continue;
         };
-        read(&top, environment, &mut rules).map_err(|why| fault(environment, why))?;
+        read(&top, environment, &mut rules).map_err(|why| top_error(environment, why))?;
     }
     if let (Some(wanted), Some(other)) = (&facts.subject.environment, rules.keys().next())
         && !rules.contains_key(wanted)
     {
         let why =
             anyhow!("it names `{other}` and not `{wanted}`; write `{{{{ saltenv }}}}:` there");
-        return Err(fault(wanted, why));
+        return Err(top_error(wanted, why));
     }
     let mut selected = Vec::new();
     for (environment, mut targets) in rules.into_iter().filter(|(name, _)| is_used(name)) {
@@ -62,8 +62,8 @@ pub(super) fn select(
         let mut entries = Vec::new();
         for (target, Rule { matcher, ignore_missing, names, named_in, .. }) in targets {
             let matches = facts.matches(matcher.as_deref().unwrap_or("compound"), &target, None);
-            if matches.map_err(|why| fault(&named_in, why))? {
-                let entry = |name| Entry {
+            if matches.map_err(|why| top_error(&named_in, why))? {
+                let entry = |name| TopEntry {
                     name,
                     may_be_missing: ignore_missing,
                     named_in: named_in.clone(),
@@ -76,22 +76,23 @@ pub(super) fn select(
     Ok(selected)
 }
 
-/// Files without any top file would give an empty pillar, and are taken to have lost it.
-pub(super) fn ensure_any(sources: &[Source], only: Option<&str>) -> Result<(), PillarError> {
+/// Fails if there are SLS files but no top file: it was probably lost, and the pillar would be
+/// empty.
+pub(super) fn ensure_top_exists(sources: &[Source], only: Option<&str>) -> Result<(), PillarError> {
     let all = sources.iter().flat_map(|source| &source.environments);
     let mut used = all.filter(|(name, _)| only.is_none_or(|only| only == name));
     if used.clone().any(|(_, it)| !matches!(it.locate("top"), Ok(None))) {
         return Ok(());
     }
     match used.find(|(_, it)| !it.names().is_ok_and(|names| names.is_empty())) {
-        Some((name, _)) => Err(PillarError::Whole(format!(
+        Some((name, _)) => Err(PillarError::General(format!(
             "the pillar environment {name} has SLS files, and there is no top.sls"
         ))),
         None => Ok(()),
     }
 }
 
-pub(super) fn fault(environment: &str, why: anyhow::Error) -> PillarError {
+pub(super) fn top_error(environment: &str, why: anyhow::Error) -> PillarError {
     PillarError::file(environment, RenderError::new(&path(), why))
 }
 

@@ -1,4 +1,4 @@
-//! The `gpg` renderer, which replaces each PGP message with what the `gpg` program makes of it.
+//! The `gpg` renderer, which decrypts each PGP message with the `gpg` program.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -12,28 +12,28 @@ use anyhow::{Context, Result, bail, ensure};
 use brine_wire::value::Value;
 
 use crate::locked::Locked;
-use crate::tree::LARGEST_BYTES;
+use crate::tree::MAX_BYTES;
 
 const BEGIN: &str = "-----BEGIN PGP MESSAGE-----";
 const END: &str = "-----END PGP MESSAGE-----";
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Clones share what has been decrypted, so that a message costs one process and not one for each
-/// minion. That is kept in memory only.
+/// Clones share an in-memory cache of plaintexts, so a message costs one process, not one per
+/// minion.
 #[derive(Clone)]
 pub struct Gpg {
     keys: PathBuf,
-    known: Arc<Mutex<HashMap<String, String>>>,
+    cache: Arc<Mutex<HashMap<String, String>>>,
 }
 
 impl Gpg {
-    /// `keys` is the home folder that `gpg` is given.
+    /// `keys` is gpg's home directory.
     pub fn new(keys: PathBuf) -> Self {
-        Self { keys, known: Arc::default() }
+        Self { keys, cache: Arc::default() }
     }
 
-    /// Adds the text of each message to `secrets`.
+    /// Decrypts every message in `value`, and adds each plaintext to `secrets`.
     pub(super) fn decrypt_data(&self, value: &mut Value, secrets: &mut Vec<String>) -> Result<()> {
         match value {
             Value::String(text) if text.contains(BEGIN) => {
@@ -61,7 +61,7 @@ impl Gpg {
             let secret = self.decrypt(&rest[start..start + length])?;
             plain.push_str(&secret);
             secrets.push(secret.trim_end_matches('\n').into());
-            ensure!(plain.len() <= LARGEST_BYTES, "it decrypts to more than the limit of 64 MiB");
+            ensure!(plain.len() <= MAX_BYTES, "it decrypts to more than the limit of 64 MiB");
             rest = &rest[start + length..];
         }
         if !text.contains(BEGIN) {
@@ -71,7 +71,7 @@ impl Gpg {
     }
 
     fn decrypt(&self, message: &str) -> Result<String> {
-        let known = || self.known.locked();
+        let known = || self.cache.locked();
         if let Some(plain) = known().get(message) {
             return Ok(plain.clone());
         }
@@ -84,10 +84,7 @@ impl Gpg {
 
     fn run(&self, message: &str) -> Result<String> {
         let keys = self.keys.display();
-        ensure!(
-            self.keys.is_dir(),
-            "there is no folder of keys at {keys} (the setting gpg_keydir)"
-        );
+        ensure!(self.keys.is_dir(), "there is no key directory at {keys} (the setting gpg_keydir)");
         let mut child = Command::new("gpg")
             .args(["--batch", "--no-tty", "--quiet", "--disable-dirmngr", "--skip-verify"])
             .args(["--status-fd=2", "--decrypt", "--homedir"])
@@ -100,19 +97,19 @@ impl Gpg {
         let (mut input, output) =
             child.stdin.take().zip(child.stdout.take()).context("gpg has no pipes")?;
         let errors = child.stderr.take().context("gpg has no pipes")?;
-        let status = thread::spawn(move || has_decrypted_whole(errors));
+        let status = thread::spawn(move || decryption_succeeded(errors));
         let (message, (done, answer)) = (message.to_owned(), mpsc::channel());
         thread::spawn(move || input.write_all(message.as_bytes()));
         thread::spawn(move || {
             let mut plain = Vec::new();
-            done.send(output.take(LARGEST_BYTES as u64 + 1).read_to_end(&mut plain).map(|_| plain))
+            done.send(output.take(MAX_BYTES as u64 + 1).read_to_end(&mut plain).map(|_| plain))
         });
-        let Ok(plain) = answer.recv_timeout(PATIENCE) else {
+        let Ok(plain) = answer.recv_timeout(TIMEOUT) else {
             child.kill().and_then(|()| child.wait())?;
-            bail!("gpg did not answer in {} s", PATIENCE.as_secs());
+            bail!("gpg did not answer in {} s", TIMEOUT.as_secs());
         };
         let (plain, exit) = (plain?, child.wait()?);
-        ensure!(plain.len() <= LARGEST_BYTES, "it decrypts to more than the limit of 64 MiB");
+        ensure!(plain.len() <= MAX_BYTES, "it decrypts to more than the limit of 64 MiB");
         ensure!(
             exit.success() || exit.code().is_some() && matches!(status.join(), Ok(true)),
             "gpg cannot decrypt a message with the keys in {keys}"
@@ -121,11 +118,12 @@ impl Gpg {
     }
 }
 
-/// Reads gpg's status lines to their end. Its exit status is also 2 after faults that leave the text
-/// whole, such as a key that it tried in vain for a hidden recipient.
-fn has_decrypted_whole(status: impl Read) -> bool {
-    const WHOLE: [&str; 4] = ["BEGIN_DECRYPTION", "PLAINTEXT", "DECRYPTION_OKAY", "END_DECRYPTION"];
-    const FAULTS: [&str; 6] = [
+/// Reads gpg's status lines to the end. The exit status is not enough: it is also 2 after harmless
+/// errors, such as trying the wrong key for a hidden recipient.
+fn decryption_succeeded(status: impl Read) -> bool {
+    const SUCCESS: [&str; 4] =
+        ["BEGIN_DECRYPTION", "PLAINTEXT", "DECRYPTION_OKAY", "END_DECRYPTION"];
+    const ERRORS: [&str; 6] = [
         "BADARMOR",
         "BADMDC",
         "DECRYPTION_FAILED",
@@ -136,27 +134,27 @@ fn has_decrypted_whole(status: impl Read) -> bool {
     let lines = BufReader::new(status).split(b'\n').map_while(Result::ok);
     let keywords = lines.filter_map(|line| {
         let line = String::from_utf8_lossy(line.strip_prefix(b"[GNUPG:] ")?) + " ";
-        WHOLE.into_iter().chain(FAULTS).find(|known| line.starts_with(&format!("{known} ")))
+        SUCCESS.into_iter().chain(ERRORS).find(|known| line.starts_with(&format!("{known} ")))
     });
-    Vec::from_iter(keywords) == WHOLE
+    Vec::from_iter(keywords) == SUCCESS
 }
 
-/// The secrets of a message that is decrypted before its file is parsed: the values that it holds.
+/// The secrets in a plaintext that is decrypted before its file is parsed: its scalar values.
 pub(super) fn values_in(text: String) -> Vec<String> {
-    fn gather(value: Value, values: &mut Vec<String>) {
+    fn collect(value: Value, values: &mut Vec<String>) {
         match value {
             Value::String(text) => values.push(text),
             Value::Number(number) => values.push(number.to_string()),
-            Value::Array(members) => members.into_iter().for_each(|it| gather(it, values)),
-            Value::Object(entries) => entries.into_iter().for_each(|(_, it)| gather(it, values)),
+            Value::Array(members) => members.into_iter().for_each(|it| collect(it, values)),
+            Value::Object(entries) => entries.into_iter().for_each(|(_, it)| collect(it, values)),
             Value::Null | Value::Bool(_) => {}
         }
     }
     let mut values = Vec::new();
-    gather(crate::yaml::load(&text).unwrap_or_default(), &mut values);
-    // Such a file has flags and small numbers too, which would be masked wherever they appear.
+    collect(crate::yaml::load(&text).unwrap_or_default(), &mut values);
+    // Skip flags and short numbers, which would be masked wherever they appear.
     values.retain(|value| value.len() >= 4);
-    // Within quotes or a block scalar it is not parsed.
+    // Add the whole text too: inside quotes or a block scalar it is not parsed.
     values.push(text.trim().to_owned());
     values
 }

@@ -1,10 +1,11 @@
-//! Renders an SLS file with variables that nobody vouches for.
+//! Renders an SLS file with untrusted variables.
 //!
-//! No printed text is ever read as YAML. A stand-in takes its place while the file is read, so the
-//! shape of the data is the author's alone, and the caller decides where values may go back in.
+//! The output of a `{{ }}` expression (a *print*) is never parsed as YAML. A placeholder replaces
+//! it during parsing, so only the author controls the structure of the data, and the caller decides
+//! where values are substituted.
 //!
-//! A stand-in is the largest kind of number. So YAML itself tells one that stands alone and
-//! unquoted, which it reads as a number, from one that is part of a text.
+//! A placeholder is a 64-bit hexadecimal number. YAML therefore parses one that stands alone and
+//! unquoted as a number, which distinguishes it from one inside a string.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -16,31 +17,31 @@ use brine_wire::value::{Key, Map, Value};
 
 use super::pipeline::Pipeline;
 use crate::template::{
-    self, APART_BYTES, Apart, Printed, RenderError, Scope, Templates, render_apart,
+    self, Printed, RenderError, SPLIT_BYTES, Scope, SplitOutput, Templates, render_split,
 };
 use crate::tree::{Tree, TreePath};
 use crate::yaml::{self, Content, Node, YamlError};
 use crate::{arguments, data};
 
-/// A stand-in is a random marker, and the number of its print in so many hexadecimal digits.
+/// A placeholder is a random marker, then the print's index in this many hexadecimal digits.
 const DIGITS: usize = 6;
 
-/// How a print is shown where its value is not.
+/// Shown in place of a print's value.
 const BLANK: &str = "{{ }}";
 
 pub struct Guarded {
-    /// The file's data, with stand-ins.
+    /// The file's data, with placeholders.
     pub shape: Value,
-    /// Stands for the content of the file and of all that it has included, wherever they are kept.
+    /// A hash of the content of the file and its includes, independent of their paths.
     pub digest: [u8; 32],
     marker: String,
     printed: Vec<Printed>,
-    /// How much more may be filled in. Aliases can name a print many times.
-    room: Cell<usize>,
+    /// How many more bytes may be substituted. YAML aliases can repeat a print many times.
+    bytes_left: Cell<usize>,
 }
 
 impl Guarded {
-    /// It starts no process, so `gpg` is refused.
+    /// Renders a file. Never starts a process, so the `gpg` renderer is refused.
     pub fn render(
         tree: &Arc<dyn Tree>,
         path: &TreePath,
@@ -54,12 +55,12 @@ impl Guarded {
             Ok(it)
         });
         let pipeline = pipeline.map_err(|why| RenderError::new(path, why).at(1, &**tree))?;
-        let Apart { written, printed, digest } = match pipeline.jinja {
-            true => render_apart(tree, path, &scope())?,
+        let SplitOutput { written, printed, digest } = match pipeline.jinja {
+            true => render_split(tree, path, &scope())?,
             false => {
-                let mut apart = Apart::default();
-                apart.digest.update(source.as_bytes());
-                Apart { written: source, ..apart }
+                let mut split = SplitOutput::default();
+                split.digest.update(source.as_bytes());
+                SplitOutput { written: source, ..split }
             }
         };
         let mut guarded = Self {
@@ -67,9 +68,9 @@ impl Guarded {
             digest: digest.finalize().into(),
             marker: format!("0xf{:09x}", u64::from_le_bytes(brine_wire::random()) >> 28),
             printed,
-            room: Cell::new(2 * APART_BYTES),
+            bytes_left: Cell::new(2 * SPLIT_BYTES),
         };
-        let text = guarded.with_stand_ins(&written, pipeline.shebang_bytes);
+        let text = guarded.with_placeholders(&written, pipeline.shebang_bytes);
         guarded.shape = guarded.read(&text).map_err(|YamlError { line, column, problem }| {
             let before = guarded.written_before(&text, line, column) + pipeline.shebang_bytes;
             let rendered = Templates::new(tree.clone()).render(path, &scope()).ok();
@@ -83,49 +84,50 @@ impl Guarded {
         Ok(guarded)
     }
 
-    /// Whether a text of the shape is all the author's.
-    pub fn is_written(&self, text: &str) -> bool {
+    /// Whether a string from `shape` contains no placeholder.
+    pub fn is_literal(&self, text: &str) -> bool {
         !text.contains(&self.marker)
     }
 
-    /// Whether any of a part of the shape was printed.
+    /// Whether a part of `shape` contains a placeholder.
     pub fn has_prints(&self, part: &Value) -> bool {
         match part {
-            Value::String(text) => !self.is_written(text),
+            Value::String(text) => !self.is_literal(text),
             Value::Array(members) => members.iter().any(|member| self.has_prints(member)),
             Value::Object(entries) => {
-                entries.iter().any(|(key, value)| !self.is_written(key) || self.has_prints(value))
+                entries.iter().any(|(key, value)| !self.is_literal(key) || self.has_prints(value))
             }
             other => self.whole_print(other).is_some(),
         }
     }
 
-    /// A text of the shape with `{{ }}` for each print, so that it does not depend on their values.
+    /// Replaces each placeholder in a string with `{{ }}`, so that the result does not depend on
+    /// the values.
     pub fn outline(&self, text: &str) -> String {
         self.pieces(text).map(|(text, print)| print.map_or(text, |_| BLANK)).collect()
     }
 
-    /// A text of the shape with the prints put back, exactly as they were printed.
+    /// Replaces each placeholder in a string with the exact text that was printed.
     pub fn text(&self, text: &str) -> Result<String> {
         self.pieces(text).map(|(text, _)| self.spend(text).map(|()| text)).collect()
     }
 
-    /// A part of the shape with the prints put back. One that stands alone and unquoted gives the
-    /// value that was printed, and any other its text.
+    /// Substitutes the placeholders in a part of `shape`. One that stands alone and unquoted
+    /// becomes the printed value, and any other its text.
     pub fn value(&self, part: &Value) -> Result<Value> {
         let value = self.fill(part)?;
         ensure!(data::depth(&value) <= DEPTH, "a value is nested deeper than {DEPTH} levels");
         Ok(value)
     }
 
-    /// Reads a text of the shape as a command line's `name=value`, if its author wrote it as one.
+    /// Parses a string from `shape` as `name=value`, if the author wrote the name literally.
     pub fn keyword(&self, word: &str) -> Result<Option<(String, Argument)>> {
         let keyword = arguments::parse("", &[word.to_owned()]).kwargs.pop();
-        let Some((name, argument)) = keyword.filter(|(name, _)| self.is_written(name)) else {
+        let Some((name, argument)) = keyword.filter(|(name, _)| self.is_literal(name)) else {
             return Ok(None);
         };
         let argument = match &argument.typed {
-            Some(typed) if self.is_written(typed) => argument,
+            Some(typed) if self.is_literal(typed) => argument,
             Some(typed) => self.value(&self.read(typed)?)?.into(),
             None => self.value(&argument.value)?.into(),
         };
@@ -156,12 +158,12 @@ impl Guarded {
     }
 
     fn spend(&self, text: &str) -> Result<()> {
-        let room = self.room.get().checked_sub(text.len());
-        self.room.set(room.context("the values are larger than the limit of 32 MiB")?);
+        let room = self.bytes_left.get().checked_sub(text.len());
+        self.bytes_left.set(room.context("the values are larger than the limit of 32 MiB")?);
         Ok(())
     }
 
-    fn with_stand_ins(&self, written: &str, start: usize) -> String {
+    fn with_placeholders(&self, written: &str, start: usize) -> String {
         let (mut text, mut done) = (String::new(), start);
         for (number, Printed { at, .. }) in self.printed.iter().enumerate() {
             text += written.get(done..*at).unwrap_or_default();
@@ -175,9 +177,9 @@ impl Guarded {
         yaml::compose(text, 0).map(|node| self.shape_of(&node))
     }
 
-    /// A number that is more than a stand-in, such as `+{{ x }}`, is a text.
+    /// A number that contains more than a placeholder, such as `+{{ x }}`, becomes a string.
     fn shape_of(&self, node: &Node) -> Value {
-        let spelling = |node: &Node| node.written.clone().filter(|text| !self.is_written(text));
+        let spelling = |node: &Node| node.written.clone().filter(|text| !self.is_literal(text));
         match &node.content {
             Content::List(members) => members.iter().map(|it| self.shape_of(it)).collect(),
             Content::Map(entries) => {
@@ -200,12 +202,12 @@ impl Guarded {
         self.print(format!("{:#x}", part.as_u64()?).strip_prefix(&self.marker)?)
     }
 
-    /// The print whose number begins this text.
+    /// The print whose index starts `text`.
     fn print(&self, text: &str) -> Option<&Printed> {
         self.printed.get(usize::from_str_radix(text.get(..DIGITS)?, 16).ok()?)
     }
 
-    /// What a text of the shape consists of, each piece with its print if it is one.
+    /// Splits a string from `shape` into literal pieces and prints.
     fn pieces<'a>(&'a self, text: &'a str) -> impl Iterator<Item = (&'a str, Option<&'a Printed>)> {
         let mut parts = text.split(self.marker.as_str());
         let first = parts.next().map(|text| (text, None));
@@ -215,7 +217,7 @@ impl Guarded {
         }))
     }
 
-    /// How many of the bytes before a place in the text the author wrote.
+    /// The number of literal bytes before a position in `text`.
     fn written_before(&self, text: &str, line: usize, column: usize) -> usize {
         let before = &text[..template::offset(text, line, column)];
         self.pieces(before).filter(|(_, print)| print.is_none()).map(|(text, _)| text.len()).sum()

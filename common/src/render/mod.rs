@@ -22,19 +22,19 @@ use crate::template::{self, RenderError, Scope, Templates};
 use crate::tree::{Tree, TreePath};
 use crate::{data, yaml};
 
-/// The most output of a tree's templates that is kept with its data.
-const REMEMBERED_BYTES: usize = 4 << 20;
+/// The most template output that is cached per tree, along with its parsed data.
+const CACHE_BYTES: usize = 4 << 20;
 
-/// Renders the files of one tree. Keep it for as long as the tree, and share it between threads:
-/// it compiles each template once, and reads a file without tags once.
+/// Renders the files of one tree. Keep it as long as the tree, and share it between threads: it
+/// compiles each template once, and parses a file without Jinja tags once.
 pub struct Renderer {
     templates: Templates,
     gpg: Gpg,
     files: RwLock<HashMap<TreePath, File>>,
-    remembered_bytes: Mutex<usize>,
+    cached_bytes: Mutex<usize>,
 }
 
-/// What a file renders to.
+/// A rendered file.
 #[derive(Clone)]
 pub struct Document {
     pub data: Arc<Value>,
@@ -49,7 +49,7 @@ enum File {
     Template(Pipeline, Arc<Mutex<Option<Output>>>),
 }
 
-/// What a template last gave, which is often what it gives the next minion too.
+/// A template's last output, cached because the next minion often gets the same.
 struct Output {
     text: String,
     data: Document,
@@ -61,11 +61,11 @@ impl Renderer {
             templates: Templates::new(tree),
             gpg,
             files: RwLock::default(),
-            remembered_bytes: Mutex::default(),
+            cached_bytes: Mutex::default(),
         }
     }
 
-    /// For files that become text and not data.
+    /// For files that render to text instead of data.
     pub fn templates(&self) -> &Templates {
         &self.templates
     }
@@ -86,8 +86,8 @@ impl Renderer {
         Ok(None)
     }
 
-    /// The first renderer that a file names and Brine lacks.
-    pub fn lacking_renderer(&self, path: &TreePath) -> Option<String> {
+    /// The first unsupported renderer that a file names.
+    pub fn unsupported_renderer(&self, path: &TreePath) -> Option<String> {
         Pipeline::unknown_in(&template::source(self.tree(), path).ok()??)
     }
 
@@ -96,21 +96,22 @@ impl Renderer {
         Ok(sls_names(&self.tree().list()?))
     }
 
-    /// Those that a glob matches. A file with a dot in its name has none, and must not be missed.
-    pub(crate) fn names_like(&self, glob: &str) -> anyhow::Result<Vec<String>> {
+    /// The SLS names that a glob matches. A matching file with a dot in its name has no SLS name,
+    /// and is an error so that it is not skipped silently.
+    pub(crate) fn names_matching(&self, glob: &str) -> anyhow::Result<Vec<String>> {
         let (pattern, files) = (crate::target::Pattern::glob(glob), self.tree().list()?);
-        let is_meant = |name: &str| matches!(pattern.matches(name), Ok(true));
+        let is_match = |name: &str| matches!(pattern.matches(name), Ok(true));
         for file in files.iter() {
             let stem = file.as_str().strip_suffix(".sls").filter(|stem| stem.contains('.'));
             let name = stem.map(|stem| format!(".{}", stem.replace('/', ".")));
-            // Hidden files are editors' and tools'.
-            if name.is_some_and(|name| !name.contains("..") && is_meant(&name[1..])) {
+            // Ignore hidden files, which belong to editors and tools.
+            if name.is_some_and(|name| !name.contains("..") && is_match(&name[1..])) {
                 anyhow::bail!(
                     "`{glob}` matches {file}, but the name of an SLS file cannot hold a dot"
                 );
             }
         }
-        Ok(sls_names(&files).into_iter().filter(|name| is_meant(name)).collect())
+        Ok(sls_names(&files).into_iter().filter(|name| is_match(name)).collect())
     }
 
     /// The data of a file, or `None` if there is no such file. `scope` is called only for a template.
@@ -122,7 +123,7 @@ impl Renderer {
         Ok(self.render_document(path, scope)?.map(|document| document.data))
     }
 
-    /// As [`render`](Self::render), for a file whose values reach a minion's functions.
+    /// Like [`render`](Self::render), but also returns the values that gpg decrypted.
     pub fn render_document(
         &self,
         path: &TreePath,
@@ -139,9 +140,9 @@ impl Renderer {
                 }
                 let origin = |line, column| rendered.origin(line, column);
                 let data = self.read(path, pipeline, &rendered.text, origin)?;
-                let (mut last, mut total) = (last(), self.remembered_bytes.locked());
+                let (mut last, mut total) = (last(), self.cached_bytes.locked());
                 *total -= last.take().map_or(0, |old| old.text.len());
-                if *total + rendered.text.len() <= REMEMBERED_BYTES {
+                if *total + rendered.text.len() <= CACHE_BYTES {
                     *total += rendered.text.len();
                     *last = Some(Output { text: rendered.text, data: data.clone() });
                 }
@@ -177,7 +178,7 @@ impl Renderer {
         Ok(file)
     }
 
-    /// Runs the stages after Jinja. `origin` gives the file and line behind a place in `text`.
+    /// Runs the stages after Jinja. `origin` maps a position in `text` to its source file and line.
     fn read<'a>(
         &self,
         path: &TreePath,
@@ -229,7 +230,7 @@ impl Renderer {
     }
 }
 
-/// The SLS names that these files have, in order.
+/// The sorted SLS names of these files.
 pub fn sls_names(files: &[TreePath]) -> Vec<String> {
     let name = |path: &TreePath| {
         let stem = path.as_str().strip_suffix(".sls").filter(|stem| !stem.contains('.'))?;
@@ -241,38 +242,39 @@ pub fn sls_names(files: &[TreePath]) -> Vec<String> {
     names
 }
 
-/// The files that an SLS name can mean, of which the first that exists counts.
+/// The candidate files for an SLS name. The first that exists is used.
 pub fn sls_paths(sls: &str) -> anyhow::Result<[TreePath; 2]> {
     let stem = sls.replace('.', "/");
     Ok([TreePath::new(&format!("{stem}.sls"))?, TreePath::new(&format!("{stem}/init.sls"))?])
 }
 
-/// `scope` with the variables that tell an SLS file where it is.
+/// Adds an SLS file's location variables (`sls`, `slspath`, `tpldir` and so on) to a copy of
+/// `scope`.
 pub fn sls_scope(scope: &Scope, environment: &str, sls: &str, path: &TreePath) -> Scope {
-    let (mut scope, folder) = (scope.clone(), path.folder());
+    let (mut scope, dir) = (scope.clone(), path.dir());
     for (name, value) in [
         ("saltenv", environment),
         ("sls", sls),
-        ("slspath", folder),
-        ("sls_path", &folder.replace('/', "_")),
-        ("slsdotpath", &folder.replace('/', ".")),
-        ("slscolonpath", &folder.replace('/', ":")),
+        ("slspath", dir),
+        ("sls_path", &dir.replace('/', "_")),
+        ("slsdotpath", &dir.replace('/', ".")),
+        ("slscolonpath", &dir.replace('/', ":")),
         ("tplfile", path.as_str()),
-        ("tpldir", if folder.is_empty() { "." } else { folder }),
-        ("tpldot", &folder.replace('/', ".")),
-        ("tplroot", folder.split('/').next().unwrap_or_default()),
+        ("tpldir", if dir.is_empty() { "." } else { dir }),
+        ("tpldot", &dir.replace('/', ".")),
+        ("tplroot", dir.split('/').next().unwrap_or_default()),
     ] {
         scope.set(name, &value.into());
     }
     scope
 }
 
-/// The SLS that `name` means in an `include` of the file at `path`. One leading dot is that file's
-/// folder, and each further dot the folder above.
+/// Resolves `name` in an `include` of the file at `path`. One leading dot means that file's
+/// directory, and each further dot its parent.
 pub fn included_name(name: &str, path: &TreePath) -> anyhow::Result<String> {
     let rest = name.trim_start_matches('.');
     let Some(above) = (name.len() - rest.len()).checked_sub(1) else { return Ok(name.into()) };
-    let relative = TreePath::new(&format!("{}/{}{rest}", path.folder(), "../".repeat(above)));
+    let relative = TreePath::new(&format!("{}/{}{rest}", path.dir(), "../".repeat(above)));
     let relative = relative.map_err(|_| anyhow::anyhow!("`{name}` leads out of the root"))?;
     Ok(relative.as_str().replace('/', "."))
 }

@@ -1,10 +1,10 @@
-//! The first line of an SLS file, such as `#!jinja|yaml|gpg`.
+//! Parses the renderer line of an SLS file, such as `#!jinja|yaml|gpg`.
 
 use anyhow::{Result, bail};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Pipeline {
-    /// The length of the line that names the renderers, without its end.
+    /// The length of the renderer line, without its newline.
     pub(super) shebang_bytes: usize,
     pub(super) jinja: bool,
     pub(super) decrypts_text: bool,
@@ -19,7 +19,7 @@ pub(super) enum Format {
 }
 
 impl Pipeline {
-    /// The first renderer that a file names and Brine lacks.
+    /// The first unsupported renderer that a file names.
     pub(super) fn unknown_in(source: &str) -> Option<String> {
         let is_unknown = |name: &&str| !["jinja", "yaml", "json", "gpg"].contains(name);
         names(shebang(source)).find(is_unknown).map(str::to_owned)

@@ -4,9 +4,9 @@ use super::*;
 use crate::template::Functions;
 use crate::tree;
 
-struct Nothing;
+struct NoFunctions;
 
-impl Functions for Nothing {
+impl Functions for NoFunctions {
     fn has(&self, _: &str) -> bool {
         false
     }
@@ -19,7 +19,7 @@ impl Functions for Nothing {
 fn render(source: &str) -> Result<Value, RenderError> {
     let files = [("a.sls", source), ("part.sls", "fine: 1\nbroken: [\n")];
     let renderer = Renderer::new(tree::of(&files), Gpg::new("/absent".into()));
-    let scope = || Scope::new(Arc::new(Nothing));
+    let scope = || Scope::new(Arc::new(NoFunctions));
     Ok(Value::clone(&renderer.render(&TreePath::new("a.sls").unwrap(), scope)?.unwrap()))
 }
 
@@ -60,12 +60,12 @@ fn bad_yaml_is_placed_on_the_line_that_wrote_it() {
         ("fine: 0\n{% include 'part.sls' %}]\n", "part.sls, line 1"),
         ("#!json\n{\n\"a\": nope}", "a.sls, line 3"),
     ] {
-        assert_eq!(render(source).unwrap_err().place(), place, "{source}");
+        assert_eq!(render(source).unwrap_err().location(), place, "{source}");
     }
 }
 
 #[test]
-fn the_lines_around_a_fault_can_be_shown_without_their_values() {
+fn the_lines_around_an_error_can_be_shown_without_their_values() {
     let source = "db:\n  - password: s3cret!\n  - url: a:{{ f('s3cret', 31337) }}@b\n  s3cret\n{% set x = 's3cret\n";
     let error =
         RenderError::new(&TreePath::new("a").unwrap(), "bad").at(3, &*tree::of(&[("a", source)]));
@@ -75,7 +75,7 @@ fn the_lines_around_a_fault_can_be_shown_without_their_values() {
 }
 
 #[test]
-fn a_relative_include_starts_at_the_folder_of_its_file() {
+fn a_relative_include_starts_at_the_directory_of_its_file() {
     let name = |name, file| included_name(name, &TreePath::new(file).unwrap()).ok();
     assert_eq!(name(".c.d", "a/b/init.sls").unwrap(), "a.b.c.d");
     assert_eq!(name("..c", "a/b/x.sls").unwrap(), "a.c");

@@ -1,4 +1,4 @@
-//! The command line that the two services share.
+//! The command-line flags that both daemons share.
 
 use std::ffi::CString;
 use std::io::{self, Write};
@@ -6,17 +6,17 @@ use std::io::{self, Write};
 use anyhow::Result;
 use nix::unistd::{initgroups, setgid, setuid};
 
-use super::Reloads;
+use super::Reloader;
 use crate::cli::CommonFlags;
 use crate::config::{Paths, Role, Settings, describe};
-use crate::logging::{Choice, Program};
+use crate::logging::{LogConfig, Program};
 
-/// A title, and each function under it with its documentation.
+/// A section of the reference page: a title, and each function with its documentation.
 pub type Chapter = (&'static str, Vec<(&'static str, String)>);
 
-// (A doc comment here would become each service's help.)
+// (A doc comment here would become each daemon's help.)
 #[derive(Debug, clap::Args)]
-pub struct ServiceFlags {
+pub struct DaemonFlags {
     #[command(flatten)]
     common: CommonFlags,
     /// Check the settings, and start nothing
@@ -35,9 +35,9 @@ enum Description {
     Reference,
 }
 
-impl ServiceFlags {
-    /// Prepares work on a stopped service's files, which is done as the user who owns them. The
-    /// defaults of the directories depend on the user, so they are found before that changes.
+impl DaemonFlags {
+    /// Switches to the owner of a stopped daemon's files, to work on them. The default directories
+    /// depend on the user, so they are resolved before the switch.
     pub fn start_as_owner(&self, role: Role) -> Result<(Settings, Paths)> {
         let settings = Settings::load(self.common.config_dir.as_deref(), role)?;
         let paths = Paths::new(&settings)?;
@@ -47,20 +47,20 @@ impl ServiceFlags {
         Ok((flags.start(role, Program::Client)?, paths))
     }
 
-    /// Returns the settings for the service to start with, or `None` after doing what the flags ask
-    /// for instead. `check` must read every section of the settings.
+    /// Returns the settings to start the daemon with, or `None` after handling `--describe` or
+    /// `--check-config`. `check` must read every section of the settings.
     pub fn start(
         self,
         role: Role,
         check: impl FnOnce(&Settings) -> Result<()>,
         chapters: fn() -> Vec<Chapter>,
-    ) -> Result<Option<(Settings, Reloads)>> {
+    ) -> Result<Option<(Settings, Reloader)>> {
         let text = if let Some(description) = self.describe {
-            let settings = Settings::none(role);
-            Choice::read(Program::Service, None, &settings)?;
+            let settings = Settings::empty(role);
+            LogConfig::read(Program::Daemon, None, &settings)?;
             check(&settings)?;
             match description {
-                Description::Settings => describe::commented(&settings),
+                Description::Settings => describe::default_file(&settings),
                 Description::Reference => describe::reference(&settings, chapters()),
             }
         } else if self.check_config {
@@ -68,8 +68,8 @@ impl ServiceFlags {
             check(&settings)?;
             format!("The {role}'s settings in {} are good.\n", settings.dir().display())
         } else {
-            let settings = self.common.start(role, Program::Service)?;
-            let reloads = Reloads::new(self.common, role, &settings);
+            let settings = self.common.start(role, Program::Daemon)?;
+            let reloads = Reloader::new(self.common, role, &settings);
             return Ok(Some((settings, reloads)));
         };
         io::stdout().write_all(text.as_bytes())?;
@@ -77,9 +77,9 @@ impl ServiceFlags {
     }
 }
 
-/// Root acts as the user whose service it is, who may not be able to read what root can.
+/// If run as root, switches to the daemon's user, who may not be able to read what root can.
 fn become_owner(paths: &Paths) -> Result<()> {
-    if let Some(user) = paths.other_owner() {
+    if let Some(user) = paths.non_root_owner() {
         initgroups(&CString::new(user.name)?, user.gid)?;
         setgid(user.gid).and_then(|()| setuid(user.uid))?;
     }

@@ -1,4 +1,4 @@
-//! What it takes to be a long-running process.
+//! Support for daemons: the runtime, signals, resource limits and blocking work.
 
 mod flags;
 mod reloads;
@@ -8,34 +8,35 @@ use std::any::Any;
 use std::panic::Location;
 
 use anyhow::{Context, Result, ensure};
-pub use flags::{Chapter, ServiceFlags};
+pub use flags::{Chapter, DaemonFlags};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-pub use reloads::Reloads;
+pub use reloads::Reloader;
 pub use systemd::Systemd;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// A service needs this many descriptors for its files, its programs and its first connections.
-const FEWEST_OPEN_FILES: u64 = 128;
+/// The file descriptors that a daemon needs for its files, child processes and first connections.
+const MIN_OPEN_FILES: u64 = 128;
 
-/// What to do about a limit on open files that is too low.
-pub const MORE_OPEN_FILES: &str = "raise LimitNOFILE in the systemd unit, or `ulimit -n`";
+/// Advice for an error about the limit on open files.
+pub const OPEN_FILES_HINT: &str = "raise LimitNOFILE in the systemd unit, or `ulimit -n`";
 
-/// Runs a service on a runtime with this many I/O threads, and returns without waiting for the
-/// work that it leaves behind: all that was acknowledged is on disk already.
-pub fn run<T>(threads: usize, service: impl Future<Output = Result<T>>) -> Result<T> {
+/// Runs a daemon on a runtime with this many I/O threads. Returns without waiting for unfinished
+/// tasks: everything that was acknowledged is already on disk.
+pub fn run<T>(threads: usize, daemon: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = match threads {
         1 => Builder::new_current_thread().enable_all().build(),
         _ => Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
     };
     let runtime = runtime.context("cannot start the I/O threads")?;
-    let outcome = runtime.block_on(service);
+    let outcome = runtime.block_on(daemon);
     runtime.shutdown_background();
     crate::logging::flush();
     outcome
 }
 
-/// One thread's panic must not leave a process that looks alive and has lost a part.
+/// Makes a panic on any thread exit the process, so that it cannot keep running with a component
+/// dead.
 pub(crate) fn exit_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -44,7 +45,7 @@ pub(crate) fn exit_on_panic() {
     }));
 }
 
-/// SIGTERM, SIGINT and SIGHUP. One that comes while nobody waits is kept.
+/// Handlers for SIGTERM, SIGINT and SIGHUP. A signal that arrives while nobody waits is not lost.
 pub struct Signals {
     terminate: Signal,
     interrupt: Signal,
@@ -68,7 +69,7 @@ impl Signals {
         }
     }
 
-    /// The same, and calls `reload` for each SIGHUP until then.
+    /// Waits for SIGTERM or SIGINT, and calls `reload` for each SIGHUP until then.
     pub async fn reload_until_stop(&mut self, mut reload: impl AsyncFnMut()) {
         loop {
             tokio::select! {
@@ -80,7 +81,7 @@ impl Signals {
     }
 }
 
-/// Takes all the descriptors that the system allows, since each connection needs one.
+/// Raises the limit on open files to the hard limit, since each connection needs a descriptor.
 pub fn raise_open_file_limit() -> Result<u64> {
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
@@ -88,13 +89,13 @@ pub fn raise_open_file_limit() -> Result<u64> {
     open_file_limit()
 }
 
-/// It fails if that is too low for a service.
+/// The limit on open files. Fails if it is too low for a daemon.
 pub fn open_file_limit() -> Result<u64> {
     let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
     ensure!(
-        limit >= FEWEST_OPEN_FILES,
-        "the limit on open files is {limit}, and a service needs {FEWEST_OPEN_FILES} or more; \
-         {MORE_OPEN_FILES}"
+        limit >= MIN_OPEN_FILES,
+        "the limit on open files is {limit}, and the daemon needs {MIN_OPEN_FILES} or more; \
+         {OPEN_FILES_HINT}"
     );
     Ok(limit)
 }
@@ -107,7 +108,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     *outcome.downcast().expect("it is what `work` returned")
 }
 
-/// Not generic, since tokio's machinery for a task is some 15 KB of code for each type of work.
+/// Not generic, since tokio generates about 15 KB of code per task type.
 async fn run_blocking(work: Box<dyn FnOnce() -> Erased + Send>) -> Erased {
     match tokio::task::spawn_blocking(work).await {
         Ok(value) => value,
@@ -117,12 +118,12 @@ async fn run_blocking(work: Box<dyn FnOnce() -> Erased + Send>) -> Erased {
     }
 }
 
-/// Remembers the last complaint of a loop that retries, so that it is logged once.
+/// Deduplicates the warnings of a retry loop.
 #[derive(Debug, Default)]
-pub struct Complaint(Option<String>);
+pub struct WarnOnce(Option<String>);
 
-impl Complaint {
-    /// Logs a warning, unless it is the same as the last.
+impl WarnOnce {
+    /// Logs a warning, or a debug line if the text is the same as last time.
     #[track_caller]
     pub fn warn(&mut self, text: String) {
         if self.0.as_ref() == Some(&text) {

@@ -1,4 +1,4 @@
-//! SIGHUP: the settings are read again, and either all that can change does, or nothing.
+//! Reloads the settings on SIGHUP. Either every reloadable setting changes, or none does.
 
 use std::collections::BTreeSet;
 
@@ -8,34 +8,34 @@ use brine_wire::value::{Key, Map};
 use super::blocking;
 use crate::cli::CommonFlags;
 use crate::config::{Role, Settings};
-use crate::logging::{Choice, Program};
+use crate::logging::{LogConfig, Program};
 
-/// What every service can change while it runs.
-const OF_LOGGING: &[&str] = &["log_level", "log_format", "include", "default_include"];
+/// The settings that every daemon can reload.
+const ALWAYS_RELOADABLE: &[&str] = &["log_level", "log_format", "include", "default_include"];
 
-pub struct Reloads {
+pub struct Reloader {
     flags: CommonFlags,
     role: Role,
     at_start: Map,
 }
 
-impl Reloads {
+impl Reloader {
     pub(super) fn new(flags: CommonFlags, role: Role, settings: &Settings) -> Self {
         Self { flags, role, at_start: settings.values().clone() }
     }
 
-    /// If `read` passes the settings, `apply` is given what it made of them. `live` names those that
-    /// this changes. Returns the reason otherwise.
+    /// Loads the settings, parses them with `read`, and passes the result to `apply`. `reloadable`
+    /// names the settings that `apply` changes. On an error, nothing changes.
     pub async fn reload<Config: Send + 'static>(
         &self,
-        live: &[&str],
+        reloadable: &[&str],
         read: fn(Settings) -> Result<Config>,
         apply: impl FnOnce(Config),
     ) -> Result<()> {
         let (flags, role) = (self.flags.clone(), self.role);
         let loaded = blocking(move || {
             let settings = Settings::load(flags.config_dir.as_deref(), role)?;
-            let logging = Choice::read(Program::Service, flags.log_level, &settings)?;
+            let logging = LogConfig::read(Program::Daemon, flags.log_level, &settings)?;
             anyhow::Ok((logging, settings.values().clone(), read(settings)?))
         });
         let (logging, values, config) = loaded.await.inspect_err(|error| {
@@ -45,12 +45,14 @@ impl Reloads {
         logging.apply();
         tracing::info!("the settings are reloaded");
 
-        let is_live = |key: &str| live.contains(&key) || OF_LOGGING.contains(&key);
+        let is_reloadable =
+            |key: &str| reloadable.contains(&key) || ALWAYS_RELOADABLE.contains(&key);
         let keys = BTreeSet::from_iter(values.keys().chain(self.at_start.keys()).map(Key::as_str));
-        let has_changed = |key: &&str| !is_live(key) && values.get(key) != self.at_start.get(key);
-        let waiting = Vec::from_iter(keys.into_iter().filter(has_changed)).join(", ");
-        if !waiting.is_empty() {
-            tracing::warn!("these have changed too, and take a restart: {waiting}");
+        let has_changed =
+            |key: &&str| !is_reloadable(key) && values.get(key) != self.at_start.get(key);
+        let need_restart = Vec::from_iter(keys.into_iter().filter(has_changed)).join(", ");
+        if !need_restart.is_empty() {
+            tracing::warn!("these have changed too, and need a restart: {need_restart}");
         }
         Ok(())
     }

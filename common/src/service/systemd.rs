@@ -1,4 +1,4 @@
-//! Tells systemd, if that has started the service, when it is ready, alive and stopping.
+//! Sends readiness, watchdog and stopping notifications to systemd, if it started the daemon.
 
 use std::env;
 use std::ffi::OsString;
@@ -17,13 +17,13 @@ const VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"];
 pub struct Systemd {
     address: Option<SocketAddr>,
     watchdog: Option<Duration>,
-    /// The values that [`VARIABLES`] had.
+    /// The original values of [`VARIABLES`].
     values: [Option<OsString>; 3],
 }
 
 impl Systemd {
-    /// Takes systemd's variables out of the environment, so that no program which the service runs
-    /// speaks in its name. The `sd-notify` crate could send nothing after that.
+    /// Takes systemd's variables out of the environment, so that no child process can notify
+    /// systemd as the daemon. The `sd-notify` crate could send nothing after that.
     ///
     /// # Safety
     ///
@@ -49,8 +49,8 @@ impl Systemd {
     /// Logs the line, and shows it in `systemctl status`.
     pub fn ready(&self, line: &str) {
         tracing::info!("{line}");
-        logging::summarise_floods();
-        self.send(&format!("READY=1\nSTATUS={}", terminal::neutralise(line)));
+        logging::enable_rate_limit();
+        self.send(&format!("READY=1\nSTATUS={}", terminal::sanitize(line)));
     }
 
     pub fn stopping(&self) {
@@ -58,14 +58,14 @@ impl Systemd {
         self.send("STOPPING=1");
     }
 
-    /// Starts the program again in this process, so that it needs no supervisor and systemd sees
-    /// the same service. It returns only if that fails.
+    /// Re-executes the program in this process, so that it needs no supervisor and systemd sees the
+    /// same service. Returns only on failure.
     pub fn restart_in_place(&self) -> std::io::Error {
         tracing::info!("restarting");
         logging::flush();
         let mut arguments = env::args_os();
         let name = arguments.next().unwrap_or_default();
-        // After an upgrade of the package, the file that is running has been deleted.
+        // After a package upgrade, the running executable has been deleted.
         let program = env::current_exe().ok().filter(|path| path.exists());
         let variables = VARIABLES.iter().zip(&self.values);
         Command::new(program.unwrap_or_else(|| name.clone().into()))
@@ -75,7 +75,8 @@ impl Systemd {
             .exec()
     }
 
-    /// systemd restarts a service whose I/O threads no longer get round to this.
+    /// Pings the watchdog. If the I/O threads stall, the pings stop and systemd restarts the
+    /// daemon.
     pub async fn feed_watchdog(self) {
         let Some(limit) = self.watchdog else { return };
         loop {

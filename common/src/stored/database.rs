@@ -1,4 +1,4 @@
-//! Opens a redb file, and makes sure that it is whole. redb checks no page when it reads one.
+//! Opens redb files, with an integrity check: redb does not verify a page when it reads one.
 
 use std::fs;
 use std::path::Path;
@@ -9,19 +9,20 @@ use redb::{Builder, Database, DatabaseError, StorageError};
 
 const DAMAGED: &str = "it is damaged";
 
-/// A new database gets its name once it is on disk, so an empty file is never taken for a new one.
-pub fn open_or_make(builder: &Builder, path: &Path) -> Result<Database> {
+/// Opens or creates a database. A new one is linked into place only once it is on disk, so an empty
+/// file is always an error.
+pub fn open_or_create(builder: &Builder, path: &Path) -> Result<Database> {
     if !path.try_exists()? {
         let make = |file| Ok(builder.create_with_backend(FileBackend::new(file))?);
-        return super::publish(path, make, |draft| fs::hard_link(draft, path));
+        return super::write_atomically(path, make, |temp| fs::hard_link(temp, path));
     }
     ensure!(path.metadata()?.len() > 0, "{DAMAGED}: it is empty");
     Ok(builder.open(path)?)
 }
 
-/// Reads all of it. Commit in two phases, or a damaged last commit is taken for one that a crash cut
-/// off, and is dropped in silence.
-pub fn open_whole(
+/// Opens a database and verifies every page. Writers must use two-phase commit: otherwise a corrupt
+/// last commit looks like one interrupted by a crash, and is dropped silently.
+pub fn open_verified(
     cache_bytes: usize,
     open: impl FnOnce(&Builder) -> Result<Database>,
 ) -> Result<Database> {

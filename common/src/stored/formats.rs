@@ -1,5 +1,5 @@
-//! Every format that Brine stores, with the versions of it that this release reads. It writes the
-//! last. `docs/contributing.md` says how to add a version.
+//! Every on-disk format, with the range of versions that this release reads. It writes the highest.
+//! `docs/contributing.md` says how to add a version.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -24,23 +24,23 @@ macro_rules! formats {
 }
 
 formats! {
-    /// A service's own key.
+    /// A daemon's own key.
     SECRET_KEY = "secret-key" 1..=1,
     /// A master's key, as a minion has pinned it.
     PUBLIC_KEY = "public-key" 1..=1,
     /// The secret keys that have replaced a master's first one.
     MASTER_KEYS = "master-keys" 1..=1,
-    /// The keys of its masters that a minion knows to have been replaced.
+    /// The masters' keys that a minion knows to have been rotated.
     KEY_ROTATIONS = "key-rotations" 1..=1,
-    /// The random name of a master's disk.
+    /// A master's store id.
     STORE_ID = "store-id" 1..=1,
-    /// Shows that a master's data directory is not a copy.
+    /// Detects a data directory that was copied.
     STAMP = "stamp" 1..=1,
     /// Minions' keys.
     KEYS = "keys" 1..=2,
-    /// The charter and the members.
+    /// The cluster's bootstrap record and members.
     CLUSTER = "cluster" 1..=2,
-    /// The log of consensus, with its facts.
+    /// The Raft log and state machine.
     CONSENSUS = "consensus" 1..=1,
     /// Manifests and chunks.
     REGISTRY = "registry" 1..=1,
@@ -52,21 +52,21 @@ formats! {
     BANK = "bank" 1..=2,
     /// The commits of a remote that are served.
     GIT_MIRROR = "git-mirror" 1..=1,
-    /// The reactor's place in the event log.
+    /// The reactor's cursor in the event log.
     REACTOR = "reactor" 1..=2,
-    /// One reading of a minion's source.
+    /// An inventory that a minion read from a source.
     INVENTORY = "inventory" 1..=1,
-    /// Events that wait for a master.
+    /// Events queued for a master.
     OUTBOX = "outbox" 1..=1,
     /// The keys of recent events.
     OUTBOX_KEYS = "outbox-keys" 1..=1,
-    /// A return that waits for a master.
+    /// A return queued for a master.
     RETURN = "return" 1..=1,
     /// The reactions that have run on a minion.
     REACTIONS = "reactions" 1..=1,
     /// When each scheduled job last ran.
     SCHEDULE_MARKS = "schedule-marks" 1..=1,
-    /// The masters that are owed scheduled returns.
+    /// The masters to which scheduled jobs' returns are sent.
     SCHEDULE_MASTERS = "schedule-masters" 1..=1,
     /// The master in use under failover.
     CURRENT_MASTER = "current-master" 1..=1,
@@ -76,18 +76,18 @@ formats! {
     MINE = "mine" 1..=1,
 }
 
-/// Where a database holds the name and version of its format.
+/// The table in which a database stores the name and version of its format.
 pub const VERSIONS: TableDefinition<&str, u32> = TableDefinition::new("format");
 
-/// What these folders hold is not ours, or has its version in a database.
-const UNMARKED: [&str; 4] = ["backups", "chunks", "files", "objects"];
+/// Directories whose files are not in a Brine format, or whose version is stored in a database.
+const UNVERSIONED_DIRS: [&str; 4] = ["backups", "chunks", "files", "objects"];
 
-/// Fails if a later release has written any file under `dir`. Some are replaced when they cannot be
-/// read, and opening a database changes it, so this comes before all else.
+/// Fails if a later release has written any file under `dir`. Call it before anything else: some
+/// unreadable files get replaced, and opening a database modifies it.
 pub(super) fn refuse_newer(dir: &Path) -> Result<()> {
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         let (path, kind) = (entry.path(), entry.file_type()?);
-        if kind.is_dir() && !UNMARKED.iter().any(|name| entry.file_name() == *name) {
+        if kind.is_dir() && !UNVERSIONED_DIRS.iter().any(|name| entry.file_name() == *name) {
             refuse_newer(&path)?;
         } else if kind.is_file()
             && let Some((format, version)) = Format::of_file(&path)
@@ -100,8 +100,9 @@ pub(super) fn refuse_newer(dir: &Path) -> Result<()> {
 }
 
 impl Format {
-    /// A file's format and the version of it, found without changing a byte. Whoever needs a file
-    /// that gives none will judge it: a database that a crash has left can be read only once repaired.
+    /// Detects a file's format and version without modifying it. `None` is not an error, and is
+    /// left to the code that opens the file: after a crash, a database cannot be read until it is
+    /// repaired.
     pub fn of_file(path: &Path) -> Option<(Self, u32)> {
         let find = |version: &dyn Fn(Self) -> Option<u32>| {
             Self::ALL.iter().find_map(|&format| Some((format, version(format)?)))
@@ -112,7 +113,7 @@ impl Format {
                 let table = database.begin_read().ok()?.open_table(VERSIONS).ok()?;
                 find(&|format| Some(table.get(format.name).ok()??.value()))
             };
-            return crate::panics::contain(peek).ok()?;
+            return crate::panics::catch_silently(peek).ok()?;
         }
         let mut start = Vec::new();
         File::open(path).ok()?.take(80).read_to_end(&mut start).ok()?;

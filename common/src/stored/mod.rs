@@ -1,4 +1,4 @@
-//! Files that Brine keeps: private, written whole or not at all, and marked with their format.
+//! Brine's data files: private to their owner, written atomically, and tagged with their format.
 
 mod database;
 mod formats;
@@ -10,7 +10,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use brine_wire::codec;
-pub use database::{open_or_make, open_whole};
+pub use database::{open_or_create, open_verified};
 pub use formats::VERSIONS;
 use formats::refuse_newer;
 use nix::unistd::Uid;
@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 #[derive(Debug, Clone, Copy)]
 pub struct Format {
     pub name: &'static str,
-    /// The first version that a release wrote.
+    /// The oldest version that any release wrote.
     pub oldest: u32,
     pub version: u32,
 }
@@ -31,12 +31,13 @@ impl Format {
         format!("brine {} {}\n", self.name, self.version)
     }
 
-    /// Returns what follows the header. A file of a later release is refused as such.
+    /// Checks the header and returns the bytes after it. A file from a later release gets its own
+    /// error.
     pub fn strip(self, bytes: &[u8]) -> Result<&[u8]> {
         self.split(bytes).map(|(_, body)| body)
     }
 
-    /// As [`strip`](Self::strip), with the version that the file has.
+    /// Like [`strip`](Self::strip), but also returns the file's version.
     pub fn split(self, bytes: &[u8]) -> Result<(u32, &[u8])> {
         let Some(version) = self.version_in(bytes) else {
             bail!("it is damaged, or is not Brine's {}", self.name)
@@ -70,7 +71,7 @@ impl Format {
         self.save_with(path, |_| record)
     }
 
-    /// As [`save`](Self::save), for a record that describes the file that holds it.
+    /// Like [`save`](Self::save), for a record that depends on the metadata of its own file.
     pub fn save_with<T: Serialize>(
         self,
         path: &Path,
@@ -81,7 +82,7 @@ impl Format {
             let checksum = crc32fast::hash(&record).to_le_bytes();
             write(file, &[self.header().as_bytes(), &checksum, &record].concat())
         };
-        publish(path, fill, |draft| fs::rename(draft, path))
+        write_atomically(path, fill, |temp| fs::rename(temp, path))
     }
 
     /// Reads what [`save`](Self::save) wrote, or `None` if there is no such file. A record of an
@@ -100,7 +101,7 @@ impl Format {
     }
 }
 
-/// The whole of a file, or `None` if there is none.
+/// Reads a file, or returns `None` if it does not exist.
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
         Ok(bytes) => Ok(Some(bytes)),
@@ -109,7 +110,7 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
-/// Makes a folder that only its owner can enter. Missing parents are made with the usual mode.
+/// Creates a directory with mode 0700. Missing parents get the default mode.
 pub fn private_dir(path: &Path) -> Result<()> {
     if path.is_dir() {
         return Ok(());
@@ -119,7 +120,7 @@ pub fn private_dir(path: &Path) -> Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
         sync_dir(parent(path))
     };
-    make().with_context(|| format!("cannot make the folder {}", path.display()))
+    make().with_context(|| format!("cannot create the directory {}", path.display()))
 }
 
 /// Options for a file that only its owner can read.
@@ -129,18 +130,18 @@ pub fn private_file() -> OpenOptions {
     options
 }
 
-/// Replaces a file durably. A crash leaves the old content or the new, never a part.
+/// Replaces a file atomically and durably.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    publish(path, |file| write(file, bytes), |draft| fs::rename(draft, path))
+    write_atomically(path, |file| write(file, bytes), |temp| fs::rename(temp, path))
 }
 
-/// Makes a file durably unless it exists. Of several processes that race, the first one wins.
+/// Creates a file atomically and durably, unless it exists. If processes race, the first wins.
 pub fn create(path: &Path, bytes: &[u8]) -> Result<()> {
-    let link = |draft: &Path| match fs::hard_link(draft, path) {
+    let link = |temp: &Path| match fs::hard_link(temp, path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         linked => linked,
     };
-    publish(path, |file| write(file, bytes), link)
+    write_atomically(path, |file| write(file, bytes), link)
 }
 
 /// Deletes a file durably, if it exists.
@@ -153,12 +154,12 @@ pub fn remove(path: &Path) -> Result<()> {
     }
 }
 
-/// Makes the names in a folder durable.
+/// Syncs a directory, which makes its entries durable.
 pub fn sync_dir(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
-/// Another service has the data folder.
+/// Another daemon has locked the data directory.
 #[derive(Debug, thiserror::Error)]
 #[error("another {service} is using {dir}; stop it, or give this one its own root_dir")]
 pub struct InUse {
@@ -166,13 +167,13 @@ pub struct InUse {
     dir: String,
 }
 
-/// Claims a data folder for one service, for as long as the returned file is open.
-pub fn claim(dir: &Path, service: &'static str) -> Result<File> {
+/// Locks a data directory for one daemon, for as long as the returned file is open.
+pub fn lock(dir: &Path, service: &'static str) -> Result<File> {
     private_dir(dir)?;
     let in_use = || InUse { service, dir: dir.display().to_string() };
     let owner = Uid::from_raw(dir.metadata()?.uid());
     if owner != Uid::effective() {
-        // Root could go on, and would leave files that the owner's service cannot open.
+        // Root could continue, but would leave files that the owner's daemon cannot open.
         let owner = crate::accounts::user_name(owner);
         bail!(
             "{} belongs to the user {owner}; run {service} as that user, or give this one its own \
@@ -180,11 +181,11 @@ pub fn claim(dir: &Path, service: &'static str) -> Result<File> {
             dir.display()
         );
     }
-    let claim = try_lock(&dir.join("lock"))?.ok_or_else(in_use)?;
-    refuse_newer(dir).map(|()| claim)
+    let lock = try_lock(&dir.join("lock"))?.ok_or_else(in_use)?;
+    refuse_newer(dir).map(|()| lock)
 }
 
-/// Locks a file for as long as the result is open, unless another process has.
+/// Locks a file for as long as the result is open. `None` if another process holds the lock.
 pub fn try_lock(path: &Path) -> Result<Option<File>> {
     let cannot = || format!("cannot lock {}", path.display());
     let file = private_file().create(true).open(path).with_context(cannot)?;
@@ -195,22 +196,22 @@ pub fn try_lock(path: &Path) -> Result<Option<File>> {
     }
 }
 
-/// Has a draft filled durably, and only then gives it the name `path`.
-fn publish<T>(
+/// Has `fill` write and sync a temporary file, and then has `name` move it to `path`.
+fn write_atomically<T>(
     path: &Path,
     fill: impl FnOnce(File) -> Result<T>,
     name: impl FnOnce(&Path) -> io::Result<()>,
 ) -> Result<T> {
-    let draft =
+    let temp =
         path.with_extension(format!("{:016x}.draft", u64::from_le_bytes(brine_wire::random())));
     let make = || {
-        let made = fill(private_file().create_new(true).open(&draft)?)?;
-        name(&draft)?;
+        let made = fill(private_file().create_new(true).open(&temp)?)?;
+        name(&temp)?;
         anyhow::Ok(made)
     };
     let made = make();
-    // After a rename there is no draft left, and that is no fault.
-    let _ = fs::remove_file(&draft);
+    // After a rename the temporary file is already gone.
+    let _ = fs::remove_file(&temp);
     made.and_then(|made| Ok(sync_dir(parent(path)).map(|()| made)?))
         .with_context(|| format!("cannot write {}", path.display()))
 }
@@ -238,17 +239,17 @@ mod tests {
         NOTES.save(&path, &"hello").unwrap();
         assert_eq!(NOTES.load::<String>(&path).unwrap().unwrap(), "hello");
 
-        let refusal = || format!("{:#}", NOTES.load::<String>(&path).unwrap_err());
+        let error = || format!("{:#}", NOTES.load::<String>(&path).unwrap_err());
         let mut bytes = fs::read(&path).unwrap();
         *bytes.last_mut().unwrap() ^= 1;
         fs::write(&path, bytes).unwrap();
-        assert_eq!(refusal(), format!("cannot read {}: it is damaged", path.display()));
+        assert_eq!(error(), format!("cannot read {}: it is damaged", path.display()));
         Format { version: 2, ..NOTES }.save(&path, &"hello").unwrap();
-        assert!(refusal().contains("version 2 of the notes format"));
+        assert!(error().contains("version 2 of the notes format"));
     }
 
     #[test]
-    fn the_first_to_create_a_file_wins_and_no_draft_is_left() {
+    fn the_first_to_create_a_file_wins_and_no_temp_file_is_left() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("key");
         create(&path, b"first").unwrap();

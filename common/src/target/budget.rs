@@ -1,13 +1,13 @@
-//! The bound on what the patterns of one target take once they are compiled. Their length does not
-//! show it: `\w{100}` takes megabytes, and a grain test has a pattern for each delimiter.
+//! Limits the memory of one target's compiled patterns. Their length is no guide: `\w{100}` takes
+//! megabytes, and a grain test has a pattern per delimiter.
 
 use std::ops::Range;
 
-use super::error::Fault;
+use super::error::SpanError;
 
 const BYTES: usize = 64 << 20;
 
-/// The bytes that are left. Each pattern pays an estimate before it is compiled.
+/// The remaining bytes. Each pattern is charged an estimate before it is compiled.
 pub(super) struct Budget(usize);
 
 impl Default for Budget {
@@ -17,10 +17,10 @@ impl Default for Budget {
 }
 
 impl Budget {
-    /// `span` is what takes them.
-    pub(super) fn spend(&mut self, bytes: usize, span: Range<usize>) -> Result<(), Fault> {
+    /// Charges `bytes`. `span` locates the pattern in the error.
+    pub(super) fn spend(&mut self, bytes: usize, span: Range<usize>) -> Result<(), SpanError> {
         self.0 = self.0.checked_sub(bytes).ok_or_else(|| {
-            Fault::new(span, "its patterns compile to more than the limit of 64 MiB")
+            SpanError::new(span, "its patterns compile to more than the limit of 64 MiB")
         })?;
         Ok(())
     }

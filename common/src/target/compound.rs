@@ -10,7 +10,7 @@
 use std::ops::Range;
 
 use super::budget::Budget;
-use super::error::Fault;
+use super::error::SpanError;
 use super::{
     GrainTest, KEY_DELIMITER, Nodegroups, Pattern, Subnet, Target, TargetError, Term, Test,
 };
@@ -30,41 +30,41 @@ pub(super) fn parse(text: &str, nodegroups: &Nodegroups) -> Result<Target, Targe
         end = start + word.len();
         start..end
     });
-    Parser::new(nodegroups).whole(&mut Words::new(text, words))
+    Parser::new(nodegroups).expression(&mut Words::new(text, words))
 }
 
 pub(super) fn parse_nodegroup(name: &str, nodegroups: &Nodegroups) -> Result<Target, TargetError> {
     Parser::new(nodegroups).nodegroup(name, name, 0..name.len())
 }
 
-/// The words of one text that are still to be read.
+/// The unparsed words of a target, as spans.
 struct Words<'a> {
     text: &'a str,
-    last_first: Vec<Range<usize>>,
+    reversed: Vec<Range<usize>>,
 }
 
 impl<'a> Words<'a> {
     fn new(text: &'a str, words: impl Iterator<Item = Range<usize>>) -> Self {
-        let mut last_first: Vec<_> = words.collect();
-        last_first.reverse();
-        Self { text, last_first }
+        let mut reversed: Vec<_> = words.collect();
+        reversed.reverse();
+        Self { text, reversed }
     }
 
     fn peek(&self) -> Option<&'a str> {
-        self.last_first.last().map(|span| &self.text[span.clone()])
+        self.reversed.last().map(|span| &self.text[span.clone()])
     }
 
-    /// Where the next word is, or would be.
+    /// The span of the next word, or an empty span at the end.
     fn span(&self) -> Range<usize> {
-        self.last_first.last().cloned().unwrap_or(self.text.len()..self.text.len())
+        self.reversed.last().cloned().unwrap_or(self.text.len()..self.text.len())
     }
 
     fn take(&mut self, word: &str) -> bool {
-        self.peek() == Some(word) && self.last_first.pop().is_some()
+        self.peek() == Some(word) && self.reversed.pop().is_some()
     }
 
     fn error(&self, reason: impl Into<String>) -> TargetError {
-        TargetError::new(self.text, Fault::new(self.span(), reason))
+        TargetError::new(self.text, SpanError::new(self.span(), reason))
     }
 }
 
@@ -82,7 +82,7 @@ impl<'a> Parser<'a> {
         Self { nodegroups, open: Vec::new(), depth: 0, atoms: 0, budget: Budget::default() }
     }
 
-    fn whole(&mut self, words: &mut Words<'_>) -> Result<Target, TargetError> {
+    fn expression(&mut self, words: &mut Words<'_>) -> Result<Target, TargetError> {
         let target = self.either(words)?;
         match words.peek() {
             None => Ok(target),
@@ -129,7 +129,7 @@ impl<'a> Parser<'a> {
     }
 
     fn group(&mut self, words: &mut Words<'_>) -> Result<Target, TargetError> {
-        let unclosed = Fault::new(words.span(), "this parenthesis is not closed by a lone ')'");
+        let unclosed = SpanError::new(words.span(), "this parenthesis is not closed by a lone ')'");
         words.take("(");
         let inner = self.either(words)?;
         if words.take(")") { Ok(inner) } else { Err(TargetError::new(words.text, unclosed)) }
@@ -145,7 +145,7 @@ impl<'a> Parser<'a> {
             return self.nodegroup(name, words.text, span);
         }
         let test = test(word, &mut self.budget)
-            .map_err(|fault| TargetError::new(words.text, fault.shifted(span.start)))?;
+            .map_err(|span_error| TargetError::new(words.text, span_error.shifted(span.start)))?;
         Ok(Target::Term(Term { text: word.to_owned(), test }))
     }
 
@@ -156,7 +156,7 @@ impl<'a> Parser<'a> {
         text: &str,
         span: Range<usize>,
     ) -> Result<Target, TargetError> {
-        let refuse = |reason| Err(TargetError::new(text, Fault::new(span.clone(), reason)));
+        let refuse = |reason| Err(TargetError::new(text, SpanError::new(span.clone(), reason)));
         let Some(words) = self.nodegroups.words(name) else {
             return refuse(format!("the nodegroups setting has no '{name}'"));
         };
@@ -166,7 +166,7 @@ impl<'a> Parser<'a> {
         self.open.push(name.to_owned());
         let target = self.definition(words);
         self.open.pop();
-        target.map_err(|error| error.through(name, text, span))
+        target.map_err(|error| error.in_nodegroup(name, text, span))
     }
 
     fn definition(&mut self, words: &[String]) -> Result<Target, TargetError> {
@@ -176,7 +176,7 @@ impl<'a> Parser<'a> {
                 (
                     'E',
                     Test::regex(&ids, &mut self.budget)
-                        .map_err(|fault| TargetError::new(&ids, fault))?,
+                        .map_err(|span_error| TargetError::new(&ids, span_error))?,
                 )
             } else {
                 ('L', Test::list(&ids))
@@ -189,7 +189,7 @@ impl<'a> Parser<'a> {
             next += word.len() + 1;
             start..start + word.len()
         });
-        self.whole(&mut Words::new(&words.join(" "), spans))
+        self.expression(&mut Words::new(&words.join(" "), spans))
     }
 }
 
@@ -197,7 +197,7 @@ fn joined(mut parts: Vec<Target>, join: fn(Vec<Target>) -> Target) -> Target {
     if parts.len() == 1 { parts.remove(0) } else { join(parts) }
 }
 
-/// A nodegroup of such words alone is one list of ids, or one regex.
+/// A nodegroup made only of bare words is one list of ids, or one regex.
 fn is_bare(word: &str) -> bool {
     !OPERATORS.contains(&word) && !word.contains('*') && prefixed(word).is_none()
 }
@@ -212,10 +212,10 @@ fn prefixed(word: &str) -> Option<(char, &str, &str)> {
     }
 }
 
-fn test(word: &str, budget: &mut Budget) -> Result<Test, Fault> {
+fn test(word: &str, budget: &mut Budget) -> Result<Test, SpanError> {
     let Some((letter, delimiter, rest)) = prefixed(word) else { return Test::glob(word, budget) };
     let prefix = word.len() - rest.len();
-    let refuse = |reason| Err(Fault::new(0..prefix, format!("{letter}@ {reason}")));
+    let refuse = |reason| Err(SpanError::new(0..prefix, format!("{letter}@ {reason}")));
     let test = match letter {
         'R' => return refuse("asks a range server, which Brine does not support"),
         'G' | 'P' | 'I' | 'J' | 'E' | 'L' | 'S' | 'T' | 'M' if rest.is_empty() => {
@@ -232,7 +232,7 @@ fn test(word: &str, budget: &mut Budget) -> Result<Test, Fault> {
         'M' => Pattern::glob_within(rest, budget).map(Test::Manager),
         _ => return Test::glob(word, budget),
     };
-    test.map_err(|fault| fault.shifted(prefix))
+    test.map_err(|span_error| span_error.shifted(prefix))
 }
 
 #[cfg(test)]
@@ -245,12 +245,12 @@ mod tests {
         parse(text, &brine_wire::value::from_value(nodegroups).unwrap())
     }
 
-    fn refusal(text: &str, nodegroups: Value) -> String {
+    fn error_for(text: &str, nodegroups: Value) -> String {
         parsed(text, nodegroups).unwrap_err().to_string()
     }
 
     #[test]
-    fn one_broken_term_spoils_the_whole_target_and_is_marked() {
+    fn one_invalid_term_fails_the_whole_target_and_is_marked() {
         for (text, mark, reason) in [
             ("a or  not G@site", "            ^^^^", "a key, then ':'"),
             ("T@vm:", "    ^", "an id must follow"),
@@ -264,14 +264,14 @@ mod tests {
             ("( a b )", "    ^", "'and' or 'or'"),
             ("not not a", "    ^^^", "a term is missing"),
         ] {
-            let shown = refusal(text, json!({}));
+            let shown = error_for(text, json!({}));
             assert!(shown.contains(reason), "{shown}");
             assert!(shown.ends_with(&format!("\n    {text}\n    {mark}")), "{shown}");
         }
     }
 
     #[test]
-    fn a_circle_of_nodegroups_is_shown_step_by_step() {
+    fn a_nodegroup_cycle_is_shown_step_by_step() {
         let expected = "\
 the target is malformed: the nodegroup 'a' includes itself
     not N@a
@@ -282,7 +282,7 @@ in the nodegroup a:
 in the nodegroup b:
     N@a
     ^^^";
-        assert_eq!(refusal("not N@a", json!({"a": ["x", "or", "N@b"], "b": "N@a"})), expected);
+        assert_eq!(error_for("not N@a", json!({"a": ["x", "or", "N@b"], "b": "N@a"})), expected);
     }
 
     #[test]
@@ -301,10 +301,10 @@ in the nodegroup b:
     fn nesting_and_expansion_are_bounded() {
         let nested = |levels| format!("{}a{}", "( ".repeat(levels), " )".repeat(levels));
         assert!(parsed(&nested(64), json!({})).is_ok());
-        assert!(refusal(&nested(100_000), json!({})).contains("more than 64 levels"));
+        assert!(error_for(&nested(100_000), json!({})).contains("more than 64 levels"));
         let doubling = |n| (format!("g{n}"), format!("N@g{0} or N@g{0}", n + 1).into());
         let mut groups: Map = (0..40).map(doubling).collect();
         groups.insert("g40", "a".into());
-        assert!(refusal("N@g0", groups.into()).contains("more than 50000 terms"));
+        assert!(error_for("N@g0", groups.into()).contains("more than 50000 terms"));
     }
 }

@@ -1,4 +1,4 @@
-//! The answers that were recorded from Salt, put to the plain matcher.
+//! Checks the reference matcher against results recorded from Salt.
 
 use brine_wire::ResourceType;
 use brine_wire::value::{Value, from_value, json};

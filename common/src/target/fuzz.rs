@@ -1,10 +1,10 @@
-//! Damaged targets, put to the parser and the matcher.
+//! Fuzz tests for the target parser and matcher.
 
+use brine_fuzz::Mutator;
 use brine_wire::ResourceType;
 use brine_wire::value::{Value, from_value};
 
 use super::{Entity, Pattern, Target, TargetKind, TargetSpec};
-use brine_fuzz::Mutator;
 
 const MINION: &str = include_str!("../../../tests/conformance/targeting/minion.json");
 const RESOURCES: &str = include_str!("../../../tests/conformance/targeting/resources.jsonl");
@@ -25,7 +25,7 @@ fn a_target_is_refused_legibly_or_is_the_opposite_of_its_negation() {
     let nodegroups = from_value(own["nodegroups"].clone()).unwrap();
     let (minion, rtype) = ("edge-01".parse().unwrap(), ResourceType::minion());
     let entities = Vec::from_iter(RESOURCES.lines().step_by(40).map(read).chain([own]));
-    let judge = |target: &Target| {
+    let evaluate = |target: &Target| {
         Vec::from_iter(entities.iter().map(|entity| {
             let (id, grains) = (entity["id"].as_str().unwrap(), entity["grains"].as_object());
             target.matches(&Entity { pillar: grains, ..Entity::new(id, &rtype, &minion, grains) })
@@ -36,9 +36,9 @@ fn a_target_is_refused_legibly_or_is_the_opposite_of_its_negation() {
         let case = &cases[random.usize(..cases.len())];
         let kind = from_value(case["tgt_type"].clone()).unwrap();
         let delimiter = from_value(case["delimiter"].clone()).unwrap();
-        let verdicts =
+        let results =
             match Target::parse(&TargetSpec { text: text.into(), kind, delimiter }, &nodegroups) {
-                Ok(target) => judge(&target),
+                Ok(target) => evaluate(&target),
                 Err(error) => {
                     return assert!(
                         !error
@@ -50,8 +50,8 @@ fn a_target_is_refused_legibly_or_is_the_opposite_of_its_negation() {
         if kind == TargetKind::Compound {
             match Target::parse(&TargetSpec::new(kind, format!("not ( {text} )")), &nodegroups) {
                 Ok(negation) => {
-                    let opposite = verdicts.into_iter().map(|it| it.map(|it| it.map(|it| !it)));
-                    assert_eq!(judge(&negation), Vec::from_iter(opposite));
+                    let opposite = results.into_iter().map(|it| it.map(|it| it.map(|it| !it)));
+                    assert_eq!(evaluate(&negation), Vec::from_iter(opposite));
                 }
                 Err(error) => assert!(error.to_string().contains("levels deep"), "{error}"),
             }
@@ -59,7 +59,7 @@ fn a_target_is_refused_legibly_or_is_the_opposite_of_its_negation() {
     });
 }
 
-/// The index passes over whatever these promises rule out.
+/// The index skips whatever these properties rule out.
 #[test]
 fn what_a_pattern_promises_of_its_matches_holds() {
     let corpus = [

@@ -1,4 +1,4 @@
-//! Globs, with the rules of Python's `fnmatch`. No text is a malformed glob.
+//! Globs, with the rules of Python's `fnmatch`. Every string is a valid glob.
 
 use std::ops::RangeInclusive;
 
@@ -32,18 +32,19 @@ impl Glob {
                 (_, Some(Part::Text(run))) => run.push(c),
                 _ => parts.push(Part::Text(c.into())),
             }
-            // After a set that is never closed none is, and looking again would take quadratic time.
+            // If one `[` is never closed, no later one is, and searching again would take quadratic
+            // time.
             may_close &= c != '[';
         }
         Self(parts)
     }
 
-    /// About what the glob of this text takes in memory.
+    /// Estimates the compiled glob's size in memory.
     pub(super) fn bytes(text: &str) -> usize {
         text.bytes().map(|byte| if b"*?[".contains(&byte) { 128 } else { 16 }).sum()
     }
 
-    /// On a mismatch only the latest star takes more, so the time is at most text times pattern.
+    /// On a mismatch only the latest star backtracks, so the time is O(text × pattern).
     pub(super) fn matches(&self, mut text: &str) -> bool {
         let mut parts = self.0.as_slice();
         let mut latest_star = None;
@@ -105,7 +106,7 @@ impl Part {
     }
 }
 
-/// Reads what follows a `[`, if it is ever closed.
+/// Parses the set after a `[`. `None` if it is never closed.
 fn take_set(text: &mut &str) -> Option<Part> {
     let (negated, body) = text.strip_prefix('!').map_or((false, *text), |body| (true, body));
     let (end, _) = body.char_indices().skip(1).find(|&(_, c)| c == ']')?;

@@ -1,22 +1,22 @@
 //! Grain tests, such as `os:Deb*` or `ports:name:eth0`.
 //!
-//! Nothing marks where the keys end and the pattern starts, so every cut is tried. The functions
-//! `search`, `inside` and `compare` are the rules of those names in `docs/targeting.md`.
+//! Nothing marks where the keys end and the pattern starts, so every split is tried. The functions
+//! `search`, `inside` and `compare` implement the rules of those names in `docs/targeting.md`.
 
 use std::collections::{BTreeMap, HashSet};
 
 use brine_wire::value::{Map, Value};
 
 use super::budget::Budget;
-use super::error::Fault;
+use super::error::SpanError;
 use super::regex::{RegexError, lower_case};
 use super::{MatchError, Pattern};
 use crate::python;
 
-/// What parts keys unless another delimiter is asked for, and always does inside a map.
+/// The default separator between keys. Inside a map it applies even with a custom delimiter.
 pub const KEY_DELIMITER: &str = ":";
 
-/// The most places at which one test can be cut. Each has a pattern of its own.
+/// The most split points in one test. Each compiles its own pattern.
 const MAX_CUTS: usize = 256;
 
 type Grains = Map;
@@ -31,13 +31,21 @@ pub struct GrainTest {
 }
 
 impl GrainTest {
-    pub(super) fn glob(text: &str, delimiter: &str, budget: &mut Budget) -> Result<Self, Fault> {
+    pub(super) fn glob(
+        text: &str,
+        delimiter: &str,
+        budget: &mut Budget,
+    ) -> Result<Self, SpanError> {
         Self::new(text, delimiter, |tail| {
             Pattern::glob_within(&tail.to_lowercase(), budget).map_err(RegexError::Unsupported)
         })
     }
 
-    pub(super) fn regex(text: &str, delimiter: &str, budget: &mut Budget) -> Result<Self, Fault> {
+    pub(super) fn regex(
+        text: &str,
+        delimiter: &str,
+        budget: &mut Budget,
+    ) -> Result<Self, SpanError> {
         Self::new(text, delimiter, |tail| Pattern::regex(&lower_case(tail), budget))
     }
 
@@ -57,8 +65,8 @@ impl GrainTest {
         text: &str,
         delimiter: &str,
         mut compile: impl FnMut(&str) -> Result<Pattern, RegexError>,
-    ) -> Result<Self, Fault> {
-        let refuse = |reason: String| Err(Fault::new(0..text.len(), reason));
+    ) -> Result<Self, SpanError> {
+        let refuse = |reason: String| Err(SpanError::new(0..text.len(), reason));
         if delimiter.is_empty() {
             return refuse("the delimiter is empty".into());
         }
@@ -70,25 +78,28 @@ impl GrainTest {
         if offsets.len() > MAX_CUTS {
             return refuse(format!("a grain test has at most {MAX_CUTS} delimiters"));
         }
-        let (mut patterns, mut faults) = (BTreeMap::new(), BTreeMap::new());
+        let (mut patterns, mut span_errors) = (BTreeMap::new(), BTreeMap::new());
         for offset in offsets {
             match compile(&text[offset..]) {
                 Ok(pattern) => drop(patterns.insert(offset, pattern)),
-                Err(RegexError::Invalid(fault)) => drop(faults.insert(offset, fault)),
-                Err(RegexError::Unsupported(fault)) => return Err(fault.shifted(offset)),
+                Err(RegexError::Invalid(span_error)) => {
+                    drop(span_errors.insert(offset, span_error))
+                }
+                Err(RegexError::Unsupported(span_error)) => return Err(span_error.shifted(offset)),
             }
         }
         if after(delimiter).any(|offset| patterns.contains_key(&offset)) {
             return Ok(Self { text: text.to_owned(), delimiter: delimiter.to_owned(), patterns });
         }
-        match after(delimiter).find_map(|offset| Some(faults.remove(&offset)?.shifted(offset))) {
-            Some(fault) => Err(fault),
+        match after(delimiter).find_map(|offset| Some(span_errors.remove(&offset)?.shifted(offset)))
+        {
+            Some(span_error) => Err(span_error),
             None => refuse(format!("a grain test is a key, then '{delimiter}', then a pattern")),
         }
     }
 }
 
-/// What is left of a test's expression after some cut.
+/// The rest of a test's expression after a split point.
 #[derive(Debug, Clone, Copy)]
 pub struct Tail<'a> {
     test: &'a GrainTest,
@@ -96,7 +107,7 @@ pub struct Tail<'a> {
 }
 
 impl<'a> Tail<'a> {
-    /// Tells the tails of one test apart.
+    /// Identifies the tail within its test.
     pub fn offset(self) -> usize {
         self.offset
     }
@@ -135,8 +146,8 @@ impl<'a> Tail<'a> {
     }
 }
 
-/// Takes one step into a value. In a list, a whole number is an index, and any other segment is
-/// that key of the first member that has it.
+/// Looks up one path segment. In a list, an integer is an index, and any other segment is a key of
+/// the first member that has it.
 pub fn walk<'a>(value: &'a Value, segment: &str) -> Option<&'a Value> {
     let Value::Array(members) = value else { return value.as_object()?.get(segment) };
     match list_index(segment) {
@@ -153,8 +164,8 @@ pub fn list_index(segment: &str) -> Option<isize> {
 
 #[derive(Default)]
 struct Matcher {
-    /// The maps that each tail has been tried in. The rules reach one pair by many routes, in
-    /// numbers that double with each level.
+    /// Memoizes the (map, tail) pairs already tried. The number of routes to one pair doubles with
+    /// each level.
     tried: HashSet<(*const Grains, usize)>,
 }
 
@@ -169,18 +180,18 @@ impl Matcher {
         let mut found = map.get(first);
         let mut matched = match found {
             _ if first == "*" => self.inside(map, whole)?,
-            Some(value) => self.judge(value, tail)?,
+            Some(value) => self.matches_value(value, tail)?,
             None => false,
         };
         while !matched && let Some((segment, rest)) = tail.cut(delimiter) {
             (found, tail) = (found.and_then(|value| walk(value, segment)), rest);
-            matched = found.map_or(Ok(false), |value| self.judge(value, tail))?;
+            matched = found.map_or(Ok(false), |value| self.matches_value(value, tail))?;
         }
         Ok(matched)
     }
 
-    /// Judges what a walk has found.
-    fn judge(&mut self, found: &Value, tail: Tail<'_>) -> Result<bool, MatchError> {
+    /// Matches `tail` against the value that a key path led to.
+    fn matches_value(&mut self, found: &Value, tail: Tail<'_>) -> Result<bool, MatchError> {
         match found {
             Value::Object(map) => Ok(!map.is_empty() && self.inside(map, tail)?),
             Value::Array(members) => any(members, |member| match member {

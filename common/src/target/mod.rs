@@ -1,8 +1,8 @@
-//! Targets: the one parser, and the plain matcher that defines what a target selects.
+//! Targets: the parser, and the reference matcher that defines what a target selects.
 //!
 //! A [`TargetSpec`] is what the operator typed. It parses into a [`Target`], a tree of [`Term`]s,
-//! which judges one [`Entity`] at a time. The master's index reads the same tree, and must give
-//! the same answers. `docs/targeting.md` describes the language.
+//! which matches one [`Entity`] at a time. The master's index evaluates the same tree, and must
+//! give the same results. `docs/targeting.md` describes the language.
 
 mod budget;
 mod compound;
@@ -30,13 +30,13 @@ pub use error::{MatchError, TargetError};
 pub use grain::{GrainTest, KEY_DELIMITER, Tail, list_index, walk};
 pub use pattern::Pattern;
 pub(crate) use regex::compile_anywhere;
-pub(crate) use regex_syntax::Words;
+pub(crate) use regex_syntax::WordBoundary;
 pub use spec::{Nodegroups, TargetKind, TargetSpec};
 pub use subnet::Subnet;
-pub use term::{Reach, Term, Test};
-pub use verdicts::Verdicts;
+pub use term::{IdScope, Term, Test};
+pub use verdicts::PillarMatches;
 
-/// A minion or one resource. Each is judged alone, and inherits nothing.
+/// A minion or one resource. Each is matched on its own, and inherits nothing.
 #[derive(Debug, Clone, Copy)]
 pub struct Entity<'a> {
     pub id: &'a str,
@@ -46,12 +46,12 @@ pub struct Entity<'a> {
     pub minion: &'a MinionId,
     /// `None` if they are not known.
     pub grains: Option<&'a Map>,
-    /// `None` if it is not known. A resource has none, and fails every test of it.
+    /// `None` if unknown. A resource has no pillar, and fails every pillar test.
     pub pillar: Option<&'a Map>,
 }
 
 impl<'a> Entity<'a> {
-    /// One whose pillar is not known.
+    /// An entity whose pillar is unknown.
     pub fn new(
         id: &'a str,
         rtype: &'a ResourceType,
@@ -88,11 +88,11 @@ impl Target {
             TargetKind::PillarPcre => GrainTest::regex(text, delimiter, budget).map(Test::Pillar),
             TargetKind::Ipcidr => Subnet::parse(text).map(Test::Subnet),
         };
-        let test = test.map_err(|fault| TargetError::new(text, fault))?;
+        let test = test.map_err(|span_error| TargetError::new(text, span_error))?;
         Ok(Self::Term(Term { text: text.to_owned(), test }))
     }
 
-    /// Whether the target selects `entity`, or `None` if that depends on what is not known of it.
+    /// Whether the target selects `entity`, or `None` if that depends on unknown grains or pillar.
     pub fn matches(&self, entity: &Entity<'_>) -> Result<Option<bool>, MatchError> {
         let (parts, decisive) = match self {
             Self::Term(term) => return term.test.matches(entity),
@@ -111,19 +111,19 @@ impl Target {
         Ok(answer)
     }
 
-    /// Makes each literal id that names a minion stand for that minion alone, wherever in the
-    /// target it is. A resource with the same id then fails that term, and so passes its negation.
+    /// Restricts each literal id that names a minion to that minion, anywhere in the target. A
+    /// resource with the same id then fails that term, and so passes its negation.
     pub fn reserve_minion_ids(&mut self, is_minion: &impl Fn(&str) -> bool) {
-        self.change_terms(&mut |term| {
+        self.for_each_term_mut(&mut |term| {
             if let Test::Ids(ids) = &mut term.test {
-                for (_, reach) in ids.iter_mut().filter(|(id, _)| is_minion(id)) {
-                    *reach = Reach::MinionOnly;
+                for (_, id_scope) in ids.iter_mut().filter(|(id, _)| is_minion(id)) {
+                    *id_scope = IdScope::MinionOnly;
                 }
             }
         });
     }
 
-    /// Whether a term that is not negated asks for this entity by its exact id or by `T@`.
+    /// Whether a non-negated term selects this entity by its exact id or by `T@`.
     pub fn names(&self, id: &str, rtype: &ResourceType) -> bool {
         self.names_when(true, id, rtype)
     }
@@ -137,12 +137,12 @@ impl Target {
         }
     }
 
-    fn change_terms(&mut self, change: &mut impl FnMut(&mut Term)) {
+    fn for_each_term_mut(&mut self, change: &mut impl FnMut(&mut Term)) {
         match self {
             Self::Term(term) => change(term),
-            Self::Not(inner) => inner.change_terms(change),
+            Self::Not(inner) => inner.for_each_term_mut(change),
             Self::And(parts) | Self::Or(parts) => {
-                parts.iter_mut().for_each(|part| part.change_terms(change));
+                parts.iter_mut().for_each(|part| part.for_each_term_mut(change));
             }
         }
     }
@@ -168,8 +168,8 @@ mod tests {
         Target::parse(&TargetSpec::new(TargetKind::Compound, text), &Nodegroups::default()).unwrap()
     }
 
-    /// Judges the entity `type:id`, which the minion `edge-1` manages.
-    fn judge(target: &Target, name: &str, grains: Option<Value>) -> Option<bool> {
+    /// Matches the entity `type:id`, which the minion `edge-1` manages.
+    fn evaluate(target: &Target, name: &str, grains: Option<Value>) -> Option<bool> {
         let (rtype, id) = name.split_once(':').unwrap();
         let (rtype, minion) = (rtype.parse().unwrap(), "edge-1".parse().unwrap());
         let grains = grains.as_ref().and_then(Value::as_object);
@@ -187,36 +187,36 @@ mod tests {
             ("G@os:x and core-*", Some(false)),
             ("not ( G@os:x and core-* )", Some(true)),
         ] {
-            assert_eq!(judge(&compound(text), "minion:edge-1", None), expected, "{text}");
+            assert_eq!(evaluate(&compound(text), "minion:edge-1", None), expected, "{text}");
         }
     }
 
     #[test]
     fn an_unknown_pillar_matches_neither_a_test_nor_its_negation_and_a_resource_has_none() {
-        assert_eq!(judge(&compound("not I@a:b"), "minion:edge-1", Some(json!({}))), None);
-        assert_eq!(judge(&compound("not J@a:.*"), "vm:a", Some(json!({"a": 1}))), Some(true));
+        assert_eq!(evaluate(&compound("not I@a:b"), "minion:edge-1", Some(json!({}))), None);
+        assert_eq!(evaluate(&compound("not J@a:.*"), "vm:a", Some(json!({"a": 1}))), Some(true));
     }
 
     #[test]
-    fn verdicts_answer_as_the_pillar_would() {
+    fn precomputed_matches_agree_with_the_pillar() {
         let mut target = compound("I@a:x and not ( J;@b;y+ or edge-2 )");
         for (pillar, expected) in [(json!({"a": "x"}), true), (json!({"a": "x", "b": "yy"}), false)]
         {
-            let (mut verdicts, mut settled) = (Verdicts::default(), target.clone());
-            verdicts
-                .judge(&target, "edge-1".parse().unwrap(), pillar.as_object().unwrap())
+            let (mut pillar_matches, mut resolved) = (PillarMatches::default(), target.clone());
+            pillar_matches
+                .evaluate(&target, "edge-1".parse().unwrap(), pillar.as_object().unwrap())
                 .unwrap();
-            settled.settle_pillar(&verdicts.into());
-            assert_eq!(judge(&settled, "minion:edge-1", None), Some(expected), "{pillar}");
+            resolved.resolve_pillar(&pillar_matches.into());
+            assert_eq!(evaluate(&resolved, "minion:edge-1", None), Some(expected), "{pillar}");
         }
-        target.settle_pillar(&Verdicts::default().into());
-        assert_eq!(judge(&target, "minion:edge-1", None), None);
+        target.resolve_pillar(&PillarMatches::default().into());
+        assert_eq!(evaluate(&target, "minion:edge-1", None), None);
     }
 
     #[test]
     fn the_type_minion_is_the_minions_and_a_manager_brings_its_resources() {
         let selects = |text| {
-            ["minion:edge-1", "vm:a"].map(|name| judge(&compound(text), name, None).unwrap())
+            ["minion:edge-1", "vm:a"].map(|name| evaluate(&compound(text), name, None).unwrap())
         };
         assert_eq!(selects("T@minion"), [true, false]);
         assert_eq!(selects("T@vm"), [false, true]);
@@ -229,7 +229,8 @@ mod tests {
         let selects = |text| {
             let mut target = compound(text);
             target.reserve_minion_ids(&|id| id == "edge-1");
-            ["minion:edge-1", "vm:edge-1", "vm:a"].map(|name| judge(&target, name, None).unwrap())
+            ["minion:edge-1", "vm:edge-1", "vm:a"]
+                .map(|name| evaluate(&target, name, None).unwrap())
         };
         assert_eq!(selects("edge-1"), [true, false, false]);
         assert_eq!(selects("L@a,edge-1"), [true, false, true]);
@@ -251,7 +252,7 @@ mod tests {
 
     #[test]
     fn escapes_in_a_grain_regex_keep_their_case() {
-        let selects = |text| judge(&compound(text), "vm:a", Some(json!({"os": "Debian"})));
+        let selects = |text| evaluate(&compound(text), "vm:a", Some(json!({"os": "Debian"})));
         assert_eq!(selects(r"P@os:\D\S+N\Z"), Some(true));
         assert_eq!(selects(r"P@os:\W"), Some(false));
         assert_eq!(selects("P@os:(?P<First>D)EB"), Some(true));

@@ -1,14 +1,14 @@
-//! A glob or a regex, with what an index can know about its matches without trying them.
+//! A glob or a regex, with the properties that let an index narrow down its matches.
 
 use std::sync::Arc;
 
 use super::MatchError;
 use super::budget::Budget;
-use super::error::Fault;
+use super::error::SpanError;
 use super::glob::Glob;
 use super::regex::{Regex, RegexError};
 
-/// A test of one text. Letter case counts.
+/// A case-sensitive glob or regex.
 #[derive(Debug, Clone)]
 pub struct Pattern(Kind);
 
@@ -24,12 +24,12 @@ impl Pattern {
         Self(Kind::Glob(Glob::new(text)))
     }
 
-    /// A regex of Python's that is tied to the start of the text, or what is wrong with it.
+    /// Compiles a Python regex, anchored at the start of the text.
     pub fn python_regex(text: &str) -> Result<Self, String> {
-        Self::regex(text, &mut Budget::default()).map_err(|error| Fault::from(error).reason)
+        Self::regex(text, &mut Budget::default()).map_err(|error| SpanError::from(error).reason)
     }
 
-    pub(super) fn glob_within(text: &str, budget: &mut Budget) -> Result<Self, Fault> {
+    pub(super) fn glob_within(text: &str, budget: &mut Budget) -> Result<Self, SpanError> {
         budget.spend(Glob::bytes(text), 0..text.len()).map(|()| Self::glob(text))
     }
 
@@ -58,12 +58,12 @@ impl Pattern {
         }
     }
 
-    /// Whether all that starts with the [prefix](Self::prefix) is known to match.
+    /// Whether every text that starts with the [prefix](Self::prefix) is known to match.
     pub fn is_prefix(&self) -> bool {
         self.as_glob().is_some_and(Glob::is_prefix)
     }
 
-    /// What every match holds somewhere after its prefix.
+    /// A substring that every match contains after its prefix.
     pub fn needle(&self) -> &str {
         self.as_glob().map_or("", Glob::needle)
     }

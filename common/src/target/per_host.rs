@@ -1,12 +1,13 @@
-//! Per-host resources, such as packages, whose ids are `MINION/ID`. A job selects one only if its
-//! target asks for it, so that `web*` means hosts and not all that is installed on them.
+//! Targeting of per-host resources, such as packages, whose ids are `MINION/ID`. A job selects one
+//! only if its target asks for it explicitly, so that `web*` means hosts and not everything
+//! installed on them.
 
 use brine_wire::ResourceType;
 
 use super::{Entity, MatchError, Target, Term, Test};
 
 impl Target {
-    /// As [`matches`](Self::matches), for a job.
+    /// Like [`matches`](Self::matches), but a per-host resource must also be asked for explicitly.
     pub fn matches_for_job(
         &self,
         entity: &Entity<'_>,
@@ -21,7 +22,7 @@ impl Target {
     /// Whether a term that is not negated matches this per-host resource by its type, or by an id
     /// or a pattern with a `/`.
     pub fn asks_for(&self, id: &str, rtype: &ResourceType) -> Result<bool, MatchError> {
-        for term in self.terms_to_be(true) {
+        for term in self.terms_with_polarity(true) {
             let asks = match &term.test {
                 Test::Id(pattern) => has_slash(term) && pattern.matches(id)?,
                 test => test.names(id, rtype),
@@ -33,10 +34,11 @@ impl Target {
         Ok(false)
     }
 
-    /// What [`asks_for`](Self::asks_for) says of the type, unless that depends on the id.
+    /// The result of [`asks_for`](Self::asks_for) for the whole type, or `None` if it depends on
+    /// the id.
     pub fn asks_for_type(&self, rtype: &ResourceType) -> Option<bool> {
         let mut answer = Some(false);
-        for term in self.terms_to_be(true) {
+        for term in self.terms_with_polarity(true) {
             match &term.test {
                 Test::Type(wanted, None) if wanted == rtype => return Some(true),
                 Test::Type(wanted, Some(_)) if wanted == rtype => answer = None,
@@ -47,13 +49,13 @@ impl Target {
         answer
     }
 
-    /// The terms that lead the whole towards `wanted` by matching.
-    fn terms_to_be(&self, wanted: bool) -> Vec<&Term> {
+    /// The terms under an even number of negations if `wanted`, or else under an odd number.
+    fn terms_with_polarity(&self, wanted: bool) -> Vec<&Term> {
         match self {
             Self::Term(term) => Vec::from_iter(wanted.then_some(term)),
-            Self::Not(inner) => inner.terms_to_be(!wanted),
+            Self::Not(inner) => inner.terms_with_polarity(!wanted),
             Self::And(parts) | Self::Or(parts) => {
-                parts.iter().flat_map(|part| part.terms_to_be(wanted)).collect()
+                parts.iter().flat_map(|part| part.terms_with_polarity(wanted)).collect()
             }
         }
     }

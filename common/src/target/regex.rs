@@ -1,27 +1,29 @@
-//! Python's regexes, tied to the start of the text as `re.match` ties them.
+//! Python regexes, anchored at the start of the text as with `re.match`.
 
 use fancy_regex::RegexBuilder;
 
 use super::MatchError;
 use super::budget::Budget;
-use super::error::Fault;
-use super::regex_syntax::{Words, translate};
+use super::error::SpanError;
+use super::regex_syntax::{WordBoundary, translate};
 
-/// The most times that one regex may go back on one text. Only look-around, back-references and
-/// their like go back at all.
+/// The backtracking limit for one regex on one text. Only look-around, back-references and similar
+/// features backtrack.
 const BACKTRACK_LIMIT: usize = 1_000_000;
 
 #[derive(Debug)]
 pub(super) enum RegexError {
     /// Python refuses it too.
-    Invalid(Fault),
-    /// Python may accept it, so it must not be taken to match nothing.
-    Unsupported(Fault),
+    Invalid(SpanError),
+    /// Python may accept it, so it must be an error instead of matching nothing.
+    Unsupported(SpanError),
 }
 
-impl From<RegexError> for Fault {
-    fn from((RegexError::Invalid(fault) | RegexError::Unsupported(fault)): RegexError) -> Self {
-        fault
+impl From<RegexError> for SpanError {
+    fn from(
+        (RegexError::Invalid(span_error) | RegexError::Unsupported(span_error)): RegexError,
+    ) -> Self {
+        span_error
     }
 }
 
@@ -29,9 +31,9 @@ impl From<RegexError> for Fault {
 pub(super) struct Regex {
     source: String,
     prefix: String,
-    usual: fancy_regex::Regex,
-    /// `$` also matches before a final newline. That takes a look-ahead, and with it the slower
-    /// engine, so it is kept for the texts that end in one.
+    compiled: fancy_regex::Regex,
+    /// In Python, `$` also matches before a final newline. That needs a look-ahead and so the
+    /// slower engine, which is used only for texts that end in a newline.
     for_final_newline: Option<fancy_regex::Regex>,
 }
 
@@ -40,16 +42,17 @@ impl Regex {
         let compile = |regex: &str| {
             RegexBuilder::new(regex).backtrack_limit(BACKTRACK_LIMIT).build().map_err(|why| {
                 let reason = format!("the regex is too large, or is not supported: {why}");
-                RegexError::Unsupported(Fault::new(0..source.len(), reason))
+                RegexError::Unsupported(SpanError::new(0..source.len(), reason))
             })
         };
-        let usual = translate(source, r"\z", Words::Engine, budget)?;
-        let exact =
-            source.contains('$').then(|| translate(source, r"(?=\n?\z)", Words::Engine, budget));
+        let usual = translate(source, r"\z", WordBoundary::Engine, budget)?;
+        let exact = source
+            .contains('$')
+            .then(|| translate(source, r"(?=\n?\z)", WordBoundary::Engine, budget));
         let exact = exact.transpose()?.filter(|exact| exact.regex != usual.regex);
         Ok(Self {
             source: source.to_owned(),
-            usual: compile(&usual.regex)?,
+            compiled: compile(&usual.regex)?,
             for_final_newline: exact.map(|exact| compile(&exact.regex)).transpose()?,
             prefix: usual.prefix,
         })
@@ -57,7 +60,7 @@ impl Regex {
 
     pub(super) fn matches(&self, text: &str) -> Result<bool, MatchError> {
         let special = self.for_final_newline.as_ref().filter(|_| text.ends_with('\n'));
-        let matched = special.unwrap_or(&self.usual).is_match(text);
+        let matched = special.unwrap_or(&self.compiled).is_match(text);
         matched.map_err(|_| MatchError { regex: self.source.clone() })
     }
 
@@ -66,14 +69,14 @@ impl Regex {
     }
 }
 
-/// A regex that may match anywhere, as `re.search` takes it, and the names of its groups.
+/// Compiles an unanchored regex, as for `re.search`. Also returns its group names.
 pub(crate) fn compile_anywhere(
     source: &str,
-    words: Words,
+    words: WordBoundary,
     backtrack_limit: usize,
 ) -> Result<(fancy_regex::Regex, Vec<String>), String> {
     let read = translate(source, r"(?=\n?\z)", words, &mut Budget::default())
-        .map_err(|why| Fault::from(why).reason)?;
+        .map_err(|why| SpanError::from(why).reason)?;
     let anywhere = read.regex.strip_prefix(r"\A").unwrap_or(&read.regex);
     let compiled = RegexBuilder::new(anywhere).backtrack_limit(backtrack_limit).build();
     Ok((compiled.map_err(|_| "the regex is too large, or is not supported")?, read.names))
@@ -153,7 +156,7 @@ mod tests {
     }
 
     #[test]
-    fn the_prefix_is_what_no_match_can_lack() {
+    fn every_match_starts_with_the_prefix() {
         let prefixes = [r"^vm\.a\d", "abc?", "ab(c|d)", "ab|c", "(?i)ab", "a.b"]
             .map(|source| compile(source).unwrap().prefix);
         assert_eq!(prefixes, ["vm.a", "ab", "ab", "", "", "a"]);

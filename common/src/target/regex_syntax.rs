@@ -1,18 +1,19 @@
-//! Python's regex syntax, rewritten into that of `fancy_regex`.
+//! Translates Python's regex syntax to that of `fancy_regex`.
 //!
-//! The two look alike and differ in many corners, so nothing is passed through unread: every
-//! literal is written out as one, and every group by its number.
+//! The two look alike but differ in many corner cases, so nothing is passed through unparsed: every
+//! literal is escaped, and every group is referenced by number.
 
 use super::budget::Budget;
-use super::error::Fault;
+use super::error::SpanError;
 use super::regex::RegexError;
 
 type Result<T> = std::result::Result<T, RegexError>;
 
-/// About what the engine takes for an empty regex.
+/// The estimated size of an empty compiled regex.
 const EMPTY_BYTES: usize = 8 << 10;
 
-/// About what it takes for each of these in a translation, beyond 32 bytes for every byte.
+/// The estimated compiled size of each of these constructs, on top of 32 bytes per byte of the
+/// translation.
 const PART_BYTES: [(&str, usize); 5] =
     [(r"\p{L}", 64 << 10), (r"\d", 8 << 10), ("(", 4 << 10), ("[", 1 << 10), (".", 512)];
 
@@ -28,11 +29,11 @@ pub(super) struct Translation {
 pub(super) fn translate(
     source: &str,
     dollar: &str,
-    words: Words,
+    word_boundary: WordBoundary,
     budget: &mut Budget,
 ) -> Result<Translation> {
     budget.spend(EMPTY_BYTES, 0..source.len()).map_err(RegexError::Unsupported)?;
-    let mut reader = Reader { source, rest: source, dollar, words, ..Reader::default() };
+    let mut reader = Reader { source, rest: source, dollar, word_boundary, ..Reader::default() };
     while !reader.rest.is_empty() {
         let before = reader.bytes;
         reader.item()?;
@@ -40,8 +41,9 @@ pub(super) fn translate(
         spent.map_err(RegexError::Unsupported)?;
     }
     if let Some(group) = reader.open.last() {
-        let fault = Fault::new(group.start..group.start + 1, "the regex's group is not closed");
-        return Err(RegexError::Invalid(fault));
+        let span_error =
+            SpanError::new(group.start..group.start + 1, "the regex's group is not closed");
+        return Err(RegexError::Invalid(span_error));
     }
     let names = reader.names.into_iter().map(String::from).collect();
     Ok(Translation { regex: format!(r"\A(?:{})", reader.out), prefix: reader.prefix, names })
@@ -68,12 +70,13 @@ enum Member {
     Class(String),
 }
 
-/// Whose idea of a word `\b` has. They differ on a few characters that are not ASCII, such as `²`.
+/// Which definition of a word character `\b` uses. They differ on a few non-ASCII characters, such
+/// as `²`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(crate) enum Words {
+pub(crate) enum WordBoundary {
     #[default]
     Engine,
-    /// It is slower.
+    /// Exact, but slower.
     Python,
 }
 
@@ -82,7 +85,7 @@ struct Reader<'a> {
     source: &'a str,
     rest: &'a str,
     dollar: &'a str,
-    words: Words,
+    word_boundary: WordBoundary,
     /// Where the item that is being read starts.
     start: usize,
     out: String,
@@ -94,7 +97,7 @@ struct Reader<'a> {
     repeatable: bool,
     prefix: String,
     prefix_ended: bool,
-    /// About what all that was read takes once it is compiled, and what the last item does.
+    /// The estimated compiled size of everything parsed so far, and of the last item.
     bytes: usize,
     last_bytes: usize,
 }
@@ -194,7 +197,7 @@ impl<'a> Reader<'a> {
         match self.next()? {
             'A' => self.write(r"\A", false),
             'Z' | 'z' => self.write(r"\z", false),
-            c @ ('b' | 'B') if self.flags.ascii || self.words == Words::Python => {
+            c @ ('b' | 'B') if self.flags.ascii || self.word_boundary == WordBoundary::Python => {
                 let word = if self.flags.ascii { "[0-9A-Za-z_]" } else { r"[\p{L}\p{N}_]" };
                 let (after_word, after_other) = if c == 'b' { ('!', '=') } else { ('=', '!') };
                 let edge = format!(
@@ -221,7 +224,7 @@ impl<'a> Reader<'a> {
             'd' | 'D' => return class(r"\d", "0-9"),
             's' | 'S' => return class(r"\s\x1c-\x1f", r"\x20\x09-\x0d"),
             'w' | 'W' => return class(r"\p{L}\p{N}_", "0-9A-Za-z_"),
-            'N' => return Err(RegexError::Unsupported(self.fault(r"\N is not supported"))),
+            'N' => return Err(RegexError::Unsupported(self.span_error(r"\N is not supported"))),
             _ if let Some(place) = "abtnvfr".find(c) => Some(7 + place as u32),
             'x' => self.hexadecimal(2),
             'u' => self.hexadecimal(4),
@@ -378,12 +381,12 @@ impl<'a> Reader<'a> {
         self.source.len() - self.rest.len()
     }
 
-    fn fault(&self, reason: &str) -> Fault {
-        Fault::new(self.start..self.offset(), format!("in the regex, {reason}"))
+    fn span_error(&self, reason: &str) -> SpanError {
+        SpanError::new(self.start..self.offset(), format!("in the regex, {reason}"))
     }
 
     fn invalid(&self, reason: &str) -> RegexError {
-        RegexError::Invalid(self.fault(reason))
+        RegexError::Invalid(self.span_error(reason))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Targets and nodegroups as people write them.
+//! Unparsed targets and nodegroups.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -42,7 +42,7 @@ impl fmt::Display for TargetKind {
     }
 }
 
-/// A target that has not been parsed. It travels in this form, since the master has the nodegroups.
+/// An unparsed target. Clients send this form, since the master has the nodegroups.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TargetSpec {
     pub text: String,

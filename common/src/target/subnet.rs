@@ -5,26 +5,26 @@ use std::net::{IpAddr, Ipv4Addr};
 use brine_wire::value::{Map, Value};
 use ipnet::IpNet;
 
-use super::error::Fault;
+use super::error::SpanError;
 
 /// A network. A lone address is the network that holds only it.
 #[derive(Debug, Clone, Copy)]
 pub struct Subnet(IpNet);
 
 impl Subnet {
-    pub(super) fn parse(text: &str) -> Result<Self, Fault> {
+    pub(super) fn parse(text: &str) -> Result<Self, SpanError> {
         let (host, mask) =
             text.split_once('/').map_or((text, None), |(host, mask)| (host, Some(mask)));
         let address: IpAddr =
-            host.parse().map_err(|_| Fault::new(0..host.len(), "this is not an IP address"))?;
+            host.parse().map_err(|_| SpanError::new(0..host.len(), "this is not an IP address"))?;
         let Some(mask) = mask else { return Ok(Self(address.into())) };
         let network = prefix_len(address, mask).and_then(|len| IpNet::new(address, len).ok());
         let network = network.ok_or_else(|| {
-            Fault::new(host.len() + 1..text.len(), "this is neither a prefix length nor a mask")
+            SpanError::new(host.len() + 1..text.len(), "this is neither a prefix length nor a mask")
         })?;
         if network != network.trunc() {
             let reason = format!("host bits are set; the network is {}", network.trunc());
-            return Err(Fault::new(0..host.len(), reason));
+            return Err(SpanError::new(0..host.len(), reason));
         }
         Ok(Self(network))
     }
@@ -34,7 +34,7 @@ impl Subnet {
         if self.0.addr().is_ipv4() { "ipv4" } else { "ipv6" }
     }
 
-    /// What the text of every address in the network starts with.
+    /// A text prefix that every address in the network shares.
     pub fn prefix(&self) -> String {
         let IpNet::V4(network) = self.0 else { return String::new() };
         let fixed = usize::from(network.prefix_len() / 8).min(3);
@@ -42,17 +42,17 @@ impl Subnet {
     }
 
     /// Whether `text` is an address in the network. An IPv6 zone, as in `fe80::1%eth0`, is ignored.
-    pub fn holds(&self, text: &str) -> bool {
+    pub fn contains(&self, text: &str) -> bool {
         let zoned = text.split_once('%').filter(|_| self.0.addr().is_ipv6());
         let address = zoned.map_or(text, |(address, _)| address).parse::<IpAddr>();
         address.is_ok_and(|address| self.0.contains(&address))
     }
 
     pub(super) fn matches(&self, grains: &Map) -> bool {
-        let holds = |value: &Value| value.as_str().is_some_and(|text| self.holds(text));
+        let contains = |value: &Value| value.as_str().is_some_and(|text| self.contains(text));
         match grains.get(self.grain()) {
-            Some(Value::Array(addresses)) => addresses.iter().any(holds),
-            lone => lone.is_some_and(holds),
+            Some(Value::Array(addresses)) => addresses.iter().any(contains),
+            lone => lone.is_some_and(contains),
         }
     }
 }
@@ -84,7 +84,7 @@ mod tests {
     }
 
     #[test]
-    fn a_grain_may_be_one_address_and_what_is_no_address_is_passed_over() {
+    fn a_grain_may_be_one_address_and_invalid_addresses_are_ignored() {
         assert!(matches("10.0.0.0/0.0.0.255", json!({"ipv4": "10.0.0.7"})));
         assert!(!matches("10.0.0.7", json!({"ipv4": "10.0.0.70"})));
         assert!(matches("10.0.0.0/8", json!({"ipv4": [null, "none", "10.0.0.7"]})));

@@ -1,4 +1,5 @@
-//! What the pillar terms of a target say of each minion, for a judge that has no pillars.
+//! Precomputed results of a target's pillar terms, for matching where the pillars are not
+//! available.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,12 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{GrainTest, MatchError, Target, Term, Test};
 
-/// For each minion whose pillar is known, the answer to each pillar term from left to right.
+/// For each minion with a known pillar, the result of each pillar term from left to right.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Verdicts(BTreeMap<MinionId, Vec<bool>>);
+pub struct PillarMatches(BTreeMap<MinionId, Vec<bool>>);
 
-impl Verdicts {
-    pub fn judge(
+impl PillarMatches {
+    pub fn evaluate(
         &mut self,
         target: &Target,
         minion: MinionId,
@@ -25,19 +26,20 @@ impl Verdicts {
         Ok(())
     }
 
-    /// Gives the minion the answers that do most to have it selected, or else most to have it not.
-    pub fn suppose(&mut self, target: &Target, minion: MinionId, in_favour: bool) {
-        let answers = target.pillar_tests(in_favour).into_iter().map(|(_, answer)| answer);
+    /// Records the results that most favour selecting the minion or, if `should_match` is false,
+    /// excluding it.
+    pub fn assume(&mut self, target: &Target, minion: MinionId, should_match: bool) {
+        let answers = target.pillar_tests(should_match).into_iter().map(|(_, answer)| answer);
         self.0.insert(minion, answers.collect());
     }
 
-    pub fn knows(&self, minion: &MinionId) -> bool {
+    pub fn contains(&self, minion: &MinionId) -> bool {
         self.0.contains_key(minion)
     }
 
-    /// The answer to the pillar term at this place.
-    pub fn of(&self, minion: &MinionId, place: usize) -> Option<bool> {
-        self.0.get(minion)?.get(place).copied()
+    /// The result of the pillar term at `index`.
+    pub fn get(&self, minion: &MinionId, index: usize) -> Option<bool> {
+        self.0.get(minion)?.get(index).copied()
     }
 }
 
@@ -46,26 +48,28 @@ impl Target {
         !self.pillar_tests(true).is_empty()
     }
 
-    /// Replaces each pillar term by its verdicts, which must have been made for this target.
-    pub fn settle_pillar(&mut self, verdicts: &Arc<Verdicts>) {
-        let mut place = 0;
-        self.change_terms(&mut |term| {
+    /// Replaces each pillar term with its precomputed results, which must have been computed for
+    /// this target.
+    pub fn resolve_pillar(&mut self, pillar_matches: &Arc<PillarMatches>) {
+        let mut index = 0;
+        self.for_each_term_mut(&mut |term| {
             if matches!(term.test, Test::Pillar(_)) {
-                term.test = Test::Judged(verdicts.clone(), place);
-                place += 1;
+                term.test = Test::PillarResult(pillar_matches.clone(), index);
+                index += 1;
             }
         });
     }
 
-    /// Those that it was settled with.
-    pub fn verdicts(&self) -> Option<&Arc<Verdicts>> {
+    /// The results passed to [`resolve_pillar`](Self::resolve_pillar).
+    pub fn pillar_matches(&self) -> Option<&Arc<PillarMatches>> {
         self.terms().into_iter().find_map(|term| match &term.test {
-            Test::Judged(verdicts, _) => Some(verdicts),
+            Test::PillarResult(pillar_matches, _) => Some(pillar_matches),
             _ => None,
         })
     }
 
-    /// From left to right, each with the answer that leads the whole towards `wanted`.
+    /// The pillar tests from left to right, each with the result that pushes the whole target
+    /// towards `wanted`.
     fn pillar_tests(&self, wanted: bool) -> Vec<(&GrainTest, bool)> {
         match self {
             Self::Term(Term { test: Test::Pillar(test), .. }) => vec![(test, wanted)],

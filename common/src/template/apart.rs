@@ -1,7 +1,7 @@
-//! A render that keeps what `{{ }}` prints apart from what the template's author wrote.
+//! A render that separates the output of `{{ }}` expressions from the template's literal text.
 //!
-//! Only what reaches the final text is kept apart. Inside a macro or a `set` block all is ordinary
-//! text, which is one printed value if it is printed later.
+//! Only prints that reach the final text are separated. The output of a macro or a `set` block is
+//! an ordinary string, which counts as one print if it is printed later.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
@@ -16,78 +16,79 @@ use super::loader::{Compiled, Loader};
 use super::{RenderError, Scope, Templates};
 use crate::tree::{Tree, TreePath};
 
-/// The most that such a render may write and print.
-pub(crate) const APART_BYTES: usize = 16 << 20;
+/// The most output of a split render, literal and printed.
+pub(crate) const SPLIT_BYTES: usize = 16 << 20;
 
 const TOO_LARGE: &str = "the text is larger than the limit of 16 MiB";
 
-/// What a print counts as at the least.
+/// The minimum size charged for a print.
 const PRINT_BYTES: usize = 16;
 
 #[derive(Default)]
-pub(crate) struct Apart {
-    /// What the author wrote.
+pub(crate) struct SplitOutput {
+    /// The literal text.
     pub(crate) written: String,
     pub(crate) printed: Vec<Printed>,
-    /// Of the content of each file that was read, and of no name.
+    /// A hash of the content of each file that was read, without the names.
     pub(crate) digest: blake3::Hasher,
 }
 
 pub(crate) struct Printed {
-    /// Where in the written text it belongs.
+    /// Its offset in the literal text.
     pub(crate) at: usize,
     pub(crate) text: String,
-    /// What the text stands for, if that is not the text itself.
+    /// The value that the text represents, unless that is just the text.
     pub(crate) value: Option<Data>,
 }
 
 #[derive(Default)]
-struct Files {
+struct LoadedFiles {
     seen: HashSet<brine_jinja::Text>,
     digest: blake3::Hasher,
 }
 
 struct Recorder {
     loader: Loader,
-    files: Rc<RefCell<Files>>,
+    files: Rc<RefCell<LoadedFiles>>,
     bytes: Cell<usize>,
-    /// What the texts of filters such as `json` stand for. They go by their address, so that an equal
-    /// text from elsewhere is not taken for one, and are kept so that no other gets that address.
-    meanings: RefCell<HashMap<*const u8, (Value, Value)>>,
+    /// The values behind the strings that filters such as `json` returned. Keyed by address, so
+    /// that an equal string from elsewhere does not match. Each string is retained so that its
+    /// address is not reused.
+    source_values: RefCell<HashMap<*const u8, (Value, Value)>>,
 }
 
-pub(crate) fn render_apart(
+pub(crate) fn render_split(
     tree: &Arc<dyn Tree>,
     path: &TreePath,
     scope: &Scope,
-) -> std::result::Result<Apart, RenderError> {
-    let (templates, files) = (Templates::new(tree.clone()), Rc::<RefCell<Files>>::default());
+) -> std::result::Result<SplitOutput, RenderError> {
+    let (templates, files) = (Templates::new(tree.clone()), Rc::<RefCell<LoadedFiles>>::default());
     let compiled = templates.0.outermost(path).and_then(|it| files.borrow_mut().admit(it));
     let recorder = |loader| -> Rc<dyn Host> {
         Rc::new(Recorder {
             loader,
             files: files.clone(),
             bytes: 0.into(),
-            meanings: RefCell::default(),
+            source_values: RefCell::default(),
         })
     };
     let rendered = templates.run(path, compiled, scope, recorder)?;
-    if rendered.text.len() > APART_BYTES {
+    if rendered.text.len() > SPLIT_BYTES {
         return Err(RenderError::new(path, TOO_LARGE));
     }
-    let mut apart = Apart { digest: files.take().digest, ..Apart::default() };
+    let mut split = SplitOutput { digest: files.take().digest, ..SplitOutput::default() };
     for (piece, text) in rendered.pieces() {
-        if piece.is_written {
-            apart.written.push_str(text);
+        if piece.is_literal {
+            split.written.push_str(text);
         } else {
             let value = piece.value.as_ref().and_then(|value| convert::to_data(value).ok());
-            apart.printed.push(Printed { at: apart.written.len(), text: text.into(), value });
+            split.printed.push(Printed { at: split.written.len(), text: text.into(), value });
         }
     }
-    Ok(apart)
+    Ok(split)
 }
 
-impl Files {
+impl LoadedFiles {
     fn admit(&mut self, compiled: Compiled) -> Result<Compiled> {
         let template = &compiled.template;
         if let Some(line) = template.print_in_load_block {
@@ -102,19 +103,22 @@ impl Files {
 }
 
 impl Recorder {
-    /// Text means only what a filter has said, and any other value what it holds now.
-    fn meaning(&self, value: &Value) -> Option<Value> {
+    /// For a string, the value that a filter serialized into it, if any. For any other value, a
+    /// snapshot.
+    fn source_value(&self, value: &Value) -> Option<Value> {
         match value.as_str() {
-            Some(text) => {
-                self.meanings.borrow().get(&text.as_ptr()).map(|(_, meaning)| meaning.clone())
-            }
+            Some(text) => self
+                .source_values
+                .borrow()
+                .get(&text.as_ptr())
+                .map(|(_, source_value)| source_value.clone()),
             None => snapshot(value).ok(),
         }
     }
 }
 
 fn snapshot(value: &Value) -> Result {
-    convert::to_data(value).map(|data| convert::from_data(&data, Order::Kept))
+    convert::to_data(value).map(|data| convert::from_data(&data, Order::Insertion))
 }
 
 impl Host for Recorder {
@@ -129,23 +133,23 @@ impl Host for Recorder {
 
     fn filtered(&self, filter: &str, input: &Value, output: &Value) -> Result<()> {
         let Some(text) = output.as_str() else { return Ok(()) };
-        let meaning = match filter {
+        let source_value = match filter {
             "json" | "tojson" | "yaml" | "yaml_encode" => Some(snapshot(input)?),
             "yaml_dquote" | "yaml_squote" => Some(input.text()?.into()),
-            "indent" => self.meaning(input),
+            "indent" => self.source_value(input),
             _ => None,
         };
-        self.meanings
-            .borrow_mut()
-            .extend(meaning.map(|meaning| (text.as_ptr(), (output.clone(), meaning))));
+        self.source_values.borrow_mut().extend(
+            source_value.map(|source_value| (text.as_ptr(), (output.clone(), source_value))),
+        );
         Ok(())
     }
 
     fn printed(&self, value: &Value, text: &str) -> Result<Option<Value>> {
         self.bytes.set(self.bytes.get() + text.len().max(PRINT_BYTES));
-        if self.bytes.get() > APART_BYTES {
+        if self.bytes.get() > SPLIT_BYTES {
             fail!("{TOO_LARGE}");
         }
-        Ok(self.meaning(value))
+        Ok(self.source_value(value))
     }
 }

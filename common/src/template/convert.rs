@@ -1,16 +1,16 @@
-//! A template's values from and to Brine's data.
+//! Converts between template values and Brine's values.
 
 use brine_jinja::{Dict, Error, Result, Value, fail, nested, spend};
 use brine_wire::limits::DEPTH;
 use brine_wire::value::{Key, Map, Number, Value as Data};
 
-/// About what a value takes in memory, apart from its text.
+/// The estimated size of a value in memory, without its text.
 const VALUE_BYTES: usize = 64;
 
-/// What the filter `yaml` does with a map.
+/// How the `yaml` filter orders a map's keys.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Order {
-    Kept,
+    Insertion,
     Sorted,
 }
 
@@ -36,15 +36,15 @@ pub(super) fn from_map(entries: &Map, order: Order) -> Value {
         if key.is_text() { key.as_str().into() } else { from_data(&key.to_value(), order) }
     };
     let entries = entries.iter().map(|(name, value)| (key(name), from_data(value, order)));
-    let dict = Dict::new(entries, order == Order::Kept);
+    let dict = Dict::new(entries, order == Order::Insertion);
     dict.map_or_else(
         |_| Value::Undefined("a map with a key of more than 4300 digits".into()),
         Value::from,
     )
 }
 
-/// As [`from_data`], for data that a render has asked for and must pay for.
-pub(super) fn received(data: &Data, order: Order) -> Result {
+/// Like [`from_data`], but charges the data to the render's budget.
+pub(super) fn from_data_metered(data: &Data, order: Order) -> Result {
     spend(crate::output::LargeMap::entry_bytes("", data)).map(|()| from_data(data, order))
 }
 

@@ -1,4 +1,4 @@
-//! What went wrong in a user's file, and the lines around it.
+//! Render errors, with an excerpt of the user's file.
 
 use std::fmt;
 use std::sync::LazyLock;
@@ -6,11 +6,11 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::source;
-use crate::terminal::neutralise;
+use crate::terminal::sanitize;
 use crate::tree::{Tree, TreePath};
 
-/// How many lines are shown on each side of a fault, and how many characters of each.
-const AROUND: usize = 2;
+/// The lines shown on each side of an error, and the characters shown per line.
+const CONTEXT_LINES: usize = 2;
 const WIDTH: usize = 160;
 
 const HIDDEN: &str = "***";
@@ -20,7 +20,7 @@ pub struct RenderError {
     pub file: String,
     pub line: Option<usize>,
     pub problem: String,
-    /// Each line with its number, and whether it lies in a YAML block of text.
+    /// Each line's number and text, and whether it is inside a YAML block scalar.
     excerpt: Vec<(usize, String, bool)>,
 }
 
@@ -30,18 +30,20 @@ impl RenderError {
         Self { file: file.to_string(), line: None, problem, excerpt: Vec::new() }
     }
 
-    /// Places the fault on a line of its file.
+    /// Sets the error's line, and reads the excerpt around it.
     pub fn at(self, line: usize, tree: &dyn Tree) -> Self {
         let text = TreePath::new(&self.file).and_then(|path| source(tree, &path));
         let text = text.ok().flatten().unwrap_or_default();
-        let near = (1usize..).zip(with_blocks(&text)).filter(|(at, _)| at.abs_diff(line) <= AROUND);
+        let near =
+            (1usize..).zip(with_blocks(&text)).filter(|(at, _)| at.abs_diff(line) <= CONTEXT_LINES);
         let excerpt =
             near.map(|(at, (text, is_text))| (at, text.chars().take(WIDTH).collect(), is_text));
         let excerpt = excerpt.collect();
         Self { line: Some(line), excerpt, ..self }
     }
 
-    /// The same for a file of secrets: its lines keep only their keys and the shape of their tags.
+    /// Redacts the excerpt of a file with secrets: only the keys and the structure of Jinja tags
+    /// remain.
     pub(crate) fn without_values(mut self) -> Self {
         for (_, text, is_text) in &mut self.excerpt {
             *text = hide_values(text, *is_text);
@@ -50,24 +52,24 @@ impl RenderError {
     }
 
     /// Such as `users/init.sls, line 4`.
-    pub fn place(&self) -> String {
+    pub fn location(&self) -> String {
         let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
-        format!("{}{line}", neutralise(&self.file))
+        format!("{}{line}", sanitize(&self.file))
     }
 }
 
 impl fmt::Display for RenderError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.place(), neutralise(&self.problem))?;
+        write!(f, "{}: {}", self.location(), sanitize(&self.problem))?;
         for (number, text, _) in &self.excerpt {
             let mark = if Some(*number) == self.line { '>' } else { ' ' };
-            write!(f, "\n{mark} {number:>4} | {}", neutralise(text))?;
+            write!(f, "\n{mark} {number:>4} | {}", sanitize(text))?;
         }
         Ok(())
     }
 }
 
-/// Each line, and whether it lies under a `|` or a `>`.
+/// Yields each line, and whether it is inside a `|` or `>` block scalar.
 fn with_blocks(text: &str) -> impl Iterator<Item = (&str, bool)> {
     let mut opened_at = None;
     text.lines().map(move |line| {
@@ -107,8 +109,12 @@ fn hide_values(line: &str, is_text: bool) -> String {
     shown + &hide(&rest[done..])
 }
 
-pub(super) fn explain(error: &brine_jinja::Error, path: &TreePath, tree: &dyn Tree) -> RenderError {
-    match error.place() {
+pub(super) fn to_render_error(
+    error: &brine_jinja::Error,
+    path: &TreePath,
+    tree: &dyn Tree,
+) -> RenderError {
+    match error.location() {
         Some((file, line)) => {
             RenderError::new(&TreePath::new(file).unwrap_or_else(|_| path.clone()), error)
                 .at(line as usize, tree)

@@ -1,7 +1,8 @@
-//! Damaged templates.
+//! Fuzz test for templates.
+
+use brine_fuzz::Mutator;
 
 use super::tests::render;
-use brine_fuzz::Mutator;
 
 const SYNTAX: &str = "{{ }} {% %} {%- -%} {{- +%} {# #} ( ) [ ] { } [] {} () , : . | % ~ * ** = - ns.x \
     (1,) < >= [1] %2 %[1] \tif\t \telse\t \tin\t \tis\t \tnot\t \tas\t \tand\t \trecursive \tset\t \tdo\t \

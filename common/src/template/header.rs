@@ -7,8 +7,8 @@ use brine_wire::value::{Map, Value, text};
 
 use crate::python;
 
-/// The line, which is the first or follows that of the renderers, and its options. As in Salt, a line
-/// that does not go on with a JSON object is ordinary text.
+/// Finds the header, on the first line or after the renderer line, and parses its options. As in
+/// Salt, `#jinja2:` without a JSON object is ordinary text.
 fn find(source: &str) -> Option<(Range<usize>, Map)> {
     let mut lines = source.split_inclusive('\n').peekable();
     let start = lines
@@ -25,7 +25,7 @@ pub(crate) fn has_header(source: &str) -> bool {
     find(source).is_some()
 }
 
-/// The options, and the source without their line, if it has one.
+/// Returns the options and the source without the header line, or `None` if there is no header.
 pub(super) fn split(source: &str) -> Result<Option<(Syntax, String)>> {
     let Some((line, options)) = find(source) else { return Ok(None) };
     let mut syntax = Syntax::default();
@@ -54,7 +54,7 @@ pub(super) fn split(source: &str) -> Result<Option<(Syntax, String)>> {
             }
             "newline_sequence" => fail!("the option `{name}` takes \"\\n\", \"\\r\\n\" or \"\\r\""),
             _ => tracing::warn!(
-                "`{name}` in a `#jinja2:` line is no option, and is ignored as in Salt"
+                "`{name}` in a `#jinja2:` line is not an option, and is ignored as in Salt"
             ),
         }
     }

@@ -19,7 +19,7 @@ pub(super) struct Compiled {
 }
 
 impl Compiled {
-    /// The file that a render begins with. Only its header counts.
+    /// Compiles the top-level template of a render. Only its `#jinja2:` header applies.
     pub(super) fn outermost(path: &TreePath, source: &str) -> Result<Self> {
         match header::split(source).map_err(|error| error.at(&path.as_str().into(), 1))? {
             Some((syntax, rest)) => Self::new(path, source, &rest, syntax.into()),
@@ -44,15 +44,15 @@ impl Compiled {
     }
 }
 
-/// A file, and the syntax of the render that it is loaded into, unless it is the outermost.
+/// A file, and the syntax of the render that loads it, or `None` for a top-level template.
 type Key = (TreePath, Option<Arc<Syntax>>);
 
-pub(super) struct Files {
+pub(super) struct TemplateCache {
     pub(super) tree: Arc<dyn Tree>,
     compiled: RwLock<HashMap<Key, Compiled>>,
 }
 
-impl Files {
+impl TemplateCache {
     pub(super) fn new(tree: Arc<dyn Tree>) -> Self {
         Self { tree, compiled: RwLock::default() }
     }
@@ -84,8 +84,8 @@ impl Files {
         Ok(Some(compiled))
     }
 
-    /// The file as it has been compiled, in any syntax.
-    pub(super) fn known(&self, path: &TreePath) -> Option<Compiled> {
+    /// The cached compilation of the file, in any syntax.
+    pub(super) fn cached(&self, path: &TreePath) -> Option<Compiled> {
         let compiled = self.compiled.read().unwrap_or_else(PoisonError::into_inner);
         compiled.iter().find(|((known, _), _)| known == path).map(|(_, found)| found.clone())
     }
@@ -104,23 +104,24 @@ pub(super) fn is_relative(name: &str) -> bool {
     name.starts_with("./") || name.starts_with("../")
 }
 
-/// The files of one render.
+/// Loads the imports and includes of one render.
 pub(super) struct Loader {
-    files: Arc<Files>,
+    files: Arc<TemplateCache>,
     syntax: Arc<Syntax>,
-    /// What a file without context sees. Salt changes `tplfile`, `tpldir` and `tpldot` in them each
-    /// time that it first loads a name.
+    /// The variables of a file imported without context. Salt updates `tplfile`, `tpldir` and
+    /// `tpldot` here each time it first loads a name.
     globals: RefCell<Variables>,
     loaded: RefCell<HashSet<String>>,
 }
 
 impl Loader {
-    pub(super) fn new(files: Arc<Files>, outermost: &Compiled, scope: &Scope) -> Self {
+    pub(super) fn new(files: Arc<TemplateCache>, outermost: &Compiled, scope: &Scope) -> Self {
         let (syntax, globals) = (outermost.syntax.clone(), scope.variables().into());
         Self { files, syntax, globals, loaded: RefCell::default() }
     }
 
-    /// A relative name is looked for beside its importer, and then where Salt looks: in `tpldir`.
+    /// Finds a template. A relative name is tried beside its importer, and then, as in Salt, in
+    /// `tpldir`.
     pub(super) fn find(&self, name: &str, importer: &str) -> Result<Option<Compiled>> {
         let get = |directory: &str| {
             let path = TreePath::new(&format!("{directory}/{name}"));

@@ -1,8 +1,8 @@
-//! Jinja as Salt runs it: [`brine_jinja`] with Salt's `filters`, its `header` line and its
-//! `salt` variable.
+//! Jinja as Salt runs it: [`brine_jinja`] with Salt's `filters`, its `header` line and its `salt`
+//! variable.
 //!
-//! A template reaches files only through its [`Tree`], and all else only through the [`Functions`] of
-//! its [`Scope`].
+//! A template reads files only through its [`Tree`], and has other effects only through the
+//! [`Functions`] of its [`Scope`].
 
 mod apart;
 mod convert;
@@ -21,30 +21,30 @@ mod tests;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use apart::{APART_BYTES, Apart, Printed, render_apart};
-use brine_jinja::{Host, Output, Piece};
+pub(crate) use apart::{Printed, SPLIT_BYTES, SplitOutput, render_split};
+use brine_jinja::{Host, Output, Span};
 pub use error::RenderError;
 pub(crate) use header::has_header;
 pub use salt::Functions;
 pub use scope::Scope;
-pub use survey::{Lack, Survey};
+pub use survey::{TemplateLint, Unsupported};
 
-use self::loader::{Compiled, Files, Loader};
+use self::loader::{Compiled, Loader, TemplateCache};
 use crate::panics;
 use crate::tree::{Tree, TreePath};
 
 /// The templates of one tree. Each is compiled once, however many threads render it.
-pub struct Templates(Arc<Files>);
+pub struct Templates(Arc<TemplateCache>);
 
 /// A template's output, and where each piece of it came from.
 pub struct Rendered {
     pub text: String,
-    pieces: Vec<Piece>,
+    pieces: Vec<Span>,
 }
 
 impl Templates {
     pub fn new(tree: Arc<dyn Tree>) -> Self {
-        Self(Arc::new(Files::new(tree)))
+        Self(Arc::new(TemplateCache::new(tree)))
     }
 
     pub fn tree(&self) -> &dyn Tree {
@@ -83,37 +83,40 @@ impl Templates {
         let render = || {
             let compiled = compiled?;
             let host = host(Loader::new(self.0.clone(), &compiled, scope));
-            let Output { mut text, mut pieces, .. } = brine_jinja::render(
+            let Output { mut text, mut spans, .. } = brine_jinja::render(
                 &compiled.template,
                 scope.variables(),
                 &filters::DIALECT,
                 host,
                 scope.heap(),
             )?;
-            // Jinja drops the last newline of every file, and Salt puts back that of the outermost.
+            // Jinja drops the last newline of every file, and Salt restores that of the top-level
+            // template.
             if compiled.ends_line {
                 let (file, line) = (compiled.template.name.clone(), compiled.last_line);
-                pieces.push(Piece { start: text.len(), file, line, is_written: true, value: None });
+                spans.push(Span { start: text.len(), file, line, is_literal: true, value: None });
                 text.push('\n');
             }
-            Ok(Rendered { text, pieces })
+            Ok(Rendered { text, pieces: spans })
         };
-        match panics::contain(render) {
-            Ok(rendered) => rendered.map_err(|error| error::explain(&error, path, self.tree())),
+        match panics::catch_silently(render) {
+            Ok(rendered) => {
+                rendered.map_err(|error| error::to_render_error(&error, path, self.tree()))
+            }
             Err(_) => Err(RenderError::new(path, "the template engine failed")),
         }
     }
 }
 
 impl Rendered {
-    /// The file and line that wrote a place in the text. Lines and columns count from 1.
+    /// The source file and line of a position in the output. Lines and columns count from 1.
     pub fn origin(&self, line: usize, column: usize) -> Option<(&str, usize)> {
         self.origin_at(offset(&self.text, line, column))
     }
 
-    /// The same for the place that has so many bytes before it which no expression printed.
+    /// Like [`origin`](Self::origin), for the position after `before` bytes of literal text.
     pub(crate) fn origin_of_written(&self, mut before: usize) -> Option<(&str, usize)> {
-        for (piece, text) in self.pieces().filter(|(piece, _)| piece.is_written) {
+        for (piece, text) in self.pieces().filter(|(piece, _)| piece.is_literal) {
             match before.checked_sub(text.len()) {
                 Some(rest) => before = rest,
                 None => return self.origin_at(piece.start + before),
@@ -125,18 +128,18 @@ impl Rendered {
     fn origin_at(&self, offset: usize) -> Option<(&str, usize)> {
         let piece = &self.pieces
             [self.pieces.partition_point(|piece| piece.start <= offset).checked_sub(1)?];
-        let before = if piece.is_written { self.text.get(piece.start..offset)? } else { "" };
+        let before = if piece.is_literal { self.text.get(piece.start..offset)? } else { "" };
         Some((&piece.file, piece.line as usize + before.matches('\n').count()))
     }
 
-    /// Each with its text.
-    fn pieces(&self) -> impl Iterator<Item = (&Piece, &str)> {
+    /// Each piece with its text.
+    fn pieces(&self) -> impl Iterator<Item = (&Span, &str)> {
         let ends = self.pieces.iter().skip(1).map(|next| next.start).chain([self.text.len()]);
         self.pieces.iter().zip(ends).map(|(piece, end)| (piece, &self.text[piece.start..end]))
     }
 }
 
-/// The bytes before a line and column, which count from 1.
+/// The byte offset of a line and column, which count from 1.
 pub(crate) fn offset(text: &str, line: usize, column: usize) -> usize {
     let mut lines = text.split_inclusive('\n');
     let start: usize = lines.by_ref().take(line.saturating_sub(1)).map(str::len).sum();
@@ -144,7 +147,7 @@ pub(crate) fn offset(text: &str, line: usize, column: usize) -> usize {
     start + within.map_or(0, |(offset, _)| offset)
 }
 
-/// A file as text, without a byte order mark and with Unix line ends.
+/// Reads a file as text, strips any byte order mark, and converts line ends to `\n`.
 pub(crate) fn source(tree: &dyn Tree, path: &TreePath) -> anyhow::Result<Option<String>> {
     let Some(bytes) = tree.read(path)? else { return Ok(None) };
     let text = std::str::from_utf8(&bytes).map_err(|error| {

@@ -28,14 +28,15 @@ impl Scope {
         }
     }
 
-    /// Its maps keep their order in `yaml`, as those of an SLS file do in Salt.
+    /// Sets a variable. Its maps keep their order in the `yaml` filter, as an SLS file's do in
+    /// Salt.
     pub fn set(&mut self, name: &str, value: &Data) {
-        self.variables.insert(name.into(), convert::from_data(value, Order::Kept));
+        self.variables.insert(name.into(), convert::from_data(value, Order::Insertion));
     }
 
-    /// Sets `grains`, `pillar` or `opts`, which is then also what `grains.get` and its like look into.
+    /// Sets `grains`, `pillar` or `opts`, both as a variable and for lookups such as `grains.get`.
     pub fn set_map(&mut self, name: &str, entries: &Map) {
-        let order = if name == "pillar" { Order::Kept } else { Order::Sorted };
+        let order = if name == "pillar" { Order::Insertion } else { Order::Sorted };
         let map = convert::from_map(entries, order);
         self.salt.share(name, map.clone());
         self.variables.insert(name.into(), map);
@@ -71,8 +72,8 @@ impl Scope {
         scope
     }
 
-    /// The same, with copies of `grains` and `pillar`. In Salt an SLS file does not share them with
-    /// the functions, as a managed file's template does.
+    /// A clone with deep copies of `grains` and `pillar`. In Salt, an SLS file does not share them
+    /// with the functions, though a managed file's template does.
     pub fn with_own_copies(&self) -> Self {
         let mut own = self.clone();
         for (name, value) in &mut own.variables {

@@ -1,4 +1,5 @@
-//! What a template names that Brine lacks. It is read from the syntax, so it covers every branch.
+//! Finds the unsupported features that a template uses. The analysis is static, so it covers every
+//! branch.
 
 use brine_jinja::{Use, UseKind, is_unsupported_method};
 use brine_wire::{Call, json};
@@ -9,22 +10,22 @@ use super::{Functions, Templates, error, salt};
 use crate::tree::TreePath;
 
 /// The functions of Salt's templates that are not supported.
-const LACKING_FUNCTIONS: [&str; 3] = ["ifelse", "lipsum", "show_full_context"];
+const UNSUPPORTED_FUNCTIONS: [&str; 3] = ["ifelse", "lipsum", "show_full_context"];
 
 /// The grains that Salt finds on Linux and Brine does not.
-const LACKING_GRAINS: &str = "ca_truststore cwd disks efi efi-secure-boot fibre_channel_host fqdn_ip4 \
+const UNSUPPORTED_GRAINS: &str = "ca_truststore cwd disks efi efi-secure-boot fibre_channel_host fqdn_ip4 \
     fqdn_ip6 fqdns gpus ip4_gw ip6_gw ip_gw kernelparams locale_info lvm master mdadm num_gpus package pid \
     ps pythonexecutable pythonpath pythonversion saltpath ssds systemd transactional zmqversion";
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Survey {
-    pub lacks: Vec<Lack>,
+pub struct TemplateLint {
+    pub unsupported: Vec<Unsupported>,
     /// The files that it imports or includes by a fixed name.
     pub imports: Vec<TreePath>,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Lack {
+pub struct Unsupported {
     /// `filter`, `test`, `method`, `function` or `grain`.
     pub kind: &'static str,
     pub name: String,
@@ -32,63 +33,66 @@ pub struct Lack {
 }
 
 impl Templates {
-    /// It is empty for a file that is absent, and an error for one with bad syntax.
-    pub fn survey(&self, path: &TreePath, functions: &dyn Functions) -> anyhow::Result<Survey> {
+    /// Analyses a template. A missing file gives an empty result, and a syntax error fails.
+    pub fn lint(&self, path: &TreePath, functions: &dyn Functions) -> anyhow::Result<TemplateLint> {
         let compiled =
-            self.0.known(path).map_or_else(|| self.0.get(path, None), |known| Ok(Some(known)));
-        let Some(compiled) = compiled.map_err(|why| error::explain(&why, path, self.tree()))?
+            self.0.cached(path).map_or_else(|| self.0.get(path, None), |known| Ok(Some(known)));
+        let Some(compiled) =
+            compiled.map_err(|why| error::to_render_error(&why, path, self.tree()))?
         else {
-            return Ok(Survey::default());
+            return Ok(TemplateLint::default());
         };
-        let survey = Survey::of(&compiled, path.folder(), functions);
-        // So that they are surveyed in this file's syntax. That is when a fault in one is reported.
-        survey.imports.iter().for_each(|import| drop(self.0.get(import, Some(&compiled.syntax))));
-        Ok(survey)
+        let lint = TemplateLint::of(&compiled, path.dir(), functions);
+        // Compile the imports now, so that they are linted in this file's syntax. Their errors are
+        // reported then.
+        lint.imports.iter().for_each(|import| drop(self.0.get(import, Some(&compiled.syntax))));
+        Ok(lint)
     }
 }
 
-impl Survey {
-    /// Of a template that is written in an SLS file, such as `contents`.
+impl TemplateLint {
+    /// Analyses a template embedded in an SLS file, such as `contents`.
     pub fn of_text(text: &str, sls: &TreePath, functions: &dyn Functions) -> anyhow::Result<Self> {
-        Ok(Self::of(&Compiled::outermost(sls, text)?, sls.folder(), functions))
+        Ok(Self::of(&Compiled::outermost(sls, text)?, sls.dir(), functions))
     }
 
     fn of(compiled: &Compiled, directory: &str, functions: &dyn Functions) -> Self {
-        let mut survey = Self::default();
+        let mut lint = Self::default();
         for Use { kind, name, line, .. } in &compiled.template.uses {
-            let (kind, is_lacking) = match kind {
+            let (kind, is_unsupported) = match kind {
                 UseKind::Filter => ("filter", DIALECT.filter(name).is_err()),
                 UseKind::Test => ("test", DIALECT.test(name).is_err()),
                 UseKind::Method => ("method", is_unsupported_method(name)),
-                UseKind::Function => ("function", LACKING_FUNCTIONS.contains(&&**name)),
-                UseKind::SaltFunction => {
-                    ("function", name.contains('.') && !salt::is_own(name) && !functions.has(name))
-                }
-                UseKind::Grain => ("grain", is_lacking_grain(name, functions)),
+                UseKind::Function => ("function", UNSUPPORTED_FUNCTIONS.contains(&&**name)),
+                UseKind::SaltFunction => (
+                    "function",
+                    name.contains('.') && !salt::is_builtin(name) && !functions.has(name),
+                ),
+                UseKind::Grain => ("grain", is_unsupported_grain(name, functions)),
                 UseKind::Template => {
                     let directory = if loader::is_relative(name) { directory } else { "" };
-                    survey.imports.extend(TreePath::new(&format!("{directory}/{name}")));
+                    lint.imports.extend(TreePath::new(&format!("{directory}/{name}")));
                     continue;
                 }
             };
-            survey.lacks.extend(is_lacking.then(|| Lack {
+            lint.unsupported.extend(is_unsupported.then(|| Unsupported {
                 kind,
                 name: name.to_string(),
                 line: *line as usize,
             }));
         }
-        survey
+        lint
     }
 }
 
-/// A host may have been given the grain in its settings.
-fn is_lacking_grain(path: &str, functions: &dyn Functions) -> bool {
+/// The grain counts as supported if the host's settings define it.
+fn is_unsupported_grain(path: &str, functions: &dyn Functions) -> bool {
     let name = path.split(':').next().unwrap_or_default();
     let get = Call {
         function: "grains.get".into(),
         args: vec![json!(name).into(), json!(null).into()],
         kwargs: Vec::new(),
     };
-    LACKING_GRAINS.split_whitespace().any(|lacking| lacking == name)
+    UNSUPPORTED_GRAINS.split_whitespace().any(|known| known == name)
         && !functions.call(&get).is_ok_and(|grain| !grain.is_null())
 }

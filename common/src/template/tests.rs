@@ -6,7 +6,7 @@ use brine_wire::value::json;
 use super::*;
 use crate::tree;
 
-/// Has one function, which answers with its arguments.
+/// Has one function, which returns its arguments.
 struct Echo;
 
 impl Functions for Echo {
@@ -44,8 +44,8 @@ pub(super) fn render(source: &str) -> String {
     rendered.map_or_else(|error| format!("ERROR {error}"), |rendered| rendered.text)
 }
 
-/// Each case is a template, a line of `=>`, and what Salt makes of it. An answer that starts with
-/// `ERROR` need only start the error.
+/// Each case is a template, a line of `=>`, and Salt's output. An expected output that starts with
+/// `ERROR` is matched as a prefix.
 #[test]
 fn templates_give_what_they_give_in_salt() {
     let cases =
@@ -178,19 +178,19 @@ fn a_header_sets_the_syntax_of_included_files_too_and_errors_count_its_line() {
 }
 
 #[test]
-fn a_survey_names_what_is_lacking_in_any_branch() {
+fn lint_finds_unsupported_features_in_any_branch() {
     let source = "{% if false %}{{ a | urlize | map('nope') | select('odder') }}\n\
         {{ a.translate() }}{{ 'c.d' not in salt }}{{ grains.get('fqdn_ip4') }}{{ grains.os }}\
         {{ salt.grains.get('systemd:version') }}{{ lipsum() }}{{ salt['a.b']() }}{{ salt.test.arg() }}{% include './x' %}{% endif %}";
     let templates = Templates::new(tree::of(&[("lib/t", source), ("bad", "\n{% if %}")]));
-    let survey = |name| templates.survey(&TreePath::new(name).unwrap(), &Echo);
-    let Survey { lacks, imports } = survey("lib/t").unwrap();
-    let lacks =
-        Vec::from_iter(lacks.iter().map(|it| format!("{} {} {}", it.line, it.kind, it.name)));
+    let lint = |name| templates.lint(&TreePath::new(name).unwrap(), &Echo);
+    let TemplateLint { unsupported, imports } = lint("lib/t").unwrap();
+    let unsupported =
+        Vec::from_iter(unsupported.iter().map(|it| format!("{} {} {}", it.line, it.kind, it.name)));
     let expected = "1 filter urlize, 1 filter nope, 1 test odder, 2 method translate, 2 function c.d, \
         2 grain fqdn_ip4, 2 function grains.get, 2 grain systemd:version, 2 function lipsum, 2 function a.b";
-    assert_eq!((lacks.join(", ").as_str(), imports[0].as_str()), (expected, "lib/x"));
+    assert_eq!((unsupported.join(", ").as_str(), imports[0].as_str()), (expected, "lib/x"));
     assert!(
-        survey("bad").unwrap_err().to_string().starts_with("bad, line 2: expected an expression")
+        lint("bad").unwrap_err().to_string().starts_with("bad, line 2: expected an expression")
     );
 }

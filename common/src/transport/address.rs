@@ -14,12 +14,12 @@ pub struct Address {
 }
 
 impl Address {
-    /// Gives the address this port, unless it names its own.
+    /// Applies a default port.
     pub fn or_port(&self, port: u16) -> Self {
         Self { host: self.host.clone(), port: self.port.or(Some(port)) }
     }
 
-    /// Looks the name up afresh.
+    /// Resolves the host name, without caching.
     pub async fn resolve(&self) -> Result<Vec<SocketAddr>, LinkError> {
         let found = tokio::net::lookup_host((self.host.as_str(), self.port.unwrap_or(0))).await;
         Ok(found.map_err(|error| LinkError::Unresolved(error.to_string()))?.collect())

@@ -1,19 +1,19 @@
-//! How long to wait before trying again.
+//! Exponential backoff for retries.
 
 use std::time::Duration;
 
-/// Waits that double up to 10 seconds. Each is drawn from the upper half of its range, so that a
-/// fleet that lost its master at one moment does not come back at one moment.
+/// Delays that double up to 10 seconds. Each is jittered within the upper half of its range, so
+/// that minions that lost their master together do not reconnect together.
 #[derive(Debug)]
 pub struct Backoff(Duration);
 
 impl Backoff {
     const FIRST: Duration = Duration::from_millis(50);
-    const LONGEST: Duration = Duration::from_secs(10);
+    const MAX: Duration = Duration::from_secs(10);
 
     pub fn next_wait(&mut self) -> Duration {
         let wait = self.0.mul_f64(0.5 + fastrand::f64() / 2.0);
-        self.0 = (self.0 * 2).min(Self::LONGEST);
+        self.0 = (self.0 * 2).min(Self::MAX);
         wait
     }
 }

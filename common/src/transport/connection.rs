@@ -1,4 +1,4 @@
-//! One TCP connection as a stream of frames, and the bounds on what it may queue.
+//! One TCP connection as a stream of frames, with bounded queues.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -10,24 +10,24 @@ use super::LinkError;
 use super::gauge::{Charge, Gauge};
 use super::socket::Route;
 
-/// The most that an admitted connection may have queued in either direction. Past it the
-/// connection is closed. A session keeps its unanswered requests to half of this.
+/// The most bytes that an admitted connection may queue in either direction before it is closed. A
+/// session limits its unanswered requests to half of this.
 pub(super) const QUEUE_BYTES: usize = 32 << 20;
 
-const STRANGER_QUEUE_BYTES: usize = 4 * limits::STRANGER_BYTES;
+const UNAUTHENTICATED_QUEUE_BYTES: usize = 4 * limits::UNAUTHENTICATED_BYTES;
 
-/// Bytes in a queue, with their place in its bound.
+/// Queued bytes, with their charge against the queue's limit.
 pub(super) type Queued = (Vec<u8>, Charge);
 
-/// What a connection asks of its socket's driver.
+/// A connection's command to its socket's driver.
 pub(super) enum Command {
     Send(Route, Queued),
     /// Sends what libzmq has room for, then closes.
     Close(Route),
 }
 
-/// The part of a connection that its driver, its reader and its writers all see.
-pub(super) struct Line {
+/// The state that a connection's driver, reader and writers share.
+pub(super) struct ConnectionState {
     route: Route,
     commands: mpsc::UnboundedSender<Command>,
     pub(super) inbound: Arc<Gauge>,
@@ -37,7 +37,7 @@ pub(super) struct Line {
     pub(super) address: OnceLock<String>,
 }
 
-impl Line {
+impl ConnectionState {
     pub(super) fn new(
         route: Route,
         commands: mpsc::UnboundedSender<Command>,
@@ -54,24 +54,24 @@ impl Line {
         }
     }
 
-    /// Lifts the limits that hold for strangers.
+    /// Lifts the limits for unauthenticated clients.
     pub(super) fn admit(&self) {
         self.admitted.store(true, Ordering::Release);
     }
 
     pub(super) fn frame_limit(&self) -> usize {
-        self.limit(limits::STRANGER_BYTES, envelope::MAX_BYTES)
+        self.limit(limits::UNAUTHENTICATED_BYTES, envelope::MAX_BYTES)
     }
 
     pub(super) fn message_limit(&self) -> usize {
-        self.limit(limits::STRANGER_BYTES, limits::MESSAGE_BYTES)
+        self.limit(limits::UNAUTHENTICATED_BYTES, limits::MESSAGE_BYTES)
     }
 
     pub(super) fn is_flooded(&self) -> bool {
-        self.inbound.bytes() > self.limit(STRANGER_QUEUE_BYTES, QUEUE_BYTES)
+        self.inbound.bytes() > self.limit(UNAUTHENTICATED_QUEUE_BYTES, QUEUE_BYTES)
     }
 
-    /// Queues a frame. It never waits: a peer that lets the queue fill is dropped.
+    /// Queues a frame without blocking. If the peer has let the queue fill, closes the connection.
     pub(super) fn send(&self, frame: &[u8]) {
         if self.outbound.bytes() > QUEUE_BYTES {
             self.close(LinkError::Stalled);
@@ -85,7 +85,7 @@ impl Line {
         let _ = self.commands.send(Command::Send(self.route, (bytes, charge)));
     }
 
-    /// Ends the connection. The first reason given is the one that is kept.
+    /// Closes the connection. Only the first reason is recorded.
     pub(super) fn close(&self, reason: LinkError) {
         if self.ended.set(reason).is_ok() {
             let _ = self.commands.send(Command::Close(self.route));
@@ -100,30 +100,30 @@ impl Line {
         self.ended().cloned().unwrap_or(LinkError::Closed)
     }
 
-    fn limit(&self, stranger: usize, admitted: usize) -> usize {
-        if self.admitted.load(Ordering::Acquire) { admitted } else { stranger }
+    fn limit(&self, unauthenticated: usize, admitted: usize) -> usize {
+        if self.admitted.load(Ordering::Acquire) { admitted } else { unauthenticated }
     }
 }
 
 /// A connection that has not signed on. Dropping it closes it.
 pub struct Connection {
-    pub(super) line: Arc<Line>,
+    pub(super) state: Arc<ConnectionState>,
     pub(super) frames: mpsc::UnboundedReceiver<Queued>,
 }
 
 impl Connection {
-    /// Queues a frame, unsealed.
+    /// Queues an unencrypted frame.
     pub fn send(&self, frame: &[u8]) {
-        self.line.send(frame);
+        self.state.send(frame);
     }
 
     pub async fn receive(&mut self) -> Result<Vec<u8>, LinkError> {
-        self.frames.recv().await.map(|(frame, _)| frame).ok_or_else(|| self.line.reason())
+        self.frames.recv().await.map(|(frame, _)| frame).ok_or_else(|| self.state.reason())
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.line.close(LinkError::Dropped);
+        self.state.close(LinkError::Dropped);
     }
 }

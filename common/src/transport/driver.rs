@@ -9,22 +9,22 @@ use brine_wire::zmtp;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::connection::{Command, Connection, Line, Queued};
+use super::connection::{Command, Connection, ConnectionState, Queued};
 use super::gauge::Gauge;
 use super::socket::{Route, Sent, Socket};
 use super::{Address, LinkError};
 
-/// While this much has been received and not yet handled, over all connections, the socket is not
-/// read, and TCP holds the senders back.
+/// While this many received bytes are unhandled, over all connections, the socket is not read, and
+/// TCP applies backpressure.
 const BACKLOG_BYTES: usize = 96 << 20;
 
-/// How soon to look again when input is held back or output is waiting for room.
+/// The polling interval while input is throttled or output is blocked.
 const RETRY: Duration = Duration::from_millis(10);
 
-/// The most reads, or writes, in one turn, so that neither starves the other.
-const TURN: usize = 128;
+/// The most reads, or writes, in one batch, so that neither starves the other.
+const BATCH_SIZE: usize = 128;
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(4);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// A bound port.
 pub struct Listener {
@@ -47,14 +47,14 @@ impl Listener {
     }
 }
 
-/// Looks the name up, and connects to the first of its addresses that answers.
+/// Resolves the address, and connects to the first IP address that answers.
 pub async fn dial(address: &Address) -> Result<Connection, LinkError> {
     let mut failure = LinkError::Refused;
     for to in address.resolve().await? {
         let attempt = async {
             Driver::spawn(Socket::connect(to).await?).recv().await.ok_or(LinkError::Closed)
         };
-        match timeout(CONNECT_LIMIT, attempt).await.unwrap_or(Err(LinkError::Silent)) {
+        match timeout(CONNECT_TIMEOUT, attempt).await.unwrap_or(Err(LinkError::TimedOut)) {
             Ok(connection) => return Ok(connection),
             Err(error) => failure = error,
         }
@@ -62,26 +62,26 @@ pub async fn dial(address: &Address) -> Result<Connection, LinkError> {
     Err(failure)
 }
 
-struct Reading {
-    line: Arc<Line>,
+struct Inbound {
+    state: Arc<ConnectionState>,
     decoder: zmtp::Decoder,
     frames: mpsc::UnboundedSender<Queued>,
 }
 
-/// Why a turn of reading has ended.
+/// Why a batch of reads ended.
 #[derive(Clone, Copy, PartialEq)]
-enum Input {
-    /// The socket will signal the next, unless it is sent on first.
+enum ReadOutcome {
+    /// No input is left. The socket will signal new input, unless a send comes first.
     Drained,
     More,
-    /// Too much is waiting to be handled.
-    HeldBack,
+    /// Too much input is unhandled.
+    Backpressure,
 }
 
 struct Driver {
     socket: Socket,
-    reading: HashMap<Route, Reading>,
-    /// What libzmq had no room for. `None` stands for the closing of the connection.
+    inbound: HashMap<Route, Inbound>,
+    /// Output that libzmq had no room for. `None` is a queued close.
     waiting: HashMap<Route, VecDeque<Option<Queued>>>,
     backlog: Arc<Gauge>,
     commands: mpsc::UnboundedSender<Command>,
@@ -93,80 +93,86 @@ impl Driver {
     fn spawn(socket: Socket) -> mpsc::UnboundedReceiver<Connection> {
         let (commands, inbox) = mpsc::unbounded_channel();
         let (accepted, connections) = mpsc::unbounded_channel();
-        let (reading, waiting, backlog) = Default::default();
-        tokio::spawn(Self { socket, reading, waiting, backlog, commands, accepted }.run(inbox));
+        let (inbound, waiting, backlog) = Default::default();
+        tokio::spawn(Self { socket, inbound, waiting, backlog, commands, accepted }.run(inbox));
         connections
     }
 
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
         let mut commands = Vec::new();
-        while !(self.reading.is_empty() && self.accepted.is_closed()) {
+        while !(self.inbound.is_empty() && self.accepted.is_closed()) {
             let mut input = self.read();
             if !self.waiting.is_empty() {
                 self.flush();
-                if input == Input::Drained && self.socket.has_input() {
-                    input = Input::More;
+                if input == ReadOutcome::Drained && self.socket.has_input() {
+                    input = ReadOutcome::More;
                 }
             }
-            let held_back = input == Input::HeldBack;
-            if input == Input::More {
-                commands.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(TURN));
+            let is_throttled = input == ReadOutcome::Backpressure;
+            if input == ReadOutcome::More {
+                commands.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(BATCH_SIZE));
                 tokio::task::yield_now().await;
             } else {
                 tokio::select! {
                     () = self.socket.signalled() => {}
-                    _ = inbox.recv_many(&mut commands, TURN) => {}
-                    () = sleep(RETRY), if held_back || !self.waiting.is_empty() => {}
-                    () = self.accepted.closed(), if self.reading.is_empty() => {}
+                    _ = inbox.recv_many(&mut commands, BATCH_SIZE) => {}
+                    () = sleep(RETRY), if is_throttled || !self.waiting.is_empty() => {}
+                    () = self.accepted.closed(), if self.inbound.is_empty() => {}
                 }
             }
             for command in commands.drain(..) {
-                self.obey(command);
+                self.handle_command(command);
             }
         }
     }
 
-    fn read(&mut self) -> Input {
-        for _ in 0..TURN {
+    fn read(&mut self) -> ReadOutcome {
+        for _ in 0..BATCH_SIZE {
             if self.backlog.bytes() > BACKLOG_BYTES {
-                return Input::HeldBack;
+                return ReadOutcome::Backpressure;
             }
-            let Some((route, mut bytes)) = self.socket.receive() else { return Input::Drained };
-            // The notices for a new connection and a closed one look alike. A late one for a
-            // closed connection opens one that cannot be written to, and so ends at once.
-            match self.reading.get_mut(&route) {
+            let Some((route, mut bytes)) = self.socket.receive() else {
+                return ReadOutcome::Drained;
+            };
+            // libzmq signals both a new and a closed connection with an empty message. A late close
+            // notice opens an entry that cannot be written to, and so ends at once.
+            match self.inbound.get_mut(&route) {
                 None if bytes.is_empty() => self.open(route),
                 None => {}
-                Some(reading) => {
-                    if let Err(reason) = reading.take(&mut bytes) {
+                Some(inbound) => {
+                    if let Err(reason) = inbound.handle_bytes(&mut bytes) {
                         self.end(route, reason);
                     }
                 }
             }
         }
-        Input::More
+        ReadOutcome::More
     }
 
     fn open(&mut self, route: Route) {
-        let line = Arc::new(Line::new(route, self.commands.clone(), Gauge::within(&self.backlog)));
-        line.send_unframed(zmtp::greeting());
+        let state = Arc::new(ConnectionState::new(
+            route,
+            self.commands.clone(),
+            Gauge::within(&self.backlog),
+        ));
+        state.send_unframed(zmtp::greeting());
         let (frames, receiver) = mpsc::unbounded_channel();
-        self.reading
-            .insert(route, Reading { line: line.clone(), decoder: Default::default(), frames });
-        let _ = self.accepted.send(Connection { line, frames: receiver });
+        self.inbound
+            .insert(route, Inbound { state: state.clone(), decoder: Default::default(), frames });
+        let _ = self.accepted.send(Connection { state, frames: receiver });
     }
 
     fn end(&mut self, route: Route, reason: LinkError) {
-        if let Some(reading) = self.reading.remove(&route) {
-            reading.line.close(reason);
+        if let Some(inbound) = self.inbound.remove(&route) {
+            inbound.state.close(reason);
         }
     }
 
-    fn obey(&mut self, command: Command) {
+    fn handle_command(&mut self, command: Command) {
         let (route, item) = match command {
             Command::Send(route, queued) => (route, Some(queued)),
             Command::Close(route) => {
-                self.reading.remove(&route);
+                self.inbound.remove(&route);
                 self.waiting.remove(&route);
                 (route, None)
             }
@@ -187,7 +193,7 @@ impl Driver {
                 match self.socket.send(route, bytes(item)) {
                     Sent::Done => drop(queue.pop_front()),
                     Sent::Full => return true,
-                    // The connection's next heartbeat finds the same, and ends it.
+                    // The connection's next heartbeat fails the same way, and closes it.
                     Sent::Gone => break,
                 }
             }
@@ -196,18 +202,18 @@ impl Driver {
     }
 }
 
-impl Reading {
-    fn take(&mut self, message: &mut zmq::Message) -> Result<(), LinkError> {
+impl Inbound {
+    fn handle_bytes(&mut self, message: &mut zmq::Message) -> Result<(), LinkError> {
         if message.is_empty() {
             return Err(LinkError::Closed);
         }
-        self.line.address.get_or_init(|| message.gets("Peer-Address").unwrap_or("?").to_owned());
+        self.state.address.get_or_init(|| message.gets("Peer-Address").unwrap_or("?").to_owned());
         let mut input = &message[..];
-        while let Some(frame) = self.decoder.decode(&mut input, self.line.frame_limit())? {
-            if self.line.is_flooded() {
+        while let Some(frame) = self.decoder.decode(&mut input, self.state.frame_limit())? {
+            if self.state.is_flooded() {
                 return Err(LinkError::Flooded);
             }
-            let charge = self.line.inbound.charge(frame.len());
+            let charge = self.state.inbound.charge(frame.len());
             let _ = self.frames.send((frame, charge));
         }
         Ok(())

@@ -1,9 +1,9 @@
-//! Counts of queued bytes, which is how every queue of the transport is bounded.
+//! Counters of queued bytes, which bound every queue of the transport.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// What an item costs beyond its bytes, so that a flood of empty ones is bounded too.
+/// The fixed cost per item, so that a flood of empty items is bounded too.
 const OVERHEAD: usize = 128;
 
 pub(super) fn cost(bytes: usize) -> usize {
@@ -39,7 +39,7 @@ impl Gauge {
     }
 }
 
-/// Bytes that count until this is dropped.
+/// A guard that counts bytes in a gauge until it is dropped.
 #[derive(Debug)]
 pub(super) struct Charge {
     gauge: Arc<Gauge>,

@@ -1,7 +1,7 @@
-//! ZeroMQ under tokio, from sockets up to typed sessions.
+//! ZeroMQ on tokio, from sockets up to typed sessions.
 //!
 //! A [`Listener`] or [`dial`] gives a [`Connection`] of raw frames. The sign-on turns that into a
-//! [`Session`] of sealed, typed messages with heartbeats.
+//! [`Session`] of encrypted, typed messages with heartbeats.
 
 mod address;
 mod backoff;
@@ -22,9 +22,9 @@ use brine_wire::zmtp::FrameError;
 pub use connection::Connection;
 pub use driver::{Listener, dial};
 pub use session::{CallError, Incoming, PendingReply, Responder, Sender, Session};
-pub use sign_on::{Credentials, KeyOffer, Remote, turn_away};
+pub use sign_on::{Credentials, KeyOffer, Remote, reject_not_ready};
 
-/// Why a connection ended, or never began.
+/// Why a connection failed or ended.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum LinkError {
     #[error("the name cannot be resolved: {0}")]
@@ -32,9 +32,9 @@ pub enum LinkError {
     #[error("the connection was refused, or there is no route")]
     Refused,
     #[error("the other side did not answer in time")]
-    Silent,
-    #[error("the sign-on took more than the limit of {} seconds", sign_on::SIGN_ON_LIMIT.as_secs())]
-    SlowSignOn,
+    TimedOut,
+    #[error("the sign-on took more than the limit of {} seconds", sign_on::SIGN_ON_TIMEOUT.as_secs())]
+    SignOnTimedOut,
     #[error("the other side closed the connection")]
     Closed,
     #[error("this side closed the connection")]

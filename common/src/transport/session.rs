@@ -1,4 +1,4 @@
-//! A signed-on connection: typed requests, answers and notices in sealed envelopes.
+//! An authenticated connection: typed requests, replies and notices in encrypted envelopes.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use super::connection::{Line, QUEUE_BYTES};
+use super::connection::{ConnectionState, QUEUE_BYTES};
 use super::gauge::{self, Charge};
 use super::{Connection, LinkError};
 use crate::locked::Locked;
@@ -38,7 +38,8 @@ pub enum CallError {
     TooLarge(usize),
 }
 
-/// Sends `Out` and receives `In`. Dropping it ends the session, whoever else holds its [`Sender`].
+/// Sends `Out` and receives `In`. Dropping it ends the session, even if clones of its [`Sender`]
+/// remain.
 pub struct Session<Out, In> {
     pub sender: Sender<Out>,
     inbox: mpsc::UnboundedReceiver<Box<Incoming<In>>>,
@@ -57,20 +58,23 @@ impl<Out, In: DeserializeOwned + Send + 'static> Session<Out, In> {
         opener: Opener,
         heartbeat: Duration,
     ) -> Self {
-        let core = Arc::new(Core {
-            line: connection.line.clone(),
+        let inner = Arc::new(SessionInner {
+            state: connection.state.clone(),
             sealer: Mutex::new(sealer),
             calls: Mutex::default(),
             credit: Arc::new(Semaphore::new(QUEUE_BYTES / 2)),
         });
         let (deliver, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(Pump { core: core.clone(), connection, opener, deliver }.run(heartbeat));
-        Self { sender: Sender { core, out: PhantomData }, inbox }
+        tokio::spawn(
+            SessionTask { inner: inner.clone(), connection, opener, deliver }.run(heartbeat),
+        );
+        Self { sender: Sender { inner, out: PhantomData }, inbox }
     }
 
-    /// The next request or notice. Answers and heartbeats flow whether or not this is called.
+    /// The next request or notice. Replies and heartbeats are handled whether or not this is
+    /// called.
     pub async fn receive(&mut self) -> Result<Incoming<In>, LinkError> {
-        self.inbox.recv().await.map(|boxed| *boxed).ok_or_else(|| self.sender.core.line.reason())
+        self.inbox.recv().await.map(|boxed| *boxed).ok_or_else(|| self.sender.inner.state.reason())
     }
 }
 
@@ -82,40 +86,41 @@ impl<Out, In> Drop for Session<Out, In> {
 
 /// The sending half of a session. Clone it freely.
 pub struct Sender<Out> {
-    core: Arc<Core>,
+    inner: Arc<SessionInner>,
     out: PhantomData<fn(Out)>,
 }
 
 impl<Out> Clone for Sender<Out> {
     fn clone(&self) -> Self {
-        Self { core: self.core.clone(), out: PhantomData }
+        Self { inner: self.inner.clone(), out: PhantomData }
     }
 }
 
 impl<Out> Sender<Out> {
-    /// Lifts the limits that hold for strangers. Call it before telling the other side so.
+    /// Lifts the limits for unauthenticated clients. Call it before telling the other side that it
+    /// is admitted.
     pub fn admit(&self) {
-        self.core.line.admit();
+        self.inner.state.admit();
     }
 
     pub fn close(&self) {
-        self.core.line.close(LinkError::Dropped);
+        self.inner.state.close(LinkError::Dropped);
     }
 
     pub fn is_closed(&self) -> bool {
-        self.core.line.ended().is_some()
+        self.inner.state.ended().is_some()
     }
 
     /// Whether both send on the same session.
-    pub fn same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.core, &other.core)
+    pub fn is_same_session(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.inner, &other.inner)
     }
 }
 
 impl<Out: Serialize> Sender<Out> {
-    /// Sends a message that gets no answer. Nothing holds notices back, so they must be few or small.
+    /// Sends a one-way message. Notices have no backpressure, so they must be few or small.
     pub fn notify(&self, notice: impl Into<Out>) {
-        self.core.send(&Packet::encode(Kind::Notice, 0, &notice.into()));
+        self.inner.send(&Packet::encode(Kind::Notice, 0, &notice.into()));
     }
 
     pub async fn call<R: Request<Message = Out>>(&self, request: R) -> Result<R::Reply, CallError> {
@@ -128,22 +133,22 @@ impl<Out: Serialize> Sender<Out> {
         &self,
         request: R,
     ) -> Result<PendingReply<R::Reply>, CallError> {
-        let number = self.core.calls().next_number();
+        let number = self.inner.calls().next_number();
         let packet = Packet::encode(Kind::Request, number, &request.into());
         if packet.len() > limits::MESSAGE_BYTES {
             return Err(CallError::TooLarge(packet.len()));
         }
-        let credit = self.core.credit.clone().acquire_many_owned(gauge::cost(packet.len()) as u32);
-        let credit = credit.await.map_err(|_| self.core.line.reason())?;
+        let credit = self.inner.credit.clone().acquire_many_owned(gauge::cost(packet.len()) as u32);
+        let credit = credit.await.map_err(|_| self.inner.state.reason())?;
         let (answer, receiver) = oneshot::channel();
-        let mut calls = self.core.calls();
-        if self.core.credit.is_closed() {
-            return Err(self.core.line.reason().into());
+        let mut calls = self.inner.calls();
+        if self.inner.credit.is_closed() {
+            return Err(self.inner.state.reason().into());
         }
         calls.unanswered.insert(number, (answer, credit));
         drop(calls);
-        self.core.send(&packet);
-        Ok(PendingReply { receiver, line: self.core.line.clone(), reply: PhantomData })
+        self.inner.send(&packet);
+        Ok(PendingReply { receiver, state: self.inner.state.clone(), reply: PhantomData })
     }
 }
 
@@ -152,7 +157,7 @@ type Answer = Result<Vec<u8>, CallError>;
 /// The reply to a request that has been sent.
 pub struct PendingReply<Reply> {
     receiver: oneshot::Receiver<Answer>,
-    line: Arc<Line>,
+    state: Arc<ConnectionState>,
     reply: PhantomData<fn() -> Reply>,
 }
 
@@ -161,17 +166,17 @@ impl<Reply: DeserializeOwned> Future for PendingReply<Reply> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         Pin::new(&mut self.receiver).poll(context).map(|answer| {
-            let body = answer.map_err(|_| self.line.reason())??;
+            let body = answer.map_err(|_| self.state.reason())??;
             codec::decode(&body)
                 .map_err(|why| CallError::Failed(format!("the reply is not valid: {why}")))
         })
     }
 }
 
-/// Answers one request, from any thread. The request's bytes count against its connection until
-/// then. Dropped unused, it answers with a failure; for a notice it does nothing.
+/// Replies to one request, from any thread. Until then, the request's bytes count against its
+/// connection. If dropped unused, it replies with a failure. For a notice it does nothing.
 pub struct Responder {
-    core: Arc<Core>,
+    inner: Arc<SessionInner>,
     number: Option<u64>,
     charge: Option<Charge>,
 }
@@ -203,7 +208,7 @@ impl Responder {
                 &CallError::TooLarge(packet.len()).to_string(),
             );
         }
-        self.core.send(&packet);
+        self.inner.send(&packet);
     }
 }
 
@@ -213,8 +218,8 @@ impl Drop for Responder {
     }
 }
 
-struct Core {
-    line: Arc<Line>,
+struct SessionInner {
+    state: Arc<ConnectionState>,
     sealer: Mutex<Sealer>,
     calls: Mutex<Calls>,
     /// Closed when the session ends.
@@ -234,18 +239,18 @@ impl Calls {
     }
 }
 
-impl Core {
-    /// Envelopes are queued under the lock that numbers them, so they leave in order.
+impl SessionInner {
+    /// Queues the envelopes under the lock that assigns their nonces, so that they leave in order.
     fn send(&self, packet: &[u8]) {
         let mut sealer = self.sealer.locked();
         for envelope in sealer.seal(packet) {
-            self.line.send(&envelope);
+            self.state.send(&envelope);
         }
     }
 
     fn send_heartbeat(&self) {
         let mut sealer = self.sealer.locked();
-        self.line.send(&sealer.heartbeat());
+        self.state.send(&sealer.heartbeat());
     }
 
     fn calls(&self) -> MutexGuard<'_, Calls> {
@@ -253,24 +258,28 @@ impl Core {
     }
 }
 
-/// The task that reads a session and keeps it alive.
-struct Pump<In> {
-    core: Arc<Core>,
+/// The task that reads a session and sends its heartbeats.
+struct SessionTask<In> {
+    inner: Arc<SessionInner>,
     connection: Connection,
     opener: Opener,
     deliver: mpsc::UnboundedSender<Box<Incoming<In>>>,
 }
 
-impl<In: DeserializeOwned> Pump<In> {
+impl<In: DeserializeOwned> SessionTask<In> {
     async fn run(mut self, heartbeat: Duration) {
-        let Err(reason) = self.pump(heartbeat).await;
-        self.core.line.close(reason);
-        self.core.credit.close();
-        self.core.calls().unanswered.clear();
+        let Err(reason) = self.read_loop(heartbeat).await;
+        self.inner.state.close(reason);
+        self.inner.credit.close();
+        self.inner.calls().unanswered.clear();
     }
 
-    /// Counts ticks and not elapsed time, so that a pause of this process is not blamed on the other.
-    async fn pump(&mut self, heartbeat: Duration) -> Result<std::convert::Infallible, LinkError> {
+    /// Counts ticks instead of elapsed time, so that a pause of this process does not time the peer
+    /// out.
+    async fn read_loop(
+        &mut self,
+        heartbeat: Duration,
+    ) -> Result<std::convert::Infallible, LinkError> {
         let mut ticks = interval_at(Instant::now() + heartbeat, heartbeat);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut silent_ticks = 0;
@@ -278,16 +287,16 @@ impl<In: DeserializeOwned> Pump<In> {
             tokio::select! {
                 envelope = self.connection.receive() => {
                     silent_ticks = 0;
-                    if let Some(packet) = self.opener.open(envelope?, self.core.line.message_limit())? {
+                    if let Some(packet) = self.opener.open(envelope?, self.inner.state.message_limit())? {
                         self.route(&packet)?;
                     }
                 }
                 _ = ticks.tick() => {
                     silent_ticks += 1;
                     if silent_ticks > MISSED_HEARTBEATS {
-                        return Err(LinkError::Silent);
+                        return Err(LinkError::TimedOut);
                     }
-                    self.core.send_heartbeat();
+                    self.inner.send_heartbeat();
                 }
             }
         }
@@ -307,14 +316,14 @@ impl<In: DeserializeOwned> Pump<In> {
             Kind::Unsupported => Err(CallError::Unsupported),
         };
         let (caller, _credit) =
-            self.core.calls().unanswered.remove(&number).ok_or(LinkError::Malformed)?;
+            self.inner.calls().unanswered.remove(&number).ok_or(LinkError::Malformed)?;
         let _ = caller.send(answer);
         Ok(())
     }
 
     fn deliver(&self, body: &[u8], number: Option<u64>) {
-        let charge = Some(self.core.line.inbound.charge(body.len()));
-        let mut responder = Responder { core: self.core.clone(), number, charge };
+        let charge = Some(self.inner.state.inbound.charge(body.len()));
+        let mut responder = Responder { inner: self.inner.clone(), number, charge };
         match codec::decode(body) {
             Ok(message) => drop(self.deliver.send(Box::new(Incoming { message, responder }))),
             Err(why) if why.is_unknown_variant() => responder.answer(Kind::Unsupported, &()),

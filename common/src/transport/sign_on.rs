@@ -15,14 +15,15 @@ use tokio::time::timeout;
 
 use super::{Connection, LinkError, Session};
 
-pub(super) const SIGN_ON_LIMIT: Duration = Duration::from_secs(10);
+pub(super) const SIGN_ON_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// In a storm, callers queue for the costly first answer, so that the socket is still read and those
-/// that were answered can finish. One that has queued for too long to finish costs nothing more.
-static TURNS: Semaphore = Semaphore::const_new(8);
-const LONGEST_QUEUE: Duration = Duration::from_secs(7);
+/// Limits concurrent handshake replies, which are costly. In a reconnection storm the socket is
+/// then still read, and handshakes in progress can finish. A caller that has queued too long to
+/// finish is dropped.
+static HANDSHAKE_PERMITS: Semaphore = Semaphore::const_new(8);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(7);
 
-/// What one side brings to a sign-on.
+/// One side's key and identity for a sign-on.
 #[derive(Debug, Clone)]
 pub struct Credentials<Own> {
     port: Port,
@@ -31,12 +32,12 @@ pub struct Credentials<Own> {
     offers: Arc<[KeyOffer]>,
 }
 
-/// A key with which a master answers a caller that asks for it.
+/// A key that a master uses for a caller that trusts it.
 #[derive(Debug, Clone)]
 pub struct KeyOffer {
     key: KeyPair,
     digest: KeyDigest,
-    /// What that caller is told is current.
+    /// The current key version, as reported to that caller.
     version: KeyVersion,
 }
 
@@ -53,25 +54,26 @@ pub struct Remote<Who> {
     pub who: Who,
     pub key: PublicKey,
     pub release: String,
-    /// Its IP address, for people to read.
+    /// Its IP address, for display.
     pub address: String,
     /// The same on both sides, and unique to this session.
     pub transcript: [u8; 32],
-    /// It dialled and named the keys that it trusts, so it can follow a rotation.
+    /// It dialled and listed its trusted keys, so it supports key rotation.
     pub follows_rotations: bool,
 }
 
 impl<Own: Serialize> Credentials<Own> {
-    /// `heartbeat` holds for the sessions that this side dials.
+    /// `heartbeat` applies to the sessions that this side dials.
     pub fn new(port: Port, key: KeyPair, who: Own, heartbeat: Duration) -> Self {
         let heartbeat_ms = heartbeat.as_millis().try_into().unwrap_or(u32::MAX);
         let hello = Hello { who, release: crate::RELEASE.to_owned(), heartbeat_ms, key: None };
         Self { port, key, hello, offers: Arc::default() }
     }
 
-    /// Adds keys that callers may ask for. The first is the current one, and answers a caller that
-    /// asks for none of them. One that cannot ask still gets the key given to [`new`](Self::new).
-    pub fn offering(self, offers: Arc<[KeyOffer]>) -> Self {
+    /// Adds keys that callers may ask for. The first is the current key, and is used for a caller
+    /// that trusts none of them. A caller without rotation support gets the key passed to
+    /// [`new`](Self::new).
+    pub fn with_offers(self, offers: Arc<[KeyOffer]>) -> Self {
         Self { offers, ..self }
     }
 
@@ -79,8 +81,8 @@ impl<Own: Serialize> Credentials<Own> {
         self.offers.first().map(|offer| offer.version)
     }
 
-    /// Signs on as the side that dialled. `trust` judges the key that answers, before this side
-    /// reveals anything about itself.
+    /// Signs on as the dialling side. `trust` checks the other side's key before this side reveals
+    /// anything about itself.
     pub async fn call<Who: DeserializeOwned, Out, In: DeserializeOwned + Send + 'static>(
         &self,
         connection: Connection,
@@ -89,8 +91,8 @@ impl<Own: Serialize> Credentials<Own> {
         self.call_if(connection, None, |key, _| trust(key)).await
     }
 
-    /// As [`call`](Self::call), where it also matters what the key's holder says. It is asked to
-    /// answer with one of the `trusted` keys.
+    /// Like [`call`](Self::call), but `trust` also sees the other side's hello, and that side is
+    /// asked to use one of the `trusted` keys.
     pub async fn call_if<Who: DeserializeOwned, Out, In: DeserializeOwned + Send + 'static>(
         &self,
         mut connection: Connection,
@@ -99,49 +101,50 @@ impl<Own: Serialize> Credentials<Own> {
     ) -> Result<(Remote<Who>, Session<Out, In>), LinkError> {
         let (caller, opening) = AwaitingAnswer::start_trusting(self.port, &self.key, trusted)?;
         connection.send(&opening);
-        let answer = timeout(SIGN_ON_LIMIT, connection.receive())
+        let answer = timeout(SIGN_ON_TIMEOUT, connection.receive())
             .await
-            .map_err(|_| LinkError::SlowSignOn)??;
+            .map_err(|_| LinkError::SignOnTimedOut)??;
         let answered = caller.handle(&answer)?;
         trust(answered.key(), answered.hello()).map_err(LinkError::Untrusted)?;
         let (signed_on, last) = answered.trust(&self.hello)?;
-        connection.line.admit();
+        connection.state.admit();
         connection.send(&last);
         Ok(begin(connection, signed_on, self.hello.heartbeat_ms, false))
     }
 
-    /// Signs on as the side that listens. The caller keeps a stranger's limits until it is
-    /// [admitted](super::Sender::admit).
+    /// Signs on as the listening side. The limits for unauthenticated clients apply until the
+    /// caller is [admitted](super::Sender::admit).
     pub async fn answer<Who: DeserializeOwned, Out, In: DeserializeOwned + Send + 'static>(
         &self,
         mut connection: Connection,
     ) -> Result<(Remote<Who>, Session<Out, In>), LinkError> {
         let exchange = async {
             let opening = connection.receive().await?;
-            let turn =
-                timeout(LONGEST_QUEUE, TURNS.acquire()).await.map_err(|_| LinkError::SlowSignOn)?;
-            if let Some(reason) = connection.line.ended() {
+            let permit = timeout(QUEUE_TIMEOUT, HANDSHAKE_PERMITS.acquire())
+                .await
+                .map_err(|_| LinkError::SignOnTimedOut)?;
+            if let Some(reason) = connection.state.ended() {
                 return Err(reason.clone());
             }
             let trusted = trusted_keys(&opening);
             let answered = {
-                let (key, hello) = self.choose(trusted.as_deref());
+                let (key, hello) = self.choose_key(trusted.as_deref());
                 AwaitingCaller::answer(self.port, key, &hello, &opening)
             };
             let (listener, answer) = answered.inspect_err(|_| connection.send(&refusal()))?;
             connection.send(&answer);
             tokio::task::yield_now().await;
-            drop(turn);
+            drop(permit);
             let signed_on: SignedOn<Who> = listener.handle(&connection.receive().await?)?;
             Ok::<_, LinkError>((signed_on, trusted.is_some()))
         };
         let (signed_on, follows_rotations) =
-            timeout(SIGN_ON_LIMIT, exchange).await.map_err(|_| LinkError::SlowSignOn)??;
+            timeout(SIGN_ON_TIMEOUT, exchange).await.map_err(|_| LinkError::SignOnTimedOut)??;
         let heartbeat_ms = signed_on.hello.heartbeat_ms;
         Ok(begin(connection, signed_on, heartbeat_ms, follows_rotations))
     }
 
-    fn choose(&self, trusted: Option<&[KeyDigest]>) -> (&KeyPair, Hello<&Own>) {
+    fn choose_key(&self, trusted: Option<&[KeyDigest]>) -> (&KeyPair, Hello<&Own>) {
         let offer = trusted.and_then(|trusted| {
             self.offers.iter().find(|offer| trusted.contains(&offer.digest)).or(self.offers.first())
         });
@@ -156,13 +159,13 @@ impl<Own: Serialize> Credentials<Own> {
 }
 
 /// Tells a caller that this master is not ready, and waits for it to hang up.
-pub async fn turn_away(mut connection: Connection) {
+pub async fn reject_not_ready(mut connection: Connection) {
     let exchange = async {
         connection.receive().await?;
         connection.send(&not_ready());
         connection.receive().await
     };
-    let _ = timeout(SIGN_ON_LIMIT, exchange).await;
+    let _ = timeout(SIGN_ON_TIMEOUT, exchange).await;
 }
 
 fn begin<Who, Out, In: DeserializeOwned + Send + 'static>(
@@ -172,7 +175,7 @@ fn begin<Who, Out, In: DeserializeOwned + Send + 'static>(
     follows_rotations: bool,
 ) -> (Remote<Who>, Session<Out, In>) {
     let SignedOn { key, hello, transcript, sealer, opener, .. } = signed_on;
-    let address = connection.line.address.get().cloned().unwrap_or_default();
+    let address = connection.state.address.get().cloned().unwrap_or_default();
     let remote = Remote {
         who: hello.who,
         key,

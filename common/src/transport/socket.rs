@@ -1,4 +1,4 @@
-//! libzmq's STREAM socket, made to wait on tokio's reactor.
+//! libzmq's STREAM socket, integrated with tokio's reactor.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
@@ -16,19 +16,19 @@ use super::LinkError;
 /// libzmq queues this many reads of 8 KiB for each connection, and this many frames to it.
 const HIGH_WATER_MARK: i32 = 64;
 
-/// The kernel drops a peer that takes nothing for this long, which libzmq itself cannot do.
-const UNREAD_LIMIT_MS: c_int = 60_000;
+/// The kernel drops a peer that accepts no data for this long, which libzmq itself cannot do.
+const UNREAD_TIMEOUT_MS: c_int = 60_000;
 
-/// Far longer than a socket outlives its connection. With reconnection turned off instead, libzmq
-/// discards what is unread when a connection ends, and with it the notice of that end.
+/// Long enough that a socket never reconnects. With reconnection disabled instead, libzmq discards
+/// unread input when a connection ends, including the notice of that end.
 const RECONNECT_MS: i32 = 24 * 60 * 60 * 1000;
 
 const MAX_SOCKETS: c_int = 16_384;
 
-/// libzmq's name for one connection of a socket.
+/// libzmq's routing id for one connection of a socket.
 pub(super) type Route = [u8; 5];
 
-/// What became of an attempt to send.
+/// The result of a send.
 pub(super) enum Sent {
     Done,
     Full,
@@ -66,26 +66,27 @@ impl Socket {
         Ok(socket)
     }
 
-    /// The next bytes of any connection. Empty bytes say that it has begun or has ended. `None`
-    /// does the work of [`has_input`](Self::has_input), which costs a system call.
+    /// The next bytes from any connection. An empty message means that the connection opened or
+    /// closed. After `None` there is no need to call [`has_input`](Self::has_input), which costs a
+    /// system call.
     pub(super) fn receive(&mut self) -> Option<(Route, zmq::Message)> {
         let mut route = Route::default();
-        uninterrupted(|| self.zmq.recv_into(&mut route, zmq::DONTWAIT)).ok()?;
-        Some((route, uninterrupted(|| self.zmq.recv_msg(zmq::DONTWAIT)).ok()?))
+        retry_on_eintr(|| self.zmq.recv_into(&mut route, zmq::DONTWAIT)).ok()?;
+        Some((route, retry_on_eintr(|| self.zmq.recv_msg(zmq::DONTWAIT)).ok()?))
     }
 
     /// Sends bytes on one connection. Empty bytes close it.
     pub(super) fn send(&mut self, route: &Route, bytes: &[u8]) -> Sent {
         let addressed = self.zmq.send(&route[..], zmq::DONTWAIT | zmq::SNDMORE);
-        match addressed.and_then(|()| uninterrupted(|| self.zmq.send(bytes, zmq::DONTWAIT))) {
+        match addressed.and_then(|()| retry_on_eintr(|| self.zmq.send(bytes, zmq::DONTWAIT))) {
             Ok(()) => Sent::Done,
             Err(zmq::Error::EAGAIN | zmq::Error::EINTR) => Sent::Full,
             Err(_) => Sent::Gone,
         }
     }
 
-    /// Whether [`receive`](Self::receive) has something. Ask before every wait: the descriptor is
-    /// edge-triggered, and any send may have swallowed its signal.
+    /// Whether [`receive`](Self::receive) has input. Call it before every wait: the descriptor is
+    /// edge-triggered, and any send may have consumed its signal.
     pub(super) fn has_input(&mut self) -> bool {
         self.zmq.get_events().map_or(true, |events| events.contains(zmq::POLLIN))
     }
@@ -102,7 +103,7 @@ impl Socket {
         socket.zmq.set_ipv6(address.is_ipv6())?;
         socket.zmq.set_rcvhwm(HIGH_WATER_MARK)?;
         socket.zmq.set_sndhwm(HIGH_WATER_MARK)?;
-        let (option, value) = (zmq_sys::ZMQ_TCP_MAXRT as c_int, UNREAD_LIMIT_MS);
+        let (option, value) = (zmq_sys::ZMQ_TCP_MAXRT as c_int, UNREAD_TIMEOUT_MS);
         // SAFETY: the socket is open, and the option takes one C int, which outlives the call.
         let status = unsafe {
             zmq_sys::zmq_setsockopt(
@@ -130,7 +131,7 @@ impl Socket {
     }
 }
 
-/// The only place where libzmq tells of a failed attempt to connect.
+/// A socket monitor, which is the only way that libzmq reports a failed connect.
 struct Monitor<'a> {
     watched: &'a mut zmq::Socket,
     events: Socket,
@@ -159,15 +160,16 @@ impl<'a> Monitor<'a> {
 }
 
 impl Drop for Monitor<'_> {
-    /// libzmq's I/O thread blocks for ever on a monitor that has lost its reader, so stop it first.
+    /// Stops the monitor first: libzmq's I/O thread blocks forever on a monitor with no reader.
     fn drop(&mut self) {
         // SAFETY: the socket is open, and a null endpoint is how a monitor is stopped.
         unsafe { zmq_sys::zmq_socket_monitor(self.watched.as_mut_ptr(), std::ptr::null(), 0) };
     }
 }
 
-/// A signal must not leave a socket between the two parts of a message, or pass for "no input".
-fn uninterrupted<T>(mut call: impl FnMut() -> zmq::Result<T>) -> zmq::Result<T> {
+/// A signal must not leave a socket between the two parts of a message, or be mistaken for "no
+/// input".
+fn retry_on_eintr<T>(mut call: impl FnMut() -> zmq::Result<T>) -> zmq::Result<T> {
     loop {
         match call() {
             Err(zmq::Error::EINTR) => {}
@@ -176,8 +178,8 @@ fn uninterrupted<T>(mut call: impl FnMut() -> zmq::Result<T>) -> zmq::Result<T> 
     }
 }
 
-/// The process's one context. It is never closed, so no exit waits for it. The `zmq` crate's own
-/// cannot be raised past 1,023 sockets.
+/// The process's only context. It is never closed, so exiting never waits for it. The `zmq` crate's
+/// context is limited to 1,023 sockets.
 fn context() -> *mut c_void {
     static CONTEXT: OnceLock<AtomicPtr<c_void>> = OnceLock::new();
     // SAFETY: the context is new, and libzmq refuses a null one in this and every later call.

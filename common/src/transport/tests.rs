@@ -121,7 +121,7 @@ async fn a_stock_dealer_can_talk_to_a_listener() {
 }
 
 #[tokio::test]
-async fn a_caller_that_was_busy_still_gets_the_last_words_and_the_end_of_its_connection() {
+async fn a_busy_caller_still_gets_the_last_frame_and_the_close() {
     use std::io::{Read, Write};
 
     use brine_wire::zmtp;
@@ -131,16 +131,17 @@ async fn a_caller_that_was_busy_still_gets_the_last_words_and_the_end_of_its_con
     for _ in 0..20 {
         let mut connection = dial(&address).await.unwrap();
         let (mut stream, _) = listener.accept().unwrap();
-        // These block the one thread, so libzmq has seen the end before anything is read from it.
+        // These calls block the only thread, so libzmq sees the close before anything is read from
+        // it.
         stream.write_all(&[zmtp::greeting(), zmtp::frame(b"bye")].concat()).unwrap();
         stream.shutdown(std::net::Shutdown::Write).unwrap();
         let _ = stream.read_to_end(&mut Vec::new());
 
-        let heard = async { (connection.receive().await, connection.receive().await) };
-        let heard = tokio::time::timeout(Duration::from_secs(30), heard).await.unwrap();
+        let received = async { (connection.receive().await, connection.receive().await) };
+        let received = tokio::time::timeout(Duration::from_secs(30), received).await.unwrap();
         assert!(
-            matches!(&heard, (Ok(word), Err(LinkError::Closed)) if word == b"bye"),
-            "{heard:?}"
+            matches!(&received, (Ok(word), Err(LinkError::Closed)) if word == b"bye"),
+            "{received:?}"
         );
     }
 }

@@ -1,4 +1,4 @@
-//! Folders on disk as one tree, which no path or link can leave.
+//! A tree backed by directories on disk. No path or symlink can escape them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
@@ -10,13 +10,13 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::fcntl::{self, OFlag};
 use nix::sys::stat::Mode;
 
-use super::{Content, LARGEST_BYTES, Tree, TreePath};
+use super::{Content, MAX_BYTES, Tree, TreePath};
 use crate::locked::Locked;
 
-/// Links between folders can multiply the paths of a small tree without end.
-const MOST_ENTRIES: usize = 1_000_000;
+/// Symlinks between directories can multiply a small tree's paths exponentially.
+const MAX_ENTRIES: usize = 1_000_000;
 
-/// Each file is read once, when it is first asked for. Later changes need a new `Directory`.
+/// Caches each file on first read. To see later changes, open a new `Directory`.
 pub struct Directory {
     roots: Vec<PathBuf>,
     files: Mutex<HashMap<TreePath, Option<Arc<[u8]>>>>,
@@ -24,12 +24,12 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// A file in an earlier root hides the same path in a later one. A root that is a link is
-    /// followed now, so that moving the link publishes a whole new tree in one step.
+    /// A file in an earlier root shadows the same path in a later one. A root that is a symlink is
+    /// resolved now, so that repointing it publishes a new tree atomically.
     pub fn open(roots: &[PathBuf]) -> Result<Self> {
         let resolve = |root: &PathBuf| {
             let real = root.canonicalize().and_then(|real| fs::read_dir(&real).map(|_| real));
-            real.with_context(|| format!("cannot open the folder {}", root.display()))
+            real.with_context(|| format!("cannot open the directory {}", root.display()))
         };
         let roots = roots.iter().map(resolve).collect::<Result<_>>()?;
         Ok(Self { roots, files: Mutex::default(), listing: Mutex::default() })
@@ -37,14 +37,14 @@ impl Directory {
 
     fn load(&self, path: &TreePath) -> Result<Option<Arc<[u8]>>> {
         let (Some(file), mut bytes) = (self.file(path)?, Vec::new()) else { return Ok(None) };
-        file.take(LARGEST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() <= LARGEST_BYTES, "it is larger than the limit of 64 MiB");
+        file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() <= MAX_BYTES, "it is larger than the limit of 64 MiB");
         Ok(Some(bytes.into()))
     }
 
     fn file(&self, path: &TreePath) -> Result<Option<File>> {
-        // A checkout's own settings may hold a token.
-        if path.folder().split('/').any(|part| part == ".git") {
+        // A checkout's git configuration may contain a token.
+        if path.dir().split('/').any(|part| part == ".git") {
             return Ok(None);
         }
         for root in &self.roots {
@@ -60,12 +60,12 @@ impl Directory {
         Ok(None)
     }
 
-    /// Where `path` really is. A broken link is an error, so that it is not taken for a file that
-    /// was left out on purpose.
+    /// Canonicalizes `path`. A broken symlink is an error, so that it is not mistaken for a file
+    /// that was omitted on purpose.
     fn resolve(&self, root: &Path, path: &TreePath) -> Result<Option<PathBuf>> {
         let named = root.join(path.as_str());
         match named.canonicalize() {
-            Ok(real) if self.holds(&real) => Ok(Some(real)),
+            Ok(real) if self.is_inside_roots(&real) => Ok(Some(real)),
             Ok(_) => bail!("a link leads out of the root"),
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
@@ -78,22 +78,22 @@ impl Directory {
         }
     }
 
-    fn holds(&self, real: &Path) -> bool {
+    fn is_inside_roots(&self, real: &Path) -> bool {
         self.roots.iter().any(|root| real.starts_with(root))
     }
 
-    /// `open` holds the real folders on the way here, the last of which is listed as `prefix`. A
-    /// link that cannot be followed is listed as a file, so that reading it says what is wrong.
+    /// Lists the last directory in `open`, the stack of canonical ancestors, under `prefix`. A
+    /// symlink that cannot be followed is listed as a file, so that reading it reports the problem.
     fn walk(&self, prefix: &str, open: &mut Vec<PathBuf>, found: &mut Found) -> Result<()> {
-        let Some(folder) = open.last().cloned() else { return Ok(()) };
-        let failed = || format!("cannot list {}", folder.display());
-        for entry in fs::read_dir(&folder).with_context(failed)? {
+        let Some(dir) = open.last().cloned() else { return Ok(()) };
+        let failed = || format!("cannot list {}", dir.display());
+        for entry in fs::read_dir(&dir).with_context(failed)? {
             let entry = entry.with_context(failed)?;
             found.entries += 1;
-            ensure!(found.entries <= MOST_ENTRIES, "the tree has over {MOST_ENTRIES} entries");
+            ensure!(found.entries <= MAX_ENTRIES, "the tree has over {MAX_ENTRIES} entries");
             let Ok(name) = entry.file_name().into_string() else { continue };
             let real = match entry.file_type()?.is_symlink() {
-                true => entry.path().canonicalize().ok().filter(|real| self.holds(real)),
+                true => entry.path().canonicalize().ok().filter(|real| self.is_inside_roots(real)),
                 false => Some(entry.path()),
             };
             match real.filter(|real| real.is_dir()) {
@@ -143,16 +143,16 @@ impl Tree for Directory {
     }
 }
 
-/// Fails if a part of the path has become a link since it was checked, and never waits for a pipe.
+/// Fails if a path component has become a symlink since it was checked. Never blocks on a FIFO.
 fn open_without_links(real: &Path) -> Result<File> {
     let (flags, mode) = (OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty());
-    let passing = flags | OFlag::O_PATH | OFlag::O_DIRECTORY;
-    let mut folder = fcntl::open("/", passing, mode)?;
+    let dir_flags = flags | OFlag::O_PATH | OFlag::O_DIRECTORY;
+    let mut dir = fcntl::open("/", dir_flags, mode)?;
     for part in real.parent().into_iter().flatten().skip(1) {
-        folder = fcntl::openat(&folder, part, passing, mode)?;
+        dir = fcntl::openat(&dir, part, dir_flags, mode)?;
     }
     let name = real.file_name().unwrap_or(".".as_ref());
-    Ok(fcntl::openat(&folder, name, flags | OFlag::O_NONBLOCK | OFlag::O_NOCTTY, mode)?.into())
+    Ok(fcntl::openat(&dir, name, flags | OFlag::O_NONBLOCK | OFlag::O_NOCTTY, mode)?.into())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The folders of each environment, as `pillar_roots` and `file_roots` name them.
+//! The root directories of each environment, from `pillar_roots` or `file_roots`.
 
 use std::path::PathBuf;
 
@@ -12,20 +12,21 @@ use crate::yaml;
 
 crate::settings! {
     struct FileRoots {
-        /// The folders of each environment of files. The default is /srv/salt for base, if it exists.
+        /// The directories of each file server environment. The default is /srv/salt for base, if
+        /// it exists.
         file_roots: Option<Map> = None,
     }
 }
 
 #[derive(Clone)]
-pub struct Folders {
+pub struct EnvironmentRoots {
     setting: &'static str,
-    /// `None` unless they were set.
-    named: Option<IndexMap<String, Vec<PathBuf>>>,
+    /// `None` if the setting is absent.
+    configured: Option<IndexMap<String, Vec<PathBuf>>>,
     default: &'static str,
 }
 
-impl Folders {
+impl EnvironmentRoots {
     pub fn of_files(settings: &Settings) -> Result<Self> {
         let value = settings.section::<FileRoots>()?.file_roots;
         Self::new(settings, ("file_roots", value), "/srv/salt")
@@ -36,31 +37,34 @@ impl Folders {
         (setting, value): (&'static str, Option<Map>),
         default: &'static str,
     ) -> Result<Self> {
-        let environment = |(name, folders): (Key, Value)| match yaml::convert(&folders) {
+        let environment = |(name, dirs): (Key, Value)| match yaml::convert(&dirs) {
             _ if name == "__env__" => Err(settings.invalid(setting, "`__env__` is not supported")),
             Ok(OneOrMany::<PathBuf>(all)) if all.iter().all(|it| it.is_absolute()) => {
                 Ok((name.into(), all))
             }
             _ => Err(settings.invalid(setting, format!("`{name}` takes a list of absolute paths"))),
         };
-        let named = value.map(|roots| roots.into_iter().map(environment).collect()).transpose()?;
-        Ok(Self { setting, named, default })
+        let configured =
+            value.map(|roots| roots.into_iter().map(environment).collect()).transpose()?;
+        Ok(Self { setting, configured, default })
     }
 
-    /// In the order in which they were named.
+    /// The environment names, in the configured order.
     pub fn environments(&self) -> Vec<String> {
-        self.named.as_ref().map_or(vec!["base".into()], |named| named.keys().cloned().collect())
+        self.configured
+            .as_ref()
+            .map_or(vec!["base".into()], |named| named.keys().cloned().collect())
     }
 
-    /// An environment's files as they are from now on. A folder that was set and cannot be opened
-    /// is an error, since a disk that is not mounted must not look like an empty tree.
+    /// Opens a fresh view of an environment's files. A configured directory that cannot be opened
+    /// is an error, since an unmounted disk must not look like an empty tree.
     pub fn open(&self, environment: &str) -> Result<Option<Directory>> {
         let default = PathBuf::from(self.default);
-        let folders = match &self.named {
+        let dirs = match &self.configured {
             Some(named) => named.get(environment).cloned(),
             None if environment != "base" => None,
             None => Some(Vec::from_iter(default.symlink_metadata().is_ok().then_some(default))),
         };
-        folders.map(|folders| Directory::open(&folders).context(self.setting)).transpose()
+        dirs.map(|dirs| Directory::open(&dirs).context(self.setting)).transpose()
     }
 }

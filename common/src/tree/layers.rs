@@ -1,4 +1,4 @@
-//! Several trees as one.
+//! An overlay of several trees.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::{Content, Tree, TreePath};
 
-/// Each tree with the folder at which it appears. A file of an earlier one hides that of a later.
+/// Trees with their mount points. A file in an earlier tree shadows the same path in a later one.
 #[derive(Default)]
 pub struct Layers(pub Vec<(TreePath, Arc<dyn Tree>)>);
 

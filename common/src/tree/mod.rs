@@ -1,4 +1,4 @@
-//! Trees of files that do not change, which is all that a template or a pillar can read.
+//! Immutable file trees, which are all that a template or a pillar can read.
 
 mod content;
 mod directory;
@@ -12,19 +12,20 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 pub use content::Content;
 pub use directory::Directory;
-pub use folders::Folders;
+pub use folders::EnvironmentRoots;
 pub use layers::Layers;
 
-/// The largest file of a tree, rendered template or pillar.
-pub const LARGEST_BYTES: usize = 64 << 20;
+/// The size limit for a file in a tree, a rendered template or a pillar.
+pub const MAX_BYTES: usize = 64 << 20;
 
-/// Regular files by path. Each question has the same answer for as long as the tree lives, since
-/// what is made of the answers is cached.
+/// Regular files by path. Results must not change during the tree's lifetime, since callers cache
+/// what they derive from them.
 pub trait Tree: Send + Sync {
     /// `None` means that there is no such file. A file that cannot be read is an error.
     fn read(&self, path: &TreePath) -> Result<Option<Arc<[u8]>>>;
 
-    /// As [`read`](Self::read), for a file of any size. It is not kept, so it may differ next time.
+    /// Like [`read`](Self::read), for a file of any size. It is not cached, so it may differ
+    /// between calls.
     fn content(&self, path: &TreePath) -> Result<Option<Content>> {
         Ok(self.read(path)?.map(Content::Bytes))
     }
@@ -55,9 +56,9 @@ impl TreePath {
         &self.0
     }
 
-    /// The folder that holds the file, which is empty at the root.
-    pub fn folder(&self) -> &str {
-        self.0.rsplit_once('/').map_or("", |(folder, _)| folder)
+    /// The parent directory, which is empty at the root.
+    pub fn dir(&self) -> &str {
+        self.0.rsplit_once('/').map_or("", |(dir, _)| dir)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Builds the tree of nodes from events: tags, anchors, merges, and the limits on them.
+//! Builds the node tree from parser events, handling tags, anchors, merge keys and their limits.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -8,12 +8,12 @@ use brine_wire::value::{Key, Value};
 use libyaml_safer::{EventData, ScalarStyle};
 
 use super::events::Events;
-use super::{Content, Entry, Node, Position, YamlError, scalar};
+use super::{Content, MapEntry, Node, Position, YamlError, scalar};
 
-/// The most that all the aliases of a document may stand for.
+/// The limit on the total expanded size of a document's aliases.
 const ALIASED_BYTES: usize = 64 << 20;
 
-/// About what a value takes in memory, apart from its text.
+/// The estimated size of a value in memory, without its text.
 const NODE_BYTES: usize = 64;
 
 pub(super) const TOO_DEEP: &str = "nested deeper than the limit";
@@ -150,7 +150,7 @@ fn read_scalar(
 ) -> Result<Node, YamlError> {
     let allowed = ["str", "python/unicode", "timestamp", "null", "bool", "int", "float"];
     let value = match check_tag(tag, &allowed, at)? {
-        // A merge key keeps its `written` text, which tells it from the quoted string.
+        // A merge key keeps its `written` text, which distinguishes it from a quoted `<<`.
         None if plain && text == "<<" => Some(text.as_str().into()),
         None if plain => scalar::resolve(&text),
         None | Some("str" | "python/unicode" | "timestamp") => None,
@@ -180,9 +180,9 @@ fn convert(text: &str, tag: &str) -> Option<Value> {
     }
 }
 
-/// Makes a map of alternating keys and values. What `<<` brings in comes first, and yields to the
-/// map's own keys.
-fn pair_up(members: Vec<Node>) -> Result<Vec<Entry>, YamlError> {
+/// Builds a map from alternating keys and values. Entries from `<<` come first, and the map's own
+/// keys override them.
+fn pair_up(members: Vec<Node>) -> Result<Vec<MapEntry>, YamlError> {
     let (mut own, mut merged) = (Vec::with_capacity(members.len() / 2), Vec::new());
     let mut members = members.into_iter();
     while let Some((key, value)) = members.next().zip(members.next()) {
@@ -195,7 +195,7 @@ fn pair_up(members: Vec<Node>) -> Result<Vec<Entry>, YamlError> {
             _ => None,
         };
         let name = name.ok_or_else(|| key.at.error("a list or a map cannot be a key"))?;
-        own.push(Entry { name, key, value });
+        own.push(MapEntry { name, key, value });
     }
     let names = unique_names(&own, "is repeated")?;
     merged.retain(|entry| !names.contains(entry.name.as_str()));
@@ -204,7 +204,7 @@ fn pair_up(members: Vec<Node>) -> Result<Vec<Entry>, YamlError> {
     Ok(own)
 }
 
-fn merge(value: &Node, merged: &mut Vec<Entry>) -> Result<(), YamlError> {
+fn merge(value: &Node, merged: &mut Vec<MapEntry>) -> Result<(), YamlError> {
     let maps = match &value.content {
         Content::List(maps) => maps.as_slice(),
         _ => std::slice::from_ref(value),
@@ -218,10 +218,10 @@ fn merge(value: &Node, merged: &mut Vec<Entry>) -> Result<(), YamlError> {
     Ok(())
 }
 
-fn unique_names<'a>(entries: &'a [Entry], fault: &str) -> Result<HashSet<&'a str>, YamlError> {
+fn unique_names<'a>(entries: &'a [MapEntry], problem: &str) -> Result<HashSet<&'a str>, YamlError> {
     let mut names = HashSet::with_capacity(entries.len());
     match entries.iter().find(|entry| !names.insert(entry.name.as_str())) {
-        Some(entry) => Err(entry.key.at.error(format!("the key `{}` {fault}", entry.name))),
+        Some(entry) => Err(entry.key.at.error(format!("the key `{}` {problem}", entry.name))),
         None => Ok(names),
     }
 }

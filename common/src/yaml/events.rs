@@ -1,4 +1,4 @@
-//! The events of `libyaml-safer`, shielded from the inputs on which it panics.
+//! Wraps the `libyaml-safer` event parser, and guards against the inputs on which it panics.
 
 use std::io::{BufReader, Chain, Read};
 
@@ -28,12 +28,14 @@ impl<'a> Events<'a> {
     }
 
     pub(super) fn next(&mut self) -> Result<(EventData, Position), YamlError> {
-        // The parser panics on a tag that a comma follows (`[!a, b]`), which only a parser can
-        // tell from the same characters in a string.
-        let mut event = match panics::contain(|| self.parser.parse()) {
-            Ok(parsed) => parsed.map_err(|error| self.explain(&error))?,
+        // The parser panics on a tag followed by a comma (`[!a, b]`), which cannot be detected in
+        // advance without parsing.
+        let mut event = match panics::catch_silently(|| self.parser.parse()) {
+            Ok(parsed) => parsed.map_err(|error| self.to_yaml_error(&error))?,
             Err(_) => {
-                return Err(self.at.error("cannot read on from here; does a tag lack a value?"));
+                return Err(self
+                    .at
+                    .error("cannot parse past this point; is a tag missing its value?"));
             }
         };
         if let EventData::Scalar { value, style, .. } = &mut event.data
@@ -48,8 +50,8 @@ impl<'a> Events<'a> {
         Ok((event.data, self.at))
     }
 
-    /// Whether a block scalar that runs to the end of the text took in the added newline. It did
-    /// not if the last line is only indentation, unless the header says to keep such lines.
+    /// Whether a block scalar that runs to the end of the text includes the added newline. It does
+    /// not if the last line is only indentation, unless the header has the `+` indicator.
     fn added_newline_is_in(&self, value: &str, start: Mark) -> bool {
         let block = self.text.get(start.index as usize..).unwrap_or_default();
         let header = block.split_whitespace().find(|word| word.starts_with(['|', '>']));
@@ -63,18 +65,19 @@ impl<'a> Events<'a> {
         Position { line: mark.line as usize + 1, column: mark.column as usize + 1, ..self.at }
     }
 
-    fn explain(&self, error: &libyaml_safer::Error) -> YamlError {
+    fn to_yaml_error(&self, error: &libyaml_safer::Error) -> YamlError {
         let at = error.problem_mark().map_or_else(|| self.first_control(), |at| self.position(at));
         let context = error.context().zip(error.context_mark());
         let context =
             context.map(|(context, start)| format!(" {context} from line {}", start.line + 1));
-        let (context, hint) = (context.unwrap_or_default(), self.unseen(at).unwrap_or_default());
+        let (context, hint) =
+            (context.unwrap_or_default(), self.whitespace_hint(at).unwrap_or_default());
         at.error(format!("{}{context}{hint}", error.problem()))
     }
 
-    /// A character at a fault that looks like a space and is none. A key that one spoils is found
-    /// wrong only on the next line.
-    fn unseen(&self, at: Position) -> Option<String> {
+    /// A hint about a tab or a non-ASCII space near an error. In a key, such a space causes an
+    /// error only on the next line.
+    fn whitespace_hint(&self, at: Position) -> Option<String> {
         let mut lines = self.text.lines().zip(1..=at.line).skip(at.line.saturating_sub(2));
         lines.find_map(|(text, line)| {
             if text.trim_start_matches(' ').starts_with('\t') && line == at.line {
@@ -101,7 +104,7 @@ impl<'a> Events<'a> {
     }
 }
 
-/// The spaces before the last line that has more than spaces.
+/// The indentation of the last non-blank line.
 fn last_margin(text: &str) -> usize {
     let mut lines = text.rsplit(['\n', '\r']);
     lines.find_map(|line| line.find(|c| c != ' ')).unwrap_or(0)

@@ -1,12 +1,12 @@
-//! Damaged YAML, and odd scalars, put to the reader and to the writer.
+//! Fuzz tests for the YAML parser and writer.
 
+use brine_fuzz::Mutator;
 use brine_wire::limits::DEPTH;
 use brine_wire::value::{Value, json, text};
 
 use super::{load, scalar};
 use crate::output::{json_text, yaml_text};
 use crate::{arguments, data};
-use brine_fuzz::Mutator;
 
 const PILLARS: &str = include_str!("../../../tests/conformance/pillar/cases.jsonl");
 const OUTPUTS: &str = include_str!("../../../tests/conformance/output/cases.jsonl");

@@ -1,9 +1,9 @@
-//! YAML as Salt reads it: version 1.1, but dates stay text, `0644` is decimal, and a repeated key
-//! is an error.
+//! YAML as Salt reads it: version 1.1, but dates stay strings, `0644` is decimal, and a duplicate
+//! key is an error.
 //!
-//! Text becomes `events`, which `compose` into a tree of nodes that know where they were written.
-//! A node is then made a loose value or read as a `typed` one. No error quotes a value from the
-//! text, which may be a secret.
+//! The text is parsed into `events`, which `compose` builds into a tree of nodes with source
+//! positions. A node is then converted to a dynamic value, or deserialized by `typed`. No error
+//! quotes a value from the text, which may be a secret.
 
 mod compose;
 mod events;
@@ -49,48 +49,49 @@ pub fn ensure_no_octal(text: &str) -> Result<(), YamlError> {
     compose(text, 0).map_or(Ok(()), |node| check(&node))
 }
 
-/// Reads a part of a setting as the whole would be read, so that a number serves for a text.
+/// Deserializes a value by the rules for settings, so that, for example, a number is accepted as a
+/// string.
 pub fn convert<T: serde::de::DeserializeOwned>(value: &Value) -> anyhow::Result<T> {
     T::deserialize(&Node::from(value)).map_err(|why| anyhow::anyhow!("{why}"))
 }
 
-/// As [`convert`], for a reader that wants to know which key is at fault.
-pub fn fit<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T, Misfit> {
+/// Like [`convert`], but the error has the path of the offending key.
+pub fn convert_with_path<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T, TypeError> {
     T::deserialize(&Node::from(value))
-        .map_err(|why| Misfit { problem: why.to_string(), path: why.path })
+        .map_err(|why| TypeError { problem: why.to_string(), path: why.path })
 }
 
 /// Why a value does not fit a type.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Misfit {
-    /// The way to the fault, such as `.vm.command[1]`. It holds keys, and no values.
+pub struct TypeError {
+    /// The path to the error, such as `.vm.command[1]`. It contains keys, never values.
     pub path: String,
     pub problem: String,
 }
 
-impl Misfit {
-    /// A fault of the value as a whole.
+impl TypeError {
+    /// An error about the whole value.
     pub fn new(problem: impl ToString) -> Self {
         Self { path: String::new(), problem: problem.to_string() }
     }
 
-    /// The same fault, seen from the map that has the value under `key`.
+    /// Prefixes the path with `key`.
     pub fn under(self, key: &str) -> Self {
         Self { path: format!(".{key}{}", self.path), ..self }
     }
 }
 
-/// Reads one document that is a map, for a reader that takes its entries one by one.
+/// Parses a document that is a map, for a caller that handles its entries one by one.
 pub fn load_items(text: &str) -> Result<Vec<Item>, YamlError> {
     let node = compose(text, 0)?;
     node.items().ok_or_else(|| node.at.error("expected lines of `NAME: ...`"))
 }
 
 /// An entry of a map.
-pub struct Item(Entry);
+pub struct Item(MapEntry);
 
 impl Item {
-    /// The key as it was written, so that `007` and `no` stay what they are.
+    /// The key as written, so that `007` and `no` are not converted.
     pub fn name(&self) -> &str {
         self.0.key.text().unwrap_or_default()
     }
@@ -104,7 +105,7 @@ impl Item {
         self.0.value.items()
     }
 
-    /// Reads the value as settings are read.
+    /// Deserializes the value by the rules for settings.
     pub fn read<T: serde::de::DeserializeOwned>(&self) -> Result<T, YamlError> {
         T::deserialize(&self.0.value).map_err(|why| {
             why.at.unwrap_or(self.0.key.at).error(format!("{}{}: {why}", self.name(), why.path))
@@ -112,7 +113,7 @@ impl Item {
     }
 }
 
-/// What is wrong with a text, and where. Lines and columns count from 1.
+/// A YAML error and its position. Lines and columns count from 1.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}, column {column}: {problem}")]
 pub struct YamlError {
@@ -129,7 +130,7 @@ impl YamlError {
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Position {
-    /// The number that [`compose`] was given, which tells apart the nodes of merged files.
+    /// The index passed to [`compose`], which distinguishes the nodes of merged files.
     pub(crate) file: usize,
     pub(crate) line: usize,
     pub(crate) column: usize,
@@ -141,12 +142,12 @@ impl Position {
     }
 }
 
-/// A value and its place. Aliases share the members of lists and maps.
+/// A value and its source position. Aliases share the members of lists and maps.
 #[derive(Clone)]
 pub(crate) struct Node {
     pub(crate) at: Position,
     pub(crate) content: Content,
-    /// The text of a value that was not read as a string.
+    /// The source text of a scalar that is not a string.
     pub(crate) written: Option<String>,
 }
 
@@ -154,12 +155,12 @@ pub(crate) struct Node {
 pub(crate) enum Content {
     Scalar(Value),
     List(Arc<Vec<Node>>),
-    Map(Arc<Vec<Entry>>),
+    Map(Arc<Vec<MapEntry>>),
 }
 
 #[derive(Clone)]
-pub(crate) struct Entry {
-    /// It is unique in its map.
+pub(crate) struct MapEntry {
+    /// Unique within its map.
     pub(crate) name: Key,
     pub(crate) key: Node,
     pub(crate) value: Node,
@@ -185,7 +186,7 @@ impl Node {
         matches!(self.content, Content::Scalar(Value::Null))
     }
 
-    /// The value as its author wrote it, whatever it was read as.
+    /// A scalar's source text, whatever type it was parsed as.
     fn text(&self) -> Option<&str> {
         match &self.content {
             Content::Scalar(Value::String(text)) => Some(text),
@@ -194,7 +195,7 @@ impl Node {
     }
 }
 
-/// A node with no place. Its numbers and booleans count as written in Python.
+/// A node with no position. The source text of a number or boolean is its Python `repr`.
 impl From<&Value> for Node {
     fn from(value: &Value) -> Self {
         let content = match value {
@@ -202,7 +203,7 @@ impl From<&Value> for Node {
                 Content::List(Arc::new(members.iter().map(Self::from).collect()))
             }
             Value::Object(entries) => {
-                let entries = entries.iter().map(|(name, value)| Entry {
+                let entries = entries.iter().map(|(name, value)| MapEntry {
                     name: name.clone(),
                     key: Self {
                         written: (!name.is_text()).then(|| name.to_string()),

@@ -1,4 +1,4 @@
-//! What an unquoted scalar means.
+//! Resolves unquoted scalars to null, booleans and numbers.
 
 use std::sync::LazyLock;
 
@@ -27,7 +27,7 @@ pub(crate) fn is_read_as_text(text: &str) -> bool {
     resolve(text).is_none() && !matches!(text, "=" | "<<") && !is_timestamp(text)
 }
 
-/// Salt leaves these as text when it reads, but other readers would not.
+/// Salt reads timestamps as strings, but other parsers do not.
 fn is_timestamp(text: &str) -> bool {
     static TIMESTAMP: LazyLock<Regex> = LazyLock::new(|| {
         let time = r"([Tt]|\ +) \d\d?:\d\d:\d\d (\.\d*)? (\ *(Z|[-+]\d\d?(:\d\d)?))?";
@@ -39,7 +39,7 @@ fn is_timestamp(text: &str) -> bool {
         && TIMESTAMP.is_match(text)
 }
 
-/// A float as YAML 1.1 writes it, which would read `1e-05` as text.
+/// Formats a float for YAML 1.1, which would read `1e-05` as a string.
 pub(crate) fn float_text(number: f64) -> String {
     match brine_jinja::text::float(number) {
         _ if !number.is_finite() => Number::from(number).to_string(),

@@ -31,7 +31,7 @@ fn a_bom_and_crlf_change_nothing() {
 }
 
 #[test]
-fn a_block_scalar_gains_no_newline_that_the_text_lacks() {
+fn a_block_scalar_gains_no_final_newline() {
     for (text, expected) in [
         ("a: |\n  é", "é"),
         ("a: >\n  x\n  y", "x y"),

@@ -1,8 +1,8 @@
-//! Reads a node as any type that implements `Deserialize`.
+//! Deserializes a node into any type that implements `Deserialize`.
 //!
-//! The type decides: where it wants a string, a scalar gives the text that was written, so `0123`
-//! is not turned into `123`; where it wants a number, one in quotes will do. A choice may be in any
-//! letter case. A field of a struct that is null counts as absent.
+//! The target type guides the conversion. A string gets a scalar's source text, so `0123` does not
+//! become `123`. A number may be quoted. Enum variants are case-insensitive. A null struct field
+//! counts as absent.
 
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
@@ -15,16 +15,16 @@ use serde::de::{
 };
 use serde::{Deserialize, forward_to_deserialize_any};
 
-use super::{Content, Entry, Node, Position};
+use super::{Content, MapEntry, Node, Position};
 use crate::spelling;
 
 /// Why a node does not fit a type.
 #[derive(Debug, thiserror::Error)]
 #[error("{problem}")]
 pub(crate) struct Mismatch {
-    /// The innermost key or member that is at fault.
+    /// The position of the innermost offending key or member.
     pub(crate) at: Option<Position>,
-    /// The way to it, such as `.vm.command[1]`.
+    /// Its path, such as `.vm.command[1]`.
     pub(crate) path: String,
     problem: String,
 }
@@ -42,7 +42,7 @@ impl de::Error for Mismatch {
         Self { at: None, path: String::new(), problem: problem.to_string() }
     }
 
-    /// Names only the kind of what was found, which may be a misplaced secret.
+    /// Names only the type of the value, which may be a misplaced secret.
     fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
         let found = match found {
             Unexpected::Bool(_) => "a boolean",
@@ -62,11 +62,14 @@ impl de::Error for Mismatch {
     }
 
     fn unknown_variant(word: &str, known: &'static [&'static str]) -> Self {
-        Self::custom(format_args!("`{word}` is not a choice; {}", spelling::advice(word, known)))
+        Self::custom(format_args!(
+            "`{word}` is not a choice; {}",
+            spelling::suggestion(word, known)
+        ))
     }
 
     fn unknown_field(word: &str, known: &'static [&'static str]) -> Self {
-        Self::custom(format_args!("unknown key; {}", spelling::advice(word, known)))
+        Self::custom(format_args!("unknown key; {}", spelling::suggestion(word, known)))
     }
 
     fn missing_field(name: &'static str) -> Self {
@@ -74,7 +77,7 @@ impl de::Error for Mismatch {
     }
 }
 
-/// Serde describes what it expects by the names of Rust's types.
+/// Rewords serde's expectations, which use the names of Rust types.
 fn in_plain_words(expected: &dyn Expected) -> String {
     let expected = expected.to_string();
     let plain = match expected.as_str() {
@@ -258,21 +261,21 @@ impl<'de> de::SeqAccess<'de> for Members<'_> {
 }
 
 struct Entries<'a> {
-    rest: std::slice::Iter<'a, Entry>,
-    current: Option<&'a Entry>,
-    /// The keys that are passed over if their value is null.
+    rest: std::slice::Iter<'a, MapEntry>,
+    current: Option<&'a MapEntry>,
+    /// The keys that are skipped if their value is null.
     fields: &'a [&'a str],
 }
 
 impl<'a> Entries<'a> {
-    fn new(entries: &'a [Entry], fields: &'a [&'a str]) -> Self {
+    fn new(entries: &'a [MapEntry], fields: &'a [&'a str]) -> Self {
         Self { rest: entries.iter(), current: None, fields }
     }
 }
 
-impl Entry {
-    /// Adds this entry to the path of a fault in its key or value.
-    fn blame(&self, why: Mismatch) -> Mismatch {
+impl MapEntry {
+    /// Adds this entry to the path of an error in its key or value.
+    fn add_to_path(&self, why: Mismatch) -> Mismatch {
         why.inside(format_args!(".{}", self.name), Some(self.key.at))
     }
 }
@@ -284,15 +287,17 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Mismatch> {
-        let absent = |entry: &Entry| entry.value.is_null() && self.fields.contains(&&*entry.name);
+        let absent =
+            |entry: &MapEntry| entry.value.is_null() && self.fields.contains(&&*entry.name);
         self.current = self.rest.find(|entry| !absent(entry));
-        let read = |entry: &Entry| seed.deserialize(&entry.key).map_err(|why| entry.blame(why));
+        let read =
+            |entry: &MapEntry| seed.deserialize(&entry.key).map_err(|why| entry.add_to_path(why));
         self.current.map(read).transpose()
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Mismatch> {
         let entry = self.current.ok_or_else(|| Mismatch::custom("a value has no key"))?;
-        seed.deserialize(&entry.value).map_err(|why| entry.blame(why))
+        seed.deserialize(&entry.value).map_err(|why| entry.add_to_path(why))
     }
 }
 
@@ -300,8 +305,8 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct OneOrMany<T>(pub Vec<T>);
 
-/// By this name a node knows to offer itself as a list. Trying one reading and then the other
-/// would lose both the text as written and the place of a fault.
+/// The newtype name that makes a node present itself as a list. Trying one form and then the other
+/// would lose the source text and the error position.
 const ONE_OR_MANY: &str = "OneOrMany";
 
 impl<T> Default for OneOrMany<T> {
@@ -329,7 +334,7 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrManyVisitor<T> {
         Vec::deserialize(SeqAccessDeserializer::new(members))
     }
 
-    /// The way taken when the source is not a node.
+    /// Used when the deserializer is not a YAML node.
     fn visit_newtype_struct<D: Deserializer<'de>>(self, from: D) -> Result<Vec<T>, D::Error> {
         match Value::deserialize(from)? {
             many @ Value::Array(_) => Vec::deserialize(many),

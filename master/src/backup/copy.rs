@@ -12,8 +12,9 @@ use crate::{reserve, stamp};
 
 pub(super) const CHUNKS: &str = "registry/chunks";
 
-/// What is no data, or a master makes or fetches again by itself. The pillar cache has secrets too.
-const LEFT_OUT: [&str; 9] = [
+/// Paths that a backup skips: they are not data, or the master rebuilds or refetches them. The
+/// pillar cache also contains secrets.
+const EXCLUDED: [&str; 9] = [
     BACKUPS,
     "banks/pillar.redb",
     "git",
@@ -25,42 +26,43 @@ const LEFT_OUT: [&str; 9] = [
     stamp::FILE,
 ];
 
-/// Copies the directory `inner` of `from` to the same place in `to`, but for the chunks that are there.
-pub(super) fn copy_directory(from: &Path, to: &Path, inner: &Path) -> Result<()> {
-    stored::private_dir(&to.join(inner))?;
-    let directory = from.join(inner);
-    let cannot = || format!("cannot read {}", directory.display());
-    for entry in fs::read_dir(&directory).with_context(cannot)? {
-        let inner = inner.join(entry?.file_name());
-        let (source, target) = (from.join(&inner), to.join(&inner));
-        let is_draft = inner.extension().is_some_and(|it| it == "draft");
-        if is_draft || LEFT_OUT.iter().any(|name| inner == Path::new(name)) {
+/// Recursively copies `from/relative` to `to/relative`. Skips files that already exist there with
+/// the same length, such as chunks copied in an earlier pass.
+pub(super) fn copy_directory(from: &Path, to: &Path, relative: &Path) -> Result<()> {
+    stored::private_dir(&to.join(relative))?;
+    let directory = from.join(relative);
+    let error_context = || format!("cannot read {}", directory.display());
+    for entry in fs::read_dir(&directory).with_context(error_context)? {
+        let relative = relative.join(entry?.file_name());
+        let (source, target) = (from.join(&relative), to.join(&relative));
+        let is_temp_file = relative.extension().is_some_and(|it| it == "draft");
+        if is_temp_file || EXCLUDED.iter().any(|name| relative == Path::new(name)) {
             continue;
         }
         if source.is_dir() {
-            copy_directory(from, to, &inner)?;
+            copy_directory(from, to, &relative)?;
         }
         let length = |path: &Path| path.metadata().ok().map(|it| it.len());
         if !source.is_file() || (length(&target).is_some() && length(&target) == length(&source)) {
             continue;
         }
         match copy_file(&source, &target) {
-            // No manifest holds a chunk that has gone.
-            Err(error) if error.kind() == ErrorKind::NotFound && inner.starts_with(CHUNKS) => {}
+            // A chunk deleted during the copy is no longer in any manifest.
+            Err(error) if error.kind() == ErrorKind::NotFound && relative.starts_with(CHUNKS) => {}
             copied => copied.with_context(|| format!("cannot copy {}", source.display()))?,
         }
     }
     Ok(())
 }
 
-/// Only its owner can read the copy, whatever mode the backup was given on its way.
+/// Copies a file. The copy is readable only by its owner, whatever the mode of the source.
 pub(super) fn copy_file(source: &Path, target: &Path) -> io::Result<()> {
     let mut source = File::open(source)?;
     io::copy(&mut source, &mut stored::private_file().create(true).truncate(true).open(target)?)?;
     Ok(())
 }
 
-/// Makes a tree durable, and returns the size of its files.
+/// Fsyncs a tree recursively and returns the total size of its files.
 pub(super) fn sync_all(path: &Path) -> io::Result<u64> {
     let bytes = match path.is_dir() {
         true => fs::read_dir(path)?.map(|entry| sync_all(&entry?.path())).sum::<Result<_, _>>()?,

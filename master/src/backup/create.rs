@@ -1,7 +1,8 @@
-//! A copy of the master's key and stored data, as they were at one moment.
+//! Creates a point-in-time backup of the master's key and data.
 //!
-//! The databases are copied while none can be written, so the copy is what a crash would have left,
-//! and opens in the same way. Chunks never change, so most of them are copied before that.
+//! Database writes are blocked while the files are copied, so the copy is crash-consistent and
+//! opens like a database after a crash. Chunks are immutable, so most are copied before writes are
+//! blocked.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,9 +14,9 @@ use brine_common::stored;
 use serde::Serialize;
 
 use super::copy::{CHUNKS, copy_directory, copy_file, sync_all};
-use super::draft::Draft;
+use super::draft::StagingDir;
 use super::verify::{verify, verify_chunks};
-use super::{BACKUPS, MASTER_KEY, time_as_name};
+use super::{BACKUPS, MASTER_KEY, timestamp_name};
 use crate::cluster::copy_rotated_keys;
 use crate::database;
 
@@ -23,44 +24,45 @@ use crate::database;
 pub(crate) struct Backup {
     path: PathBuf,
     bytes: u64,
-    /// For how many seconds the master's writes had to wait.
+    /// How long the master's writes were blocked, in seconds.
     paused: f64,
 }
 
-/// It blocks. The folder gets its name only once it is verified and on disk.
+/// Creates a backup, blocking the thread. The directory gets its final name only after it is
+/// verified and synced.
 pub(crate) fn create(paths: &Paths, path: Option<PathBuf>) -> Result<Backup> {
-    let path = path.unwrap_or_else(|| paths.data.join(BACKUPS).join(time_as_name()));
+    let path = path.unwrap_or_else(|| paths.data.join(BACKUPS).join(timestamp_name()));
     ensure!(
         path.is_absolute() && path.file_name().is_some(),
-        "the master writes the backup, so give the absolute path of a new folder"
+        "the master writes the backup, so give the absolute path of a new directory"
     );
-    ensure!(path.symlink_metadata().is_err(), "{} exists; name a new folder", path.display());
+    ensure!(path.symlink_metadata().is_err(), "{} exists; name a new directory", path.display());
     let parent = path.parent().unwrap_or(&path);
-    let cannot = || format!("cannot write the backup {}", path.display());
+    let error_context = || format!("cannot write the backup {}", path.display());
     stored::private_dir(&paths.data.join(BACKUPS))?;
-    let real = parent.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
-    let is_within = |folder: &Path| folder.canonicalize().is_ok_and(|it| real.starts_with(it));
+    let real = parent.ancestors().find_map(|dir| dir.canonicalize().ok()).unwrap_or_default();
+    let is_within = |dir: &Path| dir.canonicalize().is_ok_and(|it| real.starts_with(it));
     ensure!(
         is_within(&paths.data.join(BACKUPS)) || !is_within(&paths.data),
-        "a backup cannot lie among the data that it copies; leave the path out, or name another"
+        "a backup cannot be inside the data directory that it copies; omit the path, or name another"
     );
 
     let publish = || {
         stored::private_dir(parent)?;
-        let draft = Draft::beside(&path, &paths.data)?;
-        let paused = write(paths, &draft.path)?;
-        let verified = verify_chunks(&draft.path).and_then(|()| verify(&draft.path));
+        let staging = StagingDir::beside(&path, &paths.data)?;
+        let paused = write(paths, &staging.path)?;
+        let verified = verify_chunks(&staging.path).and_then(|()| verify(&staging.path));
         verified
-            .inspect_err(|_| database::find_damage())
+            .inspect_err(|_| database::scan_for_corruption())
             .context("the master's data is damaged")?;
-        let bytes = sync_all(&draft.path)?;
-        fs::rename(&draft.path, &path).and_then(|()| stored::sync_dir(parent))?;
+        let bytes = sync_all(&staging.path)?;
+        fs::rename(&staging.path, &path).and_then(|()| stored::sync_dir(parent))?;
         anyhow::Ok(Backup { path: path.clone(), bytes, paused })
     };
-    publish().with_context(cannot)
+    publish().with_context(error_context)
 }
 
-/// Returns for how many seconds writes were paused.
+/// Copies the key and data to `to`. Returns how many seconds writes were blocked.
 fn write(paths: &Paths, to: &Path) -> Result<f64> {
     let data = to.join("data");
     for directory in [&to.join("pki"), &data, &data.join("registry")] {

@@ -1,6 +1,6 @@
-//! The directory in which a backup is written until it is whole.
+//! The staging directory that holds a backup until it is complete.
 //!
-//! It is locked while it is in use, so one that can be locked was left by a master that was killed.
+//! It is locked while in use, so an unlocked one was left behind by a killed master.
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
@@ -14,20 +14,20 @@ use crate::reserve;
 
 const SUFFIX: &str = "partial";
 
-/// Dropping it removes the directory, unless it has been given its name.
-pub(super) struct Draft {
+/// Dropping this removes the directory, unless it has been renamed to its final name.
+pub(super) struct StagingDir {
     pub(super) path: PathBuf,
-    /// A link to it among the master's backups, by which the next start finds it.
+    /// A symlink to `path` in the backups directory, so that the next start can find and remove it.
     link: PathBuf,
     _lock: File,
 }
 
-impl Draft {
+impl StagingDir {
     pub(super) fn beside(backup: &Path, data: &Path) -> Result<Self> {
         let token = format!("{:08x}", u32::from_le_bytes(brine_wire::random()));
         let path = backup.with_added_extension(&token).with_added_extension(SUFFIX);
         let link = data.join(BACKUPS).join(format!(".draft.{token}.{SUFFIX}"));
-        reserve::using(|| symlink(&path, &link))?;
+        reserve::with_reserve(|| symlink(&path, &link))?;
         stored::sync_dir(&data.join(BACKUPS))?;
         stored::private_dir(&path)?;
         let lock = File::open(&path)?;
@@ -36,33 +36,33 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for StagingDir {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.path);
         let _ = fs::remove_file(&self.link);
     }
 }
 
-/// Removes what backups that were cut off have left. Call it before any backup begins.
+/// Removes the staging directories of interrupted backups. Call this before starting any backup.
 pub(crate) fn remove_abandoned(data: &Path) {
     let entries = fs::read_dir(data.join(BACKUPS)).into_iter().flatten().flatten();
-    for entry in entries.map(|entry| entry.path()).filter(|path| has_draft_name(path)) {
-        let draft = fs::read_link(&entry).unwrap_or(entry.clone());
-        let is_abandoned = File::open(&draft).is_ok_and(|it| it.try_lock().is_ok());
-        if is_abandoned && has_draft_name(&draft) {
-            match fs::remove_dir_all(&draft) {
-                Ok(()) => tracing::info!("the unfinished backup {} is removed", draft.display()),
-                Err(error) => tracing::warn!("cannot remove {}: {error}", draft.display()),
+    for entry in entries.map(|entry| entry.path()).filter(|path| has_staging_name(path)) {
+        let staging = fs::read_link(&entry).unwrap_or(entry.clone());
+        let is_abandoned = File::open(&staging).is_ok_and(|it| it.try_lock().is_ok());
+        if is_abandoned && has_staging_name(&staging) {
+            match fs::remove_dir_all(&staging) {
+                Ok(()) => tracing::info!("the unfinished backup {} is removed", staging.display()),
+                Err(error) => tracing::warn!("cannot remove {}: {error}", staging.display()),
             }
         }
-        if !draft.exists() {
+        if !staging.exists() {
             let _ = fs::remove_file(entry);
         }
     }
 }
 
-/// Whether it ends in a token of eight digits and the suffix.
-pub(super) fn has_draft_name(path: &Path) -> bool {
+/// Whether the file name ends in eight hex digits and [`SUFFIX`].
+pub(super) fn has_staging_name(path: &Path) -> bool {
     let token = path.file_stem().and_then(|stem| Path::new(stem).extension()?.to_str());
     path.extension().is_some_and(|it| it == SUFFIX)
         && token.is_some_and(|it| it.len() == 8 && it.bytes().all(|it| it.is_ascii_hexdigit()))

@@ -11,12 +11,12 @@ pub(crate) use draft::remove_abandoned;
 pub(crate) use restore::{reset, restore};
 pub(crate) use verify::DamagedChunks;
 
-/// Where backups go, in the data directory, unless they are given a path.
+/// The default location of backups, relative to the data directory.
 const BACKUPS: &str = "backups";
 
 const MASTER_KEY: &str = "master.key";
 
-/// A name for a directory that sorts by time.
-fn time_as_name() -> String {
+/// The current time as a directory name that sorts chronologically.
+fn timestamp_name() -> String {
     jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string()
 }

@@ -1,4 +1,4 @@
-//! Puts a backup, or an empty database, in place of what a stopped master has.
+//! Restores a backup, or resets one database, on a stopped master.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,45 +9,48 @@ use brine_common::stored::{self, Format};
 use brine_wire::{MinionId, StoreId};
 
 use super::copy::{copy_directory, copy_file, sync_all};
-use super::draft::has_draft_name;
+use super::draft::has_staging_name;
 use super::verify::verify;
-use super::{BACKUPS, MASTER_KEY, time_as_name};
+use super::{BACKUPS, MASTER_KEY, timestamp_name};
 use crate::cluster::copy_rotated_keys;
 use crate::data_dir::{self, RESTORING};
 use crate::keys::KeyStore;
 use crate::reserve::IsDiskFull;
-use crate::stamp::{self, Origin, Stamp};
+use crate::stamp::{self, Provenance, Stamp};
 use crate::{database, reserve};
 
-/// What a restore leaves where it is. The mirrors of git are later than the backup, and as valid.
-const KEPT: [&str; 6] = [BACKUPS, "git", "lock", "lost+found", reserve::FILE, RESTORING];
+/// Entries that a restore leaves in place. The git mirrors are newer than the backup and still
+/// valid.
+const PRESERVED: [&str; 6] = [BACKUPS, "git", "lock", "lost+found", reserve::FILE, RESTORING];
 
 pub(crate) struct Restored {
-    /// The directory that holds what was there before.
+    /// The directory to which the previous data was moved.
     pub(crate) replaced: PathBuf,
-    /// The keys that were revoked since the backup, if the replaced data could say.
+    /// The keys revoked since the backup, or `None` if the previous data could not be used to find
+    /// them.
     pub(crate) revoked: Option<Vec<MinionId>>,
 }
 
-/// Nothing is replaced until a verified copy of the backup is on the master's disk.
+/// Restores a backup. Nothing is replaced until a verified copy of it is on the master's disk.
 pub(crate) fn restore(paths: &Paths, backup: &Path) -> Result<Restored> {
     let data = &paths.data;
-    let _claim = data_dir::claim(data)?;
-    ensure!(!has_draft_name(backup), "it is a backup that was never finished");
+    let _lock = data_dir::lock(data)?;
+    ensure!(!has_staging_name(backup), "it is a backup that was never finished");
     let copy = data.join(BACKUPS).join("restore.00000000.partial");
     let _ = fs::remove_dir_all(&copy);
-    let revoked = prepare(backup, &copy, data).inspect_err(|_| _ = fs::remove_dir_all(&copy))?;
+    let revoked =
+        stage_backup(backup, &copy, data).inspect_err(|_| _ = fs::remove_dir_all(&copy))?;
 
-    let replaced = make_place_for_replaced(data)?;
+    let replaced = create_replaced_dir(data)?;
     let key = paths.pki.join(MASTER_KEY);
     if key.exists() {
         stored::private_dir(&replaced.join("pki"))?;
         copy_file(&key, &replaced.join("pki").join(MASTER_KEY))?;
-        // A damaged one must not stop the restore.
+        // A damaged key file must not stop the restore.
         let _ = copy_rotated_keys(&paths.pki, &replaced.join("pki"));
         sync_all(&replaced)?;
     }
-    // From here until its removal, this directory keeps a master from starting on a mixture.
+    // While this marker directory exists, the master refuses to start on half-restored data.
     stored::private_dir(&data.join(RESTORING))?;
     move_entries(data, &replaced.join("data"))?;
     move_entries(&copy.join("data"), data)?;
@@ -60,33 +63,34 @@ pub(crate) fn restore(paths: &Paths, backup: &Path) -> Result<Restored> {
     Ok(Restored { replaced, revoked })
 }
 
-/// Replaces one database with an empty one. Returns where the old one is kept, if there was one.
+/// Replaces one database with an empty one. Returns the new path of the old file, if there was one.
 pub(crate) fn reset(data: &Path, name: &str) -> Result<Option<PathBuf>> {
-    let _claim = data_dir::claim(data)?;
+    let _lock = data_dir::lock(data)?;
     ensure!(data.join(data_dir::STORE_ID).exists(), "{} has no data", data.display());
-    let full =
+    let disk_full_hint =
         || format!("if the disk is full, first move {} to another", data.join(name).display());
     replace_with_empty(data, name)
-        .map_err(|it| if it.is_disk_full() { it.context(full()) } else { it })
+        .map_err(|it| if it.is_disk_full() { it.context(disk_full_hint()) } else { it })
 }
 
 fn replace_with_empty(data: &Path, name: &str) -> Result<Option<PathBuf>> {
-    // A member gets its open jobs back from its peers, perhaps without their latest claims.
+    // A cluster member gets its open jobs back from its peers, possibly without their latest
+    // claims, so treat its data as restored.
     let is_member = data.join("cluster").exists();
-    if name == data_dir::JOBS && is_member && !matches!(stamp::read(data)?, Origin::Copy) {
+    if name == data_dir::JOBS && is_member && !matches!(stamp::read(data)?, Provenance::Copy) {
         stamp::update(data, |stamp| stamp.is_restored = true)?;
     }
     let path = data.join(name);
-    let mut kept = None;
+    let mut old_path = None;
     if path.exists() {
-        let place = make_place_for_replaced(data)?.join(path.file_name().unwrap_or_default());
-        fs::rename(&path, kept.insert(place))?;
+        let destination = create_replaced_dir(data)?.join(path.file_name().unwrap_or_default());
+        fs::rename(&path, old_path.insert(destination))?;
     }
     stored::private_dir(path.parent().unwrap_or(data))?;
-    database::make_empty(&path).map(|()| kept)
+    database::create_empty(&path).map(|()| old_path)
 }
 
-fn prepare(backup: &Path, copy: &Path, data: &Path) -> Result<Option<Vec<MinionId>>> {
+fn stage_backup(backup: &Path, copy: &Path, data: &Path) -> Result<Option<Vec<MinionId>>> {
     let key = backup.join("pki").join(MASTER_KEY);
     stored::private_dir(&data.join(BACKUPS))?;
     stored::private_dir(&copy.join("pki"))?;
@@ -98,7 +102,8 @@ fn prepare(backup: &Path, copy: &Path, data: &Path) -> Result<Option<Vec<MinionI
     verify(copy).context("the backup is damaged")?;
 
     let mut keys = KeyStore::open(&restored)?;
-    let revoked = current_keys(data, &restored).map(|later| keys.take_later(&later)).transpose()?;
+    let revoked =
+        current_keys(data, &restored).map(|later| keys.merge_newer(&later)).transpose()?;
     if revoked.is_none() {
         keys.require_confirmation()?;
     }
@@ -109,29 +114,30 @@ fn prepare(backup: &Path, copy: &Path, data: &Path) -> Result<Option<Vec<MinionI
     Ok(revoked)
 }
 
-/// The keys in the data that is being replaced, if they are this master's, whole and up to date.
+/// Opens the key store that is being replaced, if it belongs to the same master and is intact and
+/// up to date.
 fn current_keys(data: &Path, restored: &Path) -> Option<KeyStore> {
     let store = |data: &Path| Format::STORE_ID.load::<StoreId>(&data.join(data_dir::STORE_ID)).ok();
     let is_same_master = store(data)? == store(restored)?;
     if !is_same_master || !data.join(data_dir::KEYS).exists() || data.join(RESTORING).exists() {
         return None;
     }
-    let Origin::Original(stamp) = stamp::read(data).ok()? else { return None };
+    let Provenance::Original(stamp) = stamp::read(data).ok()? else { return None };
     let keys = KeyStore::open(data).ok()?;
     (keys.is_confirmed() && keys.revision() >= stamp.keys_revision).then_some(keys)
 }
 
-fn make_place_for_replaced(data: &Path) -> Result<PathBuf> {
-    let place = data.join(BACKUPS).join(format!("replaced-{}", time_as_name()));
+fn create_replaced_dir(data: &Path) -> Result<PathBuf> {
+    let destination = data.join(BACKUPS).join(format!("replaced-{}", timestamp_name()));
     stored::private_dir(&data.join(BACKUPS))?;
-    stored::private_dir(&place).map(|()| place)
+    stored::private_dir(&destination).map(|()| destination)
 }
 
 fn move_entries(from: &Path, to: &Path) -> Result<()> {
     stored::private_dir(to)?;
     for entry in Vec::from_iter(fs::read_dir(from)?) {
         let name = entry?.file_name();
-        if !KEPT.iter().any(|kept| name == *kept) {
+        if !PRESERVED.iter().any(|preserved| name == *preserved) {
             let source = from.join(&name);
             fs::rename(&source, to.join(&name))
                 .with_context(|| format!("cannot move {}", source.display()))?;

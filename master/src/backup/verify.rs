@@ -1,4 +1,4 @@
-//! Reads a copy of a master's key and data as a start would, and its chunks.
+//! Verifies a backup: opens its key and databases as a starting master would, and reads its chunks.
 
 use std::path::Path;
 
@@ -12,8 +12,8 @@ use super::MASTER_KEY;
 use crate::chunks::ChunkStore;
 use crate::{data_dir, database, registry, stamp};
 
-/// The files that hold one record. A master need not have all of them.
-const RECORDS: [(&str, Format); 3] = [
+/// Files that each hold a single record. Any of them may be absent.
+const RECORD_FILES: [(&str, Format); 3] = [
     (data_dir::STORE_ID, Format::STORE_ID),
     ("cluster", Format::CLUSTER),
     ("reactor", Format::REACTOR),
@@ -23,14 +23,15 @@ const RECORDS: [(&str, Format); 3] = [
 #[error("the inventory {} has a damaged chunk", .0[0].0)]
 pub(crate) struct DamagedChunks(pub(crate) Vec<(Scope, ChunkRef)>);
 
-/// It also marks the copy as one, and each of its databases in case that is put back alone.
+/// Verifies the backup and marks it as a copy. Each database is marked too, in case it is restored
+/// on its own.
 pub(super) fn verify(copy: &Path) -> Result<()> {
     let data = copy.join("data");
-    key_file::own(&copy.join("pki").join(MASTER_KEY))?;
+    key_file::load_or_generate(&copy.join("pki").join(MASTER_KEY))?;
     for name in data_dir::databases().chain([data_dir::STORE_ID]) {
         ensure!(data.join(name).exists(), "{name} is missing");
     }
-    for (name, format) in RECORDS {
+    for (name, format) in RECORD_FILES {
         format.load::<IgnoredAny>(&data.join(name))?;
     }
     for name in data_dir::databases() {
@@ -39,7 +40,7 @@ pub(super) fn verify(copy: &Path) -> Result<()> {
     stamp::mark_as_copy(&data)
 }
 
-/// A file that no manifest lists may be missing, since it was being deleted when the copy was made.
+/// Verifies the chunks that manifests list. Other chunks may have been deleted during the copy.
 pub(super) fn verify_chunks(copy: &Path) -> Result<()> {
     let (store, chunks) = ChunkStore::open(&copy.join("data/registry"))?;
     let listed = registry::listed_chunks(store.database())?;

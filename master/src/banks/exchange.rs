@@ -1,4 +1,4 @@
-//! Carries a bank's feed and repair over the links between members, and keeps its timers.
+//! Runs a bank's write feed and repair over the peer links, and its periodic maintenance.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -6,50 +6,54 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use brine_common::clock::Timestamp;
-use brine_common::service::Complaint;
+use brine_common::service::WarnOnce;
 use brine_wire::StoreId;
-use brine_wire::banks::{Batch, ReadBank, Slot, Sum, SurveyBank, TailBank};
+use brine_wire::banks::{Checksum, GetBankDigest, ReadBank, Slot, TailBank, TailBatch};
 use tokio::time::{sleep, timeout};
 
 use super::Bank;
 use super::placement::{Placement, SLOTS};
 use super::repair::{Repair, Walk};
 use super::replica::Replica;
-use crate::cluster::{CatchingUp, Peer, Route, Trouble, View};
+use crate::cluster::{CatchingUp, Peer, Retry, Route, View};
 
-/// The time between rounds of repair when all is settled, and while something is due.
-const CALM: Duration = Duration::from_secs(1);
-const BUSY: Duration = Duration::from_millis(200);
+/// The interval between repair rounds when in sync, and (`BUSY_INTERVAL`) while work is pending.
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+const BUSY_INTERVAL: Duration = Duration::from_millis(200);
 
-/// The longest time between two searches for groups that have expired.
-const EXPIRY: Duration = Duration::from_secs(60);
+/// The longest interval between scans for expired groups.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 
 impl Bank {
-    /// Runs for ever: follows the view of the cluster, hands over, and expires.
-    pub(super) async fn tend(self) {
-        let (mut complaint, mut next_expiry) = (Complaint::default(), Instant::now());
-        let interval = self.replica.keep.map_or(EXPIRY, |keep| (keep / 4).min(EXPIRY));
+    /// Runs forever: tracks membership changes, hands off groups that this master does not own, and
+    /// expires old groups.
+    pub(super) async fn run_maintenance(self) {
+        let (mut warning, mut next_expiry) = (WarnOnce::default(), Instant::now());
+        let interval =
+            self.replica.retention.map_or(EXPIRY_INTERVAL, |keep| (keep / 4).min(EXPIRY_INTERVAL));
         loop {
-            let seen = self.cluster.look(|view| self.surroundings(view));
-            let expires = Instant::now() >= next_expiry;
-            if expires {
+            let seen = self.cluster.with_view(|view| self.topology(view));
+            let should_expire = Instant::now() >= next_expiry;
+            if should_expire {
                 next_expiry = Instant::now() + interval;
             }
-            let (bank, reach) = (self.clone(), seen.1.clone());
-            let tended = self.work(move |replica| bank.tend_once(replica, &reach, expires)).await;
-            let has_work = tended.is_err() || (self.route == Route::Ring && !seen.1.is_empty());
-            match tended {
-                Ok(()) => complaint.clear(),
-                Err(error) => complaint.warn(format!("the bank {}: {error:#}", self.name)),
+            let (bank, reachable) = (self.clone(), seen.1.clone());
+            let result = self
+                .with_replica(move |replica| bank.maintain_once(replica, &reachable, should_expire))
+                .await;
+            let has_work = result.is_err() || (self.route == Route::Ring && !seen.1.is_empty());
+            match result {
+                Ok(()) => warning.clear(),
+                Err(error) => warning.warn(format!("the bank {}: {error:#}", self.name)),
             }
-            let pause = if has_work { interval.min(CALM / 2) } else { interval };
-            let changed = |view: &View| (self.surroundings(view) != seen).then_some(());
+            let pause = if has_work { interval.min(IDLE_INTERVAL / 2) } else { interval };
+            let changed = |view: &View| (self.topology(view) != seen).then_some(());
             let _ = timeout(pause, self.cluster.wait_for(changed)).await;
         }
     }
 
-    /// Copies from one peer for as long as the link lasts. A failure here does not end the link,
-    /// which also carries consensus.
+    /// Replicates from one peer until the link ends. Errors are retried here and do not close the
+    /// link, which Raft also uses.
     pub(super) async fn follow(&self, peer: &Peer, mut catching_up: CatchingUp) -> Infallible {
         if self.route == Route::None {
             catching_up.done();
@@ -57,24 +61,24 @@ impl Bank {
         }
         let what = format!("the bank {}", self.name);
         let tail = async {
-            let (mut stored, mut trouble) = (0, Trouble::default());
+            let (mut stored, mut retry) = (0, Retry::default());
             loop {
-                match self.take_batch(peer, stored).await {
-                    Ok(through) => (stored, trouble) = (through, Trouble::default()),
-                    Err(error) => trouble.bear(&what, peer, &error).await,
+                match self.pull_batch(peer, stored).await {
+                    Ok(through) => (stored, retry) = (through, Retry::default()),
+                    Err(error) => retry.back_off(&what, peer, &error).await,
                 }
             }
         };
         let repair = async {
-            let (mut last, mut trouble) = (None, Trouble::default());
+            let (mut last, mut retry) = (None, Retry::default());
             loop {
-                match self.round(peer, last.take()).await {
+                match self.repair_round(peer, last.take()).await {
                     Ok((repair, is_busy)) => {
-                        (last, trouble) = (Some(repair), Trouble::default());
+                        (last, retry) = (Some(repair), Retry::default());
                         catching_up.done();
-                        sleep(if is_busy { BUSY } else { CALM }).await;
+                        sleep(if is_busy { BUSY_INTERVAL } else { IDLE_INTERVAL }).await;
                     }
-                    Err(error) => trouble.bear(&what, peer, &error).await,
+                    Err(error) => retry.back_off(&what, peer, &error).await,
                 }
             }
         };
@@ -84,48 +88,51 @@ impl Bank {
         }
     }
 
-    /// Waits until one of this master's writes is due to the peer.
-    pub(super) async fn feed(&self, peer: StoreId, stored: u64) -> Result<Batch> {
-        self.replica.feed.send_modify(|feed| feed.confirm(peer, stored));
+    /// Acknowledges the peer's rows through `stored`, then waits for the next batch of local writes
+    /// to send it.
+    pub(super) async fn feed(&self, peer: StoreId, stored: u64) -> Result<TailBatch> {
+        self.replica.feed.send_modify(|feed| feed.ack(peer, stored));
         let mut feed = self.replica.feed.subscribe();
         loop {
-            drop(feed.wait_for(|feed| feed.waiting(peer).next().is_some()).await?);
-            if let Some(batch) = self.work(move |replica| replica.batch(peer)).await? {
+            drop(feed.wait_for(|feed| feed.pending(peer).next().is_some()).await?);
+            if let Some(batch) = self.with_replica(move |replica| replica.batch(peer)).await? {
                 return Ok(batch);
             }
         }
     }
 
-    /// Copies all that a member holds, and keeps it until that one has been removed.
-    /// If its link fails and does not come back, it has stopped, and there is no more to copy.
-    pub(super) async fn inherit(&self, leaver: StoreId) -> Result<()> {
+    /// Copies everything that a leaving member stores, and keeps it until that member is removed.
+    /// If the link drops and does not come back, the member has stopped and nothing more can be
+    /// copied.
+    pub(super) async fn take_over(&self, leaving: StoreId) -> Result<()> {
         let mut first_failure = None;
         loop {
-            let is_late = first_failure.is_some_and(|at: Instant| at.elapsed() > Trouble::GRACE);
-            let Some(peer) = self.cluster.peer(leaver) else {
-                if first_failure.is_none() || is_late {
+            let timed_out = first_failure.is_some_and(|at: Instant| at.elapsed() > Retry::GRACE);
+            let Some(peer) = self.cluster.peer(leaving) else {
+                if first_failure.is_none() || timed_out {
                     return Ok(());
                 }
-                sleep(BUSY).await;
+                sleep(BUSY_INTERVAL).await;
                 continue;
             };
             let placement = self.replica.placement().id;
-            self.work(move |replica| replica.begin_inheriting(leaver, Timestamp::now())).await;
+            self.with_replica(move |replica| replica.begin_takeover(leaving, Timestamp::now()))
+                .await;
             let walked = self.walk(&peer, placement, Walk::of_slots(SLOTS.collect())).await;
-            if walked.is_ok() || is_late {
+            if walked.is_ok() || timed_out {
                 let context = || format!("cannot copy the bank {}", self.name);
                 return walked.map(drop).with_context(context);
             }
             first_failure.get_or_insert_with(Instant::now);
-            sleep(BUSY).await;
+            sleep(BUSY_INTERVAL).await;
         }
     }
 
-    /// Returns the slots that the peer covered when the walk began.
+    /// Runs the walk to completion. Returns the slots that the peer covered when it began.
     pub(super) async fn walk(
         &self,
         peer: &Peer,
-        placement: Sum,
+        placement: Checksum,
         mut walk: Walk,
     ) -> Result<BTreeSet<Slot>> {
         let mut covered = None;
@@ -135,46 +142,55 @@ impl Bank {
             let step = move |replica: &Replica| {
                 walk.handle_page(page, replica, Timestamp::now()).map(|()| walk)
             };
-            walk = self.work(step).await?;
+            walk = self.with_replica(step).await?;
         }
         Ok(covered.unwrap_or_default())
     }
 
-    async fn take_batch(&self, peer: &Peer, stored: u64) -> Result<u64> {
+    async fn pull_batch(&self, peer: &Peer, stored: u64) -> Result<u64> {
         let batch = peer.sender.call(TailBank { bank: self.name, stored }).await?;
-        self.work(move |it| it.merge(&batch.parcels, Timestamp::now()).map(|()| batch.through))
-            .await
+        self.with_replica(move |it| {
+            it.merge(&batch.parcels, Timestamp::now()).map(|()| batch.through)
+        })
+        .await
     }
 
-    async fn round(&self, peer: &Peer, last: Option<Repair>) -> Result<(Repair, bool)> {
+    async fn repair_round(&self, peer: &Peer, last: Option<Repair>) -> Result<(Repair, bool)> {
         let placement = self.replica.placement().id;
         let last = last.filter(|repair| repair.placement == placement);
         let mut repair = last.unwrap_or_else(|| Repair::new(peer.store, placement));
-        let request = SurveyBank { bank: self.name, placement, settled: repair.settled.clone() };
-        let survey = peer.sender.call(request).await?;
+        let request = GetBankDigest { bank: self.name, placement, settled: repair.synced.clone() };
+        let digest = peer.sender.call(request).await?;
         let (walk, mut repair) =
-            self.work(move |replica| (repair.handle_survey(survey, replica), repair)).await;
+            self.with_replica(move |replica| (repair.handle_digest(digest, replica), repair)).await;
         self.walk(peer, placement, walk?).await?;
-        self.work(move |replica| repair.finish(replica).map(|is_busy| (repair, is_busy))).await
+        self.with_replica(move |replica| repair.finish(replica).map(|is_busy| (repair, is_busy)))
+            .await
     }
 
-    /// The id of the placement, and the members within reach that route this bank the same way.
-    pub(super) fn surroundings(&self, view: &View) -> (Sum, BTreeSet<StoreId>) {
+    /// Returns the placement id, and the reachable members that route this bank as this master
+    /// does.
+    pub(super) fn topology(&self, view: &View) -> (Checksum, BTreeSet<StoreId>) {
         let others = view.others().into_iter().map(|(_, store)| store);
-        let reach = others.filter(|&store| view.shares(store, self.name)).collect();
-        (Placement::id_of(view.roll(), self.route, view.routing.replicas), reach)
+        let reachable = others.filter(|&store| view.has_same_routing(store, self.name)).collect();
+        (Placement::id_of(view.member_list(), self.route, view.routing.replicas), reachable)
     }
 
-    fn tend_once(&self, replica: &Replica, reach: &BTreeSet<StoreId>, expires: bool) -> Result<()> {
+    fn maintain_once(
+        &self,
+        replica: &Replica,
+        reachable: &BTreeSet<StoreId>,
+        should_expire: bool,
+    ) -> Result<()> {
         let id = replica.placement().id;
-        let placement = self.cluster.look(|view| {
-            (self.surroundings(view).0 != id).then(|| super::placement_in(view, self.route))
+        let placement = self.cluster.with_view(|view| {
+            (self.topology(view).0 != id).then(|| super::placement_in(view, self.route))
         });
         placement.map_or(Ok(()), |placement| replica.set_placement(placement))?;
-        replica.set_reach(reach);
-        if expires {
+        replica.set_reachable(reachable);
+        if should_expire {
             replica.expire(Timestamp::now())?;
         }
-        replica.hand_over(Timestamp::now())
+        replica.hand_off(Timestamp::now())
     }
 }

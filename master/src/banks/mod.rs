@@ -1,9 +1,12 @@
-//! Banks: bulk data that the masters of a cluster share without consensus.
+//! Banks: bulk data that the masters of a cluster replicate without Raft.
 //!
-//! A bank holds rows in groups, and a group's name decides its `placement`. Any master may write to
-//! any group: the write is on its own disk at once, and its `feed` takes it to the owners. `repair`
-//! makes good whatever the feed missed. The `replica` decides all of this without a socket or a
-//! clock, and `exchange` and `reading` carry it over the links.
+//! A bank holds rows in groups. A group's name hashes to one of 256 slots, and `placement` assigns
+//! each slot its owners. Any master may write to any group: the write goes to its own disk first,
+//! and its `feed` then sends it to the owners. `repair` (anti-entropy) copies whatever the feed
+//! missed. An owner that has caught up on a slot is said to cover it.
+//!
+//! `replica` holds the logic, without sockets or clocks. `sync` and `read` run it over the peer
+//! links.
 
 mod by_minion;
 mod coverage;
@@ -35,13 +38,13 @@ use brine_common::service::blocking;
 use brine_common::stored;
 use brine_wire::StoreId;
 use brine_wire::banks::{
-    BankName, Batch, InheritBanks, Page, ReadBank, Survey, SurveyBank, TailBank,
+    BankDigest, BankName, BankPage, GetBankDigest, InheritBanks, ReadBank, TailBank, TailBatch,
 };
 use brine_wire::seal::SealKey;
 pub(crate) use by_minion::{Marks, group};
 pub(crate) use feed::{Copies, Receipt};
 pub(crate) use pins::Pin;
-use pins::Purpose;
+use pins::PinPurpose;
 use placement::Placement;
 use replica::Replica;
 pub(crate) use snapshot::Snapshot;
@@ -52,9 +55,9 @@ use tokio::sync::Semaphore;
 use crate::cluster::{CatchingUp, Cluster, Peer, Route, View};
 use crate::disk;
 
-/// How many readings of one bank cross the cluster at a time, so that their pages fit in a link's
-/// queue. The others wait.
-const READINGS: usize = 3;
+/// The most cluster-wide reads of one bank that run at once, so that their pages fit in a link's
+/// queue. Further reads wait.
+const MAX_CONCURRENT_READS: usize = 3;
 
 #[derive(Clone)]
 pub(crate) struct Banks {
@@ -64,160 +67,172 @@ pub(crate) struct Banks {
 }
 
 impl Banks {
-    /// A job expires once nothing has been written to it for `keep_jobs`.
+    /// Opens the banks. A job expires `keep_jobs` after the last write to it.
     pub(crate) fn open(
         data: &Path,
         cluster: &Cluster,
         keep_jobs: Option<Duration>,
         pillar_key: SealKey,
     ) -> Result<Self> {
-        let folder = data.join("banks");
-        stored::private_dir(&folder)?;
+        let dir = data.join("banks");
+        stored::private_dir(&dir)?;
         Ok(Self {
-            jobs: Bank::open(&folder, BankName::Jobs, cluster, keep_jobs, None)?,
-            mine: Bank::open(&folder, BankName::Mine, cluster, None, None)?,
-            pillar: Bank::open(&folder, BankName::Pillar, cluster, None, Some(pillar_key))?,
+            jobs: Bank::open(&dir, BankName::Jobs, cluster, keep_jobs, None)?,
+            mine: Bank::open(&dir, BankName::Mine, cluster, None, None)?,
+            pillar: Bank::open(&dir, BankName::Pillar, cluster, None, Some(pillar_key))?,
         })
     }
 
-    /// Nothing is handed over or expires before this, so pin what is in use first.
+    /// Starts handoff and expiry. Pin the groups that are in use before calling this.
     pub(crate) fn start(&self) {
-        self.all().for_each(|bank| drop(tokio::spawn(bank.clone().tend())));
+        self.all().for_each(|bank| drop(tokio::spawn(bank.clone().run_maintenance())));
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Bank> {
         [&self.jobs, &self.mine, &self.pillar].into_iter()
     }
 
-    /// Copies from one peer for as long as the link lasts.
+    /// Replicates every bank from one peer until the link ends.
     pub(crate) async fn follow(&self, peer: &Peer, catching_up: CatchingUp) -> Result<Infallible> {
         let banks = self.all().map(move |bank| Box::pin(bank.follow(peer, catching_up.clone())));
         Ok(futures_util::future::select_all(banks).await.0)
     }
 
-    /// Has a member that stays copy all that one which is about to be removed holds. It passes that
-    /// on to the new owners afterwards. Nothing can be done for one that is away.
-    pub(crate) async fn bequeath(&self, leaver: StoreId) -> Result<()> {
+    /// Makes a remaining member copy everything that `leaving` stores. That member passes the data
+    /// to the new owners after the removal. Does nothing if `leaving` is unreachable.
+    pub(crate) async fn evacuate(&self, leaving: StoreId) -> Result<()> {
         let cluster = &self.jobs.cluster;
-        if cluster.look(|view| view.store != leaver) {
-            return self.inherit(InheritBanks(leaver)).await;
+        if cluster.with_view(|view| view.store != leaving) {
+            return self.take_over(InheritBanks(leaving)).await;
         }
-        let mut heirs = cluster.look(View::others).into_iter();
-        let heir = heirs.find_map(|(_, store)| cluster.peer(store));
-        Ok(heir
-            .context("no other member is within reach")?
+        let mut others = cluster.with_view(View::others).into_iter();
+        let successor = others.find_map(|(_, store)| cluster.peer(store));
+        Ok(successor
+            .context("no other member is reachable")?
             .sender
-            .call(InheritBanks(leaver))
+            .call(InheritBanks(leaving))
             .await?)
     }
 
-    pub(crate) async fn inherit(&self, InheritBanks(leaver): InheritBanks) -> Result<()> {
+    pub(crate) async fn take_over(&self, InheritBanks(leaving): InheritBanks) -> Result<()> {
         for bank in self.all() {
-            bank.inherit(leaver).await?;
+            bank.take_over(leaving).await?;
         }
         Ok(())
     }
 
-    pub(crate) async fn tail(&self, peer: StoreId, request: TailBank) -> Result<Batch> {
-        self.named(request.bank)?.feed(peer, request.stored).await
+    pub(crate) async fn tail(&self, peer: StoreId, request: TailBank) -> Result<TailBatch> {
+        self.by_name(request.bank)?.feed(peer, request.stored).await
     }
 
-    pub(crate) async fn survey(&self, peer: StoreId, request: SurveyBank) -> Result<Survey> {
-        let SurveyBank { bank, placement, settled } = request;
-        self.named(bank)?.work(move |replica| replica.survey(peer, placement, settled)).await
+    pub(crate) async fn digest(&self, peer: StoreId, request: GetBankDigest) -> Result<BankDigest> {
+        let GetBankDigest { bank, placement, settled } = request;
+        self.by_name(bank)?
+            .with_replica(move |replica| replica.digest(peer, placement, settled))
+            .await
     }
 
-    pub(crate) async fn page(&self, ReadBank { bank, placement, query }: ReadBank) -> Result<Page> {
-        self.named(bank)?.work(move |replica| replica.page(placement, &query)).await
+    pub(crate) async fn page(
+        &self,
+        ReadBank { bank, placement, query }: ReadBank,
+    ) -> Result<BankPage> {
+        self.by_name(bank)?.with_replica(move |replica| replica.page(placement, &query)).await
     }
 
-    fn named(&self, name: BankName) -> Result<&Bank> {
+    fn by_name(&self, name: BankName) -> Result<&Bank> {
         match self.all().find(|bank| bank.name == name) {
             Some(bank) => Ok(bank),
-            None => bail!("this master keeps no rows of the bank {name}"),
+            None => bail!("this master stores no rows of the bank {name}"),
         }
     }
 }
 
-/// One bank. What is not `async` here uses the disk, and belongs off the I/O threads.
+/// A handle to one bank. Its non-`async` methods block on the disk, so call them off the I/O
+/// threads.
 #[derive(Clone)]
 pub(crate) struct Bank {
     pub(crate) name: BankName,
     route: Route,
     replica: Arc<Replica>,
     cluster: Cluster,
-    turns: Arc<Semaphore>,
+    read_permits: Arc<Semaphore>,
     directory: Arc<Path>,
 }
 
 impl Bank {
-    /// Makes all of the changes or none, with one sync. They reach other masters in batches, so
-    /// there a part of them can be seen before the rest.
+    /// Applies the changes atomically, with one fsync. They replicate in batches, so another master
+    /// may see some before the rest.
     pub(crate) fn write(&self, changes: Vec<Change>) -> Result<Receipt> {
         self.replica.write(changes, Timestamp::now())
     }
 
-    /// Reads what this master holds. For the cluster's answer see [`gather`](Self::gather) and
-    /// [`pick`](Self::pick).
+    /// Reads the local replica. To read across the cluster, use [`fetch_group`](Self::fetch_group)
+    /// or [`pick`](Self::pick).
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Snapshot) -> Result<T>) -> Result<T> {
         self.replica.store.read(read)
     }
 
-    /// What this master's rows take on disk.
+    /// The disk space that the local rows use.
     pub(crate) fn bytes(&self) -> u64 {
         self.replica.store.bytes()
     }
 
-    /// The most that it may take now. See [`disk::limit`].
+    /// The most disk space that the bank may use now. See [`disk::limit`].
     pub(crate) fn limit(&self, setting: u64, used: u64) -> u64 {
         disk::limit(&self.directory, setting, used)
     }
 
-    /// Keeps a group that is being written: on this master whoever owns it, and from expiring.
-    pub(crate) fn pin(&self, group: &[u8]) -> Pin {
-        self.replica.pin(group, Purpose::Writing)
+    /// Pins a group that is being written: it stays on this master whoever owns it, and expires
+    /// nowhere.
+    pub(crate) fn pin_for_write(&self, group: &[u8]) -> Pin {
+        self.replica.pin(group, PinPurpose::Writing)
     }
 
-    /// Keeps a group on this master alone, whoever owns it.
-    pub(crate) fn hold(&self, group: &[u8]) -> Pin {
-        self.replica.pin(group, Purpose::Reading)
+    /// Pins a group on this master whoever owns it. Other masters may still expire it.
+    pub(crate) fn pin_for_read(&self, group: &[u8]) -> Pin {
+        self.replica.pin(group, PinPurpose::Reading)
     }
 
-    /// Waits until other masters have a write on disk, and returns whether one has. It returns at
-    /// once if none within reach is to have it.
-    pub(crate) async fn copied(&self, receipt: &Receipt, copies: Copies, limit: Duration) -> bool {
+    /// Waits up to `limit` for peers to store a write, and returns whether at least one has.
+    /// Returns immediately if it was queued for no reachable peer.
+    pub(crate) async fn wait_replicated(
+        &self,
+        receipt: &Receipt,
+        copies: Copies,
+        limit: Duration,
+    ) -> bool {
         let mut feed = self.replica.feed.subscribe();
-        let decided = feed.wait_for(|feed| feed.verdict(receipt, copies).is_some());
+        let decided = feed.wait_for(|feed| feed.is_replicated(receipt, copies).is_some());
         drop(tokio::time::timeout(limit, decided).await);
-        feed.borrow().verdict(receipt, Copies::One) == Some(true)
+        feed.borrow().is_replicated(receipt, Copies::One) == Some(true)
     }
 
     fn open(
-        folder: &Path,
+        dir: &Path,
         name: BankName,
         cluster: &Cluster,
-        keep: Option<Duration>,
-        seal: Option<SealKey>,
+        retention: Option<Duration>,
+        encryption_key: Option<SealKey>,
     ) -> Result<Self> {
-        let path = folder.join(format!("{name}.redb"));
-        let store =
-            seal.map_or_else(|| Store::open((&path).into()), |key| sealed::open(&path, key))?;
-        let view = cluster.look(View::clone);
+        let path = dir.join(format!("{name}.redb"));
+        let store = encryption_key
+            .map_or_else(|| Store::open((&path).into()), |key| sealed::open(&path, key))?;
+        let view = cluster.with_view(View::clone);
         let route = view.routing.route(name);
         let replica =
-            Replica::new(store, placement_in(&view, route), keep, view.routing.batch_size)?;
-        let turns = Arc::new(Semaphore::new(READINGS));
+            Replica::new(store, placement_in(&view, route), retention, view.routing.batch_size)?;
+        let read_permits = Arc::new(Semaphore::new(MAX_CONCURRENT_READS));
         Ok(Self {
             name,
             route,
             replica: Arc::new(replica),
             cluster: cluster.clone(),
-            turns,
-            directory: folder.into(),
+            read_permits,
+            directory: dir.into(),
         })
     }
 
-    async fn work<T: Send + 'static>(
+    async fn with_replica<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Replica) -> T + Send + 'static,
     ) -> T {
@@ -227,5 +242,5 @@ impl Bank {
 }
 
 fn placement_in(view: &View, route: Route) -> Placement {
-    Placement::new(view.store, view.roll(), route, view.routing.replicas)
+    Placement::new(view.store, view.member_list(), route, view.routing.replicas)
 }

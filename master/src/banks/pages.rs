@@ -1,43 +1,49 @@
-//! Answers a peer's queries, each with as much as fits in one batch.
+//! Builds size-limited pages in reply to a peer's bank queries.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use brine_wire::banks::{Head, Mark, Name, Page, Parcel, Pick, Place, Query, Row, Slot, slot_of};
+use brine_wire::banks::{
+    BankPage, BankQuery, GroupHead, Name, Pick, Row, RowBatch, RowId, RowStamp, Slot, slot_of,
+};
 
 use super::snapshot::Snapshot;
 
-/// No row is added to a page that would then be larger than this, unless it is the first.
-const PAGE_BYTES: usize = 2 << 20;
+/// The size limit of a page. Only a page with a single row may exceed it.
+const MAX_PAGE_BYTES: usize = 2 << 20;
 
-/// What a row and its head take in a message, beside their names and the value.
-const WRAPPING_BYTES: usize = 160;
+/// The encoding overhead of a row and its head, excluding their names and the value.
+const ROW_OVERHEAD_BYTES: usize = 160;
 
-/// A page that is being filled.
-pub(super) struct Pager<'a> {
+pub(super) struct PageBuilder<'a> {
     snapshot: &'a Snapshot<'a>,
-    page: Page,
+    page: BankPage,
     entries_left: usize,
     bytes: usize,
 }
 
-impl<'a> Pager<'a> {
+impl<'a> PageBuilder<'a> {
     pub(super) fn new(snapshot: &'a Snapshot<'a>, batch_size: usize) -> Self {
-        Self { snapshot, page: Page::default(), entries_left: batch_size, bytes: 0 }
+        Self { snapshot, page: BankPage::default(), entries_left: batch_size, bytes: 0 }
     }
 
-    pub(super) fn answer(mut self, query: &Query, owns: impl Fn(Slot) -> bool) -> Result<Page> {
+    pub(super) fn answer(
+        mut self,
+        query: &BankQuery,
+        owns: impl Fn(Slot) -> bool,
+    ) -> Result<BankPage> {
         match query {
-            Query::Heads { slots, from } => self.heads(slots, from)?,
-            Query::Marks { groups, from } => self.marks(groups, from)?,
-            Query::Rows(places) => drop(self.rows(places)?),
-            Query::Pick { pick, owned } => self.pick(pick, |slot| owns(slot) == *owned)?,
+            BankQuery::Heads { slots, from } => self.heads(slots, from)?,
+            BankQuery::Marks { groups, from } => self.marks(groups, from)?,
+            BankQuery::Rows(places) => drop(self.rows(places)?),
+            BankQuery::Pick { pick, owned } => self.pick(pick, |slot| owns(slot) == *owned)?,
         }
-        Ok(Page { covered: self.snapshot.covered()?, ..self.page })
+        Ok(BankPage { covered: self.snapshot.covered()?, ..self.page })
     }
 
-    /// The rows at the first of these places, and how many places that accounts for.
-    pub(super) fn batch(mut self, places: &[Place]) -> Result<(Vec<Parcel>, usize)> {
+    /// Reads as many of `places` as fit in a page. Returns the rows and the number of places
+    /// consumed.
+    pub(super) fn batch(mut self, places: &[RowId]) -> Result<(Vec<RowBatch>, usize)> {
         self.rows(places).map(|count| (self.page.parcels, count))
     }
 
@@ -67,10 +73,10 @@ impl<'a> Pager<'a> {
         Ok(())
     }
 
-    fn rows<'p>(&mut self, places: impl IntoIterator<Item = &'p Place>) -> Result<usize> {
-        let (mut given, mut count) = (BTreeSet::new(), 0);
-        for place @ Place { group, key } in places {
-            if given.insert(place)
+    fn rows<'p>(&mut self, places: impl IntoIterator<Item = &'p RowId>) -> Result<usize> {
+        let (mut seen, mut count) = (BTreeSet::new(), 0);
+        for place @ RowId { group, key } in places {
+            if seen.insert(place)
                 && let Some(head) = self.snapshot.head(group)?
                 && !self.add_row(group, head, key)?
             {
@@ -81,12 +87,12 @@ impl<'a> Pager<'a> {
         Ok(count)
     }
 
-    fn pick(&mut self, pick: &Pick, is_meant: impl Fn(Slot) -> bool) -> Result<()> {
+    fn pick(&mut self, pick: &Pick, is_wanted: impl Fn(Slot) -> bool) -> Result<()> {
         let snapshot = self.snapshot;
-        let mut visit = |group: &[u8], head| match is_meant(slot_of(group)) {
+        let mut visit = |group: &[u8], head| match is_wanted(slot_of(group)) {
             true => self.add_row(group, head, &pick.key),
-            // It counts all the same, which bounds the work for one page.
-            false => Ok(self.make_room(group, &pick.key, 0)),
+            // A skipped group still counts as an entry, which bounds the work per page.
+            false => Ok(self.reserve(group, &pick.key, 0)),
         };
         let Some(among) = &pick.among else { return snapshot.heads(&pick.from, visit) };
         for group in among.range(pick.from.clone()..) {
@@ -99,23 +105,29 @@ impl<'a> Pager<'a> {
         Ok(())
     }
 
-    /// Where there is no such row, the head goes alone: it may say that the row is deleted.
-    fn add_row(&mut self, group: &[u8], head: Head, key: &[u8]) -> Result<bool> {
+    /// If the row does not exist, adds only the head, which may record the row's deletion.
+    fn add_row(&mut self, group: &[u8], head: GroupHead, key: &[u8]) -> Result<bool> {
         let snapshot = self.snapshot;
         let add = |mark, value: &[u8]| self.add(group, head, key, Some((mark, value)));
         let added = snapshot.row(group, key, add)?;
         Ok(added.unwrap_or_else(|| self.add(group, head, key, None)))
     }
 
-    /// Returns whether it fitted.
-    fn add(&mut self, group: &[u8], head: Head, key: &[u8], row: Option<(Mark, &[u8])>) -> bool {
-        if !self.make_room(group, key, row.map_or(0, |(_, value)| value.len())) {
+    /// Returns false if the page is full.
+    fn add(
+        &mut self,
+        group: &[u8],
+        head: GroupHead,
+        key: &[u8],
+        row: Option<(RowStamp, &[u8])>,
+    ) -> bool {
+        if !self.reserve(group, key, row.map_or(0, |(_, value)| value.len())) {
             return false;
         }
         let row = row.map(|(mark, value)| Row { key: name(key), mark, value: name(value) });
-        match self.page.parcels.last_mut().filter(|parcel| **parcel.group == *group) {
-            Some(parcel) => parcel.rows.extend(row),
-            None => self.page.parcels.push(Parcel {
+        match self.page.parcels.last_mut().filter(|row_batch| **row_batch.group == *group) {
+            Some(row_batch) => row_batch.rows.extend(row),
+            None => self.page.parcels.push(RowBatch {
                 group: name(group),
                 head,
                 rows: Vec::from_iter(row),
@@ -124,10 +136,10 @@ impl<'a> Pager<'a> {
         true
     }
 
-    fn make_room(&mut self, group: &[u8], key: &[u8], value_bytes: usize) -> bool {
-        let bytes = self.bytes + WRAPPING_BYTES + group.len() + key.len() + value_bytes;
-        if self.entries_left == 0 || (bytes > PAGE_BYTES && self.bytes > 0) {
-            self.page.next = Some(Place { group: name(group), key: name(key) });
+    fn reserve(&mut self, group: &[u8], key: &[u8], value_bytes: usize) -> bool {
+        let bytes = self.bytes + ROW_OVERHEAD_BYTES + group.len() + key.len() + value_bytes;
+        if self.entries_left == 0 || (bytes > MAX_PAGE_BYTES && self.bytes > 0) {
+            self.page.next = Some(RowId { group: name(group), key: name(key) });
             return false;
         }
         (self.entries_left, self.bytes) = (self.entries_left - 1, bytes);

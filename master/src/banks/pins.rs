@@ -1,4 +1,4 @@
-//! The groups that are in use on this master, and so stay here whoever owns them.
+//! Reference counts of the groups in use on this master. A pinned group stays here whoever owns it.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -7,33 +7,34 @@ use std::sync::{Arc, Mutex};
 use super::replica::lock;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Purpose {
+pub(super) enum PinPurpose {
     Reading,
-    /// The group expires on no master.
+    /// Also keeps the group from expiring on other masters.
     Writing,
 }
 
-type Held = (Vec<u8>, Purpose);
+type PinKey = (Vec<u8>, PinPurpose);
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Pins(Arc<Mutex<BTreeMap<Held, usize>>>);
+pub(super) struct Pins(Arc<Mutex<BTreeMap<PinKey, usize>>>);
 
-/// While it lasts, its group is neither handed over nor expired here.
+/// Keeps its group from being handed off or expired on this master, until dropped.
 #[derive(Debug)]
 #[must_use]
-pub(crate) struct Pin(Pins, Held);
+pub(crate) struct Pin(Pins, PinKey);
 
 impl Pins {
-    pub(super) fn add(&self, group: &[u8], purpose: Purpose) -> Pin {
+    pub(super) fn add(&self, group: &[u8], purpose: PinPurpose) -> Pin {
         *lock(&self.0).entry((group.into(), purpose)).or_default() += 1;
         Pin(self.clone(), (group.into(), purpose))
     }
 
-    pub(super) fn holds(&self, group: &[u8]) -> bool {
-        self.holds_for(group, Purpose::Reading) || self.holds_for(group, Purpose::Writing)
+    pub(super) fn is_pinned(&self, group: &[u8]) -> bool {
+        self.is_pinned_for(group, PinPurpose::Reading)
+            || self.is_pinned_for(group, PinPurpose::Writing)
     }
 
-    pub(super) fn holds_for(&self, group: &[u8], purpose: Purpose) -> bool {
+    pub(super) fn is_pinned_for(&self, group: &[u8], purpose: PinPurpose) -> bool {
         lock(&self.0).contains_key(&(group.into(), purpose))
     }
 }

@@ -1,9 +1,9 @@
-//! Which members own each slot of one bank, under one roll.
+//! Maps each slot of a bank to the members that own it, for one member list.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use brine_wire::banks::{Slot, Sum};
-use brine_wire::cluster::Roll;
+use brine_wire::banks::{Checksum, Slot};
+use brine_wire::cluster::MemberList;
 use brine_wire::{MemberId, StoreId, codec};
 
 use crate::cluster::{Route, ring};
@@ -12,20 +12,26 @@ pub(super) const SLOTS: std::ops::RangeInclusive<Slot> = 0..=Slot::MAX;
 
 #[derive(Debug)]
 pub(super) struct Placement {
-    /// Equal on two masters only if all the rest is. A later roll never repeats an earlier one's.
-    pub(super) id: Sum,
-    pub(super) own: StoreId,
-    /// Empty for a master that is in no cluster.
+    /// A hash of the member list's version and the routing. Equal ids mean equal placements, and a
+    /// later member list never reuses an id.
+    pub(super) id: Checksum,
+    pub(super) local: StoreId,
+    /// Empty on a standalone master.
     members: BTreeMap<StoreId, MemberId>,
-    /// How many own each slot.
+    /// The number of owners of each slot.
     copies: usize,
-    /// For each slot, the members in its order of preference.
+    /// For each slot, all members in order of preference. The first `copies` are its owners.
     ranks: Vec<Vec<StoreId>>,
 }
 
 impl Placement {
-    pub(super) fn new(own: StoreId, roll: Option<&Roll>, route: Route, replicas: usize) -> Self {
-        let stores = roll.map(Roll::members).unwrap_or_default();
+    pub(super) fn new(
+        local: StoreId,
+        member_list: Option<&MemberList>,
+        route: Route,
+        replicas: usize,
+    ) -> Self {
+        let stores = member_list.map(MemberList::members).unwrap_or_default();
         let copies = match route {
             Route::Replicate => stores.len(),
             Route::Ring => replicas.min(stores.len()),
@@ -36,17 +42,25 @@ impl Placement {
             ranked.into_iter().map(|member| stores[member]).collect()
         };
         Self {
-            id: Self::id_of(roll, route, replicas),
-            own,
+            id: Self::id_of(member_list, route, replicas),
+            local,
             ranks: SLOTS.map(rank).collect(),
             members: stores.iter().map(|(&member, &store)| (store, member.clone())).collect(),
             copies,
         }
     }
 
-    pub(super) fn id_of(roll: Option<&Roll>, route: Route, replicas: usize) -> Sum {
-        let roll = roll.map(|roll| (roll.lineage, roll.index));
-        Sum::of(&[&codec::encode(&(roll, route, (route == Route::Ring).then_some(replicas)))])
+    pub(super) fn id_of(
+        member_list: Option<&MemberList>,
+        route: Route,
+        replicas: usize,
+    ) -> Checksum {
+        let member_list = member_list.map(|member_list| (member_list.lineage, member_list.index));
+        Checksum::of(&[&codec::encode(&(
+            member_list,
+            route,
+            (route == Route::Ring).then_some(replicas),
+        ))])
     }
 
     pub(super) fn owners(&self, slot: Slot) -> &[StoreId] {
@@ -54,11 +68,11 @@ impl Placement {
     }
 
     pub(super) fn owns(&self, slot: Slot) -> bool {
-        self.owners(slot).contains(&self.own)
+        self.owners(slot).contains(&self.local)
     }
 
-    /// Every member owns every slot.
-    pub(super) fn is_everywhere(&self) -> bool {
+    /// Whether every member owns every slot.
+    pub(super) fn is_fully_replicated(&self) -> bool {
         self.copies > 0 && self.copies == self.members.len()
     }
 
@@ -67,24 +81,29 @@ impl Placement {
     }
 
     pub(super) fn others(&self) -> impl Iterator<Item = StoreId> {
-        self.members.keys().copied().filter(|store| *store != self.own)
+        self.members.keys().copied().filter(|store| *store != self.local)
     }
 
     /// The other members, with the slot's owners last.
-    pub(super) fn others_towards_owners(&self, slot: Slot) -> impl Iterator<Item = StoreId> {
-        self.ranks[usize::from(slot)].iter().rev().copied().filter(|store| *store != self.own)
+    pub(super) fn others_owners_last(&self, slot: Slot) -> impl Iterator<Item = StoreId> {
+        self.ranks[usize::from(slot)].iter().rev().copied().filter(|store| *store != self.local)
     }
 
-    /// Who is sent a write to the slot: its owners, and a stand-in for each that is away.
-    pub(super) fn recipients(&self, slot: Slot, reaches: impl Fn(StoreId) -> bool) -> Vec<StoreId> {
+    /// The peers to send a write to: the slot's owners, with the next-ranked member substituted for
+    /// each unreachable one.
+    pub(super) fn recipients(
+        &self,
+        slot: Slot,
+        is_reachable: impl Fn(StoreId) -> bool,
+    ) -> Vec<StoreId> {
         let ranked = self.ranks[usize::from(slot)].iter().copied();
-        let present = ranked.filter(|&store| store == self.own || reaches(store));
-        present.take(self.copies).filter(|store| *store != self.own).collect()
+        let present = ranked.filter(|&store| store == self.local || is_reachable(store));
+        present.take(self.copies).filter(|store| *store != self.local).collect()
     }
 
-    /// An answer is whole if every member gave its part, or else if each slot that it draws on is
-    /// `covered` by one that did.
-    pub(super) fn check_whole(
+    /// Checks that a read is complete: either every member answered, or each of `slots` is covered
+    /// by a member that did.
+    pub(super) fn check_complete(
         &self,
         slots: &BTreeSet<Slot>,
         absent: &BTreeSet<StoreId>,
@@ -96,6 +115,6 @@ impl Placement {
         let absent = absent.iter().filter_map(|store| Some(self.members.get(store)?.as_str()));
         let mut names = Vec::from_iter(absent);
         names.sort_unstable();
-        Err(format!("a part of it may be only on masters that are away: {}", names.join(", ")))
+        Err(format!("part of it may exist only on unreachable masters: {}", names.join(", ")))
     }
 }

@@ -1,7 +1,8 @@
-//! Reads a bank across the cluster: the whole answer, or an error.
+//! Cluster-wide reads of a bank, which return either a complete result or an error.
 //!
-//! Every member within reach is asked, since any may hold a write that its owners do not have yet.
-//! Owners are asked last, so a group that is handed over meanwhile is met in one place or the other.
+//! Every reachable member is asked, because any of them may hold a write that the owners do not
+//! have yet. Owners are asked last, so a group that is handed off during the read is seen on one
+//! side or the other.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,131 +11,140 @@ use anyhow::{Context, Result, anyhow};
 use brine_common::clock::Timestamp;
 use brine_common::transport::CallError;
 use brine_wire::StoreId;
-use brine_wire::banks::{Name, Page, Parcel, Pick, Query, ReadBank, Row, Slot, Version, slot_of};
+use brine_wire::banks::{
+    BankPage, BankQuery, Name, Pick, ReadBank, Row, RowBatch, Slot, Version, slot_of,
+};
 use futures_util::future::join_all;
 
 use super::Bank;
 use super::pages::name;
-use super::pins::{Pin, Purpose};
+use super::pins::{Pin, PinPurpose};
 use super::placement::{Placement, SLOTS};
 use super::repair::Walk;
 use crate::cluster::{Peer, View};
 
-/// How often a reading that a peer refused is begun, and how long after the last. Members hear of
-/// a new roll moments apart.
-const ATTEMPTS: usize = 20;
-const PAUSE: Duration = Duration::from_millis(100);
+/// How many times a read that a peer refuses is attempted, `RETRY_DELAY` apart. Members learn of a
+/// new member list at slightly different times.
+const MAX_ATTEMPTS: usize = 20;
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 
-/// How long a master that has just started waits for its links. Without them it would answer with
-/// what was deleted while it was away.
-const DIALLING: Duration = Duration::from_secs(1);
+/// How long a read waits for the first connection attempts after startup. Without its peers, a
+/// master would return rows that were deleted while it was down.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// One page of the answer to a [`Pick`].
+/// One page of the result of a [`Pick`].
 #[derive(Debug, Default)]
-pub(crate) struct Picked {
-    /// The row of each group that has it.
+pub(crate) struct PickPage {
+    /// The requested row, by group. Groups without it are omitted.
     pub(crate) rows: BTreeMap<Name, Row>,
-    /// The `from` of the next page, if there is one. This one may be empty all the same.
+    /// The `from` of the next page, if any. It may be set even when `rows` is empty.
     pub(crate) next: Option<Name>,
 }
 
-/// Who took part in one reading.
+/// Which members did not answer a read, and which slots those that did answer cover.
 #[derive(Default)]
-struct Turnout {
+struct Responders {
     absent: BTreeSet<StoreId>,
     covered: BTreeSet<Slot>,
 }
 
 impl Bank {
-    /// Copies a group here from whoever has any of it. It stays while the pin lasts. If it is not
-    /// here afterwards, the cluster does not have it.
-    pub(crate) async fn gather(&self, group: &[u8]) -> Result<Pin> {
+    /// Copies a group to this master from every member that has part of it, and pins it. If the
+    /// group is still missing afterwards, it does not exist in the cluster.
+    pub(crate) async fn fetch_group(&self, group: &[u8]) -> Result<Pin> {
         let (slot, pinned) = (slot_of(group), group.to_vec());
-        let pin = self.work(move |replica| replica.pin(&pinned, Purpose::Reading)).await;
+        let pin = self.with_replica(move |replica| replica.pin(&pinned, PinPurpose::Reading)).await;
         let attempt = || async {
             let placement = self.replica.placement();
-            let covered = self.work(|replica| replica.store.read(|it| it.covered())).await?;
-            let mut turnout = Turnout { covered, ..Turnout::default() };
-            for store in placement.others_towards_owners(slot) {
+            let covered =
+                self.with_replica(|replica| replica.store.read(|it| it.covered())).await?;
+            let mut responders = Responders { covered, ..Responders::default() };
+            for store in placement.others_owners_last(slot) {
                 let walk = |peer: Peer| {
                     let id = placement.id;
                     async move { self.walk(&peer, id, Walk::of_group(name(group))).await }
                 };
-                match self.ask(store, walk).await? {
-                    Some(covered) => turnout.covered.extend(covered),
-                    None => drop(turnout.absent.insert(store)),
+                match self.call_member(store, walk).await? {
+                    Some(covered) => responders.covered.extend(covered),
+                    None => drop(responders.absent.insert(store)),
                 }
             }
-            Ok(((), placement.check_whole(&[slot].into(), &turnout.absent, &turnout.covered)))
+            Ok((
+                (),
+                placement.check_complete(&[slot].into(), &responders.absent, &responders.covered),
+            ))
         };
-        self.insist(attempt).await.map(|()| pin)
+        self.read_with_retries(attempt).await.map(|()| pin)
     }
 
-    /// A page of one row of each group in the cluster. Nothing is stored here.
-    pub(crate) async fn pick(&self, pick: &Pick) -> Result<Picked> {
-        self.insist(|| self.canvass(pick, Err)).await
+    /// Reads one page of a [`Pick`] across the cluster, without storing anything locally.
+    pub(crate) async fn pick(&self, pick: &Pick) -> Result<PickPage> {
+        self.read_with_retries(|| self.pick_once(pick, Err)).await
     }
 
-    /// As [`pick`](Self::pick), but content with what the members that answer have.
-    pub(crate) async fn glean(&self, pick: &Pick) -> Result<Picked> {
-        Ok(self.canvass(pick, |_| Ok(None)).await?.0)
+    /// Like [`pick`](Self::pick), but returns what the responding members have, even if incomplete.
+    pub(crate) async fn pick_best_effort(&self, pick: &Pick) -> Result<PickPage> {
+        Ok(self.pick_once(pick, |_| Ok(None)).await?.0)
     }
 
-    /// `attempt` gives an answer, and the reason if that is not whole.
-    async fn insist<T, Attempt>(&self, attempt: impl Fn() -> Attempt) -> Result<T>
+    /// Retries `attempt` while it fails. It returns a result and, if that is incomplete, the
+    /// reason, which is not retried.
+    async fn read_with_retries<T, Attempt>(&self, attempt: impl Fn() -> Attempt) -> Result<T>
     where
         Attempt: Future<Output = Result<(T, Result<(), String>)>>,
     {
         let read = async {
             let has_dialled = |view: &View| view.has_dialled_all().then_some(());
-            let _ = tokio::time::timeout(DIALLING, self.cluster.wait_for(has_dialled)).await;
-            let _turn = self.turns.acquire().await?;
+            let _ = tokio::time::timeout(DIAL_TIMEOUT, self.cluster.wait_for(has_dialled)).await;
+            let _permit = self.read_permits.acquire().await?;
             let mut attempts = 1;
             loop {
-                self.check_standing().map_err(|why| anyhow!(why))?;
+                self.check_readable().map_err(|why| anyhow!(why))?;
                 match attempt().await {
-                    Ok((answer, whole)) => {
-                        return whole.map(|()| answer).map_err(|why| anyhow!(why));
+                    Ok((answer, completeness)) => {
+                        return completeness.map(|()| answer).map_err(|why| anyhow!(why));
                     }
-                    Err(error) if attempts == ATTEMPTS => return Err(error),
+                    Err(error) if attempts == MAX_ATTEMPTS => return Err(error),
                     Err(_) => attempts += 1,
                 }
-                tokio::time::sleep(PAUSE).await;
+                tokio::time::sleep(RETRY_DELAY).await;
             }
         };
         read.await.with_context(|| format!("cannot read the bank {}", self.name))
     }
 
-    /// A master that has no seat speaks only for itself, and only if it is on its own.
-    fn check_standing(&self) -> Result<(), String> {
-        self.cluster.look(|view| match view.roll() {
+    /// Fails on a non-member unless it is standalone, and when a reachable member routes this bank
+    /// differently.
+    fn check_readable(&self) -> Result<(), String> {
+        self.cluster.with_view(|view| match view.member_list() {
             None if !view.is_serving() => view.check_quorum(),
             _ => view.check_routing(self.name),
         })
     }
 
-    /// `on_refusal` says what becomes of an answer that is an error.
-    async fn canvass(
+    /// `on_refusal` decides whether a member's error fails the read or counts as no answer.
+    async fn pick_once(
         &self,
         pick: &Pick,
-        on_refusal: fn(anyhow::Error) -> Result<Option<Page>>,
-    ) -> Result<(Picked, Result<(), String>)> {
+        on_refusal: fn(anyhow::Error) -> Result<Option<BankPage>>,
+    ) -> Result<(PickPage, Result<(), String>)> {
         let placement = self.replica.placement();
-        let (_, reach) = self.cluster.look(|view| self.surroundings(view));
-        let others = match self.work(move |replica| replica.has_everything(&reach)).await? {
-            true => Vec::new(),
-            false => placement.others().collect(),
-        };
-        let (mut pages, mut turnout) = (Vec::new(), Turnout::default());
-        let phases = [(!placement.is_everywhere(), false), (placement.has_owners(), true)];
+        let (_, reachable) = self.cluster.with_view(|view| self.topology(view));
+        let others =
+            match self.with_replica(move |replica| replica.has_everything(&reachable)).await? {
+                true => Vec::new(),
+                false => placement.others().collect(),
+            };
+        let (mut pages, mut responders) = (Vec::new(), Responders::default());
+        let phases = [(!placement.is_fully_replicated(), false), (placement.has_owners(), true)];
         for (_, owned) in phases.into_iter().filter(|(is_needed, _)| *is_needed) {
-            let query = Query::Pick { pick: pick.clone(), owned };
-            for (store, page) in self.pages(&placement, &others, query).await {
+            let query = BankQuery::Pick { pick: pick.clone(), owned };
+            for (store, page) in self.query_members(&placement, &others, query).await {
                 let Some(mut page) = page.or_else(on_refusal)? else {
-                    turnout.absent.insert(store);
+                    responders.absent.insert(store);
                     continue;
                 };
-                turnout.covered.extend(page.covered.extract_if(.., |_| owned));
+                responders.covered.extend(page.covered.extract_if(.., |_| owned));
                 pages.push(page);
             }
         }
@@ -142,29 +152,30 @@ impl Bank {
             Some(groups) => groups.iter().map(|group| slot_of(group)).collect(),
             None => SLOTS.collect(),
         };
-        let picked = combine(pages, self.replica.horizon(Timestamp::now()).touched);
-        Ok((picked, placement.check_whole(&slots, &turnout.absent, &turnout.covered)))
+        let picked = merge_pages(pages, self.replica.expiry_cutoff(Timestamp::now()).touched);
+        Ok((picked, placement.check_complete(&slots, &responders.absent, &responders.covered)))
     }
 
-    /// This master's own answer, and that of each of the others.
-    async fn pages(
+    /// Runs the query locally and on each of `others`.
+    async fn query_members(
         &self,
         placement: &Placement,
         others: &[StoreId],
-        query: Query,
-    ) -> Vec<(StoreId, Result<Option<Page>>)> {
+        query: BankQuery,
+    ) -> Vec<(StoreId, Result<Option<BankPage>>)> {
         let request = &ReadBank { bank: self.name, placement: placement.id, query };
-        let theirs = join_all(others.iter().map(|&store| async move {
+        let remote = join_all(others.iter().map(|&store| async move {
             let call = |peer: Peer| async move { Ok(peer.sender.call(request.clone()).await?) };
-            (store, self.ask(store, call).await)
+            (store, self.call_member(store, call).await)
         }));
         let ReadBank { placement: id, query, .. } = request.clone();
-        let (own, theirs) = tokio::join!(self.work(move |it| it.page(id, &query)), theirs);
-        theirs.into_iter().chain([(placement.own, own.map(Some))]).collect()
+        let (local, remote) =
+            tokio::join!(self.with_replica(move |it| it.page(id, &query)), remote);
+        remote.into_iter().chain([(placement.local, local.map(Some))]).collect()
     }
 
-    /// `None` if the member is away.
-    async fn ask<T, Answer>(
+    /// Returns `None` if the member is unreachable.
+    async fn call_member<T, Answer>(
         &self,
         store: StoreId,
         ask: impl Fn(Peer) -> Answer,
@@ -181,11 +192,11 @@ impl Bank {
     }
 }
 
-/// Merges as a store would. The result ends where the shortest of the pages does.
-pub(super) fn combine(pages: Vec<Page>, horizon: Timestamp) -> Picked {
+/// Merges pages by the store's rules. The result ends where the shortest page ends.
+pub(super) fn merge_pages(pages: Vec<BankPage>, expiry_cutoff: Timestamp) -> PickPage {
     let next = pages.iter().filter_map(|page| Some(page.next.as_ref()?.group.clone())).min();
     let mut groups = BTreeMap::<Name, (u64, Option<Version>, Option<Row>)>::new();
-    for Parcel { group, head, rows } in pages.into_iter().flat_map(|page| page.parcels) {
+    for RowBatch { group, head, rows } in pages.into_iter().flat_map(|page| page.parcels) {
         if next.as_ref().is_none_or(|next| group < *next) {
             let (touched, floor, best) = groups.entry(group).or_default();
             (*touched, *floor) = (head.touched.max(*touched), head.floor.max(*floor));
@@ -193,7 +204,7 @@ pub(super) fn combine(pages: Vec<Page>, horizon: Timestamp) -> Picked {
         }
     }
     let rows = groups.into_iter().filter_map(|(group, (touched, floor, row))| {
-        Some((group, row.filter(|row| touched >= horizon.0 && Some(row.mark.0) > floor)?))
+        Some((group, row.filter(|row| touched >= expiry_cutoff.0 && Some(row.mark.0) > floor)?))
     });
-    Picked { rows: rows.collect(), next }
+    PickPage { rows: rows.collect(), next }
 }

@@ -1,9 +1,9 @@
-//! This master's copy of one bank, and all that it decides about it. It is given the time and the
-//! peers' messages, and does no I/O but for its own disk.
+//! This master's replica of one bank, and its replication logic. Time and peer messages are passed
+//! in; its only I/O is the local store.
 //!
-//! A master that does not own a group keeps it until every owner has said that it has it all, under
-//! the placement that both have now. Placements never repeat, so no two masters can each let go of
-//! a group because the other has it.
+//! A master keeps a group that it does not own until every owner has confirmed a full copy under
+//! the current placement. Placement ids never repeat, so two masters can never both drop a group on
+//! the strength of the other's copy.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -13,89 +13,91 @@ use anyhow::{Result, ensure};
 use brine_common::clock::Timestamp;
 use brine_common::locked::Locked;
 use brine_wire::StoreId;
-use brine_wire::banks::{Batch, Page, Parcel, Query, Slot, Sum, Sums, Survey};
+use brine_wire::banks::{
+    BankDigest, BankPage, BankQuery, Checksum, Checksums, RowBatch, Slot, TailBatch,
+};
 use tokio::sync::watch;
 
 use super::feed::{Feed, Receipt};
-use super::pages::Pager;
-use super::pins::{Pin, Pins, Purpose};
+use super::pages::PageBuilder;
+use super::pins::{Pin, PinPurpose, Pins};
 use super::placement::{Placement, SLOTS};
-use super::store::{Change, Horizon, Store};
+use super::store::{Change, ExpiryCutoff, Store};
 
-/// How long what was inherited is kept, if the member that it came from is not removed after all.
-const INHERITING: Duration = Duration::from_secs(600);
+/// How long data taken over from a leaving member is kept if that member is not removed after all.
+const TAKEOVER_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// The most groups that are removed in one commit, so that writers never wait long.
-const FORGOTTEN_AT_ONCE: usize = 1000;
+/// The most groups removed in one commit, so that writers are never blocked for long.
+const REMOVE_BATCH_SIZE: usize = 1000;
 
 pub(super) struct Replica {
     pub(super) store: Store,
     pub(super) feed: watch::Sender<Feed>,
-    /// How long a group lasts after the last write to it.
-    pub(super) keep: Option<Duration>,
+    /// How long a group is kept after its last write.
+    pub(super) retention: Option<Duration>,
     batch_size: usize,
     pins: Pins,
-    standing: Mutex<Standing>,
-    /// Held from the decision to remove groups or to change the covered slots until that is on
-    /// disk, and by whatever would overturn such a decision.
-    deciding: Mutex<Leavers>,
+    state: Mutex<PlacementState>,
+    /// Held from the decision to remove groups or change the covered slots until that is on disk.
+    /// Anything that would invalidate such a decision takes it too.
+    maintenance: Mutex<LeavingMembers>,
 }
 
-/// The members that are being removed, each with a time. Nothing is handed over until each has gone
-/// or its time has passed, or what was inherited would go straight back.
-type Leavers = BTreeMap<StoreId, Timestamp>;
+/// The members being removed, each with a deadline. Handoff pauses until each is gone or past its
+/// deadline; otherwise the data taken over would go straight back.
+type LeavingMembers = BTreeMap<StoreId, Timestamp>;
 
-/// What holds for one placement.
-struct Standing {
+/// State that is reset whenever the placement changes.
+struct PlacementState {
     placement: Arc<Placement>,
-    /// The other members that are within reach.
-    peers: BTreeMap<StoreId, Dealings>,
+    /// The reachable peers.
+    peers: BTreeMap<StoreId, PeerSync>,
 }
 
 #[derive(Default)]
-struct Dealings {
-    /// The peer has all that this master had when its slots had these sums.
-    settled: Sums,
-    /// This master has copied its share of what the peer had when they met.
-    is_drained: bool,
+struct PeerSync {
+    /// The local slot checksums up to which the peer has copied everything.
+    synced: Checksums,
+    /// Whether this master has copied its share of what the peer had when the link came up.
+    is_caught_up: bool,
 }
 
 impl Replica {
     pub(super) fn new(
         store: Store,
         placement: Placement,
-        keep: Option<Duration>,
+        retention: Option<Duration>,
         batch_size: usize,
     ) -> Result<Self> {
-        let standing = Mutex::new(Standing::new(placement));
-        let (feed, pins, deciding) = Default::default();
-        let replica = Self { store, feed, keep, batch_size, pins, standing, deciding };
-        replica.cover(&lock(&replica.deciding), &BTreeSet::new())?;
+        let state = Mutex::new(PlacementState::new(placement));
+        let (feed, pins, maintenance) = Default::default();
+        let replica = Self { store, feed, retention, batch_size, pins, state, maintenance };
+        replica.update_covered(&lock(&replica.maintenance), &BTreeSet::new())?;
         Ok(replica)
     }
 
     pub(super) fn placement(&self) -> Arc<Placement> {
-        lock(&self.standing).placement.clone()
+        lock(&self.state).placement.clone()
     }
 
     pub(super) fn set_placement(&self, placement: Placement) -> Result<()> {
-        let deciding = lock(&self.deciding);
+        let maintenance = lock(&self.maintenance);
         let mut covered = self.store.read(|snapshot| snapshot.covered())?;
-        // On disk first: a slot that was given up must never be taken for covered again.
+        // Persist this first: a slot that was given up must never appear covered after a crash.
         if covered.extract_if(.., |slot| !placement.owns(*slot)).count() > 0 {
             self.store.set_covered(&covered)?;
         }
-        *lock(&self.standing) = Standing::new(placement);
-        self.cover(&deciding, &BTreeSet::new())
+        *lock(&self.state) = PlacementState::new(placement);
+        self.update_covered(&maintenance, &BTreeSet::new())
     }
 
-    pub(super) fn set_reach(&self, reach: &BTreeSet<StoreId>) {
-        let peers = &mut lock(&self.standing).peers;
-        peers.retain(|store, _| reach.contains(store));
-        for &store in reach {
+    pub(super) fn set_reachable(&self, reachable: &BTreeSet<StoreId>) {
+        let peers = &mut lock(&self.state).peers;
+        peers.retain(|store, _| reachable.contains(store));
+        for &store in reachable {
             peers.entry(store).or_default();
         }
-        self.feed.send_modify(|feed| feed.set_reach(reach));
+        self.feed.send_modify(|feed| feed.set_reachable(reachable));
     }
 
     pub(super) fn write(&self, changes: Vec<Change>, now: Timestamp) -> Result<Receipt> {
@@ -105,121 +107,143 @@ impl Replica {
         Ok(receipt)
     }
 
-    /// Takes what a peer has sent. It is not fed on.
-    pub(super) fn merge(&self, parcels: &[Parcel], now: Timestamp) -> Result<()> {
-        if parcels.is_empty() { Ok(()) } else { self.store.merge(parcels, self.horizon(now)) }
+    /// Merges rows from a peer. They are not added to the feed.
+    pub(super) fn merge(&self, row_batches: &[RowBatch], now: Timestamp) -> Result<()> {
+        if row_batches.is_empty() {
+            Ok(())
+        } else {
+            self.store.merge(row_batches, self.expiry_cutoff(now))
+        }
     }
 
-    /// It may wait for a commit that is under way.
-    pub(super) fn pin(&self, group: &[u8], purpose: Purpose) -> Pin {
-        let _deciding = lock(&self.deciding);
+    /// May block on a commit in progress.
+    pub(super) fn pin(&self, group: &[u8], purpose: PinPurpose) -> Pin {
+        let _guard = lock(&self.maintenance);
         self.pins.add(group, purpose)
     }
 
-    pub(super) fn horizon(&self, now: Timestamp) -> Horizon {
-        Horizon { touched: self.keep.map_or(Timestamp(0), |keep| earlier(now, keep)), now }
+    pub(super) fn expiry_cutoff(&self, now: Timestamp) -> ExpiryCutoff {
+        ExpiryCutoff {
+            touched: self.retention.map_or(Timestamp(0), |retention| time_before(now, retention)),
+            now,
+        }
     }
 
-    /// The next of this master's own writes that wait for the peer, if any do.
-    pub(super) fn batch(&self, peer: StoreId) -> Result<Option<Batch>> {
+    /// The next batch of local writes queued for the peer, if any.
+    pub(super) fn batch(&self, peer: StoreId) -> Result<Option<TailBatch>> {
         let (numbers, places): (Vec<_>, Vec<_>) =
-            self.feed.borrow().waiting(peer).take(self.batch_size).cloned().unzip();
-        let (parcels, count) =
-            self.store.read(|snapshot| Pager::new(snapshot, self.batch_size).batch(&places))?;
-        Ok(numbers[..count].last().map(|&through| Batch { parcels, through }))
+            self.feed.borrow().pending(peer).take(self.batch_size).cloned().unzip();
+        let (row_batches, count) = self
+            .store
+            .read(|snapshot| PageBuilder::new(snapshot, self.batch_size).batch(&places))?;
+        Ok(numbers[..count].last().map(|&through| TailBatch { parcels: row_batches, through }))
     }
 
-    pub(super) fn survey(&self, peer: StoreId, placement: Sum, settled: Sums) -> Result<Survey> {
+    pub(super) fn digest(
+        &self,
+        peer: StoreId,
+        placement: Checksum,
+        settled: Checksums,
+    ) -> Result<BankDigest> {
         let placement = {
-            let mut standing = self.standing_under(placement)?;
-            standing.peers.entry(peer).and_modify(|dealings| dealings.settled = settled);
-            standing.placement.clone()
+            let mut state = self.state_for(placement)?;
+            state.peers.entry(peer).and_modify(|sync| sync.synced = settled);
+            state.placement.clone()
         };
         self.store.read(|snapshot| {
-            let mut sums = snapshot.sums()?;
-            sums.retain(|slot, _| placement.owners(*slot).contains(&peer));
-            Ok(Survey { sums, covered: snapshot.covered()? })
+            let mut checksums = snapshot.checksums()?;
+            checksums.retain(|slot, _| placement.owners(*slot).contains(&peer));
+            Ok(BankDigest { sums: checksums, covered: snapshot.covered()? })
         })
     }
 
-    pub(super) fn page(&self, placement: Sum, query: &Query) -> Result<Page> {
+    pub(super) fn page(&self, placement: Checksum, query: &BankQuery) -> Result<BankPage> {
         self.store.read(|snapshot| {
-            // Checked after the snapshot is taken, so that nothing was handed over under another.
-            let placement = self.standing_under(placement).map(|it| it.placement.clone());
-            let pager = Pager::new(snapshot, self.batch_size);
+            // Check after taking the snapshot, so that it cannot reflect a handoff under another
+            // placement.
+            let placement = self.state_for(placement).map(|it| it.placement.clone());
+            let pager = PageBuilder::new(snapshot, self.batch_size);
             Ok(placement.and_then(|placement| pager.answer(query, |slot| placement.owns(slot))))
         })?
     }
 
-    /// This master has copied its share of what the peer had, which covered these slots.
-    pub(super) fn note_drained(
+    /// Records that this master has copied its share of the peer's data. `covered` are the slots
+    /// that the peer covered.
+    pub(super) fn mark_caught_up(
         &self,
         peer: StoreId,
-        placement: Sum,
+        placement: Checksum,
         covered: &BTreeSet<Slot>,
     ) -> Result<()> {
-        let deciding = lock(&self.deciding);
-        self.standing_under(placement)?.peers.entry(peer).and_modify(|it| it.is_drained = true);
-        self.cover(&deciding, covered)
+        let maintenance = lock(&self.maintenance);
+        self.state_for(placement)?.peers.entry(peer).and_modify(|it| it.is_caught_up = true);
+        self.update_covered(&maintenance, covered)
     }
 
-    /// Whether this master has all that these peers can tell it, but for their latest writes.
-    pub(super) fn has_everything(&self, reach: &BTreeSet<StoreId>) -> Result<bool> {
-        let is_drained = {
-            let standing = lock(&self.standing);
-            standing.placement.is_everywhere() && reach.iter().all(|it| standing.is_drained(it))
+    /// Whether this master has everything that these peers have, except their latest writes.
+    pub(super) fn has_everything(&self, reachable: &BTreeSet<StoreId>) -> Result<bool> {
+        let is_caught_up = {
+            let state = lock(&self.state);
+            state.placement.is_fully_replicated()
+                && reachable.iter().all(|it| state.is_caught_up(it))
         };
-        Ok(is_drained && self.store.read(|snapshot| snapshot.covered())?.len() == SLOTS.len())
+        Ok(is_caught_up && self.store.read(|snapshot| snapshot.covered())?.len() == SLOTS.len())
     }
 
-    /// Whether the peer is known to have all that a slot with this sum holds.
-    pub(super) fn is_settled(&self, peer: StoreId, slot: Slot, sum: Sum) -> bool {
-        let standing = lock(&self.standing);
-        standing.peers.get(&peer).is_some_and(|it| it.settled.get(&slot) == Some(&sum))
+    /// Whether the peer has confirmed a full copy of the slot as of checksum `sum`.
+    pub(super) fn is_synced(&self, peer: StoreId, slot: Slot, sum: Checksum) -> bool {
+        let state = lock(&self.state);
+        state.peers.get(&peer).is_some_and(|it| it.synced.get(&slot) == Some(&sum))
     }
 
-    /// Keeps what this master does not own, until that member has been removed.
-    pub(super) fn begin_inheriting(&self, leaver: StoreId, now: Timestamp) {
-        lock(&self.deciding).insert(leaver, Timestamp(now.0 + INHERITING.as_micros() as u64));
+    /// Pauses handoff until the leaving member is removed, or `TAKEOVER_TIMEOUT` passes.
+    pub(super) fn begin_takeover(&self, leaving: StoreId, now: Timestamp) {
+        lock(&self.maintenance)
+            .insert(leaving, Timestamp(now.0 + TAKEOVER_TIMEOUT.as_micros() as u64));
     }
 
-    /// Removes the groups that this master does not own, and that all of their owners have.
-    pub(super) fn hand_over(&self, now: Timestamp) -> Result<()> {
-        let (mut leavers, placement) = (lock(&self.deciding), self.placement());
-        leavers.retain(|leaver, until| now < *until && placement.others().any(|it| it == *leaver));
-        if !placement.has_owners() || !leavers.is_empty() {
+    /// Drops the groups that this master does not own and that all their owners have copied.
+    pub(super) fn hand_off(&self, now: Timestamp) -> Result<()> {
+        let (mut leaving_members, placement) = (lock(&self.maintenance), self.placement());
+        leaving_members
+            .retain(|leaving, until| now < *until && placement.others().any(|it| it == *leaving));
+        if !placement.has_owners() || !leaving_members.is_empty() {
             return Ok(());
         }
-        let mut handed = Vec::new();
+        let mut handed_off = Vec::new();
         self.store.read(|snapshot| {
-            for (slot, sum) in snapshot.sums()? {
+            for (slot, sum) in snapshot.checksums()? {
                 let mut owners = placement.owners(slot).iter();
-                if !placement.owns(slot) && owners.all(|&owner| self.is_settled(owner, slot, sum)) {
+                if !placement.owns(slot) && owners.all(|&owner| self.is_synced(owner, slot, sum)) {
                     snapshot.heads_in(slot, &[], |group, head| {
-                        handed.extend((!self.pins.holds(group)).then(|| (group.into(), head)));
-                        handed.len() < FORGOTTEN_AT_ONCE
+                        handed_off
+                            .extend((!self.pins.is_pinned(group)).then(|| (group.into(), head)));
+                        handed_off.len() < REMOVE_BATCH_SIZE
                     })?;
                 }
-                if handed.len() >= FORGOTTEN_AT_ONCE {
+                if handed_off.len() >= REMOVE_BATCH_SIZE {
                     break;
                 }
             }
             Ok(())
         })?;
-        self.store.forget(&handed)
+        self.store.remove_groups(&handed_off)
     }
 
-    /// Removes the groups that have expired, and renews those that are still being written.
+    /// Removes expired groups, and renews those pinned for writing.
     pub(super) fn expire(&self, now: Timestamp) -> Result<()> {
-        let (horizon, halfway) = (self.horizon(now), self.keep.map(|keep| earlier(now, keep / 2)));
+        let (expiry_cutoff, halfway) = (
+            self.expiry_cutoff(now),
+            self.retention.map(|retention| time_before(now, retention / 2)),
+        );
         let (mut expired, mut renewed) = (Vec::new(), Vec::new());
         self.store.read(|snapshot| {
             snapshot.heads(&[], |group, head| {
                 if halfway.is_some_and(|it| head.touched < it.0)
-                    && self.pins.holds_for(group, Purpose::Writing)
+                    && self.pins.is_pinned_for(group, PinPurpose::Writing)
                 {
                     renewed.push(Change::touch(group));
-                } else if horizon.has_passed(&head) {
+                } else if expiry_cutoff.is_expired(&head) {
                     expired.push((group.to_vec(), head));
                 }
                 Ok(true)
@@ -228,46 +252,51 @@ impl Replica {
         if !renewed.is_empty() {
             self.write(renewed, now)?;
         }
-        for some in expired.chunks(FORGOTTEN_AT_ONCE) {
-            let _deciding = lock(&self.deciding);
-            let unpinned = some.iter().filter(|(group, _)| !self.pins.holds(group));
-            self.store.forget(&Vec::from_iter(unpinned.cloned()))?;
+        for batch in expired.chunks(REMOVE_BATCH_SIZE) {
+            let _guard = lock(&self.maintenance);
+            let unpinned = batch.iter().filter(|(group, _)| !self.pins.is_pinned(group));
+            self.store.remove_groups(&Vec::from_iter(unpinned.cloned()))?;
         }
         Ok(())
     }
 
-    /// A slot is covered once its owner has copied it from one that covers it, or from everyone.
-    fn cover(&self, _deciding: &MutexGuard<'_, Leavers>, copied: &BTreeSet<Slot>) -> Result<()> {
-        let (placement, has_asked_all) = {
-            let standing = lock(&self.standing);
-            let placement = &standing.placement;
-            (placement.clone(), placement.others().all(|peer| standing.is_drained(&peer)))
+    /// Updates the covered slots. An owned slot is covered once it has been copied from a member
+    /// that covers it, or from every member.
+    fn update_covered(
+        &self,
+        _guard: &MutexGuard<'_, LeavingMembers>,
+        copied: &BTreeSet<Slot>,
+    ) -> Result<()> {
+        let (placement, has_copied_all) = {
+            let state = lock(&self.state);
+            let placement = &state.placement;
+            (placement.clone(), placement.others().all(|peer| state.is_caught_up(&peer)))
         };
         let before = self.store.read(|snapshot| snapshot.covered())?;
         let is_known =
-            |slot: &Slot| has_asked_all || before.contains(slot) || copied.contains(slot);
+            |slot: &Slot| has_copied_all || before.contains(slot) || copied.contains(slot);
         let after = SLOTS.filter(|slot| placement.owns(*slot) && is_known(slot)).collect();
         if before == after { Ok(()) } else { self.store.set_covered(&after) }
     }
 
-    fn standing_under(&self, placement: Sum) -> Result<MutexGuard<'_, Standing>> {
-        let standing = lock(&self.standing);
-        ensure!(standing.placement.id == placement, "the masters disagree on members or routes");
-        Ok(standing)
+    fn state_for(&self, placement: Checksum) -> Result<MutexGuard<'_, PlacementState>> {
+        let state = lock(&self.state);
+        ensure!(state.placement.id == placement, "the masters disagree on members or routes");
+        Ok(state)
     }
 }
 
-impl Standing {
+impl PlacementState {
     fn new(placement: Placement) -> Self {
         Self { placement: Arc::new(placement), peers: BTreeMap::new() }
     }
 
-    fn is_drained(&self, peer: &StoreId) -> bool {
-        self.peers.get(peer).is_some_and(|dealings| dealings.is_drained)
+    fn is_caught_up(&self, peer: &StoreId) -> bool {
+        self.peers.get(peer).is_some_and(|sync| sync.is_caught_up)
     }
 }
 
-fn earlier(now: Timestamp, by: Duration) -> Timestamp {
+fn time_before(now: Timestamp, by: Duration) -> Timestamp {
     Timestamp(now.0.saturating_sub(by.as_micros() as u64))
 }
 

@@ -1,18 +1,20 @@
-//! Reads one moment's state of what this master holds of a bank.
+//! A consistent read-only view of the local replica of a bank.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use brine_wire::banks::{Head, Mark, Slot, Sum, Sums, Version};
+use brine_wire::banks::{Checksum, Checksums, GroupHead, RowStamp, Slot, Version};
 use brine_wire::seal::SealKey;
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata};
 
-use super::store::{self, Bytes, COVERED, HEADS, ROWS, SIZES, SLOTS, SUMS, StoredHead, StoredRow};
+use super::store::{
+    self, Bytes, CHECKSUMS, COVERED, HEADS, ROWS, SIZES, SLOTS, StoredHead, StoredRow,
+};
 
 pub(crate) struct Snapshot<'a> {
     transaction: &'a ReadTransaction,
-    seal: Option<&'a SealKey>,
+    encryption_key: Option<&'a SealKey>,
     heads: ReadOnlyTable<Bytes, StoredHead>,
     rows: ReadOnlyTable<(Bytes, Bytes), StoredRow<'static>>,
 }
@@ -20,17 +22,17 @@ pub(crate) struct Snapshot<'a> {
 impl<'a> Snapshot<'a> {
     pub(super) fn open(
         transaction: &'a ReadTransaction,
-        seal: Option<&'a SealKey>,
+        encryption_key: Option<&'a SealKey>,
     ) -> Result<Self> {
         let (heads, rows) = (transaction.open_table(HEADS)?, transaction.open_table(ROWS)?);
-        Ok(Self { transaction, seal, heads, rows })
+        Ok(Self { transaction, encryption_key, heads, rows })
     }
 
     pub(crate) fn get(&self, group: &[u8], key: &[u8]) -> Result<Option<Vec<u8>>> {
         self.row(group, key, |_, value| value.into())
     }
 
-    /// What the group's rows take on disk.
+    /// The disk space that the group's rows use.
     pub(crate) fn bytes(&self, group: &[u8]) -> Result<u64> {
         Ok(self.transaction.open_table(SIZES)?.get(group)?.map_or(0, |it| it.value()))
     }
@@ -39,8 +41,8 @@ impl<'a> Snapshot<'a> {
         self.row(group, key, |mark, _| mark.0)
     }
 
-    /// Visits each key and value from `first` through `last`, in the order of the keys' bytes, for
-    /// as long as `visit` returns true.
+    /// Visits each key and value from `first` through `last` in byte order, until `visit` returns
+    /// false.
     pub(crate) fn range(
         &self,
         group: &[u8],
@@ -50,11 +52,12 @@ impl<'a> Snapshot<'a> {
         self.rows(group, first, |key, _, value| Ok(key <= last && visit(key, value)?))
     }
 
-    /// The groups that have rows here, in order. One that is being copied may have only some.
+    /// The groups that have rows here, in order. A group that is still being copied may be
+    /// incomplete.
     pub(crate) fn groups(&self) -> Result<Vec<Vec<u8>>> {
         let mut groups = Vec::new();
         self.heads(&[], |group, head| {
-            groups.extend((head.sum != Sum::ZERO).then(|| group.into()));
+            groups.extend((head.sum != Checksum::ZERO).then(|| group.into()));
             Ok(true)
         })?;
         Ok(groups)
@@ -64,43 +67,43 @@ impl<'a> Snapshot<'a> {
         &self,
         group: &[u8],
         key: &[u8],
-        take: impl FnOnce(Mark, &[u8]) -> T,
+        take: impl FnOnce(RowStamp, &[u8]) -> T,
     ) -> Result<Option<T>> {
         let Some(stored) = self.rows.get((group, key))? else { return Ok(None) };
         let row = stored.value();
-        Ok(Some(take(store::mark(row), &self.unsealed(group, row.3)?)))
+        Ok(Some(take(store::mark(row), &self.decrypt(group, row.3)?)))
     }
 
-    fn unsealed<'v>(&self, group: &[u8], value: &'v [u8]) -> Result<Cow<'v, [u8]>> {
-        let Some(seal) = self.seal else { return Ok(value.into()) };
-        Ok(seal.open(group, value).context("a sealed row is damaged")?.into())
+    fn decrypt<'v>(&self, group: &[u8], value: &'v [u8]) -> Result<Cow<'v, [u8]>> {
+        let Some(encryption_key) = self.encryption_key else { return Ok(value.into()) };
+        Ok(encryption_key.open(group, value).context("an encrypted row is damaged")?.into())
     }
 
     pub(super) fn rows(
         &self,
         group: &[u8],
         first: &[u8],
-        mut visit: impl FnMut(&[u8], Mark, &[u8]) -> Result<bool>,
+        mut visit: impl FnMut(&[u8], RowStamp, &[u8]) -> Result<bool>,
     ) -> Result<()> {
         let end = store::successor(group);
         for entry in self.rows.range((group, first)..(&*end, &[][..]))? {
             let (place, stored) = entry?;
             let row = stored.value();
-            if !visit(place.value().1, store::mark(row), &self.unsealed(group, row.3)?)? {
+            if !visit(place.value().1, store::mark(row), &self.decrypt(group, row.3)?)? {
                 break;
             }
         }
         Ok(())
     }
 
-    pub(super) fn head(&self, group: &[u8]) -> Result<Option<Head>> {
+    pub(super) fn head(&self, group: &[u8]) -> Result<Option<GroupHead>> {
         Ok(self.heads.get(group)?.map(|stored| store::head(stored.value())))
     }
 
     pub(super) fn heads(
         &self,
         first: &[u8],
-        mut visit: impl FnMut(&[u8], Head) -> Result<bool>,
+        mut visit: impl FnMut(&[u8], GroupHead) -> Result<bool>,
     ) -> Result<()> {
         for entry in self.heads.range(first..)? {
             let (group, stored) = entry?;
@@ -115,7 +118,7 @@ impl<'a> Snapshot<'a> {
         &self,
         slot: Slot,
         first: &[u8],
-        mut visit: impl FnMut(&[u8], Head) -> bool,
+        mut visit: impl FnMut(&[u8], GroupHead) -> bool,
     ) -> Result<()> {
         let slots = self.transaction.open_table(SLOTS)?;
         for entry in slots.range((slot, first)..)? {
@@ -132,10 +135,12 @@ impl<'a> Snapshot<'a> {
         Ok(self.rows.len()?)
     }
 
-    pub(super) fn sums(&self) -> Result<Sums> {
-        let table = self.transaction.open_table(SUMS)?;
-        let sums = table.iter()?;
-        sums.map(|entry| Ok(entry.map(|(slot, sum)| (slot.value(), Sum(sum.value())))?)).collect()
+    pub(super) fn checksums(&self) -> Result<Checksums> {
+        let table = self.transaction.open_table(CHECKSUMS)?;
+        let checksums = table.iter()?;
+        checksums
+            .map(|entry| Ok(entry.map(|(slot, sum)| (slot.value(), Checksum(sum.value())))?))
+            .collect()
     }
 
     pub(super) fn covered(&self) -> Result<BTreeSet<Slot>> {

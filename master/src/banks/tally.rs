@@ -1,54 +1,61 @@
-//! How far the members' copies of a bank agree, for `cluster.status`.
+//! Measures how far the members' replicas of a bank agree, for `cluster.status`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
 use brine_wire::StoreId;
-use brine_wire::banks::{Sum, Sums};
+use brine_wire::banks::{Checksum, Checksums};
 
 use super::Bank;
 use super::placement::{Placement, SLOTS};
 use super::replica::Replica;
 
-/// What this master holds of a bank.
-pub(crate) struct Tally {
-    pub(crate) sums: Sums,
+/// Checksums and row count of the local replica.
+pub(crate) struct BankStats {
+    pub(crate) checksums: Checksums,
     pub(crate) rows: u64,
     placement: Arc<Placement>,
     replica: Arc<Replica>,
 }
 
 impl Bank {
-    pub(crate) async fn tally(&self) -> Result<Tally> {
-        let count = |it: &Replica| it.store.read(|it| Ok((it.sums()?, it.row_count()?)));
-        let (sums, rows) = self.work(count).await?;
-        Ok(Tally { sums, rows, placement: self.replica.placement(), replica: self.replica.clone() })
+    pub(crate) async fn stats(&self) -> Result<BankStats> {
+        let count = |it: &Replica| it.store.read(|it| Ok((it.checksums()?, it.row_count()?)));
+        let (checksums, rows) = self.with_replica(count).await?;
+        Ok(BankStats {
+            checksums,
+            rows,
+            placement: self.replica.placement(),
+            replica: self.replica.clone(),
+        })
     }
 }
 
-impl Tally {
-    /// Of the whole bank: of the slots that this master owns, and of each other slot as the first
-    /// of its owners among the `peers` has it. It is the same on all members when all owners agree.
-    /// `None` if a slot has no owner among them.
-    pub(crate) fn digest(&self, peers: &BTreeMap<StoreId, &Sums>) -> Option<Sum> {
-        let mut digest = Sum::ZERO;
+impl BankStats {
+    /// A digest of the whole bank. It combines the local checksum of each owned slot with, for
+    /// every other slot, that of its first owner in `peers`. All members get the same digest when
+    /// all owners agree. `None` if some slot has no owner in `peers`.
+    pub(crate) fn digest(&self, peers: &BTreeMap<StoreId, &Checksums>) -> Option<Checksum> {
+        let mut digest = Checksum::ZERO;
         for slot in SLOTS {
-            let sums = match self.placement.owns(slot) || self.placement.others().next().is_none() {
-                true => &self.sums,
+            let checksums = match self.placement.owns(slot)
+                || self.placement.others().next().is_none()
+            {
+                true => &self.checksums,
                 false => self.placement.owners(slot).iter().find_map(|owner| peers.get(owner))?,
             };
-            digest ^= sums.get(&slot).copied().unwrap_or_default();
+            digest ^= checksums.get(&slot).copied().unwrap_or_default();
         }
         Some(digest)
     }
 
-    /// In how many of the peer's slots this master holds something that the peer may lack.
-    pub(crate) fn lag(&self, peer: StoreId, theirs: Option<&Sums>) -> usize {
-        let lags = self.sums.iter().filter(|&(&slot, sum)| {
+    /// Counts the peer's slots in which this master has data that the peer may be missing.
+    pub(crate) fn lag(&self, peer: StoreId, remote: Option<&Checksums>) -> usize {
+        let lags = self.checksums.iter().filter(|&(&slot, sum)| {
             self.placement.owners(slot).contains(&peer)
-                && theirs.and_then(|theirs| theirs.get(&slot)) != Some(sum)
-                && !self.replica.is_settled(peer, slot, *sum)
+                && remote.and_then(|remote| remote.get(&slot)) != Some(sum)
+                && !self.replica.is_synced(peer, slot, *sum)
         });
         lags.count()
     }

@@ -1,37 +1,46 @@
-//! What the simulation does not judge: receipts, stand-ins, pins and the merging of answers.
+//! Tests of what the simulation does not check: receipts, substitute recipients, pins and page
+//! merging.
 
 use brine_common::clock::Timestamp;
 use brine_wire::StoreId;
-use brine_wire::banks::{Page, Pick, Query, Version, slot_of};
-use brine_wire::cluster::{FoundingId, Lineage, Roll, Seat};
+use brine_wire::banks::{BankPage, BankQuery, Pick, Version, slot_of};
+use brine_wire::cluster::{BootstrapId, Incarnation, MemberInfo, MemberList};
 
-use super::pins::Purpose;
-use super::reading::combine;
+use super::pins::PinPurpose;
+use super::reading::merge_pages;
 use super::replica::Replica;
-use super::simulation::node::{KEEP, Node};
+use super::simulation::node::{Node, RETENTION};
 use super::{Change, Copies, Receipt};
 use crate::cluster::Route;
 
 const NOW: Timestamp = Timestamp(1 << 50);
 const JOB: &[u8] = b"job";
 
-fn roll(index: u64, members: u8) -> Roll {
-    let seat =
-        |n| Seat { member: format!("m{n}").parse().unwrap(), address: "".into(), voter: true };
-    let lineage = Lineage { founding: FoundingId([0; 16]), era: 0, draw: 0 };
-    Roll { lineage, index, seats: (0..members).map(|n| (StoreId([n; 16]), seat(n))).collect() }
+fn member_list(index: u64, members: u8) -> MemberList {
+    let member_info = |n| MemberInfo {
+        member: format!("m{n}").parse().unwrap(),
+        address: "".into(),
+        voter: true,
+    };
+    let incarnation = Incarnation { founding: BootstrapId([0; 16]), era: 0, draw: 0 };
+    MemberList {
+        lineage: incarnation,
+        index,
+        seats: (0..members).map(|n| (StoreId([n; 16]), member_info(n))).collect(),
+    }
 }
 
-/// Three members of a ring with two replicas: the owners of `JOB`, and then the other.
+/// A ring of three members with two replicas. The two owners of `JOB` come first.
 fn ring() -> [Node; 3] {
-    let start = |n| Node::start((StoreId([n; 16]), roll(1, 3)), Vec::new(), (Route::Ring, 2), 0);
+    let start =
+        |n| Node::start((StoreId([n; 16]), member_list(1, 3)), Vec::new(), (Route::Ring, 2), 0);
     let mut nodes = [0, 1, 2].map(start);
     nodes.sort_by_key(|node| !node.replica.placement().owns(slot_of(JOB)));
     nodes
 }
 
 fn store(replica: &Replica) -> StoreId {
-    replica.placement().own
+    replica.placement().local
 }
 
 fn put(replica: &Replica, keys: &[u8], now: Timestamp) -> Receipt {
@@ -39,11 +48,11 @@ fn put(replica: &Replica, keys: &[u8], now: Timestamp) -> Receipt {
     replica.write(changes.collect(), now).unwrap()
 }
 
-/// Returns whether there was a batch.
+/// Delivers one batch. Returns false if none was queued.
 fn feed(from: &Replica, to: &Replica) -> bool {
     let Some(batch) = from.batch(store(to)).unwrap() else { return false };
     to.merge(&batch.parcels, NOW).unwrap();
-    from.feed.send_modify(|feed| feed.confirm(store(to), batch.through));
+    from.feed.send_modify(|feed| feed.ack(store(to), batch.through));
     true
 }
 
@@ -58,40 +67,40 @@ fn keys(replica: &Replica, first: u8, last: u8) -> Vec<u8> {
 }
 
 #[test]
-fn a_write_goes_to_its_owners_in_batches_and_is_not_sent_on() {
+fn a_write_goes_to_its_owners_in_batches_and_is_not_forwarded() {
     let [one, two, writer] = ring().map(|node| node.replica);
-    writer.set_reach(&[store(&one), store(&two)].into());
-    one.set_reach(&[store(&two), store(&writer)].into());
+    writer.set_reachable(&[store(&one), store(&two)].into());
+    one.set_reachable(&[store(&two), store(&writer)].into());
     let receipt = put(&writer, &[5, 4, 3, 2, 1], NOW);
-    let verdicts =
-        || [Copies::One, Copies::All].map(|it| writer.feed.borrow().verdict(&receipt, it));
+    let statuses =
+        || [Copies::One, Copies::All].map(|it| writer.feed.borrow().is_replicated(&receipt, it));
 
     assert!(feed(&writer, &one));
-    assert_eq!(verdicts(), [None, None]);
+    assert_eq!(statuses(), [None, None]);
     assert!(feed(&writer, &one) && !feed(&writer, &one) && !feed(&one, &two));
-    assert_eq!((verdicts(), keys(&one, 2, 4)), ([Some(true), None], vec![2, 3, 4]));
-    writer.set_reach(&[store(&one)].into());
-    assert_eq!(verdicts(), [Some(true); 2]);
+    assert_eq!((statuses(), keys(&one, 2, 4)), ([Some(true), None], vec![2, 3, 4]));
+    writer.set_reachable(&[store(&one)].into());
+    assert_eq!(statuses(), [Some(true); 2]);
 }
 
 #[test]
-fn a_stand_in_is_fed_only_while_an_owner_is_away() {
+fn a_substitute_gets_writes_only_while_an_owner_is_unreachable() {
     let [writer, owner, other] = ring().map(|node| node.replica);
-    let verdict = |receipt| writer.feed.borrow().verdict(receipt, Copies::One);
+    let status = |receipt| writer.feed.borrow().is_replicated(receipt, Copies::One);
     let unsent = put(&writer, &[1], NOW);
-    assert_eq!(verdict(&unsent), Some(false));
+    assert_eq!(status(&unsent), Some(false));
 
-    writer.set_reach(&[store(&owner), store(&other)].into());
+    writer.set_reachable(&[store(&owner), store(&other)].into());
     let lost = put(&writer, &[2], NOW);
-    writer.set_reach(&[store(&other)].into());
+    writer.set_reachable(&[store(&other)].into());
     let diverted = put(&writer, &[3], NOW);
     assert!(feed(&writer, &other));
-    assert_eq!((keys(&other, 0, 9), verdict(&diverted)), (vec![3], Some(true)));
+    assert_eq!((keys(&other, 0, 9), status(&diverted)), (vec![3], Some(true)));
 
-    writer.set_reach(&[store(&owner), store(&other)].into());
+    writer.set_reachable(&[store(&owner), store(&other)].into());
     put(&writer, &[4], NOW);
     assert!(feed(&writer, &owner) && !feed(&writer, &other));
-    assert_eq!(verdict(&lost), Some(false));
+    assert_eq!(status(&lost), Some(false));
 }
 
 #[test]
@@ -107,7 +116,7 @@ fn a_group_that_is_being_written_is_renewed_and_one_that_is_being_read_only_stay
     let [replica, ..] = ring().map(|node| node.replica);
     let outlasts = |purpose, now: Timestamp| {
         let (pin, later) =
-            (replica.pin(JOB, purpose), Timestamp(now.0 + 2 * KEEP.as_micros() as u64));
+            (replica.pin(JOB, purpose), Timestamp(now.0 + 2 * RETENTION.as_micros() as u64));
         put(&replica, &[1], now);
         replica.expire(later).unwrap();
         assert_eq!(keys(&replica, 0, 9), [1]);
@@ -115,28 +124,33 @@ fn a_group_that_is_being_written_is_renewed_and_one_that_is_being_read_only_stay
         replica.expire(later).unwrap();
         !keys(&replica, 0, 9).is_empty()
     };
-    assert!(!outlasts(Purpose::Reading, NOW));
-    assert!(outlasts(Purpose::Writing, NOW));
+    assert!(!outlasts(PinPurpose::Reading, NOW));
+    assert!(outlasts(PinPurpose::Writing, NOW));
 }
 
 #[test]
-fn nothing_is_handed_over_until_the_member_that_is_leaving_has_gone() {
-    let [one, two, mut heir] = ring();
-    put(&heir.replica, &[1], NOW);
-    let stays = |heir: &Replica, now| {
+fn nothing_is_handed_off_until_the_leaving_member_is_removed() {
+    let [one, two, mut successor] = ring();
+    put(&successor.replica, &[1], NOW);
+    let stays = |successor: &Replica, now| {
         let owners = [store(&one.replica), store(&two.replica)];
-        heir.set_reach(&owners.into());
+        successor.set_reachable(&owners.into());
         for owner in owners {
-            heir.survey(owner, heir.placement().id, heir.store.read(|it| it.sums()).unwrap())
+            successor
+                .digest(
+                    owner,
+                    successor.placement().id,
+                    successor.store.read(|it| it.checksums()).unwrap(),
+                )
                 .unwrap();
         }
-        heir.hand_over(now).unwrap();
-        !keys(heir, 0, 9).is_empty()
+        successor.hand_off(now).unwrap();
+        !keys(successor, 0, 9).is_empty()
     };
-    heir.replica.begin_inheriting(store(&one.replica), NOW);
-    heir.hear_of(&roll(2, 3));
-    assert!(stays(&heir.replica, NOW));
-    assert!(!stays(&heir.replica, Timestamp(NOW.0 * 2)));
+    successor.replica.begin_takeover(store(&one.replica), NOW);
+    successor.set_member_list(&member_list(2, 3));
+    assert!(stays(&successor.replica, NOW));
+    assert!(!stays(&successor.replica, Timestamp(NOW.0 * 2)));
 }
 
 #[test]
@@ -147,18 +161,18 @@ fn pages_from_several_masters_merge_as_stores_do_and_end_with_the_shortest() {
     };
     one.write(vec![put("a", 1), put("b", 2), put("c", 1), put("d", 1)], NOW).unwrap();
     two.write(vec![put("a", 2), Change::delete(b"b", Version(0, 2)), put("e", 1)], NOW).unwrap();
-    let pages = || -> Vec<Page> {
+    let pages = || -> Vec<BankPage> {
         let pick = Pick { key: b"key".to_vec().into(), from: Default::default(), among: None };
         let asked = [(&one, false), (&one, true), (&two, false), (&two, true)];
         let page = |(replica, owned): (&Replica, _)| {
             replica
-                .page(replica.placement().id, &Query::Pick { pick: pick.clone(), owned })
+                .page(replica.placement().id, &BankQuery::Pick { pick: pick.clone(), owned })
                 .unwrap()
         };
         asked.map(page).into()
     };
-    let picked = combine(pages(), NOW);
+    let picked = merge_pages(pages(), NOW);
     let rows = Vec::from_iter(picked.rows.iter().map(|(group, row)| (group[0], row.value[0])));
     assert_eq!((rows, picked.next.unwrap()[0]), (vec![(b'a', 2), (b'c', 1)], b'd'));
-    assert!(combine(pages(), Timestamp(NOW.0 + 1)).rows.is_empty());
+    assert!(merge_pages(pages(), Timestamp(NOW.0 + 1)).rows.is_empty());
 }

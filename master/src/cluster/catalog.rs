@@ -1,37 +1,41 @@
-//! What this master has, in the form in which its peers compare it with what they have.
+//! A digest of this master's keys and inventory heads, which peers compare to find what they are
+//! missing.
 //!
-//! Minions are spread over 256 buckets, each with a digest of their keys and heads. A follower
-//! names the digests that it has seen and is sent the buckets that differ. The same exchange serves
-//! a new member, a restarted one, a healed partition and the next change, and keeps no state for a
-//! follower: one that is slow or dead costs nothing.
+//! Minions are hashed into 256 buckets, each with a digest of its keys and heads. A follower sends
+//! the digests that it has seen and receives the buckets that differ. The same exchange handles a
+//! new member, a restart, a healed partition and ordinary updates. No state is kept per follower,
+//! so a slow or dead one costs nothing.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use brine_wire::banks::{BankName, Sum, Sums};
-use brine_wire::peer_link::{Arrival, Decision, Digest, Follow, KeyRecord, News, ScopeHead};
+use brine_wire::banks::{BankName, Checksum, Checksums};
+use brine_wire::peer_link::{
+    ChunkArrival, Decision, Digest, Follow, KeyRecord, ScopeHead, SyncDelta,
+};
 use brine_wire::{MinionId, ResourceType, Scope, ScopeVersion, codec};
 use serde::Serialize;
 use tokio::sync::watch;
 
 const BUCKETS: usize = 256;
 
-/// No bucket is added to an answer that has this many entries. The rest follow in the next.
-const ENTRIES_PER_ANSWER: usize = 2000;
+/// A delta takes no more buckets once it has this many entries. The rest go in the next one.
+const MAX_DELTA_ENTRIES: usize = 2000;
 
-/// The arrivals that are remembered. A follower that is further behind waits for the head.
-const ARRIVALS: usize = 4096;
+/// How many recent chunk arrivals are remembered. A follower that is further behind gets those
+/// chunks with the head.
+const MAX_ARRIVALS: usize = 4096;
 
 #[derive(Clone, Default)]
-pub(crate) struct Catalog(watch::Sender<Contents>);
+pub(crate) struct SyncDigest(watch::Sender<Contents>);
 
-/// Counts the changes to each half of the catalog.
+/// Change counters for the keys and for the heads.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Revision {
     pub(crate) keys: u64,
     heads: u64,
 }
 
-impl Catalog {
+impl SyncDigest {
     pub(crate) fn set_keys(&self, records: impl Iterator<Item = (MinionId, KeyRecord)>) {
         self.0.send_modify(|contents| {
             for (id, record) in records {
@@ -57,9 +61,9 @@ impl Catalog {
             .send_modify(|contents| scopes.iter().for_each(|scope| contents.set_head(scope, None)));
     }
 
-    pub(crate) fn arrive(&self, arrival: Arrival) {
+    pub(crate) fn record_arrival(&self, arrival: ChunkArrival) {
         self.0.send_modify(|contents| {
-            if contents.arrivals.len() == ARRIVALS {
+            if contents.arrivals.len() == MAX_ARRIVALS {
                 contents.arrivals.pop_front();
             }
             contents.arrivals.push_back(arrival);
@@ -67,7 +71,7 @@ impl Catalog {
         });
     }
 
-    /// Whether the scope's type has the function, if its minion has listed them.
+    /// Whether the scope's resource type has the function. `None` if its minion has not listed any.
     pub(crate) fn has_function(&self, scope: &Scope, function: &str) -> Option<bool> {
         let contents = self.0.borrow();
         let head = contents.buckets[bucket_of(&scope.minion)].heads.get(scope)?;
@@ -101,35 +105,37 @@ impl Catalog {
         own.map(|head| (head.scope.clone(), head.version)).collect()
     }
 
-    /// Waits until this master has the scope at that version or a later one, or knows it to be void.
-    pub(crate) async fn reaches(&self, scope: &Scope, version: Option<ScopeVersion>) {
+    /// Waits until this master has the scope at `version` or later, or a key change has made that
+    /// version obsolete.
+    pub(crate) async fn wait_for_version(&self, scope: &Scope, version: Option<ScopeVersion>) {
         let mut contents = self.0.subscribe();
-        let is_void = || {
+        let is_obsolete = || {
             let key =
                 self.0.borrow().buckets[bucket_of(&scope.minion)].keys.get(&scope.minion).copied();
             key.map(|key| (key.epoch, key.decision))
                 > version.map(|it| (it.epoch, Decision::Accepted))
         };
-        while self.version(scope) < version && !is_void() && contents.changed().await.is_ok() {}
+        while self.version(scope) < version && !is_obsolete() && contents.changed().await.is_ok() {}
     }
 
-    /// The keys and each of the two banks of inventories, summed up by bucket.
-    pub(super) fn sums(&self) -> BTreeMap<String, Sums> {
-        let (mut keys, mut grains, mut resources) = (Sums::new(), Sums::new(), Sums::new());
+    /// Per-bucket checksums of the keys and of the two inventory banks, by name.
+    pub(super) fn checksums(&self) -> BTreeMap<String, Checksums> {
+        let (mut keys, mut grains, mut resources) =
+            (Checksums::new(), Checksums::new(), Checksums::new());
         let minion = ResourceType::minion();
         for (slot, bucket) in (0..=u8::MAX).zip(&self.0.borrow().buckets) {
             for entry in &bucket.keys {
-                *keys.entry(slot).or_default() ^= Sum::of(&[&codec::encode(&entry)]);
+                *keys.entry(slot).or_default() ^= Checksum::of(&[&codec::encode(&entry)]);
             }
             for (scope, head) in &bucket.heads {
-                let sums = if scope.rtype == minion { &mut grains } else { &mut resources };
-                *sums.entry(slot).or_default() ^=
-                    Sum::of(&[&codec::encode(&(scope, head.version))]);
+                let checksums = if scope.rtype == minion { &mut grains } else { &mut resources };
+                *checksums.entry(slot).or_default() ^=
+                    Checksum::of(&[&codec::encode(&(scope, head.version))]);
             }
         }
         let banks = [(BankName::Grains, grains), (BankName::ResourceGrains, resources)];
         banks
-            .map(|(bank, sums)| (bank.to_string(), sums))
+            .map(|(bank, checksums)| (bank.to_string(), checksums))
             .into_iter()
             .chain([("keys".into(), keys)])
             .collect()
@@ -139,12 +145,12 @@ impl Catalog {
         self.0.borrow().buckets.iter().map(Bucket::digest).collect()
     }
 
-    /// Waits until there is something that the follower has not seen.
-    pub(super) async fn news(&self, follow: &Follow) -> News {
+    /// Waits until there are changes that the follower has not seen, and returns them.
+    pub(super) async fn delta(&self, follow: &Follow) -> SyncDelta {
         let mut contents = self.0.subscribe();
         loop {
-            if let Some(news) = contents.borrow_and_update().news(follow) {
-                return news;
+            if let Some(delta) = contents.borrow_and_update().delta(follow) {
+                return delta;
             }
             // `self` is a sender, so the channel stays open.
             let _ = contents.changed().await;
@@ -154,7 +160,7 @@ impl Catalog {
 
 struct Contents {
     buckets: Vec<Bucket>,
-    arrivals: VecDeque<Arrival>,
+    arrivals: VecDeque<ChunkArrival>,
     last_arrival: u64,
     revision: Revision,
 }
@@ -183,36 +189,38 @@ impl Contents {
         bucket.heads.extend(head.map(|head| (scope.clone(), head)));
     }
 
-    fn news(&self, follow: &Follow) -> Option<News> {
-        let mut news = News { last_arrival: self.last_arrival, ..News::default() };
+    fn delta(&self, follow: &Follow) -> Option<SyncDelta> {
+        let mut delta = SyncDelta { last_arrival: self.last_arrival, ..SyncDelta::default() };
         for (number, (bucket, seen)) in self.buckets.iter().zip(&follow.seen).enumerate() {
             if bucket.digest() != *seen {
-                if news.keys.len() + news.heads.len() >= ENTRIES_PER_ANSWER {
-                    news.more = true;
+                if delta.keys.len() + delta.heads.len() >= MAX_DELTA_ENTRIES {
+                    delta.more = true;
                     break;
                 }
-                news.buckets.push((number as u16, bucket.digest()));
-                news.keys.extend(bucket.keys.iter().map(|(id, record)| (id.clone(), *record)));
-                news.heads.extend(bucket.heads.values().cloned());
+                delta.buckets.push((number as u16, bucket.digest()));
+                delta.keys.extend(bucket.keys.iter().map(|(id, record)| (id.clone(), *record)));
+                delta.heads.extend(bucket.heads.values().cloned());
             }
         }
-        let Some(last_seen) = follow.last_arrival else { return Some(news) };
+        let Some(last_seen) = follow.last_arrival else { return Some(delta) };
         let unseen =
             usize::try_from(self.last_arrival.saturating_sub(last_seen)).unwrap_or(usize::MAX);
-        news.arrivals
+        delta
+            .arrivals
             .extend(self.arrivals.range(self.arrivals.len().saturating_sub(unseen)..).cloned());
-        (unseen > 0 || !news.buckets.is_empty()).then_some(news)
+        (unseen > 0 || !delta.buckets.is_empty()).then_some(delta)
     }
 }
 
-/// A minion's key and heads share a bucket, so a follower never meets a head before its key.
+/// A minion's key and heads share a bucket, so a follower never receives a head before its key.
 fn bucket_of(minion: &MinionId) -> usize {
     blake3::hash(minion.as_str().as_bytes()).as_bytes()[0].into()
 }
 
 #[derive(Clone, Default)]
 struct Bucket {
-    /// The exclusive or of its entries' hashes, which needs no order and is undone by doing it again.
+    /// The XOR of the entries' hashes. It does not depend on order, and XORing an entry again
+    /// removes it.
     sum: [u8; 16],
     keys: BTreeMap<MinionId, KeyRecord>,
     heads: BTreeMap<Scope, ScopeHead>,
@@ -255,33 +263,34 @@ mod tests {
 
     #[test]
     fn equal_contents_have_equal_digests_whatever_their_history() {
-        let (direct, winding) = (Catalog::default(), Catalog::default());
+        let (direct, indirect) = (SyncDigest::default(), SyncDigest::default());
         direct.set_heads((0..100).map(|minion| head(minion, 2)));
-        winding.set_heads((0..101).rev().flat_map(|minion| [head(minion, 1), head(minion, 2)]));
-        assert_ne!(direct.digests(), winding.digests());
-        winding.remove_heads(&[head(100, 2).scope]);
-        assert_eq!(direct.digests(), winding.digests());
+        indirect.set_heads((0..101).rev().flat_map(|minion| [head(minion, 1), head(minion, 2)]));
+        assert_ne!(direct.digests(), indirect.digests());
+        indirect.remove_heads(&[head(100, 2).scope]);
+        assert_eq!(direct.digests(), indirect.digests());
     }
 
     #[test]
-    fn a_follower_is_sent_everything_once_in_bounded_answers_and_then_only_what_changes() {
-        let catalog = Catalog::default();
-        let mut follow = Follow { seen: catalog.digests(), last_arrival: Some(0) };
-        let mut answers = || {
+    fn a_follower_gets_everything_once_in_bounded_deltas_and_then_only_changes() {
+        let sync_digest = SyncDigest::default();
+        let mut follow = Follow { seen: sync_digest.digests(), last_arrival: Some(0) };
+        let mut deltas = || {
             let next = || {
-                let news = catalog.0.borrow().news(&follow)?;
-                news.buckets
+                let delta = sync_digest.0.borrow().delta(&follow)?;
+                delta
+                    .buckets
                     .iter()
                     .for_each(|&(number, digest)| follow.seen[usize::from(number)] = digest);
-                Some(news.heads)
+                Some(delta.heads)
             };
             std::iter::from_fn(next).collect::<Vec<_>>()
         };
-        catalog.set_heads((0..5000).map(|minion| head(minion, 1)));
-        let first = answers();
+        sync_digest.set_heads((0..5000).map(|minion| head(minion, 1)));
+        let first = deltas();
         assert_eq!((first.len(), first.concat().len()), (3, 5000));
-        catalog.set_heads([head(7, 2)].into_iter());
-        let second = answers().concat();
+        sync_digest.set_heads([head(7, 2)].into_iter());
+        let second = deltas().concat();
         assert!(second.contains(&head(7, 2)) && second.len() < 50);
     }
 }

@@ -1,4 +1,5 @@
-//! Follows one peer's keys and inventories: asks what is new, and leaves the fetching to `pull`.
+//! Replicates keys and inventories from one peer: polls for changes, and queues inventories for
+//! `pull` to fetch.
 
 use std::convert::Infallible;
 
@@ -7,8 +8,8 @@ use brine_common::transport::Address;
 use brine_wire::peer_link::Follow;
 use tokio::sync::watch;
 
-use super::pull::{Puller, Wants};
-use super::{CatchingUp, Peer, Trouble};
+use super::pull::{PullQueue, Puller};
+use super::{CatchingUp, Peer, Retry};
 use crate::service::Master;
 
 pub(super) async fn inventories(
@@ -17,50 +18,54 @@ pub(super) async fn inventories(
     address: &Address,
     catching_up: CatchingUp,
 ) -> Result<Infallible> {
-    // A newcomer must know its share before it pulls anything.
-    master.registry.place(&master.cluster).await;
-    let wants = watch::Sender::new(Wants::default());
+    // A learner must know which chunks it owns before it pulls any.
+    master.registry.update_placement(&master.cluster).await;
+    let queue = watch::Sender::new(PullQueue::default());
     let puller = Puller { master: master.clone(), peer: peer.clone(), address: address.clone() };
     tokio::select! {
-        ended = listen(master, peer, &wants) => ended,
-        ended = puller.run(&wants, catching_up) => ended,
-        ended = mend(master, &wants) => ended,
+        ended = poll_changes(master, peer, &queue) => ended,
+        ended = puller.run(&queue, catching_up) => ended,
+        ended = repair_damaged(master, &queue) => ended,
     }
 }
 
-/// Wants from the peer whatever is found damaged here.
-async fn mend(master: &Master, wants: &watch::Sender<Wants>) -> Result<Infallible> {
+/// Queues locally damaged inventories to be fetched again from the peer.
+async fn repair_damaged(master: &Master, queue: &watch::Sender<PullQueue>) -> Result<Infallible> {
     let mut damaged = master.registry.damaged();
     loop {
         let heads = damaged.borrow_and_update().clone();
-        wants.send_modify(|wants| wants.add_again(heads));
+        queue.send_modify(|queue| queue.requeue(heads));
         damaged.changed().await?;
     }
 }
 
-/// Takes keys at once, so that a deletion never waits behind a large inventory.
-async fn listen(master: &Master, peer: &Peer, wants: &watch::Sender<Wants>) -> Result<Infallible> {
+/// Merges keys immediately, so that a key deletion never waits behind a large inventory.
+async fn poll_changes(
+    master: &Master,
+    peer: &Peer,
+    queue: &watch::Sender<PullQueue>,
+) -> Result<Infallible> {
     let mut follow = Follow { seen: master.catalog.digests(), last_arrival: None };
-    let mut trouble = Trouble::default();
+    let mut retry = Retry::default();
     loop {
-        let news = peer.sender.call(follow.clone()).await?;
-        if !news.keys.is_empty()
-            && let Err(error) = master.keys.merge(news.keys).await
+        let delta = peer.sender.call(follow.clone()).await?;
+        if !delta.keys.is_empty()
+            && let Err(error) = master.keys.merge(delta.keys).await
         {
-            // Asked the same again, the peer tells the same and what is new since.
-            trouble.bear("keys", peer, &error).await;
+            // Retry the same request. The reply will hold the same changes plus any newer ones.
+            retry.back_off("keys", peer, &error).await;
             continue;
         }
-        trouble.end();
-        wants.send_modify(|wants| {
-            wants.add(news.heads, news.arrivals);
-            wants.has_heard_all |= !news.more;
+        retry.reset();
+        queue.send_modify(|queue| {
+            queue.add(delta.heads, delta.arrivals);
+            queue.has_initial_sync |= !delta.more;
         });
-        for (bucket, digest) in news.buckets {
+        for (bucket, digest) in delta.buckets {
             if let Some(seen) = follow.seen.get_mut(usize::from(bucket)) {
                 *seen = digest;
             }
         }
-        follow.last_arrival = Some(news.last_arrival);
+        follow.last_arrival = Some(delta.last_arrival);
     }
 }

@@ -1,14 +1,14 @@
-//! A master's place in its cluster, and its links to the other members.
+//! Cluster membership, and the links between masters.
 //!
-//! `dial` keeps a link to each peer, over which it hears where that one stands. All that is known
-//! makes a `view`, from which `founding` decides what this master's papers are. Between members,
-//! each link also carries consensus and replication, and `serve` is the other end of all of it.
+//! `dial` maintains a link to each peer and receives its state. Everything known is collected in a
+//! `view`, from which `bootstrap` computes this master's persistent cluster state. Links between
+//! members also carry Raft and replication; `serve` is their server side.
 //!
-//! `removal` takes a member out, `rejoin` makes this master a new node, and `rotation` replaces the
-//! key that minions know, in the `keyring`.
+//! `removal` removes a member, `rejoin` turns this master into a new node, and `rotation` replaces
+//! the master key that minions trust, which `keyring` stores.
 //!
-//! Keys and inventories are replicated here: `follow` asks the peer's `catalog` what is new, and
-//! `pull` fetches what is lacking.
+//! Keys and inventories are replicated here: `follow` asks the peer's `sync_digest` for changes,
+//! and `pull` fetches what is missing.
 
 mod catalog;
 mod dial;
@@ -42,41 +42,41 @@ use brine_common::locked::Locked;
 use brine_common::service::blocking;
 use brine_common::stored::Format;
 use brine_common::transport::{Address, Credentials, KeyOffer, Sender};
-use brine_wire::banks::Sum;
-use brine_wire::cluster::{Charter, FoundingId, Greet, Roll};
+use brine_wire::banks::Checksum;
+use brine_wire::cluster::{Bootstrap, BootstrapId, GetPeerState, MemberList};
 use brine_wire::peer_link::ToPeer;
 use brine_wire::rotation::Keyring;
 use brine_wire::sign_on::Port;
 use brine_wire::{KeyPair, MasterIdentity, MemberId, PublicKey, StoreId};
-pub(crate) use catalog::{Catalog, Revision};
+pub(crate) use catalog::{Revision, SyncDigest};
 pub(crate) use dial::CatchingUp;
 use futures_util::future::join_all;
-pub(crate) use governor::{govern, recover};
+pub(crate) use governor::{recover, run_reconciler};
 pub(crate) use keyring::copy_rotated_keys;
-use link::Door;
+use link::PeerAuth;
 pub(crate) use members::{add, report};
 pub(crate) use pull::fetch;
-pub(crate) use rejoin::{delete_yielded, prepare_start, start_over};
+pub(crate) use rejoin::{delete_discarded_data, prepare_start, rejoin_as_new_node};
 pub(crate) use removal::remove;
 pub(crate) use routing::{Route, Routing};
 pub(crate) use serve::serve;
-pub(crate) use settings::{ClusterSettings, Peering};
+pub(crate) use settings::{ClusterSettings, PeerConfig};
 pub(crate) use status::{PeerStatus, status};
 use tokio::sync::watch;
-pub(crate) use trouble::Trouble;
-use view::Papers;
+pub(crate) use trouble::Retry;
+use view::ClusterState;
 pub(crate) use view::View;
 
-use crate::consensus::Archive;
+use crate::consensus::RaftStorage;
 use crate::service::Master;
 
-const PAPERS: Format = Format::CLUSTER;
-const PAPERS_FILE: &str = "cluster";
+const STATE: Format = Format::CLUSTER;
+const STATE_FILE: &str = "cluster";
 
-/// The key by which peers know this node. No other master has it.
+/// Holds the key that identifies this node to its peers. No other master has it.
 const PEER_KEY_FILE: &str = "peer.key";
 
-/// The way to another member, for as long as the link lasts.
+/// A handle to another member, valid while the link is up.
 #[derive(Clone)]
 pub(crate) struct Peer {
     pub(crate) member: MemberId,
@@ -84,100 +84,101 @@ pub(crate) struct Peer {
     pub(crate) sender: Sender<ToPeer>,
 }
 
-/// What minions are answered with, or none while they are not let in. Their sessions end when it
-/// changes, but for a new key.
-pub(crate) type Reception = Option<Arc<Credentials<MasterIdentity>>>;
+/// The credentials presented to minions, or `None` while they are not admitted. A change ends their
+/// sessions, unless only the key changed.
+pub(crate) type MinionAuth = Option<Arc<Credentials<MasterIdentity>>>;
 
 #[derive(Clone)]
-pub(crate) struct Cluster(Arc<Shared>);
+pub(crate) struct Cluster(Arc<ClusterInner>);
 
-struct Shared {
+struct ClusterInner {
     identity: MasterIdentity,
     own_key: KeyPair,
-    /// Absent without `cluster_id` and `cluster_secret`.
-    door: Option<Door>,
+    /// `None` without `cluster_id` and `cluster_secret`.
+    auth: Option<PeerAuth>,
     view: watch::Sender<View>,
-    reception: watch::Sender<Reception>,
-    /// What the reception was last made from.
-    front: Mutex<Option<(Front, Keyring)>>,
+    minion_auth: watch::Sender<MinionAuth>,
+    /// The inputs from which `minion_auth` was last built.
+    auth_inputs: Mutex<Option<(ServingState, Keyring)>>,
     master_keys: Mutex<Arc<[KeyOffer]>>,
     pki: PathBuf,
-    /// By the address that was dialled.
-    lines: Mutex<BTreeMap<Address, Line>>,
-    /// The file of the papers, which one task at a time may change.
+    /// Outgoing links, by dialled address.
+    links: Mutex<BTreeMap<Address, PeerLink>>,
+    /// The path of the cluster state file. The lock serializes updates.
     file: tokio::sync::Mutex<PathBuf>,
 }
 
 #[derive(Default)]
-struct Line {
+struct PeerLink {
     sender: Option<Sender<ToPeer>>,
     chunks_received: u64,
 }
 
 impl Cluster {
-    /// `has_keys` says whether the master has decided on a minion's key.
+    /// `has_keys` is whether this master has ever accepted or rejected a minion's key.
     pub(crate) fn open(
         Paths { data, pki, .. }: &Paths,
         (member, store): (MemberId, StoreId),
         own_key: KeyPair,
-        peering: Option<Peering>,
+        peer_config: Option<PeerConfig>,
         routing: Routing,
-        (has_keys, archive): (bool, &Archive),
+        (has_keys, storage): (bool, &RaftStorage),
     ) -> Result<Self> {
-        let file = data.join(PAPERS_FILE);
-        let listed = peering.iter().flat_map(|peering| peering.peers.clone()).collect();
+        let file = data.join(STATE_FILE);
+        let listed = peer_config.iter().flat_map(|peer_config| peer_config.peers.clone()).collect();
         let mut view = View::new(member.clone(), store, listed);
         view.routing = routing;
-        view.papers = PAPERS.load(&file)?.unwrap_or_default();
-        let is_new = view.papers.roll.is_none() && view.papers.rejoining.is_none();
+        view.state = STATE.load(&file)?.unwrap_or_default();
+        let is_new = view.state.member_list.is_none() && view.state.rejoining.is_none();
         ensure!(
-            !is_new || !archive.has_cluster(),
+            !is_new || !storage.has_cluster(),
             "{} is missing, though this master is a member of a cluster; move {} away, and it \
              rejoins with an empty disk",
             file.display(),
             data.display()
         );
-        let first_key = view.papers.charter.as_ref().map_or_else(|| own_key.clone(), Charter::key);
-        view.papers.keyring = keyring::load(pki, first_key.public())?;
+        let first_key =
+            view.state.bootstrap.as_ref().map_or_else(|| own_key.clone(), Bootstrap::key);
+        view.state.keyring = keyring::load(pki, first_key.public())?;
         keyring::check_complete(&view, pki)?;
-        view.has_fleet = is_new && (has_keys || archive.has_plans());
-        view.is_listening = is_new && peering.is_some() && !view.has_fleet;
-        view.has_asked_peers = view.others().is_empty();
-        let secrets = peering.iter().flat_map(|peering| &peering.secrets);
-        view.secrets = secrets.map(|secret| Sum::of(&[secret.expose().as_bytes()])).collect();
-        check_settings(&view, peering.is_some())?;
-        let cluster = peering.as_ref().map(|peering| peering.id.clone());
+        view.has_fleet = is_new && (has_keys || storage.has_plans());
+        view.is_discovering = is_new && peer_config.is_some() && !view.has_fleet;
+        view.has_checked_removal = view.others().is_empty();
+        let secrets = peer_config.iter().flat_map(|peer_config| &peer_config.secrets);
+        view.secrets = secrets.map(|secret| Checksum::of(&[secret.expose().as_bytes()])).collect();
+        check_settings(&view, peer_config.is_some())?;
+        let cluster = peer_config.as_ref().map(|peer_config| peer_config.id.clone());
         let identity = MasterIdentity { cluster, founding: None, member, store };
-        let open_door = |peering| {
-            key_file::own(&data.join(PEER_KEY_FILE))
-                .map(|key| Door::new(peering, identity.clone(), key))
+        let new_auth = |peer_config| {
+            key_file::load_or_generate(&data.join(PEER_KEY_FILE))
+                .map(|key| PeerAuth::new(peer_config, identity.clone(), key))
         };
-        let cluster = Self(Arc::new(Shared {
-            door: peering.map(open_door).transpose()?,
+        let cluster = Self(Arc::new(ClusterInner {
+            auth: peer_config.map(new_auth).transpose()?,
             identity,
             own_key,
             view: watch::Sender::new(view),
-            reception: watch::Sender::new(None),
-            front: Mutex::default(),
+            minion_auth: watch::Sender::new(None),
+            auth_inputs: Mutex::default(),
             master_keys: Mutex::default(),
             pki: pki.clone(),
-            lines: Mutex::default(),
+            links: Mutex::default(),
             file: file.into(),
         }));
-        cluster.open_reception();
+        cluster.refresh_minion_auth();
         Ok(cluster)
     }
 
-    /// Looks at the view. It cannot change meanwhile, so be quick.
-    pub(crate) fn look<T>(&self, look: impl FnOnce(&View) -> T) -> T {
-        look(&self.0.view.borrow())
+    /// Calls `f` with the view. Updates to the view block meanwhile, so keep it short.
+    pub(crate) fn with_view<T>(&self, f: impl FnOnce(&View) -> T) -> T {
+        f(&self.0.view.borrow())
     }
 
-    /// Waits until `look` finds something in the view.
-    pub(crate) async fn wait_for<T>(&self, mut look: impl FnMut(&View) -> Option<T>) -> T {
+    /// Waits until `f` returns `Some` for the view.
+    pub(crate) async fn wait_for<T>(&self, mut f: impl FnMut(&View) -> Option<T>) -> T {
         let mut views = self.0.view.subscribe();
         loop {
-            if let Some(found) = look(&views.borrow_and_update()) {
+            if let Some(found) = f(&views.borrow_and_update()) {
                 return found;
             }
             // `self` holds the sender, so the channel stays open.
@@ -185,12 +186,13 @@ impl Cluster {
         }
     }
 
-    /// Asks all other members at once. Returns the answers, and the names of those that gave none.
-    pub(crate) async fn canvass<T, Answer: Future<Output = Result<T>>>(
+    /// Calls all other members concurrently. Returns the replies, and the comma-separated ids of
+    /// the members that gave none.
+    pub(crate) async fn broadcast<T, Answer: Future<Output = Result<T>>>(
         &self,
         ask: impl Fn(Peer) -> Answer,
     ) -> (Vec<T>, String) {
-        let asked = self.look(View::others).into_iter().map(|(member, store)| {
+        let asked = self.with_view(View::others).into_iter().map(|(member, store)| {
             let answer = self.peer(store).map(&ask);
             async move { (member, async { answer?.await.ok() }.await) }
         });
@@ -204,156 +206,167 @@ impl Cluster {
         (answers, absent.join(", "))
     }
 
-    /// The way to another member, if it is within reach.
+    /// Returns a handle to another member, if it is reachable.
     pub(crate) fn peer(&self, store: StoreId) -> Option<Peer> {
-        let (address, member) = self.look(|view| {
-            view.fellow(store).map(|(address, linked)| (address.clone(), linked.member.clone()))
+        let (address, member) = self.with_view(|view| {
+            view.peer_link(store).map(|(address, linked)| (address.clone(), linked.member.clone()))
         })?;
-        Some(Peer { member, store, sender: self.lines().get(&address)?.sender.clone()? })
+        Some(Peer { member, store, sender: self.links().get(&address)?.sender.clone()? })
     }
 
-    pub(crate) fn reception(&self) -> watch::Receiver<Reception> {
-        self.0.reception.subscribe()
+    pub(crate) fn minion_auth(&self) -> watch::Receiver<MinionAuth> {
+        self.0.minion_auth.subscribe()
     }
 
-    /// The key that minions know this master by. It is not known until the cluster is founded.
+    /// The current master key that minions trust. `None` until the cluster is bootstrapped.
     pub(crate) fn public_key(&self) -> Option<PublicKey> {
-        let is_known = self.look(|view| view.papers.charter.is_some() || view.is_serving());
-        is_known.then(|| self.look(View::key_version).current)
+        let is_known = self.with_view(|view| view.state.bootstrap.is_some() || view.is_serving());
+        is_known.then(|| self.with_view(View::key_version).current)
     }
 
-    /// Takes what this master's part in the consensus has seen.
-    pub(crate) fn observe(&self, committed: Option<Roll>, elected: Option<StoreId>) {
+    /// Updates the view with the committed members and the leader, as the local Raft node sees
+    /// them.
+    pub(crate) fn set_raft_state(&self, committed: Option<MemberList>, elected: Option<StoreId>) {
         self.0.view.send_if_modified(|view| {
-            let is_news = view.committed != committed || view.elected != elected;
+            let has_changed = view.committed != committed || view.elected != elected;
             (view.committed, view.elected) = (committed, elected);
-            is_news
+            has_changed
         });
     }
 
-    /// Waits while a blank master that lists no peer is listening for a cluster that misses it.
-    pub(crate) async fn know_whether_alone(&self) {
-        self.wait_for(|view| (!view.is_listening || !view.listed.is_empty()).then_some(())).await;
-        self.open_reception();
+    /// Waits until a master with no data and no `cluster_peers` has given its old cluster time to
+    /// connect.
+    pub(crate) async fn wait_for_discovery(&self) {
+        self.wait_for(|view| {
+            (!view.is_discovering || !view.configured_peers.is_empty()).then_some(())
+        })
+        .await;
+        self.refresh_minion_auth();
     }
 
-    /// A master that is alone has made its first decision.
-    pub(crate) fn note_fleet(&self) {
+    /// Records that a standalone master now has keys or plans of its own.
+    pub(crate) fn mark_has_fleet(&self) {
         self.0.view.send_if_modified(|view| {
-            view.is_alone() && !std::mem::replace(&mut view.has_fleet, true)
+            view.is_standalone() && !std::mem::replace(&mut view.has_fleet, true)
         });
     }
 
-    /// Waits until the service must restart, for this master to become a new node.
-    pub(crate) async fn restart_wanted(&self) {
-        self.wait_for(|view| view.papers.restart_as.as_ref().map(drop)).await;
+    /// Waits until the daemon must restart so that this master can become a new node.
+    pub(crate) async fn wait_for_restart(&self) {
+        self.wait_for(|view| view.state.restart_as.as_ref().map(drop)).await;
     }
 
-    fn note_caller(&self, store: StoreId, Greet { seat, cluster }: Greet) {
+    fn record_caller(
+        &self,
+        store: StoreId,
+        GetPeerState { seat: member_info, cluster }: GetPeerState,
+    ) {
         self.0.view.send_if_modified(|view| {
             let before = (view.callers.remove(&store), view.calling_clusters.remove(&store));
-            view.callers.extend(seat.clone().map(|seat| (store, seat)));
+            view.callers.extend(member_info.clone().map(|member_info| (store, member_info)));
             view.calling_clusters.extend(cluster.clone().map(|cluster| (store, cluster)));
-            before != (seat, cluster)
+            before != (member_info, cluster)
         });
     }
 
-    /// Changes the papers, on disk first.
-    async fn amend(&self, amend: impl FnOnce(&View) -> Result<Papers>) -> Result<()> {
+    /// Updates the cluster state, on disk first and then in the view.
+    async fn update_state(&self, update: impl FnOnce(&View) -> Result<ClusterState>) -> Result<()> {
         let file = self.0.file.lock().await;
-        let view = self.look(View::clone);
-        let mut papers = amend(&view)?;
-        let keyring = papers.keyring.clone();
-        // The roll is stored first, so that no key is held with a roll that is older than it.
-        let has_new_keys = keyring != view.papers.keyring && !keyring.keys.is_empty();
+        let view = self.with_view(View::clone);
+        let mut state = update(&view)?;
+        let keyring = state.keyring.clone();
+        // Save the member list first, so that a key is never stored with a member list older than
+        // it.
+        let has_new_keys = keyring != view.state.keyring && !keyring.keys.is_empty();
         if has_new_keys {
-            let is_same = view.papers.keyring.first == keyring.first;
-            papers.keyring =
-                if is_same { view.papers.keyring.clone() } else { Keyring::new(keyring.first) };
+            let is_same = view.state.keyring.first == keyring.first;
+            state.keyring =
+                if is_same { view.state.keyring.clone() } else { Keyring::new(keyring.first) };
         }
-        if papers != view.papers {
-            let (path, saved) = (file.clone(), papers.clone());
-            blocking(move || PAPERS.save(&path, &saved)).await?;
-            self.0.view.send_modify(|view| view.papers = papers);
+        if state != view.state {
+            let (path, saved) = (file.clone(), state.clone());
+            blocking(move || STATE.save(&path, &saved)).await?;
+            self.0.view.send_modify(|view| view.state = state);
         }
-        self.open_reception();
+        self.refresh_minion_auth();
         if has_new_keys {
             let (pki, saved) = (self.0.pki.clone(), keyring.clone());
             blocking(move || keyring::save(&pki, &saved)).await?;
-            self.0.view.send_modify(|view| view.papers.keyring = keyring);
-            self.open_reception();
+            self.0.view.send_modify(|view| view.state.keyring = keyring);
+            self.refresh_minion_auth();
         }
         Ok(())
     }
 
-    /// The key before any rotation. Minions of release 0.1.0 know no other.
-    fn key(&self) -> KeyPair {
-        let chartered = self.look(|view| view.papers.charter.as_ref().map(|it| it.key()));
-        chartered.unwrap_or_else(|| self.0.own_key.clone())
+    /// The master key from before any rotation. Minions of release 0.1.0 know no other.
+    fn original_key(&self) -> KeyPair {
+        let bootstrap_key = self.with_view(|view| view.state.bootstrap.as_ref().map(|it| it.key()));
+        bootstrap_key.unwrap_or_else(|| self.0.own_key.clone())
     }
 
     fn master_keys(&self) -> Arc<[KeyOffer]> {
         self.0.master_keys.locked().clone()
     }
 
-    fn open_reception(&self) {
-        let mut last = self.0.front.locked();
-        let now = self.look(|view| (front(view), view.papers.keyring.clone()));
+    fn refresh_minion_auth(&self) {
+        let mut last = self.0.auth_inputs.locked();
+        let now = self.with_view(|view| (serving_state(view), view.state.keyring.clone()));
         if last.as_ref() == Some(&now) {
             return;
         }
-        let offers = keyring::offers(self.key(), &now.1);
+        let offers = keyring::offers(self.original_key(), &now.1);
         *self.0.master_keys.locked() = offers.clone();
-        let credentials = now.0.map(|founding| {
-            let identity = MasterIdentity { founding, ..self.0.identity.clone() };
+        let credentials = now.0.map(|bootstrap_id| {
+            let identity = MasterIdentity { founding: bootstrap_id, ..self.0.identity.clone() };
             let credentials =
-                Credentials::new(Port::Minions, self.key(), identity, link::HEARTBEAT);
-            Arc::new(credentials.offering(offers))
+                Credentials::new(Port::Minions, self.original_key(), identity, link::HEARTBEAT);
+            Arc::new(credentials.with_offers(offers))
         });
-        let ends_sessions = last.as_ref().is_none_or(|(front, _)| *front != now.0);
-        self.0.reception.send_if_modified(|reception| {
-            *reception = credentials;
+        let ends_sessions = last.as_ref().is_none_or(|(serving_state, _)| *serving_state != now.0);
+        self.0.minion_auth.send_if_modified(|minion_auth| {
+            *minion_auth = credentials;
             ends_sessions
         });
         *last = Some(now);
     }
 
-    fn lines(&self) -> MutexGuard<'_, BTreeMap<Address, Line>> {
-        self.0.lines.locked()
+    fn links(&self) -> MutexGuard<'_, BTreeMap<Address, PeerLink>> {
+        self.0.links.locked()
     }
 }
 
-/// What an operator should see to, beside this master's readiness and its links.
+/// Problems that need an operator's attention, other than readiness and failed links.
 pub(crate) fn problems(master: &Master) -> Vec<String> {
-    [master.cluster.look(rejoin::problems), rotation::problems(master), master.council.problems()]
+    [master.cluster.with_view(rejoin::problems), rotation::problems(master), master.raft.problems()]
         .concat()
 }
 
-/// Whether minions are let in, and if so as minions of which cluster.
-type Front = Option<Option<FoundingId>>;
+/// `None` if minions are not admitted. Otherwise the id of the cluster they are admitted to, if
+/// there is one.
+type ServingState = Option<Option<BootstrapId>>;
 
-fn front(view: &View) -> Front {
+fn serving_state(view: &View) -> ServingState {
     let is_open = view.is_serving() && !view.leaving().contains(&view.store);
-    is_open.then(|| view.roll().map(|roll| roll.lineage.founding))
+    is_open.then(|| view.member_list().map(|member_list| member_list.lineage.founding))
 }
 
-/// A member must not be made to act alone, or as another, by an edit of its settings.
-fn check_settings(view: &View, has_peering: bool) -> Result<()> {
+/// Refuses settings that would make a member run standalone or under another id.
+fn check_settings(view: &View, has_peer_config: bool) -> Result<()> {
     ensure!(
-        has_peering || view.papers.rejoining.is_none(),
+        has_peer_config || view.state.rejoining.is_none(),
         "this master's data is a cluster member's, so it needs cluster_id and cluster_secret"
     );
-    let Some(roll) = view.roll() else { return Ok(()) };
-    let (seated, size) = (&roll.seats[&view.store].member, roll.members().len());
+    let Some(member_list) = view.member_list() else { return Ok(()) };
+    let (stored_id, size) = (&member_list.seats[&view.store].member, member_list.members().len());
     ensure!(
-        *seated == view.member,
-        "this master's data belongs to the cluster's member {seated}; set `id` to that"
+        *stored_id == view.member,
+        "this master's data belongs to the cluster's member {stored_id}; set `id` to that"
     );
     ensure!(
-        has_peering || size == 1,
+        has_peer_config || size == 1,
         "this master is one of a cluster of {size}, so it needs cluster_id and cluster_secret"
     );
-    if size > 1 && view.listed.is_empty() {
+    if size > 1 && view.configured_peers.is_empty() {
         tracing::warn!(
             "list the other members in cluster_peers, or with an empty disk this master could start alone"
         );

@@ -1,4 +1,4 @@
-//! Fetches from one peer the manifests and chunks that this master lacks.
+//! Fetches from one peer the manifests and chunks that this master is missing.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
@@ -7,61 +7,62 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use brine_common::transport::Address;
-use brine_wire::peer_link::{Arrival, FetchChunks, FetchManifests, ScopeHead};
+use brine_wire::peer_link::{ChunkArrival, FetchChunks, FetchManifests, ScopeHead};
 use brine_wire::{Manifest, Scope, StoreId};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::{CatchingUp, Peer, Trouble};
+use super::{CatchingUp, Peer, Retry};
 use crate::service::Master;
-use crate::shards::{Census, Handover, Placement, Shard};
+use crate::shards::{ChunkLocations, ManifestGate, Placement, Shard};
 
-/// Small inventories are pulled and committed this many at a time.
+/// How many inventories are pulled and committed together.
 const HEADS_PER_ROUND: usize = 1024;
 
-/// Chunks are claimed a few at a time, so that peers that have the same ones share the work.
+/// Chunks are claimed in small batches, so that peers that have the same chunks share the work.
 const RECORDS_PER_CLAIM: u32 = 20_000;
 
-/// Requests under way at once. Their replies must fit the link's queue, at up to 8 MiB each.
-const FETCHES: usize = 3;
+/// The most requests in flight. Their replies, up to 8 MiB each, must fit in the link's queue.
+const MAX_CONCURRENT_FETCHES: usize = 3;
 
-/// The oldest arrivals are forgotten beyond this. Their chunks come with the head.
-const ARRIVALS: usize = 8192;
+/// Beyond this many queued arrivals the oldest are dropped. Their chunks are fetched with the head
+/// instead.
+const MAX_ARRIVALS: usize = 8192;
 
-/// How soon, in milliseconds, to look again at an inventory whose last chunks another link is
-/// fetching or the peer is mending. It varies, so that one link cannot always claim them first.
-const RECHECK: Range<u64> = 100..400;
+/// The delay, in milliseconds, before rechecking an inventory whose last chunks another link is
+/// fetching or the peer is repairing. It is random so that one link cannot always claim them first.
+const RECHECK_MS: Range<u64> = 100..400;
 
-/// What a peer has said that it has, and this master has not yet looked at.
+/// The heads and chunks that a peer has announced and this master has not yet processed.
 #[derive(Default)]
-pub(super) struct Wants {
+pub(super) struct PullQueue {
     heads: BTreeMap<Scope, ScopeHead>,
-    arrivals: VecDeque<Arrival>,
-    /// All that the peer had when the link was made has been added.
-    pub(super) has_heard_all: bool,
+    arrivals: VecDeque<ChunkArrival>,
+    /// Whether everything that the peer had when the link came up has been queued.
+    pub(super) has_initial_sync: bool,
 }
 
-impl Wants {
-    pub(super) fn add(&mut self, heads: Vec<ScopeHead>, arrivals: Vec<Arrival>) {
+impl PullQueue {
+    pub(super) fn add(&mut self, heads: Vec<ScopeHead>, arrivals: Vec<ChunkArrival>) {
         self.heads.extend(heads.into_iter().map(|head| (head.scope.clone(), head)));
         self.arrivals.extend(arrivals);
-        self.arrivals.drain(..self.arrivals.len().saturating_sub(ARRIVALS));
+        self.arrivals.drain(..self.arrivals.len().saturating_sub(MAX_ARRIVALS));
     }
 
-    /// Adds heads that give way to whatever the peer has said since.
-    pub(super) fn add_again(&mut self, heads: Vec<ScopeHead>) {
+    /// Queues heads again, unless the peer has announced another for the same scope since.
+    pub(super) fn requeue(&mut self, heads: Vec<ScopeHead>) {
         for head in heads {
             self.heads.entry(head.scope.clone()).or_insert(head);
         }
     }
 
-    fn take(&mut self) -> (Vec<ScopeHead>, Vec<Arrival>) {
+    fn take(&mut self) -> (Vec<ScopeHead>, Vec<ChunkArrival>) {
         let heads = std::iter::from_fn(|| self.heads.pop_first()).take(HEADS_PER_ROUND);
         (heads.map(|(_, head)| head).collect(), self.arrivals.drain(..).collect())
     }
 
-    fn is_met(&self) -> bool {
-        self.has_heard_all && self.heads.is_empty()
+    fn is_complete(&self) -> bool {
+        self.has_initial_sync && self.heads.is_empty()
     }
 
     fn is_empty(&self) -> bool {
@@ -77,107 +78,111 @@ pub(super) struct Puller {
 }
 
 impl Puller {
-    /// Heads that could not be fetched or stored are wanted again.
+    /// Pulls queued inventories forever. Heads that could not be fetched or stored are requeued.
     pub(super) async fn run(
         &self,
-        wants: &watch::Sender<Wants>,
+        queue: &watch::Sender<PullQueue>,
         mut catching_up: CatchingUp,
     ) -> Result<Infallible> {
-        let (mut changes, mut is_caught_up) = (wants.subscribe(), false);
-        let (mut handover, mut trouble) = (Handover::default(), Trouble::default());
+        let (mut changes, mut is_caught_up) = (queue.subscribe(), false);
+        let (mut gate, mut retry) = (ManifestGate::default(), Retry::default());
         loop {
             changes
-                .wait_for(|wants| !wants.is_empty() || (wants.has_heard_all && !is_caught_up))
+                .wait_for(|queue| !queue.is_empty() || (queue.has_initial_sync && !is_caught_up))
                 .await
                 .map(drop)?;
             let mut taken = Default::default();
-            wants.send_modify(|wants| taken = wants.take());
+            queue.send_modify(|queue| taken = queue.take());
             let (heads, mut arrivals) = taken;
-            // On a busy fleet there is always more, so this is judged before the work is done.
-            let is_all = wants.borrow().is_met();
-            let placement = self.master.registry.atlas().placement.clone();
-            arrivals.retain(|Arrival { scope, chunk, .. }| {
+            // Check this before the work: on a busy fleet the queue is never empty afterwards.
+            let is_last_round = queue.borrow().is_complete();
+            let placement = self.master.registry.shard_map().placement.clone();
+            arrivals.retain(|ChunkArrival { scope, chunk, .. }| {
                 placement.owns(Shard { scope, chunk: *chunk })
             });
             let round = async {
                 self.fetch(arrivals).await?;
-                self.adopt(heads.clone(), &placement, &mut handover).await
+                self.pull_inventories(heads.clone(), &placement, &mut gate).await
             };
             let unfinished = match round.await {
                 Ok(unfinished) => unfinished,
                 Err(error) => {
-                    trouble.bear("inventories", &self.peer, &error).await;
-                    wants.send_modify(|wants| wants.add_again(heads));
+                    retry.back_off("inventories", &self.peer, &error).await;
+                    queue.send_modify(|queue| queue.requeue(heads));
                     continue;
                 }
             };
-            // A round of arrivals alone may have had nothing to write.
+            // A round with only arrivals may have written nothing, so it does not show that the
+            // failure is over.
             if unfinished.is_empty() && !heads.is_empty() {
-                trouble.end();
+                retry.reset();
             }
-            if is_all && unfinished.is_empty() {
+            if is_last_round && unfinished.is_empty() {
                 is_caught_up = true;
                 catching_up.done();
             }
             if !unfinished.is_empty() {
-                let wait = Duration::from_millis(fastrand::u64(RECHECK));
-                let news = async { changes.wait_for(|wants| !wants.is_empty()).await.map(drop) };
-                let _ = tokio::time::timeout(wait, news).await;
-                wants.send_modify(|wants| wants.add_again(unfinished));
+                let wait = Duration::from_millis(fastrand::u64(RECHECK_MS));
+                let new_work =
+                    async { changes.wait_for(|queue| !queue.is_empty()).await.map(drop) };
+                let _ = tokio::time::timeout(wait, new_work).await;
+                queue.send_modify(|queue| queue.requeue(unfinished));
             }
-            handover.retain(|scope| wants.borrow().heads.contains_key(scope));
+            gate.retain(|scope| queue.borrow().heads.contains_key(scope));
         }
     }
 
-    /// Returns the heads that the peer still has, and this master still lacks.
-    async fn adopt(
+    /// Fetches and installs inventories. Returns the heads that the peer still has and this master
+    /// is still missing.
+    async fn pull_inventories(
         &self,
         heads: Vec<ScopeHead>,
         placement: &Placement,
-        handover: &mut Handover,
+        gate: &mut ManifestGate,
     ) -> Result<Vec<ScopeHead>> {
         let registry = &self.master.registry;
-        let inventories = self.manifests(registry.newer(heads).await).await?;
+        let inventories = self.manifests(registry.newer_heads(heads).await).await?;
         if inventories.is_empty() {
             return Ok(Vec::new());
         }
         let heads = inventories.iter().map(|(head, _)| head.clone()).collect();
-        let (mut spread, mut ready): (Vec<_>, Vec<_>) =
-            inventories.into_iter().partition(|(head, _)| placement.spreads(&head.scope));
+        let (mut sharded, mut ready): (Vec<_>, Vec<_>) =
+            inventories.into_iter().partition(|(head, _)| placement.is_sharded(&head.scope));
         self.fetch(chunks(&ready).collect()).await?;
-        if !spread.is_empty() {
-            let census = self.fetch_share(&spread, placement).await?;
-            ready.extend(spread.extract_if(.., |(head, manifest)| {
-                handover.is_ready((&head.scope, manifest), self.peer.store, placement, &census)
+        if !sharded.is_empty() {
+            let locations = self.fetch_share(&sharded, placement).await?;
+            ready.extend(sharded.extract_if(.., |(head, manifest)| {
+                gate.is_ready((&head.scope, manifest), self.peer.store, placement, &locations)
             }));
         }
-        registry.adopt(ready).await.map_err(|why| anyhow!(why))?;
-        Ok(registry.newer(heads).await.into_iter().map(|(head, _)| head).collect())
+        registry.commit_from_peer(ready).await.map_err(|why| anyhow!(why))?;
+        Ok(registry.newer_heads(heads).await.into_iter().map(|(head, _)| head).collect())
     }
 
-    /// Fetches what the peer has of this master's share, and returns who has what afterwards.
+    /// Fetches the chunks that this master owns and the peer has. Returns the chunk locations
+    /// afterwards.
     async fn fetch_share(
         &self,
         inventories: &[(ScopeHead, Manifest)],
         placement: &Placement,
-    ) -> Result<Census> {
+    ) -> Result<ChunkLocations> {
         let hashes = Vec::from_iter(chunks(inventories).map(|arrival| arrival.chunk.hash));
-        let census = Census::take(hashes.clone(), &self.master).await;
+        let locations = ChunkLocations::query(hashes.clone(), &self.master).await;
         let wanted =
-            Vec::from_iter(chunks(inventories).filter(|Arrival { scope, chunk, .. }| {
-                census.has(self.peer.store, chunk.hash)
-                    && !census.has(placement.own_store(), chunk.hash)
+            Vec::from_iter(chunks(inventories).filter(|ChunkArrival { scope, chunk, .. }| {
+                locations.has(self.peer.store, chunk.hash)
+                    && !locations.has(placement.local_store(), chunk.hash)
                     && placement.owns(Shard { scope, chunk: *chunk })
             }));
         if wanted.is_empty() {
-            return Ok(census);
+            return Ok(locations);
         }
         self.fetch(wanted).await?;
-        Ok(Census::take(hashes, &self.master).await)
+        Ok(ChunkLocations::query(hashes, &self.master).await)
     }
 
-    /// Fills in the manifests that are not known here. A head that the peer has since replaced is
-    /// left out: the news of its successor is on the way.
+    /// Fetches the manifests that are not known locally. A head that the peer has since replaced is
+    /// dropped, because its successor will be announced.
     async fn manifests(
         &self,
         heads: Vec<(ScopeHead, Option<Manifest>)>,
@@ -191,7 +196,7 @@ impl Puller {
         }
         while !unknown.is_empty() {
             let manifests = self.peer.sender.call(FetchManifests(unknown.clone())).await?;
-            for (head, manifest) in answered(&mut unknown, manifests)? {
+            for (head, manifest) in take_answered(&mut unknown, manifests)? {
                 ensure!(
                     manifest.hash() == head.version.manifest,
                     "it sent a wrong manifest for {}",
@@ -203,36 +208,36 @@ impl Puller {
         Ok(known)
     }
 
-    async fn fetch(&self, chunks: Vec<Arrival>) -> Result<()> {
+    async fn fetch(&self, chunks: Vec<ChunkArrival>) -> Result<()> {
         let (mut chunks, mut fetches) = (chunks.into_iter().peekable(), JoinSet::new());
         while chunks.peek().is_some() || !fetches.is_empty() {
-            if chunks.peek().is_none() || fetches.len() == FETCHES {
+            if chunks.peek().is_none() || fetches.len() == MAX_CONCURRENT_FETCHES {
                 fetches.join_next().await.transpose()?.transpose()?;
                 continue;
             }
             let mut records = 0;
-            let some = std::iter::from_fn(|| {
+            let batch = std::iter::from_fn(|| {
                 let next = chunks.next_if(|_| records < RECORDS_PER_CLAIM)?;
-                // A small chunk counts as fifty records, which bounds the size of a request.
+                // A small chunk counts as 50 records, which bounds the size of a request.
                 records = records.saturating_add(next.chunk.records.max(50));
                 Some(next)
             });
-            let claimed = self.master.registry.claim(some.collect()).await;
+            let claimed = self.master.registry.claim_fetch(batch.collect()).await;
             fetches.spawn(self.clone().fetch_claimed(claimed));
         }
         Ok(())
     }
 
-    async fn fetch_claimed(self, mut claimed: Vec<Arrival>) -> Result<()> {
+    async fn fetch_claimed(self, mut claimed: Vec<ChunkArrival>) -> Result<()> {
         while !claimed.is_empty() {
             let names =
                 claimed.iter().map(|arrival| (arrival.scope.clone(), arrival.chunk)).collect();
             let bodies = self.peer.sender.call(FetchChunks(names)).await?;
-            let bodies: Vec<_> = answered(&mut claimed, bodies)?
+            let bodies: Vec<_> = take_answered(&mut claimed, bodies)?
                 .map(|(arrival, body)| (arrival, body.into_vec()))
                 .collect();
-            if let Some(line) = self.master.cluster.lines().get_mut(&self.address) {
-                line.chunks_received += bodies.len() as u64;
+            if let Some(link) = self.master.cluster.links().get_mut(&self.address) {
+                link.chunks_received += bodies.len() as u64;
             }
             self.master.registry.store(bodies).await.map_err(|why| anyhow!(why))?;
         }
@@ -240,17 +245,18 @@ impl Puller {
     }
 }
 
-/// Fetches chunks from a member into their scopes' windows. Nothing comes from one that is away.
-pub(crate) async fn fetch(master: &Master, from: StoreId, chunks: Vec<Arrival>) -> Result<()> {
-    let address = master.cluster.look(|view| Some(view.fellow(from)?.0.clone()));
+/// Fetches chunks from a member into their scopes' register windows. Does nothing if the member is
+/// unreachable.
+pub(crate) async fn fetch(master: &Master, from: StoreId, chunks: Vec<ChunkArrival>) -> Result<()> {
+    let address = master.cluster.with_view(|view| Some(view.peer_link(from)?.0.clone()));
     let Some((peer, address)) = master.cluster.peer(from).zip(address) else { return Ok(()) };
     Puller { master: master.clone(), peer, address }.fetch(chunks).await
 }
 
-fn chunks(inventories: &[(ScopeHead, Manifest)]) -> impl Iterator<Item = Arrival> {
+fn chunks(inventories: &[(ScopeHead, Manifest)]) -> impl Iterator<Item = ChunkArrival> {
     inventories.iter().flat_map(|(ScopeHead { scope, version, .. }, manifest)| {
         let (epoch, generation) = (version.epoch, version.generation);
-        manifest.0.iter().map(move |&chunk| Arrival {
+        manifest.0.iter().map(move |&chunk| ChunkArrival {
             scope: scope.clone(),
             epoch,
             generation,
@@ -259,12 +265,13 @@ fn chunks(inventories: &[(ScopeHead, Manifest)]) -> impl Iterator<Item = Arrival
     })
 }
 
-/// Takes the questions that a reply covers off the front, and pairs them with the answers there are.
-fn answered<Q, A>(
+/// Removes the requests that a reply covers from the front of `asked`, and pairs each with its
+/// answer, if it has one.
+fn take_answered<Q, A>(
     asked: &mut Vec<Q>,
     answers: Vec<Option<A>>,
 ) -> Result<impl Iterator<Item = (Q, A)>> {
-    ensure!((1..=asked.len()).contains(&answers.len()), "its reply does not fit the request");
+    ensure!((1..=asked.len()).contains(&answers.len()), "its reply does not match the request");
     Ok(asked
         .drain(..answers.len())
         .zip(answers)

@@ -1,7 +1,7 @@
-//! Consistent hashing, by rendezvous: each member draws a score for each key, and the highest own it.
+//! Rendezvous hashing: each member gets a score for each key, and the highest scores own the key.
 //!
-//! A score depends on one member's id and the key alone. So a member that joins or leaves changes
-//! the owners of no key but its own, and one that comes back with an empty disk has its old share.
+//! A score depends only on the member's id and the key. So a join or a removal moves only that
+//! member's keys, and a member that returns with an empty disk gets its old share.
 
 use std::cmp::Reverse;
 
@@ -19,7 +19,8 @@ pub(crate) fn owners<'a>(
     ranked
 }
 
-/// Every release must compute the same. An id holds no zero byte.
+/// This must not change between releases. The zero separator is unambiguous because an id contains
+/// no zero byte.
 fn score(key: &[u8], member: &MemberId) -> [u8; 32] {
     let mut hasher = blake3::Hasher::new();
     hasher.update(member.as_str().as_bytes()).update(&[0]).update(key).finalize().into()

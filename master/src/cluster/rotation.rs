@@ -1,65 +1,68 @@
-//! Replaces the key by which minions know this master, on request and after each removal.
+//! Rotates the master key that minions trust, on request and after each member removal.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use brine_common::control::Outlet;
-use brine_common::service::Complaint;
+use brine_common::control::ReplySink;
+use brine_common::service::WarnOnce;
 use brine_wire::rotation::{AnnounceKey, KeyChange, KeyVersion};
 use brine_wire::{KeyPair, MinionId};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
 use super::{Cluster, Peer, View};
-use crate::consensus::{Council, Petition};
+use crate::consensus::{Proposal, RaftHandle};
 use crate::service::Master;
 use crate::sessions::KeyListeners;
 
-/// How long a new key may take to reach a majority, or a member that is within reach.
-const SPREAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a new key may take to replicate to a majority, or to a reachable member.
+const REPLICATION_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) const BACKUP_ADVICE: &str =
-    "the master key has been replaced, and earlier backups lack the new one; make a new backup";
+pub(crate) const BACKUP_ADVICE: &str = "the master key has been replaced, and earlier backups do not have the new one; make a new backup";
 
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// The answer of `cluster.rotate_key`.
+/// The result of `cluster.rotate_key`.
 #[derive(Serialize)]
-pub(crate) struct Rotated {
+pub(crate) struct RotationReport {
     fingerprint: String,
     /// How many accepted minions have stored the new key.
     minions_told: usize,
-    /// The others. They are away, or their release cannot follow a rotation.
+    /// The other accepted minions. They are disconnected, or their release does not support
+    /// rotation.
     minions_not_told: Vec<MinionId>,
 }
 
-/// Runs for ever: tells the connected minions of each new key, and on the leader makes the one that
-/// a removal calls for, whichever master made the removal and however long ago.
-pub(super) async fn attend(master: Master) -> Infallible {
+/// Runs forever. Announces each new key to the connected minions. On the leader, also rotates the
+/// key after a removal, whichever master made it and however long ago.
+pub(super) async fn run(master: Master) -> Infallible {
     let cluster = &master.cluster;
     let announce = async {
         loop {
-            let told = cluster.look(View::key_version);
-            announce_here(told, cluster, master.roster.key_listeners()).await;
-            let now = cluster.wait_for(|view| Some(view.key_version()).filter(|it| *it != told));
+            let announced = cluster.with_view(View::key_version);
+            announce_locally(announced, cluster, master.connections.key_listeners()).await;
+            let now =
+                cluster.wait_for(|view| Some(view.key_version()).filter(|it| *it != announced));
             let now = now.await;
             if now.generation > 0 {
-                tracing::info!("minions now know this master by {}", now.current.fingerprint());
+                tracing::info!("the master key is now {}", now.current.fingerprint());
             }
         }
     };
     let follow_removals = async {
-        let mut complaint = Complaint::default();
+        let mut warning = WarnOnce::default();
         loop {
-            let is_due = |view: &View| {
-                view.is_key_exposed() && view.leader() == Ok(view.store) && check(view).is_ok()
+            let needs_rotation = |view: &View| {
+                view.is_key_exposed()
+                    && view.leader() == Ok(view.store)
+                    && check_can_rotate(view).is_ok()
             };
-            cluster.wait_for(|view| is_due(view).then_some(())).await;
-            if let Err(error) = rotate(cluster, &master.council).await {
-                complaint.warn(format!("a removed member has the master key: {error:#}"));
-                sleep(RETRY).await;
+            cluster.wait_for(|view| needs_rotation(view).then_some(())).await;
+            if let Err(error) = rotate(cluster, &master.raft).await {
+                warning.warn(format!("a removed member has the master key: {error:#}"));
+                sleep(RETRY_DELAY).await;
             }
         }
     };
@@ -69,103 +72,108 @@ pub(super) async fn attend(master: Master) -> Infallible {
     }
 }
 
-/// Returns once a majority of the voters has the new key, and this master shows it.
-pub(crate) async fn rotate(cluster: &Cluster, council: &Council) -> Result<()> {
-    // A master that was removed and has not heard of it must not lead minions to a key of its own.
-    council.petition(Petition::Read).await.context("the key cannot be replaced now")?;
-    let mut made = None;
+/// Creates a new key. Returns once a majority of voters has it and this master presents it.
+pub(crate) async fn rotate(cluster: &Cluster, raft: &RaftHandle) -> Result<()> {
+    // Confirm membership first: a master that was removed without knowing it must not move minions
+    // to a key of its own.
+    raft.propose(Proposal::Read).await.context("the key cannot be replaced now")?;
+    let mut created = None;
     let add = |view: &View| {
-        check(view)?;
-        let mut papers = view.papers.clone();
-        papers.keyring.push(&KeyPair::generate(), papers.removals.stores.clone());
-        made = Some(papers.keyring.latest());
-        Ok(papers)
+        check_can_rotate(view)?;
+        let mut state = view.state.clone();
+        state.keyring.push(&KeyPair::generate(), state.removals.stores.clone());
+        created = Some(state.keyring.latest());
+        Ok(state)
     };
-    cluster.amend(add).await.context("the key cannot be replaced")?;
-    let is_shown = |view: &View| (Some(view.key_version()) >= made).then_some(());
-    let shown = timeout(SPREAD_TIMEOUT, cluster.wait_for(is_shown)).await;
-    shown.ok().context("a majority has not stored the new key; it takes effect when one has")
+    cluster.update_state(add).await.context("the key cannot be replaced")?;
+    let is_active = |view: &View| (Some(view.key_version()) >= created).then_some(());
+    let activated = timeout(REPLICATION_TIMEOUT, cluster.wait_for(is_active)).await;
+    activated.ok().context("a majority has not stored the new key; it takes effect when one has")
 }
 
-/// Waits for the rotation that a removal calls for, and tells the minions and the operator.
+/// Waits for the rotation that follows a removal, then notifies the minions and the operator.
 pub(crate) async fn finish_removal(
     master: &Master,
     before: KeyVersion,
-    outlet: &Outlet,
+    sink: &ReplySink,
 ) -> Result<()> {
     let cluster = &master.cluster;
-    let outcome = |view: &View| match view.roll() {
-        Some(_) if view.is_key_exposed() => check(view).err().map(Err),
-        Some(_) => {
-            Some(view.key_version()).filter(|it| *it == view.papers.keyring.latest()).map(Ok)
-        }
-        // This master has removed itself, and sees only which key the others show.
+    let outcome = |view: &View| match view.member_list() {
+        Some(_) if view.is_key_exposed() => check_can_rotate(view).err().map(Err),
+        Some(_) => Some(view.key_version()).filter(|it| *it == view.state.keyring.latest()).map(Ok),
+        // This master has removed itself, and can only see which key the others present.
         None => {
-            let mut keys = view.linked().filter_map(|(_, peer)| peer.greeting.master_key);
+            let mut keys = view.linked().filter_map(|(_, peer)| peer.state.master_key);
             keys.find(|key| key.first == before.first && *key > before).map(Ok)
         }
     };
-    let outcome = timeout(SPREAD_TIMEOUT, cluster.wait_for(outcome)).await;
+    let outcome = timeout(REPLICATION_TIMEOUT, cluster.wait_for(outcome)).await;
     match outcome.ok().context("see brine-run status on a member").flatten() {
         Ok(now) if now == before => Ok(()),
         Ok(_) => {
             announce(master).await;
-            outlet.warn(BACKUP_ADVICE.into()).await
+            sink.warn(BACKUP_ADVICE.into()).await
         }
-        Err(why) => outlet.warn(format!("the master key is not replaced yet: {why:#}")).await,
+        Err(why) => sink.warn(format!("the master key is not replaced yet: {why:#}")).await,
     }
 }
 
-/// Has every member within reach tell its minions of the current key.
-pub(crate) async fn announce(master: &Master) -> Rotated {
-    let (cluster, listeners) = (&master.cluster, master.roster.key_listeners());
-    let version = cluster.look(View::key_version);
+/// Makes every reachable member announce the current key to its minions.
+pub(crate) async fn announce(master: &Master) -> RotationReport {
+    let (cluster, listeners) = (&master.cluster, master.connections.key_listeners());
+    let version = cluster.with_view(View::key_version);
     let ask = async |peer: Peer| Ok(peer.sender.call(AnnounceKey(version)).await?);
-    let (here, (elsewhere, _)) =
-        tokio::join!(announce_here(version, cluster, listeners), cluster.canvass(ask));
-    let told = BTreeSet::from_iter(elsewhere.into_iter().flatten().chain(here));
+    let (local, (remote, _)) =
+        tokio::join!(announce_locally(version, cluster, listeners), cluster.broadcast(ask));
+    let announced = BTreeSet::from_iter(remote.into_iter().flatten().chain(local));
     let accepted = master.keys.accepted();
-    Rotated {
+    RotationReport {
         fingerprint: version.current.fingerprint(),
-        minions_told: accepted.intersection(&told).count(),
-        minions_not_told: accepted.difference(&told).cloned().collect(),
+        minions_told: accepted.intersection(&announced).count(),
+        minions_not_told: accepted.difference(&announced).cloned().collect(),
     }
 }
 
-/// Returns the minions here that have this key or a later one.
-pub(super) async fn announce_here(
+/// Announces the key to local minions. Returns those that now have this key or a newer one.
+pub(super) async fn announce_locally(
     version: KeyVersion,
     cluster: &Cluster,
     listeners: &KeyListeners,
 ) -> Vec<MinionId> {
     let change = |view: &View| {
-        let members = view.roll().into_iter().flat_map(|roll| roll.seats.keys().copied());
+        let members = view
+            .member_list()
+            .into_iter()
+            .flat_map(|member_list| member_list.seats.keys().copied());
         let change = KeyChange { version: view.key_version(), members: members.collect() };
         (change.version >= version).then_some(change)
     };
-    match timeout(SPREAD_TIMEOUT, cluster.wait_for(change)).await {
-        Ok(change) => listeners.tell(change).await,
+    match timeout(REPLICATION_TIMEOUT, cluster.wait_for(change)).await {
+        Ok(change) => listeners.announce(change).await,
         Err(_) => Vec::new(),
     }
 }
 
 pub(super) fn problems(master: &Master) -> Vec<String> {
     let mut problems = Vec::new();
-    let is_rotated = master.cluster.look(|view| {
+    let is_rotated = master.cluster.with_view(|view| {
         let (own, old) = (view.key_version(), old_members(view));
         if view.is_key_exposed() {
-            let why = check(view).err().map(|why| format!(": {why}")).unwrap_or_default();
+            let why =
+                check_can_rotate(view).err().map(|why| format!(": {why}")).unwrap_or_default();
             problems
                 .push(format!("a removed member has the master key, which is not replaced{why}"));
         }
         if own.generation > 0 && !old.is_empty() {
             let old = old.join(", ");
-            problems
-                .push(format!("minions refuse {old} for lack of the new master key; upgrade it"));
+            problems.push(format!(
+                "minions refuse {old} because it does not have the new master key; upgrade it"
+            ));
         }
         own.generation > 0
     });
-    let (accepted, mut old) = (master.keys.accepted(), master.roster.key_listeners().unable());
+    let (accepted, mut old) =
+        (master.keys.accepted(), master.connections.key_listeners().without_rotation_support());
     old.retain(|id| accepted.contains(id));
     if let Some(first) = old.first().filter(|_| is_rotated) {
         problems.push(format!(
@@ -177,8 +185,8 @@ pub(super) fn problems(master: &Master) -> Vec<String> {
     problems
 }
 
-fn check(view: &View) -> Result<()> {
-    ensure!(view.is_serving(), "this master lets no minion in; see cluster.members");
+fn check_can_rotate(view: &View) -> Result<()> {
+    ensure!(view.is_serving(), "this master is not admitting minions; see cluster.members");
     let old = old_members(view);
     ensure!(
         old.is_empty(),
@@ -189,20 +197,20 @@ fn check(view: &View) -> Result<()> {
 }
 
 fn old_members(view: &View) -> Vec<String> {
-    let old = view.others().into_iter().filter(|(_, store)| view.runs_first_release(*store));
+    let old = view.others().into_iter().filter(|(_, store)| view.runs_v0_1(*store));
     old.map(|(member, _)| member.to_string()).collect()
 }
 
 impl View {
     pub(crate) fn key_version(&self) -> KeyVersion {
-        self.papers.keyring.current()
+        self.state.keyring.current()
     }
 
-    /// Whether a member has been removed since the latest key was made.
+    /// Whether a member has been removed since the latest key was created.
     fn is_key_exposed(&self) -> bool {
-        let (keyring, removed) = (&self.papers.keyring, &self.papers.removals.stores);
+        let (keyring, removed) = (&self.state.keyring, &self.state.removals.stores);
         let latest = keyring.keys.get(&keyring.latest().current);
-        self.roll().is_some()
+        self.member_list().is_some()
             && !latest.map_or(removed.is_empty(), |key| removed.is_subset(&key.excluded))
     }
 }

@@ -1,4 +1,5 @@
-//! The port for peers: greets whoever knows the secret, and answers the members.
+//! The peer port. Any master that proves the cluster secret may ask for this master's state; other
+//! requests are for members only.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,17 +7,19 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use brine_common::service::blocking;
 use brine_common::transport::{Connection, Incoming, Listener};
-use brine_wire::banks::{InheritBanks, ReadBank, SumUp, SurveyBank, TailBank};
-use brine_wire::cluster::{AskState, ConsensusCall, Greet, Greeting};
+use brine_wire::banks::{GetBankDigest, GetChecksums, InheritBanks, ReadBank, TailBank};
+use brine_wire::cluster::{GetPeerState, GetStateDigest, PeerState, RaftCall};
 use brine_wire::events::ReadLog;
-use brine_wire::files::{DateGitChange, UpdateGit};
-use brine_wire::peer_link::{FetchChunks, FetchManifests, Follow, ListWaiting, SettleKeys, ToPeer};
+use brine_wire::files::{ReportGitChange, UpdateGit};
+use brine_wire::peer_link::{
+    ApplyKeyRecords, FetchChunks, FetchManifests, Follow, ListPendingKeys, ToPeer,
+};
 use brine_wire::relay::{
-    AwaitVersions, CancelJob, Challenge, FollowPresence, ListFailures, RelayNudges, RelayRefresh,
-    RollCall,
+    AwaitVersions, CancelJob, CheckDuplicate, FollowPresence, ListFailures, PingMinions,
+    RelayJobsAvailable, RelayRefresh,
 };
 use brine_wire::rotation::AnnounceKey;
-use brine_wire::shards::{AskCustody, AskHeld, ChunksLost};
+use brine_wire::shards::{ChunksLost, GetChunkStates, GetShardStats};
 use brine_wire::{PublicKey, StoreId};
 use serde_bytes::ByteBuf;
 use tokio::sync::Mutex;
@@ -28,18 +31,18 @@ use crate::chunks::StoredChunk;
 use crate::service::Master;
 use crate::{jobs, sessions, shards};
 
-/// No body is added to a reply that would then be larger than this, unless it is the first.
-const REPLY_BYTES: usize = 2 << 20;
+/// The size limit of a reply with chunk bodies. Only a reply with a single body may exceed it.
+const MAX_REPLY_BYTES: usize = 2 << 20;
 
-/// How long a request waits for this master to hear of the seat that its sender has just got.
-const SEATING: Duration = Duration::from_secs(2);
+/// How long a request waits for this master to learn that its sender has just become a member.
+const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The master at the other end of one link.
+/// The master at the other end of an incoming link.
 struct Caller {
     store: StoreId,
     key: PublicKey,
-    /// The last greeting that it was given.
-    told: Mutex<Option<Greeting>>,
+    /// The last state sent to it.
+    last_sent: Mutex<Option<PeerState>>,
 }
 
 pub(crate) async fn serve(mut listener: Listener, master: Master) {
@@ -47,131 +50,140 @@ pub(crate) async fn serve(mut listener: Listener, master: Master) {
     while let Some(connection) = listener.accept().await {
         let master = master.clone();
         tokio::spawn(async move {
-            // The side that dials is the one that warns, once, of a link that fails.
-            if let Err(reason) = converse(connection, master).await {
+            // The dialling side logs the warning about a failed link, once.
+            if let Err(reason) = handle_connection(connection, master).await {
                 tracing::debug!("a connection to the port for peers ended: {reason:#}");
             }
         });
     }
 }
 
-async fn converse(connection: Connection, master: Arc<Master>) -> Result<()> {
-    let door = master.cluster.0.door.as_ref().context("this master has no peers")?;
-    let (remote, mut session) = door.answer(connection, master.cluster.master_keys()).await?;
+async fn handle_connection(connection: Connection, master: Arc<Master>) -> Result<()> {
+    let auth = master.cluster.0.auth.as_ref().context("this master has no peers")?;
+    let (remote, mut session) = auth.accept(connection, master.cluster.master_keys()).await?;
     let caller =
-        Arc::new(Caller { store: remote.who.store, key: remote.key, told: Mutex::default() });
-    let mut answering = JoinSet::new();
+        Arc::new(Caller { store: remote.who.store, key: remote.key, last_sent: Mutex::default() });
+    let mut handlers = JoinSet::new();
     loop {
         let incoming = session
             .receive()
             .await
-            .inspect_err(|_| master.cluster.note_caller(caller.store, Greet::default()))?;
+            .inspect_err(|_| master.cluster.record_caller(caller.store, GetPeerState::default()))?;
         let (caller, master) = (caller.clone(), master.clone());
-        answering.spawn(async move { answer(incoming, &caller, &master).await });
-        while answering.try_join_next().is_some() {}
+        handlers.spawn(async move { handle_request(incoming, &caller, &master).await });
+        while handlers.try_join_next().is_some() {}
     }
 }
 
-async fn answer(
+async fn handle_request(
     Incoming { message, responder }: Incoming<ToPeer>,
     caller: &Caller,
     master: &Master,
 ) {
-    // A leader that cannot be dialled could take no petition, so it must not keep the lead.
+    // Raft needs a link in both directions. A leader that cannot be dialled cannot receive
+    // proposals, so it must not stay leader.
     let needs_link = matches!(message, ToPeer::Consensus(_));
-    let is_seated = |view: &View| {
-        let is_member =
-            view.roll()?.seats(caller.store) && view.is_genuine(caller.store, caller.key);
-        (is_member && (!needs_link || view.reaches(caller.store))).then_some(())
+    let is_authorized = |view: &View| {
+        let is_member = view.member_list()?.seats(caller.store)
+            && view.matches_pinned_key(caller.store, caller.key);
+        (is_member && (!needs_link || view.is_reachable(caller.store))).then_some(())
     };
     if !matches!(message, ToPeer::Greet(_))
-        && timeout(SEATING, master.cluster.wait_for(is_seated)).await.is_err()
+        && timeout(MEMBERSHIP_TIMEOUT, master.cluster.wait_for(is_authorized)).await.is_err()
     {
         return responder.fail("the two are not members of one cluster, linked both ways");
     }
     match message {
         ToPeer::Prove(_) => responder.fail("the secret is already proved"),
-        ToPeer::Greet(introduction) => {
-            master.cluster.note_caller(caller.store, introduction);
-            responder.reply::<Greet>(&greet(caller, master).await);
+        ToPeer::Greet(greet_request) => {
+            master.cluster.record_caller(caller.store, greet_request);
+            responder.reply::<GetPeerState>(&next_peer_state(caller, master).await);
         }
         ToPeer::Consensus(call) => {
-            responder.finish::<ConsensusCall>(master.council.answer(call).await.map(ByteBuf::from));
+            responder.finish::<RaftCall>(master.raft.handle_message(call).await.map(ByteBuf::from));
         }
-        ToPeer::AskState(ask) => responder.reply::<AskState>(&master.council.state(ask).await),
+        ToPeer::AskState(ask) => {
+            responder.reply::<GetStateDigest>(&master.raft.state_digest(ask).await)
+        }
         ToPeer::AnnounceKey(AnnounceKey(version)) => {
-            let listeners = master.roster.key_listeners();
-            let told = rotation::announce_here(version, &master.cluster, listeners).await;
-            responder.reply::<AnnounceKey>(&told);
+            let listeners = master.connections.key_listeners();
+            let updated = rotation::announce_locally(version, &master.cluster, listeners).await;
+            responder.reply::<AnnounceKey>(&updated);
         }
-        ToPeer::ListWaiting(ListWaiting { after }) => {
-            responder.reply::<ListWaiting>(&master.keys.waiting(after).await);
+        ToPeer::ListWaiting(ListPendingKeys { after }) => {
+            responder.reply::<ListPendingKeys>(&master.keys.list_pending(after).await);
         }
-        ToPeer::SettleKeys(settlement) => {
-            responder.finish::<SettleKeys>(master.keys.settle(settlement).await);
+        ToPeer::SettleKeys(changes) => {
+            responder.finish::<ApplyKeyRecords>(master.keys.apply(changes).await);
         }
         ToPeer::FollowPresence(follow) => {
-            responder.reply::<FollowPresence>(&master.roster.news(follow).await)
+            responder.reply::<FollowPresence>(&master.connections.presence_changes(follow).await)
         }
-        ToPeer::RollCall(RollCall { minions, limit_ms }) => {
-            let releases = master.roster.call_roll_here(&minions, Duration::from_millis(limit_ms));
-            responder.reply::<RollCall>(&releases.await);
+        ToPeer::RollCall(PingMinions { minions, limit_ms }) => {
+            let releases =
+                master.connections.ping_local_minions(&minions, Duration::from_millis(limit_ms));
+            responder.reply::<PingMinions>(&releases.await);
         }
         ToPeer::Challenge(challenge) => {
-            responder.reply::<Challenge>(&sessions::defend(challenge, master).await)
+            responder.reply::<CheckDuplicate>(&sessions::handle_challenge(challenge, master).await)
         }
-        ToPeer::RelayNudges(RelayNudges(minions)) => {
-            drop(master.roster.nudge_here(caller.store, minions))
+        ToPeer::RelayNudges(RelayJobsAvailable(minions)) => {
+            drop(master.connections.notify_jobs_locally(caller.store, minions))
         }
-        ToPeer::RelayClaim(claim) => jobs::take_claim(claim, master, responder),
-        ToPeer::RelayReturns(returns) => jobs::take_returns(returns, master, responder).await,
+        ToPeer::RelayClaim(claim) => jobs::handle_relayed_claim(claim, master, responder),
+        ToPeer::RelayReturns(returns) => {
+            jobs::handle_relayed_returns(returns, master, responder).await
+        }
         ToPeer::CancelJob(CancelJob(jid)) => {
-            responder.finish::<CancelJob>(master.jobs.cancel_here(jid).await)
+            responder.finish::<CancelJob>(master.jobs.cancel_local(jid).await)
         }
         ToPeer::TailBank(tail) => {
             responder.finish::<TailBank>(master.banks.tail(caller.store, tail).await)
         }
-        ToPeer::SurveyBank(survey) => {
-            responder.finish::<SurveyBank>(master.banks.survey(caller.store, survey).await)
-        }
+        ToPeer::SurveyBank(digest_request) => responder
+            .finish::<GetBankDigest>(master.banks.digest(caller.store, digest_request).await),
         ToPeer::ReadBank(read) => responder.finish::<ReadBank>(master.banks.page(read).await),
         ToPeer::InheritBanks(from) => {
-            responder.finish::<InheritBanks>(master.banks.inherit(from).await)
+            responder.finish::<InheritBanks>(master.banks.take_over(from).await)
         }
-        ToPeer::SumUp(SumUp {}) => responder.finish::<SumUp>(super::status::sum_up(master).await),
+        ToPeer::SumUp(GetChecksums {}) => {
+            responder.finish::<GetChecksums>(super::status::local_checksums(master).await)
+        }
         ToPeer::RelayRefresh(refresh) => {
-            responder.finish::<RelayRefresh>(sources::refresh_here(refresh, master).await);
+            responder.finish::<RelayRefresh>(sources::refresh_locally(refresh, master).await);
         }
         ToPeer::AwaitVersions(AwaitVersions(versions)) => {
             sources::await_versions(&versions, master).await;
             responder.reply::<AwaitVersions>(&());
         }
         ToPeer::ListFailures(list) => {
-            responder.reply::<ListFailures>(&sources::failures_here(list, master).await);
+            responder.reply::<ListFailures>(&sources::local_failures(list, master).await);
         }
         ToPeer::ReadLog(read) => {
-            responder.finish::<ReadLog>(master.events.excerpt(caller.store, read).await);
+            responder.finish::<ReadLog>(master.events.read_for_peer(caller.store, read).await);
         }
         ToPeer::UpdateGit(request) => {
             responder.finish::<UpdateGit>(master.git.update(&request).await.map(drop))
         }
-        ToPeer::DateGitChange(change) => responder.reply::<DateGitChange>(&master.git.date(change)),
+        ToPeer::DateGitChange(change) => {
+            responder.reply::<ReportGitChange>(&master.git.timestamp_of(change))
+        }
         ToPeer::Follow(follow) => {
             master.keys.wait_until_confirmed().await;
-            responder.reply::<Follow>(&master.catalog.news(&follow).await);
+            responder.reply::<Follow>(&master.catalog.delta(&follow).await);
         }
         ToPeer::FetchManifests(FetchManifests(heads)) => {
             responder.reply::<FetchManifests>(&master.registry.manifests(heads).await);
         }
         ToPeer::ReadShards(request) => shards::serve(request, responder, &master.registry),
-        ToPeer::AskCustody(AskCustody(chunks)) => {
-            responder.reply::<AskCustody>(&master.registry.custody(chunks).await);
+        ToPeer::AskCustody(GetChunkStates(chunks)) => {
+            responder.reply::<GetChunkStates>(&master.registry.chunk_states(chunks).await);
         }
-        ToPeer::AskHeld(AskHeld {}) => {
-            responder.reply::<AskHeld>(&master.registry.held(&master.cluster).await);
+        ToPeer::AskHeld(GetShardStats {}) => {
+            responder.reply::<GetShardStats>(&master.registry.shard_stats(&master.cluster).await);
         }
         ToPeer::ChunksLost(ChunksLost(chunks)) => {
-            master.registry.lose(chunks);
+            master.registry.report_lost(chunks);
             responder.reply::<ChunksLost>(&());
         }
         ToPeer::FetchChunks(FetchChunks(names)) => {
@@ -181,26 +193,27 @@ async fn answer(
     }
 }
 
-async fn greet(caller: &Caller, master: &Master) -> Greeting {
-    let mut told = caller.told.lock().await;
-    let news = |view: &View| {
-        let greeting = match view.is_genuine(caller.store, caller.key) {
-            true => view.greeting(Some(caller.store)),
-            false => Greeting { is_caller_unknown: true, ..view.greeting(None) },
+async fn next_peer_state(caller: &Caller, master: &Master) -> PeerState {
+    let mut last_sent = caller.last_sent.lock().await;
+    let if_changed = |view: &View| {
+        let peer_state = match view.matches_pinned_key(caller.store, caller.key) {
+            true => view.peer_state(Some(caller.store)),
+            false => PeerState { is_caller_unknown: true, ..view.peer_state(None) },
         };
-        Some(greeting).filter(|now| told.as_ref() != Some(now))
+        Some(peer_state).filter(|now| last_sent.as_ref() != Some(now))
     };
-    let greeting = master.cluster.wait_for(news).await;
-    told.insert(greeting).clone()
+    let peer_state = master.cluster.wait_for(if_changed).await;
+    last_sent.insert(peer_state).clone()
 }
 
-/// A damaged chunk counts as gone. Reading it sets its repair going, and the follower asks again.
+/// A damaged chunk is reported as missing. Reading it triggers its repair, and the follower asks
+/// again.
 fn bodies(chunks: &[Option<Arc<StoredChunk>>]) -> Vec<Option<ByteBuf>> {
     let (mut bodies, mut bytes) = (Vec::new(), 0);
     for chunk in chunks {
         let body = chunk.as_deref().and_then(|chunk| chunk.body().ok());
         bytes += body.as_ref().map_or(0, Vec::len);
-        if bytes > REPLY_BYTES && !bodies.is_empty() {
+        if bytes > MAX_REPLY_BYTES && !bodies.is_empty() {
             break;
         }
         bodies.push(body.map(ByteBuf::from));

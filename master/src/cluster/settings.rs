@@ -1,4 +1,4 @@
-//! The settings that make a master part of a cluster.
+//! Cluster settings.
 
 use anyhow::Result;
 use brine_common::config::{Secret, Settings};
@@ -6,15 +6,15 @@ use brine_common::settings;
 use brine_common::transport::Address;
 use brine_wire::ClusterId;
 
-const SECRET_CHARS: usize = 32;
+const MIN_SECRET_CHARS: usize = 32;
 
 settings! {
     pub(crate) struct ClusterSettings {
         /// The cluster's name, the same on all of its masters.
         cluster_id: Option<ClusterId> = None,
-        /// What the masters of a cluster know each other by: 32 characters or more.
+        /// The shared secret that authenticates masters to each other: 32 characters or more.
         cluster_secret: Option<Secret> = None,
-        /// A second secret that is honoured, while the masters are restarted in turn with a new one.
+        /// A second secret that is also accepted, for use during a rolling restart with a new one.
         cluster_previous_secret: Option<Secret> = None,
         /// The port that peers connect to.
         cluster_pool_port: u16 = 4520,
@@ -23,18 +23,18 @@ settings! {
     }
 }
 
-/// The settings of a master that has peers, or is ready to get some.
+/// The validated cluster settings of a master that has peers or is ready to add some.
 #[derive(Clone)]
-pub(crate) struct Peering {
+pub(crate) struct PeerConfig {
     pub(crate) id: ClusterId,
     pub(crate) port: u16,
-    /// The current one comes first.
+    /// The current secret comes first.
     pub(super) secrets: Vec<Secret>,
     pub(super) peers: Vec<Address>,
 }
 
 impl ClusterSettings {
-    pub(crate) fn peering(self, settings: &Settings) -> Result<Option<Peering>> {
+    pub(crate) fn peer_config(self, settings: &Settings) -> Result<Option<PeerConfig>> {
         let port = self.cluster_pool_port;
         let peers: Vec<_> = self.cluster_peers.iter().map(|peer| peer.or_port(port)).collect();
         let secrets = [
@@ -42,15 +42,15 @@ impl ClusterSettings {
             ("cluster_previous_secret", &self.cluster_previous_secret),
         ];
         for (key, secret) in secrets {
-            if secret.as_ref().is_some_and(|it| it.expose().chars().count() < SECRET_CHARS) {
-                let why = format_args!("it must have {SECRET_CHARS} characters or more");
+            if secret.as_ref().is_some_and(|it| it.expose().chars().count() < MIN_SECRET_CHARS) {
+                let why = format_args!("it must have {MIN_SECRET_CHARS} characters or more");
                 return Err(settings.invalid(key, why));
             }
         }
         match (self.cluster_id, self.cluster_secret) {
             (Some(id), Some(secret)) => {
                 let secrets = [secret].into_iter().chain(self.cluster_previous_secret).collect();
-                Ok(Some(Peering { id, port, secrets, peers }))
+                Ok(Some(PeerConfig { id, port, secrets, peers }))
             }
             _ if peers.is_empty() => Ok(None),
             _ => {

@@ -1,5 +1,5 @@
-//! A minion's sources, for the members that it is not connected to: having them read again, and
-//! hearing why they failed.
+//! Refreshes a minion's inventory sources and lists their failures, whichever member the minion is
+//! connected to.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,14 +13,14 @@ use tokio::time::timeout;
 use super::{Peer, View};
 use crate::service::Master;
 
-/// How long a minion's refresh waits for the members that it is not connected to.
-const SPREADING: Duration = Duration::from_secs(60);
+/// How long a minion's refresh waits for its inventories to replicate to the other members.
+const REPLICATION_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// An error has 4 KiB at most, so these fit a message.
+/// An error is at most 4 KiB, so this many fit in a message.
 const FAILURES_PER_MESSAGE: usize = 500;
 
-/// Has a minion read its sources again, wherever it is connected, and returns once this master
-/// shows the result.
+/// Makes a minion reread its sources, wherever it is connected. Returns once this master has the
+/// result.
 pub(crate) async fn refresh(
     minion: MinionId,
     rtype: Option<ResourceType>,
@@ -30,12 +30,12 @@ pub(crate) async fn refresh(
     ensure!(is_accepted, "no minion {minion} is accepted; see brine-key -L");
     let failed = || format!("the refresh of minion {minion} failed");
     let request = RelayRefresh { minion: minion.clone(), rtype };
-    if refresh_here(request.clone(), master).await.with_context(failed)?.is_some() {
+    if refresh_locally(request.clone(), master).await.with_context(failed)?.is_some() {
         return Ok(());
     }
-    let Some(peer) = master.roster.host(&minion) else {
-        let is_alone = master.cluster.look(View::others).is_empty();
-        let others = if is_alone { "" } else { ", nor to a member within its reach" };
+    let Some(peer) = master.connections.peer_of(&minion) else {
+        let is_alone = master.cluster.with_view(View::others).is_empty();
+        let others = if is_alone { "" } else { ", nor to a member that is reachable" };
         bail!("minion {minion} is not connected to this master{others}")
     };
     let versions = peer.sender.call(request).await.with_context(failed)?;
@@ -44,39 +44,41 @@ pub(crate) async fn refresh(
     tokio::select! {
         biased;
         () = await_versions(&versions, master) => Ok(()),
-        () = master.cluster.wait_for(|view| (!view.is_fellow(peer.store)).then_some(())) => {
-            bail!("master {} has the result, and was lost before it passed it on", peer.member)
+        () = master.cluster.wait_for(|view| (!view.is_active_peer(peer.store)).then_some(())) => {
+            bail!("master {} has the result, but became unreachable before replicating it", peer.member)
         }
     }
 }
 
-/// Returns what this master has afterwards, or `None` if the minion is not connected to it.
-pub(super) async fn refresh_here(
+/// Returns the resulting inventory versions, or `None` if the minion is not connected to this
+/// master.
+pub(super) async fn refresh_locally(
     RelayRefresh { minion, rtype }: RelayRefresh,
     master: &Master,
 ) -> Result<Option<Versions>> {
-    let Some(sender) = master.roster.sender(&minion) else { return Ok(None) };
+    let Some(sender) = master.connections.sender(&minion) else { return Ok(None) };
     sender.call(Refresh { rtype: rtype.clone() }).await?;
     let mut versions = master.catalog.versions(&minion);
     versions.retain(|(scope, _)| rtype.as_ref().is_none_or(|rtype| *rtype == scope.rtype));
     Ok(Some(versions))
 }
 
-/// Waits until the members within reach show a minion's inventories as this one does.
-pub(crate) async fn spread(minion: &MinionId, master: &Master) {
+/// Waits until the reachable members have this master's versions of a minion's inventories.
+pub(crate) async fn await_replication(minion: &MinionId, master: &Master) {
     let versions = AwaitVersions(master.catalog.versions(minion));
     let ask = async |peer: Peer| Ok(peer.sender.call(versions.clone()).await?);
-    let _ = timeout(SPREADING, master.cluster.canvass(ask)).await;
+    let _ = timeout(REPLICATION_TIMEOUT, master.cluster.broadcast(ask)).await;
 }
 
 pub(super) async fn await_versions(versions: &Versions, master: &Master) {
     for (scope, version) in versions {
-        master.catalog.reaches(scope, Some(*version)).await;
+        master.catalog.wait_for_version(scope, Some(*version)).await;
     }
 }
 
-/// Why the last registrations failed at the other members, and the names of those that did not say.
-pub(crate) async fn failures_elsewhere(
+/// Returns the latest registration failures on the other members, and the ids of the members that
+/// did not answer.
+pub(crate) async fn remote_failures(
     minion: Option<&MinionId>,
     master: &Master,
 ) -> (BTreeMap<Scope, ScopeFailure>, String) {
@@ -92,14 +94,15 @@ pub(crate) async fn failures_elsewhere(
             }
         }
     };
-    let (answers, absent) = master.cluster.canvass(ask).await;
+    let (answers, absent) = master.cluster.broadcast(ask).await;
     let mut failures = Vec::from_iter(answers.into_iter().flatten());
-    // Of those for one scope the last is kept, and a member that the minion has left may be stale.
+    // The last entry for a scope wins. Prefer a member that the minion is connected to, since
+    // others may be stale.
     failures.sort_by_key(|failure| failure.is_connected);
     (failures.into_iter().map(|failure| (failure.scope.clone(), failure)).collect(), absent)
 }
 
-pub(super) async fn failures_here(
+pub(super) async fn local_failures(
     ListFailures { minion, after }: ListFailures,
     master: &Master,
 ) -> Vec<ScopeFailure> {
@@ -110,7 +113,7 @@ pub(super) async fn failures_here(
             && minion.as_ref().is_none_or(|minion| *minion == scope.minion)
     });
     let failures = scopes.into_iter().filter_map(|(scope, status)| {
-        let is_connected = master.roster.sender(&scope.minion).is_some();
+        let is_connected = master.connections.sender(&scope.minion).is_some();
         Some(ScopeFailure { scope, error: status.last_error?, is_connected })
     });
     failures.take(FAILURES_PER_MESSAGE).collect()

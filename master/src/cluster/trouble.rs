@@ -1,5 +1,5 @@
-//! What a part does when it cannot copy from a peer: it tries again, and leaves the link up for the
-//! other parts. So a full disk on either side costs no quorum, job or presence.
+//! Retries failed replication from a peer while leaving the link up for other components. A full
+//! disk on either side therefore does not affect quorum, jobs or presence.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -10,47 +10,53 @@ use brine_common::locked::Locked;
 
 use super::Peer;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MIN_DELAY: Duration = Duration::from_millis(20);
+const MAX_DELAY: Duration = Duration::from_secs(1);
 
-/// The complaints that have been made. Each is withdrawn when its trouble ends or is dropped.
-static COMPLAINTS: Mutex<Vec<Weak<str>>> = Mutex::new(Vec::new());
+/// The active warnings. Each disappears when its `Retry` is reset or dropped.
+static WARNINGS: Mutex<Vec<Weak<str>>> = Mutex::new(Vec::new());
 
-/// A run of failures.
+/// Tracks a run of consecutive failures.
 #[derive(Default)]
-pub(crate) struct Trouble {
-    began: Option<Instant>,
-    complaint: Option<Arc<str>>,
+pub(crate) struct Retry {
+    failing_since: Option<Instant>,
+    warning: Option<Arc<str>>,
 }
 
-impl Trouble {
-    /// A failure counts once it has lasted this long. Members hear of a new roll moments apart.
+impl Retry {
+    /// Failures are reported only after this long, because members learn of a new member list at
+    /// slightly different times.
     pub(crate) const GRACE: Duration = Duration::from_secs(3);
 
-    /// Returns when it is time to try again.
-    pub(crate) async fn bear(&mut self, what: impl Display, peer: &Peer, error: &anyhow::Error) {
-        let lasted = self.began.get_or_insert_with(Instant::now).elapsed();
+    /// Records a failure, and sleeps until it is time to retry.
+    pub(crate) async fn back_off(
+        &mut self,
+        what: impl Display,
+        peer: &Peer,
+        error: &anyhow::Error,
+    ) {
+        let lasted = self.failing_since.get_or_insert_with(Instant::now).elapsed();
         if lasted > Self::GRACE {
-            self.complain(format!("cannot copy {what} from {}: {error:#}", peer.member));
+            self.warn(format!("cannot copy {what} from {}: {error:#}", peer.member));
         }
-        tokio::time::sleep(lasted.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+        tokio::time::sleep(lasted.clamp(MIN_DELAY, MAX_DELAY)).await;
     }
 
-    pub(crate) fn end(&mut self) {
+    pub(crate) fn reset(&mut self) {
         *self = Self::default();
     }
 
-    /// What is wrong in each that has outlasted its grace.
-    pub(crate) fn lasting() -> BTreeSet<String> {
-        COMPLAINTS.locked().iter().filter_map(|it| Some(it.upgrade()?.to_string())).collect()
+    /// The warnings of all failures that have outlasted the grace period.
+    pub(crate) fn active_warnings() -> BTreeSet<String> {
+        WARNINGS.locked().iter().filter_map(|it| Some(it.upgrade()?.to_string())).collect()
     }
 
-    fn complain(&mut self, text: String) {
-        if self.complaint.as_deref() != Some(&text) {
+    fn warn(&mut self, text: String) {
+        if self.warning.as_deref() != Some(&text) {
             tracing::warn!("{text}");
-            let mut all = COMPLAINTS.locked();
+            let mut all = WARNINGS.locked();
             all.retain(|it| it.strong_count() > 0);
-            all.push(Arc::downgrade(self.complaint.insert(text.into())));
+            all.push(Arc::downgrade(self.warning.insert(text.into())));
         }
     }
 }

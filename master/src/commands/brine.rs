@@ -1,4 +1,4 @@
-//! `brine`
+//! The `brine` command.
 
 use std::process::ExitCode;
 
@@ -32,7 +32,7 @@ struct Flags {
     /// List what the target selects, and run nothing
     #[arg(long)]
     preview_target: bool,
-    /// Show how many each term of the target selects, how it was answered and how long that took
+    /// For each term of the target, show the number of matches, how it was evaluated and how long that took
     #[arg(long, conflicts_with = "preview_target")]
     explain: bool,
     #[command(flatten)]
@@ -64,12 +64,12 @@ pub fn main() -> Result<ExitCode> {
 
 fn preview(spec: TargetSpec, settings: &Settings, printer: &mut Printer) -> Result<()> {
     let mut replies = Request::Preview(spec).send::<String>(settings)?;
-    // Asked for first, so that a target that is refused prints nothing.
-    let mut piece = replies.next_item()?;
+    // Fetch the first item before printing, so that a rejected target prints nothing.
+    let mut item = replies.next_item()?;
     printer.begin_list()?;
-    while let Some(labels) = piece {
+    while let Some(labels) = item {
         labels.split_terminator('\n').try_for_each(|label| printer.list_text(label))?;
-        piece = replies.next_item()?;
+        item = replies.next_item()?;
     }
     Ok(printer.end_list()?)
 }

@@ -1,4 +1,4 @@
-//! `brine` running a job: its flags, and the showing of answers as they come.
+//! Runs a job for `brine`: its flags, and printing returns as they arrive.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -11,50 +11,53 @@ use brine_common::control::Replies;
 use brine_common::output::{LargeMap, Printer};
 use brine_common::spelling::counted;
 use brine_common::target::TargetSpec;
-use brine_common::terminal::neutralise;
-use brine_wire::jobs::About;
+use brine_common::terminal::sanitize;
+use brine_wire::jobs::JobMeta;
 use brine_wire::value::Value;
 use brine_wire::{Call, ResourceType};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use nix::unistd::Uid;
 
-use super::interrupt::Interrupt;
+use super::interrupt::InterruptHandler;
 use crate::control::Request;
 use crate::jobs::{
-    BatchSize, Header, Miss, Outcome, Pace, Progress, Ticket, Verdict, Wish, parse_return,
+    BatchSize, JobHeader, JobOptions, JobRequest, NoReturn, Outcome, Progress, TargetStatus,
+    Ticket, parse_return,
 };
 
-/// Salt's words, which scripts look for.
+/// The same text as Salt's, because scripts match on it.
 const SOME_FAILED: &str = "ERROR: Minions returned with non-zero exit code";
 
-/// A job that ends sooner than this shows no progress.
-const QUIET: Duration = Duration::from_millis(500);
+/// How long a job must run before the progress bar appears.
+const PROGRESS_DELAY: Duration = Duration::from_millis(500);
 
-/// No minion could take a job in less.
-const SHORTEST_TIMEOUT: Duration = Duration::from_millis(500);
+/// No minion can claim a job faster than this.
+const MIN_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Jobs")]
 pub(super) struct JobFlags {
-    /// How long a minion has to take the job, or to come back after its link broke. One that is running is always waited for
+    /// How long a minion has to claim the job, or to reconnect after losing its connection. Running
+    /// jobs do not time out
     #[arg(short, long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     timeout: Duration,
-    /// Hold the job for minions that are away: it runs once if they return in time, and never after
+    /// Queue the job for disconnected minions: it runs once if they reconnect within this time, and
+    /// never later
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     queue: Option<Duration>,
     /// Print the job's id, and do not wait
     #[arg(long = "async")]
     detach: bool,
-    /// Print all answers at the end, as one document
+    /// Print all returns at the end, as one document
     #[arg(short = 's', long = "static")]
     at_once: bool,
     /// Run on at most this many targets at a time, such as 10 or 25%
     #[arg(short, long, alias = "batch-size", value_name = "SIZE")]
     batch: Option<BatchSize>,
-    /// Wait this long after a target has ended before its place in the batch is given to another
+    /// Wait this long after a target finishes before giving its slot in the batch to another
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds, requires = "batch")]
     batch_wait: Duration,
-    /// Start no more of a batch once a target has failed
+    /// Start no further targets once one has failed
     #[arg(long, requires = "batch")]
     failhard: bool,
     /// Run on only this many of the targets, chosen at random
@@ -66,7 +69,7 @@ pub(super) struct JobFlags {
     /// Show the job's id
     #[arg(long)]
     show_jid: bool,
-    /// End with a count of the targets by what became of them
+    /// End with a count of the targets by outcome
     #[arg(long)]
     summary: bool,
 }
@@ -79,13 +82,18 @@ pub(super) fn run(
     printer: Printer,
 ) -> Result<ExitCode> {
     let JobFlags { queue, batch, batch_wait, failhard, subset, .. } = *flags;
-    let about =
-        About { tgt: spec.text.clone(), tgt_type: spec.kind.to_string(), user: user(), once: None };
-    let pace = Pace { timeout: flags.timeout.max(SHORTEST_TIMEOUT), queue, batch_wait, failhard };
+    let meta = JobMeta {
+        tgt: spec.text.clone(),
+        tgt_type: spec.kind.to_string(),
+        user: current_user(),
+        once: None,
+    };
+    let options =
+        JobOptions { timeout: flags.timeout.max(MIN_TIMEOUT), queue, batch_wait, failhard };
     let ticket = (!flags.detach).then(|| Ticket(brine_wire::random()));
-    let interrupt = Interrupt::catch(ticket, settings)?;
-    let wish = Box::new(Wish { call, about, pace, batch, subset });
-    let replies = Request::Job { spec, wish, ticket }.send(settings);
+    let interrupt = InterruptHandler::install(ticket, settings)?;
+    let request = Box::new(JobRequest { call, about: meta, options, batch, subset });
+    let replies = Request::Job { spec, request, ticket }.send(settings);
     let outcome = replies.and_then(|replies| report(replies, flags, printer, &interrupt));
     interrupt.wait_if_interrupted();
     outcome
@@ -95,78 +103,78 @@ fn report(
     mut replies: Replies<Progress>,
     flags: &JobFlags,
     printer: Printer,
-    interrupt: &Interrupt,
+    interrupt: &InterruptHandler,
 ) -> Result<ExitCode> {
     let Some(Progress::Started(jid, header)) = replies.next_item()? else {
         bail!("the master started no job")
     };
-    interrupt.note_start(jid);
+    interrupt.set_jid(jid);
 
-    let mut display = Display::new(&header, flags, printer);
+    let mut output = JobOutput::new(&header, flags, printer);
     if flags.detach {
-        writeln!(display.printer.raw(), "Executed command with job ID: {jid}")?;
-        display.printer.flush()?;
-        display.tally.report_skipped(&header.call.function);
+        writeln!(output.printer.raw(), "Executed command with job ID: {jid}")?;
+        output.printer.flush()?;
+        output.counts.report_skipped(&header.call.function);
         return Ok(ExitCode::SUCCESS);
     }
     if flags.verbose {
-        display.note(&format!(
+        output.print_notice(&format!(
             "Executing job with jid {jid} on {}\n{}\n",
             counted(header.targets, "target"),
             "-".repeat(43)
         ))?;
     } else if flags.show_jid {
-        display.note(&format!("jid: {jid}"))?;
+        output.print_notice(&format!("jid: {jid}"))?;
     }
     let unknown =
-        header.unknown.iter().map(|id| (id.clone(), Verdict::Missing(Miss::NotConnected)));
-    display.show(unknown.collect())?;
-    let followed = display.follow(&mut replies);
-    let tally = display.finish(flags.summary)?;
+        header.unknown.iter().map(|id| (id.clone(), TargetStatus::Missing(NoReturn::NotConnected)));
+    output.show(unknown.collect())?;
+    let followed = output.follow(&mut replies);
+    let counts = output.finish(flags.summary)?;
     followed.with_context(|| {
         format!(
-            "job {jid} goes on (`brine-run jobs.lookup_jid {jid}` shows it), but is not followed"
+            "job {jid} continues (`brine-run jobs.lookup_jid {jid}` shows it), but its returns are no longer shown here"
         )
     })?;
 
-    tally.report_skipped(&header.call.function);
-    if !tally.missing.is_empty() {
-        let missing = tally.missing.iter().map(|(state, count)| format!("{count} {state}"));
+    counts.report_skipped(&header.call.function);
+    if !counts.missing.is_empty() {
+        let missing = counts.missing.iter().map(|(state, count)| format!("{count} {state}"));
         tracing::warn!(
             "without a return: {}; see: brine-run jobs.list_job {jid}",
             Vec::from_iter(missing).join(", ")
         );
     }
-    let has_failures = !tally.missing.is_empty() || tally.failed > 0;
+    let has_failures = !counts.missing.is_empty() || counts.failed > 0;
     if has_failures {
         eprintln!("{SOME_FAILED}");
     }
-    Ok(if !has_failures && tally.returned > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if !has_failures && counts.returned > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 #[derive(Default)]
-struct Tally {
+struct OutcomeCounts {
     returned: u64,
-    /// Of those that returned.
+    /// How many of the returns have a non-zero retcode.
     failed: u64,
     missing: BTreeMap<&'static str, u64>,
     skipped: BTreeMap<ResourceType, u64>,
 }
 
-impl Tally {
-    /// Counts an outcome, and gives what is shown for it.
-    fn count(&mut self, verdict: Verdict) -> Option<Value> {
-        match verdict {
-            Verdict::Returned(retcode, json) => {
+impl OutcomeCounts {
+    /// Counts one outcome and returns the value to print for it, if any.
+    fn record(&mut self, status: TargetStatus) -> Option<Value> {
+        match status {
+            TargetStatus::Returned(retcode, json) => {
                 self.returned += 1;
                 self.failed += u64::from(retcode != 0);
                 Some(parse_return(&json))
             }
-            Verdict::Missing(miss) => {
-                *self.missing.entry(miss.state()).or_default() += 1;
-                Some(miss.to_string().into())
+            TargetStatus::Missing(reason) => {
+                *self.missing.entry(reason.state()).or_default() += 1;
+                Some(reason.to_string().into())
             }
-            Verdict::Skipped(rtype) => {
+            TargetStatus::Skipped(rtype) => {
                 *self.skipped.entry(rtype).or_default() += 1;
                 None
             }
@@ -175,8 +183,8 @@ impl Tally {
 
     fn report_skipped(&self, function: &str) {
         for (rtype, count) in &self.skipped {
-            let some = counted(*count, "resource");
-            tracing::warn!("skipped {some} of type {rtype}, which does not have {function}");
+            let resources = counted(*count, "resource");
+            tracing::warn!("skipped {resources} of type {rtype}, which does not have {function}");
         }
     }
 
@@ -194,17 +202,17 @@ impl Tally {
     }
 }
 
-struct Display {
+struct JobOutput {
     printer: Printer,
-    /// With `--static`, where the answers gather.
+    /// Collects the returns when `--static` is given.
     map: Option<LargeMap>,
-    /// Draws only on a terminal, and only after [`QUIET`].
+    /// Drawn only on a terminal, and only after [`PROGRESS_DELAY`].
     bar: ProgressBar,
-    tally: Tally,
+    counts: OutcomeCounts,
 }
 
-impl Display {
-    fn new(header: &Header, flags: &JobFlags, printer: Printer) -> Self {
+impl JobOutput {
+    fn new(header: &JobHeader, flags: &JobFlags, printer: Printer) -> Self {
         let bar = ProgressBar::with_draw_target(Some(header.targets), ProgressDrawTarget::hidden());
         let style =
             ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} answered, {elapsed}");
@@ -213,15 +221,15 @@ impl Display {
         if !terminal.is_hidden() && !flags.detach {
             let bar = bar.downgrade();
             std::thread::spawn(move || {
-                std::thread::sleep(QUIET);
+                std::thread::sleep(PROGRESS_DELAY);
                 if let Some(bar) = bar.upgrade() {
                     bar.set_draw_target(terminal);
-                    bar.enable_steady_tick(QUIET / 4);
+                    bar.enable_steady_tick(PROGRESS_DELAY / 4);
                 }
             });
         }
-        let tally = Tally { skipped: header.skipped.clone(), ..Tally::default() };
-        Self { printer, map: flags.at_once.then(LargeMap::default), bar, tally }
+        let counts = OutcomeCounts { skipped: header.skipped.clone(), ..OutcomeCounts::default() };
+        Self { printer, map: flags.at_once.then(LargeMap::default), bar, counts }
     }
 
     fn follow(&mut self, replies: &mut Replies<Progress>) -> Result<()> {
@@ -234,8 +242,8 @@ impl Display {
     }
 
     fn show(&mut self, outcomes: Vec<Outcome>) -> std::io::Result<()> {
-        for (label, verdict) in outcomes {
-            match (self.tally.count(verdict), &mut self.map) {
+        for (label, status) in outcomes {
+            match (self.counts.record(status), &mut self.map) {
                 (Some(value), Some(map)) => map.add(label, value, &mut self.printer)?,
                 (Some(value), None) => self.printer.entry(&label, &value)?,
                 (None, _) => {}
@@ -244,8 +252,9 @@ impl Display {
         self.printer.flush()
     }
 
-    /// Words for people go where Salt puts them, unless a program is reading there.
-    fn note(&mut self, text: &str) -> std::io::Result<()> {
+    /// Prints a human-readable line to stdout like Salt, or to stderr if stdout carries structured
+    /// output.
+    fn print_notice(&mut self, text: &str) -> std::io::Result<()> {
         if self.printer.format().is_some() {
             eprintln!("{text}");
             return Ok(());
@@ -253,20 +262,20 @@ impl Display {
         writeln!(self.printer.raw(), "{text}").and_then(|()| self.printer.flush())
     }
 
-    fn finish(mut self, summary: bool) -> std::io::Result<Tally> {
+    fn finish(mut self, summary: bool) -> std::io::Result<OutcomeCounts> {
         self.bar.finish_and_clear();
         self.map.take().map(|map| map.finish(&mut self.printer)).transpose()?;
         if summary {
-            self.note(&self.tally.summary())?;
+            self.print_notice(&self.counts.summary())?;
         }
-        Ok(self.tally)
+        Ok(self.counts)
     }
 }
 
-/// Who is asking, as Salt records it.
-fn user() -> String {
+/// The invoking user's name, in the form that Salt records.
+fn current_user() -> String {
     if let Ok(name) = std::env::var("SUDO_USER") {
-        return format!("sudo_{}", neutralise(&name));
+        return format!("sudo_{}", sanitize(&name));
     }
     brine_common::accounts::user_name(Uid::effective())
 }

@@ -1,4 +1,4 @@
-//! `brine-key`
+//! The `brine-key` command.
 
 use std::process::ExitCode;
 
@@ -9,7 +9,7 @@ use brine_common::key_file;
 use brine_common::logging::{Level, Program};
 use brine_common::output::{OutputFlags, Printer};
 use brine_common::target::Pattern;
-use brine_common::terminal::neutralise;
+use brine_common::terminal::sanitize;
 use brine_wire::PublicKey;
 use brine_wire::value::{Map, Value, json};
 use clap::{Args, Parser, ValueEnum};
@@ -17,22 +17,22 @@ use clap::{Args, Parser, ValueEnum};
 use crate::control::{KeyList, Request};
 use crate::keys::{Action, KeyState, ListedKey, UNCONFIRMED};
 
-/// Salt's lists: the name in structured output, and the heading for people.
+/// Salt's key lists: the state, its name in structured output, and its heading in text output.
 const LISTS: [(KeyState, &str, &str); 4] = [
     (KeyState::Accepted, "minions", "Accepted Keys"),
     (KeyState::Denied, "minions_denied", "Denied Keys"),
     (KeyState::Pending, "minions_pre", "Unaccepted Keys"),
     (KeyState::Rejected, "minions_rejected", "Rejected Keys"),
 ];
-const ALL: [KeyState; 4] = [LISTS[0].0, LISTS[1].0, LISTS[2].0, LISTS[3].0];
+const ALL_STATES: [KeyState; 4] = [LISTS[0].0, LISTS[1].0, LISTS[2].0, LISTS[3].0];
 
 /// The name under which the master's own key is shown.
-const OWN_KEY: &str = "master.pub";
+const MASTER_KEY_NAME: &str = "master.pub";
 
 /// Lists, accepts, rejects and deletes minions' keys
 ///
-/// MATCH is an id, a glob, or several of them between commas. To mean a star, a question mark, an
-/// opening bracket or a comma itself, put it between brackets.
+/// MATCH is an id, a glob, or a comma-separated list of them. To match a literal star, question
+/// mark, opening bracket or comma, put it in brackets.
 #[derive(Parser)]
 #[command(name = "brine-key", version, mut_arg("log_level", |flag| flag.short(None)))]
 struct Flags {
@@ -44,13 +44,14 @@ struct Flags {
     /// Reject accepted keys too
     #[arg(long)]
     include_accepted: bool,
-    /// Accept or reject denied keys too. Accepting one replaces the key that has the id
+    /// Accept or reject denied keys too. Accepting one replaces the current key for that id
     #[arg(long)]
     include_denied: bool,
     /// Both --include-rejected and --include-accepted
     #[arg(long)]
     include_all: bool,
-    /// One list: accepted, unaccepted, rejected, denied or all. A log level sets that instead
+    /// Show one list: accepted, unaccepted, rejected, denied or all. A log level here sets the log
+    /// level instead
     #[arg(short, long, value_name = "LIST")]
     list: Vec<String>,
     /// Do not ask before changing keys
@@ -71,28 +72,28 @@ struct Task {
     /// List all keys, which is the default
     #[arg(short = 'L', long)]
     list_all: bool,
-    /// Accept waiting keys
+    /// Accept pending keys
     #[arg(short, long, value_name = "MATCH")]
     accept: Option<String>,
-    /// Accept all waiting keys
+    /// Accept all pending keys
     #[arg(short = 'A', long)]
     accept_all: bool,
-    /// Reject waiting keys
+    /// Reject pending keys
     #[arg(short, long, value_name = "MATCH")]
     reject: Option<String>,
-    /// Reject all waiting keys
+    /// Reject all pending keys
     #[arg(short = 'R', long)]
     reject_all: bool,
-    /// Delete keys, and with an accepted one all that its minion registered
+    /// Delete keys. Deleting an accepted key also deletes everything that its minion registered
     #[arg(short, long, value_name = "MATCH")]
     delete: Option<String>,
     /// Delete all keys
     #[arg(short = 'D', long)]
     delete_all: bool,
-    /// List the accepted keys of a master that was restored, and then admit those minions
+    /// List the accepted keys of a restored master, then admit those minions
     #[arg(long)]
     confirm_restore: bool,
-    /// Show fingerprints. The master's own is that of master.pub
+    /// Show fingerprints. The master's own key is named master.pub
     #[arg(short, long, value_name = "MATCH")]
     finger: Option<String>,
     /// Show all fingerprints
@@ -120,18 +121,18 @@ pub fn main() -> Result<ExitCode> {
     if let Some(pattern) = [&task.accept, &task.reject, &task.delete].into_iter().flatten().next() {
         check_unambiguous(pattern, &keys)?;
     }
-    let asked = |one: &Option<String>, all: bool| one.clone().or(all.then(|| "*".to_owned()));
-    if let Some(pattern) = asked(&task.accept, task.accept_all) {
-        change(Action::Accept, &pattern, keys, &flags, &settings, &mut printer)?;
-    } else if let Some(pattern) = asked(&task.reject, task.reject_all) {
-        change(Action::Reject, &pattern, keys, &flags, &settings, &mut printer)?;
-    } else if let Some(pattern) = asked(&task.delete, task.delete_all) {
-        change(Action::Delete, &pattern, keys, &flags, &settings, &mut printer)?;
+    let pattern_for = |one: &Option<String>, all: bool| one.clone().or(all.then(|| "*".to_owned()));
+    if let Some(pattern) = pattern_for(&task.accept, task.accept_all) {
+        change_keys(Action::Accept, &pattern, keys, &flags, &settings, &mut printer)?;
+    } else if let Some(pattern) = pattern_for(&task.reject, task.reject_all) {
+        change_keys(Action::Reject, &pattern, keys, &flags, &settings, &mut printer)?;
+    } else if let Some(pattern) = pattern_for(&task.delete, task.delete_all) {
+        change_keys(Action::Delete, &pattern, keys, &flags, &settings, &mut printer)?;
     } else if task.confirm_restore {
         confirm_restore(&keys, &flags, &settings, &mut printer)?;
-    } else if let Some(pattern) = asked(&task.finger, task.finger_all) {
+    } else if let Some(pattern) = pattern_for(&task.finger, task.finger_all) {
         show(&describe(&pattern, &keys, PublicKey::fingerprint)?, &mut printer)?;
-    } else if let Some(pattern) = asked(&task.print, task.print_all) {
+    } else if let Some(pattern) = pattern_for(&task.print, task.print_all) {
         show(&describe(&pattern, &keys, PublicKey::to_string)?, &mut printer)?;
     } else {
         show(&ids(&keys.minions, |state, _| lists.contains(&state)), &mut printer)?;
@@ -141,7 +142,8 @@ pub fn main() -> Result<ExitCode> {
 }
 
 impl Flags {
-    /// `-l` names a list in Salt's key command and a log level in all the others, so it takes both.
+    /// Parses `-l`, which names a key list in `salt-key` and a log level in Salt's other commands.
+    /// Both are accepted here.
     fn lists(&mut self) -> Result<Vec<KeyState>> {
         let mut lists = Vec::new();
         for word in &self.list {
@@ -150,7 +152,7 @@ impl Flags {
                 "pre" | "un" | "unaccepted" => lists.push(KeyState::Pending),
                 "rej" | "rejected" => lists.push(KeyState::Rejected),
                 "den" | "denied" => lists.push(KeyState::Denied),
-                "all" => lists.extend(ALL),
+                "all" => lists.extend(ALL_STATES),
                 other => match Level::from_str(other, true) {
                     Ok(level) => self.common.log_level = Some(level),
                     Err(_) => bail!(UsageError(format!(
@@ -159,7 +161,7 @@ impl Flags {
                 },
             }
         }
-        Ok(if lists.is_empty() { ALL.to_vec() } else { lists })
+        Ok(if lists.is_empty() { ALL_STATES.to_vec() } else { lists })
     }
 
     fn applies(&self, action: Action, state: KeyState) -> bool {
@@ -173,8 +175,9 @@ impl Flags {
     }
 }
 
-/// The master is sent the very keys that were shown, so one that changes meanwhile is left alone.
-fn change(
+/// Applies `action` to the matching keys. The request carries the exact keys that were shown, so a
+/// key that changes in the meantime is not touched.
+fn change_keys(
     action: Action,
     pattern: &str,
     keys: KeyList,
@@ -190,7 +193,7 @@ fn change(
     let matches = matcher(pattern);
     let mut chosen = keys.minions;
     chosen.retain(|key| flags.applies(action, key.state) && matches(key.id.as_str()));
-    // An id can have one accepted key: where two are chosen, the one that came first.
+    // An id can have only one accepted key. If two match, keep the first.
     chosen.dedup_by(|later, first| action == Action::Accept && later.id == first.id);
     if chosen.is_empty() {
         ensure!(pattern == "*", "{pattern:?} matches no key that can be {done}; see brine-key -L");
@@ -198,7 +201,10 @@ fn change(
         return Ok(());
     }
     if !flags.yes {
-        confirm(&format!("These keys will be {done}:\n{}", text(&ids(&chosen, |_, any| any))))?;
+        confirm(&format!(
+            "These keys will be {done}:\n{}",
+            format_lists(&ids(&chosen, |_, any| any))
+        ))?;
     }
     let changed: Vec<ListedKey> =
         Request::ChangeKeys(action, chosen.clone()).send(settings)?.only_item()?;
@@ -206,7 +212,7 @@ fn change(
         printer.print(&ids(&changed, |_, any| any))?;
     } else if !flags.quiet {
         for key in &changed {
-            writeln!(printer.raw(), "Key for minion {} {done}.", neutralise(key.id.as_str()))?;
+            writeln!(printer.raw(), "Key for minion {} {done}.", sanitize(key.id.as_str()))?;
         }
     }
     printer.flush()?;
@@ -238,8 +244,8 @@ fn confirm_restore(
     Request::ConfirmKeys.send(settings)?.only_item()
 }
 
-fn confirm(plan: &str) -> Result<()> {
-    eprint!("{plan}Proceed? [y/N] ");
+fn confirm(prompt: &str) -> Result<()> {
+    eprint!("{prompt}Proceed? [y/N] ");
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
     ensure!(
@@ -249,8 +255,9 @@ fn confirm(plan: &str) -> Result<()> {
     Ok(())
 }
 
-/// A stranger chooses its own id. If `web*` meant a key of that name, a stranger could take the place
-/// of those that were meant; if it meant the glob, deleting that stranger would take them along.
+/// Rejects a pattern that is also the id of a key. An unauthenticated client chooses its own id: if
+/// `web*` meant that key, the client could be accepted instead of the intended minions, and if it
+/// meant the glob, deleting the client would delete them too.
 fn check_unambiguous(pattern: &str, keys: &KeyList) -> Result<()> {
     if pattern.contains(['*', '?', '[', ','])
         && keys.minions.iter().any(|key| key.id.as_str() == pattern)
@@ -258,7 +265,7 @@ fn check_unambiguous(pattern: &str, keys: &KeyList) -> Result<()> {
         bail!(UsageError(format!(
             "{pattern:?} is both a pattern and the id of a key; for that key alone write {}, and \
              for the pattern put a comma after it",
-            key_file::match_for(pattern)
+            key_file::quote_id(pattern)
         )));
     }
     Ok(())
@@ -274,7 +281,7 @@ fn matcher(pattern: &str) -> impl Fn(&str) -> bool + use<> {
     move |id| globs.iter().any(|glob| glob.matches(id).unwrap_or(false))
 }
 
-/// The ids in each list for which `wanted(state, it has any)` holds.
+/// Groups key ids by list, keeping the lists for which `wanted(state, is_non_empty)` is true.
 fn ids(keys: &[ListedKey], wanted: impl Fn(KeyState, bool) -> bool) -> Value {
     let lists = LISTS.into_iter().filter_map(|(state, name, _)| {
         let ids: Vec<_> = keys.iter().filter(|key| key.state == state).map(|key| &key.id).collect();
@@ -287,9 +294,11 @@ fn describe(pattern: &str, keys: &KeyList, detail: fn(&PublicKey) -> String) -> 
     let glob = matcher(pattern);
     let matches = |id: &str| id == pattern || glob(id);
     let mut lists = Map::new();
-    if matches(OWN_KEY) {
-        let key = keys.master.context("this master has no key until it has its place in a cluster; see brine-run cluster.members")?;
-        lists.insert("local", json!({OWN_KEY: detail(&key)}));
+    if matches(MASTER_KEY_NAME) {
+        let key = keys.master.context(
+            "this master has no key until it has joined a cluster; see brine-run cluster.members",
+        )?;
+        lists.insert("local", json!({MASTER_KEY_NAME: detail(&key)}));
     }
     for (state, name, _) in LISTS {
         let found =
@@ -304,11 +313,11 @@ fn describe(pattern: &str, keys: &KeyList, detail: fn(&PublicKey) -> String) -> 
 fn show(lists: &Value, printer: &mut Printer) -> std::io::Result<()> {
     match printer.format() {
         Some(_) => printer.print(lists),
-        None => printer.raw().write_all(text(lists).as_bytes()),
+        None => printer.raw().write_all(format_lists(lists).as_bytes()),
     }
 }
 
-fn text(lists: &Value) -> String {
+fn format_lists(lists: &Value) -> String {
     let mut lines = Vec::new();
     for (name, list) in lists.as_object().into_iter().flatten() {
         let heading = LISTS.iter().find(|list| name == list.1).map_or("Local Keys", |list| list.2);
@@ -321,5 +330,5 @@ fn text(lists: &Value) -> String {
             details.map(|(id, detail)| format!("{id}:  {}", detail.as_str().unwrap_or_default())),
         );
     }
-    lines.iter().map(|line| format!("{}\n", neutralise(line))).collect()
+    lines.iter().map(|line| format!("{}\n", sanitize(line))).collect()
 }

@@ -1,4 +1,4 @@
-//! `brine-master`
+//! The `brine-master` command.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -7,8 +7,8 @@ use std::thread::available_parallelism;
 use anyhow::{Context, Result};
 use brine_common::cli;
 use brine_common::config::{Paths, Role};
-use brine_common::service::{self, Chapter, ServiceFlags, Systemd};
-use brine_common::terminal::neutralise;
+use brine_common::service::{self, Chapter, DaemonFlags, Systemd};
+use brine_common::terminal::sanitize;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
@@ -17,19 +17,19 @@ use crate::config::Config;
 use crate::data_dir::RESETTABLE;
 use crate::runners::RUNNERS;
 
-/// The most I/O threads that a master uses. Disk and CPU work has threads of its own.
-const IO_THREADS: usize = 8;
+/// Disk and CPU work runs on separate threads, which this does not limit.
+const MAX_IO_THREADS: usize = 8;
 
 /// Runs the Brine master in the foreground
 #[derive(Parser)]
 #[command(name = "brine-master", version)]
 struct Flags {
     #[command(flatten)]
-    service: ServiceFlags,
-    /// Put a backup in place of this master's data, keep what it replaces, and start nothing
+    service: DaemonFlags,
+    /// Replace this master's data with a backup, keep the old data, and exit
     #[arg(long, value_name = "DIR", conflicts_with_all = ["check_config", "describe"])]
     restore: Option<PathBuf>,
-    /// Put an empty database in place of one that is damaged or missing, and start nothing
+    /// Replace a damaged or missing database with an empty one, and exit
     #[arg(
         long,
         value_name = "DATABASE",
@@ -49,12 +49,13 @@ pub fn main() -> Result<ExitCode> {
     if let Some(backup) = restore {
         restore_backup(&paths()?, &backup)?;
     } else if let Some((name, file)) = RESETTABLE.iter().find(|it| Some(it.0) == reset.as_deref()) {
-        let kept = backup::reset(&paths()?.data, file)?;
+        let old_path = backup::reset(&paths()?.data, file)?;
         println!("The {name} database is now empty.");
-        kept.inspect(|kept| println!("The old one is {}.", kept.display()));
-    } else if let Some((settings, reloads)) = service.start(Role::Master, check, chapters)? {
+        old_path.inspect(|old_path| println!("The old one is {}.", old_path.display()));
+    } else if let Some((settings, reloads)) = service.start(Role::Master, check, help_chapters)? {
         let config = Config::read(&settings)?;
-        let threads = available_parallelism().map_or(2, |cores| cores.get().clamp(2, IO_THREADS));
+        let threads =
+            available_parallelism().map_or(2, |cores| cores.get().clamp(2, MAX_IO_THREADS));
         service::run(threads, crate::service::run(config, reloads, systemd))?;
     }
     Ok(ExitCode::SUCCESS)
@@ -70,13 +71,13 @@ fn restore_backup(paths: &Paths, backup: &Path) -> Result<()> {
              ask, run: brine-key --confirm-restore"
         ),
         Some(ids) => ids.iter().for_each(|id| {
-            println!("The key of {} was revoked since, and stays so.", neutralise(id.as_str()));
+            println!("The key of {} was revoked since, and stays revoked.", sanitize(id.as_str()));
         }),
     }
     Ok(())
 }
 
-fn chapters() -> Vec<Chapter> {
+fn help_chapters() -> Vec<Chapter> {
     let runners = RUNNERS.entries().map(|runner| (runner.name, runner.documentation()));
     vec![("Functions of `brine-run`", runners.collect())]
 }

@@ -1,4 +1,4 @@
-//! `brine-run`
+//! The `brine-run` command.
 
 use std::process::ExitCode;
 
@@ -12,7 +12,7 @@ use brine_wire::value::{Map, Value};
 use clap::Parser;
 
 use crate::control::Request;
-use crate::runners::{Piece, RUNNERS};
+use crate::runners::{RUNNERS, ReplyItem};
 
 /// Runs a function on the master
 #[derive(Parser)]
@@ -45,11 +45,11 @@ pub fn main() -> Result<ExitCode> {
         let wants_json = printer.format() == Some(Format::Json);
         let mut replies = Request::Run { call, wants_json }.send(&settings)?;
         let mut map = None::<LargeMap>;
-        while let Some(piece) = replies.next_item()? {
-            match piece {
-                Piece::Value(value) => printer.print(&value.0)?,
-                Piece::Text(text) => printer.raw().write_all(text.as_bytes())?,
-                Piece::Entries(entries) => {
+        while let Some(item) = replies.next_item()? {
+            match item {
+                ReplyItem::Value(value) => printer.print(&value.0)?,
+                ReplyItem::Text(text) => printer.raw().write_all(text.as_bytes())?,
+                ReplyItem::Entries(entries) => {
                     let map = map.get_or_insert_default();
                     entries
                         .into_iter()

@@ -1,4 +1,4 @@
-//! Salt's flags for the kind of a target.
+//! Salt's flags that select the target type.
 
 use brine_common::target::{TargetKind, TargetSpec};
 
@@ -9,7 +9,7 @@ pub(super) struct TargetFlags {
     /// A regex on ids
     #[arg(short = 'E', long, group = "kind")]
     pcre: bool,
-    /// Exact ids between commas
+    /// A comma-separated list of exact ids
     #[arg(short = 'L', long, group = "kind")]
     list: bool,
     /// A glob on a grain, such as os:Deb*
@@ -33,7 +33,7 @@ pub(super) struct TargetFlags {
     /// Terms such as G@env:prod and T@vm, joined by and, or, not and parentheses
     #[arg(short = 'C', long, group = "kind")]
     compound: bool,
-    /// What parts keys and the pattern for -G, -P, -I and -J [default: :]
+    /// The separator between keys and the pattern for -G, -P, -I and -J [default: :]
     #[arg(long)]
     delimiter: Option<String>,
 }

@@ -1,125 +1,135 @@
-//! What the leader does with a petition, and by itself for the members.
+//! The Raft leader's handling of proposals and membership changes.
 
 use std::collections::BTreeSet;
 
-use brine_wire::cluster::Seat;
+use brine_wire::cluster::MemberInfo;
 use brine_wire::peer_link::KeyRecord;
 use brine_wire::{MemberId, StoreId};
 use openraft::errors::{ClientWriteError, RaftError};
 use openraft::{ChangeMembers, Membership, ReadPolicy};
 use serde::{Deserialize, Serialize};
 
-use super::{Decree, Node, NodeId, Sitting, Types};
+use super::{Node, NodeId, RaftCommand, RaftNode, Types};
 use crate::cluster::View;
 
-/// What any master can ask of the leader. Each can be repeated without harm.
+/// A request from any master to the leader. All are idempotent.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) enum Petition {
-    Enact(Decree),
-    /// Asks only how far the log has come.
+pub(crate) enum Proposal {
+    #[serde(rename = "Enact")]
+    Commit(RaftCommand),
+    /// Writes nothing, and returns the index for a linearizable read.
     Read,
-    Add(StoreId, Seat),
+    Add(StoreId, MemberInfo),
     Remove(MemberId),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Granted {
-    /// Facts that have come this far are no older than the petition.
+pub(super) struct Committed {
+    /// A state machine that has applied this index reflects everything up to the proposal.
     pub(super) index: u64,
     pub(super) decided: Vec<KeyRecord>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Denied {
-    /// Ask again, perhaps of another leader.
+pub(super) enum Rejected {
+    /// Retry, possibly with another leader.
     NotNow(String),
     Never(String),
 }
 
-type Members = Membership<NodeId, Node>;
-type Change = ChangeMembers<NodeId, Node>;
+type RaftMembership = Membership<NodeId, Node>;
+type MembershipChange = ChangeMembers<NodeId, Node>;
 
-pub(super) async fn rule(sitting: &Sitting, petition: Petition) -> Result<Granted, Denied> {
-    let raft = &sitting.raft;
-    // A leader that is cut off must write nothing, or what was refused could be committed later.
+pub(super) async fn handle_proposal(
+    raft_node: &RaftNode,
+    proposal: Proposal,
+) -> Result<Committed, Rejected> {
+    let raft = &raft_node.raft;
+    // Confirm leadership first. An isolated leader must append nothing, or a rejected proposal
+    // could be committed later.
     let read = raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
     let read =
-        read.map_err(|_| Denied::NotNow("the cluster has no quorum for its leader".into()))?;
-    let written = match petition {
-        Petition::Read => return Ok(Granted { index: read.index(), decided: Vec::new() }),
-        Petition::Enact(decree) => raft.client_write(decree).await,
-        Petition::Add(store, seat) => raft.change_membership(add(store, &seat), false).await,
-        Petition::Remove(member) => {
-            let change = removal(sitting, &member).await?;
+        read.map_err(|_| Rejected::NotNow("the cluster has no quorum for its leader".into()))?;
+    let written = match proposal {
+        Proposal::Read => return Ok(Committed { index: read.index(), decided: Vec::new() }),
+        Proposal::Commit(command) => raft.client_write(command).await,
+        Proposal::Add(store, member_info) => {
+            raft.change_membership(add(store, &member_info), false).await
+        }
+        Proposal::Remove(member) => {
+            let change = removal(raft_node, &member).await?;
             raft.change_membership(change, false).await
         }
     };
-    let written = written.map_err(not_now)?;
-    Ok(Granted { index: written.log_id.index, decided: written.data })
+    let written = written.map_err(retryable)?;
+    Ok(Committed { index: written.log_id.index, decided: written.data })
 }
 
-/// Takes one step towards a roll on which each member has one seat, with a vote.
-pub(super) async fn tend_members(sitting: &Sitting) {
-    let members = sitting.members();
-    let Some(change) = sitting.network.cluster.look(|view| next_change(&members, view)) else {
+/// Makes one membership change towards the goal of exactly one node per member, each a voter.
+pub(super) async fn reconcile_members(raft_node: &RaftNode) {
+    let members = raft_node.members();
+    let Some(change) = raft_node.network.cluster.with_view(|view| next_change(&members, view))
+    else {
         return;
     };
-    if let Err(error) = sitting.raft.change_membership(change, false).await {
+    if let Err(error) = raft_node.raft.change_membership(change, false).await {
         tracing::debug!("the members cannot be changed now: {error}");
     }
 }
 
-fn next_change(members: &Members, view: &View) -> Option<Change> {
+fn next_change(members: &RaftMembership, view: &View) -> Option<MembershipChange> {
     let voters: BTreeSet<_> = members.voter_ids().collect();
     if let [_, goal] = &members.get_joint_config()[..] {
-        // The leader that began the change did not live to end it.
+        // The previous leader stopped halfway through a joint-consensus change. Finish it.
         return Some(ChangeMembers::ReplaceAllVoters(goal.clone()));
     }
     for (_, peer) in view.linked() {
-        let (id, namesakes) = (NodeId(peer.store), seats_of(members, &peer.member));
-        let others = || namesakes.iter().copied().filter(|other| *other != id);
-        if others().any(|NodeId(other)| view.reaches(other)) {
+        let (id, same_member) = (NodeId(peer.store), nodes_of(members, &peer.member));
+        let others = || same_member.iter().copied().filter(|other| *other != id);
+        if others().any(|NodeId(other)| view.is_reachable(other)) {
             continue;
         }
         if let Some(stale) = others().find(|other| !voters.contains(other)) {
             return Some(ChangeMembers::RemoveNodes([stale].into()));
         }
-        if !namesakes.contains(&id)
-            && view.roll().is_some_and(|roll| peer.can_join(roll))
-            && let Some(lost) = namesakes.first()
+        if !same_member.contains(&id)
+            && view.member_list().is_some_and(|member_list| peer.can_join(member_list))
+            && let Some(lost) = same_member.first()
         {
             let node = members.get_node(lost)?.clone();
             return Some(ChangeMembers::AddNodes([(id, node)].into()));
         }
-        if namesakes.contains(&id) && !voters.contains(&id) && peer.greeting.caught_up {
-            let goal = voters.difference(&namesakes).copied().chain([id]);
+        if same_member.contains(&id) && !voters.contains(&id) && peer.state.caught_up {
+            let goal = voters.difference(&same_member).copied().chain([id]);
             return Some(ChangeMembers::ReplaceAllVoters(goal.collect()));
         }
     }
     None
 }
 
-fn add(store: StoreId, seat: &Seat) -> Change {
-    let node = Node { member: seat.member.to_string(), address: seat.address.clone() };
+fn add(store: StoreId, member_info: &MemberInfo) -> MembershipChange {
+    let node =
+        Node { member: member_info.member.to_string(), address: member_info.address.clone() };
     ChangeMembers::AddNodes([(NodeId(store), node)].into())
 }
 
-async fn removal(sitting: &Sitting, member: &MemberId) -> Result<Change, Denied> {
-    let (members, cluster) = (sitting.members(), &sitting.network.cluster);
-    let leaving = seats_of(&members, member);
+async fn removal(raft_node: &RaftNode, member: &MemberId) -> Result<MembershipChange, Rejected> {
+    let (members, cluster) = (raft_node.members(), &raft_node.network.cluster);
+    let leaving = nodes_of(&members, member);
     let staying: BTreeSet<_> = members.voter_ids().filter(|id| !leaving.contains(id)).collect();
-    let reaches = |NodeId(store): &&NodeId| cluster.look(|view| view.reaches(*store));
-    let here: Vec<_> = staying.iter().filter(reaches).collect();
-    if here.len() * 2 <= staying.len() {
-        return Err(Denied::Never(format!(
-            "without {member} there would be no quorum: {} of {} voters within reach",
-            here.len(),
+    let is_reachable =
+        |NodeId(store): &&NodeId| cluster.with_view(|view| view.is_reachable(*store));
+    let reachable: Vec<_> = staying.iter().filter(is_reachable).collect();
+    if reachable.len() * 2 <= staying.len() {
+        return Err(Rejected::Never(format!(
+            "without {member} there would be no quorum: {} of {} voters are reachable",
+            reachable.len(),
             staying.len()
         )));
     }
-    if leaving.contains(sitting.raft.node_id()) {
-        let _ = sitting.raft.trigger().transfer_leader(*here[0]).await;
-        return Err(Denied::NotNow(format!("{member} is handing the lead to another")));
+    if leaving.contains(raft_node.raft.node_id()) {
+        let _ = raft_node.raft.trigger().transfer_leader(*reachable[0]).await;
+        return Err(Rejected::NotNow(format!("{member} is transferring leadership")));
     }
     let learners = members.learner_ids().filter(|id| leaving.contains(id)).collect();
     Ok(ChangeMembers::Batch(vec![
@@ -128,15 +138,15 @@ async fn removal(sitting: &Sitting, member: &MemberId) -> Result<Change, Denied>
     ]))
 }
 
-fn seats_of(members: &Members, member: &MemberId) -> BTreeSet<NodeId> {
-    let seats = members.nodes().filter(|(_, node)| node.member == member.as_str());
-    seats.map(|(id, _)| *id).collect()
+fn nodes_of(members: &RaftMembership, member: &MemberId) -> BTreeSet<NodeId> {
+    let nodes = members.nodes().filter(|(_, node)| node.member == member.as_str());
+    nodes.map(|(id, _)| *id).collect()
 }
 
-fn not_now(error: RaftError<Types, ClientWriteError<Types>>) -> Denied {
-    Denied::NotNow(match error.api_error() {
+fn retryable(error: RaftError<Types, ClientWriteError<Types>>) -> Rejected {
+    Rejected::NotNow(match error.api_error() {
         Some(ClientWriteError::ChangeMembershipError(_)) => "the members are being changed".into(),
         Some(_) => "the cluster lost its leader meanwhile".into(),
-        None => format!("the leader's consensus has stopped: {error}"),
+        None => format!("Raft has stopped on the leader: {error}"),
     })
 }

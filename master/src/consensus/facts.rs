@@ -1,94 +1,97 @@
-//! The small facts that need one answer, and the decrees that change them.
+//! The Raft state machine (keys, plans and reaction claims) and the commands that change it.
 
 use std::collections::BTreeMap;
 
 use brine_wire::MinionId;
-use brine_wire::cluster::Lineage;
+use brine_wire::cluster::Incarnation;
 use brine_wire::peer_link::KeyRecord;
 use brine_wire::reactions::ReactionKey;
 use openraft::type_config::alias::LogIdOf;
 use serde::{Deserialize, Serialize};
 
 use super::Types;
-use crate::plans::{PlanChange, PlanDecree, Plans};
-use crate::reactor::claims::{ClaimDecree, Claims};
+use crate::plans::{PlanChange, PlanCommand, Plans};
+use crate::reactor::claims::{ClaimCommand, Claims};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Facts {
-    /// The last decision about each id. A master that is alone keeps none here.
+pub(crate) struct StateMachine {
+    /// The latest key record of each minion id. Empty on a standalone master.
     pub(crate) keys: BTreeMap<MinionId, KeyRecord>,
     pub(crate) plans: Plans,
     #[serde(default)]
     pub(crate) claims: Claims,
-    /// The log that they come from, and the last entry of it that they include.
+    /// The log that this state comes from, and (`applied`) the last entry applied from it.
     #[serde(skip)]
-    pub(super) lineage: Option<Lineage>,
+    pub(super) lineage: Option<Incarnation>,
     #[serde(skip)]
     pub(super) applied: Option<LogIdOf<Types>>,
 }
 
-/// One entry of the log.
+/// The payload of a Raft log entry.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) enum Decree {
-    /// Decisions that hold only if nobody else has decided first.
-    Decide(Vec<Motion>),
-    /// Records that are in effect already: withdrawals, and a founder's fleet.
+pub(crate) enum RaftCommand {
+    /// Key changes that apply only if no other master changed the key first.
+    Decide(Vec<KeyCas>),
+    /// Key records that are already in effect: revocations, and the keys that a founder had before
+    /// the cluster.
     Record(Vec<(MinionId, KeyRecord)>),
-    Plan(PlanDecree),
-    Claim(ClaimDecree),
+    Plan(PlanCommand),
+    Claim(ClaimCommand),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Motion {
+pub(crate) struct KeyCas {
     pub(crate) id: MinionId,
-    /// The record that its proposer knew of.
-    pub(crate) over: Option<KeyRecord>,
+    /// The record that the proposer saw. The change fails if the current record is higher.
+    #[serde(rename = "over")]
+    pub(crate) expected: Option<KeyRecord>,
     pub(crate) record: KeyRecord,
 }
 
-/// What a decree did.
+/// The result of applying a command.
 #[derive(Debug, Default)]
-pub(super) struct Effect {
-    /// For each motion, the record that holds afterwards.
+pub(super) struct ApplyResult {
+    /// For each compare-and-swap, the record in effect afterwards.
     pub(super) decided: Vec<KeyRecord>,
     pub(super) changed_keys: Vec<(MinionId, KeyRecord)>,
     pub(super) changed_plan: Option<PlanChange>,
     pub(super) changed_claims: Vec<ReactionKey>,
 }
 
-impl Facts {
-    /// Applying a decree twice in a row is harmless, so one whose fate is unknown can be repeated.
-    pub(super) fn apply(&mut self, decree: Decree) -> Effect {
-        let mut effect = Effect::default();
-        match decree {
-            Decree::Decide(motions) => {
-                for Motion { id, over, record } in motions {
+impl StateMachine {
+    /// Applying a command twice in a row is harmless, so one with an unknown outcome can be
+    /// retried.
+    pub(super) fn apply(&mut self, command: RaftCommand) -> ApplyResult {
+        let mut result = ApplyResult::default();
+        match command {
+            RaftCommand::Decide(updates) => {
+                for KeyCas { id, expected, record } in updates {
                     match self.keys.get(&id) {
-                        Some(&first) if Some(first) > over => effect.decided.push(first),
+                        Some(&first) if Some(first) > expected => result.decided.push(first),
                         _ => {
-                            effect.decided.push(record);
-                            effect.changed_keys.push((id.clone(), record));
+                            result.decided.push(record);
+                            result.changed_keys.push((id.clone(), record));
                             self.keys.insert(id, record);
                         }
                     }
                 }
             }
-            Decree::Record(mut records) => {
+            RaftCommand::Record(mut records) => {
                 records.retain(|(id, record)| self.keys.get(id) < Some(record));
                 self.keys.extend(records.iter().cloned());
-                effect.changed_keys = records;
+                result.changed_keys = records;
             }
-            Decree::Plan(decree) => effect.changed_plan = self.plans.apply(decree),
-            Decree::Claim(decree) => effect.changed_claims = self.claims.apply(decree),
+            RaftCommand::Plan(command) => result.changed_plan = self.plans.apply(command),
+            RaftCommand::Claim(command) => result.changed_claims = self.claims.apply(command),
         }
-        effect
+        result
     }
 }
 
-impl std::fmt::Display for Decree {
+impl std::fmt::Display for RaftCommand {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Decide(motions) => write!(f, "{} motions", motions.len()),
+            Self::Decide(updates) => write!(f, "{} key changes", updates.len()),
             Self::Record(records) => write!(f, "{} records", records.len()),
             Self::Plan(_) => f.write_str("a plan"),
             Self::Claim(_) => f.write_str("a claim to reactions"),
@@ -104,16 +107,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn of_two_keys_for_one_id_the_first_to_be_decided_holds_even_if_it_is_the_lower() {
+    fn the_first_committed_key_for_an_id_wins_even_if_it_is_lower() {
         let record = |n: u8| KeyRecord {
             made: 0,
             epoch: Epoch(n.into()),
             decision: Decision::Accepted,
             key: PublicKey([n; 32]),
         };
-        let mut facts = Facts::default();
-        let mut decide = |over, record| {
-            facts.apply(Decree::Decide(vec![Motion { id: "web".parse().unwrap(), over, record }]))
+        let mut state = StateMachine::default();
+        let mut decide = |expected, record| {
+            state.apply(RaftCommand::Decide(vec![KeyCas {
+                id: "web".parse().unwrap(),
+                expected,
+                record,
+            }]))
         };
         assert_eq!(decide(None, record(1)).decided, [record(1)]);
         assert_eq!(decide(None, record(2)).decided, [record(1)]);

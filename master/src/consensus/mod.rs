@@ -1,8 +1,8 @@
-//! Consensus, by openraft, on the few facts that need one answer: members, keys, plans, and
-//! who runs a reaction.
+//! Raft (through openraft) for the little state that needs consensus: members, keys, plans, and
+//! which master runs a reaction.
 //!
-//! The [`Council`] takes petitions on any master and brings them to the leader, whose side of it
-//! is `chair`. A master that is alone has no log, and applies them itself.
+//! [`RaftHandle`] accepts proposals on any master and forwards them to the leader, where `leader`
+//! handles them. A standalone master has no log, and applies them directly.
 
 mod chair;
 mod comparison;
@@ -19,17 +19,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use brine_common::service::blocking;
-use brine_wire::cluster::ConsensusCall;
+use brine_wire::cluster::RaftCall;
 use brine_wire::peer_link::KeyRecord;
 use brine_wire::{StoreId, codec};
-pub(crate) use chair::Petition;
-use chair::{Denied, Granted};
-use comparison::Comparison;
-pub(crate) use facts::{Decree, Facts, Motion};
+pub(crate) use chair::Proposal;
+use chair::{Committed, Rejected};
+use comparison::DivergenceCheck;
+pub(crate) use facts::{KeyCas, RaftCommand, StateMachine};
 use network::Message;
 use serde::{Deserialize, Serialize};
-use sitting::Sitting;
-pub(crate) use steward::attend;
+use sitting::RaftNode;
+pub(crate) use steward::run;
 use store::Store;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -37,22 +37,23 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::cluster::{Cluster, View};
 use crate::plans::PlanChange;
 
-/// How long a petition may take. It outlasts an election.
-const PATIENCE: Duration = Duration::from_secs(8);
+/// How long a proposal may take. It is longer than an election.
+const PROPOSAL_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// How long a quorum that is out of reach is waited for, in case a link is just being made.
-const QUORUM_PATIENCE: Duration = Duration::from_millis(1500);
+/// How long a proposal waits for an unreachable quorum, in case a link is just coming up.
+const QUORUM_TIMEOUT: Duration = Duration::from_millis(1500);
 
-const RETRY: Duration = Duration::from_millis(25);
+const RETRY_DELAY: Duration = Duration::from_millis(25);
 
-/// The most keys in one decree, so that it fits a message.
-pub(crate) const KEYS_PER_DECREE: usize = 2000;
+/// The most keys in one command, so that it fits in a message.
+pub(crate) const KEYS_PER_COMMAND: usize = 2000;
 
 openraft::declare_raft_types!(
-    pub(crate) Types: D = Decree, R = Vec<KeyRecord>, NodeId = NodeId, Node = Node
+    pub(crate) Types: D = RaftCommand, R = Vec<KeyRecord>, NodeId = NodeId, Node = Node
 );
 
-/// A node is a disk: a master that comes back with an empty one has forgotten its votes.
+/// A Raft node is identified by its store, because a master that returns with an empty disk has
+/// lost its votes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct NodeId(StoreId);
@@ -69,151 +70,164 @@ pub(crate) struct Node {
     address: String,
 }
 
-/// The stored facts, before there is a cluster to hold a council with.
-pub(crate) struct Archive {
+/// The opened Raft store, before there is a [`Cluster`] to build a [`RaftHandle`] with.
+pub(crate) struct RaftStorage {
     store: Store,
     plan_changes: mpsc::UnboundedReceiver<PlanChange>,
 }
 
-impl Archive {
+impl RaftStorage {
     pub(crate) fn open(data: &Path) -> Result<Self> {
         Store::open(data).map(|(store, plan_changes)| Self { store, plan_changes })
     }
 
     pub(crate) fn has_plans(&self) -> bool {
-        self.store.facts.borrow().plans.iter().next().is_some()
+        self.store.state.borrow().plans.iter().next().is_some()
     }
 
-    /// Whether these facts are a cluster's.
+    /// Whether the stored state belongs to a cluster.
     pub(crate) fn has_cluster(&self) -> bool {
-        self.store.facts.borrow().lineage.is_some()
+        self.store.state.borrow().lineage.is_some()
     }
 
-    pub(crate) fn council(
+    pub(crate) fn into_handle(
         self,
         cluster: &Cluster,
-    ) -> Result<(Council, mpsc::UnboundedReceiver<PlanChange>)> {
-        if cluster.look(|view| view.papers.rejoining.is_some()) {
+    ) -> Result<(RaftHandle, mpsc::UnboundedReceiver<PlanChange>)> {
+        if cluster.with_view(|view| view.state.rejoining.is_some()) {
             self.store.discard_log()?;
         }
-        let (sitting, comparison) = (watch::Sender::new(None), Comparison::default());
-        let council = Council { cluster: cluster.clone(), store: self.store, sitting, comparison };
-        Ok((council, self.plan_changes))
+        let (raft_node, divergence) = (watch::Sender::new(None), DivergenceCheck::default());
+        let handle =
+            RaftHandle { cluster: cluster.clone(), store: self.store, raft_node, divergence };
+        Ok((handle, self.plan_changes))
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct Council {
+pub(crate) struct RaftHandle {
     cluster: Cluster,
     store: Store,
-    sitting: watch::Sender<Option<Arc<Sitting>>>,
-    comparison: Comparison,
+    raft_node: watch::Sender<Option<Arc<RaftNode>>>,
+    divergence: DivergenceCheck,
 }
 
-impl Council {
-    /// The facts as this master has them, which may be behind.
-    pub(crate) fn facts<T>(&self, look: impl FnOnce(&Facts) -> T) -> T {
-        look(&self.store.facts.borrow())
+impl RaftHandle {
+    /// Reads the local state machine, which may be stale.
+    pub(crate) fn with_state<T>(&self, f: impl FnOnce(&StateMachine) -> T) -> T {
+        f(&self.store.state.borrow())
     }
 
-    /// The facts with all that was decided before now. It fails without a quorum.
-    pub(crate) async fn current<T>(&self, look: impl FnOnce(&Facts) -> T) -> Result<T> {
-        self.petition(Petition::Read).await?;
-        Ok(self.facts(look))
+    /// A linearizable read of the state machine. Fails without a quorum.
+    pub(crate) async fn read_linearizable<T>(
+        &self,
+        f: impl FnOnce(&StateMachine) -> T,
+    ) -> Result<T> {
+        self.propose(Proposal::Read).await?;
+        Ok(self.with_state(f))
     }
 
-    /// Decides keys, and returns for each motion the record that holds.
-    pub(crate) async fn decide(&self, motions: Vec<Motion>) -> Result<Vec<KeyRecord>> {
-        if motions.is_empty() || self.cluster.look(View::is_alone) {
-            return Ok(motions.into_iter().map(|motion| motion.record).collect());
+    /// Commits key changes. Returns, for each, the record in effect afterwards.
+    pub(crate) async fn commit_keys(&self, updates: Vec<KeyCas>) -> Result<Vec<KeyRecord>> {
+        if updates.is_empty() || self.cluster.with_view(View::is_standalone) {
+            return Ok(updates.into_iter().map(|cas| cas.record).collect());
         }
-        self.petition(Petition::Enact(Decree::Decide(motions))).await
+        self.propose(Proposal::Commit(RaftCommand::Decide(updates))).await
     }
 
-    /// Returns once the petition is committed, and this master's facts show it.
-    pub(crate) async fn petition(&self, petition: Petition) -> Result<Vec<KeyRecord>> {
-        if self.cluster.look(View::is_alone) {
-            return self.rule_alone(petition).await;
+    /// Returns once the proposal is committed. For reads, plans and claims, it also waits until the
+    /// local state machine has applied it.
+    pub(crate) async fn propose(&self, proposal: Proposal) -> Result<Vec<KeyRecord>> {
+        if self.cluster.with_view(View::is_standalone) {
+            return self.apply_standalone(proposal).await;
         }
         let (began, mut may_be_written) = (Instant::now(), false);
         let why = loop {
-            let why = match self.cluster.look(View::check_quorum) {
-                Err(why) if began.elapsed() > QUORUM_PATIENCE => break why,
+            let why = match self.cluster.with_view(View::check_quorum) {
+                Err(why) if began.elapsed() > QUORUM_TIMEOUT => break why,
                 Err(why) => why,
-                Ok(()) => match timeout_at(began + PATIENCE, self.try_once(&petition)).await {
-                    Ok(Ok(decided)) => return Ok(decided),
-                    Ok(Err(Failure::Denied(Denied::Never(why)))) => bail!(why),
-                    Ok(Err(Failure::Denied(Denied::NotNow(why)))) => why,
-                    Ok(Err(Failure::Unanswered(error))) => {
-                        may_be_written = true;
-                        format!("the leader is lost: {error:#}")
+                Ok(()) => {
+                    match timeout_at(began + PROPOSAL_TIMEOUT, self.try_once(&proposal)).await {
+                        Ok(Ok(decided)) => return Ok(decided),
+                        Ok(Err(ProposalError::Rejected(Rejected::Never(why)))) => bail!(why),
+                        Ok(Err(ProposalError::Rejected(Rejected::NotNow(why)))) => why,
+                        Ok(Err(ProposalError::Unanswered(error))) => {
+                            may_be_written = true;
+                            format!("the leader is unreachable: {error:#}")
+                        }
+                        Err(_) => {
+                            may_be_written = true;
+                            "no quorum answered in time".to_owned()
+                        }
                     }
-                    Err(_) => {
-                        may_be_written = true;
-                        "no quorum answered in time".to_owned()
-                    }
-                },
+                }
             };
-            if began.elapsed() + RETRY >= PATIENCE {
+            if began.elapsed() + RETRY_DELAY >= PROPOSAL_TIMEOUT {
                 break why;
             }
-            sleep(RETRY).await;
+            sleep(RETRY_DELAY).await;
         };
-        match may_be_written && !matches!(petition, Petition::Read) {
+        match may_be_written && !matches!(proposal, Proposal::Read) {
             true => bail!("{why}; the change may yet take effect"),
             false => bail!(why),
         }
     }
 
-    /// Answers a peer's message.
-    pub(crate) async fn answer(&self, call: ConsensusCall) -> Result<Vec<u8>> {
-        let sitting = self.sitting().context("this master's consensus is not running")?;
-        ensure!(call.lineage == sitting.network.lineage, "this master is in another era");
-        network::answer(&sitting, &call.body).await
+    /// Handles a Raft message from a peer.
+    pub(crate) async fn handle_message(&self, call: RaftCall) -> Result<Vec<u8>> {
+        let raft_node = self.raft_node().context("Raft is not running on this master")?;
+        ensure!(
+            call.lineage == raft_node.network.incarnation,
+            "this master is in another incarnation of the cluster"
+        );
+        network::handle_message(&raft_node, &call.body).await
     }
 
-    /// What a charter that this master writes passes on.
-    pub(crate) fn bequest(&self) -> Vec<u8> {
-        self.facts(|facts| codec::encode(&facts.plans))
+    /// Encodes the plans, as a bootstrap record carries them.
+    pub(crate) fn encoded_plans(&self) -> Vec<u8> {
+        self.with_state(|state| codec::encode(&state.plans))
     }
 
-    async fn try_once(&self, petition: &Petition) -> Result<Vec<KeyRecord>, Failure> {
-        let not_now = |why| Failure::Denied(Denied::NotNow(why));
-        let leader = self.cluster.look(View::leader).map_err(not_now)?;
-        let sitting = self.sitting().ok_or_else(|| not_now("consensus is not running".into()))?;
-        let ruling: Result<Granted, Denied> = match NodeId(leader) == *sitting.raft.node_id() {
-            true => chair::rule(&sitting, petition.clone()).await,
+    async fn try_once(&self, proposal: &Proposal) -> Result<Vec<KeyRecord>, ProposalError> {
+        let retryable = |why| ProposalError::Rejected(Rejected::NotNow(why));
+        let leader = self.cluster.with_view(View::leader).map_err(retryable)?;
+        let raft_node = self.raft_node().ok_or_else(|| retryable("Raft is not running".into()))?;
+        let result: Result<Committed, Rejected> = match NodeId(leader) == *raft_node.raft.node_id()
+        {
+            true => chair::handle_proposal(&raft_node, proposal.clone()).await,
             false => {
-                let message = Message::Petition(petition.clone());
-                sitting.network.call(leader, &message).await.map_err(Failure::Unanswered)?
+                let message = Message::Propose(proposal.clone());
+                raft_node.network.call(leader, &message).await.map_err(ProposalError::Unanswered)?
             }
         };
-        let Granted { index, decided } = ruling.map_err(Failure::Denied)?;
-        // Those who are removed get no more of the log.
-        if matches!(petition, Petition::Read | Petition::Enact(Decree::Plan(_) | Decree::Claim(_)))
-        {
-            sitting.applied(index).await.map_err(Failure::Unanswered)?;
+        let Committed { index, decided } = result.map_err(ProposalError::Rejected)?;
+        // Do not wait for other proposals: a member that is removed receives no more of the log.
+        if matches!(
+            proposal,
+            Proposal::Read | Proposal::Commit(RaftCommand::Plan(_) | RaftCommand::Claim(_))
+        ) {
+            raft_node.wait_applied(index).await.map_err(ProposalError::Unanswered)?;
         }
         Ok(decided)
     }
 
-    async fn rule_alone(&self, petition: Petition) -> Result<Vec<KeyRecord>> {
+    async fn apply_standalone(&self, proposal: Proposal) -> Result<Vec<KeyRecord>> {
         let store = self.store.clone();
-        match petition {
-            Petition::Read => Ok(Vec::new()),
-            Petition::Enact(decree) => {
-                Ok(blocking(move || store.enact(vec![decree], None, |_| Ok(()))).await?.concat())
+        match proposal {
+            Proposal::Read => Ok(Vec::new()),
+            Proposal::Commit(command) => {
+                Ok(blocking(move || store.commit(vec![command], None, |_| Ok(()))).await?.concat())
             }
-            Petition::Add(..) | Petition::Remove(_) => Err(anyhow!("this master has no cluster")),
+            Proposal::Add(..) | Proposal::Remove(_) => Err(anyhow!("this master has no cluster")),
         }
     }
 
-    fn sitting(&self) -> Option<Arc<Sitting>> {
-        self.sitting.borrow().clone()
+    fn raft_node(&self) -> Option<Arc<RaftNode>> {
+        self.raft_node.borrow().clone()
     }
 }
 
-enum Failure {
-    Denied(Denied),
+enum ProposalError {
+    Rejected(Rejected),
     Unanswered(anyhow::Error),
 }

@@ -1,9 +1,9 @@
-//! openraft's messages, over the links between masters.
+//! Carries openraft's RPCs over the peer links.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use brine_wire::cluster::{ConsensusCall, Lineage};
+use brine_wire::cluster::{Incarnation, RaftCall};
 use brine_wire::{StoreId, codec};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
@@ -17,15 +17,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::storage::Image;
-use super::{Node, NodeId, Petition, Sitting, Types, chair};
+use super::storage::RaftSnapshot;
+use super::{Node, NodeId, Proposal, RaftNode, Types, chair};
 use crate::cluster::Cluster;
 
-/// A snapshot travels in pieces of this size.
-const PIECE_BYTES: usize = 1 << 20;
+/// A snapshot is sent in parts of this size.
+const SNAPSHOT_PART_BYTES: usize = 1 << 20;
 
-/// How long any one message may take.
-const PATIENCE: Duration = Duration::from_secs(10);
+const RPC_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message {
@@ -33,17 +32,19 @@ pub(super) enum Message {
     PreVote(VoteRequest<Types>),
     Vote(VoteRequest<Types>),
     Transfer(TransferLeaderRequest<Types>),
-    /// Some of a snapshot, and where in it they begin.
-    Piece(usize, ByteBuf),
-    /// Installs the pieces, which must have this hash.
+    /// A byte offset into a snapshot, and the bytes at that offset.
+    #[serde(rename = "Piece")]
+    SnapshotPart(usize, ByteBuf),
+    /// Installs the snapshot sent so far, which must have this hash.
     Install(VoteOf<Types>, SnapshotMetaOf<Types>, [u8; 32]),
-    Petition(Petition),
+    #[serde(rename = "Petition")]
+    Propose(Proposal),
 }
 
 #[derive(Clone)]
 pub(super) struct Network {
     pub(super) cluster: Cluster,
-    pub(super) lineage: Lineage,
+    pub(super) incarnation: Incarnation,
 }
 
 impl Network {
@@ -53,37 +54,39 @@ impl Network {
         message: &Message,
     ) -> Result<T> {
         let peer = self.cluster.peer(to).context("there is no link to it")?;
-        let call = ConsensusCall { lineage: self.lineage, body: codec::encode(message).into() };
-        let reply = tokio::time::timeout(PATIENCE, peer.sender.call(call)).await;
+        let call = RaftCall { lineage: self.incarnation, body: codec::encode(message).into() };
+        let reply = tokio::time::timeout(RPC_TIMEOUT, peer.sender.call(call)).await;
         Ok(codec::decode(&reply.context("it did not answer in time")??)?)
     }
 }
 
-/// Answers a peer's message.
-pub(super) async fn answer(sitting: &Sitting, body: &[u8]) -> Result<Vec<u8>> {
-    let raft = &sitting.raft;
+/// Handles a Raft message from a peer, and returns the encoded reply.
+pub(super) async fn handle_message(raft_node: &RaftNode, body: &[u8]) -> Result<Vec<u8>> {
+    let raft = &raft_node.raft;
     Ok(match codec::decode(body)? {
         Message::Append(request) => {
             let entries = request.entries.iter().map(|entry| entry.log_id);
-            sitting.check_leader(&request.vote, entries.chain(request.prev_log_id))?;
+            raft_node.check_leader(&request.vote, entries.chain(request.prev_log_id))?;
             codec::encode(&raft.append_entries(request).await?)
         }
         Message::PreVote(request) => codec::encode(&raft.pre_vote(request).await?),
         Message::Vote(request) => codec::encode(&raft.vote(request).await?),
         Message::Transfer(request) => codec::encode(&raft.handle_transfer_leader(request).await?),
-        Message::Piece(offset, bytes) => {
-            let mut pieces = sitting.pieces.lock().await;
-            pieces.truncate(offset);
-            pieces.extend(bytes);
+        Message::SnapshotPart(offset, bytes) => {
+            let mut buffer = raft_node.snapshot_buffer.lock().await;
+            buffer.truncate(offset);
+            buffer.extend(bytes);
             codec::encode(&())
         }
         Message::Install(vote, meta, hash) => {
-            sitting.check_leader(&vote, meta.last_log_id.into_iter())?;
-            let snapshot = std::mem::take(&mut *sitting.pieces.lock().await);
+            raft_node.check_leader(&vote, meta.last_log_id.into_iter())?;
+            let snapshot = std::mem::take(&mut *raft_node.snapshot_buffer.lock().await);
             ensure!(blake3::hash(&snapshot) == hash, "two snapshots were sent at once");
             codec::encode(&raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await?)
         }
-        Message::Petition(petition) => codec::encode(&chair::rule(sitting, petition).await),
+        Message::Propose(proposal) => {
+            codec::encode(&chair::handle_proposal(raft_node, proposal).await)
+        }
     })
 }
 
@@ -147,14 +150,17 @@ impl RaftNetworkV2<Types> for Client {
     async fn full_snapshot(
         &mut self,
         vote: VoteOf<Types>,
-        Snapshot { meta, snapshot }: Image,
+        Snapshot { meta, snapshot }: RaftSnapshot,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let send = async {
-            for (number, piece) in snapshot.chunks(PIECE_BYTES).enumerate() {
-                self.call::<()>(Message::Piece(number * PIECE_BYTES, piece.to_vec().into()))
-                    .await?;
+            for (number, part) in snapshot.chunks(SNAPSHOT_PART_BYTES).enumerate() {
+                self.call::<()>(Message::SnapshotPart(
+                    number * SNAPSHOT_PART_BYTES,
+                    part.to_vec().into(),
+                ))
+                .await?;
             }
             self.call(Message::Install(vote, meta, blake3::hash(&snapshot).into())).await
         };

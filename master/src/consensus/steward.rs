@@ -1,92 +1,99 @@
-//! The leader's rounds: it commits what has happened without it, and keeps the plans' units true.
+//! The leader's periodic work: reconciles members and keys with the Raft state, and updates the
+//! plans' units.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use brine_common::service::Complaint;
+use brine_common::service::WarnOnce;
 use tokio::sync::mpsc;
 
-use super::{Decree, KEYS_PER_DECREE, Petition, chair, comparison, sitting};
+use super::{KEYS_PER_COMMAND, Proposal, RaftCommand, chair, comparison, sitting};
 use crate::cluster::View;
 use crate::plans::{self, PlanChange};
 use crate::service::Master;
 
-const ROUND: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_millis(100);
 
-/// Plans are looked over this often even if nothing seems to have changed.
-const REVIEW: Duration = Duration::from_secs(2);
+/// Plans are checked this often even if nothing seems to have changed.
+const PLAN_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Takes this master's part in the consensus, for ever.
-pub(crate) async fn attend(master: Master, mut plan_changes: mpsc::UnboundedReceiver<PlanChange>) {
+/// Runs this master's Raft node and its background tasks forever.
+pub(crate) async fn run(master: Master, mut plan_changes: mpsc::UnboundedReceiver<PlanChange>) {
     let announce = async {
         while let Some(change) = plan_changes.recv().await {
-            change.announce(&master.events);
+            change.publish(&master.events);
         }
     };
     tokio::join!(
-        sitting::keep_sitting(&master.council),
-        make_rounds(&master),
-        comparison::keep_comparing(&master),
+        sitting::supervise(&master.raft),
+        run_leader_tasks(&master),
+        comparison::run_divergence_check(&master),
         announce
     );
 }
 
-async fn make_rounds(master: &Master) {
-    let (mut facts, mut complaint) = (master.council.store.facts.subscribe(), Complaint::default());
-    let (mut seen, mut reviewed) = (None, Instant::now());
+async fn run_leader_tasks(master: &Master) {
+    let (mut state, mut warning) = (master.raft.store.state.subscribe(), WarnOnce::default());
+    let (mut seen, mut last_checked) = (None, Instant::now());
     loop {
-        tokio::time::sleep(ROUND).await;
-        let leads = |view: &View| view.leader().is_ok_and(|leader| leader == view.store);
-        if !master.cluster.look(|view| view.is_alone() || leads(view)) {
+        tokio::time::sleep(TICK).await;
+        let is_leader = |view: &View| view.leader().is_ok_and(|leader| leader == view.store);
+        if !master.cluster.with_view(|view| view.is_standalone() || is_leader(view)) {
             seen = None;
             continue;
         }
-        let (now, has_news) = (master.catalog.revision(), facts.has_changed().unwrap_or(false));
-        facts.mark_unchanged();
-        if now.keys > 0 || facts.borrow().plans.iter().next().is_some() {
-            master.cluster.note_fleet();
+        let (now, has_changed) = (master.catalog.revision(), state.has_changed().unwrap_or(false));
+        state.mark_unchanged();
+        if now.keys > 0 || state.borrow().plans.iter().next().is_some() {
+            master.cluster.mark_has_fleet();
         }
         let before = seen.replace(now);
         let round = async {
-            if let Some(sitting) = master.council.sitting() {
-                // Either waits for a quorum, which may be lost at any moment.
-                let _ = tokio::time::timeout(super::PATIENCE, chair::tend_members(&sitting)).await;
-                if has_news || before.is_none_or(|before| before.keys != now.keys) {
+            if let Some(raft_node) = master.raft.raft_node() {
+                // Both steps wait for a quorum, which may be lost at any moment.
+                let _ = tokio::time::timeout(
+                    super::PROPOSAL_TIMEOUT,
+                    chair::reconcile_members(&raft_node),
+                )
+                .await;
+                if has_changed || before.is_none_or(|before| before.keys != now.keys) {
                     reconcile_keys(master).await?;
                 }
             }
-            let is_due = has_news || before != Some(now) || reviewed.elapsed() > REVIEW;
-            if is_due && master.cluster.look(View::is_serving) {
-                reviewed = Instant::now();
-                plans::review(master).await?;
+            let should_check =
+                has_changed || before != Some(now) || last_checked.elapsed() > PLAN_CHECK_INTERVAL;
+            if should_check && master.cluster.with_view(View::is_serving) {
+                last_checked = Instant::now();
+                plans::reconcile(master).await?;
             }
             anyhow::Ok(())
         };
         match round.await {
-            Ok(()) => complaint.clear(),
+            Ok(()) => warning.clear(),
             Err(error) => {
-                complaint.warn(format!("cannot bring keys and plans up to date: {error:#}"));
+                warning.warn(format!("cannot bring keys and plans up to date: {error:#}"));
                 seen = None;
             }
         }
     }
 }
 
-/// Makes the facts and this master's keys equal, by the higher record for each id. The facts lack
-/// withdrawals made without a quorum, and the keys lack decisions whose proposer has died.
+/// Reconciles the state machine with the local key store, taking the higher record for each id. The
+/// state machine misses revocations made without a quorum, and the key store misses commits whose
+/// proposer died.
 async fn reconcile_keys(master: &Master) -> Result<()> {
     let mut unrecorded = master.catalog.keys();
-    let unknown: Vec<_> = master.council.facts(|facts| {
-        let unknown = facts.keys.iter().filter(|&(id, record)| unrecorded.get(id) < Some(record));
+    let unknown: Vec<_> = master.raft.with_state(|state| {
+        let unknown = state.keys.iter().filter(|&(id, record)| unrecorded.get(id) < Some(record));
         let unknown = unknown.map(|(id, record)| (id.clone(), *record)).collect();
-        unrecorded.retain(|id, record| facts.keys.get(id) < Some(record));
+        unrecorded.retain(|id, record| state.keys.get(id) < Some(record));
         unknown
     });
     if !unknown.is_empty() {
         master.keys.merge(unknown).await?;
     }
-    for records in Vec::from_iter(unrecorded).chunks(KEYS_PER_DECREE) {
-        master.council.petition(Petition::Enact(Decree::Record(records.to_vec()))).await?;
+    for records in Vec::from_iter(unrecorded).chunks(KEYS_PER_COMMAND) {
+        master.raft.propose(Proposal::Commit(RaftCommand::Record(records.to_vec()))).await?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The store as openraft's log and state machine.
+//! Implements openraft's log and state machine traits for the store.
 
 use std::fmt::Debug;
 use std::io;
@@ -18,31 +18,35 @@ use redb::ReadableTable;
 use serde_bytes::ByteBuf;
 
 use super::Types;
-use super::facts::Facts;
-use super::store::{APPLIED, LOG, Store, put_note};
+use super::facts::StateMachine;
+use super::store::{APPLIED, LOG, Store, put_meta};
 
 const VOTE: &str = "vote";
 const PURGED: &str = "purged";
 const SNAPSHOT: &str = "snapshot";
 
-/// No entry is added to a message to a follower that has this much.
-const APPEND_BYTES: usize = 1 << 20;
+/// An append request takes no more entries once it has this many bytes.
+const MAX_APPEND_BYTES: usize = 1 << 20;
 
-type Entry = EntryOf<Types>;
+type LogEntry = EntryOf<Types>;
 type Meta = SnapshotMetaOf<Types>;
-pub(super) type Image = SnapshotOf<Types, Vec<u8>>;
+pub(super) type RaftSnapshot = SnapshotOf<Types, Vec<u8>>;
 
 impl Store {
-    async fn entries(&self, range: impl RangeBounds<u64>, most: usize) -> io::Result<Vec<Entry>> {
+    async fn entries(
+        &self,
+        range: impl RangeBounds<u64>,
+        max_bytes: usize,
+    ) -> io::Result<Vec<LogEntry>> {
         let range = (range.start_bound().cloned(), range.end_bound().cloned());
-        self.offload(move |store| {
+        self.run_blocking(move |store| {
             store.database().read(|transaction| {
                 let (mut entries, mut bytes) = (Vec::new(), 0);
                 for row in transaction.open_table(LOG)?.range(range)? {
                     let entry = row?.1;
                     entries.push(codec::decode(entry.value())?);
                     bytes += entry.value().len();
-                    if bytes >= most {
+                    if bytes >= max_bytes {
                         break;
                     }
                 }
@@ -56,12 +60,12 @@ impl Store {
         &self,
         write: impl FnOnce(&redb::WriteTransaction) -> anyhow::Result<()> + Send + 'static,
     ) -> io::Result<()> {
-        self.offload(|store| store.database().write(write)).await
+        self.run_blocking(|store| store.database().write(write)).await
     }
 
     async fn applied(&self) -> io::Result<Meta> {
         let nothing = SnapshotMeta { last_log_id: None, last_membership: Default::default() };
-        Ok(self.offload(|store| store.note(APPLIED)).await?.unwrap_or(nothing))
+        Ok(self.run_blocking(|store| store.get_meta(APPLIED)).await?.unwrap_or(nothing))
     }
 }
 
@@ -69,16 +73,16 @@ impl RaftLogReader<Types> for Store {
     async fn try_get_log_entries<Range: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         range: Range,
-    ) -> io::Result<Vec<Entry>> {
+    ) -> io::Result<Vec<LogEntry>> {
         self.entries(range, usize::MAX).await
     }
 
-    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        self.entries(start..end, APPEND_BYTES).await
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<LogEntry>> {
+        self.entries(start..end, MAX_APPEND_BYTES).await
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        self.offload(|store| store.note(VOTE)).await
+        self.run_blocking(|store| store.get_meta(VOTE)).await
     }
 }
 
@@ -86,12 +90,12 @@ impl RaftLogStorage<Types> for Store {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        self.offload(|store| {
-            let last: Option<Entry> = store.database().read(|transaction| {
+        self.run_blocking(|store| {
+            let last: Option<LogEntry> = store.database().read(|transaction| {
                 let table = transaction.open_table(LOG)?;
                 Ok(table.last()?.map(|(_, entry)| codec::decode(entry.value())).transpose()?)
             })?;
-            let purged = store.note(PURGED)?;
+            let purged = store.get_meta(PURGED)?;
             let last_log_id = last.map(|entry| entry.log_id).or(purged);
             Ok(LogState { last_purged_log_id: purged, last_log_id })
         })
@@ -104,7 +108,7 @@ impl RaftLogStorage<Types> for Store {
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
         let vote = *vote;
-        self.write(move |transaction| put_note(transaction, VOTE, &vote)).await
+        self.write(move |transaction| put_meta(transaction, VOTE, &vote)).await
     }
 
     async fn append<Entries>(
@@ -113,7 +117,7 @@ impl RaftLogStorage<Types> for Store {
         flushed: IOFlushed<Types>,
     ) -> io::Result<()>
     where
-        Entries: IntoIterator<Item = Entry> + Send,
+        Entries: IntoIterator<Item = LogEntry> + Send,
     {
         let rows = entries.into_iter().map(|entry| (entry.log_id.index, codec::encode(&entry)));
         let rows: Vec<_> = rows.collect();
@@ -137,7 +141,7 @@ impl RaftLogStorage<Types> for Store {
     async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
         self.write(move |transaction| {
             transaction.open_table(LOG)?.retain_in(..=last.index, |_, _| false)?;
-            put_note(transaction, PURGED, &last)
+            put_meta(transaction, PURGED, &last)
         })
         .await
     }
@@ -145,7 +149,7 @@ impl RaftLogStorage<Types> for Store {
 
 impl RaftStateMachine<Types> for Store {
     type SnapshotData = Vec<u8>;
-    type SnapshotBuilder = Sitter;
+    type SnapshotBuilder = SnapshotBuilder;
 
     async fn applied_state(
         &mut self,
@@ -158,25 +162,25 @@ impl RaftStateMachine<Types> for Store {
     where
         Entries: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
-        let (mut applied, mut decrees, mut waiting) =
+        let (mut applied, mut commands, mut waiting) =
             (self.applied().await?, Vec::new(), Vec::new());
         while let Some((entry, responder)) = entries.try_next().await? {
             applied.last_log_id = Some(entry.log_id);
             waiting.push((matches!(entry.payload, EntryPayload::Normal(_)), responder));
             match entry.payload {
                 EntryPayload::Blank => {}
-                EntryPayload::Normal(decree) => decrees.push(decree),
+                EntryPayload::Normal(command) => commands.push(command),
                 EntryPayload::Membership(members) => {
                     applied.last_membership = StoredMembership::new(Some(entry.log_id), members);
                 }
             }
         }
         let last = applied.last_log_id;
-        let enact =
-            move |store: &Self| store.enact(decrees, last, |it| put_note(it, APPLIED, &applied));
-        let mut decided = self.offload(enact).await?.into_iter();
-        for (is_decree, responder) in waiting {
-            let decided = if is_decree { decided.next() } else { None };
+        let commit =
+            move |store: &Self| store.commit(commands, last, |it| put_meta(it, APPLIED, &applied));
+        let mut decided = self.run_blocking(commit).await?.into_iter();
+        for (is_command, responder) in waiting {
+            let decided = if is_command { decided.next() } else { None };
             if let Some(responder) = responder {
                 responder.send(decided.unwrap_or_default());
             }
@@ -184,54 +188,55 @@ impl RaftStateMachine<Types> for Store {
         Ok(())
     }
 
-    async fn get_snapshot_builder(&mut self) -> Sitter {
+    async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
         let applied = self.applied().await;
-        Sitter { store: self.clone(), applied, facts: self.facts.borrow().clone() }
+        SnapshotBuilder { store: self.clone(), applied, state: self.state.borrow().clone() }
     }
 
-    async fn install_snapshot(&mut self, meta: &Meta, image: Vec<u8>) -> io::Result<()> {
+    async fn install_snapshot(&mut self, meta: &Meta, bytes: Vec<u8>) -> io::Result<()> {
         let meta = meta.clone();
-        self.offload(move |store| {
-            store.install(codec::decode(&image)?, meta.last_log_id, |transaction| {
-                put_note(transaction, APPLIED, &meta)?;
-                put_note(transaction, SNAPSHOT, &(&meta, ByteBuf::from(image)))
+        self.run_blocking(move |store| {
+            store.install(codec::decode(&bytes)?, meta.last_log_id, |transaction| {
+                put_meta(transaction, APPLIED, &meta)?;
+                put_meta(transaction, SNAPSHOT, &(&meta, ByteBuf::from(bytes)))
             })
         })
         .await
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<Image>> {
-        let stored: Option<(Meta, ByteBuf)> = self.offload(|store| store.note(SNAPSHOT)).await?;
-        Ok(stored.map(|(meta, image)| Snapshot { meta, snapshot: image.into_vec() }))
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<RaftSnapshot>> {
+        let stored: Option<(Meta, ByteBuf)> =
+            self.run_blocking(|store| store.get_meta(SNAPSHOT)).await?;
+        Ok(stored.map(|(meta, bytes)| Snapshot { meta, snapshot: bytes.into_vec() }))
     }
 }
 
-/// The facts as they were at one place in the log, sitting for their snapshot.
-pub(super) struct Sitter {
+/// A copy of the state machine at one log index, to build a snapshot from.
+pub(super) struct SnapshotBuilder {
     store: Store,
     applied: io::Result<Meta>,
-    facts: Facts,
+    state: StateMachine,
 }
 
-impl RaftSnapshotBuilder<Types> for Sitter {
+impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
     type SnapshotData = Vec<u8>;
 
-    async fn build_snapshot(&mut self) -> io::Result<Image> {
+    async fn build_snapshot(&mut self) -> io::Result<RaftSnapshot> {
         let meta = self.applied.as_ref().map_err(|why| io::Error::other(why.to_string()))?.clone();
-        let facts = std::mem::take(&mut self.facts);
+        let state = std::mem::take(&mut self.state);
         let save = move |store: &Store| {
-            let image = ByteBuf::from(codec::encode(&facts));
+            let bytes = ByteBuf::from(codec::encode(&state));
             store.database().write(|transaction| {
-                // A later one may have come from the leader meanwhile.
-                let current: Option<(Meta, ByteBuf)> = store.note(SNAPSHOT)?;
+                // A newer snapshot may have arrived from the leader meanwhile.
+                let current: Option<(Meta, ByteBuf)> = store.get_meta(SNAPSHOT)?;
                 if current.is_some_and(|(current, _)| current.last_log_id > meta.last_log_id) {
                     return Ok(());
                 }
-                put_note(transaction, SNAPSHOT, &(&meta, &image))
+                put_meta(transaction, SNAPSHOT, &(&meta, &bytes))
             })?;
-            Ok(Snapshot { meta, snapshot: image.into_vec() })
+            Ok(Snapshot { meta, snapshot: bytes.into_vec() })
         };
-        self.store.offload(save).await
+        self.store.run_blocking(save).await
     }
 }
 
@@ -250,9 +255,9 @@ mod tests {
         }
     }
 
-    struct InScratchFolder;
+    struct TempDirBuilder;
 
-    impl StoreBuilder<Types, Store, Store, TempDir> for InScratchFolder {
+    impl StoreBuilder<Types, Store, Store, TempDir> for TempDirBuilder {
         async fn build(&self) -> Result<(TempDir, Store, Store), StorageError<Types>> {
             let dir = tempfile::tempdir().unwrap();
             let (store, _) = Store::open(dir.path()).unwrap();
@@ -262,6 +267,6 @@ mod tests {
 
     #[tokio::test]
     async fn the_store_passes_the_storage_suite_of_openraft() {
-        Suite::test_all(InScratchFolder).await.unwrap();
+        Suite::test_all(TempDirBuilder).await.unwrap();
     }
 }

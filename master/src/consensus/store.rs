@@ -1,5 +1,5 @@
-//! The consensus on disk: the log and the facts, in one file. A master that is alone keeps its
-//! plans here too, without a log.
+//! Stores the Raft log and state machine in one file. A standalone master stores its plans here
+//! too, without a log.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use brine_common::service::blocking;
 use brine_common::stored::Format;
-use brine_wire::cluster::Charter;
+use brine_wire::cluster::Bootstrap;
 use brine_wire::codec;
 use brine_wire::peer_link::KeyRecord;
 use brine_wire::reactions::ReactionKey;
@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
 
 use super::Types;
-use super::facts::{Decree, Facts};
+use super::facts::{RaftCommand, StateMachine};
 use crate::database::Database;
 use crate::plans::PlanChange;
 use crate::reactor::claims::Claims;
@@ -28,13 +28,13 @@ const FORMAT: Format = Format::CONSENSUS;
 pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
 const KEYS: TableDefinition<&str, &[u8]> = TableDefinition::new("keys");
 const CLAIMED: TableDefinition<[u8; 24], ()> = TableDefinition::new("claimed");
-/// Single values, each under its name.
-const NOTES: TableDefinition<&str, &[u8]> = TableDefinition::new("notes");
+/// Single values, by name.
+const META: TableDefinition<&str, &[u8]> = TableDefinition::new("notes");
 
-const LINEAGE: &str = "lineage";
-/// How far the facts have come: a `SnapshotMeta`.
+const INCARNATION: &str = "lineage";
+/// The last applied log id and membership, as a `SnapshotMeta`.
 pub(super) const APPLIED: &str = "applied";
-/// The log and the vote belong to a store id that this master no longer has.
+/// Set when the log and vote belong to a store id that this master no longer has.
 const DISCARDED: &str = "discarded";
 const PLANS: &str = "plans";
 const CLAIMS: &str = "claims";
@@ -42,110 +42,115 @@ const CLAIMS: &str = "claims";
 #[derive(Clone)]
 pub(super) struct Store {
     database: Arc<Database>,
-    pub(super) facts: watch::Sender<Facts>,
+    pub(super) state: watch::Sender<StateMachine>,
     plan_changes: mpsc::UnboundedSender<PlanChange>,
 }
 
 impl Store {
     pub(super) fn open(data: &Path) -> Result<(Self, mpsc::UnboundedReceiver<PlanChange>)> {
         let path = data.join("consensus.redb");
-        let database = Database::open(&path, FORMAT, |transaction, _| make_tables(transaction))?;
+        let database = Database::open(&path, FORMAT, |transaction, _| create_tables(transaction))?;
         let (plan_changes, receiver) = mpsc::unbounded_channel();
-        let store = Self { database: database.into(), facts: Default::default(), plan_changes };
+        let store = Self { database: database.into(), state: Default::default(), plan_changes };
         store.load()?;
         Ok((store, receiver))
     }
 
-    /// Has the next [`enter`](Self::enter) start afresh. Until then the plans stay, for a recovery.
+    /// Makes the next [`init_from`](Self::init_from) reset the store. The plans are kept until
+    /// then, for a recovery.
     pub(super) fn discard_log(&self) -> Result<()> {
-        self.database.write(|transaction| put_note(transaction, DISCARDED, &true))?;
+        self.database.write(|transaction| put_meta(transaction, DISCARDED, &true))?;
         self.load()
     }
 
-    /// Starts afresh from the charter, unless what is stored descends from it.
-    pub(super) fn enter(&self, charter: &Charter) -> Result<()> {
-        let lineage = charter.founders.lineage;
-        if self.note(LINEAGE)? != Some(lineage) || self.note(DISCARDED)? == Some(true) {
+    /// Resets the store to the bootstrap record, unless it already holds a valid log of that
+    /// incarnation.
+    pub(super) fn init_from(&self, bootstrap: &Bootstrap) -> Result<()> {
+        let incarnation = bootstrap.founders.lineage;
+        if self.get_meta(INCARNATION)? != Some(incarnation)
+            || self.get_meta(DISCARDED)? == Some(true)
+        {
             self.database.write(|transaction| {
                 transaction.delete_table(LOG)?;
                 transaction.delete_table(KEYS)?;
                 transaction.delete_table(CLAIMED)?;
-                transaction.delete_table(NOTES)?;
-                make_tables(transaction)?;
-                transaction.open_table(NOTES)?.insert(PLANS, charter.plans.as_slice())?;
-                put_note(transaction, LINEAGE, &lineage)
+                transaction.delete_table(META)?;
+                create_tables(transaction)?;
+                transaction.open_table(META)?.insert(PLANS, bootstrap.plans.as_slice())?;
+                put_meta(transaction, INCARNATION, &incarnation)
             })?;
         }
         self.load()
     }
 
-    /// Applies the decrees, and stores the outcome together with whatever `also` writes. Returns
-    /// what each has decided. `applied` is the last entry, if there is a log.
-    pub(super) fn enact(
+    /// Applies the commands and persists the result, in one transaction with whatever `also`
+    /// writes. Returns each command's key records. `applied` is the last log entry, if there is a
+    /// log.
+    pub(super) fn commit(
         &self,
-        decrees: Vec<Decree>,
+        commands: Vec<RaftCommand>,
         applied: Option<LogIdOf<Types>>,
         also: impl FnOnce(&WriteTransaction) -> Result<()>,
     ) -> Result<Vec<Vec<KeyRecord>>> {
-        let has_plans = decrees.iter().any(|decree| matches!(decree, Decree::Plan(_)));
-        let has_claims = decrees.iter().any(|decree| matches!(decree, Decree::Claim(_)));
-        let mut effects = Vec::new();
+        let has_plans = commands.iter().any(|command| matches!(command, RaftCommand::Plan(_)));
+        let has_claims = commands.iter().any(|command| matches!(command, RaftCommand::Claim(_)));
+        let mut results = Vec::new();
         let written = self.database.write(|transaction| {
-            self.facts.send_modify(|facts| {
-                effects.extend(decrees.into_iter().map(|decree| facts.apply(decree)));
-                facts.applied = applied;
+            self.state.send_modify(|state| {
+                results.extend(commands.into_iter().map(|command| state.apply(command)));
+                state.applied = applied;
             });
             let mut keys = transaction.open_table(KEYS)?;
-            for (id, record) in effects.iter().flat_map(|effect| &effect.changed_keys) {
+            for (id, record) in results.iter().flat_map(|effect| &effect.changed_keys) {
                 keys.insert(id.as_str(), &*codec::encode(record))?;
             }
             if has_plans {
-                put_note(transaction, PLANS, &self.facts.borrow().plans)?;
+                put_meta(transaction, PLANS, &self.state.borrow().plans)?;
             }
             if has_claims {
-                let changed = effects.iter().flat_map(|effect| &effect.changed_claims);
-                put_claims(transaction, &self.facts.borrow().claims, changed)?;
+                let changed = results.iter().flat_map(|effect| &effect.changed_claims);
+                put_claims(transaction, &self.state.borrow().claims, changed)?;
             }
             also(transaction)
         });
-        // Memory is ahead of the disk after a failure.
+        // After a failed write, memory is ahead of the disk, so reload it.
         written.inspect_err(|_| drop(self.load()))?;
-        let decided = effects.into_iter().map(|effect| {
+        let decided = results.into_iter().map(|effect| {
             effect.changed_plan.map(|change| self.plan_changes.send(change));
             effect.decided
         });
         Ok(decided.collect())
     }
 
-    /// Replaces the facts, as when a snapshot comes.
+    /// Replaces the state machine with one from a snapshot.
     pub(super) fn install(
         &self,
-        mut facts: Facts,
+        mut state: StateMachine,
         applied: Option<LogIdOf<Types>>,
         also: impl FnOnce(&WriteTransaction) -> Result<()>,
     ) -> Result<()> {
         self.database.write(|transaction| {
             transaction.delete_table(KEYS)?;
             let mut keys = transaction.open_table(KEYS)?;
-            for (id, record) in &facts.keys {
+            for (id, record) in &state.keys {
                 keys.insert(id.as_str(), &*codec::encode(record))?;
             }
-            put_note(transaction, PLANS, &facts.plans)?;
+            put_meta(transaction, PLANS, &state.plans)?;
             transaction.delete_table(CLAIMED)?;
-            put_claims(transaction, &facts.claims, facts.claims.keys.iter())?;
+            put_claims(transaction, &state.claims, state.claims.keys.iter())?;
             also(transaction)
         })?;
-        (facts.lineage, facts.applied) = (self.facts.borrow().lineage, applied);
-        let before = self.facts.send_replace(facts);
-        for change in self.facts.borrow().plans.changes_since(&before.plans) {
+        (state.lineage, state.applied) = (self.state.borrow().lineage, applied);
+        let before = self.state.send_replace(state);
+        for change in self.state.borrow().plans.changes_since(&before.plans) {
             let _ = self.plan_changes.send(change);
         }
         Ok(())
     }
 
-    pub(super) fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+    pub(super) fn get_meta<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         self.database.read(|transaction| {
-            let table = transaction.open_table(NOTES)?;
+            let table = transaction.open_table(META)?;
             let row = table.get(name)?;
             Ok(row.map(|row| codec::decode(row.value())).transpose()?)
         })
@@ -155,8 +160,8 @@ impl Store {
         &self.database
     }
 
-    /// Does disk work off the I/O threads, and fails as openraft wants it to.
-    pub(super) async fn offload<T: Send + 'static>(
+    /// Runs disk work off the I/O threads, and converts errors to the type that openraft expects.
+    pub(super) async fn run_blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> std::io::Result<T> {
@@ -178,23 +183,29 @@ impl Store {
             let table = transaction.open_table(CLAIMED)?;
             table.iter()?.map(|row| Ok(ReactionKey(row?.0.value()))).collect()
         })?;
-        let claims = Claims { keys: claimed, head: self.note(CLAIMS)?.unwrap_or_default() };
-        let plans = self.note(PLANS)?.unwrap_or_default();
-        let meta: Option<SnapshotMetaOf<Types>> = self.note(APPLIED)?;
-        let is_discarded = self.note(DISCARDED)? == Some(true);
+        let claims = Claims { keys: claimed, head: self.get_meta(CLAIMS)?.unwrap_or_default() };
+        let plans = self.get_meta(PLANS)?.unwrap_or_default();
+        let meta: Option<SnapshotMetaOf<Types>> = self.get_meta(APPLIED)?;
+        let is_discarded = self.get_meta(DISCARDED)? == Some(true);
         let applied = meta.and_then(|meta| meta.last_log_id).filter(|_| !is_discarded);
-        let lineage = self.note(LINEAGE)?;
-        self.facts.send_replace(Facts { keys, plans, claims, lineage, applied });
+        let incarnation = self.get_meta(INCARNATION)?;
+        self.state.send_replace(StateMachine {
+            keys,
+            plans,
+            claims,
+            lineage: incarnation,
+            applied,
+        });
         Ok(())
     }
 }
 
-pub(super) fn put_note(
+pub(super) fn put_meta(
     transaction: &WriteTransaction,
     name: &str,
     value: &impl Serialize,
 ) -> Result<()> {
-    transaction.open_table(NOTES)?.insert(name, &*codec::encode(value))?;
+    transaction.open_table(META)?.insert(name, &*codec::encode(value))?;
     Ok(())
 }
 
@@ -210,13 +221,13 @@ fn put_claims<'a>(
             false => table.remove(key.0)?,
         };
     }
-    put_note(transaction, CLAIMS, &claims.head)
+    put_meta(transaction, CLAIMS, &claims.head)
 }
 
-fn make_tables(transaction: &WriteTransaction) -> Result<()> {
+fn create_tables(transaction: &WriteTransaction) -> Result<()> {
     transaction.open_table(LOG)?;
     transaction.open_table(KEYS)?;
     transaction.open_table(CLAIMED)?;
-    transaction.open_table(NOTES)?;
+    transaction.open_table(META)?;
     Ok(())
 }

@@ -1,5 +1,5 @@
-//! The file under a database. redb checks its pages only when it opens it, so this checks each page
-//! that is read afterwards, and that a commit has reached the file that the next start will open.
+//! redb's storage backend. redb verifies pages only when it opens a file, so this verifies every
+//! page read later, and checks that each commit went to the file that the next start will open.
 
 use std::fs::File;
 use std::io;
@@ -16,15 +16,16 @@ use crate::reserve;
 
 const PAGE_BYTES: usize = 4096;
 
-/// It stays open for as long as the master runs, also while redb is opened again after a failed write.
+/// A database file with per-page checksums. It stays open for the life of the master, even while
+/// redb is reopened after a failed write.
 #[derive(Debug)]
 pub(super) struct CheckedFile {
     path: PathBuf,
     file: File,
-    /// The device and the inode.
+    /// The device and inode numbers.
     identity: (u64, u64),
     length: AtomicU64,
-    /// The CRC-32 of each page as it was written or first read, or 0 if it is not known.
+    /// The CRC-32 of each page when it was written or first read, or 0 if unknown.
     checksums: Mutex<Vec<u32>>,
     damage: OnceLock<String>,
     uses_reserve: bool,
@@ -49,13 +50,13 @@ impl CheckedFile {
         &self.path
     }
 
-    /// Fails from the first damage that was found until the master is started again.
+    /// Fails once corruption has been detected, until the master restarts.
     pub(super) fn check_undamaged(&self) -> io::Result<()> {
         self.damage.get().map_or(Ok(()), |why| Err(io::Error::other(why.as_str())))
     }
 
-    /// Fails while the path leads to another file, or to none.
-    pub(super) fn check_in_place(&self) -> io::Result<()> {
+    /// Fails if the file has been deleted or replaced at its path.
+    pub(super) fn check_not_replaced(&self) -> io::Result<()> {
         match self.path.metadata() {
             Ok(found) if (found.dev(), found.ino()) == self.identity => Ok(()),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
@@ -70,20 +71,24 @@ impl CheckedFile {
         }
     }
 
-    fn mark_damaged(&self, how: &str) -> io::Error {
+    fn mark_damaged(&self, reason: &str) -> io::Error {
         let why = self.damage.get_or_init(|| {
-            tracing::error!("{} is damaged: {how}", self.path.display());
-            format!("it is damaged: {how}")
+            tracing::error!("{} is damaged: {reason}", self.path.display());
+            format!("it is damaged: {reason}")
         });
         io::Error::other(why.as_str())
     }
 
     fn write_with(&self, write: impl Fn() -> io::Result<()>) -> io::Result<()> {
-        if self.uses_reserve || reserve::is_open_to_all() { reserve::using(write) } else { write() }
+        if self.uses_reserve || reserve::is_open_to_all() {
+            reserve::with_reserve(write)
+        } else {
+            write()
+        }
     }
 }
 
-/// What redb is given.
+/// Adapts a shared [`CheckedFile`] to redb's `StorageBackend`.
 #[derive(Debug)]
 pub(super) struct Backend(pub(super) Arc<CheckedFile>);
 
@@ -105,9 +110,9 @@ impl StorageBackend for Backend {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
         self.0.file.read_exact_at(out, offset).or_else(|it| self.0.check_length().and(Err(it)))?;
         self.0.check_undamaged()?;
-        for (page, checksum) in pages(offset, out).filter(|(_, checksum)| *checksum != 0) {
+        for (page, checksum) in page_checksums(offset, out).filter(|(_, checksum)| *checksum != 0) {
             let mut known = self.0.checksums.locked();
-            let known = entry(&mut known, page);
+            let known = checksum_slot(&mut known, page);
             if ![0, checksum].contains(known) {
                 return Err(self
                     .0
@@ -130,22 +135,22 @@ impl StorageBackend for Backend {
     fn sync_data(&self) -> Result<(), BackendError> {
         self.0.check_undamaged()?;
         self.0.file.sync_data()?;
-        Ok(self.0.check_in_place().and_then(|()| self.0.check_length())?)
+        Ok(self.0.check_not_replaced().and_then(|()| self.0.check_length())?)
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
         let written = self.0.write_with(|| self.0.file.write_all_at(data, offset));
-        for (page, checksum) in pages(offset, data) {
-            *entry(&mut self.0.checksums.locked(), page) =
+        for (page, checksum) in page_checksums(offset, data) {
+            *checksum_slot(&mut self.0.checksums.locked(), page) =
                 if written.is_ok() { checksum } else { 0 };
         }
         Ok(written?)
     }
 }
 
-/// The number and the checksum of each page that the bytes touch. The checksum is 0 where they are
-/// not the whole page, as for redb's header, which has checksums of its own.
-fn pages(offset: u64, bytes: &[u8]) -> impl Iterator<Item = (usize, u32)> {
+/// The number and checksum of each page that `bytes` overlap. A partly covered page gets 0. That
+/// applies to redb's header, which has its own checksums.
+fn page_checksums(offset: u64, bytes: &[u8]) -> impl Iterator<Item = (usize, u32)> {
     let start = offset as usize;
     (start / PAGE_BYTES..(start + bytes.len()).div_ceil(PAGE_BYTES)).map(move |page| {
         let at = (page * PAGE_BYTES).checked_sub(start);
@@ -154,7 +159,7 @@ fn pages(offset: u64, bytes: &[u8]) -> impl Iterator<Item = (usize, u32)> {
     })
 }
 
-fn entry(checksums: &mut Vec<u32>, page: usize) -> &mut u32 {
+fn checksum_slot(checksums: &mut Vec<u32>, page: usize) -> &mut u32 {
     if checksums.len() <= page {
         checksums.resize(page + 1, 0);
     }

@@ -1,4 +1,5 @@
-//! A redb file that knows its format's version, survives a failed write, and serves no damaged page.
+//! A redb wrapper that records the format version, recovers from failed writes, and never returns a
+//! corrupt page.
 
 mod file;
 
@@ -14,52 +15,55 @@ use redb::{Builder, ReadTransaction, ReadableDatabase, ReadableTable, WriteTrans
 
 use crate::writes;
 
-/// A row of the table of versions that only a backup's copy has.
+/// A key in the versions table that marks the database as a backup copy.
 const BACKUP_MARK: &str = "backup";
 
-/// The formats whose writes may use the disk's reserve. A cluster rejects a key by consensus.
-const RESERVED_FOR: [Format; 2] = [Format::KEYS, Format::CONSENSUS];
+/// The formats whose writes may use the disk reserve. Raft is included because a cluster rejects a
+/// key through Raft.
+const RESERVE_USERS: [Format; 2] = [Format::KEYS, Format::CONSENSUS];
 
-static FILES: Mutex<Vec<Weak<CheckedFile>>> = Mutex::new(Vec::new());
+static OPEN_FILES: Mutex<Vec<Weak<CheckedFile>>> = Mutex::new(Vec::new());
 
-/// redb's own cache. The kernel's page cache holds the rest.
+/// The size of redb's cache. The kernel's page cache does the rest.
 const CACHE_BYTES: usize = 4 << 20;
 
-/// Each write shares it, and a backup takes it whole.
-static WRITING: RwLock<()> = RwLock::new(());
+/// Every write holds this lock shared, and [`freeze`] holds it exclusively.
+static WRITE_GATE: RwLock<()> = RwLock::new(());
 
-/// No database of this process changes until the result is dropped. Their files are then as a
-/// crash would leave them.
+/// Blocks writes to every database in this process until the guard is dropped. The files are
+/// crash-consistent meanwhile.
 pub(crate) fn freeze() -> impl Sized {
-    WRITING.write().unwrap_or_else(PoisonError::into_inner)
+    WRITE_GATE.write().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Each open database that is damaged or is no longer in its place, with the reason.
+/// Describes each open database that is corrupt, deleted or replaced.
 pub(crate) fn problems() -> Vec<String> {
     let problems = open_files().into_iter().filter_map(|file| {
-        let why = file.check_undamaged().and_then(|()| file.check_in_place()).err()?;
+        let why = file.check_undamaged().and_then(|()| file.check_not_replaced()).err()?;
         Some(format!("{}: {why}", file.path().display()))
     });
     problems.collect()
 }
 
-/// Reads every open database from disk, so that damage is among the [`problems`]. Writes wait.
-pub(crate) fn find_damage() {
+/// Reads every open database from disk, so that [`problems`] reports any corruption. Blocks writes
+/// meanwhile.
+pub(crate) fn scan_for_corruption() {
     let _frozen = freeze();
     open_files().into_iter().for_each(|file| drop(Backend(file).read_all()));
 }
 
 fn open_files() -> Vec<Arc<CheckedFile>> {
-    FILES.locked().iter().filter_map(Weak::upgrade).collect()
+    OPEN_FILES.locked().iter().filter_map(Weak::upgrade).collect()
 }
 
-pub(crate) fn make_empty(path: &Path) -> Result<()> {
-    stored::open_or_make(&Builder::new(), path).map(drop)
+pub(crate) fn create_empty(path: &Path) -> Result<()> {
+    stored::open_or_create(&Builder::new(), path).map(drop)
 }
 
-/// Checks every page of a backup's copy, and marks it as one.
+/// Verifies every page of a copied database and marks it as a backup.
 pub(crate) fn verify_backup(path: &Path) -> Result<()> {
-    let database = stored::open_whole(CACHE_BYTES, |builder| stored::open_or_make(builder, path))?;
+    let database =
+        stored::open_verified(CACHE_BYTES, |builder| stored::open_or_create(builder, path))?;
     let mut transaction = database.begin_write()?;
     transaction.set_two_phase_commit(true);
     transaction.open_table(stored::VERSIONS)?.insert(BACKUP_MARK, 1)?;
@@ -67,55 +71,56 @@ pub(crate) fn verify_backup(path: &Path) -> Result<()> {
     Ok(database.close()?)
 }
 
-/// Whether the file is a backup's copy that no master has opened yet.
+/// Whether the file is a backup copy that no master has opened yet.
 pub(crate) fn is_from_backup(path: &Path) -> bool {
     let peek = || {
         let database = Builder::new().set_cache_size(0).open_read_only(path).ok()?;
         let table = database.begin_read().ok()?.open_table(stored::VERSIONS).ok()?;
         table.get(BACKUP_MARK).ok()?.map(drop)
     };
-    matches!(panics::contain(peek), Ok(Some(())))
+    matches!(panics::catch_silently(peek), Ok(Some(())))
 }
 
-/// Where a database is kept. A path converts into one.
-pub(crate) struct Medium {
+/// Where a database is stored: a file, or a custom backend in tests.
+pub(crate) struct Storage {
     name: PathBuf,
-    /// Absent for the file of that name.
-    attach: Option<Box<Attach>>,
+    /// Opens a custom backend. `None` means the file at `name`.
+    opener: Option<Box<Opener>>,
     large: bool,
 }
 
-type Attach = dyn Fn(&Builder) -> Result<redb::Database> + Send + Sync;
+type Opener = dyn Fn(&Builder) -> Result<redb::Database> + Send + Sync;
 
-impl Medium {
+impl Storage {
     #[cfg(test)]
     pub(crate) fn new(
         name: PathBuf,
-        attach: impl Fn(&Builder) -> Result<redb::Database> + Send + Sync + 'static,
+        opener: impl Fn(&Builder) -> Result<redb::Database> + Send + Sync + 'static,
     ) -> Self {
-        Self { name, attach: Some(Box::new(attach)), large: false }
+        Self { name, opener: Some(Box::new(opener)), large: false }
     }
 
-    /// Pays a little for each write, so that opening it again after a failed one need not read it all.
+    /// Enables quick repair: each write costs slightly more, but reopening after a failed write
+    /// need not scan the whole file.
     pub(crate) fn large(self) -> Self {
         Self { large: true, ..self }
     }
 }
 
-impl<P: AsRef<Path> + ?Sized> From<&P> for Medium {
+impl<P: AsRef<Path> + ?Sized> From<&P> for Storage {
     fn from(path: &P) -> Self {
-        Self { name: path.as_ref().to_owned(), attach: None, large: false }
+        Self { name: path.as_ref().to_owned(), opener: None, large: false }
     }
 }
 
 fn open_file(path: &Path, format: Format) -> Result<Arc<CheckedFile>> {
     if !path.try_exists()? {
-        make_empty(path)?;
+        create_empty(path)?;
     }
     ensure!(path.metadata()?.len() > 0, "it is damaged: it is empty");
-    let uses_reserve = RESERVED_FOR.iter().any(|it| it.name == format.name);
+    let uses_reserve = RESERVE_USERS.iter().any(|it| it.name == format.name);
     let file = Arc::new(CheckedFile::open(path, uses_reserve)?);
-    let mut files = FILES.locked();
+    let mut files = OPEN_FILES.locked();
     files.retain(|file| file.strong_count() > 0);
     files.push(Arc::downgrade(&file));
     Ok(file)
@@ -123,35 +128,36 @@ fn open_file(path: &Path, format: Format) -> Result<Arc<CheckedFile>> {
 
 pub(crate) struct Database {
     name: PathBuf,
-    attach: Box<Attach>,
+    opener: Box<Opener>,
     large: bool,
-    /// `None` after a failed read or write: redb then refuses all work until the file is opened again.
+    /// `None` after a failed read or write, because redb then refuses all work until it is
+    /// reopened.
     open: RwLock<Option<redb::Database>>,
 }
 
 impl Database {
-    /// Opens or makes the file. `prepare` makes the tables, and migrates them from the version that it
-    /// is given. It shares one transaction with the new version number, so a crash leaves either the
-    /// old format or the new.
+    /// Opens or creates the database. `prepare` creates the tables and migrates them from the
+    /// version passed to it. It runs in the transaction that stores the new version, so a crash
+    /// leaves either the old format or the new one.
     pub(crate) fn open(
-        medium: impl Into<Medium>,
+        storage: impl Into<Storage>,
         format: Format,
         prepare: impl FnOnce(&WriteTransaction, u32) -> Result<()>,
     ) -> Result<Self> {
-        let Medium { name, attach, large } = medium.into();
-        let cannot = || format!("cannot open {}", name.display());
-        let attach = match attach {
-            Some(attach) => attach,
+        let Storage { name, opener, large } = storage.into();
+        let error_context = || format!("cannot open {}", name.display());
+        let opener = match opener {
+            Some(opener) => opener,
             None => {
-                let file = open_file(&name, format).with_context(cannot)?;
+                let file = open_file(&name, format).with_context(error_context)?;
                 Box::new(move |builder: &Builder| -> Result<_> {
-                    file.check_undamaged().and_then(|()| file.check_in_place())?;
+                    file.check_undamaged().and_then(|()| file.check_not_replaced())?;
                     Ok(builder.create_with_backend(Backend(file.clone()))?)
                 })
             }
         };
-        let whole = stored::open_whole(CACHE_BYTES, &attach).with_context(cannot)?;
-        let database = Self { name, attach, large, open: RwLock::new(Some(whole)) };
+        let verified = stored::open_verified(CACHE_BYTES, &opener).with_context(error_context)?;
+        let database = Self { name, opener, large, open: RwLock::new(Some(verified)) };
         database.write(|transaction| {
             let mut table = transaction.open_table(stored::VERSIONS)?;
             let found = table.get(format.name)?.map_or(format.version, |version| version.value());
@@ -164,9 +170,10 @@ impl Database {
     }
 
     pub(crate) fn read<T>(&self, read: impl FnOnce(&ReadTransaction) -> Result<T>) -> Result<T> {
-        let outcome = self.with(|database| read(&database.begin_read()?));
-        // It does not wait for other readers, since one may be its own caller. The last one closes it.
-        if outcome.as_ref().is_err_and(is_from_storage)
+        let outcome = self.with_open(|database| read(&database.begin_read()?));
+        // Do not wait for the lock: our own caller may hold it for reading. The last reader to fail
+        // closes the database.
+        if outcome.as_ref().is_err_and(is_storage_error)
             && let Ok(mut open) = self.open.try_write()
         {
             *open = None;
@@ -174,10 +181,10 @@ impl Database {
         outcome.with_context(|| format!("cannot read {}", self.name.display()))
     }
 
-    /// Makes all of the changes or none, and returns once they are on disk.
+    /// Runs `write` in one transaction and returns once it is durable.
     pub(crate) fn write<T>(&self, write: impl FnOnce(&WriteTransaction) -> Result<T>) -> Result<T> {
-        let _writing = WRITING.read().unwrap_or_else(PoisonError::into_inner);
-        let outcome = self.with(|database| {
+        let _writing = WRITE_GATE.read().unwrap_or_else(PoisonError::into_inner);
+        let outcome = self.with_open(|database| {
             let mut transaction = database.begin_write()?;
             transaction.set_two_phase_commit(true);
             transaction.set_quick_repair(self.large);
@@ -189,23 +196,23 @@ impl Database {
         if outcome.is_err() {
             *self.open.write().unwrap_or_else(PoisonError::into_inner) = None;
         }
-        writes::note(&self.name, outcome)
+        writes::record(&self.name, outcome)
     }
 
-    fn with<T>(&self, work: impl FnOnce(&redb::Database) -> Result<T>) -> Result<T> {
+    fn with_open<T>(&self, work: impl FnOnce(&redb::Database) -> Result<T>) -> Result<T> {
         loop {
             if let Some(database) = &*self.open.read().unwrap_or_else(PoisonError::into_inner) {
                 return work(database);
             }
             let mut open = self.open.write().unwrap_or_else(PoisonError::into_inner);
             if open.is_none() {
-                *open = Some((self.attach)(Builder::new().set_cache_size(CACHE_BYTES))?);
+                *open = Some((self.opener)(Builder::new().set_cache_size(CACHE_BYTES))?);
             }
         }
     }
 }
 
-fn is_from_storage(error: &anyhow::Error) -> bool {
+fn is_storage_error(error: &anyhow::Error) -> bool {
     error.is::<redb::StorageError>()
         || error.is::<redb::TransactionError>()
         || matches!(error.downcast_ref(), Some(redb::TableError::Storage(_)))

@@ -1,5 +1,5 @@
-//! Whether the log has caught up with its peers' logs since the master started. Until then nothing
-//! tells it from a backup of itself.
+//! Tracks whether the log has caught up with its peers since startup. Until it has, the log is
+//! indistinguishable from an old backup of itself.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard};
@@ -8,65 +8,69 @@ use std::time::{Duration, Instant};
 use brine_common::locked::Locked;
 use brine_wire::MemberId;
 
-use super::store::Standing;
+use super::store::SyncStatus;
 
-/// How long after the start the links to the peers may take to come up.
-const LINKING: Duration = Duration::from_secs(5);
+/// How long after startup the peer links may take to connect.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct CatchUp {
     started: Instant,
-    state: Mutex<State>,
+    state: Mutex<CatchUpState>,
 }
 
-struct State {
-    is_in_doubt: bool,
+struct CatchUpState {
+    may_be_stale: bool,
     /// The peers whose logs have been read to the end.
-    read: BTreeSet<MemberId>,
-    /// How many links are on their way to the end of a log.
-    passes: usize,
+    synced_peers: BTreeSet<MemberId>,
+    /// How many [`InitialSync`]s are in progress.
+    active_syncs: usize,
 }
 
-/// A link's first pass through a peer's log.
-pub(super) struct Pass<'a>(&'a CatchUp);
+/// A guard that is held while a link first reads a peer's log to its end.
+pub(super) struct InitialSync<'a>(&'a CatchUp);
 
 impl CatchUp {
     pub(super) fn new(has_peers: bool) -> Self {
-        let state = State { is_in_doubt: has_peers, read: BTreeSet::new(), passes: 0 };
+        let state = CatchUpState {
+            may_be_stale: has_peers,
+            synced_peers: BTreeSet::new(),
+            active_syncs: 0,
+        };
         Self { started: Instant::now(), state: state.into() }
     }
 
-    pub(super) fn standing(&self) -> Standing {
-        let State { is_in_doubt, passes, .. } = *self.state();
-        let is_linking = is_in_doubt && self.started.elapsed() < LINKING;
-        Standing { is_in_doubt, expects_copies: passes > 0 || is_linking }
+    pub(super) fn sync_status(&self) -> SyncStatus {
+        let CatchUpState { may_be_stale, active_syncs: passes, .. } = *self.state();
+        let is_connecting = may_be_stale && self.started.elapsed() < CONNECT_TIMEOUT;
+        SyncStatus { may_be_stale, expects_replication: passes > 0 || is_connecting }
     }
 
-    pub(super) fn begin(&self) -> Pass<'_> {
-        self.state().passes += 1;
-        Pass(self)
+    pub(super) fn begin(&self) -> InitialSync<'_> {
+        self.state().active_syncs += 1;
+        InitialSync(self)
     }
 
-    /// Ends the doubt if the logs of all these peers have been read.
-    pub(super) fn review<'a>(&self, mut peers: impl Iterator<Item = &'a MemberId>) {
+    /// Clears `may_be_stale` if the logs of all of `peers` have been read.
+    pub(super) fn update<'a>(&self, mut peers: impl Iterator<Item = &'a MemberId>) {
         let mut state = self.state();
-        if peers.all(|peer| state.read.contains(peer)) {
-            state.is_in_doubt = false;
+        if peers.all(|peer| state.synced_peers.contains(peer)) {
+            state.may_be_stale = false;
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, CatchUpState> {
         self.state.locked()
     }
 }
 
-impl Pass<'_> {
+impl InitialSync<'_> {
     pub(super) fn finish(self, peer: &MemberId) {
-        self.0.state().read.insert(peer.clone());
+        self.0.state().synced_peers.insert(peer.clone());
     }
 }
 
-impl Drop for Pass<'_> {
+impl Drop for InitialSync<'_> {
     fn drop(&mut self) {
-        self.0.state().passes -= 1;
+        self.0.state().active_syncs -= 1;
     }
 }

@@ -1,5 +1,5 @@
-//! The log in a cluster: copying from the peers, being read by them, and telling a minion when
-//! they all have its events.
+//! Replicates the event log: pulls from peers, serves their reads, and confirms to a minion that
+//! every member has its events.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -8,105 +8,110 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use brine_common::service::blocking;
 use brine_common::transport::Responder;
-use brine_wire::events::{ConfirmCopies, Excerpt, ReadLog};
+use brine_wire::events::{ConfirmReplication, LogBatch, ReadLog};
 use brine_wire::{MemberId, StoreId};
 use tokio::time::timeout;
 
 use super::EventLog;
-use super::store::Input;
-use crate::cluster::{CatchingUp, Cluster, Peer, Trouble, View};
+use super::store::LogInput;
+use crate::cluster::{CatchingUp, Cluster, Peer, Retry, View};
 
-/// How long a minion's question waits for a member that is linked and behind.
-const CONFIRMATION: Duration = Duration::from_secs(30);
+/// How long a minion's request for confirmation waits for a connected member that is lagging.
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The `seq` up to which each peer has this log's events on its disk.
-pub(super) type Readers = BTreeMap<StoreId, u64>;
+/// For each peer, the `seq` of this log up to which it has stored the events durably.
+pub(super) type PeerPositions = BTreeMap<StoreId, u64>;
 
 impl EventLog {
-    /// Copies a peer's log for as long as the link lasts.
-    pub(crate) async fn follow(
+    /// Replicates a peer's log until the link closes.
+    pub(crate) async fn replicate_from(
         &self,
         cluster: &Cluster,
         peer: &Peer,
         mut catching_up: CatchingUp,
     ) -> Infallible {
-        let mut trouble = Trouble::default();
+        let mut retry = Retry::default();
         loop {
-            let Err(error) = self.copy(cluster, peer, &mut catching_up, &mut trouble).await;
-            trouble.bear("events", peer, &error).await;
+            let Err(error) = self.pull(cluster, peer, &mut catching_up, &mut retry).await;
+            retry.back_off("events", peer, &error).await;
         }
     }
 
-    /// Answers the peer that has this store.
-    pub(crate) async fn excerpt(&self, reader: StoreId, read: ReadLog) -> Result<Excerpt> {
+    /// Serves a read from the peer whose store id is `reader`.
+    pub(crate) async fn read_for_peer(&self, reader: StoreId, read: ReadLog) -> Result<LogBatch> {
         let (mut ends, store) = (self.0.end.clone(), self.0.store.clone());
-        let place = blocking(move || store.place(read.after)).await?;
-        self.0.readers.send_modify(|readers| readers.extend([(reader, place)]));
-        let end = *ends.wait_for(|end| *end > place || !read.follow).await?;
+        let position = blocking(move || store.resolve_cursor(read.after)).await?;
+        self.0.peer_positions.send_modify(|readers| readers.extend([(reader, position)]));
+        let end = *ends.wait_for(|end| *end > position || !read.follow).await?;
         let store = self.0.store.clone();
-        blocking(move || store.excerpt(place, end)).await
+        blocking(move || store.read_batch(position, end)).await
     }
 
-    /// How many of this log's events a peer is not known to have, if it has asked since the start.
+    /// How many of this log's events the peer has not acknowledged. `None` if it has not read since
+    /// startup.
     pub(crate) fn lag_of(&self, reader: StoreId) -> Option<u64> {
-        let place = *self.0.readers.borrow().get(&reader)?;
-        Some(self.end().saturating_sub(place))
+        let position = *self.0.peer_positions.borrow().get(&reader)?;
+        Some(self.end().saturating_sub(position))
     }
 
-    /// Answers a minion's [`ConfirmCopies`].
+    /// Answers a minion that asks whether every member has its events.
     pub(crate) fn confirm(&self, cluster: &Cluster, responder: Responder) {
-        // The peers that were never read may have been removed since.
-        self.review(cluster);
-        let (last, mut readers) = (*self.0.end.borrow(), self.0.readers.subscribe());
+        // Peers that were never read may have been removed from the cluster since.
+        self.update_catch_up(cluster);
+        let (last, mut readers) = (*self.0.end.borrow(), self.0.peer_positions.subscribe());
         let cluster = cluster.clone();
         tokio::spawn(async move {
-            let have_it = |readers: &Readers| {
-                let has_it = |(_, store): &(MemberId, _)| readers.get(store) >= Some(&last);
-                cluster.look(View::others).iter().all(has_it)
+            let all_replicated = |readers: &PeerPositions| {
+                let is_replicated = |(_, store): &(MemberId, _)| readers.get(store) >= Some(&last);
+                cluster.with_view(View::others).iter().all(is_replicated)
             };
-            let one_is_away = |view: &View| {
-                view.others().iter().any(|(_, store)| !view.reaches(*store)).then_some(())
+            let any_unreachable = |view: &View| {
+                view.others().iter().any(|(_, store)| !view.is_reachable(*store)).then_some(())
             };
             let outcome = async {
                 tokio::select! {
                     biased;
-                    confirmed = readers.wait_for(have_it) => confirmed.is_ok(),
-                    () = cluster.wait_for(one_is_away) => false,
+                    confirmed = readers.wait_for(all_replicated) => confirmed.is_ok(),
+                    () = cluster.wait_for(any_unreachable) => false,
                 }
             };
-            responder.reply::<ConfirmCopies>(&(timeout(CONFIRMATION, outcome).await == Ok(true)));
+            responder.reply::<ConfirmReplication>(
+                &(timeout(CONFIRM_TIMEOUT, outcome).await == Ok(true)),
+            );
         });
     }
 
-    fn review(&self, cluster: &Cluster) {
-        self.0.catch_up.review(cluster.look(View::others).iter().map(|(member, _)| member));
+    fn update_catch_up(&self, cluster: &Cluster) {
+        self.0.catch_up.update(cluster.with_view(View::others).iter().map(|(member, _)| member));
     }
 
-    async fn copy(
+    async fn pull(
         &self,
         cluster: &Cluster,
         peer: &Peer,
         catching_up: &mut CatchingUp,
-        trouble: &mut Trouble,
+        retry: &mut Retry,
     ) -> Result<Infallible> {
-        let mut pass = Some(self.0.catch_up.begin());
+        let mut initial_sync = Some(self.0.catch_up.begin());
         let (store, member) = (self.0.store.clone(), peer.member.clone());
-        let (mut after, mut goal) = (blocking(move || store.bookmark(&member)).await?, None);
+        let (mut after, mut initial_end) =
+            (blocking(move || store.peer_cursor(&member)).await?, None);
         loop {
-            let excerpt = peer.sender.call(ReadLog { after, follow: goal.is_some() }).await?;
-            let is_all = excerpt.until.seq >= *goal.get_or_insert(excerpt.last);
-            after = Some(excerpt.until);
-            // Passing the peer's own events once more after a restart costs less than a sync now.
-            if !excerpt.entries.is_empty() {
-                let is_history = cluster.look(|view| !view.papers.caught_up);
-                let input = Input::Copy { peer: peer.member.clone(), excerpt, is_history };
-                self.0.inbox.flush(Some(input)).await.context("the event log has stopped")??;
-                trouble.end();
+            let batch = peer.sender.call(ReadLog { after, follow: initial_end.is_some() }).await?;
+            let is_caught_up = batch.until.seq >= *initial_end.get_or_insert(batch.last);
+            after = Some(batch.until);
+            // An empty batch only moves the cursor. Skipping the same events again after a restart
+            // is cheaper than an fsync now.
+            if !batch.entries.is_empty() {
+                let is_history = cluster.with_view(|view| !view.state.caught_up);
+                let input = LogInput::Replicate { peer: peer.member.clone(), batch, is_history };
+                self.0.queue.flush(Some(input)).await.context("the event log has stopped")??;
+                retry.reset();
             }
-            if let Some(pass) = pass.take_if(|_| is_all) {
-                trouble.end();
-                pass.finish(&peer.member);
-                self.review(cluster);
+            if let Some(initial_sync) = initial_sync.take_if(|_| is_caught_up) {
+                retry.reset();
+                initial_sync.finish(&peer.member);
+                self.update_catch_up(cluster);
                 catching_up.done();
             }
         }

@@ -1,8 +1,8 @@
 //! The event log: durable, ordered, and bounded by age and size.
 //!
-//! [`store`] is the log itself. [`writer`] is the thread that feeds it, and a [`Subscription`]
-//! reads it from disk at its own pace. In a cluster, the members' logs take [`copies`] of each
-//! other's.
+//! [`store`] is the log on disk, [`writer`] is the thread that appends to it, and a
+//! [`Subscription`] reads it at its own pace. In a cluster, [`replication`] copies events between
+//! the members' logs.
 
 mod catch_up;
 mod copies;
@@ -23,31 +23,32 @@ use brine_wire::events::{EventBatch, EventKey};
 use brine_wire::value::Value;
 use brine_wire::{Epoch, MinionId};
 use catch_up::CatchUp;
-pub(crate) use store::Item;
-use store::{Audience, Input, Retention, Store};
+pub(crate) use store::LogItem;
+use store::{LogInput, Recipients, Retention, Store};
 use tokio::sync::watch;
-use writer::{Inbox, Writer};
+use writer::{WriteQueue, Writer};
 
 use crate::disk;
 
 settings! {
     pub(crate) struct LogSettings {
-        /// For how many seconds the event log keeps an event.
+        /// How many seconds the event log keeps an event.
         event_log_max_age: Seconds = Seconds::new(7 * 24 * 60 * 60),
-        /// How many bytes of events the event log keeps. The largest user's oldest make room.
+        /// How many bytes of events the event log keeps. When it is full, the oldest events of the
+        /// largest producer are removed.
         event_log_max_bytes: u64 = 1 << 30,
     }
 }
 
-/// Dropping the last clone writes what still waits.
+/// A handle to the event log. Dropping the last clone flushes the queued writes.
 #[derive(Clone)]
-pub(crate) struct EventLog(Arc<Running>);
+pub(crate) struct EventLog(Arc<EventLogInner>);
 
-struct Running {
+struct EventLogInner {
     store: Arc<Store>,
-    inbox: Arc<Inbox>,
+    queue: Arc<WriteQueue>,
     end: watch::Receiver<u64>,
-    readers: watch::Sender<copies::Readers>,
+    peer_positions: watch::Sender<copies::PeerPositions>,
     catch_up: CatchUp,
     is_joining: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
     writer: Option<JoinHandle<()>>,
@@ -65,25 +66,25 @@ impl EventLog {
 
     fn start(store: Store) -> Result<Self> {
         let writer = Writer::start(&store)?;
-        let catch_up = CatchUp::new(store.has_bookmarks()?);
-        let (store, inbox, end) = (Arc::new(store), Arc::default(), writer.end.subscribe());
+        let catch_up = CatchUp::new(store.has_peer_cursors()?);
+        let (store, queue, end) = (Arc::new(store), Arc::default(), writer.end.subscribe());
         let writer = std::thread::Builder::new().name("event-log".into()).spawn({
-            let (store, inbox) = (store.clone(), Arc::clone(&inbox));
-            move || writer.run(&store, &inbox)
+            let (store, queue) = (store.clone(), Arc::clone(&queue));
+            move || writer.run(&store, &queue)
         })?;
-        Ok(Self(Arc::new(Running {
+        Ok(Self(Arc::new(EventLogInner {
             store,
-            inbox,
+            queue,
             end,
-            readers: watch::Sender::default(),
+            peer_positions: watch::Sender::default(),
             catch_up,
             is_joining: OnceLock::new(),
             writer: Some(writer),
         })))
     }
 
-    /// Logs a minion's batch, in the order of the calls, and answers once it is on disk. While
-    /// 32 MiB of batches wait, more are refused as busy, and their minions send them again.
+    /// Queues a minion's batch and replies once it is durable. Batches are logged in call order.
+    /// When 32 MiB are queued, further batches are rejected as busy and their minions resend them.
     pub(crate) fn receive(
         &self,
         minion: &MinionId,
@@ -91,38 +92,38 @@ impl EventLog {
         batch: EventBatch,
         responder: Responder,
     ) {
-        let (minion, standing) = (minion.clone(), self.0.catch_up.standing());
-        self.0.inbox.receive(Input::Batch { minion, epoch, batch, standing }, responder);
+        let (minion, sync_status) = (minion.clone(), self.0.catch_up.sync_status());
+        self.0.queue.receive(LogInput::Batch { minion, epoch, batch, sync_status }, responder);
     }
 
-    /// Logs an event of the master's own, with `data` as its body. While 32 MiB of them wait, more
-    /// are dropped, and counted in a `brine/log/dropped` event.
+    /// Logs a master event with `data` as its body. When 32 MiB of master events are queued,
+    /// further ones are dropped and counted in a `brine/log/dropped` event.
     pub(crate) fn publish(&self, tag: String, data: Value) {
-        self.0.inbox.publish(tag, data, Audience::Here);
+        self.0.queue.publish(tag, data, Recipients::Local);
     }
 
-    /// As [`publish`](Self::publish), for an event of a job, which every member of the cluster logs.
-    /// Of the events that have one `key`, each logs the first. It blocks while the log is far behind,
-    /// unless that cannot be written.
+    /// Like [`publish`](Self::publish), but for a job event, which is replicated to every member.
+    /// Each member logs only the first event with a given `key`. Blocks while the writer is far
+    /// behind, unless writes are failing.
     pub(crate) fn publish_to_cluster(&self, tag: String, data: Value, key: Option<EventKey>) {
-        self.0.inbox.publish(tag, data, Audience::Cluster(key));
+        self.0.queue.publish(tag, data, Recipients::Cluster(key));
     }
 
-    /// The tag and JSON of one event, unless it has left the log.
+    /// The tag and JSON of one event, or `None` if it has been removed.
     pub(crate) async fn get(&self, seq: u64) -> Result<Option<(String, String)>> {
         let store = self.0.store.clone();
         blocking(move || store.get(seq)).await
     }
 
-    /// How many events have left the log.
-    pub(crate) async fn removed(&self) -> Result<u64> {
+    /// How many events retention has removed from the log.
+    pub(crate) async fn removed_count(&self) -> Result<u64> {
         let store = self.0.store.clone();
-        blocking(move || store.removed()).await
+        blocking(move || store.removed_count()).await
     }
 
-    /// Returns once all that came before is on disk, or with the reason why it is not.
+    /// Waits until everything queued so far is durable, or returns the write error.
     pub(crate) async fn flush(&self) -> Result<()> {
-        self.0.inbox.flush(None).await.context("the event log has stopped")?
+        self.0.queue.flush(None).await.context("the event log has stopped")?
     }
 
     /// The `seq` of the latest event on disk.
@@ -130,59 +131,62 @@ impl EventLog {
         *self.0.end.borrow()
     }
 
-    /// Starts after the event whose `seq` is `since`, or else after the latest on disk.
+    /// Subscribes to the events after `since`, or after the latest durable event if that is `None`.
     pub(crate) fn subscribe(&self, since: Option<u64>) -> Subscription {
-        let (store, last) = (self.0.store.clone(), self.0.end.clone());
-        let end = *last.borrow();
-        Subscription { store, last, end, place: since.unwrap_or(end) }
+        let (store, log_end) = (self.0.store.clone(), self.0.end.clone());
+        let initial_end = *log_end.borrow();
+        Subscription { store, log_end, initial_end, position: since.unwrap_or(initial_end) }
     }
 }
 
-impl Drop for Running {
+impl Drop for EventLogInner {
     fn drop(&mut self) {
-        self.inbox.close();
+        self.queue.close();
         if let Some(writer) = self.writer.take() {
-            // A panic there has been reported already.
+            // A panic in the writer has already been reported.
             let _ = writer.join();
         }
     }
 }
 
-/// A place in the log. It holds no events, so a subscriber that stalls costs nothing.
+/// A reader's position in the log. It buffers no events, so a stalled subscriber costs nothing.
 pub(crate) struct Subscription {
     store: Arc<Store>,
-    last: watch::Receiver<u64>,
+    log_end: watch::Receiver<u64>,
     /// The end of the log when the subscription began.
-    end: u64,
-    place: u64,
+    initial_end: u64,
+    position: u64,
 }
 
 impl Subscription {
-    /// The `seq` of the last event that it has passed.
-    pub(crate) fn place(&self) -> u64 {
-        self.place
+    /// The `seq` of the last event read or skipped.
+    pub(crate) fn position(&self) -> u64 {
+        self.position
     }
 
-    /// The next items: at least one, and about 256 KiB at most. Returns `None` at the end that the
-    /// log had when the subscription began, or with `follow` when the log is closed. Cancel-safe.
-    pub(crate) async fn next_batch(&mut self, follow: bool) -> Result<Option<Vec<Item>>> {
-        let (mut place, latest) = (self.place, *self.last.borrow());
+    /// Returns the next items: at least one, and at most about 256 KiB. Returns `None` at the end
+    /// that the log had when the subscription began or, with `follow`, when the log is closed.
+    /// Cancel-safe.
+    pub(crate) async fn next_batch(&mut self, follow: bool) -> Result<Option<Vec<LogItem>>> {
+        let (mut position, latest) = (self.position, *self.log_end.borrow());
         ensure!(
-            place <= latest,
-            "since={place} is past the end of this master's event log, which is at {latest}; \
+            position <= latest,
+            "since={position} is past the end of this master's event log, which is at {latest}; \
              each master numbers its own log, and starts again on an empty disk"
         );
         let last = match follow {
-            true => self.last.wait_for(|last| *last > place).await.map_or(place, |last| *last),
-            false => self.end,
+            true => {
+                self.log_end.wait_for(|last| *last > position).await.map_or(position, |last| *last)
+            }
+            false => self.initial_end,
         };
-        if last <= place {
+        if last <= position {
             return Ok(None);
         }
         let store = self.store.clone();
-        let read = move || store.read(&mut place, last).map(|items| (items, place));
-        let (items, place) = tokio::task::spawn_blocking(read).await??;
-        self.place = place;
+        let read = move || store.read(&mut position, last).map(|items| (items, position));
+        let (items, position) = tokio::task::spawn_blocking(read).await??;
+        self.position = position;
         Ok(Some(items))
     }
 }

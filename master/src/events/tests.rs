@@ -3,20 +3,22 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use brine_common::transport::{CallError, Credentials, Incoming, Listener, Session, dial};
-use brine_wire::events::{Content, Event, EventId, KEY_LIFETIME, Mark, Reading, StreamId};
+use brine_wire::events::{
+    ClockReading, Event, EventContent, EventId, KEY_LIFETIME, StreamId, StreamOffset,
+};
 use brine_wire::sign_on::Port;
 use brine_wire::value::json;
 use brine_wire::{KeyPair, ToMaster, random};
 use redb::backends::InMemoryBackend;
 use redb::{BackendError, StorageBackend};
 
-use super::store::OwnEvent;
+use super::store::MasterEvent;
 use super::*;
-use crate::database::Medium;
+use crate::database::Storage;
 
 const WEEK: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
-/// Memory that can be made to refuse every write.
+/// An in-memory backend that can be made to fail every write.
 #[derive(Debug, Clone, Default)]
 struct Disk(Arc<(InMemoryBackend, AtomicBool)>);
 
@@ -24,11 +26,11 @@ impl Disk {
     fn store(&self) -> Store {
         let disk = self.clone();
         let attach = move |builder: &redb::Builder| Ok(builder.create_with_backend(disk.clone())?);
-        Store::open(Medium::new("log".into(), attach), Retention { bytes: 1 << 30, age: WEEK })
+        Store::open(Storage::new("log".into(), attach), Retention { bytes: 1 << 30, age: WEEK })
             .unwrap()
     }
 
-    fn fill(&self, full: bool) {
+    fn set_full(&self, full: bool) {
         self.0.1.store(full, Ordering::SeqCst);
     }
 }
@@ -58,15 +60,16 @@ impl StorageBackend for Disk {
     }
 }
 
-/// A minion's session, whose other end gives its batches to `log`.
+/// Opens a minion session whose batches go to `log`.
 async fn connect(log: &EventLog, minion: &str, epoch: u64) -> Session<ToMaster, ()> {
-    let own = || Credentials::new(Port::Minions, KeyPair::generate(), (), Duration::from_secs(5));
+    let credentials =
+        || Credentials::new(Port::Minions, KeyPair::generate(), (), Duration::from_secs(5));
     let mut listener = Listener::bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let address = listener.address().to_string().parse().unwrap();
     let (log, minion) = (log.clone(), minion.parse().unwrap());
     tokio::spawn(async move {
         let connection = listener.accept().await.unwrap();
-        let (_, mut session) = own().answer::<(), (), _>(connection).await.unwrap();
+        let (_, mut session) = credentials().answer::<(), (), _>(connection).await.unwrap();
         session.sender.admit();
         while let Ok(Incoming { message: ToMaster::Events(batch), responder }) =
             session.receive().await
@@ -74,21 +77,21 @@ async fn connect(log: &EventLog, minion: &str, epoch: u64) -> Session<ToMaster, 
             log.receive(&minion, Epoch(epoch), batch, responder);
         }
     });
-    own().call::<(), _, _>(dial(&address).await.unwrap(), |_| Ok(())).await.unwrap().1
+    credentials().call::<(), _, _>(dial(&address).await.unwrap(), |_| Ok(())).await.unwrap().1
 }
 
 fn event(tag: &str) -> Event {
-    let content = Content::new(tag.into(), &json!({"id": "other"}), None);
+    let content = EventContent::new(tag.into(), &json!({"id": "other"}), None);
     Event { id: EventId(random()), content: Some(content) }
 }
 
 /// The first batch of a new stream.
-fn opening(events: &[Event]) -> EventBatch {
+fn first_batch(events: &[Event]) -> EventBatch {
     let (stream, events) = (StreamId(random()), events.to_vec());
-    EventBatch { stream, follows: None, start: Mark::ORIGIN, lost: 0, events }
+    EventBatch { stream, follows: None, start: StreamOffset::ORIGIN, lost: 0, events }
 }
 
-async fn items(mut subscription: Subscription) -> Vec<Item> {
+async fn items(mut subscription: Subscription) -> Vec<LogItem> {
     let mut items = Vec::new();
     while let Some(batch) = subscription.next_batch(false).await.unwrap() {
         items.extend(batch);
@@ -98,7 +101,7 @@ async fn items(mut subscription: Subscription) -> Vec<Item> {
 
 async fn bodies(log: &EventLog) -> Vec<(String, Value)> {
     let parse = |item| match item {
-        Item::Event { tag, json, .. } => (tag, serde_json::from_str(&json).unwrap()),
+        LogItem::Event { tag, json, .. } => (tag, serde_json::from_str(&json).unwrap()),
         missed => panic!("{missed:?}"),
     };
     items(log.subscribe(Some(0))).await.into_iter().map(parse).collect()
@@ -116,7 +119,7 @@ fn in_memory() -> EventLog {
 async fn a_batch_that_is_sent_twice_is_logged_once_with_salts_body() {
     let log = in_memory();
     let mut follower = log.subscribe(None);
-    let (minion, batch) = (connect(&log, "web", 1).await, opening(&[event("app/up")]));
+    let (minion, batch) = (connect(&log, "web", 1).await, first_batch(&[event("app/up")]));
     for _ in 0..2 {
         assert_eq!(minion.sender.call(batch.clone()).await.unwrap().mark, Some(batch.end()));
     }
@@ -124,7 +127,7 @@ async fn a_batch_that_is_sent_twice_is_logged_once_with_salts_body() {
     let [(tag, body)] = &bodies(&log).await[..] else { panic!() };
     let stamp = body["_stamp"].as_str().unwrap();
     assert!(stamp.parse::<jiff::Timestamp>().is_ok() && stamp[26..] == *"+00:00", "{stamp}");
-    let id = batch.events[0].id.of(&"web".parse().unwrap()).to_string();
+    let id = batch.events[0].id.for_minion(&"web".parse().unwrap()).to_string();
     let expected = json!({
         "id": "web", "tag": "app/up", "data": {"id": "other"}, "cmd": "_minion_event",
         "_stamp": stamp, "event_id": id, "seq": 1,
@@ -133,12 +136,12 @@ async fn a_batch_that_is_sent_twice_is_logged_once_with_salts_body() {
 }
 
 #[tokio::test]
-async fn a_gap_and_each_event_that_breaks_a_rule_are_reported_and_the_stream_goes_on() {
+async fn gaps_and_invalid_events_are_reported_and_the_stream_continues() {
     let log = in_memory();
     let mut events = ["salt/minion/db/start", "cut", "salt/minion/web/start"].map(event);
     events[1].content.as_mut().unwrap().data.pop();
-    let start = Mark { count: 7, last: EventId(random()) };
-    let batch = EventBatch { start, lost: 7, ..opening(&events) };
+    let start = StreamOffset { count: 7, last: EventId(random()) };
+    let batch = EventBatch { start, lost: 7, ..first_batch(&events) };
     let reply = connect(&log, "web", 1).await.sender.call(batch.clone()).await.unwrap();
     assert_eq!(reply.mark, Some(batch.end()));
     let (tags, bodies): (Vec<_>, Vec<_>) = bodies(&log).await.into_iter().unzip();
@@ -153,13 +156,13 @@ async fn an_id_or_a_key_suppresses_only_the_same_minions_event_and_a_key_only_fo
     let log = in_memory();
     let keyed = |tag: &str, made: Duration| Event {
         id: EventId::new(made.as_micros() as u64, [tag.len() as u8; 10]),
-        content: Some(Content::new(tag.into(), &json!(1), Some("deploy"))),
+        content: Some(EventContent::new(tag.into(), &json!(1), Some("deploy"))),
     };
     let first = keyed("first", Duration::ZERO);
     let events =
         [first.clone(), first, keyed("retry", KEY_LIFETIME / 2), keyed("next", KEY_LIFETIME)];
     for minion in ["a", "b"] {
-        connect(&log, minion, 1).await.sender.call(opening(&events)).await.unwrap();
+        connect(&log, minion, 1).await.sender.call(first_batch(&events)).await.unwrap();
     }
     assert_eq!(tags(&log).await, ["first", "next", "first", "next"]);
 }
@@ -168,29 +171,32 @@ async fn an_id_or_a_key_suppresses_only_the_same_minions_event_and_a_key_only_fo
 async fn a_key_that_is_accepted_again_logs_nothing_twice_and_the_old_one_is_refused() {
     let log = in_memory();
     let (old, new) = (connect(&log, "web", 1).await, connect(&log, "web", 2).await);
-    let mut batch = opening(&[event("one")]);
+    let mut batch = first_batch(&[event("one")]);
     old.sender.call(batch.clone()).await.unwrap();
     batch.events.push(event("two"));
     new.sender.call(batch).await.unwrap();
-    assert!(matches!(old.sender.call(opening(&[event("late")])).await, Err(CallError::Failed(_))));
+    assert!(matches!(
+        old.sender.call(first_batch(&[event("late")])).await,
+        Err(CallError::Failed(_))
+    ));
     assert_eq!(tags(&log).await, ["one", "two"]);
 }
 
 #[tokio::test]
-async fn a_minion_has_marks_for_its_16_latest_streams_only() {
+async fn a_minion_has_offsets_for_its_16_latest_streams_only() {
     let minion = connect(&in_memory(), "web", 1).await;
-    let batches: Vec<_> = (0..17).map(|_| opening(&[event("t")])).collect();
+    let batches: Vec<_> = (0..17).map(|_| first_batch(&[event("t")])).collect();
     for batch in &batches {
         minion.sender.call(batch.clone()).await.unwrap();
     }
     for (batch, known) in [(&batches[0], false), (&batches[1], true)] {
-        let probe = EventBatch { follows: Some(Mark::ORIGIN), ..batch.clone() };
+        let probe = EventBatch { follows: Some(StreamOffset::ORIGIN), ..batch.clone() };
         assert_eq!(minion.sender.call(probe).await.unwrap().mark.is_some(), known);
     }
 }
 
 #[tokio::test]
-async fn a_stalled_subscriber_is_told_what_it_missed_and_seq_goes_on_after_a_restart() {
+async fn a_stalled_subscriber_learns_what_it_missed_and_seq_continues_after_a_restart() {
     let dir = tempfile::tempdir().unwrap();
     let settings = LogSettings { event_log_max_bytes: 2600, ..LogSettings::default() };
     let publish = |log: &EventLog| log.publish("t".into(), json!({"seq": 0, "x": "x".repeat(900)}));
@@ -202,8 +208,11 @@ async fn a_stalled_subscriber_is_told_what_it_missed_and_seq_goes_on_after_a_res
     (0..3).for_each(|_| publish(&log));
     log.flush().await.unwrap();
     let batch = stalled.next_batch(true).await.unwrap().unwrap();
-    let [Item::Missed { count: 3 }, Item::Event { seq: 6, json, .. }, Item::Event { seq: 7, .. }] =
-        &batch[..]
+    let [
+        LogItem::Missed { count: 3 },
+        LogItem::Event { seq: 6, json, .. },
+        LogItem::Event { seq: 7, .. },
+    ] = &batch[..]
     else {
         panic!("{batch:?}")
     };
@@ -214,25 +223,31 @@ async fn a_stalled_subscriber_is_told_what_it_missed_and_seq_goes_on_after_a_res
 }
 
 #[test]
-fn events_leave_by_their_age_whatever_the_wall_clock_does() {
+fn events_expire_by_age_whatever_the_wall_clock_does() {
     let store = Disk::default().store();
     let week = WEEK.as_micros() as u64;
-    let own = OwnEvent::new(EventId(random()), "t".into(), json!({})).unwrap();
-    store.commit(Reading { run: 1, steady: 0, wall: 50 * week }, &[Input::Own(own)]).unwrap();
-    let trim_in =
-        |steady, wall| store.commit(Reading { run: 1, steady, wall }, &[]).unwrap().trim_in;
+    let credentials = MasterEvent::new(EventId(random()), "t".into(), json!({})).unwrap();
+    store
+        .commit(
+            ClockReading { run: 1, steady: 0, wall: 50 * week },
+            &[LogInput::Master(credentials)],
+        )
+        .unwrap();
+    let trim_in = |steady, wall| {
+        store.commit(ClockReading { run: 1, steady, wall }, &[]).unwrap().next_trim_in
+    };
     assert_eq!(trim_in(week / 2, 99 * week), Some(WEEK / 2));
     assert_eq!(trim_in(week, 0), None);
-    assert_eq!(store.read(&mut 0, 1).unwrap(), [Item::Missed { count: 1 }]);
+    assert_eq!(store.read(&mut 0, 1).unwrap(), [LogItem::Missed { count: 1 }]);
 }
 
 #[test]
-fn a_bookmark_holds_only_in_the_history_that_it_came_from() {
+fn a_cursor_is_valid_only_in_the_history_that_it_came_from() {
     let grow = |store: &Store, run, steady| {
-        let own = OwnEvent::new(EventId(random()), "t".into(), json!({})).unwrap();
-        let now = Reading { run, steady, wall: steady };
-        let end = store.commit(now, &[Input::Own(own)]).unwrap().end;
-        Some(store.excerpt(0, end).unwrap().until)
+        let credentials = MasterEvent::new(EventId(random()), "t".into(), json!({})).unwrap();
+        let now = ClockReading { run, steady, wall: steady };
+        let end = store.commit(now, &[LogInput::Master(credentials)]).unwrap().end;
+        Some(store.read_batch(0, end).unwrap().until)
     };
     let [original, restored, rolled_back] = [(); 3].map(|()| Disk::default().store());
     let [shared, ..] = [&original, &restored, &rolled_back].map(|store| grow(store, 1, 0));
@@ -240,24 +255,24 @@ fn a_bookmark_holds_only_in_the_history_that_it_came_from() {
     grow(&original, 2, 2);
     grow(&restored, 3, 1);
     grow(&rolled_back, 1, 2);
-    let places = |store: &Store| [shared, later].map(|at| store.place(at).unwrap());
-    assert_eq!([&original, &restored, &rolled_back].map(places), [[1, 2], [1, 0], [1, 0]]);
-    // It needs no event at its place.
+    let positions = |store: &Store| [shared, later].map(|at| store.resolve_cursor(at).unwrap());
+    assert_eq!([&original, &restored, &rolled_back].map(positions), [[1, 2], [1, 0], [1, 0]]);
+    // A cursor stays valid after its event has expired.
     grow(&original, 2, 2 * WEEK.as_micros() as u64);
     grow(&restored, 3, 2 * WEEK.as_micros() as u64);
-    assert_eq!([&original, &restored].map(places), [[1, 2], [1, 0]]);
+    assert_eq!([&original, &restored].map(positions), [[1, 2], [1, 0]]);
 }
 
 #[tokio::test]
 async fn a_full_disk_acknowledges_nothing_and_the_log_recovers_and_says_what_it_dropped() {
     let disk = Disk::default();
     let log = EventLog::start(disk.store()).unwrap();
-    let (minion, batch) = (connect(&log, "web", 1).await, opening(&[event("theirs")]));
-    disk.fill(true);
+    let (minion, batch) = (connect(&log, "web", 1).await, first_batch(&[event("theirs")]));
+    disk.set_full(true);
     assert!(matches!(minion.sender.call(batch.clone()).await, Err(CallError::Failed(_))));
     log.publish("ours".into(), json!("x".repeat(32 << 20)));
     log.publish("too much".into(), json!(1));
-    disk.fill(false);
+    disk.set_full(false);
     while minion.sender.call(batch.clone()).await.is_err() {}
     log.flush().await.unwrap();
     let mut tags = tags(&log).await;
@@ -284,18 +299,21 @@ async fn a_scheduled_run_that_two_members_have_stored_is_logged_once_by_each() {
         log.publish_to_cluster(format!("salt/job/{jid}/ret/a"), json!({}), key);
         log.flush().await.unwrap();
     }
-    let excerpt = members[0].0.store.excerpt(0, 1).unwrap();
-    assert_eq!(excerpt.entries.len(), 1);
-    let copy = Input::Copy { peer: "m0".parse().unwrap(), excerpt, is_history: false };
-    members[1].0.inbox.flush(Some(copy)).await.unwrap().unwrap();
+    let batch = members[0].0.store.read_batch(0, 1).unwrap();
+    assert_eq!(batch.entries.len(), 1);
+    let copy = LogInput::Replicate { peer: "m0".parse().unwrap(), batch, is_history: false };
+    members[1].0.queue.flush(Some(copy)).await.unwrap().unwrap();
     assert_eq!(tags(&members[1]).await, ["salt/job/1/ret/a"]);
 }
 
-/// Logs a return of so many bytes from a minion, at this second.
+/// Logs a return of `bytes` bytes from `minion` at time `second`.
 fn log_return(store: &Store, second: u64, minion: &str, bytes: usize) -> u64 {
     let (tag, data) = (format!("salt/job/1/ret/{minion}"), json!("x".repeat(bytes)));
-    let own = Input::Own(OwnEvent::new(EventId(random()), tag, data).unwrap());
-    store.commit(Reading { run: 1, steady: second * 1_000_000, wall: 0 }, &[own]).unwrap().end
+    let credentials = LogInput::Master(MasterEvent::new(EventId(random()), tag, data).unwrap());
+    store
+        .commit(ClockReading { run: 1, steady: second * 1_000_000, wall: 0 }, &[credentials])
+        .unwrap()
+        .end
 }
 
 #[test]
@@ -327,5 +345,5 @@ fn a_log_that_may_not_grow_keeps_its_size_through_any_number_of_trims() {
     (0..50).for_each(|_| _ = log_return(&store, 0, "a", 500));
     is_full.store(true, Ordering::SeqCst);
     (0..200).for_each(|_| _ = log_return(&store, 0, "a", 500));
-    assert!((200..=202).contains(&store.removed().unwrap()));
+    assert!((200..=202).contains(&store.removed_count().unwrap()));
 }

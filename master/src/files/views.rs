@@ -1,4 +1,5 @@
-//! The commits that minions have opened, kept so that a state run reads the same ones to its end.
+//! Pins the git commits that minions have opened, so that a state run reads the same commits from
+//! start to end.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -9,45 +10,46 @@ use brine_wire::files::ViewId;
 
 use crate::git::GitView;
 
-/// A view is shared by all runs that began between two commits. The least used gives way.
-const MOST: usize = 128;
-const UNUSED_FOR: Duration = Duration::from_secs(24 * 60 * 60);
+/// Maximum pinned views. All runs that start between two commits share one. The least recently used
+/// is evicted.
+const MAX_VIEWS: usize = 128;
+const IDLE_TTL: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Default)]
-pub(super) struct Views(Mutex<Vec<Kept>>);
+pub(super) struct Views(Mutex<Vec<PinnedView>>);
 
-struct Kept {
-    /// It is random, so that a minion cannot ask for commits that it was not given.
+struct PinnedView {
+    /// Random, so that a minion cannot guess the id of a view that it was not given.
     id: ViewId,
     view: Arc<GitView>,
-    used: Instant,
+    last_used: Instant,
 }
 
 impl Views {
-    pub(super) fn keep(&self, view: Arc<GitView>) -> ViewId {
-        let (mut all, used) = (self.all(), Instant::now());
-        if let Some(known) = all.iter_mut().find(|kept| Arc::ptr_eq(&kept.view, &view)) {
-            known.used = used;
-            return known.id;
+    pub(super) fn pin(&self, view: Arc<GitView>) -> ViewId {
+        let (mut all, last_used) = (self.lock(), Instant::now());
+        if let Some(existing) = all.iter_mut().find(|pinned| Arc::ptr_eq(&pinned.view, &view)) {
+            existing.last_used = last_used;
+            return existing.id;
         }
-        all.retain(|kept| kept.used.elapsed() < UNUSED_FOR);
-        all.sort_by_key(|kept| std::cmp::Reverse(kept.used));
-        all.truncate(MOST - 1);
+        all.retain(|pinned| pinned.last_used.elapsed() < IDLE_TTL);
+        all.sort_by_key(|pinned| std::cmp::Reverse(pinned.last_used));
+        all.truncate(MAX_VIEWS - 1);
         let id = ViewId(brine_wire::random());
-        all.push(Kept { id, view, used });
+        all.push(PinnedView { id, view, last_used });
         id
     }
 
     pub(super) fn find(&self, id: ViewId) -> Result<Arc<GitView>> {
-        let mut all = self.all();
-        let kept = all.iter_mut().find(|kept| kept.id == id);
-        let kept =
-            kept.context("the master no longer keeps the commit that this run began with")?;
-        kept.used = Instant::now();
-        Ok(kept.view.clone())
+        let mut all = self.lock();
+        let pinned = all.iter_mut().find(|pinned| pinned.id == id);
+        let pinned =
+            pinned.context("the master no longer keeps the commit that this run began with")?;
+        pinned.last_used = Instant::now();
+        Ok(pinned.view.clone())
     }
 
-    fn all(&self) -> MutexGuard<'_, Vec<Kept>> {
+    fn lock(&self) -> MutexGuard<'_, Vec<PinnedView>> {
         self.0.locked()
     }
 }

@@ -1,8 +1,10 @@
-//! The events about one remote. Each member fetches for itself and sees a change at another moment,
-//! so the members first agree on the change's time. Their events then cause one reaction.
+//! Publishes the update and error events of one remote. Each master fetches independently and sees
+//! a change at a different moment, so the masters first agree on a timestamp for it. Their events
+//! then trigger a single reaction.
 //!
-//! A member notes its own time for a change before it asks the others, and each of them answers with
-//! the time that it has noted, or notes the asker's. All therefore find the same earliest time.
+//! A master records its own timestamp before it asks its peers. Each peer replies with the
+//! timestamp that it has recorded, or else records the caller's. All of them therefore arrive at
+//! the same earliest timestamp.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -13,7 +15,7 @@ use brine_common::clock::Timestamp;
 use brine_common::locked::Locked;
 use brine_common::service::blocking;
 use brine_common::stored::Format;
-use brine_wire::files::DateGitChange;
+use brine_wire::files::ReportGitChange;
 use brine_wire::value::json;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -25,18 +27,18 @@ use crate::events::EventLog;
 
 const FORMAT: Format = Format::GIT_MIRROR;
 
-/// How many changes are remembered for members that see them later.
-const REMEMBERED: usize = 32;
+/// Number of changes remembered for masters that see them later.
+const MAX_RECENT_CHANGES: usize = 32;
 
-/// A failure that another member had longer ago than this, and no longer has, is another failure.
-const SAME_FAILURE: Duration = Duration::from_secs(60);
+/// A failure that is older than this and has since cleared is treated as distinct from a new one.
+const SAME_FAILURE_WINDOW: Duration = Duration::from_secs(60);
 
-/// How long a master that is starting waits for its links, and any master for a peer's answer.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long to wait for peer links at startup, and for each peer's reply.
+const PEER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How one fetch ended.
-pub(super) enum Outcome {
-    /// With a hash of the branches and tags.
+/// The result of one fetch.
+pub(super) enum FetchOutcome {
+    /// Holds a hash of the branches and tags.
     Fetched(String),
     Failed {
         error: String,
@@ -51,76 +53,82 @@ struct Change {
     time: u64,
 }
 
-pub(super) struct Changes {
+pub(super) struct ChangeEvents {
     remote: Remote,
-    /// Holds the last change that this master has announced.
+    /// Stores the last change that this master published.
     file: PathBuf,
-    known: Mutex<Known>,
+    history: Mutex<History>,
 }
 
-struct Known {
+struct History {
     announced: Option<Change>,
-    /// Oldest first, each with when it was noted.
+    /// Oldest first, each with the time at which it was recorded.
     recent: VecDeque<(Change, Instant)>,
 }
 
-impl Known {
-    /// The time of the latest such change since `after`. If there is none, it is noted as new.
-    fn date(&mut self, change: Change, after: u64) -> u64 {
-        let is_same = |(known, noted): &&(Change, Instant)| {
+impl History {
+    /// Returns the timestamp of the latest matching change later than `after`. If there is none,
+    /// records `change` and returns its timestamp.
+    fn timestamp_of(&mut self, change: Change, after: u64) -> u64 {
+        let is_same = |(known, recorded_at): &&(Change, Instant)| {
             let is_stale = known.refs.is_none()
-                && noted.elapsed() > SAME_FAILURE
+                && recorded_at.elapsed() > SAME_FAILURE_WINDOW
                 && self.announced.as_ref() != Some(known);
             known.refs == change.refs && known.time > after && !is_stale
         };
         if let Some((known, _)) = self.recent.iter().rev().find(is_same) {
             return known.time;
         }
-        self.note(change.clone());
+        self.record(change.clone());
         change.time
     }
 
-    fn note(&mut self, change: Change) {
-        if self.recent.len() == REMEMBERED {
+    fn record(&mut self, change: Change) {
+        if self.recent.len() == MAX_RECENT_CHANGES {
             self.recent.pop_front();
         }
         self.recent.push_back((change, Instant::now()));
     }
 }
 
-impl Changes {
-    pub(super) fn open(home: &Path, remote: Remote) -> Arc<Self> {
-        let file = home.join("announced");
-        // Without it, a change is at worst announced again.
+impl ChangeEvents {
+    pub(super) fn open(mirror_dir: &Path, remote: Remote) -> Arc<Self> {
+        let file = mirror_dir.join("announced");
+        // If the file is unreadable, at worst a change is published twice.
         let announced: Option<Change> = FORMAT.load(&file).ok().flatten();
         let recent = announced.iter().map(|change| (change.clone(), Instant::now())).collect();
-        Arc::new(Self { remote, file, known: Mutex::new(Known { announced, recent }) })
+        Arc::new(Self { remote, file, history: Mutex::new(History { announced, recent }) })
     }
 
-    /// Answers a peer.
-    pub(super) fn date(&self, DateGitChange { refs, after, time, .. }: DateGitChange) -> u64 {
-        self.known.locked().date(Change { refs, time }, after)
+    /// Handles a peer's request for the timestamp of a change.
+    pub(super) fn timestamp_of(
+        &self,
+        ReportGitChange { refs, after, time, .. }: ReportGitChange,
+    ) -> u64 {
+        self.history.locked().timestamp_of(Change { refs, time }, after)
     }
 
-    /// Logs each outcome that differs from the one before. `served` is the hash of what the mirror had
-    /// at the start.
-    pub(super) async fn announce(
+    /// Publishes an event for each fetch outcome that differs from the previous one. `served` is
+    /// the hash of the mirror's refs at startup.
+    pub(super) async fn publish_events(
         self: Arc<Self>,
         served: Option<String>,
-        mut outcomes: mpsc::Receiver<Outcome>,
+        mut outcomes: mpsc::Receiver<FetchOutcome>,
         cluster: Cluster,
         events: EventLog,
     ) {
-        let (remote, announced) = (&self.remote, self.known.locked().announced.clone());
+        let (remote, announced) = (&self.remote, self.history.locked().announced.clone());
         let (mut last_refs, mut last_error) = (announced.map_or(served, |it| it.refs), None);
         while let Some(outcome) = outcomes.recv().await {
             let (tag, body) = match outcome {
-                Outcome::Fetched(refs) if last_refs.as_ref() != Some(&refs) => {
+                FetchOutcome::Fetched(refs) if last_refs.as_ref() != Some(&refs) => {
                     tracing::info!("{remote} is updated");
                     (last_refs, last_error) = (Some(refs), None);
                     ("brine/git/update", json!({"remote": remote.to_string()}))
                 }
-                Outcome::Failed { error, is_serving } if last_error.as_ref() != Some(&error) => {
+                FetchOutcome::Failed { error, is_serving }
+                    if last_error.as_ref() != Some(&error) =>
+                {
                     let serving = match is_serving {
                         true => "its last good commits are served",
                         false => "it has no good commit yet",
@@ -132,8 +140,8 @@ impl Changes {
                 }
                 _ => continue,
             };
-            let change = self.agree(last_refs.clone(), &cluster).await;
-            let name = format!("{} {}", remote.folder_name(), last_refs.as_deref().unwrap_or(""));
+            let change = self.agree_on_timestamp(last_refs.clone(), &cluster).await;
+            let name = format!("{} {}", remote.dir_name(), last_refs.as_deref().unwrap_or(""));
             events.publish_shared(tag.into(), body, change.time, &name);
             let file = self.file.clone();
             if let Err(error) = blocking(move || FORMAT.save(&file, &change)).await {
@@ -142,27 +150,27 @@ impl Changes {
         }
     }
 
-    async fn agree(&self, refs: Option<String>, cluster: &Cluster) -> Change {
-        let announced = self.known.locked().announced.clone();
+    async fn agree_on_timestamp(&self, refs: Option<String>, cluster: &Cluster) -> Change {
+        let announced = self.history.locked().announced.clone();
         let after = match announced {
-            // A failure is one change for as long as it lasts, whatever git says of it.
+            // An ongoing failure is a single change, even if git's message varies.
             Some(same) if same.refs == refs => return same,
             other => other.map_or(0, |change| change.time),
         };
         let linked = cluster.wait_for(|it| (it.is_serving() && it.has_dialled_all()).then_some(()));
-        let _ = timeout(PATIENCE, linked).await;
-        let own = Change { refs: refs.clone(), time: Timestamp::now().0.max(after + 1) };
-        let time = self.known.locked().date(own, after);
-        let request = DateGitChange { remote: self.remote.folder_name(), refs, after, time };
+        let _ = timeout(PEER_TIMEOUT, linked).await;
+        let local = Change { refs: refs.clone(), time: Timestamp::now().0.max(after + 1) };
+        let time = self.history.locked().timestamp_of(local, after);
+        let request = ReportGitChange { remote: self.remote.dir_name(), refs, after, time };
         let ask =
-            async |peer: Peer| Ok(timeout(PATIENCE, peer.sender.call(request.clone())).await??);
-        let (times, _) = cluster.canvass(ask).await;
+            async |peer: Peer| Ok(timeout(PEER_TIMEOUT, peer.sender.call(request.clone())).await??);
+        let (times, _) = cluster.broadcast(ask).await;
         let time = times.into_iter().filter(|it| *it > after).fold(time, u64::min);
-        let (change, mut known) = (Change { refs: request.refs, time }, self.known.locked());
-        // A time that has lost must not be taken for that of the next such change.
-        known.recent.retain(|(it, _)| it.refs != change.refs || it.time <= after);
-        known.note(change.clone());
-        known.announced = Some(change.clone());
+        let (change, mut history) = (Change { refs: request.refs, time }, self.history.locked());
+        // Drop the timestamps that lost, so that they are not reused for the next identical change.
+        history.recent.retain(|(it, _)| it.refs != change.refs || it.time <= after);
+        history.record(change.clone());
+        history.announced = Some(change.clone());
         change
     }
 }

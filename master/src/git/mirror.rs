@@ -1,8 +1,8 @@
-//! The mirror of one remote. Its one fetcher publishes each good state in one step, and readers keep
-//! the state that they took for as long as they like.
+//! The local mirror of one remote. A single fetch task publishes each good state atomically, and
+//! readers may hold a state for as long as they need.
 //!
-//! What is served is named in a file of our own, which is written only after a whole fetch. So
-//! nothing that git leaves half done is ever read.
+//! The refs being served are recorded in our own state file, which is written only after a complete
+//! fetch. Partial work by git is therefore never read.
 
 use std::collections::HashMap;
 use std::fs;
@@ -16,219 +16,232 @@ use brine_common::clock::Timestamp;
 use brine_common::locked::Locked;
 use brine_common::service::blocking;
 use brine_common::stored::{self, Format};
-use brine_wire::files::DateGitChange;
+use brine_wire::files::ReportGitChange;
 use gix_hash::ObjectId;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::timeout;
 
-use super::changes::{Changes, Outcome};
+use super::changes::{ChangeEvents, FetchOutcome};
 use super::commit::Commit;
-use super::program::Git;
-use super::refs::{Listing, Refs};
+use super::program::GitCommand;
+use super::refs::{RefListing, Refs};
 use super::repository::{Objects, Packs, Repository};
 use super::settings::Remote;
 use crate::cluster::Cluster;
 use crate::events::EventLog;
 
-const STATE: Format = Format::GIT_MIRROR;
+const STATE_FORMAT: Format = Format::GIT_MIRROR;
 
 const REFSPECS: [&str; 2] = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"];
 
-/// Each fetch adds a pack of two or three files. Beyond this many, the repository is made anew.
-const MOST_PACK_FILES: usize = 50;
+/// Each fetch adds a pack of two or three files. At this many files, the repository is recreated.
+const MAX_PACK_FILES: usize = 50;
 
-/// How many fetches' outcomes may wait to be announced.
-const UNANNOUNCED: usize = 64;
+/// Maximum fetch outcomes queued for publication as events.
+const MAX_QUEUED_OUTCOMES: usize = 64;
 
 #[derive(Clone, Serialize, Deserialize)]
-struct State {
-    folder: String,
+struct MirrorState {
+    dir: String,
     refs: Refs,
     packs: Packs,
     fetched: Timestamp,
 }
 
-/// The remote as it was at one fetch.
+/// The remote's refs and objects as of one fetch.
 pub(super) struct Fetched {
-    state: State,
+    state: MirrorState,
     objects: Arc<Objects>,
     commits: Mutex<HashMap<ObjectId, Arc<Commit>>>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Standing {
+pub(super) struct MirrorStatus {
     pub(super) fetched: Option<Arc<Fetched>>,
-    /// When the remote was last found to have what is served.
+    /// When a fetch last confirmed that the served refs match the remote.
     pub(super) confirmed: Option<Timestamp>,
     pub(super) error: Option<String>,
-    /// How many updates have ended.
+    /// Number of updates finished.
     pub(super) updates: u64,
 }
 
 pub(super) struct Mirror {
     pub(super) remote: Remote,
-    changes: Arc<Changes>,
-    home: PathBuf,
-    standing: watch::Sender<Standing>,
-    /// How many updates have begun.
-    begun: AtomicU64,
-    wanted: Arc<Notify>,
+    changes: Arc<ChangeEvents>,
+    mirror_dir: PathBuf,
+    status: watch::Sender<MirrorStatus>,
+    /// Number of updates started.
+    started: AtomicU64,
+    fetch_trigger: Arc<Notify>,
 }
 
 impl Mirror {
-    pub(super) fn open(folder: &Path, remote: Remote) -> Result<Arc<Self>> {
-        let (home, wanted) = (folder.join(remote.folder_name()), Arc::default());
-        stored::private_dir(&home)?;
-        let state = STATE.load::<State>(&home.join("state")).unwrap_or_else(|error| {
-            tracing::warn!("{remote} is fetched anew: {error:#}");
-            None
-        });
-        for entry in fs::read_dir(&home)?.flatten() {
-            if state.as_ref().is_none_or(|state| entry.file_name() != *state.folder) {
+    pub(super) fn open(git_dir: &Path, remote: Remote) -> Result<Arc<Self>> {
+        let (mirror_dir, fetch_trigger) = (git_dir.join(remote.dir_name()), Arc::default());
+        stored::private_dir(&mirror_dir)?;
+        let state =
+            STATE_FORMAT.load::<MirrorState>(&mirror_dir.join("state")).unwrap_or_else(|error| {
+                tracing::warn!("{remote} will be fetched from scratch: {error:#}");
+                None
+            });
+        for entry in fs::read_dir(&mirror_dir)?.flatten() {
+            if state.as_ref().is_none_or(|state| entry.file_name() != *state.dir) {
                 let _ = fs::remove_dir_all(entry.path());
             }
         }
-        let standing = Standing {
+        let status = MirrorStatus {
             confirmed: state.as_ref().map(|state| state.fetched),
             fetched: state.map(|state| {
-                Fetched::new(Repository::at(home.join(&state.folder), &wanted), state)
+                Fetched::new(Repository::at(mirror_dir.join(&state.dir), &fetch_trigger), state)
             }),
-            ..Standing::default()
+            ..MirrorStatus::default()
         };
         Ok(Arc::new(Self {
-            changes: Changes::open(&home, remote.clone()),
+            changes: ChangeEvents::open(&mirror_dir, remote.clone()),
             remote,
-            home,
-            standing: watch::Sender::new(standing),
-            begun: AtomicU64::new(0),
-            wanted,
+            mirror_dir,
+            status: watch::Sender::new(status),
+            started: AtomicU64::new(0),
+            fetch_trigger,
         }))
     }
 
-    pub(super) fn standing(&self) -> Standing {
-        self.standing.borrow().clone()
+    pub(super) fn status(&self) -> MirrorStatus {
+        self.status.borrow().clone()
     }
 
-    /// The last good state. At the very first start it waits a while for one.
-    pub(super) async fn fetched(&self, patience: Duration) -> Result<Arc<Fetched>> {
-        let mut standings = self.standing.subscribe();
+    /// Returns the last good state. If the first fetch has not finished, waits up to `max_wait` for
+    /// it.
+    pub(super) async fn wait_for_fetch(&self, max_wait: Duration) -> Result<Arc<Fetched>> {
+        let mut statuses = self.status.subscribe();
         let _ =
-            timeout(patience, standings.wait_for(|now| now.fetched.is_some() || now.updates > 0))
+            timeout(max_wait, statuses.wait_for(|now| now.fetched.is_some() || now.updates > 0))
                 .await;
-        let Standing { fetched, error, .. } = self.standing();
-        let why = || error.unwrap_or_else(|| "the first fetch has not ended".into());
+        let MirrorStatus { fetched, error, .. } = self.status();
+        let why = || error.unwrap_or_else(|| "the first fetch has not finished".into());
         fetched
             .with_context(|| format!("there is no good commit of {} yet: {}", self.remote, why()))
     }
 
-    /// Returns once an update that began after this call has ended.
+    /// Triggers an update, and waits for one that started after this call to finish.
     pub(super) async fn update(&self) -> Result<()> {
-        let before = self.begun.load(Ordering::SeqCst);
-        self.wanted.notify_one();
+        let before = self.started.load(Ordering::SeqCst);
+        self.fetch_trigger.notify_one();
         let error =
-            self.standing.subscribe().wait_for(|now| now.updates > before).await?.error.clone();
+            self.status.subscribe().wait_for(|now| now.updates > before).await?.error.clone();
         error.map_or(Ok(()), |why| Err(anyhow!("cannot update {}: {why}", self.remote)))
     }
 
     pub(super) fn start(
         self: &Arc<Self>,
-        patience: Duration,
+        stall_timeout: Duration,
         cluster: &Cluster,
         events: &EventLog,
     ) {
-        let (to_announce, outcomes) = mpsc::channel(UNANNOUNCED);
-        let served = self.standing().fetched.map(|fetched| fetched.digest());
-        tokio::spawn(self.changes.clone().announce(
+        let (outcome_sender, outcomes) = mpsc::channel(MAX_QUEUED_OUTCOMES);
+        let served = self.status().fetched.map(|fetched| fetched.digest());
+        tokio::spawn(self.changes.clone().publish_events(
             served,
             outcomes,
             cluster.clone(),
             events.clone(),
         ));
-        tokio::spawn(self.clone().keep_fresh(patience, to_announce));
+        tokio::spawn(self.clone().run(stall_timeout, outcome_sender));
     }
 
-    /// Answers a peer that has seen the remote change, and fetches if that is news here.
-    pub(super) fn hear_of(&self, change: DateGitChange) -> u64 {
-        if change.refs.is_some() && change.refs != self.standing().fetched.map(|it| it.digest()) {
-            self.wanted.notify_one();
+    /// Handles a peer's report of a change: returns the change's timestamp, and triggers a fetch if
+    /// our refs differ.
+    pub(super) fn on_peer_change(&self, change: ReportGitChange) -> u64 {
+        if change.refs.is_some() && change.refs != self.status().fetched.map(|it| it.digest()) {
+            self.fetch_trigger.notify_one();
         }
-        self.changes.date(change)
+        self.changes.timestamp_of(change)
     }
 
-    /// The fetcher. It runs for ever.
-    async fn keep_fresh(self: Arc<Self>, patience: Duration, outcomes: mpsc::Sender<Outcome>) {
-        let git = Git { remote: &self.remote, home: &self.home, patience };
+    /// The fetch loop. Never returns.
+    async fn run(self: Arc<Self>, stall_timeout: Duration, outcomes: mpsc::Sender<FetchOutcome>) {
+        let git = GitCommand { remote: &self.remote, mirror_dir: &self.mirror_dir, stall_timeout };
         loop {
             let (updates, before) =
-                (self.begun.fetch_add(1, Ordering::SeqCst) + 1, self.standing());
+                (self.started.fetch_add(1, Ordering::SeqCst) + 1, self.status());
             let fetched = self.fetch(&git, before.fetched.as_ref()).await;
             let (outcome, now) = match fetched {
                 Ok(fetched) => {
                     let (outcome, confirmed) =
-                        (Outcome::Fetched(fetched.digest()), Timestamp::now());
+                        (FetchOutcome::Fetched(fetched.digest()), Timestamp::now());
                     let (fetched, confirmed) = (Some(fetched), Some(confirmed));
-                    (outcome, Standing { fetched, confirmed, error: None, updates })
+                    (outcome, MirrorStatus { fetched, confirmed, error: None, updates })
                 }
                 Err(error) => {
                     let (error, is_serving) = (format!("{error:#}"), before.fetched.is_some());
-                    let now = Standing { error: Some(error.clone()), updates, ..before.clone() };
-                    (Outcome::Failed { error, is_serving }, now)
+                    let now =
+                        MirrorStatus { error: Some(error.clone()), updates, ..before.clone() };
+                    (FetchOutcome::Failed { error, is_serving }, now)
                 }
             };
-            self.standing.send_replace(now);
+            self.status.send_replace(now);
             drop(before);
             let _ = outcomes.send(outcome).await;
-            let _ = timeout(self.remote.interval.0, self.wanted.notified()).await;
+            let _ = timeout(self.remote.interval.0, self.fetch_trigger.notified()).await;
         }
     }
 
-    async fn fetch(&self, git: &Git<'_>, served: Option<&Arc<Fetched>>) -> Result<Arc<Fetched>> {
-        stored::private_dir(&self.home)?;
+    async fn fetch(
+        &self,
+        git: &GitCommand<'_>,
+        served: Option<&Arc<Fetched>>,
+    ) -> Result<Arc<Fetched>> {
+        stored::private_dir(&self.mirror_dir)?;
         let (url, _) = self.remote.split_url()?;
         let url = url.as_str();
-        let offered = Listing::of_remote(git).await?;
+        let advertised = RefListing::of_remote(git).await?;
         let mut source = None;
         if let Some(served) = served.filter(|served| served.is_intact()) {
             let repository = &served.objects.repository;
-            if served.state.refs == offered.commits {
+            if served.state.refs == advertised.commits {
                 return Ok(served.clone());
             }
-            if served.state.packs.len() >= MOST_PACK_FILES {
+            if served.state.packs.len() >= MAX_PACK_FILES {
                 source = repository.path.to_str();
             } else {
-                match self.fetch_into(git, repository.clone(), &[url], &offered).await {
+                match self.fetch_into(git, repository.clone(), &[url], &advertised).await {
                     Ok(fetched) => return Ok(fetched),
-                    Err(error) => tracing::debug!("{} is fetched anew: {error:#}", self.remote),
+                    Err(error) => {
+                        tracing::debug!("{} will be fetched from scratch: {error:#}", self.remote)
+                    }
                 }
             }
         }
-        let repository =
-            Repository::at(self.home.join(format!("{:016x}.git", fastrand::u64(..))), &self.wanted);
+        let repository = Repository::at(
+            self.mirror_dir.join(format!("{:016x}.git", fastrand::u64(..))),
+            &self.fetch_trigger,
+        );
         repository.set_replaced(true);
-        let is_sha256 = offered.commits.values().any(|id| id.len() == 64);
+        let is_sha256 = advertised.commits.values().any(|id| id.len() == 64);
         let format = if is_sha256 { "--object-format=sha256" } else { "--object-format=sha1" };
         git.run(&repository.path, &["init", "--quiet", "--bare", "--template=", format]).await?;
         let sources = Vec::from_iter(source.into_iter().chain([url]));
-        let fetched = self.fetch_into(git, repository.clone(), &sources, &offered).await?;
+        let fetched = self.fetch_into(git, repository.clone(), &sources, &advertised).await?;
         repository.set_replaced(false);
         served.inspect(|served| served.objects.repository.set_replaced(true));
         Ok(fetched)
     }
 
-    /// Only the last of the sources counts. The others save it work. `offered` is what the remote
-    /// listed just before: git exits with 0 when it declines a ref, so the result is checked.
+    /// Fetches from each source in turn. Only the last one's result counts; earlier ones just
+    /// reduce what it downloads. git exits with 0 when it rejects a ref, so the result is checked
+    /// against `advertised`, the remote's refs just before the fetch.
     async fn fetch_into(
         &self,
-        git: &Git<'_>,
+        git: &GitCommand<'_>,
         repository: Arc<Repository>,
         sources: &[&str],
-        offered: &Listing,
+        advertised: &RefListing,
     ) -> Result<Arc<Fetched>> {
-        repository.tidy();
-        let (mut outcome, mut had) = (Ok(String::new()), Listing::default());
+        repository.remove_leftovers();
+        let (mut outcome, mut refs_before) = (Ok(String::new()), RefListing::default());
         for source in sources {
-            had = Listing::of_repository(git, &repository.path).await?;
+            refs_before = RefListing::of_repository(git, &repository.path).await?;
             let fetch = [
                 "fetch",
                 "--progress",
@@ -243,38 +256,43 @@ impl Mirror {
             outcome = git.run(&repository.path, &[&fetch[..], &REFSPECS].concat()).await;
         }
         outcome?;
-        let has = Listing::of_repository(git, &repository.path).await?;
-        if has != *offered
-            && let Some(name) = has.left_behind(&had, offered, &Listing::of_remote(git).await?)
+        let refs_after = RefListing::of_repository(git, &repository.path).await?;
+        if refs_after != *advertised
+            && let Some(name) = refs_after.find_stale_ref(
+                &refs_before,
+                advertised,
+                &RefListing::of_remote(git).await?,
+            )
         {
             bail!("git reported no error, yet it did not fetch {name} as the remote has it");
         }
-        let refs = has.commits;
-        let folder = repository.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let refs = refs_after.commits;
+        let dir = repository.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let (file, state) = (
-            self.home.join("state"),
-            State { folder, refs, packs: repository.packs(), fetched: Timestamp::now() },
+            self.mirror_dir.join("state"),
+            MirrorState { dir, refs, packs: repository.packs(), fetched: Timestamp::now() },
         );
-        blocking(move || STATE.save(&file, &state).map(|()| Fetched::new(repository, state))).await
+        blocking(move || STATE_FORMAT.save(&file, &state).map(|()| Fetched::new(repository, state)))
+            .await
     }
 }
 
 impl Fetched {
-    fn new(repository: Arc<Repository>, state: State) -> Arc<Self> {
+    fn new(repository: Arc<Repository>, state: MirrorState) -> Arc<Self> {
         Arc::new(Self { state, objects: Objects::of(repository), commits: Mutex::default() })
     }
 
-    /// A hash of the commits of all branches and tags.
+    /// A hash of the commit ids of all branches and tags.
     fn digest(&self) -> String {
         blake3::hash(&brine_wire::codec::encode(&self.state.refs)).to_string()
     }
 
-    /// The short names of the branches, and then of the tags.
-    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+    /// The short names of the branches, then of the tags.
+    pub(super) fn ref_names(&self) -> impl Iterator<Item = &str> {
         self.state.refs.keys().filter_map(|name| name.splitn(3, '/').nth(2))
     }
 
-    /// A branch, or else a tag.
+    /// Resolves `name` as a branch, or failing that as a tag.
     pub(super) fn commit(&self, name: &str) -> Option<Arc<Commit>> {
         let id = ["heads", "tags"]
             .iter()
@@ -284,11 +302,12 @@ impl Fetched {
         Some(commits.entry(id).or_insert_with(|| Commit::new(id, self.objects.clone())).clone())
     }
 
-    /// A fetch that failed may have added packs, which is no harm.
+    /// Whether the packs of this fetch are unchanged and undamaged. Extra packs from a failed fetch
+    /// are harmless.
     fn is_intact(&self) -> bool {
         let repository = &self.objects.repository;
         let packs = repository.packs();
         !repository.is_damaged()
-            && self.state.packs.iter().all(|(name, then)| packs.get(name) == Some(then))
+            && self.state.packs.iter().all(|(name, recorded)| packs.get(name) == Some(recorded))
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::settings::Remote;
 
-/// Nothing happens behind the fetcher's back, and what it has fetched is on disk.
+/// Disables background maintenance and hooks, and makes fetched data durable.
 const CONFIG: &[&str] = &[
     "gc.auto=0",
     "maintenance.auto=false",
@@ -26,12 +26,12 @@ const CONFIG: &[&str] = &[
     "core.hooksPath=/dev/null",
 ];
 
-/// The passphrase reaches ssh by its environment, which other users cannot read.
+/// Passes the passphrase to ssh through the environment, which other users cannot read.
 const ASK_PASS: &str = r#"#!/bin/sh
 case $1 in *passphrase*) printf '%s\n' "$BRINE_GIT_PASSPHRASE" ;; *) exit 1 ;; esac
 "#;
 
-/// What would point git at another repository's files.
+/// Environment variables that would point git at another repository's files.
 const NOT_INHERITED: &[&str] = &[
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_COMMON_DIR",
@@ -42,56 +42,61 @@ const NOT_INHERITED: &[&str] = &[
     "GIT_WORK_TREE",
 ];
 
-const OUTPUT_BYTES: usize = 64 << 20;
-const COMPLAINT_BYTES: usize = 4 << 10;
+const MAX_STDOUT_BYTES: usize = 64 << 20;
+const MAX_STDERR_BYTES: usize = 4 << 10;
 
-pub(super) struct Git<'a> {
+pub(super) struct GitCommand<'a> {
     pub(super) remote: &'a Remote,
-    /// The mirror's folder.
-    pub(super) home: &'a Path,
-    /// How long git may show no sign of progress.
-    pub(super) patience: Duration,
+    pub(super) mirror_dir: &'a Path,
+    /// How long git may run without producing output.
+    pub(super) stall_timeout: Duration,
 }
 
-/// Ends git, and whatever it has started, when it is dropped.
-struct Group(Pid);
+/// Kills git's process group on drop.
+struct ProcessGroupGuard(Pid);
 
-impl Drop for Group {
+impl Drop for ProcessGroupGuard {
     fn drop(&mut self) {
         let _ = killpg(self.0, Signal::SIGKILL);
     }
 }
 
-impl Git<'_> {
-    /// Returns the standard output.
+impl GitCommand<'_> {
+    /// Runs git and returns its stdout.
     pub(super) async fn run(&self, repository: &Path, arguments: &[&str]) -> Result<String> {
         let mut child = self.command(repository, arguments)?.spawn().context("cannot run git")?;
-        let group = child.id().map(|id| Group(Pid::from_raw(id as i32)));
+        let group = child.id().map(|id| ProcessGroupGuard(Pid::from_raw(id as i32)));
         let (mut out, mut err) = (child.stdout.take(), child.stderr.take());
-        let (mut output, mut complaint) = (Vec::new(), Vec::new());
+        let (mut output, mut stderr) = (Vec::new(), Vec::new());
         while out.is_some() || err.is_some() {
             let read = async {
                 tokio::select! {
                     Some(read) = async { Some(out.as_mut()?.read_buf(&mut output).await) } => out.take_if(|_| !matches!(read, Ok(1..))).map(drop),
-                    Some(read) = async { Some(err.as_mut()?.read_buf(&mut complaint).await) } => err.take_if(|_| !matches!(read, Ok(1..))).map(drop),
+                    Some(read) = async { Some(err.as_mut()?.read_buf(&mut stderr).await) } => err.take_if(|_| !matches!(read, Ok(1..))).map(drop),
                 }
             };
-            if timeout(self.patience, read).await.is_err() {
-                bail!("git was silent for {} s (git_fetch_timeout)", self.patience.as_secs_f64());
+            if timeout(self.stall_timeout, read).await.is_err() {
+                bail!(
+                    "git was silent for {} s (git_fetch_timeout)",
+                    self.stall_timeout.as_secs_f64()
+                );
             }
             anyhow::ensure!(
-                output.len() <= OUTPUT_BYTES,
+                output.len() <= MAX_STDOUT_BYTES,
                 "the remote has too many branches and tags"
             );
-            complaint.drain(..complaint.len().saturating_sub(COMPLAINT_BYTES));
+            stderr.drain(..stderr.len().saturating_sub(MAX_STDERR_BYTES));
         }
-        let status = timeout(self.patience, child.wait()).await.context("git did not end")??;
-        // Its id may be another's from now on.
+        let status =
+            timeout(self.stall_timeout, child.wait()).await.context("git did not exit")??;
+        // git has been reaped, so its pid may be reused and must not be killed.
         std::mem::forget(group);
         if !status.success() {
             bail!(
                 "{}",
-                self.remote.redact(&gist(&complaint).unwrap_or(format!("git ended with {status}")))
+                self.remote.redact(
+                    &summarize_stderr(&stderr).unwrap_or(format!("git ended with {status}"))
+                )
             );
         }
         Ok(String::from_utf8_lossy(&output).into_owned())
@@ -99,7 +104,7 @@ impl Git<'_> {
 
     fn command(&self, repository: &Path, arguments: &[&str]) -> Result<Command> {
         let mut git = Command::new("git");
-        git.current_dir(self.home)
+        git.current_dir(self.mirror_dir)
             .env("GIT_DIR", repository)
             .env("GIT_TERMINAL_PROMPT", "0")
             .env("LC_ALL", "C");
@@ -125,7 +130,7 @@ impl Git<'_> {
             git.env("BRINE_GIT_KEY", key);
         }
         if let Some(passphrase) = passphrase {
-            let script = self.home.join("askpass");
+            let script = self.mirror_dir.join("askpass");
             stored::create(&script, ASK_PASS.as_bytes())?;
             std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o700))?;
             git.env("SSH_ASKPASS", script).env("SSH_ASKPASS_REQUIRE", "force");
@@ -141,7 +146,8 @@ impl Git<'_> {
     }
 }
 
-/// Without a terminal, ssh cannot stop to ask. And a git that outlived its master would be a second fetcher.
+/// Starts git in a new session, so that ssh has no terminal to prompt on. Also kills git if the
+/// master dies, since it would race with the next master's fetches.
 #[allow(unsafe_code)]
 fn detach(git: &mut Command) {
     let set_up = || {
@@ -152,16 +158,16 @@ fn detach(git: &mut Command) {
     unsafe { git.pre_exec(set_up) };
 }
 
-/// What git has said, without its progress and its advice.
-fn gist(complaint: &[u8]) -> Option<String> {
-    let is_news = |line: &&str| {
+/// Returns the last lines of git's stderr, without progress output and hints.
+fn summarize_stderr(stderr: &[u8]) -> Option<String> {
+    let is_relevant = |line: &&str| {
         !line.is_empty()
             && !line.contains("% (")
             && !["Please make sure", "and the repository", "hint:"]
                 .iter()
                 .any(|it| line.starts_with(it))
     };
-    let text = String::from_utf8_lossy(complaint);
-    let lines = Vec::from_iter(text.split(['\r', '\n']).map(str::trim).filter(is_news));
+    let text = String::from_utf8_lossy(stderr);
+    let lines = Vec::from_iter(text.split(['\r', '\n']).map(str::trim).filter(is_relevant));
     (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(3)..].join("; "))
 }

@@ -1,52 +1,58 @@
-//! The branches and tags that a remote or a mirror has.
+//! Lists and compares the branches and tags of a remote or a mirror.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
 
-use super::program::Git;
+use super::program::GitCommand;
 
-/// An object's id for each branch and tag, by its full name.
+/// Maps the full name of each branch and tag to an object id.
 pub(super) type Refs = BTreeMap<String, String>;
 
 #[derive(Default, PartialEq)]
-pub(super) struct Listing {
-    /// What each ref names, which may be a tag object.
+pub(super) struct RefListing {
+    /// Each ref's direct target, which may be a tag object.
     objects: Refs,
-    /// What each leads to, through any number of tag objects.
+    /// Each ref's target after peeling all tag objects.
     pub(super) commits: Refs,
 }
 
-impl Listing {
-    pub(super) async fn of_remote(git: &Git<'_>) -> Result<Self> {
+impl RefListing {
+    pub(super) async fn of_remote(git: &GitCommand<'_>) -> Result<Self> {
         let (url, _) = git.remote.split_url()?;
         let list = ["ls-remote", "--heads", "--tags", "--", &url];
         Ok(Self::parse(&git.run(Path::new("/dev/null"), &list).await?))
     }
 
-    /// Before git 2.45, `for-each-ref` follows only one tag object. `show-ref` follows all, and fails
-    /// if there is no ref.
-    pub(super) async fn of_repository(git: &Git<'_>, repository: &Path) -> Result<Self> {
+    /// Uses `show-ref`, because before git 2.45 `for-each-ref` peels only one tag object.
+    /// `show-ref` fails if there are no refs, so that is checked first.
+    pub(super) async fn of_repository(git: &GitCommand<'_>, repository: &Path) -> Result<Self> {
         if git.run(repository, &["for-each-ref", "--count=1"]).await?.is_empty() {
             return Ok(Self::default());
         }
         Ok(Self::parse(&git.run(repository, &["show-ref", "--dereference"]).await?))
     }
 
-    /// A ref that a fetch did not bring up to date. `self` and `had` are the mirror after and before it,
-    /// and `before` and `after` are the remote. A ref that moved meanwhile may be anywhere but where it was.
-    pub(super) fn left_behind(&self, had: &Self, before: &Self, after: &Self) -> Option<String> {
+    /// Finds a ref that a fetch failed to update. `previous` and `self` are the mirror before and
+    /// after the fetch, and `before` and `after` are the remote. A ref that moved on the remote
+    /// during the fetch only has to differ from its previous value.
+    pub(super) fn find_stale_ref(
+        &self,
+        previous: &Self,
+        before: &Self,
+        after: &Self,
+    ) -> Option<String> {
         let mut names = before.objects.keys().chain(self.objects.keys());
-        let is_behind = |name: &&String| {
-            let [has, had, before, after] =
-                [self, had, before, after].map(|it| it.objects.get(*name));
-            has != before && has != after && (before == after || has == had)
+        let is_stale = |name: &&String| {
+            let [current, previous, before, after] =
+                [self, previous, before, after].map(|it| it.objects.get(*name));
+            current != before && current != after && (before == after || current == previous)
         };
-        names.find(is_behind).cloned()
+        names.find(is_stale).cloned()
     }
 
-    /// Reads lines of an id and a name. A second line, whose name ends in `^{}`, has what a tag leads to.
+    /// Parses lines of an id and a ref name. A name that ends in `^{}` gives a tag's peeled target.
     fn parse(text: &str) -> Self {
         let mut listing = Self::default();
         for (id, name) in text.lines().filter_map(|line| line.split_once(['\t', ' '])) {

@@ -1,4 +1,4 @@
-//! Salt's settings for pillar and files from git. An option of one remote overrides the setting.
+//! Salt's settings for pillar and files from git. A per-remote option overrides the global setting.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -13,22 +13,22 @@ use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
 settings! {
-    struct Declared {
-        /// Pillar from git, as `- git: [BRANCH URL, ...]`. There is no other kind.
+    struct RawSettings {
+        /// Pillar from git, as `- git: [BRANCH URL, ...]`. No other external pillar is supported.
         ext_pillar: Vec<Map> = Vec::new(),
-        /// The branch that is the environment base.
+        /// The branch that maps to the base environment.
         git_pillar_base: String = "master".into(),
-        /// The branch of a remote that names none.
+        /// The branch to use for a remote that specifies none.
         git_pillar_branch: String = "master".into(),
-        /// The environment of every remote. By default it follows from the branch.
+        /// The environment of every remote. By default it is derived from the branch.
         git_pillar_env: Option<String> = None,
-        /// The folder of each remote that holds the pillar.
+        /// The directory in each remote that holds the pillar.
         git_pillar_root: String = String::new(),
-        /// The branch that `__env__` stands for when the remote lacks the environment's own.
+        /// The branch that `__env__` falls back to when the remote has none for the environment.
         git_pillar_fallback: Option<String> = None,
-        /// Let a remote include the files of the others in its environment.
+        /// Let a remote include files from the other remotes in its environment.
         git_pillar_includes: bool = true,
-        /// Seconds between two updates of the pillar's remotes.
+        /// Seconds between updates of the pillar remotes.
         git_pillar_update_interval: Seconds = Seconds::new(60),
         /// The user for HTTP and HTTPS.
         git_pillar_user: Option<String> = None,
@@ -36,22 +36,22 @@ settings! {
         git_pillar_password: Option<Secret> = None,
         /// Allow a password over plain HTTP.
         git_pillar_insecure_auth: bool = false,
-        /// The file of the SSH key.
+        /// The path of the SSH private key.
         git_pillar_privkey: Option<PathBuf> = None,
         /// That key's passphrase.
         git_pillar_passphrase: Option<Secret> = None,
         /// Check the certificates of HTTPS remotes.
         git_pillar_ssl_verify: bool = true,
 
-        /// The remotes of the file server's backend gitfs.
+        /// The remotes of the gitfs file server backend.
         gitfs_remotes: Vec<Value> = Vec::new(),
-        /// The branch or tag that is the environment base.
+        /// The branch or tag that maps to the base environment.
         gitfs_base: String = "master".into(),
-        /// The folder of each remote that is served.
+        /// The directory in each remote that is served.
         gitfs_root: String = String::new(),
         /// Where under salt:// the remotes' files appear.
         gitfs_mountpoint: String = String::new(),
-        /// Seconds between two updates of the file server's remotes.
+        /// Seconds between updates of the gitfs remotes.
         gitfs_update_interval: Seconds = Seconds::new(60),
         /// The user for HTTP and HTTPS.
         gitfs_user: Option<String> = None,
@@ -59,21 +59,21 @@ settings! {
         gitfs_password: Option<Secret> = None,
         /// Allow a password over plain HTTP.
         gitfs_insecure_auth: bool = false,
-        /// The file of the SSH key.
+        /// The path of the SSH private key.
         gitfs_privkey: Option<PathBuf> = None,
         /// That key's passphrase.
         gitfs_passphrase: Option<Secret> = None,
         /// Check the certificates of HTTPS remotes.
         gitfs_ssl_verify: bool = true,
 
-        /// Seconds for which a fetch may make no progress.
+        /// Seconds without progress after which a fetch is aborted.
         git_fetch_timeout: Seconds = Seconds::new(30),
     }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Options {
+struct RemoteOptions {
     env: Option<String>,
     base: Option<String>,
     all_saltenvs: Option<String>,
@@ -87,14 +87,15 @@ struct Options {
     privkey: Option<PathBuf>,
     passphrase: Option<Secret>,
     ssl_verify: Option<bool>,
-    /// Salt needs these two. A mirror is named by its URL, and ssh works the public key out.
+    /// Accepted for compatibility with Salt, and ignored: a mirror is identified by its URL, and
+    /// ssh derives the public key.
     #[serde(rename = "name")]
     _name: Option<String>,
     #[serde(rename = "pubkey")]
     _pubkey: Option<String>,
 }
 
-/// Where to fetch from, and as whom. It is shown without any password that its URL holds.
+/// A URL with its credentials. `Display` hides any password in the URL.
 #[derive(Clone)]
 pub(super) struct Remote {
     url: Secret,
@@ -105,15 +106,16 @@ pub(super) struct Remote {
     pub(super) interval: Seconds,
 }
 
-/// One use of a remote.
+/// One entry of `ext_pillar` or `gitfs_remotes`. Several may use the same remote.
 pub(super) struct Mount {
     pub(super) remote: Remote,
-    /// The branch or tag for every environment. Without it, each has its namesake.
+    /// The branch or tag for every environment. If `None`, each environment uses the ref of the
+    /// same name.
     pub(super) branch: Option<String>,
-    /// The one that stands for the environment base.
+    /// The branch or tag that maps to the base environment.
     pub(super) base: String,
     pub(super) fallback: Option<String>,
-    /// The only environment that it serves.
+    /// If set, the only environment that this mount serves.
     pub(super) environment: Option<String>,
     pub(super) root: TreePath,
     pub(super) mountpoint: TreePath,
@@ -123,28 +125,28 @@ pub(crate) struct GitSettings {
     pub(super) pillar: Vec<Mount>,
     pub(super) pillar_includes: bool,
     pub(super) files: Vec<Mount>,
-    pub(super) patience: Seconds,
+    pub(super) stall_timeout: Seconds,
 }
 
 impl GitSettings {
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
-        let declared: Declared = settings.section()?;
+        let raw: RawSettings = settings.section()?;
         let invalid = |key| move |why: anyhow::Error| settings.invalid(key, format!("{why:#}"));
         let mut pillar = Vec::new();
-        for (kind, remotes) in declared.ext_pillar.iter().flatten() {
+        for (kind, remotes) in raw.ext_pillar.iter().flatten() {
             let mounts = match remotes {
                 _ if kind != "git" => Err(anyhow::anyhow!("Brine has no {kind} pillar, only git")),
-                Value::Array(remotes) => remotes.iter().map(|it| declared.pillar(it)).collect(),
+                Value::Array(remotes) => remotes.iter().map(|it| raw.pillar(it)).collect(),
                 _ => Err(anyhow::anyhow!("git takes a list of remotes, each as BRANCH URL")),
             };
             pillar.append(&mut mounts.map_err(invalid("ext_pillar"))?);
         }
-        let files: Result<_> = declared.gitfs_remotes.iter().map(|it| declared.files(it)).collect();
+        let files: Result<_> = raw.gitfs_remotes.iter().map(|it| raw.files(it)).collect();
         Ok(Self {
             pillar,
-            pillar_includes: declared.git_pillar_includes,
+            pillar_includes: raw.git_pillar_includes,
             files: files.map_err(invalid("gitfs_remotes"))?,
-            patience: declared.git_fetch_timeout,
+            stall_timeout: raw.git_fetch_timeout,
         })
     }
 
@@ -153,12 +155,12 @@ impl GitSettings {
     }
 }
 
-impl Declared {
+impl RawSettings {
     fn pillar(&self, entry: &Value) -> Result<Mount> {
-        let (words, options) = entry_of(entry)?;
+        let (words, options) = parse_entry(entry)?;
         let (branch, url) =
             words.split_once(char::is_whitespace).unwrap_or((&self.git_pillar_branch, words));
-        let defaults = Options {
+        let defaults = RemoteOptions {
             env: self.git_pillar_env.clone(),
             base: Some(self.git_pillar_base.clone()),
             fallback: self.git_pillar_fallback.clone(),
@@ -170,22 +172,22 @@ impl Declared {
             privkey: self.git_pillar_privkey.clone(),
             passphrase: self.git_pillar_passphrase.clone(),
             ssl_verify: Some(self.git_pillar_ssl_verify),
-            ..Options::default()
+            ..RemoteOptions::default()
         };
         let mut mount = options.mount(url.trim(), defaults)?;
         if branch != "__env__" {
-            let usual = if branch == mount.base { "base" } else { branch };
-            mount.environment.get_or_insert_with(|| usual.into());
-            // A fallback would hide a branch that has gone missing.
+            let default_env = if branch == mount.base { "base" } else { branch };
+            mount.environment.get_or_insert_with(|| default_env.into());
+            // A fallback would hide a missing branch.
             (mount.branch, mount.fallback) = (Some(branch.into()), None);
         }
         Ok(mount)
     }
 
     fn files(&self, entry: &Value) -> Result<Mount> {
-        let (url, options) = entry_of(entry)?;
+        let (url, options) = parse_entry(entry)?;
         ensure!(options.env.is_none(), "`env` is an option of pillar remotes");
-        let defaults = Options {
+        let defaults = RemoteOptions {
             base: Some(self.gitfs_base.clone()),
             root: Some(self.gitfs_root.clone()),
             mountpoint: Some(self.gitfs_mountpoint.clone()),
@@ -196,20 +198,22 @@ impl Declared {
             privkey: self.gitfs_privkey.clone(),
             passphrase: self.gitfs_passphrase.clone(),
             ssl_verify: Some(self.gitfs_ssl_verify),
-            ..Options::default()
+            ..RemoteOptions::default()
         };
         options.mount(url, defaults)
     }
 }
 
-/// A text alone, or a map from it to its options.
-fn entry_of(entry: &Value) -> Result<(&str, Options)> {
+/// Parses a remote entry: a string, or a map from that string to its options.
+fn parse_entry(entry: &Value) -> Result<(&str, RemoteOptions)> {
     let (text, options) = match entry {
         Value::String(text) => (text.as_str(), &Value::Null),
         Value::Object(map) if map.len() == 1 => {
             map.iter().map(|(key, value)| (key.as_str(), value)).next().context("it is empty")?
         }
-        _ => bail!("a remote is a text, or a text with a list of options indented under it"),
+        _ => {
+            bail!("a remote must be a string, or a string with a list of options indented under it")
+        }
     };
     let mut merged = Map::new();
     for option in options.as_array().map_or(std::slice::from_ref(options), Vec::as_slice) {
@@ -223,18 +227,19 @@ fn entry_of(entry: &Value) -> Result<(&str, Options)> {
             "the option {} needs a space after its colon",
             start.unwrap_or_default()
         );
-        let alone = Map::from_iter([(name.clone(), value.clone())]);
-        yaml::convert::<Options>(&alone.into()).with_context(|| format!("the option {name}"))?;
+        let single = Map::from_iter([(name.clone(), value.clone())]);
+        yaml::convert::<RemoteOptions>(&single.into())
+            .with_context(|| format!("the option {name}"))?;
     }
     Ok((text.trim(), yaml::convert(&merged.into())?))
 }
 
-impl Options {
+impl RemoteOptions {
     fn mount(self, url: &str, defaults: Self) -> Result<Mount> {
-        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let non_empty = |text: Option<String>| text.filter(|text| !text.is_empty());
         let secret = |secret: Option<Secret>| secret.filter(|it| !it.expose().is_empty());
         let login =
-            given(self.user.or(defaults.user)).zip(secret(self.password.or(defaults.password)));
+            non_empty(self.user.or(defaults.user)).zip(secret(self.password.or(defaults.password)));
         let remote = Remote {
             url: url.to_owned().into(),
             login,
@@ -250,7 +255,7 @@ impl Options {
             url.starts_with('/') || url.contains(':'),
             "{url:?} is neither a URL nor an absolute path"
         );
-        // git would take the start of it for the host, and show that.
+        // git would parse the start of such a login as the host, and print it.
         ensure!(
             !remote.login_in_url().is_some_and(|login| login.contains(['/', '?', '#'])),
             "{remote} has an `@` after a `/`, `?` or `#`; percent-encode them, or use `user` and `password`"
@@ -273,10 +278,10 @@ impl Options {
         let mountpoint = self.mountpoint.or(defaults.mountpoint).unwrap_or_default();
         Ok(Mount {
             remote,
-            branch: given(self.all_saltenvs),
+            branch: non_empty(self.all_saltenvs),
             base: self.base.or(defaults.base).unwrap_or_default(),
-            fallback: given(self.fallback.or(defaults.fallback)),
-            environment: given(self.env.or(defaults.env)),
+            fallback: non_empty(self.fallback.or(defaults.fallback)),
+            environment: non_empty(self.env.or(defaults.env)),
             root: TreePath::new(&self.root.or(defaults.root).unwrap_or_default())?,
             mountpoint: TreePath::new(mountpoint.trim_start_matches("salt://"))?,
         })
@@ -288,8 +293,9 @@ impl Remote {
         self.url.expose()
     }
 
-    /// The URL for git's command line, which has no password, and the login that was taken out of it.
-    /// A user alone stays in the URL, since git's credential helpers find the password by it.
+    /// Returns the URL without its password, for git's command line, and the login removed from it.
+    /// A user without a password stays in the URL, because git's credential helpers use it to find
+    /// the password.
     pub(super) fn split_url(&self) -> Result<(String, Option<Login>)> {
         Ok(match Login::split_from(self.url())? {
             (url, Some(login)) if login.has_password() => (url, Some(login)),
@@ -297,11 +303,12 @@ impl Remote {
         })
     }
 
-    pub(super) fn folder_name(&self) -> String {
+    pub(super) fn dir_name(&self) -> String {
         blake3::hash(self.url().as_bytes()).to_hex()[..32].to_owned()
     }
 
-    /// Hides the secrets of the URLs in a text, and this remote's login even if it has a space or a `/`.
+    /// Removes credentials from the URLs in `text`, including this remote's login even if it
+    /// contains a space or a `/`.
     pub(super) fn redact(&self, text: &str) -> String {
         let replace = |login| text.replace(&format!("{login}@"), "");
         without_credentials(&self.login_in_url().map_or(text.into(), replace))
@@ -316,7 +323,7 @@ impl Remote {
 
 impl fmt::Display for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A query may hold a token too.
+        // The query string may hold a token too.
         f.write_str(self.redact(self.url()).split('?').next().unwrap_or_default())
     }
 }

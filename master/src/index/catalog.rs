@@ -1,7 +1,8 @@
-//! The writer's books: which segment is the home of each chunk, and which chunks are published.
+//! The index writer's bookkeeping: which segment each chunk is assigned to, and which chunks are
+//! published.
 //!
-//! A chunk has one home, though other segments may cover it too. It keeps that home for as long as
-//! anything holds the chunk, and a segment is deleted once it is home to nothing.
+//! A chunk is assigned to one segment, although others may contain it too. The assignment lasts as
+//! long as the chunk is referenced, and a segment is deleted once no chunk is assigned to it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
@@ -14,147 +15,151 @@ use roaring::RoaringBitmap;
 
 use super::id_order::IdOrder;
 use super::segment::Segment;
-use super::snapshot::{Part, Snapshot};
+use super::snapshot::{SegmentView, Snapshot};
 use crate::chunks::StoredChunk;
 
-/// Numbers the segments of one run of the master.
+/// Identifies a segment until the master restarts.
 pub(super) type SegmentId = u64;
 
-struct Home {
+struct ChunkLocation {
     segment: SegmentId,
     slot: usize,
     chunk: Weak<StoredChunk>,
 }
 
-struct Entry {
-    part: Arc<Part>,
-    /// The shares of all slots, and of those that are homes.
+struct SegmentEntry {
+    view: Arc<SegmentView>,
+    /// The total share of all slots. `assigned_shares` counts only the slots of assigned chunks.
     shares: u64,
-    kept_shares: u64,
+    assigned_shares: u64,
 }
 
-/// How much of a segment is of use.
+/// How much of a segment is still in use.
 #[derive(Clone, Copy)]
 pub(super) struct Usage {
     pub(super) segment: SegmentId,
-    /// The fill that it would have without its dead docs.
+    /// The segment's fill, excluding dead docs.
     pub(super) fill: u64,
     pub(super) is_half_dead: bool,
     pub(super) is_damaged: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Catalog {
-    segments: BTreeMap<SegmentId, Entry>,
+pub(super) struct SegmentCatalog {
+    segments: BTreeMap<SegmentId, SegmentEntry>,
     last_id: SegmentId,
-    homes: HashMap<ChunkHash, Home>,
-    /// The chunks that have a home and are not published.
-    hidden: HashSet<ChunkHash>,
+    locations: HashMap<ChunkHash, ChunkLocation>,
+    /// The chunks that are assigned to a segment but not published.
+    unpublished: HashSet<ChunkHash>,
 }
 
-impl Catalog {
-    /// Takes a segment in, as the home of each chunk that `wanted` gives and that has none yet.
+impl SegmentCatalog {
+    /// Adds a segment, and assigns to it each of its unassigned chunks for which `wanted` returns a
+    /// handle.
     pub(super) fn add(
         &mut self,
         segment: Segment,
         mut wanted: impl FnMut(ChunkHash) -> Option<Weak<StoredChunk>>,
     ) {
-        let (id, segment) = self.enter(segment);
+        let (id, segment) = self.insert_segment(segment);
         for (slot, hash) in hashes(&segment) {
-            if let Some(chunk) = wanted(hash).filter(|_| !self.has(hash)) {
-                self.house(hash, Home { segment: id, slot, chunk });
+            if let Some(chunk) = wanted(hash).filter(|_| !self.contains(hash)) {
+                self.assign(hash, ChunkLocation { segment: id, slot, chunk });
             }
         }
     }
 
-    /// Takes a segment in, as the new home of those of its chunks that still have one.
+    /// Adds a merged segment, and moves to it each of its chunks that is still assigned somewhere.
     pub(super) fn add_merged(&mut self, segment: Segment) {
-        let (id, segment) = self.enter(segment);
+        let (id, segment) = self.insert_segment(segment);
         for (slot, hash) in hashes(&segment) {
-            let published = self.hide(hash);
-            if let Some(old) = self.evict(hash) {
-                self.house(hash, Home { segment: id, slot, chunk: old.chunk });
+            let published = self.unpublish(hash);
+            if let Some(old) = self.unassign(hash) {
+                self.assign(hash, ChunkLocation { segment: id, slot, chunk: old.chunk });
             }
-            published.iter().for_each(|chunk| self.show(chunk));
+            published.iter().for_each(|chunk| self.publish(chunk));
         }
     }
 
-    pub(super) fn has(&self, hash: ChunkHash) -> bool {
-        self.homes.contains_key(&hash)
+    pub(super) fn contains(&self, hash: ChunkHash) -> bool {
+        self.locations.contains_key(&hash)
     }
 
-    /// Ties the chunk's home, if it has one, to this holder: it may have been stored anew.
-    pub(super) fn renew(&mut self, chunk: &Arc<StoredChunk>) -> bool {
-        let home = self.homes.get_mut(&chunk.name().hash);
-        home.map(|home| home.chunk = Arc::downgrade(chunk)).is_some()
+    /// Points the chunk's assignment at this handle, since the chunk may have been stored again.
+    /// Returns false if it has no assignment.
+    pub(super) fn refresh_handle(&mut self, chunk: &Arc<StoredChunk>) -> bool {
+        let location = self.locations.get_mut(&chunk.name().hash);
+        location.map(|location| location.chunk = Arc::downgrade(chunk)).is_some()
     }
 
-    pub(super) fn show(&mut self, chunk: &Arc<StoredChunk>) {
+    pub(super) fn publish(&mut self, chunk: &Arc<StoredChunk>) {
         let hash = chunk.name().hash;
-        let (part, slot) = self.part_of(hash).expect("a chunk is prepared before it is published");
-        part.live.insert_range(part.segment.slots()[slot].docs());
-        part.chunks[slot] = Some(chunk.clone());
-        self.hidden.remove(&hash);
+        let (view, slot) = self.view_of(hash).expect("a chunk is prepared before it is published");
+        view.live.insert_range(view.segment.slots()[slot].docs());
+        view.chunks[slot] = Some(chunk.clone());
+        self.unpublished.remove(&hash);
     }
 
-    /// Returns the chunk if it was published.
-    pub(super) fn hide(&mut self, hash: ChunkHash) -> Option<Arc<StoredChunk>> {
-        let (part, slot) = self.part_of(hash)?;
-        part.live.remove_range(part.segment.slots()[slot].docs());
-        let chunk = part.chunks[slot].take();
-        self.hidden.insert(hash);
+    /// Unpublishes a chunk, and returns it if it was published.
+    pub(super) fn unpublish(&mut self, hash: ChunkHash) -> Option<Arc<StoredChunk>> {
+        let (view, slot) = self.view_of(hash)?;
+        view.live.remove_range(view.segment.slots()[slot].docs());
+        let chunk = view.chunks[slot].take();
+        self.unpublished.insert(hash);
         chunk
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
-        let parts = self.segments.values().map(|entry| &entry.part);
-        Snapshot::new(parts.filter(|part| !part.live.is_empty()).cloned().collect())
+        let views = self.segments.values().map(|entry| &entry.view);
+        Snapshot::new(views.filter(|view| !view.live.is_empty()).cloned().collect())
     }
 
-    /// Forgets the chunks that nothing holds, and deletes the segments that are left with none.
-    pub(super) fn sweep(&mut self) {
-        let is_gone = |hash: &&ChunkHash| self.homes[*hash].chunk.strong_count() == 0;
-        for hash in Vec::from_iter(self.hidden.iter().filter(is_gone).copied()) {
-            self.evict(hash);
+    /// Forgets unreferenced chunks, and deletes segments that have no chunks left.
+    pub(super) fn collect_garbage(&mut self) {
+        let is_gone = |hash: &&ChunkHash| self.locations[*hash].chunk.strong_count() == 0;
+        for hash in Vec::from_iter(self.unpublished.iter().filter(is_gone).copied()) {
+            self.unassign(hash);
         }
-        for (_, entry) in self.segments.extract_if(.., |_, entry| entry.kept_shares == 0) {
-            delete(entry.part.segment.file().path());
+        for (_, entry) in self.segments.extract_if(.., |_, entry| entry.assigned_shares == 0) {
+            delete(entry.view.segment.file().path());
         }
     }
 
-    /// Marks the segments whose files were deleted or changed as damaged.
+    /// Marks segments as damaged if their files were deleted or modified.
     pub(super) fn check_files(&self) {
-        let files = self.segments.values().map(|entry| entry.part.segment.file());
+        let files = self.segments.values().map(|entry| entry.view.segment.file());
         files.filter(|file| !file.is_damaged()).for_each(|file| file.check_unchanged());
     }
 
     pub(super) fn usage(&self) -> impl Iterator<Item = Usage> {
-        self.segments.iter().map(|(&segment, Entry { part, shares, kept_shares })| {
-            let fill =
-                u128::from(part.segment.fill()) * u128::from(*kept_shares) / u128::from(*shares);
+        self.segments.iter().map(|(&segment, SegmentEntry { view, shares, assigned_shares })| {
+            let fill = u128::from(view.segment.fill()) * u128::from(*assigned_shares)
+                / u128::from(*shares);
             let (is_half_dead, is_damaged) =
-                (kept_shares * 2 <= *shares, part.segment.file().is_damaged());
+                (assigned_shares * 2 <= *shares, view.segment.file().is_damaged());
             Usage { segment, fill: fill as u64, is_half_dead, is_damaged }
         })
     }
 
-    /// The chunks whose home a segment is, and that something still holds.
-    pub(super) fn residents(&self, id: SegmentId) -> impl Iterator<Item = Arc<StoredChunk>> {
-        let slots = self.segments.get(&id).into_iter().flat_map(|entry| entry.part.segment.slots());
-        let homes = slots.filter_map(|slot| self.homes.get(&slot.chunk.hash));
-        homes.filter(move |home| home.segment == id).filter_map(|home| home.chunk.upgrade())
+    /// The chunks that are assigned to a segment and still referenced.
+    pub(super) fn assigned_chunks(&self, id: SegmentId) -> impl Iterator<Item = Arc<StoredChunk>> {
+        let slots = self.segments.get(&id).into_iter().flat_map(|entry| entry.view.segment.slots());
+        let locations = slots.filter_map(|slot| self.locations.get(&slot.chunk.hash));
+        locations
+            .filter(move |location| location.segment == id)
+            .filter_map(|location| location.chunk.upgrade())
     }
 
-    /// An id that occurs twice in these chunks, which all have homes.
-    pub(super) fn repeated_id(&self, chunks: &[Arc<StoredChunk>]) -> Result<Option<String>> {
+    /// Finds an id that occurs twice in `chunks`, which must all be assigned.
+    pub(super) fn find_duplicate_id(&self, chunks: &[Arc<StoredChunk>]) -> Result<Option<String>> {
         let mut docs = BTreeMap::<SegmentId, RoaringBitmap>::new();
-        let segment = |id: &SegmentId| &*self.segments[id].part.segment;
+        let segment = |id: &SegmentId| &*self.segments[id].view.segment;
         let (mut group, mut listed_twice) = (Vec::new(), false);
         for chunk in chunks {
-            let home = &self.homes[&chunk.name().hash];
-            let range = segment(&home.segment).slots()[home.slot].docs();
-            if docs.entry(home.segment).or_default().insert_range(range.clone()) == 0 {
-                (docs, listed_twice) = ([(home.segment, range.collect())].into(), true);
+            let location = &self.locations[&chunk.name().hash];
+            let range = segment(&location.segment).slots()[location.slot].docs();
+            if docs.entry(location.segment).or_default().insert_range(range.clone()) == 0 {
+                (docs, listed_twice) = ([(location.segment, range.collect())].into(), true);
                 break;
             }
         }
@@ -167,43 +172,46 @@ impl Catalog {
         Ok(None)
     }
 
-    fn enter(&mut self, segment: Segment) -> (SegmentId, Arc<Segment>) {
+    fn insert_segment(&mut self, segment: Segment) -> (SegmentId, Arc<Segment>) {
         let segment = Arc::new(segment);
         let shares = segment.slots().iter().map(|slot| slot.share).sum();
         let chunks = vec![None; segment.slots().len()];
-        let part = Arc::new(Part { segment: segment.clone(), live: RoaringBitmap::new(), chunks });
+        let view =
+            Arc::new(SegmentView { segment: segment.clone(), live: RoaringBitmap::new(), chunks });
         self.last_id += 1;
-        self.segments.insert(self.last_id, Entry { part, shares, kept_shares: 0 });
+        self.segments.insert(self.last_id, SegmentEntry { view, shares, assigned_shares: 0 });
         (self.last_id, segment)
     }
 
-    fn house(&mut self, hash: ChunkHash, home: Home) {
-        let entry = self.entry_of(&home);
-        entry.kept_shares += entry.part.segment.slots()[home.slot].share;
-        self.homes.insert(hash, home);
-        self.hidden.insert(hash);
+    fn assign(&mut self, hash: ChunkHash, location: ChunkLocation) {
+        let entry = self.entry_of(&location);
+        entry.assigned_shares += entry.view.segment.slots()[location.slot].share;
+        self.locations.insert(hash, location);
+        self.unpublished.insert(hash);
     }
 
-    fn evict(&mut self, hash: ChunkHash) -> Option<Home> {
-        let home = self.homes.remove(&hash)?;
-        let entry = self.entry_of(&home);
-        entry.kept_shares -= entry.part.segment.slots()[home.slot].share;
-        self.hidden.remove(&hash);
-        Some(home)
+    fn unassign(&mut self, hash: ChunkHash) -> Option<ChunkLocation> {
+        let location = self.locations.remove(&hash)?;
+        let entry = self.entry_of(&location);
+        entry.assigned_shares -= entry.view.segment.slots()[location.slot].share;
+        self.unpublished.remove(&hash);
+        Some(location)
     }
 
-    fn entry_of(&mut self, home: &Home) -> &mut Entry {
-        self.segments.get_mut(&home.segment).expect("a segment stays while it is a home")
+    fn entry_of(&mut self, location: &ChunkLocation) -> &mut SegmentEntry {
+        self.segments
+            .get_mut(&location.segment)
+            .expect("a segment is kept while a chunk is assigned to it")
     }
 
-    /// The part is copied first if a snapshot has it.
-    fn part_of(&mut self, hash: ChunkHash) -> Option<(&mut Part, usize)> {
-        let home = self.homes.get(&hash)?;
-        Some((Arc::make_mut(&mut self.segments.get_mut(&home.segment)?.part), home.slot))
+    /// Copies the view first if a snapshot shares it.
+    fn view_of(&mut self, hash: ChunkHash) -> Option<(&mut SegmentView, usize)> {
+        let location = self.locations.get(&hash)?;
+        Some((Arc::make_mut(&mut self.segments.get_mut(&location.segment)?.view), location.slot))
     }
 }
 
-/// A snapshot that still has the file open goes on reading it.
+/// Deletes a segment file. Snapshots that have it open can still read it.
 pub(super) fn delete(path: &Path) {
     if let Err(error) = fs::remove_file(path)
         && error.kind() != io::ErrorKind::NotFound

@@ -1,8 +1,8 @@
-//! A file whose every read is checked.
+//! A file whose every read is verified by checksum.
 //!
-//! The file ends with a CRC-32 of all before it. When it is written or opened, the running value of
-//! that CRC at each block is kept in memory. A read copies whole blocks and checks the copy, so no
-//! later change to the file can reach a query. A memory map could not promise that.
+//! The file ends with a CRC-32 of its contents. When it is written or opened, the running CRC at
+//! each block boundary is kept in memory. A read copies whole blocks and verifies the copy, so
+//! later corruption of the file cannot reach a query. A memory map could not guarantee that.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Write};
@@ -17,16 +17,16 @@ use brine_common::locked::Locked;
 use brine_common::stored;
 use crc32fast::Hasher;
 
-/// A smaller read is no cheaper, and the checksums take 0.4% of the file's size.
+/// Smaller reads are no cheaper. At this size the checksums take 0.4% of the file's size.
 const BLOCK: usize = 1 << 10;
 
-/// The most that a sequential reader reads beyond what it was asked for.
+/// Maximum read-ahead for sequential reads.
 const READ_AHEAD: usize = 32 << 10;
 
-/// For reading or writing a whole file.
+/// Buffer size for reading or writing a whole file.
 pub(super) const BUFFER_BYTES: usize = 128 << 10;
 
-/// A read of the index failed, or gave other bytes than were written.
+/// A read of the index failed, or returned corrupt data.
 #[derive(Debug, thiserror::Error)]
 #[error("the index is damaged, and is being rebuilt: {}: {why}", .path.display())]
 pub(crate) struct Damaged {
@@ -37,29 +37,29 @@ pub(crate) struct Damaged {
 pub(super) struct CheckedFile {
     path: PathBuf,
     file: File,
-    /// Without the final checksum.
+    /// Excludes the trailing checksum.
     len: usize,
-    /// The CRC of all before each block, and then of the whole.
-    sums: Vec<u32>,
-    /// As it was when all of the file was last known to be sound.
-    stamp: Mutex<Stamp>,
+    /// The running CRC at the start of each block, then the CRC of the whole file.
+    checksums: Vec<u32>,
+    /// The file's metadata when it was last fully verified.
+    stamp: Mutex<FileStamp>,
     damaged: AtomicBool,
 }
 
 impl CheckedFile {
-    /// Opens a file of an earlier run, and checks all of it.
+    /// Opens an existing file and verifies all of it.
     pub(super) fn open(path: &Path) -> Result<Self> {
         let file = File::open(path)?;
         let metadata = file.metadata()?;
         let mut body = (&file).take(metadata.len().saturating_sub(4));
-        let (mut buffer, mut sums) = (vec![0; BUFFER_BYTES], Checksums::default());
+        let (mut buffer, mut checksums) = (vec![0; BUFFER_BYTES], Checksums::default());
         while let len @ 1.. = body.read(&mut buffer)? {
-            sums.update(&buffer[..len]);
+            checksums.update(&buffer[..len]);
         }
         let mut checksum = [0; 4];
         (&file).read_exact(&mut checksum)?;
-        ensure!(sums.current().to_le_bytes() == checksum, "it is damaged");
-        Ok(Self::new(path.to_owned(), file, &metadata, sums))
+        ensure!(checksums.current().to_le_bytes() == checksum, "it is damaged");
+        Ok(Self::new(path.to_owned(), file, &metadata, checksums))
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -70,16 +70,16 @@ impl CheckedFile {
         self.len
     }
 
-    /// Whether the file should be replaced. Its sound blocks can still be read.
+    /// Whether the file should be replaced. Its intact blocks can still be read.
     pub(super) fn is_damaged(&self) -> bool {
         self.damaged.load(Ordering::Relaxed)
     }
 
-    /// Finds out, without waiting for a query, whether the file was deleted or written to. It costs
-    /// one `stat` if it was not.
+    /// Detects whether the file was deleted or modified, before a query runs into it. Costs one
+    /// `stat` if it is unchanged.
     pub(super) fn check_unchanged(&self) {
         let mut known = self.stamp.locked();
-        let found = fs::metadata(&self.path).map(|metadata| Stamp::of(&metadata));
+        let found = fs::metadata(&self.path).map(|metadata| FileStamp::of(&metadata));
         match found {
             Ok(stamp) if stamp == *known => {}
             Ok(stamp) if (stamp.inode, stamp.len) == (known.inode, known.len) => {
@@ -89,36 +89,36 @@ impl CheckedFile {
                     *known = stamp;
                 }
             }
-            Ok(_) => drop(self.condemn("it was replaced, or its size has changed".into())),
-            Err(error) => drop(self.condemn(error.to_string())),
+            Ok(_) => drop(self.mark_damaged("it was replaced, or its size has changed".into())),
+            Err(error) => drop(self.mark_damaged(error.to_string())),
         }
     }
 
-    /// Reads nothing yet.
+    /// Creates a reader over `bounds`. Does no I/O.
     pub(super) fn reader(&self, bounds: Range<usize>) -> Reader<'_> {
-        Reader { file: self, bounds, buffer: Vec::new(), buffered: 0..0, ahead: 0 }
+        Reader { file: self, bounds, buffer: Vec::new(), buffered: 0..0, read_ahead: 0 }
     }
 
-    fn new(path: PathBuf, file: File, metadata: &Metadata, sums: Checksums) -> Self {
-        let (len, stamp) = (sums.len, Stamp::of(metadata).into());
-        Self { path, file, len, sums: sums.finish(), stamp, damaged: false.into() }
+    fn new(path: PathBuf, file: File, metadata: &Metadata, checksums: Checksums) -> Self {
+        let (len, stamp) = (checksums.len, FileStamp::of(metadata).into());
+        Self { path, file, len, checksums: checksums.finish(), stamp, damaged: false.into() }
     }
 
-    /// `start` is that of a block, and `buffer` ends with a block.
+    /// `start` must be block-aligned, and `buffer` must end at the end of a block.
     fn read_blocks(&self, start: usize, buffer: &mut [u8]) -> Result<()> {
         self.file.read_exact_at(buffer, start as u64).map_err(|why| {
-            let is_cut = why.kind() == io::ErrorKind::UnexpectedEof;
-            self.condemn(if is_cut { "it was cut short".into() } else { why.to_string() })
+            let is_truncated = why.kind() == io::ErrorKind::UnexpectedEof;
+            self.mark_damaged(if is_truncated { "it is truncated".into() } else { why.to_string() })
         })?;
-        let mut hasher = Hasher::new_with_initial(self.sums[start / BLOCK]);
+        let mut hasher = Hasher::new_with_initial(self.checksums[start / BLOCK]);
         hasher.update(buffer);
-        if hasher.finalize() != self.sums[(start + buffer.len()).div_ceil(BLOCK)] {
-            return Err(self.condemn("a checksum is wrong".into()));
+        if hasher.finalize() != self.checksums[(start + buffer.len()).div_ceil(BLOCK)] {
+            return Err(self.mark_damaged("a checksum is wrong".into()));
         }
         Ok(())
     }
 
-    fn condemn(&self, why: String) -> anyhow::Error {
+    fn mark_damaged(&self, why: String) -> anyhow::Error {
         let error = Damaged { path: self.path.clone(), why };
         if !self.damaged.swap(true, Ordering::Relaxed) {
             tracing::error!("{error}");
@@ -128,27 +128,27 @@ impl CheckedFile {
 }
 
 #[derive(PartialEq, Eq)]
-struct Stamp {
+struct FileStamp {
     inode: u64,
     len: u64,
-    changed: (i64, i64),
+    ctime: (i64, i64),
 }
 
-impl Stamp {
+impl FileStamp {
     fn of(metadata: &Metadata) -> Self {
-        let changed = (metadata.ctime(), metadata.ctime_nsec());
-        Self { inode: metadata.ino(), len: metadata.len(), changed }
+        let ctime = (metadata.ctime(), metadata.ctime_nsec());
+        Self { inode: metadata.ino(), len: metadata.len(), ctime }
     }
 }
 
-/// Reads one part of a file through a buffer, and reads ahead while the reads are sequential.
+/// A buffered reader over a range of the file. It reads ahead while access is sequential.
 pub(super) struct Reader<'a> {
     file: &'a CheckedFile,
     bounds: Range<usize>,
     buffer: Vec<u8>,
-    /// The part of the file that the buffer starts with.
+    /// The file range held at the start of `buffer`.
     buffered: Range<usize>,
-    ahead: usize,
+    read_ahead: usize,
 }
 
 impl Reader<'_> {
@@ -156,7 +156,7 @@ impl Reader<'_> {
         self.bounds.len()
     }
 
-    /// `range` counts from the start of the part.
+    /// `range` is relative to the start of the reader's bounds.
     #[inline]
     pub(super) fn get(&mut self, range: Range<usize>) -> Result<&[u8]> {
         let (start, end) = (self.bounds.start + range.start, self.bounds.start + range.end);
@@ -171,8 +171,9 @@ impl Reader<'_> {
         ensure!(wanted.end <= self.bounds.end, "{} is malformed", self.file.path.display());
         let (start, before) = (wanted.start / BLOCK * BLOCK, std::mem::take(&mut self.buffered));
         let is_sequential = !before.is_empty() && (before.start..=before.end).contains(&start);
-        self.ahead = if is_sequential { (self.ahead * 2).clamp(BLOCK, READ_AHEAD) } else { 0 };
-        let end = (wanted.end + self.ahead).min(self.bounds.end);
+        self.read_ahead =
+            if is_sequential { (self.read_ahead * 2).clamp(BLOCK, READ_AHEAD) } else { 0 };
+        let end = (wanted.end + self.read_ahead).min(self.bounds.end);
         let end = end.next_multiple_of(BLOCK).min(self.file.len);
         if self.buffer.len() < end - start {
             self.buffer = vec![0; end - start];
@@ -187,25 +188,25 @@ impl Reader<'_> {
 pub(super) struct Writer {
     path: PathBuf,
     file: File,
-    sums: Checksums,
+    checksums: Checksums,
 }
 
 impl Writer {
     pub(super) fn create(path: &Path) -> io::Result<Self> {
         let file = stored::private_file().create_new(true).open(path)?;
-        Ok(Self { path: path.to_owned(), file, sums: Checksums::default() })
+        Ok(Self { path: path.to_owned(), file, checksums: Checksums::default() })
     }
 
     pub(super) fn finish(mut self) -> io::Result<CheckedFile> {
-        self.file.write_all(&self.sums.current().to_le_bytes())?;
+        self.file.write_all(&self.checksums.current().to_le_bytes())?;
         let metadata = self.file.metadata()?;
-        Ok(CheckedFile::new(self.path, self.file, &metadata, self.sums))
+        Ok(CheckedFile::new(self.path, self.file, &metadata, self.checksums))
     }
 }
 
 impl Write for Writer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes).inspect(|&len| self.sums.update(&bytes[..len]))
+        self.file.write(bytes).inspect(|&len| self.checksums.update(&bytes[..len]))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -218,14 +219,14 @@ impl Write for Writer {
 struct Checksums {
     hasher: Hasher,
     len: usize,
-    sums: Vec<u32>,
+    checksums: Vec<u32>,
 }
 
 impl Checksums {
     fn update(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             if self.len.is_multiple_of(BLOCK) {
-                self.sums.push(self.current());
+                self.checksums.push(self.current());
             }
             let (piece, rest) = bytes.split_at(bytes.len().min(BLOCK - self.len % BLOCK));
             self.hasher.update(piece);
@@ -238,9 +239,9 @@ impl Checksums {
     }
 
     fn finish(mut self) -> Vec<u32> {
-        self.sums.push(self.current());
-        self.sums.shrink_to_fit();
-        self.sums
+        self.checksums.push(self.current());
+        self.checksums.shrink_to_fit();
+        self.checksums
     }
 }
 

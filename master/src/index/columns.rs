@@ -1,4 +1,4 @@
-//! Readers for the two kinds of column that a segment is made of.
+//! Readers for the two kinds of segment column: numbers and texts.
 
 use std::ops::Range;
 
@@ -7,11 +7,11 @@ use memchr::memmem::Finder;
 
 use super::checked_file::Reader;
 
-/// A scan takes at most this many entries at a time, and fewer if they have more bytes than this.
+/// A scan reads at most this many entries at a time, and fewer if they exceed `SCAN_BYTES`.
 const SCAN_ENTRIES: usize = 8 << 10;
 const SCAN_BYTES: usize = 128 << 10;
 
-/// Little-endian `u32`s.
+/// A column of little-endian `u32`s.
 pub(super) struct Numbers<'a>(pub(super) Reader<'a>);
 
 impl Numbers<'_> {
@@ -20,7 +20,7 @@ impl Numbers<'_> {
         Ok(u32::from_le_bytes(self.slice(index..index + 1)?[0]))
     }
 
-    /// From one number to the next, in a column of starts that closes with the last end.
+    /// In a column of offsets, returns the range from entry `index` to the next one.
     #[inline]
     pub(super) fn span(&mut self, index: usize) -> Result<Range<usize>> {
         let pair = self.slice(index..index + 2)?;
@@ -33,8 +33,8 @@ impl Numbers<'_> {
     }
 }
 
-/// Byte strings end to end, so that `memmem` searches many in one pass. They are sorted within each
-/// range that is searched.
+/// A column of concatenated byte strings, so that `memmem` can search many in one pass. Each
+/// searched range is sorted.
 pub(super) struct Texts<'a> {
     pub(super) starts: Numbers<'a>,
     pub(super) bytes: Reader<'a>,
@@ -46,25 +46,25 @@ impl Texts<'_> {
         self.bytes.get(self.starts.span(index)?)
     }
 
-    /// For an entry that is no mark. All others were text when they were written.
+    /// Reads an entry as UTF-8. The entry must not be a marker.
     #[inline]
     pub(super) fn text(&mut self, index: usize) -> Result<&str> {
         Ok(str::from_utf8(self.get(index)?)?)
     }
 
     pub(super) fn equal_to(&mut self, range: Range<usize>, wanted: &[u8]) -> Result<Range<usize>> {
-        let start = first_not(range.clone(), |index| Ok(self.get(index)? < wanted))?;
-        Ok(start..first_not_nearby(start..range.end, |index| Ok(self.get(index)? == wanted))?)
+        let start = partition_point(range.clone(), |index| Ok(self.get(index)? < wanted))?;
+        Ok(start..gallop(start..range.end, |index| Ok(self.get(index)? == wanted))?)
     }
 
-    /// As [`equal_to`](Self::equal_to), and faster if `wanted` is near the start of the range.
+    /// Like [`equal_to`](Self::equal_to), but faster if `wanted` is near the start of the range.
     pub(super) fn equal_to_nearby(
         &mut self,
         range: Range<usize>,
         wanted: &[u8],
     ) -> Result<Range<usize>> {
-        let start = first_not_nearby(range.clone(), |index| Ok(self.get(index)? < wanted))?;
-        Ok(start..first_not_nearby(start..range.end, |index| Ok(self.get(index)? == wanted))?)
+        let start = gallop(range.clone(), |index| Ok(self.get(index)? < wanted))?;
+        Ok(start..gallop(start..range.end, |index| Ok(self.get(index)? == wanted))?)
     }
 
     pub(super) fn starting_with(
@@ -75,13 +75,13 @@ impl Texts<'_> {
         if prefix.is_empty() {
             return Ok(range);
         }
-        let start = first_not(range.clone(), |index| Ok(self.get(index)? < prefix))?;
+        let start = partition_point(range.clone(), |index| Ok(self.get(index)? < prefix))?;
         let has_prefix = |index| Ok(self.get(index)?.starts_with(prefix));
-        Ok(start..first_not_nearby(start..range.end, has_prefix)?)
+        Ok(start..gallop(start..range.end, has_prefix)?)
     }
 
-    /// Visits every entry that holds `needle`, and some where it only runs on into the next. The
-    /// range has no marks.
+    /// Visits every entry that contains `needle`, plus false positives where a match spans two
+    /// entries. The range must contain no markers.
     pub(super) fn scan(
         &mut self,
         mut range: Range<usize>,
@@ -90,8 +90,8 @@ impl Texts<'_> {
     ) -> Result<()> {
         let finder = Finder::new(needle);
         while !range.is_empty() {
-            let most = range.len().min(SCAN_ENTRIES);
-            let starts = self.starts.slice(range.start..range.start + most + 1)?;
+            let max_entries = range.len().min(SCAN_ENTRIES);
+            let starts = self.starts.slice(range.start..range.start + max_entries + 1)?;
             let first = offset(starts[0]);
             let count =
                 starts[1..].partition_point(|&end| offset(end) - first <= SCAN_BYTES).max(1);
@@ -102,7 +102,7 @@ impl Texts<'_> {
                 if !needle.is_empty() {
                     let Some(found) = finder.find(&bytes[start(entry)..]) else { break };
                     let hit = start(entry) + found;
-                    entry = first_not_nearby(entry..count, |entry| Ok(start(entry + 1) <= hit))?;
+                    entry = gallop(entry..count, |entry| Ok(start(entry + 1) <= hit))?;
                 }
                 visit(
                     range.start + entry,
@@ -121,27 +121,28 @@ fn offset(bytes: [u8; 4]) -> usize {
     u32::from_le_bytes(bytes) as usize
 }
 
-/// The end of the run at the start of `range` for which `holds` is true.
-fn first_not(
+/// Binary search for the first index in the range for which `predicate` is false.
+fn partition_point(
     Range { mut start, mut end }: Range<usize>,
-    mut holds: impl FnMut(usize) -> Result<bool>,
+    mut predicate: impl FnMut(usize) -> Result<bool>,
 ) -> Result<usize> {
     while start < end {
         let middle = start.midpoint(end);
-        if holds(middle)? { start = middle + 1 } else { end = middle }
+        if predicate(middle)? { start = middle + 1 } else { end = middle }
     }
     Ok(start)
 }
 
-/// As [`first_not`], in a time that depends on the length of the run alone.
-fn first_not_nearby(
+/// Like [`partition_point`], but by galloping search, so the time depends only on the distance from
+/// the start.
+fn gallop(
     mut range: Range<usize>,
-    mut holds: impl FnMut(usize) -> Result<bool>,
+    mut predicate: impl FnMut(usize) -> Result<bool>,
 ) -> Result<usize> {
     let mut stride = 1;
-    while stride <= range.len() && holds(range.start + stride - 1)? {
+    while stride <= range.len() && predicate(range.start + stride - 1)? {
         range.start += stride;
         stride *= 2;
     }
-    first_not(range.start..range.end.min(range.start + stride - 1), holds)
+    partition_point(range.start..range.end.min(range.start + stride - 1), predicate)
 }

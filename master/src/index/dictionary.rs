@@ -1,11 +1,11 @@
-//! The builder's tables in memory: texts that are numbered as they come, and sorted once.
+//! The segment builder's in-memory tables: strings that are numbered on insertion and sorted once.
 
 use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-/// Byte strings end to end.
+/// A list of byte strings in one buffer.
 pub(super) struct TextList {
     starts: Vec<u32>,
     bytes: Vec<u8>,
@@ -33,8 +33,8 @@ impl TextList {
         self.starts.push(self.bytes.len() as u32);
     }
 
-    /// Sorts numbers by their texts. It sorts by seven bytes at a time, held beside each number, so
-    /// that a comparison follows no pointer and a long common prefix is passed only once.
+    /// Sorts `numbers` by their texts, seven bytes at a time. The bytes are cached beside each
+    /// number, so comparisons follow no pointers and a long common prefix is read only once.
     pub(super) fn sort(&self, numbers: &mut [u32]) {
         if numbers.len() < 2 {
             return;
@@ -52,29 +52,29 @@ impl TextList {
     }
 }
 
-/// The first seven bytes, and then the length up to eight.
+/// Packs the first seven bytes, then the length capped at eight.
 #[inline]
 fn sort_key(text: &[u8]) -> u64 {
     if let Some(first) = text.first_chunk() {
         return u64::from_be_bytes(*first) & !0xff | 8;
     }
     let shifted =
-        text.iter().zip((1..8).rev()).map(|(&byte, place)| u64::from(byte) << (8 * place));
+        text.iter().zip((1..8).rev()).map(|(&byte, position)| u64::from(byte) << (8 * position));
     shifted.sum::<u64>() | text.len() as u64
 }
 
-/// Numbers the distinct pairs of an owner and a text, from zero.
+/// Interns (owner, text) pairs, numbering them from zero.
 #[derive(Default)]
 pub(super) struct Dictionary {
-    /// Each entry's number, and its hash so that growing reads no text.
+    /// Each entry's number and hash. Storing the hash avoids reading the texts on resize.
     table: HashTable<(u32, u32)>,
     hasher: RandomState,
     owners: Vec<u32>,
     texts: TextList,
 }
 
-/// A dictionary in the order of its owners, and of its texts within each.
-pub(super) struct Sorted {
+/// A dictionary sorted by owner, then by text.
+pub(super) struct SortedDictionary {
     pub(super) texts: TextList,
     pub(super) order: Vec<u32>,
     /// Where each owner's entries start in `order`, and then the end.
@@ -94,12 +94,12 @@ impl Dictionary {
         hasher.write(text);
         let hash = hasher.finish() as u32;
         let widened = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
-        let is_it = |&(number, its_hash): &(u32, u32)| {
-            its_hash == hash
+        let is_match = |&(number, entry_hash): &(u32, u32)| {
+            entry_hash == hash
                 && self.owners[number as usize] == owner
                 && self.texts.get(number) == text
         };
-        if let Some(&(number, _)) = self.table.find(widened(hash), is_it) {
+        if let Some(&(number, _)) = self.table.find(widened(hash), is_match) {
             return (number, false);
         }
         let number = self.len() as u32;
@@ -109,26 +109,27 @@ impl Dictionary {
         (number, true)
     }
 
-    pub(super) fn into_sorted(self, owner_count: usize) -> Sorted {
+    pub(super) fn into_sorted(self, owner_count: usize) -> SortedDictionary {
         let Self { owners, texts, table, .. } = self;
         drop(table);
-        let (starts, mut order) = group(owner_count, owners.iter().copied().zip(0..));
+        let (starts, mut order) = counting_sort(owner_count, owners.iter().copied().zip(0..));
         for run in starts.windows(2) {
             texts.sort(&mut order[run[0] as usize..run[1] as usize]);
         }
-        Sorted { texts, order, starts }
+        SortedDictionary { texts, order, starts }
     }
 }
 
 /// A stable counting sort of pairs of a key and a value. Returns where each key's values start,
 /// followed by the end, and the values.
-pub(super) fn group(
+pub(super) fn counting_sort(
     key_count: usize,
     pairs: impl Iterator<Item = (u32, u32)> + Clone,
 ) -> (Vec<u32>, Vec<u32>) {
     let mut starts = vec![0; key_count + 1];
     pairs.clone().for_each(|(key, _)| starts[key as usize + 1] += 1);
-    // Each entry is now made the start of the key before it, and filling moves it on to its own.
+    // Store each key's start one slot to the right. Filling advances it to the key's end, which is
+    // the next key's start.
     let mut total = 0;
     for start in &mut starts {
         total += std::mem::replace(start, total);
@@ -147,7 +148,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn texts_sort_as_bytes_whatever_they_share() {
+    fn texts_sort_bytewise_despite_common_prefixes() {
         let mut random = fastrand::Rng::with_seed(2);
         let mut list = TextList::default();
         for _ in 0..3000 {

@@ -1,4 +1,5 @@
-//! A real chunk store and index in a temporary folder, driven as the registry drives them.
+//! Test fixture: a real chunk store and index in a temporary directory, driven as the registry
+//! drives them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -12,7 +13,7 @@ use tempfile::TempDir;
 use super::builder::Capacity;
 use super::{IndexWriter, Inventory, Snapshot};
 use crate::chunks::{ChunkStore, NewChunk};
-use crate::targeting::{self, Context, Resolved, Serving};
+use crate::targeting::{self, CollectorStatus, ResolveContext, Resolved};
 
 /// Ids with their grains.
 pub(crate) type Records = Vec<(String, Value)>;
@@ -27,7 +28,7 @@ pub(crate) fn compound(text: &str) -> Target {
 
 pub(crate) struct Fixture {
     pub(crate) accepted: BTreeSet<MinionId>,
-    pub(crate) serving: Serving,
+    pub(crate) collector_status: CollectorStatus,
     pub(super) published: BTreeMap<Scope, Inventory>,
     pub(super) chunk_records: u32,
     writer: Option<IndexWriter>,
@@ -37,18 +38,18 @@ pub(crate) struct Fixture {
 }
 
 impl Fixture {
-    /// Segments are full at 40 docs, so that a few records take every path.
+    /// Limits segments to 40 docs, so that a few records exercise every code path.
     pub(crate) fn new() -> Self {
-        Self::with(Capacity { docs: 40, ..Capacity::USUAL }, 16)
+        Self::with_capacity(Capacity { docs: 40, ..Capacity::DEFAULT }, 16)
     }
 
-    pub(super) fn with(capacity: Capacity, chunk_records: u32) -> Self {
+    pub(super) fn with_capacity(capacity: Capacity, chunk_records: u32) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let (store, _) = ChunkStore::open(dir.path()).unwrap();
-        let (accepted, serving, published) = Default::default();
+        let (accepted, collector_status, published) = Default::default();
         let mut fixture = Self {
             accepted,
-            serving,
+            collector_status,
             published,
             chunk_records,
             writer: None,
@@ -64,7 +65,7 @@ impl Fixture {
         self.writer.as_mut().unwrap()
     }
 
-    /// Stores the inventories' chunks with one commit, and tells the index nothing.
+    /// Stores the inventories' chunks in one commit, without indexing them.
     pub(super) fn store(&mut self, inventories: &[(Scope, Records)]) -> Vec<(Scope, Inventory)> {
         let sealed = inventories.iter().map(|(scope, records)| {
             let mut chunker = Chunker::new(scope, self.chunk_records);
@@ -81,10 +82,10 @@ impl Fixture {
             chunks.iter().map(|chunk| NewChunk { scope, name: chunk.name, body: &chunk.body })
         });
         let mut stored = self.store.put(&Vec::from_iter(new)).unwrap().into_iter();
-        let held = sealed.iter().map(|(scope, chunks)| {
+        let stored_inventories = sealed.iter().map(|(scope, chunks)| {
             ((*scope).clone(), stored.by_ref().take(chunks.len()).collect())
         });
-        held.collect()
+        stored_inventories.collect()
     }
 
     pub(crate) fn stage(&mut self, scope: &Scope, records: Records) -> Inventory {
@@ -104,12 +105,12 @@ impl Fixture {
         self.publish(vec![(scope.clone(), inventory)]);
     }
 
-    /// Tidies until there is nothing left to merge.
-    pub(crate) fn settle(&mut self) {
-        self.writer().tidy();
+    /// Runs maintenance until there is nothing left to merge.
+    pub(crate) fn finish_merges(&mut self) {
+        self.writer().maintain();
         while self.writer().is_merging() {
             std::thread::sleep(std::time::Duration::from_millis(1));
-            self.writer().tidy();
+            self.writer().maintain();
         }
         self.store.reclaim().unwrap();
     }
@@ -118,13 +119,13 @@ impl Fixture {
         self.writer = None;
     }
 
-    /// Returns the scopes that were left out.
+    /// Reopens the index, and returns the scopes that it skipped as unreadable.
     pub(crate) fn reopen(&mut self) -> Vec<Scope> {
         self.close();
         let (dir, published) = (self.index_dir(), self.published.clone().into_iter().collect());
-        let (writer, left_out) = IndexWriter::open_with(&dir, published, self.capacity).unwrap();
+        let (writer, skipped) = IndexWriter::open_with(&dir, published, self.capacity).unwrap();
         self.writer = Some(writer);
-        left_out.into_iter().map(|(scope, _)| scope).collect()
+        skipped.into_iter().map(|(scope, _)| scope).collect()
     }
 
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
@@ -139,8 +140,12 @@ impl Fixture {
         targeting::resolve(self.snapshot(), self.context(), &compound(text))
     }
 
-    pub(crate) fn context(&self) -> Context<'_> {
-        Context { accepted: &self.accepted, serving: &self.serving, per_host: None }
+    pub(crate) fn context(&self) -> ResolveContext<'_> {
+        ResolveContext {
+            accepted: &self.accepted,
+            collector_status: &self.collector_status,
+            per_host: None,
+        }
     }
 
     pub(crate) fn labels(&self, text: &str) -> Vec<String> {

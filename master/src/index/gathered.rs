@@ -1,7 +1,8 @@
-//! The ids that other masters have selected, as segments of this one.
+//! Builds temporary segments from the ids that other masters have selected.
 //!
-//! Such a segment has ids and no grains, so it cannot be searched. It can be put in order, labelled
-//! and checked for conflicts like any other. Its file has no name, and goes with the query.
+//! Such a segment has no grains, so it cannot be searched, but it can be sorted, labelled and
+//! checked for conflicts like any other. Its file is unlinked at once, and disappears when the
+//! query ends.
 
 use std::fs;
 use std::path::Path;
@@ -12,27 +13,29 @@ use brine_wire::{ChunkHash, ChunkRef, Scope};
 
 use super::builder::{Capacity, write_ids};
 use super::dictionary::TextList;
-use super::segment::{Draft, Slot};
-use super::snapshot::{Part, Snapshot};
+use super::segment::{SegmentWriter, Slot};
+use super::snapshot::{SegmentView, Snapshot};
 
-/// A segment is written once its ids take this much memory, or it has the usual number of docs.
+/// A segment is written once its ids take this much memory, or it reaches the default number of
+/// docs.
 const ID_BYTES: usize = 8 << 20;
 
-pub(crate) struct Gatherer<'a> {
+pub(crate) struct RemoteIdsBuilder<'a> {
     dir: &'a Path,
     slots: Vec<Slot>,
     ids: TextList,
     bytes: usize,
-    parts: Vec<Arc<Part>>,
+    views: Vec<Arc<SegmentView>>,
 }
 
-impl<'a> Gatherer<'a> {
-    /// `dir` is not the index's, where a file that a crash left would pass for a whole segment.
+impl<'a> RemoteIdsBuilder<'a> {
+    /// `dir` must not be the index directory, where a file left by a crash would be loaded as a
+    /// complete segment.
     pub(crate) fn new(dir: &'a Path) -> Self {
-        Self { dir, slots: Vec::new(), ids: TextList::default(), bytes: 0, parts: Vec::new() }
+        Self { dir, slots: Vec::new(), ids: TextList::default(), bytes: 0, views: Vec::new() }
     }
 
-    /// Takes some of a chunk's ids, each followed by a newline.
+    /// Adds some of a chunk's ids, each terminated by a newline.
     pub(crate) fn add(&mut self, scope: &Scope, hash: ChunkHash, ids: &str) -> Result<()> {
         let first_doc = self.ids.len() as u32;
         ids.split_terminator('\n').for_each(|id| self.ids.push(id.as_bytes()));
@@ -41,7 +44,7 @@ impl<'a> Gatherer<'a> {
             self.slots.push(Slot { scope: scope.clone(), chunk, first_doc, share: 0 });
         }
         self.bytes += ids.len();
-        if self.bytes >= ID_BYTES || self.ids.len() as u64 >= Capacity::USUAL.docs {
+        if self.bytes >= ID_BYTES || self.ids.len() as u64 >= Capacity::DEFAULT.docs {
             self.write()?;
         }
         Ok(())
@@ -51,16 +54,20 @@ impl<'a> Gatherer<'a> {
         if !self.slots.is_empty() {
             self.write()?;
         }
-        Ok(Snapshot::new(self.parts))
+        Ok(Snapshot::new(self.views))
     }
 
     fn write(&mut self) -> Result<()> {
         let (slots, ids) = (std::mem::take(&mut self.slots), std::mem::take(&mut self.ids));
         self.bytes = 0;
-        let segment = Draft::write(self.dir, slots, 0, |draft| write_ids(draft, &ids))?;
+        let segment = SegmentWriter::write(self.dir, slots, 0, |writer| write_ids(writer, &ids))?;
         fs::remove_file(segment.file().path())?;
         let live = (0..segment.docs()).collect();
-        self.parts.push(Arc::new(Part { segment: segment.into(), live, chunks: Vec::new() }));
+        self.views.push(Arc::new(SegmentView {
+            segment: segment.into(),
+            live,
+            chunks: Vec::new(),
+        }));
         Ok(())
     }
 }

@@ -1,17 +1,17 @@
 //! Reads the grains of a segment.
 //!
-//! The grains of all docs are laid over each other as one tree of *paths*, in which the members of
-//! a list share one path. A path has *terms*: the lower-cased scalars that were found there, and
-//! [marks](Mark) for what else was. Each term has [postings](super::postings).
+//! The grains of all docs are merged into one tree of *paths*, in which all members of a list share
+//! a path. A path has *terms*: the lower-cased scalars found there, and [markers](Marker) for other
+//! values. Each term has [postings](super::postings).
 
 use std::ops::Range;
 
 use anyhow::Result;
 
 use super::columns::{Numbers, Texts};
-use super::segment::{Column, Mark, Segment};
+use super::segment::{Column, Marker, Segment};
 
-/// The keys that lead from path to path.
+/// Reads the tree's edges: the keys that lead from a path to its children.
 pub(super) struct Paths<'a> {
     keys_of_path: Numbers<'a>,
     keys: Texts<'a>,
@@ -34,17 +34,17 @@ impl<'a> Paths<'a> {
 
     /// The path of the members of the lists at `path`.
     pub(super) fn members(&mut self, path: u32) -> Result<Option<u32>> {
-        self.child(path, &[Mark::Member as u8])
+        self.child(path, &[Marker::Member as u8])
     }
 
     /// The keys of the maps at `path`, each with the path that it leads to.
     pub(super) fn children(&mut self, path: u32) -> Result<Vec<(String, u32)>> {
-        let keys = without_marks(&mut self.keys, self.keys_of_path.span(path as usize)?)?;
+        let keys = without_markers(&mut self.keys, self.keys_of_path.span(path as usize)?)?;
         keys.map(|key| Ok((self.keys.text(key)?.to_owned(), self.path_of_key.get(key)?))).collect()
     }
 }
 
-/// The terms of the paths.
+/// Reads the terms of each path.
 pub(super) struct Terms<'a> {
     terms_of_path: Numbers<'a>,
     pub(super) texts: Texts<'a>,
@@ -65,17 +65,17 @@ impl<'a> Terms<'a> {
 
     pub(super) fn scalars_at(&mut self, path: u32) -> Result<Range<usize>> {
         let all = self.at(path)?;
-        without_marks(&mut self.texts, all)
+        without_markers(&mut self.texts, all)
     }
 
-    /// The mark's term, or no term.
-    pub(super) fn mark_at(&mut self, path: u32, mark: Mark) -> Result<Range<usize>> {
-        let marks = self.scalars_at(path)?.end..self.at(path)?.end;
-        self.texts.equal_to(marks, &[mark as u8])
+    /// Returns the range of the marker's term, which is empty if the path does not have it.
+    pub(super) fn marker_at(&mut self, path: u32, marker: Marker) -> Result<Range<usize>> {
+        let markers = self.scalars_at(path)?.end..self.at(path)?.end;
+        self.texts.equal_to(markers, &[marker as u8])
     }
 }
 
-fn without_marks(texts: &mut Texts<'_>, mut range: Range<usize>) -> Result<Range<usize>> {
+fn without_markers(texts: &mut Texts<'_>, mut range: Range<usize>) -> Result<Range<usize>> {
     while !range.is_empty() && matches!(texts.get(range.end - 1)?, [0xf8..=0xff]) {
         range.end -= 1;
     }

@@ -1,4 +1,4 @@
-//! Docs of several segments, merged into the order of their ids.
+//! Merges the docs of several segments in id order.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -11,28 +11,28 @@ use roaring::RoaringBitmap;
 use super::ids::SortedIds;
 use super::segment::Segment;
 
-/// One doc.
+/// A doc, with its id and its segment.
 #[derive(Clone)]
 pub(crate) struct Hit<'a> {
     pub(crate) id: String,
-    pub(super) part: usize,
+    pub(super) view: usize,
     pub(super) doc: u32,
     pub(super) segment: &'a Segment,
 }
 
 impl<'a> Hit<'a> {
     pub(crate) fn scope(&self) -> &'a Scope {
-        self.place().0
+        self.scope_and_chunk().0
     }
 
     #[inline]
-    pub(crate) fn place(&self) -> (&'a Scope, ChunkHash) {
+    pub(crate) fn scope_and_chunk(&self) -> (&'a Scope, ChunkHash) {
         let slot = &self.segment.slots()[self.segment.slot_of(self.doc)];
         (&slot.scope, slot.chunk.hash)
     }
 }
 
-/// Takes a few buffers for each segment, and at most a bit of memory for each doc.
+/// A k-way merge by id. Uses a few buffers per segment, and at most one bit per doc.
 pub(crate) struct IdOrder<'a> {
     cursors: Vec<(&'a Segment, SortedIds<'a>)>,
     heads: BinaryHeap<Reverse<Head>>,
@@ -41,73 +41,75 @@ pub(crate) struct IdOrder<'a> {
 /// A cursor's next doc.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Head {
-    /// The start of the id, which settles most comparisons. No id holds a zero byte.
-    start: u128,
+    /// The first 16 bytes of the id, zero-padded, which decide most comparisons. Ids contain no
+    /// zero bytes.
+    prefix: u128,
     id: Box<str>,
-    part: u32,
+    view: u32,
     doc: u32,
 }
 
 impl Head {
     #[inline]
-    fn next(cursor: &mut SortedIds<'_>, part: u32) -> Result<Option<Reverse<Self>>> {
+    fn next(cursor: &mut SortedIds<'_>, view: u32) -> Result<Option<Reverse<Self>>> {
         Ok(cursor.next()?.map(|(doc, id)| {
-            let start = id.as_bytes().first_chunk().copied().unwrap_or_else(|| {
+            let prefix = id.as_bytes().first_chunk().copied().unwrap_or_else(|| {
                 let mut padded = [0; 16];
                 padded[..id.len()].copy_from_slice(id.as_bytes());
                 padded
             });
-            Reverse(Self { start: u128::from_be_bytes(start), id: id.into(), part, doc })
+            Reverse(Self { prefix: u128::from_be_bytes(prefix), id: id.into(), view, doc })
         }))
     }
 }
 
 impl<'a> IdOrder<'a> {
     pub(super) fn new<'b>(
-        parts: impl Iterator<Item = (&'a Segment, &'b RoaringBitmap)>,
+        views: impl Iterator<Item = (&'a Segment, &'b RoaringBitmap)>,
     ) -> Result<Self> {
         let mut order = Self { cursors: Vec::new(), heads: BinaryHeap::new() };
-        for ((segment, docs), part) in parts.zip(0..) {
+        for ((segment, docs), view) in views.zip(0..) {
             let mut cursor = SortedIds::new(segment, docs)?;
-            order.heads.extend(Head::next(&mut cursor, part)?);
+            order.heads.extend(Head::next(&mut cursor, view)?);
             order.cursors.push((segment, cursor));
         }
         Ok(order)
     }
 
-    /// Replaces `group` with all docs that have the next id. False at the end.
+    /// Replaces `group` with all docs that have the next id. Returns false at the end.
     pub(crate) fn next_id(&mut self, group: &mut Vec<Hit<'a>>) -> Result<bool> {
         group.clear();
-        let Some(start) = self.heads.peek().map(|head| head.0.start) else { return Ok(false) };
+        let Some(prefix) = self.heads.peek().map(|head| head.0.prefix) else { return Ok(false) };
         while let Some(mut head) = self.heads.peek_mut() {
-            if group.first().is_some_and(|first| head.0.start != start || *head.0.id != *first.id) {
+            if group.first().is_some_and(|first| head.0.prefix != prefix || *head.0.id != *first.id)
+            {
                 break;
             }
-            let (segment, cursor) = &mut self.cursors[head.0.part as usize];
-            let Reverse(Head { id, part, doc, .. }) = match Head::next(cursor, head.0.part)? {
+            let (segment, cursor) = &mut self.cursors[head.0.view as usize];
+            let Reverse(Head { id, view, doc, .. }) = match Head::next(cursor, head.0.view)? {
                 Some(next) => std::mem::replace(&mut *head, next),
                 None => PeekMut::pop(head),
             };
-            group.push(Hit { id: id.into(), part: part as usize, doc, segment });
+            group.push(Hit { id: id.into(), view: view as usize, doc, segment });
         }
         Ok(true)
     }
 
-    pub(crate) fn shared_names(self) -> SharedNames<'a> {
-        SharedNames { order: self, last_first: Vec::new() }
+    pub(crate) fn duplicate_names(self) -> DuplicateNames<'a> {
+        DuplicateNames { order: self, pending: Vec::new() }
     }
 }
 
-/// For each `type:id` that several docs have, those docs in the order of their minions.
-pub(crate) struct SharedNames<'a> {
+/// Yields the docs of each `type:id` that occurs more than once, ordered by minion.
+pub(crate) struct DuplicateNames<'a> {
     order: IdOrder<'a>,
-    /// What is left of the docs with the current id.
-    last_first: Vec<Hit<'a>>,
+    /// The remaining docs with the current id, in reverse order.
+    pending: Vec<Hit<'a>>,
 }
 
-impl<'a> SharedNames<'a> {
+impl<'a> DuplicateNames<'a> {
     fn next_name(&mut self) -> Result<Option<Vec<Hit<'a>>>> {
-        let hits = &mut self.last_first;
+        let hits = &mut self.pending;
         loop {
             while hits.len() < 2 {
                 if !self.order.next_id(hits)? {
@@ -125,7 +127,7 @@ impl<'a> SharedNames<'a> {
     }
 }
 
-impl<'a> Iterator for SharedNames<'a> {
+impl<'a> Iterator for DuplicateNames<'a> {
     type Item = Result<Vec<Hit<'a>>>;
 
     fn next(&mut self) -> Option<Self::Item> {

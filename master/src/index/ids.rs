@@ -1,23 +1,23 @@
-//! Reads the ids of one segment: those of some docs in order, or the docs that have an id.
+//! Reads the ids of one segment: lists the ids of a set of docs, or finds the docs with a given id.
 
 use anyhow::Result;
 use roaring::RoaringBitmap;
 
 use super::columns::{Numbers, Texts};
-use super::postings::Gather;
+use super::postings::BitmapBuilder;
 use super::segment::{Column, Segment};
 
-/// Up to this many docs are sorted in a list, which saves a read for each.
-const LISTED: u64 = 2048;
+/// Up to this many docs are sorted in a list, which saves one read per doc.
+const MAX_LISTED_DOCS: u64 = 2048;
 
-/// Some docs in the order of their ids. It takes about a bit of memory for each doc of the segment.
+/// Iterates over a set of docs in id order. Uses about one bit per doc of the segment.
 pub(super) struct SortedIds<'a> {
     ids: Texts<'a>,
     order: Order<'a>,
 }
 
 enum Order<'a> {
-    /// Ranks with their docs.
+    /// Pairs of rank and doc.
     Listed(std::vec::IntoIter<(u32, u32)>),
     Ranks {
         ranks: Box<roaring::bitmap::IntoIter>,
@@ -28,13 +28,13 @@ enum Order<'a> {
 impl<'a> SortedIds<'a> {
     pub(super) fn new(segment: &'a Segment, docs: &RoaringBitmap) -> Result<Self> {
         let mut rank_of_doc = segment.numbers(Column::RankOfDoc);
-        let order = if docs.len() <= LISTED {
+        let order = if docs.len() <= MAX_LISTED_DOCS {
             let ranked = docs.iter().map(|doc| Ok((rank_of_doc.get(doc as usize)?, doc)));
             let mut ranked = ranked.collect::<Result<Vec<_>>>()?;
             ranked.sort_unstable();
             Order::Listed(ranked.into_iter())
         } else {
-            let mut ranks = Gather::new(segment.docs());
+            let mut ranks = BitmapBuilder::new(segment.docs());
             docs.iter()
                 .try_for_each(|doc| rank_of_doc.get(doc as usize).map(|it| ranks.add(it)))?;
             let ranks = Box::new(ranks.finish().into_iter());
@@ -58,7 +58,7 @@ impl<'a> SortedIds<'a> {
     }
 }
 
-/// The ids of some docs, in the order of the docs.
+/// Returns the ids of `docs`, in doc order.
 pub(super) fn in_doc_order(segment: &Segment, docs: &RoaringBitmap) -> Result<Vec<String>> {
     let (mut sorted, mut ids) = (SortedIds::new(segment, docs)?, Vec::new());
     while let Some((doc, id)) = sorted.next()? {
@@ -68,13 +68,13 @@ pub(super) fn in_doc_order(segment: &Segment, docs: &RoaringBitmap) -> Result<Ve
     Ok(ids.into_iter().map(|(_, id)| id).collect())
 }
 
-/// Looks up ids, which is fastest in ascending order.
+/// Looks up docs by id. Fastest when ids are looked up in ascending order.
 pub(super) struct IdLookup<'a> {
     ids: Texts<'a>,
     doc_of_rank: Numbers<'a>,
     docs: usize,
     last_id: String,
-    /// Where the last id is or would be, if there was one.
+    /// The rank, or insertion point, of the previous id.
     last_rank: Option<usize>,
 }
 

@@ -1,4 +1,4 @@
-//! Finds out whether any record has a key, and if none has, which key is nearest.
+//! Checks whether any record has a grain key and, if none does, finds the most similar key.
 
 use anyhow::Result;
 use brine_common::spelling::nearest;
@@ -8,25 +8,25 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use super::grain_tree::{Paths, Terms};
-use super::postings::{Gather, Postings};
+use super::postings::{BitmapBuilder, Postings};
 use super::segment::{ROOT, Segment};
 use super::snapshot::Snapshot;
 
-/// How many terms of a path are read at a time, in the search for a doc that has one.
-const TERMS: usize = 1024;
+/// Number of terms read at a time when searching for a doc that uses a path.
+const TERM_BATCH: usize = 1024;
 
-/// How far a run of keys, such as `owner`, `team`, leads in some records.
+/// How much of a key path, such as `owner`, `team`, exists in a set of records.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct KeySearch {
-    /// How many of the keys some record has.
+    /// The number of leading keys that some record has.
     pub(crate) depth: usize,
-    /// Whether some record has other keys in the place of the first that is missing.
+    /// Whether some record has other keys at the level of the first missing key.
     pub(crate) has_others: bool,
     pub(crate) nearest: Option<String>,
 }
 
 impl KeySearch {
-    /// Adds the search for the same keys in other records.
+    /// Merges in the result of the same search over other records.
     pub(crate) fn merge(&mut self, other: Self, keys: &[String]) {
         if other.depth > self.depth {
             *self = other;
@@ -39,16 +39,17 @@ impl KeySearch {
 }
 
 impl Snapshot {
-    /// It stops at the first segment that has all the keys.
+    /// Searches the records of the types that `among` accepts. Stops at the first segment that has
+    /// all the keys.
     pub(crate) fn search_keys(
         &self,
         keys: &[String],
         among: impl Fn(&ResourceType) -> bool,
     ) -> Result<KeySearch> {
         let mut search = KeySearch::default();
-        for (part, docs) in self.parts.iter().zip(&self.of_types(among).0) {
+        for (view, docs) in self.views.iter().zip(&self.of_types(among).0) {
             if search.depth < keys.len() && !docs.is_empty() {
-                search.merge(Searcher::new(&part.segment, docs).search(keys)?, keys);
+                search.merge(Searcher::new(&view.segment, docs).search(keys)?, keys);
             }
         }
         Ok(search)
@@ -107,12 +108,13 @@ impl<'a> Searcher<'a> {
         Ok(search)
     }
 
-    /// A segment also has the paths of records that were replaced, and of other types.
+    /// Whether one of the searched docs has the path. A segment also holds the paths of replaced
+    /// records and of other types.
     fn is_used(&mut self, path: u32) -> Result<bool> {
         let terms = self.terms.at(path)?;
-        for start in terms.clone().step_by(TERMS) {
-            let mut docs = Gather::new(self.segment.docs());
-            self.postings.gather(start..terms.end.min(start + TERMS), &mut docs)?;
+        for start in terms.clone().step_by(TERM_BATCH) {
+            let mut docs = BitmapBuilder::new(self.segment.docs());
+            self.postings.collect_into(start..terms.end.min(start + TERM_BATCH), &mut docs)?;
             if !docs.finish().is_disjoint(self.docs) {
                 return Ok(true);
             }

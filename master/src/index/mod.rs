@@ -6,10 +6,10 @@
 //! many inventories it is in, and publishing one only changes bitmaps.
 //!
 //! ```text
-//! writing   writer → staging or merge → builder → segment file; the catalog has what is where
+//! writing   writer → staging or merge → builder → segment file; the catalog maps chunks to segments
 //! reading   snapshot → query → grain_plan → grain_tree, postings, ids → columns → checked_file;
 //!           id_order and claims work across segments
-//! a ring    runs take a snapshot apart by chunk; gathered makes one of other masters' ids
+//! sharding  runs splits a snapshot by chunk; remote_ids builds one from other masters' ids
 //! ```
 
 mod builder;
@@ -43,42 +43,42 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 pub(crate) use checked_file::Damaged;
 pub(crate) use claims::shared_types;
-pub(crate) use gathered::Gatherer;
+pub(crate) use gathered::RemoteIdsBuilder;
 pub(crate) use id_order::{Hit, IdOrder};
 pub(crate) use keys::KeySearch;
-pub(crate) use query::Effort;
+pub(crate) use query::QueryCost;
 pub(crate) use snapshot::{Claim, Lookup, Selection, Snapshot};
 pub(crate) use writer::{IndexWriter, PrepareError};
 
 use crate::chunks::StoredChunk;
 
-/// How long a query waits for damaged segments to be rebuilt, and how often it starts again.
+/// How long a query waits for damaged segments to be rebuilt.
 const REBUILD_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRIES: usize = 3;
-const POLL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The chunks of one scope.
 pub(crate) type Inventory = Arc<[Arc<StoredChunk>]>;
 
-/// The readers' handle.
+/// The read handle of the index.
 #[derive(Clone, Default)]
 pub(crate) struct Index(Arc<RwLock<Arc<Snapshot>>>);
 
 impl Index {
-    /// All that is published now. It never changes, and keeps its files and chunks on disk.
+    /// Returns the current snapshot. It is immutable, and keeps its files and chunks on disk.
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
         self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// For `status`.
+    /// Describes any damage, for `status`.
     pub(crate) fn problem(&self) -> Option<String> {
-        let is_damaged = self.snapshot().parts.iter().any(|part| part.segment.file().is_damaged());
+        let is_damaged = self.snapshot().views.iter().any(|view| view.segment.file().is_damaged());
         is_damaged.then(|| "the index is damaged, and is not yet rebuilt; see the log".into())
     }
 
-    /// Runs a query, which takes its own snapshot. If it fails with [`Damaged`], this waits for the
-    /// rebuild and runs it again.
-    pub(crate) fn retrying<T>(&self, mut query: impl FnMut() -> Result<T>) -> Result<T> {
+    /// Runs `query`, which must take its own snapshot. If it fails with [`Damaged`], waits for the
+    /// rebuild and runs it again, up to `RETRIES` times.
+    pub(crate) fn with_retries<T>(&self, mut query: impl FnMut() -> Result<T>) -> Result<T> {
         let deadline = Instant::now() + REBUILD_TIMEOUT;
         for _ in 0..RETRIES {
             match query() {
@@ -86,13 +86,13 @@ impl Index {
                 outcome => return outcome,
             }
             while self.snapshot().is_rebuilding() && Instant::now() < deadline {
-                std::thread::sleep(POLL);
+                std::thread::sleep(POLL_INTERVAL);
             }
         }
         query()
     }
 
-    /// Returns the earlier snapshot, so that it is not freed under the lock.
+    /// Returns the previous snapshot, so that it is not dropped under the lock.
     fn swap(&self, snapshot: Snapshot) -> Arc<Snapshot> {
         let mut current = self.0.write().unwrap_or_else(PoisonError::into_inner);
         std::mem::replace(&mut current, snapshot.into())

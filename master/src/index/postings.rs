@@ -1,8 +1,8 @@
-//! Postings: the docs that have one term.
+//! Posting lists: the docs that contain a term.
 //!
-//! A term has one `u32`. With its top bit set, the rest is the term's only doc. Otherwise it is the
-//! offset of a list: a count and the gaps between the docs, all as varints, or a count of zero and
-//! a bit for every doc of the segment.
+//! Each term has one `u32`. If its top bit is set, the rest is the term's only doc. Otherwise it is
+//! the offset of a list, which is either a count and the deltas between docs, all as varints, or a
+//! zero count and a bitmap over all docs of the segment.
 
 use std::ops::Range;
 
@@ -15,16 +15,17 @@ use super::segment::{Column, Segment};
 
 const INLINE: u32 = 1 << 31;
 
-/// A term that more than one doc in this many has is written as bits.
+/// A term that occurs in more than one in this many docs is stored as a bitmap.
 const DENSE: usize = 16;
 
-/// The longest varint.
+/// Maximum length of a varint.
 const VARINT_BYTES: usize = 5;
 
-/// Up to this many docs are gathered without a bit for each doc of the segment.
-const FEW: usize = 256;
+/// Up to this many docs are collected in a list before switching to a bitmap.
+const MAX_SPARSE_DOCS: usize = 256;
 
-/// Appends ascending `docs` to `lists` if they need it, and returns the term's number.
+/// Encodes the ascending `docs`, appending to `lists` unless there is only one, and returns the
+/// term's `u32`.
 pub(super) fn write(lists: &mut Vec<u8>, docs: &[u32], segment_docs: usize) -> u32 {
     let offset = lists.len();
     match docs {
@@ -58,24 +59,28 @@ impl<'a> Postings<'a> {
         }
     }
 
-    /// The doc of a term that has only one.
+    /// Returns the term's doc if it has exactly one.
     pub(super) fn only_doc(&mut self, term: usize) -> Result<Option<u32>> {
         Ok(only_doc(self.of_term.get(term)?))
     }
 
-    pub(super) fn gather(&mut self, terms: Range<usize>, docs: &mut Gather) -> Result<()> {
+    pub(super) fn collect_into(
+        &mut self,
+        terms: Range<usize>,
+        docs: &mut BitmapBuilder,
+    ) -> Result<()> {
         for term in terms {
             let number = self.of_term.get(term)?;
             if let Some(doc) = only_doc(number) {
                 docs.add(doc);
                 continue;
             }
-            // A list's length is not stored, so this reads the most that its count allows.
+            // A list's length in bytes is not stored, so read the maximum that its count allows.
             let (start, end) = (number as usize, self.lists.len());
             let count = read_varint(&mut self.lists.get(start..end.min(start + VARINT_BYTES))?);
-            let most =
+            let max_len =
                 if count == 0 { 1 + docs.bytes } else { VARINT_BYTES * (1 + count as usize) };
-            docs.add_list(self.lists.get(start..end.min(start + most))?);
+            docs.add_list(self.lists.get(start..end.min(start + max_len))?);
         }
         Ok(())
     }
@@ -85,28 +90,28 @@ fn only_doc(term: u32) -> Option<u32> {
     (term & INLINE != 0).then_some(term & !INLINE)
 }
 
-/// Gathers numbers below a segment's count of docs, in any order, into a bitmap.
-pub(super) struct Gather {
+/// Collects doc numbers or ranks, in any order, into a bitmap.
+pub(super) struct BitmapBuilder {
     bytes: usize,
-    few: Vec<u32>,
+    sparse: Vec<u32>,
     bits: Vec<u8>,
 }
 
-impl Gather {
+impl BitmapBuilder {
     pub(super) fn new(segment_docs: u32) -> Self {
-        Self { bytes: (segment_docs as usize).div_ceil(8), few: Vec::new(), bits: Vec::new() }
+        Self { bytes: (segment_docs as usize).div_ceil(8), sparse: Vec::new(), bits: Vec::new() }
     }
 
     #[inline]
     pub(super) fn add(&mut self, doc: u32) {
-        if self.bits.is_empty() && self.few.len() < FEW {
-            self.few.push(doc);
+        if self.bits.is_empty() && self.sparse.len() < MAX_SPARSE_DOCS {
+            self.sparse.push(doc);
         } else {
             set(self.bits(), doc);
         }
     }
 
-    /// Adds the list that `list` starts with.
+    /// Adds the posting list at the start of `list`.
     #[inline]
     fn add_list(&mut self, mut list: &[u8]) {
         let (count, mut doc) = (read_varint(&mut list), 0);
@@ -121,10 +126,10 @@ impl Gather {
 
     pub(super) fn finish(mut self) -> RoaringBitmap {
         if self.bits.is_empty() {
-            self.few.sort_unstable();
-            return self.few.into_iter().collect();
+            self.sparse.sort_unstable();
+            return self.sparse.into_iter().collect();
         }
-        self.few.iter().for_each(|&doc| set(&mut self.bits, doc));
+        self.sparse.iter().for_each(|&doc| set(&mut self.bits, doc));
         RoaringBitmap::from_lsb0_bytes(0, &self.bits)
     }
 
@@ -170,17 +175,17 @@ mod tests {
     #[test]
     fn postings_of_every_density_read_back_alone_and_together() {
         let (segment_docs, mut random) = (70_001, fastrand::Rng::with_seed(1));
-        let (mut lists, mut together) = (Vec::new(), Gather::new(segment_docs));
+        let (mut lists, mut together) = (Vec::new(), BitmapBuilder::new(segment_docs));
         let mut all = RoaringBitmap::new();
         for count in [1, 2, 256, 257, 4096, 4097, 9000] {
             let mut docs = random.choose_multiple(0..segment_docs, count);
             docs.sort_unstable();
             let term = write(&mut lists, &docs, segment_docs as usize);
-            let add = |gather: &mut Gather| match only_doc(term) {
+            let add = |gather: &mut BitmapBuilder| match only_doc(term) {
                 Some(doc) => gather.add(doc),
                 None => gather.add_list(&lists[term as usize..]),
             };
-            let mut alone = Gather::new(segment_docs);
+            let mut alone = BitmapBuilder::new(segment_docs);
             add(&mut alone);
             assert_eq!(Vec::from_iter(alone.finish()), docs);
             add(&mut together);
@@ -190,9 +195,9 @@ mod tests {
     }
 
     #[test]
-    fn counts_at_which_a_bitmap_changes_its_form_combine_rightly() {
+    fn bitmaps_are_valid_around_the_container_size_threshold() {
         for count in 4095..=4097 {
-            let mut gather = Gather::new(65_536);
+            let mut gather = BitmapBuilder::new(65_536);
             (0..count).for_each(|n| gather.add(n * 3));
             let (docs, expected) =
                 (gather.finish(), RoaringBitmap::from_iter((0..count).map(|n| n * 3)));

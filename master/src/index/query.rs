@@ -1,36 +1,37 @@
 //! Evaluates a target on one segment.
 //!
-//! Each term gives bounds: the docs that surely match, and those that may. The operators combine
-//! bounds, and the plain matcher then checks what still lies between the two.
+//! Each term yields bounds: the docs that definitely match, and those that possibly do. The
+//! operators combine bounds, and the per-record matcher then checks the docs that are still
+//! uncertain.
 
 use std::fmt;
 use std::ops::Range;
 
 use anyhow::Result;
-use brine_common::target::{Entity, GrainTest, Pattern, Reach, Subnet, Target, Test};
+use brine_common::target::{Entity, GrainTest, IdScope, Pattern, Subnet, Target, Test};
 use brine_wire::{MinionId, ResourceType};
 use roaring::RoaringBitmap;
 
 use super::columns::Texts;
-use super::grain_plan::{self, Certainty, Look};
+use super::grain_plan::{self, Certainty, Probe};
 use super::grain_tree::{Paths, Terms};
 use super::ids::IdLookup;
-use super::postings::{Gather, Postings};
-use super::segment::{Column, Mark, ROOT, Segment};
-use super::snapshot::Part;
+use super::postings::{BitmapBuilder, Postings};
+use super::segment::{Column, Marker, ROOT, Segment};
+use super::snapshot::SegmentView;
 
-/// How an answer was found. It is shown by the dearest means that it took.
+/// The work that a query took. `Display` shows the most expensive method used.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Effort {
-    /// Whether a whole run of sorted values was taken.
+pub(crate) struct QueryCost {
+    /// Whether a range of sorted values was read.
     pub(crate) ranged: bool,
-    /// Distinct values or ids that were searched through.
+    /// Number of distinct values or ids scanned.
     pub(crate) scanned: u64,
-    /// Records that were read from their chunks for the plain matcher.
+    /// Number of records read from their chunks for the per-record matcher.
     pub(crate) checked: u64,
 }
 
-impl fmt::Display for Effort {
+impl fmt::Display for QueryCost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = |count| if count == 1 { "" } else { "s" };
         match *self {
@@ -42,113 +43,121 @@ impl fmt::Display for Effort {
     }
 }
 
-pub(super) fn select(part: &Part, target: &Target, effort: &mut Effort) -> Result<RoaringBitmap> {
+pub(super) fn select(
+    view: &SegmentView,
+    target: &Target,
+    cost: &mut QueryCost,
+) -> Result<RoaringBitmap> {
     // A damaged segment should fail only the targets that need it.
-    let is_needed = |scope: &_| target.verdict_on_scope(scope) != Some(false);
-    let needed = part.segment.file().is_damaged().then(|| part.live_in(is_needed));
-    let within = needed.as_ref().unwrap_or(&part.live);
-    let Bounds { mut sure, possible } = bounds(&part.segment, target, within, effort)?;
-    let candidates = possible - &sure;
-    effort.checked += candidates.len();
-    for (first_doc, pick) in part.picks(&candidates) {
+    let is_needed = |scope: &_| target.matches_scope(scope) != Some(false);
+    let needed = view.segment.file().is_damaged().then(|| view.live_in(is_needed));
+    let within = needed.as_ref().unwrap_or(&view.live);
+    let Bounds { mut definite, possible } = bounds(&view.segment, target, within, cost)?;
+    let candidates = possible - &definite;
+    cost.checked += candidates.len();
+    for (first_doc, pick) in view.picks(&candidates) {
         let scope = pick.chunk.scope();
         pick.read(|ordinal, record| {
             let (rtype, minion, grains) =
                 (&scope.rtype, &scope.minion, record.grains(&scope.rtype));
             let entity = Entity::new(record.id, rtype, minion, Some(&grains));
             if target.matches(&entity)? == Some(true) {
-                sure.insert(first_doc + ordinal);
+                definite.insert(first_doc + ordinal);
             }
             Ok(())
         })?;
     }
-    Ok(sure)
+    Ok(definite)
 }
 
-/// `possible` includes `sure`.
+/// `possible` is a superset of `definite`.
 #[derive(Default)]
 struct Bounds {
-    sure: RoaringBitmap,
+    definite: RoaringBitmap,
     possible: RoaringBitmap,
 }
 
-/// The bounds of a target among the docs `within`.
+/// Computes the bounds of `target`, restricted to the docs in `within`.
 fn bounds(
     segment: &Segment,
     target: &Target,
     within: &RoaringBitmap,
-    effort: &mut Effort,
+    cost: &mut QueryCost,
 ) -> Result<Bounds> {
     if within.is_empty() {
         return Ok(Bounds::default());
     }
     match target {
         Target::Term(term) => {
-            let mut search = Search::new(segment, within, effort);
+            let mut search = Search::new(segment, within, cost);
             search.test(&term.test)?;
             Ok(search.finish())
         }
         Target::Not(inner) => {
-            let inner = bounds(segment, inner, within, effort)?;
-            Ok(Bounds { sure: within - inner.possible, possible: within - inner.sure })
+            let inner = bounds(segment, inner, within, cost)?;
+            Ok(Bounds { definite: within - inner.possible, possible: within - inner.definite })
         }
-        Target::And(parts) => {
-            let all = Bounds { sure: within.clone(), possible: within.clone() };
-            parts.iter().try_fold(all, |so_far, part| {
-                let next = bounds(segment, part, &so_far.possible, effort)?;
-                Ok(Bounds { sure: so_far.sure & next.sure, possible: next.possible })
+        Target::And(operands) => {
+            let all = Bounds { definite: within.clone(), possible: within.clone() };
+            operands.iter().try_fold(all, |acc, operand| {
+                let next = bounds(segment, operand, &acc.possible, cost)?;
+                Ok(Bounds { definite: acc.definite & next.definite, possible: next.possible })
             })
         }
-        Target::Or(parts) => parts.iter().try_fold(Bounds::default(), |so_far, part| {
-            let next = bounds(segment, part, within, effort)?;
-            Ok(Bounds { sure: so_far.sure | next.sure, possible: so_far.possible | next.possible })
+        Target::Or(operands) => operands.iter().try_fold(Bounds::default(), |acc, operand| {
+            let next = bounds(segment, operand, within, cost)?;
+            Ok(Bounds {
+                definite: acc.definite | next.definite,
+                possible: acc.possible | next.possible,
+            })
         }),
     }
 }
 
-/// The look-ups of one term.
+/// Runs the lookups for one target term.
 struct Search<'a> {
     segment: &'a Segment,
     terms: Terms<'a>,
     postings: Postings<'a>,
     within: &'a RoaringBitmap,
-    /// So few docs are of interest that it pays to ask before a pattern is tried.
+    /// Whether `within` is so small that testing membership before matching a pattern pays off.
     is_narrow: bool,
-    effort: &'a mut Effort,
+    cost: &'a mut QueryCost,
     /// The docs found, for each [`Certainty`].
-    gathered: [Gather; 2],
+    builders: [BitmapBuilder; 2],
     found: [RoaringBitmap; 2],
 }
 
 impl<'a> Search<'a> {
-    fn new(segment: &'a Segment, within: &'a RoaringBitmap, effort: &'a mut Effort) -> Self {
+    fn new(segment: &'a Segment, within: &'a RoaringBitmap, cost: &'a mut QueryCost) -> Self {
         let is_narrow = within.len() < u64::from(segment.docs() / 4);
-        let gathered = [(); 2].map(|()| Gather::new(segment.docs()));
+        let builders = [(); 2].map(|()| BitmapBuilder::new(segment.docs()));
         let (terms, postings, found) = (Terms::of(segment), Postings::of(segment), <_>::default());
-        Self { segment, terms, postings, within, is_narrow, effort, gathered, found }
+        Self { segment, terms, postings, within, is_narrow, cost, builders, found }
     }
 
     fn finish(self) -> Bounds {
-        let [candidates, matches] = self.gathered.map(Gather::finish);
+        let [candidates, matches] = self.builders.map(BitmapBuilder::finish);
         let [more_candidates, more_matches] = self.found;
-        let sure = (matches | more_matches) & self.within;
-        Bounds { possible: (candidates | more_candidates) & self.within | &sure, sure }
+        let definite = (matches | more_matches) & self.within;
+        Bounds { possible: (candidates | more_candidates) & self.within | &definite, definite }
     }
 
     fn test(&mut self, test: &Test) -> Result<()> {
         let segment = self.segment;
-        let (gathered, found) = (
-            &mut self.gathered[Certainty::Match as usize],
+        let (builder, found) = (
+            &mut self.builders[Certainty::Match as usize],
             &mut self.found[Certainty::Match as usize],
         );
         let type_of = |doc| -> &ResourceType { &segment.slots()[segment.slot_of(doc)].scope.rtype };
         match test {
             Test::Ids(ids) => {
                 let mut lookup = IdLookup::new(segment);
-                for (id, &reach) in ids {
-                    let reached = |&doc: &u32| reach == Reach::Any || reach.includes(type_of(doc));
+                for (id, &id_scope) in ids {
+                    let is_in_scope =
+                        |&doc: &u32| id_scope == IdScope::Any || id_scope.includes(type_of(doc));
                     let docs = lookup.docs_with(id)?.into_iter();
-                    docs.filter(reached).for_each(|doc| gathered.add(doc));
+                    docs.filter(is_in_scope).for_each(|doc| builder.add(doc));
                 }
             }
             Test::Type(rtype, Some(id)) => {
@@ -169,12 +178,15 @@ impl<'a> Search<'a> {
             Test::Grain(test) => self.grain(test)?,
             Test::Subnet(subnet) => self.subnet(subnet)?,
             Test::Pillar(_) => self.minions(|_| None),
-            Test::Judged(verdicts, place) => self.minions(|minion| verdicts.of(minion, *place)),
+            Test::PillarResult(pillar_matches, term_index) => {
+                self.minions(|minion| pillar_matches.get(minion, *term_index))
+            }
         }
         Ok(())
     }
 
-    /// A minion without an answer is a candidate, so that a `not` does not select it either.
+    /// Selects minions by `answer`. One without an answer is a candidate, so that `not` does not
+    /// select it either.
     fn minions(&mut self, answer: impl Fn(&MinionId) -> Option<bool>) {
         for slot in self.segment.slots().iter().filter(|slot| slot.scope.rtype.is_minion()) {
             let certainty = match answer(&slot.scope.minion) {
@@ -188,18 +200,20 @@ impl<'a> Search<'a> {
 
     fn grain(&mut self, test: &GrainTest) -> Result<()> {
         let plan = grain_plan::plan(self.segment, test)?;
-        for ((path, look), certainty) in plan.looks {
-            match look {
-                Look::Anything => {
-                    self.effort.ranged = true;
-                    let docs = &mut self.gathered[certainty as usize];
-                    self.postings.gather(self.terms.at(path)?, docs)?;
+        for ((path, probe), certainty) in plan.probes {
+            match probe {
+                Probe::Any => {
+                    self.cost.ranged = true;
+                    let docs = &mut self.builders[certainty as usize];
+                    self.postings.collect_into(self.terms.at(path)?, docs)?;
                 }
-                Look::Mark(mark) => self.marked(path, mark, certainty)?,
-                Look::Scalars(pattern) => self.scalars(path, plan.patterns[&pattern], certainty)?,
+                Probe::Marker(marker) => self.add_marked(path, marker, certainty)?,
+                Probe::Scalars(pattern) => {
+                    self.scalars(path, plan.patterns[&pattern], certainty)?
+                }
             }
         }
-        self.marked(ROOT, Mark::Unfinished, Certainty::Candidate)
+        self.add_marked(ROOT, Marker::Unfinished, Certainty::Candidate)
     }
 
     fn subnet(&mut self, subnet: &Subnet) -> Result<()> {
@@ -209,30 +223,38 @@ impl<'a> Search<'a> {
         for path in grain.into_iter().chain(members) {
             let scalars = self.terms.scalars_at(path)?;
             let range = self.terms.texts.starting_with(scalars, subnet.prefix().as_bytes())?;
-            self.effort.scanned += range.len() as u64;
-            let docs = &mut self.gathered[Certainty::Match as usize];
-            self.terms.texts.scan(range, "", |term, text| match subnet.holds(text) {
-                true => self.postings.gather(term..term + 1, docs),
+            self.cost.scanned += range.len() as u64;
+            let docs = &mut self.builders[Certainty::Match as usize];
+            self.terms.texts.scan(range, "", |term, text| match subnet.contains(text) {
+                true => self.postings.collect_into(term..term + 1, docs),
                 false => Ok(()),
             })?;
         }
-        self.marked(ROOT, Mark::Unfinished, Certainty::Candidate)
+        self.add_marked(ROOT, Marker::Unfinished, Certainty::Candidate)
     }
 
     fn scalars(&mut self, path: u32, pattern: &Pattern, certainty: Certainty) -> Result<()> {
         let Self { segment, within, is_narrow, .. } = *self;
         let mut postings = Postings::of(segment);
-        let matters = |term| {
+        let is_relevant = |term| {
             Ok(!is_narrow || postings.only_doc(term)?.is_none_or(|doc| within.contains(doc)))
         };
         let range = self.terms.scalars_at(path)?;
-        matching(&mut self.terms.texts, range, pattern, self.effort, matters, |terms, outcome| {
-            self.postings.gather(terms, &mut self.gathered[certainty.min(outcome) as usize])
-        })?;
-        let mark = self.terms.mark_at(path, Mark::SameAsId)?;
-        if !mark.is_empty() {
-            let mut marked = Gather::new(segment.docs());
-            self.postings.gather(mark, &mut marked)?;
+        find_matches(
+            &mut self.terms.texts,
+            range,
+            pattern,
+            self.cost,
+            is_relevant,
+            |terms, outcome| {
+                self.postings
+                    .collect_into(terms, &mut self.builders[certainty.min(outcome) as usize])
+            },
+        )?;
+        let marker = self.terms.marker_at(path, Marker::SameAsId)?;
+        if !marker.is_empty() {
+            let mut marked = BitmapBuilder::new(segment.docs());
+            self.postings.collect_into(marker, &mut marked)?;
             let (marked, by_id) = (marked.finish(), self.ids(pattern, certainty)?);
             self.found.iter_mut().zip(by_id).for_each(|(found, docs)| *found |= docs & &marked);
         }
@@ -244,43 +266,51 @@ impl<'a> Search<'a> {
         let Self { segment, within, is_narrow, .. } = *self;
         let [mut doc_of_rank, mut doc_of_match] =
             [Column::DocOfRank; 2].map(|it| segment.numbers(it));
-        let matters = |rank| Ok(!is_narrow || within.contains(doc_of_rank.get(rank)?));
-        let (all, mut docs) = (0..segment.docs() as usize, [segment.docs(); 2].map(Gather::new));
-        matching(&mut segment.ids(), all, pattern, self.effort, matters, |mut ranks, outcome| {
-            let docs = &mut docs[certainty.min(outcome) as usize];
-            ranks.try_for_each(|rank| doc_of_match.get(rank).map(|doc| docs.add(doc)))
-        })?;
-        Ok(docs.map(Gather::finish))
+        let is_relevant = |rank| Ok(!is_narrow || within.contains(doc_of_rank.get(rank)?));
+        let (all, mut docs) =
+            (0..segment.docs() as usize, [segment.docs(); 2].map(BitmapBuilder::new));
+        find_matches(
+            &mut segment.ids(),
+            all,
+            pattern,
+            self.cost,
+            is_relevant,
+            |mut ranks, outcome| {
+                let docs = &mut docs[certainty.min(outcome) as usize];
+                ranks.try_for_each(|rank| doc_of_match.get(rank).map(|doc| docs.add(doc)))
+            },
+        )?;
+        Ok(docs.map(BitmapBuilder::finish))
     }
 
-    fn marked(&mut self, path: u32, mark: Mark, certainty: Certainty) -> Result<()> {
-        let docs = &mut self.gathered[certainty as usize];
-        self.postings.gather(self.terms.mark_at(path, mark)?, docs)
+    fn add_marked(&mut self, path: u32, marker: Marker, certainty: Certainty) -> Result<()> {
+        let docs = &mut self.builders[certainty as usize];
+        self.postings.collect_into(self.terms.marker_at(path, marker)?, docs)
     }
 }
 
-/// Gives `found` the entries of a sorted range that match, but may pass over those that do not
-/// `matter`. An entry on which a regex gives up is a candidate: the check then reports that, if
-/// the answer depends on it.
-fn matching(
+/// Calls `found` with the matching entries of a sorted range. May skip entries that `is_relevant`
+/// rejects. An entry on which a regex hits its limit is a candidate: the per-record check then
+/// reports the error if the result depends on it.
+fn find_matches(
     texts: &mut Texts<'_>,
     range: Range<usize>,
     pattern: &Pattern,
-    effort: &mut Effort,
-    mut matters: impl FnMut(usize) -> Result<bool>,
+    cost: &mut QueryCost,
+    mut is_relevant: impl FnMut(usize) -> Result<bool>,
     mut found: impl FnMut(Range<usize>, Certainty) -> Result<()>,
 ) -> Result<()> {
     if let Some(literal) = pattern.literal() {
         return found(texts.equal_to(range, literal.as_bytes())?, Certainty::Match);
     }
     let range = texts.starting_with(range, pattern.prefix().as_bytes())?;
-    effort.ranged = true;
+    cost.ranged = true;
     if pattern.is_prefix() {
         return found(range, Certainty::Match);
     }
-    effort.scanned += range.len() as u64;
+    cost.scanned += range.len() as u64;
     texts.scan(range, pattern.needle(), |entry, text| {
-        match matters(entry)?.then(|| pattern.matches(text)) {
+        match is_relevant(entry)?.then(|| pattern.matches(text)) {
             Some(Ok(true)) => found(entry..entry + 1, Certainty::Match),
             Some(Ok(false)) | None => Ok(()),
             Some(Err(_)) => found(entry..entry + 1, Certainty::Candidate),

@@ -1,4 +1,4 @@
-//! Snapshots taken apart by chunk and put together again, which a query over several masters needs.
+//! Splits snapshots by chunk and joins them again, for queries that span several masters.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,19 +9,19 @@ use roaring::RoaringBitmap;
 
 use super::ids;
 use super::segment::Slot;
-use super::snapshot::{Part, Selection, Snapshot};
+use super::snapshot::{SegmentView, Selection, Snapshot};
 use crate::chunks::StoredChunk;
 
-/// The selected docs of one chunk. There is at least one.
+/// The selected docs of one chunk. Never empty.
 #[derive(Clone, Copy)]
-pub(crate) struct Run<'a, 's> {
-    number: usize,
-    part: &'a Part,
+pub(crate) struct ChunkRun<'a, 's> {
+    view_index: usize,
+    view: &'a SegmentView,
     slot: &'a Slot,
     selected: &'s RoaringBitmap,
 }
 
-impl<'a> Run<'a, '_> {
+impl<'a> ChunkRun<'a, '_> {
     pub(crate) fn scope(self) -> &'a Scope {
         &self.slot.scope
     }
@@ -30,9 +30,9 @@ impl<'a> Run<'a, '_> {
         self.slot.chunk.hash
     }
 
-    /// Its records are on another master, and no [pick](Snapshot::picks) has them.
-    pub(crate) fn is_gathered(self) -> bool {
-        self.part.is_gathered()
+    /// Whether the records are on another master, and so absent from [`Snapshot::picks`].
+    pub(crate) fn is_remote(self) -> bool {
+        self.view.is_remote()
     }
 
     pub(crate) fn count(self) -> u32 {
@@ -40,12 +40,12 @@ impl<'a> Run<'a, '_> {
     }
 
     pub(crate) fn add_to(self, selection: &mut Selection) {
-        selection.0[self.number] |= self.docs();
+        selection.0[self.view_index] |= self.docs();
     }
 
-    /// In the order of the chunk's records.
+    /// Returns the ids in the order of the chunk's records.
     pub(crate) fn ids(self) -> Result<Vec<String>> {
-        ids::in_doc_order(&self.part.segment, &self.docs())
+        ids::in_doc_order(&self.view.segment, &self.docs())
     }
 
     fn docs(self) -> RoaringBitmap {
@@ -56,59 +56,60 @@ impl<'a> Run<'a, '_> {
 }
 
 impl Snapshot {
-    /// The same with only the chunks that `keep` picks.
-    pub(crate) fn narrowed(&self, mut keep: impl FnMut(&StoredChunk) -> bool) -> Self {
-        let parts = self.parts.iter().filter_map(|part| {
+    /// Returns a snapshot with only the chunks that `keep` accepts.
+    pub(crate) fn filter_chunks(&self, mut keep: impl FnMut(&StoredChunk) -> bool) -> Self {
+        let views = self.views.iter().filter_map(|view| {
             let mut live = RoaringBitmap::new();
-            let chunks = part.chunks.iter().zip(part.segment.slots()).map(|(chunk, slot)| {
+            let chunks = view.chunks.iter().zip(view.segment.slots()).map(|(chunk, slot)| {
                 let chunk = chunk.as_ref().filter(|chunk| keep(chunk))?;
                 live.insert_range(slot.docs());
                 Some(chunk.clone())
             });
             let chunks = chunks.collect();
             (!live.is_empty())
-                .then(|| Arc::new(Part { segment: part.segment.clone(), live, chunks }))
+                .then(|| Arc::new(SegmentView { segment: view.segment.clone(), live, chunks }))
         });
-        Self::new(parts.collect())
+        Self::new(views.collect())
     }
 
-    /// The same with only the scopes that `keep` picks, including those that are lost.
-    pub(crate) fn narrowed_to_scopes(&self, keep: impl Fn(&Scope) -> bool) -> Self {
-        let mut narrowed = self.narrowed(|chunk| keep(chunk.scope()));
-        narrowed.lost = self.lost.iter().filter(|scope| keep(scope)).cloned().collect();
-        narrowed
+    /// Returns a snapshot with only the scopes that `keep` accepts. Lost scopes are filtered the
+    /// same way.
+    pub(crate) fn filter_scopes(&self, keep: impl Fn(&Scope) -> bool) -> Self {
+        let mut filtered = self.filter_chunks(|chunk| keep(chunk.scope()));
+        filtered.lost = self.lost.iter().filter(|scope| keep(scope)).cloned().collect();
+        filtered
     }
 
     /// One snapshot for each segment.
     pub(crate) fn split(&self) -> impl Iterator<Item = Self> {
-        self.parts.iter().map(|part| Self::new(vec![part.clone()]))
+        self.views.iter().map(|view| Self::new(vec![view.clone()]))
     }
 
-    /// Both snapshots as one, and both selections as one of that.
-    pub(crate) fn joined(
+    /// Concatenates two snapshots and their selections.
+    pub(crate) fn concat(
         (first, mut selection): (&Self, Selection),
         (second, more): (&Self, Selection),
     ) -> (Self, Selection) {
         selection.0.extend(more.0);
-        (Self::new([&first.parts[..], &second.parts].concat()), selection)
+        (Self::new([&first.views[..], &second.views].concat()), selection)
     }
 
-    pub(crate) fn everything(&self) -> Selection {
-        Selection(self.parts.iter().map(|part| part.live.clone()).collect())
+    pub(crate) fn select_all(&self) -> Selection {
+        Selection(self.views.iter().map(|view| view.live.clone()).collect())
     }
 
     /// The published chunks that are on this master's disk.
     pub(crate) fn chunks(&self) -> impl Iterator<Item = &Arc<StoredChunk>> {
-        self.parts.iter().flat_map(|part| part.chunks.iter().flatten())
+        self.views.iter().flat_map(|view| view.chunks.iter().flatten())
     }
 
-    /// The [ids](Run::ids) of all runs, read in one pass over each segment.
+    /// Returns the [ids](ChunkRun::ids) of every run, reading each segment once.
     pub(crate) fn ids_by_chunk(
         &self,
         selection: &Selection,
     ) -> Result<HashMap<ChunkHash, Vec<String>>> {
-        let parts = self.parts.iter().zip(&selection.0);
-        let ids = parts.map(|(part, docs)| ids::in_doc_order(&part.segment, docs));
+        let views = self.views.iter().zip(&selection.0);
+        let ids = views.map(|(view, docs)| ids::in_doc_order(&view.segment, docs));
         let mut ids = ids.collect::<Result<Vec<_>>>()?.into_iter().flatten();
         let runs = self.runs(selection);
         Ok(runs
@@ -116,15 +117,20 @@ impl Snapshot {
             .collect())
     }
 
-    /// The selection chunk by chunk, in no particular order.
-    pub(crate) fn runs<'s>(&self, selection: &'s Selection) -> impl Iterator<Item = Run<'_, 's>> {
-        self.parts.iter().zip(&selection.0).enumerate().flat_map(|(number, (part, selected))| {
-            let mut next = selected.min();
-            std::iter::from_fn(move || {
-                let slot = &part.segment.slots()[part.segment.slot_of(next?)];
-                next = selected.range(slot.docs().end..).next();
-                Some(Run { number, part, slot, selected })
-            })
-        })
+    /// Splits the selection by chunk, in no particular order.
+    pub(crate) fn runs<'s>(
+        &self,
+        selection: &'s Selection,
+    ) -> impl Iterator<Item = ChunkRun<'_, 's>> {
+        self.views.iter().zip(&selection.0).enumerate().flat_map(
+            |(view_index, (view, selected))| {
+                let mut next = selected.min();
+                std::iter::from_fn(move || {
+                    let slot = &view.segment.slots()[view.segment.slot_of(next?)];
+                    next = selected.range(slot.docs().end..).next();
+                    Some(ChunkRun { view_index, view, slot, selected })
+                })
+            },
+        )
     }
 }

@@ -1,8 +1,8 @@
-//! A segment's file: how it is laid out, written, verified and read.
+//! The segment file format, with its reader and writer.
 //!
-//! After the format's header come the [columns](Column) in order, the [`Contents`], their length,
-//! and the checksum of a [`CheckedFile`]. A file is never synced, since one that fails its check is
-//! built again from the chunks.
+//! The format header is followed by the [columns](Column) in order, the [`Footer`], the footer's
+//! length, and the checksum of a [`CheckedFile`]. Segments are never fsynced, because one that
+//! fails verification is rebuilt from the chunks.
 
 use std::collections::HashMap;
 use std::fs;
@@ -18,19 +18,19 @@ use serde::{Deserialize, Serialize};
 
 use super::checked_file::{BUFFER_BYTES, CheckedFile, Reader, Writer};
 use super::columns::{Numbers, Texts};
-use crate::chunks::remake_dir;
+use crate::chunks::recreate_dir;
 
 const FORMAT: Format = Format::SEGMENT;
 
-/// The header of any version is shorter than this.
+/// Upper bound on the header length of any format version.
 const HEADER_BYTES: usize = 80;
 
 pub(super) const EXTENSION: &str = "segment";
 
-/// The path of a record's grains themselves.
+/// The root path of a record's grains.
 pub(super) const ROOT: u32 = 0;
 
-/// The columns, in the order of the file. A *rank* is a doc's place in the order of ids.
+/// The columns, in file order. A *rank* is a doc's position when sorted by id.
 #[derive(Clone, Copy)]
 pub(super) enum Column {
     IdStarts,
@@ -48,27 +48,28 @@ pub(super) enum Column {
     Lists,
 }
 
-/// A term or a key that is one byte which no text has, and so sorts after all texts.
+/// A one-byte term or key that is not valid UTF-8, and so sorts after all text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Mark {
+pub(super) enum Marker {
     /// The key that leads from a list to its members.
     Member = 0xf8,
     List,
-    FilledMap,
+    NonEmptyMap,
     EmptyMap,
-    /// The value is the doc's id, so the column of ids stands in for it.
+    /// The value equals the doc's id, so it is looked up in the id column instead.
     SameAsId,
-    /// At the root: the builder had no room for all of this doc's grains.
+    /// Set at the root: the builder hit its memory limit before it had indexed all of this doc's
+    /// grains.
     Unfinished,
 }
 
-/// One chunk's run of docs.
+/// The range of docs that one chunk occupies.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Slot {
     pub(super) scope: Scope,
     pub(super) chunk: ChunkRef,
     pub(super) first_doc: u32,
-    /// How much of a [full](super::builder::FULL) segment the chunk takes.
+    /// The chunk's size, as a fraction of a [full](super::builder::FULL) segment.
     pub(super) share: u64,
 }
 
@@ -79,7 +80,7 @@ impl Slot {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Contents {
+struct Footer {
     slots: Vec<Slot>,
     fill: u64,
     /// Where each column starts in the file, and then where the last one ends.
@@ -88,21 +89,21 @@ struct Contents {
 
 pub(super) struct Segment {
     file: CheckedFile,
-    contents: Contents,
+    footer: Footer,
     by_type: HashMap<ResourceType, RoaringBitmap>,
 }
 
 impl Segment {
-    /// Opens a file of an earlier run, and checks all of it.
+    /// Opens an existing segment and verifies all of it.
     pub(super) fn open(path: &Path) -> Result<Self> {
         let file = CheckedFile::open(path)?;
-        let mut whole = file.reader(0..file.len());
-        FORMAT.strip(whole.get(0..file.len().min(HEADER_BYTES))?)?;
+        let mut reader = file.reader(0..file.len());
+        FORMAT.strip(reader.get(0..file.len().min(HEADER_BYTES))?)?;
         let end = file.len().checked_sub(4).context("it is damaged")?;
-        let len = u32::from_le_bytes(whole.get(end..end + 4)?.try_into()?);
+        let len = u32::from_le_bytes(reader.get(end..end + 4)?.try_into()?);
         let start = end.checked_sub(len as usize).context("it is damaged")?;
-        let contents = codec::decode(whole.get(start..end)?)?;
-        Ok(Self::new(file, contents))
+        let footer = codec::decode(reader.get(start..end)?)?;
+        Ok(Self::new(file, footer))
     }
 
     pub(super) fn file(&self) -> &CheckedFile {
@@ -110,12 +111,12 @@ impl Segment {
     }
 
     pub(super) fn slots(&self) -> &[Slot] {
-        &self.contents.slots
+        &self.footer.slots
     }
 
-    /// How much of a [full](super::builder::FULL) segment this one is.
+    /// The segment's size, as a fraction of a [full](super::builder::FULL) one.
     pub(super) fn fill(&self) -> u64 {
-        self.contents.fill
+        self.footer.fill
     }
 
     pub(super) fn docs(&self) -> u32 {
@@ -136,7 +137,7 @@ impl Segment {
     }
 
     pub(super) fn bytes(&self, column: Column) -> Reader<'_> {
-        let bounds = &self.contents.bounds;
+        let bounds = &self.footer.bounds;
         self.file.reader(bounds[column as usize]..bounds[column as usize + 1])
     }
 
@@ -148,24 +149,25 @@ impl Segment {
         Texts { starts: self.numbers(starts), bytes: self.bytes(bytes) }
     }
 
-    fn new(file: CheckedFile, contents: Contents) -> Self {
+    fn new(file: CheckedFile, footer: Footer) -> Self {
         let mut by_type = HashMap::<_, RoaringBitmap>::new();
-        for slot in &contents.slots {
+        for slot in &footer.slots {
             by_type.entry(slot.scope.rtype.clone()).or_default().insert_range(slot.docs());
         }
-        Self { file, contents, by_type }
+        Self { file, footer, by_type }
     }
 }
 
-/// Takes the columns of a new file, in the order of [`Column`].
-pub(super) struct Draft {
+/// Writes the columns of a new segment file, in [`Column`] order.
+pub(super) struct SegmentWriter {
     file: BufWriter<Writer>,
     bounds: Vec<usize>,
     len: usize,
 }
 
-impl Draft {
-    /// Makes a segment in `dir` of what `columns` writes. A failure leaves no file.
+impl SegmentWriter {
+    /// Creates a segment in `dir` from the columns that `columns` writes. Leaves no file on
+    /// failure.
     pub(super) fn write(
         dir: &Path,
         slots: Vec<Slot>,
@@ -174,18 +176,18 @@ impl Draft {
     ) -> Result<Segment> {
         let name = u128::from_le_bytes(brine_wire::random());
         let path = dir.join(format!("{name:032x}.{EXTENSION}"));
-        remake_dir(dir);
+        recreate_dir(dir);
         let written = Writer::create(&path).and_then(|file| {
             let file = BufWriter::with_capacity(BUFFER_BYTES, file);
-            let mut draft = Self { file, bounds: Vec::new(), len: 0 };
-            draft.column([FORMAT.header()])?;
-            columns(&mut draft)?;
-            let Self { mut file, bounds, .. } = draft;
-            let contents = Contents { slots, fill, bounds };
-            let encoded = codec::encode(&contents);
+            let mut writer = Self { file, bounds: Vec::new(), len: 0 };
+            writer.column([FORMAT.header()])?;
+            columns(&mut writer)?;
+            let Self { mut file, bounds, .. } = writer;
+            let footer = Footer { slots, fill, bounds };
+            let encoded = codec::encode(&footer);
             file.write_all(&encoded)?;
             file.write_all(&(encoded.len() as u32).to_le_bytes())?;
-            Ok(Segment::new(file.into_inner()?.finish()?, contents))
+            Ok(Segment::new(file.into_inner()?.finish()?, footer))
         });
         written
             .inspect_err(|_| drop(fs::remove_file(&path)))

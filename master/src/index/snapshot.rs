@@ -1,4 +1,4 @@
-//! What is published at one moment, and sets of docs within it.
+//! Immutable snapshots of the index, and sets of docs within them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{BitAnd, SubAssign};
@@ -10,29 +10,29 @@ use brine_wire::value::Map;
 use brine_wire::{MinionId, Record, ResourceType, Scope};
 use roaring::RoaringBitmap;
 
-use super::claims::Claims;
+use super::claims::ClaimCache;
 use super::id_order::{Hit, IdOrder};
 use super::ids::{IdLookup, SortedIds};
-use super::postings::Gather;
-use super::query::{self, Effort};
+use super::postings::BitmapBuilder;
+use super::query::{self, QueryCost};
 use super::segment::Segment;
 use crate::chunks::StoredChunk;
 
-/// A segment, and what is published of it.
+/// A segment, with the docs and chunks in it that are published.
 #[derive(Clone)]
-pub(super) struct Part {
+pub(super) struct SegmentView {
     pub(super) segment: Arc<Segment>,
     pub(super) live: RoaringBitmap,
-    /// For each slot, its chunk if that is published. Empty if the segment is gathered.
+    /// For each slot, its chunk if published. Empty for a segment of remote ids.
     pub(super) chunks: Vec<Option<Arc<StoredChunk>>>,
 }
 
-impl Part {
-    pub(super) fn is_gathered(&self) -> bool {
+impl SegmentView {
+    pub(super) fn is_remote(&self) -> bool {
         self.chunks.is_empty()
     }
 
-    /// The live docs of the scopes that `keep` picks.
+    /// The live docs of the scopes that `keep` accepts.
     pub(super) fn live_in(&self, keep: impl Fn(&Scope) -> bool) -> RoaringBitmap {
         let mut docs = RoaringBitmap::new();
         for slot in self.segment.slots().iter().filter(|slot| keep(&slot.scope)) {
@@ -41,7 +41,7 @@ impl Part {
         docs & &self.live
     }
 
-    /// Splits live docs by their chunks.
+    /// Groups live docs by chunk, each with the chunk's first doc.
     pub(super) fn picks(&self, docs: &RoaringBitmap) -> impl Iterator<Item = (u32, ChunkPick<'_>)> {
         let mut next = docs.min();
         std::iter::from_fn(move || {
@@ -56,10 +56,10 @@ impl Part {
     }
 }
 
-/// Some records of one chunk.
+/// A subset of one chunk's records.
 pub(crate) struct ChunkPick<'a> {
     pub(crate) chunk: &'a Arc<StoredChunk>,
-    /// The records' places in the chunk, from zero.
+    /// The records' zero-based positions in the chunk.
     pub(crate) ordinals: RoaringBitmap,
 }
 
@@ -74,10 +74,10 @@ impl ChunkPick<'_> {
     }
 }
 
-/// The scope that has a record, and the record's grains.
+/// A record's scope and grains.
 pub(crate) type Claim = (Scope, Map);
 
-/// Live docs of the snapshot that it came from: a bitmap for each part.
+/// A set of live docs, as one bitmap per segment. Valid only for the snapshot that produced it.
 #[derive(Clone)]
 pub(crate) struct Selection(pub(super) Vec<RoaringBitmap>);
 
@@ -87,11 +87,11 @@ impl Selection {
     }
 
     pub(crate) fn contains(&self, hit: &Hit<'_>) -> bool {
-        self.0[hit.part].contains(hit.doc)
+        self.0[hit.view].contains(hit.doc)
     }
 
     pub(crate) fn insert(&mut self, hit: &Hit<'_>) {
-        self.0[hit.part].insert(hit.doc);
+        self.0[hit.view].insert(hit.doc);
     }
 }
 
@@ -99,51 +99,51 @@ impl BitAnd for &Selection {
     type Output = Selection;
 
     fn bitand(self, other: Self) -> Selection {
-        Selection(self.0.iter().zip(&other.0).map(|(own, other)| own & other).collect())
+        Selection(self.0.iter().zip(&other.0).map(|(docs, other)| docs & other).collect())
     }
 }
 
 impl SubAssign<&Self> for Selection {
     fn sub_assign(&mut self, other: &Self) {
-        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own -= other);
+        self.0.iter_mut().zip(&other.0).for_each(|(docs, other)| *docs -= other);
     }
 }
 
-/// Looks up ids among some docs of a snapshot, which is fastest in ascending order.
+/// Looks up ids within a selection. Fastest when ids are looked up in ascending order.
 pub(crate) struct Lookup<'a> {
     snapshot: &'a Snapshot,
     among: &'a Selection,
-    /// By the number of the part, for those that have any of the docs.
-    parts: Vec<(usize, IdLookup<'a>)>,
+    /// One lookup for each segment that has selected docs, with the segment's index.
+    views: Vec<(usize, IdLookup<'a>)>,
 }
 
 impl<'a> Lookup<'a> {
     pub(crate) fn with_id(&mut self, id: &str) -> Result<Vec<Hit<'a>>> {
         let mut hits = Vec::new();
-        for (part, lookup) in &mut self.parts {
-            let (part, segment) = (*part, &*self.snapshot.parts[*part].segment);
+        for (view, lookup) in &mut self.views {
+            let (view, segment) = (*view, &*self.snapshot.views[*view].segment);
             let docs = lookup.docs_with(id)?.into_iter();
-            let docs = docs.filter(|&doc| self.among.0[part].contains(doc));
-            hits.extend(docs.map(|doc| Hit { id: id.to_owned(), part, doc, segment }));
+            let docs = docs.filter(|&doc| self.among.0[view].contains(doc));
+            hits.extend(docs.map(|doc| Hit { id: id.to_owned(), view, doc, segment }));
         }
         Ok(hits)
     }
 }
 
-/// Every published inventory, each of them whole. What takes a pass over all scopes is worked out
-/// by the first query that needs it, so that publishing does not pay for it.
+/// All published inventories, none of them half-updated. Data that needs a pass over all scopes is
+/// computed lazily by queries, to keep publishing cheap.
 #[derive(Default)]
 pub(crate) struct Snapshot {
-    pub(super) parts: Vec<Arc<Part>>,
-    /// The scopes that are too damaged to be indexed. A query that needs one fails.
+    pub(super) views: Vec<Arc<SegmentView>>,
+    /// The scopes that are too damaged to index. A query that needs one fails.
     pub(super) lost: BTreeSet<Scope>,
-    pub(super) claims: OnceLock<Claims>,
+    pub(super) claims: OnceLock<ClaimCache>,
     minions: OnceLock<BTreeSet<MinionId>>,
 }
 
 impl Snapshot {
-    pub(super) fn new(parts: Vec<Arc<Part>>) -> Self {
-        Self { parts, ..Self::default() }
+    pub(super) fn new(views: Vec<Arc<SegmentView>>) -> Self {
+        Self { views, ..Self::default() }
     }
 
     /// The minions whose own grains are published.
@@ -154,12 +154,12 @@ impl Snapshot {
         })
     }
 
-    /// The grains of `type:id`, from each minion that claims it, in the order of the minions' ids.
+    /// Returns the grains of `type:id` from each minion that claims it, ordered by minion id.
     pub(crate) fn find(&self, rtype: &ResourceType, id: &str) -> Result<Vec<Claim>> {
-        self.require(|scope| {
+        self.check_not_lost(|scope| {
             scope.rtype == *rtype && (!rtype.is_minion() || scope.minion.as_str() == id)
         })?;
-        let (of_type, mut claims) = (self.of_types(|it| it == rtype), self.nothing());
+        let (of_type, mut claims) = (self.of_types(|it| it == rtype), self.select_none());
         self.lookup(&of_type).with_id(id)?.iter().for_each(|hit| claims.insert(hit));
         let mut found = Vec::new();
         for pick in self.picks(&claims) {
@@ -172,39 +172,41 @@ impl Snapshot {
         Ok(found)
     }
 
-    /// The docs that the plain matcher would select.
-    pub(crate) fn select(&self, target: &Target, effort: &mut Effort) -> Result<Selection> {
-        // A minion that is selected whatever its grains is found among those that have none.
-        self.require(|scope| {
-            let verdict = target.verdict_on_scope(scope);
-            verdict.is_none_or(|is_selected| is_selected && !scope.rtype.is_minion())
+    /// Returns the docs that the per-record matcher would select.
+    pub(crate) fn select(&self, target: &Target, cost: &mut QueryCost) -> Result<Selection> {
+        // A lost minion that matches regardless of grains is not needed: it is selected as one
+        // without grains.
+        self.check_not_lost(|scope| {
+            let scope_match = target.matches_scope(scope);
+            scope_match.is_none_or(|is_selected| is_selected && !scope.rtype.is_minion())
         })?;
-        let docs = self.parts.iter().map(|part| query::select(part, target, effort));
+        let docs = self.views.iter().map(|view| query::select(view, target, cost));
         docs.collect::<Result<_>>().map(Selection)
     }
 
-    pub(crate) fn nothing(&self) -> Selection {
-        Selection(vec![RoaringBitmap::new(); self.parts.len()])
+    pub(crate) fn select_none(&self) -> Selection {
+        Selection(vec![RoaringBitmap::new(); self.views.len()])
     }
 
-    /// All docs of the types that `keep` picks.
+    /// All live docs of the types that `keep` accepts.
     pub(crate) fn of_types(&self, keep: impl Fn(&ResourceType) -> bool) -> Selection {
-        let docs = self.parts.iter().map(|part| {
-            let types = part.segment.by_type().iter().filter(|(rtype, _)| keep(rtype));
-            types.fold(RoaringBitmap::new(), |all, (_, docs)| all | docs) & &part.live
+        let docs = self.views.iter().map(|view| {
+            let types = view.segment.by_type().iter().filter(|(rtype, _)| keep(rtype));
+            types.fold(RoaringBitmap::new(), |all, (_, docs)| all | docs) & &view.live
         });
         Selection(docs.collect())
     }
 
-    /// The docs of the selection whose scope and id `keep` picks.
+    /// The docs of the selection whose scope and id `keep` accepts.
     pub(crate) fn filter(
         &self,
         selection: &Selection,
         keep: impl Fn(&Scope, &str) -> Result<bool>,
     ) -> Result<Selection> {
-        let parts = self.parts.iter().zip(&selection.0).map(|(part, docs)| {
-            let segment = &*part.segment;
-            let (mut ids, mut kept) = (SortedIds::new(segment, docs)?, Gather::new(segment.docs()));
+        let views = self.views.iter().zip(&selection.0).map(|(view, docs)| {
+            let segment = &*view.segment;
+            let (mut ids, mut kept) =
+                (SortedIds::new(segment, docs)?, BitmapBuilder::new(segment.docs()));
             while let Some((doc, id)) = ids.next()? {
                 if keep(&segment.slots()[segment.slot_of(doc)].scope, id)? {
                     kept.add(doc);
@@ -212,31 +214,30 @@ impl Snapshot {
             }
             Ok(kept.finish())
         });
-        parts.collect::<Result<_>>().map(Selection)
+        views.collect::<Result<_>>().map(Selection)
     }
 
     pub(crate) fn lookup<'a>(&'a self, among: &'a Selection) -> Lookup<'a> {
-        let parts =
-            self.parts.iter().enumerate().filter(|(number, _)| !among.0[*number].is_empty());
-        let parts = parts.map(|(number, part)| (number, IdLookup::new(&part.segment)));
-        Lookup { snapshot: self, among, parts: parts.collect() }
+        let views = self.views.iter().enumerate().filter(|(index, _)| !among.0[*index].is_empty());
+        let views = views.map(|(index, view)| (index, IdLookup::new(&view.segment)));
+        Lookup { snapshot: self, among, views: views.collect() }
     }
 
     pub(crate) fn in_id_order(&self, selection: &Selection) -> Result<IdOrder<'_>> {
-        IdOrder::new(self.parts.iter().map(|part| &*part.segment).zip(&selection.0))
+        IdOrder::new(self.views.iter().map(|view| &*view.segment).zip(&selection.0))
     }
 
-    /// What is not gathered of the selection, chunk by chunk and in no particular order.
+    /// Groups the selection's local records by chunk, in no particular order.
     pub(crate) fn picks(&self, selection: &Selection) -> impl Iterator<Item = ChunkPick<'_>> {
-        let parts = self.parts.iter().zip(&selection.0).filter(|(part, _)| !part.is_gathered());
-        parts.flat_map(|(part, docs)| part.picks(docs)).map(|(_, pick)| pick)
+        let views = self.views.iter().zip(&selection.0).filter(|(view, _)| !view.is_remote());
+        views.flat_map(|(view, docs)| view.picks(docs)).map(|(_, pick)| pick)
     }
 
-    /// Types of which nothing is selected are left out.
+    /// Counts the selected docs by type, omitting zero counts.
     pub(crate) fn count_by_type(&self, selection: &Selection) -> BTreeMap<ResourceType, u64> {
         let mut counts = BTreeMap::new();
-        for (part, selected) in self.parts.iter().zip(&selection.0) {
-            for (rtype, docs) in part.segment.by_type() {
+        for (view, selected) in self.views.iter().zip(&selection.0) {
+            for (rtype, docs) in view.segment.by_type() {
                 if let count @ 1.. = docs.intersection_len(selected) {
                     *counts.entry(rtype.clone()).or_default() += count;
                 }
@@ -247,20 +248,20 @@ impl Snapshot {
 
     /// The scope of each published chunk.
     pub(crate) fn scopes(&self) -> impl Iterator<Item = &Scope> {
-        self.parts.iter().flat_map(|part| {
-            let slots = part.segment.slots().iter().filter(|it| part.live.contains(it.first_doc));
+        self.views.iter().flat_map(|view| {
+            let slots = view.segment.slots().iter().filter(|it| view.live.contains(it.first_doc));
             slots.map(|slot| &slot.scope)
         })
     }
 
-    /// Whether a damaged segment has a sound chunk, which is about to be indexed again.
+    /// Whether a damaged segment has an intact chunk, which is about to be reindexed.
     pub(super) fn is_rebuilding(&self) -> bool {
-        let damaged = self.parts.iter().filter(|part| part.segment.file().is_damaged());
-        damaged.flat_map(|part| part.chunks.iter().flatten()).any(|chunk| !chunk.is_damaged())
+        let damaged = self.views.iter().filter(|view| view.segment.file().is_damaged());
+        damaged.flat_map(|view| view.chunks.iter().flatten()).any(|chunk| !chunk.is_damaged())
     }
 
-    /// Fails if a scope that is needed is lost.
-    fn require(&self, is_needed: impl Fn(&Scope) -> bool) -> Result<()> {
+    /// Fails if a needed scope is lost.
+    fn check_not_lost(&self, is_needed: impl Fn(&Scope) -> bool) -> Result<()> {
         if let Some(scope) = self.lost.iter().find(|scope| is_needed(scope)) {
             bail!(
                 "the answer would not be whole: {scope} is damaged on this master's disk, until \

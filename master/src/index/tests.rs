@@ -14,10 +14,10 @@ fn records(numbers: std::ops::Range<u32>, edition: u32) -> Records {
 }
 
 fn count(snapshot: &Snapshot, target: &str) -> u64 {
-    snapshot.select(&compound(target), &mut Effort::default()).unwrap().len()
+    snapshot.select(&compound(target), &mut QueryCost::default()).unwrap().len()
 }
 
-/// One chunk that is large enough to be a file of its own, and that file.
+/// Stores a chunk large enough to get its own file, and returns it with that file's path.
 fn large_chunk(fixture: &mut Fixture, minion: &str) -> (Inventory, std::path::PathBuf) {
     let mut random = fastrand::Rng::with_seed(3);
     let noise: String = (0..40_000).map(|_| random.alphanumeric()).collect();
@@ -33,7 +33,7 @@ fn an_inventory_is_invisible_until_it_is_published_and_then_replaces_the_old() {
     fixture.register(&vms, records(0..100, 1));
     let next = [(vms.clone(), fixture.stage(&vms, records(50..120, 2)))];
     assert!(fixture.writer().prepare(&next, true)[0].is_ok());
-    fixture.settle();
+    fixture.finish_merges();
     let editions = |snapshot: &Snapshot| ["G@edition:1", "G@edition:2"].map(|t| count(snapshot, t));
     assert_eq!(editions(&fixture.snapshot()), [100, 0]);
     fixture.writer().publish(next.into());
@@ -41,7 +41,7 @@ fn an_inventory_is_invisible_until_it_is_published_and_then_replaces_the_old() {
 }
 
 #[test]
-fn an_id_that_occurs_twice_in_one_inventory_is_named() {
+fn a_duplicate_id_in_one_inventory_is_reported() {
     let mut fixture = Fixture::new();
     let mut twice = records(0..200, 1);
     twice.extend(records(7..8, 2));
@@ -50,9 +50,9 @@ fn an_id_that_occurs_twice_in_one_inventory_is_named() {
     let first = group[1].1[0].clone();
     group.push((scope("b", "vm"), [first.clone(), first].into()));
     let outcomes = fixture.writer().prepare(&group, true);
-    assert!(matches!(&outcomes[0], Err(PrepareError::RepeatedId(id)) if id == "vm-0007"));
+    assert!(matches!(&outcomes[0], Err(PrepareError::DuplicateId(id)) if id == "vm-0007"));
     assert!(outcomes[1].is_ok());
-    assert!(matches!(&outcomes[2], Err(PrepareError::RepeatedId(id)) if id == "vm-0000"));
+    assert!(matches!(&outcomes[2], Err(PrepareError::DuplicateId(id)) if id == "vm-0000"));
     assert!(fixture.writer().prepare(&group, false).iter().all(Result::is_ok));
 }
 
@@ -63,19 +63,19 @@ fn a_restart_and_an_unchanged_inventory_write_nothing() {
     let files = fixture.files();
     fixture.reopen();
     fixture.register(&vms, records(0..200, 1));
-    fixture.settle();
+    fixture.finish_merges();
     assert_eq!(fixture.files(), files);
     assert_eq!(count(&fixture.snapshot(), "G@odd:true"), 100);
 }
 
 #[test]
-fn a_damaged_cut_missing_or_newer_file_is_built_again() {
+fn a_damaged_truncated_missing_or_newer_file_is_rebuilt() {
     fn edit(path: &Path, change: impl Fn(&mut Vec<u8>)) {
         let mut bytes = fs::read(path).unwrap();
         change(&mut bytes);
         fs::write(path, bytes).unwrap();
     }
-    let harms: [fn(&Path); 5] = [
+    let corruptions: [fn(&Path); 5] = [
         |path| edit(path, |bytes| bytes[300] ^= 1),
         |path| edit(path, |bytes| bytes.truncate(bytes.len() / 2)),
         |path| edit(path, Vec::clear),
@@ -88,22 +88,22 @@ fn a_damaged_cut_missing_or_newer_file_is_built_again() {
             });
         },
     ];
-    for harm in harms {
+    for corrupt in corruptions {
         let mut fixture = Fixture::new();
         fixture.register(&scope("a", "vm"), records(0..130, 1));
         fixture.close();
-        let mut sound = fixture.files();
-        let harmed = sound.pop_first().unwrap();
-        harm(&harmed);
+        let mut intact = fixture.files();
+        let corrupted = intact.pop_first().unwrap();
+        corrupt(&corrupted);
         assert_eq!(fixture.reopen(), []);
         assert_eq!(count(&fixture.snapshot(), "G@odd:true and vm-0*"), 65);
-        assert!(!harmed.exists() && sound.is_subset(&fixture.files()));
+        assert!(!corrupted.exists() && intact.is_subset(&fixture.files()));
     }
 }
 
 #[test]
 fn a_change_to_any_block_of_an_open_segment_gives_the_right_answer_or_an_error() {
-    let mut fixture = Fixture::with(Capacity::USUAL, 1000);
+    let mut fixture = Fixture::with_capacity(Capacity::DEFAULT, 1000);
     let record = |n| (format!("vm-{n}"), json!({"rack": n % 50, "serial": format!("s{}", n * 7)}));
     fixture.register(&scope("a", "vm"), (0..3000).map(record).collect());
     let targets = ["*", "G@rack:7", "G@serial:*77*", "vm-12*", "L@vm-5,vm-2999", "not G@rack:1*"];
@@ -115,9 +115,9 @@ fn a_change_to_any_block_of_an_open_segment_gives_the_right_answer_or_an_error()
     };
     let right = answers(&fixture).map(Result::unwrap);
     let path = fixture.files().pop_first().unwrap();
-    let (sound, mut errors) = (fs::read(&path).unwrap(), 0);
-    for at in (0..sound.len()).step_by(1000) {
-        let mut changed = sound.clone();
+    let (intact, mut errors) = (fs::read(&path).unwrap(), 0);
+    for at in (0..intact.len()).step_by(1000) {
+        let mut changed = intact.clone();
         changed[at] ^= 1;
         fs::write(&path, changed).unwrap();
         for (answer, right) in answers(&fixture).iter().zip(&right) {
@@ -129,13 +129,13 @@ fn a_change_to_any_block_of_an_open_segment_gives_the_right_answer_or_an_error()
     }
     assert!(errors > 50, "{errors}");
     fs::write(&path, "").unwrap();
-    fixture.settle();
+    fixture.finish_merges();
     assert_eq!(answers(&fixture).map(Result::unwrap), right);
     assert!(!path.exists());
 }
 
 #[test]
-fn a_chunk_that_cannot_be_read_costs_only_its_own_scope() {
+fn an_unreadable_chunk_affects_only_its_own_scope() {
     let mut fixture = Fixture::new();
     let (inventory, file) = large_chunk(&mut fixture, "a");
     fixture.publish(vec![(scope("a", "vm"), inventory)]);
@@ -143,13 +143,13 @@ fn a_chunk_that_cannot_be_read_costs_only_its_own_scope() {
     for minion in ["b", "c", "d"] {
         fixture.register(&scope(minion, "vm"), records(0..1, 1));
     }
-    fixture.settle();
+    fixture.finish_merges();
     assert_eq!((fixture.files().len(), count(&fixture.snapshot(), "*")), (2, 4));
     fixture.close();
     fs::remove_dir_all(fixture.index_dir()).unwrap();
     assert_eq!(fixture.reopen(), [scope("a", "vm")]);
     assert_eq!(count(&fixture.snapshot(), "not M@a"), 3);
-    let error = fixture.snapshot().select(&compound("*"), &mut Effort::default()).err().unwrap();
+    let error = fixture.snapshot().select(&compound("*"), &mut QueryCost::default()).err().unwrap();
     assert!(error.to_string().contains("type vm of minion a is damaged"), "{error}");
     fixture.register(&scope("a", "vm"), records(0..1, 1));
     assert_eq!(count(&fixture.snapshot(), "*"), 4);
@@ -159,7 +159,7 @@ fn a_chunk_that_cannot_be_read_costs_only_its_own_scope() {
 fn a_segment_that_cannot_be_written_fails_the_inventory_and_the_next_try_succeeds() {
     let (mut fixture, vms) = (Fixture::new(), scope("a", "vm"));
     fs::remove_dir(fixture.index_dir()).unwrap();
-    fs::write(fixture.index_dir(), "no folder").unwrap();
+    fs::write(fixture.index_dir(), "not a directory").unwrap();
     let group = vec![(vms.clone(), fixture.stage(&vms, records(0..100, 1)))];
     let outcome = fixture.writer().prepare(&group, true).remove(0);
     assert!(matches!(outcome, Err(PrepareError::Storage(why)) if why.contains("cannot write")));
@@ -175,14 +175,14 @@ fn abandoned_and_removed_inventories_leave_no_file() {
     fixture.publish(vec![(vms.clone(), inventory)]);
     drop(fixture.stage(&vms, records(0..100, 1)));
     fixture.register(&vms, Vec::new());
-    fixture.settle();
+    fixture.finish_merges();
     assert_eq!(fixture.files().len(), 0);
     assert!(!chunk_file.exists());
 }
 
 #[test]
-fn a_segment_that_is_half_dead_is_built_again_smaller() {
-    let mut fixture = Fixture::with(Capacity::USUAL, 1000);
+fn a_half_dead_segment_is_compacted() {
+    let mut fixture = Fixture::with_capacity(Capacity::DEFAULT, 1000);
     let group = fixture
         .store(&[(scope("a", "vm"), records(0..900, 1)), (scope("b", "vm"), records(0..9, 1))]);
     fixture.publish(group);
@@ -191,27 +191,27 @@ fn a_segment_that_is_half_dead_is_built_again_smaller() {
     };
     let before = bytes(&fixture);
     fixture.register(&scope("a", "vm"), Vec::new());
-    fixture.settle();
+    fixture.finish_merges();
     assert!(bytes(&fixture) < before / 10);
     assert_eq!(count(&fixture.snapshot(), "*"), 9);
 }
 
 #[test]
 fn ten_thousand_small_scopes_end_in_a_handful_of_files() {
-    let mut fixture = Fixture::with(Capacity::USUAL, 1000);
+    let mut fixture = Fixture::with_capacity(Capacity::DEFAULT, 1000);
     let small = |n| (scope(&format!("m{n}"), "vm"), records(n..n + 1, 1));
     for group in fixture.store(&Vec::from_iter((0..10_000).map(small))).chunks(100) {
         fixture.publish(group.to_vec());
     }
-    fixture.settle();
-    // Up to three stay in each of the four tiers that these sizes reach.
+    fixture.finish_merges();
+    // Up to three segments remain in each of the four tiers that these sizes reach.
     assert!(fixture.files().len() <= 12, "{} files", fixture.files().len());
     assert_eq!(fixture.labels("G@odd:true and M@m999?").len(), 5);
     assert_eq!(fixture.resolve("*").len(), 10_000);
 }
 
 #[test]
-fn every_snapshot_stays_whole_through_registering_and_merging() {
+fn snapshots_stay_consistent_during_registration_and_merging() {
     let (mut fixture, vms) = (Fixture::new(), scope("a", "vm"));
     fixture.register(&vms, records(0..50, 0));
     let (first, index) = (fixture.snapshot(), fixture.writer().index());
@@ -220,7 +220,7 @@ fn every_snapshot_stays_whole_through_registering_and_merging() {
             for edition in 1..20 {
                 fixture.register(&vms, records(0..50, edition));
                 fixture.register(&scope(&format!("m{edition}"), "disk"), records(0..3, 99));
-                fixture.settle();
+                fixture.finish_merges();
             }
         });
         while !registering.is_finished() {
@@ -236,8 +236,9 @@ fn every_snapshot_stays_whole_through_registering_and_merging() {
 }
 
 #[test]
-fn grains_for_which_the_builder_has_no_room_are_still_found() {
-    let mut fixture = Fixture::with(Capacity { heap_bytes: 20_000, ..Capacity::USUAL }, 1000);
+fn grains_beyond_the_builders_memory_limit_are_still_found() {
+    let mut fixture =
+        Fixture::with_capacity(Capacity { heap_bytes: 20_000, ..Capacity::DEFAULT }, 1000);
     let mut wide: Map = (0..2000).map(|n| (format!("k{n}"), Value::from(n))).collect();
     wide.insert("ipv4", json!(["10.0.0.1"]));
     let inventory = vec![("wide".into(), wide.into()), ("Late".into(), json!({"k1999": 0}))];

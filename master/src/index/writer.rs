@@ -1,5 +1,5 @@
-//! The registry's side of the index. An inventory is staged chunk by chunk, prepared, which can
-//! fail, and published, which cannot.
+//! The write side of the index, used by the registry. An inventory is staged chunk by chunk, then
+//! prepared, which can fail, and then published, which cannot.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -12,7 +12,7 @@ use brine_common::stored;
 use brine_wire::{Chunk, ChunkHash, Scope};
 
 use super::builder::Capacity;
-use super::catalog::{self, Catalog};
+use super::catalog::{self, SegmentCatalog};
 use super::merge::Merger;
 use super::segment::{EXTENSION, Segment};
 use super::staging::Staging;
@@ -23,44 +23,47 @@ use crate::chunks::StoredChunk;
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PrepareError {
     #[error("the id {0:?} occurs more than once")]
-    RepeatedId(String),
+    DuplicateId(String),
     #[error("{1:#}")]
     Unreadable(ChunkHash, anyhow::Error),
     #[error("{0}")]
     Storage(String),
 }
 
-/// The scopes that were left out, each with the reason.
-type LeftOut = Vec<(Scope, anyhow::Error)>;
+/// The scopes that could not be indexed, each with its error.
+type SkippedScopes = Vec<(Scope, anyhow::Error)>;
 
-/// The index's one writer.
+/// The index's single writer.
 pub(crate) struct IndexWriter {
     index: Index,
-    catalog: Catalog,
+    catalog: SegmentCatalog,
     published: HashMap<Scope, Inventory>,
-    /// The scopes that were left out at the start, until they are published again.
+    /// The scopes that were skipped at startup, until they are published again.
     lost: BTreeSet<Scope>,
     staging: Staging,
     merger: Merger,
 }
 
 impl IndexWriter {
-    /// Opens the index with `published` in it. What no sound file covers is indexed again from the
-    /// chunks, and a scope with a chunk that cannot be read for this is left out: queries that need
-    /// it fail.
-    pub(crate) fn open(dir: &Path, published: Vec<(Scope, Inventory)>) -> Result<(Self, LeftOut)> {
-        Self::open_with(dir, published, Capacity::USUAL)
+    /// Opens the index and publishes `published`. Chunks that are in no intact segment are
+    /// reindexed. If one of those is unreadable, its scope is skipped, and queries that need the
+    /// scope fail.
+    pub(crate) fn open(
+        dir: &Path,
+        published: Vec<(Scope, Inventory)>,
+    ) -> Result<(Self, SkippedScopes)> {
+        Self::open_with(dir, published, Capacity::DEFAULT)
     }
 
     pub(super) fn open_with(
         dir: &Path,
         published: Vec<(Scope, Inventory)>,
         capacity: Capacity,
-    ) -> Result<(Self, LeftOut)> {
+    ) -> Result<(Self, SkippedScopes)> {
         stored::private_dir(dir)?;
         let mut writer = Self {
             index: Index::default(),
-            catalog: Catalog::default(),
+            catalog: SegmentCatalog::default(),
             published: HashMap::new(),
             lost: BTreeSet::new(),
             staging: Staging::start(dir.to_owned(), capacity)?,
@@ -72,38 +75,39 @@ impl IndexWriter {
         for segment in load(dir).with_context(|| format!("cannot list {}", dir.display()))? {
             writer.catalog.add(segment, |hash| wanted.remove(&hash));
         }
-        writer.catalog.sweep();
+        writer.catalog.collect_garbage();
         if !wanted.is_empty() {
             tracing::info!("indexing {} chunks that the index does not have", wanted.len());
         }
-        let (mut whole, mut left_out) = (Vec::new(), Vec::new());
+        let (mut prepared, mut skipped) = (Vec::new(), Vec::new());
         for (outcome, (scope, inventory)) in
             writer.prepare(&published, false).into_iter().zip(published)
         {
             match outcome {
-                Ok(()) => whole.push((scope, inventory)),
-                Err(PrepareError::Unreadable(_, error)) => left_out.push((scope, error)),
+                Ok(()) => prepared.push((scope, inventory)),
+                Err(PrepareError::Unreadable(_, error)) => skipped.push((scope, error)),
                 Err(error) => bail!(anyhow!(error).context("cannot rebuild the index")),
             }
         }
-        writer.lost = left_out.iter().map(|(scope, _)| scope.clone()).collect();
-        writer.publish(whole);
-        Ok((writer, left_out))
+        writer.lost = skipped.iter().map(|(scope, _)| scope.clone()).collect();
+        writer.publish(prepared);
+        Ok((writer, skipped))
     }
 
     pub(crate) fn index(&self) -> Index {
         self.index.clone()
     }
 
-    /// Starts to index a chunk, which no query sees yet. It waits only if the queue is full.
+    /// Starts indexing a chunk without making it visible to queries. Blocks only if the queue is
+    /// full.
     pub(crate) fn stage(&mut self, stored: &Arc<StoredChunk>, chunk: Chunk) {
-        if !self.knows(stored) {
+        if !self.is_indexed_or_staged(stored) {
             self.staging.add(stored, chunk, &mut self.catalog);
         }
     }
 
-    /// Sees to it that all chunks of each inventory are in segments, where they stay for as long as
-    /// they are held. With `check_ids`, an inventory that has an id twice is refused.
+    /// Ensures that all chunks of each inventory are in segments, where they stay as long as they
+    /// are referenced. With `check_ids`, rejects an inventory that has a duplicate id.
     pub(crate) fn prepare(
         &mut self,
         inventories: &[(Scope, Inventory)],
@@ -111,46 +115,46 @@ impl IndexWriter {
     ) -> Vec<Result<(), PrepareError>> {
         self.staging.collect(&mut self.catalog);
         let staged: Vec<_> =
-            inventories.iter().map(|(_, chunks)| self.stage_rest(chunks)).collect();
-        if !inventories.iter().all(|(_, chunks)| self.covers(chunks)) {
+            inventories.iter().map(|(_, chunks)| self.stage_missing(chunks)).collect();
+        if !inventories.iter().all(|(_, chunks)| self.is_fully_indexed(chunks)) {
             self.staging.flush(&mut self.catalog);
         }
         let outcomes = staged.into_iter().zip(inventories).map(|(staged, (_, chunks))| {
             staged?;
-            if !self.covers(chunks) {
+            if !self.is_fully_indexed(chunks) {
                 return Err(PrepareError::Storage(self.staging.failure().to_owned()));
             }
-            match check_ids.then(|| self.catalog.repeated_id(chunks)) {
+            match check_ids.then(|| self.catalog.find_duplicate_id(chunks)) {
                 None | Some(Ok(None)) => Ok(()),
-                Some(Ok(Some(id))) => Err(PrepareError::RepeatedId(id)),
+                Some(Ok(Some(id))) => Err(PrepareError::DuplicateId(id)),
                 Some(Err(error)) => Err(PrepareError::Storage(format!("{error:#}"))),
             }
         });
         outcomes.collect()
     }
 
-    /// Replaces inventories, which must have been prepared, in one step. An empty one needs no
-    /// preparing, and removes its scope.
+    /// Atomically replaces inventories, which must have been prepared. An empty inventory needs no
+    /// preparation, and removes its scope.
     pub(crate) fn publish(&mut self, changes: Vec<(Scope, Inventory)>) {
         for (scope, inventory) in changes {
             self.lost.remove(&scope);
             for chunk in self.published.remove(&scope).unwrap_or_default().iter() {
-                self.catalog.hide(chunk.name().hash);
+                self.catalog.unpublish(chunk.name().hash);
             }
-            inventory.iter().for_each(|chunk| self.catalog.show(chunk));
+            inventory.iter().for_each(|chunk| self.catalog.publish(chunk));
             if !inventory.is_empty() {
                 self.published.insert(scope, inventory);
             }
         }
         self.merger.collect(&mut self.catalog);
         self.swap_snapshot();
-        self.catalog.sweep();
+        self.catalog.collect_garbage();
         self.merger.start(&self.catalog);
     }
 
-    /// Lets go of what is no longer held, and moves merging and repair on. Call it about once a
-    /// second.
-    pub(crate) fn tidy(&mut self) {
+    /// Frees unreferenced chunks and segments, and advances merges and repairs. Call it about once
+    /// a second.
+    pub(crate) fn maintain(&mut self) {
         self.catalog.check_files();
         self.staging.collect(&mut self.catalog);
         if self.staging.is_abandoned() {
@@ -159,7 +163,7 @@ impl IndexWriter {
         if self.merger.collect(&mut self.catalog) {
             self.swap_snapshot();
         }
-        self.catalog.sweep();
+        self.catalog.collect_garbage();
         self.merger.start(&self.catalog);
     }
 
@@ -174,17 +178,17 @@ impl IndexWriter {
         self.index.swap(snapshot);
     }
 
-    fn knows(&mut self, chunk: &Arc<StoredChunk>) -> bool {
-        self.catalog.renew(chunk) || self.staging.renew(chunk)
+    fn is_indexed_or_staged(&mut self, chunk: &Arc<StoredChunk>) -> bool {
+        self.catalog.refresh_handle(chunk) || self.staging.refresh_handle(chunk)
     }
 
-    fn covers(&self, chunks: &Inventory) -> bool {
-        chunks.iter().all(|chunk| self.catalog.has(chunk.name().hash))
+    fn is_fully_indexed(&self, chunks: &Inventory) -> bool {
+        chunks.iter().all(|chunk| self.catalog.contains(chunk.name().hash))
     }
 
-    fn stage_rest(&mut self, chunks: &Inventory) -> Result<(), PrepareError> {
+    fn stage_missing(&mut self, chunks: &Inventory) -> Result<(), PrepareError> {
         for stored in chunks.iter() {
-            if !self.knows(stored) {
+            if !self.is_indexed_or_staged(stored) {
                 let unreadable = |error| PrepareError::Unreadable(stored.name().hash, error);
                 self.staging.add(stored, stored.read().map_err(unreadable)?, &mut self.catalog);
             }
@@ -193,8 +197,8 @@ impl IndexWriter {
     }
 }
 
-/// Opens the sound segments and deletes the others. The largest come first, so that a merged one
-/// is preferred to those that a crash left beside it.
+/// Opens the intact segments and deletes the others. Returns the largest first, so that a merged
+/// segment is preferred to inputs that a crash left behind.
 fn load(dir: &Path) -> std::io::Result<Vec<Segment>> {
     let mut segments = Vec::new();
     for file in fs::read_dir(dir)? {

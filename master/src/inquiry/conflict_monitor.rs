@@ -1,5 +1,5 @@
-//! Looks for resources that several minions claim whenever inventories change, and reports them as
-//! events and to `status`.
+//! Scans for resources that several minions claim whenever inventories change, and reports them as
+//! events and in `status`.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -17,60 +17,61 @@ use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Inquiry, some_of};
+use super::{TargetQuery, some_of};
 use crate::cluster::Revision;
 use crate::index::shared_types;
 use crate::registry::Registry;
 use crate::service::Master;
 use crate::targeting::{Collectors, Conflict};
 
-const POLL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A scan is followed by a pause of this many times its length.
+/// After a scan, the monitor pauses for this multiple of the scan's duration.
 const PAUSE_FACTOR: u32 = 20;
 
-/// If the last scan took less than this, one that is asked for does not wait for the pause.
-const QUICK: Duration = Duration::from_millis(250);
+/// If the last scan took less than this, a requested scan skips the pause.
+const QUICK_SCAN: Duration = Duration::from_millis(250);
 
-/// How long a caller waits for a scan, before it takes the last report.
+/// How long a caller waits for a scan before it falls back to the last report.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(1);
 
-const RETRY: Duration = Duration::from_secs(2);
+const RETRY_DELAY: Duration = Duration::from_secs(2);
 
-/// The most ids and minions that are named for one scope.
-const NAMED: usize = 10;
+/// Maximum ids and minions listed for one scope.
+const MAX_LISTED: usize = 10;
 
 #[derive(Clone, Default)]
 pub(crate) struct ConflictMonitor {
     /// Counts the requests for a report.
     requests: watch::Sender<u64>,
-    /// The latest report, and the number of requests that it answers.
-    latest: watch::Sender<(u64, Arc<Report>)>,
+    /// The latest report, with the value of `requests` that it is current for.
+    latest: watch::Sender<(u64, Arc<ConflictReport>)>,
 }
 
 #[derive(Default)]
-pub(crate) struct Report {
+pub(crate) struct ConflictReport {
     pub(crate) scopes: BTreeMap<Scope, ScopeConflicts>,
-    /// How many resources are in conflict.
+    /// Number of resources in conflict.
     count: u64,
-    /// For each type, how many more records than resources it has. Collectors' copies count too.
-    pub(crate) repeats: BTreeMap<ResourceType, u64>,
+    /// For each type, the number of records minus the number of resources. Includes collectors'
+    /// copies.
+    pub(crate) duplicates: BTreeMap<ResourceType, u64>,
 }
 
-/// The resources of one scope that another minion claims too.
+/// The resources of one scope that another minion also claims.
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct ScopeConflicts {
     count: u64,
     ids: Vec<String>,
-    /// The claimants of the first of them.
+    /// The minions that claim the first of these resources.
     minions: Vec<MinionId>,
     #[serde(skip)]
     all_minions: Arc<[MinionId]>,
 }
 
 impl ConflictMonitor {
-    /// It is up to date, unless scans are slow or failing.
-    pub(crate) async fn report(&self) -> Arc<Report> {
+    /// Returns the report, which is current unless scans are slow or failing.
+    pub(crate) async fn report(&self) -> Arc<ConflictReport> {
         let mut latest = self.latest.subscribe();
         self.requests.send_modify(|requests| *requests += 1);
         let request = *self.requests.borrow();
@@ -80,24 +81,24 @@ impl ConflictMonitor {
 
     pub(crate) async fn run(self, master: Master) {
         let (mut requests, mut scanner) = (self.requests.subscribe(), Scanner::new(master));
-        let (mut is_asked, mut is_quick, mut next_scan) = (false, true, Instant::now());
+        let (mut is_requested, mut is_quick, mut next_scan) = (false, true, Instant::now());
         loop {
             let request = *requests.borrow_and_update();
-            let began = Instant::now();
-            if (began >= next_scan || (is_asked && is_quick)) && scanner.may_be_stale() {
+            let started = Instant::now();
+            if (started >= next_scan || (is_requested && is_quick)) && scanner.may_be_stale() {
                 let outcome;
                 (outcome, scanner) = blocking(move || (scanner.update(), scanner)).await;
-                let took = began.elapsed();
-                is_quick = outcome.is_ok() && took < QUICK;
-                next_scan = Instant::now() + outcome.map_or(RETRY, |()| took * PAUSE_FACTOR);
+                let took = started.elapsed();
+                is_quick = outcome.is_ok() && took < QUICK_SCAN;
+                next_scan = Instant::now() + outcome.map_or(RETRY_DELAY, |()| took * PAUSE_FACTOR);
             }
             self.latest.send_replace((request, scanner.report.clone()));
-            is_asked = timeout(POLL, requests.changed()).await.is_ok();
+            is_requested = timeout(POLL_INTERVAL, requests.changed()).await.is_ok();
         }
     }
 }
 
-impl Report {
+impl ConflictReport {
     pub(crate) fn problem(&self) -> Option<String> {
         let minions = BTreeSet::from_iter(self.scopes.keys().map(|scope| &scope.minion));
         (self.count > 0).then(|| {
@@ -117,11 +118,11 @@ impl Report {
             let entry = self.scopes.entry(scope).or_insert_with(|| {
                 let all =
                     shared.get_or_insert_with(|| claimants.iter().copied().cloned().collect());
-                let minions = all.iter().take(NAMED).cloned().collect();
+                let minions = all.iter().take(MAX_LISTED).cloned().collect();
                 ScopeConflicts { count: 0, ids: Vec::new(), minions, all_minions: all.clone() }
             });
             entry.count += 1;
-            if entry.ids.len() < NAMED {
+            if entry.ids.len() < MAX_LISTED {
                 entry.ids.push(id.clone());
             }
         }
@@ -131,12 +132,12 @@ impl Report {
 struct Scanner {
     master: Master,
     started: Timestamp,
-    report: Arc<Report>,
-    /// What the report was made from. `None` before the first.
-    source: Option<Source>,
+    report: Arc<ConflictReport>,
+    /// The inputs from which the report was built. `None` before the first scan.
+    inputs: Option<ScanInputs>,
 }
 
-struct Source {
+struct ScanInputs {
     revision: Revision,
     collectors: Arc<Collectors>,
     fingerprint: u128,
@@ -144,44 +145,48 @@ struct Source {
 
 impl Scanner {
     fn new(master: Master) -> Self {
-        Self { master, started: Timestamp::now(), report: Arc::default(), source: None }
+        Self { master, started: Timestamp::now(), report: Arc::default(), inputs: None }
     }
 
     fn may_be_stale(&self) -> bool {
-        self.source.as_ref().is_none_or(|source| {
-            source.revision != self.master.catalog.revision()
-                || !Arc::ptr_eq(&source.collectors, &self.master.collectors.get())
+        self.inputs.as_ref().is_none_or(|inputs| {
+            inputs.revision != self.master.catalog.revision()
+                || !Arc::ptr_eq(&inputs.collectors, &self.master.collectors.get())
         })
     }
 
-    /// It waits for the disk, and may wait for peers.
+    /// Rescans if the inputs changed. Blocks on the disk, and possibly on peers.
     fn update(&mut self) -> Result<()> {
         let (revision, collectors) = (self.master.catalog.revision(), self.master.collectors.get());
         let fingerprint = fingerprint(&self.master.registry);
-        let is_same = |it: &Source| it.fingerprint == fingerprint && it.collectors == collectors;
-        if !self.source.as_ref().is_some_and(is_same) {
-            let report = if fingerprint == 0 { Report::default() } else { self.scan()? };
-            self.announce(&report);
+        let is_same =
+            |it: &ScanInputs| it.fingerprint == fingerprint && it.collectors == collectors;
+        if !self.inputs.as_ref().is_some_and(is_same) {
+            let report = if fingerprint == 0 { ConflictReport::default() } else { self.scan()? };
+            self.publish_events(&report);
             self.report = report.into();
         }
-        self.source = Some(Source { revision, collectors, fingerprint });
+        self.inputs = Some(ScanInputs { revision, collectors, fingerprint });
         Ok(())
     }
 
-    fn scan(&self) -> Result<Report> {
+    fn scan(&self) -> Result<ConflictReport> {
         let resources = TargetSpec::new(TargetKind::Compound, "not T@minion");
-        let inquiry = Inquiry::new(&resources, &self.master)?.of_inventory();
-        self.master.registry.index().retrying(|| {
-            let resolved = inquiry.select_contestable()?;
-            let mut report = Report { repeats: resolved.repeats_by_type(), ..Report::default() };
+        let query = TargetQuery::new(&resources, &self.master)?.including_per_host();
+        self.master.registry.index().with_retries(|| {
+            let resolved = query.select_shared_types()?;
+            let mut report = ConflictReport {
+                duplicates: resolved.duplicates_by_type(),
+                ..ConflictReport::default()
+            };
             resolved.conflicts().try_for_each(|conflict| conflict.map(|it| report.add(it)))?;
             Ok(report)
         })
     }
 
-    /// Fires an event for each scope that has come into conflict. Of those that have done so with
-    /// each other, the one that changed last stands for all.
-    fn announce(&self, report: &Report) {
+    /// Fires an event for each scope that is newly in conflict. Of scopes that conflict with each
+    /// other, only the most recently changed gets one.
+    fn publish_events(&self, report: &ConflictReport) {
         let Master { catalog, events, cluster, .. } = &self.master;
         let times = |scope: &Scope| {
             let times =
@@ -192,16 +197,16 @@ impl Scanner {
         let mut new =
             Vec::from_iter(new.map(|(scope, conflicts)| (times(scope), scope, conflicts)));
         new.sort_by_key(|&((changed, _), scope, _)| Reverse((changed, scope)));
-        let mut told = HashSet::new();
+        let mut reported = HashSet::new();
         for ((changed, registered), Scope { minion, rtype }, conflicts) in new {
-            if told.contains(&(rtype, minion)) {
+            if reported.contains(&(rtype, minion)) {
                 continue;
             }
-            told.extend(conflicts.all_minions.iter().map(|minion| (rtype, minion)));
+            reported.extend(conflicts.all_minions.iter().map(|minion| (rtype, minion)));
             let ScopeConflicts { count, ids, minions, .. } = conflicts;
-            let is_earlier = registered < self.started.0;
-            if is_earlier && self.source.is_none() {
-                // This master reported it before its restart.
+            let predates_startup = registered < self.started.0;
+            if predates_startup && self.inputs.is_none() {
+                // This master already reported it before it restarted.
                 continue;
             }
             tracing::warn!(
@@ -210,8 +215,8 @@ impl Scanner {
                 counted(*count, "resource")
             );
             let mut body = json!({"id": minion, "type": rtype, "count": count, "ids": ids, "minions": minions});
-            if is_earlier && !cluster.look(|view| view.is_alone()) {
-                // The members that were up have reacted to it.
+            if predates_startup && !cluster.with_view(|view| view.is_standalone()) {
+                // The masters that were running at the time have already reacted to it.
                 body["history"] = true.into();
             }
             events.publish_shared(
@@ -224,14 +229,15 @@ impl Scanner {
     }
 }
 
-/// Changes with the records of any type that several minions have. It is 0 if there is no such type.
+/// A hash of the records of all types that several minions have, or 0 if there is no such type.
 fn fingerprint(registry: &Registry) -> u128 {
-    let (atlas, snapshot) = (registry.atlas(), registry.snapshot());
-    let whole = snapshot.chunks().filter(|chunk| !atlas.covers(chunk.scope()));
-    let spread = atlas.shards(|_| true).into_iter().map(|shard| (shard.scope, shard.chunk));
-    let chunks = Vec::from_iter(whole.map(|chunk| (chunk.scope(), chunk.name())).chain(spread));
+    let (shard_map, snapshot) = (registry.shard_map(), registry.snapshot());
+    let replicated = snapshot.chunks().filter(|chunk| !shard_map.covers(chunk.scope()));
+    let sharded = shard_map.shards(|_| true).into_iter().map(|shard| (shard.scope, shard.chunk));
+    let chunks =
+        Vec::from_iter(replicated.map(|chunk| (chunk.scope(), chunk.name())).chain(sharded));
     let shared = shared_types(chunks.iter().map(|(scope, _)| *scope));
     let hashes = chunks.iter().filter(|(scope, _)| shared.contains(&scope.rtype));
-    let starts = hashes.filter_map(|(_, chunk)| chunk.hash.0.first_chunk());
-    starts.fold(0, |sum, start| sum ^ u128::from_le_bytes(*start))
+    let prefixes = hashes.filter_map(|(_, chunk)| chunk.hash.0.first_chunk());
+    prefixes.fold(0, |sum, prefix| sum ^ u128::from_le_bytes(*prefix))
 }

@@ -1,36 +1,37 @@
-//! A job's events: Salt's for its start and for each minion's return, and one of ours for each
-//! batch of returns from resources. Every member of a cluster logs them.
+//! Job events: Salt's `new` and per-minion `ret` events, and a Brine event for each batch of
+//! resource returns. They are replicated to every member.
 
 use anyhow::Result;
 use brine_wire::events::EventKey;
-use brine_wire::jobs::{About, Answer, Jid, PartId};
+use brine_wire::jobs::{Jid, JobMeta, PartId, TargetReturn};
 use brine_wire::value::{Map, Value, json};
 use roaring::RoaringBitmap;
 
 use super::plan::Plan;
-use super::report::{Header, Miss, Report};
+use super::report::{JobHeader, NoReturn, Report};
 use super::results::parse_return;
-use super::store::{Bookmark, Store};
+use super::store::{ReportCursor, Store};
 use crate::events::EventLog;
 
-/// What an event carries of returns. The job cache has the whole of those that do not fit.
-pub(super) const EVENT_BYTES: usize = 512 << 10;
+/// The most return data in one event. Returns that do not fit are only in the job cache.
+pub(super) const MAX_EVENT_BYTES: usize = 512 << 10;
 
-/// What Salt puts in the place of a value that is too large for an event.
+/// Salt's placeholder for a value that is too large for an event.
 pub(super) const TRIMMED: &str = "VALUE_TRIMMED";
 
-/// An event that waits until what it tells of is on disk.
-pub(super) enum Announcement {
+/// An event to publish once the change that it describes is durable.
+pub(super) enum PendingEvent {
     New(Jid, Value),
-    /// The tag and body of the return of a run that no master asked for.
-    Adopted(String, Value),
+    /// The tag and body of the return event of a run that the minion started itself.
+    LocalRun(String, Value),
     /// Each target's index, retcode and return.
     Returned(PartId, Vec<(u32, i32, Value)>),
-    /// A reaction's part that has expired or is lost. No operator is waiting to hear of that.
-    Unfinished(PartId, Miss),
+    /// A part of a reaction's job expired or was lost. It gets an event because no client is
+    /// watching.
+    Unfinished(PartId, NoReturn),
 }
 
-pub(super) fn new_job(jid: Jid, Plan { header, parts, .. }: &Plan) -> Announcement {
+pub(super) fn new_job(jid: Jid, Plan { header, parts, .. }: &Plan) -> PendingEvent {
     let minions =
         parts.iter().map(|(planned, _)| planned).filter(|planned| planned.part.rtype.is_minion());
     let minions: Vec<_> = minions.map(|planned| &planned.minion).collect();
@@ -39,59 +40,61 @@ pub(super) fn new_job(jid: Jid, Plan { header, parts, .. }: &Plan) -> Announceme
         "jid": jid.to_string(), "tgt_type": header.about.tgt_type, "tgt": header.about.tgt, "user": header.about.user,
         "fun": header.call.function, "arg": header.call.as_list(), "minions": minions, "missing": header.unknown, "resources": resources,
     });
-    Announcement::New(jid, marked(body, &header.about))
+    PendingEvent::New(jid, with_reaction_fields(body, &header.about))
 }
 
-pub(super) fn answers(part: PartId, answers: &[Answer]) -> Announcement {
+pub(super) fn answers(part: PartId, answers: &[TargetReturn]) -> PendingEvent {
     let mut bytes = 0;
     let returns = answers.iter().map(|answer| {
         bytes += answer.json.len();
-        let value = if answer.pieces == 0 && bytes <= EVENT_BYTES {
+        let value = if answer.pieces == 0 && bytes <= MAX_EVENT_BYTES {
             parse_return(&answer.json)
         } else {
             TRIMMED.into()
         };
         (answer.index, answer.retcode, value)
     });
-    Announcement::Returned(part, returns.collect())
+    PendingEvent::Returned(part, returns.collect())
 }
 
-/// Fires the event of answers whose job's master has left the cluster, but for those that it had taken.
-pub(super) fn orphaned(
+/// Publishes the event for answers to a job whose origin master has left the cluster. Skips answers
+/// that the origin had already recorded.
+pub(super) fn publish_orphaned(
     part: PartId,
-    mut unseen: Vec<Answer>,
+    mut unseen: Vec<TargetReturn>,
     store: &Store,
     events: &EventLog,
 ) -> Result<()> {
     let job = store.read(|view| {
-        view.reports(part.0, (&mut Bookmark::default(), false), |report| {
-            if let Report::Answers(number, taken) = report
+        view.reports(part.0, (&mut ReportCursor::default(), false), |report| {
+            if let Report::Answers(number, recorded) = report
                 && number == part.1
             {
-                let taken = RoaringBitmap::from_iter(taken.iter().map(|answer| answer.index));
-                unseen.retain(|answer| !taken.contains(answer.index));
+                let recorded = RoaringBitmap::from_iter(recorded.iter().map(|answer| answer.index));
+                unseen.retain(|answer| !recorded.contains(answer.index));
             }
             Ok(true)
         })?;
         view.job(part.0)
     })?;
     let Some((header, _)) = job.filter(|_| !unseen.is_empty()) else { return Ok(()) };
-    answers(part, &unseen).fire(|_| Some(&header), store, events)
+    answers(part, &unseen).publish(|_| Some(&header), store, events)
 }
 
-/// A reaction's events say so, by which the reactor tells a loop, and the same run on two masters.
-fn marked(mut body: Value, about: &About) -> Value {
-    if let Some(once) = about.once {
-        body["reaction_key"] = once.key.to_string().into();
-        body["reaction_depth"] = once.depth.into();
+/// Adds the key and depth to the events of a reaction's job. The reactor uses them to detect loops,
+/// and to recognise the same run on two masters.
+fn with_reaction_fields(mut body: Value, meta: &JobMeta) -> Value {
+    if let Some(dedup) = meta.once {
+        body["reaction_key"] = dedup.key.to_string().into();
+        body["reaction_depth"] = dedup.depth.into();
     }
     body
 }
 
-impl Announcement {
-    pub(super) fn fire<'a>(
+impl PendingEvent {
+    pub(super) fn publish<'a>(
         self,
-        header_of: impl FnOnce(Jid) -> Option<&'a Header>,
+        header_of: impl FnOnce(Jid) -> Option<&'a JobHeader>,
         store: &Store,
         events: &EventLog,
     ) -> Result<()> {
@@ -100,24 +103,27 @@ impl Announcement {
                 events.publish_to_cluster(format!("salt/job/{jid}/new"), body, None);
                 return Ok(());
             }
-            Self::Adopted(tag, body) => {
-                // A minion that missed the acknowledgement may give the same run to a second member.
+            Self::LocalRun(tag, body) => {
+                // A minion that missed the acknowledgement may resend the run to another member.
                 let key = body["reaction_key"].as_str().map(EventKey::new);
                 events.publish_to_cluster(tag, body, key);
                 return Ok(());
             }
             Self::Returned(part, returns) => (part, Ok(returns)),
-            Self::Unfinished(part, miss) => (part, Err(miss)),
+            Self::Unfinished(part, reason) => (part, Err(reason)),
         };
         let Some(header) = header_of(part.0) else { return Ok(()) };
         let planned = store.read(|view| view.part(part))?;
         let (jid, minion, function) = (part.0.to_string(), &planned.minion, &header.call.function);
         let mut returns = match outcome {
             Ok(returns) => returns,
-            Err(miss) => {
+            Err(reason) => {
                 let body =
-                    json!({"id": minion, "jid": jid, "fun": function, "why": miss.to_string()});
-                events.publish("brine/reactor/unfinished".into(), marked(body, &header.about));
+                    json!({"id": minion, "jid": jid, "fun": function, "why": reason.to_string()});
+                events.publish(
+                    "brine/reactor/unfinished".into(),
+                    with_reaction_fields(body, &header.about),
+                );
                 return Ok(());
             }
         };
@@ -127,7 +133,7 @@ impl Announcement {
                 "jid": jid, "fun": function, "fun_args": header.call.as_list(),
             });
             let tag = format!("salt/job/{jid}/ret/{minion}");
-            events.publish_to_cluster(tag, marked(body, &header.about), None);
+            events.publish_to_cluster(tag, with_reaction_fields(body, &header.about), None);
             return Ok(());
         }
         let ids: Vec<_> = planned.part.ids.lines().collect();
@@ -143,7 +149,7 @@ impl Announcement {
         )
         .into();
         let tag = format!("brine/job/{jid}/resources/{minion}");
-        events.publish_to_cluster(tag, marked(body, &header.about), None);
+        events.publish_to_cluster(tag, with_reaction_fields(body, &header.about), None);
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Looks jobs up, whichever member of the cluster ran them.
+//! Looks up jobs, whichever cluster member ran them.
 
 use anyhow::{Context, Result};
 use brine_common::service::blocking;
@@ -6,35 +6,39 @@ use brine_wire::StoreId;
 use brine_wire::banks::Name;
 use brine_wire::jobs::Jid;
 
-use super::results::{Reading, Results};
-use super::store::{Activity, group};
-use super::{Header, Jobs, relay};
+use super::results::{ReadMode, Results};
+use super::store::{JobState, group};
+use super::{JobHeader, Jobs, relay};
 use crate::banks::Pin;
 
-/// A job, and where each of its targets stands now.
-pub(crate) struct Record {
-    pub(crate) header: Header,
+/// A job and the current status of each of its targets.
+pub(crate) struct CachedJob {
+    pub(crate) header: JobHeader,
     pub(crate) results: Results,
-    /// It is open at a master that is out of reach, so only its returns are sure to be current.
+    /// The job is open on an unreachable master, so only its returns are known to be current.
     pub(crate) is_stalled: bool,
 }
 
 impl Jobs {
-    /// Some of the jobs from `from` on, oldest first, and where the rest begin.
-    pub(crate) async fn headers(&self, from: Name) -> Result<(Vec<(Jid, Header)>, Option<Name>)> {
+    /// One page of job headers starting at `from`, oldest first, and the start of the next page.
+    pub(crate) async fn headers(
+        &self,
+        from: Name,
+    ) -> Result<(Vec<(Jid, JobHeader)>, Option<Name>)> {
         self.store.headers(from).await
     }
 
     /// The jobs that are running or queued, oldest first.
     pub(crate) async fn open_jobs(&self) -> Result<Vec<Jid>> {
-        self.open_jobs_of(|asker| !relay::is_gone(asker, &self.cluster)).await
+        self.open_jobs_of(|origin| !relay::has_left_cluster(origin, &self.cluster)).await
     }
 
-    /// A member's jobs that have targets left to start. Every member starts a reaction by itself.
+    /// A member's jobs that still have unstarted targets. Reactions are excluded, because every
+    /// member starts those itself.
     pub(crate) async fn unstarted_jobs_of(&self, member: StoreId) -> Result<Vec<Jid>> {
         let mut jobs = Vec::new();
-        for jid in self.open_jobs_of(|asker| asker == member).await? {
-            let Record { header, results, .. } = self.look_up(jid).await?;
+        for jid in self.open_jobs_of(|origin| origin == member).await? {
+            let CachedJob { header, results, .. } = self.look_up(jid).await?;
             if header.about.once.is_none() && blocking(|| results.has_unstarted()).await? {
                 jobs.push(jid);
             }
@@ -42,38 +46,39 @@ impl Jobs {
         Ok(jobs)
     }
 
-    async fn open_jobs_of(&self, is_meant: impl Fn(StoreId) -> bool) -> Result<Vec<Jid>> {
+    async fn open_jobs_of(&self, origin_matches: impl Fn(StoreId) -> bool) -> Result<Vec<Jid>> {
         let (mut open, mut next) = (Vec::new(), Some(Name::new()));
         while let Some(from) = next {
             let jobs;
-            (jobs, next) = self.store.activities(from).await?;
-            let is_open = |it: &Activity| it.is_open && is_meant(it.asker);
+            (jobs, next) = self.store.job_states(from).await?;
+            let is_open = |it: &JobState| it.is_open && origin_matches(it.origin);
             open.extend(jobs.into_iter().filter(|(_, it)| is_open(it)).map(|(jid, _)| jid));
         }
         Ok(open)
     }
 
-    pub(crate) async fn look_up(&self, jid: Jid) -> Result<Record> {
-        let (pin, header, Activity { asker, is_open, .. }) =
+    pub(crate) async fn look_up(&self, jid: Jid) -> Result<CachedJob> {
+        let (pin, header, JobState { origin, is_open, .. }) =
             self.find(jid).await?.with_context(|| no_such_job(jid))?;
-        let is_orphan = relay::is_gone(asker, &self.cluster);
-        let is_stalled = is_open && !is_orphan && !self.cluster.look(|view| view.reaches(asker));
+        let is_orphan = relay::has_left_cluster(origin, &self.cluster);
+        let is_stalled =
+            is_open && !is_orphan && !self.cluster.with_view(|view| view.is_reachable(origin));
         let results =
-            Results::new(self.store.clone(), (jid, pin), &header, Reading::Final { is_orphan });
-        Ok(Record { header, results, is_stalled })
+            Results::new(self.store.clone(), (jid, pin), &header, ReadMode::Final { is_orphan });
+        Ok(CachedJob { header, results, is_stalled })
     }
 
-    /// Copies the job to this master, where it stays while the pin lasts.
-    pub(super) async fn find(&self, jid: Jid) -> Result<Option<(Pin, Header, Activity)>> {
-        let (gathered, store) = (self.store.0.gather(&group(jid)).await, self.store.clone());
-        let read = move || (store.0.hold(&group(jid)), store.read(|view| view.job(jid)));
+    /// Fetches the job to this master, where it stays until the pin is dropped.
+    pub(super) async fn find(&self, jid: Jid) -> Result<Option<(Pin, JobHeader, JobState)>> {
+        let (gathered, store) = (self.store.0.fetch_group(&group(jid)).await, self.store.clone());
+        let read = move || (store.0.pin_for_read(&group(jid)), store.read(|view| view.job(jid)));
         let (pin, job) = blocking(read).await;
         let job = job?;
-        // What this master has written and still holds is whole, whoever else is away.
-        if job.as_ref().is_none_or(|(_, activity)| activity.asker != self.own) {
+        // This master's copy of its own job is complete, even if other members are unreachable.
+        if job.as_ref().is_none_or(|(_, job_state)| job_state.origin != self.store_id) {
             drop(gathered?);
         }
-        Ok(job.map(|(header, activity)| (pin, header, activity)))
+        Ok(job.map(|(header, job_state)| (pin, header, job_state)))
     }
 }
 

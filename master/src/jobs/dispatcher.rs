@@ -1,5 +1,5 @@
-//! The thread that runs every open job: it takes new ones, claims and returns, stores what they
-//! change in one commit for each group, and only then answers, nudges and fires events.
+//! The thread that runs all open jobs. It handles submissions, claims and returns in groups and
+//! commits each group once. Only then does it reply, notify minions and publish events.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
@@ -7,18 +7,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use brine_common::clock::Timestamp;
-use brine_common::service::Complaint;
+use brine_common::service::WarnOnce;
 use brine_common::transport::Responder;
-use brine_wire::jobs::{Claim, Content, Jid, Kept, Order, Parcel, PartId, Returns};
+use brine_wire::jobs::{
+    Claim, Jid, JobDispatch, PartId, ReturnAck, ReturnBatch, ReturnContent, Returns,
+};
 use brine_wire::relay::RelayClaim;
 use brine_wire::{Epoch, InstanceId, MinionId, StoreId};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
-use super::adoption::Adoptions;
-use super::announce::{self, Announcement};
-use super::budget::no_room;
-use super::cancel::{Interrupted, Ticket, job_to_kill};
+use super::adoption::LocalRuns;
+use super::announce::{self, PendingEvent};
+use super::budget::cache_full_return;
+use super::cancel::{CancelledJob, Ticket, job_to_kill};
 use super::eviction::Eviction;
 use super::job::Job;
 use super::plan::Plan;
@@ -29,128 +31,134 @@ use crate::banks::{Copies, Pin, Receipt};
 use crate::cluster::Cluster;
 use crate::events::EventLog;
 use crate::keys::Epochs;
-use crate::sessions::Roster;
+use crate::sessions::Connections;
 use crate::vitals;
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
 
-/// How long a new job or a return waits to be on a second master before it is acknowledged.
-pub(super) const COPYING: Duration = Duration::from_secs(1);
+/// How long a new job or a return waits to be replicated to a second master before it is
+/// acknowledged anyway.
+pub(super) const REPLICATION_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// No part is added to a claim's reply that has this much.
-const ORDER_BYTES: usize = 1 << 20;
+/// No more parts are added to a claim's reply once it reaches this size.
+const MAX_DISPATCH_BYTES: usize = 1 << 20;
 
-/// The members of a cluster take turns at the microseconds, so that no two give a job one id.
-const JID_TURNS: u64 = 64;
+/// Jids are microsecond timestamps. Each member uses its own remainder modulo this, so jids never
+/// collide.
+const JID_STRIDE: u64 = 64;
 
-/// The most that is kept of a minion's own words about a lost part.
-const REASON_BYTES: usize = 500;
+/// The maximum length kept of a minion's reason for losing a part.
+const MAX_REASON_BYTES: usize = 500;
 
-/// How many tickets are remembered that were cancelled before their jobs came.
-const EARLY_INTERRUPTS: usize = 1000;
+/// How many tickets to remember that were cancelled before their jobs were submitted.
+const MAX_EARLY_INTERRUPTS: usize = 1000;
 
 pub(super) enum Command {
-    Submit(Box<Plan>, Submitter),
+    Submit(Box<Plan>, SubmitReply),
     Claim(RelayClaim, Claimant),
-    Returns(Sender, Vec<Parcel>, Responder),
-    Cancel(Jid, Canceller),
-    Interrupt(Ticket, Canceller),
+    Returns(MinionIdentity, Vec<ReturnBatch>, Responder),
+    Cancel(Jid, CancelReply),
+    Interrupt(Ticket, CancelReply),
     ListCancellable(oneshot::Sender<Vec<Jid>>),
-    /// The jobs that were open at the start may go on.
+    /// Unpauses the jobs that were open at startup.
     Resume,
 }
 
-type Canceller = oneshot::Sender<Result<Interrupted, String>>;
+type CancelReply = oneshot::Sender<Result<CancelledJob, String>>;
 
-/// It is given the job with a pin, so that its results are still here when they are read.
-type Submitter = oneshot::Sender<Result<(Jid, Pin), String>>;
+/// Receives the jid and a pin, which keeps the job's results on this master until they are read.
+type SubmitReply = oneshot::Sender<Result<(Jid, Pin), String>>;
 
-/// Who waits for the orders.
+/// Where to send the reply to a claim.
 pub(super) enum Claimant {
     Minion(Responder),
     Peer(Responder),
 }
 
-/// Each order with the numbers of its parts, or none if there was no room for the first.
-type Given = Option<Vec<(Order, Vec<u32>)>>;
+/// Each dispatch with the numbers of its parts. `None` if even the first part did not fit in the
+/// reply.
+type ClaimedParts = Option<Vec<(JobDispatch, Vec<u32>)>>;
 
-/// The minion that a request came from.
-pub(super) type Sender = (MinionId, Epoch);
+/// The minion that sent a request, and its key epoch.
+pub(super) type MinionIdentity = (MinionId, Epoch);
 
-/// What is answered once the group is on disk.
+/// A reply to send once the group is committed.
 enum Reply {
-    Orders(Result<Given, String>, Claimant),
+    Dispatches(Result<ClaimedParts, String>, Claimant),
     Acknowledgement(Acknowledgement),
 }
 
 enum Acknowledgement {
-    Submitted((Jid, Pin), Submitter),
+    Submitted((Jid, Pin), SubmitReply),
     Stored(Responder),
-    Cancelled(Interrupted, Canceller),
+    Cancelled(CancelledJob, CancelReply),
 }
 
 impl Acknowledgement {
     fn send(self, outcome: Result<(), String>) {
         match self {
             Self::Submitted(job, reply) => drop(reply.send(outcome.map(|()| job))),
-            Self::Stored(responder) => responder.finish::<Returns>(outcome.map(|()| Kept::Stored)),
+            Self::Stored(responder) => {
+                responder.finish::<Returns>(outcome.map(|()| ReturnAck::Stored))
+            }
             Self::Cancelled(job, reply) => drop(reply.send(outcome.map(|()| job))),
         }
     }
 }
 
-/// The other parts of the master that jobs need.
-pub(super) struct Surroundings {
-    pub(super) own: StoreId,
+/// Handles to the other components that the dispatcher uses.
+pub(super) struct JobDeps {
+    pub(super) store_id: StoreId,
     pub(super) cluster: Cluster,
-    pub(super) roster: Roster,
+    pub(super) connections: Connections,
     pub(super) epochs: Epochs,
     pub(super) events: EventLog,
     pub(super) runtime: Handle,
-    pub(super) reacting: watch::Sender<super::OpenReactions>,
+    pub(super) open_reactions: watch::Sender<super::OpenReactions>,
     pub(super) eviction: Eviction,
 }
 
 pub(super) struct Dispatcher {
     store: Store,
-    around: Surroundings,
-    keep: Option<Duration>,
+    deps: JobDeps,
+    retention: Option<Duration>,
     committed: watch::Sender<()>,
-    /// The open jobs, and during a group any closed one that got a late return.
+    /// The open jobs. During a group it also holds closed jobs that received a late return.
     jobs: BTreeMap<Jid, Job>,
-    /// Closed jobs that stay on this master since a return may yet come, each with when it closed.
-    owed: BTreeMap<Jid, (Pin, Timestamp)>,
-    /// After a failed write, memory is ahead of the disk, and is read from it again.
+    /// Closed jobs that stay pinned on this master because a late return may arrive, with the time
+    /// each closed.
+    awaiting_late_returns: BTreeMap<Jid, (Pin, Timestamp)>,
+    /// Cleared after a failed write: memory is then ahead of the disk, and must be reloaded.
     is_loaded: bool,
-    /// Jobs that are loaded offer nothing until [`Command::Resume`] has come.
+    /// Jobs loaded from disk stay paused until [`Command::Resume`].
     is_resumed: bool,
     early_interrupts: VecDeque<Ticket>,
-    /// What the large returns of the open jobs take.
+    /// The total size of the open jobs' large returns.
     open_bytes: u64,
     last_jid: Jid,
-    /// The number of each service's latest claim.
+    /// The instance and number of each minion daemon's latest claim.
     last_claims: HashMap<MinionId, (InstanceId, u64)>,
     last_tick: Instant,
-    adoptions: Adoptions,
-    nudges: Vec<MinionId>,
-    announcements: Vec<Announcement>,
-    complaint: Complaint,
+    local_runs: LocalRuns,
+    to_notify: Vec<MinionId>,
+    pending_events: Vec<PendingEvent>,
+    warning: WarnOnce,
 }
 
 impl Dispatcher {
     pub(super) fn new(
         store: Store,
-        around: Surroundings,
-        keep: Option<Duration>,
+        deps: JobDeps,
+        retention: Option<Duration>,
         committed: watch::Sender<()>,
         is_restored: bool,
     ) -> Result<Self> {
         let now = Instant::now();
-        let (jobs, nudges, announcements, complaint) = Default::default();
+        let (jobs, to_notify, pending_events, warning) = Default::default();
         let mut dispatcher = Self {
             store,
-            around,
-            keep,
+            deps,
+            retention,
             committed,
             jobs,
             is_loaded: false,
@@ -160,11 +168,11 @@ impl Dispatcher {
             last_jid: Jid(0),
             last_claims: HashMap::new(),
             last_tick: now,
-            adoptions: Adoptions::default(),
-            owed: BTreeMap::new(),
-            nudges,
-            announcements,
-            complaint,
+            local_runs: LocalRuns::default(),
+            awaiting_late_returns: BTreeMap::new(),
+            to_notify,
+            pending_events,
+            warning,
         };
         dispatcher.load(now, is_restored)?;
         if is_restored {
@@ -182,50 +190,56 @@ impl Dispatcher {
             .filter_map(|command| self.apply(command, now, &mut outcome))
             .collect();
         let outcome = outcome.and_then(|()| self.commit(now)).map_err(|error| {
-            (self.is_loaded, self.nudges, self.announcements) = Default::default();
+            (self.is_loaded, self.to_notify, self.pending_events) = Default::default();
             let why = format!("the master cannot store jobs: {error:#}");
-            self.complaint.warn(why.clone());
+            self.warning.warn(why.clone());
             why
         });
-        self.answer(replies, outcome);
-        let (jobs, roster) = (&self.jobs, &self.around.roster);
-        let has_work = |minion: &MinionId| jobs.values().any(|job| job.schedule.concerns(minion));
-        self.nudges.extend(roster.take_moved().into_iter().filter(has_work));
-        self.nudges.sort_unstable();
-        self.nudges.dedup();
-        roster.nudge(self.around.own, self.nudges.drain(..));
+        self.send_replies(replies, outcome);
+        let (jobs, connections) = (&self.jobs, &self.deps.connections);
+        let has_work =
+            |minion: &MinionId| jobs.values().any(|job| job.schedule.has_work_for(minion));
+        self.to_notify.extend(connections.take_rerouted().into_iter().filter(has_work));
+        self.to_notify.sort_unstable();
+        self.to_notify.dedup();
+        connections.notify_jobs(self.deps.store_id, self.to_notify.drain(..));
         let header_of = |jid| self.jobs.get(&jid).map(|job| &job.header);
-        for announcement in self.announcements.drain(..) {
-            if let Err(error) = announcement.fire(header_of, &self.store, &self.around.events) {
+        for announcement in self.pending_events.drain(..) {
+            if let Err(error) = announcement.publish(header_of, &self.store, &self.deps.events) {
                 tracing::warn!("cannot fire a job's event: {error:#}");
             }
         }
         for (jid, job) in self.jobs.extract_if(.., |_, job| job.schedule.is_finished()) {
             match job.schedule.has_lost() {
-                true => self.owed.insert(jid, (self.store.0.hold(&group(jid)), Timestamp::now())),
-                false => self.owed.remove(&jid),
+                true => self
+                    .awaiting_late_returns
+                    .insert(jid, (self.store.0.pin_for_read(&group(jid)), Timestamp::now())),
+                false => self.awaiting_late_returns.remove(&jid),
             };
         }
         vitals::JOBS_OPEN.set(self.jobs.len() as u64);
-        let open = super::OpenReactions::among(self.jobs.values());
-        self.around.reacting.send_if_modified(|known| std::mem::replace(known, open) != *known);
+        let open = super::OpenReactions::from_jobs(self.jobs.values());
+        self.deps.open_reactions.send_if_modified(|known| std::mem::replace(known, open) != *known);
     }
 
     fn load(&mut self, now: Instant, is_restored: bool) -> Result<()> {
         if self.is_loaded {
             return Ok(());
         }
-        let (own, mut jobs) = (self.around.own, BTreeMap::new());
+        let (store_id, mut jobs) = (self.deps.store_id, BTreeMap::new());
         let stored = self.store.read(|view| view.jobs())?;
-        self.adoptions = Adoptions::recall(&stored);
-        for (jid, activity) in stored.into_iter().filter(|(_, activity)| activity.asker == own) {
+        self.local_runs = LocalRuns::from_stored(&stored);
+        for (jid, job_state) in
+            stored.into_iter().filter(|(_, job_state)| job_state.origin == store_id)
+        {
             self.last_jid = self.last_jid.max(jid);
-            if activity.is_open {
+            if job_state.is_open {
                 jobs.extend(
-                    Job::load(jid, own, &self.store, (now, is_restored))?.map(|it| (jid, it)),
+                    Job::load(jid, store_id, &self.store, (now, is_restored))?.map(|it| (jid, it)),
                 );
-            } else if activity.is_owed {
-                self.owed.insert(jid, (self.store.0.hold(&group(jid)), activity.last));
+            } else if job_state.awaits_late_return {
+                self.awaiting_late_returns
+                    .insert(jid, (self.store.0.pin_for_read(&group(jid)), job_state.last));
             }
         }
         for (jid, job) in &mut jobs {
@@ -247,11 +261,12 @@ impl Dispatcher {
                 Acknowledgement::Submitted(self.submit(*plan, now), reply)
             }
             Command::Claim(claim, claimant) => {
-                return Some(Reply::Orders(self.claim(&claim, now), claimant));
+                return Some(Reply::Dispatches(self.claim(&claim, now), claimant));
             }
-            Command::Returns(sender, parcels, responder) => {
-                if let Err(error) =
-                    parcels.into_iter().try_for_each(|parcel| self.take(&sender, parcel, now))
+            Command::Returns(sender, batches, responder) => {
+                if let Err(error) = batches
+                    .into_iter()
+                    .try_for_each(|batch| self.handle_returns(&sender, batch, now))
                 {
                     *outcome = Err(error);
                 }
@@ -279,101 +294,106 @@ impl Dispatcher {
         if let Some(jid) = job_to_kill(&plan.header.call) {
             self.cancel(jid);
         }
-        self.last_jid = self.around.jid_after(self.last_jid);
+        self.last_jid = self.deps.jid_after(self.last_jid);
         vitals::JOBS.add(1);
-        self.announcements.push(announce::new_job(self.last_jid, &plan));
-        let mut job = Job::begin(self.last_jid, plan, &self.store, now);
-        job.schedule.handle_tick(now, |minion, epoch| self.around.presence(minion, epoch));
+        self.pending_events.push(announce::new_job(self.last_jid, &plan));
+        let mut job = Job::from_plan(self.last_jid, plan, &self.store, now);
+        job.schedule.handle_tick(now, |minion, epoch| self.deps.presence(minion, epoch));
         self.jobs.insert(job.jid, job);
-        (self.last_jid, self.store.0.hold(&group(self.last_jid)))
+        (self.last_jid, self.store.0.pin_for_read(&group(self.last_jid)))
     }
 
-    fn cancel(&mut self, jid: Jid) -> Interrupted {
+    fn cancel(&mut self, jid: Jid) -> CancelledJob {
         self.jobs.get_mut(&jid).map(|job| (jid, job.cancel()))
     }
 
-    fn interrupt(&mut self, ticket: Ticket) -> Interrupted {
+    fn interrupt(&mut self, ticket: Ticket) -> CancelledJob {
         if let Some(job) = self.jobs.values().find(|job| job.ticket == Some(ticket)) {
             return self.cancel(job.jid);
         }
-        self.early_interrupts.truncate(EARLY_INTERRUPTS);
+        self.early_interrupts.truncate(MAX_EARLY_INTERRUPTS);
         self.early_interrupts.push_front(ticket);
         None
     }
 
-    /// A claim says which parts its minion does not have, so only the latest can be believed.
-    fn claim(&mut self, claim: &RelayClaim, now: Instant) -> Result<Given, String> {
+    /// Handles a claim. It implies which parts the minion does not hold, so an out-of-order claim
+    /// is rejected.
+    fn claim(&mut self, claim: &RelayClaim, now: Instant) -> Result<ClaimedParts, String> {
         let RelayClaim { minion, epoch, instance, claim: Claim { number, holding, .. }, room } =
             claim;
-        if self.around.roster.instance(minion) != Some(*instance) {
-            return Err("this is not the service that runs the minion's jobs".into());
+        if self.deps.connections.instance(minion) != Some(*instance) {
+            return Err("this is not the daemon that runs the minion's jobs".into());
         }
         let last = self.last_claims.entry(minion.clone()).or_insert((*instance, *number));
         if last.0 == *instance && last.1 > *number {
-            return Err("a later claim has overtaken this one".into());
+            return Err("a later claim has superseded this one".into());
         }
         *last = (*instance, *number);
 
-        let (mut orders, mut bytes, mut is_cut_short) = (Vec::new(), 0, false);
-        for Job { jid, header, schedule, order_bytes, part_bytes, .. } in self.jobs.values_mut() {
+        let (mut dispatches, mut bytes, mut is_truncated) = (Vec::new(), 0, false);
+        for Job { jid, header, schedule, dispatch_bytes, part_bytes, .. } in self.jobs.values_mut()
+        {
             let holding: HashSet<_> =
                 holding.iter().filter(|part| part.0 == *jid).map(|part| part.1).collect();
-            let mut overhead = *order_bytes;
+            let mut overhead = *dispatch_bytes;
             let fits = |number: u32| {
-                is_cut_short |= bytes >= ORDER_BYTES;
+                is_truncated |= bytes >= MAX_DISPATCH_BYTES;
                 bytes += std::mem::take(&mut overhead) + part_bytes[number as usize] as usize;
-                is_cut_short |= room.is_some_and(|room| bytes > room as usize);
-                !is_cut_short
+                is_truncated |= room.is_some_and(|room| bytes > room as usize);
+                !is_truncated
             };
             let numbers = schedule.handle_claim((minion, *epoch, *instance), &holding, fits, now);
             if !numbers.is_empty() {
-                let (call, about) = (header.call.clone(), header.about.clone());
-                let valid_ms = header.pace.timeout.as_millis() as u64;
-                orders
-                    .push((Order { jid: *jid, call, about, valid_ms, parts: Vec::new() }, numbers));
+                let (call, meta) = (header.call.clone(), header.about.clone());
+                let valid_ms = header.options.timeout.as_millis() as u64;
+                dispatches.push((
+                    JobDispatch { jid: *jid, call, about: meta, valid_ms, parts: Vec::new() },
+                    numbers,
+                ));
             }
         }
-        if is_cut_short && orders.is_empty() {
+        if is_truncated && dispatches.is_empty() {
             return Ok(None);
         }
-        self.nudges.extend(is_cut_short.then(|| minion.clone()));
-        Ok(Some(orders))
+        self.to_notify.extend(is_truncated.then(|| minion.clone()));
+        Ok(Some(dispatches))
     }
 
-    /// Whatever is not awaited from this minion is passed over: a repeat, or another's part.
-    fn take(
+    /// Records a batch of returns. Ignores anything not expected from this minion, such as a
+    /// duplicate or another minion's part.
+    fn handle_returns(
         &mut self,
-        (minion, epoch): &Sender,
-        Parcel { part, content }: Parcel,
+        (minion, epoch): &MinionIdentity,
+        ReturnBatch { part, content }: ReturnBatch,
         now: Instant,
     ) -> Result<()> {
         let PartId(jid, number) = part;
-        let limit = self.around.eviction.limit();
-        if let Content::Unasked(mut run) = content {
-            if let Some(key) = self.adoptions.admit(minion, jid, &run) {
+        let limit = self.deps.eviction.limit();
+        if let ReturnContent::Unasked(mut run) = content {
+            if let Some(key) = self.local_runs.admit(minion, jid, &run) {
                 if run.json.len() as u64 > limit / 2 {
-                    (run.retcode, run.json) = no_room(limit);
+                    (run.retcode, run.json) = cache_full_return(limit);
                 }
-                self.last_jid = self.around.jid_after(self.last_jid);
-                let (job, sender) = ((self.last_jid, self.around.own, key), (minion, *epoch));
-                self.announcements.push(self.adoptions.adopt(job, sender, *run, &self.store));
+                self.last_jid = self.deps.jid_after(self.last_jid);
+                let (job, sender) = ((self.last_jid, self.deps.store_id, key), (minion, *epoch));
+                self.pending_events.push(self.local_runs.record(job, sender, *run, &self.store));
             }
             return Ok(());
         }
         let job = match self.jobs.entry(jid) {
             Entry::Occupied(job) => job.into_mut(),
             Entry::Vacant(closed) => {
-                match Job::load(jid, self.around.own, &self.store, (now, false))? {
+                match Job::load(jid, self.deps.store_id, &self.store, (now, false))? {
                     Some(job) => closed.insert(job),
                     None => return Ok(()),
                 }
             }
         };
-        let awaits = |job: &Job, index| job.schedule.awaits(minion, *epoch, number, index);
+        let awaits = |job: &Job, index| job.schedule.expects(minion, *epoch, number, index);
         let other_jobs = self.open_bytes.saturating_sub(job.budget.bytes());
         match content {
             _ if !awaits(job, None) => {}
-            Content::Answers(mut answers) => {
+            ReturnContent::Answers(mut answers) => {
                 answers.retain_mut(|answer| {
                     let is_new = awaits(job, Some(answer.index))
                         && is_within_limit(answer.pieces, &answer.json);
@@ -387,20 +407,22 @@ impl Dispatcher {
                     is_new
                 });
                 if !answers.is_empty() {
-                    self.announcements.push(announce::answers(part, &answers));
+                    self.pending_events.push(announce::answers(part, &answers));
                     Report::of_answers(number, answers).for_each(|report| job.report(report));
                 }
             }
-            Content::Piece { index, number: piece, json } => {
+            ReturnContent::Piece { index, number: piece, json } => {
                 if is_within_limit(piece, &json) && awaits(job, Some(index)) {
                     job.handle_piece((minion, number, index), (piece, json), (limit, other_jobs));
                 }
             }
-            Content::Unasked(_) => {}
-            Content::Lacking => job.handle_lacking(number, now),
-            Content::Lost(why) => {
-                job.schedule.lose(number, now, &why[..why.floor_char_boundary(REASON_BYTES)])
-            }
+            ReturnContent::Unasked(_) => {}
+            ReturnContent::Lacking => job.handle_unsupported(number, now),
+            ReturnContent::Lost(why) => job.schedule.mark_lost(
+                number,
+                now,
+                &why[..why.floor_char_boundary(MAX_REASON_BYTES)],
+            ),
         }
         self.open_bytes = other_jobs + job.budget.bytes();
         Ok(())
@@ -410,44 +432,45 @@ impl Dispatcher {
         let is_tick = now >= self.last_tick + TICK;
         if is_tick {
             self.last_tick = now;
-            let (time, keep) = (Timestamp::now(), self.keep.unwrap_or(Duration::MAX));
-            self.owed.retain(|_, (_, closed)| time.since(*closed) < keep);
+            let (time, retention) = (Timestamp::now(), self.retention.unwrap_or(Duration::MAX));
+            self.awaiting_late_returns.retain(|_, (_, closed)| time.since(*closed) < retention);
         }
-        let (mut writes, _pins) = self.adoptions.take_unsaved();
+        let (mut writes, _pins) = self.local_runs.take_unsaved();
         for job in self.jobs.values_mut() {
             if is_tick {
-                job.schedule.handle_tick(now, |minion, epoch| self.around.presence(minion, epoch));
+                job.schedule.handle_tick(now, |minion, epoch| self.deps.presence(minion, epoch));
             }
-            job.conclude(
-                (self.around.own, now),
+            job.flush(
+                (self.deps.store_id, now),
                 &mut writes,
-                &mut self.nudges,
-                &mut self.announcements,
+                &mut self.to_notify,
+                &mut self.pending_events,
             );
         }
         if writes.is_empty() {
             return Ok(None);
         }
         let receipt = self.store.write(writes)?;
-        self.complaint.clear();
+        self.warning.clear();
         self.committed.send_replace(());
         Ok(Some(receipt))
     }
 
-    fn answer(&self, replies: Vec<Reply>, outcome: Result<Option<Receipt>, String>) {
+    fn send_replies(&self, replies: Vec<Reply>, outcome: Result<Option<Receipt>, String>) {
         let (stored, mut acknowledgements) =
             (outcome.as_ref().map(drop).map_err(String::clone), Vec::new());
         for reply in replies {
             match reply {
                 Reply::Acknowledgement(acknowledgement) => acknowledgements.push(acknowledgement),
-                Reply::Orders(given, claimant) => {
-                    let orders = stored.clone().and(given).map_err(anyhow::Error::msg);
-                    let orders = orders.and_then(|given| given.map(|it| self.fill(it)).transpose());
+                Reply::Dispatches(claimed, claimant) => {
+                    let dispatches = stored.clone().and(claimed).map_err(anyhow::Error::msg);
+                    let dispatches = dispatches
+                        .and_then(|claimed| claimed.map(|it| self.load_parts(it)).transpose());
                     match claimant {
                         Claimant::Minion(to) => {
-                            to.finish::<Claim>(orders.map(Option::unwrap_or_default))
+                            to.finish::<Claim>(dispatches.map(Option::unwrap_or_default))
                         }
-                        Claimant::Peer(to) => to.finish::<RelayClaim>(orders),
+                        Claimant::Peer(to) => to.finish::<RelayClaim>(dispatches),
                     }
                 }
             }
@@ -456,40 +479,43 @@ impl Dispatcher {
             return;
         }
         let bank = self.store.0.clone();
-        self.around.runtime.spawn(async move {
+        self.deps.runtime.spawn(async move {
             if let Ok(Some(receipt)) = outcome {
-                bank.copied(&receipt, Copies::One, COPYING).await;
+                bank.wait_replicated(&receipt, Copies::One, REPLICATION_TIMEOUT).await;
             }
             acknowledgements.into_iter().for_each(|it| it.send(stored.clone()));
         });
     }
 
-    fn fill(&self, orders: Vec<(Order, Vec<u32>)>) -> Result<Vec<Order>> {
+    fn load_parts(&self, dispatches: Vec<(JobDispatch, Vec<u32>)>) -> Result<Vec<JobDispatch>> {
         self.store.read(|view| {
-            let fill = |(order, numbers): (Order, Vec<u32>)| {
+            let fill = |(dispatch, numbers): (JobDispatch, Vec<u32>)| {
                 let parts = numbers
                     .into_iter()
-                    .map(|number| Ok(view.part(PartId(order.jid, number))?.part));
-                Ok(Order { parts: parts.collect::<Result<_>>()?, ..order })
+                    .map(|number| Ok(view.part(PartId(dispatch.jid, number))?.part));
+                Ok(JobDispatch { parts: parts.collect::<Result<_>>()?, ..dispatch })
             };
-            orders.into_iter().map(fill).collect()
+            dispatches.into_iter().map(fill).collect()
         })
     }
 }
 
-impl Surroundings {
+impl JobDeps {
     fn jid_after(&self, last: Jid) -> Jid {
         let earliest = Timestamp::now().0.max(last.0 + 1);
-        let turn =
-            self.cluster.look(|view| view.roll()?.seats.keys().position(|it| *it == self.own));
-        Jid(turn.map_or(earliest, |turn| earliest.next_multiple_of(JID_TURNS) + turn as u64))
+        let member_index = self
+            .cluster
+            .with_view(|view| view.member_list()?.seats.keys().position(|it| *it == self.store_id));
+        Jid(member_index.map_or(earliest, |member_index| {
+            earliest.next_multiple_of(JID_STRIDE) + member_index as u64
+        }))
     }
 
     fn presence(&self, minion: &MinionId, epoch: Epoch) -> Presence {
-        match self.roster.instance(minion) {
-            _ if self.epochs.of(minion) != Some(epoch) => Presence::Gone,
+        match self.connections.instance(minion) {
+            _ if self.epochs.of(minion) != Some(epoch) => Presence::Revoked,
             Some(_) => Presence::Connected,
-            None => Presence::Away,
+            None => Presence::Disconnected,
         }
     }
 }

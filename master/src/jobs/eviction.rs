@@ -1,4 +1,4 @@
-//! Keeps the job cache within its limit, by removing the oldest jobs of whoever has the most.
+//! Keeps the job cache within its limit by evicting the oldest jobs of the largest owner.
 
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::fmt;
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use brine_common::clock::Timestamp;
-use brine_common::service::{Complaint, blocking};
+use brine_common::service::{WarnOnce, blocking};
 use brine_wire::MinionId;
 use brine_wire::jobs::{Jid, PartId};
 use tokio::sync::watch;
@@ -16,33 +16,34 @@ use super::relay;
 use super::store::{Store, View, Write};
 use crate::cluster::Cluster;
 
-/// How often the size of the cache is looked at. Peers' rows come without notice.
-const INTERVAL: Duration = Duration::from_millis(200);
+/// How often the cache's size is checked. Polling is needed because replicated rows arrive without
+/// a notification.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// The pause after a search that could not make enough room.
-const RETRY: Duration = Duration::from_secs(1);
+/// The delay after an eviction pass that could not free enough space.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// An operator's job stays for this long after its end, so that the client can read it.
-const READING: Duration = Duration::from_secs(5);
+/// An operator's job is not evicted for this long after it ends, so that the client can read it.
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
-/// How long a return waits for room before it is stored all the same.
+/// How long a return waits for free space before it is stored anyway.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// For how long an eviction is shown as a problem.
-const REPORTED_FOR: Duration = Duration::from_secs(600);
+/// How long an eviction is reported as a problem.
+const PROBLEM_DURATION: Duration = Duration::from_secs(600);
 
 const JOBS_PER_COMMIT: usize = 1000;
 
-/// Who has caused a job.
+/// The owner that a job's size is charged to.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum User {
-    /// Its scheduled runs, and the reactions that run on it alone.
+enum Owner {
+    /// A minion's scheduled runs, and reactions that target only that minion.
     Minion(MinionId),
     /// A user and a function.
     Operator(String, String),
 }
 
-impl fmt::Display for User {
+impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Minion(id) => write!(f, "minion {id}"),
@@ -53,9 +54,9 @@ impl fmt::Display for User {
 
 #[derive(Default)]
 struct Usage {
-    /// Of the jobs that have ended.
+    /// The total size of the owner's finished jobs.
     bytes: u64,
-    /// Those that can be removed now, oldest first, each with its size.
+    /// The jobs that can be evicted now, oldest first, with their sizes.
     evictable: VecDeque<(Jid, u64)>,
 }
 
@@ -64,8 +65,8 @@ pub(super) struct Eviction {
     store: Store,
     setting: u64,
     limit: watch::Sender<u64>,
-    /// When jobs were last removed, and whose they were.
-    last: watch::Sender<Option<(Instant, User)>>,
+    /// When jobs were last evicted, and the largest owner at that time.
+    last: watch::Sender<Option<(Instant, Owner)>>,
 }
 
 impl Eviction {
@@ -89,7 +90,8 @@ impl Eviction {
     }
 
     pub(super) fn problem(&self) -> Option<String> {
-        let (_, user) = self.last.borrow().clone().filter(|it| it.0.elapsed() < REPORTED_FOR)?;
+        let (_, user) =
+            self.last.borrow().clone().filter(|it| it.0.elapsed() < PROBLEM_DURATION)?;
         Some(format!(
             "the job cache is full at {} bytes, so jobs of {user} are removed early; see \
              job_cache_max_bytes and the disk",
@@ -98,30 +100,32 @@ impl Eviction {
     }
 
     pub(super) async fn run(self, cluster: Cluster) {
-        let (mut peak, mut complaint) = (0, Complaint::default());
+        let (mut peak, mut warning) = (0, WarnOnce::default());
         loop {
-            // The limit does not fall below what the cache has been allowed to hold.
+            // Use the peak size, so that the limit never falls below what the cache was already
+            // allowed to hold.
             peak = self.store.0.bytes().max(peak).min(self.limit());
             self.limit.send_replace(self.store.0.limit(self.setting, peak));
             if self.is_over_limit() {
                 let (eviction, cluster) = (self.clone(), cluster.clone());
                 if let Err(error) = blocking(move || eviction.evict(&cluster)).await {
-                    complaint.warn(format!("cannot make room in the job cache: {error:#}"));
+                    warning.warn(format!("cannot make room in the job cache: {error:#}"));
                 }
-                self.problem().into_iter().for_each(|problem| complaint.warn(problem));
+                self.problem().into_iter().for_each(|problem| warning.warn(problem));
                 self.limit.send_modify(|_| {});
             }
-            sleep(if self.is_over_limit() { RETRY } else { INTERVAL }).await;
+            sleep(if self.is_over_limit() { RETRY_DELAY } else { POLL_INTERVAL }).await;
         }
     }
 
-    /// It frees an eighth of the limit more than it must, since it reads every job's header.
+    /// Evicts down to seven eighths of the limit. The margin keeps passes rare, since each reads
+    /// every job's header.
     fn evict(&self, cluster: &Cluster) -> Result<()> {
         let usage = self.store.read(|view| usage(view, cluster))?;
         let excess = self.store.0.bytes().saturating_sub(self.limit() - self.limit() / 8);
-        let (jobs, largest) = choose(usage, excess);
-        for some in jobs.chunks(JOBS_PER_COMMIT) {
-            self.store.write(some.iter().copied().map(Write::Eviction).collect())?;
+        let (jobs, largest) = choose_victims(usage, excess);
+        for batch in jobs.chunks(JOBS_PER_COMMIT) {
+            self.store.write(batch.iter().copied().map(Write::Eviction).collect())?;
         }
         if let Some(user) = largest.filter(|_| !jobs.is_empty()) {
             self.last.send_replace(Some((Instant::now(), user)));
@@ -130,35 +134,35 @@ impl Eviction {
     }
 }
 
-fn usage(view: View<'_>, cluster: &Cluster) -> Result<BTreeMap<User, Usage>> {
-    let (mut users, now) = (BTreeMap::<_, Usage>::new(), Timestamp::now());
-    for (jid, activity) in view.jobs()? {
-        let is_open = activity.is_open && !relay::is_gone(activity.asker, cluster);
+fn usage(view: View<'_>, cluster: &Cluster) -> Result<BTreeMap<Owner, Usage>> {
+    let (mut owners, now) = (BTreeMap::<_, Usage>::new(), Timestamp::now());
+    for (jid, job_state) in view.jobs()? {
+        let is_open = job_state.is_open && !relay::has_left_cluster(job_state.origin, cluster);
         let Some((header, _)) = view.job(jid)?.filter(|_| !is_open) else { continue };
-        let is_automatic = activity.adopted.is_some() || header.about.once.is_some();
+        let is_automatic = job_state.local_run_key.is_some() || header.about.once.is_some();
         let user = match view.find_part(PartId(jid, 0))? {
-            Some(only) if is_automatic && header.targets == 1 => User::Minion(only.minion),
-            _ => User::Operator(header.about.user, header.call.function),
+            Some(only) if is_automatic && header.targets == 1 => Owner::Minion(only.minion),
+            _ => Owner::Operator(header.about.user, header.call.function),
         };
-        let (usage, bytes) = (users.entry(user).or_default(), view.bytes(jid)?);
+        let (usage, bytes) = (owners.entry(user).or_default(), view.bytes(jid)?);
         usage.bytes += bytes;
-        if is_automatic || now.since(activity.last) > READING {
+        if is_automatic || now.since(job_state.last) > GRACE_PERIOD {
             usage.evictable.push_back((jid, bytes));
         }
     }
-    Ok(users)
+    Ok(owners)
 }
 
-/// The jobs to remove, and the largest user. When that one has nothing left that can go yet, no
-/// smaller user pays for it.
-fn choose(mut users: BTreeMap<User, Usage>, excess: u64) -> (Vec<Jid>, Option<User>) {
+/// Returns the jobs to evict and the largest owner. Stops when the largest owner has nothing
+/// evictable, so that smaller owners do not pay for it.
+fn choose_victims(mut owners: BTreeMap<Owner, Usage>, excess: u64) -> (Vec<Jid>, Option<Owner>) {
     let mut by_size =
-        BinaryHeap::from_iter(users.iter().map(|(user, it)| (it.bytes, user.clone())));
+        BinaryHeap::from_iter(owners.iter().map(|(user, it)| (it.bytes, user.clone())));
     let largest = by_size.peek().map(|(_, user)| user.clone());
     let (mut jobs, mut freed) = (Vec::new(), 0);
     while freed < excess
         && let Some((bytes, user)) = by_size.pop()
-        && let Some((jid, size)) = users.get_mut(&user).and_then(|it| it.evictable.pop_front())
+        && let Some((jid, size)) = owners.get_mut(&user).and_then(|it| it.evictable.pop_front())
     {
         jobs.push(jid);
         freed += size;

@@ -1,9 +1,9 @@
 //! Jobs, from a resolved target to the job cache.
 //!
-//! A `plan` cuts the targets into parts. The `dispatcher` runs each job's `schedule`, and keeps a
-//! log of `report`s in the `store`. Whoever wants the `results` reads that log at their own pace,
-//! so a job never waits for a client, and goes on without one. A `relay` joins the minions that are
-//! connected to other members of the cluster.
+//! `plan` splits the targets into parts. The `dispatcher` drives each job's `schedule` and appends
+//! `report`s to a log in the `store`. Clients read `results` from that log at their own pace, so a
+//! job never waits for a client and continues without one. `relay` serves minions that are
+//! connected to other cluster members.
 
 mod adoption;
 mod announce;
@@ -30,24 +30,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use brine_common::control::Outlet;
+use brine_common::control::ReplySink;
 use brine_common::service::blocking;
 use brine_common::settings;
 use brine_wire::StoreId;
 use brine_wire::jobs::Jid;
-pub(crate) use cache::{Record, no_such_job};
-pub(crate) use cancel::{Interrupted, Ticket};
-use dispatcher::{Command, Dispatcher, Surroundings};
+pub(crate) use cache::{CachedJob, no_such_job};
+pub(crate) use cancel::{CancelledJob, Ticket};
+use dispatcher::{Command, Dispatcher, JobDeps};
 use eviction::Eviction;
 pub(crate) use open_reactions::OpenReactions;
 use plan::Plan;
-pub(crate) use plan::{BatchSize, Wish};
+pub(crate) use plan::{BatchSize, JobRequest};
 pub(crate) use recent_keys::RecentKeys;
-pub(crate) use relay::{claim, receive, take_claim, take_returns};
-pub(crate) use report::{Header, Miss, Pace};
+pub(crate) use relay::{claim, handle_relayed_claim, handle_relayed_returns, handle_returns};
+pub(crate) use report::{JobHeader, JobOptions, NoReturn};
 pub(crate) use request::{Progress, prepare, run};
-use results::Reading;
-pub(crate) use results::{Outcome, Results, Verdict, parse_return};
+use results::ReadMode;
+pub(crate) use results::{Outcome, Results, TargetStatus, parse_return};
 use store::Store;
 use tokio::sync::{oneshot, watch};
 
@@ -55,82 +55,85 @@ use crate::banks::{Bank, Pin};
 use crate::cluster::Cluster;
 use crate::events::EventLog;
 use crate::keys::Epochs;
-use crate::sessions::Roster;
+use crate::sessions::Connections;
 use crate::worker::Worker;
 
-/// The most that a job's function, arguments and target may take, so that an order fits a message.
-const CALL_BYTES: usize = 3 << 20;
+/// The maximum size of a job's function, arguments and target, so that a dispatch fits in one
+/// message.
+const MAX_CALL_BYTES: usize = 3 << 20;
 
-/// The pause before a reaction that could not be stored is submitted again.
-const RESUBMISSION: Duration = Duration::from_secs(1);
+/// The delay before resubmitting a reaction's job that could not be stored.
+const RESUBMIT_DELAY: Duration = Duration::from_secs(1);
 
 settings! {
     pub(crate) struct JobSettings {
-        /// For how many seconds a job that has ended stays in the job cache. 0 keeps all.
+        /// How many seconds a finished job stays in the job cache. 0 means forever.
         keep_jobs_seconds: u32 = 86_400,
-        /// The most that the job cache may hold, or less on a disk that is filling. Beyond it, the
-        /// oldest jobs of whoever has the most are removed.
+        /// The maximum size of the job cache, which is lowered if the disk is filling up. Beyond
+        /// it, the oldest jobs of the largest user are removed.
         job_cache_max_bytes: u64 = 8 << 30,
     }
 }
 
 impl JobSettings {
-    pub(crate) fn keep(&self) -> Option<Duration> {
-        Some(Duration::from_secs(self.keep_jobs_seconds.into())).filter(|keep| !keep.is_zero())
+    pub(crate) fn retention(&self) -> Option<Duration> {
+        Some(Duration::from_secs(self.keep_jobs_seconds.into()))
+            .filter(|retention| !retention.is_zero())
     }
 }
 
 #[derive(Clone)]
 pub(crate) struct Jobs {
-    own: StoreId,
+    store_id: StoreId,
     worker: Worker<Command>,
-    turns: Arc<relay::Turns>,
+    permits: Arc<relay::ClaimPermits>,
     store: Store,
     cluster: Cluster,
     committed: watch::Receiver<()>,
     eviction: Eviction,
-    reacting: watch::Sender<OpenReactions>,
+    open_reactions: watch::Sender<OpenReactions>,
 }
 
 impl Jobs {
-    /// Takes up the jobs that were open when the master stopped, or closes them if it was restored.
+    /// Starts the dispatcher. Jobs that were open at shutdown are resumed, or closed if the data
+    /// was restored.
     pub(crate) fn open(
         bank: &Bank,
         settings: &JobSettings,
-        roster: &Roster,
+        connections: &Connections,
         epochs: Epochs,
         events: &EventLog,
         cluster: &Cluster,
         is_restored: bool,
     ) -> Result<Self> {
-        let (store, own) = (Store(bank.clone()), cluster.look(|view| view.store));
-        let reacting = watch::Sender::default();
+        let (store, store_id) = (Store(bank.clone()), cluster.with_view(|view| view.store));
+        let open_reactions = watch::Sender::default();
         let eviction = Eviction::new(store.clone(), settings.job_cache_max_bytes);
-        let around = Surroundings {
-            own,
+        let deps = JobDeps {
+            store_id,
             cluster: cluster.clone(),
-            roster: roster.clone(),
+            connections: connections.clone(),
             epochs,
             events: events.clone(),
             runtime: tokio::runtime::Handle::current(),
-            reacting: reacting.clone(),
+            open_reactions: open_reactions.clone(),
             eviction: eviction.clone(),
         };
         let (commits, committed) = watch::channel(());
         let mut dispatcher =
-            Dispatcher::new(store.clone(), around, settings.keep(), commits, is_restored)?;
+            Dispatcher::new(store.clone(), deps, settings.retention(), commits, is_restored)?;
         let jobs = Self {
             worker: Worker::spawn("jobs", dispatcher::TICK, move |group| dispatcher.handle(group))?,
-            own,
-            turns: Arc::default(),
+            store_id,
+            permits: Arc::default(),
             store,
             cluster: cluster.clone(),
             committed,
-            reacting,
+            open_reactions,
             eviction,
         };
         tokio::spawn(jobs.eviction.clone().run(cluster.clone()));
-        tokio::spawn(jobs.clone().follow_cancellations());
+        tokio::spawn(jobs.clone().poll_cancellations());
         Ok(jobs)
     }
 
@@ -138,43 +141,48 @@ impl Jobs {
         self.eviction.problem()
     }
 
-    pub(crate) async fn room_for_reactions(&self) {
-        let _ = self.reacting.subscribe().wait_for(OpenReactions::has_room).await;
+    pub(crate) async fn wait_for_reaction_capacity(&self) {
+        let _ = self.open_reactions.subscribe().wait_for(OpenReactions::has_room).await;
     }
 
     pub(crate) fn open_reactions(&self) -> watch::Receiver<OpenReactions> {
-        self.reacting.subscribe()
+        self.open_reactions.subscribe()
     }
 
-    /// As [`submit`](Self::submit), but tries until the job is stored.
-    pub(crate) fn insist(&self, plan: Plan) -> impl Future<Output = ()> + use<> {
+    /// Like [`submit`](Self::submit), but retries until the job is stored.
+    pub(crate) fn submit_with_retry(&self, plan: Plan) -> impl Future<Output = ()> + use<> {
         let (jobs, mut attempt) = (self.clone(), self.submit(plan.clone()));
         async move {
             while attempt.await.is_err() {
-                tokio::time::sleep(RESUBMISSION).await;
+                tokio::time::sleep(RESUBMIT_DELAY).await;
                 attempt = jobs.submit(plan.clone());
             }
         }
     }
 
-    /// Jobs start in the order of the calls. The future ends when this one is on disk.
+    /// Submits a job. Jobs start in call order, and the future completes once the job is durable.
     fn submit(&self, plan: Plan) -> impl Future<Output = Result<(Jid, Pin)>> + use<> {
         let (reply, stored) = oneshot::channel();
-        self.worker.tell(Command::Submit(plan.into(), reply));
+        self.worker.send(Command::Submit(plan.into(), reply));
         async move { stored.await?.map_err(|why| anyhow!(why)) }
     }
 
-    /// Sends the first outcome of each target as it comes.
-    async fn follow(&self, job: (Jid, Pin), header: Header, outlet: &Outlet) -> Result<()> {
-        let mut results = Results::new(self.store.clone(), job, &header, Reading::Live);
+    /// Sends each target's first outcome as it arrives.
+    async fn stream_outcomes(
+        &self,
+        job: (Jid, Pin),
+        header: JobHeader,
+        sink: &ReplySink,
+    ) -> Result<()> {
+        let mut results = Results::new(self.store.clone(), job, &header, ReadMode::Live);
         let mut committed = self.committed.clone();
         while !results.is_complete() {
             committed.mark_unchanged();
             let page;
             (page, results) = blocking(move || (results.next_page(), results)).await;
             match page? {
-                nothing if nothing.is_empty() => committed.changed().await?,
-                outcomes => outlet.send(Progress::Outcomes(outcomes)).await?,
+                empty if empty.is_empty() => committed.changed().await?,
+                outcomes => sink.send(Progress::Outcomes(outcomes)).await?,
             }
         }
         Ok(())

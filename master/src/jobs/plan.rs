@@ -1,4 +1,4 @@
-//! Cuts what a target selects into the parts of a job.
+//! Splits a resolved target into the parts of a job.
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
@@ -6,27 +6,29 @@ use std::str::FromStr;
 
 use anyhow::Result;
 use brine_common::function::MINION_MODULES;
-use brine_wire::jobs::{About, Part};
+use brine_wire::jobs::{JobMeta, Part};
 use brine_wire::{Call, ChunkHash, Epoch, MinionId, ResourceType, Scope};
 use serde::{Deserialize, Serialize};
 
 use super::cancel::Ticket;
-use super::report::{Header, Pace, PlannedPart, Rest, Share};
+use super::report::{JobHeader, JobOptions, PartStatus, PercentBatch, PlannedPart};
 use super::subset::{Draw, Pool, Sample, Spares};
 use crate::targeting::{Conflict, Member, Resolved};
 
-/// The most targets in a part. No chunk of the usual size is cut in two.
-const PART_TARGETS: u64 = 10_000;
+/// The maximum number of targets in a part. It is large enough not to split a chunk of the usual
+/// size.
+const MAX_PART_TARGETS: u64 = 10_000;
 
-/// A batch is cut into about this many parts, so that its window slides and does not jump.
-const PARTS_IN_BATCH: u64 = 16;
+/// A batch is split into about this many parts, so that its window advances smoothly.
+const PARTS_PER_BATCH: u64 = 16;
 
-/// What the operator asks for.
+/// A client's request to run a job.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Wish {
+pub(crate) struct JobRequest {
     pub(crate) call: Call,
-    pub(crate) about: About,
-    pub(crate) pace: Pace,
+    pub(crate) about: JobMeta,
+    #[serde(rename = "pace")]
+    pub(crate) options: JobOptions,
     pub(crate) batch: Option<BatchSize>,
     /// Run on only this many of the targets, chosen at random.
     pub(crate) subset: Option<u64>,
@@ -56,16 +58,16 @@ impl FromStr for BatchSize {
 
 #[derive(Clone)]
 pub(crate) struct Plan {
-    pub(super) header: Header,
-    /// In the order of their numbers, each with the reason why it is not sent, if it is not.
-    pub(super) parts: Vec<(PlannedPart, Option<Rest>)>,
+    pub(super) header: JobHeader,
+    /// The parts in number order. A part that will not be sent comes with the reason.
+    pub(super) parts: Vec<(PlannedPart, Option<PartStatus>)>,
     pub(super) spares: Spares,
     pub(super) ticket: Option<Ticket>,
 }
 
-/// Targets that are alike in all of this can share a part.
+/// Targets with equal keys can share a part.
 #[derive(PartialEq, Eq, Hash)]
-struct Kind<'a> {
+struct PartKey<'a> {
     scope: &'a Scope,
     chunk: Option<ChunkHash>,
     named: bool,
@@ -74,17 +76,18 @@ struct Kind<'a> {
     claimants: Vec<&'a MinionId>,
 }
 
-/// What is known of a scope before the job starts.
+/// What is known about a scope before the job starts.
 #[derive(Clone, Copy)]
-struct Prospect {
-    /// `None` for a driver that has not listed its functions.
+struct ScopeInfo {
+    /// `None` if the scope's driver has not listed its functions.
     has_function: Option<bool>,
     is_connected: bool,
-    /// It is a minion, and the function is of no module that minions have, as a driver's may be.
-    is_unlikely: bool,
+    /// The scope is a minion, and the function's module is not one that minions have. It may be a
+    /// driver's.
+    is_unknown_module: bool,
 }
 
-impl Prospect {
+impl ScopeInfo {
     fn skips(self, member: &Member<'_>) -> bool {
         !member.named && self.has_function == Some(false)
     }
@@ -92,9 +95,9 @@ impl Prospect {
     fn pool(self, member: &Member<'_>) -> Pool {
         match self.is_connected {
             _ if member.in_conflict || self.has_function == Some(false) => Pool::Failing,
-            _ if self.is_unlikely => Pool::Failing,
+            _ if self.is_unknown_module => Pool::Failing,
             true => Pool::Connected,
-            false => Pool::Away,
+            false => Pool::Disconnected,
         }
     }
 
@@ -103,106 +106,118 @@ impl Prospect {
     }
 }
 
-/// `has_function` says whether a scope's type has the function, if that is known.
+/// Builds a job's plan. `has_function` says whether a scope's type has the function, or `None` if
+/// unknown.
 pub(super) fn plan(
-    wish: Wish,
+    request: JobRequest,
     resolved: &Resolved,
     has_function: impl Fn(&Scope) -> Option<bool>,
     epoch: impl Fn(&MinionId) -> Option<Epoch>,
     is_connected: impl Fn(&MinionId) -> bool,
 ) -> Result<Plan> {
-    let is_built_in = wish.call.function.starts_with("grains.");
-    let module = wish.call.function.split('.').next().unwrap_or_default();
-    let is_of_minions = MINION_MODULES.contains(&module);
-    let prospects = resolved.scopes().into_iter().map(|scope| {
+    let is_built_in = request.call.function.starts_with("grains.");
+    let module = request.call.function.split('.').next().unwrap_or_default();
+    let is_minion_module = MINION_MODULES.contains(&module);
+    let scope_infos = resolved.scopes().into_iter().map(|scope| {
         let has_function =
             has_function(scope).or((is_built_in || scope.rtype.is_minion()).then_some(true));
-        let is_unlikely = scope.rtype.is_minion() && !is_of_minions;
-        (scope, Prospect { has_function, is_connected: is_connected(&scope.minion), is_unlikely })
+        let is_unknown_module = scope.rtype.is_minion() && !is_minion_module;
+        (
+            scope,
+            ScopeInfo {
+                has_function,
+                is_connected: is_connected(&scope.minion),
+                is_unknown_module,
+            },
+        )
     });
-    let prospects: foldhash::HashMap<_, _> = prospects.collect();
-    // A scope whose selected resources are all in conflict is not among them.
-    let prospect_of = |member: &Member<'_>| {
-        let unknown = Prospect { has_function: None, is_connected: false, is_unlikely: false };
-        prospects.get(member.scope).copied().unwrap_or(unknown)
+    let scope_infos: foldhash::HashMap<_, _> = scope_infos.collect();
+    // `scope_infos` omits a scope whose selected resources are all in conflict.
+    let info_of = |member: &Member<'_>| {
+        let unknown =
+            ScopeInfo { has_function: None, is_connected: false, is_unknown_module: false };
+        scope_infos.get(member.scope).copied().unwrap_or(unknown)
     };
-    let percent = match wish.batch {
+    let percent = match request.batch {
         Some(BatchSize::Percent(percent)) => Some(percent),
         _ => None,
     };
     let (mut pools, mut certain) = ([0; 3], 0);
-    if wish.subset.is_some() || percent.is_some() {
+    if request.subset.is_some() || percent.is_some() {
         for member in resolved.iter() {
             let member = member?;
-            let prospect = prospect_of(&member);
-            pools[prospect.pool(&member) as usize] += u64::from(!prospect.skips(&member));
-            certain += u64::from(prospect.is_certain(&member));
+            let info = info_of(&member);
+            pools[info.pool(&member) as usize] += u64::from(!info.skips(&member));
+            certain += u64::from(info.is_certain(&member));
         }
     }
-    let mut draw = wish.subset.map(|size| Draw::new(size, pools));
-    let spares_for = wish.subset.filter(|_| certain < pools[Pool::Connected as usize]);
-    // How many of the certain targets a subset takes is not known yet, so it is sized for none.
+    let mut draw = request.subset.map(|size| Draw::new(size, pools));
+    let spares_for = request.subset.filter(|_| certain < pools[Pool::Connected as usize]);
+    // It is not yet known how many certain targets the subset will include, so assume none.
     let counted =
-        if spares_for.is_some() { 0 } else { certain.min(wish.subset.unwrap_or(certain)) };
+        if spares_for.is_some() { 0 } else { certain.min(request.subset.unwrap_or(certain)) };
     let part_size = |uncertain_before: u64| {
-        let batch = match wish.batch {
-            None => return PART_TARGETS,
+        let batch = match request.batch {
+            None => return MAX_PART_TARGETS,
             Some(BatchSize::Targets(targets)) => targets,
-            Some(BatchSize::Percent(percent)) => Share { percent, counted }.size(uncertain_before),
+            Some(BatchSize::Percent(percent)) => {
+                PercentBatch { percent, counted }.size(uncertain_before)
+            }
         };
-        (batch / PARTS_IN_BATCH).clamp(1, PART_TARGETS)
+        (batch / PARTS_PER_BATCH).clamp(1, MAX_PART_TARGETS)
     };
 
     let (mut parts, mut skipped) =
         (Vec::<(PlannedPart, _)>::new(), BTreeMap::<ResourceType, u64>::new());
-    let (mut filling, mut conflicts) =
+    let (mut open_parts, mut conflicts) =
         (foldhash::HashMap::<_, usize>::default(), resolved.conflicts());
     let (mut sample, mut uncertain) = (Sample::default(), foldhash::HashMap::<_, u64>::default());
     for member in resolved.iter() {
         let member = member?;
-        let prospect = prospect_of(&member);
-        if prospect.skips(&member) {
+        let info = info_of(&member);
+        if info.skips(&member) {
             *skipped.entry(member.scope.rtype.clone()).or_default() += 1;
             continue;
         }
-        let mut kind = Kind {
+        let mut key = PartKey {
             scope: member.scope,
             chunk: member.chunk.filter(|_| !member.scope.rtype.is_minion()),
             named: member.named,
             qualified: member.label().len() != member.id.len(),
-            is_uncertain: !prospect.is_certain(&member),
+            is_uncertain: !info.is_certain(&member),
             claimants: Vec::new(),
         };
-        let pool = prospect.pool(&member);
+        let pool = info.pool(&member);
         if draw.as_mut().is_some_and(|draw| !draw.takes(pool)) {
             if let Some(subset) = spares_for.filter(|_| pool == Pool::Connected) {
                 sample.offer(subset, &member.scope.rtype, || {
                     let (mut spare, _) =
-                        Kind { is_uncertain: true, ..kind }.begin(0, false, &epoch);
+                        PartKey { is_uncertain: true, ..key }.new_part(0, false, &epoch);
                     add_target(&mut spare, &member);
                     spare
                 });
             }
             continue;
         }
-        let is_its = |conflict: &Result<Conflict<'_>>| match conflict {
+        let is_same_resource = |conflict: &Result<Conflict<'_>>| match conflict {
             Ok(conflict) => conflict.id == member.id && *conflict.rtype == member.scope.rtype,
             Err(_) => true,
         };
-        let conflict = member.in_conflict.then(|| conflicts.find(is_its)).flatten().transpose()?;
-        kind.claimants = conflict.map(|conflict| conflict.claimants).unwrap_or_default();
-        // A share grows as uncertain targets return, and so do their parts.
+        let conflict =
+            member.in_conflict.then(|| conflicts.find(is_same_resource)).flatten().transpose()?;
+        key.claimants = conflict.map(|conflict| conflict.claimants).unwrap_or_default();
+        // A percentage batch grows as uncertain targets return, so their later parts can be larger.
         let mut largest = part_size(0);
-        if kind.is_uncertain && percent.is_some() {
+        if key.is_uncertain && percent.is_some() {
             let before = uncertain.entry(member.scope).or_default();
             largest = part_size(*before);
             *before += 1;
         }
-        let at = match filling.entry(kind) {
+        let at = match open_parts.entry(key) {
             Entry::Occupied(open) if u64::from(parts[*open.get()].0.size) < largest => *open.get(),
             entry => {
-                let lacking = prospect.has_function == Some(false);
-                parts.push(entry.key().begin(parts.len() as u32, lacking, &epoch));
+                let unsupported = info.has_function == Some(false);
+                parts.push(entry.key().new_part(parts.len() as u32, unsupported, &epoch));
                 *entry.insert_entry(parts.len() - 1).get()
             }
         };
@@ -211,22 +226,23 @@ pub(super) fn plan(
     let count = |counts: fn(&PlannedPart) -> bool| {
         parts.iter().filter(|(part, _)| counts(part)).map(|(part, _)| u64::from(part.size)).sum()
     };
-    let share = percent.map(|percent| Share { percent, counted: count(|it| !it.is_uncertain) });
-    let batch = match wish.batch {
+    let share =
+        percent.map(|percent| PercentBatch { percent, counted: count(|it| !it.is_uncertain) });
+    let batch = match request.batch {
         Some(BatchSize::Targets(targets)) => Some(targets),
         _ => share.map(|share| share.size(0)),
     };
     let spares = sample.into_spares();
-    let header = Header {
-        call: wish.call,
-        about: wish.about,
+    let header = JobHeader {
+        call: request.call,
+        about: request.about,
         targets: count(|_| true),
         skipped,
         unknown: Default::default(),
         batch,
         share,
         has_spares: !spares.is_empty(),
-        pace: wish.pace,
+        options: request.options,
     };
     Ok(Plan { header, parts, spares, ticket: None })
 }
@@ -236,24 +252,24 @@ fn add_target(part: &mut PlannedPart, member: &Member<'_>) {
     part.size += 1;
 }
 
-impl Kind<'_> {
-    fn begin(
+impl PartKey<'_> {
+    fn new_part(
         &self,
         number: u32,
-        lacking: bool,
+        unsupported: bool,
         epoch: impl Fn(&MinionId) -> Option<Epoch>,
-    ) -> (PlannedPart, Option<Rest>) {
+    ) -> (PlannedPart, Option<PartStatus>) {
         let Scope { minion, rtype } = self.scope.clone();
         let claimants: Vec<_> = self.claimants.iter().map(|minion| minion.as_str()).collect();
-        let rest = match claimants[..] {
-            [] => lacking.then_some(Rest::Lacking),
-            _ => Some(Rest::Refused(format!(
+        let part_status = match claimants[..] {
+            [] => unsupported.then_some(PartStatus::Lacking),
+            _ => Some(PartStatus::Refused(format!(
                 "ERROR: this {rtype} is claimed by the minions {}; choose one with M@ in the target",
                 claimants.join(" and ")
             ))),
         };
         let part = Part { number, rtype, chunk: self.chunk, ids: String::new() };
-        // No acceptance has the default epoch, so a minion that has just been deleted counts as gone.
+        // No accepted key has the default epoch, so a minion that was just deleted counts as gone.
         let epoch = epoch(&minion).unwrap_or_default();
         (
             PlannedPart {
@@ -265,7 +281,7 @@ impl Kind<'_> {
                 is_uncertain: self.is_uncertain,
                 part,
             },
-            rest,
+            part_status,
         )
     }
 }

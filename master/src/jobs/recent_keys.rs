@@ -1,10 +1,10 @@
-//! The keys of the latest runs, by which a second report of one is known.
+//! A bounded set of recent run keys, used to detect duplicate reports of a run.
 
 use std::collections::{HashSet, VecDeque};
 
 use brine_wire::reactions::ReactionKey;
 
-const REMEMBERED: usize = 100_000;
+const CAPACITY: usize = 100_000;
 
 #[derive(Default)]
 pub(crate) struct RecentKeys {
@@ -13,11 +13,11 @@ pub(crate) struct RecentKeys {
 }
 
 impl RecentKeys {
-    /// Returns whether it is new.
+    /// Returns whether the key is new.
     pub(crate) fn insert(&mut self, key: ReactionKey) -> bool {
         let is_new = self.keys.insert(key);
         self.oldest_first.extend(is_new.then_some(key));
-        if self.oldest_first.len() > REMEMBERED {
+        if self.oldest_first.len() > CAPACITY {
             self.oldest_first.pop_front().map(|oldest| self.keys.remove(&oldest));
         }
         is_new

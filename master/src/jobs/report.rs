@@ -1,50 +1,53 @@
-//! What is stored about a job: its header, its parts, and a log of reports on those.
+//! The stored records of a job: its header, its parts, and a log of reports about the parts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use brine_wire::jobs::{About, Answer, PIECE_BYTES, Part, RETURN_BYTES};
+use brine_wire::jobs::{JobMeta, PIECE_BYTES, Part, RETURN_BYTES, TargetReturn};
 use brine_wire::{Call, Epoch, MinionId, ResourceType, Scope};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Header {
+pub(crate) struct JobHeader {
     pub(crate) call: Call,
-    pub(crate) about: About,
+    pub(crate) about: JobMeta,
     pub(crate) targets: u64,
-    /// Resources that were left out from the start, because their type lacks the function.
+    /// How many resources of each type were skipped at planning because the type does not have the
+    /// function.
     pub(crate) skipped: BTreeMap<ResourceType, u64>,
-    /// The ids in the target's lists that nothing has.
+    /// Ids that the target lists but that match no minion or resource.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) unknown: BTreeSet<String>,
-    /// The size of the batch at the start.
+    /// The initial batch size.
     pub(super) batch: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) share: Option<Share>,
-    /// `targets` rises whenever a spare replaces one that lacks the function.
+    pub(super) share: Option<PercentBatch>,
+    /// The job has spares: `targets` grows whenever one replaces a target that does not have the
+    /// function.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) has_spares: bool,
-    pub(super) pace: Pace,
+    #[serde(rename = "pace")]
+    pub(super) options: JobOptions,
 }
 
-/// A batch that is a share of the targets that run the function.
+/// A batch size given as a percentage of the targets that run the function.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Share {
+pub(super) struct PercentBatch {
     pub(super) percent: f64,
-    /// How many targets were known to run it at the start.
+    /// How many targets were known at the start to run the function.
     pub(super) counted: u64,
 }
 
-impl Share {
-    /// The size of the batch once so many further targets have run the function.
-    pub(super) fn size(self, further: u64) -> u64 {
-        (((self.counted + further) as f64 * self.percent / 100.0) as u64).max(1)
+impl PercentBatch {
+    /// The batch size after `confirmed` more targets have run the function.
+    pub(super) fn size(self, confirmed: u64) -> u64 {
+        (((self.counted + confirmed) as f64 * self.percent / 100.0) as u64).max(1)
     }
 }
 
-/// The operator's choices about time and failure.
+/// A job's timing and failure options.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Pace {
+pub(crate) struct JobOptions {
     pub(crate) timeout: Duration,
     pub(crate) queue: Option<Duration>,
     pub(crate) batch_wait: Duration,
@@ -56,11 +59,13 @@ pub(super) struct PlannedPart {
     pub(super) minion: MinionId,
     pub(super) epoch: Epoch,
     pub(super) size: u32,
-    /// Its targets were asked for by id or by `T@`, so they fail if their type lacks the function.
+    /// The targets were selected by id or by `T@`, so they fail if their type does not have the
+    /// function.
     pub(super) named: bool,
-    /// Its targets are shown as `type:id`.
+    /// The targets are shown as `type:id`.
     pub(super) qualified: bool,
-    /// Its targets may not run the function, so each counts towards a share only once it has returned.
+    /// The targets might not run the function, so each counts towards a percentage batch only after
+    /// it returns.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_uncertain: bool,
     pub(super) part: Part,
@@ -76,61 +81,62 @@ impl PlannedPart {
     }
 }
 
-/// An answer is final. Of the other reports on a target, the last one holds.
+/// An entry in a job's log. An answer is final. Otherwise, the latest report about a target
+/// applies.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Report {
-    Answers(u32, Vec<Answer>),
-    Rest(u32, Rest),
+    Answers(u32, Vec<TargetReturn>),
+    Rest(u32, PartStatus),
 }
 
 impl Report {
-    /// Cuts answers into reports that each fit a row of the job cache.
-    pub(super) fn of_answers(part: u32, answers: Vec<Answer>) -> impl Iterator<Item = Self> {
+    /// Splits answers into reports that each fit in a row of the job cache.
+    pub(super) fn of_answers(part: u32, answers: Vec<TargetReturn>) -> impl Iterator<Item = Self> {
         let mut answers = answers.into_iter().peekable();
         std::iter::from_fn(move || {
             let mut bytes = 0;
-            let some = std::iter::from_fn(|| {
+            let batch = std::iter::from_fn(|| {
                 let next = answers.next_if(|_| bytes < PIECE_BYTES)?;
                 bytes += 32 + next.json.len();
                 Some(next)
             });
-            let some = Vec::from_iter(some);
-            (!some.is_empty()).then_some(Self::Answers(part, some))
+            let batch = Vec::from_iter(batch);
+            (!batch.is_empty()).then_some(Self::Answers(part, batch))
         })
     }
 }
 
-/// Whether this much JSON may follow that many pieces of a return.
+/// Whether a return stays within the size limits if `json` follows `pieces` full pieces.
 pub(super) fn is_within_limit(pieces: u8, json: &[u8]) -> bool {
     json.len() <= PIECE_BYTES && usize::from(pieces) * PIECE_BYTES + json.len() <= RETURN_BYTES
 }
 
-/// What holds for the targets of a part that have no answer.
+/// The status of a part's targets that have no answer.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) enum Rest {
-    Missing(Miss),
+pub(super) enum PartStatus {
+    Missing(NoReturn),
     Lacking,
-    /// The master failed them itself, for this reason.
+    /// The master failed the targets itself, for this reason.
     Refused(String),
 }
 
 /// Why a target has not returned.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Miss {
-    /// It has not run, and will not.
+pub(crate) enum NoReturn {
+    /// The minion was not connected. The job has not run and will not.
     NotConnected,
-    /// It is not connected, and will run if it returns in time.
+    /// The minion is not connected. The job runs if it reconnects in time.
     Held,
-    /// It has not run, and will not.
+    /// The job has not run and will not, for this reason.
     Expired(String),
-    /// It was started, and nobody knows how far it got.
+    /// The job was started, but its outcome is unknown.
     Lost(String),
     Running,
-    /// Its turn has not come.
+    /// The job has not started on the target yet.
     Waiting,
 }
 
-impl Miss {
+impl NoReturn {
     pub(super) fn after_failhard() -> Self {
         Self::Expired("another target failed, and the job was run with --failhard".into())
     }
@@ -139,9 +145,9 @@ impl Miss {
         Self::Expired("it was cancelled".into())
     }
 
-    /// What it comes to once the job's master has left the cluster.
-    pub(super) fn without_master(self) -> Self {
-        let why = "the master that asked has left the cluster".into();
+    /// The final reason once the job's origin master has left the cluster.
+    pub(super) fn orphaned(self) -> Self {
+        let why = "the master that started it has left the cluster".into();
         match self {
             Self::Running => Self::Lost(why),
             Self::Held | Self::Waiting => Self::Expired(why),
@@ -160,8 +166,8 @@ impl Miss {
     }
 }
 
-/// What is shown in place of a return. It begins as Salt's does, which scripts look for.
-impl std::fmt::Display for Miss {
+/// The text shown instead of a return. It starts like Salt's, because scripts match on that.
+impl std::fmt::Display for NoReturn {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("Minion did not return. ")?;
         match self {

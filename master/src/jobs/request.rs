@@ -1,9 +1,9 @@
-//! A client's job, from its target to its last outcome.
+//! Handles a client's job request, from resolving the target to streaming the last outcome.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
-use brine_common::control::Outlet;
+use brine_common::control::ReplySink;
 use brine_common::service::blocking;
 use brine_common::target::{Target, TargetKind, TargetSpec, Term, Test};
 use brine_wire::codec;
@@ -11,63 +11,69 @@ use brine_wire::jobs::Jid;
 use serde::{Deserialize, Serialize};
 
 use super::cancel::{Ticket, job_to_kill};
-use super::plan::{self, Plan, Wish};
-use super::{CALL_BYTES, Header, Outcome};
-use crate::inquiry::{Inquiry, some_of};
+use super::plan::{self, JobRequest, Plan};
+use super::{JobHeader, MAX_CALL_BYTES, Outcome};
+use crate::inquiry::{TargetQuery, some_of};
 use crate::service::Master;
 use crate::targeting::Resolved;
 
-/// What `brine` is told of its job.
+/// What the master streams to `brine` about its job.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Progress {
-    Started(Jid, Box<Header>),
+    Started(Jid, Box<JobHeader>),
     Outcomes(Vec<Outcome>),
 }
 
-/// Starts a job, and if it has a ticket reports on it until every target is accounted for.
+/// Starts a job. If there is a ticket, streams outcomes until every target has one.
 pub(crate) async fn run(
     spec: &TargetSpec,
-    wish: Wish,
+    request: JobRequest,
     ticket: Option<Ticket>,
     master: Master,
-    outlet: Outlet,
+    sink: ReplySink,
 ) -> Result<()> {
-    let inquiry = Inquiry::new(spec, &master)?;
-    if let Some(jid) = job_to_kill(&wish.call)
+    let query = TargetQuery::new(spec, &master)?;
+    if let Some(jid) = job_to_kill(&request.call)
         && let Err(error) = master.jobs.cancel(jid).await
     {
-        outlet.warn(format!("job {jid} may still start on further targets: {error:#}")).await?;
+        sink.warn(format!("job {jid} may still start on further targets: {error:#}")).await?;
     }
-    let listed = listed_ids(&inquiry.target);
-    let (resolved, unselected) = without_members(listed, inquiry.resolve(&outlet).await?).await?;
+    let listed = listed_ids(&query.target);
+    let (resolved, unselected) = without_members(listed, query.resolve(&sink).await?).await?;
     let unknown = unknown_among(unselected, &master).await?;
     if !unknown.is_empty() {
         let ids = some_of(unknown.iter().map(|id| format!("{id:?}")));
-        outlet
-            .warn(format!("the list names what is neither a minion nor a resource: {ids}"))
-            .await?;
+        sink.warn(format!("these listed ids are neither a minion nor a resource: {ids}")).await?;
     }
-    let mut plan = prepare(wish, resolved, &master).await?;
+    let mut plan = prepare(request, resolved, &master).await?;
     (plan.header.unknown, plan.ticket) = (unknown, ticket);
     let header = plan.header.clone();
     let (jid, pin) = master.jobs.submit(plan).await?;
-    outlet.send(Progress::Started(jid, header.clone().into())).await?;
-    if ticket.is_some() { master.jobs.follow((jid, pin), header, &outlet).await } else { Ok(()) }
+    sink.send(Progress::Started(jid, header.clone().into())).await?;
+    if ticket.is_some() {
+        master.jobs.stream_outcomes((jid, pin), header, &sink).await
+    } else {
+        Ok(())
+    }
 }
 
-/// Fails if the job is too large, or has nothing to run on.
-pub(crate) async fn prepare(wish: Wish, resolved: Resolved, master: &Master) -> Result<Plan> {
-    let bytes = codec::encode(&wish).len();
+/// Plans a job. Fails if the request is too large or there are no targets.
+pub(crate) async fn prepare(
+    request: JobRequest,
+    resolved: Resolved,
+    master: &Master,
+) -> Result<Plan> {
+    let bytes = codec::encode(&request).len();
     ensure!(
-        bytes <= CALL_BYTES,
+        bytes <= MAX_CALL_BYTES,
         "the job's target and arguments have {bytes} bytes, and the limit is 3 MiB"
     );
-    let (Master { catalog, roster, .. }, epochs) = (master.clone(), master.keys.epochs());
+    let (Master { catalog, connections, .. }, epochs) = (master.clone(), master.keys.epochs());
     let plan = blocking(move || {
-        let function = wish.call.function.clone();
+        let function = request.call.function.clone();
         let has_function = |scope: &_| catalog.has_function(scope, &function);
-        let is_connected = |id: &_| roster.instance(id).is_some();
-        plan::plan(wish, &resolved, has_function, |id| epochs.of(id), is_connected)
+        let is_connected = |id: &_| connections.instance(id).is_some();
+        plan::plan(request, &resolved, has_function, |id| epochs.of(id), is_connected)
     })
     .await?;
     match plan.header.skipped.values().sum() {
@@ -86,7 +92,7 @@ pub(crate) async fn prepare(wish: Wish, resolved: Resolved, master: &Master) -> 
     }
 }
 
-/// The ids in the target's lists, but for those under a `not`.
+/// The ids that the target lists explicitly, except under a `not`.
 fn listed_ids(target: &Target) -> BTreeSet<String> {
     match target {
         Target::Term(Term { text, test: Test::Ids(ids) })
@@ -99,13 +105,14 @@ fn listed_ids(target: &Target) -> BTreeSet<String> {
     }
 }
 
-/// Another term may have left out an id that exists.
+/// Filters `ids` to those that do not exist. An unselected id may exist but be excluded by another
+/// term.
 async fn unknown_among(ids: BTreeSet<String>, master: &Master) -> Result<BTreeSet<String>> {
     if ids.is_empty() {
         return Ok(ids);
     }
     let list = TargetSpec::new(TargetKind::List, Vec::from_iter(ids.iter().cloned()).join(","));
-    let existing = Inquiry::new(&list, master)?.resolve_quietly().await?;
+    let existing = TargetQuery::new(&list, master)?.resolve_deterministic().await?;
     Ok(without_members(ids, existing).await?.1)
 }
 

@@ -1,4 +1,4 @@
-//! Reads a job's outcomes from the store, a page at a time, with a bit of memory for each target.
+//! Reads a job's outcomes from the store a page at a time, using one bit of memory per target.
 
 use std::collections::HashMap;
 
@@ -9,58 +9,58 @@ use brine_wire::value::{Value, text};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
-use super::report::{Header, Miss, PlannedPart, Report, Rest};
-use super::store::{Bookmark, Store, View};
+use super::report::{JobHeader, NoReturn, PartStatus, PlannedPart, Report};
+use super::store::{ReportCursor, Store, View};
 use crate::banks::Pin;
 
-/// No report is added to a page that has this much.
+/// No more reports are added to a page once it reaches this size.
 const PAGE_BYTES: usize = 256 << 10;
 
-/// What an outcome takes beside its label and its return.
-const OUTCOME_BYTES: usize = 32;
+/// The size of an outcome, excluding its label and return.
+const OUTCOME_OVERHEAD: usize = 32;
 
-/// A target's label, and what became of it.
-pub(crate) type Outcome = (String, Verdict);
+/// A target's label and status.
+pub(crate) type Outcome = (String, TargetStatus);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) enum Verdict {
+pub(crate) enum TargetStatus {
     /// The retcode, and the return as JSON.
     Returned(i32, #[serde(with = "serde_bytes")] Vec<u8>),
-    Missing(Miss),
-    /// Its type lacks the function.
+    Missing(NoReturn),
+    /// The target's type does not have the function.
     Skipped(ResourceType),
 }
 
-/// A minion's JSON as a value. Bytes that are not JSON become a text that says so.
+/// Parses a minion's return. Invalid JSON becomes an error string.
 pub(crate) fn parse_return(json: &[u8]) -> Value {
     text::decode(json)
         .unwrap_or_else(|why| format!("ERROR: the return is not valid JSON: {why}").into())
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Reading {
-    /// The first that is heard of each target, as it comes.
+pub(super) enum ReadMode {
+    /// Yields each target's first outcome as it arrives.
     Live,
-    /// The returns so far, and then where each other target stands.
-    /// An orphan's master has left the cluster for good.
+    /// Yields the returns so far, then the current status of every other target. `is_orphan` means
+    /// that the origin master has left the cluster permanently.
     Final { is_orphan: bool },
 }
 
-/// Gives one outcome for each of a job's targets.
+/// A reader that yields one outcome for each target of a job.
 pub(crate) struct Results {
     store: Store,
     jid: Jid,
     _pin: Pin,
     function: String,
-    reading: Reading,
-    next_report: Bookmark,
-    /// Set once a final reading has come to the end of the log.
+    mode: ReadMode,
+    next_report: ReportCursor,
+    /// Set once a `Final` read has reached the end of the report log.
     next_part: Option<u32>,
-    given: HashMap<u32, RoaringBitmap>,
-    last_miss: HashMap<u32, Miss>,
+    emitted: HashMap<u32, RoaringBitmap>,
+    last_reason: HashMap<u32, NoReturn>,
     targets: u64,
     has_spares: bool,
-    left: u64,
+    remaining: u64,
 }
 
 #[derive(Default)]
@@ -73,33 +73,34 @@ impl Results {
     pub(super) fn new(
         store: Store,
         (jid, _pin): (Jid, Pin),
-        header: &Header,
-        reading: Reading,
+        header: &JobHeader,
+        mode: ReadMode,
     ) -> Self {
-        let (function, left) = (header.call.function.clone(), header.targets);
-        let (next_report, next_part, given, last_miss) = Default::default();
+        let (function, remaining) = (header.call.function.clone(), header.targets);
+        let (next_report, next_part, emitted, last_reason) = Default::default();
         let (targets, has_spares) = (header.targets, header.has_spares);
         Self {
             store,
             jid,
             _pin,
             function,
-            reading,
+            mode,
             next_report,
             next_part,
-            given,
-            last_miss,
+            emitted,
+            last_reason,
             targets,
             has_spares,
-            left,
+            remaining,
         }
     }
 
     pub(crate) fn is_complete(&self) -> bool {
-        self.left == 0
+        self.remaining == 0
     }
 
-    /// Reads the disk. An empty page means that there is nothing more for now.
+    /// Reads the next page, blocking on the disk. An empty page means that there is nothing more
+    /// for now.
     pub(crate) fn next_page(&mut self) -> Result<Vec<Outcome>> {
         let (store, mut page) = (self.store.clone(), Page::default());
         store.read(|view| {
@@ -107,79 +108,82 @@ impl Results {
             if self.has_spares
                 && let Some((header, _)) = view.job(self.jid)?
             {
-                self.left += header.targets - std::mem::replace(&mut self.targets, header.targets);
+                self.remaining +=
+                    header.targets - std::mem::replace(&mut self.targets, header.targets);
             }
             if self.next_part.is_none() {
                 let mut next = self.next_report.clone();
-                view.reports(self.jid, (&mut next, self.reading != Reading::Live), |report| {
-                    self.take_report(report, view, &mut page).map(|()| page.bytes < PAGE_BYTES)
+                view.reports(self.jid, (&mut next, self.mode != ReadMode::Live), |report| {
+                    self.apply_report(report, view, &mut page).map(|()| page.bytes < PAGE_BYTES)
                 })?;
                 self.next_report = next;
             }
-            if let Reading::Final { is_orphan } = self.reading
+            if let ReadMode::Final { is_orphan } = self.mode
                 && page.outcomes.is_empty()
                 && !self.is_complete()
             {
                 view.parts(self.jid, *self.next_part.get_or_insert(0), |planned| {
                     let number = planned.part.number;
                     self.next_part = Some(number + 1);
-                    let running = view.claim(PartId(self.jid, number))?.map(|_| Miss::Running);
-                    let miss = running.or(self.last_miss.remove(&number)).unwrap_or(Miss::Waiting);
-                    let miss = if is_orphan { miss.without_master() } else { miss };
-                    self.give_rest(&planned, &Verdict::Missing(miss), &mut page);
+                    let running = view.claim(PartId(self.jid, number))?.map(|_| NoReturn::Running);
+                    let reason =
+                        running.or(self.last_reason.remove(&number)).unwrap_or(NoReturn::Waiting);
+                    let reason = if is_orphan { reason.orphaned() } else { reason };
+                    self.emit_unanswered(&planned, &TargetStatus::Missing(reason), &mut page);
                     Ok(page.bytes < PAGE_BYTES)
                 })?;
                 ensure!(
                     !page.outcomes.is_empty(),
-                    "only a part of job {} had come from its master when that was lost",
+                    "job {} was only partly replicated when its master was lost",
                     self.jid
                 );
             }
             Ok(())
         })?;
-        self.left -= page.outcomes.len() as u64;
+        self.remaining -= page.outcomes.len() as u64;
         Ok(page.outcomes)
     }
 
     pub(super) fn has_unstarted(mut self) -> Result<bool> {
-        let is_unstarted =
-            |it: &Outcome| matches!(it.1, Verdict::Missing(Miss::Waiting | Miss::Held));
+        let is_unstarted = |it: &Outcome| {
+            matches!(it.1, TargetStatus::Missing(NoReturn::Waiting | NoReturn::Held))
+        };
         loop {
             match self.next_page()? {
-                end if end.is_empty() => return Ok(false),
+                empty if empty.is_empty() => return Ok(false),
                 page if page.iter().any(is_unstarted) => return Ok(true),
                 _ => {}
             }
         }
     }
 
-    fn take_report(&mut self, report: Report, view: View<'_>, page: &mut Page) -> Result<()> {
+    fn apply_report(&mut self, report: Report, view: View<'_>, page: &mut Page) -> Result<()> {
         let (Report::Answers(number, _) | Report::Rest(number, _)) = report;
         let part = PartId(self.jid, number);
         let planned = view.part(part)?;
         let failure =
-            |text: String| Verdict::Returned(1, Value::from(text).to_string().into_bytes());
+            |text: String| TargetStatus::Returned(1, Value::from(text).to_string().into_bytes());
         let rtype = &planned.part.rtype;
-        let verdict = match report {
-            Report::Rest(_, Rest::Missing(miss)) if self.reading != Reading::Live => {
-                self.last_miss.insert(number, miss);
+        let status = match report {
+            Report::Rest(_, PartStatus::Missing(reason)) if self.mode != ReadMode::Live => {
+                self.last_reason.insert(number, reason);
                 return Ok(());
             }
-            Report::Rest(_, Rest::Missing(miss)) => Verdict::Missing(miss),
-            Report::Rest(_, Rest::Refused(why)) => failure(why),
-            Report::Rest(_, Rest::Lacking) if planned.named => failure(format!(
+            Report::Rest(_, PartStatus::Missing(reason)) => TargetStatus::Missing(reason),
+            Report::Rest(_, PartStatus::Refused(why)) => failure(why),
+            Report::Rest(_, PartStatus::Lacking) if planned.named => failure(format!(
                 "'{}' is not available for resources of type {rtype}.",
                 self.function
             )),
-            Report::Rest(_, Rest::Lacking) => Verdict::Skipped(rtype.clone()),
+            Report::Rest(_, PartStatus::Lacking) => TargetStatus::Skipped(rtype.clone()),
             Report::Answers(_, answers) => {
-                let (ids, given) = (
+                let (ids, emitted) = (
                     Vec::from_iter(planned.part.ids.lines()),
-                    self.given.entry(number).or_default(),
+                    self.emitted.entry(number).or_default(),
                 );
                 for answer in answers {
                     let Some(id) =
-                        ids.get(answer.index as usize).filter(|_| given.insert(answer.index))
+                        ids.get(answer.index as usize).filter(|_| emitted.insert(answer.index))
                     else {
                         continue;
                     };
@@ -187,28 +191,29 @@ impl Results {
                         0 => answer.json,
                         count => [view.pieces(part, answer.index, count)?, answer.json].concat(),
                     };
-                    page.add(planned.label(id), Verdict::Returned(answer.retcode, json));
+                    page.add(planned.label(id), TargetStatus::Returned(answer.retcode, json));
                 }
                 return Ok(());
             }
         };
-        self.give_rest(&planned, &verdict, page);
+        self.emit_unanswered(&planned, &status, page);
         Ok(())
     }
 
-    fn give_rest(&mut self, planned: &PlannedPart, verdict: &Verdict, page: &mut Page) {
-        let given = self.given.entry(planned.part.number).or_default();
-        for (_, id) in (0..).zip(planned.part.ids.lines()).filter(|(index, _)| given.insert(*index))
+    fn emit_unanswered(&mut self, planned: &PlannedPart, status: &TargetStatus, page: &mut Page) {
+        let emitted = self.emitted.entry(planned.part.number).or_default();
+        for (_, id) in
+            (0..).zip(planned.part.ids.lines()).filter(|(index, _)| emitted.insert(*index))
         {
-            page.add(planned.label(id), verdict.clone());
+            page.add(planned.label(id), status.clone());
         }
     }
 }
 
 impl Page {
-    fn add(&mut self, label: String, verdict: Verdict) {
-        let json = if let Verdict::Returned(_, json) = &verdict { json.len() } else { 0 };
-        self.bytes += OUTCOME_BYTES + label.len() + json;
-        self.outcomes.push((label, verdict));
+    fn add(&mut self, label: String, status: TargetStatus) {
+        let json = if let TargetStatus::Returned(_, json) = &status { json.len() } else { 0 };
+        self.bytes += OUTCOME_OVERHEAD + label.len() + json;
+        self.outcomes.push((label, status));
     }
 }

@@ -1,4 +1,4 @@
-//! One job as a state machine: which of its parts are offered when, and what becomes of each.
+//! One job as a state machine: when each part is offered, and how it ends.
 //!
 //! ```text
 //! waiting → offered → claimed → answered
@@ -13,46 +13,46 @@ use std::time::{Duration, Instant};
 use brine_wire::{Epoch, InstanceId, MinionId, Scope};
 use roaring::RoaringBitmap;
 
-use super::report::{Miss, Rest};
+use super::report::{NoReturn, PartStatus};
 
-/// The most parts that one lane has out at a time. A batch has smaller ones, and so more.
-const PARTS_OUT: usize = 8;
-const BATCH_PARTS_OUT: usize = 32;
+/// The maximum number of parts in flight per lane. Batched jobs have smaller parts, so they allow
+/// more.
+const MAX_IN_FLIGHT: usize = 8;
+const MAX_BATCH_IN_FLIGHT: usize = 32;
 
-/// A tick looks at every lane that is open, so a job skips one for each this many of those.
-const LANES_A_TICK: usize = 2000;
-const MOST_TICKS_SKIPPED: usize = 9;
+/// A tick visits every open lane, so a job skips one tick for every this many open lanes.
+const LANES_PER_TICK: usize = 2000;
+const MAX_TICKS_SKIPPED: usize = 9;
 
-/// How a job is to be run.
 #[derive(Debug, Clone)]
-pub(super) struct Terms {
-    /// How long a minion has to take an offer, or to come back after its link broke.
-    pub(super) patience: Duration,
-    /// Until when the job waits for minions that are away.
+pub(super) struct ScheduleOptions {
+    /// How long a minion has to claim an offer, or to reconnect after losing its connection.
+    pub(super) timeout: Duration,
+    /// Until when the job is queued for disconnected minions.
     pub(super) hold_until: Option<Instant>,
-    /// The most targets that are out at a time.
+    /// The maximum number of targets in flight.
     pub(super) batch: Option<u64>,
     pub(super) batch_wait: Duration,
     pub(super) failhard: bool,
-    /// Minions know by its key whether they have run it, so a part can be given out again.
-    pub(super) is_keyed: bool,
+    /// Minions deduplicate the job by its key, so a part can safely be dispatched again.
+    pub(super) is_deduplicated: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Presence {
     Connected,
-    Away,
-    /// The key that the job was meant for is no longer accepted.
-    Gone,
+    Disconnected,
+    /// The minion key that the job was planned for is no longer accepted.
+    Revoked,
 }
 
 /// What the caller must do after an input.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Effects {
-    pub(super) nudge: Vec<MinionId>,
-    /// To record: what holds for the targets of a part that have no answer.
-    pub(super) rests: Vec<(u32, Rest)>,
-    /// To record: who has a part from now on.
+    pub(super) notify: Vec<MinionId>,
+    /// To persist: the new status of each part's unanswered targets.
+    pub(super) statuses: Vec<(u32, PartStatus)>,
+    /// To persist: the minion instance that now holds each part, if any.
     pub(super) claims: Vec<(u32, Option<InstanceId>)>,
 }
 
@@ -76,48 +76,49 @@ struct Lane {
     minion: MinionId,
     epoch: Epoch,
     waiting: VecDeque<u32>,
-    /// Offered or claimed.
-    out: Vec<u32>,
-    /// When to stop waiting for a minion that is away.
-    give_up: Option<Instant>,
-    /// Its waiting parts have been reported as held.
+    /// The parts that are offered or claimed.
+    in_flight: Vec<u32>,
+    /// When to stop waiting for a disconnected minion.
+    deadline: Option<Instant>,
+    /// The waiting parts have been reported as held.
     held: bool,
 }
 
 pub(super) struct Schedule {
-    terms: Terms,
+    options: ScheduleOptions,
     parts: Vec<PartState>,
     lanes: Vec<Lane>,
     lanes_of: HashMap<MinionId, Vec<(Scope, usize)>>,
-    /// The lanes that have a part which is not settled.
+    /// The lanes that have an unfinished part.
     open: BTreeSet<usize>,
     /// The lanes that may have something to offer.
     ready: BTreeSet<usize>,
-    /// Targets that are out, or whose place in the batch is not yet free again.
-    busy: u64,
+    /// Batch slots in use: the targets in flight, plus finished ones whose `batch_wait` has not
+    /// elapsed.
+    slots_used: u64,
     /// How many parts are lost.
     lost: u32,
-    cooling: VecDeque<(Instant, u64)>,
-    /// Why nothing more is started.
-    stopped: Option<Miss>,
+    slot_releases: VecDeque<(Instant, u64)>,
+    /// Set once the job may start no more parts, with the reason.
+    stopped: Option<NoReturn>,
     is_paused: bool,
     ticks_to_skip: usize,
     effects: Effects,
 }
 
 impl Schedule {
-    pub(super) fn new(terms: Terms) -> Self {
-        let (parts, lanes, lanes_of, open, ready, cooling, effects) = Default::default();
+    pub(super) fn new(options: ScheduleOptions) -> Self {
+        let (parts, lanes, lanes_of, open, ready, slot_releases, effects) = Default::default();
         Self {
-            terms,
+            options,
             parts,
             lanes,
             lanes_of,
             open,
             ready,
-            busy: 0,
+            slots_used: 0,
             lost: 0,
-            cooling,
+            slot_releases,
             stopped: None,
             is_paused: false,
             ticks_to_skip: 0,
@@ -125,15 +126,15 @@ impl Schedule {
         }
     }
 
-    /// Adds the next part, as it is at the start or as it was stored. If its minion is away at
-    /// `give_up`, it is not waited for.
+    /// Adds the next part, either new or loaded from the store. If its minion is still disconnected
+    /// at `deadline`, the job stops waiting for it.
     pub(super) fn add(
         &mut self,
         scope: &Scope,
         epoch: Epoch,
         size: u32,
         state: (Phase, RoaringBitmap),
-        give_up: Instant,
+        deadline: Instant,
     ) {
         let known = self.lanes_of.entry(scope.minion.clone()).or_default();
         let lane =
@@ -143,8 +144,8 @@ impl Schedule {
                     minion,
                     epoch,
                     waiting,
-                    out: Vec::new(),
-                    give_up: Some(give_up),
+                    in_flight: Vec::new(),
+                    deadline: Some(deadline),
                     held: false,
                 });
                 known.push((scope.clone(), self.lanes.len() - 1));
@@ -157,8 +158,8 @@ impl Schedule {
             Phase::Lost | Phase::Done => return,
             Phase::Waiting => self.lanes[lane].waiting.push_back(number),
             Phase::Offered { .. } | Phase::Claimed(_) => {
-                self.lanes[lane].out.push(number);
-                self.busy += u64::from(size);
+                self.lanes[lane].in_flight.push(number);
+                self.slots_used += u64::from(size);
             }
         }
         self.open.insert(lane);
@@ -173,8 +174,8 @@ impl Schedule {
         self.lost > 0
     }
 
-    /// Whether the minion has a part that is not settled.
-    pub(super) fn concerns(&self, minion: &MinionId) -> bool {
+    /// Whether the minion has an unfinished part.
+    pub(super) fn has_work_for(&self, minion: &MinionId) -> bool {
         self.lanes_of.get(minion).into_iter().flatten().any(|(_, lane)| self.open.contains(lane))
     }
 
@@ -182,11 +183,11 @@ impl Schedule {
         std::mem::take(&mut self.effects)
     }
 
-    /// Lets the parts that are claimed finish, and starts no others.
-    pub(super) fn stop(&mut self, why: Miss) {
+    /// Lets claimed parts finish, and starts no others.
+    pub(super) fn stop(&mut self, why: NoReturn) {
         let why = self.stopped.get_or_insert(why).clone();
         for lane in self.open.clone() {
-            self.drop_unclaimed(lane, &Rest::Missing(why.clone()));
+            self.drop_unclaimed(lane, &PartStatus::Missing(why.clone()));
         }
     }
 
@@ -194,28 +195,30 @@ impl Schedule {
         self.stopped.is_some()
     }
 
-    /// Gives up every part that is not settled, as lost. A return that comes is still taken.
+    /// Marks every unfinished part as lost. Late returns are still accepted.
     pub(super) fn abandon(&mut self, why: &str, now: Instant) {
         for lane in self.open.clone() {
             self.withdraw_offers(lane);
-            let Lane { out, waiting, .. } = &mut self.lanes[lane];
-            for number in Vec::from_iter(waiting.drain(..).chain(out.iter().copied())) {
-                self.effects.rests.push((number, Rest::Missing(Miss::Lost(why.into()))));
-                self.settle(number, Phase::Lost, now);
+            let Lane { in_flight, waiting, .. } = &mut self.lanes[lane];
+            for number in Vec::from_iter(waiting.drain(..).chain(in_flight.iter().copied())) {
+                self.effects
+                    .statuses
+                    .push((number, PartStatus::Missing(NoReturn::Lost(why.into()))));
+                self.finish_part(number, Phase::Lost, now);
             }
         }
     }
 
-    /// While it is paused, nothing is offered.
+    /// A paused schedule offers nothing.
     pub(super) fn set_paused(&mut self, is_paused: bool) {
         self.is_paused = is_paused;
     }
 
     pub(super) fn set_batch(&mut self, size: u64) {
-        self.terms.batch = Some(size);
+        self.options.batch = Some(size);
     }
 
-    /// How many targets have not been claimed, and still could be.
+    /// The number of targets that are waiting or offered.
     pub(super) fn unstarted(&self) -> u64 {
         let is_unstarted =
             |it: &&PartState| matches!(it.phase, Phase::Waiting | Phase::Offered { .. });
@@ -227,8 +230,8 @@ impl Schedule {
         u64::from(part.size) - part.answered.len()
     }
 
-    /// Finds who is there, and gives up on those whose time has passed. The first tick starts the
-    /// job, and is never skipped.
+    /// Checks which minions are connected, and applies timeouts. The first tick starts the job and
+    /// is never skipped.
     pub(super) fn handle_tick(
         &mut self,
         now: Instant,
@@ -238,59 +241,63 @@ impl Schedule {
             self.ticks_to_skip -= 1;
             return;
         }
-        self.ticks_to_skip = (self.open.len() / LANES_A_TICK).min(MOST_TICKS_SKIPPED);
+        self.ticks_to_skip = (self.open.len() / LANES_PER_TICK).min(MAX_TICKS_SKIPPED);
         for lane in self.open.clone() {
             let Lane { minion, epoch, .. } = &self.lanes[lane];
             match presence(minion, *epoch) {
-                Presence::Connected => self.found(lane, now),
-                Presence::Away => self.missed(lane, now),
-                Presence::Gone => {
+                Presence::Connected => self.handle_connected(lane, now),
+                Presence::Disconnected => self.handle_disconnected(lane, now),
+                Presence::Revoked => {
                     self.drop_unclaimed(
                         lane,
-                        &Rest::Missing(Miss::Expired("its key was deleted".into())),
+                        &PartStatus::Missing(NoReturn::Expired("its key was deleted".into())),
                     );
-                    self.lose_claimed(lane, now, "its key was deleted");
+                    self.mark_claimed_lost(lane, now, "its key was deleted");
                 }
             }
         }
     }
 
-    /// Offers what there is room for. Call it after any other input.
+    /// Offers as many parts as the limits allow. Call this after any other input.
     pub(super) fn offer(&mut self, now: Instant) {
-        while let Some((_, size)) = self.cooling.pop_front_if(|(free, _)| *free <= now) {
-            self.busy -= size;
+        while let Some((_, size)) = self.slot_releases.pop_front_if(|(free, _)| *free <= now) {
+            self.slots_used -= size;
         }
         if self.is_paused {
             return;
         }
-        let most = if self.terms.batch.is_some() { BATCH_PARTS_OUT } else { PARTS_OUT };
-        while let Some(&at) = self.ready.first() {
-            let lane = &mut self.lanes[at];
-            let next =
-                lane.waiting.front().filter(|_| lane.give_up.is_none() && lane.out.len() < most);
+        let max_in_flight =
+            if self.options.batch.is_some() { MAX_BATCH_IN_FLIGHT } else { MAX_IN_FLIGHT };
+        while let Some(&lane_index) = self.ready.first() {
+            let lane = &mut self.lanes[lane_index];
+            let next = lane
+                .waiting
+                .front()
+                .filter(|_| lane.deadline.is_none() && lane.in_flight.len() < max_in_flight);
             let Some(&number) = next else {
                 self.ready.pop_first();
                 continue;
             };
             let part = &mut self.parts[number as usize];
-            // A part can be larger than a batch that has grown less than was planned. It then goes alone.
-            let is_full = |batch| self.busy > 0 && self.busy + u64::from(part.size) > batch;
-            if self.terms.batch.is_some_and(is_full) {
+            // A part can be larger than a batch that grew less than planned. It then runs alone.
+            let is_full =
+                |batch| self.slots_used > 0 && self.slots_used + u64::from(part.size) > batch;
+            if self.options.batch.is_some_and(is_full) {
                 return;
             }
-            self.busy += u64::from(part.size);
+            self.slots_used += u64::from(part.size);
             part.phase = Phase::Offered {
-                until: (now + self.terms.patience).max(self.terms.hold_until.unwrap_or(now)),
+                until: (now + self.options.timeout).max(self.options.hold_until.unwrap_or(now)),
             };
-            lane.out.extend(lane.waiting.pop_front());
-            if self.effects.nudge.last() != Some(&lane.minion) {
-                self.effects.nudge.push(lane.minion.clone());
+            lane.in_flight.extend(lane.waiting.pop_front());
+            if self.effects.notify.last() != Some(&lane.minion) {
+                self.effects.notify.push(lane.minion.clone());
             }
         }
     }
 
-    /// A minion asks for work. `holding` are the parts that it still has. Returns the parts that it
-    /// gets, each of which `fits` has agreed to.
+    /// Handles a minion's request for work. `holding` lists the parts that it still has. Returns
+    /// the parts granted, each of which `fits` has accepted.
     pub(super) fn handle_claim(
         &mut self,
         (minion, epoch, instance): (&MinionId, Epoch, InstanceId),
@@ -303,43 +310,44 @@ impl Schedule {
             .filter(|&lane| self.lanes[lane].epoch == epoch && self.open.contains(&lane))
             .collect();
         for &lane in &lanes {
-            for number in self.lanes[lane].out.clone() {
+            for number in self.lanes[lane].in_flight.clone() {
                 let PartState { phase, answered, .. } = &self.parts[number as usize];
                 match *phase {
                     Phase::Claimed(_) if holding.contains(&number) => {}
-                    // The process that claimed it never got it, so it has not run.
+                    // The process that claimed the part never received it, so it has not run.
                     Phase::Claimed(claimant) if claimant == instance && answered.is_empty() => {
-                        self.take_back(number)
+                        self.requeue(number)
                     }
-                    Phase::Claimed(_) if self.terms.is_keyed && answered.is_empty() => {
-                        self.take_back(number)
+                    Phase::Claimed(_) if self.options.is_deduplicated && answered.is_empty() => {
+                        self.requeue(number)
                     }
                     Phase::Claimed(_) => {
-                        self.lose(number, now, "the minion was restarted while it ran")
+                        self.mark_lost(number, now, "the minion was restarted while it ran")
                     }
                     _ => {}
                 }
             }
-            self.found(lane, now);
+            self.handle_connected(lane, now);
         }
         self.offer(now);
-        let mut given = Vec::new();
-        for &number in lanes.iter().flat_map(|&lane| &self.lanes[lane].out) {
+        let mut claimed = Vec::new();
+        for &number in lanes.iter().flat_map(|&lane| &self.lanes[lane].in_flight) {
             let part = &mut self.parts[number as usize];
             if matches!(part.phase, Phase::Offered { .. }) && fits(number) {
                 part.phase = Phase::Claimed(instance);
                 self.effects.claims.push((number, Some(instance)));
-                given.push(number);
+                claimed.push(number);
             }
         }
-        if !given.is_empty() {
-            self.effects.nudge.retain(|nudged| nudged != minion);
+        if !claimed.is_empty() {
+            self.effects.notify.retain(|notified| notified != minion);
         }
-        given
+        claimed
     }
 
-    /// Whether the minion has been given this part, and still owes the answer of this target.
-    pub(super) fn awaits(
+    /// Whether the part was dispatched to this minion and, if `index` is given, that target has not
+    /// answered yet.
+    pub(super) fn expects(
         &self,
         minion: &MinionId,
         epoch: Epoch,
@@ -354,113 +362,128 @@ impl Schedule {
         })
     }
 
-    /// Takes an answer that is [awaited](Self::awaits).
+    /// Records an answer that is [expected](Self::expects).
     pub(super) fn handle_answer(&mut self, number: u32, index: u32, failed: bool, now: Instant) {
         let part = &mut self.parts[number as usize];
         part.answered.insert(index);
         if part.answered.len() == u64::from(part.size) {
             part.answered = RoaringBitmap::new();
-            self.settle(number, Phase::Done, now);
+            self.finish_part(number, Phase::Done, now);
         }
         if failed {
-            self.fail();
+            self.handle_failure();
         }
     }
 
-    pub(super) fn handle_lacking(&mut self, number: u32, now: Instant) {
-        self.effects.rests.push((number, Rest::Lacking));
-        self.settle(number, Phase::Done, now);
+    pub(super) fn handle_unsupported(&mut self, number: u32, now: Instant) {
+        self.effects.statuses.push((number, PartStatus::Lacking));
+        self.finish_part(number, Phase::Done, now);
     }
 
-    pub(super) fn lose(&mut self, number: u32, now: Instant, why: &str) {
+    pub(super) fn mark_lost(&mut self, number: u32, now: Instant, why: &str) {
         if let Phase::Claimed(_) = self.parts[number as usize].phase {
-            self.effects.rests.push((number, Rest::Missing(Miss::Lost(why.into()))));
-            self.settle(number, Phase::Lost, now);
-            self.fail();
+            self.effects.statuses.push((number, PartStatus::Missing(NoReturn::Lost(why.into()))));
+            self.finish_part(number, Phase::Lost, now);
+            self.handle_failure();
         }
     }
 
-    fn found(&mut self, at: usize, now: Instant) {
-        let is_late =
-            self.lanes[at].held && self.terms.hold_until.is_some_and(|until| until <= now);
+    fn handle_connected(&mut self, lane_index: usize, now: Instant) {
+        let is_late = self.lanes[lane_index].held
+            && self.options.hold_until.is_some_and(|until| until <= now);
         let overdue = |&number: &u32| matches!(self.parts[number as usize].phase, Phase::Offered { until } if until <= now);
         let why = match &self.stopped {
             Some(why) => Some(why.clone()),
-            None if is_late => Some(Miss::Expired("the minion did not come back in time".into())),
-            None if self.lanes[at].out.iter().any(overdue) => {
-                Some(Miss::Expired("the minion did not take the job in time".into()))
+            None if is_late => {
+                Some(NoReturn::Expired("the minion did not come back in time".into()))
+            }
+            None if self.lanes[lane_index].in_flight.iter().any(overdue) => {
+                Some(NoReturn::Expired("the minion did not take the job in time".into()))
             }
             None => None,
         };
         if let Some(why) = why {
-            self.drop_unclaimed(at, &Rest::Missing(why));
+            self.drop_unclaimed(lane_index, &PartStatus::Missing(why));
         }
-        (self.lanes[at].give_up, self.lanes[at].held) = (None, false);
-        self.ready.insert(at);
+        (self.lanes[lane_index].deadline, self.lanes[lane_index].held) = (None, false);
+        self.ready.insert(lane_index);
     }
 
-    fn missed(&mut self, at: usize, now: Instant) {
-        self.withdraw_offers(at);
-        if now < *self.lanes[at].give_up.get_or_insert(now + self.terms.patience) {
+    fn handle_disconnected(&mut self, lane_index: usize, now: Instant) {
+        self.withdraw_offers(lane_index);
+        if now < *self.lanes[lane_index].deadline.get_or_insert(now + self.options.timeout) {
             return;
         }
-        self.lose_claimed(at, now, "the link to the minion broke while it ran; it may yet return");
-        match self.terms.hold_until {
-            None => self.drop_unclaimed(at, &Rest::Missing(Miss::NotConnected)),
+        self.mark_claimed_lost(
+            lane_index,
+            now,
+            "the link to the minion broke while it ran; it may yet return",
+        );
+        match self.options.hold_until {
+            None => self.drop_unclaimed(lane_index, &PartStatus::Missing(NoReturn::NotConnected)),
             Some(until) if until <= now => {
                 self.drop_unclaimed(
-                    at,
-                    &Rest::Missing(Miss::Expired("the minion did not come back in time".into())),
+                    lane_index,
+                    &PartStatus::Missing(NoReturn::Expired(
+                        "the minion did not come back in time".into(),
+                    )),
                 );
             }
-            Some(_) if std::mem::replace(&mut self.lanes[at].held, true) => {}
-            Some(_) => self.effects.rests.extend(
-                self.lanes[at].waiting.iter().map(|&number| (number, Rest::Missing(Miss::Held))),
+            Some(_) if std::mem::replace(&mut self.lanes[lane_index].held, true) => {}
+            Some(_) => self.effects.statuses.extend(
+                self.lanes[lane_index]
+                    .waiting
+                    .iter()
+                    .map(|&number| (number, PartStatus::Missing(NoReturn::Held))),
             ),
         }
     }
 
-    /// A target has failed.
-    pub(super) fn fail(&mut self) {
-        if self.terms.failhard && self.stopped.is_none() {
-            self.stop(Miss::after_failhard());
+    /// Stops the job if it was run with `failhard`.
+    pub(super) fn handle_failure(&mut self) {
+        if self.options.failhard && self.stopped.is_none() {
+            self.stop(NoReturn::after_failhard());
         }
     }
 
-    fn lose_claimed(&mut self, lane: usize, now: Instant, why: &str) {
-        self.lanes[lane].out.clone().into_iter().for_each(|number| self.lose(number, now, why));
+    fn mark_claimed_lost(&mut self, lane: usize, now: Instant, why: &str) {
+        self.lanes[lane]
+            .in_flight
+            .clone()
+            .into_iter()
+            .for_each(|number| self.mark_lost(number, now, why));
     }
 
-    fn drop_unclaimed(&mut self, at: usize, rest: &Rest) {
-        self.withdraw_offers(at);
-        for number in self.lanes[at].waiting.drain(..) {
+    fn drop_unclaimed(&mut self, lane_index: usize, part_status: &PartStatus) {
+        self.withdraw_offers(lane_index);
+        for number in self.lanes[lane_index].waiting.drain(..) {
             self.parts[number as usize].phase = Phase::Done;
-            self.effects.rests.push((number, rest.clone()));
+            self.effects.statuses.push((number, part_status.clone()));
         }
-        self.review(at);
+        self.update_lane(lane_index);
     }
 
     fn withdraw_offers(&mut self, lane: usize) {
-        for number in self.lanes[lane].out.clone().into_iter().rev() {
+        for number in self.lanes[lane].in_flight.clone().into_iter().rev() {
             if let Phase::Offered { .. } = self.parts[number as usize].phase {
-                self.take_back(number);
+                self.requeue(number);
             }
         }
     }
 
-    fn take_back(&mut self, number: u32) {
-        self.busy -= self.leave(number, Phase::Waiting);
+    fn requeue(&mut self, number: u32) {
+        self.slots_used -= self.set_phase(number, Phase::Waiting);
         self.lanes[self.parts[number as usize].lane].waiting.push_front(number);
     }
 
-    fn settle(&mut self, number: u32, phase: Phase, now: Instant) {
-        let freed = self.leave(number, phase);
-        self.cooling.push_back((now + self.terms.batch_wait, freed));
-        self.review(self.parts[number as usize].lane);
+    fn finish_part(&mut self, number: u32, phase: Phase, now: Instant) {
+        let freed = self.set_phase(number, phase);
+        self.slot_releases.push_back((now + self.options.batch_wait, freed));
+        self.update_lane(self.parts[number as usize].lane);
     }
 
-    /// Moves a part to a phase in which it is not out, and returns the places that this frees.
-    fn leave(&mut self, number: u32, phase: Phase) -> u64 {
+    /// Moves a part to a phase that is not in flight, and returns the number of batch slots freed.
+    fn set_phase(&mut self, number: u32, phase: Phase) -> u64 {
         let part = &mut self.parts[number as usize];
         self.lost =
             self.lost + u32::from(phase == Phase::Lost) - u32::from(part.phase == Phase::Lost);
@@ -469,15 +492,15 @@ impl Schedule {
             Phase::Offered { .. } => {}
             _ => return 0,
         }
-        self.lanes[part.lane].out.retain(|&out| out != number);
+        self.lanes[part.lane].in_flight.retain(|&out| out != number);
         part.size.into()
     }
 
-    fn review(&mut self, at: usize) {
-        if !self.lanes[at].waiting.is_empty() {
-            self.ready.insert(at);
-        } else if self.lanes[at].out.is_empty() {
-            self.open.remove(&at);
+    fn update_lane(&mut self, lane_index: usize) {
+        if !self.lanes[lane_index].waiting.is_empty() {
+            self.ready.insert(lane_index);
+        } else if self.lanes[lane_index].in_flight.is_empty() {
+            self.open.remove(&lane_index);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The job cache, as rows of the bank `jobs`. Each job is a group, so it is placed as a whole.
+//! The job cache, stored as rows of the `jobs` bank. Each job is one group, so its rows are placed
+//! together.
 
 use anyhow::{Context, Result};
 use brine_common::clock::Timestamp;
@@ -9,67 +10,72 @@ use brine_wire::{InstanceId, StoreId, codec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::report::{Header, PlannedPart, Report};
+use super::report::{JobHeader, PlannedPart, Report};
 use crate::banks::{Bank, Change, Receipt, Snapshot};
 
-/// The first byte of a row's key. Numbers follow it, big-endian, so that keys sort as they do.
+/// The first byte of a row's key. It is followed by big-endian numbers, so that keys sort
+/// numerically.
 #[derive(Clone, Copy)]
-enum Kind {
-    Header = 1,
-    Activity = 2,
+enum RowKind {
+    JobHeader = 1,
+    State = 2,
     Part = 3,
-    /// Who is running a part, if anyone is.
+    /// The minion instance that is running a part, if any.
     Claim = 4,
-    /// A leading piece of a large return, by part, target and number.
+    /// A leading piece of a large return, keyed by part, target and piece number.
     Piece = 5,
     Report = 6,
-    /// A report that another member took while the asker was out of reach, by part and first target.
+    /// A report that another member stored while the origin was unreachable, keyed by part and
+    /// first target.
     Copy = 7,
     /// Another member has cancelled the job.
     Cancellation = 8,
 }
 
 pub(super) enum Write {
-    Header(Jid, Vec<u8>),
-    Activity(Jid, Activity),
+    JobHeader(Jid, Vec<u8>),
+    State(Jid, JobState),
     Part(Jid, PlannedPart),
-    /// With its place in the job's log.
+    /// A report and its index in the job's log.
     Report(Jid, u32, Report),
     Copy(Jid, Report),
     Claim(PartId, Option<InstanceId>),
     Piece(PartId, u32, u8, Vec<u8>),
     Cancellation(Jid),
-    /// Removes the job, on every member.
+    /// Deletes the job on every member.
     Eviction(Jid),
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Activity {
-    /// The master that runs the job. It alone writes any row but copies, pieces and a cancellation.
-    pub(super) asker: StoreId,
+pub(super) struct JobState {
+    /// The master that runs the job. Other members write only copies, pieces and cancellations.
+    #[serde(rename = "asker")]
+    pub(super) origin: StoreId,
     pub(super) is_open: bool,
-    /// A target is lost, and its return may yet come.
-    pub(super) is_owed: bool,
+    /// A target is marked lost, so a late return may still arrive.
+    #[serde(rename = "is_owed")]
+    pub(super) awaits_late_return: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_cancelled: bool,
     pub(super) last: Timestamp,
-    /// Names the run, if a minion made it unasked.
+    /// The run's deduplication key, if the minion started the run itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) adopted: Option<ReactionKey>,
+    #[serde(rename = "adopted")]
+    pub(super) local_run_key: Option<ReactionKey>,
 }
 
-/// Where to go on reading a job's reports: the asker's log, and then the copies.
+/// A position in a job's reports: first the origin's log, then the copies.
 #[derive(Clone)]
-pub(super) struct Bookmark(Vec<u8>);
+pub(super) struct ReportCursor(Vec<u8>);
 
-impl Default for Bookmark {
+impl Default for ReportCursor {
     fn default() -> Self {
-        Self(key(Kind::Report, &[]))
+        Self(key(RowKind::Report, &[]))
     }
 }
 
-/// Some of the cluster's jobs, oldest first, and where the rest begin.
-pub(super) type Listed<T> = (Vec<(Jid, T)>, Option<Name>);
+/// One page of the cluster's jobs, oldest first, and the start of the next page.
+pub(super) type JobPage<T> = (Vec<(Jid, T)>, Option<Name>);
 
 #[derive(Clone)]
 pub(super) struct Store(pub(super) Bank);
@@ -79,27 +85,27 @@ impl Store {
         self.0.write(writes.into_iter().map(Write::into_change).collect())
     }
 
-    /// Reads one moment's state of what this master holds.
+    /// Reads from a snapshot of this master's local rows.
     pub(super) fn read<T>(&self, read: impl FnOnce(View<'_>) -> Result<T>) -> Result<T> {
         self.0.read(|snapshot| read(View(snapshot)))
     }
 
-    pub(super) async fn headers(&self, from: Name) -> Result<Listed<Header>> {
-        self.list(Kind::Header, from).await
+    pub(super) async fn headers(&self, from: Name) -> Result<JobPage<JobHeader>> {
+        self.list(RowKind::JobHeader, from).await
     }
 
-    pub(super) async fn activities(&self, from: Name) -> Result<Listed<Activity>> {
-        self.list(Kind::Activity, from).await
+    pub(super) async fn job_states(&self, from: Name) -> Result<JobPage<JobState>> {
+        self.list(RowKind::State, from).await
     }
 
-    /// Those of the jobs for which a reachable member has stored a cancellation.
+    /// Filters `jobs` to those for which a reachable member has stored a cancellation.
     pub(super) async fn cancelled_among(&self, jobs: &[Jid]) -> Result<Vec<Jid>> {
         let among = Some(jobs.iter().map(|jid| Name::from(group(*jid))).collect());
-        let pick = Pick { key: key(Kind::Cancellation, &[]).into(), from: Name::new(), among };
+        let pick = Pick { key: key(RowKind::Cancellation, &[]).into(), from: Name::new(), among };
         self.0.marks(pick).await?.keys().map(|group| jid(group)).collect()
     }
 
-    async fn list<T: DeserializeOwned>(&self, kind: Kind, from: Name) -> Result<Listed<T>> {
+    async fn list<T: DeserializeOwned>(&self, kind: RowKind, from: Name) -> Result<JobPage<T>> {
         let page = self.0.pick(&Pick { key: key(kind, &[]).into(), from, among: None }).await?;
         let rows =
             page.rows.iter().map(|(group, row)| Ok((jid(group)?, codec::decode(&row.value)?)));
@@ -111,52 +117,53 @@ impl Store {
 pub(super) struct View<'a>(&'a Snapshot<'a>);
 
 impl View<'_> {
-    /// The jobs that this master holds, oldest first.
-    pub(super) fn jobs(self) -> Result<Vec<(Jid, Activity)>> {
+    /// The jobs stored on this master, oldest first.
+    pub(super) fn jobs(self) -> Result<Vec<(Jid, JobState)>> {
         let mut jobs = Vec::new();
         for group in self.0.groups()? {
             let jid = jid(&group)?;
-            jobs.extend(self.get(jid, Kind::Activity, &[])?.map(|activity| (jid, activity)));
+            jobs.extend(self.get(jid, RowKind::State, &[])?.map(|job_state| (jid, job_state)));
         }
         Ok(jobs)
     }
 
-    pub(super) fn job(self, jid: Jid) -> Result<Option<(Header, Activity)>> {
-        Ok(self.get(jid, Kind::Header, &[])?.zip(self.get(jid, Kind::Activity, &[])?))
+    pub(super) fn job(self, jid: Jid) -> Result<Option<(JobHeader, JobState)>> {
+        Ok(self.get(jid, RowKind::JobHeader, &[])?.zip(self.get(jid, RowKind::State, &[])?))
     }
 
-    /// What the job takes on disk.
+    /// The job's size on disk.
     pub(super) fn bytes(self, jid: Jid) -> Result<u64> {
         self.0.bytes(&group(jid))
     }
 
     pub(super) fn find_part(self, PartId(jid, number): PartId) -> Result<Option<PlannedPart>> {
-        self.get(jid, Kind::Part, &[number])
+        self.get(jid, RowKind::Part, &[number])
     }
 
     pub(super) fn part(self, part: PartId) -> Result<PlannedPart> {
         self.find_part(part)?.with_context(|| format!("job {} has left the job cache", part.0))
     }
 
-    /// Visits the job's parts from `first` on, for as long as `visit` returns true.
+    /// Visits the job's parts from `first` on, until `visit` returns false.
     pub(super) fn parts(
         self,
         jid: Jid,
         first: u32,
         mut visit: impl FnMut(PlannedPart) -> Result<bool>,
     ) -> Result<()> {
-        let range = (&*key(Kind::Part, &[first]), &*key(Kind::Part, &[u32::MAX]));
+        let range = (&*key(RowKind::Part, &[first]), &*key(RowKind::Part, &[u32::MAX]));
         self.0.range(&group(jid), range, |_, value| visit(codec::decode(value)?))
     }
 
-    /// Visits the asker's log, and with `copies` those too, for as long as `visit` returns true.
+    /// Visits the origin's reports, and then the copies if `copies` is set, until `visit` returns
+    /// false.
     pub(super) fn reports(
         self,
         jid: Jid,
-        (from, copies): (&mut Bookmark, bool),
+        (from, copies): (&mut ReportCursor, bool),
         mut visit: impl FnMut(Report) -> Result<bool>,
     ) -> Result<()> {
-        let last = key(if copies { Kind::Copy } else { Kind::Report }, &[u32::MAX; 2]);
+        let last = key(if copies { RowKind::Copy } else { RowKind::Report }, &[u32::MAX; 2]);
         self.0.range(&group(jid), (&from.0.clone(), &last), |key, value| {
             from.0 = [key, &[0]].concat();
             visit(codec::decode(value)?)
@@ -164,10 +171,10 @@ impl View<'_> {
     }
 
     pub(super) fn claim(self, PartId(jid, number): PartId) -> Result<Option<InstanceId>> {
-        Ok(self.get(jid, Kind::Claim, &[number])?.flatten())
+        Ok(self.get(jid, RowKind::Claim, &[number])?.flatten())
     }
 
-    /// The first `count` pieces of a target's return, joined.
+    /// Concatenates the first `count` pieces of a target's return.
     pub(super) fn pieces(
         self,
         PartId(jid, part): PartId,
@@ -178,14 +185,19 @@ impl View<'_> {
         for number in 0..count.into() {
             json.extend(
                 self.0
-                    .get(&group(jid), &key(Kind::Piece, &[part, index, number]))?
+                    .get(&group(jid), &key(RowKind::Piece, &[part, index, number]))?
                     .unwrap_or_default(),
             );
         }
         Ok(json)
     }
 
-    fn get<T: DeserializeOwned>(self, jid: Jid, kind: Kind, numbers: &[u32]) -> Result<Option<T>> {
+    fn get<T: DeserializeOwned>(
+        self,
+        jid: Jid,
+        kind: RowKind,
+        numbers: &[u32],
+    ) -> Result<Option<T>> {
         let value = self.0.get(&group(jid), &key(kind, numbers))?;
         Ok(value.map(|value| codec::decode(&value)).transpose()?)
     }
@@ -194,13 +206,13 @@ impl View<'_> {
 impl Write {
     fn into_change(self) -> Change {
         let (jid, key, value) = match self {
-            Self::Header(jid, header) => (jid, key(Kind::Header, &[]), header),
-            Self::Activity(jid, now) => (jid, key(Kind::Activity, &[]), codec::encode(&now)),
+            Self::JobHeader(jid, header) => (jid, key(RowKind::JobHeader, &[]), header),
+            Self::State(jid, now) => (jid, key(RowKind::State, &[]), codec::encode(&now)),
             Self::Part(jid, planned) => {
-                (jid, key(Kind::Part, &[planned.part.number]), codec::encode(&planned))
+                (jid, key(RowKind::Part, &[planned.part.number]), codec::encode(&planned))
             }
-            Self::Report(jid, place, report) => {
-                (jid, key(Kind::Report, &[place]), codec::encode(&report))
+            Self::Report(jid, report_index, report) => {
+                (jid, key(RowKind::Report, &[report_index]), codec::encode(&report))
             }
             Self::Copy(jid, report) => {
                 let numbers = match &report {
@@ -209,15 +221,15 @@ impl Write {
                     }
                     Report::Rest(part, _) => [*part, u32::MAX],
                 };
-                (jid, key(Kind::Copy, &numbers), codec::encode(&report))
+                (jid, key(RowKind::Copy, &numbers), codec::encode(&report))
             }
-            Self::Claim(PartId(jid, part), by) => {
-                (jid, key(Kind::Claim, &[part]), codec::encode(&by))
+            Self::Claim(PartId(jid, part), instance) => {
+                (jid, key(RowKind::Claim, &[part]), codec::encode(&instance))
             }
             Self::Piece(PartId(jid, part), index, number, json) => {
-                (jid, key(Kind::Piece, &[part, index, number.into()]), json)
+                (jid, key(RowKind::Piece, &[part, index, number.into()]), json)
             }
-            Self::Cancellation(jid) => (jid, key(Kind::Cancellation, &[]), Vec::new()),
+            Self::Cancellation(jid) => (jid, key(RowKind::Cancellation, &[]), Vec::new()),
             Self::Eviction(jid) => return Change::evict(&group(jid)),
         };
         Change::put(&group(jid), &key, value)
@@ -229,9 +241,11 @@ pub(super) fn group(jid: Jid) -> [u8; 8] {
 }
 
 fn jid(group: &[u8]) -> Result<Jid> {
-    Ok(Jid(u64::from_be_bytes(group.try_into().context("a job has a name that is no job id")?)))
+    Ok(Jid(u64::from_be_bytes(
+        group.try_into().context("a group in the job cache has an invalid job id")?,
+    )))
 }
 
-fn key(kind: Kind, numbers: &[u32]) -> Vec<u8> {
+fn key(kind: RowKind, numbers: &[u32]) -> Vec<u8> {
     [kind as u8].into_iter().chain(numbers.iter().flat_map(|number| number.to_be_bytes())).collect()
 }

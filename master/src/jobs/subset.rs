@@ -1,4 +1,5 @@
-//! Draws the targets of `--subset`, and spares for those that turn out to lack the function.
+//! Picks the random targets for `--subset`, and spares to replace any that turn out not to have the
+//! function.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -6,49 +7,51 @@ use brine_wire::ResourceType;
 
 use super::report::PlannedPart;
 
-/// How many more targets of one type than the subset has are tried before the type is given up.
+/// How many targets of one type are kept as spares, beyond the size of the subset.
 const EXTRA_SPARES: u64 = 1000;
 
-/// A subset is drawn from the first pool, and only the rest of it from the next.
+/// A subset is drawn from the pools in this order, each used only when the earlier ones are
+/// exhausted.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Pool {
     Connected,
-    Away,
-    /// They are expected to fail without running the function.
+    Disconnected,
+    /// Targets that are expected to fail without running the function.
     Failing,
 }
 
-/// Takes exactly the wanted number from targets that are seen one at a time.
+/// Samples an exact number of targets from a stream, in one pass.
 pub(super) struct Draw {
-    left: [u64; 3],
+    remaining: [u64; 3],
     wanted: [u64; 3],
 }
 
 impl Draw {
-    /// `pools` has the size of each.
+    /// `pools` holds the size of each [`Pool`].
     pub(super) fn new(mut size: u64, pools: [u64; 3]) -> Self {
         let wanted = pools.map(|pool| {
             let taken = pool.min(size);
             size -= taken;
             taken
         });
-        Self { left: pools, wanted }
+        Self { remaining: pools, wanted }
     }
 
     pub(super) fn takes(&mut self, pool: Pool) -> bool {
-        let (left, wanted) = (&mut self.left[pool as usize], &mut self.wanted[pool as usize]);
-        let is_taken = wanted == left || fastrand::u64(..*left) < *wanted;
-        (*left, *wanted) = (*left - 1, *wanted - u64::from(is_taken));
+        let (remaining, wanted) =
+            (&mut self.remaining[pool as usize], &mut self.wanted[pool as usize]);
+        let is_taken = wanted == remaining || fastrand::u64(..*remaining) < *wanted;
+        (*remaining, *wanted) = (*remaining - 1, *wanted - u64::from(is_taken));
         is_taken
     }
 }
 
-/// A random sample of each type's targets that were not drawn.
+/// A random sample, per type, of the targets that were not drawn.
 #[derive(Default)]
 pub(super) struct Sample(BTreeMap<ResourceType, BTreeMap<u64, PlannedPart>>);
 
 impl Sample {
-    /// `part` is called only if the target is kept.
+    /// Considers a target for the sample. `part` is called only if it is kept.
     pub(super) fn offer(
         &mut self,
         subset: u64,
@@ -72,7 +75,7 @@ impl Sample {
     }
 }
 
-/// Parts of one target each, in random order.
+/// Single-target parts, in random order.
 #[derive(Clone, Default)]
 pub(super) struct Spares(VecDeque<PlannedPart>);
 
@@ -81,9 +84,10 @@ impl Spares {
         self.0.is_empty()
     }
 
-    /// The replacements for targets of a type that lacked the function. Other types come first.
-    pub(super) fn take(&mut self, count: usize, lacking: &ResourceType) -> Vec<PlannedPart> {
-        self.0.make_contiguous().sort_by_key(|spare| spare.part.rtype == *lacking);
+    /// Takes replacements for targets of a type that does not have the function, preferring other
+    /// types.
+    pub(super) fn take(&mut self, count: usize, unsupported: &ResourceType) -> Vec<PlannedPart> {
+        self.0.make_contiguous().sort_by_key(|spare| spare.part.rtype == *unsupported);
         self.0.drain(..count.min(self.0.len())).collect()
     }
 }

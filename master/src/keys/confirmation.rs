@@ -1,5 +1,6 @@
-//! A restored master's keys may lack later revocations. It admits no minion, and gives no peer its
-//! keys, until it has copied those of a peer or the operator has confirmed them.
+//! Confirmation of keys after a restore. A backup may be missing later revocations, so a restored
+//! master admits no minions and shares no keys until it has synced from a peer or the operator
+//! confirms the keys.
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::cluster::{Cluster, View};
 pub(crate) const UNCONFIRMED: &str = "this master was restored, and admits no minion until its keys \
     are confirmed: delete those that were revoked since, and run brine-key --confirm-restore";
 
-/// How long a caller waits for the confirmation. A member that catches up is confirmed a moment later.
+/// How long a caller waits for confirmation. A member is confirmed shortly after it catches up.
 const GRACE: Duration = Duration::from_secs(1);
 
 impl Keys {
@@ -42,7 +43,7 @@ impl Keys {
             tracing::warn!("{UNCONFIRMED}");
         }
         while !self.is_confirmed() {
-            cluster.wait_for(|view| View::has_copied_a_peer(view).then_some(())).await;
+            cluster.wait_for(|view| View::has_synced_from_peer(view).then_some(())).await;
             if !self.is_confirmed() && self.confirm().await.is_err() {
                 sleep(GRACE).await;
             }

@@ -1,149 +1,163 @@
-//! What minions and operators do with keys, carried out across the whole cluster.
+//! Key operations for minions and operators, applied across the cluster.
 //!
-//! A new epoch goes through consensus. All else takes effect at once on each master within reach,
-//! and the others hear of it when they are back.
+//! A change that starts a new epoch goes through Raft. Other changes take effect immediately on
+//! each reachable master, and replicate to the rest when they return.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use brine_common::clock::Timestamp;
-use brine_common::control::Outlet;
-use brine_wire::peer_link::{ListWaiting, SettleKeys, WaitingKeys};
+use brine_common::control::ReplySink;
+use brine_wire::peer_link::{ApplyKeyRecords, ListPendingKeys, PendingKeys};
 use brine_wire::{MinionId, PublicKey};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::keeper::Change;
-use super::ledger::{Account, Ruling};
-use super::{Action, KeyState, KeyStore, ListedKey, Standing};
+use super::ledger::{KeyChange, KeyEntry};
+use super::{Action, KeyState, KeyStatus, KeyStore, ListedKey};
 use crate::cluster::{Peer, View};
-use crate::consensus::{KEYS_PER_DECREE, Motion};
+use crate::consensus::{KEYS_PER_COMMAND, KeyCas};
 use crate::service::Master;
 
-/// How long an operator is kept waiting for a peer that has a link and does not answer.
-const PEER_PATIENCE: Duration = Duration::from_secs(2);
+/// How long an operator's command waits for a linked peer that does not answer.
+const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Records that a minion has signed on with this key, and follows its standing from then on.
+/// Records that a minion signed on with this key. Returns a watch on the key's status.
 pub(crate) async fn present(
     id: MinionId,
     key: PublicKey,
     master: &Master,
-) -> Result<watch::Receiver<Standing>> {
+) -> Result<watch::Receiver<KeyStatus>> {
     master.keys.check_confirmed().await?;
-    let (keys, is_alone) = (&master.keys, master.cluster.look(View::is_alone));
+    let (keys, is_alone) = (&master.keys, master.cluster.with_view(View::is_standalone));
     if keys.auto_accept && !is_alone && keys.epochs.of(&id).is_none() {
         let listed = ListedKey { id: id.clone(), state: KeyState::Pending, key };
-        let rulings = keys.look(move |store| rule(Action::Accept, vec![listed], store)).await;
-        keys.merge(put_to_council(rulings, master).await?.1.records).await?;
+        let changes =
+            keys.with_store(move |store| plan_changes(Action::Accept, vec![listed], store)).await;
+        keys.merge(commit_changes(changes, master).await?.1.records).await?;
     }
-    let (standing, watcher) = watch::channel(Standing::Unknown);
-    keys.change(Change::Present { id, key, accept: keys.auto_accept && is_alone, standing })
-        .await?;
+    let (status, watcher) = watch::channel(KeyStatus::Unknown);
+    keys.change(Change::Present { id, key, accept: keys.auto_accept && is_alone, status }).await?;
     Ok(watcher)
 }
 
-/// All keys, with those that wait at other masters.
-pub(crate) async fn list(master: &Master, outlet: &Outlet) -> Result<Vec<ListedKey>> {
-    let (elsewhere, absent) = master.cluster.canvass(waiting_at).await;
+/// Lists all keys, including those pending on other masters.
+pub(crate) async fn list(master: &Master, sink: &ReplySink) -> Result<Vec<ListedKey>> {
+    let (remote, absent) = master.cluster.broadcast(pending_on).await;
     if !absent.is_empty() {
-        outlet.warn(format!("keys that wait only at {absent} are not listed: no answer")).await?;
+        sink.warn(format!("keys that are pending only on {absent} are not listed: no answer"))
+            .await?;
     }
-    let all = |store: &KeyStore| store.all().map(|(id, account)| (id.clone(), *account)).collect();
-    let mut accounts: BTreeMap<MinionId, Account> = master.keys.look(all).await;
-    for WaitingKeys { id, pending, denied } in elsewhere.into_iter().flatten() {
-        let account = accounts.entry(id).or_default();
-        denied.into_iter().for_each(|key| account.hear_of(KeyState::Denied, key));
-        pending.into_iter().for_each(|key| account.hear_of(KeyState::Pending, key));
+    let all = |store: &KeyStore| store.all().map(|(id, entry)| (id.clone(), *entry)).collect();
+    let mut entries: BTreeMap<MinionId, KeyEntry> = master.keys.with_store(all).await;
+    for PendingKeys { id, pending, denied } in remote.into_iter().flatten() {
+        let entry = entries.entry(id).or_default();
+        denied.into_iter().for_each(|key| entry.add_remote(KeyState::Denied, key));
+        pending.into_iter().for_each(|key| entry.add_remote(KeyState::Pending, key));
     }
-    let listed = accounts.iter().flat_map(|(id, account)| {
-        account.listed().map(|(state, key)| ListedKey { id: id.clone(), state, key })
+    let listed = entries.iter().flat_map(|(id, entry)| {
+        entry.listed().map(|(state, key)| ListedKey { id: id.clone(), state, key })
     });
     Ok(listed.collect())
 }
 
-/// Acts on those of the keys that are still as they were listed, and returns them.
-pub(crate) async fn act(
+/// Applies the action to each key whose state has not changed since it was listed, and returns
+/// those keys.
+pub(crate) async fn apply_action(
     action: Action,
     keys: Vec<ListedKey>,
     master: &Master,
-    outlet: &Outlet,
+    sink: &ReplySink,
 ) -> Result<Vec<ListedKey>> {
-    if master.cluster.look(|view| view.papers.roll.is_some() && view.roll().is_none()) {
+    if master
+        .cluster
+        .with_view(|view| view.state.member_list.is_some() && view.member_list().is_none())
+    {
         bail!("this master was removed from its cluster, so a change here would reach no member");
     }
     let (mut all_done, mut behind) = (Vec::new(), String::new());
-    for some in keys.chunks(KEYS_PER_DECREE).map(<[_]>::to_vec) {
-        let rulings = master.keys.look(move |store| rule(action, some, store)).await;
-        let (done, settlement) = match put_to_council(rulings, master).await {
+    for batch in keys.chunks(KEYS_PER_COMMAND).map(<[_]>::to_vec) {
+        let changes = master.keys.with_store(move |store| plan_changes(action, batch, store)).await;
+        let (done, update) = match commit_changes(changes, master).await {
             Err(why) if !all_done.is_empty() => {
                 return Err(why.context(format!("only {} keys were changed", all_done.len())));
             }
             decided => decided?,
         };
-        master.keys.settle(settlement.clone()).await?;
-        let tell = async |peer: Peer| {
-            Ok(timeout(PEER_PATIENCE, peer.sender.call(settlement.clone())).await??)
-        };
-        let (_, absent) = master.cluster.canvass(tell).await;
+        master.keys.apply(update.clone()).await?;
+        let send =
+            async |peer: Peer| Ok(timeout(PEER_TIMEOUT, peer.sender.call(update.clone())).await??);
+        let (_, absent) = master.cluster.broadcast(send).await;
         behind = if absent.is_empty() { behind } else { absent };
         all_done.extend(done);
     }
     if !behind.is_empty() {
-        outlet.warn(format!("this takes effect at {behind} only once it is within reach and can write, and a key that only waits there stays listed")).await?;
+        sink.warn(format!("this takes effect on {behind} only once it is reachable and can write, and a key that is pending only there stays listed")).await?;
     }
     Ok(all_done)
 }
 
-fn rule(action: Action, keys: Vec<ListedKey>, store: &KeyStore) -> Vec<(ListedKey, Ruling)> {
-    let rulings = keys.into_iter().filter_map(|listed| {
-        let mut ruling = store.get(&listed.id).rule(action, listed.state, listed.key)?;
-        if let Ruling::Decide { record, .. } | Ruling::Withdraw(record) = &mut ruling {
+fn plan_changes(
+    action: Action,
+    keys: Vec<ListedKey>,
+    store: &KeyStore,
+) -> Vec<(ListedKey, KeyChange)> {
+    let changes = keys.into_iter().filter_map(|listed| {
+        let mut change = store.get(&listed.id).plan_change(action, listed.state, listed.key)?;
+        if let KeyChange::NewEpoch { record, .. } | KeyChange::Revoke(record) = &mut change {
             record.made = Timestamp::now().0;
         }
-        Some((listed, ruling))
+        Some((listed, change))
     });
-    rulings.collect()
+    changes.collect()
 }
 
-/// Returns the keys whose rulings hold, and what follows. Another master may have decided first.
-async fn put_to_council(
-    rulings: Vec<(ListedKey, Ruling)>,
+/// Commits the changes that need Raft. Returns the keys whose changes won, and the update to apply
+/// on each master. A change loses if another master committed one first.
+async fn commit_changes(
+    changes: Vec<(ListedKey, KeyChange)>,
     master: &Master,
-) -> Result<(Vec<ListedKey>, SettleKeys)> {
-    let motions = Vec::from_iter(rulings.iter().filter_map(|(listed, ruling)| match *ruling {
-        Ruling::Decide { over, record } => Some(Motion { id: listed.id.clone(), over, record }),
-        Ruling::Withdraw(_) | Ruling::Dismiss => None,
+) -> Result<(Vec<ListedKey>, ApplyKeyRecords)> {
+    let proposals = Vec::from_iter(changes.iter().filter_map(|(listed, change)| match *change {
+        KeyChange::NewEpoch { expected, record } => {
+            Some(KeyCas { id: listed.id.clone(), expected, record })
+        }
+        KeyChange::Revoke(_) | KeyChange::Dismiss => None,
     }));
-    let decided =
-        master.council.decide(motions).await.context("no key can be accepted or rejected now")?;
-    let (mut decided, mut done, mut settlement) =
-        (decided.into_iter(), Vec::new(), SettleKeys::default());
-    for (listed, ruling) in rulings {
+    let decided = master
+        .raft
+        .commit_keys(proposals)
+        .await
+        .context("no key can be accepted or rejected now")?;
+    let (mut decided, mut done, mut update) =
+        (decided.into_iter(), Vec::new(), ApplyKeyRecords::default());
+    for (listed, change) in changes {
         let id = listed.id.clone();
-        match ruling {
-            Ruling::Decide { record, .. } => {
-                let holds = decided.next().context("the leader left a key undecided")?;
-                settlement.records.push((id, holds));
-                if holds != record {
+        match change {
+            KeyChange::NewEpoch { record, .. } => {
+                let winner = decided.next().context("the leader left a key undecided")?;
+                update.records.push((id, winner));
+                if winner != record {
                     continue;
                 }
             }
-            Ruling::Withdraw(record) => settlement.records.push((id, record)),
-            Ruling::Dismiss => settlement.dismissed.push((id, listed.key)),
+            KeyChange::Revoke(record) => update.records.push((id, record)),
+            KeyChange::Dismiss => update.dismissed.push((id, listed.key)),
         }
         done.push(listed);
     }
-    Ok((done, settlement))
+    Ok((done, update))
 }
 
-async fn waiting_at(peer: Peer) -> Result<Vec<WaitingKeys>> {
-    let mut all: Vec<WaitingKeys> = Vec::new();
+async fn pending_on(peer: Peer) -> Result<Vec<PendingKeys>> {
+    let mut all: Vec<PendingKeys> = Vec::new();
     loop {
         let after = all.last().map(|last| last.id.clone());
-        match timeout(PEER_PATIENCE, peer.sender.call(ListWaiting { after })).await?? {
+        match timeout(PEER_TIMEOUT, peer.sender.call(ListPendingKeys { after })).await?? {
             none if none.is_empty() => return Ok(all),
-            some => all.extend(some),
+            batch => all.extend(batch),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The thread that changes keys, saves them, and then tells everyone whom a change concerns.
+//! The thread that applies key changes, saves them, and then notifies the affected sessions and
+//! components.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -6,27 +7,27 @@ use std::time::{Duration, Instant};
 
 use brine_common::clock::Timestamp;
 use brine_wire::codec;
-use brine_wire::peer_link::SettleKeys;
-use brine_wire::reactions::{LONGEST_DELAY, ReactionKey};
+use brine_wire::peer_link::ApplyKeyRecords;
+use brine_wire::reactions::{MAX_EVENT_AGE, ReactionKey};
 use brine_wire::value::json;
 use brine_wire::{MinionId, PublicKey};
 use tokio::sync::{oneshot, watch};
 
-use super::ledger::Account;
-use super::{Epochs, KeyState, KeyStore, Standing};
-use crate::cluster::Catalog;
+use super::ledger::KeyEntry;
+use super::{Epochs, KeyState, KeyStatus, KeyStore};
+use crate::cluster::SyncDigest;
 use crate::events::EventLog;
 use crate::registry::Registry;
 
-/// How often the sessions that have ended are forgotten.
-pub(super) const SWEEP: Duration = Duration::from_secs(60);
+/// How often the watchers of closed sessions are dropped.
+pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Why nothing was saved.
+/// The error says why the change was not saved.
 type Outcome = Result<(), String>;
 
 pub(super) enum Command {
-    /// It runs once the changes before it are saved.
-    Look(Box<dyn FnOnce(&KeyStore) + Send>),
+    /// A read, which runs after the preceding changes are saved.
+    Read(Box<dyn FnOnce(&KeyStore) + Send>),
     Change(Change, oneshot::Sender<Outcome>),
 }
 
@@ -35,48 +36,49 @@ pub(super) enum Change {
         id: MinionId,
         key: PublicKey,
         accept: bool,
-        standing: watch::Sender<Standing>,
+        status: watch::Sender<KeyStatus>,
     },
-    Settle(SettleKeys),
-    /// The keys of a restored master lack no revocation.
+    Apply(ApplyKeyRecords),
+    /// Confirms that a restored master's keys include every revocation.
     Confirm,
 }
 
-pub(super) struct Keeper {
+pub(super) struct KeyWriter {
     store: KeyStore,
-    most_pending: usize,
-    /// The sessions of each id, admitted or waiting.
-    watchers: HashMap<MinionId, Vec<(PublicKey, watch::Sender<Standing>)>>,
-    swept: Instant,
+    max_pending: usize,
+    /// The sessions of each minion id, admitted or waiting.
+    watchers: HashMap<MinionId, Vec<(PublicKey, watch::Sender<KeyStatus>)>>,
+    last_sweep: Instant,
     accepted: watch::Sender<Arc<BTreeSet<MinionId>>>,
     pub(super) epochs: Epochs,
-    catalog: Catalog,
+    sync_digest: SyncDigest,
     registry: Registry,
     events: EventLog,
 }
 
-impl Keeper {
+impl KeyWriter {
     pub(super) fn new(
         store: KeyStore,
-        most_pending: usize,
-        catalog: &Catalog,
+        max_pending: usize,
+        sync_digest: &SyncDigest,
         registry: &Registry,
         events: &EventLog,
     ) -> (Self, watch::Receiver<Arc<BTreeSet<MinionId>>>) {
-        catalog
-            .set_keys(store.all().filter_map(|(id, account)| Some((id.clone(), account.decided?))));
+        sync_digest
+            .set_keys(store.all().filter_map(|(id, entry)| Some((id.clone(), entry.decided?))));
         let (accepted, receiver) = watch::channel(Arc::new(store.epochs().into_keys().collect()));
         let epochs = Epochs(watch::Sender::new(store.epochs()));
-        let (catalog, registry, events) = (catalog.clone(), registry.clone(), events.clone());
+        let (sync_digest, registry, events) =
+            (sync_digest.clone(), registry.clone(), events.clone());
         (
             Self {
                 store,
-                most_pending,
+                max_pending,
                 watchers: HashMap::new(),
-                swept: Instant::now(),
+                last_sweep: Instant::now(),
                 accepted,
                 epochs,
-                catalog,
+                sync_digest,
                 registry,
                 events,
             },
@@ -85,30 +87,30 @@ impl Keeper {
     }
 
     pub(super) fn handle(&mut self, group: Vec<Command>) {
-        let (mut looks, mut outcomes, mut concerned) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let (mut reads, mut outcomes, mut affected) = (Vec::new(), Vec::new(), BTreeSet::new());
         for command in group {
             match command {
-                Command::Look(look) => looks.push(look),
+                Command::Read(read) => reads.push(read),
                 Command::Change(change, reply) => {
-                    outcomes.push((self.apply(change, &mut concerned), reply))
+                    outcomes.push((self.apply(change, &mut affected), reply))
                 }
             }
         }
         let saved = self.store.save().map_err(|error| format!("{error:#}"));
         match &saved {
             Ok(before) => {
-                self.announce(before);
-                concerned.extend(before.keys().cloned());
+                self.publish(before);
+                affected.extend(before.keys().cloned());
             }
             Err(error) => tracing::error!("no key can be changed: {error}"),
         }
-        concerned.iter().for_each(|id| self.tell_sessions(id));
+        affected.iter().for_each(|id| self.notify_sessions(id));
         for (outcome, reply) in outcomes {
             let _ = reply.send(saved.as_ref().map_err(Clone::clone).and(outcome));
         }
-        looks.into_iter().for_each(|look| look(&self.store));
-        if self.swept.elapsed() >= SWEEP {
-            self.swept = Instant::now();
+        reads.into_iter().for_each(|read| read(&self.store));
+        if self.last_sweep.elapsed() >= SWEEP_INTERVAL {
+            self.last_sweep = Instant::now();
             self.watchers.retain(|_, watchers| {
                 watchers.retain(|(_, watcher)| !watcher.is_closed());
                 !watchers.is_empty()
@@ -118,24 +120,24 @@ impl Keeper {
 
     fn apply(&mut self, change: Change, presented: &mut BTreeSet<MinionId>) -> Outcome {
         match change {
-            Change::Present { id, key, accept, standing } => {
-                let limit = self.most_pending;
-                let is_new = self.store.get(&id).standing(key) == Standing::Unknown;
+            Change::Present { id, key, accept, status } => {
+                let limit = self.max_pending;
+                let is_new = self.store.get(&id).status(key) == KeyStatus::Unknown;
                 if is_new && !accept && self.store.pending() >= limit {
                     return Err(format!(
                         "{limit} keys are waiting for acceptance; accept or delete some, or raise max_pending_keys"
                     ));
                 }
-                self.store.change(&id, |account| account.present(key, accept));
-                self.watchers.entry(id.clone()).or_default().push((key, standing));
+                self.store.change(&id, |entry| entry.present(key, accept));
+                self.watchers.entry(id.clone()).or_default().push((key, status));
                 presented.insert(id);
             }
-            Change::Settle(SettleKeys { records, dismissed }) => {
+            Change::Apply(ApplyKeyRecords { records, dismissed }) => {
                 for (id, record) in records {
-                    self.store.change(&id, |account| account.merge(record));
+                    self.store.change(&id, |entry| entry.merge(record));
                 }
                 for (id, key) in dismissed {
-                    self.store.change(&id, |account| account.dismiss(key));
+                    self.store.change(&id, |entry| entry.dismiss(key));
                 }
             }
             Change::Confirm => self.store.confirm().map_err(|error| format!("{error:#}"))?,
@@ -143,17 +145,17 @@ impl Keeper {
         Ok(())
     }
 
-    /// Runs before any session learns of a change, so the registry knows an epoch before it is used,
-    /// and peers hear of a key before they hear of its inventories.
-    fn announce(&mut self, before: &BTreeMap<MinionId, Account>) {
+    /// Publishes saved changes. This runs before sessions are notified, so the registry knows an
+    /// epoch before it is used, and peers learn of a key before its inventories.
+    fn publish(&mut self, before: &BTreeMap<MinionId, KeyEntry>) {
         let changes: Vec<_> =
             before.iter().map(|(id, before)| (id, before, self.store.get(id))).collect();
-        self.catalog.set_keys(
+        self.sync_digest.set_keys(
             changes.iter().filter_map(|(id, _, now)| Some(((*id).clone(), now.decided?))),
         );
         let mut epochs = Vec::new();
         for (id, before, now) in changes {
-            self.record(id, before, &now);
+            self.log_change(id, before, &now);
             if before.accepted_epoch() != now.accepted_epoch() {
                 epochs.push((id.clone(), now.accepted_epoch()));
             }
@@ -175,55 +177,56 @@ impl Keeper {
         self.registry.set_epochs(epochs);
     }
 
-    /// Logs one account's change, and fires Salt's `salt/key` event for a decision.
-    fn record(&self, id: &MinionId, before: &Account, now: &Account) {
+    /// Logs a change to one entry, and fires Salt's `salt/key` event for an accept, reject or
+    /// delete.
+    fn log_change(&self, id: &MinionId, before: &KeyEntry, now: &KeyEntry) {
         let fire = |act| {
             let mut body = json!({"result": true, "act": act, "id": id});
             if let Some(record) =
                 now.decided.filter(|it| it.made > 0 && Some(*it) != before.decided)
             {
                 let key = ReactionKey::first_at(Duration::from_micros(record.made));
-                body["reaction_key"] = key.and(codec::encode(&record)).to_string().into();
-                if Timestamp::now().since(Timestamp(record.made)) > LONGEST_DELAY {
+                body["reaction_key"] = key.derive(codec::encode(&record)).to_string().into();
+                if Timestamp::now().since(Timestamp(record.made)) > MAX_EVENT_AGE {
                     body["history"] = true.into();
                 }
             }
             self.events.publish("salt/key".into(), body)
         };
         for (state, key) in now.listed().filter(|entry| !before.listed().any(|old| old == *entry)) {
-            let finger = key.fingerprint();
+            let fingerprint = key.fingerprint();
             match state {
                 KeyState::Pending => {
-                    tracing::info!("minion {id} waits for its key to be accepted: {finger}")
+                    tracing::info!("minion {id} waits for its key to be accepted: {fingerprint}")
                 }
                 KeyState::Denied => tracing::warn!(
-                    "minion {id} signed on with another key, which is denied: {finger}"
+                    "minion {id} signed on with another key, which is denied: {fingerprint}"
                 ),
                 KeyState::Accepted => {
-                    tracing::info!("the key of minion {id} is accepted: {finger}");
+                    tracing::info!("the key of minion {id} is accepted: {fingerprint}");
                     fire("accept");
                 }
                 KeyState::Rejected => {
-                    tracing::info!("the key of minion {id} is rejected: {finger}");
+                    tracing::info!("the key of minion {id} is rejected: {fingerprint}");
                     fire("reject");
                 }
             }
         }
-        let holds =
-            |account: &Account| account.listed().any(|(state, _)| state != KeyState::Denied);
-        if holds(before) && !holds(now) {
+        let has_key =
+            |key_entry: &KeyEntry| key_entry.listed().any(|(state, _)| state != KeyState::Denied);
+        if has_key(before) && !has_key(now) {
             tracing::info!("the key of minion {id} is deleted");
             fire("delete");
         }
     }
 
-    fn tell_sessions(&mut self, id: &MinionId) {
+    fn notify_sessions(&mut self, id: &MinionId) {
         let Some(watchers) = self.watchers.get_mut(id) else { return };
-        let account = self.store.get(id);
+        let entry = self.store.get(id);
         watchers.retain(|(key, watcher)| {
-            let standing = account.standing(*key);
-            watcher.send_if_modified(|told| std::mem::replace(told, standing) != standing);
-            standing != Standing::Unknown && !watcher.is_closed()
+            let status = entry.status(*key);
+            watcher.send_if_modified(|current| std::mem::replace(current, status) != status);
+            status != KeyStatus::Unknown && !watcher.is_closed()
         });
         if watchers.is_empty() {
             self.watchers.remove(id);

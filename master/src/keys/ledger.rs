@@ -1,11 +1,11 @@
-//! The rules for keys: what a master knows of each id, and how a minion, an operator or a peer
-//! changes that.
+//! The state of one minion id's keys, and the rules by which minions, operators and peers change
+//! it.
 
 use brine_wire::peer_link::{Decision, KeyRecord};
 use brine_wire::{Epoch, PublicKey};
 use serde::{Deserialize, Serialize};
 
-/// The lists of `brine-key`.
+/// The lists that `brine-key` shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum KeyState {
     Accepted,
@@ -14,14 +14,14 @@ pub(crate) enum KeyState {
     Rejected,
 }
 
-/// Where one key stands under one id.
+/// The status of one key for one minion id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum KeyStatus {
     Accepted(Epoch),
     Pending,
     Rejected,
     Denied,
-    /// Deleted, or never shown.
+    /// Deleted, or never presented.
     Unknown,
 }
 
@@ -32,41 +32,42 @@ pub(crate) enum Action {
     Delete,
 }
 
-/// What an operator's action comes to.
+/// The change that an operator's action results in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Ruling {
-    /// A new epoch. A cluster must agree on it first.
-    Decide { over: Option<KeyRecord>, record: KeyRecord },
-    /// It outranks the record that it ends, so it needs nobody's agreement.
-    Withdraw(KeyRecord),
-    /// A key that nothing was decided about is forgotten.
+pub(super) enum KeyChange {
+    /// Starts a new epoch. In a cluster it must be committed through Raft first.
+    NewEpoch { expected: Option<KeyRecord>, record: KeyRecord },
+    /// Rejects or deletes a key within its epoch. The new record outranks the old one, so it needs
+    /// no consensus.
+    Revoke(KeyRecord),
+    /// Forgets a pending or denied key.
     Dismiss,
 }
 
-/// All that is known about one id. Only `decided` is shared with peers.
+/// The keys of one minion id. Only `decided` is replicated to peers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Account {
+pub(super) struct KeyEntry {
     pub(super) decided: Option<KeyRecord>,
     pub(super) pending: Option<PublicKey>,
     /// The last other key that claimed the id.
     pub(super) denied: Option<PublicKey>,
 }
 
-impl Account {
+impl KeyEntry {
     pub(super) fn accepted_epoch(&self) -> Option<Epoch> {
-        self.with(Decision::Accepted).map(|record| record.epoch)
+        self.record_if(Decision::Accepted).map(|record| record.epoch)
     }
 
     pub(super) fn accepted_key(&self) -> Option<PublicKey> {
-        self.with(Decision::Accepted).map(|record| record.key)
+        self.record_if(Decision::Accepted).map(|record| record.key)
     }
 
-    pub(super) fn standing(&self, key: PublicKey) -> Standing {
+    pub(super) fn status(&self, key: PublicKey) -> KeyStatus {
         match self.holder() {
-            None => Standing::Unknown,
-            Some((KeyState::Rejected, _)) => Standing::Rejected,
-            Some((_, holder)) if holder != key => Standing::Denied,
-            Some(_) => self.accepted_epoch().map_or(Standing::Pending, Standing::Accepted),
+            None => KeyStatus::Unknown,
+            Some((KeyState::Rejected, _)) => KeyStatus::Rejected,
+            Some((_, holder)) if holder != key => KeyStatus::Denied,
+            Some(_) => self.accepted_epoch().map_or(KeyStatus::Pending, KeyStatus::Accepted),
         }
     }
 
@@ -74,23 +75,23 @@ impl Account {
         self.holder().into_iter().chain(self.denied.map(|key| (KeyState::Denied, key)))
     }
 
-    /// A minion has proved that it holds `key`, and claims the id.
+    /// Handles a minion that has proved that it holds `key` and claims this id.
     pub(super) fn present(&mut self, key: PublicKey, auto_accept: bool) {
-        match self.standing(key) {
-            Standing::Unknown | Standing::Pending if auto_accept => {
-                self.adopt(self.next(key, Decision::Accepted))
+        match self.status(key) {
+            KeyStatus::Unknown | KeyStatus::Pending if auto_accept => {
+                self.adopt(self.next_record(key, Decision::Accepted))
             }
-            Standing::Unknown => {
+            KeyStatus::Unknown => {
                 self.pending = Some(key);
                 self.denied.take_if(|denied| *denied == key);
             }
-            Standing::Denied => self.denied = Some(key),
-            Standing::Accepted(_) | Standing::Pending | Standing::Rejected => {}
+            KeyStatus::Denied => self.denied = Some(key),
+            KeyStatus::Accepted(_) | KeyStatus::Pending | KeyStatus::Rejected => {}
         }
     }
 
-    /// Adds a key that waits, or was denied, at a peer. One that waits here comes first.
-    pub(super) fn hear_of(&mut self, state: KeyState, key: PublicKey) {
+    /// Adds a key that is pending or denied on a peer. A key that is pending here takes precedence.
+    pub(super) fn add_remote(&mut self, state: KeyState, key: PublicKey) {
         match state {
             KeyState::Pending => self.present(key, false),
             KeyState::Denied if self.holder().is_none_or(|(_, holder)| holder != key) => {
@@ -100,31 +101,34 @@ impl Account {
         }
     }
 
-    /// Judges an operator's action, if the key is still where the operator saw it.
-    pub(super) fn rule(
+    /// Works out the change for an operator's action. `None` if the key is no longer in `state`, or
+    /// there is nothing to do.
+    pub(super) fn plan_change(
         mut self,
         action: Action,
         state: KeyState,
         key: PublicKey,
-    ) -> Option<Ruling> {
-        self.hear_of(state, key);
+    ) -> Option<KeyChange> {
+        self.add_remote(state, key);
         self.listed().find(|&listed| listed == (state, key))?;
-        let decide =
-            |decision| Ruling::Decide { over: self.decided, record: self.next(key, decision) };
-        let withdraw = |decision| Some(Ruling::Withdraw(KeyRecord { decision, ..self.decided? }));
+        let decide = |decision| KeyChange::NewEpoch {
+            expected: self.decided,
+            record: self.next_record(key, decision),
+        };
+        let revoke = |decision| Some(KeyChange::Revoke(KeyRecord { decision, ..self.decided? }));
         match (action, state) {
             (Action::Accept, KeyState::Accepted) | (Action::Reject, KeyState::Rejected) => None,
             (Action::Accept, _) => Some(decide(Decision::Accepted)),
-            // Turning an impostor away must not put out the id's true owner.
-            (Action::Reject, KeyState::Denied) if self.holder().is_some() => Some(Ruling::Dismiss),
+            // Rejecting an impostor must not lock out the id's real owner.
+            (Action::Reject, KeyState::Denied) if self.holder().is_some() => {
+                Some(KeyChange::Dismiss)
+            }
             (Action::Reject, KeyState::Pending | KeyState::Denied) => {
                 Some(decide(Decision::Rejected))
             }
-            (Action::Reject, KeyState::Accepted) => withdraw(Decision::Rejected),
-            (Action::Delete, KeyState::Accepted | KeyState::Rejected) => {
-                withdraw(Decision::Deleted)
-            }
-            (Action::Delete, KeyState::Pending | KeyState::Denied) => Some(Ruling::Dismiss),
+            (Action::Reject, KeyState::Accepted) => revoke(Decision::Rejected),
+            (Action::Delete, KeyState::Accepted | KeyState::Rejected) => revoke(Decision::Deleted),
+            (Action::Delete, KeyState::Pending | KeyState::Denied) => Some(KeyChange::Dismiss),
         }
     }
 
@@ -133,31 +137,33 @@ impl Account {
         self.denied.take_if(|denied| *denied == key);
     }
 
-    /// Takes a record if it is the higher.
+    /// Adopts the record if it is higher than the current one.
     pub(super) fn merge(&mut self, record: KeyRecord) {
         if Some(record) > self.decided {
             self.adopt(record);
         }
     }
 
-    /// The key that has the id, or is waiting for it.
+    /// The key that is accepted, rejected or pending for this id.
     fn holder(&self) -> Option<(KeyState, PublicKey)> {
-        let accepted = self.with(Decision::Accepted).map(|record| (KeyState::Accepted, record.key));
-        let rejected = self.with(Decision::Rejected).map(|record| (KeyState::Rejected, record.key));
+        let accepted =
+            self.record_if(Decision::Accepted).map(|record| (KeyState::Accepted, record.key));
+        let rejected =
+            self.record_if(Decision::Rejected).map(|record| (KeyState::Rejected, record.key));
         accepted.or(rejected).or(self.pending.map(|key| (KeyState::Pending, key)))
     }
 
-    fn with(&self, decision: Decision) -> Option<KeyRecord> {
+    fn record_if(&self, decision: Decision) -> Option<KeyRecord> {
         self.decided.filter(|record| record.decision == decision)
     }
 
-    /// The record of a new epoch: a count in the upper bits, and the start of the key in the lower. Two
-    /// masters that accept the same key at once thus agree, and two that accept different keys
-    /// never share an epoch.
-    fn next(&self, key: PublicKey, decision: Decision) -> KeyRecord {
+    /// Builds the record of a new epoch: a counter in the upper bits, and the key's first five
+    /// bytes in the lower. Two masters that accept the same key concurrently thus agree, and two
+    /// that accept different keys get different epochs.
+    fn next_record(&self, key: PublicKey, decision: Decision) -> KeyRecord {
         let count = self.decided.map_or(0, |record| record.epoch.0 >> 40) + 1;
-        let mark = key.0[..5].iter().fold(0, |mark, &byte| mark << 8 | u64::from(byte));
-        KeyRecord { epoch: Epoch(count << 40 | mark), decision, key, made: 0 }
+        let prefix = key.0[..5].iter().fold(0, |prefix, &byte| prefix << 8 | u64::from(byte));
+        KeyRecord { epoch: Epoch(count << 40 | prefix), decision, key, made: 0 }
     }
 
     fn adopt(&mut self, record: KeyRecord) {
@@ -177,76 +183,76 @@ mod tests {
     const OWNER: PublicKey = PublicKey([1; 32]);
     const IMPOSTOR: PublicKey = PublicKey([2; 32]);
 
-    impl Account {
+    impl KeyEntry {
         fn act(&mut self, action: Action, state: KeyState, key: PublicKey) -> bool {
-            match self.rule(action, state, key) {
-                Some(Ruling::Decide { record, .. } | Ruling::Withdraw(record)) => {
+            match self.plan_change(action, state, key) {
+                Some(KeyChange::NewEpoch { record, .. } | KeyChange::Revoke(record)) => {
                     self.merge(record)
                 }
-                Some(Ruling::Dismiss) => self.dismiss(key),
+                Some(KeyChange::Dismiss) => self.dismiss(key),
                 None => return false,
             }
             true
         }
     }
 
-    fn accepted(key: PublicKey) -> Account {
-        let mut account = Account::default();
-        account.present(key, true);
-        account
+    fn accepted(key: PublicKey) -> KeyEntry {
+        let mut entry = KeyEntry::default();
+        entry.present(key, true);
+        entry
     }
 
     #[test]
     fn another_key_under_a_taken_id_is_denied_even_with_auto_accept() {
-        let mut account = accepted(OWNER);
-        account.present(IMPOSTOR, true);
-        let listed: Vec<_> = account.listed().collect();
+        let mut entry = accepted(OWNER);
+        entry.present(IMPOSTOR, true);
+        let listed: Vec<_> = entry.listed().collect();
         assert_eq!(listed, [(KeyState::Accepted, OWNER), (KeyState::Denied, IMPOSTOR)]);
-        assert!(account.act(Action::Reject, KeyState::Denied, IMPOSTOR));
-        assert_eq!(account, accepted(OWNER));
+        assert!(entry.act(Action::Reject, KeyState::Denied, IMPOSTOR));
+        assert_eq!(entry, accepted(OWNER));
     }
 
     #[test]
     fn an_action_applies_only_to_the_key_that_the_operator_saw() {
-        let mut account = Account::default();
-        account.present(IMPOSTOR, false);
-        assert!(!account.act(Action::Accept, KeyState::Pending, OWNER));
-        assert_eq!(account.standing(IMPOSTOR), Standing::Pending);
+        let mut entry = KeyEntry::default();
+        entry.present(IMPOSTOR, false);
+        assert!(!entry.act(Action::Accept, KeyState::Pending, OWNER));
+        assert_eq!(entry.status(IMPOSTOR), KeyStatus::Pending);
     }
 
     #[test]
     fn each_acceptance_starts_a_higher_epoch() {
-        let mut account = accepted(IMPOSTOR);
-        let first = account.accepted_epoch();
-        assert!(account.act(Action::Delete, KeyState::Accepted, IMPOSTOR));
-        assert_eq!(account.standing(IMPOSTOR), Standing::Unknown);
-        account.present(OWNER, true);
-        assert!(account.accepted_epoch() > first);
+        let mut entry = accepted(IMPOSTOR);
+        let first = entry.accepted_epoch();
+        assert!(entry.act(Action::Delete, KeyState::Accepted, IMPOSTOR));
+        assert_eq!(entry.status(IMPOSTOR), KeyStatus::Unknown);
+        entry.present(OWNER, true);
+        assert!(entry.accepted_epoch() > first);
     }
 
     #[test]
-    fn a_master_that_was_away_does_not_bring_a_deleted_key_back() {
-        let (mut here, mut away) = (accepted(OWNER), accepted(OWNER));
+    fn a_master_that_was_offline_does_not_bring_a_deleted_key_back() {
+        let (mut here, mut offline) = (accepted(OWNER), accepted(OWNER));
         here.act(Action::Delete, KeyState::Accepted, OWNER);
-        here.merge(away.decided.unwrap());
-        away.merge(here.decided.unwrap());
-        assert_eq!([here.standing(OWNER), away.standing(OWNER)], [Standing::Unknown; 2]);
+        here.merge(offline.decided.unwrap());
+        offline.merge(here.decided.unwrap());
+        assert_eq!([here.status(OWNER), offline.status(OWNER)], [KeyStatus::Unknown; 2]);
     }
 
     #[test]
     fn a_key_that_was_accepted_and_deleted_elsewhere_meanwhile_is_no_longer_pending() {
-        let (mut away, mut elsewhere) = (Account::default(), accepted(OWNER));
-        away.present(OWNER, false);
+        let (mut offline, mut elsewhere) = (KeyEntry::default(), accepted(OWNER));
+        offline.present(OWNER, false);
         elsewhere.act(Action::Delete, KeyState::Accepted, OWNER);
-        away.merge(elsewhere.decided.unwrap());
-        assert_eq!(away.listed().count(), 0);
+        offline.merge(elsewhere.decided.unwrap());
+        assert_eq!(offline.listed().count(), 0);
     }
 
     #[test]
     fn a_key_that_a_peer_accepted_is_no_longer_pending() {
-        let mut account = Account::default();
-        account.present(OWNER, false);
-        account.merge(accepted(OWNER).decided.unwrap());
-        assert_eq!(account, accepted(OWNER));
+        let mut entry = KeyEntry::default();
+        entry.present(OWNER, false);
+        entry.merge(accepted(OWNER).decided.unwrap());
+        assert_eq!(entry, accepted(OWNER));
     }
 }

@@ -1,4 +1,4 @@
-//! Minions' keys: who is accepted, under which epoch, and who is waiting.
+//! Minion keys: which are accepted, under which epoch, and which are pending.
 
 mod confirmation;
 mod desk;
@@ -11,23 +11,23 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use brine_common::settings;
-use brine_wire::peer_link::{KeyRecord, SettleKeys, WaitingKeys};
+use brine_wire::peer_link::{ApplyKeyRecords, KeyRecord, PendingKeys};
 use brine_wire::{Epoch, MinionId, PublicKey};
 pub(crate) use confirmation::UNCONFIRMED;
-pub(crate) use desk::{act, list, present};
-use keeper::{Change, Command, Keeper};
-pub(crate) use ledger::{Action, KeyState, Standing};
+pub(crate) use desk::{apply_action, list, present};
+use keeper::{Change, Command, KeyWriter};
+pub(crate) use ledger::{Action, KeyState, KeyStatus};
 use serde::{Deserialize, Serialize};
 pub(crate) use store::KeyStore;
 use tokio::sync::{oneshot, watch};
 
-use crate::cluster::Catalog;
+use crate::cluster::SyncDigest;
 use crate::events::EventLog;
 use crate::registry::Registry;
 use crate::worker::Worker;
 
-/// The most ids in one answer to a peer.
-const WAITING_PER_ANSWER: usize = 5000;
+/// The most ids in one reply to a peer.
+const MAX_PENDING_PER_REPLY: usize = 5000;
 
 settings! {
     pub(crate) struct KeySettings {
@@ -38,7 +38,7 @@ settings! {
     }
 }
 
-/// One line of `brine-key`'s lists.
+/// One entry in `brine-key`'s lists.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ListedKey {
     pub(crate) id: MinionId,
@@ -70,16 +70,17 @@ impl Keys {
     pub(crate) fn start(
         store: KeyStore,
         settings: KeySettings,
-        catalog: &Catalog,
+        sync_digest: &SyncDigest,
         registry: &Registry,
         events: &EventLog,
     ) -> Result<Self> {
         let KeySettings { auto_accept, max_pending_keys } = settings;
         let is_confirmed = watch::Sender::new(store.is_confirmed());
-        let (mut keeper, accepted) =
-            Keeper::new(store, max_pending_keys, catalog, registry, events);
-        let epochs = keeper.epochs.clone();
-        let worker = Worker::spawn("keys", keeper::SWEEP, move |group| keeper.handle(group))?;
+        let (mut writer, accepted) =
+            KeyWriter::new(store, max_pending_keys, sync_digest, registry, events);
+        let epochs = writer.epochs.clone();
+        let worker =
+            Worker::spawn("keys", keeper::SWEEP_INTERVAL, move |group| writer.handle(group))?;
         Ok(Self { worker, accepted, epochs, registry: registry.clone(), auto_accept, is_confirmed })
     }
 
@@ -87,55 +88,54 @@ impl Keys {
         self.accepted.borrow().clone()
     }
 
-    /// The epoch of each accepted minion. What another epoch wrote is void.
+    /// The epoch of each accepted minion. Data written under any other epoch is invalid.
     pub(crate) fn epochs(&self) -> Epochs {
         self.epochs.clone()
     }
 
-    /// How many keys wait for acceptance at this master.
+    /// The number of pending keys on this master.
     pub(crate) async fn pending(&self) -> usize {
-        self.look(KeyStore::pending).await
+        self.with_store(KeyStore::pending).await
     }
 
-    /// The keys that wait here or were denied here, for a peer that lists them.
-    pub(crate) async fn waiting(&self, after: Option<MinionId>) -> Vec<WaitingKeys> {
-        self.look(move |store| {
+    /// One page of the keys that are pending or denied on this master, for a peer's listing.
+    pub(crate) async fn list_pending(&self, after: Option<MinionId>) -> Vec<PendingKeys> {
+        self.with_store(move |store| {
             let later = store.all().filter(|(id, _)| Some(*id) > after.as_ref());
-            let waiting = later.filter(|(_, account)| account.pending.or(account.denied).is_some());
-            let keys = waiting.map(|(id, &ledger::Account { pending, denied, .. })| WaitingKeys {
+            let waiting = later.filter(|(_, entry)| entry.pending.or(entry.denied).is_some());
+            let keys = waiting.map(|(id, &ledger::KeyEntry { pending, denied, .. })| PendingKeys {
                 id: id.clone(),
                 pending,
                 denied,
             });
-            keys.take(WAITING_PER_ANSWER).collect()
+            keys.take(MAX_PENDING_PER_REPLY).collect()
         })
         .await
     }
 
-    /// On return, the sessions of those that lost their acceptance have been told, and no query
-    /// finds their data.
-    pub(crate) async fn settle(&self, settlement: SettleKeys) -> Result<()> {
-        self.change(Change::Settle(settlement)).await?;
-        self.registry.settled().await;
+    /// Applies key changes. On return, the sessions of minions that are no longer accepted have
+    /// been notified, and no query finds their data.
+    pub(crate) async fn apply(&self, update: ApplyKeyRecords) -> Result<()> {
+        self.change(Change::Apply(update)).await?;
+        self.registry.barrier().await;
         Ok(())
     }
 
-    /// Takes those of the records that are higher than this master's.
+    /// Adopts each record that is higher than the local one.
     pub(crate) async fn merge(&self, records: Vec<(MinionId, KeyRecord)>) -> Result<()> {
-        self.change(Change::Settle(SettleKeys { records, dismissed: Vec::new() })).await
+        self.change(Change::Apply(ApplyKeyRecords { records, dismissed: Vec::new() })).await
     }
 
-    async fn look<T: Send + 'static>(
+    async fn with_store<T: Send + 'static>(
         &self,
-        look: impl FnOnce(&KeyStore) -> T + Send + 'static,
+        f: impl FnOnce(&KeyStore) -> T + Send + 'static,
     ) -> T {
-        let command = |reply: oneshot::Sender<T>| {
-            Command::Look(Box::new(|store| drop(reply.send(look(store)))))
-        };
-        self.worker.ask(command).await
+        let command =
+            |reply: oneshot::Sender<T>| Command::Read(Box::new(|store| drop(reply.send(f(store)))));
+        self.worker.call(command).await
     }
 
     async fn change(&self, change: Change) -> Result<()> {
-        self.worker.ask(|reply| Command::Change(change, reply)).await.map_err(|why| anyhow!(why))
+        self.worker.call(|reply| Command::Change(change, reply)).await.map_err(|why| anyhow!(why))
     }
 }

@@ -1,7 +1,7 @@
-//! The mine: what each minion has left for others to read.
+//! The mine: data that each minion publishes for others to read.
 //!
-//! It is a bank, in which each minion is a group of one row. The row's version is the minion's
-//! epoch and its mine's generation, so every master settles on the same one.
+//! It is stored in a bank, with a group of one row per minion. The row's version is the minion's
+//! epoch and the mine's generation, so all masters converge on the same row.
 
 mod intake;
 mod query;
@@ -13,40 +13,40 @@ use brine_common::settings;
 use brine_common::transport::Responder;
 use brine_wire::mine::{MineQuery, MineUpdate};
 use brine_wire::{Epoch, MinionId};
-use intake::Offer;
+use intake::PendingUpdate;
 use quota::Quota;
 use tokio::sync::{Semaphore, mpsc};
 
 use crate::banks::{Bank, group};
-use crate::cluster::Catalog;
+use crate::cluster::SyncDigest;
 use crate::service::Master;
 
-/// How many queries are answered at a time. The others wait, and count against their connections.
-const QUERIES: usize = 4;
+/// Maximum concurrent queries. Others wait, and count against their connection's request limit.
+const MAX_QUERIES: usize = 4;
 
 settings! {
     pub(crate) struct MineSettings {
-        /// The most that all minions' mines may hold, or less on a disk that is filling. One mine may
-        /// grow to an eighth of the room that the others leave.
+        /// The maximum total size of all minions' mines in bytes, or less if the disk is filling
+        /// up. One mine may grow to an eighth of the space that the others leave free.
         mine_max_bytes: u64 = 4 << 30,
     }
 }
 
 #[derive(Clone)]
 pub(crate) struct Mine {
-    /// What waits here counts against its connection's bound.
-    offers: mpsc::UnboundedSender<Offer>,
-    turns: Arc<Semaphore>,
+    /// Unbounded, because each queued update counts against its connection's request limit.
+    updates: mpsc::UnboundedSender<PendingUpdate>,
+    query_slots: Arc<Semaphore>,
     quota: Quota,
 }
 
 impl Mine {
-    pub(crate) fn start(bank: &Bank, settings: &MineSettings, catalog: &Catalog) -> Self {
-        let (offers, waiting) = mpsc::unbounded_channel();
+    pub(crate) fn start(bank: &Bank, settings: &MineSettings, catalog: &SyncDigest) -> Self {
+        let (updates, queue) = mpsc::unbounded_channel();
         let quota = Quota::new(bank.clone(), settings.mine_max_bytes);
-        tokio::spawn(intake::run(bank.clone(), quota.clone(), waiting));
-        tokio::spawn(bank.clone().keep_purging(catalog.clone()));
-        Self { offers, turns: Arc::new(Semaphore::new(QUERIES)), quota }
+        tokio::spawn(intake::run(bank.clone(), quota.clone(), queue));
+        tokio::spawn(bank.clone().run_purge(catalog.clone()));
+        Self { updates, query_slots: Arc::new(Semaphore::new(MAX_QUERIES)), quota }
     }
 
     pub(crate) fn problem(&self) -> Option<String> {
@@ -60,8 +60,8 @@ impl Mine {
         mine: MineUpdate,
         responder: Responder,
     ) {
-        // The receiver lasts as long as the process.
-        let _ = self.offers.send(Offer { group: group(minion), epoch, mine, responder });
+        // The receiver lives as long as the process.
+        let _ = self.updates.send(PendingUpdate { group: group(minion), epoch, mine, responder });
     }
 
     pub(crate) fn query(
@@ -71,9 +71,10 @@ impl Mine {
         master: &Master,
         responder: Responder,
     ) {
-        let (turns, reader, master) = (self.turns.clone(), reader.clone(), master.clone());
+        let (query_slots, reader, master) =
+            (self.query_slots.clone(), reader.clone(), master.clone());
         tokio::spawn(async move {
-            let _turn = turns.acquire().await;
+            let _permit = query_slots.acquire().await;
             responder.finish::<MineQuery>(query::page(reader, query, master).await);
         });
     }

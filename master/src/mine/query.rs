@@ -1,4 +1,5 @@
-//! Answers `mine.get`, a page at a time, with what the asking minion may read.
+//! Answers `mine.get` one page at a time, with only the entries that the requesting minion may
+//! read.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -12,53 +13,58 @@ use brine_wire::value::Map;
 use brine_wire::{Epoch, MinionId, ResourceType, codec};
 
 use crate::banks::group;
-use crate::inquiry::{self, Inquiry};
+use crate::inquiry::{self, TargetQuery};
 use crate::service::Master;
 
-/// The most minions that are named in one question to the other masters.
-const MINIONS_AT_ONCE: usize = 1000;
+/// Maximum minions in one request to the other masters.
+const MAX_BATCH: usize = 1000;
 
-/// One query, and who asks it.
-struct Question {
+/// A query, with the minion that sent it.
+struct PageRequest {
     reader: MinionId,
     query: MineQuery,
     master: Master,
 }
 
-/// A page that is being filled, with its size.
-type Draft = (MinePage, usize);
+/// A page being filled, with its size in bytes.
+type PartialPage = (MinePage, usize);
 
 pub(super) async fn page(reader: MinionId, query: MineQuery, master: Master) -> Result<MinePage> {
-    let question = Arc::new(Question { reader, query, master });
-    let asked = question.clone();
-    let selected = blocking(move || asked.selected()).await?;
-    let (mut draft, mut rest) = (Draft::default(), &selected[..]);
-    while !rest.is_empty() && draft.0.next.is_none() {
-        let some = &rest[..rest.len().min(MINIONS_AT_ONCE)];
-        let bank = &question.master.banks.mine;
-        let mut picked = bank.pick(&bank.rows_of(some.iter().map(group))).await?;
+    let request = Arc::new(PageRequest { reader, query, master });
+    let cloned = request.clone();
+    let selected = blocking(move || cloned.selected()).await?;
+    let (mut partial, mut rest) = (PartialPage::default(), &selected[..]);
+    while !rest.is_empty() && partial.0.next.is_none() {
+        let batch = &rest[..rest.len().min(MAX_BATCH)];
+        let bank = &request.master.banks.mine;
+        let mut picked = bank.pick(&bank.pick_for(batch.iter().map(group))).await?;
         let count =
-            picked.next.map_or(some.len(), |next| some.partition_point(|id| group(id) < next));
+            picked.next.map_or(batch.len(), |next| batch.partition_point(|id| group(id) < next));
         let row = |id: &MinionId| Some((id.clone(), picked.rows.remove(&group(id))?));
-        let (rows, asked) = (some[..count].iter().filter_map(row).collect(), question.clone());
-        draft = blocking(move || asked.fill(draft, rows)).await?;
+        let (rows, cloned) = (batch[..count].iter().filter_map(row).collect(), request.clone());
+        partial = blocking(move || cloned.fill(partial, rows)).await?;
         rest = &rest[count..];
     }
-    Ok(draft.0)
+    Ok(partial.0)
 }
 
-impl Question {
-    /// In order, from where the page begins. It reads the disk.
+impl PageRequest {
+    /// Returns the targeted minions in order, from the start of the page. Blocks on the disk.
     fn selected(&self) -> Result<Vec<MinionId>> {
         let (MineQuery { target, from, .. }, master) = (&self.query, &self.master);
-        // By trying patterns, a minion could spell out the secrets of others.
-        let inquiry = Inquiry::new(&spec(target)?, master)?.without_pillar("mine.get")?;
-        let selected = inquiry.and("T@minion")?.resolve_blocking()?;
+        // Pillar targets are rejected: by trying patterns, a minion could recover other minions'
+        // secrets.
+        let target_query = TargetQuery::new(&spec(target)?, master)?.reject_pillar("mine.get")?;
+        let selected = target_query.and("T@minion")?.resolve_blocking()?;
         Ok(selected.minions().into_iter().filter(|id| Some(id) >= from.as_ref()).collect())
     }
 
-    /// It reads the disk.
-    fn fill(&self, (mut page, mut bytes): Draft, rows: Vec<(MinionId, Row)>) -> Result<Draft> {
+    /// Adds the readable entries of `rows` to the page. Blocks on the disk.
+    fn fill(
+        &self,
+        (mut page, mut bytes): PartialPage,
+        rows: Vec<(MinionId, Row)>,
+    ) -> Result<PartialPage> {
         let (epochs, mut reader) =
             (self.master.keys.epochs(), Reader::new(&self.reader, &self.master)?);
         for (minion, row) in rows {
@@ -73,7 +79,7 @@ impl Question {
             let entries: BTreeMap<_, _> = (all.into_iter())
                 .filter(|(name, _)| self.query.names.contains(name))
                 .filter(|(_, entry)| {
-                    entry.readers.as_ref().is_none_or(|those| reader.is_among(those))
+                    entry.readers.as_ref().is_none_or(|target| reader.is_allowed_by(target))
                 })
                 .map(|(name, entry)| (name, entry.json))
                 .collect();
@@ -90,37 +96,40 @@ fn spec(MineTarget { tgt, tgt_type }: &MineTarget) -> Result<TargetSpec> {
     Ok(TargetSpec::new(tgt_type.parse()?, tgt))
 }
 
-/// The asking minion, as `allow_tgt` judges it.
+/// The requesting minion, to be matched against `allow_tgt`.
 struct Reader<'a> {
     id: &'a MinionId,
-    /// `None` if it has sent none.
+    /// `None` if the minion has sent no grains.
     grains: Option<Map>,
     master: &'a Master,
-    /// A fleet's entries mostly share a few targets.
-    verdicts: HashMap<MineTarget, bool>,
+    /// Cached results, since most entries share a few targets.
+    cache: HashMap<MineTarget, bool>,
 }
 
 impl<'a> Reader<'a> {
     fn new(id: &'a MinionId, master: &'a Master) -> Result<Self> {
         let mut found = inquiry::find(&ResourceType::minion(), id.as_str(), master)?;
         let grains = found.pop().map(|(_, grains)| grains);
-        Ok(Self { id, grains, master, verdicts: HashMap::new() })
+        Ok(Self { id, grains, master, cache: HashMap::new() })
     }
 
-    /// A target that cannot be judged admits nobody, and spoils no other minion's entry.
-    fn is_among(&mut self, readers: &MineTarget) -> bool {
-        if let Some(&verdict) = self.verdicts.get(readers) {
-            return verdict;
+    /// Whether the minion matches `readers`. A target that fails to evaluate denies access to its
+    /// own entry only.
+    fn is_allowed_by(&mut self, readers: &MineTarget) -> bool {
+        if let Some(&is_allowed) = self.cache.get(readers) {
+            return is_allowed;
         }
-        let verdict = self.judge(readers).unwrap_or_else(|error| {
-            tracing::warn!("an entry of the mine is withheld, for its allow_tgt: {error:#}");
+        let is_allowed = self.evaluate(readers).unwrap_or_else(|error| {
+            tracing::warn!(
+                "a mine entry is withheld because its allow_tgt cannot be evaluated: {error:#}"
+            );
             false
         });
-        self.verdicts.insert(readers.clone(), verdict);
-        verdict
+        self.cache.insert(readers.clone(), is_allowed);
+        is_allowed
     }
 
-    fn judge(&self, readers: &MineTarget) -> Result<bool> {
+    fn evaluate(&self, readers: &MineTarget) -> Result<bool> {
         let (minion, rtype) = (self.id, &ResourceType::minion());
         let entity = Entity::new(minion.as_str(), rtype, minion, self.grains.as_ref());
         Ok(Target::parse(&spec(readers)?, &self.master.nodegroups.get())?.matches(&entity)?

@@ -1,8 +1,8 @@
-//! The pillar's files as of one moment, shared by all who were waiting at that moment.
+//! Snapshots of the pillar files, each shared by all requests that were waiting when it was opened.
 //!
-//! A request is never served from files that were read before it came, so an edit that precedes a
-//! refresh is in it. When a fleet refreshes at once, those who queue share one reading and one
-//! compilation of the templates.
+//! A request is never served from files read before it arrived, so a refresh sees every earlier
+//! edit. When a whole fleet refreshes at once, the queued requests share one read of the files and
+//! one compilation of the templates.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -11,41 +11,44 @@ use std::time::Instant;
 use brine_common::locked::Locked;
 use brine_common::pillar::{PillarError, Roots, Source};
 
-/// The most different complaints that are logged about one edition.
-const COMPLAINTS: usize = 20;
+/// Maximum distinct warnings logged for one snapshot.
+const MAX_WARNINGS: usize = 20;
 
-pub(super) struct Editions {
+pub(super) struct PillarSnapshots {
     pub(super) roots: Roots,
-    latest: Mutex<Option<Arc<Edition>>>,
+    latest: Mutex<Option<Arc<PillarSnapshot>>>,
 }
 
-pub(super) struct Edition {
+pub(super) struct PillarSnapshot {
     opened: Instant,
     pub(super) sources: Result<Vec<Source>, PillarError>,
-    complaints: Mutex<HashSet<String>>,
+    warnings: Mutex<HashSet<String>>,
 }
 
-impl Editions {
+impl PillarSnapshots {
     pub(super) fn new(roots: Roots) -> Self {
         Self { roots, latest: Mutex::default() }
     }
 
-    /// It uses the disk.
-    pub(super) fn since(&self, asked: Instant) -> Arc<Edition> {
+    /// Returns a snapshot opened after `requested_at`, opening one if needed. Blocks on the disk.
+    pub(super) fn opened_after(&self, requested_at: Instant) -> Arc<PillarSnapshot> {
         let mut latest = self.latest.locked();
-        if let Some(edition) = latest.as_ref().filter(|edition| edition.opened > asked) {
-            return edition.clone();
+        if let Some(snapshot) = latest.as_ref().filter(|snapshot| snapshot.opened > requested_at) {
+            return snapshot.clone();
         }
         let opened = Instant::now();
         let sources = self.roots.open().map(|roots| vec![roots]);
-        latest.insert(Arc::new(Edition { opened, sources, complaints: Mutex::default() })).clone()
+        latest
+            .insert(Arc::new(PillarSnapshot { opened, sources, warnings: Mutex::default() }))
+            .clone()
     }
 }
 
-impl Edition {
-    /// Whether a complaint should be logged, so that one fault is not logged for a whole fleet.
-    pub(super) fn is_news(&self, complaint: &str) -> bool {
-        let mut made = self.complaints.locked();
-        made.len() < COMPLAINTS && made.insert(complaint.to_owned())
+impl PillarSnapshot {
+    /// Whether to log a warning. Duplicates are suppressed, so that one error is not logged for
+    /// every minion.
+    pub(super) fn should_log(&self, warning: &str) -> bool {
+        let mut logged = self.warnings.locked();
+        logged.len() < MAX_WARNINGS && logged.insert(warning.to_owned())
     }
 }

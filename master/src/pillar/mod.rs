@@ -1,4 +1,4 @@
-//! Compiles each minion's pillar when it asks, and hands it over in pieces.
+//! Compiles each minion's pillar on request, and sends it in pieces.
 
 mod cache;
 mod editions;
@@ -11,33 +11,34 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use brine_common::config::Settings;
-use brine_common::live::Live;
+use brine_common::live::Reloadable;
 use brine_common::locked::Locked;
 use brine_common::pillar::{self, Pillar, PillarError, Roots, Subject};
 use brine_common::service::blocking;
-use brine_common::target::{Nodegroups, Target, Verdicts};
+use brine_common::target::{Nodegroups, PillarMatches, Target};
 use brine_common::transport::Responder;
 use brine_common::{data, settings};
 use brine_wire::pillar::{CompilePillar, PillarPiece, PillarReply, ReadPillar, Revision};
 use brine_wire::value::{Value, text};
 use brine_wire::{Epoch, MinionId, limits};
 pub(crate) use cache::cache_key;
-use cache::{CACHED_BYTES, Cache, Entry};
-use editions::Editions;
+use cache::{CachedPillar, MAX_CACHED_BYTES, TargetingCache};
+use editions::PillarSnapshots;
 use tokio::sync::Semaphore;
 use transfers::Transfers;
 
 use crate::banks::Bank;
-use crate::cluster::Catalog;
+use crate::cluster::SyncDigest;
 use crate::git::{GitView, Remotes};
 use crate::keys::Epochs;
 
-/// In the directory of keys.
+/// The name of the cache key's file, in the PKI directory.
 pub(crate) const CACHE_KEY_FILE: &str = "pillar.key";
 
 settings! {
-    struct Choices {
-        /// Tell a minion only the file and line of a fault, since the rest may tell of others.
+    struct PillarOptions {
+        /// Send a minion only the file and line of a render error, since the details may reveal
+        /// other minions' data.
         pillar_safe_render_error: bool = true,
         /// Keep each minion's last pillar on disk, encrypted, so that targets can match it.
         minion_data_cache: bool = true,
@@ -46,66 +47,68 @@ settings! {
 
 pub(crate) struct PillarSettings {
     roots: Roots,
-    choices: Choices,
+    options: PillarOptions,
 }
 
 impl PillarSettings {
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
-        Ok(Self { roots: Roots::read(settings)?, choices: settings.section()? })
+        Ok(Self { roots: Roots::read(settings)?, options: settings.section()? })
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct Pillars(Arc<Shared>);
+pub(crate) struct Pillars(Arc<PillarsInner>);
 
-struct Shared {
-    editions: Editions,
+struct PillarsInner {
+    snapshots: PillarSnapshots,
     git: Remotes,
-    nodegroups: Live<Nodegroups>,
-    choices: Choices,
-    /// One for each core. Those who wait are bounded by the transport, which counts their requests.
-    turns: Semaphore,
-    /// A minion waits for a turn with one request at a time, so that it cannot crowd out the rest.
-    lines: Mutex<HashMap<MinionId, Weak<tokio::sync::Mutex<()>>>>,
+    nodegroups: Reloadable<Nodegroups>,
+    options: PillarOptions,
+    /// One permit per core. The transport's request limit bounds the number of waiters.
+    compile_slots: Semaphore,
+    /// Serializes each minion's requests, so that one minion cannot starve the others.
+    minion_locks: Mutex<HashMap<MinionId, Weak<tokio::sync::Mutex<()>>>>,
     transfers: Transfers,
-    cache: Option<Cache>,
+    cache: Option<TargetingCache>,
 }
 
 impl Pillars {
     pub(crate) fn start(
-        PillarSettings { roots, choices }: PillarSettings,
+        PillarSettings { roots, options }: PillarSettings,
         git: Remotes,
-        nodegroups: Live<Nodegroups>,
-        (bank, catalog, epochs): (&Bank, &Catalog, Epochs),
+        nodegroups: Reloadable<Nodegroups>,
+        (bank, catalog, epochs): (&Bank, &SyncDigest, Epochs),
     ) -> Result<Self> {
-        let cache = choices.minion_data_cache.then(|| Cache::start(bank, catalog, epochs));
+        let cache = options.minion_data_cache.then(|| TargetingCache::start(bank, catalog, epochs));
         if cache.is_none() {
             bank.clear()?;
         }
-        Ok(Self(Arc::new(Shared {
-            editions: Editions::new(roots),
+        Ok(Self(Arc::new(PillarsInner {
+            snapshots: PillarSnapshots::new(roots),
             git,
             nodegroups,
-            choices,
-            turns: Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get)),
-            lines: Mutex::default(),
+            options,
+            compile_slots: Semaphore::new(
+                std::thread::available_parallelism().map_or(1, NonZero::get),
+            ),
+            minion_locks: Mutex::default(),
             transfers: Transfers::default(),
             cache,
         })))
     }
 
-    /// For the operator, who may see all of an error.
+    /// Compiles a pillar for the operator, who may see errors in full.
     pub(crate) async fn show(&self, subject: Subject) -> Result<Pillar, PillarError> {
-        let asked = Instant::now();
-        let _turn = self.0.turns.acquire().await;
-        let (shared, git) = (self.0.clone(), self.0.git.view().await);
-        blocking(move || shared.compile(subject, git, asked).map(|(pillar, _)| pillar)).await
+        let requested_at = Instant::now();
+        let _permit = self.0.compile_slots.acquire().await;
+        let (inner, git) = (self.0.clone(), self.0.git.view().await);
+        blocking(move || inner.compile(subject, git, requested_at).map(|(pillar, _)| pillar)).await
     }
 
-    /// What the target's pillar terms say of the pillar that each minion was last given.
-    pub(crate) async fn judge(&self, target: &Target) -> Result<Verdicts> {
-        let off = "a target cannot match pillar while minion_data_cache is false";
-        self.0.cache.as_ref().context(off)?.judge(target).await
+    /// Evaluates the target's pillar terms against the pillar last sent to each minion.
+    pub(crate) async fn evaluate(&self, target: &Target) -> Result<PillarMatches> {
+        let disabled = "a target cannot match pillar while minion_data_cache is false";
+        self.0.cache.as_ref().context(disabled)?.evaluate(target).await
     }
 
     pub(crate) fn serve(
@@ -115,9 +118,11 @@ impl Pillars {
         request: CompilePillar,
         responder: Responder,
     ) {
-        let (pillars, minion, asked) = (self.clone(), minion.clone(), Instant::now());
+        let (pillars, minion, requested_at) = (self.clone(), minion.clone(), Instant::now());
         tokio::spawn(async move {
-            responder.finish::<CompilePillar>(pillars.answer(minion, epoch, request, asked).await);
+            responder.finish::<CompilePillar>(
+                pillars.handle_request(minion, epoch, request, requested_at).await,
+            );
         });
     }
 
@@ -125,16 +130,17 @@ impl Pillars {
         responder.finish::<ReadPillar>(self.0.transfers.piece(minion, request));
     }
 
-    /// The minion keeps its place until the cache has the pillar, so an older one never comes later.
-    async fn answer(
+    /// Holds the minion's lock until the pillar is cached, so that an older pillar never overwrites
+    /// a newer one.
+    async fn handle_request(
         &self,
         id: MinionId,
         epoch: Epoch,
         request: CompilePillar,
-        asked: Instant,
+        requested_at: Instant,
     ) -> Result<PillarReply> {
-        let line = self.line(&id);
-        let _place = line.lock().await;
+        let lock = self.minion_lock(&id);
+        let _guard = lock.lock().await;
         let cache = self.0.cache.as_ref().filter(|_| !request.is_unusual);
         if request.only_if_uncached {
             match cache {
@@ -143,16 +149,17 @@ impl Pillars {
             }
         }
         let is_wanted = !request.only_if_uncached;
-        let turn = self.0.turns.acquire().await;
-        let (shared, git) = (self.0.clone(), self.0.git.view().await);
+        let permit = self.0.compile_slots.acquire().await;
+        let (inner, git) = (self.0.clone(), self.0.git.view().await);
         let (minion, is_cached) = (id.clone(), cache.is_some());
         let (compiled, entry) = blocking(move || {
-            let compiled = shared.compile(subject(minion, request)?, git, asked);
+            let compiled = inner.compile(subject(minion, request)?, git, requested_at);
             let compiled = compiled.map(|(pillar, revision)| {
                 let secrets = pillar.secret_spans().to_vec();
                 (pillar.into_json(), secrets, revision)
             });
-            let entry = compiled.as_ref().ok().filter(|_| is_cached).map(|it| Entry::of(&it.0));
+            let entry =
+                compiled.as_ref().ok().filter(|_| is_cached).map(|it| CachedPillar::encode(&it.0));
             anyhow::Ok((compiled, entry.unwrap_or_default()))
         })
         .await?;
@@ -162,60 +169,63 @@ impl Pillars {
                 let first = self.0.transfers.begin(&id, json).await?;
                 PillarReply::Begun(PillarPiece { secrets, ..first }, revision)
             }
-            Err(error @ PillarError::File { .. }) if self.0.choices.pillar_safe_render_error => {
-                let (place, more) = (error.for_minion(), "brine-run pillar.show_pillar");
-                PillarReply::Failed(format!("{place}; the master's log or `{more}` says which"))
+            Err(error @ PillarError::File { .. }) if self.0.options.pillar_safe_render_error => {
+                let (location, command) = (error.for_minion(), "brine-run pillar.show_pillar");
+                PillarReply::Failed(format!(
+                    "{location}; the master's log or `{command}` says which"
+                ))
             }
             Err(error) => PillarReply::Failed(error.to_string()),
         };
         if let Some(cache) = cache {
-            let _room = cache.room_for(&entry).await?;
-            drop(turn);
-            cache.keep(&id, epoch, entry).await?;
+            let _reservation = cache.reserve(&entry).await?;
+            drop(permit);
+            cache.store(&id, epoch, entry).await?;
         }
         Ok(reply)
     }
 
-    fn line(&self, minion: &MinionId) -> Arc<tokio::sync::Mutex<()>> {
-        let mut lines = self.0.lines.locked();
-        if let Some(line) = lines.get(minion).and_then(Weak::upgrade) {
-            return line;
+    fn minion_lock(&self, minion: &MinionId) -> Arc<tokio::sync::Mutex<()>> {
+        let mut minion_locks = self.0.minion_locks.locked();
+        if let Some(lock) = minion_locks.get(minion).and_then(Weak::upgrade) {
+            return lock;
         }
-        if lines.len() == lines.capacity() {
-            lines.retain(|_, line| line.strong_count() > 0);
+        if minion_locks.len() == minion_locks.capacity() {
+            minion_locks.retain(|_, lock| lock.strong_count() > 0);
         }
-        let line = Arc::default();
-        lines.insert(minion.clone(), Arc::downgrade(&line));
-        line
+        let lock = Arc::default();
+        minion_locks.insert(minion.clone(), Arc::downgrade(&lock));
+        lock
     }
 }
 
-impl Shared {
-    /// It uses the disk.
+impl PillarsInner {
+    /// Blocks on the disk.
     fn compile(
         &self,
         subject: Subject,
         git: Result<Arc<GitView>>,
-        asked: Instant,
+        requested_at: Instant,
     ) -> Result<(Pillar, Revision), PillarError> {
-        let (edition, gpg) = (self.editions.since(asked), self.editions.roots.gpg());
+        let (snapshot, gpg) =
+            (self.snapshots.opened_after(requested_at), self.snapshots.roots.gpg());
         let from_git = git.and_then(|git| git.pillar(subject.environment.as_deref(), &gpg));
-        let from_git = from_git.map_err(|why| PillarError::Whole(format!("{why:#}")));
+        let from_git = from_git.map_err(|why| PillarError::General(format!("{why:#}")));
         let id = subject.id.clone();
-        let pillar = from_git.and_then(|(later, revision)| {
-            let sources = [edition.sources.clone()?, later].concat();
+        let pillar = from_git.and_then(|(git_sources, revision)| {
+            let sources = [snapshot.sources.clone()?, git_sources].concat();
             Ok((pillar::compile(&sources, subject, &self.nodegroups.get())?, revision))
         });
-        let complaints = match &pillar {
+        let warnings = match &pillar {
             Ok((pillar, _)) => [
                 pillar.warning().map(str::to_owned),
-                (self.cache.is_some() && pillar.json_bytes() > CACHED_BYTES)
+                (self.cache.is_some() && pillar.json_bytes() > MAX_CACHED_BYTES)
                     .then(|| "the pillar is over 4 MiB, so no target can match it".into()),
             ],
             Err(error) => [Some(format!("there is no pillar: {error}")), None],
         };
-        for complaint in complaints.into_iter().flatten().filter(|it| edition.is_news(it)) {
-            tracing::warn!("for minion {id}, {}", complaint.replace('\n', "  "));
+        for warning in warnings.into_iter().flatten().filter(|it| snapshot.should_log(it)) {
+            tracing::warn!("for minion {id}, {}", warning.replace('\n', "  "));
         }
         pillar
     }
@@ -223,7 +233,8 @@ impl Shared {
 
 fn subject(id: MinionId, request: CompilePillar) -> Result<Subject> {
     let CompilePillar { grains, environment, .. } = request;
-    // The limit is on the packed form, which JSON's escapes can outgrow.
+    // The limit applies to the packed form. JSON escapes can make the text up to six times as
+    // large.
     ensure!(
         grains.len() <= 6 * limits::RECORD_BYTES,
         "the grains are larger than the limit of 1 MiB"

@@ -1,4 +1,4 @@
-//! Pillars that are too large for one message, kept while their minions read them.
+//! Buffers pillars that are too large for one message while their minions read them.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -11,35 +11,36 @@ use brine_wire::pillar::{PIECE_BYTES, PillarPiece, ReadPillar};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until};
 
-/// The most bytes that are kept. The next large pillar waits for room.
-const ROOM: usize = 256 << 20;
+/// Maximum bytes buffered. Further large pillars wait for space.
+const MAX_BUFFERED_BYTES: usize = 256 << 20;
 
-/// The most that are kept for one minion: its service's and a call's. The oldest gives way.
-const PER_MINION: usize = 2;
+/// Maximum transfers per minion: one for its daemon and one for a local call. The oldest is
+/// evicted.
+const MAX_PER_MINION: usize = 2;
 
-/// How long one is kept that nobody reads.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long an unread transfer is kept.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub(super) struct Transfers {
-    room: Arc<Semaphore>,
-    kept: Arc<Mutex<BTreeMap<(MinionId, u64), Kept>>>,
+    capacity: Arc<Semaphore>,
+    active: Arc<Mutex<BTreeMap<(MinionId, u64), Transfer>>>,
 }
 
-struct Kept {
+struct Transfer {
     json: String,
     expires: Instant,
-    _room: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Default for Transfers {
     fn default() -> Self {
-        Self { room: Arc::new(Semaphore::new(ROOM)), kept: Arc::default() }
+        Self { capacity: Arc::new(Semaphore::new(MAX_BUFFERED_BYTES)), active: Arc::default() }
     }
 }
 
 impl Transfers {
-    /// Gives the first piece.
+    /// Starts a transfer and returns its first piece.
     pub(super) async fn begin(&self, minion: &MinionId, json: String) -> Result<PillarPiece> {
         if json.len() <= PIECE_BYTES {
             return Ok(PillarPiece {
@@ -48,12 +49,14 @@ impl Transfers {
                 secrets: Vec::new(),
             });
         }
-        self.make_way(minion);
-        let room = self.room.clone().acquire_many_owned(json.len().try_into()?).await?;
+        self.evict_oldest(minion);
+        let permit = self.capacity.clone().acquire_many_owned(json.len().try_into()?).await?;
         let key = (minion.clone(), u64::from_le_bytes(brine_wire::random()));
         let first = ReadPillar { ticket: key.1, offset: 0 };
-        self.kept()
-            .insert(key.clone(), Kept { json, expires: Instant::now() + PATIENCE, _room: room });
+        self.active().insert(
+            key.clone(),
+            Transfer { json, expires: Instant::now() + IDLE_TIMEOUT, _permit: permit },
+        );
         tokio::spawn(self.clone().expire(key));
         self.piece(minion, first)
     }
@@ -63,39 +66,43 @@ impl Transfers {
         minion: &MinionId,
         ReadPillar { ticket, offset }: ReadPillar,
     ) -> Result<PillarPiece> {
-        let (mut all, key) = (self.kept(), (minion.clone(), ticket));
-        let kept =
+        let (mut all, key) = (self.active(), (minion.clone(), ticket));
+        let transfer =
             all.get_mut(&key).context("the master no longer keeps that pillar; try again")?;
-        let rest =
-            kept.json.as_bytes().get(usize::try_from(offset)?..).context("that is past its end")?;
+        let rest = transfer
+            .json
+            .as_bytes()
+            .get(usize::try_from(offset)?..)
+            .context("the offset is past the end of the pillar")?;
         let json = rest[..rest.len().min(PIECE_BYTES)].to_vec();
         let next = (json.len() < rest.len())
             .then_some(ReadPillar { ticket, offset: offset + json.len() as u64 });
-        kept.expires = Instant::now() + PATIENCE;
+        transfer.expires = Instant::now() + IDLE_TIMEOUT;
         if next.is_none() {
             all.remove(&key);
         }
         Ok(PillarPiece { json: json.into(), next, secrets: Vec::new() })
     }
 
-    fn make_way(&self, minion: &MinionId) {
-        let mut all = self.kept();
-        let own = all.range((minion.clone(), 0)..=(minion.clone(), u64::MAX));
-        let mut own = Vec::from_iter(own.map(|(key, kept)| (kept.expires, key.clone())));
-        own.sort();
-        own.iter().rev().skip(PER_MINION - 1).for_each(|(_, key)| drop(all.remove(key)));
+    fn evict_oldest(&self, minion: &MinionId) {
+        let mut all = self.active();
+        let of_minion = all.range((minion.clone(), 0)..=(minion.clone(), u64::MAX));
+        let mut of_minion =
+            Vec::from_iter(of_minion.map(|(key, transfer)| (transfer.expires, key.clone())));
+        of_minion.sort();
+        of_minion.iter().rev().skip(MAX_PER_MINION - 1).for_each(|(_, key)| drop(all.remove(key)));
     }
 
     async fn expire(self, key: (MinionId, u64)) {
-        let expires = || self.kept().get(&key).map(|kept| kept.expires);
+        let expires = || self.active().get(&key).map(|transfer| transfer.expires);
         while let Some(time) = expires().filter(|&time| time > Instant::now()) {
             sleep_until(time).await;
         }
-        self.kept().remove(&key);
+        self.active().remove(&key);
     }
 
-    fn kept(&self) -> MutexGuard<'_, BTreeMap<(MinionId, u64), Kept>> {
-        self.kept.locked()
+    fn active(&self) -> MutexGuard<'_, BTreeMap<(MinionId, u64), Transfer>> {
+        self.active.locked()
     }
 }
 
@@ -116,6 +123,6 @@ mod tests {
         assert!(transfers.piece(&own, ReadPillar { offset: u64::MAX, ..tickets[2] }).is_err());
         let read = Vec::from_iter(tickets.iter().map(|&next| transfers.piece(&own, next).is_ok()));
         assert_eq!(read, [false, true, true]);
-        assert_eq!(transfers.room.available_permits(), ROOM);
+        assert_eq!(transfers.capacity.available_permits(), MAX_BUFFERED_BYTES);
     }
 }

@@ -1,9 +1,9 @@
-//! The plans as consensus keeps them, and the rules by which they change.
+//! The plans in the Raft state machine, and the commands that change them.
 
 use std::collections::BTreeMap;
 
 use brine_common::target::TargetSpec;
-use brine_wire::events::tag_part;
+use brine_wire::events::escape_tag_part;
 use brine_wire::value::{Value, json};
 use brine_wire::{MinionId, PlanName, ScopeVersion};
 use serde::{Deserialize, Serialize};
@@ -22,34 +22,37 @@ pub(crate) struct Plan {
     pub(super) leader: Option<MinionId>,
 }
 
-/// Each with the version of its grains when it joined. A master that has only older ones cannot
-/// take it for one that has left.
+/// Each unit, with the version of its grains when it joined. A master that has only older grains
+/// must not conclude that the unit has left.
 pub(super) type Units = BTreeMap<MinionId, Option<ScopeVersion>>;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) enum PlanDecree {
+pub(crate) enum PlanCommand {
     Set {
         name: PlanName,
         units: u32,
-        muster: Muster,
+        #[serde(rename = "muster")]
+        update: UnitUpdate,
     },
-    /// It is void if the plan has got another target meanwhile.
-    Muster {
+    /// Ignored if the plan's target has changed meanwhile.
+    #[serde(rename = "Muster")]
+    UpdateUnits {
         name: PlanName,
-        muster: Muster,
+        #[serde(rename = "muster")]
+        update: UnitUpdate,
     },
     Delete(PlanName),
 }
 
-/// Who has joined and left, judged by a target.
+/// The units that joined and left, and the target that was evaluated to find them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Muster {
+pub(crate) struct UnitUpdate {
     pub(super) target: TargetSpec,
     pub(super) joining: Units,
     pub(super) leaving: Vec<MinionId>,
 }
 
-/// The answer of `plan.show`.
+/// The result of `plan.show`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub(crate) struct Summary {
     pub(super) planned: u32,
@@ -59,7 +62,7 @@ pub(crate) struct Summary {
     leader: Option<MinionId>,
 }
 
-/// A plan whose counts or leader have changed. One that was deleted has no summary.
+/// A change to a plan's counts or leader. The summary is `None` if the plan was deleted.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct PlanChange(PlanName, Option<Summary>);
 
@@ -72,23 +75,26 @@ impl Plans {
         self.0.get(name)
     }
 
-    pub(crate) fn apply(&mut self, decree: PlanDecree) -> Option<PlanChange> {
-        let (PlanDecree::Set { name, .. }
-        | PlanDecree::Muster { name, .. }
-        | PlanDecree::Delete(name)) = &decree;
+    pub(crate) fn apply(&mut self, command: PlanCommand) -> Option<PlanChange> {
+        let (PlanCommand::Set { name, .. }
+        | PlanCommand::UpdateUnits { name, .. }
+        | PlanCommand::Delete(name)) = &command;
         let (name, before) = (name.clone(), self.0.get(name).map(Plan::summary));
-        match decree {
-            PlanDecree::Set { name, units, muster } => {
-                let (target, joined) = (muster.target.clone(), Units::new());
+        match command {
+            PlanCommand::Set { name, units, update } => {
+                let (target, joined) = (update.target.clone(), Units::new());
                 let plan =
                     self.0.entry(name).or_insert(Plan { units, target, joined, leader: None });
-                (plan.units, plan.target) = (units, muster.target.clone());
-                plan.muster(muster);
+                (plan.units, plan.target) = (units, update.target.clone());
+                plan.update_units(update);
             }
-            PlanDecree::Muster { name, muster } => {
-                self.0.get_mut(&name).filter(|plan| plan.target == muster.target)?.muster(muster);
+            PlanCommand::UpdateUnits { name, update } => {
+                self.0
+                    .get_mut(&name)
+                    .filter(|plan| plan.target == update.target)?
+                    .update_units(update);
             }
-            PlanDecree::Delete(name) => drop(self.0.remove(&name)),
+            PlanCommand::Delete(name) => drop(self.0.remove(&name)),
         }
         let after = self.0.get(&name).map(Plan::summary);
         (after != before).then_some(PlanChange(name, after))
@@ -110,7 +116,7 @@ impl Plan {
         Summary { planned, joined, quorum, complete, leader: self.leader.clone() }
     }
 
-    /// The summary, and what the units are chosen by.
+    /// The summary plus the plan's target, as JSON.
     pub(crate) fn with_target(&self) -> Value {
         let mut shown = json!(self.summary());
         shown["tgt"] = self.target.text.as_str().into();
@@ -118,7 +124,7 @@ impl Plan {
         shown
     }
 
-    fn muster(&mut self, Muster { joining, leaving, .. }: Muster) {
+    fn update_units(&mut self, UnitUpdate { joining, leaving, .. }: UnitUpdate) {
         for unit in &leaving {
             self.joined.remove(unit);
         }
@@ -129,11 +135,11 @@ impl Plan {
 }
 
 impl PlanChange {
-    pub(crate) fn announce(self, events: &EventLog) {
+    pub(crate) fn publish(self, events: &EventLog) {
         let Self(name, summary) = self;
         let mut body = summary.map_or(json!({"deleted": true}), |summary| json!(summary));
         body["name"] = name.as_str().into();
-        events.publish(format!("salt/plan/{}/change", tag_part(&name)), body);
+        events.publish(format!("salt/plan/{}/change", escape_tag_part(&name)), body);
     }
 }
 
@@ -143,8 +149,8 @@ mod tests {
 
     use super::*;
 
-    fn muster(target: &str, joining: &[&str], leaving: &[&str]) -> Muster {
-        Muster {
+    fn update(target: &str, joining: &[&str], leaving: &[&str]) -> UnitUpdate {
+        UnitUpdate {
             target: TargetSpec::new(TargetKind::Compound, target),
             joining: joining.iter().map(|id| (id.parse().unwrap(), None)).collect(),
             leaving: leaving.iter().map(|id| id.parse().unwrap()).collect(),
@@ -152,21 +158,21 @@ mod tests {
     }
 
     #[test]
-    fn the_leader_stays_until_it_leaves_and_a_muster_for_an_old_target_is_void() {
+    fn the_leader_stays_until_it_leaves_and_an_update_for_an_old_target_is_ignored() {
         let (mut plans, name) = (Plans::default(), "db".parse::<PlanName>().unwrap());
-        plans.apply(PlanDecree::Set {
+        plans.apply(PlanCommand::Set {
             name: name.clone(),
             units: 4,
-            muster: muster("*", &["m"], &[]),
+            update: update("*", &["m"], &[]),
         });
-        let mut then = |muster| {
-            let change = plans.apply(PlanDecree::Muster { name: name.clone(), muster });
+        let mut then = |update| {
+            let change = plans.apply(PlanCommand::UpdateUnits { name: name.clone(), update });
             let summary = change?.1?;
             Some((summary.joined, summary.quorum, summary.leader?.to_string()))
         };
-        assert_eq!(then(muster("*", &["a"], &[])), Some((2, false, "m".into())));
-        assert_eq!(then(muster("*", &["b", "z"], &[])), Some((4, true, "m".into())));
-        assert_eq!(then(muster("old", &[], &["m"])), None);
-        assert_eq!(then(muster("*", &[], &["m"])), Some((3, true, "a".into())));
+        assert_eq!(then(update("*", &["a"], &[])), Some((2, false, "m".into())));
+        assert_eq!(then(update("*", &["b", "z"], &[])), Some((4, true, "m".into())));
+        assert_eq!(then(update("old", &[], &["m"])), None);
+        assert_eq!(then(update("*", &[], &["m"])), Some((3, true, "a".into())));
     }
 }

@@ -1,4 +1,4 @@
-//! When a sender's unfinished reactions are a problem that an operator should see.
+//! Decides when a sender's unfinished reactions are reported to the operator as a backlog.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -11,15 +11,15 @@ use brine_wire::reactions::SenderId;
 use super::queue::FairQueue;
 use crate::jobs::OpenReactions;
 
-/// So many are a backlog once the oldest is so old. A short burst is none, nor a few long runs.
-const MANY: (usize, Duration) = (100, Duration::from_secs(5));
-const SEVERAL: (usize, Duration) = (10, Duration::from_secs(60));
+/// Thresholds for a backlog, as (count, age of the oldest). A short burst or a few long runs do not
+/// qualify.
+const LARGE_BACKLOG: (usize, Duration) = (100, Duration::from_secs(5));
+const SLOW_BACKLOG: (usize, Duration) = (10, Duration::from_secs(60));
 
-/// So is one that has not started after this long.
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// A single reaction that has not started after this long is also a backlog.
+const MAX_WAIT: Duration = Duration::from_secs(60);
 
-/// How many senders a problem names.
-const NAMED: usize = 3;
+const MAX_NAMED_SENDERS: usize = 3;
 
 pub(super) struct Backlogs(HashMap<SenderId, Backlog>);
 
@@ -27,19 +27,21 @@ pub(super) struct Backlogs(HashMap<SenderId, Backlog>);
 struct Backlog {
     count: usize,
     age: Duration,
-    /// The age of the oldest that has not started.
+    /// The age of the oldest reaction that has not started.
     wait: Duration,
 }
 
 impl Backlog {
     fn is_problem(&self) -> bool {
-        self.wait >= LONGEST_WAIT
-            || [MANY, SEVERAL].iter().any(|&(count, age)| self.count >= count && self.age >= age)
+        self.wait >= MAX_WAIT
+            || [LARGE_BACKLOG, SLOW_BACKLOG]
+                .iter()
+                .any(|&(count, age)| self.count >= count && self.age >= age)
     }
 }
 
 impl Backlogs {
-    pub(super) fn of_jobs(open: &OpenReactions) -> Self {
+    pub(super) fn from_jobs(open: &OpenReactions) -> Self {
         let now = Timestamp::now();
         let backlogs = open.by_sender().map(|(sender, count, oldest)| {
             (sender, Backlog { count, age: now.since(Timestamp(oldest.0)), wait: Duration::ZERO })
@@ -67,10 +69,11 @@ impl Backlogs {
         backlogs.sort_by_key(|(sender, backlog)| (Reverse(backlog.count), *sender));
         let names: HashMap<_, _> =
             minions.into_iter().map(|id| (SenderId::of(id.as_str()), id.as_str())).collect();
-        let mut shares = Vec::from_iter(backlogs.iter().take(NAMED).map(|(sender, backlog)| {
-            format!("{} from {}", backlog.count, names.get(sender).unwrap_or(&"other sources"))
-        }));
-        shares.extend((backlogs.len() > NAMED).then(|| "and more".to_owned()));
+        let mut shares =
+            Vec::from_iter(backlogs.iter().take(MAX_NAMED_SENDERS).map(|(sender, backlog)| {
+                format!("{} from {}", backlog.count, names.get(sender).unwrap_or(&"other sources"))
+            }));
+        shares.extend((backlogs.len() > MAX_NAMED_SENDERS).then(|| "and more".to_owned()));
         Some(format!(
             "the reactor has a backlog of {total} reactions, the oldest from {oldest} s ago: {}",
             shares.join(", ")

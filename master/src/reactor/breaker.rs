@@ -1,23 +1,25 @@
-//! Cuts one rule off for a while from whatever sets it off too often.
+//! A circuit breaker that suspends a rule for a source that triggers it too often.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-/// Reactions are counted for this long, by the times of their events. So a backlog that is read in
-/// one go is no storm.
+/// The window over which reactions are counted. It uses event timestamps, so reading a backlog
+/// quickly is not a storm.
 pub(super) const WINDOW: Duration = Duration::from_secs(600);
 
-/// How many minions are counted apart. Ids of strangers occur in events too.
-const MINIONS: usize = 100_000;
+/// The limit on minions that are counted separately. Events also carry the ids of unauthenticated
+/// clients.
+const MAX_MINIONS: usize = 100_000;
 
-/// Whose count an event goes to: a minion's, so that its storm silences no other, or the common one.
+/// The counter that an event is charged to: its minion's, so that one minion's storm does not
+/// affect others, or the shared one for `None`.
 pub(super) type Source<'a> = Option<&'a str>;
 
 #[derive(Default)]
 pub(super) struct Breaker {
     minions: HashMap<String, Window>,
-    common: Window,
-    swept: Duration,
+    shared: Window,
+    last_sweep: Duration,
 }
 
 #[derive(Default)]
@@ -45,14 +47,15 @@ impl Breaker {
     }
 
     fn window(&mut self, source: Source, time: Duration) -> &mut Window {
-        if self.minions.len() >= MINIONS && time >= self.swept + WINDOW {
+        if self.minions.len() >= MAX_MINIONS && time >= self.last_sweep + WINDOW {
             self.minions.retain(|_, window| time < window.start + WINDOW);
-            self.swept = time;
+            self.last_sweep = time;
         }
-        let has_place = |id: &&str| self.minions.len() < MINIONS || self.minions.contains_key(*id);
-        let window = match source.filter(has_place) {
+        let has_room =
+            |id: &&str| self.minions.len() < MAX_MINIONS || self.minions.contains_key(*id);
+        let window = match source.filter(has_room) {
             Some(id) => self.minions.entry(id.to_owned()).or_default(),
-            None => &mut self.common,
+            None => &mut self.shared,
         };
         if time >= window.start + WINDOW {
             *window = Window { start: time, count: 0 };

@@ -1,5 +1,5 @@
-//! Which master runs a reaction that is no job. This is part of the facts that consensus keeps: a
-//! key for each such reaction, and neither its arguments nor its return.
+//! Records which master runs each runner or wheel reaction. This is part of the Raft state machine.
+//! It stores a key per reaction, but not its arguments or return.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,21 +7,21 @@ use brine_wire::reactions::ReactionKey;
 use brine_wire::{InstanceId, MemberId, StoreId};
 use serde::{Deserialize, Serialize};
 
-/// How many keys are kept. Those of the oldest events make room.
-const KEYS: usize = 100_000;
+/// Beyond this, the keys of the oldest events are evicted.
+const MAX_KEYS: usize = 100_000;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Claims {
     pub(crate) keys: BTreeSet<ReactionKey>,
-    pub(crate) head: Head,
+    pub(crate) head: ClaimsHead,
 }
 
-/// The part that is small enough to store whole.
+/// The part of [`Claims`] that is small enough to store as one value.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Head {
-    /// The highest key that has made room. None up to it can be claimed.
+pub(crate) struct ClaimsHead {
+    /// The highest evicted key. No key up to it can be claimed.
     horizon: Option<ReactionKey>,
-    /// Those that are running, or whose loss is not yet reported.
+    /// The reactions that are running, or were lost and not yet reported.
     pub(super) open: BTreeMap<ReactionKey, Claim>,
 }
 
@@ -30,26 +30,26 @@ pub(crate) struct Claim {
     pub(super) member: MemberId,
     pub(super) store: StoreId,
     pub(super) instance: InstanceId,
-    /// For the report of its loss: the rule's file, the function, and the event's id.
+    /// The rule's file. This, the function and the event id are used to report a lost reaction.
     pub(super) file: String,
     pub(super) function: String,
     pub(super) event: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) enum ClaimDecree {
-    /// Each holds if it is the first for its key.
+pub(crate) enum ClaimCommand {
+    /// Claims keys. Only the first claim of a key succeeds.
     Claim(Vec<(ReactionKey, Claim)>),
     Settle(ReactionKey),
 }
 
 impl Claims {
-    /// Returns the keys that were added or removed.
-    pub(crate) fn apply(&mut self, decree: ClaimDecree) -> Vec<ReactionKey> {
+    /// Applies a command, and returns the keys that were added or removed.
+    pub(crate) fn apply(&mut self, command: ClaimCommand) -> Vec<ReactionKey> {
         let mut changed = Vec::new();
-        match decree {
-            ClaimDecree::Settle(key) => drop(self.head.open.remove(&key)),
-            ClaimDecree::Claim(claims) => {
+        match command {
+            ClaimCommand::Settle(key) => drop(self.head.open.remove(&key)),
+            ClaimCommand::Claim(claims) => {
                 for (key, claim) in claims {
                     if !self.is_forgotten(key) && self.keys.insert(key) {
                         self.head.open.insert(key, claim);
@@ -58,14 +58,15 @@ impl Claims {
                 }
             }
         }
-        while self.keys.len() > KEYS {
+        while self.keys.len() > MAX_KEYS {
             self.head.horizon = self.keys.pop_first();
             changed.extend(self.head.horizon);
         }
         changed
     }
 
-    /// Nobody can tell any more whether it has run.
+    /// Whether the key is older than the retained keys, so that it is unknown whether the reaction
+    /// has run.
     pub(super) fn is_forgotten(&self, key: ReactionKey) -> bool {
         Some(key) <= self.head.horizon
     }
@@ -78,24 +79,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_key_is_given_to_its_first_claimant_and_never_again_even_when_it_has_made_room() {
+    fn a_key_goes_to_its_first_claimant_and_never_again_even_after_eviction() {
         let key = |n: usize| ReactionKey::first_at(Duration::from_secs(n as u64));
         let claim = |n, by: u8| {
             let (file, function, event) = Default::default();
             let (store, instance) = (StoreId([by; 16]), InstanceId([by; 16]));
             let claim =
                 Claim { member: "m".parse().unwrap(), store, instance, file, function, event };
-            ClaimDecree::Claim(vec![(key(n), claim)])
+            ClaimCommand::Claim(vec![(key(n), claim)])
         };
         let mut claims = Claims::default();
         claims.apply(claim(0, 1));
         claims.apply(claim(0, 2));
         assert_eq!(claims.head.open[&key(0)].store, StoreId([1; 16]));
-        for n in 0..=KEYS {
+        for n in 0..=MAX_KEYS {
             claims.apply(claim(n, 2));
-            claims.apply(ClaimDecree::Settle(key(n)));
+            claims.apply(ClaimCommand::Settle(key(n)));
         }
-        assert_eq!(claims.keys.len(), KEYS);
+        assert_eq!(claims.keys.len(), MAX_KEYS);
         assert!(claims.apply(claim(0, 2)).is_empty() && claims.apply(claim(1, 2)).is_empty());
         assert!(claims.head.open.is_empty() && claims.is_forgotten(key(0)));
     }

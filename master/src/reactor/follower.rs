@@ -1,5 +1,5 @@
-//! Reads the log, queues each event that a rule matches under its sender, and starts the reactions
-//! of one sender after another. A sender that has its share of open reactions is passed over.
+//! Reads the event log, queues each event that matches a rule under its sender, and starts
+//! reactions round-robin by sender. A sender at its limit of open reactions is skipped.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -7,81 +7,81 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use brine_common::locked::Locked;
-use brine_common::service::Complaint;
+use brine_common::service::WarnOnce;
 use brine_common::target::TargetSpec;
 use brine_wire::Call;
-use brine_wire::jobs::About;
-use brine_wire::reactions::{Once, SenderId};
+use brine_wire::jobs::JobMeta;
+use brine_wire::reactions::{Dedup, SenderId};
 use brine_wire::value::json;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::breaker::WINDOW;
-use super::chores::Chore;
-use super::place::Place;
+use super::chores::RunnerReaction;
+use super::place::Cursor;
 use super::queue::FairQueue;
-use super::rules::{Cause, REPORTS, Rule, Rules};
+use super::rules::{Cause, REPORT_TAG_PREFIX, Rule, Rules};
 use super::trigger::Trigger;
-use super::{Kind, PAUSE, Reaction};
-use crate::events::{Item, Subscription};
-use crate::inquiry::Inquiry;
-use crate::jobs::{self, Pace, RecentKeys, Wish};
+use super::{RETRY_DELAY, Reaction, ReactionKind};
+use crate::events::{LogItem, Subscription};
+use crate::inquiry::TargetQuery;
+use crate::jobs::{self, JobOptions, JobRequest, RecentKeys};
 use crate::service::Master;
 
-/// Who jobs and runners are said to be started by, as in Salt.
+/// The user recorded for jobs and runners that the reactor starts, as in Salt.
 pub(super) const USER: &str = "Reactor";
 
-/// How many jobs may be on their way to the disk. They share its syncs.
-const UNSTORED: usize = 64;
+/// How many jobs may be submitted but not yet durable. They share fsyncs.
+const MAX_UNSTORED_JOBS: usize = 64;
 
-/// How many events are dealt with before the log is looked at again, and for how long at most.
-const ROUND: usize = 64;
+/// Limits on the number of events and the time in one round, after which the log is read again.
+const ROUND_EVENTS: usize = 64;
 const ROUND_TIME: Duration = Duration::from_millis(100);
 
-/// How many events may wait. Past that, the longest queue loses its oldest.
-const PENDING: usize = 1_000_000;
+/// The limit on queued events. Beyond it, the longest queue loses its older half.
+const MAX_PENDING: usize = 1_000_000;
 
-/// A rule's loops are reported no more often than this. The report may set one off itself.
-const LOOP_REPORTS: Duration = Duration::from_secs(60);
+/// The minimum interval between a rule's loop reports, since a report can itself trigger a loop.
+const LOOP_REPORT_INTERVAL: Duration = Duration::from_secs(60);
 
-/// How long an event waits for its minion's first grains, if a target needs them. A start event
-/// comes just before they do.
-const GRAINS_PATIENCE: Duration = Duration::from_secs(3);
-const GRAINS_RECHECK: Duration = Duration::from_millis(20);
+/// How long a reaction waits for its minion's first grains, if the target needs them. The start
+/// event arrives just before the grains.
+const GRAINS_TIMEOUT: Duration = Duration::from_secs(3);
+const GRAINS_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// The events that have been read, and whose reactions have not started.
+/// Events that have been read but whose reactions have not started.
 #[derive(Default)]
 pub(super) struct Pending {
-    /// The `seq` of each. The event itself is read again at its turn.
+    /// Each event's `seq`. The event is read again when its turn comes.
     pub(super) events: FairQueue<u64>,
     /// The `seq` up to which the log has been read.
     pub(super) read: u64,
 }
 
 pub(super) async fn follow(master: &Master) {
-    let (mut read, mut complaint) = (master.reactor.0.read.subscribe(), Complaint::default());
-    while let Ok(Some(from)) = read.wait_for(Option::is_some).await.map(|place| place.clone()) {
-        let (unstored, runs, missed) = Default::default();
-        let mut follower = Follower { master, from, unstored, runs, missed };
+    let (mut read, mut warning) = (master.reactor.0.progress.subscribe(), WarnOnce::default());
+    while let Ok(Some(from)) = read.wait_for(Option::is_some).await.map(|cursor| cursor.clone()) {
+        let (unstored, seen_runs, missed) = Default::default();
+        let mut follower = Follower { master, from, unstored, seen_runs, missed };
         let failure = tokio::select! {
             Err(error) = follower.run() => Some(error),
             () = async { drop(read.wait_for(Option::is_none).await) } => None,
         };
         *master.reactor.0.pending.locked() = Pending::default();
         if let Some(error) = failure {
-            complaint.warn(format!("the reactor cannot read the event log: {error:#}"));
-            sleep(PAUSE).await;
+            warning.warn(format!("the reactor cannot read the event log: {error:#}"));
+            sleep(RETRY_DELAY).await;
         }
     }
 }
 
 struct Follower<'a> {
     master: &'a Master,
-    from: Place,
+    from: Cursor,
     unstored: JoinSet<()>,
-    /// The jobs of several members for one run count as one.
-    runs: RecentKeys,
-    /// How many events were lost to the reactor since it last said so.
+    /// Deduplicates the events of jobs that several members started for the same run.
+    seen_runs: RecentKeys,
+    /// How many events the reactor has missed since it last reported that.
     missed: u64,
 }
 
@@ -89,28 +89,28 @@ impl Follower<'_> {
     async fn run(&mut self) -> Result<Infallible> {
         let Master { reactor, events, jobs, .. } = self.master;
         let mut subscription = events.subscribe(Some(self.from.start()));
-        let (mut open, mut chores) = (jobs.open_reactions(), reactor.0.chores.subscribe());
+        let (mut open, mut runners) = (jobs.open_reactions(), reactor.0.runners.subscribe());
         loop {
             let end = events.end();
-            while subscription.place() < end {
+            while subscription.position() < end {
                 self.read(&mut subscription).await?;
             }
             open.mark_unchanged();
-            chores.mark_unchanged();
-            let is_busy = self.take_turns().await?;
-            self.note_progress(subscription.place());
+            runners.mark_unchanged();
+            let is_busy = self.process_round().await?;
+            self.record_progress(subscription.position());
             if !is_busy {
-                let is_held_up = reactor.0.pending.locked().events.len() > 0;
+                let is_blocked = reactor.0.pending.locked().events.len() > 0;
                 tokio::select! {
                     read = self.read(&mut subscription) => read?,
-                    _ = open.changed(), if is_held_up => {}
-                    _ = chores.changed(), if is_held_up => {}
+                    _ = open.changed(), if is_blocked => {}
+                    _ = runners.changed(), if is_blocked => {}
                 }
             }
         }
     }
 
-    /// Queues the next events of the log. Cancel-safe.
+    /// Reads and queues the next events of the log. Cancel-safe.
     async fn read(&mut self, subscription: &mut Subscription) -> Result<()> {
         let Some(items) = subscription.next_batch(true).await? else {
             return std::future::pending().await;
@@ -119,40 +119,42 @@ impl Follower<'_> {
         let rules = reactor.rules();
         for item in items {
             match item {
-                Item::Event { tag, .. } if rules.matching(&tag).is_empty() => {}
-                Item::Event { seq, tag, json } => {
+                LogItem::Event { tag, .. } if rules.matching(&tag).is_empty() => {}
+                LogItem::Event { seq, tag, json } => {
                     trigger(seq, tag, &json).inspect(|trigger| self.enqueue(trigger));
                 }
-                Item::Missed { count } => self.missed += count,
+                LogItem::Missed { count } => self.missed += count,
             }
         }
-        reactor.0.pending.locked().read = subscription.place();
+        reactor.0.pending.locked().read = subscription.position();
         Ok(())
     }
 
     fn enqueue(&mut self, trigger: &Trigger) {
-        // Otherwise each reaction in a chain would multiply the jobs by the number of members.
-        let is_repeat = trigger.may_have_equals() && !self.runs.insert(trigger.key);
-        if is_repeat || trigger.seq <= self.from.of(trigger.sender()).chores {
+        // Without deduplication, each reaction in a chain would multiply the jobs by the number of
+        // members.
+        let is_duplicate = trigger.may_have_duplicates() && !self.seen_runs.insert(trigger.key);
+        if is_duplicate || trigger.seq <= self.from.of(trigger.sender()).runners {
             return;
         }
         let events = &mut self.master.reactor.0.pending.locked().events;
         events.push(trigger.sender(), trigger.seq);
-        if events.len() > PENDING {
+        if events.len() > MAX_PENDING {
             self.missed += events.halve_longest() as u64;
         }
     }
 
-    /// Returns whether there may be more to do at once. The jobs that it has started are on disk.
-    async fn take_turns(&mut self) -> Result<bool> {
+    /// Handles one round of queued events, and waits until the jobs it started are durable. Returns
+    /// whether more events may be ready.
+    async fn process_round(&mut self) -> Result<bool> {
         let Master { reactor, events, jobs, .. } = self.master;
         let (open, rules, began) = (jobs.open_reactions(), reactor.rules(), Instant::now());
         let has_room = |sender: &str| {
             open.borrow().has_room_for(SenderId::of(sender))
-                && reactor.0.chores.has_room_for(sender)
+                && reactor.0.runners.has_room_for(sender)
         };
         let mut is_busy = true;
-        for _ in (0..ROUND).take_while(|_| began.elapsed() < ROUND_TIME) {
+        for _ in (0..ROUND_EVENTS).take_while(|_| began.elapsed() < ROUND_TIME) {
             let Some(seq) = reactor.0.pending.locked().events.pop(has_room) else {
                 is_busy = false;
                 break;
@@ -170,29 +172,29 @@ impl Follower<'_> {
         Ok(is_busy)
     }
 
-    fn note_progress(&mut self, read: u64) {
+    fn record_progress(&mut self, read: u64) {
         let Master { reactor, events, .. } = self.master;
         let count = std::mem::take(&mut self.missed);
         if count > 0 {
-            tracing::warn!("{count} events left the log before the reactor had dealt with them");
-            events.publish(format!("{REPORTS}missed"), json!({"count": count}));
+            tracing::warn!("{count} events left the log before the reactor had handled them");
+            events.publish(format!("{REPORT_TAG_PREFIX}missed"), json!({"count": count}));
         }
-        let place = {
+        let cursor = {
             let pending = reactor.0.pending.locked();
             self.from.advanced(read, pending.events.heads().map(|head| (head.sender, *head.item)))
         };
-        reactor.0.read.send_modify(|read| *read = read.is_some().then_some(place));
+        reactor.0.progress.send_modify(|read| *read = read.is_some().then_some(cursor));
     }
 
     async fn apply(&mut self, rule: &Arc<Rule>, trigger: &Trigger, rules: &Rules) {
         let (master, cause) = (self.master, Cause::from(trigger));
-        // A loop through many minions multiplies, so from its second turn they share one count.
+        // A loop through many minions grows exponentially, so from depth 2 they share one counter.
         let (source, time) = (trigger.minion().filter(|_| trigger.depth < 2), trigger.time());
         {
             let state = &mut *rule.state();
-            state.tally.events += 1;
+            state.stats.events += 1;
             if state.breaker.is_tripped(source, time, rules.storm_limit) {
-                return state.tally.cut_off += 1;
+                return state.stats.cut_off += 1;
             }
         }
         let reactions = rule.reactions(&trigger.tag, &trigger.data, &master.files).await;
@@ -200,33 +202,36 @@ impl Follower<'_> {
             return;
         }
         if trigger.depth >= rules.max_depth {
-            return self.cut_loop(rule, trigger);
+            return self.suppress_loop(rule, trigger);
         }
         if !rule.state().breaker.admit(source, time, reactions.len(), rules.storm_limit) {
-            return self.cut_storm(rule, &cause, source, rules.storm_limit);
+            return self.suppress_storm(rule, &cause, source, rules.storm_limit);
         }
         if let Err(why) = trigger.check_time() {
             return rule.fail(&cause, why, &master.events);
         }
-        // These jobs were started before the master stopped, and only chores were left waiting.
+        // After a restart, this event's jobs may have started already, leaving only its runner
+        // reactions.
         let are_jobs_done = trigger.seq <= self.from.of(trigger.sender()).jobs;
         for reaction in reactions {
             let started = match reaction {
-                Ok(Reaction { kind: Kind::Local(_), .. }) | Err(_) if are_jobs_done => continue,
-                Ok(Reaction { kind: Kind::Local(target), call, name, id }) => {
-                    let once = trigger.once(&name);
-                    let started = self.start_job((target, call, once), trigger, rules).await;
+                Ok(Reaction { kind: ReactionKind::Local(_), .. }) | Err(_) if are_jobs_done => {
+                    continue;
+                }
+                Ok(Reaction { kind: ReactionKind::Local(target), call, name, id }) => {
+                    let dedup = trigger.dedup(&name);
+                    let started = self.start_job((target, call, dedup), trigger, rules).await;
                     started.map_err(|error| error.context(format!("reaction `{id}`")))
                 }
                 Ok(reaction) => {
-                    let chore = Chore::new(reaction, trigger, rule.clone());
-                    master.reactor.0.chores.add(chore);
+                    let task = RunnerReaction::new(reaction, trigger, rule.clone());
+                    master.reactor.0.runners.add(task);
                     Ok(())
                 }
                 Err(error) => Err(error),
             };
             match started {
-                Ok(()) => rule.state().tally.reactions += 1,
+                Ok(()) => rule.state().stats.reactions += 1,
                 Err(error) => rule.fail(&cause, error, &master.events),
             }
         }
@@ -234,27 +239,27 @@ impl Follower<'_> {
 
     async fn start_job(
         &mut self,
-        (target, call, once): (TargetSpec, Call, Once),
+        (target, call, dedup): (TargetSpec, Call, Dedup),
         trigger: &Trigger,
         rules: &Rules,
     ) -> Result<()> {
         let master = self.master;
-        self.await_stored(UNSTORED).await;
-        master.jobs.room_for_reactions().await;
+        self.await_stored(MAX_UNSTORED_JOBS).await;
+        master.jobs.wait_for_reaction_capacity().await;
         let resolved = loop {
-            let resolved = Inquiry::new(&target, master)?.resolve_quietly().await?;
+            let resolved = TargetQuery::new(&target, master)?.resolve_deterministic().await?;
             let mut undecided = resolved.undecided().iter();
             let is_early = undecided.any(|minion| Some(minion.as_str()) == trigger.minion());
-            if !is_early || trigger.waited() >= GRAINS_PATIENCE {
+            if !is_early || trigger.waited() >= GRAINS_TIMEOUT {
                 break resolved;
             }
-            sleep(GRAINS_RECHECK).await;
+            sleep(GRAINS_POLL_INTERVAL).await;
         };
         let (tgt_type, user) = (target.kind.to_string(), USER.to_owned());
-        let wish = Wish {
+        let request = JobRequest {
             call,
-            about: About { tgt: target.text, tgt_type, user, once: Some(once) },
-            pace: Pace {
+            about: JobMeta { tgt: target.text, tgt_type, user, once: Some(dedup) },
+            options: JobOptions {
                 timeout: rules.queue,
                 queue: Some(rules.queue),
                 batch_wait: Duration::ZERO,
@@ -263,21 +268,21 @@ impl Follower<'_> {
             batch: None,
             subset: None,
         };
-        let plan = jobs::prepare(wish, resolved, master).await?;
-        self.unstored.spawn(master.jobs.insist(plan));
+        let plan = jobs::prepare(request, resolved, master).await?;
+        self.unstored.spawn(master.jobs.submit_with_retry(plan));
         Ok(())
     }
 
-    async fn await_stored(&mut self, but: usize) {
-        while self.unstored.len() > but {
+    async fn await_stored(&mut self, max_unstored: usize) {
+        while self.unstored.len() > max_unstored {
             self.unstored.join_next().await;
         }
     }
 
-    fn cut_loop(&self, rule: &Rule, trigger: &Trigger) {
+    fn suppress_loop(&self, rule: &Rule, trigger: &Trigger) {
         let state = &mut *rule.state();
-        state.tally.cut_off += 1;
-        if state.loop_reported.is_none_or(|last| last.elapsed() > LOOP_REPORTS) {
+        state.stats.cut_off += 1;
+        if state.loop_reported.is_none_or(|last| last.elapsed() > LOOP_REPORT_INTERVAL) {
             state.loop_reported = Some(Instant::now());
             tracing::warn!("the reactor's rule {} is in a loop, which is cut off", rule.file);
             let body = json!({"depth": trigger.depth});
@@ -285,15 +290,15 @@ impl Follower<'_> {
         }
     }
 
-    fn cut_storm(&self, rule: &Rule, cause: &Cause, minion: Option<&str>, limit: usize) {
-        rule.state().tally.cut_off += 1;
+    fn suppress_storm(&self, rule: &Rule, cause: &Cause, minion: Option<&str>, limit: usize) {
+        rule.state().stats.cut_off += 1;
         tracing::warn!("the reactor's rule {} is past reactor_storm_limit", rule.file);
         let body = json!({"minion": minion, "limit": limit, "seconds": WINDOW.as_secs()});
         rule.publish("storm", cause, body, &self.master.events);
     }
 }
 
-/// None for history, and for an event that cannot be read.
+/// Parses an event. `None` if it is history or cannot be parsed.
 fn trigger(seq: u64, tag: String, json: &str) -> Option<Trigger> {
     Trigger::new(seq, tag, json).unwrap_or_else(|error| {
         tracing::warn!("the reactor cannot read event {seq}: {error:#}");

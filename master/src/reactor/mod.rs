@@ -1,10 +1,12 @@
-//! The reactor: reads the event log, and starts what the [`Rules`] make of each event.
+//! The reactor: reads the event log, and starts the reactions that the [`Rules`] render for each
+//! event.
 //!
-//! Every master reacts to every event in its log, and keeps its `place` there. What makes that one
-//! reaction is its key: a minion runs the jobs of a key once, and the `chores` that run on a master
-//! first need a [`claims`] decree. So reading a part of the log again is harmless.
+//! Every master reacts to every event in its own log, and keeps a `cursor` into it. Reaction keys
+//! remove the duplicates: a minion runs a job with a given key once, and a reaction in the
+//! `runner_queue` must first win one of the [`claims`] through Raft. Rereading part of the log is
+//! therefore harmless.
 //!
-//! Events and chores wait in a `queue` for each sender, and the senders take turns.
+//! Events and runner reactions wait in a `queue` per sender, and senders are served round-robin.
 
 mod backlog;
 mod breaker;
@@ -27,14 +29,14 @@ use std::time::Duration;
 use anyhow::Result;
 use backlog::Backlogs;
 use brine_common::locked::Locked;
-use brine_common::service::{Complaint, blocking};
+use brine_common::service::{WarnOnce, blocking};
 use brine_wire::MinionId;
 use brine_wire::value::json;
-use chores::Chores;
+use chores::RunnerQueue;
 use follower::Pending;
-use place::{Bookmark, Place};
-pub(crate) use reaction::{Kind, Reaction};
-use rules::REPORTS;
+use place::{Cursor, CursorFile};
+pub(crate) use reaction::{Reaction, ReactionKind};
+use rules::REPORT_TAG_PREFIX;
 pub(crate) use rules::Rules;
 use tokio::sync::watch;
 
@@ -44,110 +46,120 @@ use crate::jobs::OpenReactions;
 use crate::reserve;
 use crate::service::Master;
 
-/// The least time between two writes of the place, and before a failure is tried again.
-const PAUSE: Duration = Duration::from_secs(1);
+/// The delay before a retry, and the minimum interval between writes of the cursor.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub(crate) struct Reactor(Arc<Shared>);
+pub(crate) struct Reactor(Arc<ReactorInner>);
 
-struct Shared {
+struct ReactorInner {
     rules: watch::Sender<Arc<Rules>>,
-    /// How far the log has been dealt with, but for the chores that wait. None without rules.
-    read: watch::Sender<Option<Place>>,
+    /// How far the log has been processed, ignoring queued runner reactions. `None` if there are no
+    /// rules.
+    progress: watch::Sender<Option<Cursor>>,
     pending: Mutex<Pending>,
-    chores: Chores,
-    bookmark: Bookmark,
+    runners: RunnerQueue,
+    cursor_file: CursorFile,
     events: EventLog,
 }
 
 impl Reactor {
-    /// `restored` data is not reacted to: what waited in it may have run since it was copied.
+    /// If the data was `restored`, its unprocessed events are skipped, because their reactions may
+    /// have run since the backup.
     pub(crate) fn open(
         data: &Path,
         rules: Rules,
         events: &EventLog,
         restored: bool,
     ) -> Result<Self> {
-        let (bookmark, mut saved) = Bookmark::open(data)?;
+        let (cursor_file, mut saved) = CursorFile::open(data)?;
         let end = events.end();
-        let skipping = match &saved {
-            Some(place) if restored && place.start() < end => Some("the data was restored"),
-            None if bookmark.is_missing() && end > 0 => Some("its place in the log is not on disk"),
+        let skip_reason = match &saved {
+            Some(cursor) if restored && cursor.start() < end => Some("the data was restored"),
+            None if cursor_file.is_missing() && end > 0 => {
+                Some("its place in the log is not on disk")
+            }
             _ => None,
         };
-        if let Some(why) = skipping.filter(|_| !rules.all.is_empty()) {
-            tracing::warn!("the reactor passes over the events up to {end}, because {why}");
-            events.publish(format!("{REPORTS}skipped"), json!({"through": end, "why": why}));
+        if let Some(why) = skip_reason.filter(|_| !rules.all.is_empty()) {
+            tracing::warn!("the reactor skips the events up to {end}, because {why}");
+            events.publish(
+                format!("{REPORT_TAG_PREFIX}skipped"),
+                json!({"through": end, "why": why}),
+            );
             saved = None;
         }
-        let reactor = Self(Arc::new(Shared {
+        let reactor = Self(Arc::new(ReactorInner {
             rules: watch::Sender::default(),
-            read: watch::Sender::new(saved.map(|place| place.within(end))),
+            progress: watch::Sender::new(saved.map(|cursor| cursor.clamped_to(end))),
             pending: Mutex::default(),
-            chores: Chores::default(),
-            bookmark,
+            runners: RunnerQueue::default(),
+            cursor_file,
             events: events.clone(),
         }));
         reactor.replace_rules(rules);
-        reserve::using(|| reactor.0.bookmark.save(|| reactor.place())).map(|()| reactor)
+        reserve::with_reserve(|| reactor.0.cursor_file.save(|| reactor.cursor())).map(|()| reactor)
     }
 
-    /// The first rules that a master has apply to the events from now on.
+    /// Replaces the rules. If there were none before, they apply only to events from now on.
     pub(crate) fn replace_rules(&self, mut rules: Rules) {
         rules.inherit(&self.rules());
-        let end = Place::at(self.0.events.end());
+        let end = Cursor::at(self.0.events.end());
         let has_rules = !rules.all.is_empty();
         self.0.rules.send_replace(Arc::new(rules));
-        self.0.read.send_modify(|read| *read = has_rules.then(|| read.take().unwrap_or(end)));
+        self.0.progress.send_modify(|read| *read = has_rules.then(|| read.take().unwrap_or(end)));
     }
 
     pub(crate) fn rules(&self) -> Arc<Rules> {
         self.0.rules.borrow().clone()
     }
 
-    /// How many events of the log it has yet to deal with. None without rules.
+    /// How many events remain to be processed. `None` if there are no rules.
     pub(crate) fn lag(&self) -> Option<u64> {
-        let start = self.0.read.borrow().as_ref()?.start();
-        let chores = self.0.chores.look(|queue| queue.len());
+        let start = self.0.progress.borrow().as_ref()?.start();
+        let runners = self.0.runners.inspect(|queue| queue.len());
         let pending = self.0.pending.locked();
         let unread = self.0.events.end().saturating_sub(pending.read.max(start));
-        Some(unread + (pending.events.len() + chores) as u64)
+        Some(unread + (pending.events.len() + runners) as u64)
     }
 
-    /// Says whose reactions are backed up, if anybody's are. `minions` are looked through for names.
+    /// Describes the senders that have a backlog, if any. `minions` is used to map sender ids back
+    /// to names.
     pub(crate) fn backlog<'a>(
         &self,
         open: &OpenReactions,
         minions: impl IntoIterator<Item = &'a MinionId>,
     ) -> Option<String> {
-        let mut backlogs = Backlogs::of_jobs(open);
+        let mut backlogs = Backlogs::from_jobs(open);
         backlogs.add_queue(&self.0.pending.locked().events);
-        self.0.chores.look(|queue| backlogs.add_queue(queue));
+        self.0.runners.inspect(|queue| backlogs.add_queue(queue));
         backlogs.problem(minions)
     }
 
-    pub(crate) async fn save_place(&self) -> Result<()> {
+    pub(crate) async fn save_cursor(&self) -> Result<()> {
         let reactor = self.clone();
-        blocking(move || reactor.0.bookmark.save(|| reactor.place())).await
+        blocking(move || reactor.0.cursor_file.save(|| reactor.cursor())).await
     }
 
-    fn place(&self) -> Option<Place> {
-        // A chore is queued before its event counts as read, so this order misses none.
-        let mut place = self.0.read.borrow().clone()?;
-        self.0.chores.hold_back(&mut place);
-        Some(place)
+    fn cursor(&self) -> Option<Cursor> {
+        // A runner reaction is queued before its event counts as processed, so reading in this
+        // order misses none.
+        let mut cursor = self.0.progress.borrow().clone()?;
+        self.0.runners.hold_back(&mut cursor);
+        Some(cursor)
     }
 
-    /// No reaction waits for this: a place that is behind only has some of them asked for again.
-    async fn keep_place(&self) {
-        let (mut read, mut complaint) = (self.0.read.subscribe(), Complaint::default());
+    /// Saves the cursor whenever it changes. Reactions do not wait for this: a stale cursor only
+    /// causes duplicates, which their keys suppress.
+    async fn checkpoint_cursor(&self) {
+        let (mut read, mut warning) = (self.0.progress.subscribe(), WarnOnce::default());
         loop {
-            match self.save_place().await {
-                Ok(()) => complaint.clear(),
-                Err(error) => complaint.warn(format!("{error:#}")),
+            match self.save_cursor().await {
+                Ok(()) => warning.clear(),
+                Err(error) => warning.warn(format!("{error:#}")),
             }
-            tokio::time::sleep(PAUSE).await;
-            if self.0.bookmark.saved() == *read.borrow_and_update() {
+            tokio::time::sleep(RETRY_DELAY).await;
+            if self.0.cursor_file.saved() == *read.borrow_and_update() {
                 // `self` holds the sender, so the channel stays open.
                 let _ = read.changed().await;
             }
@@ -155,10 +167,14 @@ impl Reactor {
     }
 }
 
-/// Reacts, for ever.
-pub(crate) async fn attend(master: Master) {
-    // Until then it does not know the fleet, and would find no targets.
+/// Runs the reactor forever.
+pub(crate) async fn run(master: Master) {
+    // Until the master is serving, it does not know the minions and would find no targets.
     master.cluster.wait_for(|view| View::is_serving(view).then_some(())).await;
     let reactor = &master.reactor;
-    tokio::join!(follower::follow(&master), reactor.0.chores.work(&master), reactor.keep_place());
+    tokio::join!(
+        follower::follow(&master),
+        reactor.0.runners.run(&master),
+        reactor.checkpoint_cursor()
+    );
 }

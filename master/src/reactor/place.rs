@@ -1,4 +1,4 @@
-//! How far the reactor has come in the event log, on disk.
+//! The reactor's persistent cursor in the event log.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,38 +11,41 @@ use serde::{Deserialize, Serialize};
 
 const FORMAT: Format = Format::REACTOR;
 
-/// The `seq` of the last event that is dealt with. Chores can be behind, since they need a quorum.
+/// The `seq` of the last processed event, for jobs and for runner reactions. The latter can lag
+/// because they need a quorum.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Position {
     pub(super) jobs: u64,
-    pub(super) chores: u64,
+    #[serde(rename = "chores")]
+    pub(super) runners: u64,
 }
 
 impl Position {
     fn at_least(self, seq: u64) -> Self {
-        Self { jobs: self.jobs.max(seq), chores: self.chores.max(seq) }
+        Self { jobs: self.jobs.max(seq), runners: self.runners.max(seq) }
     }
 }
 
-/// The position of each sender. With one for all, a restart during one minion's backlog would start
-/// the reactions of all others again.
+/// A position per sender. With a single position, a restart during one minion's backlog would
+/// replay the reactions of all the others.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Place {
+pub(super) struct Cursor {
     #[serde(flatten)]
     rest: Position,
     #[serde(default)]
     behind: BTreeMap<String, Position>,
 }
 
-impl Place {
+impl Cursor {
     pub(super) fn at(seq: u64) -> Self {
-        Self { rest: Position { jobs: seq, chores: seq }, behind: BTreeMap::new() }
+        Self { rest: Position { jobs: seq, runners: seq }, behind: BTreeMap::new() }
     }
 
-    /// A log that was restored by itself may end before the place.
-    pub(super) fn within(mut self, end: u64) -> Self {
+    /// Limits the cursor to `end`, since a log that was restored on its own may end before it.
+    pub(super) fn clamped_to(mut self, end: u64) -> Self {
         for position in self.behind.values_mut().chain([&mut self.rest]) {
-            *position = Position { jobs: position.jobs.min(end), chores: position.chores.min(end) };
+            *position =
+                Position { jobs: position.jobs.min(end), runners: position.runners.min(end) };
         }
         self
     }
@@ -51,12 +54,13 @@ impl Place {
         self.behind.get(sender).copied().unwrap_or(self.rest)
     }
 
-    /// All events up to this `seq` are dealt with, whoever sent them.
+    /// The `seq` up to which the events of every sender have been processed.
     pub(super) fn start(&self) -> u64 {
-        self.behind.values().map(|position| position.chores).fold(self.rest.chores, u64::min)
+        self.behind.values().map(|position| position.runners).fold(self.rest.runners, u64::min)
     }
 
-    /// The place after reading on to `read`, where these senders' events wait from these `seq`s on.
+    /// The cursor after the log has been read up to `read`. `waiting` gives the first unprocessed
+    /// `seq` of each sender that has one.
     pub(super) fn advanced<'a>(
         &self,
         read: u64,
@@ -72,42 +76,44 @@ impl Place {
         Self { rest, behind }
     }
 
-    /// Notes that a chore for the sender's event with this `seq` has not started.
-    pub(super) fn hold_chores(&mut self, sender: &str, seq: u64) {
+    /// Records that a runner reaction to the sender's event `seq` has not started.
+    pub(super) fn hold_back_runners(&mut self, sender: &str, seq: u64) {
         let position = self.behind.entry(sender.to_owned()).or_insert(self.rest);
-        position.chores = position.chores.min(seq - 1);
+        position.runners = position.runners.min(seq - 1);
     }
 }
 
-pub(super) struct Bookmark {
+pub(super) struct CursorFile {
     path: PathBuf,
     /// Held while the file is written.
     writing: Mutex<()>,
-    saved: Mutex<Option<Place>>,
+    saved: Mutex<Option<Cursor>>,
 }
 
-impl Bookmark {
-    pub(super) fn open(data: &Path) -> Result<(Self, Option<Place>)> {
+impl CursorFile {
+    pub(super) fn open(data: &Path) -> Result<(Self, Option<Cursor>)> {
         let path = data.join("reactor");
-        let saved: Option<Place> = FORMAT.load(&path)?.flatten();
+        let saved: Option<Cursor> = FORMAT.load(&path)?.flatten();
         Ok((Self { path, writing: Mutex::default(), saved: saved.clone().into() }, saved))
     }
 
-    /// The file is written also by a master without rules.
+    /// Even a master without rules writes the file, so it is missing only if it was lost or the
+    /// data is new.
     pub(super) fn is_missing(&self) -> bool {
         !self.path.exists()
     }
 
-    pub(super) fn saved(&self) -> Option<Place> {
+    pub(super) fn saved(&self) -> Option<Cursor> {
         self.saved.locked().clone()
     }
 
-    /// The place is asked for last, so that an earlier one never replaces a later.
-    pub(super) fn save(&self, place: impl FnOnce() -> Option<Place>) -> Result<()> {
-        let (_writing, place) = (self.writing.locked(), place());
-        if place != self.saved() || self.is_missing() {
-            FORMAT.save(&self.path, &place)?;
-            *self.saved.locked() = place;
+    /// Saves the cursor. It is read under the lock, so that an older cursor never overwrites a
+    /// newer one.
+    pub(super) fn save(&self, cursor: impl FnOnce() -> Option<Cursor>) -> Result<()> {
+        let (_writing, cursor) = (self.writing.locked(), cursor());
+        if cursor != self.saved() || self.is_missing() {
+            FORMAT.save(&self.path, &cursor)?;
+            *self.saved.locked() = cursor;
         }
         Ok(())
     }

@@ -1,13 +1,13 @@
-//! A queue for each sender. The senders take turns, and each one's items stay in order.
+//! A fair queue: round-robin between senders, and FIFO within each sender.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use brine_common::clock::Timestamp;
 
 pub(super) struct FairQueue<T> {
-    /// None is empty. The lowest key has the next turn.
+    /// The non-empty queues. The one with the lowest key is served next.
     queues: BTreeMap<u64, Queue<T>>,
-    /// Each sender's key there.
+    /// Each sender's key in `queues`.
     turns: HashMap<String, u64>,
     last_turn: u64,
     len: usize,
@@ -47,17 +47,17 @@ impl<T> FairQueue<T> {
         self.len += 1;
     }
 
-    /// Takes the first item of the next sender that `may_go`.
-    pub(super) fn pop(&mut self, may_go: impl Fn(&str) -> bool) -> Option<T> {
-        let (&turn, _) = self.queues.iter().find(|(_, queue)| may_go(&queue.sender))?;
+    /// Pops the first item of the next eligible sender.
+    pub(super) fn pop(&mut self, is_eligible: impl Fn(&str) -> bool) -> Option<T> {
+        let (&turn, _) = self.queues.iter().find(|(_, queue)| is_eligible(&queue.sender))?;
         self.pop_at(turn)
     }
 
-    pub(super) fn pop_of(&mut self, sender: &str) -> Option<T> {
+    pub(super) fn pop_from(&mut self, sender: &str) -> Option<T> {
         self.pop_at(*self.turns.get(sender)?)
     }
 
-    /// Drops the older half of the longest queue, and returns how many items that was.
+    /// Drops the older half of the longest queue, and returns the number of items dropped.
     pub(super) fn halve_longest(&mut self) -> usize {
         let longest = self.queues.values_mut().map(|it| &mut it.items).max_by_key(|it| it.len());
         let dropped = longest.map_or(0, |items| items.drain(..items.len() / 2).count());
@@ -72,9 +72,9 @@ impl<T> FairQueue<T> {
         })
     }
 
-    /// The item at this place of each sender that has one, in the order of their turns.
-    pub(super) fn nth_of_each(&self, place: usize) -> impl Iterator<Item = (&str, &T)> {
-        self.queues.values().filter_map(move |it| Some((&*it.sender, &it.items.get(place)?.0)))
+    /// The item at `index` in each sender's queue, if it has one, in round-robin order.
+    pub(super) fn nth_of_each(&self, index: usize) -> impl Iterator<Item = (&str, &T)> {
+        self.queues.values().filter_map(move |it| Some((&*it.sender, &it.items.get(index)?.0)))
     }
 
     fn pop_at(&mut self, turn: u64) -> Option<T> {
@@ -100,7 +100,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn senders_take_turns_and_one_that_may_not_go_keeps_its_items_in_order() {
+    fn senders_take_turns_and_a_skipped_one_keeps_its_items_in_order() {
         let mut queue = FairQueue::default();
         for item in ["a1", "a2", "a3", "a4", "b1", "b2", "c1"] {
             queue.push(&item[..1], item);

@@ -1,7 +1,7 @@
-//! From a rule's file and an event to reactions.
+//! Renders a rule's file for an event, and parses the result into reactions.
 //!
-//! What `{{ }}` prints goes only where a value belongs. Reactions, functions and the names and number
-//! of their arguments are as the file's author wrote them.
+//! The output of `{{ }}` can only ever become a value. Reactions, function names, and the names and
+//! number of arguments are exactly as the file's author wrote them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,46 +16,47 @@ use brine_common::yaml::{self, OneOrMany};
 use brine_wire::value::Value;
 use brine_wire::{Argument, Call, codec};
 
-use super::wheel::KeyChange;
+use super::wheel::KeyReaction;
 use crate::runners::RUNNERS;
 
-/// The most reactions that one file may make of one event.
-const REACTIONS: usize = 1000;
+/// The limit on the reactions that one file may produce for one event.
+const MAX_REACTIONS: usize = 1000;
 
 const LOCAL_OPTIONS: [&str; 5] = ["tgt", "tgt_type", "args", "arg", "kwarg"];
 
 #[derive(Debug)]
 pub(crate) struct Reaction {
     pub(crate) id: String,
-    pub(crate) kind: Kind,
+    pub(crate) kind: ReactionKind,
     pub(crate) call: Call,
-    /// Tells it from all others, by the rule's content and by nothing that was printed.
+    /// A unique name, derived from the rule's source and never from interpolated values.
     pub(super) name: Vec<u8>,
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Kind {
+pub(crate) enum ReactionKind {
     Local(TargetSpec),
     Runner,
-    Wheel(KeyChange),
+    Wheel(KeyReaction),
 }
 
 impl Reaction {
-    /// Such as `local.state.apply`.
+    /// The full function name, such as `local.state.apply`.
     pub(crate) fn function(&self) -> String {
         let kind = match self.kind {
-            Kind::Local(_) => "local",
-            Kind::Runner => "runner",
-            Kind::Wheel(_) => "wheel",
+            ReactionKind::Local(_) => "local",
+            ReactionKind::Runner => "runner",
+            ReactionKind::Wheel(_) => "wheel",
         };
         format!("{kind}.{}", self.call.function)
     }
 }
 
-/// All that `salt[...]` offers a rule beside what any template has.
-struct Logging;
+/// The `log.*` functions, which are all that `salt[...]` offers a rule beyond what any template
+/// has.
+struct LogFunctions;
 
-impl Functions for Logging {
+impl Functions for LogFunctions {
     fn has(&self, name: &str) -> bool {
         matches!(name.strip_prefix("log."), Some("debug" | "info" | "warning" | "error"))
     }
@@ -71,7 +72,7 @@ impl Functions for Logging {
     }
 }
 
-/// The file's reactions in order, with an error in the place of each that is wrong.
+/// Returns the file's reactions in order, with an error in place of each invalid one.
 pub(super) fn render(
     tree: &Arc<dyn Tree>,
     path: &TreePath,
@@ -79,26 +80,26 @@ pub(super) fn render(
     data: &Value,
 ) -> Vec<Result<Reaction>> {
     let scope = || {
-        let mut scope = Scope::new(Arc::new(Logging));
+        let mut scope = Scope::new(Arc::new(LogFunctions));
         scope.set("tag", &tag.into());
         scope.set("data", data);
         scope
     };
     let all = Guarded::render(tree, path, scope).map_err(anyhow::Error::from).and_then(|file| {
-        let reader = Reader { file: &file, sender: data["id"].as_str() };
-        reader.reactions(path).with_context(|| path.to_string())
+        let parser = ReactionParser { file: &file, sender: data["id"].as_str() };
+        parser.reactions(path).with_context(|| path.to_string())
     });
     all.unwrap_or_else(|error| vec![Err(error)])
 }
 
-struct Reader<'a> {
+struct ReactionParser<'a> {
     file: &'a Guarded,
     sender: Option<&'a str>,
 }
 
 type Entries<'a> = Vec<(&'a str, &'a Value)>;
 
-impl<'a> Reader<'a> {
+impl<'a> ReactionParser<'a> {
     fn reactions(&self, path: &TreePath) -> Result<Vec<Result<Reaction>>> {
         let declarations = match &self.file.shape {
             Value::Null => return Ok(Vec::new()),
@@ -123,15 +124,18 @@ impl<'a> Reader<'a> {
                 Ok(functions) => functions.into_iter().map(reaction).collect(),
                 Err(error) => vec![Err(error)],
             };
-            let place = || format!("{path}, reaction `{outline}`");
-            all.extend(reactions.into_iter().map(|it| it.with_context(place)));
-            ensure!(all.len() <= REACTIONS, "it has more than the limit of {REACTIONS} reactions");
+            let location = || format!("{path}, reaction `{outline}`");
+            all.extend(reactions.into_iter().map(|it| it.with_context(location)));
+            ensure!(
+                all.len() <= MAX_REACTIONS,
+                "it has more than the limit of {MAX_REACTIONS} reactions"
+            );
         }
         Ok(all)
     }
 
-    fn action(&self, name: &str, body: &'a Value) -> Result<(Kind, Call)> {
-        // In the long form, the function is a member of the list.
+    fn action(&self, name: &str, body: &'a Value) -> Result<(ReactionKind, Call)> {
+        // In the long form, the function name is an item of the list.
         let word = |member: &&Value| member.is_string() && !name.contains('.');
         let (words, members): (Vec<_>, Vec<_>) = match body {
             Value::Array(members) => members.iter().partition(word),
@@ -139,34 +143,35 @@ impl<'a> Reader<'a> {
         };
         let words = words.into_iter().filter_map(Value::as_str);
         let name = words.fold(name.to_owned(), |name, word| format!("{name}.{word}"));
-        self.check_written(&name, "a function")?;
+        self.check_literal(&name, "a function")?;
         let mut options = self.merge(members, "an option")?;
-        // Reactions start in the order in which they are written.
+        // Ignore `order`: reactions start in the order in which they are written.
         take(&mut options, "order");
         let (kind, function) = name.split_once('.').unwrap_or((&name, ""));
-        ensure!(function.contains('.'), "`{name}` is no function such as `local.test.ping`");
+        ensure!(function.contains('.'), "`{name}` is not a function such as `local.test.ping`");
         match kind {
             "local" | "cmd" => {
                 let target = self.target(&mut options)?;
-                // It is how long Salt's client waits, and nobody waits for a reaction.
+                // Ignore `timeout`: it is how long Salt's client waits, and no client waits for a
+                // reaction.
                 take(&mut options, "timeout");
                 let call = self.call(function, &mut options)?;
                 if let Some((option, _)) = options.first() {
-                    let advice = spelling::advice(option, &LOCAL_OPTIONS);
+                    let advice = spelling::suggestion(option, &LOCAL_OPTIONS);
                     bail!("the option `{option}` is not supported; {advice}");
                 }
-                Ok((Kind::Local(target), call))
+                Ok((ReactionKind::Local(target), call))
             }
             "runner" | "wheel" => {
                 let mut call = self.call(function, &mut options)?;
                 self.add_keywords(&mut call, options)?;
                 if kind == "wheel" {
-                    let change = KeyChange::new(&call, self.file.has_prints(body))?;
-                    return Ok((Kind::Wheel(change), call));
+                    let change = KeyReaction::new(&call, self.file.has_prints(body))?;
+                    return Ok((ReactionKind::Wheel(change), call));
                 }
                 let is_known = RUNNERS.entries().any(|runner| runner.name == function);
                 ensure!(is_known, "there is no runner `{function}`; see `brine-run -d`");
-                Ok((Kind::Runner, call))
+                Ok((ReactionKind::Runner, call))
             }
             _ => bail!("`{kind}` reactions are not supported; Brine has local, runner and wheel"),
         }
@@ -177,7 +182,7 @@ impl<'a> Reader<'a> {
         let kind = kind.map(|it| yaml::convert::<TargetKind>(&self.file.value(it)?));
         let kind = kind.transpose().context("`tgt_type`")?;
         let target = take(options, "tgt").context("`tgt` is missing")?;
-        let (is_printed, target) = (self.file.has_prints(target), self.file.value(target)?);
+        let (is_interpolated, target) = (self.file.has_prints(target), self.file.value(target)?);
         let OneOrMany::<String>(words) = yaml::convert(&target).context("`tgt`")?;
         if target.is_array() {
             ensure!(kind.is_none_or(|it| it == TargetKind::List), "a list needs `tgt_type: list`");
@@ -185,8 +190,8 @@ impl<'a> Reader<'a> {
             return Ok(TargetSpec::new(TargetKind::List, words.join(",")));
         }
         let (kind, mut text) = (kind.unwrap_or_default(), words.concat());
-        // A minion chooses its own id, which may look like a pattern.
-        if kind == TargetKind::Glob && is_printed && self.sender == Some(&text) {
+        // Escape the sender's id: a minion chooses its own, and it may look like a glob.
+        if kind == TargetKind::Glob && is_interpolated && self.sender == Some(&text) {
             text = text.replace('[', "[[]").replace('*', "[*]").replace('?', "[?]");
         }
         Ok(TargetSpec::new(kind, text))
@@ -218,7 +223,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// Of a map, or of a list of maps. Each key is `what`.
+    /// The entries of a map, or of a list of maps. `what` describes a key, for error messages.
     fn entries(&self, part: &'a Value, what: &str) -> Result<Entries<'a>> {
         self.merge(part.as_array().map_or(vec![part], |maps| maps.iter().collect()), what)
     }
@@ -228,7 +233,7 @@ impl<'a> Reader<'a> {
         for map in maps.into_iter().filter(|map| !map.is_null()) {
             let expected = || self.expected(&format!("{what} as `NAME: VALUE`"), map);
             for (name, value) in map.as_object().ok_or_else(expected)? {
-                self.check_written(name, what)?;
+                self.check_literal(name, what)?;
                 ensure!(all.iter().all(|(earlier, _)| name != earlier), "`{name}` is given twice");
                 all.push((name, value));
             }
@@ -236,8 +241,8 @@ impl<'a> Reader<'a> {
         Ok(all)
     }
 
-    fn check_written(&self, name: &str, what: &str) -> Result<()> {
-        let name = (!self.file.is_written(name)).then(|| self.file.outline(name));
+    fn check_literal(&self, name: &str, what: &str) -> Result<()> {
+        let name = (!self.file.is_literal(name)).then(|| self.file.outline(name));
         name.map_or(Ok(()), |name| {
             bail!("`{name}`: the name of {what} cannot be printed; choose it with `{{% if %}}`")
         })

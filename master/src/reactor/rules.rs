@@ -1,4 +1,4 @@
-//! The setting `reactor`: which files answer which tags, and what has become of each.
+//! The `reactor` setting: which files react to which tags, and each rule's statistics.
 
 use std::fmt;
 use std::num::{NonZeroU8, NonZeroUsize};
@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::config::{OneOrMany, Seconds, Settings};
 use brine_common::locked::Locked;
-use brine_common::service::{Complaint, blocking};
+use brine_common::service::{WarnOnce, blocking};
 use brine_common::target::Pattern;
-use brine_common::terminal::neutralise;
+use brine_common::terminal::sanitize;
 use brine_common::tree::{Directory, Layers, Tree, TreePath};
 use brine_common::{settings, yaml};
 use brine_wire::value::{Map, Value, json};
@@ -23,19 +23,18 @@ use super::trigger::Trigger;
 use crate::events::EventLog;
 use crate::files::Files;
 
-/// The tags of the reactor's own reports begin so.
-pub(super) const REPORTS: &str = "brine/reactor/";
+/// The tag prefix of the events that the reactor itself publishes.
+pub(super) const REPORT_TAG_PREFIX: &str = "brine/reactor/";
 
-/// The most that is kept of an error.
-const ERROR_BYTES: usize = 4096;
+const MAX_ERROR_BYTES: usize = 4096;
 
 settings! {
     struct ReactorSettings {
-        /// Globs of tags, each with the SLS files that react to them.
+        /// Tag globs, each with the SLS files that react to matching events.
         reactor: OneOrMany<Map> = OneOrMany(Vec::new()),
-        /// For how many seconds a reaction waits for a minion that is away.
+        /// How many seconds a reaction waits for a disconnected minion.
         reactor_queue: Seconds = Seconds::new(120),
-        /// How many reactions may follow from each other before that is taken for a loop.
+        /// How long a chain of reactions may be before it is treated as a loop.
         reactor_max_depth: NonZeroU8 = NonZeroU8::new(8).expect("it is not 0"),
         /// How many reactions a rule may start for the events of one minion in ten minutes.
         reactor_storm_limit: NonZeroUsize = NonZeroUsize::new(10_000).expect("it is not 0"),
@@ -51,39 +50,39 @@ pub(crate) struct Rules {
     pub(super) storm_limit: usize,
 }
 
-/// One glob with one of its files.
+/// One tag glob paired with one of its files.
 pub(crate) struct Rule {
     glob: String,
     pattern: Pattern,
-    /// As it was written.
+    /// The file as written in the setting.
     pub(crate) file: String,
-    source: Source,
-    state: Mutex<State>,
+    source: RuleSource,
+    state: Mutex<RuleState>,
 }
 
 #[derive(Clone)]
-enum Source {
-    Served {
+enum RuleSource {
+    FileServer {
         environment: String,
         path: TreePath,
     },
-    /// The name may be a glob.
+    /// A local file. `name` may be a glob.
     Local {
-        folder: PathBuf,
+        dir: PathBuf,
         name: String,
     },
 }
 
 #[derive(Default)]
-pub(super) struct State {
-    pub(super) tally: Tally,
+pub(super) struct RuleState {
+    pub(super) stats: RuleStats,
     pub(super) breaker: Breaker,
     pub(super) loop_reported: Option<Instant>,
-    complaint: Complaint,
+    warning: WarnOnce,
 }
 
 #[derive(Default, Serialize)]
-pub(super) struct Tally {
+pub(super) struct RuleStats {
     pub(super) events: u64,
     pub(super) reactions: u64,
     pub(super) cut_off: u64,
@@ -97,7 +96,7 @@ pub(super) struct Cause {
     tag: String,
     pub(super) id: String,
     depth: u8,
-    /// None if nothing can follow from that key, for its time.
+    /// `None` if the key's timestamp is outside the range in which reactions are allowed.
     key: Option<String>,
 }
 
@@ -117,7 +116,8 @@ impl Rules {
             let invalid = |why| settings.invalid("reactor", format!("`{glob}`: {why:#}"));
             let OneOrMany::<String>(files) = yaml::convert(&files).map_err(invalid)?;
             for file in files {
-                let (source, pattern) = (Source::of(&file).map_err(invalid)?, Pattern::glob(&glob));
+                let (source, pattern) =
+                    (RuleSource::parse(&file).map_err(invalid)?, Pattern::glob(&glob));
                 let (glob, state) = (glob.clone(), Mutex::default());
                 all.push(Arc::new(Rule { glob: glob.into(), pattern, file, source, state }));
             }
@@ -130,14 +130,14 @@ impl Rules {
         })
     }
 
-    /// A rule that was there before keeps its counts, and its storm stays cut off.
+    /// Carries over the statistics and circuit breaker of each rule that existed before a reload.
     pub(super) fn inherit(&mut self, before: &Self) {
         let mut old = before.all.clone();
         for rule in &mut self.all {
-            if let Some(place) =
+            if let Some(index) =
                 old.iter().position(|it| (&it.glob, &it.file) == (&rule.glob, &rule.file))
             {
-                *rule = old.remove(place);
+                *rule = old.remove(index);
             }
         }
     }
@@ -148,7 +148,8 @@ impl Rules {
 }
 
 impl Rule {
-    /// What it makes of an event. Its files are read anew, and a fault spoils as little as it can.
+    /// Renders the rule's reactions to an event. The files are reread each time, and an error
+    /// affects as few reactions as possible.
     pub(crate) async fn reactions(
         &self,
         tag: &str,
@@ -157,11 +158,11 @@ impl Rule {
     ) -> Vec<Result<Reaction>> {
         let (source, tag, data) = (self.source.clone(), tag.to_owned(), data.clone());
         let found = match source {
-            Source::Served { environment, path } => {
+            RuleSource::FileServer { environment, path } => {
                 let open = |tree: &Layers| Ok(Arc::new(Layers(tree.0.clone())) as Arc<dyn Tree>);
                 files.with_tree(environment, None, open).await.map(|tree| vec![(tree, path)])
             }
-            Source::Local { folder, name } => blocking(move || local_files(&folder, &name)).await,
+            RuleSource::Local { dir, name } => blocking(move || local_files(&dir, &name)).await,
         };
         let render = move |(tree, path)| reaction::render(&tree, &path, &tag, &data);
         match found {
@@ -173,21 +174,22 @@ impl Rule {
     /// A row of `reactor.list`.
     pub(crate) fn summary(&self) -> Value {
         let mut summary = json!({"tag": self.glob, "file": self.file});
-        brine_common::data::merge(&mut summary, json!(self.state().tally));
+        brine_common::data::merge(&mut summary, json!(self.state().stats));
         summary
     }
 
     pub(super) fn fail(&self, cause: &Cause, error: impl fmt::Display, events: &EventLog) {
         let mut error = format!("{error:#}");
-        error.truncate(error.floor_char_boundary(ERROR_BYTES));
+        error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
         let time = format!("{:.0}", jiff::Timestamp::now());
-        let State { tally, complaint, .. } = &mut *self.state();
-        let headline = neutralise(error.lines().next().unwrap_or_default());
-        complaint.warn(format!("the reactor's rule {} failed: {headline}", self.file));
-        tally.errors += 1;
-        tally.last_error = Some(json!({"time": time, "tag": cause.tag, "error": error}));
-        // A rule that fails on its own reports would go on for ever.
-        if !cause.tag.starts_with(REPORTS) {
+        let RuleState { stats, warning, .. } = &mut *self.state();
+        let headline = sanitize(error.lines().next().unwrap_or_default());
+        warning.warn(format!("the reactor's rule {} failed: {headline}", self.file));
+        stats.errors += 1;
+        stats.last_error = Some(json!({"time": time, "tag": cause.tag, "error": error}));
+        // Publish no error about a reactor report, or a rule that fails on those would loop
+        // forever.
+        if !cause.tag.starts_with(REPORT_TAG_PREFIX) {
             let body = json!({"error": error, "reaction_depth": cause.depth.saturating_add(1)});
             self.publish("error", cause, body, events);
         }
@@ -197,49 +199,50 @@ impl Rule {
         let mut body = json!({"file": self.file, "event_tag": cause.tag, "event": cause.id});
         body["reaction_key"] = cause.key.clone().into();
         brine_common::data::merge(&mut body, fields);
-        events.publish(format!("{REPORTS}{kind}"), body);
+        events.publish(format!("{REPORT_TAG_PREFIX}{kind}"), body);
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, RuleState> {
         self.state.locked()
     }
 }
 
-impl Source {
-    fn of(file: &str) -> Result<Self> {
+impl RuleSource {
+    fn parse(file: &str) -> Result<Self> {
         if let Some(url) = file.strip_prefix("salt://") {
             let (path, environment) = url.split_once("?saltenv=").unwrap_or((url, "base"));
-            return Ok(Self::Served {
+            return Ok(Self::FileServer {
                 environment: environment.into(),
                 path: TreePath::new(path)?,
             });
         }
         match file.rsplit_once('/').filter(|(_, name)| file.starts_with('/') && !name.is_empty()) {
-            Some((folder, name)) => {
-                Ok(Self::Local { folder: format!("{folder}/").into(), name: name.into() })
+            Some((dir, name)) => {
+                Ok(Self::Local { dir: format!("{dir}/").into(), name: name.into() })
             }
             None => bail!("{file:?} is neither the absolute path of a file nor a salt:// address"),
         }
     }
 }
 
-/// Each file with the folder that it really is in, which is all that it can include from.
-fn local_files(folder: &Path, name: &str) -> Result<Vec<(Arc<dyn Tree>, TreePath)>> {
+/// Finds the matching files. Each comes with its real directory as a tree, and can include only
+/// from there.
+fn local_files(dir: &Path, name: &str) -> Result<Vec<(Arc<dyn Tree>, TreePath)>> {
     let (pattern, mut names) = (Pattern::glob(name), Vec::new());
     if pattern.literal().is_some() {
         names.push(name.to_owned());
     } else {
-        let entries = folder.read_dir().with_context(|| format!("cannot list {folder:?}"))?;
+        let entries = dir.read_dir().with_context(|| format!("cannot list {dir:?}"))?;
         let all = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
         names.extend(all.filter(|it| !it.starts_with('.') && pattern.matches(it).unwrap_or(false)));
-        ensure!(!names.is_empty(), "no file in {folder:?} matches {name}");
+        ensure!(!names.is_empty(), "no file in {dir:?} matches {name}");
         names.sort();
     }
     let open = |name: String| {
-        let path = folder.join(name);
+        let path = dir.join(name);
         let real = path.canonicalize().with_context(|| format!("cannot read {path:?}"))?;
-        let (folder, name) = real.parent().zip(real.file_name()).context("it is not a file")?;
-        let tree: Arc<dyn Tree> = Arc::new(Directory::open(&[folder.to_owned()])?);
+        let (dir, name) = real.parent().zip(real.file_name()).context("it is not a file")?;
+        let tree: Arc<dyn Tree> = Arc::new(Directory::open(&[dir.to_owned()])?);
         Ok((tree, TreePath::new(&name.to_string_lossy())?))
     };
     names.into_iter().map(open).collect()

@@ -6,9 +6,9 @@ use brine_common::tree::{Tree, TreePath};
 use brine_wire::value::{Value, json};
 
 use super::reaction::render;
-use super::{Kind, Reaction};
+use super::{Reaction, ReactionKind};
 
-/// The first file is the rule.
+/// Renders the first file as the rule. The others can be included.
 fn rendered(files: &[(&str, &str)], data: &Value) -> Vec<Result<Reaction>> {
     let path = |name| TreePath::new(name).unwrap();
     let tree = files.iter().map(|(name, text)| (path(name), Arc::from(text.as_bytes())));
@@ -16,13 +16,14 @@ fn rendered(files: &[(&str, &str)], data: &Value) -> Vec<Result<Reaction>> {
     render(&tree, &path(files[0].0), "app/x", data)
 }
 
-/// Each as its function, target, positional and keyword arguments, or as its error.
+/// Renders each reaction as `[function, target, args, kwargs]`, or as its error.
 fn reactions(rule: &str, data: Value) -> Value {
     let row = |reaction: Result<Reaction>| match reaction {
         Err(error) => format!("{error:#}").into(),
         Ok(reaction) => {
             let (function, call) = (reaction.function(), reaction.call);
-            let target = if let Kind::Local(it) = reaction.kind { Some(it.text) } else { None };
+            let target =
+                if let ReactionKind::Local(it) = reaction.kind { Some(it.text) } else { None };
             let args: Value = call.args.into_iter().map(|it| it.value).collect();
             let kwargs: Value = call.kwargs.into_iter().map(|(key, it)| (key, it.value)).collect();
             json!([function, target, args, kwargs])
@@ -158,7 +159,7 @@ fn nothing_that_is_printed_becomes_a_reaction_a_function_or_an_argument() {
         "rule": {"a": {"local.test.ping": [{"tgt": "*"}]}},
     });
     let local = |rest: &str| format!("a:\n  local.test.arg:\n    - tgt: web\n    - {rest}");
-    for (rule, complaint) in [
+    for (rule, expected_error) in [
         ("{{ data.rule | json }}".into(), "only ever one value"),
         ("{% macro m() %}a: runner.manage.up{% endmacro %}{{ m() }}".into(), "only ever one value"),
         ("a: {{ data.rule.a | json }}".into(), "only ever one value"),
@@ -175,13 +176,13 @@ fn nothing_that_is_printed_becomes_a_reaction_a_function_or_an_argument() {
         (local("kwarg: {<<: {{ data.map | json }} }"), "line 4: bad YAML"),
     ] {
         let found = reactions(&rule, data.clone());
-        let is_refused = found[0].as_str().is_some_and(|error| error.contains(complaint));
+        let is_refused = found[0].as_str().is_some_and(|error| error.contains(expected_error));
         assert!(is_refused && found[1].is_null(), "{rule}\n{found}");
     }
 }
 
 #[test]
-fn salts_forms_are_read_and_a_wrong_reaction_spoils_no_other() {
+fn salts_forms_are_parsed_and_an_invalid_reaction_affects_no_other() {
     let rule = "
 new: {local.state.apply: [tgt: [a, b], args: [mods: web, pillar: {n: 1}]]}
 old: {cmd.cmd.run: [tgt: '{{ data.id }}', arg: [ls, cwd=/tmp], kwarg: {timeout: 3}]}
@@ -204,22 +205,22 @@ unknown: runner.no.such
     ]);
     let (good, bad) = found.as_array().unwrap().split_at(6);
     assert_eq!(json!(good), expected);
-    let complaints = ["did you mean `tgt_type`", "`caller` reactions", "no runner `no.such`"];
-    assert_eq!(bad.len(), complaints.len());
-    for (error, complaint) in bad.iter().zip(complaints) {
-        assert!(error.as_str().unwrap().contains(complaint), "{error}");
+    let expected_errors = ["did you mean `tgt_type`", "`caller` reactions", "no runner `no.such`"];
+    assert_eq!(bad.len(), expected_errors.len());
+    for (error, expected_error) in bad.iter().zip(expected_errors) {
+        assert!(error.as_str().unwrap().contains(expected_error), "{error}");
     }
 }
 
 #[test]
 fn a_rule_reaches_no_process_and_no_file_outside_its_tree() {
-    for (rule, complaint) in [
+    for (rule, expected_error) in [
         ("{{ salt.cmd.run('true') }}", "cannot call cmd.run"),
         ("#!yaml|gpg\na: b", "gpg cannot be used"),
         ("{% include '../other.sls' %}", "leads out of the root"),
     ] {
         let found = reactions(rule, json!({}));
-        assert!(found[0].as_str().unwrap().contains(complaint), "{found}");
+        assert!(found[0].as_str().unwrap().contains(expected_error), "{found}");
     }
 }
 

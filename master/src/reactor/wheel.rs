@@ -3,21 +3,22 @@
 use anyhow::{Result, bail};
 use brine_common::arguments::bind;
 use brine_common::config::OneOrMany;
-use brine_common::control::Outlet;
+use brine_common::control::ReplySink;
 use brine_common::target::Pattern;
 use brine_wire::Call;
 use brine_wire::value::json;
 use serde::Deserialize;
 
 use crate::keys::{self, Action, KeyState, ListedKey};
-use crate::runners::{Lossless, Piece};
+use crate::runners::{Lossless, ReplyItem};
 use crate::service::Master;
 
 #[derive(Debug, Clone)]
-pub(crate) struct KeyChange {
+pub(crate) struct KeyReaction {
     action: Action,
     selection: Selection,
-    /// The ids are no patterns. A stranger chooses the id in a `salt/auth` event, and may choose `*`.
+    /// Match ids literally, not as globs. An unauthenticated client chooses the id in a `salt/auth`
+    /// event, and may choose `*`.
     is_exact: bool,
 }
 
@@ -33,7 +34,7 @@ struct Selection {
     include_denied: bool,
 }
 
-impl KeyChange {
+impl KeyReaction {
     pub(super) fn new(call: &Call, is_exact: bool) -> Result<Self> {
         let action = match call.function.as_str() {
             "key.accept" => Action::Accept,
@@ -46,12 +47,13 @@ impl KeyChange {
         Ok(Self { action, selection: bind(call)?, is_exact })
     }
 
-    /// Answers with the ids whose keys were changed.
-    pub(super) async fn make(&self, master: &Master, outlet: Outlet) -> Result<()> {
-        let mut chosen = keys::list(master, &outlet).await?;
+    /// Changes the selected keys, and replies with their ids.
+    pub(super) async fn apply(&self, master: &Master, sink: ReplySink) -> Result<()> {
+        let mut chosen = keys::list(master, &sink).await?;
         chosen.retain(|key| self.selects(key));
-        let changed = keys::act(self.action, chosen, master, &outlet).await?;
-        outlet.send(Piece::Value(Lossless(changed.iter().map(|key| json!(key.id)).collect()))).await
+        let changed = keys::apply_action(self.action, chosen, master, &sink).await?;
+        sink.send(ReplyItem::Value(Lossless(changed.iter().map(|key| json!(key.id)).collect())))
+            .await
     }
 
     fn selects(&self, ListedKey { id, state, .. }: &ListedKey) -> bool {
@@ -65,10 +67,10 @@ impl KeyChange {
                 action == Action::Reject && self.selection.include_accepted
             }
         };
-        let names_it = |word: &String| match self.is_exact {
+        let matches_id = |word: &String| match self.is_exact {
             true => word == id.as_str(),
             false => Pattern::glob(word).matches(id.as_str()).unwrap_or(false),
         };
-        is_included && self.selection.ids.0.iter().any(names_it)
+        is_included && self.selection.ids.0.iter().any(matches_id)
     }
 }

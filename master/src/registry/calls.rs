@@ -1,35 +1,35 @@
-//! What the registry does with a minion's calls.
+//! Handles minions' register calls and source failure reports.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use brine_common::clock::Timestamp;
 use brine_common::transport::{Responder, Sender};
-use brine_wire::peer_link::{Arrival, ScopeHead};
+use brine_wire::peer_link::{ChunkArrival, ScopeHead};
 use brine_wire::register::{
     Functions, Refusal, RegisterCall, RegisterReply, SourceFailure, Totals,
 };
 use brine_wire::{Chunk, Epoch, Generation, Manifest, MinionId, Scope, ScopeVersion, ToMinion};
 
 use super::Registry;
-use super::commit::{Delivery, Proposal, Receipt, repeated_id};
+use super::commit::{ChunkWrite, PendingCommit, ReplyTo, duplicate_id_refusal};
 use super::events;
-use super::manifests::Edition;
-use super::registrar::{Group, Registrar};
-use super::share::Spread;
+use super::manifests::InventoryVersion;
+use super::registrar::{RegistryWriter, WriteBatch};
+use super::share::ShardedState;
 use crate::chunks::{StoredChunk, disk_size};
-use crate::shards::{Audit, Fault, Shard};
+use crate::shards::{CheckError, DuplicateCheck, Shard};
 
-/// The most that is kept of a minion's own words about a failure.
-const ERROR_BYTES: usize = 4096;
+/// Maximum length kept of a minion's error message.
+const MAX_ERROR_BYTES: usize = 4096;
 
-/// A register call that has not been answered.
-pub(super) struct OpenCall {
+/// A register call that has not been answered yet.
+pub(super) struct PendingCall {
     pub(super) scope: Scope,
     epoch: Epoch,
     generation: Generation,
-    /// For a final call: how many chunks the inventory has, and what they add up to.
-    last: Option<(usize, Totals)>,
+    /// For a final call: the inventory's number of chunks, and its totals.
+    final_totals: Option<(usize, Totals)>,
     functions: Option<Functions>,
     per_host: Option<bool>,
     since: Option<u64>,
@@ -37,22 +37,22 @@ pub(super) struct OpenCall {
 }
 
 enum Step {
-    Answer(RegisterReply),
+    Reply(RegisterReply),
     Store(Chunk, Vec<u8>),
-    /// The call's chunk is here already, or it has none.
+    /// The call's chunk is already stored, or the call has none.
     Stored,
 }
 
-impl Registrar {
-    pub(super) fn attach(&mut self, minion: &MinionId, epoch: Epoch, service: Sender<ToMinion>) {
-        let Some(holder) = self.holdings.holder(minion, epoch) else { return };
-        holder.service = Some(service);
-        // The service repeats each failure that still holds.
-        holder.scopes.retain(|_, holding| {
-            holding.error = None;
-            holding.committed.is_some() || holding.window.is_some()
+impl RegistryWriter {
+    pub(super) fn attach(&mut self, minion: &MinionId, epoch: Epoch, daemon: Sender<ToMinion>) {
+        let Some(minion_state) = self.scopes.minion_state(minion, epoch) else { return };
+        minion_state.daemon = Some(daemon);
+        // The daemon reports again any failure that still applies.
+        minion_state.scopes.retain(|_, state| {
+            state.error = None;
+            state.committed.is_some() || state.window.is_some()
         });
-        self.holdings.tell(minion, self.window_ttl);
+        self.scopes.send_heads(minion, self.window_ttl);
     }
 
     pub(super) fn register(
@@ -61,32 +61,32 @@ impl Registrar {
         epoch: Epoch,
         mut call: RegisterCall,
         responder: Responder,
-        group: &mut Group,
+        batch: &mut WriteBatch,
     ) {
         let len = call.chunk.map_or(0, |_| call.chunk_index as usize + 1);
-        let last = call.chunk_final.map(|totals| (len, totals));
-        let open = OpenCall {
+        let final_totals = call.chunk_final.map(|totals| (len, totals));
+        let open = PendingCall {
             scope,
             epoch,
             generation: call.generation,
-            last,
+            final_totals,
             functions: call.functions.take(),
             per_host: call.per_host,
             since: call.since,
             responder,
         };
-        match self.take(&open, call) {
-            Ok(Step::Answer(reply)) => open.answer(reply),
+        match self.process_call(&open, call) {
+            Ok(Step::Reply(reply)) => open.reply(reply),
             Ok(Step::Store(chunk, body)) => {
                 let scope = open.scope.clone();
                 let arrival =
-                    Arrival { scope, epoch, generation: open.generation, chunk: chunk.name() };
-                group.add(Delivery {
+                    ChunkArrival { scope, epoch, generation: open.generation, chunk: chunk.name() };
+                batch.add(ChunkWrite {
                     chunks: vec![(arrival, chunk, body)],
-                    receipt: Receipt::Minion(open),
+                    reply_to: ReplyTo::Minion(open),
                 });
             }
-            Ok(Step::Stored) => self.stored(open, &mut group.proposals),
+            Ok(Step::Stored) => self.on_chunk_stored(open, &mut batch.pending_commits),
             Err(refusal) => self.refuse(open, refusal),
         }
     }
@@ -96,27 +96,34 @@ impl Registrar {
         scope: &Scope,
         epoch: Epoch,
         SourceFailure { mut error, since, .. }: SourceFailure,
-        group: &mut Group,
+        batch: &mut WriteBatch,
     ) {
-        // Chunks that came before this report must not open the window again after it.
-        self.finish(group);
-        error.truncate(error.floor_char_boundary(ERROR_BYTES));
-        self.fail(scope, epoch, error, since);
+        // Flush first, so that chunks received before this report do not reopen the window after
+        // it.
+        self.flush(batch);
+        error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
+        self.record_failure(scope, epoch, error, since);
     }
 
-    /// Goes on with a call whose chunk is on disk.
-    pub(super) fn stored(&mut self, call: OpenCall, proposals: &mut Vec<Proposal>) {
-        let Some((len, totals)) = call.last else { return call.answer(RegisterReply::Stored) };
-        let is_spread = self.share.placement.spreads(&call.scope);
-        let holding = self.holdings.open(&call.scope, call.epoch);
-        let chunks = holding.and_then(|holding| match &holding.window {
+    /// Continues a call once its chunk is on disk.
+    pub(super) fn on_chunk_stored(
+        &mut self,
+        call: PendingCall,
+        pending_commits: &mut Vec<PendingCommit>,
+    ) {
+        let Some((len, totals)) = call.final_totals else {
+            return call.reply(RegisterReply::Stored);
+        };
+        let is_sharded = self.shards.placement.is_sharded(&call.scope);
+        let state = self.scopes.get_for_write(&call.scope, call.epoch);
+        let chunks = state.and_then(|state| match &state.window {
             _ if len == 0
                 && totals == (Totals { count: 0, manifest: Manifest::default().hash() }) =>
             {
                 Ok(Default::default())
             }
             Some(window) => {
-                window.complete(len, totals, |chunk| is_spread && holding.vouches_for(chunk))
+                window.complete(len, totals, |chunk| is_sharded && state.is_in_cluster(chunk))
             }
             None => Err(Refusal::Gap { expected: 0 }),
         });
@@ -130,7 +137,7 @@ impl Registrar {
                     generation: call.generation,
                     manifest: totals.manifest,
                 };
-                let before = self.holdings.edition(&call.scope).map(|edition| &*edition);
+                let before = self.scopes.committed(&call.scope).map(|inventory| &*inventory);
                 let head = ScopeHead {
                     scope: call.scope.clone(),
                     version,
@@ -139,78 +146,89 @@ impl Registrar {
                     functions: call.functions.clone(),
                     per_host: call.per_host,
                 };
-                if is_spread {
-                    return self.audit(
-                        Edition::spread(head, manifest, chunks.into()),
+                if is_sharded {
+                    return self.check_duplicates(
+                        InventoryVersion::sharded(head, manifest, chunks.into()),
                         call,
-                        proposals,
+                        pending_commits,
                     );
                 }
-                let edition = Edition::new(head, chunks.into());
-                proposals.push(Proposal { edition, call: Some(call) });
+                let inventory = InventoryVersion::new(head, chunks.into());
+                pending_commits.push(PendingCommit { inventory, call: Some(call) });
             }
             Err(refusal) => self.refuse(call, refusal),
         }
     }
 
-    pub(super) fn refuse(&mut self, call: OpenCall, refusal: Refusal) {
+    pub(super) fn refuse(&mut self, call: PendingCall, refusal: Refusal) {
         if let Refusal::Invalid(why) = &refusal {
-            self.fail(&call.scope, call.epoch, why.clone(), call.since);
+            self.record_failure(&call.scope, call.epoch, why.clone(), call.since);
         }
-        call.answer(RegisterReply::Refused(refusal));
+        call.reply(RegisterReply::Refused(refusal));
     }
 
-    /// Proposes a spread inventory once its new ids are known not to be on other masters.
-    fn audit(&mut self, edition: Edition, call: OpenCall, proposals: &mut Vec<Proposal>) {
-        let (scope, held) = (call.scope.clone(), edition.held());
-        // If the chunk is here, the index will name one of its ids.
-        if edition.spread.as_ref().is_some_and(Spread::lists_a_chunk_twice)
-            && held.len() == edition.inventory.len()
+    /// Queues a sharded inventory for commit, after checking that its new ids are not in chunks on
+    /// other masters.
+    fn check_duplicates(
+        &mut self,
+        inventory: InventoryVersion,
+        call: PendingCall,
+        pending_commits: &mut Vec<PendingCommit>,
+    ) {
+        let (scope, local_hashes) = (call.scope.clone(), inventory.local_hashes());
+        // If the repeated chunk is local, the index reports a duplicate id instead.
+        if inventory.sharded.as_ref().is_some_and(ShardedState::lists_a_chunk_twice)
+            && local_hashes.len() == inventory.chunks.len()
         {
             return self.refuse(call, Refusal::Invalid("a chunk is given more than once".into()));
         }
-        let before = self.holdings.edition(&scope).and_then(|edition| edition.spread.as_ref());
+        let before = self.scopes.committed(&scope).and_then(|inventory| inventory.sharded.as_ref());
         let is_new = |chunk: &&Arc<StoredChunk>| before.is_none_or(|it| !it.lists(chunk.name()));
-        let new = Vec::from_iter(edition.inventory.iter().filter(is_new).cloned());
-        let mut elsewhere = edition.manifest().0;
-        elsewhere.retain(|chunk| !held.contains(&chunk.hash));
-        if new.is_empty() || elsewhere.is_empty() {
-            return proposals.push(Proposal { edition, call: Some(call) });
+        let new = Vec::from_iter(inventory.chunks.iter().filter(is_new).cloned());
+        let mut remote_chunks = inventory.manifest().0;
+        remote_chunks.retain(|chunk| !local_hashes.contains(&chunk.hash));
+        if new.is_empty() || remote_chunks.is_empty() {
+            return pending_commits.push(PendingCommit { inventory, call: Some(call) });
         }
-        let conclude = Box::new(|registry: &Registry, verdict| {
-            registry.tell(|registrar, group| match verdict {
-                Ok(()) => group.proposals.push(Proposal { edition, call: Some(call) }),
-                Err(fault) => registrar.fail_audit(call, fault),
+        let on_done = Box::new(|registry: &Registry, result| {
+            registry.send(|writer, batch| match result {
+                Ok(()) => batch.pending_commits.push(PendingCommit { inventory, call: Some(call) }),
+                Err(error) => writer.fail_duplicate_check(call, error),
             });
         });
-        let _ = self.share.audits.send(Audit { scope, new, elsewhere, conclude });
+        let _ = self.shards.duplicate_checks.send(DuplicateCheck {
+            scope,
+            new,
+            remote: remote_chunks,
+            on_done,
+        });
     }
 
-    fn fail_audit(&mut self, call: OpenCall, fault: Fault) {
-        let refusal = match fault {
-            Fault::RepeatedId(id) => repeated_id(&id),
-            Fault::OutOfReach(chunks) => {
-                self.mourn(&call.scope, chunks.into_iter().collect());
+    fn fail_duplicate_check(&mut self, call: PendingCall, error: CheckError) {
+        let refusal = match error {
+            CheckError::DuplicateId(id) => duplicate_id_refusal(&id),
+            CheckError::Unreachable(chunks) => {
+                self.mark_lost(&call.scope, chunks.into_iter().collect());
                 Refusal::Gap { expected: 0 }
             }
-            Fault::Failed(why) => {
+            CheckError::Failed(why) => {
                 Refusal::Unavailable(format!("the master cannot check the inventory's ids: {why}"))
             }
         };
         self.refuse(call, refusal);
     }
 
-    fn take(&mut self, open: &OpenCall, call: RegisterCall) -> Result<Step, Refusal> {
+    fn process_call(&mut self, open: &PendingCall, call: RegisterCall) -> Result<Step, Refusal> {
         let (scope, now) = (&open.scope, Instant::now());
-        let room = self.holdings.room(scope, self.max_resources);
-        let holding = self.holdings.open(scope, open.epoch)?;
-        if let Some(edition) = &holding.committed
-            && edition.head.version.generation >= call.generation
+        let resource_limit = self.scopes.resource_limit(scope, self.max_resources);
+        let state = self.scopes.get_for_write(scope, open.epoch)?;
+        if let Some(inventory) = &state.committed
+            && inventory.head.version.generation >= call.generation
         {
-            let head = edition.for_minion();
+            let head = inventory.for_minion();
             let repeated = call.chunk_final.is_some_and(|totals| totals.manifest == head.manifest);
             return if repeated {
-                Ok(Step::Answer(RegisterReply::Committed))
+                Ok(Step::Reply(RegisterReply::Committed))
             } else {
                 Err(Refusal::Superseded(head))
             };
@@ -223,28 +241,29 @@ impl Registrar {
                 Err(Refusal::Invalid("the call names no chunk".into()))
             };
         };
-        if holding.window.is_none() && call.chunk_index > 0 {
+        if state.window.is_none() && call.chunk_index > 0 {
             return Err(Refusal::Gap { expected: 0 });
         }
-        let is_on_ring = self.share.placement.spreads(scope) && holding.vouches_for(name);
+        let is_in_cluster = self.shards.placement.is_sharded(scope) && state.is_in_cluster(name);
         if call.chunk_index == 0 {
-            self.check_retry(scope, call.generation).map_err(|why| self.lacks_room(open, why))?;
+            self.check_retry(scope, call.generation)
+                .map_err(|why| self.record_no_space(open, why))?;
         }
-        let window = self.holdings.open(scope, open.epoch)?.window(now);
-        window.offer(call.generation, call.chunk_index, name, room, now)?;
+        let window = self.scopes.get_for_write(scope, open.epoch)?.window(now);
+        window.offer(call.generation, call.chunk_index, name, resource_limit, now)?;
         window.since = call.since;
-        let is_wanted = !is_on_ring || self.share.placement.owns(Shard { scope, chunk: name });
+        let is_wanted = !is_in_cluster || self.shards.placement.owns(Shard { scope, chunk: name });
         let stored = self.chunks.get(scope, name).filter(|_| is_wanted);
-        if let Some(stored) = stored.as_ref().filter(|_| !window.pins(name.hash)) {
-            self.charge(scope, stored.size()).map_err(|why| self.lacks_room(open, why))?;
+        if let Some(stored) = stored.as_ref().filter(|_| !window.is_pinned(name.hash)) {
+            self.charge(scope, stored.size()).map_err(|why| self.record_no_space(open, why))?;
         }
-        let window = self.holdings.open(scope, open.epoch)?.window(now);
-        let is_adopted = window.adopt(stored);
-        if is_on_ring {
+        let window = self.scopes.get_for_write(scope, open.epoch)?.window(now);
+        let is_adopted = window.pin_existing(stored);
+        if is_in_cluster {
             return Ok(Step::Stored);
         }
         if is_adopted {
-            self.catalog.arrive(Arrival {
+            self.catalog.record_arrival(ChunkArrival {
                 scope: scope.clone(),
                 epoch: open.epoch,
                 generation: call.generation,
@@ -253,36 +272,43 @@ impl Registrar {
             return Ok(Step::Stored);
         }
         let Some(body) = call.body else {
-            window.claim(name.hash, now);
-            return Ok(Step::Answer(RegisterReply::SendBody));
+            window.claim_fetch(name.hash, now);
+            return Ok(Step::Reply(RegisterReply::SendBody));
         };
         let chunk = Chunk::receive(scope, name, &body).map_err(|why| {
             Refusal::Invalid(format!("chunk {} is refused: {why}", call.chunk_index))
         })?;
         let bytes = disk_size(&body);
-        self.charge(scope, bytes).map_err(|why| self.lacks_room(open, why))?;
-        self.holdings.open(scope, open.epoch)?.window(now).incoming_bytes += bytes;
+        self.charge(scope, bytes).map_err(|why| self.record_no_space(open, why))?;
+        self.scopes.get_for_write(scope, open.epoch)?.window(now).incoming_bytes += bytes;
         Ok(Step::Store(chunk, body))
     }
 
-    /// Records the refusal as the scope's failure. Its minion still tries again, as room may come.
-    fn lacks_room(&mut self, call: &OpenCall, refusal: Refusal) -> Refusal {
-        self.fail(&call.scope, call.epoch, refusal.to_string(), call.since);
+    /// Records the refusal as the scope's error. The minion still retries, since space may be
+    /// freed.
+    fn record_no_space(&mut self, call: &PendingCall, refusal: Refusal) -> Refusal {
+        self.record_failure(&call.scope, call.epoch, refusal.to_string(), call.since);
         refusal
     }
 
-    pub(super) fn fail(&mut self, scope: &Scope, epoch: Epoch, error: String, since: Option<u64>) {
-        let Ok(holding) = self.holdings.open(scope, epoch) else { return };
-        if holding.error.as_ref() != Some(&error) {
+    pub(super) fn record_failure(
+        &mut self,
+        scope: &Scope,
+        epoch: Epoch,
+        error: String,
+        since: Option<u64>,
+    ) {
+        let Ok(state) = self.scopes.get_for_write(scope, epoch) else { return };
+        if state.error.as_ref() != Some(&error) {
             events::failed(&self.events, scope, epoch, &error, since);
         }
         crate::vitals::REGISTRATIONS_FAILED.add(1);
-        holding.fail(error);
+        state.fail(error);
     }
 }
 
-impl OpenCall {
-    pub(super) fn answer(self, reply: RegisterReply) {
+impl PendingCall {
+    pub(super) fn reply(self, reply: RegisterReply) {
         self.responder.reply::<RegisterCall>(&reply);
     }
 }

@@ -1,55 +1,59 @@
-//! The two durable steps, each taken once for a whole group: storing chunks, and swapping manifests.
+//! The two durable steps, each done once per batch: storing chunks, and replacing manifests.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use brine_wire::peer_link::Arrival;
+use brine_wire::peer_link::ChunkArrival;
 use brine_wire::register::{Refusal, RegisterReply};
 use brine_wire::{Chunk, Scope};
 use tokio::sync::oneshot;
 
-use super::calls::OpenCall;
+use super::calls::PendingCall;
 use super::events;
-use super::manifests::{self, Edition};
-use super::registrar::{Group, Registrar};
+use super::manifests::{self, InventoryVersion};
+use super::registrar::{RegistryWriter, WriteBatch};
 use crate::chunks::{NewChunk, StoredChunk};
 use crate::index::{Inventory, PrepareError};
 use crate::vitals;
 
-/// Checked chunks, with their bodies, and whom to tell when they are on disk.
-pub(super) struct Delivery {
-    pub(super) chunks: Vec<(Arrival, Chunk, Vec<u8>)>,
-    pub(super) receipt: Receipt,
+/// Verified chunks with their bodies, and where to reply once they are on disk.
+pub(super) struct ChunkWrite {
+    pub(super) chunks: Vec<(ChunkArrival, Chunk, Vec<u8>)>,
+    pub(super) reply_to: ReplyTo,
 }
 
-pub(super) enum Receipt {
-    Minion(OpenCall),
+pub(super) enum ReplyTo {
+    Minion(PendingCall),
     Peer(oneshot::Sender<Result<(), String>>),
 }
 
-/// An inventory whose chunks are all on disk. One from a peer has no call to answer.
-pub(super) struct Proposal {
-    pub(super) edition: Edition,
-    pub(super) call: Option<OpenCall>,
+/// An inventory whose chunks are all on disk. `call` is `None` if it came from a peer.
+pub(super) struct PendingCommit {
+    pub(super) inventory: InventoryVersion,
+    pub(super) call: Option<PendingCall>,
 }
 
-impl Group {
-    pub(super) fn add(&mut self, delivery: Delivery) {
-        self.bytes += delivery
+impl WriteBatch {
+    pub(super) fn add(&mut self, write: ChunkWrite) {
+        self.bytes += write
             .chunks
             .iter()
             .map(|(_, chunk, body)| chunk.unpacked_len() + body.len())
             .sum::<usize>();
-        self.deliveries.push(delivery);
+        self.writes.push(write);
     }
 }
 
-impl Registrar {
-    pub(super) fn deliver(&mut self, deliveries: Vec<Delivery>, proposals: &mut Vec<Proposal>) {
-        let chunks = deliveries.iter().flat_map(|delivery| &delivery.chunks);
+impl RegistryWriter {
+    pub(super) fn write_chunks(
+        &mut self,
+        writes: Vec<ChunkWrite>,
+        pending_commits: &mut Vec<PendingCommit>,
+    ) {
+        let chunks = writes.iter().flat_map(|write| &write.chunks);
         for (arrival, ..) in chunks.clone() {
-            self.holdings.window(&arrival.scope).into_iter().for_each(|it| it.incoming_bytes = 0);
+            self.scopes.window(&arrival.scope).into_iter().for_each(|it| it.incoming_bytes = 0);
         }
         let new: Vec<_> = chunks
             .map(|(arrival, _, body)| NewChunk { scope: &arrival.scope, name: arrival.chunk, body })
@@ -58,50 +62,52 @@ impl Registrar {
             tracing::error!("no chunk can be stored: {error:#}");
             format!("the master cannot store the chunk: {error:#}")
         });
-        for Delivery { chunks, receipt } in deliveries {
+        for ChunkWrite { chunks, reply_to } in writes {
             let outcome = stored.as_mut().map_err(|why| why.clone()).map(|stored| {
                 vitals::CHUNKS.add(chunks.len());
                 for ((arrival, chunk, _), stored) in chunks.into_iter().zip(stored) {
-                    // Only the minion's own master announces a chunk, so none is echoed.
-                    if self.hold(&arrival, &stored, chunk) && matches!(receipt, Receipt::Minion(_))
+                    // Only the minion's own master announces a chunk, so that announcements do not
+                    // echo.
+                    if self.pin_and_stage(&arrival, &stored, chunk)
+                        && matches!(reply_to, ReplyTo::Minion(_))
                     {
-                        self.catalog.arrive(arrival);
+                        self.catalog.record_arrival(arrival);
                     }
                 }
             });
-            match (receipt, outcome) {
-                (Receipt::Minion(call), Ok(())) => self.stored(call, proposals),
-                (Receipt::Minion(call), Err(why)) => self.refuse(call, Refusal::Unavailable(why)),
-                (Receipt::Peer(done), outcome) => drop(done.send(outcome)),
+            match (reply_to, outcome) {
+                (ReplyTo::Minion(call), Ok(())) => self.on_chunk_stored(call, pending_commits),
+                (ReplyTo::Minion(call), Err(why)) => self.refuse(call, Refusal::Unavailable(why)),
+                (ReplyTo::Peer(done), outcome) => drop(done.send(outcome)),
             }
         }
     }
 
-    pub(super) fn commit(&mut self, mut proposals: Vec<Proposal>) {
-        // With the highest first, each scope is settled by the first proposal for it.
-        proposals.sort_by_key(|proposal| std::cmp::Reverse(proposal.edition.head.version));
+    pub(super) fn commit(&mut self, mut pending_commits: Vec<PendingCommit>) {
+        // Sort by descending version, so that the first commit for each scope wins.
+        pending_commits.sort_by_key(|pending| std::cmp::Reverse(pending.inventory.head.version));
         let mut scopes = BTreeSet::new();
-        let (winners, outranked): (Vec<_>, Vec<_>) =
-            proposals.into_iter().partition(|Proposal { edition, .. }| {
-                self.holdings.wants(edition.scope(), edition.head.version)
-                    && scopes.insert(edition.scope().clone())
+        let (winners, superseded): (Vec<_>, Vec<_>) =
+            pending_commits.into_iter().partition(|PendingCommit { inventory, .. }| {
+                self.scopes.wants(inventory.scope(), inventory.head.version)
+                    && scopes.insert(inventory.scope().clone())
             });
         let ready = self.prepare(winners);
         if !ready.is_empty() {
             match manifests::save(
                 self.chunks.database(),
-                ready.iter().map(|proposal| &proposal.edition),
+                ready.iter().map(|pending| &pending.inventory),
             ) {
                 Ok(()) => self.publish(ready),
                 Err(error) => ready
                     .into_iter()
-                    .for_each(|proposal| self.postpone(proposal, format!("{error:#}"))),
+                    .for_each(|pending| self.fail_retryable(pending, format!("{error:#}"))),
             }
         }
-        for Proposal { edition, call } in outranked {
+        for PendingCommit { inventory, call } in superseded {
             let Some(call) = call else { continue };
             let winner =
-                self.holdings.get(edition.scope()).and_then(|holding| holding.committed.as_ref());
+                self.scopes.get(inventory.scope()).and_then(|state| state.committed.as_ref());
             let refusal = winner.map_or(Refusal::Gap { expected: 0 }, |winner| {
                 Refusal::Superseded(winner.for_minion())
             });
@@ -109,116 +115,125 @@ impl Registrar {
         }
     }
 
-    /// Makes editions that are on disk the current ones, for this master and for its peers.
-    pub(super) fn install(&mut self, editions: Vec<Edition>) {
-        editions.iter().for_each(|edition| self.share.enter(edition));
-        self.catalog.set_heads(editions.iter().map(|edition| edition.head.clone()));
-        for edition in editions {
-            if let Some(holding) = self.holdings.restore(edition.scope()) {
-                holding.commit(edition);
+    /// Makes saved inventories current, on this master and in what it advertises to peers.
+    pub(super) fn install(&mut self, inventories: Vec<InventoryVersion>) {
+        inventories.iter().for_each(|inventory| self.shards.track(inventory));
+        self.catalog.set_heads(inventories.iter().map(|inventory| inventory.head.clone()));
+        for inventory in inventories {
+            if let Some(state) = self.scopes.get_or_create(inventory.scope()) {
+                state.commit(inventory);
             }
         }
     }
 
-    /// Pins a stored chunk in its window and hands it to the index, unless the window has closed.
-    fn hold(&mut self, arrival: &Arrival, stored: &Arc<StoredChunk>, chunk: Chunk) -> bool {
-        let holding = self.holdings.open(&arrival.scope, arrival.epoch);
-        let Some(window) = holding.ok().and_then(|holding| holding.window.as_mut()) else {
+    /// Pins a stored chunk in its window and stages it in the index. Returns false if the window
+    /// has closed.
+    fn pin_and_stage(
+        &mut self,
+        arrival: &ChunkArrival,
+        stored: &Arc<StoredChunk>,
+        chunk: Chunk,
+    ) -> bool {
+        let state = self.scopes.get_for_write(&arrival.scope, arrival.epoch);
+        let Some(window) = state.ok().and_then(|state| state.window.as_mut()) else {
             return false;
         };
-        window.follow(window.generation(), Instant::now());
-        window.hold(arrival.chunk, stored.size(), stored.clone());
+        window.on_peer_activity(window.generation(), Instant::now());
+        window.pin(arrival.chunk, stored.size(), stored.clone());
         self.index.stage(stored, chunk);
         true
     }
 
-    /// Gets the index ready for the proposals, and answers those for which it cannot be. Ids are
-    /// checked where a minion registers: peers and an unchanged inventory need no second look.
-    fn prepare(&mut self, proposals: Vec<Proposal>) -> Vec<Proposal> {
-        let (unchecked, checked) = proposals
+    /// Prepares the index for the commits, and rejects any for which that fails. Ids are checked
+    /// only where a minion registers a changed inventory; copies from peers were checked there.
+    fn prepare(&mut self, pending_commits: Vec<PendingCommit>) -> Vec<PendingCommit> {
+        let (unchecked, checked) = pending_commits
             .into_iter()
-            .partition(|proposal| proposal.call.is_some() && self.changes(&proposal.edition));
+            .partition(|pending| pending.call.is_some() && self.is_changed(&pending.inventory));
         let mut ready = Vec::new();
-        for (proposals, check_ids) in [(unchecked, true), (checked, false)] {
-            let proposals: Vec<Proposal> = proposals;
-            if proposals.is_empty() {
+        for (pending_commits, check_ids) in [(unchecked, true), (checked, false)] {
+            let pending_commits: Vec<PendingCommit> = pending_commits;
+            if pending_commits.is_empty() {
                 continue;
             }
-            let inventories: Vec<_> =
-                proposals.iter().map(|proposal| proposal.edition.for_index()).collect();
-            for (proposal, outcome) in
-                proposals.into_iter().zip(self.index.prepare(&inventories, check_ids))
+            let for_index: Vec<_> =
+                pending_commits.iter().map(|pending| pending.inventory.for_index()).collect();
+            for (pending, outcome) in
+                pending_commits.into_iter().zip(self.index.prepare(&for_index, check_ids))
             {
                 match outcome {
-                    Ok(()) => ready.push(proposal),
-                    Err(error) => self.reject(proposal, error),
+                    Ok(()) => ready.push(pending),
+                    Err(error) => self.reject(pending, error),
                 }
             }
         }
         ready
     }
 
-    fn publish(&mut self, proposals: Vec<Proposal>) {
-        let (mut editions, calls): (Vec<_>, Vec<_>) =
-            proposals.into_iter().map(|proposal| (proposal.edition, proposal.call)).unzip();
-        vitals::REGISTRATIONS.add(editions.len());
-        let shown = editions.iter_mut().filter_map(|edition| self.succeed(edition)).collect();
-        self.index.publish(shown);
-        let changed: Vec<_> = editions.iter().filter(|edition| self.changes(edition)).collect();
-        for edition in changed.iter().filter(|edition| !edition.scope().rtype.is_minion()) {
-            let previous = self.holdings.edition(edition.scope()).map_or(0, |it| it.count);
-            events::registered(&self.events, edition, previous);
+    fn publish(&mut self, pending_commits: Vec<PendingCommit>) {
+        let (mut inventories, calls): (Vec<_>, Vec<_>) =
+            pending_commits.into_iter().map(|pending| (pending.inventory, pending.call)).unzip();
+        vitals::REGISTRATIONS.add(inventories.len());
+        let index_updates =
+            inventories.iter_mut().filter_map(|inventory| self.index_update(inventory)).collect();
+        self.index.publish(index_updates);
+        let changed: Vec<_> =
+            inventories.iter().filter(|inventory| self.is_changed(inventory)).collect();
+        for inventory in changed.iter().filter(|inventory| !inventory.scope().rtype.is_minion()) {
+            let previous = self.scopes.committed(inventory.scope()).map_or(0, |it| it.count);
+            events::registered(&self.events, inventory, previous);
         }
-        let from_peers = editions.iter().zip(&calls).filter(|(_, call)| call.is_none());
-        let untold: BTreeSet<_> =
-            from_peers.map(|(edition, _)| edition.scope().minion.clone()).collect();
-        self.install(editions);
-        untold.iter().for_each(|minion| self.holdings.tell(minion, self.window_ttl));
-        calls.into_iter().flatten().for_each(|call| call.answer(RegisterReply::Committed));
+        let from_peers = inventories.iter().zip(&calls).filter(|(_, call)| call.is_none());
+        let to_notify: BTreeSet<_> =
+            from_peers.map(|(inventory, _)| inventory.scope().minion.clone()).collect();
+        self.install(inventories);
+        to_notify.iter().for_each(|minion| self.scopes.send_heads(minion, self.window_ttl));
+        calls.into_iter().flatten().for_each(|call| call.reply(RegisterReply::Committed));
     }
 
-    /// What the index is to have of the edition's scope, unless that stays as it is.
-    fn succeed(&mut self, edition: &mut Edition) -> Option<(Scope, Inventory)> {
-        let changes = self.changes(edition);
-        match self.holdings.edition(edition.scope()) {
-            Some(before) if before.spread.is_some() => {
-                edition.inherit(&before.inventory);
-                Some(self.share.succeed(edition, &before.inventory))
+    /// Returns the chunks to publish in the index for the inventory's scope, or `None` if they are
+    /// unchanged.
+    fn index_update(&mut self, inventory: &mut InventoryVersion) -> Option<(Scope, Inventory)> {
+        let is_changed = self.is_changed(inventory);
+        match self.scopes.committed(inventory.scope()) {
+            Some(before) if before.sharded.is_some() => {
+                inventory.inherit(&before.chunks);
+                Some(self.shards.replace_chunks(inventory, &before.chunks))
             }
-            _ => changes.then(|| edition.for_index()),
+            _ => is_changed.then(|| inventory.for_index()),
         }
     }
 
-    fn changes(&mut self, edition: &Edition) -> bool {
+    fn is_changed(&mut self, inventory: &InventoryVersion) -> bool {
         let committed =
-            self.holdings.get(edition.scope()).and_then(|holding| holding.committed.as_ref());
+            self.scopes.get(inventory.scope()).and_then(|state| state.committed.as_ref());
         committed.is_none_or(|committed| {
-            committed.is_lost || committed.head.version.manifest != edition.head.version.manifest
+            committed.is_lost || committed.head.version.manifest != inventory.head.version.manifest
         })
     }
 
-    fn reject(&mut self, proposal: Proposal, error: PrepareError) {
+    fn reject(&mut self, pending: PendingCommit, error: PrepareError) {
         match error {
-            PrepareError::RepeatedId(id) => {
-                if let Some(call) = proposal.call {
-                    self.refuse(call, repeated_id(&id));
+            PrepareError::DuplicateId(id) => {
+                if let Some(call) = pending.call {
+                    self.refuse(call, duplicate_id_refusal(&id));
                 }
             }
             PrepareError::Unreadable(hash, error) => {
-                let holding = self.holdings.get(proposal.edition.scope());
-                if let Some(window) = holding.and_then(|holding| holding.window.as_mut()) {
+                let state = self.scopes.get(pending.inventory.scope());
+                if let Some(window) = state.and_then(|state| state.window.as_mut()) {
                     window.release(hash);
                 }
-                self.postpone(proposal, format!("{error:#}"));
+                self.fail_retryable(pending, format!("{error:#}"));
             }
-            PrepareError::Storage(why) => self.postpone(proposal, why),
+            PrepareError::Storage(why) => self.fail_retryable(pending, why),
         }
     }
 
-    /// The fault is this master's. The minion, or the pull from a peer, will try again.
-    fn postpone(&mut self, proposal: Proposal, why: String) {
-        tracing::error!("{} cannot be committed: {why}", proposal.edition.scope());
-        if let Some(call) = proposal.call {
+    /// Fails a commit because of a local error. The minion, or the pull from a peer, will retry.
+    fn fail_retryable(&mut self, pending: PendingCommit, why: String) {
+        tracing::error!("{} cannot be committed: {why}", pending.inventory.scope());
+        if let Some(call) = pending.call {
             self.refuse(
                 call,
                 Refusal::Unavailable(format!("the master cannot store the inventory: {why}")),
@@ -227,6 +242,6 @@ impl Registrar {
     }
 }
 
-pub(super) fn repeated_id(id: &str) -> Refusal {
+pub(super) fn duplicate_id_refusal(id: &str) -> Refusal {
     Refusal::Invalid(format!("the id {id:?} is given more than once"))
 }

@@ -1,30 +1,30 @@
-//! The room for what this master copies from its peers.
+//! Limits the disk space used by inventories that this master copies from its peers.
 //!
-//! An inventory that another member has committed is copied whatever the quota says, so that members
-//! converge. It is put off only if it would fill this master's disk. The chunks of a registration that
-//! is still open elsewhere are copied only within the quota.
+//! An inventory that a peer has committed is copied regardless of the quota, so that the masters
+//! converge. It is deferred only if it would fill this master's disk. Chunks of a registration
+//! still in progress on a peer are copied only within the quota.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use brine_wire::Scope;
-use brine_wire::peer_link::{Arrival, ScopeHead};
+use brine_wire::peer_link::{ChunkArrival, ScopeHead};
 use nix::sys::statvfs::statvfs;
 
-use super::registrar::Registrar;
+use super::registrar::RegistryWriter;
 
-/// A minion's inventories of this size are always tried.
+/// A minion's inventories up to this size are never deferred.
 const SMALL_BYTES: u64 = 2 << 20;
 
-/// The shortest wait before an inventory that was put off is tried again.
-const RETRY: Duration = Duration::from_secs(5);
+/// Minimum delay before a deferred inventory is retried.
+const RETRY_DELAY: Duration = Duration::from_secs(5);
 
-const NO_ROOM: &str = "this master's disk has no room for the inventory that another member has, \
+const NO_SPACE: &str = "this master's disk has no room for the inventory that another member has, \
                        so it keeps the previous one; give it more disk";
 
 #[derive(Default)]
-pub(super) struct Copies {
-    /// The peers' committed inventories that this master lacks.
+pub(super) struct PeerCopies {
+    /// Inventories that peers have committed and this master is missing.
     wanted: HashMap<Scope, ScopeHead>,
     deferred: HashMap<Scope, Deferred>,
 }
@@ -32,11 +32,11 @@ pub(super) struct Copies {
 struct Deferred {
     head: ScopeHead,
     since: Instant,
-    /// The size that the copy had reached.
+    /// The size that the copy had reached when it was deferred.
     bytes: u64,
 }
 
-impl Copies {
+impl PeerCopies {
     pub(super) fn is_copying(&self, scope: &Scope) -> bool {
         self.wanted.contains_key(scope)
     }
@@ -45,7 +45,7 @@ impl Copies {
         self.deferred.contains_key(scope)
     }
 
-    /// Notes a peer's head that is above this master's, and returns whether to copy it now.
+    /// Records a peer's head that is newer than ours, and returns whether to copy it now.
     pub(super) fn want(&mut self, head: &ScopeHead) -> bool {
         if self.deferred.get(&head.scope).is_some_and(|it| it.head.version >= head.version) {
             return false;
@@ -58,49 +58,50 @@ impl Copies {
     }
 }
 
-impl Registrar {
-    /// Whether to store a chunk of this size that a peer has sent.
-    pub(super) fn admit_copy(&mut self, arrival: &Arrival, bytes: u64) -> bool {
+impl RegistryWriter {
+    /// Decides whether to store a chunk of `bytes` received from a peer.
+    pub(super) fn admit_copy(&mut self, arrival: &ChunkArrival, bytes: u64) -> bool {
         let scope = &arrival.scope;
         if self.copies.is_deferred(scope) {
             return false;
         }
-        let committed = self.holdings.edition(scope).map(|edition| &edition.head);
+        let committed = self.scopes.committed(scope).map(|inventory| &inventory.head);
         let head = self.copies.wanted.get(scope).or(committed);
         let Some(head) = head.filter(|it| it.version.generation >= arrival.generation).cloned()
         else {
             return self.admit(scope, bytes);
         };
-        let (size, growth) = self.size_with(scope, bytes);
+        let (size, growth) = self.projected_size(scope, bytes);
         if growth == 0 || size <= SMALL_BYTES || self.free_bytes() >= size / 4 {
             return true;
         }
-        self.fail(scope, arrival.epoch, NO_ROOM.into(), head.changed);
+        self.record_failure(scope, arrival.epoch, NO_SPACE.into(), head.changed);
         self.copies.wanted.remove(scope);
         let deferred = Deferred { head, since: Instant::now(), bytes: size };
         self.copies.deferred.insert(scope.clone(), deferred);
         false
     }
 
-    /// Forgets what is no longer wanted, and asks the peers again for what now has room.
-    pub(super) fn review_copies(&mut self, now: Instant) {
-        self.copies.wanted.retain(|scope, head| self.holdings.wants(scope, head.version));
+    /// Forgets copies that are no longer needed, and requests deferred ones again if they now fit.
+    pub(super) fn retry_deferred_copies(&mut self, now: Instant) {
+        self.copies.wanted.retain(|scope, head| self.scopes.wants(scope, head.version));
         for (scope, deferred) in std::mem::take(&mut self.copies.deferred) {
             let version = deferred.head.version;
-            let has_room = now >= deferred.since + RETRY && self.free_bytes() >= 2 * deferred.bytes;
-            let is_wanted = self.holdings.wants(&scope, version);
-            let Some(holding) = self.holdings.get(&scope) else { continue };
-            // On a ring the manifest may be committed while this master still lacks its share.
-            let lacks_share = holding
-                .committed
-                .as_ref()
-                .is_some_and(|edition| edition.spread.is_some() && edition.head.version == version);
-            if !has_room && (is_wanted || lacks_share) {
-                holding.error.get_or_insert_with(|| NO_ROOM.into());
+            let has_space =
+                now >= deferred.since + RETRY_DELAY && self.free_bytes() >= 2 * deferred.bytes;
+            let is_wanted = self.scopes.wants(&scope, version);
+            let Some(state) = self.scopes.get(&scope) else { continue };
+            // With sharding, the manifest may be committed while this master is still missing its
+            // chunks.
+            let may_miss_shards = state.committed.as_ref().is_some_and(|inventory| {
+                inventory.sharded.is_some() && inventory.head.version == version
+            });
+            if !has_space && (is_wanted || may_miss_shards) {
+                state.error.get_or_insert_with(|| NO_SPACE.into());
                 self.copies.deferred.insert(scope, deferred);
                 continue;
             }
-            holding.error.take_if(|error| error == NO_ROOM);
+            state.error.take_if(|error| error == NO_SPACE);
             if is_wanted {
                 self.damaged.send_modify(|heads| {
                     heads.retain(|head| head.scope != scope);

@@ -1,5 +1,5 @@
-//! The events about inventories. Every member logs its own, and the time that the minion gives for a
-//! change or a failure makes them cause one reaction.
+//! Publishes events about inventories. Every master logs its own event. They all use the minion's
+//! timestamp for the change or failure, so that they trigger a single reaction.
 
 use std::time::Duration;
 
@@ -8,33 +8,34 @@ use brine_wire::register::removes_most;
 use brine_wire::value::json;
 use brine_wire::{Epoch, ManifestHash, Scope};
 
-use super::manifests::Edition;
+use super::manifests::InventoryVersion;
 use crate::events::EventLog;
 
-/// How far a minion's time may be from the master's. The reactor accepts somewhat more.
-const OLDEST: Duration = Duration::from_secs(6 * 24 * 60 * 60);
-const CLOSE: Duration = Duration::from_secs(30 * 60);
+/// How far a minion's timestamp may be from the master's clock. The reactor accepts somewhat more.
+const MAX_AGE: Duration = Duration::from_secs(6 * 24 * 60 * 60);
+const MAX_SKEW: Duration = Duration::from_secs(30 * 60);
 
-/// When a scope came to have `manifest`, if it had `before` and its minion says `since`.
+/// Returns the time at which a scope changed to `manifest`, given its previous inventory and the
+/// time that the minion reports.
 pub(super) fn change_time(
-    before: Option<&Edition>,
+    before: Option<&InventoryVersion>,
     manifest: ManifestHash,
     since: Option<u64>,
 ) -> u64 {
     let Timestamp(now) = Timestamp::now();
     match before {
         Some(same) if same.head.version.manifest == manifest => {
-            changed(same).max(plausible(since, OLDEST).unwrap_or(0))
+            changed_at(same).max(if_plausible(since, MAX_AGE).unwrap_or(0))
         }
-        Some(_) => plausible(since, OLDEST).unwrap_or(now),
-        // Records that the minion has long had are still news to a master that has just accepted it.
-        None => plausible(since, CLOSE).unwrap_or(now),
+        Some(_) => if_plausible(since, MAX_AGE).unwrap_or(now),
+        // A minion's old records are still new to a master that has only just accepted it.
+        None => if_plausible(since, MAX_SKEW).unwrap_or(now),
     }
 }
 
-/// `previous` is the number of resources that the edition replaces.
-pub(super) fn registered(events: &EventLog, edition: &Edition, previous: u64) {
-    let (scope, version, count) = (edition.scope(), edition.head.version, edition.count);
+/// `previous` is the number of resources in the inventory being replaced.
+pub(super) fn registered(events: &EventLog, inventory: &InventoryVersion, previous: u64) {
+    let (scope, version, count) = (inventory.scope(), inventory.head.version, inventory.count);
     let most_removed = removes_most(previous, count);
     if most_removed {
         tracing::warn!(
@@ -46,7 +47,7 @@ pub(super) fn registered(events: &EventLog, edition: &Edition, previous: u64) {
         "count": count, "previous_count": previous, "most_removed": most_removed,
     });
     let change = format!("{} {}", version.epoch.0, version.manifest);
-    events.publish_shared(tag(scope, "registered"), body, changed(edition), &change);
+    events.publish_shared(tag(scope, "registered"), body, changed_at(inventory), &change);
 }
 
 pub(super) fn failed(
@@ -58,7 +59,7 @@ pub(super) fn failed(
 ) {
     tracing::warn!("{scope} was not registered: {error}");
     let body = json!({"id": scope.minion, "type": scope.rtype, "error": error});
-    let time = plausible(since, OLDEST).unwrap_or(Timestamp::now().0);
+    let time = if_plausible(since, MAX_AGE).unwrap_or(Timestamp::now().0);
     events.publish_shared(tag(scope, "failed"), body, time, &epoch.0.to_string());
 }
 
@@ -66,11 +67,11 @@ fn tag(scope: &Scope, what: &str) -> String {
     format!("brine/resource/{}/{}/{what}", scope.minion, scope.rtype)
 }
 
-fn changed(edition: &Edition) -> u64 {
-    edition.head.changed.unwrap_or(edition.head.registered)
+fn changed_at(inventory: &InventoryVersion) -> u64 {
+    inventory.head.changed.unwrap_or(inventory.head.registered)
 }
 
-fn plausible(since: Option<u64>, oldest: Duration) -> Option<u64> {
+fn if_plausible(since: Option<u64>, max_age: Duration) -> Option<u64> {
     let now = Timestamp::now();
-    since.filter(|&it| now.since(Timestamp(it)) <= oldest && Timestamp(it).since(now) <= CLOSE)
+    since.filter(|&it| now.since(Timestamp(it)) <= max_age && Timestamp(it).since(now) <= MAX_SKEW)
 }

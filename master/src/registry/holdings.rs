@@ -1,4 +1,4 @@
-//! What the registry knows in memory: for each accepted minion, the state of each of its scopes.
+//! The registry's in-memory state: the scopes of each accepted minion.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,32 +6,32 @@ use std::time::{Duration, Instant};
 
 use brine_common::clock::Timestamp;
 use brine_common::transport::Sender;
-use brine_wire::register::{Heads, Refusal};
+use brine_wire::register::{InventoryHeads, Refusal};
 use brine_wire::{ChunkRef, Epoch, MinionId, ResourceType, Scope, ScopeVersion, ToMinion, limits};
 use serde::Serialize;
 
-use super::manifests::Edition;
-use super::window::{Room, Window};
+use super::manifests::InventoryVersion;
+use super::window::{RegisterWindow, ResourceLimit};
 use crate::chunks::StoredChunk;
 
 #[derive(Default)]
-pub(super) struct Holdings(BTreeMap<MinionId, Holder>);
+pub(super) struct Scopes(BTreeMap<MinionId, MinionState>);
 
-/// One accepted minion. All of its scopes belong to its epoch, and go when that ends.
-pub(super) struct Holder {
+/// One accepted minion. Its scopes belong to its epoch, and are dropped when the epoch ends.
+pub(super) struct MinionState {
     epoch: Epoch,
-    pub(super) scopes: BTreeMap<ResourceType, Holding>,
-    /// Where to say that a scope has changed behind the minion's back.
-    pub(super) service: Option<Sender<ToMinion>>,
+    pub(super) scopes: BTreeMap<ResourceType, ScopeState>,
+    /// The connection on which to notify the minion of changes that it did not make.
+    pub(super) daemon: Option<Sender<ToMinion>>,
 }
 
 #[derive(Default)]
-pub(super) struct Holding {
-    pub(super) committed: Option<Edition>,
-    /// What the committed inventory took here when it was last measured.
+pub(super) struct ScopeState {
+    pub(super) committed: Option<InventoryVersion>,
+    /// The committed inventory's local size when it was last measured.
     pub(super) committed_bytes: u64,
-    pub(super) window: Option<Box<Window<Arc<StoredChunk>>>>,
-    /// Why the last registration failed, until one succeeds.
+    pub(super) window: Option<Box<RegisterWindow<Arc<StoredChunk>>>>,
+    /// The last registration's error. Cleared when one succeeds.
     pub(super) error: Option<String>,
 }
 
@@ -44,7 +44,7 @@ pub(crate) struct ScopeStatus {
     age: Option<u64>,
     window: Option<WindowStatus>,
     pub(crate) last_error: Option<String>,
-    /// The error is a registration's, and not about this master's disk.
+    /// Whether the error came from a registration, rather than from damage on this master's disk.
     #[serde(skip)]
     pub(crate) has_failed: bool,
 }
@@ -63,50 +63,62 @@ impl ScopeStatus {
     }
 }
 
-impl Holdings {
-    /// Begins, changes or ends a minion's epoch, and returns the scopes that this voids.
+impl Scopes {
+    /// Starts, changes or ends a minion's epoch, and returns the scopes that this invalidates.
     pub(super) fn set_epoch(&mut self, minion: &MinionId, epoch: Option<Epoch>) -> Vec<Scope> {
         let ended = match epoch {
-            Some(epoch) => self
-                .0
-                .insert(minion.clone(), Holder { epoch, scopes: BTreeMap::new(), service: None }),
+            Some(epoch) => self.0.insert(
+                minion.clone(),
+                MinionState { epoch, scopes: BTreeMap::new(), daemon: None },
+            ),
             None => self.0.remove(minion),
         };
-        let types = ended.into_iter().flat_map(|holder| holder.scopes.into_keys());
+        let types = ended.into_iter().flat_map(|minion_state| minion_state.scopes.into_keys());
         types.map(|rtype| Scope { minion: minion.clone(), rtype }).collect()
     }
 
-    /// The minion, if it is accepted under this epoch.
-    pub(super) fn holder(&mut self, minion: &MinionId, epoch: Epoch) -> Option<&mut Holder> {
-        self.0.get_mut(minion).filter(|holder| holder.epoch == epoch)
+    /// Returns the minion's state if it is accepted under `epoch`.
+    pub(super) fn minion_state(
+        &mut self,
+        minion: &MinionId,
+        epoch: Epoch,
+    ) -> Option<&mut MinionState> {
+        self.0.get_mut(minion).filter(|minion_state| minion_state.epoch == epoch)
     }
 
-    /// A scope that may be written under this epoch. It is made if need be.
-    pub(super) fn open(&mut self, scope: &Scope, epoch: Epoch) -> Result<&mut Holding, Refusal> {
-        let holder = self.holder(&scope.minion, epoch);
-        let holder = holder
+    /// Returns a scope for writing under `epoch`, creating it if needed.
+    pub(super) fn get_for_write(
+        &mut self,
+        scope: &Scope,
+        epoch: Epoch,
+    ) -> Result<&mut ScopeState, Refusal> {
+        let minion_state = self.minion_state(&scope.minion, epoch);
+        let minion_state = minion_state
             .ok_or_else(|| Refusal::Unavailable("the minion's key is not accepted".into()))?;
-        if holder.scopes.len() >= limits::TYPES_PER_MINION
-            && !holder.scopes.contains_key(&scope.rtype)
+        if minion_state.scopes.len() >= limits::TYPES_PER_MINION
+            && !minion_state.scopes.contains_key(&scope.rtype)
         {
             return Err(Refusal::Invalid(format!(
-                "the minion has used {} types, which is the limit; delete its key to start afresh",
+                "the minion has used {} types, which is the limit; delete its key to start over",
                 limits::TYPES_PER_MINION
             )));
         }
-        Ok(holder.scopes.entry(scope.rtype.clone()).or_default())
+        Ok(minion_state.scopes.entry(scope.rtype.clone()).or_default())
     }
 
-    /// A scope of an accepted minion, whatever its epoch.
-    pub(super) fn restore(&mut self, scope: &Scope) -> Option<&mut Holding> {
+    /// Returns a scope of an accepted minion, creating it if needed. Does not check the epoch.
+    pub(super) fn get_or_create(&mut self, scope: &Scope) -> Option<&mut ScopeState> {
         Some(self.0.get_mut(&scope.minion)?.scopes.entry(scope.rtype.clone()).or_default())
     }
 
-    pub(super) fn get(&mut self, scope: &Scope) -> Option<&mut Holding> {
+    pub(super) fn get(&mut self, scope: &Scope) -> Option<&mut ScopeState> {
         self.0.get_mut(&scope.minion)?.scopes.get_mut(&scope.rtype)
     }
 
-    pub(super) fn window(&mut self, scope: &Scope) -> Option<&mut Window<Arc<StoredChunk>>> {
+    pub(super) fn window(
+        &mut self,
+        scope: &Scope,
+    ) -> Option<&mut RegisterWindow<Arc<StoredChunk>>> {
         self.get(scope)?.window.as_deref_mut()
     }
 
@@ -118,71 +130,75 @@ impl Holdings {
         Some(self.0.get(minion)?.epoch)
     }
 
-    pub(super) fn of<'a>(
+    pub(super) fn of_minion<'a>(
         &'a self,
         minion: &MinionId,
-    ) -> impl Iterator<Item = (&'a ResourceType, &'a Holding)> + use<'a> {
-        self.0.get(minion).into_iter().flat_map(|holder| &holder.scopes)
+    ) -> impl Iterator<Item = (&'a ResourceType, &'a ScopeState)> + use<'a> {
+        self.0.get(minion).into_iter().flat_map(|minion_state| &minion_state.scopes)
     }
 
-    pub(super) fn edition(&mut self, scope: &Scope) -> Option<&mut Edition> {
+    pub(super) fn committed(&mut self, scope: &Scope) -> Option<&mut InventoryVersion> {
         self.get(scope)?.committed.as_mut()
     }
 
-    /// Whether `version` is of the minion's epoch, and above what the scope has or a sound copy of it.
+    /// Whether `version` has the minion's epoch and is either newer than the committed inventory,
+    /// or equal to one that is damaged.
     pub(super) fn wants(&self, scope: &Scope, version: ScopeVersion) -> bool {
-        self.0.get(&scope.minion).is_some_and(|holder| {
+        self.0.get(&scope.minion).is_some_and(|minion_state| {
             let committed =
-                holder.scopes.get(&scope.rtype).and_then(|holding| holding.committed.as_ref());
-            holder.epoch == version.epoch
-                && committed.is_none_or(|edition| {
-                    edition.head.version < version
-                        || (edition.head.version == version && edition.is_damaged())
+                minion_state.scopes.get(&scope.rtype).and_then(|state| state.committed.as_ref());
+            minion_state.epoch == version.epoch
+                && committed.is_none_or(|inventory| {
+                    inventory.head.version < version
+                        || (inventory.head.version == version && inventory.is_damaged())
                 })
         })
     }
 
-    /// What is left of the minion's limit for this scope. Its own grains are not a resource.
-    pub(super) fn room(&self, scope: &Scope, limit: u64) -> Room {
+    /// Returns the minion's resource limit, and how much of it its other scopes use. Its own grains
+    /// do not count as a resource.
+    pub(super) fn resource_limit(&self, scope: &Scope, limit: u64) -> ResourceLimit {
         if scope.rtype.is_minion() {
-            return Room { limit: 1, taken: 0 };
+            return ResourceLimit { limit: 1, used: 0 };
         }
-        let scopes = self.of(&scope.minion);
+        let scopes = self.of_minion(&scope.minion);
         let others = scopes.filter(|(rtype, _)| **rtype != scope.rtype && !rtype.is_minion());
-        Room { limit, taken: others.map(|(_, holding)| holding.most_records()).sum() }
+        ResourceLimit { limit, used: others.map(|(_, state)| state.max_records()).sum() }
     }
 
-    pub(super) fn all(&mut self) -> impl Iterator<Item = (&MinionId, &ResourceType, &mut Holding)> {
-        self.0.iter_mut().flat_map(|(minion, holder)| {
-            holder.scopes.iter_mut().map(move |(rtype, holding)| (minion, rtype, holding))
+    pub(super) fn iter_mut(
+        &mut self,
+    ) -> impl Iterator<Item = (&MinionId, &ResourceType, &mut ScopeState)> {
+        self.0.iter_mut().flat_map(|(minion, minion_state)| {
+            minion_state.scopes.iter_mut().map(move |(rtype, state)| (minion, rtype, state))
         })
     }
 
-    /// Tells the minion's service, if it is connected, what this master has.
-    pub(super) fn tell(&self, minion: &MinionId, window_ttl: Duration) {
-        let Some(Holder { scopes, service: Some(service), .. }) = self.0.get(minion) else {
+    /// Sends this master's heads to the minion's daemon, if it is connected.
+    pub(super) fn send_heads(&self, minion: &MinionId, window_ttl: Duration) {
+        let Some(MinionState { scopes, daemon: Some(daemon), .. }) = self.0.get(minion) else {
             return;
         };
-        let editions = scopes.values().filter_map(|holding| holding.committed.as_ref());
-        let heads = editions.map(Edition::for_minion).collect();
-        service.notify(Heads { heads, window_ttl_ms: window_ttl.as_millis() as u64 });
+        let inventories = scopes.values().filter_map(|state| state.committed.as_ref());
+        let heads = inventories.map(InventoryVersion::for_minion).collect();
+        daemon.notify(InventoryHeads { heads, window_ttl_ms: window_ttl.as_millis() as u64 });
     }
 }
 
-impl Holding {
-    pub(super) fn window(&mut self, now: Instant) -> &mut Window<Arc<StoredChunk>> {
-        self.window.get_or_insert_with(|| Box::new(Window::new(now)))
+impl ScopeState {
+    pub(super) fn window(&mut self, now: Instant) -> &mut RegisterWindow<Arc<StoredChunk>> {
+        self.window.get_or_insert_with(|| Box::new(RegisterWindow::new(now)))
     }
 
-    /// Makes the edition the scope's, and closes the window unless that is for a later one.
-    pub(super) fn commit(&mut self, edition: Edition) {
-        (self.committed, self.error) = (Some(edition), None);
+    /// Sets the committed inventory, and closes the window unless it is for a later generation.
+    pub(super) fn commit(&mut self, inventory: InventoryVersion) {
+        (self.committed, self.error) = (Some(inventory), None);
         self.measure();
-        self.close_spent_window();
+        self.close_obsolete_window();
     }
 
     pub(super) fn measure(&mut self) {
-        let chunks = self.committed.iter().flat_map(|edition| edition.inventory.iter());
+        let chunks = self.committed.iter().flat_map(|inventory| inventory.chunks.iter());
         self.committed_bytes = chunks.map(|chunk| chunk.size()).sum();
     }
 
@@ -190,22 +206,23 @@ impl Holding {
         self.window.as_ref().map_or(0, |window| window.bytes())
     }
 
-    /// The most that the scope will take, whether or not its window is committed.
+    /// The larger of the committed size and the window's size.
     pub(super) fn bytes(&self) -> u64 {
         self.committed_bytes.max(self.window_bytes())
     }
 
-    /// Closes a window that can add nothing to the committed inventory.
-    pub(super) fn close_spent_window(&mut self) {
-        if let Some(edition) = self.committed.as_ref().filter(|edition| !edition.is_damaged()) {
-            self.window.take_if(|window| window.generation() <= edition.head.version.generation);
+    /// Closes the window if it is no newer than an undamaged committed inventory.
+    pub(super) fn close_obsolete_window(&mut self) {
+        if let Some(inventory) = self.committed.as_ref().filter(|inventory| !inventory.is_damaged())
+        {
+            self.window.take_if(|window| window.generation() <= inventory.head.version.generation);
         }
     }
 
-    /// Whether the chunk is in the committed inventory, and the ring has it.
-    pub(super) fn vouches_for(&self, chunk: ChunkRef) -> bool {
-        let spread = self.committed.as_ref().and_then(|edition| edition.spread.as_ref());
-        spread.is_some_and(|spread| spread.vouches_for(chunk))
+    /// Whether the chunk is in the committed sharded inventory and is not known to be lost.
+    pub(super) fn is_in_cluster(&self, chunk: ChunkRef) -> bool {
+        let sharded = self.committed.as_ref().and_then(|inventory| inventory.sharded.as_ref());
+        sharded.is_some_and(|sharded| sharded.is_in_cluster(chunk))
     }
 
     pub(super) fn fail(&mut self, error: String) {
@@ -213,7 +230,7 @@ impl Holding {
     }
 
     pub(super) fn status(&self, now: Instant) -> ScopeStatus {
-        let head = self.committed.as_ref().map(|edition| &edition.head);
+        let head = self.committed.as_ref().map(|inventory| &inventory.head);
         ScopeStatus {
             generation: head.map(|head| head.version.generation.0),
             count: self.count(),
@@ -227,23 +244,23 @@ impl Holding {
                     age: window.age(now).as_secs(),
                 }
             }),
-            last_error: self.error.clone().or_else(|| self.damage()),
+            last_error: self.error.clone().or_else(|| self.damage_message()),
             has_failed: self.error.is_some(),
         }
     }
 
-    fn damage(&self) -> Option<String> {
-        let edition = self.committed.as_ref().filter(|edition| edition.is_wanting())?;
-        let fate = if edition.is_lost { "fails queries" } else { "may fail a query" };
-        Some(format!("the stored inventory is damaged, and {fate} until it is sent again"))
+    fn damage_message(&self) -> Option<String> {
+        let inventory = self.committed.as_ref().filter(|inventory| inventory.needs_resend())?;
+        let effect = if inventory.is_lost { "fails queries" } else { "may fail a query" };
+        Some(format!("the stored inventory is damaged, and {effect} until it is sent again"))
     }
 
     fn count(&self) -> u64 {
-        self.committed.as_ref().map_or(0, |edition| edition.count)
+        self.committed.as_ref().map_or(0, |inventory| inventory.count)
     }
 
-    /// The most that the scope will have, whether or not its window is committed.
-    fn most_records(&self) -> u64 {
+    /// The larger of the committed record count and the window's.
+    fn max_records(&self) -> u64 {
         self.count().max(self.window.as_ref().map_or(0, |window| window.offered_records()))
     }
 }

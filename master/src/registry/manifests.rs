@@ -1,69 +1,71 @@
-//! The committed inventory of each scope, on disk beside the chunks.
+//! Stores each scope's committed inventory, in the chunk store's database.
 
 use std::collections::HashSet;
 
 use anyhow::Result;
 use brine_wire::peer_link::ScopeHead;
-use brine_wire::register::Head;
+use brine_wire::register::InventoryHead;
 use brine_wire::{ChunkHash, Manifest, ManifestHash, Scope, codec};
 use redb::{ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 
-use super::share::Spread;
+use super::share::ShardedState;
 use crate::database::Database;
 use crate::index::Inventory;
 
 const MANIFESTS: TableDefinition<(&str, &str), &[u8]> = TableDefinition::new("manifests");
 
-/// An inventory with its place among the scope's versions.
+/// One version of a scope's inventory.
 #[derive(Clone)]
-pub(super) struct Edition {
+pub(super) struct InventoryVersion {
     pub(super) head: ScopeHead,
-    /// All of its chunks, or if it is spread, those that this master holds.
-    pub(super) inventory: Inventory,
-    pub(super) spread: Option<Spread>,
+    /// All of the inventory's chunks or, if it is sharded, those stored on this master.
+    pub(super) chunks: Inventory,
+    pub(super) sharded: Option<ShardedState>,
     pub(super) count: u64,
-    /// Only the head is left, and no query finds the inventory.
+    /// Whether only the head remains, so that queries cannot read the inventory.
     pub(super) is_lost: bool,
 }
 
-impl Edition {
-    pub(super) fn new(head: ScopeHead, inventory: Inventory) -> Self {
-        let count = inventory.iter().map(|chunk| u64::from(chunk.name().records)).sum();
-        Self { head, inventory, spread: None, count, is_lost: false }
+impl InventoryVersion {
+    pub(super) fn new(head: ScopeHead, chunks: Inventory) -> Self {
+        let count = chunks.iter().map(|chunk| u64::from(chunk.name().records)).sum();
+        Self { head, chunks, sharded: None, count, is_lost: false }
     }
 
-    pub(super) fn spread(head: ScopeHead, manifest: Manifest, held: Inventory) -> Self {
-        let (count, spread) = (manifest.count(), Some(Spread::new(manifest)));
-        Self { head, inventory: held, spread, count, is_lost: false }
+    pub(super) fn sharded(head: ScopeHead, manifest: Manifest, chunks: Inventory) -> Self {
+        let (count, sharded) = (manifest.count(), Some(ShardedState::new(manifest)));
+        Self { head, chunks: chunks, sharded, count, is_lost: false }
     }
 
-    /// Goes on holding those of its predecessor's chunks that are in its own manifest too.
+    /// Retains those chunks of the previous version that are also in this version's manifest.
     pub(super) fn inherit(&mut self, before: &Inventory) {
-        let Some(spread) = &self.spread else { return };
-        let held = self.held();
-        let kept =
-            before.iter().filter(|it| spread.lists(it.name()) && !held.contains(&it.name().hash));
-        self.inventory = self.inventory.iter().chain(kept).cloned().collect();
+        let Some(sharded) = &self.sharded else { return };
+        let local_hashes = self.local_hashes();
+        let kept = before
+            .iter()
+            .filter(|it| sharded.lists(it.name()) && !local_hashes.contains(&it.name().hash));
+        self.chunks = self.chunks.iter().chain(kept).cloned().collect();
     }
 
-    pub(super) fn held(&self) -> HashSet<ChunkHash> {
-        self.inventory.iter().map(|chunk| chunk.name().hash).collect()
+    pub(super) fn local_hashes(&self) -> HashSet<ChunkHash> {
+        self.chunks.iter().map(|chunk| chunk.name().hash).collect()
     }
 
-    /// Keeps the place of an inventory that cannot be read, so that no older one takes it.
+    /// A placeholder for an unreadable inventory, which stops an older version from replacing it.
     pub(super) fn lost(head: ScopeHead) -> Self {
         Self { is_lost: true, ..Self::new(head, Inventory::default()) }
     }
 
-    /// Whether it must be pulled again. A spread one is mended chunk by chunk, and never is.
+    /// Whether the inventory must be pulled again in full. Never true of a sharded one, which is
+    /// repaired chunk by chunk.
     pub(super) fn is_damaged(&self) -> bool {
-        self.is_lost || (self.spread.is_none() && self.inventory.iter().any(|it| it.is_damaged()))
+        self.is_lost || (self.sharded.is_none() && self.chunks.iter().any(|it| it.is_damaged()))
     }
 
-    /// Whether the minion should send any of it again.
-    pub(super) fn is_wanting(&self) -> bool {
-        self.is_damaged() || self.spread.as_ref().is_some_and(Spread::has_losses)
+    /// Whether the minion should resend any of the inventory.
+    pub(super) fn needs_resend(&self) -> bool {
+        self.is_damaged() || self.sharded.as_ref().is_some_and(ShardedState::has_losses)
     }
 
     pub(super) fn scope(&self) -> &Scope {
@@ -71,58 +73,58 @@ impl Edition {
     }
 
     pub(super) fn manifest(&self) -> Manifest {
-        match &self.spread {
-            Some(spread) => Manifest::clone(&spread.manifest),
-            None => Manifest(self.inventory.iter().map(|chunk| chunk.name()).collect()),
+        match &self.sharded {
+            Some(sharded) => Manifest::clone(&sharded.manifest),
+            None => Manifest(self.chunks.iter().map(|chunk| chunk.name()).collect()),
         }
     }
 
-    /// The scope with its inventory, as the index takes them.
+    /// The scope and its chunks, in the form that the index takes.
     pub(super) fn for_index(&self) -> (Scope, Inventory) {
-        (self.scope().clone(), self.inventory.clone())
+        (self.scope().clone(), self.chunks.clone())
     }
 
-    /// What the minion is told. A damaged inventory has the hash of none, so the minion registers
-    /// above it, and is then asked for the chunks that are wanting.
-    pub(super) fn for_minion(&self) -> Head {
+    /// The head to report to the minion. A damaged inventory reports a zero hash, so that the
+    /// minion registers a newer generation and is asked for the missing chunks.
+    pub(super) fn for_minion(&self) -> InventoryHead {
         let version = self.head.version;
-        Head {
+        InventoryHead {
             rtype: self.scope().rtype.clone(),
             generation: version.generation,
-            manifest: if self.is_wanting() { ManifestHash([0; 32]) } else { version.manifest },
+            manifest: if self.needs_resend() { ManifestHash([0; 32]) } else { version.manifest },
         }
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Row {
+pub(super) struct ManifestRow {
     pub(super) head: ScopeHead,
     pub(super) manifest: Manifest,
 }
 
-pub(super) fn load(database: &Database) -> Result<Vec<Row>> {
+pub(super) fn load(database: &Database) -> Result<Vec<ManifestRow>> {
     database.write(|transaction| {
         let table = transaction.open_table(MANIFESTS)?;
         table.iter()?.map(|row| Ok(codec::decode(row?.1.value())?)).collect()
     })
 }
 
-/// The chunks that some manifest lists.
+/// Returns the chunks that any manifest lists.
 pub(crate) fn listed_chunks(database: &Database) -> Result<HashSet<ChunkHash>> {
     let rows = load(database)?;
     Ok(rows.iter().flat_map(|row| row.manifest.0.iter().map(|chunk| chunk.hash)).collect())
 }
 
-/// Swaps in all of the editions in one durable step.
+/// Saves the inventories' manifests in one durable transaction.
 pub(super) fn save<'a>(
     database: &Database,
-    editions: impl Iterator<Item = &'a Edition>,
+    inventories: impl Iterator<Item = &'a InventoryVersion>,
 ) -> Result<()> {
     database.write(|transaction| {
         let mut table = transaction.open_table(MANIFESTS)?;
-        for edition in editions {
-            let row = Row { head: edition.head.clone(), manifest: edition.manifest() };
-            table.insert(key(edition.scope()), codec::encode(&row).as_slice())?;
+        for inventory in inventories {
+            let row = ManifestRow { head: inventory.head.clone(), manifest: inventory.manifest() };
+            table.insert(key(inventory.scope()), codec::encode(&row).as_slice())?;
         }
         Ok(())
     })

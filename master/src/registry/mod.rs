@@ -1,9 +1,9 @@
 //! The registry: every accepted minion's inventories, from register calls to the published index.
 //!
-//! One thread, the [`Registrar`], owns it all. Minions feed it through `calls` and peers through
-//! `pulls`. Both put chunks into a scope's `window`, and both end in the same `commit`. Queries do
-//! not pass through the thread: they take a snapshot of the index. Under a ring the registry holds
-//! only its `share` of the chunks. `quota` bounds the bytes that minions send, and `copies` those from
+//! One thread, the [`RegistryWriter`], owns all state. Minions write through `calls` and peers
+//! through `pulls`. Both add chunks to a scope's `window`, and both end in `commit`. Queries bypass
+//! the thread by taking a snapshot of the index. With sharding, the registry stores only its
+//! `local_shards`. `quota` limits the bytes accepted from minions, and `replica_quota` those from
 //! peers.
 
 mod calls;
@@ -28,76 +28,83 @@ use brine_common::config::Seconds;
 use brine_common::transport::{Responder, Sender};
 use brine_common::{settings, stored};
 use brine_wire::banks::BankName;
-use brine_wire::peer_link::{Arrival, ScopeHead};
+use brine_wire::peer_link::{ChunkArrival, ScopeHead};
 use brine_wire::register::{RegisterCall, SourceFailure};
-use brine_wire::shards::{Custody, Held};
+use brine_wire::shards::{ChunkState, ShardStats};
 use brine_wire::{ChunkHash, ChunkRef, Epoch, Manifest, MinionId, Scope, ToMinion};
 pub(crate) use holdings::ScopeStatus;
 pub(crate) use manifests::listed_chunks;
-use registrar::{Group, Registrar};
-use share::Share;
+use registrar::{RegistryWriter, WriteBatch};
+use share::LocalShards;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use crate::chunks::StoredChunk;
-use crate::cluster::{Catalog, Cluster};
+use crate::cluster::{Cluster, SyncDigest};
 use crate::events::EventLog;
 use crate::index::{Index, Snapshot};
-use crate::shards::{Atlas, Audit, Chores, Placement};
+use crate::shards::{DuplicateCheck, Placement, RebalancePlan, ShardMap};
 use crate::worker::Worker;
 
 settings! {
     pub(crate) struct RegistrySettings {
-        /// Seconds after which an unfinished registration in which nothing happens is dropped.
+        /// Seconds after which an idle, unfinished registration is dropped.
         cluster_resource_register_pending_ttl: Seconds = Seconds::new(300),
-        /// The most resources that one minion may have, over all of its types.
+        /// The maximum number of resources per minion, across all of its types.
         max_resources: u64 = 20_000_000,
-        /// How many bytes all inventories and minions' grains may take, with their index.
+        /// The maximum total size in bytes of all inventories and minions' grains, including their
+        /// index.
         inventory_max_bytes: u64 = 16 << 30,
     }
 }
 
-/// How often windows are looked over and disk is reclaimed.
-const UPKEEP: Duration = Duration::from_millis(500);
+/// How often idle windows are checked for and disk space is reclaimed.
+const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Work for the registrar's thread. What must wait for the disk is left in the [`Group`].
-type Command = Box<dyn FnOnce(&mut Registrar, &mut Group) + Send>;
+/// A task for the writer thread. Disk writes are deferred to the [`WriteBatch`].
+type Command = Box<dyn FnOnce(&mut RegistryWriter, &mut WriteBatch) + Send>;
 
 #[derive(Clone)]
 pub(crate) struct Registry {
     worker: Worker<Command>,
     index: Index,
     damaged: watch::Receiver<Vec<ScopeHead>>,
-    atlas: watch::Receiver<Arc<Atlas>>,
-    new_chores: Arc<Notify>,
+    shard_map: watch::Receiver<Arc<ShardMap>>,
+    rebalance_needed: Arc<Notify>,
     scratch: Arc<Path>,
 }
 
 impl Registry {
-    /// `epochs` are the accepted minions. What any other epoch wrote is dropped. The audits are
-    /// for [`keep`](crate::shards::keep).
+    /// Opens the registry. `epochs` lists the accepted minions; data from any other epoch is
+    /// dropped. The returned duplicate checks are for the rebalancer in [`crate::shards`] to run.
     pub(crate) fn open(
         dir: &Path,
         settings: RegistrySettings,
         epochs: HashMap<MinionId, Epoch>,
         placement: Placement,
-        catalog: &Catalog,
+        catalog: &SyncDigest,
         events: &EventLog,
-    ) -> Result<(Self, mpsc::UnboundedReceiver<Audit>)> {
+    ) -> Result<(Self, mpsc::UnboundedReceiver<DuplicateCheck>)> {
         let scratch = dir.join("scratch");
         let _ = std::fs::remove_dir_all(&scratch);
         stored::private_dir(&scratch)?;
-        let (to_audit, audits) = mpsc::unbounded_channel();
-        let share = Share::new(placement, to_audit);
-        let (atlas, new_chores) = (share.atlas.subscribe(), share.new_chores.clone());
-        let mut registrar =
-            Registrar::open(dir, settings, epochs, share, catalog.clone(), events.clone())?;
-        let (index, damaged) = (registrar.index.index(), registrar.damaged.subscribe());
-        let worker = Worker::spawn("registry", UPKEEP, move |commands| registrar.handle(commands))?;
-        Ok((Self { worker, index, damaged, atlas, new_chores, scratch: scratch.into() }, audits))
+        let (check_sender, duplicate_checks) = mpsc::unbounded_channel();
+        let shards = LocalShards::new(placement, check_sender);
+        let (shard_map, rebalance_needed) =
+            (shards.shard_map.subscribe(), shards.rebalance_needed.clone());
+        let mut writer =
+            RegistryWriter::open(dir, settings, epochs, shards, catalog.clone(), events.clone())?;
+        let (index, damaged) = (writer.index.index(), writer.damaged.subscribe());
+        let worker = Worker::spawn("registry", MAINTENANCE_INTERVAL, move |commands| {
+            writer.handle(commands)
+        })?;
+        Ok((
+            Self { worker, index, damaged, shard_map, rebalance_needed, scratch: scratch.into() },
+            duplicate_checks,
+        ))
     }
 
-    /// Every inventory that has been acknowledged so far, but only pieces of those in the atlas. To
-    /// ask about the fleet, use an [`Inquiry`](crate::inquiry::Inquiry).
+    /// Every inventory acknowledged so far, but only the local chunks of sharded ones. To query the
+    /// whole fleet, use a [`TargetQuery`](crate::inquiry::TargetQuery).
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
         self.index.snapshot()
     }
@@ -107,28 +114,29 @@ impl Registry {
     }
 
     pub(crate) async fn status(&self) -> Vec<(Scope, ScopeStatus)> {
-        self.ask(|registrar| registrar.status()).await
+        self.call(|writer| writer.status()).await
     }
 
-    /// Says which registrations are refused for lack of room, if any are.
-    pub(crate) async fn shortage(&self) -> Option<String> {
-        self.ask(|registrar| registrar.shortage()).await
+    /// Describes the registrations that are refused for lack of space, if any.
+    pub(crate) async fn quota_problem(&self) -> Option<String> {
+        self.call(|writer| writer.quota_problem()).await
     }
 
-    /// Notes acceptances and their ends. Whatever is sent to the registry afterwards finds them.
+    /// Records which minions were accepted or removed. All later commands see the change.
     pub(crate) fn set_epochs(&self, epochs: Vec<(MinionId, Option<Epoch>)>) {
-        self.tell(|registrar, _| registrar.set_epochs(epochs));
+        self.send(|writer, _| writer.set_epochs(epochs));
     }
 
-    /// Returns once the epochs that were set before are in effect.
-    pub(crate) async fn settled(&self) {
-        self.ask(|_| ()).await;
+    /// Waits until earlier calls to `set_epochs` have taken effect.
+    pub(crate) async fn barrier(&self) {
+        self.call(|_| ()).await;
     }
 
-    /// Tells a service that has signed on what this master has, now and whenever that changes.
-    pub(crate) fn attach(&self, minion: &MinionId, epoch: Epoch, service: Sender<ToMinion>) {
+    /// Sends this master's heads to a minion daemon that has signed on, now and whenever they
+    /// change.
+    pub(crate) fn attach(&self, minion: &MinionId, epoch: Epoch, daemon: Sender<ToMinion>) {
         let minion = minion.clone();
-        self.tell(move |registrar, _| registrar.attach(&minion, epoch, service));
+        self.send(move |writer, _| writer.attach(&minion, epoch, daemon));
     }
 
     pub(crate) fn register(
@@ -139,7 +147,7 @@ impl Registry {
         responder: Responder,
     ) {
         let scope = Scope { minion: minion.clone(), rtype: call.chunk_rtype.clone() };
-        self.tell(move |registrar, group| registrar.register(scope, epoch, call, responder, group));
+        self.send(move |writer, batch| writer.register(scope, epoch, call, responder, batch));
     }
 
     pub(crate) fn source_failed(
@@ -150,125 +158,130 @@ impl Registry {
         responder: Responder,
     ) {
         let scope = Scope { minion: minion.clone(), rtype: failure.rtype.clone() };
-        self.tell(move |registrar, group| {
-            registrar.source_failed(&scope, epoch, failure, group);
+        self.send(move |writer, batch| {
+            writer.source_failed(&scope, epoch, failure, batch);
             responder.reply::<SourceFailure>(&());
         });
     }
 
-    /// The inventories that a peer should be asked for again. Some may have been mended since.
+    /// The inventories to request from peers again. Some may have been repaired since.
     pub(crate) fn damaged(&self) -> watch::Receiver<Vec<ScopeHead>> {
         self.damaged.clone()
     }
 
-    /// Those of a peer's heads that are above this master's, each with the manifest if this master
-    /// has the same one already.
-    pub(crate) async fn newer(&self, heads: Vec<ScopeHead>) -> Vec<(ScopeHead, Option<Manifest>)> {
-        self.ask(|registrar| registrar.newer(heads)).await
+    /// Filters a peer's heads to those newer than ours. Each comes with its manifest if this master
+    /// already has the same one.
+    pub(crate) async fn newer_heads(
+        &self,
+        heads: Vec<ScopeHead>,
+    ) -> Vec<(ScopeHead, Option<Manifest>)> {
+        self.call(|writer| writer.newer_heads(heads)).await
     }
 
-    /// Pins those of the chunks that are here, and returns those that the caller should fetch.
-    pub(crate) async fn claim(&self, chunks: Vec<Arrival>) -> Vec<Arrival> {
-        self.ask(|registrar| registrar.claim(chunks)).await
+    /// Pins the chunks that are already stored, and returns those that the caller should fetch.
+    pub(crate) async fn claim_fetch(&self, chunks: Vec<ChunkArrival>) -> Vec<ChunkArrival> {
+        self.call(|writer| writer.claim_fetch(chunks)).await
     }
 
-    /// Checks and stores the bodies that a peer has sent.
-    pub(crate) async fn store(&self, bodies: Vec<(Arrival, Vec<u8>)>) -> Result<(), String> {
-        self.after(|registrar, group, done| registrar.store(bodies, done, group)).await
+    /// Verifies and stores chunk bodies received from a peer.
+    pub(crate) async fn store(&self, bodies: Vec<(ChunkArrival, Vec<u8>)>) -> Result<(), String> {
+        self.call_with_reply(|writer, batch, done| writer.store(bodies, done, batch)).await
     }
 
-    /// Commits those of a peer's inventories whose chunks are all here, and those that are spread.
-    pub(crate) async fn adopt(
+    /// Commits each of a peer's inventories that is sharded or whose chunks are all stored here.
+    pub(crate) async fn commit_from_peer(
         &self,
         inventories: Vec<(ScopeHead, Manifest)>,
     ) -> Result<(), String> {
-        self.ask(|registrar| registrar.adopt(inventories)).await
+        self.call(|writer| writer.commit_from_peer(inventories)).await
     }
 
-    /// For a peer: the manifest of each head that is still current, for as many as fit a reply.
+    /// For a peer: returns the manifest of each head that is still current, for as many heads as
+    /// fit in a reply.
     pub(crate) async fn manifests(&self, heads: Vec<ScopeHead>) -> Vec<Option<Manifest>> {
-        self.ask(move |registrar| registrar.manifests(&heads)).await
+        self.call(move |writer| writer.manifests(&heads)).await
     }
 
-    /// For a peer: each of the chunks that is still here.
+    /// For a peer: returns each chunk that is still stored.
     pub(crate) async fn chunks(
         &self,
         names: Vec<(Scope, ChunkRef)>,
     ) -> Vec<Option<Arc<StoredChunk>>> {
-        self.ask(move |registrar| {
-            names.iter().map(|(scope, name)| registrar.chunks.get(scope, *name)).collect()
+        self.call(move |writer| {
+            names.iter().map(|(scope, name)| writer.chunks.get(scope, *name)).collect()
         })
         .await
     }
 
-    pub(crate) fn atlas(&self) -> Arc<Atlas> {
-        self.atlas.borrow().clone()
+    pub(crate) fn shard_map(&self) -> Arc<ShardMap> {
+        self.shard_map.borrow().clone()
     }
 
-    /// A folder for files that a query needs, which is emptied at each start.
+    /// A directory for queries' temporary files, emptied at startup.
     pub(crate) fn scratch(&self) -> &Path {
         &self.scratch
     }
 
-    /// Takes the cluster's members as they are now, and returns where chunks then belong.
-    pub(crate) async fn place(&self, cluster: &Cluster) -> Placement {
+    /// Recomputes the chunk placement from the current members, and returns it.
+    pub(crate) async fn update_placement(&self, cluster: &Cluster) -> Placement {
         let cluster = cluster.clone();
-        self.ask(move |registrar| {
-            registrar.place(cluster.look(Placement::of));
-            registrar.share.placement.clone()
+        self.call(move |writer| {
+            writer.set_placement(cluster.with_view(Placement::of));
+            writer.shards.placement.clone()
         })
         .await
     }
 
-    /// What this master holds, against its share among the members as they are now.
-    pub(crate) async fn held(&self, cluster: &Cluster) -> BTreeMap<BankName, Held> {
-        self.place(cluster).await;
-        self.ask(Registrar::held).await
+    /// Counts the chunks that this master stores, is missing, and has in surplus under the current
+    /// membership.
+    pub(crate) async fn shard_stats(&self, cluster: &Cluster) -> BTreeMap<BankName, ShardStats> {
+        self.update_placement(cluster).await;
+        self.call(RegistryWriter::stats).await
     }
 
-    pub(crate) async fn chores(&self) -> Chores {
-        self.ask(|registrar| registrar.share.chores()).await
+    pub(crate) async fn rebalance_plan(&self) -> RebalancePlan {
+        self.call(|writer| writer.shards.rebalance()).await
     }
 
-    /// Waits until there may be chores that were not there at the last call.
-    pub(crate) async fn new_chores(&self) {
-        self.new_chores.notified().await;
+    /// Waits until there may be new rebalancing work.
+    pub(crate) async fn rebalance_needed(&self) {
+        self.rebalance_needed.notified().await;
     }
 
-    pub(crate) async fn custody(&self, chunks: Vec<ChunkHash>) -> Vec<Custody> {
-        self.ask(move |registrar| registrar.custody(&chunks)).await
+    pub(crate) async fn chunk_states(&self, chunks: Vec<ChunkHash>) -> Vec<ChunkState> {
+        self.call(move |writer| writer.chunk_states(&chunks)).await
     }
 
-    /// Lets go of chunks that all of their owners under `placement` keep.
-    pub(crate) async fn release(&self, placement: Placement, chunks: Vec<Arrival>) {
-        self.ask(move |registrar| registrar.release(&placement, &chunks)).await;
+    /// Releases chunks that all of their owners under `placement` have stored.
+    pub(crate) async fn release(&self, placement: Placement, chunks: Vec<ChunkArrival>) {
+        self.call(move |writer| writer.release(&placement, &chunks)).await;
     }
 
-    /// Makes the chunks that were fetched for these scopes' committed inventories part of them.
-    pub(crate) async fn refill(&self, scopes: BTreeSet<Scope>) -> Result<()> {
-        self.ask(|registrar| registrar.refill(scopes)).await
+    /// Adds newly fetched chunks to these scopes' committed inventories.
+    pub(crate) async fn add_fetched_chunks(&self, scopes: BTreeSet<Scope>) -> Result<()> {
+        self.call(|writer| writer.add_fetched_chunks(scopes)).await
     }
 
-    /// Has the minions send chunks that their owners cannot find.
-    pub(crate) fn lose(&self, chunks: Vec<(Scope, ChunkHash)>) {
-        self.tell(|registrar, _| registrar.lose(chunks));
+    /// Asks the minions to resend chunks that their owners cannot find.
+    pub(crate) fn report_lost(&self, chunks: Vec<(Scope, ChunkHash)>) {
+        self.send(|writer, _| writer.report_lost(chunks));
     }
 
-    fn tell(&self, command: impl FnOnce(&mut Registrar, &mut Group) + Send + 'static) {
-        self.worker.tell(Box::new(command));
+    fn send(&self, command: impl FnOnce(&mut RegistryWriter, &mut WriteBatch) + Send + 'static) {
+        self.worker.send(Box::new(command));
     }
 
-    async fn ask<T: Send + 'static>(
+    async fn call<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&mut Registrar) -> T + Send + 'static,
+        f: impl FnOnce(&mut RegistryWriter) -> T + Send + 'static,
     ) -> T {
-        self.after(|registrar, _, reply| drop(reply.send(question(registrar)))).await
+        self.call_with_reply(|writer, _, reply| drop(reply.send(f(writer)))).await
     }
 
-    async fn after<T: Send + 'static>(
+    async fn call_with_reply<T: Send + 'static>(
         &self,
-        command: impl FnOnce(&mut Registrar, &mut Group, oneshot::Sender<T>) + Send + 'static,
+        command: impl FnOnce(&mut RegistryWriter, &mut WriteBatch, oneshot::Sender<T>) + Send + 'static,
     ) -> T {
-        self.worker.ask(|reply| Box::new(|registrar, group| command(registrar, group, reply))).await
+        self.worker.call(|reply| Box::new(|writer, batch| command(writer, batch, reply))).await
     }
 }

@@ -1,56 +1,55 @@
-//! What the registry does for the cluster: takes in what peers have, and shows them what it has.
+//! The registry's side of replication: accepts peers' inventories, and serves its own to them.
 
 use std::time::Instant;
 
-use brine_wire::peer_link::{Arrival, ScopeHead};
+use brine_wire::peer_link::{ChunkArrival, ScopeHead};
 use brine_wire::{Chunk, Manifest, limits};
 use tokio::sync::oneshot;
 
-use super::commit::{Delivery, Proposal, Receipt};
-use super::manifests::Edition;
-use super::registrar::{Group, Registrar};
+use super::commit::{ChunkWrite, PendingCommit, ReplyTo};
+use super::manifests::InventoryVersion;
+use super::registrar::{RegistryWriter, WriteBatch};
 use crate::chunks::disk_size;
 use crate::shards::Shard;
 
-impl Registrar {
-    pub(super) fn newer(
+impl RegistryWriter {
+    pub(super) fn newer_heads(
         &mut self,
         mut heads: Vec<ScopeHead>,
     ) -> Vec<(ScopeHead, Option<Manifest>)> {
-        heads.retain(|head| {
-            self.holdings.wants(&head.scope, head.version) && self.copies.want(head)
-        });
+        heads.retain(|head| self.scopes.wants(&head.scope, head.version) && self.copies.want(head));
         let manifests: Vec<_> = heads.iter().map(|head| self.manifest(head)).collect();
         heads.into_iter().zip(manifests).collect()
     }
 
-    pub(super) fn claim(&mut self, mut chunks: Vec<Arrival>) -> Vec<Arrival> {
+    pub(super) fn claim_fetch(&mut self, mut chunks: Vec<ChunkArrival>) -> Vec<ChunkArrival> {
         let now = Instant::now();
-        chunks.retain(|Arrival { scope, epoch, generation, chunk }| {
+        chunks.retain(|ChunkArrival { scope, epoch, generation, chunk }| {
             if self.copies.is_deferred(scope) {
                 return false;
             }
-            let Ok(holding) = self.holdings.open(scope, *epoch) else { return false };
+            let Ok(state) = self.scopes.get_for_write(scope, *epoch) else { return false };
             let committed =
-                holding.committed.as_ref().map(|edition| edition.head.version.generation);
+                state.committed.as_ref().map(|inventory| inventory.head.version.generation);
             let stored = self.chunks.get(scope, *chunk);
-            // The same generation with another manifest may still win, if a minion was restored.
+            // The same generation with a different manifest can still win, if the minion was
+            // restored from a backup.
             if committed > Some(*generation) || (committed == Some(*generation) && stored.is_some())
             {
                 return false;
             }
-            let window = holding.window(now);
-            window.follow(*generation, now);
-            !window.adopt(stored) && window.claim(chunk.hash, now)
+            let window = state.window(now);
+            window.on_peer_activity(*generation, now);
+            !window.pin_existing(stored) && window.claim_fetch(chunk.hash, now)
         });
         chunks
     }
 
     pub(super) fn store(
         &mut self,
-        bodies: Vec<(Arrival, Vec<u8>)>,
+        bodies: Vec<(ChunkArrival, Vec<u8>)>,
         done: oneshot::Sender<Result<(), String>>,
-        group: &mut Group,
+        batch: &mut WriteBatch,
     ) {
         let checked = bodies.into_iter().map(|(arrival, body)| {
             match Chunk::receive(&arrival.scope, arrival.chunk, &body) {
@@ -65,36 +64,39 @@ impl Registrar {
         chunks.retain(|(arrival, _, body)| {
             let bytes = disk_size(body);
             let is_admitted = self.admit_copy(arrival, bytes);
-            let window = self.holdings.window(&arrival.scope).filter(|_| is_admitted);
+            let window = self.scopes.window(&arrival.scope).filter(|_| is_admitted);
             window.map(|window| window.incoming_bytes += bytes).is_some()
         });
-        group.add(Delivery { chunks, receipt: Receipt::Peer(done) });
+        batch.add(ChunkWrite { chunks, reply_to: ReplyTo::Peer(done) });
     }
 
-    pub(super) fn adopt(&mut self, inventories: Vec<(ScopeHead, Manifest)>) -> Result<(), String> {
-        let whole = inventories.into_iter().filter_map(|(head, manifest)| {
-            let (scope, placement) = (&head.scope, &self.share.placement);
+    pub(super) fn commit_from_peer(
+        &mut self,
+        offered: Vec<(ScopeHead, Manifest)>,
+    ) -> Result<(), String> {
+        let complete = offered.into_iter().filter_map(|(head, manifest)| {
+            let (scope, placement) = (&head.scope, &self.shards.placement);
             let owned = manifest.0.iter().filter(|&&chunk| placement.owns(Shard { scope, chunk }));
             let chunks = owned.map(|name| self.chunks.get(scope, *name));
-            let edition = if placement.spreads(scope) {
-                let held = chunks.flatten().collect();
-                Edition::spread(head, manifest, held)
+            let inventory = if placement.is_sharded(scope) {
+                let local_chunks = chunks.flatten().collect();
+                InventoryVersion::sharded(head, manifest, local_chunks)
             } else {
-                let inventory = chunks.collect::<Option<_>>()?;
-                Edition::new(head, inventory)
+                let all_chunks = chunks.collect::<Option<_>>()?;
+                InventoryVersion::new(head, all_chunks)
             };
-            Some(Proposal { edition, call: None })
+            Some(PendingCommit { inventory, call: None })
         });
-        let whole: Vec<_> = whole.collect();
-        let heads: Vec<_> = whole.iter().map(|proposal| proposal.edition.head.clone()).collect();
-        self.commit(whole);
-        // An inventory that was only mended needs no commit, which would have closed its window.
+        let complete: Vec<_> = complete.collect();
+        let heads: Vec<_> = complete.iter().map(|pending| pending.inventory.head.clone()).collect();
+        self.commit(complete);
+        // A repaired inventory needs no commit, so its window must be closed here.
         for head in &heads {
-            if let Some(holding) = self.holdings.get(&head.scope) {
-                holding.close_spent_window();
+            if let Some(state) = self.scopes.get(&head.scope) {
+                state.close_obsolete_window();
             }
         }
-        match heads.iter().find(|head| self.holdings.wants(&head.scope, head.version)) {
+        match heads.iter().find(|head| self.scopes.wants(&head.scope, head.version)) {
             Some(head) => Err(format!("this master cannot commit {}", head.scope)),
             None => Ok(()),
         }
@@ -110,10 +112,10 @@ impl Registrar {
         fitting.collect()
     }
 
-    /// The head's manifest, if it is the one that the scope has here.
+    /// Returns the head's manifest if it matches the one committed here.
     fn manifest(&mut self, head: &ScopeHead) -> Option<Manifest> {
-        let edition = self.holdings.get(&head.scope)?.committed.as_ref()?;
-        (!edition.is_lost && edition.head.version.manifest == head.version.manifest)
-            .then(|| edition.manifest())
+        let inventory = self.scopes.get(&head.scope)?.committed.as_ref()?;
+        (!inventory.is_lost && inventory.head.version.manifest == head.version.manifest)
+            .then(|| inventory.manifest())
     }
 }

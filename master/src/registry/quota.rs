@@ -1,9 +1,9 @@
-//! The bound in bytes on all inventories, and how minions share it.
+//! The byte limit on all inventories, and how minions share it.
 //!
-//! A scope counts with the larger of its committed inventory and its window, so one that does not
-//! grow can always be replaced. A committed inventory is never dropped to make room. Instead each
-//! *user*, which is one minion's resources or its own grains, must leave room for smaller ones, and
-//! the windows of larger ones are dropped for it.
+//! A scope is charged the larger of its committed inventory and its window, so one that does not
+//! grow can always be replaced. Committed inventories are never dropped to free space. Instead each
+//! *account* (one minion's resources, or its own grains) must leave space for smaller accounts, and
+//! the windows of larger ones are evicted for it.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -12,18 +12,18 @@ use std::time::{Duration, Instant};
 use brine_wire::register::Refusal;
 use brine_wire::{Generation, MinionId, Scope};
 
-use super::registrar::Registrar;
+use super::registrar::RegistryWriter;
 use crate::disk;
 
-/// How long a measurement serves to admit chunks. A refusal always takes a new one.
-const MEASUREMENT_AGE: Duration = Duration::from_millis(500);
+/// How long a measurement may be reused to admit chunks. A refusal always measures again.
+const MAX_MEASUREMENT_AGE: Duration = Duration::from_millis(500);
 
-/// The limit, and how much of it is taken.
+/// The limit, and how much of it is used.
 #[derive(Debug, Default, Clone, Copy)]
 struct Budget {
     limit: u64,
     total: u64,
-    /// The part of the total that small users have.
+    /// The part of `total` used by small accounts.
     small_total: u64,
 }
 
@@ -32,8 +32,9 @@ impl Budget {
         size <= self.limit / 32
     }
 
-    /// Whether a user may grow by `growth` to `size`. Each must leave a third of its size free, and an
-    /// eighth of the limit is for small users even when the others have more than the rest.
+    /// Whether an account may grow by `growth` to `size`. Each must leave a third of its size free.
+    /// An eighth of the limit is reserved for small accounts, even if the others exceed the
+    /// remainder.
     fn allows(&self, size: u64, growth: u64) -> bool {
         let reserve = self.limit / 8;
         self.total + growth + size / 3 <= self.limit - reserve
@@ -50,67 +51,69 @@ impl Budget {
 
 pub(super) struct Quota {
     pub(super) dir: PathBuf,
-    setting: u64,
+    max_bytes: u64,
     budget: Budget,
     measured: Option<Instant>,
-    /// The registrations that found no room, and the bytes that each had reached.
+    /// The registrations that were refused for lack of space, with the size that each had reached.
     refused: HashMap<Scope, (Generation, u64)>,
 }
 
 impl Quota {
-    pub(super) fn new(dir: &Path, setting: u64) -> Self {
+    pub(super) fn new(dir: &Path, max_bytes: u64) -> Self {
         let (budget, measured, refused) = Default::default();
-        Self { dir: dir.to_owned(), setting, budget, measured, refused }
+        Self { dir: dir.to_owned(), max_bytes, budget, measured, refused }
     }
 
-    /// The limit in force, and how to raise it.
+    /// Describes the effective limit and how to raise it.
     fn describe(&self) -> String {
-        let Self { setting, budget: Budget { limit, .. }, .. } = self;
-        match limit < setting {
+        let Self { max_bytes, budget: Budget { limit, .. }, .. } = self;
+        match limit < max_bytes {
             true => format!(
                 "inventories may take {} MiB of this master's disk, which has no room for \
                  inventory_max_bytes; give it more disk",
                 limit >> 20
             ),
-            false => format!("inventories may take {setting} bytes; raise inventory_max_bytes"),
+            false => format!("inventories may take {max_bytes} bytes; raise inventory_max_bytes"),
         }
     }
 }
 
-impl Registrar {
-    /// Makes room for a minion's chunk in the scope's window, or drops the window.
+impl RegistryWriter {
+    /// Reserves space for a minion's chunk in the scope's window. On failure, drops the window.
     pub(super) fn charge(&mut self, scope: &Scope, bytes: u64) -> Result<(), Refusal> {
-        if self.admit(scope, bytes) { Ok(()) } else { Err(self.refuse_for_room(scope, bytes)) }
+        if self.admit(scope, bytes) { Ok(()) } else { Err(self.refuse_for_space(scope, bytes)) }
     }
 
-    /// Refuses a registration that found no room at its first call, until there is room for as much
-    /// as it had reached. Its minion keeps trying, and should not send everything each time.
+    /// Refuses the retry of a registration at its first call, until there is space for the size
+    /// that it reached before. The minion keeps retrying, and should not resend everything each
+    /// time.
     pub(super) fn check_retry(&mut self, scope: &Scope, call: Generation) -> Result<(), Refusal> {
         let refused =
             self.quota.refused.remove(scope).filter(|(generation, _)| *generation == call);
         match refused {
             Some((_, bytes)) if !self.admit(scope, bytes) => {
                 self.quota.refused.insert(scope.clone(), (call, bytes));
-                Err(self.no_room())
+                Err(self.no_space())
             }
             _ => Ok(()),
         }
     }
 
-    /// Whether the scope's window may grow by `bytes`. Larger users' windows are dropped if need be.
+    /// Reserves `bytes` for the scope's window, evicting larger accounts' windows if needed.
+    /// Returns false if they do not fit.
     pub(super) fn admit(&mut self, scope: &Scope, bytes: u64) -> bool {
-        if self.quota.measured.is_none_or(|then| then.elapsed() > MEASUREMENT_AGE) {
+        if self.quota.measured.is_none_or(|then| then.elapsed() > MAX_MEASUREMENT_AGE) {
             self.measure();
         }
         let mut is_exact = false;
         loop {
-            let (size, growth) = self.size_with(scope, bytes);
+            let (size, growth) = self.projected_size(scope, bytes);
             if growth == 0 || self.quota.budget.allows(size, growth) {
                 self.quota.budget.add(size, growth);
                 return true;
             }
             if !std::mem::replace(&mut is_exact, true) {
-                self.holdings.window(scope).into_iter().for_each(|window| window.drop_spare());
+                self.scopes.window(scope).into_iter().for_each(|window| window.drop_previous());
             } else if !self.evict_larger_than(size, scope) {
                 return false;
             }
@@ -118,98 +121,99 @@ impl Registrar {
         }
     }
 
-    /// The size of the scope's user if its window took `bytes` more, and by how much that is larger.
-    pub(super) fn size_with(&self, scope: &Scope, bytes: u64) -> (u64, u64) {
+    /// Returns the size of the scope's account if its window grew by `bytes`, and the account's
+    /// growth.
+    pub(super) fn projected_size(&self, scope: &Scope, bytes: u64) -> (u64, u64) {
         let (mut size, mut growth) = (0, bytes);
-        for (rtype, holding) in self.holdings.of(&scope.minion) {
+        for (rtype, state) in self.scopes.of_minion(&scope.minion) {
             if rtype.is_minion() == scope.rtype.is_minion() {
-                size += holding.bytes();
+                size += state.bytes();
             }
             if *rtype == scope.rtype {
-                growth = (holding.window_bytes() + bytes).saturating_sub(holding.bytes());
+                growth = (state.window_bytes() + bytes).saturating_sub(state.bytes());
             }
         }
         (size + growth, growth)
     }
 
-    /// For `status`.
-    pub(super) fn shortage(&self) -> Option<String> {
+    /// Describes the refused registrations, for `status`.
+    pub(super) fn quota_problem(&self) -> Option<String> {
         let (count, first) = (self.quota.refused.len(), self.quota.refused.keys().min()?);
         let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
         Some(format!("there is no room for {first}{others}: {}", self.quota.describe()))
     }
 
     /// Forgets the refusals of scopes that have since been registered or removed.
-    pub(super) fn forget_refusals(&mut self) {
-        let holdings = &mut self.holdings;
+    pub(super) fn prune_refusals(&mut self) {
+        let scopes = &mut self.scopes;
         self.quota
             .refused
-            .retain(|scope, _| holdings.get(scope).is_some_and(|it| it.error.is_some()));
+            .retain(|scope, _| scopes.get(scope).is_some_and(|it| it.error.is_some()));
     }
 
     fn measure(&mut self) {
-        self.holdings.all().for_each(|(_, _, holding)| holding.measure());
-        let sizes = self.user_sizes();
-        let total = sizes.iter().map(|user| user.size).sum();
-        let limit = disk::limit(&self.quota.dir, self.quota.setting, total);
+        self.scopes.iter_mut().for_each(|(_, _, state)| state.measure());
+        let sizes = self.account_sizes();
+        let total = sizes.iter().map(|account| account.size).sum();
+        let limit = disk::limit(&self.quota.dir, self.quota.max_bytes, total);
         let mut budget = Budget { limit, ..Budget::default() };
-        sizes.iter().for_each(|user| budget.add(user.size, user.size));
+        sizes.iter().for_each(|account| budget.add(account.size, account.size));
         (self.quota.budget, self.quota.measured) = (budget, Some(Instant::now()));
     }
 
-    fn user_sizes(&self) -> Vec<User<'_>> {
-        let mut users = Vec::new();
-        for minion in self.holdings.minions() {
-            let mut both = [false, true].map(|is_grains| User { minion, is_grains, size: 0 });
-            for (rtype, holding) in self.holdings.of(minion) {
-                both[usize::from(rtype.is_minion())].size += holding.bytes();
+    fn account_sizes(&self) -> Vec<Account<'_>> {
+        let mut accounts = Vec::new();
+        for minion in self.scopes.minions() {
+            let mut both = [false, true].map(|is_grains| Account { minion, is_grains, size: 0 });
+            for (rtype, state) in self.scopes.of_minion(minion) {
+                both[usize::from(rtype.is_minion())].size += state.bytes();
             }
-            users.extend(both);
+            accounts.extend(both);
         }
-        users
+        accounts
     }
 
-    /// Drops a window of the largest user that has one which takes room, if that user is larger than
-    /// `size`. A window that copies another member's committed inventory stays.
-    fn evict_larger_than(&mut self, size: u64, asker: &Scope) -> bool {
-        let mut users = self.user_sizes();
-        users.retain(|user| user.size > size);
-        users.sort_by_key(|user| std::cmp::Reverse(user.size));
-        let victim = users.iter().find_map(|&User { minion, is_grains, .. }| {
-            let growing = self.holdings.of(minion).filter(|(rtype, holding)| {
-                rtype.is_minion() == is_grains && holding.window_bytes() > holding.committed_bytes
+    /// Drops a growing window of the largest account that has one, if that account is larger than
+    /// `size`. Never drops a window that is copying a peer's committed inventory.
+    fn evict_larger_than(&mut self, size: u64, requester: &Scope) -> bool {
+        let mut accounts = self.account_sizes();
+        accounts.retain(|account| account.size > size);
+        accounts.sort_by_key(|account| std::cmp::Reverse(account.size));
+        let victim = accounts.iter().find_map(|&Account { minion, is_grains, .. }| {
+            let growing = self.scopes.of_minion(minion).filter(|(rtype, state)| {
+                rtype.is_minion() == is_grains && state.window_bytes() > state.committed_bytes
             });
             growing
                 .map(|(rtype, _)| Scope { minion: minion.clone(), rtype: rtype.clone() })
-                .find(|scope| scope != asker && !self.copies.is_copying(scope))
+                .find(|scope| scope != requester && !self.copies.is_copying(scope))
         });
         let Some(victim) = victim else { return false };
-        // One that only follows a peer's has no minion waiting for it.
-        let offered = self.holdings.window(&victim).filter(|window| window.offered_records() > 0);
-        match (offered.map(|window| window.since), self.holdings.epoch(&victim.minion)) {
+        // A window that is fed only by a peer has no minion to notify.
+        let offered = self.scopes.window(&victim).filter(|window| window.offered_records() > 0);
+        match (offered.map(|window| window.since), self.scopes.epoch(&victim.minion)) {
             (Some(since), Some(epoch)) => {
-                let why = self.refuse_for_room(&victim, 0).to_string();
-                self.fail(&victim, epoch, why, since);
+                let why = self.refuse_for_space(&victim, 0).to_string();
+                self.record_failure(&victim, epoch, why, since);
             }
-            _ => self.holdings.get(&victim).into_iter().for_each(|it| it.window = None),
+            _ => self.scopes.get(&victim).into_iter().for_each(|it| it.window = None),
         }
         true
     }
 
-    fn refuse_for_room(&mut self, scope: &Scope, bytes: u64) -> Refusal {
-        if let Some(window) = self.holdings.get(scope).and_then(|it| it.window.take()) {
+    fn refuse_for_space(&mut self, scope: &Scope, bytes: u64) -> Refusal {
+        if let Some(window) = self.scopes.get(scope).and_then(|it| it.window.take()) {
             self.quota.refused.insert(scope.clone(), (window.generation(), window.bytes() + bytes));
         }
-        self.no_room()
+        self.no_space()
     }
 
-    fn no_room(&self) -> Refusal {
+    fn no_space(&self) -> Refusal {
         let limit = self.quota.describe();
         Refusal::Unavailable(format!("it is over the minion's share of the master's room: {limit}"))
     }
 }
 
-struct User<'a> {
+struct Account<'a> {
     minion: &'a MinionId,
     is_grains: bool,
     size: u64,
@@ -219,23 +223,23 @@ struct User<'a> {
 mod tests {
     use super::*;
 
-    /// Lets a new user grow for as long as it may, up to `most`, and returns its size.
-    fn grow(budget: &mut Budget, most: u64) -> u64 {
-        let size = (1..=most).take_while(|&size| budget.allows(size, size)).last().unwrap_or(0);
+    /// Grows a new account as far as allowed, up to `max`, and returns its size.
+    fn grow(budget: &mut Budget, max: u64) -> u64 {
+        let size = (1..=max).take_while(|&size| budget.allows(size, size)).last().unwrap_or(0);
         budget.add(size, size);
         size
     }
 
     #[test]
-    fn large_users_leave_room_for_small_ones_and_all_stay_within_the_limit() {
+    fn large_accounts_leave_space_for_small_ones_and_all_stay_within_the_limit() {
         let mut budget = Budget { limit: 3200, ..Budget::default() };
-        assert_eq!([3200, 3200, 100].map(|most| grow(&mut budget, most)), [2100, 525, 100]);
+        assert_eq!([3200, 3200, 100].map(|max| grow(&mut budget, max)), [2100, 525, 100]);
         while grow(&mut budget, 3200) > 0 {}
         assert!(budget.total <= 3200, "{budget:?}");
     }
 
     #[test]
-    fn a_small_user_fits_beside_one_that_is_over_a_lowered_limit() {
+    fn a_small_account_fits_beside_one_that_is_over_a_lowered_limit() {
         let mut budget = Budget { limit: 3200, total: 9000, small_total: 0 };
         assert_eq!(grow(&mut budget, 3200), 100);
     }

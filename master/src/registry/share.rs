@@ -1,8 +1,9 @@
-//! This master's share of the inventories that are spread over a ring.
+//! This master's part of the inventories that are sharded over the ring.
 //!
-//! The index has all that this master can answer for: what it holds of each current inventory, and
-//! for a while what it has let go. So a query must name the chunks that it reads, from the atlas.
-//! The index changes first and the atlas after it, and a query takes them in the other order.
+//! The index holds everything that this master can answer for: its chunks of each current inventory
+//! and, for a while, chunks that it has released. A query must therefore name the chunks to read,
+//! using the shard map. Writers update the index before the shard map, and queries read them in the
+//! opposite order.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -10,34 +11,34 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use brine_wire::banks::BankName;
-use brine_wire::peer_link::Arrival;
-use brine_wire::shards::{Custody, Held};
+use brine_wire::peer_link::ChunkArrival;
+use brine_wire::shards::{ChunkState, ShardStats};
 use brine_wire::{ChunkHash, ChunkRef, Manifest, Scope};
 use tokio::sync::{Notify, mpsc, watch};
 
-use super::manifests::Edition;
-use super::registrar::Registrar;
+use super::manifests::InventoryVersion;
+use super::registrar::RegistryWriter;
 use crate::chunks::StoredChunk;
 use crate::index::Inventory;
-use crate::shards::{Atlas, Audit, Chores, Placement, Shard};
+use crate::shards::{DuplicateCheck, Placement, RebalancePlan, Shard, ShardMap};
 
-/// A chunk that is let go stays until no query has named it for this long. A master that is a
-/// little behind still gets its answer, and so does a listing that is under way.
+/// A released chunk stays until no query has used it for this long, so that a slightly stale
+/// master, or a listing in progress, still gets its answer.
 const LINGER: Duration = Duration::from_secs(5);
 
-/// A chunk counts as lost for this long after it was last reported so.
-const MOURNING: Duration = Duration::from_secs(30);
+/// A chunk counts as lost for this long after it was last reported lost.
+const LOSS_TTL: Duration = Duration::from_secs(30);
 
-/// What an edition has beside its chunks, if those are only a share of it.
+/// The extra state of an inventory that is sharded.
 #[derive(Clone)]
-pub(super) struct Spread {
+pub(super) struct ShardedState {
     pub(super) manifest: Arc<Manifest>,
     listed: HashSet<ChunkRef>,
-    /// What no master has, as far as this one knows.
+    /// The chunks that no master has, as far as this one knows.
     lost: HashSet<ChunkHash>,
 }
 
-impl Spread {
+impl ShardedState {
     pub(super) fn new(manifest: Manifest) -> Self {
         let listed = manifest.0.iter().copied().collect();
         Self { manifest: manifest.into(), listed, lost: HashSet::new() }
@@ -48,7 +49,7 @@ impl Spread {
     }
 
     /// Whether the cluster has the chunk, so that the minion need not send it.
-    pub(super) fn vouches_for(&self, chunk: ChunkRef) -> bool {
+    pub(super) fn is_in_cluster(&self, chunk: ChunkRef) -> bool {
         self.lists(chunk) && !self.lost.contains(&chunk.hash)
     }
 
@@ -61,99 +62,121 @@ impl Spread {
     }
 }
 
-pub(super) struct Share {
+pub(super) struct LocalShards {
     pub(super) placement: Placement,
-    pub(super) atlas: watch::Sender<Arc<Atlas>>,
-    pub(super) new_chores: Arc<Notify>,
-    /// Each waits with its minion's call, which counts against that connection's bound.
-    pub(super) audits: mpsc::UnboundedSender<Audit>,
-    /// Only for the scopes that have any.
-    chores: BTreeMap<Scope, Chore>,
-    leaving: BTreeMap<Scope, Vec<Arc<StoredChunk>>>,
-    /// When each scope last had a loss reported.
-    mourning: BTreeMap<Scope, Instant>,
+    pub(super) shard_map: watch::Sender<Arc<ShardMap>>,
+    pub(super) rebalance_needed: Arc<Notify>,
+    /// Unbounded, because each check holds a minion's call, which counts against that connection's
+    /// request limit.
+    pub(super) duplicate_checks: mpsc::UnboundedSender<DuplicateCheck>,
+    /// Has entries only for scopes that need rebalancing.
+    rebalance: BTreeMap<Scope, ScopeRebalance>,
+    lingering: BTreeMap<Scope, Vec<Arc<StoredChunk>>>,
+    /// When a lost chunk was last reported, for each scope.
+    loss_reported_at: BTreeMap<Scope, Instant>,
 }
 
 #[derive(Default)]
-struct Chore {
-    lacking: Vec<Arrival>,
-    surplus: Vec<Arrival>,
+struct ScopeRebalance {
+    missing: Vec<ChunkArrival>,
+    surplus: Vec<ChunkArrival>,
 }
 
-impl Share {
-    pub(super) fn new(placement: Placement, audits: mpsc::UnboundedSender<Audit>) -> Self {
-        let atlas = Atlas { placement: placement.clone(), manifests: BTreeMap::new() };
-        let (new_chores, chores, leaving, mourning) = Default::default();
-        let atlas = watch::Sender::new(atlas.into());
-        Self { placement, atlas, new_chores, audits, chores, leaving, mourning }
+impl LocalShards {
+    pub(super) fn new(
+        placement: Placement,
+        duplicate_checks: mpsc::UnboundedSender<DuplicateCheck>,
+    ) -> Self {
+        let shard_map = ShardMap { placement: placement.clone(), manifests: BTreeMap::new() };
+        let (rebalance_needed, rebalance, lingering, loss_reported_at) = Default::default();
+        let shard_map = watch::Sender::new(shard_map.into());
+        Self {
+            placement,
+            shard_map,
+            rebalance_needed,
+            duplicate_checks,
+            rebalance,
+            lingering,
+            loss_reported_at,
+        }
     }
 
-    /// Lets the chunks of `before` that the edition does not hold linger, and returns all that the
-    /// index is to have of its scope.
-    pub(super) fn succeed(&mut self, edition: &Edition, before: &Inventory) -> (Scope, Inventory) {
-        let scope = edition.scope().clone();
-        let mut leaving = self.leaving.remove(&scope).unwrap_or_default();
-        if !self.placement.spreads(&scope) {
-            return edition.for_index();
+    /// Lets the chunks of `before` that `inventory` does not have linger, and returns all chunks to
+    /// publish in the index for its scope.
+    pub(super) fn replace_chunks(
+        &mut self,
+        inventory: &InventoryVersion,
+        before: &Inventory,
+    ) -> (Scope, Inventory) {
+        let scope = inventory.scope().clone();
+        let mut lingering = self.lingering.remove(&scope).unwrap_or_default();
+        if !self.placement.is_sharded(&scope) {
+            return inventory.for_index();
         }
-        let held = edition.held();
-        let is_leaving = |chunk: &Arc<StoredChunk>| !held.contains(&chunk.name().hash);
-        leaving.retain(is_leaving);
-        leaving.extend(before.iter().filter(|it| is_leaving(it)).inspect(|it| it.touch()).cloned());
-        let shown = edition.inventory.iter().chain(&leaving).cloned().collect();
-        if !leaving.is_empty() {
-            self.leaving.insert(scope.clone(), leaving);
+        let local = inventory.local_hashes();
+        let is_released = |chunk: &Arc<StoredChunk>| !local.contains(&chunk.name().hash);
+        lingering.retain(is_released);
+        lingering
+            .extend(before.iter().filter(|it| is_released(it)).inspect(|it| it.touch()).cloned());
+        let indexed = inventory.chunks.iter().chain(&lingering).cloned().collect();
+        if !lingering.is_empty() {
+            self.lingering.insert(scope.clone(), lingering);
         }
-        (scope, shown)
+        (scope, indexed)
     }
 
-    /// Enters an edition that the index has in the atlas, and works out its chores.
-    pub(super) fn enter(&mut self, edition: &Edition) {
-        let scope = edition.scope();
-        let manifest = edition.spread.as_ref().map(|spread| &spread.manifest);
-        self.chart(scope, manifest.filter(|manifest| !manifest.0.is_empty()));
-        self.chores.remove(scope);
+    /// Adds an inventory to the shard map, and computes its missing and surplus chunks. The index
+    /// must have it already.
+    pub(super) fn track(&mut self, inventory: &InventoryVersion) {
+        let scope = inventory.scope();
+        let manifest = inventory.sharded.as_ref().map(|sharded| &sharded.manifest);
+        self.update_shard_map(scope, manifest.filter(|manifest| !manifest.0.is_empty()));
+        self.rebalance.remove(scope);
         let Some(manifest) = manifest else { return };
-        let (mut chore, version) = (Chore::default(), edition.head.version);
-        let damaged = edition.inventory.iter().filter(|chunk| chunk.is_damaged());
+        let (mut work, version) = (ScopeRebalance::default(), inventory.head.version);
+        let damaged = inventory.chunks.iter().filter(|chunk| chunk.is_damaged());
         let damaged: HashSet<_> = damaged.map(|chunk| chunk.name().hash).collect();
-        let held = edition.held();
+        let local = inventory.local_hashes();
         for &chunk in &manifest.0 {
             let list = match self.placement.owns(Shard { scope, chunk }) {
-                true if !held.contains(&chunk.hash) || damaged.contains(&chunk.hash) => {
-                    &mut chore.lacking
+                true if !local.contains(&chunk.hash) || damaged.contains(&chunk.hash) => {
+                    &mut work.missing
                 }
-                false if held.contains(&chunk.hash) => &mut chore.surplus,
+                false if local.contains(&chunk.hash) => &mut work.surplus,
                 _ => continue,
             };
             let (epoch, generation) = (version.epoch, version.generation);
-            list.push(Arrival { scope: scope.clone(), epoch, generation, chunk });
+            list.push(ChunkArrival { scope: scope.clone(), epoch, generation, chunk });
         }
-        if !chore.lacking.is_empty() || !chore.surplus.is_empty() {
-            self.chores.insert(scope.clone(), chore);
-            self.new_chores.notify_one();
+        if !work.missing.is_empty() || !work.surplus.is_empty() {
+            self.rebalance.insert(scope.clone(), work);
+            self.rebalance_needed.notify_one();
         }
     }
 
     pub(super) fn forget(&mut self, scope: &Scope) {
-        self.chart(scope, None);
-        self.chores.remove(scope);
-        self.leaving.remove(scope);
+        self.update_shard_map(scope, None);
+        self.rebalance.remove(scope);
+        self.lingering.remove(scope);
     }
 
-    pub(super) fn chores(&self) -> Chores {
-        let all = |list: fn(&Chore) -> &Vec<Arrival>| self.chores.values().flat_map(list).cloned();
-        Chores {
+    pub(super) fn rebalance(&self) -> RebalancePlan {
+        let all = |list: fn(&ScopeRebalance) -> &Vec<ChunkArrival>| {
+            self.rebalance.values().flat_map(list).cloned()
+        };
+        RebalancePlan {
             placement: self.placement.clone(),
-            lacking: all(|chore| &chore.lacking).collect(),
-            surplus: all(|chore| &chore.surplus).collect(),
+            missing: all(|work| &work.missing).collect(),
+            surplus: all(|work| &work.surplus).collect(),
         }
     }
 
-    fn chart(&self, scope: &Scope, manifest: Option<&Arc<Manifest>>) {
-        if self.atlas.borrow().manifests.get(scope).map(Arc::as_ptr) != manifest.map(Arc::as_ptr) {
-            self.atlas.send_modify(|atlas| {
-                let manifests = &mut Arc::make_mut(atlas).manifests;
+    fn update_shard_map(&self, scope: &Scope, manifest: Option<&Arc<Manifest>>) {
+        if self.shard_map.borrow().manifests.get(scope).map(Arc::as_ptr)
+            != manifest.map(Arc::as_ptr)
+        {
+            self.shard_map.send_modify(|shard_map| {
+                let manifests = &mut Arc::make_mut(shard_map).manifests;
                 match manifest {
                     Some(manifest) => manifests.insert(scope.clone(), manifest.clone()),
                     None => manifests.remove(scope),
@@ -163,164 +186,181 @@ impl Share {
     }
 }
 
-impl Registrar {
-    pub(super) fn place(&mut self, placement: Placement) {
-        if placement != self.share.placement {
-            self.share.placement = placement.clone();
-            self.share.atlas.send_modify(|atlas| Arc::make_mut(atlas).placement = placement);
-            self.review_share();
+impl RegistryWriter {
+    pub(super) fn set_placement(&mut self, placement: Placement) {
+        if placement != self.shards.placement {
+            self.shards.placement = placement.clone();
+            self.shards
+                .shard_map
+                .send_modify(|shard_map| Arc::make_mut(shard_map).placement = placement);
+            self.recompute_rebalance();
         }
     }
 
-    /// Works out all chores again.
-    pub(super) fn review_share(&mut self) {
-        let editions = self.holdings.all().filter_map(|(_, _, holding)| holding.committed.as_ref());
-        editions.for_each(|edition| self.share.enter(edition));
+    /// Recomputes the missing and surplus chunks of every scope.
+    pub(super) fn recompute_rebalance(&mut self) {
+        let inventories =
+            self.scopes.iter_mut().filter_map(|(_, _, state)| state.committed.as_ref());
+        inventories.for_each(|inventory| self.shards.track(inventory));
     }
 
-    pub(super) fn held(&mut self) -> BTreeMap<BankName, Held> {
+    pub(super) fn stats(&mut self) -> BTreeMap<BankName, ShardStats> {
         let mut banks = BTreeMap::from(
-            [BankName::Grains, BankName::ResourceGrains].map(|bank| (bank, Held::default())),
+            [BankName::Grains, BankName::ResourceGrains].map(|bank| (bank, ShardStats::default())),
         );
-        for edition in self.holdings.all().filter_map(|(_, _, holding)| holding.committed.as_ref())
+        for inventory in self.scopes.iter_mut().filter_map(|(_, _, state)| state.committed.as_ref())
         {
-            let is_minion = edition.scope().rtype.is_minion();
+            let is_minion = inventory.scope().rtype.is_minion();
             let bank = if is_minion { BankName::Grains } else { BankName::ResourceGrains };
-            let held = banks.entry(bank).or_default();
-            for chunk in edition.inventory.iter().filter(|chunk| !chunk.is_damaged()) {
-                held.chunks += 1;
-                held.rows += u64::from(chunk.name().records);
+            let stats = banks.entry(bank).or_default();
+            for chunk in inventory.chunks.iter().filter(|chunk| !chunk.is_damaged()) {
+                stats.chunks += 1;
+                stats.rows += u64::from(chunk.name().records);
             }
-            if let Some(chore) = self.share.chores.get(edition.scope()) {
-                held.lacking += chore.lacking.len() as u64;
-                held.surplus += chore.surplus.len() as u64;
+            if let Some(work) = self.shards.rebalance.get(inventory.scope()) {
+                stats.lacking += work.missing.len() as u64;
+                stats.surplus += work.surplus.len() as u64;
             }
         }
         banks
     }
 
-    pub(super) fn custody(&mut self, chunks: &[ChunkHash]) -> Vec<Custody> {
+    pub(super) fn chunk_states(&mut self, chunks: &[ChunkHash]) -> Vec<ChunkState> {
         let mut committed = HashMap::new();
-        let custody = chunks.iter().map(|&hash| {
-            let Some(stored) = self.chunks.find(hash) else { return Custody::Absent };
+        let chunk_states = chunks.iter().map(|&hash| {
+            let Some(stored) = self.chunks.find(hash) else { return ChunkState::Absent };
             let (scope, chunk) = (stored.scope(), stored.name());
-            let held = committed.entry(scope.clone()).or_insert_with(|| {
-                self.holdings.edition(scope).map(|edition| edition.held()).unwrap_or_default()
+            let local = committed.entry(scope.clone()).or_insert_with(|| {
+                self.scopes
+                    .committed(scope)
+                    .map(|inventory| inventory.local_hashes())
+                    .unwrap_or_default()
             });
-            match held.contains(&hash) && self.share.placement.owns(Shard { scope, chunk }) {
-                true => Custody::Kept,
-                false => Custody::Present,
+            match local.contains(&hash) && self.shards.placement.owns(Shard { scope, chunk }) {
+                true => ChunkState::Kept,
+                false => ChunkState::Present,
             }
         });
-        custody.collect()
+        chunk_states.collect()
     }
 
-    /// Lets go of chunks that their owners keep, if `placement` still says who those are.
-    pub(super) fn release(&mut self, placement: &Placement, chunks: &[Arrival]) {
-        if *placement == self.share.placement {
+    /// Releases chunks that their owners have stored, unless the placement has changed since
+    /// `placement`.
+    pub(super) fn release(&mut self, placement: &Placement, chunks: &[ChunkArrival]) {
+        if *placement == self.shards.placement {
             let released: HashSet<_> = chunks.iter().map(|arrival| arrival.chunk.hash).collect();
-            let changes = chunks.chunk_by(|a, b| a.scope == b.scope).filter_map(|some| {
-                let held = self.holdings.edition(&some[0].scope)?.inventory.iter();
-                let kept = held.filter(|chunk| !released.contains(&chunk.name().hash));
-                Some((some[0].scope.clone(), kept.cloned().collect()))
+            let changes = chunks.chunk_by(|a, b| a.scope == b.scope).filter_map(|same_scope| {
+                let local = self.scopes.committed(&same_scope[0].scope)?.chunks.iter();
+                let kept = local.filter(|chunk| !released.contains(&chunk.name().hash));
+                Some((same_scope[0].scope.clone(), kept.cloned().collect()))
             });
             let changes = changes.collect();
-            self.reshape(changes);
+            self.set_local_chunks(changes);
         }
     }
 
-    /// Takes into these scopes' editions the chunks that have been fetched for them.
-    pub(super) fn refill(&mut self, scopes: BTreeSet<Scope>) -> Result<()> {
+    /// Adds newly fetched chunks to these scopes' committed inventories.
+    pub(super) fn add_fetched_chunks(&mut self, scopes: BTreeSet<Scope>) -> Result<()> {
         let mut changes = Vec::new();
         for scope in scopes {
-            let Some(edition) = self.holdings.edition(&scope) else { continue };
-            let Some(spread) = &mut edition.spread else { continue };
-            let manifest = spread.manifest.clone();
-            spread.lost.retain(|&hash| self.chunks.find(hash).is_none());
-            let held = edition.held();
+            let Some(inventory) = self.scopes.committed(&scope) else { continue };
+            let Some(sharded) = &mut inventory.sharded else { continue };
+            let manifest = sharded.manifest.clone();
+            sharded.lost.retain(|&hash| self.chunks.find(hash).is_none());
+            let local = inventory.local_hashes();
             let wanted = manifest.0.iter().filter(|&&chunk| {
-                held.contains(&chunk.hash)
-                    || self.share.placement.owns(Shard { scope: &scope, chunk })
+                local.contains(&chunk.hash)
+                    || self.shards.placement.owns(Shard { scope: &scope, chunk })
             });
-            let inventory = wanted.filter_map(|&chunk| self.chunks.get(&scope, chunk)).collect();
-            changes.push((scope, inventory));
+            let chunks = wanted.filter_map(|&chunk| self.chunks.get(&scope, chunk)).collect();
+            changes.push((scope, chunks));
         }
         let outcomes = self.index.prepare(&changes, false);
         let mut prepared = outcomes.iter().map(Result::is_ok);
         changes.retain(|_| prepared.next() == Some(true));
         let scopes = Vec::from_iter(changes.iter().map(|(scope, _)| scope.clone()));
-        self.reshape(changes);
+        self.set_local_chunks(changes);
         for scope in &scopes {
-            if let Some(holding) = self.holdings.get(scope) {
-                holding.close_spent_window();
+            if let Some(state) = self.scopes.get(scope) {
+                state.close_obsolete_window();
             }
         }
         outcomes.into_iter().try_for_each(|outcome| Ok(outcome?))
     }
 
-    /// Notes that no master has these chunks, and has their minions register again.
-    pub(super) fn lose(&mut self, chunks: Vec<(Scope, ChunkHash)>) {
-        for some in chunks.chunk_by(|a, b| a.0 == b.0) {
-            let scope = &some[0].0;
-            let gone =
-                some.iter().map(|(_, hash)| *hash).filter(|&it| self.chunks.find(it).is_none());
-            if self.mourn(scope, gone.collect()) {
+    /// Records that no master has these chunks, and asks their minions to register again.
+    pub(super) fn report_lost(&mut self, chunks: Vec<(Scope, ChunkHash)>) {
+        for same_scope in chunks.chunk_by(|a, b| a.0 == b.0) {
+            let scope = &same_scope[0].0;
+            let gone = same_scope
+                .iter()
+                .map(|(_, hash)| *hash)
+                .filter(|&it| self.chunks.find(it).is_none());
+            if self.mark_lost(scope, gone.collect()) {
                 tracing::warn!("no master has all of {scope}, until its minion sends it again");
-                self.holdings.tell(&scope.minion, self.window_ttl);
+                self.scopes.send_heads(&scope.minion, self.window_ttl);
             }
         }
     }
 
-    /// Ceases to vouch for these chunks. Returns whether they are the scope's first losses.
-    pub(super) fn mourn(&mut self, scope: &Scope, gone: HashSet<ChunkHash>) -> bool {
-        let Some(Edition { spread: Some(spread), .. }) = self.holdings.edition(scope) else {
+    /// Marks chunks as lost. Returns whether they are the scope's first losses.
+    pub(super) fn mark_lost(&mut self, scope: &Scope, gone: HashSet<ChunkHash>) -> bool {
+        let Some(InventoryVersion { sharded: Some(sharded), .. }) = self.scopes.committed(scope)
+        else {
             return false;
         };
-        let had_losses = spread.has_losses();
-        let listed = spread.manifest.0.iter().map(|chunk| chunk.hash);
-        spread.lost.extend(listed.filter(|hash| gone.contains(hash)));
-        self.share.mourning.insert(scope.clone(), Instant::now());
-        !had_losses && spread.has_losses()
+        let had_losses = sharded.has_losses();
+        let listed = sharded.manifest.0.iter().map(|chunk| chunk.hash);
+        sharded.lost.extend(listed.filter(|hash| gone.contains(hash)));
+        self.shards.loss_reported_at.insert(scope.clone(), Instant::now());
+        !had_losses && sharded.has_losses()
     }
 
-    pub(super) fn keep_up_share(&mut self, now: Instant) {
-        for (scope, _) in self.share.mourning.extract_if(.., |_, since| now >= *since + MOURNING) {
-            if let Some(Edition { spread: Some(spread), .. }) = self.holdings.edition(&scope) {
-                spread.lost.clear();
+    pub(super) fn maintain_shards(&mut self, now: Instant) {
+        for (scope, _) in
+            self.shards.loss_reported_at.extract_if(.., |_, since| now >= *since + LOSS_TTL)
+        {
+            if let Some(InventoryVersion { sharded: Some(sharded), .. }) =
+                self.scopes.committed(&scope)
+            {
+                sharded.lost.clear();
             }
         }
         let mut changes = Vec::new();
-        for (scope, leaving) in &mut self.share.leaving {
-            if leaving.extract_if(.., |chunk| chunk.untouched_for(now) >= LINGER).count() > 0
-                && let Some(edition) = self.holdings.edition(scope)
+        for (scope, lingering) in &mut self.shards.lingering {
+            if lingering.extract_if(.., |chunk| chunk.idle_for(now) >= LINGER).count() > 0
+                && let Some(inventory) = self.scopes.committed(scope)
             {
-                let shown = edition.inventory.iter().chain(&*leaving).cloned().collect();
-                changes.push((scope.clone(), shown));
+                let indexed = inventory.chunks.iter().chain(&*lingering).cloned().collect();
+                changes.push((scope.clone(), indexed));
             }
         }
-        self.share.leaving.retain(|_, leaving| !leaving.is_empty());
+        self.shards.lingering.retain(|_, lingering| !lingering.is_empty());
         if !changes.is_empty() {
             self.index.publish(changes);
         }
     }
 
-    /// Changes which chunks of their editions these scopes hold. The index has them prepared.
-    fn reshape(&mut self, changes: Vec<(Scope, Inventory)>) {
-        let mut shown = Vec::new();
-        for (scope, inventory) in changes {
-            let Some(edition) = self.holdings.edition(&scope) else { continue };
-            let before = std::mem::replace(&mut edition.inventory, inventory);
-            // After a change of route, it is an inventory like any other once all of it is here.
-            if !self.share.placement.spreads(&scope) {
-                edition.spread.take_if(|spread| spread.manifest.0.len() == edition.inventory.len());
+    /// Replaces the local chunks of these scopes' inventories. The index must have prepared them.
+    fn set_local_chunks(&mut self, changes: Vec<(Scope, Inventory)>) {
+        let mut indexed = Vec::new();
+        for (scope, chunks) in changes {
+            let Some(inventory) = self.scopes.committed(&scope) else { continue };
+            let before = std::mem::replace(&mut inventory.chunks, chunks);
+            // After a routing change, an inventory stops being sharded once all of its chunks are
+            // here.
+            if !self.shards.placement.is_sharded(&scope) {
+                inventory
+                    .sharded
+                    .take_if(|sharded| sharded.manifest.0.len() == inventory.chunks.len());
             }
-            shown.push(self.share.succeed(edition, &before));
+            indexed.push(self.shards.replace_chunks(inventory, &before));
         }
-        let scopes = Vec::from_iter(shown.iter().map(|(scope, _)| scope.clone()));
-        self.index.publish(shown);
+        let scopes = Vec::from_iter(indexed.iter().map(|(scope, _)| scope.clone()));
+        self.index.publish(indexed);
         for scope in &scopes {
-            if let Some(edition) = self.holdings.edition(scope) {
-                self.share.enter(edition);
+            if let Some(inventory) = self.scopes.committed(scope) {
+                self.shards.track(inventory);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! `cluster.*`
+//! The `cluster.*` runners.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use brine_wire::MemberId;
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use super::{Run, Runner};
+use super::{Runner, RunnerContext};
 use crate::cluster::{self, View, rotation};
 
 pub(super) const RUNNERS: &[Runner] = &[
@@ -22,30 +22,31 @@ pub(super) const RUNNERS: &[Runner] = &[
     Runner::of::<Status>(),
 ];
 
-/// How long to wait for a change that is committed to show in this master's own view.
-const SHOWING: Duration = Duration::from_secs(10);
+/// How long to wait for a committed change to appear in this master's view.
+const APPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 struct Members {}
 
-impl Function<Run, ()> for Members {
+impl Function<RunnerContext, ()> for Members {
     const NAME: &str = "cluster.members";
-    const HELP: &str = "Shows the members, and why this master is not ready or any is not linked.";
+    const HELP: &str =
+        "Shows the members, and the reason if this master is not ready or a peer is not connected.";
 
-    async fn run(self, run: Run) -> Result<()> {
-        run.answer(cluster::report(&run.master.cluster)).await
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        run.reply(cluster::report(&run.master.cluster)).await
     }
 }
 
 #[derive(Deserialize)]
 struct Status {}
 
-impl Function<Run, ()> for Status {
+impl Function<RunnerContext, ()> for Status {
     const NAME: &str = "cluster.status";
     const HELP: &str = "Shows each bank's digest, and how far each peer lags behind this master.";
 
-    async fn run(self, run: Run) -> Result<()> {
-        run.answer(cluster::status(&run.master).await?).await
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        run.reply(cluster::status(&run.master).await?).await
     }
 }
 
@@ -55,16 +56,16 @@ struct Add {
     timeout: Option<Seconds>,
 }
 
-impl Function<Run, ()> for Add {
+impl Function<RunnerContext, ()> for Add {
     const NAME: &str = "cluster.add";
     const HELP: &str = "Adds the master at HOST[:PORT], and waits until it has caught up.";
 
-    async fn run(self, run: Run) -> Result<()> {
+    async fn run(self, run: RunnerContext) -> Result<()> {
         let (cluster, limit) = (&run.master.cluster, self.timeout.unwrap_or(Seconds::new(600)).0);
         let store = cluster::add(&self.address, &run.master).await?;
         let has_vote = |view: &View| {
-            let roll = view.link_to(store)?.1.greeting.roll.as_ref()?;
-            (view.roll() == Some(roll) && roll.seats.get(&store)?.voter).then_some(())
+            let members = view.link_to(store)?.1.state.roll.as_ref()?;
+            (view.member_list() == Some(members) && members.seats.get(&store)?.voter).then_some(())
         };
         if timeout(limit, cluster.wait_for(has_vote)).await.is_err() {
             bail!("it is added, and has not caught up yet; see cluster.members");
@@ -79,13 +80,13 @@ struct Remove {
     force: Option<bool>,
 }
 
-impl Function<Run, ()> for Remove {
+impl Function<RunnerContext, ()> for Remove {
     const NAME: &str = "cluster.remove";
     const HELP: &str = "Removes the member with this id once the others have its data, and replaces \
         the master key. If data would be lost it refuses, unless force is true.";
 
-    async fn run(self, run: Run) -> Result<()> {
-        cluster::remove(&self.id, self.force.unwrap_or(false), &run.master, &run.outlet).await?;
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        cluster::remove(&self.id, self.force.unwrap_or(false), &run.master, &run.sink).await?;
         Members {}.run(run).await
     }
 }
@@ -93,31 +94,32 @@ impl Function<Run, ()> for Remove {
 #[derive(Deserialize)]
 struct RotateKey {}
 
-impl Function<Run, ()> for RotateKey {
+impl Function<RunnerContext, ()> for RotateKey {
     const NAME: &str = "cluster.rotate_key";
     const HELP: &str = "Replaces the key by which minions know this master or its cluster. Minions \
-        follow by themselves, and then refuse the old key.";
+        switch automatically, and then reject the old key.";
 
-    async fn run(self, run: Run) -> Result<()> {
-        rotation::rotate(&run.master.cluster, &run.master.council).await?;
-        run.outlet.warn(rotation::BACKUP_ADVICE.into()).await?;
-        run.answer(rotation::announce(&run.master).await).await
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        rotation::rotate(&run.master.cluster, &run.master.raft).await?;
+        run.sink.warn(rotation::BACKUP_ADVICE.into()).await?;
+        run.reply(rotation::announce(&run.master).await).await
     }
 }
 
 #[derive(Deserialize)]
 struct Recover {}
 
-impl Function<Run, ()> for Recover {
+impl Function<RunnerContext, ()> for Recover {
     const NAME: &str = "cluster.recover";
     const HELP: &str =
-        "After a quorum is lost for good, makes the members within reach the whole cluster.";
+        "After a permanent loss of quorum, shrinks the cluster to the reachable members.";
 
-    async fn run(self, run: Run) -> Result<()> {
-        let before = run.master.cluster.look(View::key_version);
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let before = run.master.cluster.with_view(View::key_version);
         cluster::recover(&run.master).await?;
-        let _ = timeout(SHOWING, run.master.cluster.wait_for(|view| view.leader().ok())).await;
-        rotation::finish_removal(&run.master, before, &run.outlet).await?;
+        let _ =
+            timeout(APPLY_TIMEOUT, run.master.cluster.wait_for(|view| view.leader().ok())).await;
+        rotation::finish_removal(&run.master, before, &run.sink).await?;
         Members {}.run(run).await
     }
 }

@@ -1,4 +1,4 @@
-//! `git_pillar.*` and `fileserver.*`
+//! The `git_pillar.*` and `fileserver.*` runners.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +6,10 @@ use anyhow::{Result, bail};
 use brine_common::function::Function;
 use brine_common::transport::CallError;
 use brine_common::tree::{Layers, Tree, TreePath};
-use brine_wire::files::{Purpose, UpdateGit};
+use brine_wire::files::{GitPurpose, UpdateGit};
 use serde::Deserialize;
 
-use super::{Run, Runner};
+use super::{Runner, RunnerContext};
 use crate::cluster::Peer;
 use crate::files::Backend;
 
@@ -28,14 +28,15 @@ struct UpdatePillar {
     repo: Option<String>,
 }
 
-impl Function<Run, ()> for UpdatePillar {
+impl Function<RunnerContext, ()> for UpdatePillar {
     const NAME: &str = "git_pillar.update";
     const HELP: &str =
-        "Fetches the pillar's remotes on every master within reach, and says which have changed.";
+        "Fetches the pillar's remotes on every reachable master, and says which have changed.";
 
-    async fn run(self, run: Run) -> Result<()> {
+    async fn run(self, run: RunnerContext) -> Result<()> {
         let Self { branch, repo } = self;
-        run.answer(update(UpdateGit { purpose: Purpose::Pillar, branch, repo }, &run).await?).await
+        run.reply(update(UpdateGit { purpose: GitPurpose::Pillar, branch, repo }, &run).await?)
+            .await
     }
 }
 
@@ -44,41 +45,42 @@ struct UpdateFiles {
     backend: Option<Backend>,
 }
 
-impl Function<Run, ()> for UpdateFiles {
+impl Function<RunnerContext, ()> for UpdateFiles {
     const NAME: &str = "fileserver.update";
-    const HELP: &str = "Fetches the file server's remotes on every master within reach.";
+    const HELP: &str = "Fetches the file server's remotes on every reachable master.";
 
-    async fn run(self, run: Run) -> Result<()> {
+    async fn run(self, run: RunnerContext) -> Result<()> {
         if self.backend != Some(Backend::Roots) {
-            update(UpdateGit { purpose: Purpose::Files, branch: None, repo: None }, &run).await?;
+            update(UpdateGit { purpose: GitPurpose::Files, branch: None, repo: None }, &run)
+                .await?;
         }
-        run.answer(true).await
+        run.reply(true).await
     }
 }
 
 #[derive(Deserialize)]
 struct PillarStatus {}
 
-impl Function<Run, ()> for PillarStatus {
+impl Function<RunnerContext, ()> for PillarStatus {
     const NAME: &str = "git_pillar.status";
     const HELP: &str =
         "Shows each remote's commit, the seconds since it was confirmed, and the last error.";
 
-    async fn run(self, run: Run) -> Result<()> {
-        run.answer(run.master.git.pillar.status()).await
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        run.reply(run.master.git.pillar.status()).await
     }
 }
 
 #[derive(Deserialize)]
 struct FileStatus {}
 
-impl Function<Run, ()> for FileStatus {
+impl Function<RunnerContext, ()> for FileStatus {
     const NAME: &str = "fileserver.status";
     const HELP: &str =
         "As git_pillar.status, for the file server's remotes in the environment base.";
 
-    async fn run(self, run: Run) -> Result<()> {
-        run.answer(run.master.git.files.status()).await
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        run.reply(run.master.git.files.status()).await
     }
 }
 
@@ -87,12 +89,12 @@ struct Environments {
     backend: Option<Backend>,
 }
 
-impl Function<Run, ()> for Environments {
+impl Function<RunnerContext, ()> for Environments {
     const NAME: &str = "fileserver.envs";
     const HELP: &str = "Lists the file server's environments.";
 
-    async fn run(self, run: Run) -> Result<()> {
-        run.answer(run.master.files.environments(self.backend).await?).await
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        run.reply(run.master.files.environments(self.backend).await?).await
     }
 }
 
@@ -102,26 +104,26 @@ struct FileList {
     backend: Option<Backend>,
 }
 
-impl Function<Run, ()> for FileList {
+impl Function<RunnerContext, ()> for FileList {
     const NAME: &str = "fileserver.file_list";
     const HELP: &str = "Lists the files of an environment.";
 
-    async fn run(self, run: Run) -> Result<()> {
+    async fn run(self, run: RunnerContext) -> Result<()> {
         let list = |tree: &Layers| Ok(Vec::from_iter(tree.list()?.iter().map(TreePath::to_string)));
         let environment = self.saltenv.unwrap_or_else(|| "base".into());
-        run.answer(run.master.files.with_tree(environment, self.backend, list).await?).await
+        run.reply(run.master.files.with_tree(environment, self.backend, list).await?).await
     }
 }
 
-async fn update(request: UpdateGit, run: &Run) -> Result<BTreeMap<String, bool>> {
+async fn update(request: UpdateGit, run: &RunnerContext) -> Result<BTreeMap<String, bool>> {
     let ask = async |peer: Peer| match peer.sender.call(request.clone()).await {
         Err(CallError::Link(lost)) => Err(lost.into()),
         answer => Ok(answer.err().map(|why| format!("on {}: {why}", peer.member))),
     };
-    let (own, (failures, absent)) =
-        tokio::join!(run.master.git.update(&request), run.master.cluster.canvass(ask));
-    if !absent.is_empty() {
-        run.outlet.warn(format!("not updated now, since it is out of reach: {absent}")).await?;
+    let (own, (failures, unreachable)) =
+        tokio::join!(run.master.git.update(&request), run.master.cluster.broadcast(ask));
+    if !unreachable.is_empty() {
+        run.sink.warn(format!("not updated now, since it is unreachable: {unreachable}")).await?;
     }
     match (own?, Vec::from_iter(failures.into_iter().flatten())) {
         (changed, failures) if failures.is_empty() => Ok(changed),

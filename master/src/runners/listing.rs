@@ -1,7 +1,7 @@
-//! `resource.list`
+//! The `resource.list` runner.
 
 use anyhow::Result;
-use brine_common::control::Outlet;
+use brine_common::control::ReplySink;
 use brine_common::function::Function;
 use brine_common::service::blocking;
 use brine_common::target::TargetKind;
@@ -11,18 +11,18 @@ use brine_wire::{Record, Scope};
 use serde::Deserialize;
 
 use super::resource::resources;
-use super::{Piece, Run};
+use super::{ReplyItem, RunnerContext};
 use crate::inquiry::warn_of_conflicts;
 use crate::table::{self, Columns};
 use crate::targeting::{Resolved, value_at};
 
-/// Rows are sent in pages of about this size, each sorted. A short listing is thus sorted whole.
+/// Rows are sent in sorted pages of about this size, so a short listing is fully sorted.
 const PAGE_BYTES: usize = 1 << 20;
 
-/// What a row takes in memory beside its record.
-const ROW_BYTES: usize = 100;
+/// A row's memory use, excluding its record.
+const ROW_OVERHEAD: usize = 100;
 
-const OWN_COLUMNS: [&str; 3] = ["id", "type", "minion"];
+const FIXED_COLUMNS: [&str; 3] = ["id", "type", "minion"];
 
 #[derive(Deserialize)]
 pub(super) struct List {
@@ -48,12 +48,12 @@ enum Layout {
     Jsonl,
 }
 
-impl Function<Run, ()> for List {
+impl Function<RunnerContext, ()> for List {
     const NAME: &str = "resource.list";
     const HELP: &str = "Lists the resources that a target selects, with the grains in fields=a,b:c, as \
         format=table, csv or jsonl.";
 
-    async fn run(self, run: Run) -> Result<()> {
+    async fn run(self, run: RunnerContext) -> Result<()> {
         let resolved = resources(self.tgt, self.tgt_type, &run).await?;
         let fields = match self.fields {
             Some(Fields::Joined(text)) => {
@@ -65,10 +65,10 @@ impl Function<Run, ()> for List {
         };
         let layout =
             self.format.unwrap_or(if run.wants_json { Layout::Jsonl } else { Layout::Table });
-        let (listing, outlet) =
-            (Listing { layout, fields, columns: Columns::default() }, run.outlet.clone());
-        let sent = blocking(move || listing.send(&resolved, &outlet).map(|()| resolved));
-        warn_of_conflicts(sent.await?, &run.outlet).await
+        let (listing, sink) =
+            (Listing { layout, fields, columns: Columns::default() }, run.sink.clone());
+        let sent = blocking(move || listing.send(&resolved, &sink).map(|()| resolved));
+        warn_of_conflicts(sent.await?, &run.sink).await
     }
 }
 
@@ -79,23 +79,24 @@ struct Listing {
 }
 
 impl Listing {
-    fn send(mut self, resolved: &Resolved, outlet: &Outlet) -> Result<()> {
-        let names = OWN_COLUMNS.map(str::to_owned).into_iter().chain(self.fields.clone());
+    fn send(mut self, resolved: &Resolved, sink: &ReplySink) -> Result<()> {
+        let names = FIXED_COLUMNS.map(str::to_owned).into_iter().chain(self.fields.clone());
         let mut header = (self.layout != Layout::Jsonl).then(|| names.collect());
         let (mut rows, mut bytes) = (Vec::new(), 0);
         resolved.for_each_record(|scope, record| {
             rows.push(self.row(scope, record));
-            bytes += ROW_BYTES + record.packed.len();
+            bytes += ROW_OVERHEAD + record.packed.len();
             if bytes >= PAGE_BYTES {
                 bytes = 0;
-                outlet.send_blocking(self.page(header.take(), std::mem::take(&mut rows))?)?;
+                sink.send_blocking(self.page(header.take(), std::mem::take(&mut rows))?)?;
             }
             Ok(())
         })?;
-        outlet.send_blocking(self.page(header, rows)?)
+        sink.send_blocking(self.page(header, rows)?)
     }
 
-    /// The id comes first, to sort by. For JSON Lines, the line follows.
+    /// Builds a row, with the id first as the sort key. For JSON Lines, the second cell is the
+    /// whole line.
     fn row(&self, scope: &Scope, record: Record<'_>) -> Vec<String> {
         let grains = Value::Object(record.grains(&scope.rtype));
         let field = |path: &String| value_at(&grains, Some(path));
@@ -116,10 +117,14 @@ impl Listing {
         vec![record.id.to_owned(), terminal::escape_json(&line.to_string()).into_owned()]
     }
 
-    fn page(&mut self, header: Option<Vec<String>>, mut rows: Vec<Vec<String>>) -> Result<Piece> {
+    fn page(
+        &mut self,
+        header: Option<Vec<String>>,
+        mut rows: Vec<Vec<String>>,
+    ) -> Result<ReplyItem> {
         rows.sort_unstable();
         rows.splice(..0, header);
-        Ok(Piece::Text(match self.layout {
+        Ok(ReplyItem::Text(match self.layout {
             Layout::Table => self.columns.write(&rows),
             Layout::Csv => table::csv(&rows)?,
             Layout::Jsonl => rows.iter().flat_map(|row| [row[1].as_str(), "\n"]).collect(),

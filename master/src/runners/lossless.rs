@@ -1,9 +1,9 @@
-//! A value that crosses the control socket with its number keys and wide integers.
+//! A wrapper that preserves a value's numeric keys and big integers across the control socket.
 
 use brine_wire::value::{Value, json, text};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// The only key of the map that stands for a value which MessagePack cannot express.
+/// A value that MessagePack cannot represent is sent as a map with this single key.
 const ENCODED: &str = "$brine::encoded";
 
 #[derive(Debug)]

@@ -1,4 +1,4 @@
-//! `manage.*` and `cache.grains`: questions about the minions themselves.
+//! The `manage.*` and `cache.grains` runners, which report on minions.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -13,8 +13,8 @@ use brine_wire::MinionId;
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 
-use super::{Entries, Run, Runner};
-use crate::inquiry::Inquiry;
+use super::{MapWriter, Runner, RunnerContext};
+use crate::inquiry::TargetQuery;
 use crate::targeting::Resolved;
 
 pub(super) const RUNNERS: &[Runner] = &[
@@ -25,10 +25,10 @@ pub(super) const RUNNERS: &[Runner] = &[
     Runner::of::<Versions>(),
 ];
 
-const PROBE_LIMIT: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Declares a runner that asks each selected minion whether it is there, and makes its answer of
-/// each one's release, which is absent for those that are down.
+/// Declares a runner that pings the selected minions. `$answer` builds the reply from each minion's
+/// version, which is `None` if it is down.
 macro_rules! roll_call {
     ($runner:ident, $name:literal, $help:literal, $answer:expr) => {
         #[derive(Deserialize)]
@@ -38,29 +38,29 @@ macro_rules! roll_call {
             timeout: Option<Seconds>,
         }
 
-        impl Function<Run, ()> for $runner {
+        impl Function<RunnerContext, ()> for $runner {
             const NAME: &str = $name;
             const HELP: &str = $help;
 
-            async fn run(self, run: Run) -> Result<()> {
-                let limit = self.timeout.map_or(PROBE_LIMIT, |Seconds(limit)| limit);
+            async fn run(self, run: RunnerContext) -> Result<()> {
+                let limit = self.timeout.map_or(PING_TIMEOUT, |Seconds(limit)| limit);
                 let roll =
-                    call_roll(minions(self.tgt, self.tgt_type, &run).await?, limit, &run).await;
-                run.answer($answer(&roll)).await
+                    ping_minions(minions(self.tgt, self.tgt_type, &run).await?, limit, &run).await;
+                run.reply($answer(&roll)).await
             }
         }
     };
 }
 
-roll_call!(Up, "manage.up", "Lists the minions that answer.", |roll| those(roll, true));
-roll_call!(Down, "manage.down", "Lists the accepted minions that do not answer.", |roll| those(
-    roll, false
-));
+roll_call!(Up, "manage.up", "Lists the minions that answer.", |roll| filter_by_up(roll, true));
+roll_call!(Down, "manage.down", "Lists the accepted minions that do not answer.", |roll| {
+    filter_by_up(roll, false)
+});
 roll_call!(
     Status,
     "manage.status",
     "Lists the minions that are up and those that are down.",
-    |roll| { json!({"up": those(roll, true), "down": those(roll, false)}) }
+    |roll| { json!({"up": filter_by_up(roll, true), "down": filter_by_up(roll, false)}) }
 );
 roll_call!(
     Versions,
@@ -75,38 +75,42 @@ struct Grains {
     tgt_type: Option<TargetKind>,
 }
 
-impl Function<Run, ()> for Grains {
+impl Function<RunnerContext, ()> for Grains {
     const NAME: &str = "cache.grains";
     const HELP: &str = "Shows the grains that the master has for each minion, without asking it.";
 
-    async fn run(self, run: Run) -> Result<()> {
+    async fn run(self, run: RunnerContext) -> Result<()> {
         let minions = minions(self.tgt, self.tgt_type, &run).await?;
-        let list = move |entries: &mut Entries| {
+        let list = move |entries: &mut MapWriter| {
             minions.for_each_record(|scope, record| {
                 entries.add(record.id.to_owned(), record.grains(&scope.rtype).into())
             })
         };
-        run.answer_entries(list).await
+        run.reply_with_map(list).await
     }
 }
 
-type Roll = BTreeMap<MinionId, Option<String>>;
+type PingResults = BTreeMap<MinionId, Option<String>>;
 
-async fn minions(tgt: Option<String>, tgt_type: Option<TargetKind>, run: &Run) -> Result<Resolved> {
+async fn minions(
+    tgt: Option<String>,
+    tgt_type: Option<TargetKind>,
+    run: &RunnerContext,
+) -> Result<Resolved> {
     let spec =
         TargetSpec::new(tgt_type.unwrap_or(TargetKind::Glob), tgt.unwrap_or_else(|| "*".into()));
-    Inquiry::new(&spec, &run.master)?.and("T@minion")?.resolve(&run.outlet).await
+    TargetQuery::new(&spec, &run.master)?.and("T@minion")?.resolve(&run.sink).await
 }
 
-async fn call_roll(minions: Resolved, limit: Duration, run: &Run) -> Roll {
-    run.master.roster.call_roll(minions.minions(), limit).await
+async fn ping_minions(minions: Resolved, limit: Duration, run: &RunnerContext) -> PingResults {
+    run.master.connections.ping_minions(minions.minions(), limit).await
 }
 
-fn those(roll: &Roll, up: bool) -> Vec<&MinionId> {
+fn filter_by_up(roll: &PingResults, up: bool) -> Vec<&MinionId> {
     roll.iter().filter(|(_, release)| release.is_some() == up).map(|(id, _)| id).collect()
 }
 
-fn versions(roll: &Roll) -> Value {
+fn versions(roll: &PingResults) -> Value {
     let numbers = |release: &str| {
         Vec::from_iter(release.split('.').map_while(|part| part.parse::<u64>().ok()))
     };

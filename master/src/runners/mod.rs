@@ -1,4 +1,4 @@
-//! The functions of `brine-run`, a file for each family.
+//! The runners: the functions of `brine-run`, with one file per module.
 
 mod cluster;
 mod git;
@@ -15,8 +15,8 @@ mod state;
 
 use anyhow::Result;
 use brine_common::cli::UsageError;
-use brine_common::control::Outlet;
-use brine_common::function::{Entry, Table};
+use brine_common::control::ReplySink;
+use brine_common::function::{FunctionDef, Table};
 use brine_common::output::LargeMap;
 use brine_common::service::blocking;
 use brine_wire::Call;
@@ -27,7 +27,7 @@ pub(crate) use self::lossless::Lossless;
 use crate::inquiry::PIECE_BYTES;
 use crate::service::Master;
 
-pub(crate) const RUNNERS: Table<Run, ()> = Table(&[
+pub(crate) const RUNNERS: Table<RunnerContext, ()> = Table(&[
     cluster::RUNNERS,
     git::RUNNERS,
     jobs::RUNNERS,
@@ -40,49 +40,49 @@ pub(crate) const RUNNERS: Table<Run, ()> = Table(&[
     state::RUNNERS,
 ]);
 
-type Runner = Entry<Run, ()>;
+type Runner = FunctionDef<RunnerContext, ()>;
 
-/// What a runner runs in.
-pub(crate) struct Run {
+pub(crate) struct RunnerContext {
     master: Master,
-    outlet: Outlet,
-    /// The user passed `--out=json`, which a runner that writes its own lines should heed.
+    sink: ReplySink,
+    /// The user passed `--out=json`. A runner that formats its own text should honour this.
     wants_json: bool,
 }
 
-/// A part of a runner's answer. An answer is one `Value`, or any number of one of the others.
+/// One item of a runner's reply. A reply is a single `Value`, any number of `Entries`, or any
+/// number of `Text`s.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Piece {
+pub(crate) enum ReplyItem {
     Value(Lossless),
-    /// Some entries of a map that is too large to hold.
+    /// Some entries of a map that is too large to hold in memory.
     Entries(Vec<(String, Lossless)>),
-    /// Lines that are ready for the terminal.
+    /// Lines formatted for the terminal.
     Text(String),
 }
 
-impl Run {
-    async fn answer(&self, value: impl Serialize) -> Result<()> {
-        self.outlet.send(Piece::Value(Lossless(to_value(value)?))).await
+impl RunnerContext {
+    async fn reply(&self, value: impl Serialize) -> Result<()> {
+        self.sink.send(ReplyItem::Value(Lossless(to_value(value)?))).await
     }
 
-    /// Answers with a map of any size, which `fill` gives off the I/O threads.
-    async fn answer_entries<T: Send + 'static>(
+    /// Streams a map of any size. `fill` produces the entries on a blocking thread.
+    async fn reply_with_map<T: Send + 'static>(
         &self,
-        fill: impl FnOnce(&mut Entries) -> Result<T> + Send + 'static,
+        fill: impl FnOnce(&mut MapWriter) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let mut entries = Entries { outlet: self.outlet.clone(), unsent: Vec::new(), bytes: 0 };
+        let mut entries = MapWriter { sink: self.sink.clone(), unsent: Vec::new(), bytes: 0 };
         blocking(move || fill(&mut entries).and_then(|filled| entries.send().map(|()| filled)))
             .await
     }
 }
 
-struct Entries {
-    outlet: Outlet,
+struct MapWriter {
+    sink: ReplySink,
     unsent: Vec<(String, Lossless)>,
     bytes: usize,
 }
 
-impl Entries {
+impl MapWriter {
     fn add(&mut self, key: String, value: Value) -> Result<()> {
         self.bytes += LargeMap::entry_bytes(&key, &value);
         self.unsent.push((key, Lossless(value)));
@@ -91,7 +91,7 @@ impl Entries {
 
     fn send(&mut self) -> Result<()> {
         self.bytes = 0;
-        self.outlet.send_blocking(Piece::Entries(std::mem::take(&mut self.unsent)))
+        self.sink.send_blocking(ReplyItem::Entries(std::mem::take(&mut self.unsent)))
     }
 }
 
@@ -99,10 +99,10 @@ pub(crate) async fn run(
     call: &Call,
     wants_json: bool,
     master: Master,
-    outlet: Outlet,
+    sink: ReplySink,
 ) -> Result<()> {
     RUNNERS
-        .start(call, Run { master, outlet, wants_json })
+        .start(call, RunnerContext { master, sink, wants_json })
         .map_err(|error| UsageError(format!("{error:#}")))?
         .await
 }

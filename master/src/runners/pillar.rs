@@ -1,4 +1,4 @@
-//! `pillar.*`
+//! The `pillar.*` runners.
 
 use anyhow::{Result, bail};
 use brine_common::arguments::Keywords;
@@ -9,7 +9,7 @@ use brine_wire::value::{Value, json};
 use brine_wire::{MinionId, ResourceType};
 use serde::Deserialize;
 
-use super::{Run, Runner};
+use super::{Runner, RunnerContext};
 use crate::inquiry;
 
 pub(super) const RUNNERS: &[Runner] = &[Runner::of::<ShowPillar>()];
@@ -22,19 +22,19 @@ struct ShowPillar {
     kwargs: Keywords,
 }
 
-impl Function<Run, ()> for ShowPillar {
+impl Function<RunnerContext, ()> for ShowPillar {
     const NAME: &str = "pillar.show_pillar";
     const HELP: &str = "Compiles a minion's pillar from the grains that it has registered. Other \
         NAME=VALUE arguments set grains, and unmask=False hides the values.";
 
-    async fn run(self, run: Run) -> Result<()> {
+    async fn run(self, run: RunnerContext) -> Result<()> {
         let (master, minion) = (run.master.clone(), self.minion.clone());
         let known = blocking(move || {
             minion.map(|id| inquiry::find(&ResourceType::minion(), id.as_str(), &master))
         });
         let known = known.await.transpose()?.and_then(|mut found| found.pop());
         if let (Some(minion), None) = (&self.minion, &known) {
-            run.outlet
+            run.sink
                 .warn(format!("the grains of {minion} are not known, so it has none here"))
                 .await?;
         }
@@ -49,13 +49,13 @@ impl Function<Run, ()> for ShowPillar {
         {
             Ok(pillar) => Value::from(pillar.into_values()),
             Err(error) => {
-                run.answer(json!({"_errors": [error.to_string()]})).await?;
+                run.reply(json!({"_errors": [error.to_string()]})).await?;
                 bail!("the pillar does not compile");
             }
         };
         if self.unmask == Some(false) {
             pillar::mask(&mut values);
         }
-        run.answer(values).await
+        run.reply(values).await
     }
 }

@@ -1,4 +1,4 @@
-//! `plan.*`
+//! The `plan.*` runners.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -10,9 +10,9 @@ use brine_common::target::{TargetKind, TargetSpec};
 use brine_wire::PlanName;
 use serde::Deserialize;
 
-use super::{Run, Runner};
-use crate::consensus::Facts;
-use crate::plans::{self, PlanDecree, Summary};
+use super::{Runner, RunnerContext};
+use crate::consensus::StateMachine;
+use crate::plans::{self, PlanCommand, Summary};
 
 pub(super) const RUNNERS: &[Runner] =
     &[Runner::of::<Delete>(), Runner::of::<List>(), Runner::of::<Set>(), Runner::of::<Show>()];
@@ -25,17 +25,17 @@ struct Set {
     tgt_type: Option<TargetKind>,
 }
 
-impl Function<Run, ()> for Set {
+impl Function<RunnerContext, ()> for Set {
     const NAME: &str = "plan.set";
     const HELP: &str =
         "Plans a number of units. Accepted minions that match the compound target join.";
 
-    async fn run(self, run: Run) -> Result<()> {
+    async fn run(self, run: RunnerContext) -> Result<()> {
         let (kind, OneOrMany(tgt)) = (self.tgt_type.unwrap_or(TargetKind::Compound), self.tgt);
         ensure!(tgt.len() == 1 || kind == TargetKind::List, "a list needs tgt_type=list");
         let target = TargetSpec::new(kind, tgt.join(","));
         plans::set(self.name.clone(), self.units.get(), target, &run.master).await?;
-        run.answer(run.master.council.facts(|facts| summary(facts, &self.name))?).await
+        run.reply(run.master.raft.with_state(|state| summary(state, &self.name))?).await
     }
 }
 
@@ -44,26 +44,27 @@ struct Show {
     name: PlanName,
 }
 
-impl Function<Run, ()> for Show {
+impl Function<RunnerContext, ()> for Show {
     const NAME: &str = "plan.show";
     const HELP: &str = "Shows how many of a plan's units have joined, and which leads.";
 
-    async fn run(self, run: Run) -> Result<()> {
-        run.answer(run.master.council.current(|facts| summary(facts, &self.name)).await??).await
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        run.reply(run.master.raft.read_linearizable(|state| summary(state, &self.name)).await??)
+            .await
     }
 }
 
 #[derive(Deserialize)]
 struct List {}
 
-impl Function<Run, ()> for List {
+impl Function<RunnerContext, ()> for List {
     const NAME: &str = "plan.list";
     const HELP: &str = "Shows every plan, with its target.";
 
-    async fn run(self, run: Run) -> Result<()> {
-        let plans = run.master.council.current(|facts| facts.plans.clone()).await?;
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let plans = run.master.raft.read_linearizable(|state| state.plans.clone()).await?;
         let listed = plans.iter().map(|(name, plan)| (name, plan.with_target()));
-        run.answer(BTreeMap::from_iter(listed)).await
+        run.reply(BTreeMap::from_iter(listed)).await
     }
 }
 
@@ -72,18 +73,18 @@ struct Delete {
     name: PlanName,
 }
 
-impl Function<Run, ()> for Delete {
+impl Function<RunnerContext, ()> for Delete {
     const NAME: &str = "plan.delete";
     const HELP: &str = "Deletes a plan.";
 
-    async fn run(self, run: Run) -> Result<()> {
-        run.master.council.current(|facts| summary(facts, &self.name)).await??;
-        plans::enact(PlanDecree::Delete(self.name), &run.master).await?;
-        run.answer(true).await
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        run.master.raft.read_linearizable(|state| summary(state, &self.name)).await??;
+        plans::commit(PlanCommand::Delete(self.name), &run.master).await?;
+        run.reply(true).await
     }
 }
 
-fn summary(facts: &Facts, name: &PlanName) -> Result<Summary> {
-    let plan = facts.plans.get(name.as_str());
+fn summary(state: &StateMachine, name: &PlanName) -> Result<Summary> {
+    let plan = state.plans.get(name.as_str());
     Ok(plan.with_context(|| format!("there is no plan {name:?}; see plan.list"))?.summary())
 }

@@ -1,4 +1,4 @@
-//! `reactor.*`
+//! The `reactor.*` runners.
 
 use anyhow::{Result, ensure};
 use brine_common::function::Function;
@@ -6,25 +6,24 @@ use brine_common::service::blocking;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
-use super::{Run, Runner};
-use crate::inquiry::Inquiry;
-use crate::reactor::{Kind, Reaction};
+use super::{Runner, RunnerContext};
+use crate::inquiry::TargetQuery;
+use crate::reactor::{Reaction, ReactionKind};
 
 pub(super) const RUNNERS: &[Runner] = &[Runner::of::<List>(), Runner::of::<Test>()];
 
-/// How many of a reaction's targets are named.
-const NAMED: usize = 20;
+const MAX_LISTED_TARGETS: usize = 20;
 
 #[derive(Deserialize)]
 struct List {}
 
-impl Function<Run, ()> for List {
+impl Function<RunnerContext, ()> for List {
     const NAME: &str = "reactor.list";
     const HELP: &str = "Shows the reactor's rules, each with its counts and its last error.";
 
-    async fn run(self, run: Run) -> Result<()> {
+    async fn run(self, run: RunnerContext) -> Result<()> {
         let rules = run.master.reactor.rules();
-        run.answer(Vec::from_iter(rules.all.iter().map(|rule| rule.summary()))).await
+        run.reply(Vec::from_iter(rules.all.iter().map(|rule| rule.summary()))).await
     }
 }
 
@@ -35,16 +34,16 @@ struct Test {
     data: Map,
 }
 
-impl Function<Run, ()> for Test {
+impl Function<RunnerContext, ()> for Test {
     const NAME: &str = "reactor.test";
-    const HELP: &str = "Shows what an event would set off, and runs nothing. data is its whole \
+    const HELP: &str = "Shows what an event would trigger, and runs nothing. data is its whole \
         body, as state.event prints it.";
 
-    async fn run(self, run: Run) -> Result<()> {
+    async fn run(self, run: RunnerContext) -> Result<()> {
         let (rules, data) = (run.master.reactor.rules(), self.data.into());
         let (matching, mut rows, mut errors) = (rules.matching(&self.tag), Vec::new(), 0);
         if matching.is_empty() {
-            run.outlet.warn("no rule matches this tag".into()).await?;
+            run.sink.warn("no rule matches this tag".into()).await?;
         }
         for rule in matching {
             for reaction in rule.reactions(&self.tag, &data, &run.master.files).await {
@@ -56,24 +55,26 @@ impl Function<Run, ()> for Test {
                 rows.push(row);
             }
         }
-        run.answer(rows).await?;
+        run.reply(rows).await?;
         ensure!(errors == 0, "{errors} of these would fail");
         Ok(())
     }
 }
 
-async fn describe(reaction: Reaction, row: &mut Value, run: &Run) -> Result<()> {
+async fn describe(reaction: Reaction, row: &mut Value, run: &RunnerContext) -> Result<()> {
     row["fun"] = reaction.function().into();
     let Reaction { id, kind, call, .. } = reaction;
     row["id"] = id.into();
     row["arg"] = call.args.into_iter().map(|argument| argument.value).collect();
     row["kwarg"] = call.kwargs.into_iter().map(|(name, argument)| (name, argument.value)).collect();
-    let Kind::Local(target) = kind else { return Ok(()) };
+    let ReactionKind::Local(target) = kind else { return Ok(()) };
     row["tgt"] = target.text.as_str().into();
     row["tgt_type"] = target.kind.to_string().into();
-    let resolved = Inquiry::new(&target, &run.master)?.resolve(&run.outlet).await?;
+    let resolved = TargetQuery::new(&target, &run.master)?.resolve(&run.sink).await?;
     row["matches"] = resolved.len().into();
-    let name = move || resolved.iter().take(NAMED).map(|it| Ok(it?.label().into_owned())).collect();
+    let name = move || {
+        resolved.iter().take(MAX_LISTED_TARGETS).map(|it| Ok(it?.label().into_owned())).collect()
+    };
     row["targets"] = blocking::<Result<Value>>(name).await?;
     Ok(())
 }

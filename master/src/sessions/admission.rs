@@ -1,10 +1,11 @@
-//! Decides whether a caller that has signed on is let in, and keeps it waiting until it is.
+//! Decides whether a minion that has signed on is admitted, and keeps it waiting while its key is
+//! not accepted.
 
 use std::time::Duration;
 
 use brine_common::transport::{Connection, Credentials, Incoming, LinkError, Remote, Session};
-use brine_wire::events::tag_part;
-use brine_wire::relay::Challenge;
+use brine_wire::events::escape_tag_part;
+use brine_wire::relay::CheckDuplicate;
 use brine_wire::value::json;
 use brine_wire::{
     Admission, Epoch, InstanceId, MasterIdentity, MinionClaim, MinionId, ToMaster, ToMinion,
@@ -12,28 +13,28 @@ use brine_wire::{
 use tokio::sync::watch;
 
 use super::SessionSettings;
-use super::key_listeners::Listening;
-use super::roster::{Conflict, Seat, Service};
+use super::key_listeners::KeyListenerGuard;
+use super::roster::{Conflict, ConnectionGuard, MinionDaemon};
 use crate::cluster::View;
-use crate::keys::{self, Standing};
+use crate::keys::{self, KeyStatus};
 use crate::service::Master;
 use crate::vitals;
 
-/// How long a refusal has to reach its caller before the connection is closed.
-const LAST_WORD: Duration = Duration::from_secs(2);
+/// How long a refusal has to reach the minion before the connection is closed.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 type MinionSession = Session<ToMinion, ToMaster>;
 
-/// The session of a minion whose key is accepted. Only [`admit`] makes one.
+/// The session of a minion whose key is accepted. Only [`admit`] creates one.
 pub(super) struct Admitted {
     id: MinionId,
     epoch: Epoch,
-    /// Absent for a one-shot call.
-    service: Option<InstanceId>,
+    /// The minion daemon's instance id. `None` for a one-shot call.
+    daemon: Option<InstanceId>,
     session: MinionSession,
-    standing: watch::Receiver<Standing>,
-    _seat: Option<Seat>,
-    _listening: Option<Listening>,
+    status: watch::Receiver<KeyStatus>,
+    _connection: Option<ConnectionGuard>,
+    _key_listener: Option<KeyListenerGuard>,
 }
 
 impl Admitted {
@@ -45,15 +46,16 @@ impl Admitted {
         self.epoch
     }
 
-    pub(super) fn service(&self) -> Option<InstanceId> {
-        self.service
+    pub(super) fn daemon(&self) -> Option<InstanceId> {
+        self.daemon
     }
 
-    /// The next request. It fails as soon as the key's standing changes, with requests still queued.
+    /// Receives the next request. Fails as soon as the key's status changes, even if requests are
+    /// queued.
     pub(super) async fn receive(&mut self) -> Result<Incoming<ToMaster>, LinkError> {
         tokio::select! {
             biased;
-            _ = self.standing.changed() => Err(LinkError::Dropped),
+            _ = self.status.changed() => Err(LinkError::Dropped),
             incoming = self.session.receive() => incoming,
         }
     }
@@ -68,12 +70,13 @@ pub(super) async fn admit(
     let (remote, mut session): (Remote<MinionClaim>, MinionSession) =
         credentials.answer(connection).await?;
     let id = remote.who.id.clone();
-    let listening = remote.who.service.map(|_| {
+    let key_listener = remote.who.service.map(|_| {
         let known = credentials.key_version().filter(|_| remote.follows_rotations);
-        master.roster.key_listeners().add(id.clone(), session.sender.clone(), known)
+        master.connections.key_listeners().add(id.clone(), session.sender.clone(), known)
     });
-    // It was not yet listed when the others were told of a new key, so it must sign on again.
-    if credentials.key_version() != Some(master.cluster.look(View::key_version)) {
+    // The master key changed before this session was registered for announcements, so it must sign
+    // on again.
+    if credentials.key_version() != Some(master.cluster.with_view(View::key_version)) {
         return Err(LinkError::Dropped);
     }
     let fire = |act: &str| {
@@ -84,85 +87,95 @@ pub(super) async fn admit(
             master.events.publish("salt/auth".into(), body);
         }
     };
-    let mut standing = match keys::present(id.clone(), remote.key, master).await {
-        Ok(standing) => standing,
+    let mut status = match keys::present(id.clone(), remote.key, master).await {
+        Ok(status) => status,
         Err(why) => return refuse(session, Admission::Refused(format!("{why:#}"))).await,
     };
-    let epoch = await_acceptance(&mut session, &mut standing, fire).await?;
+    let epoch = await_acceptance(&mut session, &mut status, fire).await?;
 
-    let let_in = || {
+    let on_admit = || {
         fire("accept");
         session.sender.admit();
         session.sender.notify(Admission::Accepted);
     };
-    let mut seat = None;
+    let mut guard = None;
     if let Some(instance) = remote.who.service {
         let (address, release) = (remote.address.clone(), remote.release.clone());
-        let service = Service { instance, address, release, sender: session.sender.clone() };
-        if let Some(conflict) = master.roster.challenge(&id, &service).await {
+        let daemon = MinionDaemon { instance, address, release, sender: session.sender.clone() };
+        if let Some(conflict) = master.connections.challenge(&id, &daemon).await {
             return refuse(session, Admission::Duplicate(conflict)).await;
         }
-        match master.roster.seat(&id, service, let_in).await {
+        match master.connections.register(&id, daemon, on_admit).await {
             Ok((taken, conflict)) => {
-                seat = Some(taken);
+                guard = Some(taken);
                 master.registry.attach(&id, epoch, session.sender.clone());
                 if let Some(conflict) = conflict {
-                    report(&conflict, master);
+                    report_conflict(&conflict, master);
                 }
             }
             Err(conflict) => {
-                report(&conflict, master);
+                report_conflict(&conflict, master);
                 return refuse(session, Admission::Duplicate(conflict.to_string())).await;
             }
         }
     } else {
-        let_in();
+        on_admit();
     }
-    let service = remote.who.service;
-    Ok(Admitted { id, epoch, service, session, standing, _seat: seat, _listening: listening })
+    let daemon = remote.who.service;
+    Ok(Admitted {
+        id,
+        epoch,
+        daemon,
+        session,
+        status,
+        _connection: guard,
+        _key_listener: key_listener,
+    })
 }
 
-/// A caller that is not accepted stays connected, so that it is in the moment that it is.
+/// A minion that is not accepted stays connected, so that it is admitted as soon as its key is
+/// accepted.
 async fn await_acceptance(
     session: &mut MinionSession,
-    standing: &mut watch::Receiver<Standing>,
+    status: &mut watch::Receiver<KeyStatus>,
     fire: impl Fn(&str),
 ) -> Result<Epoch, LinkError> {
     loop {
-        let (admission, act) = match *standing.borrow_and_update() {
-            Standing::Accepted(epoch) => return Ok(epoch),
-            Standing::Pending => (Admission::Pending, "pend"),
-            Standing::Rejected => (Admission::Rejected, "reject"),
-            Standing::Denied => (Admission::Denied, "denied"),
-            Standing::Unknown => return Err(LinkError::Dropped),
+        let (admission, act) = match *status.borrow_and_update() {
+            KeyStatus::Accepted(epoch) => return Ok(epoch),
+            KeyStatus::Pending => (Admission::Pending, "pend"),
+            KeyStatus::Rejected => (Admission::Rejected, "reject"),
+            KeyStatus::Denied => (Admission::Denied, "denied"),
+            KeyStatus::Unknown => return Err(LinkError::Dropped),
         };
         fire(act);
         session.sender.notify(admission);
         tokio::select! {
-            changed = standing.changed() => changed.map_err(|_| LinkError::Dropped)?,
+            changed = status.changed() => changed.map_err(|_| LinkError::Dropped)?,
             incoming = session.receive() => return incoming.and(Err(LinkError::Flooded)),
         }
     }
 }
 
-/// Answers a peer that another service with the id of one here has come to.
-pub(crate) async fn defend(challenge: Challenge, master: &Master) -> Option<String> {
-    let conflict = master.roster.defend(challenge).await?;
-    report(&conflict, master);
+/// Handles a peer's challenge: a second daemon with the id of a local one has connected there.
+/// Returns the conflict if the local one wins.
+pub(crate) async fn handle_challenge(challenge: CheckDuplicate, master: &Master) -> Option<String> {
+    let conflict = master.connections.handle_challenge(challenge).await?;
+    report_conflict(&conflict, master);
     Some(conflict.to_string())
 }
 
-/// Tells the operator and the service that is kept, once for each rival.
-fn report(conflict: &Conflict, master: &Master) {
+/// Reports a conflict to the operator and to the daemon that is kept, once per duplicate.
+fn report_conflict(conflict: &Conflict, master: &Master) {
     let Conflict { id, kept, refused, is_new: true } = conflict else { return };
     tracing::warn!("{conflict}");
     let body = json!({"id": id, "kept": kept.address, "refused": refused});
-    master.events.publish(format!("brine/minion/{}/conflict", tag_part(id)), body);
+    master.events.publish(format!("brine/minion/{}/conflict", escape_tag_part(id)), body);
     kept.sender.notify(Admission::Contested(conflict.to_string()));
 }
 
 async fn refuse(mut session: MinionSession, refusal: Admission) -> Result<Admitted, LinkError> {
     session.sender.notify(refusal);
-    let _ = tokio::time::timeout(LAST_WORD, session.receive()).await;
+    let _ = tokio::time::timeout(REFUSAL_TIMEOUT, session.receive()).await;
     Err(LinkError::Dropped)
 }

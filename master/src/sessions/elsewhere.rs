@@ -1,41 +1,43 @@
-//! The services that are connected to the other members of the cluster.
+//! Tracks and reaches the minion daemons that are connected to other members of the cluster.
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::Result;
-use brine_wire::jobs::Nudge;
-use brine_wire::relay::{Challenge, FollowPresence, PresenceNews, RelayNudges, RollCall};
+use brine_wire::jobs::JobsAvailable;
+use brine_wire::relay::{
+    CheckDuplicate, FollowPresence, PingMinions, PresenceDelta, RelayJobsAvailable,
+};
 use brine_wire::{Admission, InstanceId, MinionId, StoreId};
 use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::roster::{PROBE_LIMIT, Roster, Service};
+use super::roster::{Connections, MinionDaemon, PROBE_TIMEOUT};
 use crate::cluster::{CatchingUp, Peer};
 
-/// The most minions that one message names.
+/// The most minions in one message.
 const MINIONS_PER_MESSAGE: usize = 5000;
 
-/// What a peer is allowed beyond the time that it gives its minions.
+/// Extra time allowed for a peer's reply, beyond the timeout that it gives its minions.
 const PEER_MARGIN: Duration = Duration::from_secs(1);
 
-/// The last change of each seat, in order, for peers to follow.
+/// The latest connect or disconnect of each minion, in sequence, for peers to follow.
 #[derive(Default)]
-pub(super) struct Journal {
+pub(super) struct PresenceJournal {
     numbers: HashMap<MinionId, u64>,
     changes: BTreeMap<u64, MinionId>,
 }
 
-/// What one peer has said, for as long as the link to it lasts.
-pub(super) struct Outpost {
+/// The daemons connected to one peer, as it has reported them over the current link.
+pub(super) struct PeerPresence {
     peer: Peer,
-    services: HashMap<MinionId, InstanceId>,
+    daemons: HashMap<MinionId, InstanceId>,
 }
 
-impl Journal {
-    pub(super) fn note(&mut self, id: &MinionId) {
+impl PresenceJournal {
+    pub(super) fn record(&mut self, id: &MinionId) {
         let number = self.last() + 1;
         self.changes.insert(number, id.clone());
         if let Some(before) = self.numbers.insert(id.clone(), number) {
@@ -48,88 +50,99 @@ impl Journal {
     }
 }
 
-impl Roster {
-    /// The service that runs a minion's jobs, wherever it is connected. Of two it is the earlier.
+impl Connections {
+    /// The daemon instance that runs a minion's jobs, wherever it is connected. If there are two,
+    /// the older wins.
     pub(crate) fn instance(&self, id: &MinionId) -> Option<InstanceId> {
-        let here = self.service(id).map(|service| service.instance);
-        let outposts = self.outposts();
-        outposts.values().filter_map(|outpost| outpost.services.get(id).copied()).chain(here).min()
+        let local = self.daemon(id).map(|daemon| daemon.instance);
+        let peer_presence = self.peer_presence();
+        peer_presence
+            .values()
+            .filter_map(|presence| presence.daemons.get(id).copied())
+            .chain(local)
+            .min()
     }
 
-    /// A peer to which the service that runs a minion's jobs is connected.
-    pub(crate) fn host(&self, id: &MinionId) -> Option<Peer> {
-        let outposts = self.outposts();
-        let hosts = outposts.values().filter_map(|it| Some((it.services.get(id)?, &it.peer)));
+    /// A peer to which the daemon that runs the minion's jobs is connected.
+    pub(crate) fn peer_of(&self, id: &MinionId) -> Option<Peer> {
+        let peer_presence = self.peer_presence();
+        let hosts = peer_presence.values().filter_map(|it| Some((it.daemons.get(id)?, &it.peer)));
         hosts.min_by_key(|(instance, _)| *instance).map(|(_, peer)| peer.clone())
     }
 
-    /// Tells each minion that `asker` has something for it, through each peer that it is connected
-    /// to if it is not connected here.
-    pub(crate) fn nudge(&self, asker: StoreId, minions: impl IntoIterator<Item = MinionId>) {
-        let absent = self.nudge_here(asker, minions);
-        for (peer, minions) in self.share_out(&absent) {
-            peer.sender.notify(RelayNudges(minions));
+    /// Notifies each minion that `origin` has jobs for it. A minion that is not connected here is
+    /// notified through every peer that it is connected to.
+    pub(crate) fn notify_jobs(&self, origin: StoreId, minions: impl IntoIterator<Item = MinionId>) {
+        let absent = self.notify_jobs_locally(origin, minions);
+        for (peer, minions) in self.group_by_peer(&absent) {
+            peer.sender.notify(RelayJobsAvailable(minions));
         }
     }
 
-    /// Returns those that are not connected here.
-    pub(crate) fn nudge_here(
+    /// Notifies the minions that are connected here, and returns the rest.
+    pub(crate) fn notify_jobs_locally(
         &self,
-        asker: StoreId,
+        origin: StoreId,
         minions: impl IntoIterator<Item = MinionId>,
     ) -> Vec<MinionId> {
-        let is_absent =
-            |id: &MinionId| self.sender(id).map(|it| it.notify(Nudge { asker })).is_none();
+        let is_absent = |id: &MinionId| {
+            self.sender(id).map(|it| it.notify(JobsAvailable { asker: origin })).is_none()
+        };
         minions.into_iter().filter(is_absent).collect()
     }
 
-    /// The release of each minion that answers in time, at any member.
-    pub(crate) async fn call_roll(
+    /// Pings minions on any member. Returns the release of each, or `None` if it did not answer in
+    /// time.
+    pub(crate) async fn ping_minions(
         &self,
         minions: Vec<MinionId>,
         limit: Duration,
     ) -> BTreeMap<MinionId, Option<String>> {
-        let absent =
-            Vec::from_iter(minions.iter().filter(|id| self.service(id).is_none()).cloned());
-        let asked = self.share_out(&absent).into_iter().map(async |(peer, minions)| {
-            let call = RollCall { minions: minions.clone(), limit_ms: limit.as_millis() as u64 };
+        let absent = Vec::from_iter(minions.iter().filter(|id| self.daemon(id).is_none()).cloned());
+        let asked = self.group_by_peer(&absent).into_iter().map(async |(peer, minions)| {
+            let call = PingMinions { minions: minions.clone(), limit_ms: limit.as_millis() as u64 };
             let releases = timeout(limit + PEER_MARGIN, peer.sender.call(call)).await;
             minions.into_iter().zip(releases.into_iter().flatten().flatten())
         });
-        let (here, there) = tokio::join!(self.call_roll_here(&minions, limit), join_all(asked));
-        let answered = there.into_iter().flatten().filter(|(_, release)| release.is_some());
-        minions.into_iter().zip(here).chain(answered).collect()
+        let (local, remote) =
+            tokio::join!(self.ping_local_minions(&minions, limit), join_all(asked));
+        let answered = remote.into_iter().flatten().filter(|(_, release)| release.is_some());
+        minions.into_iter().zip(local).chain(answered).collect()
     }
 
-    /// A link that is open proves little, so each minion must answer.
-    pub(crate) async fn call_roll_here(
+    /// Pings the minions connected here. An open connection does not prove that a minion is alive.
+    pub(crate) async fn ping_local_minions(
         &self,
         minions: &[MinionId],
         limit: Duration,
     ) -> Vec<Option<String>> {
         let probe = async |id| {
-            let service = self.service(id)?;
-            service.answers_within(limit).await.then_some(service.release)
+            let daemon = self.daemon(id)?;
+            daemon.answers_within(limit).await.then_some(daemon.release)
         };
         join_all(minions.iter().map(probe)).await
     }
 
-    /// Asks the peers that have an earlier service with this id whether it is alive. If one is,
-    /// this returns where both are.
-    pub(super) async fn challenge(&self, id: &MinionId, service: &Service) -> Option<String> {
-        let is_earlier =
-            |it: &&Outpost| it.services.get(id).is_some_and(|&it| it < service.instance);
-        let peers =
-            Vec::from_iter(self.outposts().values().filter(is_earlier).map(|it| it.peer.clone()));
+    /// Asks each peer that has an older daemon with this id whether that one is alive. If so,
+    /// returns a description of the conflict.
+    pub(super) async fn challenge(&self, id: &MinionId, daemon: &MinionDaemon) -> Option<String> {
+        let is_older =
+            |it: &&PeerPresence| it.daemons.get(id).is_some_and(|&it| it < daemon.instance);
+        let peers = Vec::from_iter(
+            self.peer_presence().values().filter(is_older).map(|it| it.peer.clone()),
+        );
         let asked = peers.into_iter().map(async |peer| {
-            let (minion, address) = (id.clone(), service.address.clone());
-            let challenge = Challenge { minion, instance: service.instance, address };
-            timeout(PROBE_LIMIT + PEER_MARGIN, peer.sender.call(challenge)).await.ok()?.ok()?
+            let (minion, address) = (id.clone(), daemon.address.clone());
+            let challenge = CheckDuplicate { minion, instance: daemon.instance, address };
+            timeout(PROBE_TIMEOUT + PEER_MARGIN, peer.sender.call(challenge)).await.ok()?.ok()?
         });
         join_all(asked).await.into_iter().flatten().next()
     }
 
-    pub(crate) async fn news(&self, FollowPresence { after }: FollowPresence) -> PresenceNews {
+    pub(crate) async fn presence_changes(
+        &self,
+        FollowPresence { after }: FollowPresence,
+    ) -> PresenceDelta {
         let mut journal = self.0.journal.subscribe();
         let _ = journal.wait_for(|journal| Some(journal.last()) > after).await;
         let (changes, newest) = {
@@ -140,77 +153,82 @@ impl Roster {
         };
         let last = changes.last().map_or(newest, |(number, _)| *number);
         let minions = changes.into_iter().map(|(_, id)| {
-            let instance = self.service(&id).map(|service| service.instance);
+            let instance = self.daemon(&id).map(|daemon| daemon.instance);
             (id, instance)
         });
-        PresenceNews { minions: minions.collect(), last, more: last < newest }
+        PresenceDelta { minions: minions.collect(), last, more: last < newest }
     }
 
-    /// Keeps track of a peer's services until the link ends.
+    /// Tracks a peer's connected daemons until the link ends.
     pub(crate) async fn follow(
         &self,
         peer: &Peer,
         mut catching_up: CatchingUp,
     ) -> Result<Infallible> {
-        self.outposts()
-            .insert(peer.store, Outpost { peer: peer.clone(), services: HashMap::new() });
-        let _posting = Posting(self, peer);
-        let (mut after, mut contests) = (None, JoinSet::new());
+        self.peer_presence()
+            .insert(peer.store, PeerPresence { peer: peer.clone(), daemons: HashMap::new() });
+        let _guard = PeerPresenceGuard(self, peer);
+        let (mut after, mut challenges) = (None, JoinSet::new());
         loop {
-            let PresenceNews { minions, last, more } =
+            let PresenceDelta { minions, last, more } =
                 peer.sender.call(FollowPresence { after }).await?;
             after = Some(last);
-            if let Some(Outpost { services, .. }) = self.outposts().get_mut(&peer.store) {
+            if let Some(PeerPresence { daemons, .. }) = self.peer_presence().get_mut(&peer.store) {
                 for (id, instance) in &minions {
-                    services.remove(id);
-                    services.extend(instance.map(|instance| (id.clone(), instance)));
+                    daemons.remove(id);
+                    daemons.extend(instance.map(|instance| (id.clone(), instance)));
                 }
             }
-            // Two clones that sign on at the same moment are both let in.
+            // Two clones that sign on to different masters at the same moment are both admitted, so
+            // check again here.
             for (id, instance) in &minions {
-                if let Some(own) =
-                    self.service(id).filter(|own| instance.is_some_and(|it| it < own.instance))
+                if let Some(local) =
+                    self.daemon(id).filter(|local| instance.is_some_and(|it| it < local.instance))
                 {
-                    contests.spawn(self.clone().give_way(id.clone(), own));
+                    challenges.spawn(self.clone().close_if_duplicate(id.clone(), local));
                 }
             }
-            while contests.try_join_next().is_some() {}
-            self.note_moved(minions.into_iter().map(|(id, _)| id));
+            while challenges.try_join_next().is_some() {}
+            self.mark_rerouted(minions.into_iter().map(|(id, _)| id));
             if !more {
                 catching_up.done();
             }
         }
     }
 
-    async fn give_way(self, id: MinionId, own: Service) {
-        if let Some(conflict) = self.challenge(&id, &own).await {
-            own.sender.notify(Admission::Duplicate(conflict));
-            own.sender.close();
+    async fn close_if_duplicate(self, id: MinionId, local: MinionDaemon) {
+        if let Some(conflict) = self.challenge(&id, &local).await {
+            local.sender.notify(Admission::Duplicate(conflict));
+            local.sender.close();
         }
     }
 
-    /// Each peer with those of the minions that are connected to it, as many as fit a message.
-    fn share_out(&self, minions: &[MinionId]) -> Vec<(Peer, Vec<MinionId>)> {
-        let mut shares = Vec::new();
-        for Outpost { peer, services } in self.outposts().values() {
-            let theirs =
-                Vec::from_iter(minions.iter().filter(|id| services.contains_key(*id)).cloned());
-            shares.extend(
-                theirs.chunks(MINIONS_PER_MESSAGE).map(|some| (peer.clone(), some.to_vec())),
+    /// Groups the minions by the peers that they are connected to, in batches that fit in a
+    /// message.
+    fn group_by_peer(&self, minions: &[MinionId]) -> Vec<(Peer, Vec<MinionId>)> {
+        let mut batches = Vec::new();
+        for PeerPresence { peer, daemons } in self.peer_presence().values() {
+            let connected =
+                Vec::from_iter(minions.iter().filter(|id| daemons.contains_key(*id)).cloned());
+            batches.extend(
+                connected.chunks(MINIONS_PER_MESSAGE).map(|batch| (peer.clone(), batch.to_vec())),
             );
         }
-        shares
+        batches
     }
 }
 
-/// Forgets a peer's services when it is dropped.
-struct Posting<'a>(&'a Roster, &'a Peer);
+/// Forgets a peer's daemons when dropped.
+struct PeerPresenceGuard<'a>(&'a Connections, &'a Peer);
 
-impl Drop for Posting<'_> {
+impl Drop for PeerPresenceGuard<'_> {
     fn drop(&mut self) {
-        let Self(roster, peer) = self;
-        let is_own = |_: &StoreId, outpost: &mut Outpost| outpost.peer.sender.same(&peer.sender);
-        let gone = Vec::from_iter(roster.outposts().extract_if(is_own));
-        roster.note_moved(gone.into_iter().flat_map(|(_, outpost)| outpost.services.into_keys()));
+        let Self(connections, peer) = self;
+        let is_own = |_: &StoreId, presence: &mut PeerPresence| {
+            presence.peer.sender.is_same_session(&peer.sender)
+        };
+        let gone = Vec::from_iter(connections.peer_presence().extract_if(is_own));
+        connections
+            .mark_rerouted(gone.into_iter().flat_map(|(_, presence)| presence.daemons.into_keys()));
     }
 }

@@ -1,4 +1,5 @@
-//! The connected services, accepted or not, that are to be told when the master's key is replaced.
+//! The connected minion daemons, accepted or not, that must be notified when the master key is
+//! rotated.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
@@ -18,19 +19,19 @@ pub(crate) struct KeyListeners(Arc<Mutex<Table>>);
 
 #[derive(Default)]
 struct Table {
-    last_number: u64,
+    last_id: u64,
     listeners: HashMap<u64, Listener>,
 }
 
 struct Listener {
     id: MinionId,
     sender: Sender<ToMinion>,
-    /// `None` if its release cannot follow a rotation.
+    /// The newest key that the minion has. `None` if its release does not support rotation.
     known: Option<KeyVersion>,
 }
 
-/// Lists a session until it is dropped.
-pub(super) struct Listening(KeyListeners, u64);
+/// Keeps a session registered until dropped.
+pub(super) struct KeyListenerGuard(KeyListeners, u64);
 
 impl KeyListeners {
     pub(super) fn add(
@@ -38,34 +39,34 @@ impl KeyListeners {
         id: MinionId,
         sender: Sender<ToMinion>,
         known: Option<KeyVersion>,
-    ) -> Listening {
+    ) -> KeyListenerGuard {
         let mut table = self.0.locked();
-        table.last_number += 1;
-        let number = table.last_number;
+        table.last_id += 1;
+        let number = table.last_id;
         table.listeners.insert(number, Listener { id, sender, known });
-        Listening(self.clone(), number)
+        KeyListenerGuard(self.clone(), number)
     }
 
-    /// Tells those that do not have the key, and returns all that have it afterwards.
-    pub(crate) async fn tell(&self, change: KeyChange) -> Vec<MinionId> {
+    /// Sends the new key to the minions that do not have it. Returns all that have it afterwards.
+    pub(crate) async fn announce(&self, change: KeyChange) -> Vec<MinionId> {
         let version = change.version;
         let behind = self.select(|number, listener| {
             listener.known.filter(|known| *known < version)?;
             Some((number, listener.sender.clone()))
         });
-        let tell = async |(number, sender): (u64, Sender<ToMinion>)| {
+        let send = async |(number, sender): (u64, Sender<ToMinion>)| {
             if let Ok(Ok(())) = timeout(REPLY_TIMEOUT, sender.call(change.clone())).await
                 && let Some(listener) = self.0.locked().listeners.get_mut(&number)
             {
                 listener.known = listener.known.max(Some(version));
             }
         };
-        join_all(behind.into_iter().map(tell)).await;
+        join_all(behind.into_iter().map(send)).await;
         self.select(|_, listener| (listener.known >= Some(version)).then(|| listener.id.clone()))
     }
 
-    /// The minions whose release cannot follow a rotation.
-    pub(crate) fn unable(&self) -> BTreeSet<MinionId> {
+    /// The minions whose release does not support rotation.
+    pub(crate) fn without_rotation_support(&self) -> BTreeSet<MinionId> {
         BTreeSet::from_iter(self.select(|_, it| it.known.is_none().then(|| it.id.clone())))
     }
 
@@ -74,7 +75,7 @@ impl KeyListeners {
     }
 }
 
-impl Drop for Listening {
+impl Drop for KeyListenerGuard {
     fn drop(&mut self) {
         self.0.0.locked().listeners.remove(&self.1);
     }

@@ -1,4 +1,4 @@
-//! Minions' sessions: from a stranger's connection to requests that are handed to the right part.
+//! Minion sessions: accepts and authenticates connections, and dispatches their requests.
 
 mod admission;
 mod elsewhere;
@@ -9,22 +9,23 @@ mod roster;
 use std::sync::Arc;
 
 use admission::Admitted;
-pub(crate) use admission::defend;
+pub(crate) use admission::handle_challenge;
 use brine_common::config::Seconds;
-use brine_common::service::MORE_OPEN_FILES;
+use brine_common::service::OPEN_FILES_HINT;
 use brine_common::settings;
 use brine_common::transport::{self, Connection, Credentials, Incoming, LinkError, Listener};
 use brine_wire::plans::PlanQuery;
-use brine_wire::register::AwaitSpread;
+use brine_wire::register::AwaitReplication;
 use brine_wire::{MasterIdentity, ToMaster};
 pub(crate) use key_listeners::KeyListeners;
-pub(crate) use roster::Roster;
+pub(crate) use roster::Connections;
 
 use crate::cluster::{View, sources};
 use crate::service::Master;
 use crate::{jobs, plans, vitals};
 
-/// How many descriptors connections must leave for the master's files, peers and clients.
+/// File descriptors that minion connections must leave free for the master's files, peers and
+/// clients.
 const RESERVED_FILES: u64 = 512;
 
 settings! {
@@ -38,7 +39,7 @@ settings! {
     }
 }
 
-/// Serves the port for minions, with a task for each connection.
+/// Serves the minion port, with one task per connection.
 pub(crate) async fn serve(
     mut listener: Listener,
     settings: SessionSettings,
@@ -46,57 +47,59 @@ pub(crate) async fn serve(
     master: Master,
 ) {
     if settings.presence_events {
-        let (roster, events) = (master.roster.clone(), master.events.clone());
-        tokio::spawn(presence::announce(roster, events, settings.loop_interval.0));
+        let (connections, events) = (master.connections.clone(), master.events.clone());
+        tokio::spawn(presence::publish_events(connections, events, settings.loop_interval.0));
     }
-    let room = open_files - RESERVED_FILES.min(open_files / 2);
-    let limit = format!("the limit of {open_files} open files has room for {room} connections");
+    let max_connections = open_files - RESERVED_FILES.min(open_files / 2);
+    let limit =
+        format!("the limit of {open_files} open files has room for {max_connections} connections");
     let fleet = master.keys.accepted().len();
-    if fleet as u64 > room {
-        tracing::warn!("{fleet} minions are accepted, and {limit}; {MORE_OPEN_FILES}");
+    if fleet as u64 > max_connections {
+        tracing::warn!("{fleet} minions are accepted, and {limit}; {OPEN_FILES_HINT}");
     }
-    vitals::CONNECTION_ROOM.set(room);
+    vitals::CONNECTION_LIMIT.set(max_connections);
     let shared = Arc::new((settings, master));
     while let Some(connection) = listener.accept().await {
-        if vitals::CONNECTIONS.get() >= room {
-            tracing::error!("a minion is turned away, since {limit}; {MORE_OPEN_FILES}");
+        if vitals::CONNECTIONS.get() >= max_connections {
+            tracing::error!("a minion is rejected, since {limit}; {OPEN_FILES_HINT}");
             continue;
         }
-        let (shared, counted) = (shared.clone(), vitals::CONNECTIONS.hold());
+        let (shared, counted) = (shared.clone(), vitals::CONNECTIONS.track());
         tokio::spawn(async move {
             let _counted = counted;
-            if let Err(reason) = receive(connection, &shared.0, &shared.1).await {
+            if let Err(reason) = handle_connection(connection, &shared.0, &shared.1).await {
                 tracing::debug!("a connection to the port for minions ended: {reason}");
             }
         });
     }
 }
 
-/// A session lasts only as long as this master is what it told the minion that it was.
-async fn receive(
+/// A session ends when the identity that this master presented to the minion changes, or it stops
+/// serving.
+async fn handle_connection(
     connection: Connection,
     settings: &SessionSettings,
     master: &Master,
 ) -> Result<(), LinkError> {
-    master.cluster.wait_for(|view| view.has_asked_peers.then_some(())).await;
-    let mut reception = master.cluster.reception();
-    let Some(credentials) = reception.borrow_and_update().clone() else {
-        transport::turn_away(connection).await;
+    master.cluster.wait_for(|view| view.has_checked_removal.then_some(())).await;
+    let mut minion_auth = master.cluster.minion_auth();
+    let Some(credentials) = minion_auth.borrow_and_update().clone() else {
+        transport::reject_not_ready(connection).await;
         return Ok(());
     };
     tokio::select! {
-        ended = converse(connection, &credentials, settings, master) => ended,
-        _ = reception.changed() => Ok(()),
+        ended = run_session(connection, &credentials, settings, master) => ended,
+        _ = minion_auth.changed() => Ok(()),
     }
 }
 
-async fn converse(
+async fn run_session(
     connection: Connection,
     credentials: &Credentials<MasterIdentity>,
     settings: &SessionSettings,
     master: &Master,
 ) -> Result<(), LinkError> {
-    // Boxed, so that a session does not carry the sign-on's buffers for as long as it lasts.
+    // Boxed, so that the session's future does not hold the sign-on buffers for its whole life.
     let mut minion = Box::pin(admission::admit(connection, credentials, settings, master)).await?;
     loop {
         match minion.receive().await {
@@ -110,7 +113,7 @@ async fn converse(
     }
 }
 
-/// Who is asking comes from the session alone, so a minion can change only what is its own.
+/// The minion's identity comes only from the session, so a minion can change only its own data.
 fn dispatch(
     minion: &Admitted,
     Incoming { message, responder }: Incoming<ToMaster>,
@@ -122,35 +125,38 @@ fn dispatch(
         ToMaster::SourceFailed(failure) => {
             master.registry.source_failed(id, epoch, failure, responder)
         }
-        ToMaster::AwaitSpread(AwaitSpread {}) => {
+        ToMaster::AwaitSpread(AwaitReplication {}) => {
             let (id, master) = (id.clone(), master.clone());
             tokio::spawn(async move {
-                sources::spread(&id, &master).await;
-                responder.reply::<AwaitSpread>(&());
+                sources::await_replication(&id, &master).await;
+                responder.reply::<AwaitReplication>(&());
             });
         }
-        // A gap is for good, and a peer may still have what the minion has dropped.
-        ToMaster::Events(batch) if batch.lost > 0 && master.cluster.look(View::is_catching_up) => {
+        // A recorded gap is permanent. Refuse the batch until we have caught up: a peer may have
+        // the lost events.
+        ToMaster::Events(batch)
+            if batch.lost > 0 && master.cluster.with_view(View::is_catching_up) =>
+        {
             responder.fail("the master is catching up with its cluster");
         }
         ToMaster::Events(batch) => master.events.receive(id, epoch, batch, responder),
         ToMaster::ConfirmCopies(_) => master.events.confirm(&master.cluster, responder),
         ToMaster::Claim(claim) => {
-            jobs::claim((id, epoch, minion.service()), claim, master, responder)
+            jobs::claim((id, epoch, minion.daemon()), claim, master, responder)
         }
-        ToMaster::Returns(returns) => jobs::receive((id, epoch), returns, master, responder),
+        ToMaster::Returns(returns) => jobs::handle_returns((id, epoch), returns, master, responder),
         ToMaster::MineUpdate(update) => master.mine.update(id, epoch, update, responder),
         ToMaster::MineQuery(query) => master.mine.query(id, query, master, responder),
         ToMaster::CompilePillar(request) => master.pillars.serve(id, epoch, request, responder),
         ToMaster::ReadPillar(request) => master.pillars.serve_more(id, request, responder),
-        ToMaster::OpenFiles(_) => master.files.serve_opening(master.nodegroups.get(), responder),
+        ToMaster::OpenFiles(_) => master.files.serve_open(master.nodegroups.get(), responder),
         ToMaster::FetchFile(request) => master.files.serve(request, responder),
         ToMaster::FetchFiles(request) => master.files.serve_many(request, responder),
         ToMaster::ListFiles(request) => master.files.serve_list(request, responder),
         ToMaster::PlanQuery(query) => {
             let (id, master) = (id.clone(), master.clone());
             tokio::spawn(async move {
-                responder.reply::<PlanQuery>(&plans::answer(&id, query, &master).await);
+                responder.reply::<PlanQuery>(&plans::handle_query(&id, query, &master).await);
             });
         }
     }

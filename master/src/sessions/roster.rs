@@ -1,4 +1,4 @@
-//! The minion services that are connected to this master, one for each id.
+//! The minion daemons connected to this master, one per minion id.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::fmt;
@@ -7,91 +7,91 @@ use std::time::Duration;
 
 use brine_common::locked::Locked;
 use brine_common::transport::Sender;
-use brine_wire::relay::Challenge;
+use brine_wire::relay::CheckDuplicate;
 use brine_wire::{Admission, InstanceId, MinionId, Probe, StoreId, ToMinion};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::KeyListeners;
-use super::elsewhere::{Journal, Outpost};
+use super::elsewhere::{PeerPresence, PresenceJournal};
 
-/// How long a service has to show that it is alive when another claims its place.
-pub(super) const PROBE_LIMIT: Duration = Duration::from_secs(2);
+/// How long a daemon has to prove that it is alive when another connects with its id.
+pub(super) const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// How many of a service's rivals are remembered, so that their retries are not reported again.
-const RIVALS: usize = 256;
+/// How many duplicates of a daemon are remembered, so that their retries are not reported again.
+const MAX_DUPLICATES: usize = 256;
 
-/// One session of a minion's service.
+/// One session of a minion daemon.
 #[derive(Clone)]
-pub(super) struct Service {
+pub(super) struct MinionDaemon {
     pub(super) instance: InstanceId,
     pub(super) address: String,
     pub(super) release: String,
     pub(super) sender: Sender<ToMinion>,
 }
 
-impl Service {
+impl MinionDaemon {
     pub(super) async fn answers_within(&self, limit: Duration) -> bool {
         matches!(timeout(limit, self.sender.call(Probe {})).await, Ok(Ok(())))
     }
 }
 
-/// Two live services have one id and key, as when a machine was cloned.
+/// Two live daemons have the same id and key, as when a machine was cloned.
 pub(super) struct Conflict {
     pub(super) id: MinionId,
-    pub(super) kept: Service,
-    /// The other's address.
+    pub(super) kept: MinionDaemon,
+    /// The address of the daemon that was refused.
     pub(super) refused: String,
-    /// Whether these two meet for the first time.
+    /// Whether this is the first conflict between these two.
     pub(super) is_new: bool,
 }
 
 impl fmt::Display for Conflict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { id, kept: Service { address: kept, .. }, refused, .. } = self;
+        let Self { id, kept: MinionDaemon { address: kept, .. }, refused, .. } = self;
         write!(
             f,
-            "two services have the id and key of minion {id}: the one at {kept} runs its jobs, and \
-             the one at {refused} is turned away; give one of them another id and a new key"
+            "two daemons have the id and key of minion {id}: the one at {kept} runs its jobs, and \
+             the one at {refused} is rejected; give one of them another id and a new key"
         )
     }
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Roster(pub(super) Arc<Shared>);
+pub(crate) struct Connections(pub(super) Arc<ConnectionsInner>);
 
 #[derive(Default)]
-pub(super) struct Shared {
-    seats: Mutex<HashMap<MinionId, Occupant>>,
+pub(super) struct ConnectionsInner {
+    daemons: Mutex<HashMap<MinionId, ConnectedDaemon>>,
     changed: Notify,
-    pub(super) journal: watch::Sender<Journal>,
-    outposts: Mutex<HashMap<StoreId, Outpost>>,
-    moved: Mutex<HashSet<MinionId>>,
+    pub(super) journal: watch::Sender<PresenceJournal>,
+    peer_presence: Mutex<HashMap<StoreId, PeerPresence>>,
+    rerouted: Mutex<HashSet<MinionId>>,
     key_listeners: KeyListeners,
 }
 
-struct Occupant {
-    service: Service,
-    rivals: VecDeque<InstanceId>,
+struct ConnectedDaemon {
+    daemon: MinionDaemon,
+    duplicates: VecDeque<InstanceId>,
 }
 
-impl Roster {
+impl Connections {
     pub(crate) fn key_listeners(&self) -> &KeyListeners {
         &self.0.key_listeners
     }
 
-    /// The way to a minion's service, if it is connected.
+    /// The sender to a minion's daemon, if it is connected.
     pub(crate) fn sender(&self, id: &MinionId) -> Option<Sender<ToMinion>> {
-        Some(self.lock().get(id)?.service.sender.clone()).filter(|sender| !sender.is_closed())
+        Some(self.lock().get(id)?.daemon.sender.clone()).filter(|sender| !sender.is_closed())
     }
 
-    /// The minions whose way to this master has changed since the last call. A nudge may have been
-    /// lost with the old one.
-    pub(crate) fn take_moved(&self) -> HashSet<MinionId> {
-        std::mem::take(&mut self.0.moved.locked())
+    /// Returns the minions whose route to this master has changed since the last call. A job
+    /// notification may have been lost on the old route.
+    pub(crate) fn take_rerouted(&self) -> HashSet<MinionId> {
+        std::mem::take(&mut self.0.rerouted.locked())
     }
 
-    /// How many services are connected to this master itself.
+    /// The number of daemons connected directly to this master.
     pub(crate) fn count(&self) -> usize {
         self.lock().len()
     }
@@ -100,120 +100,132 @@ impl Roster {
         self.lock().keys().cloned().collect()
     }
 
-    /// Waits until a seat has been taken or left since this last returned. It is for one task.
+    /// Waits until a daemon has connected or disconnected since this last returned. Only one task
+    /// may call it.
     pub(super) async fn changed(&self) {
         self.0.changed.notified().await;
     }
 
-    /// Lists the session until the seat is dropped. `let_in` runs just before anyone can find it.
+    /// Registers the session until the guard is dropped. `on_admit` runs just before it becomes
+    /// visible.
     ///
-    /// A service has one session with a master, so an occupant that answers is another process,
-    /// even with the same instance id, as in a machine that was cloned while it ran. The earlier
-    /// of the two is kept. One that only seems to be there, as after a power cut, is put out.
-    pub(super) async fn seat(
+    /// A daemon has one session per master, so an existing session that answers a probe belongs to
+    /// another process. That holds even with the same instance id, as on a machine cloned while
+    /// running. The older of the two is kept. An existing session that does not answer, as after a
+    /// power cut, is closed.
+    pub(super) async fn register(
         &self,
         id: &MinionId,
-        newcomer: Service,
-        let_in: impl FnOnce(),
-    ) -> Result<(Seat, Option<Conflict>), Conflict> {
+        incoming: MinionDaemon,
+        on_admit: impl FnOnce(),
+    ) -> Result<(ConnectionGuard, Option<Conflict>), Conflict> {
         loop {
-            let (probed, mut is_alive) = (self.service(id), false);
-            if let Some(service) = &probed {
-                is_alive = service.answers_within(PROBE_LIMIT).await;
+            let (probed, mut is_alive) = (self.daemon(id), false);
+            if let Some(daemon) = &probed {
+                is_alive = daemon.answers_within(PROBE_TIMEOUT).await;
             }
-            let mut seats = self.lock();
-            let mut heir = Occupant { service: newcomer.clone(), rivals: VecDeque::new() };
+            let mut daemons = self.lock();
+            let mut replacement =
+                ConnectedDaemon { daemon: incoming.clone(), duplicates: VecDeque::new() };
             let mut conflict = None;
-            if let Some(occupant) = seats.get_mut(id).filter(|it| !it.service.sender.is_closed()) {
-                if !probed.is_some_and(|probed| probed.sender.same(&occupant.service.sender)) {
+            if let Some(existing) = daemons.get_mut(id).filter(|it| !it.daemon.sender.is_closed()) {
+                if !probed
+                    .is_some_and(|probed| probed.sender.is_same_session(&existing.daemon.sender))
+                {
                     continue;
                 }
                 if is_alive {
-                    if occupant.service.instance <= newcomer.instance {
-                        return Err(occupant.prevail_over(
+                    if existing.daemon.instance <= incoming.instance {
+                        return Err(existing.record_conflict(
                             id,
-                            newcomer.instance,
-                            &newcomer.address,
+                            incoming.instance,
+                            &incoming.address,
                         ));
                     }
-                    let Service { instance, address, .. } = &occupant.service;
-                    let conflict = conflict.insert(heir.prevail_over(id, *instance, address));
-                    occupant.service.sender.notify(Admission::Duplicate(conflict.to_string()));
+                    let MinionDaemon { instance, address, .. } = &existing.daemon;
+                    let conflict =
+                        conflict.insert(replacement.record_conflict(id, *instance, address));
+                    existing.daemon.sender.notify(Admission::Duplicate(conflict.to_string()));
                 }
-                occupant.service.sender.close();
+                existing.daemon.sender.close();
             }
-            let_in();
-            seats.insert(id.clone(), heir);
-            drop(seats);
-            self.note_change(id);
+            on_admit();
+            daemons.insert(id.clone(), replacement);
+            drop(daemons);
+            self.record_change(id);
             return Ok((
-                Seat { roster: self.clone(), id: id.clone(), sender: newcomer.sender },
+                ConnectionGuard {
+                    connections: self.clone(),
+                    id: id.clone(),
+                    sender: incoming.sender,
+                },
                 conflict,
             ));
         }
     }
 
-    /// Judges a service that has signed on to a peer, as [`seat`](Self::seat) would. If that one is
-    /// the earlier, the one here gives way when this master hears of it.
-    pub(super) async fn defend(
+    /// Resolves a conflict with a daemon that signed on to a peer, as [`register`](Self::register)
+    /// would. If that daemon is the older one, the local one is closed later, when the peer reports
+    /// it.
+    pub(super) async fn handle_challenge(
         &self,
-        Challenge { minion, instance, address }: Challenge,
+        CheckDuplicate { minion, instance, address }: CheckDuplicate,
     ) -> Option<Conflict> {
-        let own = self.service(&minion).filter(|own| own.instance < instance)?;
-        if !own.answers_within(PROBE_LIMIT).await {
-            own.sender.close();
+        let local = self.daemon(&minion).filter(|local| local.instance < instance)?;
+        if !local.answers_within(PROBE_TIMEOUT).await {
+            local.sender.close();
             return None;
         }
-        Some(self.lock().get_mut(&minion)?.prevail_over(&minion, instance, &address))
+        Some(self.lock().get_mut(&minion)?.record_conflict(&minion, instance, &address))
     }
 
-    pub(super) fn note_moved(&self, minions: impl IntoIterator<Item = MinionId>) {
-        self.0.moved.locked().extend(minions);
+    pub(super) fn mark_rerouted(&self, minions: impl IntoIterator<Item = MinionId>) {
+        self.0.rerouted.locked().extend(minions);
     }
 
-    pub(super) fn outposts(&self) -> MutexGuard<'_, HashMap<StoreId, Outpost>> {
-        self.0.outposts.locked()
+    pub(super) fn peer_presence(&self) -> MutexGuard<'_, HashMap<StoreId, PeerPresence>> {
+        self.0.peer_presence.locked()
     }
 
-    fn note_change(&self, id: &MinionId) {
-        self.0.journal.send_modify(|journal| journal.note(id));
+    fn record_change(&self, id: &MinionId) {
+        self.0.journal.send_modify(|journal| journal.record(id));
         self.0.changed.notify_one();
     }
 
-    pub(super) fn service(&self, id: &MinionId) -> Option<Service> {
-        Some(self.lock().get(id)?.service.clone()).filter(|service| !service.sender.is_closed())
+    pub(super) fn daemon(&self, id: &MinionId) -> Option<MinionDaemon> {
+        Some(self.lock().get(id)?.daemon.clone()).filter(|daemon| !daemon.sender.is_closed())
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<MinionId, Occupant>> {
-        self.0.seats.locked()
+    fn lock(&self) -> MutexGuard<'_, HashMap<MinionId, ConnectedDaemon>> {
+        self.0.daemons.locked()
     }
 }
 
-impl Occupant {
-    fn prevail_over(&mut self, id: &MinionId, rival: InstanceId, address: &str) -> Conflict {
-        let is_new = !self.rivals.contains(&rival);
+impl ConnectedDaemon {
+    fn record_conflict(&mut self, id: &MinionId, duplicate: InstanceId, address: &str) -> Conflict {
+        let is_new = !self.duplicates.contains(&duplicate);
         if is_new {
-            self.rivals.truncate(RIVALS - 1);
-            self.rivals.push_front(rival);
+            self.duplicates.truncate(MAX_DUPLICATES - 1);
+            self.duplicates.push_front(duplicate);
         }
-        Conflict { id: id.clone(), kept: self.service.clone(), refused: address.to_owned(), is_new }
+        Conflict { id: id.clone(), kept: self.daemon.clone(), refused: address.to_owned(), is_new }
     }
 }
 
-pub(super) struct Seat {
-    roster: Roster,
+pub(super) struct ConnectionGuard {
+    connections: Connections,
     id: MinionId,
     sender: Sender<ToMinion>,
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionGuard {
     fn drop(&mut self) {
-        let mut seats = self.roster.lock();
-        if seats.get(&self.id).is_some_and(|it| it.service.sender.same(&self.sender)) {
-            seats.remove(&self.id);
-            drop(seats);
-            self.roster.note_change(&self.id);
-            self.roster.note_moved([self.id.clone()]);
+        let mut daemons = self.connections.lock();
+        if daemons.get(&self.id).is_some_and(|it| it.daemon.sender.is_same_session(&self.sender)) {
+            daemons.remove(&self.id);
+            drop(daemons);
+            self.connections.record_change(&self.id);
+            self.connections.mark_rerouted([self.id.clone()]);
         }
     }
 }

@@ -1,22 +1,23 @@
-//! An owner's part in a query: one page of the answer. It keeps no state between pages.
+//! The owner's side of a sharded query: builds one page of the result. No state is kept between
+//! pages.
 
 use std::collections::HashMap;
 
 use anyhow::Result;
 use brine_common::target::{MatchError, Target};
 use brine_common::transport::Responder;
-use brine_wire::shards::{self, ReadShards, ShardPage, Want};
+use brine_wire::shards::{self, ReadShards, ShardPage, ShardRead};
 use brine_wire::{ChunkHash, codec};
 
 use super::Filter;
-use crate::index::{Effort, Snapshot};
+use crate::index::{QueryCost, Snapshot};
 use crate::registry::Registry;
 
-/// No chunk is added to a page that would then be larger than this, unless it is the first.
-const PAGE_BYTES: usize = 2 << 20;
+/// The size limit of a page. Only a page with a single chunk may exceed it.
+const MAX_PAGE_BYTES: usize = 2 << 20;
 
-/// Answers on a thread of its own. The runtime's may all be held by this master's own queries,
-/// which wait for the peer that asks.
+/// Answers on a dedicated thread. The runtime's blocking threads may all be busy with this master's
+/// own queries, which are waiting for the peer that asks.
 pub(crate) fn serve(request: ReadShards, responder: Responder, registry: &Registry) {
     let snapshot = registry.snapshot();
     let answer = move || responder.finish::<ReadShards>(page(&snapshot, &request));
@@ -27,18 +28,18 @@ pub(crate) fn serve(request: ReadShards, responder: Responder, registry: &Regist
 
 pub(super) fn page(snapshot: &Snapshot, request: &ReadShards) -> Result<ShardPage> {
     let mut missing: HashMap<_, _> = request.chunks.iter().copied().zip(0..).collect();
-    let mut draft = Draft::default();
-    let named = snapshot.narrowed(|chunk| {
+    let mut builder = PageBuilder::default();
+    let requested = snapshot.filter_chunks(|chunk| {
         let asked = (!chunk.is_damaged()).then(|| missing.remove_entry(&chunk.name().hash));
-        asked.flatten().inspect(|_| chunk.touch()).map(|it| draft.places.extend([it])).is_some()
+        asked.flatten().inspect(|_| chunk.touch()).map(|it| builder.indexes.extend([it])).is_some()
     });
-    draft.page.missing.extend(missing.into_values());
+    builder.page.missing.extend(missing.into_values());
     let filled = match &request.want {
-        Want::Count(filter) => draft.select(&named, &Filter::decode(filter)?, false),
-        Want::Ids(filter) => draft.select(&named, &Filter::decode(filter)?, true),
-        Want::Keys(keys) => draft.keys(&named, keys),
-        Want::Bodies => {
-            draft.bodies(&named);
+        ShardRead::Count(filter) => builder.select(&requested, &Filter::decode(filter)?, false),
+        ShardRead::Ids(filter) => builder.select(&requested, &Filter::decode(filter)?, true),
+        ShardRead::Keys(keys) => builder.keys(&requested, keys),
+        ShardRead::Bodies => {
+            builder.bodies(&requested);
             Ok(())
         }
     };
@@ -46,30 +47,30 @@ pub(super) fn page(snapshot: &Snapshot, request: &ReadShards) -> Result<ShardPag
         Err(error) if error.is::<MatchError>() => {
             Ok(ShardPage { refusal: Some(error.to_string()), ..ShardPage::default() })
         }
-        filled => filled.map(|()| draft.page),
+        filled => filled.map(|()| builder.page),
     }
 }
 
 #[derive(Default)]
-struct Draft {
-    /// Where each chunk that is here stands in the request.
-    places: HashMap<ChunkHash, u32>,
+struct PageBuilder {
+    /// The index in the request of each chunk that is stored here.
+    indexes: HashMap<ChunkHash, u32>,
     page: ShardPage,
     bytes: usize,
 }
 
-impl Draft {
-    /// Goes segment by segment, so that a page costs only what it shows.
-    fn select(&mut self, named: &Snapshot, target: &Target, with_ids: bool) -> Result<()> {
-        let mut effort = Effort::default();
-        for piece in named.split() {
-            let selection = piece.select(target, &mut effort)?;
-            let Effort { ranged, scanned, checked } = effort;
-            self.page.effort = shards::Effort { ranged, scanned, checked };
+impl PageBuilder {
+    /// Works one segment at a time, so that a page costs only as much as it returns.
+    fn select(&mut self, requested: &Snapshot, target: &Target, with_ids: bool) -> Result<()> {
+        let mut cost = QueryCost::default();
+        for segment in requested.split() {
+            let selection = segment.select(target, &mut cost)?;
+            let QueryCost { ranged, scanned, checked } = cost;
+            self.page.effort = shards::QueryCost { ranged, scanned, checked };
             let counts: HashMap<_, _> =
-                piece.runs(&selection).map(|run| (run.chunk(), run.count())).collect();
-            let ids = if with_ids { piece.ids_by_chunk(&selection)? } else { HashMap::new() };
-            for hash in piece.chunks().map(|chunk| chunk.name().hash) {
+                segment.runs(&selection).map(|run| (run.chunk(), run.count())).collect();
+            let ids = if with_ids { segment.ids_by_chunk(&selection)? } else { HashMap::new() };
+            for hash in segment.chunks().map(|chunk| chunk.name().hash) {
                 let lines = ids.get(&hash).into_iter().flatten().flat_map(|id| [id.as_str(), "\n"]);
                 let count = counts.get(&hash).copied().unwrap_or(0);
                 if !self.add(hash, (count, String::from_iter(lines).into_bytes())) {
@@ -80,31 +81,31 @@ impl Draft {
         Ok(())
     }
 
-    fn keys(&mut self, named: &Snapshot, keys: &[String]) -> Result<()> {
-        let mut search = codec::encode(&named.search_keys(keys, |_| true)?);
-        for chunk in named.chunks() {
+    fn keys(&mut self, requested: &Snapshot, keys: &[String]) -> Result<()> {
+        let mut search = codec::encode(&requested.search_keys(keys, |_| true)?);
+        for chunk in requested.chunks() {
             self.add(chunk.name().hash, (0, std::mem::take(&mut search)));
         }
         Ok(())
     }
 
-    fn bodies(&mut self, named: &Snapshot) {
-        for chunk in named.chunks() {
+    fn bodies(&mut self, requested: &Snapshot) {
+        for chunk in requested.chunks() {
             let name = chunk.name();
             match chunk.body().map(|body| self.add(name.hash, (name.records, body))) {
                 Ok(true) => {}
                 Ok(false) => return,
-                Err(_) => self.page.missing.push(self.places[&name.hash]),
+                Err(_) => self.page.missing.push(self.indexes[&name.hash]),
             }
         }
     }
 
-    /// False if the page is full.
+    /// Returns false if the page is full.
     fn add(&mut self, hash: ChunkHash, (count, bytes): (u32, Vec<u8>)) -> bool {
         self.bytes += bytes.len();
-        let fits = self.bytes <= PAGE_BYTES || self.page.found.is_empty();
+        let fits = self.bytes <= MAX_PAGE_BYTES || self.page.found.is_empty();
         if fits {
-            self.page.found.push((self.places[&hash], count, bytes.into()));
+            self.page.found.push((self.indexes[&hash], count, bytes.into()));
         }
         fits
     }

@@ -1,58 +1,59 @@
-//! Finds an id that a registration repeats across masters.
+//! Checks a registration for resource ids that also occur in chunks on other masters.
 //!
-//! The chunks that it keeps from the last inventory have been checked against each other, and the
-//! index checks those that are here. That leaves the new chunks against the kept ones elsewhere.
+//! The chunks reused from the previous inventory were already checked against each other, and the
+//! index checks the local ones. That leaves the new chunks to be checked against the reused chunks
+//! stored elsewhere.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use brine_wire::{ChunkHash, ChunkRef, Scope};
 
-use super::reading::Unanswered;
-use super::{Filter, Reading, Shard};
+use super::reading::ChunksUnavailable;
+use super::{Filter, ScatterGather, Shard};
 use crate::chunks::StoredChunk;
 use crate::registry::Registry;
 use crate::service::Master;
 
-pub(crate) struct Audit {
+pub(crate) struct DuplicateCheck {
     pub(crate) scope: Scope,
     pub(crate) new: Vec<Arc<StoredChunk>>,
-    pub(crate) elsewhere: Vec<ChunkRef>,
-    pub(crate) conclude: Conclusion,
+    pub(crate) remote: Vec<ChunkRef>,
+    pub(crate) on_done: Callback,
 }
 
-type Conclusion = Box<dyn FnOnce(&Registry, Result<(), Fault>) + Send>;
+type Callback = Box<dyn FnOnce(&Registry, Result<(), CheckError>) + Send>;
 
-pub(crate) enum Fault {
-    RepeatedId(String),
-    /// No master within reach has these, so the minion must send them.
-    OutOfReach(Vec<ChunkHash>),
+pub(crate) enum CheckError {
+    DuplicateId(String),
+    /// No reachable master has these chunks, so the minion must send them.
+    Unreachable(Vec<ChunkHash>),
     Failed(String),
 }
 
-impl Audit {
-    /// It waits for the disk and for peers.
-    pub(super) fn carry_out(self, master: &Master) {
-        let verdict = match self.repeated_id(&Reading::new(master)) {
-            Ok(repeated) => repeated.map(Fault::RepeatedId).map_or(Ok(()), Err),
-            Err(error) => Err(match error.downcast::<Unanswered>() {
-                Ok(unanswered) => Fault::OutOfReach(unanswered.chunks),
-                Err(error) => Fault::Failed(format!("{error:#}")),
+impl DuplicateCheck {
+    /// Runs the check. Blocks on the disk and on peers.
+    pub(super) fn run(self, master: &Master) {
+        let result = match self.find_duplicate_id(&ScatterGather::new(master)) {
+            Ok(duplicate) => duplicate.map(CheckError::DuplicateId).map_or(Ok(()), Err),
+            Err(error) => Err(match error.downcast::<ChunksUnavailable>() {
+                Ok(unavailable) => CheckError::Unreachable(unavailable.chunks),
+                Err(error) => CheckError::Failed(format!("{error:#}")),
             }),
         };
-        (self.conclude)(&master.registry, verdict);
+        (self.on_done)(&master.registry, result);
     }
 
-    fn repeated_id(&self, reading: &Reading) -> Result<Option<String>> {
+    fn find_duplicate_id(&self, reader: &ScatterGather) -> Result<Option<String>> {
         let scope = &self.scope;
-        let kept = Vec::from_iter(self.elsewhere.iter().map(|&chunk| Shard { scope, chunk }));
+        let reused = Vec::from_iter(self.remote.iter().map(|&chunk| Shard { scope, chunk }));
         let (mut ids, mut new) = (Vec::new(), self.new.iter().peekable());
         while let Some(chunk) = new.next() {
             ids.extend(chunk.read()?.records().map(|record| record.id.to_owned()));
-            while ids.len() >= Filter::IDS || (new.peek().is_none() && !ids.is_empty()) {
-                let some = ids.split_off(ids.len().saturating_sub(Filter::IDS));
-                let found = reading.ids(&kept, &Filter::Ids(some))?;
-                if let Some(run) = found.runs(&found.everything()).next() {
+            while ids.len() >= Filter::MAX_IDS || (new.peek().is_none() && !ids.is_empty()) {
+                let batch = ids.split_off(ids.len().saturating_sub(Filter::MAX_IDS));
+                let found = reader.ids(&reused, &Filter::Ids(batch))?;
+                if let Some(run) = found.runs(&found.select_all()).next() {
                     return Ok(run.ids()?.into_iter().next());
                 }
             }

@@ -1,50 +1,52 @@
-//! Which members have which chunks, just now.
+//! Asks the members which of a set of chunks each currently has.
 
 use std::collections::HashMap;
 
 use anyhow::ensure;
-use brine_wire::shards::{AskCustody, Custody};
+use brine_wire::shards::{ChunkState, GetChunkStates};
 use brine_wire::{ChunkHash, StoreId};
 
 use crate::cluster::Peer;
 use crate::service::Master;
 
-/// The most chunks that one request names.
-const NAMES: usize = 50_000;
+/// The most chunks in one request.
+const MAX_CHUNKS_PER_REQUEST: usize = 50_000;
 
-pub(crate) struct Census {
-    places: HashMap<ChunkHash, usize>,
-    /// From this master, and each other that is within reach.
-    answers: Vec<(StoreId, Vec<Custody>)>,
+pub(crate) struct ChunkLocations {
+    indexes: HashMap<ChunkHash, usize>,
+    /// The replies of this master and of each reachable peer.
+    answers: Vec<(StoreId, Vec<ChunkState>)>,
 }
 
-impl Census {
-    pub(crate) async fn take(chunks: Vec<ChunkHash>, master: &Master) -> Self {
+impl ChunkLocations {
+    pub(crate) async fn query(chunks: Vec<ChunkHash>, master: &Master) -> Self {
         let ask = |peer: Peer| {
             let chunks = &chunks;
             async move {
-                let mut custody = Vec::new();
-                for some in chunks.chunks(NAMES) {
-                    custody.extend(peer.sender.call(AskCustody(some.to_vec())).await?);
+                let mut chunk_state = Vec::new();
+                for batch in chunks.chunks(MAX_CHUNKS_PER_REQUEST) {
+                    chunk_state.extend(peer.sender.call(GetChunkStates(batch.to_vec())).await?);
                 }
-                ensure!(custody.len() == chunks.len(), "its reply does not fit the request");
-                Ok((peer.store, custody))
+                ensure!(chunk_state.len() == chunks.len(), "its reply does not match the request");
+                Ok((peer.store, chunk_state))
             }
         };
-        let (own, (mut answers, _)) =
-            tokio::join!(master.registry.custody(chunks.clone()), master.cluster.canvass(ask));
-        answers.push((master.cluster.look(|view| view.store), own));
-        Self { places: chunks.into_iter().zip(0..).collect(), answers }
+        let (local, (mut answers, _)) = tokio::join!(
+            master.registry.chunk_states(chunks.clone()),
+            master.cluster.broadcast(ask)
+        );
+        answers.push((master.cluster.with_view(|view| view.store), local));
+        Self { indexes: chunks.into_iter().zip(0..).collect(), answers }
     }
 
-    /// `None` if the member gave no answer.
-    pub(super) fn custody(&self, store: StoreId, chunk: ChunkHash) -> Option<Custody> {
-        let (_, custody) = self.answers.iter().find(|(member, _)| *member == store)?;
-        Some(custody[*self.places.get(&chunk)?])
+    /// Returns `None` if the member did not answer.
+    pub(super) fn chunk_state(&self, store: StoreId, chunk: ChunkHash) -> Option<ChunkState> {
+        let (_, chunk_state) = self.answers.iter().find(|(member, _)| *member == store)?;
+        Some(chunk_state[*self.indexes.get(&chunk)?])
     }
 
     pub(crate) fn has(&self, store: StoreId, chunk: ChunkHash) -> bool {
-        self.custody(store, chunk) >= Some(Custody::Present)
+        self.chunk_state(store, chunk) >= Some(ChunkState::Present)
     }
 
     pub(super) fn holders(&self, chunk: ChunkHash) -> impl Iterator<Item = StoreId> {

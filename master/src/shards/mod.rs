@@ -1,11 +1,11 @@
-//! Inventories that are spread over a ring: every master has each manifest, and a chunk is on its
-//! owners. `docs/sharding.md` has the promises.
+//! Inventories sharded over a ring: every master has each manifest, and a chunk is stored on its
+//! owners. `docs/sharding.md` lists the guarantees.
 //!
 //! ```text
-//! where     placement says who should have a chunk, and a census who does
-//! writing   audit finds a repeated id; handover holds a manifest back until its chunks are safe
-//! keeping   the keeper fetches what this master lacks, and drops what their owners have
-//! reading   a reading sends a filter and the names of chunks, which each owner will answer
+//! locating   placement says which members should have a chunk, and locations which do
+//! writing    duplicate_check finds repeated ids; manifest_gate waits for chunks to replicate
+//! balancing  rebalancer fetches missing chunks, and drops surplus ones that their owners have
+//! reading    scatter_gather sends a filter and chunk hashes, and each owner replies with a page
 //! ```
 
 mod answer;
@@ -19,11 +19,11 @@ mod reading;
 mod replication;
 
 pub(crate) use answer::serve;
-pub(crate) use audit::{Audit, Fault};
-pub(crate) use census::Census;
-pub(crate) use filter::{Filter, Wording};
-pub(crate) use handover::Handover;
-pub(crate) use keeper::{Chores, keep};
-pub(crate) use placement::{Atlas, Placement};
-pub(crate) use reading::{Reading, Shard, read};
-pub(crate) use replication::Replication;
+pub(crate) use audit::{CheckError, DuplicateCheck};
+pub(crate) use census::ChunkLocations;
+pub(crate) use filter::{Filter, QuerySpec};
+pub(crate) use handover::ManifestGate;
+pub(crate) use keeper::{RebalancePlan, run_rebalancer};
+pub(crate) use placement::{Placement, ShardMap};
+pub(crate) use reading::{ScatterGather, Shard, read};
+pub(crate) use replication::ReplicationStatus;

@@ -1,4 +1,4 @@
-//! Which masters should have each chunk.
+//! Maps each chunk to the masters that own it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,20 +9,21 @@ use brine_wire::{Manifest, MemberId, Scope, StoreId};
 use super::Shard;
 use crate::cluster::{Route, View, ring};
 
-/// The members and the routes, as this master knows them. A member is known by its place here.
+/// The members and routing as this master knows them. Members are referred to by their index in
+/// `members`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Placement {
-    /// This master comes first. One that has no seat is alone.
+    /// This master comes first. If it is not in a cluster, it is the only entry.
     members: Vec<(MemberId, StoreId)>,
-    /// They are about to be removed. They own no chunk of a ring, and may still have some.
+    /// Members that are being removed. They own no sharded chunks, but may still store some.
     leaving: BTreeSet<StoreId>,
     replicas: usize,
-    spreads_grains: bool,
-    spreads_resources: bool,
+    shards_grains: bool,
+    shards_resources: bool,
 }
 
 impl Placement {
-    pub(super) const OWN_PLACE: usize = 0;
+    pub(super) const LOCAL_INDEX: usize = 0;
 
     pub(crate) fn of(view: &View) -> Self {
         let is_ring = |bank| view.routing.route(bank) == Route::Ring;
@@ -30,22 +31,22 @@ impl Placement {
             members: [(view.member.clone(), view.store)].into_iter().chain(view.others()).collect(),
             leaving: view.leaving(),
             replicas: view.routing.replicas,
-            spreads_grains: is_ring(BankName::Grains),
-            spreads_resources: is_ring(BankName::ResourceGrains),
+            shards_grains: is_ring(BankName::Grains),
+            shards_resources: is_ring(BankName::ResourceGrains),
         }
     }
 
-    /// Whether the scope is routed by ring. If not, every member owns all of its chunks.
-    pub(crate) fn spreads(&self, scope: &Scope) -> bool {
-        if scope.rtype.is_minion() { self.spreads_grains } else { self.spreads_resources }
+    /// Whether the scope is routed by ring. If not, every member owns all its chunks.
+    pub(crate) fn is_sharded(&self, scope: &Scope) -> bool {
+        if scope.rtype.is_minion() { self.shards_grains } else { self.shards_resources }
     }
 
     pub(crate) fn owns(&self, shard: Shard<'_>) -> bool {
-        !self.spreads(shard.scope) || self.owners(shard).contains(&Self::OWN_PLACE)
+        !self.is_sharded(shard.scope) || self.owners(shard).contains(&Self::LOCAL_INDEX)
     }
 
-    pub(crate) fn own_store(&self) -> StoreId {
-        self.members[Self::OWN_PLACE].1
+    pub(crate) fn local_store(&self) -> StoreId {
+        self.members[Self::LOCAL_INDEX].1
     }
 
     pub(super) fn members(&self) -> &[(MemberId, StoreId)] {
@@ -54,7 +55,7 @@ impl Placement {
 
     pub(super) fn owners(&self, Shard { scope, chunk }: Shard<'_>) -> Vec<usize> {
         let ids = || self.members.iter().map(|(id, _)| id);
-        let replicas = if self.spreads(scope) { self.replicas } else { self.members.len() };
+        let replicas = if self.is_sharded(scope) { self.replicas } else { self.members.len() };
         let staying = self.members.iter().filter(|(_, store)| !self.leaving.contains(store));
         let owners = ring::owners(&chunk.hash.0, staying.map(|(id, _)| id), replicas).into_iter();
         owners.filter_map(|owner| ids().position(|id| id == owner)).collect()
@@ -64,33 +65,34 @@ impl Placement {
         self.owners(shard).into_iter().map(|owner| self.members[owner].1).collect()
     }
 
-    /// All members: the owners before the others, and this master first among its kind.
-    pub(super) fn order_of_asking(&self, shard: Shard<'_>) -> Vec<usize> {
+    /// All members in the order to query them: owners before non-owners, and this master first
+    /// within its group.
+    pub(super) fn query_order(&self, shard: Shard<'_>) -> Vec<usize> {
         let mut order = self.owners(shard);
-        order.sort_by_key(|&owner| owner != Self::OWN_PLACE);
-        let others = Vec::from_iter((0..self.members.len()).filter(|place| !order.contains(place)));
+        order.sort_by_key(|&owner| owner != Self::LOCAL_INDEX);
+        let others = Vec::from_iter((0..self.members.len()).filter(|index| !order.contains(index)));
         order.extend(others);
         order
     }
 }
 
-/// The inventories that a query must ask the owners for, at one moment. These are all that are
-/// routed by ring, and after a change to `replicate` those that are not yet whole on this master.
+/// A snapshot of the inventories that a query must read from their owners: all that are routed by
+/// ring and, after a change to `replicate`, those not yet complete on this master.
 #[derive(Clone)]
-pub(crate) struct Atlas {
+pub(crate) struct ShardMap {
     pub(crate) placement: Placement,
-    /// None is empty.
+    /// No manifest here is empty.
     pub(crate) manifests: BTreeMap<Scope, Arc<Manifest>>,
 }
 
-impl Atlas {
-    /// Whether the index may have anything but the scope's whole inventory.
+impl ShardMap {
+    /// Whether the local index may hold something other than the scope's complete inventory.
     pub(crate) fn covers(&self, scope: &Scope) -> bool {
-        self.placement.spreads(scope) || self.manifests.contains_key(scope)
+        self.placement.is_sharded(scope) || self.manifests.contains_key(scope)
     }
 
     pub(crate) fn covers_grains(&self) -> bool {
-        self.placement.spreads_grains || self.manifests.keys().any(|scope| scope.rtype.is_minion())
+        self.placement.shards_grains || self.manifests.keys().any(|scope| scope.rtype.is_minion())
     }
 
     pub(crate) fn shards(&self, mut of: impl FnMut(&Scope) -> bool) -> Vec<Shard<'_>> {
@@ -101,7 +103,7 @@ impl Atlas {
     }
 
     pub(super) fn is_unused(&self) -> bool {
-        let Placement { spreads_grains, spreads_resources, .. } = self.placement;
-        !spreads_grains && !spreads_resources && self.manifests.is_empty()
+        let Placement { shards_grains, shards_resources, .. } = self.placement;
+        !shards_grains && !shards_resources && self.manifests.is_empty()
     }
 }

@@ -1,6 +1,6 @@
-//! Minions that collect one inventory, so that any of them can serve its resources.
+//! Groups of minions that collect the same inventory, so that any of them can serve its resources.
 //!
-//! They are declared on the master and by exact id, so no minion can join a group by its own say.
+//! Groups are declared on the master by exact id, so a minion cannot add itself to one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,9 +10,10 @@ use brine_wire::value::Value;
 use brine_wire::{MinionId, ResourceType, Scope};
 use serde::Deserialize;
 
-const FORM: &str = "write a list of two or more minions' ids, or a list of such lists";
+const FORMAT_HINT: &str = "write a list of two or more minions' ids, or a list of such lists";
 
-/// The `resource_collectors` setting: for each type, each collector's group and its place in it.
+/// The `resource_collectors` setting: for each type, each collector's group and its position in the
+/// group.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "BTreeMap<ResourceType, Value>")]
 pub(crate) struct Collectors(BTreeMap<ResourceType, BTreeMap<MinionId, (usize, usize)>>);
@@ -26,25 +27,25 @@ impl Shown for Collectors {
 impl TryFrom<BTreeMap<ResourceType, Value>> for Collectors {
     type Error = String;
 
-    fn try_from(written: BTreeMap<ResourceType, Value>) -> Result<Self, String> {
-        let types = written.into_iter().map(|(rtype, groups)| match places(&groups) {
+    fn try_from(raw: BTreeMap<ResourceType, Value>) -> Result<Self, String> {
+        let types = raw.into_iter().map(|(rtype, groups)| match positions(&groups) {
             _ if rtype.is_minion() => Err("the type minion has no collectors".to_owned()),
-            Ok(places) => Ok((rtype, places)),
+            Ok(positions) => Ok((rtype, positions)),
             Err(why) => Err(format!("{rtype}: {why}")),
         });
         types.collect::<Result<_, _>>().map(Self)
     }
 }
 
-fn places(written: &Value) -> Result<BTreeMap<MinionId, (usize, usize)>, String> {
-    let groups = match written.as_array() {
+fn positions(raw: &Value) -> Result<BTreeMap<MinionId, (usize, usize)>, String> {
+    let groups = match raw.as_array() {
         Some(groups) if groups.iter().all(Value::is_array) => groups,
-        _ => std::slice::from_ref(written),
+        _ => std::slice::from_ref(raw),
     };
-    let mut places = BTreeMap::new();
+    let mut positions = BTreeMap::new();
     for (group, ids) in groups.iter().enumerate() {
-        for (place, id) in
-            ids.as_array().filter(|ids| ids.len() > 1).ok_or(FORM)?.iter().enumerate()
+        for (position, id) in
+            ids.as_array().filter(|ids| ids.len() > 1).ok_or(FORMAT_HINT)?.iter().enumerate()
         {
             let id = match id {
                 Value::String(id) if id.contains(['*', '?']) => {
@@ -52,25 +53,26 @@ fn places(written: &Value) -> Result<BTreeMap<MinionId, (usize, usize)>, String>
                 }
                 Value::String(id) => id.clone(),
                 Value::Number(id) if !id.is_f64() => id.to_string(),
-                _ => return Err(FORM.into()),
+                _ => return Err(FORMAT_HINT.into()),
             };
-            let minion = id.parse().map_err(|why| format!("{id:?} is no minion's id: {why}"))?;
-            if places.insert(minion, (group, place)).is_some() {
+            let minion =
+                id.parse().map_err(|why| format!("{id:?} is not a valid minion id: {why}"))?;
+            if positions.insert(minion, (group, position)).is_some() {
                 return Err(format!("{id} is named twice"));
             }
         }
     }
-    Ok(places)
+    Ok(positions)
 }
 
-/// The collectors, and which of them are connected at one moment.
+/// The collectors, with a snapshot of which are connected.
 #[derive(Default)]
-pub(crate) struct Serving {
+pub(crate) struct CollectorStatus {
     collectors: Arc<Collectors>,
     connected: BTreeSet<MinionId>,
 }
 
-impl Serving {
+impl CollectorStatus {
     pub(crate) fn new(
         collectors: Arc<Collectors>,
         is_connected: impl Fn(&MinionId) -> bool,
@@ -84,19 +86,23 @@ impl Serving {
         self.collectors.0.is_empty()
     }
 
-    /// If the claims on one name are all from collectors of one group, this puts them in the order
-    /// in which they serve, and returns true. Those that are connected come first, as declared.
-    pub(crate) fn sort<T>(&self, claims: &mut [T], scope: impl Fn(&T) -> &Scope) -> bool {
-        let place = |claim: &T| {
+    /// If all claims on a name come from one collector group, sorts them by priority and returns
+    /// true. Connected collectors come first, and ties are in declared order.
+    pub(crate) fn sort_by_priority<T>(
+        &self,
+        claims: &mut [T],
+        scope: impl Fn(&T) -> &Scope,
+    ) -> bool {
+        let position = |claim: &T| {
             let Scope { minion, rtype } = scope(claim);
             self.collectors.0.get(rtype)?.get(minion).copied()
         };
-        let group = |claim: &T| place(claim).map(|(group, _)| group);
+        let group = |claim: &T| position(claim).map(|(group, _)| group);
         let first = claims.first().and_then(group);
         let is_one_group = first.is_some() && claims.iter().all(|claim| group(claim) == first);
         if is_one_group {
             claims.sort_by_key(|claim| {
-                (!self.connected.contains(&scope(claim).minion), place(claim))
+                (!self.connected.contains(&scope(claim).minion), position(claim))
             });
         }
         is_one_group

@@ -1,5 +1,6 @@
-//! Resources that several minions claim. Neither takes one over: a target has to pick with `M@`.
-//! Claims by the declared collectors of one inventory are no conflict, and one of them serves.
+//! Handles resources that several minions claim. No claimant wins: the target must pick one with
+//! `M@`. Claims by the declared collectors of one inventory do not conflict, and one of those
+//! collectors serves the resource.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +8,10 @@ use anyhow::Result;
 use brine_common::target::{Entity, Target};
 use brine_wire::{MinionId, ResourceType};
 
-use super::{Resolved, Serving, flattened};
+use super::{CollectorStatus, Resolved, flatten_result};
 use crate::index::{Hit, IdOrder, Selection, Snapshot};
 
-/// One `type:id`, and all minions that claim it, in the order of their ids.
+/// A `type:id` and all minions that claim it, ordered by id.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Conflict<'a> {
     pub(crate) rtype: &'a ResourceType,
@@ -19,11 +20,13 @@ pub(crate) struct Conflict<'a> {
 }
 
 impl Resolved {
-    /// The selected resources that another minion claims too, whatever grains it gives them, unless
-    /// the target's `M@` terms rule out all claimants but one. They come in the order of ids and types.
+    /// Returns the selected resources that another minion also claims, whatever its grains for
+    /// them, unless the target's `M@` terms rule out all claimants but one. Ordered by id, then
+    /// type.
     pub(crate) fn conflicts(&self) -> impl Iterator<Item = Result<Conflict<'_>>> {
-        let names = self.snapshot.in_id_order(&self.settled.conflicted).map(IdOrder::shared_names);
-        flattened(names).map(|claims| {
+        let names =
+            self.snapshot.in_id_order(&self.resolution.conflicted).map(IdOrder::duplicate_names);
+        flatten_result(names).map(|claims| {
             let mut claims = claims?;
             let claimants = claims.iter().map(|claim| &claim.scope().minion).collect();
             let first = claims.swap_remove(0);
@@ -31,31 +34,33 @@ impl Resolved {
         })
     }
 
-    /// How many records of each type matched beside the one that stands for their resource.
-    pub(crate) fn repeats_by_type(&self) -> BTreeMap<ResourceType, u64> {
-        self.snapshot.count_by_type(&self.settled.repeats)
+    /// Counts, by type, the matching records that were dropped as duplicates of a selected
+    /// resource.
+    pub(crate) fn duplicates_by_type(&self) -> BTreeMap<ResourceType, u64> {
+        self.snapshot.count_by_type(&self.resolution.duplicates)
     }
 }
 
-/// What became of the selected names that have several claims.
-pub(super) struct Settled {
+/// The outcome for the selected names that have several claims.
+pub(super) struct ClaimResolution {
     /// Every claim on each name that is in conflict.
     pub(super) conflicted: Selection,
-    /// The docs that were taken out of the selection.
-    repeats: Selection,
-    /// How many of those are from a collector that does not serve.
+    /// The docs that were removed from the selection.
+    duplicates: Selection,
+    /// How many of the removed docs are from standby collectors.
     pub(super) standby: u64,
 }
 
-/// Leaves at most one doc in `selection` for each name.
-pub(super) fn settle(
+/// Reduces `selection` to at most one doc per name.
+pub(super) fn resolve_claims(
     snapshot: &Snapshot,
     target: &Target,
-    serving: &Serving,
+    collector_status: &CollectorStatus,
     selection: &mut Selection,
-) -> Result<Settled> {
-    let (mut conflicted, mut repeats, mut standby) = (snapshot.nothing(), snapshot.nothing(), 0);
-    for claims in snapshot.in_id_order(&snapshot.claims_on(selection)?)?.shared_names() {
+) -> Result<ClaimResolution> {
+    let (mut conflicted, mut duplicates, mut standby) =
+        (snapshot.select_none(), snapshot.select_none(), 0);
+    for claims in snapshot.in_id_order(&snapshot.claims_on(selection)?)?.duplicate_names() {
         let claims = claims?;
         let selected = || claims.iter().filter(|claim| selection.contains(claim));
         if selected().next().is_none() {
@@ -65,33 +70,35 @@ pub(super) fn settle(
         if contenders.len() < 2 {
             continue;
         }
-        if serving.sort(&mut contenders, |(claim, _)| claim.scope()) {
-            // Only the first collector's grains count, since another's may be out of date.
+        if collector_status.sort_by_priority(&mut contenders, |(claim, _)| claim.scope()) {
+            // Only the first collector's grains count, since the others' may be stale.
             let is_first_selected = selection.contains(contenders[0].0);
-            let kept = contenders.iter().position(|&(_, is_sure)| is_first_selected || is_sure);
-            for (place, (claim, _)) in contenders.iter().enumerate() {
-                if Some(place) != kept && selection.contains(claim) {
-                    repeats.insert(claim);
+            let kept =
+                contenders.iter().position(|&(_, is_definite)| is_first_selected || is_definite);
+            for (index, (claim, _)) in contenders.iter().enumerate() {
+                if Some(index) != kept && selection.contains(claim) {
+                    duplicates.insert(claim);
                     standby += 1;
                 }
             }
         } else {
             claims.iter().for_each(|claim| conflicted.insert(claim));
-            selected().skip(1).for_each(|claim| repeats.insert(claim));
+            selected().skip(1).for_each(|claim| duplicates.insert(claim));
         }
     }
-    *selection -= &repeats;
-    Ok(Settled { conflicted, repeats, standby })
+    *selection -= &duplicates;
+    Ok(ClaimResolution { conflicted, duplicates, standby })
 }
 
-/// The claims that some grains could make the target select, each with whether any grains would.
-/// They have one id and one type, so only `M@` tells them apart.
+/// Returns the claims that the target could select, each with whether it does so regardless of
+/// grains. They share an id and a type, so only `M@` distinguishes them.
 fn contenders<'h, 'a>(target: &Target, claims: &'h [Hit<'a>]) -> Result<Vec<(&'h Hit<'a>, bool)>> {
     let mut contenders = Vec::new();
     for claim in claims {
         let scope = claim.scope();
-        let verdict = target.matches(&Entity::new(&claim.id, &scope.rtype, &scope.minion, None))?;
-        contenders.extend((verdict != Some(false)).then_some((claim, verdict.is_some())));
+        let is_match =
+            target.matches(&Entity::new(&claim.id, &scope.rtype, &scope.minion, None))?;
+        contenders.extend((is_match != Some(false)).then_some((claim, is_match.is_some())));
     }
     Ok(contenders)
 }

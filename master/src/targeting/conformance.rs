@@ -1,4 +1,4 @@
-//! The answers that were recorded from Salt, put to the index.
+//! Checks the index against targeting results recorded from Salt.
 
 use std::collections::BTreeMap;
 
@@ -14,14 +14,15 @@ fn lines(text: &str) -> impl Iterator<Item = Value> {
 
 #[test]
 fn every_recorded_case_gets_salts_answer_through_the_index() {
-    let mut own =
+    let mut minion_entity =
         lines(include_str!("../../../tests/conformance/targeting/minion.json")).next().unwrap();
-    own["type"] = "minion".into();
+    minion_entity["type"] = "minion".into();
     let text = |value: &Value| value.as_str().unwrap().to_owned();
-    let (minion, nodegroups) = (text(&own["id"]), from_value(own["nodegroups"].take()).unwrap());
+    let (minion, nodegroups) =
+        (text(&minion_entity["id"]), from_value(minion_entity["nodegroups"].take()).unwrap());
     let mut scopes = BTreeMap::<_, Records>::new();
-    for mut entity in
-        lines(include_str!("../../../tests/conformance/targeting/resources.jsonl")).chain([own])
+    for mut entity in lines(include_str!("../../../tests/conformance/targeting/resources.jsonl"))
+        .chain([minion_entity])
     {
         let records = scopes.entry(scope(&minion, &text(&entity["type"]))).or_default();
         records.push((text(&entity["id"]), entity["grains"].take()));

@@ -1,4 +1,4 @@
-//! The index against the plain matcher, on random fleets, histories and targets.
+//! Checks the index against the per-record matcher, on random fleets, histories and targets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,7 +31,7 @@ const OTHER_TERMS: [&str; 22] = [
 type Claim = (String, String, MinionId);
 
 #[test]
-fn the_index_selects_what_the_plain_matcher_selects() {
+fn the_index_agrees_with_the_per_record_matcher() {
     let (mut targets, mut partial, mut conflicted) = (0, 0, 0);
     for seed in 0..3 {
         let mut world =
@@ -79,7 +79,7 @@ impl World {
         }
         match random.u8(..10) {
             0 => return assert_eq!(self.fixture.reopen(), []),
-            1 => return self.fixture.settle(),
+            1 => return self.fixture.finish_merges(),
             2 => return drop(self.fixture.stage(&scope, records)),
             3 => records.clear(),
             _ => {}
@@ -91,7 +91,7 @@ impl World {
     fn compare(&self, text: &str, case: &str) {
         let mut target = compound(text);
         target.reserve_minion_ids(&|id| MINIONS.contains(&id));
-        let judge = |scope: &Scope, id: &str, grains: Option<&Map>| {
+        let matches = |scope: &Scope, id: &str, grains: Option<&Map>| {
             target.matches(&Entity::new(id, &scope.rtype, &scope.minion, grains)).unwrap()
         };
         // For each name: the first minion whose claim matches, and how many claims could.
@@ -103,19 +103,22 @@ impl World {
                 grains.insert(scope.rtype.id_grain(), id.as_str().into());
                 let (first, contenders) =
                     names.entry((id.clone(), scope.rtype.to_string())).or_default();
-                *contenders += usize::from(judge(scope, id, None) != Some(false));
-                if judge(scope, id, Some(&grains)).unwrap() {
+                *contenders += usize::from(matches(scope, id, None) != Some(false));
+                if matches(scope, id, Some(&grains)).unwrap() {
                     first.get_or_insert(scope.minion.clone());
                 }
             }
         }
-        for own in MINIONS.map(|id| scope(id, "minion")) {
-            if self.model.get(&own).is_none_or(Vec::is_empty) {
-                let (id, answer) = (own.minion.to_string(), judge(&own, own.minion.as_str(), None));
-                undecided.extend(answer.is_none().then(|| own.minion.clone()));
+        for minion_scope in MINIONS.map(|id| scope(id, "minion")) {
+            if self.model.get(&minion_scope).is_none_or(Vec::is_empty) {
+                let (id, answer) = (
+                    minion_scope.minion.to_string(),
+                    matches(&minion_scope, minion_scope.minion.as_str(), None),
+                );
+                undecided.extend(answer.is_none().then(|| minion_scope.minion.clone()));
                 names.insert(
                     (id, "minion".into()),
-                    ((answer == Some(true)).then_some(own.minion), 1),
+                    ((answer == Some(true)).then_some(minion_scope.minion), 1),
                 );
             }
         }

@@ -1,5 +1,5 @@
-//! Says why a term matches nothing, where that is probably a mistake: it looks like a comparison,
-//! or no record has its key. An empty answer would otherwise read as "all clear".
+//! Explains why a term matches nothing when that is probably a mistake: the term looks like a
+//! comparison, or no record has its key. An empty result could otherwise be read as "all clear".
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -7,20 +7,20 @@ use anyhow::Result;
 use brine_common::target::{KEY_DELIMITER, Target, Term, Test};
 use brine_wire::ResourceType;
 
-use super::spread::Survey;
-use crate::index::{Effort, KeySearch, Snapshot};
+use super::spread::DistributedQuery;
+use crate::index::{KeySearch, QueryCost, Snapshot};
 
-const MOST_HINTS: usize = 5;
+const MAX_HINTS: usize = 5;
 
 const OPERATORS: [char; 7] = ['<', '>', '=', '!', '≤', '≥', '≠'];
 
-/// The terms that may need a hint, each with its place among all terms. If the target has selected
-/// something, the terms that it requires have matched, and are not looked at again.
-pub(crate) fn doubtful_terms(target: &Target, has_selected: bool) -> Vec<(usize, &Term)> {
+/// Returns the terms that may need a hint, each with its index among all terms. If the target
+/// selected anything, its required terms must have matched and are skipped.
+pub(crate) fn suspect_terms(target: &Target, has_selected: bool) -> Vec<(usize, &Term)> {
     let required = if has_selected { required_terms(target) } else { Vec::new() };
     let required: HashSet<_> = required.into_iter().map(std::ptr::from_ref).collect();
     let terms = target.terms().into_iter().enumerate().filter(|&(_, term)| {
-        matches!(term.test, Test::Grain(_) | Test::Subnet(_) | Test::Judged(..))
+        matches!(term.test, Test::Grain(_) | Test::Subnet(_) | Test::PillarResult(..))
             && !required.contains(&std::ptr::from_ref(term))
     });
     terms.collect()
@@ -35,33 +35,34 @@ fn required_terms(target: &Target) -> Vec<&Term> {
     }
 }
 
-/// Only records of the types that the target's `T@` terms allow count. `snapshot` is all that this
-/// master has, and the `ring` is asked only for what is not found there.
+/// Returns hints, considering only the types that the target's `T@` terms allow. `snapshot` is this
+/// master's data. The other masters are queried through `ring` only for what is not found there.
 pub(crate) fn hints(
-    (snapshot, ring): (&Snapshot, Option<&Survey<'_>>),
+    (snapshot, ring): (&Snapshot, Option<&DistributedQuery<'_>>),
     target: &Target,
     has_selected: bool,
 ) -> Result<Vec<String>> {
-    let records = Records { snapshot, ring, target };
-    let (mut hints, mut sound) = (Vec::new(), HashSet::new());
-    for (place, term) in doubtful_terms(target, has_selected) {
-        if hints.len() >= MOST_HINTS {
+    let context = HintContext { snapshot, ring, target };
+    let (mut hints, mut valid_keys) = (Vec::new(), HashSet::new());
+    for (index, term) in suspect_terms(target, has_selected) {
+        if hints.len() >= MAX_HINTS {
             break;
         }
-        let mut reasons = Vec::from_iter(comparison(term));
+        let mut reasons = Vec::from_iter(comparison_hint(term));
         let (mut keys, pattern) = keys_and_pattern(term);
-        let certain = keys.len();
-        // In a map the pattern stands for a key. Few records have that, so looking costs more.
+        let required_keys = keys.len();
+        // Against a map, the pattern matches a key. Few records have that key, so searching for it
+        // costs more.
         keys.extend(pattern.filter(|_| !has_selected));
-        if !keys.is_empty() && !sound.contains(&keys) {
-            let search = records.search_keys(&keys)?;
-            if search.has_others && (search.depth < certain || search.nearest.is_some()) {
-                reasons.push(records.missing_key(&keys, search));
+        if !keys.is_empty() && !valid_keys.contains(&keys) {
+            let search = context.search_keys(&keys)?;
+            if search.has_others && (search.depth < required_keys || search.nearest.is_some()) {
+                reasons.push(context.missing_key_hint(&keys, search));
             } else {
-                sound.insert(keys);
+                valid_keys.insert(keys);
             }
         }
-        if !reasons.is_empty() && !records.any_match(place, term)? {
+        if !reasons.is_empty() && !context.any_match(index, term)? {
             hints.extend(reasons.iter().map(|why| format!("{} matches nothing: {why}", term.text)));
         }
     }
@@ -75,7 +76,8 @@ fn words(term: &Term) -> Vec<&str> {
     }
 }
 
-/// The words that can only be keys, up to a wildcard, and the last word if it is reached.
+/// Returns the words that can only be keys, up to any wildcard, and the last word if no wildcard
+/// was found.
 fn keys_and_pattern(term: &Term) -> (Vec<String>, Option<String>) {
     match &term.test {
         Test::Subnet(subnet) => (vec![subnet.grain().to_owned()], None),
@@ -90,27 +92,27 @@ fn keys_and_pattern(term: &Term) -> (Vec<String>, Option<String>) {
     }
 }
 
-fn comparison(term: &Term) -> Option<String> {
+fn comparison_hint(term: &Term) -> Option<String> {
     let is_comparison =
         |pair: &[&str]| pair[0].ends_with(OPERATORS) || pair[1].starts_with(OPERATORS);
     let why = "it looks like a comparison, but a target only matches text against a pattern";
     words(term).windows(2).any(is_comparison).then(|| why.into())
 }
 
-struct Records<'a> {
+struct HintContext<'a> {
     snapshot: &'a Snapshot,
-    ring: Option<&'a Survey<'a>>,
+    ring: Option<&'a DistributedQuery<'a>>,
     target: &'a Target,
 }
 
-impl Records<'_> {
+impl HintContext<'_> {
     fn allows(&self, rtype: &ResourceType) -> bool {
-        self.target.verdict_on_type(rtype) != Some(false)
+        self.target.matches_type(rtype) != Some(false)
     }
 
     fn search_keys(&self, keys: &[String]) -> Result<KeySearch> {
         let mut search = self.snapshot.search_keys(keys, |rtype| self.allows(rtype))?;
-        // If an owner is away or of an older release, this master's share has to do.
+        // If an owner is unreachable or runs an older release, fall back to the local result.
         if let Some(ring) = self.ring.filter(|_| search.depth < keys.len())
             && let Ok(more) = ring.search_keys(keys, |scope| self.allows(&scope.rtype))
         {
@@ -119,18 +121,19 @@ impl Records<'_> {
         Ok(search)
     }
 
-    fn any_match(&self, place: usize, term: &Term) -> Result<bool> {
-        let whole = |scope: &_| self.ring.is_none_or(|ring| !ring.spreads(scope));
-        let here = self.snapshot.narrowed_to_scopes(|it| self.allows(&it.rtype) && whole(it));
-        let mut count = here.select(&Target::Term(term.clone()), &mut Effort::default())?.len();
+    fn any_match(&self, index: usize, term: &Term) -> Result<bool> {
+        let is_replicated = |scope: &_| self.ring.is_none_or(|ring| !ring.is_sharded(scope));
+        let local = self.snapshot.filter_scopes(|it| self.allows(&it.rtype) && is_replicated(it));
+        let mut count = local.select(&Target::Term(term.clone()), &mut QueryCost::default())?.len();
         if let Some(ring) = self.ring.filter(|_| count == 0) {
-            count = ring.count_term(place, term, |scope| self.allows(&scope.rtype))?.0;
+            count = ring.count_term(index, term, |scope| self.allows(&scope.rtype))?.0;
         }
         Ok(count > 0)
     }
 
-    fn missing_key(&self, keys: &[String], search: KeySearch) -> String {
-        let scopes = self.snapshot.scopes().chain(self.ring.into_iter().flat_map(Survey::scopes));
+    fn missing_key_hint(&self, keys: &[String], search: KeySearch) -> String {
+        let scopes =
+            self.snapshot.scopes().chain(self.ring.into_iter().flat_map(DistributedQuery::scopes));
         let types = BTreeSet::from_iter(scopes.map(|scope| &scope.rtype));
         let allowed = types.iter().filter(|rtype| self.allows(rtype));
         let allowed = Vec::from_iter(allowed.map(|rtype| rtype.as_str()));

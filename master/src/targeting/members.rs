@@ -1,4 +1,4 @@
-//! A selection as a list: in order, and each member with the label that its answer is shown under.
+//! Lists a selection in order, with the label under which each member's return is shown.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use brine_wire::{ChunkHash, ResourceType, Scope};
 
-use super::{Resolved, flattened};
+use super::{Resolved, flatten_result};
 use crate::index::{Hit, IdOrder, Lookup};
 
 /// One selected minion or resource.
@@ -15,7 +15,7 @@ pub(crate) struct Member<'a> {
     pub(crate) id: String,
     /// For a resource in conflict, the first of the claims that matched.
     pub(crate) scope: &'a Scope,
-    /// The target asked for it by its exact id or by `T@`.
+    /// Whether the target selected it by exact id or by `T@`.
     pub(crate) named: bool,
     /// It is one of the [conflicts](Resolved::conflicts).
     pub(crate) in_conflict: bool,
@@ -25,7 +25,7 @@ pub(crate) struct Member<'a> {
 }
 
 impl Member<'_> {
-    /// The id, or `type:id` for a resource whose id alone would be ambiguous in this answer.
+    /// The id, or `type:id` for a resource whose id alone would be ambiguous in this selection.
     pub(crate) fn label(&self) -> Cow<'_, str> {
         if self.qualified {
             format!("{}:{}", self.scope.rtype, self.id).into()
@@ -36,10 +36,11 @@ impl Member<'_> {
 }
 
 impl Resolved {
-    /// Streams the members in code point order of id. Of those with one id, a minion comes first
-    /// and the others by type. The ids are read from the index, and nothing after an error is valid.
+    /// Streams the members in code point order of id. Among members with the same id, a minion
+    /// comes first, then resources by type. Ids are read from the index; items after an error are
+    /// not valid.
     pub(crate) fn iter(&self) -> impl Iterator<Item = Result<Member<'_>>> + Send {
-        flattened(Members::new(self))
+        flatten_result(Members::new(self))
     }
 }
 
@@ -47,24 +48,24 @@ struct Members<'a> {
     resolved: &'a Resolved,
     order: IdOrder<'a>,
     lookup: Lookup<'a>,
-    /// The docs with the lowest id that has not been reached.
+    /// The docs with the lowest id not yet yielded.
     next_hits: Vec<Hit<'a>>,
-    newcomers: &'a [Scope],
+    unindexed: &'a [Scope],
     types: BTreeMap<ResourceType, u64>,
-    /// What is left of the members with the current id.
-    last_first: Vec<Member<'a>>,
+    /// The remaining members with the current id, in reverse order.
+    pending: Vec<Member<'a>>,
 }
 
 impl<'a> Iterator for Members<'a> {
     type Item = Result<Member<'a>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if self.last_first.is_empty()
+        if self.pending.is_empty()
             && let Err(error) = self.take_next_id()
         {
             return Some(Err(error));
         }
-        self.last_first.pop().map(Ok)
+        self.pending.pop().map(Ok)
     }
 }
 
@@ -75,9 +76,9 @@ impl<'a> Members<'a> {
             order: resolved.snapshot.in_id_order(&resolved.selection)?,
             lookup: resolved.snapshot.lookup(&resolved.selection),
             next_hits: Vec::new(),
-            newcomers: &resolved.newcomers.selected,
+            unindexed: &resolved.unindexed.selected,
             types: resolved.count_by_type(),
-            last_first: Vec::new(),
+            pending: Vec::new(),
         };
         members.order.next_id(&mut members.next_hits)?;
         Ok(members)
@@ -85,48 +86,48 @@ impl<'a> Members<'a> {
 
     fn take_next_id(&mut self) -> Result<()> {
         let indexed = self.next_hits.first().map(|hit| hit.id.as_str());
-        let newcomer = self.newcomers.first().map(|scope| scope.minion.as_str());
-        let Some(id) = indexed.into_iter().chain(newcomer).min() else { return Ok(()) };
-        let (is_newcomer, is_indexed) =
-            (newcomer == Some(id), newcomer.is_none() || indexed == Some(id));
-        let Resolved { target, settled, .. } = self.resolved;
+        let next_unindexed = self.unindexed.first().map(|scope| scope.minion.as_str());
+        let Some(id) = indexed.into_iter().chain(next_unindexed).min() else { return Ok(()) };
+        let (is_unindexed, is_indexed) =
+            (next_unindexed == Some(id), next_unindexed.is_none() || indexed == Some(id));
+        let Resolved { target, resolution, .. } = self.resolved;
         let member = |id: String, scope: &'a Scope, chunk, in_conflict| {
             let named = target.names(&id, &scope.rtype);
             Member { id, scope, named, in_conflict, chunk, qualified: false }
         };
-        let mut members = std::mem::take(&mut self.last_first);
-        if is_newcomer && let Some(scope) = self.newcomers.split_off_first() {
+        let mut members = std::mem::take(&mut self.pending);
+        if is_unindexed && let Some(scope) = self.unindexed.split_off_first() {
             members.push(member(scope.minion.to_string(), scope, None, false));
         }
         if is_indexed {
             for hit in self.next_hits.drain(..) {
                 let ((scope, chunk), in_conflict) =
-                    (hit.place(), settled.conflicted.contains(&hit));
+                    (hit.scope_and_chunk(), resolution.conflicted.contains(&hit));
                 members.push(member(hit.id, scope, Some(chunk), in_conflict));
             }
             self.order.next_id(&mut self.next_hits)?;
         }
-        if members.len() > 1 || self.is_a_label(&members[0].id)? {
+        if members.len() > 1 || self.is_label(&members[0].id)? {
             members
                 .iter_mut()
                 .for_each(|member| member.qualified = !member.scope.rtype.is_minion());
             members
                 .sort_by_key(|member| std::cmp::Reverse((member.qualified, &member.scope.rtype)));
         }
-        self.last_first = members;
+        self.pending = members;
         Ok(())
     }
 
-    /// Whether `text` is the `type:id` under which some member is shown. An id may hold a colon.
-    fn is_a_label(&mut self, text: &str) -> Result<bool> {
+    /// Whether `text` equals the `type:id` label of some member. An id may itself contain a colon.
+    fn is_label(&mut self, text: &str) -> Result<bool> {
         let Some((rtype, id)) = text.split_once(':') else { return Ok(false) };
         if !self.types.contains_key(rtype) {
             return Ok(false);
         }
         let types = Vec::from_iter(self.lookup.with_id(id)?.iter().map(|hit| &hit.scope().rtype));
-        let newcomers = &self.resolved.newcomers.selected;
-        let is_newcomer = || newcomers.binary_search_by_key(&id, |s| s.minion.as_str()).is_ok();
+        let unindexed = &self.resolved.unindexed.selected;
+        let is_unindexed = || unindexed.binary_search_by_key(&id, |s| s.minion.as_str()).is_ok();
         Ok(types.iter().any(|found| found.as_str() == rtype && !found.is_minion())
-            && (types.len() > 1 || is_newcomer() || self.is_a_label(id)?))
+            && (types.len() > 1 || is_unindexed() || self.is_label(id)?))
     }
 }

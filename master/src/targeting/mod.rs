@@ -1,8 +1,8 @@
-//! From a target to the minions and resources that it selects.
+//! Resolves a target to the minions and resources that it selects.
 //!
 //! The index finds the docs. This module adds what the index does not know: minions that have sent
-//! no grains yet, which literal ids name a minion, labels, names that two minions claim, and
-//! which resources a job leaves out.
+//! no grains yet, which literal ids name a minion, labels, names that several minions claim, and
+//! which resources a job excludes.
 
 mod collectors;
 mod conflicts;
@@ -26,90 +26,91 @@ use anyhow::Result;
 use brine_common::target::{Entity, Target};
 use brine_wire::{MinionId, ResourceType, Scope};
 
-pub(crate) use collectors::{Collectors, Serving};
+pub(crate) use collectors::{CollectorStatus, Collectors};
+use conflicts::ClaimResolution;
 pub(crate) use conflicts::Conflict;
-use conflicts::Settled;
 pub(crate) use explain::explain;
 pub(crate) use members::Member;
 pub(crate) use records::value_at;
 
-use crate::index::{Effort, Selection, Snapshot};
-use crate::shards::Reading;
+use crate::index::{QueryCost, Selection, Snapshot};
+use crate::shards::ScatterGather;
 
-/// What decides an answer beside the target and the index.
+/// The inputs to resolving a target, besides the target and the index.
 #[derive(Clone, Copy)]
-pub(crate) struct Context<'a> {
-    /// It adds the minions that have sent no grains, and removes nothing: whatever is published can
-    /// be selected.
+pub(crate) struct ResolveContext<'a> {
+    /// Used only to add minions that have sent no grains. Anything published can be selected,
+    /// accepted or not.
     pub(crate) accepted: &'a BTreeSet<MinionId>,
-    pub(crate) serving: &'a Serving,
-    /// Given for a job, which leaves out the per-host resources that it does not ask for.
-    pub(crate) per_host: Option<per_host::Marker<'a>>,
+    pub(crate) collector_status: &'a CollectorStatus,
+    /// Set for a job, which excludes per-host resources that its target does not explicitly select.
+    pub(crate) per_host: Option<per_host::PerHostFlag<'a>>,
 }
 
-/// What a target selects in one snapshot, which it keeps. It takes a few bits for each resource.
+/// What a target selects in one snapshot, which this keeps alive. Uses a few bits per resource.
 pub(crate) struct Resolved {
     snapshot: Arc<Snapshot>,
     target: Target,
-    /// It has one doc for each `type:id`.
+    /// Has one doc for each `type:id`.
     selection: Selection,
-    settled: Settled,
-    newcomers: Newcomers,
-    /// The way to the records that are on other masters.
-    reading: Option<Reading>,
+    resolution: ClaimResolution,
+    unindexed: UnindexedMinions,
+    /// Fetches the records that are on other masters.
+    scatter: Option<ScatterGather>,
 }
 
-/// Finds what `target` selects. It may read chunks, so it belongs off the I/O threads.
+/// Finds what `target` selects. May read chunks, so call it on a blocking thread.
 ///
-/// It fails if a regex gives up, or what is needed cannot be read.
+/// Fails if a regex hits its backtracking limit or needed data is unreadable.
 pub(crate) fn resolve(
     snapshot: Arc<Snapshot>,
-    context: Context<'_>,
+    context: ResolveContext<'_>,
     target: &Target,
 ) -> Result<Resolved> {
     let target = with_minion_ids(target, snapshot.minions(), context.accepted);
-    let mut selection = snapshot.select(&target, &mut Effort::default())?;
-    if let Some(marker) = context.per_host {
-        per_host::leave_out(&snapshot, &target, marker, &mut selection)?;
+    let mut selection = snapshot.select(&target, &mut QueryCost::default())?;
+    if let Some(per_host_flag) = context.per_host {
+        per_host::exclude(&snapshot, &target, per_host_flag, &mut selection)?;
     }
-    let settled = conflicts::settle(&snapshot, &target, context.serving, &mut selection)?;
-    let newcomers = Newcomers::judge(snapshot.minions(), context.accepted, &target)?;
-    Ok(Resolved { snapshot, target, selection, settled, newcomers, reading: None })
+    let resolution =
+        conflicts::resolve_claims(&snapshot, &target, context.collector_status, &mut selection)?;
+    let unindexed = UnindexedMinions::evaluate(snapshot.minions(), context.accepted, &target)?;
+    Ok(Resolved { snapshot, target, selection, resolution, unindexed, scatter: None })
 }
 
 impl Resolved {
     pub(crate) fn len(&self) -> u64 {
-        self.selection.len() + self.newcomers.selected.len() as u64
+        self.selection.len() + self.unindexed.selected.len() as u64
     }
 
-    /// The minions that were left out because the answer depends on grains that they have not sent.
+    /// The minions that were omitted because the result depends on grains that they have not sent.
     pub(crate) fn undecided(&self) -> &[MinionId] {
-        &self.newcomers.undecided
+        &self.unindexed.undecided
     }
 
-    /// Minions count under their own type. Types of which nothing is selected are left out.
+    /// Counts the selection by type, omitting zero counts. Minions count under the type `minion`.
     pub(crate) fn count_by_type(&self) -> BTreeMap<ResourceType, u64> {
         let mut counts = self.snapshot.count_by_type(&self.selection);
-        for scope in &self.newcomers.selected {
+        for scope in &self.unindexed.selected {
             *counts.entry(scope.rtype.clone()).or_default() += 1;
         }
         counts
     }
 
     pub(crate) fn counts(self) -> Counts {
-        Counts { by_type: self.count_by_type(), undecided: self.newcomers.undecided }
+        Counts { by_type: self.count_by_type(), undecided: self.unindexed.undecided }
     }
 
-    /// The scopes that a job can be sent to: those of the selection without its
+    /// The scopes that a job can be sent to: those of the selection, excluding its
     /// [conflicts](Self::conflicts).
     pub(crate) fn scopes(&self) -> BTreeSet<&Scope> {
         let mut undisputed = self.selection.clone();
-        undisputed -= &self.settled.conflicted;
+        undisputed -= &self.resolution.conflicted;
         let indexed = self.snapshot.runs(&undisputed).map(|run| run.scope());
-        indexed.chain(&self.newcomers.selected).collect()
+        indexed.chain(&self.unindexed.selected).collect()
     }
 
-    /// The minions that are selected themselves, in order.
+    /// The selected minions, in order. Excludes minions of which only resources are selected.
     pub(crate) fn minions(&self) -> Vec<MinionId> {
         let scopes = self.scopes().into_iter().filter(|scope| scope.rtype.is_minion());
         scopes.map(|scope| scope.minion.clone()).collect()
@@ -121,8 +122,10 @@ impl Resolved {
     }
 }
 
-/// The items of an iterator that could not always be made, or else the reason as the only item.
-fn flattened<T>(items: Result<impl Iterator<Item = Result<T>>>) -> impl Iterator<Item = Result<T>> {
+/// Flattens a `Result` of an iterator: an `Err` becomes the only item.
+fn flatten_result<T>(
+    items: Result<impl Iterator<Item = Result<T>>>,
+) -> impl Iterator<Item = Result<T>> {
     let (items, error) = match items {
         Ok(items) => (Some(items), None),
         Err(error) => (None, Some(Err(error))),
@@ -130,46 +133,47 @@ fn flattened<T>(items: Result<impl Iterator<Item = Result<T>>>) -> impl Iterator
     error.into_iter().chain(items.into_iter().flatten())
 }
 
-/// What is left of a [`Resolved`] when only its size is wanted.
+/// The counts of a [`Resolved`], without its members.
 pub(crate) struct Counts {
     pub(crate) by_type: BTreeMap<ResourceType, u64>,
     pub(crate) undecided: Vec<MinionId>,
 }
 
-/// The accepted minions that have sent no grains, in the order of their ids.
+/// The accepted minions that have sent no grains, ordered by id.
 #[derive(Default)]
-struct Newcomers {
+struct UnindexedMinions {
     selected: Vec<Scope>,
     undecided: Vec<MinionId>,
 }
 
-impl Newcomers {
-    fn judge(
-        known: &BTreeSet<MinionId>,
+impl UnindexedMinions {
+    fn evaluate(
+        indexed_minions: &BTreeSet<MinionId>,
         accepted: &BTreeSet<MinionId>,
         target: &Target,
     ) -> Result<Self> {
-        let (mut newcomers, rtype) = (Self::default(), ResourceType::minion());
-        for minion in accepted.difference(known) {
+        let (mut unindexed, rtype) = (Self::default(), ResourceType::minion());
+        for minion in accepted.difference(indexed_minions) {
             match target.matches(&Entity::new(minion.as_str(), &rtype, minion, None))? {
                 Some(true) => {
-                    newcomers.selected.push(Scope { minion: minion.clone(), rtype: rtype.clone() })
+                    unindexed.selected.push(Scope { minion: minion.clone(), rtype: rtype.clone() })
                 }
                 Some(false) => {}
-                None => newcomers.undecided.push(minion.clone()),
+                None => unindexed.undecided.push(minion.clone()),
             }
         }
-        Ok(newcomers)
+        Ok(unindexed)
     }
 }
 
-/// A minion whose grains came from a peer was accepted there, so its id is reserved as well.
+/// Reserves minions' ids in the target. A minion whose grains came from a peer was accepted there,
+/// so its id is reserved too.
 fn with_minion_ids(
     target: &Target,
-    known: &BTreeSet<MinionId>,
+    indexed_minions: &BTreeSet<MinionId>,
     accepted: &BTreeSet<MinionId>,
 ) -> Target {
     let mut target = target.clone();
-    target.reserve_minion_ids(&|id| accepted.contains(id) || known.contains(id));
+    target.reserve_minion_ids(&|id| accepted.contains(id) || indexed_minions.contains(id));
     target
 }

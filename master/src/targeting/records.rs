@@ -1,4 +1,4 @@
-//! The grains of a selection, read from the chunks, where they have their true letter case.
+//! Reads a selection's grains from the chunks, which unlike the index preserve letter case.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -12,34 +12,34 @@ use brine_wire::{Record, Scope};
 
 use super::{Resolved, spread};
 
-/// The most memory that the distinct values of one count may take.
-const COUNT_BYTES: usize = 64 << 20;
+/// Memory limit for the distinct values of one count.
+const MAX_COUNT_BYTES: usize = 64 << 20;
 
-/// What a distinct value takes beside its text.
+/// Memory overhead per distinct value, excluding its text.
 const ENTRY_BYTES: usize = 64;
 
 /// How many members have each value of a grain.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct GrainCounts {
-    /// Values are written as Python would. A list counts once for each distinct member.
+    /// Values are formatted as in Python. A list counts once for each distinct member.
     pub(crate) values: BTreeMap<String, u64>,
-    /// Those without the grain, or with an empty list.
+    /// Members that do not have the grain, or have an empty list.
     pub(crate) missing: u64,
 }
 
 impl Resolved {
-    /// Visits each member once, with a few chunks in memory at a time and in no particular order. A
-    /// minion that has sent no grains has an empty record. An error from `visit` ends the visit.
+    /// Visits each member once, in no particular order, with only a few chunks in memory at a time.
+    /// A minion that has sent no grains has an empty record. Stops at the first error from `visit`.
     pub(crate) fn for_each_record(
         &self,
         mut visit: impl FnMut(&Scope, Record<'_>) -> Result<()>,
     ) -> Result<()> {
         let packed = &packed::pack(&Map::new());
-        for scope in &self.newcomers.selected {
+        for scope in &self.unindexed.selected {
             visit(scope, Record { id: scope.minion.as_str(), packed })?;
         }
-        if let Some(reading) = &self.reading {
-            spread::read_gathered(reading, (&self.snapshot, &self.selection), &mut visit)?;
+        if let Some(scatter) = &self.scatter {
+            spread::read_remote(scatter, (&self.snapshot, &self.selection), &mut visit)?;
         }
         let mut picks = self.snapshot.picks(&self.selection);
         picks.try_for_each(|pick| pick.read(|_, record| visit(pick.chunk.scope(), record)))
@@ -48,14 +48,14 @@ impl Resolved {
     /// Counts by the grain at a path such as `owner:team`.
     pub(crate) fn count_by_grain(&self, path: &str) -> Result<GrainCounts> {
         let (mut counts, mut bytes) = (GrainCounts::default(), 0);
-        let (key, below) = first_step(path);
+        let (key, subpath) = first_step(path);
         self.for_each_record(|scope, record| {
             let top = if key == scope.rtype.id_grain() {
                 Some(record.id.into())
             } else {
                 grain(record, key)
             };
-            let mut values = match top.as_ref().and_then(|top| value_at(top, below)).as_deref() {
+            let mut values = match top.as_ref().and_then(|top| value_at(top, subpath)).as_deref() {
                 Some(Value::Array(members)) => members.iter().map(python::text).collect(),
                 other => Vec::from_iter(other.map(python::text)),
             };
@@ -69,7 +69,7 @@ impl Resolved {
                 }) += 1;
             }
             ensure!(
-                bytes <= COUNT_BYTES,
+                bytes <= MAX_COUNT_BYTES,
                 "the grain {path:?} has too many different values to count them; narrow the \
                  target, or list them with resource.list"
             );
@@ -79,9 +79,9 @@ impl Resolved {
     }
 }
 
-/// What a path such as `owner:team` leads to from `value`, or `value` itself without a path. A key
-/// leads through a list of maps to one list of all that its members have there, since a target
-/// matches any of them.
+/// Returns the value at a path such as `owner:team`, or `value` itself if there is no path. A key
+/// applied to a list of maps yields one list of all their values for it, because a target matches
+/// any of them.
 pub(crate) fn value_at<'a>(value: &'a Value, path: Option<&str>) -> Option<Cow<'a, Value>> {
     let Some(path) = path else { return Some(Cow::Borrowed(value)) };
     let (step, rest) = first_step(path);
@@ -103,7 +103,7 @@ fn first_step(path: &str) -> (&str, Option<&str>) {
     path.split_once(KEY_DELIMITER).map_or((path, None), |(step, rest)| (step, Some(rest)))
 }
 
-/// One grain at the top of a record, without unpacking the others.
+/// Reads one top-level grain without unpacking the others.
 fn grain(record: Record<'_>, key: &str) -> Option<Value> {
     let mut reader = Reader::new(record.packed);
     let Ok(Token::Map(len)) = reader.token() else { return None };

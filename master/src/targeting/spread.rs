@@ -1,8 +1,8 @@
-//! Targets over inventories that are spread over several masters.
+//! Resolves targets over inventories that are sharded across several masters.
 //!
-//! The owners select, and send ids. Those join this master's whole inventories in one snapshot,
-//! together with every other claim on the same names. From there on, order, labels and conflicts
-//! are worked out just as on one master.
+//! Each chunk's owner evaluates the target and returns ids. These are joined into one snapshot with
+//! this master's unsharded inventories and with all other claims on the same names. Order, labels
+//! and conflicts are then computed as on a single master.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -14,69 +14,73 @@ use brine_common::target::{Nodegroups, Target, TargetSpec, Term};
 use brine_wire::{MinionId, Record, ResourceType, Scope};
 
 use super::explain::TermReport;
-use super::{Context, Counts, Newcomers, Resolved, conflicts, per_host, with_minion_ids};
-use crate::index::{Claim, Effort, KeySearch, Selection, Snapshot};
-use crate::shards::{Filter, Reading, Shard, Wording};
+use super::{
+    Counts, ResolveContext, Resolved, UnindexedMinions, conflicts, per_host, with_minion_ids,
+};
+use crate::index::{Claim, KeySearch, QueryCost, Selection, Snapshot};
+use crate::shards::{Filter, QuerySpec, ScatterGather, Shard};
 
-/// One target, and the fleet at one moment.
-pub(crate) struct Survey<'a> {
-    reading: &'a Reading,
-    /// All that this master has, with its share of what is spread.
+/// One target, evaluated against one snapshot of a sharded fleet.
+pub(crate) struct DistributedQuery<'a> {
+    scatter: &'a ScatterGather,
+    /// All of this master's data, including its chunks of sharded inventories.
     snapshot: &'a Snapshot,
-    /// The inventories that are whole on this master.
+    /// The inventories that are not sharded.
     local: Snapshot,
-    context: Context<'a>,
+    context: ResolveContext<'a>,
     /// The minions whose grains are known.
     minions: Cow<'a, BTreeSet<MinionId>>,
     target: Target,
-    wording: Wording,
+    spec: QuerySpec,
 }
 
-impl<'a> Survey<'a> {
-    /// `target` is what `specs` parse to.
+impl<'a> DistributedQuery<'a> {
+    /// `target` must be the result of parsing `specs`.
     pub(crate) fn new(
-        (reading, snapshot): (&'a Reading, &'a Snapshot),
-        context: Context<'a>,
+        (scatter, snapshot): (&'a ScatterGather, &'a Snapshot),
+        context: ResolveContext<'a>,
         (target, specs, nodegroups): (&Target, &[TargetSpec], &Nodegroups),
     ) -> Self {
-        let atlas = &reading.atlas;
-        let local = snapshot.narrowed_to_scopes(|scope| !atlas.covers(scope));
-        let minions = if atlas.covers_grains() {
-            let spread = atlas.manifests.keys().filter(|scope| scope.rtype.is_minion());
-            Cow::Owned(spread.map(|scope| &scope.minion).chain(local.minions()).cloned().collect())
+        let shard_map = &scatter.shard_map;
+        let local = snapshot.filter_scopes(|scope| !shard_map.covers(scope));
+        let minions = if shard_map.covers_grains() {
+            let sharded = shard_map.manifests.keys().filter(|scope| scope.rtype.is_minion());
+            Cow::Owned(sharded.map(|scope| &scope.minion).chain(local.minions()).cloned().collect())
         } else {
             Cow::Borrowed(snapshot.minions())
         };
         let target = with_minion_ids(target, &minions, context.accepted);
-        let mut wording = Wording::new(specs, nodegroups, &target);
-        if atlas.covers_grains() {
-            wording = wording.with_verdicts_of(&target);
+        let mut spec = QuerySpec::new(specs, nodegroups, &target);
+        if shard_map.covers_grains() {
+            spec = spec.with_pillar_matches_of(&target);
         }
-        Self { reading, snapshot, local, context, minions, target, wording }
+        Self { scatter, snapshot, local, context, minions, target, spec }
     }
 
     pub(crate) fn resolve(&self) -> Result<Resolved> {
-        let is_left_out = |scope: &_| {
-            self.context.per_host.is_some_and(|it| per_host::is_left_out(&self.target, it, scope))
+        let is_excluded = |scope: &_| {
+            self.context.per_host.is_some_and(|it| per_host::is_excluded(&self.target, it, scope))
         };
-        self.resolve_among(self.question(), |scope| !is_left_out(scope))
+        self.resolve_among(self.target_and_filter(), |scope| !is_excluded(scope))
     }
 
-    /// Enough of the answer to have all of its conflicts.
-    pub(crate) fn resolve_contestable(&self) -> Result<Resolved> {
-        let contestable = self.contestable();
-        self.resolve_among(self.question(), |scope| contestable.contains(&scope.rtype))
+    /// Resolves only the types that several minions have, which is enough to find all conflicts.
+    pub(crate) fn resolve_shared_types(&self) -> Result<Resolved> {
+        let shared_types = self.shared_types();
+        self.resolve_among(self.target_and_filter(), |scope| shared_types.contains(&scope.rtype))
     }
 
-    /// A type that only one minion has is counted by its owners, and no id travels.
+    /// Counts the selection. Types that only one minion has are counted by their owners, without
+    /// transferring ids.
     pub(crate) fn count(&self) -> Result<Counts> {
-        // Only the ids show all per-host resources.
+        // Per-host resources cannot all be recognized without their ids.
         if self.context.per_host.is_some() {
             return self.resolve().map(Resolved::counts);
         }
-        let (mut counts, contestable) = (self.resolve_contestable()?.counts(), self.contestable());
-        let shards = self.shards(&self.target, |scope| !contestable.contains(&scope.rtype));
-        self.reading.count(&shards, &Filter::Target(self.wording.clone()), |scope, count| {
+        let (mut counts, shared_types) =
+            (self.resolve_shared_types()?.counts(), self.shared_types());
+        let shards = self.shards(&self.target, |scope| !shared_types.contains(&scope.rtype));
+        self.scatter.count(&shards, &Filter::Target(self.spec.clone()), |scope, count| {
             if count > 0 {
                 *counts.by_type.entry(scope.rtype.clone()).or_default() += count;
             }
@@ -85,138 +89,146 @@ impl<'a> Survey<'a> {
     }
 
     pub(crate) fn explain(&self) -> Result<Vec<TermReport>> {
-        let reports = self.target.terms().into_iter().enumerate().map(|(place, term)| {
-            let (alone, start) = (Target::Term(term.clone()), Instant::now());
-            let (mut count, mut effort) = self.count_term(place, term, |_| true)?;
-            let newcomers = Newcomers::judge(&self.minions, self.context.accepted, &alone)?;
+        let reports = self.target.terms().into_iter().enumerate().map(|(index, term)| {
+            let (single_term, start) = (Target::Term(term.clone()), Instant::now());
+            let (mut count, mut cost) = self.count_term(index, term, |_| true)?;
+            let unindexed =
+                UnindexedMinions::evaluate(&self.minions, self.context.accepted, &single_term)?;
             count +=
-                self.local.select(&alone, &mut effort)?.len() + newcomers.selected.len() as u64;
-            if !self.context.serving.is_empty() {
-                let (filter, types) =
-                    (Filter::Term(self.wording.clone(), place), self.contestable());
+                self.local.select(&single_term, &mut cost)?.len() + unindexed.selected.len() as u64;
+            if !self.context.collector_status.is_empty() {
+                let (filter, types) = (Filter::Term(self.spec.clone(), index), self.shared_types());
                 let resolved =
-                    self.resolve_among((alone, filter), |it| types.contains(&it.rtype))?;
-                count = count.saturating_sub(resolved.settled.standby);
+                    self.resolve_among((single_term, filter), |it| types.contains(&it.rtype))?;
+                count = count.saturating_sub(resolved.resolution.standby);
             }
-            Ok(TermReport { text: term.text.clone(), count, effort, time: start.elapsed() })
+            Ok(TermReport { text: term.text.clone(), count, cost, time: start.elapsed() })
         });
         reports.collect()
     }
 
-    /// How many records of the spread inventories that `among` picks match the term at `place`.
+    /// Counts the records that match the term at `index`, in the sharded inventories that `among`
+    /// accepts.
     pub(super) fn count_term(
         &self,
-        place: usize,
+        index: usize,
         term: &Term,
         among: impl Fn(&Scope) -> bool,
-    ) -> Result<(u64, Effort)> {
+    ) -> Result<(u64, QueryCost)> {
         let shards = self.shards(&Target::Term(term.clone()), among);
-        let (filter, mut count) = (Filter::Term(self.wording.clone(), place), 0);
-        let effort = self.reading.count(&shards, &filter, |_, some| count += some)?;
-        Ok((count, effort))
+        let (filter, mut count) = (Filter::Term(self.spec.clone(), index), 0);
+        let cost = self.scatter.count(&shards, &filter, |_, n| count += n)?;
+        Ok((count, cost))
     }
 
-    /// As [`Snapshot::search_keys`], in the spread inventories that `among` picks.
+    /// Like [`Snapshot::search_keys`], over the sharded inventories that `among` accepts.
     pub(super) fn search_keys(
         &self,
         keys: &[String],
         among: impl Fn(&Scope) -> bool,
     ) -> Result<KeySearch> {
-        self.reading.search_keys(&self.reading.atlas.shards(among), keys)
+        self.scatter.search_keys(&self.scatter.shard_map.shards(among), keys)
     }
 
-    /// What this master has of the current inventories. Its index also has chunks that were replaced.
-    pub(crate) fn held(&self) -> Snapshot {
-        let shards = self.reading.atlas.shards(|_| true);
+    /// This master's chunks of the current inventories. Excludes replaced chunks that linger in its
+    /// index.
+    pub(crate) fn local_snapshot(&self) -> Snapshot {
+        let shards = self.scatter.shard_map.shards(|_| true);
         let listed: HashSet<_> = shards.iter().map(|shard| shard.chunk).collect();
-        self.snapshot
-            .narrowed(|chunk| listed.contains(&chunk.name()) || !self.spreads(chunk.scope()))
+        self.snapshot.filter_chunks(|chunk| {
+            listed.contains(&chunk.name()) || !self.is_sharded(chunk.scope())
+        })
     }
 
-    pub(super) fn spreads(&self, scope: &Scope) -> bool {
-        self.reading.atlas.covers(scope)
+    pub(super) fn is_sharded(&self, scope: &Scope) -> bool {
+        self.scatter.shard_map.covers(scope)
     }
 
-    /// Those that are spread.
+    /// The sharded scopes.
     pub(super) fn scopes(&self) -> impl Iterator<Item = &Scope> {
-        self.reading.atlas.manifests.keys()
+        self.scatter.shard_map.manifests.keys()
     }
 
-    /// The whole target, for this master and for the owners.
-    fn question(&self) -> (Target, Filter) {
-        (self.target.clone(), Filter::Target(self.wording.clone()))
+    /// The whole target, as evaluated locally and as sent to the owners.
+    fn target_and_filter(&self) -> (Target, Filter) {
+        (self.target.clone(), Filter::Target(self.spec.clone()))
     }
 
-    /// Of the spread inventories, it selects only in those that `among` picks.
+    /// Resolves the target, searching only the sharded inventories that `among` accepts, plus all
+    /// unsharded ones.
     fn resolve_among(
         &self,
         (target, filter): (Target, Filter),
         among: impl Fn(&Scope) -> bool,
     ) -> Result<Resolved> {
-        let (local, Context { accepted, serving, per_host }) = (&self.local, self.context);
-        let found = self.reading.ids(&self.shards(&target, among), &filter)?;
-        let own = local.select(&target, &mut Effort::default())?;
+        let (local, ResolveContext { accepted, collector_status, per_host }) =
+            (&self.local, self.context);
+        let found = self.scatter.ids(&self.shards(&target, among), &filter)?;
+        let local_selection = local.select(&target, &mut QueryCost::default())?;
         let (selected, mut selection) =
-            Snapshot::joined((local, own), (&found, found.everything()));
-        if let Some(marker) = per_host {
-            per_host::leave_out(&selected, &target, marker, &mut selection)?;
+            Snapshot::concat((local, local_selection), (&found, found.select_all()));
+        if let Some(per_host_flag) = per_host {
+            per_host::exclude(&selected, &target, per_host_flag, &mut selection)?;
         }
-        let rivals = self.rivals((&selected, &selection), filter)?;
-        let (snapshot, mut selection) =
-            Snapshot::joined((&selected, selection), (&rivals, rivals.nothing()));
-        let settled = conflicts::settle(&snapshot, &target, serving, &mut selection)?;
-        let newcomers = Newcomers::judge(&self.minions, accepted, &target)?;
-        let (snapshot, reading) = (Arc::new(snapshot), Some(self.reading.clone()));
-        Ok(Resolved { snapshot, target, selection, settled, newcomers, reading })
+        let competing_claims = self.competing_claims((&selected, &selection), filter)?;
+        let (snapshot, mut selection) = Snapshot::concat(
+            (&selected, selection),
+            (&competing_claims, competing_claims.select_none()),
+        );
+        let resolution =
+            conflicts::resolve_claims(&snapshot, &target, collector_status, &mut selection)?;
+        let unindexed = UnindexedMinions::evaluate(&self.minions, accepted, &target)?;
+        let (snapshot, scatter) = (Arc::new(snapshot), Some(self.scatter.clone()));
+        Ok(Resolved { snapshot, target, selection, resolution, unindexed, scatter })
     }
 
-    /// Among these are all claims on the selected names that `filter` did not select.
-    fn rivals(
+    /// Returns a superset of the claims on the selected names that `filter` did not select.
+    fn competing_claims(
         &self,
         (snapshot, selection): (&Snapshot, &Selection),
         filter: Filter,
     ) -> Result<Snapshot> {
-        let (selected, mut types) = (snapshot.count_by_type(selection), self.contestable());
+        let (selected, mut types) = (snapshot.count_by_type(selection), self.shared_types());
         types.retain(|rtype| selected.contains_key(*rtype));
-        let shards = self.reading.atlas.shards(|scope| types.contains(&scope.rtype));
-        let contestable = selection & &snapshot.of_types(|rtype| types.contains(rtype));
+        let shards = self.scatter.shard_map.shards(|scope| types.contains(&scope.rtype));
+        let shared_docs = selection & &snapshot.of_types(|rtype| types.contains(rtype));
         let mut named = None;
-        if contestable.len() <= Filter::IDS as u64 {
-            let ids = snapshot.ids_by_chunk(&contestable)?.into_values().flatten();
+        if shared_docs.len() <= Filter::MAX_IDS as u64 {
+            let ids = snapshot.ids_by_chunk(&shared_docs)?.into_values().flatten();
             named = Some(Filter::Ids(ids.collect()));
         }
         let parts = named.into_iter().chain([Filter::Not(filter.into())]);
-        self.reading.ids(&shards, &Filter::And(parts.collect()))
+        self.scatter.ids(&shards, &Filter::And(parts.collect()))
     }
 
-    /// The types of resource that several minions have.
-    fn contestable(&self) -> HashSet<&ResourceType> {
+    /// The resource types that several minions have.
+    fn shared_types(&self) -> HashSet<&ResourceType> {
         let scopes = self.scopes().chain(self.local.scopes());
         crate::index::shared_types(scopes)
     }
 
-    /// The chunks in which the target could select anything. The owners of others are not needed.
+    /// The chunks in which the target could match. The owners of other chunks are not queried.
     fn shards(&self, target: &Target, among: impl Fn(&Scope) -> bool) -> Vec<Shard<'a>> {
-        self.reading
-            .atlas
-            .shards(|scope| among(scope) && target.verdict_on_scope(scope) != Some(false))
+        self.scatter
+            .shard_map
+            .shards(|scope| among(scope) && target.matches_scope(scope) != Some(false))
     }
 }
 
-/// As [`Snapshot::find`].
+/// Like [`Snapshot::find`], across all masters.
 pub(crate) fn find(
-    (reading, snapshot): (&Reading, &Snapshot),
+    (scatter, snapshot): (&ScatterGather, &Snapshot),
     rtype: &ResourceType,
     id: &str,
 ) -> Result<Vec<Claim>> {
-    let atlas = &reading.atlas;
+    let shard_map = &scatter.shard_map;
     let could_claim = |scope: &Scope| {
         scope.rtype == *rtype && (!rtype.is_minion() || scope.minion.as_str() == id)
     };
-    let local = snapshot.narrowed_to_scopes(|scope| could_claim(scope) && !atlas.covers(scope));
+    let local = snapshot.filter_scopes(|scope| could_claim(scope) && !shard_map.covers(scope));
     let mut claims = local.find(rtype, id)?;
-    let found = reading.ids(&atlas.shards(could_claim), &Filter::Ids(vec![id.to_owned()]))?;
-    read_gathered(reading, (&found, &found.everything()), |scope, record| {
+    let found = scatter.ids(&shard_map.shards(could_claim), &Filter::Ids(vec![id.to_owned()]))?;
+    read_remote(scatter, (&found, &found.select_all()), |scope, record| {
         claims.push((scope.clone(), record.grains(rtype)));
         Ok(())
     })?;
@@ -225,16 +237,16 @@ pub(crate) fn find(
 }
 
 /// Visits the selected records that are on other masters.
-pub(super) fn read_gathered(
-    reading: &Reading,
+pub(super) fn read_remote(
+    scatter: &ScatterGather,
     (snapshot, selection): (&Snapshot, &Selection),
     mut visit: impl FnMut(&Scope, Record<'_>) -> Result<()>,
 ) -> Result<()> {
-    let runs = snapshot.runs(selection).filter(|run| run.is_gathered());
+    let runs = snapshot.runs(selection).filter(|run| run.is_remote());
     let runs: HashMap<_, _> = runs.map(|run| (run.chunk(), run)).collect();
-    let mut shards = reading.atlas.shards(|_| true);
+    let mut shards = scatter.shard_map.shards(|_| true);
     shards.retain(|shard| runs.contains_key(&shard.chunk.hash));
-    reading.chunks(&shards, |scope, chunk| {
+    scatter.chunks(&shards, |scope, chunk| {
         let mut ids = runs[&chunk.name().hash].ids()?.into_iter().peekable();
         let mut picked = chunk.records().filter(|record| ids.next_if_eq(record.id).is_some());
         picked.try_for_each(|record| visit(scope, record))

@@ -21,11 +21,11 @@ fn fleet(entities: &[(&str, Value)]) -> Fixture {
     fixture
 }
 
-fn bare(names: &[&str]) -> Fixture {
+fn fleet_without_grains(names: &[&str]) -> Fixture {
     fleet(&Vec::from_iter(names.iter().map(|&name| (name, json!({})))))
 }
 
-fn shown<'a>(conflicts: impl Iterator<Item = Result<Conflict<'a>>>) -> Vec<String> {
+fn format_conflicts<'a>(conflicts: impl Iterator<Item = Result<Conflict<'a>>>) -> Vec<String> {
     conflicts
         .map(Result::unwrap)
         .map(|Conflict { rtype, id, claimants }| format!("{rtype}:{id} {claimants:?}"))
@@ -44,8 +44,8 @@ fn a_minion_without_grains_is_selected_by_id_and_reported_where_grains_would_dec
 }
 
 #[test]
-fn a_resource_never_answers_to_a_minions_literal_id() {
-    let mut fixture = bare(&["a minion a", "a vm a", "a vm b", "a vm c"]);
+fn a_minions_literal_id_never_selects_a_resource() {
+    let mut fixture = fleet_without_grains(&["a minion a", "a vm a", "a vm b", "a vm c"]);
     fixture.accepted = ["b".parse().unwrap()].into();
     let types = |text| {
         Vec::from_iter(fixture.resolve(text).members().iter().map(|m| m.scope.rtype.to_string()))
@@ -57,7 +57,14 @@ fn a_resource_never_answers_to_a_minions_literal_id() {
 
 #[test]
 fn a_label_has_the_type_only_where_the_answer_would_be_ambiguous() {
-    let fixture = bare(&["m minion m", "m vm m", "m vm x", "m disk x", "m disk vm:x", "m vm y"]);
+    let fixture = fleet_without_grains(&[
+        "m minion m",
+        "m vm m",
+        "m vm x",
+        "m disk x",
+        "m disk vm:x",
+        "m vm y",
+    ]);
     assert_eq!(fixture.labels("*"), ["m", "vm:m", "disk:vm:x", "disk:x", "vm:x", "y"]);
     assert_eq!(fixture.labels("T@vm or L@vm:x"), ["m", "vm:x", "x", "y"]);
     let resolved = fixture.resolve("T@disk or y or m*");
@@ -72,10 +79,10 @@ fn a_name_that_two_minions_claim_is_a_conflict_until_a_manager_is_picked() {
     let fixture =
         fleet(&[("a vm x", on.clone()), ("b vm x", off), ("b vm y", on.clone()), ("c disk y", on)]);
     let both = [r#"vm:x ["a", "b"]"#];
-    assert_eq!(shown(fixture.resolve("*").conflicts()), both);
+    assert_eq!(format_conflicts(fixture.resolve("*").conflicts()), both);
     for text in ["x", "T@vm:x and G@on:false", "x and ( M@a or G@on:true )"] {
         let resolved = fixture.resolve(text);
-        assert_eq!(shown(resolved.conflicts()), both, "{text}");
+        assert_eq!(format_conflicts(resolved.conflicts()), both, "{text}");
         let members = resolved.members();
         assert_eq!(Vec::from_iter(members.iter().map(|m| (&*m.id, m.in_conflict))), [("x", true)]);
         assert_eq!((resolved.len(), resolved.scopes().len()), (1, 0));
@@ -104,7 +111,7 @@ fn counts_keep_letter_case_and_take_each_member_of_a_list() {
 }
 
 #[test]
-fn explain_shows_that_only_odd_corners_read_chunks() {
+fn explain_shows_that_only_edge_cases_read_chunks() {
     let grains =
         json!({"os": "Debian", "tags": ["a", "b"], "ports": [{"name": "eth0"}, {"name": "eth1"}]});
     let fixture = fleet(&[("a vm x", grains), ("a vm y", json!({"os": "Arch", "tags": ["b"]}))]);
@@ -119,7 +126,7 @@ fn explain_shows_that_only_odd_corners_read_chunks() {
     ];
     let target = compound(&expected.map(|(text, ..)| text).join(" and "));
     let reports = explain(&fixture.snapshot(), fixture.context(), &target).unwrap();
-    let found = reports.into_iter().map(|term| (term.text, term.count, term.effort.to_string()));
+    let found = reports.into_iter().map(|term| (term.text, term.count, term.cost.to_string()));
     assert_eq!(Vec::from_iter(found), expected.map(|(text, n, how)| (text.into(), n, how.into())));
 }
 
@@ -134,14 +141,14 @@ fn a_regex_that_gives_up_fails_the_target_only_where_the_answer_needs_it() {
 }
 
 #[test]
-fn a_job_leaves_out_the_per_host_resources_that_the_plain_matcher_does() {
+fn a_job_excludes_the_same_per_host_resources_as_the_per_record_matcher() {
     let names = ["a pkg a/x", "a pkg a/y", "b pkg b/x", "c vm c/x", "c vm z", "d vm e/x"];
-    let fixture = bare(&names);
-    // The minions b and d are too old to say.
-    let marker = |scope: &Scope| {
+    let fixture = fleet_without_grains(&names);
+    // Minions b and d are too old to report the flag.
+    let per_host_flag = |scope: &Scope| {
         [("a", true), ("c", false)].iter().find(|it| it.0 == scope.minion.as_str()).map(|it| it.1)
     };
-    let context = Context { per_host: Some(&marker), ..fixture.context() };
+    let context = ResolveContext { per_host: Some(&per_host_flag), ..fixture.context() };
     for text in ["*", "T@pkg", "*/x", "a* or b/x", "not T@vm", "T@pkg:a/y or *", "M@b", "* not a/*"]
     {
         let target = compound(&format!("( {text} ) and not T@minion"));
@@ -168,7 +175,7 @@ fn of_the_collectors_in_one_group_the_first_that_is_connected_serves_with_its_ow
     ]);
     let groups = json!({"vm": [["a", "b"], ["c", "d"]]});
     let collectors = Arc::new(brine_wire::value::from_value::<Collectors>(groups).unwrap());
-    fixture.serving = Serving::new(collectors, |minion| minion.as_str() == "b");
+    fixture.collector_status = CollectorStatus::new(collectors, |minion| minion.as_str() == "b");
     for (text, expected) in [
         ("x", &["b"][..]),
         ("x and G@env:new", &["b"]),
@@ -181,5 +188,5 @@ fn of_the_collectors_in_one_group_the_first_that_is_connected_serves_with_its_ow
         let minions = Vec::from_iter(resolved.members().iter().map(|it| it.scope.minion.as_str()));
         assert_eq!(minions, expected, "{text}");
     }
-    assert_eq!(shown(fixture.resolve("*").conflicts()), [r#"vm:y ["a", "c"]"#]);
+    assert_eq!(format_conflicts(fixture.resolve("*").conflicts()), [r#"vm:y ["a", "c"]"#]);
 }

@@ -1,10 +1,10 @@
-//! What the master's parts count as they work. They are statics, so that counting needs no handle.
+//! The master's counters, gauges and histograms. They are statics, so updating one needs no handle.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 pub(crate) static CONNECTIONS: Gauge = Gauge::new();
-pub(crate) static CONNECTION_ROOM: Gauge = Gauge::new();
+pub(crate) static CONNECTION_LIMIT: Gauge = Gauge::new();
 pub(crate) static SIGN_ONS: Counter = Counter::new();
 pub(crate) static SIGN_ONS_UNACCEPTED: Counter = Counter::new();
 pub(crate) static CHUNKS: Counter = Counter::new();
@@ -17,7 +17,7 @@ pub(crate) static RETURNS: Counter = Counter::new();
 pub(crate) static RETURNS_FAILED: Counter = Counter::new();
 pub(crate) static RELOAD_FAILED: Gauge = Gauge::new();
 
-/// The upper ends of a histogram's buckets, in seconds.
+/// The upper bounds of a histogram's buckets, in seconds.
 const BOUNDS: [f64; 8] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, f64::INFINITY];
 
 pub(crate) struct Counter(AtomicU64);
@@ -38,8 +38,8 @@ impl Counter {
 
 pub(crate) struct Gauge(AtomicU64);
 
-/// One of what a gauge counts, until it is dropped.
-pub(crate) struct Held(&'static Gauge);
+/// Adds one to a gauge until it is dropped.
+pub(crate) struct GaugeGuard(&'static Gauge);
 
 impl Gauge {
     const fn new() -> Self {
@@ -54,13 +54,13 @@ impl Gauge {
         self.0.load(Relaxed)
     }
 
-    pub(crate) fn hold(&'static self) -> Held {
+    pub(crate) fn track(&'static self) -> GaugeGuard {
         self.0.fetch_add(1, Relaxed);
-        Held(self)
+        GaugeGuard(self)
     }
 }
 
-impl Drop for Held {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.0.fetch_sub(1, Relaxed);
     }
@@ -71,20 +71,20 @@ pub(crate) struct Histogram {
     micros: Counter,
 }
 
-/// It is counted when it is dropped.
-pub(crate) struct Timing(&'static Histogram, Instant);
+/// Records the elapsed time in a histogram when it is dropped.
+pub(crate) struct Timer(&'static Histogram, Instant);
 
 impl Histogram {
     const fn new() -> Self {
         Self { buckets: [const { Counter::new() }; _], micros: Counter::new() }
     }
 
-    pub(crate) fn time(&'static self) -> Timing {
-        Timing(self, Instant::now())
+    pub(crate) fn time(&'static self) -> Timer {
+        Timer(self, Instant::now())
     }
 
-    /// Each bound, with how many took no longer.
-    pub(super) fn within(&self) -> Vec<(f64, u64)> {
+    /// Each bucket's upper bound and cumulative count.
+    pub(super) fn cumulative_buckets(&self) -> Vec<(f64, u64)> {
         let mut count = 0;
         let each = BOUNDS.into_iter().zip(&self.buckets).map(|(bound, bucket)| {
             count += bucket.get();
@@ -98,7 +98,7 @@ impl Histogram {
     }
 }
 
-impl Drop for Timing {
+impl Drop for Timer {
     fn drop(&mut self) {
         let Self(histogram, began) = self;
         let took = began.elapsed();

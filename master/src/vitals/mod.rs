@@ -1,5 +1,5 @@
-//! How the master is doing. The `counters` and a look at each part make one [`Vitals`], which is
-//! written as `metrics` for Prometheus or as a `screen` for a person. `http` serves the first.
+//! The master's status. [`MasterStatus`] combines the `counters` with a snapshot of each component.
+//! It is formatted as `metrics` for Prometheus, which `http` serves, or as a `screen` for people.
 
 mod counters;
 mod http;
@@ -19,7 +19,7 @@ pub(crate) use http::{listen, serve};
 use nix::sys::statvfs::statvfs;
 use serde::Serialize;
 
-use crate::cluster::{self, PeerStatus, Trouble};
+use crate::cluster::{self, PeerStatus, Retry};
 use crate::git::RemoteStatus;
 use crate::keys::UNCONFIRMED;
 use crate::service::Master;
@@ -27,29 +27,29 @@ use crate::{database, writes};
 
 static STARTED: LazyLock<Timestamp> = LazyLock::new(Timestamp::now);
 
-/// The answer of `brine-run status`. What has happened is counted since the master's start.
+/// The result of `brine-run status`. Counters start at zero when the master starts.
 #[derive(Serialize)]
-pub(crate) struct Vitals {
+pub(crate) struct MasterStatus {
     id: MemberId,
     version: &'static str,
     /// In seconds.
     uptime: u64,
     ready: bool,
-    /// What an operator should see to.
+    /// Problems that need an operator's attention.
     problems: Vec<String>,
-    cluster: Cluster,
-    minions: Minions,
-    resources: Resources,
-    queries: Queries,
-    jobs: Jobs,
-    events: Events,
-    /// By purpose, and then by remote.
+    cluster: ClusterStats,
+    minions: MinionStats,
+    resources: ResourceStats,
+    queries: QueryStats,
+    jobs: JobStats,
+    events: EventStats,
+    /// Keyed by purpose, then by remote.
     git: BTreeMap<&'static str, BTreeMap<String, RemoteStatus>>,
-    process: Process,
+    process: ProcessStats,
 }
 
 #[derive(Serialize)]
-struct Cluster {
+struct ClusterStats {
     planned: usize,
     has_quorum: bool,
     leader: Option<MemberId>,
@@ -57,12 +57,12 @@ struct Cluster {
 }
 
 #[derive(Serialize)]
-struct Minions {
+struct MinionStats {
     accepted: usize,
     pending: usize,
-    /// The services that have a session with this master.
+    /// How many minion daemons have a session with this master.
     sessions: usize,
-    /// Also of one-shot calls, and of those who are not let in.
+    /// All connections, including one-shot calls and clients that are not admitted.
     connections: u64,
     room: u64,
     sign_ons: u64,
@@ -70,9 +70,9 @@ struct Minions {
 }
 
 #[derive(Default, Serialize)]
-struct Resources {
+struct ResourceStats {
     by_type: BTreeMap<ResourceType, u64>,
-    /// How many scopes have a registration under way, and how many an error.
+    /// How many scopes have a registration in progress. `failing` counts those with an error.
     registering: u64,
     failing: u64,
     registrations: u64,
@@ -81,7 +81,7 @@ struct Resources {
 }
 
 #[derive(Serialize)]
-struct Queries {
+struct QueryStats {
     count: u64,
     seconds: f64,
     #[serde(skip)]
@@ -89,7 +89,7 @@ struct Queries {
 }
 
 #[derive(Serialize)]
-struct Jobs {
+struct JobStats {
     started: u64,
     open: u64,
     succeeded: u64,
@@ -97,103 +97,105 @@ struct Jobs {
 }
 
 #[derive(Serialize)]
-struct Events {
-    /// The `seq` of the latest.
+struct EventStats {
+    /// The `seq` of the latest event.
     logged: u64,
     reactor_lag: Option<u64>,
 }
 
 #[derive(Serialize)]
-struct Process {
+struct ProcessStats {
     resident_bytes: Option<u64>,
     disk_free_bytes: Option<u64>,
     writes_failed: u64,
     reload_failed: bool,
 }
 
-pub(crate) fn note_start() {
+pub(crate) fn record_start_time() {
     LazyLock::force(&STARTED);
 }
 
-/// Why minions should be sent to another master, if they should. A lost quorum is no reason, since
-/// it may be lost for all, and jobs and events need none.
-fn unreadiness(master: &Master) -> Option<String> {
+/// Why minions should be sent to another master, or `None` if this one is ready. Loss of quorum is
+/// not a reason: it may affect every master, and jobs and events need no quorum.
+fn not_ready_reason(master: &Master) -> Option<String> {
     let report = cluster::report(&master.cluster);
     match report.serving {
-        true => own_problems(master).into_iter().next(),
-        false => Some(report.problem.unwrap_or_else(|| "it lets no minion in yet".into())),
+        true => local_problems(master).into_iter().next(),
+        false => Some(report.problem.unwrap_or_else(|| "it does not admit minions yet".into())),
     }
 }
 
-/// What keeps this master from admitting minions, or from storing what they send.
-fn own_problems(master: &Master) -> Vec<String> {
+/// Problems that stop this master from admitting minions or storing what they send.
+fn local_problems(master: &Master) -> Vec<String> {
     let unconfirmed = (!master.keys.is_confirmed()).then(|| UNCONFIRMED.to_owned());
-    let others = [writes::failure(), master.registry.index().problem()].into_iter().flatten();
+    let others =
+        [writes::latest_failure(), master.registry.index().problem()].into_iter().flatten();
     unconfirmed.into_iter().chain(database::problems()).chain(others).collect()
 }
 
-impl Vitals {
-    /// It waits for the peers, for three seconds at most.
+impl MasterStatus {
+    /// Collects the status, waiting up to three seconds for the peers.
     pub(crate) async fn of(master: &Master) -> Result<Self> {
-        let (report, unreadiness) = (cluster::report(&master.cluster), unreadiness(master));
+        let (report, not_ready_reason) =
+            (cluster::report(&master.cluster), not_ready_reason(master));
         let peers = match report.planned {
             1 => BTreeMap::new(),
             _ => cluster::status(master).await?.peers,
         };
-        let (paths, within) = (master.paths.clone(), QUERIES.within());
-        let mut vitals = Self {
-            id: master.cluster.look(|view| view.member.clone()),
+        let (paths, cumulative_buckets) = (master.paths.clone(), QUERIES.cumulative_buckets());
+        let mut status = Self {
+            id: master.cluster.with_view(|view| view.member.clone()),
             version: brine_common::RELEASE,
             uptime: Timestamp::now().since(*STARTED).as_secs(),
-            ready: unreadiness.is_none(),
-            problems: report.problem.into_iter().chain(own_problems(master)).collect(),
-            cluster: Cluster {
+            ready: not_ready_reason.is_none(),
+            problems: report.problem.into_iter().chain(local_problems(master)).collect(),
+            cluster: ClusterStats {
                 planned: report.planned,
                 has_quorum: report.ready,
                 leader: report.leader,
                 peers,
             },
-            minions: Minions {
+            minions: MinionStats {
                 accepted: master.keys.accepted().len(),
                 pending: master.keys.pending().await,
-                sessions: master.roster.count(),
+                sessions: master.connections.count(),
                 connections: CONNECTIONS.get(),
-                room: CONNECTION_ROOM.get(),
+                room: CONNECTION_LIMIT.get(),
                 sign_ons: SIGN_ONS.get(),
                 sign_ons_unaccepted: SIGN_ONS_UNACCEPTED.get(),
             },
-            resources: Resources::of(master).await,
-            queries: Queries {
-                count: within.last().map_or(0, |(_, all)| *all),
+            resources: ResourceStats::of(master).await,
+            queries: QueryStats {
+                count: cumulative_buckets.last().map_or(0, |(_, all)| *all),
                 seconds: QUERIES.seconds(),
-                within,
+                within: cumulative_buckets,
             },
-            jobs: Jobs {
+            jobs: JobStats {
                 started: JOBS.get(),
                 open: JOBS_OPEN.get(),
                 succeeded: RETURNS.get(),
                 failed: RETURNS_FAILED.get(),
             },
-            events: Events { logged: master.events.end(), reactor_lag: master.reactor.lag() },
+            events: EventStats { logged: master.events.end(), reactor_lag: master.reactor.lag() },
             git: [("pillar", master.git.pillar.status()), ("files", master.git.files.status())]
                 .into(),
-            process: blocking(move || Process::of(&paths.data)).await,
+            process: blocking(move || ProcessStats::of(&paths.data)).await,
         };
         let conflicts = master.conflicts.report().await;
-        vitals.problems.extend(conflicts.problem());
-        for (rtype, count) in &mut vitals.resources.by_type {
-            *count = count.saturating_sub(conflicts.repeats.get(rtype).copied().unwrap_or(0));
+        status.problems.extend(conflicts.problem());
+        for (rtype, count) in &mut status.resources.by_type {
+            *count = count.saturating_sub(conflicts.duplicates.get(rtype).copied().unwrap_or(0));
         }
-        vitals.problems.extend(master.registry.shortage().await);
-        vitals.problems.extend(cluster::problems(master));
-        vitals.problems.extend(vitals.further_problems());
-        vitals.problems.extend(master.jobs.problem().into_iter().chain(master.mine.problem()));
+        status.problems.extend(master.registry.quota_problem().await);
+        status.problems.extend(cluster::problems(master));
+        status.problems.extend(status.derived_problems());
+        status.problems.extend(master.jobs.problem().into_iter().chain(master.mine.problem()));
         let open = master.jobs.open_reactions().borrow().clone();
-        vitals.problems.extend(master.reactor.backlog(&open, master.keys.accepted().iter()));
-        Ok(vitals)
+        status.problems.extend(master.reactor.backlog(&open, master.keys.accepted().iter()));
+        Ok(status)
     }
 
-    fn further_problems(&self) -> Vec<String> {
+    fn derived_problems(&self) -> Vec<String> {
         let peers = self.cluster.peers.iter();
         let peers =
             peers.filter_map(|(id, it)| Some(format!("master {id}: {}", it.problem.as_ref()?)));
@@ -202,7 +204,8 @@ impl Vitals {
         let remotes = BTreeSet::from_iter(
             remotes.filter_map(|(name, it)| Some(format!("{name}: {}", it.error.as_ref()?))),
         );
-        let (failing, Minions { connections, room, .. }) = (self.resources.failing, &self.minions);
+        let (failing, MinionStats { connections, room, .. }) =
+            (self.resources.failing, &self.minions);
         let others = [
             (failing > 0)
                 .then(|| format!("{failing} inventories have an error; see resource.status")),
@@ -210,11 +213,15 @@ impl Vitals {
                 .then(|| "the limit on open files has no room for more minions".into()),
             self.process.reload_failed.then(|| "the last reload failed; see the log".into()),
         ];
-        peers.chain(Trouble::lasting()).chain(remotes).chain(others.into_iter().flatten()).collect()
+        peers
+            .chain(Retry::active_warnings())
+            .chain(remotes)
+            .chain(others.into_iter().flatten())
+            .collect()
     }
 }
 
-impl Resources {
+impl ResourceStats {
     async fn of(master: &Master) -> Self {
         let mut resources = Self {
             registrations: REGISTRATIONS.get(),
@@ -237,7 +244,7 @@ impl Resources {
     }
 }
 
-impl Process {
+impl ProcessStats {
     fn of(data: &std::path::Path) -> Self {
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         let resident = status.lines().find_map(|line| {
@@ -248,7 +255,7 @@ impl Process {
             disk_free_bytes: statvfs(data)
                 .ok()
                 .map(|it| it.blocks_available() * it.fragment_size()),
-            writes_failed: writes::failures(),
+            writes_failed: writes::failure_count(),
             reload_failed: RELOAD_FAILED.get() > 0,
         }
     }

@@ -1,21 +1,21 @@
-//! The vitals as one screen of text.
+//! Formats the status as one screen of text.
 
 use std::time::Duration;
 
 use indicatif::{HumanBytes, HumanCount as Count, HumanDuration};
 
-use super::{Jobs, Minions, Vitals};
+use super::{JobStats, MasterStatus, MinionStats};
 use crate::inquiry::some_of;
 use crate::table::Columns;
 
-/// The most rows under one label.
-const ROWS: usize = 8;
+/// The limit on rows under one label.
+const MAX_ROWS: usize = 8;
 
-impl Vitals {
+impl MasterStatus {
     pub(crate) fn screen(&self) -> String {
         let Self { id, version, resources, queries, events, process, .. } = self;
-        let Minions { accepted, pending, sessions, .. } = self.minions;
-        let Jobs { started, open, succeeded, failed } = self.jobs;
+        let MinionStats { accepted, pending, sessions, .. } = self.minions;
+        let JobStats { started, open, succeeded, failed } = self.jobs;
         let state = if self.ready { "ready" } else { "NOT READY" };
         let types =
             resources.by_type.iter().map(|(rtype, count)| format!("{} {rtype}", Count(*count)));
@@ -27,7 +27,10 @@ impl Vitals {
         let sections = [
             (
                 "master",
-                vec![format!("{id}, {state}; Brine {version}, up for {}", span(self.uptime))],
+                vec![format!(
+                    "{id}, {state}; Brine {version}, up for {}",
+                    human_duration(self.uptime)
+                )],
             ),
             ("cluster", self.cluster_rows()),
             (
@@ -73,8 +76,8 @@ impl Vitals {
             ),
         ];
         let rows = sections.into_iter().flat_map(|(label, mut texts)| {
-            if texts.len() > ROWS {
-                let rest = texts.drain(ROWS - 1..).count();
+            if texts.len() > MAX_ROWS {
+                let rest = texts.drain(MAX_ROWS - 1..).count();
                 texts.push(format!("and {rest} more; see --out=json"));
             }
             let labels = [label].into_iter().chain(std::iter::repeat(""));
@@ -91,7 +94,7 @@ impl Vitals {
         };
         let peers = self.cluster.peers.iter().map(|(id, peer)| {
             match (peer.connected, peer.event_lag.unwrap_or(0), peer.lag.values().sum::<usize>()) {
-                (false, ..) => format!("{id} is out of reach"),
+                (false, ..) => format!("{id} is unreachable"),
                 (_, 0, 0) => format!("{id} is up to date"),
                 (_, events, slots) => {
                     format!("{id} is behind by {} events and {slots} slots", Count(events))
@@ -106,7 +109,10 @@ impl Vitals {
             self.git.iter().flat_map(|(purpose, all)| all.iter().map(move |it| (purpose, it)));
         let rows = remotes.map(|(purpose, (name, remote))| match (&remote.commit, remote.age) {
             (Some(commit), Some(age)) => {
-                format!("{purpose} from {name}: {commit:.10}, confirmed {} ago", span(age))
+                format!(
+                    "{purpose} from {name}: {commit:.10}, confirmed {} ago",
+                    human_duration(age)
+                )
             }
             _ => format!("{purpose} from {name}: no commit"),
         });
@@ -114,6 +120,6 @@ impl Vitals {
     }
 }
 
-fn span(seconds: u64) -> HumanDuration {
+fn human_duration(seconds: u64) -> HumanDuration {
     HumanDuration(Duration::from_secs(seconds))
 }

@@ -1,4 +1,4 @@
-//! A beacon as it is written in the settings or in pillar.
+//! Parses a beacon's definition from the settings or pillar.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,35 +6,35 @@ use std::time::Duration;
 use anyhow::Result;
 use brine_common::config::{Seconds, Settings};
 use brine_common::settings;
-use brine_common::yaml::{Misfit, fit};
+use brine_common::yaml::{TypeError, convert_with_path};
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
 use super::gauges::Disks;
 use super::inotify::Files;
 use super::polling::Probe;
-use crate::orders::{Order, Orders};
+use crate::orders::{ConfigEntries, ConfigEntry};
 
 settings! {
     struct BeaconSettings {
-        /// What the minion watches, and sends events about.
+        /// The beacons: what the minion watches and sends events about.
         beacons: Map = Map::new(),
     }
 }
 
-type Reader = fn(&Value) -> Result<Kind, Misfit>;
+type ParseFn = fn(&Value) -> Result<Kind, TypeError>;
 
-const KINDS: &[(&str, Reader)] = &[
-    ("diskusage", |own| Disks::parse(own).map(|it| Kind::Polled(Probe::Disks(it.into())))),
-    ("inotify", |own| Files::parse(own).map(|it| Kind::Inotify(it.into()))),
-    ("load", |own| fit(own).map(|it| Kind::Polled(Probe::Load(it)))),
-    ("memusage", |own| fit(own).map(|it| Kind::Polled(Probe::Memory(it)))),
-    ("service", |own| fit(own).map(|it| Kind::Polled(Probe::Services(it)))),
+const KINDS: &[(&str, ParseFn)] = &[
+    ("diskusage", |args| Disks::parse(args).map(|it| Kind::Polled(Probe::Disks(it.into())))),
+    ("inotify", |args| Files::parse(args).map(|it| Kind::Inotify(it.into()))),
+    ("load", |args| convert_with_path(args).map(|it| Kind::Polled(Probe::Load(it)))),
+    ("memusage", |args| convert_with_path(args).map(|it| Kind::Polled(Probe::Memory(it)))),
+    ("service", |args| convert_with_path(args).map(|it| Kind::Polled(Probe::Services(it)))),
 ];
 
 pub(crate) struct Beacon {
     pub(super) kind: Kind,
-    pub(super) pace: Pace,
+    pub(super) options: RunOptions,
     pub(super) is_enabled: bool,
 }
 
@@ -43,16 +43,16 @@ pub(super) enum Kind {
     Inotify(Arc<Files>),
 }
 
-/// When a beacon may speak.
+/// Options that control when a beacon may send events.
 #[derive(Clone, Copy)]
-pub(super) struct Pace {
+pub(super) struct RunOptions {
     pub(super) interval: Option<Duration>,
     pub(super) disable_during_state_run: bool,
 }
 
 /// The arguments that every beacon takes.
 #[derive(Deserialize)]
-struct Common {
+struct CommonArgs {
     beacon_module: Option<String>,
     interval: Option<Seconds>,
     #[serde(default)]
@@ -60,43 +60,44 @@ struct Common {
     enabled: Option<bool>,
 }
 
-const COMMON: [&str; 4] = ["beacon_module", "interval", "disable_during_state_run", "enabled"];
+const COMMON_KEYS: [&str; 4] = ["beacon_module", "interval", "disable_during_state_run", "enabled"];
 
 impl Beacon {
-    pub(crate) fn configured(settings: &Settings) -> Result<Orders<Self>> {
-        Orders::configured(settings, settings.section::<BeaconSettings>()?.beacons)
+    pub(crate) fn from_settings(settings: &Settings) -> Result<ConfigEntries<Self>> {
+        ConfigEntries::configured(settings, settings.section::<BeaconSettings>()?.beacons)
     }
 }
 
-impl Order for Beacon {
+impl ConfigEntry for Beacon {
     const KEY: &str = "beacons";
 
-    fn parse(name: &str, written: &Value) -> Result<Self, Misfit> {
-        let mut own = arguments(written)?;
-        let common = COMMON.into_iter().filter_map(|key| Some((key, own.remove(key)?)));
-        let common: Common = fit(&Value::from_iter(common))?;
+    fn parse(name: &str, raw: &Value) -> Result<Self, TypeError> {
+        let mut args = arguments(raw)?;
+        let common = COMMON_KEYS.into_iter().filter_map(|key| Some((key, args.remove(key)?)));
+        let common: CommonArgs = convert_with_path(&Value::from_iter(common))?;
         let module = common.beacon_module.as_deref().unwrap_or(name);
         let Some((_, read)) = KINDS.iter().find(|(kind, _)| *kind == module) else {
             let kinds = Vec::from_iter(KINDS.iter().map(|(kind, _)| *kind)).join(", ");
-            return Err(Misfit::new(format!("Brine has no beacon `{module}`; it has {kinds}")));
+            return Err(TypeError::new(format!("Brine has no beacon `{module}`; it has {kinds}")));
         };
-        let pace = Pace {
+        let options = RunOptions {
             interval: common.interval.map(|seconds| seconds.0),
             disable_during_state_run: common.disable_during_state_run,
         };
-        Ok(Self { kind: read(&own.into())?, pace, is_enabled: common.enabled != Some(false) })
+        Ok(Self { kind: read(&args.into())?, options, is_enabled: common.enabled != Some(false) })
     }
 }
 
-/// Salt writes them as a list of maps. A key that comes twice would hide its first value.
-fn arguments(written: &Value) -> Result<Map, Misfit> {
-    if let Value::Object(all) = written {
+/// Merges Salt's list of maps into one map. A repeated key is an error, as it would hide the first
+/// value.
+fn arguments(raw: &Value) -> Result<Map, TypeError> {
+    if let Value::Object(all) = raw {
         return Ok(all.clone());
     }
     let mut all = Map::new();
-    for (key, value) in fit::<Vec<Map>>(written)?.into_iter().flatten() {
+    for (key, value) in convert_with_path::<Vec<Map>>(raw)?.into_iter().flatten() {
         if all.insert(key.clone(), value).is_some() {
-            return Err(Misfit::new("it is given twice").under(&key));
+            return Err(TypeError::new("it is given twice").under(&key));
         }
     }
     Ok(all)

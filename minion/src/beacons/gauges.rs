@@ -1,10 +1,10 @@
-//! `load`, `memusage` and `diskusage`: figures of the host, held against thresholds.
+//! The `load`, `memusage` and `diskusage` beacons, which compare host metrics with thresholds.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use brine_common::target::Pattern;
-use brine_common::yaml::{Misfit, fit};
+use brine_common::yaml::{TypeError, convert_with_path};
 use brine_wire::value::{Key, Value, json};
 use nix::sys::statvfs::statvfs;
 use serde::Deserialize;
@@ -16,12 +16,12 @@ pub(super) struct Load {
     #[serde(default)]
     onchangeonly: bool,
     emitatstartup: Option<bool>,
-    /// Where each average stood against its range.
+    /// Whether each average was below, within or above its range at the last poll.
     #[serde(skip)]
     last: Option<[std::cmp::Ordering; 3]>,
 }
 
-/// The range within which each average is no news.
+/// The normal range of each load average. A value within its range fires no event.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Averages {
@@ -34,16 +34,16 @@ struct Averages {
 }
 
 impl Load {
-    /// Takes the answer of `status.loadavg`.
-    pub(super) fn judge(&mut self, loadavg: &Value) -> Result<Option<Value>> {
+    /// Returns the event body, if any, for a result of `status.loadavg`.
+    pub(super) fn evaluate(&mut self, loadavg: &Value) -> Result<Option<Value>> {
         use std::cmp::Ordering::{Equal, Greater, Less};
-        let read = |key: &str| loadavg[key].as_f64().context("the host tells no load");
+        let read = |key: &str| loadavg[key].as_f64().context("the host reports no load average");
         let (one, five, fifteen) = (read("1-min")?, read("5-min")?, read("15-min")?);
         let ranges = &self.averages;
         let pairs = [(one, ranges.one), (five, ranges.five), (fifteen, ranges.fifteen)];
         let now = pairs.map(|(load, range)| match range {
-            Some((least, _)) if load < least => Less,
-            Some((_, most)) if load > most => Greater,
+            Some((min, _)) if load < min => Less,
+            Some((_, max)) if load > max => Greater,
             _ => Equal,
         });
         let known = match self.last.replace(now) {
@@ -51,8 +51,9 @@ impl Load {
             None if self.emitatstartup == Some(false) => now,
             last => last.unwrap_or([Equal; 3]),
         };
-        let is_news = now.into_iter().zip(known).any(|(now, known)| now != Equal && now != known);
-        Ok(is_news.then(|| json!({"1m": one, "5m": five, "15m": fifteen})))
+        let should_fire =
+            now.into_iter().zip(known).any(|(now, known)| now != Equal && now != known);
+        Ok(should_fire.then(|| json!({"1m": one, "5m": five, "15m": fifteen})))
     }
 }
 
@@ -63,69 +64,76 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    /// Takes the answer of `status.meminfo`.
-    pub(super) fn judge(&self, meminfo: &Value) -> Result<Option<Value>> {
+    /// Returns the event body, if any, for a result of `status.meminfo`.
+    pub(super) fn evaluate(&self, meminfo: &Value) -> Result<Option<Value>> {
         let read = |key: &str| {
             let number = meminfo[key]["value"].as_str().and_then(|text| text.parse::<f64>().ok());
-            number.with_context(|| format!("the host tells no {key}"))
+            number.with_context(|| format!("the host reports no {key}"))
         };
         let total = read("MemTotal")?;
-        let used = self.percent.reached(total - read("MemAvailable")?, total);
+        let used = self.percent.reached_by(total - read("MemAvailable")?, total);
         Ok(used.map(|used| json!({"memusage": used})))
     }
 }
 
-/// Each threshold, with its mount points as written and as a pattern.
+/// For each entry: the mount point as configured, its compiled pattern, and the threshold.
 pub(super) struct Disks(Vec<(String, Pattern, Percent)>);
 
 impl Disks {
-    pub(super) fn parse(own: &Value) -> Result<Self, Misfit> {
+    pub(super) fn parse(args: &Value) -> Result<Self, TypeError> {
         let is_word = |key: &&Key| key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if let Some(word) = own.as_object().and_then(|all| all.keys().find(is_word)) {
-            return Err(Misfit::new("unknown key; expected a mount point").under(word));
+        if let Some(word) = args.as_object().and_then(|all| all.keys().find(is_word)) {
+            return Err(TypeError::new("unknown key; expected a mount point").under(word));
         }
         let disk =
             |(mount, percent): (String, Percent)| match Pattern::python_regex(&format!("{mount}$"))
             {
                 Ok(pattern) => Ok((mount, pattern, percent)),
-                Err(why) => Err(Misfit::new(why).under(&mount)),
+                Err(why) => Err(TypeError::new(why).under(&mount)),
             };
-        fit::<BTreeMap<_, _>>(own)?.into_iter().map(disk).collect::<Result<_, _>>().map(Self)
+        convert_with_path::<BTreeMap<_, _>>(args)?
+            .into_iter()
+            .map(disk)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 
-    /// The mounts that are too full, and one that could not be measured. It may block for long.
+    /// Returns an event body for each mount at or over its threshold, and a warning if one could
+    /// not be measured. May block for a long time.
     pub(super) fn measure(&self) -> Result<(Vec<Value>, Option<String>)> {
         let table = std::fs::read("/proc/self/mounts").context("cannot read the list of mounts")?;
         let mounts = mount_points(&String::from_utf8_lossy(&table));
-        let (mut full, mut trouble) = (Vec::new(), None);
-        for (written, pattern, percent) in &self.0 {
+        let (mut full, mut warning) = (Vec::new(), None);
+        for (mount_spec, pattern, percent) in &self.0 {
             let matching =
                 Vec::from_iter(mounts.iter().filter(|it| pattern.matches(it).unwrap_or(false)));
             if matching.is_empty() {
-                trouble = Some(format!("nothing is mounted at {written}"));
+                warning = Some(format!("nothing is mounted at {mount_spec}"));
             }
             for mount in matching {
                 match statvfs(mount.as_str()) {
                     Ok(disk) => {
-                        // What is reserved for root counts as neither used nor free, as in `df`.
+                        // As in `df`, blocks reserved for root count as neither used nor free.
                         let used = disk.blocks().saturating_sub(disk.blocks_free()) as f64;
-                        let used = percent.reached(used, used + disk.blocks_available() as f64);
+                        let used = percent.reached_by(used, used + disk.blocks_available() as f64);
                         full.extend(used.map(|used| json!({"diskusage": used, "mount": mount})));
                     }
-                    Err(error) => trouble = Some(format!("cannot measure {mount}: {error}")),
+                    Err(error) => warning = Some(format!("cannot measure {mount}: {error}")),
                 }
             }
         }
-        Ok((full, trouble))
+        Ok((full, warning))
     }
 }
 
 fn mount_points(table: &str) -> BTreeSet<String> {
     let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
-    let plain = |point: &str| {
-        escapes.iter().fold(point.to_owned(), |point, (escape, plain)| point.replace(escape, plain))
+    let unescape = |point: &str| {
+        escapes
+            .iter()
+            .fold(point.to_owned(), |point, (escape, unescape)| point.replace(escape, unescape))
     };
-    table.lines().filter_map(|line| line.split(' ').nth(1)).map(plain).collect()
+    table.lines().filter_map(|line| line.split(' ').nth(1)).map(unescape).collect()
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -143,8 +151,8 @@ impl TryFrom<String> for Percent {
 }
 
 impl Percent {
-    /// The share, to a tenth of a percent, if it is at least this.
-    fn reached(self, part: f64, whole: f64) -> Option<f64> {
+    /// Returns `part / whole` as a percentage rounded to 0.1, if it is at or above this threshold.
+    fn reached_by(self, part: f64, whole: f64) -> Option<f64> {
         let share = if whole > 0.0 { (part / whole * 1000.0).round() / 10.0 } else { 0.0 };
         (share >= self.0).then_some(share)
     }
@@ -156,9 +164,10 @@ mod tests {
 
     fn fired(mut arguments: Value, loads: [f64; 6]) -> Vec<f64> {
         arguments["averages"] = json!({"1m": [1, 2]});
-        let mut beacon: Load = fit(&arguments).unwrap();
-        let judge = |load| beacon.judge(&json!({"1-min": load, "5-min": 9, "15-min": 9})).unwrap();
-        loads.into_iter().filter_map(judge).map(|body| body["1m"].as_f64().unwrap()).collect()
+        let mut beacon: Load = convert_with_path(&arguments).unwrap();
+        let evaluate =
+            |load| beacon.evaluate(&json!({"1-min": load, "5-min": 9, "15-min": 9})).unwrap();
+        loads.into_iter().filter_map(evaluate).map(|body| body["1m"].as_f64().unwrap()).collect()
     }
 
     #[test]
@@ -172,9 +181,11 @@ mod tests {
     #[test]
     fn memory_that_can_be_freed_is_not_used() {
         let meminfo = json!({"MemTotal": {"value": "3000"}, "MemAvailable": {"value": "1000"}});
-        let judge = |percent| fit::<Memory>(&json!({"percent": percent})).unwrap().judge(&meminfo);
-        assert_eq!(judge(json!("66.7%")).unwrap(), Some(json!({"memusage": 66.7})));
-        assert_eq!(judge(json!(67)).unwrap(), None);
+        let evaluate = |percent| {
+            convert_with_path::<Memory>(&json!({"percent": percent})).unwrap().evaluate(&meminfo)
+        };
+        assert_eq!(evaluate(json!("66.7%")).unwrap(), Some(json!({"memusage": 66.7})));
+        assert_eq!(evaluate(json!(67)).unwrap(), None);
     }
 
     #[test]

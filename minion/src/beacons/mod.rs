@@ -1,4 +1,4 @@
-//! Beacons: tasks that watch the host, and queue an event for each thing that they find.
+//! Beacons: tasks that monitor the host and queue events in the outbox.
 
 mod definition;
 mod gauges;
@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_wire::events::{TAG_BYTES, tag_part};
+use brine_wire::events::{TAG_BYTES, escape_tag_part};
 use brine_wire::value::Value;
 pub(crate) use definition::Beacon;
 use definition::Kind;
@@ -19,22 +19,22 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use crate::config::Config;
-use crate::orders::{Order, Orders, Source};
+use crate::orders::{ConfigEntries, ConfigEntry, Source};
 use crate::service::Minion;
 
-/// How long new beacons are waited for to be in place. One may hang on a dead mount.
-const SETTING_UP: Duration = Duration::from_secs(2);
+/// How long to wait for new beacons to start. One may hang on a dead mount.
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
-pub(crate) struct Beacons(Arc<Mutex<Table>>);
+pub(crate) struct Beacons(Arc<Mutex<BeaconsInner>>);
 
-struct Table {
-    orders: Orders<Beacon>,
-    running: BTreeMap<String, Running>,
+struct BeaconsInner {
+    entries: ConfigEntries<Beacon>,
+    running: BTreeMap<String, RunningBeacon>,
 }
 
-/// Dropping it stops the beacon.
-struct Running {
+/// A beacon's task. Dropping it stops the beacon.
+struct RunningBeacon {
     beacon: Arc<Beacon>,
     health: watch::Receiver<Health>,
     _task: JoinSet<()>,
@@ -43,21 +43,21 @@ struct Running {
 #[derive(Clone, PartialEq)]
 enum Health {
     Starting,
-    Well,
+    Healthy,
     Failing(String),
 }
 
-/// Something that a beacon has to tell.
+/// An event produced by a beacon.
 #[derive(Debug, Clone, PartialEq)]
-struct Finding {
-    /// What follows the beacon's name in the tag.
-    subject: String,
-    /// A map.
+struct BeaconEvent {
+    /// The part of the tag after the beacon's name.
+    tag_suffix: String,
+    /// The event's data, which is always a map.
     body: Value,
 }
 
-/// Where one beacon works, and how it tells of findings and of trouble.
-struct Post {
+/// A running beacon's handle for calling into the minion and reporting events and health.
+struct BeaconContext {
     minion: Minion,
     name: String,
     health: watch::Sender<Health>,
@@ -65,11 +65,12 @@ struct Post {
 
 impl Beacons {
     pub(crate) fn new(config: &Config) -> Self {
-        let table = Table { orders: config.beacons.afresh(), running: BTreeMap::new() };
-        Self(Arc::new(Mutex::new(table)))
+        let inner =
+            BeaconsInner { entries: config.beacons.without_pillar(), running: BTreeMap::new() };
+        Self(Arc::new(Mutex::new(inner)))
     }
 
-    /// Starts the beacons of the settings, and follows the pillar from then on.
+    /// Starts the configured beacons, and updates them whenever the pillar changes.
     pub(crate) async fn start(minion: &Minion) {
         let (minion, mut pillars) = (minion.clone(), minion.pillar.subscribe());
         minion.beacons.0.lock().await.update(&minion).await;
@@ -80,12 +81,12 @@ impl Beacons {
         });
     }
 
-    /// What is listed without an error is at work.
+    /// Lists the beacons. A failing one has an `_error` entry.
     pub(crate) async fn list(&self, minion: &Minion, sources: &[Source], as_yaml: bool) -> Value {
-        let mut table = self.0.lock().await;
-        table.update(minion).await;
-        table.orders.list(sources, as_yaml, |name, _, added| {
-            let health = table.running.get(name).map(|running| running.health.borrow().clone());
+        let mut inner = self.0.lock().await;
+        inner.update(minion).await;
+        inner.entries.list(sources, as_yaml, |name, _, added| {
+            let health = inner.running.get(name).map(|running| running.health.borrow().clone());
             if let Some(Health::Failing(why)) = health {
                 added.insert("_error", why.into());
             }
@@ -94,52 +95,53 @@ impl Beacons {
     }
 }
 
-impl Table {
+impl BeaconsInner {
     async fn update(&mut self, minion: &Minion) {
-        self.orders.follow(minion.pillar.part(Beacon::KEY));
+        self.entries.update_from_pillar(minion.pillar.get_key(Beacon::KEY));
         let (mut before, mut started) = (std::mem::take(&mut self.running), Vec::new());
         let wanted =
-            self.orders.sound().filter(|(_, it)| it.is_enabled && self.orders.is_enabled());
+            self.entries.valid().filter(|(_, it)| it.is_enabled && self.entries.is_enabled());
         for (name, beacon) in wanted {
             let kept = before.remove(name).filter(|old| Arc::ptr_eq(&old.beacon, beacon));
             let running = kept.unwrap_or_else(|| {
                 let (health, reports) = watch::channel(Health::Starting);
-                let post = Post { minion: minion.clone(), name: name.clone(), health };
+                let context = BeaconContext { minion: minion.clone(), name: name.clone(), health };
                 started.push(reports.clone());
-                let _task = JoinSet::from_iter([post.keep(beacon.clone())]);
-                Running { beacon: beacon.clone(), health: reports, _task }
+                let _task = JoinSet::from_iter([context.run(beacon.clone())]);
+                RunningBeacon { beacon: beacon.clone(), health: reports, _task }
             });
             self.running.insert(name.clone(), running);
         }
         drop(before);
-        let deadline = Instant::now() + SETTING_UP;
+        let deadline = Instant::now() + STARTUP_TIMEOUT;
         for mut health in started {
             let _ = timeout_at(deadline, health.wait_for(|it| *it != Health::Starting)).await;
         }
     }
 }
 
-impl Post {
-    async fn keep(self, beacon: Arc<Beacon>) {
+impl BeaconContext {
+    async fn run(self, beacon: Arc<Beacon>) {
         match &beacon.kind {
-            Kind::Polled(probe) => polling::keep(probe.clone(), beacon.pace, &self).await,
-            Kind::Inotify(files) => inotify::keep(files, beacon.pace, &self).await,
+            Kind::Polled(probe) => polling::run(probe.clone(), beacon.options, &self).await,
+            Kind::Inotify(files) => inotify::run(files, beacon.options, &self).await,
         }
     }
 
-    /// Queues the findings. Trouble is logged once, and is listed until a report has none.
-    async fn report(&self, findings: Vec<Finding>, trouble: Option<String>) {
-        let (id, name) = (tag_part(&self.minion.config.id), &self.name);
-        let event = |Finding { subject, body }| {
+    /// Queues the events. A warning is logged once, and shows in the beacon list until a later
+    /// report has none.
+    async fn report(&self, events: Vec<BeaconEvent>, warning: Option<String>) {
+        let (id, name) = (escape_tag_part(&self.minion.config.id), &self.name);
+        let to_event = |BeaconEvent { tag_suffix, body }| {
             let mut tag =
-                format!("salt/beacon/{id}/{name}/{subject}").replace(char::is_control, "?");
+                format!("salt/beacon/{id}/{name}/{tag_suffix}").replace(char::is_control, "?");
             tag.truncate(tag.floor_char_boundary(TAG_BYTES));
             (tag, body)
         };
         let queued =
-            self.minion.outbox.enqueue_flat(findings.into_iter().map(event).collect()).await;
-        let trouble = queued.err().map(|why| format!("an event is lost: {why:#}")).or(trouble);
-        let health = trouble.map_or(Health::Well, Health::Failing);
+            self.minion.outbox.enqueue_flat(events.into_iter().map(to_event).collect()).await;
+        let warning = queued.err().map(|why| format!("an event is lost: {why:#}")).or(warning);
+        let health = warning.map_or(Health::Healthy, Health::Failing);
         if self.health.send_replace(health.clone()) != health
             && let Health::Failing(why) = health
         {

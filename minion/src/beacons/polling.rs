@@ -1,4 +1,4 @@
-//! The beacons that take a look at every interval.
+//! Runs the beacons that poll at an interval.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -9,20 +9,20 @@ use brine_wire::Call;
 use brine_wire::value::Value;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use super::definition::Pace;
+use super::definition::RunOptions;
 use super::gauges::{Disks, Load, Memory};
 use super::service::Services;
-use super::{Finding, Post};
-use crate::functions::{self, Host, Origin};
+use super::{BeaconContext, BeaconEvent};
+use crate::functions::{self, CallContext, Origin};
 use crate::states;
 
 /// Salt's `loop_interval`.
-const INTERVAL: Duration = Duration::from_secs(1);
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 
-/// So that a function which hangs is reported, and tried again.
-const FUNCTION_LIMIT: Duration = Duration::from_secs(60);
+/// A function that hangs is reported after this long, and called again.
+const FUNCTION_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A beacon's arguments, and what it remembers of its last look.
+/// A polled beacon's arguments and its state from the previous poll.
 #[derive(Clone)]
 pub(super) enum Probe {
     Disks(Arc<Disks>),
@@ -31,91 +31,100 @@ pub(super) enum Probe {
     Services(Services),
 }
 
-pub(super) async fn keep(mut probe: Probe, pace: Pace, post: &Post) {
-    let mut ticks = interval(pace.interval.unwrap_or(INTERVAL));
+pub(super) async fn run(mut probe: Probe, options: RunOptions, context: &BeaconContext) {
+    let mut ticks = interval(options.interval.unwrap_or(DEFAULT_INTERVAL));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut last_run = None;
     loop {
         ticks.tick().await;
-        match look_between_runs(&mut probe, &mut last_run, pace, post).await {
-            Ok((findings, trouble)) => post.report(findings, trouble).await,
-            Err(error) => post.report(Vec::new(), Some(format!("{error:#}"))).await,
+        match poll_between_runs(&mut probe, &mut last_run, options, context).await {
+            Ok((events, warning)) => context.report(events, warning).await,
+            Err(error) => context.report(Vec::new(), Some(format!("{error:#}"))).await,
         }
     }
 }
 
-/// What was found, and what could not be looked at.
-type Look = (Vec<Finding>, Option<String>);
+/// The events of one poll, and a warning about anything that could not be checked.
+type PollResult = (Vec<BeaconEvent>, Option<String>);
 
-/// A look that overlaps a state run is forgotten. `last_run` is the end of the last one before the
-/// last look.
-async fn look_between_runs(
+/// Polls once. With `disable_during_state_run`, a poll that overlaps a state run is discarded.
+/// `last_run` is the end of the latest run before the previous poll.
+async fn poll_between_runs(
     probe: &mut Probe,
     last_run: &mut Option<SystemTime>,
-    pace: Pace,
-    post: &Post,
-) -> Result<Look> {
-    if !pace.disable_during_state_run {
-        return probe.look(post, false).await;
+    options: RunOptions,
+    context: &BeaconContext,
+) -> Result<PollResult> {
+    if !options.disable_during_state_run {
+        return probe.poll(context, false).await;
     }
     let activity = || {
-        let config = post.minion.config.clone();
+        let config = context.minion.config.clone();
         blocking(move || states::activity(&config))
     };
     let before = activity().await?;
     if before.is_running {
-        return Ok(Look::default());
+        return Ok(PollResult::default());
     }
-    let mut looking = probe.clone();
-    let look = looking.look(post, before.last_ended != *last_run).await?;
+    let mut trial = probe.clone();
+    let result = trial.poll(context, before.last_ended != *last_run).await?;
     let after = activity().await?;
     if after.is_running || after.last_ended != before.last_ended {
-        return Ok(Look::default());
+        return Ok(PollResult::default());
     }
-    (*probe, *last_run) = (looking, after.last_ended);
-    Ok(look)
+    (*probe, *last_run) = (trial, after.last_ended);
+    Ok(result)
 }
 
 impl Probe {
-    async fn look(&mut self, post: &Post, follows_run: bool) -> Result<Look> {
-        let (mut bodies, mut findings, mut trouble) = (Vec::new(), Vec::new(), None);
+    async fn poll(&mut self, context: &BeaconContext, after_state_run: bool) -> Result<PollResult> {
+        let (mut bodies, mut events, mut warning) = (Vec::new(), Vec::new(), None);
         match self {
             Self::Disks(disks) => {
                 let disks = disks.clone();
-                (bodies, trouble) = blocking(move || disks.measure()).await?;
+                (bodies, warning) = blocking(move || disks.measure()).await?;
             }
-            Self::Load(load) => {
-                bodies.extend(load.judge(&ask(post, "status.loadavg", None).await?)?)
-            }
+            Self::Load(load) => bodies
+                .extend(load.evaluate(&call_function(context, "status.loadavg", None).await?)?),
             Self::Memory(memory) => {
-                bodies.extend(memory.judge(&ask(post, "status.meminfo", None).await?)?);
+                bodies.extend(
+                    memory.evaluate(&call_function(context, "status.meminfo", None).await?)?,
+                );
             }
             Self::Services(Services { services }) => {
                 for (name, service) in services {
-                    match ask(post, "service.status", Some(name)).await {
-                        Ok(running) => findings.extend(service.judge(
+                    match call_function(context, "service.status", Some(name)).await {
+                        Ok(running) => events.extend(service.evaluate(
                             name,
                             running,
                             Instant::now(),
-                            follows_run,
+                            after_state_run,
                         )),
-                        Err(error) => trouble = Some(format!("{name}: {error:#}")),
+                        Err(error) => warning = Some(format!("{name}: {error:#}")),
                     }
                 }
             }
         }
-        findings.extend(bodies.into_iter().map(|body| Finding { subject: String::new(), body }));
-        Ok((findings, trouble))
+        events
+            .extend(bodies.into_iter().map(|body| BeaconEvent { tag_suffix: String::new(), body }));
+        Ok((events, warning))
     }
 }
 
-/// A function that fails answers with a text, which none of these does otherwise.
-async fn ask(post: &Post, function: &str, argument: Option<&str>) -> Result<Value> {
+/// Calls an execution function. A string result means failure, since none of the polled functions
+/// otherwise returns one.
+async fn call_function(
+    context: &BeaconContext,
+    function: &str,
+    argument: Option<&str>,
+) -> Result<Value> {
     let args = Vec::from_iter(argument.map(|text| Value::from(text).into()));
     let call = Call { function: function.into(), args, kwargs: Vec::new() };
-    let running = functions::run(call, Host::service(post.minion.clone(), Origin::Itself));
-    let outcome = timeout(FUNCTION_LIMIT, running).await.ok();
-    let value = outcome.with_context(|| format!("{function} did not end in a minute"))?.value;
+    let running =
+        functions::run(call, CallContext::daemon(context.minion.clone(), Origin::Internal));
+    let outcome = timeout(FUNCTION_TIMEOUT, running).await.ok();
+    let value =
+        outcome.with_context(|| format!("{function} did not finish within a minute"))?.value;
     ensure!(!value.is_string(), "{function} failed: {value}");
     Ok(value)
 }

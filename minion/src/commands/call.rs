@@ -1,4 +1,4 @@
-//! `brine-call`
+//! The `brine-call` command line.
 
 mod checkup;
 mod resources;
@@ -20,17 +20,17 @@ use clap::Parser;
 
 use self::resources::ResourceFlags;
 use crate::config::Config;
-use crate::functions::{self, DOCTOR, Host, Return};
+use crate::functions::{self, CallContext, DOCTOR, Return};
 
-/// What the answer is printed under.
+/// The key under which the return is printed.
 const LOCAL: &str = "local";
 
 const INTERRUPTED: u8 = 130;
 
-/// How long a state run's thread gets to kill its command and remove its drafts.
-const WINDING_UP: Duration = Duration::from_millis(300);
+/// Time for a state run's thread to kill its command and remove its temporary files.
+const CLEANUP_DELAY: Duration = Duration::from_millis(300);
 
-/// Runs one function on this host, with or without the service
+/// Runs one function on this host, with or without the daemon
 #[derive(Parser)]
 #[command(name = "brine-call", version)]
 struct Flags {
@@ -41,7 +41,7 @@ struct Flags {
     /// Use no master
     #[arg(long)]
     local: bool,
-    /// How long to wait for a master that is silent
+    /// How long to wait for a master that does not respond
     #[arg(short, long, value_name = "SECONDS", default_value = "2", value_parser = cli::seconds)]
     timeout: Duration,
     /// Exit with the function's own retcode, and not with 1 for every failure
@@ -62,14 +62,14 @@ pub fn main() -> Result<ExitCode> {
     let target = flags.resources.target(&config.nodegroups.get())?;
     let mut printer = flags.output.open(Some(&flags.function), config.output.clone())?;
     let call = arguments::parse_command_line(&flags.function, &flags.arguments)?;
-    let host = Host::one_shot(Arc::new(config), flags.local, flags.timeout);
+    let ctx = CallContext::one_shot(Arc::new(config), flags.local, flags.timeout);
     let status = service::run(1, async {
         if let Some(target) = target {
-            return resources::run(target, call, host, printer).await.map(Some);
+            return resources::run(target, call, ctx, printer).await.map(Some);
         }
-        let Some(outcome) = run_or_stop(call, host).await? else { return Ok(None) };
-        let is_checkup = flags.function == DOCTOR && printer.format().is_none();
-        match is_checkup.then(|| checkup::render(&outcome.value)).flatten() {
+        let Some(outcome) = run_until_signal(call, ctx).await? else { return Ok(None) };
+        let is_doctor = flags.function == DOCTOR && printer.format().is_none();
+        match is_doctor.then(|| checkup::render(&outcome.value)).flatten() {
             Some(text) => printer.raw().write_all(text.as_bytes())?,
             None => printer.print(&json!({LOCAL: outcome.value}))?,
         }
@@ -80,21 +80,22 @@ pub fn main() -> Result<ExitCode> {
     Ok(if flags.retcode_passthrough { status } else { status.min(1) }.into())
 }
 
-/// A command has a session of its own, so a signal that ended this process would leave it running.
-async fn run_or_stop(call: Call, host: Host) -> Result<Option<Return>> {
+/// Runs the function, and returns `None` if a signal interrupts it. Signals are caught because a
+/// command runs in its own session, and would outlive this process.
+async fn run_until_signal(call: Call, ctx: CallContext) -> Result<Option<Return>> {
     if !["cmd.", "pkg.", "state."].iter().any(|family| call.function.starts_with(family)) {
-        return Ok(Some(functions::run(call, host).await));
+        return Ok(Some(functions::run(call, ctx).await));
     }
     let mut signals = Signals::catch()?;
     tokio::select! {
-        outcome = functions::run(call, host) => return Ok(Some(outcome)),
+        outcome = functions::run(call, ctx) => return Ok(Some(outcome)),
         () = signals.stop() => {}
     }
-    tokio::time::sleep(WINDING_UP).await;
+    tokio::time::sleep(CLEANUP_DELAY).await;
     Ok(None)
 }
 
-/// A status has eight bits, and a failure must not be cut down to 0.
+/// Truncates a retcode to an eight-bit exit status, without turning a failure into 0.
 fn exit_status(retcode: i32) -> u8 {
     (retcode as u8).max((retcode != 0).into())
 }

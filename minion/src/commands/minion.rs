@@ -1,15 +1,15 @@
-//! `brine-minion`
+//! The `brine-minion` command line.
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use brine_common::cli;
 use brine_common::config::{Role, Settings};
-use brine_common::service::{self, Chapter, ServiceFlags, Systemd};
+use brine_common::service::{self, Chapter, DaemonFlags, Systemd};
 use clap::Parser;
 
 use crate::config::Config;
-use crate::service::StandIn;
+use crate::service::ParentProcess;
 use crate::{functions, states};
 
 /// Runs the Brine minion in the foreground
@@ -17,8 +17,8 @@ use crate::{functions, states};
 #[command(name = "brine-minion", version)]
 struct Flags {
     #[command(flatten)]
-    service: ServiceFlags,
-    /// At SIGTERM, let running jobs finish in the background, so that one can restart the service
+    service: DaemonFlags,
+    /// On SIGTERM, let running jobs finish in the background, so that a job can restart the daemon
     #[arg(long)]
     finish_jobs: bool,
 }
@@ -27,18 +27,21 @@ struct Flags {
 pub fn main() -> Result<ExitCode> {
     let Flags { service, finish_jobs } = cli::parse();
     // SAFETY: the program has only just begun, and has started no thread.
-    let (systemd, stand_in) = unsafe {
-        (Systemd::take_from_environment(), finish_jobs.then(|| StandIn::leave()).transpose()?)
+    let (systemd, parent) = unsafe {
+        (
+            Systemd::take_from_environment(),
+            finish_jobs.then(|| ParentProcess::fork_daemon()).transpose()?,
+        )
     };
     let check = |settings: &Settings| Config::read_strictly(settings.clone()).map(drop);
-    if let Some((settings, reloads)) = service.start(Role::Minion, check, chapters)? {
+    if let Some((settings, reloads)) = service.start(Role::Minion, check, help_sections)? {
         let config = Config::read(settings)?;
-        service::run(1, crate::service::run(config, reloads, systemd, stand_in))?;
+        service::run(1, crate::service::run(config, reloads, systemd, parent))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn chapters() -> Vec<Chapter> {
+fn help_sections() -> Vec<Chapter> {
     vec![
         ("Functions", functions::all().map(|it| (it.name, it.documentation())).collect()),
         ("States", states::functions().map(|it| (it.name, it.documentation())).collect()),

@@ -1,4 +1,4 @@
-//! Owners and modes.
+//! File ownership and permission modes.
 
 use std::fmt;
 
@@ -10,9 +10,9 @@ use nix::unistd::{Gid, Uid};
 use rustix::fs::{self, AtFlags, OFlags};
 use serde::Deserialize;
 
-use super::{Doing, Kind, Place, Status, effects};
+use super::{FileStatus, Kind, PathAt, PathContext, effects};
 
-/// Written in octal, with or without a leading zero.
+/// Permission bits, written in octal with or without a leading zero.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct Mode(pub(crate) u32);
@@ -35,16 +35,18 @@ impl fmt::Display for Mode {
 }
 
 impl Mode {
-    /// What the umask leaves. The system call cannot read that without setting it for all threads.
-    pub(crate) fn of_new_file() -> Self {
+    /// The default mode under the current umask. The umask is read from /proc, because the system
+    /// call cannot read it without setting it for all threads.
+    pub(crate) fn for_new_file() -> Self {
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let umask = status.lines().find_map(|line| line.strip_prefix("Umask:"));
         let umask = umask.and_then(|digits| u32::from_str_radix(digits.trim(), 8).ok());
         Self(0o666 & !umask.unwrap_or(0o022))
     }
 
-    /// For a folder that is made to hold such a file: whoever may use the file may enter it.
-    pub(crate) fn of_its_folder(self) -> Self {
+    /// The mode for a directory created to hold a file of this mode: each class with any access to
+    /// the file also gets the search bit.
+    pub(crate) fn for_parent_directory(self) -> Self {
         let classes = [6, 3, 0].into_iter().filter(|shift| (self.0 >> shift) & 7 != 0);
         Self(classes.fold(self.0 & 0o777, |mode, shift| mode | (1 << shift)))
     }
@@ -54,7 +56,7 @@ impl Mode {
 #[derive(Clone)]
 pub(crate) struct Owner {
     pub(crate) name: String,
-    /// `None` if the host has none of that name.
+    /// `None` if the host has no user or group with this name.
     id: Option<u32>,
 }
 
@@ -67,32 +69,32 @@ impl Owner {
         Self::look_up(name, || Ok(accounts::group(name)?.map(|group| group.gid.as_raw())))
     }
 
-    fn look_up(name: &str, ask: impl FnOnce() -> Result<Option<u32>>) -> Result<Self> {
+    fn look_up(name: &str, lookup: impl FnOnce() -> Result<Option<u32>>) -> Result<Self> {
         let id = match name.parse() {
-            // To `chown`, the highest number means "leave it".
+            // `chown` treats the highest id as "do not change".
             Ok(id) => Some(id).filter(|id| *id != u32::MAX),
             Err(_) if name == "root" => Some(0),
-            Err(_) => ask()?,
+            Err(_) => lookup()?,
         };
         Ok(Self { name: name.into(), id })
     }
 
-    /// Its name is the number if it has no other.
-    pub(crate) fn of_uid(id: u32) -> Self {
+    /// Looks up the user's name, and falls back to the numeric id.
+    pub(crate) fn from_uid(id: u32) -> Self {
         Self { name: accounts::user_name(id.into()), id: Some(id) }
     }
 
-    pub(crate) fn of_gid(id: u32) -> Self {
+    pub(crate) fn from_gid(id: u32) -> Self {
         let group = accounts::group_by_id(id.into()).ok().flatten();
         Self { name: group.map_or_else(|| id.to_string(), |group| group.name), id: Some(id) }
     }
 
-    fn numbered(id: u32) -> Self {
+    fn from_id(id: u32) -> Self {
         Self { name: id.to_string(), id: Some(id) }
     }
 }
 
-/// What is `None` is left as it is.
+/// A desired owner, group and mode. Fields that are `None` are left unchanged.
 #[derive(Clone, Default)]
 pub(crate) struct Access {
     pub(crate) user: Option<Owner>,
@@ -101,15 +103,16 @@ pub(crate) struct Access {
 }
 
 impl Access {
-    /// An empty name is none. The owners need not exist: see [`verify`](Self::verify).
+    /// An empty name counts as not given. The user and group need not exist: see
+    /// [`verify`](Self::verify).
     pub(crate) fn new(user: Option<&str>, group: Option<&str>, mode: Option<Mode>) -> Result<Self> {
         let user = user.filter(|name| !name.is_empty()).map(Owner::user).transpose()?;
         let group = group.filter(|name| !name.is_empty()).map(Owner::group).transpose()?;
         Ok(Self { user, group, mode })
     }
 
-    pub(crate) fn of(status: &Status) -> Self {
-        let [user, group] = [status.uid, status.gid].map(|id| Some(Owner::numbered(id)));
+    pub(crate) fn from_status(status: &FileStatus) -> Self {
+        let [user, group] = [status.uid, status.gid].map(|id| Some(Owner::from_id(id)));
         Self { user, group, mode: Some(status.mode) }
     }
 
@@ -117,12 +120,12 @@ impl Access {
         Self { mode, ..self.clone() }
     }
 
-    /// Fills in this process's user, and the user's own group.
-    pub(crate) fn or_ours(self) -> Self {
-        let user = self.user.unwrap_or_else(|| Owner::of_uid(Uid::effective().as_raw()));
+    /// Defaults the user to this process's user, and the group to the user's primary group.
+    pub(crate) fn or_current_user(self) -> Self {
+        let user = self.user.unwrap_or_else(|| Owner::from_uid(Uid::effective().as_raw()));
         let group = self.group.or_else(|| {
             let known = accounts::user_by_id(user.id?.into()).ok().flatten();
-            Some(Owner::of_gid(known.map_or_else(Gid::effective, |user| user.gid).as_raw()))
+            Some(Owner::from_gid(known.map_or_else(Gid::effective, |user| user.gid).as_raw()))
         });
         Self { user: Some(user), group, mode: self.mode }
     }
@@ -141,8 +144,8 @@ impl Access {
         Ok((id(&self.user, "user")?, id(&self.group, "group")?))
     }
 
-    /// What [`impose`](Self::impose) would change, as a state reports it.
-    pub(crate) fn changes(&self, status: &Status) -> Map {
+    /// The changes that [`apply`](Self::apply) would make, in the form that a state reports.
+    pub(crate) fn changes(&self, status: &FileStatus) -> Map {
         let other = |owner: &Option<Owner>, id| {
             owner.as_ref().filter(|owner| owner.id != Some(id)).map(|owner| owner.name.clone())
         };
@@ -155,53 +158,57 @@ impl Access {
         all.into_iter().filter_map(|(key, value)| Some((key, value?.into()))).collect()
     }
 
-    /// A link gets the owner itself, and has no mode.
-    pub(crate) fn impose(&self, place: &Place) -> Result<()> {
-        let Some(status) = place.status()? else { return Ok(()) };
+    /// Sets the owner and mode. A symlink is not followed: it gets the owner, and the mode is
+    /// skipped.
+    pub(crate) fn apply(&self, path_at: &PathAt) -> Result<()> {
+        let Some(status) = path_at.status()? else { return Ok(()) };
         if self.changes(&status).is_empty() {
             return Ok(());
         }
-        place.ensure_no_foreign_hard_link(&status)?;
+        path_at.ensure_no_foreign_hard_link(&status)?;
         let (uid, gid) = self.ids()?;
         let uid = uid.filter(|uid| *uid != status.uid).map(fs::Uid::from_raw);
         let gid = gid.filter(|gid| *gid != status.gid).map(fs::Gid::from_raw);
         if uid.is_some() || gid.is_some() {
-            fs::chownat(&place.folder, &place.name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)
-                .doing("change the owner of", place)?;
-            effects::record(place.path(), "given a new owner");
+            fs::chownat(&path_at.directory, &path_at.name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)
+                .path_context("change the owner of", path_at)?;
+            effects::record(path_at.path(), "given a new owner");
         }
-        // It comes second, since a change of owner clears the set-id bits.
+        // Set the mode last, because changing the owner clears the set-id bits.
         if let Some(mode) = self.mode.filter(|_| status.kind != Kind::Symlink) {
-            set_mode(place, status.kind, mode).doing("change the mode of", place)?;
-            effects::record(place.path(), "given a new owner or mode");
+            set_mode(path_at, status.kind, mode).path_context("change the mode of", path_at)?;
+            effects::record(path_at.path(), "given a new owner or mode");
         }
         Ok(())
     }
 }
 
-impl Place {
-    /// For a change in place, which reaches all of a file's names.
-    pub(super) fn ensure_no_foreign_hard_link(&self, status: &Status) -> Result<()> {
+impl PathAt {
+    /// Fails if the file has other hard links and any user could have created them. A change in
+    /// place would affect all of them.
+    pub(super) fn ensure_no_foreign_hard_link(&self, status: &FileStatus) -> Result<()> {
         ensure!(
-            status.kind == Kind::Directory || !status.has_other_names || !anyone_may_link(),
-            "{self} is left alone: it has other names, and fs.protected_hardlinks is off"
+            status.kind == Kind::Directory
+                || !status.has_hard_links
+                || !hard_links_are_unprotected(),
+            "{self} is not changed: it has other hard links, and fs.protected_hardlinks is off"
         );
         Ok(())
     }
 }
 
-fn set_mode(place: &Place, kind: Kind, Mode(bits): Mode) -> Result<()> {
+fn set_mode(path_at: &PathAt, kind: Kind, Mode(bits): Mode) -> Result<()> {
     if matches!(kind, Kind::RegularFile | Kind::Directory)
-        && let Ok(handle) = place.handle(OFlags::RDONLY)
+        && let Ok(handle) = path_at.open_with(OFlags::RDONLY)
     {
         return Ok(fs::fchmod(handle, fs::Mode::from_raw_mode(bits))?);
     }
-    // This way opens nothing, but may need /proc.
+    // This fallback does not open the file, but may need /proc.
     let mode = stat::Mode::from_bits_truncate(bits);
-    Ok(stat::fchmodat(&place.folder, &*place.name, mode, FchmodatFlags::NoFollowSymlink)?)
+    Ok(stat::fchmodat(&path_at.directory, &*path_at.name, mode, FchmodatFlags::NoFollowSymlink)?)
 }
 
-/// Whether a user can make a hard link to a file of somebody else's.
-fn anyone_may_link() -> bool {
+/// Whether a user can hard-link another user's file.
+fn hard_links_are_unprotected() -> bool {
     std::fs::read("/proc/sys/fs/protected_hardlinks").is_ok_and(|flag| flag.starts_with(b"0"))
 }

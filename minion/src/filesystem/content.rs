@@ -1,4 +1,4 @@
-//! Comparing, hashing and describing what files hold, without having a large one in memory.
+//! Compares, hashes and diffs file contents without loading a large file into memory.
 
 use std::io::Write;
 use std::time::Duration;
@@ -11,36 +11,36 @@ use sha2::Digest;
 use similar::TextDiff;
 
 /// A larger file gets no diff.
-const DIFF_BYTES: u64 = 1 << 20;
+const MAX_DIFF_BYTES: u64 = 1 << 20;
 
-/// After this, a diff is still right but may not be the shortest.
-const DIFF_PATIENCE: Duration = Duration::from_secs(1);
+/// After this timeout the diff is still correct, but may not be minimal.
+const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A larger file is not edited or rendered.
-const WHOLE_BYTES: u64 = 256 << 20;
+const MAX_READ_BYTES: u64 = 256 << 20;
 
-fn each_piece(content: &Content, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+fn for_each_block(content: &Content, mut consume: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     for offset in (0..).step_by(PIECE_BYTES) {
-        let piece = content.piece(offset)?;
-        take(&piece)?;
-        if piece.len() < PIECE_BYTES {
+        let block = content.piece(offset)?;
+        consume(&block)?;
+        if block.len() < PIECE_BYTES {
             break;
         }
     }
     Ok(())
 }
 
-pub(crate) fn pour(content: &Content, into: &mut impl Write) -> Result<()> {
-    each_piece(content, |piece| Ok(into.write_all(piece)?))
+pub(crate) fn copy_content(content: &Content, into: &mut impl Write) -> Result<()> {
+    for_each_block(content, |block| Ok(into.write_all(block)?))
 }
 
-pub(crate) fn whole(content: &Content) -> Result<Vec<u8>> {
-    ensure!(content.size()? <= WHOLE_BYTES, "it is larger than {} MiB", WHOLE_BYTES >> 20);
+pub(crate) fn read_all(content: &Content) -> Result<Vec<u8>> {
+    ensure!(content.size()? <= MAX_READ_BYTES, "it is larger than {} MiB", MAX_READ_BYTES >> 20);
     let mut bytes = Vec::new();
-    pour(content, &mut bytes).map(|()| bytes)
+    copy_content(content, &mut bytes).map(|()| bytes)
 }
 
-pub(crate) fn is_same(a: &Content, b: &Content) -> Result<bool> {
+pub(crate) fn same_content(a: &Content, b: &Content) -> Result<bool> {
     let length = a.size()?;
     if length != b.size()? {
         return Ok(false);
@@ -53,18 +53,18 @@ pub(crate) fn is_same(a: &Content, b: &Content) -> Result<bool> {
     Ok(true)
 }
 
-/// A unified diff, or for binary and large files a few words.
-pub(crate) fn difference(old: &Content, new: &Content) -> Result<String> {
+/// Returns a unified diff, or a short summary for binary and large files.
+pub(crate) fn describe_diff(old: &Content, new: &Content) -> Result<String> {
     let is_binary = |content: &Content| content.piece(0).map(|start| start.contains(&0));
-    let words = match (is_binary(old)?, is_binary(new)?) {
+    let summary = match (is_binary(old)?, is_binary(new)?) {
         (true, true) => "Replace binary file",
         (true, false) => "Replace binary file with text file",
         (false, true) => "Replace text file with binary file",
-        _ if old.size()?.max(new.size()?) > DIFF_BYTES => "Replace large file",
+        _ if old.size()?.max(new.size()?) > MAX_DIFF_BYTES => "Replace large file",
         _ => {
-            let (old, new) = (whole(old)?, whole(new)?);
+            let (old, new) = (read_all(old)?, read_all(new)?);
             let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(&new));
-            let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&*old, &*new);
+            let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&*old, &*new);
             let diff = diff.unified_diff().header("", "").to_string();
             if !diff.is_empty() {
                 return Ok(crate::secrets::mask_replaced(diff));
@@ -72,7 +72,7 @@ pub(crate) fn difference(old: &Content, new: &Content) -> Result<String> {
             "Replace bytes that are not UTF-8"
         }
     };
-    Ok(words.into())
+    Ok(summary.into())
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -87,8 +87,8 @@ pub(crate) enum Algorithm {
 }
 
 impl Algorithm {
-    /// The one whose digests look like this.
-    pub(crate) fn of(digest: &str) -> Option<Self> {
+    /// Infers the algorithm from the length of a hexadecimal digest.
+    pub(crate) fn from_digest(digest: &str) -> Option<Self> {
         let algorithm = match digest.len() {
             32 => Self::Md5,
             40 => Self::Sha1,
@@ -101,7 +101,7 @@ impl Algorithm {
         digest.bytes().all(|byte| byte.is_ascii_hexdigit()).then_some(algorithm)
     }
 
-    /// In lower-case hexadecimal.
+    /// Returns the digest in lower-case hexadecimal.
     pub(crate) fn digest(self, content: &Content) -> Result<String> {
         match self {
             Self::Md5 => digest::<md5::Md5>(content),
@@ -116,8 +116,8 @@ impl Algorithm {
 
 fn digest<D: Digest>(content: &Content) -> Result<String> {
     let mut hasher = D::new();
-    each_piece(content, |piece| {
-        hasher.update(piece);
+    for_each_block(content, |block| {
+        hasher.update(block);
         Ok(())
     })?;
     Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())

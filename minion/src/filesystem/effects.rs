@@ -1,18 +1,19 @@
-//! What this thread has done to the host's files, so that a state can report it however it ends.
+//! Records the file changes that this thread makes, so that a state can report them even if it
+//! fails.
 
 use std::cell::RefCell;
 use std::path::Path;
 
 use brine_wire::value::Map;
 
-use super::draft::is_draft;
+use super::draft::is_temp_file;
 
-/// How many changed paths are named.
-const MOST_PATHS: usize = 1000;
+/// The maximum number of changed paths to record.
+const MAX_PATHS: usize = 1000;
 
 #[derive(Default)]
 pub(crate) struct Effects {
-    /// Each path with the last thing that was done to it.
+    /// The last change made to each path.
     pub(crate) changes: Map,
     pub(crate) warnings: Vec<String>,
 }
@@ -23,7 +24,7 @@ thread_local! {
 
 impl Effects {
     /// Runs `task`, and collects its effects.
-    pub(crate) fn of<T>(task: impl FnOnce() -> T) -> (T, Self) {
+    pub(crate) fn capture<T>(task: impl FnOnce() -> T) -> (T, Self) {
         let outer = CURRENT.replace(Some(Self::default()));
         let result = task();
         (result, CURRENT.replace(outer).unwrap_or_default())
@@ -33,16 +34,17 @@ impl Effects {
 pub(super) fn record(path: &Path, change: &str) {
     CURRENT.with_borrow_mut(|effects| {
         if let Some(Effects { changes, .. }) = effects
-            && changes.len() < MOST_PATHS
-            && !path.iter().any(is_draft)
+            && changes.len() < MAX_PATHS
+            && !path.iter().any(is_temp_file)
         {
             changes.insert(path.display().to_string(), change.into());
         }
     });
 }
 
-/// For a failure that comes after a change has taken effect. As an error it would keep the state's
-/// watchers from firing, in this run and, since nothing is left to change, in every later one.
+/// Records a failure that happens after a change has taken effect. As an error it would stop the
+/// state's watchers from firing, in this run and, since nothing is left to change, in every later
+/// one.
 pub(super) fn warn(warning: String) {
     tracing::warn!("{warning}");
     CURRENT.with_borrow_mut(|effects| {

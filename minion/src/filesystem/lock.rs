@@ -1,7 +1,7 @@
-//! Changes of one path take turns, whichever job or process makes them.
+//! Serializes changes to a path across jobs and processes.
 //!
-//! A path's lock is one byte of a private file, at an offset that is the hash of the path. A lock on
-//! the user's file or its directory could be held for ever by anyone who may read it.
+//! A path is locked by locking one byte of a private file, at an offset given by the path's hash. A
+//! lock on the user's file or its directory could be held indefinitely by anyone who can read it.
 
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
@@ -14,34 +14,38 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::{self, c_int, c_short, off_t};
 
-use super::{Link, Place};
-use crate::functions::Work;
+use super::{PathAt, SymlinkMode};
+use crate::functions::BlockingContext;
 
-/// Shared by all processes of root, whatever their settings.
-const HOST_WIDE: &str = "/run/brine-edit.lock";
+/// The lock file shared by all root processes, whatever their settings.
+const HOST_LOCK_FILE: &str = "/run/brine-edit.lock";
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// Released when it is dropped, or when the process ends. It is not reentrant.
+/// A lock on one or more paths, released on drop or when the process exits. It is not reentrant.
 #[must_use]
 pub(crate) struct PathLock(File);
 
 impl PathLock {
     /// Waits until the path is free or the job is stopped. The path need not exist.
-    pub(crate) fn acquire(work: &Work, path: &Path, link: Link) -> Result<Self> {
-        Self::acquire_all(work, &[path], link)
+    pub(crate) fn acquire(ctx: &BlockingContext, path: &Path, link: SymlinkMode) -> Result<Self> {
+        Self::acquire_all(ctx, &[path], link)
     }
 
-    pub(crate) fn acquire_all(work: &Work, paths: &[&Path], link: Link) -> Result<Self> {
+    pub(crate) fn acquire_all(
+        ctx: &BlockingContext,
+        paths: &[&Path],
+        link: SymlinkMode,
+    ) -> Result<Self> {
         let offsets = paths.iter().map(|path| Ok(offset(&resolved(path, link)?)));
         let mut offsets = offsets.collect::<Result<Vec<_>>>()?;
-        // One order for all rules out a deadlock.
+        // Lock in sorted order to avoid deadlock.
         offsets.sort_unstable();
-        let lock = Self(open(&work.host.config.paths.data)?);
+        let lock = Self(open(&ctx.call_ctx.config.paths.data)?);
         for offset in offsets {
             loop {
                 match lock.set(libc::F_WRLCK, offset, 1) {
-                    Err(Errno::EAGAIN | Errno::EACCES) => work.sleep(POLL_INTERVAL)?,
+                    Err(Errno::EAGAIN | Errno::EACCES) => ctx.sleep(POLL_INTERVAL)?,
                     set => break set.context("cannot take the lock for changing a file")?,
                 }
             }
@@ -57,32 +61,33 @@ impl PathLock {
 }
 
 impl Drop for PathLock {
-    /// A child process shares the descriptor between fork and exec, so closing it is not enough.
+    /// Unlocks explicitly. Closing is not enough, because a child process shares the descriptor
+    /// between fork and exec.
     fn drop(&mut self) {
         let _ = self.set(libc::F_UNLCK, 0, 0);
     }
 }
 
-/// A process that may not write in `/run` uses its data directory.
+/// Opens the lock file. A process that cannot write to `/run` uses its data directory.
 fn open(data: &Path) -> Result<File> {
     use std::io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem};
 
     let open = |path: &Path| stored::private_file().create(true).truncate(false).open(path);
-    match open(HOST_WIDE.as_ref()) {
+    match open(HOST_LOCK_FILE.as_ref()) {
         Err(error) if [NotFound, PermissionDenied, ReadOnlyFilesystem].contains(&error.kind()) => {
             stored::private_dir(data)?;
             let path = data.join("edit.lock");
             open(&path).with_context(|| format!("cannot open {}", path.display()))
         }
-        file => file.with_context(|| format!("cannot open {HOST_WIDE}")),
+        file => file.with_context(|| format!("cannot open {HOST_LOCK_FILE}")),
     }
 }
 
-/// The path without links, which stays the same when its missing directories are made.
-fn resolved(path: &Path, link: Link) -> Result<PathBuf> {
-    Ok(match (Place::find(path, link)?, path.parent().zip(path.file_name())) {
-        (Some(place), _) => place.path().into(),
-        (None, Some((parent, name))) => resolved(parent, Link::Followed)?.join(name),
+/// Resolves symlinks in `path`. The result stays the same when its missing directories are created.
+fn resolved(path: &Path, link: SymlinkMode) -> Result<PathBuf> {
+    Ok(match (PathAt::find(path, link)?, path.parent().zip(path.file_name())) {
+        (Some(path_at), _) => path_at.path().into(),
+        (None, Some((parent, name))) => resolved(parent, SymlinkMode::Follow)?.join(name),
         (None, None) => path.into(),
     })
 }

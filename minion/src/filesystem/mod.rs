@@ -1,5 +1,6 @@
-//! Changing the host's files so that no crash leaves half of one, and no other user's link leads
-//! root astray. The `file` states and the `file.*` functions are both built on it.
+//! Crash-safe and symlink-safe changes to the host's files: a crash never leaves a partial file,
+//! and another user's symlink cannot redirect root. Both the `file` states and the `file.*`
+//! functions use this module.
 
 mod access;
 mod append;
@@ -19,35 +20,35 @@ use std::path::Path;
 pub(crate) use access::{Access, Mode, Owner};
 use anyhow::{Context, Result};
 use brine_common::tree::Content;
-pub(crate) use content::{Algorithm, difference, is_same, pour, whole};
-pub(crate) use draft::Draft;
+pub(crate) use content::{Algorithm, copy_content, describe_diff, read_all, same_content};
+pub(crate) use draft::TempFile;
 pub(crate) use effects::Effects;
 pub(crate) use lock::PathLock;
-pub(crate) use names::{Absolute, Expanded, normalized};
-pub(crate) use place::{Kind, Link, Place, Status};
+pub(crate) use names::{AbsolutePath, ExpandedPath, normalized};
+pub(crate) use place::{FileStatus, Kind, PathAt, SymlinkMode};
 pub(crate) use temporary::{
     TEMPORARY_PREFIX, TemporaryDirectory, remove_abandoned, temporary_file,
 };
 pub(crate) use text::{Backup, TextFile};
 
-/// Puts `bytes` at `path` in one step. A file that is there keeps its owner, mode and extended
-/// attributes, and a link to it stays a link.
-pub(crate) fn write_whole(path: &Path, bytes: &[u8], mode_if_new: u32) -> Result<()> {
-    let place = Place::of(path, Link::Followed)?;
-    let mode = place.status()?.is_none().then_some(Mode(mode_if_new));
-    place.write(&Content::Bytes(bytes.into()), &Access { mode, ..Access::default() })
+/// Atomically writes `bytes` to `path`. An existing file keeps its owner, mode and extended
+/// attributes, and a symlink to it stays a symlink.
+pub(crate) fn write_atomically(path: &Path, bytes: &[u8], mode_if_new: u32) -> Result<()> {
+    let path_at = PathAt::resolve(path, SymlinkMode::Follow)?;
+    let mode = path_at.status()?.is_none().then_some(Mode(mode_if_new));
+    path_at.write(&Content::Bytes(bytes.into()), &Access { mode, ..Access::default() })
 }
 
-/// Names the deed and the path in an error.
-trait Doing<T> {
-    fn doing(self, verb: &str, place: &Place) -> Result<T>;
+/// Adds "cannot VERB PATH" to an error.
+trait PathContext<T> {
+    fn path_context(self, verb: &str, path_at: &PathAt) -> Result<T>;
 }
 
-impl<T, E> Doing<T> for Result<T, E>
+impl<T, E> PathContext<T> for Result<T, E>
 where
     Self: Context<T, E>,
 {
-    fn doing(self, verb: &str, place: &Place) -> Result<T> {
-        self.with_context(|| format!("cannot {verb} {place}"))
+    fn path_context(self, verb: &str, path_at: &PathAt) -> Result<T> {
+        self.with_context(|| format!("cannot {verb} {path_at}"))
     }
 }

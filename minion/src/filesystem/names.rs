@@ -1,4 +1,4 @@
-//! Paths as users write them.
+//! Parses the paths that users give as arguments.
 
 use std::fmt;
 use std::ops::Deref;
@@ -8,12 +8,12 @@ use brine_common::{accounts, url};
 use nix::unistd::Uid;
 use serde::Deserialize;
 
-/// A path in which a leading `~` or `~user` has become that home folder.
+/// A path with a leading `~` or `~user` expanded to the home directory.
 #[derive(Deserialize)]
 #[serde(from = "String")]
-pub(crate) struct Expanded(PathBuf);
+pub(crate) struct ExpandedPath(PathBuf);
 
-impl From<String> for Expanded {
+impl From<String> for ExpandedPath {
     fn from(text: String) -> Self {
         let at_home = || {
             let tail = text.strip_prefix('~')?;
@@ -30,7 +30,7 @@ impl From<String> for Expanded {
     }
 }
 
-impl Deref for Expanded {
+impl Deref for ExpandedPath {
     type Target = Path;
 
     fn deref(&self) -> &Path {
@@ -38,23 +38,23 @@ impl Deref for Expanded {
     }
 }
 
-/// An expanded path that starts at the root, and has no slash at its end.
+/// An expanded, absolute path with no trailing slash.
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Absolute(PathBuf);
+pub(crate) struct AbsolutePath(PathBuf);
 
-impl TryFrom<String> for Absolute {
+impl TryFrom<String> for AbsolutePath {
     type Error = anyhow::Error;
 
     fn try_from(text: String) -> anyhow::Result<Self> {
-        let shown = if text.contains("://") { url::shown(&text) } else { text.clone() };
-        let Expanded(path) = text.into();
+        let shown = if text.contains("://") { url::redact(&text) } else { text.clone() };
+        let ExpandedPath(path) = text.into();
         anyhow::ensure!(path.is_absolute(), "{shown:?} is not an absolute path");
         Ok(Self(path.components().collect()))
     }
 }
 
-impl Deref for Absolute {
+impl Deref for AbsolutePath {
     type Target = Path;
 
     fn deref(&self) -> &Path {
@@ -62,13 +62,13 @@ impl Deref for Absolute {
     }
 }
 
-impl fmt::Display for Absolute {
+impl fmt::Display for AbsolutePath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.display().fmt(f)
     }
 }
 
-/// Drops `.`, `..` and doubled slashes by the text alone, as Python's `normpath` does.
+/// Removes `.`, `..` and repeated slashes lexically, as Python's `normpath` does.
 pub(crate) fn normalized(path: &str) -> String {
     let root = if path.starts_with('/') { "/" } else { "" };
     let mut parts = Vec::new();

@@ -1,5 +1,5 @@
-//! A name in an open folder. What is done to it goes through that folder and follows no link, so
-//! that nobody can redirect it by swapping a part of the path.
+//! A path represented as a name in an open directory. Operations go through the directory's
+//! descriptor and follow no symlink, so nobody can redirect them by swapping a path component.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -15,96 +15,105 @@ pub(crate) use rustix::fs::FileType as Kind;
 use rustix::fs::{self, AtFlags, OFlags, ResolveFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
-use super::{Access, Doing, Mode, effects};
+use super::{Access, Mode, PathContext, effects};
 
-/// How many links one path may lead through, as in Linux.
-const HOPS: usize = 40;
+/// The maximum number of symlinks in one path, as in Linux.
+const MAX_SYMLINKS: usize = 40;
 
-/// How deep a walk goes. Each level holds a descriptor and some stack.
-const DEPTH: usize = 256;
+/// The maximum depth of a recursive walk. Each level uses a descriptor and some stack.
+const MAX_DEPTH: usize = 256;
 
-const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+const DIRECTORY_FLAGS: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 #[derive(Clone)]
-pub(crate) struct Place {
-    pub(super) folder: Arc<OwnedFd>,
+pub(crate) struct PathAt {
+    pub(super) directory: Arc<OwnedFd>,
     pub(super) name: OsString,
-    /// Without links.
+    /// The full path, with symlinks resolved.
     path: PathBuf,
 }
 
-/// What a path means whose last part is a link.
+/// Whether to follow a symlink in the last component of a path.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Link {
-    Followed,
-    Itself,
+pub(crate) enum SymlinkMode {
+    Follow,
+    NoFollow,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Status {
+pub(crate) struct FileStatus {
     pub(crate) kind: Kind,
     pub(crate) uid: u32,
     pub(crate) gid: u32,
     pub(crate) mode: Mode,
-    pub(super) has_other_names: bool,
+    pub(super) has_hard_links: bool,
 }
 
-impl From<fs::Stat> for Status {
+impl From<fs::Stat> for FileStatus {
     fn from(stat: fs::Stat) -> Self {
         Self {
             kind: Kind::from_raw_mode(stat.st_mode),
             uid: stat.st_uid,
             gid: stat.st_gid,
             mode: Mode(stat.st_mode & 0o7777),
-            has_other_names: stat.st_nlink > 1,
+            has_hard_links: stat.st_nlink > 1,
         }
     }
 }
 
-impl Place {
-    /// `None` if the folder that would hold it does not exist.
-    pub(crate) fn find(path: &Path, link: Link) -> Result<Option<Self>> {
-        let place = match Self::without_links(path) {
-            Some(place) => Some(place),
+impl PathAt {
+    /// Resolves `path`. Returns `None` if its parent directory does not exist.
+    pub(crate) fn find(path: &Path, link: SymlinkMode) -> Result<Option<Self>> {
+        let path_at = match Self::without_links(path) {
+            Some(path_at) => Some(path_at),
             None => Self::root()?.walk(&std::path::absolute(path)?, None, &mut 0)?,
         };
-        match place {
-            Some(place) if link == Link::Followed => place.followed(),
-            place => Ok(place),
+        match path_at {
+            Some(path_at) if link == SymlinkMode::Follow => path_at.follow_symlink(),
+            path_at => Ok(path_at),
         }
     }
 
-    /// Its folder must exist.
-    pub(crate) fn of(path: &Path, link: Link) -> Result<Self> {
-        let place = Self::find(path, link)?;
-        place.with_context(|| format!("the folder of {} does not exist", path.display()))
+    /// Like [`find`](Self::find), but fails if the parent directory does not exist.
+    pub(crate) fn resolve(path: &Path, link: SymlinkMode) -> Result<Self> {
+        let path_at = Self::find(path, link)?;
+        path_at
+            .with_context(|| format!("the parent directory of {} does not exist", path.display()))
     }
 
-    /// `None` if nothing is there.
-    pub(crate) fn existing(path: &Path, link: Link) -> Result<Option<(Self, Status)>> {
-        let Some(place) = Self::find(path, link)? else { return Ok(None) };
-        Ok(place.status()?.map(|status| (place, status)))
+    /// Resolves `path` and reads its status. Returns `None` if it does not exist.
+    pub(crate) fn existing(path: &Path, link: SymlinkMode) -> Result<Option<(Self, FileStatus)>> {
+        let Some(path_at) = Self::find(path, link)? else { return Ok(None) };
+        Ok(path_at.status()?.map(|status| (path_at, status)))
     }
 
-    /// Makes the folders above `path` that are missing.
-    pub(crate) fn make_way(path: &Path, folders: &Access) -> Result<()> {
-        let place = Self::root()?.walk(path, Some(folders), &mut 0)?;
-        place.map(drop).with_context(|| format!("what is above {} is no folder", path.display()))
+    /// Creates the missing parent directories of `path`.
+    pub(crate) fn create_parents(path: &Path, directories: &Access) -> Result<()> {
+        let path_at = Self::root()?.walk(path, Some(directories), &mut 0)?;
+        path_at
+            .map(drop)
+            .with_context(|| format!("a parent of {} is not a directory", path.display()))
     }
 
-    /// The usual case, in one system call.
+    /// The fast path: opens a parent directory that has no symlinks with one system call.
     fn without_links(path: &Path) -> Option<Self> {
         let is_plain =
             path.is_absolute() && !path.components().any(|it| it == Component::ParentDir);
         let (parent, name) = (path.parent().filter(|_| is_plain)?, path.file_name()?);
-        let folder =
-            fs::openat2(fs::CWD, parent, FOLDER, fs::Mode::empty(), ResolveFlags::NO_SYMLINKS);
-        Some(Self { folder: folder.ok()?.into(), name: name.into(), path: parent.join(name) })
+        let directory = fs::openat2(
+            fs::CWD,
+            parent,
+            DIRECTORY_FLAGS,
+            fs::Mode::empty(),
+            ResolveFlags::NO_SYMLINKS,
+        );
+        Some(Self { directory: directory.ok()?.into(), name: name.into(), path: parent.join(name) })
     }
 
     fn root() -> Result<Self> {
-        let folder = fs::open("/", FOLDER, fs::Mode::empty()).context("cannot open /")?;
-        Ok(Self { folder: folder.into(), name: ".".into(), path: "/".into() })
+        let directory =
+            fs::open("/", DIRECTORY_FLAGS, fs::Mode::empty()).context("cannot open /")?;
+        Ok(Self { directory: directory.into(), name: ".".into(), path: "/".into() })
     }
 
     fn walk(mut self, path: &Path, new: Option<&Access>, hops: &mut usize) -> Result<Option<Self>> {
@@ -113,23 +122,26 @@ impl Place {
                 self = Self::root()?;
                 continue;
             }
-            let Some(above) = self.follow(hops)? else { return Ok(None) };
+            let Some(parent) = self.follow(hops)? else { return Ok(None) };
             if let Some(access) = new
-                && above.status()?.is_none()
+                && parent.status()?.is_none()
             {
-                above.make_folder(access)?;
+                parent.create_directory(access)?;
             }
-            self = match above.handle(FOLDER) {
+            self = match parent.open_with(DIRECTORY_FLAGS) {
                 Err(Errno::NOENT | Errno::NOTDIR) => return Ok(None),
-                folder => above.inside(folder.doing("enter", &above)?.into(), part.as_os_str()),
+                directory => parent.with_directory(
+                    directory.path_context("enter", &parent)?.into(),
+                    part.as_os_str(),
+                ),
             };
         }
         Ok(Some(self))
     }
 
-    /// Where it leads if it is a link, and otherwise itself. A link that another user could have
-    /// planted is followed only to what that user owns.
-    pub(crate) fn followed(self) -> Result<Option<Self>> {
+    /// Returns the target if this is a symlink, and otherwise `self`. A symlink that another user
+    /// could have planted is followed only to a target that this user owns.
+    pub(crate) fn follow_symlink(self) -> Result<Option<Self>> {
         self.follow(&mut 0)
     }
 
@@ -138,22 +150,22 @@ impl Place {
             return Ok(Some(self));
         }
         *hops += 1;
-        ensure!(*hops <= HOPS, "{self} leads through too many links");
-        // The owner and the target are read from one handle, so they are those of one link.
-        let link = self.handle(OFlags::PATH).doing("read", &self)?;
+        ensure!(*hops <= MAX_SYMLINKS, "{self} leads through too many links");
+        // Read the owner and the target from one handle, so that both belong to the same symlink.
+        let link = self.open_with(OFlags::PATH).path_context("read", &self)?;
         let owner = fs::fstat(&link)?.st_uid;
-        let target = fs::readlinkat(&link, "", Vec::new()).doing("read", &self)?;
+        let target = fs::readlinkat(&link, "", Vec::new()).path_context("read", &self)?;
         let target = Path::new(OsStr::from_bytes(target.as_bytes()));
 
-        let here = Self { name: ".".into(), path: self.folder_path().into(), ..self.clone() };
+        let here = Self { name: ".".into(), path: self.parent_path().into(), ..self.clone() };
         let Some(next) = here.walk(target, None, hops)? else { return Ok(None) };
         let Some(end) = next.follow(hops)? else { return Ok(None) };
 
-        let is_ours = |uid| uid == 0 || uid == Uid::effective().as_raw();
-        let folder = fs::fstat(&self.folder)?;
-        let is_guarded = is_ours(folder.st_uid) && folder.st_mode & 0o022 == 0;
-        if !is_ours(owner) && !is_guarded {
-            let end_owner = end.status()?.unwrap_or(fs::fstat(&end.folder)?.into()).uid;
+        let is_trusted = |uid| uid == 0 || uid == Uid::effective().as_raw();
+        let directory = fs::fstat(&self.directory)?;
+        let is_protected = is_trusted(directory.st_uid) && directory.st_mode & 0o022 == 0;
+        if !is_trusted(owner) && !is_protected {
+            let end_owner = end.status()?.unwrap_or(fs::fstat(&end.directory)?.into()).uid;
             ensure!(
                 end_owner == owner,
                 "the link {self} is not followed: it belongs to user {owner}, and {end} does not"
@@ -162,22 +174,22 @@ impl Place {
         Ok(Some(end))
     }
 
-    fn inside(&self, folder: Arc<OwnedFd>, name: &OsStr) -> Self {
+    fn with_directory(&self, directory: Arc<OwnedFd>, name: &OsStr) -> Self {
         let path = match name.as_bytes() {
             b"." => self.path.clone(),
-            b".." => self.folder_path().into(),
+            b".." => self.parent_path().into(),
             _ => self.path.join(name),
         };
-        Self { folder, name: name.into(), path }
+        Self { directory, name: name.into(), path }
     }
 
-    fn folder_path(&self) -> &Path {
+    fn parent_path(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
 
-    pub(super) fn handle(&self, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    pub(super) fn open_with(&self, flags: OFlags) -> rustix::io::Result<OwnedFd> {
         let always = OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-        fs::openat(&self.folder, &self.name, flags | always, fs::Mode::from_raw_mode(0o600))
+        fs::openat(&self.directory, &self.name, flags | always, fs::Mode::from_raw_mode(0o600))
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -186,17 +198,20 @@ impl Place {
 
     pub(super) fn sibling(&self, name: impl Into<OsString>) -> Self {
         let name = name.into();
-        Self { folder: self.folder.clone(), path: self.path.with_file_name(&name), name }
+        Self { directory: self.directory.clone(), path: self.path.with_file_name(&name), name }
     }
 
     pub(super) fn child(&self, name: &OsStr) -> Result<Self> {
-        Ok(self.inside(self.handle(FOLDER).doing("enter", self)?.into(), name))
+        Ok(self.with_directory(
+            self.open_with(DIRECTORY_FLAGS).path_context("enter", self)?.into(),
+            name,
+        ))
     }
 
-    pub(crate) fn status(&self) -> Result<Option<Status>> {
-        match fs::statat(&self.folder, &self.name, AtFlags::SYMLINK_NOFOLLOW) {
+    pub(crate) fn status(&self) -> Result<Option<FileStatus>> {
+        match fs::statat(&self.directory, &self.name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => Ok(None),
-            stat => Ok(Some(stat.doing("look at", self)?.into())),
+            stat => Ok(Some(stat.path_context("stat", self)?.into())),
         }
     }
 
@@ -206,44 +221,45 @@ impl Place {
 
     /// Opens a regular file for reading.
     pub(crate) fn open(&self) -> Result<File> {
-        let file = File::from(self.handle(OFlags::RDONLY).doing("read", self)?);
+        let file = File::from(self.open_with(OFlags::RDONLY).path_context("read", self)?);
         ensure!(file.metadata()?.is_file(), "{self} is not a regular file");
         Ok(file)
     }
 
-    pub(crate) fn target(&self) -> Result<PathBuf> {
-        let target = fs::readlinkat(&self.folder, &self.name, Vec::new()).doing("read", self)?;
+    pub(crate) fn read_link(&self) -> Result<PathBuf> {
+        let target =
+            fs::readlinkat(&self.directory, &self.name, Vec::new()).path_context("read", self)?;
         Ok(OsStr::from_bytes(target.as_bytes()).into())
     }
 
-    /// What a folder holds, in order of name.
+    /// Lists a directory's entries, sorted by name.
     pub(crate) fn children(&self) -> Result<Vec<Self>> {
-        ensure!(self.path.components().count() < DEPTH, "{self} is nested too deeply");
-        let folder = Arc::new(self.handle(OFlags::DIRECTORY).doing("list", self)?);
+        ensure!(self.path.components().count() < MAX_DEPTH, "{self} is nested too deeply");
+        let directory = Arc::new(self.open_with(OFlags::DIRECTORY).path_context("list", self)?);
         let mut children = Vec::new();
-        for entry in fs::Dir::read_from(&folder).doing("list", self)? {
-            let entry = entry.doing("list", self)?;
+        for entry in fs::Dir::read_from(&directory).path_context("list", self)? {
+            let entry = entry.path_context("list", self)?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
             if name != "." && name != ".." {
-                children.push(self.inside(folder.clone(), name));
+                children.push(self.with_directory(directory.clone(), name));
             }
         }
         children.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(children)
     }
 
-    pub(crate) fn make_folder(&self, access: &Access) -> Result<()> {
+    pub(crate) fn create_directory(&self, access: &Access) -> Result<()> {
         let mode = fs::Mode::from_raw_mode(access.mode.map_or(0o777, |mode| mode.0));
-        match fs::mkdirat(&self.folder, &self.name, mode) {
-            // Another job has made it, on the way to a file of its own.
+        match fs::mkdirat(&self.directory, &self.name, mode) {
+            // Another job has just created it as the parent of its own file.
             Err(Errno::EXIST) if self.kind()? == Some(Kind::Directory) => {}
-            made => made.doing("make the folder", self)?,
+            made => made.path_context("create the directory", self)?,
         }
         effects::record(&self.path, "created");
-        access.impose(self)
+        access.apply(self)
     }
 
-    /// Removes whatever is there, with all that it holds.
+    /// Removes the file, symlink or directory tree, if it exists.
     pub(crate) fn remove(&self) -> Result<()> {
         ensure!(self.name != "." && self.name != "..", "refusing to remove {self}");
         let flags = match self.kind()? {
@@ -254,13 +270,13 @@ impl Place {
             }
             Some(_) => AtFlags::empty(),
         };
-        fs::unlinkat(&self.folder, &self.name, flags).doing("remove", self)?;
+        fs::unlinkat(&self.directory, &self.name, flags).path_context("remove", self)?;
         effects::record(&self.path, "removed");
         Ok(())
     }
 
     pub(crate) fn rename(&self, to: &Self) -> Result<()> {
-        let renamed = fs::renameat(&self.folder, &self.name, &to.folder, &to.name);
+        let renamed = fs::renameat(&self.directory, &self.name, &to.directory, &to.name);
         ensure!(renamed != Err(Errno::BUSY), "{to} is a mount point, and cannot be replaced");
         renamed.with_context(|| format!("cannot rename {self} to {to}"))?;
         effects::record(&self.path, "renamed");
@@ -269,10 +285,10 @@ impl Place {
         Ok(())
     }
 
-    /// Makes its name durable.
+    /// Syncs the parent directory, to make this entry durable.
     pub(super) fn sync_directory(&self) {
-        match self.sibling(".").handle(OFlags::DIRECTORY) {
-            // One may be allowed to write in a directory and not to open it.
+        match self.sibling(".").open_with(OFlags::DIRECTORY) {
+            // A process may be allowed to write to a directory but not to open it.
             Err(Errno::ACCESS) => {}
             directory => self.warn_if_unsynced(directory.and_then(fs::fsync)),
         }
@@ -286,19 +302,19 @@ impl Place {
         }
     }
 
-    /// Times are in seconds since 1970, and `None` is now.
+    /// Times are in seconds since the Unix epoch. `None` means now.
     pub(crate) fn set_times(&self, accessed: Option<i64>, modified: Option<i64>) -> Result<()> {
         let time = |seconds: Option<i64>| Timespec {
             tv_sec: seconds.unwrap_or(0),
             tv_nsec: if seconds.is_some() { 0 } else { fs::UTIME_NOW },
         };
         let times = Timestamps { last_access: time(accessed), last_modification: time(modified) };
-        fs::utimensat(&self.folder, &self.name, &times, AtFlags::SYMLINK_NOFOLLOW)
-            .doing("set the times of", self)
+        fs::utimensat(&self.directory, &self.name, &times, AtFlags::SYMLINK_NOFOLLOW)
+            .path_context("set the times of", self)
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for PathAt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.path.display().fmt(f)
     }

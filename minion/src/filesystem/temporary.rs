@@ -1,6 +1,6 @@
-//! Temporary files and directories that a killed process does not leave for good.
+//! Temporary files and directories that are cleaned up even if their process is killed.
 //!
-//! Each is locked for as long as it is in use. Making one removes those beside it that are not.
+//! Each is locked while in use. Creating one removes the unlocked ones in the same directory.
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -13,22 +13,22 @@ use tempfile::{Builder, NamedTempFile, TempDir};
 
 pub(crate) const TEMPORARY_PREFIX: &str = ".brine-tmp-";
 
-/// In a directory that was left to a process, the file with that process's id.
+/// The file that holds the id of the process that a directory was handed over to.
 const PID_FILE: &str = ".pid";
 
-/// A file that only its owner can read. Its name ends with `suffix`.
+/// Creates a temporary file that only its owner can read. Its name ends with `suffix`.
 pub(crate) fn temporary_file(directory: &Path, suffix: &str) -> Result<NamedTempFile> {
     remove_abandoned(directory, TEMPORARY_PREFIX);
     loop {
         let file = Builder::new().prefix(TEMPORARY_PREFIX).suffix(suffix).tempfile_in(directory);
         let file = file.with_context(|| format!("cannot write in {}", directory.display()))?;
-        if claim(file.as_file()) {
+        if try_lock_new(file.as_file()) {
             return Ok(file);
         }
     }
 }
 
-/// It lies in the system's temporary directory, and only its owner can enter it.
+/// A directory in the system's temporary directory that only its owner can enter.
 pub(crate) struct TemporaryDirectory {
     directory: TempDir,
     _lock: File,
@@ -42,7 +42,7 @@ impl TemporaryDirectory {
             let directory = Builder::new().prefix(TEMPORARY_PREFIX).permissions(private).tempdir();
             let directory = directory.context("cannot make a temporary directory")?;
             match File::open(directory.path()) {
-                Ok(lock) if claim(&lock) => return Ok(Self { directory, _lock: lock }),
+                Ok(lock) if try_lock_new(&lock) => return Ok(Self { directory, _lock: lock }),
                 Err(error) if directory.path().exists() => {
                     return Err(error).context("cannot open a temporary directory");
                 }
@@ -55,15 +55,15 @@ impl TemporaryDirectory {
         self.directory.path()
     }
 
-    /// Keeps it at least until that process has ended.
-    pub(crate) fn leave_to(self, pid: u32) -> Result<()> {
+    /// Keeps the directory at least until process `pid` has exited.
+    pub(crate) fn hand_over_to(self, pid: u32) -> Result<()> {
         fs::write(self.directory.keep().join(PID_FILE), pid.to_string())
             .context("cannot write in a temporary directory")
     }
 }
 
-/// False if another process has taken the new entry for abandoned.
-fn claim(entry: &File) -> bool {
+/// Locks a new entry. Returns false if another process has mistaken it for an abandoned one.
+fn try_lock_new(entry: &File) -> bool {
     !matches!(entry.try_lock(), Err(TryLockError::WouldBlock))
         && !entry.metadata().is_ok_and(|it| it.nlink() == 0)
 }
@@ -73,7 +73,7 @@ fn claim(entry: &File) -> bool {
 pub(crate) fn remove_abandoned(directory: &Path, prefix: &str) {
     for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
         if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
-            // What cannot be removed now is tried again next time.
+            // A failed removal is retried next time.
             let _ = remove_if_abandoned(&entry.path());
         }
     }

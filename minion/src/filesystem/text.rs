@@ -1,4 +1,4 @@
-//! A file that is edited as text, and keeps every byte that the edit does not touch.
+//! Edits a file as text, and preserves every byte that the edit does not touch.
 
 use std::path::{Path, PathBuf};
 
@@ -8,34 +8,38 @@ use brine_wire::value::Value;
 use serde::Deserialize;
 
 use super::edits::appended;
-use super::{Access, Doing, Draft, Kind, Link, PathLock, Place, difference, is_same, whole};
-use crate::functions::Work;
+use super::{
+    Access, Kind, PathAt, PathContext, PathLock, SymlinkMode, TempFile, describe_diff, read_all,
+    same_content,
+};
+use crate::functions::BlockingContext;
 
-/// While a file is text, a byte that is not UTF-8 is this private-use character plus its value.
-const ESCAPES: u32 = 0x10_ff00;
+/// A byte that is not valid UTF-8 is decoded as this private-use code point plus its value.
+const ESCAPE_BASE: u32 = 0x10_ff00;
 
-/// No other job changes the path for as long as this lives.
+/// A file opened for editing. Its path is locked against other jobs until this is dropped.
 pub(crate) struct TextFile {
     path: PathBuf,
-    /// `None` if it is yet to be made.
-    place: Option<Place>,
+    /// `None` if the file does not exist yet.
+    path_at: Option<PathAt>,
     old: Content,
     text: String,
-    /// All its lines end in CRLF, which `text` has as LF.
+    /// All lines end in CRLF, which is converted to LF in `text`.
     is_crlf: bool,
     _lock: PathLock,
 }
 
 impl TextFile {
-    /// One that does not exist is empty.
-    pub(crate) fn open_or_new(work: &Work, path: &Path) -> Result<Self> {
-        let _lock = PathLock::acquire(work, path, Link::Followed)?;
-        let (place, bytes) = match Place::existing(path, Link::Followed)? {
-            Some((place, status)) => {
-                ensure!(status.kind == Kind::RegularFile, "{place} is not a regular file");
-                let bytes = whole(&Content::File(place.open()?)).doing("edit", &place)?;
-                ensure!(!bytes.contains(&0), "{place} is a binary file");
-                (Some(place), bytes)
+    /// Opens a file. A missing file is treated as empty.
+    pub(crate) fn open_or_new(ctx: &BlockingContext, path: &Path) -> Result<Self> {
+        let _lock = PathLock::acquire(ctx, path, SymlinkMode::Follow)?;
+        let (path_at, bytes) = match PathAt::existing(path, SymlinkMode::Follow)? {
+            Some((path_at, status)) => {
+                ensure!(status.kind == Kind::RegularFile, "{path_at} is not a regular file");
+                let bytes =
+                    read_all(&Content::File(path_at.open()?)).path_context("edit", &path_at)?;
+                ensure!(!bytes.contains(&0), "{path_at} is a binary file");
+                (Some(path_at), bytes)
             }
             None => (None, Vec::new()),
         };
@@ -44,24 +48,24 @@ impl TextFile {
         let is_crlf = ends > 0 && text.matches("\r\n").count() == ends && !text.contains("\r\r");
         let text = if is_crlf { text.replace("\r\n", "\n") } else { text };
         let old = Content::Bytes(bytes.into());
-        Ok(Self { path: path.into(), place, old, text, is_crlf, _lock })
+        Ok(Self { path: path.into(), path_at, old, text, is_crlf, _lock })
     }
 
-    pub(crate) fn open(work: &Work, path: &Path) -> Result<Self> {
-        let file = Self::open_or_new(work, path)?;
+    pub(crate) fn open(ctx: &BlockingContext, path: &Path) -> Result<Self> {
+        let file = Self::open_or_new(ctx, path)?;
         ensure!(file.exists(), "{} does not exist", path.display());
         Ok(file)
     }
 
     pub(crate) fn exists(&self) -> bool {
-        self.place.is_some()
+        self.path_at.is_some()
     }
 
     pub(crate) fn text(&self) -> &str {
         &self.text
     }
 
-    /// Shows the line endings as they are to a regex that speaks of them.
+    /// Restores the CRLF line endings in the text if `pattern` mentions a carriage return.
     pub(crate) fn for_pattern(mut self, pattern: &str) -> Self {
         if self.is_crlf && ["\r", r"\r", r"\x0d", r"\x0D"].iter().any(|cr| pattern.contains(cr)) {
             (self.text, self.is_crlf) = (self.text.replace('\n', "\r\n"), false);
@@ -69,7 +73,7 @@ impl TextFile {
         self
     }
 
-    /// The diff, or `None` if `text` is what it holds.
+    /// Writes `text` unless `dry_run` is set. Returns the diff, or `None` if nothing changes.
     pub(crate) fn save(
         &self,
         text: &str,
@@ -77,26 +81,28 @@ impl TextFile {
         dry_run: bool,
     ) -> Result<Option<String>> {
         let new = Content::Bytes(self.bytes(text).into());
-        if is_same(&self.old, &new)? {
+        if same_content(&self.old, &new)? {
             return Ok(None);
         }
         if !dry_run {
-            let place =
-                self.place.clone().map_or_else(|| Place::of(&self.path, Link::Followed), Ok)?;
-            let draft = Draft::new(&place, &new)?;
+            let path_at = self
+                .path_at
+                .clone()
+                .map_or_else(|| PathAt::resolve(&self.path, SymlinkMode::Follow), Ok)?;
+            let temp_file = TempFile::new(&path_at, &new)?;
             if let Some(suffix) = backup.0.as_ref().filter(|_| self.exists()) {
-                let mut name = place.name.clone();
+                let mut name = path_at.name.clone();
                 name.push(suffix);
-                Draft::new(&place.sibling(name), &self.old)?
-                    .install_like(Some(&place.open()?), &Access::default())
+                TempFile::new(&path_at.sibling(name), &self.old)?
+                    .install_like(Some(&path_at.open()?), &Access::default())
                     .context("cannot keep a backup")?;
             }
-            draft.install(&Access::default())?;
+            temp_file.install(&Access::default())?;
         }
-        difference(&self.old, &new).map(Some)
+        describe_diff(&self.old, &new).map(Some)
     }
 
-    /// Adds lines at the end. Unlike [`save`](Self::save) it does not replace a file that exists.
+    /// Appends lines. Unlike [`save`](Self::save), this changes an existing file in place.
     pub(crate) fn append(
         &self,
         lines: &[impl AsRef<str>],
@@ -104,8 +110,8 @@ impl TextFile {
     ) -> Result<Option<String>> {
         let text = appended(&self.text, lines);
         let diff = self.save(&text, &Backup::NONE, dry_run || self.exists())?;
-        if let Some(place) = self.place.as_ref().filter(|_| diff.is_some() && !dry_run) {
-            place.append(&self.bytes(&text[self.text.len()..]))?;
+        if let Some(path_at) = self.path_at.as_ref().filter(|_| diff.is_some() && !dry_run) {
+            path_at.append(&self.bytes(&text[self.text.len()..]))?;
         }
         Ok(diff)
     }
@@ -119,11 +125,11 @@ impl TextFile {
 }
 
 fn decode(bytes: &[u8]) -> String {
-    let escape = |byte: &u8| char::from_u32(ESCAPES + u32::from(*byte));
+    let escape = |byte: &u8| char::from_u32(ESCAPE_BASE + u32::from(*byte));
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
-            if u32::from(c) < ESCAPES {
+            if u32::from(c) < ESCAPE_BASE {
                 text.push(c);
             } else {
                 text.extend(c.encode_utf8(&mut [0; 4]).as_bytes().iter().filter_map(escape));
@@ -137,7 +143,7 @@ fn decode(bytes: &[u8]) -> String {
 fn encode(text: &str) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(text.len());
     for c in text.chars() {
-        match u32::from(c).checked_sub(ESCAPES) {
+        match u32::from(c).checked_sub(ESCAPE_BASE) {
             Some(byte) => bytes.push(byte as u8),
             None => bytes.extend(c.encode_utf8(&mut [0; 4]).as_bytes()),
         }
@@ -145,7 +151,7 @@ fn encode(text: &str) -> Vec<u8> {
     bytes
 }
 
-/// The `backup` argument of an edit: what is added to the name for a copy of the old file.
+/// The `backup` argument of an edit: the suffix for a copy of the old file.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
 pub(crate) struct Backup(pub(super) Option<String>);
@@ -169,7 +175,7 @@ impl TryFrom<Value> for Backup {
             Value::Bool(false) | Value::Null => Self::NONE,
             Value::String(suffix) if suffix.is_empty() => Self::NONE,
             Value::String(suffix) if !suffix.contains('/') => Self(Some(suffix)),
-            _ => bail!("expected False, or an ending for the name such as .bak"),
+            _ => bail!("expected False, or a suffix such as .bak"),
         })
     }
 }

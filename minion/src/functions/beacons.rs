@@ -4,8 +4,8 @@ use anyhow::Result;
 use brine_common::function::Function;
 use serde::Deserialize;
 
-use super::{Host, HostFunction, Process, Return, pillar};
-use crate::orders::{Order, Orders, Source};
+use super::{CallContext, HostFunction, Process, Return, pillar};
+use crate::orders::{ConfigEntries, ConfigEntry, Source};
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[HostFunction::of::<List>()];
 
@@ -16,35 +16,39 @@ struct List {
     include_opts: Option<bool>,
 }
 
-impl Function<Host, Return> for List {
+impl Function<CallContext, Return> for List {
     const NAME: &str = "beacons.list";
     const HELP: &str =
         "Shows the beacons of the settings and of pillar, each with its error if it has one.";
 
-    async fn run(self, host: Host) -> Result<Return> {
-        if let Some(answer) = host.ask_service_unless_local().await? {
-            return Ok(answer);
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        if let Some(ret) = ctx.forward_to_daemon_unless_local().await? {
+            return Ok(ret);
         }
         let wanted = [(self.include_opts, Source::Settings), (self.include_pillar, Source::Pillar)];
         let wanted = wanted.into_iter().filter(|(include, _)| *include != Some(false));
         let sources = Vec::from_iter(wanted.map(|(_, source)| source));
         let as_yaml = self.return_yaml.unwrap_or(true);
-        Ok(Return::ok(match &host.process {
-            Process::Service(minion) => minion.beacons.list(minion, &sources, as_yaml).await,
+        Ok(Return::ok(match &ctx.process {
+            Process::Daemon(minion) => minion.beacons.list(minion, &sources, as_yaml).await,
             Process::OneShot { .. } => {
-                let orders = with_pillar(&host.config.beacons, &host).await;
-                orders.list(&sources, as_yaml, |_, _, _| true)
+                let entries = with_pillar(&ctx.config.beacons, &ctx).await;
+                entries.list(&sources, as_yaml, |_, _, _| true)
             }
         }))
     }
 }
 
-/// What a service would follow if it were started now.
-pub(super) async fn with_pillar<T: Order>(configured: &Orders<T>, host: &Host) -> Orders<T> {
-    let mut orders = configured.afresh();
-    match pillar::current(host, None).await {
-        Ok(pillar) => orders.follow(pillar.values.get(T::KEY).cloned()),
+/// Returns the entries that a daemon would use if it started now: the configured ones plus the
+/// pillar's.
+pub(super) async fn with_pillar<T: ConfigEntry>(
+    configured: &ConfigEntries<T>,
+    ctx: &CallContext,
+) -> ConfigEntries<T> {
+    let mut entries = configured.without_pillar();
+    match pillar::current(ctx, None).await {
+        Ok(pillar) => entries.update_from_pillar(pillar.values.get(T::KEY).cloned()),
         Err(error) => tracing::warn!("only the settings are shown, since {error:#}"),
     }
-    orders
+    entries
 }

@@ -2,20 +2,20 @@
 
 use super::tasks::tasks;
 use crate::system::accounts::AccountName;
-use crate::system::crontab::{Comment, Crontab, Identity, Line, Schedule, Special, Time, Wanted};
+use crate::system::crontab::{Comment, Crontab, Identity, JobSpec, Line, Schedule, Special, Time};
 
 tasks! {
-    /// Answers with a user's crontab as text.
+    /// Returns a user's crontab as text.
     "cron.raw_cron"(work, user: AccountName) {
         Ok(Crontab::read(work, &user)?.text())
     }
 
-    /// Answers with the managed jobs and variables of a user's crontab, and the lines before them.
+    /// Returns the managed jobs and variables of a user's crontab, and the lines before them.
     "cron.list_tab"(work, user: AccountName) {
         Ok(Crontab::read(work, &user)?.describe())
     }
 
-    /// Adds or changes a job, and answers `new`, `updated` or `present`.
+    /// Adds or changes a job, and returns `new`, `updated` or `present`.
     "cron.set_job"(
         work,
         user: AccountName,
@@ -30,7 +30,7 @@ tasks! {
         identifier: Option<Line>,
     ) {
         let schedule = Schedule::Fields([minute, hour, daymonth, month, dayweek].map(Some));
-        let wanted = Wanted { identity: identity(&cmd, &identifier), schedule, comment, commented };
+        let wanted = JobSpec { identity: identity(&cmd, &identifier), schedule, comment, commented };
         Crontab::edit(work, &user, |tab| tab.set(&wanted))
     }
 
@@ -45,10 +45,10 @@ tasks! {
         identifier: Option<Line>,
     ) {
         let (identity, schedule) = (identity(&cmd, &identifier), Schedule::Special(special));
-        Crontab::edit(work, &user, |tab| tab.set(&Wanted { identity, schedule, comment, commented }))
+        Crontab::edit(work, &user, |tab| tab.set(&JobSpec { identity, schedule, comment, commented }))
     }
 
-    /// Removes a job, and answers `removed` or `absent`.
+    /// Removes a job, and returns `removed` or `absent`.
     "cron.rm_job"(work, user: AccountName, cmd: Line, identifier: Option<Line>) {
         Crontab::edit(work, &user, |tab| tab.remove(identity(&cmd, &identifier), None))
     }

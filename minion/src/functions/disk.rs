@@ -6,7 +6,7 @@ use brine_common::function::Function;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
-use super::{Host, HostFunction, Return, cmd};
+use super::{CallContext, HostFunction, Return, cmd};
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[HostFunction::of::<Usage>()];
 
@@ -16,19 +16,19 @@ const FLAGS: &str = "ahHiklPv";
 const BLOCKS: [&str; 4] = ["1K-blocks", "used", "available", "capacity"];
 const INODES: [&str; 4] = ["inodes", "used", "free", "use"];
 
-/// Salt calls the flags `args`, and a field of that name takes all positional arguments.
+/// Salt names the flags argument `args`, but a field of that name takes all positional arguments.
 #[derive(Deserialize)]
 struct Usage {
     args: Rest,
     kwargs: Keywords,
 }
 
-impl Function<Host, Return> for Usage {
+impl Function<CallContext, Return> for Usage {
     const NAME: &str = "disk.usage";
-    const HELP: &str = "Answers with what `df` says of each mount point. `args` are its flags, such \
+    const HELP: &str = "Returns what `df` says of each mount point. `args` are its flags, such \
         as `i` for inodes or `l` for local file systems.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         let mut given = self.args.0;
         for (name, argument) in self.kwargs.0 {
             ensure!(name == "args", "unknown argument `{name}`; did you mean `args`?");
@@ -37,25 +37,26 @@ impl Function<Host, Return> for Usage {
         let given = given.iter().filter(|argument| !argument.value.is_null());
         let flags = String::from_iter(given.map(brine_common::data::text)).replace('-', "");
         ensure!(flags.chars().all(|flag| FLAGS.contains(flag)), "the flags must be among {FLAGS}");
-        // In a process of its own, a look at a dead network mount can be killed.
+        // Run `df` as a child process, which can be killed if it hangs on a dead network mount.
         let table = cmd::output_of(format!("df -Pk{flags}")).await?;
         let columns = if flags.contains('i') { INODES } else { BLOCKS };
-        let mounts = table.lines().skip(1).filter_map(|line| mount(line, columns));
+        let mounts = table.lines().skip(1).filter_map(|line| parse_mount(line, columns));
         Ok(Return::ok(Map::from_iter(mounts)))
     }
 }
 
-/// Both the device and the mount point may hold spaces, so the four figures are looked for.
-fn mount(line: &str, columns: [&str; 4]) -> Option<(String, Value)> {
-    let (row, point) = line.match_indices(" /").find_map(|(place, _)| {
-        let row = Vec::from_iter(line[..place].split_whitespace());
-        let is_figure = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit() || c == '-');
-        let (_, figures) = row.split_last_chunk::<4>()?;
-        figures.iter().all(is_figure).then(|| (row.clone(), &line[place + 1..]))
+/// Parses one line of `df`. The device and mount point may contain spaces, so this searches for the
+/// four numeric columns.
+fn parse_mount(line: &str, columns: [&str; 4]) -> Option<(String, Value)> {
+    let (row, point) = line.match_indices(" /").find_map(|(offset, _)| {
+        let row = Vec::from_iter(line[..offset].split_whitespace());
+        let is_number = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit() || c == '-');
+        let (_, numbers) = row.split_last_chunk::<4>()?;
+        numbers.iter().all(is_number).then(|| (row.clone(), &line[offset + 1..]))
     })?;
-    let (device, figures) = row.split_last_chunk::<4>()?;
+    let (device, numbers) = row.split_last_chunk::<4>()?;
     let device = device.join(" ");
-    let fields = [("filesystem", &*device)].into_iter().chain(columns.into_iter().zip(*figures));
+    let fields = [("filesystem", &*device)].into_iter().chain(columns.into_iter().zip(*numbers));
     Some((point.to_owned(), fields.collect()))
 }
 
@@ -72,7 +73,7 @@ mod tests {
             "capacity": "1%",
         });
         let line = "//nas/a b   100  1   99   1% /mnt/my  disk /2";
-        assert_eq!(mount(line, BLOCKS), Some(("/mnt/my  disk /2".into(), expected)));
-        assert_eq!(mount("proc 0 0 0 - /proc", INODES).unwrap().1["use"], "-");
+        assert_eq!(parse_mount(line, BLOCKS), Some(("/mnt/my  disk /2".into(), expected)));
+        assert_eq!(parse_mount("proc 0 0 0 - /proc", INODES).unwrap().1["use"], "-");
     }
 }

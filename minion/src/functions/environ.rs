@@ -5,7 +5,7 @@ use brine_common::function::Function;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use super::{Host, HostFunction, Return};
+use super::{CallContext, HostFunction, Return};
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[HostFunction::of::<Get>()];
 
@@ -15,11 +15,11 @@ struct Get {
     default: Option<Value>,
 }
 
-impl Function<Host, Return> for Get {
+impl Function<CallContext, Return> for Get {
     const NAME: &str = "environ.get";
-    const HELP: &str = "Answers with a variable of the minion's environment, or the default.";
+    const HELP: &str = "Returns a variable of the minion's environment, or the default.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         let found = std::env::var_os(self.key).map(|text| text.to_string_lossy().into());
         Ok(Return::ok(found.or(self.default).unwrap_or("".into())))
     }

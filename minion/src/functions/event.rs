@@ -1,4 +1,4 @@
-//! `event.*`: sending an event to the masters, by way of the outbox.
+//! `event.*`: sends events to the masters through the outbox.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use brine_common::service::blocking;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
-use super::{Host, HostFunction, Process, Return};
+use super::{CallContext, HostFunction, Process, Return};
 use crate::config::Config;
 use crate::link::{self, Link};
 use crate::outbox::{NewEvent, Until};
@@ -18,10 +18,10 @@ use crate::service::Minion;
 pub(super) const FUNCTIONS: &[HostFunction] =
     &[HostFunction::of::<FireMaster>(), HostFunction::of::<SendEvent>()];
 
-/// How long a job waits for a master that is connected and does not answer.
-const JOB_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a job waits for a connected master to acknowledge its event.
+const JOB_ACK_TIMEOUT: Duration = Duration::from_secs(10);
 
-const QUEUED: &str = "no master has the event yet; it is queued, and the service or the next call \
+const QUEUED: &str = "no master has the event yet; it is queued, and the daemon or the next call \
                       will deliver it";
 
 #[derive(Deserialize)]
@@ -41,32 +41,32 @@ struct SendEvent {
     kwargs: Keywords,
 }
 
-impl Function<Host, Return> for SendEvent {
+impl Function<CallContext, Return> for SendEvent {
     const NAME: &str = "event.send";
     const HELP: &str = "Sends an event to each master, once. Other NAME=VALUE arguments join its data. \
         event_id=KEY makes a retry harmless for 24 hours, and masters=one sends it to a single master. \
         preload and with_pillar are refused.";
 
-    async fn run(self, host: Host) -> Result<Return> {
+    async fn run(self, ctx: CallContext) -> Result<Return> {
         let why = "with_pillar is not supported: events are logged, and pillar goes to no log";
         ensure!(self.with_pillar.is_nothing(), why);
         let mut data = Map::new();
         if !self.with_env.is_nothing() {
-            data.insert("environ", self.with_env.of(environment()));
+            data.insert("environ", self.with_env.select(environment()));
         }
         if !self.with_grains.is_nothing() {
-            let config = host.config.clone();
+            let config = ctx.config.clone();
             let grains = blocking(move || config.grains.load(&config.id)).await?;
-            data.insert("grains", self.with_grains.of(grains));
+            data.insert("grains", self.with_grains.select(grains));
         }
         if self.with_env_opts == Some(true) {
-            data.insert("saltenv", host.config.states.saltenv.clone().into());
-            data.insert("pillarenv", host.config.pillar.environment().into());
+            data.insert("saltenv", ctx.config.states.saltenv.clone().into());
+            data.insert("pillarenv", ctx.config.pillar.environment().into());
         }
         data.extend(self.kwargs.0.into_iter().map(|(name, argument)| (name, argument.value)));
         data.extend(self.data.unwrap_or_default());
         let Self { tag, preload, event_id, masters, .. } = self;
-        FireMaster { data: data.into(), tag, preload, event_id, masters }.run(host).await
+        FireMaster { data: data.into(), tag, preload, event_id, masters }.run(ctx).await
     }
 }
 
@@ -79,21 +79,23 @@ struct FireMaster {
     masters: Option<Recipients>,
 }
 
-impl Function<Host, Return> for FireMaster {
+impl Function<CallContext, Return> for FireMaster {
     const NAME: &str = "event.fire_master";
     const HELP: &str = "Sends an event to each master, once, with its data exactly as given.";
 
-    async fn run(self, host: Host) -> Result<Return> {
+    async fn run(self, ctx: CallContext) -> Result<Return> {
         let Self { data, tag, preload, event_id: key, masters } = self;
         ensure!(preload.is_none(), "preload is not supported");
         let event = NewEvent { tag, data, key, one_master: masters == Some(Recipients::One) };
-        let delivered = match host.process {
-            Process::Service(minion) => return send_as_service(&minion, event).await,
+        let delivered = match ctx.process {
+            Process::Daemon(minion) => return send_from_daemon(&minion, event).await,
             Process::OneShot { local: true, .. } => {
                 tracing::error!("--local uses no master, so the event was neither sent nor queued");
                 false
             }
-            Process::OneShot { timeout, .. } => send_as_call(&host.config, event, timeout).await?,
+            Process::OneShot { timeout, .. } => {
+                send_from_one_shot(&ctx.config, event, timeout).await?
+            }
         };
         Ok(Return { value: delivered.into(), retcode: (!delivered).into() })
     }
@@ -106,7 +108,7 @@ enum Recipients {
     One,
 }
 
-/// Which entries of a map an event takes along.
+/// Which entries of a map to include in an event.
 #[derive(Default, Deserialize)]
 #[serde(try_from = "Value")]
 enum Selection {
@@ -138,7 +140,7 @@ impl Selection {
         matches!(self, Self::Nothing)
     }
 
-    fn of(&self, mut entries: Map) -> Value {
+    fn select(&self, mut entries: Map) -> Value {
         if let Self::Named(names) = self {
             entries.retain(|name, _| names.iter().any(|wanted| name == wanted));
         }
@@ -151,18 +153,20 @@ fn environment() -> Map {
     std::env::vars_os().map(|(name, value)| (text(name), text(value).into())).collect()
 }
 
-/// The service's links do the sending.
-async fn send_as_service(minion: &Minion, event: NewEvent) -> Result<Return> {
+/// Queues the event for the daemon's links to send, and waits for a master to acknowledge it.
+async fn send_from_daemon(minion: &Minion, event: NewEvent) -> Result<Return> {
     let event = minion.outbox.enqueue(event).await?;
-    let patience = if minion.links.connected().is_empty() { Duration::ZERO } else { JOB_PATIENCE };
-    Ok(match minion.outbox.await_any_master(event, patience).await? {
+    let time_limit =
+        if minion.links.connected().is_empty() { Duration::ZERO } else { JOB_ACK_TIMEOUT };
+    Ok(match minion.outbox.await_any_master(event, time_limit).await? {
         true => Return::ok(true),
         false => Return::failure(QUEUED.into()),
     })
 }
 
-/// Hands each master all that it lacks, up to this event. Returns whether any has the event.
-async fn send_as_call(config: &Config, event: NewEvent, timeout: Duration) -> Result<bool> {
+/// Queues the event, and delivers each master's backlog up to and including it. Returns whether any
+/// master has the event.
+async fn send_from_one_shot(config: &Config, event: NewEvent, timeout: Duration) -> Result<bool> {
     let outbox = config.open_outbox()?;
     let event = outbox.enqueue(event).await?;
     let sending = outbox.clone();
@@ -173,21 +177,22 @@ async fn send_as_call(config: &Config, event: NewEvent, timeout: Duration) -> Re
             outbox.deliver(&address, &master, &session.sender, Until::Delivered(event)).await
         }
     };
-    let outcomes = link::visit(config, timeout, deliver).await.context("the event is queued")?;
-    // The service, or another of a master's names, may have succeeded where this call did not.
-    let fate = outbox.fate(event).await?;
+    let outcomes =
+        link::with_masters(config, timeout, deliver).await.context("the event is queued")?;
+    // The daemon, or another address of the same master, may have succeeded where this call failed.
+    let status = outbox.delivery_status(event).await?;
     for (address, outcome) in outcomes {
         if let Err(why) = outcome
-            && fate.is_owed_to(&address)
+            && status.is_pending_for(&address)
         {
             tracing::warn!("the event is still queued for the master at {address}: {why:#}");
         }
     }
-    if fate.dropped {
+    if status.dropped {
         bail!("the event expired before any master had it (event_outbox_max_age)");
     }
-    if !fate.heard {
+    if !status.delivered {
         tracing::error!("{QUEUED}");
     }
-    Ok(fate.heard)
+    Ok(status.delivered)
 }

@@ -8,13 +8,13 @@ use brine_common::config::{OneOrMany, Secret};
 use brine_wire::value::{Value, json};
 
 use super::tasks::tasks;
-use super::{Work, split_words};
+use super::{BlockingContext, split_words};
 use crate::system::accounts::AccountName;
 use crate::system::download::download;
 use crate::system::git::{Git, RefName, Remote};
 
 tasks! {
-    /// Clones `url` into `cwd`, or into the folder `name` there. `opts` are options of `git clone`.
+    /// Clones `url` into `cwd`, or into the directory `name` there. `opts` are options of `git clone`.
     "git.clone"(
         work,
         cwd: PathBuf,
@@ -27,15 +27,15 @@ tasks! {
         https_pass: Option<Secret>,
     ) {
         let remote = Remote::new(&url, https_user.as_deref(), https_pass.as_ref())?;
-        let git = with_keys(work, &cwd, user.as_ref(), &identity)?.reaching(&remote);
+        let git = with_keys(work, &cwd, user.as_ref(), &identity)?.with_remote(&remote);
         let target = name.map_or(cwd.clone(), |name| cwd.join(name));
         let options = split_words(&opts)?;
         let options = Vec::from_iter(options.iter().map(String::as_str));
-        let places = ["--", &remote.url, &target.to_string_lossy()];
-        git.for_url(&remote.url).anywhere(&[&["clone"], &options[..], &places].concat()).map(|_| true)
+        let operands = ["--", &remote.url, &target.to_string_lossy()];
+        git.for_url(&remote.url).run_without_repo(&[&["clone"], &options[..], &operands].concat()).map(|_| true)
     }
 
-    /// Fetches, and answers with the branches and tags that are new or have moved.
+    /// Fetches, and returns the branches and tags that are new or have moved.
     "git.fetch"(
         work,
         cwd: PathBuf,
@@ -54,10 +54,10 @@ tasks! {
         words.extend(refspecs.0.iter().flat_map(|refspecs| refspecs.split(',')));
         let before = refs(&git)?;
         git.for_remote(remote.as_deref())?.run(&words)?;
-        Ok(moves(&before, &refs(&git)?))
+        Ok(ref_changes(&before, &refs(&git)?))
     }
 
-    /// Answers with the commit that `rev` names, which is HEAD unless it is given.
+    /// Returns the commit that `rev` names, which is HEAD unless it is given.
     "git.revision"(
         work,
         cwd: PathBuf,
@@ -71,28 +71,28 @@ tasks! {
         Git::new(work, &cwd, user.as_ref())?.run(&["rev-parse", form, rev])
     }
 
-    /// Answers with the branch that is checked out, or `HEAD` if none is.
+    /// Returns the branch that is checked out, or `HEAD` if none is.
     "git.current_branch"(work, cwd: PathBuf, user: Option<AccountName>) {
         Ok(Git::new(work, &cwd, user.as_ref())?.branch()?.unwrap_or("HEAD".into()))
     }
 
-    /// Answers with git's version.
+    /// Returns git's version.
     "git.version"(work) {
-        let said = Git::new(work, Path::new("/"), None)?.run(&["version"])?;
-        said.split(' ').nth(2).map(str::to_owned).context("git names no version")
+        let output = Git::new(work, Path::new("/"), None)?.run(&["version"])?;
+        output.split(' ').nth(2).map(str::to_owned).context("git names no version")
     }
 }
 
 fn with_keys<'a>(
-    work: &'a Work,
-    folder: &'a Path,
+    work: &'a BlockingContext,
+    dir: &'a Path,
     user: Option<&'a AccountName>,
     OneOrMany(identities): &OneOrMany<String>,
 ) -> Result<Git<'a>> {
-    Git::new(work, folder, user)?.with_keys(identities, &|url, file| download(work, url, file))
+    Git::new(work, dir, user)?.with_keys(identities, &|url, file| download(work, url, file))
 }
 
-/// The object of each ref.
+/// Maps each ref to its object id.
 fn refs(git: &Git<'_>) -> Result<BTreeMap<String, String>> {
     let format = "--format=%(if)%(symref)%(then)%(else)%(refname) %(objectname:short)%(end)";
     let table = git.run(&["for-each-ref", format])?;
@@ -100,9 +100,9 @@ fn refs(git: &Git<'_>) -> Result<BTreeMap<String, String>> {
     Ok(pairs.map(|(name, id)| (name.into(), id.into())).collect())
 }
 
-fn moves(before: &BTreeMap<String, String>, after: &BTreeMap<String, String>) -> Value {
+fn ref_changes(before: &BTreeMap<String, String>, after: &BTreeMap<String, String>) -> Value {
     let mut lists = BTreeMap::<_, Vec<_>>::new();
-    let mut answer = json!({});
+    let mut changes = json!({});
     for (name, new) in after.iter().filter(|(name, new)| before.get(*name) != Some(new)) {
         let depth = if name.starts_with("refs/remotes/") { 4 } else { 3 };
         let short = name.splitn(depth, '/').last().unwrap_or(name);
@@ -111,10 +111,10 @@ fn moves(before: &BTreeMap<String, String>, after: &BTreeMap<String, String>) ->
             (true, Some(_)) => lists.entry("updated tags").or_default().push(short),
             (false, None) => lists.entry("new branches").or_default().push(short),
             (false, Some(old)) => {
-                answer["updated branches"][short] = json!({"old": old, "new": new})
+                changes["updated branches"][short] = json!({"old": old, "new": new})
             }
         }
     }
-    lists.into_iter().for_each(|(key, names)| answer[key] = json!(names));
-    answer
+    lists.into_iter().for_each(|(key, names)| changes[key] = json!(names));
+    changes
 }

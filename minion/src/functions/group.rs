@@ -25,7 +25,7 @@ tasks! {
         groups::set_member(work, &name, &username, true).map(|()| true)
     }
 
-    /// Takes a user out of a group, if it is in it.
+    /// Removes a user from a group, if it is a member.
     "group.deluser"(work, name: AccountName, username: AccountName) {
         if groups::find(&name)?.is_none_or(|group| group.mem.contains(&username.to_string())) {
             groups::set_member(work, &name, &username, false)?;
@@ -33,7 +33,7 @@ tasks! {
         Ok(true)
     }
 
-    /// Describes a group. The answer is empty if there is none of that name.
+    /// Describes a group. The result is empty if there is no such group.
     "group.info"(_, name: String) {
         groups::info(&name)
     }

@@ -1,4 +1,5 @@
-//! What a function runs in: the service, or a one-shot call that may have a service beside it.
+//! The context of a function call: the process it runs in (the daemon or a one-shot call), and who
+//! requested it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,55 +12,56 @@ use brine_wire::jobs::Jid;
 use brine_wire::reactions::SenderId;
 use brine_wire::{Call, ToMaster};
 
-use super::reach::Way;
-use super::{Pinned, Return};
+use super::reach::MasterSession;
+use super::{Return, RunSnapshot};
 use crate::config::Config;
 use crate::service::Minion;
 
 #[derive(Clone)]
-pub(crate) struct Host {
+pub(crate) struct CallContext {
     pub(crate) config: Arc<Config>,
     pub(crate) process: Process,
     pub(crate) origin: Origin,
-    /// The job that the function is part of.
+    /// The job that this call belongs to.
     pub(crate) jid: Option<Jid>,
-    /// If that job is a reaction: whose event caused it.
+    /// If that job is a reaction, the sender of the event that triggered it.
     pub(crate) caused_by: Option<SenderId>,
-    /// What stays the same throughout the state run that the function is part of.
-    pub(crate) pinned: Option<Arc<Pinned>>,
-    /// The only master to put questions to.
-    pub(super) way: Option<Arc<Way>>,
+    /// The snapshot of the enclosing state run, if any.
+    pub(crate) snapshot: Option<Arc<RunSnapshot>>,
+    /// If set, all queries go to this master.
+    pub(super) session: Option<Arc<MasterSession>>,
     /// The call that is being run.
     call: Arc<Call>,
 }
 
 #[derive(Clone)]
 pub(crate) enum Process {
-    Service(Minion),
+    Daemon(Minion),
     OneShot {
         /// `--local`: no master may be contacted.
         local: bool,
-        /// `--timeout`: how long to wait for a silent master.
+        /// `--timeout`: how long to wait for an unresponsive master.
         timeout: Duration,
     },
 }
 
-/// Who asked for the function.
+/// Who requested the call.
 #[derive(Clone)]
 pub(crate) enum Origin {
     /// `brine-call`.
     Call,
-    /// A master's job, with the session that it came by.
+    /// A master's job, with the session that delivered it.
     Job(Sender<ToMaster>),
-    /// The schedule, or `startup_states`. As with a job, a person wrote the call and may read its return.
+    /// The schedule or `startup_states`. As with a job, a user wrote the call and may read its
+    /// return.
     Schedule,
-    /// The minion itself, as when it fills the mine.
-    Itself,
+    /// The minion itself, for example when it updates the mine.
+    Internal,
 }
 
-impl Host {
-    pub(crate) fn service(minion: Minion, origin: Origin) -> Self {
-        Self::new(minion.config.clone(), Process::Service(minion), origin)
+impl CallContext {
+    pub(crate) fn daemon(minion: Minion, origin: Origin) -> Self {
+        Self::new(minion.config.clone(), Process::Daemon(minion), origin)
     }
 
     pub(crate) fn one_shot(config: Arc<Config>, local: bool, timeout: Duration) -> Self {
@@ -67,8 +69,8 @@ impl Host {
     }
 
     fn new(config: Arc<Config>, process: Process, origin: Origin) -> Self {
-        let (jid, caused_by, pinned, way, call) = Default::default();
-        Self { config, process, origin, jid, caused_by, pinned, way, call }
+        let (jid, caused_by, snapshot, session, call) = Default::default();
+        Self { config, process, origin, jid, caused_by, snapshot, session, call }
     }
 
     pub(crate) fn in_job(self, jid: Jid) -> Self {
@@ -79,17 +81,17 @@ impl Host {
         Self { call: Arc::new(call.clone()), ..self }
     }
 
-    /// For a function that needs the service's state: has the service that runs beside this
-    /// one-shot call run the same call. `None` if this is the service, or if there is none.
-    pub(super) async fn ask_service(&self) -> Result<Option<Return>> {
-        self.ask_service_for(self.call.clone()).await
+    /// Forwards a one-shot call to the local daemon, for functions that need the daemon's state.
+    /// Returns `None` if this is the daemon, or if no daemon is running.
+    pub(super) async fn forward_to_daemon(&self) -> Result<Option<Return>> {
+        self.call_daemon(self.call.clone()).await
     }
 
-    /// The same, with another call.
-    pub(super) async fn ask_service_for(&self, call: Arc<Call>) -> Result<Option<Return>> {
+    /// Like [`forward_to_daemon`](Self::forward_to_daemon), for an arbitrary call.
+    pub(super) async fn call_daemon(&self, call: Arc<Call>) -> Result<Option<Return>> {
         let Process::OneShot { .. } = self.process else { return Ok(None) };
         let config = self.config.clone();
-        blocking(move || match Replies::ask("brine-minion", &config.paths.sockets, &call) {
+        blocking(move || match Replies::request("brine-minion", &config.paths.sockets, &call) {
             Err(error) if error.is::<NotRunning>() => Ok(None),
             replies => replies?.only_item().map(Some),
         })

@@ -1,4 +1,4 @@
-//! `log.*`: a line in the minion's log, mostly from a template.
+//! `log.*`: writes to the minion's log, usually from a template.
 
 use anyhow::Result;
 use brine_common::function::Function;
@@ -6,7 +6,7 @@ use brine_common::python;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use super::{Host, HostFunction, Return};
+use super::{CallContext, HostFunction, Return};
 
 macro_rules! levels {
     ($($type:ident $name:literal $level:ident),*) => {
@@ -18,11 +18,11 @@ macro_rules! levels {
                 message: Value,
             }
 
-            impl Function<Host, Return> for $type {
+            impl Function<CallContext, Return> for $type {
                 const NAME: &str = $name;
                 const HELP: &str = concat!("Logs a message at the level ", stringify!($level), ".");
 
-                async fn run(self, _: Host) -> Result<Return> {
+                async fn run(self, _: CallContext) -> Result<Return> {
                     tracing::$level!("{}", python::text(&self.message));
                     Ok(Return::ok(true))
                 }

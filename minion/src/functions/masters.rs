@@ -7,8 +7,8 @@ use brine_common::transport::Address;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
-use super::{Host, HostFunction, Process, Return};
-use crate::inventory::Registrar;
+use super::{CallContext, HostFunction, Process, Return};
+use crate::inventory::InventorySync;
 use crate::link::{LinkState, Links};
 use crate::outbox::Backlog;
 
@@ -17,20 +17,20 @@ pub(super) const FUNCTIONS: &[HostFunction] = &[HostFunction::of::<Masters>()];
 #[derive(Deserialize)]
 struct Masters {}
 
-impl Function<Host, Return> for Masters {
+impl Function<CallContext, Return> for Masters {
     const NAME: &str = "status.masters";
-    const HELP: &str = "Shows the service's link to each master, the inventories that it has, \
+    const HELP: &str = "Shows the daemon's link to each master, the inventories that it has, \
         and the events that wait for it.";
 
-    async fn run(self, host: Host) -> Result<Return> {
-        if let Some(answer) = host.ask_service().await? {
-            return Ok(answer);
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        if let Some(ret) = ctx.forward_to_daemon().await? {
+            return Ok(ret);
         }
         blocking(move || {
-            let masters = &host.config.masters;
-            let (outbox, links) = match &host.process {
-                Process::Service(minion) => (minion.outbox.clone(), Some(&minion.links)),
-                Process::OneShot { .. } => (host.config.open_outbox()?, None),
+            let masters = &ctx.config.masters;
+            let (outbox, links) = match &ctx.process {
+                Process::Daemon(minion) => (minion.outbox.clone(), Some(&minion.links)),
+                Process::OneShot { .. } => (ctx.config.open_outbox()?, None),
             };
             let (mut all, connected) =
                 (Map::new(), links.map(Links::connected).unwrap_or_default());
@@ -41,7 +41,7 @@ impl Function<Host, Return> for Masters {
                 shown["backlog"] = json!({"events": events, "bytes": bytes, "oldest": oldest});
                 let link = connected.iter().find(|(by, _)| shown["by"] == by.to_string());
                 if let Some((_, link)) = link {
-                    shown["inventories"] = inventories(&link.registrar).into();
+                    shown["inventories"] = inventories(&link.inventory_sync).into();
                 }
                 all.insert(address.to_string(), shown);
             }
@@ -54,22 +54,22 @@ impl Function<Host, Return> for Masters {
 fn link(links: Option<&Links>, address: &Address, one_at_a_time: bool) -> Value {
     let Some(links) = links else { return json!({"connected": false, "state": "no service"}) };
     match links.state(address) {
-        LinkState::Up { master, by, age } => json!({
+        LinkState::Up { master, via, age } => json!({
             "connected": true, "state": "connected", "master": master.member,
-            "cluster": master.cluster, "by": by.to_string(), "age": age.as_secs(),
+            "cluster": master.cluster, "by": via.to_string(), "age": age.as_secs(),
         }),
         LinkState::Down(error) => {
-            let is_spare = one_at_a_time && !links.connected().is_empty();
-            let state = if is_spare { "standby" } else { "connecting" };
+            let is_standby = one_at_a_time && !links.connected().is_empty();
+            let state = if is_standby { "standby" } else { "connecting" };
             json!({"connected": false, "state": state, "error": error})
         }
     }
 }
 
-/// A count is absent while the inventory is on its way.
-fn inventories(registrar: &Registrar) -> Map {
-    let each = registrar.standings().into_iter().map(|(rtype, standing)| {
-        let (count, error) = standing.map_or((None, None), |it| (it.clone().ok(), it.err()));
+/// Describes each inventory. The count is null while the inventory is being registered.
+fn inventories(inventory_sync: &InventorySync) -> Map {
+    let each = inventory_sync.statuses().into_iter().map(|(rtype, status)| {
+        let (count, error) = status.map_or((None, None), |it| (it.clone().ok(), it.err()));
         (rtype.to_string(), json!({"count": count, "error": error}))
     });
     each.collect()

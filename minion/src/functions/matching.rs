@@ -1,14 +1,14 @@
-//! `match.*`: whether a target selects this minion, by the matcher that defines the master's answer.
+//! `match.*`: tests whether a target selects this minion, using the master's reference matcher.
 
 use anyhow::Result;
 use brine_common::config::OneOrMany;
 use brine_common::function::Function;
 use brine_common::service::blocking;
-use brine_common::target::{Entity, Target, TargetKind, TargetSpec, Verdicts};
+use brine_common::target::{Entity, PillarMatches, Target, TargetKind, TargetSpec};
 use brine_wire::{MinionId, ResourceType};
 use serde::Deserialize;
 
-use super::{Host, HostFunction, Return, grains, pillar};
+use super::{CallContext, HostFunction, Return, grains, pillar};
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<Compound>(),
@@ -31,52 +31,52 @@ macro_rules! matcher {
             $($option: Option<$type>,)?
         }
 
-        impl Function<Host, Return> for $kind {
+        impl Function<CallContext, Return> for $kind {
             const NAME: &str = $name;
             const HELP: &str = $help;
 
-            async fn run(self, host: Host) -> Result<Return> {
+            async fn run(self, ctx: CallContext) -> Result<Return> {
                 let Options { minion_id, delimiter } =
                     Options { $($option: self.$option,)? ..Options::default() };
                 let spec = TargetSpec { text: self.tgt.text(), kind: TargetKind::$kind, delimiter };
-                selects(&host, spec, minion_id).await.map(Return::ok)
+                selects(&ctx, spec, minion_id).await.map(Return::ok)
             }
         }
     };
 }
 
-matcher!(Glob(String, minion_id: MinionId), "match.glob", "Tells whether a glob matches the id.");
-matcher!(Pcre(String, minion_id: MinionId), "match.pcre", "Tells whether a regex matches the id.");
+matcher!(Glob(String, minion_id: MinionId), "match.glob", "Returns whether a glob matches the id.");
+matcher!(Pcre(String, minion_id: MinionId), "match.pcre", "Returns whether a regex matches the id.");
 matcher!(
     List(OneOrMany<String>, minion_id: MinionId),
     "match.list",
-    "Tells whether a list, or text with commas, has the id."
+    "Returns whether a list, or text with commas, has the id."
 );
 matcher!(
     Grain(String, delimiter: String),
     "match.grain",
-    "Tells whether a grain matches a glob, as in `os:Deb*`."
+    "Returns whether a grain matches a glob, as in `os:Deb*`."
 );
 matcher!(
     GrainPcre(String, delimiter: String),
     "match.grain_pcre",
-    "Tells whether a grain matches a regex, as in `os:(Debian|Ubuntu)`."
+    "Returns whether a grain matches a regex, as in `os:(Debian|Ubuntu)`."
 );
 matcher!(
     Pillar(String, delimiter: String),
     "match.pillar",
-    "Tells whether a part of the pillar matches a glob, as in `db:role:ma*`."
+    "Returns whether a part of the pillar matches a glob, as in `db:role:ma*`."
 );
 matcher!(
     PillarPcre(String, delimiter: String),
     "match.pillar_pcre",
-    "Tells whether a part of the pillar matches a regex, as in `db:role:(main|standby)`."
+    "Returns whether a part of the pillar matches a regex, as in `db:role:(main|standby)`."
 );
-matcher!(Ipcidr(String), "match.ipcidr", "Tells whether the minion has an address in a subnet.");
+matcher!(Ipcidr(String), "match.ipcidr", "Returns whether the minion has an address in a subnet.");
 matcher!(
     Compound(String, minion_id: MinionId),
     "match.compound",
-    "Tells whether a compound target selects the minion."
+    "Returns whether a compound target selects the minion."
 );
 
 #[derive(Default)]
@@ -85,30 +85,33 @@ struct Options {
     delimiter: Option<String>,
 }
 
-trait Written {
+trait TargetText {
     fn text(self) -> String;
 }
 
-impl Written for String {
+impl TargetText for String {
     fn text(self) -> String {
         self
     }
 }
 
-impl Written for OneOrMany<String> {
+impl TargetText for OneOrMany<String> {
     fn text(self) -> String {
         self.0.join(",")
     }
 }
 
-/// Judges this minion under its own id, or under another that is given. It fails if the target tests
-/// pillar and there is none.
-pub(super) async fn selects(host: &Host, spec: TargetSpec, id: Option<MinionId>) -> Result<bool> {
-    let nodegroups = host.nodegroups();
+/// Matches this minion against the target, under `id` if one is given. Fails if the target needs
+/// pillar and none is available.
+pub(super) async fn selects(
+    ctx: &CallContext,
+    spec: TargetSpec,
+    id: Option<MinionId>,
+) -> Result<bool> {
+    let nodegroups = ctx.nodegroups();
     let target = blocking(move || Target::parse(&spec, &nodegroups)).await?;
-    let pillar =
-        if target.needs_pillar() { Some(pillar::current(host, None).await?) } else { None };
-    let (grains, id) = (grains::current(host).await?, id.unwrap_or_else(|| host.config.id.clone()));
+    let pillar = if target.needs_pillar() { Some(pillar::current(ctx, None).await?) } else { None };
+    let (grains, id) = (grains::current(ctx).await?, id.unwrap_or_else(|| ctx.config.id.clone()));
     blocking(move || {
         let (rtype, pillar) = (ResourceType::minion(), pillar.as_ref().map(|it| &it.values));
         let entity = Entity { pillar, ..Entity::new(id.as_str(), &rtype, &id, Some(&grains)) };
@@ -117,12 +120,12 @@ pub(super) async fn selects(host: &Host, spec: TargetSpec, id: Option<MinionId>)
     .await
 }
 
-/// Answers the target's pillar terms for this minion, if it has any.
-pub(crate) async fn settle_pillar(host: &Host, target: &mut Target) -> Result<()> {
+/// Evaluates the target's pillar terms, if any, for this minion.
+pub(crate) async fn resolve_pillar_terms(ctx: &CallContext, target: &mut Target) -> Result<()> {
     if target.needs_pillar() {
-        let (pillar, mut verdicts) = (pillar::current(host, None).await?, Verdicts::default());
-        verdicts.judge(target, host.config.id.clone(), &pillar.values)?;
-        target.settle_pillar(&verdicts.into());
+        let (pillar, mut matches) = (pillar::current(ctx, None).await?, PillarMatches::default());
+        matches.evaluate(target, ctx.config.id.clone(), &pillar.values)?;
+        target.resolve_pillar(&matches.into());
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The functions that run on the minion's own host, a file for each family.
+//! Execution functions that run on the minion's own host, with one file per module.
 
 mod beacons;
 mod cmd;
@@ -39,24 +39,25 @@ mod user;
 mod work;
 
 use anyhow::Result;
-use brine_common::function::{Entry, Running, Table};
+use brine_common::function::{FunctionDef, FunctionFuture, Table};
 use brine_wire::Call;
 use brine_wire::value::Value;
 pub(crate) use cmd::{
-    Exit, Launch, Program, Remote, Script, Tool, spare_commands, split_words, which,
+    Exit, ProcessSpec, Program, RemoteCommand, Script, SystemCommand, leave_commands_running,
+    split_words, which,
 };
 pub(crate) use cp::Url;
 pub(crate) use doctor::{DOCTOR, Finding};
-pub(crate) use host::{Host, Origin, Process};
-pub(crate) use matching::settle_pillar;
-pub(crate) use mine::{MineSettings, keep_mine_filled, mine_faults, offer_mine};
-pub(crate) use pillar::{HeldPillar, PillarSettings, attend_to_pillar, fetch_first_pillar};
-pub(crate) use pinned::{NoPillar, Pinned};
+pub(crate) use host::{CallContext, Origin, Process};
+pub(crate) use matching::resolve_pillar_terms;
+pub(crate) use mine::{MineSettings, mine_errors, run_mine_updates, sync_mine};
+pub(crate) use pillar::{PillarCache, PillarSettings, fetch_first_pillar, sync_pillar};
+pub(crate) use pinned::{NoPillar, RunSnapshot};
 pub(crate) use restrictions::check_allowed;
 use serde::{Deserialize, Serialize};
-pub(crate) use work::{Blocking, Task, Work};
+pub(crate) use work::{Blocking, BlockingContext, BlockingFunction};
 
-const FUNCTIONS: Table<Host, Return> = Table(&[
+const FUNCTIONS: Table<CallContext, Return> = Table(&[
     beacons::FUNCTIONS,
     cmd::FUNCTIONS,
     config::FUNCTIONS,
@@ -93,9 +94,9 @@ const FUNCTIONS: Table<Host, Return> = Table(&[
     user::FUNCTIONS,
 ]);
 
-pub(crate) type HostFunction = Entry<Host, Return>;
+pub(crate) type HostFunction = FunctionDef<CallContext, Return>;
 
-/// What a function gives back. Any `retcode` but 0 is a failure.
+/// A function's result. A nonzero `retcode` is a failure.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Return {
     pub(crate) value: Value,
@@ -112,19 +113,19 @@ impl Return {
     }
 }
 
-/// Runs a function, and masks the secrets in its return. Dropping the future stops it, and whatever it
-/// has started.
-pub(crate) async fn run(call: Call, host: Host) -> Return {
-    if let Err(error) = check_allowed(&call, &host).await {
+/// Runs a function and masks the secrets in its return. Dropping the future cancels the function
+/// and anything it started.
+pub(crate) async fn run(call: Call, ctx: CallContext) -> Return {
+    if let Err(error) = check_allowed(&call, &ctx).await {
         return Return::failure(format!("ERROR: {error:#}"));
     }
-    let mut outcome = match start(&call, host.clone()) {
+    let mut outcome = match start(&call, ctx.clone()) {
         Ok(running) => {
             running.await.unwrap_or_else(|error| Return::failure(format!("ERROR: {error:#}")))
         }
         Err(error) => Return::failure(format!("{error:#}")),
     };
-    pillar::mask_secrets(&mut outcome.value, &call, &host).await;
+    pillar::mask_secrets(&mut outcome.value, &call, &ctx).await;
     outcome
 }
 
@@ -132,14 +133,14 @@ pub(crate) fn all() -> impl Iterator<Item = &'static HostFunction> {
     FUNCTIONS.entries()
 }
 
-/// An error names the function that was probably meant.
+/// Looks up a function. The error suggests a similar name.
 pub(crate) fn find(name: &str) -> Result<&'static HostFunction> {
     FUNCTIONS.find(name)
 }
 
-/// An error here means that nothing has run.
-fn start(call: &Call, host: Host) -> Result<Running<Return>> {
-    FUNCTIONS.start(call, host.for_call(call))
+/// Binds the arguments and starts the function. On error, nothing has run.
+fn start(call: &Call, ctx: CallContext) -> Result<FunctionFuture<Return>> {
+    FUNCTIONS.start(call, ctx.for_call(call))
 }
 
 #[cfg(test)]

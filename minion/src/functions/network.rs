@@ -14,7 +14,7 @@ use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
 use serde::{Deserialize, Serialize};
 
-use super::{Host, HostFunction, Return};
+use super::{CallContext, HostFunction, Return};
 
 pub(super) const FUNCTIONS: &[HostFunction] =
     &[HostFunction::of::<Interfaces>(), HostFunction::of::<IpAddrs>()];
@@ -22,11 +22,11 @@ pub(super) const FUNCTIONS: &[HostFunction] =
 #[derive(Deserialize)]
 struct Interfaces {}
 
-impl Function<Host, Return> for Interfaces {
+impl Function<CallContext, Return> for Interfaces {
     const NAME: &str = "network.interfaces";
     const HELP: &str = "Describes each network interface and its addresses.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         Ok(Return::ok(brine_wire::value::to_value(blocking(interfaces).await?)?))
     }
 }
@@ -48,12 +48,12 @@ enum Kind {
     Private,
 }
 
-impl Function<Host, Return> for IpAddrs {
+impl Function<CallContext, Return> for IpAddrs {
     const NAME: &str = "network.ip_addrs";
     const HELP: &str = "Lists the IPv4 addresses, of all interfaces or of those that globs pick. `cidr` \
         and type=public or private narrow them.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         Ok(Return::ok(brine_wire::value::to_value(self.pick(&blocking(interfaces).await?)?)?))
     }
 }
@@ -83,7 +83,8 @@ fn subnet(text: &str) -> Result<Ipv4Net> {
         .with_context(|| format!("`cidr` must be a subnet such as 10.0.0.0/8, and {text:?} is not"))
 }
 
-/// Private is whatever is set aside from the internet, as Python has it: shared space is public.
+/// Classifies an address as Python does: ranges reserved from the internet are private, but shared
+/// address space is public.
 fn kind(address: Ipv4Addr) -> Kind {
     let is_reserved =
         matches!(address.octets(), [0 | 240.., ..] | [192, 0, 0, _] | [198, 18..=19, ..]);
@@ -98,7 +99,7 @@ struct Interface {
     hwaddr: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     inet: Vec<Inet>,
-    /// Further addresses in a subnet that the interface has already.
+    /// Additional addresses in a subnet where the interface already has one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     secondary: Vec<Inet>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -172,7 +173,7 @@ mod tests {
 
     use super::*;
 
-    fn host() -> BTreeMap<String, Interface> {
+    fn sample_interfaces() -> BTreeMap<String, Interface> {
         let mut interfaces = BTreeMap::<_, Interface>::new();
         for (name, address) in
             [("lo", "127.0.0.1"), ("eth0", "10.0.0.10"), ("eth0", "10.0.0.9"), ("wan", "8.1.1.1")]
@@ -192,7 +193,10 @@ mod tests {
     fn addresses_are_in_numeric_order_and_narrowed_by_each_argument() {
         let pick = |arguments: Value| {
             json!(
-                brine_wire::value::from_value::<IpAddrs>(arguments).unwrap().pick(&host()).unwrap()
+                brine_wire::value::from_value::<IpAddrs>(arguments)
+                    .unwrap()
+                    .pick(&sample_interfaces())
+                    .unwrap()
             )
         };
         assert_eq!(pick(json!({})), json!(["8.1.1.1", "10.0.0.9", "10.0.0.10"]));
@@ -202,6 +206,6 @@ mod tests {
         );
         assert_eq!(pick(json!({"cidr": "10.0.0.8/31"})), json!(["10.0.0.9"]));
         assert_eq!(pick(json!({"type": "public", "include_loopback": true})), json!(["8.1.1.1"]));
-        assert_eq!(json!(host())["eth0"]["secondary"][0]["address"], "10.0.0.9");
+        assert_eq!(json!(sample_interfaces())["eth0"]["secondary"][0]["address"], "10.0.0.9");
     }
 }

@@ -1,5 +1,5 @@
-//! What stays the same from the start of a state run to its end: one master, one pillar, and one
-//! commit of the files. Every function that the run calls sees these.
+//! The inputs that are fixed for a whole state run: one master, one pillar, and one commit of the
+//! files. Every function that the run calls uses them.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -11,85 +11,88 @@ use brine_wire::pillar::Revision;
 use brine_wire::value::{Map, Value, json};
 
 use super::cp::FileServer;
-use super::pillar::{self, Supplied};
-use super::{Host, Origin, Work, config, grains};
+use super::pillar::{self, CompiledPillar};
+use super::{BlockingContext, CallContext, Origin, config, grains};
 
-/// How often a run begins again because a commit landed between its pillar and its files.
-const ATTEMPTS: usize = 10;
+/// Maximum attempts when commits keep arriving between opening the files and compiling the pillar.
+const MAX_ATTEMPTS: usize = 10;
 
-pub(crate) struct Pinned {
+pub(crate) struct RunSnapshot {
     pub(crate) files: FileServer,
-    /// The only environment of files that the run was asked to use.
+    /// The file environment that the run is restricted to, if any.
     pub(crate) saltenv: Option<String>,
     /// Whether the run is in test mode.
     pub(crate) test: bool,
-    /// The minion's, with the run's `test`, `saltenv` and `pillarenv`.
+    /// The minion's settings, with the run's `test`, `saltenv` and `pillarenv`.
     pub(crate) settings: Map,
-    pub(super) pillar: Arc<Supplied>,
-    /// Empty until they are needed, and again after a change.
+    pub(super) pillar: Arc<CompiledPillar>,
+    /// Cached grains. Cleared when they change, and reloaded on demand.
     grains: Mutex<Option<Arc<Map>>>,
 }
 
-/// Marks an error as the pillar's.
+/// Error context that marks a pillar failure.
 #[derive(Debug, thiserror::Error)]
 #[error("no state was run")]
 pub(crate) struct NoPillar;
 
-impl Work {
-    /// The same work with all that pinned. `overrides` is laid over the pillar.
-    pub(crate) fn pin(
+impl BlockingContext {
+    /// Returns a copy of this context with a new snapshot. `overrides` is merged over the pillar.
+    pub(crate) fn with_snapshot(
         &self,
         saltenv: Option<String>,
         pillarenv: Option<&str>,
         overrides: &Map,
         test: Option<bool>,
     ) -> Result<Self> {
-        for _ in 0..ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let files = FileServer::open(self)?;
-            let mut host = self.host.clone();
-            (host.origin, host.way) = (Origin::Itself, files.way());
-            let grains = self.wait(grains::current(&host))?;
-            let fetch = pillar::fetch_for(&host, grains.clone(), pillarenv.map(str::to_owned));
+            let mut ctx = self.call_ctx.clone();
+            (ctx.origin, ctx.session) = (Origin::Internal, files.session());
+            let grains = self.wait(grains::current(&ctx))?;
+            let fetch = pillar::fetch_for(&ctx, grains.clone(), pillarenv.map(str::to_owned));
             let mut pillar = self.wait(fetch).context(NoPillar)?;
-            if files.shares_a_remote_with(&pillar.revision) && files.has_moved()? {
+            if files.shares_a_remote_with(&pillar.revision) && files.has_new_commits()? {
                 continue;
             }
             for (key, value) in overrides {
                 data::merge(pillar.values.entry(key).or_insert(Value::Null), value.clone());
             }
-            let says_test = |values: &Map| values["test"] == true;
+            let has_test_flag = |values: &Map| values["test"] == true;
             let test = test.unwrap_or(
-                host.config.states.test || says_test(&pillar.values) || says_test(&grains),
+                ctx.config.states.test || has_test_flag(&pillar.values) || has_test_flag(&grains),
             );
-            let mut settings = config::settings(&host);
+            let mut settings = config::settings(&ctx);
             settings.extend([("test", json!(test)), ("saltenv", json!(saltenv))]);
             settings.extend(pillarenv.map(|name| ("pillarenv", name.into())));
             let (pillar, grains) = (Arc::new(pillar), Mutex::new(Some(Arc::new(grains))));
-            host.pinned = Some(Arc::new(Pinned { files, saltenv, test, settings, pillar, grains }));
-            return Ok(Self { host, waiter: self.waiter.clone() });
+            ctx.snapshot =
+                Some(Arc::new(RunSnapshot { files, saltenv, test, settings, pillar, grains }));
+            return Ok(Self { call_ctx: ctx, cancellation: self.cancellation.clone() });
         }
         bail!("commits keep landing while the pillar is compiled, so no state was run")
     }
 
-    /// A setting, or else a grain, or else a key of the pillar, as `config.option` gives it.
+    /// Looks up a setting, grain or pillar key, as `config.option` does.
     pub(crate) fn option(&self, name: &str) -> Result<Value> {
         Ok(self.call_with("config.option", [name.into()], [])?.value)
     }
 
-    /// They are the same `Arc` for as long as a run has not changed them.
+    /// Returns the grains. Within a run, this is the same `Arc` until they change.
     pub(crate) fn grains(&self) -> Result<Arc<Map>> {
-        if let Some(known) = self.host.pinned.as_ref().and_then(|run| run.kept_grains().clone()) {
-            return Ok(known);
+        if let Some(cached) =
+            self.call_ctx.snapshot.as_ref().and_then(|run| run.cached_grains().clone())
+        {
+            return Ok(cached);
         }
-        let grains = Arc::new(self.wait(grains::current(&self.host))?);
-        if let Some(run) = &self.host.pinned {
-            *run.kept_grains() = Some(grains.clone());
+        let grains = Arc::new(self.wait(grains::current(&self.call_ctx))?);
+        if let Some(run) = &self.call_ctx.snapshot {
+            *run.cached_grains() = Some(grains.clone());
         }
         Ok(grains)
     }
 }
 
-impl Pinned {
+impl RunSnapshot {
     pub(crate) fn pillar(&self) -> &Map {
         &self.pillar.values
     }
@@ -98,19 +101,20 @@ impl Pinned {
         &self.pillar.revision
     }
 
-    pub(crate) fn forget_grains(&self) {
-        *self.kept_grains() = None;
+    pub(crate) fn invalidate_grains(&self) {
+        *self.cached_grains() = None;
     }
 
-    pub(super) fn kept_grains(&self) -> MutexGuard<'_, Option<Arc<Map>>> {
+    pub(super) fn cached_grains(&self) -> MutexGuard<'_, Option<Arc<Map>>> {
         self.grains.locked()
     }
 }
 
-impl Host {
-    /// Within a state run they are the master's, if it has any.
+impl CallContext {
+    /// Returns the master's nodegroups during a state run, if it has any, and otherwise the
+    /// minion's.
     pub(super) fn nodegroups(&self) -> Nodegroups {
-        let served = self.pinned.as_ref().and_then(|run| run.files.nodegroups());
+        let served = self.snapshot.as_ref().and_then(|run| run.files.nodegroups());
         served.unwrap_or(&self.config.nodegroups.get()).clone()
     }
 }

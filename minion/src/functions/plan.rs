@@ -1,15 +1,16 @@
-//! `plan.*`: how many units this minion's application is meant to have. They fail rather than guess.
+//! `plan.*`: the planned and actual size of this minion's application. These functions fail rather
+//! than guess.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use brine_common::function::Function;
-use brine_wire::plans::{PlanQuery, PlanReply, UnitStanding};
+use brine_wire::plans::{PlanQuery, PlanReply, UnitStatus};
 use serde::Deserialize;
 
-use super::reach::{Way, within};
-use super::{Host, HostFunction, Return};
+use super::reach::{MasterSession, with_timeout};
+use super::{CallContext, HostFunction, Return};
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<HasQuorum>(),
@@ -18,8 +19,8 @@ pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<PlannedUnits>(),
 ];
 
-/// A master may have to sit out an election, and then wait for this unit to be joined.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// A master may have to wait for an election, and then for this unit to join.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(15);
 
 macro_rules! question {
     ($type:ident, $name:literal, $field:ident, $help:literal) => {
@@ -28,12 +29,12 @@ macro_rules! question {
             name: Option<String>,
         }
 
-        impl Function<Host, Return> for $type {
+        impl Function<CallContext, Return> for $type {
             const NAME: &str = $name;
             const HELP: &str = concat!($help, " A unit of only one plan may leave out its name.");
 
-            async fn run(self, host: Host) -> Result<Return> {
-                Ok(Return::ok(ask(self.name, &host, |standing| standing.$field).await?))
+            async fn run(self, ctx: CallContext) -> Result<Return> {
+                Ok(Return::ok(ask(self.name, &ctx, |standing| standing.$field).await?))
             }
         }
     };
@@ -46,46 +47,48 @@ question!(IsLeader, "plan.is_leader", is_leader, "Whether this is the one unit t
 
 async fn ask<T: PartialEq + std::fmt::Display>(
     name: Option<String>,
-    host: &Host,
-    pick: fn(UnitStanding) -> T,
+    ctx: &CallContext,
+    pick: fn(UnitStatus) -> T,
 ) -> Result<T> {
-    ensure!(!host.is_local(), "only a master knows the plans, and --local uses none");
-    let ask = move |way: Way| {
+    ensure!(!ctx.is_local(), "only a master knows the plans, and --local uses none");
+    let ask = move |session: MasterSession| {
         let query = PlanQuery { name: name.clone() };
-        async move { within(PATIENCE, way.sender.call(query)).await }
+        async move { with_timeout(QUERY_TIMEOUT, session.sender.call(query)).await }
     };
-    let visits = host.visit_every_address(ask).await?.join_all().await;
-    agree(visits.into_iter().map(|visit| visit.outcome).collect(), pick)
+    let outcomes = ctx.request_every_address(ask).await?.join_all().await;
+    reconcile(outcomes.into_iter().map(|reply| reply.outcome).collect(), pick)
 }
 
-/// Every independent master must answer, and all alike. Any one member speaks for its cluster, and
-/// an address that is silent is taken for another of its members while any is unaccounted for.
-fn agree<T: PartialEq + std::fmt::Display>(
+/// Combines the masters' replies. Every independent master must reply, and all must agree. One
+/// member's reply counts for its whole cluster. An address that failed is assumed to be another
+/// member, as long as the cluster has members that did not reply.
+fn reconcile<T: PartialEq + std::fmt::Display>(
     replies: Vec<Result<PlanReply>>,
-    pick: fn(UnitStanding) -> T,
+    pick: fn(UnitStatus) -> T,
 ) -> Result<T> {
-    let (mut voices, mut clusters, mut silent) = (Vec::new(), BTreeMap::new(), Vec::new());
+    let (mut statuses, mut clusters, mut failures) = (Vec::new(), BTreeMap::new(), Vec::new());
     for reply in replies {
         match reply {
-            Err(why) => silent.push(why),
-            Ok(PlanReply { standing, cluster: None }) => voices.push(standing),
+            Err(why) => failures.push(why),
+            Ok(PlanReply { standing, cluster: None }) => statuses.push(standing),
             Ok(PlanReply { standing, cluster: Some((cluster, size)) }) => {
-                let (unheard, voice) = clusters.entry(cluster).or_insert((size, standing.clone()));
-                *unheard = unheard.saturating_sub(1);
-                *voice = voice.clone().or(standing);
+                let (unanswered, status) =
+                    clusters.entry(cluster).or_insert((size, standing.clone()));
+                *unanswered = unanswered.saturating_sub(1);
+                *status = status.clone().or(standing);
             }
         }
     }
-    let unheard: u32 = clusters.values().map(|(unheard, _)| unheard).sum();
-    if let Some(why) = silent.into_iter().nth(unheard as usize) {
+    let unanswered: u32 = clusters.values().map(|(unanswered, _)| unanswered).sum();
+    if let Some(why) = failures.into_iter().nth(unanswered as usize) {
         return Err(why.context("the plan cannot be known"));
     }
-    voices.extend(clusters.into_values().map(|(_, voice)| voice));
-    if let Some(Err(why)) = voices.iter().find(|voice| voice.is_err()) {
-        ensure!(voices.iter().all(Result::is_err), "the masters disagree; one says: {why}");
+    statuses.extend(clusters.into_values().map(|(_, status)| status));
+    if let Some(Err(why)) = statuses.iter().find(|status| status.is_err()) {
+        ensure!(statuses.iter().all(Result::is_err), "the masters disagree; one says: {why}");
         bail!("{why}");
     }
-    let mut answers = voices.into_iter().flatten().map(pick);
+    let mut answers = statuses.into_iter().flatten().map(pick);
     let first = answers.next().ok_or_else(|| anyhow!(super::reach::NO_MASTER))?;
     match answers.find(|other| *other != first) {
         Some(other) => bail!("the masters disagree: one says {first}, and another {other}"),

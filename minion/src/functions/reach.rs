@@ -1,4 +1,5 @@
-//! How a function reaches the masters: by the service's links, or by signing on for one call.
+//! Requests from functions to masters, over the daemon's links or over a session opened for one
+//! call.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,243 +11,261 @@ use brine_wire::ToMaster;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Host, Origin, Process, Return};
-use crate::inventory::Registrar;
-use crate::link::{self, Caller, Link, LinkState};
+use super::{CallContext, Origin, Process, Return};
+use crate::inventory::InventorySync;
+use crate::link::{self, Connector, Link, LinkState};
 
-/// How long the service waits for the master whose job it is running, and for any other.
-const PATIENCE_WITH_ASKER: Duration = Duration::from_secs(30);
-const PATIENCE: Duration = Duration::from_secs(5);
+/// The daemon's request timeouts: for the master that sent the current job, and for any other.
+const JOB_ORIGIN_TIMEOUT: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How long the minion's own work waits for a link, since it begins before there is one.
-const SIGNING_ON: Duration = Duration::from_secs(10);
+/// How long an internal call waits for a link, since it can start before the first sign-on.
+const SIGN_ON_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) const NO_MASTER: &str = "the minion is not connected to any master";
 
 /// A session with one master.
 #[derive(Clone)]
-pub(super) struct Way {
+pub(super) struct MasterSession {
     pub(super) sender: Sender<ToMaster>,
-    /// Only the service has one.
-    pub(super) registrar: Option<Registrar>,
-    patience: Duration,
-    /// A session that was made for one call lasts as long as the way to it.
+    /// Only set in the daemon.
+    pub(super) inventory_sync: Option<InventorySync>,
+    time_limit: Duration,
+    /// Keeps a session that was opened for one call alive.
     _link: Option<Arc<Link>>,
 }
 
-/// How an errand at one master ended. An error names the master.
-pub(super) struct Visit<T> {
-    pub(super) is_asker: bool,
+/// The outcome of a request to one master. An error includes the master's address.
+pub(super) struct MasterOutcome<T> {
+    pub(super) is_job_origin: bool,
     pub(super) outcome: Result<T>,
 }
 
-impl Way {
-    fn owning(link: Link, patience: Duration) -> Self {
+impl MasterSession {
+    fn from_link(link: Link, time_limit: Duration) -> Self {
         let sender = link.session.sender.clone();
-        Self { sender, registrar: None, patience, _link: Some(Arc::new(link)) }
+        Self { sender, inventory_sync: None, time_limit, _link: Some(Arc::new(link)) }
     }
 
-    /// Runs an errand on a session that ends with it, unless the errand keeps the way.
+    /// Runs a request on `link`. The session closes afterwards, unless the request keeps a clone of
+    /// it.
     async fn run_once<F: Future>(
         link: Link,
-        patience: Duration,
-        errand: impl Fn(Self) -> F,
+        time_limit: Duration,
+        request: impl Fn(Self) -> F,
     ) -> F::Output {
-        let way = Self::owning(link, patience);
-        errand(way.clone()).await
+        let session = Self::from_link(link, time_limit);
+        request(session.clone()).await
     }
 
-    /// Gives up on a master that is silent.
+    /// Awaits a response, subject to this session's timeout.
     pub(super) async fn wait<T>(
         &self,
-        answer: impl Future<Output = Result<T, impl Into<anyhow::Error>>>,
+        response: impl Future<Output = Result<T, impl Into<anyhow::Error>>>,
     ) -> Result<T> {
-        within(self.patience, answer).await
+        with_timeout(self.time_limit, response).await
     }
 }
 
-impl Host {
+impl CallContext {
     pub(crate) fn is_local(&self) -> bool {
         matches!(self.process, Process::OneShot { local: true, .. })
     }
 
-    /// For a function that would have the service speak to a master.
-    pub(super) async fn ask_service_unless_local(&self) -> Result<Option<Return>> {
-        if self.is_local() { Ok(None) } else { self.ask_service().await }
+    /// Forwards the call to the daemon, except with `--local`, since the daemon would contact a
+    /// master.
+    pub(super) async fn forward_to_daemon_unless_local(&self) -> Result<Option<Return>> {
+        if self.is_local() { Ok(None) } else { self.forward_to_daemon().await }
     }
 
-    /// Runs an errand at every master at once. The service leaves out those that it has no link to.
-    pub(super) async fn visit_masters<T, F>(
+    /// Sends a request to all masters concurrently. The daemon skips masters that it is not
+    /// connected to.
+    pub(super) async fn request_all<T, F>(
         &self,
-        errand: impl Fn(Way) -> F + Clone + Send + 'static,
-    ) -> Result<JoinSet<Visit<T>>>
+        request: impl Fn(MasterSession) -> F + Clone + Send + 'static,
+    ) -> Result<JoinSet<MasterOutcome<T>>>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let mut visits = JoinSet::new();
+        let mut requests = JoinSet::new();
         match self.process {
             Process::OneShot { local: true, .. } => {}
-            Process::OneShot { timeout: patience, .. } if self.config.masters.one_at_a_time() => {
+            Process::OneShot { timeout: time_limit, .. } if self.config.masters.one_at_a_time() => {
                 let signed_on = |link| std::future::ready(Ok(link));
-                for (address, link) in link::visit(&self.config, patience, signed_on).await? {
-                    let errand = errand.clone();
-                    visits.spawn(visit(address, false, async move {
-                        Way::run_once(link?, patience, errand).await
+                for (address, link) in
+                    link::with_masters(&self.config, time_limit, signed_on).await?
+                {
+                    let request = request.clone();
+                    requests.spawn(labeled(address, false, async move {
+                        MasterSession::run_once(link?, time_limit, request).await
                     }));
                 }
             }
-            Process::OneShot { timeout: patience, .. } => {
+            Process::OneShot { timeout: time_limit, .. } => {
                 let addresses = self.config.masters.addresses.clone();
-                self.call_on(addresses, patience, errand, &mut visits).await?;
+                self.spawn_with_new_sessions(addresses, time_limit, request, &mut requests).await?;
             }
-            Process::Service(ref minion) => {
+            Process::Daemon(ref minion) => {
                 for (address, link) in minion.links.connected() {
-                    let is_asker = self.asker().is_some_and(|asker| asker.same(&link.sender));
-                    let patience = if is_asker { PATIENCE_WITH_ASKER } else { PATIENCE };
-                    let way = Way {
+                    let is_job_origin = self
+                        .job_sender()
+                        .is_some_and(|job_sender| job_sender.is_same_session(&link.sender));
+                    let time_limit =
+                        if is_job_origin { JOB_ORIGIN_TIMEOUT } else { REQUEST_TIMEOUT };
+                    let session = MasterSession {
                         sender: link.sender,
-                        registrar: Some(link.registrar),
-                        patience,
+                        inventory_sync: Some(link.inventory_sync),
+                        time_limit,
                         _link: None,
                     };
-                    visits.spawn(visit(address, is_asker, errand(way)));
+                    requests.spawn(labeled(address, is_job_origin, request(session)));
                 }
             }
         }
-        Ok(visits)
+        Ok(requests)
     }
 
-    /// As [`visit_masters`](Self::visit_masters), but it tries every address, even under failover.
-    pub(super) async fn visit_every_address<T, F>(
+    /// Like [`request_all`](Self::request_all), but tries every address, even under failover.
+    pub(super) async fn request_every_address<T, F>(
         &self,
-        errand: impl Fn(Way) -> F + Clone + Send + 'static,
-    ) -> Result<JoinSet<Visit<T>>>
+        request: impl Fn(MasterSession) -> F + Clone + Send + 'static,
+    ) -> Result<JoinSet<MasterOutcome<T>>>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let mut addresses = self.config.masters.addresses.clone();
-        let (mut visits, patience) = match &self.process {
+        let (mut requests, time_limit) = match &self.process {
             Process::OneShot { local: true, .. } => return Ok(JoinSet::new()),
             Process::OneShot { timeout, .. } => (JoinSet::new(), *timeout),
-            Process::Service(minion) => {
+            Process::Daemon(minion) => {
                 addresses
                     .retain(|address| matches!(minion.links.state(address), LinkState::Down(_)));
-                (self.visit_masters(errand.clone()).await?, PATIENCE)
+                (self.request_all(request.clone()).await?, REQUEST_TIMEOUT)
             }
         };
-        self.call_on(addresses, patience, errand, &mut visits).await?;
-        Ok(visits)
+        self.spawn_with_new_sessions(addresses, time_limit, request, &mut requests).await?;
+        Ok(requests)
     }
 
-    /// Runs an errand at every master, and waits for all. It must go well at the master whose job
-    /// this is, or for `brine-call` at any one. Another's failure is a warning.
-    pub(super) async fn tell_masters<F>(
+    /// Sends a request to all masters and waits for them. It must succeed on the master that sent
+    /// the job, or for `brine-call` on at least one. Other failures are logged as warnings.
+    pub(super) async fn update_masters<F>(
         &self,
-        errand: impl Fn(Way) -> F + Clone + Send + 'static,
+        request: impl Fn(MasterSession) -> F + Clone + Send + 'static,
     ) -> Result<()>
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let mut visits = self.visit_masters(errand).await?.join_all().await;
+        let mut requests = self.request_all(request).await?.join_all().await;
         let needed = match self.origin {
             Origin::Job(_) => Some(
-                (visits.iter().position(|visit| visit.is_asker))
+                (requests.iter().position(|reply| reply.is_job_origin))
                     .context("the link to the master that sent the job was lost")?,
             ),
             Origin::Call if !self.is_local() => {
-                ensure!(!visits.is_empty(), NO_MASTER);
-                Some(visits.iter().position(|visit| visit.outcome.is_ok()).unwrap_or(0))
+                ensure!(!requests.is_empty(), NO_MASTER);
+                Some(requests.iter().position(|reply| reply.outcome.is_ok()).unwrap_or(0))
             }
-            Origin::Call | Origin::Schedule | Origin::Itself => None,
+            Origin::Call | Origin::Schedule | Origin::Internal => None,
         };
-        let outcome = needed.map_or(Ok(()), |place| visits.remove(place).outcome);
-        for error in visits.into_iter().filter_map(|visit| visit.outcome.err()) {
+        let outcome = needed.map_or(Ok(()), |index| requests.remove(index).outcome);
+        for error in requests.into_iter().filter_map(|reply| reply.outcome.err()) {
             tracing::warn!("{error:#}");
         }
         outcome
     }
 
-    /// Puts a question to the master whose job this is, or else takes the first answer of any.
-    /// Within a state run, it is the master that the run began with.
-    pub(super) async fn ask_a_master<T, F>(
+    /// Sends a request to the master that sent the job, or else to all masters, taking the first
+    /// success. A state run always uses the master it started with.
+    pub(super) async fn request_any<T, F>(
         &self,
-        question: impl Fn(Way) -> F + Clone + Send + 'static,
+        request: impl Fn(MasterSession) -> F + Clone + Send + 'static,
     ) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        if let Some(way) = &self.way {
-            return question(Way::clone(way)).await;
+        if let Some(session) = &self.session {
+            return request(MasterSession::clone(session)).await;
         }
-        if let (Process::Service(minion), Origin::Itself) = (&self.process, &self.origin) {
-            let _ = timeout(SIGNING_ON, minion.links.wait_for_any()).await;
+        if let (Process::Daemon(minion), Origin::Internal) = (&self.process, &self.origin) {
+            let _ = timeout(SIGN_ON_WAIT, minion.links.wait_for_any()).await;
         }
-        if let Some(sender) = self.asker().filter(|asker| !asker.is_closed()).cloned() {
-            return question(Way {
+        if let Some(sender) =
+            self.job_sender().filter(|job_sender| !job_sender.is_closed()).cloned()
+        {
+            return request(MasterSession {
                 sender,
-                registrar: None,
-                patience: PATIENCE_WITH_ASKER,
+                inventory_sync: None,
+                time_limit: JOB_ORIGIN_TIMEOUT,
                 _link: None,
             })
             .await;
         }
-        let (mut visits, mut failure) = (self.visit_masters(question).await?, anyhow!(NO_MASTER));
-        while let Some(visit) = visits.join_next().await {
-            match visit?.outcome {
-                Ok(answer) => return Ok(answer),
+        let (mut requests, mut failure) = (self.request_all(request).await?, anyhow!(NO_MASTER));
+        while let Some(reply) = requests.join_next().await {
+            match reply?.outcome {
+                Ok(response) => return Ok(response),
                 Err(error) => failure = error,
             }
         }
         Err(failure)
     }
 
-    /// Signs on to each address for the errand alone.
-    async fn call_on<T, F>(
+    /// Opens a temporary session with each address and runs the request on it.
+    async fn spawn_with_new_sessions<T, F>(
         &self,
         addresses: Vec<Address>,
-        patience: Duration,
-        errand: impl Fn(Way) -> F + Clone + Send + 'static,
-        visits: &mut JoinSet<Visit<T>>,
+        time_limit: Duration,
+        request: impl Fn(MasterSession) -> F + Clone + Send + 'static,
+        requests: &mut JoinSet<MasterOutcome<T>>,
     ) -> Result<()>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let config = self.config.clone();
-        let caller = blocking(move || Caller::new(&config, None)).await?;
+        let caller = blocking(move || Connector::new(&config, None)).await?;
         for address in addresses {
-            let (caller, errand, name) = (caller.clone(), errand.clone(), address.clone());
-            visits.spawn(visit(name, false, async move {
+            let (caller, request, name) = (caller.clone(), request.clone(), address.clone());
+            requests.spawn(labeled(name, false, async move {
                 let sign_on = caller.sign_on(&address, |why| bail!(why));
-                Way::run_once(within(patience, sign_on).await?, patience, errand).await
+                MasterSession::run_once(
+                    with_timeout(time_limit, sign_on).await?,
+                    time_limit,
+                    request,
+                )
+                .await
             }));
         }
         Ok(())
     }
 
-    fn asker(&self) -> Option<&Sender<ToMaster>> {
+    fn job_sender(&self) -> Option<&Sender<ToMaster>> {
         match &self.origin {
             Origin::Job(sender) => Some(sender),
-            Origin::Call | Origin::Schedule | Origin::Itself => None,
+            Origin::Call | Origin::Schedule | Origin::Internal => None,
         }
     }
 }
 
-async fn visit<T>(
+async fn labeled<T>(
     address: Address,
-    is_asker: bool,
-    errand: impl Future<Output = Result<T>>,
-) -> Visit<T> {
-    Visit { is_asker, outcome: errand.await.with_context(|| format!("the master at {address}")) }
+    is_job_origin: bool,
+    request: impl Future<Output = Result<T>>,
+) -> MasterOutcome<T> {
+    MasterOutcome {
+        is_job_origin,
+        outcome: request.await.with_context(|| format!("the master at {address}")),
+    }
 }
 
-pub(super) async fn within<T>(
-    patience: Duration,
-    answer: impl Future<Output = Result<T, impl Into<anyhow::Error>>>,
+pub(super) async fn with_timeout<T>(
+    time_limit: Duration,
+    response: impl Future<Output = Result<T, impl Into<anyhow::Error>>>,
 ) -> Result<T> {
-    let silent = |_| anyhow!("it did not answer in {} s", patience.as_secs_f64());
-    timeout(patience, answer).await.map_err(silent)?.map_err(Into::into)
+    let timed_out = |_| anyhow!("it did not answer in {} s", time_limit.as_secs_f64());
+    timeout(time_limit, response).await.map_err(timed_out)?.map_err(Into::into)
 }

@@ -1,41 +1,41 @@
-//! The `saltutil.*` functions that bring the masters up to date.
+//! `saltutil.*` functions that re-register grains and resources with the masters.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::function::Function;
 use brine_common::service::blocking;
-use brine_wire::register::{AwaitSpread, Refusal, RegisterCall, RegisterReply, Totals};
+use brine_wire::register::{AwaitReplication, Refusal, RegisterCall, RegisterReply, Totals};
 use brine_wire::{Chunker, Generation, Manifest, Record, ResourceType, Scope, SealedChunk, packed};
 use serde::Deserialize;
 
-use super::reach::{NO_MASTER, Way};
-use super::{Host, HostFunction, Process, Return, pillar};
+use super::reach::{MasterSession, NO_MASTER};
+use super::{CallContext, HostFunction, Process, Return, pillar};
 use crate::config::Config;
 
 pub(super) const FUNCTIONS: &[HostFunction] =
     &[HostFunction::of::<RefreshGrains>(), HostFunction::of::<RefreshResources>()];
 
-/// How often a one-shot call tries again when another has registered meanwhile.
-const ATTEMPTS: usize = 20;
+/// Maximum attempts for a one-shot call when other processes keep superseding its registration.
+const MAX_ATTEMPTS: usize = 20;
 
 #[derive(Deserialize)]
 struct RefreshGrains {
     refresh_pillar: Option<bool>,
 }
 
-impl Function<Host, Return> for RefreshGrains {
+impl Function<CallContext, Return> for RefreshGrains {
     const NAME: &str = "saltutil.refresh_grains";
-    const HELP: &str = "Finds the grains afresh, and returns once the masters have them.";
+    const HELP: &str = "Reloads the grains, and returns once the masters have them.";
 
-    async fn run(self, host: Host) -> Result<Return> {
-        if let Some(answer) = host.ask_service_unless_local().await? {
-            return Ok(answer);
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        if let Some(ret) = ctx.forward_to_daemon_unless_local().await? {
+            return Ok(ret);
         }
-        let config = host.config.clone();
+        let config = ctx.config.clone();
         blocking(move || config.grains.load(&config.id)).await?;
-        register_grains(&host).await?;
-        pillar::follow_grains(&host, self.refresh_pillar).await;
+        register_grains(&ctx).await?;
+        pillar::refresh_after_grains_change(&ctx, self.refresh_pillar).await;
         Ok(Return::ok(true))
     }
 }
@@ -43,55 +43,57 @@ impl Function<Host, Return> for RefreshGrains {
 #[derive(Deserialize)]
 struct RefreshResources {}
 
-impl Function<Host, Return> for RefreshResources {
+impl Function<CallContext, Return> for RefreshResources {
     const NAME: &str = "saltutil.refresh_resources";
     const HELP: &str =
         "Reads every source of resources again, and returns once the masters have the result.";
 
-    async fn run(self, host: Host) -> Result<Return> {
-        if let Process::OneShot { local, .. } = host.process {
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        if let Process::OneShot { local, .. } = ctx.process {
             ensure!(!local, "resources are registered at masters, and --local uses none");
-            let answer = host.ask_service().await?;
-            return answer
-                .context("brine-minion is not running; it reads every source as it starts");
+            let ret = ctx.forward_to_daemon().await?;
+            return ret.context("brine-minion is not running; it reads every source as it starts");
         }
-        // A source has its own time limit, and a silent master loses its link.
-        let refresh = |way: Way| async move {
-            let outcome = way.registrar.context("it has no link")?.refresh(None).await;
-            // The job may be that of a member to which this minion is not connected.
-            way.sender.call(AwaitSpread {}).await?;
+        // No timeout is needed: each source has its own, and an unresponsive master's link is
+        // closed.
+        let refresh = |session: MasterSession| async move {
+            let outcome = session.inventory_sync.context("it has no link")?.refresh(None).await;
+            // The job may come from a cluster member that this minion is not connected to.
+            session.sender.call(AwaitReplication {}).await?;
             outcome
         };
-        let visits = host.visit_masters(refresh).await?.join_all().await;
-        ensure!(!visits.is_empty(), NO_MASTER);
-        visits.into_iter().try_for_each(|visit| visit.outcome)?;
+        let outcomes = ctx.request_all(refresh).await?.join_all().await;
+        ensure!(!outcomes.is_empty(), NO_MASTER);
+        outcomes.into_iter().try_for_each(|reply| reply.outcome)?;
         Ok(Return::ok(true))
     }
 }
 
-/// Has the masters take the grains as they are now.
-pub(super) async fn register_grains(host: &Host) -> Result<()> {
-    let config = host.config.clone();
-    let register = move |way: Way| {
+/// Registers the current grains with the masters.
+pub(super) async fn register_grains(ctx: &CallContext) -> Result<()> {
+    let config = ctx.config.clone();
+    let register = move |session: MasterSession| {
         let config = config.clone();
         async move {
-            match &way.registrar {
-                Some(registrar) => way.wait(registrar.refresh(Some(&ResourceType::minion()))).await,
-                None => register_once(&way, config).await,
+            match &session.inventory_sync {
+                Some(inventory_sync) => {
+                    session.wait(inventory_sync.refresh(Some(&ResourceType::minion()))).await
+                }
+                None => register_once(&session, config).await,
             }
         }
     };
-    host.tell_masters(register).await
+    ctx.update_masters(register).await
 }
 
-/// The grains are read after the generation is chosen, so that of two calls that race, the one
-/// that wins has seen the other's change.
-async fn register_once(way: &Way, config: Arc<Config>) -> Result<()> {
+/// Registers the grains from a one-shot call. They are read after the generation is chosen, so that
+/// the winner of a race has seen the loser's change.
+async fn register_once(session: &MasterSession, config: Arc<Config>) -> Result<()> {
     let mut generation = Generation::default().next();
-    for _ in 0..ATTEMPTS {
+    for _ in 0..MAX_ATTEMPTS {
         let config = config.clone();
         let SealedChunk { name, body } = blocking(move || seal(&config)).await?;
-        let offer = RegisterCall {
+        let request = RegisterCall {
             chunk_rtype: ResourceType::minion(),
             generation,
             chunk_index: 0,
@@ -102,14 +104,14 @@ async fn register_once(way: &Way, config: Arc<Config>) -> Result<()> {
             per_host: None,
             since: None,
         };
-        generation = match way.wait(way.sender.call(offer)).await? {
+        generation = match session.wait(session.sender.call(request)).await? {
             RegisterReply::Committed => return Ok(()),
             RegisterReply::Refused(Refusal::Superseded(head)) => head.generation.next(),
             RegisterReply::Refused(Refusal::Unavailable(why) | Refusal::Invalid(why)) => bail!(why),
             _ => generation.next(),
         };
     }
-    bail!("others kept registering this minion's grains at the same time")
+    bail!("other processes kept registering this minion's grains at the same time")
 }
 
 fn seal(config: &Config) -> Result<SealedChunk> {

@@ -1,5 +1,5 @@
-//! What the grains or the pillar forbid the service to run for a master or on a schedule. `brine-call`
-//! is not bound by them, so that whoever is on the host can lift them.
+//! Blackout and command restrictions, set in grains or pillar, on jobs and scheduled runs. They do
+//! not apply to `brine-call`, so that a local user can lift them.
 
 use anyhow::{Result, ensure};
 use brine_common::target::Pattern;
@@ -7,41 +7,40 @@ use brine_common::{data, python};
 use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 
-use super::{Host, Origin, Process, grains};
+use super::{CallContext, Origin, Process, grains};
 
-/// These are how a blackout is lifted.
+/// Allowed during a blackout, because they are needed to lift it.
 const REFRESHES: [&str; 2] = ["saltutil.refresh_grains", "saltutil.refresh_pillar"];
 
-/// These run no command.
+/// `cmd.*` functions that run no command.
 const LOOKUPS: [&str; 2] = ["cmd.has_exec", "cmd.which"];
 
-pub(crate) async fn check_allowed(call: &Call, host: &Host) -> Result<()> {
-    let (Process::Service(minion), Origin::Job(_) | Origin::Schedule) =
-        (&host.process, &host.origin)
+pub(crate) async fn check_allowed(call: &Call, ctx: &CallContext) -> Result<()> {
+    let (Process::Daemon(minion), Origin::Job(_) | Origin::Schedule) = (&ctx.process, &ctx.origin)
     else {
         return Ok(());
     };
-    // A ping changes nothing, and must answer while a master is slow with the first pillar.
+    // A ping has no effects, and must respond even while the first pillar is slow to arrive.
     if call.function != "test.ping" {
         minion.pillar.await_first().await;
     }
-    check(host, |sources| blackout(&call.function, sources).and(command(call, sources))).await
+    check(ctx, |sources| blackout(&call.function, sources).and(command(call, sources))).await
 }
 
-pub(super) async fn check_blackout(function: &str, host: &Host) -> Result<()> {
-    check(host, |sources| blackout(function, sources)).await
+pub(super) async fn check_blackout(function: &str, ctx: &CallContext) -> Result<()> {
+    check(ctx, |sources| blackout(function, sources)).await
 }
 
 type Sources<'a> = [(&'a str, &'a Map); 2];
 
-async fn check(host: &Host, rule: impl FnOnce(Sources<'_>) -> Result<()>) -> Result<()> {
-    let Process::Service(minion) = &host.process else { return Ok(()) };
-    // Grains that cannot be read must not stop the job that repairs them.
-    let grains = grains::current(host).await.unwrap_or_default();
+async fn check(ctx: &CallContext, rule: impl FnOnce(Sources<'_>) -> Result<()>) -> Result<()> {
+    let Process::Daemon(minion) = &ctx.process else { return Ok(()) };
+    // Unreadable grains must not block the job that repairs them.
+    let grains = grains::current(ctx).await.unwrap_or_default();
     rule([("grains", &grains), ("pillar", &minion.pillar.restrictions())])
 }
 
-/// The part of a pillar that these rules read.
+/// Extracts the pillar keys that define restrictions.
 pub(super) fn restrictions_in(pillar: &Map) -> Map {
     let keys = [
         "minion_blackout",
@@ -57,7 +56,7 @@ fn blackout(function: &str, sources: Sources<'_>) -> Result<()> {
         ensure!(
             !python::is_true(&values["minion_blackout"])
                 || REFRESHES.contains(&function)
-                || texts(&values["minion_blackout_whitelist"]).any(|name| name == function),
+                || as_strings(&values["minion_blackout_whitelist"]).any(|name| name == function),
             "this minion is in blackout, so {function} was not run; set `minion_blackout` to False \
              in its {source} and run saltutil.refresh_{source}"
         );
@@ -69,11 +68,11 @@ fn command(call: &Call, sources: Sources<'_>) -> Result<()> {
     if !call.function.starts_with("cmd.") || LOOKUPS.contains(&&*call.function) {
         return Ok(());
     }
-    let argument = |place: usize, name: &str| {
+    let argument = |index: usize, name: &str| {
         let named = call.kwargs.iter().find(|(given, _)| given == name).map(|(_, it)| it);
-        let given = named.or(call.args.get(place))?;
+        let given = named.or(call.args.get(index))?;
         Some(match given.value.is_array() && given.typed.is_none() {
-            true => Vec::from_iter(texts(&given.value)).join(" "),
+            true => Vec::from_iter(as_strings(&given.value)).join(" "),
             false => data::text(given),
         })
     };
@@ -86,7 +85,7 @@ fn command(call: &Call, sources: Sources<'_>) -> Result<()> {
         let found = sources.iter().find_map(|(source, values)| Some((source, values.get(key)?)));
         let Some((source, globs)) = found.filter(|(_, it)| python::is_true(it)) else { continue };
         let mut matches = false;
-        for glob in texts(globs) {
+        for glob in as_strings(globs) {
             matches |= Pattern::glob(&glob).matches(&line)?;
         }
         ensure!(matches == must_match, "the command is not permitted by `{key}` in the {source}");
@@ -94,7 +93,7 @@ fn command(call: &Call, sources: Sources<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The members of a list, or a single value.
-fn texts(value: &Value) -> impl Iterator<Item = String> {
+/// Returns the items of a list, or a single value, as strings.
+fn as_strings(value: &Value) -> impl Iterator<Item = String> {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().map(python::text)
 }

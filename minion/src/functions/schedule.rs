@@ -6,8 +6,8 @@ use brine_wire::value::{Map, json};
 use serde::Deserialize;
 
 use super::beacons::with_pillar;
-use super::{Host, HostFunction, Process, Return};
-use crate::orders::{Orders, Source};
+use super::{CallContext, HostFunction, Process, Return};
+use crate::orders::{ConfigEntries, Source};
 use crate::schedule::Task;
 
 pub(super) const FUNCTIONS: &[HostFunction] =
@@ -15,44 +15,45 @@ pub(super) const FUNCTIONS: &[HostFunction] =
 
 #[derive(Deserialize)]
 struct List {
-    /// Brine schedules nothing of its own, so none is hidden.
+    /// Ignored: Brine has no hidden jobs of its own.
     #[serde(rename = "show_all")]
     _show_all: Option<bool>,
     show_disabled: Option<bool>,
-    r#where: Option<Place>,
+    r#where: Option<Location>,
     return_yaml: Option<bool>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Place {
+enum Location {
     Opts,
     Pillar,
 }
 
-impl Function<Host, Return> for List {
+impl Function<CallContext, Return> for List {
     const NAME: &str = "schedule.list";
     const HELP: &str = "Shows the scheduled jobs of the settings and of pillar, each with its error if it has one.";
 
-    async fn run(self, host: Host) -> Result<Return> {
-        if let Some(answer) = host.ask_service_unless_local().await? {
-            return Ok(answer);
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        if let Some(ret) = ctx.forward_to_daemon_unless_local().await? {
+            return Ok(ret);
         }
         let sources: &[_] = match self.r#where {
-            Some(Place::Opts) => &[Source::Settings],
-            Some(Place::Pillar) => &[Source::Pillar],
+            Some(Location::Opts) => &[Source::Settings],
+            Some(Location::Pillar) => &[Source::Pillar],
             None => &[Source::Settings, Source::Pillar],
         };
         let show = |_: &str, task: &Task, added: &mut Map| {
-            added.insert("name", task.assignment.name.clone().into());
+            added.insert("name", task.local_run.name.clone().into());
             added.insert("enabled", task.is_enabled.into());
             task.is_enabled || self.show_disabled != Some(false)
         };
-        let list =
-            |orders: &Orders<Task>| orders.list(sources, self.return_yaml != Some(false), show);
-        Ok(Return::ok(match &host.process {
-            Process::Service(minion) => list(&minion.schedule.orders(minion)),
-            Process::OneShot { .. } => list(&with_pillar(&host.config.schedule, &host).await),
+        let list = |entries: &ConfigEntries<Task>| {
+            entries.list(sources, self.return_yaml != Some(false), show)
+        };
+        Ok(Return::ok(match &ctx.process {
+            Process::Daemon(minion) => list(&minion.schedule.entries(minion)),
+            Process::OneShot { .. } => list(&with_pillar(&ctx.config.schedule, &ctx).await),
         }))
     }
 }
@@ -64,27 +65,26 @@ struct RunJob {
     force: bool,
 }
 
-impl Function<Host, Return> for RunJob {
+impl Function<CallContext, Return> for RunJob {
     const NAME: &str = "schedule.run_job";
-    const HELP: &str =
-        "Has the service start a scheduled job now. One that is disabled needs force=True.";
+    const HELP: &str = "Starts a scheduled job in the daemon now. A disabled job needs force=True.";
 
-    async fn run(self, host: Host) -> Result<Return> {
-        let Process::Service(minion) = &host.process else {
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        let Process::Daemon(minion) = &ctx.process else {
             ensure!(
-                !host.is_local(),
-                "scheduled jobs run in the service, and --local does not use it"
+                !ctx.is_local(),
+                "scheduled jobs run in the daemon, and --local does not use it"
             );
-            let answer = host.ask_service().await?;
-            return answer.context("brine-minion is not running, and scheduled jobs run in it");
+            let ret = ctx.forward_to_daemon().await?;
+            return ret.context("brine-minion is not running, and scheduled jobs run in it");
         };
-        let (name, orders) = (&self.name, minion.schedule.orders(minion));
-        let (result, comment) = match orders.get(name) {
+        let (name, entries) = (&self.name, minion.schedule.entries(minion));
+        let (result, comment) = match entries.get(name) {
             None => (false, format!("Job {name} does not exist.")),
-            Some(Err(misfit)) => {
-                (false, format!("Job {name} is wrong: {name}{}: {}", misfit.path, misfit.problem))
+            Some(Err(error)) => {
+                (false, format!("Job {name} is wrong: {name}{}: {}", error.path, error.problem))
             }
-            Some(Ok(task)) if !(self.force || task.is_enabled && orders.is_enabled()) => {
+            Some(Ok(task)) if !(self.force || task.is_enabled && entries.is_enabled()) => {
                 (true, format!("Job {name} is disabled."))
             }
             Some(Ok(task)) => match task.start(minion) {

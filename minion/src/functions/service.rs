@@ -4,9 +4,9 @@ use anyhow::{Result, bail};
 use brine_common::target::Pattern;
 use brine_wire::value::{Map, Value};
 
-use super::Work;
+use super::BlockingContext;
 use super::tasks::tasks;
-use crate::system::services::{Action, Activity, Need, Scope, ServiceName, services};
+use crate::system::services::{Action, Activity, MaskScope, Requirement, ServiceName, services};
 
 tasks! {
     /// Starts a service. With `no_block=True` it does not wait for that.
@@ -24,7 +24,7 @@ tasks! {
         act(work, Action::Restart, &name, no_block)
     }
 
-    /// Has a service read its settings again.
+    /// Makes a service reload its configuration.
     "service.reload"(work, name: ServiceName, no_block: Option<bool>) {
         act(work, Action::Reload, &name, no_block)
     }
@@ -34,41 +34,41 @@ tasks! {
         act(work, Action::ForceReload, &name, no_block)
     }
 
-    /// Has a service start at boot.
+    /// Enables a service to start at boot.
     "service.enable"(work, name: ServiceName) {
         act(work, Action::Enable, &name, None)
     }
 
-    /// Keeps a service from starting at boot.
+    /// Disables starting a service at boot.
     "service.disable"(work, name: ServiceName) {
         act(work, Action::Disable, &name, None)
     }
 
-    /// Keeps a service from being started at all, with `runtime=True` until the next boot.
+    /// Prevents a service from being started at all, with `runtime=True` only until the next boot.
     "service.mask"(work, name: ServiceName, #[serde(default)] runtime: bool) {
-        let scope = if runtime { Scope::Runtime } else { Scope::Persistent };
+        let scope = if runtime { MaskScope::Runtime } else { MaskScope::Persistent };
         act(work, Action::Mask(scope), &name, None)
     }
 
-    /// Undoes `service.mask`. `runtime` removes one kind of mask alone.
+    /// Undoes `service.mask`. `runtime` removes only one kind of mask.
     "service.unmask"(work, name: ServiceName, runtime: Option<bool>) {
         let services = services(work)?;
         for scope in scopes(runtime) {
-            match services.need_to_unmask(&name, scope)? {
-                Need::Change => services.act(Action::Unmask(scope), &name)?,
-                Need::Impossible(why) => bail!("{name} cannot be unmasked: {why}"),
-                Need::Nothing | Need::OnDemand => {}
+            match services.unmask_requirement(&name, scope)? {
+                Requirement::Change => services.perform(Action::Unmask(scope), &name)?,
+                Requirement::Impossible(why) => bail!("{name} cannot be unmasked: {why}"),
+                Requirement::Satisfied | Requirement::OnDemand => {}
             }
         }
         Ok(true)
     }
 
-    /// Tells whether a service runs. A glob gives a map of such answers.
+    /// Returns whether a service is running. A glob gives a map by service name.
     "service.status"(work, name: String) {
         status(work, name)
     }
 
-    /// Tells whether a service starts at boot.
+    /// Returns whether a service starts at boot.
     "service.enabled"(work, name: ServiceName) {
         is_enabled(work, &name)
     }
@@ -78,13 +78,13 @@ tasks! {
         Ok(!is_enabled(work, &name)?)
     }
 
-    /// Tells whether a service is masked. `runtime` asks about one kind of mask alone.
+    /// Returns whether a service is masked. `runtime` checks only one kind of mask.
     "service.masked"(work, name: ServiceName, runtime: Option<bool>) {
         let services = services(work)?;
         scopes(runtime).try_fold(false, |found, scope| Ok(found || services.is_masked(&name, scope)?))
     }
 
-    /// Tells whether there is such a service.
+    /// Returns whether there is such a service.
     "service.available"(work, name: ServiceName) {
         services(work)?.is_available(&name)
     }
@@ -99,35 +99,44 @@ tasks! {
         services(work)?.names()
     }
 
-    /// Has systemd read all unit files again.
+    /// Makes systemd reload all unit files.
     "service.systemctl_reload"(work) {
-        services(work)?.read_definitions().map(|()| true)
+        services(work)?.reload_definitions().map(|()| true)
     }
 }
 
-fn act(work: &Work, action: Action, name: &ServiceName, no_block: Option<bool>) -> Result<bool> {
+fn act(
+    work: &BlockingContext,
+    action: Action,
+    name: &ServiceName,
+    no_block: Option<bool>,
+) -> Result<bool> {
     match no_block {
-        Some(true) => services(work)?.begin(action, name)?,
-        _ => services(work)?.act(action, name)?,
+        Some(true) => services(work)?.perform_no_block(action, name)?,
+        _ => services(work)?.perform(action, name)?,
     }
     Ok(true)
 }
 
-/// Both, unless `runtime` is given.
-fn scopes(runtime: Option<bool>) -> impl Iterator<Item = Scope> {
-    Scope::ALL
+/// Returns both scopes, unless `runtime` selects one.
+fn scopes(runtime: Option<bool>) -> impl Iterator<Item = MaskScope> {
+    MaskScope::ALL
         .into_iter()
-        .filter(move |scope| runtime.is_none_or(|it| it == (*scope == Scope::Runtime)))
+        .filter(move |scope| runtime.is_none_or(|it| it == (*scope == MaskScope::Runtime)))
 }
 
-/// As in Salt, a service that starts on demand counts, and so does one that is enabled until the next boot.
-fn is_enabled(work: &Work, name: &ServiceName) -> Result<bool> {
+/// As in Salt, a service counts as enabled if it starts on demand, or is enabled only until the
+/// next boot.
+fn is_enabled(work: &BlockingContext, name: &ServiceName) -> Result<bool> {
     let services = services(work)?;
-    Ok(services.need_at_boot(name, false)? == Need::Change
-        || matches!(services.need_at_boot(name, true)?, Need::Nothing | Need::OnDemand))
+    Ok(services.boot_requirement(name, false)? == Requirement::Change
+        || matches!(
+            services.boot_requirement(name, true)?,
+            Requirement::Satisfied | Requirement::OnDemand
+        ))
 }
 
-fn status(work: &Work, name: String) -> Result<Value> {
+fn status(work: &BlockingContext, name: String) -> Result<Value> {
     let services = services(work)?;
     let runs = |name: String| -> Result<Value> {
         Ok((services.activity(&name.try_into()?)? == Activity::Running).into())
@@ -135,13 +144,13 @@ fn status(work: &Work, name: String) -> Result<Value> {
     if !name.contains(['*', '?', '[']) {
         return runs(name);
     }
-    let (pattern, mut answers) = (Pattern::glob(&name), Map::new());
+    let (pattern, mut statuses) = (Pattern::glob(&name), Map::new());
     for name in services.names()? {
-        // A template is not a service, and the root's mount and slice begin with `-`.
+        // Skip template units, and the root mount and slice, whose names begin with `-`.
         let is_service = !name.ends_with('@') && !name.contains("@.") && !name.starts_with('-');
         if is_service && matches!(pattern.matches(&name), Ok(true)) {
-            answers.insert(name.clone(), runs(name)?);
+            statuses.insert(name.clone(), runs(name)?);
         }
     }
-    Ok(answers.into())
+    Ok(statuses.into())
 }

@@ -7,7 +7,7 @@ use brine_common::terminal::wrap;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use super::{Blocking, HostFunction, Return, Task, Work};
+use super::{Blocking, BlockingContext, BlockingFunction, HostFunction, Return};
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<Blocking<Banner>>(),
@@ -30,11 +30,11 @@ struct Banner {
     newline: bool,
 }
 
-impl Task for Banner {
+impl BlockingFunction for Banner {
     const NAME: &str = "slsutil.banner";
-    const HELP: &str = "Answers with a comment in a frame, for the top of a managed file.";
+    const HELP: &str = "Returns a comment in a frame, for the top of a managed file.";
 
-    fn run(self, _: &Work) -> Result<Return> {
+    fn run(self, _: &BlockingContext) -> Result<Return> {
         let left = self.commentchar.as_deref().unwrap_or("#").trim_end();
         let right = left.trim();
         let frame = left.chars().count() + right.chars().count();
@@ -64,11 +64,11 @@ struct Boolstr {
     r#false: Option<String>,
 }
 
-impl Task for Boolstr {
+impl BlockingFunction for Boolstr {
     const NAME: &str = "slsutil.boolstr";
-    const HELP: &str = "Answers with the text `true` or `false`, or with the one given for it.";
+    const HELP: &str = "Returns the text `true` or `false`, or with the one given for it.";
 
-    fn run(self, _: &Work) -> Result<Return> {
+    fn run(self, _: &BlockingContext) -> Result<Return> {
         let is_true = python::is_true(&self.value);
         let word = if is_true { self.r#true } else { self.r#false };
         Ok(Return::ok(word.unwrap_or_else(|| is_true.to_string())))
@@ -81,12 +81,12 @@ struct FileExists {
     saltenv: Option<String>,
 }
 
-impl Task for FileExists {
+impl BlockingFunction for FileExists {
     const NAME: &str = "slsutil.file_exists";
-    const HELP: &str = "Tells whether the state tree has a file.";
+    const HELP: &str = "Returns whether the state tree has a file.";
 
-    fn run(self, work: &Work) -> Result<Return> {
-        Ok(Return::ok(work.list_files(self.saltenv)?.iter().any(|file| file.as_str() == self.path)))
+    fn run(self, ctx: &BlockingContext) -> Result<Return> {
+        Ok(Return::ok(ctx.list_files(self.saltenv)?.iter().any(|file| file.as_str() == self.path)))
     }
 }
 
@@ -94,14 +94,14 @@ impl Task for FileExists {
 #[serde(transparent)]
 struct DirExists(FileExists);
 
-impl Task for DirExists {
+impl BlockingFunction for DirExists {
     const NAME: &str = "slsutil.dir_exists";
-    const HELP: &str = "Tells whether the state tree has a folder with a file in it.";
+    const HELP: &str = "Returns whether the state tree has a directory with a file in it.";
 
-    fn run(self, work: &Work) -> Result<Return> {
+    fn run(self, ctx: &BlockingContext) -> Result<Return> {
         let prefix = format!("{}/", self.0.path.trim_end_matches('/'));
         Ok(Return::ok(
-            work.list_files(self.0.saltenv)?.iter().any(|file| file.as_str().starts_with(&prefix)),
+            ctx.list_files(self.0.saltenv)?.iter().any(|file| file.as_str().starts_with(&prefix)),
         ))
     }
 }
@@ -113,15 +113,15 @@ struct Findup {
     saltenv: Option<String>,
 }
 
-impl Task for Findup {
+impl BlockingFunction for Findup {
     const NAME: &str = "slsutil.findup";
-    const HELP: &str = "Answers with the path of the nearest file with one of these names, in a \
-        folder of the state tree or above it.";
+    const HELP: &str = "Returns the path of the nearest file with one of these names, in a \
+        directory of the state tree or above it.";
 
-    fn run(self, work: &Work) -> Result<Return> {
-        let (files, OneOrMany(names)) = (work.list_files(self.saltenv)?, &self.filenames);
-        let folders = std::path::Path::new(&self.startpath).ancestors();
-        let mut paths = folders.flat_map(|folder| names.iter().map(|name| folder.join(name)));
+    fn run(self, ctx: &BlockingContext) -> Result<Return> {
+        let (files, OneOrMany(names)) = (ctx.list_files(self.saltenv)?, &self.filenames);
+        let dirs = std::path::Path::new(&self.startpath).ancestors();
+        let mut paths = dirs.flat_map(|dir| names.iter().map(|name| dir.join(name)));
         let found = paths.find(|path| files.iter().any(|file| path.as_os_str() == file.as_str()));
         let found = found
             .with_context(|| format!("none of {names:?} is in or above {:?}", self.startpath))?;

@@ -1,4 +1,4 @@
-//! `status.*`: how the host is doing.
+//! `status.*`: the host's load, memory and uptime.
 
 use anyhow::{Context, Result};
 use brine_common::function::Function;
@@ -7,7 +7,7 @@ use brine_wire::value::{Map, Value, json};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::{Host, HostFunction, Return, cmd};
+use super::{CallContext, HostFunction, Return, cmd};
 
 pub(super) const FUNCTIONS: &[HostFunction] =
     &[HostFunction::of::<Loadavg>(), HostFunction::of::<Meminfo>(), HostFunction::of::<Uptime>()];
@@ -15,11 +15,11 @@ pub(super) const FUNCTIONS: &[HostFunction] =
 #[derive(Deserialize)]
 struct Loadavg {}
 
-impl Function<Host, Return> for Loadavg {
+impl Function<CallContext, Return> for Loadavg {
     const NAME: &str = "status.loadavg";
-    const HELP: &str = "Answers with the load averages over 1, 5 and 15 minutes.";
+    const HELP: &str = "Returns the load averages over 1, 5 and 15 minutes.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         let [one, five, fifteen] = numbers("/proc/loadavg").await?;
         Ok(Return::ok(json!({"1-min": one, "5-min": five, "15-min": fifteen})))
     }
@@ -28,11 +28,11 @@ impl Function<Host, Return> for Loadavg {
 #[derive(Deserialize)]
 struct Meminfo {}
 
-impl Function<Host, Return> for Meminfo {
+impl Function<CallContext, Return> for Meminfo {
     const NAME: &str = "status.meminfo";
-    const HELP: &str = "Answers with each line of /proc/meminfo, as its value and unit.";
+    const HELP: &str = "Returns each line of /proc/meminfo, as its value and unit.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         Ok(Return::ok(meminfo(&read("/proc/meminfo").await?)))
     }
 }
@@ -40,18 +40,18 @@ impl Function<Host, Return> for Meminfo {
 #[derive(Deserialize)]
 struct Uptime {}
 
-impl Function<Host, Return> for Uptime {
+impl Function<CallContext, Return> for Uptime {
     const NAME: &str = "status.uptime";
-    const HELP: &str = "Tells how long the host has been up, and how many users are logged in.";
+    const HELP: &str = "Returns how long the host has been up, and how many users are logged in.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         let [seconds] = numbers("/proc/uptime").await?;
-        let mut answer = uptime(seconds as i64, Timestamp::now())?;
-        // Newer systems have no utmp to read, and `who` knows what they have instead.
+        let mut result = uptime(seconds as i64, Timestamp::now())?;
+        // Newer systems have no utmp file, and `who` knows its replacement.
         if let Ok(logins) = cmd::output_of("who".into()).await {
-            answer["users"] = logins.lines().count().into();
+            result["users"] = logins.lines().count().into();
         }
-        Ok(Return::ok(answer))
+        Ok(Return::ok(result))
     }
 }
 
@@ -75,11 +75,11 @@ fn meminfo(text: &str) -> Map {
     entries.collect()
 }
 
-/// The numbers that a file begins with.
+/// Parses the first `N` numbers in a file.
 async fn numbers<const N: usize>(path: &'static str) -> Result<[f64; N]> {
     let text = read(path).await?;
     let numbers = text.split_whitespace().take(N).map_while(|word| word.parse().ok());
-    Vec::from_iter(numbers).try_into().ok().with_context(|| format!("cannot make sense of {path}"))
+    Vec::from_iter(numbers).try_into().ok().with_context(|| format!("cannot parse {path}"))
 }
 
 async fn read(path: &'static str) -> Result<String> {

@@ -1,4 +1,4 @@
-//! `sys.*`: what functions there are.
+//! `sys.*`: lists and documents the available functions.
 
 use anyhow::Result;
 use brine_common::arguments::Rest;
@@ -8,7 +8,7 @@ use brine_common::target::Pattern;
 use brine_wire::value::Map;
 use serde::Deserialize;
 
-use super::{Host, HostFunction, Return};
+use super::{CallContext, HostFunction, Return};
 use crate::states;
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[
@@ -23,11 +23,11 @@ struct Doc {
     args: Rest,
 }
 
-impl Function<Host, Return> for Doc {
+impl Function<CallContext, Return> for Doc {
     const NAME: &str = "sys.doc";
     const HELP: &str = "Describes all functions, or those that a name, a module or a glob picks.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         let entries = picked(&self.args).into_iter();
         let texts = entries.map(|entry| (entry.name.to_owned(), entry.documentation().into()));
         Ok(Return::ok(Map::from_iter(texts)))
@@ -39,11 +39,11 @@ struct ListFunctions {
     args: Rest,
 }
 
-impl Function<Host, Return> for ListFunctions {
+impl Function<CallContext, Return> for ListFunctions {
     const NAME: &str = "sys.list_functions";
     const HELP: &str = "Lists all functions, or those that a name, a module or a glob picks.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         Ok(Return::ok(Vec::from_iter(picked(&self.args).into_iter().map(|entry| entry.name))))
     }
 }
@@ -52,11 +52,11 @@ impl Function<Host, Return> for ListFunctions {
 #[serde(transparent)]
 struct StateDoc(Doc);
 
-impl Function<Host, Return> for StateDoc {
+impl Function<CallContext, Return> for StateDoc {
     const NAME: &str = "sys.state_doc";
-    const HELP: &str = "Is sys.doc for the functions of states.";
+    const HELP: &str = "Like sys.doc, for state functions.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         let picked = pick(&self.0.args, states::functions(), |state| state.name).into_iter();
         Ok(Return::ok(Map::from_iter(picked.map(|it| (it.name, it.documentation().into())))))
     }
@@ -66,11 +66,11 @@ impl Function<Host, Return> for StateDoc {
 #[serde(transparent)]
 struct ListStateFunctions(Doc);
 
-impl Function<Host, Return> for ListStateFunctions {
+impl Function<CallContext, Return> for ListStateFunctions {
     const NAME: &str = "sys.list_state_functions";
-    const HELP: &str = "Is sys.list_functions for the functions of states.";
+    const HELP: &str = "Like sys.list_functions, for state functions.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         Ok(Return::ok(pick(&self.0.args, states::functions().map(|state| state.name), |name| name)))
     }
 }
@@ -79,7 +79,7 @@ fn picked(words: &Rest) -> Vec<&'static HostFunction> {
     pick(words, super::all(), |entry| entry.name)
 }
 
-/// In order of name.
+/// Returns the items that match any name, module or glob in `words`, sorted by name.
 fn pick<T>(
     Rest(words): &Rest,
     all: impl Iterator<Item = T>,

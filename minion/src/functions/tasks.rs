@@ -1,8 +1,9 @@
-//! A short way to write a family of functions that each only hand their arguments on.
+//! A macro for declaring modules of thin wrapper functions.
 
-/// Declares a module's `FUNCTIONS`. Each entry is a [`Task`](super::Task): its help, its name, a
-/// name for the [`Work`](super::Work), its arguments as fields, and a block that gives a `Result` of
-/// its answer.
+/// Declares a module's `FUNCTIONS`. Each entry is a [`BlockingFunction`](super::BlockingFunction),
+/// written as its help text, its name, a pattern for the
+/// [`BlockingContext`](super::BlockingContext), its arguments as fields, and a body that returns a
+/// `Result`.
 macro_rules! tasks {
     ($(
         $(#[doc = $help:literal])+
@@ -16,15 +17,15 @@ macro_rules! tasks {
 
             fn answer(
                 Arguments { $($field),* }: Arguments,
-                $work: &super::Work,
+                $work: &super::BlockingContext,
             ) -> anyhow::Result<impl serde::Serialize> $body
 
-            impl super::Task for Arguments {
+            impl super::BlockingFunction for Arguments {
                 const NAME: &str = $name;
                 const HELP: &str = concat!($($help),+).trim_ascii_start();
 
-                fn run(self, work: &super::Work) -> anyhow::Result<super::Return> {
-                    Ok(super::Return::ok(brine_wire::value::to_value(answer(self, work)?)?))
+                fn run(self, ctx: &super::BlockingContext) -> anyhow::Result<super::Return> {
+                    Ok(super::Return::ok(brine_wire::value::to_value(answer(self, ctx)?)?))
                 }
             }
 

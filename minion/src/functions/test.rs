@@ -8,7 +8,7 @@ use brine_common::function::Function;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
-use super::{Host, HostFunction, Return};
+use super::{CallContext, HostFunction, Return};
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<Arg>(),
@@ -23,11 +23,11 @@ pub(super) const FUNCTIONS: &[HostFunction] = &[
 #[derive(Deserialize)]
 struct Ping {}
 
-impl Function<Host, Return> for Ping {
+impl Function<CallContext, Return> for Ping {
     const NAME: &str = "test.ping";
-    const HELP: &str = "Answers True, to show that the minion is there.";
+    const HELP: &str = "Returns True, to show that the minion is there.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         Ok(Return::ok(true))
     }
 }
@@ -37,11 +37,11 @@ struct Echo {
     text: Value,
 }
 
-impl Function<Host, Return> for Echo {
+impl Function<CallContext, Return> for Echo {
     const NAME: &str = "test.echo";
-    const HELP: &str = "Answers with its argument.";
+    const HELP: &str = "Returns its argument.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         Ok(Return::ok(self.text))
     }
 }
@@ -52,11 +52,11 @@ struct Arg {
     kwargs: Keywords,
 }
 
-impl Function<Host, Return> for Arg {
+impl Function<CallContext, Return> for Arg {
     const NAME: &str = "test.arg";
     const HELP: &str = "Shows the values that its arguments were read as.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         let args = Vec::from_iter(self.args.0.into_iter().map(|argument| argument.value));
         let kwargs = self.kwargs.0.into_iter().map(|(name, argument)| (name, argument.value));
         Ok(Return::ok(json!({"args": args, "kwargs": Map::from_iter(kwargs)})))
@@ -68,11 +68,11 @@ struct Sleep {
     length: f64,
 }
 
-impl Function<Host, Return> for Sleep {
+impl Function<CallContext, Return> for Sleep {
     const NAME: &str = "test.sleep";
-    const HELP: &str = "Waits for a number of seconds, then answers True.";
+    const HELP: &str = "Waits for a number of seconds, then returns True.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         let length = Duration::try_from_secs_f64(self.length).ok();
         tokio::time::sleep(length.context("`length` must be a number of seconds, 0 or more")?)
             .await;
@@ -83,11 +83,11 @@ impl Function<Host, Return> for Sleep {
 #[derive(Deserialize)]
 struct Version {}
 
-impl Function<Host, Return> for Version {
+impl Function<CallContext, Return> for Version {
     const NAME: &str = "test.version";
-    const HELP: &str = "Answers with the minion's release of Brine.";
+    const HELP: &str = "Returns the minion's release of Brine.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         Ok(Return::ok(brine_common::RELEASE))
     }
 }
@@ -95,11 +95,11 @@ impl Function<Host, Return> for Version {
 #[derive(Deserialize)]
 struct True {}
 
-impl Function<Host, Return> for True {
+impl Function<CallContext, Return> for True {
     const NAME: &str = "test.true";
-    const HELP: &str = "Answers True.";
+    const HELP: &str = "Returns True.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         Ok(Return::ok(true))
     }
 }
@@ -107,11 +107,11 @@ impl Function<Host, Return> for True {
 #[derive(Deserialize)]
 struct False {}
 
-impl Function<Host, Return> for False {
+impl Function<CallContext, Return> for False {
     const NAME: &str = "test.false";
-    const HELP: &str = "Answers False.";
+    const HELP: &str = "Returns False.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         Ok(Return::ok(false))
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Context;
 use brine_common::config::OneOrMany;
 
 use super::tasks::tasks;
-use crate::system::accounts::users::{self, Creation, Profile};
+use crate::system::accounts::users::{self, CreateOptions, Profile};
 use crate::system::accounts::{AccountName, Field, names};
 
 tasks! {
@@ -31,7 +31,7 @@ tasks! {
         let gecos = [fullname, roomnumber, workphone, homephone, other];
         let (groups, non_unique) = (groups.map(|OneOrMany(all)| all), unique == Some(false));
         let profile = Profile { uid, non_unique, gid, groups, home, shell, gecos };
-        let how = Creation { system, createhome: createhome != Some(false), usergroup, nologinit };
+        let how = CreateOptions { system, createhome: createhome != Some(false), usergroup, nologinit };
         users::add(work, &name, &profile, &how).map(|()| true)
     }
 
@@ -51,7 +51,7 @@ tasks! {
         users::modify(work, &user, &profile, false).map(|()| true)
     }
 
-    /// Describes a user. The answer is empty if there is none of that name.
+    /// Describes a user. The result is empty if there is no such user.
     "user.info"(_, name: String) {
         users::info(&name)
     }

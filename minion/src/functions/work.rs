@@ -1,4 +1,4 @@
-//! Work that waits on disks and programs, written as plain code for a thread of its own.
+//! Support for functions written as blocking code, which run on their own thread.
 
 use std::time::Duration;
 
@@ -12,89 +12,93 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use super::cmd::{Ran, Tool};
-use super::{Host, Return};
+use super::cmd::{CommandOutput, SystemCommand};
+use super::{CallContext, Return};
 
 const STOPPED: &str = "the job was stopped";
 
-/// What such code runs in.
+/// The context of a blocking function.
 #[derive(Clone)]
-pub(crate) struct Work {
-    pub(crate) host: Host,
-    pub(crate) waiter: Waiter,
+pub(crate) struct BlockingContext {
+    pub(crate) call_ctx: CallContext,
+    pub(crate) cancellation: Cancellation,
 }
 
-/// Waits on the working thread for what the I/O thread does.
+/// Lets a blocking thread wait for futures on the runtime, and detect cancellation.
 #[derive(Clone)]
-pub(crate) struct Waiter {
+pub(crate) struct Cancellation {
     runtime: Handle,
-    /// Its sender lives as long as somebody wants the work.
-    wanted: watch::Receiver<()>,
+    /// The sender is dropped when the call is cancelled.
+    alive: watch::Receiver<()>,
 }
 
-/// A function that is plain code. Its line in a table is `HostFunction::of::<Blocking<It>>()`.
-pub(crate) trait Task: DeserializeOwned + Send + 'static {
+/// A function written as blocking code. Register it with `HostFunction::of::<Blocking<T>>()`.
+pub(crate) trait BlockingFunction: DeserializeOwned + Send + 'static {
     const NAME: &'static str;
     const HELP: &'static str;
 
-    fn run(self, work: &Work) -> Result<Return>;
+    fn run(self, ctx: &BlockingContext) -> Result<Return>;
 }
 
 #[derive(Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Blocking<T>(T);
 
-impl<T: Task> Function<Host, Return> for Blocking<T> {
+impl<T: BlockingFunction> Function<CallContext, Return> for Blocking<T> {
     const NAME: &'static str = T::NAME;
     const HELP: &'static str = T::HELP;
 
-    async fn run(self, host: Host) -> Result<Return> {
-        host.work(move |work| self.0.run(work)).await
+    async fn run(self, call_ctx: CallContext) -> Result<Return> {
+        call_ctx.ctx(move |ctx| self.0.run(ctx)).await
     }
 }
 
-impl Host {
-    /// Dropping the future makes whatever `task` waits for fail, then and afterwards.
-    pub(crate) async fn work<T: Send + 'static>(
+impl CallContext {
+    /// Runs `task` on a blocking thread. Dropping the future makes the task's current and future
+    /// waits fail.
+    pub(crate) async fn ctx<T: Send + 'static>(
         self,
-        task: impl FnOnce(&Work) -> T + Send + 'static,
+        task: impl FnOnce(&BlockingContext) -> T + Send + 'static,
     ) -> T {
-        let (_wanting, wanted) = watch::channel(());
-        let work = Work { host: self, waiter: Waiter { runtime: Handle::current(), wanted } };
-        blocking(move || task(&work)).await
+        let (_alive_guard, alive) = watch::channel(());
+        let ctx = BlockingContext {
+            call_ctx: self,
+            cancellation: Cancellation { runtime: Handle::current(), alive },
+        };
+        blocking(move || task(&ctx)).await
     }
 }
 
-impl Waiter {
+impl Cancellation {
     pub(crate) fn wait<T>(&self, future: impl Future<Output = Result<T>>) -> Result<T> {
-        let mut wanted = self.wanted.clone();
+        let mut alive = self.alive.clone();
         self.runtime.block_on(async {
             tokio::select! {
                 biased;
-                _ = wanted.changed() => bail!(STOPPED),
+                _ = alive.changed() => bail!(STOPPED),
                 outcome = future => outcome,
             }
         })
     }
 
-    /// For a long loop that never waits.
-    pub(crate) fn go_on(&self) -> Result<()> {
-        ensure!(self.wanted.has_changed().is_ok(), STOPPED);
+    /// Fails if the call was cancelled. For long loops that never wait.
+    pub(crate) fn check(&self) -> Result<()> {
+        ensure!(self.alive.has_changed().is_ok(), STOPPED);
         Ok(())
     }
 }
 
-impl Work {
+impl BlockingContext {
     pub(crate) fn wait<T>(&self, future: impl Future<Output = Result<T>>) -> Result<T> {
-        self.waiter.wait(future)
+        self.cancellation.wait(future)
     }
 
     /// Runs one of the minion's functions.
     pub(crate) fn call(&self, call: &Call) -> Result<Return> {
-        self.wait(super::start(call, self.host.clone())?)
+        self.wait(super::start(call, self.call_ctx.clone())?)
     }
 
-    /// The same, with arguments by position and by name.
+    /// Like [`call`](Self::call), with positional and keyword arguments.
     pub(crate) fn call_with(
         &self,
         function: &str,
@@ -115,17 +119,22 @@ impl Work {
         })
     }
 
-    /// Runs a program. It is an error only if that cannot be started.
-    pub(crate) fn run(&self, tool: Tool) -> Result<Ran> {
-        self.wait(tool.run())
+    /// Runs a program. Fails only if it cannot be started.
+    pub(crate) fn run(&self, command: SystemCommand) -> Result<CommandOutput> {
+        self.wait(command.run())
     }
 
-    /// What a program prints. Any status but 0 is an error, which has what it complained of.
-    pub(crate) fn output(&self, tool: Tool) -> Result<String> {
-        let program = tool.program().to_owned();
-        let ran = self.run(tool)?;
-        let complaint = if ran.stderr.is_empty() { &ran.stdout } else { &ran.stderr };
-        ensure!(ran.succeeded(), "{program} failed with status {}: {complaint}", ran.verdict);
-        Ok(ran.stdout)
+    /// Runs a program and returns its stdout. A nonzero status is an error that includes its
+    /// stderr, or else its stdout.
+    pub(crate) fn output(&self, command: SystemCommand) -> Result<String> {
+        let program = command.program().to_owned();
+        let result = self.run(command)?;
+        let message = if result.stderr.is_empty() { &result.stdout } else { &result.stderr };
+        ensure!(
+            result.succeeded(),
+            "{program} failed with status {}: {message}",
+            result.function_retcode
+        );
+        Ok(result.stdout)
     }
 }

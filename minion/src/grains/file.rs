@@ -1,4 +1,4 @@
-//! The `grains` file, which both operators and functions write.
+//! Reads and edits the `grains` file, which both operators and functions write.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -10,10 +10,11 @@ use brine_common::{python, stored, yaml};
 use brine_wire::value::{Map, Value};
 use brine_wire::{limits, packed};
 
-/// Room for the host's own grains, within the limit on all of a minion's.
-const CORE_BYTES: usize = 64 << 10;
+/// Bytes reserved for the core grains, within the size limit on a minion's grains.
+const CORE_GRAINS_RESERVE: usize = 64 << 10;
 
-/// A file that cannot be read is an error: without its grains, targets would miss this minion.
+/// Reads the file. An unreadable file is an error, since targets would miss this minion without its
+/// grains.
 pub(super) fn read(path: &Path) -> Result<Map> {
     parse(&read_text(path)?, path)
 }
@@ -24,11 +25,11 @@ pub(super) fn edit<T>(
     key: &str,
     change: impl FnOnce(&mut Option<Value>) -> Result<T>,
 ) -> Result<T> {
-    // A link stays a link.
+    // Follow a symlink instead of replacing it.
     let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let cannot = || format!("cannot write {}", path.display());
-    // The file itself is replaced, so the lock is on its folder.
-    let folder = lock(path.parent().with_context(cannot)?).with_context(cannot)?;
+    let write_error = || format!("cannot write {}", path.display());
+    // Lock the directory, because the file itself gets replaced.
+    let dir = lock(path.parent().with_context(write_error)?).with_context(write_error)?;
     let text = read_text(path)?;
     let mut grains = parse(&text, path)?;
     let mut value = grains.get(key).cloned();
@@ -42,30 +43,30 @@ pub(super) fn edit<T>(
         None => grains.remove(key),
     };
     let bytes = packed::pack(&grains);
-    if bytes.len() > limits::RECORD_BYTES - CORE_BYTES {
+    if bytes.len() > limits::RECORD_BYTES - CORE_GRAINS_RESERVE {
         bail!("`{key}` is too large: the limit on all of a minion's grains is 1 MiB");
     }
     packed::check(&bytes).with_context(|| format!("`{key}` cannot be a grain"))?;
 
-    let afresh = grains.iter().map(|(key, value)| entry(key, value) + "\n").collect();
-    let text = [splice(&text, key, line), afresh]
+    let rewritten = grains.iter().map(|(key, value)| entry(key, value) + "\n").collect();
+    let text = [splice(&text, key, line), rewritten]
         .into_iter()
         .find(|text| parse(text, path).is_ok_and(|read| read == grains))
         .with_context(|| format!("`{key}` cannot be written as YAML that reads back the same"))?;
-    replace(path, &text).and_then(|()| folder.sync_all()).with_context(cannot)?;
+    replace(path, &text).and_then(|()| dir.sync_all()).with_context(write_error)?;
     Ok(outcome)
 }
 
-fn lock(folder: &Path) -> io::Result<File> {
-    fs::create_dir_all(folder)?;
-    let folder = File::open(folder)?;
-    folder.lock().map(|()| folder)
+fn lock(dir: &Path) -> io::Result<File> {
+    fs::create_dir_all(dir)?;
+    let dir = File::open(dir)?;
+    dir.lock().map(|()| dir)
 }
 
 fn read_text(path: &Path) -> Result<String> {
     let bytes = stored::read(path)?.unwrap_or_default();
-    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
-    if is_damaged {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
         bail!("{} is not valid {}; save it as UTF-8", path.display(), encoding.name());
     }
     Ok(text.into_owned())
@@ -80,8 +81,8 @@ fn parse(text: &str, path: &Path) -> Result<Map> {
     }
 }
 
-/// Puts `new` in place of the lines of `key`, so that the operator's comments and layout stay. It
-/// goes by indentation alone, so the result must be checked.
+/// Replaces the lines of `key` with `new`, preserving the operator's comments and layout. It relies
+/// on indentation alone, so the caller must verify the result.
 fn splice(text: &str, key: &str, mut new: String) -> String {
     let lines: Vec<_> = text.lines().collect();
     let mut spliced = String::new();
@@ -112,7 +113,7 @@ fn flow(value: &Value) -> String {
             format!("{{{}}}", entries.join(", "))
         }
         Value::Number(number) if !number.is_plain() => number.to_string(),
-        // YAML 1.1 takes `1e+20` for text.
+        // YAML 1.1 parses `1e+20` as a string.
         Value::Number(_) => match python::repr(value) {
             number if number.contains('.') => number,
             number => number.replace('e', ".0e"),
@@ -137,21 +138,21 @@ fn scalar(text: &str) -> String {
     format!("\"{}\"", String::from_iter(text.chars().map(escape)))
 }
 
-/// The new file has the old one's owner and mode before it has its name.
+/// Atomically replaces the file, preserving its owner and mode.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let draft = path.with_added_extension("new");
-    let _ = fs::remove_file(&draft);
+    let temp_path = path.with_added_extension("new");
+    let _ = fs::remove_file(&temp_path);
     let write = || {
-        let mut file = stored::private_file().create_new(true).open(&draft)?;
+        let mut file = stored::private_file().create_new(true).open(&temp_path)?;
         if let Ok(old) = path.metadata() {
             fchown(&file, Some(old.uid()), Some(old.gid()))?;
             file.set_permissions(old.permissions())?;
         }
         file.write_all(text.as_bytes())?;
         file.sync_all()?;
-        fs::rename(&draft, path)
+        fs::rename(&temp_path, path)
     };
-    write().inspect_err(|_| drop(fs::remove_file(&draft)))
+    write().inspect_err(|_| drop(fs::remove_file(&temp_path)))
 }
 
 #[cfg(test)]
@@ -168,8 +169,8 @@ mod tests {
 
     #[test]
     fn an_edit_keeps_comments_other_keys_and_the_mode() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("grains");
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("grains");
         fs::write(&path, "# ours\nroles:\n- db\n\nrack: 0x10 # hex\nold: 1").unwrap();
         fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
         set(&path, "roles", Some(json!(["web", "no"]))).unwrap();
@@ -182,8 +183,8 @@ mod tests {
 
     #[test]
     fn whatever_is_written_reads_back_the_same() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("grains");
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("grains");
         fs::write(&path, "{a: &x 1, b: *x}").unwrap();
         let value = json!([
             "007", "1:30", "null", "", " é\u{85}\u{7f}\0\n\"\\ #😀", 1e20, 1e-7, 1.0, u64::MAX, null,
@@ -197,8 +198,8 @@ mod tests {
 
     #[test]
     fn concurrent_edits_lose_nothing() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = &folder.path().join("grains");
+        let dir = tempfile::tempdir().unwrap();
+        let path = &dir.path().join("grains");
         std::thread::scope(|scope| {
             for number in 0..8 {
                 scope.spawn(move || set(path, &format!("k{number}"), Some(json!(1))).unwrap());

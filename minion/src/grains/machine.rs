@@ -1,4 +1,4 @@
-//! What the files of a running host tell about it: its firmware, disks, init and virtualisation.
+//! Grains read from a running host's files: firmware, disks, init system and virtualization.
 
 use std::fs;
 use std::path::Path;
@@ -19,7 +19,7 @@ const FIRMWARE: [(&str, &str); 8] = [
     ("uuid", "product_uuid"),
 ];
 
-/// Words in a manufacturer's and a product's name, and the `virtual` grain that they mean.
+/// Substrings of the manufacturer and product names, and the `virtual` grain that each implies.
 const HYPERVISORS: [(&str, &str); 13] = [
     ("VirtualBox", "VirtualBox"),
     ("VMware", "VMware"),
@@ -36,7 +36,7 @@ const HYPERVISORS: [(&str, &str); 13] = [
     ("RHEV", "kvm"),
 ];
 
-/// The root of a host's files.
+/// A host's root directory.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Machine<'a>(pub(super) &'a Path);
 
@@ -47,7 +47,7 @@ impl Machine<'_> {
         Some(String::from_utf8_lossy(&bytes).trim().to_owned())
     }
 
-    /// `under_hypervisor` is whether the processor has the flag that says so.
+    /// `under_hypervisor` is whether the CPU has the `hypervisor` flag.
     pub(super) fn grains(self, under_hypervisor: bool) -> Map {
         let mut grains = self.firmware();
         let (kind, subtype) = match self.container() {
@@ -82,7 +82,7 @@ impl Machine<'_> {
         FIRMWARE.into_iter().filter_map(read).collect()
     }
 
-    /// The kind of container that this is, if it is one.
+    /// The container type, if the host is a container.
     fn container(self) -> Option<String> {
         let manager = self.text(&["run/host/container-manager", "run/systemd/container"]);
         let groups = self.text(&["proc/1/cgroup"]).unwrap_or_default();
@@ -106,7 +106,7 @@ impl Machine<'_> {
         let clocks =
             self.text(&["sys/devices/system/clocksource/clocksource0/available_clocksource"]);
         match HYPERVISORS.iter().find(|(words, _)| product.contains(words)) {
-            // EC2 names itself on its bare machines too.
+            // EC2 reports the same name on bare-metal instances.
             Some((_, kind)) if !product.contains(".metal") => kind,
             _ if self.text(&["sys/hypervisor/type"]).is_some_and(|kind| kind == "xen") => "xen",
             _ if clocks.is_some_and(|clocks| clocks.contains("kvm-clock")) => "kvm",
@@ -129,12 +129,12 @@ impl Machine<'_> {
         }
     }
 
-    /// The block devices that are hardware, and whose `rotational` flag is as given.
+    /// The physical block devices whose `rotational` flag has the given value.
     fn disks(self, rotational: &str) -> Vec<String> {
         let entries = fs::read_dir(self.0.join("sys/block")).into_iter().flatten().flatten();
         let mut names: Vec<_> = entries
             .filter(|entry| {
-                // A namespace of a multipath NVMe drive is hardware, though it is filed as virtual.
+                // A multipath NVMe namespace is physical, although sysfs lists it as virtual.
                 fs::read_link(entry.path())
                     .is_ok_and(|to| !to.starts_with("../devices/virtual/block"))
             })

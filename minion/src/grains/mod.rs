@@ -1,4 +1,4 @@
-//! A minion's own grains: facts about its host under Salt's names, and those that its operator set.
+//! The minion's grains: facts about its host under Salt's names, plus those set by the operator.
 
 mod file;
 mod machine;
@@ -19,51 +19,52 @@ use nix::sys::utsname::{UtsName, uname};
 use nix::unistd::{Gid, Uid};
 
 use self::machine::Machine;
-use self::system::{PackageManager, Releases, Uname};
+use self::system::{PackageManager, ReleaseFiles, Uname};
 use crate::functions::which;
 
 settings! {
-    struct Configured {
+    struct GrainsSettings {
         /// Grains to set. They replace those of the `grains` file and those of the host.
         grains: Map = Map::new(),
     }
 }
 
-/// Where the grains that an operator set come from.
+/// The sources of operator-defined grains.
 #[derive(Debug, Clone)]
-pub(crate) struct Static {
-    /// The file that functions change.
+pub(crate) struct StaticGrains {
+    /// The grains file that functions edit.
     file: PathBuf,
-    /// `DIR/grains` if it lies outside `root_dir`, where nothing may be written.
+    /// The config directory's `grains` file, if it is outside `root_dir` and so must not be
+    /// written.
     read_only: Option<PathBuf>,
     setting: Map,
 }
 
-impl Static {
+impl StaticGrains {
     pub(crate) fn read(settings: &Settings) -> anyhow::Result<Self> {
-        let Configured { grains } = settings.section()?;
-        let usual = settings.dir().join("grains");
-        let (file, read_only) = match root_apart(settings) {
-            Some(root) => (root.join("etc/brine/grains"), Some(usual)),
-            None => (usual, None),
+        let GrainsSettings { grains } = settings.section()?;
+        let default_path = settings.dir().join("grains");
+        let (file, read_only) = match separate_root(settings) {
+            Some(root) => (root.join("etc/brine/grains"), Some(default_path)),
+            None => (default_path, None),
         };
         Ok(Self { file, read_only, setting: grains })
     }
 
-    /// All grains as they are now. A grain of the file replaces a core grain whole, one of the
-    /// setting replaces both, and `id` is always the minion's.
+    /// Loads all grains. The file overrides core grains and the setting overrides both, replacing
+    /// whole values. `id` is always the minion's id.
     pub(crate) fn load(&self, id: &MinionId) -> anyhow::Result<Map> {
         let mut grains = core();
         grains.insert("server_id", server_id(id).into());
-        grains.extend(self.beneath()?);
+        grains.extend(self.read_only_grains()?);
         grains.extend(file::read(&self.file)?);
         grains.extend(self.setting.clone());
         grains.insert("id", id.as_str().into());
         Ok(grains)
     }
 
-    /// Changes one grain of the file, with no other change in between. `change` is given the value
-    /// that the files have, and leaves `None` to remove it. A change that would not show is refused.
+    /// Edits one grain in the file under a lock. `change` receives the value from the files, and
+    /// sets it to `None` to remove it. Fails if another source would override the change.
     pub(crate) fn change<T>(
         &self,
         key: &str,
@@ -74,13 +75,13 @@ impl Static {
             !self.setting.contains_key(key),
             "the `grains` setting has `{key}`, and overrides the grains file; change it there"
         );
-        let beneath = self.beneath()?.remove(key);
+        let inherited = self.read_only_grains()?.remove(key);
         file::edit(&self.file, key, |value| {
-            *value = value.take().or(beneath.clone());
+            *value = value.take().or(inherited.clone());
             let outcome = change(value)?;
             if let Some(path) = &self.read_only {
                 ensure!(
-                    value.is_some() || beneath.is_none(),
+                    value.is_some() || inherited.is_none(),
                     "`{key}` is set in {}, which lies outside root_dir; remove it there",
                     path.display()
                 );
@@ -89,24 +90,24 @@ impl Static {
         })
     }
 
-    fn beneath(&self) -> anyhow::Result<Map> {
+    fn read_only_grains(&self) -> anyhow::Result<Map> {
         self.read_only.as_deref().map_or(Ok(Map::new()), file::read)
     }
 }
 
-/// `root_dir`, if it is set and the folder of the settings is not under it.
-fn root_apart(settings: &Settings) -> Option<PathBuf> {
+/// Returns `root_dir`, if it is set and the config directory is outside it.
+fn separate_root(settings: &Settings) -> Option<PathBuf> {
     let root = Path::new(settings.values().get("root_dir")?.as_str()?);
     let root = match root.strip_prefix("~") {
         Ok(rest) => env::home_dir()?.join(rest),
         Err(_) => settings.dir().join(root),
     };
-    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    (!real(settings.dir()).starts_with(real(&root))).then_some(root)
+    let canonical = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    (!canonical(settings.dir()).starts_with(canonical(&root))).then_some(root)
 }
 
-/// The grains of this host. It asks no name server, so it is quick even when the network is down.
-/// A grain that cannot be found out is left out.
+/// Returns the host's core grains, omitting any that cannot be determined. Makes no DNS queries, so
+/// it is fast even when the network is down.
 pub(crate) fn core() -> Map {
     let host = this_host();
     let text = |paths: &[&str]| host.text(paths).unwrap_or_default();
@@ -114,7 +115,7 @@ pub(crate) fn core() -> Map {
     let [kernel, nodename, release, version, machine] =
         [UtsName::sysname, UtsName::nodename, UtsName::release, UtsName::version, UtsName::machine]
             .map(|part| part(&names).to_string_lossy());
-    let releases = Releases {
+    let releases = ReleaseFiles {
         os_release: &text(&["etc/os-release", "usr/lib/os-release"]),
         lsb_release: &text(&["etc/lsb-release"]),
         centos_release: &text(&["etc/centos-release"]),
@@ -128,7 +129,7 @@ pub(crate) fn core() -> Map {
         machine: &machine,
     });
     grains.extend(system::distribution(&releases, &machine));
-    system::amend(&mut grains, &text(&["etc/debian_version"]), package_architecture);
+    system::add_packaging_grains(&mut grains, &text(&["etc/debian_version"]), package_architecture);
     grains.extend(system::processors(&text(&["proc/cpuinfo"])));
     grains.extend(system::memory(&text(&["proc/meminfo"])));
     let flags = grains["cpu_flags"].as_array();
@@ -143,25 +144,26 @@ pub(crate) fn core() -> Map {
     grains
 }
 
-/// This host's full name, from its host name and /etc/hosts. It is a minion's default id.
+/// Returns the host's fully qualified name, from its host name and /etc/hosts. This is the default
+/// minion id.
 pub(crate) fn fqdn() -> String {
     let hosts = this_host().text(&["etc/hosts"]).unwrap_or_default();
     network::qualified(&kernel_names().nodename().to_string_lossy(), &hosts).to_owned()
 }
 
-/// The package manager is asked until it has answered once.
+/// Asks the package manager for its architecture. The first successful result is cached.
 fn package_architecture(manager: PackageManager) -> Option<String> {
-    static ANSWER: OnceLock<String> = OnceLock::new();
-    if let Some(answer) = ANSWER.get() {
-        return Some(answer.clone());
+    static CACHED: OnceLock<String> = OnceLock::new();
+    if let Some(arch) = CACHED.get() {
+        return Some(arch.clone());
     }
     let (program, arguments): (_, &[_]) = match manager {
         PackageManager::Dpkg => ("dpkg", &["--print-architecture"]),
         PackageManager::Rpm => ("rpm", &["--eval", "%{_host_cpu}"]),
     };
     let output = Command::new(which(program.as_ref())?).args(arguments).output().ok()?;
-    let answer = String::from_utf8(output.stdout).ok().filter(|_| output.status.success())?;
-    Some(ANSWER.get_or_init(|| answer.trim().to_owned()).clone())
+    let arch = String::from_utf8(output.stdout).ok().filter(|_| output.status.success())?;
+    Some(CACHED.get_or_init(|| arch.trim().to_owned()).clone())
 }
 
 fn this_host() -> Machine<'static> {
@@ -172,7 +174,7 @@ fn kernel_names() -> UtsName {
     uname().expect("uname fails only for a bad pointer")
 }
 
-/// The same number as Salt gives this id, since databases are set up with it.
+/// Computes the same `server_id` as Salt, since databases are configured with it.
 fn server_id(id: &MinionId) -> u32 {
     let [.., a, b, c, d]: [u8; 32] = <sha2::Sha256 as sha2::Digest>::digest(id.as_str()).into();
     u32::from_be_bytes([a, b, c, d]) & 0x7fff_ffff
@@ -192,13 +194,14 @@ fn process() -> Map {
         "path": path,
         "systempath": path.split(':').collect::<Vec<_>>(),
         "brineversion": brine_common::RELEASE,
-        // Formulas choose their syntax by these, so they name the Salt that Brine follows.
+        // Formulas choose their syntax by these, so they give the Salt version that Brine is
+        // compatible with.
         "saltversion": "3008.4",
         "saltversioninfo": [3008, 4],
     }))
 }
 
-/// The entries of a `json!({...})`.
+/// Unwraps a `json!({...})` into its map.
 fn object(value: Value) -> Map {
     let Value::Object(entries) = value else { unreachable!("it is written as an object") };
     entries
@@ -212,9 +215,9 @@ mod tests {
 
     use super::*;
 
-    fn static_grains(folder: &Path, setting: &str) -> Static {
-        fs::write(folder.join("minion"), setting).unwrap();
-        Static::read(&Settings::load(Some(folder), Role::Minion).unwrap()).unwrap()
+    fn static_grains(dir: &Path, setting: &str) -> StaticGrains {
+        fs::write(dir.join("minion"), setting).unwrap();
+        StaticGrains::read(&Settings::load(Some(dir), Role::Minion).unwrap()).unwrap()
     }
 
     #[test]
@@ -229,10 +232,10 @@ mod tests {
 
     #[test]
     fn the_setting_beats_the_file_which_beats_the_host_but_none_sets_the_id() {
-        let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("grains"), "\u{feff}os: Mine\r\nrack: {row: 2}\r\nid: b")
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("grains"), "\u{feff}os: Mine\r\nrack: {row: 2}\r\nid: b")
             .unwrap();
-        let grains = static_grains(folder.path(), "grains: {rack: {slot: 1}, id: c}");
+        let grains = static_grains(dir.path(), "grains: {rack: {slot: 1}, id: c}");
         let grains = grains.load(&"a".parse().unwrap()).unwrap();
         let found = ["os", "rack", "id", "kernel"].map(|key| &grains[key]);
         assert_eq!(json!(found), json!(["Mine", {"slot": 1}, "a", "Linux"]));
@@ -240,11 +243,11 @@ mod tests {
 
     #[test]
     fn the_file_is_read_at_each_load_and_a_broken_one_is_named() {
-        let folder = tempfile::tempdir().unwrap();
-        let (grains, id) = (static_grains(folder.path(), ""), "a".parse().unwrap());
+        let dir = tempfile::tempdir().unwrap();
+        let (grains, id) = (static_grains(dir.path(), ""), "a".parse().unwrap());
         assert!(!grains.load(&id).unwrap().contains_key("role"));
         let load = |text: &[u8]| {
-            fs::write(folder.path().join("grains"), text).unwrap();
+            fs::write(dir.path().join("grains"), text).unwrap();
             grains.load(&id).map_err(|error| error.to_string())
         };
         assert_eq!(load(b"role: db").unwrap()["role"], "db");
@@ -256,16 +259,16 @@ mod tests {
 
     #[test]
     fn nothing_is_written_outside_root_dir() {
-        let folder = tempfile::tempdir().unwrap();
-        let usual = folder.path().join("grains");
-        fs::write(&usual, "role: db\nrack: 1\n").unwrap();
-        let grains = static_grains(folder.path(), "root_dir: jail");
+        let dir = tempfile::tempdir().unwrap();
+        let default_path = dir.path().join("grains");
+        fs::write(&default_path, "role: db\nrack: 1\n").unwrap();
+        let grains = static_grains(dir.path(), "root_dir: jail");
         let set = |key, new| grains.change(key, |value| Ok(std::mem::replace(value, new)));
         assert_eq!(set("role", Some(json!("web"))).unwrap(), Some(json!("db")));
         assert!(set("rack", None).unwrap_err().to_string().contains("outside root_dir"));
         let all = grains.load(&"a".parse().unwrap()).unwrap();
         assert_eq!(json!([all["role"], all["rack"]]), json!(["web", 1]));
-        assert_eq!(fs::read_to_string(usual).unwrap(), "role: db\nrack: 1\n");
-        assert!(folder.path().join("jail/etc/brine/grains").exists());
+        assert_eq!(fs::read_to_string(default_path).unwrap(), "role: db\nrack: 1\n");
+        assert!(dir.path().join("jail/etc/brine/grains").exists());
     }
 }

@@ -1,4 +1,4 @@
-//! A host's names and addresses, found without asking any other machine.
+//! A host's names and addresses, determined without network queries.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -15,8 +15,8 @@ pub(super) struct Interface {
     addresses: Vec<IpAddr>,
 }
 
-/// The canonical name that the text of /etc/hosts gives to `hostname`, or else `hostname` itself.
-/// A name such as `localhost` is passed over, since every host has it.
+/// Returns the canonical name of `hostname` in the text of /etc/hosts, or else `hostname` itself.
+/// Ignores names such as `localhost`, which every host has.
 pub(super) fn qualified<'a>(hostname: &'a str, hosts: &'a str) -> &'a str {
     let canonical = hosts.lines().filter_map(|line| {
         let mut names = line.split('#').next()?.split_whitespace().skip(1).peekable();
@@ -38,15 +38,15 @@ pub(crate) fn names(hostname: &str, hosts: &str) -> Map {
 /// This host's interfaces, in the kernel's order.
 pub(super) fn interfaces() -> Vec<Interface> {
     let mut interfaces = Vec::<Interface>::new();
-    let mut places = foldhash::HashMap::default();
+    let mut indexes = foldhash::HashMap::default();
     for entry in getifaddrs().into_iter().flatten() {
         // `eth0:1` is a label on an address of `eth0`.
         let name = entry.interface_name.split(':').next().unwrap_or_default();
-        let place = *places.entry(name.to_owned()).or_insert_with(|| {
+        let index = *indexes.entry(name.to_owned()).or_insert_with(|| {
             interfaces.push(Interface { name: name.to_owned(), ..Interface::default() });
             interfaces.len() - 1
         });
-        let (interface, Some(address)) = (&mut interfaces[place], entry.address) else { continue };
+        let (interface, Some(address)) = (&mut interfaces[index], entry.address) else { continue };
         if let Some(link) = address.as_link_addr().filter(|link| link.halen() == 6) {
             interface.hardware = link.addr();
         }

@@ -1,49 +1,52 @@
-//! Carries one type's editions to one master.
+//! Uploads one resource type's inventory to one master.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use brine_common::clock::Timestamp;
-use brine_common::service::{Complaint, blocking};
+use brine_common::service::{WarnOnce, blocking};
 use brine_common::transport::{Address, Backoff, CallError, PendingReply, Sender};
-use brine_wire::register::{Head, Refusal, RegisterCall, RegisterReply, SourceFailure, Totals};
+use brine_wire::register::{
+    InventoryHead, Refusal, RegisterCall, RegisterReply, SourceFailure, Totals,
+};
 use brine_wire::{Generation, Manifest, ResourceType, ToMaster};
 use tokio::sync::watch;
 
-use super::duty::{Duty, Wait};
-use super::edition::Edition;
-use super::stock::{Shelf, Stock};
+use super::duty::{ReplicationWait, UploadLease};
+use super::edition::InventoryFile;
+use super::stock::{TypeInventory, Versions};
 use super::upload::{Step, Upload};
 
-/// What the master last said of this type.
+/// What the master last reported for this type.
 #[derive(Clone, Default)]
-pub(super) struct Known {
-    pub(super) head: Option<Head>,
+pub(super) struct MasterState {
+    pub(super) head: Option<InventoryHead>,
     pub(super) window_ttl: Duration,
 }
 
-/// How far the master has been brought.
+/// How far this master is in sync.
 #[derive(Default)]
 pub(super) struct Progress {
-    /// The [`Shelf::answered`] whose outcome the master has, or has refused.
-    pub(super) answered: u64,
+    /// The value of [`Versions::completed_request`] whose result the master has committed or
+    /// refused.
+    pub(super) completed_request: u64,
     pub(super) refusal: Option<Arc<str>>,
-    /// The generation of the latest edition that it has taken.
-    pub(super) has: Option<Generation>,
+    /// The generation of the latest inventory that the master has.
+    pub(super) generation: Option<Generation>,
 }
 
 /// Why an upload ended without a commit.
-enum Setback {
+enum UploadError {
     Refused(Refusal),
-    /// The source failed, so the draft will never be whole.
-    Withdrawn,
-    /// The edition cannot be read back from the minion's disk.
+    /// The source failed, so the draft will never be complete.
+    SourceFailed,
+    /// The inventory file cannot be read from the minion's disk.
     Unreadable(anyhow::Error),
     SessionEnded,
 }
 
-impl From<CallError> for Setback {
+impl From<CallError> for UploadError {
     fn from(error: CallError) -> Self {
         match error {
             CallError::Link(_) => Self::SessionEnded,
@@ -52,115 +55,123 @@ impl From<CallError> for Setback {
     }
 }
 
-pub(super) struct Courier {
+pub(super) struct Uploader {
     rtype: ResourceType,
-    stock: Arc<Stock>,
+    inventory: Arc<TypeInventory>,
     sender: Sender<ToMaster>,
     address: Address,
     progress: watch::Sender<Progress>,
-    duty: Duty,
-    /// Set while the master lacks a whole edition that another member is to pass on.
-    wait: Option<Wait>,
-    known: Known,
-    /// The last edition that the master took, or refused for good, with its reason.
-    settled: Option<(Arc<Edition>, Option<Arc<str>>)>,
-    /// The last failure of the source that the master was told of.
-    reported: Option<Arc<str>>,
+    lease: UploadLease,
+    /// Set while waiting for another cluster member to replicate a complete inventory to this
+    /// master.
+    wait: Option<ReplicationWait>,
+    master_state: MasterState,
+    /// The last inventory that the master committed or permanently refused, with the reason if
+    /// refused.
+    last_outcome: Option<(Arc<InventoryFile>, Option<Arc<str>>)>,
+    /// The last source error that was reported to the master.
+    reported_error: Option<Arc<str>>,
     backoff: Backoff,
-    complaint: Complaint,
+    warn_once: WarnOnce,
 }
 
-impl Courier {
+impl Uploader {
     pub(super) fn new(
         rtype: &ResourceType,
-        stock: &Arc<Stock>,
+        inventory: &Arc<TypeInventory>,
         sender: &Sender<ToMaster>,
         address: &Address,
         progress: watch::Sender<Progress>,
-        duty: Duty,
+        lease: UploadLease,
     ) -> Self {
         Self {
             rtype: rtype.clone(),
-            stock: stock.clone(),
+            inventory: inventory.clone(),
             sender: sender.clone(),
             address: address.clone(),
             progress,
-            duty,
+            lease,
             wait: None,
-            known: Known::default(),
-            settled: None,
-            reported: None,
+            master_state: MasterState::default(),
+            last_outcome: None,
+            reported_error: None,
             backoff: Backoff::default(),
-            complaint: Complaint::default(),
+            warn_once: WarnOnce::default(),
         }
     }
 
-    pub(super) async fn run(mut self, mut news: watch::Receiver<Option<Known>>) {
-        let mut shelves = self.stock.shelf.subscribe();
-        if news.wait_for(Option::is_some).await.is_err() {
+    pub(super) async fn run(mut self, mut master_updates: watch::Receiver<Option<MasterState>>) {
+        let mut versions_rx = self.inventory.versions.subscribe();
+        if master_updates.wait_for(Option::is_some).await.is_err() {
             return;
         }
-        news.mark_changed();
-        // Claimed before there is work, so that one member gets all types.
-        self.duty.claim();
+        master_updates.mark_changed();
+        // Claim the lease before there is work, so that one member receives all types.
+        self.lease.claim();
         while !self.sender.is_closed() {
-            if news.has_changed().unwrap_or(false) {
-                let known = news.borrow_and_update().clone().unwrap_or_default();
-                self.known.window_ttl = known.window_ttl;
-                self.learn(known.head);
+            if master_updates.has_changed().unwrap_or(false) {
+                let master_state = master_updates.borrow_and_update().clone().unwrap_or_default();
+                self.master_state.window_ttl = master_state.window_ttl;
+                self.set_head(master_state.head);
             }
-            let shelf = shelves.borrow_and_update().clone();
-            // The whole edition goes first, so that a master that has nothing need not wait for a
-            // slow source.
-            let current = shelf.current.as_ref().filter(|current| self.is_owed(current));
+            let versions = versions_rx.borrow_and_update().clone();
+            // Upload the complete inventory before the draft, so that a master with no data need
+            // not wait for a slow source.
+            let current = versions.current.as_ref().filter(|current| self.needs_upload(current));
             if current.is_none() {
                 self.wait = None;
-                self.report(&shelf).await;
+                self.report(&versions).await;
             }
-            let owed = current.or(shelf.draft.as_ref().filter(|draft| self.is_owed(draft)));
-            if let Some(edition) = owed.filter(|_| self.duty.claim()) {
-                self.carry(edition, &mut shelves).await;
+            let to_upload =
+                current.or(versions.draft.as_ref().filter(|draft| self.needs_upload(draft)));
+            if let Some(version) = to_upload.filter(|_| self.lease.claim()) {
+                self.sync_version(version, &mut versions_rx).await;
                 continue;
             }
-            // A member that is cut off from the one on duty is served directly.
+            // If replication from the lease holder's master does not arrive in time, upload to this
+            // member directly.
             let overdue = async {
                 let current = current?;
-                let begin = || Wait::new(current.generation, current.chunks().len());
-                self.duty.overdue(self.wait.get_or_insert_with(begin)).await;
+                let begin = || ReplicationWait::new(current.generation, current.chunks().len());
+                self.lease.wait_until_overdue(self.wait.get_or_insert_with(begin)).await;
                 Some(current)
             };
             tokio::select! {
-                _ = shelves.changed() => {}
-                _ = news.changed() => news.mark_changed(),
-                () = self.duty.vacancy(), if owed.is_some() => {}
-                Some(current) = overdue => self.carry(current, &mut shelves).await,
+                _ = versions_rx.changed() => {}
+                _ = master_updates.changed() => master_updates.mark_changed(),
+                () = self.lease.wait_until_free(), if to_upload.is_some() => {}
+                Some(current) = overdue => self.sync_version(current, &mut versions_rx).await,
             }
         }
     }
 
-    /// Whether the master lacks the edition. Its generation counts too, so that the master's age
-    /// of an inventory is that of the last discovery.
-    fn is_owed(&self, edition: &Arc<Edition>) -> bool {
+    /// Whether this version must be uploaded to the master. A newer generation with the same
+    /// content counts too, so that the master knows the time of the last discovery.
+    fn needs_upload(&self, version: &Arc<InventoryFile>) -> bool {
         let master_has =
-            self.known.head.as_ref().zip(edition.totals()).is_some_and(|(head, totals)| {
-                head.manifest == totals.manifest && head.generation >= edition.generation
+            self.master_state.head.as_ref().zip(version.totals()).is_some_and(|(head, totals)| {
+                head.manifest == totals.manifest && head.generation >= version.generation
             });
-        let passed = self.settled.as_ref().is_some_and(|(settled, refusal)| {
-            settled.generation > edition.generation
-                || (Arc::ptr_eq(settled, edition) && refusal.is_some())
+        let is_finished = self.last_outcome.as_ref().is_some_and(|(last, refusal)| {
+            last.generation > version.generation
+                || (Arc::ptr_eq(last, version) && refusal.is_some())
         });
-        !master_has && !passed
+        !master_has && !is_finished
     }
 
-    async fn carry(&mut self, edition: &Arc<Edition>, shelves: &mut watch::Receiver<Shelf>) {
-        // Above whatever the master has, so that a wiped or restored minion is never ignored.
-        let floor = self.known.head.as_ref().map(|head| head.generation.next());
-        let generation = edition.generation.max(floor.unwrap_or_default());
-        self.stock.stay_above(generation);
+    async fn sync_version(
+        &mut self,
+        version: &Arc<InventoryFile>,
+        versions_rx: &mut watch::Receiver<Versions>,
+    ) {
+        // Use a generation above the master's, so that a wiped or restored minion is never ignored.
+        let floor = self.master_state.head.as_ref().map(|head| head.generation.next());
+        let generation = version.generation.max(floor.unwrap_or_default());
+        self.inventory.observe_generation(generation);
         self.wait = None;
-        let outcome = self.upload(edition, generation, shelves).await;
-        if matches!(outcome, Ok(_) | Err(Setback::Refused(Refusal::Invalid(_)))) {
-            self.duty.note_finished(edition.generation);
+        let outcome = self.upload(version, generation, versions_rx).await;
+        if matches!(outcome, Ok(_) | Err(UploadError::Refused(Refusal::Invalid(_)))) {
+            self.lease.record_finished(version.generation);
         }
         match outcome {
             Ok(totals) => {
@@ -170,36 +181,42 @@ impl Courier {
                     self.rtype,
                     self.address
                 );
-                self.learn(Some(Head {
+                self.set_head(Some(InventoryHead {
                     rtype: self.rtype.clone(),
                     generation,
                     manifest: totals.manifest,
                 }));
-                (self.settled, self.reported, self.backoff) =
-                    (Some((edition.clone(), None)), None, Backoff::default());
-                self.complaint.clear();
+                (self.last_outcome, self.reported_error, self.backoff) =
+                    (Some((version.clone(), None)), None, Backoff::default());
+                self.warn_once.clear();
             }
-            Err(Setback::Withdrawn | Setback::SessionEnded) => {}
-            Err(Setback::Unreadable(error)) => {
-                let why = format!("{}: {error:#}; it is read again", self.stock.origin.get());
-                self.complaint.warn(format!("{} was not registered: {why}", self.rtype));
-                self.settled = Some((edition.clone(), Some(why.into())));
+            Err(UploadError::SourceFailed | UploadError::SessionEnded) => {}
+            Err(UploadError::Unreadable(error)) => {
+                let why = format!("{}: {error:#}; it is read again", self.inventory.origin.get());
+                self.warn_once.warn(format!("{} was not registered: {why}", self.rtype));
+                self.last_outcome = Some((version.clone(), Some(why.into())));
                 tokio::time::sleep(self.backoff.next_wait()).await;
-                self.stock.request();
+                self.inventory.request_refresh();
             }
-            Err(Setback::Refused(Refusal::Invalid(why))) => {
-                self.settled = Some((edition.clone(), Some(self.complain(&why))))
+            Err(UploadError::Refused(Refusal::Invalid(why))) => {
+                self.last_outcome = Some((version.clone(), Some(self.warn_refused(&why))))
             }
-            Err(Setback::Refused(passing)) => {
-                match passing {
-                    Refusal::Superseded(head) => self.learn(Some(head)),
+            Err(UploadError::Refused(transient)) => {
+                match transient {
+                    Refusal::Superseded(head) => self.set_head(Some(head)),
                     Refusal::Unavailable(why) => {
-                        self.duty.resign();
-                        let refusal = Some(self.complain(&why));
-                        let Shelf { current, answered, .. } = shelves.borrow().clone();
-                        // A later edition may yet be taken.
-                        if current.is_none_or(|it| it.generation <= edition.generation) {
-                            self.progress.send_replace(Progress { answered, refusal, has: None });
+                        self.lease.release();
+                        let refusal = Some(self.warn_refused(&why));
+                        let Versions { current, completed_request, .. } =
+                            versions_rx.borrow().clone();
+                        // Report the refusal only if there is no later version, which the master
+                        // might still accept.
+                        if current.is_none_or(|it| it.generation <= version.generation) {
+                            self.progress.send_replace(Progress {
+                                completed_request,
+                                refusal,
+                                generation: None,
+                            });
                         }
                     }
                     _ => {}
@@ -211,122 +228,134 @@ impl Courier {
 
     async fn upload(
         &self,
-        edition: &Arc<Edition>,
+        version: &Arc<InventoryFile>,
         generation: Generation,
-        shelves: &mut watch::Receiver<Shelf>,
-    ) -> Result<Totals, Setback> {
+        versions_rx: &mut watch::Receiver<Versions>,
+    ) -> Result<Totals, UploadError> {
         let (mut upload, mut replies) = (Upload::default(), VecDeque::new());
-        let mut ticks =
-            tokio::time::interval((self.known.window_ttl / 4).max(Duration::from_millis(10)));
-        let mut records_read = edition.records_read();
+        let mut ticks = tokio::time::interval(
+            (self.master_state.window_ttl / 4).max(Duration::from_millis(10)),
+        );
+        let mut records_read = version.records_read();
         loop {
-            // In this order: a draft that leaves the shelf whole has its totals by then, and one that
-            // has its totals has all of its chunks.
-            let is_draft = shelves
+            // Read in this order: a successful draft gets its totals before it stops being the
+            // draft, and gets all its chunks before its totals.
+            let is_draft = versions_rx
                 .borrow_and_update()
                 .draft
                 .as_ref()
-                .is_some_and(|draft| Arc::ptr_eq(draft, edition));
-            let totals = edition.totals();
+                .is_some_and(|draft| Arc::ptr_eq(draft, version));
+            let totals = version.totals();
             match totals {
                 Some(totals) if upload.is_committed() => return Ok(totals),
-                None if !is_draft => return Err(Setback::Withdrawn),
+                None if !is_draft => return Err(UploadError::SourceFailed),
                 _ => {}
             }
-            let step = upload.poll_step(&edition.chunks(), totals.is_some());
+            let step = upload.poll_step(&version.chunks(), totals.is_some());
             let step = match step {
                 Some(step) => Some(step),
                 None => tokio::select! {
-                    reply = oldest(&mut replies) => upload.handle_reply(reply?).map(|()| None).map_err(Setback::Refused)?,
-                    _ = shelves.changed() => None,
+                    reply = next_reply(&mut replies) => upload.handle_reply(reply?).map(|()| None).map_err(UploadError::Refused)?,
+                    _ = versions_rx.changed() => None,
                     _ = ticks.tick() => {
-                        let before = std::mem::replace(&mut records_read, edition.records_read());
-                        if before < records_read { upload.poll_sign_of_life() } else { None }
+                        let before = std::mem::replace(&mut records_read, version.records_read());
+                        if before < records_read { upload.poll_keepalive() } else { None }
                     }
                 },
             };
             if let Some(step) = step {
-                self.duty.note_work();
+                self.lease.record_activity();
                 replies.push_back(
-                    self.sender.start(self.call(edition, generation, step).await?).await?,
+                    self.sender.start(self.build_call(version, generation, step).await?).await?,
                 );
             }
         }
     }
 
-    async fn call(
+    async fn build_call(
         &self,
-        edition: &Arc<Edition>,
+        version: &Arc<InventoryFile>,
         generation: Generation,
         step: Step,
-    ) -> Result<RegisterCall, Setback> {
+    ) -> Result<RegisterCall, UploadError> {
         let index = match step {
             Step::Offer(index) | Step::Body(index) => index,
-            Step::Final => edition.chunks().len().saturating_sub(1),
+            Step::Final => version.chunks().len().saturating_sub(1),
         };
-        let placed = edition.chunks().get(index).copied();
+        let chunk_entry = version.chunks().get(index).copied();
         let mut body = None;
-        if let (Step::Body(_), Some(placed)) = (step, placed) {
-            let edition = edition.clone();
-            let read = blocking(move || edition.body(placed)).await;
-            body = Some(read.map_err(Setback::Unreadable)?);
+        if let (Step::Body(_), Some(chunk_entry)) = (step, chunk_entry) {
+            let version = version.clone();
+            let read = blocking(move || version.body(chunk_entry)).await;
+            body = Some(read.map_err(UploadError::Unreadable)?);
         }
         Ok(RegisterCall {
             chunk_rtype: self.rtype.clone(),
             generation,
             chunk_index: index as u32,
-            chunk: placed.map(|placed| placed.name),
+            chunk: chunk_entry.map(|chunk_entry| chunk_entry.name),
             body,
-            chunk_final: edition.totals().filter(|_| step == Step::Final),
-            functions: (step == Step::Final).then(|| self.stock.origin.get().functions()).flatten(),
-            per_host: (step == Step::Final).then(|| self.stock.origin.get().is_per_host()),
-            since: Some(edition.since()),
+            chunk_final: version.totals().filter(|_| step == Step::Final),
+            functions: (step == Step::Final)
+                .then(|| self.inventory.origin.get().functions())
+                .flatten(),
+            per_host: (step == Step::Final).then(|| self.inventory.origin.get().is_per_host()),
+            since: Some(version.since()),
         })
     }
 
-    /// Tells the master of the source's failure, and those who wait that it knows all there is.
-    async fn report(&mut self, shelf: &Shelf) {
-        if let Some(error) = &shelf.error
-            && !self.reported.as_ref().is_some_and(|reported| Arc::ptr_eq(reported, error))
+    /// Reports a source error to the master, then publishes progress for callers that wait on a
+    /// refresh.
+    async fn report(&mut self, versions: &Versions) {
+        if let Some(error) = &versions.error
+            && !self.reported_error.as_ref().is_some_and(|reported| Arc::ptr_eq(reported, error))
         {
-            self.reported = Some(error.clone());
-            let (rtype, since) = (self.rtype.clone(), Some(shelf.failing_since.0));
-            // If the session has ended, the next one reports it.
+            self.reported_error = Some(error.clone());
+            let (rtype, since) = (self.rtype.clone(), Some(versions.failing_since.0));
+            // If the session has ended, the next session reports the error.
             let _ =
                 self.sender.call(SourceFailure { rtype, error: error.to_string(), since }).await;
         }
-        let settled = self.settled.as_ref().zip(shelf.current.as_ref());
-        let refusal =
-            settled.filter(|((settled, _), current)| settled.generation >= current.generation);
+        let last_outcome = self.last_outcome.as_ref().zip(versions.current.as_ref());
+        let refusal = last_outcome
+            .filter(|((last_outcome, _), current)| last_outcome.generation >= current.generation);
         let refusal = refusal.and_then(|((_, refusal), _)| refusal.clone());
-        let has = shelf.current.as_ref().map(|current| current.generation);
-        self.progress.send_replace(Progress { answered: shelf.answered, refusal, has });
+        let generation = versions.current.as_ref().map(|current| current.generation);
+        self.progress.send_replace(Progress {
+            completed_request: versions.completed_request,
+            refusal,
+            generation,
+        });
     }
 
-    fn learn(&mut self, head: Option<Head>) {
+    fn set_head(&mut self, head: Option<InventoryHead>) {
         if let Some(head) = &head {
-            self.stock.stay_above(head.generation);
+            self.inventory.observe_generation(head.generation);
         }
-        // A member that is getting editions from its peers is not cut off.
-        if self.known.head != head {
+        // A changed head shows that replication is reaching this member, so restart the wait.
+        if self.master_state.head != head {
             self.wait = None;
         }
-        self.known.head = head;
+        self.master_state.head = head;
     }
 
-    fn complain(&mut self, why: &str) -> Arc<str> {
+    fn warn_refused(&mut self, why: &str) -> Arc<str> {
         let refusal = format!(
             "{}: the master at {} refused it: {why}",
-            self.stock.origin.get(),
+            self.inventory.origin.get(),
             self.address
         );
-        self.complaint.warn(format!("{} was not registered: {refusal}", self.rtype));
+        self.warn_once.warn(format!("{} was not registered: {refusal}", self.rtype));
         refusal.into()
     }
 }
 
-/// Replaces the master's inventory of a type that the minion no longer has with an empty one.
-pub(super) async fn remove(head: Head, since: Timestamp, sender: Sender<ToMaster>) {
+/// Replaces the master's inventory with an empty one, for a type that the minion no longer has.
+pub(super) async fn remove_inventory(
+    head: InventoryHead,
+    since: Timestamp,
+    sender: Sender<ToMaster>,
+) {
     let call = RegisterCall {
         chunk_rtype: head.rtype,
         generation: head.generation.next(),
@@ -338,7 +367,8 @@ pub(super) async fn remove(head: Head, since: Timestamp, sender: Sender<ToMaster
         per_host: None,
         since: Some(since.0),
     };
-    // If a peer brings a later generation, the master says so, and that is removed in its turn.
+    // If a peer replicates a later generation, the master sends the new head, and that is removed
+    // too.
     let mut backoff = Backoff::default();
     while let Ok(RegisterReply::Refused(Refusal::Unavailable(_))) = sender.call(call.clone()).await
     {
@@ -346,12 +376,12 @@ pub(super) async fn remove(head: Head, since: Timestamp, sender: Sender<ToMaster
     }
 }
 
-/// The reply to the oldest call, which stays queued if this is cancelled.
-async fn oldest(
+/// Waits for the reply to the oldest pending call. Cancel-safe.
+async fn next_reply(
     replies: &mut VecDeque<PendingReply<RegisterReply>>,
 ) -> Result<RegisterReply, CallError> {
-    let Some(oldest) = replies.front_mut() else { return std::future::pending().await };
-    let reply = oldest.await;
+    let Some(next_reply) = replies.front_mut() else { return std::future::pending().await };
+    let reply = next_reply.await;
     replies.pop_front();
     reply
 }

@@ -1,5 +1,5 @@
-//! Drains one type's source into an edition: at the start, on request, when its file changes, at
-//! its interval, and after a failure.
+//! Reads one type's source into an inventory file: at startup, on request, when the source file
+//! changes, at the refresh interval, and after a failure.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -8,113 +8,120 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use brine_common::clock::Timestamp;
-use brine_common::service::{Complaint, blocking};
+use brine_common::service::{WarnOnce, blocking};
 use brine_wire::register::{Functions, removes_most};
 use brine_wire::{Chunker, Record, Scope, SealedChunk, limits, packed};
 use nix::errno::Errno;
 use tokio::time::{sleep, timeout};
 
 use super::InventorySettings;
-use super::edition::Edition;
-use super::repeats::{Repeat, Repeats};
-use super::stock::Stock;
-use crate::sources::{Place, Source, SourceError, Stamp, Stop};
+use super::edition::InventoryFile;
+use super::repeats::{Duplicate, DuplicateFinder};
+use super::stock::TypeInventory;
+use crate::sources::{Fingerprint, LineNumber, SinkError, Source, SourceError};
 use crate::{grains, resources};
 
-/// How often a file is looked at. It is read once it has been left alone for this long.
-const LOOK: Duration = Duration::from_millis(400);
+/// How often a source file is checked for changes. It is read once it has been unchanged for this
+/// long.
+const FILE_POLL_INTERVAL: Duration = Duration::from_millis(400);
 
-/// How often in a row a file that changes under the reader is read before that is reported.
-const READINGS: usize = 5;
+/// How many times to try reading a file that keeps changing before reporting an error.
+const MAX_READ_ATTEMPTS: usize = 5;
 
 /// How long a file may be open for writing before that is reported as a failure.
-const WRITER_PATIENCE: Duration = Duration::from_secs(30);
+const WRITER_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The wait after a failed reading doubles from the first to the longest.
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(300);
+/// The retry delay after a failed read starts here and doubles up to [`MAX_RETRY_DELAY`].
+const MIN_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(300);
 
-/// The longest wait after a reading that found the disk full.
-const ROOM_RECHECK: Duration = Duration::from_secs(5);
+/// The maximum retry delay after a read that failed because the disk is full.
+const DISK_FULL_RETRY_DELAY: Duration = Duration::from_secs(5);
 
-/// A failure that has lasted this long counts as a new one. Masters accept no time much older.
-const FAILURE_RENEWAL: Duration = Duration::from_secs(5 * 24 * 60 * 60);
+/// A failure older than this gets a new start time, because masters reject much older timestamps.
+const MAX_FAILURE_AGE: Duration = Duration::from_secs(5 * 24 * 60 * 60);
 
 pub(super) enum Origin {
     Source(Source),
     /// The minion's own grains, as a scope of one record.
-    Grains(grains::Static),
-    /// A reload has taken the type's source away.
+    Grains(grains::StaticGrains),
+    /// A configuration reload removed the type's source.
     Removed,
 }
 
 #[derive(Clone)]
 pub(super) struct Discovery {
     pub(super) scope: Scope,
-    /// It stays the same throughout one reading.
+    /// Fixed for the duration of one read.
     pub(super) origin: Arc<Origin>,
     pub(super) dir: PathBuf,
     pub(super) settings: InventorySettings,
-    pub(super) stock: Arc<Stock>,
+    pub(super) inventory: Arc<TypeInventory>,
 }
 
 impl Discovery {
-    /// Runs for ever. The reading is done on another thread, so the minion goes on answering.
-    pub(super) async fn repeat(self) {
-        let (mut requests, mut complaint) = (self.stock.requests.subscribe(), Complaint::default());
+    /// Runs forever. Sources are read on a blocking thread, so the minion stays responsive.
+    pub(super) async fn run(self) {
+        let (mut requests, mut warn_once) =
+            (self.inventory.requests.subscribe(), WarnOnce::default());
         let mut failures = 0;
         loop {
-            // Whoever has asked for a reading is told at once that the file is unfinished.
-            if *requests.borrow_and_update() == self.stock.shelf.borrow().answered {
+            // Skip the wait for a writer if a refresh was requested, so that the caller gets the
+            // error immediately.
+            if *requests.borrow_and_update() == self.inventory.versions.borrow().completed_request {
                 tokio::select! {
                     _ = requests.changed() => {}
-                    _ = timeout(WRITER_PATIENCE, self.writer_closes()) => {}
+                    _ = timeout(WRITER_TIMEOUT, self.wait_for_writer()) => {}
                 }
             }
             let request = *requests.borrow_and_update();
-            let discovery = Arc::new(Self { origin: self.stock.origin.get(), ..self.clone() });
-            let (stamp, outcome) = discovery.read_steadily().await;
+            let discovery = Arc::new(Self { origin: self.inventory.origin.get(), ..self.clone() });
+            let (fingerprint, outcome) = discovery.read_with_retries().await;
             let failure = outcome.as_ref().err();
-            let retry = failure.and_then(|error| retry_after(error, failures, stamp.is_some()));
+            let retry =
+                failure.and_then(|error| retry_after(error, failures, fingerprint.is_some()));
             failures = if failure.is_some() { failures.saturating_add(1) } else { 0 };
-            discovery.shelve(outcome, request, &mut complaint);
+            discovery.publish(outcome, request, &mut warn_once);
             let interval = discovery.origin.source().and_then(Source::refresh_interval);
             let interval = interval.into_iter().chain(retry).min();
             tokio::select! {
                 _ = requests.changed() => {}
                 () = sleep(interval.unwrap_or_default()), if interval.is_some() => {}
-                () = discovery.change_from(stamp.clone()), if stamp.is_some() => {}
+                () = discovery.wait_for_change(fingerprint.clone()), if fingerprint.is_some() => {}
             }
         }
     }
 
-    /// Returns the file's stamp from before the last reading, with what that gave.
-    async fn read_steadily(self: &Arc<Self>) -> (Option<Stamp>, Result<Arc<Edition>>) {
-        let mut readings = 0;
+    /// Reads the source, retrying while the file changes or has a writer. Returns the file's
+    /// fingerprint from before the last attempt, and that attempt's result.
+    async fn read_with_retries(
+        self: &Arc<Self>,
+    ) -> (Option<Fingerprint>, Result<Arc<InventoryFile>>) {
+        let mut attempts = 0;
         loop {
-            let (stamp, discovery) = (self.stamp().await, self.clone());
+            let (fingerprint, discovery) = (self.fingerprint().await, self.clone());
             let outcome = blocking(move || discovery.read()).await;
-            readings += 1;
+            attempts += 1;
             let error = outcome.as_ref().err().and_then(|it| it.downcast_ref::<SourceError>());
-            if !error.is_some_and(|it| it.is_changed() || it.is_unfinished())
-                || readings == READINGS
+            if !error.is_some_and(|it| it.is_changed() || it.has_open_writer())
+                || attempts == MAX_READ_ATTEMPTS
             {
-                return (stamp, outcome);
+                return (fingerprint, outcome);
             }
-            sleep(LOOK).await;
+            sleep(FILE_POLL_INTERVAL).await;
         }
     }
 
-    fn shelve(&self, outcome: Result<Arc<Edition>>, request: u64, complaint: &mut Complaint) {
+    fn publish(&self, outcome: Result<Arc<InventoryFile>>, request: u64, warn_once: &mut WarnOnce) {
         let rtype = &self.scope.rtype;
         let outcome = outcome.map_err(|error| match error.downcast_ref::<SourceError>() {
             Some(error) => error.to_string(),
             None => format!("{}: {error:#}", self.origin),
         });
         match &outcome {
-            Ok(edition) => {
-                complaint.clear();
-                let (previous, count) = (self.current_count(), count_of(edition));
+            Ok(version) => {
+                warn_once.clear();
+                let (previous, count) = (self.current_count(), count_of(version));
                 if removes_most(previous, count) {
                     tracing::warn!(
                         "most resources of type {rtype} are removed: {} gave {count} in place of \
@@ -123,29 +130,29 @@ impl Discovery {
                     );
                 }
             }
-            Err(error) => complaint.warn(format!(
-                "the discovery of {rtype} failed, and its last inventory stays: {error}"
+            Err(error) => warn_once.warn(format!(
+                "the discovery of {rtype} failed, and its last inventory is kept: {error}"
             )),
         }
-        self.stock.shelf.send_modify(|shelf| {
-            (shelf.draft, shelf.answered) = (None, request);
+        self.inventory.versions.send_modify(|versions| {
+            (versions.draft, versions.completed_request) = (None, request);
             match outcome {
-                Ok(edition) => (shelf.current, shelf.error) = (Some(edition), None),
+                Ok(version) => (versions.current, versions.error) = (Some(version), None),
                 Err(error) => {
                     let now = Timestamp::now();
-                    if shelf.error.as_deref() != Some(&error)
-                        || now.since(shelf.failing_since) > FAILURE_RENEWAL
+                    if versions.error.as_deref() != Some(&error)
+                        || now.since(versions.failing_since) > MAX_FAILURE_AGE
                     {
-                        shelf.failing_since = now;
+                        versions.failing_since = now;
                     }
-                    shelf.error = Some(error.into());
+                    versions.error = Some(error.into());
                 }
             }
         });
     }
 
-    fn current(&self) -> Option<Arc<Edition>> {
-        self.stock.shelf.borrow().current.clone()
+    fn current(&self) -> Option<Arc<InventoryFile>> {
+        self.inventory.versions.borrow().current.clone()
     }
 
     fn current_count(&self) -> u64 {
@@ -153,22 +160,23 @@ impl Discovery {
     }
 
     /// Waits while the source is a file that is open for writing.
-    async fn writer_closes(&self) {
+    async fn wait_for_writer(&self) {
         loop {
-            let origin = self.stock.origin.get();
-            if !blocking(move || origin.source().is_some_and(Source::is_unfinished)).await {
+            let origin = self.inventory.origin.get();
+            if !blocking(move || origin.source().is_some_and(Source::has_open_writer)).await {
                 return;
             }
-            sleep(LOOK).await;
+            sleep(FILE_POLL_INTERVAL).await;
         }
     }
 
-    /// Waits until the file differs and has settled, so that one being written is not read.
-    async fn change_from(self: &Arc<Self>, read: Option<Stamp>) {
+    /// Waits until the file's fingerprint differs from `read` and is stable, to avoid reading a
+    /// half-written file.
+    async fn wait_for_change(self: &Arc<Self>, read: Option<Fingerprint>) {
         let mut last = read.clone();
         loop {
-            sleep(LOOK).await;
-            let now = self.stamp().await;
+            sleep(FILE_POLL_INTERVAL).await;
+            let now = self.fingerprint().await;
             if now == last && now != read {
                 return;
             }
@@ -176,136 +184,145 @@ impl Discovery {
         }
     }
 
-    async fn stamp(self: &Arc<Self>) -> Option<Stamp> {
+    async fn fingerprint(self: &Arc<Self>) -> Option<Fingerprint> {
         let discovery = self.clone();
-        blocking(move || discovery.origin.source()?.stamp()).await
+        blocking(move || discovery.origin.source()?.fingerprint()).await
     }
 
-    fn read(&self) -> Result<Arc<Edition>> {
-        let edition =
-            Arc::new(Edition::begin(&self.dir, &self.scope, self.stock.next_generation())?);
-        self.stock.shelf.send_modify(|shelf| shelf.draft = Some(edition.clone()));
-        self.drain(&edition)
-            .map(|()| edition)
-            .inspect_err(|_| Edition::abandon(&self.dir, &self.scope.rtype))
+    fn read(&self) -> Result<Arc<InventoryFile>> {
+        let version = Arc::new(InventoryFile::create_draft(
+            &self.dir,
+            &self.scope,
+            self.inventory.next_generation(),
+        )?);
+        self.inventory.versions.send_modify(|versions| versions.draft = Some(version.clone()));
+        self.read_into(&version)
+            .map(|()| version)
+            .inspect_err(|_| InventoryFile::remove_draft(&self.dir, &self.scope.rtype))
     }
 
-    fn drain(&self, edition: &Edition) -> Result<()> {
-        let mut intake = Intake {
+    fn read_into(&self, version: &InventoryFile) -> Result<()> {
+        let mut sink = RecordSink {
             discovery: self,
-            edition,
+            version,
             chunker: Chunker::new(&self.scope, self.settings.resource_register_chunk_size.get()),
-            repeats: Repeats::new(&self.dir).context(NO_SCRATCH)?,
+            duplicates: DuplicateFinder::new(&self.dir).context(SCRATCH_ERROR)?,
             records: 0,
         };
         match &*self.origin {
             Origin::Removed => {}
             Origin::Source(source) => {
                 let (minion, previous) = (&self.scope.minion, self.current_count());
-                source.read_again(minion, previous, &mut |record, at| intake.take(record, at))?
+                source
+                    .read_with_previous(minion, previous, &mut |record, at| sink.push(record, at))?
             }
             Origin::Grains(grains) => {
                 let packed = packed::pack(&grains.load(&self.scope.minion)?);
-                let chunk = intake
+                let chunk = sink
                     .chunker
                     .push(Record { id: self.scope.minion.as_str(), packed: &packed })?;
-                intake.keep(chunk)?;
+                sink.append_chunk(chunk)?;
             }
         }
-        let tail = intake.chunker.finish();
-        intake.keep(tail)?;
-        if let Some(repeat) = intake.repeats.finish().context(NO_SCRATCH)? {
-            return Err(intake.name(repeat)?);
+        let tail = sink.chunker.finish();
+        sink.append_chunk(tail)?;
+        if let Some(duplicate) = sink.duplicates.finish().context(SCRATCH_ERROR)? {
+            return Err(sink.describe_duplicate(duplicate)?);
         }
-        edition.finish(&self.dir, self.current().as_deref())
+        version.finish(&self.dir, self.current().as_deref())
     }
 }
 
-fn count_of(edition: &Edition) -> u64 {
-    edition.totals().map_or(0, |totals| totals.count)
+fn count_of(version: &InventoryFile) -> u64 {
+    version.totals().map_or(0, |totals| totals.count)
 }
 
-/// How soon to read again after `error`, which `earlier` failures in a row came before. A watched
-/// file with a bad line is read only when it changes.
-fn retry_after(error: &anyhow::Error, earlier: u32, is_watched: bool) -> Option<Duration> {
+/// The delay before retrying after `error`, given the number of consecutive failures before it.
+/// `None` for a watched file with a bad line, which is only read again when it changes.
+fn retry_after(error: &anyhow::Error, prior_failures: u32, is_watched: bool) -> Option<Duration> {
     let wait = match error.downcast_ref::<SourceError>() {
-        Some(error) if error.is_unfinished() => return Some(LOOK),
+        Some(error) if error.has_open_writer() => return Some(FILE_POLL_INTERVAL),
         Some(error) if error.is_bad_line() && is_watched => return None,
-        _ => FIRST_RETRY.saturating_mul(2_u32.saturating_pow(earlier)),
+        _ => MIN_RETRY_DELAY.saturating_mul(2_u32.saturating_pow(prior_failures)),
     };
-    let longest = if is_for_want_of_room(error) { ROOM_RECHECK } else { LONGEST_RETRY };
-    // Minions whose sources share a server must not all come back at one moment.
+    let longest = if is_disk_full(error) { DISK_FULL_RETRY_DELAY } else { MAX_RETRY_DELAY };
+    // Add jitter, so that minions whose sources share a server do not all retry at once.
     Some(wait.min(longest).mul_f64(0.75 + fastrand::f64() / 4.0))
 }
 
-/// A source's error keeps only the text of its cause.
-fn is_for_want_of_room(error: &anyhow::Error) -> bool {
+/// Matches on the message, because a source error keeps only the text of its cause.
+fn is_disk_full(error: &anyhow::Error) -> bool {
     let text = format!("{error:#}");
     [Errno::ENOSPC, Errno::EDQUOT]
         .iter()
         .any(|it| text.contains(&format!("(os error {})", *it as i32)))
 }
 
-const NO_SCRATCH: &str = "cannot use the scratch file for ids";
+const SCRATCH_ERROR: &str = "cannot use the scratch file for ids";
 
-/// Takes a source's records, one at a time.
-struct Intake<'a> {
+/// Chunks a source's records into an inventory file, checking limits and duplicate ids.
+struct RecordSink<'a> {
     discovery: &'a Discovery,
-    edition: &'a Edition,
+    version: &'a InventoryFile,
     chunker: Chunker,
-    repeats: Repeats,
+    duplicates: DuplicateFinder,
     records: u64,
 }
 
-impl Intake<'_> {
-    fn take(&mut self, record: Record<'_>, place: Place) -> Result<(), Stop> {
-        let chunk = self.chunker.push(record).map_err(Stop::Record)?;
-        self.count(record.id, place).and_then(|()| self.keep(chunk)).map_err(Stop::Other)
+impl RecordSink<'_> {
+    fn push(&mut self, record: Record<'_>, line_number: LineNumber) -> Result<(), SinkError> {
+        let chunk = self.chunker.push(record).map_err(SinkError::Record)?;
+        self.track_id(record.id, line_number)
+            .and_then(|()| self.append_chunk(chunk))
+            .map_err(SinkError::Other)
     }
 
-    fn count(&mut self, id: &str, Place(line): Place) -> Result<()> {
+    fn track_id(&mut self, id: &str, LineNumber(line): LineNumber) -> Result<()> {
         self.records += 1;
-        self.edition.set_records_read(self.records);
+        self.version.set_records_read(self.records);
         let limit = self.discovery.settings.max_resources;
         ensure!(self.records <= limit, "there are more than {limit} records; raise max_resources");
-        match self.repeats.add(id, line).context(NO_SCRATCH)? {
-            Some(repeat) if self.repeats.is_of(repeat, id) => Err(repeated(id, repeat)),
-            Some(repeat) => Err(self.name(repeat)?),
+        match self.duplicates.add(id, line).context(SCRATCH_ERROR)? {
+            Some(duplicate) if self.duplicates.matches(duplicate, id) => {
+                Err(duplicate_error(id, duplicate))
+            }
+            Some(duplicate) => Err(self.describe_duplicate(duplicate)?),
             None => Ok(()),
         }
     }
 
-    fn keep(&mut self, chunk: Option<SealedChunk>) -> Result<()> {
+    fn append_chunk(&mut self, chunk: Option<SealedChunk>) -> Result<()> {
         let Some(chunk) = chunk else { return Ok(()) };
         let limit = limits::CHUNKS_PER_SCOPE;
         ensure!(
-            self.edition.chunks().len() < limit,
+            self.version.chunks().len() < limit,
             "there are more than {limit} chunks; raise resource_register_chunk_size"
         );
-        self.edition.append(&chunk)?;
-        self.discovery.stock.shelf.send_modify(|_| {});
+        self.version.append(&chunk)?;
+        self.discovery.inventory.versions.send_modify(|_| {});
         Ok(())
     }
 
-    /// Only the id's hash was kept, so the id is looked for among the records.
-    fn name(&mut self, repeat: Repeat) -> Result<anyhow::Error> {
+    /// Builds the error for a duplicate. Only the id's hash was kept, so this searches the records
+    /// for the id.
+    fn describe_duplicate(&mut self, duplicate: Duplicate) -> Result<anyhow::Error> {
         let tail = self.chunker.finish();
-        self.keep(tail)?;
-        for placed in self.edition.chunks().iter() {
+        self.append_chunk(tail)?;
+        for chunk_entry in self.version.chunks().iter() {
             if let Some(record) = self
-                .edition
-                .read(*placed)?
+                .version
+                .read(*chunk_entry)?
                 .records()
-                .find(|record| self.repeats.is_of(repeat, record.id))
+                .find(|record| self.duplicates.matches(duplicate, record.id))
             {
-                return Ok(repeated(record.id, repeat));
+                return Ok(duplicate_error(record.id, duplicate));
             }
         }
-        Ok(anyhow!("lines {} and {} have the same id", repeat.lines[0], repeat.lines[1]))
+        Ok(anyhow!("lines {} and {} have the same id", duplicate.lines[0], duplicate.lines[1]))
     }
 }
 
-fn repeated(id: &str, Repeat { lines: [first, second], .. }: Repeat) -> anyhow::Error {
+fn duplicate_error(id: &str, Duplicate { lines: [first, second], .. }: Duplicate) -> anyhow::Error {
     anyhow!("the id {id:?} is given twice, at line {first} and at line {second}")
 }
 

@@ -1,8 +1,9 @@
-//! One reading of a source, as a file of chunks that can be sent while it is still being written.
+//! The result of one read of a source: a file of chunks that can be uploaded while it is still
+//! being written.
 //!
-//! After the header come the bodies, then the contents, then the contents' checksum (u32) and
-//! length (u64). The file takes its type's name only when it is whole. Whoever still has an older
-//! edition open keeps reading that.
+//! The layout is: header, chunk bodies, footer, the footer's checksum (u32) and its length (u64).
+//! The file is renamed into place only when complete. Readers that have an older version open keep
+//! reading it.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -23,21 +24,22 @@ const TRAILER_BYTES: u64 = 12;
 
 const DAMAGED: &str = "the minion's copy of the inventory is damaged";
 
-pub(super) struct Edition {
+pub(super) struct InventoryFile {
     pub(super) generation: Generation,
     scope: Scope,
     file: File,
-    chunks: RwLock<Vec<Placed>>,
-    /// Set when the source has been read to its end and found good.
+    chunks: RwLock<Vec<ChunkEntry>>,
+    /// Set once the whole source has been read successfully.
     totals: OnceLock<Totals>,
     records_read: AtomicU64,
-    /// When the first of the readings in a row that gave these records began.
+    /// When this content was first read: the start of the first of the consecutive reads that gave
+    /// these records.
     since: AtomicU64,
 }
 
-/// A chunk, and where its body lies.
+/// A chunk's reference, and the location and checksum of its body in the file.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Placed {
+pub(super) struct ChunkEntry {
     pub(super) name: ChunkRef,
     pub(super) len: u32,
     pub(super) offset: u64,
@@ -45,79 +47,78 @@ pub(super) struct Placed {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Contents {
+struct Footer {
     scope: Scope,
     generation: Generation,
-    chunks: Vec<Placed>,
+    chunks: Vec<ChunkEntry>,
     #[serde(default)]
     since: u64,
 }
 
-impl Edition {
-    pub(super) fn begin(dir: &Path, scope: &Scope, generation: Generation) -> Result<Self> {
+impl InventoryFile {
+    pub(super) fn create_draft(dir: &Path, scope: &Scope, generation: Generation) -> Result<Self> {
         let path = draft_path(dir, &scope.rtype);
         let begin = || {
-            Self::abandon(dir, &scope.rtype);
+            Self::remove_draft(dir, &scope.rtype);
             let file = stored::private_file().create_new(true).open(&path)?;
             file.write_all_at(FORMAT.header().as_bytes(), 0).map(|()| file)
         };
         let file = begin().with_context(|| format!("cannot write {}", path.display()))?;
         let (scope, Timestamp(since)) = (scope.clone(), Timestamp::now());
-        Ok(Self::new(Contents { scope, generation, chunks: Vec::new(), since }, file))
+        Ok(Self::new(Footer { scope, generation, chunks: Vec::new(), since }, file))
     }
 
-    /// The edition that an earlier run left. The source can give it again, so one that cannot be
-    /// read is only warned of.
+    /// Opens the file that a previous run saved. An unreadable file is only a warning, since the
+    /// source can be read again.
     pub(super) fn open(dir: &Path, scope: &Scope) -> Option<Self> {
         let path = path(dir, &scope.rtype);
         let file = File::open(&path).ok()?;
-        let contents = read_contents(&file)
+        let footer = read_footer(&file)
             .inspect_err(|why| tracing::warn!("ignoring {}: {why:#}", path.display()));
-        let edition = Self::new(contents.ok().filter(|contents| contents.scope == *scope)?, file);
-        edition.close();
-        Some(edition)
+        let version = Self::new(footer.ok().filter(|footer| footer.scope == *scope)?, file);
+        version.set_totals();
+        Some(version)
     }
 
-    /// Removes the type's draft.
-    pub(super) fn abandon(dir: &Path, rtype: &ResourceType) {
+    pub(super) fn remove_draft(dir: &Path, rtype: &ResourceType) {
         let _ = fs::remove_file(draft_path(dir, rtype));
     }
 
     pub(super) fn append(&self, chunk: &SealedChunk) -> Result<()> {
         let (len, checksum) = (chunk.body.len() as u32, crc32fast::hash(&chunk.body));
-        let placed = Placed { name: chunk.name, len, offset: self.end(), checksum };
+        let chunk_entry = ChunkEntry { name: chunk.name, len, offset: self.end_offset(), checksum };
         self.file
-            .write_all_at(&chunk.body, placed.offset)
-            .context("cannot keep the inventory on disk")?;
-        self.chunks.write().unwrap_or_else(PoisonError::into_inner).push(placed);
+            .write_all_at(&chunk.body, chunk_entry.offset)
+            .context("cannot write the inventory to disk")?;
+        self.chunks.write().unwrap_or_else(PoisonError::into_inner).push(chunk_entry);
         Ok(())
     }
 
-    /// Makes this the edition that the next start finds.
+    /// Writes the footer, syncs, and renames the draft into place.
     pub(super) fn finish(&self, dir: &Path, previous: Option<&Self>) -> Result<()> {
-        if let Some(same) = previous.filter(|it| it.totals() == Some(self.add_up())) {
+        if let Some(same) = previous.filter(|it| it.totals() == Some(self.compute_totals())) {
             self.since.store(same.since(), Ordering::Relaxed);
         }
-        let contents = Contents {
+        let footer = Footer {
             scope: self.scope.clone(),
             generation: self.generation,
             chunks: self.chunks().clone(),
             since: self.since(),
         };
-        let contents = codec::encode(&contents);
-        let (checksum, len) = (crc32fast::hash(&contents), contents.len() as u64);
+        let footer = codec::encode(&footer);
+        let (checksum, len) = (crc32fast::hash(&footer), footer.len() as u64);
         let finish = || {
-            let trailer = [&contents[..], &checksum.to_le_bytes(), &len.to_le_bytes()].concat();
-            self.file.write_all_at(&trailer, self.end())?;
+            let trailer = [&footer[..], &checksum.to_le_bytes(), &len.to_le_bytes()].concat();
+            self.file.write_all_at(&trailer, self.end_offset())?;
             self.file.sync_data()?;
             fs::rename(draft_path(dir, &self.scope.rtype), path(dir, &self.scope.rtype))
         };
-        finish().with_context(|| format!("cannot keep the inventory in {}", dir.display()))?;
-        self.close();
+        finish().with_context(|| format!("cannot save the inventory in {}", dir.display()))?;
+        self.set_totals();
         Ok(())
     }
 
-    pub(super) fn chunks(&self) -> RwLockReadGuard<'_, Vec<Placed>> {
+    pub(super) fn chunks(&self) -> RwLockReadGuard<'_, Vec<ChunkEntry>> {
         self.chunks.read().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -129,7 +130,7 @@ impl Edition {
         self.since.load(Ordering::Relaxed)
     }
 
-    /// Grows for as long as the source is giving records, also between chunks.
+    /// The number of records read so far. It shows progress even between chunks.
     pub(super) fn records_read(&self) -> u64 {
         self.records_read.load(Ordering::Relaxed)
     }
@@ -138,7 +139,7 @@ impl Edition {
         self.records_read.store(records, Ordering::Relaxed);
     }
 
-    pub(super) fn body(&self, chunk: Placed) -> Result<Vec<u8>> {
+    pub(super) fn body(&self, chunk: ChunkEntry) -> Result<Vec<u8>> {
         let mut body = vec![0; chunk.len as usize];
         self.file
             .read_exact_at(&mut body, chunk.offset)
@@ -147,11 +148,11 @@ impl Edition {
         Ok(body)
     }
 
-    pub(super) fn read(&self, chunk: Placed) -> Result<Chunk> {
+    pub(super) fn read(&self, chunk: ChunkEntry) -> Result<Chunk> {
         Chunk::open(&self.scope, chunk.name, &self.body(chunk)?).context(DAMAGED)
     }
 
-    fn new(Contents { scope, generation, chunks, since }: Contents, file: File) -> Self {
+    fn new(Footer { scope, generation, chunks, since }: Footer, file: File) -> Self {
         Self {
             generation,
             scope,
@@ -163,26 +164,29 @@ impl Edition {
         }
     }
 
-    fn close(&self) {
-        self.totals.get_or_init(|| self.add_up());
+    fn set_totals(&self) {
+        self.totals.get_or_init(|| self.compute_totals());
     }
 
-    fn add_up(&self) -> Totals {
+    fn compute_totals(&self) -> Totals {
         let manifest = Manifest(self.chunks().iter().map(|chunk| chunk.name).collect());
         Totals { count: manifest.count(), manifest: manifest.hash() }
     }
 
-    fn end(&self) -> u64 {
+    fn end_offset(&self) -> u64 {
         self.chunks()
             .last()
             .map_or(FORMAT.header().len() as u64, |last| last.offset + u64::from(last.len))
     }
 }
 
-/// Removes drafts, and the editions of types that are no longer wanted.
-pub(super) fn sweep<'a>(dir: &Path, wanted: impl Iterator<Item = &'a ResourceType>) -> Result<()> {
+/// Removes drafts, and the files of types that are not in `wanted`.
+pub(super) fn remove_stale<'a>(
+    dir: &Path,
+    wanted: impl Iterator<Item = &'a ResourceType>,
+) -> Result<()> {
     let wanted: HashSet<_> = wanted.map(|rtype| path(dir, rtype)).collect();
-    let sweep = || -> std::io::Result<()> {
+    let remove_stale = || -> std::io::Result<()> {
         for entry in fs::read_dir(dir)? {
             let path = entry?.path();
             if !wanted.contains(&path) {
@@ -191,10 +195,10 @@ pub(super) fn sweep<'a>(dir: &Path, wanted: impl Iterator<Item = &'a ResourceTyp
         }
         Ok(())
     };
-    sweep().with_context(|| format!("cannot clear up {}", dir.display()))
+    remove_stale().with_context(|| format!("cannot clean up {}", dir.display()))
 }
 
-fn read_contents(file: &File) -> Result<Contents> {
+fn read_footer(file: &File) -> Result<Footer> {
     let read = |len: u64, before: u64| {
         let offset = before.checked_sub(len).context("it is damaged")?;
         let mut bytes = vec![0; len as usize];
@@ -204,12 +208,12 @@ fn read_contents(file: &File) -> Result<Contents> {
     let size = file.metadata()?.len();
     FORMAT.strip(&read(size.min(80), size.min(80))?)?;
     let trailer = read(TRAILER_BYTES, size)?;
-    let contents = read(u64::from_le_bytes(trailer[4..].try_into()?), size - TRAILER_BYTES)?;
-    ensure!(crc32fast::hash(&contents).to_le_bytes() == trailer[..4], "it is damaged");
-    Ok(codec::decode(&contents)?)
+    let footer = read(u64::from_le_bytes(trailer[4..].try_into()?), size - TRAILER_BYTES)?;
+    ensure!(crc32fast::hash(&footer).to_le_bytes() == trailer[..4], "it is damaged");
+    Ok(codec::decode(&footer)?)
 }
 
-/// A type's name is never a path, so its hash is.
+/// The file is named by a hash, because a type's name is not safe to use as a path.
 fn path(dir: &Path, rtype: &ResourceType) -> PathBuf {
     dir.join(&blake3::hash(rtype.as_str().as_bytes()).to_hex()[..32])
 }

@@ -10,31 +10,34 @@ use super::Inventories;
 use crate::resources::Resource;
 
 impl Inventories {
-    /// Returns those of the part's resources that the minion still lists. It reads the disk.
+    /// Returns the part's resources that are still in the inventory. Reads from disk.
     pub(crate) fn find(&self, part: &Part) -> Result<Vec<Resource>> {
-        let mut sought: HashMap<_, _, foldhash::fast::RandomState> =
+        let mut wanted: HashMap<_, _, foldhash::fast::RandomState> =
             part.ids.lines().zip(0..).collect();
-        let mut found = Vec::with_capacity(sought.len());
-        if let Some(stock) = self.stocks.get().get(&part.rtype)
-            && let Some(edition) = { stock.shelf.borrow().current.clone() }
+        let mut found = Vec::with_capacity(wanted.len());
+        if let Some(inventory) = self.by_type.get().get(&part.rtype)
+            && let Some(version) = { inventory.versions.borrow().current.clone() }
         {
-            let chunks = edition.chunks();
-            // If the chunk has changed since, its resources are likely to lie near the last part's.
+            let chunks = version.chunks();
+            // If the named chunk no longer exists, its resources are probably near where the last
+            // lookup ended.
             let named = chunks.iter().position(|chunk| Some(chunk.name.hash) == part.chunk);
-            let first =
-                named.unwrap_or_else(|| stock.last_found.load(Ordering::Relaxed).saturating_sub(8));
-            for at in (first..first + chunks.len()).map(|at| at % chunks.len()) {
-                let chunk = edition.read(chunks[at]).inspect_err(|_| _ = stock.request())?;
+            let first = named
+                .unwrap_or_else(|| inventory.last_found.load(Ordering::Relaxed).saturating_sub(8));
+            for position in (first..first + chunks.len()).map(|position| position % chunks.len()) {
+                let chunk = version
+                    .read(chunks[position])
+                    .inspect_err(|_| _ = inventory.request_refresh())?;
                 found.extend(chunk.records().filter_map(|record| {
-                    let index = sought.remove(record.id)?;
+                    let index = wanted.remove(record.id)?;
                     Some(Resource {
                         index,
                         id: record.id.to_owned(),
                         packed: record.packed.to_vec(),
                     })
                 }));
-                if sought.is_empty() {
-                    stock.last_found.store(at, Ordering::Relaxed);
+                if wanted.is_empty() {
+                    inventory.last_found.store(position, Ordering::Relaxed);
                     break;
                 }
             }

@@ -1,4 +1,4 @@
-//! Keeps one master's inventories equal to the minion's, for as long as one session lasts.
+//! Keeps one master's inventories in sync with the minion's for the duration of a session.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -7,117 +7,131 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use brine_common::locked::Locked;
 use brine_common::transport::{Address, Sender};
-use brine_wire::cluster::FoundingId;
-use brine_wire::register::Heads;
+use brine_wire::cluster::BootstrapId;
+use brine_wire::register::InventoryHeads;
 use brine_wire::{Manifest, ResourceType, ToMaster};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::Inventories;
-use super::courier::{self, Courier, Known, Progress};
-use super::stock::Stock;
+use super::courier::{self, MasterState, Progress, Uploader};
+use super::stock::TypeInventory;
 
-/// Its couriers end with its last clone.
+/// Runs one uploader per resource type. Dropping the last clone stops the uploaders.
 #[derive(Clone)]
-pub(crate) struct Registrar {
+pub(crate) struct InventorySync {
     sender: Sender<ToMaster>,
     address: Address,
-    cluster: Option<FoundingId>,
+    cluster: Option<BootstrapId>,
     inventories: Inventories,
-    lanes: Arc<Mutex<Lanes>>,
+    state: Arc<Mutex<SyncState>>,
 }
 
 #[derive(Default)]
-struct Lanes {
-    by_type: BTreeMap<ResourceType, Lane>,
-    couriers: JoinSet<()>,
-    /// `None` until the master has said what it has.
+struct SyncState {
+    by_type: BTreeMap<ResourceType, UploaderHandle>,
+    uploaders: JoinSet<()>,
+    /// `None` until the master has sent its heads.
     window_ttl: Option<Duration>,
 }
 
-/// The way to one type's courier.
-struct Lane {
-    stock: Arc<Stock>,
-    /// `None` until the master has said what it has.
-    known: watch::Sender<Option<Known>>,
+/// The channels to and from one type's uploader.
+struct UploaderHandle {
+    inventory: Arc<TypeInventory>,
+    /// `None` until the master has sent its heads.
+    master_state: watch::Sender<Option<MasterState>>,
     progress: watch::Receiver<Progress>,
 }
 
-impl Registrar {
+impl InventorySync {
     pub(crate) fn new(
         inventories: &Inventories,
         sender: Sender<ToMaster>,
         address: &Address,
-        cluster: Option<FoundingId>,
+        cluster: Option<BootstrapId>,
     ) -> Self {
         let (address, inventories) = (address.clone(), inventories.clone());
-        let registrar = Self { sender, address, cluster, inventories, lanes: Arc::default() };
-        registrar.open_lanes();
-        registrar
+        let sync = Self { sender, address, cluster, inventories, state: Arc::default() };
+        sync.start_uploaders();
+        sync
     }
 
-    /// Gives a courier to each type that has none. One that comes late takes the master to have
-    /// nothing, and is told otherwise when it registers.
-    pub(crate) fn open_lanes(&self) {
-        let Lanes { by_type, couriers, window_ttl } = &mut *self.lanes();
-        for (rtype, stock) in self.inventories.stocks.get().iter() {
+    /// Starts an uploader for each type that has none. One that starts after the heads arrived
+    /// assumes that the master has nothing, and is corrected by the reply to its registration.
+    pub(crate) fn start_uploaders(&self) {
+        let SyncState { by_type, uploaders, window_ttl } = &mut *self.state();
+        for (rtype, inventory) in self.inventories.by_type.get().iter() {
             by_type.entry(rtype.clone()).or_insert_with(|| {
-                let known = window_ttl.map(|window_ttl| Known { head: None, window_ttl });
-                let (known, progress) = (watch::Sender::new(known), watch::Sender::default());
-                let duty = stock.duties.share(self.cluster);
+                let master_state =
+                    window_ttl.map(|window_ttl| MasterState { head: None, window_ttl });
+                let (master_state, progress) =
+                    (watch::Sender::new(master_state), watch::Sender::default());
+                let lease = inventory.leases.for_cluster(self.cluster);
                 let Self { sender, address, .. } = self;
-                let courier = Courier::new(rtype, stock, sender, address, progress.clone(), duty);
-                couriers.spawn(courier.run(known.subscribe()));
-                Lane { stock: stock.clone(), known, progress: progress.subscribe() }
+                let uploader =
+                    Uploader::new(rtype, inventory, sender, address, progress.clone(), lease);
+                uploaders.spawn(uploader.run(master_state.subscribe()));
+                UploaderHandle {
+                    inventory: inventory.clone(),
+                    master_state,
+                    progress: progress.subscribe(),
+                }
             });
         }
     }
 
-    /// How it stands with each type at this master: the number of records that it has, or what
-    /// keeps it from having the latest. `None` while they are on their way.
-    pub(crate) fn standings(&self) -> BTreeMap<ResourceType, Option<Result<u64, String>>> {
-        let standing = |Lane { stock, progress, .. }: &Lane| {
-            let (shelf, progress) = (stock.shelf.borrow(), progress.borrow());
-            if let Some(why) = shelf.error.as_ref().or(progress.refusal.as_ref()) {
+    /// Each type's status at this master: its record count, or the error that keeps it out of date.
+    /// `None` while an upload is pending.
+    pub(crate) fn statuses(&self) -> BTreeMap<ResourceType, Option<Result<u64, String>>> {
+        let status = |UploaderHandle { inventory, progress, .. }: &UploaderHandle| {
+            let (versions, progress) = (inventory.versions.borrow(), progress.borrow());
+            if let Some(why) = versions.error.as_ref().or(progress.refusal.as_ref()) {
                 return Some(Err(why.to_string()));
             }
-            let edition =
-                shelf.current.as_ref().filter(|it| progress.has >= Some(it.generation))?;
-            Some(Ok(edition.totals()?.count))
+            let version = versions
+                .current
+                .as_ref()
+                .filter(|it| progress.generation >= Some(it.generation))?;
+            Some(Ok(version.totals()?.count))
         };
-        self.lanes().by_type.iter().map(|(rtype, lane)| (rtype.clone(), standing(lane))).collect()
+        self.state().by_type.iter().map(|(rtype, handle)| (rtype.clone(), status(handle))).collect()
     }
 
-    /// Takes the master's word on what it has, and empties any type that the minion no longer has.
-    pub(crate) fn handle_heads(&self, Heads { heads, window_ttl_ms }: Heads) {
+    /// Records which inventories the master has, and empties any whose type the minion no longer
+    /// has.
+    pub(crate) fn handle_heads(&self, InventoryHeads { heads, window_ttl_ms }: InventoryHeads) {
         let window_ttl = Duration::from_millis(window_ttl_ms);
-        let mut lanes = self.lanes();
-        lanes.window_ttl = Some(window_ttl);
-        for (rtype, lane) in &lanes.by_type {
+        let mut state = self.state();
+        state.window_ttl = Some(window_ttl);
+        for (rtype, handle) in &state.by_type {
             let head = heads.iter().find(|head| head.rtype == *rtype).cloned();
-            lane.known.send_replace(Some(Known { head, window_ttl }));
+            handle.master_state.send_replace(Some(MasterState { head, window_ttl }));
         }
         for head in heads {
-            if !lanes.by_type.contains_key(&head.rtype)
+            if !state.by_type.contains_key(&head.rtype)
                 && head.manifest != Manifest::default().hash()
             {
-                tokio::spawn(courier::remove(head, self.inventories.started, self.sender.clone()));
+                tokio::spawn(courier::remove_inventory(
+                    head,
+                    self.inventories.started,
+                    self.sender.clone(),
+                ));
             }
         }
     }
 
-    /// Reads one type's source again, or all. The future ends once this master has the result, and
-    /// fails with every error that there was.
+    /// Rereads the source of one type, or of all. The future completes once this master has the
+    /// result, and its error lists every failure.
     pub(crate) fn refresh(
         &self,
         only: Option<&ResourceType>,
     ) -> impl Future<Output = Result<()>> + use<> {
         let mut refreshes = JoinSet::new();
-        for (rtype, lane) in
-            self.lanes().by_type.iter().filter(|(rtype, _)| only.is_none_or(|only| only == *rtype))
+        for (rtype, handle) in
+            self.state().by_type.iter().filter(|(rtype, _)| only.is_none_or(|only| only == *rtype))
         {
             let (rtype, refresh) =
-                (rtype.clone(), refresh(lane.stock.clone(), lane.progress.clone()));
+                (rtype.clone(), refresh(handle.inventory.clone(), handle.progress.clone()));
             refreshes
                 .spawn(async move { refresh.await.err().map(|error| format!("{rtype}: {error}")) });
         }
@@ -132,15 +146,20 @@ impl Registrar {
         }
     }
 
-    fn lanes(&self) -> MutexGuard<'_, Lanes> {
-        self.lanes.locked()
+    fn state(&self) -> MutexGuard<'_, SyncState> {
+        self.state.locked()
     }
 }
 
-async fn refresh(stock: Arc<Stock>, mut progress: watch::Receiver<Progress>) -> Result<()> {
-    let shelf = stock.refresh().await;
-    let progress = progress.wait_for(|progress| progress.answered >= shelf.answered).await?;
-    match shelf.error.as_ref().or(progress.refusal.as_ref()) {
+async fn refresh(
+    inventory: Arc<TypeInventory>,
+    mut progress: watch::Receiver<Progress>,
+) -> Result<()> {
+    let versions = inventory.refresh().await;
+    let progress = progress
+        .wait_for(|progress| progress.completed_request >= versions.completed_request)
+        .await?;
+    match versions.error.as_ref().or(progress.refusal.as_ref()) {
         Some(error) => bail!("{error}"),
         None => Ok(()),
     }

@@ -1,7 +1,7 @@
-//! Finds an id that a source gives twice, without holding the ids in memory.
+//! Detects duplicate ids in a source without holding the ids in memory.
 //!
-//! Masters check this too. Finding it here names the lines, and keeps a bad inventory from
-//! replacing the good one that an absent master is still owed.
+//! Masters check this too. Checking here gives line numbers, and stops a bad inventory from
+//! replacing a good one that an offline master still needs.
 
 use std::fs::{self, File};
 use std::hash::BuildHasher;
@@ -12,83 +12,84 @@ use std::path::Path;
 use brine_common::stored;
 use foldhash::quality::RandomState;
 
-/// Marks are spread over this many parts, and one part at a time is read back and sorted.
-const PARTS: usize = 64;
+/// Keys are hashed into this many partitions, which are read back and sorted one at a time.
+const PARTITIONS: usize = 64;
 
-/// A part's marks go to disk in runs of this many.
-const RUN: usize = 1024;
+/// A partition's keys are spilled to disk in runs of this many.
+const RUN_LEN: usize = 1024;
 
-/// 96 bits of an id's hash above 32 bits of its line. Of twenty million ids, two share a hash once
-/// in 10^14 readings, and the next reading draws other seeds.
-type Mark = u128;
+/// An id's 96-bit hash in the high bits, and its line number in the low 32. With twenty million
+/// ids, a collision happens once in 10^14 reads, and each read uses new seeds.
+type IdKey = u128;
 
-/// Two places that have the same id.
+/// Two lines that have the same id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Repeat {
+pub(super) struct Duplicate {
     hash: u128,
     pub(super) lines: [u32; 2],
 }
 
-pub(super) struct Repeats {
+pub(super) struct DuplicateFinder {
     seeds: [RandomState; 2],
-    parts: Vec<Part>,
+    partitions: Vec<Partition>,
     scratch: File,
     runs: u64,
 }
 
 #[derive(Clone, Default)]
-struct Part {
-    marks: Vec<Mark>,
-    /// Which runs of the scratch file are this part's.
+struct Partition {
+    keys: Vec<IdKey>,
+    /// The indexes of this partition's runs in the scratch file.
     runs: Vec<u64>,
 }
 
-impl Repeats {
+impl DuplicateFinder {
     pub(super) fn new(dir: &Path) -> io::Result<Self> {
         let path = dir.join(format!("{:016x}.ids", fastrand::u64(..)));
         let scratch = stored::private_file().create_new(true).open(&path)?;
         fs::remove_file(path)?;
         Ok(Self {
             seeds: Default::default(),
-            parts: vec![Part::default(); PARTS],
+            partitions: vec![Partition::default(); PARTITIONS],
             scratch,
             runs: 0,
         })
     }
 
-    /// Notes an id. A repeat that is near its first place may be found at once.
-    pub(super) fn add(&mut self, id: &str, line: u64) -> io::Result<Option<Repeat>> {
+    /// Adds an id. May return a duplicate early if both occurrences fall in the same run.
+    pub(super) fn add(&mut self, id: &str, line: u64) -> io::Result<Option<Duplicate>> {
         let hash = self.hash(id);
-        let part = &mut self.parts[hash as usize % PARTS];
-        part.marks.push(hash << 32 | u128::from(u32::try_from(line).unwrap_or(u32::MAX)));
-        if part.marks.len() < RUN {
+        let partition = &mut self.partitions[hash as usize % PARTITIONS];
+        partition.keys.push(hash << 32 | u128::from(u32::try_from(line).unwrap_or(u32::MAX)));
+        if partition.keys.len() < RUN_LEN {
             return Ok(None);
         }
-        // Looking now keeps one id, given without end, from making one part too large to sort.
-        let repeat = find(&mut part.marks);
-        let bytes: Vec<u8> = part.marks.drain(..).flat_map(Mark::to_le_bytes).collect();
+        // Check each run now, so that an endlessly repeated id cannot make a partition too large to
+        // sort.
+        let duplicate = find(&mut partition.keys);
+        let bytes: Vec<u8> = partition.keys.drain(..).flat_map(IdKey::to_le_bytes).collect();
         self.scratch.write_all_at(&bytes, self.runs * bytes.len() as u64)?;
-        part.runs.push(self.runs);
+        partition.runs.push(self.runs);
         self.runs += 1;
-        Ok(repeat)
+        Ok(duplicate)
     }
 
-    /// Of all repeats, the one whose second place comes first.
-    pub(super) fn finish(&mut self) -> io::Result<Option<Repeat>> {
-        let (mut repeats, mut bytes) = (Vec::new(), vec![0; RUN * size_of::<Mark>()]);
-        for Part { mut marks, runs } in self.parts.drain(..) {
+    /// Returns the duplicate whose second occurrence is earliest, if there is one.
+    pub(super) fn finish(&mut self) -> io::Result<Option<Duplicate>> {
+        let (mut duplicates, mut bytes) = (Vec::new(), vec![0; RUN_LEN * size_of::<IdKey>()]);
+        for Partition { mut keys, runs } in self.partitions.drain(..) {
             for run in runs {
                 let offset = run * bytes.len() as u64;
                 self.scratch.read_exact_at(&mut bytes, offset)?;
-                marks.extend(bytes.as_chunks().0.iter().map(|mark| Mark::from_le_bytes(*mark)));
+                keys.extend(bytes.as_chunks().0.iter().map(|key| IdKey::from_le_bytes(*key)));
             }
-            repeats.extend(find(&mut marks));
+            duplicates.extend(find(&mut keys));
         }
-        Ok(repeats.into_iter().min_by_key(|repeat| repeat.lines[1]))
+        Ok(duplicates.into_iter().min_by_key(|duplicate| duplicate.lines[1]))
     }
 
-    pub(super) fn is_of(&self, repeat: Repeat, id: &str) -> bool {
-        self.hash(id) == repeat.hash
+    pub(super) fn matches(&self, duplicate: Duplicate, id: &str) -> bool {
+        self.hash(id) == duplicate.hash
     }
 
     fn hash(&self, id: &str) -> u128 {
@@ -96,11 +97,11 @@ impl Repeats {
     }
 }
 
-fn find(marks: &mut [Mark]) -> Option<Repeat> {
-    marks.sort_unstable();
-    let same = marks.windows(2).filter(|pair| pair[0] >> 32 == pair[1] >> 32);
-    same.map(|pair| Repeat { hash: pair[0] >> 32, lines: [pair[0] as u32, pair[1] as u32] })
-        .min_by_key(|repeat| repeat.lines[1])
+fn find(keys: &mut [IdKey]) -> Option<Duplicate> {
+    keys.sort_unstable();
+    let same = keys.windows(2).filter(|pair| pair[0] >> 32 == pair[1] >> 32);
+    same.map(|pair| Duplicate { hash: pair[0] >> 32, lines: [pair[0] as u32, pair[1] as u32] })
+        .min_by_key(|duplicate| duplicate.lines[1])
 }
 
 #[cfg(test)]
@@ -108,19 +109,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_repeat_is_found_however_far_apart_its_places_are() {
+    fn a_duplicate_is_found_however_far_apart_its_lines_are() {
         let dir = tempfile::tempdir().unwrap();
         for (last, expected) in [("new", None), ("vm-7", Some([7, 100_000]))] {
-            let mut repeats = Repeats::new(dir.path()).unwrap();
+            let mut duplicates = DuplicateFinder::new(dir.path()).unwrap();
             for line in 1..100_000 {
-                assert_eq!(repeats.add(&format!("vm-{line}"), line).unwrap(), None);
+                assert_eq!(duplicates.add(&format!("vm-{line}"), line).unwrap(), None);
             }
-            assert!(repeats.runs > 0);
-            let found = repeats.add(last, 100_000).unwrap().or(repeats.finish().unwrap());
-            assert_eq!(found.map(|repeat| repeat.lines), expected);
-            assert!(found.is_none_or(
-                |repeat| repeats.is_of(repeat, "vm-7") && !repeats.is_of(repeat, "vm-8")
-            ));
+            assert!(duplicates.runs > 0);
+            let found = duplicates.add(last, 100_000).unwrap().or(duplicates.finish().unwrap());
+            assert_eq!(found.map(|duplicate| duplicate.lines), expected);
+            assert!(found.is_none_or(|duplicate| duplicates.matches(duplicate, "vm-7")
+                && !duplicates.matches(duplicate, "vm-8")));
         }
     }
 }

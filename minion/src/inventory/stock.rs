@@ -1,68 +1,72 @@
-//! What the minion has of one type: the place where its discovery and its registrars meet.
+//! One resource type's inventory state, shared between its discovery task and its uploaders.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use brine_common::clock::Timestamp;
-use brine_common::live::Live;
+use brine_common::live::Reloadable;
 use brine_wire::Generation;
 use tokio::sync::watch;
 
 use super::discovery::Origin;
-use super::duty::Duties;
-use super::edition::Edition;
+use super::duty::UploadLeases;
+use super::edition::InventoryFile;
 
-pub(super) struct Stock {
-    pub(super) origin: Live<Origin>,
-    pub(super) shelf: watch::Sender<Shelf>,
-    /// Counts the requests for a discovery.
+pub(super) struct TypeInventory {
+    pub(super) origin: Reloadable<Origin>,
+    pub(super) versions: watch::Sender<Versions>,
+    /// The number of refreshes requested so far.
     pub(super) requests: watch::Sender<u64>,
-    pub(super) duties: Duties,
-    /// The chunk in which the last look-up ended.
+    pub(super) leases: UploadLeases,
+    /// The index of the chunk in which the last lookup ended.
     pub(super) last_found: AtomicUsize,
-    /// The highest generation that was used here, or seen at a master.
+    /// The highest generation used locally or seen at any master.
     generation: AtomicU64,
 }
 
-/// Its watchers are also woken by each chunk that is added to the draft.
+/// The current and in-progress versions of an inventory. Watchers are also woken for each chunk
+/// added to the draft.
 #[derive(Clone, Default)]
-pub(super) struct Shelf {
-    /// The last whole inventory.
-    pub(super) current: Option<Arc<Edition>>,
-    /// The one that is being read.
-    pub(super) draft: Option<Arc<Edition>>,
+pub(super) struct Versions {
+    /// The last complete inventory.
+    pub(super) current: Option<Arc<InventoryFile>>,
+    /// The inventory that is being read from the source.
+    pub(super) draft: Option<Arc<InventoryFile>>,
     /// Why the last discovery failed, if it did.
     pub(super) error: Option<Arc<str>>,
-    /// Since when discoveries have failed with that error.
+    /// When discovery first failed with `error`.
     pub(super) failing_since: Timestamp,
-    /// How many requests had been made when the last finished discovery began.
-    pub(super) answered: u64,
+    /// The request count at the start of the last finished discovery.
+    pub(super) completed_request: u64,
 }
 
-impl Stock {
-    pub(super) fn new(origin: Origin, current: Option<Edition>) -> Self {
+impl TypeInventory {
+    pub(super) fn new(origin: Origin, current: Option<InventoryFile>) -> Self {
         Self {
-            origin: Live::new(origin),
-            duties: Duties::default(),
+            origin: Reloadable::new(origin),
+            leases: UploadLeases::default(),
             last_found: AtomicUsize::new(0),
-            generation: AtomicU64::new(current.as_ref().map_or(0, |edition| edition.generation.0)),
-            shelf: watch::Sender::new(Shelf { current: current.map(Arc::new), ..Shelf::default() }),
+            generation: AtomicU64::new(current.as_ref().map_or(0, |version| version.generation.0)),
+            versions: watch::Sender::new(Versions {
+                current: current.map(Arc::new),
+                ..Versions::default()
+            }),
             requests: watch::Sender::new(0),
         }
     }
 
     pub(super) fn next_generation(&self) -> Generation {
         let next = Generation(self.generation.load(Ordering::Relaxed)).next();
-        self.stay_above(next);
+        self.observe_generation(next);
         next
     }
 
-    pub(super) fn stay_above(&self, generation: Generation) {
+    pub(super) fn observe_generation(&self, generation: Generation) {
         self.generation.fetch_max(generation.0, Ordering::Relaxed);
     }
 
-    /// Has the source read again, from the start, and returns the number of this request.
-    pub(super) fn request(&self) -> u64 {
+    /// Requests a new read of the source. Returns the request's number.
+    pub(super) fn request_refresh(&self) -> u64 {
         let mut request = 0;
         self.requests.send_modify(|requests| {
             *requests += 1;
@@ -71,10 +75,10 @@ impl Stock {
         request
     }
 
-    /// Has the source read again, and returns the shelf as that left it.
-    pub(super) async fn refresh(&self) -> Shelf {
-        let (request, mut shelf) = (self.request(), self.shelf.subscribe());
-        let answered = shelf.wait_for(|shelf| shelf.answered >= request).await;
+    /// Requests a new read of the source, and returns the state once it has finished.
+    pub(super) async fn refresh(&self) -> Versions {
+        let (request, mut versions) = (self.request_refresh(), self.versions.subscribe());
+        let answered = versions.wait_for(|versions| versions.completed_request >= request).await;
         answered.expect("`self` holds the sender").clone()
     }
 }

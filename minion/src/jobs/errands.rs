@@ -1,12 +1,12 @@
-//! The two things that the minion does for each master that gives it jobs, by whichever route there
-//! is: claiming parts, and delivering their returns.
+//! The two tasks that the minion runs for each origin (a master that sends it jobs), over any
+//! available route: claiming job parts, and delivering their returns.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brine_common::clock::Timestamp;
 use brine_common::transport::{Backoff, CallError};
-use brine_wire::jobs::{Claim, Kept, Returns};
+use brine_wire::jobs::{Claim, ReturnAck, Returns};
 use brine_wire::packet::Request;
 use brine_wire::{StoreId, ToMaster};
 use tokio::sync::Notify;
@@ -15,95 +15,101 @@ use tokio::time::timeout;
 use super::routes::{Route, Routes};
 use crate::service::Minion;
 
-/// How long a member in between may be silent once there is a better way.
-const RELAY_PATIENCE: Duration = Duration::from_secs(1);
+/// How long to keep waiting for a relay's reply once a better route exists.
+const RELAY_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A claim also tells the master what a restart has cut off. One that fails is made again, with a
-/// higher number, since the master may have given parts to it.
-pub(super) async fn claim(minion: Minion, asker: StoreId, nudged: Arc<Notify>) {
+/// Claims jobs whenever the origin has some. A claim also lists the parts that the minion holds, so
+/// the master learns which ones a restart interrupted. A failed claim is retried with a higher
+/// number, since the master may have assigned parts to it.
+pub(super) async fn claim(minion: Minion, origin: StoreId, jobs_available: Arc<Notify>) {
     let (jobs, mut backoff) = (&minion.jobs, Backoff::default());
-    nudged.notified().await;
+    jobs_available.notified().await;
     for number in 1.. {
         let route = loop {
-            let _ = jobs.gate.subscribe().wait_for(|gate| !gate.is_shut).await;
-            let route = jobs.routes.to(asker).await;
-            if !jobs.gate.borrow().is_shut {
+            let _ = jobs.gate.subscribe().wait_for(|gate| !gate.is_paused).await;
+            let route = jobs.routes.route_to(origin).await;
+            if !jobs.gate.borrow().is_paused {
                 break route;
             }
         };
-        let asked = (Instant::now(), Timestamp::now());
-        let claim = Claim { asker, number, holding: jobs.holding(asker) };
-        jobs.gate.send_modify(|gate| gate.claims += 1);
-        let orders = call(&jobs.routes, asker, &route, claim).await;
-        jobs.gate.send_modify(|gate| gate.claims -= 1);
-        let orders = match orders {
-            Ok(orders) => orders,
+        let sent_at = (Instant::now(), Timestamp::now());
+        let claim = Claim { asker: origin, number, holding: jobs.held_parts(origin) };
+        jobs.gate.send_modify(|gate| gate.claims_in_flight += 1);
+        let dispatches = call(&jobs.routes, origin, &route, claim).await;
+        jobs.gate.send_modify(|gate| gate.claims_in_flight -= 1);
+        let dispatches = match dispatches {
+            Ok(dispatches) => dispatches,
             Err(why) => {
                 tracing::debug!("cannot claim jobs: {why}");
-                let _ = timeout(backoff.next_wait(), nudged.notified()).await;
+                let _ = timeout(backoff.next_wait(), jobs_available.notified()).await;
                 continue;
             }
         };
         backoff = Backoff::default();
-        // The wall clock too, since the other stands still while a machine is suspended.
-        let waited = asked.0.elapsed().max(Timestamp::now().since(asked.1));
-        let (fresh, stale): (_, Vec<_>) =
-            orders.into_iter().partition(|order| waited.as_millis() <= order.valid_ms.into());
-        fresh.into_iter().for_each(|order| jobs.start(order, &minion, asker, &route.sender));
-        // Claiming again without a stale order gives it back, for the master to judge afresh.
+        // Check the wall clock too, since the monotonic clock stops while the machine is suspended.
+        let waited = sent_at.0.elapsed().max(Timestamp::now().since(sent_at.1));
+        let (fresh, stale): (_, Vec<_>) = dispatches
+            .into_iter()
+            .partition(|dispatch| waited.as_millis() <= dispatch.valid_ms.into());
+        fresh.into_iter().for_each(|dispatch| jobs.start(dispatch, &minion, origin, &route.sender));
+        // Claiming again without a stale dispatch hands it back, so that the master can re-evaluate
+        // it.
         if stale.is_empty() {
-            nudged.notified().await;
+            jobs_available.notified().await;
         }
     }
 }
 
-/// Sends the asker's line of returns in order. While it is out of its cluster's reach, the cluster
-/// is given a copy of each, and the line waits for the asker to come back.
-pub(super) async fn deliver(minion: Minion, asker: StoreId) {
+/// Sends the origin's queued returns in order. While its cluster cannot reach the origin, the
+/// cluster receives a copy of each return, and the queue is kept until the origin is back.
+pub(super) async fn deliver(minion: Minion, origin: StoreId) {
     let (routes, queue) = (&minion.jobs.routes, &minion.jobs.returns);
-    let (mut copied, mut backoff) = (None, Backoff::default());
+    let (mut replicated_through, mut backoff) = (None, Backoff::default());
     loop {
-        queue.wait_for(asker, None).await;
-        let route = routes.to(asker).await;
-        copied = copied.filter(|_| route.relay.is_some());
-        // Once all are copied there are none, and the call only asks whether the asker is back.
-        let (numbers, parcels) = queue.next(asker, copied).await;
-        let only_copy = copied.is_some() && !parcels.is_empty();
-        match call(routes, asker, &route, Returns { asker, parcels, only_copy }).await {
-            Ok(Kept::Stored) => {
-                queue.remove(asker, &numbers);
-                (copied, backoff) = (None, Backoff::default());
+        queue.wait_for(origin, None).await;
+        let route = routes.route_to(origin).await;
+        replicated_through = replicated_through.filter(|_| route.relay.is_some());
+        // Once everything is copied this is empty, and the call only checks whether the origin is
+        // back.
+        let (numbers, batches) = queue.next(origin, replicated_through).await;
+        let only_copy = replicated_through.is_some() && !batches.is_empty();
+        match call(routes, origin, &route, Returns { asker: origin, parcels: batches, only_copy })
+            .await
+        {
+            Ok(ReturnAck::Stored) => {
+                queue.remove(origin, &numbers);
+                (replicated_through, backoff) = (None, Backoff::default());
                 continue;
             }
-            Ok(Kept::Copied) if !numbers.is_empty() => {
-                copied = numbers.last().copied();
+            Ok(ReturnAck::Copied) if !numbers.is_empty() => {
+                replicated_through = numbers.last().copied();
                 continue;
             }
-            Ok(Kept::Copied) => routes.pass_over(asker, &route),
-            Err(why) => tracing::debug!("returns are sent again: {why}"),
+            Ok(ReturnAck::Copied) => routes.try_next_relay(origin, &route),
+            Err(why) => tracing::debug!("will resend returns: {why}"),
         }
         let wait = backoff.next_wait();
-        // Some other member may reach the asker, but all are not to be tried without a pause.
-        let route = routes.to(asker).await;
+        // Another member may be able to reach the origin, but back off before trying it.
+        let route = routes.route_to(origin).await;
         tokio::select! {
-            _ = timeout(wait, routes.bettered(asker, &route)) => {}
-            () = queue.wait_for(asker, copied), if copied.is_some() && numbers.is_empty() => {}
+            _ = timeout(wait, routes.wait_for_better(origin, &route)) => {}
+            () = queue.wait_for(origin, replicated_through), if replicated_through.is_some() && numbers.is_empty() => {}
         }
     }
 }
 
 async fn call<R: Request<Message = ToMaster>>(
     routes: &Routes,
-    asker: StoreId,
+    origin: StoreId,
     route: &Route,
     request: R,
 ) -> Result<R::Reply, CallError> {
     let give_up = async {
-        routes.bettered(asker, route).await;
-        tokio::time::sleep(RELAY_PATIENCE).await;
+        routes.wait_for_better(origin, route).await;
+        tokio::time::sleep(RELAY_TIMEOUT).await;
     };
     tokio::select! {
-        reply = route.sender.call(request) => reply.inspect_err(|_| routes.pass_over(asker, route)),
+        reply = route.sender.call(request) => reply.inspect_err(|_| routes.try_next_relay(origin, route)),
         () = give_up, if route.relay.is_some() => Err(CallError::Failed("there is a better route".into())),
     }
 }

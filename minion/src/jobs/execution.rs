@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use brine_common::service::blocking;
 use brine_common::transport::Sender;
-use brine_wire::jobs::{Answer, Content, PIECE_BYTES, Parcel, Part, PartId, RETURN_BYTES};
+use brine_wire::jobs::{
+    PIECE_BYTES, Part, PartId, RETURN_BYTES, ReturnBatch, ReturnContent, TargetReturn,
+};
 use brine_wire::reactions::SenderId;
 use brine_wire::value::{Value, text};
 use brine_wire::{ResourceType, StoreId, ToMaster};
@@ -14,26 +16,27 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use super::Job;
-use super::key_book::Standing;
-use super::once::Turn;
-use crate::functions::{self, Host, Origin, Return};
+use super::key_book::ReactionStatus;
+use super::once::ReactionGuard;
+use crate::functions::{self, CallContext, Origin, Return};
 use crate::keyed_semaphore::KeyedSemaphore;
-use crate::resources::Lacking;
+use crate::resources::Unsupported;
 use crate::secrets;
 use crate::service::Minion;
 
-/// Answers gather for this long, or up to this size, before they go as one parcel.
+/// Answers are batched for this long, or up to this size.
 const LINGER: Duration = Duration::from_millis(20);
-const PARCEL_BYTES: usize = 256 << 10;
+const BATCH_BYTES: usize = 256 << 10;
 
-/// A driver or ssh serves parts in the order in which they come. Only so many of the reactions to one
-/// minion's events are given to it at a time, so that another's wait behind few.
+/// Limits how many reactions to one sender's events are passed to a driver or ssh at once. Those
+/// process parts in arrival order, so this keeps one sender from delaying the others.
 static RESOURCE_REACTIONS: LazyLock<KeyedSemaphore<(SenderId, ResourceType)>> =
     LazyLock::new(|| KeyedSemaphore::new(64));
 
-const CUT_OFF: &str =
+const INTERRUPTED: &str =
     "the minion was restarted while this reaction ran, or could not store its end";
-const NOT_KEPT: &str = "the reaction has run for an earlier job, and its return is no longer kept";
+const RETURN_EVICTED: &str =
+    "the reaction has run for an earlier job, and its return is no longer kept";
 const TOO_OLD: &str = "ERROR: the reaction was not run: its event is older than the minion's record \
                        of reactions, so it may have run before, or was not meant for this host";
 
@@ -49,104 +52,127 @@ impl Execution {
     pub(super) async fn run(self, part: Part) {
         let mut unanswered = RoaringBitmap::new();
         unanswered.insert_range(..part.ids.lines().count() as u32);
-        let Some(once) = self.job.about.once else {
+        let Some(dedup) = self.job.meta.once else {
             return self.run_on(part, unanswered, None).await;
         };
-        let mut turn = self.minion.jobs.reactions.turn(once.key, &part).await;
-        let (new, is_cut_off) = self.recall(&turn, unanswered).await;
+        let mut guard = self.minion.jobs.reactions.lock(dedup.key, &part).await;
+        let (new, was_interrupted) = self.replay_stored(&guard, unanswered).await;
         if !new.is_empty() {
-            self.run_on(part, new, Some(&mut turn)).await;
+            self.run_on(part, new, Some(&mut guard)).await;
         }
-        if is_cut_off {
-            self.queue(Content::Lost(CUT_OFF.into())).await;
+        if was_interrupted {
+            self.queue(ReturnContent::Lost(INTERRUPTED.into())).await;
         }
-        turn.end().await;
+        guard.end().await;
     }
 
-    /// Answers for the targets on which a reaction has run. Returns those on which it is to run now,
-    /// and whether it was cut off on any.
-    async fn recall(&self, turn: &Turn, targets: RoaringBitmap) -> (RoaringBitmap, bool) {
-        let (mut new, mut is_cut_off) = (RoaringBitmap::new(), false);
-        let standings = match turn.begin().await {
-            Ok(standings) => standings,
+    /// Queues the stored returns of targets where the reaction has already run. Returns the targets
+    /// where it still has to run, and whether an earlier run was interrupted on any.
+    async fn replay_stored(
+        &self,
+        guard: &ReactionGuard,
+        targets: RoaringBitmap,
+    ) -> (RoaringBitmap, bool) {
+        let (mut new, mut was_interrupted) = (RoaringBitmap::new(), false);
+        let statuses = match guard.begin().await {
+            Ok(statuses) => statuses,
             Err(why) => {
                 let why = format!("ERROR: the reaction was not run: {why:#}");
                 self.fail(&targets, why, None).await;
                 return (new, false);
             }
         };
-        let (mut parcel, mut bytes) = (Vec::new(), 0);
-        for (index, standing) in (0..).zip(standings) {
-            let (retcode, json) = match standing {
-                Standing::Returned(retcode, json) => {
-                    (retcode, json.unwrap_or(json_of(&NOT_KEPT.into())))
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        for (index, status) in (0..).zip(statuses) {
+            let (retcode, json) = match status {
+                ReactionStatus::Returned(retcode, json) => {
+                    (retcode, json.unwrap_or(json_of(&RETURN_EVICTED.into())))
                 }
-                Standing::TooOld => (1, json_of(&TOO_OLD.into())),
-                Standing::New => {
+                ReactionStatus::TooOld => (1, json_of(&TOO_OLD.into())),
+                ReactionStatus::New => {
                     new.insert(index);
                     continue;
                 }
-                Standing::CutOff => {
-                    is_cut_off = true;
+                ReactionStatus::Interrupted => {
+                    was_interrupted = true;
                     continue;
                 }
             };
-            self.add(self.cut(index, retcode, json).await, (&mut parcel, &mut bytes)).await;
+            self.add_to_batch(
+                self.split_return(index, retcode, json).await,
+                (&mut batch, &mut bytes),
+            )
+            .await;
         }
-        self.queue_answers(parcel).await;
-        (new, is_cut_off)
+        self.queue_answers(batch).await;
+        (new, was_interrupted)
     }
 
-    async fn run_on(&self, part: Part, mut unanswered: RoaringBitmap, mut turn: Option<&mut Turn>) {
-        let (targets, is_of_resources) = (unanswered.clone(), !part.rtype.is_minion());
+    async fn run_on(
+        &self,
+        part: Part,
+        mut unanswered: RoaringBitmap,
+        mut guard: Option<&mut ReactionGuard>,
+    ) {
+        let (targets, is_for_resources) = (unanswered.clone(), !part.rtype.is_minion());
         let (answers, returns) = mpsc::channel(256);
         let work = async {
             tokio::select! {
                 biased;
                 why = self.job.killed() => Ok(why),
-                outcome = self.work(part, &targets, answers) => outcome,
+                outcome = self.execute(part, &targets, answers) => outcome,
             }
         };
-        let gathering =
-            self.gather((returns, is_of_resources), &mut unanswered, turn.as_deref_mut());
-        match tokio::join!(work, gathering).0 {
-            Err(Lacking) => {
-                if let Some(turn) = turn {
-                    unanswered.iter().for_each(|index| turn.note_lacking(index));
+        let collecting = self.collect_returns(
+            (returns, is_for_resources),
+            &mut unanswered,
+            guard.as_deref_mut(),
+        );
+        match tokio::join!(work, collecting).0 {
+            Err(Unsupported) => {
+                if let Some(guard) = guard {
+                    unanswered.iter().for_each(|index| guard.record_unsupported(index));
                 }
-                self.queue(Content::Lacking).await
+                self.queue(ReturnContent::Lacking).await
             }
-            Ok(why) => self.fail(&unanswered, why, turn).await,
+            Ok(why) => self.fail(&unanswered, why, guard).await,
         }
     }
 
-    async fn fail(&self, targets: &RoaringBitmap, why: String, mut turn: Option<&mut Turn>) {
-        let (failure, mut parcel) = (Return::failure(why), Vec::new());
+    async fn fail(
+        &self,
+        targets: &RoaringBitmap,
+        why: String,
+        mut guard: Option<&mut ReactionGuard>,
+    ) {
+        let (failure, mut batch) = (Return::failure(why), Vec::new());
         for index in targets {
-            parcel.push(self.encode(index, &failure, turn.as_deref_mut()).await);
+            batch.push(self.encode(index, &failure, guard.as_deref_mut()).await);
         }
-        self.queue_answers(parcel).await;
+        self.queue_answers(batch).await;
     }
 
-    /// Returns what to say for the targets that it leaves unanswered.
-    async fn work(
+    /// Runs the function. Returns the error message for any targets that are left without an
+    /// answer.
+    async fn execute(
         &self,
         part: Part,
         targets: &RoaringBitmap,
         answers: mpsc::Sender<(u32, Return)>,
-    ) -> Result<String, Lacking> {
+    ) -> Result<String, Unsupported> {
         let (mut minion, call) = (self.minion.clone(), self.job.call.clone());
-        minion.outbox = minion.outbox.within_reaction(self.job.about.once.map(|once| once.depth));
-        let caused_by = self.job.about.once.map(|once| once.sender);
+        minion.outbox =
+            minion.outbox.with_reaction_depth(self.job.meta.once.map(|dedup| dedup.depth));
+        let caused_by = self.job.meta.once.map(|dedup| dedup.sender);
         if part.rtype.is_minion() {
-            let mut host =
-                Host::service(minion, Origin::Job(self.sender.clone())).in_job(self.job.jid);
-            host.caused_by = caused_by;
-            let _ = answers.send((0, functions::run((*call).clone(), host).await)).await;
+            let mut ctx =
+                CallContext::daemon(minion, Origin::Job(self.sender.clone())).in_job(self.job.jid);
+            ctx.caused_by = caused_by;
+            let _ = answers.send((0, functions::run((*call).clone(), ctx).await)).await;
             return Ok(String::new());
         }
-        let host = Host::service(minion.clone(), Origin::Job(self.sender.clone()));
-        if let Err(error) = functions::check_allowed(&call, &host).await {
+        let ctx = CallContext::daemon(minion.clone(), Origin::Job(self.sender.clone()));
+        if let Err(error) = functions::check_allowed(&call, &ctx).await {
             return Ok(format!("ERROR: {error:#}"));
         }
         let (rtype, inventories) = (part.rtype.clone(), minion.inventories.clone());
@@ -164,85 +190,101 @@ impl Execution {
         Ok(format!("ERROR: minion {} no longer lists this {rtype}", minion.config.id))
     }
 
-    /// The minion's own return has been masked, or is meant to show its secrets.
-    async fn gather(
+    /// Batches and queues the returns. Only resources' returns are masked here: the minion's own is
+    /// already masked, or was meant to show its secrets.
+    async fn collect_returns(
         &self,
-        (mut returns, is_of_resources): (mpsc::Receiver<(u32, Return)>, bool),
+        (mut returns, is_for_resources): (mpsc::Receiver<(u32, Return)>, bool),
         unanswered: &mut RoaringBitmap,
-        mut turn: Option<&mut Turn>,
+        mut guard: Option<&mut ReactionGuard>,
     ) {
-        let mut taken = Vec::new();
-        while returns.recv_many(&mut taken, usize::MAX).await > 0 {
-            let (mut parcel, mut bytes, due) = (Vec::new(), 0, Instant::now() + LINGER);
+        let mut received = Vec::new();
+        while returns.recv_many(&mut received, usize::MAX).await > 0 {
+            let (mut batch, mut bytes, deadline) = (Vec::new(), 0, Instant::now() + LINGER);
             loop {
-                for (index, mut outcome) in taken.drain(..) {
-                    if is_of_resources {
+                for (index, mut outcome) in received.drain(..) {
+                    if is_for_resources {
                         secrets::mask(&mut outcome.value);
                     }
                     unanswered.remove(index);
-                    let answer = self.encode(index, &outcome, turn.as_deref_mut()).await;
-                    self.add(answer, (&mut parcel, &mut bytes)).await;
+                    let answer = self.encode(index, &outcome, guard.as_deref_mut()).await;
+                    self.add_to_batch(answer, (&mut batch, &mut bytes)).await;
                 }
-                let more = timeout_at(due, returns.recv_many(&mut taken, usize::MAX));
-                if Instant::now() >= due || !matches!(more.await, Ok(1..)) {
+                let more = timeout_at(deadline, returns.recv_many(&mut received, usize::MAX));
+                if Instant::now() >= deadline || !matches!(more.await, Ok(1..)) {
                     break;
                 }
             }
-            self.queue_answers(parcel).await;
+            self.queue_answers(batch).await;
         }
     }
 
-    /// Queues the parcel if this answer fills it.
-    async fn add(&self, answer: Answer, (parcel, bytes): (&mut Vec<Answer>, &mut usize)) {
+    /// Adds an answer to the batch, and queues the batch if it is full.
+    async fn add_to_batch(
+        &self,
+        answer: TargetReturn,
+        (batch, bytes): (&mut Vec<TargetReturn>, &mut usize),
+    ) {
         *bytes += answer.json.len();
-        parcel.push(answer);
-        if *bytes >= PARCEL_BYTES {
+        batch.push(answer);
+        if *bytes >= BATCH_BYTES {
             *bytes = 0;
-            self.queue_answers(std::mem::take(parcel)).await;
+            self.queue_answers(std::mem::take(batch)).await;
         }
     }
 
-    async fn encode(&self, index: u32, outcome: &Return, turn: Option<&mut Turn>) -> Answer {
+    async fn encode(
+        &self,
+        index: u32,
+        outcome: &Return,
+        guard: Option<&mut ReactionGuard>,
+    ) -> TargetReturn {
         let json = json_of(&outcome.value);
-        if let Some(turn) = turn {
-            turn.note(index, outcome.retcode, &json);
+        if let Some(guard) = guard {
+            guard.record_return(index, outcome.retcode, &json);
         }
-        self.cut(index, outcome.retcode, json).await
+        self.split_return(index, outcome.retcode, json).await
     }
 
-    /// Queues all but the last piece of a large return at once.
-    async fn cut(&self, index: u32, retcode: i32, json: Vec<u8>) -> Answer {
-        let refusal = match json.len() {
+    /// Builds the answer for a return. A large return is split, and all but its last piece are
+    /// queued immediately.
+    async fn split_return(&self, index: u32, retcode: i32, json: Vec<u8>) -> TargetReturn {
+        let rejection = match json.len() {
             bytes if bytes > RETURN_BYTES => {
                 Some(format!("its return has {bytes} bytes, and the limit is 64 MiB"))
             }
-            bytes => self.minion.jobs.returns.refusal(self.master, bytes),
+            bytes => self.minion.jobs.returns.rejection(self.master, bytes),
         };
-        if let Some(why) = refusal {
+        if let Some(why) = rejection {
             let json = json_of(&format!("ERROR: the function ran, but {why}").into());
-            return Answer { index, retcode: 1, pieces: 0, json };
+            return TargetReturn { index, retcode: 1, pieces: 0, json };
         }
         let (leading, last) = json.split_at((json.len() - 1) / PIECE_BYTES * PIECE_BYTES);
         for (number, piece) in (0..).zip(leading.chunks(PIECE_BYTES)) {
-            self.queue(Content::Piece { index, number, json: piece.to_vec() }).await;
+            self.queue(ReturnContent::Piece { index, number, json: piece.to_vec() }).await;
         }
-        Answer { index, retcode, pieces: (leading.len() / PIECE_BYTES) as u8, json: last.to_vec() }
+        TargetReturn {
+            index,
+            retcode,
+            pieces: (leading.len() / PIECE_BYTES) as u8,
+            json: last.to_vec(),
+        }
     }
 
-    async fn queue_answers(&self, answers: Vec<Answer>) {
+    async fn queue_answers(&self, answers: Vec<TargetReturn>) {
         if !answers.is_empty() {
-            self.queue(Content::Answers(answers)).await;
+            self.queue(ReturnContent::Answers(answers)).await;
         }
     }
 
-    async fn queue(&self, content: Content) {
+    async fn queue(&self, content: ReturnContent) {
         self.minion
             .jobs
             .returns
             .push(
                 self.master,
                 self.minion.jobs.routes.cluster(self.master),
-                Parcel { part: PartId(self.job.jid, self.number), content },
+                ReturnBatch { part: PartId(self.job.jid, self.number), content },
             )
             .await;
     }

@@ -15,60 +15,60 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use brine_common::locked::Locked;
 use brine_common::transport::Sender;
-use brine_wire::cluster::FoundingId;
-use brine_wire::jobs::{About, Jid, KILLED, Order, PartId};
+use brine_wire::cluster::BootstrapId;
+use brine_wire::jobs::{Jid, JobDispatch, JobMeta, KILLED, PartId};
 use brine_wire::{Call, MasterIdentity, StoreId, ToMaster};
 use execution::Execution;
 use once::Reactions;
 pub(crate) use returns::ReturnSettings;
-use returns::{Expired, ReturnQueue};
+use returns::{ExpiryPolicy, ReturnQueue};
 use routes::Routes;
 use tokio::sync::watch;
-use unasked::Unasked;
-pub(crate) use unasked::{ASSIGNMENT_BYTES, Assignment};
+use unasked::LocalRuns;
+pub(crate) use unasked::{LocalRun, MAX_LOCAL_RUN_BYTES};
 
 use crate::config::Config;
 use crate::service::Minion;
 
-/// How long a job is remembered after its last part has ended, so that no fault of a master can
-/// make a part run twice.
-const MEMORY: Duration = Duration::from_secs(600);
+/// How long a job is remembered after its last part ends, so that a faulty master cannot make a
+/// part run twice.
+const JOB_RETENTION: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
 pub(crate) struct Jobs {
-    /// By the store of the master that asked, which alone gets the returns.
-    known: Arc<Mutex<HashMap<(StoreId, Jid), Known>>>,
-    pub(crate) unasked: Unasked,
+    /// Keyed by job id and by the store id of the origin, the only master that gets the returns.
+    tracked: Arc<Mutex<HashMap<(StoreId, Jid), TrackedJob>>>,
+    pub(crate) local_runs: LocalRuns,
     returns: ReturnQueue,
     routes: Routes,
     reactions: Reactions,
-    gate: watch::Sender<Gate>,
+    gate: watch::Sender<JobGate>,
 }
 
 #[derive(Default)]
-struct Gate {
-    /// No job starts while the service is stopping.
-    is_shut: bool,
-    /// How many claims have been sent, and not yet answered.
-    claims: usize,
+struct JobGate {
+    /// Set while the daemon is stopping, so that no job starts.
+    is_paused: bool,
+    /// The number of claims awaiting a reply.
+    claims_in_flight: usize,
 }
 
-/// What a job is, and whether it has been killed.
+/// A job's description and kill signal.
 pub(crate) struct Job {
     pub(crate) jid: Jid,
     pub(crate) call: Arc<Call>,
-    /// The name of the scheduled job of which this is a run.
+    /// The schedule entry's name, for a scheduled run.
     pub(crate) schedule: Option<String>,
-    pub(crate) about: About,
-    /// What it then returns.
+    pub(crate) meta: JobMeta,
+    /// Set to the failure message when the job is killed.
     killed: watch::Sender<Option<&'static str>>,
 }
 
-struct Known {
+struct TrackedJob {
     job: Arc<Job>,
     started: roaring::RoaringBitmap,
     running: Vec<u32>,
-    touched: Instant,
+    last_active: Instant,
 }
 
 impl Jobs {
@@ -76,16 +76,18 @@ impl Jobs {
         let returns = ReturnQueue::open(
             config.paths.data.join("returns"),
             config.returns.clone(),
-            Expired::Reported,
+            ExpiryPolicy::Report,
         )?;
-        let book = config.paths.data.join("reactions.redb");
-        let keyed = config.paths.pki.join("minion.key").metadata().and_then(|it| it.modified());
-        let keyed = keyed.ok().filter(|time| time.elapsed().is_ok());
-        let set_up = keyed.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-        let reactions = Reactions::start(book, set_up.unwrap_or_default());
+        let store = config.paths.data.join("reactions.redb");
+        let key_created =
+            config.paths.pki.join("minion.key").metadata().and_then(|it| it.modified());
+        let key_created = key_created.ok().filter(|time| time.elapsed().is_ok());
+        let installed_at =
+            key_created.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+        let reactions = Reactions::start(store, installed_at.unwrap_or_default());
         Ok(Self {
-            known: Arc::default(),
-            unasked: Unasked::open(config)?,
+            tracked: Arc::default(),
+            local_runs: LocalRuns::open(config)?,
             returns,
             routes: Routes::default(),
             reactions,
@@ -95,85 +97,94 @@ impl Jobs {
 
     /// The jobs that have a part running.
     pub(crate) fn running(&self) -> Vec<Arc<Job>> {
-        let mut jobs = [self.running_for_masters(), self.unasked.running(true)].concat();
+        let mut jobs = [self.running_for_masters(), self.local_runs.running(true)].concat();
         jobs.sort_by_key(|job| job.jid);
         jobs
     }
 
-    /// The same, with the scheduled runs that are not listed.
+    /// Like [`running`](Self::running), but includes unlisted scheduled runs.
     pub(crate) fn unfinished(&self) -> Vec<Arc<Job>> {
-        [self.running_for_masters(), self.unasked.running(false)].concat()
+        [self.running_for_masters(), self.local_runs.running(false)].concat()
     }
 
-    /// While it is shut, no job is claimed and no scheduled run starts.
-    pub(crate) fn shut_gate(&self, is_shut: bool) {
-        self.gate.send_if_modified(|gate| std::mem::replace(&mut gate.is_shut, is_shut) != is_shut);
+    /// While paused, no job is claimed and no scheduled run starts.
+    pub(crate) fn set_paused(&self, is_paused: bool) {
+        self.gate.send_if_modified(|gate| {
+            std::mem::replace(&mut gate.is_paused, is_paused) != is_paused
+        });
     }
 
-    /// Whether no job is running, and none is on its way here.
+    /// Whether no job is running and no claim is in flight.
     pub(crate) fn is_idle(&self) -> bool {
-        self.gate.borrow().claims == 0 && self.unfinished().is_empty()
+        self.gate.borrow().claims_in_flight == 0 && self.unfinished().is_empty()
     }
 
-    /// Whether a return waits for a master that asked.
+    /// Whether any job's return is queued.
     pub(crate) fn has_returns(&self) -> bool {
-        !self.returns.askers().is_empty()
+        !self.returns.origins().is_empty()
     }
 
     fn running_for_masters(&self) -> Vec<Arc<Job>> {
-        let all = self.known();
+        let all = self.tracked();
         all.values().filter(|it| !it.running.is_empty()).map(|it| it.job.clone()).collect()
     }
 
-    /// Whether a job of this master is running, or its return is waiting.
-    pub(crate) fn owes(&self, master: StoreId) -> bool {
-        !self.holding(master).is_empty()
+    /// Whether a job from this master is running or has a queued return.
+    pub(crate) fn has_pending_for(&self, master: StoreId) -> bool {
+        !self.held_parts(master).is_empty()
     }
 
-    /// Puts the returns that no master has yet on disk, for the next start.
+    /// Writes undelivered returns to disk, for the next start.
     pub(crate) async fn save_returns(&self) {
         self.returns.save(Duration::ZERO).await;
-        self.unasked.save_returns().await;
+        self.local_runs.save_returns().await;
     }
 
-    /// Takes jobs by this session, and sends returns by it, until the result is dropped.
+    /// Uses this session to claim jobs and deliver returns, until the result is dropped.
     pub(crate) fn attach(
         &self,
         minion: &Minion,
         master: &MasterIdentity,
         sender: &Sender<ToMaster>,
     ) -> impl Sized + use<> {
-        let listing = self.routes.list(master, sender);
-        self.nudge(minion, master.store, master);
-        for (asker, cluster) in self.returns.askers() {
-            self.attend(minion, asker, cluster, None);
+        let registration = self.routes.register(master, sender);
+        self.notify_jobs_available(minion, master.store, master);
+        for (origin, cluster) in self.returns.origins() {
+            self.ensure_tasks(minion, origin, cluster, None);
         }
-        listing
+        registration
     }
 
-    /// The asker has something to claim, says the master `by`.
-    pub(crate) fn nudge(&self, minion: &Minion, asker: StoreId, by: &MasterIdentity) {
-        self.attend(minion, asker, by.founding, Some(by.store));
-    }
-
-    fn attend(
+    /// Handles a notice, received from the master `via`, that `origin` has jobs to claim.
+    pub(crate) fn notify_jobs_available(
         &self,
         minion: &Minion,
-        asker: StoreId,
-        cluster: Option<FoundingId>,
-        by: Option<StoreId>,
+        origin: StoreId,
+        via: &MasterIdentity,
     ) {
-        if let Some(nudged) = self.routes.nudge(asker, cluster, by) {
-            tokio::spawn(errands::claim(minion.clone(), asker, nudged));
-            tokio::spawn(errands::deliver(minion.clone(), asker));
+        self.ensure_tasks(minion, origin, via.founding, Some(via.store));
+    }
+
+    fn ensure_tasks(
+        &self,
+        minion: &Minion,
+        origin: StoreId,
+        cluster: Option<BootstrapId>,
+        via: Option<StoreId>,
+    ) {
+        if let Some(jobs_available) = self.routes.notify_jobs_available(origin, cluster, via) {
+            tokio::spawn(errands::claim(minion.clone(), origin, jobs_available));
+            tokio::spawn(errands::deliver(minion.clone(), origin));
         }
     }
 
-    /// A part leaves the running ones after its returns are queued, so this order misses none.
-    fn holding(&self, master: StoreId) -> Vec<PartId> {
+    /// Returns this master's parts that are running or have queued returns. A part's returns are
+    /// queued before it stops counting as running, so checking in this order misses none.
+    fn held_parts(&self, master: StoreId) -> Vec<PartId> {
         let mut parts = Vec::new();
-        for (&(_, jid), known) in self.known().iter().filter(|((store, _), _)| *store == master) {
-            parts.extend(known.running.iter().map(|&number| PartId(jid, number)));
+        for (&(_, jid), tracked) in self.tracked().iter().filter(|((store, _), _)| *store == master)
+        {
+            parts.extend(tracked.running.iter().map(|&number| PartId(jid, number)));
         }
         parts.extend(self.returns.parts(master));
         parts.dedup();
@@ -182,28 +193,34 @@ impl Jobs {
 
     fn start(
         &self,
-        Order { jid, call, about, parts, .. }: Order,
+        JobDispatch { jid, call, about: meta, parts, .. }: JobDispatch,
         minion: &Minion,
         master: StoreId,
         sender: &Sender<ToMaster>,
     ) {
-        let mut all = self.known();
-        // The jobs of one reaction are one run, so killing any of them stops it.
-        let key = |about: &About| about.once.map(|once| once.key);
-        let is_twin = |known: &&Known| key(&known.job.about) == key(&about);
-        let twin = about.once.and_then(|_| all.values().find(is_twin));
-        let killed = twin.map(|twin| twin.job.killed.clone()).unwrap_or_default();
-        let known = all.entry((master, jid)).or_insert_with(|| {
-            tracing::debug!("job {jid} of {} runs {}", about.user, call.function);
-            let job = Arc::new(Job { jid, call: Arc::new(call), schedule: None, about, killed });
-            Known { job, started: Default::default(), running: Vec::new(), touched: Instant::now() }
+        let mut all = self.tracked();
+        // All jobs of one reaction share a single run, so killing any of them stops it.
+        let key = |meta: &JobMeta| meta.once.map(|dedup| dedup.key);
+        let is_same_reaction = |tracked: &&TrackedJob| key(&tracked.job.meta) == key(&meta);
+        let same_reaction = meta.once.and_then(|_| all.values().find(is_same_reaction));
+        let killed =
+            same_reaction.map(|same_reaction| same_reaction.job.killed.clone()).unwrap_or_default();
+        let tracked = all.entry((master, jid)).or_insert_with(|| {
+            tracing::debug!("job {jid} of {} runs {}", meta.user, call.function);
+            let job = Arc::new(Job { jid, call: Arc::new(call), schedule: None, meta, killed });
+            TrackedJob {
+                job,
+                started: Default::default(),
+                running: Vec::new(),
+                last_active: Instant::now(),
+            }
         });
-        for part in parts.into_iter().filter(|part| known.started.insert(part.number)) {
+        for part in parts.into_iter().filter(|part| tracked.started.insert(part.number)) {
             let (jobs, number) = (self.clone(), part.number);
-            known.running.push(number);
+            tracked.running.push(number);
             let execution = Execution {
                 minion: minion.clone(),
-                job: known.job.clone(),
+                job: tracked.job.clone(),
                 master,
                 sender: sender.clone(),
                 number,
@@ -216,27 +233,29 @@ impl Jobs {
     }
 
     fn end(&self, master: StoreId, PartId(jid, number): PartId) {
-        let mut all = self.known();
-        if let Some(known) = all.get_mut(&(master, jid)) {
-            known.running.retain(|&running| running != number);
-            known.touched = Instant::now();
+        let mut all = self.tracked();
+        if let Some(tracked) = all.get_mut(&(master, jid)) {
+            tracked.running.retain(|&running| running != number);
+            tracked.last_active = Instant::now();
         }
-        all.retain(|_, known| !known.running.is_empty() || known.touched.elapsed() < MEMORY);
+        all.retain(|_, tracked| {
+            !tracked.running.is_empty() || tracked.last_active.elapsed() < JOB_RETENTION
+        });
     }
 
-    fn known(&self) -> MutexGuard<'_, HashMap<(StoreId, Jid), Known>> {
-        self.known.locked()
+    fn tracked(&self) -> MutexGuard<'_, HashMap<(StoreId, Jid), TrackedJob>> {
+        self.tracked.locked()
     }
 }
 
 impl Job {
-    /// Stops the parts that are running, and any that come later.
+    /// Stops the running parts, and any that arrive later.
     pub(crate) fn kill(&self) {
-        self.end_with(KILLED);
+        self.kill_with(KILLED);
     }
 
-    /// The same, with another failure as its return.
-    pub(crate) fn end_with(&self, why: &'static str) {
+    /// Like [`kill`](Self::kill), with a custom failure message.
+    pub(crate) fn kill_with(&self, why: &'static str) {
         self.killed.send_replace(Some(why));
     }
 

@@ -1,78 +1,83 @@
-//! The ways to the masters that give jobs: a session with the master itself, or with any other
-//! member of its cluster.
+//! Routes to the masters that send jobs: a direct session, or a relay through another member of the
+//! same cluster.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use brine_common::transport::Sender;
-use brine_wire::cluster::FoundingId;
+use brine_wire::cluster::BootstrapId;
 use brine_wire::{MasterIdentity, StoreId, ToMaster};
 use tokio::sync::{Notify, watch};
 
 #[derive(Clone, Default)]
-pub(super) struct Routes(watch::Sender<Table>);
+pub(super) struct Routes(watch::Sender<RouteTable>);
 
 #[derive(Default)]
-struct Table {
+struct RouteTable {
     sessions: Vec<(MasterIdentity, Sender<ToMaster>)>,
-    askers: HashMap<StoreId, Asker>,
+    origins: HashMap<StoreId, OriginState>,
 }
 
-struct Asker {
-    cluster: Option<FoundingId>,
-    /// The member to try first. One that has just passed on a nudge is known to reach the asker.
+struct OriginState {
+    cluster: Option<BootstrapId>,
+    /// The relay to try first. A member that just forwarded a job notice is known to reach the
+    /// origin.
     relay: Option<StoreId>,
-    nudged: Arc<Notify>,
+    jobs_available: Arc<Notify>,
 }
 
-/// One way to one asker.
+/// A route to one origin.
 pub(super) struct Route {
     pub(super) sender: Sender<ToMaster>,
-    /// The member in between.
+    /// The relaying member, or `None` for a direct session.
     pub(super) relay: Option<StoreId>,
 }
 
-/// Lists a session until it is dropped.
-pub(super) struct Listing(Routes, Sender<ToMaster>);
+/// Keeps a session in the route table until dropped.
+pub(super) struct RouteGuard(Routes, Sender<ToMaster>);
 
 impl Routes {
-    pub(super) fn list(&self, master: &MasterIdentity, sender: &Sender<ToMaster>) -> Listing {
+    pub(super) fn register(
+        &self,
+        master: &MasterIdentity,
+        sender: &Sender<ToMaster>,
+    ) -> RouteGuard {
         self.0.send_modify(|table| table.sessions.push((master.clone(), sender.clone())));
-        Listing(self.clone(), sender.clone())
+        RouteGuard(self.clone(), sender.clone())
     }
 
-    /// Notes that an asker may have something to claim. If it is new, this returns what tells of
-    /// its later nudges.
-    pub(super) fn nudge(
+    /// Records that an origin may have jobs to claim. For a new origin, returns the `Notify` that
+    /// signals this and later notices.
+    pub(super) fn notify_jobs_available(
         &self,
-        asker: StoreId,
-        cluster: Option<FoundingId>,
-        by: Option<StoreId>,
+        origin: StoreId,
+        cluster: Option<BootstrapId>,
+        via: Option<StoreId>,
     ) -> Option<Arc<Notify>> {
         let mut new: Option<Arc<Notify>> = None;
         self.0.send_if_modified(|table| {
-            let known = table.askers.entry(asker).or_insert_with(|| Asker {
+            let known = table.origins.entry(origin).or_insert_with(|| OriginState {
                 cluster,
-                relay: by,
-                nudged: new.insert(Arc::default()).clone(),
+                relay: via,
+                jobs_available: new.insert(Arc::default()).clone(),
             });
-            known.nudged.notify_one();
+            known.jobs_available.notify_one();
             let before = (known.cluster, known.relay);
-            (known.cluster, known.relay) = (known.cluster.or(cluster), by.or(known.relay));
+            (known.cluster, known.relay) = (known.cluster.or(cluster), via.or(known.relay));
             before != (known.cluster, known.relay)
         });
         new
     }
 
-    pub(super) fn cluster(&self, asker: StoreId) -> Option<FoundingId> {
-        self.0.borrow().askers.get(&asker)?.cluster
+    pub(super) fn cluster(&self, origin: StoreId) -> Option<BootstrapId> {
+        self.0.borrow().origins.get(&origin)?.cluster
     }
 
-    /// Waits until there is a way.
-    pub(super) async fn to(&self, asker: StoreId) -> Route {
+    /// Waits until a route exists, and returns the best one.
+    pub(super) async fn route_to(&self, origin: StoreId) -> Route {
         let mut tables = self.0.subscribe();
         loop {
-            if let Some(route) = tables.borrow_and_update().route(asker) {
+            if let Some(route) = tables.borrow_and_update().route(origin) {
                 return route;
             }
             // `self` is a sender, so the channel stays open.
@@ -80,46 +85,50 @@ impl Routes {
         }
     }
 
-    /// Waits until another way is better than this one.
-    pub(super) async fn bettered(&self, asker: StoreId, used: &Route) {
-        let is_other =
-            |table: &Table| table.route(asker).is_some_and(|best| !best.sender.same(&used.sender));
+    /// Waits until the best route differs from `used`.
+    pub(super) async fn wait_for_better(&self, origin: StoreId, used: &Route) {
+        let is_other = |table: &RouteTable| {
+            table.route(origin).is_some_and(|best| !best.sender.is_same_session(&used.sender))
+        };
         let _ = self.0.subscribe().wait_for(is_other).await;
     }
 
-    /// Has the next member tried, since this one did not reach the asker.
-    pub(super) fn pass_over(&self, asker: StoreId, used: &Route) {
+    /// Switches to the next relay, after `used` failed to reach the origin.
+    pub(super) fn try_next_relay(&self, origin: StoreId, used: &Route) {
         self.0.send_modify(|table| {
-            let mut relays = table.relays(asker).map(|(member, _)| member.store);
+            let mut relays = table.relays(origin).map(|(member, _)| member.store);
             let next =
                 relays.find(|&member| Some(member) == used.relay).and_then(|_| relays.next());
             drop(relays);
-            table.askers.entry(asker).and_modify(|asker| asker.relay = next);
+            table.origins.entry(origin).and_modify(|origin| origin.relay = next);
         });
     }
 }
 
-impl Table {
-    fn route(&self, asker: StoreId) -> Option<Route> {
-        let preferred = self.askers.get(&asker)?.relay;
-        let (master, sender) = (self.open().find(|(master, _)| master.store == asker))
-            .or_else(|| self.relays(asker).find(|(member, _)| Some(member.store) == preferred))
-            .or_else(|| self.relays(asker).next())?;
-        Some(Route { sender: sender.clone(), relay: Some(master.store).filter(|&it| it != asker) })
+impl RouteTable {
+    fn route(&self, origin: StoreId) -> Option<Route> {
+        let preferred = self.origins.get(&origin)?.relay;
+        let (master, sender) = (self.open_sessions().find(|(master, _)| master.store == origin))
+            .or_else(|| self.relays(origin).find(|(member, _)| Some(member.store) == preferred))
+            .or_else(|| self.relays(origin).next())?;
+        Some(Route { sender: sender.clone(), relay: Some(master.store).filter(|&it| it != origin) })
     }
 
-    fn relays(&self, asker: StoreId) -> impl Iterator<Item = &(MasterIdentity, Sender<ToMaster>)> {
-        let cluster = self.askers.get(&asker).and_then(|asker| asker.cluster);
-        self.open().filter(move |(member, _)| cluster.is_some() && member.founding == cluster)
+    fn relays(&self, origin: StoreId) -> impl Iterator<Item = &(MasterIdentity, Sender<ToMaster>)> {
+        let cluster = self.origins.get(&origin).and_then(|origin| origin.cluster);
+        self.open_sessions()
+            .filter(move |(member, _)| cluster.is_some() && member.founding == cluster)
     }
 
-    fn open(&self) -> impl Iterator<Item = &(MasterIdentity, Sender<ToMaster>)> {
+    fn open_sessions(&self) -> impl Iterator<Item = &(MasterIdentity, Sender<ToMaster>)> {
         self.sessions.iter().filter(|(_, sender)| !sender.is_closed())
     }
 }
 
-impl Drop for Listing {
+impl Drop for RouteGuard {
     fn drop(&mut self) {
-        self.0.0.send_modify(|table| table.sessions.retain(|(_, sender)| !sender.same(&self.1)));
+        self.0.0.send_modify(|table| {
+            table.sessions.retain(|(_, sender)| !sender.is_same_session(&self.1))
+        });
     }
 }

@@ -1,7 +1,7 @@
-//! The runs that no master asked for: those of the schedule, and `startup_states`.
+//! Runs that the minion starts itself: the schedule and `startup_states`.
 //!
-//! Their returns wait in a queue of their own, so that they crowd out no job's. It has a line for
-//! each master that the minion has known, and a cluster counts as one.
+//! Their returns have a separate return queue, so that they cannot crowd out job returns. It has
+//! one FIFO for each master that the minion has seen, and a cluster counts as one master.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -11,91 +11,93 @@ use std::time::Duration;
 use anyhow::Result;
 use brine_common::clock::Timestamp;
 use brine_common::locked::Locked;
-use brine_common::service::{Complaint, blocking};
+use brine_common::service::{WarnOnce, blocking};
 use brine_common::stored::Format;
 use brine_common::transport::{Address, Backoff, Sender};
-use brine_wire::jobs::{About, Content, Jid, Parcel, PartId, Returns, UnaskedRun};
+use brine_wire::jobs::{Jid, JobMeta, LocalRunReport, PartId, ReturnBatch, ReturnContent, Returns};
 use brine_wire::value::{Map, Value, text};
 use brine_wire::{Call, MasterIdentity, StoreId, ToMaster};
 use tokio::task::JoinSet;
 
 use super::Job;
-use super::returns::{Expired, ReturnQueue};
+use super::returns::{ExpiryPolicy, ReturnQueue};
 use crate::config::Config;
-use crate::functions::{self, Host, Origin, Return};
+use crate::functions::{self, CallContext, Origin, Return};
 use crate::secrets;
 use crate::service::Minion;
 
 const FORMAT: Format = Format::SCHEDULE_MASTERS;
 
-/// The line that whichever master is connected takes: under failover, and before any is known.
-const ANY: StoreId = StoreId([0; _]);
+/// The queue that any connected master may drain. Used under failover, and before any master is
+/// known.
+const ANY_MASTER: StoreId = StoreId([0; _]);
 
-/// A run travels as one message, which these two must fit.
-pub(crate) const ASSIGNMENT_BYTES: usize = 512 << 10;
+/// A run is sent as one message, so its definition and its return must fit these limits.
+pub(crate) const MAX_LOCAL_RUN_BYTES: usize = 512 << 10;
 const RETURN_BYTES: usize = 6 << 20;
 
-/// What to run, and what becomes of it.
+/// A call to run locally, and how to report it.
 #[derive(Debug, Clone)]
-pub(crate) struct Assignment {
+pub(crate) struct LocalRun {
     pub(crate) call: Call,
     pub(crate) name: Option<String>,
     pub(crate) metadata: Option<Map>,
-    /// The most runs of this name at a time.
+    /// The maximum number of concurrent runs with this name.
     pub(crate) maxrunning: usize,
     pub(crate) is_listed: bool,
-    pub(crate) is_returned: bool,
+    pub(crate) sends_return: bool,
 }
 
 #[derive(Clone)]
-pub(crate) struct Unasked {
+pub(crate) struct LocalRuns {
     returns: ReturnQueue,
     state: Arc<Mutex<State>>,
-    /// Where `lines` is kept. It is held while that is written.
+    /// The file that stores `queue_ids`. Locked while it is written.
     file: Arc<tokio::sync::Mutex<PathBuf>>,
 }
 
 #[derive(Default)]
 struct State {
-    /// Each with whether it is listed.
+    /// The running jobs, each with whether it is listed.
     running: Vec<(Arc<Job>, bool)>,
     last_jid: u64,
-    /// The line of the master that each address last led to.
-    lines: BTreeMap<String, StoreId>,
-    /// A line is sent by one session at a time.
-    turns: HashMap<StoreId, Arc<tokio::sync::Mutex<()>>>,
-    complaint: Complaint,
+    /// For each address, the queue of the master that it last connected to.
+    queue_ids: BTreeMap<String, StoreId>,
+    /// Ensures that only one session sends from a queue at a time.
+    send_locks: HashMap<StoreId, Arc<tokio::sync::Mutex<()>>>,
+    warning: WarnOnce,
 }
 
-impl Unasked {
+impl LocalRuns {
     pub(super) fn open(config: &Config) -> Result<Self> {
         let dir = config.paths.data.join("schedule");
         let returns =
-            ReturnQueue::open(dir.join("returns"), config.returns.clone(), Expired::Forgotten)?;
+            ReturnQueue::open(dir.join("returns"), config.returns.clone(), ExpiryPolicy::Discard)?;
         let file = dir.join("masters");
-        let lines = FORMAT.load(&file).unwrap_or_else(|error| {
+        let queue_ids = FORMAT.load(&file).unwrap_or_else(|error| {
             tracing::warn!(
                 "scheduled returns go only to masters that connect from now on: {error:#}"
             );
             None
         });
-        let state = State { lines: lines.unwrap_or_default(), ..State::default() };
+        let state = State { queue_ids: queue_ids.unwrap_or_default(), ..State::default() };
         Ok(Self { returns, state: Arc::new(state.into()), file: Arc::new(file.into()) })
     }
 
-    /// Starts a run, unless `maxrunning` of its name are under way or the service is stopping.
-    pub(crate) fn start(&self, assignment: &Assignment, minion: &Minion) -> bool {
+    /// Starts a run and returns true, unless `maxrunning` runs of its name are in progress or the
+    /// daemon is stopping.
+    pub(crate) fn start(&self, local_run: &LocalRun, minion: &Minion) -> bool {
         let mut state = self.state();
-        let namesakes = state.running.iter().filter(|(job, _)| job.schedule == assignment.name);
-        if namesakes.count() >= assignment.maxrunning || minion.jobs.gate.borrow().is_shut {
+        let same_name = state.running.iter().filter(|(job, _)| job.schedule == local_run.name);
+        if same_name.count() >= local_run.maxrunning || minion.jobs.gate.borrow().is_paused {
             return false;
         }
         state.last_jid = Timestamp::now().0.max(state.last_jid + 1);
         let job = Arc::new(Job {
             jid: Jid(state.last_jid),
-            schedule: assignment.name.clone(),
-            call: assignment.call.clone().into(),
-            about: About {
+            schedule: local_run.name.clone(),
+            call: local_run.call.clone().into(),
+            meta: JobMeta {
                 tgt: minion.config.id.to_string(),
                 tgt_type: "glob".into(),
                 user: "root".into(),
@@ -103,24 +105,25 @@ impl Unasked {
             },
             killed: Default::default(),
         });
-        state.running.push((job.clone(), assignment.is_listed));
-        tokio::spawn(self.clone().run(job, assignment.clone(), minion.clone()));
+        state.running.push((job.clone(), local_run.is_listed));
+        tokio::spawn(self.clone().run(job, local_run.clone(), minion.clone()));
         true
     }
 
-    /// Sends returns by this session until the result is dropped.
+    /// Delivers returns over this session until the result is dropped.
     pub(crate) fn attach(
         &self,
         address: &Address,
         master: &MasterIdentity,
         sender: &Sender<ToMaster>,
     ) -> JoinSet<()> {
-        let line = master.founding.map_or(master.store, |cluster| StoreId(cluster.0));
-        if self.state().lines.insert(address.to_string(), line) != Some(line) {
-            tokio::spawn(self.clone().save_lines());
+        let queue_id = master.founding.map_or(master.store, |cluster| StoreId(cluster.0));
+        if self.state().queue_ids.insert(address.to_string(), queue_id) != Some(queue_id) {
+            tokio::spawn(self.clone().save_queue_ids());
         }
         JoinSet::from_iter(
-            [ANY, line].map(|line| self.clone().deliver(line, master.store, sender.clone())),
+            [ANY_MASTER, queue_id]
+                .map(|queue_id| self.clone().deliver(queue_id, master.store, sender.clone())),
         )
     }
 
@@ -138,74 +141,76 @@ impl Unasked {
         self.returns.save(Duration::ZERO).await;
     }
 
-    async fn run(self, job: Arc<Job>, assignment: Assignment, minion: Minion) {
-        let host = Host::service(minion.clone(), Origin::Schedule);
+    async fn run(self, job: Arc<Job>, local_run: LocalRun, minion: Minion) {
+        let ctx = CallContext::daemon(minion.clone(), Origin::Schedule);
         let outcome = tokio::select! {
             why = job.killed() => Return::failure(why),
-            outcome = functions::run(assignment.call.clone(), host.in_job(job.jid)) => outcome,
+            outcome = functions::run(local_run.call.clone(), ctx.in_job(job.jid)) => outcome,
         };
-        if assignment.is_returned {
-            self.queue(job.jid, record(assignment, outcome), &minion.config).await;
+        if local_run.sends_return {
+            self.queue(job.jid, record(local_run, outcome), &minion.config).await;
         } else if outcome.retcode != 0 {
             tracing::warn!("the scheduled run {} failed with retcode {}", job.jid, outcome.retcode);
         }
         self.state().running.retain(|(running, _)| running.jid != job.jid);
     }
 
-    async fn queue(&self, jid: Jid, run: UnaskedRun, config: &Config) {
-        let known = |address: &Address| self.state().lines.get(&address.to_string()).copied();
-        let mut lines = BTreeSet::from_iter(config.masters.addresses.iter().filter_map(known));
-        if lines.is_empty() || config.masters.one_at_a_time() {
-            lines = [ANY].into();
+    async fn queue(&self, jid: Jid, run: LocalRunReport, config: &Config) {
+        let known = |address: &Address| self.state().queue_ids.get(&address.to_string()).copied();
+        let mut queue_ids = BTreeSet::from_iter(config.masters.addresses.iter().filter_map(known));
+        if queue_ids.is_empty() || config.masters.one_at_a_time() {
+            queue_ids = [ANY_MASTER].into();
         }
-        let mut refusal = None;
-        for line in lines {
-            if let Some(why) = self.returns.refusal(line, run.json.len()) {
-                refusal = Some(why);
+        let mut rejection = None;
+        for queue_id in queue_ids {
+            if let Some(why) = self.returns.rejection(queue_id, run.json.len()) {
+                rejection = Some(why);
                 continue;
             }
-            let parcel =
-                Parcel { part: PartId(jid, 0), content: Content::Unasked(run.clone().into()) };
-            self.returns.push(line, None, parcel).await;
+            let batch = ReturnBatch {
+                part: PartId(jid, 0),
+                content: ReturnContent::Unasked(run.clone().into()),
+            };
+            self.returns.push(queue_id, None, batch).await;
         }
-        match refusal {
+        match rejection {
             Some(why) => self
                 .state()
-                .complaint
-                .warn(format!("a master will not hear of a scheduled run: {why}")),
-            None => self.state().complaint.clear(),
+                .warning
+                .warn(format!("a master will not get the return of a scheduled run: {why}")),
+            None => self.state().warning.clear(),
         }
     }
 
-    async fn deliver(self, line: StoreId, asker: StoreId, sender: Sender<ToMaster>) {
-        let turn = self.state().turns.entry(line).or_default().clone();
-        let (mut backoff, mut complaint) = (Backoff::default(), Complaint::default());
+    async fn deliver(self, queue_id: StoreId, origin: StoreId, sender: Sender<ToMaster>) {
+        let send_lock = self.state().send_locks.entry(queue_id).or_default().clone();
+        let (mut backoff, mut warning) = (Backoff::default(), WarnOnce::default());
         loop {
-            self.returns.wait_for(line, None).await;
-            let sending = turn.lock().await;
-            let (numbers, parcels) = self.returns.next(line, None).await;
-            if parcels.is_empty() {
+            self.returns.wait_for(queue_id, None).await;
+            let sending = send_lock.lock().await;
+            let (numbers, batches) = self.returns.next(queue_id, None).await;
+            if batches.is_empty() {
                 continue;
             }
-            match sender.call(Returns { asker, parcels, only_copy: false }).await {
+            match sender.call(Returns { asker: origin, parcels: batches, only_copy: false }).await {
                 Ok(_) => {
-                    self.returns.remove(line, &numbers);
+                    self.returns.remove(queue_id, &numbers);
                     backoff = Backoff::default();
                 }
                 Err(why) => {
                     drop(sending);
-                    complaint.warn(format!("scheduled returns are sent again: {why}"));
+                    warning.warn(format!("will resend scheduled returns: {why}"));
                     tokio::time::sleep(backoff.next_wait()).await;
                 }
             }
         }
     }
 
-    async fn save_lines(self) {
+    async fn save_queue_ids(self) {
         let file = self.file.lock().await;
-        let (path, lines) = (file.clone(), self.state().lines.clone());
-        if let Err(error) = blocking(move || FORMAT.save(&path, &lines)).await {
-            tracing::warn!("cannot note which masters get scheduled returns: {error:#}");
+        let (path, queue_ids) = (file.clone(), self.state().queue_ids.clone());
+        if let Err(error) = blocking(move || FORMAT.save(&path, &queue_ids)).await {
+            tracing::warn!("cannot record which masters get scheduled returns: {error:#}");
         }
     }
 
@@ -214,9 +219,9 @@ impl Unasked {
     }
 }
 
-fn record(assignment: Assignment, outcome: Return) -> UnaskedRun {
-    // A schedule can come from the pillar.
-    let Assignment { mut call, mut name, mut metadata, .. } = assignment;
+fn record(local_run: LocalRun, outcome: Return) -> LocalRunReport {
+    // The schedule can come from the pillar, so it may contain secrets.
+    let LocalRun { mut call, mut name, mut metadata, .. } = local_run;
     secrets::mask_call(&mut call);
     name.iter_mut().for_each(secrets::mask_text);
     metadata.iter_mut().flatten().for_each(|(_, value)| _ = secrets::mask(value));
@@ -228,5 +233,5 @@ fn record(assignment: Assignment, outcome: Return) -> UnaskedRun {
         );
         (retcode, json) = (1, Value::from(why).to_string());
     }
-    UnaskedRun { call, schedule: name, metadata, retcode, json: json.into_bytes() }
+    LocalRunReport { call, schedule: name, metadata, retcode, json: json.into_bytes() }
 }

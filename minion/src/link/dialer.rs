@@ -1,8 +1,8 @@
-//! The service's use of one address: signing on, serving the session, and saying what went wrong.
+//! The daemon's connection to one address: signs on, serves the session, and reports failures.
 
 use std::time::{Duration, Instant};
 
-use brine_common::service::Complaint;
+use brine_common::service::WarnOnce;
 use brine_common::transport::{Address, Backoff, LinkError};
 use brine_wire::{MasterIdentity, StoreId};
 use tokio::time::{sleep, timeout};
@@ -11,164 +11,175 @@ use super::serve::serve;
 use super::sign_on::{Duplicate, is_restart};
 use super::table::{Connected, Reservation};
 use super::trust::SessionKey;
-use super::{Caller, Link};
-use crate::inventory::Registrar;
+use super::{Connector, Link};
+use crate::inventory::InventorySync;
 use crate::service::Minion;
 
-/// A link that lasted this long was sound, so its end starts the waits between tries afresh.
-pub(super) const SOUND: Duration = Duration::from_secs(1);
+/// A session that lasted this long was stable, so the reconnect backoff resets when it ends.
+pub(super) const STABLE_AFTER: Duration = Duration::from_secs(1);
 
-/// How often a master's second name is tried, in case it has come to lead to another.
-const SECOND_NAME_CHECK: Duration = Duration::from_secs(60);
+/// How often to retry an alias of a connected master, in case it now points to a different master.
+const ALIAS_RECHECK_INTERVAL: Duration = Duration::from_secs(60);
 
-/// For how long it is no cause for a warning that an address closes the connection or is not ready:
-/// if it has led to a cluster, whose members restart in turn, and otherwise.
-const RESTART_SPAN: Duration = Duration::from_secs(10);
-const HICCUP_SPAN: Duration = Duration::from_secs(2);
+/// How long a closed connection or a "not ready" reply is tolerated without a warning. The first
+/// limit is for clusters, whose members restart one at a time, and the second for single masters.
+const CLUSTER_RESTART_GRACE: Duration = Duration::from_secs(10);
+const RESTART_GRACE: Duration = Duration::from_secs(2);
 
 pub(super) struct Dialer {
     pub(super) address: Address,
-    caller: Caller,
+    connector: Connector,
     minion: Minion,
     backoff: Backoff,
-    complaint: Complaint,
+    warning: WarnOnce,
     /// Whether the last session was with a member of a cluster.
     is_cluster: bool,
-    /// Since when it has been without one.
-    since: Instant,
+    /// When the last session ended, or the dialer was created.
+    disconnected_since: Instant,
 }
 
-/// The service's one session with a master.
-pub(super) struct SoleLink {
+/// A link that holds the reservation for the daemon's only session with its master.
+pub(super) struct ReservedLink {
     link: Link,
     key: SessionKey,
-    /// Declared last, so that the session has ended before another can begin.
+    /// Declared last, so that the session is dropped before another can begin.
     reservation: Reservation,
 }
 
-/// Why a try gave no session, or a session ended.
+/// Why an attempt failed or a session ended.
 #[derive(PartialEq)]
-pub(super) enum Miss {
-    /// Another address has the session with this master.
-    SecondName(StoreId),
-    /// The master keeps another service with this minion's id and key.
+pub(super) enum DialFailure {
+    /// Another address already has a session with this master.
+    Alias(StoreId),
+    /// The master already has another daemon with this minion's id and key.
     Duplicate,
     Failed,
 }
 
-impl Miss {
-    fn of(error: &anyhow::Error) -> Self {
+impl DialFailure {
+    fn from_error(error: &anyhow::Error) -> Self {
         if error.is::<Duplicate>() { Self::Duplicate } else { Self::Failed }
     }
 }
 
-impl SoleLink {
+impl ReservedLink {
     pub(super) fn store(&self) -> StoreId {
         self.link.master.store
     }
 }
 
 impl Dialer {
-    pub(super) fn new(address: Address, caller: &Caller, minion: &Minion) -> Self {
-        let (backoff, complaint) = Default::default();
-        let (caller, minion) = (caller.clone(), minion.clone());
+    pub(super) fn new(address: Address, connector: &Connector, minion: &Minion) -> Self {
+        let (backoff, warning) = Default::default();
+        let (connector, minion) = (connector.clone(), minion.clone());
         Self {
             address,
-            caller,
+            connector,
             minion,
             backoff,
-            complaint,
+            warning,
             is_cluster: false,
-            since: Instant::now(),
+            disconnected_since: Instant::now(),
         }
     }
 
-    /// One try. While the key is not accepted it stays connected, and calls `held_up`.
-    pub(super) async fn dial(&mut self, mut held_up: impl FnMut()) -> Result<SoleLink, Miss> {
-        let Self { address, caller, minion: Minion { links, outbox, .. }, complaint, .. } = self;
-        let mut complain = |why: String, is_passing| {
+    /// Makes one attempt. While the key is not accepted, it stays connected and calls `on_pending`.
+    pub(super) async fn dial(
+        &mut self,
+        mut on_pending: impl FnMut(),
+    ) -> Result<ReservedLink, DialFailure> {
+        let Self { address, connector, minion: Minion { links, outbox, .. }, warning, .. } = self;
+        let mut report = |why: String, is_transient| {
             let line = format!("waiting for the master at {address}: {why}");
-            if is_passing {
+            if is_transient {
                 tracing::debug!("{line}")
             } else {
-                complaint.warn(line)
+                warning.warn(line)
             }
-            links.failed(address, why);
+            links.record_failure(address, why);
         };
-        let (mut reservation, mut known) = (None, None);
-        let wanted = |master: &MasterIdentity| match links.reserve(address, master) {
+        let (mut reservation, mut alias_of) = (None, None);
+        let reserve = |master: &MasterIdentity| match links.reserve(address, master) {
             Ok(reserved) => {
                 reservation = Some(reserved);
                 Ok(())
             }
             Err((first, member)) if member != master.member => Err(format!(
-                "it has a copy of the data folder of master {member} at {first}, so the two cannot \
+                "it has a copy of the data directory of master {member} at {first}, so the two cannot \
                  be told apart; start one of them with an empty one"
             )),
             Err((first, _)) => {
-                known = Some(master.clone());
+                alias_of = Some(master.clone());
                 Err(format!("it is the master at {first}"))
             }
         };
         let wait = |why| {
-            complain(why, false);
-            held_up();
+            report(why, false);
+            on_pending();
             Ok(())
         };
-        match (caller.sign_on_if(address, wanted, wait).await, reservation, known) {
-            (Ok((link, key)), Some(reservation), _) => Ok(SoleLink { link, key, reservation }),
+        match (connector.sign_on_if(address, reserve, wait).await, reservation, alias_of) {
+            (Ok((link, key)), Some(reservation), _) => Ok(ReservedLink { link, key, reservation }),
             (Err(why), _, Some(master)) => {
                 tracing::debug!("{address} gets no session of its own: {why}");
-                if let Err(error) = outbox.meet(address, &master).await {
+                if let Err(error) = outbox.record_alias(address, &master).await {
                     tracing::warn!("events stay queued for {address}: {error:#}");
                 }
-                Err(Miss::SecondName(master.store))
+                Err(DialFailure::Alias(master.store))
             }
             (Err(error), ..) => {
                 let is_down = matches!(error.downcast_ref(), Some(LinkError::Refused));
-                let is_passing = match self.is_cluster {
-                    true => (is_down || is_restart(&error)) && self.since.elapsed() < RESTART_SPAN,
-                    false => is_restart(&error) && self.since.elapsed() < HICCUP_SPAN,
+                let is_transient = match self.is_cluster {
+                    true => {
+                        (is_down || is_restart(&error))
+                            && self.disconnected_since.elapsed() < CLUSTER_RESTART_GRACE
+                    }
+                    false => {
+                        is_restart(&error) && self.disconnected_since.elapsed() < RESTART_GRACE
+                    }
                 };
-                complain(format!("{error:#}"), is_passing);
-                Err(Miss::of(&error))
+                report(format!("{error:#}"), is_transient);
+                Err(DialFailure::from_error(&error))
             }
-            (Ok(_), None, _) => Err(Miss::Failed),
+            (Ok(_), None, _) => Err(DialFailure::Failed),
         }
     }
 
-    /// Waits until the next try is due.
-    pub(super) async fn pause(&mut self, after: &Miss) {
+    pub(super) async fn wait_before_retry(&mut self, after: &DialFailure) {
         match *after {
-            Miss::SecondName(store) => {
-                let _ = timeout(SECOND_NAME_CHECK, self.minion.links.released(store)).await;
+            DialFailure::Alias(store) => {
+                let _ = timeout(ALIAS_RECHECK_INTERVAL, self.minion.links.wait_for_release(store))
+                    .await;
             }
-            Miss::Duplicate | Miss::Failed => sleep(self.backoff.next_wait()).await,
+            DialFailure::Duplicate | DialFailure::Failed => sleep(self.backoff.next_wait()).await,
         }
     }
 
     /// Serves a session until it ends.
-    pub(super) async fn attend(&mut self, SoleLink { reservation, link, key }: SoleLink) -> Miss {
+    pub(super) async fn run_session(
+        &mut self,
+        ReservedLink { reservation, link, key }: ReservedLink,
+    ) -> DialFailure {
         let Self { address, minion, .. } = self;
         tracing::info!("signed on to master {} at {address}", link.master.member);
-        self.complaint.clear();
+        self.warning.clear();
         let (began, sender) = (Instant::now(), link.session.sender.clone());
-        let registrar =
-            Registrar::new(&minion.inventories, sender.clone(), address, link.master.founding);
-        reservation.connect(Connected { sender, registrar: registrar.clone() });
+        let inventory_sync =
+            InventorySync::new(&minion.inventories, sender.clone(), address, link.master.founding);
+        reservation.connect(Connected { sender, inventory_sync: inventory_sync.clone() });
         self.is_cluster = link.master.founding.is_some();
-        let Err(error) = serve(link, key, minion, registrar).await;
+        let Err(error) = serve(link, key, minion, inventory_sync).await;
         let line = format!("lost the master at {address}: {error:#}");
         if self.is_cluster && is_restart(&error) {
             tracing::info!("{line}")
         } else {
             tracing::warn!("{line}")
         }
-        self.since = Instant::now();
-        minion.links.failed(address, format!("{error:#}"));
-        if began.elapsed() > SOUND {
+        self.disconnected_since = Instant::now();
+        minion.links.record_failure(address, format!("{error:#}"));
+        if began.elapsed() > STABLE_AFTER {
             self.backoff = Backoff::default();
         }
-        Miss::of(&error)
+        DialFailure::from_error(&error)
     }
 }

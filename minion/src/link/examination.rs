@@ -1,4 +1,4 @@
-//! The way to one master, a step at a time, for `doctor`.
+//! Step-by-step connection checks against one master, for `doctor`.
 
 use std::time::Duration;
 
@@ -7,29 +7,29 @@ use brine_common::transport::{self, Address, LinkError};
 use brine_wire::sign_on::SignOnError;
 use tokio::time::timeout;
 
-use super::Caller;
+use super::Connector;
 use crate::functions::Finding;
 
-/// Ends at the first step that fails. Each has `patience`.
-pub(crate) async fn examine(
+/// Runs the checks, stopping at the first failure. `time_limit` applies to each step.
+pub(crate) async fn diagnose(
     address: &Address,
-    caller: &Caller,
-    patience: Duration,
+    connector: &Connector,
+    time_limit: Duration,
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let Err(failure) = walk(address, caller, patience, &mut findings).await {
+    if let Err(failure) = run_checks(address, connector, time_limit, &mut findings).await {
         findings.push(failure);
     }
     findings
 }
 
-async fn walk(
+async fn run_checks(
     address: &Address,
-    caller: &Caller,
-    patience: Duration,
+    connector: &Connector,
+    time_limit: Duration,
     passed: &mut Vec<Finding>,
 ) -> Result<(), Finding> {
-    let resolved = timeout(patience, address.resolve()).await;
+    let resolved = timeout(time_limit, address.resolve()).await;
     let resolved = resolved.unwrap_or(Err(LinkError::Unresolved("no answer in time".into())));
     let resolved = resolved.map_err(|why| {
         Finding::failed(
@@ -41,17 +41,19 @@ async fn walk(
     let hosts = Vec::from_iter(resolved.iter().map(|at| at.ip().to_string()));
     passed.push(Finding::ok("name", format!("it is {}", hosts.join(", "))));
 
-    let dialled = timeout(patience, transport::dial(address)).await;
-    dialled.unwrap_or(Err(LinkError::Silent)).map_err(|why| {
+    let dialled = timeout(time_limit, transport::dial(address)).await;
+    dialled.unwrap_or(Err(LinkError::TimedOut)).map_err(|why| {
         let advice = match why {
-            LinkError::Silent => "see that the host is up, and that no firewall drops this port",
+            LinkError::TimedOut => {
+                "check that the host is up, and that no firewall drops this port"
+            }
             _ => {
                 "start brine-master there, and compare its interface and ret_port with this address"
             }
         };
         Finding::failed("port", why, advice)
     })?;
-    passed.push(Finding::ok("port", "it takes connections"));
+    passed.push(Finding::ok("port", "it accepts connections"));
 
     let (mut is_trusted, mut is_unaccepted) = (false, false);
     let trusted = |_: &_| {
@@ -62,8 +64,8 @@ async fn walk(
         is_unaccepted = true;
         Err(anyhow!(why))
     };
-    let link = timeout(patience, caller.sign_on_if(address, trusted, unaccepted)).await;
-    let link = link.unwrap_or_else(|_| Err(LinkError::Silent.into()));
+    let link = timeout(time_limit, connector.sign_on_if(address, trusted, unaccepted)).await;
+    let link = link.unwrap_or_else(|_| Err(LinkError::TimedOut.into()));
     if let Err(error) = &link {
         let why = format!("{error:#}");
         match error.downcast_ref() {
@@ -74,16 +76,16 @@ async fn walk(
             Some(LinkError::SignOn(SignOnError::NotReady)) => {
                 return Err(Finding::failed("sign-on", why, "run there: brine-run status"));
             }
-            _ if is_unaccepted => return Err(Finding::advised("key", &why)),
+            _ if is_unaccepted => return Err(Finding::from_error("key", &why)),
             _ if !is_trusted => {
-                let advice = "see that it is brine-master which has this port, and that it is not \
+                let advice = "check that brine-master is what listens on this port, and that it is not \
                               frozen; a salt-master cannot be joined";
                 return Err(Finding::failed("sign-on", why, advice));
             }
             _ => return Err(Finding::failed("sign-on", why, "see the master's log")),
         }
     }
-    let fingerprint = &caller.fingerprint[..11];
+    let fingerprint = &connector.fingerprint[..11];
     passed.push(Finding::ok("key", format!("its key is trusted, and it accepts {fingerprint}...")));
     passed.extend(
         link.map(|(it, _)| Finding::ok("sign-on", format!("it is master {}", it.master.member))),

@@ -1,8 +1,8 @@
-//! Which master is in use under `master_type: failover`.
+//! Tracks the current master under `master_type: failover`.
 //!
-//! The service and one-shot calls must agree on that, or each would hand the same events to a master
-//! of its own. So the choice is on disk. While the service runs it holds a lock on the folder, and
-//! calls only follow.
+//! The daemon and one-shot calls must agree on it, or they would deliver the same events to
+//! different masters. So the selection is stored on disk. A running daemon holds a lock on the
+//! directory, and calls then only read the selection.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -26,65 +26,68 @@ pub(super) struct Failover {
 
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
-    /// Shuffles the masters, together with the minion's id.
+    /// Seeds the shuffle of the masters, together with the minion's id.
     seed: u64,
     current: Option<String>,
 }
 
-/// The masters in the order of preference, and the place where the one in use is noted.
+/// The masters in order of preference, and the file that records the current one.
 #[derive(Clone)]
-pub(super) struct Choice {
+pub(super) struct MasterSelection {
     order: Vec<Address>,
     seed: u64,
     path: PathBuf,
 }
 
-/// Where a one-shot call goes.
-pub(super) struct Itinerary {
+/// The order in which a one-shot call tries the masters.
+pub(super) struct MasterOrder {
     pub(super) order: Vec<Address>,
-    /// Set if it is for this call to note a change of master.
-    pub(super) choice: Option<Choice>,
+    /// Set if this call is responsible for recording a change of master.
+    pub(super) selection: Option<MasterSelection>,
 }
 
 impl Failover {
-    /// Starts afresh, and keeps the choice to the service for as long as the file is open.
-    pub(super) fn lead(self, config: &Config) -> Result<(Choice, File)> {
-        let dir = folder(config);
+    /// Resets the selection, and reserves it for the daemon while the returned file is open.
+    pub(super) fn acquire(self, config: &Config) -> Result<(MasterSelection, File)> {
+        let dir = failover_dir(config);
         stored::private_dir(&dir)?;
-        let lock = File::open(&dir).and_then(|folder| folder.lock().map(|()| folder));
+        let lock = File::open(&dir).and_then(|file| file.lock().map(|()| file));
         let lock = lock.with_context(|| format!("cannot lock {}", dir.display()))?;
-        let choice = self.choice(config, fastrand::u64(..));
-        choice.save(None);
-        Ok((choice, lock))
+        let selection = self.selection(config, fastrand::u64(..));
+        selection.save(None);
+        Ok((selection, lock))
     }
 
-    /// Begins with the master in use, or under failback with the first if no service sees to that.
-    pub(super) fn follow(self, config: &Config) -> Result<Itinerary> {
-        let dir = folder(config);
+    /// Starts with the current master. With failback and no daemon to perform it, starts with the
+    /// first master instead.
+    pub(super) fn order_for_call(self, config: &Config) -> Result<MasterOrder> {
+        let dir = failover_dir(config);
         stored::private_dir(&dir)?;
-        let is_led = File::open(&dir).is_ok_and(|folder| folder.try_lock_shared().is_err());
+        let daemon_holds_lock = File::open(&dir).is_ok_and(|file| file.try_lock_shared().is_err());
         let record = FORMAT.load(&dir.join("current")).inspect_err(|error| {
             tracing::warn!("starting from the first master: {error:#}");
         });
         let Record { seed, current } = record.ok().flatten().unwrap_or_default();
-        let choice = self.choice(config, seed);
-        let current = choice.order.iter().position(|it| Some(it.to_string()) == current);
-        let sticks = is_led || self.failback.is_none();
-        let order = choice.starting_at(current.filter(|_| sticks).unwrap_or(0));
-        Ok(Itinerary { order, choice: (sticks && !is_led).then_some(choice) })
+        let selection = self.selection(config, seed);
+        let current = selection.order.iter().position(|it| Some(it.to_string()) == current);
+        let is_sticky = daemon_holds_lock || self.failback.is_none();
+        let order = selection.starting_at(current.filter(|_| is_sticky).unwrap_or(0));
+        Ok(MasterOrder { order, selection: (is_sticky && !daemon_holds_lock).then_some(selection) })
     }
 
-    fn choice(self, config: &Config, seed: u64) -> Choice {
+    fn selection(self, config: &Config, seed: u64) -> MasterSelection {
         let mut order = config.masters.addresses.clone();
         if self.shuffled {
-            let lot = |address: &Address| format!("{seed} {address} {}", config.id);
-            order.sort_by_cached_key(|address| *blake3::hash(lot(address).as_bytes()).as_bytes());
+            let sort_key = |address: &Address| format!("{seed} {address} {}", config.id);
+            order.sort_by_cached_key(|address| {
+                *blake3::hash(sort_key(address).as_bytes()).as_bytes()
+            });
         }
-        Choice { order, seed, path: folder(config).join("current") }
+        MasterSelection { order, seed, path: failover_dir(config).join("current") }
     }
 }
 
-impl Choice {
+impl MasterSelection {
     /// All the masters, the preferred one first.
     pub(super) fn order(&self) -> &[Address] {
         &self.order
@@ -92,10 +95,11 @@ impl Choice {
 
     /// All the masters, ending with this one.
     pub(super) fn after(&self, lost: &Address) -> Vec<Address> {
-        self.starting_at(self.order.iter().position(|it| it == lost).map_or(0, |place| place + 1))
+        self.starting_at(self.order.iter().position(|it| it == lost).map_or(0, |index| index + 1))
     }
 
-    /// A full disk must not keep the minion from its masters, so a failure is only logged.
+    /// Records the current master. A failure is only logged, since a full disk must not prevent
+    /// connecting.
     pub(super) fn save(&self, current: Option<&Address>) {
         let record = Record { seed: self.seed, current: current.map(Address::to_string) };
         if let Err(error) = FORMAT.save(&self.path, &record) {
@@ -103,13 +107,13 @@ impl Choice {
         }
     }
 
-    fn starting_at(&self, place: usize) -> Vec<Address> {
+    fn starting_at(&self, index: usize) -> Vec<Address> {
         let mut order = self.order.clone();
-        order.rotate_left(place);
+        order.rotate_left(index);
         order
     }
 }
 
-fn folder(config: &Config) -> PathBuf {
+fn failover_dir(config: &Config) -> PathBuf {
     config.paths.data.join("failover")
 }

@@ -1,4 +1,4 @@
-//! Links to masters: signing on, and for the service, staying on.
+//! Links to masters: signing on and, in the daemon, staying connected.
 
 mod dialer;
 mod examination;
@@ -18,20 +18,21 @@ use anyhow::Result;
 use brine_common::config::{OneOrMany, Seconds, Settings};
 use brine_common::settings;
 use brine_common::transport::Address;
-pub(crate) use examination::examine;
+pub(crate) use examination::diagnose;
 use failover::Failover;
 use serde::Deserialize;
-pub(crate) use sign_on::{Caller, Link};
+pub(crate) use sign_on::{Connector, Link};
 pub(crate) use supervisor::stay_connected;
 pub(crate) use table::{LinkState, Links};
 use trust::Fingerprint;
-pub(crate) use visit::visit;
+pub(crate) use visit::with_masters;
 
-use crate::outbox::Audience;
+use crate::outbox::Recipients;
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
-/// A silent master is given up within four of these, which leaves 4 s of 10 to find another.
+/// An unresponsive master is dropped within four intervals, which leaves 4 s of the 10 s failover
+/// target to find another.
 const FAILOVER_HEARTBEAT: Duration = Duration::from_millis(1500);
 
 const FAILBACK_SECONDS: u32 = 30;
@@ -46,13 +47,13 @@ settings! {
         random_master: bool = false,
         /// Under failover, go back to the first master when it answers again.
         master_failback: bool = false,
-        /// Seconds between two tries to go back. 0 stands for the default.
+        /// Seconds between failback attempts. 0 means the default.
         master_failback_interval: u32 = FAILBACK_SECONDS,
         /// The port of a master whose address names none.
         master_port: u16 = 4506,
         /// The fingerprints of the keys that masters may have, or had before a rotation. Without it, each master's first key is trusted.
         master_finger: Option<OneOrMany<Fingerprint>> = None,
-        /// Seconds between heartbeats. A link that is silent for three of them is made again.
+        /// Seconds between heartbeats. A link that is silent for three intervals is reconnected.
         /// The default is 5, or 1.5 under failover.
         heartbeat_interval: Option<Seconds> = None,
     }
@@ -67,7 +68,7 @@ enum MasterType {
 
 brine_common::shown_by_name!(MasterType);
 
-/// The masters that the settings name.
+/// The configured masters.
 #[derive(Debug, Clone)]
 pub(crate) struct Masters {
     pub(crate) addresses: Vec<Address>,
@@ -100,8 +101,9 @@ impl Masters {
             shuffled: link.random_master,
             failback: link.master_failback.then_some(interval),
         });
-        let usual = if failover.is_some() { FAILOVER_HEARTBEAT } else { HEARTBEAT };
-        let heartbeat = link.heartbeat_interval.map_or(usual, |Seconds(interval)| interval);
+        let default_heartbeat = if failover.is_some() { FAILOVER_HEARTBEAT } else { HEARTBEAT };
+        let heartbeat =
+            link.heartbeat_interval.map_or(default_heartbeat, |Seconds(interval)| interval);
         Ok(Self { addresses, fingerprints, heartbeat, failover })
     }
 
@@ -109,8 +111,12 @@ impl Masters {
         self.failover.is_some()
     }
 
-    /// Whom an event is owed to.
-    pub(crate) fn audience(&self) -> Audience {
-        if self.one_at_a_time() { Audience::AnyOne } else { Audience::All(self.addresses.clone()) }
+    /// Which masters must receive each event.
+    pub(crate) fn recipients(&self) -> Recipients {
+        if self.one_at_a_time() {
+            Recipients::AnyOne
+        } else {
+            Recipients::All(self.addresses.clone())
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The keys of its masters that the minion knows to have been replaced, on disk.
+//! On-disk record of the master keys that are known to have been rotated.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -27,7 +27,8 @@ impl Rotations {
         Ok(Format::KEY_ROTATIONS.load(&dir.join(FILE))?.unwrap_or_default())
     }
 
-    /// Stores that `version` has replaced `key`. The service and one-shot calls may do so at once.
+    /// Records that `version` has replaced `key`. The daemon and one-shot calls may call this
+    /// concurrently.
     pub(super) fn record(dir: &Path, key: PublicKey, version: KeyVersion) -> Result<()> {
         let updated = || {
             let before = Self::load(dir)?;
@@ -45,14 +46,15 @@ impl Rotations {
         Ok(())
     }
 
-    /// The key that has replaced this one, or else this one.
+    /// Returns the key that replaced `key`, or `key` itself if it is current.
     pub(super) fn current_for(&self, key: KeyDigest) -> KeyDigest {
         let history = self.0.iter().find(|history| history.replaced.contains(&key));
         history.map_or(key, |history| history.version.current.digest())
     }
 
-    /// A key that came and went while the minion was away is known by its `version`.
-    pub(super) fn refuses(&self, key: PublicKey, version: KeyVersion) -> bool {
+    /// Whether the key is obsolete. A key that was introduced and replaced while the minion was
+    /// offline is recognized by its `version`.
+    pub(super) fn rejects(&self, key: PublicKey, version: KeyVersion) -> bool {
         self.0.iter().any(|history| {
             history.replaced.contains(&key.digest())
                 || (history.version.first == version.first && history.version > version)
@@ -62,7 +64,7 @@ impl Rotations {
     fn with(mut self, key: PublicKey, version: KeyVersion) -> Self {
         let replaced = [key, version.first, version.current].map(|key| key.digest()).into();
         let mut new = History { version, replaced };
-        // The first keys differ where a cluster has taken in the masters of another.
+        // The first keys differ if one cluster has absorbed the masters of another.
         let is_earlier =
             |old: &mut History| old.version.first == version.first || old.version.current == key;
         for old in self.0.extract_if(.., is_earlier) {
@@ -92,16 +94,16 @@ mod tests {
     }
 
     #[test]
-    fn every_earlier_key_is_refused_and_late_news_changes_nothing() {
+    fn every_earlier_key_is_rejected_and_a_stale_rotation_changes_nothing() {
         let known = Rotations::default().with(key(0), version(0, 5)).with(key(0), version(0, 2));
         assert_eq!(known.current_for(key(0).digest()), key(5).digest());
-        assert!((0..5).all(|n| known.refuses(key(n), version(0, n))));
-        assert!(known.refuses(key(0), version(0, 9)));
-        assert!(!known.refuses(key(5), version(0, 9)) && !known.refuses(key(50), version(50, 0)));
+        assert!((0..5).all(|n| known.rejects(key(n), version(0, n))));
+        assert!(known.rejects(key(0), version(0, 9)));
+        assert!(!known.rejects(key(5), version(0, 9)) && !known.rejects(key(50), version(50, 0)));
     }
 
     #[test]
-    fn the_keys_of_a_cluster_that_has_yielded_lead_to_the_older_one() {
+    fn the_keys_of_an_absorbed_cluster_resolve_to_the_older_clusters_key() {
         let known = Rotations::default().with(key(50), version(50, 1)).with(key(51), version(0, 0));
         assert_eq!(known.current_for(key(50).digest()), key(0).digest());
     }

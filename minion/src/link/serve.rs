@@ -1,10 +1,10 @@
-//! Serves one session of the service: hands each of the master's messages to the right part.
+//! Serves one daemon session, dispatching each message from the master to its component.
 
 use std::convert::Infallible;
 
 use anyhow::{Result, bail};
 use brine_common::transport::Incoming;
-use brine_wire::jobs::Nudge;
+use brine_wire::jobs::JobsAvailable;
 use brine_wire::register::Refresh;
 use brine_wire::rotation::KeyChange;
 use brine_wire::{Admission, Probe, ToMinion};
@@ -13,25 +13,25 @@ use tokio::task::JoinSet;
 use super::Link;
 use super::sign_on::Duplicate;
 use super::trust::SessionKey;
-use crate::functions::{attend_to_pillar, offer_mine};
-use crate::inventory::Registrar;
+use crate::functions::{sync_mine, sync_pillar};
+use crate::inventory::InventorySync;
 use crate::outbox::Until;
 use crate::service::Minion;
 
-/// Returns why the session ended.
+/// Runs until the session ends, and returns the reason as an error.
 pub(super) async fn serve(
     Link { address, master, mut session }: Link,
     mut key: SessionKey,
     minion: &Minion,
-    registrar: Registrar,
+    inventory_sync: InventorySync,
 ) -> Result<Infallible> {
     let sender = session.sender.clone();
     let delivery = minion.outbox.deliver(&address, &master, &sender, Until::SessionEnds);
     let mut delivery = std::pin::pin!(delivery);
     let _jobs = minion.jobs.attach(minion, &master, &sender);
-    let _unasked = minion.jobs.unasked.attach(&address, &master, &sender);
-    let _mine = JoinSet::from_iter([offer_mine(minion.config.clone(), sender.clone())]);
-    let _pillar = JoinSet::from_iter([attend_to_pillar(minion.clone(), sender.clone())]);
+    let _local_runs = minion.jobs.local_runs.attach(&address, &master, &sender);
+    let _mine = JoinSet::from_iter([sync_mine(minion.config.clone(), sender.clone())]);
+    let _pillar = JoinSet::from_iter([sync_pillar(minion.clone(), sender.clone())]);
     let mut refreshes = JoinSet::new();
     loop {
         let Incoming { message, responder } = tokio::select! {
@@ -45,16 +45,18 @@ pub(super) async fn serve(
         };
         match message {
             ToMinion::Admission(Admission::Contested(conflict)) => {
-                tracing::warn!("the master at {address} keeps this service: {conflict}");
+                tracing::warn!("the master at {address} keeps this daemon: {conflict}");
             }
             ToMinion::Admission(Admission::Duplicate(conflict)) => bail!(Duplicate(conflict)),
             ToMinion::Admission(_) => {}
-            ToMinion::Nudge(Nudge { asker }) => minion.jobs.nudge(minion, asker, &master),
+            ToMinion::Nudge(JobsAvailable { asker }) => {
+                minion.jobs.notify_jobs_available(minion, asker, &master)
+            }
             ToMinion::Probe(_) => responder.reply::<Probe>(&()),
             ToMinion::KeyChange(change) => responder.finish::<KeyChange>(key.change(change)),
-            ToMinion::Heads(heads) => registrar.handle_heads(heads),
+            ToMinion::Heads(heads) => inventory_sync.handle_heads(heads),
             ToMinion::Refresh(Refresh { rtype }) => {
-                let refresh = registrar.refresh(rtype.as_ref());
+                let refresh = inventory_sync.refresh(rtype.as_ref());
                 refreshes.spawn(async { responder.finish::<Refresh>(refresh.await) });
                 while refreshes.try_join_next().is_some() {}
             }

@@ -1,4 +1,4 @@
-//! One attempt to get a session with one master.
+//! Opens a session with one master.
 
 use std::time::Duration;
 
@@ -16,13 +16,13 @@ use brine_wire::{
 use super::trust::{SessionKey, Trust};
 use crate::config::Config;
 
-/// A load balancer gives each try to another member, so a call makes several before it gives up.
-const TRIES: u32 = 8;
-const BETWEEN_TRIES: Duration = Duration::from_millis(20);
+/// A load balancer may send each attempt to a different member, so a call retries before giving up.
+const MAX_ATTEMPTS: u32 = 8;
+const RETRY_DELAY: Duration = Duration::from_millis(20);
 
-/// This minion, as it presents itself to masters.
+/// The identity and trust settings that this minion signs on with.
 #[derive(Debug, Clone)]
-pub(crate) struct Caller {
+pub(crate) struct Connector {
     id: MinionId,
     pub(super) fingerprint: String,
     credentials: Credentials<MinionClaim>,
@@ -36,16 +36,16 @@ pub(crate) struct Link {
     pub(crate) session: Session<ToMaster, ToMinion>,
 }
 
-/// The master keeps another service with this minion's id and key.
+/// The master already has another daemon with this minion's id and key.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(super) struct Duplicate(pub(super) String);
 
-impl Caller {
-    /// Makes the minion's key if it has none. `service` is absent for a one-shot call.
-    pub(crate) fn new(config: &Config, service: Option<InstanceId>) -> Result<Self> {
-        let key = key_file::own(&config.paths.pki.join("minion.key"))?;
-        let claim = MinionClaim { id: config.id.clone(), service };
+impl Connector {
+    /// Generates the minion's key if it has none. `instance` is `None` for a one-shot call.
+    pub(crate) fn new(config: &Config, instance: Option<InstanceId>) -> Result<Self> {
+        let key = key_file::load_or_generate(&config.paths.pki.join("minion.key"))?;
+        let claim = MinionClaim { id: config.id.clone(), service: instance };
         Ok(Self {
             id: config.id.clone(),
             fingerprint: key.public().fingerprint(),
@@ -57,46 +57,48 @@ impl Caller {
         })
     }
 
-    /// Signs on. While the key is not accepted, `wait` is told why and the session is kept, unless
-    /// it returns an error.
+    /// Signs on. While the key is not accepted, calls `on_pending` with the reason and keeps the
+    /// session open, unless that returns an error.
     pub(crate) async fn sign_on(
         &self,
         address: &Address,
-        mut wait: impl FnMut(String) -> Result<()>,
+        mut on_pending: impl FnMut(String) -> Result<()>,
     ) -> Result<Link> {
-        for _ in 1..TRIES {
-            match self.sign_on_if(address, |_| Ok(()), &mut wait).await {
-                Err(error) if is_restart(&error) => tokio::time::sleep(BETWEEN_TRIES).await,
+        for _ in 1..MAX_ATTEMPTS {
+            match self.sign_on_if(address, |_| Ok(()), &mut on_pending).await {
+                Err(error) if is_restart(&error) => tokio::time::sleep(RETRY_DELAY).await,
                 outcome => return outcome.map(|(link, _)| link),
             }
         }
-        self.sign_on_if(address, |_| Ok(()), wait).await.map(|(link, _)| link)
+        self.sign_on_if(address, |_| Ok(()), on_pending).await.map(|(link, _)| link)
     }
 
-    /// One try of [`sign_on`](Self::sign_on). `wanted` is shown the master before that learns who calls.
+    /// Makes one sign-on attempt. `accept_master` can reject the master before the minion reveals
+    /// its identity.
     pub(super) async fn sign_on_if(
         &self,
         address: &Address,
-        mut wanted: impl FnMut(&MasterIdentity) -> Result<(), String>,
-        mut wait: impl FnMut(String) -> Result<()>,
+        mut accept_master: impl FnMut(&MasterIdentity) -> Result<(), String>,
+        mut on_pending: impl FnMut(String) -> Result<()>,
     ) -> Result<(Link, SessionKey)> {
         let mut trusted = Some(self.trust.trusted_at(address));
         let (mut link, mut key) = loop {
-            let error = match self.handshake(address, trusted.as_deref(), &mut wanted).await {
+            let error = match self.handshake(address, trusted.as_deref(), &mut accept_master).await
+            {
                 Ok(done) => break done,
                 Err(error) => error,
             };
             let now = self.trust.trusted_at(address);
             trusted = match (error.downcast_ref(), trusted) {
-                // This is how release 0.1.0 refuses a list of keys.
+                // Release 0.1.0 rejects a list of keys with this error.
                 (Some(LinkError::SignOn(SignOnError::WrongPort)), Some(_)) => None,
-                // Another sign-on has learnt of a rotation meanwhile.
-                (Some(LinkError::Untrusted(_)), Some(asked)) if asked != now => Some(now),
+                // Another sign-on has learned of a key rotation in the meantime.
+                (Some(LinkError::Untrusted(_)), Some(requested)) if requested != now => Some(now),
                 _ => return Err(error),
             };
         };
         let Self { id, fingerprint, .. } = self;
-        let word = key_file::match_for(id.as_str());
+        let key_pattern = key_file::quote_id(id.as_str());
         loop {
             let Incoming { message, responder } = tokio::select! {
                 biased;
@@ -109,25 +111,25 @@ impl Caller {
                     responder.finish::<KeyChange>(key.change(change));
                     continue;
                 }
-                _ => bail!("it spoke before it had admitted this minion"),
+                _ => bail!("it sent a message before it had admitted this minion"),
             };
-            wait(match admission {
+            on_pending(match admission {
                 Admission::Accepted => return Ok((link, key)),
                 Admission::Refused(why) => bail!("it refused the sign-on: {why}"),
                 Admission::Duplicate(why) | Admission::Contested(why) => bail!(Duplicate(why)),
                 Admission::Pending => {
                     format!(
-                        "it has not yet accepted this minion's key, {fingerprint}; run there: brine-key -a {word}"
+                        "it has not yet accepted this minion's key, {fingerprint}; run there: brine-key -a {key_pattern}"
                     )
                 }
                 Admission::Rejected => {
                     format!(
-                        "it has rejected the key of {id}; to undo that, run there: brine-key -a {word} --include-rejected"
+                        "it has rejected the key of {id}; to undo that, run there: brine-key -a {key_pattern} --include-rejected"
                     )
                 }
                 Admission::Denied => format!(
                     "it has denied this minion's key, {fingerprint}, because it knows {id} by another; if this is \
-                     the true {id}, run there: brine-key -a {word} --include-denied"
+                     the true {id}, run there: brine-key -a {key_pattern} --include-denied"
                 ),
             })?;
         }
@@ -137,28 +139,28 @@ impl Caller {
         &self,
         address: &Address,
         trusted: Option<&[KeyDigest]>,
-        wanted: impl FnOnce(&MasterIdentity) -> Result<(), String>,
+        accept_master: impl FnOnce(&MasterIdentity) -> Result<(), String>,
     ) -> Result<(Link, SessionKey)> {
         let (connection, mut session_key) = (transport::dial(address).await?, None);
-        let judge = |key, hello: &Hello<MasterIdentity>| {
-            let judged = self.trust.judge(address, key, hello);
-            session_key = Some(judged.map_err(|error| format!("{error:#}"))?);
-            wanted(&hello.who)
+        let verify = |key, hello: &Hello<MasterIdentity>| {
+            let verified = self.trust.verify(address, key, hello);
+            session_key = Some(verified.map_err(|error| format!("{error:#}"))?);
+            accept_master(&hello.who)
         };
-        let (remote, session) = self.credentials.call_if(connection, trusted, judge).await?;
+        let (remote, session) = self.credentials.call_if(connection, trusted, verify).await?;
         let link = Link { address: address.clone(), master: remote.who, session };
         Ok((link, session_key.context("its key was not checked")?))
     }
 }
 
-/// Whether a failure is what a master that is stopping or starting causes.
+/// Whether the error is typical of a master that is stopping or starting.
 pub(super) fn is_restart(error: &anyhow::Error) -> bool {
-    let of_call = || match error.downcast_ref()? {
+    let from_call = || match error.downcast_ref()? {
         CallError::Link(error) => Some(error),
         _ => None,
     };
     matches!(
-        error.downcast_ref().or_else(of_call),
+        error.downcast_ref().or_else(from_call),
         Some(LinkError::Closed | LinkError::SignOn(SignOnError::NotReady))
     )
 }

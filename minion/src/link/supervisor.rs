@@ -1,4 +1,5 @@
-//! Keeps the service's links: one to every master, or under failover one to any.
+//! Maintains the daemon's links: one to every master, or under failover a single link to any of
+//! them.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,147 +8,167 @@ use anyhow::{Context, Result};
 use brine_common::service::blocking;
 use brine_common::transport::{Address, Backoff};
 use brine_wire::StoreId;
-use brine_wire::events::tag_part;
+use brine_wire::events::escape_tag_part;
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::Caller;
-use super::dialer::{Dialer, Miss, SOUND, SoleLink};
+use super::Connector;
+use super::dialer::{DialFailure, Dialer, ReservedLink, STABLE_AFTER};
 use super::failover::Failover;
-use super::tour::{Tour, Turn};
+use super::tour::{ConnectRace, HeadStart};
 use crate::outbox::NewEvent;
 use crate::service::Minion;
 
-/// Within this long of losing its master, the service has begun to try every other.
-const SEARCH_SPAN: Duration = Duration::from_secs(3);
+/// After losing its master, the daemon starts an attempt on every other master within this time.
+const SEARCH_WINDOW: Duration = Duration::from_secs(3);
 
-/// Runs for ever, unless it cannot begin.
-pub(crate) async fn stay_connected(caller: Caller, minion: Minion) -> Result<()> {
+/// Runs forever, unless setup fails.
+pub(crate) async fn stay_connected(connector: Connector, minion: Minion) -> Result<()> {
     let masters = &minion.config.masters;
     if let Some(failover) = masters.failover {
-        return keep_one(failover, &caller, &minion).await;
+        return maintain_failover_link(failover, &connector, &minion).await;
     }
     let started = Arc::new(OnceCell::new());
     let links = masters.addresses.iter().map(|address| {
-        keep(Dialer::new(address.clone(), &caller, &minion), minion.clone(), started.clone())
+        maintain_link(
+            Dialer::new(address.clone(), &connector, &minion),
+            minion.clone(),
+            started.clone(),
+        )
     });
     links.collect::<JoinSet<_>>().join_all().await;
     Ok(())
 }
 
-async fn keep(mut dialer: Dialer, minion: Minion, started: Arc<OnceCell<()>>) {
+async fn maintain_link(mut dialer: Dialer, minion: Minion, started: Arc<OnceCell<()>>) {
     loop {
-        let miss = match dialer.dial(|| {}).await {
+        let failure = match dialer.dial(|| {}).await {
             Ok(link) => {
-                started.get_or_init(|| announce_start(&minion)).await;
-                dialer.attend(link).await
+                started.get_or_init(|| send_start_event(&minion)).await;
+                dialer.run_session(link).await
             }
-            Err(miss) => miss,
+            Err(failure) => failure,
         };
-        dialer.pause(&miss).await;
+        dialer.wait_before_retry(&failure).await;
     }
 }
 
-async fn keep_one(failover: Failover, caller: &Caller, minion: &Minion) -> Result<()> {
+async fn maintain_failover_link(
+    failover: Failover,
+    connector: &Connector,
+    minion: &Minion,
+) -> Result<()> {
     let config = minion.config.clone();
-    let (choice, _lock) = blocking(move || failover.lead(&config)).await?;
-    let (mut order, mut backoff) = (choice.order().to_vec(), Backoff::default());
+    let (selection, _lock) = blocking(move || failover.acquire(&config)).await?;
+    let (mut order, mut backoff) = (selection.order().to_vec(), Backoff::default());
     let first = order.first().cloned().context("there is no master")?;
-    let (mut current, mut returned) = (None, None);
+    let (mut current, mut next_link) = (None, None);
     loop {
-        let (mut dialer, link) = match returned.take() {
+        let (mut dialer, link) = match next_link.take() {
             Some(found) => found,
-            None => search(&order, caller, minion).await?,
+            None => search(&order, connector, minion).await?,
         };
         let (address, store, began) = (dialer.address.clone(), link.store(), Instant::now());
         if current.replace(address.clone()).as_ref() != Some(&address) {
-            let (choice, address) = (choice.clone(), address.clone());
-            blocking(move || choice.save(Some(&address))).await;
-            announce_start(minion).await;
+            let (selection, address) = (selection.clone(), address.clone());
+            blocking(move || selection.save(Some(&address))).await;
+            send_start_event(minion).await;
         }
         let interval = failover.failback.filter(|_| address != first);
-        let home = Dialer::new(first.clone(), caller, minion);
-        let miss = tokio::select! {
-            miss = dialer.attend(link) => miss,
-            Some(found) = async { Some(fail_back(home, interval?, store, minion).await) } => {
+        let preferred = Dialer::new(first.clone(), connector, minion);
+        let failure = tokio::select! {
+            failure = dialer.run_session(link) => failure,
+            Some(found) = async { Some(fail_back(preferred, interval?, store, minion).await) } => {
                 tracing::info!("leaving the master at {address}, since {first} is back");
-                returned = Some(found);
+                next_link = Some(found);
                 continue;
             }
         };
-        if began.elapsed() > SOUND {
+        if began.elapsed() > STABLE_AFTER {
             backoff = Backoff::default();
         }
         sleep(backoff.next_wait()).await;
-        returned = outlast(dialer, Err(miss)).await;
-        order = choice.after(&address);
+        next_link = retry_while_duplicate(dialer, Err(failure)).await;
+        order = selection.after(&address);
     }
 }
 
-/// Finds the first master that lets the service in.
-async fn search(order: &[Address], caller: &Caller, minion: &Minion) -> Result<(Dialer, SoleLink)> {
+/// Returns a link to the first master that admits the daemon.
+async fn search(
+    order: &[Address],
+    connector: &Connector,
+    minion: &Minion,
+) -> Result<(Dialer, ReservedLink)> {
     loop {
-        let start = |address, turn| insist(Dialer::new(address, caller, minion), turn);
-        let found = Tour::new(order.to_vec(), SEARCH_SPAN, start).next().await;
+        let start = |address, head_start| {
+            dial_until_admitted(Dialer::new(address, connector, minion), head_start)
+        };
+        let found = ConnectRace::new(order.to_vec(), SEARCH_WINDOW, start).next().await;
         let (dialer, outcome) = found.context("there is no master")?;
-        if let Some(found) = outlast(dialer, outcome).await {
+        if let Some(found) = retry_while_duplicate(dialer, outcome).await {
             return Ok(found);
         }
     }
 }
 
-/// Stays with a master for as long as it keeps another service in this one's place. A clone that
-/// moved on would run jobs beside its original, for another master.
-async fn outlast(
+/// Keeps retrying a master for as long as it rejects this daemon as a duplicate. A clone that
+/// failed over would run another master's jobs alongside the original.
+async fn retry_while_duplicate(
     mut dialer: Dialer,
-    mut outcome: Result<SoleLink, Miss>,
-) -> Option<(Dialer, SoleLink)> {
-    while let Err(miss @ Miss::Duplicate) = &outcome {
-        dialer.pause(miss).await;
+    mut outcome: Result<ReservedLink, DialFailure>,
+) -> Option<(Dialer, ReservedLink)> {
+    while let Err(failure @ DialFailure::Duplicate) = &outcome {
+        dialer.wait_before_retry(failure).await;
         outcome = dialer.dial(|| {}).await;
     }
     outcome.ok().map(|link| (dialer, link))
 }
 
-/// Tries one master until it lets the service in, or keeps another in its place.
-async fn insist(mut dialer: Dialer, mut turn: Turn) -> (Dialer, Result<SoleLink, Miss>) {
+/// Retries one master until it admits the daemon or rejects it as a duplicate.
+async fn dial_until_admitted(
+    mut dialer: Dialer,
+    mut head_start: HeadStart,
+) -> (Dialer, Result<ReservedLink, DialFailure>) {
     loop {
-        match dialer.dial(|| turn.pass()).await {
-            Err(miss) if miss != Miss::Duplicate => {
-                turn.pass();
-                dialer.pause(&miss).await;
+        match dialer.dial(|| head_start.give_up()).await {
+            Err(failure) if failure != DialFailure::Duplicate => {
+                head_start.give_up();
+                dialer.wait_before_retry(&failure).await;
             }
             outcome => return (dialer, outcome),
         }
     }
 }
 
-/// Signs on to the first master at a moment when the one in use is owed no return, since a return
-/// goes only to the master that asked.
+/// Signs on to the preferred master once the current one has no running jobs or queued returns,
+/// since a return goes only to the master that sent the job.
 async fn fail_back(
     mut first: Dialer,
     interval: Duration,
     in_use: StoreId,
     minion: &Minion,
-) -> (Dialer, SoleLink) {
+) -> (Dialer, ReservedLink) {
     loop {
         sleep(interval).await;
-        if !minion.jobs.owes(in_use)
+        if !minion.jobs.has_pending_for(in_use)
             && let Ok(link) = first.dial(|| {}).await
-            && !minion.jobs.owes(in_use)
+            && !minion.jobs.has_pending_for(in_use)
         {
             return (first, link);
         }
     }
 }
 
-/// Queued only once a master has let the service in, so that it cannot expire while the key waits.
-async fn announce_start(minion: &Minion) {
+/// Queues the start event. Called only after a master admits the daemon, so that the event cannot
+/// expire while the key is pending.
+async fn send_start_event(minion: &Minion) {
     let id = &minion.config.id;
     let time = jiff::Timestamp::now().strftime("%a %b %e %T %Y");
-    let (tag, data) =
-        (format!("salt/minion/{}/start", tag_part(id)), format!("Minion {id} started at {time}"));
+    let (tag, data) = (
+        format!("salt/minion/{}/start", escape_tag_part(id)),
+        format!("Minion {id} started at {time}"),
+    );
     let event = NewEvent { tag, data: data.into(), key: None, one_master: false };
     if let Err(error) = minion.outbox.enqueue(event).await {
         tracing::warn!("the start event is not sent: {error:#}");

@@ -1,7 +1,8 @@
-//! The state of the service's links.
+//! The state of the daemon's links.
 //!
-//! It is kept by master, since one master may have two names, and one name may lead to another
-//! member of a cluster each time. An address only remembers how its last try went.
+//! The table is keyed by master, since one master may have two addresses, and one address may reach
+//! a different cluster member each time. For an address, only the result of the last attempt is
+//! stored.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,60 +11,60 @@ use brine_common::transport::{Address, Sender};
 use brine_wire::{MasterIdentity, MemberId, StoreId, ToMaster};
 use tokio::sync::watch;
 
-use crate::inventory::Registrar;
+use crate::inventory::InventorySync;
 
 #[derive(Clone, Default)]
-pub(crate) struct Links(watch::Sender<Table>);
+pub(crate) struct Links(watch::Sender<LinkTable>);
 
 #[derive(Default)]
-struct Table {
-    masters: BTreeMap<StoreId, Entry>,
-    last_tries: BTreeMap<Address, Try>,
+struct LinkTable {
+    masters: BTreeMap<StoreId, LinkEntry>,
+    last_attempts: BTreeMap<Address, Attempt>,
 }
 
-struct Entry {
+struct LinkEntry {
     address: Address,
     master: MasterIdentity,
-    /// `None` until the master has let the service in.
+    /// `None` until the master has admitted the daemon.
     connected: Option<(Connected, Instant)>,
 }
 
-enum Try {
+enum Attempt {
     Reached(StoreId),
     Failed(String),
 }
 
-/// The way to one master, for as long as its session lasts.
+/// Handles for a live session with one master.
 #[derive(Clone)]
 pub(crate) struct Connected {
     pub(crate) sender: Sender<ToMaster>,
-    pub(crate) registrar: Registrar,
+    pub(crate) inventory_sync: InventorySync,
 }
 
-/// How it stands with one address.
+/// The connection state of one address.
 pub(crate) enum LinkState {
-    /// `by` is another address if the master has two.
-    Up { master: MasterIdentity, by: Address, age: Duration },
-    /// With the last reason, if there is one.
+    /// `via` is the address that holds the session, which may differ if the master has two.
+    Up { master: MasterIdentity, via: Address, age: Duration },
+    /// Holds the last error, if any.
     Down(Option<String>),
 }
 
 impl Links {
-    /// Each master once.
+    /// Returns one link per connected master.
     pub(crate) fn connected(&self) -> Vec<(Address, Connected)> {
-        let link = |entry: &Entry| Some((entry.address.clone(), entry.connected.clone()?.0));
+        let link = |entry: &LinkEntry| Some((entry.address.clone(), entry.connected.clone()?.0));
         self.0.borrow().masters.values().filter_map(link).collect()
     }
 
     pub(crate) async fn wait_for_any(&self) {
-        let any = |table: &Table| table.masters.values().any(|entry| entry.connected.is_some());
+        let any = |table: &LinkTable| table.masters.values().any(|entry| entry.connected.is_some());
         let _ = self.0.subscribe().wait_for(any).await;
     }
 
-    /// Waits until each address has led to a session or has failed.
+    /// Waits until every address has either connected or failed.
     pub(crate) async fn wait_for_each(&self, addresses: &[Address]) {
-        let is_tried = |table: &Table, address| match table.last_tries.get(address) {
-            Some(Try::Reached(store)) => {
+        let is_tried = |table: &LinkTable, address| match table.last_attempts.get(address) {
+            Some(Attempt::Reached(store)) => {
                 table.masters.get(store).is_some_and(|it| it.connected.is_some())
             }
             other => other.is_some(),
@@ -77,20 +78,21 @@ impl Links {
 
     pub(crate) fn state(&self, address: &Address) -> LinkState {
         let table = self.0.borrow();
-        let entry = match table.last_tries.get(address) {
-            Some(Try::Reached(store)) => table.masters.get(store),
-            Some(Try::Failed(why)) => return LinkState::Down(Some(why.clone())),
+        let entry = match table.last_attempts.get(address) {
+            Some(Attempt::Reached(store)) => table.masters.get(store),
+            Some(Attempt::Failed(why)) => return LinkState::Down(Some(why.clone())),
             None => None,
         };
         match entry {
-            Some(Entry { address, master, connected: Some((_, since)) }) => {
-                LinkState::Up { master: master.clone(), by: address.clone(), age: since.elapsed() }
+            Some(LinkEntry { address, master, connected: Some((_, since)) }) => {
+                LinkState::Up { master: master.clone(), via: address.clone(), age: since.elapsed() }
             }
             _ => LinkState::Down(None),
         }
     }
 
-    /// Takes the right to the one session with a master, or says who has it, and by which address.
+    /// Reserves the only session with a master. If it is taken, returns the holder's address and
+    /// member id.
     pub(super) fn reserve(
         &self,
         address: &Address,
@@ -98,27 +100,29 @@ impl Links {
     ) -> Result<Reservation, (Address, MemberId)> {
         let (store, mut holder) = (master.store, None);
         self.0.send_modify(|table| {
-            table.last_tries.insert(address.clone(), Try::Reached(store));
+            table.last_attempts.insert(address.clone(), Attempt::Reached(store));
             holder =
                 table.masters.get(&store).map(|it| (it.address.clone(), it.master.member.clone()));
-            let entry = Entry { address: address.clone(), master: master.clone(), connected: None };
+            let entry =
+                LinkEntry { address: address.clone(), master: master.clone(), connected: None };
             table.masters.entry(store).or_insert(entry);
         });
         holder.map_or_else(|| Ok(Reservation { links: self.clone(), store }), Err)
     }
 
-    /// Waits until no address has this master.
-    pub(super) async fn released(&self, store: StoreId) {
+    /// Waits until no address holds this master's reservation.
+    pub(super) async fn wait_for_release(&self, store: StoreId) {
         let _ = self.0.subscribe().wait_for(|table| !table.masters.contains_key(&store)).await;
     }
 
-    pub(super) fn failed(&self, address: &Address, why: String) {
-        self.0
-            .send_modify(|table| drop(table.last_tries.insert(address.clone(), Try::Failed(why))));
+    pub(super) fn record_failure(&self, address: &Address, why: String) {
+        self.0.send_modify(|table| {
+            drop(table.last_attempts.insert(address.clone(), Attempt::Failed(why)))
+        });
     }
 }
 
-/// Lists a master until it is dropped.
+/// Keeps a master in the table until dropped.
 pub(super) struct Reservation {
     links: Links,
     store: StoreId,
@@ -126,10 +130,10 @@ pub(super) struct Reservation {
 
 impl Reservation {
     pub(super) fn connect(&self, connected: Connected) {
-        self.links.0.send_modify(|Table { masters, last_tries }| {
+        self.links.0.send_modify(|LinkTable { masters, last_attempts }| {
             if let Some(entry) = masters.get_mut(&self.store) {
                 entry.connected = Some((connected, Instant::now()));
-                last_tries.insert(entry.address.clone(), Try::Reached(self.store));
+                last_attempts.insert(entry.address.clone(), Attempt::Reached(self.store));
             }
         });
     }

@@ -1,4 +1,4 @@
-//! Trying masters in turn, without letting a silent one hold up the next.
+//! Staggered connection attempts, so that an unresponsive master does not delay the next one.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -8,50 +8,51 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-/// The longest that a master has to itself before the next is tried beside it.
+/// The longest that an attempt runs before the next one starts in parallel.
 const HEAD_START: Duration = Duration::from_secs(1);
 
-/// Dropping it ends the tries that are under way.
-pub(super) struct Tour<T, Start> {
+/// Dropping this cancels the attempts in progress.
+pub(super) struct ConnectRace<T, Start> {
     untried: VecDeque<Address>,
     head_start: Duration,
     start: Start,
-    tries: JoinSet<T>,
+    attempts: JoinSet<T>,
 }
 
-/// Lets a try that goes on say that the next need not wait for it.
-pub(super) struct Turn(Option<oneshot::Sender<()>>);
+/// Lets a running attempt signal that the next one can start now.
+pub(super) struct HeadStart(Option<oneshot::Sender<()>>);
 
-impl Turn {
-    pub(super) fn pass(&mut self) {
-        let _ = self.0.take().map(|turn| turn.send(()));
+impl HeadStart {
+    pub(super) fn give_up(&mut self) {
+        let _ = self.0.take().map(|signal| signal.send(()));
     }
 }
 
-impl<T, Try, Start> Tour<T, Start>
+impl<T, Try, Start> ConnectRace<T, Start>
 where
     T: Send + 'static,
     Try: Future<Output = T> + Send + 'static,
-    Start: FnMut(Address, Turn) -> Try,
+    Start: FnMut(Address, HeadStart) -> Try,
 {
-    /// Every address is tried within `span`, unless an earlier one serves.
-    pub(super) fn new(order: Vec<Address>, span: Duration, start: Start) -> Self {
-        let head_start = HEAD_START.min(span / order.len().max(1) as u32);
-        Self { untried: order.into(), head_start, start, tries: JoinSet::new() }
+    /// Every address is attempted within `window`, unless an earlier one succeeds.
+    pub(super) fn new(order: Vec<Address>, window: Duration, start: Start) -> Self {
+        let head_start = HEAD_START.min(window / order.len().max(1) as u32);
+        Self { untried: order.into(), head_start, start, attempts: JoinSet::new() }
     }
 
-    /// Starts tries until one ends. Returns `None` once all have.
+    /// Starts attempts until one finishes, and returns its result. Returns `None` once all have
+    /// finished.
     pub(super) async fn next(&mut self) -> Option<T> {
         while let Some(address) = self.untried.pop_front() {
-            let (turn, passed) = oneshot::channel();
-            self.tries.spawn((self.start)(address, Turn(Some(turn))));
+            let (signal, given_up) = oneshot::channel();
+            self.attempts.spawn((self.start)(address, HeadStart(Some(signal))));
             tokio::select! {
                 biased;
-                ended = self.tries.join_next() => return ended?.ok(),
-                Ok(()) = passed => {}
+                ended = self.attempts.join_next() => return ended?.ok(),
+                Ok(()) = given_up => {}
                 () = sleep(self.head_start) => {}
             }
         }
-        self.tries.join_next().await?.ok()
+        self.attempts.join_next().await?.ok()
     }
 }

@@ -1,4 +1,4 @@
-//! Which keys the minion takes for a master's.
+//! Decides which master keys the minion trusts.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -36,13 +36,13 @@ impl TryFrom<String> for Fingerprint {
 #[derive(Debug, Clone)]
 pub(super) struct Trust {
     fingerprints: Vec<Fingerprint>,
-    /// Has a file for each address, with the key that answered there first, and the [`Rotations`].
+    /// Contains the [`Rotations`], and for each address a pin file with the first key seen there.
     dir: PathBuf,
-    /// The latest rotation that this process has heard of, by the master's first key.
+    /// The latest rotation that this process knows of, keyed by the master's first key.
     changes: watch::Sender<BTreeMap<PublicKey, KeyChange>>,
 }
 
-/// The key that the master of one session is known by.
+/// The master's key for one session.
 pub(super) struct SessionKey {
     version: KeyVersion,
     store: StoreId,
@@ -54,19 +54,23 @@ impl Trust {
         Self { fingerprints, dir, changes: watch::Sender::default() }
     }
 
-    /// The keys to ask for. A file that cannot be read is reported by [`judge`](Self::judge).
+    /// Returns the keys to request from the master. An unreadable file is reported later, by
+    /// [`verify`](Self::verify).
     pub(super) fn trusted_at(&self, address: &Address) -> Vec<KeyDigest> {
         let rotations = Rotations::load(&self.dir).unwrap_or_default();
         let mut named = Vec::from_iter(self.fingerprints.iter().map(|it| it.0));
         if named.is_empty() {
-            named.extend(key_file::pin(&self.pin(address)).ok().flatten().map(|it| it.digest()));
+            named.extend(
+                key_file::read_pinned(&self.pin_path(address)).ok().flatten().map(|it| it.digest()),
+            );
         }
         named.into_iter().map(|key| rotations.current_for(key)).collect()
     }
 
-    /// `master_finger` decides if it is set, so that it also serves to change a master's key. Either
-    /// it or the pin stands for the key that has replaced it.
-    pub(super) fn judge(
+    /// Checks the master's key against `master_finger` if that is set, and otherwise against the
+    /// pin. So the setting can also be used to switch keys. In both cases, a rotated key resolves
+    /// to its replacement.
+    pub(super) fn verify(
         &self,
         address: &Address,
         key: PublicKey,
@@ -74,9 +78,9 @@ impl Trust {
     ) -> Result<SessionKey> {
         let version = hello.key.unwrap_or(KeyVersion::unrotated(key));
         let rotations = Rotations::load(&self.dir)?;
-        let is_behind = |change: &KeyChange| change.version > version;
-        if rotations.refuses(key, version)
-            || self.changes.borrow().get(&version.first).is_some_and(is_behind)
+        let supersedes = |change: &KeyChange| change.version > version;
+        if rotations.rejects(key, version)
+            || self.changes.borrow().get(&version.first).is_some_and(supersedes)
         {
             bail!(
                 "{REPLACED}, so it was removed from its cluster, is cut off from it, or was restored \
@@ -85,50 +89,50 @@ impl Trust {
                 self.dir.display()
             );
         }
-        let leads_here = |named| rotations.current_for(named) == key.digest();
+        let resolves_to_key = |named| rotations.current_for(named) == key.digest();
         if self.fingerprints.is_empty() {
-            let pin = self.pin(address);
+            let pin = self.pin_path(address);
             ensure!(
-                leads_here(key_file::pinned(&pin, key)?.digest()),
+                resolves_to_key(key_file::pin_if_absent(&pin, key)?.digest()),
                 "its key has changed since the first contact, to the fingerprint {}; if that is right, delete {}",
                 key.fingerprint(),
                 pin.display()
             );
         } else {
             ensure!(
-                self.fingerprints.iter().any(|named| leads_here(named.0)),
+                self.fingerprints.iter().any(|named| resolves_to_key(named.0)),
                 "its key has the fingerprint {}, which master_finger does not name",
                 key.fingerprint()
             );
         }
-        // A full disk must not keep the minion from its master.
-        if let Err(error) = self.learn(key, KeyChange { version, members: Vec::new() }) {
+        // A full disk must not prevent connecting.
+        if let Err(error) = self.record_rotation(key, KeyChange { version, members: Vec::new() }) {
             tracing::warn!("the old key of {address} is refused only until a restart: {error:#}");
         }
         Ok(SessionKey { version, store: hello.who.store, trust: self.clone() })
     }
 
-    /// Notes that the holder of the trusted `key` has named its current one.
-    fn learn(&self, key: PublicKey, change: KeyChange) -> Result<()> {
+    /// Records a rotation announced by the holder of the trusted `key`.
+    fn record_rotation(&self, key: PublicKey, change: KeyChange) -> Result<()> {
         let version = change.version;
         if version == KeyVersion::unrotated(key) {
             return Ok(());
         }
         self.changes.send_if_modified(|changes| {
-            let is_news = changes.get(&version.first).is_none_or(|known| known.version < version);
-            changes.extend(is_news.then_some((version.first, change)));
-            is_news
+            let is_newer = changes.get(&version.first).is_none_or(|known| known.version < version);
+            changes.extend(is_newer.then_some((version.first, change)));
+            is_newer
         });
         Rotations::record(&self.dir, key, version)
     }
 
-    fn pin(&self, address: &Address) -> PathBuf {
+    fn pin_path(&self, address: &Address) -> PathBuf {
         self.dir.join(format!("{address}.pub"))
     }
 }
 
 impl SessionKey {
-    /// Waits until another master tells of a key that this one is not to have.
+    /// Waits until another master announces a new key that this session's master is excluded from.
     pub(super) async fn replaced(&self) -> anyhow::Error {
         let excludes = |change: &KeyChange| {
             change.version > self.version && !change.members.contains(&self.store)
@@ -146,6 +150,6 @@ impl SessionKey {
             return Ok(());
         }
         self.version = change.version;
-        self.trust.learn(old, change)
+        self.trust.record_rotation(old, change)
     }
 }

@@ -1,4 +1,4 @@
-//! How a one-shot call reaches its masters.
+//! Requests from a one-shot call to its masters.
 
 use std::time::Duration;
 
@@ -8,16 +8,16 @@ use brine_common::transport::Address;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
-use super::failover::Itinerary;
+use super::failover::MasterOrder;
 use super::sign_on::is_restart;
-use super::tour::Tour;
-use super::{Caller, Link};
+use super::tour::ConnectRace;
+use super::{Connector, Link};
 use crate::config::Config;
 
-/// Does `work` with every master, or under failover with one after another until it succeeds, and
-/// says how it went with each that answered or ran out of time. It takes `timeout` at most, name
-/// look-ups included.
-pub(crate) async fn visit<T, Work>(
+/// Runs `work` against every master, or under failover against one after another until it succeeds.
+/// Returns the outcome for each master that responded or timed out. Takes at most `timeout`,
+/// including DNS lookups.
+pub(crate) async fn with_masters<T, Work>(
     config: &Config,
     timeout: Duration,
     work: impl Fn(Link) -> Work + Clone + Send + 'static,
@@ -26,41 +26,43 @@ where
     T: Send + 'static,
     Work: Future<Output = Result<T>> + Send + 'static,
 {
-    let caller = Caller::new(config, None)?;
-    let limit = Limit { timeout, deadline: Instant::now() + timeout };
+    let connector = Connector::new(config, None)?;
+    let limit = Deadline { timeout, deadline: Instant::now() + timeout };
     if let Some(failover) = config.masters.failover {
-        return Ok(visit_in_turn(failover.follow(config)?, caller, limit, work).await);
+        return Ok(
+            with_first_available(failover.order_for_call(config)?, connector, limit, work).await
+        );
     }
-    let visits = config.masters.addresses.iter().cloned().enumerate().map(|(place, address)| {
-        let attend = limit.attend(caller.clone(), address.clone(), work.clone());
-        async move { (place, (address, attend.await)) }
+    let requests = config.masters.addresses.iter().cloned().enumerate().map(|(index, address)| {
+        let request = limit.request(connector.clone(), address.clone(), work.clone());
+        async move { (index, (address, request.await)) }
     });
-    let mut outcomes = visits.collect::<JoinSet<_>>().join_all().await;
-    outcomes.sort_by_key(|(place, _)| *place);
+    let mut outcomes = requests.collect::<JoinSet<_>>().join_all().await;
+    outcomes.sort_by_key(|(index, _)| *index);
     Ok(outcomes.into_iter().map(|(_, outcome)| outcome).collect())
 }
 
-async fn visit_in_turn<T, Work: Future<Output = Result<T>>>(
-    Itinerary { order, choice }: Itinerary,
-    caller: Caller,
-    limit: Limit,
+async fn with_first_available<T, Work: Future<Output = Result<T>>>(
+    MasterOrder { order, selection }: MasterOrder,
+    connector: Connector,
+    limit: Deadline,
     work: impl Fn(Link) -> Work,
 ) -> Vec<(Address, Result<T>)> {
-    let (usual, mut outcomes) = (order.first().cloned(), Vec::new());
-    let mut tour = Tour::new(order, limit.timeout, move |address, _| {
-        let caller = caller.clone();
-        async move { (limit.sign_on(&caller, &address).await, address) }
+    let (first, mut outcomes) = (order.first().cloned(), Vec::new());
+    let mut race = ConnectRace::new(order, limit.timeout, move |address, _| {
+        let connector = connector.clone();
+        async move { (limit.sign_on(&connector, &address).await, address) }
     });
-    while let Some((link, address)) = tour.next().await {
+    while let Some((link, address)) = race.next().await {
         let outcome = match link {
-            Ok(link) => limit.on(work(link)).await,
+            Ok(link) => limit.run(work(link)).await,
             Err(error) => Err(error),
         };
-        let served = outcome.is_ok();
+        let succeeded = outcome.is_ok();
         outcomes.push((address.clone(), outcome));
-        if served {
-            if let Some(choice) = choice.filter(|_| usual.as_ref() != Some(&address)) {
-                blocking(move || choice.save(Some(&address))).await;
+        if succeeded {
+            if let Some(selection) = selection.filter(|_| first.as_ref() != Some(&address)) {
+                blocking(move || selection.save(Some(&address))).await;
             }
             break;
         }
@@ -68,37 +70,38 @@ async fn visit_in_turn<T, Work: Future<Output = Result<T>>>(
     outcomes
 }
 
-/// The time that a call has for its masters.
+/// The time limit on a call's requests to its masters.
 #[derive(Clone, Copy)]
-struct Limit {
+struct Deadline {
     timeout: Duration,
     deadline: Instant,
 }
 
-impl Limit {
-    async fn on<T>(self, step: impl Future<Output = Result<T>>) -> Result<T> {
-        let silent = |_| Err(anyhow!("it did not answer within {:?} (--timeout)", self.timeout));
-        timeout_at(self.deadline, step).await.unwrap_or_else(silent)
+impl Deadline {
+    async fn run<T>(self, step: impl Future<Output = Result<T>>) -> Result<T> {
+        let timed_out = |_| Err(anyhow!("it did not answer within {:?} (--timeout)", self.timeout));
+        timeout_at(self.deadline, step).await.unwrap_or_else(timed_out)
     }
 
-    /// If a member of a cluster goes away meanwhile, the address may lead to another.
-    async fn attend<T, Work: Future<Output = Result<T>>>(
+    /// Signs on and runs `work`. Retries once if a cluster member restarts meanwhile, since the
+    /// address may then reach another member.
+    async fn request<T, Work: Future<Output = Result<T>>>(
         self,
-        caller: Caller,
+        connector: Connector,
         address: Address,
         work: impl Fn(Link) -> Work,
     ) -> Result<T> {
-        let link = self.sign_on(&caller, &address).await?;
+        let link = self.sign_on(&connector, &address).await?;
         let is_member = link.master.founding.is_some();
-        match self.on(work(link)).await {
+        match self.run(work(link)).await {
             Err(error) if is_member && is_restart(&error) => {}
             outcome => return outcome,
         }
-        let link = self.sign_on(&caller, &address).await?;
-        self.on(work(link)).await
+        let link = self.sign_on(&connector, &address).await?;
+        self.run(work(link)).await
     }
 
-    async fn sign_on(self, caller: &Caller, address: &Address) -> Result<Link> {
-        self.on(caller.sign_on(address, |why| bail!(why))).await
+    async fn sign_on(self, connector: &Connector, address: &Address) -> Result<Link> {
+        self.run(connector.sign_on(address, |why| bail!(why))).await
     }
 }

@@ -1,27 +1,28 @@
-//! Events whose data is their whole body, as beacons send them.
+//! Queues flat events, whose data is the whole event body. Beacons send these.
 
 use anyhow::{Context, Result};
-use brine_wire::events::Content;
+use brine_wire::events::EventContent;
 use brine_wire::value::Value;
 use tokio::sync::oneshot;
 
-use super::{Caller, Draft, OVERHEAD_BYTES, Outbox, mask};
+use super::{CheckedEvent, OVERHEAD_BYTES, Outbox, Waiter, mask_secrets};
 
 impl Outbox {
-    /// Queues each tag with its map, in order and with few syncs. One that fails stops no other.
+    /// Queues the events in order, sharing syncs between them. A failed event does not stop the
+    /// others.
     pub(crate) async fn enqueue_flat(&self, events: Vec<(String, Value)>) -> Result<()> {
         let (mut outcome, mut answers) = (Ok(()), Vec::new());
         for (mut tag, mut body) in events {
-            mask(&mut tag, &mut body);
-            let content = Content { is_flat: true, ..Content::new(tag, &body, None) };
+            mask_secrets(&mut tag, &mut body);
+            let content = EventContent { is_flat: true, ..EventContent::new(tag, &body, None) };
             if let Err(error) = content.check(None) {
                 outcome = Err(error.into());
                 continue;
             }
             let cost = (OVERHEAD_BYTES + content.bytes()) as u32;
-            let room = self.0.room.clone().acquire_many_owned(cost).await?;
+            let permit = self.0.capacity.clone().acquire_many_owned(cost).await?;
             let (answer, queued) = oneshot::channel();
-            self.hand_over(Draft { content, one_master: false }, Caller { answer, room });
+            self.submit(CheckedEvent { content, one_master: false }, Waiter { answer, permit });
             answers.push(queued);
         }
         for queued in answers {

@@ -1,4 +1,4 @@
-//! The real disk and clocks under the queue.
+//! The queue's real file system and clocks.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -11,14 +11,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use brine_common::clock::Timestamp;
 use brine_common::stored;
-use brine_wire::events::Reading;
+use brine_wire::events::ClockReading;
 
-use super::queue::{Host, SharedFile};
+use super::queue::{QueueIo, SharedFile};
 
-/// It must be on a local file system, where the kernel keeps appends apart.
-pub(super) struct Folder(pub(super) PathBuf);
+/// The outbox directory. It must be on a local file system, where concurrent appends do not
+/// interleave.
+pub(super) struct DiskIo(pub(super) PathBuf);
 
-impl Host for Folder {
+impl QueueIo for DiskIo {
     type File = File;
 
     fn list(&self) -> io::Result<Vec<String>> {
@@ -55,7 +56,7 @@ impl SharedFile for File {
         Ok(bytes)
     }
 
-    /// One system call, since another process could come between two.
+    /// Uses a single `write`, since another process could append between two.
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
         let mut file = self;
         if file.write(bytes)? < bytes.len() {
@@ -70,16 +71,20 @@ impl SharedFile for File {
     }
 }
 
-/// A run is one boot of the host, so all of its processes share a steady clock. Where `/proc` does
-/// not tell, a run is this process.
-pub(super) fn now() -> Reading {
+/// Reads the clocks. A `run` is one boot of the host, so all its processes share a monotonic clock.
+/// If `/proc` is unavailable, a run is this process.
+pub(super) fn now() -> ClockReading {
     static START: LazyLock<(u64, Duration, Instant)> = LazyLock::new(|| {
-        let own = || (u64::from_le_bytes(brine_wire::random()), Duration::ZERO);
-        let (run, uptime) = boot().unwrap_or_else(own);
+        let per_process = || (u64::from_le_bytes(brine_wire::random()), Duration::ZERO);
+        let (run, uptime) = boot().unwrap_or_else(per_process);
         (run, uptime, Instant::now())
     });
     let (run, uptime, start) = *START;
-    Reading { run, steady: (uptime + start.elapsed()).as_micros() as u64, wall: Timestamp::now().0 }
+    ClockReading {
+        run,
+        steady: (uptime + start.elapsed()).as_micros() as u64,
+        wall: Timestamp::now().0,
+    }
 }
 
 fn boot() -> Option<(u64, Duration)> {

@@ -8,47 +8,51 @@ use anyhow::Result;
 use brine_common::locked::Locked;
 use brine_common::service::blocking;
 use brine_common::transport::{Address, Backoff, CallError, LinkError, PendingReply, Sender};
-use brine_wire::events::{ConfirmCopies, EventBatch, EventReply};
+use brine_wire::events::{ConfirmReplication, EventBatch, EventReply};
 use brine_wire::{MasterIdentity, ToMaster};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Outbox;
-use super::queue::{Delivery, Queued, Receipt, Unconfirmed};
+use super::queue::{BatchToken, Delivery, Queued, Unconfirmed};
 
-/// How many batches may await their replies.
-const WINDOW: usize = 4;
+/// The maximum number of batches awaiting a reply.
+const MAX_IN_FLIGHT: usize = 4;
 
-/// How often to look for what other processes have done.
-pub(super) const POLL: Duration = Duration::from_millis(250);
+/// How often to check the queue for changes made by other processes.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The same for a service with nothing under way. A call delivers its own event, so this only
-/// finds what one has failed to deliver, and waking is most of what an idle minion costs.
-const IDLE_POLL: Duration = Duration::from_secs(2);
+/// The poll interval of an idle daemon. A one-shot call delivers its own event, so polling only
+/// picks up those that a call failed to deliver, and wakeups are most of an idle minion's cost.
+const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-/// How long a call stays to hear that the rest of a cluster has its event. Without that word, the
-/// event stays queued until the service or the next call hears it.
+/// How long a one-shot call waits for confirmation that the whole cluster has its event. Without
+/// it, the event stays queued until the daemon or the next call gets the confirmation.
 const LINGER: Duration = Duration::from_millis(100);
 
-/// When a delivery is over.
+/// When a delivery stops.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Until {
-    /// Failures are logged and tried again, and the end of the session is no error.
+    /// Runs until the session ends, which is not an error. Failures are logged and retried.
     SessionEnds,
-    /// The master has this event and all before it. The first failure is returned.
+    /// Runs until the master has this event and all earlier ones. Returns the first failure.
     Delivered(Queued),
 }
 
 impl Outbox {
-    /// Records that an address leads to a master that is served by another of its names, so that
-    /// no event waits for this one.
-    pub(crate) async fn meet(&self, address: &Address, master: &MasterIdentity) -> Result<()> {
+    /// Records that `address` leads to a master that is already connected under another address, so
+    /// that no event waits for this address.
+    pub(crate) async fn record_alias(
+        &self,
+        address: &Address,
+        master: &MasterIdentity,
+    ) -> Result<()> {
         let (outbox, delivery) = (self.clone(), Delivery::new(address, master));
-        blocking(move || outbox.with_queue(|queue, now| delivery.meet(queue, now))).await
+        blocking(move || outbox.with_queue(|queue, now| delivery.record_alias(queue, now))).await
     }
 
-    /// Sends a master what it lacks. Deliveries do not wait for each other, and can be cancelled
-    /// at any point.
+    /// Sends a master the events that it is missing. Deliveries are independent of each other, and
+    /// cancel-safe.
     pub(crate) async fn deliver(
         &self,
         address: &Address,
@@ -60,8 +64,8 @@ impl Outbox {
         let link = Link { outbox: self, sender, delivery, unconfirmed: watch::Sender::new(None) };
         let Until::Delivered(event) = until else {
             tokio::select! {
-                () = link.keep_sending(address) => {}
-                () = link.keep_confirming() => {}
+                () = link.send_loop(address) => {}
+                () = link.confirm_loop() => {}
             }
             return Ok(());
         };
@@ -75,28 +79,30 @@ struct Link<'a> {
     outbox: &'a Outbox,
     sender: &'a Sender<ToMaster>,
     delivery: Arc<Mutex<Delivery>>,
-    /// What this member has and the others may not, as of the last step.
+    /// The position that this member has acknowledged but not yet confirmed as replicated, as of
+    /// the last step.
     unconfirmed: watch::Sender<Option<Unconfirmed>>,
 }
 
 impl Link<'_> {
-    /// Ends with the session.
-    async fn keep_sending(&self, address: &Address) {
-        let mut failing = None;
-        while let Err(error) = self.run(None, &mut failing).await
+    /// Sends batches, retrying after failures, until the session ends.
+    async fn send_loop(&self, address: &Address) {
+        let mut retry = None;
+        while let Err(error) = self.run(None, &mut retry).await
             && !self.sender.is_closed()
         {
-            let backoff = failing.get_or_insert_with(|| {
+            let backoff = retry.get_or_insert_with(|| {
                 tracing::warn!("events for master {address} stay queued: {error:#}");
                 Backoff::default()
             });
             sleep(backoff.next_wait()).await;
-            self.delivery.locked().start_over();
+            self.delivery.locked().reset();
         }
     }
 
-    /// Runs beside the sending, which never waits for the rest of a cluster.
-    async fn keep_confirming(&self) {
+    /// Confirms replication concurrently with sending, so that sending never waits for the rest of
+    /// the cluster.
+    async fn confirm_loop(&self) {
         let (mut unconfirmed, mut backoff) = (self.unconfirmed.subscribe(), Backoff::default());
         while unconfirmed.wait_for(Option::is_some).await.is_ok() {
             if self.confirm().await.is_ok_and(|confirmed| confirmed) {
@@ -108,35 +114,39 @@ impl Link<'_> {
 
     /// Returns whether the whole cluster has what this member has acknowledged.
     async fn confirm(&self) -> Result<bool> {
-        let Some(asked) = *self.unconfirmed.borrow() else { return Ok(true) };
-        if !self.sender.call(ConfirmCopies {}).await? {
+        let Some(pending) = *self.unconfirmed.borrow() else { return Ok(true) };
+        if !self.sender.call(ConfirmReplication {}).await? {
             return Ok(false);
         }
         let (outbox, delivery) = (self.outbox.clone(), self.delivery.clone());
         let record = move || {
-            outbox.with_queue(|queue, now| delivery.locked().handle_confirmation(queue, now, asked))
+            outbox
+                .with_queue(|queue, now| delivery.locked().handle_confirmation(queue, now, pending))
         };
         blocking(record).await?;
         self.outbox.0.changed.send_replace(());
         Ok(true)
     }
 
-    /// Ends when `goal` is delivered, or with the first failure. Each reply clears `failing`.
-    async fn run(&self, goal: Option<Queued>, failing: &mut Option<Backoff>) -> Result<()> {
+    /// Sends batches until `goal` is delivered or something fails. Each reply resets `retry`.
+    async fn run(&self, goal: Option<Queued>, retry: &mut Option<Backoff>) -> Result<()> {
         let mut changed = self.outbox.0.changed.subscribe();
-        let mut sent = VecDeque::<(PendingReply<EventReply>, Receipt)>::new();
+        let mut sent = VecDeque::<(PendingReply<EventReply>, BatchToken)>::new();
         let mut answered = None;
         loop {
             changed.mark_unchanged();
             let replied = answered.is_some();
-            let Some(batches) = self.step(answered.take(), WINDOW - sent.len(), goal).await? else {
+            let Some(batches) =
+                self.step(answered.take(), MAX_IN_FLIGHT - sent.len(), goal).await?
+            else {
                 self.outbox.0.changed.send_replace(());
                 return Ok(());
             };
             if replied {
-                // Another link may be waiting for an event that was this master's alone.
+                // Wake the other links: one may be waiting for a single-master event that this
+                // master had claimed.
                 self.outbox.0.changed.send_replace(());
-                *failing = None;
+                *retry = None;
             }
             for (batch, receipt) in batches {
                 sent.push_back((self.sender.start(batch).await?, receipt));
@@ -144,26 +154,27 @@ impl Link<'_> {
             if sent.is_empty() && self.sender.is_closed() {
                 return Err(CallError::Link(LinkError::Closed).into());
             }
-            let room = sent.len() < WINDOW;
-            let poll = if sent.is_empty() && goal.is_none() { IDLE_POLL } else { POLL };
+            let has_capacity = sent.len() < MAX_IN_FLIGHT;
+            let poll =
+                if sent.is_empty() && goal.is_none() { IDLE_POLL_INTERVAL } else { POLL_INTERVAL };
             tokio::select! {
                 biased;
                 Some(reply) = async { Some((&mut sent.front_mut()?.0).await) } => {
                     answered = sent.pop_front().map(|(_, receipt)| receipt).zip(Some(reply?));
                 }
-                _ = changed.changed(), if room => {}
+                _ = changed.changed(), if has_capacity => {}
                 () = sleep(poll) => {}
             }
         }
     }
 
-    /// Takes in a reply, and returns the batches to send next, or `None` if `goal` is delivered.
+    /// Handles a reply, and returns the next batches to send, or `None` if `goal` is delivered.
     async fn step(
         &self,
-        answered: Option<(Receipt, EventReply)>,
-        room: usize,
+        answered: Option<(BatchToken, EventReply)>,
+        capacity: usize,
         goal: Option<Queued>,
-    ) -> Result<Option<Vec<(EventBatch, Receipt)>>> {
+    ) -> Result<Option<Vec<(EventBatch, BatchToken)>>> {
         let (outbox, delivery) = (self.outbox.clone(), self.delivery.clone());
         let unconfirmed = self.unconfirmed.clone();
         let step = move || {
@@ -176,12 +187,12 @@ impl Link<'_> {
                 let delivered = |delivery: &Delivery, queue: &_| {
                     goal.map_or(Ok(false), |goal| delivery.has_delivered(queue, goal))
                 };
-                // Asked first as well, so that no event is claimed and then left unsent.
+                // Check before polling too, so that no event is claimed and then left unsent.
                 if delivered(&delivery, queue)? {
                     return Ok(None);
                 }
                 let mut batches = Vec::new();
-                while batches.len() < room
+                while batches.len() < capacity
                     && let Some(batch) = delivery.poll_batch(queue, now)?
                 {
                     batches.push(batch);

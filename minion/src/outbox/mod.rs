@@ -1,7 +1,7 @@
-//! The outbox: events wait here, on disk, until their masters have them. The service and any number
-//! of one-shot calls use one folder at the same time.
+//! The outbox: a durable queue that holds events until their masters have them. The daemon and any
+//! number of one-shot calls use the same directory concurrently.
 //!
-//! [`queue`] is the state machine. This module, [`link`] and [`folder`] give it threads, sessions,
+//! [`queue`] is the state machine. This module, [`link`] and [`disk`] supply its threads, sessions,
 //! files and clocks.
 
 mod flat;
@@ -21,31 +21,31 @@ use brine_common::service::blocking;
 use brine_common::transport::Address;
 use brine_common::{settings, stored};
 use brine_wire::MinionId;
-use brine_wire::events::{Content, Reading};
+use brine_wire::events::{ClockReading, EventContent};
 use brine_wire::value::Value;
-use folder::Folder;
+use folder::DiskIo;
 pub(crate) use link::Until;
-pub(crate) use queue::{Audience, Backlog, Fate, Queued};
-use queue::{Bounds, Draft, Queue};
+pub(crate) use queue::{Backlog, DeliveryStatus, Queued, Recipients};
+use queue::{Bounds, CheckedEvent, Queue};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
 use crate::secrets;
 
-/// How much may wait in memory for the next sync. Past it, `enqueue` waits its turn.
-const WAITING_BYTES: usize = 4 << 20;
+/// How many bytes of events may wait in memory for the next sync. Beyond this, `enqueue` waits.
+const MAX_PENDING_BYTES: usize = 4 << 20;
 
-/// How much one sync takes, give or take an event.
-const GROUP_BYTES: usize = 256 << 10;
+/// The size of one group commit, which may be exceeded by one event.
+const GROUP_COMMIT_BYTES: usize = 256 << 10;
 
-/// What a waiting event costs beside its content.
+/// The memory that a pending event takes in addition to its content.
 const OVERHEAD_BYTES: usize = 128;
 
 settings! {
     pub(crate) struct OutboxSettings {
-        /// For how many seconds an event waits for a master that is away.
+        /// How many seconds an event waits for an unreachable master.
         event_outbox_max_age: Seconds = Seconds::new(24 * 60 * 60),
-        /// How many bytes of disk the waiting events may take.
+        /// How many bytes of disk the queued events may use.
         event_outbox_max_bytes: u64 = 256 << 20,
     }
 }
@@ -53,164 +53,174 @@ settings! {
 pub(crate) struct NewEvent {
     pub(crate) tag: String,
     pub(crate) data: Value,
-    /// An event with the key of one from the last 24 hours is taken for that one.
+    /// An idempotency key. An event with the same key as one from the last 24 hours is treated as
+    /// that event.
     pub(crate) key: Option<String>,
-    /// Only the first master to be sent it gets it.
+    /// Deliver only to the first master that it is sent to.
     pub(crate) one_master: bool,
 }
 
 #[derive(Clone)]
-pub(crate) struct Outbox(Arc<Shared>, Speaker);
+pub(crate) struct Outbox(Arc<OutboxInner>, EventOrigin);
 
-/// Whose events a handle queues.
+/// The origin of the events that are queued through one [`Outbox`] handle.
 #[derive(Clone, Default)]
-struct Speaker {
+struct EventOrigin {
     minion: Option<MinionId>,
     reaction_depth: Option<u8>,
 }
 
-struct Shared {
+struct OutboxInner {
     dir: PathBuf,
-    queue: Mutex<Queue<Folder>>,
-    waiting: Mutex<Waiting>,
-    room: Arc<Semaphore>,
+    queue: Mutex<Queue<DiskIo>>,
+    pending: Mutex<PendingWrites>,
+    capacity: Arc<Semaphore>,
     /// Wakes the links when this process has changed the queue.
     changed: watch::Sender<()>,
-    /// [`Queue::heard`], so that those who wait for a master need not each look after every change.
-    heard: watch::Sender<u64>,
+    /// Publishes [`Queue::delivered`], so that waiters need not each read the queue after every
+    /// change.
+    delivered: watch::Sender<u64>,
 }
 
 #[derive(Default)]
-struct Waiting {
-    events: VecDeque<(Draft, Caller)>,
-    /// Whether a thread is on its way to take them.
+struct PendingWrites {
+    events: VecDeque<(CheckedEvent, Waiter)>,
+    /// Whether a writer thread has been started to take them.
     writing: bool,
 }
 
-struct Caller {
+struct Waiter {
     answer: oneshot::Sender<Result<Queued>>,
-    room: OwnedSemaphorePermit,
+    permit: OwnedSemaphorePermit,
 }
 
 impl Outbox {
-    pub(crate) fn open(dir: &Path, settings: &OutboxSettings, audience: Audience) -> Result<Self> {
+    pub(crate) fn open(
+        dir: &Path,
+        settings: &OutboxSettings,
+        recipients: Recipients,
+    ) -> Result<Self> {
         stored::private_dir(dir)?;
         let (bytes, age) = (settings.event_outbox_max_bytes, settings.event_outbox_max_age.0);
-        // Small enough to read at each opening, and to keep the files close to the queue's size.
+        // Keep segments small, since the last is read on every open and disk space is freed a
+        // segment at a time.
         let bounds = Bounds { bytes, age, segment_bytes: (bytes / 16).clamp(2 << 10, 512 << 10) };
-        let queue = Queue::open(Folder(dir.to_owned()), bounds, audience, folder::now())
+        let queue = Queue::open(DiskIo(dir.to_owned()), bounds, recipients, folder::now())
             .with_context(|| format!("cannot open the outbox in {}", dir.display()))?;
-        let shared = Shared {
+        let inner = OutboxInner {
             dir: dir.to_owned(),
             queue: Mutex::new(queue),
-            waiting: Mutex::default(),
-            room: Arc::new(Semaphore::new(WAITING_BYTES)),
+            pending: Mutex::default(),
+            capacity: Arc::new(Semaphore::new(MAX_PENDING_BYTES)),
             changed: watch::Sender::new(()),
-            heard: watch::Sender::new(0),
+            delivered: watch::Sender::new(0),
         };
-        Ok(Self(Arc::new(shared), Speaker::default()))
+        Ok(Self(Arc::new(inner), EventOrigin::default()))
     }
 
-    /// Has `enqueue` refuse another minion's tags too, which otherwise only the masters do.
-    pub(crate) fn speaking_for(self, minion: MinionId) -> Self {
-        Self(self.0, Speaker { minion: Some(minion), ..self.1 })
+    /// Makes `enqueue` also reject tags that belong to another minion. Otherwise only the masters
+    /// check that.
+    pub(crate) fn with_minion_id(self, minion: MinionId) -> Self {
+        Self(self.0, EventOrigin { minion: Some(minion), ..self.1 })
     }
 
-    /// Has `enqueue` mark its events as those of a reaction, so that masters can tell a loop.
-    pub(crate) fn within_reaction(self, reaction_depth: Option<u8>) -> Self {
-        Self(self.0, Speaker { reaction_depth, ..self.1 })
+    /// Makes `enqueue` mark events as caused by a reaction, so that masters can detect loops.
+    pub(crate) fn with_reaction_depth(self, reaction_depth: Option<u8>) -> Self {
+        Self(self.0, EventOrigin { reaction_depth, ..self.1 })
     }
 
-    /// Returns once the event is on disk. Callers that wait at the same time share a sync.
+    /// Queues an event and returns once it is on disk. Concurrent callers share one sync.
     pub(crate) async fn enqueue(&self, event: NewEvent) -> Result<Queued> {
         let NewEvent { mut tag, mut data, key, one_master } = event;
-        mask(&mut tag, &mut data);
+        mask_secrets(&mut tag, &mut data);
         ensure!(key.as_deref() != Some(""), "event_id is empty; give a name, or leave it out");
-        let Speaker { ref minion, reaction_depth } = self.1;
-        let content = Content { reaction_depth, ..Content::new(tag, &data, key.as_deref()) };
+        let EventOrigin { ref minion, reaction_depth } = self.1;
+        let content =
+            EventContent { reaction_depth, ..EventContent::new(tag, &data, key.as_deref()) };
         drop(data);
         content.check(minion.as_ref())?;
         let cost = (OVERHEAD_BYTES + content.bytes()) as u32;
-        let room = self.0.room.clone().acquire_many_owned(cost).await?;
+        let permit = self.0.capacity.clone().acquire_many_owned(cost).await?;
         let (answer, queued) = oneshot::channel();
-        self.hand_over(Draft { content, one_master }, Caller { answer, room });
+        self.submit(CheckedEvent { content, one_master }, Waiter { answer, permit });
         queued.await.context("the event was not queued, because the process is stopping")?
     }
 
-    pub(crate) async fn fate(&self, event: Queued) -> Result<Fate> {
+    pub(crate) async fn delivery_status(&self, event: Queued) -> Result<DeliveryStatus> {
         let outbox = self.clone();
-        blocking(move || outbox.with_queue(|queue, _| queue.fate(event))).await
+        blocking(move || outbox.with_queue(|queue, _| queue.delivery_status(event))).await
     }
 
-    /// Waits for this process's links to bring an event to a master. Returns whether one has it.
-    pub(crate) async fn await_any_master(&self, event: Queued, patience: Duration) -> Result<bool> {
-        let (mut heard, deadline) = (self.0.heard.subscribe(), Instant::now() + patience);
+    /// Waits up to `timeout` for any master to receive the event. Returns whether one has.
+    pub(crate) async fn await_any_master(&self, event: Queued, timeout: Duration) -> Result<bool> {
+        let (mut delivered, deadline) = (self.0.delivered.subscribe(), Instant::now() + timeout);
         loop {
-            // A call that delivers it wakes nobody here.
-            let next_look = deadline.min(Instant::now() + link::POLL);
-            let passed = heard.wait_for(|&count| count > event.number);
-            let is_over = timeout_at(next_look, passed).await.is_ok() || next_look == deadline;
-            let fate = self.fate(event).await?;
-            if fate.heard || is_over {
-                return Ok(fate.heard);
+            // Poll too, since delivery by another process does not wake this one.
+            let next_poll = deadline.min(Instant::now() + link::POLL_INTERVAL);
+            let passed = delivered.wait_for(|&count| count > event.number);
+            let is_over = timeout_at(next_poll, passed).await.is_ok() || next_poll == deadline;
+            let status = self.delivery_status(event).await?;
+            if status.delivered || is_over {
+                return Ok(status.delivered);
             }
         }
     }
 
-    /// What is queued for the masters behind an address. This reads the disk, and may wait for a sync.
+    /// The backlog for the masters at an address. Reads from disk, and may block on a sync.
     pub(crate) fn backlog(&self, address: &Address) -> Result<Backlog> {
         self.with_queue(|queue, now| queue.backlog(now, address))
     }
 
-    fn hand_over(&self, draft: Draft, caller: Caller) {
-        let mut waiting = self.0.waiting.locked();
-        waiting.events.push_back((draft, caller));
-        if !std::mem::replace(&mut waiting.writing, true) {
+    fn submit(&self, draft: CheckedEvent, waiter: Waiter) {
+        let mut pending = self.0.pending.locked();
+        pending.events.push_back((draft, waiter));
+        if !std::mem::replace(&mut pending.writing, true) {
             let outbox = self.clone();
-            tokio::task::spawn_blocking(move || outbox.write_waiting());
+            tokio::task::spawn_blocking(move || outbox.write_pending());
         }
     }
 
-    fn write_waiting(&self) {
-        while let Some((drafts, callers)) = self.take_group() {
+    fn write_pending(&self) {
+        while let Some((drafts, waiters)) = self.take_group() {
             let outcomes = match self.with_queue(|queue, now| queue.enqueue(now, &drafts)) {
                 Ok(outcomes) => outcomes.into_iter().map(|outcome| Ok(outcome?)).collect(),
                 Err(error) => Vec::from_iter(drafts.iter().map(|_| Err(anyhow!("{error:#}")))),
             };
             self.0.changed.send_replace(());
-            for (caller, outcome) in callers.into_iter().zip(outcomes) {
-                // The event stays queued if its caller has gone.
-                let _ = caller.answer.send(outcome);
+            for (waiter, outcome) in waiters.into_iter().zip(outcomes) {
+                // The event stays queued even if its caller has gone.
+                let _ = waiter.answer.send(outcome);
             }
         }
     }
 
-    fn take_group(&self) -> Option<(Vec<Draft>, Vec<Caller>)> {
-        let mut waiting = self.0.waiting.locked();
+    fn take_group(&self) -> Option<(Vec<CheckedEvent>, Vec<Waiter>)> {
+        let mut pending = self.0.pending.locked();
         let mut bytes = 0;
-        let fits = |(_, caller): &&(Draft, Caller)| {
+        let fits = |(_, waiter): &&(CheckedEvent, Waiter)| {
             let before = bytes;
-            bytes += caller.room.num_permits();
-            before < GROUP_BYTES
+            bytes += waiter.permit.num_permits();
+            before < GROUP_COMMIT_BYTES
         };
-        let count = waiting.events.iter().take_while(fits).count();
-        waiting.writing = count > 0;
-        waiting.writing.then(|| waiting.events.drain(..count).unzip())
+        let count = pending.events.iter().take_while(fits).count();
+        pending.writing = count > 0;
+        pending.writing.then(|| pending.events.drain(..count).unzip())
     }
 
     fn with_queue<T>(
         &self,
-        work: impl FnOnce(&mut Queue<Folder>, Reading) -> Result<T>,
+        work: impl FnOnce(&mut Queue<DiskIo>, ClockReading) -> Result<T>,
     ) -> Result<T> {
         let mut queue = self.0.queue.locked();
-        let (outcome, heard) = (work(&mut queue, folder::now()), queue.heard());
-        self.0.heard.send_if_modified(|known| std::mem::replace(known, heard) != heard);
+        let (outcome, delivered) = (work(&mut queue, folder::now()), queue.delivered());
+        self.0.delivered.send_if_modified(|known| std::mem::replace(known, delivered) != delivered);
         outcome.with_context(|| format!("in the outbox {}", self.0.dir.display()))
     }
 }
 
-/// Takes the secrets out of an event. The parts of a reserved tag that make it this minion's stay.
-fn mask(tag: &mut String, data: &mut Value) {
+/// Masks secrets in an event. The leading segments of a reserved tag, which identify this minion,
+/// are left intact.
+fn mask_secrets(tag: &mut String, data: &mut Value) {
     let parts = if tag.starts_with("salt/state_result/") { 4 } else { 3 };
     let end = tag.match_indices('/').nth(parts - 1).filter(|_| tag.starts_with("salt/"));
     let mut rest = tag.split_off(end.map_or(0, |(at, _)| at));

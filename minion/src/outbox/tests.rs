@@ -11,24 +11,25 @@ use tempfile::{TempDir, tempdir};
 use super::*;
 
 /// A master on loopback that keeps one stream in memory.
-struct Master {
+struct FakeMaster {
     address: Address,
     identity: MasterIdentity,
     session: Session<ToMaster, ()>,
-    /// The tags that it has, and `gap N` for each gap.
+    /// The tags received, and `gap N` for each gap.
     log: watch::Receiver<Vec<String>>,
 }
 
-impl Master {
-    /// Its first `refusals` answers are failures.
+impl FakeMaster {
+    /// Starts a master that fails its first `refusals` batches.
     async fn start(mut refusals: u32) -> Self {
-        let own =
+        let credentials =
             || Credentials::new(Port::Minions, KeyPair::generate(), (), Duration::from_secs(5));
         let mut listener = Listener::bind("127.0.0.1:0".parse().unwrap()).unwrap();
         let address = listener.address().to_string().parse().unwrap();
         let (writer, log) = watch::channel(Vec::new());
         tokio::spawn(async move {
-            let answered = own().answer::<(), (), _>(listener.accept().await.unwrap()).await;
+            let answered =
+                credentials().answer::<(), (), _>(listener.accept().await.unwrap()).await;
             let (mut session, mut mark) = (answered.unwrap().1, None);
             session.sender.admit();
             session.sender.notify(());
@@ -40,16 +41,17 @@ impl Master {
                     responder.fail("the disk is full");
                     continue;
                 }
-                if let Some(news) = batch.after(mark) {
-                    let gap = (news.lost > 0).then(|| format!("gap {}", news.lost));
-                    let tags = news.events.iter().filter_map(|e| Some(e.content.clone()?.tag));
+                if let Some(fresh) = batch.after(mark) {
+                    let gap = (fresh.lost > 0).then(|| format!("gap {}", fresh.lost));
+                    let tags = fresh.events.iter().filter_map(|e| Some(e.content.clone()?.tag));
                     writer.send_modify(|log| log.extend(gap.into_iter().chain(tags)));
                     mark = Some(batch.end());
                 }
                 responder.reply::<EventBatch>(&EventReply { mark });
             }
         });
-        let called = own().call::<(), _, _>(dial(&address).await.unwrap(), |_| Ok(())).await;
+        let called =
+            credentials().call::<(), _, _>(dial(&address).await.unwrap(), |_| Ok(())).await;
         let mut session = called.unwrap().1;
         session.receive().await.unwrap();
         let identity = MasterIdentity {
@@ -61,21 +63,21 @@ impl Master {
         Self { address, identity, session, log }
     }
 
-    async fn take(&self, outbox: &Outbox, until: Until) -> Result<()> {
+    async fn receive(&self, outbox: &Outbox, until: Until) -> Result<()> {
         outbox.deliver(&self.address, &self.identity, &self.session.sender, until).await
     }
 
-    /// Returns all that it has after that.
+    /// Delivers up to `event`, and returns the master's log.
     async fn catch_up(&self, outbox: &Outbox, event: Queued) -> Vec<String> {
-        self.take(outbox, Until::Delivered(event)).await.unwrap();
+        self.receive(outbox, Until::Delivered(event)).await.unwrap();
         self.log.borrow().clone()
     }
 }
 
-fn open(dir: &TempDir, bytes: u64, masters: &[&Master]) -> Outbox {
-    let audience = Audience::All(masters.iter().map(|master| master.address.clone()).collect());
+fn open(dir: &TempDir, bytes: u64, masters: &[&FakeMaster]) -> Outbox {
+    let recipients = Recipients::All(masters.iter().map(|master| master.address.clone()).collect());
     let settings = OutboxSettings { event_outbox_max_bytes: bytes, ..OutboxSettings::default() };
-    Outbox::open(dir.path(), &settings, audience).unwrap()
+    Outbox::open(dir.path(), &settings, recipients).unwrap()
 }
 
 fn event(tag: impl ToString) -> NewEvent {
@@ -101,13 +103,13 @@ fn files(dir: &TempDir) -> Vec<PathBuf> {
 }
 
 #[tokio::test]
-async fn the_service_delivers_what_racing_calls_queue_in_order_and_past_refusals() {
-    let (dir, master) = (tempdir().unwrap(), Master::start(2).await);
-    let service = open(&dir, 400_000, &[&master]);
+async fn the_daemon_delivers_events_from_concurrent_calls_in_order_despite_refusals() {
+    let (dir, master) = (tempdir().unwrap(), FakeMaster::start(2).await);
+    let daemon = open(&dir, 400_000, &[&master]);
     let calls = async {
         let mut calls = tokio::task::JoinSet::new();
         for tag in 0..200 {
-            let call = if tag % 4 == 0 { open(&dir, 400_000, &[&master]) } else { service.clone() };
+            let call = if tag % 4 == 0 { open(&dir, 400_000, &[&master]) } else { daemon.clone() };
             calls.spawn(async move { (call.enqueue(event(tag)).await.unwrap().number, tag) });
         }
         let mut queued = calls.join_all().await;
@@ -117,16 +119,17 @@ async fn the_service_delivers_what_racing_calls_queue_in_order_and_past_refusals
         assert_eq!(log, Vec::from_iter(queued.iter().map(|(_, tag)| tag.to_string())));
         master.session.sender.close();
     };
-    tokio::join!(master.take(&service, Until::SessionEnds), calls).0.unwrap();
+    tokio::join!(master.receive(&daemon, Until::SessionEnds), calls).0.unwrap();
 }
 
 #[tokio::test]
 async fn an_event_stays_until_each_master_has_it_and_then_its_file_goes() {
-    let (dir, near, far) = (tempdir().unwrap(), Master::start(0).await, Master::start(1).await);
+    let (dir, near, far) =
+        (tempdir().unwrap(), FakeMaster::start(0).await, FakeMaster::start(1).await);
     let outbox = open(&dir, 100_000, &[&near, &far]);
     let last = enqueue(&outbox, 0..30).await;
     assert_eq!(near.catch_up(&outbox, last).await, tags(0..30));
-    let refusal = far.take(&outbox, Until::Delivered(last)).await.unwrap_err();
+    let refusal = far.receive(&outbox, Until::Delivered(last)).await.unwrap_err();
     assert_eq!(refusal.to_string(), "the disk is full");
     let [none, all] = [&near, &far].map(|master| outbox.backlog(&master.address).unwrap());
     assert_eq!(none, Backlog { events: 0, bytes: 0, oldest: None });
@@ -137,8 +140,9 @@ async fn an_event_stays_until_each_master_has_it_and_then_its_file_goes() {
 }
 
 #[tokio::test]
-async fn a_full_outbox_refuses_by_name_until_it_can_drop_what_some_master_has() {
-    let (dir, near, far) = (tempdir().unwrap(), Master::start(0).await, Master::start(0).await);
+async fn a_full_outbox_names_its_limit_until_it_can_evict_delivered_events() {
+    let (dir, near, far) =
+        (tempdir().unwrap(), FakeMaster::start(0).await, FakeMaster::start(0).await);
     let outbox = open(&dir, 10_000, &[&near, &far]);
     let mut last = enqueue(&outbox, 0..1).await;
     let refusal = loop {
@@ -159,8 +163,8 @@ async fn a_full_outbox_refuses_by_name_until_it_can_drop_what_some_master_has() 
 }
 
 #[tokio::test]
-async fn a_key_is_known_for_a_day_after_its_event_has_gone() {
-    let (dir, master) = (tempdir().unwrap(), Master::start(0).await);
+async fn a_key_is_remembered_for_a_day_after_its_event_has_left() {
+    let (dir, master) = (tempdir().unwrap(), FakeMaster::start(0).await);
     let outbox = open(&dir, 50_000, &[&master]);
     let keyed = || NewEvent { key: Some("deploy".into()), ..event(0) };
     let first = outbox.enqueue(keyed()).await.unwrap();
@@ -169,35 +173,35 @@ async fn a_key_is_known_for_a_day_after_its_event_has_gone() {
     assert_eq!(open(&dir, 50_000, &[&master]).enqueue(keyed()).await.unwrap(), first);
     assert_eq!(master.catch_up(&outbox, first).await, tags(0..12));
 
-    let content = Content::new("0".into(), &json!(1), Some("deploy"));
+    let content = EventContent::new("0".into(), &json!(1), Some("deploy"));
     let again = outbox.with_queue(|queue, mut now| {
         now.steady += KEY_LIFETIME.as_micros() as u64;
-        queue.enqueue(now, &[Draft { content, one_master: false }])
+        queue.enqueue(now, &[CheckedEvent { content, one_master: false }])
     });
     assert_eq!(again.unwrap().remove(0).unwrap().number, 12);
 }
 
 #[tokio::test]
-async fn events_expire_by_their_age_and_not_by_the_wall_clock_and_the_master_is_told() {
-    let (dir, master) = (tempdir().unwrap(), Master::start(0).await);
+async fn events_expire_by_the_monotonic_clock_and_the_master_gets_a_gap() {
+    let (dir, master) = (tempdir().unwrap(), FakeMaster::start(0).await);
     let outbox = open(&dir, 50_000, &[&master]);
     let expired = enqueue(&outbox, 0..20).await;
     let waiting = |steady: u64, wall: u64| {
         let backlog = outbox.with_queue(|queue, now| {
-            let now = Reading { steady: now.steady + steady, wall: now.wall + wall, ..now };
+            let now = ClockReading { steady: now.steady + steady, wall: now.wall + wall, ..now };
             queue.backlog(now, &master.address)
         });
         backlog.unwrap().events
     };
     let hour = 3_600_000_000;
     assert_eq!([waiting(23 * hour, 9000 * hour), waiting(25 * hour, 0)], [20, 0]);
-    assert!(master.take(&outbox, Until::Delivered(expired)).await.is_err());
+    assert!(master.receive(&outbox, Until::Delivered(expired)).await.is_err());
     assert_eq!(master.catch_up(&outbox, enqueue(&outbox, 20..21).await).await, ["gap 20", "20"]);
 }
 
 #[tokio::test]
-async fn a_damaged_file_costs_only_its_own_events_and_the_master_is_told() {
-    let (dir, master) = (tempdir().unwrap(), Master::start(0).await);
+async fn a_damaged_segment_loses_only_its_own_events_and_the_master_gets_a_gap() {
+    let (dir, master) = (tempdir().unwrap(), FakeMaster::start(0).await);
     let last = enqueue(&open(&dir, 50_000, &[&master]), 0..20).await;
     fs::write(&files(&dir)[1], "rubbish").unwrap();
     let log = master.catch_up(&open(&dir, 50_000, &[&master]), last).await;
@@ -209,10 +213,11 @@ async fn a_damaged_file_costs_only_its_own_events_and_the_master_is_told() {
 
 #[tokio::test]
 async fn an_event_for_one_master_goes_to_the_first_that_was_sent_it() {
-    let (dir, first, other) = (tempdir().unwrap(), Master::start(1).await, Master::start(0).await);
+    let (dir, first, other) =
+        (tempdir().unwrap(), FakeMaster::start(1).await, FakeMaster::start(0).await);
     let outbox = open(&dir, 50_000, &[&first, &other]);
     let single = outbox.enqueue(NewEvent { one_master: true, ..event("single") }).await.unwrap();
-    first.take(&outbox, Until::Delivered(single)).await.unwrap_err();
+    first.receive(&outbox, Until::Delivered(single)).await.unwrap_err();
     let last = outbox.enqueue(event("both")).await.unwrap();
     assert_eq!(other.catch_up(&outbox, last).await, ["both"]);
     let logs = tokio::join!(other.catch_up(&outbox, single), first.catch_up(&outbox, last));
@@ -221,14 +226,15 @@ async fn an_event_for_one_master_goes_to_the_first_that_was_sent_it() {
 
 #[tokio::test]
 async fn a_store_that_was_replaced_is_given_nothing_until_it_answers_again() {
-    let (dir, old, mut new) = (tempdir().unwrap(), Master::start(2).await, Master::start(0).await);
+    let (dir, old, mut new) =
+        (tempdir().unwrap(), FakeMaster::start(2).await, FakeMaster::start(0).await);
     new.address = old.address.clone();
     let outbox = open(&dir, 50_000, &[&old]);
     let single = async |tag| outbox.enqueue(NewEvent { one_master: true, ..event(tag) }).await;
     for tag in ["inherited", "unclaimed"] {
         let event = single(tag).await.unwrap();
-        // Its first refusal is of the first event, and the second of a batch without events.
-        old.take(&outbox, Until::Delivered(event)).await.unwrap_err();
+        // The old master first refuses the first event, and then an empty probe batch.
+        old.receive(&outbox, Until::Delivered(event)).await.unwrap_err();
         assert_eq!(new.catch_up(&outbox, event).await.last().unwrap(), tag);
     }
     assert_eq!(old.catch_up(&outbox, single("back").await.unwrap()).await, ["back"]);
@@ -237,7 +243,7 @@ async fn a_store_that_was_replaced_is_given_nothing_until_it_answers_again() {
 #[tokio::test]
 async fn an_event_that_a_master_would_refuse_is_not_queued() {
     let dir = tempdir().unwrap();
-    let outbox = open(&dir, 1 << 30, &[]).speaking_for("web".parse().unwrap());
+    let outbox = open(&dir, 1 << 30, &[]).with_minion_id("web".parse().unwrap());
     let large = NewEvent { data: json!("x".repeat(1 << 20)), ..event("t") };
     for (event, reason) in [(event("salt/minion/db/start"), "is reserved"), (large, "1 MiB")] {
         assert!(outbox.enqueue(event).await.unwrap_err().to_string().contains(reason));

@@ -1,4 +1,4 @@
-//! The functions that the inventory answers by itself.
+//! The functions that are answered from the inventory alone: `test.ping` and `grains.*`.
 
 use brine_common::arguments::{ArgumentError, Rest, bind};
 use brine_common::python;
@@ -7,7 +7,7 @@ use brine_wire::value::{Map, Value};
 use brine_wire::{Call, ResourceType};
 use serde::Deserialize;
 
-use super::{Answers, Lacking, PING, Resource};
+use super::{PING, Resource, ReturnSender, Unsupported};
 use crate::functions::Return;
 
 pub(super) const GRAIN_FUNCTIONS: [&str; 4] =
@@ -17,29 +17,29 @@ pub(super) async fn run(
     rtype: &ResourceType,
     call: &Call,
     resources: Vec<Resource>,
-    answers: Answers,
-) -> Result<(), Lacking> {
-    let question = Question::bind(call).ok_or(Lacking)?;
+    returns: ReturnSender,
+) -> Result<(), Unsupported> {
+    let builtin = BuiltinCall::bind(call).ok_or(Unsupported)?;
     for resource in resources {
-        let answer = match &question {
-            Ok(question) => Return::ok(question.answer(|| resource.grains(rtype))),
+        let answer = match &builtin {
+            Ok(builtin) => Return::ok(builtin.evaluate(|| resource.grains(rtype))),
             Err(error) => Return::failure(error.to_string()),
         };
-        let _ = answers.send((resource.index, answer)).await;
+        let _ = returns.send((resource.index, answer)).await;
     }
     Ok(())
 }
 
-enum Question {
-    Ping(Nothing),
+enum BuiltinCall {
+    Ping(NoArgs),
     Get(Get),
     Item(Item),
-    Items(Nothing),
-    Ls(Nothing),
+    Items(NoArgs),
+    Ls(NoArgs),
 }
 
 #[derive(Deserialize)]
-pub(super) struct Nothing {}
+pub(super) struct NoArgs {}
 
 #[derive(Deserialize)]
 struct Get {
@@ -57,7 +57,7 @@ struct Item {
     delimiter: Option<String>,
 }
 
-impl Question {
+impl BuiltinCall {
     fn bind(call: &Call) -> Option<Result<Self, ArgumentError>> {
         Some(match call.function.as_str() {
             PING => bind(call).map(Self::Ping),
@@ -69,7 +69,7 @@ impl Question {
         })
     }
 
-    fn answer(&self, grains: impl FnOnce() -> Map) -> Value {
+    fn evaluate(&self, grains: impl FnOnce() -> Map) -> Value {
         match self {
             Self::Ping(_) => true.into(),
             Self::Items(_) => grains().into(),

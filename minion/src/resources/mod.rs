@@ -1,5 +1,5 @@
-//! Functions on resources. The inventory answers `grains.*`; the rest goes to whatever reaches the
-//! resources of the type. Nothing here runs a function on the minion's own host.
+//! Runs functions on resources. `grains.*` is answered from the inventory, and other functions go
+//! to the type's driver or to ssh. Nothing here runs a function on the minion's own host.
 
 mod driver;
 mod listed;
@@ -9,7 +9,7 @@ mod ssh;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use brine_common::live::Live;
+use brine_common::live::Reloadable;
 use brine_wire::register::Functions;
 use brine_wire::value::Map;
 use brine_wire::{Call, Record, ResourceType};
@@ -18,14 +18,14 @@ use tokio::sync::mpsc;
 use self::driver::Driver;
 pub(crate) use self::ssh::Ssh;
 use crate::config::Config;
-use crate::functions::{Remote, Return};
+use crate::functions::{RemoteCommand, Return};
 use crate::sources::Source;
 
 const PING: &str = "test.ping";
 
-/// One resource, as its source gave it.
+/// One resource, as read from its source.
 pub(crate) struct Resource {
-    /// What its answer is sent under.
+    /// Identifies this resource's return to the caller.
     pub(crate) index: u32,
     pub(crate) id: String,
     pub(crate) packed: Vec<u8>,
@@ -37,73 +37,75 @@ impl Resource {
     }
 }
 
-/// The resources that got no answer do not have the function.
+/// The function is not supported by the resources that got no return.
 #[derive(Debug)]
-pub(crate) struct Lacking;
+pub(crate) struct Unsupported;
 
-type Answers = mpsc::Sender<(u32, Return)>;
+type ReturnSender = mpsc::Sender<(u32, Return)>;
 
-/// The way to the resources of each type. All jobs share it, and so share its limits.
+/// The backend of each resource type. All jobs share the backends and their concurrency limits.
 #[derive(Clone)]
-pub(crate) struct Resources(Live<BTreeMap<ResourceType, Arc<Way>>>);
+pub(crate) struct Resources(Reloadable<BTreeMap<ResourceType, Arc<Backend>>>);
 
-enum Way {
-    /// Only what the inventory lists is known of them.
+enum Backend {
+    /// No driver or ssh: only the inventory's data is available.
     Inventory,
     Driver(Driver),
     Ssh(Ssh),
 }
 
 impl Resources {
-    /// Needs a runtime. No program is started before a function needs it.
+    /// Must be called within a Tokio runtime. A driver is not started until a function needs it.
     pub(crate) fn new(config: &Config) -> Self {
-        let resources = Self(Live::default());
+        let resources = Self(Reloadable::default());
         config.sources.get().iter().for_each(|(rtype, source)| resources.set(rtype, Some(source)));
         resources
     }
 
-    /// Changes the way to one type. The jobs that are running keep the old one.
+    /// Replaces one type's backend. Running jobs keep the old one.
     pub(crate) fn set(&self, rtype: &ResourceType, source: Option<&Source>) {
-        let way = match source.and_then(Source::driver) {
-            Some(settings) => Way::Driver(Driver::new(rtype.clone(), settings.clone())),
-            None => source.and_then(Source::ssh).cloned().map_or(Way::Inventory, Way::Ssh),
+        let backend = match source.and_then(Source::driver) {
+            Some(settings) => Backend::Driver(Driver::new(rtype.clone(), settings.clone())),
+            None => source.and_then(Source::ssh).cloned().map_or(Backend::Inventory, Backend::Ssh),
         };
-        let mut ways = BTreeMap::clone(&self.0.get());
-        ways.insert(rtype.clone(), Arc::new(way));
-        self.0.replace(ways);
+        let mut backends = BTreeMap::clone(&self.0.get());
+        backends.insert(rtype.clone(), Arc::new(backend));
+        self.0.replace(backends);
     }
 
-    /// Runs a function on resources of one type, and sends one answer for each as it comes, or none
-    /// if the type lacks the function. Dropping the future starts no more of them. The parts of one
-    /// job share one `call`.
+    /// Runs a function on resources of one type, and sends each resource's return as it arrives.
+    /// Sends none if the type does not support the function. Dropping the future stops further
+    /// resources from starting. All parts of a job must share one `call`.
     pub(crate) async fn run(
         &self,
         rtype: &ResourceType,
         call: Arc<Call>,
         resources: Vec<Resource>,
-        answers: Answers,
-    ) -> Result<(), Lacking> {
-        let way = self.0.get().get(rtype).cloned();
-        match way.as_deref() {
-            Some(Way::Driver(driver)) if !is_of_grains(&call) => {
-                driver.run(call, resources, answers).await
+        returns: ReturnSender,
+    ) -> Result<(), Unsupported> {
+        let backend = self.0.get().get(rtype).cloned();
+        match backend.as_deref() {
+            Some(Backend::Driver(driver)) if !is_grains_call(&call) => {
+                driver.run(call, resources, returns).await
             }
-            Some(Way::Ssh(ssh)) if !is_of_grains(&call) => ssh.run(&call, resources, answers).await,
-            _ => listed::run(rtype, &call, resources, answers).await,
+            Some(Backend::Ssh(ssh)) if !is_grains_call(&call) => {
+                ssh.run(&call, resources, returns).await
+            }
+            _ => listed::run(rtype, &call, resources, returns).await,
         }
     }
 }
 
-fn is_of_grains(call: &Call) -> bool {
+fn is_grains_call(call: &Call) -> bool {
     call.function.starts_with("grains.")
 }
 
-/// All the functions of a source's type, if they are known without asking a driver.
+/// The functions that a source's type supports, or `None` if only its driver knows.
 pub(crate) fn functions(source: &Source) -> Option<Functions> {
-    let own = match source.driver() {
+    let names = match source.driver() {
         Some(driver) => driver.functions.as_ref()?.iter().map(String::as_str).collect(),
-        None if source.ssh().is_some() => Remote::functions().chain([PING]).collect(),
+        None if source.ssh().is_some() => RemoteCommand::functions().chain([PING]).collect(),
         None => vec![PING],
     };
-    Functions::new(own.into_iter().chain(listed::GRAIN_FUNCTIONS))
+    Functions::new(names.into_iter().chain(listed::GRAIN_FUNCTIONS))
 }

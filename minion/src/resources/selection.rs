@@ -1,7 +1,7 @@
-//! What a target selects on this minion, found without a master or the service.
+//! Resolves a target against this minion's resources, without a master or the daemon.
 //!
-//! Every source is read to its end before anything runs, since one that fails has given no
-//! inventory. The matches wait in a scratch file.
+//! Every source is read to the end before anything runs, because a failed read gives no valid
+//! inventory. The matches are spooled to a scratch file.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
@@ -12,44 +12,45 @@ use brine_common::target::{Entity, Target, Test};
 use brine_wire::{Call, Record, ResourceType};
 use roaring::RoaringBitmap;
 
-use super::ssh::Purpose;
-use super::{Resource, is_of_grains};
+use super::ssh::ReadPurpose;
+use super::{Resource, is_grains_call};
 use crate::config::Config;
-use crate::sources::{Stop, quoted};
+use crate::sources::{SinkError, quoted};
 
-/// The most resources in a batch, and the size at which one ends sooner.
+/// A batch ends at this many resources or at [`BATCH_BYTES`], whichever comes first.
 const BATCH_RESOURCES: usize = 1000;
 const BATCH_BYTES: usize = 1 << 20;
 
-/// About how many ids are compared in memory at a time, at 16 bytes each.
-const COMPARED: u32 = 1 << 20;
+/// Approximately how many ids are compared in memory at once, at 16 bytes each.
+const IDS_PER_PASS: u32 = 1 << 20;
 
-const NO_SCRATCH: &str = "cannot use the scratch file for the selected resources";
+const SCRATCH_ERROR: &str = "cannot use the scratch file for the selected resources";
 
 pub(crate) struct Selection {
     target: Target,
     spool: BufReader<File>,
-    /// Each type, with the number after its last target. The minion is a type of its own.
+    /// Each type, with the index after its last match. The minion itself is a separate type.
     types: Vec<(ResourceType, u32)>,
-    /// The targets whose id another has too.
+    /// The matches whose id also occurs in another type.
     ambiguous: RoaringBitmap,
     next: u32,
 }
 
-/// Targets of one type.
+/// Matched resources of one type.
 pub(crate) struct Batch {
     pub(crate) rtype: ResourceType,
     pub(crate) resources: Vec<Resource>,
-    /// What each is shown as, and whether the target asks for it by its id or by `T@`.
+    /// Each resource's display name, and whether the target selects it explicitly by id or with
+    /// `T@`.
     pub(crate) labels: Vec<(String, bool)>,
 }
 
 impl Selection {
-    /// It blocks, and needs a runtime that another thread drives.
-    pub(crate) fn make(config: &Config, target: Target, call: &Call) -> Result<Self> {
+    /// Blocks, and needs a Tokio runtime that another thread is driving.
+    pub(crate) fn resolve(config: &Config, target: Target, call: &Call) -> Result<Self> {
         stored::private_dir(&config.paths.data)?;
         let mut spool =
-            BufWriter::new(tempfile::tempfile_in(&config.paths.data).context(NO_SCRATCH)?);
+            BufWriter::new(tempfile::tempfile_in(&config.paths.data).context(SCRATCH_ERROR)?);
         let terms = target.terms();
         let tests_grains =
             terms.iter().any(|term| matches!(term.test, Test::Grain(_) | Test::Subnet(_)));
@@ -58,38 +59,42 @@ impl Selection {
         let (rtype, id) = (ResourceType::minion(), minion.as_str());
         let grains = tests_grains.then(|| config.grains.load(minion)).transpose()?;
         if target.matches(&Entity::new(id, &rtype, minion, grains.as_ref()))? == Some(true) {
-            write(&mut spool, Record { id, packed: &[] }).context(NO_SCRATCH)?;
+            write(&mut spool, Record { id, packed: &[] }).context(SCRATCH_ERROR)?;
             count += 1;
         }
         types.push((rtype, count));
 
         for (rtype, source) in &*config.sources.get() {
-            // A source that cannot match is not read, so it can neither delay nor fail the call.
-            let is_unasked = source.is_per_host() && target.asks_for_type(rtype) == Some(false);
-            if is_unasked || target.verdict_on_type(rtype) == Some(false) {
+            // Skip a source that cannot match, so that it can neither delay nor fail the call.
+            let is_excluded = source.is_per_host() && target.asks_for_type(rtype) == Some(false);
+            if is_excluded || target.matches_type(rtype) == Some(false) {
                 continue;
             }
             if let Some(ssh) = source.ssh() {
-                let needs_grains = tests_grains || is_of_grains(call);
-                ssh.set_purpose(if needs_grains { Purpose::CallWithGrains } else { Purpose::Call });
+                let needs_grains = tests_grains || is_grains_call(call);
+                ssh.set_purpose(if needs_grains {
+                    ReadPurpose::CallWithGrains
+                } else {
+                    ReadPurpose::Call
+                });
             }
-            let mut take = |record: Record<'_>| {
+            let mut select = |record: Record<'_>| {
                 let grains = tests_grains.then(|| record.grains(rtype));
                 let entity = Entity::new(record.id, rtype, minion, grains.as_ref());
                 if target.matches_for_job(&entity, source.is_per_host())? == Some(true) {
-                    write(&mut spool, record).context(NO_SCRATCH)?;
+                    write(&mut spool, record).context(SCRATCH_ERROR)?;
                     count += 1;
                 }
                 Ok(())
             };
             source.read(minion, &mut |record, _| {
-                record.check(&mut Vec::new()).map_err(Stop::Record)?;
-                take(record).map_err(Stop::Other)
+                record.check(&mut Vec::new()).map_err(SinkError::Record)?;
+                select(record).map_err(SinkError::Other)
             })?;
             types.push((rtype.clone(), count));
         }
 
-        let spool = spool.into_inner().map_err(io::Error::from).context(NO_SCRATCH)?;
+        let spool = spool.into_inner().map_err(io::Error::from).context(SCRATCH_ERROR)?;
         let mut selection = Self {
             target,
             spool: BufReader::new(spool),
@@ -97,12 +102,12 @@ impl Selection {
             ambiguous: RoaringBitmap::new(),
             next: 0,
         };
-        selection.compare_ids()?;
+        selection.find_duplicate_ids()?;
         selection.rewind()?;
         Ok(selection)
     }
 
-    /// It reads the disk.
+    /// Reads the next batch from the scratch file. Blocks on disk I/O.
     pub(crate) fn next_batch(&mut self) -> Result<Option<Batch>> {
         let Some((rtype, end)) = self.type_of(self.next).cloned() else { return Ok(None) };
         let (mut resources, mut labels, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -117,26 +122,27 @@ impl Selection {
         Ok(Some(Batch { rtype, resources, labels }))
     }
 
-    /// Goes through the file once for each share of the ids' hashes.
-    fn compare_ids(&mut self) -> Result<()> {
+    /// Finds repeated ids, with one pass over the file for each partition of their hashes. A repeat
+    /// within one type is an error.
+    fn find_duplicate_ids(&mut self) -> Result<()> {
         let count = self.types.last().map_or(0, |(_, end)| *end);
-        let shares = count.div_ceil(COMPARED);
-        for share in 0..shares {
+        let passes = count.div_ceil(IDS_PER_PASS);
+        for pass in 0..passes {
             self.rewind()?;
-            // 96 bits of a hash above the target's number.
-            let mut marks = Vec::new();
+            // Each key is a 96-bit hash of the id, followed by the match's index.
+            let mut keys = Vec::new();
             for number in 0..count {
                 let hash = blake3::hash(self.read()?.0.as_bytes());
                 let hash = u128::from_le_bytes(*hash.as_bytes().first_chunk().expect("it has 32"));
-                if hash as u32 % shares == share {
-                    marks.push(hash >> 32 << 32 | u128::from(number));
+                if hash as u32 % passes == pass {
+                    keys.push(hash >> 32 << 32 | u128::from(number));
                 }
             }
-            marks.sort_unstable();
-            for pair in marks.windows(2).filter(|pair| pair[0] >> 32 == pair[1] >> 32) {
+            keys.sort_unstable();
+            for pair in keys.windows(2).filter(|pair| pair[0] >> 32 == pair[1] >> 32) {
                 let [first, second] = [pair[0] as u32, pair[1] as u32];
                 if self.type_of(first) == self.type_of(second) {
-                    return self.refuse_repeat(first);
+                    return self.duplicate_error(first);
                 }
                 self.ambiguous.extend([first, second]);
             }
@@ -144,7 +150,7 @@ impl Selection {
         Ok(())
     }
 
-    fn refuse_repeat(&mut self, number: u32) -> Result<()> {
+    fn duplicate_error(&mut self, number: u32) -> Result<()> {
         self.rewind()?;
         (0..number).try_for_each(|_| self.read().map(drop))?;
         let (id, _) = self.read()?;
@@ -158,7 +164,7 @@ impl Selection {
 
     fn rewind(&mut self) -> Result<()> {
         self.next = 0;
-        self.spool.rewind().context(NO_SCRATCH)
+        self.spool.rewind().context(SCRATCH_ERROR)
     }
 
     fn read(&mut self) -> Result<(String, Vec<u8>)> {
@@ -168,9 +174,9 @@ impl Selection {
             let mut bytes = vec![0; u32::from_le_bytes(length) as usize];
             self.spool.read_exact(&mut bytes).map(|()| bytes)
         };
-        let (id, packed) = (field().context(NO_SCRATCH)?, field().context(NO_SCRATCH)?);
+        let (id, packed) = (field().context(SCRATCH_ERROR)?, field().context(SCRATCH_ERROR)?);
         self.next += 1;
-        Ok((String::from_utf8(id).context(NO_SCRATCH)?, packed))
+        Ok((String::from_utf8(id).context(SCRATCH_ERROR)?, packed))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The times that `cron`, `when` and `once` name on the host's clock, and the instants that those are.
+//! Parses the local times given by `cron`, `when` and `once`, and converts them to instants.
 
 use croner::Cron;
 use croner::parser::CronParser;
@@ -8,19 +8,19 @@ use jiff::{SignedDuration, Timestamp};
 
 const WEEKDAYS: [&str; 7] =
     ["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"];
-const CLOCKS: [&str; 5] = ["%I:%M:%S%p", "%I:%M%p", "%I%p", "%H:%M:%S", "%H:%M"];
+const TIME_FORMATS: [&str; 5] = ["%I:%M:%S%p", "%I:%M%p", "%I%p", "%H:%M:%S", "%H:%M"];
 
 pub(super) struct Calendar {
-    /// As it was written.
+    /// The schedule as configured.
     pub(super) text: String,
     rules: Vec<Rule>,
 }
 
 enum Rule {
     Once(DateTime),
-    /// It names hours of the day, each of which comes once whatever the clock does.
-    Hours(Box<Cron>),
-    /// It holds in every hour, so it keeps its pace through one that the clock repeats.
+    /// Runs at specific hours. Each time fires once, even if daylight saving repeats or skips it.
+    FixedHours(Box<Cron>),
+    /// Runs in every hour, including both passes through an hour that daylight saving repeats.
     Hourly(Box<Cron>),
 }
 
@@ -49,19 +49,23 @@ impl Calendar {
         })
     }
 
-    /// The first instant that is later than `after`.
+    /// The first scheduled instant after `after`.
     pub(super) fn next(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         let after = Timestamp::from_second(after.as_second()).ok()?;
         let next = |rule: &Rule| match rule {
             Rule::Once(time) => instant(*time, zone).filter(|instant| *instant > after),
-            Rule::Hours(cron) => first_pass(cron, after, zone),
+            Rule::FixedHours(cron) => next_skipping_repeats(cron, after, zone),
             Rule::Hourly(cron) => {
                 let change = zone.following(after).next().and_then(|change| {
-                    let eve = change.timestamp().checked_sub(SignedDuration::from_secs(1)).ok()?;
-                    at_offset(cron, eve, change.offset(), zone)
+                    let just_before =
+                        change.timestamp().checked_sub(SignedDuration::from_secs(1)).ok()?;
+                    next_at_offset(cron, just_before, change.offset(), zone)
                 });
-                let steady = at_offset(cron, after, zone.to_offset(after), zone);
-                [first_pass(cron, after, zone), steady, change].into_iter().flatten().min()
+                let same_offset = next_at_offset(cron, after, zone.to_offset(after), zone);
+                [next_skipping_repeats(cron, after, zone), same_offset, change]
+                    .into_iter()
+                    .flatten()
+                    .min()
             }
         };
         self.rules.iter().filter_map(next).min()
@@ -74,7 +78,7 @@ impl Rule {
         let is_hourly = matches!(fields[..], [_, "*" | "*/1" | "0-23", ..] | ["@hourly"]);
         match fields.len() {
             1 | 5 => {}
-            // Salt has the seconds last, and the parser wants them first.
+            // Salt puts the seconds field last, but the parser expects it first.
             6 => fields.rotate_right(1),
             _ => return Err("expected five fields, or six with the seconds last".into()),
         }
@@ -83,25 +87,28 @@ impl Rule {
             why if why.contains("Range out of bounds") => format!("{why} Write 22-2 as 22-23,0-2."),
             why => why,
         })?);
-        following(&cron, jiff::civil::date(2000, 1, 1).into()).ok_or("no day has such a time")?;
-        Ok(if is_hourly { Self::Hourly(cron) } else { Self::Hours(cron) })
+        next_match(&cron, jiff::civil::date(2000, 1, 1).into()).ok_or("no day has such a time")?;
+        Ok(if is_hourly { Self::Hourly(cron) } else { Self::FixedHours(cron) })
     }
 
     fn when(text: &str) -> Option<Self> {
         let text = text.trim().to_lowercase();
-        let clock = |text: &str| {
-            CLOCKS.iter().find_map(|format| Time::strptime(format, text.replace(' ', "")).ok())
+        let parse_time = |text: &str| {
+            TIME_FORMATS
+                .iter()
+                .find_map(|format| Time::strptime(format, text.replace(' ', "")).ok())
         };
         let (first, rest) = text.split_once(' ').unwrap_or((&text, ""));
         let weekday = WEEKDAYS.iter().position(|day| first.len() >= 3 && day.starts_with(first));
-        let (day, time) = match (weekday, clock(&text)) {
-            (Some(weekday), _) => (weekday.to_string(), clock(rest)?),
+        let (day, time) = match (weekday, parse_time(&text)) {
+            (Some(weekday), _) => (weekday.to_string(), parse_time(rest)?),
             (None, Some(time)) => ("*".into(), time),
-            // An offset would be passed over in silence.
+            // Reject a UTC offset or time zone, which the parser would silently ignore.
             _ if text.contains(['+', '[']) || text.matches('-').count() != 2 => return None,
             _ => {
-                let on_date =
-                    || Some(first.parse::<jiff::civil::Date>().ok()?.to_datetime(clock(rest)?));
+                let on_date = || {
+                    Some(first.parse::<jiff::civil::Date>().ok()?.to_datetime(parse_time(rest)?))
+                };
                 return on_date().or_else(|| text.parse().ok()).map(Self::Once);
             }
         };
@@ -109,29 +116,34 @@ impl Rule {
     }
 }
 
-fn following(cron: &Cron, after: DateTime) -> Option<DateTime> {
+fn next_match(cron: &Cron, after: DateTime) -> Option<DateTime> {
     cron.find_next_occurrence(&after, false).ok()
 }
 
-/// The next time, leaving out the second pass through a repeated hour.
-fn first_pass(cron: &Cron, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-    let first = following(cron, zone.to_datetime(after));
-    let mut instants = std::iter::successors(first, |time| following(cron, *time))
+/// The next matching instant, skipping the second pass through a repeated hour.
+fn next_skipping_repeats(cron: &Cron, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+    let first = next_match(cron, zone.to_datetime(after));
+    let mut instants = std::iter::successors(first, |time| next_match(cron, *time))
         .map_while(|time| instant(time, zone));
     instants.find(|instant| *instant > after)
 }
 
-/// The next time on a clock with this offset, if the zone's clock is such then.
-fn at_offset(cron: &Cron, after: Timestamp, offset: Offset, zone: &TimeZone) -> Option<Timestamp> {
-    let instant = offset.to_timestamp(following(cron, offset.to_datetime(after))?).ok()?;
+/// The next matching instant at a fixed UTC offset, if the zone has that offset at that instant.
+fn next_at_offset(
+    cron: &Cron,
+    after: Timestamp,
+    offset: Offset,
+    zone: &TimeZone,
+) -> Option<Timestamp> {
+    let instant = offset.to_timestamp(next_match(cron, offset.to_datetime(after))?).ok()?;
     (zone.to_offset(instant) == offset).then_some(instant)
 }
 
-/// When the clock first shows this time, or jumps over it.
+/// The first instant at which the local clock shows `time`, or jumps past it.
 fn instant(time: DateTime, zone: &TimeZone) -> Option<Timestamp> {
-    let readings = zone.to_ambiguous_timestamp(time);
-    let earlier = readings.earlier().ok()?;
-    match readings.offset() {
+    let ambiguous = zone.to_ambiguous_timestamp(time);
+    let earlier = ambiguous.earlier().ok()?;
+    match ambiguous.offset() {
         AmbiguousOffset::Gap { .. } => Some(zone.following(earlier).next()?.timestamp()),
         _ => Some(earlier),
     }

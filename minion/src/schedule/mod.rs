@@ -1,7 +1,7 @@
-//! The schedule: functions that the service runs by itself, with or without a master.
+//! The scheduler: runs functions in the daemon at set times, with or without a master.
 //!
-//! A [`task`] is a job as it is written, and its [`calendar`] the times that it names. The
-//! [`timetable`] is the state machine, and this module gives it clocks and a file.
+//! A [`task`] is a configured job, and its [`calendar`] gives its run times. The [`timetable`] is
+//! the state machine, and this module supplies its clocks and its state file.
 
 mod calendar;
 mod startup;
@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use brine_common::locked::Locked;
-use brine_common::service::{Complaint, blocking};
+use brine_common::service::{WarnOnce, blocking};
 use brine_common::stored::Format;
 use jiff::ZonedDateTime;
 use nix::time::ClockId;
@@ -24,76 +24,79 @@ use timetable::{Now, Timetable};
 use tokio::time::{sleep, timeout};
 
 use crate::config::Config;
-use crate::orders::{Order, Orders};
+use crate::orders::{ConfigEntries, ConfigEntry};
 use crate::service::Minion;
 
 const FORMAT: Format = Format::SCHEDULE_MARKS;
 
-/// How long the first runs wait for masters that neither let the minion in nor refuse.
-const SIGNING_ON: Duration = Duration::from_secs(5);
+/// How long the first runs wait for masters that have neither accepted nor rejected the minion.
+const SIGN_ON_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Nothing tells of a suspend or of a clock that is set, so the clocks are read this often.
-const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+/// There is no notification of a suspend or a clock change, so the clocks are read at least this
+/// often.
+const MAX_SLEEP: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-pub(crate) struct Schedule(Arc<Mutex<Orders<Task>>>);
+pub(crate) struct Schedule(Arc<Mutex<ConfigEntries<Task>>>);
 
 impl Schedule {
     pub(crate) fn new(config: &Config) -> Self {
-        Self(Arc::new(Mutex::new(config.schedule.afresh())))
+        Self(Arc::new(Mutex::new(config.schedule.without_pillar())))
     }
 
     pub(crate) fn start(minion: &Minion) {
-        tokio::spawn(keep(minion.clone()));
+        tokio::spawn(run(minion.clone()));
         tokio::spawn(startup::run(minion.clone()));
     }
 
-    /// The jobs, as the latest pillar has them.
-    pub(crate) fn orders(&self, minion: &Minion) -> MutexGuard<'_, Orders<Task>> {
-        let mut orders = self.0.locked();
-        orders.follow(minion.pillar.part(Task::KEY));
-        orders
+    /// The scheduled jobs, updated from the latest pillar.
+    pub(crate) fn entries(&self, minion: &Minion) -> MutexGuard<'_, ConfigEntries<Task>> {
+        let mut entries = self.0.locked();
+        entries.update_from_pillar(minion.pillar.get_key(Task::KEY));
+        entries
     }
 
     fn enabled(&self, minion: &Minion) -> Vec<Arc<Task>> {
-        let orders = self.orders(minion);
-        let tasks = orders.sound().map(|(_, task)| task.clone());
-        tasks.filter(|task| task.is_enabled && orders.is_enabled()).collect()
+        let entries = self.entries(minion);
+        let tasks = entries.valid().map(|(_, task)| task.clone());
+        tasks.filter(|task| task.is_enabled && entries.is_enabled()).collect()
     }
 }
 
-async fn keep(minion: Minion) {
-    let (path, mut complaint) =
-        (minion.config.paths.data.join("schedule/marks"), Complaint::default());
+async fn run(minion: Minion) {
+    let (path, mut warn_once) =
+        (minion.config.paths.data.join("schedule/marks"), WarnOnce::default());
     let file = path.clone();
     let mut saved = blocking(move || FORMAT.load(&file))
         .await
         .unwrap_or_else(|error| {
-            tracing::warn!("the schedule has forgotten its last runs: {error:#}");
+            tracing::warn!("the schedule cannot load its last run times: {error:#}");
             None
         })
         .unwrap_or_default();
     let mut timetable = Timetable::new(Clone::clone(&saved), fastrand::Rng::new());
     let mut pillars = minion.pillar.subscribe();
-    // A time that comes during the wait is run after it.
+    // Set the jobs before waiting, so that a run that comes due during the wait happens after it.
     timetable.set(minion.schedule.enabled(&minion), &now());
     await_masters(&minion).await;
     loop {
         let due = timetable.poll(&now());
-        if *timetable.marks() != saved {
-            saved = timetable.marks().clone();
-            let (path, marks) = (path.clone(), saved.clone());
-            match blocking(move || FORMAT.save(&path, &marks)).await {
-                Ok(()) => complaint.clear(),
-                Err(error) => {
-                    complaint.warn(format!("the schedule cannot note its runs: {error:#}"))
-                }
+        if *timetable.last_runs() != saved {
+            saved = timetable.last_runs().clone();
+            let (path, last_runs) = (path.clone(), saved.clone());
+            match blocking(move || FORMAT.save(&path, &last_runs)).await {
+                Ok(()) => warn_once.clear(),
+                Err(error) => warn_once
+                    .warn(format!("the schedule cannot save its last run times: {error:#}")),
             }
         }
         for task in due.iter().filter(|task| !task.start(&minion)) {
-            tracing::info!("a run of the scheduled job `{}` is left out for maxrunning", task.key);
+            tracing::info!(
+                "a run of the scheduled job `{}` is skipped because of maxrunning",
+                task.key
+            );
         }
-        let wait = timetable.wait(&now()).map(|wait| wait.min(LONGEST_SLEEP));
+        let wait = timetable.wait(&now()).map(|wait| wait.min(MAX_SLEEP));
         tokio::select! {
             () = sleep(wait.unwrap_or_default()), if wait.is_some() => {}
             _ = pillars.changed() => timetable.set(minion.schedule.enabled(&minion), &now()),
@@ -101,7 +104,8 @@ async fn keep(minion: Minion) {
     }
 }
 
-/// A run at the start may need a master's files, and its return goes to the masters that are known.
+/// Waits for sign-on, because a run at startup may need a master's files, and its return goes only
+/// to known masters.
 async fn await_masters(minion: &Minion) {
     let masters = &minion.config.masters;
     let tried = async {
@@ -110,10 +114,10 @@ async fn await_masters(minion: &Minion) {
             () = minion.links.wait_for_any(), if masters.one_at_a_time() => {}
         }
     };
-    let _ = timeout(SIGNING_ON, tried).await;
+    let _ = timeout(SIGN_ON_TIMEOUT, tried).await;
 }
 
 fn now() -> Now {
-    let steady = ClockId::CLOCK_BOOTTIME.now().expect("Linux has this clock");
-    Now { wall: ZonedDateTime::now(), steady: steady.into() }
+    let monotonic = ClockId::CLOCK_BOOTTIME.now().expect("Linux has this clock");
+    Now { wall: ZonedDateTime::now(), monotonic: monotonic.into() }
 }

@@ -1,4 +1,4 @@
-//! `startup_states`: one state run as the service starts.
+//! `startup_states`: one state run when the daemon starts.
 
 use anyhow::Result;
 use brine_common::config::{OneOrMany, Settings};
@@ -6,19 +6,19 @@ use brine_common::settings;
 use brine_wire::Call;
 use brine_wire::value::Value;
 
-use crate::jobs::Assignment;
+use crate::jobs::LocalRun;
 use crate::service::Minion;
 
 settings! {
     struct StartupSettings {
-        /// What to apply once the service has a master: `highstate`, or `sls` for `sls_list`.
+        /// What to apply once the daemon has a master: `highstate`, or `sls` for `sls_list`.
         startup_states: String = String::new(),
         /// The SLS files of `startup_states: sls`.
         sls_list: OneOrMany<String> = OneOrMany::default(),
     }
 }
 
-/// A scheduled state run does not wait its turn, so it goes first.
+/// Lets a scheduled state run start first, because it does not queue behind another run.
 const HEAD_START: std::time::Duration = std::time::Duration::from_secs(1);
 
 pub(crate) struct Startup(Option<Call>);
@@ -36,7 +36,7 @@ impl Startup {
                 return Err(settings.invalid("startup_states", why));
             }
         };
-        // It comes only once, so it waits for a run that the schedule has begun.
+        // This runs only once, so it queues behind any state run that the schedule has started.
         let kwargs = vec![("queue".into(), Value::from(true).into())];
         Ok(Self(Some(Call { function: "state.apply".into(), args, kwargs })))
     }
@@ -51,13 +51,13 @@ pub(super) async fn run(minion: Minion) {
     if !minion.schedule.enabled(&minion).is_empty() {
         tokio::time::sleep(HEAD_START).await;
     }
-    let assignment = Assignment {
+    let local_run = LocalRun {
         call,
         name: None,
         metadata: None,
         maxrunning: 1,
         is_listed: true,
-        is_returned: true,
+        sends_return: true,
     };
-    minion.jobs.unasked.start(&assignment, &minion);
+    minion.jobs.local_runs.start(&local_run, &minion);
 }

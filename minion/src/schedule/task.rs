@@ -1,4 +1,4 @@
-//! A scheduled job as it is written in the settings or in pillar.
+//! Parses a scheduled job's definition from the settings or pillar.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -6,26 +6,27 @@ use std::time::Duration;
 use anyhow::Result;
 use brine_common::config::{OneOrMany, Settings};
 use brine_common::settings;
-use brine_common::yaml::{Misfit, fit};
+use brine_common::yaml::{TypeError, convert_with_path};
 use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
 use super::calendar::Calendar;
 use crate::functions;
-use crate::jobs::{ASSIGNMENT_BYTES, Assignment};
-use crate::orders::{Order, Orders};
+use crate::jobs::{LocalRun, MAX_LOCAL_RUN_BYTES};
+use crate::orders::{ConfigEntries, ConfigEntry};
 use crate::service::Minion;
 
-/// In Salt `jid_include: false` lifts `maxrunning`. Runs that never end must still not pile up.
-const UNLISTED_RUNS: usize = 64;
+/// In Salt, `jid_include: false` disables `maxrunning`. This limit still stops hung runs from
+/// piling up.
+const MAX_UNLISTED_RUNS: usize = 64;
 
-/// Any interval, with its splay, can be added to a clock.
-const LONGEST_SECONDS: f64 = 100.0 * 365.0 * 86_400.0;
+/// 100 years: small enough that an interval plus its splay cannot overflow a clock.
+const MAX_SECONDS: f64 = 100.0 * 365.0 * 86_400.0;
 
 settings! {
     struct ScheduleSettings {
-        /// The functions that the service runs by itself, and when.
+        /// The functions that the daemon runs by itself, and when.
         schedule: Map = Map::new(),
     }
 }
@@ -33,10 +34,10 @@ settings! {
 pub(crate) struct Task {
     /// Its key in the schedule.
     pub(super) key: String,
-    pub(crate) assignment: Assignment,
+    pub(crate) local_run: LocalRun,
     pub(crate) is_enabled: bool,
     pub(super) timing: Timing,
-    /// In milliseconds.
+    /// The range of the random delay, in milliseconds.
     pub(super) splay: RangeInclusive<u64>,
     pub(super) run_on_start: bool,
 }
@@ -50,7 +51,7 @@ pub(super) enum Timing {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct RawTask {
     #[serde(alias = "func", alias = "fun")]
     function: String,
     #[serde(default, alias = "job_args")]
@@ -83,8 +84,8 @@ impl TryFrom<f64> for Amount {
     type Error = &'static str;
 
     fn try_from(number: f64) -> Result<Self, Self::Error> {
-        let is_sound = (0.0..=LONGEST_SECONDS).contains(&number);
-        is_sound.then_some(Self(number)).ok_or("expected 0 or more, and at most 100 years")
+        let is_valid = (0.0..=MAX_SECONDS).contains(&number);
+        is_valid.then_some(Self(number)).ok_or("expected 0 or more, and at most 100 years")
     }
 }
 
@@ -97,62 +98,64 @@ struct Splay {
 }
 
 impl Task {
-    pub(crate) fn configured(settings: &Settings) -> Result<Orders<Self>> {
-        Orders::configured(settings, settings.section::<ScheduleSettings>()?.schedule)
+    pub(crate) fn from_settings(settings: &Settings) -> Result<ConfigEntries<Self>> {
+        ConfigEntries::configured(settings, settings.section::<ScheduleSettings>()?.schedule)
     }
 
-    /// Starts a run, unless `maxrunning` are under way.
+    /// Starts a run, unless `maxrunning` runs are in progress. Returns whether it started.
     pub(crate) fn start(&self, minion: &Minion) -> bool {
-        minion.jobs.unasked.start(&self.assignment, minion)
+        minion.jobs.local_runs.start(&self.local_run, minion)
     }
 }
 
-impl Order for Task {
+impl ConfigEntry for Task {
     const KEY: &str = "schedule";
 
-    fn parse(key: &str, value: &Value) -> Result<Self, Misfit> {
-        if key.len() + value.to_string().len() > ASSIGNMENT_BYTES {
-            return Err(Misfit::new("a scheduled job may have 512 KiB at most"));
+    fn parse(key: &str, value: &Value) -> Result<Self, TypeError> {
+        if key.len() + value.to_string().len() > MAX_LOCAL_RUN_BYTES {
+            return Err(TypeError::new("a scheduled job may have 512 KiB at most"));
         }
-        let written: Written = fit(value)?;
-        functions::find(&written.function).map_err(|why| Misfit::new(why).under("function"))?;
-        let (timing, is_listed) = (written.timing()?, written.jid_include != Some(false));
-        let splay = splay(&written.splay.unwrap_or(0.into())).map_err(|why| why.under("splay"))?;
+        let raw: RawTask = convert_with_path(value)?;
+        functions::find(&raw.function).map_err(|why| TypeError::new(why).under("function"))?;
+        let (timing, is_listed) = (raw.timing()?, raw.jid_include != Some(false));
+        let splay = splay(&raw.splay.unwrap_or(0.into())).map_err(|why| why.under("splay"))?;
         let call = Call {
-            function: written.function,
-            args: written.args.0.into_iter().map(Into::into).collect(),
-            kwargs: written
+            function: raw.function,
+            args: raw.args.0.into_iter().map(Into::into).collect(),
+            kwargs: raw
                 .kwargs
                 .into_iter()
                 .map(|(name, value)| (name.into(), value.into()))
                 .collect(),
         };
-        let assignment = Assignment {
+        let local_run = LocalRun {
             call,
-            name: Some(written.name.unwrap_or(key.into())),
-            metadata: written.metadata,
-            maxrunning: written
+            name: Some(raw.name.unwrap_or(key.into())),
+            metadata: raw.metadata,
+            maxrunning: raw
                 .maxrunning
-                .map_or(if is_listed { 1 } else { UNLISTED_RUNS }, Into::into),
+                .map_or(if is_listed { 1 } else { MAX_UNLISTED_RUNS }, Into::into),
             is_listed,
-            is_returned: written.return_job != Some(false),
+            sends_return: raw.return_job != Some(false),
         };
-        let run_on_start = written.run_on_start.unwrap_or(matches!(timing, Timing::Every(_)));
-        let is_enabled = written.enabled != Some(false);
-        Ok(Self { key: key.into(), assignment, is_enabled, timing, splay, run_on_start })
+        let run_on_start = raw.run_on_start.unwrap_or(matches!(timing, Timing::Every(_)));
+        let is_enabled = raw.enabled != Some(false);
+        Ok(Self { key: key.into(), local_run, is_enabled, timing, splay, run_on_start })
     }
 
-    fn check_default(key: &str, value: &Value) -> Option<Result<(), Misfit>> {
+    fn check_default(key: &str, value: &Value) -> Option<Result<(), TypeError>> {
         match key {
             "splay" => Some(splay(value).map(drop)),
-            "skip_function" | "skip_during_range" => Some(Err(Misfit::new("it is not supported"))),
+            "skip_function" | "skip_during_range" => {
+                Some(Err(TypeError::new("it is not supported")))
+            }
             _ => None,
         }
     }
 }
 
-impl Written {
-    fn timing(&self) -> Result<Timing, Misfit> {
+impl RawTask {
+    fn timing(&self) -> Result<Timing, TypeError> {
         let units = [
             (self.seconds, 1.0),
             (self.minutes, 60.0),
@@ -161,31 +164,31 @@ impl Written {
         ];
         let seconds = units.into_iter().filter_map(|(amount, unit)| Some(amount?.0 * unit));
         let at = |key: &str, calendar: Result<Calendar, String>| {
-            calendar.map(Timing::At).map_err(|why| Misfit::new(why).under(key))
+            calendar.map(Timing::At).map_err(|why| TypeError::new(why).under(key))
         };
         match (seconds.reduce(|sum, more| sum + more), &self.cron, &self.when, &self.once) {
             (None, None, None, None) => Ok(Timing::Never),
-            (Some(seconds @ 0.01..=LONGEST_SECONDS), None, None, None) => {
+            (Some(seconds @ 0.01..=MAX_SECONDS), None, None, None) => {
                 Ok(Timing::Every(Duration::from_secs_f64(seconds)))
             }
             (Some(_), None, None, None) => {
-                Err(Misfit::new("expected an interval from 0.01 seconds to 100 years"))
+                Err(TypeError::new("expected an interval from 0.01 seconds to 100 years"))
             }
             (None, Some(cron), None, None) => at("cron", Calendar::cron(cron)),
             (None, None, Some(when), None) => at("when", Calendar::when(&when.0)),
             (None, None, None, Some(once)) => {
                 at("once", Calendar::once(once, self.once_fmt.as_deref()))
             }
-            _ => Err(Misfit::new("give only one of an interval, `cron`, `when` and `once`")),
+            _ => Err(TypeError::new("give only one of an interval, `cron`, `when` and `once`")),
         }
     }
 }
 
-fn splay(value: &Value) -> Result<RangeInclusive<u64>, Misfit> {
+fn splay(value: &Value) -> Result<RangeInclusive<u64>, TypeError> {
     let Splay { start, end } = match value {
-        Value::Object(_) => fit(value)?,
-        _ => Splay { start: Amount(0.0), end: fit(value)? },
+        Value::Object(_) => convert_with_path(value)?,
+        _ => Splay { start: Amount(0.0), end: convert_with_path(value)? },
     };
     let range = (start.0 * 1000.0) as u64..=(end.0 * 1000.0) as u64;
-    if range.is_empty() { Err(Misfit::new("`end` is less than `start`")) } else { Ok(range) }
+    if range.is_empty() { Err(TypeError::new("`end` is less than `start`")) } else { Ok(range) }
 }

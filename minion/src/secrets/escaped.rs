@@ -1,31 +1,31 @@
-//! Finds a secret whose punctuation is escaped, or whose spaces are folded, in whatever syntax. Its
-//! letters and digits are the same in all of them.
+//! Finds a secret whose punctuation is escaped or whose spaces are folded, in any syntax. It relies
+//! on letters and digits being the same in all of them.
 
 use std::ops::Range;
 
 /// A secret with fewer letters and digits could be matched by chance.
-const FEWEST_BYTES: usize = 8;
+const MIN_ALPHANUMERIC_BYTES: usize = 8;
 
-/// The longest escape of one character, such as a pair of surrogates.
-const ESCAPE_BYTES: usize = 12;
+/// The longest escape sequence for one character, such as a surrogate pair.
+const MAX_ESCAPE_BYTES: usize = 12;
 
-/// The most that a fold adds: a line end, a diff's mark and an indent.
-const FOLD_BYTES: usize = 100;
+/// The most bytes that a line fold adds: a newline, a diff marker and indentation.
+const MAX_FOLD_BYTES: usize = 100;
 
-/// Each escape or fold has one of these.
-const SIGNS: [char; 6] = ['\\', '&', '%', '\'', '"', '\n'];
+/// Every escape or fold contains one of these characters.
+const ESCAPE_MARKERS: [char; 6] = ['\\', '&', '%', '\'', '"', '\n'];
 
-/// One line of a secret.
-pub(super) struct Escaped {
+/// A pattern for one line of a secret.
+pub(super) struct EscapedPattern {
     line: String,
-    /// Where its runs of letters and digits are.
+    /// The byte ranges of its alphanumeric runs.
     words: Vec<Range<usize>>,
-    /// The place among them of the longest, from which a match is extended both ways.
+    /// The index of the longest word, from which a match is extended in both directions.
     anchor: usize,
 }
 
-impl Escaped {
-    /// `None` if it is too short, or has nothing between its words to escape.
+impl EscapedPattern {
+    /// Returns `None` if the line is too short, or has no punctuation to escape.
     pub(super) fn new(line: &str) -> Option<Self> {
         let mut words = Vec::<Range<usize>>::new();
         for (at, _) in line.match_indices(|c: char| c.is_ascii_alphanumeric()) {
@@ -34,8 +34,8 @@ impl Escaped {
                 None => words.push(at..at + 1),
             }
         }
-        let anchor = (0..words.len()).max_by_key(|&place| words[place].len())?;
-        let is_long = words.iter().map(Range::len).sum::<usize>() >= FEWEST_BYTES;
+        let anchor = (0..words.len()).max_by_key(|&index| words[index].len())?;
+        let is_long = words.iter().map(Range::len).sum::<usize>() >= MIN_ALPHANUMERIC_BYTES;
         let has_punctuation = words[anchor].len() < line.len();
         (is_long && has_punctuation).then(|| Self { line: line.to_owned(), words, anchor })
     }
@@ -44,45 +44,45 @@ impl Escaped {
         self.word(self.anchor)
     }
 
-    /// Extends a match of the anchor to all the words, if they are there.
-    pub(super) fn around(&self, text: &str, mut found: Range<usize>) -> Option<Range<usize>> {
-        for place in self.anchor + 1..self.words.len() {
-            let (word, gap) = (self.word(place), self.gap_before(place));
-            let mut starts = found.end + 1..=found.end + longest(gap);
+    /// Extends a match of the anchor to the whole line. Returns `None` if a word is missing.
+    pub(super) fn extend_match(&self, text: &str, mut found: Range<usize>) -> Option<Range<usize>> {
+        for index in self.anchor + 1..self.words.len() {
+            let (word, gap) = (self.word(index), self.gap_before(index));
+            let mut starts = found.end + 1..=found.end + max_escaped_len(gap);
             let start = starts.find(|&start| {
                 text.get(start..).is_some_and(|rest| rest.starts_with(word))
-                    && stands_for(&text[found.end..start], gap)
+                    && could_encode(&text[found.end..start], gap)
             })?;
             found.end = start + word.len();
         }
-        for place in (0..self.anchor).rev() {
-            let (word, gap) = (self.word(place), self.gap_before(place + 1));
-            let mut ends = (found.start.saturating_sub(longest(gap))..found.start).rev();
+        for index in (0..self.anchor).rev() {
+            let (word, gap) = (self.word(index), self.gap_before(index + 1));
+            let mut ends = (found.start.saturating_sub(max_escaped_len(gap))..found.start).rev();
             let end = ends.find(|&end| {
                 text.get(..end).is_some_and(|before| before.ends_with(word))
-                    && stands_for(&text[end..found.start], gap)
+                    && could_encode(&text[end..found.start], gap)
             })?;
             found.start = end - word.len();
         }
         Some(found)
     }
 
-    fn word(&self, place: usize) -> &str {
-        &self.line[self.words[place].clone()]
+    fn word(&self, index: usize) -> &str {
+        &self.line[self.words[index].clone()]
     }
 
-    fn gap_before(&self, place: usize) -> &str {
-        &self.line[self.words[place - 1].end..self.words[place].start]
+    fn gap_before(&self, index: usize) -> &str {
+        &self.line[self.words[index - 1].end..self.words[index].start]
     }
 }
 
-fn longest(gap: &str) -> usize {
-    gap.chars().count() * ESCAPE_BYTES + if gap.contains(' ') { FOLD_BYTES } else { 0 }
+fn max_escaped_len(gap: &str) -> usize {
+    gap.chars().count() * MAX_ESCAPE_BYTES + if gap.contains(' ') { MAX_FOLD_BYTES } else { 0 }
 }
 
-fn stands_for(found: &str, gap: &str) -> bool {
+fn could_encode(found: &str, gap: &str) -> bool {
     let visible = found.chars().filter(|c| !c.is_whitespace()).count();
     found == gap
         || found == gap.replace(' ', "+")
-        || (found.contains(SIGNS) && visible <= gap.chars().count() * ESCAPE_BYTES)
+        || (found.contains(ESCAPE_MARKERS) && visible <= gap.chars().count() * MAX_ESCAPE_BYTES)
 }

@@ -1,4 +1,5 @@
-//! Finds secrets in texts and values, in the forms in which programs and templates print them.
+//! Finds and masks secrets in strings and values, in the forms in which programs and templates
+//! print them.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -9,12 +10,13 @@ use base64::engine::general_purpose::STANDARD;
 use brine_common::pillar::MASK;
 use brine_wire::value::{Key, Map, Value};
 
-use super::escaped::Escaped;
+use super::escaped::EscapedPattern;
 
-/// A shorter secret is masked only where it is a whole word, and a shorter line of one is not masked.
+/// A shorter secret is masked only as a whole word, and a shorter line of a multi-line secret is
+/// not masked.
 const SHORT_BYTES: usize = 4;
 
-/// The keys by which a state's result is read. They stay, even if a secret is a part of one.
+/// The keys of a state result. They are never masked, even if one contains a secret.
 const RESULT_KEYS: [&str; 9] = [
     "name",
     "result",
@@ -27,13 +29,15 @@ const RESULT_KEYS: [&str; 9] = [
     "__run_num__",
 ];
 
-/// What joins the parts of a path, an address or a name. A short secret is no whole word beside one.
+/// Separators within paths, addresses and names. A short secret next to one does not count as a
+/// whole word.
 const JOINERS: [char; 5] = ['.', '/', '-', '_', ':'];
 
 pub(super) struct Masker {
-    /// The anchor of each of `escaped`, and then the texts that are secrets by themselves.
+    /// Its patterns are the anchor of each entry in `escaped`, followed by the literal forms of the
+    /// secrets.
     finder: AhoCorasick,
-    escaped: Vec<Escaped>,
+    escaped: Vec<EscapedPattern>,
 }
 
 impl Masker {
@@ -41,33 +45,35 @@ impl Masker {
         let (mut patterns, mut escaped) = (BTreeSet::new(), Vec::new());
         for secret in secrets {
             let whole = secret.trim();
-            // A diff or an indented block puts something before each line.
+            // Match line by line, since a diff or an indented block prefixes each line.
             let lines = whole.lines().map(str::trim).filter(|line| line.len() >= SHORT_BYTES);
-            escaped.extend(lines.clone().filter_map(Escaped::new));
+            escaped.extend(lines.clone().filter_map(EscapedPattern::new));
             patterns.extend(lines.chain([whole]).flat_map(quoted_forms));
             if whole.len() >= SHORT_BYTES {
                 patterns.extend([secret, whole].map(|text| STANDARD.encode(text)));
             }
         }
         patterns.remove("");
-        let all = escaped.iter().map(Escaped::anchor).chain(patterns.iter().map(String::as_str));
+        let all =
+            escaped.iter().map(EscapedPattern::anchor).chain(patterns.iter().map(String::as_str));
         let finder = AhoCorasick::new(all).expect("a pillar is far below the automaton's limits");
         Self { finder, escaped }
     }
 
     /// Returns whether anything was masked.
-    pub(super) fn value(&self, value: &mut Value) -> bool {
+    pub(super) fn mask_value(&self, value: &mut Value) -> bool {
         match value {
-            Value::String(text) => self.text(text),
+            Value::String(text) => self.mask_text(text),
             Value::Array(members) => {
-                members.iter_mut().map(|member| usize::from(self.value(member))).sum::<usize>() > 0
+                members.iter_mut().map(|member| usize::from(self.mask_value(member))).sum::<usize>()
+                    > 0
             }
             Value::Object(entries) => {
                 let masked: usize =
-                    entries.values_mut().map(|it| usize::from(self.value(it))).sum();
-                self.keys(entries) || masked > 0
+                    entries.values_mut().map(|it| usize::from(self.mask_value(it))).sum();
+                self.mask_keys(entries) || masked > 0
             }
-            // YAML reads a secret of digits as a number, once a template has printed it.
+            // YAML parses an all-digit secret as a number once a template has printed it.
             Value::Number(number) => {
                 let text = number.to_string();
                 let is_secret =
@@ -82,20 +88,20 @@ impl Masker {
     }
 
     /// Returns whether anything was masked.
-    pub(super) fn text(&self, text: &mut String) -> bool {
+    pub(super) fn mask_text(&self, text: &mut String) -> bool {
         replace(self.find(text), text)
     }
 
     /// Masks only the secrets that are not within a longer word, and returns whether there were any.
-    pub(super) fn words(&self, text: &mut String) -> bool {
+    pub(super) fn mask_words(&self, text: &mut String) -> bool {
         let mut found = self.find(text);
         found.retain(|range| is_bounded(text, range, char::is_alphanumeric));
         replace(found, text)
     }
 
-    /// Where a hunk adds a line with a secret, masks the rest of each line that it removes and that
-    /// begins as that one does.
-    pub(super) fn replaced_lines(&self, diff: &str) -> String {
+    /// For each added line that contains a secret, masks the rest of any removed line in the same
+    /// hunk that has the same prefix.
+    pub(super) fn mask_replaced_lines(&self, diff: &str) -> String {
         let lines = Vec::from_iter(diff.split_inclusive('\n'));
         let mut masked = String::new();
         for hunk in lines.chunk_by(|_, next| !next.starts_with("@@")) {
@@ -113,8 +119,9 @@ impl Masker {
         masked
     }
 
-    /// Two keys that differ only in their secrets stay two, by a longer mask.
-    fn keys(&self, entries: &mut Map) -> bool {
+    /// Masks secrets in map keys. Keys that would collide are kept distinct by lengthening the
+    /// mask.
+    fn mask_keys(&self, entries: &mut Map) -> bool {
         let has_secret = |key: &Key| !RESULT_KEYS.contains(&&**key) && !self.find(key).is_empty();
         if !entries.keys().any(has_secret) {
             return false;
@@ -123,7 +130,7 @@ impl Masker {
             if has_secret(&key) || entries.contains_key(&key) {
                 let mut text = key.to_string();
                 if has_secret(&key) {
-                    self.text(&mut text);
+                    self.mask_text(&mut text);
                 }
                 while entries.contains_key(&text) {
                     text.insert(text.find(MASK).unwrap_or(0), '*');
@@ -135,12 +142,12 @@ impl Masker {
         true
     }
 
-    /// In order. Secrets that overlap are one range.
+    /// Returns the ranges of secrets in order, with overlapping ranges merged.
     fn find(&self, text: &str) -> Vec<Range<usize>> {
         let joins = |c: char| c.is_alphanumeric() || JOINERS.contains(&c);
         let found = self.finder.find_overlapping_iter(text).filter_map(|found| {
             match self.escaped.get(found.pattern().as_usize()) {
-                Some(escaped) => escaped.around(text, found.range()),
+                Some(escaped) => escaped.extend_match(text, found.range()),
                 None => Some(found.range())
                     .filter(|range| range.len() >= SHORT_BYTES || is_bounded(text, range, joins)),
             }
@@ -158,12 +165,12 @@ impl Masker {
     }
 }
 
-/// Whether the range has no such character on either side.
+/// Whether neither character next to the range satisfies `joins`.
 fn is_bounded(text: &str, range: &Range<usize>, joins: impl Fn(char) -> bool + Copy) -> bool {
     !text[..range.start].ends_with(joins) && !text[range.end..].starts_with(joins)
 }
 
-/// Returns whether there were any.
+/// Replaces each range with the mask. Returns whether there were any.
 fn replace(ranges: Vec<Range<usize>>, text: &mut String) -> bool {
     if ranges.is_empty() {
         return false;
@@ -177,7 +184,7 @@ fn replace(ranges: Vec<Range<usize>>, text: &mut String) -> bool {
     true
 }
 
-/// The text as it is, and as it looks between the quotes of JSON, Python, YAML and a shell, and in a URL.
+/// Returns the text as is, as quoted by JSON, Python, YAML and a shell, and URL-encoded.
 fn quoted_forms(text: &str) -> [String; 9] {
     let inside = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
     let json = inside(Value::from(text).to_string());
@@ -211,7 +218,7 @@ mod tests {
     use super::*;
 
     fn masked(secrets: &[&str], mut value: Value) -> String {
-        Masker::new(secrets.iter().copied()).value(&mut value);
+        Masker::new(secrets.iter().copied()).mask_value(&mut value);
         value.to_string().replace(MASK, "#")
     }
 
@@ -244,15 +251,15 @@ mod tests {
     }
 
     #[test]
-    fn a_short_secret_spoils_no_address_and_a_tag_keeps_its_longer_words() {
+    fn a_short_secret_is_not_masked_in_an_address_nor_a_secret_in_a_longer_word() {
         assert_eq!(masked(&["1", "app"], json!("127.0.0.1 app/x")), r#""127.0.0.1 app/x""#);
         let (masker, mut tag) = (Masker::new(["deploy"].into_iter()), "deployed/deploy".to_owned());
-        assert!(masker.words(&mut tag));
+        assert!(masker.mask_words(&mut tag));
         assert_eq!(tag, format!("deployed/{MASK}"));
     }
 
     #[test]
-    fn a_short_or_empty_secret_spoils_no_other_text_and_no_result_is_lost() {
+    fn a_short_or_empty_secret_leaves_other_text_intact_and_no_result_is_lost() {
         assert_eq!(masked(&["", "\n", "a"], json!("a cat, pin=a")), r##""# cat, pin=#""##);
         assert_eq!(masked(&["1234", "1"], json!([1234, 12345, 1])), r##"["#",12345,1]"##);
         let results = json!({"x aaaa": {"result": true}, "x result": {"result": false}});
@@ -263,7 +270,7 @@ mod tests {
     #[test]
     fn the_value_that_a_secret_replaces_is_hidden_and_other_removed_lines_are_not() {
         let diff = "--- \n+++ \n@@ -1,2 +1,2 @@\n-port 1\n-key old\n+port 2\n+key new!\n@@ -9 +9 @@\n-key 9\n";
-        let shown = Masker::new(["new!"].into_iter()).replaced_lines(diff);
+        let shown = Masker::new(["new!"].into_iter()).mask_replaced_lines(diff);
         assert_eq!(shown, diff.replace("old", MASK));
     }
 }

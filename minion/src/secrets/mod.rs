@@ -1,7 +1,7 @@
-//! The values that gpg has decrypted for this minion, and their masking in all that it sends.
+//! The values that gpg has decrypted for this minion, which are masked in everything it sends.
 //!
-//! They are kept in memory for as long as the process runs. A value that has left the pillar is still
-//! in the file that a later run replaces, and so in its diff.
+//! They stay in memory for the life of the process. A value that was removed from the pillar is
+//! still in the file that a later run replaces, and so appears in that diff.
 
 mod escaped;
 mod masker;
@@ -14,16 +14,17 @@ use brine_wire::Call;
 use brine_wire::value::Value;
 use masker::Masker;
 
-static KNOWN: Mutex<Known> = Mutex::new(Known { secrets: BTreeSet::new(), masker: None });
+static KNOWN: Mutex<KnownSecrets> =
+    Mutex::new(KnownSecrets { secrets: BTreeSet::new(), masker: None });
 
-struct Known {
+struct KnownSecrets {
     secrets: BTreeSet<String>,
-    /// Made when it is first needed.
+    /// Built on first use.
     masker: Option<Arc<Masker>>,
 }
 
-/// Call it before anything can use the values.
-pub(crate) fn learn(secrets: impl IntoIterator<Item = String>) {
+/// Registers secrets for masking. Call this before anything can use the values.
+pub(crate) fn register(secrets: impl IntoIterator<Item = String>) {
     let mut known = KNOWN.locked();
     let before = known.secrets.len();
     known.secrets.extend(secrets);
@@ -32,18 +33,19 @@ pub(crate) fn learn(secrets: impl IntoIterator<Item = String>) {
     }
 }
 
-/// Returns whether it held a secret.
+/// Masks the secrets in a value. Returns whether it contained any.
 pub(crate) fn mask(value: &mut Value) -> bool {
-    masker().is_some_and(|masker| masker.value(value))
+    masker().is_some_and(|masker| masker.mask_value(value))
 }
 
 pub(crate) fn mask_text(text: &mut String) {
-    masker().inspect(|masker| _ = masker.text(text));
+    masker().inspect(|masker| _ = masker.mask_text(text));
 }
 
-/// As [`mask_text`], but a secret within a longer word stays. Returns whether it held one.
+/// Like [`mask_text`], but leaves a secret inside a longer word. Returns whether anything was
+/// masked.
 pub(crate) fn mask_words(text: &mut String) -> bool {
-    masker().is_some_and(|masker| masker.words(text))
+    masker().is_some_and(|masker| masker.mask_words(text))
 }
 
 pub(crate) fn mask_call(call: &mut Call) {
@@ -54,17 +56,17 @@ pub(crate) fn mask_call(call: &mut Call) {
     }
 }
 
-/// Hides the values that a diff replaces with secrets. They are likely the secrets of earlier days,
-/// which this process may never have known. The new ones are left to [`mask`].
+/// Masks the old values that a diff replaces with secrets. They are probably earlier secrets, which
+/// this process may never have seen. [`mask`] handles the new values.
 pub(crate) fn mask_replaced(diff: String) -> String {
     match masker() {
-        Some(masker) => masker.replaced_lines(&diff),
+        Some(masker) => masker.mask_replaced_lines(&diff),
         None => diff,
     }
 }
 
 fn masker() -> Option<Arc<Masker>> {
-    let Known { secrets, masker } = &mut *KNOWN.locked();
+    let KnownSecrets { secrets, masker } = &mut *KNOWN.locked();
     let make = || Arc::new(Masker::new(secrets.iter().map(String::as_str)));
     (!secrets.is_empty()).then(|| masker.get_or_insert_with(make).clone())
 }

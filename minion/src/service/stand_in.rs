@@ -1,7 +1,8 @@
-//! `--finish-jobs`: a process that does nothing but stand for the service.
+//! `--finish-jobs`: a parent process that represents the daemon to systemd.
 //!
-//! `systemctl restart` waits for the service's process to end, and a job that runs it waits for
-//! `systemctl`. So the process that systemd knows is not the one that runs jobs, and can end first.
+//! `systemctl restart` waits for the unit's main process to exit, while a job that runs it waits
+//! for `systemctl`. To avoid the deadlock, jobs run in a child, and the main process can exit
+//! first.
 #![allow(unsafe_code)]
 
 use anyhow::{Context, Result};
@@ -10,51 +11,55 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, getpid, getppid};
 
-const PASSED_ON: [Signal; 3] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP];
-const DISMISSAL: Signal = Signal::SIGUSR1;
+const FORWARDED_SIGNALS: [Signal; 3] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP];
+const RELEASE_SIGNAL: Signal = Signal::SIGUSR1;
 
-/// The service's hold on its stand-in. Until that is dismissed, neither outlives the other.
-pub(crate) struct StandIn(Pid);
+/// The daemon's handle to its parent process. Until the parent is released, neither outlives the
+/// other.
+pub(crate) struct ParentProcess(Pid);
 
-impl StandIn {
-    /// Leaves this process behind as the stand-in, and returns in a new one.
+impl ParentProcess {
+    /// Forks, and returns in the child. This process stays behind as the parent.
     ///
     /// # Safety
     ///
     /// The process must have no other thread.
-    pub(crate) unsafe fn leave() -> Result<Self> {
-        let awaited = SigSet::from_iter(PASSED_ON.into_iter().chain([DISMISSAL, Signal::SIGCHLD]));
+    pub(crate) unsafe fn fork_daemon() -> Result<Self> {
+        let awaited = SigSet::from_iter(
+            FORWARDED_SIGNALS.into_iter().chain([RELEASE_SIGNAL, Signal::SIGCHLD]),
+        );
         awaited.thread_block()?;
-        let stand_in = getpid();
+        let parent = getpid();
         // SAFETY: with one thread, the child may do all that the parent could.
-        let forked = unsafe { fork() }.context("cannot start the service")?;
+        let forked = unsafe { fork() }.context("cannot start the daemon")?;
         if let ForkResult::Parent { child } = forked {
-            std::process::exit(stand_for(child, awaited)?);
+            std::process::exit(supervise(child, awaited)?);
         }
         set_pdeathsig(Signal::SIGKILL)?;
-        anyhow::ensure!(getppid() == stand_in, "the service was killed as it started");
+        anyhow::ensure!(getppid() == parent, "the daemon was killed as it started");
         awaited.thread_unblock()?;
-        Ok(Self(stand_in))
+        Ok(Self(parent))
     }
 
-    /// Has it end with status 0. Call this on the first thread, which is the one that is tied to it.
-    pub(super) fn dismiss(self) -> Result<()> {
+    /// Makes the parent exit with status 0. Call this on the main thread, which has the
+    /// parent-death signal set.
+    pub(super) fn release(self) -> Result<()> {
         set_pdeathsig(None)?;
-        Ok(kill(self.0, DISMISSAL)?)
+        Ok(kill(self.0, RELEASE_SIGNAL)?)
     }
 }
 
-/// Returns the exit status.
-fn stand_for(service: Pid, awaited: SigSet) -> Result<i32> {
+/// Forwards signals to the daemon until it exits or releases this process. Returns the exit status.
+fn supervise(daemon: Pid, awaited: SigSet) -> Result<i32> {
     loop {
         match awaited.wait()? {
-            DISMISSAL => return Ok(0),
-            Signal::SIGCHLD => match waitpid(service, Some(WaitPidFlag::WNOHANG))? {
+            RELEASE_SIGNAL => return Ok(0),
+            Signal::SIGCHLD => match waitpid(daemon, Some(WaitPidFlag::WNOHANG))? {
                 WaitStatus::Exited(_, status) => return Ok(status),
                 WaitStatus::Signaled(_, signal, _) => return Ok(128 + signal as i32),
                 _ => {}
             },
-            signal => kill(service, signal)?,
+            signal => kill(daemon, signal)?,
         }
     }
 }

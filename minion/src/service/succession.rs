@@ -1,7 +1,7 @@
-//! How a service that is stopping finishes its jobs, and how the next one waits for that.
+//! Graceful shutdown: a stopping daemon drains its jobs, and the next daemon waits for it.
 //!
-//! Beside the claim on the data there are two locks. The old process holds `leaving` from SIGTERM
-//! on, and a new one that finds it so holds `successor` while it waits.
+//! There are two lock files besides the data directory's lock. The old process holds `leaving` from
+//! SIGTERM onwards. A new process that finds it locked holds `successor` while it waits.
 
 use std::fs::File;
 use std::path::Path;
@@ -15,126 +15,130 @@ use brine_common::settings;
 use brine_common::stored::{self, InUse, try_lock};
 use tokio::time::{sleep, timeout};
 
-use super::{Minion, StandIn};
-use crate::functions::spare_commands;
+use super::{Minion, ParentProcess};
+use crate::functions::leave_commands_running;
 
-const LEAVING: &str = "leaving";
-const SUCCESSOR: &str = "successor";
+const DRAINING_LOCK: &str = "leaving";
+const SUCCESSOR_LOCK: &str = "successor";
 
-/// How long SIGTERM waits for the jobs that are running.
+/// How long to wait for running jobs after SIGTERM.
 const GRACE: Duration = Duration::from_secs(3);
 
-/// How long the last returns have to be made, and then to reach their masters.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+/// How long to wait for the final returns to be produced, and again for their delivery.
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// How long a claim is tried without a sign that its holder is leaving, as when that was just killed.
-const CLAIM_PATIENCE: Duration = Duration::from_millis(300);
+/// How long to retry the data directory's lock when its holder is not draining. It may have just
+/// been killed.
+const LOCK_TIMEOUT: Duration = Duration::from_millis(300);
 
-const LOOK: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-const CUT_OFF: &str = "ERROR: the minion's service was stopped before the job had ended; a command \
+const INTERRUPTED: &str = "ERROR: the minion's daemon was stopped before the job had ended; a command \
                        that it was running was left to finish";
 
 settings! {
     pub(crate) struct StopSettings {
-        /// With --finish-jobs, for how many seconds running jobs go on after the service is stopped.
+        /// With --finish-jobs, for how many seconds running jobs may continue after the daemon is
+        /// stopped.
         finish_jobs_timeout: Seconds = Seconds::new(900),
     }
 }
 
-/// Claims the data, and waits for that if the service which has it is stopping.
-pub(super) async fn claim(data: &Path, systemd: &Systemd) -> Result<File> {
-    let (began, mut next_in_line) = (Instant::now(), None);
+/// Locks the data directory, waiting if the daemon that holds it is draining.
+pub(super) async fn outcome(data: &Path, systemd: &Systemd) -> Result<File> {
+    let (began, mut successor_lock) = (Instant::now(), None);
     loop {
-        let refusal = match stored::claim(data, "brine-minion") {
+        let in_use = match stored::lock(data, "brine-minion") {
             Err(error) if error.is::<InUse>() => error,
-            claim => return claim,
+            outcome => return outcome,
         };
-        if next_in_line.is_none() && is_leaving(data) {
-            next_in_line = try_lock(&data.join(SUCCESSOR))?;
-            // One of those jobs may be waiting for systemd to hear this.
-            next_in_line
+        if successor_lock.is_none() && is_draining(data) {
+            successor_lock = try_lock(&data.join(SUCCESSOR_LOCK))?;
+            // Report readiness now, since one of the draining jobs may be waiting for systemd.
+            successor_lock
                 .iter()
-                .for_each(|_| systemd.ready("waiting for the last service's jobs to end"));
+                .for_each(|_| systemd.ready("waiting for the previous daemon's jobs to end"));
         }
-        if next_in_line.is_none() && began.elapsed() > CLAIM_PATIENCE {
-            return Err(refusal);
+        if successor_lock.is_none() && began.elapsed() > LOCK_TIMEOUT {
+            return Err(in_use);
         }
-        sleep(LOOK).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
-/// Returns once every job has a return. Keep the result until the claim on the data is given up.
+/// Returns once every job has a return. Keep the returned lock until the data directory is
+/// unlocked.
 pub(super) async fn finish_jobs(
     minion: &Minion,
-    stand_in: Option<StandIn>,
+    parent: Option<ParentProcess>,
     signals: &mut Signals,
 ) -> Option<File> {
     let Minion { jobs, links, config, .. } = minion;
-    jobs.shut_gate(true);
-    let path = config.paths.data.join(LEAVING);
-    // A new service that looks at the lock holds it for a moment.
-    let leaving = wait_for(LAST_WORDS, || try_lock(&path).ok()?).await;
+    jobs.set_paused(true);
+    let path = config.paths.data.join(DRAINING_LOCK);
+    // Retry, because a new daemon briefly holds the lock when it tests it.
+    let drain_lock = wait_for(FLUSH_TIMEOUT, || try_lock(&path).ok()?).await;
     if !wait_until(GRACE, || jobs.is_idle()).await
-        && leaving.is_some()
-        && stand_in.is_some_and(|stand_in| stand_in.dismiss().is_ok())
+        && drain_lock.is_some()
+        && parent.is_some_and(|parent| parent.release().is_ok())
     {
         tokio::select! {
-            _ = timeout(config.stop.finish_jobs_timeout.0, stay_behind(minion)) => {}
+            _ = timeout(config.stop.finish_jobs_timeout.0, drain_in_background(minion)) => {}
             () = second_stop(signals) => {}
         }
-        jobs.shut_gate(true);
+        jobs.set_paused(true);
     }
     for job in jobs.unfinished() {
-        tracing::warn!("job {}, {}, is cut off", job.jid, job.call.function);
-        spare_commands();
-        job.end_with(CUT_OFF);
+        tracing::warn!("job {}, {}, is interrupted", job.jid, job.call.function);
+        leave_commands_running();
+        job.kill_with(INTERRUPTED);
     }
-    wait_until(LAST_WORDS, || jobs.is_idle()).await;
-    wait_until(LAST_WORDS, || !jobs.has_returns() || links.connected().is_empty()).await;
-    leaving
+    wait_until(FLUSH_TIMEOUT, || jobs.is_idle()).await;
+    wait_until(FLUSH_TIMEOUT, || !jobs.has_returns() || links.connected().is_empty()).await;
+    drain_lock
 }
 
-/// Waits for the jobs that are running. While a new service waits for them too, this one goes on
-/// taking jobs in its place, so that the minion is never out of reach.
-async fn stay_behind(Minion { jobs, config, .. }: &Minion) {
-    let first = jobs.unfinished();
-    for job in &first {
+/// Waits for the running jobs. While a new daemon is waiting for them too, this one keeps accepting
+/// jobs in its place, so that the minion stays reachable.
+async fn drain_in_background(Minion { jobs, config, .. }: &Minion) {
+    let initial_jobs = jobs.unfinished();
+    for job in &initial_jobs {
         tracing::info!("job {}, {}, finishes in the background", job.jid, job.call.function);
     }
-    let (began, successor) = (Instant::now(), config.paths.data.join(SUCCESSOR));
+    let (began, successor) = (Instant::now(), config.paths.data.join(SUCCESSOR_LOCK));
     while !jobs.is_idle() {
-        let is_first = |job| first.iter().any(|it| Arc::ptr_eq(it, job));
-        let is_long = began.elapsed() > GRACE && jobs.unfinished().iter().any(is_first);
-        jobs.shut_gate(!(is_long && is_held(&successor)));
-        sleep(5 * LOOK).await;
+        let is_initial = |job| initial_jobs.iter().any(|it| Arc::ptr_eq(it, job));
+        let is_long = began.elapsed() > GRACE && jobs.unfinished().iter().any(is_initial);
+        jobs.set_paused(!(is_long && is_held(&successor)));
+        sleep(5 * POLL_INTERVAL).await;
     }
 }
 
-/// Whoever signals every process of the service reaches this one twice, and that counts as once.
+/// Waits for a second stop signal. Signalling the whole unit delivers the first one twice, so an
+/// immediate repeat is ignored.
 async fn second_stop(signals: &mut Signals) {
-    while timeout(LOOK, signals.stop()).await.is_ok() {}
+    while timeout(POLL_INTERVAL, signals.stop()).await.is_ok() {}
     signals.stop().await;
 }
 
-/// Whether a service that was told to stop is still there.
-pub(crate) fn is_leaving(data: &Path) -> bool {
-    is_held(&data.join(LEAVING))
+/// Whether a stopped daemon is still finishing its jobs.
+pub(crate) fn is_draining(data: &Path) -> bool {
+    is_held(&data.join(DRAINING_LOCK))
 }
 
 fn is_held(path: &Path) -> bool {
     matches!(try_lock(path), Ok(None))
 }
 
-async fn wait_until(limit: Duration, holds: impl Fn() -> bool) -> bool {
-    wait_for(limit, || holds().then_some(())).await.is_some()
+async fn wait_until(limit: Duration, condition: impl Fn() -> bool) -> bool {
+    wait_for(limit, || condition().then_some(())).await.is_some()
 }
 
-async fn wait_for<T>(limit: Duration, look: impl Fn() -> Option<T>) -> Option<T> {
+async fn wait_for<T>(limit: Duration, poll: impl Fn() -> Option<T>) -> Option<T> {
     let began = Instant::now();
     loop {
-        match look() {
-            None if began.elapsed() < limit => sleep(LOOK).await,
+        match poll() {
+            None if began.elapsed() < limit => sleep(POLL_INTERVAL).await,
             found => return found,
         }
     }

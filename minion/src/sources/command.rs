@@ -1,4 +1,4 @@
-//! A command as a source. Its output ends well only if the command does.
+//! Reads a source from a command's output. The read succeeds only if the command does.
 #![allow(unsafe_code)]
 
 use std::io::{self, ErrorKind, Read};
@@ -15,46 +15,47 @@ use nix::libc;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::error::Fault;
-use super::process::{Tail, describe, warden};
-use super::records::{Content, Emit, Layout, SAY_EMPTY};
+use super::error::ReadError;
+use super::process::{StderrTail, describe_exit, reaper};
+use super::records::{Content, EMPTY_HINT, Emit, ParseOptions};
 
-/// How long to wait for a command whose output is bad to fail and say why.
-const GRACE: Duration = Duration::from_secs(1);
+/// How long to wait, after invalid output, for the command to exit with an error of its own.
+const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
 pub(super) struct Command {
     pub(super) program: String,
     pub(super) arguments: Vec<String>,
-    pub(super) folder: PathBuf,
+    pub(super) dir: PathBuf,
     pub(super) timeout: Duration,
 }
 
 impl Command {
-    /// Nothing of the command's process group is left running afterwards. `previous` is how many
-    /// records the last good reading gave.
+    /// Runs the command and emits its records, then kills its process group. `previous` is the
+    /// record count of the last successful read.
     ///
-    /// A pipeline exits with the status of its last stage, so 0 alone does not show that all went well.
+    /// A pipeline exits with the status of its last stage, so status 0 alone does not prove
+    /// success.
     pub(super) fn read(
         &self,
-        layout: &Layout,
+        layout: &ParseOptions,
         previous: u64,
         emit: &mut Emit<'_>,
-    ) -> Result<(), Fault> {
-        let (mut running, mut count) = (Running::start(self)?, 0);
-        let content = layout.read(&mut running, None, &mut |id, packed, place| {
+    ) -> Result<(), ReadError> {
+        let (mut running, mut count) = (RunningCommand::start(self)?, 0);
+        let content = layout.read(&mut running, None, &mut |id, packed, line_number| {
             count += 1;
-            emit(id, packed, place)
+            emit(id, packed, line_number)
         });
         let why = match content {
-            Err(fault @ (Fault::At(..) | Fault::Whole(_))) => {
-                return Err(running.failure().unwrap_or(fault));
+            Err(error @ (ReadError::AtLine(..) | ReadError::Message(_))) => {
+                return Err(running.wait_for_failure().unwrap_or(error));
             }
-            Err(fault) => return Err(fault),
-            Ok(Content::Blank) => format!("it printed nothing; {SAY_EMPTY}"),
+            Err(error) => return Err(error),
+            Ok(Content::Blank) => format!("it printed nothing; {EMPTY_HINT}"),
             Ok(_)
                 if (count == 0 || removes_most(previous, count))
-                    && !running.last_words().is_blank() =>
+                    && !running.stderr_tail().is_blank() =>
             {
                 format!(
                     "it gave {count} records in place of {previous} and wrote to standard error, as a \
@@ -63,7 +64,7 @@ impl Command {
             }
             Ok(_) => return Ok(()),
         };
-        Err(Fault::Whole(running.last_words().after(why)))
+        Err(ReadError::Message(running.stderr_tail().append_to(why)))
     }
 }
 
@@ -77,55 +78,57 @@ impl fmt::Display for Command {
     }
 }
 
-/// Reads as the command's output, with an error in place of the end if the command fails.
-struct Running {
+/// A reader of the command's output, which returns an error instead of EOF if the command fails.
+struct RunningCommand {
     child: Child,
-    /// As it is waited for last, it also keeps the group's id from being given to another.
-    warden: Child,
+    /// Kills the process group if the minion dies. It is waited for last, so the group's id is not
+    /// reused.
+    reaper: Child,
     stdout: Option<ChildStdout>,
     stderr: Option<ChildStderr>,
-    tail: Tail,
+    tail: StderrTail,
     status: Option<ExitStatus>,
     started: Instant,
     timeout: Duration,
 }
 
-impl Running {
-    fn start(command: &Command) -> Result<Self, Fault> {
+impl RunningCommand {
+    fn start(command: &Command) -> Result<Self, ReadError> {
         let mut child = process::Command::new(&command.program)
             .args(&command.arguments)
-            .current_dir(&command.folder)
+            .current_dir(&command.dir)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0)
             .spawn()
-            .map_err(|error| Fault::Whole(format!("it cannot be started: {error}")))?;
-        let warden = warden(child.id()).spawn().map_err(|error| {
-            end(&mut child);
-            Fault::Whole(format!("/bin/sh, which watches over it, cannot be started: {error}"))
+            .map_err(|error| ReadError::Message(format!("it cannot be started: {error}")))?;
+        let reaper = reaper(child.id()).spawn().map_err(|error| {
+            kill_group(&mut child);
+            ReadError::Message(format!("/bin/sh, which supervises it, cannot be started: {error}"))
         })?;
         Ok(Self {
             stdout: child.stdout.take(),
             stderr: child.stderr.take(),
             child,
-            warden,
-            tail: Tail::default(),
+            reaper,
+            tail: StderrTail::default(),
             status: None,
             started: Instant::now(),
             timeout: command.timeout,
         })
     }
 
-    /// The command's own failure, if one comes soon. It says more than the output that it spoiled.
-    fn failure(&mut self) -> Option<Fault> {
-        self.timeout = self.timeout.min(self.started.elapsed() + GRACE);
+    /// Waits briefly for the command to fail, since that error is more useful than the parse error
+    /// that it caused.
+    fn wait_for_failure(&mut self) -> Option<ReadError> {
+        self.timeout = self.timeout.min(self.started.elapsed() + EXIT_GRACE);
         let drained = io::copy(self, &mut io::sink());
-        drained.err().filter(|error| error.kind() != ErrorKind::TimedOut).map(Fault::Input)
+        drained.err().filter(|error| error.kind() != ErrorKind::TimedOut).map(ReadError::Io)
     }
 
-    /// Waits briefly for either pipe, keeps what comes on standard error, and says which of
-    /// standard output and standard error were ready.
+    /// Polls both pipes for up to `millis`, and buffers standard error. Returns whether standard
+    /// output and standard error were ready.
     fn wait_for_pipes(&mut self, millis: u8) -> io::Result<[bool; 2]> {
         let stdout = self.stdout.as_ref().map(AsRawFd::as_raw_fd);
         let ready = readable([stdout, self.stderr.as_ref().map(AsRawFd::as_raw_fd)], millis)?;
@@ -133,19 +136,20 @@ impl Running {
             let mut block = [0; 16 << 10];
             match stderr.read(&mut block)? {
                 0 => self.stderr = None,
-                len => self.tail.add(&block[..len]),
+                len => self.tail.push(&block[..len]),
             }
         }
         Ok(ready)
     }
 
     fn error(&mut self, kind: ErrorKind, what: String) -> io::Error {
-        io::Error::new(kind, self.last_words().after(what))
+        io::Error::new(kind, self.stderr_tail().append_to(what))
     }
 
     /// Stops reading the output, and returns the end of standard error.
-    fn last_words(&mut self) -> &Tail {
-        // A few reads empty the pipe, and a process that never stops writing cannot hold this up.
+    fn stderr_tail(&mut self) -> &StderrTail {
+        // Bounded: a few reads drain the pipe, and a process that never stops writing cannot block
+        // this.
         self.stdout = None;
         for _ in 0..64 {
             if !matches!(self.wait_for_pipes(0), Ok([_, true])) {
@@ -156,7 +160,7 @@ impl Running {
     }
 }
 
-impl Read for Running {
+impl Read for RunningCommand {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             if self.status.is_none() {
@@ -164,7 +168,7 @@ impl Read for Running {
             }
             match self.status {
                 Some(status) if !status.success() => {
-                    return Err(self.error(ErrorKind::Other, describe(status)));
+                    return Err(self.error(ErrorKind::Other, describe_exit(status)));
                 }
                 Some(_) if self.stdout.is_none() => return Ok(0),
                 _ if self.started.elapsed() >= self.timeout => {
@@ -181,7 +185,8 @@ impl Read for Running {
                 }
                 _ => {}
             }
-            // The pipes close a moment before the exit shows, and no descriptor tells of that.
+            // The pipes close just before the exit status is available, and there is no descriptor
+            // to poll for that.
             let [has_output, _] =
                 self.wait_for_pipes(if self.stdout.is_some() { 50 } else { 2 })?;
             match &mut self.stdout {
@@ -195,14 +200,14 @@ impl Read for Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningCommand {
     fn drop(&mut self) {
-        end(&mut self.child);
-        let _ = self.warden.wait();
+        kill_group(&mut self.child);
+        let _ = self.reaper.wait();
     }
 }
 
-/// Waits up to `millis` for one of `pipes` to have bytes or to close, and says which have.
+/// Waits up to `millis` for any of `pipes` to become readable or close. Returns which did.
 fn readable(pipes: [Option<RawFd>; 2], millis: u8) -> io::Result<[bool; 2]> {
     let mut polled =
         pipes.map(|pipe| libc::pollfd { fd: pipe.unwrap_or(-1), events: libc::POLLIN, revents: 0 });
@@ -213,12 +218,13 @@ fn readable(pipes: [Option<RawFd>; 2], millis: u8) -> io::Result<[bool; 2]> {
     }
 }
 
-/// Kills the group that `leader` leads, and collects the leader.
-fn end(leader: &mut Child) {
+/// Kills the process group of `leader`, and reaps the leader.
+fn kill_group(leader: &mut Child) {
     let group = Pid::from_raw(leader.id() as i32);
     let _ = killpg(group, Signal::SIGKILL);
     if matches!(leader.try_wait(), Ok(None)) {
-        // A process that is stuck on a dead mount, or that `sudo` runs, may take any time to go.
+        // Reap on another thread: a process stuck on a dead mount, or run by `sudo`, may take
+        // arbitrarily long to exit.
         thread::spawn(move || nix::sys::wait::waitpid(group, None));
     }
 }

@@ -9,12 +9,12 @@ use std::time::Duration;
 pub(crate) struct DriverSettings {
     pub(crate) program: String,
     pub(crate) arguments: Vec<String>,
-    /// Where it runs.
-    pub(crate) folder: PathBuf,
-    /// All that it has, if the operator has listed them.
+    /// The working directory.
+    pub(crate) dir: PathBuf,
+    /// Every function that the driver supports, if the operator has listed them.
     pub(crate) functions: Option<Vec<String>>,
-    /// How long a request may be the oldest that has no answer.
+    /// How long the oldest unanswered request may wait, counted from when it became the oldest.
     pub(crate) timeout: Duration,
-    /// The most requests that are unanswered at a time.
+    /// The maximum number of requests in flight.
     pub(crate) concurrency: NonZeroU16,
 }

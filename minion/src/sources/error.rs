@@ -1,4 +1,4 @@
-//! Why a source could not be read, and where.
+//! Errors from reading a source, and helpers that quote user data in them.
 
 use std::{fmt, io};
 
@@ -6,66 +6,66 @@ use brine_wire::RecordError;
 
 /// The line on which a record starts, counted from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place(pub u64);
+pub(crate) struct LineNumber(pub u64);
 
-impl fmt::Display for Place {
+impl fmt::Display for LineNumber {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "line {}", self.0)
     }
 }
 
-/// How a sink ends a read.
+/// An error from the consumer of records, which aborts the read.
 #[derive(Debug)]
-pub(crate) enum Stop {
+pub(crate) enum SinkError {
     /// This record cannot be registered.
     Record(RecordError),
-    /// The sink has a reason of its own, which is no fault of the record.
+    /// A failure that is unrelated to the record.
     Other(anyhow::Error),
 }
 
-/// A failed read. The records that came before it are not an inventory.
+/// A failed read. The records emitted before it must be discarded.
 #[derive(Debug, thiserror::Error)]
-#[error("{name}: {fault}")]
+#[error("{name}: {kind}")]
 pub(crate) struct SourceError {
     pub(super) name: String,
-    pub(super) fault: Fault,
+    pub(super) kind: ReadError,
 }
 
 impl SourceError {
     /// Whether the file changed while it was being read, so that it should be read again.
     pub(crate) fn is_changed(&self) -> bool {
-        matches!(self.fault, Fault::Changed)
+        matches!(self.kind, ReadError::Changed)
     }
 
     /// Whether the file is still open for writing.
-    pub(crate) fn is_unfinished(&self) -> bool {
-        matches!(self.fault, Fault::Unfinished)
+    pub(crate) fn has_open_writer(&self) -> bool {
+        matches!(self.kind, ReadError::OpenForWriting)
     }
 
-    /// Whether a line is wrong, so that the same text would fail again.
+    /// Whether a line is invalid, so that reading the same text would fail again.
     pub(crate) fn is_bad_line(&self) -> bool {
-        matches!(self.fault, Fault::At(..))
+        matches!(self.kind, ReadError::AtLine(..))
     }
 }
 
-/// A [`SourceError`] that does not yet name its source.
+/// A [`SourceError`] without the name of its source.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum ReadError {
     #[error("{0}: {1}")]
-    At(Place, String),
+    AtLine(LineNumber, String),
     #[error("{0}")]
-    Whole(String),
+    Message(String),
     #[error(transparent)]
-    Input(#[from] io::Error),
+    Io(#[from] io::Error),
     #[error("it changed while it was being read")]
     Changed,
     #[error("it is still open for writing, and is read once its writer has closed it")]
-    Unfinished,
+    OpenForWriting,
     #[error("{0:#}")]
     Aborted(anyhow::Error),
 }
 
-/// A user's text, made short and harmless for a message.
+/// Truncates and escapes user text for an error message.
 pub(crate) fn quoted(text: &str) -> String {
     match text.char_indices().nth(60) {
         Some((cut, _)) => format!("{:?}...", &text[..cut]),
@@ -73,8 +73,8 @@ pub(crate) fn quoted(text: &str) -> String {
     }
 }
 
-/// The first of a user's names, for a message.
-pub(super) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+/// Quotes the first 20 names for an error message.
+pub(super) fn quoted_list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut names = names.into_iter();
     let mut shown: Vec<_> = names.by_ref().take(20).map(quoted).collect();
     shown.extend(names.next().map(|_| "...".to_owned()));

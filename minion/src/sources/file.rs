@@ -7,25 +7,25 @@ use std::path::Path;
 
 use nix::fcntl::OFlag;
 
-use super::error::Fault;
-use super::records::{Content, Emit, Layout, SAY_EMPTY};
+use super::error::ReadError;
+use super::records::{Content, EMPTY_HINT, Emit, ParseOptions};
 use super::writers::has_writer;
 
-/// Differs whenever the file has been written, replaced, removed or given other permissions.
+/// Changes whenever the file is written, replaced, removed or has its permissions changed.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Stamp(Option<Version>, u64);
+pub(crate) struct Fingerprint(Option<FileMetadata>, u64);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-struct Version {
+struct FileMetadata {
     inode: (u64, u64),
     size: u64,
     modified: (i64, i64),
     changed: (i64, i64),
 }
 
-impl Stamp {
+impl Fingerprint {
     pub(super) fn of(path: &Path) -> Self {
-        let version = fs::metadata(path).ok().map(|metadata: Metadata| Version {
+        let version = fs::metadata(path).ok().map(|metadata: Metadata| FileMetadata {
             inode: (metadata.dev(), metadata.ino()),
             size: metadata.size(),
             modified: (metadata.mtime(), metadata.mtime_nsec()),
@@ -34,44 +34,52 @@ impl Stamp {
         Self(version, 0)
     }
 
-    /// For a source that has more to it than its file, and counts the changes of that.
+    /// Adds a change counter, for a source that also depends on data outside its file.
     pub(super) fn with_changes(self, count: u64) -> Self {
         Self(self.0, count)
     }
 }
 
-pub(super) fn read(path: &Path, layout: &Layout, emit: &mut Emit<'_>) -> Result<(), Fault> {
-    let before = Stamp::of(path);
+pub(super) fn read(
+    path: &Path,
+    layout: &ParseOptions,
+    emit: &mut Emit<'_>,
+) -> Result<(), ReadError> {
+    let before = Fingerprint::of(path);
     match open(path).and_then(|mut file| layout.read(&mut file, Some(path), emit)) {
-        Err(fault @ (Fault::Aborted(_) | Fault::Unfinished)) => Err(fault),
-        _ if Stamp::of(path) != before => Err(Fault::Changed),
-        // A program that rewrites a file empties it first, so this cannot mean "no resources".
-        Ok(Content::Blank) => Err(Fault::Whole(format!("it is empty; {SAY_EMPTY}"))),
+        Err(error @ (ReadError::Aborted(_) | ReadError::OpenForWriting)) => Err(error),
+        _ if Fingerprint::of(path) != before => Err(ReadError::Changed),
+        // A program that rewrites a file truncates it first, so an empty file cannot mean "no
+        // resources".
+        Ok(Content::Blank) => Err(ReadError::Message(format!("it is empty; {EMPTY_HINT}"))),
         result => result.map(drop),
     }
 }
 
-pub(super) fn is_unfinished(path: &Path) -> bool {
-    matches!(open(path), Err(Fault::Unfinished))
+pub(super) fn has_open_writer(path: &Path) -> bool {
+    matches!(open(path), Err(ReadError::OpenForWriting))
 }
 
 /// Opens a regular file that no process is writing.
-pub(super) fn open(path: &Path) -> Result<File, Fault> {
-    // Without these a FIFO would wait for a writer, and a terminal could become the service's own.
+pub(super) fn open(path: &Path) -> Result<File, ReadError> {
+    // Without these flags, opening a FIFO would block, and a terminal could become the daemon's
+    // controlling terminal.
     let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
     let file =
         File::options().read(true).custom_flags(flags.bits()).open(path).map_err(|error| {
-            Fault::Whole(match error.kind() {
+            ReadError::Message(match error.kind() {
                 io::ErrorKind::NotFound => "it does not exist".into(),
                 _ => format!("it cannot be opened: {error}"),
             })
         })?;
     match file.metadata()? {
-        metadata if metadata.is_file() && has_writer(&file) => Err(Fault::Unfinished),
+        metadata if metadata.is_file() && has_writer(&file) => Err(ReadError::OpenForWriting),
         metadata if metadata.is_file() => Ok(file),
         metadata if metadata.is_dir() => {
-            Err(Fault::Whole("it is a folder; name a file in it".into()))
+            Err(ReadError::Message("it is a directory; name a file in it".into()))
         }
-        _ => Err(Fault::Whole("it is not a regular file; read a stream with `command`".into())),
+        _ => {
+            Err(ReadError::Message("it is not a regular file; read a stream with `command`".into()))
+        }
     }
 }

@@ -1,14 +1,14 @@
-//! Damaged inventories, put to their readers.
+//! Fuzz tests for the source parsers.
 
 use std::io::Read;
 
+use brine_fuzz::Mutator;
 use brine_wire::packed::{self, PackedError, Reader};
 use brine_wire::value::{Value, json};
 use fastrand::Rng;
 
-use super::records::{IdField, Layout};
+use super::records::{IdField, ParseOptions};
 use super::roster::Roster;
-use brine_fuzz::Mutator;
 
 const JSON: [&str; 3] = [
     "{\"id\": \"a\", \"n\": [-1.5e3, 18446744073709551615, true]}\n{\"ID\": 7, \"m\": {\"b\": null}}\n",
@@ -26,10 +26,10 @@ const SYNTAX: &[u8] =
     b"{ } [ ] , ; | : \"\" # id \"id\": ID Total sep= -- null NaN -0 1e .5 \\u \\ud83d \
     \xef \xef\xbb \xff\xfe \xfe\xff \xc3";
 
-/// Gives a few bytes at a time, as a slow pipe may.
-struct Pieces<'a>(&'a [u8], &'a mut Rng);
+/// Returns a few bytes per read, like a slow pipe.
+struct ShortReads<'a>(&'a [u8], &'a mut Rng);
 
-impl Read for Pieces<'_> {
+impl Read for ShortReads<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         self.0.read(&mut buffer[..self.1.usize(1..8) + self.0.len() / 64])
     }
@@ -37,20 +37,22 @@ impl Read for Pieces<'_> {
 
 /// Each record's line, id and grains, or `None` if the input is refused.
 fn read(mut input: impl Read) -> Option<Vec<(u64, String, Value)>> {
-    let (layout, mut records) = (Layout { format: None, id_field: IdField::new("id") }, Vec::new());
-    let outcome = layout.read(&mut input, None, &mut |id, packed, place| {
+    let (layout, mut records) =
+        (ParseOptions { format: None, id_field: IdField::new("id") }, Vec::new());
+    let outcome = layout.read(&mut input, None, &mut |id, packed, line_number| {
         assert_ne!(packed::check(packed), Err(PackedError::Malformed));
-        records.push((place.0, id.to_owned(), Reader::new(packed).value().unwrap()));
+        records.push((line_number.0, id.to_owned(), Reader::new(packed).value().unwrap()));
         Ok(())
     });
     outcome.ok().map(|_| records)
 }
 
 #[test]
-fn an_inventory_reads_the_same_however_it_is_cut_or_encoded() {
+fn an_inventory_reads_the_same_however_it_is_split_or_encoded() {
     Mutator::new(JSON.into_iter().chain(TABLES), SYNTAX).run(4000, |bytes, random| {
-        let (whole, cut) = (read(bytes), read(Pieces(bytes, random)));
-        // UTF-16 without a mark is guessed from the zeros among the bytes that have come.
+        let (whole, cut) = (read(bytes), read(ShortReads(bytes, random)));
+        // UTF-16 without a byte order mark is detected from the zeros in the first read, so the
+        // split can change the result.
         if bytes.contains(&0) {
             return;
         }
@@ -58,7 +60,7 @@ fn an_inventory_reads_the_same_however_it_is_cut_or_encoded() {
         if let Ok(text) = str::from_utf8(bytes) {
             let order = if random.bool() { u16::to_le_bytes } else { u16::to_be_bytes };
             let marked = Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(order));
-            assert_eq!(read(Pieces(&marked, random)), whole);
+            assert_eq!(read(ShortReads(&marked, random)), whole);
         }
     });
 }

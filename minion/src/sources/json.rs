@@ -1,7 +1,7 @@
-//! JSON Lines and JSON arrays, packed straight from their bytes with no tree in between.
+//! Converts JSON Lines and JSON arrays directly to packed records, without building a tree.
 //!
-//! One reader serves both: the input is any run of objects and of arrays of objects, which is also
-//! what `jq` and paginating clients print.
+//! One parser handles both: the input is any sequence of objects and arrays of objects, which is
+//! also what `jq` and paginating clients print.
 
 use std::ops::Range;
 
@@ -10,24 +10,25 @@ use brine_wire::packed::{PackedError, Reader, Token};
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use rmp::encode;
 
-use super::error::{Fault, listed, quoted};
-use super::records::{Emit, IdField, in_memory, pack_text};
-use super::text::{BYTE_ORDER_MARK, Text};
+use super::error::{ReadError, quoted, quoted_list};
+use super::records::{Emit, IdField, expect_written, pack_text};
+use super::text::{BYTE_ORDER_MARK, TextBuffer};
 
-/// No token that looks wrong when it is cut short is longer than an escaped surrogate pair.
+/// The longest token that looks invalid when truncated: an escaped surrogate pair.
 const LONGEST_TOKEN: usize = r"\ud83d\ude00".len();
 
 pub(super) fn read(
-    text: &mut Text<'_>,
+    text: &mut TextBuffer<'_>,
     id_field: &IdField,
     emit: &mut Emit<'_>,
-) -> Result<(), Fault> {
-    let mut packer = Packer { id_field, id: String::new(), packed: Vec::new(), named: Vec::new() };
-    while let Some(byte) = text.next_visible()? {
+) -> Result<(), ReadError> {
+    let mut packer =
+        Packer { id_field, id: String::new(), packed: Vec::new(), id_candidates: Vec::new() };
+    while let Some(byte) = text.skip_whitespace()? {
         match byte {
             b'[' => read_array(text, &mut packer, emit)?,
-            // Files that were joined keep the mark that each began with.
-            0xef if text.peek_visible(3)? == BYTE_ORDER_MARK.as_bytes() => text.consume(3),
+            // Concatenated files may each start with a byte order mark.
+            0xef if text.peek_non_whitespace(3)? == BYTE_ORDER_MARK.as_bytes() => text.consume(3),
             _ => read_record(text, &mut packer, emit)?,
         }
     }
@@ -35,58 +36,63 @@ pub(super) fn read(
 }
 
 fn read_array(
-    text: &mut Text<'_>,
+    text: &mut TextBuffer<'_>,
     packer: &mut Packer<'_>,
     emit: &mut Emit<'_>,
-) -> Result<(), Fault> {
+) -> Result<(), ReadError> {
     text.consume(1);
-    let mut next = text.next_visible()?;
+    let mut next = text.skip_whitespace()?;
     while next.is_some_and(|byte| byte != b']') {
         read_record(text, packer, emit)?;
-        next = text.next_visible()?;
+        next = text.skip_whitespace()?;
         match next {
             Some(b',') => text.consume(1),
             Some(b']') | None => break,
             Some(_) => return Err(unexpected(text, "a comma or ] after the record")),
         }
-        next = text.next_visible()?;
+        next = text.skip_whitespace()?;
     }
     if next.is_none() {
-        return Err(Fault::At(text.place(), "the array is cut short: it has no closing ]".into()));
+        return Err(ReadError::AtLine(
+            text.line_number(),
+            "the array is cut short: it has no closing ]".into(),
+        ));
     }
     text.consume(1);
     Ok(())
 }
 
 fn read_record(
-    text: &mut Text<'_>,
+    text: &mut TextBuffer<'_>,
     packer: &mut Packer<'_>,
     emit: &mut Emit<'_>,
-) -> Result<(), Fault> {
+) -> Result<(), ReadError> {
     if text.rest().first() != Some(&b'{') {
         return Err(unexpected(text, "a record, which is a JSON object"));
     }
     let len = loop {
-        match packer.record(text.rest()) {
+        match packer.pack_record(text.rest()) {
             Ok(len) => break len,
-            Err(Flaw::Syntax(error)) if !text.ended() && may_be_cut(&error, text.rest()) => {
-                text.more()?;
+            Err(ParseError::Syntax(error))
+                if !text.ended() && may_be_truncated(&error, text.rest()) =>
+            {
+                text.read_more()?;
             }
-            Err(Flaw::Syntax(error)) => return Err(syntax_fault(text, &error)),
-            Err(Flaw::Record(why)) => return Err(Fault::At(text.place(), why)),
+            Err(ParseError::Syntax(error)) => return Err(syntax_error(text, &error)),
+            Err(ParseError::Record(why)) => return Err(ReadError::AtLine(text.line_number(), why)),
         }
     };
-    emit(&packer.id, &packer.packed, text.place())?;
+    emit(&packer.id, &packer.packed, text.line_number())?;
     text.consume(len);
     Ok(())
 }
 
-enum Flaw {
+enum ParseError {
     Syntax(JiterError),
     Record(String),
 }
 
-impl From<JiterError> for Flaw {
+impl From<JiterError> for ParseError {
     fn from(error: JiterError) -> Self {
         Self::Syntax(error)
     }
@@ -97,11 +103,11 @@ struct Packer<'a> {
     id_field: &'a IdField,
     id: String,
     packed: Vec<u8>,
-    named: Vec<Named>,
+    id_candidates: Vec<IdCandidate>,
 }
 
-/// A field whose name is the id field's in some letter case.
-struct Named {
+/// A field whose name matches the id field, ignoring case.
+struct IdCandidate {
     /// Where its key and value are in the packed record.
     entry: Range<usize>,
     /// Where its value starts in the JSON text.
@@ -110,44 +116,48 @@ struct Named {
 
 impl Packer<'_> {
     /// Packs the object at the start of `json`, and returns the length of its text.
-    fn record(&mut self, json: &[u8]) -> Result<usize, Flaw> {
+    fn pack_record(&mut self, json: &[u8]) -> Result<usize, ParseError> {
         let (mut jiter, packed) = (Jiter::new(json), &mut self.packed);
         packed.clear();
         packed.push(0);
-        self.named.clear();
+        self.id_candidates.clear();
         let (mut next, mut len) = (jiter.known_object()?, 0);
         while let Some(key) = next {
-            let (start, is_named) = (packed.len(), self.id_field.matches(key));
+            let (start, is_id) = (packed.len(), self.id_field.matches(key));
             pack_text(packed, key);
             let value = jiter.current_index();
             let peek = jiter.peek()?;
             pack_value(&mut jiter, peek, packed, limits::DEPTH - 1)?;
-            if is_named {
-                self.named.push(Named { entry: start..packed.len(), value });
+            if is_id {
+                self.id_candidates.push(IdCandidate { entry: start..packed.len(), value });
             }
             (next, len) = (jiter.next_key()?, len + 1);
         }
-        let key = |named: &Named| Reader::new(&packed[named.entry.clone()]).key().unwrap_or("");
-        let Some(named) = self.id_field.choose(&self.named, key).map_err(Flaw::Record)? else {
-            close(packed, 0, len, Container::Map);
-            return Err(Flaw::Record(format!(
+        let key = |candidate: &IdCandidate| {
+            Reader::new(&packed[candidate.entry.clone()]).key().unwrap_or("")
+        };
+        let Some(candidate) =
+            self.id_field.choose(&self.id_candidates, key).map_err(ParseError::Record)?
+        else {
+            patch_length(packed, 0, len, Container::Map);
+            return Err(ParseError::Record(format!(
                 "the record has no field {}; set id_field to the one that names it (it has {})",
                 quoted(self.id_field.name()),
-                listed(keys(packed)),
+                quoted_list(keys(packed)),
             )));
         };
         self.id.clear();
-        read_id(&json[named.value..], &mut self.id)?;
+        read_id(&json[candidate.value..], &mut self.id)?;
         if !self.id_field.is_kept {
-            packed.drain(named.entry.clone());
+            packed.drain(candidate.entry.clone());
             len -= 1;
         }
-        close(packed, 0, len, Container::Map);
+        patch_length(packed, 0, len, Container::Map);
         Ok(jiter.current_index())
     }
 }
 
-fn read_id(json: &[u8], id: &mut String) -> Result<(), Flaw> {
+fn read_id(json: &[u8], id: &mut String) -> Result<(), ParseError> {
     let mut jiter = Jiter::new(json);
     let found = match jiter.peek()? {
         Peek::String => {
@@ -163,23 +173,25 @@ fn read_id(json: &[u8], id: &mut String) -> Result<(), Flaw> {
             return Ok(());
         }
     };
-    Err(Flaw::Record(format!("the id is {found}, and must be text or a number")))
+    Err(ParseError::Record(format!("the id is {found}, and must be text or a number")))
 }
 
-/// `levels` is how many containers may still be opened.
+/// `levels` is the remaining nesting depth allowed.
 fn pack_value(
     jiter: &mut Jiter<'_>,
     peek: Peek,
     packed: &mut Vec<u8>,
     levels: usize,
-) -> Result<(), Flaw> {
+) -> Result<(), ParseError> {
     let (start, mut len) = (packed.len(), 0);
     match peek {
         Peek::String => pack_text(packed, jiter.known_str()?),
-        Peek::Null => jiter.known_null().map(|()| in_memory(encode::write_nil(packed)))?,
-        Peek::True | Peek::False => in_memory(encode::write_bool(packed, jiter.known_bool(peek)?)),
+        Peek::Null => jiter.known_null().map(|()| expect_written(encode::write_nil(packed)))?,
+        Peek::True | Peek::False => {
+            expect_written(encode::write_bool(packed, jiter.known_bool(peek)?))
+        }
         Peek::Array | Peek::Object if levels == 0 => {
-            return Err(Flaw::Record(PackedError::TooDeep.to_string()));
+            return Err(ParseError::Record(PackedError::TooDeep.to_string()));
         }
         Peek::Array => {
             packed.push(0);
@@ -188,7 +200,7 @@ fn pack_value(
                 pack_value(jiter, peek, packed, levels - 1)?;
                 (next, len) = (jiter.array_step()?, len + 1);
             }
-            close(packed, start, len, Container::List);
+            patch_length(packed, start, len, Container::List);
         }
         Peek::Object => {
             packed.push(0);
@@ -199,24 +211,24 @@ fn pack_value(
                 pack_value(jiter, peek, packed, levels - 1)?;
                 (next, len) = (jiter.next_key()?, len + 1);
             }
-            close(packed, start, len, Container::Map);
+            patch_length(packed, start, len, Container::Map);
         }
         _ => pack_number(jiter, peek, packed)?,
     }
     Ok(())
 }
 
-fn pack_number(jiter: &mut Jiter<'_>, peek: Peek, packed: &mut Vec<u8>) -> Result<(), Flaw> {
+fn pack_number(jiter: &mut Jiter<'_>, peek: Peek, packed: &mut Vec<u8>) -> Result<(), ParseError> {
     let number = number_text(jiter, peek)?;
-    if let Ok(whole) = number.parse() {
-        in_memory(encode::write_sint(packed, whole));
-    } else if let Ok(whole) = number.parse() {
-        in_memory(encode::write_uint(packed, whole));
+    if let Ok(integer) = number.parse() {
+        expect_written(encode::write_sint(packed, integer));
+    } else if let Ok(integer) = number.parse() {
+        expect_written(encode::write_uint(packed, integer));
     } else if !number.contains(['.', 'e', 'E']) {
-        // As a float it would lose digits, and such a number is usually a serial.
+        // Keep it as text: a float would lose digits, and such a number is usually a serial number.
         pack_text(packed, number);
     } else if let Some(float) = number.parse().ok().filter(|float: &f64| float.is_finite()) {
-        in_memory(encode::write_f64(packed, float));
+        expect_written(encode::write_f64(packed, float));
     } else {
         let error_type = JiterErrorType::JsonError(JsonErrorType::NumberOutOfRange);
         return Err(JiterError { error_type, index: jiter.current_index() }.into());
@@ -234,16 +246,16 @@ enum Container {
     List,
 }
 
-/// Writes a container's length in the one byte that was left for it, or makes room for more.
-fn close(packed: &mut Vec<u8>, start: usize, len: u32, container: Container) {
+/// Writes a container's length into the byte reserved for it, growing the header if necessary.
+fn patch_length(packed: &mut Vec<u8>, start: usize, len: u32, container: Container) {
     let mut header = Vec::new();
     match container {
         Container::Map if len < 16 => return packed[start] = rmp::Marker::FixMap(len as u8).into(),
         Container::List if len < 16 => {
             return packed[start] = rmp::Marker::FixArray(len as u8).into();
         }
-        Container::Map => in_memory(encode::write_map_len(&mut header, len)),
-        Container::List => in_memory(encode::write_array_len(&mut header, len)),
+        Container::Map => expect_written(encode::write_map_len(&mut header, len)),
+        Container::List => expect_written(encode::write_array_len(&mut header, len)),
     }
     packed.splice(start..=start, header);
 }
@@ -254,11 +266,11 @@ fn keys(packed: &[u8]) -> impl Iterator<Item = &str> {
     (0..len).map_while(move |_| reader.key().and_then(|key| reader.skip().map(|()| key)).ok())
 }
 
-fn may_be_cut(error: &JiterError, json: &[u8]) -> bool {
-    is_early_end(error) || error.index + LONGEST_TOKEN >= json.len()
+fn may_be_truncated(error: &JiterError, json: &[u8]) -> bool {
+    is_eof(error) || error.index + LONGEST_TOKEN >= json.len()
 }
 
-fn is_early_end(error: &JiterError) -> bool {
+fn is_eof(error: &JiterError) -> bool {
     use JsonErrorType::*;
     matches!(
         error.error_type,
@@ -271,12 +283,13 @@ fn is_early_end(error: &JiterError) -> bool {
     )
 }
 
-/// The fault is put on the record's first line: a line that was cut shows only on the next one.
-fn syntax_fault(text: &Text<'_>, error: &JiterError) -> Fault {
+/// Reports the error at the record's first line, because a truncated line is only detected on the
+/// next one.
+fn syntax_error(text: &TextBuffer<'_>, error: &JiterError) -> ReadError {
     let (line, before) = text.position(error.index);
     let at = format!("{line}, column {}", before + 1);
     let unread = text.rest().get(error.index..).unwrap_or_default();
-    let why = if is_early_end(error) {
+    let why = if is_eof(error) {
         "the record is cut short: it has no closing }".to_owned()
     } else if error.error_type == JiterErrorType::JsonError(JsonErrorType::InvalidUnicodeCodePoint)
     {
@@ -286,13 +299,13 @@ fn syntax_fault(text: &Text<'_>, error: &JiterError) -> Fault {
     } else {
         format!("the record is not valid JSON: {} at {at}", error.error_type)
     };
-    Fault::At(text.place(), why)
+    ReadError::AtLine(text.line_number(), why)
 }
 
-fn unexpected(text: &Text<'_>, expected: &str) -> Fault {
+fn unexpected(text: &TextBuffer<'_>, expected: &str) -> ReadError {
     let line = text.rest().split(|&byte| byte == b'\n').next().unwrap_or_default();
     let found = quoted(&String::from_utf8_lossy(&line[..line.len().min(256)]));
-    Fault::At(text.place(), format!("expected {expected}, and found {found}"))
+    ReadError::AtLine(text.line_number(), format!("expected {expected}, and found {found}"))
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
-//! Where a minion's resources come from. A source is a generator: it hands over one record at a
-//! time, in constant memory, and only a read that returns `Ok` has given a whole inventory.
+//! The sources of a minion's resources. A source streams one record at a time in constant memory,
+//! and the inventory is complete only if the read returns `Ok`.
 
 mod command;
 mod driver;
@@ -28,14 +28,14 @@ use brine_wire::{MinionId, NameError, Record, RecordError, ResourceType, packed}
 
 use self::command::Command;
 pub(crate) use self::driver::DriverSettings;
-use self::error::Fault;
-pub(crate) use self::error::{Place, SourceError, Stop, quoted};
-pub(crate) use self::file::Stamp;
-use self::records::{Emit, Layout};
-pub(crate) use self::settings::configured;
+use self::error::ReadError;
+pub(crate) use self::error::{LineNumber, SinkError, SourceError, quoted};
+pub(crate) use self::file::Fingerprint;
+use self::records::{Emit, ParseOptions};
+pub(crate) use self::settings::from_settings;
 use crate::resources::Ssh;
 
-/// The source of each type that is turned on.
+/// The source of each enabled resource type.
 pub(crate) type Sources = BTreeMap<ResourceType, Source>;
 
 /// The source of one type of resource.
@@ -45,51 +45,57 @@ pub(crate) struct Source {
     per_host: bool,
     refresh_interval: Option<Duration>,
     driver: Option<DriverSettings>,
-    /// What the settings say of it.
+    /// The source's settings as text, used to detect changes on reload.
     definition: String,
 }
 
 #[derive(Debug, Clone)]
 enum Kind {
-    File(PathBuf, Layout),
-    Command(Command, Layout),
+    File(PathBuf, ParseOptions),
+    Command(Command, ParseOptions),
     Roster(Ssh),
     Dummy { count: u64, prefix: String },
 }
 
 impl Source {
-    /// Gives each record to `sink`, in the source's order. Blocks until the source ends.
+    /// Passes each record to `sink`, in source order. Blocks until the source ends.
     pub(crate) fn read(
         &self,
         minion: &MinionId,
-        sink: &mut dyn FnMut(Record<'_>, Place) -> Result<(), Stop>,
+        sink: &mut dyn FnMut(Record<'_>, LineNumber) -> Result<(), SinkError>,
     ) -> Result<(), SourceError> {
-        self.read_again(minion, 0, sink)
+        self.read_with_previous(minion, 0, sink)
     }
 
-    /// As [`read`](Self::read), for a source whose last good reading gave `previous` records.
-    pub(crate) fn read_again(
+    /// Like [`read`](Self::read), given the record count of the last successful read.
+    pub(crate) fn read_with_previous(
         &self,
         minion: &MinionId,
         previous: u64,
-        sink: &mut dyn FnMut(Record<'_>, Place) -> Result<(), Stop>,
+        sink: &mut dyn FnMut(Record<'_>, LineNumber) -> Result<(), SinkError>,
     ) -> Result<(), SourceError> {
-        let mut hosted = String::new();
-        let emit: &mut Emit<'_> = &mut |id, packed, place| {
-            // Behind a minion's id, an empty one would pass for valid.
+        let mut prefixed_id = String::new();
+        let emit: &mut Emit<'_> = &mut |id, packed, line_number| {
+            // Check before adding the minion's id as a prefix, which would make an empty id look
+            // valid.
             if id.is_empty() {
-                return Err(Fault::At(place, RecordError::Id(NameError::Empty).to_string()));
+                return Err(ReadError::AtLine(
+                    line_number,
+                    RecordError::Id(NameError::Empty).to_string(),
+                ));
             }
             let id = if self.per_host {
-                hosted.clear();
-                hosted.extend([minion.as_str(), "/", id]);
-                &hosted
+                prefixed_id.clear();
+                prefixed_id.extend([minion.as_str(), "/", id]);
+                &prefixed_id
             } else {
                 id
             };
-            sink(Record { id, packed }, place).map_err(|stop| match stop {
-                Stop::Record(why) => Fault::At(place, format!("id {}: {why}", quoted(id))),
-                Stop::Other(why) => Fault::Aborted(why),
+            sink(Record { id, packed }, line_number).map_err(|stop| match stop {
+                SinkError::Record(why) => {
+                    ReadError::AtLine(line_number, format!("id {}: {why}", quoted(id)))
+                }
+                SinkError::Other(why) => ReadError::Aborted(why),
             })
         };
         match &self.kind {
@@ -98,29 +104,30 @@ impl Source {
             Kind::Roster(ssh) => roster::read(ssh, emit),
             Kind::Dummy { count, prefix } => read_dummies(*count, prefix, emit),
         }
-        .map_err(|fault| SourceError { name: self.to_string(), fault })
+        .map_err(|error| SourceError { name: self.to_string(), kind: error })
     }
 
-    /// The present state of a file source. It costs one `stat`, so it can be polled.
-    pub(crate) fn stamp(&self) -> Option<Stamp> {
+    /// The current fingerprint of a file or roster source. It costs one `stat`, so it can be
+    /// polled.
+    pub(crate) fn fingerprint(&self) -> Option<Fingerprint> {
         match &self.kind {
-            Kind::File(path, _) => Some(Stamp::of(path)),
-            Kind::Roster(ssh) => Some(ssh.roster().stamp().with_changes(ssh.late_answers())),
+            Kind::File(path, _) => Some(Fingerprint::of(path)),
+            Kind::Roster(ssh) => Some(ssh.roster().fingerprint().with_changes(ssh.late_answers())),
             Kind::Command(..) | Kind::Dummy { .. } => None,
         }
     }
 
-    /// Whether it is a file that some process has open for writing.
-    pub(crate) fn is_unfinished(&self) -> bool {
+    /// Whether the source is a file that a process has open for writing.
+    pub(crate) fn has_open_writer(&self) -> bool {
         match &self.kind {
-            Kind::File(path, _) => file::is_unfinished(path),
-            Kind::Roster(ssh) => file::is_unfinished(ssh.roster().path()),
+            Kind::File(path, _) => file::has_open_writer(path),
+            Kind::Roster(ssh) => file::has_open_writer(ssh.roster().path()),
             Kind::Command(..) | Kind::Dummy { .. } => false,
         }
     }
 
-    /// Whether a reload can leave it as it is.
-    pub(crate) fn is_defined_as(&self, other: &Self) -> bool {
+    /// Whether both have the same settings, so that a reload can keep this one.
+    pub(crate) fn has_same_definition(&self, other: &Self) -> bool {
         self.definition == other.definition
     }
 
@@ -152,7 +159,7 @@ impl fmt::Display for Source {
     }
 }
 
-fn read_dummies(count: u64, prefix: &str, emit: &mut Emit<'_>) -> Result<(), Fault> {
+fn read_dummies(count: u64, prefix: &str, emit: &mut Emit<'_>) -> Result<(), ReadError> {
     let grains = [("dummy_grain_1", "one"), ("dummy_grain_2", "two"), ("dummy_grain_3", "three")];
     let packed =
         packed::pack(&grains.map(|(key, value)| (key, value.into())).into_iter().collect());
@@ -160,6 +167,6 @@ fn read_dummies(count: u64, prefix: &str, emit: &mut Emit<'_>) -> Result<(), Fau
     (1..=count).try_for_each(|number| {
         id.clear();
         write!(id, "{prefix}dummy-{number:07}").expect("a String takes every write");
-        emit(&id, &packed, Place(number))
+        emit(&id, &packed, LineNumber(number))
     })
 }

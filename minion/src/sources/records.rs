@@ -1,19 +1,20 @@
-//! From a stream of bytes to records: which format it has, and which field names a record.
+//! Parses a byte stream into records: detects the format and finds each record's id field.
 
 use std::io::Read;
 use std::path::Path;
 
 use serde::Deserialize;
 
-use super::error::{Fault, Place, quoted};
-use super::text::Text;
+use super::error::{LineNumber, ReadError, quoted};
+use super::text::TextBuffer;
 use super::{json, table};
 
-/// The advice for a source that has given no text at all.
-pub(super) const SAY_EMPTY: &str = "for an inventory with no resources, write [] or a header alone";
+/// The hint in the error for a source that produced no text.
+pub(super) const EMPTY_HINT: &str =
+    "for an inventory with no resources, write [] or a header alone";
 
-/// Takes a record's id as the source spells it, its packed grains and its line.
-pub(super) type Emit<'a> = dyn FnMut(&str, &[u8], Place) -> Result<(), Fault> + 'a;
+/// Receives a record's id as it appears in the source, its packed grains and its line number.
+pub(super) type Emit<'a> = dyn FnMut(&str, &[u8], LineNumber) -> Result<(), ReadError> + 'a;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -24,36 +25,36 @@ pub(super) enum Format {
     Tsv,
 }
 
-/// How the bytes of a file or a command are to be understood.
+/// How to parse the bytes of a file or a command.
 #[derive(Debug, Clone)]
-pub(super) struct Layout {
+pub(super) struct ParseOptions {
     pub(super) format: Option<Format>,
     pub(super) id_field: IdField,
 }
 
-/// What an input held.
+/// What an input contained.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Content {
     /// Nothing but white space.
     Blank,
-    /// Any number of records, even none.
+    /// Zero or more records.
     Inventory,
 }
 
-impl Layout {
-    /// Emits each record as soon as it has come. `name` is the file's, where there is one.
+impl ParseOptions {
+    /// Emits each record as soon as it is parsed. `name` is the file's path, if there is one.
     pub(super) fn read(
         &self,
         input: &mut dyn Read,
         name: Option<&Path>,
         emit: &mut Emit<'_>,
-    ) -> Result<Content, Fault> {
-        let mut text = Text::open(input)?;
-        let start = text.peek_visible(2)?;
+    ) -> Result<Content, ReadError> {
+        let mut text = TextBuffer::open(input)?;
+        let start = text.peek_non_whitespace(2)?;
         if start.is_empty() {
             return Ok(Content::Blank);
         }
-        match self.format.unwrap_or_else(|| Format::tell(name, &start)) {
+        match self.format.unwrap_or_else(|| Format::detect(name, &start)) {
             Format::Jsonl | Format::Json => json::read(&mut text, &self.id_field, emit)?,
             Format::Csv => table::read(&mut text, b',', &self.id_field, emit)?,
             Format::Tsv => table::read(&mut text, b'\t', &self.id_field, emit)?,
@@ -63,8 +64,9 @@ impl Layout {
 }
 
 impl Format {
-    /// `start` is the first two bytes that are not white space.
-    fn tell(name: Option<&Path>, start: &[u8]) -> Self {
+    /// Detects the format from the file extension and `start`, the first two bytes that are not
+    /// white space.
+    fn detect(name: Option<&Path>, start: &[u8]) -> Self {
         let extension = name.and_then(Path::extension).unwrap_or_default().to_ascii_lowercase();
         match (extension.to_str(), start) {
             (Some("json" | "jsonl" | "ndjson"), _) | (_, b"{\"" | b"[{" | b"[]") => Self::Json,
@@ -76,13 +78,13 @@ impl Format {
     }
 }
 
-/// The name of the field that names a record.
+/// The name of the field that holds a record's id.
 #[derive(Debug, Clone)]
 pub(super) struct IdField {
     name: String,
-    /// The name in lower case, unless it is ASCII and can be compared as it is.
+    /// The lowercased name. `None` for an ASCII name, which is compared directly.
     folded: Option<String>,
-    /// Whether the field stays a grain too.
+    /// Whether the field is also kept as a grain.
     pub(super) is_kept: bool,
 }
 
@@ -104,7 +106,7 @@ impl IdField {
         }
     }
 
-    /// Chooses among the fields that match: the exact one, or else the only one.
+    /// Chooses among the matching fields: the one with the exact case, or else the only one.
     pub(super) fn choose<'a, T>(
         &self,
         matching: &'a [T],
@@ -125,10 +127,10 @@ impl IdField {
 }
 
 pub(super) fn pack_text(packed: &mut Vec<u8>, text: &str) {
-    in_memory(rmp::encode::write_str(packed, text));
+    expect_written(rmp::encode::write_str(packed, text));
 }
 
-/// The result of an `rmp` call that writes to a `Vec`.
-pub(super) fn in_memory<T, E: std::fmt::Debug>(written: Result<T, E>) {
+/// Unwraps the result of an `rmp` write to a `Vec`, which cannot fail.
+pub(super) fn expect_written<T, E: std::fmt::Debug>(written: Result<T, E>) {
     written.expect("a Vec takes every write");
 }

@@ -10,14 +10,14 @@ use brine_wire::{ResourceType, check_id};
 use serde::Deserialize;
 
 use super::command::Command;
-use super::records::{Format, IdField, Layout};
+use super::records::{Format, IdField, ParseOptions};
 use super::roster::Roster;
 use super::{DriverSettings, Kind, Source, Sources};
 use crate::resources::Ssh;
 
 const DUMMY: &str = "dummy";
 const DUMMY_COUNT: u64 = 3;
-const TIMEOUT: Seconds = Seconds::new(600);
+const COMMAND_TIMEOUT: Seconds = Seconds::new(600);
 const DRIVER_TIMEOUT: Seconds = Seconds::new(60);
 const DRIVER_CONCURRENCY: NonZeroU16 = NonZeroU16::new(64).expect("not zero");
 const SSH_CONCURRENCY: NonZeroU16 = NonZeroU16::new(32).expect("not zero");
@@ -27,12 +27,13 @@ const RESERVED: &str = "the type minion stands for minions themselves; choose an
 const NO_PROGRAM: &str = "it names no program; write [PROGRAM, ARGUMENT, ...]";
 
 settings! {
-    struct Resources {
+    struct ResourceSettings {
         /// The types of resource to register. By default, every type that has a source.
         resource_types: Option<OneOrMany<ResourceType>> = None,
         /// For each type, the `file`, `command` or `roster` that lists its resources.
-        resource_sources: BTreeMap<ResourceType, Written> = BTreeMap::new(),
-        /// How many resources of the type `dummy` to make up: 3, if the type is only listed.
+        resource_sources: BTreeMap<ResourceType, RawSource> = BTreeMap::new(),
+        /// How many resources of the type `dummy` to generate. Defaults to 3 if the type is listed
+        /// in `resource_types`.
         dummy_resource_count: Option<u64> = None,
         /// Text to put in front of the id of each dummy resource.
         dummy_resource_id_prefix: String = String::new(),
@@ -42,7 +43,7 @@ settings! {
 /// One entry of `resource_sources`.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct RawSource {
     file: Option<PathBuf>,
     command: Option<Vec<String>>,
     roster: Option<PathBuf>,
@@ -58,18 +59,18 @@ struct Written {
     driver_concurrency: Option<NonZeroU16>,
 }
 
-/// The source of each type that is turned on. Those that are off are checked too.
-pub(crate) fn configured(settings: &Settings) -> anyhow::Result<Sources> {
-    let mut resources = settings.section::<Resources>()?;
+/// Returns the source of each enabled type. Disabled types are validated too.
+pub(crate) fn from_settings(settings: &Settings) -> anyhow::Result<Sources> {
+    let mut resources = settings.section::<ResourceSettings>()?;
     let mut sources = BTreeMap::new();
-    for (rtype, written) in std::mem::take(&mut resources.resource_sources) {
+    for (rtype, raw) in std::mem::take(&mut resources.resource_sources) {
         let entry = format!("resource_sources.{rtype}");
         if rtype.is_minion() {
             return Err(settings.invalid(&entry, RESERVED));
         }
-        let source = match &written.roster {
-            Some(path) => written.of_roster(settings.dir().join(path), &Paths::new(settings)?),
-            None => written.into_source(settings.dir()),
+        let source = match &raw.roster {
+            Some(path) => raw.roster_source(settings.dir().join(path), &Paths::new(settings)?),
+            None => raw.into_source(settings.dir()),
         };
         sources.insert(rtype, source.map_err(|(key, why)| settings.invalid(&(entry + key), why))?);
     }
@@ -77,7 +78,8 @@ pub(crate) fn configured(settings: &Settings) -> anyhow::Result<Sources> {
     let count = resources.dummy_resource_count;
     if !sources.contains_key(DUMMY) {
         if count.is_some() || resources.resource_types.is_some() {
-            let source = dummies(count.unwrap_or(DUMMY_COUNT), resources.dummy_resource_id_prefix);
+            let source =
+                dummy_source(count.unwrap_or(DUMMY_COUNT), resources.dummy_resource_id_prefix);
             let source = source.map_err(|why| settings.invalid("dummy_resource_id_prefix", why))?;
             sources.insert(DUMMY.parse()?, source);
         }
@@ -98,30 +100,30 @@ pub(crate) fn configured(settings: &Settings) -> anyhow::Result<Sources> {
     Ok(sources)
 }
 
-/// The key of an entry that is wrong, after a dot, and why. No key means the whole entry.
-type Refusal = (&'static str, &'static str);
+/// The invalid key with a leading dot, or "" for the whole entry, and the reason.
+type FieldError = (&'static str, &'static str);
 
-impl Written {
-    fn into_source(self, folder: &Path) -> Result<Source, Refusal> {
-        let (definition, driver) = (format!("{self:?}"), self.driver(folder)?);
+impl RawSource {
+    fn into_source(self, dir: &Path) -> Result<Source, FieldError> {
+        let (definition, driver) = (format!("{self:?}"), self.driver(dir)?);
         let keys = [(".ssh_concurrency", self.ssh_concurrency.is_some())];
-        refuse_given(&keys, "this source has no roster")?;
+        reject_if_set(&keys, "this source has no roster")?;
         let id_field = self.id_field.as_deref().map_or("id", str::trim);
         if id_field.is_empty() {
             return Err((".id_field", "it is empty; name the field that names each record"));
         }
-        let mut layout = Layout { format: self.format, id_field: IdField::new(id_field) };
+        let mut layout = ParseOptions { format: self.format, id_field: IdField::new(id_field) };
         layout.id_field.is_kept = self.per_host == Some(true);
         let kind = match (self.file, self.command) {
             (Some(_), None) if self.timeout.is_some() => {
                 return Err((".timeout", "only a command has a time limit; remove this key"));
             }
-            (Some(path), None) => Kind::File(folder.join(path), layout),
+            (Some(path), None) => Kind::File(dir.join(path), layout),
             (None, Some(words)) => {
-                let mut arguments = anchored(words, folder).ok_or((".command", NO_PROGRAM))?;
-                let (program, folder) = (arguments.remove(0), folder.to_owned());
-                let Seconds(timeout) = self.timeout.unwrap_or(TIMEOUT);
-                Kind::Command(Command { program, arguments, folder, timeout }, layout)
+                let mut arguments = resolve_program(words, dir).ok_or((".command", NO_PROGRAM))?;
+                let (program, dir) = (arguments.remove(0), dir.to_owned());
+                let Seconds(timeout) = self.timeout.unwrap_or(COMMAND_TIMEOUT);
+                Kind::Command(Command { program, arguments, dir, timeout }, layout)
             }
             (Some(_), Some(_)) => {
                 return Err((".command", "a source has a file or a command, not both"));
@@ -137,7 +139,7 @@ impl Written {
         })
     }
 
-    fn of_roster(&self, path: PathBuf, paths: &Paths) -> Result<Source, Refusal> {
+    fn roster_source(&self, path: PathBuf, paths: &Paths) -> Result<Source, FieldError> {
         let keys = [
             (".file", self.file.is_some()),
             (".command", self.command.is_some()),
@@ -147,7 +149,7 @@ impl Written {
             (".timeout", self.timeout.is_some()),
             (".driver", self.driver(&path)?.is_some()),
         ];
-        refuse_given(&keys, "a source with a roster cannot have this key")?;
+        reject_if_set(&keys, "a source with a roster cannot have this key")?;
         let concurrency = self.ssh_concurrency.unwrap_or(SSH_CONCURRENCY);
         Ok(Source {
             kind: Kind::Roster(Ssh::new(Roster::new(path), paths, concurrency)),
@@ -158,24 +160,24 @@ impl Written {
         })
     }
 
-    fn driver(&self, folder: &Path) -> Result<Option<DriverSettings>, Refusal> {
+    fn driver(&self, dir: &Path) -> Result<Option<DriverSettings>, FieldError> {
         let Some(words) = self.driver.clone() else {
             let keys = [
                 (".driver_functions", self.driver_functions.is_some()),
                 (".driver_timeout", self.driver_timeout.is_some()),
                 (".driver_concurrency", self.driver_concurrency.is_some()),
             ];
-            return refuse_given(&keys, "this source has no driver").map(|()| None);
+            return reject_if_set(&keys, "this source has no driver").map(|()| None);
         };
         let is_name = |name: &String| !name.is_empty() && !name.contains([' ', '*']);
         if !self.driver_functions.iter().flatten().all(is_name) {
             return Err((".driver_functions", "list whole names, as in [test.ping, vm.start]"));
         }
-        let mut arguments = anchored(words, folder).ok_or((".driver", NO_PROGRAM))?;
+        let mut arguments = resolve_program(words, dir).ok_or((".driver", NO_PROGRAM))?;
         Ok(Some(DriverSettings {
             program: arguments.remove(0),
             arguments,
-            folder: folder.to_owned(),
+            dir: dir.to_owned(),
             functions: self.driver_functions.clone(),
             timeout: self.driver_timeout.unwrap_or(DRIVER_TIMEOUT).0,
             concurrency: self.driver_concurrency.unwrap_or(DRIVER_CONCURRENCY),
@@ -183,21 +185,21 @@ impl Written {
     }
 }
 
-/// Refuses the first of these keys that is given.
-fn refuse_given(keys: &[(&'static str, bool)], why: &'static str) -> Result<(), Refusal> {
+/// Fails on the first of these keys that is set.
+fn reject_if_set(keys: &[(&'static str, bool)], why: &'static str) -> Result<(), FieldError> {
     keys.iter().find(|(_, is_given)| *is_given).map_or(Ok(()), |(key, _)| Err((key, why)))
 }
 
-/// Makes a program's relative path start from `folder`. A bare name is left to `PATH`.
-fn anchored(mut words: Vec<String>, folder: &Path) -> Option<Vec<String>> {
+/// Resolves a program's relative path against `dir`. A bare name is left for `PATH` lookup.
+fn resolve_program(mut words: Vec<String>, dir: &Path) -> Option<Vec<String>> {
     let program = words.first_mut().filter(|program| !program.is_empty())?;
     if program.contains('/') {
-        *program = folder.join(&program).components().collect::<PathBuf>().display().to_string();
+        *program = dir.join(&program).components().collect::<PathBuf>().display().to_string();
     }
     Some(words)
 }
 
-fn dummies(count: u64, prefix: String) -> Result<Source, String> {
+fn dummy_source(count: u64, prefix: String) -> Result<Source, String> {
     check_id(&format!("{prefix}dummy-{count:07}"))
         .map_err(|why| format!("an id that starts with this is not valid: {why}"))?;
     let kind = Kind::Dummy { count, prefix };
@@ -213,19 +215,19 @@ mod tests {
     use brine_wire::value::json;
 
     use super::*;
-    use crate::sources::tests::{drain, put};
+    use crate::sources::tests::{read_all, write_file};
 
-    fn load(folder: &Path, text: &str) -> Result<BTreeMap<ResourceType, Source>, String> {
-        std::fs::write(folder.join("minion"), text).unwrap();
-        let settings = Settings::load(Some(folder), Role::Minion).unwrap();
-        configured(&settings).map_err(|error| format!("{error:#}"))
+    fn load(dir: &Path, text: &str) -> Result<BTreeMap<ResourceType, Source>, String> {
+        std::fs::write(dir.join("minion"), text).unwrap();
+        let settings = Settings::load(Some(dir), Role::Minion).unwrap();
+        from_settings(&settings).map_err(|error| format!("{error:#}"))
     }
 
     #[test]
-    fn sources_are_read_from_the_folder_of_the_settings() {
-        let folder = tempfile::tempdir().unwrap();
-        let (dir, name) = (folder.path(), folder.path().display());
-        put(&dir.join("vms.json"), "NAMÉ,id\na,1\n");
+    fn paths_are_relative_to_the_config_directory() {
+        let temp = tempfile::tempdir().unwrap();
+        let (dir, name) = (temp.path(), temp.path().display());
+        write_file(&dir.join("vms.json"), "NAMÉ,id\na,1\n");
         let text = "resource_sources:
           vm: {file: vms.json, format: csv, id_field: namé, driver: [./drive, 1.10]}
           pkg: {command: [cat, vms.json], per_host: true, refresh_interval: 300, timeout: 30}";
@@ -234,15 +236,15 @@ mod tests {
         assert_eq!(vm.to_string(), format!("file {name}/vms.json"));
         assert_eq!(vm.driver().unwrap().program, format!("{name}/drive"));
         assert_eq!(vm.driver().unwrap().arguments, ["1.10"]);
-        assert_eq!(drain(vm), Ok(json!({"a": {"id": "1"}})));
+        assert_eq!(read_all(vm), Ok(json!({"a": {"id": "1"}})));
         assert_eq!(package.to_string(), "command cat vms.json");
         assert_eq!(package.refresh_interval(), Some(Duration::from_secs(300)));
-        assert_eq!(drain(package), Ok(json!({"edge/1": {"NAMÉ": "a", "id": "1"}})));
+        assert_eq!(read_all(package), Ok(json!({"edge/1": {"NAMÉ": "a", "id": "1"}})));
     }
 
     #[test]
     fn a_list_of_types_turns_on_only_those() {
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         for (line, expected) in [
             ("", &["disk", "vm"][..]),
             ("dummy_resource_count: 5", &["disk", "dummy", "vm"]),
@@ -251,14 +253,14 @@ mod tests {
             ("resource_types: []", &[]),
         ] {
             let text = format!("resource_sources: {{vm: {{file: a}}, disk: {{file: b}}}}\n{line}");
-            let sources = load(folder.path(), &text).unwrap();
+            let sources = load(dir.path(), &text).unwrap();
             assert_eq!(sources.keys().map(ResourceType::as_str).collect::<Vec<_>>(), expected);
         }
     }
 
     #[test]
     fn a_wrong_setting_is_named_with_its_file_and_line() {
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         let vm = |line| format!("resource_sources:\n  vm:\n    file: a\n    {line}\n");
         for (text, why) in [
             (vm("fromat: csv"), "line 4: resource_sources.vm"),
@@ -288,7 +290,7 @@ mod tests {
                 "line 2: dummy_resource_count",
             ),
         ] {
-            let error = load(folder.path(), &text).unwrap_err();
+            let error = load(dir.path(), &text).unwrap_err();
             assert!(error.contains(&format!("/minion, {why}")), "{error}");
         }
     }

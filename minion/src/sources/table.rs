@@ -1,42 +1,43 @@
-//! Tables, as people and spreadsheets save them. The header is the first row that has the id
-//! column, and the delimiter is the one that shows it.
+//! Parses CSV and TSV tables as people and spreadsheets save them. The header is the first row that
+//! has the id column, and the delimiter is the one that reveals that column.
 
 use std::collections::HashSet;
 
 use brine_wire::limits;
 
-use super::error::{Fault, Place, listed, quoted};
-use super::records::{Emit, IdField, in_memory, pack_text};
-use super::row::{Flaw, Row};
-use super::text::Text;
+use super::error::{LineNumber, ReadError, quoted, quoted_list};
+use super::records::{Emit, IdField, expect_written, pack_text};
+use super::row::{ParseError, Row};
+use super::text::TextBuffer;
 
 const DELIMITERS: [u8; 4] = *b",\t;|";
 
 const TOTALS: [&str; 4] = ["total", "totals", "subtotal", "grand total"];
 
-/// The most lines of title and notes above a header.
-const TITLE_LINES: usize = 50;
+/// The maximum number of title and note lines above a header.
+const MAX_TITLE_LINES: usize = 50;
 
-/// `usual` is the delimiter of a table whose header does not show one.
+/// `default_delimiter` is used if the header does not reveal one.
 pub(super) fn read(
-    text: &mut Text<'_>,
-    usual: u8,
+    text: &mut TextBuffer<'_>,
+    default_delimiter: u8,
     id_field: &IdField,
     emit: &mut Emit<'_>,
-) -> Result<(), Fault> {
-    let header = Header::find(text, usual, id_field)?;
+) -> Result<(), ReadError> {
+    let header = Header::find(text, default_delimiter, id_field)?;
     let (mut row, mut packed, mut first) = (Row::default(), Vec::new(), None);
     while !(text.ended() && text.rest().is_empty()) {
-        let place = text.place();
-        let at = |why| Fault::At(place, why);
-        let len = row.read(text, header.delimiter)?.map_err(|flaw| at(flaw.to_string()))?;
+        let line_number = text.line_number();
+        let at = |why| ReadError::AtLine(line_number, why);
+        let len =
+            row.read(text, header.delimiter)?.map_err(|parse_error| at(parse_error.to_string()))?;
         if memchr::memchr(0, &text.rest()[..len]).is_some() {
-            return Err(
-                at("it holds a NUL byte, as a file does that a crash has cut short".into()),
-            );
+            return Err(at(
+                "it holds a NUL byte, so the file may have been truncated by a crash".into()
+            ));
         }
         text.consume(len);
-        if is_blank(&row) || (first.is_none() && is_rule(&row)) {
+        if is_blank(&row) || (first.is_none() && is_separator_line(&row)) {
             continue;
         }
         if first.is_some() && is_total(&row, header.id_column) {
@@ -44,54 +45,64 @@ pub(super) fn read(
                        if it is a resource";
             return Err(at(why.into()));
         }
-        header.check_width((place, row.len()), *first.get_or_insert((place, row.len())))?;
+        header.check_width(
+            (line_number, row.len()),
+            *first.get_or_insert((line_number, row.len())),
+        )?;
         let id = header.pack(&row, &mut packed).map_err(at)?;
-        emit(id, &packed, place)?;
+        emit(id, &packed, line_number)?;
     }
     Ok(())
 }
 
 struct Header {
     delimiter: u8,
-    /// A column without a name must stay empty.
+    /// The column names. A column without a name must be empty in every row.
     names: Vec<String>,
     id_column: usize,
     keeps_id: bool,
     /// How many columns are grains.
-    grains: u32,
-    /// How many columns there are, without the nameless ones at the end.
-    needed: usize,
+    grain_count: u32,
+    /// The number of columns, excluding unnamed ones at the end.
+    min_width: usize,
 }
 
-/// A line that may be the header, as one delimiter splits it.
-struct Line {
-    place: Place,
+/// A line that may be the header, split by one delimiter.
+struct HeaderCandidate {
+    line_number: LineNumber,
     delimiter: u8,
     row: Row,
     len: usize,
     has_id: bool,
     /// How many of its cells are not empty.
     filled: usize,
-    /// A space follows a delimiter, as in a sentence.
+    /// Whether a space follows a delimiter, as in prose.
     is_spaced: bool,
 }
 
 impl Header {
-    /// Consumes the header and all above it.
-    fn find(text: &mut Text<'_>, usual: u8, id_field: &IdField) -> Result<Self, Fault> {
-        let mut delimiters = [&[usual][..], &DELIMITERS].concat();
-        let (mut widest, mut broken) = (None::<Line>, None);
-        let (mut lines_above, mut last, mut doubt) = (0, Place(0), String::new());
-        for _ in 0..TITLE_LINES {
-            let Some(&start) = text.peek_visible(1)?.first() else { break };
-            let line = match Line::read(text, &delimiters, id_field)? {
+    /// Finds the header, and consumes it and everything above it.
+    fn find(
+        text: &mut TextBuffer<'_>,
+        default_delimiter: u8,
+        id_field: &IdField,
+    ) -> Result<Self, ReadError> {
+        let mut delimiters = [&[default_delimiter][..], &DELIMITERS].concat();
+        let (mut widest, mut broken) = (None::<HeaderCandidate>, None);
+        let (mut lines_above, mut last, mut hint) = (0, LineNumber(0), String::new());
+        for _ in 0..MAX_TITLE_LINES {
+            let Some(&start) = text.peek_non_whitespace(1)?.first() else { break };
+            let line = match HeaderCandidate::read(text, &delimiters, id_field)? {
                 Ok(line) if line.len > limits::RECORD_BYTES => {
                     let why = "the line has more than 1 MiB, which is too long for a header";
-                    return Err(Fault::At(line.place, why.into()));
+                    return Err(ReadError::AtLine(line.line_number, why.into()));
                 }
                 Ok(line) => line,
-                Err(flaw) => {
-                    broken.get_or_insert(Fault::At(text.place(), flaw.to_string()));
+                Err(parse_error) => {
+                    broken.get_or_insert(ReadError::AtLine(
+                        text.line_number(),
+                        parse_error.to_string(),
+                    ));
                     text.skip_line()?;
                     continue;
                 }
@@ -101,48 +112,50 @@ impl Header {
             if let Some(delimiter) = declared {
                 delimiters = vec![delimiter];
             } else if line.has_id {
-                // Under a row as wide as itself it is data, such as the country code ID.
-                let is_set_off = lines_above == 1 && last.0 + 1 < line.place.0;
-                if let Some(above) =
-                    widest.as_ref().filter(|it| !is_set_off && it.could_head(&line, id_field))
+                // If an earlier row is as wide, this line is data, such as the country code ID.
+                let is_separated = lines_above == 1 && last.0 + 1 < line.line_number.0;
+                if let Some(above) = widest
+                    .as_ref()
+                    .filter(|it| !is_separated && it.could_be_header_of(&line, id_field))
                 {
-                    doubt = format!(
+                    hint = format!(
                         "; or if line {} is the header, begin line {} with #",
-                        line.place.0, above.place.0
+                        line.line_number.0, above.line_number.0
                     );
                     break;
                 }
-                return Self::new(&line, id_field).map_err(|why| Fault::At(line.place, why));
+                return Self::new(&line, id_field)
+                    .map_err(|why| ReadError::AtLine(line.line_number, why));
             } else if start != b'#' && line.filled > 0 {
-                (lines_above, last) = (lines_above + 1, line.place);
+                (lines_above, last) = (lines_above + 1, line.line_number);
                 if widest.as_ref().is_none_or(|above| line.filled > above.filled) {
                     widest = Some(line);
                 }
             }
         }
         Err(match (broken, widest) {
-            (Some(Fault::At(place, why)), widest)
-                if widest.as_ref().is_none_or(|line| place < line.place) =>
+            (Some(ReadError::AtLine(line_number, why)), widest)
+                if widest.as_ref().is_none_or(|line| line_number < line.line_number) =>
             {
-                Fault::At(place, why)
+                ReadError::AtLine(line_number, why)
             }
             (_, widest) => {
                 let why = format!(
-                    "there is no column {}; set id_field to the one that names each row (found {}){doubt}",
+                    "there is no column {}; set id_field to the one that names each row (found {}){hint}",
                     quoted(id_field.name()),
-                    listed(
+                    quoted_list(
                         widest
                             .iter()
                             .flat_map(|line| line.row.cells())
                             .filter(|cell| !cell.is_empty())
                     ),
                 );
-                Fault::At(widest.map_or(Place(1), |line| line.place), why)
+                ReadError::AtLine(widest.map_or(LineNumber(1), |line| line.line_number), why)
             }
         })
     }
 
-    fn new(line: &Line, id_field: &IdField) -> Result<Self, String> {
+    fn new(line: &HeaderCandidate, id_field: &IdField) -> Result<Self, String> {
         let names: Vec<_> = line.row.cells().map(|name| name.trim().to_owned()).collect();
         let mut seen = HashSet::new();
         if let Some(name) = names.iter().find(|&name| !name.is_empty() && !seen.insert(name)) {
@@ -155,39 +168,44 @@ impl Header {
             delimiter: line.delimiter,
             id_column: *id_column,
             keeps_id: id_field.is_kept,
-            grains: seen.len() as u32 - u32::from(!id_field.is_kept),
-            needed: names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1),
+            grain_count: seen.len() as u32 - u32::from(!id_field.is_kept),
+            min_width: names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1),
             names,
         })
     }
 
-    /// Takes the line and width of a row and of the first one. Empty cells beyond the header pass
-    /// only if every row has them: in one row alone they are what an unquoted delimiter leaves.
-    fn check_width(&self, row: (Place, usize), first: (Place, usize)) -> Result<(), Fault> {
-        let (place, cells) = match (row.1, first.1) {
-            (cells, _) if cells < self.needed => row,
+    /// Checks a row's width. Each argument is a line number and a cell count. Empty cells beyond
+    /// the header are allowed only if every row has them, since in a single row they indicate an
+    /// unquoted delimiter.
+    fn check_width(
+        &self,
+        row: (LineNumber, usize),
+        first: (LineNumber, usize),
+    ) -> Result<(), ReadError> {
+        let (line_number, cells) = match (row.1, first.1) {
+            (cells, _) if cells < self.min_width => row,
             (cells, first_cells) if cells == first_cells => return Ok(()),
             (cells, _) if cells > self.names.len() => row,
             (_, first_cells) if first_cells > self.names.len() => first,
             _ => return Ok(()),
         };
-        Err(Fault::At(place, self.wrong_width(cells)))
+        Err(ReadError::AtLine(line_number, self.width_error(cells)))
     }
 
-    fn wrong_width(&self, cells: usize) -> String {
+    fn width_error(&self, cells: usize) -> String {
         let delimiter = char::from(self.delimiter);
-        let fix = if cells < self.needed {
+        let fix = if cells < self.min_width {
             "add the missing cells, or remove the row".to_owned()
         } else {
             format!("put quotes around a cell that holds {delimiter:?}")
         };
-        format!("the header has {} cells, and this row has {cells}; {fix}", self.needed)
+        format!("the header has {} cells, and this row has {cells}; {fix}", self.min_width)
     }
 
     /// Packs a row's grains, and returns its id.
     fn pack<'a>(&self, row: &'a Row, packed: &mut Vec<u8>) -> Result<&'a str, String> {
         packed.clear();
-        in_memory(rmp::encode::write_map_len(packed, self.grains));
+        expect_written(rmp::encode::write_map_len(packed, self.grain_count));
         let mut id = "";
         for (column, cell) in row.cells().enumerate() {
             if column == self.id_column {
@@ -206,7 +224,7 @@ impl Header {
                         "column {column} holds {cell} but has no name; name it in the header"
                     ));
                 }
-                None => return Err(self.wrong_width(row.len())),
+                None => return Err(self.width_error(row.len())),
             }
         }
         if row.cells().zip(&self.names).all(|(cell, name)| cell.trim() == name) {
@@ -216,37 +234,46 @@ impl Header {
     }
 }
 
-impl Line {
-    /// Splits the next line by the first delimiter that shows the id column and the most cells.
+impl HeaderCandidate {
+    /// Splits the next line with the best delimiter: preferably one that reveals the id column,
+    /// then the one that gives the most cells.
     fn read(
-        text: &mut Text<'_>,
+        text: &mut TextBuffer<'_>,
         delimiters: &[u8],
         id_field: &IdField,
-    ) -> Result<Result<Self, Flaw>, Fault> {
-        let mut best = None::<Result<Self, Flaw>>;
+    ) -> Result<Result<Self, ParseError>, ReadError> {
+        let mut best = None::<Result<Self, ParseError>>;
         for &delimiter in delimiters {
             let mut row = Row::default();
             let line = row.read(text, delimiter)?.map(|len| {
                 let has_id = row.cells().any(|cell| id_field.matches(cell.trim()));
                 let filled = row.cells().filter(|cell| !cell.is_empty()).count();
                 let is_spaced = text.rest()[..len].windows(2).any(|pair| pair == [delimiter, b' ']);
-                Self { place: text.place(), delimiter, row, len, has_id, filled, is_spaced }
+                Self {
+                    line_number: text.line_number(),
+                    delimiter,
+                    row,
+                    len,
+                    has_id,
+                    filled,
+                    is_spaced,
+                }
             });
-            // A flaw says more than a delimiter that is not there at all, and so splits nothing.
-            let merit = |line: &Result<Self, Flaw>| match line {
+            // A parse error ranks above a delimiter that does not occur in the line at all.
+            let score = |line: &Result<Self, ParseError>| match line {
                 Ok(line) => (line.has_id, line.row.len(), 0),
                 Err(_) => (false, 1, 1),
             };
-            if best.as_ref().is_none_or(|best| merit(&line) > merit(best)) {
+            if best.as_ref().is_none_or(|best| score(&line) > score(best)) {
                 best = Some(line);
             }
         }
         Ok(best.expect("there is a delimiter"))
     }
 
-    /// Whether this line, which lacks the id column, looks less like a title than like the header
-    /// of a table in which `below` is a row.
-    fn could_head(&self, below: &Self, id_field: &IdField) -> bool {
+    /// Whether this line, which has no id column, looks more like the header for the row `below`
+    /// than like a title.
+    fn could_be_header_of(&self, below: &Self, id_field: &IdField) -> bool {
         match below.filled {
             _ if self.is_spaced && !below.is_spaced => false,
             1 => {
@@ -270,13 +297,13 @@ fn declared_delimiter(line: &[u8]) -> Option<u8> {
     is_declaration.then_some(*delimiter)
 }
 
-/// A row of nothing but delimiters is blank even if they are not this table's.
+/// Whether the row is empty, or consists only of delimiters of any kind.
 fn is_blank(row: &Row) -> bool {
     let is_filler = |byte| DELIMITERS.contains(&byte) || byte == b' ';
     row.cells().all(|cell| cell.is_empty() || (row.len() == 1 && cell.bytes().all(is_filler)))
 }
 
-/// Whether this is a spreadsheet's row of sums: its label, and otherwise no words.
+/// Whether this is a spreadsheet's totals row: a label such as "Total", and no other words.
 fn is_total(row: &Row, id_column: usize) -> bool {
     let label = row.cells().nth(id_column).unwrap_or("").trim_end_matches(':');
     row.len() > 1
@@ -285,7 +312,7 @@ fn is_total(row: &Row, id_column: usize) -> bool {
 }
 
 /// Whether this is the line of dashes that Markdown and SQL clients put under a header.
-fn is_rule(row: &Row) -> bool {
+fn is_separator_line(row: &Row) -> bool {
     row.cells().all(|cell| cell.bytes().all(|byte| b"-+:".contains(&byte)))
         && row.cells().any(|cell| cell.contains("--"))
 }

@@ -9,8 +9,8 @@ use brine_wire::{Chunker, Scope};
 use super::records::IdField;
 use super::*;
 
-fn layout(id_field: &str) -> Layout {
-    Layout { format: None, id_field: IdField::new(id_field) }
+fn layout(id_field: &str) -> ParseOptions {
+    ParseOptions { format: None, id_field: IdField::new(id_field) }
 }
 
 fn source(kind: Kind) -> Source {
@@ -27,9 +27,9 @@ fn file(path: &Path) -> Source {
     source(Kind::File(path.into(), layout("id")))
 }
 
-fn script(script: &str, folder: &Path, timeout: Duration) -> Source {
+fn script(script: &str, dir: &Path, timeout: Duration) -> Source {
     let arguments = vec!["-c".into(), script.into()];
-    let command = Command { program: "sh".into(), arguments, folder: folder.into(), timeout };
+    let command = Command { program: "sh".into(), arguments, dir: dir.into(), timeout };
     source(Kind::Command(command, layout("id")))
 }
 
@@ -37,19 +37,19 @@ fn minion() -> MinionId {
     "edge".parse().unwrap()
 }
 
-/// Each record's id and grains, checked as a registration checks them, or the fault.
-pub(super) fn drain(source: &Source) -> Result<Value, String> {
+/// Returns each record's id and grains, validated as in a registration, or the error.
+pub(super) fn read_all(source: &Source) -> Result<Value, String> {
     let mut chunker = Chunker::new(&Scope { minion: minion(), rtype: "vm".parse().unwrap() }, 100);
     let mut records = brine_wire::value::Map::new();
     let result = source.read(&minion(), &mut |record, _| {
-        chunker.push(record).map_err(Stop::Record)?;
+        chunker.push(record).map_err(SinkError::Record)?;
         records.insert(record.id, Reader::new(record.packed).value().unwrap());
         Ok(())
     });
-    result.map(|()| records.into()).map_err(|error| error.fault.to_string())
+    result.map(|()| records.into()).map_err(|error| error.kind.to_string())
 }
 
-/// Gives one byte at a time, as a slow pipe may.
+/// Returns one byte per read, like a slow pipe.
 struct Trickle<'a>(&'a [u8]);
 
 impl Read for Trickle<'_> {
@@ -58,20 +58,22 @@ impl Read for Trickle<'_> {
     }
 }
 
-/// A child that another test is starting holds this process's descriptors for a moment.
-pub(super) fn put(path: &Path, bytes: impl AsRef<[u8]>) {
+/// Writes a file and waits until it has no writer. A child that another test is spawning briefly
+/// inherits this process's descriptors.
+pub(super) fn write_file(path: &Path, bytes: impl AsRef<[u8]>) {
     fs::write(path, bytes).unwrap();
-    while file(path).is_unfinished() {
+    while file(path).has_open_writer() {
         std::thread::yield_now();
     }
 }
 
-/// Reads a file. One that is good must read the same wherever its bytes are cut.
+/// Reads `bytes` as a file. Also checks that a small valid file gives the same result when read one
+/// byte at a time.
 pub(super) fn read(name: &str, bytes: impl AsRef<[u8]>) -> Result<Value, String> {
-    let (folder, bytes) = (tempfile::tempdir().unwrap(), bytes.as_ref());
-    let path = folder.path().join(name);
-    put(&path, bytes);
-    let whole = drain(&file(&path))?;
+    let (dir, bytes) = (tempfile::tempdir().unwrap(), bytes.as_ref());
+    let path = dir.path().join(name);
+    write_file(&path, bytes);
+    let whole = read_all(&file(&path))?;
     if bytes.len() < 1000 {
         let mut cut = brine_wire::value::Map::new();
         let emit: &mut Emit<'_> = &mut |id, packed, _| {
@@ -90,12 +92,12 @@ pub(super) fn assert_refused(result: Result<Value, String>, start: &str) {
 }
 
 fn run(text: &str) -> Result<Value, String> {
-    drain(&script(text, Path::new("/"), Duration::from_secs(60)))
+    read_all(&script(text, Path::new("/"), Duration::from_secs(60)))
 }
 
 /// Waits until the process whose id is in the file `pid` has died.
-fn await_death(folder: &Path) {
-    let stat = format!("/proc/{}/stat", fs::read_to_string(folder.join("pid")).unwrap().trim());
+fn wait_for_exit(dir: &Path) {
+    let stat = format!("/proc/{}/stat", fs::read_to_string(dir.join("pid")).unwrap().trim());
     let deadline = std::time::Instant::now() + Duration::from_secs(30);
     while fs::read_to_string(&stat).is_ok_and(|stat| !stat.contains(") Z ")) {
         assert!(std::time::Instant::now() < deadline, "the process lives on");
@@ -124,7 +126,7 @@ fn every_encoding_and_line_end_reads_the_same() {
 }
 
 #[test]
-fn any_number_of_byte_order_marks_is_passed_over() {
+fn any_number_of_byte_order_marks_is_ignored() {
     assert_eq!(read("vms", "\u{feff}".repeat(3) + "[{\"id\": 1}]"), Ok(json!({"1": {}})));
 }
 
@@ -134,24 +136,24 @@ fn the_rest_of_a_title_with_a_stray_quote_is_no_header() {
 }
 
 #[test]
-fn a_title_with_commas_is_told_from_a_header() {
+fn a_title_with_commas_is_distinguished_from_a_header() {
     for title in ["VMs, May 2026\n", "May,2026,by,Bob\n\n", "# May,2026\n"] {
         assert_eq!(
             read("vms.csv", format!("{title}id,site\nvm1,oslo\n")),
             Ok(json!({"vm1": {"site": "oslo"}}))
         );
     }
-    let doubtful = read("vms.csv", "name,country\nbali,ID\noslo,NO\n").unwrap_err();
-    assert!(doubtful.ends_with("if line 2 is the header, begin line 1 with #"), "{doubtful}");
+    let ambiguous = read("vms.csv", "name,country\nbali,ID\noslo,NO\n").unwrap_err();
+    assert!(ambiguous.ends_with("if line 2 is the header, begin line 1 with #"), "{ambiguous}");
 }
 
 #[test]
-fn what_a_command_leaves_running_is_read_to_its_end() {
+fn output_of_a_background_process_is_read_to_its_end() {
     assert_eq!(run("echo id; echo a; (sleep 1.2; echo b) &"), Ok(json!({"a": {}, "b": {}})));
 }
 
 #[test]
-fn what_is_not_text_is_named() {
+fn binary_and_misencoded_input_is_identified() {
     assert_refused(read("vms.csv", b"id,site\nvm1,oslo\nvm2,lo\0\0\0"), "line 3: it holds a NUL");
     assert_refused(read("vms.csv", b"PK\x03\x04...."), "it is a spreadsheet");
     assert_refused(
@@ -178,14 +180,14 @@ fn an_inventory_is_empty_only_when_it_says_so() {
 }
 
 #[test]
-fn what_is_not_a_file_is_refused_at_once() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("vms");
+fn a_path_that_is_not_a_regular_file_is_refused_immediately() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("vms");
     let error = file(&path).read(&minion(), &mut |_, _| Ok(())).unwrap_err();
     assert_eq!(error.to_string(), format!("file {}: it does not exist", path.display()));
     nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
-    assert_refused(drain(&file(&path)), "it is not a regular file");
-    assert_refused(drain(&file(folder.path())), "it is a folder");
+    assert_refused(read_all(&file(&path)), "it is not a regular file");
+    assert_refused(read_all(&file(dir.path())), "it is a directory");
 }
 
 #[test]
@@ -199,8 +201,8 @@ fn an_endless_record_is_refused_at_the_limit() {
         ("id\n", b',', "line 2: the row has more"),
     ] {
         let mut endless = start.as_bytes().chain(std::io::repeat(filler));
-        let fault = layout("id").read(&mut endless, None, &mut |_, _, _| Ok(())).unwrap_err();
-        assert_refused(Err(fault.to_string()), why);
+        let error = layout("id").read(&mut endless, None, &mut |_, _, _| Ok(())).unwrap_err();
+        assert_refused(Err(error.to_string()), why);
     }
     assert_refused(read("vms", "x".repeat(2 << 20)), "line 1: the line has more than 1 MiB");
     let large = format!("id,note\na,{}", "x".repeat(1 << 20));
@@ -227,25 +229,25 @@ fn damaged_input_is_read_or_refused_without_a_panic() {
 
 #[test]
 fn a_file_that_changes_during_a_read_says_so_whatever_it_held() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("vms");
-    let (source, missing) = (file(&path), file(&path).stamp());
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("vms");
+    let (source, missing) = (file(&path), file(&path).fingerprint());
     for text in ["{\"id\":1}\n", "{\"id\":1}\n{\"id\""] {
-        put(&path, text);
-        let before = source.stamp();
-        assert!(before != missing && before == source.stamp());
-        let rewrite = || fs::write(&path, "[]").map_err(|error| Stop::Other(error.into()));
+        write_file(&path, text);
+        let before = source.fingerprint();
+        assert!(before != missing && before == source.fingerprint());
+        let rewrite = || fs::write(&path, "[]").map_err(|error| SinkError::Other(error.into()));
         assert!(source.read(&minion(), &mut |_, _| rewrite()).unwrap_err().is_changed());
-        assert_ne!(source.stamp(), before);
+        assert_ne!(source.fingerprint(), before);
     }
 }
 
 #[test]
-fn per_host_puts_the_minion_before_an_id_that_is_there() {
+fn per_host_prefixes_a_non_empty_id_with_the_minion_id() {
     let hosted = |text| Source { per_host: true, ..script(text, Path::new("/"), Duration::MAX) };
-    assert_eq!(drain(&hosted("echo id,v; echo bash,5")), Ok(json!({"edge/bash": {"v": "5"}})));
+    assert_eq!(read_all(&hosted("echo id,v; echo bash,5")), Ok(json!({"edge/bash": {"v": "5"}})));
     assert_refused(
-        drain(&hosted("echo id,v; echo ,5")),
+        read_all(&hosted("echo id,v; echo ,5")),
         "line 2: the id is not valid: it is empty",
     );
 }
@@ -253,22 +255,22 @@ fn per_host_puts_the_minion_before_an_id_that_is_there() {
 #[test]
 fn dummies_are_numbered_from_one() {
     let grains = json!({"dummy_grain_1": "one", "dummy_grain_2": "two", "dummy_grain_3": "three"});
-    let dummies = drain(&source(Kind::Dummy { count: 2, prefix: "a-".into() }));
+    let dummies = read_all(&source(Kind::Dummy { count: 2, prefix: "a-".into() }));
     assert_eq!(dummies, Ok(json!({"a-dummy-0000001": grains, "a-dummy-0000002": grains})));
 }
 
 #[test]
-fn a_command_is_read_as_it_comes() {
-    let folder = tempfile::tempdir().unwrap();
+fn command_output_is_streamed() {
+    let dir = tempfile::tempdir().unwrap();
     let text = r#"cat; echo '{"id":1}'; until [ -e seen ]; do sleep 0.01; done; echo '{"id":2}'"#;
     let mut places = Vec::new();
     let result =
-        script(text, folder.path(), Duration::from_secs(60)).read(&minion(), &mut |_, place| {
-            places.push(place);
-            fs::write(folder.path().join("seen"), "").map_err(|error| Stop::Other(error.into()))
+        script(text, dir.path(), Duration::from_secs(60)).read(&minion(), &mut |_, line_number| {
+            places.push(line_number);
+            fs::write(dir.path().join("seen"), "").map_err(|error| SinkError::Other(error.into()))
         });
     result.unwrap();
-    assert_eq!(places, [Place(1), Place(2)]);
+    assert_eq!(places, [LineNumber(1), LineNumber(2)]);
 }
 
 #[test]
@@ -287,23 +289,24 @@ fn a_command_that_fails_says_why_whatever_it_printed() {
 #[test]
 fn a_command_that_runs_too_long_is_stopped() {
     let slow = script("exec >&-; sleep 600", Path::new("/"), Duration::from_millis(50));
-    assert_refused(drain(&slow), "it was stopped after 0.05 s; `timeout` raises");
+    assert_refused(read_all(&slow), "it was stopped after 0.05 s; `timeout` raises");
 }
 
 #[test]
 fn nothing_that_a_command_started_outlives_the_read() {
-    let folder = tempfile::tempdir().unwrap();
+    let dir = tempfile::tempdir().unwrap();
     let start = "sleep 600 >&2 & echo $! > pid; echo id; echo abc";
-    let waits = script(&format!("{start}; wait"), folder.path(), Duration::MAX);
-    let error = waits.read(&minion(), &mut |_, _| Err(Stop::Other(anyhow::anyhow!("disk full"))));
+    let waits = script(&format!("{start}; wait"), dir.path(), Duration::MAX);
+    let error =
+        waits.read(&minion(), &mut |_, _| Err(SinkError::Other(anyhow::anyhow!("disk full"))));
     assert!(error.unwrap_err().to_string().ends_with("wait\": disk full"));
-    await_death(folder.path());
+    wait_for_exit(dir.path());
 
-    assert_eq!(drain(&script(start, folder.path(), Duration::MAX)), Ok(json!({"abc": {}})));
-    await_death(folder.path());
+    assert_eq!(read_all(&script(start, dir.path(), Duration::MAX)), Ok(json!({"abc": {}})));
+    wait_for_exit(dir.path());
 
     let holds_output =
-        script("sleep 600 & echo $! > pid; echo id", folder.path(), Duration::from_secs(1));
-    assert!(drain(&holds_output).unwrap_err().contains("still held its output open"));
-    await_death(folder.path());
+        script("sleep 600 & echo $! > pid; echo id", dir.path(), Duration::from_secs(1));
+    assert!(read_all(&holds_output).unwrap_err().contains("still held its output open"));
+    wait_for_exit(dir.path());
 }

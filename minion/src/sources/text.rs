@@ -1,4 +1,4 @@
-//! A bounded window on a source's text: UTF-8 with LF line ends, however it was saved.
+//! A bounded buffer over a source's text, normalized to UTF-8 with LF line endings.
 
 use std::borrow::Cow;
 use std::io::{ErrorKind, Read};
@@ -6,17 +6,17 @@ use std::ops::Range;
 
 use encoding_rs::{Decoder, DecoderResult, UTF_16BE, UTF_16LE};
 
-use super::error::{Fault, Place};
+use super::error::{LineNumber, ReadError};
 
 const BLOCK_BYTES: usize = 64 << 10;
 
-/// The most text that one record may take. Escapes make text longer than the record it spells.
+/// The maximum text size of one record. Escapes make the text longer than the encoded record.
 const WINDOW_BYTES: usize = 4 * brine_wire::limits::RECORD_BYTES;
 
 pub(super) const BYTE_ORDER_MARK: &str = "\u{feff}";
 
-/// How files that are mistaken for text begin.
-const NOT_TEXT: [(&[u8], &str); 6] = [
+/// The magic bytes of formats that are often mistaken for text.
+const BINARY_SIGNATURES: [(&[u8], &str); 6] = [
     (b"PK\x03\x04", "a spreadsheet or a zip archive"),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
     (b"\x1f\x8b", "compressed with gzip"),
@@ -25,42 +25,42 @@ const NOT_TEXT: [(&[u8], &str); 6] = [
     (b"\0\0\xfe\xff", "UTF-32"),
 ];
 
-/// What the input had where the window has one byte.
+/// The original form of one buffered byte.
 #[derive(Clone, Copy, PartialEq)]
-enum Original {
+enum LineEnding {
     Same,
     Cr,
     CrLf,
 }
 
-/// A parser looks at [`rest`](Self::rest), asks for [`more`](Self::more) until that holds a whole
-/// record, and [`consume`](Self::consume)s it. UTF-8 is passed on unchecked.
-pub(super) struct Text<'a> {
+/// A parser inspects [`rest`](Self::rest), calls [`read_more`](Self::read_more) until that holds a
+/// whole record, and then calls [`consume`](Self::consume). UTF-8 input is not validated.
+pub(super) struct TextBuffer<'a> {
     input: &'a mut dyn Read,
     block: Vec<u8>,
     utf16: Option<Decoder>,
     window: Vec<u8>,
-    /// For each byte of the window, up to the last that was a CR or a CRLF: what it was.
-    originals: Vec<Original>,
+    /// The original form of each byte in `window`, up to the last one that was a CR or CRLF.
+    line_endings: Vec<LineEnding>,
     start: usize,
     line: u64,
     column: usize,
-    after_return: bool,
+    after_cr: bool,
     ended: bool,
 }
 
-impl<'a> Text<'a> {
-    pub(super) fn open(input: &'a mut dyn Read) -> Result<Self, Fault> {
+impl<'a> TextBuffer<'a> {
+    pub(super) fn open(input: &'a mut dyn Read) -> Result<Self, ReadError> {
         let mut text = Self {
             input,
             block: vec![0; BLOCK_BYTES],
             utf16: None,
             window: Vec::new(),
-            originals: Vec::new(),
+            line_endings: Vec::new(),
             start: 0,
             line: 1,
             column: 0,
-            after_return: false,
+            after_cr: false,
             ended: false,
         };
         let mut len = 0;
@@ -68,8 +68,11 @@ impl<'a> Text<'a> {
             len += text.read_block(len)?;
         }
         let head = &text.block[..len];
-        if let Some((_, what)) = NOT_TEXT.iter().find(|(magic, _)| head.starts_with(magic)) {
-            return Err(Fault::Whole(format!("it is {what}; save it as CSV or JSON, in UTF-8")));
+        if let Some((_, what)) = BINARY_SIGNATURES.iter().find(|(magic, _)| head.starts_with(magic))
+        {
+            return Err(ReadError::Message(format!(
+                "it is {what}; save it as CSV or JSON, in UTF-8"
+            )));
         }
         text.utf16 = utf16_decoder(head);
         text.append_block(len)?;
@@ -79,7 +82,7 @@ impl<'a> Text<'a> {
                     text.start += BYTE_ORDER_MARK.len()
                 }
                 rest if BYTE_ORDER_MARK.as_bytes().starts_with(rest) && !text.ended => {
-                    text.more()?
+                    text.read_more()?
                 }
                 _ => return Ok(text),
             }
@@ -91,19 +94,19 @@ impl<'a> Text<'a> {
         &self.window[self.start..]
     }
 
-    /// A part of [`rest`](Self::rest), with the line ends that the input had.
-    pub(super) fn as_written(&self, part: Range<usize>) -> Cow<'_, [u8]> {
+    /// A range of [`rest`](Self::rest), with the input's original line endings.
+    pub(super) fn original_bytes(&self, part: Range<usize>) -> Cow<'_, [u8]> {
         let from = self.start + part.start;
         let bytes = &self.rest()[part];
-        if from >= self.originals.len() || memchr::memchr(b'\n', bytes).is_none() {
+        if from >= self.line_endings.len() || memchr::memchr(b'\n', bytes).is_none() {
             return bytes.into();
         }
         let mut written = Vec::with_capacity(bytes.len());
         for (index, &byte) in (from..).zip(bytes) {
-            match self.originals.get(index) {
-                Some(Original::Cr) => written.push(b'\r'),
-                Some(Original::CrLf) => written.extend(b"\r\n"),
-                Some(Original::Same) | None => written.push(byte),
+            match self.line_endings.get(index) {
+                Some(LineEnding::Cr) => written.push(b'\r'),
+                Some(LineEnding::CrLf) => written.extend(b"\r\n"),
+                Some(LineEnding::Same) | None => written.push(byte),
             }
         }
         written.into()
@@ -115,38 +118,38 @@ impl<'a> Text<'a> {
     }
 
     /// The line on which [`rest`](Self::rest) starts.
-    pub(super) fn place(&self) -> Place {
-        Place(self.line)
+    pub(super) fn line_number(&self) -> LineNumber {
+        LineNumber(self.line)
     }
 
     /// The line of a byte of [`rest`](Self::rest), and how many bytes precede it on that line.
-    pub(super) fn position(&self, index: usize) -> (Place, usize) {
+    pub(super) fn position(&self, index: usize) -> (LineNumber, usize) {
         let before = self.rest().get(..index).unwrap_or(self.rest());
         let (line, column) = memchr::memchr_iter(b'\n', before)
             .fold((self.line, self.column + before.len()), |(line, _), end| {
                 (line + 1, before.len() - end - 1)
             });
-        (Place(line), column)
+        (LineNumber(line), column)
     }
 
     pub(super) fn consume(&mut self, len: usize) {
-        (Place(self.line), self.column) = self.position(len);
+        (LineNumber(self.line), self.column) = self.position(len);
         self.start += len;
     }
 
-    /// Consumes the bytes up to the end of the line, which may not have come yet.
-    pub(super) fn skip_line(&mut self) -> Result<(), Fault> {
+    /// Consumes up to the end of the line, reading more input if necessary.
+    pub(super) fn skip_line(&mut self) -> Result<(), ReadError> {
         loop {
             match memchr::memchr(b'\n', self.rest()) {
-                None if !self.ended => self.more()?,
+                None if !self.ended => self.read_more()?,
                 end => break self.consume(end.unwrap_or(self.rest().len())),
             }
         }
         Ok(())
     }
 
-    /// Consumes the bytes up to the next that is not white space, and returns that one.
-    pub(super) fn next_visible(&mut self) -> Result<Option<u8>, Fault> {
+    /// Consumes white space, and returns the next byte without consuming it.
+    pub(super) fn skip_whitespace(&mut self) -> Result<Option<u8>, ReadError> {
         loop {
             match self.rest().first() {
                 Some(b'\n') => {
@@ -155,14 +158,14 @@ impl<'a> Text<'a> {
                 Some(b' ' | b'\t') => (self.start, self.column) = (self.start + 1, self.column + 1),
                 Some(&byte) => return Ok(Some(byte)),
                 None if self.ended => return Ok(None),
-                None => self.more()?,
+                None => self.read_more()?,
             }
         }
     }
 
-    /// Reads until [`rest`](Self::rest) holds `count` bytes that are not white space, or all that
-    /// there are, and returns them. Consumes only the blank lines before them.
-    pub(super) fn peek_visible(&mut self, count: usize) -> Result<Vec<u8>, Fault> {
+    /// Returns the next `count` bytes that are not white space, or fewer at the end of input.
+    /// Consumes only the blank lines before them.
+    pub(super) fn peek_non_whitespace(&mut self, count: usize) -> Result<Vec<u8>, ReadError> {
         loop {
             let blank = self.rest().len() - self.rest().trim_ascii_start().len();
             self.consume(memchr::memrchr(b'\n', &self.rest()[..blank]).map_or(0, |end| end + 1));
@@ -171,28 +174,28 @@ impl<'a> Text<'a> {
             if found.len() == count || self.ended {
                 return Ok(found);
             }
-            self.more()?;
+            self.read_more()?;
         }
     }
 
-    /// Whether [`rest`](Self::rest) may grow no further.
+    /// Whether [`rest`](Self::rest) has reached its size limit.
     pub(super) fn is_full(&self) -> bool {
         self.rest().len() > WINDOW_BYTES
     }
 
-    /// Reads once more from the input, or finds that it has [`ended`](Self::ended).
-    pub(super) fn more(&mut self) -> Result<(), Fault> {
+    /// Reads one more block of input, or sets [`ended`](Self::ended).
+    pub(super) fn read_more(&mut self) -> Result<(), ReadError> {
         if self.is_full() {
             let why = "the record has more than 4 MiB of text, and the limit is 1 MiB once encoded";
-            return Err(Fault::At(self.place(), why.into()));
+            return Err(ReadError::AtLine(self.line_number(), why.into()));
         }
-        self.originals.drain(..self.start.min(self.originals.len()));
+        self.line_endings.drain(..self.start.min(self.line_endings.len()));
         self.window.drain(..std::mem::take(&mut self.start));
         let len = self.read_block(0)?;
         self.append_block(len)
     }
 
-    fn read_block(&mut self, from: usize) -> Result<usize, Fault> {
+    fn read_block(&mut self, from: usize) -> Result<usize, ReadError> {
         loop {
             match self.input.read(&mut self.block[from..]) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -201,10 +204,10 @@ impl<'a> Text<'a> {
         }
     }
 
-    fn append_block(&mut self, len: usize) -> Result<(), Fault> {
+    fn append_block(&mut self, len: usize) -> Result<(), ReadError> {
         let block = &self.block[..len];
         let Some(decoder) = &mut self.utf16 else {
-            append_lines(&mut self.window, &mut self.originals, block, &mut self.after_return);
+            append_lines(&mut self.window, &mut self.line_endings, block, &mut self.after_cr);
             return Ok(());
         };
         // Two bytes become at most three, and the decoder may hold three from the last block.
@@ -212,16 +215,16 @@ impl<'a> Text<'a> {
         let (result, _, written) =
             decoder.decode_to_utf8_without_replacement(block, &mut decoded, self.ended);
         decoded.truncate(written);
-        append_lines(&mut self.window, &mut self.originals, &decoded, &mut self.after_return);
+        append_lines(&mut self.window, &mut self.line_endings, &decoded, &mut self.after_cr);
         if result != DecoderResult::InputEmpty {
             let why = "the text is not valid UTF-16; save it again, as UTF-8";
-            return Err(Fault::At(self.position(usize::MAX).0, why.into()));
+            return Err(ReadError::AtLine(self.position(usize::MAX).0, why.into()));
         }
         Ok(())
     }
 }
 
-/// Without a byte order mark, UTF-16 shows in the zero halves of its ASCII characters.
+/// Detects UTF-16 by its byte order mark, or else by the zero bytes of its ASCII characters.
 fn utf16_decoder(head: &[u8]) -> Option<Decoder> {
     let head = &head[..head.len().min(1024)];
     let zeros = |side| head.iter().skip(side).step_by(2).filter(|&&byte| byte == 0).count();
@@ -236,27 +239,27 @@ fn utf16_decoder(head: &[u8]) -> Option<Decoder> {
     Some(encoding.new_decoder_with_bom_removal())
 }
 
-/// Appends `bytes` with each CRLF and CR made LF. A CRLF may be cut between two calls.
+/// Appends `bytes`, converting each CRLF and CR to LF. A CRLF may be split across two calls.
 fn append_lines(
     window: &mut Vec<u8>,
-    originals: &mut Vec<Original>,
+    line_endings: &mut Vec<LineEnding>,
     mut bytes: &[u8],
-    after_return: &mut bool,
+    after_cr: &mut bool,
 ) {
     while !bytes.is_empty() {
-        if std::mem::take(after_return) && bytes[0] == b'\n' {
+        if std::mem::take(after_cr) && bytes[0] == b'\n' {
             bytes = &bytes[1..];
-            if let Some(last) = originals.last_mut() {
-                *last = Original::CrLf;
+            if let Some(last) = line_endings.last_mut() {
+                *last = LineEnding::CrLf;
             }
         }
         let Some(end) = memchr::memchr(b'\r', bytes) else {
             return window.extend_from_slice(bytes);
         };
         window.extend_from_slice(&bytes[..end]);
-        originals.resize(window.len(), Original::Same);
-        originals.push(Original::Cr);
+        line_endings.resize(window.len(), LineEnding::Same);
+        line_endings.push(LineEnding::Cr);
         window.push(b'\n');
-        (bytes, *after_return) = (&bytes[end + 1..], true);
+        (bytes, *after_cr) = (&bytes[end + 1..], true);
     }
 }

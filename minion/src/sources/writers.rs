@@ -1,4 +1,4 @@
-//! Whether a process on this host has a file open for writing.
+//! Detects whether any process on this host has a file open for writing.
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
@@ -10,14 +10,14 @@ use nix::errno::Errno;
 use nix::libc::{self, c_int};
 use nix::sys::statfs::fstatfs;
 
-/// The `libc` crate lacks this name on some targets.
+/// The `libc` crate does not define this on some targets.
 const F_SETSIG: c_int = 10;
 
 /// NFS, CIFS and SMB2 also refuse a lease when the server has not delegated the file.
 const NETWORK_FILE_SYSTEMS: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
 
-/// `file` must be open for reading only. The kernel refuses a read lease on a file that has a writer.
-/// Where a lease is not to be had for another reason, the processes' descriptors are searched.
+/// `file` must be open read-only. The kernel refuses a read lease on a file that has a writer. If
+/// leases are unavailable for another reason, this searches the descriptors in `/proc`.
 pub(super) fn has_writer(file: &File) -> bool {
     let is_local = || {
         fstatfs(file).is_ok_and(|it| !NETWORK_FILE_SYSTEMS.contains(&(it.filesystem_type().0 as _)))
@@ -29,13 +29,14 @@ pub(super) fn has_writer(file: &File) -> bool {
     }
 }
 
-/// Takes a read lease and gives it back.
+/// Takes a read lease and releases it.
 fn try_lease(file: &File) -> nix::Result<()> {
     let control = |command, argument: c_int| {
         // SAFETY: the descriptor is open, and each of these commands takes an integer.
         Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) }).map(drop)
     };
-    // A writer that comes meanwhile raises a signal here. SIGURG is ignored; SIGIO would be fatal.
+    // A writer that opens the file during the lease signals this process. Use SIGURG, which is
+    // ignored, as the default SIGIO would be fatal.
     control(F_SETSIG, libc::SIGURG)?;
     control(libc::F_SETLEASE, libc::F_RDLCK)?;
     let _ = control(libc::F_SETLEASE, libc::F_UNLCK);
@@ -62,8 +63,8 @@ mod tests {
 
     #[test]
     fn the_search_of_descriptors_finds_a_writer_and_no_reader() {
-        let folder = tempfile::tempdir().unwrap();
-        let [written, read] = ["written", "read"].map(|name| folder.path().join(name));
+        let dir = tempfile::tempdir().unwrap();
+        let [written, read] = ["written", "read"].map(|name| dir.path().join(name));
         let _writer = File::create(&written).unwrap();
         std::process::Command::new("touch").arg(&read).status().unwrap();
         assert!(find_writer(&File::open(written).unwrap()));

@@ -1,29 +1,33 @@
-//! The part of `state.check` that concerns the functions which the minion runs by itself: those of the
-//! mine, the schedule and the beacons. The pillar can define each.
+//! The part of `state.check` that checks the mine, schedule and beacon entries, which can also come
+//! from the pillar.
 
 use brine_wire::value::{Map, json};
 
-use super::library::Library;
+use super::library::SlsLoader;
 use crate::functions::{self, Return};
-use crate::orders::{Order, Orders};
+use crate::orders::{ConfigEntries, ConfigEntry};
 
-/// Lists each entry that cannot run as lacking.
-pub(super) fn add(library: &Library, mut report: Return) -> Return {
-    let (config, pillar) = (&library.work.host.config, library.pillar());
-    let faults = [
-        functions::mine_faults(config, pillar),
-        faults(&config.schedule, pillar),
-        faults(&config.beacons, pillar),
+/// Adds each entry that cannot run to the report's `lacking` map.
+pub(super) fn add(loader: &SlsLoader, mut report: Return) -> Return {
+    let (config, pillar) = (&loader.exec_ctx.call_ctx.config, loader.pillar());
+    let errors = [
+        functions::mine_errors(config, pillar),
+        entry_errors(&config.schedule, pillar),
+        entry_errors(&config.beacons, pillar),
     ];
-    for (place, problem) in faults.into_iter().flatten() {
-        report.value["lacking"][format!("use of {place}: {problem}").as_str()] = json!([place]);
+    for (location, problem) in errors.into_iter().flatten() {
+        report.value["lacking"][format!("use of {location}: {problem}").as_str()] =
+            json!([location]);
         report.retcode = 1;
     }
     report
 }
 
-fn faults<T: Order>(configured: &Orders<T>, pillar: &Map) -> Vec<(String, String)> {
-    let mut orders = configured.afresh();
-    orders.follow(Some(pillar[T::KEY].clone()));
-    orders.faults().map(|(place, problem)| (place, problem.to_owned())).collect()
+fn entry_errors<T: ConfigEntry>(
+    configured: &ConfigEntries<T>,
+    pillar: &Map,
+) -> Vec<(String, String)> {
+    let mut entries = configured.without_pillar();
+    entries.update_from_pillar(Some(pillar[T::KEY].clone()));
+    entries.errors().map(|(location, problem)| (location, problem.to_owned())).collect()
 }

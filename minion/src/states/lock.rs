@@ -1,7 +1,7 @@
-//! One run at a time on a minion, whichever process starts it.
+//! Allows one state run at a time on a minion, across processes.
 //!
-//! The lock is the kernel's, so it ends with its process. The file says who has it, and its time of
-//! change is when the last run ended.
+//! The lock is a kernel file lock, so it is released when its process exits. The file's content
+//! names the holder, and its modification time is when the last run ended.
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
@@ -17,30 +17,31 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
-use super::RunMark;
+use super::RunMarker;
 use crate::config::Config;
-use crate::functions::Host;
+use crate::functions::CallContext;
 use crate::keyed_semaphore::KeyedSemaphore;
 
-/// How often a run that waits looks at the lock.
-const PAUSE: Duration = Duration::from_millis(10);
+/// How often a queued run retries the lock.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// The runs of one process wait in the order in which they came.
-static LINE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+/// Queues the runs of one process in arrival order.
+static QUEUE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
-/// The reactions to one minion's events enter that line one at a time, and so do all runs that are no
-/// reactions. So a backlog of one of these holds up each of the others by one run.
-static ENTRANCES: LazyLock<KeyedSemaphore<Option<SenderId>>> =
+/// Admits one run per source to `QUEUE` at a time. The reactions to one minion's events are one
+/// source, and all runs that are not reactions are another. A backlog from one source therefore
+/// delays each other source by only one run.
+static QUEUE_ADMISSION: LazyLock<KeyedSemaphore<Option<SenderId>>> =
     LazyLock::new(|| KeyedSemaphore::new(1));
 
-pub(super) struct Turn(File, Option<RunMark>);
+pub(super) struct StateLock(File, Option<RunMarker>);
 
 pub(crate) struct Activity {
     pub(crate) is_running: bool,
     pub(crate) last_ended: Option<SystemTime>,
 }
 
-/// Looks without taking the lock, so that looking never keeps a run out.
+/// Queries the lock without taking it, so that a query never blocks a run.
 pub(crate) fn activity(config: &Config) -> Result<Activity> {
     let file = match File::open(path(config)) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -57,15 +58,16 @@ pub(crate) fn activity(config: &Config) -> Result<Activity> {
     })
 }
 
-pub(super) async fn take_turn(host: &Host, queue: bool) -> Result<Turn> {
-    let _entrance = if queue { Some(ENTRANCES.acquire(host.caused_by).await) } else { None };
-    let _place = if queue { Some(LINE.lock().await) } else { None };
+pub(super) async fn acquire(call_ctx: &CallContext, queue: bool) -> Result<StateLock> {
+    let _admission =
+        if queue { Some(QUEUE_ADMISSION.acquire(call_ctx.caused_by).await) } else { None };
+    let _queue_guard = if queue { Some(QUEUE.lock().await) } else { None };
     loop {
-        let (config, jid) = (host.config.clone(), host.jid);
+        let (config, jid) = (call_ctx.config.clone(), call_ctx.jid);
         let holder = jid.map_or("a call".into(), |jid| format!("job {jid}"));
-        match blocking(move || try_to_take(&config, &holder)).await? {
-            Ok(turn) => return Ok(turn),
-            Err(_) if queue => tokio::time::sleep(PAUSE).await,
+        match blocking(move || try_acquire(&config, &holder)).await? {
+            Ok(lock) => return Ok(lock),
+            Err(_) if queue => tokio::time::sleep(POLL_INTERVAL).await,
             Err(other) => {
                 bail!("another state run is under way{other}; add queue=True to wait for it")
             }
@@ -73,8 +75,8 @@ pub(super) async fn take_turn(host: &Host, queue: bool) -> Result<Turn> {
     }
 }
 
-/// The inner error describes the run that has the turn.
-fn try_to_take(config: &Config, holder: &str) -> Result<Result<Turn, String>> {
+/// If another run holds the lock, the inner error describes that run.
+fn try_acquire(config: &Config, holder: &str) -> Result<Result<StateLock, String>> {
     let path = path(config);
     stored::private_dir(&config.paths.data)?;
     let file = stored::private_file().create(true).truncate(false).open(&path);
@@ -85,21 +87,21 @@ fn try_to_take(config: &Config, holder: &str) -> Result<Result<Turn, String>> {
         }
         locked => locked.with_context(|| format!("cannot lock {}", path.display()))?,
     };
-    // A full disk costs only this description.
+    // If the disk is full, only this description is lost.
     let description = format!(": {holder} in process {}", std::process::id());
     let _ = file
         .write_all(description.as_bytes())
         .and_then(|()| file.set_len(description.len() as u64));
-    let mark = RunMark::set(config)
+    let marker = RunMarker::create(config)
         .inspect_err(|error| tracing::warn!("beacons will not know of this state run: {error:#}"));
-    Ok(Ok(Turn(file, mark.ok())))
+    Ok(Ok(StateLock(file, marker.ok())))
 }
 
-impl Drop for Turn {
+impl Drop for StateLock {
     fn drop(&mut self) {
         drop(self.1.take());
         let _ = self.0.set_modified(SystemTime::now());
-        // A child that has been forked and is not yet its program would keep the lock for a moment.
+        // Unlock explicitly: a child between fork and exec would briefly keep the lock.
         let release = libc::flock { l_type: libc::F_UNLCK as libc::c_short, ..whole_file() };
         let _ = fcntl(&self.0, FcntlArg::F_OFD_SETLK(&release));
     }

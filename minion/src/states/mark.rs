@@ -1,5 +1,5 @@
-//! A file that exists for as long as a state run does. A beacon that watches its folder hears of the
-//! beginning and the end of a run in order with the changes to its own files.
+//! A marker file that exists while a state run is in progress. A beacon that watches its directory
+//! sees runs start and end in order with the changes to its own files.
 
 use std::fs;
 use std::path::PathBuf;
@@ -10,23 +10,24 @@ use tempfile::NamedTempFile;
 
 use crate::config::Config;
 
-pub(crate) struct RunMark {
+pub(crate) struct RunMarker {
     _file: NamedTempFile,
 }
 
-impl RunMark {
-    /// Makes the folder if it is not there.
-    pub(crate) fn folder(config: &Config) -> Result<PathBuf> {
-        let folder = config.paths.data.join("state.running");
-        stored::private_dir(&folder).map(|()| folder)
+impl RunMarker {
+    /// Returns the marker's directory, and creates it if necessary.
+    pub(crate) fn directory(config: &Config) -> Result<PathBuf> {
+        let directory = config.paths.data.join("state.running");
+        stored::private_dir(&directory).map(|()| directory)
     }
 
-    /// The caller has the lock, so any other mark was left by a run that was killed.
-    pub(super) fn set(config: &Config) -> Result<Self> {
-        let folder = Self::folder(config)?;
-        for stale in fs::read_dir(&folder)?.flatten() {
+    /// Creates the marker. The caller holds the state lock, so any existing marker was left by a
+    /// killed run and is removed.
+    pub(super) fn create(config: &Config) -> Result<Self> {
+        let directory = Self::directory(config)?;
+        for stale in fs::read_dir(&directory)?.flatten() {
             let _ = fs::remove_file(stale.path());
         }
-        Ok(Self { _file: NamedTempFile::new_in(folder)? })
+        Ok(Self { _file: NamedTempFile::new_in(directory)? })
     }
 }

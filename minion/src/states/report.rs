@@ -1,26 +1,27 @@
-//! What a setting, a grain or the pillar leaves out of the results of a run.
+//! Options that omit parts of a run's results. They come from a setting, a grain or the pillar.
 
 use anyhow::Result;
 use brine_common::python;
 use brine_wire::value::{Map, Value};
 
 use super::compile::Plan;
-use crate::functions::Work;
+use crate::functions::BlockingContext;
 
 brine_common::settings! {
     pub(crate) struct Report {
         /// `terse` leaves the states that succeeded and changed nothing out of a run's return. A grain or the pillar can set it too.
         state_data: Option<String> = None,
-        /// Return no diff of a file that is made from a template. A grain or the pillar can set it too.
+        /// Hide the diffs of files that are rendered from templates. A grain or the pillar can set
+        /// it too.
         obfuscate_templates: bool = false,
     }
 }
 
 impl Report {
-    pub(super) fn chosen(work: &Work) -> Result<Self> {
+    pub(super) fn from_options(exec_ctx: &BlockingContext) -> Result<Self> {
         Ok(Self {
-            state_data: work.option("state_data")?.as_str().map(Into::into),
-            obfuscate_templates: python::is_true(&work.option("obfuscate_templates")?),
+            state_data: exec_ctx.option("state_data")?.as_str().map(Into::into),
+            obfuscate_templates: python::is_true(&exec_ctx.option("obfuscate_templates")?),
         })
     }
 
@@ -38,7 +39,7 @@ impl Report {
     }
 }
 
-/// `file.recurse` has one for each file.
+/// Hides diffs recursively, because `file.recurse` has one for each file.
 fn hide_diffs(result: &mut Value) {
     for (key, value) in result.as_object_mut().into_iter().flatten() {
         match value.as_str() {

@@ -1,4 +1,4 @@
-//! What a state function is, and what it gives back.
+//! The trait that state functions implement, and their outcome.
 
 use anyhow::Result;
 use brine_common::{arguments, function};
@@ -9,24 +9,26 @@ use super::Context;
 
 type Apply<S> = fn(S, &Context<'_>) -> Result<Outcome>;
 
-/// A state function is the struct of its arguments, `name` among them. An argument that is not a
-/// field fails the state, and one that is null counts as absent.
+/// A state function, implemented on the struct of its arguments, including `name`. An argument that
+/// is not a field fails the state, and a null one counts as absent.
 ///
-/// The arguments that all states share never reach it, except that a field named `check_cmd` is
-/// given that argument. It cannot use serde's `flatten` or `alias`. A
-/// transparent struct around a map takes any argument.
+/// The arguments common to all states are not passed to it, except `check_cmd` if it has a field of
+/// that name. The struct cannot use serde's `flatten` or `alias`. A transparent struct around a map
+/// accepts any argument.
 pub(crate) trait State: DeserializeOwned + 'static {
     const NAME: &'static str;
     const HELP: &'static str;
 
-    /// What it does for `listen`, and for `watch` when it has changed nothing by itself.
+    /// The state's `mod_watch`. It runs for `listen`, and for `watch` if the state itself changed
+    /// nothing.
     const REACT: Option<Apply<Self>> = None;
 
-    /// Changes nothing if `context.test` is set. An error fails the state, and is its comment.
+    /// Applies the state. It must change nothing if `context.test` is set. An error fails the state
+    /// and becomes its comment.
     fn apply(self, context: &Context<'_>) -> Result<Outcome>;
 
-    /// Refuses values that can never work, without looking at the host. It comes before
-    /// [`apply`](Self::apply), and is all that `state.check` asks.
+    /// Rejects invalid arguments without inspecting the host. It runs before
+    /// [`apply`](Self::apply), and is the only method that `state.check` calls.
     fn check(&self) -> Result<()> {
         Ok(())
     }
@@ -34,7 +36,7 @@ pub(crate) trait State: DeserializeOwned + 'static {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Outcome {
-    /// `None` says in test mode that there would be a change.
+    /// `None` means that test mode found a change to make.
     pub(crate) result: Option<bool>,
     pub(crate) comment: String,
     pub(crate) changes: Map,
@@ -42,18 +44,18 @@ pub(crate) struct Outcome {
 }
 
 impl Outcome {
-    /// All was as it should be.
+    /// Success with no changes.
     pub(crate) fn unchanged(comment: impl Into<String>) -> Self {
         Self { result: Some(true), comment: comment.into(), ..Self::default() }
     }
 
-    /// `changes` is a map.
+    /// Success with changes, which must be a map.
     pub(crate) fn changed(comment: impl Into<String>, changes: impl Into<Value>) -> Self {
-        Self::unchanged(comment).with(changes)
+        Self::unchanged(comment).with_changes(changes)
     }
 
-    /// What test mode found to do. `changes` is a map.
-    pub(crate) fn would(comment: impl Into<String>, changes: impl Into<Value>) -> Self {
+    /// The changes that test mode found to make, which must be a map.
+    pub(crate) fn would_change(comment: impl Into<String>, changes: impl Into<Value>) -> Self {
         Self { result: None, ..Self::changed(comment, changes) }
     }
 
@@ -61,16 +63,20 @@ impl Outcome {
         Self { result: Some(false), ..Self::unchanged(comment) }
     }
 
-    /// For work that may have made its changes although it has failed.
-    pub(crate) fn after(ended: Result<()>, success: String, changes: impl Into<Value>) -> Self {
-        match ended {
+    /// Success or failure according to `result`. The changes are reported either way.
+    pub(crate) fn from_result(
+        result: Result<()>,
+        success: String,
+        changes: impl Into<Value>,
+    ) -> Self {
+        match result {
             Ok(()) => Self::changed(success, changes),
-            Err(error) => Self::failed(format!("{error:#}")).with(changes),
+            Err(error) => Self::failed(format!("{error:#}")).with_changes(changes),
         }
     }
 
-    /// Adds the entries of a map to its changes.
-    pub(crate) fn with(mut self, changes: impl Into<Value>) -> Self {
+    /// Merges a map into the changes.
+    pub(crate) fn with_changes(mut self, changes: impl Into<Value>) -> Self {
         if let Value::Object(changes) = changes.into() {
             self.changes.extend(changes);
         }
@@ -88,14 +94,14 @@ impl Outcome {
 
 type Arguments = Map;
 
-/// One line of the table of states.
+/// An entry in the table of state functions.
 pub(crate) struct StateFunction {
     pub(crate) name: &'static str,
     help: &'static str,
     pub(super) parameters: fn() -> &'static [&'static str],
     pub(super) check: fn(&Arguments) -> Result<()>,
     pub(super) apply: fn(&Arguments, &Context<'_>) -> Result<Outcome>,
-    /// `None` from it means that the state does not react.
+    /// Returns `None` if the state has no reaction.
     pub(super) react: fn(&Arguments, &Context<'_>) -> Option<Result<Outcome>>,
 }
 

@@ -1,4 +1,4 @@
-//! Top files: which SLS files of which environments this minion gets.
+//! Evaluates top files to select this minion's SLS files in each environment.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use brine_common::python;
@@ -6,13 +6,13 @@ use brine_common::tree::TreePath;
 use brine_wire::value::{Key, Map, Value};
 use indexmap::IndexMap;
 
-use super::library::Library;
+use super::library::SlsLoader;
 use crate::functions::Url;
 
-/// Marks an error as a top file's.
+/// Context that marks an error as coming from a top file.
 #[derive(Debug, thiserror::Error)]
 #[error("the top file cannot be used")]
-pub(super) struct BadTop;
+pub(super) struct TopFileError;
 
 type Selected = IndexMap<String, Vec<String>>;
 
@@ -20,41 +20,41 @@ pub(super) fn path() -> TreePath {
     TreePath::new("top.sls").expect("a fixed path")
 }
 
-/// The SLS names of each environment, in order.
-pub(super) fn select(library: &Library) -> Result<Vec<(String, Vec<String>)>> {
+/// Returns the selected SLS names of each environment, in order.
+pub(super) fn select(loader: &SlsLoader) -> Result<Vec<(String, Vec<String>)>> {
     let mut selected = Selected::new();
-    for (environment, targets) in sections(library)? {
+    for (environment, targets) in sections(loader)? {
         for (target, lines) in &targets {
-            let under = || format!("under `{target}` of the environment {environment}");
-            add(library, (&environment, target, lines), &mut selected)
-                .with_context(under)
-                .context(BadTop)?;
+            let location = || format!("under `{target}` of the environment {environment}");
+            add(loader, (&environment, target, lines), &mut selected)
+                .with_context(location)
+                .context(TopFileError)?;
         }
     }
     Ok(selected.into_iter().collect())
 }
 
-/// The targets of each environment. The top file of base speaks for all, and that of another only
-/// for itself, where base is silent.
-fn sections(library: &Library) -> Result<IndexMap<String, Map>> {
-    let (pinned, settings) = (library.pinned(), &library.work.host.config.states);
-    let only_top = pinned.saltenv.as_deref().or(settings.state_top_saltenv.as_deref());
+/// Returns the targets of each environment. The top file in base covers all environments. Another
+/// environment's top file covers only that environment, and only if base has no section for it.
+fn sections(loader: &SlsLoader) -> Result<IndexMap<String, Map>> {
+    let (snapshot, settings) = (loader.snapshot(), &loader.exec_ctx.call_ctx.config.states);
+    let only_top = snapshot.saltenv.as_deref().or(settings.state_top_saltenv.as_deref());
     let mut owners =
-        only_top.map_or_else(|| pinned.files.environments().collect(), |only| vec![only]);
+        only_top.map_or_else(|| snapshot.files.environments().collect(), |only| vec![only]);
     owners.sort_by_key(|name| *name != "base");
-    library.prefetch(owners.iter().map(|&name| Url { environment: name.into(), path: path() }));
+    loader.prefetch(owners.iter().map(|&name| Url { environment: name.into(), path: path() }));
 
     let mut sections = IndexMap::new();
     for owner in owners {
-        let (renderer, scope) = (library.renderer(owner)?, library.scope(owner, "", &path())?);
+        let (renderer, scope) = (loader.renderer(owner)?, loader.scope(owner, "", &path())?);
         let top = renderer.render(&path(), || scope).map_err(|error| anyhow!("{owner}: {error}"));
-        let Some(top) = top.context(BadTop)?.filter(|top| !top.is_null()) else { continue };
-        let speaks_for = |name: &str| match &pinned.saltenv {
+        let Some(top) = top.context(TopFileError)?.filter(|top| !top.is_null()) else { continue };
+        let applies_to = |name: &str| match &snapshot.saltenv {
             Some(only) => name == only,
             None => owner == "base" || owner == name || only_top.is_some(),
         };
-        let read = read(&top).with_context(|| format!("{owner}: top.sls")).context(BadTop)?;
-        for (name, targets) in read.into_iter().filter(|(name, _)| speaks_for(name)) {
+        let read = read(&top).with_context(|| format!("{owner}: top.sls")).context(TopFileError)?;
+        for (name, targets) in read.into_iter().filter(|(name, _)| applies_to(name)) {
             sections.entry(name).or_insert(targets);
         }
     }
@@ -74,7 +74,7 @@ fn read(top: &Value) -> Result<Vec<(String, Map)>> {
 }
 
 fn add(
-    library: &Library,
+    loader: &SlsLoader,
     (environment, target, lines): (&str, &str, &Value),
     selected: &mut Selected,
 ) -> Result<()> {
@@ -84,7 +84,7 @@ fn add(
         one => std::slice::from_ref(one),
     };
     let matcher = lines.iter().find_map(|line| line.get("match")).map(python::text);
-    if !matches(library, matcher.as_deref().unwrap_or("compound"), target)? {
+    if !matches(loader, matcher.as_deref().unwrap_or("compound"), target)? {
         return Ok(());
     }
     let mut choose = |environment: &str, name: &Value| {
@@ -101,7 +101,7 @@ fn add(
             match key.as_str() {
                 // As in Salt, `order` has a meaning only in a pillar's top file.
                 "match" | "order" => {}
-                other if library.pinned().files.revision(other).is_some() => choose(other, value)?,
+                other if loader.snapshot().files.revision(other).is_some() => choose(other, value)?,
                 other => bail!("`{other}` is neither `match` nor an environment"),
             }
         }
@@ -109,11 +109,11 @@ fn add(
     Ok(())
 }
 
-fn matches(library: &Library, matcher: &str, target: &str) -> Result<bool> {
+fn matches(loader: &SlsLoader, matcher: &str, target: &str) -> Result<bool> {
     let (function, target) = match matcher {
         "nodegroup" => ("match.compound".into(), format!("N@{target}")),
         _ => (format!("match.{matcher}"), target.to_owned()),
     };
     ensure!(crate::functions::find(&function).is_ok(), "the matcher `{matcher}` is not supported");
-    Ok(library.work.call_with(&function, [target.into()], [])?.value == true)
+    Ok(loader.exec_ctx.call_with(&function, [target.into()], [])?.value == true)
 }

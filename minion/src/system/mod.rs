@@ -1,5 +1,5 @@
-//! The host's packages, services, accounts, crontabs and working copies, as both functions and
-//! states see them.
+//! Manages the host's packages, services, accounts, crontabs and git working copies, for both
+//! functions and states.
 
 pub(crate) mod accounts;
 pub(crate) mod crontab;
@@ -10,7 +10,8 @@ pub(crate) mod services;
 
 use anyhow::{Result, ensure};
 
-/// Declares text that is checked as it is read, so that a program or a file can be given it.
+/// Declares a string newtype that is validated on deserialization, so that it is safe to pass to a
+/// program or write to a file.
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $check:expr) => {
         $(#[$doc])*
@@ -44,13 +45,14 @@ macro_rules! checked_text {
 }
 pub(crate) use checked_text;
 
-/// Checks that `text` is made of letters, digits and `marks`, and cannot be taken for an option.
-fn spelled(text: &str, what: &str, marks: &str) -> Result<()> {
+/// Checks that `text` has only letters, digits and `punctuation`, and cannot be mistaken for an
+/// option.
+fn check_characters(text: &str, what: &str, punctuation: &str) -> Result<()> {
     ensure!(
         !text.is_empty()
             && !text.starts_with('-')
-            && text.chars().all(|it| it.is_alphanumeric() || marks.contains(it)),
-        "{text:?} is not {what}: that has only letters, digits and `{marks}`, and no `-` in front"
+            && text.chars().all(|it| it.is_alphanumeric() || punctuation.contains(it)),
+        "{text:?} is not {what}: that has only letters, digits and `{punctuation}`, and no `-` in front"
     );
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! A seeded mutation fuzzer.
 //!
-//! `FUZZ_ROUNDS` replaces every test's number of rounds, and `FUZZ_SEED` chooses other inputs.
+//! `FUZZ_ROUNDS` overrides every test's number of rounds, and `FUZZ_SEED` selects other inputs.
 
 use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
@@ -12,9 +12,9 @@ use fastrand::Rng;
 /// Far longer than any input takes. It only keeps an endless loop from hanging the test.
 const TIMEOUT: Duration = Duration::from_secs(90);
 
-const LONGEST: usize = 16 << 10;
+const MAX_INPUT_BYTES: usize = 16 << 10;
 
-/// What any parser may trip over.
+/// Tokens that often break parsers, separated by `|`.
 const HAZARDS: &str = "\0|\t|\n|\r|\r\n| |\\|\"|'|\x1b|\x7f|\u{85}|\u{a0}|é|İ|\u{2028}|\u{feff}|\u{ffff}|😀|\
     0|-1|4294967296|9223372036854775808|18446744073709551616|1e999";
 
@@ -24,7 +24,7 @@ pub struct Mutator {
 }
 
 impl Mutator {
-    /// `dictionary` has the words of the language, with spaces between them.
+    /// `dictionary` lists the tokens of the language under test, separated by spaces.
     pub fn new(
         corpus: impl IntoIterator<Item = impl AsRef<[u8]>>,
         dictionary: impl AsRef<[u8]>,
@@ -36,7 +36,7 @@ impl Mutator {
         }
     }
 
-    /// Gives `check` one input after another. If it panics, the input is shown.
+    /// Calls `check` on each generated input. If it panics, prints the input.
     pub fn run(&self, rounds: u64, mut check: impl FnMut(&[u8], &mut Rng)) {
         let seed = variable("FUZZ_SEED").unwrap_or(0);
         let (mut random, mut slowest) = (Rng::with_seed(seed), (Duration::ZERO, Vec::new()));
@@ -59,7 +59,7 @@ impl Mutator {
         self.run(rounds, |bytes, random| check(&String::from_utf8_lossy(bytes), random));
     }
 
-    /// Makes one change, which may leave the bytes as they were.
+    /// Applies one random mutation, which may be a no-op.
     pub fn mutate(&self, bytes: &mut Vec<u8>, random: &mut Rng) {
         let span = span_of(bytes, random);
         let (at, word) = (span.start, pick(&self.words, random));
@@ -88,7 +88,7 @@ impl Mutator {
         for _ in 0..1 << random.u8(..3) {
             self.mutate(&mut bytes, random);
         }
-        bytes.truncate(LONGEST);
+        bytes.truncate(MAX_INPUT_BYTES);
         bytes
     }
 }
@@ -101,7 +101,7 @@ fn pick<'a>(all: &'a [Vec<u8>], random: &mut Rng) -> &'a [u8] {
     &all[random.usize(..all.len())]
 }
 
-/// Short ones are the likeliest.
+/// A random range of `bytes`, biased towards short ones.
 fn span_of(bytes: &[u8], random: &mut Rng) -> std::ops::Range<usize> {
     let (start, longest) = (random.usize(..=bytes.len()), 1 << random.u8(..6));
     start..bytes.len().min(start + random.usize(1..=longest))
@@ -114,8 +114,9 @@ fn watch(inputs: &Receiver<Vec<u8>>) {
             Ok(input) => latest = input,
             Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => {
-                // The test's own output is held back until it ends.
-                let _ = writeln!(std::io::stderr(), "no end on: {}", latest.escape_ascii());
+                // Write to stderr directly, because the test harness captures `eprintln!` until the
+                // test ends.
+                let _ = writeln!(std::io::stderr(), "timed out on: {}", latest.escape_ascii());
                 std::process::exit(1);
             }
         }

@@ -1,4 +1,4 @@
-//! Finds the six programs, and runs the clients among them.
+//! Builds and locates Brine's six programs, and runs the clients.
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -10,16 +10,16 @@ use serde_json::Value;
 
 use super::skip;
 
-/// One of Brine's programs, built in the same profile as this one.
+/// The path of one of Brine's programs, built in the same profile as the caller.
 pub fn program(name: &str) -> PathBuf {
-    static FOLDER: OnceLock<Result<PathBuf, String>> = OnceLock::new();
-    match FOLDER.get_or_init(build) {
-        Ok(folder) => folder.join(name),
+    static BIN_DIR: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+    match BIN_DIR.get_or_init(build) {
+        Ok(dir) => dir.join(name),
         Err(why) => panic!("cannot build the programs:\n{why}"),
     }
 }
 
-/// Cargo does not build one package's programs for another's tests, so it is asked to.
+/// Runs `cargo build`, because Cargo does not build one package's binaries for another's tests.
 fn build() -> Result<PathBuf, String> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo
@@ -28,7 +28,7 @@ fn build() -> Result<PathBuf, String> {
     if !cfg!(debug_assertions) {
         cargo.arg("--release");
     }
-    // What Cargo sets for this program would make build scripts that watch it run again.
+    // Passing on Cargo's variables for this package would rerun the build scripts that watch them.
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"]
             .iter()
@@ -41,13 +41,13 @@ fn build() -> Result<PathBuf, String> {
     if !built.status.success() {
         return Err(String::from_utf8_lossy(&built.stderr).into_owned());
     }
-    let own = std::env::current_exe().expect("this program has a path");
-    let folder = own.ancestors().skip(1).find(|folder| folder.join("brine-master").is_file());
-    Ok(folder.expect("the programs are built beside this one").to_owned())
+    let exe = std::env::current_exe().expect("this program has a path");
+    let dir = exe.ancestors().skip(1).find(|dir| dir.join("brine-master").is_file());
+    Ok(dir.expect("the programs are built beside this one").to_owned())
 }
 
-/// The directory in which `tests/previous-release` has left the programs of the last release.
-/// Without them the test is skipped.
+/// The directory where `tests/previous-release` put the last release's programs. Skips the test if
+/// they are missing.
 pub fn previous_release() -> Option<PathBuf> {
     let directory = program("brine").parent()?.with_file_name("previous-release");
     if directory.join("commit").exists() {
@@ -56,14 +56,14 @@ pub fn previous_release() -> Option<PathBuf> {
     skip("it needs the last release, which tests/previous-release builds from the git history")
 }
 
-/// A program with its folder of settings, ready for more arguments.
+/// Builds a command that runs `program` with `-c config_dir`.
 pub(super) fn command(program: &Path, config_dir: &Path) -> Command {
     let mut command = Command::new(program);
     command.arg("-c").arg(config_dir).stdin(Stdio::null());
     command
 }
 
-/// Bounds the heap and the stacks of the process, and of each that it starts.
+/// Limits the heap and stacks of the process and of each of its descendants.
 pub(super) fn cap_memory(command: &mut Command, bytes: u64) {
     #[allow(unsafe_code)]
     // SAFETY: between fork and exec the closure makes one system call, and allocates nothing.
@@ -72,7 +72,7 @@ pub(super) fn cap_memory(command: &mut Command, bytes: u64) {
     }
 }
 
-/// How a client ended.
+/// A client's exit status and output.
 #[derive(Debug, Clone)]
 pub struct Outcome {
     pub code: i32,
@@ -85,18 +85,18 @@ impl Outcome {
         command.output().expect("the program starts").into()
     }
 
-    /// Asserts that it succeeded.
+    /// Asserts that the client succeeded.
     #[track_caller]
     pub fn ok(self) -> Self {
         assert_eq!(self.code, 0, "{self:#?}");
         self
     }
 
-    /// Asserts that it ended with this status and said this, on either stream.
+    /// Asserts that the client exited with `code` and printed `text` on stdout or stderr.
     #[track_caller]
-    pub fn fails(self, code: i32, saying: &str) -> Self {
-        let said = self.stdout.contains(saying) || self.stderr.contains(saying);
-        assert!(self.code == code && said, "expected status {code} and {saying:?}: {self:#?}");
+    pub fn fails(self, code: i32, text: &str) -> Self {
+        let has_text = self.stdout.contains(text) || self.stderr.contains(text);
+        assert!(self.code == code && has_text, "expected status {code} and {text:?}: {self:#?}");
         self
     }
 

@@ -1,4 +1,4 @@
-//! Masters and minions that belong together.
+//! Creates the masters and minions of one test.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::{Deref, DerefMut};
@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Outcome, Service, previous_release, wait_until, wait_until_formed};
+use super::{Daemon, Outcome, previous_release, wait_until, wait_until_formed};
 
-/// A scratch folder and a loopback address of their own, so that fleets never meet and a master
-/// finds its port free when it starts again. Declare it before its services, so it outlives them.
+/// Has its own temporary directory and loopback address, so fleets never interfere and a restarted
+/// master finds its port free. Declare it before its daemons, so that it outlives them.
 pub struct Fleet {
     dir: TempDir,
     host: Ipv4Addr,
@@ -27,8 +27,10 @@ impl Default for Fleet {
 
 impl Fleet {
     pub fn new() -> Self {
-        let dir =
-            tempfile::Builder::new().prefix("brine-").tempdir().expect("a scratch folder is made");
+        let dir = tempfile::Builder::new()
+            .prefix("brine-")
+            .tempdir()
+            .expect("a temporary directory is created");
         let [a, b, c] = brine_wire::random().map(|byte| byte % 254 + 1);
         Self {
             dir,
@@ -38,17 +40,17 @@ impl Fleet {
         }
     }
 
-    /// One in which no service and no client can have more than so many bytes of memory.
-    pub fn capped(bytes: u64) -> Self {
+    /// A fleet whose daemons and clients are each limited to `bytes` of memory.
+    pub fn with_memory_cap(bytes: u64) -> Self {
         Self { memory_cap: Some(bytes), ..Self::new() }
     }
 
-    /// One whose paths and addresses are the same in every run. The caller sees to it that there
-    /// is one at a time.
+    /// A fleet whose paths and addresses are the same in every run. The caller must ensure that
+    /// only one exists at a time.
     pub fn fixed(name: &str, host: Ipv4Addr) -> Self {
         let _ = std::fs::remove_dir_all(Path::new("/tmp").join(name));
         let dir = tempfile::Builder::new().prefix(name).rand_bytes(0).tempdir_in("/tmp");
-        Self { dir: dir.expect("a scratch folder is made"), host, ..Self::new() }
+        Self { dir: dir.expect("a temporary directory is created"), host, ..Self::new() }
     }
 
     pub fn dir(&self) -> &Path {
@@ -60,19 +62,20 @@ impl Fleet {
         (self.host, self.next_port.fetch_add(1, Ordering::Relaxed)).into()
     }
 
-    /// Puts a file in the fleet's folder in one step, and returns its path.
+    /// Writes a file atomically in the fleet's directory, and returns its path.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
-        let (path, draft) = (self.dir().join(name), self.dir().join(format!("{name}.draft")));
-        std::fs::write(&draft, content)
-            .and_then(|()| std::fs::rename(draft, &path))
+        let (path, temp) = (self.dir().join(name), self.dir().join(format!("{name}.draft")));
+        std::fs::write(&temp, content)
+            .and_then(|()| std::fs::rename(temp, &path))
             .expect("the file is written");
         path
     }
 
-    /// A master that is not yet started. It accepts every key unless the settings say otherwise.
+    /// Configures a master without starting it. It accepts every key unless `settings` say
+    /// otherwise.
     pub fn prepare_master(&self, id: &str, settings: Value) -> Master {
         let base = json!({"id": id, "interface": self.host, "ret_port": self.free_address().port(), "auto_accept": true});
-        Master(self.service("master", base, settings))
+        Master(self.daemon("master", base, settings))
     }
 
     #[track_caller]
@@ -82,7 +85,7 @@ impl Fleet {
         master
     }
 
-    /// Masters `m1`, `m2`... that name each other as peers, and are not yet started.
+    /// Configures masters `m1`, `m2`... as each other's peers, without starting them.
     pub fn prepare_cluster<const N: usize>(&self, settings: Value) -> [Master; N] {
         let peers: [_; N] = std::array::from_fn(|_| self.free_address());
         let secret = brine_wire::StoreId(brine_wire::random()).to_string();
@@ -97,7 +100,7 @@ impl Fleet {
         })
     }
 
-    /// A cluster whose masters are all linked.
+    /// Starts a cluster and waits until every master is ready.
     #[track_caller]
     pub fn cluster<const N: usize>(&self, settings: Value) -> [Master; N] {
         let mut masters = self.prepare_cluster(settings);
@@ -110,7 +113,7 @@ impl Fleet {
         masters
     }
 
-    /// As [`cluster`](Self::cluster), of the last release. Without that the test is skipped.
+    /// Like [`cluster`](Self::cluster), with the last release. Skips the test if that is not built.
     #[track_caller]
     pub fn previous_cluster<const N: usize>(&self, settings: Value) -> Option<[Master; N]> {
         previous_release()?;
@@ -123,16 +126,16 @@ impl Fleet {
         Some(masters)
     }
 
-    /// A minion of these masters that is not yet started.
+    /// Configures a minion of these masters without starting it.
     pub fn prepare_minion(&self, id: &str, masters: &[&Master], settings: Value) -> Minion {
         let mut addresses: Vec<_> = masters.iter().map(|master| master.address()).collect();
         if addresses.is_empty() {
             addresses.push(self.free_address());
         }
-        Minion(self.service("minion", json!({"id": id, "master": addresses}), settings))
+        Minion(self.daemon("minion", json!({"id": id, "master": addresses}), settings))
     }
 
-    /// A running minion whose grains each of its masters knows.
+    /// Starts a minion and waits until each of its masters has its grains.
     #[track_caller]
     pub fn minion(&self, id: &str, masters: &[&Master], settings: Value) -> Minion {
         let mut minion = self.prepare_minion(id, masters, settings);
@@ -146,21 +149,24 @@ impl Fleet {
         minion
     }
 
-    fn service(&self, role: &'static str, base: Value, settings: Value) -> Service {
+    fn daemon(&self, role: &'static str, base: Value, settings: Value) -> Daemon {
         let name =
             base["id"].as_str().unwrap_or(role).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let name: String = name.chars().take(40).collect();
-        let mut folders = (1..)
+        let mut dirs = (1..)
             .map(|n| self.dir().join(if n == 1 { name.clone() } else { format!("{name}.{n}") }));
-        let mut service =
-            Service::new(role, folders.find(|dir| !dir.exists()).expect("there is no last"), base);
-        service.memory_cap = self.memory_cap;
-        service.configure(settings);
-        service
+        let mut daemon = Daemon::new(
+            role,
+            dirs.find(|dir| !dir.exists()).expect("the names never run out"),
+            base,
+        );
+        daemon.memory_cap = self.memory_cap;
+        daemon.configure(settings);
+        daemon
     }
 }
 
-pub struct Master(Service);
+pub struct Master(Daemon);
 
 impl Master {
     /// Where minions connect.
@@ -171,8 +177,8 @@ impl Master {
     }
 
     /// Where peers connect.
-    pub fn pool(&self) -> SocketAddr {
-        let port = self.setting("cluster_pool_port").as_u64().expect("it is of a cluster");
+    pub fn peer_address(&self) -> SocketAddr {
+        let port = self.setting("cluster_pool_port").as_u64().expect("it is in a cluster");
         SocketAddr::new(self.address().ip(), port as u16)
     }
 
@@ -188,13 +194,13 @@ impl Master {
         self.client("brine-run", arguments)
     }
 
-    /// The answer of a runner that must succeed.
+    /// Calls a runner, asserts success, and returns the result.
     #[track_caller]
     pub fn answer(&self, arguments: &[&str]) -> Value {
         self.run(&[&["--out=json"], arguments].concat()).ok().json()
     }
 
-    /// The returns of a job that must succeed, by id.
+    /// Runs a job, asserts success, and returns the results by id.
     #[track_caller]
     pub fn job(&self, arguments: &[&str]) -> Value {
         self.brine(&[&["--static", "--out=json"], arguments].concat()).ok().json()
@@ -221,7 +227,7 @@ impl Master {
             .collect()
     }
 
-    /// Asks a runner until its answer passes, and returns that.
+    /// Polls a runner until its result satisfies `passes`, and returns that result.
     #[track_caller]
     pub fn wait_for_answer(&self, arguments: &[&str], passes: impl Fn(&Value) -> bool) -> Value {
         let mut answer = Value::Null;
@@ -232,42 +238,42 @@ impl Master {
         answer
     }
 
-    /// Waits until `resource.count` gives exactly this.
+    /// Waits until `resource.count` returns exactly `counts`.
     #[track_caller]
     pub fn wait_for_count(&self, counts: Value) {
         self.wait_for_answer(&["resource.count"], |answer| *answer == counts);
     }
 }
 
-pub struct Minion(Service);
+pub struct Minion(Daemon);
 
 impl Minion {
     pub fn call(&self, arguments: &[&str]) -> Outcome {
         self.client("brine-call", arguments)
     }
 
-    /// The return of a call that must succeed.
+    /// Runs `brine-call`, asserts success, and returns the result.
     #[track_caller]
     pub fn answer(&self, arguments: &[&str]) -> Value {
         self.call(&[&["--out=json"], arguments].concat()).ok().json()["local"].take()
     }
 }
 
-macro_rules! is_a_service {
+macro_rules! is_a_daemon {
     ($($role:ty),*) => {$(
         impl Deref for $role {
-            type Target = Service;
+            type Target = Daemon;
 
-            fn deref(&self) -> &Service {
+            fn deref(&self) -> &Daemon {
                 &self.0
             }
         }
 
         impl DerefMut for $role {
-            fn deref_mut(&mut self) -> &mut Service {
+            fn deref_mut(&mut self) -> &mut Daemon {
                 &mut self.0
             }
         }
     )*};
 }
-is_a_service!(Master, Minion);
+is_a_daemon!(Master, Minion);

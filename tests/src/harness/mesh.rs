@@ -1,4 +1,4 @@
-//! The links among the masters of a cluster, each through a relay.
+//! Routes every link between a cluster's masters through a relay.
 
 use serde_json::json;
 
@@ -7,11 +7,12 @@ use super::{Fleet, Master, Relay, wait_until_formed};
 pub struct Mesh(Vec<(String, String, Relay)>);
 
 impl Mesh {
-    /// Starts masters that were prepared as a cluster, and waits until that is formed.
+    /// Starts masters from `prepare_cluster`, and waits until the cluster has formed.
     #[track_caller]
     pub fn start(fleet: &Fleet, masters: &mut [Master]) -> Self {
-        let ends =
-            Vec::from_iter(masters.iter().map(|master| (master.id().to_owned(), master.pool())));
+        let ends = Vec::from_iter(
+            masters.iter().map(|master| (master.id().to_owned(), master.peer_address())),
+        );
         let mut links = Vec::new();
         for master in &mut *masters {
             let (from, mut peers) = (master.id().to_owned(), Vec::new());
@@ -27,12 +28,12 @@ impl Mesh {
         Self(links)
     }
 
-    /// Each with the master that dials, and the one that it dials.
+    /// Each link's dialing master, dialed master and relay.
     pub fn links(&self) -> &[(String, String, Relay)] {
         &self.0
     }
 
-    /// Returns once the master knows that it is cut off.
+    /// Cuts all of a master's peer links, and waits until it reports that it has no quorum.
     #[track_caller]
     pub fn isolate(&self, master: &Master) {
         let own = self.0.iter().filter(|(from, to, _)| from == master.id() || to == master.id());
@@ -43,6 +44,6 @@ impl Mesh {
     }
 
     pub fn heal(&self) {
-        self.0.iter().for_each(|(.., relay)| relay.mend());
+        self.0.iter().for_each(|(.., relay)| relay.heal());
     }
 }

@@ -1,4 +1,4 @@
-//! One service: its folder, its settings, its process and its log.
+//! One master or minion daemon: its directory, settings, process and log.
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
@@ -13,25 +13,25 @@ use serde_json::{Map, Value};
 use super::command::{cap_memory, command, previous_release, program};
 use super::{Outcome, wait_for, wait_until};
 
-/// Dropping it kills the process.
-pub struct Service {
+/// Dropping this kills the process.
+pub struct Daemon {
     /// `master` or `minion`.
     role: &'static str,
     dir: PathBuf,
     settings: Map<String, Value>,
     environment: Vec<(String, String)>,
     pub(super) memory_cap: Option<u64>,
-    /// Where its programs are, if they are not those of this release.
+    /// The directory of its programs, if they are from another release.
     programs: Option<PathBuf>,
     child: Option<Child>,
-    /// Where the log of the last start begins.
+    /// The offset in the log file at the latest start.
     log_start: usize,
 }
 
-impl Service {
+impl Daemon {
     pub(super) fn new(role: &'static str, dir: PathBuf, settings: Value) -> Self {
-        fs::create_dir_all(&dir).expect("the folder is made");
-        let mut service = Self {
+        fs::create_dir_all(&dir).expect("the directory is created");
+        let mut daemon = Self {
             role,
             dir,
             settings: Map::new(),
@@ -41,16 +41,16 @@ impl Service {
             child: None,
             log_start: 0,
         };
-        service.settings.insert("root_dir".into(), service.dir.to_str().into());
-        service.configure(settings);
-        service
+        daemon.settings.insert("root_dir".into(), daemon.dir.to_str().into());
+        daemon.configure(settings);
+        daemon
     }
 
     pub fn id(&self) -> &str {
-        self.setting("id").as_str().expect("every service has an id")
+        self.setting("id").as_str().expect("every daemon has an id")
     }
 
-    /// Both the folder of its settings and its `root_dir`.
+    /// Its configuration directory, which is also its `root_dir`.
     pub fn dir(&self) -> &Path {
         &self.dir
     }
@@ -75,18 +75,18 @@ impl Service {
         fs::write(self.dir.join(self.role), lines).expect("the settings are written");
     }
 
-    /// Sets a variable of the service's environment, for the next start.
+    /// Sets an environment variable for the next start.
     pub fn set_env(&mut self, name: &str, value: &str) {
         self.environment.push((name.into(), value.into()));
     }
 
-    /// Chooses the release of the next start, and of clients. A test first calls
-    /// [`previous_release`], to be skipped if there is none.
+    /// Selects the release for the next start and for clients. A test must call
+    /// [`previous_release`] first, to be skipped if there is none.
     pub fn use_previous_release(&mut self, previous: bool) {
         self.programs = previous.then(|| previous_release().expect("the last release is built"));
     }
 
-    /// A client with this service's settings, ready for more arguments.
+    /// Builds a client command that uses this daemon's settings.
     pub fn command(&self, name: &str) -> Command {
         let path = self.programs.as_ref().map_or_else(|| program(name), |dir| dir.join(name));
         let mut command = command(&path, &self.dir);
@@ -98,7 +98,7 @@ impl Service {
         Outcome::of(self.command(program).args(arguments))
     }
 
-    /// Starts the process, and does not wait for it.
+    /// Starts the process without waiting for it to be ready.
     pub fn spawn(&mut self) {
         assert!(self.child.is_none(), "{} is running already", self.id());
         self.log_start = self.whole_log().len();
@@ -115,8 +115,8 @@ impl Service {
     pub fn start(&mut self) {
         self.spawn();
         let ready = if self.role == "master" { "is listening on" } else { "has started" };
-        wait_until("the service to start", || {
-            assert!(!self.has_died(), "{} ended at its start", self.id());
+        wait_until("the daemon to start", || {
+            assert!(!self.has_died(), "{} exited during startup", self.id());
             self.log().contains(ready)
         });
     }
@@ -133,15 +133,15 @@ impl Service {
     #[track_caller]
     pub fn stop(&mut self) -> Option<i32> {
         self.signal(Signal::SIGTERM);
-        self.wait_for_end()
+        self.wait_for_exit()
     }
 
     /// Waits for the process to end by itself, and returns the exit status.
     #[track_caller]
-    pub fn wait_for_end(&mut self) -> Option<i32> {
+    pub fn wait_for_exit(&mut self) -> Option<i32> {
         let child = self.child.as_mut().expect("it is running");
         let status =
-            wait_for("the service to stop", || child.try_wait().expect("the child is ours"));
+            wait_for("the daemon to stop", || child.try_wait().expect("the child is ours"));
         self.child = None;
         status.code()
     }
@@ -153,7 +153,7 @@ impl Service {
         self.start();
     }
 
-    /// Sends SIGHUP, and returns the line that says what came of it.
+    /// Sends SIGHUP, and returns the log line that reports the result.
     #[track_caller]
     pub fn reload(&self) -> String {
         let before = self.log().len();
@@ -175,12 +175,13 @@ impl Service {
         self.child.as_ref().expect("it is running").id()
     }
 
-    /// A line of `/proc/PID/status` that is in kB, such as `VmHWM` or `RssAnon`, in bytes.
+    /// Reads a field of `/proc/PID/status` given in kB, such as `VmHWM` or `RssAnon`, and returns
+    /// it in bytes.
     pub fn memory(&self, field: &str) -> u64 {
         memory_of(self.pid(), field).expect("it is running")
     }
 
-    /// Whether it has ended without being told to.
+    /// Whether the process has exited unexpectedly.
     pub fn has_died(&mut self) -> bool {
         self.child.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)))
     }
@@ -189,12 +190,12 @@ impl Service {
         self.dir.join("log")
     }
 
-    /// What it has logged since its last start.
+    /// The log since the latest start.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&self.whole_log()[self.log_start..]).into_owned()
     }
 
-    /// Waits for a line that holds `text`, and returns it.
+    /// Waits for a log line that contains `text`, and returns it.
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) -> String {
         let what = format!("{} to log {text:?}", self.id());
@@ -210,7 +211,7 @@ impl Service {
     }
 }
 
-impl Drop for Service {
+impl Drop for Daemon {
     fn drop(&mut self) {
         self.kill();
         if std::thread::panicking() {
@@ -225,21 +226,21 @@ impl Drop for Service {
     }
 }
 
-/// As [`Service::memory`], for any process.
+/// Like [`Daemon::memory`], for any process.
 pub fn memory_of(pid: u32, field: &str) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
     Some(line.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
 }
 
-/// Starts a process that the kernel kills when this one ends, however it ends. The kernel ties it
-/// to the thread that starts it, so one thread that never ends starts them all.
+/// Starts a process that the kernel kills when this one exits, for any reason. The kernel ties the
+/// child to the spawning thread, so all children are spawned from one thread that never exits.
 pub fn spawn_tied(mut command: Command) -> Child {
-    type Order = (Command, mpsc::Sender<Child>);
-    static PARENT: LazyLock<mpsc::Sender<Order>> = LazyLock::new(|| {
-        let (parent, orders) = mpsc::channel::<Order>();
+    type SpawnRequest = (Command, mpsc::Sender<Child>);
+    static PARENT: LazyLock<mpsc::Sender<SpawnRequest>> = LazyLock::new(|| {
+        let (parent, requests) = mpsc::channel::<SpawnRequest>();
         std::thread::spawn(move || {
-            for (mut command, reply) in orders {
+            for (mut command, reply) in requests {
                 let _ = command.spawn().map(|child| reply.send(child));
             }
         });

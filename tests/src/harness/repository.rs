@@ -1,4 +1,4 @@
-//! A real git repository, whose commits replace all of its files.
+//! A real git repository, in which each commit replaces all files.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,10 +10,10 @@ use super::{Fleet, Outcome};
 pub struct Repository(PathBuf);
 
 impl Repository {
-    /// Its first branch is `main`.
+    /// Creates a repository on the branch `main`.
     pub fn new(fleet: &Fleet, name: &str) -> Self {
         let repository = Self(fleet.dir().join(name));
-        fs::create_dir(&repository.0).expect("the folder is made");
+        fs::create_dir(&repository.0).expect("the directory is created");
         repository.git(&["init", "--quiet", "--initial-branch=main"]);
         repository
     }
@@ -26,7 +26,7 @@ impl Repository {
         format!("file://{}", self.0.display())
     }
 
-    /// Returns what it printed, trimmed.
+    /// Runs git, asserts success, and returns its trimmed stdout.
     #[track_caller]
     pub fn git(&self, arguments: &[&str]) -> String {
         let mut git = Command::new("git");
@@ -42,13 +42,14 @@ impl Repository {
         Outcome::of(git.args(arguments)).ok().stdout.trim().to_owned()
     }
 
-    /// Commits these files and no others, and returns the commit. `-> TARGET` makes a link.
+    /// Commits exactly these files, and returns the commit id. The content `-> TARGET` creates a
+    /// symlink.
     #[track_caller]
     pub fn commit(&self, files: &[(impl AsRef<str>, impl AsRef<str>)]) -> String {
         self.commit_with(&[], files)
     }
 
-    /// As [`commit`](Self::commit), in the place of the last one, as a force-push would.
+    /// Like [`commit`](Self::commit), but replaces the last commit, as a force-push would.
     #[track_caller]
     pub fn rewrite(&self, files: &[(impl AsRef<str>, impl AsRef<str>)]) -> String {
         self.commit_with(&["--amend"], files)
@@ -59,7 +60,7 @@ impl Repository {
         self.git(&["rm", "-rfq", "--ignore-unmatch", "."]);
         for (name, content) in files {
             let (path, content) = (self.0.join(name.as_ref()), content.as_ref());
-            fs::create_dir_all(path.parent().unwrap_or(&self.0)).expect("the folder is made");
+            fs::create_dir_all(path.parent().unwrap_or(&self.0)).expect("the directory is created");
             match content.strip_prefix("-> ") {
                 Some(target) => std::os::unix::fs::symlink(target, path),
                 None => fs::write(path, content),

@@ -1,18 +1,18 @@
-//! A server that is none of Brine's, on loopback.
+//! Runs a third-party server on loopback.
 
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command};
 
 use super::{spawn_tied, wait_until};
 
-/// Dropping it kills it.
+/// Dropping this kills the server.
 pub struct Server {
     pub address: SocketAddr,
     child: Child,
 }
 
 impl Server {
-    /// Returns once it listens.
+    /// Starts the server and waits until it listens.
     #[track_caller]
     pub fn start(command: Command, address: SocketAddr) -> Self {
         let server = Self { address, child: spawn_tied(command) };

@@ -1,4 +1,4 @@
-//! A minion with a state tree, a pillar and a folder for its states to work in.
+//! A fixture for state tests: a minion with a state tree, a pillar and a work directory.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,31 +7,34 @@ use serde_json::{Value, json};
 
 use super::{Fleet, Master, Minion, Outcome};
 
-/// Its pillar always has `root`, the path of the work folder. In the files that it is given, `@ROOT@`
-/// stands for that path too.
+/// The pillar always has `root`, the path of the work directory. `@ROOT@` in state files is
+/// replaced by that path too.
 pub struct Site {
     pub minion: Minion,
     pub master: Option<Master>,
-    /// The work folder.
+    /// The work directory.
     pub root: PathBuf,
     pub fleet: Fleet,
 }
 
-/// What a state run answered.
+/// The result of a state run.
 #[derive(Debug)]
-pub struct Applied {
+pub struct StateRun {
     pub outcome: Outcome,
-    /// In the order in which they ran, each with its key as `tag`.
+    /// The state results in run order, each with its key added as `tag`.
     pub results: Vec<Value>,
 }
 
-/// Makes `root` hold exactly these files.
-pub fn plant(root: &Path, files: impl IntoIterator<Item = (impl AsRef<Path>, impl AsRef<[u8]>)>) {
+/// Replaces the contents of `root` with exactly these files.
+pub fn write_tree(
+    root: &Path,
+    files: impl IntoIterator<Item = (impl AsRef<Path>, impl AsRef<[u8]>)>,
+) {
     let _ = fs::remove_dir_all(root);
-    fs::create_dir_all(root).expect("the folder is made");
+    fs::create_dir_all(root).expect("the directory is created");
     for (path, text) in files {
         let path = root.join(path);
-        fs::create_dir_all(path.parent().unwrap_or(root)).expect("the folder is made");
+        fs::create_dir_all(path.parent().unwrap_or(root)).expect("the directory is created");
         fs::write(path, text).expect("the file is written");
     }
 }
@@ -39,12 +42,12 @@ pub fn plant(root: &Path, files: impl IntoIterator<Item = (impl AsRef<Path>, imp
 impl Site {
     pub const ID: &str = "web01.example.test";
 
-    /// Its calls have `--local`.
+    /// A site whose calls use `--local`.
     pub fn masterless() -> Self {
         Self::new(false)
     }
 
-    /// The tree and the pillar are a master's. The minion's service is not yet started.
+    /// A site whose master serves the state tree and the pillar. The minion daemon is not started.
     pub fn with_master() -> Self {
         Self::new(true)
     }
@@ -60,14 +63,14 @@ impl Site {
         let site = Self { minion, master, root, fleet };
         site.set_files(&[]);
         site.set_pillar(&json!({}));
-        plant(&site.root, [("", ""); 0]);
+        write_tree(&site.root, [("", ""); 0]);
         site
     }
 
-    /// Makes the state tree hold exactly these.
+    /// Replaces the state tree with exactly these files.
     pub fn set_files(&self, files: &[(&str, &str)]) {
         let root = self.root.to_string_lossy();
-        plant(
+        write_tree(
             &self.fleet.dir().join("states"),
             files.iter().map(|(path, text)| (path, text.replace("@ROOT@", &root))),
         );
@@ -80,10 +83,10 @@ impl Site {
         }
         let files =
             [("top.sls", "base: {'*': [data]}".into()), ("data.sls", format!("#!json\n{all}"))];
-        plant(&self.fleet.dir().join("pillar"), files);
+        write_tree(&self.fleet.dir().join("pillar"), files);
     }
 
-    /// A file of the work folder, or `None` if there is none.
+    /// Reads a file in the work directory. Returns `None` if it is missing.
     pub fn read(&self, name: &str) -> Option<String> {
         fs::read_to_string(self.root.join(name)).ok()
     }
@@ -93,23 +96,23 @@ impl Site {
         self.minion.call(&[&[flag], arguments].concat())
     }
 
-    /// Calls one of `state.*`.
+    /// Calls a `state.*` function.
     #[track_caller]
-    pub fn run(&self, arguments: &[&str]) -> Applied {
+    pub fn run(&self, arguments: &[&str]) -> StateRun {
         let outcome = self.call(&[&["--out=json"], arguments].concat());
-        Applied::new(&outcome.json()["local"], outcome)
+        StateRun::new(&outcome.json()["local"], outcome)
     }
 
-    /// Applies this text as an SLS, beside the files that the tree has, with keywords such as
+    /// Adds `sls` to the state tree as `main.sls` and applies it, with keywords such as
     /// `test=True`.
     #[track_caller]
-    pub fn apply(&self, sls: &str, keywords: &[&str]) -> Applied {
+    pub fn apply(&self, sls: &str, keywords: &[&str]) -> StateRun {
         self.fleet.write("states/main.sls", sls.replace("@ROOT@", &self.root.to_string_lossy()));
         self.run(&[&["state.apply", "main"], keywords].concat())
     }
 }
 
-impl Applied {
+impl StateRun {
     /// `answer` is one minion's part of the outcome.
     pub fn new(answer: &Value, outcome: Outcome) -> Self {
         let tagged = answer.as_object().into_iter().flatten().map(|(tag, result)| {
@@ -122,7 +125,7 @@ impl Applied {
         Self { outcome, results }
     }
 
-    /// Each id with how it ended, such as `a:ok b:changed c:would d:failed`.
+    /// Each state id with its result, such as `a:ok b:changed c:would d:failed`.
     pub fn summary(&self) -> String {
         let word = |result: &Value| match result["result"].as_bool() {
             Some(true) if result["changes"] == json!({}) => "ok",
@@ -137,16 +140,16 @@ impl Applied {
         Vec::from_iter(each).join(" ")
     }
 
-    /// Asserts the summary.
+    /// Asserts that [`summary`](Self::summary) is as given.
     #[track_caller]
-    pub fn is(self, summary: &str) -> Self {
+    pub fn assert_summary(self, summary: &str) -> Self {
         assert_eq!(self.summary(), summary, "{}{}", self.outcome.stdout, self.outcome.stderr);
         self
     }
 
     /// The first result with this id.
     #[track_caller]
-    pub fn of(&self, id: &str) -> &Value {
+    pub fn result(&self, id: &str) -> &Value {
         self.results.iter().find(|result| result["__id__"] == id).expect("a state has that id")
     }
 }

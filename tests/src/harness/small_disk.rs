@@ -1,5 +1,5 @@
-//! A small file system that a test can fill. It is mounted in a namespace of its own, and reached
-//! through `/proc`, so the host has no mount to clean up.
+//! A small file system that a test can fill. It is mounted in its own namespace and reached through
+//! `/proc`, so the host has no mount to clean up.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
-use super::{Service, skip, spawn_tied, wait_for};
+use super::{Daemon, skip, spawn_tied, wait_for};
 
 pub struct SmallDisk {
     holder: Child,
@@ -15,11 +15,12 @@ pub struct SmallDisk {
 }
 
 impl SmallDisk {
-    /// Puts the stored data of a service that has not yet started on one.
-    pub fn under(service: &Service) -> Option<Self> {
+    /// Puts a daemon's data directory on a new small disk. Call this before the daemon's first
+    /// start.
+    pub fn under(daemon: &Daemon) -> Option<Self> {
         let mount = r#"mount -t tmpfs -o size=48m tmpfs "$0" && mkdir -m 700 "$0/data""#;
-        let point = service.dir().join("disk");
-        fs::create_dir(&point).expect("the folder is made");
+        let point = daemon.dir().join("disk");
+        fs::create_dir(&point).expect("the directory is created");
         let mut unshare = Command::new("unshare");
         unshare.args(["-rm", "sh", "-c", &format!("{mount} && exec sleep infinity")]).arg(&point);
         let holder = spawn_tied(unshare);
@@ -33,8 +34,9 @@ impl SmallDisk {
         if !is_mounted {
             return skip("it needs user and mount namespaces");
         }
-        let link = service.data_dir();
-        fs::create_dir_all(link.parent().unwrap_or(Path::new("/"))).expect("the folder is made");
+        let link = daemon.data_dir();
+        fs::create_dir_all(link.parent().unwrap_or(Path::new("/")))
+            .expect("the directory is created");
         symlink(data, link).expect("the link is made");
         Some(disk)
     }
@@ -42,11 +44,11 @@ impl SmallDisk {
     pub fn fill(&self) {
         let path = self.root.join("ballast");
         let mut ballast = File::options().append(true).create(true).open(path).expect("it opens");
-        let refusal = io::copy(&mut io::repeat(1), &mut ballast).expect_err("the disk has an end");
-        assert_eq!(refusal.kind(), ErrorKind::StorageFull);
+        let error = io::copy(&mut io::repeat(1), &mut ballast).expect_err("the disk fills up");
+        assert_eq!(error.kind(), ErrorKind::StorageFull);
     }
 
-    pub fn make_room(&self) {
+    pub fn free_space(&self) {
         fs::remove_file(self.root.join("ballast")).expect("it was filled");
     }
 }

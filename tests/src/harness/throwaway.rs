@@ -1,9 +1,8 @@
-//! A copy of this host that is thrown away, in which the real apt, useradd and systemd can run.
+//! A disposable copy of this host, in which the real apt, useradd and systemd can run.
 //!
-//! It is an overlay whose changes are in memory, with its own processes, devices and loopback. Its
-//! name is `web1`.
-//! `/sys` and the sysctls are read-only, and its root has no capability that reaches the kernel's
-//! own state.
+//! It is an in-memory overlay with its own processes, devices and loopback interface. Its hostname
+//! is `web1`. `/sys` and the sysctls are read-only, and its root user has no capability that can
+//! change kernel state.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -21,25 +20,26 @@ const CAPABILITIES: &str =
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const SYSTEMD: &str = "/lib/systemd/systemd";
 
-/// Dropping it ends every process in it.
-pub struct Throwaway {
+/// Dropping this kills every process in the sandbox.
+pub struct Sandbox {
     unshare: Child,
-    /// Its process 1, as the host numbers it.
-    first: Option<i32>,
+    /// The host pid of the sandbox's process 1.
+    init_pid: Option<i32>,
     cgroup: Option<PathBuf>,
-    folder: TempDir,
+    dir: TempDir,
 }
 
-impl Throwaway {
-    /// Where Brine's programs are inside it. They are not on its `PATH`.
+impl Sandbox {
+    /// The directory of Brine's programs inside the sandbox. It is not on `PATH`.
     pub const PROGRAMS: &str = "/run/programs";
 
-    /// One without an init. `None`, after saying that the test is skipped, if this host cannot.
+    /// A sandbox without an init system. Skips the test and returns `None` if this host cannot
+    /// create one.
     pub fn new() -> Option<Self> {
         Self::start(&["sleep", "infinity"], false)
     }
 
-    /// One that systemd has booted, with none of the host's units enabled.
+    /// A sandbox booted by systemd, with none of the host's units enabled.
     pub fn booted() -> Option<Self> {
         if !Path::new(SYSTEMD).exists() {
             return skip("it needs systemd");
@@ -56,11 +56,12 @@ impl Throwaway {
         if !Uid::effective().is_root() || !Path::new("/etc/debian_version").exists() {
             return skip("it needs root, on Debian or one of its family");
         }
-        let folder = tempfile::Builder::new().prefix("brine-").tempdir().expect("a folder is made");
-        let (mount, log) = (folder.path().join("mount"), folder.path().join("log"));
-        fs::create_dir(&mount).expect("a folder is made");
+        let dir =
+            tempfile::Builder::new().prefix("brine-").tempdir().expect("a directory is created");
+        let (mount, log) = (dir.path().join("mount"), dir.path().join("log"));
+        fs::create_dir(&mount).expect("a directory is created");
         let cgroup = match needs_cgroup {
-            true => Some(new_cgroup(folder.path()).or_else(|| skip("it needs a cgroup2"))?),
+            true => Some(new_cgroup(dir.path()).or_else(|| skip("it needs a cgroup2"))?),
             false => None,
         };
         let enter = r#"[ -z "$0" ] || echo $$ > "$0/cgroup.procs" && exec "$@""#;
@@ -71,43 +72,46 @@ impl Throwaway {
         unshare.env("PATH", PATH).env("FOLDER", mount).env("CAPABILITIES", CAPABILITIES);
         unshare.env("PROGRAMS", program("")).stdin(Stdio::null()).stdout(Stdio::null());
         unshare.stderr(File::create(&log).expect("the log opens"));
-        let mut root = Self { unshare: spawn_tied(unshare), first: None, cgroup, folder };
+        let mut root = Self { unshare: spawn_tied(unshare), init_pid: None, cgroup, dir };
         let children = format!("/proc/{0}/task/{0}/children", root.unshare.id());
-        root.first = wait_for("the throwaway root", || {
+        root.init_pid = wait_for("the sandbox", || {
             if root.unshare.try_wait().expect("the child is ours").is_some() {
                 return Some(None);
             }
-            let first: i32 = fs::read_to_string(&children).ok()?.trim().parse().ok()?;
-            Path::new(&format!("/proc/{first}/root/run/throwaway")).exists().then_some(Some(first))
+            let init_pid: i32 = fs::read_to_string(&children).ok()?.trim().parse().ok()?;
+            Path::new(&format!("/proc/{init_pid}/root/run/throwaway"))
+                .exists()
+                .then_some(Some(init_pid))
         });
-        if root.first.is_none() {
-            let said = fs::read_to_string(root.folder.path().join("log")).unwrap_or_default();
-            return skip(&format!("it needs namespaces and an overlay: {said}"));
+        if root.init_pid.is_none() {
+            let output = fs::read_to_string(root.dir.path().join("log")).unwrap_or_default();
+            return skip(&format!("it needs namespaces and an overlay: {output}"));
         }
         Some(root)
     }
 
-    /// A program that runs inside as root, ready for arguments.
+    /// Builds a command that runs in the sandbox as root.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new("nsenter");
-        command.args(["--all", "--target", &self.first.expect("it has started").to_string()]);
+        command.args(["--all", "--target", &self.init_pid.expect("it has started").to_string()]);
         command.args(["setpriv", "--bounding-set", CAPABILITIES, program]);
         command.env_clear().env("PATH", PATH).env("HOME", "/root").stdin(Stdio::null());
         command
     }
 
-    /// Runs a script inside, asserts that each command succeeds, and returns the output, trimmed.
+    /// Runs a script in the sandbox, asserts that each command succeeds, and returns its trimmed
+    /// stdout.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         Outcome::of(self.command("sh").args(["-exc", script])).ok().stdout.trim().to_owned()
     }
 
-    /// Where this host reaches a path of the inside.
+    /// The host path of a path in the sandbox.
     pub fn path(&self, inside: &str) -> PathBuf {
-        format!("/proc/{}/root{inside}", self.first.expect("it has started")).into()
+        format!("/proc/{}/root{inside}", self.init_pid.expect("it has started")).into()
     }
 
-    /// Puts a file inside, with the folders above it.
+    /// Writes a file in the sandbox, creating its parent directories.
     #[track_caller]
     pub fn write(&self, path: &str, text: &str) {
         let script = r#"mkdir -p "${0%/*}" && printf %s "$1" > "$0""#;
@@ -115,11 +119,11 @@ impl Throwaway {
     }
 }
 
-impl Drop for Throwaway {
+impl Drop for Sandbox {
     fn drop(&mut self) {
-        // `unshare` collects process 1, and the kernel has ended all others by then.
-        if let (Some(first), Ok(None)) = (self.first, self.unshare.try_wait()) {
-            let _ = kill(Pid::from_raw(first), Signal::SIGKILL);
+        // `unshare` reaps process 1, by which time the kernel has killed all the others.
+        if let (Some(init_pid), Ok(None)) = (self.init_pid, self.unshare.try_wait()) {
+            let _ = kill(Pid::from_raw(init_pid), Signal::SIGKILL);
         } else {
             let _ = self.unshare.kill();
         }
@@ -128,7 +132,7 @@ impl Drop for Throwaway {
     }
 }
 
-/// An empty cgroup below this process's own, which is all that systemd will see of the hierarchy.
+/// Creates an empty cgroup below this process's own. systemd sees only that part of the hierarchy.
 fn new_cgroup(named_after: &Path) -> Option<PathBuf> {
     let roots = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(Path::new);
     let root = roots.into_iter().find(|root| root.join("cgroup.controllers").exists())?;

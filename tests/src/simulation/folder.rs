@@ -1,4 +1,4 @@
-//! A minion's simulated disk, and one process's way to it.
+//! A minion's simulated outbox directory, and one process's system calls on it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 
-use super::queue::{Host, SharedFile};
+use super::queue::{QueueIo, SharedFile};
 
 #[derive(Clone)]
 struct Inode {
@@ -19,19 +19,19 @@ struct Inode {
 type Names = BTreeMap<String, Rc<RefCell<Inode>>>;
 
 #[derive(Default)]
-pub(super) struct Folder {
+pub(super) struct SimDir {
     names: RefCell<Names>,
     synced_names: RefCell<Names>,
     sync_lies: bool,
 }
 
-impl Folder {
+impl SimDir {
     pub(super) fn new(sync_lies: bool) -> Self {
         Self { sync_lies, ..Self::default() }
     }
 
-    /// What would be left after a power cut: all that was synced, and parts of the rest.
-    pub(super) fn image(&self, rng: &mut Rng) -> Self {
+    /// The contents after a power cut: everything that was synced, and random parts of the rest.
+    pub(super) fn after_power_cut(&self, rng: &mut Rng) -> Self {
         let (names, synced) = (self.names.borrow(), self.synced_names.borrow());
         let mut left = Names::new();
         for (name, inode) in synced.iter().chain(names.iter()) {
@@ -48,70 +48,81 @@ impl Folder {
     }
 }
 
-/// What becomes of a process as it is about to make a system call.
-pub(super) enum Fate {
-    GoesOn,
-    /// The call fails, perhaps half done.
+/// What happens to a process at its next system call.
+pub(super) enum SyscallOutcome {
+    Succeeds,
+    /// The call fails, possibly after a partial write.
     DiskFull,
     Dies,
 }
 
 #[derive(Clone)]
-pub(super) struct Access(Rc<Process>);
+pub(super) struct SimIo(Rc<Process>);
 
 struct Process {
-    folder: Rc<Folder>,
+    dir: Rc<SimDir>,
     rng: RefCell<Rng>,
-    /// It may let the rest of the world run first.
-    fate: Box<dyn Fn() -> Fate>,
+    /// Decides the outcome of each system call. It may run the rest of the simulation first.
+    next_outcome: Box<dyn Fn() -> SyscallOutcome>,
     dead: Cell<bool>,
 }
 
-impl Access {
-    pub(super) fn new(folder: Rc<Folder>, rng: Rng, fate: impl Fn() -> Fate + 'static) -> Self {
-        Self(Rc::new(Process { folder, rng: rng.into(), fate: Box::new(fate), dead: false.into() }))
+impl SimIo {
+    pub(super) fn new(
+        dir: Rc<SimDir>,
+        rng: Rng,
+        next_outcome: impl Fn() -> SyscallOutcome + 'static,
+    ) -> Self {
+        Self(Rc::new(Process {
+            dir,
+            rng: rng.into(),
+            next_outcome: Box::new(next_outcome),
+            dead: false.into(),
+        }))
     }
 
     pub(super) fn is_dead(&self) -> bool {
         self.0.dead.get()
     }
 
-    fn call(&self) -> io::Result<&Folder> {
-        let fate = if self.is_dead() { Fate::Dies } else { (self.0.fate)() };
-        self.0.dead.set(matches!(fate, Fate::Dies));
-        match fate {
-            Fate::GoesOn => Ok(&self.0.folder),
-            Fate::DiskFull | Fate::Dies => Err(io::ErrorKind::StorageFull.into()),
+    fn syscall(&self) -> io::Result<&SimDir> {
+        let outcome = if self.is_dead() { SyscallOutcome::Dies } else { (self.0.next_outcome)() };
+        self.0.dead.set(matches!(outcome, SyscallOutcome::Dies));
+        match outcome {
+            SyscallOutcome::Succeeds => Ok(&self.0.dir),
+            SyscallOutcome::DiskFull | SyscallOutcome::Dies => {
+                Err(io::ErrorKind::StorageFull.into())
+            }
         }
     }
 }
 
-impl Host for Access {
+impl QueueIo for SimIo {
     type File = File;
 
     fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.call()?.names.borrow().keys().cloned().collect())
+        Ok(self.syscall()?.names.borrow().keys().cloned().collect())
     }
 
     fn open(&self, name: &str) -> io::Result<Option<File>> {
-        let inode = self.call()?.names.borrow().get(name).cloned();
-        Ok(inode.map(|inode| File { access: self.clone(), inode }))
+        let inode = self.syscall()?.names.borrow().get(name).cloned();
+        Ok(inode.map(|inode| File { io: self.clone(), inode }))
     }
 
     fn create(&self, name: &str, bytes: &[u8]) -> anyhow::Result<()> {
         let inode = Rc::new(Inode { bytes: bytes.to_vec(), synced: bytes.len() }.into());
-        self.call()?.names.borrow_mut().entry(name.to_owned()).or_insert(inode);
+        self.syscall()?.names.borrow_mut().entry(name.to_owned()).or_insert(inode);
         Ok(self.sync()?)
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        self.call()?.names.borrow_mut().remove(name);
+        self.syscall()?.names.borrow_mut().remove(name);
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        let folder = self.call()?;
-        folder.synced_names.replace(folder.names.borrow().clone());
+        let dir = self.syscall()?;
+        dir.synced_names.replace(dir.names.borrow().clone());
         Ok(())
     }
 
@@ -121,32 +132,32 @@ impl Host for Access {
 }
 
 pub(super) struct File {
-    access: Access,
+    io: SimIo,
     inode: Rc<RefCell<Inode>>,
 }
 
 impl SharedFile for File {
     fn read(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
-        self.access.call()?;
+        self.io.syscall()?;
         let bytes = &self.inode.borrow().bytes;
         let [start, end] = [range.start, range.end].map(|at| at.min(bytes.len() as u64) as usize);
         Ok(bytes[start..end].to_vec())
     }
 
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        let was_dead = self.access.is_dead();
-        let outcome = self.access.call().map(drop);
+        let was_dead = self.io.is_dead();
+        let outcome = self.io.syscall().map(drop);
         let written = match outcome {
             Ok(()) => bytes.len(),
             Err(_) if was_dead => 0,
-            Err(_) => self.access.0.rng.borrow_mut().usize(..=bytes.len()),
+            Err(_) => self.io.0.rng.borrow_mut().usize(..=bytes.len()),
         };
         self.inode.borrow_mut().bytes.extend(&bytes[..written]);
         outcome
     }
 
     fn sync(&self) -> io::Result<()> {
-        if !self.access.call()?.sync_lies {
+        if !self.io.syscall()?.sync_lies {
             let mut inode = self.inode.borrow_mut();
             inode.synced = inode.bytes.len();
         }

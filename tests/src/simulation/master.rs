@@ -1,35 +1,37 @@
-//! A simulated master: the real store, and a subscriber that reads all that it logs.
+//! A simulated master: the real event store, and a subscriber that reads everything it logs.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use brine_wire::events::{Bookmark, EventBatch, EventId, EventReply, Excerpt, Reading, StreamId};
+use brine_wire::events::{
+    ClockReading, EventBatch, EventId, EventReply, LogBatch, LogCursor, StreamId,
+};
 use brine_wire::value::{Value, json};
 use brine_wire::{Epoch, MasterIdentity, MemberId, MinionId, StoreId};
 use fastrand::Rng;
 
-use super::judge::{Heard, Violation};
-use super::store::{Committed, Input, Item, OwnEvent, Retention, Standing, Store};
+use super::judge::{StoreLog, Violation};
+use super::store::{Committed, LogInput, LogItem, MasterEvent, Retention, Store, SyncStatus};
 use super::volume::Volume;
-use super::{Planted, Scenario};
-use crate::database::Medium;
+use super::{InjectedBug, Scenario};
+use crate::database::Storage;
 
 pub(super) struct Master {
     pub(super) identity: MasterIdentity,
     pub(super) epoch: Epoch,
-    /// One for each store that it has had.
-    pub(super) heard: Vec<Heard>,
-    /// A new member serves no minion until it has read another's log to the end.
+    /// One log for each store that this master has had. A wipe starts a new one.
+    pub(super) logs: Vec<StoreLog>,
+    /// A new member serves no minions until it has replicated a peer's whole log.
     pub(super) is_serving: bool,
-    /// How far the subscriber has read, which is to the end.
+    /// The subscriber's position, which is always the end of the log.
     pub(super) end: u64,
-    /// How far each peer has said that it has read.
+    /// The position that each peer has reported reading up to.
     pub(super) readers: BTreeMap<StoreId, u64>,
     scenario: Scenario,
     volume: Volume,
     store: Store,
     /// The time of the latest commit.
-    now: Reading,
+    now: ClockReading,
 }
 
 impl Master {
@@ -39,12 +41,12 @@ impl Master {
             MasterIdentity { cluster: None, founding: None, member: name.parse().unwrap(), store };
         let volume = Volume::default();
         let store = open(&volume, scenario);
-        volume.state().sync_lies = scenario.planted == Some(Planted::LogSyncLies);
-        let now = Reading { run: rng.u64(..), ..Reading::default() };
+        volume.state().sync_lies = scenario.bug == Some(InjectedBug::LogSyncLies);
+        let now = ClockReading { run: rng.u64(..), ..ClockReading::default() };
         Self {
             identity,
             epoch: Epoch(1),
-            heard: vec![Heard::default()],
+            logs: vec![StoreLog::default()],
             is_serving: true,
             end: 0,
             readers: BTreeMap::new(),
@@ -55,78 +57,78 @@ impl Master {
         }
     }
 
-    /// Commits the batches as one group. `None` means that the master died on the way, and has
-    /// started again.
+    /// Commits the batches as one group. Returns `None` if the master crashed during the commit and
+    /// restarted.
     pub(super) fn receive(
         &mut self,
         batches: Vec<(Epoch, EventBatch)>,
-        now: Reading,
+        now: ClockReading,
         dies: bool,
         rng: &mut Rng,
     ) -> Result<Option<Vec<Option<EventReply>>>, Violation> {
-        let is_forgetful = self.scenario.planted == Some(Planted::MarksAreForgotten);
+        let is_forgetful = self.scenario.bug == Some(InjectedBug::OffsetsAreForgotten);
         let input = |(epoch, mut batch): (_, EventBatch)| {
             if is_forgetful {
                 batch.stream = StreamId(rng.u128(..).to_le_bytes());
             }
-            Input::Batch { minion: minion(), epoch, batch, standing: Standing::default() }
+            LogInput::Batch { minion: minion(), epoch, batch, sync_status: SyncStatus::default() }
         };
         self.commit(batches.into_iter().map(input).collect(), now, dies, rng)
     }
 
-    pub(super) fn bookmark(&self, peer: &MemberId) -> Option<Bookmark> {
-        self.store.bookmark(peer).unwrap()
+    pub(super) fn cursor(&self, peer: &MemberId) -> Option<LogCursor> {
+        self.store.peer_cursor(peer).unwrap()
     }
 
-    /// Answers a peer, with at most this many rows.
-    pub(super) fn excerpt(
+    /// Answers a peer's replication request with at most `rows` rows.
+    pub(super) fn log_batch(
         &mut self,
         reader: StoreId,
-        after: Option<Bookmark>,
+        after: Option<LogCursor>,
         rows: Option<u64>,
-    ) -> Excerpt {
-        let place = self.store.place(after).unwrap();
-        self.readers.insert(reader, place);
-        let seq = rows.map_or(self.end, |rows| self.end.min(place + rows));
-        self.store.excerpt(place, seq).unwrap()
+    ) -> LogBatch {
+        let position = self.store.resolve_cursor(after).unwrap();
+        self.readers.insert(reader, position);
+        let seq = rows.map_or(self.end, |rows| self.end.min(position + rows));
+        self.store.read_batch(position, seq).unwrap()
     }
 
-    pub(super) fn copy(
+    pub(super) fn apply_replicated(
         &mut self,
         peer: MemberId,
-        excerpt: Excerpt,
-        now: Reading,
+        log_batch: LogBatch,
+        now: ClockReading,
         dies: bool,
         rng: &mut Rng,
     ) -> Result<(), Violation> {
-        let input = Input::Copy { peer, excerpt, is_history: !self.is_serving };
+        let input = LogInput::Replicate { peer, batch: log_batch, is_history: !self.is_serving };
         self.commit(vec![input], now, dies, rng).map(drop)
     }
 
     fn commit(
         &mut self,
-        mut inputs: Vec<Input>,
-        now: Reading,
+        mut inputs: Vec<LogInput>,
+        now: ClockReading,
         dies: bool,
         rng: &mut Rng,
     ) -> Result<Option<Vec<Option<EventReply>>>, Violation> {
-        let own = OwnEvent::new(EventId(rng.u128(..).to_le_bytes()), "own".into(), json!({}));
-        inputs.insert(0, Input::Own(own.unwrap()));
-        self.now = Reading { run: self.now.run, ..now };
+        let own = MasterEvent::new(EventId(rng.u128(..).to_le_bytes()), "own".into(), json!({}));
+        inputs.insert(0, LogInput::Master(own.unwrap()));
+        self.now = ClockReading { run: self.now.run, ..now };
         self.volume.state().dies_in = dies.then(|| rng.u32(..20));
         let committed = self.store.commit(self.now, &inputs);
         if dies {
             return self.restart(rng).map(|()| None);
         }
-        let Committed { replies, end, trim_in } = committed.unwrap();
-        assert!(trim_in.is_some(), "what was just logged is in the log");
+        let Committed { replies, end, next_trim_in } = committed.unwrap();
+        assert!(next_trim_in.is_some(), "what was just logged is in the log");
         self.read(end)?;
         Ok(Some(replies.into_iter().map(Result::ok).collect()))
     }
 
-    /// After `kill -9` or a power cut.
+    /// Restarts after `kill -9` or a power cut.
     pub(super) fn restart(&mut self, rng: &mut Rng) -> Result<(), Violation> {
-        // The new process gets the disk, and the old one can write nothing as it is dropped.
+        // Move the disk to the new process, so that the old one cannot write while it is dropped.
         let volume = Volume::default();
         std::mem::swap(&mut *volume.state(), &mut *self.volume.state());
         self.volume.state().dies_in = Some(0);
@@ -144,26 +146,26 @@ impl Master {
             std::mem::replace(self, Self::new(self.identity.member.as_str(), self.scenario, rng));
         self.identity.founding = old.identity.founding;
         self.is_serving = old.identity.founding.is_none();
-        self.heard.splice(..0, old.heard);
+        self.logs.splice(..0, old.logs);
     }
 
     fn read(&mut self, end: u64) -> Result<(), Violation> {
-        let (mut place, last) = (std::mem::replace(&mut self.end, end), end);
-        if last < place {
-            return Err(Violation::Lost(format!("a log went back from {place} to {last}")));
+        let (mut position, last) = (std::mem::replace(&mut self.end, end), end);
+        if last < position {
+            return Err(Violation::Lost(format!("a log went back from {position} to {last}")));
         }
-        let heard = self.heard.last_mut().unwrap();
-        let mut expected = place + 1..;
-        while place < last {
-            for item in self.store.read(&mut place, last).unwrap() {
-                let Item::Event { seq, tag, json } = item else { panic!("{item:?}") };
+        let log = self.logs.last_mut().unwrap();
+        let mut expected = position + 1..;
+        while position < last {
+            for item in self.store.read(&mut position, last).unwrap() {
+                let LogItem::Event { seq, tag, json } = item else { panic!("{item:?}") };
                 let body: Value = serde_json::from_str(&json).unwrap();
                 assert_eq!([Some(seq), body["seq"].as_u64()], [expected.next(); 2]);
                 assert_eq!(body["history"] == true, !self.is_serving && tag != "own");
                 match tag.as_str() {
                     "own" => {}
-                    "brine/outbox/web/gap" => heard.missed += body["count"].as_u64().unwrap(),
-                    _ => heard.events.push(body["data"].as_u64().unwrap()),
+                    "brine/outbox/web/gap" => log.missed += body["count"].as_u64().unwrap(),
+                    _ => log.events.push(body["data"].as_u64().unwrap()),
                 }
             }
         }
@@ -178,8 +180,9 @@ fn minion() -> MinionId {
 fn open(volume: &Volume, scenario: Scenario) -> Store {
     let volume = volume.clone();
     let attach = move |builder: &redb::Builder| Ok(builder.create_with_backend(volume.clone())?);
-    // In a cluster, some events must last until a peer reads them, and others must not.
+    // In a cluster, choose an age at which some events expire before a peer reads them and others
+    // do not.
     let short = Duration::from_secs(if scenario.cluster { 30 } else { 1 });
     let age = if scenario.short_logs { short } else { Duration::MAX };
-    Store::open(Medium::new("log".into(), attach), Retention { bytes: u64::MAX, age }).unwrap()
+    Store::open(Storage::new("log".into(), attach), Retention { bytes: u64::MAX, age }).unwrap()
 }

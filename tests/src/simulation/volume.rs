@@ -14,9 +14,9 @@ pub(super) struct Volume(Arc<Mutex<State>>);
 #[derive(Debug, Default)]
 pub(super) struct State {
     bytes: Vec<u8>,
-    /// For each sector written since the last sync, in order: its offset and what it held before.
+    /// The offset and previous contents of each sector written since the last sync, in order.
     undo: Vec<(usize, Vec<u8>)>,
-    /// After this many more writes and syncs, the process is dead and all of them fail.
+    /// The process dies after this many more writes and syncs, and all later ones fail.
     pub(super) dies_in: Option<u32>,
     pub(super) sync_lies: bool,
 }
@@ -26,8 +26,8 @@ impl Volume {
         self.0.lock().unwrap()
     }
 
-    /// Takes each unsynced sector back to one of its earlier contents, or leaves it. A disk that
-    /// lies loses them all, which leaves a sound file that is out of date.
+    /// Randomly reverts unsynced sectors to earlier contents. With `sync_lies` it reverts them all,
+    /// which leaves a consistent but stale file.
     pub(super) fn cut_power(&self, rng: &mut Rng) {
         let State { bytes, undo, sync_lies, .. } = &mut *self.state();
         let share = if *sync_lies { 1.0 } else { rng.f32() * 1.5 };
@@ -37,7 +37,7 @@ impl Volume {
         }
     }
 
-    fn change(&self) -> io::Result<MutexGuard<'_, State>> {
+    fn begin_write(&self) -> io::Result<MutexGuard<'_, State>> {
         let mut state = self.state();
         if let Some(left) = &mut state.dies_in {
             *left = left.checked_sub(1).ok_or_else(|| io::Error::other("the process is dead"))?;
@@ -57,7 +57,7 @@ impl StorageBackend for Volume {
     }
 
     fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        let (State { bytes, undo, .. }, len) = (&mut *self.change()?, len as usize);
+        let (State { bytes, undo, .. }, len) = (&mut *self.begin_write()?, len as usize);
         match len.checked_sub(bytes.len()) {
             Some(added) => bytes.extend_from_slice(&vec![0; added]),
             None => undo.push((len, bytes.split_off(len))),
@@ -66,7 +66,7 @@ impl StorageBackend for Volume {
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        let mut state = self.change()?;
+        let mut state = self.begin_write()?;
         if !state.sync_lies {
             state.undo.clear();
         }
@@ -74,12 +74,12 @@ impl StorageBackend for Volume {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        let State { bytes, undo, .. } = &mut *self.change()?;
+        let State { bytes, undo, .. } = &mut *self.begin_write()?;
         for (index, sector) in data.chunks(SECTOR_BYTES).enumerate() {
             let offset = offset as usize + index * SECTOR_BYTES;
-            let place = &mut bytes[offset..][..sector.len()];
-            undo.push((offset, place.to_vec()));
-            place.copy_from_slice(sector);
+            let target = &mut bytes[offset..][..sector.len()];
+            undo.push((offset, target.to_vec()));
+            target.copy_from_slice(sector);
         }
         Ok(())
     }

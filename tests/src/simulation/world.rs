@@ -1,7 +1,8 @@
-//! The simulated fleet, and the dice that drive it.
+//! The simulated fleet, and the random scheduler that drives it.
 //!
-//! A process can be stopped before any of its system calls, and the world then goes on inside that
-//! call. So nothing stays borrowed while a process runs, and the process is out of its slot.
+//! A process can be paused before any system call, and the simulation then continues inside that
+//! call. So nothing may stay borrowed while a process runs, and a running process is taken out of
+//! its slot.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -9,18 +10,18 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use brine_common::transport::Address;
-use brine_wire::events::{Content, EventBatch, EventReply, Reading};
+use brine_wire::events::{ClockReading, EventBatch, EventContent, EventReply};
 use brine_wire::value::json;
 use brine_wire::{Epoch, MasterIdentity};
 use fastrand::Rng;
 
 use super::cluster::Masters;
-use super::folder::{Access, Fate, Folder};
-use super::judge::{History, Sent, Violation, judge};
+use super::folder::{SimDir, SimIo, SyscallOutcome};
+use super::judge::{History, Sent, Violation, check};
 use super::queue::{
-    Audience, Backlog, Bounds, Delivery, Draft, Queue, Queued, Receipt, Unconfirmed,
+    Backlog, BatchToken, Bounds, CheckedEvent, Delivery, Queue, Queued, Recipients, Unconfirmed,
 };
-use super::{Planted, Scenario};
+use super::{InjectedBug, Scenario};
 
 const STEPS: usize = 900;
 const PROCESSES: usize = 3;
@@ -33,18 +34,18 @@ const ADDRESSES: [&str; 3] = ["m0", "m1", "m1.example"];
 pub(super) struct World {
     scenario: Scenario,
     rng: RefCell<Rng>,
-    /// No more faults: all that is queued must now arrive.
-    calm: Cell<bool>,
-    /// Whether some process is stopped, and the world runs inside its system call.
-    stopped: Cell<bool>,
+    /// When set, no faults are injected, and everything queued must be delivered.
+    faults_off: Cell<bool>,
+    /// Whether a process is paused, with the simulation running inside its system call.
+    paused: Cell<bool>,
     steady: Cell<u64>,
     wall: Cell<u64>,
     events: Cell<u64>,
     sent: RefCell<Sent>,
     machines: RefCell<Vec<Rc<Machine>>>,
     masters: RefCell<Masters>,
-    /// The requests on their way to each master.
-    network: RefCell<[Vec<Request>; Masters::MOST]>,
+    /// The requests in flight to each master.
+    network: RefCell<[Vec<Request>; Masters::MAX]>,
     violation: RefCell<Option<Violation>>,
 }
 
@@ -53,52 +54,52 @@ pub(super) struct World {
 struct Machine {
     boot: u64,
     on: Cell<bool>,
-    folder: Rc<Folder>,
+    dir: Rc<SimDir>,
     history: RefCell<History>,
-    /// Events with a key, which their senders may send again.
+    /// Events with an idempotency key, which their senders may resend.
     retries: RefCell<Vec<u64>>,
     latest: Cell<Option<Queued>>,
     slots: [RefCell<Option<Process>>; PROCESSES],
 }
 
 struct Process {
-    access: Access,
-    queue: Queue<Access>,
+    io: SimIo,
+    queue: Queue<SimIo>,
     links: [Option<Link>; ADDRESSES.len()],
 }
 
 struct Link {
     delivery: Delivery,
     master: usize,
-    /// The session lasts while these are the master's.
-    with: (MasterIdentity, Epoch),
-    sent: VecDeque<(Receipt, Answer)>,
-    /// What the master has been asked to confirm, and the end of its log at that time.
-    asked: Option<(Unconfirmed, u64)>,
+    /// The session ends when the master's identity or epoch no longer matches this.
+    peer: (MasterIdentity, Epoch),
+    sent: VecDeque<(BatchToken, ReplySlot)>,
+    /// The pending confirmation request, and the end of the master's log when it was made.
+    pending: Option<(Unconfirmed, u64)>,
 }
 
-/// Filled in when the answer arrives: with `None` for a failure.
-type Answer = Rc<Cell<Option<Option<EventReply>>>>;
+/// Set when the reply arrives. An inner `None` means that the request failed.
+type ReplySlot = Rc<Cell<Option<Option<EventReply>>>>;
 
 #[derive(Clone)]
 struct Request {
     epoch: Epoch,
     batch: EventBatch,
-    answer: Answer,
+    answer: ReplySlot,
 }
 
 impl World {
-    /// Returns how many events the masters were told that they had missed.
+    /// Returns the number of events reported missing in gaps.
     pub(super) fn run(scenario: Scenario, seed: u64) -> Result<u64, Violation> {
         let mut rng = Rng::with_seed(seed);
-        let folder = Folder::new(scenario.planted == Some(Planted::OutboxSyncLies)).into();
-        let machine = Rc::new(Machine { on: true.into(), folder, ..Machine::default() });
+        let dir = SimDir::new(scenario.bug == Some(InjectedBug::OutboxSyncLies)).into();
+        let machine = Rc::new(Machine { on: true.into(), dir, ..Machine::default() });
         let world = Rc::new(Self {
             scenario,
             masters: Masters::new(scenario, &mut rng).into(),
             rng: rng.into(),
-            calm: true.into(),
-            stopped: false.into(),
+            faults_off: true.into(),
+            paused: false.into(),
             steady: 0.into(),
             wall: (50 * YEAR).into(),
             events: 0.into(),
@@ -108,25 +109,25 @@ impl World {
             violation: None.into(),
         });
         world.drain()?;
-        world.calm.set(false);
+        world.faults_off.set(false);
         (0..STEPS).for_each(|_| world.step());
-        world.calm.set(true);
+        world.faults_off.set(true);
         let drained = world.drain();
         world.violation.take().map_or(drained, Err)?;
 
         let (machines, masters) = (world.machines.take(), world.masters.borrow());
         let histories: Vec<_> = machines.iter().map(|machine| machine.history.take()).collect();
-        let heard = Vec::from_iter(masters.all.iter().map(|master| &master.heard[..]));
-        judge(scenario, &world.sent.borrow(), &histories, &heard)?;
-        Ok(heard.into_iter().flatten().map(|store| store.missed).sum())
+        let logs = Vec::from_iter(masters.all.iter().map(|master| &master.logs[..]));
+        check(scenario, &world.sent.borrow(), &histories, &logs)?;
+        Ok(logs.into_iter().flatten().map(|store| store.missed).sum())
     }
 
     fn step(self: &Rc<Self>) {
         for clock in [&self.steady, &self.wall] {
             clock.update(|time| time + SECOND);
         }
-        let which = self.below(self.machines.borrow().len());
-        let machine = self.machines.borrow()[which].clone();
+        let index = self.below(self.machines.borrow().len());
+        let machine = self.machines.borrow()[index].clone();
         let (slot, master) = (self.below(PROCESSES), self.below(self.masters.borrow().all.len()));
         if self.scenario.cluster && self.one_in(2) {
             self.step_cluster();
@@ -140,19 +141,21 @@ impl World {
             }
             155..185 => self.serve(master),
             185..188 => drop(machine.slots[slot].take()),
-            188..191 => self.boot(&machine, &machine, which),
-            191..193 if !self.stopped.get() => self.jump_clock(),
-            193 => self.note(self.masters.borrow_mut().all[master].restart(&mut self.fork())),
-            194..197 if images => self.copy(&machine),
+            188..191 => self.boot(&machine, &machine, index),
+            191..193 if !self.paused.get() => self.jump_clock(),
+            193 => self
+                .record_violation(self.masters.borrow_mut().all[master].restart(&mut self.fork())),
+            194..197 if images => self.clone_or_destroy(&machine),
             197 | 198 if new_keys => self.masters.borrow_mut().all[master].epoch.0 += 1,
             199 if wipes => self.wipe(master),
             _ => {}
         }
     }
 
-    /// Members copy seldom enough that events wait at one, and for spells the second is cut off.
+    /// Replicates rarely enough that events pile up at one member, and periodically partitions the
+    /// second member.
     fn step_cluster(&self) {
-        let members = self.masters.borrow().fellows(1);
+        let members = self.masters.borrow().cluster_of(1);
         let [from, to] = [(); 2].map(|()| self.rng.borrow_mut().usize(members.clone()));
         let is_cut =
             (self.steady.get() / (100 * SECOND)).is_multiple_of(3) && (from == 2 || to == 2);
@@ -166,8 +169,13 @@ impl World {
     }
 
     fn replicate(&self, from: usize, to: usize) {
-        let (now, faults) = (self.now(0), (self.calm.get(), self.fault(15)));
-        self.note(self.masters.borrow_mut().copy((from, to), now, faults, &mut self.fork()));
+        let (now, faults) = (self.now(0), (self.faults_off.get(), self.fault(15)));
+        self.record_violation(self.masters.borrow_mut().replicate(
+            (from, to),
+            now,
+            faults,
+            &mut self.fork(),
+        ));
     }
 
     fn wipe(&self, master: usize) {
@@ -176,7 +184,8 @@ impl World {
         }
     }
 
-    /// Has a new process on each machine send one more event, and deliver until nothing is left.
+    /// Starts a new process on each machine, sends one more event, and delivers until the outbox is
+    /// empty.
     fn drain(self: &Rc<Self>) -> Result<(), Violation> {
         for machine in self.machines.borrow().clone() {
             let mut process = self.spawn(&machine).unwrap();
@@ -185,7 +194,7 @@ impl World {
             let mut round = || {
                 (0..ADDRESSES.len())
                     .for_each(|address| self.deliver(&machine, &mut process, address));
-                let members = self.masters.borrow().fellows(1);
+                let members = self.masters.borrow().cluster_of(1);
                 (0..members.end).for_each(|master| self.serve(master));
                 for from in members.clone() {
                     members.clone().for_each(|to| self.replicate(from, to));
@@ -206,7 +215,10 @@ impl World {
         let draft = |event: &u64| {
             let key = machine.retries.borrow().contains(event).then(|| event.to_string());
             let one_master = self.sent.borrow().for_one_master.contains(event);
-            Draft { content: Content::new("t".into(), &json!(event), key.as_deref()), one_master }
+            CheckedEvent {
+                content: EventContent::new("t".into(), &json!(event), key.as_deref()),
+                one_master,
+            }
         };
         let drafts: Vec<_> = events.iter().map(draft).collect();
         let Ok(outcomes) = process.queue.enqueue(self.now(machine.boot), &drafts) else { return };
@@ -218,7 +230,9 @@ impl World {
             machine.latest.set(Some(queued));
             let earlier = machine.history.borrow_mut().insert(queued.number, event);
             if let Some(earlier) = earlier.filter(|&earlier| earlier != event) {
-                self.note(Err(Violation::Lost(format!("{event} took the place of {earlier}"))));
+                self.record_violation(Err(Violation::Lost(format!(
+                    "{event} took the place of {earlier}"
+                ))));
             }
         }
     }
@@ -238,34 +252,34 @@ impl World {
         event
     }
 
-    /// What the minion's shell does in one turn on one link.
+    /// One iteration of the minion's delivery loop on one link.
     fn deliver(&self, machine: &Machine, process: &mut Process, address: usize) {
         let state = |master: usize| {
             let master = &self.masters.borrow().all[master];
             master.is_serving.then(|| (master.identity.clone(), master.epoch))
         };
-        let is_over = |link: &mut Link| state(link.master).as_ref() != Some(&link.with);
+        let is_over = |link: &mut Link| state(link.master).as_ref() != Some(&link.peer);
         process.links[address].take_if(|link| is_over(link) || self.fault(25));
-        let (name, members) = (ADDRESSES[address], self.masters.borrow().fellows(1));
+        let (name, members) = (ADDRESSES[address], self.masters.borrow().cluster_of(1));
         let master = match &process.links[address] {
             Some(link) => link.master,
             None if address == 2 => self.rng.borrow_mut().usize(members),
             None => address,
         };
         let Some((identity, epoch)) = state(master) else { return };
-        // Failover is then among the members alone.
+        // In this scenario the minion fails over only among the cluster's members.
         if self.scenario.failover && self.scenario.cluster && master == 0 {
             return;
         }
         let link = process.links[address].get_or_insert_with(|| {
             let delivery = Delivery::new(&name.parse().unwrap(), &identity);
-            let with = (identity.clone(), epoch);
-            Link { delivery, master, with, sent: VecDeque::new(), asked: None }
+            let peer = (identity.clone(), epoch);
+            Link { delivery, master, peer, sent: VecDeque::new(), pending: None }
         });
         let (queue, now) = (&mut process.queue, self.now(machine.boot));
-        // The service does no more than this by a master's second name.
+        // This is all that the daemon does on a link to a master's second name.
         if self.fault(25) {
-            let _ = link.delivery.meet(queue, now);
+            let _ = link.delivery.record_alias(queue, now);
             return;
         }
         while let Some(reply) = link.sent.front().and_then(|(_, answer)| answer.get()) {
@@ -274,14 +288,14 @@ impl World {
                 .is_none_or(|reply| link.delivery.handle_reply(queue, now, receipt, reply).is_err())
             {
                 link.sent.clear();
-                link.delivery.start_over();
+                link.delivery.reset();
             }
         }
         if link.sent.len() < 3
             && let Ok(Some((batch, receipt))) = link.delivery.poll_batch(queue, now)
             && self.masters.borrow().all[master].identity == identity
         {
-            let answer = Answer::default();
+            let answer = ReplySlot::default();
             link.sent.push_back((receipt, answer.clone()));
             self.network.borrow_mut()[master].push(Request { epoch, batch, answer });
         }
@@ -289,36 +303,40 @@ impl World {
             let masters = self.masters.borrow();
             masters.all[master].identity == identity && masters.confirms(master, *seq)
         };
-        if let Some((asked, _)) = link.asked.take_if(confirms) {
-            let _ = link.delivery.handle_confirmation(queue, now, asked);
+        if let Some((pending, _)) = link.pending.take_if(confirms) {
+            let _ = link.delivery.handle_confirmation(queue, now, pending);
         }
         let seq = self.masters.borrow().all[master].end;
-        link.asked = link.asked.or(link.delivery.unconfirmed(queue).map(|asked| (asked, seq)));
+        link.pending =
+            link.pending.or(link.delivery.unconfirmed(queue).map(|pending| (pending, seq)));
         let Some(queued) = machine.latest.get() else { return };
         let event = machine.history.borrow()[&queued.number];
         if link.delivery.has_delivered(queue, queued).unwrap_or(false) {
             self.check_delivered(event, None);
         }
-        let Ok(fate) = queue.fate(queued) else { return };
-        if fate.heard || queued.number < queue.heard() {
+        let Ok(status) = queue.delivery_status(queued) else { return };
+        if status.delivered || queued.number < queue.delivered() {
             let is_for_all =
                 !self.scenario.failover && !self.sent.borrow().for_one_master.contains(&event);
-            let is_here = is_for_all && !fate.is_owed_to(&name.parse().unwrap());
+            let is_here = is_for_all && !status.is_pending_for(&name.parse().unwrap());
             self.check_delivered(event, is_here.then_some(master));
         }
     }
 
-    /// A call has been told that some master has the event, or this one with its cluster.
+    /// Checks an event that was reported as delivered: to any master, or to master `at` or its
+    /// cluster.
     fn check_delivered(&self, event: u64, at: Option<usize>) {
         let masters = self.masters.borrow();
-        let among = at.map_or(0..masters.all.len(), |master| masters.fellows(master));
-        let mut stores = masters.all[among].iter().flat_map(|master| &master.heard);
+        let among = at.map_or(0..masters.all.len(), |master| masters.cluster_of(master));
+        let mut stores = masters.all[among].iter().flat_map(|master| &master.logs);
         if !self.scenario.drops_events() && !stores.any(|store| store.events.contains(&event)) {
-            self.note(Err(Violation::Lost(format!("{event} was said to be delivered"))));
+            self.record_violation(Err(Violation::Lost(format!(
+                "{event} was said to be delivered"
+            ))));
         }
     }
 
-    /// A master takes the requests that have reached it.
+    /// Lets a master process its incoming requests.
     fn serve(&self, master: usize) {
         let mut arrived = Vec::new();
         self.network.borrow_mut()[master].retain(|request| {
@@ -338,7 +356,7 @@ impl World {
         let outcome =
             self.masters.borrow_mut().all[master].receive(batches, now, dies, &mut self.fork());
         let replies = outcome.unwrap_or_else(|violation| {
-            self.note(Err(violation));
+            self.record_violation(Err(violation));
             None
         });
         let mut replies = replies.into_iter().flatten();
@@ -348,26 +366,27 @@ impl World {
         }
     }
 
-    /// Puts an image of `source` in place `which`, with the power cut to `replaced`.
-    fn boot(&self, source: &Machine, replaced: &Machine, which: usize) {
+    /// Cuts the power to `replaced`, and boots a disk image of `source` at index `which`.
+    fn boot(&self, source: &Machine, replaced: &Machine, index: usize) {
         replaced.on.set(false);
         let machine = Machine {
             boot: self.fork().u64(..),
             on: true.into(),
-            folder: source.folder.image(&mut self.fork()).into(),
+            dir: source.dir.after_power_cut(&mut self.fork()).into(),
             history: source.history.clone(),
             retries: source.retries.clone(),
             ..Machine::default()
         };
         let mut machines = self.machines.borrow_mut();
         machines.push(machine.into());
-        if which + 1 < machines.len() {
-            machines.swap_remove(which);
+        if index + 1 < machines.len() {
+            machines.swap_remove(index);
         }
     }
 
-    /// Clones a lone machine. Of two, it destroys one, which leaves the other as if restored.
-    fn copy(&self, machine: &Rc<Machine>) {
+    /// Clones the machine if it is the only one. If there are two, destroys it, which leaves the
+    /// other as if restored from an image.
+    fn clone_or_destroy(&self, machine: &Rc<Machine>) {
         machine.retries.take();
         if self.machines.borrow().len() == 1 {
             return self.boot(machine, &Machine::default(), 1);
@@ -376,8 +395,8 @@ impl World {
         self.machines.borrow_mut().retain(|other| !Rc::ptr_eq(other, machine));
     }
 
-    /// Across a boot a jump counts as time, and ends the life of keys. So no key is sent again after
-    /// one, and no process may be stopped in the middle of doing that.
+    /// Across a reboot a clock jump counts as elapsed time and expires idempotency keys. So no key
+    /// is resent after a jump, and no process may be paused in the middle of resending one.
     fn jump_clock(&self) {
         self.wall.set(self.fork().u64(..99 * YEAR));
         self.machines.borrow().iter().for_each(|machine| drop(machine.retries.take()));
@@ -391,49 +410,50 @@ impl World {
     ) {
         if let Some(mut process) = machine.slots[slot].take().or_else(|| self.spawn(machine)) {
             work(&mut process);
-            machine.slots[slot].replace((!process.access.is_dead()).then_some(process));
+            machine.slots[slot].replace((!process.io.is_dead()).then_some(process));
         }
     }
 
     fn spawn(self: &Rc<Self>, machine: &Rc<Machine>) -> Option<Process> {
         let (world, host) = (Rc::downgrade(self), Rc::downgrade(machine));
-        let fate = move || world.upgrade().unwrap().fate(&host.upgrade().unwrap());
-        let access = Access::new(machine.folder.clone(), self.fork(), fate);
+        let next_outcome =
+            move || world.upgrade().unwrap().syscall_outcome(&host.upgrade().unwrap());
+        let io = SimIo::new(machine.dir.clone(), self.fork(), next_outcome);
         let (bytes, age) = match self.scenario.tight_outbox {
             true => (8 << 10, Duration::from_secs(150)),
             false => (u64::MAX, Duration::MAX),
         };
         let bounds = Bounds { bytes, age, segment_bytes: 2 << 10 };
-        let audience = match self.scenario.failover {
-            true => Audience::AnyOne,
-            false => Audience::All(addresses().collect()),
+        let recipients = match self.scenario.failover {
+            true => Recipients::AnyOne,
+            false => Recipients::All(addresses().collect()),
         };
-        let queue = Queue::open(access.clone(), bounds, audience, self.now(machine.boot)).ok()?;
-        Some(Process { access, queue, links: Default::default() })
+        let queue = Queue::open(io.clone(), bounds, recipients, self.now(machine.boot)).ok()?;
+        Some(Process { io, queue, links: Default::default() })
     }
 
-    fn fate(self: &Rc<Self>, machine: &Machine) -> Fate {
-        if self.fault(100) && !self.stopped.replace(true) {
+    fn syscall_outcome(self: &Rc<Self>, machine: &Machine) -> SyscallOutcome {
+        if self.fault(100) && !self.paused.replace(true) {
             let steps = if self.one_in(10) { 150 } else { 5 };
             (0..steps).for_each(|_| self.step());
-            self.stopped.set(false);
+            self.paused.set(false);
         }
         if !machine.on.get() || self.fault(150) {
-            return Fate::Dies;
+            return SyscallOutcome::Dies;
         }
-        if self.fault(150) { Fate::DiskFull } else { Fate::GoesOn }
+        if self.fault(150) { SyscallOutcome::DiskFull } else { SyscallOutcome::Succeeds }
     }
 
-    fn now(&self, run: u64) -> Reading {
-        Reading { run, steady: self.steady.get(), wall: self.wall.get() }
+    fn now(&self, run: u64) -> ClockReading {
+        ClockReading { run, steady: self.steady.get(), wall: self.wall.get() }
     }
 
-    fn note(&self, outcome: Result<(), Violation>) {
+    fn record_violation(&self, outcome: Result<(), Violation>) {
         self.violation.replace(self.violation.take().or(outcome.err()));
     }
 
     fn fault(&self, odds: usize) -> bool {
-        !self.calm.get() && self.one_in(odds)
+        !self.faults_off.get() && self.one_in(odds)
     }
 
     fn one_in(&self, odds: usize) -> bool {

@@ -1,4 +1,4 @@
-//! Bad sources and bad bytes on a port: each is named, and nothing else is lost or disturbed.
+//! Bad sources and garbage on a port are reported, and nothing else is lost or disturbed.
 
 use std::fs;
 use std::io::{BufReader, Read, Write};
@@ -23,15 +23,15 @@ fn minion(fleet: &Fleet, master: &Master, source: Value) -> Minion {
     minion
 }
 
-/// Refreshes, and checks everything that is promised of a `vm` source that fails.
+/// Refreshes, and checks every guarantee about a failing `vm` source.
 #[track_caller]
-fn assert_fails(fleet: &Fleet, master: &Master, minion: &Minion, saying: &[&str]) {
+fn assert_fails(fleet: &Fleet, master: &Master, minion: &Minion, message: &[&str]) {
     let disks = master.answer(&["resource.count"])["disk"].as_u64().unwrap_or(0) + 1;
     fleet.write("disks", String::from_iter((0..disks).map(|n| format!("{{\"id\": {n}}}\n"))));
     let asker = master.run(&["resource.refresh", "edge"]).fails(1, "vm: ").stderr;
     let status = status(master, "edge", "vm");
     let (recorded, log) = (status["last_error"].as_str().unwrap(), minion.log());
-    for part in saying {
+    for part in message {
         assert!(recorded.contains(part), "no {part:?} in {recorded:?}");
     }
     assert!(asker.contains(recorded) && log.contains(recorded), "{recorded}\n{asker}");
@@ -47,7 +47,7 @@ fn a_bad_file_is_named_with_its_line_and_the_last_inventory_and_other_types_stay
     let mut minion = minion(&fleet, &master, json!({"file": file}));
     let (name, good) = (file.to_str().unwrap(), vms(0..200, "blue"));
     let deep = format!(r#"{{"id": "x", "a": {}{}}}"#, "[".repeat(64), "]".repeat(64));
-    for (line, saying) in [
+    for (line, message) in [
         ("{\"id\": \"x\", oops}".to_owned(), "not valid JSON"),
         ("{\"id\": \"x\"".into(), "cut short"),
         ("{\"name\": \"x\"}".into(), "no field \"id\""),
@@ -58,16 +58,16 @@ fn a_bad_file_is_named_with_its_line_and_the_last_inventory_and_other_types_stay
         (deep, "64"),
     ] {
         fleet.write("vms", good.clone() + &line);
-        assert_fails(&fleet, &master, &minion, &[name, "line 201", saying]);
+        assert_fails(&fleet, &master, &minion, &[name, "line 201", message]);
     }
-    for (content, saying) in [
+    for (content, message) in [
         ("id,colour\na,blue\n,blue\n".to_owned(), "line 3"),
         ("id,colour\na,\"blue\nb,blue\n".into(), "line 2"),
         (vms(0..1001, "blue"), "max_resources"),
         (String::new(), "it is empty"),
     ] {
         fleet.write("vms", content);
-        assert_fails(&fleet, &master, &minion, &[name, saying]);
+        assert_fails(&fleet, &master, &minion, &[name, message]);
     }
     fs::remove_file(&file).unwrap();
     assert_fails(&fleet, &master, &minion, &[name, "does not exist"]);
@@ -91,7 +91,7 @@ fn a_command_that_fails_or_is_killed_half_way_or_runs_too_long_loses_nothing() {
     fleet.write("list", "cat red");
     let mut source = script(&fleet, ". ./list");
     let mut minion = minion(&fleet, &master, source.clone());
-    for (ending, saying) in [
+    for (ending, message) in [
         (
             "echo 'token expired' >&2; exit 3",
             "status 3; its standard error ends with \"token expired",
@@ -100,7 +100,7 @@ fn a_command_that_fails_or_is_killed_half_way_or_runs_too_long_loses_nothing() {
         ("echo oops", "line 201"),
     ] {
         fleet.write("list", format!("cat blue; {ending}"));
-        assert_fails(&fleet, &master, &minion, &["command sh", saying]);
+        assert_fails(&fleet, &master, &minion, &["command sh", message]);
     }
 
     fleet.write("list", "cat blue; await never");
@@ -114,7 +114,7 @@ fn a_command_that_fails_or_is_killed_half_way_or_runs_too_long_loses_nothing() {
 }
 
 #[test]
-fn an_inventory_that_only_the_master_refuses_is_told_alike_and_its_error_goes_with_its_type() {
+fn an_inventory_refused_by_the_master_is_reported_alike_and_its_error_is_removed_with_its_type() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({"max_resources": 100}));
     let file = fleet.write("vms", vms(0..3, "red"));
@@ -171,11 +171,11 @@ fn a_file_that_changes_while_it_is_read_is_read_again_and_no_mix_is_registered()
 
 /// Sends `start`, and then `endless` until the other side closes the connection.
 #[track_caller]
-fn assert_cut_off(address: SocketAddr, start: &[u8], endless: &[u8]) {
+fn assert_disconnected(address: SocketAddr, start: &[u8], endless: &[u8]) {
     let mut stream = TcpStream::connect(address).unwrap();
     let _ = stream.write_all(start);
     let block = endless.repeat((1 << 20) / endless.len());
-    // The kernel's buffers take some megabytes whatever the program does.
+    // The kernel's buffers absorb a few megabytes whatever the program does.
     assert!((0..256).any(|_| stream.write_all(&block).is_err()), "256 MiB were taken");
 }
 
@@ -192,10 +192,10 @@ fn garbage_and_endless_messages_end_only_their_own_connection_on_either_port() {
     let huge_frame = [&greeting[..], &[2], &u64::MAX.to_be_bytes()].concat();
     let (part, frame) = ([&[1, 200], &[0; 200][..]].concat(), zmtp::frame(&[0x55; 200]));
     for address in [master.address(), pool] {
-        assert_cut_off(address, b"GET / HTTP/1.1\r\n", b"Host: brine\r\n");
-        assert_cut_off(address, &huge_frame, &[0]);
-        assert_cut_off(address, &greeting, &part);
-        assert_cut_off(address, &greeting, &frame);
+        assert_disconnected(address, b"GET / HTTP/1.1\r\n", b"Host: brine\r\n");
+        assert_disconnected(address, &huge_frame, &[0]);
+        assert_disconnected(address, &greeting, &part);
+        assert_disconnected(address, &greeting, &frame);
         let mut stream = TcpStream::connect(address).unwrap();
         stream.write_all(&[greeting.clone(), zmtp::frame(b"")].concat()).unwrap();
         assert!(BufReader::new(stream).bytes().map_while(Result::ok).count() < 4096);

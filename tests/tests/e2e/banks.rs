@@ -1,4 +1,4 @@
-//! Banks across a cluster: who holds what under each route, and what each member answers.
+//! Banks in a cluster: which members store the rows under each route, and what each member answers.
 
 use std::fs;
 use std::process::Command;
@@ -16,14 +16,15 @@ fn send(minion: &Minion, word: &str) {
     minion.answer(&["mine.send", "word", "mine_function=test.echo", word]);
 }
 
-/// Minions without a service, which have each left their id at one master.
+/// Minions without a daemon, each of which has sent its id to the mine at one master.
 fn writers(fleet: &Fleet, master: &Master) -> [Minion; 8] {
     let minions = IDS.map(|id| fleet.prepare_minion(id, &[master], json!({})));
     minions.iter().for_each(|minion| send(minion, minion.id()));
     minions
 }
 
-/// Each id with itself as its word, but for the changes. Null stands for no word.
+/// The expected mine: each id maps to itself, except as overridden by `changes`. Null removes an
+/// id.
 fn words(changes: Value) -> Value {
     let mut words = Map::from_iter(IDS.map(|id| (id.into(), id.into())));
     words.extend(changes.as_object().unwrap().clone());
@@ -31,12 +32,12 @@ fn words(changes: Value) -> Value {
     words.into()
 }
 
-fn turn_to(minion: &mut Minion, master: &Master) {
+fn switch_master(minion: &mut Minion, master: &Master) {
     minion.configure(json!({"master": [master.address()]}));
 }
 
 fn read(minion: &mut Minion, master: &Master) -> Value {
-    turn_to(minion, master);
+    switch_master(minion, master);
     minion.answer(&["mine.get", "*", "word"])
 }
 
@@ -65,12 +66,12 @@ fn any_member_gives_the_whole_mine(route: &str, copies: u64) {
     }
 
     for (master, word) in all.into_iter().zip(["one", "two", "three"]) {
-        turn_to(&mut b, master);
+        switch_master(&mut b, master);
         send(&b, word);
         assert_eq!(read(&mut a, master), words(json!({"b": word})));
     }
     fs::remove_dir_all(c.data_dir().join("mine")).unwrap();
-    turn_to(&mut c, &m2);
+    switch_master(&mut c, &m2);
     c.answer(&["mine.flush"]);
     assert_eq!(read(&mut a, &m2), words(json!({"b": "three", "c": null})));
 
@@ -95,13 +96,13 @@ fn a_mine_that_is_not_routed_stays_where_it_was_sent_and_is_read_whole_at_any() 
 }
 
 #[test]
-fn without_a_route_a_member_that_is_away_makes_a_reading_fail() {
+fn without_a_route_a_member_that_is_down_makes_a_read_fail() {
     let fleet = Fleet::new();
     let [m1, mut m2] = fleet.cluster(routed("none"));
     let minion = fleet.prepare_minion("a", &[&m1], json!({}));
     send(&minion, "a");
     m2.kill();
-    minion.call(&["mine.get", "*", "word"]).fails(1, "only on masters that are away: m2");
+    minion.call(&["mine.get", "*", "word"]).fails(1, "only on unreachable masters: m2");
 }
 
 #[test]
@@ -116,7 +117,7 @@ fn the_ring_answers_with_one_member_away_fails_with_two_and_hands_over_what_they
     m2.kill();
     assert_eq!(read(&mut minions[0], &m1), words(json!({})));
     m3.kill();
-    minions[0].call(&["mine.get", "*", "word"]).fails(1, "that are away: m2, m3");
+    minions[0].call(&["mine.get", "*", "word"]).fails(1, "unreachable masters: m2, m3");
     minions.iter().for_each(|minion| send(minion, "new"));
     let status = m1.answer(&["cluster.status"]);
     assert_eq!(status["banks"]["mine"]["rows"], 8);
@@ -133,7 +134,7 @@ fn the_ring_answers_with_one_member_away_fails_with_two_and_hands_over_what_they
 }
 
 #[test]
-fn a_restored_disk_brings_nothing_back_and_it_and_a_wiped_one_are_repaired() {
+fn a_restored_disk_resurrects_nothing_and_restored_and_wiped_disks_are_repaired() {
     for (route, copies) in [("replicate", 3), ("ring", 2)] {
         let fleet = Fleet::new();
         let [m1, mut m2, mut m3] = fleet.cluster(routed(route));
@@ -175,9 +176,9 @@ fn with_one_replica_members_come_and_go_and_only_their_share_moves() {
     settings["cluster_ring_replicas"] = 1.into();
     let [mut m1, mut m2, mut m3] = fleet.prepare_cluster(settings);
     let peers = m1.setting("cluster_peers").as_array().unwrap().clone();
-    for founder in [&mut m1, &mut m2] {
-        founder.configure(json!({"cluster_peers": peers[..2]}));
-        founder.start();
+    for initial_member in [&mut m1, &mut m2] {
+        initial_member.configure(json!({"cluster_peers": peers[..2]}));
+        initial_member.start();
     }
     [&m1, &m2].into_iter().for_each(wait_until_ready);
     let [mut a, ..] = writers(&fleet, &m1);
@@ -222,12 +223,12 @@ fn a_member_with_other_routes_is_named_and_no_answer_is_given_until_they_agree()
 }
 
 #[test]
-fn a_route_that_cannot_work_stops_the_start_and_says_why() {
+fn an_invalid_route_fails_startup_with_the_reason() {
     let fleet = Fleet::new();
     let routes = |routes| json!({"cluster_cache_routing": routes});
     for (settings, why) in [
         (routes(json!({"job": "ring"})), "routing.job: there is no such bank; the banks are"),
-        (routes(json!({"keys": "ring"})), "routing.keys: this is kept by consensus"),
+        (routes(json!({"keys": "ring"})), "routing.keys: Raft replicates this"),
         (routes(json!({"grains": "none"})), "routing.grains: every master needs this bank"),
         (routes(json!({"resource_grains": "none"})), "use replicate or ring"),
         (routes(json!({"mine": "shard"})), "shard"),

@@ -1,4 +1,4 @@
-//! Beacons: what they tell, what they keep quiet about, and how they follow the pillar.
+//! Beacons: the events that they send and suppress, and their configuration from pillar.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use brine_tests::harness::{Fleet, Master, Minion, wait_for, wait_until};
 use serde_json::{Value, json};
 
-/// A minion whose `inotify` beacon watches paths in one folder, and a file `sentinel` there.
+/// A minion whose `inotify` beacon watches paths in one directory, including a file `sentinel`.
 struct Watched {
     master: Master,
     minion: Minion,
     dir: PathBuf,
-    /// How many events have been looked at.
+    /// How many events have been consumed.
     seen: usize,
     _fleet: Fleet,
 }
@@ -44,8 +44,8 @@ impl Watched {
         fs::rename(self.dir.join(from), self.dir.join(to)).unwrap();
     }
 
-    /// Each event since the last look, as its change and name. Events keep their order, so the
-    /// sentinel's shows that no other is on its way.
+    /// The change and name of each event since the last call. Events are ordered, so the sentinel's
+    /// event shows that no earlier one is still in flight.
     fn changes(&mut self) -> Vec<String> {
         self.write("sentinel.new", "");
         self.rename("sentinel.new", "sentinel");
@@ -62,8 +62,8 @@ impl Watched {
         changes
     }
 
-    /// Makes changes that the minion reads only when all are made.
-    fn at_once(&mut self, change: impl FnOnce(&Self)) -> Vec<String> {
+    /// Makes several changes, which the minion reads only after all are done.
+    fn change_while_paused(&mut self, change: impl FnOnce(&Self)) -> Vec<String> {
         self.minion.pause();
         change(self);
         self.minion.resume();
@@ -84,7 +84,7 @@ fn fields(body: &Value) -> Vec<&str> {
 }
 
 #[test]
-fn gauges_send_salts_tags_and_flat_bodies() {
+fn metric_beacons_send_salts_tags_and_flat_bodies() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let configured = json!({
@@ -117,7 +117,7 @@ fn gauges_send_salts_tags_and_flat_bodies() {
 #[test]
 fn a_file_stays_watched_however_it_is_saved_and_each_save_is_one_event() {
     let mut watched = Watched::new(json!({"etc/app.conf": null}), json!({}), |_| {});
-    let made = watched.at_once(|it| {
+    let made = watched.change_while_paused(|it| {
         fs::create_dir(it.dir.join("etc")).unwrap();
         it.write("etc/app.conf", "absent at the start, with its folder");
     });
@@ -139,11 +139,11 @@ fn a_file_stays_watched_however_it_is_saved_and_each_save_is_one_event() {
         },
     ];
     for save in saves.into_iter().chain([saves[0]]) {
-        assert_eq!(watched.at_once(save), ["IN_MODIFY etc/app.conf"]);
+        assert_eq!(watched.change_while_paused(save), ["IN_MODIFY etc/app.conf"]);
     }
     fs::remove_file(watched.dir.join("etc/app.conf")).unwrap();
     assert_eq!(watched.changes(), ["IN_DELETE etc/app.conf"]);
-    assert_eq!(watched.at_once(saves[0]), ["IN_CREATE etc/app.conf"]);
+    assert_eq!(watched.change_while_paused(saves[0]), ["IN_CREATE etc/app.conf"]);
 
     let (tag, body) = watched.master.events("salt/beacon/*").remove(0);
     assert_eq!(tag, format!("salt/beacon/web/inotify/{}/etc/app.conf", watched.dir.display()));
@@ -159,14 +159,14 @@ fn a_link_is_followed_to_wherever_it_points() {
     };
     let mut watched =
         Watched::new(json!({"link": {"mask": "modify"}}), json!({}), |dir| link(dir, "a"));
-    assert_eq!(watched.at_once(|it| it.write("a", "1")), ["IN_MODIFY link"]);
-    assert_eq!(watched.at_once(|it| link(&it.dir, "b")), ["IN_MODIFY link"]);
-    assert_eq!(watched.at_once(|it| it.write("a", "2")), [""; 0]);
-    assert_eq!(watched.at_once(|it| it.write("b", "3")), ["IN_MODIFY link"]);
+    assert_eq!(watched.change_while_paused(|it| it.write("a", "1")), ["IN_MODIFY link"]);
+    assert_eq!(watched.change_while_paused(|it| link(&it.dir, "b")), ["IN_MODIFY link"]);
+    assert_eq!(watched.change_while_paused(|it| it.write("a", "2")), [""; 0]);
+    assert_eq!(watched.change_while_paused(|it| it.write("b", "3")), ["IN_MODIFY link"]);
 }
 
 #[test]
-fn folders_are_watched_in_depth_but_for_what_is_excluded() {
+fn directories_are_watched_recursively_except_for_exclusions() {
     let exclude = json!(["*.tmp", {r"\d{3}$": {"regex": true}}]);
     let files = json!({
         "deep": {"mask": ["create"], "recurse": true, "auto_add": true, "exclude": exclude},
@@ -176,7 +176,7 @@ fn folders_are_watched_in_depth_but_for_what_is_excluded() {
         fs::create_dir_all(dir.join("deep/old")).unwrap();
         fs::create_dir_all(dir.join("flat/below")).unwrap();
     });
-    let changes = watched.at_once(|it| {
+    let changes = watched.change_while_paused(|it| {
         fs::create_dir(it.dir.join("deep/new")).unwrap();
         let names = "deep/new/a deep/old/b deep/c.tmp deep/d123 flat/below/e flat/f flat/g flat/f";
         names.split(' ').for_each(|name| it.write(name, "text"));
@@ -190,7 +190,7 @@ fn folders_are_watched_in_depth_but_for_what_is_excluded() {
     ];
     assert_eq!(changes, expected);
     assert_eq!(
-        watched.at_once(|it| it.write("deep/new/line\nbreak", "")),
+        watched.change_while_paused(|it| it.write("deep/new/line\nbreak", "")),
         ["IN_CREATE deep/new/line\nbreak"]
     );
 }
@@ -210,7 +210,10 @@ fn an_overflow_is_reported_and_the_watch_goes_on() {
     wait_until("an event for each path", || watched.master.events("salt/beacon/*").len() == 2);
     assert_eq!(first_event(&watched.master, "*/busy")["change"], "IN_Q_OVERFLOW");
     watched.seen = 2;
-    assert_eq!(watched.at_once(|it| it.write("busy/file", "x")), ["IN_MODIFY busy/file"]);
+    assert_eq!(
+        watched.change_while_paused(|it| it.write("busy/file", "x")),
+        ["IN_MODIFY busy/file"]
+    );
 }
 
 #[test]
@@ -222,7 +225,7 @@ fn only_the_changes_of_a_state_run_are_dropped_however_late_they_are_read() {
             let state = json!({"edit": {"cmd.run": [{"name": "echo x >> during"}, {"cwd": dir}]}});
             fs::write(dir.with_file_name("edit.sls"), state.to_string()).unwrap();
         });
-        let changes = watched.at_once(|it| {
+        let changes = watched.change_while_paused(|it| {
             it.write("before", "x");
             it.minion.call(&["--local", "state.apply", "edit"]).ok();
             it.write("after", "x");
@@ -285,11 +288,11 @@ fn beacons_follow_the_pillar_and_a_wrong_one_stops_no_other() {
 }
 
 #[test]
-fn a_wrong_beacon_in_the_settings_stops_the_start() {
+fn an_invalid_beacon_in_the_settings_fails_startup() {
     let fleet = Fleet::new();
     let minion = fleet.prepare_minion("web", &[], json!({}));
     fs::create_dir(minion.dir().join("minion.d")).unwrap();
-    for (lines, saying) in [
+    for (lines, message) in [
         ("ps:\n  - processes: {}", "line 2: beacons.ps: Brine has no beacon `ps`"),
         (
             "memusage:\n  - percent: 5\n  - run_once: true",
@@ -308,6 +311,6 @@ fn a_wrong_beacon_in_the_settings_stops_the_start() {
         ),
     ] {
         fs::write(minion.dir().join("minion.d/b.conf"), format!("beacons:\n  {lines}\n")).unwrap();
-        minion.client("brine-minion", &[]).fails(1, &format!("b.conf, {saying}"));
+        minion.client("brine-minion", &[]).fails(1, &format!("b.conf, {message}"));
     }
 }

@@ -1,4 +1,4 @@
-//! Short runs of the campaign of faults.
+//! Short runs of the fault-injection campaign.
 
 use std::process::Command;
 
@@ -12,17 +12,17 @@ fn campaign(flags: &str) -> Option<Outcome> {
 }
 
 #[test]
-fn every_promise_is_kept_while_things_break() {
+fn every_guarantee_holds_under_faults() {
     let Some(outcome) = campaign("--seed 1 --seconds 40 --minions 3") else { return };
     assert_eq!(outcome.ok().stdout.matches("\nkept: ").count(), 7);
 }
 
 #[test]
-fn the_checker_catches_each_promise_that_is_broken_on_purpose() {
+fn the_checker_catches_each_deliberate_violation() {
     let Some(outcome) = campaign("--seed 2 --seconds 3 --minions 3 --sabotage") else { return };
     let screen = outcome.fails(1, "a promise was broken").stdout;
     assert_eq!(screen.matches("\nBROKEN: ").count(), 8, "{screen}");
-    for breach in [" got in at ", " twice", " lacks "] {
+    for breach in [" got in at ", " twice", " is missing "] {
         let is_shown = |line: &str| line.starts_with("    ") && line.contains(breach);
         assert!(screen.lines().any(is_shown), "{breach}: {screen}");
     }

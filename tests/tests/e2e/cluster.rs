@@ -1,4 +1,4 @@
-//! Masters that form a cluster, and serve one fleet.
+//! Masters that form a cluster and serve one fleet.
 
 mod balancer;
 mod events;
@@ -40,13 +40,13 @@ fn leader_first<const N: usize>(mut masters: [Master; N]) -> [Master; N] {
     masters
 }
 
-/// A master that is ready to be added to the cluster of these.
-fn newcomer(fleet: &Fleet, id: &str, peers: &[&Master]) -> Master {
+/// A master configured to be added to the cluster of `peers`.
+fn joining_master(fleet: &Fleet, id: &str, peers: &[&Master]) -> Master {
     let settings = json!({
         "cluster_id": peers[0].setting("cluster_id"),
         "cluster_secret": peers[0].setting("cluster_secret"),
         "cluster_pool_port": fleet.free_address().port(),
-        "cluster_peers": Vec::from_iter(peers.iter().map(|peer| peer.pool())),
+        "cluster_peers": Vec::from_iter(peers.iter().map(|peer| peer.peer_address())),
     });
     fleet.master(id, settings)
 }
@@ -84,7 +84,7 @@ fn wait_for_ping(master: &Master, minion: &Minion) {
 }
 
 /// Three masters whose links each pass through a relay.
-fn meshed(fleet: &Fleet, settings: Value) -> (Mesh, [Master; 3]) {
+fn relayed_cluster(fleet: &Fleet, settings: Value) -> (Mesh, [Master; 3]) {
     let mut masters = fleet.prepare_cluster(settings);
     (Mesh::start(fleet, &mut masters), masters)
 }

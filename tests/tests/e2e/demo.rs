@@ -9,16 +9,16 @@ use brine_tests::harness::{Fleet, Outcome, program, skip, spawn_tied, wait_for, 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-/// A folder for a test's files, with another in it for the program's own.
-struct Stage(Fleet);
+/// A directory for a test's files, with a subdirectory for the program's temporary files.
+struct Fixture(Fleet);
 
-impl Stage {
+impl Fixture {
     fn new() -> Self {
-        // The build replaces the demo's own file, so it must be over before that is run.
+        // The build replaces the demo's binary, so it must finish before the demo runs.
         program("brine");
-        let stage = Self(Fleet::new());
-        fs::create_dir(stage.0.dir().join("tmp")).unwrap();
-        stage
+        let fixture = Self(Fleet::new());
+        fs::create_dir(fixture.0.dir().join("tmp")).unwrap();
+        fixture
     }
 
     fn command(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
@@ -31,7 +31,7 @@ impl Stage {
         self.command(env!("CARGO_BIN_EXE_brine-demo"), arguments)
     }
 
-    /// Starts the demo in a process group of its own, as a shell does, and waits until it says this.
+    /// Starts the demo in its own process group, as a shell does, and waits until it prints `text`.
     fn demo_until(&self, text: &str) -> Child {
         let screen = File::create(self.0.dir().join("screen")).unwrap();
         let mut demo = self.demo(&["--resources", "2000"]);
@@ -48,7 +48,7 @@ impl Stage {
         fs::read_to_string(self.0.dir().join("screen")).unwrap()
     }
 
-    /// The command lines of the processes that use the folder.
+    /// The command lines of the processes that use the directory.
     fn processes(&self) -> Vec<String> {
         let entries = fs::read_dir("/proc").unwrap().flatten();
         let lines =
@@ -64,10 +64,10 @@ impl Stage {
 }
 
 #[test]
-fn the_demo_gives_its_tour_and_offers_commands_that_work_until_ctrl_c() {
-    let stage = Stage::new();
-    let mut demo = stage.demo_until("Ctrl-C stops");
-    let screen = stage.screen();
+fn the_demo_runs_its_tour_and_suggests_commands_that_work_until_ctrl_c() {
+    let fixture = Fixture::new();
+    let mut demo = fixture.demo_until("Ctrl-C stops");
+    let screen = fixture.screen();
     assert!(screen.contains("m3 had all 2000") && screen.contains("- vm-000"), "{screen}");
     assert_eq!(screen.matches("  demo/deployed\t").count(), 3, "{screen}");
     assert!(screen.contains("  web1/") || screen.contains("this step is skipped"), "{screen}");
@@ -75,15 +75,15 @@ fn the_demo_gives_its_tour_and_offers_commands_that_work_until_ctrl_c() {
     let (_, offered) = screen.split_once("another terminal\n").unwrap();
     let lines = offered.lines().take_while(|line| !line.is_empty());
     let outputs =
-        lines.map(|line| Outcome::of(&mut stage.command("sh", &["-c", line])).ok().stdout);
+        lines.map(|line| Outcome::of(&mut fixture.command("sh", &["-c", line])).ok().stdout);
     let outputs = Vec::from_iter(outputs);
     assert!(outputs.iter().all(|output| !output.is_empty()), "{outputs:?}");
     assert!(outputs.last().unwrap().contains("demo/hello"), "{outputs:?}");
 
-    assert_eq!(stage.processes().len(), 6);
+    assert_eq!(fixture.processes().len(), 6);
     kill(Pid::from_raw(-(demo.id() as i32)), Signal::SIGINT).unwrap();
     wait_for("the demo to end", || demo.try_wait().unwrap());
-    stage.assert_nothing_is_left();
+    fixture.assert_nothing_is_left();
 }
 
 #[test]
@@ -94,49 +94,49 @@ fn a_signal_in_the_middle_of_the_demo_leaves_nothing() {
         (Signal::SIGHUP, "Made up"),
     ];
     for (signal, moment) in moments {
-        let stage = Stage::new();
-        let mut demo = stage.demo_until(moment);
+        let fixture = Fixture::new();
+        let mut demo = fixture.demo_until(moment);
         kill(Pid::from_raw(demo.id() as i32), signal).unwrap();
         let status = wait_for("the demo to end", || demo.try_wait().unwrap());
         assert_eq!(status.code(), Some(128 + signal as i32));
-        stage.assert_nothing_is_left();
+        fixture.assert_nothing_is_left();
     }
 }
 
 #[test]
 fn the_demo_targets_the_users_own_file() {
-    let stage = Stage::new();
-    stage.0.write("my hosts.csv", "Host;Site\na;it's [1]*\nb;it's [1]*\nc;it's 1\nd;it's [1]*\n");
-    let mut demo = stage.demo(&["my hosts.csv", "--id-field", "host", "--exit"]);
+    let fixture = Fixture::new();
+    fixture.0.write("my hosts.csv", "Host;Site\na;it's [1]*\nb;it's [1]*\nc;it's 1\nd;it's [1]*\n");
+    let mut demo = fixture.demo(&["my hosts.csv", "--id-field", "host", "--exit"]);
     let screen = Outcome::of(&mut demo).ok().stdout;
     assert!(screen.contains(r"-G 'Site:it'\''s [[]1][*]' --preview-target"), "{screen}");
     assert!(screen.contains("  - a\n  - b\n  - d\n  ("), "{screen}");
-    stage.assert_nothing_is_left();
+    fixture.assert_nothing_is_left();
 }
 
 #[test]
 fn the_demo_shows_the_sources_error_for_a_bad_file() {
-    let stage = Stage::new();
-    stage.0.write("bad.jsonl", "{\"id\": \"a\"}\n{\"id\": \n");
-    let outcome = Outcome::of(&mut stage.demo(&["bad.jsonl"])).fails(1, "bad.jsonl: line 2");
+    let fixture = Fixture::new();
+    fixture.0.write("bad.jsonl", "{\"id\": \"a\"}\n{\"id\": \n");
+    let outcome = Outcome::of(&mut fixture.demo(&["bad.jsonl"])).fails(1, "bad.jsonl: line 2");
     assert!(!outcome.stderr.contains("panic"), "{outcome:#?}");
-    stage.assert_nothing_is_left();
+    fixture.assert_nothing_is_left();
 }
 
 #[test]
 fn the_benchmark_gets_right_answers_in_every_group() {
-    let stage = Stage::new();
+    let fixture = Fixture::new();
     let arguments = ["--small", "--chart", "chart.svg"];
-    let mut bench = stage.command(env!("CARGO_BIN_EXE_brine-bench"), &arguments);
+    let mut bench = fixture.command(env!("CARGO_BIN_EXE_brine-bench"), &arguments);
     let report = Outcome::of(bench.env_remove("BRINE_BENCH_SALT")).ok().stdout;
     assert_eq!(report.matches("\n## ").count(), 11, "{report}");
     assert!(report.contains("Salt is left out"), "{report}");
-    stage.assert_nothing_is_left();
+    fixture.assert_nothing_is_left();
     if report.contains("SQLite is left out") {
         skip::<()>("sqlite3 is not installed");
         return;
     }
     assert!(report.contains("| Among 4,000, target a rack ("), "{report}");
-    let chart = fs::read_to_string(stage.0.dir().join("chart.svg")).unwrap();
+    let chart = fs::read_to_string(fixture.0.dir().join("chart.svg")).unwrap();
     assert!(chart.contains("Time, beside SQLite") && !chart.contains("NaN"), "{chart}");
 }

@@ -1,4 +1,4 @@
-//! Sources, and when a minion reads them.
+//! Resource sources, and when a minion reads them.
 
 mod unfinished;
 
@@ -107,7 +107,7 @@ fn a_source_is_read_again_at_its_interval() {
 }
 
 #[test]
-fn files_as_people_save_them_read_the_same_as_clean_ones() {
+fn files_as_editors_save_them_parse_the_same_as_clean_ones() {
     let csv = "id,site,rack\n7,Zürich,01\n12,Oslo,2\n";
     let jsonl = "{\"id\": 7, \"site\": \"Zürich\", \"rack\": \"01\"}\n\
                  {\"id\": \"12\", \"site\": \"Oslo\", \"rack\": \"2\"}\n";

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/examples/driver.py");
 
-/// Does what the function's name says. It notes each request in the file `seen`.
-const UNRULY: &str = r#"
+/// A driver that misbehaves as the function name says. It appends each request to the file `seen`.
+const FAULTY_DRIVER: &str = r#"
 import json, os, subprocess, sys, time
 held = []
 def say(request, **answer):
@@ -45,7 +45,7 @@ for line in sys.stdin:
         say(request, **{"return": True})
 "#;
 
-/// Settings for the type `vm`, of `vm0`, `vm1` and so on, with more keys for its source.
+/// Settings for a `vm` source with `vm0`, `vm1` and so on, plus the keys in `source`.
 fn vms(fleet: &Fleet, count: usize, mut source: Value) -> Value {
     let line = |n| format!("{}\n", json!({"id": format!("vm{n}"), "size": n, "net": {"ips": [n]}}));
     source["file"] = json!(fleet.write("vms.jsonl", String::from_iter((0..count).map(line))));
@@ -59,8 +59,8 @@ fn start(fleet: &Fleet, count: usize, source: Value) -> (Master, Minion) {
     (master, minion)
 }
 
-fn unruly(fleet: &Fleet) -> Value {
-    json!(["python3", fleet.write("unruly.py", UNRULY)])
+fn faulty_source(fleet: &Fleet) -> Value {
+    json!(["python3", fleet.write("unruly.py", FAULTY_DRIVER)])
 }
 
 fn on_all(master: &Master, function: &str) -> Outcome {
@@ -72,7 +72,7 @@ fn seen(minion: &Minion) -> Vec<String> {
     seen.lines().map(str::to_owned).collect()
 }
 
-fn wait_for_end(pids: &Value) {
+fn wait_for_exit(pids: &Value) {
     for pid in pids.as_array().unwrap() {
         let stat = Path::new("/proc").join(pid.to_string()).join("stat");
         wait_until("the driver's processes to end", || {
@@ -82,7 +82,7 @@ fn wait_for_end(pids: &Value) {
 }
 
 #[test]
-fn a_type_with_no_driver_answers_from_its_inventory_and_lacks_the_rest() {
+fn a_type_without_a_driver_supports_only_inventory_functions() {
     let fleet = Fleet::new();
     let (master, _minion) = start(&fleet, 2, json!({}));
     let ask = |words: &[&str]| master.job(&[&["vm1"], words].concat())["vm1"].take();
@@ -115,37 +115,37 @@ fn the_example_driver_serves_many_resources_from_one_process() {
 #[test]
 fn a_driver_that_misbehaves_fails_its_own_request_and_is_started_again() {
     let fleet = Fleet::new();
-    let (master, mut minion) = start(&fleet, 1, json!({"driver": unruly(&fleet)}));
+    let (master, mut minion) = start(&fleet, 1, json!({"driver": faulty_source(&fleet)}));
     for (function, cause) in [
         ("crash", r#"it exited with status 1; its standard error ends with "out of cheese""#),
-        ("babble", r#"it wrote "hello", which is no answer"#),
+        ("babble", r#"it wrote "hello", which is not an answer"#),
         ("flood", "it wrote a line of more than 64 MiB"),
         ("stray", "it answered number 999"),
     ] {
         let pids = master.job(&["vm0", "child"])["vm0"].take();
         master.brine(&["vm0", function]).fails(1, "the driver of vm, python3,").fails(1, cause);
-        wait_for_end(&pids);
+        wait_for_exit(&pids);
         assert_eq!(seen(&minion).iter().filter(|line| line.starts_with(function)).count(), 1);
     }
     let pids = master.job(&["vm0", "child"])["vm0"].take();
     minion.kill();
-    wait_for_end(&pids);
+    wait_for_exit(&pids);
 }
 
 #[test]
 fn a_slow_driver_is_waited_for_and_a_hung_one_is_not() {
     let fleet = Fleet::new();
     let (master, _minion) =
-        start(&fleet, 25, json!({"driver": unruly(&fleet), "driver_timeout": 2}));
+        start(&fleet, 25, json!({"driver": faulty_source(&fleet), "driver_timeout": 2}));
     on_all(&master, "slow").ok();
     master.brine(&["vm3", "hang"]).fails(1, r#"stopped after 2 s with no answer for "vm3""#);
     on_all(&master, "test.ping").ok();
 }
 
 #[test]
-fn answers_come_in_any_order_and_unsupported_for_one_resource_says_nothing_of_the_next() {
+fn answers_come_in_any_order_and_unsupported_applies_to_one_resource_only() {
     let fleet = Fleet::new();
-    let (master, _minion) = start(&fleet, 2, json!({"driver": unruly(&fleet)}));
+    let (master, _minion) = start(&fleet, 2, json!({"driver": faulty_source(&fleet)}));
     assert_eq!(on_all(&master, "reverse").ok().json(), json!({"vm0": 0, "vm1": 1}));
     let returns = master
         .brine(&["--static", "--out=json", "-L", "vm0,vm1", "some"])
@@ -161,7 +161,7 @@ fn answers_come_in_any_order_and_unsupported_for_one_resource_says_nothing_of_th
 fn a_driver_that_keeps_failing_is_not_tried_for_every_resource_nor_for_unlisted_functions() {
     let fleet = Fleet::new();
     let source = json!({
-        "driver": unruly(&fleet), "driver_concurrency": 1, "driver_functions": ["crash", "test.ping"],
+        "driver": faulty_source(&fleet), "driver_concurrency": 1, "driver_functions": ["crash", "test.ping"],
     });
     let (master, minion) = start(&fleet, 100, source);
     on_all(&master, "babble").fails(1, "100 resources that match do not have");
@@ -179,7 +179,7 @@ fn a_missing_driver_fails_every_resource() {
 }
 
 #[test]
-fn a_function_that_a_type_lacks_is_skipped_or_fails_and_never_runs_on_the_managing_host() {
+fn an_unsupported_function_is_skipped_or_fails_and_never_runs_on_the_managing_host() {
     for source in [json!({}), json!({"driver": ["python3", EXAMPLE]})] {
         let fleet = Fleet::new();
         let (master, minion) = start(&fleet, 2, source);
@@ -203,9 +203,10 @@ fn a_function_that_a_type_lacks_is_skipped_or_fails_and_never_runs_on_the_managi
 }
 
 #[test]
-fn a_hung_driver_holds_up_neither_the_minion_nor_another_type_nor_its_own_grains() {
+fn a_hung_driver_blocks_neither_the_minion_nor_another_type_nor_its_own_grains() {
     let fleet = Fleet::new();
-    let mut settings = vms(&fleet, 1, json!({"driver": unruly(&fleet), "driver_timeout": 600}));
+    let mut settings =
+        vms(&fleet, 1, json!({"driver": faulty_source(&fleet), "driver_timeout": 600}));
     settings["resource_sources"]["disk"] =
         json!({"file": fleet.write("disks.csv", "id\nd0\n"), "driver": ["python3", EXAMPLE]});
     let master = fleet.master("m1", json!({}));
@@ -222,7 +223,7 @@ fn call(minion: &Minion, target: &str, words: &[&str]) -> Outcome {
 }
 
 #[test]
-fn brine_call_selects_and_answers_as_a_master_does_with_or_without_the_service() {
+fn brine_call_selects_and_answers_as_a_master_does_with_or_without_the_daemon() {
     let fleet = Fleet::new();
     let mut settings = vms(&fleet, 2500, json!({"driver": ["python3", EXAMPLE]}));
     settings["resource_sources"]["disk"] = json!({"file": fleet.write("d.csv", "id\na\nvm1\nd\n")});
@@ -248,9 +249,9 @@ fn brine_call_selects_and_answers_as_a_master_does_with_or_without_the_service()
 }
 
 #[test]
-fn brine_call_runs_nothing_unless_every_source_that_can_match_is_whole() {
+fn brine_call_runs_nothing_unless_every_matching_source_is_complete() {
     let fleet = Fleet::new();
-    let mut settings = vms(&fleet, 2, json!({"driver": unruly(&fleet)}));
+    let mut settings = vms(&fleet, 2, json!({"driver": faulty_source(&fleet)}));
     settings["resource_sources"]["zone"] = json!({"file": fleet.dir().join("zones.jsonl")});
     let minion = fleet.prepare_minion("a", &[], settings);
     for (text, why) in [("{\"id\": 1}\n{", "line 2"), ("{\"id\": 1}\n{\"id\": 1}", "\"1\" twice")] {

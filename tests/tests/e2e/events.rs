@@ -1,4 +1,4 @@
-//! Events: once to each master, whatever fails.
+//! Each event reaches each master exactly once, despite failures.
 
 mod log;
 pub(crate) mod sharing;
@@ -10,7 +10,7 @@ use std::process::Command;
 use brine_tests::harness::{Fleet, Master, Minion, Outcome, Relay, wait_until};
 use serde_json::{Value, json};
 
-/// The tags of a master's `app/` events, without that beginning.
+/// The tags of a master's `app/` events, without that prefix.
 #[track_caller]
 pub(crate) fn logged(master: &Master) -> Vec<String> {
     master.events("app/*").into_iter().map(|(tag, _)| tag["app/".len()..].to_owned()).collect()
@@ -18,24 +18,24 @@ pub(crate) fn logged(master: &Master) -> Vec<String> {
 
 /// Waits for the last of these `app/` events, and asserts that there are no others.
 #[track_caller]
-pub(crate) fn gets(master: &Master, tags: &[&str]) {
+pub(crate) fn wait_for_tags(master: &Master, tags: &[&str]) {
     let last = tags.last().expect("there is an event to wait for").to_string();
     wait_until(&format!("{} to log app/{last}", master.id()), || logged(master).contains(&last));
     assert_eq!(logged(master), tags, "at {}", master.id());
 }
 
-/// Sends `app/TAG`, and waits for a slow master for as long as a busy machine may need.
+/// Sends `app/TAG`, with a timeout long enough for a busy machine.
 pub(crate) fn send(minion: &Minion, tag: &str, more: &[&str]) -> Outcome {
     minion.call(&[&["--timeout=60", "event.send", &format!("app/{tag}")], more].concat())
 }
 
-/// Copies what a folder holds into another, as a disk image would.
+/// Copies a directory's contents into another, as a disk image would.
 pub(crate) fn copy(from: &Path, to: &Path) {
     std::fs::create_dir_all(to).unwrap();
     Outcome::of(Command::new("cp").arg("-a").arg(from.join(".")).arg(to)).ok();
 }
 
-/// Takes a cold backup, and returns what stops the master and puts it back.
+/// Takes a cold backup, and returns a closure that stops the master and restores it.
 pub(crate) fn back_up(fleet: &Fleet, master: &mut Master) -> impl Fn(&mut Master) + use<> {
     let backup = fleet.dir().join(format!("backup-{}", master.id()));
     master.kill();
@@ -61,14 +61,14 @@ fn data(master: &Master) -> Vec<Value> {
 }
 
 #[test]
-fn a_call_and_a_job_each_put_one_event_in_each_log_and_the_service_keeps_its_sessions() {
+fn a_call_and_a_job_each_put_one_event_in_each_log_and_the_daemon_keeps_its_sessions() {
     let fleet = Fleet::new();
     let [m1, m2] = ["m1", "m2"].map(|id| fleet.master(id, json!({})));
     let minion = fleet.minion("a", &[&m1, &m2], json!({}));
     assert_eq!(send(&minion, "call", &["n=1"]).ok().stderr, "");
     assert_eq!(m1.job(&["a", "event.send", "app/job", "n=2"]), json!({"a": true}));
     for master in [&m1, &m2] {
-        gets(master, &["call", "job"]);
+        wait_for_tags(master, &["call", "job"]);
         assert_eq!(data(master), [json!({"n": 1}), json!({"n": 2})]);
     }
     let [here, there] = [&m1, &m2].map(|master| master.events("app/call").remove(0).1);
@@ -112,7 +112,7 @@ fn a_master_that_is_dead_hung_or_refusing_is_named_and_gets_its_events_from_the_
     let mut call = minion.command("brine-call");
     call.args(["--timeout=600", "event.send", "app/1"]).stderr(std::process::Stdio::null());
     let mut call = brine_tests::harness::spawn_tied(call);
-    gets(&live, &["1"]);
+    wait_for_tags(&live, &["1"]);
     assert!(call.try_wait().unwrap().is_none(), "it was not waiting for the hung master");
     call.kill().unwrap();
     call.wait().unwrap();
@@ -134,10 +134,10 @@ fn a_master_that_is_dead_hung_or_refusing_is_named_and_gets_its_events_from_the_
 }
 
 #[test]
-fn a_name_that_cannot_be_resolved_holds_up_no_other_master() {
+fn an_unresolvable_name_blocks_no_other_master() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
-    // The empty label makes the look-up fail without asking any server.
+    // The empty label makes the lookup fail without querying any server.
     let minion = fleet.minion("a", &[&master], json!({"master": ["no..name", master.address()]}));
     let said = send(&minion, "1", &[]).ok().stderr;
     assert!(said.contains("master at no..name:4506: the name cannot be resolved"), "{said}");
@@ -145,7 +145,7 @@ fn a_name_that_cannot_be_resolved_holds_up_no_other_master() {
 }
 
 #[test]
-fn a_call_that_reaches_no_master_fails_and_the_service_delivers_its_event_even_after_a_kill() {
+fn a_call_that_reaches_no_master_fails_and_the_daemon_delivers_its_event_even_after_a_kill() {
     let fleet = Fleet::new();
     let mut master = fleet.prepare_master("m1", json!({}));
     let mut minion = fleet.prepare_minion("a", &[&master], json!({}));
@@ -154,7 +154,7 @@ fn a_call_that_reaches_no_master_fails_and_the_service_delivers_its_event_even_a
     minion.kill();
     master.start();
     minion.start();
-    gets(&master, &["1"]);
+    wait_for_tags(&master, &["1"]);
 }
 
 #[test]
@@ -165,13 +165,13 @@ fn an_event_whose_acknowledgement_is_lost_is_logged_once() {
     let settings = json!({"master": relay.address(), "heartbeat_interval": 60});
     let mut minion = fleet.minion("a", &[&master], settings);
     relay.hold_down_after(0);
-    // The call cannot sign on, so it is the service that sends the event.
+    // The call cannot sign on, so the daemon sends the event.
     minion.call(&["--timeout=0.1", "event.send", "app/1"]).fails(1, "it is queued");
-    gets(&master, &["1"]);
+    wait_for_tags(&master, &["1"]);
     minion.kill();
     relay.cut();
     master.restart();
-    relay.mend();
+    relay.heal();
     send(&minion, "2", &[]).ok();
     assert_eq!(logged(&master), ["1", "2"]);
 }
@@ -241,7 +241,7 @@ fn an_event_for_one_master_goes_to_one_that_is_up_and_never_to_another() {
 }
 
 #[test]
-fn a_minion_can_use_no_reserved_tag_but_its_own_and_cannot_speak_for_another() {
+fn a_minion_can_use_only_its_own_reserved_tags_and_cannot_impersonate_another() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let minion = fleet.prepare_minion("a", &[&master], json!({}));

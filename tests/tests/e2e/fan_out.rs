@@ -1,4 +1,4 @@
-//! How inventories and their deletions spread among the masters of a cluster.
+//! How inventories and their deletions replicate among the masters of a cluster.
 
 use std::fs;
 use std::sync::{Arc, Mutex};
@@ -7,7 +7,8 @@ use brine_tests::harness::{Fleet, Master, Relay, wait_until};
 use serde_json::json;
 
 use crate::inventories::{
-    chunk_files, colours, from_file, rot, script, status, vms, wait_for_colours, wait_for_window,
+    chunk_files, colours, corrupt_file, from_file, script, status, vms, wait_for_colours,
+    wait_for_window,
 };
 
 fn chunks_received(master: &Master) -> u64 {
@@ -49,7 +50,7 @@ fn masters_link_in_any_start_order_and_each_chunk_goes_to_each_peer_once_as_it_c
     m1.answer(&["resource.refresh", "edge"]);
     let generation = |master| status(master, "edge", "vm")["generation"].take();
     wait_until("the refresh to spread", || [&m2, &m3].map(generation) == [&m1; 2].map(generation));
-    // The one more holds the minion's own grains.
+    // The extra chunk holds the minion's own grains.
     assert_eq!([&m1, &m2, &m3].map(chunks_received), [0, 101, 101]);
 }
 
@@ -121,7 +122,7 @@ fn a_frozen_and_a_dead_peer_delay_nobody_and_catch_up_with_changes_and_deletions
     wait_until("the key to be deleted", || m1.key(&["-y", "-d", "leaver"]).code == 0);
     m2.wait_for_count(json!({"vm": 4000}));
 
-    // The master that had it all first is not needed for the catching up.
+    // Catching up does not need the master that first received the inventory.
     m1.kill();
     m3.start();
     m3.wait_for_count(json!({"vm": 4000}));
@@ -131,7 +132,7 @@ fn a_frozen_and_a_dead_peer_delay_nobody_and_catch_up_with_changes_and_deletions
 }
 
 #[test]
-fn a_wiped_master_gets_everything_from_its_peers_and_never_a_chunk_that_has_rotted_there() {
+fn a_wiped_master_gets_everything_from_its_peers_but_never_a_corrupt_chunk() {
     let fleet = Fleet::new();
     let [m1, m2, mut m3] = fleet.cluster(json!({}));
     let file = fleet.write("vms.jsonl", vms(0..20_000, "red"));
@@ -147,8 +148,8 @@ fn a_wiped_master_gets_everything_from_its_peers_and_never_a_chunk_that_has_rott
     let on = |master: &Master, n: usize| {
         master.data_dir().join("registry/chunks").join(names[n].file_name().unwrap())
     };
-    rot(&on(&m1, 0));
-    rot(&on(&m2, 1));
+    corrupt_file(&on(&m1, 0));
+    corrupt_file(&on(&m2, 1));
 
     m3.start();
     wait_for_colours(&m3, json!({"red": 20_000}));

@@ -38,7 +38,7 @@ fn a_file_of_several_messages_arrives_whole_and_is_not_sent_again_until_it_chang
 }
 
 #[test]
-fn nothing_leads_outside_a_root_with_a_master_or_without() {
+fn no_path_escapes_a_root_with_or_without_a_master() {
     let fleet = Fleet::new();
     let root = fleet.dir().join("root");
     fs::create_dir_all(root.join("conf")).unwrap();

@@ -1,4 +1,4 @@
-//! The functions of a minion's own host, as jobs and through `brine-call`.
+//! Execution functions on a minion's own host, as jobs and through `brine-call`.
 
 use std::fs;
 use std::path::Path;
@@ -7,10 +7,10 @@ use brine_tests::harness::{Fleet, Master, Minion, Outcome, wait_for, wait_until}
 use nix::unistd::{Uid, User};
 use serde_json::{Value, json};
 
-/// A minion with neither a service nor a master.
-struct Alone(Minion);
+/// A minion with no daemon and no master.
+struct LocalMinion(Minion);
 
-impl Alone {
+impl LocalMinion {
     fn new(fleet: &Fleet, settings: Value) -> Self {
         Self(fleet.prepare_minion("web1", &[], settings))
     }
@@ -25,25 +25,27 @@ impl Alone {
     }
 
     #[track_caller]
-    fn answers(&self, cases: &[(&[&str], Value)]) {
+    fn assert_answers(&self, cases: &[(&[&str], Value)]) {
         for (arguments, expected) in cases {
             assert_eq!(&self.answer(arguments), expected, "{arguments:?}");
         }
     }
 }
 
-/// The process has ended, whether or not anything has collected it.
-pub(crate) fn has_ended(pid: &str) -> bool {
+/// Whether the process has exited, even if it has not been reaped.
+pub(crate) fn has_exited(pid: &str) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).ok().is_none_or(|stat| stat.contains(") Z "))
 }
 
-/// A command whose child notes its pid and then outlasts any test.
-fn with_a_child(note: &Path) -> String {
-    format!("sleep 600 & echo $! >{}; echo begun; wait", note.display())
+/// A command whose child writes its pid to a file and then outlives any test.
+fn with_a_child(pid_file: &Path) -> String {
+    format!("sleep 600 & echo $! >{}; echo begun; wait", pid_file.display())
 }
 
-fn noted_pid(note: &Path) -> String {
-    wait_for("the child's pid", || Some(fs::read_to_string(note).ok()?.strip_suffix('\n')?.into()))
+fn read_pid(pid_file: &Path) -> String {
+    wait_for("the child's pid", || {
+        Some(fs::read_to_string(pid_file).ok()?.strip_suffix('\n')?.into())
+    })
 }
 
 fn with_role(master: &Master, role: &str) -> Vec<String> {
@@ -51,7 +53,7 @@ fn with_role(master: &Master, role: &str) -> Vec<String> {
 }
 
 #[test]
-fn environ_get_sees_the_environment_of_the_service() {
+fn environ_get_sees_the_environment_of_the_daemon() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let mut minion = fleet.minion("web1", &[&master], json!({}));
@@ -64,10 +66,10 @@ fn environ_get_sees_the_environment_of_the_service() {
 }
 
 #[test]
-fn the_test_functions_answer_and_a_slip_gets_the_nearest_name() {
+fn the_test_functions_answer_and_a_typo_suggests_the_nearest_name() {
     let fleet = Fleet::new();
-    let minion = Alone::new(&fleet, json!({}));
-    minion.answers(&[
+    let minion = LocalMinion::new(&fleet, json!({}));
+    minion.assert_answers(&[
         (&["test.ping"], json!(true)),
         (&["test.true"], json!(true)),
         (&["test.false"], json!(false)),
@@ -83,11 +85,11 @@ fn the_test_functions_answer_and_a_slip_gets_the_nearest_name() {
 }
 
 #[test]
-fn a_command_gets_its_folder_environment_and_input() {
+fn a_command_gets_its_directory_environment_and_input() {
     let fleet = Fleet::new();
-    let minion = Alone::new(&fleet, json!({}));
+    let minion = LocalMinion::new(&fleet, json!({}));
     let (cwd, both) = (format!("cwd={}", fleet.dir().display()), "echo out; echo err >&2");
-    minion.answers(&[
+    minion.assert_answers(&[
         (&["cmd.run", "pwd", &cwd], json!(fleet.dir().canonicalize().unwrap())),
         (&["cmd.run", "echo \"$A|$B\"", "env={A: 'x;  $y', B: 7}"], json!("x;  $y|7")),
         (&["cmd.run", "echo $A$B", "env=[{A: a}, {B: b}]"], json!("ab")),
@@ -117,7 +119,7 @@ fn runas_drops_every_privilege_of_root() {
         return eprintln!("skipped runas_drops_every_privilege_of_root: it needs root");
     }
     let fleet = Fleet::new();
-    let minion = Alone::new(&fleet, json!({}));
+    let minion = LocalMinion::new(&fleet, json!({}));
     let User { uid, gid, .. } = User::from_name("nobody").unwrap().unwrap();
     let said = minion.answer(&["cmd.run", "id -ru; id -u; id -G; echo $USER", "runas=nobody"]);
     assert_eq!(said, format!("{uid}\n{uid}\n{gid}\nnobody"));
@@ -136,19 +138,19 @@ fn a_timeout_and_kill_job_end_the_whole_process_group() {
 
     let ended = master.brine(&["a", "cmd.run", &with_a_child(&timed), "timeout=3"]);
     assert!(ended.fails(1, "Timed out after 3 seconds").stdout.ends_with("\n    begun\n"));
-    let child = noted_pid(&timed);
-    wait_until("the timeout to end the child", || has_ended(&child));
+    let child = read_pid(&timed);
+    wait_until("the timeout to end the child", || has_exited(&child));
 
     master.brine(&["--async", "a", "cmd.run", &with_a_child(&killed)]).ok();
-    let child = noted_pid(&killed);
-    assert!(!has_ended(&child));
+    let child = read_pid(&killed);
+    assert!(!has_exited(&child));
     let running = master.job(&["a", "saltutil.running"]);
     master.job(&["a", "saltutil.kill_job", running["a"][0]["jid"].as_str().unwrap()]);
-    wait_until("kill_job to end the child", || has_ended(&child));
+    wait_until("kill_job to end the child", || has_exited(&child));
 }
 
 #[test]
-fn a_command_has_a_shell_by_default_only_when_someone_asked_for_it_directly() {
+fn a_command_gets_a_shell_by_default_only_when_called_directly() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let minion = fleet.minion("a", &[&master], json!({}));
@@ -165,9 +167,9 @@ fn a_command_has_a_shell_by_default_only_when_someone_asked_for_it_directly() {
 #[test]
 fn grains_are_read_set_and_removed() {
     let fleet = Fleet::new();
-    let minion = Alone::new(&fleet, json!({"grains": {"site": {"racks": [4, 5]}}}));
+    let minion = LocalMinion::new(&fleet, json!({"grains": {"site": {"racks": [4, 5]}}}));
     let removed = json!({"comment": "", "changes": {"disk": {"b": 2}}, "result": true});
-    minion.answers(&[
+    minion.assert_answers(&[
         (&["grains.get", "site:racks:1"], json!(5)),
         (&["grains.get", "site/racks", "delimiter=/"], json!([4, 5])),
         (&["grains.get", "absent"], json!("")),
@@ -214,7 +216,7 @@ fn changed_grains_reach_every_master_before_the_function_returns() {
     minion.answer(&["grains.setval", "role", "one"]);
     assert_eq!(with_role(&m1, "one"), ["a"]);
     m1.kill();
-    minion.call(&["grains.setval", "role", "late"]).fails(1, "a master lacks the change");
+    minion.call(&["grains.setval", "role", "late"]).fails(1, "a master does not have the change");
     m2.start();
     minion.start();
     wait_until("the change to arrive", || with_role(&m2, "late") == ["a"]);
@@ -236,8 +238,8 @@ fn refresh_resources_returns_once_the_master_has_them_and_fails_with_the_source(
 fn config_get_prefers_a_setting_to_a_grain() {
     let fleet = Fleet::new();
     let settings = json!({"app": {"port": 1}, "grains": {"app": {"port": 2, "user": "g"}}});
-    let minion = Alone::new(&fleet, settings);
-    minion.answers(&[
+    let minion = LocalMinion::new(&fleet, settings);
+    minion.assert_answers(&[
         (&["config.get", "app"], json!({"port": 1})),
         (&["config.get", "app:user"], json!("g")),
         (&["config.get", "app/port", "delimiter=/", "omit_opts=True"], json!(2)),
@@ -278,7 +280,7 @@ fn match_agrees_with_the_master() {
 #[test]
 fn the_host_is_described_as_the_kernel_describes_it() {
     let fleet = Fleet::new();
-    let minion = Alone::new(&fleet, json!({}));
+    let minion = LocalMinion::new(&fleet, json!({}));
     let uptime = || {
         let text = fs::read_to_string("/proc/uptime").unwrap();
         text.split('.').next().unwrap().parse::<u64>().unwrap()
@@ -300,7 +302,7 @@ fn the_host_is_described_as_the_kernel_describes_it() {
     let lo =
         json!({"address": "127.0.0.1", "netmask": "255.0.0.0", "broadcast": null, "label": "lo"});
     assert_eq!(minion.answer(&["network.interfaces"])["lo"]["inet"][0], lo);
-    minion.answers(&[
+    minion.assert_answers(&[
         (&["network.ip_addrs", "cidr=127.0.0.0/8"], json!([])),
         (&["network.ip_addrs", "l?", "True", "127.0.0.1"], json!(["127.0.0.1"])),
     ]);
@@ -310,8 +312,8 @@ fn the_host_is_described_as_the_kernel_describes_it() {
 #[test]
 fn sys_lists_and_describes_the_functions() {
     let fleet = Fleet::new();
-    let minion = Alone::new(&fleet, json!({}));
-    minion.answers(&[
+    let minion = LocalMinion::new(&fleet, json!({}));
+    minion.assert_answers(&[
         (
             &["sys.list_functions", "sys"],
             json!(["sys.doc", "sys.list_functions", "sys.list_state_functions", "sys.state_doc"]),

@@ -1,4 +1,4 @@
-//! Pillar from git: whole and from one commit, or an error.
+//! Pillar from git is complete and from a single commit, or else an error.
 
 mod faults;
 mod refs;
@@ -10,15 +10,15 @@ use serde_json::{Value, json};
 const TOP: &str = "base: {'*': [a, b]}";
 
 /// A pillar of two files, each of which holds the number.
-fn edition(number: usize) -> [(&'static str, String); 3] {
+fn pillar_files(number: usize) -> [(&'static str, String); 3] {
     [("top.sls", TOP.into()), ("a.sls", format!("a: {number}")), ("b.sls", format!("b: {number}"))]
 }
 
-fn whole(number: usize) -> Value {
+fn expected_pillar(number: usize) -> Value {
     json!({"a": number, "b": number})
 }
 
-/// Settings under which only `git_pillar.update` fetches again.
+/// Settings with which only `git_pillar.update` triggers another fetch.
 fn from_git(remotes: Value) -> Value {
     json!({"ext_pillar": [{"git": remotes}], "git_pillar_base": "main", "git_pillar_update_interval": 3600, "pillar_roots": {}})
 }
@@ -49,19 +49,22 @@ fn status(master: &Master) -> Value {
 fn an_update_returns_once_every_master_serves_the_new_commit_also_after_a_force_push() {
     let fleet = Fleet::new();
     let repository = Repository::new(&fleet, "pillar");
-    let (first, name) = (repository.commit(&edition(1)), format!("main {}", repository.url()));
+    let (first, name) = (repository.commit(&pillar_files(1)), format!("main {}", repository.url()));
     let [m1, m2] = fleet.cluster(from_main(&repository.url()));
     let web = minion(&fleet, &m2);
-    assert_eq!(web.answer(&["pillar.items"]), whole(1));
+    assert_eq!(web.answer(&["pillar.items"]), expected_pillar(1));
     assert_eq!(m1.answer(&["git_pillar.update"]), json!({&name: false}));
 
-    let second = repository.commit(&edition(2));
-    assert_eq!(web.answer(&["pillar.items"]), whole(1), "a refresh caused a fetch");
+    let second = repository.commit(&pillar_files(2));
+    assert_eq!(web.answer(&["pillar.items"]), expected_pillar(1), "a refresh caused a fetch");
     assert_eq!(m1.answer(&["git_pillar.update"]), json!({&name: true}));
-    assert_eq!((web.answer(&["pillar.items"]), &status(&m2)["commit"]), (whole(2), &json!(second)));
+    assert_eq!(
+        (web.answer(&["pillar.items"]), &status(&m2)["commit"]),
+        (expected_pillar(2), &json!(second))
+    );
 
     assert_eq!(m2.job(&["web", "pillar.revision"]), json!({"web": {&name: first}}));
-    let third = repository.rewrite(&edition(3));
+    let third = repository.rewrite(&pillar_files(3));
     m1.answer(&["git_pillar.update", "branch=main"]);
     m2.job(&["web", "saltutil.refresh_pillar"]);
     assert_eq!(m2.job(&["web", "pillar.revision"]), json!({"web": {&name: third}}));
@@ -73,28 +76,29 @@ fn an_update_returns_once_every_master_serves_the_new_commit_also_after_a_force_
 fn a_member_that_finds_a_new_commit_has_the_others_fetch_it() {
     let fleet = Fleet::new();
     let repository = Repository::new(&fleet, "pillar");
-    repository.commit(&edition(1));
+    repository.commit(&pillar_files(1));
     let mut masters = fleet.prepare_cluster::<2>(from_main(&repository.url()));
     masters[0].configure(json!({"git_pillar_update_interval": 0.2}));
     masters.iter_mut().for_each(|master| master.start());
     wait_until_formed(&masters.each_ref());
     for number in 2..4 {
-        let commit = repository.commit(&edition(number));
+        let commit = repository.commit(&pillar_files(number));
         wait_until("the other member to fetch", || status(&masters[1])["commit"] == commit);
     }
 }
 
 #[test]
-fn commits_are_followed_at_the_interval_and_a_mirror_does_not_grow_ragged() {
+fn commits_are_fetched_at_the_interval_and_the_mirror_stays_compact() {
     let fleet = Fleet::new();
     let repository = Repository::new(&fleet, "pillar");
-    repository.commit(&edition(0));
+    repository.commit(&pillar_files(0));
     let mut master = fleet.prepare_master("m1", from_main(&repository.url()));
     master.configure(json!({"git_pillar_update_interval": 0.01}));
     master.start();
     for number in 1..30 {
-        repository.commit(&edition(number));
-        master.wait_for_answer(&["pillar.show_pillar"], |pillar| *pillar == whole(number));
+        repository.commit(&pillar_files(number));
+        master
+            .wait_for_answer(&["pillar.show_pillar"], |pillar| *pillar == expected_pillar(number));
     }
     let packs = faults::files(&master)
         .into_iter()
@@ -135,7 +139,7 @@ fn remotes_merge_in_order_with_their_roots_mountpoints_and_environments() {
 }
 
 #[test]
-fn whatever_is_missing_or_broken_is_an_error_and_never_an_empty_pillar() {
+fn anything_missing_or_broken_is_an_error_and_never_an_empty_pillar() {
     let fleet = Fleet::new();
     let url = format!("file://{}/pillar", fleet.dir().display());
     let master = fleet.master("m1", from_git(json!([{format!("main {url}"): [{"root": "p"}]}])));
@@ -148,22 +152,25 @@ fn whatever_is_missing_or_broken_is_an_error_and_never_an_empty_pillar() {
     assert_no_pillar(&web, "has no branch or tag main");
     let (top, a) = (("p/top.sls", TOP), ("p/a.sls", "a: 1"));
     for (files, why) in [
-        (vec![("top.sls", TOP)], "has no folder p"),
+        (vec![("top.sls", TOP)], "has no directory p"),
         (vec![a], "has a top.sls"),
         (vec![top, a], "top.sls"),
         (vec![top, a, ("p/b.sls", "b: {{ oops(")], "b.sls"),
-        (vec![top, a, ("p/b.sls", "-> ../outside.sls"), ("outside.sls", "b: 1")], "has a fault"),
-        (vec![top, a, ("p/b.sls", "-> /etc/hostname")], "has a fault"),
+        (vec![top, a, ("p/b.sls", "-> ../outside.sls"), ("outside.sls", "b: 1")], "has an error"),
+        (vec![top, a, ("p/b.sls", "-> /etc/hostname")], "has an error"),
     ] {
         repository.commit(&files);
-        assert_eq!(master.run(&["git_pillar.update"]).code, i32::from(why.contains("no folder")));
+        assert_eq!(
+            master.run(&["git_pillar.update"]).code,
+            i32::from(why.contains("no directory"))
+        );
         assert_no_pillar(&web, why);
     }
     master.run(&["pillar.show_pillar"]).fails(1, "a link leads out of the root");
 }
 
 #[test]
-fn a_wrong_remote_stops_the_start_and_says_why() {
+fn an_invalid_remote_fails_startup_with_the_reason() {
     let fleet = Fleet::new();
     for (settings, why) in [
         (json!({"ext_pillar": [{"vault": "secret/salt"}]}), "no vault pillar"),

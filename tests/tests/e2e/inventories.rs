@@ -1,4 +1,4 @@
-//! Sources for the tests of registration, and ways to see what a master has made of them.
+//! Helpers for registration tests: inventory sources, and queries of the master's state.
 
 use std::fs;
 use std::ops::Range;
@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use brine_tests::harness::{Fleet, Master, Minion, Relay, wait_for};
 use serde_json::{Value, json};
 
-/// JSON Lines of `vm-N`. The serials do not compress, so that size on the wire follows the count.
+/// JSON Lines records `vm-N`. The serials do not compress, so the size on the wire is proportional
+/// to the count.
 pub(crate) fn vms(numbers: Range<u32>, colour: &str) -> String {
     let line = |n: u32| {
         let serial = blake3::hash(&n.to_le_bytes()).to_string();
@@ -21,13 +22,14 @@ pub(crate) fn from_file(file: &Path) -> Value {
     json!({"resource_sources": {"vm": {"file": file}}})
 }
 
-/// A source that runs a script in the fleet's folder. There `await NAME` waits for such a file.
+/// A source that runs a script in the fleet's directory. In the script, `await NAME` waits until
+/// the file NAME exists.
 pub(crate) fn script(fleet: &Fleet, script: &str) -> Value {
     let prelude = r#"cd "$0"; await() { until [ -e "$1" ]; do sleep 0.05; done; }"#;
     json!({"command": ["sh", "-c", format!("{prelude}; {script}"), fleet.dir()]})
 }
 
-/// A minion that is not yet started, and reaches its master through a relay.
+/// Configures, without starting it, a minion that reaches its master through a relay.
 pub(crate) fn relayed(
     fleet: &Fleet,
     id: &str,
@@ -45,7 +47,7 @@ pub(crate) fn status(master: &Master, minion: &str, rtype: &str) -> Value {
     master.answer(&["resource.status"])[minion][rtype].take()
 }
 
-/// Waits until a registration that is under way has brought at least this many records.
+/// Waits until a registration in progress has delivered at least `count` records.
 #[track_caller]
 pub(crate) fn wait_for_window(master: &Master, minion: &str, rtype: &str, count: u64) -> Value {
     wait_for("a window", || {
@@ -64,14 +66,14 @@ pub(crate) fn wait_for_colours(master: &Master, colours: Value) {
     master.wait_for_answer(&["resource.count", "by=colour"], |answer| *answer == colours);
 }
 
-/// The chunks that are large enough to have a file each.
+/// The chunks that are large enough to be stored as separate files.
 pub(crate) fn chunk_files(master: &Master) -> Vec<PathBuf> {
     let entries = fs::read_dir(master.data_dir().join("registry/chunks")).unwrap();
     entries.map(|entry| entry.unwrap().path()).collect()
 }
 
 /// Flips a bit in the middle of a file.
-pub(crate) fn rot(file: &Path) {
+pub(crate) fn corrupt_file(file: &Path) {
     let mut bytes = fs::read(file).unwrap();
     let middle = bytes.len() / 2;
     bytes[middle] ^= 1;

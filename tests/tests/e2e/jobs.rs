@@ -12,7 +12,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-/// A shell command that notes each of its starts and ends, and runs until it is let go.
+/// A shell command that records each start and end, and blocks until the gate is opened.
 struct Gate {
     notes: PathBuf,
     opening: PathBuf,
@@ -23,7 +23,7 @@ impl Gate {
         Self { notes: fleet.write(name, ""), opening: fleet.dir().join(format!("{name}.open")) }
     }
 
-    /// It also ends with the fleet's folder, in case its minion was killed.
+    /// The command also exits when the fleet's directory is removed, in case its minion was killed.
     fn command(&self) -> String {
         let (notes, opening) = (self.notes.display(), self.opening.display());
         format!(
@@ -133,7 +133,7 @@ fn a_job_reaches_only_its_targets_and_is_kept_with_its_events() {
 }
 
 #[test]
-fn the_dead_are_named_at_once_the_frozen_never_run_it_and_the_busy_are_waited_for() {
+fn dead_minions_are_reported_at_once_frozen_ones_never_run_the_job_and_busy_ones_are_awaited() {
     let fleet = Fleet::new();
     let (master, gate) = (fleet.master("m1", json!({})), Gate::new(&fleet, "gate"));
     let [_busy, mut dead, frozen] =
@@ -170,7 +170,7 @@ fn the_dead_are_named_at_once_the_frozen_never_run_it_and_the_busy_are_waited_fo
 }
 
 #[test]
-fn a_job_that_a_restart_cuts_off_is_lost_and_is_not_run_again() {
+fn a_job_interrupted_by_a_restart_is_lost_and_not_rerun() {
     let fleet = Fleet::new();
     let (master, gate) = (fleet.master("m1", json!({})), Gate::new(&fleet, "gate"));
     let mut minion = fleet.minion("a", &[&master], json!({}));
@@ -211,7 +211,7 @@ fn a_return_survives_an_outage_of_the_master_and_a_restart_of_the_minion() {
 }
 
 #[test]
-fn a_job_runs_once_when_its_order_or_its_return_is_lost_on_the_way() {
+fn a_job_runs_once_when_its_dispatch_or_its_return_is_lost_in_transit() {
     let fleet = Fleet::new();
     let (master, gate) = (fleet.master("m1", json!({})), Gate::new(&fleet, "gate"));
     let relay = Relay::new(fleet.free_address(), master.address());
@@ -219,20 +219,20 @@ fn a_job_runs_once_when_its_order_or_its_return_is_lost_on_the_way() {
         fleet.minion("a", &[&master], json!({"master": relay.address(), "heartbeat_interval": 60}));
     master.job(&["a", "test.ping"]);
 
-    // Enough for the nudge, and too little for the order.
+    // Enough bytes for the notification, but not for the job itself.
     relay.hold_down_after(200);
     let jid = start(&master, &["-t", "600", "a", "cmd.run", &gate.command()]);
     wait_for_states(&master, &jid, json!({"a": "running"}));
     assert_eq!(gate.notes(), "");
     relay.cut();
-    relay.mend();
+    relay.heal();
     gate.wait_for("+");
 
     relay.hold_down_after(0);
     gate.open();
     wait_for_states(&master, &jid, json!({"a": "returned"}));
     relay.cut();
-    relay.mend();
+    relay.heal();
     master.wait_for_answer(&["manage.up", "timeout=1"], |up| *up == json!(["a"]));
     master.job(&["a", "test.ping"]);
     assert_eq!(
@@ -254,7 +254,7 @@ fn a_target_whose_link_stays_broken_is_lost_until_its_return_comes() {
         .fails(1, "[Lost] The job was started, but the link to the minion broke")
         .stdout;
     gate.open();
-    relay.mend();
+    relay.heal();
     wait_for_states(&master, &said["jid: ".len()..][..20], json!({"a": "returned"}));
 }
 
@@ -401,7 +401,7 @@ fn many_answers_stream_in_every_format_and_a_closed_pipe_ends_them_quietly() {
 }
 
 #[test]
-fn a_rollout_says_whom_it_misses_and_stops_at_any_failure_if_asked_to() {
+fn a_rollout_reports_missed_targets_and_can_stop_at_the_first_failure() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let _up = fleet.minion("up", &[&master], json!({"dummy_resource_count": 1}));
@@ -426,7 +426,7 @@ fn a_rollout_says_whom_it_misses_and_stops_at_any_failure_if_asked_to() {
 }
 
 #[test]
-fn the_returns_that_wait_for_a_dead_master_cost_no_other_its_own() {
+fn returns_queued_for_a_dead_master_do_not_displace_those_for_another() {
     let fleet = Fleet::new();
     let (m1, mut m2) = (fleet.master("m1", json!({})), fleet.master("m2", json!({})));
     let minion = fleet.minion("web", &[&m1, &m2], json!({"return_queue_max_bytes": 100_000}));

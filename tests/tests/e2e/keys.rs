@@ -1,4 +1,4 @@
-//! Keys: how they are made, judged with `brine-key`, and trusted by minions.
+//! Keys: generating them, managing them with `brine-key`, and minions' trust in a master's key.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -14,14 +14,14 @@ fn strict_master(fleet: &Fleet) -> Master {
     fleet.master("m1", json!({"auto_accept": false}))
 }
 
-pub(crate) fn waiting_minion(fleet: &Fleet, id: &str, master: &Master) -> Minion {
+pub(crate) fn pending_minion(fleet: &Fleet, id: &str, master: &Master) -> Minion {
     let mut minion = fleet.prepare_minion(id, &[master], json!({}));
     minion.start();
     minion.wait_for_log("brine-key -a");
     minion
 }
 
-/// The accepted, waiting, rejected and denied ids.
+/// The accepted, pending, rejected and denied ids.
 pub(crate) fn lists(master: &Master) -> Value {
     let all = master.key(&["-L", "--out=json"]).ok().json();
     json!([all["minions"], all["minions_pre"], all["minions_rejected"], all["minions_denied"]])
@@ -32,7 +32,7 @@ fn finger(master: &Master, list: &str, id: &str) -> String {
 }
 
 #[test]
-fn keys_are_made_once_for_their_owner_alone_and_one_that_others_can_read_stops_the_start() {
+fn keys_are_generated_once_as_owner_only_and_one_that_others_can_read_fails_startup() {
     let fleet = Fleet::new();
     let mut master = fleet.master("m1", json!({}));
     let mut minion = fleet.minion("web", &[&master], json!({}));
@@ -42,17 +42,17 @@ fn keys_are_made_once_for_their_owner_alone_and_one_that_others_can_read_stops_t
     wait_for_ping(&master, "web");
     assert_eq!(master.key(&["-F"]).ok().stdout, before);
 
-    for (service, role) in [(&mut *master, "master"), (&mut *minion, "minion")] {
-        let key = service.pki_dir().join(format!("{role}.key"));
+    for (daemon, role) in [(&mut *master, "master"), (&mut *minion, "minion")] {
+        let key = daemon.pki_dir().join(format!("{role}.key"));
         assert_eq!(key.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-        assert_eq!(service.stop(), Some(0));
+        assert_eq!(daemon.stop(), Some(0));
         fs::set_permissions(&key, Permissions::from_mode(0o644)).unwrap();
-        service.client(&format!("brine-{role}"), &[]).fails(1, "chmod 600");
+        daemon.client(&format!("brine-{role}"), &[]).fails(1, "chmod 600");
     }
 }
 
 #[test]
-fn a_waiting_minion_says_what_it_waits_for_and_is_let_in_without_dialling_again() {
+fn a_pending_minion_logs_why_it_waits_and_is_admitted_without_reconnecting() {
     let fleet = Fleet::new();
     let master = strict_master(&fleet);
     let (mut minion, relay) = relayed(&fleet, "web", &master, json!({"dummy_resource_count": 1}));
@@ -70,7 +70,7 @@ fn a_waiting_minion_says_what_it_waits_for_and_is_let_in_without_dialling_again(
 fn keys_are_listed_accepted_rejected_and_deleted_with_salts_flags() {
     let fleet = Fleet::new();
     let master = strict_master(&fleet);
-    let [db, web1, web2] = ["db", "web1", "web2"].map(|id| waiting_minion(&fleet, id, &master));
+    let [db, web1, web2] = ["db", "web1", "web2"].map(|id| pending_minion(&fleet, id, &master));
     master.key(&["-a", "web*"]).fails(1, "nothing was changed");
     master.key(&["-y", "-a", "WEB1"]).fails(1, "matches no key");
     assert_eq!(master.key(&["-l", "pre"]).ok().stdout, "Unaccepted Keys:\ndb\nweb1\nweb2\n");
@@ -100,9 +100,9 @@ fn keys_are_listed_accepted_rejected_and_deleted_with_salts_flags() {
 fn the_command_that_a_minion_suggests_accepts_it_alone_whatever_its_id() {
     let fleet = Fleet::new();
     let master = strict_master(&fleet);
-    let _web = waiting_minion(&fleet, "web1", &master);
+    let _web = pending_minion(&fleet, "web1", &master);
     let ids = ["*", "-y", "it's $(echo web1)", "web*", "web1,web[1]"];
-    let minions = ids.map(|id| waiting_minion(&fleet, id, &master));
+    let minions = ids.map(|id| pending_minion(&fleet, id, &master));
     master.key(&["-y", "-a", "web*"]).fails(2, "both a pattern and the id of a key");
 
     for (done, minion) in minions.iter().enumerate() {
@@ -135,7 +135,7 @@ fn deleting_a_key_ends_that_session_and_its_resources_and_disturbs_no_other() {
     assert_eq!((gone_relay.connections(), kept_relay.connections()), (2, 1));
     assert_eq!(master.job(&["kept", "test.ping"]), json!({"kept": true}));
 
-    // Whoever is accepted under the id next inherits nothing.
+    // The next key accepted under this id inherits nothing.
     drop(gone);
     master.key(&["-y", "-a", "gone"]).ok();
     assert_eq!(master.answer(&["resource.count"]), json!({"dummy": 2}));
@@ -162,7 +162,7 @@ fn another_key_under_an_accepted_id_is_denied_and_shown_even_with_auto_accept() 
 }
 
 #[test]
-fn a_minion_shows_itself_only_to_the_key_that_it_met_first_or_that_master_finger_names() {
+fn a_minion_identifies_itself_only_to_the_first_seen_key_or_that_of_master_finger() {
     let fleet = Fleet::new();
     let mut master = fleet.master("m1", json!({}));
     let old = finger(&master, "local", "master.pub");

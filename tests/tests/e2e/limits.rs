@@ -1,4 +1,5 @@
-//! Each promised limit, just under and just over, with every program under a memory cap.
+//! Tests each documented limit from just under and just over, with every program under a memory
+//! cap.
 
 mod messages;
 mod queues;
@@ -14,20 +15,20 @@ use crate::sessions::wait_for_ping;
 
 const MIB: usize = 1 << 20;
 
-/// What each service and each client may have.
+/// The memory cap of each daemon and client.
 const CAP: u64 = 128 << 20;
 
-/// The same where a value has 64 MiB.
+/// The memory cap for tests with 64 MiB values.
 const LARGE_CAP: u64 = 512 << 20;
 
-/// Lists inside one another, as JSON and as YAML.
+/// Nested lists, in a form that is valid as both JSON and YAML.
 fn nested(levels: usize) -> String {
     "[".repeat(levels) + &"]".repeat(levels)
 }
 
 #[test]
-fn the_cap_holds_for_services_and_for_clients() {
-    let fleet = Fleet::capped(CAP);
+fn the_cap_holds_for_daemons_and_for_clients() {
+    let fleet = Fleet::with_memory_cap(CAP);
     let master = fleet.master("m1", json!({}));
     let minion = fleet.minion("a", &[&master], json!({}));
     let [under, over] =
@@ -37,7 +38,7 @@ fn the_cap_holds_for_services_and_for_clients() {
     minion.call(&["--local", "cmd.run", &over]).fails(1, "memory exhausted");
 }
 
-/// The other tests lower these.
+/// The other tests lower these settings.
 #[test]
 fn the_limits_that_are_settings_have_the_promised_defaults() {
     let day = 24 * 60 * 60;

@@ -1,4 +1,4 @@
-//! The promises of the manual, tried with real processes.
+//! End-to-end tests of the manual's guarantees, with real processes.
 
 mod bad_input;
 mod banks;

@@ -5,9 +5,9 @@ mod failover;
 use brine_tests::harness::{Fleet, Master, Minion, Relay, wait_for, wait_until};
 use serde_json::{Value, json};
 
-use crate::events::{copy, gets, logged, send};
+use crate::events::{copy, logged, send, wait_for_tags};
 
-/// Waits until what `status.masters` says of an address passes.
+/// Waits until the `status.masters` entry for an address satisfies `passes`.
 #[track_caller]
 fn link(minion: &Minion, address: impl ToString, passes: impl Fn(&Value) -> bool) -> Value {
     let address = address.to_string();
@@ -17,11 +17,11 @@ fn link(minion: &Minion, address: impl ToString, passes: impl Fn(&Value) -> bool
 }
 
 #[track_caller]
-fn connects(minion: &Minion, master: &Master) {
+fn wait_until_connected(minion: &Minion, master: &Master) {
     link(minion, master.address(), |link| link["connected"] == true);
 }
 
-/// A minion with the same settings and key, whose `copy` grain tells it from the original.
+/// A minion with the same settings and key, whose `copy` grain distinguishes it from the original.
 fn clone(fleet: &Fleet, original: &Minion, masters: &[&Master], settings: Value) -> Minion {
     let mut clone = fleet.prepare_minion(original.id(), masters, settings);
     clone.configure(json!({"grains": {"copy": true}}));
@@ -106,7 +106,7 @@ fn a_master_under_two_names_has_one_session_by_whichever_works() {
 }
 
 #[test]
-fn a_master_that_was_copied_from_another_is_not_silently_taken_for_it() {
+fn a_master_copied_from_another_is_not_silently_mistaken_for_it() {
     let fleet = Fleet::new();
     let (mut m1, mut m2) = (fleet.master("m1", json!({})), fleet.prepare_master("m2", json!({})));
     m1.stop();
@@ -116,7 +116,7 @@ fn a_master_that_was_copied_from_another_is_not_silently_taken_for_it() {
     m2.start();
     let mut minion = fleet.prepare_minion("a", &[&m1, &m2], json!({}));
     minion.start();
-    minion.wait_for_log("a copy of the data folder");
+    minion.wait_for_log("a copy of the data directory");
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn an_address_that_leads_to_another_master_each_time_serves_each() {
 }
 
 #[test]
-fn of_two_services_with_one_key_the_earlier_runs_the_jobs_until_it_stops() {
+fn of_two_daemons_with_one_key_the_earlier_runs_the_jobs_until_it_stops() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let mut original = fleet.minion("a", &[&master], json!({}));
@@ -149,7 +149,7 @@ fn of_two_services_with_one_key_the_earlier_runs_the_jobs_until_it_stops() {
     let mut clone = clone(&fleet, &original, &[], json!({"master": relay.address()}));
     clone.start();
     wait_until("the clone to try again and again", || relay.connections() > 3);
-    for log in [&*master, &*original, &*clone].map(|it| it.wait_for_log("two services")) {
+    for log in [&*master, &*original, &*clone].map(|it| it.wait_for_log("two daemons")) {
         assert_eq!(log.matches("the one at 127.").count(), 2, "{log}");
     }
     let conflicts = master.events("brine/minion/a/conflict");
@@ -160,23 +160,23 @@ fn of_two_services_with_one_key_the_earlier_runs_the_jobs_until_it_stops() {
 
     send(&clone, "clone", &[]).ok();
     send(&original, "original", &[]).ok();
-    gets(&master, &["clone", "original"]);
+    wait_for_tags(&master, &["clone", "original"]);
     original.kill();
     clone.wait_for_log("signed on");
     assert!(is_served_by_the_clone(&master));
 }
 
 #[test]
-fn a_master_that_meets_the_later_of_two_services_first_ends_with_the_earlier() {
+fn a_master_that_meets_the_later_of_two_daemons_first_ends_with_the_earlier() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let original = fleet.minion("a", &[&master], json!({}));
     original.pause();
     let mut clone = clone(&fleet, &original, &[&master], json!({}));
     clone.start();
-    connects(&clone, &master);
+    wait_until_connected(&clone, &master);
     assert!(is_served_by_the_clone(&master), "a service that is silent has no claim");
     original.resume();
-    clone.wait_for_log("two services");
+    clone.wait_for_log("two daemons");
     assert!(!is_served_by_the_clone(&master));
 }

@@ -1,4 +1,4 @@
-//! The mine: what one minion leaves, and which others can read it.
+//! The mine: what a minion publishes, and which minions can read it.
 
 mod pillar;
 
@@ -91,7 +91,7 @@ fn allow_tgt_admits_only_the_minions_that_it_selects() {
 }
 
 #[test]
-fn the_service_refreshes_the_mine_and_one_failing_function_spoils_no_other() {
+fn the_daemon_refreshes_the_mine_and_one_failing_function_affects_no_other() {
     let fleet = Fleet::new();
     let (master, file) = (fleet.master("m1", json!({})), fleet.write("value", "1"));
     let functions = json!({"cmd.run": [format!("cat {}", file.display())], "test.pong": []});
@@ -108,7 +108,7 @@ fn the_service_refreshes_the_mine_and_one_failing_function_spoils_no_other() {
 }
 
 #[test]
-fn what_an_old_key_wrote_is_void() {
+fn entries_written_under_an_old_key_are_discarded() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let [old, reader, new] =

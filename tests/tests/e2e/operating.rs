@@ -1,4 +1,4 @@
-//! Installing Brine, running it as a service, watching it, and keeping its data.
+//! Installation, daemon lifecycle, monitoring, backups and upgrades.
 
 mod backup;
 mod damage;
@@ -21,7 +21,7 @@ use std::net::TcpStream;
 use brine_tests::harness::*;
 use serde_json::{Value, json};
 
-/// The status and the body.
+/// Makes an HTTP request, and returns the status code and the body.
 fn http(master: &Master, request: &str) -> (u16, String) {
     let mut stream = TcpStream::connect(master.setting("http_listen").as_str().unwrap()).unwrap();
     write!(stream, "{request} HTTP/1.1\r\nHost: brine\r\n\r\n").unwrap();
@@ -30,7 +30,7 @@ fn http(master: &Master, request: &str) -> (u16, String) {
     (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
 }
 
-/// Settings with a source of so many VMs, every other one in Oslo.
+/// Settings with a source of `count` VMs, every other one in Oslo.
 fn vms(fleet: &Fleet, count: usize) -> Value {
     let record =
         |n: usize| format!("{}\n", json!({"id": format!("vm{n}"), "oslo": n.is_multiple_of(2)}));
@@ -38,7 +38,7 @@ fn vms(fleet: &Fleet, count: usize) -> Value {
     json!({"resource_sources": {"vm": {"file": file}}})
 }
 
-/// The `n` of each event with such a tag.
+/// The `n` field of each event whose tag matches `glob`.
 fn numbers(master: &Master, glob: &str) -> Vec<u64> {
     master.events(glob).iter().map(|(_, body)| body["data"]["n"].as_u64().unwrap()).collect()
 }

@@ -1,4 +1,4 @@
-//! How `brine` shows answers, to a person at a terminal and to a program.
+//! The output of `brine`, on a terminal and in a pipe.
 
 use std::fs::File;
 use std::io::Read;
@@ -10,7 +10,7 @@ use brine_tests::harness::Fleet;
 use nix::libc;
 use serde_json::json;
 
-/// A client whose output and errors go to a terminal of its own.
+/// A client whose stdout and stderr go to a pseudo-terminal.
 struct Terminal {
     screen: File,
     shown: Vec<u8>,
@@ -34,7 +34,7 @@ impl Terminal {
         Self { screen, shown: Vec::new(), client: command.spawn().unwrap() }
     }
 
-    /// Returns all that has been shown, once that includes `text`.
+    /// Waits until the output contains `text`, and returns all of it.
     #[track_caller]
     fn wait_for(&mut self, text: &str) -> String {
         loop {
@@ -71,14 +71,14 @@ fn a_terminal_gets_colour_unless_no_color_is_set_and_sees_the_progress_of_a_slow
     let plain = brine(&["a", "test.ping"], "1").wait_for("True\r\n");
     assert!(!plain.contains("\x1b[0;"), "{plain:?}");
 
-    // Whichever comes first makes the folder, and the other waits.
+    // The first minion creates the directory, and the other one waits.
     let first = fleet.dir().join("first");
     let race = format!("mkdir {0} || while [ -e {0} ]; do sleep 0.1; done", first.display());
     brine(&["*", "cmd.run", &race, "timeout=60"], "").wait_for("1/2 answered");
 }
 
 #[test]
-fn text_from_a_minion_cannot_drive_the_terminal_in_any_format() {
+fn text_from_a_minion_cannot_control_the_terminal_in_any_format() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let _minion = fleet.minion("a", &[&master], json!({}));

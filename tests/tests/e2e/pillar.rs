@@ -1,4 +1,4 @@
-//! Pillar: what a minion gets, from its own files and from a master's, and what it never gets.
+//! Pillar from a minion's own files and from a master, and its isolation between minions.
 
 mod gpg;
 mod includes;
@@ -11,7 +11,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use brine_tests::harness::{Fleet, Master, Minion, Outcome, plant, wait_until};
+use brine_tests::harness::{Fleet, Master, Minion, Outcome, wait_until, write_tree};
 use serde_json::{Value, json};
 
 const CASES: &str = include_str!("../../conformance/pillar/cases.jsonl");
@@ -20,7 +20,7 @@ const TOP: (&str, &str) = ("top.sls", "base: {'*': [app]}");
 
 fn master_of(fleet: &Fleet, files: &[(&str, &str)]) -> (Master, PathBuf) {
     let root = fleet.dir().join("pillar");
-    plant(&root, files.iter().copied());
+    write_tree(&root, files.iter().copied());
     (fleet.master("m1", json!({"pillar_roots": {"base": [root]}})), root)
 }
 
@@ -28,14 +28,14 @@ fn unmasked(fleet: &Fleet, id: &str, master: &Master) -> Minion {
     fleet.minion(id, &[master], json!({"pillar_mask_output": false}))
 }
 
-/// Plants each case at `root`, and has `call` run `pillar.items` as its minion.
-fn conform(root: &Path, call: impl Fn(&Value, Value) -> Outcome) {
+/// Writes each case's files at `root`, and uses `call` to run `pillar.items` as the case's minion.
+fn run_cases(root: &Path, call: impl Fn(&Value, Value) -> Outcome) {
     let cases =
         Vec::from_iter(CASES.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
     assert_eq!(cases.len(), 37);
     for case in cases {
         let files = case["files"].as_object().unwrap().iter();
-        plant(root, files.map(|(path, text)| (path.as_str(), text.as_str().unwrap())));
+        write_tree(root, files.map(|(path, text)| (path.as_str(), text.as_str().unwrap())));
         let outcome = call(&case, json!({"grains": case["grains"], "pillar_mask_output": false}));
         let (name, items) = (&case["name"], &outcome.json()["local"]);
         if case["error"] == true {
@@ -52,7 +52,7 @@ fn conform(root: &Path, call: impl Fn(&Value, Value) -> Outcome) {
 fn a_masterless_minion_gets_salts_pillar() {
     let fleet = Fleet::new();
     let root = fleet.dir().join("pillar");
-    conform(&root, |case, settings| {
+    run_cases(&root, |case, settings| {
         let mut minion = fleet.prepare_minion(case["id"].as_str().unwrap(), &[], settings);
         minion.configure(json!({"pillar_roots": {"base": [root]}, "file_client": "local"}));
         minion.configure(case.get("config").cloned().unwrap_or(json!({})));
@@ -70,7 +70,7 @@ fn a_minion_gets_salts_pillar_through_a_master() {
     let master = fleet.master("m1", settings);
     // Cases share ids, so they share one key.
     let shared = fleet.dir().join("minion");
-    conform(&root, |case, mut settings| {
+    run_cases(&root, |case, mut settings| {
         settings["root_dir"] = json!(shared);
         let minion = fleet.prepare_minion(case["id"].as_str().unwrap(), &[&master], settings);
         minion.call(&["--timeout=30", "--out=json", "pillar.items"])
@@ -107,7 +107,7 @@ fn answers_are_masked_unless_asked_and_a_default_never_is() {
 }
 
 #[test]
-fn a_refresh_makes_every_read_new_and_a_broken_pillar_is_never_an_empty_one() {
+fn a_refresh_updates_every_read_and_a_broken_pillar_is_never_an_empty_one() {
     let fleet = Fleet::new();
     let (mut master, root) = master_of(&fleet, &[TOP, ("app.sls", "v: 1")]);
     let minion = unmasked(&fleet, "a", &master);
@@ -135,8 +135,8 @@ fn a_refresh_makes_every_read_new_and_a_broken_pillar_is_never_an_empty_one() {
     assert!(!(master.log() + &minion.log()).contains("s3cret"));
 
     fs::remove_dir_all(&root).unwrap();
-    get(&master).fails(1, "cannot open the folder");
-    plant(&root, [TOP, ("app.sls", "v: 3")]);
+    get(&master).fails(1, "cannot open the directory");
+    write_tree(&root, [TOP, ("app.sls", "v: 3")]);
     assert_eq!(get(&master).json()["a"], 3);
 
     master.stop();
@@ -144,7 +144,7 @@ fn a_refresh_makes_every_read_new_and_a_broken_pillar_is_never_an_empty_one() {
 }
 
 #[test]
-fn a_minion_gets_only_its_own_pillar_and_no_link_leads_out() {
+fn a_minion_gets_only_its_own_pillar_and_no_symlink_escapes_the_root() {
     let fleet = Fleet::new();
     let top = "base:\n  db: [db]\n  'G@id:db': [db]\n  '*': [app]\n  linked: [link]";
     let app = "me: {{ grains.id }} {{ opts.id }} {{ grains.get('rack') }}";
@@ -180,7 +180,7 @@ fn a_minion_chooses_one_environment_by_setting_or_argument() {
     let fleet = Fleet::new();
     let root = fleet.dir().join("pillar");
     let qa = "qa: {'*': [app]}";
-    plant(
+    write_tree(
         &root,
         [("b/top.sls", TOP.1), ("b/app.sls", "b: 1"), ("q/top.sls", qa), ("q/app.sls", "q: 1")],
     );
@@ -194,7 +194,7 @@ fn a_minion_chooses_one_environment_by_setting_or_argument() {
 }
 
 #[test]
-fn the_service_keeps_its_pillar_while_no_master_answers() {
+fn the_daemon_keeps_its_pillar_while_no_master_answers() {
     let fleet = Fleet::new();
     let (mut master, _) = master_of(&fleet, &[TOP, ("app.sls", "v: 1")]);
     let minion = unmasked(&fleet, "a", &master);
@@ -222,7 +222,7 @@ fn minions_that_refresh_together_each_get_their_own_pillar_with_the_last_edit() 
     }
 }
 
-/// A folder of keys, whose agent ends with it.
+/// A gpg home directory. Dropping this stops its agent.
 struct Keyring(PathBuf);
 
 impl Keyring {
@@ -262,11 +262,11 @@ fn gpg_decrypts_values_and_one_that_it_cannot_is_an_error() {
     let root = fleet.dir().join("pillar");
     let settings = json!({"pillar_roots": {"base": [root]}, "gpg_keydir": keys.0});
     let minion = fleet.prepare_minion("a", &[], settings);
-    plant(&root, [TOP, ("app.sls", &app)]);
+    write_tree(&root, [TOP, ("app.sls", &app)]);
     let db = minion.answer(&["--local", "pillar.get", "db", "unmask=True"]);
     assert_eq!(db, json!({"password": "s3: cret", "all": ["s3: cret"]}));
 
     let damaged = app.replacen(&message.lines().nth(2).unwrap()[8..24], "AAAAAAAAAAAAAAAA", 1);
-    plant(&root, [TOP, ("app.sls", &damaged)]);
+    write_tree(&root, [TOP, ("app.sls", &damaged)]);
     minion.call(&["--local", "pillar.items"]).fails(1, "under `password`: gpg cannot decrypt");
 }

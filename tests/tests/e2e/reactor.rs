@@ -1,4 +1,4 @@
-//! The reactor: rules, their faults, and loops.
+//! The reactor: rules, rule errors, and loops.
 
 mod fairness;
 mod once;
@@ -16,7 +16,7 @@ fn rules(fleet: &Fleet, rules: &[(&str, &str)]) -> Value {
     json!({"reactor": Value::from_iter(rules.iter().enumerate().map(entry))})
 }
 
-/// A file in which a rule's runs leave a line each.
+/// A file to which each run of a rule appends a line.
 struct Runs(PathBuf);
 
 impl Runs {
@@ -24,7 +24,8 @@ impl Runs {
         Self(fleet.write("runs", ""))
     }
 
-    /// Has the event's minion note and return what `word` prints, and then run `then`.
+    /// A rule that makes the event's minion record and return what `word` prints, and then run
+    /// `then`.
     fn rule(&self, word: &str, then: &str) -> String {
         let file = self.0.display();
         format!(
@@ -52,7 +53,7 @@ fn send(minion: &Minion, tag: &str, n: impl std::fmt::Display) {
     assert!(outcome.code == 0 || outcome.stderr.contains("it is queued"), "{outcome:?}");
 }
 
-/// The bodies of the events with such tags, once there are at least so many.
+/// Waits for at least `count` events that match `glob`, and returns their bodies.
 #[track_caller]
 fn logged(master: &Master, glob: &str, count: usize) -> Vec<Value> {
     wait_for(&format!("{count} of {glob} at {}", master.id()), || {
@@ -94,7 +95,7 @@ fn local_and_served_rules_start_jobs_with_the_events_data_as_data() {
 }
 
 #[test]
-fn a_broken_rule_is_reported_stops_no_other_and_works_as_soon_as_it_is_mended() {
+fn a_broken_rule_is_reported_stops_no_other_and_works_as_soon_as_it_is_fixed() {
     let fleet = Fleet::new();
     let runs = Runs::new(&fleet);
     let broken = "a:\n  local.test.ping:\n    - tgt: {{ data.id }}: b\n";
@@ -106,7 +107,7 @@ fn a_broken_rule_is_reported_stops_no_other_and_works_as_soon_as_it_is_mended() 
     let report = &logged(&master, "brine/reactor/error", 1)[0];
     assert!(report["error"].as_str().unwrap().contains("rule0.sls, line 3: bad YAML"), "{report}");
 
-    // It fails on its own report too, which is not reported again.
+    // The rule also fails on its own error event, which is not reported again.
     let list = master.wait_for_answer(&["reactor.list"], |list| list[0]["errors"] == 2);
     assert_eq!(list[0]["last_error"]["tag"], "brine/reactor/error");
     assert!(list[0]["last_error"]["error"].as_str().unwrap().contains("undefined"), "{list}");
@@ -122,7 +123,7 @@ fn a_broken_rule_is_reported_stops_no_other_and_works_as_soon_as_it_is_mended() 
 }
 
 #[test]
-fn a_wrong_setting_stops_the_start() {
+fn an_invalid_setting_fails_startup() {
     let fleet = Fleet::new();
     let master = fleet.prepare_master("m1", json!({"reactor": [{"app/*": ["here.sls"]}]}));
     master.client("brine-master", &[]).fails(1, "neither the absolute path of a file nor");
@@ -167,7 +168,7 @@ fn one_minions_storm_is_cut_off_and_reported_and_silences_no_other() {
 }
 
 #[test]
-fn a_new_reactor_passes_over_old_events_and_a_start_event_finds_its_minion_by_grains() {
+fn a_new_reactor_ignores_old_events_and_a_start_event_finds_its_minion_by_grains() {
     let fleet = Fleet::new();
     let runs = Runs::new(&fleet);
     let mut master = fleet.master("m1", json!({}));

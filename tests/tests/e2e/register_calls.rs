@@ -1,4 +1,5 @@
-//! The master's answers to register calls that a real minion does not make, or not on request.
+//! The master's replies to register calls that a real minion never makes, or cannot be made to send
+//! on demand.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,13 +18,13 @@ use tokio::runtime::Runtime;
 
 use crate::inventories::{colours, status};
 
-/// The minion `edge`, whose every call the test chooses.
-pub(crate) struct Caller {
+/// A fake minion `edge` that sends only the calls that the test chooses.
+pub(crate) struct FakeMinion {
     pub(crate) session: Session<ToMaster, ToMinion>,
     runtime: Runtime,
 }
 
-impl Caller {
+impl FakeMinion {
     pub(crate) fn sign_on(master: &Master) -> Self {
         let claim = MinionClaim { id: "edge".parse().unwrap(), service: None };
         let key = KeyPair::from_secret([7; 32]);
@@ -49,9 +50,9 @@ impl Caller {
     }
 
     #[track_caller]
-    pub(crate) fn is_refused(&self, call: RegisterCall, saying: &str) {
+    pub(crate) fn assert_refused(&self, call: RegisterCall, message: &str) {
         match self.call(call) {
-            RegisterReply::Refused(why) => assert!(why.to_string().contains(saying), "{why}"),
+            RegisterReply::Refused(why) => assert!(why.to_string().contains(message), "{why}"),
             other => panic!("it was answered {other:?}"),
         }
     }
@@ -91,7 +92,7 @@ pub(crate) fn calls<const N: usize>(
     })
 }
 
-fn three(generation: u64, colour: &str) -> [RegisterCall; 3] {
+fn three_calls(generation: u64, colour: &str) -> [RegisterCall; 3] {
     calls(generation, [0..10, 10..20, 20..30].map(|numbers| chunk(numbers, colour)))
 }
 
@@ -100,17 +101,17 @@ fn without_body(call: &RegisterCall) -> RegisterCall {
 }
 
 #[test]
-fn a_minion_has_1000_types() {
+fn a_minion_is_limited_to_1000_types() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
-    let caller = Caller::sign_on(&master);
+    let caller = FakeMinion::sign_on(&master);
     let offer = |number: u32| {
         let rtype = format!("t{number}");
         let [call] = calls(1, [seal("edge", &rtype, &["one".into()], "red")]);
         RegisterCall { chunk_rtype: rtype.parse().unwrap(), ..without_body(&call) }
     };
     (0..1000).for_each(|number| assert_eq!(caller.call(offer(number)), RegisterReply::SendBody));
-    caller.is_refused(offer(1000), "1000 types, which is the limit");
+    caller.assert_refused(offer(1000), "1000 types, which is the limit");
     assert_eq!(caller.call(offer(0)), RegisterReply::SendBody);
 }
 
@@ -118,12 +119,12 @@ fn a_minion_has_1000_types() {
 fn a_repeated_chunk_is_harmless_and_a_gap_is_refused() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
-    let caller = Caller::sign_on(&master);
-    let [first, second, last] = three(2, "red");
-    caller.is_refused(second.clone(), "chunk 0 must come first");
+    let caller = FakeMinion::sign_on(&master);
+    let [first, second, last] = three_calls(2, "red");
+    caller.assert_refused(second.clone(), "chunk 0 must come first");
     assert_eq!(caller.call(without_body(&first)), RegisterReply::SendBody);
     assert_eq!(caller.call(first.clone()), RegisterReply::Stored);
-    caller.is_refused(last.clone(), "chunk 1 must come first");
+    caller.assert_refused(last.clone(), "chunk 1 must come first");
     for call in [&second, &first, &second, &without_body(&first)] {
         assert_eq!(caller.call(call.clone()), RegisterReply::Stored);
     }
@@ -132,19 +133,19 @@ fn a_repeated_chunk_is_harmless_and_a_gap_is_refused() {
         assert_eq!(caller.call(last.clone()), RegisterReply::Committed);
         assert_eq!(colours(&master), json!({"red": 30}));
     }
-    caller.is_refused(three(1, "blue")[0].clone(), "already has generation 2");
+    caller.assert_refused(three_calls(1, "blue")[0].clone(), "already has generation 2");
 }
 
 #[test]
 fn a_wrong_hash_wrong_totals_a_repeated_id_and_too_many_are_refused_and_change_nothing() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({"max_resources": 30}));
-    let caller = Caller::sign_on(&master);
-    three(1, "red").into_iter().for_each(|call| drop(caller.call(call)));
+    let caller = FakeMinion::sign_on(&master);
+    three_calls(1, "red").into_iter().for_each(|call| drop(caller.call(call)));
 
     let [blue] = calls(2, [chunk(0..10, "blue")]);
     let [green] = calls(2, [chunk(0..10, "green")]);
-    for (mut calls, saying) in [
+    for (mut calls, message) in [
         (vec![RegisterCall { body: green.body, ..blue.clone() }], "does not have the hash"),
         (vec![RegisterCall { chunk_final: green.chunk_final, ..blue }], "do not add up"),
         (calls(2, [chunk(0..10, "blue"), chunk(9..20, "blue")]).into(), "\"vm-9\""),
@@ -152,8 +153,8 @@ fn a_wrong_hash_wrong_totals_a_repeated_id_and_too_many_are_refused_and_change_n
     ] {
         let last = calls.pop().unwrap();
         calls.into_iter().for_each(|call| assert_eq!(caller.call(call), RegisterReply::Stored));
-        caller.is_refused(last, saying);
-        assert!(status(&master, "edge", "vm")["last_error"].as_str().unwrap().contains(saying));
+        caller.assert_refused(last, message);
+        assert!(status(&master, "edge", "vm")["last_error"].as_str().unwrap().contains(message));
         assert_eq!(colours(&master), json!({"red": 30}));
     }
 }
@@ -165,13 +166,16 @@ fn a_minion_can_neither_change_nor_probe_nor_adopt_what_another_has_registered()
     let file = fleet.write("vms.csv", "id,colour\nvm-0,red\n");
     let _other = fleet.minion("other", &[&master], crate::inventories::from_file(&file));
     master.wait_for_count(json!({"vm": 1}));
-    let caller = Caller::sign_on(&master);
+    let caller = FakeMinion::sign_on(&master);
 
     let [theirs] = calls(9, [seal("other", "vm", &["vm-0".into()], "red")]);
     assert_eq!(caller.call(without_body(&theirs)), RegisterReply::SendBody);
-    caller.is_refused(theirs, "does not have the hash");
+    caller.assert_refused(theirs, "does not have the hash");
     let [grains] = calls(9, [seal("edge", "minion", &["other".into()], "blue")]);
-    caller.is_refused(RegisterCall { chunk_rtype: "minion".parse().unwrap(), ..grains }, "own id");
+    caller.assert_refused(
+        RegisterCall { chunk_rtype: "minion".parse().unwrap(), ..grains },
+        "own id",
+    );
     let [same_id] = calls(9, [chunk(0..1, "blue")]);
     assert_eq!(caller.call(same_id), RegisterReply::Committed);
     assert_eq!(master.answer(&["resource.show_grains", "vm", "vm-0", "other"])["colour"], "red");
@@ -181,11 +185,11 @@ fn a_minion_can_neither_change_nor_probe_nor_adopt_what_another_has_registered()
 fn after_a_kill_at_any_moment_the_master_has_every_chunk_and_inventory_that_it_acknowledged() {
     let fleet = Fleet::new();
     let mut master = fleet.master("m1", json!({}));
-    let calls_of = |generation: u64| three(generation, &format!("c{generation}"));
+    let calls_of = |generation: u64| three_calls(generation, &format!("c{generation}"));
     let mut generation = 0;
     for round in 0..9 {
         let (caller, first, answered) =
-            (Caller::sign_on(&master), generation + 1, AtomicU64::new(0));
+            (FakeMinion::sign_on(&master), generation + 1, AtomicU64::new(0));
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 let replies =
@@ -206,7 +210,7 @@ fn after_a_kill_at_any_moment_the_master_has_every_chunk_and_inventory_that_it_a
         assert!(generation >= committed, "{generation} after {committed}");
         assert_eq!(colours(&master), json!({format!("c{generation}"): 30}));
         if generation == committed {
-            let caller = Caller::sign_on(&master);
+            let caller = FakeMinion::sign_on(&master);
             for call in &calls_of(committed + 1)[..stored] {
                 assert_eq!(caller.call(without_body(call)), RegisterReply::Stored);
             }
@@ -215,17 +219,17 @@ fn after_a_kill_at_any_moment_the_master_has_every_chunk_and_inventory_that_it_a
 }
 
 #[test]
-fn an_id_or_a_chunk_that_is_repeated_is_refused_wherever_a_ring_has_put_the_first() {
+fn a_duplicate_id_or_chunk_is_refused_whichever_shard_has_the_first() {
     let fleet = Fleet::new();
     let ring =
         json!({"cluster_cache_routing": {"resource_grains": "ring"}, "cluster_ring_replicas": 1});
     let [m1, m2, _m3] = &fleet.cluster(ring);
     let tenth = |n: usize| chunk(n as u32 * 10..n as u32 * 10 + 10, "red");
-    let first = Caller::sign_on(m1);
+    let first = FakeMinion::sign_on(m1);
     calls::<8>(1, std::array::from_fn(tenth)).into_iter().for_each(|call| drop(first.call(call)));
     m2.wait_for_count(json!({"vm": 80}));
 
-    let caller = Caller::sign_on(m2);
+    let caller = FakeMinion::sign_on(m2);
     let offer_with = |extra: SealedChunk| {
         let chunks = std::array::from_fn(|n| if n < 8 { tenth(n) } else { extra.clone() });
         let [kept @ .., last] = calls::<9>(2, chunks);
@@ -234,8 +238,8 @@ fn an_id_or_a_chunk_that_is_repeated_is_refused_wherever_a_ring_has_put_the_firs
     };
     for n in 0..8 {
         let id = n as u32 * 10 + 3;
-        caller.is_refused(offer_with(chunk(id..id + 1, "blue")), &format!("\"vm-{id}\""));
-        caller.is_refused(offer_with(tenth(n)), "more than once");
+        caller.assert_refused(offer_with(chunk(id..id + 1, "blue")), &format!("\"vm-{id}\""));
+        caller.assert_refused(offer_with(tenth(n)), "more than once");
     }
     assert_eq!(caller.call(offer_with(chunk(80..81, "blue"))), RegisterReply::Committed);
     assert_eq!(colours(m2), json!({"red": 80, "blue": 1}));

@@ -1,4 +1,4 @@
-//! How a real minion's inventory reaches its master, replaces the last one, and goes again.
+//! Registering, replacing and removing a real minion's inventory.
 
 mod quota;
 
@@ -8,12 +8,12 @@ use brine_tests::harness::{Fleet, wait_until};
 use serde_json::json;
 
 use crate::inventories::{
-    chunk_files, colours, from_file, relayed, rot, script, status, vms, wait_for_colours,
+    chunk_files, colours, corrupt_file, from_file, relayed, script, status, vms, wait_for_colours,
     wait_for_window,
 };
 
 #[test]
-fn an_inventory_replaces_the_last_in_one_step_and_what_is_not_reported_disappears() {
+fn an_inventory_replaces_the_last_atomically_and_unreported_resources_disappear() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     fleet.write("vms", vms(0..1000, "red"));
@@ -69,7 +69,7 @@ fn disk_is_reclaimed_from_a_replaced_inventory_a_dropped_type_and_a_deleted_key(
 }
 
 #[test]
-fn what_the_master_has_is_not_sent_again_after_a_broken_link_a_restart_or_a_small_change() {
+fn stored_chunks_are_not_resent_after_a_broken_link_a_restart_or_a_small_change() {
     let fleet = Fleet::new();
     let mut master = fleet.master("m1", json!({}));
     let file = fleet.write("vms.jsonl", vms(0..20_000, "red"));
@@ -80,7 +80,7 @@ fn what_the_master_has_is_not_sent_again_after_a_broken_link_a_restart_or_a_smal
     wait_until("the link to stall", || relay.bytes_up() == 1_200_000);
     relay.cut();
     master.restart();
-    relay.mend();
+    relay.heal();
     master.wait_for_count(json!({"vm": 20_000}));
     let resumed = relay.bytes_up() - 1_200_000;
 
@@ -155,15 +155,15 @@ fn a_chunk_that_is_damaged_or_lost_on_the_master_is_sent_again_by_its_minion() {
     master.wait_for_count(json!({"vm": 5000}));
     let chunk = chunk_files(&master).remove(0);
     let sound = fs::read(&chunk).unwrap();
-    let is_mended = || fs::read(&chunk).is_ok_and(|bytes| bytes == sound);
+    let is_fixed = || fs::read(&chunk).is_ok_and(|bytes| bytes == sound);
 
-    // Found by a query, by a registration, and by the start.
-    rot(&chunk);
+    // The damage is detected by a query, by a registration, and at startup.
+    corrupt_file(&chunk);
     master.run(&["resource.list", "fields=serial"]).fails(1, "is damaged");
-    wait_until("the chunk to be mended", is_mended);
-    rot(&chunk);
+    wait_until("the chunk to be mended", is_fixed);
+    corrupt_file(&chunk);
     master.answer(&["resource.refresh", "edge"]);
-    assert!(is_mended());
+    assert!(is_fixed());
     minion.kill();
     master.kill();
     fs::remove_file(&chunk).unwrap();
@@ -173,7 +173,7 @@ fn a_chunk_that_is_damaged_or_lost_on_the_master_is_sent_again_by_its_minion() {
     minion.start();
     wait_until("the inventory to be whole", || master.run(&["resource.count"]).code == 0);
     wait_for_colours(&master, json!({"red": 5000}));
-    assert!(is_mended());
+    assert!(is_fixed());
     assert_eq!(status(&master, "edge", "vm")["last_error"], json!(null));
 }
 
@@ -188,7 +188,7 @@ fn a_chunk_that_is_damaged_on_the_minion_is_read_again_from_its_source() {
     fs::remove_dir_all(master.data_dir()).unwrap();
     let kept = fs::read_dir(minion.data_dir().join("inventories")).unwrap();
     let kept = kept.map(|entry| entry.unwrap().path());
-    rot(&kept.max_by_key(|path| path.metadata().unwrap().len()).unwrap());
+    corrupt_file(&kept.max_by_key(|path| path.metadata().unwrap().len()).unwrap());
     master.start();
     wait_for_colours(&master, json!({"red": 5000}));
 }

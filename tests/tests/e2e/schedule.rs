@@ -20,7 +20,7 @@ fn lines(file: &Path) -> usize {
     fs::read_to_string(file).unwrap_or_default().lines().count()
 }
 
-/// Adds a line to a file, and returns how many it has.
+/// A job that appends a line to a file and returns its line count.
 fn counting(file: &Path) -> Value {
     let command = format!("echo >> {0}; wc -l < {0}", file.display());
     json!({"function": "cmd.run", "args": [command]})
@@ -77,7 +77,7 @@ fn returns_reach_the_job_cache_and_the_event_log() {
 }
 
 #[test]
-fn jobs_run_with_no_master_and_each_master_hears_of_each_run_once() {
+fn jobs_run_with_no_master_and_each_master_receives_each_run_once() {
     let fleet = Fleet::new();
     let (mut masters, file) =
         (["m1", "m2"].map(|id| fleet.master(id, json!({}))), fleet.dir().join("runs"));
@@ -216,12 +216,12 @@ fn startup_states_run_once_when_a_master_is_there() {
 }
 
 #[test]
-fn a_wrong_job_in_the_settings_stops_the_start() {
+fn an_invalid_job_in_the_settings_fails_startup() {
     let fleet = Fleet::new();
     let minion = fleet.prepare_minion("web", &[], json!({}));
     fs::create_dir(minion.dir().join("minion.d")).unwrap();
     let job = |line: &str| format!("schedule:\n  j:\n    function: test.ping\n    {line}\n");
-    for (text, saying) in [
+    for (text, message) in [
         (job("returner: mysql"), "line 4: schedule.j.returner: unknown key"),
         (job("seconds: -1"), "line 4: schedule.j.seconds: expected 0 or more"),
         (job("seconds: 0"), "line 2: schedule.j: expected an interval"),
@@ -240,6 +240,6 @@ fn a_wrong_job_in_the_settings_stops_the_start() {
         ("startup_states: top".into(), "line 1: startup_states: `top` is not supported"),
     ] {
         fs::write(minion.dir().join("minion.d/s.conf"), text).unwrap();
-        minion.client("brine-minion", &[]).fails(1, &format!("s.conf, {saying}"));
+        minion.client("brine-minion", &[]).fails(1, &format!("s.conf, {message}"));
     }
 }

@@ -1,4 +1,4 @@
-//! Links between minions, masters and clients, and the first things that are done over them.
+//! Connections between minions, masters and clients, and basic operations over them.
 
 use std::fs;
 use std::net::TcpListener;
@@ -16,7 +16,7 @@ pub(crate) fn wait_for_ping(master: &Master, id: &str) {
 }
 
 #[test]
-fn a_minion_dials_until_its_master_is_there_and_again_whenever_it_comes_back() {
+fn a_minion_retries_until_its_master_is_up_and_reconnects_after_a_restart() {
     let fleet = Fleet::new();
     let mut master = fleet.prepare_master("m1", json!({}));
     let mut minion = fleet.prepare_minion("web", &[&master], json!({}));
@@ -30,7 +30,7 @@ fn a_minion_dials_until_its_master_is_there_and_again_whenever_it_comes_back() {
 }
 
 #[test]
-fn heartbeats_flow_on_an_idle_link_and_both_ends_give_up_a_silent_one() {
+fn heartbeats_flow_on_an_idle_link_and_both_ends_close_a_silent_one() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let (mut minion, relay) = relayed(&fleet, "web", &master, json!({"heartbeat_interval": 0.4}));
@@ -64,12 +64,12 @@ fn a_minion_reaches_its_master_over_ipv6() {
 }
 
 #[test]
-fn a_masters_name_is_looked_up_afresh_for_each_try() {
+fn a_masters_name_is_resolved_again_for_each_attempt() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let nowhere = Fleet::new().free_address().ip();
     let hosts = fleet.write("hosts", format!("{nowhere} moved.test\n"));
-    // In a mount namespace of its own, the minion alone sees this file as /etc/hosts.
+    // The minion runs in its own mount namespace, where this file is /etc/hosts.
     let with_hosts = || {
         let mut unshare = Command::new("unshare");
         unshare.args(["-rm", "sh", "-c", r#"mount --bind "$0" /etc/hosts && exec "$@""#]);
@@ -105,8 +105,8 @@ fn clients_use_a_socket_that_only_its_user_can_open_also_under_a_long_root_dir()
 
     let mode = |path: &str| root.join(path).metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!(mode("run/brine/master/control.sock"), 0o600);
-    for folder in ["run/brine", "etc/brine/pki", "var/lib/brine"] {
-        assert_eq!(["master", "minion"].map(|role| mode(&format!("{folder}/{role}"))), [0o700; 2]);
+    for dir in ["run/brine", "etc/brine/pki", "var/lib/brine"] {
+        assert_eq!(["master", "minion"].map(|role| mode(&format!("{dir}/{role}"))), [0o700; 2]);
     }
     master.client("brine-master", &[]).fails(1, "another brine-master is using");
 }

@@ -18,11 +18,11 @@ const SSHD: &str = "/usr/sbin/sshd";
 
 pub(crate) const SECRET: &str = r#"hunter2 $(x) \n '" "#;
 
-/// Stands in for `sudo`, which a test may not set up. It notes whom it was asked to become.
+/// A fake `sudo`, since a test cannot set up the real one. It records the requested user.
 const SUDO: &str = "#!/bin/sh\n[ \"$1 $2 $3\" = '-n -H -u' ] || exit 1\n\
     export BECAME=$4; shift 4; exec \"$@\"\n";
 
-/// Admits the user who runs the tests, by the key `key`.
+/// An `sshd` that admits the user running the tests, with the private key `key`.
 pub(crate) struct Sshd {
     dir: PathBuf,
     pub(crate) address: SocketAddr,
@@ -46,7 +46,8 @@ impl Sshd {
         Self::start_with(fleet, command)
     }
 
-    /// `command` ends with the path of `sshd`, or with options that override its file.
+    /// `command` must end with the path of `sshd`, or with options that override its configuration
+    /// file.
     fn start_with(fleet: &Fleet, mut command: Command) -> Option<Self> {
         if !Path::new(SSHD).exists() || Command::new("ssh").arg("-V").output().is_err() {
             return skip("it needs OpenSSH's client and server");
@@ -61,7 +62,7 @@ impl Sshd {
             .write("admitted", keygen(&dir.join("key"), "") + &keygen(&dir.join("locked"), SECRET));
         fs::set_permissions(fleet.write("sudo", SUDO), fs::Permissions::from_mode(0o755)).unwrap();
         let at = dir.display();
-        // The login is noisy, as many are, and runs none of the user's own files.
+        // The login prints noise, as many do, and runs none of the user's startup files.
         let config = format!(
             "ListenAddress {address}\nHostKey {at}/host_key\nAuthorizedKeysFile {at}/admitted\n\
              PidFile none\nStrictModes no\nUsePAM no\nPermitRootLogin yes\nPermitUserRC no\n\
@@ -79,7 +80,7 @@ impl Sshd {
         Some(Self { dir, address, process })
     }
 
-    /// A roster's entry for this server, with more fields.
+    /// A roster entry for this server, with the extra fields in `more`.
     pub(crate) fn entry(&self, more: Value) -> Value {
         let mut entry = json!({
             "host": self.address.ip(), "port": self.address.port(), "priv": "key",
@@ -97,8 +98,8 @@ impl Sshd {
         fs::read_to_string(self.dir.join("sshd.log")).unwrap().matches("Accepted ").count()
     }
 
-    /// Ends every connection, and with it the client's process that kept it open.
-    fn hang_up(&self) {
+    /// Closes every connection, which also ends the client process that kept it open.
+    fn close_connections(&self) {
         let mut pids = children(self.process.id());
         pids.extend(pids.clone().into_iter().flat_map(children));
         pids.into_iter().for_each(|pid| _ = kill(Pid::from_raw(pid as i32), Signal::SIGKILL));
@@ -107,7 +108,7 @@ impl Sshd {
 
 impl Drop for Sshd {
     fn drop(&mut self) {
-        self.hang_up();
+        self.close_connections();
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
@@ -124,7 +125,7 @@ fn children(parent: u32) -> Vec<u32> {
     processes().filter(|pid| status(pid).contains(&format!("\nPPid:\t{parent}\n"))).collect()
 }
 
-fn wait_for_end(pid: &str) {
+fn wait_for_exit(pid: &str) {
     let stat = format!("/proc/{}/stat", pid.trim().parse::<u32>().unwrap());
     wait_until("the command's child to end", || {
         fs::read_to_string(&stat).map_or(true, |stat| stat.contains(") Z "))
@@ -173,13 +174,13 @@ fn a_host_has_its_core_grains_on_the_master_and_one_connection_even_under_a_long
     master.brine(&["web", "test.echo", "a"]).fails(1, "not available for resources of type ssh");
     assert_eq!(sshd.logins(), 1);
 
-    sshd.hang_up();
+    sshd.close_connections();
     assert_eq!(master.job(&["web", "test.ping"]), json!({"web": true}));
     assert_eq!(sshd.logins(), 2);
 }
 
 #[test]
-fn a_command_gives_on_a_host_what_it_gives_on_a_minion() {
+fn a_command_gives_the_same_result_on_a_host_as_on_a_minion() {
     let fleet = Fleet::new();
     let Some(sshd) = Sshd::start(&fleet) else { return };
     let minion =
@@ -242,21 +243,21 @@ fn a_timeout_or_a_killed_job_ends_the_commands_group_and_a_daemon_is_not_waited_
     let (master, _minion) = start(&fleet, json!({"h": sshd.entry(json!({}))}));
     let late = ["--static", "--out=json", "h", "cmd.run", "sleep 600 & echo $!; wait", "timeout=3"];
     let answer = master.brine(&late).fails(1, "Timed out after 3 seconds").json();
-    wait_for_end(answer["h"].as_str().unwrap().lines().last().unwrap());
+    wait_for_exit(answer["h"].as_str().unwrap().lines().last().unwrap());
 
     let started = master.brine(&["--async", "h", "cmd.run", "sleep 600 & echo $! >pid; wait"]).ok();
     let pid = wait_for("the command to start", || {
         fs::read_to_string(fleet.dir().join("pid")).ok().filter(|pid| pid.ends_with('\n'))
     });
     master.job(&["a", "saltutil.kill_job", started.stdout.split_whitespace().last().unwrap()]);
-    wait_for_end(&pid);
+    wait_for_exit(&pid);
 
     let daemon = master.job(&["h", "cmd.run", "sleep 600 & echo $!"])["h"].take();
     kill(Pid::from_raw(daemon.as_str().unwrap().parse().unwrap()), Signal::SIGKILL).unwrap();
 }
 
 #[test]
-fn a_host_whose_key_is_unknown_or_has_changed_is_not_entered() {
+fn a_host_with_an_unknown_or_changed_key_is_refused() {
     let fleet = Fleet::new();
     let Some(sshd) = Sshd::start(&fleet) else { return };
     let other = keygen(&fleet.dir().join("other"), "");
@@ -276,7 +277,7 @@ fn a_host_whose_key_is_unknown_or_has_changed_is_not_entered() {
 }
 
 #[test]
-fn an_unreachable_host_holds_up_no_other_and_keeps_its_place_and_its_grains() {
+fn an_unreachable_host_blocks_no_other_and_stays_registered_with_its_grains() {
     let fleet = Fleet::new();
     let Some(sshd) = Sshd::start(&fleet) else { return };
     let silent = TcpListener::bind(fleet.free_address()).unwrap();
@@ -306,7 +307,7 @@ fn an_unreachable_host_holds_up_no_other_and_keeps_its_place_and_its_grains() {
 }
 
 #[test]
-fn the_grains_of_a_slow_host_follow_by_themselves() {
+fn the_grains_of_a_slow_host_are_registered_later() {
     let fleet = Fleet::new();
     let Some(sshd) = Sshd::start(&fleet) else { return };
     let listener = Pid::from_raw(sshd.process.id() as i32);
@@ -318,7 +319,7 @@ fn the_grains_of_a_slow_host_follow_by_themselves() {
 }
 
 #[test]
-fn hosts_run_side_by_side_but_no_more_than_the_limit() {
+fn hosts_run_concurrently_up_to_the_limit() {
     let fleet = Fleet::new();
     let Some(sshd) = Sshd::start(&fleet) else { return };
     let roster = (0..6).map(|n| (format!("h{n}"), sshd.entry(json!({})))).collect();
@@ -388,7 +389,7 @@ fn secrets_are_in_no_grain_log_file_argument_or_variable() {
 }
 
 #[test]
-fn a_password_signs_on() {
+fn password_authentication_works() {
     let fleet = Fleet::new();
     let mut unshare = Command::new("unshare");
     let hash = Command::new("openssl").args(["passwd", "-6", SECRET]).output();
@@ -396,7 +397,7 @@ fn a_password_signs_on() {
     let (Ok(hash), true) = (hash, isolates) else {
         return skip("it needs openssl, and root with `unshare -m`").unwrap_or_default();
     };
-    // Only this `sshd` sees the other file of passwords.
+    // Only this `sshd` sees the substitute password file.
     let shadow = format!("root:{}:19000:0:99999:7:::\n", Outcome::from(hash).ok().stdout.trim());
     unshare.args(["-m", "sh", "-c", r#"mount --bind "$0" /etc/shadow && exec "$@""#]);
     unshare.arg(fleet.write("shadow", shadow)).arg(SSHD);

@@ -1,4 +1,4 @@
-//! Targets, and questions about the fleet, through the real commands.
+//! Targeting and resource queries, through the real commands.
 
 mod conflicts;
 mod damage;
@@ -14,7 +14,7 @@ fn lines(text: &str) -> impl Iterator<Item = Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap())
 }
 
-/// A minion with a file of JSON Lines for each type, once the master has them all.
+/// Starts a minion with a JSON Lines file for each type, and waits until the master has them all.
 fn minion(fleet: &Fleet, master: &Master, id: &str, types: Value, mut settings: Value) -> Minion {
     for (rtype, records) in types.as_object().unwrap() {
         let text: String =
@@ -98,7 +98,7 @@ fn a_malformed_target_runs_nothing_and_an_empty_one_can_be_explained() {
 }
 
 #[test]
-fn a_minion_whose_grains_are_unknown_matches_no_grain_test_and_the_user_is_told() {
+fn a_minion_with_unknown_grains_matches_no_grain_target_and_the_user_is_warned() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({"auto_accept": false}));
     let mut minion = fleet.prepare_minion("new", &[&master], json!({}));
@@ -239,11 +239,10 @@ fn the_index_is_never_stale_is_reopened_as_it_is_and_is_rebuilt_when_damaged() {
     }
     minion.kill();
 
-    let folder = master.data_dir().join("registry/index");
+    let dir = master.data_dir().join("registry/index");
     let files = || {
         BTreeMap::from_iter(
-            folder
-                .read_dir()
+            dir.read_dir()
                 .unwrap()
                 .map(|file| file.unwrap().path())
                 .filter_map(|path| Some((path.clone(), std::fs::read(path).ok()?))),

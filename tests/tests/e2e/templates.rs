@@ -6,11 +6,12 @@ use std::sync::Arc;
 use brine_common::template::{Functions, Scope, Templates};
 use brine_common::tree::{Directory, TreePath};
 use brine_common::yaml;
-use brine_tests::harness::{plant, program, skip, source};
+use brine_tests::harness::{program, repo_path, skip, write_tree};
 use brine_wire::Call;
 use brine_wire::value::{Value, text};
 
-/// The functions that the grammar calls answer from the scope, and never reach this.
+/// The functions that the grammar calls are resolved from the template's scope, so this is never
+/// called.
 struct Lookups;
 
 impl Functions for Lookups {
@@ -26,7 +27,7 @@ impl Functions for Lookups {
 fn render(case: &Value) -> Result<String, String> {
     let directory = tempfile::tempdir().unwrap();
     let files = case["files"].as_object().unwrap().iter();
-    plant(directory.path(), files.map(|(name, text)| (name.as_str(), text.as_str().unwrap())));
+    write_tree(directory.path(), files.map(|(name, text)| (name.as_str(), text.as_str().unwrap())));
     let templates = Templates::new(Arc::new(Directory::open(&[directory.path().into()]).unwrap()));
     let mut scope = Scope::new(Arc::new(Lookups));
     for name in ["grains", "pillar"] {
@@ -49,7 +50,7 @@ fn generated_templates_give_salts_text_or_fail_where_it_fails() {
     let mut generator = Command::new(python);
     let made = generator
         .arg("-B")
-        .arg(source("tests/jinja/cases.py"))
+        .arg(repo_path("tests/jinja/cases.py"))
         .args([&seed, &rounds])
         .output()
         .unwrap();

@@ -1,4 +1,4 @@
-//! What an event says, and the rules that both ends hold it to.
+//! An event's tag and data, and the validation that both minion and master apply.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,13 +10,13 @@ use crate::{MinionId, limits};
 /// The longest tag.
 pub const TAG_BYTES: usize = 1024;
 
-/// Tags that begin so are the master's.
-const RESERVED: [&str; 2] = ["salt/", "brine/"];
+/// Tag prefixes reserved for the master.
+const RESERVED_PREFIXES: [&str; 2] = ["salt/", "brine/"];
 
-/// Reserved tags that go on with a minion's id, and are that minion's.
-const OWNED: [&str; 2] = ["salt/minion/", "salt/beacon/"];
+/// Reserved prefixes that a minion may use when its own id follows.
+const MINION_PREFIXES: [&str; 2] = ["salt/minion/", "salt/beacon/"];
 
-/// The same, with a job's id before the minion's.
+/// Like [`MINION_PREFIXES`], but a job id comes before the minion's id.
 const STATE_RESULT: &str = "salt/state_result/";
 
 /// Why an event cannot be sent or logged.
@@ -46,22 +46,22 @@ impl From<PackedError> for ContentError {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Content {
+pub struct EventContent {
     pub tag: String,
     /// One [`packed`](crate::packed) value.
     #[serde(with = "serde_bytes")]
     pub data: Vec<u8>,
-    /// The data is a map that is itself the event's body, as a beacon's is.
+    /// The data is a map that forms the event's body directly, as for a beacon.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_flat: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<EventKey>,
-    /// If a reaction sent it: how many in a row have led to it.
+    /// For an event sent by a reaction, the length of the chain of reactions that led to it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reaction_depth: Option<u8>,
 }
 
-impl Content {
+impl EventContent {
     pub fn new(tag: String, data: &Value, key: Option<&str>) -> Self {
         Self {
             tag,
@@ -76,8 +76,8 @@ impl Content {
         self.tag.len() + self.data.len()
     }
 
-    /// Checks that `sender` may send this, and returns the data as JSON. Without a sender, a tag
-    /// that is any minion's own passes.
+    /// Checks that `sender` may send this event, and returns the data as JSON. With no sender, any
+    /// minion's tags are allowed.
     pub fn check(&self, sender: Option<&MinionId>) -> Result<Vec<u8>, ContentError> {
         check_tag(&self.tag)?;
         if !may_use(&self.tag, sender) {
@@ -92,7 +92,7 @@ impl Content {
     }
 }
 
-/// Checks the rule that every tag obeys: 1 to 1024 bytes, with no control characters.
+/// Checks that a tag has 1 to 1024 bytes and no control characters.
 pub fn check_tag(tag: &str) -> Result<(), ContentError> {
     if !(1..=TAG_BYTES).contains(&tag.len()) {
         return Err(ContentError::TagLength(tag.len()));
@@ -100,13 +100,13 @@ pub fn check_tag(tag: &str) -> Result<(), ContentError> {
     tag.chars().find(|c| c.is_control()).map_or(Ok(()), |c| Err(ContentError::TagControl(c)))
 }
 
-/// A name as one part of a tag. Its slashes are escaped, or the minions `web` and `web/1`
-/// would both own `salt/minion/web/1/start`.
-pub fn tag_part(name: &impl std::borrow::Borrow<str>) -> String {
+/// Escapes a name for use as one segment of a tag. Otherwise the minions `web` and `web/1` would
+/// both own `salt/minion/web/1/start`.
+pub fn escape_tag_part(name: &impl std::borrow::Borrow<str>) -> String {
     name.borrow().replace('%', "%25").replace('/', "%2F")
 }
 
-/// Makes JSON safe to print: its syntax lets DEL and the C1 controls stand bare in strings.
+/// Makes JSON safe to print by escaping DEL and the C1 controls, which JSON allows unescaped.
 pub fn json_text(json: Vec<u8>) -> String {
     let json = String::from_utf8(json).expect("JSON is written as UTF-8");
     if !json.bytes().any(|byte| byte == 0x7f || byte == 0xc2) {
@@ -124,14 +124,15 @@ pub fn json_text(json: Vec<u8>) -> String {
 
 fn may_use(tag: &str, sender: Option<&MinionId>) -> bool {
     let after_jid = || Some(tag.strip_prefix(STATE_RESULT)?.split_once('/')?.1);
-    let owned = OWNED.iter().find_map(|prefix| tag.strip_prefix(prefix)).or_else(after_jid);
+    let owned =
+        MINION_PREFIXES.iter().find_map(|prefix| tag.strip_prefix(prefix)).or_else(after_jid);
     match owned.and_then(|rest| rest.split_once('/')) {
-        Some((owner, _)) => sender.is_none_or(|sender| tag_part(sender) == owner),
-        None => !RESERVED.iter().any(|prefix| tag.starts_with(prefix)),
+        Some((owner, _)) => sender.is_none_or(|sender| escape_tag_part(sender) == owner),
+        None => !RESERVED_PREFIXES.iter().any(|prefix| tag.starts_with(prefix)),
     }
 }
 
-/// Gives what [`text::encode`] would, without building the value.
+/// Writes the same JSON as [`text::encode`], without building the value.
 fn write_json(reader: &mut Reader, levels: usize, json: &mut Vec<u8>) -> Result<(), ContentError> {
     let (is_marked, token) = (reader.is_at_scalar_text(), reader.token()?);
     match token {
@@ -167,7 +168,9 @@ mod tests {
     use super::*;
 
     fn check(minion: &str, tag: &str, data: Value) -> Result<String, ContentError> {
-        Content::new(tag.into(), &data, None).check(Some(&minion.parse().unwrap())).map(json_text)
+        EventContent::new(tag.into(), &data, None)
+            .check(Some(&minion.parse().unwrap()))
+            .map(json_text)
     }
 
     #[test]

@@ -1,69 +1,73 @@
-//! How the events of minions and of jobs travel on from one member of a cluster to the others.
+//! Messages that replicate minion and job events between the members of a cluster.
 //!
-//! Each member reads every other's log from its start, copies included. So it meets each stream's
-//! events in order, whichever log it reads, and an event gets round a link that is down.
+//! Each member reads every peer's log from the start, including the events that the peer
+//! replicated. So it sees each stream's events in order in any log, and an event can bypass a link
+//! that is down.
 
 use serde::{Deserialize, Serialize};
 
-use super::{EventKey, Mark, StreamId};
+use super::{EventKey, StreamId, StreamOffset};
 use crate::MinionId;
 
-/// The stream in which a master numbers the events of its jobs. They are copied as a minion's are,
-/// also by a peer that knows no other kind.
+/// The stream id for a master's job events. They replicate like a minion's events, even through a
+/// peer that knows only those.
 pub const JOB_STREAM: StreamId = StreamId([0; 16]);
 
-/// The name that stands for the minion of a [`JOB_STREAM`]. Each run of a master has its own, so one
-/// that was restored gives no number to a second event.
+/// The pseudo minion id of a [`JOB_STREAM`]. It differs for each run of a master, so a restored
+/// master never reuses an event's number.
 pub fn job_sender(run: u64) -> MinionId {
     format!("master-jobs-{run:016x}").parse().expect("it is a valid name")
 }
 
-/// How far one master has read another's log. In a log with another history, such as one that was
-/// wiped or restored from a backup, it stands for the start.
+/// A reader's position in a peer's log. If that log's history has changed (it was wiped, or
+/// restored from a backup), reading restarts from the beginning.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bookmark {
-    /// The run of the master that gave it out.
+pub struct LogCursor {
+    /// The run of the master that issued the cursor.
     pub run: u64,
     pub seq: u64,
-    /// When the event at `seq` was logged, by the log's own clock, unless it had left the log.
+    /// When the event at `seq` was logged, by the log's own clock. `None` if the log no longer had
+    /// it.
     pub logged: Option<u64>,
 }
 
-/// Asks for the next part of the peer's log, and says that all before it is on the caller's disk.
+/// Asks for the next batch of the peer's log, and acknowledges that the caller has everything
+/// before it on disk.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct ReadLog {
-    pub after: Option<Bookmark>,
-    /// At the end of the log, the answer waits until there is more.
+    pub after: Option<LogCursor>,
+    /// Long-poll at the end of the log.
     pub follow: bool,
 }
 
-/// A part of a log, without the events that are for that master alone.
+/// A range of a log, without the events that are local to that master.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Excerpt {
-    pub entries: Vec<Entry>,
-    pub until: Bookmark,
-    /// The `seq` at which the log ends.
+pub struct LogBatch {
+    pub entries: Vec<StreamEntry>,
+    pub until: LogCursor,
+    /// The last `seq` in the log.
     pub last: u64,
 }
 
-/// One step of a minion's stream, which leads to `mark`.
+/// One item of a minion's stream. `mark` is the offset after it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Entry {
+pub struct StreamEntry {
     pub minion: MinionId,
     pub stream: StreamId,
-    pub mark: Mark,
-    pub step: Step,
+    pub mark: StreamOffset,
+    pub step: StreamItem,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Step {
-    /// An event as it was logged. `fields` is the inside of its body, without what each log adds.
+pub enum StreamItem {
+    /// A logged event. `fields` holds the members of its JSON body, without those that each log
+    /// adds.
     Event { tag: String, fields: String, key: Option<EventKey> },
-    /// The log lacks as many as this of the events that lead to the mark.
+    /// The log is missing `count` of the events before the entry's offset.
     Gap { count: u64 },
 }
 
-/// A minion asks whether every member of the cluster has all that this one has acknowledged. The
-/// answer waits for members that are reading, and is no at once while one is out of reach.
+/// A minion asks whether every member has all the events that this master has acknowledged. The
+/// reply waits for members that are still reading, and is false at once if one is unreachable.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ConfirmCopies {}
+pub struct ConfirmReplication {}

@@ -1,8 +1,8 @@
-//! Events: how a stream travels from a minion's outbox to a master's log.
+//! Messages that deliver events from a minion's outbox to a master's log.
 //!
-//! A master keeps one [`Mark`] for each stream. It takes a batch only if the batch continues from
-//! that mark, and always answers with the mark, so a batch that is repeated, late or early changes
-//! nothing. The minion checks the mark against its own history.
+//! A master stores one [`StreamOffset`] per stream. It accepts a batch only if the batch continues
+//! from that offset, and always replies with the offset, so a repeated, late or early batch changes
+//! nothing. The minion checks the offset against its own history.
 
 mod age;
 mod content;
@@ -10,31 +10,34 @@ mod excerpt;
 
 use std::time::Duration;
 
-pub use age::{AgeClock, Reading};
-pub use content::{Content, ContentError, TAG_BYTES, check_tag, json_text, tag_part};
-pub use excerpt::{Bookmark, ConfirmCopies, Entry, Excerpt, JOB_STREAM, ReadLog, Step, job_sender};
+pub use age::{AgeClock, ClockReading};
+pub use content::{ContentError, EventContent, TAG_BYTES, check_tag, escape_tag_part, json_text};
+pub use excerpt::{
+    ConfirmReplication, JOB_STREAM, LogBatch, LogCursor, ReadLog, StreamEntry, StreamItem,
+    job_sender,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::MinionId;
 use crate::ids::byte_id;
 
-/// For how long an event with the key of an earlier one is taken for a repeat of it.
+/// How long an event with the same key as an earlier one counts as a duplicate.
 pub const KEY_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 
 byte_id!(
-    /// Names one outbox's sequence of events. An outbox that finds that it was restored or cloned
-    /// draws a new one.
+    /// Identifies one outbox's sequence of events. An outbox that detects that it was restored or
+    /// cloned generates a new id.
     StreamId,
     16
 );
 byte_id!(
-    /// Six bytes of wall-clock milliseconds, which keep an index's writes together, and ten random
-    /// ones. Order never depends on it.
+    /// Six bytes of wall-clock milliseconds, which keep index writes local, and ten random bytes.
+    /// Never used for ordering.
     EventId,
     16
 );
 byte_id!(
-    /// The hash of a name that the sender gave to an event, so that sending it again is harmless.
+    /// The hash of the sender's idempotency key for an event.
     EventKey,
     16
 );
@@ -48,15 +51,15 @@ impl EventId {
         Self(id)
     }
 
-    /// When the event was made, by its maker's wall clock, as the time since 1970.
-    pub fn made(self) -> Duration {
+    /// The creation time by the sender's wall clock, since 1970.
+    pub fn created_at(self) -> Duration {
         Duration::from_millis(self.0[..6].iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
     }
 
-    /// The id under which every master logs this event of `minion`. No minion can choose an id
-    /// that becomes that of another's event.
-    pub fn of(mut self, minion: &MinionId) -> Self {
-        let hash = bind(&self.0, minion);
+    /// The id under which every master logs this event. Mixing in the minion's id stops one minion
+    /// from forging a collision with another's event.
+    pub fn for_minion(mut self, minion: &MinionId) -> Self {
+        let hash = hash_with_minion(&self.0, minion);
         self.0[6..].copy_from_slice(&hash[..10]);
         self
     }
@@ -67,24 +70,24 @@ impl EventKey {
         Self(short_hash(blake3::Hasher::new().update(name.as_bytes())))
     }
 
-    /// The key as a master holds it, apart from every other minion's.
-    pub fn of(self, minion: &MinionId) -> Self {
-        Self(bind(&self.0, minion))
+    /// The key as a master stores it, namespaced by minion.
+    pub fn for_minion(self, minion: &MinionId) -> Self {
+        Self(hash_with_minion(&self.0, minion))
     }
 }
 
-/// A place in a stream: after `count` events. The id of the last of them tells two histories apart
-/// that share a stream's name.
+/// The position in a stream after `count` events. The last event's id distinguishes two diverged
+/// histories with the same stream id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct StreamOffset {
     pub count: u64,
     pub last: EventId,
 }
 
-impl Mark {
+impl StreamOffset {
     pub const ORIGIN: Self = Self { count: 0, last: EventId([0; 16]) };
 
-    /// The place after one more event.
+    /// The offset after one more event.
     pub fn then(self, id: EventId) -> Self {
         Self { count: self.count.saturating_add(1), last: id }
     }
@@ -93,59 +96,59 @@ impl Mark {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Event {
     pub id: EventId,
-    /// `None` for an event that is another master's alone. It only holds its place in the stream.
-    pub content: Option<Content>,
+    /// `None` for an event addressed only to another master, which is sent as a placeholder.
+    pub content: Option<EventContent>,
 }
 
 /// Consecutive events of one stream.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct EventBatch {
     pub stream: StreamId,
-    /// The mark that the minion expects the master to have.
-    pub follows: Option<Mark>,
-    /// The place before the first event. Where it is past `follows`, the minion declares that it
-    /// has nothing in between for this master.
-    pub start: Mark,
-    /// How many events in between were meant for this master, and were dropped, or were
-    /// acknowledged by it before it was restored from a backup.
+    /// The offset that the minion expects the master to have.
+    pub follows: Option<StreamOffset>,
+    /// The offset before the first event. If it is past `follows`, the minion has nothing in
+    /// between for this master.
+    pub start: StreamOffset,
+    /// How many events in between were meant for this master but were dropped, or were acknowledged
+    /// by it before it was restored from a backup.
     pub lost: u64,
     pub events: Vec<Event>,
 }
 
-/// What a batch adds to a master's log.
+/// The part of a batch that a master does not have yet.
 #[derive(Debug)]
-pub struct News<'a> {
+pub struct NewEvents<'a> {
     pub lost: u64,
     pub events: &'a [Event],
 }
 
 impl EventBatch {
-    pub fn end(&self) -> Mark {
+    pub fn end(&self) -> StreamOffset {
         self.events.iter().fold(self.start, |mark, event| mark.then(event.id))
     }
 
-    /// The part that takes a master from `mark` to [`end`](Self::end), or `None` if the batch does
-    /// not continue from there.
-    pub fn after(&self, mark: Option<Mark>) -> Option<News<'_>> {
+    /// The events from `mark` to [`end`](Self::end), or `None` if the batch does not continue from
+    /// `mark`.
+    pub fn after(&self, mark: Option<StreamOffset>) -> Option<NewEvents<'_>> {
         if mark == self.follows && mark.is_none_or(|mark| mark.count <= self.start.count) {
-            return Some(News { lost: self.lost, events: &self.events });
+            return Some(NewEvents { lost: self.lost, events: &self.events });
         }
         let mark = mark?;
         let known = usize::try_from(mark.count.checked_sub(self.start.count)?).ok()?;
         let (known, events) = self.events.split_at_checked(known)?;
         let last = known.last().map_or(self.start.last, |event| event.id);
-        (last == mark.last).then_some(News { lost: 0, events })
+        (last == mark.last).then_some(NewEvents { lost: 0, events })
     }
 }
 
-/// Sent once all up to the mark is on the master's disk.
+/// Acknowledges that the master has every event up to the offset on disk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EventReply {
     /// `None` if the master does not know the stream.
-    pub mark: Option<Mark>,
+    pub mark: Option<StreamOffset>,
 }
 
-fn bind(bytes: &[u8; 16], minion: &MinionId) -> [u8; 16] {
+fn hash_with_minion(bytes: &[u8; 16], minion: &MinionId) -> [u8; 16] {
     short_hash(blake3::Hasher::new().update(bytes).update(minion.as_str().as_bytes()))
 }
 
@@ -157,31 +160,34 @@ fn short_hash(hasher: &blake3::Hasher) -> [u8; 16] {
 mod tests {
     use super::*;
 
-    fn mark(count: u8) -> Mark {
-        Mark { count: count.into(), last: EventId([count; 16]) }
+    fn mark(count: u8) -> StreamOffset {
+        StreamOffset { count: count.into(), last: EventId([count; 16]) }
     }
 
     #[test]
-    fn a_batch_adds_only_what_continues_from_the_masters_mark() {
+    fn a_batch_adds_only_what_continues_from_the_masters_offset() {
         let events = [6, 7, 8].map(|n| Event { id: mark(n).last, content: None }).into();
         let stream = StreamId([0; 16]);
         let batch = EventBatch { stream, follows: Some(mark(2)), start: mark(5), lost: 3, events };
-        let news = |mark| batch.after(mark).map(|news| (news.lost, news.events.len()));
+        let new_events =
+            |mark| batch.after(mark).map(|new_events| (new_events.lost, new_events.events.len()));
         assert_eq!(batch.end(), mark(8));
-        assert_eq!(news(Some(mark(2))), Some((3, 3)));
-        assert_eq!(news(Some(mark(5))), Some((0, 3)));
-        assert_eq!(news(Some(mark(7))), Some((0, 1)));
-        assert_eq!(news(Some(mark(8))), Some((0, 0)));
-        for elsewhere in [None, Some(mark(4)), Some(mark(9)), Some(Mark { count: 7, ..mark(1) })] {
-            assert_eq!(news(elsewhere), None);
+        assert_eq!(new_events(Some(mark(2))), Some((3, 3)));
+        assert_eq!(new_events(Some(mark(5))), Some((0, 3)));
+        assert_eq!(new_events(Some(mark(7))), Some((0, 1)));
+        assert_eq!(new_events(Some(mark(8))), Some((0, 0)));
+        for elsewhere in
+            [None, Some(mark(4)), Some(mark(9)), Some(StreamOffset { count: 7, ..mark(1) })]
+        {
+            assert_eq!(new_events(elsewhere), None);
         }
     }
 
     #[test]
     fn one_id_from_two_minions_is_two_ids_of_the_same_time() {
         let id = EventId::new(1_700_000_000_123_456, [7; 10]);
-        let [a, b] = ["a", "b"].map(|minion| id.of(&minion.parse().unwrap()));
+        let [a, b] = ["a", "b"].map(|minion| id.for_minion(&minion.parse().unwrap()));
         assert_ne!(a, b);
-        assert_eq!([a.made(), b.made()], [Duration::from_millis(1_700_000_000_123); 2]);
+        assert_eq!([a.created_at(), b.created_at()], [Duration::from_millis(1_700_000_000_123); 2]);
     }
 }

@@ -1,4 +1,4 @@
-//! A value from any serde format, and any type from a value.
+//! Deserializes a [`Value`] from any serde format, and any type from a [`Value`].
 //!
 //! A number that serde has no type for is visited as its text inside a newtype.
 
@@ -13,8 +13,8 @@ use serde::{Deserialize, forward_to_deserialize_any};
 
 use super::{Error, Key, Map, Value};
 
-/// The newtype that a [`Key`] asks for. A deserializer that has keys other than text gives the key
-/// as it is, where it would give its text to a `String`.
+/// The newtype name that a [`Key`] requests. A deserializer with non-string keys then yields the
+/// typed key, where a `String` would get its text.
 pub const KEY_TYPE: &str = "$brine::Key";
 
 pub fn from_value<T: DeserializeOwned>(value: Value) -> Result<T, Error> {
@@ -41,23 +41,23 @@ pub fn visit_scalar<'de, V: Visitor<'de>, E: de::Error>(
 
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(AnyValue)
+        from.deserialize_any(ValueVisitor)
     }
 }
 
 impl<'de> Deserialize<'de> for Map {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_map(AnyMap)
+        from.deserialize_map(MapVisitor)
     }
 }
 
 impl<'de> Deserialize<'de> for Key {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_newtype_struct(KEY_TYPE, AnyKey)
+        from.deserialize_newtype_struct(KEY_TYPE, KeyVisitor)
     }
 }
 
-struct AnyValue;
+struct ValueVisitor;
 
 macro_rules! visit {
     ($($method:ident($from:ty)),*) => {$(
@@ -67,7 +67,7 @@ macro_rules! visit {
     )*};
 }
 
-impl<'de> Visitor<'de> for AnyValue {
+impl<'de> Visitor<'de> for ValueVisitor {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -96,13 +96,13 @@ impl<'de> Visitor<'de> for AnyValue {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<Value, A::Error> {
-        AnyMap.visit_map(entries).map(Value::Object)
+        MapVisitor.visit_map(entries).map(Value::Object)
     }
 }
 
-struct AnyMap;
+struct MapVisitor;
 
-impl<'de> Visitor<'de> for AnyMap {
+impl<'de> Visitor<'de> for MapVisitor {
     type Value = Map;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -118,9 +118,9 @@ impl<'de> Visitor<'de> for AnyMap {
     }
 }
 
-struct AnyKey;
+struct KeyVisitor;
 
-impl<'de> Visitor<'de> for AnyKey {
+impl<'de> Visitor<'de> for KeyVisitor {
     type Value = Key;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,4 +1,4 @@
-//! A map that keeps the order of its entries, and its keys.
+//! An insertion-ordered map, and its key type.
 
 use std::borrow::{Borrow, Cow};
 use std::cmp::Ordering;
@@ -11,8 +11,8 @@ use indexmap::map::{Entry, IntoIter, IntoValues, Iter, IterMut, Keys, Values, Va
 
 use super::Value;
 
-/// Text, or a number, a boolean or null. A key is found and compared by its text, so `80` and `"80"`
-/// are the same key.
+/// A string, number, boolean or null. Keys hash and compare by their text, so `80` and `"80"` are
+/// the same key.
 #[derive(Clone)]
 pub struct Key {
     text: String,
@@ -20,7 +20,7 @@ pub struct Key {
 }
 
 impl Key {
-    /// The key that a value is, or `None` for a list or a map.
+    /// Converts a scalar to a key. `None` for a list or a map.
     pub fn of(value: Value) -> Option<Self> {
         match value {
             Value::String(text) => Some(text.into()),
@@ -30,8 +30,8 @@ impl Key {
         }
     }
 
-    /// The number, boolean or null that has this text. Any other text stays text.
-    pub(crate) fn of_scalar(text: String) -> Self {
+    /// Parses the text of a number, boolean or null. Any other text becomes a string key.
+    pub(crate) fn from_scalar_text(text: String) -> Self {
         Self { is_text: scalar(&text).is_none(), text }
     }
 
@@ -48,7 +48,7 @@ impl Key {
         scalar.unwrap_or_else(|| self.as_str().into())
     }
 
-    /// Numbers by size, and then all else by its text.
+    /// Orders numbers first, numerically, and then the other keys by text.
     pub fn natural_order(&self, other: &Self) -> Ordering {
         let number =
             |key: &Self| if key.is_text { None } else { key.parse::<super::Number>().ok() };
@@ -156,7 +156,7 @@ impl fmt::Debug for Key {
     }
 }
 
-/// Two maps are equal whatever their order.
+/// An insertion-ordered map. Equality ignores the order.
 #[derive(Clone, Default, PartialEq)]
 pub struct Map(IndexMap<Key, Value>);
 
@@ -189,7 +189,7 @@ impl Map {
         self.0.contains_key(key)
     }
 
-    /// A key that is there already keeps its place.
+    /// An existing key keeps its position.
     pub fn insert(&mut self, key: impl Into<Key>, value: Value) -> Option<Value> {
         self.0.insert(key.into(), value)
     }
@@ -237,7 +237,7 @@ impl Map {
     }
 }
 
-/// What is absent reads as null.
+/// A missing key reads as null.
 impl Index<&str> for Map {
     type Output = Value;
 

@@ -1,7 +1,7 @@
-//! Users' data: grains, pillar, arguments and returns.
+//! The value type for user data: grains, pillar, arguments and returns.
 //!
-//! It is JSON's data model with two things that YAML and Python add: a key may be a number, a
-//! boolean or null, and a number may be of any size. [`text`] says how those travel.
+//! It is JSON's data model with two additions from YAML and Python: a key may be a number, a
+//! boolean or null, and a number may be of any size. [`text`] describes their encoding.
 
 mod de;
 mod macros;
@@ -22,7 +22,7 @@ pub use ser::to_value;
 
 pub use crate::json;
 
-/// Why a value and a type do not fit.
+/// An error in converting between a value and a type.
 pub type Error = serde::de::value::Error;
 
 #[derive(Clone, Default, PartialEq)]
@@ -92,7 +92,7 @@ impl Value {
         self.as_number().map(Number::as_f64)
     }
 
-    /// The entry of a map.
+    /// Looks up `key`, if this is a map.
     pub fn get(&self, key: &str) -> Option<&Self> {
         self.as_object()?.get(key)
     }
@@ -118,7 +118,7 @@ impl Value {
         }
     }
 
-    /// Whether JSON and MessagePack can express all of it.
+    /// Whether JSON and MessagePack can represent the whole value.
     pub fn is_plain(&self) -> bool {
         match self {
             Self::Number(number) => number.is_plain(),
@@ -131,7 +131,7 @@ impl Value {
     }
 }
 
-/// What is absent reads as null.
+/// A missing key reads as null.
 impl Index<&str> for Value {
     type Output = Self;
 

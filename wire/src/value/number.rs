@@ -58,7 +58,7 @@ impl Number {
         }
     }
 
-    /// Orders by size. Integers that share their nearest float are told apart by their digits.
+    /// Orders numerically. Integers that round to the same float are compared by their digits.
     pub(super) fn compare(&self, other: &Self) -> Ordering {
         self.as_f64().total_cmp(&other.as_f64()).then_with(|| {
             let [own, other] = [self, other].map(Self::to_string);
@@ -68,7 +68,7 @@ impl Number {
     }
 }
 
-/// NaN equals itself, so that data which holds it is not taken for changed.
+/// NaN equals itself, so that data containing it does not appear to have changed.
 impl PartialEq for Number {
     fn eq(&self, other: &Self) -> bool {
         let is_nan = |number: &Self| matches!(number.0, Kind::Float(float) if float.is_nan());
@@ -124,7 +124,7 @@ impl FromStr for Number {
     }
 }
 
-/// As [`FromStr`] reads it.
+/// The inverse of [`FromStr`].
 impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {

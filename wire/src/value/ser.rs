@@ -1,7 +1,7 @@
-//! A value to any serde format, and any type to a value.
+//! Serializes a [`Value`] to any serde format, and any type to a [`Value`].
 //!
-//! A key or a number that JSON cannot express is serialized as its text inside a newtype. Other
-//! formats ignore the newtype, and [`to_value`] knows it by its name.
+//! A key or a number that JSON cannot represent is serialized as its text inside a newtype. Other
+//! formats ignore the newtype, and [`to_value`] recognises it by name.
 
 use serde::ser::{self, Error as _, Serialize, Serializer};
 
@@ -54,7 +54,8 @@ impl Serialize for Number {
 
 struct ToValue;
 
-/// A list or a map that is being built. One that is an enum's variant ends up under its name.
+/// A list or map under construction. For an enum variant, it is wrapped in a map under the
+/// variant's name.
 #[derive(Default)]
 struct Partial<T> {
     variant: Option<&'static str>,
@@ -133,7 +134,7 @@ impl Serializer for ToValue {
         T: Serialize + ?Sized,
     {
         Ok(match to_value(inner)? {
-            Value::String(text) if name == SCALAR_AS_TEXT => Key::of_scalar(text).to_value(),
+            Value::String(text) if name == SCALAR_AS_TEXT => Key::from_scalar_text(text).to_value(),
             other => other,
         })
     }

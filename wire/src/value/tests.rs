@@ -9,7 +9,7 @@ fn number(text: &str) -> Value {
     Value::Number(text.parse().unwrap())
 }
 
-/// Each kind that JSON lacks, beside text that looks like it.
+/// Every kind of value that JSON cannot represent, beside strings that look the same.
 fn sample() -> Value {
     let key = |value: Value| Key::of(value).unwrap();
     let keys = [key(true.into()), key(Value::Null), key(1.5.into()), key(number(WIDE)), "7".into()];
@@ -34,7 +34,7 @@ fn users_json_has_integers_of_any_size_and_only_text_for_keys() {
 }
 
 #[test]
-fn bad_json_is_placed() {
+fn a_json_error_has_its_position() {
     let error = text::parse("{\n \"a\": [1,]}").unwrap_err();
     assert_eq!((error.line, error.problem.as_str()), (2, "trailing comma"));
     assert!(text::parse("[".repeat(100_000)).unwrap_err().problem.contains("deeper"));

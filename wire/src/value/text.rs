@@ -16,12 +16,12 @@ use jiter::{Jiter, JiterError, Peek};
 use super::{Key, Map, Value};
 use crate::limits;
 
-/// Room for the structure of a return or an event around a user's value.
+/// Allows for the return or event that wraps a user's value.
 const DEPTH: usize = 2 * limits::DEPTH;
 
 const MARK: u8 = b' ';
 
-/// Why a text is not JSON. It quotes no value. Lines and columns count from 1.
+/// A JSON syntax error. It quotes no value. Lines and columns count from 1.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{problem} at line {line} column {column}")]
 pub struct JsonError {
@@ -38,20 +38,20 @@ pub fn decode(json: impl AsRef<[u8]>) -> Result<Value, JsonError> {
     Reader::read(json.as_ref(), Form::Marked)
 }
 
-/// As [`decode`], and `None` also for what is not a map.
+/// Like [`decode`], but `None` unless the JSON is a valid map.
 pub fn decode_map(json: impl AsRef<[u8]>) -> Option<Map> {
     if let Value::Object(entries) = decode(json).ok()? { Some(entries) } else { None }
 }
 
 pub fn encode(value: &Value) -> String {
-    written(|json| write(json, value, Form::Marked))
+    collect_json(|json| write(json, value, Form::Marked))
 }
 
 pub fn encode_map<'a>(entries: impl IntoIterator<Item = (&'a Key, &'a Value)>) -> String {
-    written(|json| write_map(json, entries, Form::Marked))
+    collect_json(|json| write_map(json, entries, Form::Marked))
 }
 
-/// Brine's own JSON as users are shown it.
+/// Converts Brine's lossless JSON to standard JSON, for display.
 pub fn standard(json: &str) -> Cow<'_, str> {
     let value = json.contains("\" ").then(|| decode(json).ok()).flatten();
     value.map_or(json.into(), |value| value.to_string().into())
@@ -59,7 +59,7 @@ pub fn standard(json: &str) -> Cow<'_, str> {
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&written(|json| write(json, self, Form::Standard)))
+        f.write_str(&collect_json(|json| write(json, self, Form::Standard)))
     }
 }
 
@@ -75,7 +75,7 @@ enum Form {
     Marked,
 }
 
-fn written(write: impl FnOnce(&mut Vec<u8>)) -> String {
+fn collect_json(write: impl FnOnce(&mut Vec<u8>)) -> String {
     let mut json = Vec::with_capacity(64);
     write(&mut json);
     String::from_utf8(json).expect("JSON is written as UTF-8")
@@ -125,10 +125,10 @@ struct Reader<'a> {
     form: Form,
 }
 
-/// A problem, and the offset at which it was found.
-struct Fault(String, usize);
+/// A message and its byte offset.
+struct ParseError(String, usize);
 
-impl From<JiterError> for Fault {
+impl From<JiterError> for ParseError {
     fn from(error: JiterError) -> Self {
         Self(error.error_type.to_string(), error.index)
     }
@@ -137,20 +137,20 @@ impl From<JiterError> for Fault {
 impl Reader<'_> {
     fn read(json: &[u8], form: Form) -> Result<Value, JsonError> {
         let mut reader = Reader { json, tokens: Jiter::new(json), form };
-        reader.document().map_err(|Fault(problem, offset)| {
+        reader.document().map_err(|ParseError(problem, offset)| {
             let place = reader.tokens.error_position(offset);
             JsonError { problem, line: place.line, column: place.column }
         })
     }
 
-    fn document(&mut self) -> Result<Value, Fault> {
+    fn document(&mut self) -> Result<Value, ParseError> {
         let first = self.tokens.peek()?;
         let value = self.value(first, DEPTH)?;
         self.tokens.finish()?;
         Ok(value)
     }
 
-    fn value(&mut self, kind: Peek, levels: usize) -> Result<Value, Fault> {
+    fn value(&mut self, kind: Peek, levels: usize) -> Result<Value, ParseError> {
         let start = self.tokens.current_index();
         Ok(match kind {
             Peek::Null => self.tokens.known_null()?.into(),
@@ -158,12 +158,12 @@ impl Reader<'_> {
             Peek::String => {
                 let text = self.tokens.known_str()?.to_owned();
                 match self.is_marked(self.tokens.current_index()) {
-                    true => Key::of_scalar(text).to_value(),
+                    true => Key::from_scalar_text(text).to_value(),
                     false => text.into(),
                 }
             }
             Peek::Array | Peek::Object if levels == 0 => {
-                return Err(Fault(format!("nested deeper than {DEPTH} levels"), start));
+                return Err(ParseError(format!("nested deeper than {DEPTH} levels"), start));
             }
             Peek::Array => {
                 let (mut members, mut next) = (Vec::new(), self.tokens.known_array()?);
@@ -176,16 +176,22 @@ impl Reader<'_> {
             Peek::Object => self.map(levels - 1)?.into(),
             _ => {
                 let digits = String::from_utf8_lossy(self.tokens.known_number_bytes(kind)?);
-                Value::Number(digits.parse().or(Err(Fault("number out of range".into(), start)))?)
+                Value::Number(
+                    digits.parse().or(Err(ParseError("number out of range".into(), start)))?,
+                )
             }
         })
     }
 
-    fn map(&mut self, levels: usize) -> Result<Map, Fault> {
+    fn map(&mut self, levels: usize) -> Result<Map, ParseError> {
         let (mut entries, mut next) = (Map::new(), self.tokens.known_object()?.map(String::from));
         while let Some(text) = next {
             let before_colon = self.tokens.current_index() - 2;
-            let key = if self.is_marked(before_colon) { Key::of_scalar(text) } else { text.into() };
+            let key = if self.is_marked(before_colon) {
+                Key::from_scalar_text(text)
+            } else {
+                text.into()
+            };
             let kind = self.tokens.peek()?;
             entries.insert(key, self.value(kind, levels)?);
             next = self.tokens.next_key()?.map(String::from);

@@ -1,4 +1,4 @@
-//! Jinja's own filters, tests and functions. Each file lists its own.
+//! Jinja's built-in filters, tests and functions. Each submodule has a table of its own.
 
 mod functions;
 mod numbers;
@@ -15,7 +15,7 @@ pub type Table = &'static [(&'static str, Builtin)];
 
 type Names = HashMap<&'static str, Builtin, foldhash::fast::RandomState>;
 
-/// What a template can name besides its variables.
+/// The filters, tests and functions available to a template.
 pub struct Dialect {
     filters: Names,
     tests: Names,
@@ -23,10 +23,10 @@ pub struct Dialect {
 }
 
 impl Dialect {
-    /// Jinja's own, and then these, which replace any of the same name.
+    /// Combines the built-ins with these tables, which override built-ins of the same name.
     pub fn new(filters: &[Table], tests: Table, functions: Table) -> Self {
-        let names = |own: &[Table], more: &[Table]| {
-            own.iter().chain(more).copied().flatten().copied().collect()
+        let names = |builtin: &[Table], more: &[Table]| {
+            builtin.iter().chain(more).copied().flatten().copied().collect()
         };
         Self {
             filters: names(&[numbers::FILTERS, sequences::FILTERS, strings::FILTERS], filters),

@@ -1,4 +1,4 @@
-//! Filters that make numbers.
+//! Numeric filters.
 
 use num_bigint::BigInt;
 use num_integer::Integer;
@@ -31,9 +31,9 @@ fn number(argument: &Argument) -> Result<Number<'_>> {
     Number::of(argument.value()?).ok_or_else(|| argument.expected("a number"))
 }
 
-/// The text of a number without the spaces around it and the underscores between its digits, and
-/// with ASCII for the digits of other scripts.
-fn plain_digits(text: &str, is_digit: fn(&u8) -> bool) -> Option<String> {
+/// Normalizes a number's text: trims white space, removes underscores between digits, and converts
+/// digits of other scripts to ASCII.
+fn normalize_digits(text: &str, is_digit: fn(&u8) -> bool) -> Option<String> {
     let ascii = |c: char| if c.is_ascii() { Some(c) } else { char::from_digit(decimal(c)?, 10) };
     let text: String = text
         .trim_matches(|c| is_space(c) && !matches!(c, '\x1c'..='\x1f'))
@@ -51,14 +51,16 @@ fn plain_digits(text: &str, is_digit: fn(&u8) -> bool) -> Option<String> {
 /// `float(value)`, or `None` where Python refuses the type or the text.
 fn float(value: &Value) -> Result<Option<f64>> {
     match value.defined()?.as_str() {
-        Some(text) => Ok(plain_digits(text, u8::is_ascii_digit).and_then(|text| text.parse().ok())),
+        Some(text) => {
+            Ok(normalize_digits(text, u8::is_ascii_digit).and_then(|text| text.parse().ok()))
+        }
         None => Number::of(value).map(Number::to_f64).transpose(),
     }
 }
 
 /// `int(text, base)`
 fn parse_integer(text: &str, base: i64) -> Option<BigInt> {
-    let text = plain_digits(text, u8::is_ascii_alphanumeric)?.to_lowercase();
+    let text = normalize_digits(text, u8::is_ascii_alphanumeric)?.to_lowercase();
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(&text);
     let prefixed =
         [("0b", 2), ("0o", 8), ("0x", 16)].into_iter().filter(|it| base == 0 || base == it.1);
@@ -106,9 +108,9 @@ fn round(arguments: Arguments) -> Result {
     scaled.apply(Operator::Divide, &scale)
 }
 
-/// Python's `round`. It looks at a float's exact value, and a tie goes to the even digit.
+/// Python's `round`: uses the float's exact value, and rounds ties to even.
 fn round_to_even(number: Number<'_>, precision: &Argument) -> Result {
-    let is_none = precision.is_given() && precision.some().is_none();
+    let is_none = precision.is_given() && precision.non_none().is_none();
     let digits = if is_none { 0 } else { precision.integer_or(0)?.clamp(-5000, 400) };
     let float = match number {
         Number::Float(float) if is_none => {
@@ -126,8 +128,8 @@ fn round_to_even(number: Number<'_>, precision: &Argument) -> Result {
     let (whole, unit) = (number.truncated()?, BigInt::from(10).pow((-digits).max(0) as u32));
     let (units, rest) = whole.abs().div_rem(&unit);
     let has_fraction = float.is_some_and(|float| float.fract() != 0.0);
-    let goes_up = (rest * 2, has_fraction || units.is_odd()) > (unit.clone(), false);
-    let size = (units + u8::from(goes_up)) * unit;
+    let rounds_up = (rest * 2, has_fraction || units.is_odd()) > (unit.clone(), false);
+    let size = (units + u8::from(rounds_up)) * unit;
     match float {
         Some(float) => Ok(Number::Big(&size).to_f64()?.copysign(float).into()),
         None => Value::big(size * whole.signum()),

@@ -7,7 +7,7 @@ const WIDTH: usize = 80;
 
 pub(super) fn pprint(value: &Value) -> Result<String> {
     let mut out = String::new();
-    write(&mut out, &with_sorted_maps(value)?, Room { indent: 0, after: 0 }, true).map(|()| out)
+    write(&mut out, &with_sorted_maps(value)?, Margins { indent: 0, after: 0 }, true).map(|()| out)
 }
 
 fn with_sorted_maps(value: &Value) -> Result {
@@ -27,7 +27,7 @@ fn with_sorted_maps(value: &Value) -> Result {
     })
 }
 
-/// Keys that cannot be compared go by the names of their types.
+/// Orders keys by type name first, as Python does for keys that cannot be compared.
 fn sort_key(key: &Value) -> Value {
     let rank = match key {
         Value::None => 0,
@@ -38,14 +38,14 @@ fn sort_key(key: &Value) -> Value {
     Value::tuple([Value::Int(rank), key.clone()])
 }
 
-/// The columns before a value, and those that must stay free after its last line.
+/// The columns used before a value, and those reserved after its last line.
 #[derive(Clone, Copy)]
-struct Room {
+struct Margins {
     indent: usize,
     after: usize,
 }
 
-impl Room {
+impl Margins {
     fn fits(self, text: &str) -> bool {
         self.indent + text.chars().count() + self.after <= WIDTH
     }
@@ -55,15 +55,17 @@ impl Room {
     }
 }
 
-fn write(out: &mut String, value: &Value, room: Room, is_outermost: bool) -> Result<()> {
+fn write(out: &mut String, value: &Value, margins: Margins, is_outermost: bool) -> Result<()> {
     let whole = value.repr()?;
     let [open, close] = match value {
-        Value::Str(text) if !room.fits(&whole) && !text.is_empty() => {
-            return write_text(out, text, room, is_outermost);
+        Value::Str(text) if !margins.fits(&whole) && !text.is_empty() => {
+            return write_text(out, text, margins, is_outermost);
         }
-        Value::List(_) if !room.fits(&whole) => ["[", "]"],
-        Value::Tuple(all) if !room.fits(&whole) => ["(", if all.len() == 1 { ",)" } else { ")" }],
-        Value::Dict(_) if !room.fits(&whole) => ["{", "}"],
+        Value::List(_) if !margins.fits(&whole) => ["[", "]"],
+        Value::Tuple(all) if !margins.fits(&whole) => {
+            ["(", if all.len() == 1 { ",)" } else { ")" }]
+        }
+        Value::Dict(_) if !margins.fits(&whole) => ["{", "}"],
         _ => {
             out.push_str(&whole);
             return Ok(());
@@ -72,40 +74,42 @@ fn write(out: &mut String, value: &Value, room: Room, is_outermost: bool) -> Res
     out.push_str(open);
     let members = value.members()?;
     for (index, member) in members.iter().enumerate() {
-        let after = if index + 1 == members.len() { room.after + close.len() } else { 1 };
-        let (mut room, mut member) = (Room { indent: room.indent + 1, after }, member.clone());
+        let after = if index + 1 == members.len() { margins.after + close.len() } else { 1 };
+        let (mut margins, mut member) =
+            (Margins { indent: margins.indent + 1, after }, member.clone());
         if index > 0 {
             out.push(',');
-            room.new_line(out)?;
+            margins.new_line(out)?;
         }
         if let Value::Dict(dict) = value {
             let key = member.repr()? + ": ";
             out.push_str(&key);
-            (room.indent, member) =
-                (room.indent + key.chars().count(), dict.get(&member)?.unwrap_or_default());
+            (margins.indent, member) =
+                (margins.indent + key.chars().count(), dict.get(&member)?.unwrap_or_default());
         }
-        nested(|| write(out, &member, room, false))?;
+        nested(|| write(out, &member, margins, false))?;
     }
     out.push_str(close);
     Ok(())
 }
 
-/// Writes a long text as several, which are cut at its lines and then after its spaces.
-fn write_text(out: &mut String, text: &str, room: Room, is_outermost: bool) -> Result<()> {
+/// Writes a long string as several adjacent literals, split at line breaks and then after spaces.
+fn write_text(out: &mut String, text: &str, margins: Margins, is_outermost: bool) -> Result<()> {
     let bracket = usize::from(is_outermost);
-    let room = Room { indent: room.indent + bracket, after: room.after + bracket };
+    let margins = Margins { indent: margins.indent + bracket, after: margins.after + bracket };
     let quoted = |text: &str| Value::from(text).repr();
     let (mut pieces, mut start, mut at) = (Vec::new(), 0, 0);
-    let room_up_to = |end| if end == text.len() { room } else { Room { after: 0, ..room } };
+    let margins_up_to =
+        |end| if end == text.len() { margins } else { Margins { after: 0, ..margins } };
     for (line, end) in text::lines(text) {
         let line_end = at + line.len() + end.len();
-        let fits = room_up_to(line_end).fits(&quoted(&text[at..line_end])?);
+        let fits = margins_up_to(line_end).fits(&quoted(&text[at..line_end])?);
         while !fits && at < line_end {
             let rest = text[at..line_end]
                 .trim_start_matches(|c| !is_space(c))
                 .trim_start_matches(is_space);
             let word_end = line_end - rest.len();
-            if start < at && !room_up_to(word_end).fits(&quoted(&text[start..word_end])?) {
+            if start < at && !margins_up_to(word_end).fits(&quoted(&text[start..word_end])?) {
                 pieces.push(quoted(&text[std::mem::replace(&mut start, at)..at])?);
             }
             at = word_end;
@@ -117,7 +121,7 @@ fn write_text(out: &mut String, text: &str, room: Room, is_outermost: bool) -> R
     out.extend(has_brackets.then_some('('));
     for (index, piece) in pieces.iter().enumerate() {
         if index > 0 {
-            room.new_line(out)?;
+            margins.new_line(out)?;
         }
         out.push_str(piece);
     }

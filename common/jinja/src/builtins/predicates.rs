@@ -1,4 +1,4 @@
-//! What may follow `is`.
+//! The built-in tests, used with `is`.
 
 use super::Table;
 use crate::methods::strings::has_only_case;
@@ -39,11 +39,11 @@ pub(super) const TESTS: Table = &[
     ("callable", |arguments| Ok(arguments.one()?.is_callable().into())),
     ("lower", |arguments| Ok(has_only_case(&arguments.one()?.text()?, char::is_lowercase).into())),
     ("upper", |arguments| Ok(has_only_case(&arguments.one()?.text()?, char::is_uppercase).into())),
-    ("odd", |arguments| leaves(&arguments.one()?, &Value::Int(2), 1).map(Value::from)),
-    ("even", |arguments| leaves(&arguments.one()?, &Value::Int(2), 0).map(Value::from)),
+    ("odd", |arguments| has_remainder(&arguments.one()?, &Value::Int(2), 1).map(Value::from)),
+    ("even", |arguments| has_remainder(&arguments.one()?, &Value::Int(2), 0).map(Value::from)),
     ("divisibleby", |arguments| {
         let [value, divisor] = arguments.bind(["value", "num"])?;
-        leaves(value.value()?, divisor.value()?, 0).map(Value::from)
+        has_remainder(value.value()?, divisor.value()?, 0).map(Value::from)
     }),
     ("filter", |arguments| {
         let dialect = arguments.dialect;
@@ -80,6 +80,6 @@ fn both(arguments: Arguments, test: fn(&Value, &Value) -> Result<bool>) -> Resul
     test(value.value()?, other.value()?).map(Value::from)
 }
 
-fn leaves(value: &Value, divisor: &Value, remainder: i64) -> Result<bool> {
+fn has_remainder(value: &Value, divisor: &Value, remainder: i64) -> Result<bool> {
     value.apply(Operator::Modulo, divisor)?.equals(&remainder.into())
 }

@@ -1,4 +1,4 @@
-//! Filters on lists and maps. Those that are generators in Jinja do nothing until they are read.
+//! Filters on lists and maps. Filters that are generators in Jinja are lazy here too.
 
 use std::iter;
 
@@ -39,17 +39,23 @@ pub(super) const FILTERS: Table = &[
         if start.or(()).as_str().is_some() {
             fail!("`sum` cannot add texts; use `join`");
         }
-        let path = Path::new(attribute.or(()));
+        let path = AttributePath::new(attribute.or(()));
         all.value()?.items()?.try_fold(start.or(0_i64), |sum, item| sum.plus(&path.get(item?)?))
     }),
     ("sort", sort),
     ("dictsort", sort_map),
     ("groupby", group_by),
-    ("map", |arguments| each(arguments, map)),
-    ("select", |arguments| each(arguments, |rest| select(rest, Path::new(Value::None), true))),
-    ("reject", |arguments| each(arguments, |rest| select(rest, Path::new(Value::None), false))),
-    ("selectattr", |arguments| each(arguments, |rest| select_by_attribute(rest, true))),
-    ("rejectattr", |arguments| each(arguments, |rest| select_by_attribute(rest, false))),
+    ("map", |arguments| transform_lazily(arguments, map)),
+    ("select", |arguments| {
+        transform_lazily(arguments, |rest| select(rest, AttributePath::new(Value::None), true))
+    }),
+    ("reject", |arguments| {
+        transform_lazily(arguments, |rest| select(rest, AttributePath::new(Value::None), false))
+    }),
+    ("selectattr", |arguments| transform_lazily(arguments, |rest| select_by_attribute(rest, true))),
+    ("rejectattr", |arguments| {
+        transform_lazily(arguments, |rest| select_by_attribute(rest, false))
+    }),
     ("batch", batch),
     ("slice", slice),
 ];
@@ -89,14 +95,14 @@ fn generator(start: impl FnOnce() -> Result<Items> + 'static) -> Value {
     Value::lazy(iter::once_with(start).flat_map(move |items| items.unwrap_or_else(failed)))
 }
 
-/// The `attribute` argument: keys and indexes with dots between them.
-struct Path {
+/// A parsed `attribute` argument: a dotted path of keys and indexes.
+struct AttributePath {
     steps: Vec<Value>,
     default: Value,
     ignores_case: bool,
 }
 
-impl Path {
+impl AttributePath {
     fn new(attribute: Value) -> Self {
         let step = |name: &str| {
             let index = name.parse().ok().filter(|_| name.bytes().all(|c| c.is_ascii_digit()));
@@ -128,7 +134,7 @@ impl Path {
 fn join(arguments: Arguments) -> Result {
     let autoescape = arguments.autoescape;
     let [all, separator, attribute] = arguments.bind(["value", "d", "attribute"])?;
-    let (path, separator) = (Path::new(attribute.or(())), separator.or("").stringified()?);
+    let (path, separator) = (AttributePath::new(attribute.or(())), separator.or("").stringified()?);
     let texts = all.value()?.items()?.map(|item| path.get(item?)?.stringified());
     let texts = texts.collect::<Result<Vec<_>>>()?;
     let is_markup =
@@ -146,8 +152,9 @@ fn sort(arguments: Arguments) -> Result {
     let attributes = attribute
         .as_str()
         .map_or(vec![attribute.clone()], |all| all.split(',').map(Value::from).collect());
-    let paths =
-        Vec::from_iter(attributes.into_iter().map(|it| Path { ignores_case, ..Path::new(it) }));
+    let paths = Vec::from_iter(
+        attributes.into_iter().map(|it| AttributePath { ignores_case, ..AttributePath::new(it) }),
+    );
     let key = |item: &Value| {
         paths.iter().map(|path| path.get(item.clone())).collect::<Result<_>>().map(Value::list)
     };
@@ -163,15 +170,16 @@ fn sort_map(arguments: Arguments) -> Result {
     };
     let dict = map.value()?.as_dict().ok_or_else(|| map.expected("a map"))?;
     let pairs = Value::from(Object::View(Part::Items, dict.clone())).members()?;
-    let path = Path { ignores_case: !case.flag(false)?, ..Path::new(place.into()) };
+    let path =
+        AttributePath { ignores_case: !case.flag(false)?, ..AttributePath::new(place.into()) };
     Value::sorted(pairs, reverse.flag(false)?, |pair| path.get(pair.clone())).map(Value::list)
 }
 
 fn group_by(arguments: Arguments) -> Result {
     let [all, attribute, default, case] =
         arguments.bind(["value", "attribute", "default", "case_sensitive"])?;
-    let shown = Path { default: default.or(()), ..Path::new(attribute.take()?) };
-    let compared = Path {
+    let shown = AttributePath { default: default.or(()), ..AttributePath::new(attribute.take()?) };
+    let compared = AttributePath {
         ignores_case: !case.flag(false)?,
         steps: shown.steps.clone(),
         default: default.or(()),
@@ -190,11 +198,12 @@ fn group_by(arguments: Arguments) -> Result {
     groups.into_iter().map(group).collect::<Result<_>>().map(Value::list)
 }
 
-/// What an item becomes, or `None` if it is left out.
-type Step = Box<dyn Fn(Value) -> Result<Option<Value>>>;
+/// Maps an item to its output, or to `None` to drop it.
+type ItemFn = Box<dyn Fn(Value) -> Result<Option<Value>>>;
 
-/// Puts each item through a step that the other arguments describe. A false input has no items.
-fn each(mut arguments: Arguments, step: fn(Arguments) -> Result<Step>) -> Result {
+/// Lazily applies the function that `step` builds from the other arguments. A falsy input has no
+/// items.
+fn transform_lazily(mut arguments: Arguments, step: fn(Arguments) -> Result<ItemFn>) -> Result {
     let all = arguments.shift("value")?;
     Ok(generator(move || {
         if !all.is_true()? {
@@ -205,10 +214,11 @@ fn each(mut arguments: Arguments, step: fn(Arguments) -> Result<Step>) -> Result
     }))
 }
 
-fn map(mut arguments: Arguments) -> Result<Step> {
+fn map(mut arguments: Arguments) -> Result<ItemFn> {
     if arguments.positional.is_empty() && !arguments.named.is_empty() {
         let [attribute, default] = arguments.bind(["attribute", "default"])?;
-        let path = Path { default: default.or(()), ..Path::new(attribute.take()?) };
+        let path =
+            AttributePath { default: default.or(()), ..AttributePath::new(attribute.take()?) };
         return Ok(Box::new(move |item| path.get(item).map(Some)));
     }
     let name = arguments.shift("filter")?;
@@ -218,19 +228,19 @@ fn map(mut arguments: Arguments) -> Result<Step> {
     }))
 }
 
-fn select_by_attribute(mut arguments: Arguments, wanted: bool) -> Result<Step> {
-    let path = Path::new(arguments.shift("attribute")?);
+fn select_by_attribute(mut arguments: Arguments, wanted: bool) -> Result<ItemFn> {
+    let path = AttributePath::new(arguments.shift("attribute")?);
     select(arguments, path, wanted)
 }
 
-fn select(mut arguments: Arguments, path: Path, wanted: bool) -> Result<Step> {
+fn select(mut arguments: Arguments, path: AttributePath, wanted: bool) -> Result<ItemFn> {
     let name = arguments.shift("test").ok();
     Ok(Box::new(move |item| {
-        let mut verdict = path.get(item.clone())?;
+        let mut result = path.get(item.clone())?;
         if let Some(name) = &name {
-            verdict = arguments.dialect.test(&name.text()?)?(arguments.with_first(verdict))?;
+            result = arguments.dialect.test(&name.text()?)?(arguments.with_first(result))?;
         }
-        Ok((verdict.is_true()? == wanted).then_some(item))
+        Ok((result.is_true()? == wanted).then_some(item))
     }))
 }
 
@@ -239,7 +249,7 @@ fn lists(all: Vec<Vec<Value>>) -> Result<Items> {
 }
 
 fn filler(fill: &Argument, count: usize) -> Result<impl Iterator<Item = Value>> {
-    let count = if fill.some().is_some() { count } else { 0 };
+    let count = if fill.non_none().is_some() { count } else { 0 };
     spend(count.saturating_mul(size_of::<Value>())).map(|()| iter::repeat_n(fill.or(()), count))
 }
 

@@ -1,4 +1,4 @@
-//! Filters that make text.
+//! String filters.
 
 use std::fmt::Write;
 
@@ -59,7 +59,8 @@ fn convert(arguments: Arguments, convert: fn(&str) -> String) -> Result {
     Ok(value.same_kind(convert(&value.text()?)))
 }
 
-/// Unlike the method, it starts a word only after a space, a hyphen or an opening bracket.
+/// The `title` filter. Unlike the method, it starts a word only after a space, a hyphen or an
+/// opening bracket.
 fn title(text: &str) -> String {
     let words = text.split_inclusive(|c| is_space(c) || "-({[<".contains(c));
     let cased = words.flat_map(|word| {
@@ -73,7 +74,7 @@ fn replace(arguments: Arguments) -> Result {
     let autoescape = arguments.autoescape;
     let [text, old, new, count] = arguments.bind(["s", "old", "new", "count"])?;
     let (text, old, new) = (text.take()?, old.take()?, new.take()?);
-    let count = count.some().map_or(Ok(-1), |count| count.integer())?;
+    let count = count.non_none().map_or(Ok(-1), |count| count.integer())?;
     if autoescape && [&text, &old, &new].iter().any(|it| matches!(it, Value::Markup(_))) {
         return Ok(Value::Markup(
             strings::replace(&text.escaped()?, &old.text()?, &new.escaped()?, count)?.into(),
@@ -86,7 +87,7 @@ fn indent(arguments: Arguments) -> Result {
     let [input, width, first, blank] = arguments.bind(["s", "width", "first", "blank"])?;
     let margin = match width.or(()).as_str() {
         Some(margin) => margin.to_owned(),
-        None => " ".repeat(strings::lacking("", width.integer_or(4)?)?),
+        None => " ".repeat(strings::padding_len("", width.integer_or(4)?)?),
     };
     let (first, blank) = (first.flag(false)?, blank.flag(false)?);
     let mut out = String::new();
@@ -108,7 +109,7 @@ fn truncate(arguments: Arguments) -> Result {
     let (length, end) = (length.integer_or(255)?, end.or("..."));
     let (room, leeway) = (
         length.saturating_sub(end.length()? as i64),
-        leeway.some().map_or(Ok(5), |it| it.integer())?,
+        leeway.non_none().map_or(Ok(5), |it| it.integer())?,
     );
     if room < 0 || leeway < 0 {
         fail!("`length` must be at least that of `end`, and `leeway` at least 0");
@@ -139,7 +140,7 @@ fn xml_attributes(arguments: Arguments) -> Result {
     Ok(if autoescape { Value::Markup(out.into()) } else { out.into() })
 }
 
-/// Text as a path, and a map or a list of pairs as a query.
+/// Encodes a string as a URL path, and a map or a list of pairs as a query string.
 fn url_encode(value: &Value) -> Result<String> {
     let pairs = match value {
         Value::Dict(dict) => Object::View(Part::Items, dict.clone()).into(),

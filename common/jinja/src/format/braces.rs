@@ -1,4 +1,4 @@
-//! `pattern.format(values)`
+//! Python's `str.format`.
 
 use super::spec::Spec;
 use super::{converted, take, take_number};
@@ -7,14 +7,14 @@ use crate::{Arguments, Error, Result, Value, fail, text};
 
 struct Formatter<'a> {
     arguments: &'a Arguments,
-    /// How many fields had no name, or `None` after one that had a number.
-    unnamed: Option<usize>,
+    /// The index of the next `{}` field, or `None` once an explicitly numbered field has been used.
+    next_auto_index: Option<usize>,
     is_markup: bool,
 }
 
 pub(crate) fn braces(pattern: &Value, arguments: &Arguments) -> Result {
     let is_markup = matches!(pattern, Value::Markup(_));
-    let mut formatter = Formatter { arguments, unnamed: Some(0), is_markup };
+    let mut formatter = Formatter { arguments, next_auto_index: Some(0), is_markup };
     Ok(pattern.same_kind(formatter.fill(pattern.as_str().unwrap_or_default(), 0)?))
 }
 
@@ -23,7 +23,8 @@ fn malformed() -> Error {
 }
 
 impl Formatter<'_> {
-    /// A field's spec may have fields too, at the next depth.
+    /// Substitutes the fields in a pattern. A format spec may contain nested fields, at `depth +
+    /// 1`.
     fn fill(&mut self, mut rest: &str, depth: usize) -> Result<String> {
         let mut out = String::new();
         while let Some(start) = rest.find(['{', '}']) {
@@ -72,14 +73,14 @@ impl Formatter<'_> {
         Ok(if is_escaped { text::html_escaped(&formatted) } else { formatted })
     }
 
-    /// What a name such as `0`, `a.b` or `a[0]` stands for.
+    /// Resolves a field name such as `0`, `a.b` or `a[0]`.
     fn value(&mut self, name: &str) -> Result {
         let (first, mut path) = name.split_at(name.find(['.', '[']).unwrap_or(name.len()));
-        let place = match (index(first), self.unnamed) {
-            (_, Some(count)) if first.is_empty() => self.unnamed.replace(count + 1),
+        let place = match (index(first), self.next_auto_index) {
+            (_, Some(count)) if first.is_empty() => self.next_auto_index.replace(count + 1),
             (Some(place), _) if !path.is_empty() => Some(place),
             (Some(place), None | Some(0)) => {
-                self.unnamed = None;
+                self.next_auto_index = None;
                 Some(place)
             }
             (None, _) if !first.is_empty() => None,

@@ -1,4 +1,4 @@
-//! Python's two ways to format text, `%` and `str.format`. Each reads a field into a `spec`.
+//! Python's `%` formatting and `str.format`. Both parse each field into a `spec`.
 
 mod braces;
 mod percent;
@@ -9,7 +9,7 @@ pub(crate) use percent::percent;
 
 use crate::{Result, Value, text};
 
-/// `str`, `repr` or `ascii`, by the first letter.
+/// Applies the conversion `s` (`str`), `r` (`repr`) or `a` (`ascii`).
 fn converted(value: &Value, conversion: char) -> Result<String> {
     let ascii =
         |c: char| if c.is_ascii() { c.into() } else { format!("\\{}", text::code_escape(c)) };
@@ -20,14 +20,14 @@ fn converted(value: &Value, conversion: char) -> Result<String> {
     })
 }
 
-/// Takes the first character if it is one of these.
+/// Consumes the first character if it is in `choices`.
 fn take(rest: &mut &str, choices: &str) -> Option<char> {
     let first = rest.chars().next().filter(|&c| choices.contains(c))?;
     *rest = &rest[first.len_utf8()..];
     Some(first)
 }
 
-/// Takes the digits at the start.
+/// Consumes the leading digits.
 fn take_number(rest: &mut &str) -> Option<usize> {
     let digits;
     (digits, *rest) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());

@@ -1,4 +1,4 @@
-//! `pattern % values`
+//! Python's `%` formatting.
 
 use super::spec::Spec;
 use super::{converted, take, take_number};
@@ -22,7 +22,7 @@ pub(crate) fn percent(pattern: &Value, values: &Value) -> Result {
         formatter.rest = field;
         out.extend([plain, &formatter.field()?]);
     }
-    // Python takes whatever has items for a map, of which not every key need be used.
+    // Python treats any subscriptable value as a mapping, whose keys need not all be used.
     let may_be_map = values.as_str().is_none()
         && values.as_tuple().is_none()
         && (values.is_indexed() || values.is_undefined() || values.as_dict().is_some());
@@ -84,7 +84,8 @@ impl Formatter<'_> {
             .all
             .as_dict()
             .ok_or_else(|| self.all.mismatch("a format with keys needs a map"))?;
-        map.get_str(key).ok_or_else(|| Error::new("the format has a key that its map lacks"))
+        map.get_str(key)
+            .ok_or_else(|| Error::new("the format has a key that is missing from its map"))
     }
 
     fn spec(&mut self) -> Result<Spec> {
@@ -108,7 +109,7 @@ impl Formatter<'_> {
         })
     }
 
-    /// Digits, or `*` for the next value.
+    /// Parses a width or precision: digits, or `*` to take the next value.
     fn count(&mut self) -> Result<Option<i64>> {
         if take(&mut self.rest, "*").is_none() {
             return Ok(

@@ -1,12 +1,12 @@
-//! Lays out one text or number.
+//! Formats one string or number according to a format spec.
 
 use num_bigint::BigInt;
 use num_traits::{Signed, ToPrimitive};
 
 use crate::{Result, fail, spend, text};
 
-/// The most digits after a float's point.
-const PRECISION: usize = 2000;
+/// The maximum number of digits after the decimal point.
+const MAX_PRECISION: usize = 2000;
 
 #[derive(Default)]
 pub(super) struct Spec {
@@ -29,7 +29,7 @@ impl Spec {
         self.pad("", &text[..kept.map_or(text.len(), |(end, _)| end)], '<')
     }
 
-    /// The precision is the least number of digits.
+    /// Formats an integer. The precision is the minimum number of digits.
     pub(super) fn integer(&self, number: &BigInt) -> Result<String> {
         let (radix, prefix) = match self.kind {
             Some('b') => (2, "0b"),
@@ -56,8 +56,8 @@ impl Spec {
     }
 
     pub(super) fn float(&self, number: f64) -> Result<String> {
-        if self.precision > Some(PRECISION) {
-            fail!("a precision is above the limit of {PRECISION}");
+        if self.precision > Some(MAX_PRECISION) {
+            fail!("a precision is above the limit of {MAX_PRECISION}");
         }
         let is_percent = self.kind == Some('%');
         let size = if is_percent { number.abs() * 100.0 } else { number.abs() };
@@ -83,7 +83,8 @@ impl Spec {
                 let rounded = scientific(significant - 1);
                 let power: i64 =
                     rounded.split('e').nth(1).and_then(|it| it.parse().ok()).unwrap_or(0);
-                // With no kind, a number without an exponent needs room for a digit after its point.
+                // Without a presentation type, fixed notation needs room for one digit after the
+                // point.
                 let is_fixed =
                     (-4..significant as i64 - i64::from(self.kind.is_none())).contains(&power);
                 let decimals = (significant as i64 - 1 - power).max(0) as usize;
@@ -118,18 +119,18 @@ impl Spec {
         }
     }
 
-    /// Groups the digits of the whole part. Zeros that pad it are grouped too.
+    /// Groups the digits of the integer part, including any zero padding.
     fn number(&self, head: &str, whole: &str, tail: &str, group: usize) -> Result<String> {
         let Some(separator) = self.grouping.filter(|_| !whole.is_empty()) else {
             return self.pad(head, &[whole, tail].concat(), '>');
         };
         spend(self.width)?;
         let pads_with_zeros = self.fill == Some('0') && self.align == Some('=');
-        let least =
+        let min_width =
             if pads_with_zeros { self.width.saturating_sub(head.len() + tail.len()) } else { 0 };
         let mut reversed = String::new();
         for (count, digit) in whole.chars().rev().chain(std::iter::repeat('0')).enumerate() {
-            if count >= whole.len() && reversed.len() >= least {
+            if count >= whole.len() && reversed.len() >= min_width {
                 break;
             }
             reversed.extend(
@@ -139,11 +140,11 @@ impl Spec {
         self.pad(head, &String::from_iter(reversed.chars().rev().chain(tail.chars())), '>')
     }
 
-    fn pad(&self, head: &str, body: &str, usual_align: char) -> Result<String> {
+    fn pad(&self, head: &str, body: &str, default_align: char) -> Result<String> {
         let count = self.width.saturating_sub(head.len() + body.chars().count());
         spend(count.saturating_add(body.len()))?;
         let fill = |count| String::from(self.fill.unwrap_or(' ')).repeat(count);
-        Ok(match self.align.unwrap_or(usual_align) {
+        Ok(match self.align.unwrap_or(default_align) {
             '<' => [head, body, &fill(count)].concat(),
             '^' => [&fill(count / 2), head, body, &fill(count - count / 2)].concat(),
             '=' => [head, &fill(count), body].concat(),

@@ -20,49 +20,49 @@ fn dict(value: &Value) -> &Rc<Dict> {
     }
 }
 
-/// Changes a list, in a way that may move so many of its members.
-fn change<T: Into<Value>>(
+/// Mutates a list, charging for an operation that may move `moved` members.
+fn mutate<T: Into<Value>>(
     all: &Value,
     moved: usize,
-    change: impl FnOnce(&mut Vec<Value>) -> T,
+    mutate: impl FnOnce(&mut Vec<Value>) -> T,
 ) -> Result {
     spend(size_of::<Value>() + moved / 4)?;
-    Ok(list(all).change(change).into())
+    Ok(list(all).change(mutate).into())
 }
 
 pub(super) fn of_list(name: &str) -> Option<Method> {
     Some(match name {
         "append" => {
-            |all, arguments| arguments.one().and_then(|new| change(all, 0, |it| it.push(new)))
+            |all, arguments| arguments.one().and_then(|new| mutate(all, 0, |it| it.push(new)))
         }
         "extend" => |all, arguments| {
-            arguments.one()?.members().and_then(|new| change(all, 0, |it| it.extend(new)))
+            arguments.one()?.members().and_then(|new| mutate(all, 0, |it| it.extend(new)))
         },
         "insert" => |all, arguments| {
             let ([index, new], length) = (arguments.bind(["index", "object"])?, list(all).len());
             let (place, new) =
                 (from_end(index.integer()?, length).clamp(0, length as i64) as usize, new.take()?);
-            change(all, length - place, |members| members.insert(place, new))
+            mutate(all, length - place, |members| members.insert(place, new))
         },
         "pop" => |all, arguments| {
             let ([index], length) = (arguments.bind(["index"])?, list(all).len());
             match usize::try_from(from_end(index.integer_or(-1)?, length)) {
                 Ok(place) if place < length => {
-                    change(all, length - place, |members| members.remove(place))
+                    mutate(all, length - place, |members| members.remove(place))
                 }
                 _ => fail!("the list has no member at this index"),
             }
         },
         "remove" => |all, arguments| {
             let place = all.position(&arguments.one()?)?.ok_or_else(not_a_member)?;
-            change(all, list(all).len() - place, |members| drop(members.remove(place)))
+            mutate(all, list(all).len() - place, |members| drop(members.remove(place)))
         },
-        "clear" => |all, arguments| arguments.bind([]).and_then(|[]| change(all, 0, Vec::clear)),
+        "clear" => |all, arguments| arguments.bind([]).and_then(|[]| mutate(all, 0, Vec::clear)),
         "copy" => |all, arguments| arguments.bind([]).and_then(|[]| all.members().map(Value::list)),
         "reverse" => |all, arguments| {
             arguments
                 .bind([])
-                .and_then(|[]| change(all, list(all).len(), |members| members.reverse()))
+                .and_then(|[]| mutate(all, list(all).len(), |members| members.reverse()))
         },
         "sort" => sort,
         _ => return None,
@@ -72,12 +72,12 @@ pub(super) fn of_list(name: &str) -> Option<Method> {
 fn sort(all: &Value, arguments: Arguments) -> Result {
     let call = Arguments { positional: Vec::new(), named: Vec::new(), ..arguments };
     let [key, reverse] = arguments.bind(["key", "reverse"])?;
-    let key = |member: &Value| match key.some() {
+    let key = |member: &Value| match key.non_none() {
         Some(key) => key.value()?.call(call.with_first(member.clone())),
         None => Ok(member.clone()),
     };
     let sorted = Value::sorted(all.members()?, reverse.flag(false)?, key)?;
-    change(all, 0, |members| *members = sorted)
+    mutate(all, 0, |members| *members = sorted)
 }
 
 fn from_end(index: i64, length: usize) -> i64 {

@@ -9,7 +9,7 @@ use crate::{Arguments, Result, Value, fail, spend};
 
 pub(crate) use collections::update;
 
-/// It is given the value that it belongs to.
+/// A method. Its first argument is the receiver.
 pub(crate) type Method = fn(&Value, Arguments) -> Result;
 
 /// Python's methods that are not supported, by the kind of value. Calling one is an error.
@@ -52,7 +52,7 @@ fn unsupported(value: &Value, _: Arguments) -> Result {
     fail!("this method of {} is not supported", value.kind())
 }
 
-/// `encode` of text, and `decode` of what that gives.
+/// Implements `str.encode` and `bytes.decode`.
 fn recode(value: &Value, arguments: Arguments) -> Result {
     let [encoding, _] = arguments.bind(["encoding", "errors"])?;
     let text = value.as_str().or(value.as_encoded()).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The methods of text. Those of markup give markup, and escape the text that they put in.
+//! String methods. On markup they return markup, and escape any text that they insert.
 
 use super::Method;
 use crate::text::{self, decimal, is_cased, is_letter, is_space};
@@ -39,7 +39,7 @@ pub(crate) fn find(name: &str) -> Option<Method> {
             let keeps_ends = arguments.bind(["keepends"])?[0].flag(false)?;
             pieces(
                 it,
-                text::lines(own(it))
+                text::lines(str_of(it))
                     .map(|(line, end)| [line, if keeps_ends { end } else { "" }].concat()),
             )
         },
@@ -53,16 +53,20 @@ pub(crate) fn find(name: &str) -> Option<Method> {
             } else {
                 new.text()?.into()
             };
-            Ok(it.same_kind(replace(own(it), old.text()?, &new, count.integer_or(-1)?)?))
+            Ok(it.same_kind(replace(str_of(it), old.text()?, &new, count.integer_or(-1)?)?))
         },
         "removeprefix" => |it, arguments| {
             Ok(it.same_kind(
-                own(it).strip_prefix(arguments.bind(["prefix"])?[0].text()?).unwrap_or(own(it)),
+                str_of(it)
+                    .strip_prefix(arguments.bind(["prefix"])?[0].text()?)
+                    .unwrap_or(str_of(it)),
             ))
         },
         "removesuffix" => |it, arguments| {
             Ok(it.same_kind(
-                own(it).strip_suffix(arguments.bind(["suffix"])?[0].text()?).unwrap_or(own(it)),
+                str_of(it)
+                    .strip_suffix(arguments.bind(["suffix"])?[0].text()?)
+                    .unwrap_or(str_of(it)),
             ))
         },
         "startswith" => |it, arguments| has_affix(it, arguments, Left),
@@ -93,36 +97,36 @@ pub(crate) fn find(name: &str) -> Option<Method> {
 }
 
 fn predicate(name: &str) -> Option<Method> {
-    fn holds(it: &Value, arguments: Arguments, test: impl Fn(&str) -> bool) -> Result {
-        spend(own(it).len()).and(arguments.bind([])).map(|[]| test(own(it)).into())
+    fn test_str(it: &Value, arguments: Arguments, test: impl Fn(&str) -> bool) -> Result {
+        spend(str_of(it).len()).and(arguments.bind([])).map(|[]| test(str_of(it)).into())
     }
-    fn each(it: &Value, arguments: Arguments, test: fn(char) -> bool) -> Result {
-        holds(it, arguments, |text| !text.is_empty() && text.chars().all(test))
+    fn test_chars(it: &Value, arguments: Arguments, test: fn(char) -> bool) -> Result {
+        test_str(it, arguments, |text| !text.is_empty() && text.chars().all(test))
     }
     Some(match name {
-        "isalpha" => |it, arguments| each(it, arguments, is_letter),
-        "isalnum" => |it, arguments| each(it, arguments, |c| is_letter(c) || c.is_numeric()),
-        "isdecimal" => |it, arguments| each(it, arguments, |c| decimal(c).is_some()),
+        "isalpha" => |it, arguments| test_chars(it, arguments, is_letter),
+        "isalnum" => |it, arguments| test_chars(it, arguments, |c| is_letter(c) || c.is_numeric()),
+        "isdecimal" => |it, arguments| test_chars(it, arguments, |c| decimal(c).is_some()),
         "isdigit" => |it, arguments| {
-            each(it, arguments, |c| {
+            test_chars(it, arguments, |c| {
                 decimal(c).is_some()
                     || matches!(c, '²' | '³' | '¹' | '⁰' | '⁴'..='⁹' | '₀'..='₉' | '①'..='⑨')
             })
         },
-        "isnumeric" => |it, arguments| each(it, arguments, char::is_numeric),
-        "isspace" => |it, arguments| each(it, arguments, is_space),
-        "isascii" => |it, arguments| holds(it, arguments, str::is_ascii),
+        "isnumeric" => |it, arguments| test_chars(it, arguments, char::is_numeric),
+        "isspace" => |it, arguments| test_chars(it, arguments, is_space),
+        "isascii" => |it, arguments| test_str(it, arguments, str::is_ascii),
         "isprintable" => {
-            |it, arguments| holds(it, arguments, |it| it.chars().all(text::is_printable))
+            |it, arguments| test_str(it, arguments, |it| it.chars().all(text::is_printable))
         }
         "islower" => {
-            |it, arguments| holds(it, arguments, |text| has_only_case(text, char::is_lowercase))
+            |it, arguments| test_str(it, arguments, |text| has_only_case(text, char::is_lowercase))
         }
         "isupper" => {
-            |it, arguments| holds(it, arguments, |text| has_only_case(text, char::is_uppercase))
+            |it, arguments| test_str(it, arguments, |text| has_only_case(text, char::is_uppercase))
         }
         "istitle" => |it, arguments| {
-            holds(it, arguments, |text| {
+            test_str(it, arguments, |text| {
                 let words = text.split(|c| !is_cased(c)).filter(|word| !word.is_empty());
                 let mut words = words.map(|word| {
                     word.chars().enumerate().all(|(at, c)| (at > 0) == c.is_lowercase())
@@ -131,7 +135,7 @@ fn predicate(name: &str) -> Option<Method> {
             })
         },
         "isidentifier" => |it, arguments| {
-            holds(it, arguments, |text| {
+            test_str(it, arguments, |text| {
                 let starts = |c| c == '_' || is_letter(c);
                 text.starts_with(starts) && text.chars().all(|c| starts(c) || decimal(c).is_some())
             })
@@ -144,22 +148,23 @@ pub(crate) fn has_only_case(text: &str, case: fn(char) -> bool) -> bool {
     text.contains(case) && text.chars().all(|c| case(c) || !is_cased(c))
 }
 
-fn own(value: &Value) -> &str {
+fn str_of(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
 fn convert(it: &Value, arguments: Arguments, convert: fn(&str) -> String) -> Result {
-    arguments.bind([]).map(|[]| it.same_kind(convert(own(it))))
+    arguments.bind([]).map(|[]| it.same_kind(convert(str_of(it))))
 }
 
-/// Each character with its lower case in this text, where a sigma's depends on its neighbours.
+/// Pairs each character with its lowercase form in context, since that of sigma depends on its
+/// neighbours.
 fn with_lowercase(text: &str) -> impl Iterator<Item = (char, String)> {
     let mut lower = Vec::from_iter(text.to_lowercase().chars()).into_iter();
     text.chars().map(move |c| (c, lower.by_ref().take(c.to_lowercase().count()).collect()))
 }
 
-/// Gives title case to each character that `starts` picks, by the one before it, and lower
-/// case to the rest.
+/// Title-cases each character for which `starts(previous character)` is true, and lowercases the
+/// rest.
 fn with_capitals(text: &str, starts: fn(Option<char>) -> bool) -> String {
     let (mut out, mut before) = (String::new(), None);
     for (c, lower) in with_lowercase(text) {
@@ -191,18 +196,18 @@ fn swap_case(text: &str) -> String {
 
 pub(crate) fn strip(it: &Value, arguments: Arguments, side: Side) -> Result {
     let [chars] = arguments.bind(["chars"])?;
-    let chars = chars.some().map(Argument::text).transpose()?;
-    spend(chars.map_or(0, |chars| chars.len().saturating_mul(own(it).len()) / 64))?;
+    let chars = chars.non_none().map(Argument::text).transpose()?;
+    spend(chars.map_or(0, |chars| chars.len().saturating_mul(str_of(it).len()) / 64))?;
     let is_stripped = |c| chars.map_or(is_space(c), |chars| chars.contains(c));
     Ok(it.same_kind(match side {
-        Left => own(it).trim_start_matches(is_stripped),
-        Right => own(it).trim_end_matches(is_stripped),
-        Both => own(it).trim_matches(is_stripped),
+        Left => str_of(it).trim_start_matches(is_stripped),
+        Right => str_of(it).trim_end_matches(is_stripped),
+        Both => str_of(it).trim_matches(is_stripped),
     }))
 }
 
-/// How many characters a text lacks of a width. They are charged for.
-pub(crate) fn lacking(text: &str, width: i64) -> Result<usize> {
+/// Returns how many characters are needed to pad `text` to `width`, and charges for them.
+pub(crate) fn padding_len(text: &str, width: i64) -> Result<usize> {
     let count = (width.max(0) as usize).saturating_sub(text.chars().count());
     spend(count).map(|()| count)
 }
@@ -213,25 +218,25 @@ pub(crate) fn pad(it: &Value, arguments: Arguments, side: Side) -> Result {
     if fill.chars().count() != 1 {
         fail!("`fillchar` must be one character");
     }
-    let count = lacking(own(it), width)?;
+    let count = padding_len(str_of(it), width)?;
     let left = match side {
         Left => count,
         Right => 0,
         Both => count / 2 + (count & width as usize & 1),
     };
-    Ok(it.same_kind([&fill.repeat(left), own(it), &fill.repeat(count - left)].concat()))
+    Ok(it.same_kind([&fill.repeat(left), str_of(it), &fill.repeat(count - left)].concat()))
 }
 
 fn zero_fill(it: &Value, arguments: Arguments) -> Result {
-    let zeros = "0".repeat(lacking(own(it), arguments.bind(["width"])?[0].integer()?)?);
-    let (sign, digits) = own(it).split_at(usize::from(own(it).starts_with(['+', '-'])));
+    let zeros = "0".repeat(padding_len(str_of(it), arguments.bind(["width"])?[0].integer()?)?);
+    let (sign, digits) = str_of(it).split_at(usize::from(str_of(it).starts_with(['+', '-'])));
     Ok(it.same_kind([sign, &zeros, digits].concat()))
 }
 
 fn expand_tabs(it: &Value, arguments: Arguments) -> Result {
     let size = arguments.bind(["tabsize"])?[0].integer_or(8)?.max(0) as usize;
     let (mut out, mut column) = (String::new(), 0_usize);
-    for c in own(it).chars() {
+    for c in str_of(it).chars() {
         let count = if c == '\t' { size - column.checked_rem(size).unwrap_or(0) } else { 1 };
         spend(count)?;
         out.extend(std::iter::repeat_n(if c == '\t' { ' ' } else { c }, count));
@@ -247,14 +252,14 @@ fn pieces(it: &Value, pieces: impl Iterator<Item = impl AsRef<str>>) -> Result {
 }
 
 fn split(it: &Value, arguments: Arguments, from: Side) -> Result {
-    let [separator, most] = arguments.bind(["sep", "maxsplit"])?;
-    let mut left = usize::try_from(most.integer_or(-1)?).map_or(usize::MAX, |cuts| cuts + 1);
-    let all = match separator.some().map(Argument::text).transpose()? {
+    let [separator, max_splits] = arguments.bind(["sep", "maxsplit"])?;
+    let mut left = usize::try_from(max_splits.integer_or(-1)?).map_or(usize::MAX, |cuts| cuts + 1);
+    let all = match separator.non_none().map(Argument::text).transpose()? {
         Some("") => fail!("the separator is empty"),
-        Some(separator) if from == Left => pieces(it, own(it).splitn(left, separator)),
-        Some(separator) => pieces(it, own(it).rsplitn(left, separator)),
+        Some(separator) if from == Left => pieces(it, str_of(it).splitn(left, separator)),
+        Some(separator) => pieces(it, str_of(it).rsplitn(left, separator)),
         None => {
-            let mut rest = own(it);
+            let mut rest = str_of(it);
             let words = std::iter::from_fn(|| {
                 let text = if from == Left {
                     rest.trim_start_matches(is_space)
@@ -279,7 +284,7 @@ fn split(it: &Value, arguments: Arguments, from: Side) -> Result {
 
 fn partition(it: &Value, arguments: Arguments, from: Side) -> Result {
     let [separator] = arguments.bind(["sep"])?;
-    let (text, separator) = (own(it), separator.text()?);
+    let (text, separator) = (str_of(it), separator.text()?);
     let parts =
         match if from == Left { text.split_once(separator) } else { text.rsplit_once(separator) } {
             _ if separator.is_empty() => fail!("the separator is empty"),
@@ -303,28 +308,29 @@ pub(crate) fn join(separator: &Value, members: &[Value]) -> Result {
                 )));
             }
         };
-        spend(own(separator).len() + text.len())?;
-        out.extend([if index == 0 { "" } else { own(separator) }, &text]);
+        spend(str_of(separator).len() + text.len())?;
+        out.extend([if index == 0 { "" } else { str_of(separator) }, &text]);
     }
     Ok(separator.same_kind(out))
 }
 
-/// A negative count is all.
+/// A negative `count` replaces every occurrence.
 pub(crate) fn replace(text: &str, old: &str, new: &str, count: i64) -> Result<String> {
     let count = text.matches(old).take(usize::try_from(count).unwrap_or(usize::MAX)).count();
     spend(count.saturating_mul(new.len())).map(|()| text.replacen(old, new, count))
 }
 
-/// The part of a text between `start` and `end`, and its place. `None` if it would begin after its end.
+/// The start index and the substring between `start` and `end`. `None` if the start is after the
+/// end.
 type Window<'a> = Option<(usize, &'a str)>;
 
 /// Binds `(sub, start, end)`.
 fn window(it: &Value, arguments: Arguments) -> Result<(Argument, Window<'_>)> {
     let [part, start, end] = arguments.bind(["sub", "start", "end"])?;
     if !start.is_given() && !end.is_given() {
-        return Ok((part, Some((0, own(it)))));
+        return Ok((part, Some((0, str_of(it)))));
     }
-    let (text, length) = (own(it), own(it).chars().count() as i64);
+    let (text, length) = (str_of(it), str_of(it).chars().count() as i64);
     let bound = |bound: &Argument, default| {
         bound
             .or(())

@@ -1,4 +1,5 @@
-//! What one run of a file was given, what it has set at its top level, and its blocks.
+//! The context of one execution of a template file: its input variables, top-level assignments and
+//! blocks.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -6,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::frame::Frame;
-use super::{Output, Render, Run};
+use super::{Activation, Output, Render};
 use crate::cycles::{self, Clear};
 use crate::syntax::tree::Locals;
 use crate::value::Object;
@@ -18,8 +19,8 @@ pub(crate) struct Context {
     pub(super) render: Rc<Render>,
     variables: RefCell<Variables>,
     exports: RefCell<Variables>,
-    /// The file, and then those that it extends. The first that has a block defines it.
-    pub(super) lineage: RefCell<Vec<Arc<Template>>>,
+    /// The template, followed by those that it extends. The first that has a block defines it.
+    pub(super) inheritance_chain: RefCell<Vec<Arc<Template>>>,
     pub(super) autoescape: Cell<bool>,
 }
 
@@ -33,7 +34,7 @@ impl Context {
             render,
             variables: variables.into(),
             exports: RefCell::default(),
-            lineage: vec![template.clone()].into(),
+            inheritance_chain: vec![template.clone()].into(),
             autoescape: false.into(),
         });
         cycles::track(&context);
@@ -57,17 +58,17 @@ impl Context {
         self.exports.borrow().get(name).cloned()
     }
 
-    /// The definition of a block after so many that override it.
+    /// The definition of a block, skipping the first `depth` overrides.
     pub(crate) fn block(self: &Rc<Self>, name: &str, depth: usize) -> Option<Value> {
         self.find_block(name, depth).map(|block| Object::Block(block).into())
     }
 
     pub(super) fn find_block(self: &Rc<Self>, name: &str, depth: usize) -> Option<BlockReference> {
-        let lineage = self.lineage.borrow();
+        let inheritance_chain = self.inheritance_chain.borrow();
         let place = |it: &Arc<Template>| {
             Some((it.clone(), it.blocks.iter().position(|block| &*block.name == name)?))
         };
-        let (template, index) = lineage.iter().filter_map(place).nth(depth)?;
+        let (template, index) = inheritance_chain.iter().filter_map(place).nth(depth)?;
         Some(BlockReference { context: self.clone(), template, index, depth })
     }
 }
@@ -84,8 +85,8 @@ impl Drop for Context {
     }
 }
 
-impl Run {
-    /// The context's variables, and over them those that have been assigned around a statement.
+impl Activation {
+    /// The context's variables, overridden by the local variables in scope at a statement.
     pub(super) fn variables(&self, locals: &Locals) -> Result<Variables> {
         let mut all = self.context.variables.borrow().clone();
         all.extend(
@@ -116,15 +117,16 @@ impl BlockReference {
     pub(super) fn write(&self, output: &mut Output) -> Result<()> {
         let block = &self.template.blocks[self.index];
         let frame = Frame::new(block.function.slots, None)?;
-        let own = block.names_self.then(|| Object::Template(self.context.clone()).into());
+        let own = block.uses_self.then(|| Object::Template(self.context.clone()).into());
         let parent = block
-            .names_super
+            .uses_super
             .then(|| self.parent().unwrap_or_else(|| Value::Undefined("`super`".into())));
         own.into_iter()
             .chain(parent)
             .enumerate()
             .for_each(|(index, it)| frame.set(index, Some(it)));
-        let run = Run { template: self.template.clone(), context: self.context.clone(), frame };
+        let run =
+            Activation { template: self.template.clone(), context: self.context.clone(), frame };
         nested(|| run.function(&block.function, output))
     }
 }

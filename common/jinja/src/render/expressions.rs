@@ -1,21 +1,26 @@
 //! Evaluates expressions.
 
-use super::Run;
+use super::Activation;
 use crate::methods::strings;
 use crate::syntax::tree::{CallArguments, Expression, ExpressionKind as Kind, Literal};
 use crate::{Arguments, Dict, Result, Text, Value, fail, limits, spend};
 
-/// An expression that is no higher is known to fit the stack that its statement has checked.
-const LOW: usize = 8;
+/// An expression up to this height fits in the stack space that its statement has already checked
+/// for.
+const MAX_UNCHECKED_HEIGHT: usize = 8;
 
-impl Run {
+impl Activation {
     pub(super) fn evaluate(&self, expression: &Expression) -> Result {
         let evaluate = || spend(limits::STEP).and_then(|()| self.value_of(&expression.kind));
-        let value = if expression.height > LOW { limits::with_stack(evaluate) } else { evaluate() };
+        let value = if expression.height > MAX_UNCHECKED_HEIGHT {
+            limits::with_stack(evaluate)
+        } else {
+            evaluate()
+        };
         value.map_err(|error| error.at(&self.template.name, expression.line))
     }
 
-    fn all(&self, expressions: &[Expression]) -> Result<Vec<Value>> {
+    fn evaluate_all(&self, expressions: &[Expression]) -> Result<Vec<Value>> {
         expressions.iter().map(|expression| self.evaluate(expression)).collect()
     }
 
@@ -35,8 +40,8 @@ impl Run {
             Kind::Variable { variable, subject } => {
                 or_undefined(self.frame.get(variable.slot), subject)
             }
-            Kind::List(members) => Value::list(self.all(members)?),
-            Kind::Tuple(members) => Value::tuple(self.all(members)?),
+            Kind::List(members) => Value::list(self.evaluate_all(members)?),
+            Kind::Tuple(members) => Value::tuple(self.evaluate_all(members)?),
             Kind::Dict(entries) => {
                 let entries = entries
                     .iter()
@@ -65,7 +70,7 @@ impl Run {
                 let arguments = self.arguments(Some(self.evaluate(input)?), arguments)?;
                 arguments.dialect.test(name)?(arguments)?
             }
-            Kind::Not(operand) => (!self.holds(operand)?).into(),
+            Kind::Not(operand) => (!self.is_truthy(operand)?).into(),
             Kind::Sign { is_minus, operand } => self.evaluate(operand)?.signed(*is_minus)?,
             Kind::Arithmetic(operator, left, right) => {
                 let left = self.evaluate(left)?;
@@ -74,8 +79,11 @@ impl Run {
                 result
             }
             Kind::Concat { parts, is_escaped } => {
-                let texts =
-                    self.all(parts)?.iter().map(Value::stringified).collect::<Result<Vec<_>>>()?;
+                let texts = self
+                    .evaluate_all(parts)?
+                    .iter()
+                    .map(Value::stringified)
+                    .collect::<Result<Vec<_>>>()?;
                 let is_markup =
                     *is_escaped && texts.iter().any(|text| matches!(text, Value::Markup(_)));
                 strings::join(
@@ -103,7 +111,7 @@ impl Run {
                 _ => self.evaluate(right)?,
             },
             Kind::If { test, then, otherwise } => match otherwise {
-                _ if self.holds(test)? => self.evaluate(then)?,
+                _ if self.is_truthy(test)? => self.evaluate(then)?,
                 Some(otherwise) => self.evaluate(otherwise)?,
                 None => Value::Blank,
             },

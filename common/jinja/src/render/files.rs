@@ -4,12 +4,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::frame::Frame;
-use super::{Context, Output, Run};
+use super::{Activation, Context, Output};
 use crate::syntax::tree::{Expression, File, Locals};
 use crate::value::Object;
 use crate::{Error, Result, Template, Text, UseKind, Value, fail, nested, spend};
 
-/// A file that has been run to import from it.
+/// A template that has been executed for an import.
 pub(crate) struct Module {
     pub(crate) name: Text,
     pub(crate) output: Output,
@@ -30,19 +30,20 @@ pub(super) fn run(
 ) -> Result<()> {
     check_names(template, context)?;
     let frame = Frame::new(template.root.slots, None)?;
-    if template.names_self {
+    if template.uses_self {
         frame.set(0, Some(Object::Template(context.clone()).into()));
     }
-    let known = context.lineage.borrow().len();
-    let own = Run { template: template.clone(), context: context.clone(), frame };
+    let known = context.inheritance_chain.borrow().len();
+    let own = Activation { template: template.clone(), context: context.clone(), frame };
     nested(|| {
         own.function(&template.root, output)?;
-        let parent = context.lineage.borrow().get(known).cloned();
+        let parent = context.inheritance_chain.borrow().get(known).cloned();
         parent.map_or(Ok(()), |parent| run(&parent, context, output))
     })
 }
 
-/// An unknown filter or test fails a file even in a macro that is never called.
+/// Checks that all filters and tests exist. An unknown one is an error even in a macro that is
+/// never called.
 fn check_names(template: &Template, context: &Context) -> Result<()> {
     spend(template.uses.len())?;
     for used in template.uses.iter().filter(|used| !used.is_conditional) {
@@ -56,8 +57,8 @@ fn check_names(template: &Template, context: &Context) -> Result<()> {
     Ok(())
 }
 
-impl Run {
-    /// The first of the names that is a file. The inner error says that none is.
+impl Activation {
+    /// Loads the first of `names` that exists. The inner error means that none does.
     fn find(&self, names: &[Value]) -> Result<Result<Arc<Template>>> {
         for name in names.iter().filter(|name| names.len() == 1 || !name.is_undefined()) {
             let problem = || {
@@ -111,7 +112,7 @@ impl Run {
         let variables =
             locals.map_or_else(|| Ok(render.host.globals()), |it| self.variables(it))?;
         let (context, mut output) =
-            (Context::new(render.clone(), variables, template), Output::with_pieces());
+            (Context::new(render.clone(), variables, template), Output::with_spans());
         run(template, &context, &mut output)?;
         let module = Rc::new(Module { name: name.clone(), output, context });
         if locals.is_none() {
@@ -124,10 +125,10 @@ impl Run {
         if std::mem::replace(&mut output.is_muted, true) {
             fail!("a template can extend only one other");
         }
-        self.load(name).map(|parent| self.context.lineage.borrow_mut().push(parent))
+        self.load(name).map(|parent| self.context.inheritance_chain.borrow_mut().push(parent))
     }
 
-    /// `locals` are those of a scoped block.
+    /// Renders a block. `locals` is set for a scoped block.
     pub(super) fn block(
         &self,
         name: &str,
@@ -138,7 +139,7 @@ impl Run {
         let mut context = self.context.clone();
         if let Some(locals) = locals {
             context = Context::new(context.render.clone(), self.variables(locals)?, &self.template);
-            context.lineage.replace(self.context.lineage.borrow().clone());
+            context.inheritance_chain.replace(self.context.inheritance_chain.borrow().clone());
             context.autoescape.set(self.context.autoescape.get());
         }
         match context.find_block(name, 0) {

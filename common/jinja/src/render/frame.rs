@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::Run;
+use super::Activation;
 use crate::cycles::{self, Clear};
-use crate::syntax::tree::{Body, Slot, Start, Target, Variable};
+use crate::syntax::tree::{Body, Slot, SlotInit, Target, Variable};
 use crate::value::Object;
 use crate::{Result, Value, fail, limits, spend};
 
@@ -29,7 +29,7 @@ impl Frame {
         frame.slots.borrow().get(slot.index)?.clone()
     }
 
-    /// A function sets only its own variables.
+    /// Sets a slot in this frame. A function never assigns to an outer frame.
     pub(super) fn set(&self, index: usize, value: Option<Value>) {
         if let Some(slot) = self.slots.borrow_mut().get_mut(index) {
             *slot = value;
@@ -49,21 +49,21 @@ impl Drop for Frame {
     }
 }
 
-impl Run {
-    /// A call of a function that is written inside this one.
+impl Activation {
+    /// Creates the frame for a call of a function nested in this one.
     pub(super) fn inner(&self, slots: usize) -> Result<Self> {
         let frame = Frame::new(slots, Some(self.frame.clone()))?;
         Ok(Self { template: self.template.clone(), context: self.context.clone(), frame })
     }
 
-    /// Starts the variables of a scope, but for its parameters.
+    /// Initializes a scope's variables, except for its parameters.
     pub(super) fn enter(&self, body: &Body) -> Result<()> {
         for (index, start) in &body.scope {
             let value = match start {
-                Start::Parameter => continue,
-                Start::Empty => None,
-                Start::Copy(outer) => self.frame.get(*outer),
-                Start::Lookup(name) => self.context.lookup(name),
+                SlotInit::Parameter => continue,
+                SlotInit::Empty => None,
+                SlotInit::Copy(outer) => self.frame.get(*outer),
+                SlotInit::Lookup(name) => self.context.lookup(name),
             };
             self.frame.set(*index, value);
         }
@@ -74,7 +74,7 @@ impl Run {
         body.scope.iter().for_each(|(index, _)| self.frame.set(*index, None));
     }
 
-    /// What a file sets at its top level it also exports, unless it has imported it.
+    /// Assigns a variable. A top-level assignment is also exported, unless it comes from an import.
     pub(super) fn store(&self, variable: &Variable, value: Value, is_exported: bool) {
         if variable.is_top_level {
             self.context.set(&variable.name, value.clone(), is_exported);

@@ -5,30 +5,32 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::statements::Flow;
-use super::{Output, Run};
+use super::{Activation, Output};
 use crate::methods::Method;
 use crate::syntax::tree::{For, Target};
 use crate::value::{Items, Lazy, Object};
 use crate::{Arguments, List, Result, Value, fail, nested};
 
-/// It reads ahead only as far as the template asks, since a loop's condition may depend on its body.
+/// The `loop` variable. It reads ahead only when the template needs it to, since a loop's condition
+/// may depend on its body.
 pub(crate) struct Loop {
     items: Lazy,
-    /// What is looped over, if its length is the loop's.
+    /// The iterated value, if the loop has no condition and so has the same length.
     source: Option<Value>,
     /// How many items have been taken.
     index: Cell<usize>,
     length: Cell<Option<usize>>,
     depth: usize,
-    /// Indexed by [`Seen`]. An item may refer to its loop, so they are in a list that is tracked.
-    seen: Rc<List>,
-    has_seen: [Cell<bool>; 4],
+    /// Indexed by [`LoopSlot`]. An item may refer to its loop, so they are stored in a list that is
+    /// tracked for cycles.
+    slots: Rc<List>,
+    is_set: [Cell<bool>; 4],
     /// The loop and the function around it, if it is recursive.
-    recursion: Option<(Arc<For>, Run)>,
+    recursion: Option<(Arc<For>, Activation)>,
 }
 
 #[derive(Clone, Copy)]
-enum Seen {
+enum LoopSlot {
     Previous,
     Current,
     Next,
@@ -36,7 +38,7 @@ enum Seen {
     Changed,
 }
 
-impl Run {
+impl Activation {
     pub(super) fn for_loop(&self, each: &Arc<For>, output: &mut Output) -> Result<Flow> {
         self.loop_over(each, &self.evaluate(&each.over)?, 0, output)
     }
@@ -50,7 +52,7 @@ impl Run {
     ) -> Result<Flow> {
         let own =
             each.recursive_slots.map_or_else(|| Ok(self.clone()), |slots| self.inner(slots))?;
-        let (mut items, mut state) = (self.passing(each, source.items()?)?, None);
+        let (mut items, mut state) = (self.filter_items(each, source.items()?)?, None);
         if each.state.is_some() {
             let object = Rc::new(Object::Loop(Loop {
                 items: Lazy::new(items),
@@ -58,14 +60,14 @@ impl Run {
                 index: 0.into(),
                 length: None.into(),
                 depth,
-                seen: Rc::new(List::new(vec![Value::None; 4])),
-                has_seen: Default::default(),
+                slots: Rc::new(List::new(vec![Value::None; 4])),
+                is_set: Default::default(),
                 recursion: each.recursive_slots.map(|_| (each.clone(), self.clone())),
             }));
             let value = state.insert(Value::Object(object)).clone();
             items = Box::new(std::iter::from_fn(move || Loop::of(&value).advance().transpose()));
         }
-        // As in Jinja, `else` runs unless the body has once come to its end.
+        // As in Jinja, `else` runs unless at least one iteration reached the end of the body.
         let mut has_finished_body = false;
         for item in items {
             own.assign(&each.target, item?)?;
@@ -85,7 +87,7 @@ impl Run {
     }
 
     /// The items for which the loop's condition holds.
-    fn passing(&self, each: &Arc<For>, items: Items) -> Result<Items> {
+    fn filter_items(&self, each: &Arc<For>, items: Items) -> Result<Items> {
         let Some(condition) = &each.condition else { return Ok(items) };
         let (run, each) = (self.inner(condition.function.slots)?, each.clone());
         run.enter(&condition.function.body)?;
@@ -95,7 +97,7 @@ impl Run {
                 item = Value::tuple(item.unpack(all.len())?);
             }
             run.assign(&condition.target, item.clone())?;
-            Ok(run.holds(&condition.test)?.then_some(item))
+            Ok(run.is_truthy(&condition.test)?.then_some(item))
         };
         Ok(Box::new(items.filter_map(move |item| item.and_then(&check).transpose())))
     }
@@ -109,28 +111,28 @@ impl Loop {
         state
     }
 
-    fn get(&self, which: Seen) -> Option<Value> {
-        self.seen.get(which as usize).filter(|_| self.has_seen[which as usize].get())
+    fn get(&self, which: LoopSlot) -> Option<Value> {
+        self.slots.get(which as usize).filter(|_| self.is_set[which as usize].get())
     }
 
-    fn set(&self, which: Seen, value: Option<Value>) {
-        self.has_seen[which as usize].set(value.is_some());
-        self.seen
+    fn set(&self, which: LoopSlot, value: Option<Value>) {
+        self.is_set[which as usize].set(value.is_some());
+        self.slots
             .change(|all| all.get_mut(which as usize).map(|it| *it = value.unwrap_or_default()));
     }
 
     fn peek(&self) -> Result<Option<Value>> {
-        if self.get(Seen::Next).is_none() {
-            self.set(Seen::Next, self.items.next()?);
+        if self.get(LoopSlot::Next).is_none() {
+            self.set(LoopSlot::Next, self.items.next()?);
         }
-        Ok(self.get(Seen::Next))
+        Ok(self.get(LoopSlot::Next))
     }
 
     fn advance(&self) -> Result<Option<Value>> {
         let Some(item) = self.peek()? else { return Ok(None) };
-        self.set(Seen::Previous, self.get(Seen::Current));
-        self.set(Seen::Current, Some(item.clone()));
-        self.set(Seen::Next, None);
+        self.set(LoopSlot::Previous, self.get(LoopSlot::Current));
+        self.set(LoopSlot::Current, Some(item.clone()));
+        self.set(LoopSlot::Next, None);
         self.index.set(self.index.get() + 1);
         Ok(Some(item))
     }
@@ -141,7 +143,7 @@ impl Loop {
             None => {
                 self.items.remaining()?.len()
                     + self.index.get()
-                    + usize::from(self.get(Seen::Next).is_some())
+                    + usize::from(self.get(LoopSlot::Next).is_some())
             }
         };
         self.length.set(Some(length));
@@ -160,7 +162,7 @@ impl Loop {
             "length" => self.length()?.into(),
             "depth" => (self.depth + 1).into(),
             "depth0" => self.depth.into(),
-            "previtem" => return Ok(self.get(Seen::Previous)),
+            "previtem" => return Ok(self.get(LoopSlot::Previous)),
             "nextitem" => return self.peek(),
             _ => return Ok(None),
         }))
@@ -186,8 +188,9 @@ impl Loop {
 
     fn has_changed(&self, arguments: Arguments) -> Result<bool> {
         let now = Value::tuple(arguments.only_positional()?);
-        let is_same = self.get(Seen::Changed).map_or(Ok(false), |before| before.equals(&now))?;
-        self.set(Seen::Changed, Some(now));
+        let is_same =
+            self.get(LoopSlot::Changed).map_or(Ok(false), |before| before.equals(&now))?;
+        self.set(LoopSlot::Changed, Some(now));
         Ok(!is_same)
     }
 

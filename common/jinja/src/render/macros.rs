@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use super::{Output, Run};
+use super::{Activation, Output};
 use crate::syntax::tree::Macro;
 use crate::value::Object;
 use crate::{Arguments, Dict, Result, Value, fail, nested};
 
-/// A macro with the variables around its definition, as they are when it is called.
+/// A macro and the scope in which it was defined. It sees that scope's values at call time.
 pub(crate) struct Closure {
     definition: Arc<Macro>,
-    outer: Run,
+    outer: Activation,
 }
 
 impl Closure {
-    pub(super) fn of(definition: &Arc<Macro>, outer: &Run) -> Value {
+    pub(super) fn of(definition: &Arc<Macro>, outer: &Activation) -> Value {
         Object::Macro(Self { definition: definition.clone(), outer: outer.clone() }).into()
     }
 
@@ -54,7 +54,7 @@ impl Closure {
     }
 
     /// Sets the parameters that are given.
-    fn bind(&self, run: &Run, mut arguments: Arguments) -> Result<()> {
+    fn bind(&self, run: &Activation, mut arguments: Arguments) -> Result<()> {
         let Macro { name, parameters, caller, kwargs, varargs, .. } = &*self.definition;
         let name = name.as_deref().unwrap_or("caller");
         let mut positional = std::mem::take(&mut arguments.positional).into_iter();

@@ -1,7 +1,7 @@
-//! Runs a template by walking its tree.
+//! A tree-walking interpreter for templates.
 //!
-//! A render has a [`Context`] for each file that it runs, and a `Frame` for each call of a function
-//! in one. Macros and lazy loops keep their [`Run`], which is all that is needed to go on there.
+//! A render has a [`Context`] for each file that it runs, and a `Frame` for each function call.
+//! Macros and lazy loops keep their [`Activation`], which is all that they need to resume.
 
 mod context;
 mod expressions;
@@ -22,27 +22,27 @@ pub(crate) use context::{BlockReference, Context};
 pub(crate) use files::Module;
 pub(crate) use loops::Loop;
 pub(crate) use macros::Closure;
-pub use output::{Output, Piece};
+pub use output::{Output, Span};
 
 use self::frame::Frame;
 use crate::cycles::{self, Clear};
 use crate::limits::Budget;
 use crate::{Dialect, Heap, Result, Template, Value};
 
-/// What a render needs from the program around it.
+/// The interface from a render to the embedding program.
 pub trait Host {
-    /// The template that `importer` calls `name`, if there is one.
+    /// Loads the template `name`, as referenced from `importer`. `None` if it does not exist.
     fn load(&self, name: &str, importer: &str) -> Result<Option<Arc<Template>>>;
 
-    /// The variables of the template that was last loaded, if it is run without context.
+    /// The variables for the most recently loaded template, when it is run without context.
     fn globals(&self) -> Variables;
 
-    /// Sees what each `input | filter` gives.
+    /// Called with the input and output of each `input | filter`.
     fn filtered(&self, _filter: &str, _input: &Value, _output: &Value) -> Result<()> {
         Ok(())
     }
 
-    /// What [`Piece::value`] is to be for a value that is printed.
+    /// Called for each printed value. The result is stored in [`Span::value`].
     fn printed(&self, _value: &Value, _text: &str) -> Result<Option<Value>> {
         Ok(None)
     }
@@ -51,7 +51,7 @@ pub trait Host {
 struct Render {
     host: Rc<dyn Host>,
     dialect: &'static Dialect,
-    /// The files that have been run without context, each of which is run once.
+    /// The modules imported without context. Each is executed only once.
     modules: RefCell<HashMap<crate::Text, Rc<Module>>>,
 }
 
@@ -61,15 +61,15 @@ impl Clear for Render {
     }
 }
 
-/// A function of a template, while it runs.
+/// One running call of a template function.
 #[derive(Clone)]
-struct Run {
+struct Activation {
     template: Arc<Template>,
     context: Rc<Context>,
     frame: Rc<Frame>,
 }
 
-/// The template's output. `heap` must last as long as any value in `variables`.
+/// Renders a template. `heap` must outlive every value in `variables`.
 pub fn render(
     template: &Arc<Template>,
     variables: Variables,
@@ -80,6 +80,6 @@ pub fn render(
     let (_budget, _heap) = (Budget::start(), heap.enter());
     let render = Rc::new(Render { host, dialect, modules: RefCell::default() });
     cycles::track(&render);
-    let mut output = Output::with_pieces();
+    let mut output = Output::with_spans();
     files::run(template, &Context::new(render, variables, template), &mut output).map(|()| output)
 }

@@ -6,45 +6,45 @@ use crate::{Result, Text, Value, fail, spend};
 #[derive(Default)]
 pub struct Output {
     pub text: String,
-    /// In order. The output of a macro or a `set` block has none: it is one value if it is printed.
-    pub pieces: Vec<Piece>,
-    pub(super) keeps_pieces: bool,
-    /// The template has extended another, so its own text and prints are dropped.
+    /// The origin of each part of the text, in order. The output of a macro or `set` block has no
+    /// spans, and counts as one value when printed.
+    pub spans: Vec<Span>,
+    pub(super) keeps_spans: bool,
+    /// Set once the template extends another, after which its own output is discarded.
     pub(super) is_muted: bool,
 }
 
-/// Where a part of the text came from. It ends where the next begins.
+/// The origin of a part of the output. It ends where the next span starts.
 #[derive(Clone)]
-pub struct Piece {
+pub struct Span {
     pub start: usize,
     pub file: Text,
     pub line: u32,
-    /// It is the template's own text, and was not printed.
-    pub is_written: bool,
-    /// What the [host](super::Host::printed) has kept of a printed value.
+    /// Whether this is literal template text rather than a printed value.
+    pub is_literal: bool,
+    /// What the [host](super::Host::printed) returned for a printed value.
     pub value: Option<Value>,
 }
 
 impl Output {
-    pub(super) fn with_pieces() -> Self {
-        Self { keeps_pieces: true, ..Self::default() }
+    pub(super) fn with_spans() -> Self {
+        Self { keeps_spans: true, ..Self::default() }
     }
 
-    /// `piece` is given the start.
-    pub(super) fn write(&mut self, text: &str, piece: impl FnOnce(usize) -> Piece) -> Result<()> {
-        if self.keeps_pieces {
-            spend(size_of::<Piece>())?;
-            self.pieces.push(piece(self.text.len()));
+    /// Appends text. `span` is called with the text's start offset.
+    pub(super) fn write(&mut self, text: &str, span: impl FnOnce(usize) -> Span) -> Result<()> {
+        if self.keeps_spans {
+            spend(size_of::<Span>())?;
+            self.spans.push(span(self.text.len()));
         }
         self.push(text)
     }
 
     pub(super) fn append(&mut self, other: &Self) -> Result<()> {
-        if self.keeps_pieces {
-            spend(other.pieces.len() * size_of::<Piece>())?;
-            let moved =
-                |piece: &Piece| Piece { start: self.text.len() + piece.start, ..piece.clone() };
-            self.pieces.extend(other.pieces.iter().map(moved));
+        if self.keeps_spans {
+            spend(other.spans.len() * size_of::<Span>())?;
+            let moved = |span: &Span| Span { start: self.text.len() + span.start, ..span.clone() };
+            self.spans.extend(other.spans.iter().map(moved));
         }
         self.push(&other.text)
     }

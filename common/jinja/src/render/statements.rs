@@ -1,13 +1,13 @@
 //! Runs statements.
 
-use super::{Closure, Output, Piece, Run};
+use super::{Activation, Closure, Output, Span};
 use crate::syntax::tree::{
     Body, Expression, ExpressionKind, FilteredBody, Function, Statement, StatementKind as Kind,
 };
 use crate::value::Object;
 use crate::{Result, Value, limits, spend};
 
-/// How statements ended.
+/// The control flow after a statement.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Flow {
     Next,
@@ -15,8 +15,8 @@ pub(super) enum Flow {
     Continue,
 }
 
-impl Run {
-    /// Runs a file or a block, whose text is not dropped even if the file around it extends another.
+impl Activation {
+    /// Runs a file or a block. Its output is kept even if the enclosing file extends another.
     pub(super) fn function(&self, function: &Function, output: &mut Output) -> Result<()> {
         let was_muted = std::mem::replace(&mut output.is_muted, false);
         self.enter(&function.body)?;
@@ -50,7 +50,7 @@ impl Run {
             Kind::Text(_) | Kind::Print { .. } | Kind::Block { is_top_level: true, .. }
                 if output.is_muted => {}
             Kind::Text(text) => {
-                output.write(text, |start| Piece { is_written: true, ..self.piece(start, line) })?
+                output.write(text, |start| Span { is_literal: true, ..self.span(start, line) })?
             }
             Kind::Print { value, is_escaped } => {
                 let value = self.evaluate(value)?;
@@ -66,7 +66,7 @@ impl Run {
             Kind::Do(value) => drop(self.evaluate(value)?),
             Kind::If { branches, otherwise } => {
                 for (test, statements) in branches {
-                    if self.holds(test)? {
+                    if self.is_truthy(test)? {
                         return self.statements(statements, output);
                     }
                 }
@@ -134,11 +134,12 @@ impl Run {
         Ok(Flow::Next)
     }
 
-    pub(super) fn holds(&self, test: &Expression) -> Result<bool> {
+    pub(super) fn is_truthy(&self, test: &Expression) -> Result<bool> {
         self.evaluate(test)?.is_true().map_err(|error| error.at(&self.template.name, test.line))
     }
 
-    /// Gives `then` the text of a block after its filters, unless a `break` or a `continue` leaves it.
+    /// Renders a block, applies its filters and passes the result to `then`, unless the block exits
+    /// by `break` or `continue`.
     fn filtered(
         &self,
         block: &FilteredBody,
@@ -168,11 +169,11 @@ impl Run {
 
     fn print(&self, text: &str, value: &Value, line: u32, output: &mut Output) -> Result<()> {
         let value =
-            if output.keeps_pieces { self.context.render.host.printed(value, text)? } else { None };
-        output.write(text, |start| Piece { value, ..self.piece(start, line) })
+            if output.keeps_spans { self.context.render.host.printed(value, text)? } else { None };
+        output.write(text, |start| Span { value, ..self.span(start, line) })
     }
 
-    fn piece(&self, start: usize, line: u32) -> Piece {
-        Piece { start, file: self.template.name.clone(), line, is_written: false, value: None }
+    fn span(&self, start: usize, line: u32) -> Span {
+        Span { start, file: self.template.name.clone(), line, is_literal: false, value: None }
     }
 }

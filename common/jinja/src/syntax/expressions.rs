@@ -8,10 +8,10 @@ use super::tree::{
 use super::{UseKind, uses};
 use crate::{Result, Text, fail};
 
-/// The most terms in a chain such as `a + b + c`. Walks over the tree recurse once for each.
-const HEIGHT: usize = 1000;
+/// The maximum number of terms in a chain such as `a + b + c`. Tree walks recurse once per term.
+const MAX_HEIGHT: usize = 1000;
 
-/// The most of an expression that an error quotes.
+/// The maximum length of an expression quoted in an error.
 const SUBJECT_BYTES: usize = 120;
 
 const COMPARISONS: [(&str, Comparison); 6] = [
@@ -28,8 +28,8 @@ type Level<'a> = fn(&mut Parser<'a>) -> Result<Expression>;
 pub(super) fn node(mut kind: Kind, line: u32) -> Result<Expression> {
     let mut height = 0;
     kind.each_child(&mut |child| height = height.max(child.height + 1));
-    if height > HEIGHT {
-        fail!("this goes deeper than the limit of {HEIGHT} terms");
+    if height > MAX_HEIGHT {
+        fail!("this goes deeper than the limit of {MAX_HEIGHT} terms");
     }
     Ok(Expression { kind: Box::new(kind), line, height })
 }
@@ -137,7 +137,7 @@ impl<'a> Parser<'a> {
         self.arithmetic(&operators, Self::power)
     }
 
-    /// Unlike Python's, it groups from the left.
+    /// Unlike in Python, `**` is left-associative.
     fn power(&mut self) -> Result<Expression> {
         self.arithmetic(&[("**", Operator::Power)], Self::filtered)
     }
@@ -212,7 +212,7 @@ impl<'a> Parser<'a> {
         while self.skip_symbol(".") {
             name.extend([".", self.name()?]);
         }
-        self.note_use(kind, &name, line);
+        self.record_use(kind, &name, line);
         Ok(name.into())
     }
 
@@ -227,7 +227,7 @@ impl<'a> Parser<'a> {
     fn postfix(&mut self) -> Result<Expression> {
         let first = self.at;
         for (kind, name) in uses::at_start(std::array::from_fn(|ahead| self.peek_at(ahead))) {
-            self.note_use(kind, &name, self.line());
+            self.record_use(kind, &name, self.line());
         }
         let mut of = self.primary()?;
         loop {
@@ -240,7 +240,7 @@ impl<'a> Parser<'a> {
                     _ => {
                         let name = self.name()?;
                         if *self.peek() == Token::Symbol("(") {
-                            self.note_use(UseKind::Method, name, line);
+                            self.record_use(UseKind::Method, name, line);
                         }
                         Kind::Attribute { of, name: name.into(), subject: self.subject(first) }
                     }
@@ -256,7 +256,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// The source from a token to here, without the literals and arguments, which may be secrets.
+    /// The source from token `first` to the current one, without literals and arguments, which may
+    /// be secrets.
     fn subject(&self, first: usize) -> Text {
         let (mut subject, mut depth) = (String::new(), 0);
         for (place, Located { token, bytes, .. }) in self.tokens[first..self.at].iter().enumerate()
@@ -298,7 +299,7 @@ impl<'a> Parser<'a> {
         Ok(Kind::Item { of, key, subject: self.subject(first) })
     }
 
-    /// What follows the `(` of a call.
+    /// Parses a call's arguments, after the `(`.
     fn arguments(&mut self) -> Result<CallArguments> {
         let mut all = CallArguments::default();
         self.separated(")", |parser| {

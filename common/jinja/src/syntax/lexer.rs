@@ -1,4 +1,4 @@
-//! Splits a source into text and the tokens of its tags, and applies the control of whitespace.
+//! Splits a template into text and tag tokens, and applies whitespace control.
 
 use std::ops::Range;
 
@@ -29,7 +29,7 @@ pub(super) struct Located<'a> {
     pub(super) bytes: Range<usize>,
 }
 
-/// The longer ones first.
+/// Longer symbols come first, so that they match first.
 const SYMBOLS: [&str; 26] = [
     "//", "**", "==", "!=", ">=", "<=", "+", "-", "/", "*", "%", "~", "[", "]", "(", ")", "{", "}",
     ">", "<", "=", ".", ":", "|", ",", ";",
@@ -50,7 +50,7 @@ struct Lexer<'a, 's> {
     at: usize,
     line: u32,
     tokens: Vec<Located<'a>>,
-    /// For each kind of tag that is still to come: its opening, and where that is next.
+    /// For each kind of tag that occurs again: its opening delimiter and next position.
     openings: Vec<(Tag, &'s str, Range<usize>)>,
 }
 
@@ -76,7 +76,8 @@ pub(super) fn tokenize<'a>(
     Ok(lexer.tokens)
 }
 
-/// The next opening of a tag. That of a line's tag includes the spaces before it.
+/// Finds a tag's next opening delimiter. For a line statement or line comment, the range includes
+/// the preceding spaces.
 fn find(source: &str, from: usize, tag: Tag, opening: &str) -> Option<Range<usize>> {
     source[from..].match_indices(opening).find_map(|(offset, _)| {
         let (start, end) = (from + offset, from + offset + opening.len());
@@ -105,7 +106,7 @@ impl<'a> Lexer<'a, '_> {
         Ok(())
     }
 
-    /// Of two that begin at one place, the longer counts.
+    /// The next opening delimiter. If two start at the same offset, the longer wins.
     fn next_opening(&mut self) -> Option<(Tag, Range<usize>)> {
         let (source, at) = (self.source, self.at);
         self.openings.retain_mut(|(tag, opening, next)| {
@@ -121,7 +122,7 @@ impl<'a> Lexer<'a, '_> {
         (sign, offset + usize::from(sign.is_some()))
     }
 
-    /// Takes the text up to a tag that opens with `sign`.
+    /// Emits the text before a tag, whose whitespace control character is `sign`.
     fn text(&mut self, end: usize, sign: Option<char>, may_strip_indent: bool) {
         let mut text = &self.source[self.at..end];
         if sign == Some('-') {
@@ -137,14 +138,14 @@ impl<'a> Lexer<'a, '_> {
         self.advance_to(end);
     }
 
-    /// The offset after a tag that has only this word from `offset` on.
+    /// If the rest of the tag from `offset` is only `word`, returns the offset after the tag.
     fn after_word(&self, offset: usize, word: &str, may_trim: bool) -> Option<usize> {
         let rest = self.source[offset..].trim_start_matches(is_space).strip_prefix(word)?;
         let offset = self.source.len() - rest.trim_start_matches(is_space).len();
         self.after_closing(offset, &self.syntax.block_end_string, may_trim)
     }
 
-    /// If a tag closes at `offset`, the offset after it and after the whitespace that it takes.
+    /// If a tag closes at `offset`, returns the offset after it and any whitespace that it trims.
     fn after_closing(&self, offset: usize, closing: &str, may_trim: bool) -> Option<usize> {
         let rest = &self.source[offset..];
         let after = |sign: &str| rest.strip_prefix(sign)?.strip_prefix(closing);
@@ -255,7 +256,7 @@ impl<'a> Lexer<'a, '_> {
             }
             _ => match SYMBOLS.iter().find(|symbol| rest.starts_with(**symbol)) {
                 Some(symbol) => (Token::Symbol(symbol), symbol.len()),
-                None => fail!("the character {first:?} cannot stand in a tag"),
+                None => fail!("the character {first:?} is not allowed in a tag"),
             },
         })
     }

@@ -1,4 +1,4 @@
-//! The numbers and strings in a tag. Each reader gives a value and the length of its source.
+//! Parses number and string literals. Each parser returns the value and its length in the source.
 
 use num_bigint::BigInt;
 
@@ -65,7 +65,7 @@ pub(super) fn string(source: &str, newline: &str) -> Result<(String, usize)> {
     }
 }
 
-/// Reads what follows a backslash, and gives the rest.
+/// Parses the escape after a backslash, and returns the remaining source.
 fn escape<'a>(source: &'a str, out: &mut String) -> Result<&'a str> {
     let Some(first) = source.chars().next() else { return Ok(source) };
     let rest = &source[first.len_utf8()..];
@@ -100,7 +100,8 @@ fn escape<'a>(source: &'a str, out: &mut String) -> Result<&'a str> {
             return Ok(rest);
         }
         _ if first.is_ascii() => out.extend(['\\', first]),
-        // Jinja writes the character as an escape, whose backslash this one then takes.
+        // Jinja first encodes a non-ASCII character as an escape, and this backslash then escapes
+        // that one's backslash.
         _ => out.extend(["\\", &text::code_escape(first)]),
     }
     Ok(rest)

@@ -1,5 +1,5 @@
-//! From a source to a [`Template`]: the `lexer` makes tokens, the `parser` a `tree`, and `scopes` gives
-//! each variable in the tree its slot.
+//! Compiles source text to a [`Template`]: the `lexer` produces tokens, the `parser` builds a
+//! `tree`, and `scopes` assigns each variable a slot.
 
 mod expressions;
 mod lexer;
@@ -13,7 +13,7 @@ mod uses;
 use self::tree::{Block, Function};
 use crate::{Result, Text};
 
-/// Jinja's options for reading a source.
+/// Jinja's lexer options.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Syntax {
     pub block_start_string: String,
@@ -51,20 +51,21 @@ impl Default for Syntax {
 
 pub struct Template {
     pub name: Text,
-    /// What it names in any branch, in order.
+    /// The filters, tests, functions, grains and templates that it references in any branch, in
+    /// order.
     pub uses: Vec<Use>,
     /// The line of its first `{{ }}` inside `load_yaml` or `load_json`.
     pub print_in_load_block: Option<u32>,
     pub(crate) root: Function,
     pub(crate) blocks: Vec<Block>,
-    pub(crate) names_self: bool,
+    pub(crate) uses_self: bool,
 }
 
 pub struct Use {
     pub kind: UseKind,
     pub name: Text,
     pub line: u32,
-    /// If it is unknown, that is an error only when it is reached.
+    /// If true, an unknown name is an error only when this use is executed.
     pub(crate) is_conditional: bool,
 }
 
@@ -78,7 +79,7 @@ pub enum UseKind {
     Function,
     /// `salt['a.b']`, `salt.a.b` or `'a.b' in salt`
     SaltFunction,
-    /// `grains.name`, `grains['name']`, or a path that `grains.get` and its like are given.
+    /// `grains.name`, `grains['name']`, or a path passed to `grains.get` or a similar function.
     Grain,
     /// A file that is imported, included or extended by a fixed name.
     Template,

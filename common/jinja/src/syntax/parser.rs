@@ -1,12 +1,12 @@
-//! The parser's state and its moves over the tokens. The grammar is in `statements` and `expressions`.
+//! The parser's state and token helpers. The grammar is in `statements` and `expressions`.
 
 use super::lexer::{Located, Token};
 use super::tree::{Block, Body, Function};
 use super::{Template, Use, UseKind};
 use crate::{Error, Result, Text, fail, limits};
 
-/// How many brackets or tags may lie inside each other.
-const NESTING: usize = 100;
+/// The maximum nesting depth of brackets and tags.
+const MAX_NESTING: usize = 100;
 
 pub(super) struct Parser<'a> {
     pub(super) source: &'a str,
@@ -15,20 +15,21 @@ pub(super) struct Parser<'a> {
     pub(super) place: Place,
     pub(super) uses: Vec<Use>,
     pub(super) blocks: Vec<Block>,
-    /// Each variable so far, and whether it was read and not assigned. Blocks leave none here.
+    /// Each variable reference so far, and whether it is a read rather than an assignment.
+    /// References inside blocks are removed.
     pub(super) mentions: Vec<(&'a str, bool)>,
     pub(super) print_in_load_block: Option<u32>,
     nesting: usize,
 }
 
-/// What the tags around a statement mean for it.
+/// What kinds of tag enclose the current statement.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Place {
     pub(super) is_conditional: bool,
     pub(super) is_in_scope: bool,
     pub(super) is_in_loop: bool,
     pub(super) is_escaped: bool,
-    pub(super) is_loaded: bool,
+    pub(super) is_in_load_block: bool,
 }
 
 pub(super) fn parse(name: Text, source: &str, tokens: Vec<Located<'_>>) -> Result<Template> {
@@ -47,7 +48,7 @@ pub(super) fn parse(name: Text, source: &str, tokens: Vec<Located<'_>>) -> Resul
     Ok(Template {
         name,
         root: Function { slots: 0, body: Body { scope: Vec::new(), statements } },
-        names_self: parser.reads("self", 0),
+        uses_self: parser.reads("self", 0),
         uses: parser.uses,
         blocks: parser.blocks,
         print_in_load_block: parser.print_in_load_block,
@@ -102,7 +103,7 @@ impl<'a> Parser<'a> {
         Error::new(format!("expected {what}, and found {}", describe(self.peek())))
     }
 
-    /// Reads items with commas between them, and perhaps one after the last, up to `closing`.
+    /// Parses comma-separated items up to `closing`. A trailing comma is allowed.
     pub(super) fn separated<T>(
         &mut self,
         closing: &'static str,
@@ -119,8 +120,8 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if self.nesting == NESTING {
-            fail!("brackets and tags go deeper than the limit of {NESTING} levels");
+        if self.nesting == MAX_NESTING {
+            fail!("brackets and tags go deeper than the limit of {MAX_NESTING} levels");
         }
         self.nesting += 1;
         let result = limits::with_stack(|| inner(self));
@@ -139,12 +140,12 @@ impl<'a> Parser<'a> {
         result
     }
 
-    /// Whether the first mention of a variable, after so many others, reads it.
+    /// Whether the first reference to `name`, from index `after` on, is a read.
     pub(super) fn reads(&self, name: &str, after: usize) -> bool {
         self.mentions[after..].iter().find(|it| it.0 == name).is_some_and(|&(_, reads)| reads)
     }
 
-    pub(super) fn note_use(&mut self, kind: UseKind, name: &str, line: u32) {
+    pub(super) fn record_use(&mut self, kind: UseKind, name: &str, line: u32) {
         let is_conditional = self.place.is_conditional;
         self.uses.push(Use { kind, name: name.into(), line, is_conditional });
     }

@@ -1,8 +1,8 @@
-//! Gives each variable its slot, by Jinja's rules.
+//! Assigns each variable a slot, following Jinja's scoping rules.
 //!
-//! A scope is read twice. The first pass declares the names in its own statements, and decides how
-//! each begins. The second binds them, and goes into the inner scopes, which so see every name of
-//! the outer ones wherever that is written.
+//! Each scope takes two passes. The first declares the names in the scope's own statements and
+//! decides their initial values. The second binds them and descends into inner scopes, which
+//! therefore see every outer name wherever it is declared.
 
 use std::sync::Arc;
 
@@ -11,15 +11,15 @@ use indexmap::IndexMap;
 use super::Template;
 use super::tree::{
     Body, Expression, ExpressionKind, File, FilteredBody, For, Function, Locals, Macro, Slot,
-    Start, Statement, StatementKind as Kind, Target, Variable,
+    SlotInit, Statement, StatementKind as Kind, Target, Variable,
 };
 use crate::{Text, limits};
 
 pub(super) fn resolve(template: &mut Template) {
     let own = |name: &str, is_named: bool| is_named.then(|| Text::from(name));
-    resolve_root(&mut template.root, own("self", template.names_self), true);
+    resolve_root(&mut template.root, own("self", template.uses_self), true);
     for block in &mut template.blocks {
-        let parameters = [own("self", block.names_self), own("super", block.names_super)];
+        let parameters = [own("self", block.uses_self), own("super", block.uses_super)];
         resolve_root(&mut block.function, parameters.into_iter().flatten(), false);
     }
 }
@@ -57,12 +57,12 @@ enum Pass {
 
 struct Name {
     index: usize,
-    start: Start,
+    start: SlotInit,
     is_written: bool,
 }
 
 struct Scope {
-    /// The place of its frame in [`Resolver::frames`].
+    /// The index of its frame in [`Resolver::frames`].
     frame: usize,
     names: IndexMap<Text, Name>,
 }
@@ -80,14 +80,15 @@ fn unique<T>(shared: &mut Arc<T>) -> &mut T {
 }
 
 impl Resolver {
-    /// Gives the size of the frame.
+    /// Runs `inner` in a new frame, and returns the frame's size.
     fn frame(&mut self, inner: impl FnOnce(&mut Self)) -> usize {
         self.frames.push(0);
         inner(self);
         self.frames.pop().unwrap_or_default()
     }
 
-    /// `header` visits what belongs to the scope besides its statements.
+    /// Resolves a scope. `header` visits the names that belong to it outside its statements, such
+    /// as parameters.
     fn scope(&mut self, body: &mut Body, mut header: impl FnMut(&mut Self, Pass)) {
         self.scopes.push(Scope { frame: self.frames.len() - 1, names: IndexMap::new() });
         for pass in [Pass::Declare, Pass::Bind] {
@@ -114,10 +115,10 @@ impl Resolver {
         };
         let start = match (access, known) {
             (Access::Read, Some(_)) => return,
-            (Access::Parameter, _) => Start::Parameter,
-            (_, Some(outer)) => Start::Copy(outer),
-            (Access::Write, None) => Start::Empty,
-            (Access::Read | Access::MaybeWrite, None) => Start::Lookup(name.clone()),
+            (Access::Parameter, _) => SlotInit::Parameter,
+            (_, Some(outer)) => SlotInit::Copy(outer),
+            (Access::Write, None) => SlotInit::Empty,
+            (Access::Read | Access::MaybeWrite, None) => SlotInit::Lookup(name.clone()),
         };
         let declared = scope.names.entry(name.clone()).or_insert_with(|| {
             *slots += 1;

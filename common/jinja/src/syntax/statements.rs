@@ -12,14 +12,15 @@ use super::tree::{
 };
 use crate::{Result, Text, fail};
 
-/// The macro that a `load_*` block becomes. No template can write this name.
+/// The name of the macro that a `load_*` block compiles to. It is not a valid identifier, so it
+/// cannot collide.
 const LOADED: &str = "_ loaded";
 
 type Parameters = Vec<(Variable, Option<Expression>)>;
 
 impl<'a> Parser<'a> {
-    /// Reads up to a tag that begins with one of `ends`, and gives that word too. Without any, it
-    /// reads to the end of the file.
+    /// Parses statements up to a tag that starts with one of `ends`, and returns that word too. If
+    /// `ends` is empty, parses to the end of the file.
     pub(super) fn statements(&mut self, ends: &[&str]) -> Result<(Vec<Statement>, &'a str)> {
         let mut all = Vec::new();
         loop {
@@ -49,7 +50,7 @@ impl<'a> Parser<'a> {
     }
 
     fn print(&mut self, value: Expression) -> Kind {
-        if self.place.is_loaded {
+        if self.place.is_in_load_block {
             self.print_in_load_block.get_or_insert(value.line);
         }
         Kind::Print { value, is_escaped: self.place.is_escaped }
@@ -76,7 +77,7 @@ impl<'a> Parser<'a> {
             }
             "call" => self.call_block()?,
             "block" => self.block()?,
-            "extends" if self.place.is_in_scope => fail!("`extends` must stand at the top level"),
+            "extends" if self.place.is_in_scope => fail!("`extends` must be at the top level"),
             "extends" => Kind::Extends(self.file_name()?),
             "include" => {
                 let (name, ignores_missing) =
@@ -151,7 +152,7 @@ impl<'a> Parser<'a> {
         let mut condition = None;
         if self.skip_word("if") {
             let test = self.expression()?;
-            // The condition has variables of its own, so the target is read once more for it.
+            // The condition has its own scope, so parse the target again for it.
             let end = std::mem::replace(&mut self.at, start);
             condition = Some(LoopCondition {
                 target: self.target(false)?,
@@ -257,7 +258,7 @@ impl<'a> Parser<'a> {
         Ok(Kind::Autoescape(is_escaped, body))
     }
 
-    /// What follows the `(` of a macro.
+    /// Parses a macro's parameters, after the `(`.
     fn parameters(&mut self) -> Result<Parameters> {
         let all = self.separated(")", |parser| {
             Ok((
@@ -313,10 +314,10 @@ impl<'a> Parser<'a> {
         } else if self.blocks.iter().any(|block| block.name == name) {
             fail!("the block `{name}` is defined twice");
         }
-        let [names_self, names_super] = ["self", "super"].map(|name| self.reads(name, mentions));
+        let [uses_self, uses_super] = ["self", "super"].map(|name| self.reads(name, mentions));
         self.mentions.truncate(mentions);
         let function = Function { slots: 0, body };
-        self.blocks.push(Block { name: name.clone(), function, names_self, names_super });
+        self.blocks.push(Block { name: name.clone(), function, uses_self, uses_super });
         let (locals, is_top_level) = (is_scoped.then(Vec::new), !self.place.is_in_scope);
         Ok(Kind::Block { name, locals, is_required, is_top_level })
     }
@@ -324,7 +325,7 @@ impl<'a> Parser<'a> {
     fn file_name(&mut self) -> Result<Expression> {
         let name = self.expression()?;
         if let Some(fixed) = name.kind.as_text() {
-            self.note_use(UseKind::Template, fixed, name.line);
+            self.record_use(UseKind::Template, fixed, name.line);
         }
         Ok(name)
     }
@@ -379,7 +380,10 @@ impl<'a> Parser<'a> {
         let line = self.line();
         self.expect(Token::Name("as"))?;
         let target = self.target(false)?;
-        let place = Place { is_loaded: self.place.is_loaded || word != "load_text", ..self.place };
+        let place = Place {
+            is_in_load_block: self.place.is_in_load_block || word != "load_text",
+            ..self.place
+        };
         let body = self.within(place, |parser| parser.macro_body(None, Vec::new(), "endload"))?;
         let text = ExpressionKind::Call(node(variable(LOADED), line)?, CallArguments::default());
         let data = ExpressionKind::Filter(node(text, line)?, word.into(), CallArguments::default());

@@ -6,36 +6,36 @@ use num_bigint::BigInt;
 
 use crate::Text;
 
-/// What has a frame of variables for each call: a file, a block, a macro, a recursive loop, or the
-/// condition of a loop.
+/// Code that gets a new frame of variables on each call: a file, a block, a macro, a recursive
+/// loop, or a loop's condition.
 #[derive(Default)]
 pub(crate) struct Function {
     pub(crate) slots: usize,
     pub(crate) body: Body,
 }
 
-/// Statements with variables of their own.
+/// Statements with their own scope.
 #[derive(Default)]
 pub(crate) struct Body {
-    /// How each of its slots begins.
-    pub(crate) scope: Vec<(usize, Start)>,
+    /// The initial value of each slot in the scope.
+    pub(crate) scope: Vec<(usize, SlotInit)>,
     pub(crate) statements: Vec<Statement>,
 }
 
 #[derive(Clone)]
-pub(crate) enum Start {
-    /// The statement that owns the scope sets it.
+pub(crate) enum SlotInit {
+    /// Set by the statement that owns the scope.
     Parameter,
     Empty,
-    /// With the value of the enclosing scope's variable.
+    /// Copied from the enclosing scope's variable.
     Copy(Slot),
-    /// With the value that the template's context has.
+    /// Looked up in the template's context.
     Lookup(Text),
 }
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Slot {
-    /// How many functions further out its frame is.
+    /// How many frames outward the variable is.
     pub(crate) up: usize,
     pub(crate) index: usize,
 }
@@ -96,7 +96,7 @@ pub(crate) enum StatementKind {
     Import(File, Variable),
     FromImport(File, Vec<(Text, Variable)>),
     Extends(Expression),
-    /// `locals` are those of a `scoped` block.
+    /// `locals` is set for a `scoped` block.
     Block {
         name: Text,
         locals: Option<Locals>,
@@ -105,7 +105,7 @@ pub(crate) enum StatementKind {
     },
 }
 
-/// The variables that have been assigned around a statement.
+/// The assigned variables that are in scope at a statement.
 pub(crate) type Locals = Vec<(Text, Slot)>;
 
 pub(crate) struct File {
@@ -135,13 +135,13 @@ pub(crate) struct For {
 pub(crate) struct LoopCondition {
     pub(crate) target: Target,
     pub(crate) test: Expression,
-    /// It has no statements.
+    /// The condition's frame. Its body has no statements.
     pub(crate) function: Function,
 }
 
 pub(crate) struct Macro {
     pub(crate) name: Option<Text>,
-    /// Each with its default.
+    /// Each parameter with its default value.
     pub(crate) parameters: Vec<(Variable, Option<Expression>)>,
     pub(crate) caller: Option<Variable>,
     pub(crate) kwargs: Option<Variable>,
@@ -153,18 +153,18 @@ pub(crate) struct Block {
     pub(crate) name: Text,
     pub(crate) function: Function,
     /// Whether its first slots are `self`, and then `super`.
-    pub(crate) names_self: bool,
-    pub(crate) names_super: bool,
+    pub(crate) uses_self: bool,
+    pub(crate) uses_super: bool,
 }
 
 pub(crate) struct Expression {
     pub(crate) kind: Box<ExpressionKind>,
     pub(crate) line: u32,
-    /// The longest way down from here.
+    /// The height of this subtree.
     pub(crate) height: usize,
 }
 
-/// A `subject` is how an error calls the value if it is undefined.
+/// A `subject` is the text that an error uses for the value if it is undefined.
 pub(crate) enum ExpressionKind {
     Literal(Literal),
     Variable { variable: Variable, subject: Text },

@@ -1,4 +1,4 @@
-//! Finds the functions and grains that a template names, for a check of its tree.
+//! Finds the functions and grains that a template references, for static checks of a state tree.
 
 use super::UseKind;
 use super::lexer::Token::{self, Name, String as Text, Symbol};
@@ -6,7 +6,7 @@ use super::lexer::Token::{self, Name, String as Text, Symbol};
 /// How many tokens [`at_start`] looks at.
 pub(super) const LOOKAHEAD: usize = 7;
 
-/// What the tokens of an operand begin by naming.
+/// Returns the references made by the first tokens of an operand.
 pub(super) fn at_start(tokens: [&Token<'_>; LOOKAHEAD]) -> Vec<(UseKind, String)> {
     let (function, rest) = match tokens {
         [Name("salt"), Symbol("["), Text(name), Symbol("]"), ..] => (name.clone(), &tokens[4..]),

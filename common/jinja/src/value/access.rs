@@ -94,7 +94,7 @@ impl Value {
         })
     }
 
-    /// A bound of a slice. One beyond 64 bits is as far as any.
+    /// Converts a slice bound. One beyond 64 bits saturates.
     pub(crate) fn as_bound(&self) -> Result<Option<i64>> {
         match self {
             Self::None => Ok(None),
@@ -109,7 +109,7 @@ impl Value {
     }
 }
 
-/// The places that a slice takes from a sequence of this length.
+/// The indexes that a slice selects from a sequence of this length.
 fn slice_range(length: usize, [start, stop, step]: [Value; 3]) -> Result<Range> {
     let (length, step) = (length as i64, step.as_bound()?.unwrap_or(1));
     if step == 0 {

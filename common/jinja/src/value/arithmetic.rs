@@ -1,4 +1,4 @@
-//! `+ - * / // % **`
+//! The arithmetic operators: `+ - * / // % **`.
 
 use std::cmp::Ordering;
 
@@ -51,7 +51,7 @@ impl<'a> Number<'a> {
         whole.ok_or_else(|| Error::new("infinity and NaN have no whole part"))
     }
 
-    /// It is exact: no integer is rounded to a float.
+    /// Compares exactly, without rounding an integer to a float.
     pub(crate) fn compare(&self, other: &Self) -> Option<Ordering> {
         match (*self, *other) {
             (Self::Int(a), Self::Int(b)) => Some(a.cmp(&b)),
@@ -137,7 +137,7 @@ impl Value {
         }
     }
 
-    /// The set of its members that `other` lacks.
+    /// The set of this value's members that are not in `other`.
     pub(crate) fn difference(&self, other: &Self) -> Result {
         let (own, other) = (Self::set(self.members()?)?, Self::set(other.members()?)?);
         let kept = own
@@ -195,7 +195,8 @@ fn numbers(operator: Operator, a: Number<'_>, b: Number<'_>) -> Result {
         FloorDivide => x.div_floor(&y),
         Modulo => x.mod_floor(&y),
         Power if x.bits() <= 1 => x.pow(if y.is_zero() { 0 } else { 2 - u32::from(y.is_odd()) }),
-        // A larger exponent would give too many digits, and this one does too.
+        // Cap the exponent: the capped result already exceeds the digit limit, so it fails the same
+        // way.
         Power => x.pow(
             y.to_u32().unwrap_or(u32::MAX).min((limits::INTEGER_BITS / (x.bits() - 1)) as u32 + 1),
         ),

@@ -51,7 +51,7 @@ impl Value {
         }
     }
 
-    /// How containers compare their members.
+    /// The equality that containers use for their members: identity first, then `==`.
     pub fn is_same_or_equal(&self, other: &Self) -> Result<bool> {
         let is_shortcut = matches!(self, Self::Float(_) | Self::List(_) | Self::Dict(_));
         if is_shortcut && self.is_same(other) { Ok(true) } else { self.equals(other) }
@@ -127,7 +127,8 @@ impl Value {
     }
 }
 
-/// The standard library's sort cannot fail, and panics on an order that is not total.
+/// A fallible sort. The standard library's cannot return an error, and panics on an order that is
+/// not total.
 fn merge_sort<T>(mut items: Vec<(Value, T)>) -> Result<Vec<(Value, T)>> {
     if items.len() < 2 {
         return Ok(items);
@@ -157,7 +158,7 @@ fn same_members(own: &List, other: &List) -> Result<bool> {
     Ok(own.len() == other.len() && nested(|| first_difference(own, other))?.is_none())
 }
 
-/// The order counts only if both are ordered.
+/// Order matters only if both maps are ordered.
 fn same_entries(own: &Dict, other: &Dict) -> Result<bool> {
     if own.len() != other.len() {
         return Ok(false);

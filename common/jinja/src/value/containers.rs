@@ -33,12 +33,12 @@ impl List {
         self.members.borrow().get(index).cloned()
     }
 
-    /// It sees changes that are made meanwhile.
+    /// Iterates by index, so it sees changes made during iteration.
     pub fn iter(&self) -> impl Iterator<Item = Value> {
         (0..).map_while(|index| self.get(index))
     }
 
-    /// `change` must not look into any value.
+    /// Mutates the list. `change` must not inspect any value, since the list is borrowed.
     pub fn change<T>(self: &Rc<Self>, change: impl FnOnce(&mut Vec<Value>) -> T) -> T {
         if !self.is_tracked.replace(true) {
             cycles::track(self);
@@ -126,7 +126,7 @@ macro_rules! freed {
             }
         }
 
-        /// A template decides how deep values lie inside each other.
+        /// Grows the stack if necessary, since a template controls how deeply values nest.
         impl Drop for $container {
             fn drop(&mut self) {
                 limits::with_stack(|| self.clear());
@@ -180,7 +180,7 @@ impl Hash for Key {
 
 impl PartialEq for Key {
     fn eq(&self, other: &Self) -> bool {
-        // A spent budget is reported at the next step.
+        // An exhausted budget is reported at the next step.
         self.0.equals(&other.0).unwrap_or(false)
     }
 }

@@ -79,7 +79,7 @@ impl Value {
         self.items()?.collect()
     }
 
-    /// The same, but a lazy sequence can still be read afterwards.
+    /// Like [`members`](Self::members), but does not consume a lazy sequence.
     pub fn peek(&self) -> Result<Vec<Self>> {
         match self.as_object() {
             Some(Object::Iterator(lazy)) => lazy.remaining(),
@@ -87,7 +87,7 @@ impl Value {
         }
     }
 
-    /// Exactly so many members.
+    /// Returns exactly `count` members, or fails.
     pub(crate) fn unpack(&self, count: usize) -> Result<Vec<Self>> {
         let members = self.items()?.take(count + 1).collect::<Result<Vec<_>>>()?;
         if members.len() != count {
@@ -97,7 +97,7 @@ impl Value {
         Ok(members)
     }
 
-    /// The length of a container that has one without being read.
+    /// The length, if it is known without iterating.
     pub(crate) fn size(&self) -> Option<usize> {
         Some(match (self, self.as_object()) {
             (Self::Blank, _) => 0,
@@ -149,7 +149,7 @@ impl Value {
         }
     }
 
-    /// The place of the first member that equals `item`.
+    /// The index of the first member that equals `item`.
     pub(crate) fn position(&self, item: &Self) -> Result<Option<usize>> {
         let find = |members: &mut dyn Iterator<Item = Result>| {
             let mut equal = members.map(|member| member?.is_same_or_equal(item)).enumerate();
@@ -163,7 +163,7 @@ impl Value {
         }
     }
 
-    /// Charges for reading a text from end to end, which is far quicker than making it.
+    /// Charges for scanning a string, which is much cheaper than building it.
     pub(crate) fn charge_scan(&self) -> Result<()> {
         spend(self.as_str().map_or(0, str::len) / 64)
     }

@@ -1,4 +1,4 @@
-//! Python's values, as far as a sandboxed template can tell.
+//! Python's values, as far as a sandboxed template can observe them.
 
 mod access;
 mod arithmetic;
@@ -25,9 +25,9 @@ pub type Text = Arc<str>;
 
 #[derive(Clone, Default)]
 pub enum Value {
-    /// Almost any use of it is an error, which calls it by this text.
+    /// An undefined value. Almost any use is an error, which names it by this text.
     Undefined(Text),
-    /// What a false `x if y` gives: undefined, but usable as empty text or an empty list.
+    /// The result of `x if y` when `y` is false: undefined, but usable as an empty string or list.
     Blank,
     #[default]
     None,
@@ -61,7 +61,7 @@ impl Value {
         Ok(i64::try_from(&number).map_or_else(|_| Self::Big(Rc::new(number)), Self::Int))
     }
 
-    /// What errors call its type.
+    /// The type's name in error messages.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Undefined(_) | Self::Blank => "undefined",
@@ -77,7 +77,8 @@ impl Value {
         }
     }
 
-    /// The error for a use that its type does not allow. For an undefined value, that is the cause.
+    /// The error for an operation that this type does not support. For an undefined value, it
+    /// reports that instead.
     pub fn mismatch(&self, problem: impl Display) -> Error {
         Error::new(match self {
             Self::Undefined(subject) => format!("{subject} is undefined"),
@@ -152,7 +153,7 @@ impl Value {
         })
     }
 
-    /// Text of the same type as this: plain, or markup.
+    /// Wraps `text` as the same string type as `self`: plain or markup.
     pub(crate) fn same_kind(&self, text: impl Into<Text>) -> Self {
         if matches!(self, Self::Markup(_)) {
             Self::Markup(text.into())
@@ -175,13 +176,13 @@ impl Value {
         }
     }
 
-    /// Charges for the outermost level of a value that an operation has just made.
+    /// Charges for the top level of a newly created value.
     pub(crate) fn charged(self) -> Result {
         spend(self.unshared_bytes()).map(|()| self)
     }
 
-    /// Drops a value that has been used up or replaced, so that a text or a list can be built by
-    /// adding to it again and again.
+    /// Drops a consumed or replaced value and refunds its cost, so that a string or list can be
+    /// built by repeated appending.
     pub(crate) fn release(self) {
         if matches!(self, Self::Str(_) | Self::List(_)) {
             limits::refund(self.unshared_bytes());

@@ -8,7 +8,7 @@ use crate::methods::Method;
 use crate::render::{BlockReference, Closure, Context, Loop, Module};
 use crate::{Arguments, Builtin, Result, fail, limits};
 
-/// A value that the program around the engine provides.
+/// A value provided by the embedding program.
 pub trait HostObject {
     /// Its attribute or item of this name.
     fn get(&self, name: &str) -> Option<Value>;
@@ -34,7 +34,7 @@ pub enum Object {
     /// A separator, and whether it has been called.
     Joiner(List, Cell<bool>),
     Function(Builtin),
-    /// A method, and its only member the value that it belongs to.
+    /// A bound method. The list's only member is the receiver.
     Method(Method, List),
     Macro(Closure),
     Loop(Loop),
@@ -83,7 +83,7 @@ impl Lazy {
         limits::nested(|| items.as_mut().and_then(Iterator::next).transpose())
     }
 
-    /// Reads the rest ahead, and keeps it to be read.
+    /// Returns the remaining items without consuming them, by buffering them.
     pub(crate) fn remaining(&self) -> Result<Vec<Value>> {
         let rest = std::iter::from_fn(|| self.next().transpose()).collect::<Result<Vec<_>>>()?;
         crate::spend(rest.len() * size_of::<Value>())?;
@@ -128,7 +128,7 @@ impl Value {
         Object::Iterator(Lazy::new(Box::new(items))).into()
     }
 
-    /// Python's order of a set is arbitrary. Here it is that of first appearance.
+    /// Python's set order is arbitrary. Here it is insertion order.
     pub fn set(members: Vec<Self>) -> Result {
         let keys = Dict::new(members.into_iter().map(|member| (member, Self::None)), false)?;
         Ok(Object::Set(Rc::new(keys)).into())

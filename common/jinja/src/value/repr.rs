@@ -1,22 +1,23 @@
-//! Values as text.
+//! Converts values to text.
 
 use std::fmt::Write;
 
 use super::{Dict, Object, Part, Text, Value};
 use crate::{Result, fail, nested, spend, text};
 
-/// Who is to read a map's text.
+/// How strings inside a map are quoted.
 #[derive(Clone, Copy, PartialEq)]
-enum Reader {
+enum QuoteStyle {
     Python,
-    /// It would take the `\n` in Python's quotes for two characters, so Salt gives it double ones.
+    /// YAML would read `\n` in Python's single quotes as two characters, so Salt uses double
+    /// quotes.
     Yaml,
 }
 
 impl Value {
     /// `str(value)`
     pub fn text(&self) -> Result<Text> {
-        self.text_for(Reader::Python)
+        self.text_for(QuoteStyle::Python)
     }
 
     /// What `{{ value }}` writes.
@@ -24,16 +25,16 @@ impl Value {
         if let Self::Dict(dict) = self {
             dict.iter().try_for_each(|(_, value)| value.usable().map(drop))?;
         }
-        self.text_for(Reader::Yaml)
+        self.text_for(QuoteStyle::Yaml)
     }
 
     /// `repr(value)`
     pub fn repr(&self) -> Result<String> {
         let mut out = String::new();
-        write(&mut out, self, Reader::Python).map(|()| out)
+        write(&mut out, self, QuoteStyle::Python).map(|()| out)
     }
 
-    fn text_for(&self, reader: Reader) -> Result<Text> {
+    fn text_for(&self, style: QuoteStyle) -> Result<Text> {
         Ok(match self.usable()? {
             Self::Str(text) | Self::Markup(text) => text.clone(),
             Self::Blank => "".into(),
@@ -42,14 +43,14 @@ impl Value {
             }
             _ => {
                 let mut out = String::new();
-                write(&mut out, self, reader)?;
+                write(&mut out, self, style)?;
                 out.into()
             }
         })
     }
 }
 
-fn write(out: &mut String, value: &Value, reader: Reader) -> Result<()> {
+fn write(out: &mut String, value: &Value, style: QuoteStyle) -> Result<()> {
     spend(16 + value.as_str().map_or(0, str::len))?;
     match value {
         Value::Undefined(_) | Value::Blank => out.push_str("Undefined"),
@@ -66,33 +67,33 @@ fn write(out: &mut String, value: &Value, reader: Reader) -> Result<()> {
             text::push_quoted(out, html);
             out.push(')');
         }
-        Value::List(_) => members(out, value, ["[", "]"], reader)?,
+        Value::List(_) => members(out, value, ["[", "]"], style)?,
         Value::Tuple(all) => {
-            members(out, value, ["(", if all.len() == 1 { ",)" } else { ")" }], reader)?
+            members(out, value, ["(", if all.len() == 1 { ",)" } else { ")" }], style)?
         }
-        Value::Dict(dict) => entries(out, dict, reader)?,
-        Value::Object(object) => write_object(out, value, object, reader)?,
+        Value::Dict(dict) => entries(out, dict, style)?,
+        Value::Object(object) => write_object(out, value, object, style)?,
     }
     Ok(())
 }
 
-fn write_object(out: &mut String, value: &Value, object: &Object, reader: Reader) -> Result<()> {
-    let mut within = |brackets| members(out, value, brackets, Reader::Python);
+fn write_object(out: &mut String, value: &Value, object: &Object, style: QuoteStyle) -> Result<()> {
+    let mut within = |brackets| members(out, value, brackets, QuoteStyle::Python);
     match object {
         Object::View(Part::Keys, _) => within(["dict_keys([", "])"])?,
         Object::View(Part::Values, _) => within(["dict_values([", "])"])?,
         Object::View(Part::Items, _) => within(["dict_items([", "])"])?,
         Object::Set(keys) => within(if keys.is_empty() { ["set(", ")"] } else { ["{", "}"] })?,
-        Object::Group(_) => members(out, value, ["(", ")"], reader)?,
+        Object::Group(_) => members(out, value, ["(", ")"], style)?,
         // Python would print its address.
-        Object::Iterator(_) => members(out, value, ["[", "]"], reader)?,
+        Object::Iterator(_) => members(out, value, ["[", "]"], style)?,
         Object::Range(range) => {
             let step = if range.step == 1 { String::new() } else { format!(", {}", range.step) };
             _ = write!(out, "range({}, {}{step})", range.start, range.stop);
         }
         Object::Namespace(variables) => {
             out.push_str("<Namespace ");
-            entries(out, variables, Reader::Python)?;
+            entries(out, variables, QuoteStyle::Python)?;
             out.push('>');
         }
         Object::Method(..) => {
@@ -103,27 +104,34 @@ fn write_object(out: &mut String, value: &Value, object: &Object, reader: Reader
     Ok(())
 }
 
-fn members(out: &mut String, all: &Value, [open, close]: [&str; 2], reader: Reader) -> Result<()> {
+fn members(
+    out: &mut String,
+    all: &Value,
+    [open, close]: [&str; 2],
+    style: QuoteStyle,
+) -> Result<()> {
     out.push_str(open);
     for (index, member) in all.peek()?.iter().enumerate() {
         out.push_str(if index == 0 { "" } else { ", " });
-        nested(|| write(out, member, reader))?;
+        nested(|| write(out, member, style))?;
     }
     out.push_str(close);
     Ok(())
 }
 
-fn entries(out: &mut String, dict: &Dict, reader: Reader) -> Result<()> {
+fn entries(out: &mut String, dict: &Dict, style: QuoteStyle) -> Result<()> {
     out.push('{');
     for (index, (key, value)) in dict.iter().enumerate() {
         out.push_str(if index == 0 { "" } else { ", " });
-        nested(|| write(out, &key, Reader::Python))?;
+        nested(|| write(out, &key, QuoteStyle::Python))?;
         out.push_str(": ");
-        match value.as_str().filter(|it| reader == Reader::Yaml && it.contains(['\n', '\r', '\t']))
+        match value
+            .as_str()
+            .filter(|it| style == QuoteStyle::Yaml && it.contains(['\n', '\r', '\t']))
         {
             Some(lines) => spend(lines.len())
                 .map(|()| out.push_str(&text::yaml_double_quoted(lines, false)))?,
-            None => nested(|| write(out, &value, reader))?,
+            None => nested(|| write(out, &value, style))?,
         }
     }
     out.push('}');

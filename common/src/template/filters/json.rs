@@ -14,7 +14,7 @@ pub(super) const FILTERS: Table = &[
             Ok(Value::Markup(writer.dump(value.value()?)?.into()))
         })
     }),
-    // It writes nothing that means something in HTML.
+    // Escapes the characters that are special in HTML.
     ("tojson", |arguments| {
         unless_undefined(arguments, |arguments| {
             let json = dumps(arguments, "val", true)?;
@@ -34,7 +34,7 @@ fn dumps(arguments: Arguments, input: &'static str, is_ascii: bool) -> Result<St
     let [value, indent, sort_keys, ascii, separators] =
         arguments.bind([input, "indent", "sort_keys", "ensure_ascii", "separators"])?;
     let mut writer = Writer::new(&indent, sort_keys.flag(false)?, ascii.flag(is_ascii)?)?;
-    if separators.some().is_some() {
+    if separators.non_none().is_some() {
         let [Value::Str(comma), Value::Str(colon)] = &separators.value()?.members()?[..] else {
             return Err(separators.expected("two texts"));
         };

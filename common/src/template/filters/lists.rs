@@ -21,7 +21,7 @@ pub(super) const FILTERS: Table = &[
     ("flatten", |arguments| {
         let ([data, levels, nulls], mut flat) =
             (arguments.bind(["data", "levels", "preserve_nulls"])?, Vec::new());
-        let levels = levels.some().map_or(Ok(i64::MAX), |levels| levels.integer())?;
+        let levels = levels.non_none().map_or(Ok(i64::MAX), |levels| levels.integer())?;
         flatten(data.value()?, levels, nulls.flag(false)?, &mut flat).map(|()| Value::list(flat))
     }),
     ("is_iter", |arguments| is_collection(arguments.bind(["thing"])?[0].value()?).map(Value::from)),
@@ -76,7 +76,7 @@ pub(super) fn zip(arguments: Arguments) -> Result {
     })))
 }
 
-/// The members that have been seen. Text and numbers are found by their hash.
+/// A set of values. Strings and numbers are hashed, and the rest is searched linearly.
 #[derive(Default)]
 struct Seen {
     hashed: std::rc::Rc<Dict>,
@@ -98,7 +98,7 @@ impl Seen {
             .try_fold(false, |found, other| Ok(found || other.is_same_or_equal(value)?))
     }
 
-    /// Whether it is new.
+    /// Returns whether the value is new.
     fn add(&mut self, value: &Value) -> Result<bool> {
         let is_new = !self.has(value)?;
         if is_new && self.hashed.insert(value.clone(), Value::None).is_err() {
@@ -116,15 +116,15 @@ fn unique(members: Vec<Value>) -> Result {
     new.collect::<Result<_>>().map(Value::list)
 }
 
-/// The members of two lists, once each and in order, that `keep` accepts by where they are. As in Salt,
-/// two texts, tuples or lazy sequences give a set.
+/// The distinct members of two lists, in order, for which `keep(in_first, in_second)` is true. As
+/// in Salt, two strings, tuples or lazy sequences give a set.
 fn combine(arguments: Arguments, keep: fn(bool, bool) -> bool) -> Result {
     let [first, second] = arguments.bind(["lst1", "lst2"])?;
     let (first, second) = (first.take()?, second.take()?);
     let gives_set = first.is_hashable() && second.is_hashable();
     let (own, other) = (first.members()?, second.members()?);
     let (in_first, in_second) = (Seen::of(&own)?, Seen::of(&other)?);
-    // A list's member is looked for in a text as a part of it.
+    // If the second operand is a string, membership is a substring test.
     let in_text = second.as_str().is_some() && !gives_set;
     let mut kept = Vec::new();
     for member in own.into_iter().chain(other.into_iter().filter(|_| keep(false, true))) {
@@ -135,7 +135,7 @@ fn combine(arguments: Arguments, keep: fn(bool, bool) -> bool) -> Result {
     if gives_set { Value::set(kept) } else { unique(kept) }
 }
 
-/// Unlike Jinja's own, Salt's `min` and `max` mind the case of text.
+/// Unlike Jinja's, Salt's `min` and `max` are case-sensitive.
 fn extreme(arguments: Arguments, is_better: fn(&Value, &Value) -> Result<bool>) -> Result {
     let mut items = arguments.bind(["obj"])?[0].value()?.items()?;
     let Some(first) = items.next() else {

@@ -36,5 +36,5 @@ pub(in crate::template) fn parse(format: &str, source: &str) -> Result {
         "json" => text::parse(source).map_err(|error| Error::new(format!("bad JSON: {error}")))?,
         _ => fail!("the serializer must be json or yaml"),
     };
-    convert::received(&data, Order::Sorted)
+    convert::from_data_metered(&data, Order::Sorted)
 }

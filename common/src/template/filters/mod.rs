@@ -30,7 +30,8 @@ pub(super) static DIALECT: LazyLock<Dialect> = LazyLock::new(|| {
     Dialect::new(&filters, TESTS, FUNCTIONS)
 });
 
-/// If any part of the input is undefined, that is the output, so `default` can follow the filter.
+/// Returns undefined if any part of the input is undefined, so that `default` can follow the
+/// filter.
 fn unless_undefined(arguments: Arguments, filter: Builtin) -> Result {
     let undefined = arguments.positional.first().map(find_undefined).transpose()?;
     undefined.flatten().map_or_else(|| filter(arguments), Ok)

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use brine_jinja::{Argument, Arguments, Error, Result, Table, Value, spend};
 use fancy_regex::Captures;
 
-use crate::python_regex::{GAVE_UP, Regex, escape};
-use crate::target::Words;
+use crate::python_regex::{BACKTRACK_ERROR, Regex, escape};
+use crate::target::WordBoundary;
 
 pub(super) const FILTERS: Table = &[
     ("regex_escape", |arguments| Ok(escape(arguments.bind(["value"])?[0].text()?).into())),
@@ -17,12 +17,12 @@ pub(super) const FILTERS: Table = &[
     ("regex_search", |arguments| groups(arguments, false)),
 ];
 
-/// How many compiled regexes a thread keeps.
-const KEPT: usize = 512;
+/// The number of compiled regexes cached per thread.
+const CACHE_SIZE: usize = 512;
 
 const BACKTRACK_LIMIT: usize = 1_000_000;
 
-/// What compiling a regex is charged as.
+/// The charge to the render's budget for compiling a regex.
 const COMPILING_BYTES: usize = 32 << 10;
 
 pub(super) fn is_match(arguments: Arguments) -> Result {
@@ -34,12 +34,12 @@ fn compile(
     text: &Argument,
     [ignore_case, multi_line]: [Argument; 2],
 ) -> Result<Rc<Regex>> {
-    thread_local!(static COMPILED: RefCell<HashMap<(String, Words), Rc<Regex>>> = RefCell::default());
+    thread_local!(static COMPILED: RefCell<HashMap<(String, WordBoundary), Rc<Regex>>> = RefCell::default());
     let flags = [
         if ignore_case.flag(false)? { "(?i)" } else { "" },
         if multi_line.flag(false)? { "(?m)" } else { "" },
     ];
-    let words = if text.text()?.is_ascii() { Words::Engine } else { Words::Python };
+    let words = if text.text()?.is_ascii() { WordBoundary::Engine } else { WordBoundary::Python };
     let key = (flags.concat() + pattern.text()?, words);
     COMPILED.with_borrow_mut(|compiled| {
         if let Some(regex) = compiled.get(&key) {
@@ -47,7 +47,7 @@ fn compile(
         }
         spend(COMPILING_BYTES)?;
         let regex = Rc::new(Regex::limited(&key.0, words, BACKTRACK_LIMIT).map_err(Error::new)?);
-        if compiled.len() >= KEPT {
+        if compiled.len() >= CACHE_SIZE {
             compiled.clear();
         }
         compiled.insert(key, regex.clone());
@@ -59,7 +59,7 @@ fn compile(
 fn groups(arguments: Arguments, at_start: bool) -> Result {
     let [text, pattern, case, lines] = arguments.bind(["txt", "rgx", "ignorecase", "multiline"])?;
     let regex = compile(&pattern, &text, [case, lines])?;
-    let found = regex.compiled.captures(text.text()?).map_err(|_| Error::new(GAVE_UP))?;
+    let found = regex.compiled.captures(text.text()?).map_err(|_| Error::new(BACKTRACK_ERROR))?;
     let starts = |found: &Captures<'_, str>| found.get(0).is_some_and(|whole| whole.start() == 0);
     let Some(found) = found.filter(|found| !at_start || starts(found)) else {
         return Ok(Value::None);

@@ -29,7 +29,7 @@ pub(super) const FILTERS: Table = &[
     ("path_join", path_join),
     ("quote", |arguments| {
         let value = arguments.one()?;
-        // Salt gives empty text for all that is false, and so loses the number 0.
+        // Salt returns an empty string for every falsy value, and so loses the number 0.
         let is_number = matches!(value, Value::Int(_) | Value::Float(_));
         let text = if is_number || value.is_true()? { value.text()? } else { "".into() };
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "_@%+=:,./-".contains(c);
@@ -54,8 +54,8 @@ fn hash<D: Digest>(arguments: Arguments) -> Result {
         .into())
 }
 
-/// An address, with or without a zone, and the length or the mask of its network. Python also takes
-/// a number for one.
+/// Parses an IP address, with an optional zone and an optional prefix length or mask. Like Python,
+/// it also accepts an integer.
 fn address(arguments: Arguments) -> Result<Option<IpAddr>> {
     let value = arguments.one()?;
     if let Value::Bool(_) | Value::Int(_) | Value::Big(_) = value {
@@ -80,7 +80,7 @@ fn address(arguments: Arguments) -> Result<Option<IpAddr>> {
     }))
 }
 
-/// A later part that begins with `/` does not start the path again.
+/// Unlike `os.path.join`, a later part that begins with `/` does not reset the path.
 fn path_join(mut arguments: Arguments) -> Result {
     arguments.remove_named("use_posixpath");
     let parts = arguments

@@ -14,8 +14,9 @@ pub(super) const FILTERS: Table = &[
     ("yaml", |arguments| {
         unless_undefined(arguments, |arguments| {
             let [value, flow] = arguments.bind(["value", "flow_style"])?;
-            let is_flow =
-                (!flow.is_given() || flow.some().is_some()).then(|| flow.flag(true)).transpose()?;
+            let is_flow = (!flow.is_given() || flow.non_none().is_some())
+                .then(|| flow.flag(true))
+                .transpose()?;
             let style =
                 Style { is_flow, is_unicode: true, keeps_ordered: true, ..Style::default() };
             Ok(Value::Markup(style.dump(value.value()?)?.trim().into()))
@@ -46,7 +47,7 @@ pub(in crate::template) fn serialize(arguments: Arguments) -> Result {
     ];
     let [value, flow, unicode, indent, width, start, sort_keys] = arguments.bind(names)?;
     let style = Style {
-        is_flow: flow.some().map(|flow| flow.flag(false)).transpose()?,
+        is_flow: flow.non_none().map(|flow| flow.flag(false)).transpose()?,
         is_unicode: unicode.flag(false)?,
         indent: indent.integer_or(0)?.try_into().unwrap_or(0),
         width: width.integer_or(0)?.try_into().unwrap_or(-1),
@@ -80,20 +81,20 @@ fn scalar(value: &Value) -> Result<String> {
 
 #[derive(Default)]
 struct Style {
-    /// `None` gives brackets to the lists and maps that hold only single values.
+    /// `None` uses flow style only for lists and maps of scalars.
     is_flow: Option<bool>,
     is_unicode: bool,
     /// 0 is the emitter's default, as for the width.
     indent: i32,
     width: i32,
     marks_start: bool,
-    /// Which maps are not sorted.
+    /// Which maps keep their order instead of being sorted.
     keeps_ordered: bool,
     keeps_all: bool,
 }
 
-/// A value with its maps in their final order. A list or a map has its address, and is written in
-/// full only where it first appears.
+/// A value with its maps in output order. A list or map is identified by its address, and is
+/// written in full only at its first occurrence.
 enum Node {
     Scalar { text: String, is_plain: bool, is_string: bool },
     Collection { address: usize, is_map: bool, members: Vec<Node> },
@@ -102,7 +103,7 @@ enum Node {
 
 #[derive(Default)]
 struct Anchors {
-    /// Each collection that has been seen, which is kept so that no other gets its address.
+    /// The collections seen so far, retained so that their addresses are not reused.
     seen: HashMap<usize, Value>,
     names: HashMap<usize, String>,
 }
@@ -160,7 +161,7 @@ impl Style {
         Ok(Node::Collection { address, is_map: value.as_dict().is_some(), members })
     }
 
-    /// Keys and values in turn. Keys that cannot be ordered stay as they are.
+    /// Alternating keys and values. Keys that cannot be compared keep their order.
     fn entries(&self, dict: &brine_jinja::Dict) -> Vec<Value> {
         let sorts = !(self.keeps_all || self.keeps_ordered && dict.is_ordered);
         let sorted = sorts

@@ -1,5 +1,5 @@
-//! The functions that find a part of grains or pillar. As in Salt they give that part and no copy, so
-//! that a later lookup sees a template's changes to it.
+//! Template functions that look up grains or pillar. As in Salt they return a reference, not a
+//! copy, so a later lookup sees a template's changes.
 
 use brine_jinja::{Argument, Arguments, Dict, Result, Value, fail, spend};
 use brine_wire::Call;
@@ -10,8 +10,12 @@ use crate::target::Pattern;
 use crate::template::convert::{self, Order, deep_copy};
 use crate::yaml;
 
-/// `None` if the caller's function has to answer.
-pub(super) fn answer(salt: &Salt, function: &str, arguments: &Arguments) -> Result<Option<Value>> {
+/// Runs a lookup function. `None` if the call must go to the scope's `Functions` instead.
+pub(super) fn try_call(
+    salt: &Salt,
+    function: &str,
+    arguments: &Arguments,
+) -> Result<Option<Value>> {
     let (module, name) = function.split_once('.').unwrap_or_default();
     let takes_only = |count: usize, names: &[&str]| {
         arguments.positional.len() <= count
@@ -55,7 +59,7 @@ pub(super) fn may_change_grains(function: &str) -> bool {
 }
 
 fn find(data: &Value, key: &Argument, delimiter: &Argument) -> Result<Option<Value>> {
-    traverse(data, key.value()?, delimiter.some().map_or(Ok(":"), Argument::text)?)
+    traverse(data, key.value()?, delimiter.non_none().map_or(Ok(":"), Argument::text)?)
 }
 
 /// The value at a path, which is text with delimiters, a number, or a list of keys.
@@ -79,8 +83,8 @@ pub(in crate::template) fn traverse(
     Ok(Some(found))
 }
 
-/// A key is also tried as the number or boolean that it spells. In a list, it is first looked for in
-/// the maps there, and then taken as an index.
+/// Looks up one key, also trying it as a number or boolean. In a list, it is first tried as a key
+/// of the member maps, and then as an index.
 fn step(data: &Value, key: &Value) -> Result<Option<Value>> {
     match data {
         Value::List(members) => {
@@ -99,7 +103,7 @@ fn step(data: &Value, key: &Value) -> Result<Option<Value>> {
             map.get(key)?,
             key.as_str().filter(|it| !it.is_empty()).and_then(yaml::scalar::resolve),
         ) {
-            (None, Some(scalar)) => map.get(&convert::from_data(&scalar, Order::Kept)),
+            (None, Some(scalar)) => map.get(&convert::from_data(&scalar, Order::Insertion)),
             (found, _) => Ok(found),
         },
         _ => data.item(key),
@@ -135,8 +139,8 @@ fn config_get(salt: &Salt, arguments: Arguments, is_path: bool) -> Result<Option
     Ok(None)
 }
 
-/// Whether a function's answer is made of pillar, whose maps keep their order in `yaml`.
-pub(super) fn gives_pillar(salt: &Salt, call: &Call) -> bool {
+/// Whether a call returns pillar data, whose maps keep their order in the `yaml` filter.
+pub(super) fn returns_pillar(salt: &Salt, call: &Call) -> bool {
     let key = call.args.first().and_then(|key| key.value.as_str()?.split(':').next());
     let is_in_pillar = || salt.shared("pillar")?.as_dict()?.get_str(key?);
     call.function.starts_with("pillar.")

@@ -51,7 +51,7 @@ fn empty() -> Value {
     Dict::default().into()
 }
 
-/// Lays `over` on `base`, in place, and gives `base`.
+/// Merges `over` into `base` in place, and returns `base`.
 pub(super) fn update(base: &Value, over: &Value, is_deep: bool, joins_lists: bool) -> Result {
     let (Some(into), Some(entries)) = (base.defined()?.as_dict(), over.defined()?.as_dict()) else {
         fail!("only maps can be merged, and these are {} and {}", base.kind(), over.kind());
@@ -71,7 +71,7 @@ pub(super) fn update(base: &Value, over: &Value, is_deep: bool, joins_lists: boo
     Ok(base.clone())
 }
 
-/// A copy of a list, and after it those of `more` that it lacks.
+/// Copies `list`, and appends the members of `more` that are not in it.
 pub(super) fn extend_with_new(list: &Value, more: &Value) -> Result {
     let mut all = deep_copy(list)?.members()?;
     for member in more.members()? {

@@ -1,7 +1,7 @@
 //! `salt['module.function']` and `salt.module.function`.
 //!
-//! The functions that give or change a template's own lists and maps are here, in `lookups` and
-//! `merges`. All others are the caller's, and get copies.
+//! The functions that return or modify a template's own lists and maps are implemented in `lookups`
+//! and `merges`. All others go to the scope's [`Functions`], with copied arguments.
 
 mod lookups;
 mod merges;
@@ -17,11 +17,11 @@ pub(super) use lookups::traverse;
 
 use super::convert::{self, Order};
 
-/// All that a template can do besides reading its tree.
+/// The functions that a template can call through `salt`.
 pub trait Functions: Send + Sync {
     fn has(&self, name: &str) -> bool;
 
-    /// Is called for a name that it does not have too, and then says why not.
+    /// Also called for an unknown name, in which case the error says why it is unavailable.
     fn call(&self, call: &Call) -> anyhow::Result<Data>;
 }
 
@@ -31,12 +31,12 @@ pub(super) struct Salt {
     shared: RefCell<Variables>,
 }
 
-fn own(function: &str) -> Option<Builtin> {
-    merges::FUNCTIONS.iter().find(|(name, _)| *name == function).map(|(_, own)| *own)
+fn builtin(function: &str) -> Option<Builtin> {
+    merges::FUNCTIONS.iter().find(|(name, _)| *name == function).map(|(_, builtin)| *builtin)
 }
 
-pub(super) fn is_own(function: &str) -> bool {
-    own(function).is_some()
+pub(super) fn is_builtin(function: &str) -> bool {
+    builtin(function).is_some()
 }
 
 impl Salt {
@@ -58,10 +58,10 @@ impl Salt {
     }
 
     fn call(&self, function: &str, arguments: Arguments) -> Result {
-        if let Some(own) = own(function) {
-            return own(arguments);
+        if let Some(builtin) = builtin(function) {
+            return builtin(arguments);
         }
-        if let Some(answer) = lookups::answer(self, function, &arguments)? {
+        if let Some(answer) = lookups::try_call(self, function, &arguments)? {
             return Ok(answer);
         }
         let argument = |value| convert::to_data(value).map(Into::into);
@@ -83,12 +83,13 @@ impl Salt {
 
     fn call_host(&self, call: &Call) -> Result {
         let answer = self.functions.call(call).map_err(|error| Error::new(format!("{error:#}")))?;
-        let order = if lookups::gives_pillar(self, call) { Order::Kept } else { Order::Sorted };
-        convert::received(&answer, order)
+        let order =
+            if lookups::returns_pillar(self, call) { Order::Insertion } else { Order::Sorted };
+        convert::from_data_metered(&answer, order)
     }
 }
 
-/// `salt` itself, a module or a function, by how many parts the name has.
+/// `salt` itself, a module or a function, depending on the number of parts in the name.
 struct Name {
     salt: Weak<Salt>,
     name: String,
@@ -104,7 +105,7 @@ impl HostObject for Name {
     fn get(&self, part: &str) -> Option<Value> {
         let name = if self.name.is_empty() { part.into() } else { format!("{}.{part}", self.name) };
         let salt = self.salt().ok()?;
-        if !name.contains('.') || is_own(&name) || salt.functions.has(&name) {
+        if !name.contains('.') || is_builtin(&name) || salt.functions.has(&name) {
             return Some(Value::host(Self { salt: self.salt.clone(), name }));
         }
         let why = salt.functions.call(&Call { function: name.clone(), ..Call::default() }).err()?;

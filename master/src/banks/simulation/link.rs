@@ -1,11 +1,12 @@
-//! One master following another, a message at a time, so that anything can happen in between.
+//! A simulated replication link. It delivers one message per step, so that faults can happen in
+//! between.
 
 use anyhow::Result;
 use brine_common::clock::Timestamp;
 use brine_wire::StoreId;
-use brine_wire::banks::{Batch, Page, Parcel, Query, Survey};
+use brine_wire::banks::{BankDigest, BankPage, BankQuery, RowBatch, TailBatch};
 
-use super::Planted;
+use super::InjectedBug;
 use super::node::BATCH_SIZE;
 use crate::banks::repair::{Repair, Walk};
 use crate::banks::replica::Replica;
@@ -13,103 +14,112 @@ use crate::banks::replica::Replica;
 #[derive(Default)]
 pub(super) struct Link {
     stored: u64,
-    batch: Option<Batch>,
-    round: Option<(Repair, Flight)>,
+    batch: Option<TailBatch>,
+    round: Option<(Repair, InFlight)>,
 }
 
-/// The message of a round that is on its way.
-enum Flight {
-    AskingSurvey,
-    Survey(Survey),
-    AskingPage(Walk, Query),
-    Page(Walk, Page),
+/// The repair message that is in flight.
+enum InFlight {
+    DigestRequest,
+    DigestReply(BankDigest),
+    PageRequest(Walk, BankQuery),
+    PageReply(Walk, BankPage),
 }
 
-pub(super) struct Ends<'a> {
+pub(super) struct Endpoints<'a> {
     pub(super) follower: &'a Replica,
     pub(super) source: &'a Replica,
-    /// By the follower's clock.
+    /// The time on the follower's clock.
     pub(super) now: Timestamp,
-    pub(super) planted: Option<Planted>,
+    pub(super) bug: Option<InjectedBug>,
 }
 
 impl Link {
-    /// Both requests fail, and are made again.
+    /// Drops the in-flight feed and repair messages. Both requests will be sent again.
     pub(super) fn lose_messages(&mut self) {
         (self.batch, self.round) = (None, None);
     }
 
-    /// Whether the source has writes that the follower has not confirmed.
-    pub(super) fn is_fed_by(&self, source: &Replica, follower: StoreId) -> bool {
-        self.batch.is_some() || source.feed.borrow().waiting(follower).next().is_some()
+    /// Whether the source has writes that the follower has not acknowledged.
+    pub(super) fn has_unacked_writes(&self, source: &Replica, follower: StoreId) -> bool {
+        self.batch.is_some() || source.feed.borrow().pending(follower).next().is_some()
     }
 
-    pub(super) fn step_feed(&mut self, ends: &Ends<'_>) {
-        let follower = ends.follower.placement().own;
-        if let Some(Batch { mut parcels, through }) = self.batch.take() {
-            ends.carry(&mut parcels);
-            ends.follower.merge(&parcels, ends.now()).unwrap();
+    pub(super) fn step_feed(&mut self, ends: &Endpoints<'_>) {
+        let follower = ends.follower.placement().local;
+        if let Some(TailBatch { parcels: mut row_batches, through }) = self.batch.take() {
+            ends.transmit(&mut row_batches);
+            ends.follower.merge(&row_batches, ends.now()).unwrap();
             self.stored = through;
         } else {
-            ends.source.feed.send_modify(|feed| feed.confirm(follower, self.stored));
+            ends.source.feed.send_modify(|feed| feed.ack(follower, self.stored));
             self.batch = ends.source.batch(follower).unwrap();
         }
     }
 
-    /// Returns whether a round is under way.
-    pub(super) fn step_repair(&mut self, ends: &Ends<'_>) -> bool {
-        if ends.planted == Some(Planted::NoRepair) {
+    /// Returns whether a repair round is in progress.
+    pub(super) fn step_repair(&mut self, ends: &Endpoints<'_>) -> bool {
+        if ends.bug == Some(InjectedBug::NoRepair) {
             return false;
         }
         let placement = ends.follower.placement().id;
         self.round = match self.round.take() {
-            // A refusal ends the round. It comes while the two have different rolls.
-            Some((mut repair, flight)) => {
-                ends.deliver(&mut repair, flight).ok().map(|it| (repair, it))
+            // A refusal ends the round. It happens while the two have different member lists.
+            Some((mut repair, message)) => {
+                ends.deliver(&mut repair, message).ok().map(|it| (repair, it))
             }
-            None => {
-                Some((Repair::new(ends.source.placement().own, placement), Flight::AskingSurvey))
-            }
+            None => Some((
+                Repair::new(ends.source.placement().local, placement),
+                InFlight::DigestRequest,
+            )),
         };
-        !matches!(self.round, None | Some((_, Flight::AskingSurvey)))
+        !matches!(self.round, None | Some((_, InFlight::DigestRequest)))
     }
 }
 
-impl Ends<'_> {
-    fn deliver(&self, repair: &mut Repair, flight: Flight) -> Result<Flight> {
-        let walk = match flight {
-            Flight::AskingSurvey => {
-                let settled = match self.planted {
-                    Some(Planted::OwnersConfirmUnseen) => self.source.store.read(|it| it.sums())?,
-                    _ => repair.settled.clone(),
+impl Endpoints<'_> {
+    fn deliver(&self, repair: &mut Repair, message: InFlight) -> Result<InFlight> {
+        let walk = match message {
+            InFlight::DigestRequest => {
+                let settled = match self.bug {
+                    Some(InjectedBug::OwnersAckWithoutCopying) => {
+                        self.source.store.read(|it| it.checksums())?
+                    }
+                    _ => repair.synced.clone(),
                 };
-                let follower = self.follower.placement().own;
-                return self.source.survey(follower, repair.placement, settled).map(Flight::Survey);
+                let follower = self.follower.placement().local;
+                return self
+                    .source
+                    .digest(follower, repair.placement, settled)
+                    .map(InFlight::DigestReply);
             }
-            Flight::AskingPage(walk, query) => {
-                return Ok(Flight::Page(walk, self.source.page(repair.placement, &query)?));
+            InFlight::PageRequest(walk, query) => {
+                return Ok(InFlight::PageReply(walk, self.source.page(repair.placement, &query)?));
             }
-            Flight::Survey(survey) => repair.handle_survey(survey, self.follower).unwrap(),
-            Flight::Page(mut walk, mut page) => {
-                self.carry(&mut page.parcels);
+            InFlight::DigestReply(digest) => repair.handle_digest(digest, self.follower).unwrap(),
+            InFlight::PageReply(mut walk, mut page) => {
+                self.transmit(&mut page.parcels);
                 walk.handle_page(page, self.follower, self.now()).unwrap();
                 walk
             }
         };
         match walk.query() {
-            Some(query) => Ok(Flight::AskingPage(walk, query)),
-            None => repair.finish(self.follower).map(|_| Flight::AskingSurvey),
+            Some(query) => Ok(InFlight::PageRequest(walk, query)),
+            None => repair.finish(self.follower).map(|_| InFlight::DigestRequest),
         }
     }
 
-    fn carry(&self, parcels: &mut [Parcel]) {
-        assert!(parcels.iter().map(|parcel| parcel.rows.len().max(1)).sum::<usize>() <= BATCH_SIZE);
-        if self.planted == Some(Planted::DeletionsStayHome) {
-            parcels.iter_mut().for_each(|parcel| parcel.head.floor = None);
+    fn transmit(&self, row_batches: &mut [RowBatch]) {
+        assert!(
+            row_batches.iter().map(|row_batch| row_batch.rows.len().max(1)).sum::<usize>()
+                <= BATCH_SIZE
+        );
+        if self.bug == Some(InjectedBug::DeletionsNotReplicated) {
+            row_batches.iter_mut().for_each(|row_batch| row_batch.head.floor = None);
         }
     }
 
     fn now(&self) -> Timestamp {
-        if self.planted == Some(Planted::ExpiredGroupsAreTaken) { Timestamp(0) } else { self.now }
+        if self.bug == Some(InjectedBug::ExpiredGroupsAccepted) { Timestamp(0) } else { self.now }
     }
 }

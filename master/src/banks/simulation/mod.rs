@@ -1,8 +1,8 @@
-//! A seeded simulation of a bank in a cluster.
+//! A seeded simulation of one bank in a cluster.
 //!
-//! The store, the feed, repair, handover and expiry are the real ones. Disks, clocks and links are
-//! simulated. Messages are delayed and lost, links are cut in one direction, masters restart, are
-//! wiped or restored from a backup, and hear late of members that come and go.
+//! The store, feed, repair, handoff and expiry are the real code. Disks, clocks and links are
+//! simulated: messages are delayed and lost, links are cut in one direction, and masters restart,
+//! are wiped or restored from a backup, and learn late of membership changes.
 
 mod link;
 mod model;
@@ -15,18 +15,18 @@ use crate::cluster::Route;
 
 #[derive(Debug, Clone, Copy)]
 struct Scenario {
-    /// With the number of replicas.
+    /// The route and the number of replicas.
     route: (Route, usize),
-    planted: Option<Planted>,
+    bug: Option<InjectedBug>,
 }
 
-/// A rule that is taken out, to show that the simulation would notice.
+/// A deliberate bug, to show that the simulation would catch it.
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Planted {
+enum InjectedBug {
     NoRepair,
-    DeletionsStayHome,
-    ExpiredGroupsAreTaken,
-    OwnersConfirmUnseen,
+    DeletionsNotReplicated,
+    ExpiredGroupsAccepted,
+    OwnersAckWithoutCopying,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -35,54 +35,56 @@ enum Violation {
     Diverged(String),
     #[error("what was deleted or had expired is back: {0}")]
     Resurrected(String),
-    #[error("a handover lost something: {0}")]
+    #[error("a handoff lost data: {0}")]
     Lost(String),
 }
 
-const REPLICATE: Scenario = Scenario { route: (Route::Replicate, 2), planted: None };
+const REPLICATE: Scenario = Scenario { route: (Route::Replicate, 2), bug: None };
 const RING: Scenario = Scenario { route: (Route::Ring, 2), ..REPLICATE };
 
-/// `SIMULATION_SEEDS` asks for a longer search.
-fn holds(scenario: Scenario) {
+/// Set `SIMULATION_SEEDS` to run more seeds.
+fn assert_no_violation(scenario: Scenario) {
     for seed in 0..std::env::var("SIMULATION_SEEDS").map_or(3, |count| count.parse().unwrap()) {
         World::run(scenario, seed).unwrap_or_else(|why| panic!("seed {seed}: {why}"));
     }
 }
 
-fn is_noticed(planted: Planted, scenario: Scenario, is_meant: fn(&Violation) -> bool) {
-    let scenario = Scenario { planted: Some(planted), ..scenario };
+fn assert_detected(bug: InjectedBug, scenario: Scenario, is_expected: fn(&Violation) -> bool) {
+    let scenario = Scenario { bug: Some(bug), ..scenario };
     let mut violations = (0..20).filter_map(|seed| World::run(scenario, seed).err());
-    assert!(violations.any(|violation| is_meant(&violation)), "{planted:?} went unnoticed");
+    assert!(violations.any(|violation| is_expected(&violation)), "{bug:?} went unnoticed");
 }
 
 #[test]
 fn replicas_converge_after_any_faults() {
-    holds(REPLICATE);
+    assert_no_violation(REPLICATE);
 }
 
 #[test]
 fn a_ring_converges_with_each_group_on_its_owners_alone() {
-    holds(RING);
+    assert_no_violation(RING);
 }
 
 #[test]
-fn a_ring_of_single_copies_loses_nothing_in_a_handover() {
-    holds(Scenario { route: (Route::Ring, 1), ..RING });
+fn a_ring_of_single_copies_loses_nothing_in_a_handoff() {
+    assert_no_violation(Scenario { route: (Route::Ring, 1), ..RING });
 }
 
 #[test]
 fn without_repair_the_masters_diverge() {
-    is_noticed(Planted::NoRepair, REPLICATE, |it| matches!(it, Violation::Diverged(_)));
+    assert_detected(InjectedBug::NoRepair, REPLICATE, |it| matches!(it, Violation::Diverged(_)));
 }
 
 #[test]
 fn without_either_rule_of_deletion_data_comes_back() {
-    for planted in [Planted::DeletionsStayHome, Planted::ExpiredGroupsAreTaken] {
-        is_noticed(planted, RING, |it| matches!(it, Violation::Resurrected(_)));
+    for bug in [InjectedBug::DeletionsNotReplicated, InjectedBug::ExpiredGroupsAccepted] {
+        assert_detected(bug, RING, |it| matches!(it, Violation::Resurrected(_)));
     }
 }
 
 #[test]
-fn without_the_owners_word_a_handover_loses_data() {
-    is_noticed(Planted::OwnersConfirmUnseen, RING, |it| matches!(it, Violation::Lost(_)));
+fn without_owner_acks_a_handoff_loses_data() {
+    assert_detected(InjectedBug::OwnersAckWithoutCopying, RING, |it| {
+        matches!(it, Violation::Lost(_))
+    });
 }

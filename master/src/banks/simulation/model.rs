@@ -1,23 +1,23 @@
-//! What a bank should hold, worked out without the store's own code.
+//! A reference model of a bank's contents, independent of the store's code.
 
 use std::collections::BTreeMap;
 
-use brine_wire::banks::{Mark, Version};
+use brine_wire::banks::{RowStamp, Version};
 
-/// By the name of the group.
+/// The groups, by name.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Model(pub(super) BTreeMap<String, Group>);
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Group {
     pub(super) floor: Option<Version>,
-    pub(super) rows: BTreeMap<Vec<u8>, (Mark, Vec<u8>)>,
+    pub(super) rows: BTreeMap<Vec<u8>, (RowStamp, Vec<u8>)>,
 }
 
 impl Model {
     pub(super) fn put(&mut self, group: &str, key: &[u8], version: Version, value: &[u8]) {
         let group = self.0.entry(group.into()).or_default();
-        let row = (Mark::new(key, version, value), value.to_vec());
+        let row = (RowStamp::new(key, version, value), value.to_vec());
         if Some(version) > group.floor && Some(&row) > group.rows.get(key) {
             group.rows.insert(key.into(), row);
         }
@@ -40,18 +40,18 @@ impl Model {
         union
     }
 
-    pub(super) fn only(mut self, keep: impl Fn(&str) -> bool) -> Self {
+    pub(super) fn filter(mut self, keep: impl Fn(&str) -> bool) -> Self {
         self.0.retain(|name, _| keep(name));
         self
     }
 
-    /// A group of which `other` has a row that is deleted here.
-    pub(super) fn revived_in(&self, other: &Self) -> Option<&String> {
-        let is_revived = |(name, group): &(&String, &Group)| {
+    /// Finds a group for which `other` has a row that this model has deleted.
+    pub(super) fn resurrected_in(&self, other: &Self) -> Option<&String> {
+        let is_resurrected = |(name, group): &(&String, &Group)| {
             let mut rows = other.0.get(*name).into_iter().flat_map(|it| it.rows.values());
             rows.any(|(mark, _)| Some(mark.0) <= group.floor)
         };
-        self.0.iter().find(is_revived).map(|(name, _)| name)
+        self.0.iter().find(is_resurrected).map(|(name, _)| name)
     }
 
     pub(super) fn difference(&self, other: &Self) -> Option<String> {

@@ -1,11 +1,11 @@
-//! A simulated master: the real replica, on a disk in memory.
+//! A simulated master: the real replica on an in-memory disk.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use brine_common::clock::Timestamp;
 use brine_wire::StoreId;
-use brine_wire::cluster::Roll;
+use brine_wire::cluster::MemberList;
 use redb::{BackendError, StorageBackend};
 
 use super::model::Model;
@@ -14,30 +14,30 @@ use crate::banks::placement::Placement;
 use crate::banks::replica::{Replica, lock};
 use crate::banks::store::Store;
 use crate::cluster::Route;
-use crate::database::Medium;
+use crate::database::Storage;
 
-pub(in crate::banks) const KEEP: Duration = Duration::from_secs(86_400);
+pub(in crate::banks) const RETENTION: Duration = Duration::from_secs(86_400);
 
-/// Small, so that everything takes several pages.
+/// Small, so that every transfer takes several pages.
 pub(super) const BATCH_SIZE: usize = 3;
 
 pub(in crate::banks) struct Node {
     pub(in crate::banks) replica: Replica,
-    /// The latest that it has heard of.
-    pub(super) roll: Roll,
+    /// The latest member list that this node knows of.
+    pub(super) member_list: MemberList,
     pub(super) pins: Vec<(String, Pin)>,
     pub(super) backup: Vec<u8>,
-    /// With the number of replicas.
+    /// The route and the number of replicas.
     route: (Route, usize),
     disk: Disk,
-    /// By how many microseconds its clock is ahead.
+    /// How far its clock is ahead, in microseconds.
     skew: u64,
 }
 
 impl Node {
-    /// `image` is what its disk holds.
+    /// `image` is the initial content of its disk.
     pub(in crate::banks) fn start(
-        (store, roll): (StoreId, Roll),
+        (store, member_list): (StoreId, MemberList),
         image: Vec<u8>,
         route: (Route, usize),
         skew: u64,
@@ -45,10 +45,10 @@ impl Node {
         let disk = Disk(Arc::new(Mutex::new(image)));
         let attached = disk.clone();
         let attach = move |it: &redb::Builder| Ok(it.create_with_backend(attached.clone())?);
-        let opened = Store::open(Medium::new("bank".into(), attach)).unwrap();
-        let placement = Placement::new(store, Some(&roll), route.0, route.1);
-        let replica = Replica::new(opened, placement, Some(KEEP), BATCH_SIZE).unwrap();
-        Self { replica, roll, pins: Vec::new(), backup: Vec::new(), route, disk, skew }
+        let opened = Store::open(Storage::new("bank".into(), attach)).unwrap();
+        let placement = Placement::new(store, Some(&member_list), route.0, route.1);
+        let replica = Replica::new(opened, placement, Some(RETENTION), BATCH_SIZE).unwrap();
+        Self { replica, member_list, pins: Vec::new(), backup: Vec::new(), route, disk, skew }
     }
 
     /// The disk as a crash would leave it.
@@ -56,11 +56,13 @@ impl Node {
         lock(&self.disk.0).clone()
     }
 
-    pub(in crate::banks) fn hear_of(&mut self, roll: &Roll) {
-        if self.roll != *roll {
-            let (own, (route, replicas)) = (self.replica.placement().own, self.route);
-            self.replica.set_placement(Placement::new(own, Some(roll), route, replicas)).unwrap();
-            self.roll = roll.clone();
+    pub(in crate::banks) fn set_member_list(&mut self, member_list: &MemberList) {
+        if self.member_list != *member_list {
+            let (local, (route, replicas)) = (self.replica.placement().local, self.route);
+            self.replica
+                .set_placement(Placement::new(local, Some(member_list), route, replicas))
+                .unwrap();
+            self.member_list = member_list.clone();
         }
     }
 

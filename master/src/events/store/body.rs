@@ -1,52 +1,52 @@
-//! The JSON of an event: Salt's body, with our `event_id` and `seq`.
+//! Builds an event's JSON: Salt's body plus Brine's `event_id` and `seq`.
 
 use brine_wire::MinionId;
-use brine_wire::events::{Content, ContentError, EventId, EventKey, check_tag, json_text};
+use brine_wire::events::{ContentError, EventContent, EventId, EventKey, check_tag, json_text};
 use brine_wire::value::{Map, Value, text};
 
 /// The fields that the log sets in every event.
 const LOG_FIELDS: [&str; 3] = ["_stamp", "event_id", "seq"];
 
-/// The other fields that readers take for the master's word, which a flat event cannot set.
-const CLAIMS: [&str; 5] = ["id", "cmd", "history", "reaction_depth", "reaction_key"];
+/// Other fields that readers trust to come from the master. They are stripped from flat events.
+const RESERVED_FIELDS: [&str; 5] = ["id", "cmd", "history", "reaction_depth", "reaction_key"];
 
-/// An event of the master's own. Its id makes a commit that is tried again harmless.
-pub(crate) struct OwnEvent {
+/// An event published by this master. Its id makes retrying a commit idempotent.
+pub(crate) struct MasterEvent {
     pub(super) id: EventId,
     pub(crate) body: Body,
-    pub(super) audience: Audience,
+    pub(super) recipients: Recipients,
 }
 
-/// Which logs are to have an event of the master's own.
+/// Which members log a master event.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Audience {
-    Here,
-    /// Of the events that have one key, each member logs the first.
+pub(crate) enum Recipients {
+    Local,
+    /// Every member. Each logs only the first event with a given key.
     Cluster(Option<EventKey>),
 }
 
-impl OwnEvent {
+impl MasterEvent {
     pub(crate) fn new(id: EventId, tag: String, data: Value) -> Result<Self, ContentError> {
         check_tag(&tag)?;
-        Ok(Self { id, body: Body::own(tag, data), audience: Audience::Here })
+        Ok(Self { id, body: Body::from_value(tag, data), recipients: Recipients::Local })
     }
 
-    pub(crate) fn for_audience(self, audience: Audience) -> Self {
-        Self { audience, ..self }
+    pub(crate) fn with_recipients(self, recipients: Recipients) -> Self {
+        Self { recipients, ..self }
     }
 }
 
 pub(crate) struct Body {
     pub(crate) tag: String,
-    /// The inside of a JSON object.
+    /// The members of a JSON object, without the braces.
     pub(crate) fields: String,
-    /// It is copied from a peer by a master that is not yet in service, so it is no news.
+    /// The event was replicated before this master began serving, so it must not trigger reactions.
     pub(super) is_history: bool,
 }
 
 impl Body {
-    /// A map is the body itself. Any other value goes under `data`.
-    pub(super) fn own(tag: String, data: Value) -> Self {
+    /// Uses a map as the body itself, and puts any other value under `data`.
+    pub(super) fn from_value(tag: String, data: Value) -> Self {
         let mut map = match data {
             Value::Object(map) => map,
             other => Map::from_iter([("data".to_owned(), other)]),
@@ -56,15 +56,18 @@ impl Body {
         Self { tag, fields: json_text(object[1..object.len() - 1].to_vec()), is_history: false }
     }
 
-    /// `id` is the session's. All that the minion says stays under `tag` and `data`, except in a
-    /// beacon's event, which Salt shows flat.
-    pub(super) fn of_minion(minion: &MinionId, content: &Content) -> Result<Self, ContentError> {
+    /// Builds the body of a minion's event. `id` comes from the authenticated session. What the
+    /// minion sent stays under `tag` and `data`, except in beacon events, which are flat in Salt.
+    pub(super) fn from_minion(
+        minion: &MinionId,
+        content: &EventContent,
+    ) -> Result<Self, ContentError> {
         let data = json_text(content.check(Some(minion))?);
         if content.is_flat && content.tag.starts_with("salt/beacon/") {
             let mut map = text::decode_map(&data).ok_or(ContentError::Malformed)?;
-            map.retain(|field, _| !CLAIMS.contains(&field.as_str()));
+            map.retain(|field, _| !RESERVED_FIELDS.contains(&field.as_str()));
             map.insert("id", minion.as_str().into());
-            return Ok(Self::own(content.tag.clone(), map.into()));
+            return Ok(Self::from_value(content.tag.clone(), map.into()));
         }
         let (id, tag) = (Value::from(minion.as_str()), Value::from(content.tag.as_str()));
         let mut fields = format!(r#""id":{id},"tag":{tag},"data":{data},"cmd":"_minion_event""#);
@@ -72,7 +75,7 @@ impl Body {
         Ok(Self { tag: content.tag.clone(), fields, is_history: false })
     }
 
-    pub(super) fn finish(&self, wall: u64, id: EventId, seq: u64) -> String {
+    pub(super) fn to_json(&self, wall: u64, id: EventId, seq: u64) -> String {
         let (fields, comma) = (&self.fields, if self.fields.is_empty() { "" } else { "," });
         let time = jiff::Timestamp::from_microsecond(wall as i64).unwrap_or_default();
         let stamp = time.display_with_offset(jiff::tz::Offset::UTC);
@@ -83,7 +86,7 @@ impl Body {
     }
 }
 
-/// The [`Body::fields`] from which the JSON was made.
+/// Recovers [`Body::fields`] from an event's JSON.
 pub(super) fn fields(json: &str) -> &str {
     json.rfind(r#","_stamp":"#).and_then(|end| json.get(1..end)).unwrap_or_default()
 }
@@ -95,9 +98,9 @@ mod tests {
     use super::*;
 
     fn flat(tag: &str, data: Value) -> Result<Value, ContentError> {
-        let content = Content { is_flat: true, ..Content::new(tag.into(), &data, None) };
-        let body = Body::of_minion(&"web".parse().unwrap(), &content)?;
-        Ok(serde_json::from_str(&body.finish(0, EventId([0; 16]), 7)).unwrap())
+        let content = EventContent { is_flat: true, ..EventContent::new(tag.into(), &data, None) };
+        let body = Body::from_minion(&"web".parse().unwrap(), &content)?;
+        Ok(serde_json::from_str(&body.to_json(0, EventId([0; 16]), 7)).unwrap())
     }
 
     #[test]

@@ -1,124 +1,135 @@
-//! The log as a peer reads it, and this master's bookmarks in its peers' logs.
+//! Reads batches of the log for peers, and stores this master's cursors into their logs.
 
 use anyhow::Result;
 use brine_wire::MemberId;
-use brine_wire::events::{Bookmark, Entry, EventKey, Excerpt, Step};
+use brine_wire::events::{EventKey, LogBatch, LogCursor, StreamEntry, StreamItem};
 use redb::{
     ReadTransaction, ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction,
 };
 
 use super::appender::runs;
-use super::row::{EVENTS, Origin, Row, STUBS};
+use super::row::{EVENTS, Row, StreamPosition, TOMBSTONES};
 use super::{Store, body};
 
-/// By the peer's id.
-pub(super) const BOOKMARKS: TableDefinition<&str, (u64, u64, Option<u64>)> =
+/// Keyed by the peer's member id.
+pub(super) const CURSORS: TableDefinition<&str, (u64, u64, Option<u64>)> =
     TableDefinition::new("bookmarks");
 
-/// How much of the log one excerpt covers, give or take an event.
-const EXCERPT_BYTES: usize = 1 << 20;
+/// The size of one batch, which may be exceeded by one event.
+const BATCH_BYTES: usize = 1 << 20;
 
-/// The most that an entry takes in a message beside its text.
-const ENTRY_BYTES: usize = 160;
+/// An upper bound on an entry's encoded size, excluding its text.
+const ENTRY_OVERHEAD: usize = 160;
 
 impl Store {
-    /// The `seq` that a peer's bookmark stands for: 0, unless it is from this history of the log.
-    pub(crate) fn place(&self, bookmark: Option<Bookmark>) -> Result<u64> {
-        let Some(Bookmark { run, seq, logged }) = bookmark else { return Ok(0) };
+    /// The `seq` that a peer's cursor refers to, or 0 if the cursor is from a different history of
+    /// this log.
+    pub(crate) fn resolve_cursor(&self, cursor: Option<LogCursor>) -> Result<u64> {
+        let Some(LogCursor { run, seq, logged }) = cursor else { return Ok(0) };
         self.database.read(|transaction| {
             let is_reached = runs(transaction)?.iter().any(|it| it.id == run && seq <= it.last);
-            // A machine that is rolled back with its memory goes on in the same run.
-            let here = bookmark_at(transaction, seq)?.logged;
-            Ok(if is_reached && (here.is_none() || here == logged) { seq } else { 0 })
+            // A VM that is rolled back with its memory keeps its run id, so compare the event's
+            // time too.
+            let logged_here = cursor_at(transaction, seq)?.logged;
+            Ok(if is_reached && (logged_here.is_none() || logged_here == logged) { seq } else { 0 })
         })
     }
 
-    /// What follows the `seq` `after`, up to `last` at most, which must have been committed.
-    pub(crate) fn excerpt(&self, after: u64, last: u64) -> Result<Excerpt> {
+    /// Reads the entries after `after`, up to `last` at most. `last` must be committed.
+    pub(crate) fn read_batch(&self, after: u64, last: u64) -> Result<LogBatch> {
         let span = after + 1..=last;
         self.database.read(|transaction| {
-            let (events, stubs) = (transaction.open_table(EVENTS)?, transaction.open_table(STUBS)?);
-            let until = bookmark_at(transaction, last)?;
-            let mut excerpt = Excerpt { entries: Vec::new(), until, last };
+            let (events, tombstones) =
+                (transaction.open_table(EVENTS)?, transaction.open_table(TOMBSTONES)?);
+            let until = cursor_at(transaction, last)?;
+            let mut batch = LogBatch { entries: Vec::new(), until, last };
             let mut bytes = 0;
             let mut is_full = |text: usize| {
-                bytes += ENTRY_BYTES + text;
-                bytes >= EXCERPT_BYTES
+                bytes += ENTRY_OVERHEAD + text;
+                bytes >= BATCH_BYTES
             };
-            let (mut stubs, mut events) = (stubs.range(span.clone())?, events.range(span)?);
-            let (mut stub, mut event) = (stubs.next().transpose()?, events.next().transpose()?);
+            let (mut tombstones, mut events) =
+                (tombstones.range(span.clone())?, events.range(span)?);
+            let (mut tombstone, mut event) =
+                (tombstones.next().transpose()?, events.next().transpose()?);
             loop {
                 let next_event = event.as_ref().map_or(u64::MAX, |(seq, _)| seq.value());
-                let (seq, text) = match (&stub, &event) {
-                    (Some((seq, origin)), _) if seq.value() < next_event => {
-                        let origin = Origin::load(origin.value());
-                        excerpt.entries.push(entry(origin, Step::Gap { count: origin.lost })?);
-                        (seq.value(), origin.minion.len())
+                let (seq, text) = match (&tombstone, &event) {
+                    (Some((seq, stream_position)), _) if seq.value() < next_event => {
+                        let stream_position = StreamPosition::load(stream_position.value());
+                        batch.entries.push(entry(
+                            stream_position,
+                            StreamItem::Gap { count: stream_position.lost },
+                        )?);
+                        (seq.value(), stream_position.minion.len())
                     }
                     (_, Some((seq, row))) => {
                         let row = row.value();
-                        excerpt.entries.extend(entry_of(row)?);
+                        batch.entries.extend(entry_of(row)?);
                         (seq.value(), row.3.len() + row.4.len())
                     }
                     _ => break,
                 };
                 if is_full(text) {
-                    excerpt.until = bookmark_at(transaction, seq)?;
+                    batch.until = cursor_at(transaction, seq)?;
                     break;
                 }
                 match seq == next_event {
                     true => event = events.next().transpose()?,
-                    false => stub = stubs.next().transpose()?,
+                    false => tombstone = tombstones.next().transpose()?,
                 }
             }
-            Ok(excerpt)
+            Ok(batch)
         })
     }
 
-    /// How far this master has copied a peer's log.
-    pub(crate) fn bookmark(&self, peer: &MemberId) -> Result<Option<Bookmark>> {
+    /// How far this master has replicated a peer's log.
+    pub(crate) fn peer_cursor(&self, peer: &MemberId) -> Result<Option<LogCursor>> {
         self.database.read(|transaction| {
-            let bookmarks = transaction.open_table(BOOKMARKS)?;
+            let bookmarks = transaction.open_table(CURSORS)?;
             let row = bookmarks.get(peer.as_str())?;
-            Ok(row.map(|row| row.value()).map(|(run, seq, logged)| Bookmark { run, seq, logged }))
+            Ok(row.map(|row| row.value()).map(|(run, seq, logged)| LogCursor { run, seq, logged }))
         })
     }
 
-    /// Whether this master has ever copied from a peer.
-    pub(crate) fn has_bookmarks(&self) -> Result<bool> {
-        self.database.read(|transaction| Ok(!transaction.open_table(BOOKMARKS)?.is_empty()?))
+    /// Whether this master has ever replicated from a peer.
+    pub(crate) fn has_peer_cursors(&self) -> Result<bool> {
+        self.database.read(|transaction| Ok(!transaction.open_table(CURSORS)?.is_empty()?))
     }
 }
 
-fn bookmark_at(transaction: &ReadTransaction, seq: u64) -> Result<Bookmark> {
+fn cursor_at(transaction: &ReadTransaction, seq: u64) -> Result<LogCursor> {
     let run = runs(transaction)?.first().map_or(0, |run| run.id);
     let logged = transaction.open_table(EVENTS)?.get(seq)?.map(|row| row.value().0);
-    Ok(Bookmark { run, seq, logged })
+    Ok(LogCursor { run, seq, logged })
 }
 
-pub(super) fn save_bookmark(
+pub(super) fn save_cursor(
     transaction: &WriteTransaction,
     peer: &MemberId,
-    Bookmark { run, seq, logged }: Bookmark,
+    LogCursor { run, seq, logged }: LogCursor,
 ) -> Result<()> {
-    transaction.open_table(BOOKMARKS)?.insert(peer.as_str(), (run, seq, logged))?;
+    transaction.open_table(CURSORS)?.insert(peer.as_str(), (run, seq, logged))?;
     Ok(())
 }
 
-/// None for an event that is for this log alone.
-fn entry_of((_, _, key, tag, json, origin): Row) -> Result<Option<Entry>> {
-    let Some(origin) = origin.map(Origin::load) else { return Ok(None) };
-    let step = match origin.lost {
-        0 => Step::Event {
+/// Converts a row to a replication entry. `None` for a local event, which is not replicated.
+fn entry_of((_, _, key, tag, json, stream_position): Row) -> Result<Option<StreamEntry>> {
+    let Some(stream_position) = stream_position.map(StreamPosition::load) else { return Ok(None) };
+    let step = match stream_position.lost {
+        0 => StreamItem::Event {
             tag: tag.to_owned(),
             fields: body::fields(json).to_owned(),
             key: key.map(|key| EventKey(key.to_be_bytes())),
         },
-        count => Step::Gap { count },
+        count => StreamItem::Gap { count },
     };
-    entry(origin, step).map(Some)
+    entry(stream_position, step).map(Some)
 }
 
-fn entry(Origin { minion, stream, mark, .. }: Origin, step: Step) -> Result<Entry> {
-    Ok(Entry { minion: minion.parse()?, stream, mark, step })
+fn entry(
+    StreamPosition { minion, stream, offset, .. }: StreamPosition,
+    step: StreamItem,
+) -> Result<StreamEntry> {
+    Ok(StreamEntry { minion: minion.parse()?, stream, mark: offset, step })
 }

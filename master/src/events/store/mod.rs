@@ -1,6 +1,6 @@
-//! The log on disk. Events, their ids and the streams' marks change in one transaction.
+//! The event log on disk. Events, their ids and the stream offsets change in one transaction.
 //!
-//! Nothing here reads a clock, waits, or keeps anything in memory between two commits.
+//! This module reads no clock, never waits, and keeps no state in memory between commits.
 
 mod appender;
 mod body;
@@ -15,73 +15,74 @@ use std::time::Duration;
 
 use anyhow::Result;
 use appender::Appender;
-pub(crate) use body::{Audience, OwnEvent};
+pub(crate) use body::{MasterEvent, Recipients};
 use brine_common::stored::Format;
-use brine_wire::events::{EventBatch, EventReply, Excerpt, Reading};
+use brine_wire::events::{ClockReading, EventBatch, EventReply, LogBatch};
 use brine_wire::{Epoch, MemberId, MinionId};
-use intake::Intake;
-use marks::Marks;
+use intake::Ingest;
+use marks::Offsets;
 use redb::ReadableTable;
 use row::EVENTS;
 
-use crate::database::{Database, Medium};
+use crate::database::{Database, Storage};
 
 const FORMAT: Format = Format::EVENT_LOG;
 
-/// How much one read returns, give or take an event.
+/// The size of one read, which may be exceeded by one event.
 const READ_BYTES: usize = 256 << 10;
 
-/// Events leave the log when it passes either bound.
+/// Events are removed when the log exceeds either limit.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Retention {
     pub(crate) bytes: u64,
     pub(crate) age: Duration,
 }
 
-/// One thing for the log to do.
-pub(crate) enum Input {
-    Batch { minion: MinionId, epoch: Epoch, batch: EventBatch, standing: Standing },
-    Own(OwnEvent),
-    Copy { peer: MemberId, excerpt: Excerpt, is_history: bool },
+/// One operation of a commit.
+pub(crate) enum LogInput {
+    Batch { minion: MinionId, epoch: Epoch, batch: EventBatch, sync_status: SyncStatus },
+    Master(MasterEvent),
+    Replicate { peer: MemberId, batch: LogBatch, is_history: bool },
 }
 
-/// How the log stands to its peers' logs, which matters for a batch that skips events.
+/// How far the log has caught up with its peers. This decides how a batch that skips events is
+/// handled.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Standing {
-    /// Some peer's log has not been read since the start. The log may be an old backup, and lack
-    /// events that their minion takes to be with every member.
-    pub(crate) is_in_doubt: bool,
-    /// What the log lacks may be about to come from a peer.
-    pub(crate) expects_copies: bool,
+pub(crate) struct SyncStatus {
+    /// Some peer's log has not been read since startup. This log may be an old backup, missing
+    /// events that their minion believes every member has.
+    pub(crate) may_be_stale: bool,
+    /// Missing events may be about to arrive from a peer.
+    pub(crate) expects_replication: bool,
 }
 
-/// Why a batch was not taken.
+/// Why a batch was rejected.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Refusal {
+pub(crate) enum BatchError {
     #[error("this minion's key was deleted, and its id has been accepted again")]
     Superseded,
-    #[error("the master first looks for this minion's earlier events in its peers' logs")]
-    Early,
+    #[error("the master is still fetching this minion's earlier events from its peers")]
+    CatchingUp,
 }
 
 pub(crate) struct Committed {
-    /// One for each batch, in order.
-    pub(crate) replies: Vec<Result<EventReply, Refusal>>,
+    /// One reply per batch, in order.
+    pub(crate) replies: Vec<Result<EventReply, BatchError>>,
     /// The `seq` of the latest event ever logged, or 0.
     pub(crate) end: u64,
-    /// How soon another commit would remove an event. `None` for an empty log.
-    pub(crate) trim_in: Option<Duration>,
+    /// The time until a commit would remove another event. `None` if the log is empty.
+    pub(crate) next_trim_in: Option<Duration>,
 }
 
-/// What a subscriber is given.
+/// What a subscriber reads from the log.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Item {
+pub(crate) enum LogItem {
     Event {
         seq: u64,
         tag: String,
         json: String,
     },
-    /// This many events left the log before the subscriber had read them.
+    /// This many events were removed before the subscriber read them.
     Missed {
         count: u64,
     },
@@ -94,20 +95,20 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn open(medium: Medium, retention: Retention) -> Result<Self> {
+    pub(crate) fn open(medium: Storage, retention: Retention) -> Result<Self> {
         let database = Database::open(medium.large(), FORMAT, |transaction, version| {
             if version < 3 {
                 appender::index_usage(transaction)?;
             }
-            transaction.open_table(excerpt::BOOKMARKS)?;
-            transaction.open_table(row::STUBS)?;
+            transaction.open_table(excerpt::CURSORS)?;
+            transaction.open_table(row::TOMBSTONES)?;
             transaction.open_table(appender::TOTALS)?;
             Ok(transaction.open_table(EVENTS).map(drop)?)
         })?;
         Ok(Self { database, retention, disk_limit: Box::new(|_| u64::MAX) })
     }
 
-    /// `limit` is given the bytes that the log holds, and says how many its disk allows.
+    /// Sets a function that maps the log's current size to the size that the disk allows.
     pub(crate) fn with_disk_limit(
         self,
         limit: impl Fn(u64) -> u64 + Send + Sync + 'static,
@@ -115,37 +116,37 @@ impl Store {
         Self { disk_limit: Box::new(limit), ..self }
     }
 
-    /// How many events have left the log.
-    pub(crate) fn removed(&self) -> Result<u64> {
-        self.database.read(appender::removed)
+    /// How many events have been removed from the log.
+    pub(crate) fn removed_count(&self) -> Result<u64> {
+        self.database.read(appender::removed_count)
     }
 
-    /// Does all of `inputs` in order, trims the log, and returns once that is on disk. After a
-    /// failure the same inputs can be given again.
-    pub(crate) fn commit(&self, now: Reading, inputs: &[Input]) -> Result<Committed> {
+    /// Applies `inputs` in order, trims the log, and returns once the result is durable. After a
+    /// failure, the same inputs can be retried safely.
+    pub(crate) fn commit(&self, now: ClockReading, inputs: &[LogInput]) -> Result<Committed> {
         self.database.write(|transaction| {
-            let (log, marks) = (Appender::open(transaction, now)?, Marks::open(transaction)?);
-            let (mut intake, mut replies) = (Intake { log, marks }, Vec::new());
+            let (log, offsets) = (Appender::open(transaction, now)?, Offsets::open(transaction)?);
+            let (mut ingest, mut replies) = (Ingest { log, offsets }, Vec::new());
             for input in inputs {
                 match input {
-                    Input::Batch { minion, epoch, batch, standing } => {
-                        replies.push(intake.receive(minion, *epoch, batch, *standing)?);
+                    LogInput::Batch { minion, epoch, batch, sync_status } => {
+                        replies.push(ingest.minion_batch(minion, *epoch, batch, *sync_status)?);
                     }
-                    Input::Copy { peer, excerpt, is_history } => {
-                        intake.copy(&excerpt.entries, *is_history)?;
-                        excerpt::save_bookmark(transaction, peer, excerpt.until)?;
+                    LogInput::Replicate { peer, batch: log_batch, is_history } => {
+                        ingest.peer_entries(&log_batch.entries, *is_history)?;
+                        excerpt::save_cursor(transaction, peer, log_batch.until)?;
                     }
-                    Input::Own(event) => intake.own(event, now.run)?,
+                    LogInput::Master(event) => ingest.master_event(event, now.run)?,
                 }
             }
-            let bytes = self.retention.bytes.min((self.disk_limit)(intake.log.peak()));
+            let bytes = self.retention.bytes.min((self.disk_limit)(ingest.log.peak()));
             let retention = Retention { bytes, ..self.retention };
-            let trim_in = trim::trim(&mut intake.log, retention, &mut intake.marks)?;
-            Ok(Committed { replies, end: intake.log.finish()?, trim_in })
+            let next_trim_in = trim::trim(&mut ingest.log, retention, &mut ingest.offsets)?;
+            Ok(Committed { replies, end: ingest.log.finish()?, next_trim_in })
         })
     }
 
-    /// The tag and JSON of one event, unless it has left the log.
+    /// The tag and JSON of one event, or `None` if it has been removed.
     pub(crate) fn get(&self, seq: u64) -> Result<Option<(String, String)>> {
         self.database.read(|transaction| {
             let events = transaction.open_table(EVENTS)?;
@@ -154,19 +155,20 @@ impl Store {
         })
     }
 
-    /// Reads on from `after`, which it advances, to `last` at most. `last` must have been committed.
-    pub(crate) fn read(&self, after: &mut u64, last: u64) -> Result<Vec<Item>> {
-        let (mut items, mut place) = (Vec::new(), *after);
+    /// Reads the events after `after`, up to `last` at most, and advances `after`. `last` must be
+    /// committed.
+    pub(crate) fn read(&self, after: &mut u64, last: u64) -> Result<Vec<LogItem>> {
+        let (mut items, mut position) = (Vec::new(), *after);
         self.database.read(|transaction| {
             let mut bytes = 0;
-            for row in transaction.open_table(EVENTS)?.range(place + 1..=last)? {
+            for row in transaction.open_table(EVENTS)?.range(position + 1..=last)? {
                 let (seq, row) = row?;
                 let (seq, (_, _, _, tag, json, _)) = (seq.value(), row.value());
-                if seq > place + 1 {
-                    items.push(Item::Missed { count: seq - place - 1 });
+                if seq > position + 1 {
+                    items.push(LogItem::Missed { count: seq - position - 1 });
                 }
-                items.push(Item::Event { seq, tag: tag.to_owned(), json: json.to_owned() });
-                place = seq;
+                items.push(LogItem::Event { seq, tag: tag.to_owned(), json: json.to_owned() });
+                position = seq;
                 bytes += tag.len() + json.len();
                 if bytes >= READ_BYTES {
                     break;
@@ -174,11 +176,11 @@ impl Store {
             }
             Ok(())
         })?;
-        if items.is_empty() && place < last {
-            items.push(Item::Missed { count: last - place });
-            place = last;
+        if items.is_empty() && position < last {
+            items.push(LogItem::Missed { count: last - position });
+            position = last;
         }
-        *after = place;
+        *after = position;
         Ok(items)
     }
 }

@@ -1,50 +1,53 @@
-//! Which events leave the log: those that are too old, and the oldest of whoever uses most of it.
+//! Retention: removes expired events, and then the oldest events of the largest owners.
 
 use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
 use anyhow::Result;
-use brine_wire::events::{Mark, StreamId};
+use brine_wire::events::{StreamId, StreamOffset};
 
 use super::Retention;
 use super::appender::Appender;
-use super::marks::Marks;
-use super::row::Origin;
+use super::marks::Offsets;
+use super::row::StreamPosition;
 
-/// How much more than it adds one commit may remove. A long trim then holds up no acknowledgement.
+/// How many more bytes a commit may remove than it adds, so that a long trim does not delay
+/// acknowledgements.
 const TRIM_BYTES: u64 = 4 << 20;
 
-/// A full log makes this much room at most beyond what it needs, so that it ranks its owners seldom.
+/// The most extra space that a full log frees, so that it rarely has to rank its owners.
 const SLACK_BYTES: u64 = 256 << 10;
 
-/// A younger event may not have reached its readers yet. Without this, one large event in a log that
-/// thousands of minions share would leave in the commit that adds it.
-const RECENT: Duration = Duration::from_secs(60);
+/// Events younger than this are spared if possible, as subscribers may not have read them yet.
+/// Otherwise, in a log shared by thousands of minions, one large event would be removed by the
+/// commit that adds it.
+const GRACE_PERIOD: Duration = Duration::from_secs(60);
 
-/// An owner with more than this, or than a quarter of the log, has no recent event spared.
-const SPARED_BYTES: u64 = 4 << 20;
+/// The grace period does not apply to an owner with more than this, or more than a quarter of the
+/// log.
+const MAX_SPARED_BYTES: u64 = 4 << 20;
 
 struct Trim<'a, 't> {
     log: &'a mut Appender<'t>,
     /// How many more bytes may be removed.
-    allowance: u64,
-    /// For each stream, the latest of its events that was removed.
-    closing: BTreeMap<(String, StreamId), (u64, Mark)>,
+    budget: u64,
+    /// The latest removed event of each stream.
+    last_removed: BTreeMap<(String, StreamId), (u64, StreamOffset)>,
 }
 
-/// Returns how soon there is more to remove.
+/// Applies `retention`, and returns the time until the next trim is needed.
 pub(super) fn trim(
     log: &mut Appender,
     retention: Retention,
-    marks: &mut Marks,
+    offsets: &mut Offsets,
 ) -> Result<Option<Duration>> {
-    let mut trim = Trim { allowance: log.added() + TRIM_BYTES, log, closing: BTreeMap::new() };
+    let mut trim = Trim { budget: log.added() + TRIM_BYTES, log, last_removed: BTreeMap::new() };
     trim.expire(retention.age)?;
     if trim.log.bytes() > retention.bytes {
         trim.evict(retention.bytes - (retention.bytes / 256).min(SLACK_BYTES))?;
     }
-    for ((minion, stream), (seq, mark)) in trim.closing {
-        marks.close(seq, Origin { minion: &minion, stream, mark, lost: 0 })?;
+    for ((minion, stream), (seq, offset)) in trim.last_removed {
+        offsets.record_removal(seq, StreamPosition { minion: &minion, stream, offset, lost: 0 })?;
     }
     Ok(match log.bytes() > retention.bytes {
         true => Some(Duration::ZERO),
@@ -54,7 +57,7 @@ pub(super) fn trim(
 
 impl Trim<'_, '_> {
     fn expire(&mut self, max_age: Duration) -> Result<()> {
-        while self.allowance > 0
+        while self.budget > 0
             && let Some((seq, age)) = self.log.oldest()?
             && age >= max_age
         {
@@ -63,12 +66,12 @@ impl Trim<'_, '_> {
         Ok(())
     }
 
-    /// Recent events are spared at first, but not at the cost of owners that have little, and not
-    /// those of an owner that has much.
+    /// Shrinks the log to `target` bytes. The first pass spares small owners, and recent events
+    /// unless their owner is large. The second pass spares nothing.
     fn evict(&mut self, target: u64) -> Result<()> {
         let owners = self.log.usage.all()?;
-        let little = target / (2 * owners.len().max(1) as u64);
-        self.evict_among(owners, target, little, RECENT)?;
+        let small_owner_bytes = target / (2 * owners.len().max(1) as u64);
+        self.evict_among(owners, target, small_owner_bytes, GRACE_PERIOD)?;
         if self.log.bytes() > target {
             let owners = self.log.usage.all()?;
             self.evict_among(owners, target, 0, Duration::ZERO)?;
@@ -76,7 +79,8 @@ impl Trim<'_, '_> {
         Ok(())
     }
 
-    /// Takes from the largest owner each time, if it has over `floor` bytes and an event of `min_age`.
+    /// Repeatedly removes the oldest event of the largest owner. Skips owners with at most `floor`
+    /// bytes, and events younger than `min_age` unless their owner is large.
     fn evict_among(
         &mut self,
         owners: Vec<(u64, String)>,
@@ -86,27 +90,28 @@ impl Trim<'_, '_> {
     ) -> Result<()> {
         let mut owners = BinaryHeap::from(owners);
         while self.log.bytes() > target
-            && self.allowance > 0
+            && self.budget > 0
             && let Some((bytes, owner)) = owners.pop()
             && bytes > floor
         {
-            let first = self.log.usage.of(&owner)?.first;
-            if bytes > SPARED_BYTES.min(target / 4) || self.log.age_of(first)? >= min_age {
+            let first = self.log.usage.get(&owner)?.first;
+            if bytes > MAX_SPARED_BYTES.min(target / 4) || self.log.age_of(first)? >= min_age {
                 self.remove(first)?;
-                owners.push((self.log.usage.of(&owner)?.bytes, owner));
+                owners.push((self.log.usage.get(&owner)?.bytes, owner));
             }
         }
         Ok(())
     }
 
     fn remove(&mut self, seq: u64) -> Result<()> {
-        let bytes = self.log.remove(seq, |Origin { minion, stream, mark, .. }| {
-            let latest = self.closing.entry((minion.to_owned(), stream)).or_insert((seq, mark));
+        let bytes = self.log.remove(seq, |StreamPosition { minion, stream, offset, .. }| {
+            let latest =
+                self.last_removed.entry((minion.to_owned(), stream)).or_insert((seq, offset));
             if seq > latest.0 {
-                *latest = (seq, mark);
+                *latest = (seq, offset);
             }
         })?;
-        self.allowance = self.allowance.saturating_sub(bytes);
+        self.budget = self.budget.saturating_sub(bytes);
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
-//! How much of the log each owner uses, and which events are its own.
+//! Tracks each owner's events and their total size.
 //!
-//! An owner's events form a linked list, from which only the first is ever removed. Its links are
-//! keyed by `seq`, so a commit for a thousand owners still writes few pages.
+//! An owner's events form a linked list, of which only the head is ever removed. Links are keyed by
+//! `seq`, so a commit for a thousand owners still writes few pages.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -10,16 +10,16 @@ use anyhow::Result;
 use redb::{ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::Deserialize;
 
-/// For each owner with events: their bytes, and the `seq` of the first and of the last.
+/// For each owner that has events: their total size, and the first and last `seq`.
 const USAGE: TableDefinition<&str, (u64, u64, u64)> = TableDefinition::new("usage");
 
-/// From an event to its owner's next, unless that directly follows it.
+/// Maps an event's `seq` to that of its owner's next event. Omitted if the two are consecutive.
 const LINKS: TableDefinition<u64, u64> = TableDefinition::new("links");
 
-/// Whom an event counts against: the minion that sent or caused it, or else its kind. The name of a
-/// kind begins with a newline, which no id has.
+/// The owner that an event is charged to: the minion that sent or caused it, or else its kind. A
+/// kind's name starts with a newline, which no minion id contains.
 ///
-/// The stored lists depend on this, so a change needs a new version of the format.
+/// The stored lists depend on this function, so changing it requires a new format version.
 pub(super) fn owner<'a>(tag: &'a str, json: &str, sender: Option<&'a str>) -> Cow<'a, str> {
     #[derive(Default, Deserialize)]
     struct Fields {
@@ -38,7 +38,7 @@ pub(super) fn owner<'a>(tag: &'a str, json: &str, sender: Option<&'a str>) -> Co
         (["salt", "job", ..], _) if fields().reaction_key.is_some() => return kind("reactions"),
         (["salt", "job", ..], _) => None,
         (_, Some(sender)) => return sender.into(),
-        // A stranger can sign on under any number of ids.
+        // An unauthenticated client can sign on under any number of ids.
         (["salt", "auth", ..], _) => {
             let Fields { id, act, .. } = fields();
             id.filter(|_| act.as_deref() == Some("accept"))
@@ -50,7 +50,7 @@ pub(super) fn owner<'a>(tag: &'a str, json: &str, sender: Option<&'a str>) -> Co
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Share {
+pub(super) struct OwnerUsage {
     /// 0 for an owner without events.
     pub(super) bytes: u64,
     pub(super) first: u64,
@@ -60,8 +60,8 @@ pub(super) struct Share {
 pub(super) struct Usage<'t> {
     table: Table<'t, &'static str, (u64, u64, u64)>,
     links: Table<'t, u64, u64>,
-    /// Not yet in the table.
-    changed: HashMap<String, Share>,
+    /// Changes that are not yet written to `table`.
+    changed: HashMap<String, OwnerUsage>,
 }
 
 impl<'t> Usage<'t> {
@@ -70,44 +70,44 @@ impl<'t> Usage<'t> {
         Ok(Self { table, links, changed: HashMap::new() })
     }
 
-    /// `seq` must be above all that were added before.
+    /// Records a new event. `seq` must be greater than every earlier one.
     pub(super) fn add(&mut self, owner: &str, seq: u64, bytes: u64) -> Result<()> {
-        let mut share = self.of(owner)?;
-        if share.bytes == 0 {
-            share.first = seq;
-        } else if share.last + 1 != seq {
-            self.links.insert(share.last, seq)?;
+        let mut usage = self.get(owner)?;
+        if usage.bytes == 0 {
+            usage.first = seq;
+        } else if usage.last + 1 != seq {
+            self.links.insert(usage.last, seq)?;
         }
-        self.set(owner, Share { bytes: share.bytes + bytes, last: seq, ..share });
+        self.set(owner, OwnerUsage { bytes: usage.bytes + bytes, last: seq, ..usage });
         Ok(())
     }
 
-    /// Takes out the owner's first event, which has so many bytes.
+    /// Unlinks the owner's oldest event, whose size is `bytes`.
     pub(super) fn remove_first(&mut self, owner: &str, bytes: u64) -> Result<()> {
-        let share = self.of(owner)?;
-        let first = self.links.remove(share.first)?.map_or(share.first + 1, |next| next.value());
-        self.set(owner, Share { bytes: share.bytes.saturating_sub(bytes), first, ..share });
+        let usage = self.get(owner)?;
+        let first = self.links.remove(usage.first)?.map_or(usage.first + 1, |next| next.value());
+        self.set(owner, OwnerUsage { bytes: usage.bytes.saturating_sub(bytes), first, ..usage });
         Ok(())
     }
 
-    pub(super) fn of(&self, owner: &str) -> Result<Share> {
-        if let Some(share) = self.changed.get(owner) {
-            return Ok(*share);
+    pub(super) fn get(&self, owner: &str) -> Result<OwnerUsage> {
+        if let Some(usage) = self.changed.get(owner) {
+            return Ok(*usage);
         }
         let (bytes, first, last) = self.table.get(owner)?.map_or((0, 0, 0), |row| row.value());
-        Ok(Share { bytes, first, last })
+        Ok(OwnerUsage { bytes, first, last })
     }
 
-    /// Each owner that has events, after its bytes.
+    /// The (bytes, owner) of every owner that has events.
     pub(super) fn all(&mut self) -> Result<Vec<(u64, String)>> {
         self.save()?;
         let rows = self.table.iter()?;
-        rows.map(|row| Ok(row.map(|(owner, share)| (share.value().0, owner.value().to_owned()))?))
+        rows.map(|row| Ok(row.map(|(owner, usage)| (usage.value().0, owner.value().to_owned()))?))
             .collect()
     }
 
     pub(super) fn save(&mut self) -> Result<()> {
-        for (owner, Share { bytes, first, last }) in self.changed.drain() {
+        for (owner, OwnerUsage { bytes, first, last }) in self.changed.drain() {
             match bytes {
                 0 => self.table.remove(owner.as_str())?,
                 _ => self.table.insert(owner.as_str(), (bytes, first, last))?,
@@ -116,10 +116,10 @@ impl<'t> Usage<'t> {
         Ok(())
     }
 
-    fn set(&mut self, owner: &str, share: Share) {
+    fn set(&mut self, owner: &str, usage: OwnerUsage) {
         match self.changed.get_mut(owner) {
-            Some(known) => *known = share,
-            None => _ = self.changed.insert(owner.to_owned(), share),
+            Some(known) => *known = usage,
+            None => _ = self.changed.insert(owner.to_owned(), usage),
         }
     }
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use brine_common::target::Pattern;
-use brine_common::yaml::{Misfit, OneOrMany, fit};
+use brine_common::yaml::{OneOrMany, TypeError, convert_with_path};
 use brine_wire::value::Value;
 use nix::sys::inotify::AddWatchFlags as Mask;
 use serde::Deserialize;
 
-/// Each change that a mask can name.
-pub(super) const CHANGES: [(&str, Mask); 12] = [
+/// The event names that `mask` accepts.
+pub(super) const MASK_NAMES: [(&str, Mask); 12] = [
     ("access", Mask::IN_ACCESS),
     ("attrib", Mask::IN_ATTRIB),
     ("close_nowrite", Mask::IN_CLOSE_NOWRITE),
@@ -30,7 +30,7 @@ pub(in crate::beacons) struct Files {
     pub(super) coalesce: bool,
 }
 
-/// One key of `files`.
+/// A watched path: one key of `files`, with its options.
 pub(super) struct Root {
     pub(super) path: PathBuf,
     pub(super) mask: Mask,
@@ -41,16 +41,16 @@ pub(super) struct Root {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
-    files: BTreeMap<String, Options>,
+struct RawFiles {
+    files: BTreeMap<String, RootOptions>,
     #[serde(default)]
     coalesce: bool,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Options {
-    mask: Option<OneOrMany<Change>>,
+struct RootOptions {
+    mask: Option<OneOrMany<MaskName>>,
     #[serde(default)]
     recurse: bool,
     #[serde(default)]
@@ -60,19 +60,22 @@ struct Options {
 }
 
 impl Files {
-    pub(in crate::beacons) fn parse(own: &Value) -> Result<Self, Misfit> {
-        let Written { files, coalesce } = fit(own)?;
-        let root = |(path, Options { mask, recurse, auto_add, exclude }): (String, Options)| {
-            if !path.starts_with('/') || path.contains('\0') {
-                return Err(Misfit::new("expected an absolute path").under(&path).under("files"));
-            }
-            let mask = match mask {
-                Some(OneOrMany(changes)) => changes.iter().map(|change| change.0).collect(),
-                None => Mask::IN_CREATE | Mask::IN_DELETE | Mask::IN_MODIFY,
+    pub(in crate::beacons) fn parse(args: &Value) -> Result<Self, TypeError> {
+        let RawFiles { files, coalesce } = convert_with_path(args)?;
+        let root =
+            |(path, RootOptions { mask, recurse, auto_add, exclude }): (String, RootOptions)| {
+                if !path.starts_with('/') || path.contains('\0') {
+                    return Err(TypeError::new("expected an absolute path")
+                        .under(&path)
+                        .under("files"));
+                }
+                let mask = match mask {
+                    Some(OneOrMany(changes)) => changes.iter().map(|change| change.0).collect(),
+                    None => Mask::IN_CREATE | Mask::IN_DELETE | Mask::IN_MODIFY,
+                };
+                let path = Path::new(&path).components().collect();
+                Ok(Root { path, mask, recurse, auto_add, exclude })
             };
-            let path = Path::new(&path).components().collect();
-            Ok(Root { path, mask, recurse, auto_add, exclude })
-        };
         Ok(Self { roots: files.into_iter().map(root).collect::<Result<_, _>>()?, coalesce })
     }
 }
@@ -89,21 +92,24 @@ impl Root {
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-struct Change(Mask);
+struct MaskName(Mask);
 
-impl TryFrom<String> for Change {
+impl TryFrom<String> for MaskName {
     type Error = String;
 
     fn try_from(word: String) -> Result<Self, String> {
-        let known = CHANGES.iter().find(|(name, _)| *name == word);
+        let known = MASK_NAMES.iter().find(|(name, _)| *name == word);
         known.map(|(_, mask)| Self(*mask)).ok_or_else(|| {
-            format!("`{word}` is not supported; use {}", CHANGES.map(|(name, _)| name).join(", "))
+            format!(
+                "`{word}` is not supported; use {}",
+                MASK_NAMES.map(|(name, _)| name).join(", ")
+            )
         })
     }
 }
 
 #[derive(Deserialize)]
-#[serde(try_from = "WrittenExclusion")]
+#[serde(try_from = "RawExclusion")]
 enum Exclusion {
     Prefix(String),
     Pattern(Pattern),
@@ -111,24 +117,24 @@ enum Exclusion {
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a path, a glob, or `REGEX: {regex: true}`")]
-enum WrittenExclusion {
+enum RawExclusion {
     Plain(String),
-    Marked(BTreeMap<String, Marking>),
+    Marked(BTreeMap<String, ExclusionOptions>),
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Marking {
+struct ExclusionOptions {
     regex: bool,
 }
 
-impl TryFrom<WrittenExclusion> for Exclusion {
+impl TryFrom<RawExclusion> for Exclusion {
     type Error = String;
 
-    fn try_from(written: WrittenExclusion) -> Result<Self, String> {
-        let (text, Marking { regex }) = match written {
-            WrittenExclusion::Plain(text) => (text, Marking { regex: false }),
-            WrittenExclusion::Marked(mut all) => {
+    fn try_from(raw: RawExclusion) -> Result<Self, String> {
+        let (text, ExclusionOptions { regex }) = match raw {
+            RawExclusion::Plain(text) => (text, ExclusionOptions { regex: false }),
+            RawExclusion::Marked(mut all) => {
                 all.pop_first().filter(|_| all.is_empty()).ok_or("expected one regex")?
             }
         };

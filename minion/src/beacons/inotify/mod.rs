@@ -1,4 +1,4 @@
-//! `inotify`: changes to files, told as they happen.
+//! The `inotify` beacon, which reports file changes as they happen.
 
 mod batch;
 mod files;
@@ -18,81 +18,86 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Post;
-use super::definition::Pace;
+use super::BeaconContext;
+use super::definition::RunOptions;
 
-/// How long a change waits for its writer to finish, so that one save is one event.
-const SETTLING: Duration = Duration::from_millis(100);
+/// How long to wait for a writer to finish, so that saving a file produces one event.
+const DEBOUNCE: Duration = Duration::from_millis(100);
 
-/// How often a beacon that a state run has muted makes sure that there still is one.
-const RUN_CHECK: Duration = Duration::from_secs(1);
+/// How often a beacon that is muted by a state run checks that the run is still in progress.
+const STATE_RUN_POLL: Duration = Duration::from_secs(1);
 
-const RETRY: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_secs(10);
 
-pub(super) async fn keep(files: &Arc<Files>, pace: Pace, post: &Post) {
+pub(super) async fn run(files: &Arc<Files>, options: RunOptions, context: &BeaconContext) {
     loop {
-        let Err(error) = watch(files, pace, post).await;
-        post.report(Vec::new(), Some(format!("{error:#}"))).await;
-        sleep(RETRY).await;
+        let Err(error) = watch(files, options, context).await;
+        context.report(Vec::new(), Some(format!("{error:#}"))).await;
+        sleep(RETRY_DELAY).await;
     }
 }
 
-/// Events are read at once even with an `interval`, so that the watches follow the files.
-async fn watch(files: &Arc<Files>, pace: Pace, post: &Post) -> Result<Infallible> {
-    let (own, config) = (files.clone(), post.minion.config.clone());
-    let config = pace.disable_during_state_run.then_some(config);
-    let mut reader = blocking(move || Reader::open(own, config)).await?;
+/// Watches the files until an error occurs. Kernel events are read immediately even with an
+/// `interval`, to keep the watches up to date.
+async fn watch(
+    files: &Arc<Files>,
+    options: RunOptions,
+    context: &BeaconContext,
+) -> Result<Infallible> {
+    let (reader_files, config) = (files.clone(), context.minion.config.clone());
+    let config = options.disable_during_state_run.then_some(config);
+    let mut reader = blocking(move || Reader::open(reader_files, config)).await?;
     let descriptor = reader.watches.inotify.as_fd().try_clone_to_owned()?;
     #[allow(unsafe_code)]
     // SAFETY: it owns the descriptor, which therefore stays open and the same.
     let descriptor = unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) };
     let descriptor = descriptor.map_err(std::io::Error::from)?;
-    let mut trouble = reader.watches.trouble();
-    post.report(Vec::new(), trouble.clone()).await;
-    let (start, mut due) = (Instant::now(), None);
+    let mut warning = reader.watches.warning();
+    context.report(Vec::new(), warning.clone()).await;
+    let (start, mut flush_at) = (Instant::now(), None);
     loop {
-        let (mut ready, mut checks_runs) = (None, false);
+        let (mut ready, mut should_check_runs) = (None, false);
         tokio::select! {
             readable = descriptor.readable() => ready = Some(readable?),
-            () = sleep_until(due.unwrap_or(start)), if due.is_some() => {}
-            () = sleep(RUN_CHECK), if reader.is_muted() => checks_runs = true,
+            () = sleep_until(flush_at.unwrap_or(start)), if flush_at.is_some() => {}
+            () = sleep(STATE_RUN_POLL), if reader.is_muted() => should_check_runs = true,
         }
         let is_drained;
         (is_drained, reader) = blocking(move || {
-            let checked = if checks_runs { reader.check_runs() } else { Ok(()) };
+            let checked = if should_check_runs { reader.check_state_runs() } else { Ok(()) };
             (checked.and_then(|()| reader.read()), reader)
         })
         .await;
         if let (true, Some(mut ready)) = (is_drained?, ready) {
             ready.clear_ready();
         }
-        let (now, mut findings) = (Instant::now(), Vec::new());
-        let wait = pace.interval.map_or(SETTLING, |interval| until_next(now - start, interval));
-        let is_due = match reader.batch.is_empty() {
+        let (now, mut events) = (Instant::now(), Vec::new());
+        let wait = options.interval.map_or(DEBOUNCE, |interval| until_next(now - start, interval));
+        let should_flush = match reader.batch.is_empty() {
             true => false,
             false => {
-                *due.get_or_insert(now + wait) <= now
-                    || pace.interval.is_none() && reader.batch.is_settled()
+                *flush_at.get_or_insert(now + wait) <= now
+                    || options.interval.is_none() && reader.batch.is_settled()
             }
         };
-        if is_due || reader.batch.is_empty() {
+        if should_flush || reader.batch.is_empty() {
             let batch = std::mem::take(&mut reader.batch);
             if batch.has_overflowed {
                 tracing::warn!(
                     "the beacon `{}` has missed changes: its queue overflowed",
-                    post.name
+                    context.name
                 );
             }
-            (findings, due) = (batch.into_findings(&files.roots, files.coalesce), None);
+            (events, flush_at) = (batch.into_events(&files.roots, files.coalesce), None);
         }
-        if is_due || trouble != reader.watches.trouble() {
-            trouble = reader.watches.trouble();
-            post.report(findings, trouble.clone()).await;
+        if should_flush || warning != reader.watches.warning() {
+            warning = reader.watches.warning();
+            context.report(events, warning.clone()).await;
         }
     }
 }
 
-/// How long it is to the next whole number of intervals.
+/// The time until the next multiple of `interval`.
 fn until_next(elapsed: Duration, interval: Duration) -> Duration {
     interval - Duration::from_nanos((elapsed.as_nanos() % interval.as_nanos()) as u64)
 }

@@ -1,4 +1,4 @@
-//! Reads the kernel's events: keeps the watches in step with them, and notes what is to be told.
+//! Reads inotify events, updates the watches to match, and adds the changes to a batch.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -10,56 +10,59 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as Mask, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
 
-use super::batch::{Batch, CAPACITY, Fate};
+use super::batch::{Batch, CAPACITY, RootChange};
 use super::files::{Files, Root};
-use super::watches::{COMING, GOING, Role, Watches};
+use super::watches::{ENTRY_ADDED, ENTRY_REMOVED, Role, Watches};
 use crate::config::Config;
-use crate::states::{self, RunMark};
+use crate::states::{self, RunMarker};
 
-/// A folder's own events that repeat what its parent has told.
-const DEPARTURE: Mask = Mask::IN_DELETE_SELF.union(Mask::IN_MOVE_SELF);
+/// Events from a directory's own watch that duplicate those from its parent's watch.
+const SELF_REMOVED: Mask = Mask::IN_DELETE_SELF.union(Mask::IN_MOVE_SELF);
 
-/// A run removes its mark. If it is killed, the kernel closes it.
-const MARK_ENDS: Mask = Mask::IN_DELETE.union(Mask::IN_CLOSE_WRITE);
+/// Events that show a state run has ended: it deletes its marker file, or is killed and the kernel
+/// closes the file.
+const MARKER_RELEASED: Mask = Mask::IN_DELETE.union(Mask::IN_CLOSE_WRITE);
 
-/// All of its methods use the disk.
+/// The state of one `inotify` beacon. Its methods do blocking disk I/O.
 pub(super) struct Reader {
     files: Arc<Files>,
     pub(super) watches: Watches,
-    /// The device and inode at each root, when it was last looked up.
-    identities: Vec<Option<(u64, u64)>>,
-    runs: Option<Runs>,
+    /// The device and inode number of each root when it was last resolved.
+    inodes: Vec<Option<(u64, u64)>>,
+    state_runs: Option<StateRuns>,
     pub(super) batch: Batch,
 }
 
-/// The state runs that are under way. Their marks are watched through the same queue as the files,
-/// so the order of the events says exactly which changes were made during a run, however late they
-/// are read.
-struct Runs {
+/// Tracks the state runs in progress. Their marker files are watched on the same inotify queue as
+/// the roots, so the event order shows exactly which changes happened during a run, however late
+/// they are read.
+struct StateRuns {
     config: Arc<Config>,
     watch: WatchDescriptor,
-    marks: HashSet<OsString>,
-    /// One is under way whose beginning was not seen.
-    has_unseen: bool,
+    markers: HashSet<OsString>,
+    /// A run is in progress whose start was not observed.
+    has_untracked_run: bool,
 }
 
 impl Reader {
-    /// With a `config`, what happens during a state run is not told.
+    /// Starts watching. If `config` is given, changes made during a state run are not reported.
     pub(super) fn open(files: Arc<Files>, config: Option<Arc<Config>>) -> Result<Self> {
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)
             .context("cannot use inotify; see fs.inotify.max_user_instances")?;
-        let runs = config.map(|config| Runs::watch(config, &inotify)).transpose()?;
-        let (watches, identities) = (Watches::new(inotify), vec![None; files.roots.len()]);
-        let mut reader = Self { files, watches, identities, runs, batch: Batch::default() };
-        reader.look_up_all();
+        let state_runs = config.map(|config| StateRuns::watch(config, &inotify)).transpose()?;
+        let (watches, inodes) = (Watches::new(inotify), vec![None; files.roots.len()]);
+        let mut reader = Self { files, watches, inodes, state_runs, batch: Batch::default() };
+        reader.rewatch_all();
         Ok(reader)
     }
 
     pub(super) fn is_muted(&self) -> bool {
-        self.runs.as_ref().is_some_and(|runs| runs.has_unseen || !runs.marks.is_empty())
+        self.state_runs
+            .as_ref()
+            .is_some_and(|runs| runs.has_untracked_run || !runs.markers.is_empty())
     }
 
-    /// Reads a batch's worth at most, and returns whether that was all.
+    /// Reads up to about one batch of events. Returns whether the queue is drained.
     pub(super) fn read(&mut self) -> Result<bool> {
         let mut count = 0;
         while count < CAPACITY {
@@ -73,16 +76,16 @@ impl Reader {
         Ok(false)
     }
 
-    /// Ends the muting if no run is under way, in case an end was not seen.
-    pub(super) fn check_runs(&mut self) -> Result<()> {
-        let Some(runs) = &self.runs else { return Ok(()) };
-        let known = runs.marks.clone();
+    /// Unmutes the beacon if no state run is in progress, in case the end of one was missed.
+    pub(super) fn check_state_runs(&mut self) -> Result<()> {
+        let Some(runs) = &self.state_runs else { return Ok(()) };
+        let known = runs.markers.clone();
         if !states::activity(&runs.config)?.is_running
             && self.read()?
-            && let Some(runs) = &mut self.runs
+            && let Some(runs) = &mut self.state_runs
         {
-            runs.marks.retain(|mark| !known.contains(mark));
-            runs.has_unseen = false;
+            runs.markers.retain(|marker| !known.contains(marker));
+            runs.has_untracked_run = false;
         }
         Ok(())
     }
@@ -90,15 +93,15 @@ impl Reader {
     fn handle(&mut self, event: InotifyEvent) -> Result<()> {
         if event.mask.contains(Mask::IN_Q_OVERFLOW) {
             self.batch.has_overflowed = true;
-            self.look_up_all();
-            return self.runs.as_mut().map_or(Ok(()), Runs::start_over);
+            self.rewatch_all();
+            return self.state_runs.as_mut().map_or(Ok(()), StateRuns::resync);
         }
-        if let Some(runs) = self.runs.as_mut().filter(|runs| runs.watch == event.wd) {
+        if let Some(runs) = self.state_runs.as_mut().filter(|runs| runs.watch == event.wd) {
             runs.handle(&event);
         }
         let files = self.files.clone();
-        for (at, role) in self.watches.roles(event.wd) {
-            self.handle_as(at, &files.roots[at], role, &event);
+        for (root_index, role) in self.watches.roles(event.wd) {
+            self.handle_as(root_index, &files.roots[root_index], role, &event);
         }
         if event.mask.contains(Mask::IN_IGNORED) {
             self.watches.forget(event.wd);
@@ -106,110 +109,110 @@ impl Reader {
         Ok(())
     }
 
-    fn handle_as(&mut self, at: usize, root: &Root, role: Role, event: &InotifyEvent) {
+    fn handle_as(&mut self, root_index: usize, root: &Root, role: Role, event: &InotifyEvent) {
         let (mask, name) = (event.mask, event.name.as_ref());
-        let (is_naming, is_folder) =
-            (mask.intersects(COMING | GOING), mask.contains(Mask::IN_ISDIR));
+        let (is_entry_change, is_dir) =
+            (mask.intersects(ENTRY_ADDED | ENTRY_REMOVED), mask.contains(Mask::IN_ISDIR));
         match role {
-            _ if mask.contains(Mask::IN_UNMOUNT) => self.follow_way(at, root),
-            Role::Step(step) | Role::Parent(step) if name != Some(&step) => {}
-            Role::Step(_) if is_naming => self.follow_way(at, root),
-            Role::Parent(_) if is_naming => {
-                self.look_up(at, root);
+            _ if mask.contains(Mask::IN_UNMOUNT) => self.handle_ancestor_change(root_index, root),
+            Role::Ancestor(step) | Role::Parent(step) if name != Some(&step) => {}
+            Role::Ancestor(_) if is_entry_change => self.handle_ancestor_change(root_index, root),
+            Role::Parent(_) if is_entry_change => {
+                self.rewatch(root_index, root);
                 let fate = match mask.difference(Mask::IN_ISDIR) {
-                    Mask::IN_CREATE => Fate::Made,
-                    Mask::IN_MOVED_TO => Fate::Replaced,
-                    Mask::IN_DELETE => Fate::Deleted,
-                    _ => Fate::MovedAway,
+                    Mask::IN_CREATE => RootChange::Created,
+                    Mask::IN_MOVED_TO => RootChange::Replaced,
+                    Mask::IN_DELETE => RootChange::Deleted,
+                    _ => RootChange::MovedAway,
                 };
-                self.note(|batch| batch.add_fate(root, fate, is_folder));
+                self.record(|batch| batch.add_root_change(root, fate, is_dir));
             }
-            Role::Parent(_) | Role::Mounted if !is_folder => {
-                self.note(|batch| batch.add(root, &root.path, &root.path, mask));
+            Role::Parent(_) | Role::Mounted if !is_dir => {
+                self.record(|batch| batch.add(root, &root.path, &root.path, mask));
             }
-            Role::Folder(folder) if folder != root.path || !mask.intersects(DEPARTURE) => {
-                let path = name.map_or_else(|| folder.clone(), |name| folder.join(name));
-                self.note(|batch| batch.add(root, &folder, &path, mask));
-                if is_folder && is_naming {
-                    self.follow_folder(at, root, &path, mask);
+            Role::Dir(dir) if dir != root.path || !mask.intersects(SELF_REMOVED) => {
+                let path = name.map_or_else(|| dir.clone(), |name| dir.join(name));
+                self.record(|batch| batch.add(root, &dir, &path, mask));
+                if is_dir && is_entry_change {
+                    self.handle_subdir_change(root_index, root, &path, mask);
                 }
             }
             _ => {}
         }
     }
 
-    /// A folder below a root has come or gone.
-    fn follow_folder(&mut self, at: usize, root: &Root, path: &Path, mask: Mask) {
+    /// Updates the watches after a directory below a root was added or removed.
+    fn handle_subdir_change(&mut self, root_index: usize, root: &Root, path: &Path, mask: Mask) {
         let is_new = mask.contains(Mask::IN_CREATE);
         if mask.contains(Mask::IN_MOVED_FROM) {
-            self.watches.remove_folders(at, path);
-        } else if mask.intersects(COMING)
+            self.watches.remove_dirs(root_index, path);
+        } else if mask.intersects(ENTRY_ADDED)
             && (root.auto_add || root.recurse && !is_new)
             && !root.excludes(path)
         {
-            // What was put in a new folder before it was watched has caused no event.
-            let found = self.watches.add_folders(at, root, path.into(), true);
-            for (inner, is_folder) in found.into_iter().filter(|_| is_new) {
-                let mask =
-                    if is_folder { Mask::IN_CREATE | Mask::IN_ISDIR } else { Mask::IN_CREATE };
-                self.note(|batch| batch.add(root, inner.parent().unwrap_or(path), &inner, mask));
+            // Entries created in a new directory before it was watched produced no events, so
+            // synthesize them.
+            let found = self.watches.add_dirs(root_index, root, path.into(), true);
+            for (inner, is_dir) in found.into_iter().filter(|_| is_new) {
+                let mask = if is_dir { Mask::IN_CREATE | Mask::IN_ISDIR } else { Mask::IN_CREATE };
+                self.record(|batch| batch.add(root, inner.parent().unwrap_or(path), &inner, mask));
             }
         }
     }
 
-    /// A folder or a link on the way to a root has changed.
-    fn follow_way(&mut self, at: usize, root: &Root) {
-        let fate = match (self.look_up(at, root), self.identities[at]) {
+    /// Handles a change to a directory or symlink on the path to a root.
+    fn handle_ancestor_change(&mut self, root_index: usize, root: &Root) {
+        let fate = match (self.rewatch(root_index, root), self.inodes[root_index]) {
             (before, now) if before == now => return,
-            (None, _) => Fate::Made,
-            (_, None) => Fate::Deleted,
-            _ => Fate::Replaced,
+            (None, _) => RootChange::Created,
+            (_, None) => RootChange::Deleted,
+            _ => RootChange::Replaced,
         };
-        self.note(|batch| batch.add_fate(root, fate, root.path.is_dir()));
+        self.record(|batch| batch.add_root_change(root, fate, root.path.is_dir()));
     }
 
-    /// Returns what was there before.
-    fn look_up(&mut self, at: usize, root: &Root) -> Option<(u64, u64)> {
-        self.watches.set(at, root);
-        let identity = root.path.metadata().ok().map(|found| (found.dev(), found.ino()));
-        std::mem::replace(&mut self.identities[at], identity)
+    /// Resolves and watches the root again. Returns its previous device and inode number.
+    fn rewatch(&mut self, root_index: usize, root: &Root) -> Option<(u64, u64)> {
+        self.watches.watch_root(root_index, root);
+        let inode = root.path.metadata().ok().map(|found| (found.dev(), found.ino()));
+        std::mem::replace(&mut self.inodes[root_index], inode)
     }
 
-    fn look_up_all(&mut self) {
-        for (at, root) in self.files.clone().roots.iter().enumerate() {
-            self.look_up(at, root);
+    fn rewatch_all(&mut self) {
+        for (root_index, root) in self.files.clone().roots.iter().enumerate() {
+            self.rewatch(root_index, root);
         }
     }
 
-    fn note(&mut self, add: impl FnOnce(&mut Batch)) {
+    fn record(&mut self, add: impl FnOnce(&mut Batch)) {
         if !self.is_muted() {
             add(&mut self.batch);
         }
     }
 }
 
-impl Runs {
+impl StateRuns {
     fn watch(config: Arc<Config>, inotify: &Inotify) -> Result<Self> {
-        let folder = RunMark::folder(&config)?;
-        let watch = inotify.add_watch(&folder, Mask::IN_CREATE | MARK_ENDS);
-        let watch = watch.with_context(|| format!("cannot watch {}", folder.display()))?;
-        let mut runs = Self { config, watch, marks: HashSet::new(), has_unseen: false };
-        runs.start_over().map(|()| runs)
+        let dir = RunMarker::directory(&config)?;
+        let watch = inotify.add_watch(&dir, Mask::IN_CREATE | MARKER_RELEASED);
+        let watch = watch.with_context(|| format!("cannot watch {}", dir.display()))?;
+        let mut runs = Self { config, watch, markers: HashSet::new(), has_untracked_run: false };
+        runs.resync().map(|()| runs)
     }
 
-    fn start_over(&mut self) -> Result<()> {
-        self.marks.clear();
-        self.has_unseen = states::activity(&self.config)?.is_running;
+    fn resync(&mut self) -> Result<()> {
+        self.markers.clear();
+        self.has_untracked_run = states::activity(&self.config)?.is_running;
         Ok(())
     }
 
     fn handle(&mut self, InotifyEvent { mask, name, .. }: &InotifyEvent) {
         let Some(name) = name else { return };
         if mask.contains(Mask::IN_CREATE) {
-            self.marks.insert(name.clone());
-        } else if mask.intersects(MARK_ENDS) {
-            self.marks.remove(name);
-            self.has_unseen = false;
+            self.markers.insert(name.clone());
+        } else if mask.intersects(MARKER_RELEASED) {
+            self.markers.remove(name);
+            self.has_untracked_run = false;
         }
     }
 }

@@ -1,5 +1,6 @@
-//! The kernel's watches. They are on inodes, whereas a beacon is about paths, so each folder on the
-//! way to a path is watched for the next name, and the path is looked up again when that changes.
+//! Manages the inotify watches. Watches are on inodes, but a beacon names paths. So every ancestor
+//! directory of a path is watched for the next component, and the path is resolved again when that
+//! entry changes.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -12,126 +13,128 @@ use nix::sys::inotify::{AddWatchFlags as Mask, Inotify, WatchDescriptor};
 
 use super::files::Root;
 
-/// The events that add a name to a folder, and those that take one away.
-pub(super) const COMING: Mask = Mask::IN_CREATE.union(Mask::IN_MOVED_TO);
-pub(super) const GOING: Mask = Mask::IN_DELETE.union(Mask::IN_MOVED_FROM);
-const NAMING: Mask = COMING.union(GOING);
+/// Events that add an entry to a directory, and (below) events that remove one.
+pub(super) const ENTRY_ADDED: Mask = Mask::IN_CREATE.union(Mask::IN_MOVED_TO);
+pub(super) const ENTRY_REMOVED: Mask = Mask::IN_DELETE.union(Mask::IN_MOVED_FROM);
+const ENTRY_CHANGED: Mask = ENTRY_ADDED.union(ENTRY_REMOVED);
 
-/// Adds to a watch's mask, since one folder may have several roles.
-const ADD: Mask = Mask::from_bits_retain(nix::libc::IN_MASK_ADD);
+/// Extends a watch's mask instead of replacing it, since one directory may have several roles.
+const MASK_ADD: Mask = Mask::from_bits_retain(nix::libc::IN_MASK_ADD);
 
-/// As many symbolic links as the kernel follows.
-const LINKS: usize = 40;
+/// The kernel's limit on symlinks followed in one path.
+const MAX_SYMLINKS: usize = 40;
 
 /// Why an inode is watched.
 #[derive(Clone, PartialEq)]
 pub(super) enum Role {
-    /// It is a folder on the way to the root, which goes on by this name.
-    Step(OsString),
-    /// It is the folder that has the root, or would have it, by this name.
+    /// An ancestor directory of the root. Holds the next path component.
+    Ancestor(OsString),
+    /// The root's parent directory. Holds the root's file name, which need not exist.
     Parent(OsString),
-    /// It is the root, and a file that is mounted there, of which its parent hears nothing.
+    /// The root itself, when it is a bind-mounted file. Its parent gets no events for such a file.
     Mounted,
-    /// It is the root or a folder below it, at this path.
-    Folder(PathBuf),
+    /// The root directory or a directory below it, with its path.
+    Dir(PathBuf),
 }
 
 pub(super) struct Watches {
     pub(super) inotify: Inotify,
-    /// Each with the number of its root.
+    /// The roles of each watch, each with the index of its root.
     roles: HashMap<WatchDescriptor, Vec<(usize, Role)>>,
-    /// For each root, the last thing that could not be watched.
-    troubles: HashMap<usize, String>,
+    /// The last failure to add a watch, by root index.
+    warnings: HashMap<usize, String>,
 }
 
 impl Watches {
     pub(super) fn new(inotify: Inotify) -> Self {
-        Self { inotify, roles: HashMap::new(), troubles: HashMap::new() }
+        Self { inotify, roles: HashMap::new(), warnings: HashMap::new() }
     }
 
     pub(super) fn roles(&self, watch: WatchDescriptor) -> Vec<(usize, Role)> {
         self.roles.get(&watch).cloned().unwrap_or_default()
     }
 
-    pub(super) fn trouble(&self) -> Option<String> {
-        self.troubles.values().min().cloned()
+    pub(super) fn warning(&self) -> Option<String> {
+        self.warnings.values().min().cloned()
     }
 
-    /// Watches a root as it is now. A watch that is still needed is never taken off in between.
-    pub(super) fn set(&mut self, at: usize, root: &Root) {
-        self.roles.values_mut().for_each(|roles| roles.retain(|(of, _)| *of != at));
-        self.troubles.remove(&at);
-        if self.follow(at, root) {
-            self.add_folders(at, root, root.path.clone(), root.recurse);
+    /// Resolves a root and updates its watches. A watch that is still needed stays active
+    /// throughout.
+    pub(super) fn watch_root(&mut self, root_index: usize, root: &Root) {
+        self.roles.values_mut().for_each(|roles| roles.retain(|(owner, _)| *owner != root_index));
+        self.warnings.remove(&root_index);
+        if self.watch_ancestors(root_index, root) {
+            self.add_dirs(root_index, root, root.path.clone(), root.recurse);
         }
-        self.sweep();
+        self.remove_unused();
     }
 
-    /// Watches a folder, and with `deep` those below it. Returns all that it found in them.
-    pub(super) fn add_folders(
+    /// Watches a directory and, if `recursive`, its subdirectories. Returns each entry found, and
+    /// whether it is a directory.
+    pub(super) fn add_dirs(
         &mut self,
-        at: usize,
+        root_index: usize,
         root: &Root,
         top: PathBuf,
-        deep: bool,
+        recursive: bool,
     ) -> Vec<(PathBuf, bool)> {
-        let (mut folders, mut found) = (vec![top], Vec::new());
-        while let Some(folder) = folders.pop() {
-            let mut mask = root.mask | NAMING | Mask::IN_CLOSE_WRITE | Mask::IN_ONLYDIR;
-            mask.set(Mask::IN_DONT_FOLLOW, folder != root.path);
-            if !self.add(&folder, mask, (at, Role::Folder(folder.clone()))) || !deep {
+        let (mut dirs, mut found) = (vec![top], Vec::new());
+        while let Some(dir) = dirs.pop() {
+            let mut mask = root.mask | ENTRY_CHANGED | Mask::IN_CLOSE_WRITE | Mask::IN_ONLYDIR;
+            mask.set(Mask::IN_DONT_FOLLOW, dir != root.path);
+            if !self.add(&dir, mask, (root_index, Role::Dir(dir.clone()))) || !recursive {
                 continue;
             }
-            for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
-                let (path, is_folder) =
-                    (entry.path(), entry.file_type().is_ok_and(|it| it.is_dir()));
+            for entry in fs::read_dir(&dir).into_iter().flatten().flatten() {
+                let (path, is_dir) = (entry.path(), entry.file_type().is_ok_and(|it| it.is_dir()));
                 if !root.excludes(&path) {
-                    folders.extend(is_folder.then(|| path.clone()));
-                    found.push((path, is_folder));
+                    dirs.extend(is_dir.then(|| path.clone()));
+                    found.push((path, is_dir));
                 }
             }
         }
         found
     }
 
-    /// Stops watching a folder that was moved away, and those below it.
-    pub(super) fn remove_folders(&mut self, at: usize, top: &Path) {
-        let is_below = |role: &Role| matches!(role, Role::Folder(path) if path.starts_with(top));
+    /// Stops watching a directory that was moved away, and its subdirectories.
+    pub(super) fn remove_dirs(&mut self, root_index: usize, top: &Path) {
+        let is_below = |role: &Role| matches!(role, Role::Dir(path) if path.starts_with(top));
         for roles in self.roles.values_mut() {
-            roles.retain(|(of, role)| *of != at || !is_below(role));
+            roles.retain(|(owner, role)| *owner != root_index || !is_below(role));
         }
-        self.sweep();
+        self.remove_unused();
     }
 
-    /// The kernel has ended a watch.
+    /// Forgets a watch that the kernel has removed.
     pub(super) fn forget(&mut self, watch: WatchDescriptor) {
         self.roles.remove(&watch);
     }
 
-    /// Watches the way to a root, as far as it exists. Returns whether it leads to a folder.
-    fn follow(&mut self, at: usize, root: &Root) -> bool {
-        let (mut folder, mut rest, mut links) = (PathBuf::from("/"), steps(&root.path), 0);
+    /// Watches each existing ancestor of a root. Returns whether the root is a directory.
+    fn watch_ancestors(&mut self, root_index: usize, root: &Root) -> bool {
+        let (mut dir, mut rest, mut links) =
+            (PathBuf::from("/"), reversed_components(&root.path), 0);
         while let Some(name) = rest.pop() {
             if name == ".." {
-                folder.pop();
+                dir.pop();
                 continue;
             }
-            // Each folder is watched before it is looked into, so that no change is missed.
-            let path = folder.join(&name);
-            self.add(&folder, NAMING, (at, Role::Step(name.clone())));
+            // Watch each directory before reading it, so that no change is missed.
+            let path = dir.join(&name);
+            self.add(&dir, ENTRY_CHANGED, (root_index, Role::Ancestor(name.clone())));
             if let Ok(target) = fs::read_link(&path) {
                 links += 1;
-                if links > LINKS {
+                if links > MAX_SYMLINKS {
                     return false;
                 }
                 if target.is_absolute() {
-                    folder = "/".into();
+                    dir = "/".into();
                 }
-                rest.extend(steps(&target));
+                rest.extend(reversed_components(&target));
             } else if rest.is_empty() {
-                return self.arrive(at, root, &folder, &name);
+                return self.watch_parent(root_index, root, &dir, &name);
             } else if path.is_dir() {
-                folder = path;
+                dir = path;
             } else {
                 return false;
             }
@@ -139,47 +142,52 @@ impl Watches {
         true
     }
 
-    fn arrive(&mut self, at: usize, root: &Root, parent: &Path, name: &OsStr) -> bool {
+    fn watch_parent(
+        &mut self,
+        root_index: usize,
+        root: &Root,
+        parent: &Path,
+        name: &OsStr,
+    ) -> bool {
         let (path, content) = (parent.join(name), root.mask | Mask::IN_CLOSE_WRITE);
-        let step = (at, Role::Step(name.into()));
-        if let Ok(watch) = self.inotify.add_watch(parent, NAMING | ADD) {
+        let step = (root_index, Role::Ancestor(name.into()));
+        if let Ok(watch) = self.inotify.add_watch(parent, ENTRY_CHANGED | MASK_ADD) {
             self.roles.entry(watch).or_default().retain(|role| *role != step);
         }
-        self.add(parent, NAMING | content, (at, Role::Parent(name.into())));
+        self.add(parent, ENTRY_CHANGED | content, (root_index, Role::Parent(name.into())));
         let Ok(found) = path.metadata() else { return false };
         if !found.is_dir() && parent.metadata().is_ok_and(|parent| parent.dev() != found.dev()) {
-            self.add(&path, content, (at, Role::Mounted));
+            self.add(&path, content, (root_index, Role::Mounted));
         }
         found.is_dir()
     }
 
     fn add(&mut self, path: &Path, mask: Mask, role: (usize, Role)) -> bool {
-        let why = match self.inotify.add_watch(path, mask | ADD) {
+        let why = match self.inotify.add_watch(path, mask | MASK_ADD) {
             Ok(watch) => {
                 let roles = self.roles.entry(watch).or_default();
                 roles.extend(Some(role).filter(|role| !roles.contains(role)));
                 return true;
             }
-            // It has just gone, of which an event is on its way.
+            // The path was just removed. An event for that will follow.
             Err(Errno::ENOENT | Errno::ENOTDIR) => return false,
-            // A folder may be passed through by those who may not read it.
-            Err(Errno::EACCES) if matches!(role.1, Role::Step(_)) => return false,
+            // An ancestor may be searchable without being readable.
+            Err(Errno::EACCES) if matches!(role.1, Role::Ancestor(_)) => return false,
             Err(Errno::ENOSPC) => "there are too many watches; raise fs.inotify.max_user_watches",
             Err(other) => other.desc(),
         };
-        self.troubles.insert(role.0, format!("cannot watch {}: {why}", path.display()));
+        self.warnings.insert(role.0, format!("cannot watch {}: {why}", path.display()));
         false
     }
 
-    fn sweep(&mut self) {
+    fn remove_unused(&mut self) {
         for (watch, _) in self.roles.extract_if(|_, roles| roles.is_empty()) {
             let _ = self.inotify.rm_watch(watch);
         }
     }
 }
 
-/// The names of a path, last first.
-fn steps(path: &Path) -> Vec<OsString> {
+fn reversed_components(path: &Path) -> Vec<OsString> {
     let is_step = |part: &Component| matches!(part, Component::Normal(_) | Component::ParentDir);
     path.components().filter(is_step).rev().map(|part| part.as_os_str().to_owned()).collect()
 }

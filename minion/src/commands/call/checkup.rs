@@ -1,29 +1,29 @@
-//! The answer of `doctor`, for a person.
+//! Formats the return of `doctor` as a readable report.
 
 use std::fmt::Write;
 
-use brine_common::terminal::neutralise;
+use brine_common::terminal::sanitize;
 use brine_wire::value::Value;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
 use crate::functions::Finding;
 
-/// `None` if the answer is an error, and not findings.
-pub(super) fn render(answer: &Value) -> Option<String> {
+/// Returns `None` if the value is an error instead of findings.
+pub(super) fn render(value: &Value) -> Option<String> {
     let mut all = IndexMap::new();
-    for (whose, findings) in answer.as_object()? {
-        all.insert(whose, Vec::<Finding>::deserialize(findings.clone()).ok()?);
+    for (subject, findings) in value.as_object()? {
+        all.insert(subject, Vec::<Finding>::deserialize(findings.clone()).ok()?);
     }
     let width = all.values().flatten().map(|finding| finding.check.chars().count()).max()?;
     let mut text = String::new();
-    for (whose, findings) in all {
-        let _ = writeln!(text, "{}", neutralise(whose));
-        for Finding { check, ok, found, mend } in findings {
-            let (verdict, check) = (if ok { "ok" } else { "FAILED" }, neutralise(&check));
-            let _ = writeln!(text, "  {verdict:6}  {check:width$}  {}", neutralise(&found));
-            if let Some(mend) = mend {
-                let _ = writeln!(text, "  {:6}  {:width$}  -> {}", "", "", neutralise(&mend));
+    for (subject, findings) in all {
+        let _ = writeln!(text, "{}", sanitize(subject));
+        for Finding { check, ok, found, advice } in findings {
+            let (status, check) = (if ok { "ok" } else { "FAILED" }, sanitize(&check));
+            let _ = writeln!(text, "  {status:6}  {check:width$}  {}", sanitize(&found));
+            if let Some(advice) = advice {
+                let _ = writeln!(text, "  {:6}  {:width$}  -> {}", "", "", sanitize(&advice));
             }
         }
     }

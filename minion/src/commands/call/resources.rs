@@ -1,4 +1,4 @@
-//! `brine-call -r`: a job on this minion and its resources, with no master.
+//! `brine-call -r`: runs a job on this minion and its resources, without a master.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,13 +15,13 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::{LOCAL, exit_status};
-use crate::functions::{self, Host, Return};
+use crate::functions::{self, CallContext, Return};
 use crate::resources::selection::{Batch, Selection};
-use crate::resources::{Lacking, Resources};
+use crate::resources::{Resources, Unsupported};
 
-/// The most batches that run at a time, and the most answers that wait for the printer.
-const BATCHES: usize = 8;
-const ANSWERS: usize = 256;
+/// Limits on concurrent batches, and on returns buffered for the printer.
+const MAX_CONCURRENT_BATCHES: usize = 8;
+const RETURN_BUFFER: usize = 256;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Resources")]
@@ -51,19 +51,20 @@ enum Outcome {
     Skipped(ResourceType),
 }
 
-/// Gives the highest exit status of the answers.
+/// Runs the job and returns the highest exit status among its returns.
 pub(super) async fn run(
     mut target: Target,
     call: Call,
-    host: Host,
+    ctx: CallContext,
     printer: Printer,
 ) -> Result<u8> {
-    target.reserve_minion_ids(&|id| id == host.config.id.as_str());
-    functions::settle_pillar(&host, &mut target).await?;
-    let (outcomes, inbox) = mpsc::channel(ANSWERS);
+    target.reserve_minion_ids(&|id| id == ctx.config.id.as_str());
+    functions::resolve_pillar_terms(&ctx, &mut target).await?;
+    let (outcomes, inbox) = mpsc::channel(RETURN_BUFFER);
     let function = call.function.clone();
-    let job = Job { resources: Resources::new(&host.config), call: Arc::new(call), host, outcomes };
-    // A slow reader must not keep the runtime from reading a driver's answers in time.
+    let job = Job { resources: Resources::new(&ctx.config), call: Arc::new(call), ctx, outcomes };
+    // Print on another thread, so that a slow reader of stdout cannot delay reading a driver's
+    // replies.
     let printing = blocking(move || print(inbox, printer, &function));
     let ((), status) = tokio::try_join!(biased; job.run(target), printing)?;
     Ok(status)
@@ -72,21 +73,21 @@ pub(super) async fn run(
 #[derive(Clone)]
 struct Job {
     call: Arc<Call>,
-    host: Host,
+    ctx: CallContext,
     resources: Resources,
     outcomes: mpsc::Sender<Outcome>,
 }
 
 impl Job {
     async fn run(self, target: Target) -> Result<()> {
-        let (config, call) = (self.host.config.clone(), self.call.clone());
-        let select = move || Selection::make(&config, target, &call);
+        let (config, call) = (self.ctx.config.clone(), self.call.clone());
+        let select = move || Selection::resolve(&config, target, &call);
         let (mut selection, mut running) = (blocking(select).await?, JoinSet::new());
         loop {
             let batch;
             (batch, selection) = blocking(move || (selection.next_batch(), selection)).await;
             let Some(batch) = batch? else { break };
-            if running.len() == BATCHES {
+            if running.len() == MAX_CONCURRENT_BATCHES {
                 running.join_next().await;
             }
             running.spawn(self.clone().run_batch(batch));
@@ -96,23 +97,23 @@ impl Job {
     }
 
     async fn run_batch(self, Batch { rtype, resources, labels }: Batch) {
-        let (answers, mut returns) = mpsc::channel(ANSWERS);
+        let (returns_tx, mut returns) = mpsc::channel(RETURN_BUFFER);
         let running = async {
             if !rtype.is_minion() {
-                return self.resources.run(&rtype, self.call.clone(), resources, answers).await;
+                return self.resources.run(&rtype, self.call.clone(), resources, returns_tx).await;
             }
-            let answer = functions::run((*self.call).clone(), self.host.clone()).await;
-            let _ = { answers }.send((0, answer)).await;
+            let ret = functions::run((*self.call).clone(), self.ctx.clone()).await;
+            let _ = { returns_tx }.send((0, ret)).await;
             Ok(())
         };
         let mut labels = Vec::from_iter(labels.into_iter().map(Some));
-        let passing = async {
-            while let Some((index, answer)) = returns.recv().await {
+        let forwarding = async {
+            while let Some((index, ret)) = returns.recv().await {
                 let Some((label, _)) = labels[index as usize].take() else { continue };
-                let _ = self.outcomes.send(Outcome::Returned(label, answer)).await;
+                let _ = self.outcomes.send(Outcome::Returned(label, ret)).await;
             }
         };
-        let (Err(Lacking), ()) = tokio::join!(running, passing) else { return };
+        let (Err(Unsupported), ()) = tokio::join!(running, forwarding) else { return };
         let why =
             format!("'{}' is not available for resources of type {rtype}.", self.call.function);
         for (label, is_named) in labels.into_iter().flatten() {
@@ -125,7 +126,8 @@ impl Job {
     }
 }
 
-/// As in Salt, one answer is shown bare and several by id. So the first waits for a second.
+/// Prints the returns. As in Salt, a single return is printed bare and several are keyed by id, so
+/// the first is held back until a second arrives.
 fn print(mut inbox: mpsc::Receiver<Outcome>, mut printer: Printer, function: &str) -> Result<u8> {
     let (mut first, mut count, mut status) = (None, 0_u64, 0);
     let mut skipped = BTreeMap::<ResourceType, u64>::new();

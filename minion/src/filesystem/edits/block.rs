@@ -1,4 +1,4 @@
-//! `file.blockreplace`
+//! The `file.blockreplace` edit.
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::python_regex::Regex;
@@ -14,11 +14,11 @@ pub(crate) struct Block<'a> {
     pub(crate) content: &'a str,
     /// `None` ends the content with a newline unless it has one.
     pub(crate) append_newline: Option<bool>,
-    pub(crate) otherwise: Otherwise,
+    pub(crate) if_missing: IfMissing,
 }
 
-/// Where a block goes if the file has none.
-pub(crate) enum Otherwise {
+/// Where to insert the block if the file has none.
+pub(crate) enum IfMissing {
     Nowhere,
     End,
     Start,
@@ -26,7 +26,7 @@ pub(crate) enum Otherwise {
     After(Regex),
 }
 
-impl Otherwise {
+impl IfMissing {
     pub(crate) fn new(
         append: bool,
         prepend: bool,
@@ -49,9 +49,9 @@ impl Otherwise {
 }
 
 impl Block<'_> {
-    pub(crate) fn applied(&self, text: &str) -> Result<String> {
-        let (markers, content) = self.checked()?;
-        if let Some(new) = replaced(text, markers, &content)? {
+    pub(crate) fn apply_to(&self, text: &str) -> Result<String> {
+        let (markers, content) = self.markers_and_content()?;
+        if let Some(new) = replace_blocks(text, markers, &content)? {
             return Ok(new);
         }
         let Markers { start, end, .. } = markers;
@@ -62,13 +62,13 @@ impl Block<'_> {
         Ok(appended(&text[..at], &[format!("{start}\n{content}{end}")]) + &text[at..])
     }
 
-    /// Refuses what can work on no file.
+    /// Rejects arguments that are invalid for any file.
     pub(crate) fn check(&self) -> Result<()> {
-        self.checked().map(drop)
+        self.markers_and_content().map(drop)
     }
 
-    /// The markers, and the text between them.
-    fn checked(&self) -> Result<(Markers<'_>, String)> {
+    /// Validates and returns the markers and the text to put between them.
+    fn markers_and_content(&self) -> Result<(Markers<'_>, String)> {
         let markers = Markers::new(self.marker_start, self.marker_end)?;
         let mut content = without_markers(&self.content.replace("\r\n", "\n"), markers);
         if self.append_newline.unwrap_or(!content.ends_with('\n')) {
@@ -85,16 +85,16 @@ impl Block<'_> {
     }
 
     fn offset(&self, text: &str) -> Result<Option<usize>> {
-        let (regex, is_after) = match &self.otherwise {
-            Otherwise::Nowhere => return Ok(None),
-            Otherwise::Start => return Ok(Some(0)),
-            Otherwise::End => return Ok(Some(text.len())),
-            Otherwise::Before(regex) => (regex, false),
-            Otherwise::After(regex) => (regex, true),
+        let (regex, is_after) = match &self.if_missing {
+            IfMissing::Nowhere => return Ok(None),
+            IfMissing::Start => return Ok(Some(0)),
+            IfMissing::End => return Ok(Some(text.len())),
+            IfMissing::Before(regex) => (regex, false),
+            IfMissing::After(regex) => (regex, true),
         };
         let mut offset = 0;
         for line in text.split_inclusive('\n') {
-            if regex.is_found(line)? {
+            if regex.is_match(line)? {
                 return Ok(Some(if is_after { offset + line.len() } else { offset }));
             }
             offset += line.len();
@@ -103,8 +103,8 @@ impl Block<'_> {
     }
 }
 
-/// `None` if the text has no such block.
-fn replaced(text: &str, markers: Markers<'_>, content: &str) -> Result<Option<String>> {
+/// Replaces the content of each matching block. Returns `None` if there is none.
+fn replace_blocks(text: &str, markers: Markers<'_>, content: &str) -> Result<Option<String>> {
     let lines = Vec::from_iter(text.split_inclusive('\n'));
     let (blocks, mut new, mut next) = (markers.blocks(&lines, content)?, String::new(), 0);
     for &Span { start, end, end_column } in &blocks {
@@ -115,7 +115,7 @@ fn replaced(text: &str, markers: Markers<'_>, content: &str) -> Result<Option<St
     Ok((!blocks.is_empty()).then(|| new + &lines[next..].concat()))
 }
 
-/// Content that comes with the markers around it would otherwise get a second pair.
+/// Strips markers that the content already includes, so that it does not get a second pair.
 fn without_markers(content: &str, markers: Markers<'_>) -> String {
     let mut lines = Vec::from_iter(content.split_inclusive('\n'));
     for Span { start, end, end_column } in markers.blocks(&lines, "").unwrap_or_default() {

@@ -1,4 +1,4 @@
-//! `file.line`
+//! The `file.line` edit.
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::python_regex::Regex;
@@ -6,13 +6,13 @@ use brine_common::tree::Content;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use super::{Edit, shown};
-use crate::filesystem::{Absolute, Access, Backup, Link, Mode, Place, TextFile};
-use crate::functions::Work;
+use super::{Edit, reported_diff};
+use crate::filesystem::{AbsolutePath, Access, Backup, Mode, PathAt, SymlinkMode, TextFile};
+use crate::functions::BlockingContext;
 
 #[derive(Deserialize)]
 pub(crate) struct Line {
-    name: Absolute,
+    name: AbsolutePath,
     content: Option<String>,
     #[serde(rename = "match")]
     pattern: Option<String>,
@@ -53,7 +53,7 @@ impl Edit for Line {
     const NAME: &str = "file.line";
     const HELP: &str = "Ensures, inserts, replaces or deletes one line of a file.";
 
-    fn name(&self) -> &Absolute {
+    fn name(&self) -> &AbsolutePath {
         &self.name
     }
 
@@ -78,36 +78,37 @@ impl Edit for Line {
         }
     }
 
-    fn edit(&self, work: &Work, dry_run: bool) -> Result<Option<Value>> {
-        let file = TextFile::open_or_new(work, &self.name)?;
+    fn edit(&self, ctx: &BlockingContext, dry_run: bool) -> Result<Option<Value>> {
+        let file = TextFile::open_or_new(ctx, &self.name)?;
         if !file.exists() && !self.create {
             ensure!(self.quiet, "{} does not exist", self.name);
             return Ok(None);
         }
-        let text = self.applied(file.text())?;
+        let text = self.apply_to(file.text())?;
         let access = Access::new(self.user.as_deref(), self.group.as_deref(), self.file_mode)?;
-        let other = match Place::existing(&self.name, Link::Followed)? {
+        let other = match PathAt::existing(&self.name, SymlinkMode::Follow)? {
             Some((_, status)) if access.changes(&status).is_empty() => None,
-            Some((place, _)) => {
-                (!dry_run).then(|| access.impose(&place)).transpose()?;
+            Some((path_at, _)) => {
+                (!dry_run).then(|| access.apply(&path_at)).transpose()?;
                 Some("New owner or mode")
             }
             None => {
                 let empty = Content::Bytes([].into());
-                let create = || Place::of(&self.name, Link::Followed)?.write(&empty, &access);
+                let create =
+                    || PathAt::resolve(&self.name, SymlinkMode::Follow)?.write(&empty, &access);
                 (!dry_run).then(create).transpose()?;
                 Some("New file")
             }
         };
         let stamp = || jiff::Timestamp::now().strftime(".%Y-%m-%d-%H-%M-%S").to_string();
         let diff = file.save(&text, &Backup(self.backup.then(stamp)), dry_run)?;
-        Ok(diff.or(other.map(String::from)).map(|diff| shown(diff, self.show_changes)))
+        Ok(diff.or(other.map(String::from)).map(|diff| reported_diff(diff, self.show_changes)))
     }
 }
 
 impl Line {
-    fn applied(&self, text: &str) -> Result<String> {
-        // After a final newline comes an empty line, as Salt counts.
+    fn apply_to(&self, text: &str) -> Result<String> {
+        // As in Salt, a final newline is followed by an empty line.
         let mut lines = Vec::from_iter(text.split_inclusive('\n').map(String::from));
         lines.extend(text.ends_with('\n').then(String::new));
 
@@ -131,22 +132,22 @@ impl Line {
                 lines.pop_if(|last| last.is_empty());
                 lines.push(lines.last().map_or(self.content().into(), |it| self.indented_like(it)));
             }
-            _ => self.put_by_anchors(&mut lines)?,
+            _ => self.insert_at_anchors(&mut lines)?,
         }
         let last = lines.pop().unwrap_or_default();
-        let ended = |line: String| match line.ends_with('\n') {
+        let terminated = |line: String| match line.ends_with('\n') {
             true => line,
             false => line.trim_end().to_owned() + "\n",
         };
-        let mut new = String::from_iter(lines.into_iter().map(ended).chain([last]));
-        let lacked_final_newline = !text.is_empty() && !text.ends_with('\n');
-        if !lacked_final_newline && !new.is_empty() && !new.ends_with('\n') {
+        let mut new = String::from_iter(lines.into_iter().map(terminated).chain([last]));
+        let had_no_final_newline = !text.is_empty() && !text.ends_with('\n');
+        if !had_no_final_newline && !new.is_empty() && !new.ends_with('\n') {
             new.push('\n');
         }
         Ok(new)
     }
 
-    fn put_by_anchors(&self, lines: &mut Vec<String>) -> Result<()> {
+    fn insert_at_anchors(&self, lines: &mut Vec<String>) -> Result<()> {
         let after = anchor(lines, "after", self.after.as_deref())?;
         let before = anchor(lines, "before", self.before.as_deref())?;
         let wanted = Vec::from_iter(self.content().trim().split('\n').map(str::trim));
@@ -154,7 +155,7 @@ impl Line {
             let there = lines.iter().skip(start).take(wanted.len());
             there.map(|line| line.trim()).eq(wanted.iter().copied())
         };
-        let (at, model) = match (after, before, self.mode) {
+        let (at, indent_source) = match (after, before, self.mode) {
             (Some(_), Some(before), Action::Insert) => (before, before),
             (Some(after), Some(before), _) => match before.checked_sub(after + 1) {
                 _ if (after + 1..before).any(is_at) => return Ok(()),
@@ -172,7 +173,7 @@ impl Line {
             (None, Some(before), _) => (before, before.saturating_sub(1)),
             (None, None, _) => bail!("no line matches `before` or `after`"),
         };
-        lines.insert(at, self.indented_like(&lines[model]));
+        lines.insert(at, self.indented_like(&lines[indent_source]));
         Ok(())
     }
 
@@ -180,22 +181,22 @@ impl Line {
         self.content.as_deref().unwrap_or_default()
     }
 
-    fn indented_like(&self, model: &str) -> String {
+    fn indented_like(&self, indent_source: &str) -> String {
         if self.indent == Some(false) {
             return self.content().into();
         }
-        let depth = model.len() - model.trim_start_matches([' ', '\t']).len();
-        [&model[..depth], self.content().trim_start()].concat()
+        let depth = indent_source.len() - indent_source.trim_start_matches([' ', '\t']).len();
+        [&indent_source[..depth], self.content().trim_start()].concat()
     }
 }
 
-/// The lines that hold a pattern as a regex, or as it is written.
+/// Returns the indexes of the lines that contain `pattern`, as a regex or literally.
 fn matching(lines: &[String], pattern: Option<&str>) -> Result<Vec<usize>> {
     let Some(pattern) = pattern.filter(|it| !it.is_empty()) else { return Ok(Vec::new()) };
     let regex = Regex::new(&format!("(?s){pattern}"))?;
     let mut found = Vec::new();
     for (index, line) in lines.iter().enumerate() {
-        found.extend((line.contains(pattern) || regex.is_found(line)?).then_some(index));
+        found.extend((line.contains(pattern) || regex.is_match(line)?).then_some(index));
     }
     Ok(found)
 }

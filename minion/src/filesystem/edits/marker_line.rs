@@ -1,37 +1,37 @@
-//! What a line has beside a marker of `file.blockreplace`.
+//! Classifies the text around a `file.blockreplace` marker in a line.
 
 #[derive(Clone, Copy)]
 pub(super) struct MarkerLine<'a> {
     before: &'a str,
     after: &'a str,
     pub(super) suffix: Suffix,
-    /// As `app {` does in `webapp {`.
+    /// The marker starts in the middle of a word, as `app {` does in `webapp {`.
     pub(super) continues_a_word: bool,
 }
 
-/// What follows the marker `app`.
+/// The kind of text that follows a marker. The examples use the marker `app`.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Suffix {
-    /// No part of a name: `app`, `app -->`, `app (do not edit)`.
+    /// Not part of a block name: `app`, `app -->`, `app (do not edit)`.
     Remark,
     /// `app2`, `app-db`, `app[1]`, `app#`
     Joined,
     /// `app two`, `app two (do not edit)`
     Word,
-    /// A name or a remark: `app by ops`, `app (old)`, `app*`.
+    /// Either a name or a remark: `app by ops`, `app (old)`, `app*`.
     Unclear,
 }
 
-/// From the best match to the worst.
+/// How well a line matches a marker, from best to worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Fit {
+pub(super) enum MatchQuality {
     Alone,
     WithPunctuation,
     WithWords,
 }
 
 impl<'a> MarkerLine<'a> {
-    /// One for each place where `line` has `marker`.
+    /// Yields one item for each occurrence of `marker` in `line`.
     pub(super) fn all(line: &'a str, marker: &str) -> impl Iterator<Item = Self> {
         line.match_indices(marker).map(move |(at, _)| {
             let (before, after) = (&line[..at], &line[at + marker.len()..]);
@@ -40,16 +40,18 @@ impl<'a> MarkerLine<'a> {
         })
     }
 
-    pub(super) fn fit(&self) -> Fit {
+    pub(super) fn match_quality(&self) -> MatchQuality {
         match [self.before, self.after] {
-            sides if sides.iter().all(|side| side.trim().is_empty()) => Fit::Alone,
-            sides if sides.iter().all(|side| !side.contains(is_word)) => Fit::WithPunctuation,
-            _ => Fit::WithWords,
+            sides if sides.iter().all(|side| side.trim().is_empty()) => MatchQuality::Alone,
+            sides if sides.iter().all(|side| !side.contains(is_word)) => {
+                MatchQuality::WithPunctuation
+            }
+            _ => MatchQuality::WithWords,
         }
     }
 
-    /// Whether the same name begins after both markers.
-    pub(super) fn has_name_of(&self, other: &Self) -> bool {
+    /// Whether both markers are followed by the same name.
+    pub(super) fn has_same_name(&self, other: &Self) -> bool {
         let name = |line: &Self| {
             let mut parts = line.after.split_whitespace().map(without_closing);
             parts.find(|part| !part.is_empty())
@@ -57,16 +59,17 @@ impl<'a> MarkerLine<'a> {
         name(self).is_some() && name(self) == name(other)
     }
 
-    /// Whether the same words stand before both markers, as in `# web BEGIN`. A word that begins the
-    /// line does not count, since it may begin a comment, as `REM` and `dnl` do.
-    pub(super) fn has_label_of(&self, other: &Self) -> bool {
+    /// Whether both markers are preceded by the same words, as in `# web BEGIN`. A word at the
+    /// start of the line is ignored, because it may open a comment, as `REM` and `dnl` do.
+    pub(super) fn has_same_label(&self, other: &Self) -> bool {
         let label = |line: &Self| {
             words(line.before.trim_start_matches([' ', '\t', '@']).trim_start_matches(is_word))
         };
         !label(self).is_empty() && label(self) == label(other)
     }
 
-    /// How much of an end marker's line is content. A comment sign that `start` has too is not.
+    /// The length of the content that precedes an end marker on its line. A comment prefix that
+    /// `start` also has is not content.
     pub(super) fn content_length(&self, start: &MarkerLine<'_>) -> usize {
         let signs = [start.before, start.before.trim_start()];
         let mut signs = signs.into_iter().filter(|sign| !sign.trim().is_empty());
@@ -95,7 +98,7 @@ impl Suffix {
     }
 }
 
-/// Without what closes a comment, a bracket or a sentence.
+/// Strips trailing characters that close a comment, a bracket or a sentence.
 fn without_closing(text: &str) -> &str {
     let ends = ["*/", "*)", "#}", "#>", ".", ",", ":", ";"];
     let text = ends.iter().find_map(|end| text.strip_suffix(end)).unwrap_or(text);

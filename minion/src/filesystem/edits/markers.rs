@@ -1,11 +1,11 @@
-//! Finds the blocks that a pair of markers means.
+//! Finds the blocks delimited by a pair of markers.
 //!
-//! A marker may be only a part of its line. What follows it is then a remark, as in
-//! `# BEGIN app (do not edit)`, or the rest of another block's name, as in `# BEGIN app two`.
+//! A marker may be only part of its line. The text after it is then either a remark, as in `# BEGIN
+//! app (do not edit)`, or the rest of another block's name, as in `# BEGIN app two`.
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::marker_line::{Fit, MarkerLine, Suffix, words};
+use super::marker_line::{MarkerLine, MatchQuality, Suffix, words};
 
 #[derive(Clone, Copy)]
 pub(super) struct Markers<'a> {
@@ -14,7 +14,7 @@ pub(super) struct Markers<'a> {
     naming: Naming,
 }
 
-/// Which of the markers say what block they belong to.
+/// Which of the two markers contain the block's name.
 #[derive(Clone, Copy, PartialEq)]
 enum Naming {
     /// `# BEGIN app` and `# END app`
@@ -30,13 +30,13 @@ enum Naming {
 pub(super) struct Span {
     pub(super) start: usize,
     pub(super) end: usize,
-    /// Where the content stops in the line of the end marker.
+    /// The column where the content ends in the end marker's line.
     pub(super) end_column: usize,
 }
 
 #[derive(PartialEq)]
-enum Owner {
-    User,
+enum BlockOwner {
+    ThisState,
     Other,
     Unknown,
 }
@@ -59,9 +59,10 @@ impl<'a> Markers<'a> {
         Ok(Self { start, end, naming })
     }
 
-    /// The blocks that are to hold `content`. Only the lines that fit the start marker best begin one.
+    /// Finds the blocks to fill with `content`. Only the lines that best match the start marker
+    /// begin a block.
     pub(super) fn blocks(&self, lines: &[&str], content: &str) -> Result<Vec<Span>> {
-        let (mut own, mut unknown, mut last_end) = (Vec::new(), Vec::new(), None);
+        let (mut matched, mut unknown, mut last_end) = (Vec::new(), Vec::new(), None);
         for (index, line) in lines.iter().enumerate() {
             let Some(start) = self.start_in(line).filter(|_| last_end != Some(index)) else {
                 continue;
@@ -74,16 +75,16 @@ impl<'a> Markers<'a> {
             });
             last_end = span.map(|span| span.end);
             match self.owner(&start, end.as_ref().map(|(_, it)| it)) {
-                Owner::User => own.push((start.fit(), line.trim(), span)),
-                Owner::Unknown => unknown.extend(span),
-                Owner::Other => {}
+                BlockOwner::ThisState => matched.push((start.match_quality(), line.trim(), span)),
+                BlockOwner::Unknown => unknown.extend(span),
+                BlockOwner::Other => {}
             }
         }
-        let Some((best, first, _)) = own.iter().min_by_key(|(fit, ..)| *fit).copied() else {
-            return self.if_nothing_is_lost(unknown, lines, content);
+        let Some((best, first, _)) = matched.iter().min_by_key(|(fit, ..)| *fit).copied() else {
+            return self.accept_ambiguous(unknown, lines, content);
         };
         let mut blocks = Vec::<Span>::new();
-        for (_, line, span) in own.into_iter().filter(|(fit, ..)| *fit == best) {
+        for (_, line, span) in matched.into_iter().filter(|(fit, ..)| *fit == best) {
             ensure!(
                 line == first,
                 "several different lines hold the marker {:?}; give the whole line that is meant",
@@ -102,8 +103,9 @@ impl<'a> Markers<'a> {
         Ok(blocks)
     }
 
-    /// A block that may be another's is taken if it is the only one, and is empty or has the content.
-    fn if_nothing_is_lost(
+    /// Accepts a block that may belong to another state only if it is the sole candidate, and is
+    /// empty or already has `content`.
+    fn accept_ambiguous(
         &self,
         unknown: Vec<Span>,
         lines: &[&str],
@@ -122,40 +124,46 @@ impl<'a> Markers<'a> {
         Ok(unknown)
     }
 
-    fn owner(&self, start: &MarkerLine<'_>, end: Option<&MarkerLine<'_>>) -> Owner {
+    fn owner(&self, start: &MarkerLine<'_>, end: Option<&MarkerLine<'_>>) -> BlockOwner {
         use {Naming::*, Suffix::*};
         let Some(end) = end else {
             let is_other = matches!((start.suffix, self.naming), (Joined, _) | (Word, Start));
-            return if is_other { Owner::Other } else { Owner::User };
+            return if is_other { BlockOwner::Other } else { BlockOwner::ThisState };
         };
         let owner = match (start.suffix, self.naming) {
-            (Remark, _) => Owner::User,
-            _ if start.has_name_of(end) => match (start.suffix, end.suffix) {
-                (Joined | Word, _) | (_, Word) => Owner::Other,
-                _ => Owner::Unknown,
+            (Remark, _) => BlockOwner::ThisState,
+            _ if start.has_same_name(end) => match (start.suffix, end.suffix) {
+                (Joined | Word, _) | (_, Word) => BlockOwner::Other,
+                _ => BlockOwner::Unknown,
             },
-            (Joined, Start | Neither) | (Word, Start) => Owner::Other,
-            (Joined, Both) | (Word, Neither) | (Unclear, Start) => Owner::Unknown,
-            _ if end.suffix == Word => Owner::Unknown,
-            (Word, Both) | (Unclear, Both | Neither) => Owner::User,
+            (Joined, Start | Neither) | (Word, Start) => BlockOwner::Other,
+            (Joined, Both) | (Word, Neither) | (Unclear, Start) => BlockOwner::Unknown,
+            _ if end.suffix == Word => BlockOwner::Unknown,
+            (Word, Both) | (Unclear, Both | Neither) => BlockOwner::ThisState,
         };
-        if owner == Owner::User && start.has_label_of(end) { Owner::Unknown } else { owner }
+        if owner == BlockOwner::ThisState && start.has_same_label(end) {
+            BlockOwner::Unknown
+        } else {
+            owner
+        }
     }
 
-    /// One marker may be a part of the other. A line that holds the longer one is that one's.
+    /// Finds the start marker in a line. If one marker is a substring of the other, a line that has
+    /// the longer one counts only for that one.
     fn start_in<'l>(&self, line: &'l str) -> Option<MarkerLine<'l>> {
-        let is_end = is_part(self.start, self.end) && line.contains(self.end);
+        let is_end = is_substring(self.start, self.end) && line.contains(self.end);
         let all = MarkerLine::all(line, self.start).filter(|it| !it.continues_a_word && !is_end);
         all.min_by_key(|it| it.suffix == Suffix::Joined)
     }
 
     fn end_in<'l>(&self, line: &'l str) -> Option<MarkerLine<'l>> {
-        let is_start = is_part(self.end, self.start) && line.contains(self.start);
+        let is_start = is_substring(self.end, self.start) && line.contains(self.start);
         let all = MarkerLine::all(line, self.end).filter(|_| !is_start);
         all.min_by_key(|it| it.suffix == Suffix::Joined)
     }
 
-    /// It passes over blocks inside this one. Content may stand right before the end marker.
+    /// Finds the end marker of the block that starts at line `at`, skipping nested blocks. Content
+    /// may directly precede the end marker.
     fn end_of<'l>(
         &self,
         lines: &[&'l str],
@@ -166,14 +174,16 @@ impl<'a> Markers<'a> {
         for (index, line) in lines.iter().enumerate().skip(at + 1) {
             if let Some(end) = self.end_in(line) {
                 let is_closed = |it: &MarkerLine<'_>| match end.suffix {
-                    Suffix::Remark => it.fit() == Fit::Alone || self.naming == Naming::Start,
-                    _ => it.has_name_of(&end),
+                    Suffix::Remark => {
+                        it.match_quality() == MatchQuality::Alone || self.naming == Naming::Start
+                    }
+                    _ => it.has_same_name(&end),
                 };
                 if let Some(position) = inner.iter().rposition(is_closed) {
                     inner.truncate(position);
                     continue;
                 }
-                if end.suffix != Suffix::Joined || start.has_name_of(&end) {
+                if end.suffix != Suffix::Joined || start.has_same_name(&end) {
                     return Some((index, end));
                 }
             }
@@ -183,6 +193,6 @@ impl<'a> Markers<'a> {
     }
 }
 
-fn is_part(marker: &str, other: &str) -> bool {
+fn is_substring(marker: &str, other: &str) -> bool {
     marker.trim() != other.trim() && other.contains(marker)
 }

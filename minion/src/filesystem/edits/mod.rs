@@ -1,4 +1,4 @@
-//! Edits of text that a state and a function have in common.
+//! Text edits shared by the `file` states and the `file.*` functions.
 
 mod block;
 mod line;
@@ -7,37 +7,38 @@ mod markers;
 mod replace;
 
 use anyhow::Result;
-pub(crate) use block::{Block, Otherwise};
+pub(crate) use block::{Block, IfMissing};
 use brine_wire::value::Value;
 pub(crate) use line::Line;
 pub(crate) use replace::{Flags, Replace};
 
-use super::Absolute;
-use crate::functions::Work;
+use super::AbsolutePath;
+use crate::functions::BlockingContext;
 
-/// The arguments of an edit, of which the first is the file's `name`.
+/// The arguments of an edit. The first is the file's `name`.
 pub(crate) trait Edit: serde::de::DeserializeOwned + 'static {
     const NAME: &'static str;
     const HELP: &'static str;
 
-    fn name(&self) -> &Absolute;
+    fn name(&self) -> &AbsolutePath;
 
-    /// Refuses what can work on no file.
+    /// Rejects arguments that are invalid for any file.
     fn check(&self) -> Result<()>;
 
-    /// `None` if the file is as it should be, and otherwise what to [show](shown) of the change.
-    fn edit(&self, work: &Work, dry_run: bool) -> Result<Option<Value>>;
+    /// Applies the edit. Returns `None` if the file needs no change, and otherwise the [diff to
+    /// report](reported_diff).
+    fn edit(&self, ctx: &BlockingContext, dry_run: bool) -> Result<Option<Value>>;
 }
 
-/// A diff, or `true` in its place if `show_changes` is off.
-pub(crate) fn shown(diff: String, show_changes: Option<bool>) -> Value {
+/// Returns the diff, or `true` if `show_changes` is off.
+pub(crate) fn reported_diff(diff: String, show_changes: Option<bool>) -> Value {
     if show_changes == Some(false) { true.into() } else { diff.into() }
 }
 
-/// Adds lines at the end, after ending the last one if that is open.
+/// Appends lines, first adding a newline if the text does not end with one.
 pub(crate) fn appended(text: &str, lines: &[impl AsRef<str>]) -> String {
-    let is_open = !text.is_empty() && !text.ends_with('\n') && !lines.is_empty();
-    [text, if is_open { "\n" } else { "" }, &prepended("", lines)].concat()
+    let is_unterminated = !text.is_empty() && !text.ends_with('\n') && !lines.is_empty();
+    [text, if is_unterminated { "\n" } else { "" }, &prepended("", lines)].concat()
 }
 
 pub(crate) fn prepended(text: &str, lines: &[impl AsRef<str>]) -> String {

@@ -1,24 +1,24 @@
-//! `file.replace`
+//! The `file.replace` edit.
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::python_regex::{self, Regex};
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use super::{Edit, appended, prepended, shown};
-use crate::filesystem::{Absolute, Backup, TextFile};
-use crate::functions::Work;
+use super::{Edit, appended, prepended, reported_diff};
+use crate::filesystem::{AbsolutePath, Backup, TextFile};
+use crate::functions::BlockingContext;
 
 #[derive(Deserialize)]
 pub(crate) struct Replace {
-    name: Absolute,
+    name: AbsolutePath,
     pattern: String,
     repl: String,
     #[serde(default)]
     count: usize,
     #[serde(default)]
     flags: Flags,
-    /// The whole file is always read.
+    /// Ignored: the whole file is always read.
     #[serde(rename = "bufsize")]
     _bufsize: Option<Value>,
     #[serde(default)]
@@ -39,7 +39,7 @@ impl Edit for Replace {
     const NAME: &str = "file.replace";
     const HELP: &str = "Replaces what a Python regex matches in a file.";
 
-    fn name(&self) -> &Absolute {
+    fn name(&self) -> &AbsolutePath {
         &self.name
     }
 
@@ -51,26 +51,26 @@ impl Edit for Replace {
         self.flags.compile(&self.pattern).map(drop).context("argument `pattern`")
     }
 
-    fn edit(&self, work: &Work, dry_run: bool) -> Result<Option<Value>> {
+    fn edit(&self, ctx: &BlockingContext, dry_run: bool) -> Result<Option<Value>> {
         if self.ignore_if_missing && !self.name.try_exists()? {
             return Ok(None);
         }
-        let file = TextFile::open(work, &self.name)?.for_pattern(&self.pattern);
-        let diff = file.save(&self.applied(file.text())?, &self.backup, dry_run)?;
-        Ok(diff.map(|diff| shown(diff, self.show_changes)))
+        let file = TextFile::open(ctx, &self.name)?.for_pattern(&self.pattern);
+        let diff = file.save(&self.apply_to(file.text())?, &self.backup, dry_run)?;
+        Ok(diff.map(|diff| reported_diff(diff, self.show_changes)))
     }
 }
 
 impl Replace {
-    fn applied(&self, text: &str) -> Result<String> {
+    fn apply_to(&self, text: &str) -> Result<String> {
         let regex = self.flags.compile(&self.pattern)?;
         let repl = self.repl.replace('\\', if self.backslash_literal { r"\\" } else { r"\" });
-        if regex.is_found(text)? || !(self.append_if_not_found || self.prepend_if_not_found) {
+        if regex.is_match(text)? || !(self.append_if_not_found || self.prepend_if_not_found) {
             return regex.replace(text, &repl, self.count);
         }
         let line = self.not_found_content.as_ref().unwrap_or(&self.repl);
         let present = self.flags.compile(&format!(r"^{}\r?$", python_regex::escape(line)))?;
-        Ok(match present.is_found(text)? {
+        Ok(match present.is_match(text)? {
             true => text.into(),
             false if self.append_if_not_found => appended(text, &[line]),
             false => prepended(text, &[line]),

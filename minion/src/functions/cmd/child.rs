@@ -1,4 +1,5 @@
-//! A command's process, in a session of its own so that all that it starts can be killed with it.
+//! A command's child process. It runs in its own session, so that its descendants can be killed
+//! with it.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -21,23 +22,23 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe::Receiver;
 use tokio::time::{sleep, timeout};
 
-/// How long a process that outlives the command may add to its output.
-const GRACE: Duration = Duration::from_millis(250);
+/// How long to keep reading output from processes that outlive the command.
+const OUTPUT_GRACE: Duration = Duration::from_millis(250);
 
-static ARE_SPARED: AtomicBool = AtomicBool::new(false);
+static LEAVE_RUNNING: AtomicBool = AtomicBool::new(false);
 
-/// From now on a command that is given up is left to run. It may be dpkg, or what starts the
-/// service again.
-pub(crate) fn spare_commands() {
-    ARE_SPARED.store(true, Ordering::Relaxed);
+/// From now on, a dropped command is left running instead of killed. It may be dpkg, or the command
+/// that restarts the daemon.
+pub(crate) fn leave_commands_running() {
+    LEAVE_RUNNING.store(true, Ordering::Relaxed);
 }
 
-/// What a process does to itself before it becomes the command.
+/// Settings that the child applies to itself between fork and exec.
 #[derive(Default)]
-pub(super) struct Setup {
+pub(super) struct PreExec {
     pub(super) identity: Option<Identity>,
     pub(super) umask: Option<Mode>,
-    /// This process's id, if the command is to be killed when the thread that starts it ends.
+    /// This process's id, if the command should be killed when the spawning thread exits.
     pub(super) parent: Option<Pid>,
 }
 
@@ -47,7 +48,7 @@ pub(super) struct Identity {
     pub(super) groups: Vec<Gid>,
 }
 
-/// Dropped before the command has exited, it kills the command's process group.
+/// A running command. Dropping it before the command exits kills the process group.
 pub(super) struct Child {
     pub(super) pid: u32,
     process: tokio::process::Child,
@@ -56,40 +57,40 @@ pub(super) struct Child {
     streams: [Stream; 2],
 }
 
-pub(super) struct Ended {
-    /// The exit status, or minus the signal. `None` if the time ran out.
+pub(super) struct ChildOutput {
+    /// The exit status, or the negated signal number. `None` on timeout.
     pub(super) status: Option<i32>,
     pub(super) output: [Vec<u8>; 2],
 }
 
 #[derive(Default)]
 struct Stream {
-    /// `None` once it has closed.
+    /// `None` once the pipe has closed.
     pipe: Option<Receiver>,
     bytes: Vec<u8>,
 }
 
 impl Child {
-    /// It blocks until the program has been loaded.
+    /// Spawns the command. Blocks until exec has completed.
     pub(super) fn start(
         mut command: Command,
-        setup: Setup,
+        setup: PreExec,
         input: Option<String>,
-        merge_errors: bool,
+        merge_stderr: bool,
     ) -> Result<Self> {
-        let (output, to_output) = Stream::open()?;
-        let (errors, to_errors) = if merge_errors {
-            (Stream::default(), to_output.try_clone()?)
+        let (output, stdout_writer) = Stream::open()?;
+        let (stderr, stderr_writer) = if merge_stderr {
+            (Stream::default(), stdout_writer.try_clone()?)
         } else {
             Stream::open()?
         };
         command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() });
-        command.stdout(to_output).stderr(to_errors);
+        command.stdout(stdout_writer).stderr(stderr_writer);
         let (pid, process) = spawn(command, setup)?;
-        Ok(Self { pid, process, input: input.unwrap_or_default(), streams: [output, errors] })
+        Ok(Self { pid, process, input: input.unwrap_or_default(), streams: [output, stderr] })
     }
 
-    pub(super) async fn finish(mut self, limit: Option<Duration>) -> Result<Ended> {
+    pub(super) async fn finish(mut self, limit: Option<Duration>) -> Result<ChildOutput> {
         let (stdin, input) = (self.process.stdin.take(), std::mem::take(&mut self.input));
         let feed = async move {
             if let Some(mut stdin) = stdin {
@@ -98,7 +99,7 @@ impl Child {
             }
             Ok(())
         };
-        let serve = async {
+        let pump_io = async {
             tokio::try_join!(read(&mut self.streams), feed)?;
             std::future::pending().await
         };
@@ -106,21 +107,24 @@ impl Child {
             biased;
             status = self.process.wait() => Some(status.context("cannot wait for the command")?),
             () = sleep(limit.unwrap_or_default()), if limit.is_some() => None,
-            failure = serve => return failure,
+            failure = pump_io => return failure,
         };
         self.kill();
-        timeout(GRACE, read(&mut self.streams)).await.unwrap_or(Ok(()))?;
-        let [output, errors] = std::mem::take(&mut self.streams);
-        for pipe in [output.pipe, errors.pipe].into_iter().flatten() {
-            if let Err(error) = blocking(move || discard(pipe)).await {
-                tracing::warn!("a process that a command left has lost its output: {error:#}");
+        timeout(OUTPUT_GRACE, read(&mut self.streams)).await.unwrap_or(Ok(()))?;
+        let [output, stderr] = std::mem::take(&mut self.streams);
+        for pipe in [output.pipe, stderr.pipe].into_iter().flatten() {
+            if let Err(error) = blocking(move || drain_in_background(pipe)).await {
+                tracing::warn!(
+                    "cannot drain the output of a command's background process: {error:#}"
+                );
             }
         }
         let status = status.and_then(|status| status.code().or(status.signal().map(|n| -n)));
-        Ok(Ended { status, output: [output.bytes, errors.bytes] })
+        Ok(ChildOutput { status, output: [output.bytes, stderr.bytes] })
     }
 
-    /// Does nothing once the command has been waited for. Until then its pid cannot be another's.
+    /// Kills the process group. Does nothing once the child has been reaped, as its pid may then be
+    /// reused.
     fn kill(&self) {
         if let Some(pid) = self.process.id() {
             let _ = killpg(Pid::from_raw(pid as i32), Signal::SIGKILL);
@@ -130,16 +134,16 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if !ARE_SPARED.load(Ordering::Relaxed) {
+        if !LEAVE_RUNNING.load(Ordering::Relaxed) {
             return self.kill();
         }
         let pipes = self.streams.iter_mut().filter_map(|stream| stream.pipe.take());
-        pipes.for_each(|pipe| _ = discard(pipe));
+        pipes.for_each(|pipe| _ = drain_in_background(pipe));
     }
 }
 
-/// Starts a command that nobody waits for, and returns its pid.
-pub(super) fn detach(mut command: Command, setup: Setup) -> Result<u32> {
+/// Spawns a background command and returns its pid.
+pub(super) fn detach(mut command: Command, setup: PreExec) -> Result<u32> {
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     Ok(spawn(command, setup)?.0)
 }
@@ -152,16 +156,16 @@ impl Stream {
     }
 }
 
-/// Reads until both have closed. Cancelling it loses nothing.
-async fn read([output, errors]: &mut [Stream; 2]) -> Result<()> {
-    while output.pipe.is_some() || errors.pipe.is_some() {
+/// Reads until both streams close. Cancel safe.
+async fn read([output, stderr]: &mut [Stream; 2]) -> Result<()> {
+    while output.pipe.is_some() || stderr.pipe.is_some() {
         tokio::select! {
             read = read_some(output) => read,
-            read = read_some(errors) => read,
+            read = read_some(stderr) => read,
         }
         .context("cannot read the command's output")?;
         ensure!(
-            output.bytes.len() + errors.bytes.len() <= RETURN_BYTES,
+            output.bytes.len() + stderr.bytes.len() <= RETURN_BYTES,
             "the command was stopped, since its output passed the limit of 64 MiB on a return; \
              send the output to a file"
         );
@@ -178,17 +182,17 @@ async fn read_some(stream: &mut Stream) -> io::Result<()> {
     Ok(())
 }
 
-/// A daemon that writes to a closed pipe is killed. So the pipe that one holds gets a reader which
-/// lasts as long as it does, whatever becomes of this process.
-fn discard(pipe: Receiver) -> Result<()> {
+/// Hands the pipe to a `cat` that discards its data. A background process that writes to a closed
+/// pipe is killed by SIGPIPE, so it needs a reader that can outlive this process.
+fn drain_in_background(pipe: Receiver) -> Result<()> {
     let mut cat = Command::new(super::which("cat".as_ref()).context("there is no `cat`")?);
     cat.stdin(pipe.into_blocking_fd()?).stdout(Stdio::null()).stderr(Stdio::null());
     cat.current_dir("/");
-    spawn(cat, Setup::default()).map(drop)
+    spawn(cat, PreExec::default()).map(drop)
 }
 
-/// The runtime collects a child that is dropped.
-fn spawn(mut command: Command, setup: Setup) -> Result<(u32, tokio::process::Child)> {
+/// Spawns the command. Tokio reaps the child if its handle is dropped.
+fn spawn(mut command: Command, setup: PreExec) -> Result<(u32, tokio::process::Child)> {
     let program = command.get_program().to_owned();
     let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let descriptors = descriptors.try_into().unwrap_or(i32::MAX);
@@ -199,7 +203,7 @@ fn spawn(mut command: Command, setup: Setup) -> Result<(u32, tokio::process::Chi
     Ok((process.id().context("the command has no pid")?, process))
 }
 
-impl Setup {
+impl PreExec {
     /// Runs between fork and exec.
     fn apply(&self, descriptors: i32) -> io::Result<()> {
         setsid()?;
@@ -208,7 +212,7 @@ impl Setup {
             unsafe { libc::signal(signal as i32, libc::SIG_DFL) };
         }
         SigSet::empty().thread_set_mask()?;
-        // They are marked and not closed, since one of them reports a failure of exec.
+        // Set CLOEXEC instead of closing, since one descriptor reports a failed exec.
         // SAFETY: these calls take no pointers, and change only a flag of each descriptor.
         unsafe {
             if libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) != 0 {
@@ -225,7 +229,7 @@ impl Setup {
             setgid(*gid)?;
             setuid(*uid)?;
         }
-        // A change of user would undo it.
+        // This comes last, because changing the user clears the parent-death signal.
         if let Some(parent) = self.parent {
             set_pdeathsig(Signal::SIGKILL)?;
             if getppid() != parent {

@@ -5,13 +5,14 @@ use brine_common::arguments::bind;
 use brine_common::function::Function;
 use brine_wire::Call;
 
-use super::invocation::{Errors, Ran};
+use super::invocation::{CommandOutput, Stderr};
 use super::script::RunScript;
-use super::{Answer, Shell, answer_of, logged, run};
-use crate::functions::{Return, Task, Work};
+use super::{Shell, ValueFn, return_format, run, with_log_policy};
+use crate::functions::{BlockingContext, BlockingFunction, Return};
 
-impl Ran {
-    /// A command that timed out or was killed, as for lack of memory, has said neither yes nor no.
+impl CommandOutput {
+    /// Fails if the command timed out or was killed (by the OOM killer, say), as its status then
+    /// means neither true nor false.
     pub(crate) fn ensure_finished(&self) -> Result<()> {
         ensure!(!self.timed_out, "the command timed out");
         let status = self.retcode.unwrap_or_default();
@@ -20,18 +21,24 @@ impl Ran {
     }
 }
 
-impl Work {
-    /// As [`Work::call`], but it is an error if the command of a `cmd.*` function does not finish.
+impl BlockingContext {
+    /// Like [`BlockingContext::call`], but fails if the command of a `cmd.*` function does not
+    /// finish.
     pub(crate) fn call_as_condition(&self, call: &Call) -> Result<Return> {
-        let (ran, value): (_, Answer) = match (&*call.function, answer_of(&call.function)) {
-            (RunScript::NAME, _) => (bind::<RunScript>(call)?.execute(self)?, |ran| ran.report()),
-            (Shell::NAME, Some((_, value))) => {
-                (self.wait(logged(bind(call)?, &self.host).run(true, Errors::WithOutput))?, value)
+        let (result, value): (_, ValueFn) = match (&*call.function, return_format(&call.function)) {
+            (RunScript::NAME, _) => {
+                (bind::<RunScript>(call)?.execute(self)?, |result| result.report())
             }
-            (_, Some((errors, value))) => (self.wait(run(bind(call)?, &self.host, errors))?, value),
+            (Shell::NAME, Some((_, value))) => (
+                self.wait(with_log_policy(bind(call)?, &self.call_ctx).run(true, Stderr::Merged))?,
+                value,
+            ),
+            (_, Some((stderr_mode, value))) => {
+                (self.wait(run(bind(call)?, &self.call_ctx, stderr_mode))?, value)
+            }
             (_, None) => return self.call(call),
         };
-        ran.ensure_finished()?;
-        Ok(Return { retcode: ran.verdict, value: value(ran) })
+        result.ensure_finished()?;
+        Ok(Return { retcode: result.function_retcode, value: value(result) })
     }
 }

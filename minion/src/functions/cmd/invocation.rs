@@ -1,4 +1,4 @@
-//! The arguments that all of `cmd.*` share, and what they mean.
+//! The arguments common to all `cmd.*` functions, and how they are applied.
 
 mod options;
 pub(super) mod remote;
@@ -21,17 +21,17 @@ use nix::sys::stat::Mode;
 use nix::unistd::{Gid, Pid, Uid, User, getgrouplist};
 use serde::Deserialize;
 
-use super::child::{self, Child, Identity, Setup};
+use super::child::{self, Child, Identity, PreExec};
 use super::{SYSTEM_PATH, is_program, words};
 
-/// Set to `C`, so that output can be parsed whatever the host's language.
+/// Locale variables that are set to `C`, so that output can be parsed whatever the host's language.
 const LOCALE: &str = "LANGUAGE LC_ADDRESS LC_COLLATE LC_CTYPE LC_IDENTIFICATION LC_MEASUREMENT \
     LC_MESSAGES LC_MONETARY LC_NAME LC_NUMERIC LC_PAPER LC_TELEPHONE LC_TIME";
 
 #[derive(Default, Deserialize)]
 pub(super) struct Invocation {
     cmd: String,
-    /// The arguments, where `cmd` is a program and not a command line.
+    /// The argument list, when `cmd` is a program rather than a command line.
     #[serde(skip)]
     words: Option<Vec<String>>,
     #[serde(skip)]
@@ -79,31 +79,31 @@ enum LogLevel {
     Error,
 }
 
-/// Where standard error goes unless `redirect_stderr` says.
+/// Where standard error goes, unless `redirect_stderr` overrides it.
 #[derive(PartialEq)]
-pub(super) enum Errors {
-    WithOutput,
-    Apart,
+pub(super) enum Stderr {
+    Merged,
+    Separate,
 }
 
 #[derive(Default)]
-pub(crate) struct Ran {
+pub(crate) struct CommandOutput {
     pub(super) pid: u32,
-    /// `None` for a command in the background.
+    /// `None` for a background command.
     pub(super) retcode: Option<i32>,
-    /// The retcode of the function.
-    pub(crate) verdict: i32,
+    /// The function's retcode: the command's, or 0 with `ignore_retcode` unless it timed out.
+    pub(crate) function_retcode: i32,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
     pub(crate) timed_out: bool,
 }
 
-impl Ran {
+impl CommandOutput {
     pub(crate) fn succeeded(&self) -> bool {
-        self.verdict == 0
+        self.function_retcode == 0
     }
 
-    /// The answer of `cmd.run_all`.
+    /// The return value of `cmd.run_all`.
     pub(crate) fn report(&self) -> Value {
         let Self { pid, retcode, stdout, stderr, .. } = self;
         json!({"pid": pid, "retcode": retcode, "stdout": stdout, "stderr": stderr})
@@ -111,19 +111,20 @@ impl Ran {
 }
 
 impl Invocation {
-    pub(super) fn of(cmd: String) -> Self {
+    pub(super) fn new(cmd: String) -> Self {
         Self { cmd, ..Self::default() }
     }
 
-    /// For a command that may have been put together from pillar, which goes to no log.
-    pub(super) fn discreet(self) -> Self {
+    /// Turns logging off unless `output_loglevel` is set. For commands that may contain pillar
+    /// data, which must not be logged.
+    pub(super) fn quiet_by_default(self) -> Self {
         Self { output_loglevel: self.output_loglevel.or(Some(LogLevel::Quiet)), ..self }
     }
 
-    /// `shell` and `errors` are the function's defaults.
-    pub(super) async fn run(self, shell: bool, errors: Errors) -> Result<Ran> {
-        let (timeout, successes) = (self.timeout()?, self.successes()?);
-        // Looking up a user or a folder can take as long as the network likes.
+    /// Runs the command. `shell` and `stderr_mode` are defaults that its arguments can override.
+    pub(super) async fn run(self, shell: bool, stderr_mode: Stderr) -> Result<CommandOutput> {
+        let (timeout, success_codes) = (self.timeout()?, self.success_codes()?);
+        // User and directory lookups can block on the network.
         let this = Arc::new(self);
         let invocation = this.clone();
         let prepare = move || invocation.prepare(shell);
@@ -134,19 +135,20 @@ impl Invocation {
                 "`bg` cannot be used with `timeout` or `stdin`"
             );
             let pid = blocking(move || child::detach(command, setup)).await?;
-            return Ok(Ran { pid, ..Ran::default() });
+            return Ok(CommandOutput { pid, ..CommandOutput::default() });
         }
-        let merge = this.redirect_stderr.unwrap_or(errors == Errors::WithOutput);
+        let merge = this.redirect_stderr.unwrap_or(stderr_mode == Stderr::Merged);
         let input = match &this.stdin {
             Some(text) if !this.stdin_raw_newlines => Some(text.replace("\\n", "\n")),
             other => other.clone(),
         };
         let start = move || Child::start(command, setup, input, merge);
-        // The kernel takes the starting thread for the parent, and one of the pool ends when idle.
+        // The parent-death signal fires when the spawning thread exits, and pool threads exit when
+        // idle.
         let child = if this.dies_with_parent { start() } else { blocking(start).await }?;
         let pid = child.pid;
-        let ended = child.finish(timeout).await?;
-        Ok(blocking(move || this.judge(pid, ended, &successes)).await)
+        let output = child.finish(timeout).await?;
+        Ok(blocking(move || this.build_output(pid, output, &success_codes)).await)
     }
 
     fn timeout(&self) -> Result<Option<Duration>> {
@@ -155,12 +157,12 @@ impl Invocation {
         timeout.ok().context("`timeout` must be a number of seconds, 0 or more")
     }
 
-    fn successes(&self) -> Result<Vec<i32>> {
-        let codes = members(&self.success_retcodes).into_iter().map(str::parse);
+    fn success_codes(&self) -> Result<Vec<i32>> {
+        let codes = list_items(&self.success_retcodes).into_iter().map(str::parse);
         codes.collect::<Result<_, _>>().ok().context("`success_retcodes` must be whole numbers")
     }
 
-    fn prepare(&self, shell_by_default: bool) -> Result<(Command, Setup)> {
+    fn prepare(&self, shell_by_default: bool) -> Result<(Command, PreExec)> {
         let user = self.runas.as_deref().filter(|name| !name.is_empty()).map(user).transpose()?;
         let mut command = if let Some(words) = &self.words {
             let mut command = Command::new(&self.cmd);
@@ -177,33 +179,33 @@ impl Invocation {
             command.args(arguments);
             command
         };
-        command.current_dir(self.folder(user.as_ref())?);
+        command.current_dir(self.working_dir(user.as_ref())?);
         self.set_environment(&mut command, user.as_ref())?;
         let parent = self.dies_with_parent.then(Pid::this);
-        Ok((command, Setup { identity: self.identity(user)?, umask: self.umask()?, parent }))
+        Ok((command, PreExec { identity: self.identity(user)?, umask: self.umask()?, parent }))
     }
 
     fn shell(&self) -> Result<PathBuf> {
         let Some(shell) = self.shell.clone() else {
-            let own = env::var_os("SHELL").map(PathBuf::from);
-            // A service account's shell refuses every command.
+            let env_shell = env::var_os("SHELL").map(PathBuf::from);
+            // A system account's shell rejects every command.
             let is_shell = |path: &PathBuf| {
                 is_program(path) && !path.ends_with("nologin") && !path.ends_with("false")
             };
-            return Ok(own.filter(is_shell).unwrap_or("/bin/sh".into()));
+            return Ok(env_shell.filter(is_shell).unwrap_or("/bin/sh".into()));
         };
         ensure!(is_program(&shell), "the shell {} is not the path of a program", shell.display());
         Ok(shell)
     }
 
-    fn folder(&self, user: Option<&User>) -> Result<PathBuf> {
+    fn working_dir(&self, user: Option<&User>) -> Result<PathBuf> {
         let Some(cwd) = self.cwd.clone().filter(|cwd| !cwd.as_os_str().is_empty()) else {
             let home = user.map(|user| user.dir.clone()).or_else(env::home_dir);
             return Ok(home.filter(|home| home.join(".").is_dir()).unwrap_or("/".into()));
         };
         ensure!(
             cwd.is_absolute() && cwd.is_dir(),
-            "`cwd` must be the absolute path of a folder, and {} is not",
+            "`cwd` must be the absolute path of a directory, and {} is not",
             cwd.display()
         );
         Ok(cwd)
@@ -213,7 +215,7 @@ impl Invocation {
         if self.clean_env {
             command.env_clear();
         }
-        // With it, systemd would take the command's word for the minion's.
+        // Otherwise systemd would treat the command's notifications as the minion's.
         command.env_remove("NOTIFY_SOCKET");
         if self.reset_system_locale.unwrap_or(true) {
             command.envs(LOCALE.split(' ').map(|name| (name, "C")));
@@ -237,16 +239,16 @@ impl Invocation {
         Ok(())
     }
 
-    /// `None` if the command runs as the minion does.
+    /// Returns `None` if the command runs with the minion's own user and group.
     fn identity(&self, user: Option<User>) -> Result<Option<Identity>> {
         let group = self.group.as_deref().filter(|name| !name.is_empty()).map(group).transpose()?;
-        let own = Uid::effective();
-        let uid = user.as_ref().map_or(own, |user| user.uid);
+        let own_uid = Uid::effective();
+        let uid = user.as_ref().map_or(own_uid, |user| user.uid);
         let Some(gid) = group.or(user.as_ref().map(|user| user.gid)) else { return Ok(None) };
-        if !own.is_root() {
+        if !own_uid.is_root() {
             ensure!(
-                uid == own && group.is_none_or(|gid| gid == Gid::effective()),
-                "`runas` and `group` need a minion that runs as root, and this one has uid {own}"
+                uid == own_uid && group.is_none_or(|gid| gid == Gid::effective()),
+                "`runas` and `group` need a minion that runs as root, and this one has uid {own_uid}"
             );
             return Ok(None);
         }
@@ -265,16 +267,22 @@ impl Invocation {
         }
     }
 
-    fn judge(&self, pid: u32, ended: child::Ended, successes: &[i32]) -> Ran {
-        let [mut stdout, mut stderr] = ended.output.map(|bytes| {
+    fn build_output(
+        &self,
+        pid: u32,
+        output: child::ChildOutput,
+        success_codes: &[i32],
+    ) -> CommandOutput {
+        let [mut stdout, mut stderr] = output.output.map(|bytes| {
             let text = String::from_utf8_lossy(&bytes);
             if self.rstrip.unwrap_or(true) { text.trim_end().to_owned() } else { text.into_owned() }
         });
-        let shows = |signs, text: &str| members(signs).iter().any(|sign| text.contains(sign));
-        let retcode = match ended.status {
-            Some(status) if successes.contains(&status) => 0,
-            Some(_) if shows(&self.success_stdout, &stdout) => 0,
-            Some(_) if shows(&self.success_stderr, &stderr) => 0,
+        let contains_any =
+            |needles, text: &str| list_items(needles).iter().any(|needle| text.contains(needle));
+        let retcode = match output.status {
+            Some(status) if success_codes.contains(&status) => 0,
+            Some(_) if contains_any(&self.success_stdout, &stdout) => 0,
+            Some(_) if contains_any(&self.success_stderr, &stderr) => 0,
             Some(status) => status,
             None => {
                 let seconds = self.timeout.unwrap_or_default();
@@ -287,14 +295,15 @@ impl Invocation {
         if self.hide_output {
             (stdout, stderr) = Default::default();
         }
-        let verdict = if self.ignore_retcode && ended.status.is_some() { 0 } else { retcode };
-        Ran {
+        let function_retcode =
+            if self.ignore_retcode && output.status.is_some() { 0 } else { retcode };
+        CommandOutput {
             pid,
             retcode: Some(retcode),
-            verdict,
+            function_retcode,
             stdout,
             stderr,
-            timed_out: ended.status.is_none(),
+            timed_out: output.status.is_none(),
         }
     }
 
@@ -312,8 +321,8 @@ impl Invocation {
     }
 }
 
-/// The members of a list, or the parts of one text with commas.
-fn members(list: &Option<OneOrMany<String>>) -> Vec<&str> {
+/// The items of a list, or of a single comma-separated string.
+fn list_items(list: &Option<OneOrMany<String>>) -> Vec<&str> {
     match list.as_ref().map_or(&[][..], |OneOrMany(all)| all) {
         [one] => one.split(',').map(str::trim).filter(|part| !part.is_empty()).collect(),
         many => many.iter().map(String::as_str).collect(),

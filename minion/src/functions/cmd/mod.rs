@@ -16,13 +16,13 @@ use brine_wire::value::Value;
 use nix::unistd::{AccessFlags, access};
 use serde::Deserialize;
 
-pub(crate) use self::child::spare_commands;
-pub(crate) use self::invocation::remote::{Exit, Launch, Program, Remote};
-use self::invocation::{Errors, Invocation};
-pub(crate) use self::invocation::{Ran, tool::Tool};
+pub(crate) use self::child::leave_commands_running;
+pub(crate) use self::invocation::remote::{Exit, ProcessSpec, Program, RemoteCommand};
+pub(crate) use self::invocation::{CommandOutput, tool::SystemCommand};
+use self::invocation::{Invocation, Stderr};
 pub(crate) use self::script::Script;
 pub(crate) use self::words::split as split_words;
-use super::{Blocking, Host, HostFunction, Origin, Return};
+use super::{Blocking, CallContext, HostFunction, Origin, Return};
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<Retcode>(),
@@ -39,13 +39,13 @@ pub(super) const FUNCTIONS: &[HostFunction] = &[
 #[serde(transparent)]
 struct Run(Invocation);
 
-impl Function<Host, Return> for Run {
+impl Function<CallContext, Return> for Run {
     const NAME: &str = "cmd.run";
-    const HELP: &str = "Runs a command, and answers with its output and its errors as one text.";
+    const HELP: &str = "Runs a command, and returns its stdout and stderr as one string.";
 
-    async fn run(self, host: Host) -> Result<Return> {
-        let ran = run(self.0, &host, Errors::WithOutput).await?;
-        Ok(Return { value: ran.stdout.into(), retcode: ran.verdict })
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        let result = run(self.0, &ctx, Stderr::Merged).await?;
+        Ok(Return { value: result.stdout.into(), retcode: result.function_retcode })
     }
 }
 
@@ -53,13 +53,13 @@ impl Function<Host, Return> for Run {
 #[serde(transparent)]
 struct Shell(Invocation);
 
-impl Function<Host, Return> for Shell {
+impl Function<CallContext, Return> for Shell {
     const NAME: &str = "cmd.shell";
-    const HELP: &str = "Is cmd.run, with a shell by default wherever it is called from.";
+    const HELP: &str = "Like cmd.run, but uses a shell by default wherever it is called from.";
 
-    async fn run(self, host: Host) -> Result<Return> {
-        let ran = logged(self.0, &host).run(true, Errors::WithOutput).await?;
-        Ok(Return { value: ran.stdout.into(), retcode: ran.verdict })
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        let result = with_log_policy(self.0, &ctx).run(true, Stderr::Merged).await?;
+        Ok(Return { value: result.stdout.into(), retcode: result.function_retcode })
     }
 }
 
@@ -67,13 +67,13 @@ impl Function<Host, Return> for Shell {
 #[serde(transparent)]
 struct RunStdout(Invocation);
 
-impl Function<Host, Return> for RunStdout {
+impl Function<CallContext, Return> for RunStdout {
     const NAME: &str = "cmd.run_stdout";
-    const HELP: &str = "Runs a command, and answers with its standard output alone.";
+    const HELP: &str = "Runs a command, and returns its standard output alone.";
 
-    async fn run(self, host: Host) -> Result<Return> {
-        let ran = run(self.0, &host, Errors::Apart).await?;
-        Ok(Return { value: ran.stdout.into(), retcode: ran.verdict })
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        let result = run(self.0, &ctx, Stderr::Separate).await?;
+        Ok(Return { value: result.stdout.into(), retcode: result.function_retcode })
     }
 }
 
@@ -81,13 +81,13 @@ impl Function<Host, Return> for RunStdout {
 #[serde(transparent)]
 struct RunAll(Invocation);
 
-impl Function<Host, Return> for RunAll {
+impl Function<CallContext, Return> for RunAll {
     const NAME: &str = "cmd.run_all";
-    const HELP: &str = "Runs a command, and answers with its pid, retcode, stdout and stderr.";
+    const HELP: &str = "Runs a command, and returns its pid, retcode, stdout and stderr.";
 
-    async fn run(self, host: Host) -> Result<Return> {
-        let ran = run(self.0, &host, Errors::Apart).await?;
-        Ok(Return { value: ran.report(), retcode: ran.verdict })
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        let result = run(self.0, &ctx, Stderr::Separate).await?;
+        Ok(Return { value: result.report(), retcode: result.function_retcode })
     }
 }
 
@@ -95,13 +95,13 @@ impl Function<Host, Return> for RunAll {
 #[serde(transparent)]
 struct Retcode(Invocation);
 
-impl Function<Host, Return> for Retcode {
+impl Function<CallContext, Return> for Retcode {
     const NAME: &str = "cmd.retcode";
-    const HELP: &str = "Runs a command, and answers with its exit status.";
+    const HELP: &str = "Runs a command, and returns its exit status.";
 
-    async fn run(self, host: Host) -> Result<Return> {
-        let ran = run(self.0, &host, Errors::WithOutput).await?;
-        Ok(Return { value: ran.retcode.into(), retcode: ran.verdict })
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        let result = run(self.0, &ctx, Stderr::Merged).await?;
+        Ok(Return { value: result.retcode.into(), retcode: result.function_retcode })
     }
 }
 
@@ -110,11 +110,11 @@ struct Which {
     cmd: PathBuf,
 }
 
-impl Function<Host, Return> for Which {
+impl Function<CallContext, Return> for Which {
     const NAME: &str = "cmd.which";
-    const HELP: &str = "Answers with the path of a program, or None.";
+    const HELP: &str = "Returns the path of a program, or None.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         let found = blocking(move || which(&self.cmd)).await;
         Ok(Return::ok(found.map_or(Value::Null, |path| path.to_string_lossy().into())))
     }
@@ -125,60 +125,66 @@ struct HasExec {
     cmd: PathBuf,
 }
 
-impl Function<Host, Return> for HasExec {
+impl Function<CallContext, Return> for HasExec {
     const NAME: &str = "cmd.has_exec";
-    const HELP: &str = "Tells whether there is a program of that name.";
+    const HELP: &str = "Returns whether there is a program of that name.";
 
-    async fn run(self, _: Host) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         Ok(Return::ok(blocking(move || which(&self.cmd)).await.is_some()))
     }
 }
 
-/// For a function that runs a command line: where its errors go by default, and what it answers with.
-fn answer_of(function: &str) -> Option<(Errors, Answer)> {
+/// For a function that runs a command line, returns its default stderr handling and how it builds
+/// its return value.
+fn return_format(function: &str) -> Option<(Stderr, ValueFn)> {
     Some(match function {
-        Run::NAME | Shell::NAME => (Errors::WithOutput, |ran| ran.stdout.into()),
-        RunStdout::NAME => (Errors::Apart, |ran| ran.stdout.into()),
-        Retcode::NAME => (Errors::WithOutput, |ran| ran.retcode.into()),
-        RunAll::NAME => (Errors::Apart, |ran| ran.report()),
+        Run::NAME | Shell::NAME => (Stderr::Merged, |result| result.stdout.into()),
+        RunStdout::NAME => (Stderr::Separate, |result| result.stdout.into()),
+        Retcode::NAME => (Stderr::Merged, |result| result.retcode.into()),
+        RunAll::NAME => (Stderr::Separate, |result| result.report()),
         _ => return None,
     })
 }
 
-type Answer = fn(Ran) -> Value;
+type ValueFn = fn(CommandOutput) -> Value;
 
-/// What one of the system's programs prints, with no shell. A failure that still printed something
-/// counts as an answer, since `df` fails if a single mount does.
+/// Runs a program without a shell and returns its stdout. A failure is ignored if there was output,
+/// since `df` fails when a single mount does.
 pub(super) async fn output_of(cmd: String) -> Result<String> {
-    let ran = Invocation::of(cmd.clone()).run(false, Errors::Apart).await?;
-    ensure!(ran.verdict == 0 || !ran.stdout.is_empty(), "`{cmd}` failed: {}", ran.stderr);
-    Ok(ran.stdout)
+    let result = Invocation::new(cmd.clone()).run(false, Stderr::Separate).await?;
+    ensure!(
+        result.function_retcode == 0 || !result.stdout.is_empty(),
+        "`{cmd}` failed: {}",
+        result.stderr
+    );
+    Ok(result.stdout)
 }
 
-/// Where programs are when `PATH` does not say.
+/// Directories searched in addition to `PATH`, or when it is unset.
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// A command that a person typed gets a shell. One that the minion runs by itself may have been
-/// put together from data, and does not.
-async fn run(invocation: Invocation, host: &Host, errors: Errors) -> Result<Ran> {
-    logged(invocation, host).run(!matches!(host.origin, Origin::Itself), errors).await
+/// Runs a command. A user's command gets a shell by default. An internal call does not, since its
+/// command may have been built from data.
+async fn run(
+    invocation: Invocation,
+    ctx: &CallContext,
+    stderr_mode: Stderr,
+) -> Result<CommandOutput> {
+    with_log_policy(invocation, ctx).run(!matches!(ctx.origin, Origin::Internal), stderr_mode).await
 }
 
-/// A command that may come from pillar stays out of the log.
-fn logged(invocation: Invocation, host: &Host) -> Invocation {
-    match host.origin {
+/// Keeps commands that may come from pillar out of the log.
+fn with_log_policy(invocation: Invocation, ctx: &CallContext) -> Invocation {
+    match ctx.origin {
         Origin::Call | Origin::Job(_) => invocation,
-        Origin::Schedule | Origin::Itself => invocation.discreet(),
+        Origin::Schedule | Origin::Internal => invocation.quiet_by_default(),
     }
 }
 
 pub(crate) fn which(program: &Path) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
-    let folders = env::split_paths(&path).chain(env::split_paths(SYSTEM_PATH));
-    folders
-        .filter(|folder| folder.is_absolute())
-        .map(|folder| folder.join(program))
-        .find(|path| is_program(path))
+    let dirs = env::split_paths(&path).chain(env::split_paths(SYSTEM_PATH));
+    dirs.filter(|dir| dir.is_absolute()).map(|dir| dir.join(program)).find(|path| is_program(path))
 }
 
 fn is_program(path: &Path) -> bool {

@@ -1,4 +1,4 @@
-//! `cmd.script`: a program from the file server, which is on disk for as long as it runs.
+//! `cmd.script`: runs a script from the file server, from a temporary file.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, fchown};
@@ -12,34 +12,36 @@ use brine_wire::value::{Map, Value};
 use brine_wire::{Argument, Call};
 use serde::Deserialize;
 
-use super::invocation::{Errors, Invocation, Ran, user};
-use super::{logged, words};
-use crate::filesystem::{TemporaryDirectory, pour};
-use crate::functions::{Return, Task, Work};
+use super::invocation::{CommandOutput, Invocation, Stderr, user};
+use super::{with_log_policy, words};
+use crate::filesystem::{TemporaryDirectory, copy_content};
+use crate::functions::{BlockingContext, BlockingFunction, Return};
 
-/// A file that only the user who is to run it can read.
+/// A temporary script file, readable only by the user who will run it.
 pub(crate) struct Script {
     directory: TemporaryDirectory,
     path: PathBuf,
-    /// The kernel cannot run it, since it is no binary and has no `#!` line.
+    /// Set if the kernel cannot execute the file: it is not a binary and has no `#!` line.
     needs_shell: bool,
 }
 
 impl Script {
-    /// The file keeps the extension of `source`, which some interpreters go by.
+    /// Writes the script. The file keeps the extension of `source`, which some interpreters rely
+    /// on.
     pub(crate) fn new(content: &Content, source: &str, runas: Option<&str>) -> Result<Self> {
         let directory = TemporaryDirectory::new()?;
         let source = Path::new(source.split('?').next().unwrap_or(source));
         let path =
             directory.path().join("script").with_extension(source.extension().unwrap_or_default());
         let mut file = File::create_new(&path).context("cannot write the script")?;
-        pour(content, &mut file).context("cannot write the script")?;
+        copy_content(content, &mut file).context("cannot write the script")?;
         file.set_permissions(Permissions::from_mode(0o500))?;
         if let Some(name) = runas.filter(|name| !name.is_empty()) {
             fchown(&file, Some(user(name)?.uid.as_raw()), None)
                 .with_context(|| format!("cannot give the script to {name}"))?;
         }
-        // It cannot be run while a child that another thread has just forked holds it open.
+        // Exec fails while a child forked by another thread still has the file open for writing.
+        // The lock waits for that.
         file.lock()?;
         drop(file);
         File::open(&path)?.lock_shared()?;
@@ -49,7 +51,7 @@ impl Script {
         Ok(Self { directory, path, needs_shell })
     }
 
-    /// The words of `args`: the members of a list, or a text that is split at spaces outside quotes.
+    /// Parses `args`: either a list, or a string that is split at spaces outside quotes.
     pub(crate) fn arguments(args: &Value) -> Result<Vec<String>> {
         let word = |value: &Value| match value {
             Value::Array(_) | Value::Object(_) => bail!("expected a text, or a list of words"),
@@ -63,19 +65,32 @@ impl Script {
         .context("argument `args`")
     }
 
-    /// `options` are keywords of `cmd.run_all`. No shell reads `arguments`.
-    pub(crate) fn run(self, work: &Work, arguments: Vec<String>, options: &Map) -> Result<Ran> {
-        self.run_as(work, arguments, Invocation::with_options("", options)?)
+    /// Runs the script. `options` are keyword arguments of `cmd.run_all`. `arguments` are not
+    /// interpreted by a shell.
+    pub(crate) fn run(
+        self,
+        ctx: &BlockingContext,
+        arguments: Vec<String>,
+        options: &Map,
+    ) -> Result<CommandOutput> {
+        self.run_as(ctx, arguments, Invocation::with_options("", options)?)
     }
 
-    fn run_as(self, work: &Work, arguments: Vec<String>, invocation: Invocation) -> Result<Ran> {
-        let invocation = invocation.of_script(&self.path, self.needs_shell, arguments)?;
-        let ran = work.wait(logged(invocation, &work.host).run(false, Errors::Apart))?;
-        if ran.retcode.is_none() {
-            // It runs in the background, and its interpreter may have yet to open it.
-            self.directory.leave_to(ran.pid)?;
+    fn run_as(
+        self,
+        ctx: &BlockingContext,
+        arguments: Vec<String>,
+        invocation: Invocation,
+    ) -> Result<CommandOutput> {
+        let invocation = invocation.for_script(&self.path, self.needs_shell, arguments)?;
+        let result =
+            ctx.wait(with_log_policy(invocation, &ctx.call_ctx).run(false, Stderr::Separate))?;
+        if result.retcode.is_none() {
+            // The script runs in the background, and its interpreter may not have opened the file
+            // yet.
+            self.directory.hand_over_to(result.pid)?;
         }
-        Ok(ran)
+        Ok(result)
     }
 }
 
@@ -88,19 +103,19 @@ pub(super) struct RunScript {
     kwargs: Keywords,
 }
 
-impl Task for RunScript {
+impl BlockingFunction for RunScript {
     const NAME: &str = "cmd.script";
-    const HELP: &str = "Runs a salt:// file with `args`, a list or a text that is split into words \
-        and meets no shell. It takes the other arguments of cmd.run_all, and answers as that does.";
+    const HELP: &str = "Runs a salt:// file with `args`, a list or a string that is split into words \
+        without a shell. Its other arguments and its return are those of cmd.run_all.";
 
-    fn run(self, work: &Work) -> Result<Return> {
-        let ran = self.execute(work)?;
-        Ok(Return { value: ran.report(), retcode: ran.verdict })
+    fn run(self, ctx: &BlockingContext) -> Result<Return> {
+        let result = self.execute(ctx)?;
+        Ok(Return { value: result.report(), retcode: result.function_retcode })
     }
 }
 
 impl RunScript {
-    pub(super) fn execute(self, work: &Work) -> Result<Ran> {
+    pub(super) fn execute(self, ctx: &BlockingContext) -> Result<CommandOutput> {
         let Self { source, args: Rest(mut args), saltenv, runas, kwargs: Keywords(mut kwargs) } =
             self;
         args.extend(kwargs.extract_if(.., |(name, _)| name == "args").map(|(_, given)| given));
@@ -113,9 +128,9 @@ impl RunScript {
         kwargs.push(("runas".into(), Value::from(runas.clone()).into()));
         let args = vec![Value::from("").into()];
         let invocation = bind(&Call { function: Self::NAME.into(), args, kwargs })?;
-        let url = work.url(&source, saltenv)?;
-        let content = work.with_files(|files| files.content(&url))?;
+        let url = ctx.url(&source, saltenv)?;
+        let content = ctx.with_files(|files| files.content(&url))?;
         let script = Script::new(&content, &source, runas.as_deref())?;
-        script.run_as(work, arguments, invocation)
+        script.run_as(ctx, arguments, invocation)
     }
 }

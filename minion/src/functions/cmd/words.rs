@@ -1,5 +1,5 @@
-//! Splits a command into words as Python's `shlex.split` does. Unlike a shell, and the crates that
-//! follow one, it knows no comments and no joined lines.
+//! Splits a command into words like Python's `shlex.split`. Unlike a shell, and the crates that
+//! imitate one, it has no comments or line continuations.
 
 use anyhow::{Context, Result};
 
@@ -15,8 +15,9 @@ pub(crate) fn split(command: &str) -> Result<Vec<String>> {
         match c {
             '\\' => word.push(rest.next().context("the command ends with a backslash")?),
             quote @ ('\'' | '"') => loop {
-                let mut next =
-                    || rest.next().with_context(|| format!("the command lacks a closing {quote}"));
+                let mut next = || {
+                    rest.next().with_context(|| format!("the command is missing a closing {quote}"))
+                };
                 match next()? {
                     c if c == quote => break,
                     '\\' if quote == '"' => match next()? {

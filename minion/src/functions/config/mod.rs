@@ -1,4 +1,4 @@
-//! `config.*`: a name in the settings, the grains and the pillar.
+//! `config.*`: looks up a key in the settings, the grains and the pillar.
 
 mod settings;
 
@@ -13,8 +13,8 @@ use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 pub(super) use settings::settings;
 
-use super::pillar::Supplied;
-use super::{Host, HostFunction, Return, grains, pillar};
+use super::pillar::CompiledPillar;
+use super::{CallContext, HostFunction, Return, grains, pillar};
 
 pub(super) const FUNCTIONS: &[HostFunction] =
     &[HostFunction::of::<Get>(), HostFunction::of::<Merge>(), HostFunction::of::<Setting>()];
@@ -24,7 +24,7 @@ enum Source {
     Settings,
     Grains,
     Pillar,
-    /// The pillar's key `master`. A minion is told none of its master's own settings.
+    /// The pillar's `master` key. A minion never receives the master's own settings.
     Master,
 }
 
@@ -33,43 +33,45 @@ fn unless_omitted<const N: usize>(sources: [(Source, bool); N]) -> impl Iterator
     sources.into_iter().filter(|(_, is_omitted)| !is_omitted).map(|(source, _)| source)
 }
 
-/// Fetches the pillar at most once, and only if it is read.
+/// Reads the sources. Fetches the pillar lazily, at most once.
 struct Reader<'a> {
-    host: &'a Host,
+    ctx: &'a CallContext,
     unmask: Option<bool>,
-    pillar: Option<Arc<Supplied>>,
+    pillar: Option<Arc<CompiledPillar>>,
 }
 
 impl<'a> Reader<'a> {
-    fn new(host: &'a Host, unmask: Option<bool>) -> Self {
-        Self { host, unmask, pillar: None }
+    fn new(ctx: &'a CallContext, unmask: Option<bool>) -> Self {
+        Self { ctx, unmask, pillar: None }
     }
 
-    /// The entries whose names are wanted. Those of the pillar are masked as `pillar.get` masks them.
+    /// Returns the entries whose names pass `is_wanted`. Pillar values are masked as in
+    /// `pillar.get`.
     async fn read(&mut self, source: Source, is_wanted: impl Fn(&str) -> bool) -> Result<Map> {
         let pick = move |all: &Map| {
             let wanted = all.iter().filter(|(name, _)| is_wanted(name));
             Map::from_iter(wanted.map(|(name, value)| (name, value.clone())))
         };
-        let pillar = match (source, &self.host.pinned, &self.pillar) {
+        let pillar = match (source, &self.ctx.snapshot, &self.pillar) {
             (Source::Settings, Some(run), _) => return Ok(pick(&run.settings)),
-            (Source::Settings, None, _) => return Ok(pick(&settings(self.host))),
-            (Source::Grains, ..) => return Ok(pick(&grains::current(self.host).await?)),
-            (.., Some(known)) => known,
-            (.., None) => self.pillar.insert(pillar::current(self.host, None).await?),
+            (Source::Settings, None, _) => return Ok(pick(&settings(self.ctx))),
+            (Source::Grains, ..) => return Ok(pick(&grains::current(self.ctx).await?)),
+            (.., Some(cached)) => cached,
+            (.., None) => self.pillar.insert(pillar::current(self.ctx, None).await?),
         };
         let mut found = match source {
             Source::Master => pillar.values["master"].as_object().map(pick).unwrap_or_default(),
             _ => pick(&pillar.values),
         };
-        if pillar::is_masked(self.host, self.unmask) {
+        if pillar::is_masked(self.ctx, self.unmask) {
             found.values_mut().for_each(mask);
         }
         Ok(found)
     }
 
-    /// All of a source under one name, as Salt's settings have the grains and the pillar.
-    async fn whole(&mut self, name: &str, source: Source) -> Result<Map> {
+    /// Returns a whole source nested under `name`, as Salt's opts contain the grains and the
+    /// pillar.
+    async fn read_nested(&mut self, name: &str, source: Source) -> Result<Map> {
         Ok(Map::from_iter([(name, self.read(source, |_| true).await?.into())]))
     }
 }
@@ -97,20 +99,20 @@ struct Get {
 enum Strategy {
     /// Maps are merged at every depth.
     Recurse,
-    /// A key at the top hides the same key of a later source whole.
+    /// A top-level key completely hides the same key in later sources.
     Overwrite,
 }
 
-impl Function<Host, Return> for Get {
+impl Function<CallContext, Return> for Get {
     const NAME: &str = "config.get";
-    const HELP: &str = "Answers with a setting, or else a grain, or else a key of the pillar, or a \
-        part of one such as `a:b`. merge=recurse lays the three over one another.";
+    const HELP: &str = "Returns a setting, or else a grain, or else a key of the pillar, or a \
+        part of one such as `a:b`. merge=recurse merges all three.";
 
-    async fn run(self, host: Host) -> Result<Return> {
+    async fn run(self, ctx: CallContext) -> Result<Return> {
         let delimiter = self.delimiter.as_deref();
         let top = self.key.split(delimiter.unwrap_or(KEY_DELIMITER)).next().unwrap_or_default();
         let find = |values: &Map| find(values, &self.key, delimiter).cloned();
-        let mut reader = Reader::new(&host, self.unmask);
+        let mut reader = Reader::new(&ctx, self.unmask);
         let mut merged = Map::new();
         for source in unless_omitted([
             (Source::Settings, self.omit_opts),
@@ -119,8 +121,8 @@ impl Function<Host, Return> for Get {
             (Source::Master, self.omit_master || self.omit_pillar),
         ]) {
             let mut found = match (source, top) {
-                (Source::Settings, "grains") => reader.whole(top, Source::Grains).await?,
-                (Source::Settings, "pillar") => reader.whole(top, Source::Pillar).await?,
+                (Source::Settings, "grains") => reader.read_nested(top, Source::Grains).await?,
+                (Source::Settings, "pillar") => reader.read_nested(top, Source::Pillar).await?,
                 _ => reader.read(source, |name| name == top).await?,
             };
             match self.merge {
@@ -133,7 +135,7 @@ impl Function<Host, Return> for Get {
                 _ => {}
             }
         }
-        let last = || Map::from_iter(settings::last_resort(&host, top).map(|value| (top, value)));
+        let last = || Map::from_iter(settings::fallback(&ctx, top).map(|value| (top, value)));
         Ok(Return::ok(find(&merged).or_else(|| find(&last())).unwrap_or(self.default.0)))
     }
 }
@@ -157,18 +159,18 @@ struct Setting {
     unmask: Option<bool>,
 }
 
-impl Function<Host, Return> for Setting {
+impl Function<CallContext, Return> for Setting {
     const NAME: &str = "config.option";
-    const HELP: &str = "As config.get, for a name that is not split at its colons. With \
-        wildcard=True it is a glob, and the answer is a map.";
+    const HELP: &str = "Like config.get, for a name that is not split at its colons. With \
+        wildcard=True it is a glob, and the result is a map.";
 
-    async fn run(self, host: Host) -> Result<Return> {
+    async fn run(self, ctx: CallContext) -> Result<Return> {
         let glob = self.wildcard.then(|| Pattern::glob(&self.value));
         let is_wanted = |name: &str| match &glob {
             Some(glob) => matches!(glob.matches(name), Ok(true)),
             None => name == self.value,
         };
-        let (mut reader, mut all) = (Reader::new(&host, self.unmask), Map::new());
+        let (mut reader, mut all) = (Reader::new(&ctx, self.unmask), Map::new());
         let sources = unless_omitted([
             (Source::Settings, self.omit_opts),
             (Source::Grains, self.omit_grains),
@@ -185,9 +187,7 @@ impl Function<Host, Return> for Setting {
         }
         Ok(Return::ok(match self.wildcard {
             true => self.default.filter(|_| all.is_empty()).unwrap_or(all.into()),
-            false => {
-                settings::last_resort(&host, &self.value).or(self.default).unwrap_or("".into())
-            }
+            false => settings::fallback(&ctx, &self.value).or(self.default).unwrap_or("".into()),
         }))
     }
 }
@@ -206,13 +206,13 @@ struct Merge {
     unmask: Option<bool>,
 }
 
-impl Function<Host, Return> for Merge {
+impl Function<CallContext, Return> for Merge {
     const NAME: &str = "config.merge";
-    const HELP: &str = "Answers with a setting and the key of the pillar that has its name: lists are \
-        joined, maps are joined at their top, and else the setting counts.";
+    const HELP: &str = "Returns a setting and the key of the pillar that has its name: lists are \
+        joined, maps are merged at the top level, and otherwise the setting wins.";
 
-    async fn run(self, host: Host) -> Result<Return> {
-        let (mut reader, mut merged) = (Reader::new(&host, self.unmask), Value::Null);
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        let (mut reader, mut merged) = (Reader::new(&ctx, self.unmask), Value::Null);
         for source in unless_omitted([
             (Source::Settings, self.omit_opts),
             (Source::Master, self.omit_master || self.omit_pillar),
@@ -229,7 +229,7 @@ impl Function<Host, Return> for Merge {
             };
         }
         let found = Some(merged).filter(|value| !value.is_null());
-        let found = found.or_else(|| settings::last_resort(&host, &self.value));
+        let found = found.or_else(|| settings::fallback(&ctx, &self.value));
         Ok(Return::ok(found.unwrap_or(self.default.0)))
     }
 }

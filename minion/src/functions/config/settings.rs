@@ -4,16 +4,16 @@ use brine_common::config::fixed_settings;
 use brine_wire::value::{Map, Value, json, text};
 use nix::unistd::Uid;
 
-use crate::functions::{Host, Process};
+use crate::functions::{CallContext, Process};
 
-/// Brine's settings that have a default in Salt too. As there, it hides a grain or a key of the pillar
-/// with that name. Other defaults, such as that of `mine_functions`, must not.
+/// Brine settings that also have a default in Salt. As in Salt, that default hides a grain or
+/// pillar key of the same name. Other defaults, such as that of `mine_functions`, must not.
 const DECLARED: &str = "beacons failhard file_client log_level master_failback \
     master_failback_interval master_port master_type mine_enabled mine_interval pillar_mask_output \
     pillarenv pillarenv_from_saltenv random_master saltenv schedule sls_list startup_states \
     state_output state_queue state_top_saltenv state_verbose test";
 
-/// Salt's defaults for the settings that only its minion has, and Brine lacks.
+/// Salt's defaults for minion settings that Brine does not have.
 const SALT_DEFAULTS: &str = r#"{
     "__role": "minion", "acceptance_wait_time": 10, "acceptance_wait_time_max": 0, "auth_timeout": 5,
     "auth_tries": 7, "backup_mode": "", "cache_jobs": false, "disable_modules": [],
@@ -27,21 +27,21 @@ const SALT_DEFAULTS: &str = r#"{
     "top_file": ""
 }"#;
 
-/// What `config.*` gives last, if no setting, grain or key of the pillar has the name.
-pub(super) fn last_resort(host: &Host, name: &str) -> Option<Value> {
+/// The value that `config.*` falls back to when no setting, grain or pillar key has the name.
+pub(super) fn fallback(ctx: &CallContext, name: &str) -> Option<Value> {
     match name {
         "aliases.file" => Some("/etc/aliases".into()),
         "hosts.file" => Some("/etc/hosts".into()),
         "ca.cert_base_path" => Some("/etc/pki".into()),
-        // Salt has no default for these, so trees give their own.
+        // Salt has no default for these, so state trees supply their own.
         "include" | "mine_functions" | "nodegroups" | "obfuscate_templates" => None,
-        _ => host.config.settings.default_of(name),
+        _ => ctx.config.settings.default_of(name),
     }
 }
 
-/// What the files say over the defaults, with the id and the directories as they were worked out.
-pub(in crate::functions) fn settings(host: &Host) -> Map {
-    let (config, mut all) = (&host.config, fixed_settings().clone());
+/// Returns the config files' values merged over the defaults, plus the resolved id and directories.
+pub(in crate::functions) fn settings(ctx: &CallContext) -> Map {
+    let (config, mut all) = (&ctx.config, fixed_settings().clone());
     let (paths, directory) = (&config.paths, config.settings.dir());
     all.extend(text::decode_map(SALT_DEFAULTS).expect("it is a map"));
     let declared = DECLARED.split_whitespace();
@@ -73,9 +73,9 @@ pub(in crate::functions) fn settings(host: &Host) -> Map {
         all.insert(name, path.to_string_lossy().into());
     }
     all.insert("id", config.id.as_str().into());
-    all.extend(host.is_local().then(|| ("file_client", "local".into())));
-    // Formulas tell by this how they were called.
-    let is_service = matches!(host.process, Process::Service(_));
-    all.insert("__cli", if is_service { "salt-minion" } else { "salt-call" }.into());
+    all.extend(ctx.is_local().then(|| ("file_client", "local".into())));
+    // Formulas read this to detect how they were called.
+    let is_daemon = matches!(ctx.process, Process::Daemon(_));
+    all.insert("__cli", if is_daemon { "salt-minion" } else { "salt-call" }.into());
     all
 }

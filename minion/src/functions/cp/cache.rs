@@ -1,5 +1,5 @@
-//! The minion's copies of the file server's files. Each is hashed before it is used, so none needs
-//! a sync, and any may be removed at any time.
+//! The minion's cache of file server files. Every file is hashed before use, so writes need no
+//! fsync and any file may be deleted at any time.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -13,36 +13,37 @@ use tempfile::NamedTempFile;
 
 use crate::filesystem::{TEMPORARY_PREFIX, remove_abandoned, temporary_file};
 
-/// The copies of one environment.
+/// The cached files of one environment.
 pub(super) struct Cache {
     data: PathBuf,
-    folder: PathBuf,
+    dir: PathBuf,
 }
 
-/// A file on its way into the cache.
-pub(super) struct Draft {
+/// A file that is being written to the cache.
+pub(super) struct PartialFile {
     file: NamedTempFile,
     hasher: blake3::Hasher,
 }
 
 impl Cache {
-    /// It removes the partial files of transfers whose process was killed.
+    /// Also removes partial files left by killed processes.
     pub(super) fn new(data: &Path, environment: &str) -> Self {
-        // The second is how release 0.1.0 named them.
+        // Release 0.1.0 used the second prefix.
         for prefix in [TEMPORARY_PREFIX, ".tmp"] {
             remove_abandoned(&data.join("files"), prefix);
         }
         let name = environment.replace('%', "%25").replace('/', "%2F");
-        Self { data: data.into(), folder: data.join("files").join(name) }
+        Self { data: data.into(), dir: data.join("files").join(name) }
     }
 
-    pub(super) fn place(&self, path: &TreePath) -> PathBuf {
-        self.folder.join(path.as_str())
+    pub(super) fn path_of(&self, path: &TreePath) -> PathBuf {
+        self.dir.join(path.as_str())
     }
 
-    /// A copy as it is now. Replacing it afterwards does not change what this gives.
+    /// Opens a cached file and hashes it. Replacing the file later does not affect the returned
+    /// content.
     pub(super) fn open(&self, path: &TreePath) -> Option<(FileHash, Content)> {
-        let mut content = Content::File(File::open(self.place(path)).ok()?);
+        let mut content = Content::File(File::open(self.path_of(path)).ok()?);
         if content.size().ok()? < PIECE_BYTES as u64 {
             content = Content::Bytes(content.piece(0).ok()?.into());
         }
@@ -50,38 +51,38 @@ impl Cache {
     }
 
     pub(super) fn has_large(&self, path: &TreePath) -> bool {
-        self.place(path).metadata().is_ok_and(|it| it.len() >= PIECE_BYTES as u64)
+        self.path_of(path).metadata().is_ok_and(|it| it.len() >= PIECE_BYTES as u64)
     }
 
     pub(super) fn store(&self, path: &TreePath, content: &Content) -> Result<()> {
-        let mut draft = self.draft()?;
-        while draft.add(&content.piece(draft.len())?)? {}
-        self.keep(draft, path).map(drop)
+        let mut partial = self.begin_file()?;
+        while partial.append(&content.piece(partial.len())?)? {}
+        self.commit(partial, path).map(drop)
     }
 
-    pub(super) fn draft(&self) -> Result<Draft> {
-        let folder = self.data.join("files");
-        stored::private_dir(&self.data).and_then(|()| stored::private_dir(&folder))?;
-        Ok(Draft { file: temporary_file(&folder, "")?, hasher: blake3::Hasher::new() })
+    pub(super) fn begin_file(&self) -> Result<PartialFile> {
+        let dir = self.data.join("files");
+        stored::private_dir(&self.data).and_then(|()| stored::private_dir(&dir))?;
+        Ok(PartialFile { file: temporary_file(&dir, "")?, hasher: blake3::Hasher::new() })
     }
 
-    /// What was a file may have become a folder, or the reverse.
-    pub(super) fn keep(&self, draft: Draft, path: &TreePath) -> Result<File> {
-        let place = self.place(path);
-        for stale in
-            place.ancestors().skip(1).filter(|it| it.starts_with(&self.folder) && it.is_file())
+    /// Moves the file into place, first removing any file that has become a directory, or the
+    /// reverse.
+    pub(super) fn commit(&self, partial: PartialFile, path: &TreePath) -> Result<File> {
+        let dest = self.path_of(path);
+        for stale in dest.ancestors().skip(1).filter(|it| it.starts_with(&self.dir) && it.is_file())
         {
             fs::remove_file(stale)?;
         }
-        if place.is_dir() {
-            fs::remove_dir_all(&place)?;
+        if dest.is_dir() {
+            fs::remove_dir_all(&dest)?;
         }
-        fs::create_dir_all(place.parent().unwrap_or(&self.folder))?;
-        draft.file.persist(&place).with_context(|| format!("cannot write {}", place.display()))
+        fs::create_dir_all(dest.parent().unwrap_or(&self.dir))?;
+        partial.file.persist(&dest).with_context(|| format!("cannot write {}", dest.display()))
     }
 }
 
-impl Draft {
+impl PartialFile {
     pub(super) fn len(&self) -> u64 {
         self.hasher.count()
     }
@@ -90,8 +91,8 @@ impl Draft {
         FileHash(self.hasher.finalize().into())
     }
 
-    /// Returns whether more follows.
-    pub(super) fn add(&mut self, piece: &[u8]) -> Result<bool> {
+    /// Appends a piece, and returns whether more pieces follow.
+    pub(super) fn append(&mut self, piece: &[u8]) -> Result<bool> {
         self.file.write_all(piece).context("cannot write to the cache of files")?;
         self.hasher.update(piece);
         Ok(piece.len() == PIECE_BYTES)

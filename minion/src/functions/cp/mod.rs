@@ -1,4 +1,4 @@
-//! `cp.*`: files from the file server, or without a master from this host's own `file_roots`.
+//! `cp.*`: files from the master's file server, or from the local `file_roots` when masterless.
 
 mod cache;
 mod served;
@@ -13,8 +13,8 @@ use brine_common::tree::{Content, TreePath};
 use serde::Deserialize;
 pub(crate) use server::{FileServer, Url};
 
-use super::{Blocking, HostFunction, Return, Task, Work};
-use crate::filesystem::{Access, Link, PathLock, Place};
+use super::{Blocking, BlockingContext, BlockingFunction, HostFunction, Return};
+use crate::filesystem::{Access, PathAt, PathLock, SymlinkMode};
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<Blocking<CacheFile>>(),
@@ -30,13 +30,13 @@ struct CacheFile {
     saltenv: Option<String>,
 }
 
-impl Task for CacheFile {
+impl BlockingFunction for CacheFile {
     const NAME: &str = "cp.cache_file";
-    const HELP: &str = "Brings a salt:// file into the minion's cache, unless it is there unchanged, and answers with its path.";
+    const HELP: &str = "Downloads a salt:// file into the minion's cache, unless it is up to date, and returns its path.";
 
-    fn run(self, work: &Work) -> Result<Return> {
-        let url = work.url(&self.path, self.saltenv)?;
-        Ok(Return::ok(work.with_files(|files| files.cache(&url))?.to_string_lossy()))
+    fn run(self, ctx: &BlockingContext) -> Result<Return> {
+        let url = ctx.url(&self.path, self.saltenv)?;
+        Ok(Return::ok(ctx.with_files(|files| files.cache(&url))?.to_string_lossy()))
     }
 }
 
@@ -49,19 +49,19 @@ struct GetFile {
     makedirs: bool,
 }
 
-impl Task for GetFile {
+impl BlockingFunction for GetFile {
     const NAME: &str = "cp.get_file";
-    const HELP: &str = "Puts a salt:// file at `dest` in one step, and answers with that path.";
+    const HELP: &str = "Atomically writes a salt:// file to `dest`, and returns that path.";
 
-    fn run(self, work: &Work) -> Result<Return> {
+    fn run(self, ctx: &BlockingContext) -> Result<Return> {
         let Self { path, mut dest, saltenv, makedirs } = self;
         ensure!(dest.is_absolute(), "dest must be an absolute path");
-        let url = work.url(&path, saltenv)?;
-        let cached = work.with_files(|files| files.cache(&url))?;
+        let url = ctx.url(&path, saltenv)?;
+        let cached = ctx.with_files(|files| files.cache(&url))?;
         if dest.is_dir() || dest.as_os_str().as_encoded_bytes().ends_with(b"/") {
             dest.extend(cached.file_name());
         }
-        let _lock = PathLock::acquire(work, &dest, Link::Followed)?;
+        let _lock = PathLock::acquire(ctx, &dest, SymlinkMode::Follow)?;
         install(&cached, &dest, makedirs)
             .with_context(|| format!("cannot write {}", dest.display()))?;
         Ok(Return::ok(dest.to_string_lossy()))
@@ -72,13 +72,13 @@ impl Task for GetFile {
 #[serde(transparent)]
 struct GetFileStr(CacheFile);
 
-impl Task for GetFileStr {
+impl BlockingFunction for GetFileStr {
     const NAME: &str = "cp.get_file_str";
-    const HELP: &str = "Answers with the text of a salt:// file, or False if there is none.";
+    const HELP: &str = "Returns the text of a salt:// file, or False if there is none.";
 
-    fn run(self, work: &Work) -> Result<Return> {
-        let url = work.url(&self.0.path, self.0.saltenv)?;
-        Ok(match work.with_files(|files| files.tree(&url.environment)?.read(&url.path))? {
+    fn run(self, ctx: &BlockingContext) -> Result<Return> {
+        let url = ctx.url(&self.0.path, self.0.saltenv)?;
+        Ok(match ctx.with_files(|files| files.tree(&url.environment)?.read(&url.path))? {
             None => Return::ok(false),
             Some(bytes) => Return::ok(
                 str::from_utf8(&bytes).ok().with_context(|| format!("{url} is not UTF-8"))?,
@@ -94,12 +94,12 @@ struct ListMaster {
     prefix: String,
 }
 
-impl Task for ListMaster {
+impl BlockingFunction for ListMaster {
     const NAME: &str = "cp.list_master";
     const HELP: &str = "Lists the files of an environment, or those that begin with `prefix`.";
 
-    fn run(self, work: &Work) -> Result<Return> {
-        let all = work.list_files(self.saltenv)?;
+    fn run(self, ctx: &BlockingContext) -> Result<Return> {
+        let all = ctx.list_files(self.saltenv)?;
         let paths = all.iter().map(TreePath::as_str).filter(|path| path.starts_with(&self.prefix));
         Ok(Return::ok(Vec::from_iter(paths)))
     }
@@ -110,21 +110,22 @@ struct ListStates {
     saltenv: Option<String>,
 }
 
-impl Task for ListStates {
+impl BlockingFunction for ListStates {
     const NAME: &str = "cp.list_states";
     const HELP: &str = "Lists the SLS names of an environment.";
 
-    fn run(self, work: &Work) -> Result<Return> {
-        Ok(Return::ok(render::sls_names(&work.list_files(self.saltenv)?)))
+    fn run(self, ctx: &BlockingContext) -> Result<Return> {
+        Ok(Return::ok(render::sls_names(&ctx.list_files(self.saltenv)?)))
     }
 }
 
-/// A file that is there already keeps its owner and mode, and a link to it stays a link.
+/// Copies a cached file to `dest`. An existing file keeps its owner and mode, and a symlink is
+/// followed, not replaced.
 fn install(cached: &Path, dest: &Path, makedirs: bool) -> Result<()> {
     if makedirs {
-        Place::make_way(dest, &Access::default())?;
+        PathAt::create_parents(dest, &Access::default())?;
     }
-    let place = Place::find(dest, Link::Followed)?;
-    let place = place.context("its folder does not exist; pass makedirs=True")?;
-    place.write(&Content::File(File::open(cached)?), &Access::default())
+    let path_at = PathAt::find(dest, SymlinkMode::Follow)?;
+    let path_at = path_at.context("its directory does not exist; pass makedirs=True")?;
+    path_at.write(&Content::File(File::open(cached)?), &Access::default())
 }

@@ -1,4 +1,5 @@
-//! The file server as one call or one state run sees it: one master, and one commit of each remote.
+//! The file server as seen by one call or state run: a single master, and a fixed commit of each
+//! remote.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -9,15 +10,15 @@ use anyhow::{Context, Result, ensure};
 use brine_common::locked::Locked;
 use brine_common::target::Nodegroups;
 use brine_common::tree::{Content, Tree, TreePath};
-use brine_common::url::shown;
-use brine_wire::files::{OpenFiles, OpenedFiles, Shelf, ViewId};
+use brine_common::url::redact;
+use brine_wire::files::{FileEnvironment, OpenFiles, OpenedFiles, ViewId};
 use brine_wire::pillar::Revision;
 
 use super::cache::Cache;
-use super::served::{Line, PATIENCE, ServedTree};
+use super::served::{FileServerClient, REQUEST_TIMEOUT, RemoteTree};
 use crate::config::Config;
-use crate::functions::Work;
-use crate::functions::reach::{Way, within};
+use crate::functions::BlockingContext;
+use crate::functions::reach::{MasterSession, with_timeout};
 
 /// `salt://PATH`, or `salt://PATH?saltenv=NAME`.
 #[derive(Debug, Clone, PartialEq)]
@@ -28,30 +29,30 @@ pub(crate) struct Url {
 
 pub(crate) struct FileServer {
     config: Arc<Config>,
-    /// `None` if the files are this host's own.
+    /// `None` if the files are local.
     master: Option<Master>,
-    /// In the order in which their top files count, each with the commits behind it.
+    /// The environments in top file order, each with its commits.
     environments: Vec<(String, Revision)>,
-    opened: Mutex<HashMap<String, Opened>>,
+    opened: Mutex<HashMap<String, OpenTree>>,
 }
 
 struct Master {
-    line: Line,
+    client: FileServerClient,
     view: Option<ViewId>,
     nodegroups: Option<Nodegroups>,
 }
 
 #[derive(Clone)]
-enum Opened {
-    Own(Arc<dyn Tree>),
-    Served(Arc<ServedTree>),
+enum OpenTree {
+    Local(Arc<dyn Tree>),
+    Remote(Arc<RemoteTree>),
 }
 
 impl Url {
     pub(crate) fn parse(text: &str, saltenv: Option<String>) -> Result<Self> {
         let rest = text
             .strip_prefix("salt://")
-            .with_context(|| format!("{:?} does not begin with salt://", shown(text)))?;
+            .with_context(|| format!("{:?} does not begin with salt://", redact(text)))?;
         let (path, named) = rest
             .rsplit_once("?saltenv=")
             .map_or((rest, None), |(path, it)| (path, Some(it.into())));
@@ -67,93 +68,95 @@ impl fmt::Display for Url {
 }
 
 impl FileServer {
-    pub(in crate::functions) fn open(work: &Work) -> Result<Self> {
-        let (config, opened) = (work.host.config.clone(), Mutex::default());
-        if work.host.has_local_files() {
+    pub(in crate::functions) fn open(ctx: &BlockingContext) -> Result<Self> {
+        let (config, opened) = (ctx.call_ctx.config.clone(), Mutex::default());
+        if ctx.call_ctx.has_local_files() {
             let names = config.file_roots.environments().into_iter();
             let environments = names.map(|name| (name, Revision::new())).collect();
             return Ok(Self { config, master: None, environments, opened });
         }
-        let open = |way: Way| async move {
-            let opened = within(PATIENCE, way.sender.call(OpenFiles {})).await?;
-            Ok((way, opened))
+        let open = |session: MasterSession| async move {
+            let opened = with_timeout(REQUEST_TIMEOUT, session.sender.call(OpenFiles {})).await?;
+            Ok((session, opened))
         };
-        let (way, OpenedFiles { view, environments, nodegroups }) =
-            work.wait(work.host.ask_a_master(open))?;
-        let line = Line { way: Arc::new(way), waiter: work.waiter.clone() };
+        let (session, OpenedFiles { view, environments, nodegroups }) =
+            ctx.wait(ctx.call_ctx.request_any(open))?;
+        let client =
+            FileServerClient { session: Arc::new(session), cancellation: ctx.cancellation.clone() };
         let nodegroups =
             (nodegroups != "{}").then(|| serde_json::from_str(&nodegroups)).transpose()?;
-        Ok(Self { config, master: Some(Master { line, view, nodegroups }), environments, opened })
+        Ok(Self { config, master: Some(Master { client, view, nodegroups }), environments, opened })
     }
 
     pub(crate) fn environments(&self) -> impl Iterator<Item = &str> {
         self.environments.iter().map(|(name, _)| name.as_str())
     }
 
-    /// The commits behind an environment.
+    /// The commits that an environment is served from.
     pub(crate) fn revision(&self, environment: &str) -> Option<&Revision> {
         self.environments.iter().find(|(name, _)| name == environment).map(|(_, revision)| revision)
     }
 
     pub(crate) fn tree(&self, environment: &str) -> Result<Arc<dyn Tree>> {
         Ok(match self.opened(environment)? {
-            Opened::Own(tree) => tree,
-            Opened::Served(tree) => tree,
+            OpenTree::Local(tree) => tree,
+            OpenTree::Remote(tree) => tree,
         })
     }
 
-    /// Says that these files will be read, so that the master is asked for them together.
+    /// Fetches files that are about to be read, in batched requests.
     pub(crate) fn prefetch(&self, urls: impl IntoIterator<Item = Url>) {
         let mut paths = BTreeMap::<_, Vec<_>>::new();
         urls.into_iter().for_each(|url| paths.entry(url.environment).or_default().push(url.path));
         for (environment, paths) in paths {
-            if let Ok(Opened::Served(tree)) = self.opened(&environment) {
+            if let Ok(OpenTree::Remote(tree)) = self.opened(&environment) {
                 tree.prefetch(paths);
             }
         }
     }
 
-    /// A file that must exist.
+    /// Returns a file's content, or an error if it does not exist.
     pub(crate) fn content(&self, url: &Url) -> Result<Content> {
         self.tree(&url.environment)?
             .content(&url.path)?
             .with_context(|| format!("there is no file {url}"))
     }
 
-    /// The path of a whole and current copy.
+    /// Ensures that the cache has a complete, current copy, and returns its path.
     pub(super) fn cache(&self, url: &Url) -> Result<PathBuf> {
         let (content, cache) =
             (self.content(url)?, Cache::new(&self.config.paths.data, &url.environment));
-        // A master's large file comes by way of the cache.
-        let is_there = self.master.is_some() && matches!(content, Content::File(_));
-        if !is_there && cache.open(&url.path).map(|(hash, _)| hash) != Some(content.hash()?) {
+        // A large file from a master was already downloaded into the cache.
+        let is_cached = self.master.is_some() && matches!(content, Content::File(_));
+        if !is_cached && cache.open(&url.path).map(|(hash, _)| hash) != Some(content.hash()?) {
             cache.store(&url.path, &content)?;
         }
-        Ok(cache.place(&url.path))
+        Ok(cache.path_of(&url.path))
     }
 
-    pub(in crate::functions) fn way(&self) -> Option<Arc<Way>> {
-        self.master.as_ref().map(|master| master.line.way.clone())
+    pub(in crate::functions) fn session(&self) -> Option<Arc<MasterSession>> {
+        self.master.as_ref().map(|master| master.client.session.clone())
     }
 
     pub(in crate::functions) fn nodegroups(&self) -> Option<&Nodegroups> {
         self.master.as_ref()?.nodegroups.as_ref()
     }
 
-    /// A remote's name is its URL, after its branch if it has one.
+    /// Whether the files and the pillar use a common git remote. A remote's name is its URL,
+    /// preceded by its branch if it has one.
     pub(in crate::functions) fn shares_a_remote_with(&self, pillar: &Revision) -> bool {
         let url = |name: &String| name.rsplit(' ').next().map(str::to_owned);
         let mut own = self.environments.iter().flat_map(|(_, revision)| revision.keys());
         own.any(|own| pillar.keys().any(|other| url(own) == url(other)))
     }
 
-    /// Whether the master serves other commits by now.
-    pub(in crate::functions) fn has_moved(&self) -> Result<bool> {
-        let Some(Master { line, view, .. }) = &self.master else { return Ok(false) };
-        Ok(line.ask(OpenFiles {})?.view != *view)
+    /// Whether the master's commits have changed since this was opened.
+    pub(in crate::functions) fn has_new_commits(&self) -> Result<bool> {
+        let Some(Master { client, view, .. }) = &self.master else { return Ok(false) };
+        Ok(client.request(OpenFiles {})?.view != *view)
     }
 
-    fn opened(&self, environment: &str) -> Result<Opened> {
+    fn opened(&self, environment: &str) -> Result<OpenTree> {
         ensure!(!matches!(environment, "" | "." | ".."), "{environment:?} is no environment");
         let mut all = self.opened.locked();
         if let Some(known) = all.get(environment) {
@@ -164,25 +167,25 @@ impl FileServer {
                 let tree = self.config.file_roots.open(environment)?;
                 let tree =
                     tree.with_context(|| format!("file_roots has no environment {environment:?}"))?;
-                Opened::Own(Arc::new(tree))
+                OpenTree::Local(Arc::new(tree))
             }
-            Some(Master { line, view, .. }) => {
-                let shelf = Shelf { view: *view, environment: environment.into() };
+            Some(Master { client, view, .. }) => {
+                let shelf = FileEnvironment { view: *view, environment: environment.into() };
                 let cache = Cache::new(&self.config.paths.data, environment);
-                Opened::Served(Arc::new(ServedTree::new(line.clone(), shelf, cache)))
+                OpenTree::Remote(Arc::new(RemoteTree::new(client.clone(), shelf, cache)))
             }
         };
         Ok(all.entry(environment.into()).or_insert(opened).clone())
     }
 }
 
-impl Work {
-    /// The files of the state run that this is part of, or else those of this moment.
+impl BlockingContext {
+    /// Calls `task` with the enclosing state run's file server, or else with a newly opened one.
     pub(in crate::functions) fn with_files<T>(
         &self,
         task: impl FnOnce(&FileServer) -> Result<T>,
     ) -> Result<T> {
-        match &self.host.pinned {
+        match &self.call_ctx.snapshot {
             Some(run) => task(&run.files),
             None => task(&FileServer::open(self)?),
         }
@@ -196,9 +199,13 @@ impl Work {
         self.with_files(|files| files.tree(&environment)?.list())
     }
 
-    /// Its environment is by default that of the state run, or else the minion's `saltenv`.
+    /// Parses a `salt://` URL. The environment defaults to the state run's, and then to the
+    /// minion's `saltenv`.
     pub(in crate::functions) fn url(&self, text: &str, saltenv: Option<String>) -> Result<Url> {
-        let of_run = self.host.pinned.as_ref().and_then(|run| run.saltenv.clone());
-        Url::parse(text, saltenv.or(of_run).or_else(|| self.host.config.states.saltenv.clone()))
+        let run_env = self.call_ctx.snapshot.as_ref().and_then(|run| run.saltenv.clone());
+        Url::parse(
+            text,
+            saltenv.or(run_env).or_else(|| self.call_ctx.config.states.saltenv.clone()),
+        )
     }
 }

@@ -1,4 +1,4 @@
-//! The functions that make, move and remove files, and set their owners and modes.
+//! `file.*` functions that create, move and remove files, and set owners and modes.
 
 use std::path::Path;
 
@@ -6,40 +6,40 @@ use anyhow::{Context, Result, ensure};
 use brine_common::tree::Content;
 use brine_wire::value::Value;
 
-use crate::filesystem::{Absolute, Access, Kind, Link, Mode, PathLock, Place};
+use crate::filesystem::{AbsolutePath, Access, Kind, Mode, PathAt, PathLock, SymlinkMode};
 use crate::functions::HostFunction;
 
 pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
-    /// Makes a folder and those above it, unless it exists.
-    fn mkdir(dir_path: Absolute, user: Option<String>, group: Option<String>, mode: Option<Mode>) {
-        Place::make_way(&dir_path.join("*"), &access(user, group, mode)?)?;
+    /// Creates a directory and its parents, unless it exists.
+    fn mkdir(dir_path: AbsolutePath, user: Option<String>, group: Option<String>, mode: Option<Mode>) {
+        PathAt::create_parents(&dir_path.join("*"), &access(user, group, mode)?)?;
         true
     }
 
-    /// Makes the folders above a path, and the path too if it ends with a slash.
+    /// Creates the parent directories of a path, and the path too if it ends with a slash.
     fn makedirs(path: String, user: Option<String>, group: Option<String>, mode: Option<Mode>) {
-        Place::make_way(&Absolute::try_from(path + "*")?, &access(user, group, mode)?)?;
+        PathAt::create_parents(&AbsolutePath::try_from(path + "*")?, &access(user, group, mode)?)?;
         Value::Null
     }
 
-    /// Removes a file, a link or a whole folder, and answers whether there was one.
-    fn remove(path: Absolute) with work {
-        let _lock = PathLock::acquire(work, &path, Link::Itself)?;
-        let found = Place::existing(&path, Link::Itself)?;
-        found.map(|(place, _)| place.remove()).transpose()?.is_some()
+    /// Removes a file, a link or a whole directory, and returns whether there was one.
+    fn remove(path: AbsolutePath) with ctx {
+        let _lock = PathLock::acquire(ctx, &path, SymlinkMode::NoFollow)?;
+        let found = PathAt::existing(&path, SymlinkMode::NoFollow)?;
+        found.map(|(path_at, _)| path_at.remove()).transpose()?.is_some()
     }
 
-    /// Copies a file, or with `recurse` a folder, with its owner and mode.
+    /// Copies a file, or with `recurse` a directory, with its owner and mode.
     fn copy(
-        src: Absolute,
-        dst: Absolute,
+        src: AbsolutePath,
+        dst: AbsolutePath,
         #[serde(default)] recurse: bool,
         #[serde(default)] remove_existing: bool,
-    ) with work {
-        let _lock = PathLock::acquire(work, &dst, Link::Followed)?;
-        let (from, to) = (existing(&src, Link::Followed)?, Place::of(&dst, Link::Followed)?);
-        let has_folder = [from.kind()?, to.kind()?].contains(&Some(Kind::Directory));
-        ensure!(recurse || !has_folder, "to copy from or onto a folder, pass recurse=True");
+    ) with ctx {
+        let _lock = PathLock::acquire(ctx, &dst, SymlinkMode::Follow)?;
+        let (from, to) = (existing(&src, SymlinkMode::Follow)?, PathAt::resolve(&dst, SymlinkMode::Follow)?);
+        let has_dir = [from.kind()?, to.kind()?].contains(&Some(Kind::Directory));
+        ensure!(recurse || !has_dir, "to copy from or onto a directory, pass recurse=True");
         match remove_existing {
             true => from.copy_over(&to, &Access::default())?,
             false => from.copy_into(&to, &Access::default())?,
@@ -47,60 +47,60 @@ pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
         true
     }
 
-    /// Gives a file or a folder another name on the same file system.
-    fn rename(src: Absolute, dst: Absolute) with work {
-        let _lock = PathLock::acquire_all(work, &[&src, &dst], Link::Itself)?;
-        existing(&src, Link::Itself)?.rename(&Place::of(&dst, Link::Itself)?)?;
+    /// Renames a file or a directory within one file system.
+    fn rename(src: AbsolutePath, dst: AbsolutePath) with ctx {
+        let _lock = PathLock::acquire_all(ctx, &[&src, &dst], SymlinkMode::NoFollow)?;
+        existing(&src, SymlinkMode::NoFollow)?.rename(&PathAt::resolve(&dst, SymlinkMode::NoFollow)?)?;
         true
     }
 
     /// Makes `path` a link to `src`. `force` or `atomic` lets it replace a file or another link.
     fn symlink(
         src: String,
-        path: Absolute,
+        path: AbsolutePath,
         #[serde(default)] force: bool,
         #[serde(default)] atomic: bool,
-    ) with work {
-        let _lock = PathLock::acquire(work, &path, Link::Itself)?;
-        let place = Place::of(&path, Link::Itself)?;
-        if !place.target().is_ok_and(|target| target == Path::new(&src)) {
-            let kind = place.kind()?;
-            ensure!(kind != Some(Kind::Directory), "{path} is a folder");
+    ) with ctx {
+        let _lock = PathLock::acquire(ctx, &path, SymlinkMode::NoFollow)?;
+        let path_at = PathAt::resolve(&path, SymlinkMode::NoFollow)?;
+        if !path_at.read_link().is_ok_and(|target| target == Path::new(&src)) {
+            let kind = path_at.kind()?;
+            ensure!(kind != Some(Kind::Directory), "{path} is a directory");
             ensure!(kind.is_none() || force || atomic, "{path} exists; pass force=True");
-            place.link(src.as_ref(), &Access::default())?;
+            path_at.create_symlink(src.as_ref(), &Access::default())?;
         }
         true
     }
 
-    /// Sets the user and the group of a path. One that is empty is left.
-    fn chown(path: Absolute, user: Option<String>, group: Option<String>) with work {
-        let _lock = PathLock::acquire(work, &path, Link::Followed)?;
-        access(user, group, None)?.impose(&existing(&path, Link::Followed)?)?;
+    /// Sets the user and the group of a path. An empty value is left unchanged.
+    fn chown(path: AbsolutePath, user: Option<String>, group: Option<String>) with ctx {
+        let _lock = PathLock::acquire(ctx, &path, SymlinkMode::Follow)?;
+        access(user, group, None)?.apply(&existing(&path, SymlinkMode::Follow)?)?;
         Value::Null
     }
 
     /// Sets the group of a path.
-    fn chgrp(path: Absolute, group: String) with work {
-        let _lock = PathLock::acquire(work, &path, Link::Followed)?;
-        access(None, Some(group), None)?.impose(&existing(&path, Link::Followed)?)?;
+    fn chgrp(path: AbsolutePath, group: String) with ctx {
+        let _lock = PathLock::acquire(ctx, &path, SymlinkMode::Follow)?;
+        access(None, Some(group), None)?.apply(&existing(&path, SymlinkMode::Follow)?)?;
         Value::Null
     }
 
-    /// Sets the mode of a path, and answers with it.
-    fn set_mode(path: Absolute, mode: Mode) with work {
-        let _lock = PathLock::acquire(work, &path, Link::Followed)?;
-        access(None, None, Some(mode))?.impose(&existing(&path, Link::Followed)?)?;
+    /// Sets the mode of a path, and returns it.
+    fn set_mode(path: AbsolutePath, mode: Mode) with ctx {
+        let _lock = PathLock::acquire(ctx, &path, SymlinkMode::Follow)?;
+        access(None, None, Some(mode))?.apply(&existing(&path, SymlinkMode::Follow)?)?;
         mode.to_string()
     }
 
-    /// Makes an empty file if there is none, and sets its times, by default to now.
-    fn touch(name: Absolute, atime: Option<i64>, mtime: Option<i64>) with work {
-        let _lock = PathLock::acquire(work, &name, Link::Followed)?;
-        let place = Place::of(&name, Link::Followed)?;
-        if place.status()?.is_none() {
-            place.write(&Content::Bytes([].into()), &Access::default())?;
+    /// Creates an empty file if there is none, and sets its times, by default to now.
+    fn touch(name: AbsolutePath, atime: Option<i64>, mtime: Option<i64>) with ctx {
+        let _lock = PathLock::acquire(ctx, &name, SymlinkMode::Follow)?;
+        let path_at = PathAt::resolve(&name, SymlinkMode::Follow)?;
+        if path_at.status()?.is_none() {
+            path_at.write(&Content::Bytes([].into()), &Access::default())?;
         }
-        place.set_times(atime, mtime)?;
+        path_at.set_times(atime, mtime)?;
         true
     }
 };
@@ -110,6 +110,6 @@ fn access(user: Option<String>, group: Option<String>, mode: Option<Mode>) -> Re
     access.verify().map(|()| access)
 }
 
-fn existing(path: &Absolute, link: Link) -> Result<Place> {
-    Ok(Place::existing(path, link)?.with_context(|| format!("{path} does not exist"))?.0)
+fn existing(path: &AbsolutePath, link: SymlinkMode) -> Result<PathAt> {
+    Ok(PathAt::existing(path, link)?.with_context(|| format!("{path} does not exist"))?.0)
 }

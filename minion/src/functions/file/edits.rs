@@ -1,4 +1,4 @@
-//! The functions that change the text of a file.
+//! `file.*` functions that edit a file's text.
 
 use std::marker::PhantomData;
 
@@ -9,9 +9,11 @@ use brine_wire::Call;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use crate::filesystem::edits::{self, Block, Edit, Line, Otherwise, Replace};
-use crate::filesystem::{Absolute, Backup, Link, Mode, PathLock, TextFile, write_whole};
-use crate::functions::{Blocking, HostFunction, Return, Task, Work};
+use crate::filesystem::edits::{self, Block, Edit, IfMissing, Line, Replace};
+use crate::filesystem::{
+    AbsolutePath, Backup, Mode, PathLock, SymlinkMode, TextFile, write_atomically,
+};
+use crate::functions::{Blocking, BlockingContext, BlockingFunction, HostFunction, Return};
 
 pub(in crate::functions) const SHARED_WITH_STATES: &[HostFunction] = &[
     HostFunction::of::<Blocking<Editing<Line>>>(),
@@ -19,31 +21,31 @@ pub(in crate::functions) const SHARED_WITH_STATES: &[HostFunction] = &[
 ];
 
 pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
-    /// Makes its further arguments the lines of a file.
-    fn write(path: Absolute, args: Rest, kwargs: Keywords) with work {
+    /// Writes its remaining arguments as the lines of a file.
+    fn write(path: AbsolutePath, args: Rest, kwargs: Keywords) with ctx {
         let lines = lines(args, kwargs)?;
-        let _lock = PathLock::acquire(work, &path, Link::Followed)?;
-        write_whole(&path, edits::prepended("", &lines).as_bytes(), Mode::of_new_file().0)?;
+        let _lock = PathLock::acquire(ctx, &path, SymlinkMode::Follow)?;
+        write_atomically(&path, edits::prepended("", &lines).as_bytes(), Mode::for_new_file().0)?;
         format!("Wrote {} lines to \"{path}\"", lines.len())
     }
 
-    /// Adds its further arguments as lines at the end of a file.
-    fn append(path: Absolute, args: Rest, kwargs: Keywords) with work {
+    /// Appends its remaining arguments to a file, as lines.
+    fn append(path: AbsolutePath, args: Rest, kwargs: Keywords) with ctx {
         let lines = lines(args, kwargs)?;
-        TextFile::open(work, &path)?.append(&lines, false)?;
+        TextFile::open(ctx, &path)?.append(&lines, false)?;
         format!("Wrote {} lines to \"{path}\"", lines.len())
     }
 
-    /// Adds its further arguments as lines at the start of a file.
-    fn prepend(path: Absolute, args: Rest, kwargs: Keywords) with work {
-        let (file, lines) = (TextFile::open_or_new(work, &path)?, lines(args, kwargs)?);
+    /// Prepends its remaining arguments to a file, as lines.
+    fn prepend(path: AbsolutePath, args: Rest, kwargs: Keywords) with ctx {
+        let (file, lines) = (TextFile::open_or_new(ctx, &path)?, lines(args, kwargs)?);
         file.save(&edits::prepended(file.text(), &lines), &Backup::NONE, false)?;
         format!("Prepended {} lines to \"{path}\"", lines.len())
     }
 
-    /// Replaces the lines between two markers, and answers with the diff.
+    /// Replaces the lines between two markers, and returns the diff.
     fn blockreplace(
-        path: Absolute,
+        path: AbsolutePath,
         marker_start: Option<String>,
         marker_end: Option<String>,
         #[serde(default)] content: String,
@@ -55,22 +57,23 @@ pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
         #[serde(default)] append_newline: bool,
         insert_before_match: Option<String>,
         insert_after_match: Option<String>,
-    ) with work {
+    ) with ctx {
         let (before, after) = (insert_before_match.as_deref(), insert_after_match.as_deref());
         let block = Block {
             marker_start: marker_start.as_deref(),
             marker_end: marker_end.as_deref(),
             content: &content,
             append_newline: Some(append_newline),
-            otherwise: Otherwise::new(append_if_not_found, prepend_if_not_found, before, after)?,
+            if_missing: IfMissing::new(append_if_not_found, prepend_if_not_found, before, after)?,
         };
-        let file = TextFile::open(work, &path)?;
-        let diff = file.save(&block.applied(file.text())?, &backup, dry_run)?;
-        answer(diff.map(|diff| edits::shown(diff, show_changes)))
+        let file = TextFile::open(ctx, &path)?;
+        let diff = file.save(&block.apply_to(file.text())?, &backup, dry_run)?;
+        change_or_empty(diff.map(|diff| edits::reported_diff(diff, show_changes)))
     }
 };
 
-/// Takes the arguments of the state of the same name, with `path` for `name`.
+/// Exposes an editing state as a function. It takes the state's arguments, with `path` instead of
+/// `name`.
 #[derive(Deserialize)]
 #[serde(bound = "")]
 struct Editing<E> {
@@ -83,24 +86,24 @@ struct Editing<E> {
     edit: PhantomData<fn() -> E>,
 }
 
-impl<E: Edit> Task for Editing<E> {
+impl<E: Edit> BlockingFunction for Editing<E> {
     const NAME: &'static str = E::NAME;
     const HELP: &'static str = E::HELP;
 
-    fn run(self, work: &Work) -> Result<Return> {
+    fn run(self, ctx: &BlockingContext) -> Result<Return> {
         let args = [Value::from(self.path).into()].into_iter().chain(self.args.0).collect();
         let edit: E =
             arguments::bind(&Call { function: E::NAME.into(), args, kwargs: self.kwargs.0 })?;
         edit.check()?;
-        Ok(Return::ok(answer(edit.edit(work, self.dry_run)?)))
+        Ok(Return::ok(change_or_empty(edit.edit(ctx, self.dry_run)?)))
     }
 }
 
-fn answer(change: Option<Value>) -> Value {
+fn change_or_empty(change: Option<Value>) -> Value {
     change.unwrap_or_else(|| "".into())
 }
 
-/// The lines are the positional arguments, or a keyword `args`.
+/// Collects the lines from the positional arguments and the `args` keyword.
 fn lines(args: Rest, kwargs: Keywords) -> Result<Vec<String>> {
     let mut lines = Vec::from_iter(args.0.iter().map(data::text));
     for (name, argument) in kwargs.0 {

@@ -1,7 +1,8 @@
-//! `file.*`: this host's files.
+//! `file.*`: operations on local files.
 
-/// A table of functions of the `file` family. Each is written as its help, its arguments in Salt's
-/// order, and code that gives its answer. `with work` gives that code the job's `Work`.
+/// Declares a table of `file.*` functions. Each has its help text, its arguments in Salt's order,
+/// and a body that evaluates to its return value. `with NAME` binds the `BlockingContext` for the
+/// body.
 macro_rules! functions {
     ($(
         $(#[doc = $help:literal])+
@@ -14,11 +15,11 @@ macro_rules! functions {
                 $($(#[$rule])* $argument: $kind),*
             }
 
-            impl crate::functions::Task for Arguments {
+            impl crate::functions::BlockingFunction for Arguments {
                 const NAME: &str = concat!("file.", stringify!($name));
                 const HELP: &str = concat!($($help),+).trim_ascii_start();
 
-                fn run(self, _work: &crate::functions::Work) -> anyhow::Result<crate::functions::Return> {
+                fn run(self, _work: &crate::functions::BlockingContext) -> anyhow::Result<crate::functions::Return> {
                     let Self { $($argument),* } = self;
                     $(let $work = _work;)?
                     Ok(crate::functions::Return::ok($body))

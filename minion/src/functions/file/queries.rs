@@ -1,4 +1,4 @@
-//! The functions that only look.
+//! Read-only `file.*` functions.
 
 use std::fs::{self, File, Metadata};
 use std::io::Read;
@@ -12,43 +12,43 @@ use brine_common::tree::Content;
 use brine_wire::value::{Value, json};
 
 use crate::filesystem::edits::Flags;
-use crate::filesystem::{Absolute, Algorithm, Expanded, Kind, Mode, Owner, normalized};
+use crate::filesystem::{AbsolutePath, Algorithm, ExpandedPath, Kind, Mode, Owner, normalized};
 use crate::functions::HostFunction;
 
-/// The most that is read into memory.
-const READ_BYTES: u64 = 64 << 20;
+/// The largest file that is read into memory.
+const MAX_READ_BYTES: u64 = 64 << 20;
 
 pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
-    /// Answers whether a path leads to a regular file.
-    fn file_exists(path: Expanded) {
+    /// Returns whether a path leads to a regular file.
+    fn file_exists(path: ExpandedPath) {
         path.is_file()
     }
 
-    /// Answers whether a path leads to a folder.
-    fn directory_exists(path: Expanded) {
+    /// Returns whether a path leads to a directory.
+    fn directory_exists(path: ExpandedPath) {
         path.is_dir()
     }
 
-    /// Answers whether a path is a symbolic link.
-    fn is_link(path: Expanded) {
+    /// Returns whether a path is a symbolic link.
+    fn is_link(path: ExpandedPath) {
         path.is_symlink()
     }
 
-    /// Answers with a link's target, or with `canonicalize` the path at which all links end.
-    fn readlink(path: Absolute, #[serde(default)] canonicalize: bool) {
+    /// Returns a link's target, or with `canonicalize` the fully resolved path.
+    fn readlink(path: AbsolutePath, #[serde(default)] canonicalize: bool) {
         let target = path.read_link().with_context(|| format!("{path} is not a link"))?;
-        let target = if canonicalize { real(&path, &target) } else { target };
+        let target = if canonicalize { resolve_link(&path, &target) } else { target };
         target.to_string_lossy().into_owned()
     }
 
-    /// Answers with the text of a file.
-    fn read(path: Expanded) {
+    /// Returns the text of a file.
+    fn read(path: ExpandedPath) {
         let text = String::from_utf8(bytes(&path)?).ok();
         text.with_context(|| format!("{} is not UTF-8", path.display()))?
     }
 
-    /// Lists the names in a folder, after `.` and `..`.
-    fn readdir(path: Absolute) {
+    /// Lists the names in a directory, after `.` and `..`.
+    fn readdir(path: AbsolutePath) {
         let mut names = vec![".".to_owned(), "..".to_owned()];
         for entry in path.read_dir().with_context(|| format!("cannot list {path}"))? {
             names.push(entry?.file_name().to_string_lossy().into_owned());
@@ -57,30 +57,30 @@ pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
         names
     }
 
-    /// Answers with what comes before a path's last slash.
+    /// Returns the part of a path before its last slash.
     fn dirname(path: String) {
         let head = &path[..path.rfind('/').map_or(0, |slash| slash + 1)];
         Some(head.trim_end_matches('/')).filter(|it| !it.is_empty()).unwrap_or(head).to_owned()
     }
 
-    /// Answers with what comes after a path's last slash.
+    /// Returns the part of a path after its last slash.
     fn basename(path: String) {
         path.rsplit('/').next().unwrap_or_default().to_owned()
     }
 
-    /// Joins the parts of a path. One that is absolute starts it anew.
+    /// Joins path components. An absolute component discards those before it.
     fn join(args: Rest) {
         PathBuf::from_iter(args.0.iter().map(data::text)).to_string_lossy().into_owned()
     }
 
-    /// Answers with a path without `.`, `..` and doubled slashes.
+    /// Returns a path without `.`, `..` and doubled slashes.
     fn normpath(path: String) {
         normalized(&path)
     }
 
-    /// Answers whether a Python regex matches anywhere in a file.
+    /// Returns whether a Python regex matches anywhere in a file.
     fn search(
-        path: Expanded,
+        path: ExpandedPath,
         pattern: String,
         #[serde(default)] flags: Flags,
         #[serde(rename = "bufsize")] _bufsize: Option<Value>,
@@ -88,23 +88,23 @@ pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
         #[serde(default)] multiline: bool,
     ) {
         let regex = flags.or_multiline(multiline).compile(&pattern)?;
-        (path.exists() || !ignore_if_missing) && regex.is_found(&text(&path)?)?
+        (path.exists() || !ignore_if_missing) && regex.is_match(&text(&path)?)?
     }
 
-    /// Answers whether a file exists and holds a text.
-    fn contains(path: Expanded, #[serde(rename = "text")] wanted: String) {
+    /// Returns whether a file exists and contains a string.
+    fn contains(path: ExpandedPath, #[serde(rename = "text")] wanted: String) {
         path.exists() && text(&path)?.contains(wanted.trim())
     }
 
-    /// Answers with the type, owner, mode, size and times of a path.
-    fn stats(path: Expanded, hash_type: Option<Algorithm>, follow_symlinks: Option<bool>) {
+    /// Returns the type, owner, mode, size and times of a path.
+    fn stats(path: ExpandedPath, hash_type: Option<Algorithm>, follow_symlinks: Option<bool>) {
         let found = metadata(&path, follow_symlinks)?;
         let time = |seconds: i64, nanos: i64| seconds as f64 + nanos as f64 / 1e9;
         let absolute = std::path::absolute(&*path)?;
         let target = path.canonicalize().ok().filter(|_| follow_symlinks != Some(false));
         let mut stats = json!({
             "inode": found.ino(), "uid": found.uid(), "gid": found.gid(),
-            "group": Owner::of_gid(found.gid()).name, "user": Owner::of_uid(found.uid()).name,
+            "group": Owner::from_gid(found.gid()).name, "user": Owner::from_uid(found.uid()).name,
             "atime": time(found.atime(), found.atime_nsec()),
             "mtime": time(found.mtime(), found.mtime_nsec()),
             "ctime": time(found.ctime(), found.ctime_nsec()),
@@ -117,38 +117,38 @@ pub(in crate::functions) const FUNCTIONS: &[HostFunction] = functions! {
         stats
     }
 
-    /// Answers with the mode of a path, as four octal digits.
-    fn get_mode(path: Expanded, follow_symlinks: Option<bool>) {
+    /// Returns the mode of a path, as four octal digits.
+    fn get_mode(path: ExpandedPath, follow_symlinks: Option<bool>) {
         mode(&metadata(&path, follow_symlinks)?)
     }
 
-    /// Answers with the name of a path's user.
-    fn get_user(path: Expanded, follow_symlinks: Option<bool>) {
-        Owner::of_uid(metadata(&path, follow_symlinks)?.uid()).name
+    /// Returns the name of a path's user.
+    fn get_user(path: ExpandedPath, follow_symlinks: Option<bool>) {
+        Owner::from_uid(metadata(&path, follow_symlinks)?.uid()).name
     }
 
-    /// Answers with the name of a path's group.
-    fn get_group(path: Expanded, follow_symlinks: Option<bool>) {
-        Owner::of_gid(metadata(&path, follow_symlinks)?.gid()).name
+    /// Returns the name of a path's group.
+    fn get_group(path: ExpandedPath, follow_symlinks: Option<bool>) {
+        Owner::from_gid(metadata(&path, follow_symlinks)?.gid()).name
     }
 
-    /// Answers with the number of a path's user.
-    fn get_uid(path: Expanded, follow_symlinks: Option<bool>) {
+    /// Returns the uid of a path's owner.
+    fn get_uid(path: ExpandedPath, follow_symlinks: Option<bool>) {
         metadata(&path, follow_symlinks)?.uid()
     }
 
-    /// Answers with the number of a path's group.
-    fn get_gid(path: Expanded, follow_symlinks: Option<bool>) {
+    /// Returns the gid of a path's group.
+    fn get_gid(path: ExpandedPath, follow_symlinks: Option<bool>) {
         metadata(&path, follow_symlinks)?.gid()
     }
 
-    /// Answers with a file's digest, by SHA-256 unless `form` names another.
-    fn get_hash(path: Expanded, form: Option<Algorithm>) {
+    /// Returns a file's digest, by SHA-256 unless `form` names another.
+    fn get_hash(path: ExpandedPath, form: Option<Algorithm>) {
         form.unwrap_or(Algorithm::Sha256).digest(&Content::File(open(&path)?))?
     }
 };
 
-/// Refuses pipes and devices, which might never end.
+/// Opens a regular file. Rejects pipes and devices, which might never reach end of file.
 fn open(path: &Path) -> Result<File> {
     ensure!(metadata(path, None)?.is_file(), "{} is not a regular file", path.display());
     File::open(path).with_context(|| format!("cannot read {}", path.display()))
@@ -156,8 +156,13 @@ fn open(path: &Path) -> Result<File> {
 
 fn bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let length = open(path)?.take(READ_BYTES + 1).read_to_end(&mut bytes)? as u64;
-    ensure!(length <= READ_BYTES, "{} is larger than {} MiB", path.display(), READ_BYTES >> 20);
+    let length = open(path)?.take(MAX_READ_BYTES + 1).read_to_end(&mut bytes)? as u64;
+    ensure!(
+        length <= MAX_READ_BYTES,
+        "{} is larger than {} MiB",
+        path.display(),
+        MAX_READ_BYTES >> 20
+    );
     Ok(bytes)
 }
 
@@ -165,14 +170,14 @@ fn text(path: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes(path)?).into_owned())
 }
 
-/// Of the link itself if it leads nowhere.
+/// Returns a path's metadata, or that of the link itself if it is dangling.
 fn metadata(path: &Path, follow_symlinks: Option<bool>) -> Result<Metadata> {
     let followed = (follow_symlinks != Some(false)).then(|| fs::metadata(path).ok()).flatten();
     let found = followed.map_or_else(|| fs::symlink_metadata(path), Ok);
-    found.with_context(|| format!("cannot look at {}", path.display()))
+    found.with_context(|| format!("cannot stat {}", path.display()))
 }
 
-fn real(link: &Path, target: &Path) -> PathBuf {
+fn resolve_link(link: &Path, target: &Path) -> PathBuf {
     let dangling = || normalized(&link.with_file_name(target).to_string_lossy()).into();
     link.canonicalize().unwrap_or_else(|_| dangling())
 }

@@ -1,4 +1,4 @@
-//! `mine_functions`, as the settings, the pillar or an argument has it.
+//! Parses `mine_functions` from the settings, the pillar or an argument.
 
 use std::collections::BTreeMap;
 
@@ -8,20 +8,20 @@ use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
-use super::recipe::{self, Recipe};
+use super::recipe::{self, MineFunction};
 use crate::config::Config;
 use crate::functions;
 
 const KEY: &str = "mine_functions";
 
-/// What is written under the name of each entry. Only those from the pillar can be wrong.
+/// The raw definition of each entry, by name. Only those from the pillar can be invalid.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(try_from = "Value")]
 pub(crate) struct Definitions(pub(super) BTreeMap<String, Value>);
 
-/// `None` unless it is a map, or a list of names.
-fn entries(written: Value) -> Option<BTreeMap<String, Value>> {
-    match written {
+/// Returns `None` unless the value is a map or a list of names.
+fn entries(value: Value) -> Option<BTreeMap<String, Value>> {
+    match value {
         Value::Object(all) => Some(all.into_iter().map(|(name, it)| (name.into(), it)).collect()),
         Value::Array(names) => {
             names.iter().map(|it| Some((it.as_str()?.into(), Value::Null))).collect()
@@ -33,11 +33,12 @@ fn entries(written: Value) -> Option<BTreeMap<String, Value>> {
 impl TryFrom<Value> for Definitions {
     type Error = String;
 
-    fn try_from(written: Value) -> Result<Self, String> {
-        let all = entries(written)
+    fn try_from(value: Value) -> Result<Self, String> {
+        let all = entries(value)
             .ok_or("expected a map of functions to their arguments, or a list of names")?;
         for (name, definition) in &all {
-            Recipe::defined(name, definition).map_err(|why| format!("`{name}`: {why:#}"))?;
+            MineFunction::from_definition(name, definition)
+                .map_err(|why| format!("`{name}`: {why:#}"))?;
         }
         Ok(Self(all))
     }
@@ -50,8 +51,8 @@ impl Shown for Definitions {
 }
 
 impl Definitions {
-    /// In the order of `config.merge`: a name here hides the same name under the pillar's `master`,
-    /// and that hides one at the top of the pillar.
+    /// Merges in the pillar's definitions with the precedence of `config.merge`: these first, then
+    /// those under the pillar's `master` key, then those at the pillar's top level.
     pub(super) fn with_pillar(&self, pillar: &Map) -> Result<Self> {
         let mut all = BTreeMap::new();
         for part in [&pillar[KEY], &pillar["master"][KEY]].into_iter().filter(|it| !it.is_null()) {
@@ -62,8 +63,8 @@ impl Definitions {
         Ok(Self(all))
     }
 
-    /// The call that an alias stands for. Positional arguments replace the definition's, and keywords
-    /// are laid over its own. A call that names no alias stays as it is.
+    /// Expands an alias into its call. Positional arguments replace the definition's, and keywords
+    /// are merged over its keywords. A call that is not an alias is returned unchanged.
     pub(super) fn resolve_alias(&self, given: Call) -> Result<Call> {
         let Some(definition) = self.0.get(&given.function) else { return Ok(given) };
         let Call { function, args, mut kwargs } =
@@ -74,16 +75,16 @@ impl Definitions {
     }
 }
 
-/// The way to each entry that cannot run, such as `mine_functions.peers`, and the problem.
-pub(crate) fn mine_faults(config: &Config, pillar: &Map) -> Vec<(String, String)> {
+/// Returns the path (such as `mine_functions.peers`) and error of each entry that cannot run.
+pub(crate) fn mine_errors(config: &Config, pillar: &Map) -> Vec<(String, String)> {
     let all = match config.mine.mine_functions.with_pillar(pillar) {
         Ok(all) => all,
         Err(why) => return vec![(KEY.into(), why.to_string())],
     };
-    let fault = |(name, definition): (&String, &Value)| {
-        let found =
-            Recipe::defined(name, definition).and_then(|it| functions::find(&it.call.function));
+    let check = |(name, definition): (&String, &Value)| {
+        let found = MineFunction::from_definition(name, definition)
+            .and_then(|it| functions::find(&it.call.function));
         Some((format!("{KEY}.{name}"), format!("{:#}", found.err()?)))
     };
-    all.0.iter().filter_map(fault).collect()
+    all.0.iter().filter_map(check).collect()
 }

@@ -12,10 +12,10 @@ use brine_wire::mine::{MineQuery, MineTarget};
 use brine_wire::value::{Map, Value, text};
 use serde::Deserialize;
 
-use super::hoard::Hoard;
+use super::hoard::MineCache;
 use crate::functions::matching::selects;
-use crate::functions::reach::Way;
-use crate::functions::{Host, Return};
+use crate::functions::reach::MasterSession;
+use crate::functions::{CallContext, Return};
 
 type Found = Vec<(MinionId, BTreeMap<String, String>)>;
 
@@ -36,12 +36,12 @@ enum Names {
     List(Vec<String>),
 }
 
-impl Function<Host, Return> for Get {
+impl Function<CallContext, Return> for Get {
     const NAME: &str = "mine.get";
-    const HELP: &str = "Answers with the entry `fun` of each minion that the target selects. Several \
-        names give a map of such answers.";
+    const HELP: &str = "Returns the entry `fun` of each minion that the target selects. Several \
+        names give a map of such results.";
 
-    async fn run(self, host: Host) -> Result<Return> {
+    async fn run(self, ctx: CallContext) -> Result<Return> {
         let Self { tgt: OneOrMany(tgt), fun, tgt_type, exclude_minion } = self;
         ensure!(tgt.len() == 1 || tgt_type == TargetKind::List, "a list needs tgt_type=list");
         let (by_name, names) = match fun {
@@ -50,30 +50,30 @@ impl Function<Host, Return> for Get {
             }
             Names::List(names) => (true, names),
         };
-        let mut found = if super::is_masterless(&host) {
-            own(&host, TargetSpec::new(tgt_type, tgt.join(",")), &names).await?
+        let mut found = if super::is_masterless(&ctx) {
+            get_local(&ctx, TargetSpec::new(tgt_type, tgt.join(",")), &names).await?
         } else {
             let target = MineTarget { tgt: tgt.join(","), tgt_type: tgt_type.to_string() };
             let query = MineQuery { target, names, from: None };
-            host.ask_a_master(move |way| fetch(way, query.clone())).await?
+            ctx.request_any(move |session| fetch(session, query.clone())).await?
         };
-        found.retain(|(minion, _)| !exclude_minion || *minion != host.config.id);
-        Ok(Return::ok(arrange(found, by_name)))
+        found.retain(|(minion, _)| !exclude_minion || *minion != ctx.config.id);
+        Ok(Return::ok(to_value(found, by_name)))
     }
 }
 
-/// Without a master, the fleet is this minion.
-async fn own(host: &Host, target: TargetSpec, names: &[String]) -> Result<Found> {
-    let is_selected = selects(host, target, None).await?;
-    let entries = Hoard::of(&host.config).read().await?.entries.into_iter();
+/// Reads the local mine. Without a master, this minion is the only possible match.
+async fn get_local(ctx: &CallContext, target: TargetSpec, names: &[String]) -> Result<Found> {
+    let is_selected = selects(ctx, target, None).await?;
+    let entries = MineCache::new(&ctx.config).read().await?.entries.into_iter();
     let wanted = entries.filter(|(name, _)| is_selected && names.contains(name));
-    Ok(vec![(host.config.id.clone(), wanted.map(|(name, entry)| (name, entry.json)).collect())])
+    Ok(vec![(ctx.config.id.clone(), wanted.map(|(name, entry)| (name, entry.json)).collect())])
 }
 
-async fn fetch(way: Way, mut query: MineQuery) -> Result<Found> {
+async fn fetch(session: MasterSession, mut query: MineQuery) -> Result<Found> {
     let (mut found, mut bytes) = (Found::new(), 0);
     loop {
-        let page = way.wait(way.sender.call(query.clone())).await?;
+        let page = session.wait(session.sender.call(query.clone())).await?;
         let entries = page.minions.iter().flat_map(|(_, entries)| entries.values());
         bytes += entries.map(String::len).sum::<usize>();
         ensure!(bytes <= RETURN_BYTES, "the answer passes the limit of 64 MiB; narrow the target");
@@ -85,16 +85,16 @@ async fn fetch(way: Way, mut query: MineQuery) -> Result<Found> {
     }
 }
 
-fn arrange(found: Found, by_name: bool) -> Value {
-    let mut answer = Value::Object(Map::new());
+fn to_value(found: Found, by_name: bool) -> Value {
+    let mut result = Value::Object(Map::new());
     for (minion, entries) in found {
         for (name, json) in entries {
-            let place = if by_name { &mut answer[name.as_str()] } else { &mut answer };
+            let slot = if by_name { &mut result[name.as_str()] } else { &mut result };
             match text::decode(&json) {
-                Ok(value) => place[minion.as_str()] = value,
+                Ok(value) => slot[minion.as_str()] = value,
                 Err(why) => tracing::warn!("{minion}'s entry {name:?} is left out: {why}"),
             }
         }
     }
-    answer
+    result
 }

@@ -1,5 +1,5 @@
-//! The minion's own copy of its mine. The service and one-shot calls share the file, and masters
-//! are sent the whole of it.
+//! The minion's local copy of its mine. The daemon and one-shot calls share the file, and always
+//! send masters all of it.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -17,17 +17,17 @@ use crate::config::Config;
 
 const FORMAT: Format = Format::MINE;
 
-/// How often the mine is sent again when another process has sent it meanwhile.
-const ATTEMPTS: usize = 20;
+/// Maximum attempts to send the mine when other processes keep superseding it.
+const MAX_ATTEMPTS: usize = 20;
 
 pub(super) type Entries = BTreeMap<String, MineEntry>;
 
-/// The folder that holds the file.
+/// The directory that contains the mine file.
 #[derive(Clone)]
-pub(super) struct Hoard(PathBuf);
+pub(super) struct MineCache(PathBuf);
 
-impl Hoard {
-    pub(super) fn of(config: &Config) -> Self {
+impl MineCache {
+    pub(super) fn new(config: &Config) -> Self {
         Self(config.paths.data.join("mine"))
     }
 
@@ -36,7 +36,7 @@ impl Hoard {
         blocking(move || this.load()).await
     }
 
-    /// A change that would make the mine too large is refused whole.
+    /// Edits the entries. Fails without changing anything if the mine would become too large.
     pub(super) async fn change(
         &self,
         edit: impl FnOnce(&mut Entries) + Send + 'static,
@@ -45,30 +45,35 @@ impl Hoard {
             let before = mine.entries.clone();
             edit(&mut mine.entries);
             if mine.entries != before {
-                // By the clock, so that it outranks what a master that is away has of a lost disk.
+                // Use the clock, so that after losing its disk the minion still outranks an offline
+                // master's old copy.
                 mine.generation = mine.generation.next().max(Generation(Timestamp::now().0));
             }
         })
         .await
     }
 
-    /// Returns once the master has the mine as it is now, or a later one.
+    /// Returns once the master has the current version of the mine, or a newer one.
     pub(super) async fn send(&self, master: &Sender<ToMaster>) -> Result<()> {
-        for _ in 0..ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             match master.call(self.read().await?).await? {
                 MineReply::Stored => return Ok(()),
-                MineReply::Superseded(held) => self.rise_above(held).await?,
+                MineReply::Superseded(master_generation) => {
+                    self.advance_past(master_generation).await?
+                }
             }
         }
-        bail!("others kept sending this minion's mine at the same time")
+        bail!("other processes kept sending this minion's mine at the same time")
     }
 
-    /// So that a minion whose disk was wiped or restored is not ignored.
-    async fn rise_above(&self, held: Generation) -> Result<()> {
-        self.rewrite(move |mine| mine.generation = mine.generation.max(held.next())).await
+    /// Raises the generation above the master's, so that a minion whose disk was wiped or restored
+    /// is not ignored.
+    async fn advance_past(&self, master_generation: Generation) -> Result<()> {
+        self.rewrite(move |mine| mine.generation = mine.generation.max(master_generation.next()))
+            .await
     }
 
-    /// `edit` raises the generation if there is anything to save.
+    /// Applies `edit` under the lock, and saves the file only if the generation changed.
     async fn rewrite(&self, edit: impl FnOnce(&mut MineUpdate) + Send + 'static) -> Result<()> {
         let this = self.clone();
         blocking(move || {
@@ -82,19 +87,17 @@ impl Hoard {
         .await
     }
 
-    /// The file itself is replaced, so the lock is on its folder.
+    /// Locks the directory, because the file itself gets replaced.
     fn lock(&self) -> Result<File> {
         self.0.parent().map(stored::private_dir).transpose()?;
         stored::private_dir(&self.0)?;
-        let folder = File::open(&self.0).and_then(|folder| folder.lock().map(|()| folder));
-        folder.with_context(|| format!("cannot lock {}", self.0.display()))
+        let dir = File::open(&self.0).and_then(|dir| dir.lock().map(|()| dir));
+        dir.with_context(|| format!("cannot lock {}", self.0.display()))
     }
 
     fn load(&self) -> Result<MineUpdate> {
         let mine = FORMAT.load(&self.file());
-        Ok(mine
-            .context("the mine is unreadable; remove its file to start afresh")?
-            .unwrap_or_default())
+        Ok(mine.context("the mine is unreadable; remove its file to reset it")?.unwrap_or_default())
     }
 
     fn file(&self) -> PathBuf {

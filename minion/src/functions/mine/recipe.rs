@@ -1,4 +1,4 @@
-//! How an entry of the mine is made: the call that gives its value, and who may read it.
+//! One mine function: the call that produces an entry's value, and who may read it.
 
 use std::time::Duration;
 
@@ -12,16 +12,17 @@ use brine_wire::{Argument, Call};
 use serde::Deserialize;
 
 use super::definitions::Definitions;
-use crate::functions::{Host, Origin, pillar, start};
+use crate::functions::{CallContext, Origin, pillar, start};
 use brine_common::data::text;
 
 settings! {
     pub(crate) struct MineSettings {
-        /// The functions whose returns are left in the mine, each with its arguments. The pillar can add others.
+        /// The functions whose returns are stored in the mine, each with its arguments. The pillar
+        /// can add others.
         mine_functions: Definitions = Definitions::default(),
         /// Minutes between runs of `mine_functions`.
         mine_interval: Minutes = Minutes(Duration::from_secs(3600)),
-        /// Whether the service runs `mine_functions` by itself.
+        /// Whether the daemon runs `mine_functions` automatically.
         mine_enabled: bool = true,
     }
 }
@@ -45,7 +46,8 @@ impl Shown for Minutes {
     }
 }
 
-/// A map holds keywords, also as a member of a list.
+/// Builds a call from a definition. A map supplies keyword arguments, including a map inside a
+/// list.
 pub(super) fn call(name: &str, definition: Value) -> Result<Call> {
     let (mut args, mut keywords) = (Vec::new(), Map::new());
     match definition {
@@ -62,28 +64,29 @@ pub(super) fn call(name: &str, definition: Value) -> Result<Call> {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Recipe {
+pub(super) struct MineFunction {
     pub(super) call: Call,
     pub(super) readers: Option<MineTarget>,
-    /// Its return may hold secrets.
+    /// Whether the return may contain secrets.
     unmask: bool,
 }
 
-impl Recipe {
-    /// From what `mine_functions` has under the entry's name.
-    pub(super) fn defined(name: &str, definition: &Value) -> Result<Self> {
+impl MineFunction {
+    /// Parses the value of `name` in `mine_functions`.
+    pub(super) fn from_definition(name: &str, definition: &Value) -> Result<Self> {
         Self::new(call(name, definition.clone())?)
     }
 
-    /// Takes the mine's own keywords out of a call that is named after the entry.
+    /// Extracts the mine's own keywords from a call whose function is the entry's name.
     pub(super) fn new(mut call: Call) -> Result<Self> {
         let mut take = |keyword: &str| {
-            let place = call.kwargs.iter().position(|(name, _)| name == keyword)?;
-            Some(call.kwargs.remove(place).1)
+            let index = call.kwargs.iter().position(|(name, _)| name == keyword)?;
+            Some(call.kwargs.remove(index).1)
         };
         let [function, tgt, tgt_type] =
             ["mine_function", "allow_tgt", "allow_tgt_type"].map(&mut take);
-        // A function that takes any keyword would hide the slip, and its return would be open to all.
+        // A function that accepts any keyword would hide the typo, and every minion could read its
+        // return.
         if let Some((name, _)) = call.kwargs.iter().find(|(name, _)| name.starts_with("allow_t")) {
             bail!("unknown argument `{name}`; use `allow_tgt` and `allow_tgt_type`");
         }
@@ -98,14 +101,15 @@ impl Recipe {
         Ok(Self { call, readers, unmask })
     }
 
-    /// The function's return is kept whatever its retcode, but an error is no return.
-    pub(super) async fn make(&self, host: &Host) -> Result<MineEntry> {
-        let mut host = host.clone();
-        host.origin = Origin::Itself;
-        let mut value = start(&self.call, host.clone())?.await?.value;
-        // Other minions would take a masked value for the true one.
+    /// Runs the function. Its return is stored whatever the retcode, but an error produces no
+    /// entry.
+    pub(super) async fn evaluate(&self, ctx: &CallContext) -> Result<MineEntry> {
+        let mut ctx = ctx.clone();
+        ctx.origin = Origin::Internal;
+        let mut value = start(&self.call, ctx.clone())?.await?.value;
+        // Other minions would mistake a masked value for the real one.
         ensure!(
-            self.unmask || !pillar::mask_secrets(&mut value, &self.call, &host).await,
+            self.unmask || !pillar::mask_secrets(&mut value, &self.call, &ctx).await,
             "the return of {} holds a secret that gpg has decrypted; to share it, add unmask=True",
             self.call.function
         );
@@ -141,8 +145,8 @@ mod tests {
 
     use super::*;
 
-    fn recipe(definition: Value) -> Result<Recipe, String> {
-        Recipe::defined("f", &definition).map_err(|why| format!("{why:#}"))
+    fn mine_function(definition: Value) -> Result<MineFunction, String> {
+        MineFunction::from_definition("f", &definition).map_err(|why| format!("{why:#}"))
     }
 
     #[test]
@@ -151,7 +155,7 @@ mod tests {
             {"mine_function": "test.arg"}, 1, {"a": 2}, {"b": 3, "c": 4},
             {"allow_tgt": ["x", 7]}, {"allow_tgt_type": "list"},
         ]);
-        let Recipe { call, readers, .. } = recipe(definition).unwrap();
+        let MineFunction { call, readers, .. } = mine_function(definition).unwrap();
         assert_eq!(call.function, "test.arg");
         assert_eq!(json!(call.as_list()), json!([1, {"__kwarg__": true, "a": 2, "b": 3, "c": 4}]));
         assert_eq!(readers, Some(MineTarget { tgt: "x,7".into(), tgt_type: "list".into() }));
@@ -170,7 +174,7 @@ mod tests {
             (json!({"mine_function": "mine.update"}), "cannot be filled"),
             (json!("eth0"), "expected a list or a map"),
         ] {
-            let error = recipe(definition).unwrap_err();
+            let error = mine_function(definition).unwrap_err();
             assert!(error.contains(problem), "{error}");
         }
     }

@@ -1,5 +1,5 @@
-//! Where the pillar comes from: a master, or this host's own files. The service keeps the last one
-//! in memory, and never on disk.
+//! Gets the pillar from a master or from local files. The daemon caches the latest one in memory,
+//! never on disk.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -12,24 +12,25 @@ use brine_common::render::Gpg;
 use brine_common::service::blocking;
 use brine_common::settings;
 use brine_common::transport::Sender;
-use brine_common::tree::LARGEST_BYTES;
+use brine_common::tree::MAX_BYTES;
 use brine_wire::ToMaster;
 use brine_wire::pillar::{CompilePillar, PillarReply, Revision};
 use brine_wire::value::{Map, Value, text};
 use serde::Deserialize;
 
-use crate::functions::reach::{Way, within};
+use crate::functions::reach::{MasterSession, with_timeout};
 use crate::functions::restrictions::restrictions_in;
-use crate::functions::{Host, Origin, Process, grains};
+use crate::functions::{CallContext, Origin, Process, grains};
 use crate::secrets;
 use crate::service::Minion;
 
-/// How long a master that is alive may take, since a whole fleet may be ahead in its queue.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// Timeout for a pillar request. It is long because a whole fleet may be ahead in the master's
+/// queue.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A whole pillar, and the commits behind it.
+/// A compiled pillar and the commits it was built from.
 #[derive(Clone)]
-pub(in crate::functions) struct Supplied {
+pub(in crate::functions) struct CompiledPillar {
     pub(in crate::functions) values: Map,
     pub(in crate::functions) revision: Revision,
 }
@@ -37,8 +38,8 @@ pub(in crate::functions) struct Supplied {
 brine_common::shown_by_name!(FileClient);
 
 settings! {
-    struct Choices {
-        /// `local` takes pillar and files from this host's own folders, as --local does.
+    struct PillarOptions {
+        /// `local` reads pillar and files from this host's own directories, as --local does.
         file_client: FileClient = FileClient::Remote,
         /// The only pillar environment to use. The default is all of them, merged.
         pillarenv: Option<String> = None,
@@ -55,17 +56,17 @@ enum FileClient {
 }
 
 pub(crate) struct PillarSettings {
-    choices: Choices,
+    options: PillarOptions,
     roots: Roots,
 }
 
 impl PillarSettings {
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
-        Ok(Self { choices: settings.section()?, roots: Roots::read(settings)? })
+        Ok(Self { options: settings.section()?, roots: Roots::read(settings)? })
     }
 
     pub(crate) fn environment(&self) -> Option<&str> {
-        self.choices.pillarenv.as_deref()
+        self.options.pillarenv.as_deref()
     }
 
     pub(crate) fn gpg(&self) -> Gpg {
@@ -73,45 +74,48 @@ impl PillarSettings {
     }
 
     pub(crate) fn is_local(&self) -> bool {
-        self.choices.file_client == FileClient::Local
+        self.options.file_client == FileClient::Local
     }
 
     pub(super) fn masks(&self) -> bool {
-        self.choices.pillar_mask_output
+        self.options.pillar_mask_output
     }
 }
 
-impl Host {
-    /// Whether pillar and files come from this host's own folders.
+impl CallContext {
+    /// Whether pillar and files come from local directories.
     pub(in crate::functions) fn has_local_files(&self) -> bool {
         self.is_local() || self.config.pillar.is_local()
     }
 }
 
-/// The pillar was asked for and does not compile, which is not the same as having no answer.
+/// The pillar failed to compile, as opposed to the master not responding.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Broken(String);
+struct CompileFailed(String);
 
-/// The service's pillar. It has none before the first, and after one that did not compile.
+/// The daemon's cached pillar. It is empty until the first fetch, and after a compile failure.
 #[derive(Clone, Default)]
-pub(crate) struct HeldPillar {
-    values: Arc<Mutex<Option<Arc<Supplied>>>>,
-    /// Those of the last pillar that compiled, so that a fault in a later one lifts none.
+pub(crate) struct PillarCache {
+    values: Arc<Mutex<Option<Arc<CompiledPillar>>>>,
+    /// The restrictions of the last pillar that compiled, so that a later compile failure does not
+    /// lift them.
     restrictions: Arc<Mutex<Map>>,
-    /// Held from asking to keeping, so that an older pillar never replaces a newer.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    /// Held from the request until the result is stored, so that an older pillar never replaces a
+    /// newer one.
+    fetch_lock: Arc<tokio::sync::Mutex<()>>,
     replaced: tokio::sync::watch::Sender<()>,
 }
 
-impl HeldPillar {
-    /// What the pillar has under a key, or null. `None` while there is no pillar.
-    pub(crate) fn part(&self, key: &str) -> Option<Value> {
+impl PillarCache {
+    /// Returns the value of a top-level key, or null if it is missing. `None` if no pillar is
+    /// cached.
+    pub(crate) fn get_key(&self, key: &str) -> Option<Value> {
         Some(self.values().as_ref()?.values.get(key).cloned().unwrap_or_default())
     }
 
-    /// It fetches none.
-    pub(in crate::functions) fn kept(&self) -> Option<Arc<Supplied>> {
+    /// Returns the cached pillar without fetching.
+    pub(in crate::functions) fn get(&self) -> Option<Arc<CompiledPillar>> {
         self.values().clone()
     }
 
@@ -119,31 +123,32 @@ impl HeldPillar {
         self.restrictions.locked().clone()
     }
 
-    /// Tells of each new pillar.
+    /// Returns a receiver that is notified of each new pillar.
     pub(crate) fn subscribe(&self) -> tokio::sync::watch::Receiver<()> {
         self.replaced.subscribe()
     }
 
-    /// Waits for a first pillar that is on its way. Until then the minion knows no secret to mask.
+    /// Waits for a first fetch that is in progress. Until it ends, the minion does not know which
+    /// secrets to mask.
     pub(crate) async fn await_first(&self) {
         if self.values().is_none() {
-            drop(self.turn.lock().await);
+            drop(self.fetch_lock.lock().await);
         }
     }
 
-    fn values(&self) -> MutexGuard<'_, Option<Arc<Supplied>>> {
+    fn values(&self) -> MutexGuard<'_, Option<Arc<CompiledPillar>>> {
         self.values.locked()
     }
 
-    /// The caller has the turn.
-    async fn replace(&self, host: &Host) -> Result<Arc<Supplied>> {
-        let fetched = fetch(host, None).await.map(Arc::new);
+    /// Fetches a pillar and caches it. The caller must hold `fetch_lock`.
+    async fn replace(&self, ctx: &CallContext) -> Result<Arc<CompiledPillar>> {
+        let fetched = fetch(ctx, None).await.map(Arc::new);
         match &fetched {
             Ok(pillar) => {
                 *self.restrictions.locked() = restrictions_in(&pillar.values);
                 *self.values() = Some(pillar.clone());
             }
-            Err(error) if error.is::<Broken>() => *self.values() = None,
+            Err(error) if error.is::<CompileFailed>() => *self.values() = None,
             Err(_) => {}
         }
         self.replaced.send_if_modified(|()| fetched.is_ok());
@@ -151,93 +156,101 @@ impl HeldPillar {
     }
 }
 
-/// The service's pillar. One is fetched if it has none, if this is not the service, or if another
-/// environment is wanted.
+/// Returns the daemon's cached pillar. Fetches one if the cache is empty, if this is not the
+/// daemon, or if a specific environment is requested.
 pub(in crate::functions) async fn current(
-    host: &Host,
+    ctx: &CallContext,
     environment: Option<String>,
-) -> Result<Arc<Supplied>> {
-    let (Process::Service(Minion { pillar: held, .. }), None, None) =
-        (&host.process, &environment, &host.pinned)
+) -> Result<Arc<CompiledPillar>> {
+    let (Process::Daemon(Minion { pillar: cache, .. }), None, None) =
+        (&ctx.process, &environment, &ctx.snapshot)
     else {
-        return fresh(host, environment).await;
+        return fresh(ctx, environment).await;
     };
-    if let Some(values) = held.kept() {
+    if let Some(values) = cache.get() {
         return Ok(values);
     }
-    let _turn = held.turn.lock().await;
-    match held.kept() {
+    let _guard = cache.fetch_lock.lock().await;
+    match cache.get() {
         Some(values) => Ok(values),
-        None => held.replace(host).await,
+        None => cache.replace(ctx).await,
     }
 }
 
-/// A newly compiled pillar, except within a state run, which has one from start to end.
-pub(super) async fn fresh(host: &Host, environment: Option<String>) -> Result<Arc<Supplied>> {
-    match (&host.pinned, &environment) {
+/// Returns a newly compiled pillar, except in a state run, which uses one pillar throughout.
+pub(super) async fn fresh(
+    ctx: &CallContext,
+    environment: Option<String>,
+) -> Result<Arc<CompiledPillar>> {
+    match (&ctx.snapshot, &environment) {
         (Some(run), None) => Ok(run.pillar.clone()),
-        _ => fetch(host, environment).await.map(Arc::new),
+        _ => fetch(ctx, environment).await.map(Arc::new),
     }
 }
 
-pub(super) async fn refresh(host: &Host) -> Result<Arc<Supplied>> {
-    let Process::Service(Minion { pillar: held, .. }) = &host.process else {
-        return fetch(host, None).await.map(Arc::new);
+pub(super) async fn refresh(ctx: &CallContext) -> Result<Arc<CompiledPillar>> {
+    let Process::Daemon(Minion { pillar: cache, .. }) = &ctx.process else {
+        return fetch(ctx, None).await.map(Arc::new);
     };
-    let _turn = held.turn.lock().await;
-    held.replace(host).await
+    let _guard = cache.fetch_lock.lock().await;
+    cache.replace(ctx).await
 }
 
-/// Has the service's pillar follow a change of grains. That change stands even if this fails.
-pub(in crate::functions) async fn follow_grains(host: &Host, wanted: Option<bool>) {
+/// Refreshes the daemon's pillar after the grains change. A failure is only logged, and does not
+/// undo the change.
+pub(in crate::functions) async fn refresh_after_grains_change(
+    ctx: &CallContext,
+    wanted: Option<bool>,
+) {
     if wanted != Some(false)
-        && matches!(host.process, Process::Service(_))
-        && let Err(error) = refresh(host).await
+        && matches!(ctx.process, Process::Daemon(_))
+        && let Err(error) = refresh(ctx).await
     {
         tracing::warn!("the grains have changed, but {error:#}");
     }
 }
 
-/// Runs as a session begins, so that the service has a pillar before its masters go away.
+/// Fills the cache when a session starts, so that the daemon still has a pillar if its masters go
+/// offline.
 pub(crate) async fn fetch_first_pillar(minion: Minion) {
-    if let Err(error) = current(&Host::service(minion, Origin::Itself), None).await {
+    if let Err(error) = current(&CallContext::daemon(minion, Origin::Internal), None).await {
         tracing::warn!("{error:#}");
     }
 }
 
-/// Runs as a session begins. A master whose cache has no pillar of this minion, as after a restore,
-/// compiles one for its targets. The service keeps the one that it has.
-pub(crate) async fn attend_to_pillar(minion: Minion, master: Sender<ToMaster>) {
+/// Runs when a session starts. Asks the master to compile this minion's pillar for targeting if it
+/// has none cached, as after a restore. The daemon keeps its own cached pillar.
+pub(crate) async fn sync_pillar(minion: Minion, master: Sender<ToMaster>) {
     fetch_first_pillar(minion.clone()).await;
-    let host = Host::service(minion, Origin::Itself);
-    let ask = async {
-        let grains = text::encode_map(&grains::current(&host).await?);
-        let environment = host.config.pillar.choices.pillarenv.clone();
+    let ctx = CallContext::daemon(minion, Origin::Internal);
+    let send = async {
+        let grains = text::encode_map(&grains::current(&ctx).await?);
+        let environment = ctx.config.pillar.options.pillarenv.clone();
         let request =
             CompilePillar { grains, environment, is_unusual: false, only_if_uncached: true };
-        within(PATIENCE, master.call(request)).await
+        with_timeout(REQUEST_TIMEOUT, master.call(request)).await
     };
-    if !host.has_local_files()
-        && let Err(error) = ask.await
+    if !ctx.has_local_files()
+        && let Err(error) = send.await
     {
         tracing::debug!("a master may have no pillar for its targets: {error:#}");
     }
 }
 
-/// A newly compiled pillar.
-async fn fetch(host: &Host, environment: Option<String>) -> Result<Supplied> {
-    fetch_for(host, grains::current(host).await?, environment).await
+/// Compiles a pillar for the current grains.
+async fn fetch(ctx: &CallContext, environment: Option<String>) -> Result<CompiledPillar> {
+    fetch_for(ctx, grains::current(ctx).await?, environment).await
 }
 
 pub(in crate::functions) async fn fetch_for(
-    host: &Host,
+    ctx: &CallContext,
     grains: Map,
     environment: Option<String>,
-) -> Result<Supplied> {
-    let pillarenv = &host.config.pillar.choices.pillarenv;
+) -> Result<CompiledPillar> {
+    let pillarenv = &ctx.config.pillar.options.pillarenv;
     let environment = environment.or(pillarenv.clone());
-    let values = if host.has_local_files() {
-        let config = host.config.clone();
+    let values = if ctx.has_local_files() {
+        let config = ctx.config.clone();
         let compile = move || {
             let subject = Subject { id: config.id.clone(), grains, environment };
             let nodegroups = config.nodegroups.get();
@@ -245,13 +258,13 @@ pub(in crate::functions) async fn fetch_for(
         };
         let compiled = blocking(compile).await;
         compiled
-            .inspect(|pillar| secrets::learn(pillar.secrets()))
-            .map(|it| Supplied { values: it.into_values(), revision: Revision::new() })
-            .map_err(|error| Broken(error.to_string()).into())
+            .inspect(|pillar| secrets::register(pillar.secrets()))
+            .map(|it| CompiledPillar { values: it.into_values(), revision: Revision::new() })
+            .map_err(|error| CompileFailed(error.to_string()).into())
     } else {
         let (grains, is_unusual) = (text::encode_map(&grains), environment != *pillarenv);
         let request = CompilePillar { grains, environment, is_unusual, only_if_uncached: false };
-        host.ask_a_master(move |way| download(way, request.clone())).await
+        ctx.request_any(move |session| download(session, request.clone())).await
     };
     let values = values.context("there is no pillar")?;
     if let Some(warning) = pillar::warning(&values.values) {
@@ -260,22 +273,23 @@ pub(in crate::functions) async fn fetch_for(
     Ok(values)
 }
 
-async fn download(way: Way, request: CompilePillar) -> Result<Supplied> {
-    let (mut piece, revision) = match within(PATIENCE, way.sender.call(request)).await? {
-        PillarReply::Begun(piece, revision) => (piece, revision),
-        PillarReply::Failed(why) => return Err(Broken(why).into()),
-        PillarReply::Cached => bail!("it sent no pillar"),
-    };
+async fn download(session: MasterSession, request: CompilePillar) -> Result<CompiledPillar> {
+    let (mut piece, revision) =
+        match with_timeout(REQUEST_TIMEOUT, session.sender.call(request)).await? {
+            PillarReply::Begun(piece, revision) => (piece, revision),
+            PillarReply::Failed(why) => return Err(CompileFailed(why).into()),
+            PillarReply::Cached => bail!("it sent no pillar"),
+        };
     let (mut json, spans) = (Vec::new(), std::mem::take(&mut piece.secrets));
     loop {
         json.append(&mut piece.json);
-        ensure!(json.len() <= LARGEST_BYTES, "it sent more than the limit of 64 MiB");
+        ensure!(json.len() <= MAX_BYTES, "it sent more than the limit of 64 MiB");
         let Some(next) = piece.next else { break };
-        piece = within(PATIENCE, way.sender.call(next)).await?;
+        piece = with_timeout(REQUEST_TIMEOUT, session.sender.call(next)).await?;
     }
-    secrets::learn(pillar::secrets_at(&json, &spans));
+    secrets::register(pillar::secrets_at(&json, &spans));
     // The parser's own error could quote a value.
-    blocking(move || text::decode_map(&json).map(|values| Supplied { values, revision }))
+    blocking(move || text::decode_map(&json).map(|values| CompiledPillar { values, revision }))
         .await
-        .context("it sent what is not a pillar")
+        .context("it sent an invalid pillar")
 }

@@ -1,10 +1,10 @@
-//! The grains of an operating system and its hardware, as pure functions of what a host's files
-//! and `uname` say, so that they serve any host whose texts can be fetched.
+//! OS and hardware grains, as pure functions of file contents and `uname` output, so that they also
+//! work for remote hosts.
 
 mod distribution;
 
 use brine_wire::value::{Map, json};
-pub(crate) use distribution::{PackageManager, Releases, amend, distribution};
+pub(crate) use distribution::{PackageManager, ReleaseFiles, add_packaging_grains, distribution};
 
 use super::object;
 
@@ -31,7 +31,7 @@ pub(crate) fn kernel(uname: &Uname<'_>) -> Map {
 /// The grains of /proc/cpuinfo.
 pub(crate) fn processors(cpuinfo: &str) -> Map {
     let (mut count, mut model, mut flags) = (0_u64, "Unknown", "");
-    for (key, value) in labelled(cpuinfo) {
+    for (key, value) in key_values(cpuinfo) {
         match key {
             "processor" => count += 1,
             "# processors" => count = value.parse().unwrap_or(count),
@@ -47,7 +47,7 @@ pub(crate) fn processors(cpuinfo: &str) -> Map {
 /// The grains of /proc/meminfo, in MiB.
 pub(crate) fn memory(meminfo: &str) -> Map {
     let mebibytes = |wanted| {
-        let (_, value) = labelled(meminfo).find(|&(key, _)| key == wanted)?;
+        let (_, value) = key_values(meminfo).find(|&(key, _)| key == wanted)?;
         Some(value.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
     };
     object(json!({
@@ -57,7 +57,7 @@ pub(crate) fn memory(meminfo: &str) -> Map {
 }
 
 /// Reads lines of `key : value`.
-fn labelled(text: &str) -> impl Iterator<Item = (&str, &str)> {
+fn key_values(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.lines()
         .filter_map(|line| line.split_once(':'))
         .map(|(key, value)| (key.trim(), value.trim()))

@@ -1,24 +1,24 @@
-//! Keeping the queue within its size and age. Nothing is dropped without a warning here, and a
-//! declared gap to each master that missed it.
+//! Enforces the queue's size and age limits. Every drop is logged, and reported as a gap to each
+//! master that missed the events.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::ledger::{Change, Ledger, Position};
-use super::segment::Entry;
-use super::{Edit, Host, Queue};
+use super::ledger::{Change, OutboxState, Position};
+use super::segment::StoredEvent;
+use super::{Queue, QueueIo, Transaction};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Bounds {
     pub(crate) bytes: u64,
     pub(crate) age: Duration,
-    /// A file of the journal is sealed once it has this much.
+    /// A journal segment is sealed when it reaches this size.
     pub(crate) segment_bytes: u64,
 }
 
-/// There is no room for an event, even without all that some master already has.
+/// An event does not fit, even after dropping every event that at least one master has.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "the event does not fit in the outbox, whose {limit} bytes hold {waiting} events that no \
@@ -30,31 +30,31 @@ pub(crate) struct Full {
 }
 
 impl Bounds {
-    /// Whether the head may move to `bytes`.
-    pub(super) fn admit(self, ledger: &Ledger, bytes: u64) -> Result<(), Full> {
-        let heard = ledger.heard();
-        let waiting = ledger.head.count() - heard.count();
-        let start = if waiting == 0 { ledger.written } else { heard.bytes };
+    /// Checks that the queue has room for its head to advance to `bytes`.
+    pub(super) fn check_capacity(self, state: &OutboxState, bytes: u64) -> Result<(), Full> {
+        let delivered = state.delivered();
+        let waiting = state.head.count() - delivered.count();
+        let start = if waiting == 0 { state.written } else { delivered.bytes };
         if bytes - start > self.bytes { Err(Full { limit: self.bytes, waiting }) } else { Ok(()) }
     }
 }
 
-/// Both ways of dropping go a little further than they must, so that they are seldom needed.
-impl<H: Host> Queue<H> {
-    pub(super) fn expire(&mut self, edit: &mut Edit) -> Result<()> {
+/// Expiry and eviction both drop slightly more than necessary, so that they run less often.
+impl<H: QueueIo> Queue<H> {
+    pub(super) fn expire(&mut self, edit: &mut Transaction) -> Result<()> {
         let (clock, age) = (edit.clock, self.bounds.age);
         let grace = (age / 16).min(Duration::from_secs(60));
-        let overdue = |at| clock.since(at) > age.saturating_add(grace);
-        let queued = edit.ledger.floor.count()..edit.ledger.head.count();
-        if queued.is_empty() || !overdue(self.none_before) {
+        let is_expired = |at| clock.since(at) > age.saturating_add(grace);
+        let queued = edit.state.floor.count()..edit.state.head.count();
+        if queued.is_empty() || !is_expired(self.oldest_bound) {
             return Ok(());
         }
         let Some(oldest) = self.journal.read(queued.start)?.entries.first().map(|entry| entry.at)
         else {
             return Ok(());
         };
-        self.none_before = oldest;
-        if !overdue(oldest) {
+        self.oldest_bound = oldest;
+        if !is_expired(oldest) {
             return Ok(());
         }
         let floor = self.seek(queued.clone(), |entry| clock.since(entry.at) <= age)?;
@@ -63,24 +63,27 @@ impl<H: Host> Queue<H> {
              them; {} of them reached no master",
             floor.count() - queued.start,
             age.as_secs(),
-            floor.count().saturating_sub(edit.ledger.heard().count()),
+            floor.count().saturating_sub(edit.state.delivered().count()),
         ));
         edit.push(Change::Tick(clock));
         edit.push(Change::Expired(floor));
         Ok(())
     }
 
-    /// Drops the oldest events that some master has, so that the head can move to `bytes`.
-    pub(super) fn make_room(&mut self, edit: &mut Edit, bytes: u64) -> Result<()> {
-        let (limit, floor, heard) = (self.bounds.bytes, edit.ledger.floor, edit.ledger.heard());
-        if bytes - floor.bytes <= limit || heard.count() == floor.count() {
+    /// Evicts the oldest events that at least one master has, so that the head can advance to
+    /// `bytes`.
+    pub(super) fn make_room(&mut self, edit: &mut Transaction, bytes: u64) -> Result<()> {
+        let (limit, floor, delivered) =
+            (self.bounds.bytes, edit.state.floor, edit.state.delivered());
+        if bytes - floor.bytes <= limit || delivered.count() == floor.count() {
             return Ok(());
         }
         let wanted = bytes - limit + limit / 64;
-        let last = self.seek(floor.count()..heard.count() - 1, |entry| entry.bytes >= wanted)?;
+        let last =
+            self.seek(floor.count()..delivered.count() - 1, |entry| entry.bytes >= wanted)?;
         let new_floor = self.journal.read(last.count() + 1)?.start;
-        // The read passes over files that are gone, which must not take the floor too far.
-        let new_floor = if new_floor.count() < heard.count() { new_floor } else { heard };
+        // The read skips missing segments, which must not move the floor past undelivered events.
+        let new_floor = if new_floor.count() < delivered.count() { new_floor } else { delivered };
         edit.warnings.push(format!(
             "the outbox is full (event_outbox_max_bytes), and dropped its {} oldest events, which \
              some masters have and others now never will",
@@ -90,9 +93,13 @@ impl<H: Host> Queue<H> {
         Ok(())
     }
 
-    /// The place before the first event in `range` that passes `test`, or else the range's end.
-    /// All events after one that passes must pass.
-    fn seek(&mut self, mut range: Range<u64>, test: impl Fn(&Entry) -> bool) -> Result<Position> {
+    /// Binary search: returns the position before the first event in `range` that passes `test`, or
+    /// the end of the range. `test` must be monotonic.
+    fn seek(
+        &mut self,
+        mut range: Range<u64>,
+        test: impl Fn(&StoredEvent) -> bool,
+    ) -> Result<Position> {
         let mut probe = range.start;
         while !range.is_empty() {
             let run = self.journal.read(probe)?;

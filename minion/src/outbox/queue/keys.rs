@@ -1,19 +1,19 @@
-//! The keys that senders gave to events, which must be known for longer than the events are kept.
+//! Stores events' idempotency keys, which must outlive the events themselves.
 //!
-//! When a segment is sealed, its keys are added to a file for the day of their use. A look-up
-//! scans today's file and yesterday's, and so costs nothing to a call that names no key.
+//! When a segment is sealed, its keys are appended to one file per day. A lookup scans the files of
+//! today and yesterday, so a call without a key pays nothing.
 
 use anyhow::{Context, Result};
 use brine_common::stored::Format;
 use brine_wire::events::{AgeClock, EventKey, KEY_LIFETIME};
 use serde::{Deserialize, Serialize};
 
-use super::{Host, Queued, SharedFile};
+use super::{QueueIo, Queued, SharedFile};
 
 const FORMAT: Format = Format::OUTBOX_KEYS;
 
-/// The key, the time, the number, the flag and a checksum. Records are found by their keys and not
-/// by their offsets, so a torn one does not harm those after it.
+/// Key, time, event number, `one_master` flag and checksum. Records are found by searching for the
+/// key, not by offset, so a torn record does not affect later ones.
 const RECORD_BYTES: usize = 16 + 8 + 8 + 1 + 4;
 
 const SCAN_BYTES: u64 = 256 << 10;
@@ -21,13 +21,13 @@ const SCAN_BYTES: u64 = 256 << 10;
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct KeyUse {
     pub(super) key: EventKey,
-    /// By the ledger's clock.
+    /// When the key was used, by the outbox's clock.
     pub(super) at: u64,
     pub(super) event: Queued,
 }
 
 impl KeyUse {
-    fn record(&self) -> Vec<u8> {
+    fn encode(&self) -> Vec<u8> {
         let (at, number) = (self.at.to_le_bytes(), self.event.number.to_le_bytes());
         let fields = [&self.key.0[..], &at, &number, &[self.event.one_master.into()]].concat();
         [&fields[..], &crc32fast::hash(&fields).to_le_bytes()].concat()
@@ -39,30 +39,30 @@ impl KeyUse {
         let (&number, rest) = rest.split_first_chunk()?;
         let event = Queued { number: u64::from_le_bytes(number), one_master: *rest.first()? == 1 };
         let used = Self { key: EventKey(key), at: u64::from_le_bytes(at), event };
-        bytes.starts_with(&used.record()).then_some(used)
+        bytes.starts_with(&used.encode()).then_some(used)
     }
 }
 
-/// Returns once the uses are on disk. Filing one twice does no harm.
-pub(super) fn file(host: &impl Host, uses: &[KeyUse]) -> Result<()> {
+/// Appends the uses to the key files and syncs them. Appending a use twice is harmless.
+pub(super) fn persist(io: &impl QueueIo, uses: &[KeyUse]) -> Result<()> {
     for uses in uses.chunk_by(|a, b| day(a.at) == day(b.at)) {
         let name = name(day(uses[0].at));
-        host.create(&name, FORMAT.header().as_bytes())?;
-        let Some(file) = host.open(&name)? else { continue };
-        let records: Vec<u8> = uses.iter().flat_map(KeyUse::record).collect();
-        file.append(&records).and_then(|()| file.sync()).context(name)?;
+        io.create(&name, FORMAT.header().as_bytes())?;
+        let Some(persist) = io.open(&name)? else { continue };
+        let records: Vec<u8> = uses.iter().flat_map(KeyUse::encode).collect();
+        persist.append(&records).and_then(|()| persist.sync()).context(name)?;
     }
     Ok(())
 }
 
-/// The latest use on file, of those that can still count.
-pub(super) fn look_up(host: &impl Host, key: EventKey, clock: AgeClock) -> Result<Option<KeyUse>> {
+/// Returns the latest use of `key` in the files of today and yesterday.
+pub(super) fn find(io: &impl QueueIo, key: EventKey, clock: AgeClock) -> Result<Option<KeyUse>> {
     let today = day(clock.elapsed());
     let mut uses = Vec::new();
     for name in (today.saturating_sub(1)..=today).map(name) {
-        let Some(file) = host.open(&name)? else { continue };
+        let Some(persist) = io.open(&name)? else { continue };
         for offset in (0..).step_by(SCAN_BYTES as usize) {
-            let bytes = file.read(offset..offset + SCAN_BYTES + RECORD_BYTES as u64);
+            let bytes = persist.read(offset..offset + SCAN_BYTES + RECORD_BYTES as u64);
             let bytes = bytes.with_context(|| name.clone())?;
             if offset == 0 {
                 FORMAT.strip(&bytes).with_context(|| name.clone())?;
@@ -77,9 +77,10 @@ pub(super) fn look_up(host: &impl Host, key: EventKey, clock: AgeClock) -> Resul
     Ok(uses.into_iter().max_by_key(|used| used.event.number))
 }
 
-/// Whether this is a file of keys that are all too old to count.
-pub(super) fn is_spent(file: &str, clock: AgeClock) -> bool {
-    let of_day = file.strip_prefix("keys-").and_then(|rest| rest.split('.').next()?.parse().ok());
+/// Whether `file` is a key file whose keys have all expired.
+pub(super) fn is_expired(persist: &str, clock: AgeClock) -> bool {
+    let of_day =
+        persist.strip_prefix("keys-").and_then(|rest| rest.split('.').next()?.parse().ok());
     of_day.is_some_and(|of_day: u64| of_day < day(clock.elapsed()).saturating_sub(1))
 }
 

@@ -1,63 +1,68 @@
-//! All that an outbox knows apart from its events, and the changes that lead from one state to the
-//! next. Every process that applies the same changes has the same ledger.
+//! The outbox's state apart from the events themselves, and the changes that update it. Processes
+//! that apply the same changes have the same state.
 
 use std::ops::Range;
 
 use brine_wire::cluster::Destination;
-use brine_wire::events::{AgeClock, Mark, Reading, StreamId};
+use brine_wire::events::{AgeClock, ClockReading, StreamId, StreamOffset};
 use brine_wire::{MasterIdentity, StoreId};
 use serde::{Deserialize, Serialize};
 
-use super::Audience;
+use super::Recipients;
 use super::keys::KeyUse;
 
-/// How many routes, and how many stores, are remembered. The oldest makes room.
-const ROUTES: usize = 128;
+/// How many routes, and how many stores, are remembered. The oldest are evicted first.
+const MAX_ROUTES: usize = 128;
 
-/// A place between two events.
+/// A position between two events.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Position {
-    pub(super) mark: Mark,
-    /// About how much the journal had written by then.
+    #[serde(rename = "mark")]
+    pub(super) offset: StreamOffset,
+    /// Approximately how many bytes the journal had written at this position.
     pub(super) bytes: u64,
 }
 
 impl Position {
     pub(super) fn count(self) -> u64 {
-        self.mark.count
+        self.offset.count
     }
 }
 
-/// Events are numbered from 0, and keep their numbers when the stream gets a new name.
+/// The state of an outbox. Events are numbered from 0, and keep their numbers when the stream gets
+/// a new id.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Ledger {
+pub(super) struct OutboxState {
     pub(super) stream: StreamId,
     pub(super) clock: AgeClock,
     pub(super) written: u64,
-    /// The queue lies between these two.
+    /// The queued events are those from `floor` to `head`.
     pub(super) floor: Position,
     pub(super) head: Position,
-    /// No master is owed anything below this, not even the news of a loss. The events from here to
-    /// the floor were dropped.
+    /// No master needs anything below this number, not even a gap notice. The events from here to
+    /// `floor` were dropped.
     pub(super) done: u64,
-    /// The latest run of events that expired before any master had them.
-    pub(super) unheard: Range<u64>,
-    /// Every event for one master below this has been given to one.
+    /// The latest range of events that expired before any master received them.
+    #[serde(rename = "unheard")]
+    pub(super) undelivered: Range<u64>,
+    /// Every single-master event below this number has been claimed for a master.
     pub(super) claimed: u64,
-    /// The claims whose events are not yet secured, oldest first.
+    /// The claims whose events are not yet confirmed, oldest first.
     claims: Vec<Claim>,
     routes: Vec<Route>,
-    /// The stores that have been met, also those that no route leads to any more.
+    /// The stores seen so far, including those that no route leads to any more.
     seen: Vec<StoreId>,
-    /// Those of them whose masters have since been met with another store.
+    /// The stores in `seen` whose master has since connected with a different store.
     replaced: Vec<StoreId>,
     progress: Vec<Progress>,
-    /// How far all of a destination has come: a lone master, or every member of a cluster.
-    secured: Vec<(Destination, Position)>,
+    /// The confirmed position of each destination: what a standalone master, or every member of a
+    /// cluster, has received.
+    #[serde(rename = "secured")]
+    confirmed: Vec<(Destination, Position)>,
 }
 
-/// The events for one master in this range may have been sent to `to`, so no other gets them.
-/// A cluster counts as one master.
+/// Reserves the single-master events in a range for `to`. They may have been sent there, so no
+/// other destination gets them. A cluster counts as one master.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Claim {
     pub(super) to: Destination,
@@ -65,14 +70,14 @@ pub(super) struct Claim {
     pub(super) until: u64,
 }
 
-/// An address has led to this master.
+/// The master that was found at an address.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Route {
     pub(super) address: String,
     pub(super) master: MasterIdentity,
 }
 
-/// A store has acknowledged this much, when the stream had this name.
+/// The position that a store has acknowledged, and the stream id at the time.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Progress {
     pub(super) store: StoreId,
@@ -84,30 +89,32 @@ pub(super) struct Progress {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Change {
     Tick(AgeClock),
-    /// The frame's events go at the end of the queue.
+    /// Appends the frame's events to the queue.
     Queued {
         head: Position,
         keys: Vec<KeyUse>,
     },
-    Met(Route),
+    #[serde(rename = "Met")]
+    RouteSeen(Route),
     Claimed(Claim),
     Acknowledged(Progress),
-    Secured(Destination, Position),
-    /// All who should have the events below this have them.
+    #[serde(rename = "Secured")]
+    Confirmed(Destination, Position),
+    /// Every recipient has the events below this position.
     Done(Position),
-    /// The events below this are given up, to make room.
+    /// The events below this position were dropped to make room.
     Evicted(Position),
-    /// The events below this are given up, for their age.
+    /// The events below this position were dropped because of their age.
     Expired(Position),
-    /// A master knows another history under the stream's name.
+    /// The stream gets a new id, because a master has a different history under the old one.
     Renamed(StreamId),
-    /// The journal goes on in the next segment.
+    /// The journal continues in the next segment.
     Sealed,
 }
 
-impl Ledger {
-    pub(super) fn new(stream: StreamId, now: Reading) -> Self {
-        let origin = Position { mark: Mark::ORIGIN, bytes: 0 };
+impl OutboxState {
+    pub(super) fn new(stream: StreamId, now: ClockReading) -> Self {
+        let origin = Position { offset: StreamOffset::ORIGIN, bytes: 0 };
         Self {
             stream,
             clock: AgeClock::new(now),
@@ -115,14 +122,14 @@ impl Ledger {
             floor: origin,
             head: origin,
             done: 0,
-            unheard: 0..0,
+            undelivered: 0..0,
             claimed: 0,
             claims: Vec::new(),
             routes: Vec::new(),
             seen: Vec::new(),
             replaced: Vec::new(),
             progress: Vec::new(),
-            secured: Vec::new(),
+            confirmed: Vec::new(),
         }
     }
 
@@ -130,7 +137,7 @@ impl Ledger {
         match change {
             Change::Tick(clock) => self.clock = *clock,
             Change::Queued { head, .. } => self.head = *head,
-            Change::Met(route) => self.meet(route),
+            Change::RouteSeen(route) => self.add_route(route),
             Change::Claimed(claim) => {
                 let claimed = std::mem::replace(&mut self.claimed, claim.until);
                 match self.claims.last_mut() {
@@ -144,9 +151,9 @@ impl Ledger {
                 self.progress.retain(|other| other.store != progress.store);
                 self.progress.push(*progress);
             }
-            Change::Secured(destination, position) => {
-                self.secured.retain(|(other, _)| other != destination);
-                self.secured.push((*destination, *position));
+            Change::Confirmed(destination, position) => {
+                self.confirmed.retain(|(other, _)| other != destination);
+                self.confirmed.push((*destination, *position));
                 self.release(*position, |claim| claim.to == *destination);
             }
             Change::Done(position) => {
@@ -160,12 +167,12 @@ impl Ledger {
         }
     }
 
-    pub(super) fn knows(&self, route: &Route) -> bool {
+    pub(super) fn has_route(&self, route: &Route) -> bool {
         self.routes.contains(route)
     }
 
-    /// Whether this is where the address led when it was last followed.
-    pub(super) fn is_latest(&self, route: &Route) -> bool {
+    /// Whether this is the most recent route for its address.
+    pub(super) fn is_latest_route(&self, route: &Route) -> bool {
         self.routes.iter().rfind(|known| known.address == route.address) == Some(route)
     }
 
@@ -177,73 +184,81 @@ impl Ledger {
         self.progress.iter().find(|progress| progress.store == store).copied()
     }
 
-    /// Who alone gets this event for one master, unless it is secured there.
+    /// The destination that has claimed this single-master event, unless the event is already
+    /// confirmed there.
     pub(super) fn claimant(&self, number: u64) -> Option<Destination> {
         let covers = |claim: &&Claim| (claim.from.count()..claim.until).contains(&number);
         self.claims.iter().find(covers).map(|claim| claim.to)
     }
 
-    /// Whether this event for one master has a claimant that has not said that it has it.
+    /// Whether this single-master event is claimed by a destination that has not acknowledged it.
     pub(super) fn is_in_doubt(&self, number: u64) -> bool {
         self.claimant(number).is_some_and(|to| count(self.furthest_of(|it| it == to)) <= number)
     }
 
-    /// How far the master has come that is furthest ahead.
+    /// The furthest position that any master has acknowledged.
     pub(super) fn furthest(&self) -> Option<Position> {
         self.furthest_of(|_| true)
     }
 
     pub(super) fn furthest_of(&self, among: impl Fn(Destination) -> bool) -> Option<Position> {
         let chosen = self.progress.iter().filter(|progress| among(progress.destination));
-        fastest(chosen.map(|progress| progress.position))
+        max_position(chosen.map(|progress| progress.position))
     }
 
-    pub(super) fn secured(&self, destination: Destination) -> Option<Position> {
-        self.secured.iter().find(|(known, _)| *known == destination).map(|(_, position)| *position)
+    pub(super) fn confirmed(&self, destination: Destination) -> Option<Position> {
+        self.confirmed
+            .iter()
+            .find(|(known, _)| *known == destination)
+            .map(|(_, position)| *position)
     }
 
-    /// How far the master behind an address has come, with all of its cluster.
-    pub(super) fn reached(&self, address: &str) -> Option<Position> {
+    /// The position confirmed by the master at `address`, or by its whole cluster.
+    pub(super) fn confirmed_at(&self, address: &str) -> Option<Position> {
         let route = self.routes.iter().rfind(|route| route.address == address)?;
-        self.secured(route.master.destination())
+        self.confirmed(route.master.destination())
     }
 
-    /// Some master has each event below this.
-    pub(super) fn heard(&self) -> Position {
+    /// The position below which every event has reached at least one master or been dropped.
+    pub(super) fn delivered(&self) -> Position {
         let in_doubt = self.claims.iter().find_map(|claim| {
             let taken = self.furthest_of(|destination| destination == claim.to);
-            fastest(taken.into_iter().chain([claim.from])).filter(|at| at.count() < claim.until)
+            max_position(taken.into_iter().chain([claim.from]))
+                .filter(|at| at.count() < claim.until)
         });
-        let heard = slowest(in_doubt.map(Some).into_iter().chain([self.furthest()]));
-        heard.filter(|at| at.count() > self.floor.count()).unwrap_or(self.floor)
+        let delivered = min_position(in_doubt.map(Some).into_iter().chain([self.furthest()]));
+        delivered.filter(|at| at.count() > self.floor.count()).unwrap_or(self.floor)
     }
 
-    /// All who should have the events below this have them.
-    pub(super) fn settled(&self, audience: &Audience) -> Option<Position> {
-        let reached = match audience {
-            Audience::AnyOne => fastest(self.secured.iter().map(|(_, position)| *position)),
-            Audience::All(addresses) => {
-                slowest(addresses.iter().map(|address| self.reached(&address.to_string())))
+    /// The position below which every recipient has every event.
+    pub(super) fn fully_delivered(&self, recipients: &Recipients) -> Option<Position> {
+        let reached = match recipients {
+            Recipients::AnyOne => {
+                max_position(self.confirmed.iter().map(|(_, position)| *position))
             }
+            Recipients::All(addresses) => min_position(
+                addresses.iter().map(|address| self.confirmed_at(&address.to_string())),
+            ),
         };
-        slowest(self.claims.first().map(|claim| Some(claim.from)).into_iter().chain([reached]))
+        min_position(self.claims.first().map(|claim| Some(claim.from)).into_iter().chain([reached]))
     }
 
-    /// An address leads to one master, or to the members of one cluster. A master with a new store
-    /// has lost the old one, and inherits its claims. That can be only at first sight: later its
-    /// mark may have passed those events, as being another's.
-    fn meet(&mut self, route: &Route) {
+    /// Records a route. An address leads to one master, or to the members of one cluster. A master
+    /// that appears with a new store has lost its old one, and inherits the old one's claims. That
+    /// is only safe when the store is first seen: later its offset may have skipped those events as
+    /// claimed by another.
+    fn add_route(&mut self, route: &Route) {
         let new = &route.master;
-        let first_sight = self.seen.extract_if(.., |store| *store == new.store).count() == 0;
+        let is_new_store = self.seen.extract_if(.., |store| *store == new.store).count() == 0;
         self.seen.push(new.store);
-        self.seen.drain(..self.seen.len().saturating_sub(ROUTES));
+        self.seen.drain(..self.seen.len().saturating_sub(MAX_ROUTES));
         self.replaced.retain(|store| *store != new.store && self.seen.contains(store));
         let (claims, replaced) = (&mut self.claims, &mut self.replaced);
         self.routes.retain(|Route { address, master: old }| {
             if *address != route.address {
                 return true;
             }
-            if first_sight && old.member == new.member {
+            if is_new_store && old.member == new.member {
                 let orphans = claims.iter_mut().filter(|claim| claim.to == old.destination());
                 orphans.for_each(|claim| claim.to = new.destination());
                 replaced.push(old.store);
@@ -251,17 +266,18 @@ impl Ledger {
             old.destination() == new.destination() && old.member != new.member
         });
         self.routes.push(route.clone());
-        self.routes.drain(..self.routes.len().saturating_sub(ROUTES));
+        self.routes.drain(..self.routes.len().saturating_sub(MAX_ROUTES));
         let masters = || self.routes.iter().map(|route| &route.master);
         self.progress.retain(|known| masters().any(|master| master.store == known.store));
-        self.secured.retain(|(known, _)| masters().any(|master| master.destination() == *known));
+        self.confirmed.retain(|(known, _)| masters().any(|master| master.destination() == *known));
     }
 
     fn expire(&mut self, position: Position) {
-        let heard = self.heard().count();
-        if heard < position.count() {
-            let start = if self.unheard.end == heard { self.unheard.start } else { heard };
-            self.unheard = start..position.count();
+        let delivered = self.delivered().count();
+        if delivered < position.count() {
+            let start =
+                if self.undelivered.end == delivered { self.undelivered.start } else { delivered };
+            self.undelivered = start..position.count();
         }
         self.raise_floor(position);
     }
@@ -273,7 +289,7 @@ impl Ledger {
         }
     }
 
-    /// Ends the chosen claims as far as they lie below `position`.
+    /// Releases the parts of the chosen claims that lie below `position`.
     fn release(&mut self, position: Position, chosen: impl Fn(&Claim) -> bool) {
         self.claims.retain_mut(|claim| {
             if chosen(claim) && claim.from.count() < position.count() {
@@ -284,16 +300,16 @@ impl Ledger {
     }
 }
 
-/// `None` if there are none, or if one has not begun.
-fn slowest(positions: impl Iterator<Item = Option<Position>>) -> Option<Position> {
+/// Returns `None` if there are no positions, or if any is `None`.
+fn min_position(positions: impl Iterator<Item = Option<Position>>) -> Option<Position> {
     positions.min_by_key(|position| position.map(Position::count)).flatten()
 }
 
-fn fastest(positions: impl Iterator<Item = Position>) -> Option<Position> {
+fn max_position(positions: impl Iterator<Item = Position>) -> Option<Position> {
     positions.max_by_key(|position| position.count())
 }
 
-/// How many events lie before a place. One that has not begun has none.
+/// The number of events before a position, or 0 for `None`.
 pub(super) fn count(position: Option<Position>) -> u64 {
     position.map_or(0, Position::count)
 }

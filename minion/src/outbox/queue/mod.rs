@@ -1,7 +1,8 @@
-//! The outbox as a state machine. It is given the time and a [`Host`], and returns what to send.
+//! The outbox as a state machine. It takes the time and a [`QueueIo`], and returns what to send.
 //!
-//! Each operation is a transaction: read what other processes have done, decide on an [`Edit`],
-//! and append it to the [`journal`]. If another process came first, it is decided again.
+//! Each operation is an optimistic transaction: read what other processes have appended, build a
+//! [`Transaction`], and append it to the [`journal`]. If another process appended first, it is
+//! retried.
 
 mod bounds;
 mod delivery;
@@ -19,64 +20,64 @@ use anyhow::Result;
 pub(crate) use bounds::Bounds;
 use bounds::Full;
 use brine_common::transport::Address;
-use brine_wire::events::{AgeClock, Content, EventId, EventKey, KEY_LIFETIME, Reading};
-pub(crate) use delivery::{Delivery, Receipt, Unconfirmed};
+use brine_wire::events::{AgeClock, ClockReading, EventContent, EventId, EventKey, KEY_LIFETIME};
+pub(crate) use delivery::{BatchToken, Delivery, Unconfirmed};
 use journal::Journal;
 use keys::KeyUse;
-use ledger::{Change, Ledger, Position};
-use segment::Entry;
+use ledger::{Change, OutboxState, Position};
+use segment::StoredEvent;
 use serde::{Deserialize, Serialize};
 
-/// The least that an event takes in the journal beside its content.
-const ENTRY_BYTES: usize = 48;
+/// The minimum journal space that an event takes in addition to its content.
+const ENTRY_OVERHEAD_BYTES: usize = 48;
 
-/// What the queue needs from outside: a folder that other processes use too, and randomness.
-pub(crate) trait Host {
+/// The queue's I/O: a directory shared with other processes, and a source of randomness.
+pub(crate) trait QueueIo {
     type File: SharedFile;
 
     fn list(&self) -> io::Result<Vec<String>>;
     fn open(&self, name: &str) -> io::Result<Option<Self::File>>;
-    /// Makes a file, whole and durably, unless it exists.
+    /// Creates a file atomically and durably, unless it already exists.
     fn create(&self, name: &str, bytes: &[u8]) -> Result<()>;
-    /// Succeeds if there is no such file. Those who have it open can go on using it.
+    /// Removes a file, and succeeds if it does not exist. Open handles stay usable.
     fn remove(&self, name: &str) -> io::Result<()>;
-    /// Makes the folder's names durable.
+    /// Syncs the directory.
     fn sync(&self) -> io::Result<()>;
     fn random<const N: usize>(&self) -> [u8; N];
 }
 
 pub(crate) trait SharedFile {
-    /// As much of the range as the file has.
+    /// Reads a range, truncated at the end of the file.
     fn read(&self, range: Range<u64>) -> io::Result<Vec<u8>>;
-    /// Adds the bytes at the end, in one piece. After a failure, the first of them may be there.
+    /// Appends the bytes contiguously. After a failure, a prefix of them may have been written.
     fn append(&self, bytes: &[u8]) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
 }
 
-/// Who must have an event before it leaves the queue.
+/// Which masters must receive an event before it leaves the queue.
 #[derive(Debug, Clone)]
-pub(crate) enum Audience {
-    /// Every master that these addresses lead to. Here and below, a cluster has an event when each
-    /// of its members has.
+pub(crate) enum Recipients {
+    /// Every master at these addresses. For both variants, a cluster has an event once all its
+    /// members do.
     All(Vec<Address>),
-    /// Any one master. The next is sent only what no other has acknowledged.
+    /// Any one master. Each is sent only the events that no other has acknowledged.
     AnyOne,
 }
 
-/// An event whose content has been checked.
-pub(crate) struct Draft {
-    pub(crate) content: Content,
+/// An event that has been validated but not yet queued.
+pub(crate) struct CheckedEvent {
+    pub(crate) content: EventContent,
     pub(crate) one_master: bool,
 }
 
-/// An event that is on disk. For a key that was used before, it is the earlier event.
+/// Identifies an event on disk. For a repeated key, it identifies the earlier event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Queued {
     pub(crate) number: u64,
     one_master: bool,
 }
 
-/// What waits for one master.
+/// The events still queued for one master.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Backlog {
     pub(crate) events: u64,
@@ -84,82 +85,91 @@ pub(crate) struct Backlog {
     pub(crate) oldest: Option<Duration>,
 }
 
-/// What has become of an event.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Fate {
-    /// Some master has it.
-    pub(crate) heard: bool,
-    /// It expired before any master had it.
+pub(crate) struct DeliveryStatus {
+    /// At least one master has the event.
+    pub(crate) delivered: bool,
+    /// The event expired before any master received it.
     pub(crate) dropped: bool,
-    /// Where it waits to go, if it is for every master.
-    lacking: Vec<Address>,
+    /// The addresses that still need the event, if it is for every master.
+    pending_addresses: Vec<Address>,
 }
 
-impl Fate {
-    pub(crate) fn is_owed_to(&self, address: &Address) -> bool {
-        !self.dropped && (!self.heard || self.lacking.contains(address))
+impl DeliveryStatus {
+    pub(crate) fn is_pending_for(&self, address: &Address) -> bool {
+        !self.dropped && (!self.delivered || self.pending_addresses.contains(address))
     }
 }
 
-pub(crate) struct Queue<H: Host> {
+pub(crate) struct Queue<H: QueueIo> {
     journal: Journal<H>,
     bounds: Bounds,
-    audience: Audience,
-    /// No event in the queue is older than this, by the ledger's clock.
-    none_before: u64,
+    recipients: Recipients,
+    /// No queued event is older than this time, by the outbox's clock.
+    oldest_bound: u64,
 }
 
-/// Changes that are not yet committed, and the ledger as they would leave it.
-struct Edit {
-    ledger: Ledger,
+/// Uncommitted changes, and the state with those changes applied.
+struct Transaction {
+    state: OutboxState,
     clock: AgeClock,
     changes: Vec<Change>,
-    entries: Vec<Entry>,
+    entries: Vec<StoredEvent>,
     /// Logged if the changes are committed.
     warnings: Vec<String>,
 }
 
-impl Edit {
+impl Transaction {
     fn push(&mut self, change: Change) {
-        self.ledger.apply(&change);
+        self.state.apply(&change);
         self.changes.push(change);
     }
 }
 
-impl<H: Host> Queue<H> {
-    pub(crate) fn open(host: H, bounds: Bounds, audience: Audience, now: Reading) -> Result<Self> {
-        let journal = Journal::open(host, bounds.segment_bytes, now)?;
-        Ok(Self { journal, bounds, audience, none_before: 0 })
+impl<H: QueueIo> Queue<H> {
+    pub(crate) fn open(
+        io: H,
+        bounds: Bounds,
+        recipients: Recipients,
+        now: ClockReading,
+    ) -> Result<Self> {
+        let journal = Journal::open(io, bounds.segment_bytes, now)?;
+        Ok(Self { journal, bounds, recipients, oldest_bound: 0 })
     }
 
     /// Adds events in order, and returns once they are on disk.
     pub(crate) fn enqueue(
         &mut self,
-        now: Reading,
-        drafts: &[Draft],
+        now: ClockReading,
+        drafts: &[CheckedEvent],
     ) -> Result<Vec<Result<Queued, Full>>> {
-        let mut on_file = HashMap::new();
+        let mut key_cache = HashMap::new();
         let outcomes = self.transact(now, |queue, edit| {
-            let (mut head, mut keys) = (edit.ledger.head, Vec::<KeyUse>::new());
+            let (mut head, mut keys) = (edit.state.head, Vec::<KeyUse>::new());
             let (mut outcomes, at) = (Vec::new(), edit.clock.elapsed());
-            for Draft { content, one_master } in drafts {
+            for CheckedEvent { content, one_master } in drafts {
                 if let Some(key) = content.key
-                    && let Some(earlier) = queue.earlier_use(edit, key, &keys, &mut on_file)?
+                    && let Some(earlier) = queue.earlier_use(edit, key, &keys, &mut key_cache)?
                 {
                     outcomes.push(Ok(earlier));
                     continue;
                 }
-                let bytes =
-                    head.bytes.max(edit.ledger.written) + (ENTRY_BYTES + content.bytes()) as u64;
-                if let Err(full) = queue.bounds.admit(&edit.ledger, bytes) {
+                let bytes = head.bytes.max(edit.state.written)
+                    + (ENTRY_OVERHEAD_BYTES + content.bytes()) as u64;
+                if let Err(full) = queue.bounds.check_capacity(&edit.state, bytes) {
                     outcomes.push(Err(full));
                     continue;
                 }
                 let event = Queued { number: head.count(), one_master: *one_master };
-                let id = EventId::new(now.wall, queue.journal.host.random());
-                let entry =
-                    Entry { id, bytes, at, one_master: *one_master, content: content.clone() };
-                head = head.then(&entry);
+                let id = EventId::new(now.wall, queue.journal.io.random());
+                let entry = StoredEvent {
+                    id,
+                    bytes,
+                    at,
+                    one_master: *one_master,
+                    content: content.clone(),
+                };
+                head = head.after(&entry);
                 keys.extend(content.key.map(|key| KeyUse { key, at, event }));
                 edit.entries.push(entry);
                 outcomes.push(Ok(event));
@@ -175,12 +185,12 @@ impl<H: Host> Queue<H> {
         Ok(outcomes)
     }
 
-    pub(crate) fn backlog(&mut self, now: Reading, address: &Address) -> Result<Backlog> {
+    pub(crate) fn backlog(&mut self, now: ClockReading, address: &Address) -> Result<Backlog> {
         self.transact(now, |queue, edit| {
-            let Ledger { floor, head, .. } = edit.ledger;
-            let reached = match queue.audience {
-                Audience::All(_) => edit.ledger.reached(&address.to_string()),
-                Audience::AnyOne => None,
+            let OutboxState { floor, head, .. } = edit.state;
+            let reached = match queue.recipients {
+                Recipients::All(_) => edit.state.confirmed_at(&address.to_string()),
+                Recipients::AnyOne => None,
             };
             let from = reached.filter(|at| at.count() > floor.count()).unwrap_or(floor);
             let waiting = queue.journal.read(from.count())?.entries;
@@ -192,44 +202,57 @@ impl<H: Host> Queue<H> {
         })
     }
 
-    /// Each event below this number has reached some master or was dropped, as of the last read.
-    pub(crate) fn heard(&self) -> u64 {
-        self.journal.ledger().heard().count()
+    /// Every event below this number has reached a master or was dropped, as of the last read.
+    pub(crate) fn delivered(&self) -> u64 {
+        self.journal.state().delivered().count()
     }
 
-    pub(crate) fn fate(&mut self, Queued { number, one_master }: Queued) -> Result<Fate> {
+    pub(crate) fn delivery_status(
+        &mut self,
+        Queued { number, one_master }: Queued,
+    ) -> Result<DeliveryStatus> {
         self.journal.refresh()?;
-        let ledger = self.journal.ledger();
+        let state = self.journal.state();
         let passed =
-            |at: Option<Position>| number < ledger.floor.count().max(at.map_or(0, Position::count));
-        let dropped = ledger.unheard.contains(&number);
-        let in_doubt = one_master && ledger.is_in_doubt(number);
-        let mut lacking = match &self.audience {
-            Audience::All(addresses) if !one_master => addresses.clone(),
+            |at: Option<Position>| number < state.floor.count().max(at.map_or(0, Position::count));
+        let dropped = state.undelivered.contains(&number);
+        let in_doubt = one_master && state.is_in_doubt(number);
+        let mut pending_addresses = match &self.recipients {
+            Recipients::All(addresses) if !one_master => addresses.clone(),
             _ => Vec::new(),
         };
-        lacking.retain(|address| !passed(ledger.reached(&address.to_string())));
-        Ok(Fate { heard: passed(ledger.furthest()) && !dropped && !in_doubt, dropped, lacking })
+        pending_addresses.retain(|address| !passed(state.confirmed_at(&address.to_string())));
+        Ok(DeliveryStatus {
+            delivered: passed(state.furthest()) && !dropped && !in_doubt,
+            dropped,
+            pending_addresses,
+        })
     }
 
-    /// `decide` may run several times. Its changes are not synced.
+    /// Runs a transaction, retrying `decide` on conflict. The changes are not synced.
     fn transact<T>(
         &mut self,
-        now: Reading,
-        mut decide: impl FnMut(&mut Self, &mut Edit) -> Result<T>,
+        now: ClockReading,
+        mut decide: impl FnMut(&mut Self, &mut Transaction) -> Result<T>,
     ) -> Result<T> {
         loop {
             self.journal.refresh()?;
-            let ledger = self.journal.ledger().clone();
+            let state = self.journal.state().clone();
             let (changes, entries, warnings) = Default::default();
-            let mut edit = Edit { clock: ledger.clock.at(now), ledger, changes, entries, warnings };
-            if !edit.ledger.clock.is_of_run(now) {
+            let mut edit = Transaction {
+                clock: state.clock.advanced_to(now),
+                state,
+                changes,
+                entries,
+                warnings,
+            };
+            if !edit.state.clock.is_same_run(now) {
                 edit.push(Change::Tick(edit.clock));
             }
             self.expire(&mut edit)?;
             let outcome = decide(self, &mut edit)?;
-            if let Some(settled) = edit.ledger.settled(&self.audience)
-                && settled.count() > edit.ledger.done
+            if let Some(settled) = edit.state.fully_delivered(&self.recipients)
+                && settled.count() > edit.state.done
             {
                 edit.push(Change::Done(settled));
             }
@@ -238,7 +261,7 @@ impl<H: Host> Queue<H> {
             }
             if self.journal.commit(edit.changes, &edit.entries)? {
                 edit.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-                if let Err(error) = self.journal.sweep() {
+                if let Err(error) = self.journal.remove_obsolete() {
                     tracing::warn!("cannot remove the outbox's old files: {error:#}");
                 }
                 return Ok(outcome);
@@ -246,26 +269,28 @@ impl<H: Host> Queue<H> {
         }
     }
 
-    /// The event that one with this key would repeat. One that no master ever got does not count.
-    /// `on_file` keeps slow look-ups, so that a transaction that lost a race is quick the next time.
+    /// Returns the earlier event with this key, ignoring one that expired undelivered. `key_cache`
+    /// holds the results of slow key file lookups, so that a retried transaction is fast.
     fn earlier_use(
         &self,
-        edit: &Edit,
+        edit: &Transaction,
         key: EventKey,
         pending: &[KeyUse],
-        on_file: &mut HashMap<(u64, EventKey), Option<KeyUse>>,
+        key_cache: &mut HashMap<(u64, EventKey), Option<KeyUse>>,
     ) -> Result<Option<Queued>> {
         let pending = pending.iter().find(|used| used.key == key).copied();
         let mut used = pending.or_else(|| self.journal.recent_use(key));
         if used.is_none() {
-            let place = (self.journal.segment(), key);
-            used = match on_file.get(&place) {
+            let cache_key = (self.journal.segment_index(), key);
+            used = match key_cache.get(&cache_key) {
                 Some(known) => *known,
-                None => keys::look_up(&self.journal.host, key, edit.clock)?,
+                None => keys::find(&self.journal.io, key, edit.clock)?,
             };
-            on_file.insert(place, used);
+            key_cache.insert(cache_key, used);
         }
         let used = used.filter(|used| edit.clock.since(used.at) < KEY_LIFETIME);
-        Ok(used.map(|used| used.event).filter(|event| !edit.ledger.unheard.contains(&event.number)))
+        Ok(used
+            .map(|used| used.event)
+            .filter(|event| !edit.state.undelivered.contains(&event.number)))
     }
 }

@@ -1,33 +1,34 @@
-//! A driver: the user's long-lived program that runs functions on the resources of one type.
+//! Runs a driver: the user's long-lived program that executes functions on the resources of one
+//! type.
 //!
-//! Jobs take turns for a fixed number of slots. One task, the keeper, gives their requests to a
-//! `session` with the program, and starts another when that has ended.
+//! Jobs share a fixed number of request slots. One supervisor task passes their requests to a
+//! `session` with the program, and starts a new session when that ends.
 
 mod protocol;
 mod session;
 
 use std::sync::{Arc, Weak};
 
-use brine_common::service::Complaint;
+use brine_common::service::WarnOnce;
 use brine_common::transport::Backoff;
 use brine_wire::{Call, ResourceType};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep_until};
 
 use self::protocol::Answer;
-use self::session::{Ending, Session};
-use super::{Answers, Lacking, Resource};
+use self::session::{Session, SessionEnd};
+use super::{Resource, ReturnSender, Unsupported};
 use crate::functions::Return;
 use crate::sources::DriverSettings;
 
-/// After this many failures in a row, the jobs that met the last are given up. Otherwise a driver
-/// that always hangs would hold a large job for days.
-const ATTEMPTS: u32 = 3;
+/// After this many consecutive driver failures, the jobs affected by the last one are aborted.
+/// Otherwise a driver that always hangs would block a large job for days.
+const MAX_CONSECUTIVE_FAILURES: u32 = 3;
 
 pub(super) struct Driver {
     rtype: ResourceType,
     functions: Option<Vec<String>>,
-    /// Each request holds one until its answer is passed on, which bounds both channels.
+    /// Each request holds a slot until its answer is forwarded, which bounds both channels.
     slots: Arc<Semaphore>,
     requests: mpsc::UnboundedSender<Request>,
 }
@@ -41,7 +42,11 @@ impl Driver {
             slots: Arc::new(Semaphore::new(settings.concurrency.get().into())),
             requests,
         };
-        tokio::spawn(keep(rtype, settings, Queue { requests: queue, given_up: Vec::new() }));
+        tokio::spawn(supervise(
+            rtype,
+            settings,
+            RequestQueue { requests: queue, aborted_jobs: Vec::new() },
+        ));
         driver
     }
 
@@ -49,13 +54,13 @@ impl Driver {
         &self,
         call: Arc<Call>,
         resources: Vec<Resource>,
-        answers: Answers,
-    ) -> Result<(), Lacking> {
+        returns: ReturnSender,
+    ) -> Result<(), Unsupported> {
         if self.functions.as_ref().is_some_and(|names| !names.contains(&call.function)) {
-            return Err(Lacking);
+            return Err(Unsupported);
         }
         let (reply, mut replies) = mpsc::unbounded_channel();
-        let asking = async {
+        let sending = async {
             let reply = reply;
             for resource in resources {
                 let slot = self.slots.clone().acquire_owned().await.expect("it is never closed");
@@ -64,22 +69,22 @@ impl Driver {
             }
         };
         let mut unsupported = Vec::new();
-        let passing = async {
+        let forwarding = async {
             while let Some((index, answer, _slot)) = replies.recv().await {
                 match answer {
-                    Answer::Returned(outcome) => drop(answers.send((index, outcome)).await),
+                    Answer::Returned(outcome) => drop(returns.send((index, outcome)).await),
                     Answer::Unsupported => unsupported.push(index),
                 }
             }
         };
-        tokio::join!(asking, passing);
+        tokio::join!(sending, forwarding);
 
         if !unsupported.is_empty() && self.functions.is_none() {
-            return Err(Lacking);
+            return Err(Unsupported);
         }
         let refusal = format!("'{}' is not available for this {}.", call.function, self.rtype);
         for index in unsupported {
-            let _ = answers.send((index, Return::failure(refusal.clone()))).await;
+            let _ = returns.send((index, Return::failure(refusal.clone()))).await;
         }
         Ok(())
     }
@@ -93,24 +98,24 @@ struct Request {
 }
 
 impl Request {
-    fn answer(self, answer: Answer) {
+    fn respond(self, answer: Answer) {
         let _ = self.reply.send((self.resource.index, answer, self.slot));
     }
 
     fn fail(self, why: &str) {
-        self.answer(Answer::Returned(Return::failure(format!("ERROR: {why}"))));
+        self.respond(Answer::Returned(Return::failure(format!("ERROR: {why}"))));
     }
 }
 
-/// The requests that have not been sent.
-struct Queue {
+/// The requests that have not been sent to the driver yet.
+struct RequestQueue {
     requests: mpsc::UnboundedReceiver<Request>,
-    /// Jobs whose requests fail unsent, and why.
-    given_up: Vec<(Weak<Call>, String)>,
+    /// Jobs whose remaining requests fail without being sent, each with the reason.
+    aborted_jobs: Vec<(Weak<Call>, String)>,
 }
 
-impl Queue {
-    /// The next that is to be sent. Dropping the future loses none.
+impl RequestQueue {
+    /// Waits for the next request to send. Cancel-safe.
     async fn next(&mut self) -> Option<Request> {
         loop {
             let request = self.requests.recv().await?;
@@ -130,30 +135,30 @@ impl Queue {
     }
 
     fn admit(&self, request: Request) -> Option<Request> {
-        if let Some(why) = self.verdict(&request.call) {
+        if let Some(why) = self.abort_reason(&request.call) {
             request.fail(why);
             return None;
         }
         (!request.reply.is_closed()).then_some(request)
     }
 
-    fn give_up(&mut self, call: &Arc<Call>, why: &str) {
-        if self.verdict(call).is_none() {
-            self.given_up.retain(|(job, _)| job.strong_count() > 0);
-            self.given_up.push((Arc::downgrade(call), why.to_owned()));
+    fn abort_job(&mut self, call: &Arc<Call>, why: &str) {
+        if self.abort_reason(call).is_none() {
+            self.aborted_jobs.retain(|(job, _)| job.strong_count() > 0);
+            self.aborted_jobs.push((Arc::downgrade(call), why.to_owned()));
         }
     }
 
-    fn verdict(&self, call: &Arc<Call>) -> Option<&str> {
-        let found = self.given_up.iter().find(|(job, _)| job.as_ptr() == Arc::as_ptr(call));
+    fn abort_reason(&self, call: &Arc<Call>) -> Option<&str> {
+        let found = self.aborted_jobs.iter().find(|(job, _)| job.as_ptr() == Arc::as_ptr(call));
         found.map(|(_, why)| why.as_str())
     }
 }
 
-async fn keep(rtype: ResourceType, settings: DriverSettings, mut queue: Queue) {
+async fn supervise(rtype: ResourceType, settings: DriverSettings, mut queue: RequestQueue) {
     let name = format!("the driver of {rtype}, {},", settings.program);
     let (mut failures, mut backoff) = (0, Backoff::default());
-    let (mut paused_until, mut complaint) = (Instant::now(), Complaint::default());
+    let (mut paused_until, mut warn_once) = (Instant::now(), WarnOnce::default());
     while let Some(request) = queue.next().await {
         sleep_until(paused_until).await;
         let Some(request) = queue.admit(request) else { continue };
@@ -161,26 +166,26 @@ async fn keep(rtype: ResourceType, settings: DriverSettings, mut queue: Queue) {
             Ok(session) => session,
             Err(error) => {
                 let why = format!("{name} cannot be started: {error}");
-                queue.give_up(&request.call, &why);
+                queue.abort_job(&request.call, &why);
                 request.fail(&why);
-                complaint.warn(why);
+                warn_once.warn(why);
                 continue;
             }
         };
-        let Ending { cause, answered, unanswered } = session.serve(request, &mut queue).await;
+        let SessionEnd { cause, answered, unanswered } = session.serve(request, &mut queue).await;
         if answered >= unanswered.len() {
             (failures, backoff) = (0, Backoff::default());
-            complaint.clear();
+            warn_once.clear();
         }
-        complaint.warn(format!("{name} has ended: {cause}"));
+        warn_once.warn(format!("{name} has ended: {cause}"));
         failures += u32::from(!unanswered.is_empty());
         if failures > 1 {
             paused_until = Instant::now() + backoff.next_wait();
         }
         for request in unanswered {
-            if failures >= ATTEMPTS {
+            if failures >= MAX_CONSECUTIVE_FAILURES {
                 let why = format!("not run, because {name} keeps failing: {cause}");
-                queue.give_up(&request.call, &why);
+                queue.abort_job(&request.call, &why);
             }
             request.fail(&format!("{name} failed before it answered: {cause}"));
         }

@@ -1,5 +1,5 @@
-//! The lines that a driver reads and writes. Users' programs depend on them: keys may be added,
-//! and none may change.
+//! The JSON lines that a driver reads and writes. Users' programs depend on this format: keys may
+//! be added, but never changed.
 
 use brine_common::{data, python};
 use brine_wire::limits::DEPTH;
@@ -12,14 +12,14 @@ use crate::resources::Resource;
 
 const VERSION: u32 = 1;
 
-/// What a driver says to one request.
+/// A driver's response to one request.
 #[derive(Debug, PartialEq)]
 pub(super) enum Answer {
     Returned(Return),
     Unsupported,
 }
 
-/// Adds a request to `lines`.
+/// Appends a request line to `lines`.
 pub(super) fn write_request(
     lines: &mut Vec<u8>,
     number: u64,
@@ -45,9 +45,9 @@ pub(super) fn write_request(
     lines.push(b'\n');
 }
 
-/// Gives the number of the request that a line answers, and the answer.
-pub(super) fn read_answer(line: &[u8]) -> Result<(u64, Answer), String> {
-    // Serde would also fill a struct from a list.
+/// Parses an answer line. Returns the request's number and the answer.
+pub(super) fn parse_answer(line: &[u8]) -> Result<(u64, Answer), String> {
+    // Serde would also accept a list for a struct.
     if !line.trim_ascii_start().starts_with(b"{") {
         return Err("it is not a JSON object".into());
     }
@@ -133,10 +133,10 @@ mod tests {
             (r#""unsupported":true"#, Answer::Unsupported),
         ] {
             let line = format!("{{\"number\":7,{rest}}}\r");
-            assert_eq!(read_answer(line.as_bytes()), Ok((7, expected)));
+            assert_eq!(parse_answer(line.as_bytes()), Ok((7, expected)));
         }
         for line in [r#"{"number":7}"#, r#"{"return":1}"#, "[7,1,0,null,null]", "hello"] {
-            assert!(read_answer(line.as_bytes()).is_err(), "{line}");
+            assert!(parse_answer(line.as_bytes()).is_err(), "{line}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One life of a driver's process.
+//! One run of a driver's process, from start to exit.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,12 +13,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Queue, Request, protocol};
-use crate::sources::process::{Tail, describe, warden};
+use super::{Request, RequestQueue, protocol};
+use crate::sources::process::{StderrTail, describe_exit, reaper};
 use crate::sources::{DriverSettings, quoted};
 
-/// How long a driver that has begun to end is given to finish, and its pipes to empty.
-const GRACE: Duration = Duration::from_secs(1);
+/// How long an exiting driver has to finish and to drain its pipes.
+const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 const BLOCK_BYTES: usize = 64 << 10;
 
@@ -27,21 +27,22 @@ pub(super) struct Session<'a> {
     timeout: Duration,
     child: Child,
     group: Pid,
-    /// It also keeps the group's id from being given to another.
-    _warden: Child,
+    /// Kills the process group if the minion dies, and keeps the group's id from being reused.
+    _reaper: Child,
     last_number: u64,
-    unanswered: BTreeMap<u64, Request>,
-    /// Since when the oldest of them has been the oldest. Time spent behind others does not count.
+    in_flight: BTreeMap<u64, Request>,
+    /// When the oldest request in flight became the oldest. Time spent behind other requests does
+    /// not count towards the timeout.
     oldest_since: Instant,
-    unwritten: Vec<u8>,
-    /// What has come of the next answer.
-    unread: Vec<u8>,
+    write_buffer: Vec<u8>,
+    /// The part of the next answer line received so far.
+    read_buffer: Vec<u8>,
 }
 
-pub(super) struct Ending {
+pub(super) struct SessionEnd {
     pub(super) cause: String,
     pub(super) answered: usize,
-    /// They may have been run.
+    /// Requests that were sent but not answered. The driver may have run them.
     pub(super) unanswered: Vec<Request>,
 }
 
@@ -49,7 +50,7 @@ impl<'a> Session<'a> {
     pub(super) fn start(rtype: &'a ResourceType, settings: &DriverSettings) -> io::Result<Self> {
         let child = Command::new(&settings.program)
             .args(&settings.arguments)
-            .current_dir(&settings.folder)
+            .current_dir(&settings.dir)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -60,105 +61,114 @@ impl<'a> Session<'a> {
         Ok(Self {
             rtype,
             timeout: settings.timeout,
-            _warden: Command::from(warden(leader)).spawn()?,
+            _reaper: Command::from(reaper(leader)).spawn()?,
             child,
             group: Pid::from_raw(leader as i32),
             last_number: 0,
-            unanswered: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
             oldest_since: Instant::now(),
-            unwritten: Vec::new(),
-            unread: Vec::new(),
+            write_buffer: Vec::new(),
+            read_buffer: Vec::new(),
         })
     }
 
-    /// Runs until the driver ends or must be ended. Nothing of its process group is left.
-    pub(super) async fn serve(mut self, first: Request, queue: &mut Queue) -> Ending {
+    /// Serves requests until the driver exits or must be killed, then kills its whole process
+    /// group.
+    pub(super) async fn serve(mut self, first: Request, queue: &mut RequestQueue) -> SessionEnd {
         let mut stdin = self.child.stdin.take().expect("it is piped");
         let mut stdout = self.child.stdout.take().expect("it is piped");
         let mut stderr = self.child.stderr.take().expect("it is piped");
-        let (mut block, mut remarks) = (vec![0; BLOCK_BYTES], vec![0; BLOCK_BYTES]);
-        let (mut has_stdout, mut has_stderr, mut tail) = (true, true, Tail::default());
+        let (mut block, mut stderr_block) = (vec![0; BLOCK_BYTES], vec![0; BLOCK_BYTES]);
+        let (mut has_stdout, mut has_stderr, mut tail) = (true, true, StderrTail::default());
         let mut status: Option<io::Result<ExitStatus>> = None;
-        // The first sign that it is ending, and until when the others are waited for.
+        // The first sign that the driver is exiting, and the deadline for it to finish.
         let mut closing: Option<(&str, Instant)> = None;
         self.send(first);
 
-        let fault = loop {
+        let failure = loop {
             if status.is_some() && !has_stdout {
                 break None;
             }
-            let due = closing.map_or(self.oldest_since + self.timeout, |(_, due)| due);
-            let mut sign = None;
+            let deadline =
+                closing.map_or(self.oldest_since + self.timeout, |(_, deadline)| deadline);
+            let mut exit_reason = None;
             tokio::select! {
                 Some(request) = queue.next(), if closing.is_none() => {
                     self.send(request);
                     std::iter::from_fn(|| queue.next_ready()).for_each(|next| self.send(next));
                 }
-                written = stdin.write(&self.unwritten),
-                    if closing.is_none() && !self.unwritten.is_empty() => match written {
-                    Ok(bytes) => drop(self.unwritten.drain(..bytes)),
-                    Err(_) => sign = Some("it closed its standard input"),
+                written = stdin.write(&self.write_buffer),
+                    if closing.is_none() && !self.write_buffer.is_empty() => match written {
+                    Ok(bytes) => drop(self.write_buffer.drain(..bytes)),
+                    Err(_) => exit_reason = Some("it closed its standard input"),
                 },
                 read = stdout.read(&mut block), if has_stdout => match read {
                     Ok(bytes @ 1..) => {
-                        if let Err(fault) = self.receive(&block[..bytes]) {
-                            break Some(fault);
+                        if let Err(failure) = self.receive(&block[..bytes]) {
+                            break Some(failure);
                         }
                     }
-                    _ => (has_stdout, sign) = (false, Some("it closed its standard output")),
+                    _ => (has_stdout, exit_reason) = (false, Some("it closed its standard output")),
                 },
-                read = stderr.read(&mut remarks), if has_stderr => match read {
+                read = stderr.read(&mut stderr_block), if has_stderr => match read {
                     Ok(bytes @ 1..) => {
-                        let text = String::from_utf8_lossy(&remarks[..bytes]);
+                        let text = String::from_utf8_lossy(&stderr_block[..bytes]);
                         tracing::debug!("the driver of {} says {text:?}", self.rtype);
-                        tail.add(&remarks[..bytes]);
+                        tail.push(&stderr_block[..bytes]);
                     }
                     _ => has_stderr = false,
                 },
                 exit = self.child.wait(), if status.is_none() => {
-                    (status, sign) = (Some(exit), Some("it exited"));
+                    (status, exit_reason) = (Some(exit), Some("it exited"));
                     self.kill();
                 }
-                () = sleep_until(due), if closing.is_some() || !self.unanswered.is_empty() => {
-                    break Some(closing.map_or_else(|| self.lateness(), |(sign, _)| sign.into()));
+                () = sleep_until(deadline), if closing.is_some() || !self.in_flight.is_empty() => {
+                    break Some(closing.map_or_else(|| self.timeout_message(), |(exit_reason, _)| exit_reason.into()));
                 }
             }
-            closing = closing.or(sign.map(|sign| (sign, Instant::now() + GRACE)));
+            closing = closing
+                .or(exit_reason.map(|exit_reason| (exit_reason, Instant::now() + EXIT_GRACE)));
         };
 
         self.kill();
-        let last_words = async {
-            while let Ok(bytes @ 1..) = stderr.read(&mut remarks).await {
-                tail.add(&remarks[..bytes]);
+        let drain_stderr = async {
+            while let Ok(bytes @ 1..) = stderr.read(&mut stderr_block).await {
+                tail.push(&stderr_block[..bytes]);
             }
         };
-        let _ = timeout(GRACE, last_words).await;
-        let cause = fault.or_else(|| status?.ok().map(describe));
-        Ending {
-            cause: tail.after(cause.unwrap_or_else(|| "it exited".into())),
-            answered: self.last_number as usize - self.unanswered.len(),
-            unanswered: self.unanswered.into_values().collect(),
+        let _ = timeout(EXIT_GRACE, drain_stderr).await;
+        let cause = failure.or_else(|| status?.ok().map(describe_exit));
+        SessionEnd {
+            cause: tail.append_to(cause.unwrap_or_else(|| "it exited".into())),
+            answered: self.last_number as usize - self.in_flight.len(),
+            unanswered: self.in_flight.into_values().collect(),
         }
     }
 
     fn send(&mut self, request: Request) {
-        if self.unanswered.is_empty() {
+        if self.in_flight.is_empty() {
             self.oldest_since = Instant::now();
         }
         self.last_number += 1;
         let Request { call, resource, .. } = &request;
-        protocol::write_request(&mut self.unwritten, self.last_number, call, self.rtype, resource);
-        self.unanswered.insert(self.last_number, request);
+        protocol::write_request(
+            &mut self.write_buffer,
+            self.last_number,
+            call,
+            self.rtype,
+            resource,
+        );
+        self.in_flight.insert(self.last_number, request);
     }
 
     fn receive(&mut self, bytes: &[u8]) -> Result<(), String> {
-        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
-            if self.unread.len() + piece.len() > RETURN_BYTES {
+        for part in bytes.split_inclusive(|&byte| byte == b'\n') {
+            if self.read_buffer.len() + part.len() > RETURN_BYTES {
                 return Err("it wrote a line of more than 64 MiB, the limit for a return".into());
             }
-            self.unread.extend_from_slice(piece);
-            if piece.ends_with(b"\n") {
-                let line = std::mem::take(&mut self.unread);
+            self.read_buffer.extend_from_slice(part);
+            if part.ends_with(b"\n") {
+                let line = std::mem::take(&mut self.read_buffer);
                 self.receive_line(line.trim_ascii())?;
             }
         }
@@ -169,24 +179,24 @@ impl<'a> Session<'a> {
         if line.is_empty() {
             return Ok(());
         }
-        let (number, answer) = protocol::read_answer(line).map_err(|why| {
+        let (number, answer) = protocol::parse_answer(line).map_err(|why| {
             format!(
-                "it wrote {}, which is no answer: {why}",
+                "it wrote {}, which is not an answer: {why}",
                 quoted(&String::from_utf8_lossy(line))
             )
         })?;
-        if self.unanswered.keys().next() == Some(&number) {
+        if self.in_flight.keys().next() == Some(&number) {
             self.oldest_since = Instant::now();
         }
-        let request = self.unanswered.remove(&number);
+        let request = self.in_flight.remove(&number);
         request
-            .ok_or_else(|| format!("it answered number {number}, which is no open request"))?
-            .answer(answer);
+            .ok_or_else(|| format!("it answered number {number}, which is not a pending request"))?
+            .respond(answer);
         Ok(())
     }
 
-    fn lateness(&self) -> String {
-        let id = self.unanswered.values().next().map_or("", |request| &request.resource.id);
+    fn timeout_message(&self) -> String {
+        let id = self.in_flight.values().next().map_or("", |request| &request.resource.id);
         format!(
             "it was stopped after {} s with no answer for {}; it must flush each answer, and \
              `driver_timeout` raises that limit",

@@ -1,5 +1,5 @@
-//! Waiting for a server that is at its `MaxSessions` or `MaxStartups`. Nothing has run when it refuses,
-//! so asking again is safe.
+//! Retries when an ssh server is at its `MaxSessions` or `MaxStartups` limit. Nothing has run when
+//! it refuses, so retrying is safe.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -14,60 +14,60 @@ use tokio::time::timeout;
 
 use crate::sources::roster::SshHost;
 
-const SHORTEST_WAIT: Duration = Duration::from_millis(40);
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const MIN_BACKOFF: Duration = Duration::from_millis(40);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
 
-/// How long sessions are refused, with no call running, before the connection is replaced.
+/// How long sessions may be refused, with no call running, before the connection is replaced.
 const REPLACE_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Busy {
-    #[error("the server opens no session, even on a new connection; see its MaxSessions")]
+    #[error("the server refuses to open a session, even on a new connection; see its MaxSessions")]
     Sessions,
-    /// With what `ssh` said.
+    /// Holds the error message from `ssh`.
     #[error("the server keeps closing new connections, as it does at its MaxStartups: {0}")]
     Startups(String),
 }
 
 /// When a connection to each address last succeeded.
 #[derive(Default)]
-pub(super) struct Logins(Mutex<HashMap<String, Instant>>);
+pub(super) struct LastLogins(Mutex<HashMap<String, Instant>>);
 
-/// The calls that wait for one host. They ask again one at a time, in the order of their coming.
-pub(super) struct Waiting {
+/// The calls waiting for a session on one host. They retry one at a time, in arrival order.
+pub(super) struct AdmissionQueue {
     queue: tokio::sync::Mutex<()>,
     session_ended: Notify,
     last_admission: Mutex<Option<Instant>>,
-    /// Every session on the connection, of any process, holds a shared lock on this file.
+    /// Every session on the connection, in any process, holds a shared lock on this file.
     lock_file: PathBuf,
 }
 
-/// Lasts as long as a session.
+/// A guard that is held for the duration of a session.
 pub(super) struct Admission<'a> {
     _lock: File,
-    waiting: &'a Waiting,
+    admission_queue: &'a AdmissionQueue,
 }
 
-/// Makes the failure of a connection [`Busy`] if the server closed it at once.
-pub(super) fn recognize(failure: Error, host: &SshHost) -> Error {
+/// Converts a connection failure to [`Busy`] if the server closed the connection immediately.
+pub(super) fn classify_error(failure: Error, host: &SshHost) -> Error {
     let text = failure.to_string();
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
-    let is_at_start = says(&["kex_exchange_identification", "banner exchange"]);
-    // Newer clients do not say at which step. A password may have been tried by then, and more
-    // tries could lock the account.
+    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
+    let is_at_start = mentions(&["kex_exchange_identification", "banner exchange"]);
+    // Newer clients do not say at which step the connection closed. A password may already have
+    // been tried, and retrying could lock the account.
     let may_be_at_start =
-        host.password.is_none() && says(&["Connection closed by", "Connection reset by"]);
-    // A jump host or a proxy has failed.
-    let is_elsewhere =
-        says(&["open failed", "Permission denied", "verification failed", "connect to host"]);
-    match (is_at_start || may_be_at_start) && !is_elsewhere {
+        host.password.is_none() && mentions(&["Connection closed by", "Connection reset by"]);
+    // These show a different cause, such as a failed jump host or proxy.
+    let is_other_failure =
+        mentions(&["open failed", "Permission denied", "verification failed", "connect to host"]);
+    match (is_at_start || may_be_at_start) && !is_other_failure {
         true => Busy::Startups(text).into(),
         false => failure,
     }
 }
 
-impl Logins {
-    pub(super) fn note(&self, host: &SshHost) {
+impl LastLogins {
+    pub(super) fn record(&self, host: &SshHost) {
         self.0.locked().insert(host.address.clone(), Instant::now());
     }
 
@@ -76,7 +76,7 @@ impl Logins {
     }
 }
 
-impl Waiting {
+impl AdmissionQueue {
     pub(super) fn new(lock_file: PathBuf) -> Self {
         Self {
             queue: Default::default(),
@@ -86,38 +86,42 @@ impl Waiting {
         }
     }
 
-    /// Calls `open` until the server is not busy. It gives up once the host's `timeout` has passed
-    /// with no sign that its turn will come: no command running, or no other connection admitted.
+    /// Calls `open` until the server is not busy. Gives up after the host's `timeout` passes
+    /// without progress, which is a running command or another successful login.
     ///
-    /// The commands of killed processes keep their sessions, and nothing tells when they end. So
-    /// before it gives up on a session, it calls `retire` and tries a new connection.
-    pub(super) async fn until_admitted<T, F: Future<Output = Result<T>>, R: Future<Output = ()>>(
+    /// Commands started by killed processes keep their sessions, and there is no signal when they
+    /// end. So before giving up on a session, this calls `retire` and tries a new connection.
+    pub(super) async fn open_with_retries<
+        T,
+        F: Future<Output = Result<T>>,
+        R: Future<Output = ()>,
+    >(
         &self,
         host: &SshHost,
-        logins: &Logins,
+        logins: &LastLogins,
         open: impl Fn() -> F,
         retire: impl Fn() -> R,
     ) -> Result<(T, Admission<'_>)> {
         drop(self.queue.lock().await);
-        let (mut place, mut last_sign, mut wait) = (None, None, SHORTEST_WAIT);
+        let (mut queue_guard, mut last_progress, mut wait) = (None, None, MIN_BACKOFF);
         let mut is_replaced = false;
         loop {
             let error = match open().await {
                 Ok(opened) => return Ok((opened, self.admit()?)),
                 Err(error) => error,
             };
-            let sign = match error.downcast_ref() {
+            let progress = match error.downcast_ref() {
                 Some(Busy::Sessions) => {
                     self.open_lock_file()?.try_lock().is_err().then(Instant::now)
                 }
                 Some(Busy::Startups(_)) => logins.last(host),
                 None => return Err(error),
             };
-            last_sign = last_sign.or(Some(Instant::now())).max(sign);
-            is_replaced &= sign.is_none();
-            let waited = last_sign.map_or(Duration::ZERO, |time| time.elapsed());
-            let lacks_session = matches!(error.downcast_ref(), Some(Busy::Sessions));
-            if lacks_session && !is_replaced && waited >= REPLACE_AFTER.min(host.timeout) {
+            last_progress = last_progress.or(Some(Instant::now())).max(progress);
+            is_replaced &= progress.is_none();
+            let waited = last_progress.map_or(Duration::ZERO, |time| time.elapsed());
+            let is_session_refused = matches!(error.downcast_ref(), Some(Busy::Sessions));
+            if is_session_refused && !is_replaced && waited >= REPLACE_AFTER.min(host.timeout) {
                 retire().await;
                 is_replaced = true;
                 continue;
@@ -125,25 +129,26 @@ impl Waiting {
             if waited >= host.timeout {
                 return Err(error);
             }
-            if place.is_none() {
-                place = Some(self.queue.lock().await);
-                last_sign = last_sign.max(*self.last_admission.locked());
+            if queue_guard.is_none() {
+                queue_guard = Some(self.queue.lock().await);
+                last_progress = last_progress.max(*self.last_admission.locked());
             }
-            // The sessions of other processes end without notice.
+            // Poll too, since there is no notification when another process's session ends.
             let pause = wait.mul_f64(0.5 + fastrand::f64() / 2.0);
             wait = match timeout(pause, self.session_ended.notified()).await {
-                Ok(()) => SHORTEST_WAIT,
-                Err(_) => LONGEST_WAIT.min(wait * 2),
+                Ok(()) => MIN_BACKOFF,
+                Err(_) => MAX_BACKOFF.min(wait * 2),
             };
         }
     }
 
-    /// An exclusive lock is only ever held for an instant.
+    /// Takes the shared lock. This barely blocks, as the exclusive lock is only held for an
+    /// instant.
     fn admit(&self) -> Result<Admission<'_>> {
         let lock = self.open_lock_file()?;
         lock.lock_shared().with_context(|| format!("cannot lock {}", self.lock_file.display()))?;
         *self.last_admission.locked() = Some(Instant::now());
-        Ok(Admission { _lock: lock, waiting: self })
+        Ok(Admission { _lock: lock, admission_queue: self })
     }
 
     fn open_lock_file(&self) -> Result<File> {
@@ -154,6 +159,6 @@ impl Waiting {
 
 impl Drop for Admission<'_> {
     fn drop(&mut self) {
-        self.waiting.session_ended.notify_one();
+        self.admission_queue.session_ended.notify_one();
     }
 }

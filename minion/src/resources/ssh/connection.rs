@@ -1,4 +1,4 @@
-//! The shared connection to one host: an OpenSSH control master, which ends by itself when idle.
+//! The shared connection to one host: an OpenSSH control master, which exits by itself when idle.
 
 use std::fs::{self, File, Permissions};
 use std::os::fd::AsRawFd;
@@ -20,23 +20,24 @@ use tokio::process::{Child, Command};
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 use tokio::time::timeout;
 
-use super::busy::{self, Logins, Waiting};
+use super::busy::{self, AdmissionQueue, LastLogins};
 use super::script::Script;
 use super::session::Session;
-use crate::sources::process::{Tail, describe};
+use crate::sources::process::{StderrTail, describe_exit};
 use crate::sources::roster::SshHost;
 
-/// Under the ten sessions that `sshd` allows on a connection by default.
-const SESSIONS: usize = 8;
+/// Kept below the ten sessions per connection that `sshd` allows by default.
+const MAX_SESSIONS: usize = 8;
 
-/// Each open connection is a process. Beyond this many, a new one closes soon after its use.
-const KEPT_CONNECTIONS: usize = 256;
+/// Each open connection is a process. Beyond this many, new connections close soon after use.
+const MAX_PERSISTENT_CONNECTIONS: usize = 256;
 
-/// How long the standard error of an `ssh` that has failed is read.
-const GRACE: Duration = Duration::from_millis(250);
+/// How long to keep reading standard error after `ssh` has failed.
+const STDERR_GRACE: Duration = Duration::from_millis(250);
 
-/// `ssh` takes the first value that it meets, so these beat the roster and `ssh_config`.
-const FIXED: [&str; 7] = [
+/// Passed first. `ssh` uses the first value of an option, so these override the roster and
+/// `ssh_config`.
+const FIXED_OPTIONS: [&str; 7] = [
     "NoHostAuthenticationForLocalhost=no",
     "RequestTTY=no",
     "RemoteCommand=none",
@@ -46,8 +47,8 @@ const FIXED: [&str; 7] = [
     "EscapeChar=none",
 ];
 
-/// These yield to the roster.
-const DEFAULTS: [&str; 5] = [
+/// Passed last, so the roster can override them.
+const DEFAULT_OPTIONS: [&str; 5] = [
     "StrictHostKeyChecking=yes",
     "ForwardAgent=no",
     "ForwardX11=no",
@@ -55,8 +56,9 @@ const DEFAULTS: [&str; 5] = [
     "LogLevel=ERROR",
 ];
 
-/// Answers the prompts of `ssh` from its standard input, so that a secret is in no argument,
-/// variable or file. The `ssh` of a jump host has another input, and is told nothing.
+/// An askpass script that reads the secrets from the standard input of `ssh`, so that they are
+/// never in an argument, variable or file. The `ssh` for a jump host has a different input and gets
+/// no secrets.
 const ASKPASS: &str = r#"#!/bin/sh
 IFS= read -r mark && [ "$mark" = brine ] && IFS= read -r phrase && IFS= read -r word || exit 1
 case $1 in
@@ -67,163 +69,168 @@ esac
 [ -n "$secret" ] && printf '%s\n' "$secret"
 "#;
 
-/// One for each key that has a passphrase, and for each way of asking for a password.
-const PROMPTS: usize = 16;
+/// How many prompts can be answered. `ssh` prompts once for each encrypted key and each password
+/// method.
+const MAX_PROMPTS: usize = 16;
 
-pub(super) struct Folders {
+pub(super) struct SshDirs {
     sockets: PathBuf,
     locks: PathBuf,
     pub(super) data: PathBuf,
-    made: OnceCell<()>,
+    created: OnceCell<()>,
 }
 
 pub(super) struct Connection {
-    /// Of its socket.
+    /// The file name of the control socket.
     name: String,
-    pub(super) turns: Semaphore,
-    pub(super) is_doubtful: AtomicBool,
-    pub(super) waiting: Waiting,
-    dialling: Mutex<()>,
+    pub(super) session_slots: Semaphore,
+    pub(super) is_suspect: AtomicBool,
+    pub(super) admission_queue: AdmissionQueue,
+    connect_lock: Mutex<()>,
 }
 
-/// Changes with the way to the host, so that an edited entry gets a new connection.
+/// The connection's name: a hash of the host's id, address and options, so that an edited roster
+/// entry gets a new connection.
 pub(super) fn name(host: &SshHost) -> String {
-    let way = format!("{}\n{}\n{}", host.id, host.address, host.options.join("\n"));
-    blake3::hash(way.as_bytes()).to_hex()[..32].to_owned()
+    let identity = format!("{}\n{}\n{}", host.id, host.address, host.options.join("\n"));
+    blake3::hash(identity.as_bytes()).to_hex()[..32].to_owned()
 }
 
-pub(super) fn silence(host: &SshHost) -> String {
+pub(super) fn timeout_message(host: &SshHost) -> String {
     let seconds = host.timeout.as_secs_f64();
     format!("the host did not answer in {seconds} s; `timeout` in the roster raises that limit")
 }
 
 impl Connection {
-    pub(super) fn new(name: String, folders: &Folders) -> Self {
+    pub(super) fn new(name: String, dirs: &SshDirs) -> Self {
         Self {
-            waiting: Waiting::new(folders.locks.join(&name)),
+            admission_queue: AdmissionQueue::new(dirs.locks.join(&name)),
             name,
-            turns: Semaphore::new(SESSIONS),
-            is_doubtful: false.into(),
-            dialling: Mutex::new(()),
+            session_slots: Semaphore::new(MAX_SESSIONS),
+            is_suspect: false.into(),
+            connect_lock: Mutex::new(()),
         }
     }
 
-    /// A shell on the host that waits for the script's body. On an error nothing has run.
+    /// Opens a shell on the host, ready for the script's body. On error, nothing has run.
     pub(super) async fn open(
         &self,
-        folders: &Folders,
-        logins: &Logins,
+        dirs: &SshDirs,
+        logins: &LastLogins,
         host: &SshHost,
         script: &Script,
     ) -> Result<Session> {
-        folders.make().await?;
+        dirs.create().await?;
         let attempt = async || {
-            self.connect(folders, logins, host).await?;
-            let mut ssh = self.command(folders);
-            // Without the shared connection it must fail, and not make one with other options.
+            self.connect(dirs, logins, host).await?;
+            let mut ssh = self.command(dirs);
+            // If the control master is gone, `ssh` must fail rather than connect directly with
+            // different options.
             ssh.args(["-F", "/dev/null", "-T", "-o", "ProxyCommand=false", "-o", "LogLevel=ERROR"]);
             ssh.args(["--", &host.address, "/bin/sh"]).stdout(Stdio::piped());
             anyhow::Ok(Session::open(spawn(ssh)?, script).await)
         };
         let attempts = async {
             match attempt().await? {
-                // It was closed for being idle, or had broken unnoticed.
-                Err(_) if !self.is_open(folders).await => attempt().await?,
+                // The connection closed while idle, or had broken undetected. Reconnect once.
+                Err(_) if !self.is_open(dirs).await => attempt().await?,
                 session => session,
             }
         };
-        timeout(host.timeout, attempts).await.map_err(|_| anyhow!(silence(host)))?
+        timeout(host.timeout, attempts).await.map_err(|_| anyhow!(timeout_message(host)))?
     }
 
-    /// The next session gets a new connection. This one closes when its commands have ended.
-    pub(super) async fn retire(&self, folders: &Folders, host: &SshHost) {
-        let mut ssh = self.command(folders);
+    /// Stops using this connection for new sessions. It closes once its running commands end.
+    pub(super) async fn retire(&self, dirs: &SshDirs, host: &SshHost) {
+        let mut ssh = self.command(dirs);
         ssh.args(["-F", "/dev/null", "-O", "stop", "--", &host.address]);
-        // It fails if another process has done the same.
+        // This fails harmlessly if another process has already stopped it.
         let _ = timeout(host.timeout, ssh.output()).await;
     }
 
-    async fn connect(&self, folders: &Folders, logins: &Logins, host: &SshHost) -> Result<()> {
-        let _dialling = self.dialling.lock().await;
-        if self.is_open(folders).await {
+    async fn connect(&self, dirs: &SshDirs, logins: &LastLogins, host: &SshHost) -> Result<()> {
+        let _guard = self.connect_lock.lock().await;
+        if self.is_open(dirs).await {
             return Ok(());
         }
         let secrets = [&host.passphrase, &host.password];
         let has_secret = secrets.iter().any(|secret| secret.is_some());
-        let own = [
+        let dynamic_options = [
             format!("BatchMode={}", if has_secret { "no" } else { "yes" }),
-            format!("ControlPersist={}", if folders.is_crowded().await { 2 } else { 60 }),
+            format!("ControlPersist={}", if dirs.has_too_many_sockets().await { 2 } else { 60 }),
         ];
-        let options = own.iter().map(String::as_str).chain(FIXED);
-        let options = options.chain(host.options.iter().map(String::as_str)).chain(DEFAULTS);
-        let mut ssh = self.command(folders);
+        let options = dynamic_options.iter().map(String::as_str).chain(FIXED_OPTIONS);
+        let options = options.chain(host.options.iter().map(String::as_str)).chain(DEFAULT_OPTIONS);
+        let mut ssh = self.command(dirs);
         ssh.args(options.flat_map(|option| ["-o", option]));
-        // `-n` keeps the secrets from being sent on as the input of the command.
+        // `-n` keeps the secrets from being forwarded as the command's input.
         ssh.args(["-n", "--", &host.address, "/bin/sh -c :"]).stdout(Stdio::null());
-        ssh.env("SSH_ASKPASS", folders.data.join("askpass")).env("SSH_ASKPASS_REQUIRE", "force");
-        let [phrase, word] = secrets.map(|secret| secret.as_ref().map_or("", Secret::expose));
-        let secrets = format!("brine\n{phrase}\n{word}\n").repeat(PROMPTS);
-        match Dial(spawn(ssh)?).finish(secrets).await {
+        ssh.env("SSH_ASKPASS", dirs.data.join("askpass")).env("SSH_ASKPASS_REQUIRE", "force");
+        let [passphrase, password] =
+            secrets.map(|secret| secret.as_ref().map_or("", Secret::expose));
+        let secrets = format!("brine\n{passphrase}\n{password}\n").repeat(MAX_PROMPTS);
+        match LoginProcess(spawn(ssh)?).finish(secrets).await {
             // Another process may have taken the connection's only session.
-            Err(_) if self.is_open(folders).await => {}
-            Err(error) => return Err(busy::recognize(error, host)),
+            Err(_) if self.is_open(dirs).await => {}
+            Err(error) => return Err(busy::classify_error(error, host)),
             Ok(()) => {}
         }
-        logins.note(host);
+        logins.record(host);
         Ok(())
     }
 
-    /// A socket's path may have only 107 bytes, so `ssh` runs in its folder.
-    fn command(&self, folders: &Folders) -> Command {
+    /// Builds an `ssh` command that runs in the socket directory, because a socket path is limited
+    /// to 107 bytes.
+    fn command(&self, dirs: &SshDirs) -> Command {
         let mut ssh = Command::new("ssh");
-        ssh.args(["-S", &self.name]).current_dir(&folders.sockets).env_remove("NOTIFY_SOCKET");
+        ssh.args(["-S", &self.name]).current_dir(&dirs.sockets).env_remove("NOTIFY_SOCKET");
         ssh.stdin(Stdio::piped()).stderr(Stdio::piped()).process_group(0).kill_on_drop(true);
         ssh
     }
 
-    async fn is_open(&self, folders: &Folders) -> bool {
-        let Ok(folder) = File::open(&folders.sockets) else { return false };
-        let path = format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), self.name);
+    async fn is_open(&self, dirs: &SshDirs) -> bool {
+        let Ok(dir) = File::open(&dirs.sockets) else { return false };
+        let path = format!("/proc/self/fd/{}/{}", dir.as_raw_fd(), self.name);
         UnixStream::connect(path).await.is_ok()
     }
 }
 
-/// The `ssh` that signs on. It exits once it has left the control master in the background.
-struct Dial(Child);
+/// The `ssh` process that logs in. It exits once the control master is running in the background.
+struct LoginProcess(Child);
 
-impl Dial {
+impl LoginProcess {
     async fn finish(mut self, secrets: String) -> Result<()> {
         let mut stdin = self.0.stdin.take().expect("it is piped");
         let mut stderr = self.0.stderr.take().expect("it is piped");
-        let (mut tail, mut block) = (Tail::default(), [0; 1024]);
+        let (mut tail, mut block) = (StderrTail::default(), [0; 1024]);
         let status = {
-            let feeding = async move { drop(stdin.write_all(secrets.as_bytes()).await) };
-            let listening = async {
+            let write_stdin = async move { drop(stdin.write_all(secrets.as_bytes()).await) };
+            let read_stderr = async {
                 while let Ok(bytes @ 1..) = stderr.read(&mut block).await {
-                    tail.add(&block[..bytes]);
+                    tail.push(&block[..bytes]);
                 }
             };
-            let mut talking = std::pin::pin!(async { tokio::join!(feeding, listening) });
+            let mut pipes = std::pin::pin!(async { tokio::join!(write_stdin, read_stderr) });
             tokio::select! {
-                _ = &mut talking => self.0.wait().await?,
+                _ = &mut pipes => self.0.wait().await?,
                 status = self.0.wait() => {
                     let status = status?;
                     if !status.success() {
-                        let _ = timeout(GRACE, talking).await;
+                        let _ = timeout(STDERR_GRACE, pipes).await;
                     }
                     status
                 }
             }
         };
         if !status.success() {
-            bail!(tail.after(format!("ssh cannot connect: {}", describe(status))));
+            bail!(tail.append_to(format!("ssh cannot connect: {}", describe_exit(status))));
         }
         Ok(())
     }
 }
 
-/// One that is given up may have started a proxy.
-impl Drop for Dial {
+/// Kills the process group of an abandoned login, which may have started a proxy.
+impl Drop for LoginProcess {
     fn drop(&mut self) {
         if let Some(pid) = self.0.id() {
             let _ = killpg(Pid::from_raw(pid as i32), Signal::SIGKILL);
@@ -231,37 +238,37 @@ impl Drop for Dial {
     }
 }
 
-impl Folders {
+impl SshDirs {
     pub(super) fn new(paths: &Paths) -> Self {
         Self {
             sockets: paths.sockets.join("ssh"),
             locks: paths.sockets.join("ssh-sessions"),
             data: paths.data.join("ssh"),
-            made: OnceCell::new(),
+            created: OnceCell::new(),
         }
     }
 
-    async fn make(&self) -> Result<()> {
-        let folders = [self.sockets.clone(), self.data.clone(), self.locks.clone()];
-        let make = move || {
-            for folder in &folders {
-                stored::private_dir(folder.parent().unwrap_or(folder))?;
-                stored::private_dir(folder)?;
+    async fn create(&self) -> Result<()> {
+        let dirs = [self.sockets.clone(), self.data.clone(), self.locks.clone()];
+        let create = move || {
+            for dir in &dirs {
+                stored::private_dir(dir.parent().unwrap_or(dir))?;
+                stored::private_dir(dir)?;
             }
-            let askpass = folders[1].join("askpass");
+            let askpass = dirs[1].join("askpass");
             if stored::read(&askpass)?.as_deref() != Some(ASKPASS.as_bytes()) {
                 stored::replace(&askpass, ASKPASS.as_bytes())?;
             }
             fs::set_permissions(&askpass, Permissions::from_mode(0o700))
-                .with_context(|| format!("cannot make {} a program", askpass.display()))
+                .with_context(|| format!("cannot make {} executable", askpass.display()))
         };
-        self.made.get_or_try_init(|| blocking(make)).await.copied()
+        self.created.get_or_try_init(|| blocking(create)).await.copied()
     }
 
-    async fn is_crowded(&self) -> bool {
+    async fn has_too_many_sockets(&self) -> bool {
         let sockets = self.sockets.clone();
         let count = move || fs::read_dir(sockets).map_or(0, Iterator::count);
-        blocking(count).await >= KEPT_CONNECTIONS
+        blocking(count).await >= MAX_PERSISTENT_CONNECTIONS
     }
 }
 

@@ -1,4 +1,4 @@
-//! A host's core grains, from the texts that one script fetches.
+//! Builds a host's core grains from the output of one shell script.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -8,12 +8,12 @@ use brine_wire::packed;
 use brine_wire::value::{Map, json};
 
 use crate::grains::network;
-use crate::grains::system::{self, PackageManager, Releases, Uname};
+use crate::grains::system::{self, PackageManager, ReleaseFiles, Uname};
 
-/// Far under the limit of a record, which one host must not make the whole roster exceed.
-const MOST_BYTES: usize = 64 << 10;
+/// Well below the record size limit, so that one host cannot make the whole roster fail.
+const MAX_BYTES: usize = 64 << 10;
 
-/// Ends each text with a NUL. One that the host lacks is empty.
+/// Prints each section followed by a NUL. A section is empty if the host does not have it.
 pub(super) const SCRIPT: &str = r#"PATH=$PATH:/usr/sbin:/sbin
 for flag in s n r v m; do uname -$flag; printf '\000'; done
 cat /etc/os-release || cat /usr/lib/os-release; printf '\000'
@@ -32,11 +32,12 @@ pub(super) fn grains(output: &[u8]) -> Result<Map> {
     let [os_release, lsb_release, centos_release, cpuinfo, meminfo, hosts, id, interfaces] = rest;
 
     let mut grains = system::kernel(&Uname { kernel, nodename, release, version, machine });
-    // The rest would describe any other system as a Linux with no processors.
+    // The remaining parsers are Linux-specific, and would report another system as a Linux with no
+    // processors.
     if kernel == "Linux" {
-        let releases = Releases { os_release, lsb_release, centos_release };
+        let releases = ReleaseFiles { os_release, lsb_release, centos_release };
         grains.extend(system::distribution(&releases, machine));
-        system::amend(&mut grains, debian_version, |manager| match manager {
+        system::add_packaging_grains(&mut grains, debian_version, |manager| match manager {
             PackageManager::Dpkg => Some(dpkg.into()),
             PackageManager::Rpm => Some(rpm.into()),
         });
@@ -51,7 +52,7 @@ pub(super) fn grains(output: &[u8]) -> Result<Map> {
         let (v4, v6): (BTreeSet<_>, _) = addresses(interfaces).partition(IpAddr::is_ipv4);
         grains.extend([("ipv4", json!(v4)), ("ipv6", json!(v6))]);
     }
-    ensure!(packed::pack(&grains).len() <= MOST_BYTES, "they take more than 64 KiB");
+    ensure!(packed::pack(&grains).len() <= MAX_BYTES, "they take more than 64 KiB");
     Ok(grains)
 }
 

@@ -1,8 +1,8 @@
-//! The hosts of a roster, reached with the system's OpenSSH client.
+//! Runs functions on the hosts of a roster, using the system's OpenSSH client.
 //!
-//! A `connection` signs on once and is shared. Each `session` over it gives a `script` to the host's
-//! `/bin/sh`, and waits if the server is `busy`. A `survey` asks every host for its core grains in the
-//! same way.
+//! A `connection` logs in once and is shared. Each `session` on it feeds a `script` to the host's
+//! `/bin/sh`, and retries while the server is `busy`. The `grains_cache` fetches each host's core
+//! grains the same way.
 
 mod busy;
 mod connection;
@@ -26,47 +26,48 @@ use brine_wire::Call;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use self::busy::Logins;
-use self::connection::{Connection, Folders};
+use self::busy::LastLogins;
+use self::connection::{Connection, SshDirs};
 use self::script::Script;
-pub(super) use self::survey::Purpose;
-use self::survey::Survey;
-use super::listed::Nothing;
-use super::{Answers, Lacking, PING, Resource};
-use crate::functions::{Exit, Launch, Program, Remote, Return};
+use self::survey::GrainsCache;
+pub(super) use self::survey::ReadPurpose;
+use super::listed::NoArgs;
+use super::{PING, Resource, ReturnSender, Unsupported};
+use crate::functions::{Exit, ProcessSpec, Program, RemoteCommand, Return};
 use crate::sources::roster::{Roster, SshHost};
 
-/// One roster's hosts. Its discovery and all jobs share it, and so share its limits.
+/// The ssh backend of one roster. Discovery and all jobs share it and its concurrency limits.
 #[derive(Clone)]
-pub(crate) struct Ssh(Arc<Shared>);
+pub(crate) struct Ssh(Arc<SshInner>);
 
-struct Shared {
+struct SshInner {
     roster: Roster,
-    folders: Folders,
+    dirs: SshDirs,
     connections: Mutex<HashMap<String, Arc<Connection>>>,
-    logins: Logins,
+    logins: LastLogins,
     slots: Semaphore,
-    /// For hosts that could not be reached the last time, so that they hold up no others.
-    doubtful_slots: Semaphore,
-    survey: Survey,
+    /// Separate slots for hosts that were unreachable last time, so that they do not delay the
+    /// others.
+    suspect_slots: Semaphore,
+    grains_cache: GrainsCache,
 }
 
-enum Errand {
+enum Operation {
     Ping,
-    Command(Box<Remote>),
+    Command(Box<RemoteCommand>),
 }
 
 impl Ssh {
     pub(crate) fn new(roster: Roster, paths: &Paths, concurrency: NonZeroU16) -> Self {
-        let folders = Folders::new(paths);
-        Self(Arc::new(Shared {
-            survey: Survey::new(&folders.data, roster.path()),
+        let dirs = SshDirs::new(paths);
+        Self(Arc::new(SshInner {
+            grains_cache: GrainsCache::new(&dirs.data, roster.path()),
             roster,
-            folders,
+            dirs,
             connections: Mutex::default(),
-            logins: Logins::default(),
+            logins: LastLogins::default(),
             slots: Semaphore::new(concurrency.get().into()),
-            doubtful_slots: Semaphore::new(concurrency.get().into()),
+            suspect_slots: Semaphore::new(concurrency.get().into()),
         }))
     }
 
@@ -78,65 +79,69 @@ impl Ssh {
         &self,
         call: &Call,
         resources: Vec<Resource>,
-        answers: Answers,
-    ) -> Result<(), Lacking> {
-        let errand = match call.function.as_str() {
+        returns: ReturnSender,
+    ) -> Result<(), Unsupported> {
+        let operation = match call.function.as_str() {
             PING => bind(call)
-                .map(|Nothing {}| Errand::Ping)
+                .map(|NoArgs {}| Operation::Ping)
                 .map_err(|why| Return::failure(why.to_string())),
-            _ => Remote::bind(call).ok_or(Lacking)?.map(|remote| Errand::Command(remote.into())),
+            _ => RemoteCommand::bind(call)
+                .ok_or(Unsupported)?
+                .map(|remote| Operation::Command(remote.into())),
         };
-        let (errand, ssh) = (errand.map(Arc::new), self.clone());
+        let (operation, ssh) = (operation.map(Arc::new), self.clone());
         let hosts = blocking(move || ssh.roster().hosts()).await.map_err(failure);
         let mut running = JoinSet::new();
         for Resource { index, id, .. } in resources {
-            let work = errand.clone().and_then(|errand| {
+            let work = operation.clone().and_then(|operation| {
                 let host = hosts.as_ref().map_err(Clone::clone)?.get(&id).cloned();
-                Ok((errand, host.ok_or_else(|| failure("the roster no longer has this host"))?))
+                Ok((operation, host.ok_or_else(|| failure("the roster no longer has this host"))?))
             });
-            let (ssh, answers) = (self.clone(), answers.clone());
+            let (ssh, returns) = (self.clone(), returns.clone());
             running.spawn(async move {
                 let answer = match work {
-                    Ok((errand, host)) => ssh.serve(errand, &host).await.unwrap_or_else(failure),
+                    Ok((operation, host)) => {
+                        ssh.run_operation(operation, &host).await.unwrap_or_else(failure)
+                    }
                     Err(refusal) => refusal,
                 };
-                let _ = answers.send((index, answer)).await;
+                let _ = returns.send((index, answer)).await;
             });
         }
         running.join_all().await;
         Ok(())
     }
 
-    async fn serve(&self, errand: Arc<Errand>, host: &SshHost) -> Result<Return> {
-        let Errand::Command(remote) = &*errand else {
-            return self.ask(host, Program::default()).await.map(|_| Return::ok(true));
+    async fn run_operation(&self, operation: Arc<Operation>, host: &SshHost) -> Result<Return> {
+        let Operation::Command(remote) = &*operation else {
+            return self.run_internal(host, Program::default()).await.map(|_| Return::ok(true));
         };
-        Ok(remote.judge(self.launch(host, &remote.launch).await?))
+        Ok(remote.build_return(self.launch(host, &remote.spec).await?))
     }
 
-    /// The output of a program of Brine's own, which has the host's time limit.
-    async fn ask(&self, host: &SshHost, program: Program) -> Result<Vec<u8>> {
-        let launch = Launch { program, timeout: Some(host.timeout), ..Launch::default() };
+    /// Runs one of Brine's own scripts under the host's timeout, and returns its output.
+    async fn run_internal(&self, host: &SshHost, program: Program) -> Result<Vec<u8>> {
+        let launch = ProcessSpec { program, timeout: Some(host.timeout), ..ProcessSpec::default() };
         let Exit { status, output: [output, _], .. } = self.launch(host, &launch).await?;
-        let status = status.with_context(|| connection::silence(host))?;
+        let status = status.with_context(|| connection::timeout_message(host))?;
         ensure!(status == 0, "the host's /bin/sh exited with status {status}");
         Ok(output)
     }
 
-    async fn launch(&self, host: &SshHost, launch: &Launch) -> Result<Exit> {
+    async fn launch(&self, host: &SshHost, launch: &ProcessSpec) -> Result<Exit> {
         let connection = self.connection(host);
-        let _turn = connection.turns.acquire().await?;
+        let _session_slot = connection.session_slots.acquire().await?;
         let script = Script::new(launch, host.sudo.as_deref())?;
-        let Shared { folders, logins, slots, doubtful_slots, .. } = &*self.0;
-        // A call that waits for a busy server holds no slot, so other hosts go ahead.
+        let SshInner { dirs, logins, slots, suspect_slots, .. } = &*self.0;
+        // A call that waits for a busy server holds no slot, so other hosts can proceed.
         let open = || async {
-            let is_doubtful = connection.is_doubtful.load(Ordering::Relaxed);
-            let slot = if is_doubtful { doubtful_slots } else { slots }.acquire().await?;
-            Ok((connection.open(folders, logins, host, &script).await?, slot))
+            let is_suspect = connection.is_suspect.load(Ordering::Relaxed);
+            let slot = if is_suspect { suspect_slots } else { slots }.acquire().await?;
+            Ok((connection.open(dirs, logins, host, &script).await?, slot))
         };
-        let retire = || connection.retire(folders, host);
-        let opened = connection.waiting.until_admitted(host, logins, open, retire).await;
-        connection.is_doubtful.store(opened.is_err(), Ordering::Relaxed);
+        let retire = || connection.retire(dirs, host);
+        let opened = connection.admission_queue.open_with_retries(host, logins, open, retire).await;
+        connection.is_suspect.store(opened.is_err(), Ordering::Relaxed);
         let ((session, _slot), _admission) = opened?;
         session.run(&script, launch.timeout).await
     }
@@ -145,7 +150,7 @@ impl Ssh {
         let mut connections = self.0.connections.locked();
         let entry = connections.entry(connection::name(host));
         entry
-            .or_insert_with_key(|name| Arc::new(Connection::new(name.clone(), &self.0.folders)))
+            .or_insert_with_key(|name| Arc::new(Connection::new(name.clone(), &self.0.dirs)))
             .clone()
     }
 }

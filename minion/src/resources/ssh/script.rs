@@ -1,9 +1,9 @@
-//! What a host's `/bin/sh` is given to read. All of it goes by standard input: the login shell,
-//! which may be of any kind, is told only to run `/bin/sh`.
+//! Builds the script for a host's `/bin/sh`. All of it goes by standard input: the login shell,
+//! which may be of any kind, only has to run `/bin/sh`.
 //!
-//! The shell says where it is by lines that start with a mark, since a login may print anything:
+//! The shell reports progress in lines that start with a marker, since a login may print anything:
 //!
-//! | After the mark | On | When |
+//! | After the marker | On | When |
 //! | --- | --- | --- |
 //! | Nothing | Both streams | It runs as the right user, and waits for the body. |
 //! | A pid, or a refusal | Standard output | The command starts, or does not. |
@@ -11,20 +11,21 @@
 
 use anyhow::{Result, ensure};
 
-use crate::functions::{Launch, Program};
+use crate::functions::{ProcessSpec, Program};
 
-/// A service account's shell refuses every command.
-const OWN_SHELL: &str = r#"case ${SHELL-} in
+/// Selects the user's shell, or `/bin/sh` for a service account, whose shell refuses every command.
+const USER_SHELL: &str = r#"case ${SHELL-} in
     *nologin | *false | '') brine_shell=/bin/sh;;
     *) brine_shell=$SHELL;;
 esac"#;
 
-/// The login has read the startup files, and what they print at a second reading would be part of the
-/// command's output. Bash reads `~/.bashrc` if it is the first shell under `sshd`.
+/// Stops bash from reading its startup files again after login, as anything that they print would
+/// mix with the command's output. Bash reads `~/.bashrc` if it is the first shell under `sshd`.
 const NO_STARTUP_FILES: &str = "unset BASH_ENV; export SHLVL=2";
 
-/// The same for the shells that read files at every start. Fish has its flag since 3.3.
-const OWN_SHELL_FLAGS: &str = r#"case $brine_shell in
+/// The flags that skip startup files in shells that read them at every start. Fish has had `-N`
+/// since 3.3.
+const USER_SHELL_FLAGS: &str = r#"case $brine_shell in
     *zsh | *csh) brine_flags=-f;;
     *fish) "$brine_shell" -N -c true </dev/null >/dev/null && brine_flags=-N;;
 esac"#;
@@ -33,36 +34,38 @@ const CLEAN_ENV: &str = r#"for brine_name in $(env | sed -n 's/^\([A-Za-z_][A-Za
 do command unset "$brine_name"; done"#;
 
 pub(super) struct Script {
-    pub(super) mark: Vec<u8>,
-    pub(super) greeting: String,
+    pub(super) marker: Vec<u8>,
+    pub(super) preamble: String,
     pub(super) body: String,
 }
 
 impl Script {
-    /// `sudo` is whom the roster says to become.
-    pub(super) fn new(launch: &Launch, sudo: Option<&str>) -> Result<Self> {
+    /// `sudo` is the user that the roster says to switch to.
+    pub(super) fn new(launch: &ProcessSpec, sudo: Option<&str>) -> Result<Self> {
         let nonce = u64::from_le_bytes(brine_wire::random());
-        // It is spelled with an escape, so that no listing of processes can hold the mark itself.
-        let say = format!(r"printf '\001brine-{nonce:016x}%s\n'");
-        let mut greeting = format!("{say} ''; {say} '' >&2; exec /bin/sh");
+        // The marker is written with an escape, so that a process listing in the output never
+        // contains it.
+        let print_marker = format!(r"printf '\001brine-{nonce:016x}%s\n'");
+        let mut preamble = format!("{print_marker} ''; {print_marker} '' >&2; exec /bin/sh");
         if launch.user.is_some() || launch.group.is_some() {
-            greeting = as_user(launch.user.as_deref(), launch.group.as_deref(), &greeting);
+            preamble = as_user(launch.user.as_deref(), launch.group.as_deref(), &preamble);
         }
         if let Some(user) = sudo {
-            greeting =
-                format!("exec sudo -n -H -u {} /bin/sh -c {}", quote(user), quote(&greeting));
+            preamble =
+                format!("exec sudo -n -H -u {} /bin/sh -c {}", quote(user), quote(&preamble));
         }
-        let body = body(launch, &say)?;
+        let body = body(launch, &print_marker)?;
         ensure!(
-            !body.contains('\0') && !greeting.contains('\0'),
+            !body.contains('\0') && !preamble.contains('\0'),
             "an argument holds a NUL character, which cannot be sent over ssh"
         );
-        let mark = format!("\x01brine-{nonce:016x}").into_bytes();
-        Ok(Self { mark, greeting: greeting + "\n", body })
+        let marker = format!("\x01brine-{nonce:016x}").into_bytes();
+        Ok(Self { marker, preamble: preamble + "\n", body })
     }
 }
 
-/// Root may have no `sudo`, and whoever is that user already needs none.
+/// Wraps `then` to run as another user or group. Needs no `sudo` if the login already matches, or
+/// is root and has `runuser`.
 fn as_user(user: Option<&str>, group: Option<&str>, then: &str) -> String {
     let user = user.map_or(r#""$(id -un)""#.into(), quote);
     let is_group =
@@ -77,20 +80,20 @@ fi; exec "$@" /bin/sh -c {}"#,
     )
 }
 
-/// It is one compound command, so no part runs unless all has arrived. `sshd` gives a session a
-/// process group of its own, and any further line of input kills that. The input's end does not:
-/// a command outlives a broken connection.
-fn body(launch: &Launch, say: &str) -> Result<String> {
+/// Builds the body as one compound command, so that nothing runs until all of it has arrived.
+/// `sshd` gives each session its own process group, and any further line of input kills that group.
+/// End of input does not, so a command survives a broken connection.
+fn body(launch: &ProcessSpec, print_marker: &str) -> Result<String> {
     let feed = match &launch.input {
         Some(text) => format!("printf %s {} |", quote(text)),
         None => "exec </dev/null;".into(),
     };
     let start = match launch.background {
-        true => format!(r#""$@" </dev/null >/dev/null 2>&1 & {say} $!"#),
-        false => format!(r#"{say} $$; exec "$@""#),
+        true => format!(r#""$@" </dev/null >/dev/null 2>&1 & {print_marker} $!"#),
+        false => format!(r#"{print_marker} $$; exec "$@""#),
     };
-    let (prepare, start) = (preparation(launch, say)?, quote(&start));
-    let errors = if launch.merge_errors { 1 } else { 4 };
+    let (prepare, start) = (setup_lines(launch, print_marker)?, quote(&start));
+    let errors = if launch.merge_stderr { 1 } else { 4 };
     Ok(format!(
         r#"{{ exec 3<&0 4>&2 2>/dev/null
 (read -r brine_line <&3 && kill -s KILL 0) >/dev/null 4>&- &
@@ -100,20 +103,20 @@ brine_warden=$!
 exec /bin/sh -c {start} sh "$@" 2>&{errors} 3<&- 4>&-
 )
 brine_status=$?
-kill $brine_warden; {say} $brine_status; {say} $brine_status >&4; exit; }}
+kill $brine_warden; {print_marker} $brine_status; {print_marker} $brine_status >&4; exit; }}
 "#
     ))
 }
 
-/// Lines that set up the process, and leave the command's words in `$@`.
-fn preparation(launch: &Launch, say: &str) -> Result<String> {
-    let or_refuse = |why: String| format!("|| {{ {say} {}; exit; }}", quote(&why));
-    let mut lines = vec![OWN_SHELL.to_owned(), OWN_SHELL_FLAGS.into(), NO_STARTUP_FILES.into()];
+/// Shell lines that set up the environment and leave the command's arguments in `$@`.
+fn setup_lines(launch: &ProcessSpec, print_marker: &str) -> Result<String> {
+    let or_fail = |why: String| format!("|| {{ {print_marker} {}; exit; }}", quote(&why));
+    let mut lines = vec![USER_SHELL.to_owned(), USER_SHELL_FLAGS.into(), NO_STARTUP_FILES.into()];
     lines.push(match &launch.cwd {
         Some(cwd) => {
-            let why = format!("`cwd` must be the absolute path of a folder, and {cwd:?} is not");
+            let why = format!("`cwd` must be the absolute path of a directory, and {cwd:?} is not");
             ensure!(cwd.starts_with('/'), why);
-            format!("cd {} {}", quote(cwd), or_refuse(why))
+            format!("cd {} {}", quote(cwd), or_fail(why))
         }
         None => "cd || cd /".into(),
     });
@@ -121,10 +124,10 @@ fn preparation(launch: &Launch, say: &str) -> Result<String> {
     lines.extend(launch.clean_env.then(|| CLEAN_ENV.into()));
     for (name, value) in &launch.env {
         let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
-        ensure!(is_word && starts_well, "over ssh, `env` cannot have the name {name:?}");
+        let has_valid_start = name.starts_with(|c: char| !c.is_ascii_digit());
+        ensure!(is_word && has_valid_start, "over ssh, `env` cannot have the name {name:?}");
         let why = format!("the host's shell does not let `env` set {name}");
-        lines.push(format!("command export {name}={} {}", quote(value), or_refuse(why)));
+        lines.push(format!("command export {name}={} {}", quote(value), or_fail(why)));
     }
     if let Some(first) = &launch.prepend_path {
         lines.push(format!(r#"export PATH={}:"${{PATH:-/usr/bin:/bin}}""#, quote(first)));
@@ -142,7 +145,7 @@ fn preparation(launch: &Launch, say: &str) -> Result<String> {
     lines.push(format!("set -- {words}"));
     if let Some(program) = program {
         let why = format!("cannot run {program:?}: the host has no such program");
-        lines.push(format!(r#"command -v -- "$1" >/dev/null {}"#, or_refuse(why)));
+        lines.push(format!(r#"command -v -- "$1" >/dev/null {}"#, or_fail(why)));
     }
     Ok(lines.join("\n"))
 }

@@ -13,16 +13,17 @@ use tokio::time::{sleep, timeout};
 use super::busy::Busy;
 use super::script::Script;
 use crate::functions::Exit;
-use crate::sources::process::Tail;
+use crate::sources::process::StderrTail;
 
-/// How long a host is given to kill a command, and how often it is told to.
-const STOPPING: Duration = Duration::from_secs(5);
-const REMINDER: Duration = Duration::from_millis(100);
+/// How long a host has to kill a command, and (below) how often the request is repeated.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+const STOP_RESEND_INTERVAL: Duration = Duration::from_millis(100);
 
-/// What `ssh` says when the server opens no further session on the shared connection.
-const REFUSED: &[u8] = b"Session open refused by peer";
+/// The message that `ssh` prints when the server refuses another session on the shared connection.
+const SESSION_REFUSED: &[u8] = b"Session open refused by peer";
 
-/// Dropped while its command runs, it has the host kill the command's process group.
+/// A remote shell. Dropping it while its command runs kills the command's process group on the
+/// host.
 pub(super) struct Session {
     /// `None` once there is nothing to stop.
     client: Option<Client>,
@@ -37,30 +38,35 @@ struct Client {
 struct Stream {
     pipe: Pin<Box<dyn AsyncRead + Send>>,
     bytes: Vec<u8>,
-    /// No mark starts before this. After a report, it is where that mark was.
+    /// No marker starts before this offset. After a marker line is read, it is where that marker
+    /// was.
     searched: usize,
 }
 
 impl Session {
-    /// `ssh` runs the host's `/bin/sh`, and has pipes for all three streams.
+    /// Sends the preamble and waits for the shell to be ready. `ssh` must run the host's `/bin/sh`,
+    /// with all three streams piped.
     pub(super) async fn open(mut ssh: Child, script: &Script) -> Result<Self> {
         let mut stdin = ssh.stdin.take().expect("it is piped");
         let mut output = Stream::new(ssh.stdout.take().expect("it is piped"));
         let mut errors = Stream::new(ssh.stderr.take().expect("it is piped"));
-        let _ = stdin.write_all(script.greeting.as_bytes()).await;
-        let ready = tokio::try_join!(output.report(&script.mark), errors.report(&script.mark))?;
+        let _ = stdin.write_all(script.preamble.as_bytes()).await;
+        let ready = tokio::try_join!(
+            output.read_marker_line(&script.marker),
+            errors.read_marker_line(&script.marker)
+        )?;
         if !matches!(ready, (Some(_), Some(_))) {
-            ensure!(memmem::find(&errors.bytes, REFUSED).is_none(), Busy::Sessions);
-            bail!(errors.explain("the host did not start a shell"));
+            ensure!(memmem::find(&errors.bytes, SESSION_REFUSED).is_none(), Busy::Sessions);
+            bail!(errors.error_with_tail("the host did not start a shell"));
         }
-        errors.drop_before_mark();
+        errors.drop_before_marker();
         Ok(Self { client: Some(Client { process: ssh, stdin }), streams: [output, errors] })
     }
 
     pub(super) async fn run(mut self, script: &Script, limit: Option<Duration>) -> Result<Exit> {
         let mut pid = 0;
         let status = tokio::select! {
-            status = self.follow(script, &mut pid) => Some(status?),
+            status = self.execute(script, &mut pid) => Some(status?),
             () = sleep(limit.unwrap_or_default()), if limit.is_some() => None,
         };
         if let Some(client) = self.client.take().filter(|_| status.is_none()) {
@@ -73,21 +79,25 @@ impl Session {
         })
     }
 
-    async fn follow(&mut self, script: &Script, pid: &mut u32) -> Result<i32> {
-        let ([output, errors], mark) = (&mut self.streams, &script.mark);
+    async fn execute(&mut self, script: &Script, pid: &mut u32) -> Result<i32> {
+        let ([output, errors], marker) = (&mut self.streams, &script.marker);
         let client = self.client.as_mut().expect("nothing has run");
         let _ = client.stdin.write_all(script.body.as_bytes()).await;
-        let following = async {
-            let Some(start) = output.report(mark).await? else { return Ok(None) };
+        let read_stdout = async {
+            let Some(start) = output.read_marker_line(marker).await? else { return Ok(None) };
             *pid = start.parse().map_err(|_| anyhow!(start))?;
-            output.drop_before_mark();
-            output.report(mark).await
+            output.drop_before_marker();
+            output.read_marker_line(marker).await
         };
-        let (Some(status), Some(_)) = tokio::try_join!(following, errors.report(mark))? else {
-            bail!(errors.explain("the session ended before the command, which may have run"));
+        let (Some(status), Some(_)) =
+            tokio::try_join!(read_stdout, errors.read_marker_line(marker))?
+        else {
+            bail!(
+                errors.error_with_tail("the session ended before the command, which may have run")
+            );
         };
-        output.drop_after_mark();
-        errors.drop_after_mark();
+        output.drop_after_marker();
+        errors.drop_after_marker();
         status.parse().context("the host gave no exit status")
     }
 }
@@ -101,18 +111,18 @@ impl Drop for Session {
 }
 
 impl Client {
-    /// Whether the session has ended. The line is repeated because a shell that is still reading
-    /// its script may swallow it.
+    /// Asks the host to kill the command, and returns whether the session ended. The newline is
+    /// resent because a shell that is still reading its script may consume it.
     async fn stop(mut self) -> bool {
-        let reminding = async {
+        let resend = async {
             while self.stdin.write_all(b"\n").await.is_ok() {
-                sleep(REMINDER).await;
+                sleep(STOP_RESEND_INTERVAL).await;
             }
             std::future::pending().await
         };
         tokio::select! {
-            () = reminding => false,
-            ended = timeout(STOPPING, self.process.wait()) => ended.is_ok(),
+            () = resend => false,
+            ended = timeout(STOP_TIMEOUT, self.process.wait()) => ended.is_ok(),
         }
     }
 }
@@ -122,17 +132,18 @@ impl Stream {
         Self { pipe: Box::pin(pipe), bytes: Vec::new(), searched: 0 }
     }
 
-    /// Reads to the next mark, and takes its line out. `None` if the stream ends first.
-    async fn report(&mut self, mark: &[u8]) -> Result<Option<String>> {
+    /// Reads up to the next marker line, removes it from the buffer, and returns the text after the
+    /// marker. `None` if the stream ends first.
+    async fn read_marker_line(&mut self, marker: &[u8]) -> Result<Option<String>> {
         loop {
-            match memmem::find(&self.bytes[self.searched..], mark) {
-                None => self.searched = self.bytes.len().saturating_sub(mark.len()),
+            match memmem::find(&self.bytes[self.searched..], marker) {
+                None => self.searched = self.bytes.len().saturating_sub(marker.len()),
                 Some(skipped) => {
                     self.searched += skipped;
-                    let line = &self.bytes[self.searched + mark.len()..];
+                    let line = &self.bytes[self.searched + marker.len()..];
                     if let Some(length) = memchr(b'\n', line) {
                         let report = String::from_utf8_lossy(&line[..length]).into_owned();
-                        self.bytes.drain(self.searched..=self.searched + mark.len() + length);
+                        self.bytes.drain(self.searched..=self.searched + marker.len() + length);
                         return Ok(Some(report));
                     }
                 }
@@ -149,17 +160,17 @@ impl Stream {
         }
     }
 
-    fn drop_before_mark(&mut self) {
+    fn drop_before_marker(&mut self) {
         self.bytes.drain(..std::mem::take(&mut self.searched));
     }
 
-    fn drop_after_mark(&mut self) {
+    fn drop_after_marker(&mut self) {
         self.bytes.truncate(self.searched);
     }
 
-    fn explain(&self, what: &str) -> String {
-        let mut tail = Tail::default();
-        tail.add(&self.bytes);
-        tail.after(what.into())
+    fn error_with_tail(&self, what: &str) -> String {
+        let mut tail = StderrTail::default();
+        tail.push(&self.bytes);
+        tail.append_to(what.into())
     }
 }

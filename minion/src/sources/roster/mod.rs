@@ -1,4 +1,4 @@
-//! A Salt roster as a source: a YAML map from each host's id to the way to reach it.
+//! A Salt roster as a source: a YAML map from host ids to their connection settings.
 
 mod host;
 
@@ -12,31 +12,31 @@ use brine_common::yaml::{self, YamlError};
 use brine_wire::packed;
 
 pub(crate) use self::host::SshHost;
-use super::error::{Fault, Place, SourceError};
+use super::error::{LineNumber, ReadError, SourceError};
 use super::records::Emit;
-use super::text::Text;
-use super::{Stamp, file};
+use super::text::TextBuffer;
+use super::{Fingerprint, file};
 use crate::resources::Ssh;
 
-/// A roster is read whole.
-const MOST_BYTES: usize = 64 << 20;
+/// The size limit of a roster, which is read into memory.
+const MAX_BYTES: usize = 64 << 20;
 
-/// By id.
+/// A roster's hosts, by id.
 pub(crate) type Hosts = Arc<BTreeMap<String, Arc<SshHost>>>;
 
 pub(crate) struct Roster {
     path: PathBuf,
-    last_good: Mutex<Option<(Stamp, Hosts)>>,
+    last_good: Mutex<Option<(Fingerprint, Hosts)>>,
 }
 
-/// A host's grains are those that it gave, and over them those of its entry.
-pub(super) fn read(ssh: &Ssh, emit: &mut Emit<'_>) -> Result<(), Fault> {
+/// Emits each host with its core grains, overridden by the grains in its roster entry.
+pub(super) fn read(ssh: &Ssh, emit: &mut Emit<'_>) -> Result<(), ReadError> {
     let hosts = ssh.roster().load()?;
-    ssh.survey(&hosts);
+    ssh.cache(&hosts);
     hosts.values().try_for_each(|host| {
         let mut grains = ssh.core_grains(host);
         grains.extend(host.grains.clone());
-        emit(&host.id, &packed::pack(&grains), Place(host.line as u64))
+        emit(&host.id, &packed::pack(&grains), LineNumber(host.line as u64))
     })
 }
 
@@ -49,57 +49,61 @@ impl Roster {
         &self.path
     }
 
-    pub(super) fn stamp(&self) -> Stamp {
-        Stamp::of(&self.path)
+    pub(super) fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(&self.path)
     }
 
-    /// The hosts of the last good reading, which are those of the inventory. It may read the disk.
+    /// The hosts of the last successful read, which match the inventory. Reads the file if there
+    /// has been none.
     pub(crate) fn hosts(&self) -> Result<Hosts, SourceError> {
         let last_good = self.last_good.locked().clone();
         let hosts = last_good.map_or_else(|| self.load(), |(_, hosts)| Ok(hosts));
-        hosts.map_err(|fault| SourceError { name: self.to_string(), fault })
+        hosts.map_err(|error| SourceError { name: self.to_string(), kind: error })
     }
 
-    fn load(&self) -> Result<Hosts, Fault> {
+    fn load(&self) -> Result<Hosts, ReadError> {
         let mut last_good = self.last_good.locked();
-        let stamp = self.stamp();
-        if let Some((_, hosts)) = last_good.as_ref().filter(|(read, _)| *read == stamp) {
+        let fingerprint = self.fingerprint();
+        if let Some((_, hosts)) = last_good.as_ref().filter(|(read, _)| *read == fingerprint) {
             return Ok(hosts.clone());
         }
         let text = read_text(&self.path);
-        if self.stamp() != stamp {
-            return Err(Fault::Changed);
+        if self.fingerprint() != fingerprint {
+            return Err(ReadError::Changed);
         }
         let hosts = self.parse(&text?)?;
-        *last_good = Some((stamp, hosts.clone()));
+        *last_good = Some((fingerprint, hosts.clone()));
         Ok(hosts)
     }
 
-    pub(super) fn parse(&self, text: &str) -> Result<Hosts, Fault> {
+    pub(super) fn parse(&self, text: &str) -> Result<Hosts, ReadError> {
         let is_filler = |line: &str| {
             let line = line.split('#').next().unwrap_or_default().trim();
             matches!(line, "" | "---" | "..." | "null" | "~") || line.starts_with('%')
         };
         if text.lines().all(is_filler) {
-            return Err(Fault::Whole("it is empty; for a roster with no hosts, write {}".into()));
+            return Err(ReadError::Message(
+                "it is empty; for a roster with no hosts, write {}".into(),
+            ));
         }
         let explain = |YamlError { line, problem, .. }| {
             let hint = match text.contains("{%") || text.contains("{{") {
                 true => " (a roster is plain YAML here, and not a template)",
                 false => "",
             };
-            Fault::At(Place(line as u64), problem + hint)
+            ReadError::AtLine(LineNumber(line as u64), problem + hint)
         };
-        let folder = self.path.parent().unwrap_or(&self.path);
+        let dir = self.path.parent().unwrap_or(&self.path);
         let (mut hosts, mut unused) = (BTreeMap::new(), BTreeMap::new());
         for item in yaml::load_items(text).map_err(explain)? {
-            let (host, unused_fields) = SshHost::read(&item, folder).map_err(explain)?;
+            let (host, unused_fields) = SshHost::read(&item, dir).map_err(explain)?;
             for field in unused_fields {
                 unused.entry(field).or_insert(host.line);
             }
-            if let Some(twin) = hosts.insert(host.id.clone(), Arc::new(host)) {
-                let why = format!("the id {:?} is given at line {} too", twin.id, twin.line);
-                return Err(Fault::At(Place(item.line() as u64), why));
+            if let Some(duplicate) = hosts.insert(host.id.clone(), Arc::new(host)) {
+                let why =
+                    format!("the id {:?} is given at line {} too", duplicate.id, duplicate.line);
+                return Err(ReadError::AtLine(LineNumber(item.line() as u64), why));
             }
         }
         for (field, line) in unused {
@@ -115,24 +119,29 @@ impl fmt::Display for Roster {
     }
 }
 
-fn read_text(path: &Path) -> Result<String, Fault> {
+fn read_text(path: &Path) -> Result<String, ReadError> {
     let (mut file, mut bytes) = (file::open(path)?, Vec::new());
-    let mut text = Text::open(&mut file)?;
+    let mut text = TextBuffer::open(&mut file)?;
     loop {
         bytes.extend_from_slice(text.rest());
         text.consume(text.rest().len());
-        if bytes.len() > MOST_BYTES {
-            return Err(Fault::Whole("it is larger than 64 MiB, the limit for a roster".into()));
+        if bytes.len() > MAX_BYTES {
+            return Err(ReadError::Message(
+                "it is larger than 64 MiB, the limit for a roster".into(),
+            ));
         }
         if text.ended() {
             break;
         }
-        text.more()?;
+        text.read_more()?;
     }
     String::from_utf8(bytes).map_err(|error| {
         let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         let line = memchr::memchr_iter(b'\n', good).count() + 1;
-        Fault::At(Place(line as u64), "it is not valid UTF-8; save the roster as UTF-8".into())
+        ReadError::AtLine(
+            LineNumber(line as u64),
+            "it is not valid UTF-8; save the roster as UTF-8".into(),
+        )
     })
 }
 
@@ -141,7 +150,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Hosts, String> {
-        Roster::new("/etc/brine/roster".into()).parse(text).map_err(|fault| fault.to_string())
+        Roster::new("/etc/brine/roster".into()).parse(text).map_err(|error| error.to_string())
     }
 
     #[test]
@@ -155,7 +164,7 @@ mod tests {
     }
 
     #[test]
-    fn what_ssh_or_a_shell_could_misread_or_what_changes_trust_is_refused_by_name() {
+    fn unsafe_values_and_options_are_rejected_with_the_field_name() {
         for (fields, why) in [
             ("host: -oProxyCommand=id", "a.host: "),
             ("host: 'b;id'", "a.host: "),

@@ -1,4 +1,5 @@
-//! What declarations do to one another: `extend`, `use`, the `_in` requisites, and `exclude`.
+//! Applies the ways in which declarations change each other: `extend`, `use`, the `_in` requisites
+//! and `exclude`.
 
 use std::collections::HashSet;
 
@@ -7,17 +8,17 @@ use brine_common::python;
 use brine_common::target::Pattern;
 use brine_wire::value::{Value, json};
 
-use super::declaration::{Declaration, Entry};
-use super::requisites::{Reference, TOLD_BY, is_requisite};
+use super::declaration::{Declaration, IdDeclaration};
+use super::requisites::{LISTEN_IN_KEY, Reference, is_requisite};
 use super::sls::{Exclusion, only_entry};
-use super::{Faults, High};
+use super::{CompileErrors, HighState};
 
-/// A declaration, by its place among the entries and its place in the entry.
-type Place = (usize, usize);
+/// The index of an id among the entries, and of a declaration within that entry.
+type DeclarationIndex = (usize, usize);
 
-/// Each names other declarations, which get the requisite beside it.
+/// Each `_in` requisite, with the requisite that it adds to the declarations it names.
 const INVERTED: &[(&str, &str)] = &[
-    ("listen_in", TOLD_BY),
+    ("listen_in", LISTEN_IN_KEY),
     ("onchanges_in", "onchanges"),
     ("onfail_in", "onfail"),
     ("prereq_in", "prereq"),
@@ -25,62 +26,65 @@ const INVERTED: &[(&str, &str)] = &[
     ("watch_in", "watch"),
 ];
 
-impl High {
-    pub(super) fn amend(mut self) -> Result<Self> {
-        let mut faults = Faults::default();
+impl HighState {
+    pub(super) fn reconcile(mut self) -> Result<Self> {
+        let mut errors = CompileErrors::default();
         for (id, extension) in std::mem::take(&mut self.extends) {
             if !self.excludes_sls(&extension.origin.sls) {
                 let outcome = self.extend(&id, &extension);
-                faults.note(outcome.with_context(|| format!("{}: `extend`", extension.origin)));
+                errors.record(outcome.with_context(|| format!("{}: `extend`", extension.origin)));
             }
         }
-        let is_excluded = |(id, entry): &(&String, &Entry)| {
-            let names_it = |it: &Exclusion| matches!(it, Exclusion::Id(other) if other == *id);
-            self.excludes.iter().any(names_it) || self.excludes_sls(&entry.origin.sls)
+        let is_excluded = |(id, entry): &(&String, &IdDeclaration)| {
+            let matches_id = |it: &Exclusion| matches!(it, Exclusion::Id(other) if other == *id);
+            self.excludes.iter().any(matches_id) || self.excludes_sls(&entry.origin.sls)
         };
         let excluded = HashSet::<String>::from_iter(
             self.entries.iter().filter(is_excluded).map(|it| it.0.clone()),
         );
-        for place in self.places(|id, _, _| !excluded.contains(id)) {
-            let outcome = self.lend(place).and_then(|()| self.invert(place));
-            let (id, entry) = self.entry(place);
-            faults.note(outcome.with_context(|| format!("{}: `{id}`", entry.origin)));
+        for position in self.positions(|id, _, _| !excluded.contains(id)) {
+            let outcome = self.apply_use(position).and_then(|()| self.invert_requisites(position));
+            let (id, entry) = self.entry(position);
+            errors.record(outcome.with_context(|| format!("{}: `{id}`", entry.origin)));
         }
         self.entries.retain(|id, _| !excluded.contains(id));
-        faults.or(self)
+        errors.into_result(self)
     }
 
-    fn extend(&mut self, id: &str, extension: &Entry) -> Result<()> {
-        for more in &extension.declarations {
+    fn extend(&mut self, id: &str, extension: &IdDeclaration) -> Result<()> {
+        for extra in &extension.declarations {
             let found = match self.entries.get_full(id) {
                 Some((index, _, entry)) => {
-                    vec![(index, entry.of_module(&more.module).unwrap_or(usize::MAX))]
+                    vec![(index, entry.position_of_module(&extra.module).unwrap_or(usize::MAX))]
                 }
-                None => self.find(&Reference { module: more.module.clone(), name: id.into() }),
+                None => self.find(&Reference { module: extra.module.clone(), name: id.into() }),
             };
-            let [(index, place)] = found[..] else {
+            let [(index, position)] = found[..] else {
                 bail!(
                     "no one state has the id `{id}`; the file that declares it may need an `include`"
                 );
             };
             let declarations = &mut self.entries[index].declarations;
-            match declarations.get_mut(place) {
-                Some(declaration) => declaration.extend(more),
-                None if more.function.is_some() => declarations.push(more.clone()),
-                None => bail!("`{id}` has no state of the module {}", more.module),
+            match declarations.get_mut(position) {
+                Some(declaration) => declaration.extend(extra),
+                None if extra.function.is_some() => declarations.push(extra.clone()),
+                None => bail!("`{id}` has no state of the module {}", extra.module),
             }
         }
         Ok(())
     }
 
-    /// `use` takes from others the arguments that a declaration lacks, and `use_in` gives them.
-    fn lend(&mut self, place: Place) -> Result<()> {
+    /// Applies `use`, which copies missing arguments from other declarations, and `use_in`, which
+    /// copies them to others.
+    fn apply_use(&mut self, position: DeclarationIndex) -> Result<()> {
         for requisite in ["use", "use_in"] {
-            for other in self.take_targets(place, requisite)? {
-                let (from, to) = if requisite == "use" { (other, place) } else { (place, other) };
-                let is_own = |name: &str| is_requisite(name) || ["name", "names"].contains(&name);
+            for other in self.take_targets(position, requisite)? {
+                let (from, to) =
+                    if requisite == "use" { (other, position) } else { (position, other) };
+                let is_not_inherited =
+                    |name: &str| is_requisite(name) || ["name", "names"].contains(&name);
                 for (name, value) in self.declaration(from).arguments.clone() {
-                    if !is_own(&name) {
+                    if !is_not_inherited(&name) {
                         self.declaration(to).arguments.entry(name).or_insert(value);
                     }
                 }
@@ -89,38 +93,43 @@ impl High {
         Ok(())
     }
 
-    fn invert(&mut self, place: Place) -> Result<()> {
+    fn invert_requisites(&mut self, position: DeclarationIndex) -> Result<()> {
         for (requisite, inverse) in INVERTED {
-            for other in self.take_targets(place, requisite)? {
-                let id = self.entry(place).0.clone();
-                let reference = json!([{(&self.declaration(place).module): id}]);
+            for other in self.take_targets(position, requisite)? {
+                let id = self.entry(position).0.clone();
+                let reference = json!([{(&self.declaration(position).module): id}]);
                 self.declaration(other).append(inverse, reference);
             }
         }
         Ok(())
     }
 
-    /// Removes a requisite from a declaration, and gives the declarations that it names.
-    fn take_targets(&mut self, place: Place, requisite: &str) -> Result<Vec<Place>> {
-        let listed = self.declaration(place).arguments.remove(requisite);
+    /// Removes a requisite from a declaration, and returns the declarations that it names.
+    fn take_targets(
+        &mut self,
+        position: DeclarationIndex,
+        requisite: &str,
+    ) -> Result<Vec<DeclarationIndex>> {
+        let listed = self.declaration(position).arguments.remove(requisite);
         let mut targets = Vec::new();
         for reference in Reference::all(listed.as_ref()) {
             let found = self.find(&reference);
-            let complaint = format!("`{requisite}` names {reference}, which is not in this run");
+            let message = format!("`{requisite}` names {reference}, which is not in this run");
             match reference.module.as_str() {
                 _ if !found.is_empty() => targets.extend(found),
-                // Salt passes over these, so trees that work have them.
-                "id" | "sls" => self.declaration(place).warnings.push(complaint),
-                _ => bail!(complaint),
+                // Salt ignores these, so working trees contain them.
+                "id" | "sls" => self.declaration(position).warnings.push(message),
+                _ => bail!(message),
             }
         }
         Ok(targets)
     }
 
-    /// An id hides the states that have it as their name.
-    fn find(&self, Reference { module, name }: &Reference) -> Vec<Place> {
+    /// Finds the declarations that a reference names. A match by id takes precedence over matches
+    /// by name.
+    fn find(&self, Reference { module, name }: &Reference) -> Vec<DeclarationIndex> {
         if module == "sls" {
-            return self.places(|_, entry, _| entry.origin.sls == *name);
+            return self.positions(|_, entry, _| entry.origin.sls == *name);
         }
         let is_of_module =
             |declaration: &Declaration| module == "id" || declaration.module == *module;
@@ -128,28 +137,33 @@ impl High {
             Some((index, entry.declarations.iter().position(is_of_module)?))
         });
         match by_id {
-            Some(place) => vec![place],
-            None => self.places(|_, _, it| is_of_module(it) && it.has_name(name)),
+            Some(position) => vec![position],
+            None => self.positions(|_, _, it| is_of_module(it) && it.has_name(name)),
         }
     }
 
-    fn places(&self, wanted: impl Fn(&str, &Entry, &Declaration) -> bool) -> Vec<Place> {
-        let mut places = Vec::new();
+    fn positions(
+        &self,
+        wanted: impl Fn(&str, &IdDeclaration, &Declaration) -> bool,
+    ) -> Vec<DeclarationIndex> {
+        let mut positions = Vec::new();
         for (index, (id, entry)) in self.entries.iter().enumerate() {
-            let own = entry.declarations.iter().enumerate();
-            places.extend(
-                own.filter(|(_, it)| wanted(id, entry, it)).map(|(place, _)| (index, place)),
+            let declarations = entry.declarations.iter().enumerate();
+            positions.extend(
+                declarations
+                    .filter(|(_, it)| wanted(id, entry, it))
+                    .map(|(position, _)| (index, position)),
             );
         }
-        places
+        positions
     }
 
-    fn entry(&self, (index, _): Place) -> (&String, &Entry) {
+    fn entry(&self, (index, _): DeclarationIndex) -> (&String, &IdDeclaration) {
         self.entries.get_index(index).expect("a place is of these entries")
     }
 
-    fn declaration(&mut self, (index, place): Place) -> &mut Declaration {
-        &mut self.entries[index].declarations[place]
+    fn declaration(&mut self, (index, position): DeclarationIndex) -> &mut Declaration {
+        &mut self.entries[index].declarations[position]
     }
 
     fn excludes_sls(&self, sls: &str) -> bool {
@@ -160,10 +174,11 @@ impl High {
 }
 
 impl Declaration {
-    /// Requisites are added to, and all else is replaced.
-    fn extend(&mut self, more: &Self) {
-        self.function = more.function.clone().or(self.function.take());
-        for (name, value) in more.arguments.clone() {
+    /// Merges an `extend` into this declaration. Requisites are appended, and other arguments are
+    /// replaced.
+    fn extend(&mut self, extra: &Self) {
+        self.function = extra.function.clone().or(self.function.take());
+        for (name, value) in extra.arguments.clone() {
             if name == "name" {
                 self.arguments.remove("names");
             }

@@ -1,11 +1,11 @@
-//! One call of one state function.
+//! A low-state chunk: one call of one state function.
 
 use anyhow::{Context, Result, ensure};
 use brine_common::python;
 use brine_common::tree::TreePath;
 use brine_wire::value::{Map, Value};
 
-use super::declaration::{Declaration, Entry};
+use super::declaration::{Declaration, IdDeclaration};
 use super::requisites::normalise;
 use super::sls::only_entry;
 
@@ -15,28 +15,29 @@ pub(in crate::states) struct Chunk {
     pub(in crate::states) module: String,
     pub(in crate::states) function: String,
     pub(in crate::states) name: String,
-    /// Where its `salt://` files come from.
+    /// The environment that its `salt://` files come from.
     pub(in crate::states) environment: String,
     pub(in crate::states) sls: String,
     pub(in crate::states) file: TreePath,
-    /// All of them, with `name`, the requisites and the others that states share.
+    /// All arguments, including `name`, the requisites and those common to all states.
     pub(in crate::states) arguments: Map,
     pub(in crate::states) warnings: Vec<String>,
     pub(super) included_from: Vec<String>,
-    /// Its place among the `names` of its declaration, from 1, or else 0.
-    pub(super) among_names: usize,
+    /// The 1-based position in the declaration's `names`, or 0 if it has none.
+    pub(super) name_index: usize,
 }
 
 impl Chunk {
-    /// One for each of a declaration's `names`, or else one.
-    pub(in crate::states) fn all_of(
+    /// Expands a declaration into one chunk for each of its `names`, or a single chunk if it has
+    /// none.
+    pub(in crate::states) fn expand(
         id: &str,
-        entry: &Entry,
+        entry: &IdDeclaration,
         declaration: &Declaration,
     ) -> Result<Vec<Self>> {
         let mut shared = declaration.arguments.clone();
         let names = shared.remove("names");
-        let chunk = |among_names, mut arguments: Map| {
+        let chunk = |name_index, mut arguments: Map| {
             let name = arguments.get("name").filter(|name| !name.is_null());
             ensure!(
                 !name.is_some_and(|it| it.is_array() || it.is_object()),
@@ -57,7 +58,7 @@ impl Chunk {
                 arguments,
                 warnings: declaration.warnings.clone(),
                 included_from: entry.included_from.clone(),
-                among_names,
+                name_index,
             })
         };
         let Some(names) = names.as_ref().and_then(Value::as_array).filter(|all| !all.is_empty())
@@ -75,40 +76,40 @@ impl Chunk {
         Ok(chunks)
     }
 
-    /// Such as `file.managed`.
+    /// The function with its module, such as `file.managed`.
     pub(in crate::states) fn full_function(&self) -> String {
         format!("{}.{}", self.module, self.function)
     }
 
-    /// The key of its result.
+    /// The key of this chunk's result in the run's return.
     pub(in crate::states) fn tag(&self) -> String {
         [&*self.module, &self.id, &self.name, &self.function].join("_|-")
     }
 
-    /// What its reaction to `listen` is reported as.
+    /// The chunk under which a reaction to `listen` is reported.
     pub(in crate::states) fn as_listener(&self) -> Self {
         Self { id: format!("listener_{}", self.id), function: "mod_watch".into(), ..self.clone() }
     }
 
-    /// For an error.
-    pub(in crate::states) fn place(&self) -> String {
+    /// The environment, file and id, for error messages.
+    pub(in crate::states) fn location(&self) -> String {
         format!("{}: {}: `{}`", self.environment, self.file, self.id)
     }
 
-    pub(super) fn show(&self) -> Value {
-        let own = [
+    pub(super) fn to_low_data(&self) -> Value {
+        let metadata = [
             ("state", &self.module),
             ("fun", &self.function),
             ("__id__", &self.id),
             ("__sls__", &self.sls),
             ("__env__", &self.environment),
         ];
-        let own = own.map(|(key, text)| (key.into(), Value::from(text.as_str())));
-        own.into_iter().chain(self.arguments.clone()).collect()
+        let metadata = metadata.map(|(key, text)| (key.into(), Value::from(text.as_str())));
+        metadata.into_iter().chain(self.arguments.clone()).collect()
     }
 }
 
-/// A line of `names` is a name, or a name with arguments of its own.
+/// Applies one item of `names`, which is a name, or a name with its own arguments.
 fn with_name(mut arguments: Map, line: &Value) -> Result<Map> {
     let Some((name, lines)) = only_entry(line) else {
         arguments.insert("name", line.clone());

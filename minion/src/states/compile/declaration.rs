@@ -1,4 +1,4 @@
-//! What stands under one id: a function with its arguments, for each of some modules.
+//! The declarations under one state id: a function and its arguments for each module.
 
 use std::fmt;
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use brine_wire::value::{Map, Value};
 
 use super::requisites;
 
-/// The SLS that something was written in.
+/// The SLS file that a declaration comes from.
 #[derive(Debug)]
 pub(in crate::states) struct Origin {
     pub(in crate::states) environment: String,
@@ -18,7 +18,7 @@ pub(in crate::states) struct Origin {
 }
 
 #[derive(Debug, Clone)]
-pub(in crate::states) struct Entry {
+pub(in crate::states) struct IdDeclaration {
     pub(in crate::states) origin: Rc<Origin>,
     /// The chain of SLS names by which it was first included, nearest first.
     pub(super) included_from: Vec<String>,
@@ -27,13 +27,13 @@ pub(in crate::states) struct Entry {
 
 #[derive(Debug, Clone)]
 pub(in crate::states) struct Declaration {
-    /// As it was written: the module, with or without the function.
+    /// The key as written: the module, with or without the function.
     pub(in crate::states) key: String,
     pub(in crate::states) module: String,
-    /// Only an `extend` may leave it out.
+    /// `None` only in an `extend`.
     pub(in crate::states) function: Option<String>,
     pub(in crate::states) arguments: Map,
-    /// What is amiss with it, and does not stop the run.
+    /// Problems that do not stop the run.
     pub(super) warnings: Vec<String>,
 }
 
@@ -43,34 +43,36 @@ impl fmt::Display for Origin {
     }
 }
 
-impl Entry {
-    pub(super) fn read(body: &Value, origin: &Rc<Origin>) -> Result<Self> {
+impl IdDeclaration {
+    pub(super) fn parse(body: &Value, origin: &Rc<Origin>) -> Result<Self> {
         let mut declarations = match body {
             Value::String(key) if key.contains('.') => {
-                vec![Declaration::read(key, &Vec::<Value>::new().into())?]
+                vec![Declaration::parse(key, &Vec::<Value>::new().into())?]
             }
             Value::Object(modules) => {
-                let own = modules.iter().filter(|(key, _)| !key.starts_with("__"));
-                own.map(|(key, lines)| Declaration::read(key, lines)).collect::<Result<_>>()?
+                let declared = modules.iter().filter(|(key, _)| !key.starts_with("__"));
+                declared
+                    .map(|(key, lines)| Declaration::parse(key, lines))
+                    .collect::<Result<_>>()?
             }
             _ => bail!("expected a state function under it, such as `file.managed:`"),
         };
-        for (place, Declaration { module, .. }) in declarations.iter().enumerate() {
-            let is_repeated = declarations[..place].iter().any(|other| other.module == *module);
+        for (index, Declaration { module, .. }) in declarations.iter().enumerate() {
+            let is_repeated = declarations[..index].iter().any(|other| other.module == *module);
             ensure!(!is_repeated, "it has two states of the module {module}; give each an id");
         }
-        // Salt runs those in the older form first.
+        // Salt first runs the declarations that name the module without the function.
         declarations.sort_by_key(|declaration| declaration.key.contains('.'));
         Ok(Self { origin: origin.clone(), included_from: Vec::new(), declarations })
     }
 
-    pub(super) fn of_module(&self, module: &str) -> Option<usize> {
+    pub(super) fn position_of_module(&self, module: &str) -> Option<usize> {
         self.declarations.iter().position(|declaration| declaration.module == module)
     }
 }
 
 impl Declaration {
-    fn read(key: &str, lines: &Value) -> Result<Self> {
+    fn parse(key: &str, lines: &Value) -> Result<Self> {
         let (module, function) =
             key.split_once('.').map_or((key, None), |(a, b)| (a, Some(b.into())));
         let (arguments, warnings) = Default::default();
@@ -89,7 +91,7 @@ impl Declaration {
         let key = &self.key;
         match line {
             Value::String(word) if word.trim().contains(' ') => {
-                bail!("a line of `{key}` is not `NAME: VALUE`; it may lack a colon")
+                bail!("a line of `{key}` is not `NAME: VALUE`; a colon may be missing")
             }
             Value::String(word) if self.function.is_some() => {
                 bail!("`{key}` has a second function, `{word}`; an argument needs a colon")
@@ -100,7 +102,8 @@ impl Declaration {
                     let value = requisites::normalise(name, value)
                         .with_context(|| format!("in `{name}`"))?;
                     ensure!(name != "names" || value.is_array(), "`names` takes a list");
-                    // Of two arguments with one name Salt takes the later, except for these.
+                    // Salt keeps the last of two arguments with the same name, but merges `_in`
+                    // requisites.
                     match name.ends_with("_in") && requisites::is_requisite(name) {
                         true => self.append(name, value),
                         false => drop(self.arguments.insert(name.clone(), value)),
@@ -114,11 +117,11 @@ impl Declaration {
         Ok(())
     }
 
-    /// Adds the members of a list to those of a requisite.
-    pub(super) fn append(&mut self, requisite: &str, more: Value) {
-        match (self.arguments.get_mut(requisite), more) {
-            (Some(Value::Array(own)), Value::Array(more)) => own.extend(more),
-            (_, more) => drop(self.arguments.insert(requisite, more)),
+    /// Appends a list to a requisite.
+    pub(super) fn append(&mut self, requisite: &str, extra: Value) {
+        match (self.arguments.get_mut(requisite), extra) {
+            (Some(Value::Array(existing)), Value::Array(extra)) => existing.extend(extra),
+            (_, extra) => drop(self.arguments.insert(requisite, extra)),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The declarations of some SLS files and of all that they include, by id.
+//! The high data: the declarations of a set of SLS files and their includes, by id.
 
 use std::collections::HashSet;
 
@@ -9,70 +9,71 @@ use brine_wire::limits::DEPTH;
 use brine_wire::value::{Key, Map, Value};
 use indexmap::IndexMap;
 
-use super::declaration::Entry;
+use super::declaration::IdDeclaration;
 use super::sls::{Exclusion, Sls};
-use super::{Faults, Sources};
+use super::{CompileErrors, SlsSource};
 
-/// A state without an `order` gets one from here upwards.
+/// States without an `order` are numbered from this value up.
 const FIRST_ORDER: u64 = 10_000;
 
 #[derive(Default)]
-pub(in crate::states) struct High {
-    /// A file's own come before those that it includes.
-    pub(super) entries: IndexMap<String, Entry>,
-    pub(super) extends: Vec<(String, Entry)>,
+pub(in crate::states) struct HighState {
+    /// A file's own declarations come before those of its includes.
+    pub(super) entries: IndexMap<String, IdDeclaration>,
+    pub(super) extends: Vec<(String, IdDeclaration)>,
     pub(super) excludes: Vec<Exclusion>,
     /// The environment and name of each SLS that was read.
     pub(super) files: HashSet<(String, String)>,
-    ordered: u64,
+    auto_ordered: u64,
 }
 
-struct Gatherer<'a, S> {
+struct Collector<'a, S> {
     sources: &'a S,
-    high: High,
-    faults: Faults,
+    high: HighState,
+    errors: CompileErrors,
     /// The chain of includes that is being followed.
-    open: Vec<String>,
+    include_stack: Vec<String>,
 }
 
-impl High {
-    /// `wanted` has SLS names, or globs of them, for each environment.
-    pub(in crate::states) fn gather(
-        sources: &impl Sources,
+impl HighState {
+    /// Loads SLS files and their includes. `wanted` lists SLS names or globs for each environment.
+    pub(in crate::states) fn collect(
+        sources: &impl SlsSource,
         wanted: &[(String, Vec<String>)],
     ) -> Result<Self> {
-        let mut gatherer = Gatherer {
+        let mut collector = Collector {
             sources,
             high: Self::default(),
-            faults: Faults::default(),
-            open: Vec::new(),
+            errors: CompileErrors::default(),
+            include_stack: Vec::new(),
         };
         for (environment, names) in wanted {
-            sources.expect(environment, names);
+            sources.prefetch_sls(environment, names);
             for name in names {
-                let outcome = gatherer.take(environment, name);
-                gatherer.faults.note(outcome);
+                let outcome = collector.load_matching(environment, name);
+                collector.errors.record(outcome);
             }
         }
-        gatherer.faults.or(gatherer.high)
+        collector.errors.into_result(collector.high)
     }
 
-    /// Of data that is in no file.
-    pub(in crate::states) fn of(data: &Value, environment: &str) -> Result<Self> {
-        let mut faults = Faults::default();
+    /// Builds the high data from data that was passed in a call.
+    pub(in crate::states) fn from_data(data: &Value, environment: &str) -> Result<Self> {
+        let mut errors = CompileErrors::default();
         let Sls { entries, .. } =
-            Sls::read(data, (environment, "", TreePath::new("the call")?), &mut faults);
-        faults.or(Self { entries, ..Self::default() })
+            Sls::parsed(data, (environment, "", TreePath::new("the call")?), &mut errors);
+        errors.into_result(Self { entries, ..Self::default() })
     }
 
-    /// Leaves out what a call names, as SLS names with commas or as an SLS's `exclude` would.
+    /// Adds a call's `exclude` argument: comma-separated SLS names, or items as in an SLS's
+    /// `exclude`.
     pub(in crate::states) fn exclude(&mut self, lines: &[Value]) -> Result<()> {
         for line in lines {
             match line.as_str() {
                 Some(names) => self
                     .excludes
                     .extend(names.split(',').map(|it| Exclusion::Sls(it.trim().into()))),
-                None => self.excludes.push(Exclusion::read(line)?),
+                None => self.excludes.push(Exclusion::parsed(line)?),
             }
         }
         Ok(())
@@ -82,7 +83,8 @@ impl High {
         self.entries.is_empty()
     }
 
-    /// In Salt's form, and as there before any `extend` or `exclude` has been carried out.
+    /// Returns the high data in Salt's format. As in Salt, `extend` and `exclude` are not yet
+    /// applied.
     pub(in crate::states) fn show(&self) -> Value {
         let mut shown =
             Map::from_iter(self.entries.iter().map(|(id, entry)| (id.clone(), show(entry))));
@@ -102,15 +104,15 @@ impl High {
     }
 }
 
-impl<S: Sources> Gatherer<'_, S> {
-    fn take(&mut self, environment: &str, name: &str) -> Result<()> {
+impl<S: SlsSource> Collector<'_, S> {
+    fn load_matching(&mut self, environment: &str, name: &str) -> Result<()> {
         let mut names = vec![name.to_owned()];
         if name.contains(['*', '?', '[']) {
             let glob = Pattern::glob(name);
             names = self.sources.names(environment)?;
             names.retain(|name| matches!(glob.matches(name), Ok(true)));
             ensure!(!names.is_empty(), "no SLS matches `{name}` in the environment {environment}");
-            self.sources.expect(environment, &names);
+            self.sources.prefetch_sls(environment, &names);
         }
         names.iter().try_for_each(|sls| self.load(environment, sls))
     }
@@ -119,54 +121,60 @@ impl<S: Sources> Gatherer<'_, S> {
         if !self.high.files.insert((environment.into(), sls.into())) {
             return Ok(());
         }
-        ensure!(self.open.len() < DEPTH, "includes go deeper than the limit of {DEPTH}");
+        ensure!(self.include_stack.len() < DEPTH, "includes go deeper than the limit of {DEPTH}");
         let rendered = self.sources.render(environment, sls)?;
         let (file, data) = rendered
             .with_context(|| format!("there is no SLS `{sls}` in the environment {environment}"))?;
         let Sls { entries, extends, includes, excludes } =
-            Sls::read(&data, (environment, sls, file.clone()), &mut self.faults);
+            Sls::parsed(&data, (environment, sls, file.clone()), &mut self.errors);
         self.high.extends.extend(extends);
         self.high.excludes.extend(excludes);
 
         let first = self.high.entries.len();
-        entries.into_iter().for_each(|(id, entry)| self.admit(id, entry));
-        let own = first..self.high.entries.len();
+        entries.into_iter().for_each(|(id, entry)| self.insert(id, entry));
+        let declared_here = first..self.high.entries.len();
 
-        let near = includes.iter().filter(|(its, _)| its == environment);
-        self.sources.expect(environment, &Vec::from_iter(near.map(|(_, name)| name.clone())));
-        self.open.push(sls.into());
-        for (its_environment, name) in &includes {
-            let outcome = self.take(its_environment, name);
-            self.faults.note(outcome.with_context(|| format!("{environment}: {file}: `include`")));
+        let same_environment = includes.iter().filter(|(other, _)| other == environment);
+        self.sources.prefetch_sls(
+            environment,
+            &Vec::from_iter(same_environment.map(|(_, name)| name.clone())),
+        );
+        self.include_stack.push(sls.into());
+        for (include_environment, name) in &includes {
+            let outcome = self.load_matching(include_environment, name);
+            self.errors
+                .record(outcome.with_context(|| format!("{environment}: {file}: `include`")));
         }
-        self.open.pop();
+        self.include_stack.pop();
 
-        // What a file includes runs before its own states.
+        // A file's includes run before its own states.
         for declaration in
-            self.high.entries[own].values_mut().flat_map(|entry| &mut entry.declarations)
+            self.high.entries[declared_here].values_mut().flat_map(|entry| &mut entry.declarations)
         {
             if !declaration.arguments.contains_key("order") {
-                declaration.arguments.insert("order", (FIRST_ORDER + self.high.ordered).into());
-                self.high.ordered += 1;
+                declaration
+                    .arguments
+                    .insert("order", (FIRST_ORDER + self.high.auto_ordered).into());
+                self.high.auto_ordered += 1;
             }
         }
         Ok(())
     }
 
-    fn admit(&mut self, id: String, mut entry: Entry) {
-        entry.included_from = self.open.iter().rev().cloned().collect();
+    fn insert(&mut self, id: String, mut entry: IdDeclaration) {
+        entry.included_from = self.include_stack.iter().rev().cloned().collect();
         match self.high.entries.get(&id) {
             None => drop(self.high.entries.insert(id, entry)),
             Some(first) => {
                 let clash =
                     anyhow!("the id `{id}` is both in {} and in {}", first.origin, entry.origin);
-                self.faults.note::<()>(Err(clash));
+                self.errors.record::<()>(Err(clash));
             }
         }
     }
 }
 
-fn show(entry: &Entry) -> Value {
+fn show(entry: &IdDeclaration) -> Value {
     let mut shown = Map::new();
     for declaration in &entry.declarations {
         let line = |(name, value): (&Key, &Value)| Value::from_iter([(name, value.clone())]);

@@ -1,102 +1,122 @@
-//! The chunks of a run, what each needs of the others, and the order of the steps.
+//! The plan of a run: its chunks, their requisites, and the order of the steps.
 
 use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use brine_wire::value::Value;
 
-use super::requisites::{Directory, KINDS, Kind, Reference};
-use super::{Chunk, Faults, High, order};
+use super::requisites::{ChunkIndex, KINDS, Reference, RequisiteKind};
+use super::{Chunk, CompileErrors, HighState, order};
 
-/// In Salt, `watch` is a plain `require` for the states of any other module.
-const WATCHERS: &[&str] = &["cmd", "event", "module", "pkg", "service", "test"];
+/// The modules that react to `watch`. For any other, Salt treats `watch` as `require`.
+const WATCH_MODULES: &[&str] = &["cmd", "event", "module", "pkg", "service", "test"];
 
 pub(in crate::states) struct Plan {
     pub(in crate::states) chunks: Vec<Chunk>,
-    /// Each comes after all that it needs.
+    /// In execution order: each step comes after its dependencies.
     pub(in crate::states) steps: Vec<Step>,
     /// For each chunk, its requisites and the chunks that they name.
-    pub(super) requisites: Vec<Vec<(Kind, usize)>>,
-    /// For each chunk, those that have a `prereq` on it.
-    pub(super) preparers: Vec<Vec<usize>>,
+    pub(super) requisites: Vec<Vec<(RequisiteKind, usize)>>,
+    /// For each chunk, the chunks that have a `prereq` on it.
+    pub(super) prereq_dependants: Vec<Vec<usize>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::states) struct Step {
     pub(in crate::states) chunk: usize,
-    /// It runs in test mode and is not reported, to tell a `prereq` whether it will change anything.
-    pub(in crate::states) is_trial: bool,
+    /// A probe runs the chunk in test mode, unreported, to find out for a `prereq` whether it would
+    /// change anything.
+    pub(in crate::states) is_probe: bool,
 }
 
 impl Plan {
-    pub(in crate::states) fn of(high: High) -> Result<Self> {
-        let (high, mut faults, mut chunks) = (high.amend()?, Faults::default(), Vec::new());
+    pub(in crate::states) fn compile(high: HighState) -> Result<Self> {
+        let (high, mut errors, mut chunks) =
+            (high.reconcile()?, CompileErrors::default(), Vec::new());
         for (id, entry) in &high.entries {
             for declaration in &entry.declarations {
-                let own = Chunk::all_of(id, entry, declaration);
+                let items = Chunk::expand(id, entry, declaration);
                 chunks.extend(
-                    faults
-                        .note(own.with_context(|| format!("{}: `{id}`", entry.origin)))
+                    errors
+                        .record(items.with_context(|| format!("{}: `{id}`", entry.origin)))
                         .unwrap_or_default(),
                 );
             }
         }
-        let directory = Directory::new(&chunks, high.files.iter().map(|(_, sls)| sls.as_str()));
+        let index = ChunkIndex::new(&chunks, high.files.iter().map(|(_, sls)| sls.as_str()));
         let resolved =
-            chunks.iter().map(|chunk| faults.note(resolve(chunk, &directory)).unwrap_or_default());
+            chunks.iter().map(|chunk| errors.record(resolve(chunk, &index)).unwrap_or_default());
         let requisites = Vec::from_iter(resolved);
-        // The chunks of one declaration have the same faults.
-        faults.0.dedup();
-        let mut preparers = vec![Vec::new(); chunks.len()];
-        for (chunk, own) in requisites.iter().enumerate() {
-            own.iter().filter(|it| it.0 == Kind::Prereq).for_each(|it| preparers[it.1].push(chunk));
+        // Chunks from the same declaration repeat the same errors.
+        errors.0.dedup();
+        let mut prereq_dependants = vec![Vec::new(); chunks.len()];
+        for (chunk, items) in requisites.iter().enumerate() {
+            items
+                .iter()
+                .filter(|it| it.0 == RequisiteKind::Prereq)
+                .for_each(|it| prereq_dependants[it.1].push(chunk));
         }
-        let mut plan = faults.or(Self { chunks, steps: Vec::new(), requisites, preparers })?;
+        let mut plan = errors.into_result(Self {
+            chunks,
+            steps: Vec::new(),
+            requisites,
+            prereq_dependants,
+        })?;
         plan.steps = order::steps(&plan)?;
         Ok(plan)
     }
 
-    /// The steps that must come before this one, and what it wants of each.
-    pub(in crate::states) fn needs(&self, Step { chunk, is_trial }: Step) -> Vec<(Kind, Step)> {
-        let own = self.requisites[chunk].iter().filter(|(kind, _)| *kind < Kind::Listen);
-        let own = own.map(|&(kind, chunk)| (kind, Step { chunk, is_trial: kind == Kind::Prereq }));
-        let preparers = self.preparers[chunk].iter().filter(|_| !is_trial);
-        own.chain(preparers.map(|&chunk| (Kind::Require, Step { chunk, is_trial: false })))
+    /// The steps that must run before this one, each with the kind of requisite.
+    pub(in crate::states) fn dependencies(
+        &self,
+        Step { chunk, is_probe }: Step,
+    ) -> Vec<(RequisiteKind, Step)> {
+        let items = self.requisites[chunk].iter().filter(|(kind, _)| *kind < RequisiteKind::Listen);
+        let items = items
+            .map(|&(kind, chunk)| (kind, Step { chunk, is_probe: kind == RequisiteKind::Prereq }));
+        let prereq_dependants = self.prereq_dependants[chunk].iter().filter(|_| !is_probe);
+        items
+            .chain(
+                prereq_dependants
+                    .map(|&chunk| (RequisiteKind::Require, Step { chunk, is_probe: false })),
+            )
             .collect()
     }
 
-    /// Each listener that hears a chunk which has changed, with those chunks. They are in the order
-    /// of the states that have the `listen` or the `listen_in`.
+    /// Returns each chunk that listens to a changed chunk, with those changed chunks. They are
+    /// ordered by the states that declare the `listen` or `listen_in`.
     pub(in crate::states) fn listeners(
         &self,
         has_changed: impl Fn(usize) -> bool,
     ) -> Vec<(usize, Vec<usize>)> {
-        let place =
-            |chunk| self.steps.iter().position(|step| *step == Step { chunk, is_trial: false });
+        let position =
+            |chunk| self.steps.iter().position(|step| *step == Step { chunk, is_probe: false });
         let mut all = Vec::new();
-        for (listener, own) in self.requisites.iter().enumerate() {
-            let heard =
-                own.iter().filter(|(kind, other)| *kind >= Kind::Listen && has_changed(*other));
-            let turn = |&(kind, other): &_| {
-                (place(if kind == Kind::Listen { listener } else { other }), kind)
+        for (listener, items) in self.requisites.iter().enumerate() {
+            let changed = items
+                .iter()
+                .filter(|(kind, other)| *kind >= RequisiteKind::Listen && has_changed(*other));
+            let sort_key = |&(kind, other): &_| {
+                (position(if kind == RequisiteKind::Listen { listener } else { other }), kind)
             };
-            if let Some(first) = heard.clone().map(turn).min().filter(|_| place(listener).is_some())
+            if let Some(first) =
+                changed.clone().map(sort_key).min().filter(|_| position(listener).is_some())
             {
-                all.push((first, listener, Vec::from_iter(heard.map(|it| it.1))));
+                all.push((first, listener, Vec::from_iter(changed.map(|it| it.1))));
             }
         }
         all.sort();
-        all.into_iter().map(|(_, listener, heard)| (listener, heard)).collect()
+        all.into_iter().map(|(_, listener, changed)| (listener, changed)).collect()
     }
 
-    /// Keeps the steps of one id, and all that they need.
-    pub(in crate::states) fn only(mut self, id: &str) -> Result<Self> {
-        let has_id = |step: &&Step| self.chunks[step.chunk].id == id && !step.is_trial;
+    /// Keeps only the steps of one id and their dependencies.
+    pub(in crate::states) fn retain_id(mut self, id: &str) -> Result<Self> {
+        let has_id = |step: &&Step| self.chunks[step.chunk].id == id && !step.is_probe;
         let mut kept = HashSet::<Step>::from_iter(self.steps.iter().filter(has_id).copied());
         ensure!(!kept.is_empty(), "no state of these SLS files has the id `{id}`");
         for step in self.steps.iter().rev() {
             if kept.contains(step) {
-                kept.extend(self.needs(*step).into_iter().map(|(_, needed)| needed));
+                kept.extend(self.dependencies(*step).into_iter().map(|(_, dependency)| dependency));
             }
         }
         self.steps.retain(|step| kept.contains(step));
@@ -106,26 +126,26 @@ impl Plan {
     pub(in crate::states) fn show(&self) -> Value {
         self.steps
             .iter()
-            .filter(|step| !step.is_trial)
-            .map(|step| self.chunks[step.chunk].show())
+            .filter(|step| !step.is_probe)
+            .map(|step| self.chunks[step.chunk].to_low_data())
             .collect()
     }
 }
 
-fn resolve(chunk: &Chunk, directory: &Directory<'_>) -> Result<Vec<(Kind, usize)>> {
+fn resolve(chunk: &Chunk, index: &ChunkIndex<'_>) -> Result<Vec<(RequisiteKind, usize)>> {
     let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
     for &(requisite, kind) in KINDS {
         let kind = match kind {
-            _ if WATCHERS.contains(&chunk.module.as_str()) => kind,
-            Kind::Watch => Kind::Require,
-            Kind::WatchAny => Kind::RequireAny,
+            _ if WATCH_MODULES.contains(&chunk.module.as_str()) => kind,
+            RequisiteKind::Watch => RequisiteKind::Require,
+            RequisiteKind::WatchAny => RequisiteKind::RequireAny,
             _ => kind,
         };
         for reference in Reference::all(chunk.arguments.get(requisite)) {
-            let found = directory.find(&reference).ok_or_else(|| {
+            let found = index.find(&reference).ok_or_else(|| {
                 anyhow!(
                     "{}: `{requisite}` names {reference}, which is not in this run",
-                    chunk.place()
+                    chunk.location()
                 )
             })?;
             all.extend(

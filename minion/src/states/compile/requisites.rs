@@ -1,4 +1,4 @@
-//! Requisites: their kinds, how they are written, and which chunks they name.
+//! Requisites: their kinds, their syntax, and how they resolve to chunks.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
@@ -11,9 +11,9 @@ use brine_wire::value::Value;
 use super::Chunk;
 use super::sls::only_entry;
 
-/// Their order is Salt's, and has a part in the order of a run.
+/// The variants are in Salt's order, which affects the order of a run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(in crate::states) enum Kind {
+pub(in crate::states) enum RequisiteKind {
     Onfail,
     OnfailAny,
     OnfailAll,
@@ -25,28 +25,28 @@ pub(in crate::states) enum Kind {
     WatchAny,
     Prereq,
     Listen,
-    /// `listen`, where the other state has written `listen_in`.
-    ToldBy,
+    /// A `listen` that was declared by the other state's `listen_in`.
+    ListenIn,
 }
 
-pub(super) const TOLD_BY: &str = "__told_by__";
+pub(super) const LISTEN_IN_KEY: &str = "__told_by__";
 
-pub(super) const KINDS: &[(&str, Kind)] = &[
-    ("require", Kind::Require),
-    ("require_any", Kind::RequireAny),
-    ("watch", Kind::Watch),
-    ("watch_any", Kind::WatchAny),
-    ("prereq", Kind::Prereq),
-    ("onfail", Kind::Onfail),
-    ("onfail_any", Kind::OnfailAny),
-    ("onfail_all", Kind::OnfailAll),
-    ("onchanges", Kind::Onchanges),
-    ("onchanges_any", Kind::OnchangesAny),
-    ("listen", Kind::Listen),
-    (TOLD_BY, Kind::ToldBy),
+pub(super) const KINDS: &[(&str, RequisiteKind)] = &[
+    ("require", RequisiteKind::Require),
+    ("require_any", RequisiteKind::RequireAny),
+    ("watch", RequisiteKind::Watch),
+    ("watch_any", RequisiteKind::WatchAny),
+    ("prereq", RequisiteKind::Prereq),
+    ("onfail", RequisiteKind::Onfail),
+    ("onfail_any", RequisiteKind::OnfailAny),
+    ("onfail_all", RequisiteKind::OnfailAll),
+    ("onchanges", RequisiteKind::Onchanges),
+    ("onchanges_any", RequisiteKind::OnchangesAny),
+    ("listen", RequisiteKind::Listen),
+    (LISTEN_IN_KEY, RequisiteKind::ListenIn),
 ];
 
-/// Whether an argument names other states.
+/// Whether an argument is a requisite, which names other states.
 pub(in crate::states) fn is_requisite(argument: &str) -> bool {
     match argument.strip_suffix("_in") {
         Some(plain) => !plain.contains('_') && is_requisite(plain),
@@ -54,7 +54,7 @@ pub(in crate::states) fn is_requisite(argument: &str) -> bool {
     }
 }
 
-/// Checks the value of a requisite, and makes it a list. Any other argument passes unchanged.
+/// Validates a requisite's value and converts it to a list. Other arguments are returned unchanged.
 pub(super) fn normalise(argument: &str, value: &Value) -> Result<Value> {
     if !is_requisite(argument) {
         return Ok(value.clone());
@@ -68,26 +68,26 @@ pub(super) fn normalise(argument: &str, value: &Value) -> Result<Value> {
         _ => bail!("a requisite takes a list, of lines such as `- pkg: nginx`"),
     };
     for line in &lines {
-        Reference::read(line)?;
+        Reference::parse(line)?;
     }
     Ok(lines.into())
 }
 
-/// A line of a requisite. The module may also be `id`, which is any, or `sls`.
+/// One item of a requisite. `module` may also be `id`, which matches any module, or `sls`.
 pub(super) struct Reference {
     pub(super) module: String,
     pub(super) name: String,
 }
 
 impl Reference {
-    /// The lines of a requisite that has been normalised.
+    /// Parses the items of a normalised requisite.
     pub(super) fn all(listed: Option<&Value>) -> Vec<Self> {
         let lines = listed.and_then(Value::as_array).into_iter().flatten();
-        lines.flat_map(Self::read).flatten().collect()
+        lines.flat_map(Self::parse).flatten().collect()
     }
 
-    /// `None` for a line that names nothing.
-    fn read(line: &Value) -> Result<Option<Self>> {
+    /// Returns `None` for an item whose name is null.
+    fn parse(line: &Value) -> Result<Option<Self>> {
         let (module, name) = match line {
             Value::String(_) | Value::Number(_) => ("id", line),
             _ => only_entry(line).context("a requisite's line is `MODULE: NAME`, or an id")?,
@@ -106,31 +106,33 @@ impl fmt::Display for Reference {
     }
 }
 
-/// The chunks that each module and name stands for.
-pub(super) struct Directory<'a>(HashMap<(&'a str, &'a str), BTreeSet<usize>>);
+/// Maps each module and name to the chunks that they refer to.
+pub(super) struct ChunkIndex<'a>(HashMap<(&'a str, &'a str), BTreeSet<usize>>);
 
-impl<'a> Directory<'a> {
-    /// `files` are all the SLS names of the run, with those that have no state.
+impl<'a> ChunkIndex<'a> {
+    /// `files` lists every SLS name in the run, including those without states.
     pub(super) fn new(chunks: &'a [Chunk], files: impl Iterator<Item = &'a str>) -> Self {
         let mut all =
             HashMap::<_, BTreeSet<_>>::from_iter(files.map(|sls| (("sls", sls), BTreeSet::new())));
         for (index, Chunk { module, id, name, sls, included_from, .. }) in chunks.iter().enumerate()
         {
-            let own = [(&**module, &**id), (module, name), ("id", id), ("id", name), ("sls", sls)];
-            for key in own.into_iter().chain(included_from.iter().map(|sls| ("sls", &**sls))) {
+            let keys = [(&**module, &**id), (module, name), ("id", id), ("id", name), ("sls", sls)];
+            for key in keys.into_iter().chain(included_from.iter().map(|sls| ("sls", &**sls))) {
                 all.entry(key).or_default().insert(index);
             }
         }
         Self(all)
     }
 
-    /// `None` if it names nothing that is in the run.
+    /// Returns `None` if the reference matches nothing in the run.
     pub(super) fn find(&self, Reference { module, name }: &Reference) -> Option<BTreeSet<usize>> {
         let glob = name.contains(['*', '?', '[']).then(|| Pattern::glob(name));
         let Some(glob) = glob else { return self.0.get(&(&**module, &**name)).cloned() };
-        let fits = |its: &str| its == name || matches!(glob.matches(its), Ok(true));
-        let found =
-            self.0.iter().filter(|((its_module, its), _)| its_module == module && fits(its));
+        let is_match =
+            |candidate: &str| candidate == name || matches!(glob.matches(candidate), Ok(true));
+        let found = self.0.iter().filter(|((candidate_module, candidate), _)| {
+            candidate_module == module && is_match(candidate)
+        });
         found.map(|(_, chunks)| chunks.clone()).reduce(|all, more| &all | &more)
     }
 }

@@ -1,4 +1,4 @@
-//! The data of one SLS file, taken apart.
+//! Parses the rendered data of one SLS file.
 
 use std::rc::Rc;
 
@@ -9,14 +9,14 @@ use brine_common::tree::TreePath;
 use brine_wire::value::Value;
 use indexmap::IndexMap;
 
-use super::Faults;
-use super::declaration::{Entry, Origin};
+use super::CompileErrors;
+use super::declaration::{IdDeclaration, Origin};
 
 #[derive(Default)]
 pub(in crate::states) struct Sls {
-    pub(in crate::states) entries: IndexMap<String, Entry>,
-    pub(in crate::states) extends: Vec<(String, Entry)>,
-    /// Environments, each with an SLS name or a glob of them.
+    pub(in crate::states) entries: IndexMap<String, IdDeclaration>,
+    pub(in crate::states) extends: Vec<(String, IdDeclaration)>,
+    /// Pairs of an environment and an SLS name or glob.
     pub(super) includes: Vec<(String, String)>,
     pub(super) excludes: Vec<Exclusion>,
 }
@@ -29,24 +29,24 @@ pub(super) enum Exclusion {
 }
 
 impl Sls {
-    /// What is wrong goes to `faults`, and the rest is still read.
-    pub(in crate::states) fn read(
+    /// Parses as much as possible, and adds what is invalid to `errors`.
+    pub(in crate::states) fn parsed(
         data: &Value,
         (environment, sls, file): (&str, &str, TreePath),
-        faults: &mut Faults,
+        errors: &mut CompileErrors,
     ) -> Self {
         let origin = Rc::new(Origin { environment: environment.into(), sls: sls.into(), file });
         let mut read = Self::default();
         let Some(data) = data.as_object() else {
-            let is_wrong = python::is_true(data);
-            faults.0.extend(
-                is_wrong.then(|| format!("{origin}: the file does not render to a map of ids")),
+            let is_invalid = python::is_true(data);
+            errors.0.extend(
+                is_invalid.then(|| format!("{origin}: the file does not render to a map of ids")),
             );
             return read;
         };
         for (key, value) in data.iter().filter(|(key, _)| !key.starts_with("__")) {
             let outcome = read.add(key, value, &origin);
-            faults.note(outcome.with_context(|| format!("{origin}: `{key}`")));
+            errors.record(outcome.with_context(|| format!("{origin}: `{key}`")));
         }
         read
     }
@@ -59,16 +59,17 @@ impl Sls {
                     list()?.iter().map(|it| include(it, origin)).collect::<Result<_>>()?
             }
             "exclude" => {
-                self.excludes = list()?.iter().map(Exclusion::read).collect::<Result<_>>()?
+                self.excludes = list()?.iter().map(Exclusion::parsed).collect::<Result<_>>()?
             }
             "extend" => {
                 for (id, body) in value.as_object().context("it takes a map of ids")? {
-                    let entry = Entry::read(body, origin).with_context(|| format!("`{id}`"))?;
+                    let entry =
+                        IdDeclaration::parse(body, origin).with_context(|| format!("`{id}`"))?;
                     self.extends.push((id.to_string(), entry));
                 }
             }
             id => {
-                let entry = Entry::read(value, origin)?;
+                let entry = IdDeclaration::parse(value, origin)?;
                 if let Some(bare) = entry.declarations.iter().find(|it| it.function.is_none()) {
                     bail!("`{0}` has no function, such as `{0}.managed`", bare.module);
                 }
@@ -80,7 +81,7 @@ impl Sls {
 }
 
 impl Exclusion {
-    pub(super) fn read(line: &Value) -> Result<Self> {
+    pub(super) fn parsed(line: &Value) -> Result<Self> {
         match (line, only_entry(line)) {
             (Value::String(sls), _) => Ok(Self::Sls(sls.clone())),
             (_, Some(("sls", sls))) => Ok(Self::Sls(python::text(sls))),
@@ -96,7 +97,7 @@ fn include(line: &Value, origin: &Origin) -> Result<(String, String)> {
     Ok((environment.into(), included_name(&python::text(name), &origin.file)?))
 }
 
-/// The entry of a map that has just one.
+/// Returns the entry of a single-entry map.
 pub(super) fn only_entry(value: &Value) -> Option<(&str, &Value)> {
     let (key, value) = value.as_object().filter(|map| map.len() == 1)?.iter().next()?;
     Some((key, value))

@@ -1,4 +1,4 @@
-//! `cmd.*`: a command or a script, which counts as a change each time that it runs.
+//! The `cmd` states, which run a command or a script. Each execution counts as a change.
 
 use std::fs::File;
 
@@ -9,7 +9,7 @@ use brine_wire::value::{Map, Value, json, text};
 use serde::{Deserialize, Serialize};
 
 use super::waiting;
-use crate::functions::{Script, Work, split_words};
+use crate::functions::{BlockingContext, Script, split_words};
 use crate::states::{Context, Outcome, State, StateFunction};
 
 pub(super) const STATES: &[StateFunction] = &[
@@ -20,7 +20,8 @@ pub(super) const STATES: &[StateFunction] = &[
     StateFunction::of::<Watch>(),
 ];
 
-/// Declares a state's arguments. Those that are not listed here go to `cmd.run_all` as they are.
+/// Declares a state's arguments. Those not listed in the invocation are passed to `cmd.run_all`
+/// unchanged.
 macro_rules! command {
     ($type:ident { $($field:ident: $kind:ty),* }) => {
         #[derive(Default, Deserialize, Serialize)]
@@ -52,7 +53,7 @@ macro_rules! command {
             fn execution(&self) -> Result<Execution> {
                 let Value::Object(mut options) = brine_wire::value::to_value(self)? else { bail!("no options") };
                 options.retain(|_, value| !value.is_null());
-                Work::check_shell_options(&options)?;
+                BlockingContext::check_shell_options(&options)?;
                 Ok(Execution { options, stateful: Stateful::read(&self.stateful)?, ignore_timeout: self.ignore_timeout })
             }
         }
@@ -74,7 +75,7 @@ impl State for Run {
         let execution = self.execution()?;
         match execution.command(&self.name, context) {
             Some(command) => execution.run(command, None, context),
-            None => Ok(execution.forecast(&self.name, json!({"cmd": self.name}))),
+            None => Ok(execution.test_outcome(&self.name, json!({"cmd": self.name}))),
         }
     }
 
@@ -91,7 +92,7 @@ impl State for RunScript {
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let execution = self.execution()?;
         let Some(name) = execution.command(&self.name, context) else {
-            return Ok(execution.forecast(&self.name, Value::Null));
+            return Ok(execution.test_outcome(&self.name, Value::Null));
         };
         let (source, arguments) = self.source_and_arguments(name, context.test)?;
         let script = Script::new(&self.content(source, context)?, source, self.runas.as_deref())?;
@@ -104,25 +105,26 @@ impl State for RunScript {
             "`template` can only be jinja"
         );
         let (source, _) = self.source_and_arguments(&self.name, false)?;
-        ensure!(is_address(source), "a script must be a salt:// file or an absolute path");
+        ensure!(is_script_source(source), "a script must be a salt:// file or an absolute path");
         self.execution().map(drop)
     }
 }
 
-fn is_address(text: &str) -> bool {
+fn is_script_source(text: &str) -> bool {
     ["salt://", "/", "file:///"].iter().any(|start| text.starts_with(start))
 }
 
 impl RunScript {
-    /// `source` and `args` win over the words of `name`. Those of a `test_name` win over them, or
-    /// test mode would run the real command.
+    /// `source` and `args` take precedence over the words of `name`. The words of a `test_name`
+    /// take precedence over both, or test mode would run the real command.
     fn source_and_arguments<'a>(
         &'a self,
         name: &'a str,
         is_test_name: bool,
     ) -> Result<(&'a str, Vec<String>)> {
         let (first_word, rest) = name.split_once(' ').unwrap_or((name, ""));
-        let source = self.source.as_deref().filter(|_| !(is_test_name && is_address(first_word)));
+        let source =
+            self.source.as_deref().filter(|_| !(is_test_name && is_script_source(first_word)));
         let mut arguments = Script::arguments(&self.args)?;
         if arguments.is_empty() || is_test_name && !rest.is_empty() {
             arguments = split_words(rest).context("the script's arguments in `name`")?;
@@ -151,12 +153,12 @@ impl RunScript {
     }
 }
 
-waiting!(Wait(Run), "cmd.wait", "Is cmd.run, but only when a state that it watches has changed.");
-waiting!(Watch(Run), "cmd.watch", "Is cmd.wait.");
+waiting!(Wait(Run), "cmd.wait", "Like cmd.run, but runs only when a watched state has changed.");
+waiting!(Watch(Run), "cmd.watch", "An alias of cmd.wait.");
 waiting!(
     WaitScript(RunScript),
     "cmd.wait_script",
-    "Is cmd.script, but only when a state that it watches has changed."
+    "Like cmd.script, but runs only when a watched state has changed."
 );
 
 struct Execution {
@@ -165,21 +167,21 @@ struct Execution {
     ignore_timeout: bool,
 }
 
-/// The command's output says whether it changed anything.
+/// The `stateful` argument: the command's output reports whether it changed anything.
 struct Stateful {
     /// What to run instead in test mode.
     test_name: Option<String>,
 }
 
 impl Execution {
-    /// `None` if nothing may be run.
+    /// The command to run, or `None` in test mode without a `test_name`.
     fn command<'a>(&'a self, name: &'a str, context: &Context<'_>) -> Option<&'a str> {
         if context.test { self.stateful.as_ref()?.test_name.as_deref() } else { Some(name) }
     }
 
-    fn forecast(&self, name: &str, changes: Value) -> Outcome {
+    fn test_outcome(&self, name: &str, changes: Value) -> Outcome {
         let changes = if self.stateful.is_some() { Value::Null } else { changes };
-        Outcome::would(format!("Command \"{name}\" would have been executed"), changes)
+        Outcome::would_change(format!("Command \"{name}\" would have been executed"), changes)
     }
 
     /// Runs a script with its arguments, or else `name` in a shell.
@@ -192,20 +194,20 @@ impl Execution {
         let mut options = self.options.clone();
         // The output is hidden only after `stateful` has read it.
         let is_hidden = options.remove("hide_output").is_some_and(|it| python::is_true(&it));
-        let mut ran = match script {
-            Some((script, arguments)) => script.run(context.work, arguments, &options)?,
-            None => context.work.shell(name, &options)?,
+        let mut output = match script {
+            Some((script, arguments)) => script.run(context.exec_ctx, arguments, &options)?,
+            None => context.exec_ctx.shell(name, &options)?,
         };
-        let stdout = ran.stdout.clone();
+        let stdout = output.stdout.clone();
         if is_hidden {
-            (ran.stdout, ran.stderr) = Default::default();
+            (output.stdout, output.stderr) = Default::default();
         }
-        let mut outcome = Outcome::changed(format!("Command \"{name}\" run"), ran.report());
-        outcome.result = Some(ran.succeeded() || self.ignore_timeout && ran.timed_out);
+        let mut outcome = Outcome::changed(format!("Command \"{name}\" run"), output.report());
+        outcome.result = Some(output.succeeded() || self.ignore_timeout && output.timed_out);
         if self.stateful.is_some() {
-            outcome = interpret(outcome, &stdout);
+            outcome = parse_stateful_output(outcome, &stdout);
             if is_hidden && outcome.has_changes() {
-                outcome = outcome.with(json!({"stdout": ""}));
+                outcome = outcome.with_changes(json!({"stdout": ""}));
             }
         }
         if context.test && outcome.has_changes() && !outcome.has_failed() {
@@ -226,8 +228,9 @@ impl Stateful {
     }
 }
 
-/// The output is a JSON object, or ends with a line such as `changed=yes comment='Done'`.
-fn interpret(ran: Outcome, stdout: &str) -> Outcome {
+/// Parses the output of a `stateful` command: a JSON object, or text that ends with a line such as
+/// `changed=yes comment='Done'`.
+fn parse_stateful_output(executed: Outcome, stdout: &str) -> Outcome {
     let (before, last) = stdout.rsplit_once('\n').unwrap_or(("", stdout));
     let pair =
         |word: String| word.split_once('=').map(|(key, value)| (key.to_owned(), value.into()));
@@ -243,16 +246,20 @@ fn interpret(ran: Outcome, stdout: &str) -> Outcome {
         return Outcome::failed(
             "The output is not a JSON object, and does not end in NAME=VALUE pairs",
         )
-        .with(ran.changes);
+        .with_changes(executed.changes);
     };
-    let comment = report.remove("comment").as_ref().or(ran.changes.get("stderr")).map(python::text);
-    let outcome = Outcome { result: ran.result, ..Outcome::unchanged(comment.unwrap_or_default()) };
+    let comment =
+        report.remove("comment").as_ref().or(executed.changes.get("stderr")).map(python::text);
+    let outcome =
+        Outcome { result: executed.result, ..Outcome::unchanged(comment.unwrap_or_default()) };
     let changed = report.get("changed").map(python::text).unwrap_or_default().to_lowercase();
     match changed.as_str() {
-        "yes" | "true" | "1" => {
-            outcome.with(ran.changes).with(json!({"stdout": stdout})).with(report)
-        }
+        "yes" | "true" | "1" => outcome
+            .with_changes(executed.changes)
+            .with_changes(json!({"stdout": stdout}))
+            .with_changes(report),
         "" | "no" | "false" | "0" => outcome,
-        _ => Outcome::failed("`changed` in the output must be yes or no").with(ran.changes),
+        _ => Outcome::failed("`changed` in the output must be yes or no")
+            .with_changes(executed.changes),
     }
 }

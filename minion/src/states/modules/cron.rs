@@ -1,4 +1,4 @@
-//! `cron.present` and `absent`
+//! The `cron.present` and `cron.absent` states.
 
 use anyhow::{Result, ensure};
 use brine_wire::value::{Map, json};
@@ -8,7 +8,7 @@ use crate::functions::which;
 use crate::states::{Context, Outcome, State, StateFunction};
 use crate::system::accounts::{AccountName, users};
 use crate::system::crontab::{
-    Comment, Crontab, Edit, Identity, Line, Schedule, Special, Time, Wanted,
+    Comment, Crontab, Edit, Identity, JobSpec, Line, Schedule, Special, Time,
 };
 
 pub(super) const STATES: &[StateFunction] =
@@ -32,17 +32,20 @@ struct Present {
 
 impl State for Present {
     const NAME: &str = "cron.present";
-    const HELP: &str = "Has a user's crontab run a command.";
+    const HELP: &str = "Adds or updates a job in a user's crontab.";
 
     fn check(&self) -> Result<()> {
         let has_time = self.times().iter().flatten().any(|time| &**time != "*");
-        ensure!(self.special.is_none() || !has_time, "`special` cannot go with another time");
+        ensure!(
+            self.special.is_none() || !has_time,
+            "`special` cannot be combined with another time"
+        );
         Ok(())
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let times = Schedule::Fields(self.times());
-        let wanted = Wanted {
+        let wanted = JobSpec {
             identity: identity(&self.name, self.identifier.as_ref()),
             schedule: self.special.map_or(times, Schedule::Special),
             comment: self.comment,
@@ -64,7 +67,7 @@ struct Absent {
     user: Option<AccountName>,
     identifier: Option<Line>,
     special: Option<Special>,
-    // These do not identify a job. They are taken so that `present` can be changed to `absent`.
+    // These do not identify a job. They are accepted so that `present` can be changed to `absent`.
     #[serde(rename = "minute")]
     _minute: Option<Time>,
     #[serde(rename = "hour")]
@@ -89,7 +92,7 @@ impl State for Absent {
     }
 }
 
-/// The identifier is the command unless it is given, and `False` is Salt's word for not given.
+/// The identifier defaults to the command. Salt uses `False` to mean that none is given.
 fn identity<'a>(command: &'a Line, identifier: Option<&'a Line>) -> Identity<'a> {
     let given = identifier.filter(|it| !it.eq_ignore_ascii_case("false"));
     Identity { command, identifier: given.or(Some(command)) }
@@ -102,12 +105,15 @@ fn edit(
     edit: impl Fn(&mut Crontab) -> Edit,
 ) -> Result<Outcome> {
     let (user, name) = (user.map_or_else(|| "root".to_owned().try_into(), Ok)?, name.trim());
-    // Without the user or cron itself there is no job. In test mode they may be yet to come.
+    // If the user or cron does not exist, there is no job. In test mode an earlier state may still
+    // add them.
     let has_crontab = users::find(&user)?.is_some() && which("crontab".as_ref()).is_some();
     let edit = match edit(&mut Crontab::default()) {
-        of_nothing if !has_crontab && (context.test || of_nothing == Edit::Absent) => of_nothing,
-        _ if context.test => edit(&mut Crontab::read(context.work, &user)?),
-        _ => Crontab::edit(context.work, &user, edit)?,
+        on_empty_crontab if !has_crontab && (context.test || on_empty_crontab == Edit::Absent) => {
+            on_empty_crontab
+        }
+        _ if context.test => edit(&mut Crontab::read(context.exec_ctx, &user)?),
+        _ => Crontab::edit(context.exec_ctx, &user, edit)?,
     };
     let done = match edit {
         Edit::Present => return Ok(Outcome::unchanged(format!("Cron {name} already present"))),
@@ -117,7 +123,7 @@ fn edit(
         Edit::Removed => "removed",
     };
     Ok(match context.test {
-        true => Outcome::would(format!("Cron {name} is set to be {done}"), Map::new()),
+        true => Outcome::would_change(format!("Cron {name} is set to be {done}"), Map::new()),
         false => Outcome::changed(format!("Cron {name} was {done}"), json!({(&*user): name})),
     })
 }

@@ -1,4 +1,4 @@
-//! `event.*`: an event for the masters, by way of the outbox.
+//! The `event` states, which send an event to the masters through the outbox.
 
 use anyhow::{Result, ensure};
 use brine_wire::value::{Map, json};
@@ -10,7 +10,7 @@ use crate::states::{Context, Outcome, State, StateFunction};
 pub(super) const STATES: &[StateFunction] =
     &[StateFunction::of::<SendEvent>(), StateFunction::of::<Wait>()];
 
-/// It takes any argument, since the function adds those that it does not know to the data.
+/// Accepts any argument, because the function adds unknown ones to the event's data.
 #[derive(Deserialize)]
 #[serde(transparent)]
 struct SendEvent(Map);
@@ -26,11 +26,14 @@ impl State for SendEvent {
         let is_shown = arguments.remove("show_changed").is_none_or(|shown| shown != false);
         let changes = is_shown.then(|| json!({"tag": tag, "data": arguments.get("data")}));
         if context.test {
-            return Ok(Outcome::would("Event would have been fired", changes));
+            return Ok(Outcome::would_change("Event would have been fired", changes));
         }
-        ensure!(!context.work.host.is_local(), "--local uses no master, so no event was sent");
-        // One that is queued will be delivered. To fail would have `retry` send it twice.
-        Ok(match context.work.call_with("event.send", [tag], arguments)?.retcode {
+        ensure!(
+            !context.exec_ctx.call_ctx.is_local(),
+            "--local uses no master, so no event was sent"
+        );
+        // A queued event will be delivered. Failing here would make `retry` send it twice.
+        Ok(match context.exec_ctx.call_with("event.send", [tag], arguments)?.retcode {
             0 => Outcome::changed("Event fired", changes),
             _ => Outcome::changed("Event queued, since no master has answered yet", changes),
         })
@@ -40,5 +43,5 @@ impl State for SendEvent {
 waiting!(
     Wait(SendEvent),
     "event.wait",
-    "Is event.send, but only when a state that it watches has changed."
+    "Like event.send, but runs only when a watched state has changed."
 );

@@ -1,4 +1,4 @@
-//! `grains.*`: a grain in the grains file.
+//! The `grains` states, which set grains in the grains file.
 
 use anyhow::{Result, bail};
 use brine_common::config::OneOrMany;
@@ -23,24 +23,29 @@ struct Present {
 
 impl State for Present {
     const NAME: &str = "grains.present";
-    const HELP: &str = "Gives a grain, or a part such as `a:b`, a value. To replace a list or a map needs `force`.";
+    const HELP: &str =
+        "Sets a grain, or a nested key such as `a:b`. Replacing a list or a map needs `force`.";
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let Self { name, value, delimiter, force } = self;
         match find(&context.grains()?, &name, delimiter.as_deref()) {
             Some(old) if *old == value => Ok(Outcome::unchanged("Grain is already set")),
-            Some(_) if context.test => Ok(Outcome::would(
+            Some(_) if context.test => Ok(Outcome::would_change(
                 format!("Grain {name} is set to be changed"),
                 json!({"changed": {(&name): value}}),
             )),
-            None if context.test => {
-                Ok(Outcome::would(format!("Grain {name} is set to be added"), json!({"new": name})))
-            }
+            None if context.test => Ok(Outcome::would_change(
+                format!("Grain {name} is set to be added"),
+                json!({"new": name}),
+            )),
             _ => {
                 let options =
                     [("force".into(), force.into()), ("delimiter".into(), delimiter.into())];
-                let mut answer =
-                    context.work.call_with("grains.set", [name.clone().into(), value], options)?;
+                let mut answer = context.exec_ctx.call_with(
+                    "grains.set",
+                    [name.clone().into(), value],
+                    options,
+                )?;
                 Ok(Outcome::changed(format!("Set grain {name}"), answer.value["changes"].take()))
             }
         }

@@ -1,4 +1,4 @@
-//! `group.present` and `absent`
+//! The `group.present` and `group.absent` states.
 
 use std::collections::BTreeSet;
 
@@ -30,18 +30,18 @@ struct Present {
 enum Change<'a> {
     Gid(u32),
     Members(&'a [AccountName]),
-    /// Whether the user is to be in it.
+    /// Adds the user if true, and removes it if false.
     Member(&'a AccountName, bool),
 }
 
 impl State for Present {
     const NAME: &str = "group.present";
-    const HELP: &str = "Adds a group, or gives it the number and the members that are named.";
+    const HELP: &str = "Adds a group, or sets its gid and members.";
 
     fn check(&self) -> Result<()> {
         ensure!(
             self.members.is_none() || (self.addusers.is_empty() && self.delusers.is_empty()),
-            "`members` cannot go with `addusers` or `delusers`"
+            "`members` cannot be combined with `addusers` or `delusers`"
         );
         let in_both = self.addusers.iter().any(|user| self.delusers.contains(user));
         ensure!(!in_both, "a user cannot be in both `addusers` and `delusers`");
@@ -49,35 +49,38 @@ impl State for Present {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let (name, work) = (&self.name, context.work);
+        let (name, exec_ctx) = (&self.name, context.exec_ctx);
         let is_new = groups::find(name)?.is_none();
         if is_new && context.test {
-            return Ok(Outcome::would(format!("Group {name} set to be added"), Map::new()));
+            return Ok(Outcome::would_change(format!("Group {name} set to be added"), Map::new()));
         } else if is_new {
-            groups::add(work, name, self.gid, self.system, self.non_unique)?;
+            groups::add(exec_ctx, name, self.gid, self.system, self.non_unique)?;
         }
         let changes = self.changes()?;
         let listed = Vec::from_iter(changes.iter().map(Change::describe)).join(", ");
         if changes.is_empty() && !is_new {
             return Ok(Outcome::unchanged(format!("Group {name} is present and up to date")));
         } else if context.test {
-            return Ok(Outcome::would(format!("Group {name} would change: {listed}"), Map::new()));
+            return Ok(Outcome::would_change(
+                format!("Group {name} would change: {listed}"),
+                Map::new(),
+            ));
         }
         let before = groups::info(name)?;
-        let ended = changes.iter().try_for_each(|change| match *change {
-            Change::Gid(gid) => groups::set_gid(work, name, gid, self.non_unique),
-            Change::Members(members) => groups::set_members(work, name, members),
-            Change::Member(user, is_in) => groups::set_member(work, name, user, is_in),
+        let result = changes.iter().try_for_each(|change| match *change {
+            Change::Gid(gid) => groups::set_gid(exec_ctx, name, gid, self.non_unique),
+            Change::Members(members) => groups::set_members(exec_ctx, name, members),
+            Change::Member(user, is_member) => groups::set_member(exec_ctx, name, user, is_member),
         });
         let after = groups::info(name)?;
-        Ok(match ended {
+        Ok(match result {
             Ok(()) if is_new => Outcome::changed(format!("New group {name} created"), after),
             Ok(()) => Outcome::changed(
                 format!("Updated group {name}: {listed}"),
                 json!({"Final": "All changes applied successfully"}),
             ),
             Err(error) if !is_new && after == before => return Err(error),
-            Err(error) => Outcome::failed(format!("{error:#}")).with(after),
+            Err(error) => Outcome::failed(format!("{error:#}")).with_changes(after),
         })
     }
 }
@@ -86,14 +89,14 @@ impl Present {
     fn changes(&self) -> Result<Vec<Change<'_>>> {
         let group =
             groups::find(&self.name)?.context("the name service does not show the group")?;
-        let had = BTreeSet::from_iter(group.mem.iter().map(String::as_str));
+        let current = BTreeSet::from_iter(group.mem.iter().map(String::as_str));
         let gid = self.gid.filter(|gid| *gid != group.gid.as_raw());
-        let differ = |members: &&[AccountName]| had != members.iter().map(|it| &**it).collect();
+        let differ = |members: &&[AccountName]| current != members.iter().map(|it| &**it).collect();
         let members = self.members.as_deref().filter(differ);
         let added = self.addusers.iter().map(|user| (user, true));
         let single = added.chain(self.delusers.iter().map(|user| (user, false)));
-        let single = single.filter(|(user, is_in)| had.contains(&***user) != *is_in);
-        let single = single.map(|(user, is_in)| Change::Member(user, is_in));
+        let single = single.filter(|(user, is_member)| current.contains(&***user) != *is_member);
+        let single = single.map(|(user, is_member)| Change::Member(user, is_member));
         let whole = gid.map(Change::Gid).into_iter().chain(members.map(Change::Members));
         Ok(whole.chain(single).collect())
     }
@@ -126,9 +129,12 @@ impl State for Absent {
         if groups::find(name)?.is_none() {
             return Ok(Outcome::unchanged(format!("Group {name} is not present")));
         } else if context.test {
-            return Ok(Outcome::would(format!("Group {name} is set for removal"), Map::new()));
+            return Ok(Outcome::would_change(
+                format!("Group {name} is set for removal"),
+                Map::new(),
+            ));
         }
-        groups::delete(context.work, name)?;
+        groups::delete(context.exec_ctx, name)?;
         Ok(Outcome::changed(format!("Removed group {name}"), json!({(&**name): ""})))
     }
 }

@@ -1,4 +1,4 @@
-//! The state functions, a file for each module.
+//! The state functions, with one file for each state module.
 
 mod cmd;
 mod cron;
@@ -17,7 +17,7 @@ mod user;
 
 use anyhow::{Result, anyhow};
 use brine_common::spelling;
-pub(super) use file::ensure_other_sources;
+pub(super) use file::ensure_no_self_source;
 pub(super) use module::called_functions;
 
 use super::StateFunction;
@@ -52,7 +52,8 @@ pub(super) fn find(name: &str) -> Result<&'static StateFunction> {
     })
 }
 
-/// Declares a state that does nothing by itself, and what another does when it is told of a change.
+/// Declares a `wait` state, which does nothing when applied, and runs another state when a watched
+/// state changes.
 macro_rules! waiting {
     ($type:ident($other:ty), $name:literal, $help:literal) => {
         #[derive(serde::Deserialize)]

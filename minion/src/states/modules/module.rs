@@ -1,4 +1,4 @@
-//! `module.*`: one of the minion's functions as a state.
+//! The `module` states, which call an execution function.
 
 use anyhow::{Result, bail, ensure};
 use brine_common::python;
@@ -18,8 +18,8 @@ pub(super) const STATES: &[StateFunction] =
 struct Run(Map);
 
 #[derive(Default)]
-struct Planned {
-    /// Its key in the changes.
+struct PlannedCall {
+    /// The key of the call's result in the changes.
     key: String,
     function: String,
     args: Vec<Value>,
@@ -36,12 +36,12 @@ impl State for Run {
         calls.iter().try_for_each(|call| functions::find(&call.function).map(drop))?;
         let names = Vec::from_iter(calls.iter().map(|call| call.function.as_str())).join(", ");
         if context.test {
-            return Ok(Outcome::would(format!("{names} would be called"), Value::Null));
+            return Ok(Outcome::would_change(format!("{names} would be called"), Value::Null));
         }
         let (mut outcome, mut failures) =
             (Outcome::unchanged(format!("{names} was called")), Vec::new());
-        for Planned { key, function, args, kwargs } in calls {
-            match context.work.call_with(&function, args, kwargs) {
+        for PlannedCall { key, function, args, kwargs } in calls {
+            match context.exec_ctx.call_with(&function, args, kwargs) {
                 Err(error) => failures.push(format!("{function} failed: {error:#}")),
                 Ok(answer) => {
                     let has_failed = is_failure(&function, &answer);
@@ -58,7 +58,7 @@ impl State for Run {
         Ok(if failures.is_empty() {
             outcome
         } else {
-            Outcome::failed(failures.join("\n")).with(outcome.changes)
+            Outcome::failed(failures.join("\n")).with_changes(outcome.changes)
         })
     }
 
@@ -70,21 +70,24 @@ impl State for Run {
 waiting!(
     Wait(Run),
     "module.wait",
-    "Is module.run, but only when a state that it watches has changed."
+    "Like module.run, but runs only when a watched state has changed."
 );
 
 impl Run {
-    fn calls(&self) -> Result<Vec<Planned>> {
+    fn calls(&self) -> Result<Vec<PlannedCall>> {
         if !self.0.keys().any(|key| key.contains('.')) {
-            return Ok(vec![self.older_form()?]);
+            return Ok(vec![self.legacy_call()?]);
         }
         let call = |(key, given): (&Key, &Value)| {
             ensure!(
                 key.contains('.'),
                 "the argument `{key}` is not supported; put it under its function"
             );
-            let mut call =
-                Planned { key: key.to_string(), function: function_of(key), ..Planned::default() };
+            let mut call = PlannedCall {
+                key: key.to_string(),
+                function: function_of(key),
+                ..PlannedCall::default()
+            };
             for line in given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice) {
                 match line {
                     Value::Object(named) => call.kwargs.extend(named.clone()),
@@ -97,9 +100,10 @@ impl Run {
         self.0.iter().filter(|(key, _)| *key != "name").map(call).collect()
     }
 
-    /// An argument whose name a state has for itself is written with `m_` before it.
-    fn older_form(&self) -> Result<Planned> {
-        let mut call = Planned { key: "ret".into(), ..Planned::default() };
+    /// Parses the legacy syntax, where an argument whose name is reserved by states is prefixed
+    /// with `m_`.
+    fn legacy_call(&self) -> Result<PlannedCall> {
+        let mut call = PlannedCall { key: "ret".into(), ..PlannedCall::default() };
         for (key, value) in self.0.clone() {
             match (key.as_str(), value) {
                 ("name", name) => call.function = python::text(&name),
@@ -128,19 +132,20 @@ pub(in crate::states) fn called_functions(chunk: &Chunk) -> Vec<String> {
     }
 }
 
-/// `test.echo:1` and `test.echo:2` call one function twice.
+/// Strips the suffix that lets a state call one function twice, as in `test.echo:1` and
+/// `test.echo:2`.
 fn function_of(key: &str) -> String {
     key.split(':').next().unwrap_or_default().into()
 }
 
-/// As in Salt, the status of a command counts only where it is part of the answer.
+/// As in Salt, a command's exit status counts only if it is part of the returned value.
 fn is_failure(function: &str, Return { value, retcode }: &Return) -> bool {
-    fn says_so(value: &Value) -> bool {
+    fn reports_failure(value: &Value) -> bool {
         value.as_object().into_iter().flatten().any(|(key, value)| {
             key == "result" && *value == false
                 || key == "retcode" && python::is_true(value)
-                || says_so(value)
+                || reports_failure(value)
         })
     }
-    *value == false || says_so(value) || *retcode != 0 && !function.starts_with("cmd.")
+    *value == false || reports_failure(value) || *retcode != 0 && !function.starts_with("cmd.")
 }

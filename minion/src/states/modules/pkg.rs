@@ -1,4 +1,4 @@
-//! `pkg.installed`, `latest`, `removed` and `purged`
+//! The `pkg.installed`, `pkg.latest`, `pkg.removed` and `pkg.purged` states.
 
 use std::path::Path;
 use std::time::Duration;
@@ -10,8 +10,8 @@ use serde::Deserialize;
 use crate::states::{Context, Outcome, State, StateFunction};
 use crate::system::download::{download, save};
 use crate::system::packages::{
-    Effect, Inventory, Listed, Options, Packages, Plan, Presence, Refreshed, Release, Version,
-    Wish, packages,
+    ActionResult, InstallStatus, Inventory, Options, PackageItem, PackageManager, PackageSpec,
+    Plan, RefreshResult, Release, VersionSpec, packages,
 };
 
 pub(super) const STATES: &[StateFunction] = &[
@@ -21,25 +21,29 @@ pub(super) const STATES: &[StateFunction] = &[
     StateFunction::of::<Remove<true>>(),
 ];
 
-/// The mark of a run that has fetched the lists of packages.
+/// The once-per-run flag for refreshing the package lists.
 pub(super) const REFRESHED: &str = "pkg.refresh_db";
 
-/// Fetches the lists if `wanted` says so, or else if this run has not tried to. Test mode never does.
+/// Refreshes the package lists if `wanted` is true, or if it is unset and this run has not tried
+/// yet. Test mode never refreshes.
 pub(super) fn refresh(
     context: &Context<'_>,
     wanted: Option<bool>,
-    valid: Duration,
-) -> Result<Refreshed> {
-    if context.test || wanted == Some(false) || !(context.mark(REFRESHED) || wanted == Some(true)) {
-        return Ok(Refreshed::default());
+    max_age: Duration,
+) -> Result<RefreshResult> {
+    if context.test
+        || wanted == Some(false)
+        || !(context.set_once(REFRESHED) || wanted == Some(true))
+    {
+        return Ok(RefreshResult::default());
     }
-    packages(context.work)?.refresh(valid)
+    packages(context.exec_ctx)?.refresh(max_age)
 }
 
-/// Puts what a URL names into a file. A `salt://` file comes from the run's own commit.
+/// Downloads a URL to a file. A `salt://` file comes from the run's pinned commit.
 pub(super) fn fetch(context: &Context<'_>, url: &str, file: &Path) -> Result<()> {
     if !url.starts_with("salt://") {
-        return download(context.work, url, file);
+        return download(context.exec_ctx, url, file);
     }
     save(&context.file(url)?.with_context(|| format!("there is no file {url}"))?, file)
 }
@@ -48,8 +52,8 @@ pub(super) fn fetch(context: &Context<'_>, url: &str, file: &Path) -> Result<()>
 struct Install<const LATEST: bool> {
     name: String,
     version: Option<String>,
-    pkgs: Option<Vec<Listed>>,
-    sources: Option<Vec<Listed>>,
+    pkgs: Option<Vec<PackageItem>>,
+    sources: Option<Vec<PackageItem>>,
     refresh: Option<bool>,
     #[serde(default)]
     cache_valid_time: u64,
@@ -80,14 +84,14 @@ impl<const LATEST: bool> State for Install<LATEST> {
 
     fn check(&self) -> Result<()> {
         ensure!(self.ignore_epoch != Some(false), "`ignore_epoch` cannot be false; name the epoch");
-        self.wishes().map(drop)
+        self.specs().map(drop)
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let packages = packages(context.work)?;
+        let packages = packages(context.exec_ctx)?;
         let inventory = packages.inventory()?;
-        let mut wishes = packages.canonical_wishes(self.wishes()?, &inventory)?;
-        wishes.retain(|wish| !self.only_upgrade || inventory.version(&wish.name).is_some());
+        let mut specs = packages.canonical_specs(self.specs()?, &inventory)?;
+        specs.retain(|spec| !self.only_upgrade || inventory.version(&spec.name).is_some());
         let options = Options {
             fromrepo: self.fromrepo.clone(),
             skip_verify: self.skip_verify,
@@ -97,29 +101,29 @@ impl<const LATEST: bool> State for Install<LATEST> {
             hold: self.hold == Some(true),
         };
         let fetch = |url: &str, file: &Path| fetch(context, url, file);
-        let valid = Duration::from_secs(self.cache_valid_time);
-        let refresh = || refresh(context, self.refresh, valid).map(drop);
-        let plan = Plan::new(&mut wishes, (&*packages, &inventory), &options, &fetch, refresh)?;
+        let max_age = Duration::from_secs(self.cache_valid_time);
+        let refresh = || refresh(context, self.refresh, max_age).map(drop);
+        let plan = Plan::new(&mut specs, (&*packages, &inventory), &options, &fetch, refresh)?;
         for step in plan.steps.iter().filter(|_| self.update_holds == Some(false)) {
             let name = &step.name;
             ensure!(!inventory.is_held(name), "{name} is held, and `update_holds` is false");
         }
-        let outcome = if plan.steps.is_empty() && plan.lacking.is_empty() {
+        let outcome = if plan.steps.is_empty() && plan.unavailable.is_empty() {
             Outcome::unchanged(match LATEST {
                 true => "All specified packages are up to date",
                 false => "All specified packages are already installed",
             })
         } else if context.test {
-            foresee(&plan, &inventory)
+            test_outcome(&plan, &inventory)
         } else {
-            plan.ensure_whole()?;
+            plan.ensure_all_available()?;
             let names =
                 list(plan.steps.iter().map(|step| format!("{}={}", step.name, step.version)));
             report(packages.install_all(&plan.steps, &options)?, format!("Installed: {names}"))
         };
         match self.hold {
             Some(held) if outcome.result != Some(false) => {
-                hold(outcome, &wishes, held, (&*packages, &inventory), context.test)
+                hold(outcome, &specs, held, (&*packages, &inventory), context.test)
             }
             _ => Ok(outcome),
         }
@@ -127,50 +131,51 @@ impl<const LATEST: bool> State for Install<LATEST> {
 }
 
 impl<const LATEST: bool> Install<LATEST> {
-    fn wishes(&self) -> Result<Vec<Wish>> {
+    fn specs(&self) -> Result<Vec<PackageSpec>> {
         let Self { name, version, pkgs, sources, .. } = self;
-        let mut wishes =
-            Wish::all(Some(name), version.as_deref(), pkgs.as_deref(), sources.as_deref())?;
-        for Wish { version, .. } in &mut wishes {
+        let mut specs =
+            PackageSpec::all(Some(name), version.as_deref(), pkgs.as_deref(), sources.as_deref())?;
+        for PackageSpec { version, .. } in &mut specs {
             if LATEST {
                 ensure!(
-                    matches!(version, Version::Any | Version::Latest),
+                    matches!(version, VersionSpec::Any | VersionSpec::Latest),
                     "a `version` and `sources` are for pkg.installed"
                 );
-                *version = Version::Latest;
+                *version = VersionSpec::Latest;
             } else if self.allow_updates {
                 version.allow_updates();
             }
         }
-        Ok(wishes)
+        Ok(specs)
     }
 }
 
-/// A package that the lists lack is no failure yet: a real run would fetch them, perhaps from a
-/// repository that it has added.
-fn foresee(plan: &Plan, inventory: &Inventory) -> Outcome {
+/// The outcome in test mode. A package missing from the lists is not yet a failure: a real run
+/// would refresh them, perhaps after adding a repository.
+fn test_outcome(plan: &Plan, inventory: &Inventory) -> Outcome {
     let known = plan.steps.iter().map(|step| (&step.name, step.version.as_str()));
-    let all = known.chain(plan.lacking.iter().map(|(name, _)| (name, "installed")));
+    let all = known.chain(plan.unavailable.iter().map(|(name, _)| (name, "installed")));
     let changes = Map::from_iter(all.map(|(name, new)| {
         (name.to_string(), json!({"old": inventory.version(name).unwrap_or(""), "new": new}))
     }));
     let mut comment = format!("These packages would be installed: {}", list(changes.keys()));
-    for (name, why) in &plan.lacking {
-        comment += &format!("\n{name}: by the lists as they are now, {why}");
+    for (name, why) in &plan.unavailable {
+        comment += &format!("\n{name}: according to the current package lists, {why}");
     }
-    Outcome::would(comment, changes)
+    Outcome::would_change(comment, changes)
 }
 
-/// `before` is from before the installation, which holds the packages that it brings.
+/// Holds or releases packages. `before` is the inventory before the installation, which itself
+/// holds the packages that it installs.
 fn hold(
     mut outcome: Outcome,
-    wishes: &[Wish],
+    specs: &[PackageSpec],
     held: bool,
-    (packages, before): (&dyn Packages, &Inventory),
+    (packages, before): (&dyn PackageManager, &Inventory),
     test: bool,
 ) -> Result<Outcome> {
     let inventory = packages.inventory()?;
-    let names = wishes.iter().map(|wish| &*wish.name);
+    let names = specs.iter().map(|spec| &*spec.name);
     let pending = Vec::from_iter(names.clone().filter(|name| inventory.is_held(name) != held));
     let names =
         Vec::from_iter(names.filter(|it| pending.contains(it) || before.is_held(it) != held));
@@ -182,7 +187,7 @@ fn hold(
     if test {
         outcome.result = None;
     } else if let Err(error) = packages.hold(&pending, held) {
-        return Ok(Outcome::failed(format!("{error:#}")).with(outcome.changes));
+        return Ok(Outcome::failed(format!("{error:#}")).with_changes(outcome.changes));
     }
     outcome.comment +=
         &format!("\n{} {done}: {}", if test { "To be" } else { "Now" }, list(&names));
@@ -196,8 +201,8 @@ fn hold(
 struct Remove<const PURGE: bool> {
     name: String,
     version: Option<String>,
-    pkgs: Option<Vec<Listed>>,
-    /// Removing needs no lists.
+    pkgs: Option<Vec<PackageItem>>,
+    /// Ignored: removal does not need the package lists.
     #[serde(rename = "refresh")]
     _refresh: Option<bool>,
 }
@@ -205,31 +210,33 @@ struct Remove<const PURGE: bool> {
 impl<const PURGE: bool> State for Remove<PURGE> {
     const NAME: &'static str = if PURGE { "pkg.purged" } else { "pkg.removed" };
     const HELP: &'static str = match PURGE {
-        true => "Removes packages with their settings.",
-        false => "Removes packages, and leaves their settings.",
+        true => "Removes packages with their configuration files.",
+        false => "Removes packages, and leaves their configuration files.",
     };
 
     fn check(&self) -> Result<()> {
-        let is_latest = |wish: &Wish| matches!(wish.version, Version::Latest);
-        ensure!(!self.wishes()?.iter().any(is_latest), "the `version` cannot be `latest`");
+        let is_latest = |spec: &PackageSpec| matches!(spec.version, VersionSpec::Latest);
+        ensure!(!self.specs()?.iter().any(is_latest), "the `version` cannot be `latest`");
         Ok(())
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let packages = packages(context.work)?;
+        let packages = packages(context.exec_ctx)?;
         let inventory = packages.inventory()?;
-        let is_meant = |wish: &Wish| {
-            let had = inventory.0.get(&*wish.name);
-            had.is_some_and(|had| wish.version.admits(&had.version, &*packages))
+        let is_match = |spec: &PackageSpec| {
+            let installed = inventory.0.get(&*spec.name);
+            installed.is_some_and(|installed| spec.version.matches(&installed.version, &*packages))
         };
-        let meant =
-            packages.canonical_wishes(self.wishes()?, &inventory)?.into_iter().filter(is_meant);
-        let names = inventory.removable(meant.map(|wish| wish.name).collect(), PURGE);
+        let matching =
+            packages.canonical_specs(self.specs()?, &inventory)?.into_iter().filter(is_match);
+        let names = inventory.removable(matching.map(|spec| spec.name).collect(), PURGE);
         for name in &names {
-            let is_residue =
-                inventory.0.get(&**name).is_some_and(|it| it.presence == Presence::Residue);
+            let is_config_only = inventory
+                .0
+                .get(&**name)
+                .is_some_and(|it| it.install_status == InstallStatus::ConfigFiles);
             ensure!(
-                is_residue || !inventory.is_held(name),
+                is_config_only || !inventory.is_held(name),
                 "{name} is held; release it first, with `hold: False` in pkg.installed"
             );
         }
@@ -239,7 +246,7 @@ impl<const PURGE: bool> State for Remove<PURGE> {
         } else if context.test {
             let changes = names.iter().map(|it| (it.to_string(), json!({"old": "", "new": done})));
             let comment = format!("These packages would be {done}: {}", list(&names));
-            Outcome::would(comment, Value::from_iter(changes))
+            Outcome::would_change(comment, Value::from_iter(changes))
         } else {
             let comment = format!("These packages were {done}: {}", list(&names));
             report(packages.uninstall(&names, PURGE)?, comment)
@@ -248,13 +255,13 @@ impl<const PURGE: bool> State for Remove<PURGE> {
 }
 
 impl<const PURGE: bool> Remove<PURGE> {
-    fn wishes(&self) -> Result<Vec<Wish>> {
-        Wish::all(Some(&self.name), self.version.as_deref(), self.pkgs.as_deref(), None)
+    fn specs(&self) -> Result<Vec<PackageSpec>> {
+        PackageSpec::all(Some(&self.name), self.version.as_deref(), self.pkgs.as_deref(), None)
     }
 }
 
-fn report(Effect { changes, ended }: Effect, success: String) -> Outcome {
-    Outcome::after(ended, success, changes)
+fn report(ActionResult { changes, result }: ActionResult, success: String) -> Outcome {
+    Outcome::from_result(result, success, changes)
 }
 
 fn list(items: impl IntoIterator<Item = impl ToString>) -> String {

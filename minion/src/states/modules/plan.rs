@@ -6,14 +6,14 @@ use anyhow::{Result, ensure};
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use crate::functions::Work;
+use crate::functions::BlockingContext;
 use crate::states::{Context, Outcome, State, StateFunction};
 
 pub(super) const STATES: &[StateFunction] = &[StateFunction::of::<Ready>()];
 
-const SECONDS: u32 = 300;
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const DEFAULT_TIMEOUT_SECONDS: u32 = 300;
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize)]
 struct Ready {
@@ -38,40 +38,41 @@ impl State for Ready {
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         ensure!(
-            !context.work.host.is_local(),
+            !context.exec_ctx.call_ctx.is_local(),
             "only a master knows the plans, and --local uses none"
         );
-        let (began, seconds) = (Instant::now(), self.timeout.unwrap_or(SECONDS));
+        let (started, seconds) = (Instant::now(), self.timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS));
         loop {
-            // A master that does not answer now may do so before the time is up.
-            let obstacle = match self.standing(context.work) {
-                Ok((true, standing)) => return Ok(Outcome::unchanged(standing)),
-                Ok((false, standing)) => standing,
+            // Keep polling after an error: a master may answer before the timeout.
+            let reason = match self.status(context.exec_ctx) {
+                Ok((true, status)) => return Ok(Outcome::unchanged(status)),
+                Ok((false, status)) => status,
                 Err(error) => format!("{error:#}"),
             };
-            let left = Duration::from_secs(seconds.into()).saturating_sub(began.elapsed());
+            let remaining = Duration::from_secs(seconds.into()).saturating_sub(started.elapsed());
             if context.test {
-                return Ok(Outcome::would(
-                    format!("Would wait up to {seconds} s: {obstacle}"),
+                return Ok(Outcome::would_change(
+                    format!("Would wait up to {seconds} s: {reason}"),
                     Value::Null,
                 ));
             }
-            ensure!(!left.is_zero(), "The plan is not ready after {seconds} s: {obstacle}");
-            context
-                .work
-                .sleep((began.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(left))?;
+            ensure!(!remaining.is_zero(), "The plan is not ready after {seconds} s: {reason}");
+            context.exec_ctx.sleep(
+                (started.elapsed() / 4).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL).min(remaining),
+            )?;
         }
     }
 }
 
 impl Ready {
-    /// Whether the plan is ready, and how it stands.
-    fn standing(&self, work: &Work) -> Result<(bool, String)> {
-        let ask =
-            |function| anyhow::Ok(work.call_with(function, [self.name.as_str().into()], [])?.value);
-        let (joined, planned) = (ask("plan.joined_units")?, ask("plan.planned_units")?);
+    /// Returns whether the plan is ready, and a description of its progress.
+    fn status(&self, exec_ctx: &BlockingContext) -> Result<(bool, String)> {
+        let call = |function| {
+            anyhow::Ok(exec_ctx.call_with(function, [self.name.as_str().into()], [])?.value)
+        };
+        let (joined, planned) = (call("plan.joined_units")?, call("plan.planned_units")?);
         let is_ready = match self.until {
-            Until::Quorum => ask("plan.has_quorum")? == true,
+            Until::Quorum => call("plan.has_quorum")? == true,
             Until::Complete => joined.as_u64() >= planned.as_u64(),
         };
         Ok((is_ready, format!("{joined} of {planned} units have joined {}", self.name)))

@@ -1,4 +1,5 @@
-//! `test.*`: states that touch nothing, to hold requisites or to try a tree.
+//! The `test` states, which change nothing. They are used to hold requisites or to test a state
+//! tree.
 
 use anyhow::{Result, ensure};
 use brine_common::config::OneOrMany;
@@ -18,7 +19,7 @@ pub(super) const STATES: &[StateFunction] = &[
     StateFunction::of::<SucceedWithoutChanges>(),
 ];
 
-/// Declares a state with its own arguments, and what it does.
+/// Declares a state with its arguments and its `apply` body.
 macro_rules! state {
     ($type:ident $body:tt, $name:literal, $help:literal, $apply:expr) => {
         #[derive(Deserialize)]
@@ -85,7 +86,7 @@ state!(
         #[serde(default)] allow_test_mode_failure: bool,
     },
     "test.configurable_test_state",
-    "Gives the `result`, `changes`, `comment` and `warnings` that it is told to.",
+    "Returns the given `result`, `changes`, `comment` and `warnings`.",
     |it, context| {
         let (succeeds, changes) = (it.result.unwrap_or(true), it.changes.unwrap_or(true));
         let is_forecast = context.test && (succeeds || !it.allow_test_mode_failure);
@@ -107,14 +108,14 @@ state!(
     "test.check_pillar",
     "Fails unless the pillar has these keys, each with a value of that kind.",
     |it, context| {
-        let mut faults = Vec::new();
+        let mut problems = Vec::new();
         let mut check = |OneOrMany(keys), kind, fits: fn(&Value) -> bool| {
             for key in keys {
                 let key: String = key;
                 match context.pillar_at(&key, None) {
-                    Err(error) => faults.push(format!("The pillar's `{key}` cannot be read: {error}.")),
-                    Ok(None) => faults.push(format!("The pillar has no `{key}`.")),
-                    Ok(Some(value)) if !fits(&value) => faults.push(format!("The pillar's `{key}` is not {kind}.")),
+                    Err(error) => problems.push(format!("The pillar's `{key}` cannot be read: {error}.")),
+                    Ok(None) => problems.push(format!("The pillar has no `{key}`.")),
+                    Ok(Some(value)) if !fits(&value) => problems.push(format!("The pillar's `{key}` is not {kind}.")),
                     Ok(Some(_)) => {}
                 }
             }
@@ -125,7 +126,7 @@ state!(
         check(it.string, "text", Value::is_string);
         check(it.listing, "a list", Value::is_array);
         check(it.dictionary, "a map", Value::is_object);
-        ensure!(faults.is_empty(), faults.join("\n"));
+        ensure!(problems.is_empty(), problems.join("\n"));
         Ok(Outcome::unchanged(""))
     }
 );

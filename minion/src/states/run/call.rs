@@ -1,28 +1,28 @@
-//! One state, from its guards to its last attempt.
+//! Runs one state: its guards, its function, `check_cmd` and retries.
 
 use anyhow::{Result, anyhow};
 use brine_common::python;
 use brine_wire::value::Map;
 
 use super::guards;
-use super::shared::Bound;
+use super::shared::BoundChunk;
 use crate::filesystem::Effects;
 use crate::states::{Context, Outcome};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
+pub(super) enum CallMode {
     Apply,
-    /// It reacts only if it neither changed anything nor failed by itself.
+    /// Applies the state, then reacts only if it neither changed anything nor failed.
     ApplyThenReact,
     React,
 }
 
-pub(super) fn call(context: Context<'_>, purpose: Purpose) -> Outcome {
-    let outcome = Bound::new(context.chunk).and_then(|bound| {
-        let context = Context { test: context.test || bound.shared.test, ..context };
-        let outcome = persist(&bound, &context, purpose);
-        if bound.shared.reload_grains {
-            context.library.pinned().forget_grains();
+pub(super) fn call(context: Context<'_>, mode: CallMode) -> Outcome {
+    let outcome = BoundChunk::new(context.chunk).and_then(|bound| {
+        let context = Context { test: context.test || bound.common.test, ..context };
+        let outcome = call_with_retry(&bound, &context, mode);
+        if bound.common.reload_grains {
+            context.loader.snapshot().invalidate_grains();
         }
         outcome
     });
@@ -30,12 +30,12 @@ pub(super) fn call(context: Context<'_>, purpose: Purpose) -> Outcome {
 }
 
 /// Makes as many attempts as `retry` allows.
-fn persist(bound: &Bound, context: &Context<'_>, purpose: Purpose) -> Result<Outcome> {
+fn call_with_retry(bound: &BoundChunk, context: &Context<'_>, mode: CallMode) -> Result<Outcome> {
     let (retry, mut earlier) =
-        (bound.shared.retry.as_ref().filter(|_| !context.test), String::new());
+        (bound.common.retry.as_ref().filter(|_| !context.test), String::new());
     let mut number = 1;
     loop {
-        let mut outcome = attempt(bound, context, purpose).unwrap_or_else(failure);
+        let mut outcome = attempt(bound, context, mode).unwrap_or_else(failure);
         let Some(retry) =
             retry.filter(|it| number < it.attempts && outcome.result != Some(it.until))
         else {
@@ -47,17 +47,17 @@ fn persist(bound: &Bound, context: &Context<'_>, purpose: Purpose) -> Result<Out
             python::repr(&outcome.result.into()),
             outcome.comment
         );
-        context.work.sleep(retry.pause())?;
+        context.exec_ctx.sleep(retry.delay())?;
         number += 1;
     }
 }
 
-fn attempt(bound: &Bound, context: &Context<'_>, purpose: Purpose) -> Result<Outcome> {
-    let mut outcome = match bound.guards.objection(context.work, context.test)? {
+fn attempt(bound: &BoundChunk, context: &Context<'_>, mode: CallMode) -> Result<Outcome> {
+    let mut outcome = match bound.guards.evaluate(context.exec_ctx, context.test)? {
         Some(skipped) => skipped,
         None => {
-            let (mut outcome, effects) = Effects::of(|| act(bound, context, purpose));
-            // A file state that fails halfway still says what it has changed.
+            let (mut outcome, effects) = Effects::capture(|| invoke(bound, context, mode));
+            // A file state that fails halfway still reports what it changed.
             if context.chunk.module == "file" && outcome.has_failed() && !outcome.has_changes() {
                 outcome.changes = effects.changes;
             }
@@ -65,9 +65,9 @@ fn attempt(bound: &Bound, context: &Context<'_>, purpose: Purpose) -> Result<Out
             outcome
         }
     };
-    // Where the function has no `check_cmd` of its own, the commands decide the result.
-    for command in &bound.shared.check_cmd.0 {
-        let (has_passed, comment) = match guards::succeeds(context.work, command, &Map::new()) {
+    // If the function has no `check_cmd` parameter, these commands decide the result.
+    for command in &bound.common.check_cmd.0 {
+        let (has_passed, comment) = match guards::succeeds(context.exec_ctx, command, &Map::new()) {
             Ok(true) => (true, "check_cmd determined the state succeeded".into()),
             Ok(false) => (false, "check_cmd determined the state failed".into()),
             Err(error) => (false, format!("`check_cmd` could not be run: {error:#}")),
@@ -80,21 +80,21 @@ fn attempt(bound: &Bound, context: &Context<'_>, purpose: Purpose) -> Result<Out
     Ok(outcome)
 }
 
-fn act(
-    Bound { function, arguments, .. }: &Bound,
+fn invoke(
+    BoundChunk { function, arguments, .. }: &BoundChunk,
     context: &Context<'_>,
-    purpose: Purpose,
+    mode: CallMode,
 ) -> Outcome {
     let react = || (function.react)(arguments, context).map(|it| it.unwrap_or_else(failure));
-    if purpose == Purpose::React {
+    if mode == CallMode::React {
         return react().unwrap_or_else(|| {
             failure(anyhow!("{} has nothing to do for `listen`", function.name))
         });
     }
     let applied = (function.apply)(arguments, context).unwrap_or_else(failure);
-    let is_due =
-        purpose == Purpose::ApplyThenReact && !applied.has_changes() && !applied.has_failed();
-    is_due.then(react).flatten().unwrap_or(applied)
+    let should_react =
+        mode == CallMode::ApplyThenReact && !applied.has_changes() && !applied.has_failed();
+    should_react.then(react).flatten().unwrap_or(applied)
 }
 
 fn failure(error: anyhow::Error) -> Outcome {

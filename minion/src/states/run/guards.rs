@@ -1,4 +1,4 @@
-//! `onlyif`, `unless` and `creates`, which are asked just before their state would run.
+//! The guards `onlyif`, `unless` and `creates`, which are evaluated just before their state runs.
 
 use std::path::Path;
 
@@ -7,11 +7,11 @@ use brine_common::python;
 use brine_wire::Call;
 use brine_wire::value::{Key, Map, Value};
 
-use crate::functions::Work;
+use crate::functions::BlockingContext;
 use crate::states::Outcome;
 use crate::states::compile::Chunk;
 
-/// The arguments of a state that its guards' commands run with.
+/// The state arguments that also apply to its guards' commands.
 pub(super) const OPTIONS: &[&str] =
     &["cwd", "env", "prepend_path", "runas", "shell", "success_retcodes", "timeout", "umask"];
 
@@ -32,25 +32,25 @@ impl Guards {
     pub(super) fn new(
         chunk: &Chunk,
         (onlyif, unless, creates): (Vec<Value>, Vec<Value>, Vec<String>),
-        left_out: &[String],
+        excluded: &[String],
     ) -> Result<Self> {
         let read = |name: &str, all: Vec<Value>| {
             all.into_iter()
-                .map(Condition::read)
+                .map(Condition::parse)
                 .collect::<Result<_>>()
                 .with_context(|| format!("in `{name}`"))
         };
-        // The `shell` of a user is theirs to log in with.
+        // In a `user` state, `shell` is the login shell.
         let is_option = |name: &Key| {
             OPTIONS.contains(&name.as_str())
-                && !left_out.iter().any(|it| name == it)
+                && !excluded.iter().any(|it| name == it)
                 && (chunk.module != "user" || name != "shell")
         };
         let options = chunk.arguments.iter().filter(|(name, _)| is_option(name));
         let options = options.filter(|(_, value)| !value.is_null());
         let options: Map = options.map(|(name, value)| (name.clone(), value.clone())).collect();
         if onlyif.iter().chain(&unless).any(Value::is_string) {
-            Work::check_shell_options(&options)?;
+            BlockingContext::check_shell_options(&options)?;
         }
         Ok(Self {
             onlyif: read("onlyif", onlyif)?,
@@ -60,7 +60,7 @@ impl Guards {
         })
     }
 
-    /// The minion's functions that they call.
+    /// The execution functions that the guards call.
     pub(in crate::states) fn functions(&self) -> impl Iterator<Item = &str> {
         self.onlyif.iter().chain(&self.unless).filter_map(|condition| match condition {
             Condition::Function { name, .. } => Some(name.as_str()),
@@ -68,24 +68,29 @@ impl Guards {
         })
     }
 
-    /// The outcome of the state if it is not to run. A condition that gives no answer is an error.
-    pub(super) fn objection(&self, work: &Work, test: bool) -> Result<Option<Outcome>> {
+    /// Returns the state's outcome if a guard skips it. A condition that cannot be evaluated is an
+    /// error.
+    pub(super) fn evaluate(
+        &self,
+        exec_ctx: &BlockingContext,
+        test: bool,
+    ) -> Result<Option<Outcome>> {
         let guards = [
             ("onlyif", &self.onlyif, false, "onlyif condition is false"),
             ("unless", &self.unless, true, "unless condition is true"),
         ];
         for (name, conditions, skips_if, why) in guards {
-            match self.all_hold(conditions, work) {
+            match self.all_hold(conditions, exec_ctx) {
                 Ok(holds) if holds == skips_if && !conditions.is_empty() => {
                     return Ok(Some(Outcome::unchanged(why)));
                 }
                 Ok(_) => {}
-                Err(error) if test && !work.meets_shell_options(&self.options) => {
+                Err(error) if test && !exec_ctx.can_satisfy_shell_options(&self.options) => {
                     let comment = format!(
                         "`{name}` cannot be run yet, and fails the state unless an earlier one \
                          changes that: {error:#}"
                     );
-                    return Ok(Some(Outcome::would(comment, Value::Null)));
+                    return Ok(Some(Outcome::would_change(comment, Value::Null)));
                 }
                 Err(error) => return Err(error.context(format!("`{name}` could not be run"))),
             }
@@ -95,9 +100,9 @@ impl Guards {
         Ok(is_created.then(|| Outcome::unchanged(format!("{} exists", self.creates.join(", ")))))
     }
 
-    fn all_hold(&self, conditions: &[Condition], work: &Work) -> Result<bool> {
+    fn all_hold(&self, conditions: &[Condition], exec_ctx: &BlockingContext) -> Result<bool> {
         for condition in conditions {
-            if !condition.holds(work, &self.options)? {
+            if !condition.holds(exec_ctx, &self.options)? {
                 return Ok(false);
             }
         }
@@ -106,7 +111,7 @@ impl Guards {
 }
 
 impl Condition {
-    fn read(written: Value) -> Result<Self> {
+    fn parse(written: Value) -> Result<Self> {
         Ok(match written {
             Value::Bool(holds) => Self::Fixed(holds),
             Value::String(command) => Self::Command(command),
@@ -123,12 +128,12 @@ impl Condition {
         })
     }
 
-    fn holds(&self, work: &Work, options: &Map) -> Result<bool> {
+    fn holds(&self, exec_ctx: &BlockingContext, options: &Map) -> Result<bool> {
         match self {
             Self::Fixed(holds) => Ok(*holds),
-            Self::Command(command) => succeeds(work, command, options),
+            Self::Command(command) => succeeds(exec_ctx, command, options),
             Self::Function { name, args, kwargs, get_return } => {
-                let answer = work.call_as_condition(&Call {
+                let answer = exec_ctx.call_as_condition(&Call {
                     function: name.clone(),
                     args: args.iter().cloned().map(Into::into).collect(),
                     kwargs: kwargs.clone().into_iter().map(|(k, v)| (k.into(), v.into())).collect(),
@@ -145,9 +150,10 @@ impl Condition {
     }
 }
 
-/// Runs a command in a shell. It is an error if that does not finish.
-pub(super) fn succeeds(work: &Work, command: &str, options: &Map) -> Result<bool> {
-    let ran = work.shell(command, options)?;
-    ran.ensure_finished()?;
-    Ok(ran.succeeded())
+/// Runs a command in a shell and returns whether it succeeded. Fails if the command does not
+/// finish.
+pub(super) fn succeeds(exec_ctx: &BlockingContext, command: &str, options: &Map) -> Result<bool> {
+    let output = exec_ctx.shell(command, options)?;
+    output.ensure_finished()?;
+    Ok(output.succeeded())
 }

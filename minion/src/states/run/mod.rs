@@ -1,7 +1,8 @@
-//! Takes a plan step by step.
+//! Executes a plan step by step.
 //!
-//! A step's requisites give a `verdict` on whether it runs. If it does, the arguments that all
-//! states have `shared` are taken off, its `guards` are asked, and its function is called.
+//! `decision` uses a step's requisites to decide whether it runs. If so, `common_args` splits off
+//! the arguments that all states accept, `guards` evaluates its conditions, and `call` calls its
+//! function.
 
 mod call;
 mod guards;
@@ -14,157 +15,173 @@ use std::time::Instant;
 
 use anyhow::Result;
 use brine_common::clock::Timestamp;
-use brine_common::terminal::neutralise;
+use brine_common::terminal::sanitize;
 use brine_common::{pillar, python};
-use brine_wire::events::tag_part;
+use brine_wire::events::escape_tag_part;
 use brine_wire::jobs::Jid;
 use brine_wire::value::{Map, Value, json};
-pub(super) use shared::{Bound, unsupported};
+pub(super) use shared::{BoundChunk, unsupported};
 
-use self::call::Purpose;
-use self::verdict::{Record, Verdict};
-use super::compile::{Chunk, Kind, Plan, Step};
-use super::library::Library;
+use self::call::CallMode;
+use self::verdict::{Decision, StepResult};
+use super::compile::{Chunk, Plan, RequisiteKind, Step};
+use super::library::SlsLoader;
 use super::{Context, Outcome};
 use crate::functions::Url;
 
-/// The most bytes of a name, which may be a whole script, that go into a tag.
-const NAME_IN_TAG: usize = 200;
+/// The maximum number of bytes of a state's name in an event tag. A name can be a whole script.
+const MAX_NAME_IN_TAG: usize = 200;
 
-/// What has been done that a run does once.
-pub(super) type Marks = RefCell<BTreeSet<&'static str>>;
+/// The once-per-run actions that have already happened.
+pub(super) type OnceFlags = RefCell<BTreeSet<&'static str>>;
 
 struct Run<'a> {
     plan: &'a Plan,
-    library: &'a Library,
-    marks: Marks,
-    records: HashMap<Step, Record>,
-    /// What is reported, in the order in which it ran.
+    loader: &'a SlsLoader,
+    once_flags: OnceFlags,
+    records: HashMap<Step, StepResult>,
+    /// The results to return, in execution order.
     results: Map,
     revision: Option<Value>,
 }
 
-/// The result of each state, by its tag. It is an error only if the job is stopped.
-pub(super) fn apply(plan: &Plan, library: &Library, failhard: bool) -> Result<Map> {
+/// Runs the plan, and returns each state's result by its tag. Fails only if the job is stopped.
+pub(super) fn apply(plan: &Plan, loader: &SlsLoader, failhard: bool) -> Result<Map> {
     let sources =
         Vec::from_iter(plan.steps.iter().flat_map(|step| sources(&plan.chunks[step.chunk])));
     let environments = plan.chunks.iter().map(|chunk| chunk.environment.as_str());
     let environments =
         BTreeSet::from_iter(environments.chain(sources.iter().map(|url| &*url.environment)));
-    let revision = library.revision(environments);
-    // A run that loses its master then still has its small files.
-    library.prefetch(sources);
+    let revision = loader.revision(environments);
+    // Prefetch, so that the run still has its small files if it loses its master.
+    loader.prefetch(sources);
 
-    let (marks, records, results) = Default::default();
-    let mut run = Run { plan, library, marks, records, results, revision };
+    let (once_flags, records, results) = Default::default();
+    let mut run = Run { plan, loader, once_flags, records, results, revision };
     for &step in &plan.steps {
-        library.work.waiter.go_on()?;
-        let has_failed = run.take(step);
-        let own_choice = plan.chunks[step.chunk].arguments.get("failhard");
-        if has_failed && !library.test && own_choice.map_or(failhard, python::is_true) {
+        loader.exec_ctx.cancellation.check()?;
+        let has_failed = run.run_step(step);
+        let state_failhard = plan.chunks[step.chunk].arguments.get("failhard");
+        if has_failed && !loader.test && state_failhard.map_or(failhard, python::is_true) {
             break;
         }
     }
-    run.tell_listeners()?;
+    run.run_listeners()?;
     Ok(run.results)
 }
 
 impl Run<'_> {
     /// Returns whether a failure was reported.
-    fn take(&mut self, step: Step) -> bool {
+    fn run_step(&mut self, step: Step) -> bool {
         if self.records.contains_key(&step) {
             return false;
         }
-        let (chunk, needs, began) =
-            (&self.plan.chunks[step.chunk], self.plan.needs(step), Began::now());
-        let chunks = |wanted: &dyn Fn(Kind, &Step) -> bool| {
-            let found = needs.iter().filter(|(kind, step)| wanted(*kind, step));
+        let (chunk, dependencies, started) =
+            (&self.plan.chunks[step.chunk], self.plan.dependencies(step), StartTime::now());
+        let chunks = |wanted: &dyn Fn(RequisiteKind, &Step) -> bool| {
+            let found = dependencies.iter().filter(|(kind, step)| wanted(*kind, step));
             Vec::from_iter(found.map(|(_, step)| &self.plan.chunks[step.chunk]))
         };
-        let required = chunks(&|kind, _| matches!(kind, Kind::Require | Kind::Watch));
+        let required =
+            chunks(&|kind, _| matches!(kind, RequisiteKind::Require | RequisiteKind::Watch));
         let changed = chunks(&|kind, step| {
-            matches!(kind, Kind::Watch | Kind::WatchAny) && self.records[step].outcome.has_changes()
+            matches!(kind, RequisiteKind::Watch | RequisiteKind::WatchAny)
+                && self.records[step].outcome.has_changes()
         });
         let mut context = Context { required: &required, changed: &changed, ..self.context(chunk) };
-        context.test |= step.is_trial;
+        context.test |= step.is_probe;
 
-        let judged = needs.iter().map(|(kind, step)| (*kind, &self.records[step]));
-        let record = match verdict::judge(&Vec::from_iter(judged)) {
-            Verdict::Apply => Record::ran(call::call(context, Purpose::Apply)),
-            Verdict::React if step.is_trial => Record::ran(call::call(context, Purpose::Apply)),
-            Verdict::React => Record::ran(call::call(context, Purpose::ApplyThenReact)),
-            Verdict::Skip(why) => Record::skipped(Outcome::unchanged(why)),
-            Verdict::Fail => {
+        let requisite_results =
+            dependencies.iter().map(|(kind, step)| (*kind, &self.records[step]));
+        let record = match verdict::evaluate(&Vec::from_iter(requisite_results)) {
+            Decision::Apply => StepResult::executed(call::call(context, CallMode::Apply)),
+            Decision::React if step.is_probe => {
+                StepResult::executed(call::call(context, CallMode::Apply))
+            }
+            Decision::React => StepResult::executed(call::call(context, CallMode::ApplyThenReact)),
+            Decision::Skip(why) => StepResult::skipped(Outcome::unchanged(why)),
+            Decision::Fail => {
                 let failed = chunks(&|_, step| self.records[step].outcome.has_failed());
                 let names =
                     BTreeSet::from_iter(failed.iter().map(|it| format!("{}.{}", it.sls, it.id)));
                 let names = Vec::from_iter(names).join(", ");
-                Record::skipped(Outcome::failed(format!("One or more requisite failed: {names}")))
+                StepResult::skipped(Outcome::failed(format!(
+                    "One or more requisite failed: {names}"
+                )))
             }
         };
-        if step.is_trial && record.has_run {
+        if step.is_probe && record.has_run {
             self.records.insert(step, record);
             return false;
         }
-        // As in Salt, a state that is held back after its trial reports what that found. Unless that
-        // was nothing to do, those that need it still see a failure.
+        // As in Salt, a state whose requisites fail after its probe reports the probe's result. Its
+        // dependants still see a failure, unless the probe found nothing to do.
         let mut reported = record.clone();
-        if let Some(trial) = self.records.get(&Step { is_trial: true, ..step })
+        if let Some(probe) = self.records.get(&Step { is_probe: true, ..step })
             && !record.has_run
             && record.outcome.has_failed()
         {
-            reported.outcome.result = trial.outcome.result;
+            reported.outcome.result = probe.outcome.result;
         }
-        self.report(chunk, &reported, &began);
+        self.report(chunk, &reported, &started);
         let has_failed = reported.outcome.has_failed();
         let record = match reported.outcome.result {
             Some(_) => reported,
             // In a real run, a state with `test: True` has neither changed anything nor failed.
-            None if record.has_run && !self.library.test => Record::ran(Outcome::unchanged("")),
+            None if record.has_run && !self.loader.test => {
+                StepResult::executed(Outcome::unchanged(""))
+            }
             None => record,
         };
-        // A trial that its requisites rule out settles the state itself.
-        self.records.insert(Step { is_trial: false, ..step }, record.clone());
+        // If requisites skip the probe, that result also stands for the real step.
+        self.records.insert(Step { is_probe: false, ..step }, record.clone());
         self.records.insert(step, record);
         has_failed
     }
 
-    /// After all else, each state reacts once if any that it listens to has changed.
-    fn tell_listeners(&mut self) -> Result<()> {
+    /// At the end of the run, triggers each listening state once if any state that it listens to
+    /// has changed.
+    fn run_listeners(&mut self) -> Result<()> {
         let plan = self.plan;
         let has_changed = |chunk| {
-            let record = self.records.get(&Step { chunk, is_trial: false });
+            let record = self.records.get(&Step { chunk, is_probe: false });
             record.is_some_and(|record| record.outcome.has_changes())
         };
-        for (listener, heard) in plan.listeners(has_changed) {
-            let changed = Vec::from_iter(heard.into_iter().map(|chunk| &plan.chunks[chunk]));
-            self.library.work.waiter.go_on()?;
-            let (chunk, began) = (&plan.chunks[listener], Began::now());
+        for (listener, changed_chunks) in plan.listeners(has_changed) {
+            let changed =
+                Vec::from_iter(changed_chunks.into_iter().map(|chunk| &plan.chunks[chunk]));
+            self.loader.exec_ctx.cancellation.check()?;
+            let (chunk, started) = (&plan.chunks[listener], StartTime::now());
             let outcome =
-                call::call(Context { changed: &changed, ..self.context(chunk) }, Purpose::React);
-            self.report(&chunk.as_listener(), &Record::ran(outcome), &began);
+                call::call(Context { changed: &changed, ..self.context(chunk) }, CallMode::React);
+            self.report(&chunk.as_listener(), &StepResult::executed(outcome), &started);
         }
         Ok(())
     }
 
     fn context<'a>(&'a self, chunk: &'a Chunk) -> Context<'a> {
-        let (library, marks) = (self.library, &self.marks);
+        let (loader, once_flags) = (self.loader, &self.once_flags);
         Context {
-            work: &library.work,
-            test: library.test,
-            library,
-            marks,
+            exec_ctx: &loader.exec_ctx,
+            test: loader.test,
+            loader,
+            once_flags,
             chunk,
             required: &[],
             changed: &[],
         }
     }
 
-    fn report(&mut self, chunk: &Chunk, Record { outcome, has_run }: &Record, began: &Began) {
+    fn report(
+        &mut self,
+        chunk: &Chunk,
+        StepResult { outcome, has_run }: &StepResult,
+        started: &StartTime,
+    ) {
         let mut result = json!({
             "name": chunk.name, "changes": outcome.changes, "result": outcome.result, "comment": outcome.comment,
             "__sls__": chunk.sls, "__run_num__": self.results.len(),
-            "start_time": began.clock, "duration": began.instant.elapsed().as_micros() as f64 / 1000.0,
+            "start_time": started.clock, "duration": started.instant.elapsed().as_micros() as f64 / 1000.0,
             "__id__": chunk.id,
         });
         if !has_run {
@@ -188,31 +205,32 @@ impl Run<'_> {
 
     fn fire_event(&self, chunk: &Chunk, result: &Value) -> Result<()> {
         let name = match chunk.arguments.get("fire_event") {
-            _ if self.library.test => return Ok(()),
+            _ if self.loader.test => return Ok(()),
             Some(Value::Bool(true)) => chunk.name.clone(),
             Some(name) if python::is_true(name) => python::text(name),
             _ => return Ok(()),
         };
-        let (work, name) = (&self.library.work, &name[..name.floor_char_boundary(NAME_IN_TAG)]);
-        anyhow::ensure!(!work.host.is_local(), "--local uses no master");
-        let jid = work.host.jid.unwrap_or(Jid(Timestamp::now().0));
+        let (exec_ctx, name) =
+            (&self.loader.exec_ctx, &name[..name.floor_char_boundary(MAX_NAME_IN_TAG)]);
+        anyhow::ensure!(!exec_ctx.call_ctx.is_local(), "--local uses no master");
+        let jid = exec_ctx.call_ctx.jid.unwrap_or(Jid(Timestamp::now().0));
         let tag = format!(
             "salt/state_result/{jid}/{}/{}",
-            tag_part(&work.host.config.id),
-            neutralise(name)
+            escape_tag_part(&exec_ctx.call_ctx.config.id),
+            sanitize(name)
         );
-        // An event that no master has yet is in the outbox, which is as good.
-        work.call_with("event.fire_master", [json!({"ret": result}), tag.into()], []).map(drop)
+        // An event that no master has received yet is in the outbox, which counts as sent.
+        exec_ctx.call_with("event.fire_master", [json!({"ret": result}), tag.into()], []).map(drop)
     }
 }
 
-struct Began {
+struct StartTime {
     instant: Instant,
     /// The local time of day.
     clock: String,
 }
 
-impl Began {
+impl StartTime {
     fn now() -> Self {
         Self {
             instant: Instant::now(),
@@ -227,7 +245,7 @@ pub(super) fn sources(chunk: &Chunk) -> Vec<Url> {
         ["source", "sources", "name"].into_iter().filter_map(|name| chunk.arguments.get(name));
     let each = given.flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
     let urls = each.filter_map(Value::as_str).filter(|text| text.starts_with("salt://"));
-    // The name of a script may go on with its arguments.
+    // A script's name may be followed by its arguments.
     let is_script = chunk.module == "cmd" && !chunk.arguments.contains_key("source");
     let urls = urls.map(|text| text.split_once(' ').filter(|_| is_script).map_or(text, |it| it.0));
     urls.flat_map(|text| Url::parse(text, Some(chunk.environment.clone()))).collect()

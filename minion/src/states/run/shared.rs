@@ -1,4 +1,4 @@
-//! The arguments that every state takes, apart from those of its function.
+//! Separates the arguments that every state accepts from those of its function.
 
 use std::time::Duration;
 
@@ -13,18 +13,18 @@ use super::guards::{self, Guards};
 use crate::states::compile::{Chunk, is_requisite};
 use crate::states::{StateFunction, modules};
 
-/// A chunk whose arguments have been checked.
-pub(in crate::states) struct Bound {
+/// A chunk whose arguments have been validated.
+pub(in crate::states) struct BoundChunk {
     pub(super) function: &'static StateFunction,
-    /// Those of the function.
+    /// The arguments of the state function.
     pub(super) arguments: Map,
-    pub(super) shared: Shared,
+    pub(super) common: CommonArgs,
     pub(in crate::states) guards: Guards,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Shared {
+pub(super) struct CommonArgs {
     onlyif: OneOrMany<Value>,
     unless: OneOrMany<Value>,
     creates: OneOrMany<String>,
@@ -32,17 +32,17 @@ pub(super) struct Shared {
     pub(super) check_cmd: OneOrMany<String>,
     #[serde(deserialize_with = "Retry::read")]
     pub(super) retry: Option<Retry>,
-    /// It cannot take a state out of a run's test mode.
+    /// Forces test mode for this state. `False` cannot turn off a run's test mode.
     pub(super) test: bool,
     pub(super) reload_grains: bool,
     order: Value,
     parallel: bool,
     aggregate: bool,
     reload_pillar: bool,
-    /// There are no modules to load.
+    /// Ignored: there are no modules to reload.
     #[serde(rename = "reload_modules")]
     _reload_modules: bool,
-    /// These three also count for a state that does not run, so the run reads them.
+    /// These three also apply to a state that does not run, so the run reads them from the chunk.
     #[serde(rename = "failhard")]
     _failhard: bool,
     #[serde(rename = "fire_event")]
@@ -55,48 +55,48 @@ pub(super) struct Shared {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Retry {
     pub(super) attempts: u32,
-    /// The result that ends the attempts.
+    /// The result that stops the retries.
     pub(super) until: bool,
     interval: f64,
     splay: u32,
 }
 
-impl Bound {
+impl BoundChunk {
     pub(in crate::states) fn new(chunk: &Chunk) -> Result<Self> {
         let name = chunk.full_function();
         let function = modules::find(&name)?;
-        let (mut arguments, mut shared) = (Map::new(), Map::new());
+        let (mut arguments, mut common) = (Map::new(), Map::new());
         for (argument, value) in &chunk.arguments {
             ensure!(
                 !has_slot(value),
                 "{name}: the argument `{argument}` has a slot, and slots are not supported"
             );
-            match owner(argument, chunk, function) {
-                Owner::Function => arguments.insert(argument.clone(), value.clone()),
-                Owner::Shared => shared.insert(argument.clone(), value.clone()),
-                Owner::Requisites | Owner::Guards => None,
+            match consumer(argument, chunk, function) {
+                Consumer::Function => arguments.insert(argument.clone(), value.clone()),
+                Consumer::Common => common.insert(argument.clone(), value.clone()),
+                Consumer::Requisites | Consumer::Guards => None,
             };
         }
         (function.check)(&arguments)?;
-        let mut shared: Shared = bind_named(&name, &shared)?;
-        shared.check().map_err(|error| error.context(name))?;
+        let mut common: CommonArgs = bind_named(&name, &common)?;
+        common.check().map_err(|error| error.context(name))?;
         let [onlyif, unless] =
-            [&mut shared.onlyif, &mut shared.unless].map(|it| std::mem::take(&mut it.0));
-        let (creates, OneOrMany(left_out)) =
-            (std::mem::take(&mut shared.creates.0), &shared.cmd_opts_exclude);
-        let guards = Guards::new(chunk, (onlyif, unless, creates), left_out)?;
-        Ok(Self { function, arguments, shared, guards })
+            [&mut common.onlyif, &mut common.unless].map(|it| std::mem::take(&mut it.0));
+        let (creates, OneOrMany(excluded)) =
+            (std::mem::take(&mut common.creates.0), &common.cmd_opts_exclude);
+        let guards = Guards::new(chunk, (onlyif, unless, creates), excluded)?;
+        Ok(Self { function, arguments, common, guards })
     }
 }
 
-/// The arguments of a chunk that neither its function nor the engine takes.
+/// The arguments of a chunk that neither its function nor the engine accepts.
 pub(in crate::states) fn unsupported<'a>(
     chunk: &'a Chunk,
     function: &StateFunction,
 ) -> Vec<&'a str> {
     let parameters = (function.parameters)();
     let is_unknown = |name: &&str| {
-        owner(name, chunk, function) == Owner::Function
+        consumer(name, chunk, function) == Consumer::Function
             && !parameters.is_empty()
             && !parameters.contains(name)
     };
@@ -104,36 +104,37 @@ pub(in crate::states) fn unsupported<'a>(
 }
 
 #[derive(PartialEq)]
-enum Owner {
+enum Consumer {
     Function,
-    Shared,
+    Common,
     Requisites,
     Guards,
 }
 
-fn owner(argument: &str, chunk: &Chunk, function: &StateFunction) -> Owner {
+fn consumer(argument: &str, chunk: &Chunk, function: &StateFunction) -> Consumer {
     let has_guard = ["onlyif", "unless"].iter().any(|guard| chunk.arguments.contains_key(guard));
     match argument {
-        _ if (function.parameters)().contains(&argument) => Owner::Function,
-        _ if arguments::names::<Shared>().contains(&argument) => Owner::Shared,
-        // Only a whole declaration can be required by, or lend to, another.
+        _ if (function.parameters)().contains(&argument) => Consumer::Function,
+        _ if arguments::names::<CommonArgs>().contains(&argument) => Consumer::Common,
+        // `use` and the `_in` requisites work only on a whole declaration, not on one of its
+        // `names`.
         _ if is_requisite(argument) && !argument.ends_with("_in") && argument != "use" => {
-            Owner::Requisites
+            Consumer::Requisites
         }
         _ if has_guard
             && guards::OPTIONS.contains(&argument)
-            && !is_meant_for_the_file(argument, chunk)
+            && !applies_to_file(argument, chunk)
             && !(function.parameters)().is_empty() =>
         {
-            Owner::Guards
+            Consumer::Guards
         }
-        _ => Owner::Function,
+        _ => Consumer::Function,
     }
 }
 
-/// In Salt these also set the mode of a new file, and who runs its `check_cmd`. Given to the guards
-/// alone, they would leave the host otherwise than the user expects.
-fn is_meant_for_the_file(argument: &str, chunk: &Chunk) -> bool {
+/// In Salt, `umask` also sets a new file's mode, and `runas` the user of its `check_cmd`. Passing
+/// them only to the guards would silently give a different result.
+fn applies_to_file(argument: &str, chunk: &Chunk) -> bool {
     chunk.module == "file"
         && (argument == "umask" || argument == "runas" && chunk.arguments.contains_key("check_cmd"))
 }
@@ -147,17 +148,14 @@ fn has_slot(value: &Value) -> bool {
     }
 }
 
-impl Shared {
+impl CommonArgs {
     fn check(&self) -> Result<()> {
         let is_order = self.order.is_null()
             || self.order.is_number()
             || self.order == "first"
             || self.order == "last";
         ensure!(is_order, "`order` must be a number, first or last");
-        ensure!(
-            !self.parallel,
-            "`parallel` is not supported; without it the state runs in its turn"
-        );
+        ensure!(!self.parallel, "`parallel` is not supported; without it the state runs in order");
         ensure!(!self.aggregate, "`aggregate` is not supported; name the packages in one `pkgs`");
         ensure!(
             !self.reload_pillar,
@@ -179,7 +177,7 @@ impl Default for Retry {
 }
 
 impl Retry {
-    /// `True` stands for the defaults.
+    /// `True` selects the defaults.
     fn read<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Self>, D::Error> {
         match Value::deserialize(from)? {
             wanted @ Value::Bool(_) => Ok(python::is_true(&wanted).then(Self::default)),
@@ -189,7 +187,7 @@ impl Retry {
         }
     }
 
-    pub(super) fn pause(&self) -> Duration {
+    pub(super) fn delay(&self) -> Duration {
         Duration::from_secs_f64(self.interval)
             .saturating_add(Duration::from_secs(fastrand::u32(..=self.splay).into()))
     }

@@ -1,28 +1,27 @@
-//! What a step's requisites say about running it.
+//! Decides from a step's requisites whether it runs.
 
 use crate::states::Outcome;
-use crate::states::compile::Kind;
+use crate::states::compile::RequisiteKind;
 
-/// How a step ended.
 #[derive(Clone)]
-pub(super) struct Record {
+pub(super) struct StepResult {
     pub(super) outcome: Outcome,
-    /// It is false if its requisites kept it from running.
+    /// False if the step's requisites kept it from running.
     pub(super) has_run: bool,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum Decision {
     Apply,
     /// Apply, and react to a watched change.
     React,
-    /// It is not needed, which counts as success.
+    /// The state does not need to run, which counts as success.
     Skip(&'static str),
     Fail,
 }
 
-impl Record {
-    pub(super) fn ran(outcome: Outcome) -> Self {
+impl StepResult {
+    pub(super) fn executed(outcome: Outcome) -> Self {
         Self { outcome, has_run: true }
     }
 
@@ -31,40 +30,41 @@ impl Record {
     }
 }
 
-pub(super) fn judge(needs: &[(Kind, &Record)]) -> Verdict {
-    use Kind::{Onchanges, OnchangesAny, Onfail, OnfailAll, OnfailAny, Prereq};
-    use Kind::{Require, RequireAny, Watch, WatchAny};
+pub(super) fn evaluate(requisites: &[(RequisiteKind, &StepResult)]) -> Decision {
+    use RequisiteKind::{Onchanges, OnchangesAny, Onfail, OnfailAll, OnfailAny, Prereq};
+    use RequisiteKind::{Require, RequireAny, Watch, WatchAny};
 
-    let any = |kinds: &[Kind], test: fn(&Record) -> bool| {
-        needs.iter().any(|(kind, record)| kinds.contains(kind) && test(record))
+    let any = |kinds: &[RequisiteKind], test: fn(&StepResult) -> bool| {
+        requisites.iter().any(|(kind, record)| kinds.contains(kind) && test(record))
     };
-    let failed = |record: &Record| record.outcome.has_failed();
-    let succeeded = |record: &Record| record.outcome.result == Some(true);
-    let changed = |record: &Record| record.outcome.has_changes() && !record.outcome.has_failed();
+    let failed = |record: &StepResult| record.outcome.has_failed();
+    let succeeded = |record: &StepResult| record.outcome.result == Some(true);
+    let changed =
+        |record: &StepResult| record.outcome.has_changes() && !record.outcome.has_failed();
 
     let none_worked =
         |kind| any(&[kind], failed) && !any(&[kind], |it| it.has_run && !it.outcome.has_failed());
     if any(&[Require, Watch, Prereq], failed) || none_worked(RequireAny) || none_worked(WatchAny) {
-        return Verdict::Fail;
+        return Decision::Fail;
     }
     if any(&[Prereq], succeeded) && !any(&[Prereq], |it| it.outcome.result.is_none()) {
-        return Verdict::Skip("No changes detected");
+        return Decision::Skip("No changes detected");
     }
     // In test mode, a state that would run might fail.
     let none_failed = |kind| {
         any(&[kind], succeeded) && !any(&[kind], |it| it.has_run && it.outcome.result != Some(true))
     };
-    let has_nothing_to_rescue =
+    let onfail_unmet =
         none_failed(Onfail) || none_failed(OnfailAny) || any(&[OnfailAll], succeeded);
     let follows_a_change = any(&[Onchanges, OnchangesAny], changed);
     let watches_a_change = any(&[Watch, WatchAny], changed);
-    if has_nothing_to_rescue && !(follows_a_change && watches_a_change) {
-        Verdict::Skip("State was not run because onfail req did not change")
+    if onfail_unmet && !(follows_a_change && watches_a_change) {
+        Decision::Skip("State was not run because onfail req did not change")
     } else if any(&[Onchanges, OnchangesAny], |_| true) && !follows_a_change {
-        Verdict::Skip("State was not run because none of the onchanges reqs changed")
+        Decision::Skip("State was not run because none of the onchanges reqs changed")
     } else if watches_a_change {
-        Verdict::React
+        Decision::React
     } else {
-        Verdict::Apply
+        Decision::Apply
     }
 }

@@ -1,4 +1,4 @@
-//! Groups.
+//! Reads and changes groups.
 
 use std::collections::BTreeMap;
 use std::{fs, io};
@@ -9,10 +9,10 @@ use brine_common::accounts::group_by_id;
 use brine_wire::value::{Value, json};
 use nix::unistd::{Gid, Group};
 
-use super::{AccountName, change, with_commas};
-use crate::functions::Work;
+use super::{AccountName, join_with_commas, run_account_tool};
+use crate::functions::BlockingContext;
 
-/// The first name, if several groups share the number.
+/// The name of a gid. If several groups share it, this is the first one's.
 pub(crate) fn name_of(gid: Gid) -> Result<Option<String>> {
     Ok(group_by_id(gid)?.map(|group| group.name))
 }
@@ -31,14 +31,14 @@ pub(super) fn local_with_member(user: &str) -> Result<BTreeMap<String, Gid>> {
     Ok(String::from_utf8_lossy(&table).lines().filter_map(listing).collect())
 }
 
-/// An empty map if there is no such group.
+/// The result of `group.info`: an empty map if the group does not exist.
 pub(crate) fn info(name: &str) -> Result<Value> {
     let describe = |Group { name, passwd, gid, mem }| json!({"name": name, "passwd": passwd.to_string_lossy(), "gid": gid.as_raw(), "members": mem});
     Ok(find(name)?.map_or(json!({}), describe))
 }
 
 pub(crate) fn add(
-    work: &Work,
+    ctx: &BlockingContext,
     name: &AccountName,
     gid: Option<u32>,
     system: bool,
@@ -46,23 +46,37 @@ pub(crate) fn add(
 ) -> Result<()> {
     let mut flags = gid.map(|gid| gid_flags(gid, non_unique)).unwrap_or_default();
     flags.extend(system.then(|| "--system".into()));
-    change(work, "groupadd", &flags, name)
+    run_account_tool(ctx, "groupadd", &flags, name)
 }
 
-pub(crate) fn set_gid(work: &Work, name: &AccountName, gid: u32, non_unique: bool) -> Result<()> {
-    change(work, "groupmod", &gid_flags(gid, non_unique), name)
+pub(crate) fn set_gid(
+    ctx: &BlockingContext,
+    name: &AccountName,
+    gid: u32,
+    non_unique: bool,
+) -> Result<()> {
+    run_account_tool(ctx, "groupmod", &gid_flags(gid, non_unique), name)
 }
 
-pub(crate) fn set_members(work: &Work, name: &AccountName, members: &[AccountName]) -> Result<()> {
-    change(work, "gpasswd", &["--members", &with_commas(members)], name)
+pub(crate) fn set_members(
+    ctx: &BlockingContext,
+    name: &AccountName,
+    members: &[AccountName],
+) -> Result<()> {
+    run_account_tool(ctx, "gpasswd", &["--members", &join_with_commas(members)], name)
 }
 
-pub(crate) fn set_member(work: &Work, name: &AccountName, user: &str, is_in: bool) -> Result<()> {
-    change(work, "gpasswd", &[if is_in { "--add" } else { "--delete" }, user], name)
+pub(crate) fn set_member(
+    ctx: &BlockingContext,
+    name: &AccountName,
+    user: &str,
+    is_member: bool,
+) -> Result<()> {
+    run_account_tool(ctx, "gpasswd", &[if is_member { "--add" } else { "--delete" }, user], name)
 }
 
-pub(crate) fn delete(work: &Work, name: &AccountName) -> Result<()> {
-    change(work, "groupdel", &[""; 0], name)
+pub(crate) fn delete(ctx: &BlockingContext, name: &AccountName) -> Result<()> {
+    run_account_tool(ctx, "groupdel", &[""; 0], name)
 }
 
 fn gid_flags(gid: u32, non_unique: bool) -> Vec<String> {

@@ -1,4 +1,5 @@
-//! Users and groups: read through the name service, and changed by the tools of `shadow`.
+//! Users and groups. They are read through the name service (NSS), and changed with the shadow
+//! utilities.
 
 pub(crate) mod groups;
 pub(crate) mod passwords;
@@ -6,23 +7,24 @@ pub(crate) mod users;
 
 use anyhow::{Result, ensure};
 
-use super::{checked_text, spelled};
-use crate::functions::{Tool, Work};
+use super::{check_characters, checked_text};
+use crate::functions::{BlockingContext, SystemCommand};
 
 checked_text!(
-    /// Of a user or a group.
+    /// The name of a user or a group.
     AccountName,
-    |text| spelled(text, "the name of a user or group", r"-_.@$\")
+    |text| check_characters(text, "the name of a user or group", r"-_.@$\")
 );
 
 checked_text!(
     /// A field of `/etc/passwd`.
     Field,
-    |text| one_field(text)
+    |text| check_field(text)
 );
 
-/// It does not quote the text, which may be a secret.
-pub(crate) fn one_field(text: &str) -> Result<()> {
+/// Checks that `text` is valid as one field of `/etc/passwd` or `/etc/shadow`. The error omits the
+/// text, which may be a secret.
+pub(crate) fn check_field(text: &str) -> Result<()> {
     ensure!(
         !text.contains(|it: char| it == ':' || it.is_control()),
         "expected one line without `:`"
@@ -30,9 +32,9 @@ pub(crate) fn one_field(text: &str) -> Result<()> {
     Ok(())
 }
 
-/// The names in a database of the name service, such as `passwd`.
-pub(crate) fn names(work: &Work, database: &str) -> Result<Vec<String>> {
-    let table = work.output(Tool::new("getent").arg(database))?;
+/// Lists the names in a name service database, such as `passwd`.
+pub(crate) fn names(ctx: &BlockingContext, database: &str) -> Result<Vec<String>> {
+    let table = ctx.output(SystemCommand::new("getent").arg(database))?;
     let names = table.lines().filter_map(|line| Some(line.split_once(':')?.0.to_owned()));
     let mut names = Vec::from_iter(names);
     names.sort();
@@ -40,12 +42,17 @@ pub(crate) fn names(work: &Work, database: &str) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Runs one of the tools on an account.
-fn change(work: &Work, program: &str, flags: &[impl ToString], name: &AccountName) -> Result<()> {
-    let tool = Tool::new(program).args(flags.iter().map(ToString::to_string));
-    work.output(tool.args(["--", name])).map(drop)
+/// Runs a shadow utility, such as `usermod`, on an account.
+fn run_account_tool(
+    ctx: &BlockingContext,
+    program: &str,
+    flags: &[impl ToString],
+    name: &AccountName,
+) -> Result<()> {
+    let command = SystemCommand::new(program).args(flags.iter().map(ToString::to_string));
+    ctx.output(command.args(["--", name])).map(drop)
 }
 
-fn with_commas(names: &[impl ToString]) -> String {
+fn join_with_commas(names: &[impl ToString]) -> String {
     Vec::from_iter(names.iter().map(ToString::to_string)).join(",")
 }

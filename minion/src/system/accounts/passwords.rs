@@ -1,13 +1,14 @@
-//! What `/etc/shadow` has of a user. Passwords and hashes reach programs by standard input alone.
+//! Reads and changes a user's `/etc/shadow` entry. Passwords and hashes are passed to programs only
+//! on standard input.
 
 use anyhow::{Context, Result, ensure};
 use brine_common::config::Secret;
 use brine_wire::value::Map;
 
-use super::{AccountName, change};
-use crate::functions::{Tool, Work};
+use super::{AccountName, run_account_tool};
+use crate::functions::{BlockingContext, SystemCommand};
 
-/// The fields after the hash, in order: each one's name, and its flag of `chage`.
+/// The shadow fields after the hash, in order, each with its `chage` flag.
 const AGES: [(&str, &str); 6] = [
     ("lstchg", "--lastday"),
     ("min", "--mindays"),
@@ -18,14 +19,14 @@ const AGES: [(&str, &str); 6] = [
 ];
 
 pub(crate) struct Shadow {
-    /// A `!` in front locks it.
+    /// A leading `!` means that the password is locked.
     pub(crate) hash: Secret,
-    /// In days. One that is not set is -1.
+    /// The password aging fields, in days. An unset field is -1.
     pub(crate) ages: Map,
 }
 
-pub(crate) fn read(work: &Work, name: &AccountName) -> Result<Shadow> {
-    let line = work.run(Tool::new("getent").args(["shadow", name]))?.stdout;
+pub(crate) fn read(ctx: &BlockingContext, name: &AccountName) -> Result<Shadow> {
+    let line = ctx.run(SystemCommand::new("getent").args(["shadow", name]))?.stdout;
     let mut fields = line.split(':').skip(1);
     let hash = fields.next().with_context(|| format!("cannot read the shadow entry of {name}"))?;
     let ages = AGES.iter().zip(fields);
@@ -33,36 +34,36 @@ pub(crate) fn read(work: &Work, name: &AccountName) -> Result<Shadow> {
     Ok(Shadow { hash: hash.to_owned().into(), ages: ages.collect() })
 }
 
-pub(crate) fn set_hash(work: &Work, name: &AccountName, hash: &Secret) -> Result<()> {
+pub(crate) fn set_hash(ctx: &BlockingContext, name: &AccountName, hash: &Secret) -> Result<()> {
     let line = format!("{name}:{}\n", hash.expose());
-    work.output(Tool::new("chpasswd").arg("--encrypted").stdin(line)).map(drop)
+    ctx.output(SystemCommand::new("chpasswd").arg("--encrypted").stdin(line)).map(drop)
 }
 
-/// Unlike a new hash, it does not count as a change of the password.
-pub(crate) fn set_lock(work: &Work, name: &AccountName, locked: bool) -> Result<()> {
-    change(work, "usermod", &[if locked { "--lock" } else { "--unlock" }], name)
+/// Locks or unlocks the password. Unlike setting a hash, this does not count as a password change.
+pub(crate) fn set_lock(ctx: &BlockingContext, name: &AccountName, locked: bool) -> Result<()> {
+    run_account_tool(ctx, "usermod", &[if locked { "--lock" } else { "--unlock" }], name)
 }
 
-/// Sets those of the ages that `wanted` has.
-pub(crate) fn set_ages(work: &Work, name: &AccountName, wanted: &Map) -> Result<()> {
+/// Sets the aging fields that are present in `wanted`.
+pub(crate) fn set_ages(ctx: &BlockingContext, name: &AccountName, wanted: &Map) -> Result<()> {
     let flags = AGES.iter().filter_map(|(age, flag)| Some(format!("{flag}={}", wanted.get(age)?)));
     match &Vec::from_iter(flags)[..] {
         [] => Ok(()),
-        flags => change(work, "chage", flags, name),
+        flags => run_account_tool(ctx, "chage", flags, name),
     }
 }
 
-/// SHA-crypt, with the method and salt of `old` if it has them, so that the same password gives
-/// the same hash.
-pub(crate) fn hash(work: &Work, password: &Secret, old: &str) -> Result<Secret> {
+/// Hashes a password with SHA-crypt. The method and salt of `old` are reused if it has them, so
+/// that the same password gives the same hash.
+pub(crate) fn hash(ctx: &BlockingContext, password: &Secret, old: &str) -> Result<Secret> {
     let password = password.expose();
-    // openssl would silently use a part of it.
-    let is_whole = password.len() <= 255 && !password.contains(['\n', '\r', '\0']);
-    ensure!(is_whole, "a `password` to hash must be one line of at most 255 bytes");
-    let mut openssl = Tool::new("openssl").args(["passwd", "-stdin"]);
+    // openssl would silently truncate such a password.
+    let is_valid = password.len() <= 255 && !password.contains(['\n', '\r', '\0']);
+    ensure!(is_valid, "a `password` to hash must be one line of at most 255 bytes");
+    let mut openssl = SystemCommand::new("openssl").args(["passwd", "-stdin"]);
     openssl = match Vec::from_iter(old.trim_start_matches('!').split('$'))[..] {
         ["", method @ ("5" | "6"), salt, _] => openssl.args([&format!("-{method}"), "-salt", salt]),
         _ => openssl.arg("-6"),
     };
-    Ok(work.output(openssl.stdin(format!("{password}\n")))?.into())
+    Ok(ctx.output(openssl.stdin(format!("{password}\n")))?.into())
 }

@@ -1,4 +1,4 @@
-//! Users.
+//! Reads and changes users.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
@@ -8,16 +8,16 @@ pub(crate) use brine_common::accounts::user as find;
 use brine_wire::value::{Map, Value, json};
 use nix::unistd::{Gid, User, getgrouplist};
 
-use super::{AccountName, Field, change, groups, with_commas};
-use crate::functions::Work;
+use super::{AccountName, Field, groups, join_with_commas, run_account_tool};
+use crate::functions::BlockingContext;
 
-/// The parts of the comment field, which commas divide.
+/// The comma-separated parts of the comment field.
 pub(crate) const GECOS: [&str; 5] = ["fullname", "roomnumber", "workphone", "homephone", "other"];
 
-/// The groups that list it as a member, which its primary group need not do.
+/// The groups that list the user as a member, which may not include the primary group.
 ///
-/// The name service gives only numbers, and groups may share one. So the names of local groups come
-/// from their file.
+/// The name service returns only gids, and groups may share one, so the names of local groups are
+/// read from `/etc/group`.
 pub(crate) fn memberships(user: &User) -> Result<BTreeMap<String, Gid>> {
     let mut all = groups::local_with_member(&user.name)?;
     let gids = getgrouplist(&CString::new(&*user.name)?, user.gid);
@@ -29,12 +29,12 @@ pub(crate) fn memberships(user: &User) -> Result<BTreeMap<String, Gid>> {
     Ok(all)
 }
 
-/// The names of all its groups, with the primary one.
+/// The names of all the user's groups, including the primary one.
 pub(crate) fn groups_of(user: &User) -> Result<BTreeSet<String>> {
     Ok(memberships(user)?.into_keys().chain(groups::name_of(user.gid)?).collect())
 }
 
-/// Empty if there is no such user.
+/// The result of `user.info`: an empty map if the user does not exist.
 pub(crate) fn info(name: &str) -> Result<Map> {
     let Some(user) = find(name)? else { return Ok(Map::new()) };
     let fields = [
@@ -57,7 +57,7 @@ fn gecos_of(user: &User) -> [String; 5] {
     GECOS.map(|_| parts.next().unwrap_or_default().to_owned())
 }
 
-/// What `useradd` and `usermod` both set. What is `None` is left as it is, or to the defaults.
+/// The attributes that both `useradd` and `usermod` set. `None` keeps the current or default value.
 #[derive(Default)]
 pub(crate) struct Profile {
     pub(crate) uid: Option<u32>,
@@ -70,8 +70,8 @@ pub(crate) struct Profile {
     pub(crate) gecos: [Option<Field>; 5],
 }
 
-/// What only a new user has.
-pub(crate) struct Creation {
+/// Options that apply only when a user is created.
+pub(crate) struct CreateOptions {
     pub(crate) system: bool,
     pub(crate) createhome: bool,
     pub(crate) usergroup: Option<bool>,
@@ -94,7 +94,7 @@ impl Profile {
         let mut flags = Vec::from_iter(self.uid.map(|uid| format!("--uid={uid}")));
         flags.extend((self.non_unique && self.uid.is_some()).then(|| "--non-unique".into()));
         flags.extend(self.gid.as_ref().map(|gid| format!("--gid={gid}")));
-        flags.extend(self.groups.as_ref().map(|all| format!("--groups={}", with_commas(all))));
+        flags.extend(self.groups.as_ref().map(|all| format!("--groups={}", join_with_commas(all))));
         flags.extend(self.home.iter().flat_map(|home| ["-d".into(), home.to_string()]));
         flags.extend(self.shell.as_ref().map(|shell| format!("--shell={shell}")));
         if self.gecos.iter().any(Option::is_some) {
@@ -109,40 +109,51 @@ impl Profile {
 }
 
 pub(crate) fn add(
-    work: &Work,
+    ctx: &BlockingContext,
     name: &AccountName,
     profile: &Profile,
-    how: &Creation,
+    options: &CreateOptions,
 ) -> Result<()> {
     profile.check()?;
     let mut flags = profile.flags(Default::default());
-    // A group of the same name that exists is joined only if it is asked for: it may be `sudo`.
+    // Join an existing group of the same name only on request: it could be `sudo`.
     let is_listed = profile.groups.iter().flatten().any(|group| group == &**name);
-    flags.extend(match how.usergroup {
+    flags.extend(match options.usergroup {
         _ if profile.gid.is_some() => None,
         Some(false) => Some("--no-user-group".into()),
-        own if (own.is_some() || is_listed) && groups::find(name)?.is_some() => {
+        usergroup if (usergroup.is_some() || is_listed) && groups::find(name)?.is_some() => {
             Some(format!("--gid={name}"))
         }
-        own => own.map(|_| "--user-group".into()),
+        usergroup => usergroup.map(|_| "--user-group".into()),
     });
-    flags.push(if how.createhome { "--create-home" } else { "--no-create-home" }.into());
-    flags.extend(how.system.then(|| "--system".into()));
-    flags.extend(how.nologinit.then(|| "--no-log-init".into()));
-    change(work, "useradd", &flags, name)
+    flags.push(if options.createhome { "--create-home" } else { "--no-create-home" }.into());
+    flags.extend(options.system.then(|| "--system".into()));
+    flags.extend(options.nologinit.then(|| "--no-log-init".into()));
+    run_account_tool(ctx, "useradd", &flags, name)
 }
 
-pub(crate) fn modify(work: &Work, user: &User, profile: &Profile, move_home: bool) -> Result<()> {
+pub(crate) fn modify(
+    ctx: &BlockingContext,
+    user: &User,
+    profile: &Profile,
+    move_home: bool,
+) -> Result<()> {
     let mut flags = profile.flags(gecos_of(user));
     if flags.is_empty() {
         return Ok(());
     }
     flags.extend((move_home && profile.home.is_some()).then(|| "--move-home".into()));
-    change(work, "usermod", &flags, &user.name.clone().try_into()?)
+    run_account_tool(ctx, "usermod", &flags, &user.name.clone().try_into()?)
 }
 
-/// `remove` takes its home and its mail too. `force` does it even while the user is logged in.
-pub(crate) fn delete(work: &Work, name: &AccountName, remove: bool, force: bool) -> Result<()> {
+/// `remove` also deletes the home directory and mail. `force` deletes the user even while logged
+/// in.
+pub(crate) fn delete(
+    ctx: &BlockingContext,
+    name: &AccountName,
+    remove: bool,
+    force: bool,
+) -> Result<()> {
     let flags = [remove.then_some("--remove"), force.then_some("--force")];
-    change(work, "userdel", &Vec::from_iter(flags.into_iter().flatten()), name)
+    run_account_tool(ctx, "userdel", &Vec::from_iter(flags.into_iter().flatten()), name)
 }

@@ -1,4 +1,4 @@
-//! A user's crontab, with Salt's markers. Only the lines of the job that changes are touched.
+//! Edits a user's crontab, using Salt's markers. Only the lines of the changed job are touched.
 
 mod schedule;
 
@@ -12,8 +12,8 @@ pub(crate) use schedule::{Schedule, Special, Time};
 
 use super::accounts::{AccountName, users};
 use super::checked_text;
-use crate::filesystem::{Link, PathLock};
-use crate::functions::{Tool, Work};
+use crate::filesystem::{PathLock, SymlinkMode};
+use crate::functions::{BlockingContext, SystemCommand};
 
 const MARKER: &str = "# Lines below here are managed by Salt, do not edit";
 const IDENTIFIER: &str = "SALT_CRON_IDENTIFIER";
@@ -21,35 +21,35 @@ const NO_IDENTIFIER: &str = "NO ID SET";
 const DISABLED: &str = "#DISABLED#";
 
 checked_text!(
-    /// A command or an identifier. The whitespace around it does not count.
+    /// A command or an identifier. Surrounding whitespace is ignored.
     Line,
     |text| {
         ensure!(!text.trim().is_empty() && !text.trim().contains('\n'), "expected one line");
-        plain(text)
+        check_text(text)
     }
 );
 
-checked_text!(Comment, plain);
+checked_text!(Comment, check_text);
 
-fn plain(text: &str) -> Result<()> {
-    let is_odd = |it: char| it.is_control() && !"\t\n".contains(it);
-    ensure!(!text.contains(is_odd), "expected no control character");
+fn check_text(text: &str) -> Result<()> {
+    let is_forbidden = |it: char| it.is_control() && !"\t\n".contains(it);
+    ensure!(!text.contains(is_forbidden), "expected no control character");
     let is_marker = text.contains(IDENTIFIER) || text.contains(&MARKER[2..]);
     ensure!(!is_marker, "expected none of the words that mark a managed crontab");
     Ok(())
 }
 
-/// By what a job is known: its identifier, or its command if it has none.
+/// Identifies a job: by its identifier, or by its command if it has none.
 #[derive(Clone, Copy)]
 pub(crate) struct Identity<'a> {
     pub(crate) command: &'a Line,
     pub(crate) identifier: Option<&'a Line>,
 }
 
-pub(crate) struct Wanted<'a> {
+pub(crate) struct JobSpec<'a> {
     pub(crate) identity: Identity<'a>,
     pub(crate) schedule: Schedule,
-    /// Without one, a job keeps its comment.
+    /// If `None`, an existing job keeps its comment.
     pub(crate) comment: Option<Comment>,
     pub(crate) commented: bool,
 }
@@ -87,7 +87,7 @@ impl Job {
     }
 }
 
-/// The times and the command of a line that is a job.
+/// Splits a job line into its time fields and its command. Returns `None` for any other line.
 fn split_job(line: &str) -> Option<(Vec<String>, String)> {
     let count = match line.chars().next()? {
         '@' => 1,
@@ -114,32 +114,32 @@ pub(crate) struct Crontab {
 }
 
 impl Crontab {
-    pub(crate) fn read(work: &Work, user: &AccountName) -> Result<Self> {
-        let ran = work.run(crontab(user)?.arg("-l").untrimmed())?;
-        if !ran.succeeded() {
-            // After any other failure it is not known to be empty.
-            let complaint = ran.stderr.trim();
-            let is_empty =
-                complaint.contains("no crontab for") || complaint.contains("No such file");
-            ensure!(is_empty, "cannot read the crontab of {user}: {complaint}");
+    pub(crate) fn read(ctx: &BlockingContext, user: &AccountName) -> Result<Self> {
+        let output = ctx.run(crontab(user)?.arg("-l").untrimmed())?;
+        if !output.succeeded() {
+            // Any other failure does not prove that the crontab is empty.
+            let stderr = output.stderr.trim();
+            let is_empty = stderr.contains("no crontab for") || stderr.contains("No such file");
+            ensure!(is_empty, "cannot read the crontab of {user}: {stderr}");
         }
-        Ok(Self { lines: ran.stdout.split_terminator('\n').map(str::to_owned).collect() })
+        Ok(Self { lines: output.stdout.split_terminator('\n').map(str::to_owned).collect() })
     }
 
-    /// Reads it, and writes it if `edit` has changed it.
+    /// Reads the crontab, applies `edit`, and writes it back if it changed.
     pub(crate) fn edit(
-        work: &Work,
+        ctx: &BlockingContext,
         user: &AccountName,
         edit: impl FnOnce(&mut Self) -> Edit,
     ) -> Result<Edit> {
-        // The path only names the lock. Where the crontab lies is up to the `crontab` program.
-        let _lock = PathLock::acquire(work, &Path::new("/crontab").join(&**user), Link::Itself)?;
-        let mut tab = Self::read(work, user)?;
+        // The path only names the lock. The `crontab` program decides where the crontab is stored.
+        let _lock =
+            PathLock::acquire(ctx, &Path::new("/crontab").join(&**user), SymlinkMode::NoFollow)?;
+        let mut tab = Self::read(ctx, user)?;
         let is_text = !tab.text().contains(char::REPLACEMENT_CHARACTER);
         let edit = edit(&mut tab);
         if !matches!(edit, Edit::Present | Edit::Absent) {
             ensure!(is_text, "the crontab of {user} is not UTF-8, and would be damaged");
-            work.output(crontab(user)?.arg("-").stdin(tab.text()))?;
+            ctx.output(crontab(user)?.arg("-").stdin(tab.text()))?;
         }
         Ok(edit)
     }
@@ -148,7 +148,7 @@ impl Crontab {
         self.lines.iter().map(|line| format!("{line}\n")).collect()
     }
 
-    /// Where the managed lines begin.
+    /// The index of the marker line that starts the managed section.
     fn start(&self) -> Option<usize> {
         self.lines.iter().position(|line| line == MARKER)
     }
@@ -158,17 +158,17 @@ impl Crontab {
         lines.skip(self.start().unwrap_or(usize::MAX)).filter(|(_, line)| *line != MARKER)
     }
 
-    /// Each managed job, with the places of its comments and of its own line.
+    /// Returns each managed job, with the indexes of its comment lines and its own line.
     fn jobs(&self) -> Vec<(Job, Vec<usize>)> {
-        let (mut jobs, mut job, mut places) = (Vec::new(), Job::default(), Vec::new());
-        for (place, line) in self.managed() {
+        let (mut jobs, mut job, mut indexes) = (Vec::new(), Job::default(), Vec::new());
+        for (index, line) in self.managed() {
             if let Some((times, command)) = split_job(line.strip_prefix(DISABLED).unwrap_or(line)) {
-                places.push(place);
+                indexes.push(index);
                 let commented = line.starts_with(DISABLED);
                 let job = Job { times, command, commented, ..std::mem::take(&mut job) };
-                jobs.push((job, std::mem::take(&mut places)));
+                jobs.push((job, std::mem::take(&mut indexes)));
             } else if line.starts_with('#') {
-                places.push(place);
+                indexes.push(index);
                 let (comment, identifier) = line.split_once(IDENTIFIER).unwrap_or((line, ""));
                 job.comment.extend(comment_lines(comment));
                 let identifier = identifier.trim_start_matches(':').trim();
@@ -181,25 +181,27 @@ impl Crontab {
     }
 
     fn find(&self, identity: Identity<'_>) -> Option<(Job, Vec<usize>)> {
-        let is_it = |job: &Job| match &job.identifier {
-            Some(own) => identity.identifier.is_some_and(|it| it.trim() == own),
+        let is_match = |job: &Job| match &job.identifier {
+            Some(job_identifier) => {
+                identity.identifier.is_some_and(|it| it.trim() == job_identifier)
+            }
             None => job.command == identity.command.trim(),
         };
-        let jobs = self.jobs().into_iter().filter(|(job, _)| is_it(job));
+        let jobs = self.jobs().into_iter().filter(|(job, _)| is_match(job));
         jobs.min_by_key(|(job, _)| job.identifier.is_none())
     }
 
-    /// The last of `places` gets `lines`, and the others go.
-    fn replace(&mut self, places: &[usize], mut lines: Vec<String>) {
-        for &place in places.iter().rev() {
-            self.lines.splice(place..=place, std::mem::take(&mut lines));
+    /// Replaces the last line in `indexes` with `lines`, and removes the others.
+    fn replace(&mut self, indexes: &[usize], mut lines: Vec<String>) {
+        for &index in indexes.iter().rev() {
+            self.lines.splice(index..=index, std::mem::take(&mut lines));
         }
     }
 
-    pub(crate) fn set(&mut self, wanted: &Wanted<'_>) -> Edit {
-        let (old, places) = self.find(wanted.identity).unwrap_or_default();
+    pub(crate) fn set(&mut self, wanted: &JobSpec<'_>) -> Edit {
+        let (old, indexes) = self.find(wanted.identity).unwrap_or_default();
         let new = Job {
-            times: wanted.schedule.words(&old.times),
+            times: wanted.schedule.to_fields(&old.times),
             command: wanted.identity.command.trim().into(),
             identifier: wanted.identity.identifier.map(|it| it.trim().into()),
             comment: wanted.comment.as_deref().map_or(old.comment.clone(), comment_lines),
@@ -207,14 +209,14 @@ impl Crontab {
         };
         if new == old {
             return Edit::Present;
-        } else if !places.is_empty() {
-            self.replace(&places, new.lines());
+        } else if !indexes.is_empty() {
+            self.replace(&indexes, new.lines());
             return Edit::Updated;
         }
         if self.start().is_none() {
             self.lines.push(MARKER.into());
         }
-        // Comments at the end would become the new job's.
+        // Insert before trailing comments, which would otherwise attach to the new job.
         let is_comment = |line: &str| line.starts_with('#') && !line.starts_with(DISABLED);
         let last =
             self.lines.iter().rposition(|it| it == MARKER || !(it.is_empty() || is_comment(it)));
@@ -225,18 +227,18 @@ impl Crontab {
 
     /// With `special`, only a job that has that time is removed.
     pub(crate) fn remove(&mut self, identity: Identity<'_>, special: Option<&Special>) -> Edit {
-        let is_meant = |job: &Job| special.is_none_or(|special| job.times == [&**special]);
-        let Some((_, places)) = self.find(identity).filter(|(job, _)| is_meant(job)) else {
+        let has_schedule = |job: &Job| special.is_none_or(|special| job.times == [&**special]);
+        let Some((_, indexes)) = self.find(identity).filter(|(job, _)| has_schedule(job)) else {
             return Edit::Absent;
         };
-        self.replace(&places, Vec::new());
+        self.replace(&indexes, Vec::new());
         Edit::Removed
     }
 
-    /// The answer of `cron.list_tab`.
+    /// The result of `cron.list_tab`.
     pub(crate) fn describe(&self) -> Value {
         let (mut crons, mut special) = (Vec::new(), Vec::new());
-        for (Job { times, command, identifier, comment, commented }, places) in self.jobs() {
+        for (Job { times, command, identifier, comment, commented }, indexes) in self.jobs() {
             let (list, names) = match times.len() {
                 1 => (&mut special, &["spec"][..]),
                 _ => (&mut crons, &FIELDS[..]),
@@ -244,7 +246,7 @@ impl Crontab {
             let fields = names.iter().copied().zip(times.into_iter().map(Value::from)).chain([
                 ("identifier", json!(identifier)),
                 ("cmd", json!(command)),
-                ("comment", json!((places.len() > 1).then(|| comment.join("\n")))),
+                ("comment", json!((indexes.len() > 1).then(|| comment.join("\n")))),
                 ("commented", json!(commented)),
             ]);
             list.push(Map::from_iter(fields.map(|(name, value)| (name.to_owned(), value))));
@@ -258,10 +260,10 @@ impl Crontab {
     }
 }
 
-fn crontab(user: &AccountName) -> Result<Tool> {
+fn crontab(user: &AccountName) -> Result<SystemCommand> {
     let Some(found) = users::find(user)? else { bail!("there is no user {user}") };
-    let tool = Tool::new("crontab");
-    // Only root may name a user, even itself.
-    let is_own = found.uid == Uid::effective() && !found.uid.is_root();
-    Ok(if is_own { tool } else { tool.args(["-u", user]) })
+    let command = SystemCommand::new("crontab");
+    // Only root may pass `-u`, even for the user's own crontab.
+    let is_current_user = found.uid == Uid::effective() && !found.uid.is_root();
+    Ok(if is_current_user { command } else { command.args(["-u", user]) })
 }

@@ -1,20 +1,20 @@
-//! When a job of a crontab runs.
+//! The schedule of a cron job.
 
 use std::ops::RangeInclusive;
 
 use anyhow::ensure;
 
-use crate::system::{checked_text, spelled};
+use crate::system::{check_characters, checked_text};
 
 pub(super) const FIELDS: [&str; 5] = ["minute", "hour", "daymonth", "month", "dayweek"];
 
-/// What `random` chooses from. Every month has these days.
+/// The ranges that `random` chooses from. Days stop at 28, which every month has.
 const RANGES: [RangeInclusive<u8>; 5] = [0..=59, 0..=23, 1..=28, 1..=12, 0..=6];
 
 checked_text!(
-    /// One of the five fields, or `random`, or `FROM:TO` for a random one of those.
+    /// The value of one of the five time fields. `random` and `FROM:TO` choose a random value.
     Time,
-    |text| spelled(text, "a time of a crontab", "*,-/~:")
+    |text| check_characters(text, "a time of a crontab", "*,-/~:")
 );
 
 checked_text!(Special, |text| {
@@ -31,8 +31,9 @@ pub(crate) enum Schedule {
 }
 
 impl Schedule {
-    /// Its words. What was once chosen at random, and is among those of `old`, is kept.
-    pub(super) fn words(&self, old: &[String]) -> Vec<String> {
+    /// Returns the time fields to write. A value in `old` that was chosen at random earlier is
+    /// kept.
+    pub(super) fn to_fields(&self, old: &[String]) -> Vec<String> {
         let fields = match self {
             Self::Special(special) => return vec![special.to_string()],
             Self::Fields(fields) => fields,

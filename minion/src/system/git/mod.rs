@@ -1,4 +1,4 @@
-//! Working copies, through the `git` program.
+//! Runs the `git` program on working copies.
 
 mod remote;
 
@@ -14,27 +14,28 @@ use tempfile::NamedTempFile;
 
 use super::accounts::{AccountName, users};
 use super::packages::Fetch;
-use super::{checked_text, spelled};
+use super::{check_characters, checked_text};
 use crate::filesystem::temporary_file;
-use crate::functions::{Tool, Work, which};
+use crate::functions::{BlockingContext, SystemCommand, which};
 
 checked_text!(
-    /// Of a branch, a tag, a remote or a commit.
+    /// The name of a branch, a tag, a remote or a commit.
     RefName,
     |text| {
         ensure!(!text.starts_with('+') && !text.contains(".."), "{text:?} is not a name in git");
-        spelled(text, "a name in git", "-_./+@#=,")
+        check_characters(text, "a name in git", "-_./+@#=,")
     }
 );
 
-/// What would point git at another repository, as when `brine-call` runs in a hook.
-const NOT_INHERITED: [&str; 5] =
+/// Environment variables that would point git at another repository, as when `brine-call` runs in a
+/// hook.
+const UNSET_VARIABLES: [&str; 5] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
 
 /// Runs git in one folder, as one user.
 pub(crate) struct Git<'a> {
-    work: &'a Work,
-    folder: &'a Path,
+    ctx: &'a BlockingContext,
+    directory: &'a Path,
     user: Option<&'a AccountName>,
     environment: Vec<(String, String)>,
     /// Each is `KEY=VALUE`. They go on the command line, so none may hold a secret.
@@ -45,20 +46,21 @@ pub(crate) struct Git<'a> {
 
 impl<'a> Git<'a> {
     pub(crate) fn new(
-        work: &'a Work,
-        folder: &'a Path,
+        ctx: &'a BlockingContext,
+        directory: &'a Path,
         user: Option<&'a AccountName>,
     ) -> Result<Self> {
-        ensure!(folder.is_absolute(), "{} is not an absolute path", folder.display());
+        ensure!(directory.is_absolute(), "{} is not an absolute path", directory.display());
         ensure!(which("git".as_ref()).is_some(), "git is not installed");
-        // Nobody is asked for a password, and a look at a working copy does not write its index.
+        // Never prompt for a password, and do not write the index when only reading a working copy.
         let environment = [("GIT_TERMINAL_PROMPT", "0"), ("GIT_OPTIONAL_LOCKS", "0")];
         let environment = environment.map(|(name, value)| (name.into(), value.into())).into();
-        Ok(Self { work, folder, user, environment, settings: Vec::new(), keys: Vec::new() })
+        Ok(Self { ctx, directory, user, environment, settings: Vec::new(), keys: Vec::new() })
     }
 
-    /// Gives git the remote's credentials, for that site alone and not for a submodule's.
-    pub(crate) fn reaching(mut self, remote: &Remote) -> Self {
+    /// Gives git the remote's credentials. They apply only to that site, not to a submodule hosted
+    /// elsewhere.
+    pub(crate) fn with_remote(mut self, remote: &Remote) -> Self {
         if let Some(login) = &remote.login {
             let variables = login.environment().map(|(name, value)| (name.into(), value.into()));
             self.environment.extend(variables);
@@ -72,38 +74,38 @@ impl<'a> Git<'a> {
         self
     }
 
-    /// The same user, credentials and settings for the repository in another directory.
-    pub(crate) fn at<'b>(&'b self, folder: &'b Path) -> Git<'b> {
+    /// Returns a `Git` with the same user, credentials and settings for another directory.
+    pub(crate) fn at<'b>(&'b self, directory: &'b Path) -> Git<'b> {
         let (environment, settings) = (self.environment.clone(), self.settings.clone());
-        Git { folder, environment, settings, keys: Vec::new(), ..*self }.confined()
+        Git { directory, environment, settings, keys: Vec::new(), ..*self }.confined()
     }
 
-    /// For a command that fetches from `url`. It follows no redirect from https to http.
+    /// Returns a `Git` for fetching from `url`, which follows no redirect from https to http.
     pub(crate) fn for_url(&self, url: &str) -> Git<'_> {
         let (environment, mut settings) = (self.environment.clone(), self.settings.clone());
         settings.extend(https_only(url).map(String::from));
         Git { environment, settings, keys: Vec::new(), ..*self }
     }
 
-    /// As [`for_url`](Self::for_url), for a remote of the repository, or its default one.
+    /// Like [`for_url`](Self::for_url), for a named remote or the repository's default one.
     pub(crate) fn for_remote(&self, name: Option<&str>) -> Result<Git<'_>> {
-        let words = Vec::from_iter(["ls-remote", "--get-url", "--"].into_iter().chain(name));
-        Ok(self.for_url(&self.attempt(self.folder, &words)?.unwrap_or_default()))
+        let args = Vec::from_iter(["ls-remote", "--get-url", "--"].into_iter().chain(name));
+        Ok(self.for_url(&self.try_run(self.directory, &args)?.unwrap_or_default()))
     }
 
     pub(crate) fn directory(&self) -> &Path {
-        self.folder
+        self.directory
     }
 
-    /// Keeps git from going up to a repository that the folder lies in.
+    /// Stops git from searching parent directories for a repository.
     pub(crate) fn confined(mut self) -> Self {
-        let real = self.folder.canonicalize().unwrap_or(self.folder.into());
+        let real = self.directory.canonicalize().unwrap_or(self.directory.into());
         let parent = real.parent().unwrap_or(&real).to_string_lossy();
         self.environment.push(("GIT_CEILING_DIRECTORIES".into(), parent.into()));
         self
     }
 
-    /// Has SSH offer these private keys, which are paths or `salt://` files.
+    /// Makes SSH use these private keys, which are paths or `salt://` files.
     pub(crate) fn with_keys(mut self, identities: &[String], fetch: Fetch<'_>) -> Result<Self> {
         let mut ssh = String::from("ssh -o BatchMode=yes -o IdentitiesOnly=yes");
         for (index, identity) in identities.iter().enumerate() {
@@ -133,42 +135,50 @@ impl<'a> Git<'a> {
         Ok(path)
     }
 
-    /// What it prints, or its complaint.
-    fn attempt(&self, folder: &Path, words: &[&str]) -> Result<Result<String, (i32, String)>> {
-        let mut tool = Tool::new("env").args(NOT_INHERITED.iter().flat_map(|name| ["-u", name]));
-        tool = self.environment.iter().fold(tool, |tool, (name, value)| tool.env(name, value));
-        tool = tool.arg("git").args(self.settings.iter().flat_map(|setting| ["-c", setting]));
-        tool = tool.args(words.iter().copied());
-        let ran = self.work.run(tool.cwd(folder).runas(self.user.map(|user| &**user)))?;
-        Ok(if ran.succeeded() { Ok(ran.stdout) } else { Err((ran.verdict, ran.stderr)) })
+    /// Runs git. Returns its stdout, or its exit status and stderr if it fails.
+    fn try_run(&self, directory: &Path, args: &[&str]) -> Result<Result<String, (i32, String)>> {
+        let mut command =
+            SystemCommand::new("env").args(UNSET_VARIABLES.iter().flat_map(|name| ["-u", name]));
+        command = self
+            .environment
+            .iter()
+            .fold(command, |command, (name, value)| command.env(name, value));
+        command = command.arg("git").args(self.settings.iter().flat_map(|setting| ["-c", setting]));
+        command = command.args(args.iter().copied());
+        let output = self.ctx.run(command.cwd(directory).runas(self.user.map(|user| &**user)))?;
+        Ok(if output.succeeded() {
+            Ok(output.stdout)
+        } else {
+            Err((output.function_retcode, output.stderr))
+        })
     }
 
-    pub(crate) fn run(&self, words: &[&str]) -> Result<String> {
-        self.attempt(self.folder, words)?.map_err(|(_, said)| failure(words, &said))
+    pub(crate) fn run(&self, args: &[&str]) -> Result<String> {
+        self.try_run(self.directory, args)?.map_err(|(_, stderr)| failure(args, &stderr))
     }
 
-    /// For a command that needs no repository.
-    pub(crate) fn anywhere(&self, words: &[&str]) -> Result<String> {
-        self.attempt(Path::new("/"), words)?.map_err(|(_, said)| failure(words, &said))
+    /// Runs a command that needs no repository.
+    pub(crate) fn run_without_repo(&self, args: &[&str]) -> Result<String> {
+        self.try_run(Path::new("/"), args)?.map_err(|(_, stderr)| failure(args, &stderr))
     }
 
-    /// For a command that answers no with the status 1.
-    pub(crate) fn ask(&self, words: &[&str]) -> Result<Option<String>> {
-        match self.attempt(self.folder, words)? {
+    /// Runs a command whose exit status 1 means "no", which is returned as `None`.
+    pub(crate) fn query(&self, args: &[&str]) -> Result<Option<String>> {
+        match self.try_run(self.directory, args)? {
             Ok(answer) => Ok(Some(answer)),
             Err((1, _)) => Ok(None),
-            Err((_, said)) => Err(failure(words, &said)),
+            Err((_, stderr)) => Err(failure(args, &stderr)),
         }
     }
 
     /// The commit that `rev` names, if the repository has it.
     pub(crate) fn commit(&self, rev: &str) -> Result<Option<String>> {
-        self.ask(&["rev-parse", "--quiet", "--verify", &format!("{rev}^{{commit}}")])
+        self.query(&["rev-parse", "--quiet", "--verify", &format!("{rev}^{{commit}}")])
     }
 
-    /// `None` if HEAD is detached.
+    /// The current branch, or `None` if HEAD is detached.
     pub(crate) fn branch(&self) -> Result<Option<String>> {
-        let name = self.ask(&["symbolic-ref", "--quiet", "HEAD"])?;
+        let name = self.query(&["symbolic-ref", "--quiet", "HEAD"])?;
         Ok(name.and_then(|name| Some(name.strip_prefix("refs/heads/")?.to_owned())))
     }
 
@@ -179,24 +189,24 @@ impl<'a> Git<'a> {
         Ok(names.lines().filter_map(|name| name.strip_prefix(prefix)).map(str::to_owned).collect())
     }
 
-    /// Whether a ref below one of the prefixes leads to `commit` or a descendant of it.
+    /// Whether a ref below one of the prefixes points to `commit` or a descendant of it.
     pub(crate) fn is_reachable(&self, commit: &str, prefixes: &[&str]) -> Result<bool> {
-        let words = [&["for-each-ref", "--count=1", "--contains", commit], prefixes].concat();
-        Ok(!self.run(&words)?.is_empty())
+        let args = [&["for-each-ref", "--count=1", "--contains", commit], prefixes].concat();
+        Ok(!self.run(&args)?.is_empty())
     }
 
-    /// Whether tracked files differ from HEAD. Of a submodule, only a staged commit counts.
+    /// Whether tracked files differ from HEAD. For a submodule, only a staged commit counts.
     pub(crate) fn has_uncommitted_changes(&self) -> Result<bool> {
         let status = ["status", "--porcelain", "--untracked-files=no", "--ignore-submodules=all"];
         let staged = ["diff", "--cached", "--quiet", "--ignore-submodules=dirty"];
-        Ok(!self.run(&status)?.is_empty() || self.ask(&staged)?.is_none())
+        Ok(!self.run(&status)?.is_empty() || self.query(&staged)?.is_none())
     }
 
-    pub(crate) fn setting(&self, key: &str) -> Result<Option<String>> {
-        self.ask(&["config", "--get", "--", key])
+    pub(crate) fn config_value(&self, key: &str) -> Result<Option<String>> {
+        self.query(&["config", "--get", "--", key])
     }
 }
 
-fn failure(words: &[&str], said: &str) -> anyhow::Error {
-    anyhow::anyhow!("git {} failed: {}", words[0], without_credentials(said))
+fn failure(args: &[&str], stderr: &str) -> anyhow::Error {
+    anyhow::anyhow!("git {} failed: {}", args[0], without_credentials(stderr))
 }

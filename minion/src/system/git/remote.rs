@@ -1,4 +1,4 @@
-//! A remote repository: its URL, the credentials for it, and what a revision names there.
+//! A remote repository: its URL, its credentials, and how a revision resolves there.
 
 use std::collections::BTreeSet;
 
@@ -9,13 +9,13 @@ use brine_common::git_login::Login;
 use super::{Git, RefName};
 
 pub(crate) struct Remote {
-    /// It has no credentials.
+    /// The URL without credentials.
     pub(crate) url: String,
     pub(super) login: Option<Login>,
 }
 
 impl Remote {
-    /// A user and password that are written in an HTTP URL are taken out of it.
+    /// A user and password in an HTTP URL are moved out of it, into `login`.
     pub(crate) fn new(url: &str, user: Option<&str>, password: Option<&Secret>) -> Result<Self> {
         let is_plain = !url.is_empty() && !url.starts_with('-') && !url.contains(char::is_control);
         ensure!(is_plain, "the URL must be one line, with no `-` in front");
@@ -28,10 +28,10 @@ impl Remote {
         Ok(Self { url, login })
     }
 
-    /// Asks the remote, and writes nothing.
+    /// Resolves `rev` with `git ls-remote`, without writing anything.
     pub(crate) fn resolve(&self, git: &Git<'_>, rev: &RefName) -> Result<Revision> {
         let listed =
-            git.for_url(&self.url).anywhere(&["ls-remote", "--symref", "--", &self.url])?;
+            git.for_url(&self.url).run_without_repo(&["ls-remote", "--symref", "--", &self.url])?;
         let refs = Vec::from_iter(listed.lines().filter_map(|line| line.split_once('\t')));
         let commit = |name: &str| {
             let found = refs.iter().find(|(id, it)| *it == name && !id.starts_with("ref:"));
@@ -75,11 +75,11 @@ pub(crate) enum Kind {
 
 pub(crate) struct Revision {
     pub(crate) kind: Kind,
-    /// That of [`Kind::Commit`] may be abbreviated.
+    /// May be abbreviated for [`Kind::Commit`].
     pub(crate) commit: String,
     pub(crate) default_branch: Option<RefName>,
     pub(crate) is_sha256: bool,
-    /// All that the remote has.
+    /// All the remote's branches.
     pub(crate) branches: BTreeSet<String>,
     pub(crate) tags: BTreeSet<String>,
 }

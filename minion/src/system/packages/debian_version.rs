@@ -1,4 +1,4 @@
-//! The order of Debian's versions, `[epoch:]upstream[-revision]`.
+//! Compares Debian versions, `[epoch:]upstream[-revision]`.
 
 use std::cmp::Ordering;
 
@@ -13,7 +13,7 @@ fn parts(version: &str) -> [&[u8]; 3] {
     [epoch, upstream, revision].map(str::as_bytes)
 }
 
-/// A part is text and a number by turns.
+/// Compares one part, which alternates between text and numbers.
 fn compare_part(mut one: &[u8], mut other: &[u8]) -> Ordering {
     while !one.is_empty() || !other.is_empty() {
         let order = text(&mut one).cmp(&text(&mut other));
@@ -25,7 +25,8 @@ fn compare_part(mut one: &[u8], mut other: &[u8]) -> Ordering {
     Ordering::Equal
 }
 
-/// `~` comes before the end of the text, that before letters, and those before all else.
+/// Consumes the leading text and returns its sort key. The order is `~`, the end of the text,
+/// letters, then everything else.
 fn text(rest: &mut &[u8]) -> Vec<i32> {
     let weight = |&byte: &u8| match byte {
         b'~' => -1,
@@ -35,7 +36,7 @@ fn text(rest: &mut &[u8]) -> Vec<i32> {
     take(rest, |byte| !byte.is_ascii_digit()).iter().map(weight).chain([0]).collect()
 }
 
-/// It may have any length.
+/// Consumes the leading number, of any length, and returns its sort key.
 fn number<'a>(rest: &mut &'a [u8]) -> (usize, &'a [u8]) {
     take(rest, |&byte| byte == b'0');
     let digits = take(rest, u8::is_ascii_digit);

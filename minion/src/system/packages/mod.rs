@@ -1,4 +1,4 @@
-//! Packages. Each package manager is one [`Packages`].
+//! Package management. Each package manager implements [`PackageManager`].
 
 mod apt;
 mod debian_version;
@@ -14,98 +14,103 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use brine_wire::value::{Map, json};
 pub(crate) use plan::{Fetch, Plan};
-pub(crate) use wish::{Listed, Version, Wish};
+pub(crate) use wish::{PackageItem, PackageSpec, VersionSpec};
 
-use super::{checked_text, spelled};
-use crate::functions::{Work, which};
+use super::{check_characters, checked_text};
+use crate::functions::{BlockingContext, which};
 
 checked_text!(
-    /// It may end in `:` and an architecture.
+    /// A package name, optionally followed by `:` and an architecture.
     PackageName,
     |text| {
         ensure!(!text.ends_with('-'), "{text:?} is not the name of a package: it ends in `-`");
-        spelled(text, "the name of a package", "+-._:")
+        check_characters(text, "the name of a package", "+-._:")
     }
 );
 
-checked_text!(Release, |text| spelled(text, "the name of a release", "-._/=,"));
+checked_text!(Release, |text| check_characters(text, "the name of a release", "-._/=,"));
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Presence {
+pub(crate) enum InstallStatus {
     Installed,
-    /// Its installation or removal stopped half way.
+    /// Installation or removal stopped halfway.
     Broken,
-    /// It was removed, and its settings are left.
-    Residue,
-    /// The host has only a hold on it.
+    /// Removed, but its configuration files remain.
+    ConfigFiles,
+    /// Not installed, but held.
     Absent,
 }
 
 pub(crate) struct Package {
     pub(crate) version: String,
     architecture: String,
-    pub(crate) presence: Presence,
+    pub(crate) install_status: InstallStatus,
     pub(crate) held: bool,
 }
 
-/// The packages of which the host has anything, by name.
+/// The packages that are installed, broken, held or have configuration files left, by name.
 pub(crate) struct Inventory(pub(crate) BTreeMap<String, Package>);
 
 impl Inventory {
     pub(crate) fn version(&self, name: &str) -> Option<&str> {
-        self.version_if(name, Presence::Installed)
+        self.version_if(name, InstallStatus::Installed)
     }
 
     pub(crate) fn is_held(&self, name: &str) -> bool {
         self.0.get(name).is_some_and(|package| package.held)
     }
 
-    fn version_if(&self, name: &str, presence: Presence) -> Option<&str> {
-        self.0.get(name).filter(|it| it.presence == presence).map(|it| it.version.as_str())
+    fn version_if(&self, name: &str, install_status: InstallStatus) -> Option<&str> {
+        self.0
+            .get(name)
+            .filter(|it| it.install_status == install_status)
+            .map(|it| it.version.as_str())
     }
 
-    /// Those of `names` of which a removal would take something away.
+    /// Filters `names` to the packages that a removal would affect.
     pub(crate) fn removable(&self, mut names: Vec<PackageName>, purge: bool) -> Vec<PackageName> {
-        let is_left = |package: &Package| match package.presence {
-            Presence::Installed | Presence::Broken => true,
-            Presence::Residue => purge,
-            Presence::Absent => false,
+        let is_removable = |package: &Package| match package.install_status {
+            InstallStatus::Installed | InstallStatus::Broken => true,
+            InstallStatus::ConfigFiles => purge,
+            InstallStatus::Absent => false,
         };
-        names.retain(|name| self.0.get(&**name).is_some_and(is_left));
+        names.retain(|name| self.0.get(&**name).is_some_and(is_removable));
         names
     }
 
     /// The `old` and `new` version of each package that differs in `later`.
-    pub(crate) fn changes(&self, later: &Self, presence: Presence) -> Map {
+    pub(crate) fn changes(&self, later: &Self, install_status: InstallStatus) -> Map {
         let names = BTreeSet::from_iter(self.0.keys().chain(later.0.keys()));
         let change = |name: &String| {
-            let [old, new] = [self, later].map(|it| it.version_if(name, presence).unwrap_or(""));
+            let [old, new] =
+                [self, later].map(|it| it.version_if(name, install_status).unwrap_or(""));
             (old != new).then(|| (name.clone(), json!({"old": old, "new": new})))
         };
         names.into_iter().filter_map(change).collect()
     }
 }
 
-/// What the repositories have of a package.
+/// The versions of a package that the repositories have.
 #[derive(Clone, Default)]
-pub(crate) struct Offer {
-    /// As the inventory would have it: with an architecture, if it exists only for a foreign one.
+pub(crate) struct Candidate {
+    /// The inventory name. It includes the architecture if the package exists only for a foreign
+    /// one.
     pub(crate) name: String,
     /// The version that the package manager would choose.
-    pub(crate) candidate: Option<String>,
-    versions: Vec<OfferedVersion>,
+    pub(crate) preferred: Option<String>,
+    versions: Vec<AvailableVersion>,
 }
 
 #[derive(Clone)]
-struct OfferedVersion {
+struct AvailableVersion {
     version: String,
-    /// The package manager prefers a higher one, and never chooses one below 1 by itself.
+    /// The pin priority. Higher is preferred, and a version below 1 is never chosen automatically.
     priority: i32,
 }
 
-/// What came of fetching the lists.
+/// The result of refreshing the package lists.
 #[derive(Default)]
-pub(crate) struct Refreshed {
+pub(crate) struct RefreshResult {
     /// For each source, true if it was fetched, null if it was unchanged, and false if it failed.
     pub(crate) sources: Map,
     pub(crate) warnings: String,
@@ -115,7 +120,7 @@ pub(crate) struct Refreshed {
 pub(crate) struct Step {
     pub(crate) name: PackageName,
     pub(crate) version: String,
-    /// Without one it comes from a repository.
+    /// A local package file. If `None`, the package comes from a repository.
     pub(crate) file: Option<PathBuf>,
 }
 
@@ -126,80 +131,93 @@ pub(crate) struct Options {
     pub(crate) install_recommends: Option<bool>,
     pub(crate) force_conf_new: bool,
     pub(crate) reinstall: bool,
-    /// Each package that an installation has brought is held.
+    /// Hold each package after it is installed.
     pub(crate) hold: bool,
 }
 
-pub(crate) trait Packages {
+pub(crate) trait PackageManager {
     fn inventory(&self) -> Result<Inventory>;
 
-    /// The name under which the inventory would have it.
+    /// Returns the name that the inventory would use for a package.
     fn canonical(&self, name: PackageName, inventory: &Inventory) -> Result<PackageName>;
 
     fn compare(&self, one: &str, other: &str) -> Ordering;
 
-    /// By the lists that the host has. A name that they lack is left out.
-    fn offers(&self, names: &[&str], from: Option<&Release>) -> Result<BTreeMap<String, Offer>>;
+    /// Looks packages up in the local package lists. Unknown names are omitted.
+    fn candidates(
+        &self,
+        names: &[&str],
+        from: Option<&Release>,
+    ) -> Result<BTreeMap<String, Candidate>>;
 
     /// The name and version of the package in a file.
     fn inspect(&self, file: &Path) -> Result<(String, String)>;
 
-    /// Fetches the lists unless they are younger than `valid`.
-    fn refresh(&self, valid: Duration) -> Result<Refreshed>;
+    /// Refreshes the package lists unless they are newer than `max_age`.
+    fn refresh(&self, max_age: Duration) -> Result<RefreshResult>;
 
-    /// Fetches the lists of one repository and keeps the others. It returns the warnings.
-    fn refresh_only(&self, repository: &sources::Entry) -> Result<String>;
+    /// Refreshes the lists of one repository and keeps the others. Returns the warnings.
+    fn refresh_only(&self, repository: &sources::RepoEntry) -> Result<String>;
 
-    /// A package that is held is changed too, and stays held although the job or the minion is killed.
+    /// Installs packages, including held ones. They stay held even if the job or the minion is
+    /// killed.
     fn install(&self, steps: &[Step], options: &Options) -> Result<()>;
 
-    /// `names` are in the inventory.
+    /// `names` must be in the inventory.
     fn remove(&self, names: &[PackageName], purge: bool) -> Result<()>;
 
-    /// `whole` lets it add and remove packages.
-    fn upgrade(&self, whole: bool, options: &Options) -> Result<()>;
+    /// `dist_upgrade` allows adding and removing packages.
+    fn upgrade(&self, dist_upgrade: bool, options: &Options) -> Result<()>;
 
-    /// `names` are in the inventory.
+    /// Holds or releases packages. `names` must be in the inventory.
     fn hold(&self, names: &[&str], held: bool) -> Result<()>;
 }
 
-pub(crate) fn packages(work: &Work) -> Result<Box<dyn Packages + '_>> {
-    // Other systems offer apt as a tool, and have no packages of its own in it.
+pub(crate) fn packages(ctx: &BlockingContext) -> Result<Box<dyn PackageManager + '_>> {
+    // Other distributions can have apt installed without using it for their own packages.
     if which("apt-get".as_ref()).is_some() && Path::new("/etc/debian_version").exists() {
-        return Ok(Box::new(apt::Apt::new(work)));
+        return Ok(Box::new(apt::Apt::new(ctx)));
     }
-    bail!("Brine manages packages only with apt, and this host is not of Debian's family")
+    bail!("Brine manages packages only with apt, and this host is not Debian-based")
 }
 
-/// What an action did to the packages. One that fails may have done some of its work.
-pub(crate) struct Effect {
+/// The package changes made by an action, and its result. A failed action may still have made
+/// changes.
+pub(crate) struct ActionResult {
     pub(crate) changes: Map,
-    pub(crate) ended: Result<()>,
+    pub(crate) result: Result<()>,
 }
 
-impl dyn Packages + '_ {
-    pub(crate) fn effect(&self, action: impl FnOnce() -> Result<()>) -> Result<Effect> {
+impl dyn PackageManager + '_ {
+    pub(crate) fn track_changes(
+        &self,
+        action: impl FnOnce() -> Result<()>,
+    ) -> Result<ActionResult> {
         let before = self.inventory()?;
-        let ended = action();
-        Ok(Effect { changes: before.changes(&self.inventory()?, Presence::Installed), ended })
+        let result = action();
+        Ok(ActionResult {
+            changes: before.changes(&self.inventory()?, InstallStatus::Installed),
+            result,
+        })
     }
 
-    /// A purge reports apart what was `installed` and what was `removed` already.
-    pub(crate) fn uninstall(&self, names: &[PackageName], purge: bool) -> Result<Effect> {
+    /// Removes packages. A purge reports separately those that were `installed` and those that were
+    /// already `removed`.
+    pub(crate) fn uninstall(&self, names: &[PackageName], purge: bool) -> Result<ActionResult> {
         let before = self.inventory()?;
-        let mut effect = self.effect(|| self.remove(names, purge))?;
+        let mut action = self.track_changes(|| self.remove(names, purge))?;
         if purge {
-            let removed = before.changes(&self.inventory()?, Presence::Residue);
-            let parts = [("installed", effect.changes), ("removed", removed)];
-            let any = effect.ended.is_ok() || parts.iter().any(|(_, part)| !part.is_empty());
+            let removed = before.changes(&self.inventory()?, InstallStatus::ConfigFiles);
+            let parts = [("installed", action.changes), ("removed", removed)];
+            let any = action.result.is_ok() || parts.iter().any(|(_, part)| !part.is_empty());
             let parts = parts.into_iter().filter(|_| any);
-            effect.changes = parts.map(|(key, part)| (key, part.into())).collect();
+            action.changes = parts.map(|(key, part)| (key, part.into())).collect();
         }
-        Ok(effect)
+        Ok(action)
     }
 
-    pub(crate) fn install_all(&self, steps: &[Step], options: &Options) -> Result<Effect> {
-        let mut effect = self.effect(|| {
+    pub(crate) fn install_all(&self, steps: &[Step], options: &Options) -> Result<ActionResult> {
+        let mut action = self.track_changes(|| {
             self.install(steps, options)?;
             let now = self.inventory()?;
             match steps.iter().find(|step| now.version(&step.name) != Some(&step.version)) {
@@ -209,12 +227,12 @@ impl dyn Packages + '_ {
                 None => Ok(()),
             }
         })?;
-        if options.reinstall && effect.ended.is_ok() {
+        if options.reinstall && action.result.is_ok() {
             for Step { name, version, .. } in steps {
                 let again = json!({"old": version, "new": version});
-                effect.changes.entry(name.to_string()).or_insert(again);
+                action.changes.entry(name.to_string()).or_insert(again);
             }
         }
-        Ok(effect)
+        Ok(action)
     }
 }

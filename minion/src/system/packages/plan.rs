@@ -1,117 +1,123 @@
-//! The steps that would bring the packages that somebody asks for.
+//! Plans the steps that install a set of requested packages.
 
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use brine_common::url::shown;
+use brine_common::url::redact;
 
 use super::{
-    Inventory, Offer, OfferedVersion, Options, PackageName, Packages, Step, Version, Wish,
+    AvailableVersion, Candidate, Inventory, Options, PackageManager, PackageName, PackageSpec,
+    Step, VersionSpec,
 };
 use crate::filesystem::TemporaryDirectory;
 
-/// Puts what a URL names into a file.
+/// Downloads a URL to a file.
 pub(crate) type Fetch<'a> = &'a dyn Fn(&str, &Path) -> Result<()>;
 
-/// What it takes to fulfil some wishes.
+/// The steps needed to satisfy some package specs.
 #[derive(Default)]
 pub(crate) struct Plan {
     pub(crate) steps: Vec<Step>,
-    /// The packages that no repository has as they are wished for, each with the reason.
-    pub(crate) lacking: Vec<(PackageName, String)>,
-    /// Holds the files of the steps.
+    /// The packages whose requested version no repository has, each with the reason.
+    pub(crate) unavailable: Vec<(PackageName, String)>,
+    /// Keeps the steps' downloaded files alive.
     downloads: Vec<TemporaryDirectory>,
 }
 
 impl Plan {
-    /// `refresh` is called before the repositories' lists are read, if they are needed at all.
-    /// A wish for a package that exists only for a foreign architecture gets that in its name.
+    /// `refresh` is called before the package lists are read, and only if they are needed. If a
+    /// package exists only for a foreign architecture, that is added to its spec's name.
     pub(crate) fn new(
-        wishes: &mut [Wish],
-        (packages, inventory): (&dyn Packages, &Inventory),
+        specs: &mut [PackageSpec],
+        (packages, inventory): (&dyn PackageManager, &Inventory),
         options: &Options,
         fetch: Fetch<'_>,
         refresh: impl FnOnce() -> Result<()>,
     ) -> Result<Self> {
         let installed = |name: &str| inventory.version(name).filter(|_| !options.reinstall);
-        let had = |wish: &Wish| installed(&wish.name);
-        let is_met = |wish: &Wish| had(wish).is_some_and(|it| wish.version.admits(it, packages));
-        let (mut plan, mut open) = (Self::default(), Vec::new());
-        for wish in wishes.iter_mut().filter(|wish| !is_met(wish)) {
-            match &wish.version {
-                Version::OfFile(url) => {
-                    wish.name = plan.add_file(&wish.name, url, &installed, packages, fetch)?
+        let installed_version = |spec: &PackageSpec| installed(&spec.name);
+        let is_met = |spec: &PackageSpec| {
+            installed_version(spec).is_some_and(|it| spec.version.matches(it, packages))
+        };
+        let (mut plan, mut unresolved) = (Self::default(), Vec::new());
+        for spec in specs.iter_mut().filter(|spec| !is_met(spec)) {
+            match &spec.version {
+                VersionSpec::FromFile(url) => {
+                    spec.name = plan.add_file(&spec.name, url, &installed, packages, fetch)?
                 }
-                _ => open.push(wish),
+                _ => unresolved.push(spec),
             }
         }
-        if open.is_empty() && plan.steps.is_empty() {
+        if unresolved.is_empty() && plan.steps.is_empty() {
             return Ok(plan);
         }
         refresh()?;
-        let names = Vec::from_iter(open.iter().map(|wish| &*wish.name));
-        let (offers, nothing) =
-            (packages.offers(&names, options.fromrepo.as_ref())?, Offer::default());
-        for wish in open {
-            let offer = offers.get(&*wish.name).unwrap_or(&nothing);
-            if !offer.name.is_empty() {
-                wish.name = offer.name.clone().try_into()?;
+        let names = Vec::from_iter(unresolved.iter().map(|spec| &*spec.name));
+        let (candidates, empty) =
+            (packages.candidates(&names, options.fromrepo.as_ref())?, Candidate::default());
+        for spec in unresolved {
+            let candidate = candidates.get(&*spec.name).unwrap_or(&empty);
+            if !candidate.name.is_empty() {
+                spec.name = candidate.name.clone().try_into()?;
             }
-            let chosen = wish.choose(offer, packages);
-            let is_current = matches!(wish.version, Version::Latest)
-                && had(wish).is_some_and(|had| {
-                    chosen.as_ref().is_none_or(|it| packages.compare(had, it).is_ge())
+            let chosen = spec.choose(candidate, packages);
+            let is_current = matches!(spec.version, VersionSpec::Latest)
+                && installed_version(spec).is_some_and(|installed_version| {
+                    chosen.as_ref().is_none_or(|it| packages.compare(installed_version, it).is_ge())
                 });
-            let name = wish.name.clone();
+            let name = spec.name.clone();
             match chosen {
-                _ if is_current || is_met(wish) => {}
+                _ if is_current || is_met(spec) => {}
                 Some(version) => plan.steps.push(Step { name, version, file: None }),
-                None => plan.lacking.push((name, why_lacking(offer))),
+                None => plan.unavailable.push((name, why_unavailable(candidate))),
             }
         }
         Ok(plan)
     }
 
-    /// Returns the name that the inventory has for the package in the file.
+    /// Downloads a package file, and adds a step unless that version is installed. Returns the
+    /// package's inventory name.
     fn add_file<'a>(
         &mut self,
         name: &PackageName,
         url: &str,
         installed: &dyn Fn(&str) -> Option<&'a str>,
-        packages: &dyn Packages,
+        packages: &dyn PackageManager,
         fetch: Fetch<'_>,
     ) -> Result<PackageName> {
-        let folder = TemporaryDirectory::new()?;
-        let file = folder.path().join("package.deb");
+        let directory = TemporaryDirectory::new()?;
+        let file = directory.path().join("package.deb");
         fetch(url, &file)?;
-        let (inside, version) = packages.inspect(&file)?;
+        let (actual_name, version) = packages.inspect(&file)?;
         ensure!(
-            inside == **name || inside.split(':').next() == Some(name),
-            "{} holds the package {inside}, and not {name}",
-            shown(url)
+            actual_name == **name || actual_name.split(':').next() == Some(name),
+            "{} holds the package {actual_name}, and not {name}",
+            redact(url)
         );
-        let name = PackageName::try_from(inside)?;
+        let name = PackageName::try_from(actual_name)?;
         if installed(&name) != Some(&version) {
             self.steps.push(Step { name: name.clone(), version, file: Some(file) });
-            self.downloads.push(folder);
+            self.downloads.push(directory);
         }
         Ok(name)
     }
 
-    pub(crate) fn ensure_whole(&self) -> Result<()> {
-        let lines = Vec::from_iter(self.lacking.iter().map(|(name, why)| format!("{name}: {why}")));
+    pub(crate) fn ensure_all_available(&self) -> Result<()> {
+        let lines =
+            Vec::from_iter(self.unavailable.iter().map(|(name, why)| format!("{name}: {why}")));
         ensure!(lines.is_empty(), "nothing was installed. {}", lines.join("; "));
         Ok(())
     }
 }
 
-fn why_lacking(offer: &Offer) -> String {
-    if offer.versions.is_empty() {
+fn why_unavailable(candidate: &Candidate) -> String {
+    if candidate.versions.is_empty() {
         return "no repository has a package of that name".into();
     }
-    let shown = offer.versions.iter().map(|OfferedVersion { version, priority }| match priority {
-        1.. => version.clone(),
-        _ => format!("{version} (pinned at {priority})"),
-    });
-    format!("no version fits, of {}", Vec::from_iter(shown).join(", "))
+    let shown =
+        candidate.versions.iter().map(|AvailableVersion { version, priority }| match priority {
+            1.. => version.clone(),
+            _ => format!("{version} (pinned at {priority})"),
+        });
+    format!("no version matches; available: {}", Vec::from_iter(shown).join(", "))
 }

@@ -1,4 +1,4 @@
-//! The packages and versions that somebody asks for.
+//! Requested packages and their version constraints.
 
 use std::cmp::Ordering;
 
@@ -8,15 +8,15 @@ use brine_common::target::Pattern;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use super::{Inventory, Offer, OfferedVersion, PackageName, Packages};
-use crate::system::spelled;
+use super::{AvailableVersion, Candidate, Inventory, PackageManager, PackageName};
+use crate::system::check_characters;
 
 /// A member of `pkgs` or `sources`: a name, or a map from a name to its version or its URL.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "Value")]
-pub(crate) struct Listed(PackageName, Option<String>);
+pub(crate) struct PackageItem(PackageName, Option<String>);
 
-impl TryFrom<Value> for Listed {
+impl TryFrom<Value> for PackageItem {
     type Error = anyhow::Error;
 
     fn try_from(member: Value) -> Result<Self> {
@@ -29,58 +29,63 @@ impl TryFrom<Value> for Listed {
     }
 }
 
-pub(crate) enum Version {
+pub(crate) enum VersionSpec {
     Any,
     Latest,
-    /// All of them hold.
-    Within(Vec<Bound>),
-    /// That of the package at a URL.
-    OfFile(String),
+    /// A version that meets all the constraints.
+    Constraints(Vec<Constraint>),
+    /// The version of the package file at a URL.
+    FromFile(String),
 }
 
-pub(crate) struct Bound {
-    /// How a version may compare with `version`.
+pub(crate) struct Constraint {
+    /// The accepted results of comparing a version with `version`.
     allowed: &'static [Ordering],
     version: String,
 }
 
-impl Version {
+impl VersionSpec {
     fn parse(text: Option<&str>) -> Result<Self> {
         Ok(match text.map(str::trim) {
             None | Some("") => Self::Any,
             Some("latest") => Self::Latest,
-            Some(text) => Self::Within(text.split(',').map(Bound::parse).collect::<Result<_>>()?),
+            Some(text) => {
+                Self::Constraints(text.split(',').map(Constraint::parse).collect::<Result<_>>()?)
+            }
         })
     }
 
-    /// Lets a version that is newer than the one named stay.
+    /// Relaxes an exact version to also accept newer ones.
     pub(crate) fn allow_updates(&mut self) {
-        if let Self::Within(bounds) = self
-            && let [only] = &mut bounds[..]
+        if let Self::Constraints(constraints) = self
+            && let [only] = &mut constraints[..]
             && only.allowed == [Ordering::Equal]
         {
             only.allowed = &[Ordering::Equal, Ordering::Greater];
         }
     }
 
-    /// Whether it names one version, and no range or glob.
+    /// Whether this names exactly one version, not a range or a glob.
     fn is_exact(&self) -> bool {
-        matches!(self, Self::Within(bounds) if bounds.iter().any(|bound| {
-            bound.allowed == [Ordering::Equal] && !bound.version.contains(['*', '?'])
+        matches!(self, Self::Constraints(constraints) if constraints.iter().any(|constraint| {
+            constraint.allowed == [Ordering::Equal] && !constraint.version.contains(['*', '?'])
         }))
     }
 
-    /// Whether it holds for `version`, as far as that can be told without a repository or a file.
-    pub(crate) fn admits(&self, version: &str, packages: &dyn Packages) -> bool {
+    /// Whether `version` matches. Always false if the answer depends on a repository or a package
+    /// file.
+    pub(crate) fn matches(&self, version: &str, packages: &dyn PackageManager) -> bool {
         match self {
             Self::Any => true,
-            Self::Within(bounds) => bounds.iter().all(|bound| bound.admits(version, packages)),
-            Self::Latest | Self::OfFile(_) => false,
+            Self::Constraints(constraints) => {
+                constraints.iter().all(|constraint| constraint.matches(version, packages))
+            }
+            Self::Latest | Self::FromFile(_) => false,
         }
     }
 }
 
-impl Bound {
+impl Constraint {
     fn parse(text: &str) -> Result<Self> {
         use Ordering::{Equal, Greater, Less};
         let text = text.trim();
@@ -94,11 +99,11 @@ impl Bound {
             ">=" => &[Equal, Greater],
             other => bail!("`{other}` does not compare versions"),
         };
-        spelled(version.trim(), "a version", "+-.:~*?")?;
+        check_characters(version.trim(), "a version", "+-.:~*?")?;
         Ok(Self { allowed, version: version.trim().into() })
     }
 
-    fn admits(&self, version: &str, packages: &dyn Packages) -> bool {
+    fn matches(&self, version: &str, packages: &dyn PackageManager) -> bool {
         let is_range =
             self.allowed.contains(&Ordering::Less) != self.allowed.contains(&Ordering::Greater);
         let version = match version.split_once(':') {
@@ -113,28 +118,28 @@ impl Bound {
     }
 }
 
-pub(crate) struct Wish {
+pub(crate) struct PackageSpec {
     pub(crate) name: PackageName,
-    pub(crate) version: Version,
+    pub(crate) version: VersionSpec,
 }
 
-impl Wish {
-    /// `name` and `version` count only where there is no list.
+impl PackageSpec {
+    /// Builds the specs from a call's arguments. `name` is used only if there is no list.
     pub(crate) fn all(
         name: Option<&str>,
         version: Option<&str>,
-        pkgs: Option<&[Listed]>,
-        sources: Option<&[Listed]>,
+        pkgs: Option<&[PackageItem]>,
+        sources: Option<&[PackageItem]>,
     ) -> Result<Vec<Self>> {
-        let wish = |name, version| Ok(Self { name, version: Version::parse(version)? });
-        let from_file = |Listed(name, url): &Listed| {
+        let spec = |name, version| Ok(Self { name, version: VersionSpec::parse(version)? });
+        let from_file = |PackageItem(name, url): &PackageItem| {
             let url = url.clone().with_context(|| format!("`sources` has no URL for {name}"))?;
-            Ok(Self { name: name.clone(), version: Version::OfFile(url) })
+            Ok(Self { name: name.clone(), version: VersionSpec::FromFile(url) })
         };
         match (pkgs, sources) {
             (None, None) => {
                 let name = name.context("one of `name` and `pkgs` is needed")?;
-                Ok(vec![wish(name.to_owned().try_into()?, version)?])
+                Ok(vec![spec(name.to_owned().try_into()?, version)?])
             }
             (Some(_), Some(_)) => bail!("only one of `pkgs` and `sources` can be given"),
             _ if version.is_some_and(|it| it != "latest" || pkgs.is_none()) => {
@@ -142,34 +147,40 @@ impl Wish {
             }
             (Some(pkgs), _) => pkgs
                 .iter()
-                .map(|Listed(name, it)| wish(name.clone(), it.as_deref().or(version)))
+                .map(|PackageItem(name, it)| spec(name.clone(), it.as_deref().or(version)))
                 .collect(),
             (_, Some(sources)) => sources.iter().map(from_file).collect(),
         }
     }
 
-    /// The version that the package manager would choose of those that fit. Only an exact version
+    /// Picks the matching version that the package manager would prefer. Only an exact version
     /// overrides a pin that forbids it.
-    pub(super) fn choose(&self, offer: &Offer, packages: &dyn Packages) -> Option<String> {
-        let Version::Within(_) = self.version else { return offer.candidate.clone() };
-        let fits = |version: &&String| self.version.admits(version, packages);
-        let is_allowed = |it: &&OfferedVersion| it.priority > 0 || self.version.is_exact();
-        let allowed = offer.versions.iter().filter(is_allowed).filter(|it| fits(&&it.version));
+    pub(super) fn choose(
+        &self,
+        candidate: &Candidate,
+        packages: &dyn PackageManager,
+    ) -> Option<String> {
+        let VersionSpec::Constraints(_) = self.version else { return candidate.preferred.clone() };
+        let is_match = |version: &&String| self.version.matches(version, packages);
+        let is_allowed = |it: &&AvailableVersion| it.priority > 0 || self.version.is_exact();
+        let allowed =
+            candidate.versions.iter().filter(is_allowed).filter(|it| is_match(&&it.version));
         let best = allowed.max_by(|a, b| {
             a.priority.cmp(&b.priority).then_with(|| packages.compare(&a.version, &b.version))
         });
-        offer.candidate.as_ref().filter(fits).or(best.map(|it| &it.version)).cloned()
+        candidate.preferred.as_ref().filter(is_match).or(best.map(|it| &it.version)).cloned()
     }
 }
 
-impl dyn Packages + '_ {
-    /// Gives each wish the name that the inventory would have for it.
-    pub(crate) fn canonical_wishes(
+impl dyn PackageManager + '_ {
+    /// Replaces each spec's name with its inventory name.
+    pub(crate) fn canonical_specs(
         &self,
-        wishes: Vec<Wish>,
+        specs: Vec<PackageSpec>,
         inventory: &Inventory,
-    ) -> Result<Vec<Wish>> {
-        let canonical = |it: Wish| Ok(Wish { name: self.canonical(it.name, inventory)?, ..it });
-        wishes.into_iter().map(canonical).collect()
+    ) -> Result<Vec<PackageSpec>> {
+        let canonical =
+            |it: PackageSpec| Ok(PackageSpec { name: self.canonical(it.name, inventory)?, ..it });
+        specs.into_iter().map(canonical).collect()
     }
 }

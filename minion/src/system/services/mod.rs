@@ -1,43 +1,43 @@
-//! Services. Each service manager is one [`Services`].
+//! Service management. Each service manager implements [`ServiceManager`].
 
 mod systemd;
 
 use anyhow::{Result, bail};
 pub(super) use systemd::is_booted as systemd_is_booted;
 
-use super::{checked_text, spelled};
-use crate::functions::{Work, which};
+use super::{check_characters, checked_text};
+use crate::functions::{BlockingContext, which};
 
-checked_text!(ServiceName, |text| spelled(text, "the name of a service", r"-_.@:\"));
+checked_text!(ServiceName, |text| check_characters(text, "the name of a service", r"-_.@:\"));
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Activity {
     Running,
     /// Starting, stopping, or waiting to be started again after a crash.
-    Between,
+    Transitioning,
     Stopped,
 }
 
-/// What it takes to enable, disable or unmask a service.
+/// Whether enabling, disabling or unmasking a service needs a change, and whether that is possible.
 #[derive(PartialEq)]
-pub(crate) enum Need {
-    Nothing,
+pub(crate) enum Requirement {
+    Satisfied,
     Change,
-    /// It is neither enabled nor disabled, and starts when something needs it.
+    /// The service is neither enabled nor disabled, and starts when something needs it.
     OnDemand,
-    /// With the reason.
+    /// The change cannot be made, for this reason.
     Impossible(String),
 }
 
 /// How long a mask lasts.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Scope {
+pub(crate) enum MaskScope {
     Persistent,
     /// Until the next boot.
     Runtime,
 }
 
-impl Scope {
+impl MaskScope {
     pub(crate) const ALL: [Self; 2] = [Self::Persistent, Self::Runtime];
 }
 
@@ -47,46 +47,48 @@ pub(crate) enum Action {
     Stop,
     Restart,
     Reload,
-    /// A reload, or a restart of what cannot reload.
+    /// Reloads the service, or restarts it if it cannot reload.
     ForceReload,
     Enable,
     Disable,
-    Mask(Scope),
-    Unmask(Scope),
+    Mask(MaskScope),
+    Unmask(MaskScope),
 }
 
-/// Only `act`, `begin` and `read_definitions` change anything.
-pub(crate) trait Services {
-    /// The manager is installed and does not run, as in an image that is being built.
+/// Only `perform`, `perform_no_block` and `reload_definitions` change anything.
+pub(crate) trait ServiceManager {
+    /// Whether the manager is installed but not running, as in an image that is being built.
     fn is_offline(&self) -> bool;
 
     fn names(&self) -> Result<Vec<String>>;
 
     fn is_available(&self, name: &ServiceName) -> Result<bool>;
 
-    fn is_masked(&self, name: &ServiceName, scope: Scope) -> Result<bool>;
+    fn is_masked(&self, name: &ServiceName, scope: MaskScope) -> Result<bool>;
 
-    fn need_to_unmask(&self, name: &ServiceName, scope: Scope) -> Result<Need>;
+    fn unmask_requirement(&self, name: &ServiceName, scope: MaskScope) -> Result<Requirement>;
 
     fn activity(&self, name: &ServiceName) -> Result<Activity>;
 
-    fn need_at_boot(&self, name: &ServiceName, enable: bool) -> Result<Need>;
+    fn boot_requirement(&self, name: &ServiceName, enable: bool) -> Result<Requirement>;
 
-    /// It does not start at boot, and would if it came back. [`Action::Disable`] prevents that.
+    /// Whether the service was deleted but would start at boot if it were reinstalled.
+    /// [`Action::Disable`] prevents that.
     fn was_deleted_while_enabled(&self, name: &ServiceName) -> Result<bool>;
 
-    /// Goes by the service's definition as it is on disk, and waits until it is done.
-    fn act(&self, action: Action, name: &ServiceName) -> Result<()>;
+    /// Performs an action using the service's current definition on disk, and waits for it to
+    /// finish.
+    fn perform(&self, action: Action, name: &ServiceName) -> Result<()>;
 
-    /// As `act`, without waiting.
-    fn begin(&self, action: Action, name: &ServiceName) -> Result<()>;
+    /// Like `perform`, but does not wait.
+    fn perform_no_block(&self, action: Action, name: &ServiceName) -> Result<()>;
 
-    fn read_definitions(&self) -> Result<()>;
+    fn reload_definitions(&self) -> Result<()>;
 }
 
-pub(crate) fn services(work: &Work) -> Result<Box<dyn Services + '_>> {
+pub(crate) fn services(ctx: &BlockingContext) -> Result<Box<dyn ServiceManager + '_>> {
     if which("systemctl".as_ref()).is_some() {
-        return Ok(Box::new(systemd::Systemd(work)));
+        return Ok(Box::new(systemd::Systemd(ctx)));
     }
     bail!("Brine manages services only with systemd, and this host has no systemctl")
 }

@@ -1,41 +1,41 @@
-//! Brine's medians beside its rivals', as bars on a log scale in SVG.
+//! Draws Brine's medians against Salt's and SQLite's as an SVG bar chart with a log scale.
 
 use std::fmt;
 
-use crate::report::{MB, Rival, SECONDS, Unit};
+use crate::report::{Baseline, MB, SECONDS, Unit};
 
 const WIDTH: u32 = 900;
 const MARGIN: u32 = 16;
 
-/// Where the bars begin, and the length of the axis.
+/// The x position where the bars start, and the length of the axis.
 const LEFT: f64 = 380.0;
 const SPAN: f64 = 440.0;
 
 const BAR: u32 = 12;
 const ROW: u32 = 32;
 
-/// A panel's title and axis, and the gap after it.
+/// The height of a panel's title and axis, and of the gap below the panel.
 const HEAD: u32 = 52;
 const FOOT: u32 = 12;
 
 const BRINE: &str = "#0b62a4";
 
-/// Two medians of the same work, in seconds or bytes.
+/// Brine's and the baseline's medians for one workload, in seconds or bytes.
 pub(crate) struct Pair {
-    pub(crate) rival: Rival,
+    pub(crate) baseline: Baseline,
     pub(crate) what: String,
     pub(crate) unit: Unit,
     pub(crate) medians: [f64; 2],
 }
 
-/// `Display` writes it as SVG, with a panel for each rival's times and one for its sizes.
+/// `Display` writes SVG. Each baseline gets one panel for times and one for sizes.
 #[derive(Default)]
 pub(crate) struct Chart(pub(crate) Vec<Pair>);
 
 impl fmt::Display for Chart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut panels = Vec::from_iter(self.0.iter());
-        let panel_of = |pair: &&Pair| (pair.rival, pair.unit != SECONDS);
+        let panel_of = |pair: &&Pair| (pair.baseline, pair.unit != SECONDS);
         panels.sort_by_key(panel_of);
         let panels = Vec::from_iter(panels.chunk_by(|a, b| panel_of(a) == panel_of(b)));
         let height_of = |pairs: &&[&Pair]| HEAD + ROW * pairs.len() as u32 + FOOT;
@@ -57,21 +57,22 @@ impl fmt::Display for Chart {
 }
 
 fn panel(f: &mut fmt::Formatter<'_>, pairs: &[&Pair]) -> fmt::Result {
-    let Pair { rival, unit, .. } = *pairs[0];
+    let Pair { baseline, unit, .. } = *pairs[0];
     let (title, axis) = if unit == SECONDS { ("Time", SECONDS) } else { ("Space", MB) };
-    let colors = [BRINE, if rival == Rival::Salt { "#e08a1e" } else { "#8c8c8c" }];
+    let colors = [BRINE, if baseline == Baseline::Salt { "#e08a1e" } else { "#8c8c8c" }];
     writeln!(
         f,
         r#"<text x="{MARGIN}" y="24" font-size="15" font-weight="bold">{title}, beside {}</text>"#,
-        rival.name()
+        baseline.name()
     )?;
-    for ((x, color), name) in [LEFT, LEFT + 80.0].iter().zip(colors).zip(["Brine", rival.name()]) {
+    for ((x, color), name) in [LEFT, LEFT + 80.0].iter().zip(colors).zip(["Brine", baseline.name()])
+    {
         writeln!(f, r#"<rect x="{x}" y="14" width="{BAR}" height="{BAR}" fill="{color}"/>"#)?;
         writeln!(f, r#"<text x="{x}" dx="18" y="24">{name}</text>"#)?;
     }
 
     let powers = pairs.iter().flat_map(|pair| pair.medians).map(f64::log10);
-    // The shortest bar keeps some length.
+    // Subtract 0.1 so that the shortest bar is still visible.
     let low = (powers.clone().fold(f64::MAX, f64::min) - 0.1).floor();
     let high = powers.fold(f64::MIN, f64::max).ceil();
     let length = |value: f64| SPAN * (value.log10() - low) / (high - low);

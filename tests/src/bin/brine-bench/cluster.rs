@@ -1,23 +1,23 @@
-//! A cluster that forms, takes in a member, and spreads an inventory over a ring.
+//! Benchmarks forming a cluster, adding a member, and sharding an inventory over a ring.
 
 use brine_tests::harness::{Fleet, Master, wait_for};
 use brine_tests::standard_resource::Ids;
 use serde_json::{Value, json};
 
 use crate::Sizes;
-use crate::inventory::{Inventory, arrivals};
-use crate::measure::{Peak, files, repeat, timed};
+use crate::inventory::{Inventory, watch_registrations};
+use crate::measure::{PeakSampler, files, repeat, timed};
 use crate::report::Target::{AtMost, Unset};
-use crate::report::{MB, MIB, MS, PERCENT, Report, SECONDS, figure};
+use crate::report::{MB, MIB, MS, PERCENT, Report, SECONDS, format_number};
 use crate::targeting::Query;
 
 pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     let [forming] = repeat(sizes.slow_runs, form);
     report.row("Three masters start and form a cluster", &forming, SECONDS, AtMost(3.0));
 
-    let many = Inventory::write(sizes.many, Ids::Sequential);
+    let many = Inventory::write(sizes.large, Ids::Sequential);
     let [seconds, heap] = repeat(sizes.slow_runs, || catch_up(&many));
-    let what = format!("A fourth is added, and catches up on {}", figure(sizes.many));
+    let what = format!("A fourth is added, and catches up on {}", format_number(sizes.large));
     report.row(&what, &seconds, SECONDS, AtMost(8.0));
     report.row("… its peak heap", &heap, MIB, AtMost(256.0));
 
@@ -29,7 +29,7 @@ pub(crate) fn form() -> [f64; 1] {
     [timed(|| fleet.cluster::<3>(json!({}))).0]
 }
 
-/// `cluster.add` returns once the newcomer has everything, and a vote.
+/// Times `cluster.add`, which returns once the new member has all the data and is a voter.
 fn catch_up(inventory: &Inventory) -> [f64; 2] {
     let run = inventory.register::<3>();
     let [first, ..] = &run.masters;
@@ -38,10 +38,10 @@ fn catch_up(inventory: &Inventory) -> [f64; 2] {
     for shared in ["cluster_id", "cluster_secret", "cluster_peers"] {
         settings[shared] = first.setting(shared).clone();
     }
-    let newcomer = run.fleet.master("m4", settings);
-    let heap = Peak::watch(newcomer.pid(), "RssAnon");
+    let new_member = run.fleet.master("m4", settings);
+    let heap = PeakSampler::watch(new_member.pid(), "RssAnon");
     let (seconds, _) = timed(|| first.answer(&["cluster.add", &pool.to_string()]));
-    inventory.check(&newcomer);
+    inventory.check(&new_member);
     [seconds, heap.bytes()]
 }
 
@@ -49,12 +49,13 @@ fn ring(inventory: &Inventory, sizes: &Sizes, report: &mut Report) {
     let fleet = Fleet::new();
     let masters = fleet.cluster::<5>(json!({"cluster_cache_routing": {"resource_grains": "ring"}}));
     let mut minion = fleet.prepare_minion("edge", &[&masters[0]], inventory.settings());
-    let arrivals = masters.each_ref().map(arrivals);
+    let subscribers = masters.each_ref().map(watch_registrations);
     let (seconds, ()) = timed(|| {
         minion.spawn();
-        arrivals.iter().for_each(|it| assert_eq!(it.next_event()["count"], inventory.count));
+        subscribers.iter().for_each(|it| assert_eq!(it.next_event()["count"], inventory.count));
     });
-    let what = format!("Five masters, `ring`, two replicas: register {}", figure(inventory.count));
+    let what =
+        format!("Five masters, `ring`, two replicas: register {}", format_number(inventory.count));
     report.row(&what, &[seconds], SECONDS, Unset);
 
     let held = wait_for("the ring to settle", || settled(&masters));
@@ -68,17 +69,17 @@ fn ring(inventory: &Inventory, sizes: &Sizes, report: &mut Report) {
         PERCENT,
         AtMost(50.0),
     );
-    report.row("… each one's inventory and index", &disks(&masters, &shares), MB, Unset);
+    report.row("… each one's inventory and index", &usage(&masters, &shares), MB, Unset);
 
     for query in Query::all(inventory.count, inventory.ids) {
-        let what = format!("… {} ({})", query.name, figure(query.expected.len() as f64));
+        let what = format!("… {} ({})", query.name, format_number(query.expected.len() as f64));
         let is_narrow = query.expected.len() * 100 < inventory.count as usize;
         let target = if is_narrow { AtMost(30.0) } else { Unset };
         report.row(&what, &query.time(&masters[4], sizes), MS, target);
     }
 }
 
-/// How many resources each master holds, once none lacks a chunk or has one to hand over.
+/// Each master's resource count, or `None` while any is missing a chunk or has one to hand over.
 fn settled(masters: &[Master]) -> Option<Vec<f64>> {
     let held = masters.iter().map(|master| {
         let bank: Value = master.answer(&["cluster.status"])["banks"]["resource_grains"].take();
@@ -87,17 +88,17 @@ fn settled(masters: &[Master]) -> Option<Vec<f64>> {
     held.collect()
 }
 
-/// The first master took the registration. It is given time to delete what it has handed over, and
-/// to merge its index.
-fn disks(masters: &[Master], shares: &[f64]) -> Vec<f64> {
+/// Each master's disk usage. Waits for the first master, which received the registration, to delete
+/// the chunks it handed over and merge its index.
+fn usage(masters: &[Master], shares: &[f64]) -> Vec<f64> {
     let measure = |master: &Master| {
-        let folders = ["chunks", "index"].map(|name| master.data_dir().join("registry").join(name));
-        folders.iter().flat_map(|folder| files(folder)).map(|(_, bytes)| bytes as f64).sum()
+        let dirs = ["chunks", "index"].map(|name| master.data_dir().join("registry").join(name));
+        dirs.iter().flat_map(|dir| files(dir)).map(|(_, bytes)| bytes as f64).sum()
     };
     wait_for("the first master to reclaim its disk", || {
-        let disks: Vec<f64> = masters.iter().map(measure).collect();
-        let whole = disks[1..].iter().sum::<f64>() / shares[1..].iter().sum::<f64>();
+        let usage: Vec<f64> = masters.iter().map(measure).collect();
+        let whole = usage[1..].iter().sum::<f64>() / shares[1..].iter().sum::<f64>();
         // A segment is merged only once half of it is dead.
-        (disks[0] <= whole * (2.0 * shares[0]).max(0.1)).then_some(disks)
+        (usage[0] <= whole * (2.0 * shares[0]).max(0.1)).then_some(usage)
     })
 }

@@ -1,4 +1,4 @@
-//! Sending one event, and many.
+//! Benchmarks event latency and throughput.
 
 use std::collections::HashMap;
 use std::process::Stdio;
@@ -7,11 +7,11 @@ use brine_tests::harness::{Fleet, Master, Minion};
 use serde_json::json;
 
 use crate::Sizes;
-use crate::load::{Load, Work};
+use crate::load::{Load, Workload};
 use crate::load_minion::EVENT_TAG;
-use crate::measure::{Speaker, Subscriber, cpu, repeat, timed};
+use crate::measure::{LineReader, Subscriber, cpu_seconds, repeat, timed};
 use crate::report::Target::{AtLeast, AtMost, Unset};
-use crate::report::{A_SECOND, MICROS, MS, Report, figure};
+use crate::report::{MICROS, MS, PER_SECOND, Report, format_number};
 
 pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     let fleet = Fleet::new();
@@ -30,15 +30,16 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     report.row("… with it hung, until the other has the event", &hung, MS, AtMost(30.0));
 
     for (minions, batch) in [(sizes.minions.div_ceil(100), 100), (sizes.minions / 10, 1)] {
-        let work = Work { batches: sizes.events / minions / batch, batch, ..Work::NONE };
+        let work = Workload { batches: sizes.events / minions / batch, batch, ..Workload::NONE };
         let [rate, cost] = repeat(sizes.slow_runs, || flood(minions, work));
-        let what = format!("Durable events from {} minions, {batch} at a time", figure(minions));
-        report.row(&what, &rate, A_SECOND, AtLeast(30_000.0));
+        let what =
+            format!("Durable events from {} minions, {batch} at a time", format_number(minions));
+        report.row(&what, &rate, PER_SECOND, AtLeast(30_000.0));
         report.row("… the master's CPU time for each", &cost, MICROS, Unset);
     }
 }
 
-/// Times whole commands, after one that makes the key and the outbox.
+/// Times whole commands, after an untimed one that creates the key and the outbox.
 pub(crate) fn call(minion: &Minion, live: &Master, sizes: &Sizes, tag: &str) -> Vec<f64> {
     let send = || [timed(|| minion.call(&["event.send", tag]).ok()).0];
     send();
@@ -47,28 +48,28 @@ pub(crate) fn call(minion: &Minion, live: &Master, sizes: &Sizes, tag: &str) -> 
     seconds
 }
 
-/// Times commands from their start until a subscriber of the live master has their event.
+/// Times each command from its start until a subscriber on the live master receives its event.
 fn deliver(minion: &Minion, live: &Master, sizes: &Sizes, tag: &str) -> Vec<f64> {
     let subscriber = Subscriber::new(live, tag);
     let [seconds] = repeat(sizes.quick_runs, || {
         let mut command = minion.command("brine-call");
         command.args(["event.send", tag]).stderr(Stdio::null());
-        [timed(|| (Speaker::spawn(command), subscriber.next_event())).0]
+        [timed(|| (LineReader::spawn(command), subscriber.next_event())).0]
     });
     assert_eq!(live.events(tag).len(), sizes.quick_runs, "each is logged once");
     seconds
 }
 
-/// Returns the events acknowledged a second, and the master's CPU time for one. After a `kill -9`,
-/// each must be in the log once.
-pub(crate) fn flood(minions: u32, work: Work) -> [f64; 2] {
+/// Returns the events acknowledged per second and the master's CPU time per event. Checks that each
+/// is in the log exactly once after a `kill -9`.
+pub(crate) fn flood(minions: u32, work: Workload) -> [f64; 2] {
     let fleet = Fleet::new();
     let mut master = fleet.master("m1", json!({}));
     let mut load = Load::prepare(&master, minions, work);
     load.sign_on();
-    let before = cpu(&master);
+    let before = cpu_seconds(&master);
     let (seconds, ()) = timed(|| load.send_events());
-    let cost = cpu(&master) - before;
+    let cost = cpu_seconds(&master) - before;
     drop(load);
     master.restart();
 

@@ -1,4 +1,4 @@
-//! A file of standard resources, and its registration.
+//! Writes a file of standard resources and times its registration.
 
 use std::path::Path;
 use std::time::Instant;
@@ -8,7 +8,7 @@ use brine_tests::standard_resource::{self, Ids, Resource};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::measure::{Peak, Subscriber, files, memory};
+use crate::measure::{PeakSampler, Subscriber, files, memory};
 
 pub(crate) struct Inventory {
     pub(crate) count: u32,
@@ -18,11 +18,11 @@ pub(crate) struct Inventory {
     file: TempPath,
 }
 
-/// Masters that have an inventory, and what that cost.
+/// A fleet that has registered an inventory, with the time and memory that took.
 pub(crate) struct Registered<const N: usize> {
     pub(crate) seconds: f64,
     pub(crate) minion_rss: f64,
-    /// The highest of any master.
+    /// The peak heap of the master that used the most.
     pub(crate) master_heap: f64,
     pub(crate) minion: Minion,
     pub(crate) masters: [Master; N],
@@ -57,7 +57,8 @@ impl Inventory {
         json!({"resource_sources": {"vm": self.source}})
     }
 
-    /// Starts new masters and a new minion of the first, and times that until all have the whole.
+    /// Starts `N` new masters and a minion of the first, and times it until every master has the
+    /// whole inventory.
     pub(crate) fn register<const N: usize>(&self) -> Registered<N> {
         let fleet = Fleet::new();
         let masters = match N {
@@ -65,14 +66,14 @@ impl Inventory {
             _ => fleet.cluster(json!({})),
         };
         let mut minion = fleet.prepare_minion("edge", &[&masters[0]], self.settings());
-        let arrivals = masters.each_ref().map(arrivals);
-        let heaps = masters.each_ref().map(|master| Peak::watch(master.pid(), "RssAnon"));
+        let subscribers = masters.each_ref().map(watch_registrations);
+        let heaps = masters.each_ref().map(|master| PeakSampler::watch(master.pid(), "RssAnon"));
         let began = Instant::now();
         minion.spawn();
-        arrivals.iter().for_each(|master| assert_eq!(master.next_event()["count"], self.count));
+        subscribers.iter().for_each(|master| assert_eq!(master.next_event()["count"], self.count));
         let seconds = began.elapsed().as_secs_f64();
         masters.iter().for_each(|master| self.check(master));
-        let master_heap = heaps.into_iter().map(Peak::bytes).fold(0.0, f64::max);
+        let master_heap = heaps.into_iter().map(PeakSampler::bytes).fold(0.0, f64::max);
         let minion_rss = memory(&minion, "VmHWM");
         Registered { seconds, minion_rss, master_heap, minion, masters, fleet }
     }
@@ -86,8 +87,8 @@ impl Inventory {
 }
 
 impl Registered<1> {
-    /// The peak RSS of the minion and that of the master, added.
-    pub(crate) fn whole_rss(&self) -> f64 {
+    /// The sum of the minion's and the master's peak RSS.
+    pub(crate) fn total_rss(&self) -> f64 {
         self.minion_rss + memory(&self.masters[0], "VmHWM")
     }
 
@@ -102,7 +103,7 @@ fn grains(resource: &Resource) -> Value {
     grains
 }
 
-/// The events that a master logs once an inventory is on its disk and can be targeted.
-pub(crate) fn arrivals(master: &Master) -> Subscriber {
+/// Subscribes to the events that a master logs once an inventory is stored and can be targeted.
+pub(crate) fn watch_registrations(master: &Master) -> Subscriber {
     Subscriber::new(master, "brine/resource/*/registered")
 }

@@ -1,6 +1,6 @@
 //! The load generator: many [minions](crate::load_minion), spread over several processes.
 //!
-//! A process begins each stage when it reads a line, and prints one when it has ended it.
+//! A process starts its next stage when it reads a line, and prints a line when that stage is done.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -14,71 +14,72 @@ use nix::sys::resource::{Resource, getrlimit};
 use tokio::task::JoinSet;
 
 use crate::load_minion::{self, Minion};
-use crate::measure::Speaker;
+use crate::measure::LineReader;
 
-const MINIONS_A_PROCESS: u32 = 2_500;
+const MINIONS_PER_PROCESS: u32 = 2_500;
 
-/// A DEALER and its monitor, with room to spare.
-const DESCRIPTORS_A_MINION: u64 = 8;
+/// Enough for a DEALER socket and its monitor, with a margin.
+const FDS_PER_MINION: u64 = 8;
 
-/// What each minion does, beside answering jobs.
+/// What each minion does besides answering jobs.
 #[derive(Debug, Clone, Copy, clap::Args)]
-pub(crate) struct Work {
+pub(crate) struct Workload {
     pub(crate) resources: u32,
     pub(crate) batches: u32,
-    /// How many events are in each batch.
+    /// The number of events in each batch.
     pub(crate) batch: u32,
 }
 
-impl Work {
+impl Workload {
     pub(crate) const NONE: Self = Self { resources: 0, batches: 0, batch: 0 };
 }
 
-/// One process's minions.
+/// The range of minions that one process runs.
 #[derive(clap::Args)]
-pub(crate) struct Share {
+pub(crate) struct LoadArgs {
     master: Address,
     first: u32,
     end: u32,
     #[command(flatten)]
-    work: Work,
+    work: Workload,
 }
 
-/// Dropping it ends the minions.
-pub(crate) struct Load(Vec<Speaker>);
+/// The running load processes. Dropping this kills them.
+pub(crate) struct Load(Vec<LineReader>);
 
 impl Load {
-    /// Returns once the minions have their keys and chunks. Between them they have the first
-    /// standard resources, with sequential ids.
-    pub(crate) fn prepare(master: &Master, minions: u32, work: Work) -> Self {
+    /// Starts the processes and waits until the minions have built their keys and chunks. The first
+    /// standard resources, with sequential ids, are divided among the minions.
+    pub(crate) fn prepare(master: &Master, minions: u32, work: Workload) -> Self {
         let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE).expect("the kernel knows it");
         let needed = u64::from(minions) + 200;
         assert!(limit >= needed, "the master needs {needed} open files; raise `ulimit -Hn`");
-        let each = (limit / DESCRIPTORS_A_MINION).min(MINIONS_A_PROCESS.into()) as u32;
+        let each = (limit / FDS_PER_MINION).min(MINIONS_PER_PROCESS.into()) as u32;
         let spawn = |first| {
-            let Work { resources, batches, batch } = work;
+            let Workload { resources, batches, batch } = work;
             let numbers = [first, minions.min(first + each), resources, batches, batch];
             let mut command = Command::new(brine_tests::harness::program("brine-bench"));
             command.args(["load", &master.address().to_string()]).stdin(Stdio::piped());
             command.args(numbers.map(|number| number.to_string()));
-            Speaker::spawn(command)
+            LineReader::spawn(command)
         };
         let mut load = Self((0..minions).step_by(each as usize).map(spawn).collect());
-        load.stage();
+        load.run_stage();
         load
     }
 
-    /// Returns once all have registered and can be given jobs, with how many attempts failed.
+    /// Waits until every minion has registered and can take jobs. Returns the number of failed
+    /// attempts.
     pub(crate) fn sign_on(&mut self) -> u32 {
-        self.stage()
+        self.run_stage()
     }
 
     /// Returns once the master has acknowledged every event.
     pub(crate) fn send_events(&mut self) {
-        self.stage();
+        self.run_stage();
     }
 
-    fn stage(&mut self) -> u32 {
+    fn run_stage(&mut self) -> u32 {
         for process in &mut self.0 {
             writeln!(process.child.stdin.as_ref().expect("it is piped")).expect("it is running");
         }
@@ -90,33 +91,34 @@ pub(crate) fn minion_id(number: u32) -> String {
     format!("load-{number:05}")
 }
 
-pub(crate) fn serve(&Share { ref master, first, end, work }: &Share) -> Result<()> {
+pub(crate) fn serve(&LoadArgs { ref master, first, end, work }: &LoadArgs) -> Result<()> {
     service::raise_open_file_limit()?;
     service::run(1, async {
-        cue().await?;
+        wait_for_next_stage().await?;
         let each = work.resources as usize;
-        let mut stock =
+        let mut remaining =
             resources(end * work.resources, Ids::Sequential).skip(first as usize * each);
-        let minions = (first..end).map(|n| Minion::new(&minion_id(n), stock.by_ref().take(each)));
+        let minions =
+            (first..end).map(|n| Minion::new(&minion_id(n), remaining.by_ref().take(each)));
         let minions: Vec<_> = minions.collect::<Result<_>>()?;
         println!("0");
 
-        cue().await?;
+        wait_for_next_stage().await?;
         let sign_ons = minions.into_iter().map(|minion| minion.sign_on(master.clone()));
         let sessions = JoinSet::from_iter(sign_ons).join_all().await;
         let (senders, failures): (Vec<_>, Vec<u32>) =
             sessions.into_iter().collect::<Result<_>>()?;
         println!("{}", failures.iter().sum::<u32>());
 
-        cue().await?;
+        wait_for_next_stage().await?;
         let streams = senders.into_iter().map(|sender| load_minion::send_events(sender, work));
         JoinSet::from_iter(streams).join_all().await.into_iter().collect::<Result<()>>()?;
         println!("0");
-        cue().await
+        wait_for_next_stage().await
     })
 }
 
-async fn cue() -> Result<()> {
+async fn wait_for_next_stage() -> Result<()> {
     blocking(|| std::io::stdin().lines().next()).await.context("the benchmark has gone")??;
     Ok(())
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail, ensure};
 use brine_common::transport::{self, Address, Backoff, Credentials, Incoming, Sender};
 use brine_tests::standard_resource::Resource;
-use brine_wire::events::{self, Event, EventBatch, EventId, Mark, StreamId};
-use brine_wire::jobs::{Answer, Claim, Content, Parcel, PartId, Returns};
+use brine_wire::events::{self, Event, EventBatch, EventId, StreamId, StreamOffset};
+use brine_wire::jobs::{Claim, PartId, ReturnBatch, ReturnContent, Returns, TargetReturn};
 use brine_wire::register::{RegisterCall, RegisterReply, Totals};
 use brine_wire::sign_on::Port;
 use brine_wire::value::{Map, Value, json};
@@ -16,11 +16,11 @@ use brine_wire::{
     Probe, Record, ResourceType, Scope, SealedChunk, StoreId, ToMaster, ToMinion, packed, random,
 };
 
-use crate::load::Work;
+use crate::load::Workload;
 
 pub(crate) const EVENT_TAG: &str = "bench/load";
 
-/// A real minion's defaults.
+/// These match a real minion's defaults.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const CHUNK_RECORDS: u32 = 10_000;
 
@@ -40,10 +40,12 @@ impl Minion {
             "os_family": "Debian", "osrelease": "13", "kernel": "Linux", "cpuarch": "x86_64",
             "num_cpus": 8, "mem_total": 32_000, "machine_id": InstanceId(random()).to_string(),
         });
-        let own = vec![grains.to_string()];
+        let minion_records = vec![grains.to_string()];
         let resources = Vec::from_iter(resources.map(|resource| resource.to_string()));
         let mut inventories = Vec::new();
-        for (rtype, records) in [(ResourceType::minion(), own), ("vm".parse()?, resources)] {
+        for (rtype, records) in
+            [(ResourceType::minion(), minion_records), ("vm".parse()?, resources)]
+        {
             let scope = Scope { minion: id.parse()?, rtype };
             if !records.is_empty() {
                 inventories.push((scope.rtype.clone(), chunks(&scope, &records)?));
@@ -67,7 +69,7 @@ impl Minion {
             tokio::time::sleep(backoff.next_wait()).await;
         };
         let sender = session.sender.clone();
-        // A session that ends shows as a job without an answer, or an event without a reply.
+        // A dropped session shows up later as an unanswered job or an unacknowledged event.
         tokio::spawn(serve(session));
         Ok((sender, failures))
     }
@@ -86,21 +88,22 @@ impl Minion {
     }
 }
 
-/// Sends a new stream, with one batch under way at a time.
-pub(crate) async fn send_events(sender: Sender<ToMaster>, work: Work) -> Result<()> {
-    let (stream, mut mark) = (StreamId(random()), None);
+/// Sends events on a new stream, with one batch in flight at a time.
+pub(crate) async fn send_events(sender: Sender<ToMaster>, work: Workload) -> Result<()> {
+    let (stream, mut offset) = (StreamId(random()), None);
     for batch in 0..work.batches {
         let now = SystemTime::UNIX_EPOCH.elapsed()?.as_micros() as u64;
         let event = |n| {
             let data = json!({"number": batch * work.batch + n, "app": "shop", "version": "1.4.2"});
-            let content = events::Content::new(EVENT_TAG.into(), &data, None);
+            let content = events::EventContent::new(EVENT_TAG.into(), &data, None);
             let id = EventId::new(now, std::array::from_fn(|_| fastrand::u8(..)));
             Event { id, content: Some(content) }
         };
-        let (start, events) = (mark.unwrap_or(Mark::ORIGIN), (0..work.batch).map(event).collect());
-        let batch = EventBatch { stream, follows: mark, start, lost: 0, events };
-        mark = Some(batch.end());
-        ensure!(sender.call(batch).await?.mark == mark, "the master did not take a batch");
+        let (start, events) =
+            (offset.unwrap_or(StreamOffset::ORIGIN), (0..work.batch).map(event).collect());
+        let batch = EventBatch { stream, follows: offset, start, lost: 0, events };
+        offset = Some(batch.end());
+        ensure!(sender.call(batch).await?.mark == offset, "the master did not take a batch");
     }
     Ok(())
 }
@@ -151,30 +154,30 @@ async fn serve(mut session: Session) -> Result<()> {
     loop {
         let Incoming { message, responder } = session.receive().await?;
         match message {
-            ToMinion::Nudge(nudge) => run_jobs(&session.sender, nudge.asker).await?,
+            ToMinion::Nudge(notice) => run_jobs(&session.sender, notice.asker).await?,
             ToMinion::Probe(_) => responder.reply::<Probe>(&()),
             _ => {}
         }
     }
 }
 
-/// Claims what is on offer, and answers it. The one function that it has is `test.ping`.
-async fn run_jobs(sender: &Sender<ToMaster>, asker: StoreId) -> Result<()> {
-    let mut parcels = Vec::new();
-    for order in sender.call(Claim { asker, number: 0, holding: Vec::new() }).await? {
-        for part in order.parts {
-            let pong = |index| Answer { index, retcode: 0, pieces: 0, json: b"true".into() };
-            let content = match order.call.function.as_str() {
+/// Claims the pending jobs and answers them. Only `test.ping` is supported.
+async fn run_jobs(sender: &Sender<ToMaster>, origin: StoreId) -> Result<()> {
+    let mut batches = Vec::new();
+    for dispatch in sender.call(Claim { asker: origin, number: 0, holding: Vec::new() }).await? {
+        for part in dispatch.parts {
+            let pong = |index| TargetReturn { index, retcode: 0, pieces: 0, json: b"true".into() };
+            let content = match dispatch.call.function.as_str() {
                 "test.ping" => {
-                    Content::Answers((0..).take(part.ids.lines().count()).map(pong).collect())
+                    ReturnContent::Answers((0..).take(part.ids.lines().count()).map(pong).collect())
                 }
-                _ => Content::Lacking,
+                _ => ReturnContent::Lacking,
             };
-            parcels.push(Parcel { part: PartId(order.jid, part.number), content });
+            batches.push(ReturnBatch { part: PartId(dispatch.jid, part.number), content });
         }
     }
-    if !parcels.is_empty() {
-        sender.call(Returns { asker, parcels, only_copy: false }).await?;
+    if !batches.is_empty() {
+        sender.call(Returns { asker: origin, parcels: batches, only_copy: false }).await?;
     }
     Ok(())
 }

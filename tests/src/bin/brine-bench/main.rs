@@ -1,6 +1,7 @@
-//! `brine-bench`: measures the real programs on loopback. `docs/benchmarks.md` has the method.
+//! `brine-bench`: measures the real programs on loopback. `docs/benchmarks.md` describes the
+//! method.
 //!
-//! Every answer is checked, and a wrong one panics, as the harness does.
+//! Every answer is checked, and a wrong one panics.
 
 mod beside_salt;
 mod chart;
@@ -46,7 +47,7 @@ struct Flags {
     #[arg(long, value_name = "FILE.svg")]
     chart: Option<PathBuf>,
     #[command(subcommand)]
-    part: Option<Part>,
+    part: Option<Helper>,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -64,46 +65,46 @@ enum Group {
     Sqlite,
 }
 
-/// What the benchmark starts beside Brine's own programs.
+/// Helper processes that the benchmark starts by running itself.
 #[derive(clap::Subcommand)]
-enum Part {
+enum Helper {
     #[command(hide = true)]
-    Load(load::Share),
+    Load(load::LoadArgs),
 }
 
-/// How much is measured, and how often.
+/// Workload sizes and repetition counts.
 struct Sizes {
-    few: u32,
-    driven: u32,
-    many: u32,
-    most: u32,
+    small: u32,
+    with_driver: u32,
+    large: u32,
+    huge: u32,
     minions: u32,
-    /// A fleet that Salt can run on a small machine.
+    /// A fleet size that Salt can run on a small machine.
     salt_minions: u32,
-    /// Salt registers each of these inventories, until the limit stops it.
+    /// Inventory sizes that Salt registers in turn, until one exceeds `salt_limit`.
     salt_steps: &'static [u32],
     salt_limit: Duration,
-    /// How many resources of the first step are pinged.
+    /// How many resources of the first inventory are pinged.
     salt_pinged: usize,
-    /// How often `salt-call` tries a master that is down, if not as often as by default.
+    /// Overrides how many times `salt-call` tries a master that is down.
     salt_auth_tries: Option<u32>,
     events: u32,
-    /// How often work of seconds is repeated, and how often work of milliseconds.
+    /// Repetitions for workloads that take seconds (`slow_runs`) and milliseconds (`quick_runs`).
     slow_runs: usize,
     quick_runs: usize,
 }
 
 impl Sizes {
-    fn growth(&self) -> [u32; 3] {
-        [self.driven, self.many, self.most]
+    fn scale_steps(&self) -> [u32; 3] {
+        [self.with_driver, self.large, self.huge]
     }
 }
 
 const FULL: Sizes = Sizes {
-    few: 10_000,
-    driven: 100_000,
-    many: 1_000_000,
-    most: 10_000_000,
+    small: 10_000,
+    with_driver: 100_000,
+    large: 1_000_000,
+    huge: 10_000_000,
     minions: 10_000,
     salt_minions: 10,
     salt_steps: &[1_000, 4_000, 10_000, 30_000, 100_000],
@@ -116,14 +117,14 @@ const FULL: Sizes = Sizes {
 };
 
 const SMALL: Sizes = Sizes {
-    few: 100,
-    driven: 200,
-    many: 2_000,
-    most: 4_000,
+    small: 100,
+    with_driver: 200,
+    large: 2_000,
+    huge: 4_000,
     minions: 20,
     salt_minions: 2,
     salt_steps: &[100],
-    salt_limit: measure::PATIENCE,
+    salt_limit: measure::TIMEOUT,
     salt_pinged: 3,
     salt_auth_tries: Some(1),
     events: 400,
@@ -133,17 +134,17 @@ const SMALL: Sizes = Sizes {
 
 fn main() -> ExitCode {
     let flags = Flags::parse();
-    let Some(Part::Load(share)) = flags.part else {
+    let Some(Helper::Load(args)) = flags.part else {
         return supervisor::run(|| measure(&flags));
     };
-    load::serve(&share).expect("the load generator works");
+    load::serve(&args).expect("the load generator works");
     ExitCode::SUCCESS
 }
 
 fn measure(&Flags { ref groups, small, ref chart, .. }: &Flags) -> Result<()> {
     ensure!(small || !cfg!(debug_assertions), "a debug build proves nothing; add --release");
-    if let Some(folder) = chart.as_ref().and_then(|path| path.parent()) {
-        ensure!(folder.join(".").is_dir(), "there is no folder {} for the chart", folder.display());
+    if let Some(dir) = chart.as_ref().and_then(|path| path.parent()) {
+        ensure!(dir.join(".").is_dir(), "there is no directory {} for the chart", dir.display());
     }
     eprintln!("Building the programs");
     harness::program("brine");

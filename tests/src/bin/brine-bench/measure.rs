@@ -1,4 +1,4 @@
-//! Instruments that take little of the CPU that they measure.
+//! Low-overhead helpers that measure time, CPU and memory.
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use brine_tests::harness::{Master, Outcome, Service, spawn_tied};
+use brine_tests::harness::{Daemon, Master, Outcome, spawn_tied};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -16,62 +16,62 @@ use serde_json::Value;
 const SAMPLE_PERIOD: Duration = Duration::from_millis(20);
 
 /// The unit of times in `/proc`.
-const TICKS_A_SECOND: f64 = 100.0;
+const TICKS_PER_SECOND: f64 = 100.0;
 
-/// Far longer than anything takes. It only keeps a broken run from hanging.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
+/// Far longer than any step takes. It only keeps a broken run from hanging.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(600);
 
-/// The seconds that `work` takes, with what it gives.
+/// Runs `work`, and returns the elapsed seconds and its result.
 pub(crate) fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
     let began = Instant::now();
     let outcome = work();
     (began.elapsed().as_secs_f64(), outcome)
 }
 
-/// Repeats a run that gives several figures, and returns the samples of each.
+/// Repeats a run that yields `N` measurements, and returns the samples of each.
 pub(crate) fn repeat<const N: usize>(
     runs: usize,
     mut run: impl FnMut() -> [f64; N],
 ) -> [Vec<f64>; N] {
-    repeat_within(runs, || Some(run()))
+    try_repeat(runs, || Some(run()))
 }
 
-/// There are no samples if a time limit stops any run.
-pub(crate) fn repeat_within<const N: usize>(
+/// Like [`repeat`], but returns no samples if any run times out (returns `None`).
+pub(crate) fn try_repeat<const N: usize>(
     runs: usize,
     run: impl FnMut() -> Option<[f64; N]>,
 ) -> [Vec<f64>; N] {
     let runs: Option<Vec<_>> = std::iter::repeat_with(run).take(runs).collect();
-    std::array::from_fn(|figure| runs.iter().flatten().map(|run| run[figure]).collect())
+    std::array::from_fn(|index| runs.iter().flatten().map(|run| run[index]).collect())
 }
 
-pub(crate) fn memory(service: &Service, field: &str) -> f64 {
-    service.memory(field) as f64
+pub(crate) fn memory(daemon: &Daemon, field: &str) -> f64 {
+    daemon.memory(field) as f64
 }
 
-/// The seconds for which a service has had a processor, in all of its threads.
-pub(crate) fn cpu(service: &Service) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", service.pid()));
+/// The CPU seconds that a daemon has used, over all its threads.
+pub(crate) fn cpu_seconds(daemon: &Daemon) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", daemon.pid()));
     let stat = stat.expect("it is running");
     let (_, fields) = stat.rsplit_once(") ").expect("its name is in parentheses");
     let user_and_system = fields.split(' ').skip(11).take(2);
-    user_and_system.map(|ticks| ticks.parse::<f64>().expect("a number") / TICKS_A_SECOND).sum()
+    user_and_system.map(|ticks| ticks.parse::<f64>().expect("a number") / TICKS_PER_SECOND).sum()
 }
 
-/// A line of a file in `/proc` that is in kB.
-pub(crate) fn bytes_in(path: &str, field: &str) -> Option<f64> {
+/// Reads a field given in kB from a file in `/proc`, and returns it in bytes.
+pub(crate) fn read_proc_bytes(path: &str, field: &str) -> Option<f64> {
     let text = std::fs::read_to_string(path).ok()?;
     let line = text.lines().find(|line| line.starts_with(field))?;
     Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? * 1024.0)
 }
 
-/// The highest of the samples that are taken while it lives.
-pub(crate) struct Peak(mpsc::Sender<()>, JoinHandle<f64>);
+/// Samples a value on a background thread and keeps the maximum.
+pub(crate) struct PeakSampler(mpsc::Sender<()>, JoinHandle<f64>);
 
-impl Peak {
+impl PeakSampler {
     /// Samples a line of `/proc/PID/status`, such as `RssAnon`.
     pub(crate) fn watch(pid: u32, field: &'static str) -> Self {
-        Self::of(SAMPLE_PERIOD, move || bytes_in(&format!("/proc/{pid}/status"), field))
+        Self::of(SAMPLE_PERIOD, move || read_proc_bytes(&format!("/proc/{pid}/status"), field))
     }
 
     pub(crate) fn of(period: Duration, sample: impl Fn() -> Option<f64> + Send + 'static) -> Self {
@@ -95,28 +95,28 @@ impl Peak {
     }
 }
 
-/// Runs a client, and returns its peak RSS too. The kernel's own account at its end would include
-/// the memory of this process, from before the `exec`.
-pub(crate) fn run_watched(command: &mut Command) -> (Outcome, f64) {
+/// Runs a client, and also returns its peak RSS. The RSS is sampled because the kernel's figure at
+/// exit would include this process's memory from before the `exec`.
+pub(crate) fn run_with_peak_rss(command: &mut Command) -> (Outcome, f64) {
     let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().expect("it starts");
-    let peak = Peak::watch(child.id(), "VmHWM");
+    let peak = PeakSampler::watch(child.id(), "VmHWM");
     (child.wait_with_output().expect("the child is ours").into(), peak.bytes())
 }
 
-/// A command that has ended by itself.
+/// The result of a command that finished in time.
 pub(crate) struct Run {
     pub(crate) outcome: Outcome,
     pub(crate) seconds: f64,
     pub(crate) rss: f64,
 }
 
-/// `None` if the command had to be killed.
-pub(crate) fn run_within(mut command: Command, limit: Duration) -> Option<Run> {
+/// Returns `None` if the command exceeded `limit` and was killed.
+pub(crate) fn run_with_timeout(mut command: Command, limit: Duration) -> Option<Run> {
     command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let (began, child) = (Instant::now(), spawn_tied(command));
-    let (group, peak) = (Pid::from_raw(child.id() as i32), Peak::watch(child.id(), "VmHWM"));
-    let (tell, ended) = mpsc::channel();
-    thread::spawn(move || drop(tell.send(child.wait_with_output().expect("the child is ours"))));
+    let (group, peak) = (Pid::from_raw(child.id() as i32), PeakSampler::watch(child.id(), "VmHWM"));
+    let (sender, ended) = mpsc::channel();
+    thread::spawn(move || drop(sender.send(child.wait_with_output().expect("the child is ours"))));
     let Ok(output) = ended.recv_timeout(limit) else {
         let _ = killpg(group, Signal::SIGKILL);
         return None;
@@ -124,46 +124,48 @@ pub(crate) fn run_within(mut command: Command, limit: Duration) -> Option<Run> {
     Some(Run { seconds: began.elapsed().as_secs_f64(), outcome: output.into(), rss: peak.bytes() })
 }
 
-/// A child whose output is awaited line by line. Dropping it kills it.
-pub(crate) struct Speaker {
+/// A child process whose output is read line by line. Dropping this kills it.
+pub(crate) struct LineReader {
     pub(crate) child: Child,
     lines: mpsc::Receiver<String>,
 }
 
-impl Speaker {
+impl LineReader {
     pub(crate) fn spawn(mut command: Command) -> Self {
         command.stdout(Stdio::piped());
         let mut child = spawn_tied(command);
         let output = BufReader::new(child.stdout.take().expect("it is piped"));
-        let (said, lines) = mpsc::channel();
-        thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|l| said.send(l)));
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            output.lines().map_while(Result::ok).try_for_each(|l| sender.send(l))
+        });
         Self { child, lines }
     }
 
     pub(crate) fn next_line(&self) -> String {
-        self.line_within(PATIENCE).expect("a process that was awaited says something")
+        self.next_line_timeout(TIMEOUT).expect("the process prints a line in time")
     }
 
-    pub(crate) fn line_within(&self, limit: Duration) -> Option<String> {
+    pub(crate) fn next_line_timeout(&self, limit: Duration) -> Option<String> {
         self.lines.recv_timeout(limit).ok()
     }
 }
 
-impl Drop for Speaker {
+impl Drop for LineReader {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
 }
 
-/// Follows a master's log, which tells when something has happened without any polling.
-pub(crate) struct Subscriber(Speaker);
+/// Follows a master's event log, to detect events without polling.
+pub(crate) struct Subscriber(LineReader);
 
 impl Subscriber {
     pub(crate) fn new(master: &Master, tags: &str) -> Self {
         let mut command = master.command("brine-run");
         command.args(["state.event", tags, "since=0"]);
-        Self(Speaker::spawn(command))
+        Self(LineReader::spawn(command))
     }
 
     pub(crate) fn next_event(&self) -> Value {
@@ -173,19 +175,19 @@ impl Subscriber {
     }
 }
 
-/// Every file under a folder, with its size.
+/// Lists every file under a directory, with its size.
 pub(crate) fn files(dir: &Path) -> Vec<(PathBuf, u64)> {
-    let entries = std::fs::read_dir(dir).expect("the folder is there").flatten();
-    let within = |entry: std::fs::DirEntry| match entry.metadata() {
+    let entries = std::fs::read_dir(dir).expect("the directory is there").flatten();
+    let list = |entry: std::fs::DirEntry| match entry.metadata() {
         Ok(found) if found.is_dir() => files(&entry.path()),
         Ok(found) => vec![(entry.path(), found.len())],
-        // A merge has just removed it.
+        // An index merge has just removed the file.
         Err(_) => Vec::new(),
     };
-    entries.flat_map(within).collect()
+    entries.flat_map(list).collect()
 }
 
-/// Checks a long answer, and shows only the first difference.
+/// Compares long lists of ids, and shows only the first difference.
 #[track_caller]
 pub(crate) fn assert_same(what: &str, mut found: Vec<&str>, expected: &[String]) {
     found.sort_unstable();

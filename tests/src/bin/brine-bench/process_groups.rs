@@ -1,40 +1,40 @@
-//! What a service costs when it is many processes, as Salt's are.
+//! Measures daemons that consist of many processes, as Salt's do.
 
 use std::fs;
 use std::time::Duration;
 
 use brine_tests::harness::wait_until;
 
-use crate::measure::{Peak, bytes_in};
+use crate::measure::{PeakSampler, read_proc_bytes};
 
-/// Adding up a PSS walks every page, so it is done seldom.
+/// Computing PSS walks every page, so sample rarely.
 const SAMPLE_PERIOD: Duration = Duration::from_millis(500);
 
-/// The ids of their leaders.
+/// Process groups, by the pids of their leaders.
 pub(crate) struct ProcessGroups(pub(crate) Vec<u32>);
 
 impl ProcessGroups {
-    /// The sum of their PSS, in which a shared page counts once at most.
+    /// The total PSS of all members, which counts a shared page at most once.
     pub(crate) fn memory(&self) -> f64 {
-        let pss = |(pid, _)| bytes_in(&format!("/proc/{pid}/smaps_rollup"), "Pss:");
+        let pss = |(pid, _)| read_proc_bytes(&format!("/proc/{pid}/smaps_rollup"), "Pss:");
         self.members().filter_map(pss).sum()
     }
 
-    pub(crate) fn watch_memory(self) -> Peak {
-        Peak::of(SAMPLE_PERIOD, move || Some(self.memory()))
+    pub(crate) fn watch_memory(self) -> PeakSampler {
+        PeakSampler::of(SAMPLE_PERIOD, move || Some(self.memory()))
     }
 
-    /// Waits until none is running or ready to run, in several looks in a row.
-    pub(crate) fn wait_for_rest(&self) {
-        let mut calm_looks = 0;
-        wait_until("the processes to come to rest", || {
+    /// Waits until no member is runnable or in disk wait for five samples in a row.
+    pub(crate) fn wait_until_idle(&self) {
+        let mut idle_samples = 0;
+        wait_until("the processes to become idle", || {
             let is_busy = self.members().any(|(_, state)| state == "R" || state == "D");
-            calm_looks = if is_busy { 0 } else { calm_looks + 1 };
-            calm_looks == 5
+            idle_samples = if is_busy { 0 } else { idle_samples + 1 };
+            idle_samples == 5
         });
     }
 
-    /// The id and the state of each.
+    /// The pid and scheduler state of each member.
     fn members(&self) -> impl Iterator<Item = (u32, String)> {
         fs::read_dir("/proc").expect("it is mounted").flatten().filter_map(|entry| {
             let pid = entry.file_name().to_str()?.parse().ok()?;

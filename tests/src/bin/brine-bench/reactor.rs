@@ -1,4 +1,4 @@
-//! From an event to the return of its reaction.
+//! Benchmarks the latency from an event to the return of its reaction.
 
 use std::path::PathBuf;
 
@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use crate::Sizes;
 use crate::measure::{Subscriber, repeat, timed};
 use crate::report::Target::{AtMost, Unset};
-use crate::report::{MS, Report, Rival, SECONDS};
+use crate::report::{Baseline, MS, Report, SECONDS};
 use crate::salt::Salt;
 
 const SEND: [&str; 2] = ["event.send", "bench/react"];
 
-/// Returns the time at which the master had the event.
+/// A reaction that returns the time at which the master received the event.
 const REACTION: &str = "
 echo:
   local.test.echo:
@@ -26,28 +26,29 @@ const DAY: f64 = 24.0 * 60.0 * 60.0;
 
 pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     let fleet = Fleet::new();
-    let watch = Stopwatch::new(&fleet);
-    let [alone, whole] = brine(&fleet, &[fleet.master("m0", watch.settings())], &watch, sizes);
+    let stopwatch = Stopwatch::new(&fleet);
+    let [alone, whole] =
+        brine(&fleet, &[fleet.master("m0", stopwatch.settings())], &stopwatch, sizes);
     let what = "An event to the return of its reaction";
     report.row(what, &alone, MS, AtMost(25.0));
-    if let Some(salt) = Salt::start(&fleet, watch.settings(), &["a"]) {
+    if let Some(salt) = Salt::start(&fleet, stopwatch.settings(), &["a"]) {
         let [seconds] =
-            watch.repeat(sizes.slow_runs, || [watch.time(|| drop(salt.call("a", &SEND)))]);
-        report.headline(Rival::Salt, what, SECONDS, &alone, &seconds);
+            stopwatch.repeat(sizes.slow_runs, || [stopwatch.time(|| drop(salt.call("a", &SEND)))]);
+        report.compare_and_chart(Baseline::Salt, what, SECONDS, &alone, &seconds);
     }
-    let [cluster, _] = brine(&fleet, &fleet.cluster::<3>(watch.settings()), &watch, sizes);
+    let [cluster, _] = brine(&fleet, &fleet.cluster::<3>(stopwatch.settings()), &stopwatch, sizes);
     report.row("… in a cluster of three", &cluster, MS, Unset);
     report.row("The start of `brine-call event.send` to that return", &whole, MS, Unset);
 }
 
-/// The times by the master's stamps, and from the start of the command until a subscriber has the
-/// return.
-fn brine(fleet: &Fleet, masters: &[Master], watch: &Stopwatch, sizes: &Sizes) -> [Vec<f64>; 2] {
+/// Returns two sets of samples: the latency by the master's timestamps, and the time from the start
+/// of the command until a subscriber receives the return.
+fn brine(fleet: &Fleet, masters: &[Master], stopwatch: &Stopwatch, sizes: &Sizes) -> [Vec<f64>; 2] {
     let minion = fleet.minion("a", &Vec::from_iter(masters), json!({}));
     let returns = Subscriber::new(&masters[0], "salt/job/*/ret/a");
-    watch.repeat(sizes.quick_runs, || {
+    stopwatch.repeat(sizes.quick_runs, || {
         let mut whole = 0.0;
-        let stamped = watch.time(|| {
+        let stamped = stopwatch.time(|| {
             (whole, ()) = timed(|| {
                 minion.call(&SEND).ok();
                 while returns.next_event()["fun"] != "test.echo" {}
@@ -57,8 +58,8 @@ fn brine(fleet: &Fleet, masters: &[Master], watch: &Stopwatch, sizes: &Sizes) ->
     })
 }
 
-/// A second rule, which has the stamps of the event and of the return written to a file. It works
-/// alike with Brine and with Salt.
+/// Measures latency with a second reactor rule, which writes the timestamps of the event and the
+/// return to a file. This works the same in Brine and Salt.
 struct Stopwatch {
     rules: [PathBuf; 2],
     file: PathBuf,
@@ -84,7 +85,7 @@ note:
         json!({"reactor": [{SEND[1]: [self.rules[0]]}, {"salt/job/*/ret/*": [self.rules[1]]}]})
     }
 
-    /// After one run that warms up.
+    /// Repeats `run` after one untimed warm-up.
     fn repeat<const N: usize>(
         &self,
         runs: usize,

@@ -1,4 +1,4 @@
-//! The tables of figures.
+//! Formats the results as Markdown tables.
 
 use std::fmt;
 use std::time::Instant;
@@ -7,7 +7,7 @@ use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
 use crate::chart::{Chart, Pair};
 
-/// What a row counts, with how many seconds, bytes or parts of one that is.
+/// A display unit: its suffix, and its size in base units (seconds, bytes or a ratio).
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Unit(&'static str, f64);
 
@@ -19,10 +19,10 @@ pub(crate) const MB: Unit = Unit(" MB", 1e6);
 pub(crate) const KB: Unit = Unit(" KB", 1e3);
 pub(crate) const PERCENT: Unit = Unit("%", 0.01);
 pub(crate) const TIMES: Unit = Unit("×", 1.0);
-pub(crate) const A_SECOND: Unit = Unit(" a second", 1.0);
+pub(crate) const PER_SECOND: Unit = Unit(" a second", 1.0);
 pub(crate) const COUNT: Unit = Unit("", 1.0);
 
-/// What a median should be, in its row's unit.
+/// The bound that a median should meet, in its row's unit.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Target {
     AtMost(f64),
@@ -31,16 +31,16 @@ pub(crate) enum Target {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Rival {
+pub(crate) enum Baseline {
     Salt,
     Sqlite,
 }
 
-/// `Display` writes it as Markdown. All samples are in seconds, bytes or parts of one.
+/// `Display` writes Markdown. All samples are in base units: seconds, bytes or a ratio.
 pub(crate) struct Report {
     pub(crate) chart: Chart,
-    /// Targets hold for the full sizes only.
-    judges: bool,
+    /// Whether to compare medians with their targets, which apply only to the full sizes.
+    check_targets: bool,
     began: Instant,
     machine: String,
     groups: Vec<Group>,
@@ -49,14 +49,14 @@ pub(crate) struct Report {
 struct Group {
     name: String,
     notes: Vec<String>,
-    /// The head and the rows of each.
+    /// The header and the rows of each table.
     tables: Vec<(String, Vec<String>)>,
 }
 
 impl Report {
-    pub(crate) fn new(judges: bool) -> Self {
+    pub(crate) fn new(check_targets: bool) -> Self {
         let (began, machine) = (Instant::now(), machine());
-        Self { chart: Chart::default(), judges, began, machine, groups: Vec::new() }
+        Self { chart: Chart::default(), check_targets, began, machine, groups: Vec::new() }
     }
 
     pub(crate) fn begin_group(&mut self, name: &str) {
@@ -64,7 +64,7 @@ impl Report {
         self.groups.push(Group { name: name.into(), notes: Vec::new(), tables: Vec::new() });
     }
 
-    /// A sentence above the group's tables.
+    /// Adds a sentence above the group's tables.
     pub(crate) fn note(&mut self, sentence: String) {
         self.progress(&sentence);
         self.group().notes.push(sentence);
@@ -74,59 +74,61 @@ impl Report {
         let Unit(name, size) = unit;
         let (middle, runs) = (median(samples) / size, samples.len());
         let range = if runs == 1 { String::new() } else { unit.range(samples) };
-        let judged = match target {
+        let checked = match target {
             Target::AtMost(bound) => Some((bound, middle <= bound)),
             Target::AtLeast(bound) => Some((bound, middle >= bound)),
             Target::Unset => None,
         };
-        let verdict = judged.filter(|_| self.judges).map_or(" |".into(), |(bound, met)| {
-            format!("{}{name} | {}", figure(bound), if met { "met" } else { "**missed**" })
+        let verdict = checked.filter(|_| self.check_targets).map_or(" |".into(), |(bound, met)| {
+            format!("{}{name} | {}", format_number(bound), if met { "met" } else { "**missed**" })
         });
         self.add(
             "| Work | Median | Range | Runs | Target | |\n| --- | --: | --: | --: | --: | --- |"
                 .into(),
-            format!("| {what} | {}{name} | {range} | {runs} | {verdict} |", figure(middle)),
+            format!("| {what} | {}{name} | {range} | {runs} | {verdict} |", format_number(middle)),
         );
     }
 
-    /// The same work in both. A rival that the time limit has stopped has no samples.
-    pub(crate) fn beside(
+    /// Adds a row that compares Brine with a baseline. `other` is empty if the baseline timed out.
+    pub(crate) fn compare(
         &mut self,
-        rival: Rival,
+        baseline: Baseline,
         what: &str,
         unit: Unit,
         brine: &[f64],
         other: &[f64],
     ) {
-        let name = rival.name();
+        let name = baseline.name();
         let outcome = match other {
             [] => "**stopped** |".into(),
-            _ => format!("{} | {}", unit.spread(other), TIMES.show(median(other) / median(brine))),
+            _ => {
+                format!("{} | {}", unit.summarize(other), TIMES.show(median(other) / median(brine)))
+            }
         };
         self.add(
             format!("| Work | Brine | {name} | {name} ÷ Brine |\n| --- | --: | --: | --: |"),
-            format!("| {what} | {} | {outcome} |", unit.spread(brine)),
+            format!("| {what} | {} | {outcome} |", unit.summarize(brine)),
         );
     }
 
-    /// A row of [`beside`](Self::beside) that is in the chart too.
-    pub(crate) fn headline(
+    /// Like [`compare`](Self::compare), and also adds the row to the chart.
+    pub(crate) fn compare_and_chart(
         &mut self,
-        rival: Rival,
+        baseline: Baseline,
         what: &str,
         unit: Unit,
         brine: &[f64],
         other: &[f64],
     ) {
-        self.beside(rival, what, unit, brine, other);
-        // A log scale has no place for the zero of a process that ended before it was sampled.
+        self.compare(baseline, what, unit, brine, other);
+        // A process that exited before it was sampled gives zero, which a log scale cannot show.
         if other.iter().all(|sample| *sample > 0.0) && !other.is_empty() {
             let medians = [brine, other].map(median);
-            self.chart.0.push(Pair { rival, what: what.into(), unit, medians });
+            self.chart.0.push(Pair { baseline, what: what.into(), unit, medians });
         }
     }
 
-    /// The same work at three sizes.
+    /// Adds a row for one workload at three sizes.
     pub(crate) fn growth(
         &mut self,
         what: &str,
@@ -134,8 +136,8 @@ impl Report {
         unit: Unit,
         samples: [&[f64]; 3],
     ) {
-        let (counts, [a, b, c]) = (counts.map(figure).join(" | "), samples.map(median));
-        let cells = samples.map(|samples| unit.spread(samples)).join(" | ");
+        let (counts, [a, b, c]) = (counts.map(format_number).join(" | "), samples.map(median));
+        let cells = samples.map(|samples| unit.summarize(samples)).join(" | ");
         self.add(
             format!("| Work | {counts} | Growth |\n| --- | --: | --: | --: | --: |"),
             format!("| {what} | {cells} | {}, {} |", TIMES.show(b / a), TIMES.show(c / b)),
@@ -176,7 +178,7 @@ impl fmt::Display for Report {
     }
 }
 
-impl Rival {
+impl Baseline {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Salt => "Salt",
@@ -187,25 +189,29 @@ impl Rival {
 
 impl Unit {
     pub(crate) fn show(self, value: f64) -> String {
-        let Self(name, size) = self.fitting(value);
-        format!("{}{name}", figure(value / size))
+        let Self(name, size) = self.scaled_for(value);
+        format!("{}{name}", format_number(value / size))
     }
 
-    /// The median, with the range and the number of runs if there are several.
-    fn spread(self, samples: &[f64]) -> String {
+    /// Formats the median, plus the range and the number of runs if there are several.
+    fn summarize(self, samples: &[f64]) -> String {
         let (middle, runs) = (median(samples), samples.len());
         match runs {
             1 => self.show(middle),
-            _ => format!("{} ({}; {runs})", self.show(middle), self.fitting(middle).range(samples)),
+            _ => format!(
+                "{} ({}; {runs})",
+                self.show(middle),
+                self.scaled_for(middle).range(samples)
+            ),
         }
     }
 
     fn range(self, samples: &[f64]) -> String {
         let end = |pick: fn(f64, f64) -> f64| samples.iter().copied().fold(samples[0], pick);
-        [f64::min, f64::max].map(|pick| figure(end(pick) / self.1)).join(" to ")
+        [f64::min, f64::max].map(|pick| format_number(end(pick) / self.1)).join(" to ")
     }
 
-    fn fitting(self, value: f64) -> Self {
+    fn scaled_for(self, value: f64) -> Self {
         if self == SECONDS && value < 1.0 { MS } else { self }
     }
 }
@@ -216,8 +222,8 @@ pub(crate) fn median(samples: &[f64]) -> f64 {
     sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }
 
-/// A number with commas, or with three digits if it is small.
-pub(crate) fn figure(number: impl Into<f64>) -> String {
+/// Formats a number with thousands separators, or to three significant digits if it is small.
+pub(crate) fn format_number(number: impl Into<f64>) -> String {
     let number = number.into();
     if number < 999.5 {
         let decimals = if number > 0.0 { (2.0 - number.log10().floor()) as usize } else { 0 };
@@ -226,7 +232,7 @@ pub(crate) fn figure(number: impl Into<f64>) -> String {
         return if decimals > 0 { trimmed.to_owned() } else { text };
     }
     let whole = number.round() as u64;
-    format!("{},{:03}", figure((whole / 1000) as f64), whole % 1000)
+    format!("{},{:03}", format_number((whole / 1000) as f64), whole % 1000)
 }
 
 fn machine() -> String {

@@ -1,4 +1,4 @@
-//! A real Salt on loopback, for the rows that stand beside Brine's.
+//! Runs a real Salt on loopback, for comparison with Brine.
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpStream};
@@ -7,16 +7,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use brine_tests::harness::{Fleet, Outcome, plant, spawn_tied, wait_until};
+use brine_tests::harness::{Fleet, Outcome, spawn_tied, wait_until, write_tree};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, User, getuid};
 use serde_json::{Value, json};
 
-use crate::measure::{PATIENCE, Speaker, timed};
+use crate::measure::{LineReader, TIMEOUT, timed};
 use crate::process_groups::ProcessGroups;
 
-/// Names the folder that holds `salt-master` and Salt's other programs.
-pub(crate) const PROGRAMS: &str = "BRINE_BENCH_SALT";
+/// The environment variable that names the directory of `salt-master` and Salt's other programs.
+pub(crate) const SALT_DIR_VAR: &str = "BRINE_BENCH_SALT";
 
 const MODULES: [(&str, &str); 3] = [
     ("resources/vm/__init__.py", include_str!("salt_modules/vm.py")),
@@ -24,74 +24,74 @@ const MODULES: [(&str, &str); 3] = [
     ("modules/flood.py", include_str!("salt_modules/flood.py")),
 ];
 
-/// A master and its minions, with Salt's default settings but for those in this file. Dropping it
+/// A Salt master and its minions, with default settings except those in this file. Dropping this
 /// kills them.
 pub(crate) struct Salt {
     /// Where minions connect.
     pub(crate) address: SocketAddr,
     pub(crate) dir: PathBuf,
-    /// The master is the first.
+    /// The master comes first.
     daemons: Vec<(PathBuf, Child)>,
-    bus: Option<Speaker>,
+    bus: Option<LineReader>,
 }
 
 impl Salt {
-    /// `None` if Salt is not to be measured.
+    /// Returns `None` if `BRINE_BENCH_SALT` is not set.
     pub(crate) fn version() -> Option<String> {
-        std::env::var_os(PROGRAMS)?;
+        std::env::var_os(SALT_DIR_VAR)?;
         Some(Outcome::of(program("salt").arg("--version")).ok().stdout.trim().to_owned())
     }
 
-    /// Returns once every minion answers a job. `None` if Salt is not to be measured.
+    /// Waits until every minion answers a job. Returns `None` if `BRINE_BENCH_SALT` is not set.
     pub(crate) fn start(
         fleet: &Fleet,
         settings: Value,
         minions: &[impl AsRef<str>],
     ) -> Option<Self> {
-        std::env::var_os(PROGRAMS)?;
+        std::env::var_os(SALT_DIR_VAR)?;
         let mut salt = Self::master(fleet, settings);
         salt.sign_on(minions);
         Some(salt)
     }
 
-    /// Returns once the master is at rest, and its events are being followed.
+    /// Starts a master, subscribes to its events, and waits until it is idle.
     pub(crate) fn master(fleet: &Fleet, settings: Value) -> Self {
         let mut salt = Self::spawn_master(fleet, settings);
         wait_until("salt-master to listen", || TcpStream::connect(salt.address).is_ok());
         let mut follow = salt.command("salt-run");
         follow.arg("state.event");
-        salt.bus = Some(Speaker::spawn(follow));
+        salt.bus = Some(LineReader::spawn(follow));
         wait_until("salt-run to follow the events", || {
             salt.run(&["event.send", "bench/ready"]);
             salt.next_event("bench/ready", Duration::from_secs(1)).is_some()
         });
-        salt.processes().wait_for_rest();
+        salt.processes().wait_until_idle();
         salt
     }
 
     pub(crate) fn spawn_master(fleet: &Fleet, settings: Value) -> Self {
         let (publishing, address) = (fleet.free_address(), fleet.free_address());
         let dir = fleet.dir().join(format!("s{}", address.port()));
-        plant(&dir.join("custom"), MODULES);
+        write_tree(&dir.join("custom"), MODULES);
         let mut salt = Self { address, dir, daemons: Vec::new(), bus: None };
-        let own = json!({
+        let defaults = json!({
             "id": "master", "interface": address.ip(), "auto_accept": true,
             "ret_port": address.port(), "publish_port": publishing.port(),
         });
-        configure("master", &salt.dir, &[own, settings]);
+        configure("master", &salt.dir, &[defaults, settings]);
         salt.spawn("salt-master", salt.dir.clone());
         salt
     }
 
-    /// Writes settings for `salt-call`, or for a service, in the folder of this name.
+    /// Writes the settings for `salt-call` or `salt-minion` in the directory `name`.
     pub(crate) fn prepare_minion(&self, name: &str, settings: Value) {
-        let own = json!({
+        let defaults = json!({
             "id": name, "master": self.address.ip(), "master_port": self.address.port(),
             "module_dirs": [self.dir.join("custom")],
-            // By default a minion repeats its request to a master that is still busy with it.
+            // By default a minion resends a request that the master is still processing.
             "auth_timeout": 60, "return_retry_timer": 600, "return_retry_timer_max": 600,
         });
-        configure("minion", &self.dir.join(name), &[own, settings]);
+        configure("minion", &self.dir.join(name), &[defaults, settings]);
     }
 
     pub(crate) fn spawn_minion(&mut self, id: &str, settings: Value) {
@@ -99,14 +99,14 @@ impl Salt {
         self.spawn("salt-minion", self.dir.join(id));
     }
 
-    /// Starts new minions at once, and gives the seconds until the master has their start events.
-    /// Returns once they answer a job.
+    /// Starts new minions together and waits until they answer a job. Returns the seconds until the
+    /// master had all their start events.
     pub(crate) fn sign_on(&mut self, minions: &[impl AsRef<str>]) -> f64 {
         let ids = Vec::from_iter(minions.iter().map(AsRef::as_ref));
         let (seconds, ()) = timed(|| {
             ids.iter().for_each(|id| self.spawn_minion(id, json!({})));
             for _ in &ids {
-                self.next_event("salt/minion/", PATIENCE).expect("a minion starts");
+                self.next_event("salt/minion/", TIMEOUT).expect("a minion starts");
             }
         });
         wait_until("salt-minion to answer", || {
@@ -114,15 +114,17 @@ impl Salt {
             let ping = Outcome::of(ping.args(["--out=txt", "-L", &ids.join(","), "test.ping"]));
             ping.stdout.matches(": True").count() == ids.len()
         });
-        self.processes().wait_for_rest();
+        self.processes().wait_until_idle();
         seconds
     }
 
-    /// The body of the master's next event whose tag begins so. Others are passed over.
+    /// Returns the body of the next event whose tag starts with `prefix`, and discards the events
+    /// before it.
     pub(crate) fn next_event(&self, prefix: &str, limit: Duration) -> Option<Value> {
         let (bus, end) = (self.bus.as_ref().expect("it is followed"), Instant::now() + limit);
-        let mut lines =
-            std::iter::from_fn(|| bus.line_within(end.saturating_duration_since(Instant::now())));
+        let mut lines = std::iter::from_fn(|| {
+            bus.next_line_timeout(end.saturating_duration_since(Instant::now()))
+        });
         let line = lines.find(|line| line.starts_with(prefix))?;
         let (_, body) = line.split_once('\t').expect("a tab follows the tag");
         Some(body.parse().expect("a body is JSON"))
@@ -132,25 +134,25 @@ impl Salt {
         ProcessGroups(self.daemons.iter().map(|(_, daemon)| daemon.id()).collect())
     }
 
-    /// The returns of a job of `salt` that must succeed, by id.
+    /// Runs `salt`, asserts success, and returns the results by id.
     #[track_caller]
     pub(crate) fn job(&self, arguments: &[&str]) -> Value {
         answer(self.command("salt").arg("--static"), arguments)
     }
 
-    /// The return of a `salt-call` on one of the minions, which must succeed.
+    /// Runs `salt-call` on a minion, asserts success, and returns the result.
     #[track_caller]
     pub(crate) fn call(&self, minion: &str, arguments: &[&str]) -> Value {
         answer(&mut self.caller(minion), arguments)["local"].take()
     }
 
-    /// The answer of a `salt-run` that must succeed.
+    /// Runs `salt-run`, asserts success, and returns the result.
     #[track_caller]
     pub(crate) fn run(&self, arguments: &[&str]) -> Value {
         answer(&mut self.command("salt-run"), arguments)
     }
 
-    /// A client of the master, ready for more arguments.
+    /// Builds a command for one of the master's clients.
     pub(crate) fn command(&self, name: &str) -> Command {
         command(name, &self.dir)
     }
@@ -170,7 +172,7 @@ impl Salt {
 impl Drop for Salt {
     fn drop(&mut self) {
         for (dir, daemon) in &mut self.daemons {
-            // Each daemon leads a group, which has its workers.
+            // Each daemon leads a process group that includes its workers.
             let _ = killpg(Pid::from_raw(daemon.id() as i32), Signal::SIGKILL);
             let _ = daemon.wait();
             if std::thread::panicking() {
@@ -182,7 +184,7 @@ impl Drop for Salt {
 }
 
 fn program(name: &str) -> Command {
-    Command::new(Path::new(&std::env::var_os(PROGRAMS).expect("it is set")).join(name))
+    Command::new(Path::new(&std::env::var_os(SALT_DIR_VAR).expect("it is set")).join(name))
 }
 
 fn command(name: &str, dir: &Path) -> Command {
@@ -201,9 +203,9 @@ fn configure(role: &str, dir: &Path, settings: &[Value]) {
     let user = User::from_uid(getuid()).ok().flatten().expect("this user has a name");
     let base = json!({
         "root_dir": dir, "user": user.name,
-        // The default would make the paths of its sockets too long.
+        // The default would make the socket paths too long.
         "sock_dir": "s",
-        // These would ask hosts other than this one.
+        // These would contact other hosts.
         "enable_fqdns_grains": false, "metadata_server_grains": false,
     });
     let maps = [&base].into_iter().chain(settings).map(|it| it.as_object().expect("it is a map"));

@@ -1,4 +1,4 @@
-//! How the costs grow, from a tenth of the usual inventory to ten times it.
+//! Benchmarks how costs grow, from a tenth of the usual inventory size to ten times it.
 
 use brine_tests::harness::wait_for;
 use brine_tests::standard_resource::Ids;
@@ -7,10 +7,10 @@ use crate::Sizes;
 use crate::inventory::{Inventory, Registered};
 use crate::measure::{repeat, timed};
 use crate::report::Target::AtMost;
-use crate::report::{MB, MIB, Report, SECONDS, TIMES, figure, median};
+use crate::report::{MB, MIB, Report, SECONDS, TIMES, format_number, median};
 use crate::targeting::Query;
 
-/// Growth that is "about linear": ten times the time, and 30% for the noise of a machine.
+/// The bound for roughly linear growth: ten times the time, plus 30% for noise.
 const LINEAR: f64 = 13.0;
 
 /// The samples at one size.
@@ -24,7 +24,7 @@ struct Costs {
 }
 
 pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
-    let counts = sizes.growth();
+    let counts = sizes.scale_steps();
     let costs = counts.map(|count| Costs::of(&Inventory::write(count, Ids::Sequential), sizes));
     let costs = costs.each_ref();
     report.growth("Register", counts, SECONDS, costs.map(|it| &*it.seconds));
@@ -41,13 +41,14 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
         );
     }
 
-    let what = format!("Register {}, against {}", figure(sizes.most), figure(sizes.many));
+    let what =
+        format!("Register {}, against {}", format_number(sizes.huge), format_number(sizes.large));
     report.row(&what, &[median(&most.seconds) / median(&usual.seconds)], TIMES, AtMost(LINEAR));
     for ((name, most), (_, usual)) in most.queries.iter().zip(&usual.queries).take(2) {
         let growth = median(most) / median(usual);
         report.row(&format!("… target {name}"), &[growth], TIMES, AtMost(3.0));
     }
-    let what = format!("The minion's peak RSS with {}", figure(sizes.most));
+    let what = format!("The minion's peak RSS with {}", format_number(sizes.huge));
     report.row(&what, &most.minion_rss, MIB, AtMost(48.0));
     report.row("… the master's peak heap", &most.master_heap, MIB, AtMost(512.0));
     report.row("… from `kill -9` to the first right answer", &most.recovery, SECONDS, AtMost(2.0));
@@ -64,7 +65,7 @@ impl Costs {
         let mut run = last.expect("there is a run");
         let time = |query: Query| (query.name, query.time(&run.masters[0], sizes));
         let queries = Query::all(inventory.count, inventory.ids).map(time).collect();
-        let is_largest = inventory.count == sizes.most;
+        let is_largest = inventory.count == sizes.huge;
         let recovery = if is_largest { recover(&mut run, inventory, sizes) } else { Vec::new() };
         Self { seconds, minion_rss, master_heap, disk, queries, recovery }
     }
@@ -77,7 +78,7 @@ fn recover(run: &mut Registered<1>, inventory: &Inventory, sizes: &Sizes) -> Vec
     let [seconds] = repeat(sizes.slow_runs, || {
         let (seconds, outcome) = timed(|| {
             master.restart();
-            wait_for("an answer", || Some(query.ask(master)).filter(|outcome| outcome.code == 0))
+            wait_for("an answer", || Some(query.run(master)).filter(|outcome| outcome.code == 0))
         });
         query.check(outcome);
         [seconds]

@@ -1,4 +1,4 @@
-//! The same records in SQLite with indexes, through the `sqlite3` program.
+//! Compares Brine with the same records in indexed SQLite tables, using the `sqlite3` program.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -11,14 +11,14 @@ use tempfile::TempDir;
 
 use crate::Sizes;
 use crate::inventory::Inventory;
-use crate::measure::{Run, assert_same, repeat, repeat_within, run_within, timed};
-use crate::report::Rival::Sqlite;
-use crate::report::{MB, MIB, Report, SECONDS, figure};
+use crate::measure::{Run, assert_same, repeat, run_with_timeout, timed, try_repeat};
+use crate::report::Baseline::Sqlite;
+use crate::report::{MB, MIB, Report, SECONDS, format_number};
 use crate::targeting::Query;
 
 const LIMIT: Duration = Duration::from_secs(180);
 
-/// A rollback journal has nothing to keep of a new database, so each page is written only once.
+/// A rollback journal saves nothing for a new database, so each page is written only once.
 const SETTINGS: [&str; 6] = [
     "PRAGMA page_size = 16384",
     "PRAGMA synchronous = FULL",
@@ -28,7 +28,7 @@ const SETTINGS: [&str; 6] = [
     "CREATE TEMP TABLE lines (line TEXT)",
 ];
 
-/// Without a rowid every index holds the id, so a query reads nothing but its index.
+/// With `WITHOUT ROWID` every index contains the id, so a query reads only its index.
 const TABLE: &str = "
 CREATE TABLE resources (
     id TEXT PRIMARY KEY, env TEXT, role TEXT, rack TEXT, serial TEXT, grains TEXT
@@ -60,27 +60,28 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     let version = Outcome::from(version).ok().stdout;
     let (version, limit) = (version.split(' ').next().unwrap_or_default(), LIMIT.as_secs());
     report.note(format!("This is SQLite {version}. A load is stopped after {limit} s."));
-    for count in sizes.growth() {
-        race(&Inventory::write(count, Ids::Sequential), sizes, report);
+    for count in sizes.scale_steps() {
+        compare(&Inventory::write(count, Ids::Sequential), sizes, report);
     }
 }
 
-fn race(inventory: &Inventory, sizes: &Sizes, report: &mut Report) {
-    let runs = if inventory.count == sizes.most { 1 } else { sizes.slow_runs };
+fn compare(inventory: &Inventory, sizes: &Sizes, report: &mut Report) {
+    let runs = if inventory.count == sizes.huge { 1 } else { sizes.slow_runs };
     let (mut registered, mut loaded) = (None, None);
     let brine = repeat(runs, || {
         registered = None;
         let run = registered.insert(inventory.register::<1>());
-        [run.seconds, run.whole_rss(), run.disk()]
+        [run.seconds, run.total_rss(), run.disk()]
     });
-    let sqlite = repeat_within(runs, || {
+    let sqlite = try_repeat(runs, || {
         loaded = None;
         let (database, run) = Database::load(inventory)?;
         let bytes = loaded.insert(database).path.metadata().expect("it is there").len();
         Some([run.seconds, run.rss, bytes as f64])
     });
-    let add = if inventory.count == sizes.many { Report::headline } else { Report::beside };
-    let count = figure(inventory.count);
+    let add =
+        if inventory.count == sizes.large { Report::compare_and_chart } else { Report::compare };
+    let count = format_number(inventory.count);
     add(report, Sqlite, &format!("Register {count}"), SECONDS, &brine[0], &sqlite[0]);
     let (Some(registered), Some(database)) = (registered, loaded) else { return };
     add(report, Sqlite, &format!("Peak memory to register {count}"), MIB, &brine[1], &sqlite[1]);
@@ -89,34 +90,34 @@ fn race(inventory: &Inventory, sizes: &Sizes, report: &mut Report) {
     for query in Query::all(inventory.count, inventory.ids) {
         let brine = query.time(&registered.masters[0], sizes);
         let seconds = database.time("resources", &query, sizes);
-        add(report, Sqlite, &query.among(inventory.count), SECONDS, &brine, &seconds);
-        if query.target.contains(":*") && inventory.count == sizes.many {
-            let (indexing, _) = timed(|| database.ask(TRIGRAMS));
+        add(report, Sqlite, &query.label(inventory.count), SECONDS, &brine, &seconds);
+        if query.target.contains(":*") && inventory.count == sizes.large {
+            let (indexing, _) = timed(|| database.execute(TRIGRAMS));
             let seconds = database.time("trigrams", &query, sizes);
             add(report, Sqlite, "… with a trigram index in SQLite", SECONDS, &brine, &seconds);
-            let indexing = figure(indexing);
+            let indexing = format_number(indexing);
             report.note(format!("The trigram index on {count} took {indexing} s beyond the load."));
         }
     }
 }
 
 impl Database {
-    /// `None` if the time limit stops it.
+    /// Returns `None` on timeout.
     fn load(inventory: &Inventory) -> Option<(Self, Run)> {
-        let dir = TempDir::new().expect("a scratch folder is made");
+        let dir = TempDir::new().expect("a temporary directory is created");
         let database = Self { path: dir.path().join("resources.db"), _dir: dir };
         let import = format!(".import --schema temp {} lines", json!(inventory.path()));
         let mut command = sqlite3(&database.path);
         // In this mode a line is one field, and its quotes are left alone.
         command.args(SETTINGS).args([".mode ascii", r".separator \037 \n", &import, TABLE]);
-        let run = run_within(command, LIMIT)?;
+        let run = run_with_timeout(command, LIMIT)?;
         run.outcome.clone().ok();
 
-        let count = database.ask("SELECT count(*) FROM resources");
+        let count = database.execute("SELECT count(*) FROM resources");
         assert_eq!(count.trim(), inventory.count.to_string());
         let (id, grains) = inventory.last();
         let renamed = "json_set(json_remove(grains, '$.id'), '$.resource_id', id)";
-        let found = database.ask(&format!("SELECT {renamed} FROM resources WHERE id = '{id}'"));
+        let found = database.execute(&format!("SELECT {renamed} FROM resources WHERE id = '{id}'"));
         assert_eq!(found.parse::<Value>().ok(), Some(grains));
         Some((database, run))
     }
@@ -127,14 +128,14 @@ impl Database {
         let operator = if pattern.contains('*') { "GLOB" } else { "=" };
         let sql = format!("SELECT id FROM {table} WHERE {column} {operator} '{pattern}'");
         let [seconds] = repeat(query.runs(sizes), || {
-            let (seconds, printed) = timed(|| self.ask(&sql));
+            let (seconds, printed) = timed(|| self.execute(&sql));
             assert_same(&sql, printed.lines().collect(), &query.expected);
             [seconds]
         });
         seconds
     }
 
-    fn ask(&self, sql: &str) -> String {
+    fn execute(&self, sql: &str) -> String {
         Outcome::of(sqlite3(&self.path).arg(sql)).ok().stdout
     }
 }

@@ -1,12 +1,12 @@
-//! A highstate that has nothing to change.
+//! Benchmarks a highstate that makes no changes.
 
-use brine_tests::harness::{Fleet, plant};
+use brine_tests::harness::{Fleet, write_tree};
 use serde_json::{Value, json};
 
 use crate::Sizes;
 use crate::measure::{repeat, timed};
 use crate::report::Target::{AtMost, Unset};
-use crate::report::{MS, Report, Rival, SECONDS};
+use crate::report::{Baseline, MS, Report, SECONDS};
 use crate::salt::Salt;
 
 const FILES: usize = 100;
@@ -15,9 +15,9 @@ const APPLY: [&str; 4] = ["-t", "120", "web", "state.apply"];
 pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     let fleet = Fleet::new();
     let [states, pillar, work] = ["states", "pillar", "work"].map(|name| fleet.dir().join(name));
-    plant(&states, tree());
+    write_tree(&states, tree());
     let values = json!({"app": {"folder": work, "port": 8000, "peers": ["a", "b", "c"]}});
-    plant(&pillar, [("top.sls", "base: {'*': [app]}"), ("app.sls", &values.to_string())]);
+    write_tree(&pillar, [("top.sls", "base: {'*': [app]}"), ("app.sls", &values.to_string())]);
     let roots = json!({"file_roots": {"base": [states]}, "pillar_roots": {"base": [pillar]}});
     let master = fleet.master("m1", roots.clone());
     let minion = fleet.minion("web", &[&master], json!({}));
@@ -38,12 +38,12 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     report.row(&what, &brine, MS, AtMost(60.0));
     let seconds = time(sizes.quick_runs, &|| minion.answer(&["state.apply"]));
     report.row("… by `brine-call`", &seconds, MS, Unset);
-    // That Salt finds nothing to change shows that it renders the same files.
+    // Salt also finds nothing to change, which shows that it renders the same files.
     if let Some(salt) = Salt::start(&fleet, roots, &["web"]) {
         salt.job(&APPLY);
         let seconds = time(sizes.slow_runs, &|| salt.job(&APPLY)["web"].take());
         let what = format!("Apply {FILES} templated files, no change");
-        report.headline(Rival::Salt, &what, SECONDS, &brine, &seconds);
+        report.compare_and_chart(Baseline::Salt, &what, SECONDS, &brine, &seconds);
     }
 }
 

@@ -1,133 +1,142 @@
-//! Judges a history against Brine's promises. It runs nothing.
+//! Checks a recorded history against Brine's guarantees. It runs no commands.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde_json::Value;
 
-use crate::history::{Entry, Fact, Holdings, Stamps};
+use crate::history::{HistoryEntry, MasterState, Observation, Stamps};
 use crate::work::PILLAR_KEYS;
 
-const LOST: &str = "nothing acknowledged is lost";
+const NOTHING_LOST: &str = "nothing acknowledged is lost";
 const EVENT_ONCE: &str = "each event is logged once and in order";
 const JOB_ONCE: &str = "no job or reaction runs twice, or after it was given up";
 const INVENTORY_WHOLE: &str = "no inventory is torn";
 const PILLAR_WHOLE: &str = "no pillar is torn or empty";
-const KEY_OUT: &str = "no deleted key gets in";
+const DELETED_KEY_REFUSED: &str = "no deleted key gets in";
 const AGREE: &str = "all masters agree after healing";
-const ALIVE: &str = "no service ends by itself";
-const LEVEL: &str = "memory, descriptors, threads and disk level off";
+const ALIVE: &str = "no daemon ends by itself";
+const USAGE_BOUNDED: &str = "memory, descriptors, threads and disk level off";
 
-/// The last quarter of a soak may be this much above the second, beside the noise.
+/// In a soak, the last quarter's median may exceed the second's by this factor, plus the noise
+/// allowance.
 const GROWTH: f64 = 1.2;
 
-/// How many breaches of one promise are printed.
-const SHOWN: usize = 5;
+/// How many violations of one guarantee are printed.
+const MAX_SHOWN: usize = 5;
 
 #[derive(Default)]
-pub(crate) struct Verdict {
+pub(crate) struct Report {
     faults: BTreeMap<String, usize>,
-    /// For each promise, how often it was put to the test, and the breaches.
-    promises: BTreeMap<&'static str, (usize, Vec<String>)>,
-    levels: Vec<String>,
+    /// For each guarantee, the number of checks and the violations found.
+    guarantees: BTreeMap<&'static str, (usize, Vec<String>)>,
+    usage_lines: Vec<String>,
 }
 
-/// In a soak the masters drop old events and jobs, so those are not looked for.
-pub(crate) fn judge(history: &[Entry], is_soak: bool) -> Verdict {
-    let mut verdict = Verdict::default();
-    let promises = [LOST, EVENT_ONCE, JOB_ONCE, INVENTORY_WHOLE, PILLAR_WHOLE, KEY_OUT, AGREE];
-    verdict.promises = promises
+/// In a soak the masters drop old events and jobs, so their presence is not checked.
+pub(crate) fn check_history(history: &[HistoryEntry], is_soak: bool) -> Report {
+    let mut report = Report::default();
+    let guarantees = [
+        NOTHING_LOST,
+        EVENT_ONCE,
+        JOB_ONCE,
+        INVENTORY_WHOLE,
+        PILLAR_WHOLE,
+        DELETED_KEY_REFUSED,
+        AGREE,
+    ];
+    report.guarantees = guarantees
         .into_iter()
-        .chain(is_soak.then_some(LEVEL))
+        .chain(is_soak.then_some(USAGE_BOUNDED))
         .map(|it| (it, Default::default()))
         .collect();
-    let held = Vec::from_iter(history.iter().filter_map(|entry| match &entry.fact {
-        Fact::Held(holdings) => Some(holdings),
+    let states = Vec::from_iter(history.iter().filter_map(|entry| match &entry.fact {
+        Observation::Held(state) => Some(state),
         _ => None,
     }));
-    verdict.inventories(history);
-    verdict.keys(history, &held);
-    verdict.runs(history);
-    verdict.holdings(history, &held, is_soak);
+    report.check_inventories(history);
+    report.check_keys(history, &states);
+    report.check_runs(history);
+    report.check_final_state(history, &states, is_soak);
     for entry in history {
         match &entry.fact {
-            Fact::Fault { kind, .. } => *verdict.faults.entry(kind.clone()).or_default() += 1,
-            Fact::Died { service } => {
-                verdict.check(ALIVE, false, || format!("{service}, at {:.1} s", entry.began))
+            Observation::Fault { kind, .. } => *report.faults.entry(kind.clone()).or_default() += 1,
+            Observation::Died { service: daemon } => {
+                report.check(ALIVE, false, || format!("{daemon}, at {:.1} s", entry.began))
             }
-            Fact::Pillar { minion, pillar: Some(pillar) } => {
-                let is_whole = pillar["a"].is_u64()
+            Observation::Pillar { minion, pillar: Some(pillar) } => {
+                let is_consistent = pillar["a"].is_u64()
                     && PILLAR_KEYS.iter().all(|key| pillar[key] == pillar["a"]);
-                verdict.check(PILLAR_WHOLE, is_whole, || format!("{minion} got {pillar}"));
+                report.check(PILLAR_WHOLE, is_consistent, || format!("{minion} got {pillar}"));
             }
-            Fact::Healed { is_at_rest } => {
-                verdict.check(AGREE, *is_at_rest, || "the fleet did not come to rest".into())
+            Observation::Healed { is_at_rest } => {
+                report.check(AGREE, *is_at_rest, || "the fleet did not settle".into())
             }
-            Fact::Level { service, of, noise, samples } => {
-                verdict.level(service, of, *noise, samples)
+            Observation::Level { service: daemon, of, noise, samples } => {
+                report.check_usage(daemon, of, *noise, samples)
             }
             _ => {}
         }
     }
-    verdict
+    report
 }
 
-/// What every master must have in the end.
-pub(crate) fn last_editions(history: &[Entry]) -> Stamps {
+/// The last inventory version that each minion wrote, which every master must end up with.
+pub(crate) fn last_versions(history: &[HistoryEntry]) -> Stamps {
     let written = history.iter().filter_map(|entry| match &entry.fact {
-        Fact::Written { minion, edition, count } => {
-            Some((minion, (format!("{minion}/{edition}"), *count)))
+        Observation::Written { minion, edition: version, count } => {
+            Some((minion, (format!("{minion}/{version}"), *count)))
         }
         _ => None,
     });
     BTreeMap::from_iter(written).into_values().collect()
 }
 
-impl Verdict {
-    /// A promise that was never put to the test does not count as kept.
+impl Report {
+    /// A guarantee that was never checked counts as a failure.
     pub(crate) fn is_clean(&self) -> bool {
-        self.promises.values().all(|(checks, breaches)| *checks > 0 && breaches.is_empty())
+        self.guarantees.values().all(|(checks, violations)| *checks > 0 && violations.is_empty())
     }
 
-    fn check(&mut self, promise: &'static str, holds: bool, breach: impl FnOnce() -> String) {
-        let (checks, breaches) = self.promises.entry(promise).or_default();
+    fn check(&mut self, guarantee: &'static str, holds: bool, violation: impl FnOnce() -> String) {
+        let (checks, violations) = self.guarantees.entry(guarantee).or_default();
         *checks += 1;
-        breaches.extend((!holds).then(breach));
+        violations.extend((!holds).then(violation));
     }
 
-    /// Entries are in the order of their ends.
-    fn inventories(&mut self, history: &[Entry]) {
+    /// Relies on the history being sorted by end time.
+    fn check_inventories(&mut self, history: &[HistoryEntry]) {
         let (mut sizes, mut acknowledged) = (Stamps::new(), BTreeMap::<_, Vec<(f64, u64)>>::new());
-        for Entry { began, ended, fact } in history {
+        for HistoryEntry { began, ended, fact } in history {
             match fact {
-                Fact::Written { minion, edition, count } => {
-                    sizes.insert(format!("{minion}/{edition}"), *count);
+                Observation::Written { minion, edition: version, count } => {
+                    sizes.insert(format!("{minion}/{version}"), *count);
                 }
-                Fact::Registered { minion, edition, master } => {
-                    acknowledged.entry((master, minion)).or_default().push((*ended, *edition));
+                Observation::Registered { minion, edition: version, master } => {
+                    acknowledged.entry((master, minion)).or_default().push((*ended, *version));
                 }
-                Fact::Counted { master, stamps } => {
+                Observation::Counted { master, stamps } => {
                     let seen =
                         Vec::from_iter(stamps.keys().filter_map(|stamp| stamp.split_once('/')));
-                    let editions = BTreeMap::from_iter(
+                    let versions = BTreeMap::from_iter(
                         seen.iter().map(|(minion, it)| (*minion, it.parse().ok())),
                     );
-                    let is_whole = editions.len() == seen.len()
+                    let is_consistent = versions.len() == seen.len()
                         && stamps.iter().all(|(it, count)| sizes.get(it) == Some(count));
-                    self.check(INVENTORY_WHOLE, is_whole, || {
+                    self.check(INVENTORY_WHOLE, is_consistent, || {
                         format!("{master} had {stamps:?} at {began:.1} s")
                     });
                     for ((_, minion), all) in
                         acknowledged.iter().filter(|((at, _), _)| *at == master)
                     {
-                        let owed =
-                            all.iter().rfind(|(at, _)| at < began).map(|(_, edition)| *edition);
-                        if owed.is_none() {
+                        let required =
+                            all.iter().rfind(|(at, _)| at < began).map(|(_, version)| *version);
+                        if required.is_none() {
                             continue;
                         }
-                        let found = editions.get(minion.as_str()).copied().flatten();
-                        self.check(LOST, found >= owed, || {
-                            format!("{master} had edition {found:?} of {minion} at {began:.1} s, after {owed:?}")
+                        let found = versions.get(minion.as_str()).copied().flatten();
+                        self.check(NOTHING_LOST, found >= required, || {
+                            format!("{master} had version {found:?} of {minion} at {began:.1} s, after {required:?}")
                         });
                     }
                 }
@@ -136,23 +145,23 @@ impl Verdict {
         }
     }
 
-    fn keys(&mut self, history: &[Entry], held: &[&Holdings]) {
-        let (mut standing, mut out_since) = (BTreeMap::new(), BTreeMap::new());
-        // Only a guest that has once got in shows anything by staying out.
-        let mut have_been_in = BTreeSet::new();
-        for Entry { began, ended, fact } in history {
+    fn check_keys(&mut self, history: &[HistoryEntry], states: &[&MasterState]) {
+        let (mut key_status, mut deleted_since) = (BTreeMap::new(), BTreeMap::new());
+        // A refusal only proves something for a guest that has signed on successfully before.
+        let mut signed_on = BTreeSet::new();
+        for HistoryEntry { began, ended, fact } in history {
             match fact {
-                Fact::Accepted { guest } => _ = standing.insert(guest, Some(true)),
-                Fact::Deleted { guest, reached } => {
-                    standing.insert(guest, (!reached.is_empty()).then_some(false));
-                    out_since.extend(reached.iter().map(|master| ((guest, master), ended)));
+                Observation::Accepted { guest } => _ = key_status.insert(guest, Some(true)),
+                Observation::Deleted { guest, reached } => {
+                    key_status.insert(guest, (!reached.is_empty()).then_some(false));
+                    deleted_since.extend(reached.iter().map(|master| ((guest, master), ended)));
                 }
-                Fact::Knocked { guest, master, got_in } => {
-                    have_been_in.extend(got_in.then_some(guest));
-                    if have_been_in.contains(guest)
-                        && out_since.get(&(guest, master)).is_some_and(|it| *it < began)
+                Observation::Knocked { guest, master, got_in } => {
+                    signed_on.extend(got_in.then_some(guest));
+                    if signed_on.contains(guest)
+                        && deleted_since.get(&(guest, master)).is_some_and(|it| *it < began)
                     {
-                        self.check(KEY_OUT, !got_in, || {
+                        self.check(DELETED_KEY_REFUSED, !got_in, || {
                             format!("{guest} got in at {master} at {began:.1} s")
                         });
                     }
@@ -160,64 +169,72 @@ impl Verdict {
                 _ => {}
             }
         }
-        for (guest, is_in) in standing.into_iter().filter_map(|(guest, it)| Some((guest, it?))) {
-            for Holdings { master, keys, .. } in held {
-                let (promise, how) = if is_in { (LOST, "lacks") } else { (AGREE, "has") };
-                self.check(promise, keys.contains(guest) == is_in, || {
+        for (guest, is_accepted) in
+            key_status.into_iter().filter_map(|(guest, it)| Some((guest, it?)))
+        {
+            for MasterState { master, keys, .. } in states {
+                let (guarantee, how) =
+                    if is_accepted { (NOTHING_LOST, "is missing") } else { (AGREE, "has") };
+                self.check(guarantee, keys.contains(guest) == is_accepted, || {
                     format!("{master} {how} the key of {guest}")
                 });
             }
         }
     }
 
-    fn runs(&mut self, history: &[Entry]) {
+    fn check_runs(&mut self, history: &[HistoryEntry]) {
         let mut ran = BTreeSet::new();
         for entry in history {
-            let Fact::Ran { minion, tokens } = &entry.fact else { continue };
+            let Observation::Ran { minion, tokens } = &entry.fact else { continue };
             for token in tokens {
                 self.check(JOB_ONCE, ran.insert((minion, token)), || {
                     format!("{minion} ran {token} twice")
                 });
             }
         }
-        // A minion that is killed as a reaction starts never runs it, so a few may be missing.
+        // A minion that is killed just as a reaction starts never runs it, so a few may be missing.
         let promised = history
             .iter()
-            .filter(|it| matches!(it.fact, Fact::Sent { promised: true, .. }))
+            .filter(|it| matches!(it.fact, Observation::Sent { promised: true, .. }))
             .count();
         let reacted = ran.iter().filter(|(_, token)| token.starts_with("event")).count();
         if promised > 0 {
-            self.check(LOST, reacted * 10 >= promised * 9, || {
+            self.check(NOTHING_LOST, reacted * 10 >= promised * 9, || {
                 format!("{promised} events caused {reacted} reactions")
             });
         }
         for entry in history {
-            let Fact::Job { token, returned, never, .. } = &entry.fact else { continue };
+            let Observation::Job { token, returned, never, .. } = &entry.fact else { continue };
             for (minion, has_run) in
                 returned.iter().map(|it| (it, true)).chain(never.iter().map(|it| (it, false)))
             {
-                let breach = || format!("brine was wrong about whether {minion} ran {token}");
-                self.check(JOB_ONCE, ran.contains(&(minion, token)) == has_run, breach);
+                let violation = || format!("brine was wrong about whether {minion} ran {token}");
+                self.check(JOB_ONCE, ran.contains(&(minion, token)) == has_run, violation);
             }
         }
     }
 
-    fn holdings(&mut self, history: &[Entry], held: &[&Holdings], is_soak: bool) {
-        let wanted = last_editions(history);
-        let edition = history.iter().rev().find_map(|entry| match entry.fact {
-            Fact::Committed { edition } => Some(edition),
+    fn check_final_state(
+        &mut self,
+        history: &[HistoryEntry],
+        states: &[&MasterState],
+        is_soak: bool,
+    ) {
+        let wanted = last_versions(history);
+        let version = history.iter().rev().find_map(|entry| match entry.fact {
+            Observation::Committed { edition: version } => Some(version),
             _ => None,
         });
-        for own @ Holdings { master, events, returns, stamps, .. } in held {
-            let first = held[0];
+        for state @ MasterState { master, events, returns, stamps, .. } in states {
+            let first = states[0];
             for (what, is_same) in [
                 ("inventories", *stamps == wanted),
-                ("keys", own.keys == first.keys),
-                ("pillars", own.pillar["a"] == edition.unwrap_or(0)),
+                ("keys", state.keys == first.keys),
+                ("pillars", state.pillar["a"] == version.unwrap_or(0)),
                 (
                     "digests",
-                    own.digests == first.digests
-                        && own
+                    state.digests == first.digests
+                        && state
                             .digests
                             .as_object()
                             .is_some_and(|it| !it.is_empty() && it.values().all(Value::is_string)),
@@ -236,17 +253,19 @@ impl Verdict {
             }
             for entry in history.iter().filter(|_| !is_soak) {
                 match &entry.fact {
-                    Fact::Sent { minion, number, promised: true } => {
+                    Observation::Sent { minion, number, promised: true } => {
                         let is_logged = events.get(minion).is_some_and(|all| all.contains(number));
-                        self.check(LOST, is_logged, || {
-                            format!("{master} lacks event {number} of {minion}")
+                        self.check(NOTHING_LOST, is_logged, || {
+                            format!("{master} is missing event {number} of {minion}")
                         });
                     }
-                    Fact::Job { token, jid: Some(_), returned, .. } if !returned.is_empty() => {
+                    Observation::Job { token, jid: Some(_), returned, .. }
+                        if !returned.is_empty() =>
+                    {
                         let has =
                             |minion| returns.get(token).is_some_and(|all| all.contains(minion));
-                        self.check(LOST, returned.iter().all(has), || {
-                            format!("{master} lacks a return of {token}")
+                        self.check(NOTHING_LOST, returned.iter().all(has), || {
+                            format!("{master} is missing a return of {token}")
                         });
                     }
                     _ => {}
@@ -255,7 +274,7 @@ impl Verdict {
         }
     }
 
-    fn level(&mut self, service: &str, of: &str, noise: u64, samples: &[u64]) {
+    fn check_usage(&mut self, daemon: &str, of: &str, noise: u64, samples: &[u64]) {
         let medians = Vec::from_iter(samples.chunks(samples.len() / 4).map(|quarter| {
             let mut sorted = quarter.to_vec();
             sorted.sort_unstable();
@@ -266,27 +285,32 @@ impl Verdict {
             _ => format!("{:.1} MiB", *value as f64 / f64::from(1 << 20)),
         };
         let line =
-            format!("{service}, {of}: {}", Vec::from_iter(medians.iter().map(show)).join(", "));
+            format!("{daemon}, {of}: {}", Vec::from_iter(medians.iter().map(show)).join(", "));
         self.check(
-            LEVEL,
+            USAGE_BOUNDED,
             (1.0..=medians[1] as f64 * GROWTH + noise as f64).contains(&(medians[3] as f64)),
             || line.clone(),
         );
-        self.levels.push(line);
+        self.usage_lines.push(line);
     }
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} faults: {:?}", self.faults.values().sum::<usize>(), self.faults)?;
-        self.levels.iter().try_for_each(|line| writeln!(f, "The medians by quarter of {line}"))?;
-        for (promise, (checks, breaches)) in &self.promises {
-            match (checks, breaches.len()) {
-                (0, _) => writeln!(f, "UNTRIED: {promise}")?,
-                (_, 0) => writeln!(f, "kept: {promise}, in {checks} checks")?,
-                (_, count) => writeln!(f, "BROKEN: {promise}, in {count} of {checks} checks")?,
+        self.usage_lines
+            .iter()
+            .try_for_each(|line| writeln!(f, "The medians by quarter of {line}"))?;
+        for (guarantee, (checks, violations)) in &self.guarantees {
+            match (checks, violations.len()) {
+                (0, _) => writeln!(f, "UNTRIED: {guarantee}")?,
+                (_, 0) => writeln!(f, "kept: {guarantee}, in {checks} checks")?,
+                (_, count) => writeln!(f, "BROKEN: {guarantee}, in {count} of {checks} checks")?,
             }
-            breaches.iter().take(SHOWN).try_for_each(|breach| writeln!(f, "    {breach}"))?;
+            violations
+                .iter()
+                .take(MAX_SHOWN)
+                .try_for_each(|violation| writeln!(f, "    {violation}"))?;
         }
         Ok(())
     }

@@ -1,19 +1,20 @@
-//! Makes faults that overlap, and mends each after a while.
+//! Injects overlapping faults, and heals each after a random time.
 
 use std::time::{Duration, Instant};
 
-use brine_tests::harness::{Relay, Service};
+use brine_tests::harness::{Daemon, Relay};
 use fastrand::Rng;
 
-use crate::history::{Fact, History};
-use crate::stage::{Disk, Stage};
+use crate::history::{History, Observation};
+use crate::stage::{Disk, Testbed};
 
-const AT_ONCE: usize = 4;
+const MAX_CONCURRENT: usize = 4;
 
-/// The most milliseconds from one fault to the next.
-const GAP: u64 = 1000;
+/// The maximum time between two faults, in milliseconds.
+const MAX_GAP_MS: u64 = 1000;
 
-/// One fault in twenty lasts long enough for every side to give the other up.
+/// Fault durations in milliseconds. One fault in twenty is long enough for every connection to time
+/// out.
 const SHORT: std::ops::Range<u64> = 50..2500;
 const LONG: std::ops::Range<u64> = 9000..12_000;
 
@@ -24,15 +25,15 @@ enum Kind {
     Pause,
     FillDisk,
     Cut,
-    /// The link stays open and passes nothing.
+    /// The connection stays open but forwards nothing.
     Stall,
     Delay,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Victim {
-    /// Its place in [`Stage::services`].
-    Service(usize),
+    /// An index into [`Testbed::daemons`].
+    Daemon(usize),
     /// All links between this master and the others.
     Peers(usize),
     PeerLink(usize),
@@ -45,27 +46,32 @@ struct Fault {
     until: Instant,
 }
 
-/// All are mended when it returns. In a soak they touch only the links and some of the minions.
-pub(crate) fn make(
-    stage: &mut Stage,
+/// Injects faults for `length`, and heals them all before returning. In a soak only the links and
+/// some of the minions are affected.
+pub(crate) fn inject(
+    testbed: &mut Testbed,
     history: &History,
-    mut random: Rng,
+    mut rng: Rng,
     length: Duration,
     is_soak: bool,
 ) {
-    let (end, mut open) = (Instant::now() + length, Vec::<Fault>::new());
+    let (end, mut active) = (Instant::now() + length, Vec::<Fault>::new());
     let mut next = Instant::now();
-    while Instant::now() < end || !open.is_empty() {
+    while Instant::now() < end || !active.is_empty() {
         let now = Instant::now();
-        open.extract_if(.., |fault| fault.until <= now || end <= now).for_each(|it| it.mend(stage));
-        stage.revive(history);
-        if next <= now && now < end && open.len() < AT_ONCE {
-            let fault = Fault::choose(stage, &mut random, is_soak);
-            if open.iter().all(|other| other.victim != fault.victim) {
-                history
-                    .note(Fact::Fault { kind: format!("{:?}", fault.kind), of: fault.make(stage) });
-                open.push(fault);
-                next = now + Duration::from_millis(random.u64(..GAP));
+        active
+            .extract_if(.., |fault| fault.until <= now || end <= now)
+            .for_each(|it| it.heal(testbed));
+        testbed.restart_dead(history);
+        if next <= now && now < end && active.len() < MAX_CONCURRENT {
+            let fault = Fault::choose(testbed, &mut rng, is_soak);
+            if active.iter().all(|other| other.victim != fault.victim) {
+                history.record(Observation::Fault {
+                    kind: format!("{:?}", fault.kind),
+                    of: fault.inject(testbed),
+                });
+                active.push(fault);
+                next = now + Duration::from_millis(rng.u64(..MAX_GAP_MS));
             }
         }
         std::thread::sleep(Duration::from_millis(10));
@@ -73,32 +79,28 @@ pub(crate) fn make(
 }
 
 impl Fault {
-    fn choose(stage: &Stage, random: &mut Rng, is_soak: bool) -> Self {
-        let minions = 3..3 + stage.minions.len();
-        let victim = match random.u8(if is_soak { 4 } else { 0 }..10) {
-            0..4 => Victim::Service(random.usize(..3)),
-            // The first is watched in a soak.
-            4..6 => {
-                Victim::Service(random.usize(minions.start + usize::from(is_soak)..minions.end))
-            }
-            6 => Victim::Peers(random.usize(..3)),
-            7 => Victim::PeerLink(random.usize(..stage.mesh.links().len())),
-            _ => Victim::MinionLink(random.usize(..stage.links.len())),
+    fn choose(testbed: &Testbed, rng: &mut Rng, is_soak: bool) -> Self {
+        let minions = 3..3 + testbed.minions.len();
+        let victim = match rng.u8(if is_soak { 4 } else { 0 }..10) {
+            0..4 => Victim::Daemon(rng.usize(..3)),
+            // A soak measures the first minion, so leave it running.
+            4..6 => Victim::Daemon(rng.usize(minions.start + usize::from(is_soak)..minions.end)),
+            6 => Victim::Peers(rng.usize(..3)),
+            7 => Victim::PeerLink(rng.usize(..testbed.mesh.links().len())),
+            _ => Victim::MinionLink(rng.usize(..testbed.links.len())),
         };
         let kinds: &[Kind] = match victim {
-            Victim::Service(_) => {
-                &[Kind::Kill, Kind::Kill, Kind::Stop, Kind::Pause, Kind::FillDisk]
-            }
+            Victim::Daemon(_) => &[Kind::Kill, Kind::Kill, Kind::Stop, Kind::Pause, Kind::FillDisk],
             _ => &[Kind::Cut, Kind::Stall, Kind::Delay],
         };
-        let span = if random.u8(..20) == 0 { LONG } else { SHORT };
-        let until = Instant::now() + Duration::from_millis(random.u64(span));
-        Self { kind: kinds[random.usize(..kinds.len())], victim, until }
+        let span = if rng.u8(..20) == 0 { LONG } else { SHORT };
+        let until = Instant::now() + Duration::from_millis(rng.u64(span));
+        Self { kind: kinds[rng.usize(..kinds.len())], victim, until }
     }
 
-    /// Returns the name of its victim.
-    fn make(&self, stage: &mut Stage) -> String {
-        let relays = self.relays(stage);
+    /// Returns the victim's name.
+    fn inject(&self, testbed: &mut Testbed) -> String {
+        let relays = self.relays(testbed);
         for (_, relay) in &relays {
             match self.kind {
                 Kind::Cut => relay.cut(),
@@ -110,40 +112,40 @@ impl Fault {
             }
         }
         let links = Vec::from_iter(relays.into_iter().map(|(name, _)| name)).join(", ");
-        let Some(service) = self.service(stage) else { return links };
+        let Some(daemon) = self.daemon(testbed) else { return links };
         match self.kind {
-            Kind::Kill => service.kill(),
-            Kind::Stop => drop(service.stop()),
-            Kind::Pause => service.pause(),
-            _ => Disk::of(service).fill(),
+            Kind::Kill => daemon.kill(),
+            Kind::Stop => drop(daemon.stop()),
+            Kind::Pause => daemon.pause(),
+            _ => Disk::of(daemon).fill(),
         }
-        service.id().into()
+        daemon.id().into()
     }
 
-    fn mend(&self, stage: &mut Stage) {
-        self.relays(stage).iter().for_each(|(_, relay)| relay.mend());
-        let Some(service) = self.service(stage) else { return };
+    fn heal(&self, testbed: &mut Testbed) {
+        self.relays(testbed).iter().for_each(|(_, relay)| relay.heal());
+        let Some(daemon) = self.daemon(testbed) else { return };
         match self.kind {
-            Kind::Kill | Kind::Stop => service.start(),
-            Kind::Pause => service.resume(),
-            _ => Disk::of(service).make_room(),
+            Kind::Kill | Kind::Stop => daemon.start(),
+            Kind::Pause => daemon.resume(),
+            _ => Disk::of(daemon).free_space(),
         }
     }
 
-    fn service<'a>(&self, stage: &'a mut Stage) -> Option<&'a mut Service> {
-        let Victim::Service(place) = self.victim else { return None };
-        stage.services().nth(place)
+    fn daemon<'a>(&self, testbed: &'a mut Testbed) -> Option<&'a mut Daemon> {
+        let Victim::Daemon(index) = self.victim else { return None };
+        testbed.daemons().nth(index)
     }
 
-    fn relays<'a>(&self, stage: &'a Stage) -> Vec<(String, &'a Relay)> {
-        let is_hit = |place, ends: [&str; 2]| match self.victim {
-            Victim::Peers(master) => ends.contains(&stage.masters[master].id()),
-            victim => victim == Victim::PeerLink(place),
+    fn relays<'a>(&self, testbed: &'a Testbed) -> Vec<(String, &'a Relay)> {
+        let is_hit = |index, ends: [&str; 2]| match self.victim {
+            Victim::Peers(master) => ends.contains(&testbed.masters[master].id()),
+            victim => victim == Victim::PeerLink(index),
         };
-        let peers = stage.mesh.links().iter().enumerate();
-        let peers = peers.filter(|(place, (from, to, _))| is_hit(*place, [from, to]));
+        let peers = testbed.mesh.links().iter().enumerate();
+        let peers = peers.filter(|(index, (from, to, _))| is_hit(*index, [from, to]));
         let minions =
-            stage.links.iter().enumerate().filter(|it| self.victim == Victim::MinionLink(it.0));
+            testbed.links.iter().enumerate().filter(|it| self.victim == Victim::MinionLink(it.0));
         let peers = peers.map(|(_, (from, to, relay))| (format!("{from} to {to}"), relay));
         peers.chain(minions.map(|(_, (name, relay))| (name.clone(), relay))).collect()
     }

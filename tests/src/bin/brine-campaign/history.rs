@@ -1,4 +1,4 @@
-//! What was done and seen, with when. It is all that the checker knows.
+//! A timestamped record of operations and their results: the checker's only input.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
@@ -7,37 +7,39 @@ use std::time::Instant;
 use serde::Serialize;
 use serde_json::Value;
 
-/// The times are in seconds from the start.
+/// Times are in seconds since the start of the campaign.
 #[derive(Clone, Serialize)]
-pub(crate) struct Entry {
+pub(crate) struct HistoryEntry {
     pub(crate) began: f64,
     pub(crate) ended: f64,
     #[serde(flatten)]
-    pub(crate) fact: Fact,
+    pub(crate) fact: Observation,
 }
 
-/// How many resources have each `MINION/EDITION` as their stamp.
+/// The number of resources with each `MINION/VERSION` stamp.
 pub(crate) type Stamps = BTreeMap<String, u64>;
 
 #[derive(Clone, Serialize)]
 #[serde(tag = "fact", rename_all = "snake_case")]
-pub(crate) enum Fact {
+pub(crate) enum Observation {
     Fault {
         kind: String,
         of: String,
     },
-    /// A service ended, and no fault had asked it to.
+    /// A daemon exited although no fault had stopped it.
     Died {
         service: String,
     },
 
-    /// It is `promised` if a master has it, or the call said that it is queued.
+    /// An event was sent. `promised` is true if a master acknowledged it or the call reported it as
+    /// queued.
     Sent {
         minion: String,
         number: u64,
         promised: bool,
     },
-    /// `returned` and `never` are what `brine` said of its targets.
+    /// `returned` and `never` are the targets that `brine` reported as having run and not run the
+    /// job.
     Job {
         token: String,
         jid: Option<String>,
@@ -61,7 +63,7 @@ pub(crate) enum Fact {
     Committed {
         edition: u64,
     },
-    /// `None` for an explicit error.
+    /// `pillar` is `None` if the call failed with an error.
     Pillar {
         minion: String,
         pillar: Option<Value>,
@@ -69,7 +71,8 @@ pub(crate) enum Fact {
     Accepted {
         guest: String,
     },
-    /// `reached` is empty if the command failed, and may or may not have done it.
+    /// `reached` lists the masters that applied the deletion. It is empty if the command failed, in
+    /// which case the key may or may not be deleted.
     Deleted {
         guest: String,
         reached: Vec<String>,
@@ -83,13 +86,13 @@ pub(crate) enum Fact {
     Healed {
         is_at_rest: bool,
     },
-    /// The tokens of the jobs and reactions that a minion has run, by its own file.
+    /// The tokens of the jobs and reactions that a minion has run, read from its runs file.
     Ran {
         minion: String,
         tokens: Vec<String>,
     },
-    Held(Holdings),
-    /// Samples that are evenly spread over a soak.
+    Held(MasterState),
+    /// Resource usage, sampled at even intervals during a soak.
     Level {
         service: String,
         of: &'static str,
@@ -98,13 +101,13 @@ pub(crate) enum Fact {
     },
 }
 
-/// What a master has at the end.
+/// A master's state at the end of the campaign.
 #[derive(Clone, Serialize)]
-pub(crate) struct Holdings {
+pub(crate) struct MasterState {
     pub(crate) master: String,
-    /// Each minion's numbers, in the order of the log.
+    /// Each minion's event numbers, in log order.
     pub(crate) events: BTreeMap<String, Vec<u64>>,
-    /// For each job's token, the minions whose returns it has.
+    /// For each job's token, the minions whose returns this master has.
     pub(crate) returns: BTreeMap<String, BTreeSet<String>>,
     pub(crate) stamps: Stamps,
     pub(crate) keys: BTreeSet<String>,
@@ -114,7 +117,7 @@ pub(crate) struct Holdings {
 
 pub(crate) struct History {
     start: Instant,
-    entries: Mutex<Vec<Entry>>,
+    entries: Mutex<Vec<HistoryEntry>>,
 }
 
 impl History {
@@ -122,20 +125,21 @@ impl History {
         Self { start: Instant::now(), entries: Mutex::default() }
     }
 
-    /// Records what `step` has found, if anything, with the time that it took.
-    pub(crate) fn time(&self, step: impl FnOnce() -> Option<Fact>) -> bool {
+    /// Runs `step`, and records its observation with its start and end times. Returns whether there
+    /// was one.
+    pub(crate) fn time(&self, step: impl FnOnce() -> Option<Observation>) -> bool {
         let began = self.start.elapsed().as_secs_f64();
         let Some(fact) = step() else { return false };
         let ended = self.start.elapsed().as_secs_f64();
-        self.entries.lock().expect("no writer panics").push(Entry { began, ended, fact });
+        self.entries.lock().expect("no writer panics").push(HistoryEntry { began, ended, fact });
         true
     }
 
-    pub(crate) fn note(&self, fact: Fact) {
+    pub(crate) fn record(&self, fact: Observation) {
         self.time(|| Some(fact));
     }
 
-    pub(crate) fn entries(&self) -> Vec<Entry> {
+    pub(crate) fn entries(&self) -> Vec<HistoryEntry> {
         self.entries.lock().expect("no writer panics").clone()
     }
 }

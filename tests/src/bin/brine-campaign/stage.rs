@@ -1,4 +1,4 @@
-//! Three masters and their minions, each with a disk of its own, and a relay in every link.
+//! Three masters and their minions, each with its own disk, and a relay on every link.
 
 use std::fs::{self, File};
 use std::io;
@@ -6,28 +6,28 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use brine_tests::harness::{
-    Fleet, Master, Mesh, Minion, Outcome, Relay, Repository, Service, wait_until,
+    Daemon, Fleet, Master, Mesh, Minion, Outcome, Relay, Repository, wait_until,
 };
 use nix::sys::statvfs::statvfs;
 use serde_json::json;
 
-use crate::history::{Entry, Fact, History};
+use crate::history::{History, HistoryEntry, Observation};
 use crate::work::{EVENT_TAG, REACTION, pillar_files};
 
-const ROOMY: &str = "2g";
+const DISK_SIZE: &str = "2g";
 
-pub(crate) struct Stage {
+pub(crate) struct Testbed {
     pub(crate) minions: Vec<Minion>,
     pub(crate) masters: [Master; 3],
     pub(crate) mesh: Mesh,
-    /// From the minions to their masters.
+    /// The links from the minions to their masters.
     pub(crate) links: Vec<(String, Relay)>,
     pub(crate) repository: Repository,
     pub(crate) fleet: Fleet,
 }
 
-impl Stage {
-    /// In a soak the masters keep little, so that their disks fill up to their bounds early.
+impl Testbed {
+    /// In a soak the masters have low retention limits, so that their disk usage plateaus early.
     pub(crate) fn new(minions: u16, is_soak: bool) -> Self {
         let fleet = Fleet::new();
         let repository = Repository::new(&fleet, "pillar");
@@ -40,13 +40,14 @@ impl Stage {
         }));
         masters.iter().for_each(|master| Disk::of(master).mount());
         let mesh = Mesh::start(&fleet, &mut masters);
-        let mut stage =
+        let mut testbed =
             Self { minions: Vec::new(), masters, mesh, links: Vec::new(), repository, fleet };
-        (0..minions.into()).for_each(|number| stage.add_minion(number));
-        stage
+        (0..minions.into()).for_each(|number| testbed.add_minion(number));
+        testbed
     }
 
-    /// In turn they have all the masters at once, one of them, or one at a time.
+    /// Minions cycle through three setups: connected to all masters, to a single master, or with
+    /// failover.
     fn add_minion(&mut self, number: usize) {
         let (id, mut addresses) = (format!("web{number}"), Vec::new());
         for step in 0..if number % 3 == 1 { 1 } else { 3 } {
@@ -69,44 +70,45 @@ impl Stage {
         self.minions.push(minion);
     }
 
-    /// The masters first.
-    pub(crate) fn services(&mut self) -> impl Iterator<Item = &mut Service> {
+    /// The masters, then the minions.
+    pub(crate) fn daemons(&mut self) -> impl Iterator<Item = &mut Daemon> {
         let minions = self.minions.iter_mut().map(|minion| &mut **minion);
         self.masters.iter_mut().map(|master| &mut **master).chain(minions)
     }
 
-    /// Notes each service that has ended by itself, and starts it again.
-    pub(crate) fn revive(&mut self, history: &History) {
-        for service in self.services() {
-            if service.has_died() {
-                history.note(Fact::Died { service: service.id().into() });
-                service.restart();
+    /// Records and restarts each daemon that has exited unexpectedly.
+    pub(crate) fn restart_dead(&mut self, history: &History) {
+        for daemon in self.daemons() {
+            if daemon.has_died() {
+                history.record(Observation::Died { service: daemon.id().into() });
+                daemon.restart();
             }
         }
     }
 
-    pub(crate) fn keep(&mut self, folder: &Path, history: &[Entry]) -> io::Result<()> {
-        fs::create_dir_all(folder)?;
+    pub(crate) fn save_logs(&mut self, dir: &Path, history: &[HistoryEntry]) -> io::Result<()> {
+        fs::create_dir_all(dir)?;
         let lines = history.iter().map(|entry| format!("{}\n", json!(entry)));
-        fs::write(folder.join("history.jsonl"), String::from_iter(lines))?;
-        let mut services = self.services();
-        services.try_for_each(|it| {
-            fs::copy(it.log_path(), folder.join(format!("{}.log", it.id()))).map(drop)
+        fs::write(dir.join("history.jsonl"), String::from_iter(lines))?;
+        let mut daemons = self.daemons();
+        daemons.try_for_each(|it| {
+            fs::copy(it.log_path(), dir.join(format!("{}.log", it.id()))).map(drop)
         })
     }
 }
 
-/// Where each job and reaction that a minion runs leaves a line. It is not on the minion's disk.
+/// The file to which each of a minion's jobs and reactions appends a line. It is outside the
+/// minion's [`Disk`].
 pub(crate) fn runs_file(minion: &Minion) -> PathBuf {
     minion.dir().join("runs")
 }
 
-/// The file system of a service's stored data.
+/// The tmpfs that holds a daemon's data directory.
 pub(crate) struct Disk(PathBuf);
 
 impl Disk {
-    pub(crate) fn of(service: &Service) -> Self {
-        Self(service.data_dir())
+    pub(crate) fn of(daemon: &Daemon) -> Self {
+        Self(daemon.data_dir())
     }
 
     pub(crate) fn used(&self) -> u64 {
@@ -114,24 +116,24 @@ impl Disk {
         (found.blocks() - found.blocks_free()) * found.fragment_size()
     }
 
-    /// It shrinks to what it holds, and a file takes the rest.
+    /// Shrinks the file system to about its current usage, and fills the rest with a file.
     pub(crate) fn fill(&self) {
         wait_until("the disk to shrink", || {
             self.resize(&(self.used() + (1 << 20)).to_string()).code == 0
         });
         if let Ok(mut ballast) = File::create(self.0.join("ballast")) {
-            io::copy(&mut io::repeat(0), &mut ballast).expect_err("the disk has an end");
+            io::copy(&mut io::repeat(0), &mut ballast).expect_err("the disk fills up");
         }
     }
 
-    pub(crate) fn make_room(&self) {
+    pub(crate) fn free_space(&self) {
         let _ = fs::remove_file(self.0.join("ballast"));
-        self.resize(ROOMY).ok();
+        self.resize(DISK_SIZE).ok();
     }
 
     fn mount(&self) {
-        fs::create_dir_all(&self.0).expect("the folder is made");
-        let options = format!("mode=700,size={ROOMY}");
+        fs::create_dir_all(&self.0).expect("the directory is created");
+        let options = format!("mode=700,size={DISK_SIZE}");
         Outcome::of(
             Command::new("mount").args(["-t", "tmpfs", "-o", &options, "tmpfs"]).arg(&self.0),
         )

@@ -1,4 +1,4 @@
-//! The file that the demo registers: its source, its way to the masters, and a target within it.
+//! The demo's inventory: its source file, its registration progress, and a sample target.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
@@ -7,20 +7,20 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::terminal::{is_hazard, neutralise};
+use brine_common::terminal::{is_unsafe_char, sanitize};
 use brine_tests::harness::{Fleet, Master};
 use brine_tests::standard_resource::{self, Ids};
 use serde_json::{Value, json};
 
 use crate::screen::Progress;
 
-/// How many records a target is chosen from.
+/// How many records are sampled to choose a target.
 const SAMPLE: usize = 10_000;
 
-const POLL: Duration = Duration::from_millis(150);
+const POLL_INTERVAL: Duration = Duration::from_millis(150);
 
-/// A registration in which nothing changes for this long is given up.
-const STALL: Duration = Duration::from_secs(120);
+/// The demo fails if a registration makes no progress for this long.
+const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(crate) struct Inventory {
     pub(crate) rtype: &'static str,
@@ -28,15 +28,15 @@ pub(crate) struct Inventory {
 }
 
 impl Inventory {
-    pub(crate) fn own(file: &Path, id_field: String) -> Result<Self> {
+    pub(crate) fn from_file(file: &Path, id_field: String) -> Result<Self> {
         let file = std::path::absolute(file)?;
         let file = file.to_str().context("the file's path is not UTF-8; rename it")?;
-        println!("{} is registered as the type record.", neutralise(file));
+        println!("{} is registered as the type record.", sanitize(file));
         println!("Each is named by its field {id_field:?}; --id-field chooses another.");
         Ok(Self { rtype: "record", source: json!({"file": file, "id_field": id_field}) })
     }
 
-    pub(crate) fn made_up(fleet: &Fleet, count: u32) -> Result<Self> {
+    pub(crate) fn generate(fleet: &Fleet, count: u32) -> Result<Self> {
         let (file, began) = (fleet.dir().join("vms.jsonl"), Instant::now());
         let mut progress = Progress::new();
         let resources = standard_resource::resources(count, Ids::Sequential).zip(0..);
@@ -58,7 +58,7 @@ impl Inventory {
         json!({"resource_sources": {self.rtype: self.source}})
     }
 
-    /// A grain test that selects some of the records, unless there are none.
+    /// A grain target that selects some of the records, or `None` if no grain is suitable.
     pub(crate) fn target(&self, master: &Master) -> Result<Option<String>> {
         let mut listing = master.command("brine-run");
         listing.args(["resource.list", &format!("tgt=T@{}", self.rtype), "format=jsonl"]);
@@ -72,7 +72,7 @@ impl Inventory {
     }
 }
 
-/// Calls `start`, and shows a scope's chunks arriving until every master has it.
+/// Calls `start`, then shows the registration's progress until every master has the inventory.
 pub(crate) fn follow(
     masters: &[&Master],
     minion: &str,
@@ -82,18 +82,18 @@ pub(crate) fn follow(
     let (began, mut progress) = (Instant::now(), Progress::new());
     let (mut changed, mut last) = (began, String::new());
     start();
-    let mut whole = BTreeMap::new();
-    while whole.len() < masters.len() {
-        std::thread::sleep(POLL);
+    let mut finished = BTreeMap::new();
+    while finished.len() < masters.len() {
+        std::thread::sleep(POLL_INTERVAL);
         let mut states = Vec::new();
         for master in masters {
             let status = master.answer(&["resource.status"])[minion][rtype].take();
             if let Some(error) = status["last_error"].as_str() {
-                bail!("{}", neutralise(error));
+                bail!("{}", sanitize(error));
             }
             let (id, window) = (master.id(), &status["window"]);
             states.push(if !status["generation"].is_null() {
-                whole.entry(id).or_insert_with(|| (status["count"].clone(), began.elapsed()));
+                finished.entry(id).or_insert_with(|| (status["count"].clone(), began.elapsed()));
                 format!("{id}: done")
             } else if window.is_object() {
                 format!("{id}: {} in {} chunks", window["count"], window["chunks"])
@@ -105,18 +105,18 @@ pub(crate) fn follow(
         if states != last {
             (changed, last) = (Instant::now(), states.clone());
         }
-        ensure!(changed.elapsed() < STALL, "the registration has stalled at {states}");
+        ensure!(changed.elapsed() < STALL_TIMEOUT, "the registration has stalled at {states}");
         progress.update(states);
     }
     drop(progress);
-    for (id, (count, took)) in whole {
+    for (id, (count, took)) in finished {
         println!("{id} had all {count} within {took:.1?}");
     }
     Ok(())
 }
 
-/// Takes the commonest value of the field that sorts the records into the most groups. A field
-/// whose values hardly repeat, such as the id, is the last resort.
+/// Picks the most common value of the field with the most distinct values. A field whose values
+/// rarely repeat, such as the id, is the last resort.
 fn choose_target(sample: &[Value]) -> Option<String> {
     let mut fields = BTreeMap::<&str, BTreeMap<String, usize>>::new();
     for (key, value) in sample.iter().filter_map(|row| row["grains"].as_object()).flatten() {
@@ -127,7 +127,7 @@ fn choose_target(sample: &[Value]) -> Option<String> {
         };
         let is_plain = key.starts_with(char::is_alphanumeric) && !key.contains(':');
         let is_short = (1..=brine_wire::limits::NAME_BYTES).contains(&text.len());
-        if is_plain && is_short && !key.contains(is_hazard) && !text.contains(is_hazard) {
+        if is_plain && is_short && !key.contains(is_unsafe_char) && !text.contains(is_unsafe_char) {
             *fields.entry(key).or_default().entry(text).or_default() += 1;
         }
     }

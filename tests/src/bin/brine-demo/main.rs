@@ -13,7 +13,7 @@ use brine_tests::harness::{Fleet, Master, Minion, program, wait_until};
 use brine_tests::supervisor;
 use clap::Parser;
 use inventory::Inventory;
-use screen::{heading, offer, show};
+use screen::{heading, show, suggest};
 use serde_json::json;
 
 /// The minion that manages the inventory.
@@ -39,7 +39,8 @@ struct Flags {
 
 fn main() -> ExitCode {
     let flags = Flags::parse();
-    // The harness reports by panicking. Its message is for the user, and its place in the code is not.
+    // The harness reports errors by panicking. Show the user the message without the source
+    // location.
     std::panic::set_hook(Box::new(|panic| {
         eprintln!("error: {}", panic.payload_as_str().unwrap_or("the demo failed"));
     }));
@@ -47,7 +48,7 @@ fn main() -> ExitCode {
 }
 
 fn tour(flags: Flags) -> Result<()> {
-    // Builds the programs if need be, before any clock starts.
+    // Build the programs now if needed, so that the build is not timed.
     program("brine");
     let fleet = Fleet::new();
 
@@ -67,8 +68,8 @@ fn tour(flags: Flags) -> Result<()> {
 
     heading(&format!("An inventory, from a file on {EDGE}"));
     let inventory = match flags.file {
-        Some(file) => Inventory::own(&file, flags.id_field)?,
-        None => Inventory::made_up(&fleet, flags.resources)?,
+        Some(file) => Inventory::from_file(&file, flags.id_field)?,
+        None => Inventory::generate(&fleet, flags.resources)?,
     };
     edge.configure(inventory.settings());
     inventory::follow(&masters, EDGE, inventory.rtype, || edge.spawn())?;
@@ -93,17 +94,17 @@ fn tour(flags: Flags) -> Result<()> {
     heading("The fleet is up. Try these in another terminal");
     if let Some(target) = &target {
         let rows = [&format!("tgt={target}"), "tgt_type=grain", "format=jsonl"];
-        offer(m2, "brine-run", &[&["resource.list"], &rows[..]].concat());
-        offer(m3, "brine", &["-G", target, "--explain"]);
+        suggest(m2, "brine-run", &[&["resource.list"], &rows[..]].concat());
+        suggest(m3, "brine", &["-G", target, "--explain"]);
     }
     if has_packages {
-        offer(m2, "brine-run", &["resource.list", "tgt=T@package", "fields=name,version"]);
+        suggest(m2, "brine-run", &["resource.list", "tgt=T@package", "fields=name,version"]);
     }
-    offer(m1, "brine-run", &["resource.status"]);
-    offer(m1, "brine", &["-C", "T@minion", "cmd.run", "uname -sr"]);
-    offer(&web, "brine-call", &["event.send", "demo/hello", "{from: you}"]);
-    offer(m3, "brine-run", &["state.event", "demo/*", "since=0", "follow=False"]);
-    println!("\nCtrl-C stops the fleet and removes its folder.");
+    suggest(m1, "brine-run", &["resource.status"]);
+    suggest(m1, "brine", &["-C", "T@minion", "cmd.run", "uname -sr"]);
+    suggest(&web, "brine-call", &["event.send", "demo/hello", "{from: you}"]);
+    suggest(m3, "brine-run", &["state.event", "demo/*", "since=0", "follow=False"]);
+    println!("\nCtrl-C stops the fleet and removes its directory.");
     loop {
         std::thread::park();
     }

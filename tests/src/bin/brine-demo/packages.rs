@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use crate::inventory;
 use crate::screen::show;
 
-/// Each package manager, with a script that prints a row for each package. The cells of a table
-/// stay text, so version 1.10 does not become 1.1. An id holds whatever tells apart two packages
-/// that can be installed together.
+/// Each package manager, with a script that prints one row per package. TSV cells stay text, so
+/// version 1.10 does not become 1.1. The id distinguishes packages that can be installed side by
+/// side.
 const LISTERS: [(&str, &str); 4] = [
     (
         "dpkg-query",
@@ -30,7 +30,7 @@ const LISTERS: [(&str, &str); 4] = [
     ),
 ];
 
-/// A minion's settings, which are empty on a host with none of the package managers.
+/// The minion settings for the source. They are empty if the host has no known package manager.
 pub(crate) fn settings() -> Value {
     let Some((_, script)) = lister() else { return json!({}) };
     let script = format!("printf 'id\\tname\\tversion\\tarch\\n'\n{script}");

@@ -1,17 +1,17 @@
-//! What the user sees: headings, commands with their output, and progress.
+//! The demo's output: headings, commands with their results, and progress.
 
 use std::io::{IsTerminal, stderr, stdout};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use brine_common::terminal::neutralise;
-use brine_tests::harness::{Service, program};
+use brine_common::terminal::sanitize;
+use brine_tests::harness::{Daemon, program};
 use indicatif::{ProgressBar, ProgressStyle};
 
 const SHOWN_LINES: usize = 6;
 
-/// The least time between two lines of progress, where they cannot replace each other.
-const PLAIN_PACE: Duration = Duration::from_secs(1);
+/// The minimum time between progress lines when the output is not a terminal.
+const PLAIN_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) fn heading(text: &str) {
     if stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none() {
@@ -22,10 +22,10 @@ pub(crate) fn heading(text: &str) {
 }
 
 /// Runs a client, shows the start of its output and its time, and returns how many lines it printed.
-pub(crate) fn show(service: &Service, client: &str, arguments: &[&str]) -> Result<usize> {
-    println!("\n$ {}", command_line(client, service.id(), arguments));
+pub(crate) fn show(daemon: &Daemon, client: &str, arguments: &[&str]) -> Result<usize> {
+    println!("\n$ {}", command_line(client, daemon.id(), arguments));
     let began = Instant::now();
-    let outcome = service.client(client, arguments);
+    let outcome = daemon.client(client, arguments);
     let took = began.elapsed();
     let lines = outcome.stdout.lines().count();
     outcome.stdout.lines().take(SHOWN_LINES).for_each(|line| println!("  {line}"));
@@ -38,13 +38,13 @@ pub(crate) fn show(service: &Service, client: &str, arguments: &[&str]) -> Resul
     Ok(lines)
 }
 
-/// Prints a command that works from any folder.
-pub(crate) fn offer(service: &Service, client: &str, arguments: &[&str]) {
-    let (client, dir) = (program(client), service.dir().to_string_lossy());
+/// Prints a command that the user can run from any directory.
+pub(crate) fn suggest(daemon: &Daemon, client: &str, arguments: &[&str]) {
+    let (client, dir) = (program(client), daemon.dir().to_string_lossy());
     println!("  {}", command_line(&client.to_string_lossy(), &dir, arguments));
 }
 
-/// One line that changes on a terminal, and a line now and then elsewhere.
+/// A spinner on a terminal, and an occasional line otherwise.
 pub(crate) struct Progress {
     bar: Option<ProgressBar>,
     printed: Instant,
@@ -61,7 +61,7 @@ impl Progress {
         if let Some(bar) = &self.bar {
             bar.set_message(text);
             bar.tick();
-        } else if self.printed.elapsed() >= PLAIN_PACE {
+        } else if self.printed.elapsed() >= PLAIN_INTERVAL {
             eprintln!("  {text}");
             self.printed = Instant::now();
         }
@@ -70,7 +70,7 @@ impl Progress {
 
 fn command_line(client: &str, dir: &str, arguments: &[&str]) -> String {
     let words = [client, "-c", dir].into_iter().chain(arguments.iter().copied());
-    neutralise(&Vec::from_iter(words.map(quote)).join(" ")).into_owned()
+    sanitize(&Vec::from_iter(words.map(quote)).join(" ")).into_owned()
 }
 
 fn quote(word: &str) -> String {

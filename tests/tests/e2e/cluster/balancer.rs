@@ -17,8 +17,8 @@ use crate::ssh::skip;
 const HAPROXY: &str = "/usr/sbin/haproxy";
 const IDLE_SECONDS: u64 = 5;
 
-/// It does not try another master for a connection that fails, so the minions must.
-fn balance(fleet: &Fleet, masters: &[Master]) -> Server {
+/// Starts HAProxy. It does not retry a failed connection on another master, so the minions must.
+fn start_haproxy(fleet: &Fleet, masters: &[Master]) -> Server {
     let address = fleet.free_address();
     let server = |it: &Master| format!("  server {} {} check inter 1s\n", it.id(), it.address());
     let config = format!(
@@ -32,16 +32,16 @@ fn balance(fleet: &Fleet, masters: &[Master]) -> Server {
     Server::start(command, address)
 }
 
-/// Sets its flag when it is dropped, so that a failure ends the threads too.
-struct Finish<'a>(&'a AtomicBool);
+/// Sets its flag when dropped, so that a failing test also stops the threads.
+struct StopOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for Finish<'_> {
+impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
     }
 }
 
-/// Sends events from each minion in turn, and returns how many from each.
+/// Sends events from each minion in turn until `is_over` is set. Returns how many each sent.
 fn keep_sending(minions: &[Minion], is_over: &AtomicBool) -> usize {
     let mut count = 0;
     while !is_over.load(Ordering::Relaxed) {
@@ -53,7 +53,8 @@ fn keep_sending(minions: &[Minion], is_over: &AtomicBool) -> usize {
     count
 }
 
-/// Starts a job that adds its name to the file `runs`, and ends once a file has that name.
+/// Starts a job that appends its name to the file `runs`, and exits once a file with that name
+/// exists.
 fn start_job(fleet: &Fleet, master: &Master, name: &str) -> String {
     let script = format!("echo {name} >> runs; until [ -e {name} ]; do sleep 0.05; done");
     let cwd = format!("cwd={}", fleet.dir().display());
@@ -72,7 +73,7 @@ fn minions_behind_haproxy_lose_and_repeat_nothing_while_the_masters_restart_in_t
     }
     let fleet = Fleet::new();
     let mut masters = fleet.cluster::<3>(json!({}));
-    let haproxy = balance(&fleet, &masters);
+    let haproxy = start_haproxy(&fleet, &masters);
     let settings =
         json!({"master": haproxy.address, "heartbeat_interval": 2, "dummy_resource_count": 100});
     let minions = ["a", "b", "c"].map(|id| fleet.minion(id, &[], settings.clone()));
@@ -85,7 +86,8 @@ fn minions_behind_haproxy_lose_and_repeat_nothing_while_the_masters_restart_in_t
 
     let (is_over, mut expected_runs) = (AtomicBool::new(false), Vec::new());
     let count = thread::scope(|scope| {
-        let (finish, sender) = (Finish(&is_over), scope.spawn(|| keep_sending(&minions, &is_over)));
+        let (finish, sender) =
+            (StopOnDrop(&is_over), scope.spawn(|| keep_sending(&minions, &is_over)));
         for round in 0..6 {
             masters.rotate_left(1);
             let [restarting, asker, _] = &mut masters;

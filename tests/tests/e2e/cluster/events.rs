@@ -1,10 +1,10 @@
-//! Each member's log has each minion's events once and in order, however they came.
+//! Each member logs each minion's events once and in order, by whatever route they arrive.
 
 use brine_tests::harness::Fleet;
 use serde_json::json;
 
 use super::*;
-use crate::events::{back_up, gaps, gets, logged, send};
+use crate::events::{back_up, gaps, logged, send, wait_for_tags};
 
 /// How many events the outbox keeps for the masters behind the first address.
 fn backlog(minion: &Minion) -> Value {
@@ -36,7 +36,7 @@ fn every_member_logs_each_event_once_whether_it_came_directly_from_a_peer_or_bot
     send(&web, "single", &["masters=one"]).ok();
     let all = ["call", "job", "keyed", "single"];
     for master in [&m1, &m2, &m3] {
-        gets(master, &all);
+        wait_for_tags(master, &all);
         assert_eq!(master.events("salt/minion/web/start").len(), 1);
     }
     wait_until_released(&web);
@@ -46,10 +46,10 @@ fn every_member_logs_each_event_once_whether_it_came_directly_from_a_peer_or_bot
         body
     });
     assert_eq!(direct, copied);
-    // A master's own events are not copied, but for those of jobs.
+    // A master's own events are not replicated, except for job events.
     assert!(m3.events("salt/auth").iter().all(|(_, body)| body["id"] == "db"));
 
-    // Beside another master, the cluster counts as one.
+    // Alongside an independent master, the cluster counts as one master.
     send(&db, "either", &["masters=one"]).ok();
     send(&db, "both", &[]).ok();
     let has_either = [&lone, &m1, &m2, &m3].map(|master| {
@@ -62,7 +62,7 @@ fn every_member_logs_each_event_once_whether_it_came_directly_from_a_peer_or_bot
 #[test]
 fn an_event_outlives_the_member_that_was_wiped_before_it_passed_it_on() {
     let fleet = Fleet::new();
-    let (mesh, [mut m1, m2, m3]) = meshed(&fleet, json!({}));
+    let (mesh, [mut m1, m2, m3]) = relayed_cluster(&fleet, json!({}));
     let settings = json!({"master_type": "failover", "master": [m1.address(), m2.address()]});
     let web = fleet.minion("web", &[&m1], settings);
     send(&web, "before", &[]).ok();
@@ -74,8 +74,8 @@ fn an_event_outlives_the_member_that_was_wiped_before_it_passed_it_on() {
 
     wipe(&mut m1);
     let all = ["before", "stranded", "single"];
-    gets(&m2, &all);
-    gets(&m3, &all);
+    wait_for_tags(&m2, &all);
+    wait_for_tags(&m3, &all);
     assert_ne!(backlog(&web), 0);
     mesh.heal();
     m1.start();
@@ -88,7 +88,7 @@ fn an_event_outlives_the_member_that_was_wiped_before_it_passed_it_on() {
 #[test]
 fn both_sides_of_a_partition_take_events_and_exchange_them_without_the_minions() {
     let fleet = Fleet::new();
-    let (mesh, [m1, m2, m3]) = meshed(&fleet, json!({}));
+    let (mesh, [m1, m2, m3]) = relayed_cluster(&fleet, json!({}));
     let [left, right, both] = [("left", &[&m1][..]), ("right", &[&m2]), ("both", &[&m1, &m3])]
         .map(|(id, masters)| fleet.minion(id, masters, json!({})));
     mesh.isolate(&m1);
@@ -98,7 +98,7 @@ fn both_sides_of_a_partition_take_events_and_exchange_them_without_the_minions()
         }
         minion.kill();
     }
-    // Not even the deletion of a key takes back what its minion has said.
+    // Deleting a key does not remove the events that its minion has sent.
     m2.key(&["-y", "-d", "left"]).ok();
     mesh.heal();
     for master in [&m1, &m2, &m3] {
@@ -124,30 +124,30 @@ fn a_master_that_grows_into_a_cluster_gives_it_the_history_that_it_still_has() {
     }
     assert_eq!(logged(&m1), ["3", "4"]);
 
-    let m2 = newcomer(&fleet, "m2", &[&m1]);
-    m1.answer(&["cluster.add", &m2.pool().to_string()]);
+    let m2 = joining_master(&fleet, "m2", &[&m1]);
+    m1.answer(&["cluster.add", &m2.peer_address().to_string()]);
     assert_eq!((logged(&m2), is_history(&m2)), (logged(&m1), vec![true; 2]));
     let [(_, gap)] = &m2.events("brine/outbox/web/gap")[..] else { panic!("no single gap") };
     assert_eq!([&gap["count"], &gap["history"]], [&json!(3), &json!(true)]);
 
-    // What has left the first log does not come back from the second.
+    // Events trimmed from the first log are not replicated back from the second.
     let mut web = web;
     web.start();
     wait_for_ping(&m1, &web);
     for tag in ["5", "6"] {
         send(&web, tag, &[&padding]).ok();
     }
-    gets(&m2, &["3", "4", "5", "6"]);
+    wait_for_tags(&m2, &["3", "4", "5", "6"]);
     wait_until_released(&web);
     m1.restart();
     send(&web, "7", &[]).ok();
-    gets(&m2, &["3", "4", "5", "6", "7"]);
+    wait_for_tags(&m2, &["3", "4", "5", "6", "7"]);
     assert_eq!(logged(&m1), ["5", "6", "7"]);
     assert_eq!(is_history(&m2), [true, true, false, false, false]);
 }
 
 #[test]
-fn a_member_that_was_away_gets_from_its_peers_what_a_full_outbox_has_dropped() {
+fn a_member_that_was_down_gets_events_dropped_by_a_full_outbox_from_its_peers() {
     let fleet = Fleet::new();
     let [m1, _m2, mut m3] = fleet.cluster(json!({}));
     let web = fleet.minion("web", &[&m1, &m3], json!({"event_outbox_max_bytes": 30_000}));
@@ -157,7 +157,7 @@ fn a_member_that_was_away_gets_from_its_peers_what_a_full_outbox_has_dropped() {
     let warnings = tags.map(|tag| send(&web, tag, &[&padding]).ok().stderr).concat();
     assert!(warnings.contains("the outbox is full"), "{warnings}");
     m3.start();
-    gets(&m3, &tags);
+    wait_for_tags(&m3, &tags);
     wait_until_released(&web);
     assert!(m3.events("brine/outbox/*").is_empty());
 }
@@ -184,18 +184,18 @@ fn a_restored_member_that_starts_alone_logs_a_gap_and_its_peers_miss_nothing() {
     m3.kill();
     restore(&mut m1);
     m1.start();
-    // The log grows past the peers' bookmarks. A call that is refused leaves its event queued.
+    // Grow the log past the peers' cursors. A refused call leaves its event queued.
     for tag in &tags[4..23] {
         send(&web, tag, &[]);
     }
-    gets(&m1, &[&tags[..1], &tags[4..23]].concat());
-    // This minion has never heard from the restored member itself.
+    wait_for_tags(&m1, &[&tags[..1], &tags[4..23]].concat());
+    // This minion has never talked to the restored member directly.
     db.configure(json!({"master": m1.address()}));
     send(&db, tags[23], &[]).ok();
     m2.start();
     m3.start();
     for peer in [&m2, &m3] {
-        gets(peer, &tags);
+        wait_for_tags(peer, &tags);
         assert!(gaps(peer).is_empty());
     }
     wait_until_released(&web);
@@ -204,7 +204,7 @@ fn a_restored_member_that_starts_alone_logs_a_gap_and_its_peers_miss_nothing() {
 }
 
 #[test]
-fn a_restored_member_gets_what_it_lacks_from_its_peers() {
+fn a_restored_member_gets_missing_events_from_its_peers() {
     let fleet = Fleet::new();
     let [mut m1, m2, m3] = fleet.cluster(json!({}));
     let web = fleet.minion("web", &[&m1], json!({}));
@@ -217,7 +217,7 @@ fn a_restored_member_gets_what_it_lacks_from_its_peers() {
     send(&web, "3", &[]).fails(1, "it is queued");
     m1.start();
     for master in [&m1, &m2, &m3] {
-        gets(master, &["1", "2", "3"]);
+        wait_for_tags(master, &["1", "2", "3"]);
         assert!(gaps(master).is_empty());
     }
 }

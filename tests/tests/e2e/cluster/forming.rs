@@ -1,4 +1,4 @@
-//! Founding: it needs every planned member, and happens once.
+//! Bootstrapping a cluster needs every planned member, and happens once.
 
 use brine_tests::harness::Fleet;
 use serde_json::json;
@@ -10,14 +10,14 @@ fn three_masters_form_in_every_start_order_and_none_acts_before_the_last_is_ther
     let try_order = |[first, second, last]: [usize; 3]| {
         let fleet = Fleet::new();
         let mut masters = fleet.prepare_cluster::<3>(json!({}));
-        let missing = masters[last].pool().to_string();
+        let missing = masters[last].peer_address().to_string();
         masters[first].start();
         let mut minion = fleet.prepare_minion("early", &[&masters[first]], json!({}));
         minion.start();
-        minion.wait_for_log("before it has its place in a cluster");
+        minion.wait_for_log("until it has joined a cluster");
         masters[second].start();
         for early in [first, second] {
-            // It counts its own address as a peer's until it has dialled that.
+            // A master counts its own address as a peer until it has dialled it.
             masters[early].wait_for_answer(&["cluster.members"], |now| now["planned"] == 3);
             let now = wait_for_problem(&masters[early], "waiting for");
             assert!(now["problem"].as_str().unwrap().contains(&missing), "{now}");
@@ -52,7 +52,7 @@ fn a_master_alone_is_ready_with_one_planned_even_if_it_names_itself() {
 }
 
 #[test]
-fn each_wrong_setting_is_named_and_the_cluster_forms_once_it_is_put_right() {
+fn each_invalid_setting_is_named_and_the_cluster_forms_once_it_is_fixed() {
     let fleet = Fleet::new();
     let [mut m1, mut m2, mut m3] = fleet.prepare_cluster(json!({}));
     m1.start();
@@ -65,7 +65,7 @@ fn each_wrong_setting_is_named_and_the_cluster_forms_once_it_is_put_right() {
         ),
         ("cluster_id", json!("staging"), "another cluster_id"),
         ("id", json!("m1"), "this master's id, m1"),
-        ("cluster_peers", json!([m1.pool()]), "the peer lists disagree"),
+        ("cluster_peers", json!([m1.peer_address()]), "the peer lists disagree"),
     ];
     for (key, wrong, problem) in faults {
         let right = m3.setting(key).clone();
@@ -83,7 +83,7 @@ fn each_wrong_setting_is_named_and_the_cluster_forms_once_it_is_put_right() {
 }
 
 #[test]
-fn once_founded_the_stored_members_hold_and_a_restart_needs_only_a_quorum() {
+fn after_bootstrap_the_stored_members_apply_and_a_restart_needs_only_a_quorum() {
     let fleet = Fleet::new();
     let [mut m1, mut m2, mut m3] = fleet.cluster(json!({}));
     let minion = fleet.minion("web", &[&m1], json!({}));
@@ -101,7 +101,7 @@ fn once_founded_the_stored_members_hold_and_a_restart_needs_only_a_quorum() {
 }
 
 #[test]
-fn a_lone_master_with_a_fleet_founds_with_its_own_key_and_serves_throughout() {
+fn a_lone_master_with_a_fleet_bootstraps_with_its_own_key_and_serves_throughout() {
     let fleet = Fleet::new();
     let [mut m1, mut m2, mut m3] = fleet.prepare_cluster(json!({}));
     let peers = m2.setting("cluster_peers").clone();
@@ -128,7 +128,7 @@ fn a_lone_master_with_a_fleet_founds_with_its_own_key_and_serves_throughout() {
 }
 
 #[test]
-fn the_secret_is_changed_by_restarts_in_turn_with_a_quorum_throughout() {
+fn the_secret_is_changed_by_a_rolling_restart_with_a_quorum_throughout() {
     let fleet = Fleet::new();
     let mut masters = fleet.cluster::<3>(json!({}));
     let minion = fleet.minion("web", &[&masters[0]], json!({}));

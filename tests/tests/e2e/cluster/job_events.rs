@@ -1,4 +1,4 @@
-//! Each member's log has each event of a job once, whichever member was asked.
+//! Each member logs each event of a job once, whichever member started the job.
 
 use std::fs;
 
@@ -16,7 +16,7 @@ fn echo(master: &Master, minion: &str, text: &str) -> String {
     body["jid"].as_str().unwrap().to_owned()
 }
 
-/// Waits for the job's two events, and returns them without what each log adds.
+/// Waits for the job's two events, and returns them without the fields that each log adds.
 #[track_caller]
 fn events_of(master: &Master, jid: &str) -> Vec<(String, Value)> {
     let glob = format!("salt/job/{jid}/*");
@@ -98,7 +98,7 @@ fn a_restored_member_gets_back_the_events_of_its_own_jobs_and_its_new_ones_reach
     let lost = echo(&m1, "web", "lost");
     events_of(&m2, &lost);
     restore(&mut m1);
-    // No backup has the lock, and by that a master knows one.
+    // A backup has no lock file, which is how a master detects a restore.
     fs::remove_file(m1.data_dir().join("lock")).unwrap();
     m1.start();
     wait_until_formed(&[&m1, &m2, &m3]);
@@ -112,7 +112,7 @@ fn a_restored_member_gets_back_the_events_of_its_own_jobs_and_its_new_ones_reach
 }
 
 #[test]
-fn a_member_that_was_away_during_a_flood_gets_the_others_events_and_is_told_of_the_rest() {
+fn a_member_that_was_down_during_a_flood_gets_other_senders_events_and_a_report_of_the_rest() {
     let fleet = Fleet::new();
     let [m1, m2, mut m3] = fleet.cluster(json!({"event_log_max_bytes": 300_000}));
     let [quiet, mut loud] = ["quiet", "loud"].map(|id| fleet.minion(id, &[&m1], json!({})));

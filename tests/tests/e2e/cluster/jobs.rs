@@ -1,4 +1,4 @@
-//! A job from any master reaches a minion connected to any other, once.
+//! A job from any master reaches a minion connected to any other, exactly once.
 
 use std::fs;
 
@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::*;
 
-/// Starts a job that notes each of its runs, and ends once there is a file named `go`.
+/// Starts a job that records each run, and exits once a file `go` exists.
 fn start_job(fleet: &Fleet, master: &Master, flags: &[&str]) -> String {
     let script = "echo ran >> runs; until [ -e go ]; do sleep 0.02; done; echo done";
     let cwd = format!("cwd={}", fleet.dir().display());
@@ -51,7 +51,7 @@ fn any_master_runs_jobs_on_the_minions_and_resources_of_any_other() {
 }
 
 #[test]
-fn a_job_runs_once_and_returns_though_the_member_in_between_dies() {
+fn a_job_runs_once_and_returns_though_the_relaying_member_dies() {
     let fleet = Fleet::new();
     let [m1, mut m2, m3] = fleet.cluster(json!({}));
     let settings = json!({"master_type": "failover", "master": [m2.address(), m3.address()]});
@@ -67,7 +67,7 @@ fn a_job_runs_once_and_returns_though_the_member_in_between_dies() {
 }
 
 #[test]
-fn a_frozen_member_holds_up_no_job_that_another_can_pass_on_and_its_stale_claim_is_void() {
+fn a_frozen_member_blocks_no_job_that_another_can_relay_and_its_stale_claim_is_ignored() {
     let fleet = Fleet::new();
     let [m1, m2, m3] = fleet.cluster(json!({}));
     let web = fleet.minion("web", &[&m2, &m3], json!({}));
@@ -103,7 +103,7 @@ fn a_queued_job_finds_its_minion_at_another_member_and_a_restart_there_is_report
 }
 
 #[test]
-fn a_clone_at_another_member_is_turned_away_until_the_original_stops() {
+fn a_clone_at_another_member_is_rejected_until_the_original_stops() {
     let fleet = Fleet::new();
     let [m1, m2] = fleet.cluster(json!({}));
     let mut original = fleet.minion("web", &[&m1], json!({"grains": {"copy": "original"}}));
@@ -112,8 +112,8 @@ fn a_clone_at_another_member_is_turned_away_until_the_original_stops() {
     fs::create_dir_all(clone.pki_dir()).unwrap();
     fs::copy(original.pki_dir().join("minion.key"), clone.pki_dir().join("minion.key")).unwrap();
     clone.start();
-    for service in [&original, &clone] {
-        service.wait_for_log("two services have the id and key of minion web");
+    for daemon in [&original, &clone] {
+        daemon.wait_for_log("two daemons have the id and key of minion web");
     }
     let answering =
         |master: &Master| master.brine(&["--out=txt", "web", "grains.get", "copy"]).stdout;
@@ -125,7 +125,7 @@ fn a_clone_at_another_member_is_turned_away_until_the_original_stops() {
 }
 
 #[test]
-fn every_member_lists_every_job_and_has_its_returns_when_the_one_that_asked_is_dead() {
+fn every_member_lists_every_job_and_has_its_returns_when_the_origin_is_dead() {
     let fleet = Fleet::new();
     let [mut m1, m2, m3] = fleet.cluster(json!({}));
     let web = fleet.minion("web", &[&m2], json!({}));
@@ -156,7 +156,7 @@ fn a_return_that_comes_after_its_master_died_is_read_on_a_survivor_and_still_rea
     assert!(m3.answer(&["jobs.active"])[&jid].is_object());
     m1.kill();
     wait_until("a warning", || {
-        m3.run(&["jobs.list_job", &jid]).ok().stderr.contains("out of reach")
+        m3.run(&["jobs.list_job", &jid]).ok().stderr.contains("is unreachable")
     });
     fleet.write("go", "");
     m3.wait_for_answer(&["jobs.lookup_jid", &jid], |returns| *returns == json!({"web": "done"}));

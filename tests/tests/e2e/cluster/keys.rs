@@ -1,4 +1,4 @@
-//! One set of keys for the whole cluster, with a quorum and without.
+//! One set of keys for the whole cluster, with and without a quorum.
 
 use brine_tests::harness::Fleet;
 use serde_json::json;
@@ -14,7 +14,7 @@ fn waiting(fleet: &Fleet, id: &str, master: &Master) -> Minion {
 }
 
 #[test]
-fn a_key_that_waits_at_one_master_is_listed_accepted_and_deleted_at_any() {
+fn a_key_pending_at_one_master_is_listed_accepted_and_deleted_at_any() {
     let fleet = Fleet::new();
     let [m1, m2, m3] = fleet.cluster(json!({"auto_accept": false}));
     let (web, mut stray) = (waiting(&fleet, "web", &m1), waiting(&fleet, "stray", &m3));
@@ -36,7 +36,7 @@ fn a_key_that_waits_at_one_master_is_listed_accepted_and_deleted_at_any() {
 }
 
 #[test]
-fn of_two_keys_that_wait_for_one_id_at_two_masters_only_one_is_ever_accepted() {
+fn of_two_keys_pending_for_one_id_at_two_masters_only_one_is_ever_accepted() {
     let fleet = Fleet::new();
     let [m1, m2, m3] = fleet.cluster(json!({"auto_accept": false}));
     let _rivals = [&m1, &m2].map(|master| waiting(&fleet, "web", master));
@@ -62,7 +62,7 @@ fn of_two_keys_that_wait_for_one_id_at_two_masters_only_one_is_ever_accepted() {
 #[test]
 fn without_a_quorum_only_new_keys_and_members_wait_and_all_converges_after_the_partition() {
     let fleet = Fleet::new();
-    let (mesh, masters) = meshed(&fleet, json!({}));
+    let (mesh, masters) = relayed_cluster(&fleet, json!({}));
     let [cut_off, m2, m3] = leader_first(masters);
     let file = fleet.write("vms.jsonl", vms(0..100, "red"));
     let mut edge = fleet.minion("edge", &[&cut_off], from_file(&file));
@@ -77,7 +77,7 @@ fn without_a_quorum_only_new_keys_and_members_wait_and_all_converges_after_the_p
     refused.wait_for_log("no quorum");
     cut_off.run(&["cluster.remove", m2.id()]).fails(1, "no quorum");
     let deleted = cut_off.key(&["-y", "-d", "doomed-here"]).ok();
-    assert!(deleted.stderr.contains("only once it is within reach"), "{deleted:?}");
+    assert!(deleted.stderr.contains("only once it is reachable"), "{deleted:?}");
     fleet.write("vms.jsonl", vms(0..50, "blue"));
     edge.restart();
     wait_for_ping(&cut_off, &edge);
@@ -106,7 +106,7 @@ fn an_operator_is_told_why_a_key_cannot_be_accepted_without_a_quorum() {
     let web = waiting(&fleet, "web", &m1);
     m2.kill();
     wait_for_problem(&m1, "no quorum");
-    m1.key(&["-y", "-a", "web"]).fails(1, "1 of its 2 voters are within reach, and not m2");
+    m1.key(&["-y", "-a", "web"]).fails(1, "1 of its 2 voters are reachable; unreachable: m2");
     m2.start();
     wait_until_formed(&[&m1, &m2]);
     assert_eq!(listed(&m2, "minions_pre"), json!(["web"]));

@@ -1,4 +1,4 @@
-//! Members that are added, removed, wiped and lost for good.
+//! Members that are added, removed, wiped and permanently lost.
 
 use brine_tests::harness::Fleet;
 use serde_json::json;
@@ -17,9 +17,9 @@ fn a_cluster_grows_from_one_to_three_to_five_and_shrinks_again_with_no_minion_re
 
     let mut all = vec![m1];
     for n in 2..=5 {
-        let new = newcomer(&fleet, &format!("m{n}"), &[&all[0]]);
+        let new = joining_master(&fleet, &format!("m{n}"), &[&all[0]]);
         assert_eq!(members(&new)["ready"], false);
-        let added = all[n - 2].answer(&["cluster.add", &new.pool().to_string()]);
+        let added = all[n - 2].answer(&["cluster.add", &new.peer_address().to_string()]);
         assert_eq!(added["planned"], n);
         assert_eq!((colours(&new), fingerprint(&new)), (json!({"red": 5000}), key.clone()));
         all.push(new);
@@ -53,14 +53,14 @@ fn a_cluster_grows_from_one_to_three_to_five_and_shrinks_again_with_no_minion_re
 fn a_master_with_a_fleet_or_a_taken_id_is_not_added() {
     let fleet = Fleet::new();
     let [m1, m2] = fleet.cluster(json!({}));
-    let mut other = newcomer(&fleet, "m2", &[&m1]);
-    let address = other.pool().to_string();
+    let mut other = joining_master(&fleet, "m2", &[&m1]);
+    let address = other.peer_address().to_string();
     m1.run(&["cluster.add", &address]).fails(1, "has its id, m2");
 
     other.configure(json!({"id": "m3", "cluster_peers": []}));
     other.restart();
     fleet.minion("its-own", &[&other], json!({}));
-    other.configure(json!({"cluster_peers": [m1.pool()]}));
+    other.configure(json!({"cluster_peers": [m1.peer_address()]}));
     other.restart();
     m1.run(&["cluster.add", &address]).fails(1, "a fleet of its own");
     m1.run(&["cluster.add", &fleet.free_address().to_string()]).fails(1, "refused");
@@ -69,7 +69,7 @@ fn a_master_with_a_fleet_or_a_taken_id_is_not_added() {
 }
 
 #[test]
-fn a_registration_ends_whole_when_the_leader_that_took_it_is_killed_half_way() {
+fn a_registration_completes_when_the_leader_that_received_it_is_killed_half_way() {
     let fleet = Fleet::new();
     let [mut leader, m2, m3] = leader_first(fleet.cluster(json!({})));
     fleet.write("first", vms(0..100, "red"));
@@ -117,7 +117,7 @@ fn each_member_in_turn_comes_back_with_an_empty_disk_and_has_everything_when_it_
 }
 
 #[test]
-fn two_wiped_members_found_no_second_cluster_and_the_survivor_recovers_it() {
+fn two_wiped_members_bootstrap_no_second_cluster_and_the_survivor_recovers_it() {
     let fleet = Fleet::new();
     let [mut m1, mut m2, m3] = fleet.cluster(json!({}));
     let minion = fleet.minion("web", &[&m3], json!({"dummy_resource_count": 2}));
@@ -128,7 +128,7 @@ fn two_wiped_members_found_no_second_cluster_and_the_survivor_recovers_it() {
     m3.pause();
     m1.start();
     m2.start();
-    wait_for_problem(&m1, &m3.pool().to_string());
+    wait_for_problem(&m1, &m3.peer_address().to_string());
     m3.resume();
     for blank in [&m1, &m2] {
         assert_eq!(wait_for_problem(blank, "with another disk")["serving"], false);
@@ -149,7 +149,7 @@ fn two_wiped_members_found_no_second_cluster_and_the_survivor_recovers_it() {
 }
 
 #[test]
-fn a_member_that_was_given_up_by_a_recovery_stands_down_when_it_comes_back() {
+fn a_member_dropped_by_a_recovery_stands_down_when_it_returns() {
     let fleet = Fleet::new();
     let [mut m1, mut m2, m3] = fleet.cluster(json!({}));
     m1.kill();
@@ -167,16 +167,16 @@ fn a_member_that_was_given_up_by_a_recovery_stands_down_when_it_comes_back() {
     }
     wipe(&mut m1);
     m1.start();
-    m3.answer(&["cluster.add", &m1.pool().to_string()]);
+    m3.answer(&["cluster.add", &m1.peer_address().to_string()]);
     assert_eq!(listed(&m1, "minions"), json!(["web"]));
 }
 
 #[test]
-fn wiped_founders_are_found_by_a_later_member_that_they_do_not_list() {
+fn wiped_initial_members_are_found_by_a_later_member_that_they_do_not_list() {
     let fleet = Fleet::new();
     let [mut m1, mut m2] = fleet.cluster(json!({}));
-    let m3 = newcomer(&fleet, "m3", &[&m1]);
-    m1.answer(&["cluster.add", &m3.pool().to_string()]);
+    let m3 = joining_master(&fleet, "m3", &[&m1]);
+    m1.answer(&["cluster.add", &m3.peer_address().to_string()]);
     fleet.minion("web", &[&m3], json!({}));
     wipe(&mut m1);
     wipe(&mut m2);
@@ -205,12 +205,12 @@ fn a_leader_that_cannot_be_dialled_is_replaced_and_can_be_added_again_at_its_new
 
     wipe(&mut moved);
     moved.start();
-    m2.answer(&["cluster.add", &moved.pool().to_string()]);
+    m2.answer(&["cluster.add", &moved.peer_address().to_string()]);
     wait_until_formed(&[&moved, &m2, &m3]);
 }
 
 #[test]
-fn a_leader_that_is_restored_from_an_older_image_follows_what_was_decided_since() {
+fn a_leader_restored_from_an_older_image_applies_later_commits() {
     let fleet = Fleet::new();
     let [mut leader, m2, m3] = leader_first(fleet.cluster(json!({})));
     let image = fleet.dir().join("image");

@@ -9,7 +9,7 @@ fn unit(fleet: &Fleet, id: &str, masters: &[&Master]) -> Minion {
     fleet.minion(id, masters, json!({"grains": {"role": "etcd"}}))
 }
 
-fn standing(unit: &Minion) -> Value {
+fn unit_status(unit: &Minion) -> Value {
     let questions =
         ["plan.planned_units", "plan.joined_units", "plan.has_quorum", "plan.is_leader"];
     questions.map(|function| unit.answer(&[function, "etcd"])).into()
@@ -25,9 +25,9 @@ fn units_are_counted_as_they_join_and_the_leader_stays_until_it_leaves() {
         json!({"planned": 3, "joined": 0, "quorum": false, "complete": false, "leader": null})
     );
     let mut db2 = unit(&fleet, "db2", &[&master]);
-    assert_eq!(standing(&db2), json!([3, 1, false, true]));
+    assert_eq!(unit_status(&db2), json!([3, 1, false, true]));
     let db1 = unit(&fleet, "db1", &[&master]);
-    assert_eq!(standing(&db1), json!([3, 2, true, false]));
+    assert_eq!(unit_status(&db1), json!([3, 2, true, false]));
     assert_eq!(master.job(&["db*", "plan.is_leader"]), json!({"db1": false, "db2": true}));
 
     let outsider = fleet.minion("web", &[&master], json!({}));
@@ -40,7 +40,7 @@ fn units_are_counted_as_they_join_and_the_leader_stays_until_it_leaves() {
     master.stop();
     db1.call(&["plan.planned_units", "etcd"]).fails(1, "cannot be known");
     master.start();
-    assert_eq!(standing(&db1), json!([3, 2, true, false]));
+    assert_eq!(unit_status(&db1), json!([3, 2, true, false]));
     master.key(&["-y", "-d", "db2"]).ok();
     master.wait_for_answer(&["plan.show", "etcd"], |plan| plan["leader"] == "db1");
     assert_eq!(master.answer(&["plan.list"])["etcd"]["tgt"], "G@role:etcd");
@@ -71,11 +71,11 @@ fn a_wrong_plan_is_refused() {
 #[test]
 fn a_cluster_has_one_leader_for_a_plan_and_a_member_without_a_quorum_does_not_guess() {
     let fleet = Fleet::new();
-    let (mesh, masters) = meshed(&fleet, json!({}));
+    let (mesh, masters) = relayed_cluster(&fleet, json!({}));
     let [m1, m2, m3] = leader_first(masters);
     m2.answer(&["plan.set", "etcd", "units=3", "tgt=G@role:etcd"]);
     let db3 = unit(&fleet, "db3", &[&m3]);
-    assert_eq!(standing(&db3), json!([3, 1, false, true]));
+    assert_eq!(unit_status(&db3), json!([3, 1, false, true]));
     let (db1, db2) = (unit(&fleet, "db1", &[&m1]), unit(&fleet, "db2", &[&m1, &m2]));
     m1.wait_for_answer(&["plan.show", "etcd"], |plan| plan["complete"] == true);
 
@@ -83,10 +83,10 @@ fn a_cluster_has_one_leader_for_a_plan_and_a_member_without_a_quorum_does_not_gu
     db1.call(&["plan.planned_units", "etcd"]).fails(1, "no quorum");
     m1.run(&["plan.set", "etcd", "units=1", "tgt=db1"]).fails(1, "no quorum");
     assert_eq!(db2.answer(&["plan.is_leader", "etcd"]), false);
-    assert_eq!(standing(&db3), json!([3, 3, true, true]));
+    assert_eq!(unit_status(&db3), json!([3, 3, true, true]));
     mesh.heal();
     wait_until_formed(&[&m1, &m2, &m3]);
-    assert_eq!(standing(&db1), json!([3, 3, true, false]));
+    assert_eq!(unit_status(&db1), json!([3, 3, true, false]));
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn independent_masters_must_all_answer_and_agree() {
     west.answer(&["plan.set", "etcd", "units=1", "tgt=db"]);
     ask().fails(1, "the masters disagree");
     west.answer(&["plan.set", "etcd", "units=3", "tgt=db"]);
-    assert_eq!(standing(&db), json!([3, 1, false, true]));
+    assert_eq!(unit_status(&db), json!([3, 1, false, true]));
     west.kill();
     ask().fails(1, "cannot be known");
     east.brine(&["db", "plan.planned_units", "etcd"]).fails(1, "cannot be known");

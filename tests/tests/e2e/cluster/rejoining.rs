@@ -1,4 +1,5 @@
-//! Masters that become new nodes: restored and rolled-back members, and a younger cluster.
+//! Masters that rejoin as new Raft nodes: restored members, rolled-back members, and members of a
+//! newer cluster.
 
 use std::fs;
 
@@ -88,23 +89,23 @@ fn members_that_are_all_restored_wait_for_a_recovery_and_keep_their_key() {
 }
 
 #[test]
-fn a_lone_master_keeps_its_store_id_and_rejoins_if_it_has_since_founded_a_cluster() {
+fn a_lone_master_keeps_its_store_id_and_rejoins_if_it_has_since_bootstrapped_a_cluster() {
     let fleet = Fleet::new();
     let [mut m1] = fleet.prepare_cluster(json!({"cluster_peers": []}));
     m1.start();
     set_plan(&m1, "early");
     let (backup, id) = (fleet.dir().join("backup"), store_id(&m1));
     m1.answer(&["backup.create", backup.to_str().unwrap()]);
-    let [m2, m3] = ["m2", "m3"].map(|id| newcomer(&fleet, id, &[&m1]));
+    let [m2, m3] = ["m2", "m3"].map(|id| joining_master(&fleet, id, &[&m1]));
     for new in [&m2, &m3] {
-        m1.answer(&["cluster.add", &new.pool().to_string()]);
+        m1.answer(&["cluster.add", &new.peer_address().to_string()]);
     }
     set_plan(&m2, "late");
 
     restore(&mut m1, &backup);
     m2.pause();
     m3.pause();
-    m1.configure(json!({"cluster_peers": [m2.pool(), m3.pool()]}));
+    m1.configure(json!({"cluster_peers": [m2.peer_address(), m3.peer_address()]}));
     m1.start();
     assert_eq!(store_id(&m1), id);
     m2.resume();
@@ -114,9 +115,9 @@ fn a_lone_master_keeps_its_store_id_and_rejoins_if_it_has_since_founded_a_cluste
     assert_eq!(plans(&m1), ["early", "late"]);
 }
 
-/// As when a virtual machine goes back to a snapshot, every file stays the one that it was.
+/// As when a virtual machine is reverted to a snapshot, every file keeps its identity.
 #[test]
-fn a_member_that_differs_after_a_rollback_says_so_and_repairs_itself() {
+fn a_member_that_diverges_after_a_rollback_reports_it_and_repairs_itself() {
     for (lost, later) in [(1, 3), (6, 1)] {
         let fleet = Fleet::new();
         let [mut a, mut b, mut c] = fleet.cluster(json!({}));
@@ -137,7 +138,7 @@ fn a_member_that_differs_after_a_rollback_says_so_and_repairs_itself() {
         let decided = plans(&c);
 
         b.start();
-        b.wait_for_log("in what the cluster has decided");
+        b.wait_for_log("Raft state");
         b.wait_for_log("this master had the plan lost0");
         wait_for_restart(&b);
         wait_until_formed(&[&a, &b, &c]);
@@ -149,7 +150,7 @@ fn a_member_that_differs_after_a_rollback_says_so_and_repairs_itself() {
 }
 
 #[test]
-fn two_members_that_differ_both_say_so_and_neither_gives_way() {
+fn two_diverged_members_both_report_it_and_neither_yields() {
     let fleet = Fleet::new();
     let [mut a, b] = fleet.cluster(json!({}));
     set_plan(&a, "first");
@@ -163,7 +164,7 @@ fn two_members_that_differ_both_say_so_and_neither_gives_way() {
     drop(database);
     a.start();
     for master in [&a, &b] {
-        wait_for_status(master, "differ in what the cluster has decided");
+        wait_for_status(master, "have diverged in their Raft state");
     }
     assert_eq!(plans(&b), ["first"]);
 }
@@ -178,11 +179,11 @@ fn a_member_without_its_cluster_file_does_not_start() {
 }
 
 #[test]
-fn a_second_cluster_of_wiped_founders_yields_to_the_first_with_all_its_minions() {
+fn a_second_cluster_of_wiped_members_yields_to_the_first_with_all_its_minions() {
     let fleet = Fleet::new();
     let [mut m1, mut m2] = fleet.cluster(json!({}));
-    let m3 = newcomer(&fleet, "m3", &[&m1]);
-    m1.answer(&["cluster.add", &m3.pool().to_string()]);
+    let m3 = joining_master(&fleet, "m3", &[&m1]);
+    m1.answer(&["cluster.add", &m3.peer_address().to_string()]);
     let old = fleet.minion("old", &[&m1, &m3], json!({}));
     set_plan(&m3, "old");
     wait_until_formed(&[&m1, &m2, &m3]);
@@ -194,9 +195,9 @@ fn a_second_cluster_of_wiped_founders_yields_to_the_first_with_all_its_minions()
     m1.start();
     m2.start();
     wait_until_formed(&[&m1, &m2]);
-    // The first cluster never dials this one.
-    let m4 = newcomer(&fleet, "m4", &[&m1]);
-    m1.answer(&["cluster.add", &m4.pool().to_string()]);
+    // The first cluster never dials this master.
+    let m4 = joining_master(&fleet, "m4", &[&m1]);
+    m1.answer(&["cluster.add", &m4.peer_address().to_string()]);
     m1.answer(&["cluster.rotate_key"]);
     let new = fleet.minion("new", &[&m2], json!({}));
     new.answer(&["event.send", "app/x"]);
@@ -212,11 +213,11 @@ fn a_second_cluster_of_wiped_founders_yields_to_the_first_with_all_its_minions()
         );
         assert_eq!(fs::read_dir(younger.data_dir().join("backups")).unwrap().count(), 1);
     }
-    // Once they know of it, its silence makes them found nothing.
+    // Once they know of the first cluster, they do not bootstrap again when it is silent.
     m3.pause();
     m1.restart();
     m2.restart();
-    wait_for_problem(&m1, "has yielded to an older cluster");
+    wait_for_problem(&m1, "is joining an older cluster");
     m3.resume();
     m3.wait_for_answer(&["cluster.members"], |now| {
         now.to_string().matches("an empty disk").count() == 2

@@ -1,4 +1,4 @@
-//! `cluster.remove` hands a member's share over, or says what would be lost.
+//! `cluster.remove` hands over a member's shards, or reports what would be lost.
 
 use super::sharding::{populate, routed, settle};
 use super::*;
@@ -28,7 +28,8 @@ fn three_of_five_are_removed_in_a_row_and_nothing_is_lost_while_the_minion_is_aw
         let mut minion = populate(&fleet, &masters, replicas as u64);
         run_jobs(&masters[0]);
         minion.kill();
-        // The second removes itself, and the last has asked for the first removal.
+        // The second member removes itself, and the last one is the member that requested the first
+        // removal.
         for (asker, leaver) in [(2, 0), (1, 1), (3, 2)] {
             masters[asker].answer(&["cluster.remove", masters[leaver].id()]);
             masters[leaver].kill();

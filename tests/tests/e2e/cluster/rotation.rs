@@ -135,7 +135,7 @@ fn a_backup_from_before_a_rotation_serves_only_where_the_later_keys_are_kept() {
 }
 
 #[test]
-fn a_recovery_that_gives_a_member_up_replaces_the_key() {
+fn a_recovery_that_drops_a_member_replaces_the_key() {
     let fleet = Fleet::new();
     let [mut m1, mut m2] = fleet.cluster(json!({}));
     let minion = fleet.minion("web", &[&m1, &m2], json!({}));
@@ -163,7 +163,8 @@ fn a_master_that_was_removed_while_off_gets_no_minion_after_the_secret_is_change
     assert_ne!(fingerprint(m1), before);
     change_secret([m1, m2]);
 
-    // Out of the members' reach it cannot know, so it is for the minions to refuse it.
+    // The removed master cannot reach the members to learn of its removal, so the minions must
+    // refuse it.
     wait_until("the rejected minion to have the key", || {
         deleted.pki_dir().join("masters/rotations").exists()
     });
@@ -175,7 +176,7 @@ fn a_master_that_was_removed_while_off_gets_no_minion_after_the_secret_is_change
     }
     assert_eq!(m3.answer(&["manage.up"]), json!([]));
 
-    // A minion that has missed it all is safe once the removed master can reach a member.
+    // A minion that missed the rotation is safe once the removed master can reach a member.
     m3.kill();
     m1.start();
     m2.start();
@@ -183,7 +184,7 @@ fn a_master_that_was_removed_while_off_gets_no_minion_after_the_secret_is_change
     away.start();
     m3.start();
     assert_eq!(wait_for_problem(m3, "has replaced its master key")["serving"], false);
-    away.wait_for_log("before it has its place in a cluster");
+    away.wait_for_log("until it has joined a cluster");
     assert!(!away.log().contains("signed on"));
     assert_eq!(fingerprint(m3), before);
     m1.kill();
@@ -195,7 +196,7 @@ fn a_master_that_was_removed_while_off_gets_no_minion_after_the_secret_is_change
 #[test]
 fn a_removal_ends_the_sessions_of_a_master_that_is_cut_off_and_no_others() {
     let fleet = Fleet::new();
-    let (mesh, masters) = meshed(&fleet, json!({}));
+    let (mesh, masters) = relayed_cluster(&fleet, json!({}));
     let [m1, m2, m3] = &masters;
     let minion = fleet.minion("web", &masters.each_ref(), json!({}));
     wait_until("all sessions", || masters.iter().all(|it| link(&minion, it)["connected"] == true));
@@ -224,8 +225,8 @@ fn members_that_were_off_wiped_or_added_get_the_key() {
     wipe(&mut m1);
     m1.start();
     wait_until_formed(&[&m1, &m2, &m3]);
-    let m4 = newcomer(&fleet, "m4", &[&m2]);
-    m2.answer(&["cluster.add", &m4.pool().to_string()]);
+    let m4 = joining_master(&fleet, "m4", &[&m2]);
+    m2.answer(&["cluster.add", &m4.peer_address().to_string()]);
     for master in [&m1, &m3, &m4] {
         minion.configure(json!({"master": master.address()}));
         minion.restart();
@@ -245,7 +246,7 @@ fn a_removed_master_that_still_has_the_secret_is_not_taken_for_another_member() 
     wait_until_formed(&[m1, m2, m3]);
     m3.kill();
     wipe(m4);
-    m4.configure(json!({"id": "m3", "cluster_peers": [m1.pool(), m2.pool()]}));
+    m4.configure(json!({"id": "m3", "cluster_peers": [m1.peer_address(), m2.peer_address()]}));
     m4.start();
     wait_for_problem(m4, "with another disk");
     wait_until("a decision", || m1.run(&["plan.set", "db", "units=1", "tgt=a"]).code == 0);

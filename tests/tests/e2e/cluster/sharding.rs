@@ -1,4 +1,4 @@
-//! Inventories that are spread over a ring.
+//! Inventories that are sharded over a ring.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -7,8 +7,10 @@ use brine_tests::harness::{
 };
 use serde_json::{Value, json};
 
-use super::{members, newcomer, wait_until_formed, wipe};
-use crate::inventories::{chunk_files, colours, from_file, relayed, rot, vms, wait_for_colours};
+use super::{joining_master, members, wait_until_formed, wipe};
+use crate::inventories::{
+    chunk_files, colours, corrupt_file, from_file, relayed, vms, wait_for_colours,
+};
 
 pub(super) fn routed(route: &str) -> Value {
     json!({"cluster_cache_routing": {"resource_grains": route}})
@@ -21,7 +23,8 @@ fn source(fleet: &Fleet, name: &str, records: String) -> Value {
     settings
 }
 
-/// A minion of the first master, with 3,000 red VMs that the ring has put in their places.
+/// Starts a minion of the first master with 3,000 red VMs, and waits until the ring has placed
+/// them.
 #[track_caller]
 pub(super) fn populate(fleet: &Fleet, masters: &[Master], copies: u64) -> Minion {
     let minion = fleet.minion("edge", &[&masters[0]], source(fleet, "vms", vms(0..3000, "red")));
@@ -33,7 +36,7 @@ fn bank(master: &Master) -> Value {
     master.answer(&["cluster.status"])["banks"]["resource_grains"].take()
 }
 
-/// Waits until the digests are equal and the masters hold so many resources between them.
+/// Waits until the digests are equal and the masters hold the given number of resources in total.
 #[track_caller]
 pub(super) fn settle<'a>(
     masters: impl IntoIterator<Item = &'a Master> + Clone,
@@ -53,10 +56,10 @@ fn chunks_received(master: &Master) -> u64 {
     members.as_array().unwrap().iter().map(|it| it["chunks_received"].as_u64().unwrap()).sum()
 }
 
-/// Asks for the colours over and over while `work` goes on, and returns the different answers.
+/// Queries the colours repeatedly while `work` runs, and returns the distinct answers.
 fn answers_during(master: &Master, work: impl FnOnce()) -> Vec<Value> {
-    struct Stop<'a>(&'a AtomicBool);
-    impl Drop for Stop<'_> {
+    struct StopOnDrop<'a>(&'a AtomicBool);
+    impl Drop for StopOnDrop<'_> {
         fn drop(&mut self) {
             self.0.store(true, Ordering::Relaxed);
         }
@@ -71,7 +74,7 @@ fn answers_during(master: &Master, work: impl FnOnce()) -> Vec<Value> {
             }
             answers
         });
-        let stop = Stop(&stopped);
+        let stop = StopOnDrop(&stopped);
         work();
         drop(stop);
         asking.join().unwrap()
@@ -85,7 +88,7 @@ fn every_member_of_a_ring_answers_as_a_lone_master_does() {
         "cluster_cache_routing": {"resource_grains": "ring", "grains": "ring"},
         "cluster_ring_replicas": 1,
     }));
-    // Only the master that is asked knows the nodegroup.
+    // Only the queried master knows the nodegroup.
     let groups = json!({"nodegroups": {"few": "vm-7 or G@colour:green"}});
     ring[2].configure(groups.clone());
     ring.iter_mut().for_each(|master| master.start());
@@ -163,7 +166,7 @@ fn every_member_of_a_ring_answers_as_a_lone_master_does() {
 }
 
 #[test]
-fn an_answer_is_whole_with_one_owner_down_and_fails_by_name_with_both() {
+fn an_answer_is_complete_with_one_owner_down_and_an_error_names_them_when_both_are() {
     let fleet = Fleet::new();
     let mut masters = fleet.cluster::<3>(routed("ring"));
     let _edge = populate(&fleet, &masters, 2);
@@ -172,7 +175,7 @@ fn an_answer_is_whole_with_one_owner_down_and_fails_by_name_with_both() {
     m1.kill();
     assert_eq!([colours(m2), colours(m3)], [json!({"red": 3000}), json!({"red": 3000})]);
     m2.kill();
-    let said = "these owners are out of reach: m1, m2";
+    let said = "these owners are unreachable: m1, m2";
     assert_eq!(m3.run(&["resource.list"]).fails(1, said).stdout, "");
     m3.brine(&["-G", "colour:red", "test.ping"]).fails(1, said);
     assert_eq!(m3.job(&["web", "test.ping"]), json!({"web": true}));
@@ -252,13 +255,13 @@ fn a_change_of_members_moves_only_their_share_and_answers_stay_whole() {
     let masters = fleet.cluster::<3>(routed("ring"));
     let mut minion = populate(&fleet, &masters, 2);
     minion.kill();
-    let mut new = newcomer(&fleet, "m4", &masters.each_ref());
+    let mut new = joining_master(&fleet, "m4", &masters.each_ref());
     new.configure(routed("ring"));
     new.restart();
     let [m1, m2, m3] = &masters;
     let answers = answers_during(m2, || {
         let before = masters.each_ref().map(chunks_received);
-        m1.answer(&["cluster.add", &new.pool().to_string()]);
+        m1.answer(&["cluster.add", &new.peer_address().to_string()]);
         assert_eq!(bank(&new)["lacking"], 0);
         settle([m1, m2, m3, &new], 6000);
         assert_eq!(masters.each_ref().map(chunks_received), before);
@@ -286,19 +289,19 @@ fn a_wiped_or_damaged_owner_repairs_itself_from_the_other_and_then_from_the_mini
     wait_until_formed(&masters.each_ref());
     assert_eq!(settle(&masters, 24_000), held);
 
-    // The index is lost too, so the damage is found at the start.
+    // The index is lost too, so the damage is detected at startup.
     masters[2].kill();
-    chunk_files(&masters[2]).iter().step_by(2).for_each(|file| rot(file));
+    chunk_files(&masters[2]).iter().step_by(2).for_each(|file| corrupt_file(file));
     std::fs::remove_dir_all(masters[2].data_dir().join("registry/index")).unwrap();
     masters[2].start();
     assert_eq!(settle(&masters, 24_000), held);
 
-    chunk_files(&masters[1]).iter().for_each(|file| rot(file));
+    chunk_files(&masters[1]).iter().for_each(|file| corrupt_file(file));
     assert_eq!(colours(&masters[1]), json!({"red": 12_000}));
     assert_eq!(settle(&masters, 24_000), held);
 
-    masters.iter().flat_map(chunk_files).for_each(|file| rot(&file));
-    masters[0].run(&["resource.count", "by=colour"]).fails(1, "would not be whole");
+    masters.iter().flat_map(chunk_files).for_each(|file| corrupt_file(&file));
+    masters[0].run(&["resource.count", "by=colour"]).fails(1, "would be incomplete");
     wait_until("the loss to show", || bank(&masters[0])["digest"].is_null());
     minion.start();
     wait_until("the minion to send it again", || {
@@ -326,7 +329,7 @@ fn the_route_changes_both_ways_as_the_masters_restart_in_turn() {
 }
 
 #[test]
-fn plans_and_the_mine_find_minions_whose_grains_are_spread() {
+fn plans_and_the_mine_find_minions_whose_grains_are_sharded() {
     let fleet = Fleet::new();
     let ring = json!({"cluster_cache_routing": {"grains": "ring"}, "cluster_ring_replicas": 1});
     let masters = fleet.cluster::<3>(ring);

@@ -1,4 +1,4 @@
-//! A minion registers with one member, and any member can have its sources read again.
+//! A minion registers with one member, and any member can refresh its sources.
 
 mod reactions;
 
@@ -10,7 +10,7 @@ use serde_json::json;
 use super::*;
 use crate::inventories::{colours, from_file, status, vms, wait_for_colours, wait_for_window};
 
-/// What 20,000 of `vms` take on the wire at the least.
+/// A lower bound on the wire size of 20,000 records of `vms`.
 const INVENTORY_BYTES: u64 = 1_200_000;
 
 /// A minion with a relay to each master.
@@ -56,7 +56,7 @@ fn a_minion_that_lists_every_member_sends_its_chunks_to_one() {
 }
 
 #[test]
-fn a_registration_goes_on_at_another_member_with_the_chunks_that_the_cluster_lacks() {
+fn a_registration_resumes_at_another_member_with_only_the_missing_chunks() {
     let fleet = Fleet::new();
     let [mut m1, m2, m3] = fleet.cluster(json!({}));
     let file = fleet.write("vms.jsonl", vms(0..20_000, "red"));
@@ -66,7 +66,7 @@ fn a_registration_goes_on_at_another_member_with_the_chunks_that_the_cluster_lac
     second.cut();
     minion.start();
     wait_for_window(&m2, "edge", "vm", 14_000);
-    second.mend();
+    second.heal();
     wait_for_sessions(&minion, &[&m1, &m2]);
     m1.kill();
     first.cut();
@@ -79,13 +79,13 @@ fn a_registration_goes_on_at_another_member_with_the_chunks_that_the_cluster_lac
 #[test]
 fn a_member_that_is_cut_off_from_the_others_still_gets_what_it_asks_for() {
     let fleet = Fleet::new();
-    let (mesh, [m1, m2, _m3]) = meshed(&fleet, json!({}));
+    let (mesh, [m1, m2, _m3]) = relayed_cluster(&fleet, json!({}));
     let file = fleet.write("vms.jsonl", vms(0..10, "red"));
     let (mut minion, [_first, second]) = listing(&fleet, [&m1, &m2], &file);
     second.cut();
     minion.start();
     wait_for_colours(&m2, json!({"red": 10}));
-    second.mend();
+    second.heal();
     wait_for_sessions(&minion, &[&m2]);
     mesh.isolate(&m2);
     fleet.write("vms.jsonl", vms(0..10, "blue"));
@@ -98,16 +98,16 @@ fn a_member_that_is_cut_off_from_the_others_still_gets_what_it_asks_for() {
 #[test]
 fn the_majority_gets_each_inventory_though_the_first_member_to_admit_the_minion_is_cut_off() {
     let fleet = Fleet::new();
-    let (mesh, [m1, m2, m3]) = meshed(&fleet, json!({}));
+    let (mesh, [m1, m2, m3]) = relayed_cluster(&fleet, json!({}));
     let file = fleet.write("vms.jsonl", vms(0..10, "red"));
     let (mut minion, [_first, second, third]) = listing(&fleet, [&m1, &m2, &m3], &file);
-    // It is read so often that the upload to the first member never pauses for long.
+    // The source is read so often that the upload to the first member never pauses for long.
     let busy = json!({"file": fleet.write("disks", "id\na\n"), "refresh_interval": 0.2});
     minion.configure(json!({"resource_sources": {"vm": {"file": file}, "disk": busy}}));
     [&second, &third].into_iter().for_each(Relay::cut);
     minion.start();
     m3.wait_for_count(json!({"vm": 10, "disk": 1}));
-    [&second, &third].into_iter().for_each(Relay::mend);
+    [&second, &third].into_iter().for_each(Relay::heal);
     wait_for_sessions(&minion, &[&m2, &m3]);
     mesh.isolate(&m1);
     for count in [20, 30] {

@@ -1,4 +1,4 @@
-//! Sources that are unfinished or have failed keep the last inventory, and are tried again.
+//! A source that is incomplete or has failed keeps its last inventory and is retried.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -12,7 +12,7 @@ fn rows(count: u32, colour: &str) -> String {
     (0..count).map(|n| format!("vm-{n},{colour}\n")).collect()
 }
 
-/// The bodies of the `registered` events, once the last has this count.
+/// Waits until the latest `registered` event has this count, and returns the bodies of all of them.
 #[track_caller]
 fn registered(master: &Master, count: u64) -> Vec<Value> {
     wait_for("the event", || {
@@ -83,7 +83,7 @@ fn a_pipeline_whose_first_stage_fails_loses_nothing() {
     let mut minion = fleet.minion("edge", &[&master], settings);
     wait_for_colours(&master, json!({"red": 5000}));
 
-    for (pipeline, saying) in [
+    for (pipeline, message) in [
         ("cat missing | sort", "No such file"),
         ("cat missing 2>/dev/null | sort", "it printed nothing"),
         ("echo; echo", "it printed nothing"),
@@ -91,7 +91,7 @@ fn a_pipeline_whose_first_stage_fails_loses_nothing() {
         ("cat few missing | sort", "10 records in place of 5000"),
     ] {
         fleet.write("list", pipeline);
-        master.run(&["resource.refresh", "edge"]).fails(1, saying);
+        master.run(&["resource.refresh", "edge"]).fails(1, message);
         assert_eq!(colours(&master), json!({"red": 5000}), "{pipeline}");
     }
     fleet.write("list", "echo id,colour; cat missing | sort");
@@ -106,7 +106,7 @@ fn a_pipeline_whose_first_stage_fails_loses_nothing() {
 }
 
 #[test]
-fn a_reading_that_removes_most_of_a_scope_is_said_in_the_logs_and_in_its_event() {
+fn a_refresh_that_removes_most_of_a_scope_is_reported_in_the_logs_and_its_event() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let file = fleet.write("vms.jsonl", vms(0..100, "red"));

@@ -1,4 +1,4 @@
-//! The master's log: reading it, and the events that the master and the service put there.
+//! Reading the master's event log, and the events that the master and the minion daemon fire.
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Stdio};
@@ -14,7 +14,7 @@ fn subscribe(master: &Master, arguments: &[&str]) -> Child {
     spawn_tied(command)
 }
 
-/// Waits for `count` events with this tag, and gives these fields of each that there is.
+/// Waits for `count` events with this tag, and returns the named fields of all such events.
 #[track_caller]
 fn fields(master: &Master, tag: &str, count: usize, names: &[&str]) -> Value {
     wait_until(&format!("{count} of {tag}"), || master.events(tag).len() >= count);
@@ -24,7 +24,7 @@ fn fields(master: &Master, tag: &str, count: usize, names: &[&str]) -> Value {
 }
 
 #[test]
-fn the_log_is_read_from_any_place_and_has_no_gaps_after_a_kill() {
+fn the_log_is_read_from_any_position_and_has_no_gaps_after_a_kill() {
     let fleet = Fleet::new();
     let mut master = fleet.master("m1", json!({}));
     let minion = fleet.prepare_minion("a", &[&master], json!({}));
@@ -70,7 +70,7 @@ fn a_subscriber_is_given_new_events_and_no_old_ones() {
 }
 
 #[test]
-fn a_subscriber_that_stalls_holds_up_nobody_and_is_told_how_many_events_it_missed() {
+fn a_stalled_subscriber_blocks_nobody_and_learns_how_many_events_it_missed() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({"event_log_max_bytes": 500_000}));
     let minion = fleet.prepare_minion("a", &[&master], json!({}));
@@ -142,7 +142,7 @@ fn sign_ons_and_presence_are_not_logged_while_they_are_switched_off() {
 }
 
 #[test]
-fn presence_events_follow_the_services_and_not_the_calls() {
+fn presence_events_follow_the_daemons_and_not_the_calls() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({"presence_events": true, "loop_interval": 0.2}));
     let changes = |count| fields(&master, "salt/presence/change", count, &["new", "lost"]);
@@ -160,7 +160,7 @@ fn presence_events_follow_the_services_and_not_the_calls() {
 }
 
 #[test]
-fn each_start_of_the_service_is_one_event_on_each_master_even_one_that_was_away() {
+fn each_start_of_the_daemon_is_one_event_on_each_master_even_one_that_was_away() {
     let fleet = Fleet::new();
     let mut m1 = fleet.master("m1", json!({}));
     let mut m2 = fleet.prepare_master("m2", json!({}));

@@ -1,21 +1,21 @@
-//! A full log takes its room from whoever uses most of it.
+//! A full log evicts the events of the sender that uses the most space.
 
 use brine_tests::harness::{Fleet, Master, Minion, SmallDisk, previous_release, wait_until};
 use serde_json::json;
 
-use super::storm::by_service;
+use super::storm::send_by_daemon;
 use super::{logged, send};
 
 const SMALL_LOG: u64 = 300_000;
 
-/// Has the service send the events `app/flood/0` and so on, each of about so many bytes.
+/// Sends the events `app/flood/0` and so on through the daemon, each of about `bytes` bytes.
 pub(crate) fn flood(minion: &Minion, count: usize, bytes: usize) {
     for n in 0..count {
-        by_service(minion, &[format!("app/flood/{n}"), format!("text={}", "x".repeat(bytes))]);
+        send_by_daemon(minion, &[format!("app/flood/{n}"), format!("text={}", "x".repeat(bytes))]);
     }
 }
 
-fn has(master: &Master, tag: &str) -> bool {
+fn has_event(master: &Master, tag: &str) -> bool {
     logged(master).iter().any(|it| it == tag)
 }
 
@@ -29,7 +29,7 @@ fn a_flood_evicts_the_flooders_oldest_events_and_readers_are_told_how_many() {
     send(&quiet, "between", &[]).ok();
     master.restart();
     flood(&loud, 30, 40_000);
-    wait_until("the last event", || has(&master, "flood/29"));
+    wait_until("the last event", || has_event(&master, "flood/29"));
 
     let tags = logged(&master);
     assert_eq!(tags[..2], ["before", "between"]);
@@ -100,6 +100,6 @@ fn the_events_that_the_last_release_logged_count_against_their_senders_too() {
     assert_eq!(logged(&master).len(), 7);
 
     flood(&loud, 20, 40_000);
-    wait_until("the last event", || has(&master, "flood/19"));
+    wait_until("the last event", || has_event(&master, "flood/19"));
     assert_eq!(logged(&master)[..2], ["only", "flood/13"]);
 }

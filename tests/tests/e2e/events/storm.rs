@@ -12,11 +12,11 @@ const EVENTS: usize = 10_000;
 
 /// Senders that start a `brine-call` for each event, and how many each sends.
 const CALLERS: usize = 8;
-const EACH_CALLER: usize = 50;
+const EVENTS_PER_CALLER: usize = 50;
 
-/// Senders that have the service send each event, as a job does.
-const ASKERS: usize = 48;
-const EACH_ASKER: usize = (EVENTS - CALLERS * EACH_CALLER) / ASKERS;
+/// Senders that send each event through the daemon, as a job does.
+const DAEMON_SENDERS: usize = 48;
+const EVENTS_PER_DAEMON_SENDER: usize = (EVENTS - CALLERS * EVENTS_PER_CALLER) / DAEMON_SENDERS;
 
 const FAULTS: usize = 18;
 
@@ -30,12 +30,12 @@ fn ten_thousand_events_reach_three_masters_once_and_in_order_through_kills_and_c
 
     let sent = AtomicUsize::new(0);
     thread::scope(|scope| {
-        for sender in 0..CALLERS + ASKERS {
+        for sender in 0..CALLERS + DAEMON_SENDERS {
             let (minion, sent) = (&minion, &sent);
             scope.spawn(move || {
                 let (count, send): (_, fn(&Minion, &[String])) = match sender < CALLERS {
-                    true => (EACH_CALLER, by_call),
-                    false => (EACH_ASKER, by_service),
+                    true => (EVENTS_PER_CALLER, send_by_call),
+                    false => (EVENTS_PER_DAEMON_SENDER, send_by_daemon),
                 };
                 for number in 0..count {
                     send(minion, &[format!("app/{sender}"), format!("number={number}")]);
@@ -43,7 +43,7 @@ fn ten_thousand_events_reach_three_masters_once_and_in_order_through_kills_and_c
                 }
             });
         }
-        // Each fault lasts until the next, so that some events are sent while it does.
+        // Each fault lasts until the next, so that some events are sent during it.
         let reach = |step| {
             let mark = step * EVENTS / (FAULTS + 2);
             wait_until("more events to be sent", || sent.load(Ordering::Relaxed) >= mark);
@@ -53,7 +53,8 @@ fn ten_thousand_events_reach_three_masters_once_and_in_order_through_kills_and_c
             let (master, relay) = (&mut masters[fault % 3], &relays[fault % 3]);
             match fault % 2 {
                 0 => master.kill(),
-                // The master gets batches whose acknowledgements are then lost with the link.
+                // The master receives batches, but their acknowledgements are lost when the link is
+                // cut.
                 _ => relay.hold_down_after(0),
             }
             reach(fault + 2);
@@ -61,7 +62,7 @@ fn ten_thousand_events_reach_three_masters_once_and_in_order_through_kills_and_c
             if fault % 2 == 0 {
                 master.start();
             }
-            relay.mend();
+            relay.heal();
         }
     });
 
@@ -75,7 +76,7 @@ fn ten_thousand_events_reach_three_masters_once_and_in_order_through_kills_and_c
     });
     assert_eq!(logs.each_ref().map(Vec::len), [EVENTS; 3]);
     assert!(logs[0] == logs[1] && logs[0] == logs[2], "the logs differ in their order");
-    let mut next = [0; CALLERS + ASKERS];
+    let mut next = [0; CALLERS + DAEMON_SENDERS];
     for (tag, number) in &logs[0] {
         let next = &mut next[tag["app/".len()..].parse::<usize>().unwrap()];
         assert_eq!(*number, *next, "of {tag}");
@@ -83,17 +84,18 @@ fn ten_thousand_events_reach_three_masters_once_and_in_order_through_kills_and_c
     }
 }
 
-fn by_call(minion: &Minion, words: &[String]) {
+fn send_by_call(minion: &Minion, words: &[String]) {
     let outcome = minion.call(&["--timeout=0.3", "event.send", &words[0], &words[1]]);
     if outcome.code != 0 {
         outcome.fails(1, "it is queued");
     }
 }
 
-/// Uses the service's own socket, since starting a program for each event would take minutes.
-pub(crate) fn by_service(minion: &Minion, words: &[String]) {
+/// Uses the daemon's socket directly, since starting a program for each event would take minutes.
+pub(crate) fn send_by_daemon(minion: &Minion, words: &[String]) {
     let (sockets, call) =
         (minion.dir().join("run/brine/minion"), arguments::parse("event.send", words));
-    let answer: Value = Replies::ask("brine-minion", &sockets, &call).unwrap().only_item().unwrap();
+    let answer: Value =
+        Replies::request("brine-minion", &sockets, &call).unwrap().only_item().unwrap();
     assert!(answer["value"] == true || answer.to_string().contains("it is queued"), "{answer}");
 }

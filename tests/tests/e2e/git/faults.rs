@@ -12,10 +12,10 @@ use super::*;
 type Harm = fn(&PathBuf);
 
 pub(super) fn files(master: &Master) -> Vec<PathBuf> {
-    let (mut folders, mut files) = (vec![master.data_dir().join("git")], Vec::new());
-    while let Some(folder) = folders.pop() {
-        for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
-            if path.is_dir() { folders.push(path) } else { files.push(path) }
+    let (mut dirs, mut files) = (vec![master.data_dir().join("git")], Vec::new());
+    while let Some(dir) = dirs.pop() {
+        for path in fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            if path.is_dir() { dirs.push(path) } else { files.push(path) }
         }
     }
     files
@@ -25,7 +25,7 @@ pub(super) fn files(master: &Master) -> Vec<PathBuf> {
 fn the_last_good_commit_is_served_across_a_restart_while_the_remote_is_away() {
     let fleet = Fleet::new();
     let repository = Repository::new(&fleet, "pillar");
-    let commit = repository.commit(&edition(1));
+    let commit = repository.commit(&pillar_files(1));
     let mut master = fleet.master("m1", from_main(&repository.url()));
     master.answer(&["git_pillar.update"]);
     let away = fleet.dir().join("away");
@@ -33,7 +33,7 @@ fn the_last_good_commit_is_served_across_a_restart_while_the_remote_is_away() {
     master.restart();
     master.wait_for_log("its last good commits are served");
     master.run(&["git_pillar.update"]).fails(1, "does not appear to be a git repository");
-    assert_eq!(minion(&fleet, &master).answer(&["pillar.items"]), whole(1));
+    assert_eq!(minion(&fleet, &master).answer(&["pillar.items"]), expected_pillar(1));
     assert!(status(&master)["commit"] == commit && status(&master)["error"].is_string());
     wait_until("one event", || master.events("brine/git/error").len() == 1);
 
@@ -43,7 +43,7 @@ fn the_last_good_commit_is_served_across_a_restart_while_the_remote_is_away() {
 }
 
 #[test]
-fn a_remote_that_hangs_is_given_up() {
+fn a_remote_that_hangs_times_out() {
     let fleet = Fleet::new();
     let silent = TcpListener::bind(fleet.free_address()).unwrap();
     let mut master =
@@ -54,10 +54,10 @@ fn a_remote_that_hangs_is_given_up() {
 }
 
 #[test]
-fn the_next_update_mends_a_mirror_whatever_has_become_of_it() {
+fn the_next_update_repairs_a_mirror_after_any_damage() {
     let fleet = Fleet::new();
     let repository = Repository::new(&fleet, "pillar");
-    repository.commit(&edition(0));
+    repository.commit(&pillar_files(0));
     let mut master = fleet.master("m1", from_main(&repository.url()));
     master.answer(&["git_pillar.update"]);
     let leave_lock = |path: &PathBuf| fs::write(path.with_extension("lock"), "").unwrap();
@@ -78,18 +78,18 @@ fn the_next_update_mends_a_mirror_whatever_has_become_of_it() {
         let harmed =
             files(&master).into_iter().filter(|path| path.to_string_lossy().ends_with(ending));
         assert!(harmed.inspect(harm).count() > 0, "no {ending}");
-        repository.commit(&edition(number + 1));
+        repository.commit(&pillar_files(number + 1));
         master.start();
         master.answer(&["git_pillar.update"]);
-        assert_eq!(master.answer(&["pillar.show_pillar"]), whole(number + 1), "{ending}");
+        assert_eq!(master.answer(&["pillar.show_pillar"]), expected_pillar(number + 1), "{ending}");
     }
 }
 
 #[test]
-fn an_object_that_has_rotted_unseen_is_never_served() {
+fn a_silently_corrupted_object_is_never_served() {
     let fleet = Fleet::new();
     let repository = Repository::new(&fleet, "pillar");
-    repository.commit(&edition(1));
+    repository.commit(&pillar_files(1));
     let mut master = fleet.master("m1", from_main(&repository.url()));
     master.answer(&["git_pillar.update"]);
     master.kill();
@@ -107,14 +107,14 @@ fn an_object_that_has_rotted_unseen_is_never_served() {
     master.start();
     master.run(&["pillar.show_pillar"]).fails(1, "the mirror is damaged");
     wait_until("the mirror to mend itself", || master.run(&["pillar.show_pillar"]).code == 0);
-    assert_eq!(master.answer(&["pillar.show_pillar"]), whole(1));
+    assert_eq!(master.answer(&["pillar.show_pillar"]), expected_pillar(1));
 }
 
 #[test]
 fn of_10_000_pillars_during_commits_force_pushes_and_kills_each_is_whole_or_an_error() {
     let fleet = Fleet::new();
     let repository = Repository::new(&fleet, "pillar");
-    repository.commit(&edition(0));
+    repository.commit(&pillar_files(0));
     let mut master = fleet.prepare_master("m1", from_main(&repository.url()));
     master.configure(json!({"git_pillar_update_interval": 0.05, "auth_events": false}));
     master.start();
@@ -140,9 +140,9 @@ fn of_10_000_pillars_during_commits_force_pushes_and_kills_each_is_whole_or_an_e
         // The rest of the fleet is in the middle of its refresh.
         let first = lines.next();
         if round % 3 == 0 {
-            repository.rewrite(&edition(round))
+            repository.rewrite(&pillar_files(round))
         } else {
-            repository.commit(&edition(round))
+            repository.commit(&pillar_files(round))
         };
         if round % 17 == 0 {
             master.restart();
@@ -156,7 +156,7 @@ fn of_10_000_pillars_during_commits_force_pushes_and_kills_each_is_whole_or_an_e
                     assert!(pillar.is_string() || pillar["_errors"][0].is_string(), "{pillar}");
                     continue;
                 };
-                assert_eq!(*pillar, whole(number as usize));
+                assert_eq!(*pillar, expected_pillar(number as usize));
                 pillars += 1;
                 seen.insert(number);
             }
@@ -167,20 +167,20 @@ fn of_10_000_pillars_during_commits_force_pushes_and_kills_each_is_whole_or_an_e
 }
 
 #[test]
-fn a_folder_of_mirrors_that_is_deleted_comes_back_and_a_wrong_root_is_said() {
+fn a_deleted_mirror_directory_is_recreated_and_a_wrong_root_is_reported() {
     let fleet = Fleet::new();
     let repository = Repository::new(&fleet, "pillar");
-    repository.commit(&edition(1));
+    repository.commit(&pillar_files(1));
     let mut settings = from_main(&repository.url());
     settings["fileserver_backend"] = json!(["gitfs"]);
     settings["gitfs_remotes"] = json!([{repository.url(): [{"base": "main"}, {"root": "nosuch"}]}]);
     let master = fleet.master("m1", settings);
-    master.run(&["fileserver.update"]).fails(1, "has no folder nosuch");
-    // In one step, since a fetch may be writing there.
+    master.run(&["fileserver.update"]).fails(1, "has no directory nosuch");
+    // Remove it atomically, since a fetch may be writing there.
     std::fs::rename(master.data_dir().join("git"), fleet.dir().join("deleted")).unwrap();
-    repository.commit(&edition(2));
+    repository.commit(&pillar_files(2));
     master.answer(&["git_pillar.update"]);
-    assert_eq!(master.answer(&["pillar.show_pillar", "web"]), whole(2));
+    assert_eq!(master.answer(&["pillar.show_pillar", "web"]), expected_pillar(2));
 
     let leaky = fleet.prepare_master("m2", from_main("HTTP://bob:se/cret@127.0.0.1:1/p.git"));
     let refusal = leaky.client("brine-master", &["--check-config"]).fails(1, "percent-encode");

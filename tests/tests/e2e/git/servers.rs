@@ -15,7 +15,7 @@ use crate::ssh::{SECRET, Sshd, skip};
 
 const HAPROXY: &str = "/usr/sbin/haproxy";
 
-/// Serves each repository of the fleet under `/cgi-bin/git/`, to those whom `users` admits.
+/// Serves the fleet's repositories under `/cgi-bin/git/`, to the accounts in `users`.
 fn serve_http(fleet: &Fleet, users: &str) -> Option<Server> {
     if Command::new("busybox").args(["httpd", "--help"]).output().is_err() {
         return skip("it needs busybox");
@@ -33,8 +33,8 @@ fn serve_http(fleet: &Fleet, users: &str) -> Option<Server> {
     Some(Server::start(httpd, address))
 }
 
-/// Stands before an HTTP server, with a certificate from the new authority in `ca.crt`.
-/// It redirects `/plain/PATH` to `/PATH` on that server.
+/// A TLS proxy for an HTTP server, with a certificate from a new CA in `ca.crt`. It redirects
+/// `/plain/PATH` to `/PATH` on the HTTP server.
 fn serve_https(fleet: &Fleet, http: &Server) -> Option<Server> {
     if !fs::exists(HAPROXY).unwrap() || Command::new("openssl").arg("version").output().is_err() {
         return skip("it needs haproxy and openssl");
@@ -65,11 +65,11 @@ fn serve_https(fleet: &Fleet, http: &Server) -> Option<Server> {
 }
 
 #[test]
-fn an_ssh_remote_takes_a_locked_key_and_the_users_own_settings_and_checks_the_host() {
+fn an_ssh_remote_supports_an_encrypted_key_and_user_settings_and_checks_the_host() {
     let fleet = Fleet::new();
     let Some(sshd) = Sshd::start(&fleet) else { return };
     let repository = Repository::new(&fleet, "pillar");
-    repository.commit(&edition(1));
+    repository.commit(&pillar_files(1));
     let remote = format!("main ssh://{}{}", sshd.address, repository.path().display());
     let mut master = fleet.prepare_master("m1", json!({}));
     // OpenSSH before 8.4 does not know this variable.
@@ -91,7 +91,7 @@ fn an_ssh_remote_takes_a_locked_key_and_the_users_own_settings_and_checks_the_ho
             Some(why) => drop(master.run(&["git_pillar.update"]).fails(1, why)),
             None => {
                 master.answer(&["git_pillar.update"]);
-                assert_eq!(master.answer(&["pillar.show_pillar"]), whole(1));
+                assert_eq!(master.answer(&["pillar.show_pillar"]), expected_pillar(1));
             }
         }
     }
@@ -103,7 +103,7 @@ fn an_http_remote_takes_a_password_which_is_never_shown() {
     let users = format!("/:deploy:{}\n/:token:s3cret\n", password.replace(' ', ""));
     let Some(httpd) = serve_http(&fleet, &users) else { return };
     let (repository, address) = (Repository::new(&fleet, "pillar"), httpd.address);
-    repository.commit(&edition(1));
+    repository.commit(&pillar_files(1));
 
     let with = |password: &str| {
         let options = json!([{"user": "deploy"}, {"password": password}, {"insecure_auth": true}]);
@@ -114,17 +114,17 @@ fn an_http_remote_takes_a_password_which_is_never_shown() {
     let words = fleet.dir().join("words");
     use_git(&mut master, &format!(r#"echo "$@" >> {words:?}; PATH=${{PATH#*:}}; exec git "$@""#));
     master.start();
-    assert_eq!(master.answer(&["pillar.show_pillar"]), whole(1));
-    repository.commit(&edition(2));
+    assert_eq!(master.answer(&["pillar.show_pillar"]), expected_pillar(1));
+    repository.commit(&pillar_files(2));
     master.configure(with("hunter3"));
     master.restart();
     master.run(&["git_pillar.update"]).fails(1, "Authentication failed");
-    assert_eq!(master.answer(&["pillar.show_pillar"]), whole(1));
+    assert_eq!(master.answer(&["pillar.show_pillar"]), expected_pillar(1));
 
     master.configure(from_main(&format!("http://token:s3cret@{address}/cgi-bin/git/pillar")));
     master.restart();
     let web = minion(&fleet, &master);
-    assert_eq!(web.answer(&["pillar.items"]), whole(2));
+    assert_eq!(web.answer(&["pillar.items"]), expected_pillar(2));
     drop(httpd);
     let failed = master.run(&["git_pillar.update"]).fails(1, "cannot update http://127.");
     let (status, revision) =
@@ -140,7 +140,7 @@ fn an_https_remote_needs_a_certificate_that_is_trusted_unless_ssl_verify_is_fals
     let Some(http) = serve_http(&fleet, "/:deploy:hunter2\n") else { return };
     let Some(https) = serve_https(&fleet, &http) else { return };
     let repository = Repository::new(&fleet, "pillar");
-    repository.commit(&edition(1));
+    repository.commit(&pillar_files(1));
     let with = |ssl_verify: bool| {
         let options =
             json!([{"user": "deploy"}, {"password": "hunter2"}, {"ssl_verify": ssl_verify}]);
@@ -154,17 +154,17 @@ fn an_https_remote_needs_a_certificate_that_is_trusted_unless_ssl_verify_is_fals
 
     master.configure(with(false));
     master.restart();
-    assert_eq!(master.answer(&["pillar.show_pillar"]), whole(1));
+    assert_eq!(master.answer(&["pillar.show_pillar"]), expected_pillar(1));
 
-    repository.commit(&edition(2));
+    repository.commit(&pillar_files(2));
     master.configure(with(true));
     master.restart();
     master.run(&["git_pillar.update"]).fails(1, "certificate");
-    assert_eq!(master.answer(&["pillar.show_pillar"]), whole(1));
+    assert_eq!(master.answer(&["pillar.show_pillar"]), expected_pillar(1));
     master.set_env("GIT_SSL_CAINFO", fleet.dir().join("ca.crt").to_str().unwrap());
     master.restart();
     master.answer(&["git_pillar.update"]);
-    assert_eq!(master.answer(&["pillar.show_pillar"]), whole(2));
+    assert_eq!(master.answer(&["pillar.show_pillar"]), expected_pillar(2));
 }
 
 #[test]
@@ -172,7 +172,7 @@ fn no_redirect_from_https_to_http_is_followed() {
     let fleet = Fleet::new();
     let Some(http) = serve_http(&fleet, "") else { return };
     let Some(https) = serve_https(&fleet, &http) else { return };
-    Repository::new(&fleet, "pillar").commit(&edition(1));
+    Repository::new(&fleet, "pillar").commit(&pillar_files(1));
     let url = format!("https://{}/plain/cgi-bin/git/pillar", https.address);
     let mut master = fleet.prepare_master("m1", from_main(&url));
     master.set_env("no_proxy", "*");
@@ -193,30 +193,30 @@ fn the_next_update_succeeds_after_the_master_and_git_are_killed_in_the_middle_of
     let has_half_a_pack = |master: &Master| {
         files(master).iter().any(|path| path.to_string_lossy().contains("/tmp_pack_"))
     };
-    // The first fetch of all is cut short, and then one into a mirror that is being served.
+    // Interrupt the very first fetch, and then a fetch into a mirror that is being served.
     for number in [1, 2] {
         let noise =
             ("noise", std::iter::repeat_with(fastrand::alphanumeric).take(1 << 20).collect());
-        repository.commit(&[&edition(number)[..], &[noise]].concat());
+        repository.commit(&[&pillar_files(number)[..], &[noise]].concat());
         relay.hold_down_after(400_000);
         master.restart();
         wait_until("git to have a part of the pack", || has_half_a_pack(&master));
         if number > 1 {
-            assert_eq!(master.answer(&["pillar.show_pillar"]), whole(number - 1));
+            assert_eq!(master.answer(&["pillar.show_pillar"]), expected_pillar(number - 1));
         }
         kill_with_descendants(&mut master);
         relay.cut();
-        relay.mend();
+        relay.heal();
         assert!(has_half_a_pack(&master));
 
         master.start();
         master.answer(&["git_pillar.update"]);
-        assert_eq!(master.answer(&["pillar.show_pillar"]), whole(number));
+        assert_eq!(master.answer(&["pillar.show_pillar"]), expected_pillar(number));
         assert!(!has_half_a_pack(&master));
     }
 }
 
-/// All are stopped before any is killed, so that none can tidy up when it sees another go.
+/// Stops all the processes before killing any, so that none can clean up when it sees another exit.
 fn kill_with_descendants(master: &mut Master) {
     let (mut all, mut next) = (vec![Pid::from_raw(master.pid() as i32)], 0);
     while let Some(&parent) = all.get(next) {

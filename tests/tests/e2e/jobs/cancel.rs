@@ -45,7 +45,7 @@ fn ctrl_c_cancels_a_batch_and_a_lost_terminal_does_not() {
 }
 
 #[test]
-fn ctrl_c_cancels_what_is_queued_for_a_minion_that_is_away() {
+fn ctrl_c_cancels_a_job_queued_for_a_disconnected_minion() {
     let fleet = Fleet::new();
     let (master, gate) = (fleet.master("m1", json!({})), Gate::new(&fleet, "gate"));
     let [_a, mut away] = ["a", "b"].map(|id| fleet.minion(id, &[&master], json!({})));

@@ -1,10 +1,11 @@
-//! A share and a subset count only what runs the function.
+//! Batch percentages and subsets count only the targets that can run the function.
 
 use std::collections::BTreeSet;
 
 use super::*;
 
-/// It has only `test.ping` and `vm.poke`, and answers in groups: all that it was sent within a moment.
+/// Supports only `test.ping` and `vm.poke`. Requests that arrive close together are answered as a
+/// group.
 const DRIVER: &str = r#"
 import json, os, select
 buffer = b""
@@ -31,7 +32,7 @@ fn mixed_fleet(fleet: &Fleet, master: &Master) -> Vec<Minion> {
 }
 
 #[test]
-fn a_share_leaves_out_what_is_skipped_or_away() {
+fn a_batch_percentage_excludes_skipped_and_disconnected_targets() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let mut minions = mixed_fleet(&fleet, &master);
@@ -41,7 +42,7 @@ fn a_share_leaves_out_what_is_skipped_or_away() {
         let job = master.wait_for_answer(&["jobs.list_job", &jid], |job| {
             job["Counts"]["skipped"] == 40 && job["Counts"]["running"].is_u64()
         });
-        // By the time that a later job has returned, the minions have claimed all that was on offer.
+        // Once a later job has returned, the minions have claimed everything that was dispatched.
         master.brine(&["web*", "test.ping"]);
         let running = master.answer(&["jobs.list_job", &jid])["Counts"]["running"].take();
         gate.open();
@@ -57,7 +58,7 @@ fn a_share_leaves_out_what_is_skipped_or_away() {
     let groups = master.job(&["-b", "25%", "vm*", "test.ping"]);
     let sizes = Vec::from_iter(groups.as_object().unwrap().values().map(|it| it.as_u64().unwrap()));
     assert!(sizes.len() == 40 && (2..=10).contains(sizes.iter().max().unwrap()), "{groups}");
-    // The minions do not have it, so they add nothing to the share of the four resources.
+    // The minions do not have the function, so the percentage applies only to the four resources.
     let poked =
         master.brine(&["-b", "50%", "--static", "--out=json", "-C", "web* or vm[0-3]", "vm.poke"]);
     let poked = poked.fails(1, "is not available").json();
@@ -65,7 +66,7 @@ fn a_share_leaves_out_what_is_skipped_or_away() {
 }
 
 #[test]
-fn a_subset_replaces_what_is_skipped_and_draws_from_all_that_run_it() {
+fn a_subset_replaces_skipped_targets_and_draws_from_all_that_can_run() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let _minions = mixed_fleet(&fleet, &master);

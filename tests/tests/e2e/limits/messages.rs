@@ -1,4 +1,4 @@
-//! What one connection may send, before and after its sign-on.
+//! Message size limits, before and after sign-on.
 
 use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
@@ -8,9 +8,9 @@ use brine_wire::register::{RegisterCall, RegisterReply};
 use brine_wire::{ChunkHash, ChunkRef, SealedChunk, ToMaster, codec, sign_on, zmtp};
 
 use super::*;
-use crate::register_calls::{Caller, calls, chunk};
+use crate::register_calls::{FakeMinion, calls, chunk};
 
-/// Eight records of the type `vm` of `edge`, which no minion would put in one chunk.
+/// A chunk of eight `vm` records for `edge`, larger than a real minion would build.
 fn chunk_of(bytes: usize) -> SealedChunk {
     let mut unpacked = Vec::new();
     for id in b'1'..=b'8' {
@@ -26,37 +26,37 @@ fn chunk_of(bytes: usize) -> SealedChunk {
 }
 
 #[test]
-fn a_chunk_unpacks_to_8_mib() {
-    let fleet = Fleet::capped(CAP);
+fn an_unpacked_chunk_is_limited_to_8_mib() {
+    let fleet = Fleet::with_memory_cap(CAP);
     let master = fleet.master("m1", json!({}));
-    let caller = Caller::sign_on(&master);
+    let caller = FakeMinion::sign_on(&master);
     let ([under], [over]) = (calls(1, [chunk_of(8 * MIB)]), calls(2, [chunk_of(8 * MIB + 1)]));
     assert_eq!(caller.call(under), RegisterReply::Committed);
-    caller.is_refused(over, "8388609 bytes, and the limit is 8 MiB");
+    caller.assert_refused(over, "8388609 bytes, and the limit is 8 MiB");
     assert_eq!(master.answer(&["resource.count"]), json!({"vm": 8}));
 }
 
 #[test]
-fn a_message_has_8_mib_and_a_larger_one_ends_only_its_session() {
-    let fleet = Fleet::capped(CAP);
+fn a_message_over_8_mib_ends_only_its_own_session() {
+    let fleet = Fleet::with_memory_cap(CAP);
     let master = fleet.master("m1", json!({}));
-    let caller = Caller::sign_on(&master);
+    let caller = FakeMinion::sign_on(&master);
     let [call] = calls(1, [chunk(0..1, "red")]);
     let with_body = |bytes| RegisterCall { body: Some(vec![1; bytes]), ..call.clone() };
     let rest = Packet::encode(Kind::Request, 0, &ToMaster::from(with_body(MIB))).len() - MIB;
-    caller.is_refused(with_body(8 * MIB - rest), "the chunk");
+    caller.assert_refused(with_body(8 * MIB - rest), "the chunk");
     caller.session.sender.notify(with_body(8 * MIB - rest + 1));
     master.wait_for_log("edge ended: a message passed the limit of 8388608 bytes");
     wait_until("the session to end", || caller.session.sender.is_closed());
-    assert_eq!(Caller::sign_on(&master).call(call), RegisterReply::Committed);
+    assert_eq!(FakeMinion::sign_on(&master).call(call), RegisterReply::Committed);
 }
 
 #[test]
-fn a_stranger_has_4_kib_and_10_seconds() {
-    let fleet = Fleet::capped(CAP);
+fn an_unauthenticated_client_is_limited_to_4_kib_and_10_seconds() {
+    let fleet = Fleet::with_memory_cap(CAP);
     let master = fleet.master("m1", json!({"log_level": "debug"}));
     let _minion = fleet.minion("a", &[&master], json!({}));
-    // All that the master says before it hangs up.
+    // Everything that the master sends before it closes the connection.
     let answer_to = |bytes: &[u8]| {
         let mut stream = TcpStream::connect(master.address()).unwrap();
         stream.write_all(&[&zmtp::greeting(), bytes].concat()).unwrap();

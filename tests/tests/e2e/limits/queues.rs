@@ -1,16 +1,16 @@
-//! What waits: keys for an operator, and events and returns for a master.
+//! Limits on pending keys, and on the events and returns queued for a master.
 
 use brine_wire::jobs::Jid;
 
 use super::*;
 use crate::events::{logged, send};
-use crate::keys::{lists, waiting_minion};
+use crate::keys::{lists, pending_minion};
 
 #[test]
-fn a_key_past_the_limit_of_those_waiting_is_refused_by_name() {
-    let fleet = Fleet::capped(CAP);
+fn a_key_over_the_pending_limit_is_refused_and_the_limit_is_named() {
+    let fleet = Fleet::with_memory_cap(CAP);
     let master = fleet.master("m1", json!({"auto_accept": false, "max_pending_keys": 1}));
-    let _first = waiting_minion(&fleet, "first", &master);
+    let _first = pending_minion(&fleet, "first", &master);
     let mut second = fleet.prepare_minion("second", &[&master], json!({}));
     second.start();
     second.wait_for_log("max_pending_keys");
@@ -19,8 +19,8 @@ fn a_key_past_the_limit_of_those_waiting_is_refused_by_name() {
 }
 
 #[test]
-fn a_full_outbox_refuses_or_drops_and_says_so_to_the_caller_and_to_the_master_that_missed() {
-    let fleet = Fleet::capped(CAP);
+fn a_full_outbox_refuses_or_drops_and_reports_it_to_the_caller_and_the_master() {
+    let fleet = Fleet::with_memory_cap(CAP);
     let [mut m1, mut m2] = ["m1", "m2"].map(|id| fleet.prepare_master(id, json!({})));
     let minion = fleet.prepare_minion("a", &[&m1, &m2], json!({"event_outbox_max_bytes": 16_000}));
     let large = format!("text={}", "x".repeat(10_000));
@@ -38,7 +38,7 @@ fn a_full_outbox_refuses_or_drops_and_says_so_to_the_caller_and_to_the_master_th
 
 #[test]
 fn an_event_that_expires_is_reported_on_both_sides() {
-    let fleet = Fleet::capped(CAP);
+    let fleet = Fleet::with_memory_cap(CAP);
     let mut master = fleet.prepare_master("m1", json!({}));
     let mut minion = fleet.prepare_minion("a", &[&master], json!({}));
     send(&minion, "old", &[]).fails(1, "it is queued");
@@ -55,7 +55,7 @@ fn an_event_that_expires_is_reported_on_both_sides() {
 
 #[test]
 fn a_return_that_does_not_fit_the_queue_is_replaced_by_an_error() {
-    let fleet = Fleet::capped(CAP);
+    let fleet = Fleet::with_memory_cap(CAP);
     let master = fleet.master("m1", json!({}));
     let _minion = fleet.minion("a", &[&master], json!({"return_queue_max_bytes": 100_000}));
     master.brine(&["a", "test.echo", &"x".repeat(99_999)]).fails(1, "raise return_queue_max_bytes");
@@ -65,7 +65,7 @@ fn a_return_that_does_not_fit_the_queue_is_replaced_by_an_error() {
 
 #[test]
 fn a_return_that_expires_is_reported_on_both_sides() {
-    let fleet = Fleet::capped(CAP);
+    let fleet = Fleet::with_memory_cap(CAP);
     let mut master = fleet.master("m1", json!({}));
     let minion = fleet.minion("a", &[&master], json!({"return_queue_max_age": 0.5}));
     let (started, go) = (fleet.dir().join("started"), fleet.dir().join("go"));

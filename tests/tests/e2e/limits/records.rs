@@ -1,19 +1,19 @@
-//! Ids, resources, grains, events and arguments: their size, their depth and their number.
+//! Limits on the size, depth and number of ids, resources, grains, events and arguments.
 
 use brine_wire::codec;
 
 use super::*;
 use crate::inventories::{from_file, vms};
 
-/// Gives the minion `edge` of `master` this inventory.
-fn offer(fleet: &Fleet, master: &Master, records: impl ToString) -> Outcome {
+/// Tries to register these records as the inventory of the minion `edge`.
+fn try_register(fleet: &Fleet, master: &Master, records: impl ToString) -> Outcome {
     fleet.write("vms", records.to_string());
     master.run(&["resource.refresh", "edge"])
 }
 
 #[test]
-fn an_id_or_a_type_has_255_bytes_and_no_control_character() {
-    let fleet = Fleet::capped(CAP);
+fn an_id_or_type_is_limited_to_255_bytes_without_control_characters() {
+    let fleet = Fleet::with_memory_cap(CAP);
     let longest = "é".repeat(127) + "x";
     let master = fleet.master(&longest, json!({}));
     let file = fleet.write("vms", json!({"id": longest}).to_string());
@@ -25,32 +25,32 @@ fn an_id_or_a_type_has_255_bytes_and_no_control_character() {
     assert_eq!(master.job(&resource), json!({&longest: longest}));
     minion.call(&["--timeout=60", "event.send", &format!("salt/minion/{longest}/up")]).ok();
 
-    for (name, saying) in [("é".repeat(128), "the limit is 255"), ("a\tb".into(), "control")] {
+    for (name, message) in [("é".repeat(128), "the limit is 255"), ("a\tb".into(), "control")] {
         fleet.write("vms", json!({"id": name}).to_string());
-        master.run(&["resource.refresh", &longest]).fails(1, saying);
+        master.run(&["resource.refresh", &longest]).fails(1, message);
         let refused = [
             fleet.prepare_minion(&name, &[&master], json!({})).client("brine-minion", &[]),
             fleet.prepare_minion("b", &[&master], sources(&name)).client("brine-minion", &[]),
             fleet.prepare_master(&name, json!({})).client("brine-master", &[]),
         ];
-        refused.into_iter().for_each(|outcome| drop(outcome.fails(1, saying)));
+        refused.into_iter().for_each(|outcome| drop(outcome.fails(1, message)));
     }
     assert_eq!(master.job(&resource), json!({&longest: longest}));
 }
 
 #[test]
-fn a_resource_has_1_mib_and_64_levels() {
-    let fleet = Fleet::capped(CAP);
+fn a_resource_is_limited_to_1_mib_and_64_levels() {
+    let fleet = Fleet::with_memory_cap(CAP);
     let master = fleet.master("m1", json!({}));
     let _minion = fleet.minion("edge", &[&master], from_file(&fleet.write("vms", "[]")));
     // The key and the lengths take eight bytes.
     let large = |bytes| json!("x".repeat(bytes - 8)).to_string();
-    for (under, over, saying) in [
+    for (under, over, message) in [
         (large(MIB), large(MIB + 1), "1048577 bytes, and the limit is 1 MiB"),
         (nested(63), nested(64), "64 levels"),
     ] {
-        offer(&fleet, &master, format!(r#"{{"id": "vm", "a": {under}}}"#)).ok();
-        offer(&fleet, &master, format!(r#"{{"id": "vm", "a": {over}}}"#)).fails(1, saying);
+        try_register(&fleet, &master, format!(r#"{{"id": "vm", "a": {under}}}"#)).ok();
+        try_register(&fleet, &master, format!(r#"{{"id": "vm", "a": {over}}}"#)).fails(1, message);
         let shown = master.answer(&["resource.show_grains", "vm", "vm"])["a"].to_string();
         let returned = master.job(&["vm", "grains.items"])["vm"]["a"].to_string();
         assert!(shown == under && returned == under);
@@ -58,8 +58,8 @@ fn a_resource_has_1_mib_and_64_levels() {
 }
 
 #[test]
-fn a_minions_grains_have_1_mib_and_64_levels() {
-    let fleet = Fleet::capped(CAP);
+fn grains_are_limited_to_1_mib_and_64_levels() {
+    let fleet = Fleet::with_memory_cap(CAP);
     let master = fleet.master("m1", json!({}));
     let minion = fleet.minion("edge", &[&master], json!({}));
     let known = || master.answer(&["resource.show_grains", "minion", "edge"]);
@@ -69,29 +69,30 @@ fn a_minions_grains_have_1_mib_and_64_levels() {
     };
     let own = codec::encode(&known()).len();
     let large = |bytes| json!("x".repeat(bytes - own - 7)).to_string();
-    for (under, over, saying) in
+    for (under, over, message) in
         [(large(MIB), large(MIB + 1), "the limit is 1 MiB"), (nested(63), nested(64), "64 levels")]
     {
         set(&under).ok();
         minion.call(&["--timeout=60", "pillar.items"]).ok();
-        set(&over).fails(1, saying);
+        set(&over).fails(1, message);
         assert!(known()["a"] == under.parse::<Value>().unwrap());
         wait_for_ping(&master, "edge");
     }
 }
 
 #[test]
-fn an_event_has_1_mib_and_64_levels() {
-    let fleet = Fleet::capped(CAP);
+fn an_event_is_limited_to_1_mib_and_64_levels() {
+    let fleet = Fleet::with_memory_cap(CAP);
     let master = fleet.master("m1", json!({}));
     let minion = fleet.minion("edge", &[&master], json!({}));
-    // The kernel takes no word of more than 128 KiB, and each here has five bytes of key and length.
+    // The kernel limits one argument to 128 KiB, and each one here needs five bytes for its key and
+    // length.
     let large = |bytes: usize| {
         let lengths = [60_000; 17].into_iter().chain([bytes - 17 * 60_005 - 5 - 3 - "app/a".len()]);
         Vec::from_iter(('a'..).zip(lengths).map(|(key, len)| format!("{key}={}", "x".repeat(len))))
     };
     let deep = |levels: usize| vec![format!("a={}", nested(levels - 1))];
-    for (under, over, saying) in [
+    for (under, over, message) in [
         (large(MIB), large(MIB + 1), "1048577 bytes, and the limit is 1 MiB"),
         (deep(64), deep(65), "64 levels"),
     ] {
@@ -106,7 +107,7 @@ fn an_event_has_1_mib_and_64_levels() {
             let mut send = |data| {
                 Outcome::of(sender().args(["--timeout=60", "event.send", "app/a"]).args(data))
             };
-            send(&over).fails(1, saying);
+            send(&over).fails(1, message);
             send(&under).ok();
         }
     }
@@ -119,8 +120,8 @@ fn an_event_has_1_mib_and_64_levels() {
 }
 
 #[test]
-fn an_argument_has_64_levels() {
-    let fleet = Fleet::capped(CAP);
+fn an_argument_is_limited_to_64_levels() {
+    let fleet = Fleet::with_memory_cap(CAP);
     let master = fleet.master("m1", json!({}));
     let minion = fleet.minion("edge", &[&master], json!({}));
     let returned = master.job(&["edge", "test.arg", &nested(64)]);
@@ -134,17 +135,17 @@ fn an_argument_has_64_levels() {
 }
 
 #[test]
-fn a_minion_has_max_resources_over_all_its_types() {
-    let fleet = Fleet::capped(CAP);
+fn max_resources_counts_all_of_a_minions_types() {
+    let fleet = Fleet::with_memory_cap(CAP);
     let master = fleet.master("m1", json!({"max_resources": 100}));
     let mut settings = from_file(&fleet.write("vms", "[]"));
     (settings["max_resources"], settings["dummy_resource_count"]) = (100.into(), 1.into());
     settings["resource_types"] = json!(["vm", "dummy"]);
     let _minion = fleet.minion("edge", &[&master], settings);
     master.wait_for_count(json!({"dummy": 1}));
-    offer(&fleet, &master, vms(0..99, "red")).ok();
-    offer(&fleet, &master, vms(0..100, "red")).fails(1, "raise max_resources on the master");
-    offer(&fleet, &master, vms(0..101, "red"))
+    try_register(&fleet, &master, vms(0..99, "red")).ok();
+    try_register(&fleet, &master, vms(0..100, "red")).fails(1, "raise max_resources on the master");
+    try_register(&fleet, &master, vms(0..101, "red"))
         .fails(1, "more than 100 records; raise max_resources");
     assert_eq!(master.answer(&["resource.count"]), json!({"dummy": 1, "vm": 99}));
 }

@@ -1,4 +1,4 @@
-//! Returns, rendered templates and pillars.
+//! Limits on returns, rendered templates and pillars.
 
 use super::*;
 
@@ -12,8 +12,8 @@ fn output(outcome: Outcome) -> String {
 }
 
 #[test]
-fn a_return_has_64_mib() {
-    let fleet = Fleet::capped(LARGE_CAP);
+fn a_return_is_limited_to_64_mib() {
+    let fleet = Fleet::with_memory_cap(LARGE_CAP);
     let master = fleet.master("m1", json!({}));
     let _minion = fleet.minion("a", &[&master], json!({}));
     // Each piece differs from the next, and JSON adds two quotes.
@@ -29,8 +29,8 @@ fn a_return_has_64_mib() {
 }
 
 #[test]
-fn a_drivers_return_has_64_levels() {
-    let fleet = Fleet::capped(CAP);
+fn a_drivers_return_is_limited_to_64_levels() {
+    let fleet = Fleet::with_memory_cap(CAP);
     let master = fleet.master("m1", json!({}));
     let script = r#"while read -r line; do number=${line#*'"number":'}
         echo "{\"number\": ${number%%,*}, \"return\": $(cat "$0")}"; done"#;
@@ -47,15 +47,15 @@ fn a_drivers_return_has_64_levels() {
 }
 
 #[test]
-fn a_rendered_template_has_64_mib() {
-    let fleet = Fleet::capped(LARGE_CAP);
+fn a_rendered_template_is_limited_to_64_mib() {
+    let fleet = Fleet::with_memory_cap(LARGE_CAP);
     let (states, file) = (fleet.dir().join("states"), fleet.dir().join("file"));
     let minion = fleet.prepare_minion("a", &[], json!({"file_roots": {"base": [states]}}));
     let apply = |end: &str| {
         let sls = format!("{file:?}: {{file.managed: [source: 'salt://t', template: jinja]}}");
         let template =
             format!("{{% for _ in range(1024) %}}{}{{% endfor %}}{end}", "x".repeat(64 << 10));
-        plant(&states, [("main.sls", sls), ("t", template)]);
+        write_tree(&states, [("main.sls", sls), ("t", template)]);
         minion.call(&["--local", "state.apply", "main"])
     };
     apply("").ok();
@@ -64,15 +64,15 @@ fn a_rendered_template_has_64_mib() {
 }
 
 #[test]
-fn a_pillar_has_64_mib_and_64_levels() {
-    let fleet = Fleet::capped(LARGE_CAP);
+fn a_pillar_is_limited_to_64_mib_and_64_levels() {
+    let fleet = Fleet::with_memory_cap(LARGE_CAP);
     let root = fleet.dir().join("pillar");
     let top = "base: {a: [app], b: []}";
-    plant(&root, [("top.sls", top)]);
+    write_tree(&root, [("top.sls", top)]);
     let master = fleet.master("m1", json!({"pillar_roots": {"base": [root]}}));
     let [a, b] = ["a", "b"].map(|id| fleet.prepare_minion(id, &[&master], json!({})));
     let keys = |app: String| {
-        plant(&root, [("top.sls", top), ("app.sls", &app)]);
+        write_tree(&root, [("top.sls", top), ("app.sls", &app)]);
         a.call(&["--timeout=60", "--out=json", "pillar.keys"])
     };
     // As JSON it is `{"a":["TEXT",...],"z":"END"}`.
@@ -81,13 +81,13 @@ fn a_pillar_has_64_mib_and_64_levels() {
         format!("a: [&t {text}{}]\nz: {end}", ", *t".repeat(1022))
     };
     let deep = |levels: usize| format!("a: {}\nz:", nested(levels - 1));
-    for (under, over, saying) in [
+    for (under, over, message) in [
         (large(LARGEST), large(LARGEST + 1), "the limit of 64 MiB"),
         (deep(64), deep(65), "64 levels"),
     ] {
         assert_eq!(keys(under).ok().json()["local"], json!(["a", "z"]));
         assert_eq!(keys(over).code, 1);
-        master.wait_for_log(saying);
+        master.wait_for_log(message);
         b.call(&["--timeout=60", "pillar.keys"]).ok();
     }
 }

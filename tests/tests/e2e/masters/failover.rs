@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use brine_tests::harness::{Fleet, Master, Minion, wait_until};
 use serde_json::{Value, json};
 
-use super::{clone, connects, is_served_by_the_clone, link};
-use crate::events::{gets, logged, send};
+use super::{clone, is_served_by_the_clone, link, wait_until_connected};
+use crate::events::{logged, send, wait_for_tags};
 
 fn prepare(fleet: &Fleet, id: &str, masters: &[&Master], settings: Value) -> Minion {
     let mut minion = fleet.prepare_minion(id, masters, json!({"master_type": "failover"}));
@@ -14,10 +14,10 @@ fn prepare(fleet: &Fleet, id: &str, masters: &[&Master], settings: Value) -> Min
     minion
 }
 
-/// Waits until the minion is connected to this master, and sees it run a job.
+/// Waits until the minion is connected to this master, and checks that it runs a job.
 #[track_caller]
-fn uses(minion: &Minion, master: &Master) {
-    connects(minion, master);
+fn assert_uses_master(minion: &Minion, master: &Master) {
+    wait_until_connected(minion, master);
     let links = master.job(&["a", "status.masters"])["a"].take();
     for (address, link) in links.as_object().unwrap() {
         let state = if *address == master.address().to_string() { "connected" } else { "standby" };
@@ -26,7 +26,7 @@ fn uses(minion: &Minion, master: &Master) {
 }
 
 #[test]
-fn the_service_moves_on_any_number_of_times_and_calls_go_where_it_is() {
+fn the_daemon_fails_over_repeatedly_and_calls_follow_it() {
     let fleet = Fleet::new();
     let mut masters = ["m1", "m2", "m3"].map(|id| fleet.master(id, json!({})));
     let mut minion = prepare(&fleet, "a", &masters.each_ref(), json!({}));
@@ -34,12 +34,12 @@ fn the_service_moves_on_any_number_of_times_and_calls_go_where_it_is() {
     let mut expected = [const { Vec::new() }; 3];
     let mut in_use = 0;
     for turn in 0..5 {
-        uses(&minion, &masters[in_use]);
+        assert_uses_master(&minion, &masters[in_use]);
         assert_eq!(send(&minion, &turn.to_string(), &[]).ok().stderr, "");
         expected[in_use].push(turn.to_string());
         masters[in_use].kill();
         let next = (in_use + 1) % 3;
-        connects(&minion, &masters[next]);
+        wait_until_connected(&minion, &masters[next]);
         masters[in_use].start();
         in_use = next;
     }
@@ -48,29 +48,29 @@ fn the_service_moves_on_any_number_of_times_and_calls_go_where_it_is() {
 }
 
 #[test]
-fn the_service_passes_masters_that_hang_or_do_not_accept_it_and_takes_its_outbox_along() {
+fn the_daemon_skips_masters_that_hang_or_refuse_it_and_keeps_its_outbox() {
     let fleet = Fleet::new();
     let [first, hung, last] = ["first", "hung", "last"].map(|id| fleet.master(id, json!({})));
     let strict = fleet.master("strict", json!({"auto_accept": false}));
     let mut minion = prepare(&fleet, "a", &[&first, &hung, &strict, &last], json!({}));
     minion.start();
-    uses(&minion, &first);
+    assert_uses_master(&minion, &first);
     hung.pause();
     first.pause();
     // Too short a time for the call to deliver it.
     minion.call(&["--timeout=0.000001", "event.send", "app/1"]).fails(1, "it is queued");
-    uses(&minion, &last);
-    gets(&last, &["1"]);
+    assert_uses_master(&minion, &last);
+    wait_for_tags(&last, &["1"]);
 }
 
 #[test]
-fn the_service_fails_back_once_it_owes_the_other_master_no_return() {
+fn the_daemon_fails_back_once_the_other_master_has_all_its_returns() {
     let fleet = Fleet::new();
     let (mut m1, m2) = (fleet.prepare_master("m1", json!({})), fleet.master("m2", json!({})));
     let settings = json!({"master_failback": true, "master_failback_interval": 1});
     let mut minion = prepare(&fleet, "a", &[&m1, &m2], settings);
     minion.start();
-    uses(&minion, &m2);
+    assert_uses_master(&minion, &m2);
     let [began, gate] = ["began", "gate"].map(|name| fleet.dir().join(name));
     let (touch, test) = (began.display(), gate.display());
     let command =
@@ -83,13 +83,13 @@ fn the_service_fails_back_once_it_owes_the_other_master_no_return() {
         fleet.write("gate", "");
         assert_eq!(job.join().unwrap(), json!({"a": "ok"}));
     });
-    uses(&minion, &m1);
+    assert_uses_master(&minion, &m1);
     send(&minion, "back", &[]).ok();
     assert_eq!([logged(&m1), logged(&m2)], [["back"], ["away"]]);
 }
 
 #[test]
-fn calls_without_a_service_stay_with_the_master_that_works_unless_they_fail_back() {
+fn calls_without_a_daemon_stay_with_the_master_that_works_unless_they_fail_back() {
     let fleet = Fleet::new();
     let [mut m1, m2] = ["m1", "m2"].map(|id| fleet.master(id, json!({})));
     let mut minion = prepare(&fleet, "a", &[&m1, &m2], json!({}));
@@ -116,7 +116,7 @@ fn calls_without_a_service_stay_with_the_master_that_works_unless_they_fail_back
 }
 
 #[test]
-fn random_master_draws_anew_at_each_start_and_calls_agree_with_the_service() {
+fn random_master_reshuffles_at_each_start_and_calls_agree_with_the_daemon() {
     let fleet = Fleet::new();
     let masters = ["m1", "m2"].map(|id| fleet.master(id, json!({})));
     let mut minion = prepare(&fleet, "a", &masters.each_ref(), json!({"random_master": true}));
@@ -135,18 +135,18 @@ fn random_master_draws_anew_at_each_start_and_calls_agree_with_the_service() {
 }
 
 #[test]
-fn a_clone_does_not_move_on_from_the_master_that_keeps_its_original() {
+fn a_clone_does_not_fail_over_from_the_master_that_has_its_original() {
     let fleet = Fleet::new();
     let [m1, m2] = ["m1", "m2"].map(|id| fleet.master(id, json!({})));
     let mut original = prepare(&fleet, "a", &[&m1, &m2], json!({}));
     original.start();
-    uses(&original, &m1);
+    assert_uses_master(&original, &m1);
     let mut clone = clone(&fleet, &original, &[&m1, &m2], json!({"master_type": "failover"}));
     clone.start();
-    link(&clone, m1.address(), |link| link["error"].to_string().contains("two services"));
+    link(&clone, m1.address(), |link| link["error"].to_string().contains("two daemons"));
     assert!(!is_served_by_the_clone(&m1));
     original.kill();
-    uses(&clone, &m1);
+    assert_uses_master(&clone, &m1);
     assert_eq!(m2.events("salt/auth"), []);
 }
 

@@ -11,7 +11,7 @@ fn entries(site: &Site, names: &str) -> Value {
 }
 
 #[test]
-fn an_update_runs_the_pillars_functions_and_a_setting_hides_one_of_its_name() {
+fn an_update_runs_the_pillars_functions_and_a_setting_overrides_one_of_the_same_name() {
     for mut site in [Site::masterless(), Site::with_master()] {
         site.minion.configure(json!({"mine_functions": {"both": echo("setting")}}));
         let listed = json!([{"mine_function": "test.echo", "text": "listed"}]);
@@ -20,7 +20,7 @@ fn an_update_runs_the_pillars_functions_and_a_setting_hides_one_of_its_name() {
         assert_eq!(entries(&site, "both, own"), json!({"both": "setting", "own": "listed"}));
 
         let overrides = format!("pillar={}", json!({"mine_functions": {"run": echo("given")}}));
-        site.apply("a: {module.run: [mine.update: []]}", &[&overrides]).is("a:changed");
+        site.apply("a: {module.run: [mine.update: []]}", &[&overrides]).assert_summary("a:changed");
         assert_eq!(entries(&site, "run"), json!({"run": "given"}));
 
         site.fleet.write("pillar/data.sls", "{{ typo }}");
@@ -31,7 +31,7 @@ fn an_update_runs_the_pillars_functions_and_a_setting_hides_one_of_its_name() {
 }
 
 #[test]
-fn the_service_follows_the_pillar_and_a_wrong_entry_stops_no_other() {
+fn the_daemon_follows_the_pillar_and_a_wrong_entry_stops_no_other() {
     let mut site = Site::with_master();
     site.set_pillar(&json!({"mine_functions": {"word": echo("first")}}));
     site.minion.start();
@@ -51,7 +51,7 @@ fn the_service_follows_the_pillar_and_a_wrong_entry_stops_no_other() {
 }
 
 #[test]
-fn send_knows_an_alias_with_its_arguments_and_its_readers() {
+fn send_resolves_an_alias_with_its_arguments_and_allowed_readers() {
     let mut site = Site::with_master();
     site.minion.configure(json!({"mine_functions": {"set": echo("setting")}}));
     let hidden = json!([{"mine_function": "test.echo"}, "s", {"allow_tgt": "nobody"}]);

@@ -1,4 +1,4 @@
-//! `backup.create`, and the restores of the manual.
+//! `backup.create`, and the restore procedures in the manual.
 
 use std::fs;
 use std::path::Path;
@@ -21,7 +21,7 @@ fn wait_for_ping(master: &Master) {
 }
 
 #[test]
-fn a_busy_master_is_copied_at_one_moment() {
+fn a_backup_of_a_busy_master_is_consistent() {
     let fleet = Fleet::new();
     let mut master = fleet.master("m1", json!({}));
     let mut minion = fleet.minion("web", &[&master], vms(&fleet, 30_000));
@@ -91,11 +91,11 @@ fn a_cluster_that_has_lost_every_disk_is_restored_from_one_backup() {
     let [m1, m2, m3] = &mut masters;
     restore(m2, &backup);
     m2.answer(&["cluster.recover"]);
-    m2.run(&["cluster.add", &m1.pool().to_string()]).fails(1, "--confirm-restore");
+    m2.run(&["cluster.add", &m1.peer_address().to_string()]).fails(1, "--confirm-restore");
     m2.key(&["-y", "--confirm-restore"]).ok();
     for other in [m1, m3] {
         other.start();
-        let address = other.pool().to_string();
+        let address = other.peer_address().to_string();
         m2.answer(&["cluster.add", &address]);
     }
     for master in &masters {

@@ -1,4 +1,4 @@
-//! A stored file that is cut short or has flipped bits is repaired or refused by name, and never served.
+//! A truncated or corrupted file is repaired or named in an error, and never served.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -7,10 +7,10 @@ use std::process::Command;
 
 use brine_common::stored::Format;
 
-use super::fixture::{Stage, archive_of_this_release, is_database, returns_of};
+use super::fixture::{Fixture, archive_of_this_release, is_database, returns_of};
 use super::*;
 
-fn cut_short(path: &Path) {
+fn truncate_file(path: &Path) {
     let bytes = fs::read(path).unwrap();
     fs::write(path, &bytes[..bytes.len() / 2]).unwrap();
 }
@@ -19,7 +19,7 @@ fn empty(path: &Path) {
     fs::write(path, "").unwrap();
 }
 
-/// It spares the header, whose damage is the easiest to see.
+/// Leaves the header intact, since damage there is the easiest to detect.
 fn flip_bits(path: &Path) {
     let mut bytes = fs::read(path).unwrap();
     let start = if is_database(path) { 4096 + 200 } else { bytes.len().min(60) * 2 / 3 };
@@ -27,26 +27,26 @@ fn flip_bits(path: &Path) {
     fs::write(path, bytes).unwrap();
 }
 
-/// The names of the files whose damage stops their service, which must name them.
+/// The files whose damage stops their daemon from starting. The error must name them.
 fn fatal_files(damage: fn(&Path)) -> BTreeSet<PathBuf> {
     let (mut tried, mut fatal) = (BTreeSet::new(), BTreeSet::new());
-    let mut files = Stage::unpack(&archive_of_this_release()).files();
+    let mut files = Fixture::unpack(&archive_of_this_release()).files();
     files.retain(|(path, format, _)| {
-        // Only the last file of an outbox is needed for a start.
+        // Only the last file of an outbox is needed at startup.
         let is_outbox = format.name == Format::OUTBOX.name;
         let is_named = is_database(path) || format.name == Format::SECRET_KEY.name;
         let kind = if is_outbox { Some(path.clone()) } else { is_named.then(|| name(path)) };
         tried.insert((format.name, kind))
     });
     for (path, ..) in files {
-        let mut stage = Stage::unpack(&archive_of_this_release());
+        let mut fixture = Fixture::unpack(&archive_of_this_release());
         damage(&path);
-        let owner = stage.owner(&path);
+        let owner = fixture.owner(&path);
         owner.spawn();
         let has_started = |log: String| log.contains("is listening") || log.contains("has started");
         wait_until("a start or an end", || owner.has_died() || has_started(owner.log()));
         if owner.has_died() {
-            assert_eq!(owner.wait_for_end(), Some(1), "{}", owner.log());
+            assert_eq!(owner.wait_for_exit(), Some(1), "{}", owner.log());
             assert!(owner.log().contains(name(&path).to_str().unwrap()), "{}", owner.log());
             fatal.insert(name(&path));
         }
@@ -58,23 +58,24 @@ fn name(path: &Path) -> PathBuf {
     path.file_name().unwrap().into()
 }
 
-fn survive(damage: fn(&Path)) {
+fn assert_survives(damage: fn(&Path)) {
     let fatal = fatal_files(damage);
     let databases = ["keys.redb", "consensus.redb", "registry.redb", "jobs.redb", "events.redb"];
     for name in databases.into_iter().chain(["cluster", "store-id"]) {
         assert!(fatal.contains(Path::new(name)), "{name}: {fatal:?}");
     }
     assert!(fatal.iter().any(|name| name.extension().is_some_and(|it| it == "key")), "{fatal:?}");
-    // All the others at once, in every copy. A pin that cannot be read would keep its minion out.
-    let mut stage = Stage::unpack(&archive_of_this_release());
+    // Damage all the other files at once, in every copy. An unreadable pinned key would lock its
+    // minion out.
+    let mut fixture = Fixture::unpack(&archive_of_this_release());
     let mut find = Command::new("find");
     let found =
-        Outcome::of(find.arg(stage.fleet.dir()).args(["-type", "f", "-path", "*/var/*"])).ok();
+        Outcome::of(find.arg(fixture.fleet.dir()).args(["-type", "f", "-path", "*/var/*"])).ok();
     let is_spared = |path: &&Path| fatal.contains(&name(path));
     found.stdout.lines().map(Path::new).filter(|path| !is_spared(path)).for_each(damage);
 
-    stage.start_masters();
-    let Stage { web, db, masters: [m1, _], .. } = &mut stage;
+    fixture.start_masters();
+    let Fixture { web, db, masters: [m1, _], .. } = &mut fixture;
     let oslo =
         |master: &Master| master.brine(&["--out=json", "--preview-target", "-G", "oslo:True"]);
     let right =
@@ -100,18 +101,18 @@ fn survive(damage: fn(&Path)) {
 }
 
 #[test]
-fn files_that_are_cut_short() {
-    survive(cut_short);
+fn truncated_files() {
+    assert_survives(truncate_file);
 }
 
 #[test]
 fn files_with_flipped_bits() {
-    survive(flip_bits);
+    assert_survives(flip_bits);
 }
 
 #[test]
 fn files_that_are_empty() {
-    survive(empty);
+    assert_survives(empty);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use super::*;
 
-/// Each check that fails, with what it found and how to mend it.
+/// Each failing check, with its finding and its remedy.
 fn failures(minion: &Minion) -> Vec<String> {
     let outcome = minion.call(&["--out=json", "--timeout=3", "doctor"]);
     let all = outcome.json()["local"].take();
@@ -28,7 +28,7 @@ fn wait_for_failures(minion: &Minion, expected: &[(&str, &str)]) {
 }
 
 #[test]
-fn the_doctor_follows_a_minion_from_nothing_to_health() {
+fn the_doctor_guides_a_minion_from_unconfigured_to_healthy() {
     let fleet = Fleet::new();
     let mut master = fleet.prepare_master("m1", json!({"auto_accept": false}));
     let mut minion = fleet.prepare_minion("web", &[&master], vms(&fleet, 2));
@@ -49,7 +49,7 @@ fn the_doctor_follows_a_minion_from_nothing_to_health() {
 }
 
 #[test]
-fn the_doctor_judges_each_master_by_itself() {
+fn the_doctor_checks_each_master_separately() {
     let fleet = Fleet::new();
     let [good, mut replaced] = ["m1", "m2"].map(|id| fleet.master(id, json!({})));
     let mut minion = fleet.minion("web", &[&good, &replaced], json!({}));

@@ -1,5 +1,5 @@
 //! A small fleet with a file of every format. Each archive in `tests/fixtures` holds the keys and
-//! data that `Stage::play` left with some release.
+//! data that `Fixture::populate` produced with one release.
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
@@ -15,17 +15,17 @@ use crate::ssh::Sshd;
 const HOST: Ipv4Addr = Ipv4Addr::new(127, 0, 45, 6);
 const CENTURY: u64 = 100 * 365 * 86_400;
 
-/// Stored files name paths and addresses, so these are the same in every run.
-pub(super) struct Stage {
+/// Stored files contain paths and addresses, so these are the same in every run.
+pub(super) struct Fixture {
     pub(super) web: Minion,
     pub(super) db: Minion,
     pub(super) masters: [Master; 2],
     pub(super) fleet: Fleet,
-    /// Among the tests of this run, and among runs.
-    _turn: (TcpListener, MutexGuard<'static, ()>),
+    /// Excludes other tests in this process, and other test processes.
+    _lock: (TcpListener, MutexGuard<'static, ()>),
 }
 
-impl Stage {
+impl Fixture {
     pub(super) fn new() -> Self {
         static LINE: Mutex<()> = Mutex::new(());
         let place = LINE.lock().unwrap_or_else(PoisonError::into_inner);
@@ -47,19 +47,19 @@ impl Stage {
         let roster = json!({"ssh": {"roster": fleet.dir().join("roster")}});
         let settings = json!({"master_type": "failover", "resource_sources": roster});
         let db = fleet.prepare_minion("db", &masters.each_ref(), settings);
-        Self { web, db, masters, fleet, _turn: (turn, place) }
+        Self { web, db, masters, fleet, _lock: (turn, place) }
     }
 
     pub(super) fn unpack(archive: &Path) -> Self {
-        let stage = Self::new();
-        Outcome::of(stage.tar().args(["--no-same-owner", "-xzf"]).arg(archive)).ok();
-        // With their stamps the masters would take the data for a restored backup.
-        for stamp in stage.masters.iter().map(|master| master.data_dir().join("stamp")) {
+        let fixture = Self::new();
+        Outcome::of(fixture.tar().args(["--no-same-owner", "-xzf"]).arg(archive)).ok();
+        // With their stamp files the masters would treat the data as a restored backup.
+        for stamp in fixture.masters.iter().map(|master| master.data_dir().join("stamp")) {
             if stamp.exists() {
                 fs::rename(&stamp, stamp.with_extension("archived")).unwrap();
             }
         }
-        stage
+        fixture
     }
 
     pub(super) fn tar(&self) -> Command {
@@ -68,8 +68,8 @@ impl Stage {
         tar
     }
 
-    /// Leaves a file of every format, with an event and a return that no master has yet.
-    pub(super) fn play(&mut self) -> Option<()> {
+    /// Creates a file of every format, including an event and a return that no master has yet.
+    pub(super) fn populate(&mut self) -> Option<()> {
         let sshd = Sshd::start(&self.fleet)?;
         self.fleet.write("roster", json!({"far": sshd.entry(json!({}))}).to_string());
         let repository = Repository::new(&self.fleet, "pillar");
@@ -89,7 +89,7 @@ impl Stage {
         m1.job(&["web", "mine.send", "word", "mine_function=test.echo", "text=gold"]);
         m1.job(&["-L", "web,db", "saltutil.refresh_pillar"]);
         web.answer(&["--timeout=60", "event.send", "app/cause", "n=1", "event_id=once"]);
-        // The keys of events get a file of their own when the outbox moves on to its next.
+        // Idempotency keys are written to their own file when the outbox starts a new segment.
         for _ in 0..12 {
             web.answer(&[
                 "--timeout=60",
@@ -120,8 +120,9 @@ impl Stage {
         }
     }
 
-    /// The repository and the ssh server are gone, so all that is found here was stored.
-    pub(super) fn assert_whole(&mut self) {
+    /// The repository and the ssh server are gone, so everything checked here comes from stored
+    /// data.
+    pub(super) fn assert_intact(&mut self) {
         self.start_masters();
         for master in &self.masters {
             assert_eq!(master.answer(&["resource.count"]), json!({"ssh": 1, "vm": 5000}));
@@ -151,16 +152,17 @@ impl Stage {
 
     pub(super) fn stop(&mut self) {
         let Self { web, db, masters: [m1, m2], .. } = self;
-        [&mut **web, &mut **db, &mut **m1, &mut **m2].into_iter().for_each(Service::kill);
+        [&mut **web, &mut **db, &mut **m1, &mut **m2].into_iter().for_each(Daemon::kill);
     }
 
-    pub(super) fn owner(&mut self, path: &Path) -> &mut Service {
+    pub(super) fn owner(&mut self, path: &Path) -> &mut Daemon {
         let Self { web, db, masters: [m1, m2], .. } = self;
-        let services = [&mut **web, &mut **db, &mut **m1, &mut **m2];
-        services.into_iter().find(|it| path.starts_with(it.dir())).unwrap()
+        let daemons = [&mut **web, &mut **db, &mut **m1, &mut **m2];
+        daemons.into_iter().find(|it| path.starts_with(it.dir())).unwrap()
     }
 
-    /// Each stored file that has a format. A database is repaired first, as by its next opening.
+    /// Each stored file that has a format. A database is repaired first, as it would be when next
+    /// opened.
     pub(super) fn files(&self) -> Vec<(PathBuf, Format, u32)> {
         let found =
             Outcome::of(Command::new("find").arg(self.fleet.dir()).args(["-type", "f"])).ok();
@@ -185,5 +187,5 @@ pub(super) fn is_database(path: &Path) -> bool {
 }
 
 pub(super) fn archive_of_this_release() -> PathBuf {
-    source(&format!("tests/fixtures/{}.tar.gz", brine_common::RELEASE))
+    repo_path(&format!("tests/fixtures/{}.tar.gz", brine_common::RELEASE))
 }

@@ -1,4 +1,5 @@
-//! What a release has stored opens in every later one, and what a later one has stored is left alone.
+//! Data stored by a release opens in every later one, and data from a later release is left
+//! untouched.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -6,7 +7,7 @@ use std::path::Path;
 
 use brine_common::stored::{Format, VERSIONS};
 
-use super::fixture::{Stage, archive_of_this_release, is_database};
+use super::fixture::{Fixture, archive_of_this_release, is_database};
 use super::*;
 
 fn set_version(path: &Path, format: Format, version: u32) {
@@ -24,28 +25,28 @@ fn set_version(path: &Path, format: Format, version: u32) {
 #[test]
 fn every_fixture_opens_whole_and_they_hold_every_format() {
     if is_rewriting() {
-        let mut stage = Stage::new();
-        stage.play().expect("making a fixture needs sshd");
+        let mut fixture = Fixture::new();
+        fixture.populate().expect("making a fixture needs sshd");
         let parts = ["m1", "m2", "web", "db"].map(|it| [format!("{it}/etc"), format!("{it}/var")]);
         let (archive, parts) = (archive_of_this_release(), parts.concat());
-        Outcome::of(stage.tar().arg("-czf").arg(archive).arg("roster").args(parts)).ok();
+        Outcome::of(fixture.tar().arg("-czf").arg(archive).arg("roster").args(parts)).ok();
     }
     let mut held = BTreeSet::new();
-    for archive in fs::read_dir(source("tests/fixtures")).unwrap().map(|it| it.unwrap().path()) {
-        Stage::unpack(&archive).assert_whole();
-        let files = Stage::unpack(&archive).files();
+    for archive in fs::read_dir(repo_path("tests/fixtures")).unwrap().map(|it| it.unwrap().path()) {
+        Fixture::unpack(&archive).assert_intact();
+        let files = Fixture::unpack(&archive).files();
         held.extend(files.into_iter().map(|(_, format, version)| (format.name, version)));
     }
-    let lacking =
+    let missing =
         Vec::from_iter(Format::ALL.iter().filter(|it| !held.contains(&(it.name, it.version))));
-    assert!(lacking.is_empty(), "no fixture has {lacking:?}; see docs/contributing.md");
+    assert!(missing.is_empty(), "no fixture has {missing:?}; see docs/contributing.md");
 }
 
 #[test]
 fn a_master_that_is_killed_while_it_migrates_loses_nothing() {
-    let mut stage = Stage::unpack(&source("tests/fixtures/0.1.0.tar.gz"));
-    for master in &mut stage.masters {
-        // Each start is killed as soon as it has touched the next of the files that it migrates.
+    let mut fixture = Fixture::unpack(&repo_path("tests/fixtures/0.1.0.tar.gz"));
+    for master in &mut fixture.masters {
+        // Kill each start as soon as it has touched the next file to migrate.
         for name in ["keys.redb", "events/events.redb", "banks/jobs.redb", "banks/pillar.redb"] {
             let path = master.data_dir().join(name);
             let modified = || path.metadata().unwrap().modified().unwrap();
@@ -58,27 +59,28 @@ fn a_master_that_is_killed_while_it_migrates_loses_nothing() {
             master.kill();
         }
     }
-    stage.assert_whole();
-    stage.stop();
-    for (path, format, version) in stage.files() {
-        let is_masters = stage.masters.iter().any(|master| path.starts_with(master.dir()));
+    fixture.assert_intact();
+    fixture.stop();
+    for (path, format, version) in fixture.files() {
+        let is_masters = fixture.masters.iter().any(|master| path.starts_with(master.dir()));
         assert!(!is_masters || !is_database(&path) || version == format.version, "{path:?}");
     }
 }
 
 #[test]
 fn a_later_version_of_any_format_is_refused_and_left_as_it_is() {
-    let mut stage = Stage::unpack(&archive_of_this_release());
+    let mut fixture = Fixture::unpack(&archive_of_this_release());
     let mut tried = BTreeSet::new();
-    for (path, format, version) in stage.files().into_iter().filter(|it| tried.insert(it.1.name)) {
+    for (path, format, version) in fixture.files().into_iter().filter(|it| tried.insert(it.1.name))
+    {
         set_version(&path, format, version + 1);
         let before = fs::read(&path).unwrap();
-        // What a minion knows of its masters' keys is read once one answers.
+        // A minion reads its pinned master keys only once a master answers.
         let is_pin = [Format::PUBLIC_KEY.name, Format::KEY_ROTATIONS.name].contains(&format.name);
         if is_pin {
-            stage.masters.iter_mut().for_each(|master| master.start());
+            fixture.masters.iter_mut().for_each(|master| master.start());
         }
-        let owner = stage.owner(&path);
+        let owner = fixture.owner(&path);
         if format.name == Format::PUBLIC_KEY.name {
             owner.configure(
                 json!({"master": path.file_stem().unwrap().to_str(), "master_type": null}),
@@ -87,12 +89,12 @@ fn a_later_version_of_any_format_is_refused_and_left_as_it_is() {
         owner.spawn();
         let refusal = owner.wait_for_log("a later release wrote it");
         assert!(refusal.contains(path.to_str().unwrap()), "{refusal}");
-        assert!(is_pin || owner.wait_for_end() == Some(1));
+        assert!(is_pin || owner.wait_for_exit() == Some(1));
         owner.kill();
         assert!(fs::read(&path).unwrap() == before, "{} was changed", path.display());
         if is_pin {
-            drop(stage);
-            stage = Stage::unpack(&archive_of_this_release());
+            drop(fixture);
+            fixture = Fixture::unpack(&archive_of_this_release());
         } else {
             set_version(&path, format, version);
         }

@@ -1,14 +1,15 @@
-//! A full disk refuses, loses nothing that was acknowledged, and mends itself.
+//! A daemon with a full disk refuses writes, loses nothing that it acknowledged, and recovers by
+//! itself.
 
 use super::*;
 
-/// An argument that no free page of a database has room for.
+/// An argument too large for any free page of a database.
 fn bulk() -> String {
     format!("bulk={}", String::from_iter((0..100_000).map(|_| fastrand::alphabetic())))
 }
 
 #[test]
-fn a_master_with_a_full_disk_acknowledges_nothing_that_it_lacks_and_recovers() {
+fn a_master_with_a_full_disk_acknowledges_only_stored_data_and_recovers() {
     let fleet = Fleet::new();
     let mut master = fleet.prepare_master("m1", json!({"http_listen": fleet.free_address()}));
     let Some(disk) = SmallDisk::under(&master) else { return };
@@ -28,7 +29,7 @@ fn a_master_with_a_full_disk_acknowledges_nothing_that_it_lacks_and_recovers() {
     master.run(&["resource.refresh", "minion=web"]).fails(1, "No space left");
     assert_eq!(master.answer(&["resource.count"]), json!({"vm": 10}));
 
-    disk.make_room();
+    disk.free_space();
     master.wait_for_count(json!({"vm": 20_000}));
     let all = Vec::from_iter(0..=refused + 1);
     wait_until("the queued events", || numbers(&master, "app/x") == all);
@@ -53,7 +54,7 @@ fn a_minion_with_a_full_disk_refuses_events_takes_jobs_and_recovers() {
     master.run(&["resource.refresh", "minion=web"]).fails(1, "No space left");
     assert_eq!(master.job(&["web", "test.ping"]), json!({"web": true}));
 
-    disk.make_room();
+    disk.free_space();
     minion.answer(&["event.send", "app/x", "n=2"]);
     assert_eq!(numbers(&master, "app/x"), [2]);
     master.wait_for_count(json!({"vm": 20}));
@@ -87,7 +88,7 @@ fn a_member_with_a_full_disk_keeps_its_links_and_catches_up() {
     assert_eq!(first.job(&["far", "test.ping"]), json!({"far": true}));
     assert_eq!(links(), before, "{}", full.log());
 
-    disk.make_room();
+    disk.free_space();
     full.wait_for_count(json!({"vm": 20_000}));
     wait_until("the events", || numbers(full, "app/x") == Vec::from_iter(0..20));
     wait_until("the trouble to end", || !status()["problems"].to_string().contains("cannot copy"));

@@ -1,4 +1,4 @@
-//! The manual says what the programs do.
+//! Checks the manual against the programs.
 
 use std::fs;
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::process::Command;
 use super::*;
 
 fn page(name: &str) -> String {
-    fs::read_to_string(source(name)).unwrap()
+    fs::read_to_string(repo_path(name)).unwrap()
 }
 
 fn describe(role: &str, what: &str) -> String {
@@ -26,7 +26,7 @@ fn the_reference_is_what_the_code_describes() {
     for role in ["master", "minion"] {
         let (name, text) = (format!("docs/reference-{role}.md"), describe(role, "reference"));
         if is_rewriting() {
-            fs::write(source(&name), &text).unwrap();
+            fs::write(repo_path(&name), &text).unwrap();
         }
         assert!(
             page(&name) == text,
@@ -57,9 +57,9 @@ fn every_default_of_the_packaged_settings_can_be_set() {
 
 #[test]
 fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
-    let names = fs::read_dir(source("docs")).unwrap().map(|it| it.unwrap().path());
+    let names = fs::read_dir(repo_path("docs")).unwrap().map(|it| it.unwrap().path());
     let mut broken = Vec::new();
-    for path in names.filter(|it| it.is_file()).chain([source("README.md")]) {
+    for path in names.filter(|it| it.is_file()).chain([repo_path("README.md")]) {
         let text = fs::read_to_string(&path).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
         for link in links.filter(|it| !it.starts_with("http") && !it.contains('\'')) {
@@ -82,10 +82,11 @@ fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
     assert_eq!(broken, [""; 0]);
 }
 
-/// A `console` block is commands with their output, and a block that begins with a path is a file.
+/// A `console` block holds commands with their output, and a block that starts with a path is a
+/// file.
 #[test]
 fn the_commands_of_getting_started_work_as_they_are_written() {
-    let Some(root) = Throwaway::booted() else { return };
+    let Some(root) = Sandbox::booted() else { return };
     super::packages::build(&root, brine_common::RELEASE, "/tmp/target/debian");
     let (text, mut commands) = (page("docs/getting-started.md"), 0);
     for block in text.split("```").skip(1).step_by(2) {
@@ -95,7 +96,7 @@ fn the_commands_of_getting_started_work_as_they_are_written() {
         }
         for step in format!("\n{body}").split("\n$ ").skip(1).filter(|_| kind == "console") {
             let (command, lines) = step.split_once('\n').unwrap_or((step, ""));
-            // A reader takes a moment between two commands, and the services use it.
+            // A reader pauses between commands, which gives the daemons time to catch up.
             wait_until(&format!("`{command}` to print {lines}"), || {
                 let outcome =
                     Outcome::of(root.command("sh").args(["-c", &format!("cd /tmp; {command}")]));

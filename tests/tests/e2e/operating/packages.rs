@@ -1,19 +1,19 @@
-//! The Debian packages, under a real dpkg and systemd in a throwaway root.
+//! The Debian packages, under a real dpkg and systemd in a sandbox.
 
 use std::fs;
 use std::process::Command;
 
 use super::*;
 
-/// Puts the packages of a version in a folder of the root.
-pub(super) fn build(root: &Throwaway, version: &str, folder: &str) {
-    let mut build = Command::new(source("packaging/build"));
+/// Builds the packages of `version` into a directory in the sandbox.
+pub(super) fn build(root: &Sandbox, version: &str, dir: &str) {
+    let mut build = Command::new(repo_path("packaging/build"));
     build.env("DPKG_DEB_COMPRESSOR_TYPE", "none").args(["--version", version]);
-    Outcome::of(build.arg("--programs").arg(program("")).arg("--out").arg(root.path(folder))).ok();
+    Outcome::of(build.arg("--programs").arg(program("")).arg("--out").arg(root.path(dir))).ok();
 }
 
 #[track_caller]
-fn wait_for_output(root: &Throwaway, script: &str, text: &str) {
+fn wait_for_output(root: &Sandbox, script: &str, text: &str) {
     wait_until(&format!("{script} to print {text}"), || {
         root.sh(&format!("{script} || true")).contains(text)
     });
@@ -21,7 +21,7 @@ fn wait_for_output(root: &Throwaway, script: &str, text: &str) {
 
 #[test]
 fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
-    let Some(root) = Throwaway::booted() else { return };
+    let Some(root) = Sandbox::booted() else { return };
     build(&root, "1", "/tmp/1");
     build(&root, "2", "/tmp/2");
     root.sh("dpkg -i /tmp/1/brine-minion_*.deb; dpkg -i /tmp/2/brine-minion_*.deb");
@@ -42,10 +42,10 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
     root.sh("zgrep -q preview /usr/share/man/man1/brine.1.gz; cd /usr/share/bash-completion/completions
         bash -c '. ./brine-call && complete -p brine-call'; ! runuser -u nobody cat /etc/brine/master");
 
-    fs::copy(source("tests/first-steps"), root.path("/tmp/first-steps")).unwrap();
+    fs::copy(repo_path("tests/first-steps"), root.path("/tmp/first-steps")).unwrap();
     root.sh("systemctl stop brine-master; runuser -u nobody /tmp/first-steps");
 
-    // The master is not root, and the repository is root's.
+    // The master does not run as root, and root owns the repository.
     root.write("/srv/pillar.git/top.sls", "base: {'*': [a]}");
     root.write("/srv/pillar.git/a.sls", "colour: teal");
     root.sh("cd /srv/pillar.git; git init -qb master; git add .
@@ -70,7 +70,7 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
         "rm /etc/brine/master.d/private.conf; echo 'user: brine' > /etc/brine/master.d/user.conf",
     );
 
-    let manual = fs::read_to_string(source("docs/operating.md")).unwrap();
+    let manual = fs::read_to_string(repo_path("docs/operating.md")).unwrap();
     let restore = manual
         .split_once("### Restoring a master\n\n```sh")
         .unwrap()
@@ -83,14 +83,14 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
     wait_for_output(&root, "brine-run plan.list --out=json", "{}");
     wait_for_output(&root, "brine web1 test.ping", "True");
 
-    let service = "systemctl show -P MainPID brine-minion";
+    let daemon = "systemctl show -P MainPID brine-minion";
     for change in
         ["systemctl restart brine-minion", "dpkg -i /tmp/2/brine-minion_*.deb >/dev/null 2>&1"]
     {
-        let before = root.sh(service);
+        let before = root.sh(daemon);
         let answer = root.sh(&format!("brine web1 cmd.run '{change} && echo done' --out=txt"));
         assert_eq!(answer, "web1: done");
-        assert_ne!(root.sh(service), before);
+        assert_ne!(root.sh(daemon), before);
         wait_for_output(&root, "brine web1 test.ping", "True");
     }
     root.sh("dpkg -i /tmp/2/brine-master_*.deb; grep -q ^ext_pillar /etc/brine/master");

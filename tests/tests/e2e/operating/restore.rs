@@ -1,4 +1,4 @@
-//! A restored master runs no job again, and admits no key that was revoked since its backup.
+//! A restored master reruns no job, and admits no key that was revoked after its backup.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -38,7 +38,7 @@ fn with_two_minions(fleet: &Fleet) -> (Master, Minion, Minion) {
 }
 
 #[test]
-fn what_was_open_in_the_backup_is_not_started() {
+fn jobs_pending_in_the_backup_are_not_started() {
     let fleet = Fleet::new();
     let (mut master, mut web, _gone) = with_two_minions(&fleet);
     web.kill();
@@ -69,7 +69,7 @@ fn what_was_open_in_the_backup_is_not_started() {
 }
 
 #[test]
-fn what_was_running_in_the_backup_neither_runs_again_nor_stays_running() {
+fn jobs_running_in_the_backup_neither_rerun_nor_stay_running() {
     let fleet = Fleet::new();
     let (mut master, _web, _gone) = with_two_minions(&fleet);
     wait_for_ping(&master, "web");
@@ -85,7 +85,7 @@ fn what_was_running_in_the_backup_neither_runs_again_nor_stays_running() {
     let backup = back_up(&master);
     fs::remove_file(gate).unwrap();
     master.wait_for_answer(&["jobs.list_job", jid], |job| job["States"]["web"] == "returned");
-    // A minion sends its returns in order, so by now it has let go of the first.
+    // A minion sends its returns in order, so by now it has discarded the first.
     master.job(&["web", "test.ping"]);
 
     master.stop();
@@ -119,7 +119,7 @@ fn restore_takes_later_revocations_from_the_data_that_it_replaces_and_keeps_that
 }
 
 #[test]
-fn however_else_the_data_is_put_back_no_minion_is_admitted_until_the_keys_are_confirmed() {
+fn after_a_manual_restore_no_minion_is_admitted_until_the_keys_are_confirmed() {
     let onto_a_new_disk = |master: &Master, backup: &Path| {
         fs::remove_dir_all(master.data_dir()).unwrap();
         assert!(restore(master, backup).ok().stdout.contains("--confirm-restore"));

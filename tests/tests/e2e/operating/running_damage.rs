@@ -102,11 +102,11 @@ fn an_event_is_not_acknowledged_once_the_data_is_gone() {
 }
 
 #[test]
-fn what_a_killed_backup_leaves_is_removed_at_the_next_start() {
+fn the_leftovers_of_a_killed_backup_are_removed_at_the_next_start() {
     let fleet = Fleet::new();
     let mut master = fleet.master("m1", json!({}));
     let backups = fleet.dir().join("backups");
-    // A file so large that the copy is still under way when the master is killed.
+    // A file so large that the copy is still running when the master is killed.
     fs::File::create(master.data_dir().join("large")).unwrap().set_len(2 << 30).unwrap();
     let mut backup = master.command("brine-run");
     let mut client = backup.arg("backup.create").arg(backups.join("monday")).spawn().unwrap();

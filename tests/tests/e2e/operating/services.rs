@@ -9,27 +9,27 @@ use std::time::Duration;
 use super::*;
 
 #[test]
-fn systemd_hears_that_a_service_is_ready_alive_and_stopping() {
+fn systemd_is_notified_that_a_daemon_is_ready_alive_and_stopping() {
     let fleet = Fleet::new();
     let mut master = fleet.prepare_master("m1", json!({}));
     let mut minion = fleet.prepare_minion("web", &[&master], json!({}));
-    for service in [&mut *master, &mut *minion] {
-        let path = service.dir().join("notify");
+    for daemon in [&mut *master, &mut *minion] {
+        let path = daemon.dir().join("notify");
         let socket = UnixDatagram::bind(&path).unwrap();
         socket.set_read_timeout(Some(Duration::from_secs(90))).unwrap();
-        service.set_env("NOTIFY_SOCKET", path.to_str().unwrap());
-        service.set_env("WATCHDOG_USEC", "300000");
+        daemon.set_env("NOTIFY_SOCKET", path.to_str().unwrap());
+        daemon.set_env("WATCHDOG_USEC", "300000");
         let hear = |start: &str| {
             let mut message = [0; 500];
             while !socket.recv(&mut message).map(|_| message.starts_with(start.as_bytes())).unwrap()
             {
             }
         };
-        service.spawn();
+        daemon.spawn();
         ["READY=1", "WATCHDOG=1", "WATCHDOG=1"].into_iter().for_each(hear);
         std::thread::scope(|scope| {
             scope.spawn(|| hear("STOPPING=1"));
-            assert_eq!(service.stop(), Some(0));
+            assert_eq!(daemon.stop(), Some(0));
         });
     }
 }
@@ -47,7 +47,7 @@ fn a_master_reloads_nodegroups_rules_and_its_log_or_keeps_them_all() {
     }));
     assert_eq!(master.preview(&["-N", "all"]), [""; 0]);
     assert!(master.reload().ends_with("are reloaded"));
-    master.wait_for_log("take a restart: keep_jobs_seconds");
+    master.wait_for_log("need a restart: keep_jobs_seconds");
     assert_eq!(master.preview(&["-N", "all"]), ["web"]);
     minion.answer(&["event.send", "app/x"]);
     wait_until("the reaction", || master.events("salt/job/*/ret/web").len() == 1);
@@ -100,7 +100,7 @@ fn a_minion_reloads_its_sources_without_losing_its_session() {
 }
 
 #[test]
-fn what_keeps_a_service_from_starting_is_said_with_what_to_do() {
+fn a_startup_failure_is_reported_with_its_remedy() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({}));
     let minion = fleet.minion("web", &[&master], json!({}));
@@ -145,10 +145,10 @@ fn sigterm_lets_a_short_job_end_and_reports_a_long_one() {
 }
 
 #[test]
-fn a_log_is_quiet_when_all_is_well_and_sums_up_a_flood() {
+fn a_log_is_quiet_when_healthy_and_summarizes_a_flood() {
     let fleet = Fleet::new();
     let pillar = fleet.dir().join("pillar");
-    plant(&pillar, [("top.sls", "base: {'*': [a]}"), ("a.sls", "a: 1")]);
+    write_tree(&pillar, [("top.sls", "base: {'*': [a]}"), ("a.sls", "a: 1")]);
     let settings = json!({"log_format": "json", "pillar_roots": {"base": [&pillar]}});
     let mut master = fleet.master("m1", settings);
     let minion = fleet.minion("web", &[&master], json!({}));

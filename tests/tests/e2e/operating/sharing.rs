@@ -1,8 +1,8 @@
-//! One minion cannot fill a master's disk, or push the others' jobs and mines out.
+//! One minion cannot fill a master's disk, or evict other minions' jobs and mine data.
 
 use super::*;
 
-/// A scheduled job that returns so many bytes each second.
+/// A scheduled job that returns `bytes` bytes every second.
 fn flood(bytes: usize) -> Value {
     let command = format!("head -c {} /dev/urandom | base64 -w0", bytes / 4 * 3);
     json!({"schedule": {"flood": {"function": "cmd.run", "args": [command], "seconds": 1}}})
@@ -29,7 +29,7 @@ fn a_flood_of_returns_costs_the_flooder_its_jobs_and_does_not_fill_a_small_disk(
     settings["schedule"]["more"] = settings["schedule"]["flood"].clone();
     let _loud = fleet.minion("loud", &[&master], settings);
 
-    // Together they are more than the disk has.
+    // Together they exceed the disk's size.
     wait_until("many returns", || {
         assert_eq!(master.job(&["quiet", "test.ping"]), json!({"quiet": true}));
         master.events("salt/job/*/ret/loud").len() > 20

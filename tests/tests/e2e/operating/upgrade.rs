@@ -1,4 +1,4 @@
-//! A fleet of the last release is upgraded one service at a time, and works at every step.
+//! A fleet of the last release is upgraded one daemon at a time, and works at every step.
 
 use super::*;
 
@@ -13,10 +13,10 @@ fn a_cluster_of_mixed_releases_works_throughout_a_rolling_upgrade() {
     let (mut jobs, mut newcomers) = (Vec::new(), Vec::new());
 
     for step in 0..4 {
-        let service: &mut Service = masters.get_mut(step).map_or(&mut *web, |it| &mut **it);
-        service.stop();
-        service.use_previous_release(false);
-        service.start();
+        let daemon: &mut Daemon = masters.get_mut(step).map_or(&mut *web, |it| &mut **it);
+        daemon.stop();
+        daemon.use_previous_release(false);
+        daemon.start();
         wait_until_formed(&masters.each_ref());
 
         newcomers.push(fleet.minion(&format!("new{step}"), &[&masters[2]], json!({})));

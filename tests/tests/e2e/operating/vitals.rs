@@ -30,7 +30,7 @@ fn health_needs_no_cluster_and_readiness_no_quorum() {
     m2.kill();
     wait_until("its loss", || metric(&m1, "brine_cluster_quorum") == Some(0.0));
     assert_eq!(metric(&m1, r#"brine_cluster_peer_up{peer="m2"}"#), Some(0.0));
-    assert!(m1.run(&["status"]).ok().stdout.contains("m2 is out of reach"));
+    assert!(m1.run(&["status"]).ok().stdout.contains("m2 is unreachable"));
     let _idle = Vec::from_iter(
         (0..100).map(|_| TcpStream::connect(m1.setting("http_listen").as_str().unwrap())),
     );
@@ -40,7 +40,7 @@ fn health_needs_no_cluster_and_readiness_no_quorum() {
 }
 
 #[test]
-fn the_metrics_and_the_screen_count_what_happened_and_promtool_passes_them() {
+fn metrics_and_status_count_activity_and_promtool_accepts_the_metrics() {
     let fleet = Fleet::new();
     let repository = Repository::new(&fleet, "pil\"lar");
     let commit = repository.commit(&[("top.sls", "base: {}")]);

@@ -1,9 +1,9 @@
-//! Which messages count as decrypted.
+//! Which gpg messages count as successfully decrypted.
 
 use super::*;
 
-/// The master's keys, and those of a sender whom it does not know.
-struct Parties {
+/// The keyrings of the master and of a sender that it does not know.
+struct Keyrings {
     keys: Keyring,
     sender: Keyring,
     minion: Minion,
@@ -11,7 +11,7 @@ struct Parties {
     _senders_fleet: Fleet,
 }
 
-impl Parties {
+impl Keyrings {
     fn new() -> Self {
         let (fleet, _senders_fleet) = (Fleet::new(), Fleet::new());
         let (keys, sender) = (Keyring::new(&fleet), Keyring::new(&_senders_fleet));
@@ -22,7 +22,7 @@ impl Parties {
         Self { keys, sender, minion, fleet, _senders_fleet }
     }
 
-    /// The flags end with the one that takes the file of the master's key.
+    /// The last flag must be the one that takes the master's key file.
     fn message(&self, text: &str, flags: &[&str]) -> Vec<u8> {
         let [public, out] = ["public", "message"].map(|name| self.fleet.dir().join(name));
         let plain = self.fleet.write("plain", text);
@@ -36,33 +36,33 @@ impl Parties {
         let file = self.fleet.write("packets", message);
         let armor = self.keys.run("gpg", &["-o-", "--enarmor", file.to_str().unwrap()]).ok().stdout;
         let app = format!("#!json|gpg\n{}", json!({"v": armor.replace("ARMORED FILE", "MESSAGE")}));
-        plant(&self.fleet.dir().join("pillar"), [TOP, ("app.sls", &app)]);
+        write_tree(&self.fleet.dir().join("pillar"), [TOP, ("app.sls", &app)]);
         self.minion.call(&["--local", "--out=json", "pillar.get", "v", "unmask=True"])
     }
 }
 
 #[test]
-fn a_message_counts_whoever_signed_it_and_whoever_else_can_read_it() {
-    let parties = Parties::new();
+fn a_message_is_decrypted_regardless_of_its_signer_and_other_recipients() {
+    let keyrings = Keyrings::new();
     let cases = [&["-sef"][..], &["-se", "-r", "test", "-f"], &["-e", "-R", "test", "-F"]];
     for flags in cases {
-        let read = parties.read(&parties.message("one\ntwo\n", flags));
+        let read = keyrings.read(&keyrings.message("one\ntwo\n", flags));
         assert_eq!(read.ok().json()["local"], "one\ntwo", "{flags:?}");
     }
 }
 
 #[test]
 fn a_message_that_is_cut_changed_or_extended_is_an_error_though_gpg_prints_text() {
-    let parties = Parties::new();
+    let keyrings = Keyrings::new();
     let text = "secret ".repeat(10_000);
     for flags in [&["-sef"][..], &["-e", "-R", "test", "-F"]] {
-        let whole = parties.message(&text, flags);
+        let whole = keyrings.message(&text, flags);
         let mut changed = whole.clone();
         changed[whole.len() / 2] ^= 1;
         let plain_packet = b"\xcb\x0ab\0\0\0\0\0more";
         for message in [&whole[..whole.len() - 100], &changed, &[&whole[..], plain_packet].concat()]
         {
-            parties.read(message).fails(1, "there is no pillar").fails(1, "gpg cannot decrypt");
+            keyrings.read(message).fails(1, "there is no pillar").fails(1, "gpg cannot decrypt");
         }
     }
 }

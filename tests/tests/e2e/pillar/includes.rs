@@ -7,12 +7,12 @@ const CAP: u64 = 128 << 20;
 /// A masterless minion whose pillar has these files, and selects `s*`.
 fn minion_of(fleet: &Fleet, files: impl IntoIterator<Item = (String, String)>) -> Minion {
     let (root, top) = (fleet.dir().join("pillar"), ("top.sls".into(), "base: {'*': [s*]}".into()));
-    plant(&root, files.into_iter().chain([top]));
+    write_tree(&root, files.into_iter().chain([top]));
     let settings = json!({"pillar_roots": {"base": [root]}, "pillar_mask_output": false});
     fleet.prepare_minion("a", &[], settings)
 }
 
-/// 125 KB of keys, after this indentation.
+/// 125 KB of keys, each prefixed by `indent`.
 fn table(indent: &str) -> String {
     (0..4000).map(|n| format!("{indent}key{n:04}: value-of-the-key-{n:04}\n")).collect()
 }
@@ -23,7 +23,7 @@ fn many(count: usize, text: impl Fn(usize) -> String) -> impl Iterator<Item = (S
 
 #[test]
 fn a_file_that_hundreds_include_is_in_memory_once() {
-    let fleet = Fleet::capped(CAP);
+    let fleet = Fleet::with_memory_cap(CAP);
     let own = |n| format!("include: [common]\nown{n}: 1\nkey0000: {n}\nnested: {{key{n:04}: {n}}}");
     let common = ("common.sls".into(), format!("{}nested:\n{}", table(""), table("  ")));
     let minion = minion_of(&fleet, many(400, own).chain([common]));
@@ -37,7 +37,7 @@ fn a_file_that_hundreds_include_is_in_memory_once() {
 
 #[test]
 fn a_file_that_is_rendered_anew_for_each_include_is_freed() {
-    let fleet = Fleet::capped(CAP);
+    let fleet = Fleet::with_memory_cap(CAP);
     let own = |n| format!("include: [{{common: {{defaults: {{n: {n}}}}}}}]");
     let common = ("common.sls".into(), "own{{ n }}: 1\ntext: {{ n }}{{ 'x' * 500000 }}".into());
     let minion = minion_of(&fleet, many(300, own).chain([common]));
@@ -48,13 +48,13 @@ fn a_file_that_is_rendered_anew_for_each_include_is_freed() {
 
 #[test]
 fn a_pillar_that_includes_make_too_large_is_refused_before_it_is_built() {
-    let fleet = Fleet::capped(CAP);
+    let fleet = Fleet::with_memory_cap(CAP);
     let own = |n| format!("include: [{{common: {{key: copy{n}}}}}]");
     let minion = minion_of(&fleet, many(4000, own).chain([("common.sls".into(), table(""))]));
     minion.call(&["--local", "pillar.items"]).fails(1, "larger than the limit of 64 MiB");
 }
 
-/// Each expected value is Salt's.
+/// The expected values were recorded from Salt.
 #[test]
 fn includes_are_merged_in_salts_order() {
     let (base, middle) = (("base", "v: base"), ("middle", "include: [base]"));

@@ -1,5 +1,5 @@
-//! Keys that are numbers, and integers beyond 64 bits, on every way that users' data takes. The output
-//! is compared as text, since `serde_json` would round such an integer.
+//! Numeric keys and integers beyond 64 bits, on every path that user data takes. The output is
+//! compared as text, since `serde_json` would round such an integer.
 
 use brine_tests::harness::{Site, previous_release, wait_for};
 
@@ -7,7 +7,7 @@ use super::*;
 
 const BIG: &str = "123456789012345678901234567890";
 
-/// As YAML, and as Python shows it. The last key is text.
+/// The data as YAML, and as Python prints it. The last key is a string.
 const DATA: &str =
     "{100: 'deny', 5: 123456789012345678901234567890, 20: -18446744073709551617, '7': '8'}";
 
@@ -32,7 +32,7 @@ fn start(site: &mut Site) {
     wait_until("the minion", || master.brine(&[Site::ID, "saltutil.refresh_pillar"]).code == 0);
 }
 
-/// With one space for each run of white space.
+/// Collapses each run of whitespace into one space.
 fn words(text: &str) -> String {
     Vec::from_iter(text.split_whitespace()).join(" ")
 }
@@ -91,7 +91,7 @@ y: {file.serialize: [name: '@ROOT@/y', dataset_pillar: data, serializer: yaml]}
 g: {file.serialize: [name: '@ROOT@/g', dataset: {{ pillar.given | yaml }}, serializer: yaml]}
 j: {file.serialize: [name: '@ROOT@/j', dataset_pillar: data, serializer: json]}";
     let given = format!("pillar={{given: {DATA}}}");
-    site.apply(sls, &[&given]).is("t:changed y:changed g:changed j:changed");
+    site.apply(sls, &[&given]).assert_summary("t:changed y:changed g:changed j:changed");
     let read = |name| site.read(name).unwrap();
     assert_eq!(
         read("t").trim(),
@@ -99,7 +99,7 @@ j: {file.serialize: [name: '@ROOT@/j', dataset_pillar: data, serializer: json]}"
     );
     ["y", "g"].into_iter().for_each(|name| assert_has_data(&read(name)));
     assert!(read("j").contains(&format!(r#""5": {BIG}"#)), "{}", read("j"));
-    site.apply(sls, &[&given]).is("t:ok y:ok g:ok j:ok");
+    site.apply(sls, &[&given]).assert_summary("t:ok y:ok g:ok j:ok");
 }
 
 #[test]

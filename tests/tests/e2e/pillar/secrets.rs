@@ -1,4 +1,4 @@
-//! What gpg has decrypted is on no disk, in no backup and in nothing that a minion sends.
+//! Decrypted secrets never appear on disk, in a backup, or in anything that a minion sends.
 
 use brine_tests::harness::{previous_release, wait_for, wait_for_equal_digests, wait_until_formed};
 
@@ -7,8 +7,8 @@ use super::*;
 const PASSWORD: &str = "Zq7'hK2\"vLm9Xw4R";
 const KEY_LINES: [&str; 2] = ["MIIEvQ1bN8dTfG5y", "cU3sJp6oWe0AkB+h"];
 
-/// A part of each that is the same in any quoting.
-const TELLTALES: [&str; 3] = ["vLm9Xw4R", KEY_LINES[0], KEY_LINES[1]];
+/// A substring of each secret that no quoting changes.
+const SECRET_FRAGMENTS: [&str; 3] = ["vLm9Xw4R", KEY_LINES[0], KEY_LINES[1]];
 
 const SLS: &str = r#"
 {{ pillar.out }}/key:
@@ -43,9 +43,9 @@ impl Tree {
         let settings = json!({
             "pillar_roots": {"base": [pillar]}, "file_roots": {"base": [srv]}, "gpg_keydir": keys.0,
         });
-        plant(&srv, [("app.sls", SLS)]);
+        write_tree(&srv, [("app.sls", SLS)]);
         let conf = "user = root\npassword = an-earlier-one\n";
-        plant(&out, [("key", "old\n"), ("shown", "old\n"), ("conf", conf)]);
+        write_tree(&out, [("key", "old\n"), ("shown", "old\n"), ("conf", conf)]);
         let tree = Self { keys, settings, pillar, out };
         tree.write_pillar(json!({}));
         tree
@@ -55,13 +55,13 @@ impl Tree {
         let key = self.keys.encrypt(&format!("{}\n", KEY_LINES.join("\n")));
         more["db"] = json!({"password": self.keys.encrypt(PASSWORD), "key": key, "role": "main"});
         more["out"] = json!(self.out);
-        plant(&self.pillar, [TOP, ("app.sls", &format!("#!json|gpg\n{more}"))]);
+        write_tree(&self.pillar, [TOP, ("app.sls", &format!("#!json|gpg\n{more}"))]);
     }
 }
 
 fn has_secret(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
-    TELLTALES.iter().any(|secret| text.contains(secret))
+    SECRET_FRAGMENTS.iter().any(|secret| text.contains(secret))
 }
 
 /// The files under a directory that hold a secret.
@@ -180,14 +180,14 @@ fn scheduled_returns_and_events_that_wait_for_a_master_are_stored_masked() {
 }
 
 #[test]
-fn what_a_minion_decrypts_itself_is_masked_in_returns_and_in_errors() {
+fn secrets_decrypted_by_a_minion_are_masked_in_returns_and_errors() {
     let fleet = Fleet::new();
     let tree = Tree::new(&fleet);
     let whole = tree.keys.encrypt(&format!("db:\n  password: {}\n", json!(PASSWORD)));
-    plant(&tree.pillar, [TOP, ("app.sls", &format!("#!gpg|yaml\n{whole}"))]);
+    write_tree(&tree.pillar, [TOP, ("app.sls", &format!("#!gpg|yaml\n{whole}"))]);
     let own = json!({"own": {"test.nop": [{"name": tree.keys.encrypt(KEY_LINES[0])}]}});
     let wrong = "x: {file.managed: [name: {{ pillar.db.password | json }}]}";
-    plant(
+    write_tree(
         &fleet.dir().join("srv"),
         [("own.sls", &*format!("#!json|gpg\n{own}")), ("wrong.sls", wrong)],
     );
@@ -197,7 +197,7 @@ fn what_a_minion_decrypts_itself_is_masked_in_returns_and_in_errors() {
 }
 
 #[test]
-fn a_cache_without_its_key_is_void_gives_no_wrong_answer_and_fills_again() {
+fn a_cache_without_its_key_is_discarded_gives_no_wrong_answer_and_refills() {
     let fleet = Fleet::new();
     let tree = Tree::new(&fleet);
     let mut master = fleet.master("m1", tree.settings.clone());
@@ -244,7 +244,7 @@ fn a_member_that_lost_its_key_gets_the_pillars_from_its_peers() {
 }
 
 #[test]
-fn an_upgrade_seals_what_was_stored_in_clear_and_targets_work_on_each_member_meanwhile() {
+fn an_upgrade_encrypts_plaintext_pillars_while_targeting_works_on_each_member() {
     let Some(_) = previous_release() else { return };
     let fleet = Fleet::new();
     let tree = Tree::new(&fleet);

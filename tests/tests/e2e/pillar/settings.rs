@@ -1,4 +1,4 @@
-//! Settings as `config.*` and templates see them, and those that the grains or the pillar can give.
+//! Settings as seen by `config.*` and templates, and settings that come from grains or pillar.
 
 use brine_tests::harness::Site;
 
@@ -51,7 +51,7 @@ fn templates_of_states_and_of_pillar_see_the_defaults_and_the_runs_own_settings(
         {{ [pillar.p, opts.hash_type, get('test'), get('saltenv'), get('pillarenv'), \
         opts.grains.id, opts.pillar | length] | join(' ') }}: test.nop";
     let applied = site.apply(sls, &["test=True", "saltenv=base", "pillarenv=base"]);
-    applied.is(&format!("sha256 top.sls sha256 True base base {} 1:ok", Site::ID));
+    applied.assert_summary(&format!("sha256 top.sls sha256 True base base {} 1:ok", Site::ID));
 }
 
 #[test]
@@ -95,12 +95,12 @@ fn the_pillar_can_hide_the_diffs_of_templates_and_the_states_that_changed_nothin
     let site = Site::masterless();
     site.set_pillar(&json!({"obfuscate_templates": true, "state_data": "terse"}));
     site.set_files(&[("new", "new\n")]);
-    plant(&site.root, [("a", "old\n"), ("b", "old\n")]);
+    write_tree(&site.root, [("a", "old\n"), ("b", "old\n")]);
     let sls = "a: {file.managed: [name: '@ROOT@/a', source: 'salt://new', template: jinja]}\n\
                b: {file.managed: [name: '@ROOT@/b', source: 'salt://new']}\nc: test.nop";
-    let applied = site.apply(sls, &[]).is("a:changed b:changed");
-    assert_eq!(applied.of("a")["changes"]["diff"], "<Obfuscated Template>");
-    assert!(applied.of("b")["changes"]["diff"].as_str().unwrap().contains("+new"));
+    let applied = site.apply(sls, &[]).assert_summary("a:changed b:changed");
+    assert_eq!(applied.result("a")["changes"]["diff"], "<Obfuscated Template>");
+    assert!(applied.result("b")["changes"]["diff"].as_str().unwrap().contains("+new"));
 }
 
 #[test]

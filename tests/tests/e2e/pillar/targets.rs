@@ -1,4 +1,4 @@
-//! Targets that match pillar, and the masters' cache behind them.
+//! Pillar targets, and the masters' pillar cache that resolves them.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -6,7 +6,7 @@ use brine_tests::harness::wait_for_equal_digests;
 
 use super::*;
 
-/// Each minion's role is its id without the number. That of `bad` does not render.
+/// Each minion's role is its id without the number. The pillar of `bad` fails to render.
 const ROLES: &str = "role: {{ typo if grains.id == 'bad' else grains.id[:-1] }}\ndb: {port: 5432}";
 
 /// What a compound target selects, and the warnings.
@@ -58,7 +58,7 @@ fn a_target_sees_the_pillar_of_the_last_refresh_also_after_a_restart() {
 }
 
 #[test]
-fn a_minion_whose_pillar_is_not_known_is_named_and_never_taken_for_one_with_an_empty_pillar() {
+fn a_minion_with_unknown_pillar_is_reported_and_never_treated_as_having_an_empty_one() {
     let fleet = Fleet::new();
     let (master, root) = master_of(&fleet, &[TOP, ("app.sls", ROLES)]);
     let _bad = unmasked(&fleet, "bad", &master);
@@ -89,7 +89,7 @@ fn only_the_pillar_of_the_minions_own_environment_and_key_is_matched() {
     let fleet = Fleet::new();
     let [base, qa] = ["base", "qa"].map(|name| {
         let (top, root) = (format!("{name}: {{'*': [app]}}"), fleet.dir().join(name));
-        plant(&root, [("top.sls", &*top), ("app.sls", "env: {{ saltenv }}")]);
+        write_tree(&root, [("top.sls", &*top), ("app.sls", "env: {{ saltenv }}")]);
         root
     });
     let master = fleet.master("m1", json!({"pillar_roots": {"base": [base], "qa": [qa]}}));
@@ -106,7 +106,7 @@ fn only_the_pillar_of_the_minions_own_environment_and_key_is_matched() {
 }
 
 #[test]
-fn a_minion_matches_its_own_pillar_and_can_ask_nothing_of_anothers() {
+fn a_minion_matches_its_own_pillar_and_cannot_query_anothers() {
     let fleet = Fleet::new();
     let (mut master, _) = master_of(&fleet, &[TOP, ("app.sls", ROLES)]);
     master.configure(json!({"nodegroups": {"db": "I@role:db"}}));
@@ -136,7 +136,7 @@ fn every_member_matches_a_pillar_that_another_has_compiled() {
     for routing in [json!({}), on_a_ring] {
         let fleet = Fleet::new();
         let root = fleet.dir().join("pillar");
-        plant(&root, [TOP, ("app.sls", ROLES)]);
+        write_tree(&root, [TOP, ("app.sls", ROLES)]);
         let masters: [_; 3] = fleet.cluster(json!({
             "pillar_roots": {"base": [root]},
             "cluster_cache_routing": routing, "cluster_ring_replicas": 1,

@@ -1,13 +1,13 @@
-//! One minion's backlog of reactions holds up no other minion's.
+//! One minion's backlog of reactions does not delay other minions' reactions.
 
-use brine_tests::harness::{Fleet, Master, plant, wait_until};
+use brine_tests::harness::{Fleet, Master, wait_until, write_tree};
 use serde_json::{Value, json};
 
 use super::runners::{COUNT, RAN, WAIT};
 use super::{Runs, logged, rules, send};
 
-/// As `count` reactions with names of their own.
-fn many(count: usize, reaction: &str) -> String {
+/// Repeats `reaction` `count` times under distinct names.
+fn repeated_reactions(count: usize, reaction: &str) -> String {
     format!("{{% for n in range({count}) %}}\nn{{{{ n }}}}{reaction}\n{{% endfor %}}")
 }
 
@@ -21,10 +21,10 @@ fn open_jobs(master: &Master) -> u64 {
 }
 
 #[test]
-fn two_backlogs_of_9000_jobs_hold_up_no_third_minion_are_a_problem_and_outlast_a_restart() {
+fn two_backlogs_of_9000_jobs_are_reported_survive_a_restart_and_block_no_third_minion() {
     let fleet = Fleet::new();
     let runs = Runs::new(&fleet);
-    let slow = many(500, ": {local.test.ping: [tgt: away]}");
+    let slow = repeated_reactions(500, ": {local.test.ping: [tgt: away]}");
     let settings = rules(&fleet, &[("slow", &slow), ("app/*", &runs.rule("data.data.n", ""))]);
     let mut master = fleet.master("m1", settings);
     let [a, b, away] = ["a", "b", "away"].map(|id| fleet.prepare_minion(id, &[&master], json!({})));
@@ -40,7 +40,8 @@ fn two_backlogs_of_9000_jobs_hold_up_no_third_minion_are_a_problem_and_outlast_a
         backlog(status).is_some_and(|it| it.contains("from a") && it.contains("from b"))
     });
 
-    // The events that waited still do, and the third minion's is not asked for again.
+    // The deferred events are still pending, and the third minion's reaction is not requested
+    // again.
     master.stop();
     master.start();
     send(&third, "app/x", 2);
@@ -51,9 +52,10 @@ fn two_backlogs_of_9000_jobs_hold_up_no_third_minion_are_a_problem_and_outlast_a
 }
 
 #[test]
-fn events_that_wait_for_room_all_get_their_reactions_once_and_the_problem_ends() {
+fn deferred_events_all_react_once_and_the_problem_clears() {
     let fleet = Fleet::new();
-    let mut settings = rules(&fleet, &[("slow", &many(600, ": {local.test.ping: [tgt: away]}"))]);
+    let mut settings =
+        rules(&fleet, &[("slow", &repeated_reactions(600, ": {local.test.ping: [tgt: away]}"))]);
     settings["reactor_queue"] = 8.into();
     let master = fleet.master("m1", settings);
     let [a, away] = ["a", "away"].map(|id| fleet.prepare_minion(id, &[&master], json!({})));
@@ -69,15 +71,21 @@ fn events_that_wait_for_room_all_get_their_reactions_once_and_the_problem_ends()
 }
 
 #[test]
-fn state_runs_that_queue_on_one_minion_take_turns_by_whose_events_caused_them() {
+fn state_runs_queued_on_one_minion_are_scheduled_fairly_by_event_origin() {
     let fleet = Fleet::new();
     let (runs, gate, srv) = (Runs::new(&fleet), fleet.write("gate", ""), fleet.dir().join("srv"));
     let (file, wait) =
         (runs.0.display(), format!("while [ -e {} ]; do sleep 0.02; done", gate.display()));
-    plant(&srv, [("note.sls", format!("'echo {{{{ pillar.by }}}} >> {file}; {wait}': cmd.run"))]);
+    write_tree(
+        &srv,
+        [("note.sls", format!("'echo {{{{ pillar.by }}}} >> {file}; {wait}': cmd.run"))],
+    );
     let apply = ":\n  local.state.apply:\n    - tgt: shared\n    - args:\n      - mods: note\n      \
                  - queue: true\n      - pillar: {by: {{ data.id }}}";
-    let mut settings = rules(&fleet, &[("slow", &many(20, apply)), ("app/*", &many(1, apply))]);
+    let mut settings = rules(
+        &fleet,
+        &[("slow", &repeated_reactions(20, apply)), ("app/*", &repeated_reactions(1, apply))],
+    );
     settings["file_roots"] = json!({"base": [srv]});
     let master = fleet.master("m1", settings);
     let shared = fleet.minion("shared", &[&master], json!({}));
@@ -98,7 +106,7 @@ fn state_runs_that_queue_on_one_minion_take_turns_by_whose_events_caused_them() 
 }
 
 #[test]
-fn reactions_on_one_drivers_resources_take_turns_by_whose_events_caused_them() {
+fn reactions_on_one_driver_are_scheduled_fairly_by_event_origin() {
     const DRIVER: &str = r#"
 import json, os, sys, time
 for line in sys.stdin:
@@ -111,7 +119,8 @@ for line in sys.stdin:
 "#;
     let fleet = Fleet::new();
     let (runs, gate) = (Runs::new(&fleet), fleet.write("gate", ""));
-    let touch = |count, vm| many(count, &format!(": {{local.vm.touch: [tgt: {vm}]}}"));
+    let touch =
+        |count, vm| repeated_reactions(count, &format!(": {{local.vm.touch: [tgt: {vm}]}}"));
     let master = fleet
         .master("m1", rules(&fleet, &[("slow", &touch(200, "vm0")), ("app/*", &touch(1, "vm1"))]));
     let driver = json!(["python3", fleet.write("driver.py", DRIVER), runs.0, gate]);
@@ -131,9 +140,10 @@ for line in sys.stdin:
 }
 
 #[test]
-fn two_minions_slow_runners_leave_places_for_a_thirds() {
+fn slow_runners_of_two_minions_leave_slots_for_a_third() {
     let fleet = Fleet::new();
-    let master = fleet.master("m1", rules(&fleet, &[("slow", &many(120, WAIT)), ("app/*", COUNT)]));
+    let master = fleet
+        .master("m1", rules(&fleet, &[("slow", &repeated_reactions(120, WAIT)), ("app/*", COUNT)]));
     let [a, b, c] = ["a", "b", "c"].map(|id| fleet.prepare_minion(id, &[&master], json!({})));
     [&a, &b].iter().for_each(|minion| send(minion, "slow", 0));
     master.wait_for_answer(&["status"], |status| backlog(status).is_some());

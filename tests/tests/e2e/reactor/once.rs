@@ -7,11 +7,11 @@ use brine_tests::harness::{Fleet, Master, wait_until};
 use serde_json::{Value, json};
 
 use super::{Runs, logged, rules, send};
-use crate::events::storm::by_service;
+use crate::events::storm::send_by_daemon;
 
 const RETURNS: &str = "salt/job/*/ret/*";
 
-/// Answers each request with its number, and notes its resource in the file `seen`.
+/// Answers each request with its number, and appends the resource to the file `seen`.
 const DRIVER: &str = r#"
 import json, sys
 for line in sys.stdin:
@@ -34,7 +34,7 @@ fn independent_masters_each_get_the_return_of_one_run_even_after_the_minion_has_
     let runs = Runs::new(&fleet);
     let rule = runs.rule("data.data.n", "");
     let next = format!("{{% if data['return'] == '1' %}}{}{{% endif %}}", runs.rule("'next'", ""));
-    // The same rules, in files of their own.
+    // The same rules, in separate files.
     let mut masters = ["m1", "m2", "m3"].map(|id| {
         let file = |name, text| fleet.write(&format!("{id}-{name}.sls"), text);
         let reactor = json!({"app/*": file("first", &rule), RETURNS: file("next", &next)});
@@ -58,7 +58,7 @@ fn independent_masters_each_get_the_return_of_one_run_even_after_the_minion_has_
 }
 
 #[test]
-fn a_run_that_the_minions_crash_cuts_off_is_reported_lost_and_not_run_again() {
+fn a_run_interrupted_by_a_minion_crash_is_reported_lost_and_not_rerun() {
     let fleet = Fleet::new();
     let runs = Runs::new(&fleet);
     let hang = format!("while [ -e {} ]; do sleep 0.1; done", runs.0.display());
@@ -79,7 +79,7 @@ fn a_run_that_the_minions_crash_cuts_off_is_reported_lost_and_not_run_again() {
 }
 
 #[test]
-fn what_a_master_had_logged_when_it_was_killed_is_reacted_to_once_when_it_starts() {
+fn events_logged_before_a_master_is_killed_react_once_after_its_restart() {
     let fleet = Fleet::new();
     let runs = Runs::new(&fleet);
     let mut master = fleet.master("m1", rules(&fleet, &[("app/*", &runs.rule("data.data.n", ""))]));
@@ -88,11 +88,11 @@ fn what_a_master_had_logged_when_it_was_killed_is_reacted_to_once_when_it_starts
     let early = std::fs::read(&place).unwrap();
     send(&minion, "app/x", 1);
     logged(&master, RETURNS, 1);
-    // Its job waits for the minion.
+    // This event's job stays queued for the minion.
     minion.stop();
     send(&minion, "app/x", 2);
     logged(&master, "salt/job/*/new", 2);
-    // This one is logged by a master that does not get to it.
+    // The master logs this event but does not react to it yet.
     master.kill();
     let reactor = master.setting("reactor").clone();
     master.configure(json!({"reactor": null}));
@@ -171,7 +171,8 @@ fn a_thousand_events_cause_a_thousand_runs_while_members_are_killed_in_turn() {
     let runs = Runs::new(&fleet);
     let rule = runs.rule("data.data.n", "").replace("| tee -a", ">>");
     let mut masters = fleet.cluster::<3>(rules(&fleet, &[("app/*", &rule)]));
-    // One has every member, one only a member that is killed, and one goes from member to member.
+    // One minion lists every member, one lists only a member that gets killed, and one uses
+    // failover.
     let all = masters.each_ref();
     let minions = [
         fleet.minion("all", &all, json!({})),
@@ -186,11 +187,11 @@ fn a_thousand_events_cause_a_thousand_runs_while_members_are_killed_in_turn() {
             scope.spawn(move || {
                 for n in (first..EVENTS).step_by(SENDERS) {
                     wait_until("the next fault", || n < allowed.load(Ordering::Relaxed));
-                    by_service(minion, &["app/x".into(), format!("n={n}")]);
+                    send_by_daemon(minion, &["app/x".into(), format!("n={n}")]);
                 }
             });
         }
-        // Each member dies in the middle of a share of the events.
+        // Each member is killed partway through a share of the events.
         for kill in 0..KILLS {
             let [start, end] = [kill, kill + 1].map(|it| it * EVENTS / KILLS);
             allowed.store(end, Ordering::Relaxed);
@@ -202,7 +203,7 @@ fn a_thousand_events_cause_a_thousand_runs_while_members_are_killed_in_turn() {
     });
 
     wait_until("all to run", || runs.lines().len() >= EVENTS);
-    // Once each member has dealt with a later event, none has anything left to ask for.
+    // Once each member has processed a later event, no reactions are pending.
     masters.iter().for_each(|master| drop(logged(master, "app/*", EVENTS)));
     send(&minions[0], "app/x", EVENTS);
     for master in &masters {

@@ -16,7 +16,7 @@ restore:
       - pillar: {path: {{ data['path'] }}}
 ";
 
-/// Its last line counts the runs.
+/// The last state counts the runs.
 const STATE: &str = "
 {{ pillar['path'] }}:
   file.managed:
@@ -35,14 +35,14 @@ fn settings(fleet: &Fleet) -> Value {
     })
 }
 
-fn is_restored_once_for_each_edit(fleet: &Fleet, masters: &[Master]) {
+fn assert_restored_once_per_edit(fleet: &Fleet, masters: &[Master]) {
     let (motd, runs) = (fleet.write("motd", "welcome\n"), fleet.write("motd.runs", ""));
     let sentinel = fleet.write("sentinel", "");
     let files = json!({motd.to_str().unwrap(): {}, sentinel.to_str().unwrap(): {}});
     let inotify = json!([{"files": files}, {"disable_during_state_run": true}]);
     let _minion =
         fleet.minion("a", &Vec::from_iter(masters), json!({"beacons": {"inotify": inotify}}));
-    // Its event shows that the beacon is watching, and that all earlier ones have come.
+    // This event shows that the beacon is watching, and that all earlier events have arrived.
     let pass_sentinel = || {
         let count = || masters[0].events("salt/beacon/*/sentinel").len();
         let before = count();
@@ -52,7 +52,7 @@ fn is_restored_once_for_each_edit(fleet: &Fleet, masters: &[Master]) {
         });
     };
 
-    // A member logs the return of each member's job.
+    // Each member logs the returns of every member's jobs.
     let jobs = if masters[0].setting("cluster_id").is_null() { 1 } else { masters.len() };
     for edit in 1..=2 {
         pass_sentinel();
@@ -73,14 +73,14 @@ fn is_restored_once_for_each_edit(fleet: &Fleet, masters: &[Master]) {
 #[test]
 fn with_one_master() {
     let fleet = Fleet::new();
-    is_restored_once_for_each_edit(&fleet, &[fleet.master("m1", settings(&fleet))]);
+    assert_restored_once_per_edit(&fleet, &[fleet.master("m1", settings(&fleet))]);
 }
 
 #[test]
 fn with_two_independent_masters() {
     let fleet = Fleet::new();
     let settings = settings(&fleet);
-    is_restored_once_for_each_edit(
+    assert_restored_once_per_edit(
         &fleet,
         &["m1", "m2"].map(|id| fleet.master(id, settings.clone())),
     );
@@ -89,5 +89,5 @@ fn with_two_independent_masters() {
 #[test]
 fn with_a_cluster_of_three() {
     let fleet = Fleet::new();
-    is_restored_once_for_each_edit(&fleet, &fleet.cluster::<3>(settings(&fleet)));
+    assert_restored_once_per_edit(&fleet, &fleet.cluster::<3>(settings(&fleet)));
 }

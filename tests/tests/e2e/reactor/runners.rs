@@ -10,11 +10,11 @@ pub(super) const RAN: &str = "salt/run/*/ret";
 
 pub(super) const COUNT: &str = "count: {runner.manage.up: [tgt: '{{ data.id }}']}";
 
-/// It runs until an event `go` is in the log.
+/// A runner that blocks until an event `go` is logged.
 pub(super) const WAIT: &str =
     "wait: {runner.state.event: [args: [tagmatch: go, count: 1, since: 0]]}";
 
-fn at_any<'a>(masters: impl IntoIterator<Item = &'a Master>, glob: &str) -> Vec<Value> {
+fn events_on_any<'a>(masters: impl IntoIterator<Item = &'a Master>, glob: &str) -> Vec<Value> {
     masters.into_iter().flat_map(|master| master.events(glob)).map(|(_, body)| body).collect()
 }
 
@@ -26,29 +26,29 @@ fn one_member_runs_each_runner_and_without_a_quorum_they_wait_while_jobs_go_on()
     let mut masters = fleet.cluster::<3>(rules(&fleet, &[("app/*", COUNT), ("app/*", &job)]));
     let minion = fleet.minion("a", &masters.each_ref(), json!({}));
     (1..=20).for_each(|n| send(&minion, "app/x", n));
-    wait_until("the runners", || at_any(&masters, RAN).len() >= 20);
+    wait_until("the runners", || events_on_any(&masters, RAN).len() >= 20);
 
     masters[1..].iter_mut().for_each(|master| master.kill());
     send(&minion, "app/x", 21);
-    masters[0].wait_for_log("the reactor's runners wait");
+    masters[0].wait_for_log("the reactor's runners are waiting");
     send(&minion, "app/x", 22);
     runs.wait_for("22");
-    // What waits is not lost with its master.
+    // Pending runners survive a restart of their master.
     masters[0].stop();
     masters.iter_mut().for_each(|master| master.start());
 
-    wait_until("the runners that waited", || at_any(&masters, RAN).len() >= 22);
+    wait_until("the runners that waited", || events_on_any(&masters, RAN).len() >= 22);
     masters.iter().for_each(|master| drop(logged(master, "app/*", 22)));
     send(&minion, "app/x", 23);
     runs.wait_for("23");
-    wait_until("the last runner", || at_any(&masters, RAN).len() >= 23);
-    let ran = at_any(&masters, RAN);
+    wait_until("the last runner", || events_on_any(&masters, RAN).len() >= 23);
+    let ran = events_on_any(&masters, RAN);
     assert_eq!((ran.len(), &ran[0]["fun"]), (23, &json!("runner.manage.up")));
     assert!(ran.iter().any(|it| it["return"] == json!(["a"])), "{ran:?}");
 }
 
 #[test]
-fn a_runner_that_a_crash_cuts_off_is_reported_lost_and_not_run_again() {
+fn a_runner_interrupted_by_a_crash_is_reported_lost_and_not_rerun() {
     let fleet = Fleet::new();
     let mut master = fleet.master("m1", rules(&fleet, &[("app/*", WAIT), ("app/*", COUNT)]));
     let minion = fleet.minion("a", &[&master], json!({}));
@@ -77,12 +77,12 @@ fn the_leader_reports_the_runner_of_a_member_that_stays_dead() {
     logged(&masters[0], RAN, 1);
     masters[0].kill();
 
-    let lost = wait_for("the report", || at_any(&masters[1..], "brine/reactor/lost").pop());
+    let lost = wait_for("the report", || events_on_any(&masters[1..], "brine/reactor/lost").pop());
     assert_eq!((&lost["master"], &lost["fun"]), (&json!("m1"), &json!("runner.state.event")));
 }
 
 #[test]
-fn wheel_accepts_the_key_that_an_event_names_and_takes_no_id_for_a_pattern() {
+fn wheel_accepts_the_key_named_by_an_event_and_never_treats_an_id_as_a_pattern() {
     let fleet = Fleet::new();
     let rule = "{% if data.act == 'pend' and data.id != 'stranger' %}
 accept: {wheel.key.accept: [match: {{ data.id }}]}
@@ -103,7 +103,7 @@ accept: {wheel.key.accept: [match: {{ data.id }}]}
 }
 
 #[test]
-fn a_restored_master_runs_nothing_that_waited_in_the_backup_and_says_so() {
+fn a_restored_master_reports_and_skips_runners_pending_in_the_backup() {
     let fleet = Fleet::new();
     let waits = format!("{{% for n in range(20) %}}\nn{{{{ n }}}}{WAIT}\n{{% endfor %}}");
     let mut master = fleet.master("m1", rules(&fleet, &[("app/*", &waits)]));
@@ -111,11 +111,11 @@ fn a_restored_master_runs_nothing_that_waited_in_the_backup_and_says_so() {
     send(&minion, "app/x", 1);
     master.wait_for_answer(&["reactor.list"], |list| list[0]["reactions"] == 20);
     let restore = back_up(&fleet, &mut master);
-    // A mere restart takes up those that had not started.
+    // A plain restart resumes the runners that had not started.
     master.wait_for_answer(&["reactor.list"], |list| list[0]["events"] == 1);
     assert!(master.events("brine/reactor/skipped").is_empty());
     restore(&mut master);
-    // No backup has the lock, and by that a master knows one.
+    // A backup has no lock file, which is how a master detects a restore.
     std::fs::remove_file(master.data_dir().join("lock")).unwrap();
     master.start();
 
@@ -125,7 +125,7 @@ fn a_restored_master_runs_nothing_that_waited_in_the_backup_and_says_so() {
 }
 
 #[test]
-fn a_reactor_that_has_lost_its_place_replays_nothing_and_says_so() {
+fn a_reactor_that_lost_its_cursor_reports_it_and_replays_nothing() {
     let fleet = Fleet::new();
     let mut master = fleet.master("m1", rules(&fleet, &[("app/*", COUNT)]));
     let minion = fleet.prepare_minion("a", &[&master], json!({}));

@@ -1,4 +1,4 @@
-//! Inventories are bounded in bytes, and the largest gives way first.
+//! Inventories have a byte quota, and the largest is refused first.
 
 use brine_tests::harness::{
     Fleet, Master, Minion, SmallDisk, previous_release, wait_for, wait_until,
@@ -9,7 +9,7 @@ use crate::inventories::{
     chunk_files, colours, from_file, script, status, vms, wait_for_colours, wait_for_window,
 };
 
-/// About 180 bytes each as the master counts them, so 5,000 of `vms` fit and 15,000 do not.
+/// The master counts about 180 bytes per resource of `vms`, so 5,000 fit and 15,000 do not.
 const LIMIT: u64 = 3_000_000;
 
 fn limited() -> Value {
@@ -32,13 +32,13 @@ fn problems(master: &Master) -> String {
 }
 
 #[test]
-fn an_inventory_past_the_limit_is_refused_by_name_and_the_last_one_and_other_minions_go_on() {
+fn an_inventory_over_the_limit_is_refused_without_affecting_the_last_one_or_other_minions() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", limited());
     let _large = with_file(&fleet, "large", &master, vms(0..8000, "red"));
     wait_for_colours(&master, json!({"red": 8000}));
 
-    // All but the new chunks are on the master already, and count all the same.
+    // The chunks that the master already has count towards the limit too.
     fleet.write("large.jsonl", vms(8000..15_000, "red") + &vms(0..8000, "red"));
     master.run(&["resource.refresh", "large"]).fails(1, "raise inventory_max_bytes");
     assert!(wait_for_error(&master, "large", "vm").contains("3000000 bytes"));
@@ -55,7 +55,7 @@ fn an_inventory_past_the_limit_is_refused_by_name_and_the_last_one_and_other_min
 }
 
 #[test]
-fn a_larger_open_registration_gives_way_and_goes_through_once_there_is_room() {
+fn a_larger_open_registration_is_evicted_and_succeeds_once_there_is_room() {
     let fleet = Fleet::new();
     let master = fleet.master("m1", limited());
     fleet.write("many", vms(0..10_000, "red"));
@@ -91,7 +91,7 @@ fn a_lowered_limit_drops_nothing_and_stops_neither_a_replacement_nor_a_small_min
 }
 
 #[test]
-fn what_the_last_release_stored_and_what_its_minions_send_count_too() {
+fn inventories_from_the_last_release_count_too() {
     let Some(_) = previous_release() else { return };
     let fleet = Fleet::new();
     let mut master = fleet.prepare_master("m1", json!({}));
@@ -147,7 +147,7 @@ fn under_default_settings_a_minion_with_too_much_cannot_fill_a_small_disk() {
 }
 
 #[test]
-fn a_member_copies_what_another_has_committed_whatever_its_own_limit() {
+fn a_member_replicates_committed_inventories_regardless_of_its_own_limit() {
     let fleet = Fleet::new();
     let mut masters = fleet.prepare_cluster::<2>(json!({}));
     masters[1].configure(json!({"inventory_max_bytes": 500_000}));
@@ -158,7 +158,7 @@ fn a_member_copies_what_another_has_committed_whatever_its_own_limit() {
 }
 
 #[test]
-fn a_member_does_not_fill_its_disk_with_a_copy_and_takes_it_when_there_is_room() {
+fn a_member_defers_replication_until_its_disk_has_room() {
     let fleet = Fleet::new();
     let mut masters = fleet.prepare_cluster::<2>(json!({}));
     let Some(disk) = SmallDisk::under(&masters[1]) else { return };
@@ -169,7 +169,7 @@ fn a_member_does_not_fill_its_disk_with_a_copy_and_takes_it_when_there_is_room()
     disk.fill();
     let _large = with_file(&fleet, "large", roomy, vms(10..40_010, "red"));
     wait_for_colours(roomy, json!({"blue": 10, "red": 40_000}));
-    disk.make_room();
+    disk.free_space();
     wait_for_colours(tight, json!({"blue": 10, "red": 40_000}));
 
     let source = script(&fleet, "echo id,n; head -c 45m /dev/urandom | base64 -w 2000 | nl -s,");

@@ -1,4 +1,4 @@
-//! Servers whose logins print, and servers that admit few sessions or connections.
+//! SSH servers with noisy logins, or with low session or connection limits.
 
 use super::*;
 
@@ -9,7 +9,7 @@ fn wait_for_log(fleet: &Fleet, text: &str) {
 }
 
 #[test]
-fn nothing_that_a_login_prints_before_or_after_is_in_a_result() {
+fn login_and_logout_output_never_appears_in_a_result() {
     let fleet = Fleet::new();
     let noise = "echo hello; printf careful >&2; trap 'echo bye; echo gone >&2' EXIT\n\
                  export FROM_LOGIN=yes SHELL=/bin/bash BASH_ENV=~/.bashrc; cd /\n";
@@ -64,7 +64,7 @@ fn calls_of_several_processes_wait_for_a_free_session_and_each_runs_once() {
 }
 
 #[test]
-fn the_commands_of_killed_calls_go_on_and_hold_up_no_other() {
+fn the_commands_of_killed_calls_continue_and_block_no_other() {
     let fleet = Fleet::new();
     let Some(sshd) = Sshd::with_option(&fleet, "MaxSessions=2") else { return };
     let roster = json!({"h": sshd.entry(json!({"timeout": 10}))});
@@ -94,7 +94,7 @@ fn a_server_that_allows_no_session_is_an_error() {
 }
 
 #[test]
-fn a_connection_that_is_closed_for_max_startups_is_made_again_until_the_timeout() {
+fn a_connection_dropped_by_max_startups_is_retried_until_the_timeout() {
     let fleet = Fleet::new();
     let Some(sshd) = Sshd::with_option(&fleet, "MaxStartups=1") else { return };
     let mut roster: Value = (0..6).map(|n| (format!("h{n}"), sshd.entry(json!({})))).collect();

@@ -29,7 +29,7 @@ unseen: lvm.lv_present
 ";
 
 #[test]
-fn a_check_lists_all_that_is_lacking_with_file_and_line_and_runs_nothing() {
+fn a_check_lists_everything_unsupported_with_file_and_line_and_runs_nothing() {
     let site = Site::masterless();
     site.set_files(&[
         ("top.sls", "base: {'*': [fine]}"),
@@ -47,7 +47,7 @@ fn a_check_lists_all_that_is_lacking_with_file_and_line_and_runs_nothing() {
     let outcome = site.call(&["--out=json", "state.check"]).fails(1, "only in the branches");
     let report = &outcome.json()["local"];
     let parallel =
-        "use of cmd.script: `parallel` is not supported; without it the state runs in its turn";
+        "use of cmd.script: `parallel` is not supported; without it the state runs in order";
     let expected = json!({
         "argument password of cmd.run": ["more.sls:4"],
         "argument root of cmd.run": ["app/init.sls:11"],
@@ -74,7 +74,7 @@ fn a_check_lists_all_that_is_lacking_with_file_and_line_and_runs_nothing() {
 }
 
 #[test]
-fn a_check_finds_python_and_what_is_wrong_between_files() {
+fn a_check_finds_python_and_errors_across_files() {
     let site = Site::masterless();
     let top = ("top.sls", "base: {'*': [a]}");
     for (file, text, finding) in [
@@ -92,14 +92,14 @@ fn a_check_finds_python_and_what_is_wrong_between_files() {
 fn a_check_finds_the_values_that_a_run_would_refuse() {
     let site = Site::masterless();
     for (state, finding) in [
-        (r#"cmd.script: [source: 'salt://t', args: "it's"]"#, "lacks a closing"),
+        (r#"cmd.script: [source: 'salt://t', args: "it's"]"#, "is missing a closing"),
         ("cmd.script: [source: 'salt://t', args: [[a]]]", "a list of words"),
         ("cmd.run: [umask: 999]", "`umask`"),
         ("cmd.run: [env: A=b]", "`env"),
         ("cmd.run: [bg: True, timeout: 5]", "`bg`"),
         ("test.nop: [unless: 'true', cwd: relative]", "`cwd`"),
         ("file.managed: [source: /absent/f, template: jinja]", "the file itself"),
-        (r#"file.managed: [check_cmd: "lint 'a"]"#, "lacks a closing"),
+        (r#"file.managed: [check_cmd: "lint 'a"]"#, "is missing a closing"),
         ("file.managed: [umask: 77, unless: 'false']", "argument umask of file.managed"),
         ("file.managed: [runas: a, unless: 'false', check_cmd: a]", "argument runas of"),
         ("file.line: [mode: delete, match: '(']", "`match`"),
@@ -113,7 +113,7 @@ fn a_check_finds_the_values_that_a_run_would_refuse() {
 }
 
 #[test]
-fn a_check_of_no_tree_fails() {
+fn a_check_without_a_state_tree_fails() {
     let site = Site::masterless();
     site.set_files(&[]);
     site.call(&["state.check"]).fails(1, "base has no SLS file");

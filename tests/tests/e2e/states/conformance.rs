@@ -1,10 +1,10 @@
-//! The cases whose answers were recorded from Salt.
+//! Checks states against results recorded from Salt.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use brine_tests::harness::{Site, plant};
+use brine_tests::harness::{Site, write_tree};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Uid;
 use serde_json::{Map, Value, json};
@@ -21,8 +21,8 @@ fn texts(files: &Value) -> Vec<(&str, &str)> {
         .collect()
 }
 
-fn read_tree(root: &Path, folder: &Path, tree: &mut Map<String, Value>) {
-    for entry in fs::read_dir(folder).unwrap() {
+fn read_tree(root: &Path, dir: &Path, tree: &mut Map<String, Value>) {
+    for entry in fs::read_dir(dir).unwrap() {
         let path = entry.unwrap().path();
         let about = path.symlink_metadata().unwrap();
         let mode = format!("{:04o}", about.permissions().mode() & 0o7777);
@@ -38,12 +38,12 @@ fn read_tree(root: &Path, folder: &Path, tree: &mut Map<String, Value>) {
     }
 }
 
-/// What the case's `expect` would be.
+/// Runs the case, and returns the result in the form of its `expect` field.
 fn observe(site: &mut Site, case: &Value) -> Value {
     site.minion.configure(json!({"grains": case["grains"]}));
     site.set_pillar(&case["pillar"]);
     site.set_files(&texts(&case["files"]));
-    plant(&site.root, texts(&case["before"]));
+    write_tree(&site.root, texts(&case["before"]));
     let tree = || {
         let mut tree = Map::new();
         read_tree(&site.root, &site.root, &mut tree);
@@ -66,7 +66,7 @@ fn observe(site: &mut Site, case: &Value) -> Value {
     serde_json::from_str(&seen.to_string().replace(site.root.to_str().unwrap(), "@ROOT@")).unwrap()
 }
 
-fn conform(mut site: Site) {
+fn run_cases(mut site: Site) {
     umask(Mode::from_bits_truncate(0o022));
     let mut wrong = Vec::new();
     let cases = CASES.lines().chain(FIELD_CASES.lines());
@@ -89,10 +89,10 @@ fn conform(mut site: Site) {
 
 #[test]
 fn a_masterless_minion_gives_salts_answers() {
-    conform(Site::masterless());
+    run_cases(Site::masterless());
 }
 
 #[test]
 fn a_minion_gives_salts_answers_through_a_master() {
-    conform(Site::with_master());
+    run_cases(Site::with_master());
 }

@@ -1,13 +1,13 @@
-//! What holds for a run as a whole.
+//! The behaviour of a state run as a whole.
 
 use std::process::Stdio;
 
-use brine_tests::harness::{Applied, Site, plant, spawn_tied, wait_until};
+use brine_tests::harness::{Site, StateRun, spawn_tied, wait_until, write_tree};
 use serde_json::json;
 
 const TOUCH: &str = "touch @ROOT@/ran: cmd.run";
 
-/// Its command waits for the file `go`.
+/// A state whose command waits for the file `go`.
 const WAITS: &str = "wait: {cmd.run: [name: 'touch began; until [ -e go ] || [ ! -e began ]; do sleep 0.02; done', cwd: @ROOT@]}";
 
 #[test]
@@ -59,8 +59,8 @@ fn one_run_at_a_time_and_a_crash_leaves_no_lock() {
     first.kill().and_then(|()| first.wait()).unwrap();
     assert!(queued.wait().unwrap().success() && site.read("ran").is_some());
 
-    // A job that is killed stops its command, runs no later state, and gives up its turn.
-    plant(&site.root, [("other", "")]);
+    // A killed job stops its command, runs no later state, and releases the state lock.
+    write_tree(&site.root, [("other", "")]);
     let started = master.brine(&["--async", "*", "state.apply", "waits,ok"]).ok().stdout;
     wait_until("the job", || site.read("began").is_some());
     master.job(&["*", "saltutil.kill_job", started.split_whitespace().last().unwrap()]);
@@ -69,7 +69,7 @@ fn one_run_at_a_time_and_a_crash_leaves_no_lock() {
 }
 
 #[test]
-fn what_brine_does_not_support_fails_its_own_state_by_name() {
+fn an_unsupported_feature_fails_only_its_own_state_and_is_named() {
     let site = Site::masterless();
     let cases = [
         (
@@ -93,14 +93,14 @@ fn what_brine_does_not_support_fails_its_own_state_by_name() {
     );
     let applied = site.apply(&format!("{sls}fine: test.nop"), &[]);
     for (n, (_, why)) in cases.iter().enumerate() {
-        let result = applied.of(&format!("s{n}"));
+        let result = applied.result(&format!("s{n}"));
         assert!(
             result["result"] == false && result["comment"].as_str().unwrap().contains(why),
             "{result}"
         );
     }
     assert!(
-        applied.of("fine")["result"] == true
+        applied.result("fine")["result"] == true
             && applied.outcome.code == 1
             && site.read("ran").is_none()
     );
@@ -120,18 +120,18 @@ lost: {cmd.run: [name: touch @ROOT@/ran, cwd: /no/such, unless: 'false']}
 guarded: {test.fail_without_changes: [cwd: @ROOT@, unless: test -e tries]}";
     let applied = site.apply(sls, &[]);
     assert!(!applied.outcome.stdout.contains("hunter2"));
-    assert!(applied.of("lost")["comment"].as_str().unwrap().contains("/no/such"));
-    applied.is("third:changed never:failed vetoed:failed saved:ok dry:would secret:changed lost:failed guarded:ok");
+    assert!(applied.result("lost")["comment"].as_str().unwrap().contains("/no/such"));
+    applied.assert_summary("third:changed never:failed vetoed:failed saved:ok dry:would secret:changed lost:failed guarded:ok");
     assert_eq!(
         ["tries", "fails", "ran"].map(|it| site.read(it)),
         [Some("\n\n\n".into()), Some("\n\n".into()), None]
     );
 
     let sls = "a: {test.fail_without_changes: [failhard: False]}\nb: test.fail_without_changes\nc: {cmd.run: [name: touch @ROOT@/ran, test: False]}";
-    site.apply(sls, &["failhard=True"]).is("a:failed b:failed");
-    site.apply(sls, &["failhard=True", "test=True"]).is("a:failed b:failed c:would");
-    site.apply(sls, &["exclude=[{id: a}, {id: c}]"]).is("b:failed");
-    site.run(&["state.sls_id", "a", "main"]).is("a:failed");
+    site.apply(sls, &["failhard=True"]).assert_summary("a:failed b:failed");
+    site.apply(sls, &["failhard=True", "test=True"]).assert_summary("a:failed b:failed c:would");
+    site.apply(sls, &["exclude=[{id: a}, {id: c}]"]).assert_summary("b:failed");
+    site.run(&["state.sls_id", "a", "main"]).assert_summary("a:failed");
     assert_eq!(site.read("ran"), None);
 }
 
@@ -141,7 +141,7 @@ fn a_state_whose_prereq_fails_is_not_applied() {
     let sls = "change: {cmd.run: [name: touch @ROOT@/ran]}
 drain: {test.fail_without_changes: [prereq: [cmd: change]]}
 after: {test.nop: [require: [change]]}";
-    site.apply(sls, &[]).is("drain:failed change:would after:failed");
+    site.apply(sls, &[]).assert_summary("drain:failed change:would after:failed");
     assert_eq!(site.read("ran"), None);
 }
 
@@ -151,13 +151,13 @@ fn top_files_of_several_environments_are_merged_and_use_the_masters_nodegroups()
     let [base, dev, qa] = ["states", "dev", "qa"].map(|name| site.fleet.dir().join(name));
     let top =
         "base: {webs: [match: nodegroup, a, dev: c], 'I@role:front': ['b*']}\ndev: {'*': [d]}";
-    plant(
+    write_tree(
         &base,
         [("top.sls", top), ("a.sls", "include: [qa: e]\na: test.nop"), ("b1.sls", "b1: test.nop")],
     );
     let named = "{{ sls }}: {test.nop: [name: {{ saltenv }}]}";
-    plant(&dev, [("top.sls", "dev: {'*': [c]}"), ("c.sls", named), ("d.sls", named)]);
-    plant(
+    write_tree(&dev, [("top.sls", "dev: {'*': [c]}"), ("c.sls", named), ("d.sls", named)]);
+    write_tree(
         &qa,
         [("top.sls", "base: {'*': [x]}\nqa: {'*': [f]}"), ("e.sls", named), ("f.sls", named)],
     );
@@ -168,9 +168,9 @@ fn top_files_of_several_environments_are_merged_and_use_the_masters_nodegroups()
 
     let shown = site.call(&["--out=json", "state.show_top"]).ok().json();
     assert_eq!(shown["local"], json!({"base": ["a", "b*"], "dev": ["c", "d"], "qa": ["f"]}));
-    let all = site.run(&["state.highstate"]).is("e:ok a:ok b1:ok c:ok d:ok f:ok");
-    assert_eq!([&all.of("e")["name"], &all.of("c")["name"]], ["qa", "dev"]);
-    site.run(&["state.apply", "saltenv=dev"]).is("c:ok");
+    let all = site.run(&["state.highstate"]).assert_summary("e:ok a:ok b1:ok c:ok d:ok f:ok");
+    assert_eq!([&all.result("e")["name"], &all.result("c")["name"]], ["qa", "dev"]);
+    site.run(&["state.apply", "saltenv=dev"]).assert_summary("c:ok");
     let shown = site.call(&["--out=json", "state.show_highstate"]).ok().json();
     assert_eq!(
         shown["local"]["a"],
@@ -204,11 +204,13 @@ fn a_job_prints_the_highstate_form_and_each_of_its_events_comes_once() {
     );
     assert_eq!(master.events("app/up").len(), 1);
 
-    // With the master away the event is queued, which is no failure that `retry` would repeat.
+    // With the master down the event is queued. That is not a failure, so `retry` does not repeat
+    // it.
     let sls = "stop: {cmd.run: [name: 'kill -9 PID']}\napp/late: {event.send: [retry: {attempts: 3, interval: 0}]}";
     site.fleet.write("states/app.sls", sls.replace("PID", &master.pid().to_string()));
     let outcome = site.minion.call(&["--timeout=5", "--out=json", "state.apply", "app"]).ok();
-    Applied::new(&outcome.json()["local"], outcome).is("stop:changed app/late:changed");
+    StateRun::new(&outcome.json()["local"], outcome)
+        .assert_summary("stop:changed app/late:changed");
     master.restart();
     wait_until("the event", || !master.events("app/late").is_empty());
     site.minion.answer(&["event.send", "app/last"]);
@@ -246,8 +248,10 @@ run: {cmd.run: [name: 'true {{ pillar.word }}', unless: 'false {{ pillar.word }}
         banner
     ]);
     assert_eq!(
-        serde_json::from_str::<serde_json::Value>(applied.of("seen")["comment"].as_str().unwrap())
-            .unwrap(),
+        serde_json::from_str::<serde_json::Value>(
+            applied.result("seen")["comment"].as_str().unwrap()
+        )
+        .unwrap(),
         expected
     );
     let log = &applied.outcome.stderr;
@@ -255,18 +259,18 @@ run: {cmd.run: [name: 'true {{ pillar.word }}', unless: 'false {{ pillar.word }}
 }
 
 #[test]
-fn a_state_that_is_only_tested_sets_off_nothing() {
+fn a_state_in_test_mode_triggers_nothing() {
     let site = Site::masterless();
     let sls = "a: {cmd.run: [name: touch @ROOT@/a, test: true]}
 b: {test.succeed_with_changes: [onchanges: [a]]}
 c: {test.succeed_with_changes: [onfail: [a]]}";
-    site.apply(sls, &[]).is("a:would b:ok c:ok");
-    site.run(&["state.test", "main"]).is("a:would b:would c:would");
+    site.apply(sls, &[]).assert_summary("a:would b:ok c:ok");
+    site.run(&["state.test", "main"]).assert_summary("a:would b:would c:would");
     site.call(&["state.apply", "[]"]).fails(1, "is empty");
 }
 
 #[test]
-fn an_interrupted_call_takes_its_command_with_it() {
+fn an_interrupted_call_kills_its_command() {
     let site = Site::masterless();
     site.set_files(&[("main.sls", "a: {cmd.run: [name: 'echo $$ > @ROOT@/pid; exec sleep 600']}")]);
     let mut call = site.minion.command("brine-call");
@@ -278,7 +282,7 @@ fn an_interrupted_call_takes_its_command_with_it() {
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(call.id() as i32), nix::sys::signal::SIGINT)
         .unwrap();
     assert_eq!(call.wait().unwrap().code(), Some(130));
-    wait_until("the command to end", || crate::functions::has_ended(pid.trim()));
+    wait_until("the command to end", || crate::functions::has_exited(pid.trim()));
 }
 
 #[test]
@@ -295,10 +299,10 @@ fn a_guard_that_gives_no_answer_fails_its_state() {
 user: {test.succeed_with_changes: [unless: 'false', runas: no-such-user]}
 killed: {test.succeed_with_changes: [onlyif: kill -9 $$]}
 absent: {test.succeed_with_changes: [onlyif: no-such-program]}";
-    site.apply(sls, &[]).is("cwd:failed user:failed killed:failed absent:ok");
-    site.apply(sls, &["test=True"]).is("cwd:would user:would killed:failed absent:ok");
+    site.apply(sls, &[]).assert_summary("cwd:failed user:failed killed:failed absent:ok");
+    site.apply(sls, &["test=True"]).assert_summary("cwd:would user:would killed:failed absent:ok");
 
-    site.apply("a: {test.succeed_with_changes: [onlyif: 'true']}", &[]).is("a:changed");
+    site.apply("a: {test.succeed_with_changes: [onlyif: 'true']}", &[]).assert_summary("a:changed");
     let mut failures = 0;
     for descriptors in 8..40 {
         let mut limited = std::process::Command::new("sh");
@@ -323,13 +327,13 @@ ignored: {test.nop: [onlyif: [{fun: cmd.shell, args: ['kill -9 $$'], ignore_retc
 script: {test.nop: [onlyif: [{fun: cmd.script, args: ['salt://dies']}]]}
 holds: {test.succeed_with_changes: [onlyif: [{fun: cmd.run_all, args: [echo a], get_return: stdout}]]}
 fails: {test.succeed_with_changes: [unless: [{fun: cmd.run, args: ['false']}]]}";
-    let applied = site.apply(sls, &[]).is(
+    let applied = site.apply(sls, &[]).assert_summary(
         "slow:failed slow_function:failed killed:failed ignored:failed script:failed holds:changed fails:changed",
     );
-    for (result, saying) in
+    for (result, message) in
         applied.results.iter().zip(["timed out", "timed out", "signal 9", "signal 9", "signal 9"])
     {
-        assert!(result["comment"].as_str().unwrap().contains(saying), "{result:#}");
+        assert!(result["comment"].as_str().unwrap().contains(message), "{result:#}");
     }
 }
 
@@ -338,5 +342,5 @@ fn a_watched_change_does_not_hide_a_failure() {
     let sls = "cause: test.succeed_with_changes
 broken: {test.fail_without_changes: [watch: [cause]]}
 sound: {test.succeed_without_changes: [watch: [cause]]}";
-    Site::masterless().apply(sls, &[]).is("cause:changed broken:failed sound:changed");
+    Site::masterless().apply(sls, &[]).assert_summary("cause:changed broken:failed sound:changed");
 }

@@ -12,11 +12,11 @@ use std::net::TcpListener;
 use std::process::Command;
 use std::sync::mpsc;
 
-use brine_tests::harness::{Applied, Outcome, Site, program};
+use brine_tests::harness::{Outcome, Site, StateRun, program};
 use nix::unistd::Uid;
 use serde_json::{Value, json};
 
-/// A site whose work folder `@/` stands for in states and arguments.
+/// A site in whose states and arguments `@/` stands for the work directory.
 struct Host(Site);
 
 impl Host {
@@ -34,27 +34,28 @@ impl Host {
         Outcome::of(command.current_dir(&self.0.root))
     }
 
-    /// What a script prints in the work folder.
+    /// Runs a script in the work directory, and returns its output.
     #[track_caller]
     fn sh(&self, script: &str) -> String {
         self.shell(&[], script).ok().stdout
     }
 
-    fn placed(&self, text: &str) -> String {
+    fn expand_paths(&self, text: &str) -> String {
         text.replace("@/", &format!("{}/", self.0.root.display()))
     }
 
-    /// Each state is `FUNCTION: [ARGUMENTS]`. A script applies them with [`APPLY`].
-    fn describe(&self, states: &[impl AsRef<str>]) {
+    /// Writes the states to an SLS file. Each is `FUNCTION: [ARGUMENTS]`. A script can apply them
+    /// with [`APPLY`].
+    fn write_states(&self, states: &[impl AsRef<str>]) {
         let state = |(id, state): (usize, &str)| format!("s{id}:\n  file.{state}\n");
         let sls = String::from_iter(states.iter().map(AsRef::as_ref).enumerate().map(state));
-        self.0.fleet.write("states/s.sls", self.placed(&sls));
+        self.0.fleet.write("states/s.sls", self.expand_paths(&sls));
     }
 
     fn apply(&self, states: &[impl AsRef<str>], argument: &str) -> Vec<Value> {
-        self.describe(states);
+        self.write_states(states);
         let outcome = self.shell(&[], &format!("{APPLY} {argument}"));
-        let Applied { results, outcome } = Applied::new(&outcome.json()["local"], outcome);
+        let StateRun { results, outcome } = StateRun::new(&outcome.json()["local"], outcome);
         assert_eq!(results.len(), states.len(), "{outcome:#?}");
         results
     }
@@ -66,13 +67,13 @@ impl Host {
         result["changes"].take()
     }
 
-    /// Each state fails, saying its text, and nothing is changed.
+    /// Asserts that each state fails with its message and changes nothing.
     #[track_caller]
-    fn refuses(&self, table: &[(&str, &str)]) {
+    fn assert_all_fail(&self, table: &[(&str, &str)]) {
         let before = self.sh(SNAPSHOT);
         let results = self.apply(&Vec::from_iter(table.iter().map(|row| row.0)), "");
-        for ((state, saying), result) in table.iter().zip(results) {
-            let said = result["comment"].as_str().unwrap().contains(saying);
+        for ((state, message), result) in table.iter().zip(results) {
+            let said = result["comment"].as_str().unwrap().contains(message);
             assert!(result["result"] == false && said, "{state}: {result:#}");
         }
         assert_eq!(self.sh(SNAPSHOT), before);
@@ -81,7 +82,7 @@ impl Host {
 
 const APPLY: &str = r#""$CALL" -c "$CONF" --local --out=json state.apply s"#;
 
-/// It differs after any write, rename, or change of owner or mode.
+/// A script whose output differs after any write, rename, or change of owner or mode.
 const SNAPSHOT: &str = r"find . ! -type d -printf '%p %i %C@\n' -o -printf '%p %m %U\n' | sort";
 
 fn is_skipped(test: &str, can_run: bool, need: &str) -> bool {
@@ -92,8 +93,8 @@ fn is_skipped(test: &str, can_run: bool, need: &str) -> bool {
     !can_run
 }
 
-/// A state for the file `f`, a script that prepares its folder, and one that passes afterwards.
-/// `is TEXT` checks the content of `f`, and `has MODE PATH` a mode.
+/// A state for the file `f`, a setup script, and a script that must pass afterwards. `is TEXT`
+/// checks the content of `f`, and `has MODE PATH` checks a mode.
 #[rustfmt::skip]
 const CHANGES: &[(&str, &str, &str)] = &[
     ("managed: [contents: [a, b], mode: 640]", "", r"is 'a\nb\n'; has 640 f"),
@@ -141,9 +142,9 @@ const CHANGES: &[(&str, &str, &str)] = &[
 
 #[test]
 fn each_state_changes_once_and_in_test_mode_never() {
-    let in_folder = |row, script: &str| format!("mkdir -p {row}; cd {row}\n{script}\ncd ..\n");
+    let in_directory = |row, script: &str| format!("mkdir -p {row}; cd {row}\n{script}\ncd ..\n");
     let rows = || CHANGES.iter().enumerate();
-    let host = Host::new(&String::from_iter(rows().map(|(row, it)| in_folder(row, it.1))));
+    let host = Host::new(&String::from_iter(rows().map(|(row, it)| in_directory(row, it.1))));
     let states = Vec::from_iter(rows().map(|(row, (state, ..))| {
         state.replacen('[', "[name: '@/f', ", 1).replace("@/", &format!("@/{row}/"))
     }));
@@ -160,7 +161,7 @@ fn each_state_changes_once_and_in_test_mode_never() {
     let after = expect("", json!(true), Some(true));
     let helpers =
         r#"is() { printf "$1" | cmp - f; }; has() { test $(stat -c %a $2) = $1; }; set -x"#;
-    let checks = String::from_iter(rows().map(|(row, it)| in_folder(row, it.2)));
+    let checks = String::from_iter(rows().map(|(row, it)| in_directory(row, it.2)));
     host.sh(&format!("{helpers}\n{checks}"));
     assert!(!after.contains(".brine"), "{after}");
     assert_eq!(expect("", json!(true), Some(false)), after);
@@ -168,7 +169,7 @@ fn each_state_changes_once_and_in_test_mode_never() {
 }
 
 #[test]
-fn touch_changes_every_time_and_exists_and_missing_only_look() {
+fn touch_always_changes_and_exists_and_missing_never_do() {
     let host = Host::new("");
     let touch = "touch: [name: '@/d/f', mtime: 5, makedirs: True]";
     assert_eq!(host.apply(&[touch], "test=True")[0]["result"], Value::Null);
@@ -181,7 +182,7 @@ fn touch_changes_every_time_and_exists_and_missing_only_look() {
     assert!(host.changes(touch)["touched"].is_string());
     assert_eq!(host.sh("stat -c %Y d/f"), "5\n");
     assert_eq!(host.changes("exists: [name: '@/d/f']"), json!({}));
-    host.refuses(&[
+    host.assert_all_fail(&[
         ("exists: [name: '@/g']", "does not exist"),
         ("missing: [name: '@/d']", "exists"),
     ]);
@@ -208,7 +209,7 @@ fn a_template_is_not_its_own_source() {
         "append: [name: '@/f', source: '@/f']",
         "blockreplace: [name: '@/f', source: '@/f', template: False, append_if_not_found: True]",
     ];
-    host.refuses(&states.map(|state| (state, "the source is the file itself")));
+    host.assert_all_fail(&states.map(|state| (state, "the source is the file itself")));
     let report = host.0.call(&["--out=json", "state.check"]).json();
     let places = report["local"]["lacking"].as_object().unwrap().values();
     assert_eq!(places.flat_map(|it| it.as_array().unwrap()).count(), states.len(), "{report:#}");
@@ -216,7 +217,7 @@ fn a_template_is_not_its_own_source() {
 }
 
 #[test]
-fn a_forced_copy_replaces_a_folder_and_a_backup_keeps_a_version() {
+fn a_forced_copy_replaces_a_directory_and_a_backup_keeps_a_version() {
     let host = Host::new("mkdir a b; echo new >a/f; touch b/stray");
     host.changes("copy: [name: '@/b', source: '@/a', force: True]");
     host.changes("managed: [name: '@/b/f', contents: newer, backup: minion]");
@@ -243,38 +244,39 @@ fn a_diff_is_shown_unless_it_is_hidden_binary_or_large() {
 }
 
 #[test]
-fn what_cannot_be_done_fails_by_name_and_changes_nothing() {
-    Host::new(r"echo a >f; printf 'a\0' >bin; mkfifo pipe; ln -s loop loop; mkdir d").refuses(&[
-        ("managed: [name: '@/f', attrs: i]", "`attrs`"),
-        ("managed: [name: '@/f', source: salt://t.j2, template: mako]", "mako"),
-        ("managed: [name: '@/f', source: salt://t.j2, mode: keep]", "`mode: keep`"),
-        ("managed: [name: '@/f', source: 's3://a/b']", "s3://"),
-        ("managed: [name: '@/f', mode: 899]", "`mode`"),
-        ("managed: [name: '@/f', contents: b, user: no-such-user]", "no user no-such-user"),
-        ("managed: [name: '@/f', contents: b, check_cmd: grep -c a]", "failed\n0"),
-        ("managed: [name: '@/pipe', contents: b]", "not a regular file"),
-        ("managed: [name: '@/loop', contents: b]", "too many links"),
-        ("recurse: [name: '@/d', source: salt://tree, keep_symlinks: True]", "`keep_symlinks`"),
-        ("serialize: [name: '@/f', dataset: {}, serializer: toml]", "toml"),
-        ("replace: [name: '@/f', pattern: a, repl: b, flags: [LOCALE]]", "LOCALE"),
-        ("replace: [name: '@/bin', pattern: a, repl: b]", "binary"),
-        ("blockreplace: [name: '@/f', marker_start: a, marker_end: z]", "no end"),
-        (r#"keyvalue: [name: '@/f', key: a, value: "1\nb=2"]"#, "two lines"),
-        ("copy: [name: '@/d/inner', source: '@/d']", "one lies in the other"),
-        ("symlink: [name: '@/d', target: f, atomic: True]", "is a folder"),
-        ("symlink: [name: '@/d', target: d/inner, force: True]", "delete the target"),
-        ("symlink: [name: '@/f', target: '@/d/../f', force: True]", "delete the target"),
-        ("absent: [name: '@/d/..']", "refusing"),
-    ]);
+fn impossible_states_fail_with_a_reason_and_change_nothing() {
+    Host::new(r"echo a >f; printf 'a\0' >bin; mkfifo pipe; ln -s loop loop; mkdir d")
+        .assert_all_fail(&[
+            ("managed: [name: '@/f', attrs: i]", "`attrs`"),
+            ("managed: [name: '@/f', source: salt://t.j2, template: mako]", "mako"),
+            ("managed: [name: '@/f', source: salt://t.j2, mode: keep]", "`mode: keep`"),
+            ("managed: [name: '@/f', source: 's3://a/b']", "s3://"),
+            ("managed: [name: '@/f', mode: 899]", "`mode`"),
+            ("managed: [name: '@/f', contents: b, user: no-such-user]", "no user no-such-user"),
+            ("managed: [name: '@/f', contents: b, check_cmd: grep -c a]", "failed\n0"),
+            ("managed: [name: '@/pipe', contents: b]", "not a regular file"),
+            ("managed: [name: '@/loop', contents: b]", "too many links"),
+            ("recurse: [name: '@/d', source: salt://tree, keep_symlinks: True]", "`keep_symlinks`"),
+            ("serialize: [name: '@/f', dataset: {}, serializer: toml]", "toml"),
+            ("replace: [name: '@/f', pattern: a, repl: b, flags: [LOCALE]]", "LOCALE"),
+            ("replace: [name: '@/bin', pattern: a, repl: b]", "binary"),
+            ("blockreplace: [name: '@/f', marker_start: a, marker_end: z]", "no end"),
+            (r#"keyvalue: [name: '@/f', key: a, value: "1\nb=2"]"#, "two lines"),
+            ("copy: [name: '@/d/inner', source: '@/d']", "one is inside the other"),
+            ("symlink: [name: '@/d', target: f, atomic: True]", "is a directory"),
+            ("symlink: [name: '@/d', target: d/inner, force: True]", "delete the target"),
+            ("symlink: [name: '@/f', target: '@/d/../f', force: True]", "delete the target"),
+            ("absent: [name: '@/d/..']", "refusing"),
+        ]);
 }
 
 #[test]
-fn a_draft_is_private_and_one_that_a_kill_left_is_cleared_away() {
+fn a_temp_file_is_private_and_one_left_by_a_kill_is_cleaned_up() {
     let host = Host::new("mkdir d; echo old >d/f; seq 500000 >new");
     let state = "managed: [name: '@/d/f', source: '@/new']";
-    host.describe(&[state]);
+    host.write_states(&[state]);
     for _ in 0..2 {
-        // The kernel kills a process in the middle of a write that passes this limit.
+        // The kernel kills the process partway through a write that exceeds this limit.
         let killed = host.shell(&[], &format!("ulimit -c 0; ulimit -f 1000; exec {APPLY}"));
         assert_eq!(killed.code, -1, "{killed:#?}");
         assert_eq!(host.sh("cat d/f; ls -A d; stat -c %a d/.b*"), "old\n.brine-0~\nf\n600\n");
@@ -294,7 +296,7 @@ fn a_full_disk_leaves_the_old_file() {
     ) {
         return;
     }
-    host.describe(&[
+    host.write_states(&[
         "managed: [name: '@/d/f', source: '@/new']",
         "append: [name: '@/d/f', source: '@/new', template: False]",
         "replace: [name: '@/d/f', pattern: old, repl: new]",
@@ -328,7 +330,7 @@ fn a_download_is_verified_and_made_only_when_needed() {
     let host = Host::new("");
     let state =
         |arguments: &str| format!("managed: [name: '@/f', {arguments}]").replace("URL", &url);
-    host.refuses(&[
+    host.assert_all_fail(&[
         (&state("source: 'URL/app'"), "`source_hash`"),
         (&state(&format!("source: 'URL/app', source_hash: {}", "f".repeat(64))), "has the digest"),
         (&state("source: 'URL/gone', skip_verify: True"), "cannot fetch http://127.0.0.1"),
@@ -345,7 +347,7 @@ fn a_download_is_verified_and_made_only_when_needed() {
 }
 
 #[test]
-fn the_functions_change_files_and_answer_about_them() {
+fn the_functions_change_and_query_files() {
     let host = Host::new("");
     for (call, answer) in [
         ("mkdir @/d/e mode=750", json!(true)),
@@ -380,16 +382,16 @@ fn the_functions_change_files_and_answer_about_them() {
         ("join a /b c", json!("/b/c")),
         ("normpath /../a/./b/../c/", json!("/a/c")),
     ] {
-        let call = host.placed(&format!("--local file.{call}"));
+        let call = host.expand_paths(&format!("--local file.{call}"));
         let found = host.0.minion.answer(&Vec::from_iter(call.split(' ')));
-        assert_eq!(found.to_string(), host.placed(&answer.to_string()), "{call}");
+        assert_eq!(found.to_string(), host.expand_paths(&answer.to_string()), "{call}");
     }
-    let stats = host.0.minion.answer(&["--local", "file.stats", &host.placed("@/l")]);
+    let stats = host.0.minion.answer(&["--local", "file.stats", &host.expand_paths("@/l")]);
     assert_eq!((&stats["type"], &stats["size"]), (&json!("file"), &json!(4)));
 }
 
 #[test]
-fn what_cannot_be_rendered_or_merged_faithfully_is_copied_or_left() {
+fn content_that_cannot_be_rendered_or_merged_losslessly_is_copied_or_left_alone() {
     let site = Site::masterless();
     site.set_files(&[("d/text", "{{ 1 + 1 }}")]);
     site.fleet.write("states/d/picture", b"\x89PNG\0{{");
@@ -397,7 +399,7 @@ fn what_cannot_be_rendered_or_merged_faithfully_is_copied_or_left() {
     let sls = "r: {file.recurse: [name: @ROOT@/d, source: salt://d, template: jinja]}
 s: {file.serialize: [name: @ROOT@/old.yaml, merge_if_exists: true, dataset: {b: 1}]}
 w: {file.managed: [name: @ROOT@/w, source: [salt://d/text, 'http://127.0.0.1:1/w']]}";
-    site.apply(sls, &[]).is("r:changed s:failed w:changed");
+    site.apply(sls, &[]).assert_summary("r:changed s:failed w:changed");
     assert_eq!(std::fs::read(site.root.join("d/picture")).unwrap(), b"\x89PNG\0{{");
     assert_eq!(
         [site.read("d/text").unwrap(), site.read("old.yaml").unwrap()],

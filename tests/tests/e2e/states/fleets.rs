@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use brine_tests::harness::{Applied, Fleet, Repository, wait_until};
+use brine_tests::harness::{Fleet, Repository, StateRun, wait_until};
 use serde_json::json;
 
 const SUDO: &str = "{% set home = pillar.homes ~ '/' ~ grains.id %}
@@ -18,8 +18,9 @@ sudoers:
     - check_cmd: grep -qx '# end NUMBER'
 ";
 
-/// Every file of a commit has its number, and every seventh commit has a pillar that is broken.
-fn edition(number: usize, homes: &Path) -> Vec<(&'static str, String)> {
+/// The files of commit `number`. Each contains the number, and every seventh commit has a broken
+/// pillar.
+fn commit_files(number: usize, homes: &Path) -> Vec<(&'static str, String)> {
     let broken = if number % 7 == 6 { "{{ oops }}" } else { "" };
     let files = [
         ("pillar/top.sls", "base: {'*': [users, groups]}".into()),
@@ -34,9 +35,9 @@ fn edition(number: usize, homes: &Path) -> Vec<(&'static str, String)> {
         .into()
 }
 
-/// The number of the commit that a whole file came from.
+/// The number of the commit that a complete file came from.
 #[track_caller]
-fn edition_of(text: &str) -> usize {
+fn commit_of(text: &str) -> usize {
     let n = text.lines().next().and_then(|line| line.strip_prefix("# ")?.parse().ok()).expect(text);
     assert_eq!(text, format!("# {n}\nu{n} ALL=ALL\n%g{n} ALL=ALL\n# end {n}\n"));
     n
@@ -48,7 +49,7 @@ fn sudoers_on_50_minions_is_always_whole_and_from_one_commit_while_commits_land_
     let fleet = Fleet::new();
     let (repository, homes) = (Repository::new(&fleet, "config"), fleet.dir().join("homes"));
     fs::create_dir(&homes).unwrap();
-    let (mut commits, url) = (vec![repository.commit(&edition(0, &homes))], repository.url());
+    let (mut commits, url) = (vec![repository.commit(&commit_files(0, &homes))], repository.url());
     let master = fleet.master("m1", json!({
         "ext_pillar": [{"git": [{format!("main {url}"): [{"root": "pillar"}]}]}], "git_pillar_base": "main", "pillar_roots": {},
         "fileserver_backend": ["gitfs"], "gitfs_remotes": [{&url: [{"root": "salt"}]}], "gitfs_base": "main",
@@ -72,14 +73,14 @@ fn sudoers_on_50_minions_is_always_whole_and_from_one_commit_while_commits_land_
                     minions
                         .iter()
                         .filter_map(|minion| read(minion.id()))
-                        .for_each(|text| _ = edition_of(&text));
+                        .for_each(|text| _ = commit_of(&text));
                     has_ended.load(Ordering::Relaxed)
                 });
             });
             let job = scope.spawn(|| {
                 master.brine(&["--static", "--out=json", "-t", "60", "*", "state.apply", "sudo"])
             });
-            commits.push(repository.commit(&edition(commits.len(), &homes)));
+            commits.push(repository.commit(&commit_files(commits.len(), &homes)));
             if commits.len() % 3 == 0 {
                 fs::rename(repository.path(), &away).unwrap();
             }
@@ -95,8 +96,8 @@ fn sudoers_on_50_minions_is_always_whole_and_from_one_commit_while_commits_land_
                 refused += 1;
                 continue;
             }
-            let run = Applied::new(answer, outcome.clone());
-            let (result, number) = (run.of("sudoers"), edition_of(&read(id).unwrap()));
+            let run = StateRun::new(answer, outcome.clone());
+            let (result, number) = (run.result("sudoers"), commit_of(&read(id).unwrap()));
             let commit = &commits[number];
             let revision = json!({"pillar": {format!("main {url}"): commit}, "files": {format!("base {url}"): commit}});
             assert_eq!(
@@ -113,7 +114,7 @@ fn sudoers_on_50_minions_is_always_whole_and_from_one_commit_while_commits_land_
 }
 
 #[test]
-fn a_run_reads_the_commit_that_it_began_with_to_its_end() {
+fn a_run_reads_from_one_commit_throughout() {
     let fleet = Fleet::new();
     let (repository, dir) = (Repository::new(&fleet, "states"), fleet.dir().display());
     let sls = format!(
@@ -145,7 +146,10 @@ fn the_manuals_example_brings_up_three_units_and_initialises_them_once() {
     let [store, homes, pillar] = ["store", "homes", "pillar"].map(|name| fleet.dir().join(name));
     fs::create_dir(&store).unwrap();
     let values = json!({"ledger": {"store": store, "homes": homes}}).to_string();
-    brine_tests::harness::plant(&pillar, [("top.sls", "base: {'*': [a]}"), ("a.sls", &values)]);
+    brine_tests::harness::write_tree(
+        &pillar,
+        [("top.sls", "base: {'*': [a]}"), ("a.sls", &values)],
+    );
     let tree = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("../docs/examples/ledger")
         .canonicalize()

@@ -4,14 +4,14 @@ mod redirects;
 mod renames;
 mod submodules;
 
-use brine_tests::harness::Throwaway;
+use brine_tests::harness::Sandbox;
 use serde_json::json;
 
 use super::system::Host;
 
 /// `/tmp/origin` has the branches `main` and `next`, and the tag `v1` one commit before `main`.
 fn with_origin() -> Option<Host> {
-    let host = Host::on(Throwaway::new())?;
+    let host = Host::on(Sandbox::new())?;
     if let Ok(git) = std::env::var("BRINE_TEST_GIT") {
         host.sh(&format!("ln -s '{git}' /usr/local/sbin/git; /usr/local/sbin/git version"));
     }
@@ -38,7 +38,7 @@ fn latest(arguments: &str) -> String {
     format!("git.latest name: 'file:///tmp/origin', target: /srv/app, {arguments}")
 }
 
-fn has(text: &str, branch: &str) -> String {
+fn check_script(text: &str, branch: &str) -> String {
     format!(r#"cd /srv/app; [ "$(cat file) $(git branch --show-current)" = "{text} {branch}" ]"#)
 }
 
@@ -48,25 +48,30 @@ fn a_working_copy_follows_a_branch_a_tag_and_a_commit() {
     let id = |rev: &str| host.sh(&format!("git -C /tmp/origin rev-parse {rev}^0"));
     let to = |rev: &str| json!({"revision": {"new": id(rev)}});
     let cloned = json!({"new": "file:///tmp/origin => /srv/app", "revision": {"old": null}});
-    host.converges(&latest("rev: v1"), cloned, &has("1", "main"));
-    host.converges(&latest(""), to("main"), &has("2", "main"));
+    host.assert_converges(&latest("rev: v1"), cloned, &check_script("1", "main"));
+    host.assert_converges(&latest(""), to("main"), &check_script("2", "main"));
     commit(&host, "echo 3 > file");
-    host.converges(&latest("rev: main"), to("main"), &has("3", "main"));
-    let tracks = has("next", "work") + "; [ $(git rev-parse --abbrev-ref @{u}) = origin/next ]";
-    host.converges(&latest("rev: next, branch: work"), to("next"), &tracks);
+    host.assert_converges(&latest("rev: main"), to("main"), &check_script("3", "main"));
+    let tracks =
+        check_script("next", "work") + "; [ $(git rev-parse --abbrev-ref @{u}) = origin/next ]";
+    host.assert_converges(&latest("rev: next, branch: work"), to("next"), &tracks);
     let short = format!("rev: '{}', force_reset: true", &id("v1")[..10]);
-    host.converges(&latest(&short), json!({"forced update": true}), &has("1", "work"));
+    host.assert_converges(
+        &latest(&short),
+        json!({"forced update": true}),
+        &check_script("1", "work"),
+    );
 
     host.sh("rm -r /srv/app; install -d -o dev /srv/app");
     let shallow = latest("rev: main, depth: 1, user: dev");
     let is_shallow = "cd /srv/app; [ $(git rev-list --count @)$(find . ! -user dev) = 1 ]";
-    host.converges(&shallow, to("main"), is_shallow);
+    host.assert_converges(&shallow, to("main"), is_shallow);
     commit(&host, "git clone -q . /tmp/part; git submodule add -q /tmp/part part");
-    host.converges(&shallow, to("main"), &has("3", "main"));
+    host.assert_converges(&shallow, to("main"), &check_script("3", "main"));
     let whole = format!("{shallow}, submodules: true");
-    host.converges(&whole, json!({"submodules": ["part"]}), "[ -e /srv/app/part/file ]");
+    host.assert_converges(&whole, json!({"submodules": ["part"]}), "[ -e /srv/app/part/file ]");
 
-    host.refuses(&[
+    host.assert_all_fail(&[
         (&latest("rev: nothing"), "no branch or tag nothing"),
         (&latest("rev: --upload-pack=x"), "not a name in git"),
         (&latest("mirror: true"), "`mirror`"),
@@ -77,57 +82,65 @@ fn a_working_copy_follows_a_branch_a_tag_and_a_commit() {
 }
 
 #[test]
-fn local_work_is_lost_only_to_a_force() {
+fn local_changes_are_discarded_only_by_force() {
     let Some(host) = with_origin() else { return };
     host.sh("mkdir -p /srv/app; echo mine > /srv/app/notes");
-    host.refuses(&[(&latest(""), "force_clone")]);
-    host.converges(&latest("force_clone: true"), json!({"forced clone": true}), &has("2", "main"));
+    host.assert_all_fail(&[(&latest(""), "force_clone")]);
+    host.assert_converges(
+        &latest("force_clone: true"),
+        json!({"forced clone": true}),
+        &check_script("2", "main"),
+    );
     host.sh("echo mine > /srv/app/file");
-    host.is_settled(&latest("force_reset: remote-changes"));
-    host.refuses(&[(&latest("rev: next, branch: next"), "force_checkout")]);
-    host.converges(&latest("force_reset: true"), json!({"forced update": true}), &has("2", "main"));
+    host.assert_unchanged(&latest("force_reset: remote-changes"));
+    host.assert_all_fail(&[(&latest("rev: next, branch: next"), "force_checkout")]);
+    host.assert_converges(
+        &latest("force_reset: true"),
+        json!({"forced update": true}),
+        &check_script("2", "main"),
+    );
 
-    for (name, work, saying) in [
+    for (name, work, message) in [
         ("file", "true", "uncommitted changes"),
-        ("file", "git commit -qam Mine", "no fast-forward"),
+        ("file", "git commit -qam Mine", "not a fast-forward"),
         ("untracked", "true", "would be overwritten"),
         ("ignored", "true", "would be overwritten"),
     ] {
         host.sh(&format!("cd /srv/app; echo mine > {name}; {work}"));
         let new = commit(&host, &format!("echo theirs >> {name}"));
-        host.fails(&latest(""), saying);
+        host.assert_fails(&latest(""), message);
         assert_eq!(host.sh(&format!("cat /srv/app/{name}")), "mine");
         let forced = latest("force_reset: remote-changes");
-        host.converges(
+        host.assert_converges(
             &forced,
             json!({"revision": {"new": new}}),
             &format!("grep theirs /srv/app/{name}"),
         );
     }
     host.sh("cd /srv/app; git checkout -q --detach; git commit -qm Mine --allow-empty");
-    host.refuses(&[(&latest("branch: main"), "commits on no branch")]);
+    host.assert_all_fail(&[(&latest("branch: main"), "commits on no branch")]);
 }
 
 #[test]
-fn another_origin_is_reported_without_the_token_of_the_last() {
+fn a_changed_origin_is_reported_without_the_old_token() {
     let Some(host) = with_origin() else { return };
     host.sh("git clone -q /tmp/origin /srv/app
         git -C /srv/app remote set-url origin https://token@127.0.0.1/old");
     let moved = json!({"old": "https://127.0.0.1/old", "new": "file:///tmp/origin"});
     let proof = "[ $(git -C /srv/app remote get-url origin) = file:///tmp/origin ]";
-    host.converges(&latest(""), json!({"remotes/origin": moved}), proof);
+    host.assert_converges(&latest(""), json!({"remotes/origin": moved}), proof);
 }
 
 #[test]
-fn a_forced_clone_is_not_led_through_a_users_link() {
+fn a_forced_clone_does_not_follow_a_users_symlink() {
     let Some(host) = with_origin() else { return };
     host.sh(
         "mkdir /srv/data; touch /srv/data/kept; ln -s data /srv/app; chown -h dev /srv /srv/app",
     );
-    host.refuses(&[(&latest("force_clone: true"), "is not followed")]);
+    host.assert_all_fail(&[(&latest("force_clone: true"), "is not followed")]);
 }
 
-/// Serves `/tmp` to whoever has the password.
+/// Serves `/tmp` behind a password.
 const SERVER: &str = r#"
 import base64, http.server as web
 class Guard(web.SimpleHTTPRequestHandler):
@@ -148,7 +161,7 @@ fn a_password_in_a_url_is_used_and_is_not_stored_or_reported() {
     let Some(host) = with_origin() else { return };
     host.write("/tmp/server.py", SERVER);
     host.sh("cd /tmp; git -C origin update-server-info; python3 server.py > log 2>&1");
-    // It notes its arguments, and like git before 2.31 takes no settings from `GIT_CONFIG_COUNT`.
+    // This wrapper records its arguments and, like git before 2.31, ignores `GIT_CONFIG_COUNT`.
     let real = host.sh("realpath $(command -v git); rm -f /usr/local/sbin/git");
     let git =
         format!("#!/bin/sh\necho \"$@\" >> /tmp/words; unset GIT_CONFIG_COUNT; exec {real} \"$@\"");
@@ -159,22 +172,22 @@ fn a_password_in_a_url_is_used_and_is_not_stored_or_reported() {
             "git.latest name: 'http://me:{password}@127.0.0.1:8000/origin/.git', target: /srv/app"
         )
     };
-    host.refuses(&[(&state("wrong"), "Authentication failed")]);
+    host.assert_all_fail(&[(&state("wrong"), "Authentication failed")]);
     let new = json!({"new": "http://127.0.0.1:8000/origin/.git => /srv/app"});
     let proof = "[ ! -e ~/.git-credentials ]; grep fetch /tmp/words; ! grep -rE 'p(@|%40)ss' /srv/app /tmp/words";
-    let done = host.converges(&state("p%40ss"), new, proof);
+    let done = host.assert_converges(&state("p%40ss"), new, proof);
     assert!(!done["comment"].to_string().contains("me:"), "{done:#}");
 }
 
 #[test]
 fn git_functions_clone_fetch_and_name_commits() {
     let Some(host) = with_origin() else { return };
-    host.answers(&[("git.clone /srv /tmp/origin name=app", json!(true))]);
+    host.assert_answers(&[("git.clone /srv /tmp/origin name=app", json!(true))]);
     let old = host.sh("git -C /tmp/origin rev-parse --short @");
     let new = commit(&host, "git tag v2; git branch other; echo 3 > file");
     let moved = json!({"main": {"old": old, "new": new[..old.len()]}});
     let fetched = json!({"new tags": ["v2"], "new branches": ["other"], "updated branches": moved});
-    host.answers(&[
+    host.assert_answers(&[
         ("git.fetch /srv/app", fetched),
         ("git.fetch /srv/app origin", json!({})),
         ("git.revision /srv/app short=True", json!(old)),

@@ -1,4 +1,4 @@
-//! The states that change the host itself, with its real programs, in a throwaway root.
+//! States that change the host itself, run with its real programs in a sandbox.
 
 mod accounts;
 mod packages;
@@ -7,27 +7,27 @@ mod services;
 use std::ops::Deref;
 use std::process::Command;
 
-use brine_tests::harness::{Outcome, Throwaway};
+use brine_tests::harness::{Outcome, Sandbox};
 use serde_json::{Value, json};
 
-/// Everything that these states can change. apt's cache of its own lists is left out.
+/// A script that snapshots everything these states can change, except apt's cache of its lists.
 const SNAPSHOT: &str = "find /etc /home /srv /var/spool /var/lib/dpkg/status /var/lib/apt \
     -path /home/'*/*/*' -prune -o -printf '%p %T@ %s %u %m\n' | cksum
     systemctl show -p Id,InvocationID,ActiveState,NeedDaemonReload 'app*' 2>/dev/null || true";
 
-/// A masterless minion on a host of its own.
-pub(super) struct Host(Throwaway);
+/// A masterless minion in its own sandbox.
+pub(super) struct Host(Sandbox);
 
 impl Deref for Host {
-    type Target = Throwaway;
+    type Target = Sandbox;
 
-    fn deref(&self) -> &Throwaway {
+    fn deref(&self) -> &Sandbox {
         &self.0
     }
 }
 
 impl Host {
-    pub(super) fn on(root: Option<Throwaway>) -> Option<Self> {
+    pub(super) fn on(root: Option<Sandbox>) -> Option<Self> {
         let root = root?;
         let settings = "id: web\nroot_dir: /tmp/brine\nfile_roots: {base: [/tmp/salt]}\n";
         root.write("/tmp/brine/minion", settings);
@@ -35,7 +35,7 @@ impl Host {
     }
 
     fn brine_call(&self, words: &[&str]) -> Command {
-        let mut command = self.command(&format!("{}/brine-call", Throwaway::PROGRAMS));
+        let mut command = self.command(&format!("{}/brine-call", Sandbox::PROGRAMS));
         command.args(["-c", "/tmp/brine", "--local", "--out=json"]).args(words);
         command
     }
@@ -49,12 +49,12 @@ impl Host {
         self.call(words).ok().json()["local"].take()
     }
 
-    /// Asserts the answer of each call, whose words are divided by spaces.
+    /// Asserts the result of each call. Its arguments are separated by spaces.
     #[track_caller]
-    pub(super) fn answers(&self, table: &[(&str, Value)]) {
+    pub(super) fn assert_answers(&self, table: &[(&str, Value)]) {
         for (call, expected) in table {
             let answer = self.answer(&Vec::from_iter(call.split(' ')));
-            assert!(holds(&answer, expected), "{call} gave {answer}, and not {expected}");
+            assert!(matches_subset(&answer, expected), "{call} gave {answer}, and not {expected}");
         }
     }
 
@@ -74,44 +74,47 @@ impl Host {
         self.apply_tree(&declare("it", state), test)
     }
 
-    /// Asserts that test mode foresees a change and makes none, that a run reports `changes` and
-    /// makes the script `proof` succeed, and that nothing is left to do afterwards.
+    /// Asserts that test mode predicts a change without making it, that a real run reports
+    /// `changes` and makes the script `proof` succeed, and that a further run changes nothing.
     #[track_caller]
-    pub(super) fn converges(&self, state: &str, changes: Value, proof: &str) -> Value {
+    pub(super) fn assert_converges(&self, state: &str, changes: Value, proof: &str) -> Value {
         let before = self.sh(SNAPSHOT);
         let foreseen = self.apply(state, true);
         assert_eq!(foreseen["result"], Value::Null, "{state}: {foreseen:#}");
         assert_eq!(self.sh(SNAPSHOT), before, "test mode changed something: {state}");
         let done = self.apply(state, false);
-        assert!(done["result"] == true && holds(&done["changes"], &changes), "{state}: {done:#}");
+        assert!(
+            done["result"] == true && matches_subset(&done["changes"], &changes),
+            "{state}: {done:#}"
+        );
         self.sh(proof);
-        self.is_settled(state);
+        self.assert_unchanged(state);
         done
     }
 
     #[track_caller]
-    pub(super) fn is_settled(&self, state: &str) {
+    pub(super) fn assert_unchanged(&self, state: &str) {
         for test in [false, true] {
             let again = self.apply(state, test);
             assert!(again["result"] == true && again["changes"] == json!({}), "{state}: {again:#}");
         }
     }
 
-    /// Asserts that a state fails and says why.
+    /// Asserts that a state fails with this message.
     #[track_caller]
-    pub(super) fn fails(&self, state: &str, saying: &str) -> Value {
+    pub(super) fn assert_fails(&self, state: &str, message: &str) -> Value {
         let done = self.apply(state, false);
-        let said = done["comment"].as_str().unwrap().contains(saying);
-        assert!(done["result"] == false && said, "{state}: expected {saying:?}: {done:#}");
+        let said = done["comment"].as_str().unwrap().contains(message);
+        assert!(done["result"] == false && said, "{state}: expected {message:?}: {done:#}");
         done
     }
 
-    /// Asserts that of each state, and that none has changed anything.
+    /// Asserts that each state fails with its message and changes nothing.
     #[track_caller]
-    pub(super) fn refuses(&self, table: &[(&str, &str)]) {
+    pub(super) fn assert_all_fail(&self, table: &[(&str, &str)]) {
         let before = self.sh(SNAPSHOT);
-        for (state, saying) in table {
-            assert_eq!(self.fails(state, saying)["changes"], json!({}), "{state}");
+        for (state, message) in table {
+            assert_eq!(self.assert_fails(state, message)["changes"], json!({}), "{state}");
         }
         assert_eq!(self.sh(SNAPSHOT), before);
     }
@@ -123,12 +126,13 @@ fn declare(id: &str, state: &str) -> String {
     format!("{id}:\n  {function}: [{arguments}]\n")
 }
 
-/// Whether `found` is `expected`, but for further keys in its maps. An empty map is only itself.
-fn holds(found: &Value, expected: &Value) -> bool {
+/// Whether `found` equals `expected`, ignoring extra keys in its maps. An empty expected map
+/// matches only an empty map.
+fn matches_subset(found: &Value, expected: &Value) -> bool {
     match expected.as_object().filter(|map| !map.is_empty()) {
-        Some(map) => {
-            map.iter().all(|(key, it)| found.get(key).is_some_and(|found| holds(found, it)))
-        }
+        Some(map) => map
+            .iter()
+            .all(|(key, it)| found.get(key).is_some_and(|found| matches_subset(found, it))),
         None => found == expected,
     }
 }

@@ -1,4 +1,4 @@
-//! What the templates of one run share, and what they know of their place.
+//! The context of templates, and the state that they share within one run.
 
 use brine_tests::harness::Site;
 use serde_json::json;
@@ -10,7 +10,7 @@ fn apply(site: &Site, sls: &str, others: &[(&str, &str)]) {
 }
 
 #[test]
-fn a_change_to_what_pillar_get_gives_lasts_for_the_run() {
+fn mutating_the_result_of_pillar_get_lasts_for_the_run() {
     let site = Site::masterless();
     site.set_pillar(&json!({"app": {"port": 80}}));
     let sls = "\
@@ -53,7 +53,7 @@ fn a_check_reads_inline_templates_and_finds_bad_syntax_in_any() {
 }
 
 #[test]
-fn a_check_renders_the_templates_of_states_and_names_the_grains_that_are_lacking() {
+fn a_check_renders_state_templates_and_names_missing_grains() {
     let site = Site::masterless();
     let sls = "\
 /good: {file.managed: [source: ['salt://absent', 'salt://good', 'salt://bad'], template: jinja, context: {n: 1}]}

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::inventories::{colours, from_file, status, vms, wait_for_colours};
 
-/// Notes each request in the file `ran`, and answers with its minion's id.
+/// Appends each request to the file `ran`, and answers with its minion's id.
 const DRIVER: &str = r#"
 import json, sys
 for line in sys.stdin:
@@ -17,7 +17,7 @@ for line in sys.stdin:
     print(json.dumps({"number": request["number"], "return": sys.argv[2]}), flush=True)
 "#;
 
-fn lister(fleet: &Fleet, master: &Master, id: &str, records: String) -> Minion {
+fn minion_with_records(fleet: &Fleet, master: &Master, id: &str, records: String) -> Minion {
     let mut settings = from_file(&fleet.write(&format!("{id}.jsonl"), records));
     settings["resource_sources"]["vm"]["driver"] =
         json!(["python3", "-c", DRIVER, fleet.dir().join("ran"), id]);
@@ -26,7 +26,7 @@ fn lister(fleet: &Fleet, master: &Master, id: &str, records: String) -> Minion {
     minion
 }
 
-fn relist(fleet: &Fleet, master: &Master, id: &str, records: String) {
+fn replace_records(fleet: &Fleet, master: &Master, id: &str, records: String) {
     fleet.write(&format!("{id}.jsonl"), records);
     master.answer(&["resource.refresh", id]);
 }
@@ -41,7 +41,7 @@ fn wait_for_no_problem(master: &Master) {
     master.wait_for_answer(&["status"], |status| status["problems"] == json!([]));
 }
 
-/// All events of conflicts, once there are at least so many.
+/// Waits for at least `count` conflict events, and returns all of them.
 #[track_caller]
 fn conflict_events(master: &Master, count: usize) -> Vec<(String, Value)> {
     wait_for("events of conflicts", || {
@@ -53,8 +53,8 @@ fn conflict_events(master: &Master, count: usize) -> Vec<(String, Value)> {
 fn a_conflict_is_one_event_and_a_problem_for_as_long_as_it_lasts() {
     let fleet = Fleet::new();
     let mut master = fleet.master("m1", json!({}));
-    let _b = lister(&fleet, &master, "b", vms(0..30, "red"));
-    let _a = lister(&fleet, &master, "a", vms(28..40, "red"));
+    let _b = minion_with_records(&fleet, &master, "b", vms(0..30, "red"));
+    let _a = minion_with_records(&fleet, &master, "a", vms(28..40, "red"));
 
     wait_for_problem(&master, "2 resources in conflict between the minions a, b");
     let expected = json!({"count": 2, "ids": ["vm-28", "vm-29"], "minions": ["a", "b"]});
@@ -64,17 +64,17 @@ fn a_conflict_is_one_event_and_a_problem_for_as_long_as_it_lasts() {
     let (tag, body) = conflict_events(&master, 1).remove(0);
     assert_eq!((&*tag, &body["minions"]), ("brine/resource/a/vm/conflict", &expected["minions"]));
 
-    // Neither a change that leaves it standing nor a restart makes it news again.
-    relist(&fleet, &master, "a", vms(27..40, "blue"));
+    // Neither a change that leaves the conflict in place nor a restart reports it again.
+    replace_records(&fleet, &master, "a", vms(27..40, "blue"));
     wait_for_problem(&master, "3 resources in conflict");
     master.restart();
     wait_for_problem(&master, "3 resources in conflict");
     wait_until("a to be back", || master.brine(&["a", "test.ping"]).code == 0);
-    relist(&fleet, &master, "a", vms(30..40, "blue"));
+    replace_records(&fleet, &master, "a", vms(30..40, "blue"));
     wait_for_no_problem(&master);
     assert_eq!(status(&master, "a", "vm").get("conflicts"), None);
 
-    relist(&fleet, &master, "a", vms(29..40, "blue"));
+    replace_records(&fleet, &master, "a", vms(29..40, "blue"));
     let counts = conflict_events(&master, 2).into_iter().map(|(_, body)| body["count"].clone());
     assert_eq!(Value::from_iter(counts), json!([2, 1]));
 }
@@ -89,8 +89,8 @@ fn every_member_of_a_ring_reports_a_conflict_once_and_a_rule_reacts_once() {
         "cluster_cache_routing": {"resource_grains": "ring"}, "cluster_ring_replicas": 1,
         "reactor": [{"brine/resource/*/conflict": [rule]}],
     }));
-    let _a = lister(&fleet, &masters[0], "a", vms(0..30, "red"));
-    let _b = lister(&fleet, &masters[1], "b", vms(0..30, "red"));
+    let _a = minion_with_records(&fleet, &masters[0], "a", vms(0..30, "red"));
+    let _b = minion_with_records(&fleet, &masters[1], "b", vms(0..30, "red"));
     for master in &masters {
         wait_for_problem(master, "30 resources in conflict");
         assert_eq!(conflict_events(master, 1).len(), 1);
@@ -104,8 +104,8 @@ fn every_member_of_a_ring_reports_a_conflict_once_and_a_rule_reacts_once() {
 
 fn either_collector_serves(fleet: &Fleet, masters: &[Master]) {
     let (first, last) = (&masters[0], &masters[masters.len() - 1]);
-    let mut b = lister(fleet, last, "b", vms(0..20, "red"));
-    let _a = lister(fleet, first, "a", vms(0..20, "blue"));
+    let mut b = minion_with_records(fleet, last, "b", vms(0..20, "red"));
+    let _a = minion_with_records(fleet, first, "a", vms(0..20, "blue"));
     let served_by = |target: &str, minion: &str| {
         fleet.write("ran", "");
         let returns = first.job(&["-C", target, "vm.start"]);
@@ -113,7 +113,7 @@ fn either_collector_serves(fleet: &Fleet, masters: &[Master]) {
         assert_eq!(fs::read_to_string(fleet.dir().join("ran")).unwrap().lines().count(), 20);
     };
 
-    // The one that is declared first serves, and only its grains count.
+    // The collector declared first serves the inventory, and only its grains count.
     wait_for_colours(first, json!({"red": 20}));
     served_by("T@vm", "b");
     served_by("T@vm and M@a", "a");
@@ -134,7 +134,7 @@ fn either_collector_serves(fleet: &Fleet, masters: &[Master]) {
     assert_eq!(first.events("brine/resource/*/conflict"), []);
 
     // A minion that is not declared gains nothing by listing the same ids.
-    let _c = lister(fleet, first, "c", vms(0..1, "blue"));
+    let _c = minion_with_records(fleet, first, "c", vms(0..1, "blue"));
     first.brine(&["vm-0", "vm.start"]).fails(1, "claimed by the minions a and b and c");
     assert_eq!(first.job(&["vm-1", "vm.start"]), json!({"vm-1": "a"}));
     assert_eq!(conflict_events(first, 1)[0].0, "brine/resource/c/vm/conflict");
@@ -161,7 +161,7 @@ fn collectors_serve_through_any_member_of_a_ring() {
 fn collectors_are_declared_by_a_reload_and_a_wrong_declaration_is_refused() {
     let fleet = Fleet::new();
     let mut master = fleet.master("m1", json!({}));
-    let _minions = ["a", "b"].map(|id| lister(&fleet, &master, id, vms(0..5, "red")));
+    let _minions = ["a", "b"].map(|id| minion_with_records(&fleet, &master, id, vms(0..5, "red")));
     wait_for_problem(&master, "5 resources in conflict");
     master.configure(json!({"resource_collectors": {"vm": ["a", "b"]}}));
     master.reload();

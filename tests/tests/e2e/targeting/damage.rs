@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use brine_tests::harness::{Fleet, Master, Minion, Outcome, wait_until};
 use serde_json::{Value, json};
 
-use crate::inventories::{chunk_files, from_file, rot, vms};
+use crate::inventories::{chunk_files, corrupt_file, from_file, vms};
 
 const VMS: u32 = 3000;
 
@@ -17,8 +17,8 @@ fn open(path: &Path) -> Option<(File, u64)> {
     Some((file, len))
 }
 
-/// Each does nothing to a file that a merge has just deleted.
-const HARMS: [fn(&Path); 5] = [
+/// Ways to damage a file. Each does nothing if a merge has just deleted it.
+const CORRUPTIONS: [fn(&Path); 5] = [
     |path| drop(open(path).map(|(file, len)| file.write_all_at(&[0; 4096], len / 50))),
     |path| drop(open(path).map(|(file, len)| file.write_all_at(&[0xfe], len / 20))),
     |path| drop(open(path).map(|(file, len)| file.set_len(len / 3))),
@@ -67,11 +67,11 @@ fn a_damaged_index_gives_the_right_answer_and_is_rebuilt_without_a_restart() {
     let job = ["-C", "vm-29? or edge", "test.ping"];
     let pinged = master.job(&job);
 
-    for (round, harm) in HARMS.into_iter().chain(HARMS).enumerate() {
+    for (round, corrupt) in CORRUPTIONS.into_iter().chain(CORRUPTIONS).enumerate() {
         let harmed = segments(&master);
-        harmed.iter().for_each(|path| harm(path));
-        // Either may be the first to meet the damage.
-        if round < HARMS.len() {
+        harmed.iter().for_each(|path| corrupt(path));
+        // Either one may be the first to detect the damage.
+        if round < CORRUPTIONS.len() {
             assert_eq!(master.job(&job), pinged, "{round}");
         }
         assert_eq!(answers(&master), right, "{round}");
@@ -115,12 +115,12 @@ fn a_damaged_chunk_is_an_error_until_it_is_sent_again_and_spares_other_targets()
         assert_ne!(master.answer(&["status"])["problems"], json!([]));
     };
 
-    for harm in HARMS {
+    for corrupt in CORRUPTIONS {
         minion.kill();
-        chunk_files(&master).iter().for_each(|path| harm(path));
+        chunk_files(&master).iter().for_each(|path| corrupt(path));
         assert_right_or_refused(&master);
         // With the index gone too, nothing is left to answer from.
-        segments(&master).iter().for_each(|path| HARMS[3](path));
+        segments(&master).iter().for_each(|path| CORRUPTIONS[3](path));
         master.brine(&["-G", "colour:red", "--preview-target"]).fails(1, "is damaged");
         assert_right_or_refused(&master);
         recover(&master, &mut minion);
@@ -128,7 +128,7 @@ fn a_damaged_chunk_is_an_error_until_it_is_sent_again_and_spares_other_targets()
 
     minion.kill();
     master.kill();
-    rot(&chunk_files(&master)[0]);
+    corrupt_file(&chunk_files(&master)[0]);
     fs::remove_dir_all(index_dir(&master)).unwrap();
     master.start();
     for outcome in ask_all(&master) {
@@ -147,7 +147,7 @@ fn on_a_ring_the_other_owner_answers_for_a_damaged_index() {
     masters[1].wait_for_count(json!({"vm": VMS}));
     let right = answers(&masters[0]);
     for harmed in [&masters[..1], &masters[..]] {
-        harmed.iter().flat_map(segments).for_each(|path| HARMS[3](&path));
+        harmed.iter().flat_map(segments).for_each(|path| CORRUPTIONS[3](&path));
         masters.iter().for_each(|master| assert_eq!(answers(master), right));
     }
 }

@@ -1,4 +1,4 @@
-//! Terms that match nothing by mistake.
+//! Hints for target terms that match nothing by mistake.
 
 use brine_tests::harness::{Fleet, Master};
 use serde_json::json;
@@ -74,7 +74,7 @@ fn a_term_that_looks_like_a_comparison_or_has_an_unknown_key_says_so() {
 }
 
 #[test]
-fn a_member_of_a_ring_finds_the_nearest_key_in_the_shares_of_others() {
+fn a_member_of_a_ring_finds_the_nearest_key_in_other_members_shards() {
     let fleet = Fleet::new();
     let ring =
         json!({"cluster_cache_routing": {"resource_grains": "ring"}, "cluster_ring_replicas": 1});

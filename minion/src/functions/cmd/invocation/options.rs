@@ -1,4 +1,4 @@
-//! Commands and scripts whose options are the arguments of a state.
+//! Runs commands and scripts with options taken from a state's arguments.
 
 use std::path::Path;
 
@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use brine_common::arguments::bind_named;
 use brine_wire::value::Map;
 
-use super::{Errors, Invocation, Ran, user};
-use crate::functions::Work;
-use crate::functions::cmd::logged;
+use super::{CommandOutput, Invocation, Stderr, user};
+use crate::functions::BlockingContext;
+use crate::functions::cmd::with_log_policy;
 
 impl Invocation {
     pub(in crate::functions::cmd) fn with_options(cmd: &str, options: &Map) -> Result<Self> {
@@ -17,7 +17,7 @@ impl Invocation {
         Ok(bind_named("the command", &all)?)
     }
 
-    pub(in crate::functions::cmd) fn of_script(
+    pub(in crate::functions::cmd) fn for_script(
         self,
         script: &Path,
         needs_shell: bool,
@@ -32,19 +32,19 @@ impl Invocation {
     }
 }
 
-impl Work {
-    /// Runs a line in a shell. `options` are keywords of `cmd.run_all`. It is an error only if the
-    /// shell cannot be started.
-    pub(crate) fn shell(&self, line: &str, options: &Map) -> Result<Ran> {
-        let invocation = logged(Invocation::with_options(line, options)?, &self.host);
-        self.wait(invocation.run(true, Errors::Apart))
+impl BlockingContext {
+    /// Runs a command line in a shell. `options` are keyword arguments of `cmd.run_all`. Fails only
+    /// if the shell cannot be started.
+    pub(crate) fn shell(&self, line: &str, options: &Map) -> Result<CommandOutput> {
+        let invocation = with_log_policy(Invocation::with_options(line, options)?, &self.call_ctx);
+        self.wait(invocation.run(true, Stderr::Separate))
     }
 
-    /// Refuses the options with which no command could run on any host.
+    /// Rejects options that would be invalid on any host.
     pub(crate) fn check_shell_options(options: &Map) -> Result<()> {
         let invocation = Invocation::with_options("", options)?;
         let (timeout, cwd) = (invocation.timeout()?, invocation.cwd.as_deref());
-        invocation.successes().and(invocation.umask())?;
+        invocation.success_codes().and(invocation.umask())?;
         ensure!(
             !invocation.bg || timeout.is_none() && invocation.stdin.is_none(),
             "`bg` cannot be used with `timeout` or `stdin`"
@@ -56,11 +56,13 @@ impl Work {
         Ok(())
     }
 
-    /// Whether the host has the directory, the shell and the user that the options name.
-    pub(crate) fn meets_shell_options(&self, options: &Map) -> bool {
+    /// Whether the directory, shell and user named in `options` exist on this host.
+    pub(crate) fn can_satisfy_shell_options(&self, options: &Map) -> bool {
         Invocation::with_options("", options).is_ok_and(|it| {
             let runas = it.runas.as_deref().filter(|name| !name.is_empty());
-            it.folder(None).is_ok() && it.shell().is_ok() && runas.is_none_or(|it| user(it).is_ok())
+            it.working_dir(None).is_ok()
+                && it.shell().is_ok()
+                && runas.is_none_or(|it| user(it).is_ok())
         })
     }
 }

@@ -1,4 +1,4 @@
-//! `cmd.*` for a host that is not this one: the same arguments, and the same returns.
+//! `cmd.*` on a remote host, with the same arguments and returns as on the minion.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,29 +10,30 @@ use brine_common::function::Function;
 use brine_common::python;
 use brine_wire::Call;
 
-use super::{Errors, Invocation, LOCALE, Ran};
+use super::{CommandOutput, Invocation, LOCALE, Stderr};
 use crate::functions::Return;
-use crate::functions::cmd::child::Ended;
+use crate::functions::cmd::child::ChildOutput;
 use crate::functions::cmd::{
-    Answer, Retcode, Run, RunAll, RunStdout, SYSTEM_PATH, Shell, Which, answer_of, words,
+    Retcode, Run, RunAll, RunStdout, SYSTEM_PATH, Shell, ValueFn, Which, return_format, words,
 };
 
-/// Prints where the program `$1` is, in the folders of `PATH` and then in those of `$2`.
+/// A script that prints the path of the program `$1`, searching `PATH` and then the directories in
+/// `$2`.
 const WHICH: &str = r#"set -f; IFS=:; folders=$PATH:$2
 for folder in $folders; do
     case $1:$folder in /*) path=$1;; *:/*) path=${folder%/}/$1;; *) continue;; esac
     if [ -f "$path" ] && [ -x "$path" ]; then printf %s "$path"; break; fi
 done"#;
 
-/// A call of `cmd.*` whose arguments are good.
-pub(crate) struct Remote {
-    pub(crate) launch: Launch,
-    reading: Reading,
+/// A `cmd.*` call with validated arguments.
+pub(crate) struct RemoteCommand {
+    pub(crate) spec: ProcessSpec,
+    result_kind: ResultKind,
 }
 
-/// A process to start. Its paths and names are those of the host where it runs.
+/// A process to start. Paths and names refer to the remote host.
 #[derive(Default)]
-pub(crate) struct Launch {
+pub(crate) struct ProcessSpec {
     pub(crate) program: Program,
     pub(crate) cwd: Option<String>,
     pub(crate) user: Option<String>,
@@ -42,14 +43,14 @@ pub(crate) struct Launch {
     pub(crate) prepend_path: Option<String>,
     pub(crate) umask: Option<u32>,
     pub(crate) input: Option<String>,
-    pub(crate) merge_errors: bool,
+    pub(crate) merge_stderr: bool,
     pub(crate) background: bool,
     pub(crate) timeout: Option<Duration>,
 }
 
 pub(crate) enum Program {
     Words(Vec<String>),
-    /// Without a `shell`, the user's own reads the line.
+    /// A command line. Without `shell`, the user's own shell runs it.
     Line {
         shell: Option<String>,
         line: String,
@@ -58,52 +59,57 @@ pub(crate) enum Program {
 
 pub(crate) struct Exit {
     pub(crate) pid: u32,
-    /// `None` if the time ran out.
+    /// `None` on timeout.
     pub(crate) status: Option<i32>,
     /// Standard output and standard error.
     pub(crate) output: [Vec<u8>; 2],
 }
 
-enum Reading {
-    Command { invocation: Box<Invocation>, successes: Vec<i32>, value: Answer },
+enum ResultKind {
+    Command { invocation: Box<Invocation>, success_codes: Vec<i32>, value: ValueFn },
     Path,
 }
 
-impl Remote {
+impl RemoteCommand {
     pub(crate) fn functions<'a>() -> impl Iterator<Item = &'a str> {
         [Retcode::NAME, Run::NAME, RunAll::NAME, RunStdout::NAME, Shell::NAME, Which::NAME]
             .into_iter()
     }
 
-    /// `None` if the function is not one of `cmd.*`.
+    /// Binds the call's arguments. Returns `None` if the function is not a supported `cmd.*`
+    /// function.
     pub(crate) fn bind(call: &Call) -> Option<Result<Self, Return>> {
         if call.function == Which::NAME {
-            return Some(bound(call, |which| Ok(Self::which(which))));
+            return Some(bind_with(call, |which| Ok(Self::which(which))));
         }
-        let (errors, value) = answer_of(&call.function)?;
-        let merge_errors = errors == Errors::WithOutput;
-        Some(bound(call, |invocation: Invocation| {
-            let (launch, successes) = (invocation.launch(merge_errors)?, invocation.successes()?);
+        let (stderr_mode, value) = return_format(&call.function)?;
+        let merge_stderr = stderr_mode == Stderr::Merged;
+        Some(bind_with(call, |invocation: Invocation| {
+            let (spec, success_codes) =
+                (invocation.to_spec(merge_stderr)?, invocation.success_codes()?);
             let invocation = Box::new(invocation);
-            Ok(Self { launch, reading: Reading::Command { invocation, successes, value } })
+            Ok(Self { spec, result_kind: ResultKind::Command { invocation, success_codes, value } })
         }))
     }
 
-    pub(crate) fn judge(&self, Exit { pid, status, output }: Exit) -> Return {
-        let Reading::Command { invocation, successes, value } = &self.reading else {
+    pub(crate) fn build_return(&self, Exit { pid, status, output }: Exit) -> Return {
+        let ResultKind::Command { invocation, success_codes, value } = &self.result_kind else {
             let path = String::from_utf8_lossy(&output[0]);
             return Return::ok((!path.is_empty()).then_some(path));
         };
-        let ran = match self.launch.background {
-            true => Ran { pid, ..Ran::default() },
-            false => invocation.judge(pid, Ended { status, output }, successes),
+        let result = match self.spec.background {
+            true => CommandOutput { pid, ..CommandOutput::default() },
+            false => invocation.build_output(pid, ChildOutput { status, output }, success_codes),
         };
-        Return { retcode: ran.verdict, value: value(ran) }
+        Return { retcode: result.function_retcode, value: value(result) }
     }
 
     fn which(Which { cmd }: Which) -> Self {
         let program = Program::script(WHICH, &[&cmd.to_string_lossy(), SYSTEM_PATH]);
-        Self { launch: Launch { program, ..Launch::default() }, reading: Reading::Path }
+        Self {
+            spec: ProcessSpec { program, ..ProcessSpec::default() },
+            result_kind: ResultKind::Path,
+        }
     }
 }
 
@@ -122,9 +128,10 @@ impl Default for Program {
 }
 
 impl Invocation {
-    fn launch(&self, merge_by_default: bool) -> Result<Launch> {
-        let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
-        let path = |path: &Option<PathBuf>| given(&path.as_ref().map(|p| p.display().to_string()));
+    fn to_spec(&self, merge_by_default: bool) -> Result<ProcessSpec> {
+        let non_empty = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
+        let path =
+            |path: &Option<PathBuf>| non_empty(&path.as_ref().map(|p| p.display().to_string()));
         let timeout = self.timeout()?;
         ensure!(
             !self.bg || timeout.is_none() && self.stdin.is_none(),
@@ -147,28 +154,28 @@ impl Invocation {
             Some(text) if !self.stdin_raw_newlines => Some(text.replace("\\n", "\n")),
             other => other.clone(),
         };
-        Ok(Launch {
+        Ok(ProcessSpec {
             program,
             cwd: path(&self.cwd),
-            user: given(&self.runas),
-            group: given(&self.group),
+            user: non_empty(&self.runas),
+            group: non_empty(&self.group),
             clean_env: self.clean_env,
             env,
-            prepend_path: given(&self.prepend_path),
+            prepend_path: non_empty(&self.prepend_path),
             umask: self.umask()?.map(|mask| mask.bits()),
             input,
-            merge_errors: self.redirect_stderr.unwrap_or(merge_by_default),
+            merge_stderr: self.redirect_stderr.unwrap_or(merge_by_default),
             background: self.bg,
             timeout,
         })
     }
 }
 
-/// Words its failures as a function on the minion does.
-fn bound<T: serde::de::DeserializeOwned>(
+/// Binds the arguments and calls `make`, formatting errors as a local function would.
+fn bind_with<T: serde::de::DeserializeOwned>(
     call: &Call,
-    make: impl FnOnce(T) -> Result<Remote>,
-) -> Result<Remote, Return> {
+    make: impl FnOnce(T) -> Result<RemoteCommand>,
+) -> Result<RemoteCommand, Return> {
     let arguments = bind(call).map_err(|why| Return::failure(why.to_string()))?;
     make(arguments).map_err(|why| Return::failure(format!("ERROR: {why:#}")))
 }

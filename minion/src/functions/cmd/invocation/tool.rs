@@ -1,4 +1,4 @@
-//! One of the system's programs, as a function or a state runs it.
+//! Builder for running a system program from a function or a state.
 
 use std::path::PathBuf;
 
@@ -6,21 +6,21 @@ use anyhow::{Context, Result};
 use brine_common::config::OneOrMany;
 use brine_common::service::blocking;
 
-use super::{Errors, Invocation, LogLevel, Ran};
+use super::{CommandOutput, Invocation, LogLevel, Stderr};
 use crate::functions::cmd::which;
 
-/// Its arguments meet no shell, and neither they nor its output are logged. It speaks the C locale,
-/// and its output loses the whitespace at its end.
-pub(crate) struct Tool(Invocation);
+/// A program run without a shell, in the C locale. Its arguments and output are not logged, and
+/// trailing whitespace is trimmed from the output.
+pub(crate) struct SystemCommand(Invocation);
 
-impl Tool {
+impl SystemCommand {
     pub(crate) fn new(program: &str) -> Self {
         let output_loglevel = Some(LogLevel::Quiet);
         Self(Invocation {
             words: Some(Vec::new()),
             stdin_raw_newlines: true,
             output_loglevel,
-            ..Invocation::of(program.into())
+            ..Invocation::new(program.into())
         })
     }
 
@@ -47,16 +47,16 @@ impl Tool {
         Self(Invocation { runas: user.map(str::to_owned), ..self.0 })
     }
 
-    pub(crate) fn cwd(self, folder: impl Into<PathBuf>) -> Self {
-        Self(Invocation { cwd: Some(folder.into()), ..self.0 })
+    pub(crate) fn cwd(self, dir: impl Into<PathBuf>) -> Self {
+        Self(Invocation { cwd: Some(dir.into()), ..self.0 })
     }
 
-    /// Keeps the whitespace at the end of its output.
+    /// Keeps trailing whitespace in the output.
     pub(crate) fn untrimmed(self) -> Self {
         Self(Invocation { rstrip: Some(false), ..self.0 })
     }
 
-    /// For a program whose work is of no use once this process has been killed.
+    /// Kills the program if this process dies, for when its result would then be useless.
     pub(crate) fn dies_with_parent(self) -> Self {
         Self(Invocation { dies_with_parent: true, ..self.0 })
     }
@@ -65,11 +65,11 @@ impl Tool {
         &self.0.cmd
     }
 
-    pub(crate) async fn run(self) -> Result<Ran> {
+    pub(crate) async fn run(self) -> Result<CommandOutput> {
         let name = PathBuf::from(self.program());
         let path = blocking(move || which(&name)).await;
         let path = path.with_context(|| format!("{} is not installed", self.program()))?;
         let cmd = path.to_string_lossy().into_owned();
-        Invocation { cmd, ..self.0 }.run(false, Errors::Apart).await
+        Invocation { cmd, ..self.0 }.run(false, Stderr::Separate).await
     }
 }

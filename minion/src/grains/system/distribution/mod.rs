@@ -9,15 +9,15 @@ use brine_wire::value::{Map, Value, json};
 
 use crate::grains::object;
 
-/// The files in /etc that name a distribution. One that is missing is empty.
+/// The contents of the files in /etc that identify a distribution. A missing file is empty.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Releases<'a> {
+pub(crate) struct ReleaseFiles<'a> {
     pub(crate) os_release: &'a str,
     pub(crate) lsb_release: &'a str,
     pub(crate) centos_release: &'a str,
 }
 
-/// The starts of the `NAME`s whose `os` is not simply that name without "Linux".
+/// `NAME` prefixes and their `os` grain, where that is not just the name without "Linux".
 const NAMES: [(&str, &str); 14] = [
     ("Alibaba Cloud", "Alinux"),
     ("AlmaLinux", "AlmaLinux"),
@@ -35,7 +35,7 @@ const NAMES: [(&str, &str); 14] = [
     ("void", "Void"),
 ];
 
-/// Each `os_family`, and the values of `os`, `ID` and `ID_LIKE` that stand for it, in any case.
+/// Each `os_family`, and the values of `os`, `ID` and `ID_LIKE` that map to it, ignoring case.
 const FAMILIES: [(&str, &str); 5] = [
     (
         "Debian",
@@ -58,8 +58,9 @@ pub(crate) enum PackageManager {
     Rpm,
 }
 
-/// `os` and its relatives, which [`amend`] completes. `machine` is what `uname -m` prints.
-pub(crate) fn distribution(releases: &Releases<'_>, machine: &str) -> Map {
+/// Returns `os` and related grains, which [`add_packaging_grains`] completes. `machine` is the
+/// output of `uname -m`.
+pub(crate) fn distribution(releases: &ReleaseFiles<'_>, machine: &str) -> Map {
     let fields = assignments(releases.os_release);
     let field = |key: &str| fields.get(key).map(String::as_str);
     let lsb = lsb_fields(releases, &fields);
@@ -82,7 +83,8 @@ pub(crate) fn distribution(releases: &Releases<'_>, machine: &str) -> Map {
         .chain(field("ID_LIKE").unwrap_or("").split_whitespace())
         .find_map(family_of)
         .map_or(os.as_str(), |(family, _)| family);
-    // SUSE Linux Micro 6.2 calls itself SLES 16, and has its own name and version in these.
+    // SUSE Linux Micro 6.2 identifies as SLES 16, and puts its real name and version in these
+    // fields.
     let product = field("SUSE_SUPPORT_PRODUCT").zip(field("SUSE_SUPPORT_PRODUCT_VERSION"));
     let fullname = match (name, product) {
         (_, Some(("SUSE Linux Micro", _))) => "SL-Micro",
@@ -119,11 +121,12 @@ pub(crate) fn distribution(releases: &Releases<'_>, machine: &str) -> Map {
     grains
 }
 
-/// Adds to the grains of [`distribution`] what only the packaging knows.
+/// Completes the grains of [`distribution`] with data from the packaging system.
 ///
-/// The kernel's architecture need not be that of the packages, so `architecture` asks their manager.
-/// `debian_version` is the text of that file in /etc, which alone names Debian's testing release.
-pub(crate) fn amend(
+/// The package architecture can differ from the kernel's, so `architecture` queries the package
+/// manager. `debian_version` is the content of /etc/debian_version, the only file that names
+/// Debian's testing release.
+pub(crate) fn add_packaging_grains(
     grains: &mut Map,
     debian_version: &str,
     architecture: impl FnOnce(PackageManager) -> Option<String>,
@@ -141,7 +144,7 @@ pub(crate) fn amend(
     }
 }
 
-/// `osrelease`, and the grains that follow from it unless it is empty.
+/// Sets `osrelease` and, unless it is empty, the grains derived from it.
 fn set_release(grains: &mut Map, release: &str) {
     grains.insert("osrelease", release.into());
     if release.is_empty() {
@@ -162,26 +165,29 @@ fn set_release(grains: &mut Map, release: &str) {
     grains.insert("osrelease_info", json!(parts));
 }
 
-/// The `lsb_distrib_*` grains: those of lsb-release, or else their like from os-release.
-fn lsb_fields(releases: &Releases<'_>, os_release: &HashMap<&str, String>) -> Map {
+/// Returns the `lsb_distrib_*` grains, from lsb-release or else from their equivalents in
+/// os-release.
+fn lsb_fields(releases: &ReleaseFiles<'_>, os_release: &HashMap<&str, String>) -> Map {
     let lsb_release = assignments(releases.lsb_release);
-    let own = |key: &str| lsb_release.get(key).map(String::as_str);
+    let lsb_field = |key: &str| lsb_release.get(key).map(String::as_str);
     let field = |key: &str| os_release.get(key).map(String::as_str);
     let pretty = field("PRETTY_NAME").map(|pretty| match field("ID") {
         Some("rocky" | "almalinux") => in_parentheses(pretty).unwrap_or(pretty),
         _ => pretty,
     });
-    let (id, release, codename) = match own("DISTRIB_ID") {
-        Some(id) => {
-            (Some(id), own("DISTRIB_RELEASE").or(field("VERSION_ID")), own("DISTRIB_CODENAME"))
-        }
+    let (id, release, codename) = match lsb_field("DISTRIB_ID") {
+        Some(id) => (
+            Some(id),
+            lsb_field("DISTRIB_RELEASE").or(field("VERSION_ID")),
+            lsb_field("DISTRIB_CODENAME"),
+        ),
         None => (field("NAME"), field("VERSION_ID"), field("VERSION_CODENAME").or(pretty)),
     };
     [
         ("id", id),
         ("release", release),
         ("codename", codename),
-        ("description", own("DISTRIB_DESCRIPTION")),
+        ("description", lsb_field("DISTRIB_DESCRIPTION")),
     ]
     .into_iter()
     .filter_map(|(key, value)| Some((format!("lsb_distrib_{key}"), value?.into())))

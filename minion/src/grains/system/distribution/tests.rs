@@ -1,6 +1,6 @@
 use super::*;
 
-/// Each os-release, and the grains of [`summary`] as Salt gives them.
+/// The contents of an os-release file, and the [`summary`] of the grains that Salt derives from it.
 const DISTRIBUTIONS: &[(&str, &str)] = &[
     (
         "ID=debian\nNAME='Debian GNU/Linux'\nVERSION_ID='12'\nVERSION_CODENAME=bookworm",
@@ -99,7 +99,7 @@ const DISTRIBUTIONS: &[(&str, &str)] = &[
     ),
 ];
 
-fn summary(releases: &Releases<'_>) -> String {
+fn summary(releases: &ReleaseFiles<'_>) -> String {
     let grains = distribution(releases, "x86_64");
     let keys = ["os", "os_family", "osfullname", "osrelease", "oscodename", "osfinger"];
     keys.map(|key| grains.get(key).and_then(Value::as_str).unwrap_or("")).join("|")
@@ -108,21 +108,21 @@ fn summary(releases: &Releases<'_>) -> String {
 #[test]
 fn the_main_distributions_have_salts_names() {
     for (os_release, expected) in DISTRIBUTIONS {
-        assert_eq!(summary(&Releases { os_release, ..Releases::default() }), *expected);
+        assert_eq!(summary(&ReleaseFiles { os_release, ..ReleaseFiles::default() }), *expected);
     }
-    let centos = Releases {
+    let centos = ReleaseFiles {
         os_release: "ID=centos\nNAME='CentOS Linux'\nVERSION_ID=7\nPRETTY_NAME='CentOS Linux 7 (Core)'",
         lsb_release: "",
         centos_release: "CentOS Linux release 7.9.2009 (Core)",
     };
     let expected = "CentOS|RedHat|CentOS Linux|7.9.2009|CentOS Linux 7 (Core)|CentOS Linux-7";
     assert_eq!(summary(&centos), expected);
-    assert_eq!(summary(&Releases::default()), "Linux|Linux|Linux|||");
+    assert_eq!(summary(&ReleaseFiles::default()), "Linux|Linux|Linux|||");
 }
 
 #[test]
 fn ubuntu_has_its_whole_release_in_its_finger() {
-    let releases = Releases {
+    let releases = ReleaseFiles {
         os_release: "# note\nNAME=\"Ubuntu\"\nID=ubuntu\nID_LIKE=debian\nVERSION_ID=\"24.04\"\n",
         lsb_release: "DISTRIB_ID=Ubuntu\nDISTRIB_RELEASE=24.04\nDISTRIB_CODENAME=noble\n\
                       DISTRIB_DESCRIPTION=\"Ubuntu \\\"LTS\\\"\"\n",
@@ -145,9 +145,9 @@ fn the_package_manager_of_the_family_names_the_architecture() {
         PackageManager::Rpm => Some("armv7hl".to_owned()),
     };
     for (id, expected) in [("raspbian", "armhf"), ("fedora", "armv7hl"), ("alpine", "aarch64")] {
-        let releases = Releases { os_release: &format!("ID={id}"), ..Releases::default() };
+        let releases = ReleaseFiles { os_release: &format!("ID={id}"), ..ReleaseFiles::default() };
         let mut grains = distribution(&releases, "aarch64");
-        amend(&mut grains, "", answer);
+        add_packaging_grains(&mut grains, "", answer);
         assert_eq!(grains["osarch"], expected);
     }
 }

@@ -1,4 +1,4 @@
-//! The checksums that vouch for sources.
+//! Checksums that verify file sources.
 
 use std::path::Path;
 
@@ -16,8 +16,9 @@ pub(super) struct Checksum {
 }
 
 impl Checksum {
-    /// `source_hash` is a digest, `TYPE=DIGEST`, or the address of a file of them. There the line
-    /// that counts names `source_hash_name`, the file or its source, or is the only one.
+    /// Parses `source_hash`: a digest, `TYPE=DIGEST`, or the URL of a checksum file. From a file it
+    /// takes the line that names `source_hash_name`, the managed file or its source, or else the
+    /// only line.
     pub(super) fn find(
         source_hash: &str,
         source_hash_name: Option<&str>,
@@ -31,38 +32,38 @@ impl Checksum {
             return Self::new(digest).context("`source_hash` is neither a digest nor an address");
         };
         let content = list.open(verify_ssl, context)?;
-        let content = content.with_context(|| format!("there is no file {}", list.shown()))?;
+        let content = content.with_context(|| format!("there is no file {}", list.redacted()))?;
         let text = source::text(&content, &list)?;
         let words = |line| str::split(line, |c: char| c.is_whitespace() || "*()=".contains(c));
         let sums = text.lines().filter_map(|line| Some((words(line).find_map(Self::new)?, line)));
         let mut sums = Vec::from_iter(sums);
 
         let address = source.address.split(['?', '#']).next().unwrap_or_default();
-        let (name, source) = (name.to_string_lossy(), source.shown());
-        let names = source_hash_name.into_iter().chain([last_part(&name), last_part(address)]);
-        let names_it = |line, name| words(line).any(|word| word == name || last_part(word) == name);
-        let mut named = names.filter_map(|name| sums.iter().position(|it| names_it(it.1, name)));
+        let (name, source) = (name.to_string_lossy(), source.redacted());
+        let names = source_hash_name.into_iter().chain([basename(&name), basename(address)]);
+        let mentions = |line, name| words(line).any(|word| word == name || basename(word) == name);
+        let mut named = names.filter_map(|name| sums.iter().position(|it| mentions(it.1, name)));
         let index = named.next().or((sums.len() == 1).then_some(0)).with_context(|| {
-            format!("{} has no digest for {source}; set `source_hash_name`", list.shown())
+            format!("{} has no digest for {source}; set `source_hash_name`", list.redacted())
         })?;
         Ok(sums.swap_remove(index).0)
     }
 
     fn new(digest: &str) -> Option<Self> {
-        Some(Self { algorithm: Algorithm::of(digest)?, digest: digest.to_lowercase() })
+        Some(Self { algorithm: Algorithm::from_digest(digest)?, digest: digest.to_lowercase() })
     }
 
-    pub(super) fn fits(&self, content: &Content) -> Result<bool> {
+    pub(super) fn matches(&self, content: &Content) -> Result<bool> {
         Ok(self.algorithm.digest(content)? == self.digest)
     }
 
     pub(super) fn verify(&self, content: &Content, source: &Source) -> Result<()> {
         let (found, wanted) = (self.algorithm.digest(content)?, &self.digest);
-        ensure!(found == *wanted, "{} has the digest {found}, and not {wanted}", source.shown());
+        ensure!(found == *wanted, "{} has the digest {found}, and not {wanted}", source.redacted());
         Ok(())
     }
 }
 
-fn last_part(path: &str) -> &str {
+fn basename(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }

@@ -1,4 +1,4 @@
-//! `clean`, and the patterns that choose among the files of a folder.
+//! The `clean` argument, and the patterns that select files in a directory.
 
 use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
@@ -10,7 +10,7 @@ use brine_common::target::Pattern;
 use serde::Deserialize;
 
 use super::recurse;
-use crate::filesystem::{Absolute, Kind, Place};
+use crate::filesystem::{AbsolutePath, Kind, PathAt};
 use crate::states::Context;
 
 /// `include_pat` or `exclude_pat`: globs, and regexes after `E@`.
@@ -41,27 +41,27 @@ impl Patterns {
         self.globs.is_empty() && self.regexes.is_empty()
     }
 
-    /// `path` is relative to the folder.
+    /// `path` is relative to the managed directory.
     pub(super) fn matches(&self, path: &str) -> Result<bool> {
         let by_glob = self.globs.iter().map(|glob| Ok(glob.matches(path)?));
-        let mut all = by_glob.chain(self.regexes.iter().map(|regex| regex.is_found(path)));
+        let mut all = by_glob.chain(self.regexes.iter().map(|regex| regex.is_match(path)));
         all.find(|matched| !matches!(matched, Ok(false))).unwrap_or(Ok(false))
     }
 }
 
-/// Removes from a folder what nothing asks for. It follows no link.
+/// Removes unmanaged entries from a directory. It follows no symlinks.
 pub(super) struct Cleaner<'a> {
     name: &'a Path,
-    /// These stay with all that they hold.
+    /// Paths to keep, with everything below them.
     kept: HashSet<PathBuf>,
-    /// The folders above those, which may be links to folders.
-    ways: HashSet<PathBuf>,
+    /// The ancestors of the kept paths, which may be symlinks to directories.
+    ancestors: HashSet<PathBuf>,
     excluded: &'a Patterns,
     context: &'a Context<'a>,
 }
 
 impl<'a> Cleaner<'a> {
-    /// Beside `kept`, it spares what the `file` states that this one requires look after.
+    /// Keeps the paths in `kept`, and those managed by the `file` states that this state requires.
     pub(super) fn new(
         name: &'a Path,
         mut kept: HashSet<PathBuf>,
@@ -71,46 +71,52 @@ impl<'a> Cleaner<'a> {
         for &chunk in context.required.iter().filter(|chunk| chunk.module == "file") {
             if chunk.function == "recurse" {
                 kept.extend(recurse::paths(&Context { chunk, ..*context })?);
-            } else if let Ok(path) = Absolute::try_from(chunk.name.clone()) {
-                // A name with `..` is kept as it is meant too.
-                let parts = path.components().scan(PathBuf::new(), |way, part| {
+            } else if let Ok(path) = AbsolutePath::try_from(chunk.name.clone()) {
+                // A name with `..` is also kept in its normalized form.
+                let parts = path.components().scan(PathBuf::new(), |normalized, part| {
                     if part == Component::ParentDir {
-                        _ = way.pop()
+                        _ = normalized.pop()
                     } else {
-                        way.push(part)
+                        normalized.push(part)
                     }
-                    Some(way.clone())
+                    Some(normalized.clone())
                 });
                 let names = parts.last().into_iter().chain([path.to_path_buf()]);
-                // Of the states for this very directory, only a copy looks after what it holds.
+                // Among the states for this directory itself, only `file.copy` manages its
+                // contents.
                 kept.extend(names.filter(|path| path != name || chunk.function == "copy"));
             }
         }
-        let ways = kept.iter().flat_map(|path| path.ancestors()).map(Path::to_owned).collect();
-        Ok(Self { name, kept, ways, excluded, context })
+        let ancestors = kept.iter().flat_map(|path| path.ancestors()).map(Path::to_owned).collect();
+        Ok(Self { name, kept, ancestors, excluded, context })
     }
 
-    /// The paths that are removed, or in test mode would be.
-    pub(super) fn clean(&self, folder: &Place) -> Result<Vec<String>> {
+    /// Returns the paths that were removed, or in test mode would be.
+    pub(super) fn clean(&self, directory: &PathAt) -> Result<Vec<String>> {
         let mut removed = Vec::new();
         if !self.kept.contains(self.name) {
-            self.sweep(folder, Path::new(""), &mut removed)?;
+            self.clean_directory(directory, Path::new(""), &mut removed)?;
         }
         Ok(removed)
     }
 
-    /// Says whether the folder is empty afterwards.
-    fn sweep(&self, folder: &Place, within: &Path, removed: &mut Vec<String>) -> Result<bool> {
+    /// Returns whether the directory is empty afterwards.
+    fn clean_directory(
+        &self,
+        directory: &PathAt,
+        within: &Path,
+        removed: &mut Vec<String>,
+    ) -> Result<bool> {
         let mut is_empty = true;
-        for child in folder.children()? {
-            self.context.work.waiter.go_on()?;
+        for child in directory.children()? {
+            self.context.exec_ctx.cancellation.check()?;
             let relative = within.join(child.path().file_name().unwrap_or_default());
             let (path, before) = (self.name.join(&relative), removed.len());
             let stays = self.kept.contains(&path)
                 || self.excluded.matches(&relative.to_string_lossy())?
                 || child.kind()? == Some(Kind::Directory)
-                    && !self.sweep(&child, &relative, removed)?
-                || self.ways.contains(&path);
+                    && !self.clean_directory(&child, &relative, removed)?
+                || self.ancestors.contains(&path);
             if stays {
                 is_empty = false;
                 continue;

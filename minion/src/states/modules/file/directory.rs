@@ -1,4 +1,4 @@
-//! `file.directory`
+//! The `file.directory` state.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -8,16 +8,16 @@ use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
 use super::clean::{Cleaner, Patterns};
-use super::{access, in_order, new_place, report, set_aside};
-use crate::filesystem::{Absolute, Access, Expanded, Kind, Link, Mode, Place};
+use super::{access, already_correct, move_to_backup, prepare_path, report};
+use crate::filesystem::{AbsolutePath, Access, ExpandedPath, Kind, Mode, PathAt, SymlinkMode};
 use crate::states::{Context, Outcome, State};
 
-/// How many paths `recurse` names among its changes. The others are counted.
-const NAMED: usize = 1000;
+/// The maximum number of paths that `recurse` lists in its changes. The rest are only counted.
+const MAX_REPORTED_PATHS: usize = 1000;
 
 #[derive(Deserialize)]
 pub(super) struct Directory {
-    name: Absolute,
+    name: AbsolutePath,
     user: Option<String>,
     group: Option<String>,
     mode: Option<Mode>,
@@ -36,7 +36,7 @@ pub(super) struct Directory {
     follow_symlinks: bool,
     #[serde(default)]
     force: bool,
-    backupname: Option<Expanded>,
+    backupname: Option<ExpandedPath>,
     allow_symlink: Option<bool>,
     #[serde(default)]
     children_only: bool,
@@ -57,7 +57,8 @@ type Changes = Map;
 
 impl State for Directory {
     const NAME: &str = "file.directory";
-    const HELP: &str = "Makes a folder, sets the owners and modes in it, and clears it of strays.";
+    const HELP: &str =
+        "Creates a directory, sets the owners and modes in it, and can remove unmanaged files.";
 
     fn check(&self) -> Result<()> {
         ensure!(!self.clean || self.max_depth.is_none(), "`clean` cannot be used with `max_depth`");
@@ -71,22 +72,23 @@ impl State for Directory {
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let access = access(&self.user, &self.group, self.dir_mode.or(self.mode), context)?;
         let mut changes = Changes::new();
-        match self.find_or_make_room(&mut changes, context)? {
-            Some((named, folder)) => {
-                self.update(&named, &folder, &access, &mut changes, context)?
+        match self.find_or_clear_path(&mut changes, context)? {
+            Some((entry, directory)) => {
+                self.update(&entry, &directory, &access, &mut changes, context)?
             }
             None => {
                 if !context.test {
-                    let folders = self.makedirs.then(|| access.clone());
-                    new_place(&self.name, Link::Followed, folders)?.make_folder(&access)?;
+                    let directories = self.makedirs.then(|| access.clone());
+                    prepare_path(&self.name, SymlinkMode::Follow, directories)?
+                        .create_directory(&access)?;
                 }
                 changes.insert(self.name.to_string(), json!({"directory": "new"}));
             }
         }
-        let subject = format!("Directory {}", self.name);
+        let label = format!("Directory {}", self.name);
         let mut outcome = match changes.is_empty() {
-            true => in_order(&subject),
-            false => report(context, &subject, "updated", changes),
+            true => already_correct(&label),
+            false => report(context, &label, "updated", changes),
         };
         let owners =
             [("user", Recursion::User, &access.user), ("group", Recursion::Group, &access.group)];
@@ -102,30 +104,31 @@ impl Directory {
         self.recurse.contains(&what)
     }
 
-    /// What has the name, and the folder that it is or leads to. `None` if that is to be made.
-    fn find_or_make_room(
+    /// Returns the entry at `name`, and the directory that it is or links to. Returns `None` if the
+    /// directory must be created, after clearing anything in the way.
+    fn find_or_clear_path(
         &self,
         changes: &mut Changes,
         context: &Context<'_>,
-    ) -> Result<Option<(Place, Place)>> {
-        let Some((place, status)) = Place::existing(&self.name, Link::Itself)? else {
+    ) -> Result<Option<(PathAt, PathAt)>> {
+        let Some((path_at, status)) = PathAt::existing(&self.name, SymlinkMode::NoFollow)? else {
             return Ok(None);
         };
         let is_link = status.kind == Kind::Symlink;
         if !(is_link && (self.force || self.allow_symlink == Some(false)))
-            && let Some(folder) = place.clone().followed()?
-            && folder.kind()? == Some(Kind::Directory)
+            && let Some(directory) = path_at.clone().follow_symlink()?
+            && directory.kind()? == Some(Kind::Directory)
         {
-            return Ok(Some((place, folder)));
+            return Ok(Some((path_at, directory)));
         }
         let what = if is_link { "link" } else { "file" };
         match &self.backupname {
             Some(backupname) => {
-                set_aside(&place, backupname, self.force, context)?;
+                move_to_backup(&path_at, backupname, self.force, context)?;
                 changes.insert("backup", json!(backupname.to_string_lossy()));
             }
             None if self.force => {
-                (!context.test).then(|| place.remove()).transpose()?;
+                (!context.test).then(|| path_at.remove()).transpose()?;
                 changes.insert("forced", format!("Replace a {what}").into());
             }
             None => bail!("{} is a {what}; set `force` or `backupname` to replace it", self.name),
@@ -135,32 +138,42 @@ impl Directory {
 
     fn update(
         &self,
-        named: &Place,
-        folder: &Place,
+        entry: &PathAt,
+        directory: &PathAt,
         access: &Access,
         changes: &mut Changes,
         context: &Context<'_>,
     ) -> Result<()> {
         if !self.children_only {
-            let own = enforce(access, if self.follow_symlinks { folder } else { named }, context)?;
-            changes.extend(own.map(|own| (self.name.to_string(), own)));
+            let changed = enforce_access(
+                access,
+                if self.follow_symlinks { directory } else { entry },
+                context,
+            )?;
+            changes.extend(changed.map(|changed| (self.name.to_string(), changed)));
         }
         if !self.recurse.is_empty() {
-            let folders = Access {
+            let directories = Access {
                 user: access.user.clone().filter(|_| self.recurses(Recursion::User)),
                 group: access.group.clone().filter(|_| self.recurses(Recursion::Group)),
                 mode: access.mode.filter(|_| self.recurses(Recursion::Mode)),
             };
             let file_mode = self.file_mode.or(access.mode);
-            let files = folders.with_mode(file_mode.filter(|_| self.recurses(Recursion::Mode)));
-            let mut descent =
-                Descent { state: self, folders, files, named: Changes::new(), count: 0, context };
-            descent.descend(folder, &self.name, 0)?;
-            changes.extend(descent.changes());
+            let files = directories.with_mode(file_mode.filter(|_| self.recurses(Recursion::Mode)));
+            let mut walker = Walker {
+                state: self,
+                directories,
+                files,
+                reported: Changes::new(),
+                count: 0,
+                context,
+            };
+            walker.walk(directory, &self.name, 0)?;
+            changes.extend(walker.changes());
         }
         if self.clean {
             let cleaner = Cleaner::new(&self.name, HashSet::new(), &self.exclude_pat, context)?;
-            let removed = cleaner.clean(folder)?;
+            let removed = cleaner.clean(directory)?;
             let why = json!({"removed": "Removed due to clean"});
             changes.extend(removed.iter().map(|path| (path.clone(), why.clone())));
             if !removed.is_empty() && !context.test {
@@ -171,63 +184,63 @@ impl Directory {
     }
 }
 
-/// What it changes, or in test mode would.
-pub(super) fn enforce(
+/// Applies `access`, and returns the changes that were made, or in test mode would be.
+pub(super) fn enforce_access(
     access: &Access,
-    place: &Place,
+    path_at: &PathAt,
     context: &Context<'_>,
 ) -> Result<Option<Value>> {
-    let changes = place.status()?.map(|status| access.changes(&status));
+    let changes = path_at.status()?.map(|status| access.changes(&status));
     let changes = changes.filter(|changes| !changes.is_empty());
     if changes.is_some() && !context.test {
-        access.impose(place)?;
+        access.apply(path_at)?;
     }
     Ok(changes.map(Value::from))
 }
 
-struct Descent<'a> {
+struct Walker<'a> {
     state: &'a Directory,
-    folders: Access,
+    directories: Access,
     files: Access,
-    named: Changes,
+    reported: Changes,
     count: usize,
     context: &'a Context<'a>,
 }
 
-impl Descent<'_> {
-    /// It goes down no link, even one whose target gets the owner and mode.
-    fn descend(&mut self, folder: &Place, path: &Path, depth: usize) -> Result<()> {
-        if self.state.max_depth.is_some_and(|most| depth >= most) {
+impl Walker<'_> {
+    /// Never descends through a symlink, even one whose target gets the owner and mode.
+    fn walk(&mut self, directory: &PathAt, path: &Path, depth: usize) -> Result<()> {
+        if self.state.max_depth.is_some_and(|max| depth >= max) {
             return Ok(());
         }
-        for child in folder.children()? {
-            self.context.work.waiter.go_on()?;
+        for child in directory.children()? {
+            self.context.exec_ctx.cancellation.check()?;
             let path = path.join(child.path().file_name().unwrap_or_default());
-            let subject = match self.state.follow_symlinks {
-                true => child.clone().followed()?,
+            let target = match self.state.follow_symlinks {
+                true => child.clone().follow_symlink()?,
                 false => Some(child.clone()),
             };
-            if let Some(subject) = subject {
-                self.visit(&subject, &path)?;
+            if let Some(target) = target {
+                self.visit(&target, &path)?;
             }
             if child.kind()? == Some(Kind::Directory) {
-                self.descend(&child, &path, depth + 1)?;
+                self.walk(&child, &path, depth + 1)?;
             }
         }
         Ok(())
     }
 
-    fn visit(&mut self, place: &Place, path: &Path) -> Result<()> {
-        let (access, unless) = match place.kind()? {
-            Some(Kind::Directory) => (&self.folders, Recursion::IgnoreDirs),
+    fn visit(&mut self, path_at: &PathAt, path: &Path) -> Result<()> {
+        let (access, unless) = match path_at.kind()? {
+            Some(Kind::Directory) => (&self.directories, Recursion::IgnoreDirs),
             _ => (&self.files, Recursion::IgnoreFiles),
         };
         if !self.state.recurses(unless)
-            && let Some(changes) = enforce(access, place, self.context)?
+            && let Some(changes) = enforce_access(access, path_at, self.context)?
         {
             self.count += 1;
-            if self.count <= NAMED {
-                self.named.insert(path.to_string_lossy().into_owned(), changes);
+            if self.count <= MAX_REPORTED_PATHS {
+                self.reported.insert(path.to_string_lossy().into_owned(), changes);
             }
         }
         Ok(())
@@ -237,9 +250,10 @@ impl Descent<'_> {
         if self.count > 0 && self.state.recurses(Recursion::Silent) {
             return Changes::from_iter([("recursion", "Changes silenced".into())]);
         }
-        if self.count > NAMED {
-            self.named.insert("recursion", format!("{} more", self.count - NAMED).into());
+        if self.count > MAX_REPORTED_PATHS {
+            self.reported
+                .insert("recursion", format!("{} more", self.count - MAX_REPORTED_PATHS).into());
         }
-        self.named
+        self.reported
     }
 }

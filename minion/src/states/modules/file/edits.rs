@@ -1,14 +1,15 @@
-//! `file.replace`, `file.line` and `file.blockreplace`, whose edits the functions share.
+//! The `file.replace`, `file.line` and `file.blockreplace` states, which share their edits with the
+//! functions of the same names.
 
 use anyhow::Result;
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 
-use super::lines::Quoted;
+use super::lines::TextSources;
 use super::source::{Source, Template, Variables};
-use super::{in_order, report};
-use crate::filesystem::edits::{Block, Edit, Otherwise, shown};
-use crate::filesystem::{Absolute, Backup, TextFile};
+use super::{already_correct, report};
+use crate::filesystem::edits::{Block, Edit, IfMissing, reported_diff};
+use crate::filesystem::{AbsolutePath, Backup, TextFile};
 use crate::states::{Context, Outcome, State};
 
 impl<E: Edit> State for E {
@@ -20,21 +21,25 @@ impl<E: Edit> State for E {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        Ok(edited(self.name(), self.edit(context.work, context.test)?, context))
+        Ok(edit_outcome(self.name(), self.edit(context.exec_ctx, context.test)?, context))
     }
 }
 
-pub(super) fn edited(name: &Absolute, diff: Option<Value>, context: &Context<'_>) -> Outcome {
-    let subject = format!("File {name}");
+pub(super) fn edit_outcome(
+    name: &AbsolutePath,
+    diff: Option<Value>,
+    context: &Context<'_>,
+) -> Outcome {
+    let label = format!("File {name}");
     match diff {
-        Some(diff) => report(context, &subject, "updated", json!({"diff": diff})),
-        None => in_order(&subject),
+        Some(diff) => report(context, &label, "updated", json!({"diff": diff})),
+        None => already_correct(&label),
     }
 }
 
 #[derive(Deserialize)]
 pub(super) struct BlockReplace {
-    name: Absolute,
+    name: AbsolutePath,
     marker_start: Option<String>,
     marker_end: Option<String>,
     #[serde(default)]
@@ -64,18 +69,23 @@ pub(super) struct BlockReplace {
 
 impl State for BlockReplace {
     const NAME: &str = "file.blockreplace";
-    const HELP: &str = "Keeps the lines between two markers of a file.";
+    const HELP: &str = "Manages the lines between two markers of a file.";
 
     fn check(&self) -> Result<()> {
-        let has_sources = !self.quoted()?.is_empty();
+        let has_sources = !self.text_sources()?.is_empty();
         self.block(if has_sources { "" } else { &self.content })?.check()
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let content = self.content.clone() + &self.quoted()?.texts(&self.name, context)?.concat();
-        let (file, block) = (TextFile::open(context.work, &self.name)?, self.block(&content)?);
-        let diff = file.save(&block.applied(file.text())?, &self.backup, context.test)?;
-        Ok(edited(&self.name, diff.map(|diff| shown(diff, self.show_changes)), context))
+        let content =
+            self.content.clone() + &self.text_sources()?.texts(&self.name, context)?.concat();
+        let (file, block) = (TextFile::open(context.exec_ctx, &self.name)?, self.block(&content)?);
+        let diff = file.save(&block.apply_to(file.text())?, &self.backup, context.test)?;
+        Ok(edit_outcome(
+            &self.name,
+            diff.map(|diff| reported_diff(diff, self.show_changes)),
+            context,
+        ))
     }
 }
 
@@ -86,20 +96,26 @@ impl BlockReplace {
             marker_end: self.marker_end.as_deref(),
             content,
             append_newline: self.append_newline,
-            otherwise: self.otherwise()?,
+            if_missing: self.if_missing()?,
         })
     }
 
-    fn otherwise(&self) -> Result<Otherwise> {
+    fn if_missing(&self) -> Result<IfMissing> {
         let (before, after) =
             (self.insert_before_match.as_deref(), self.insert_after_match.as_deref());
-        Otherwise::new(self.append_if_not_found, self.prepend_if_not_found, before, after)
+        IfMissing::new(self.append_if_not_found, self.prepend_if_not_found, before, after)
     }
 
-    fn quoted(&self) -> Result<Quoted> {
+    fn text_sources(&self) -> Result<TextSources> {
         let Self {
             source, source_hash, sources, source_hashes, template, defaults, context, ..
         } = self;
-        Quoted::new((source, source_hash), (sources, source_hashes), *template, defaults, context)
+        TextSources::new(
+            (source, source_hash),
+            (sources, source_hashes),
+            *template,
+            defaults,
+            context,
+        )
     }
 }

@@ -1,4 +1,4 @@
-//! `file.keyvalue`
+//! The `file.keyvalue` state.
 
 use anyhow::{Result, bail, ensure};
 use brine_common::python;
@@ -6,14 +6,14 @@ use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
 use super::HIDDEN;
-use super::edits::edited;
+use super::edits::edit_outcome;
 use crate::filesystem::edits::{appended, prepended};
-use crate::filesystem::{Absolute, Backup, TextFile};
+use crate::filesystem::{AbsolutePath, Backup, TextFile};
 use crate::states::{Context, Outcome, State};
 
 #[derive(Deserialize)]
 pub(super) struct KeyValue {
-    name: Absolute,
+    name: AbsolutePath,
     key: Option<String>,
     value: Option<Value>,
     key_values: Option<Map>,
@@ -27,9 +27,9 @@ pub(super) struct KeyValue {
     ignore_if_missing: bool,
     #[serde(default)]
     create_if_missing: bool,
-    /// How many lines a key has. Those beyond are removed, and with -1 none is.
+    /// How many lines each key may have. Extra lines are removed, unless this is -1.
     count: Option<i64>,
-    /// The characters that may stand before a key, in a line that is then made to count.
+    /// Comment characters that may precede a key. Such a line is uncommented.
     uncomment: Option<String>,
     #[serde(default)]
     key_ignore_case: bool,
@@ -61,7 +61,7 @@ impl State for KeyValue {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let file = TextFile::open_or_new(context.work, &self.name)?;
+        let file = TextFile::open_or_new(context.exec_ctx, &self.name)?;
         if !file.exists() && !self.create_if_missing {
             ensure!(self.ignore_if_missing, "{} does not exist", self.name);
             return Ok(Outcome::unchanged(format!("File {} is not present", self.name)));
@@ -69,21 +69,21 @@ impl State for KeyValue {
         let mut settings = self.settings()?;
         let lines = file.text().split_inclusive('\n');
         let mut text =
-            String::from_iter(lines.filter_map(|line| self.revised(line, &mut settings)));
+            String::from_iter(lines.filter_map(|line| self.rewrite_line(line, &mut settings)));
 
-        let lacking = settings.iter().filter(|setting| setting.lines_wanted > 0);
-        let mut lacking =
-            Vec::from_iter(lacking.map(|it| [&it.key, self.separator(), &it.value].concat()));
+        let missing = settings.iter().filter(|setting| setting.lines_wanted > 0);
+        let mut missing =
+            Vec::from_iter(missing.map(|it| [&it.key, self.separator(), &it.value].concat()));
         if self.append_if_not_found || !file.exists() {
-            text = appended(&text, &lacking);
+            text = appended(&text, &missing);
         } else if self.prepend_if_not_found {
-            lacking.reverse();
-            text = prepended(&text, &lacking);
+            missing.reverse();
+            text = prepended(&text, &missing);
         }
         let diff = file.save(&text, &Backup::NONE, context.test)?;
         let diff =
             diff.map(|diff| json!(if self.show_changes == Some(false) { HIDDEN } else { &diff }));
-        Ok(edited(&self.name, diff, context))
+        Ok(edit_outcome(&self.name, diff, context))
     }
 }
 
@@ -107,12 +107,12 @@ impl KeyValue {
         }
     }
 
-    /// What becomes of a line. `None` removes it.
-    fn revised(&self, line: &str, settings: &mut [Setting]) -> Option<String> {
+    /// Returns the new text of a line, or `None` to remove it.
+    fn rewrite_line(&self, line: &str, settings: &mut [Setting]) -> Option<String> {
         let fold =
             |text: &str, ignores_case| if ignores_case { text.to_lowercase() } else { text.into() };
         let bare = match &self.uncomment {
-            Some(marks) => line.trim_start_matches(|c| marks.contains(c)),
+            Some(prefix_chars) => line.trim_start_matches(|c| prefix_chars.contains(c)),
             None => line.trim_start(),
         };
         let is_key = |key: &str, text: &str| {

@@ -1,4 +1,4 @@
-//! `file.append`, `file.prepend`, `file.comment` and `file.uncomment`
+//! The `file.append`, `file.prepend`, `file.comment` and `file.uncomment` states.
 
 use anyhow::{Result, ensure};
 use brine_common::config::OneOrMany;
@@ -7,20 +7,20 @@ use brine_common::python_regex::{Regex, escape};
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 
-use super::edits::edited;
+use super::edits::edit_outcome;
 use super::source::{self, Fetch, Source, Template, Variables};
-use super::{HIDDEN, new_place, report};
+use super::{HIDDEN, prepare_path, report};
 use crate::filesystem::edits::prepended;
-use crate::filesystem::{Absolute, Access, Backup, Link, TextFile};
+use crate::filesystem::{AbsolutePath, Access, Backup, SymlinkMode, TextFile};
 use crate::states::{Context, Outcome, State};
 
-/// The sources whose text goes into a file. They are templates unless `template` is false.
-pub(super) struct Quoted {
+/// The sources whose text is inserted into a file. They are templates unless `template` is false.
+pub(super) struct TextSources {
     sources: Vec<Source>,
     fetch: Fetch<'static>,
 }
 
-impl Quoted {
+impl TextSources {
     pub(super) fn new(
         (source, hash): (&Option<Source>, &Option<String>),
         (sources, hashes): (&[Source], &[String]),
@@ -34,7 +34,7 @@ impl Quoted {
             |it: &Source| Source { hash: hashes.next().or(it.hash.clone()), ..it.clone() };
         let sources = Vec::from_iter(source.iter().chain(sources).map(with_hash));
         let variables = template.unwrap_or(Template(true)).variables(defaults, context);
-        let fetch = Fetch { variables, is_part: true, ..Fetch::default() };
+        let fetch = Fetch { variables, is_fragment: true, ..Fetch::default() };
         fetch.check(&sources).map(|()| Self { sources, fetch })
     }
 
@@ -42,7 +42,7 @@ impl Quoted {
         self.sources.is_empty()
     }
 
-    pub(super) fn texts(&self, name: &Absolute, context: &Context<'_>) -> Result<Vec<String>> {
+    pub(super) fn texts(&self, name: &AbsolutePath, context: &Context<'_>) -> Result<Vec<String>> {
         self.fetch.texts(&self.sources, name, context)
     }
 }
@@ -52,7 +52,7 @@ pub(super) type Prepend = Add<true>;
 
 #[derive(Deserialize)]
 pub(super) struct Add<const AT_START: bool> {
-    name: Absolute,
+    name: AbsolutePath,
     text: Option<OneOrMany<Value>>,
     #[serde(default)]
     makedirs: bool,
@@ -82,7 +82,7 @@ impl<const AT_START: bool> State for Add<AT_START> {
 
     fn check(&self) -> Result<()> {
         ensure!(AT_START || !self.header, "`header` is only for file.prepend");
-        let has_source = !self.quoted()?.is_empty();
+        let has_source = !self.text_sources()?.is_empty();
         ensure!(has_source != self.text.is_some(), "give one of `text`, `source` and `sources`");
         Ok(())
     }
@@ -90,9 +90,9 @@ impl<const AT_START: bool> State for Add<AT_START> {
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let chunks = match &self.text {
             Some(OneOrMany(chunks)) => chunks.iter().map(python::text).collect(),
-            None => self.quoted()?.texts(&self.name, context)?,
+            None => self.text_sources()?.texts(&self.name, context)?,
         };
-        let file = TextFile::open_or_new(context.work, &self.name)?;
+        let file = TextFile::open_or_new(context.exec_ctx, &self.name)?;
         let mut lines = Vec::new();
         for chunk in &chunks {
             if self.header || !self.is_in(file.text(), chunk)? {
@@ -112,9 +112,10 @@ impl<const AT_START: bool> State for Add<AT_START> {
                     json!({"new": name}),
                 ));
             }
-            let place = new_place(&self.name, Link::Followed, self.makedirs.then(Access::default))?;
+            let path_at =
+                prepare_path(&self.name, SymlinkMode::Follow, self.makedirs.then(Access::default))?;
             if lines.is_empty() {
-                place.write(&source::bytes(String::new()), &Access::default())?;
+                path_at.write(&source::bytes(String::new()), &Access::default())?;
             }
         }
         let diff = match AT_START {
@@ -123,28 +124,29 @@ impl<const AT_START: bool> State for Add<AT_START> {
         };
         let shown =
             |diff| if self.show_changes == Some(false) { json!(HIDDEN) } else { json!(diff) };
-        Ok(edited(&self.name, diff.map(shown), context))
+        Ok(edit_outcome(&self.name, diff.map(shown), context))
     }
 }
 
 impl<const AT_START: bool> Add<AT_START> {
-    fn quoted(&self) -> Result<Quoted> {
+    fn text_sources(&self) -> Result<TextSources> {
         let (one, many) =
             ((&self.source, &self.source_hash), (&*self.sources, &*self.source_hashes));
-        Quoted::new(one, many, self.template, &self.defaults, &self.context)
+        TextSources::new(one, many, self.template, &self.defaults, &self.context)
     }
 
     fn is_in(&self, text: &str, chunk: &str) -> Result<bool> {
         if self.ignore_whitespace == Some(false) {
-            // Salt takes the text for a regex here.
-            let as_regex = Regex::new(&format!("(?m){chunk}")).and_then(|it| it.is_found(text));
+            // Salt treats the text as a regex here.
+            let as_regex = Regex::new(&format!("(?m){chunk}")).and_then(|it| it.is_match(text));
             return Ok(text.contains(chunk) || as_regex.unwrap_or(false));
         }
         Ok(has_words(text, chunk))
     }
 }
 
-/// Whether some whole lines hold the words of `chunk`, with any or no whitespace between them.
+/// Whether some run of whole lines consists of the words of `chunk`, with any or no whitespace
+/// between them.
 fn has_words(text: &str, chunk: &str) -> bool {
     let starts = text.match_indices('\n').map(|(at, _)| at + 1);
     [0].into_iter().chain(starts).any(|start| {
@@ -160,7 +162,7 @@ pub(super) type Uncomment = Toggle<false>;
 
 #[derive(Deserialize)]
 pub(super) struct Toggle<const COMMENTS: bool> {
-    name: Absolute,
+    name: AbsolutePath,
     regex: String,
     char: Option<String>,
     #[serde(default)]
@@ -173,57 +175,66 @@ impl<const COMMENTS: bool> State for Toggle<COMMENTS> {
     const NAME: &'static str = if COMMENTS { "file.comment" } else { "file.uncomment" };
     const HELP: &'static str = match COMMENTS {
         true => "Comments out the lines that a regex matches.",
-        false => "Takes the comment mark off the lines that a regex matches behind it.",
+        false => "Uncomments the lines that match a regex after the comment character.",
     };
 
     fn check(&self) -> Result<()> {
-        ensure!(!self.mark().is_empty(), "`char` is empty");
-        self.after("").map(drop)
+        ensure!(!self.comment_prefix().is_empty(), "`char` is empty");
+        self.regex_with_prefix("").map(drop)
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let (file, mark) = (TextFile::open(context.work, &self.name)?, self.mark());
-        let indent = if self.takes_indented_lines(file.text())? { r"[ \t]*" } else { "" };
-        let (due, done) = match COMMENTS {
-            true => (self.after(indent)?, self.after(&format!(r"\s*(?:{})+\s*", escape(mark)))?),
-            false => (self.after(&format!(r"{indent}{}\s*", escape(mark)))?, self.after(r"\s*")?),
+        let (file, comment_prefix) =
+            (TextFile::open(context.exec_ctx, &self.name)?, self.comment_prefix());
+        let indent = if self.matches_indented_lines(file.text())? { r"[ \t]*" } else { "" };
+        let (to_change, done) = match COMMENTS {
+            true => (
+                self.regex_with_prefix(indent)?,
+                self.regex_with_prefix(&format!(r"\s*(?:{})+\s*", escape(comment_prefix)))?,
+            ),
+            false => (
+                self.regex_with_prefix(&format!(r"{indent}{}\s*", escape(comment_prefix)))?,
+                self.regex_with_prefix(r"\s*")?,
+            ),
         };
         let (mut text, mut was_found) = (String::new(), false);
         for line in file.text().split_inclusive('\n') {
-            let is_comment = line.trim_start().starts_with(mark);
-            let is_due = is_comment != COMMENTS && due.is_found(line)?;
-            was_found |= is_due || is_comment == COMMENTS && done.is_found(line)?;
-            match (is_due, COMMENTS) {
-                (true, true) => text.extend([mark, line]),
+            let is_comment = line.trim_start().starts_with(comment_prefix);
+            let needs_change = is_comment != COMMENTS && to_change.is_match(line)?;
+            was_found |= needs_change || is_comment == COMMENTS && done.is_match(line)?;
+            match (needs_change, COMMENTS) {
+                (true, true) => text.extend([comment_prefix, line]),
                 (true, false) => {
-                    let (indent, comment) = line.split_at(line.find(mark).unwrap_or(0));
-                    text.extend([indent, comment.trim_start_matches(mark)]);
+                    let (indent, comment) = line.split_at(line.find(comment_prefix).unwrap_or(0));
+                    text.extend([indent, comment.trim_start_matches(comment_prefix)]);
                 }
                 (false, _) => text += line,
             }
         }
         ensure!(was_found || self.ignore_missing, "no line of {} matches `regex`", self.name);
         let diff = file.save(&text, &self.backup, context.test)?;
-        Ok(edited(&self.name, diff.map(Value::from), context))
+        Ok(edit_outcome(&self.name, diff.map(Value::from), context))
     }
 }
 
 impl<const COMMENTS: bool> Toggle<COMMENTS> {
-    fn mark(&self) -> &str {
+    fn comment_prefix(&self) -> &str {
         self.char.as_deref().unwrap_or("#")
     }
 
-    /// `^` means the first column. But `uncomment` puts the mark before it in any case, so there
-    /// it rules out indented lines only if another line matches.
-    fn takes_indented_lines(&self, text: &str) -> Result<bool> {
+    /// Whether indented lines can match. `^` anchors the regex to the first column. But `uncomment`
+    /// always expects the comment prefix before it, so there `^` excludes indented lines only if an
+    /// unindented line matches.
+    fn matches_indented_lines(&self, text: &str) -> Result<bool> {
         if !self.flags_and_regex().1.starts_with('^') {
             return Ok(true);
         } else if COMMENTS {
             return Ok(false);
         }
-        let unindented = self.after(&format!(r"(?:{}\s*)?", escape(self.mark())))?;
+        let unindented =
+            self.regex_with_prefix(&format!(r"(?:{}\s*)?", escape(self.comment_prefix())))?;
         for line in text.split_inclusive('\n') {
-            if unindented.is_found(line)? {
+            if unindented.is_match(line)? {
                 return Ok(false);
             }
         }
@@ -235,8 +246,8 @@ impl<const COMMENTS: bool> Toggle<COMMENTS> {
         self.regex.split_at(if has_flags { 4 } else { 0 })
     }
 
-    /// Matches a line in which the regex follows `prefix`.
-    fn after(&self, prefix: &str) -> Result<Regex> {
+    /// Builds a regex for a line that starts with `prefix` followed by the user's regex.
+    fn regex_with_prefix(&self, prefix: &str) -> Result<Regex> {
         let (flags, regex) = self.flags_and_regex();
         Regex::new(&format!("{flags}^{prefix}(?:{})", regex.trim_start_matches('^')))
     }

@@ -1,4 +1,4 @@
-//! `file.managed`
+//! The `file.managed` state.
 
 use std::path::Path;
 
@@ -11,21 +11,21 @@ use serde::Deserialize;
 
 use super::access;
 use super::checksum::Checksum;
-use super::put::{Check, Keep, Put, Target};
+use super::put::{BackupMode, CheckCmd, FileWriter, Target};
 use super::source::{self, Fetch, Scheme, Source, Template, Variables};
-use crate::filesystem::{Absolute, Access, Link, Mode, Place};
+use crate::filesystem::{AbsolutePath, Access, Mode, PathAt, SymlinkMode};
 use crate::states::{Context, Outcome, State};
 
 #[derive(Deserialize)]
 pub(super) struct Managed {
-    name: Absolute,
+    name: AbsolutePath,
     source: Option<OneOrMany<Source>>,
     source_hash: Option<String>,
     source_hash_name: Option<String>,
     #[serde(default)]
     skip_verify: bool,
     verify_ssl: Option<bool>,
-    /// No download is kept.
+    /// Ignored: downloads are never kept.
     #[serde(rename = "keep_source")]
     _keep_source: Option<bool>,
     contents: Option<Value>,
@@ -52,18 +52,18 @@ pub(super) struct Managed {
     create: Option<bool>,
     follow_symlinks: Option<bool>,
     #[serde(default)]
-    backup: Keep,
+    backup: BackupMode,
     show_changes: Option<bool>,
     show_diff: Option<bool>,
     #[serde(default)]
     new_file_diff: bool,
     check_cmd: Option<OneOrMany<String>>,
-    tmp_dir: Option<Absolute>,
+    tmp_dir: Option<AbsolutePath>,
     #[serde(default)]
     tmp_ext: String,
 }
 
-/// The one value of `encoding`.
+/// The only supported value of `encoding`.
 #[derive(Deserialize)]
 pub(super) enum Utf8 {
     #[serde(rename = "utf-8", alias = "utf8")]
@@ -72,7 +72,7 @@ pub(super) enum Utf8 {
 
 impl State for Managed {
     const NAME: &str = "file.managed";
-    const HELP: &str = "Gives a file its content, owner and mode, in one step.";
+    const HELP: &str = "Atomically sets a file's content, owner and mode.";
 
     fn check(&self) -> Result<()> {
         let sources = self.sources();
@@ -93,21 +93,25 @@ impl State for Managed {
         );
         self.mode()?;
         self.check_cmd().programs()?;
-        // The others are judged if they come to be fetched.
-        let certain = sources.first().filter(|_| self.replace != Some(false));
-        self.fetch(None).check(certain.map_or(&[], std::slice::from_ref))
+        // Later sources are validated only if they are fetched.
+        let always_fetched = sources.first().filter(|_| self.replace != Some(false));
+        self.fetch(None).check(always_fetched.map_or(&[], std::slice::from_ref))
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let inline = self.inline(context)?;
-        let link = if self.follow_symlinks == Some(false) { Link::Itself } else { Link::Followed };
+        let link = if self.follow_symlinks == Some(false) {
+            SymlinkMode::NoFollow
+        } else {
+            SymlinkMode::Follow
+        };
         let target = Target::new(&self.name, link)?;
         if !target.exists() && self.create == Some(false) {
-            return Ok(target.left_out());
+            return Ok(target.not_created());
         }
         let mut access = access(&self.user, &self.group, self.mode()?, context)?;
         let variables = self.template.variables(&self.defaults, &self.context);
-        let variables = variables.map(|given| with_own(given, &self.name, &access));
+        let variables = variables.map(|given| with_file_variables(given, &self.name, &access));
         let wanted = match (inline, variables) {
             _ if target.exists() && self.replace == Some(false) => None,
             (Some(text), None) => Some(source::bytes(text)),
@@ -115,9 +119,9 @@ impl State for Managed {
                 Some(source::bytes(context.render_text("contents", &text, &variables)?))
             }
             (None, _) if self.sources().is_empty() => None,
-            (None, variables) => self.fetched(&target, variables, &mut access, context)?,
+            (None, variables) => self.fetch_content(&target, variables, &mut access, context)?,
         };
-        let put = Put {
+        let writer = FileWriter {
             access,
             makedirs: self.makedirs,
             dir_mode: self.dir_mode,
@@ -129,10 +133,14 @@ impl State for Managed {
         // The lock is not held while fetching, since a template may itself change the file.
         let _lock = context.lock(&self.name, link)?;
         let now = Target::new(&self.name, link)?;
-        let relies_on_it = target.exists() && (wanted.is_none() || self.create == Some(false));
-        ensure!(now.exists() || !relies_on_it, "{} was removed while the state ran", self.name);
-        let is_left = now.exists() && self.replace == Some(false);
-        put.apply(&now, wanted.as_ref().filter(|_| !is_left), context)
+        let requires_existing = target.exists() && (wanted.is_none() || self.create == Some(false));
+        ensure!(
+            now.exists() || !requires_existing,
+            "{} was removed while the state ran",
+            self.name
+        );
+        let keeps_content = now.exists() && self.replace == Some(false);
+        writer.apply(&now, wanted.as_ref().filter(|_| !keeps_content), context)
     }
 }
 
@@ -144,11 +152,12 @@ impl Managed {
         }
     }
 
-    fn check_cmd(&self) -> Check<'_> {
-        Check::new(&self.check_cmd, &self.tmp_dir, &self.tmp_ext)
+    fn check_cmd(&self) -> CheckCmd<'_> {
+        CheckCmd::new(&self.check_cmd, &self.tmp_dir, &self.tmp_ext)
     }
 
-    /// Any value of a pillar may be a secret.
+    /// The diff is hidden by default for `contents_pillar`, because any pillar value may be a
+    /// secret.
     fn hides_changes(&self) -> bool {
         let choices = [self.show_changes, self.show_diff];
         choices.contains(&Some(false))
@@ -171,12 +180,12 @@ impl Managed {
             skip_verify: self.skip_verify,
             skips_ssl_check: self.verify_ssl == Some(false),
             variables,
-            is_part: false,
+            is_fragment: false,
             replaces_link: self.follow_symlinks == Some(false),
         }
     }
 
-    fn fetched(
+    fn fetch_content(
         &self,
         target: &Target<'_>,
         variables: Option<Variables>,
@@ -184,13 +193,13 @@ impl Managed {
         context: &Context<'_>,
     ) -> Result<Option<Content>> {
         let is_needed = |checksum: &Checksum| match target.content()? {
-            Some(present) => Ok(!checksum.fits(&present)?),
+            Some(present) => Ok(!checksum.matches(&present)?),
             None => Ok(target.exists() || !context.test),
         };
         let (source, content) =
-            self.fetch(variables).first(self.sources(), &self.name, is_needed, context)?;
+            self.fetch(variables).first_existing(self.sources(), &self.name, is_needed, context)?;
         if self.keeps_mode() {
-            let found = Place::existing(&source.local_path()?, Link::Followed)?;
+            let found = PathAt::existing(&source.local_path()?, SymlinkMode::Follow)?;
             access.mode = found.map(|(_, status)| Mode(status.mode.0 & 0o777));
         }
         Ok(content)
@@ -228,7 +237,7 @@ impl Managed {
     }
 }
 
-/// The value of one key, or the texts of several on a line each.
+/// Returns the value of one key, or the values of several as one line each.
 fn look_up(
     keys: &[String],
     kind: &str,
@@ -242,15 +251,19 @@ fn look_up(
     })
 }
 
-/// Adds what a template is told of its own file.
-pub(super) fn with_own(mut variables: Variables, name: &Path, access: &Access) -> Variables {
-    let own = [
+/// Adds the template variables that describe the managed file.
+pub(super) fn with_file_variables(
+    mut variables: Variables,
+    name: &Path,
+    access: &Access,
+) -> Variables {
+    let builtin = [
         ("name", json!(name.to_string_lossy())),
         ("user", json!(access.user.as_ref().map(|user| &user.name))),
         ("group", json!(access.group.as_ref().map(|group| &group.name))),
         ("mode", json!(access.mode.map(|mode| mode.to_string()))),
     ];
-    for (key, value) in own {
+    for (key, value) in builtin {
         variables.entry(key).or_insert(value);
     }
     variables

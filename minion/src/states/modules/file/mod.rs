@@ -20,10 +20,10 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use brine_wire::value::Value;
-pub(in crate::states) use own_source::ensure_other_sources;
+pub(in crate::states) use own_source::ensure_no_self_source;
 
 use crate::filesystem::edits::{Line, Replace};
-use crate::filesystem::{Access, Link, Mode, Place};
+use crate::filesystem::{Access, Mode, PathAt, SymlinkMode};
 use crate::states::{Context, Outcome, StateFunction};
 
 pub(super) const STATES: &[StateFunction] = &[
@@ -47,10 +47,11 @@ pub(super) const STATES: &[StateFunction] = &[
     StateFunction::of::<lines::Uncomment>(),
 ];
 
-/// What stands for a diff that is not to be shown.
+/// The placeholder for a hidden diff.
 const HIDDEN: &str = "<show_changes=False>";
 
-/// In test mode the owners need not exist, since an earlier state may be about to add them.
+/// Builds the desired owners and mode. In test mode the owners need not exist, because an earlier
+/// state may add them.
 fn access(
     user: &Option<String>,
     group: &Option<String>,
@@ -64,36 +65,48 @@ fn access(
     Ok(access)
 }
 
-/// The place for something new. `makedirs` is for the folders above it, if they may be made.
-fn new_place(path: &Path, link: Link, makedirs: Option<Access>) -> Result<Place> {
-    if let Some(folders) = makedirs {
-        Place::make_way(path, &folders)?;
+/// Resolves the path of a new entry. With `makedirs`, missing parent directories are created with
+/// those owners and mode.
+fn prepare_path(path: &Path, link: SymlinkMode, makedirs: Option<Access>) -> Result<PathAt> {
+    if let Some(directories) = makedirs {
+        PathAt::create_parents(path, &directories)?;
     }
-    let advice =
-        || format!("the folder of {} does not exist; set `makedirs: True`", path.display());
-    Place::find(path, link)?.with_context(advice)
+    let advice = || {
+        format!("the parent directory of {} does not exist; set `makedirs: True`", path.display())
+    };
+    PathAt::find(path, link)?.with_context(advice)
 }
 
-/// Gives what is in the way its `backupname`, which may be a name in the same folder.
-fn set_aside(place: &Place, backupname: &Path, force: bool, context: &Context<'_>) -> Result<()> {
-    let backup = Place::of(&place.path().with_file_name(backupname), Link::Itself)?;
-    ensure!(!place.path().starts_with(backup.path()), "`backupname` must lie apart from {place}");
+/// Renames an entry that is in the way to `backupname`, which may be relative to the same
+/// directory.
+fn move_to_backup(
+    path_at: &PathAt,
+    backupname: &Path,
+    force: bool,
+    context: &Context<'_>,
+) -> Result<()> {
+    let backup =
+        PathAt::resolve(&path_at.path().with_file_name(backupname), SymlinkMode::NoFollow)?;
+    ensure!(
+        !path_at.path().starts_with(backup.path()),
+        "`backupname` must not be or contain {path_at}"
+    );
     ensure!(force || backup.status()?.is_none(), "the backup {backup} exists; set `force: True`");
     if !context.test {
         backup.remove()?;
-        place.rename(&backup)?;
+        path_at.rename(&backup)?;
     }
     Ok(())
 }
 
-/// Such as "File /a would be updated" in test mode, and otherwise "File /a updated".
-fn report(context: &Context<'_>, subject: &str, deed: &str, changes: impl Into<Value>) -> Outcome {
+/// Builds an outcome such as "File /a updated", or in test mode "File /a would be updated".
+fn report(context: &Context<'_>, label: &str, action: &str, changes: impl Into<Value>) -> Outcome {
     match context.test {
-        true => Outcome::would(format!("{subject} would be {deed}"), changes),
-        false => Outcome::changed(format!("{subject} {deed}"), changes),
+        true => Outcome::would_change(format!("{label} would be {action}"), changes),
+        false => Outcome::changed(format!("{label} {action}"), changes),
     }
 }
 
-fn in_order(subject: &str) -> Outcome {
-    Outcome::unchanged(format!("{subject} is in the correct state"))
+fn already_correct(label: &str) -> Outcome {
+    Outcome::unchanged(format!("{label} is in the correct state"))
 }

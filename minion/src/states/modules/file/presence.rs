@@ -1,21 +1,21 @@
-//! `file.absent`, `file.exists`, `file.missing` and `file.touch`
+//! The `file.absent`, `file.exists`, `file.missing` and `file.touch` states.
 
 use anyhow::{Result, ensure};
 use brine_wire::value::json;
 use serde::Deserialize;
 
-use super::{new_place, report, source};
-use crate::filesystem::{Absolute, Access, Expanded, Kind, Link, Place};
+use super::{prepare_path, report, source};
+use crate::filesystem::{AbsolutePath, Access, ExpandedPath, Kind, PathAt, SymlinkMode};
 use crate::states::{Context, Outcome, State};
 
 #[derive(Deserialize)]
 pub(super) struct Absent {
-    name: Absolute,
+    name: AbsolutePath,
 }
 
 impl State for Absent {
     const NAME: &str = "file.absent";
-    const HELP: &str = "Removes a file, a link or a whole folder.";
+    const HELP: &str = "Removes a file, a link or a whole directory.";
 
     fn check(&self) -> Result<()> {
         ensure!(self.name.file_name().is_some(), "refusing to remove {}", self.name);
@@ -23,13 +23,13 @@ impl State for Absent {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let _lock = context.lock(&self.name, Link::Itself)?;
+        let _lock = context.lock(&self.name, SymlinkMode::NoFollow)?;
         let name = self.name.to_string();
-        let Some((place, status)) = Place::existing(&self.name, Link::Itself)? else {
+        let Some((path_at, status)) = PathAt::existing(&self.name, SymlinkMode::NoFollow)? else {
             return Ok(Outcome::unchanged(format!("File {name} is not present")));
         };
         if !context.test {
-            place.remove()?;
+            path_at.remove()?;
         }
         let what = if status.kind == Kind::Directory { "Directory" } else { "File" };
         Ok(report(context, &format!("{what} {name}"), "removed", json!({"removed": name})))
@@ -38,7 +38,7 @@ impl State for Absent {
 
 #[derive(Deserialize)]
 pub(super) struct Exists {
-    name: Expanded,
+    name: ExpandedPath,
 }
 
 impl State for Exists {
@@ -53,7 +53,7 @@ impl State for Exists {
 
 #[derive(Deserialize)]
 pub(super) struct Missing {
-    name: Expanded,
+    name: ExpandedPath,
 }
 
 impl State for Missing {
@@ -68,7 +68,7 @@ impl State for Missing {
 
 #[derive(Deserialize)]
 pub(super) struct Touch {
-    name: Absolute,
+    name: AbsolutePath,
     atime: Option<i64>,
     mtime: Option<i64>,
     #[serde(default)]
@@ -80,16 +80,17 @@ impl State for Touch {
     const HELP: &str = "Makes an empty file if there is none, and sets its times.";
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let _lock = context.lock(&self.name, Link::Followed)?;
-        let (subject, found) = (format!("File {}", self.name), self.name.exists());
+        let _lock = context.lock(&self.name, SymlinkMode::Follow)?;
+        let (label, found) = (format!("File {}", self.name), self.name.exists());
         if !context.test {
-            let place = new_place(&self.name, Link::Followed, self.makedirs.then(Access::default))?;
-            if place.status()?.is_none() {
-                place.write(&source::bytes(String::new()), &Access::default())?;
+            let path_at =
+                prepare_path(&self.name, SymlinkMode::Follow, self.makedirs.then(Access::default))?;
+            if path_at.status()?.is_none() {
+                path_at.write(&source::bytes(String::new()), &Access::default())?;
             }
-            place.set_times(self.atime, self.mtime)?;
+            path_at.set_times(self.atime, self.mtime)?;
         }
-        let (key, deed) = if found { ("touched", "touched") } else { ("new", "created") };
-        Ok(report(context, &subject, deed, json!({key: self.name.to_string()})))
+        let (key, action) = if found { ("touched", "touched") } else { ("new", "created") };
+        Ok(report(context, &label, action, json!({key: self.name.to_string()})))
     }
 }

@@ -1,4 +1,4 @@
-//! Brings one file to a given content, owner and mode.
+//! Writes one file with a given content, owner and mode.
 
 use std::path::Path;
 
@@ -9,38 +9,38 @@ use brine_common::tree::Content;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
-use super::{HIDDEN, in_order, new_place, report};
+use super::{HIDDEN, already_correct, prepare_path, report};
 use crate::filesystem::{
-    Absolute, Access, Draft, Kind, Link, Mode, Place, Status, difference, is_same, pour,
-    temporary_file,
+    AbsolutePath, Access, FileStatus, Kind, Mode, PathAt, SymlinkMode, TempFile, copy_content,
+    describe_diff, same_content, temporary_file,
 };
-use crate::functions::{Tool, split_words};
+use crate::functions::{SystemCommand, split_words};
 use crate::states::{Context, Outcome};
 
 #[derive(Default)]
-pub(super) struct Put<'a> {
+pub(super) struct FileWriter<'a> {
     pub(super) access: Access,
     pub(super) makedirs: bool,
     pub(super) dir_mode: Option<Mode>,
-    pub(super) backup: Keep,
+    pub(super) backup: BackupMode,
     pub(super) hides_changes: bool,
     pub(super) new_file_diff: bool,
-    pub(super) check: Check<'a>,
+    pub(super) check: CheckCmd<'a>,
 }
 
-/// A file as it is before anything is done.
+/// The target file as it is before any change.
 pub(super) struct Target<'a> {
     path: &'a Path,
-    link: Link,
-    found: Option<(Place, Status)>,
+    link: SymlinkMode,
+    found: Option<(PathAt, FileStatus)>,
 }
 
 impl<'a> Target<'a> {
-    pub(super) fn new(path: &'a Path, link: Link) -> Result<Self> {
-        let found = Place::existing(path, link)?;
+    pub(super) fn new(path: &'a Path, link: SymlinkMode) -> Result<Self> {
+        let found = PathAt::existing(path, link)?;
         match found.as_ref().map(|(_, status)| status.kind) {
             None | Some(Kind::RegularFile | Kind::Symlink) => Ok(Self { path, link, found }),
-            Some(Kind::Directory) => bail!("{} is a folder", path.display()),
+            Some(Kind::Directory) => bail!("{} is a directory", path.display()),
             Some(_) => bail!("{} is not a regular file", path.display()),
         }
     }
@@ -51,11 +51,11 @@ impl<'a> Target<'a> {
 
     pub(super) fn content(&self) -> Result<Option<Content>> {
         let file = self.found.as_ref().filter(|(_, status)| status.kind == Kind::RegularFile);
-        file.map(|(place, _)| place.open().map(Content::File)).transpose()
+        file.map(|(path_at, _)| path_at.open().map(Content::File)).transpose()
     }
 
     /// The outcome for `create: False`.
-    pub(super) fn left_out(&self) -> Outcome {
+    pub(super) fn not_created(&self) -> Outcome {
         Outcome::unchanged(format!(
             "File {} is not present, and is not to be created",
             self.path.display()
@@ -63,8 +63,8 @@ impl<'a> Target<'a> {
     }
 }
 
-impl Put<'_> {
-    /// Without `wanted` the content is left, and that of a new file is empty.
+impl FileWriter<'_> {
+    /// If `wanted` is `None`, an existing file keeps its content and a new file is empty.
     pub(super) fn apply(
         &self,
         target: &Target<'_>,
@@ -72,20 +72,20 @@ impl Put<'_> {
         context: &Context<'_>,
     ) -> Result<Outcome> {
         let changes = match &target.found {
-            Some((place, status)) => self.update(place, status, wanted, context)?,
+            Some((path_at, status)) => self.update(path_at, status, wanted, context)?,
             None => self.create(target, wanted, context)?,
         };
-        let subject = format!("File {}", target.path.display());
+        let label = format!("File {}", target.path.display());
         Ok(match changes.is_empty() {
-            true => in_order(&subject),
-            false => report(context, &subject, "updated", changes),
+            true => already_correct(&label),
+            false => report(context, &label, "updated", changes),
         })
     }
 
     fn update(
         &self,
-        place: &Place,
-        status: &Status,
+        path_at: &PathAt,
+        status: &FileStatus,
         wanted: Option<&Content>,
         context: &Context<'_>,
     ) -> Result<Map> {
@@ -95,16 +95,16 @@ impl Put<'_> {
                 Some("Replace symbolic link with regular file".into())
             }
             Some(wanted) => {
-                let old = Content::File(place.open()?);
-                (!is_same(&old, wanted)?).then(|| self.diff(&old, wanted)).transpose()?
+                let old = Content::File(path_at.open()?);
+                (!same_content(&old, wanted)?).then(|| self.diff(&old, wanted)).transpose()?
             }
         };
         let access_changes = self.access.changes(status);
         match wanted.filter(|_| diff.is_some()) {
             _ if context.test => {}
-            Some(wanted) => self.write(place, wanted, context)?,
+            Some(wanted) => self.write(path_at, wanted, context)?,
             None if access_changes.is_empty() => {}
-            None => self.access.impose(place)?,
+            None => self.access.apply(path_at)?,
         }
         let diff = diff.map(|diff| ("diff".into(), diff.into()));
         Ok(diff.into_iter().chain(access_changes).collect())
@@ -118,7 +118,7 @@ impl Put<'_> {
     ) -> Result<Map> {
         let (empty, name) = (Content::Bytes([].into()), target.path.display());
         let (key, what) = match wanted {
-            Some(wanted) if self.new_file_diff && !is_same(&empty, wanted)? => {
+            Some(wanted) if self.new_file_diff && !same_content(&empty, wanted)? => {
                 ("diff", self.diff(&empty, wanted)?)
             }
             _ if context.test => ("newfile", name.to_string()),
@@ -127,43 +127,43 @@ impl Put<'_> {
         };
         let mut changes = Map::from_iter([(key.to_owned(), what.into())]);
         if !context.test {
-            let dir_mode = self.dir_mode.or(self.access.mode.map(Mode::of_its_folder));
-            let folders = self.makedirs.then(|| self.access.with_mode(dir_mode));
-            let place = new_place(target.path, target.link, folders)?;
-            self.write(&place, wanted.unwrap_or(&empty), context)?;
+            let dir_mode = self.dir_mode.or(self.access.mode.map(Mode::for_parent_directory));
+            let directories = self.makedirs.then(|| self.access.with_mode(dir_mode));
+            let path_at = prepare_path(target.path, target.link, directories)?;
+            self.write(&path_at, wanted.unwrap_or(&empty), context)?;
             for (key, owner) in [("user", &self.access.user), ("group", &self.access.group)] {
                 changes.extend(owner.as_ref().map(|owner| (key.to_owned(), json!(owner.name))));
             }
-            let mode = self.access.mode.unwrap_or_else(Mode::of_new_file);
+            let mode = self.access.mode.unwrap_or_else(Mode::for_new_file);
             changes.insert("mode", mode.to_string().into());
         }
         Ok(changes)
     }
 
     fn diff(&self, old: &Content, new: &Content) -> Result<String> {
-        if self.hides_changes { Ok(HIDDEN.into()) } else { difference(old, new) }
+        if self.hides_changes { Ok(HIDDEN.into()) } else { describe_diff(old, new) }
     }
 
-    fn write(&self, place: &Place, content: &Content, context: &Context<'_>) -> Result<()> {
-        let draft = Draft::new(place, content)?;
-        self.check.run(&draft, content, context)?;
-        if self.backup == Keep::OnMinion && place.kind()? == Some(Kind::RegularFile) {
-            back_up(place, context).context("cannot keep a backup")?;
+    fn write(&self, path_at: &PathAt, content: &Content, context: &Context<'_>) -> Result<()> {
+        let temp_file = TempFile::new(path_at, content)?;
+        self.check.run(&temp_file, content, context)?;
+        if self.backup == BackupMode::OnMinion && path_at.kind()? == Some(Kind::RegularFile) {
+            back_up(path_at, context).context("cannot keep a backup")?;
         }
-        draft.install(&self.access)
+        temp_file.install(&self.access)
     }
 }
 
 /// The `backup` argument of a state that writes a whole file.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
-pub(super) enum Keep {
+pub(super) enum BackupMode {
     #[default]
     Nowhere,
     OnMinion,
 }
 
-impl TryFrom<Value> for Keep {
+impl TryFrom<Value> for BackupMode {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
@@ -175,63 +175,70 @@ impl TryFrom<Value> for Keep {
     }
 }
 
-fn back_up(place: &Place, context: &Context<'_>) -> Result<()> {
-    let data = &context.work.host.config.paths.data;
-    let folder = data.join("file_backup");
-    stored::private_dir(data).and_then(|()| stored::private_dir(&folder))?;
-    let mut path = folder.into_os_string();
-    path.push(place.path());
+fn back_up(path_at: &PathAt, context: &Context<'_>) -> Result<()> {
+    let data = &context.exec_ctx.call_ctx.config.paths.data;
+    let directory = data.join("file_backup");
+    stored::private_dir(data).and_then(|()| stored::private_dir(&directory))?;
+    let mut path = directory.into_os_string();
+    path.push(path_at.path());
     path.push(jiff::Timestamp::now().strftime("_%Y-%m-%dT%H:%M:%S%.6fZ").to_string());
-    let backup = new_place(path.as_ref(), Link::Itself, Some(Access::default()))?;
-    place.copy_into(&backup, &Access::default())
+    let backup = prepare_path(path.as_ref(), SymlinkMode::NoFollow, Some(Access::default()))?;
+    path_at.copy_into(&backup, &Access::default())
 }
 
-/// `check_cmd`, `tmp_dir` and `tmp_ext`.
+/// The `check_cmd`, `tmp_dir` and `tmp_ext` arguments.
 #[derive(Default)]
-pub(super) struct Check<'a> {
+pub(super) struct CheckCmd<'a> {
     commands: &'a [String],
-    folder: Option<&'a Path>,
-    ending: &'a str,
+    directory: Option<&'a Path>,
+    extension: &'a str,
 }
 
-impl<'a> Check<'a> {
+impl<'a> CheckCmd<'a> {
     pub(super) fn new(
         commands: &'a Option<OneOrMany<String>>,
-        folder: &'a Option<Absolute>,
-        ending: &'a str,
+        directory: &'a Option<AbsolutePath>,
+        extension: &'a str,
     ) -> Self {
         let commands = commands.as_ref().map_or(&[][..], |commands| &commands.0);
-        Self { commands, folder: folder.as_deref(), ending }
+        Self { commands, directory: directory.as_deref(), extension }
     }
 
-    pub(super) fn programs(&self) -> Result<Vec<Tool>> {
+    pub(super) fn programs(&self) -> Result<Vec<SystemCommand>> {
         let mut programs = Vec::new();
         for command in self.commands {
             let mut words = split_words(command).context("argument `check_cmd`")?.into_iter();
-            programs.extend(words.next().map(|program| Tool::new(&program).args(words)));
+            programs.extend(words.next().map(|program| SystemCommand::new(&program).args(words)));
         }
         Ok(programs)
     }
 
-    fn run(&self, draft: &Draft<'_>, content: &Content, context: &Context<'_>) -> Result<()> {
+    fn run(
+        &self,
+        temp_file: &TempFile<'_>,
+        content: &Content,
+        context: &Context<'_>,
+    ) -> Result<()> {
         let programs = self.programs()?;
-        let wants_copy = self.folder.is_some() || !self.ending.is_empty();
-        // A draft with a chosen ending might be taken for configuration, so a copy gets that.
+        let wants_copy = self.directory.is_some() || !self.extension.is_empty();
+        // A temporary file next to the target with the user's extension could be read as
+        // configuration, so check a separate copy.
         let copy = (wants_copy && !programs.is_empty()).then(|| self.copy(content)).transpose()?;
-        let path = copy.as_ref().map_or(draft.path(), |copy| copy.path());
+        let path = copy.as_ref().map_or(temp_file.path(), |copy| copy.path());
         for program in programs {
-            let ran = context.work.run(program.arg(path.to_string_lossy()));
-            let ran = ran.context("check_cmd execution failed")?;
-            let said = [&*ran.stdout, &ran.stderr].into_iter().filter(|text| !text.is_empty());
-            let said = String::from_iter(said.flat_map(|text| ["\n", text]));
-            ensure!(ran.succeeded(), "check_cmd execution failed{said}");
+            let output = context.exec_ctx.run(program.arg(path.to_string_lossy()));
+            let output = output.context("check_cmd execution failed")?;
+            let printed =
+                [&*output.stdout, &output.stderr].into_iter().filter(|text| !text.is_empty());
+            let printed = String::from_iter(printed.flat_map(|text| ["\n", text]));
+            ensure!(output.succeeded(), "check_cmd execution failed{printed}");
         }
         Ok(())
     }
 
     fn copy(&self, content: &Content) -> Result<tempfile::NamedTempFile> {
-        let folder = self.folder.map_or_else(std::env::temp_dir, Path::to_owned);
-        let mut copy = temporary_file(&folder, self.ending)?;
-        pour(content, &mut copy).map(|()| copy)
+        let directory = self.directory.map_or_else(std::env::temp_dir, Path::to_owned);
+        let mut copy = temporary_file(&directory, self.extension)?;
+        copy_content(content, &mut copy).map(|()| copy)
     }
 }

@@ -1,4 +1,4 @@
-//! `file.recurse`
+//! The `file.recurse` state.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
@@ -10,21 +10,21 @@ use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
 use super::clean::{Cleaner, Patterns};
-use super::directory::enforce;
-use super::managed::with_own;
-use super::put::{Keep, Put, Target};
+use super::directory::enforce_access;
+use super::managed::with_file_variables;
+use super::put::{BackupMode, FileWriter, Target};
 use super::source::{Fetch, Scheme, Source, Template, Variables};
-use super::{access, in_order, new_place, report};
-use crate::filesystem::{Absolute, Access, Kind, Link, Mode, Place};
+use super::{access, already_correct, prepare_path, report};
+use crate::filesystem::{AbsolutePath, Access, Kind, Mode, PathAt, SymlinkMode};
 use crate::states::compile::Chunk;
 use crate::states::{Context, Outcome, State};
 
-/// Where the search for existing files stops, since the directory may be `/`.
-const MOST_ENTRIES: usize = 10_000;
+/// Limits the search for existing files, because the directory may be `/`.
+const MAX_ENTRIES: usize = 10_000;
 
 #[derive(Deserialize)]
 pub(super) struct Recurse {
-    name: Absolute,
+    name: AbsolutePath,
     source: OneOrMany<Source>,
     #[serde(default)]
     merge: bool,
@@ -42,7 +42,7 @@ pub(super) struct Recurse {
     defaults: Variables,
     replace: Option<bool>,
     #[serde(default)]
-    backup: Keep,
+    backup: BackupMode,
     #[serde(default)]
     include_pat: Patterns,
     #[serde(default)]
@@ -54,17 +54,17 @@ pub(super) struct Recurse {
     include_empty: bool,
     #[serde(default)]
     keep_symlinks: bool,
-    /// Folders are always made.
+    /// Ignored: directories are always created.
     #[serde(rename = "makedirs")]
     _makedirs: Option<bool>,
-    /// No file is kept apart from the cache that all states share.
+    /// Ignored: files are kept only in the cache that all states share.
     #[serde(rename = "keep_source")]
     _keep_source: Option<bool>,
 }
 
 impl State for Recurse {
     const NAME: &str = "file.recurse";
-    const HELP: &str = "Copies a folder of the file server, each file in one step. \
+    const HELP: &str = "Copies a directory from the file server, each file atomically. \
         include_empty and keep_symlinks cannot be true.";
 
     fn check(&self) -> Result<()> {
@@ -76,62 +76,65 @@ impl State for Recurse {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let folders = access(&self.user, &self.group, self.dir_mode, context)?;
+        let directories = access(&self.user, &self.group, self.dir_mode, context)?;
         let files = self.files(context)?;
         let (mut changes, mut failures) = (Map::new(), Vec::new());
-        let mut note = |path: &Path, outcome: Result<Option<Value>>| match outcome {
+        let mut record = |path: &Path, outcome: Result<Option<Value>>| match outcome {
             Ok(change) => changes.extend(change.map(|it| (path.display().to_string(), it))),
             Err(error) => failures.push(format!("{}: {error:#}", path.display())),
         };
 
-        match Place::existing(&self.name, Link::Followed)? {
+        match PathAt::existing(&self.name, SymlinkMode::Follow)? {
             Some((_, status)) if status.kind == Kind::Directory => {}
-            Some(_) => bail!("{} is not a folder", self.name),
-            None => note(&self.name, Ok(self.folder(&self.name, &folders, context)?)),
+            Some(_) => bail!("{} is not a directory", self.name),
+            None => {
+                record(&self.name, Ok(self.ensure_directory(&self.name, &directories, context)?))
+            }
         }
-        for folder in BTreeSet::from_iter(files.keys().filter_map(|path| path.parent())) {
-            note(folder, self.folder(folder, &folders, context));
+        for directory in BTreeSet::from_iter(files.keys().filter_map(|path| path.parent())) {
+            record(directory, self.ensure_directory(directory, &directories, context));
         }
-        let put = Put {
-            access: folders.with_mode(self.file_mode),
+        let writer = FileWriter {
+            access: directories.with_mode(self.file_mode),
             backup: self.backup,
             hides_changes: [self.show_changes, self.show_diff].contains(&Some(false)),
-            ..Put::default()
+            ..FileWriter::default()
         };
         for (path, source) in &files {
-            context.work.waiter.go_on()?;
-            note(path, self.file(path, source, &put, context));
+            context.exec_ctx.cancellation.check()?;
+            record(path, self.ensure_file(path, source, &writer, context));
         }
 
         let mut removed = Vec::new();
         if self.clean
-            && let Some((folder, _)) = Place::existing(&self.name, Link::Followed)?
+            && let Some((directory, _)) = PathAt::existing(&self.name, SymlinkMode::Follow)?
         {
             let kept = files.into_keys().collect();
-            removed = Cleaner::new(&self.name, kept, &self.exclude_pat, context)?.clean(&folder)?;
+            removed =
+                Cleaner::new(&self.name, kept, &self.exclude_pat, context)?.clean(&directory)?;
         }
         Ok(self.outcome(changes, removed, &failures, context))
     }
 }
 
-/// The files that the `file.recurse` of a context looks after.
+/// The files managed by the `file.recurse` state in `context`.
 pub(super) fn paths(context: &Context<'_>) -> Result<Vec<PathBuf>> {
-    Ok(Recurse::of(context.chunk)?.files(context)?.into_keys().collect())
+    Ok(Recurse::from_chunk(context.chunk)?.files(context)?.into_keys().collect())
 }
 
-/// Files that are in the directory of a `file.recurse` already, each with a URL that it may come from.
-/// Those nearest to the top come first.
+/// Lists the files already in the directory of a `file.recurse`, shallowest first, each with a URL
+/// that it may come from.
 pub(super) fn existing_files(chunk: &Chunk) -> Result<Vec<(PathBuf, String)>> {
-    let (state, mut files) = (Recurse::of(chunk)?, Vec::new());
+    let (state, mut files) = (Recurse::from_chunk(chunk)?, Vec::new());
     let (mut queue, mut seen) = (VecDeque::from([PathBuf::new()]), 0);
     while let Some(directory) = queue.pop_front() {
         let entries = state.name.join(&directory).read_dir().into_iter().flatten().flatten();
-        for entry in entries.take(MOST_ENTRIES - seen) {
+        for entry in entries.take(MAX_ENTRIES - seen) {
             seen += 1;
             let relative = directory.join(entry.file_name());
             if entry.path().is_dir() {
                 queue.push_back(relative);
-            } else if state.takes(&relative.to_string_lossy())? {
+            } else if state.includes(&relative.to_string_lossy())? {
                 let urls = state.source.0.iter().map(|source| url_below(source, Some(&relative)));
                 files.extend(urls.map(|url| (entry.path(), url)));
             }
@@ -150,20 +153,20 @@ fn url_below(source: &Source, relative: Option<&Path>) -> String {
 }
 
 /// Whether an earlier source has a file or a directory at `path`, or a file above it.
-fn is_hidden(path: &Path, files: &BTreeMap<PathBuf, Source>) -> bool {
+fn is_shadowed(path: &Path, files: &BTreeMap<PathBuf, Source>) -> bool {
     let next = files.range(path.to_owned()..).next();
     next.is_some_and(|(next, _)| next.starts_with(path))
         || path.ancestors().any(|above| files.contains_key(above))
 }
 
 impl Recurse {
-    fn of(chunk: &Chunk) -> Result<Self> {
-        let mut own = chunk.arguments.clone();
-        own.retain(|name, _| arguments::names::<Self>().contains(&name.as_str()));
-        Ok(arguments::bind_named(Self::NAME, &own)?)
+    fn from_chunk(chunk: &Chunk) -> Result<Self> {
+        let mut known = chunk.arguments.clone();
+        known.retain(|name, _| arguments::names::<Self>().contains(&name.as_str()));
+        Ok(arguments::bind_named(Self::NAME, &known)?)
     }
 
-    /// By the path that each is to have.
+    /// The source of each file, by destination path.
     fn files(&self, context: &Context<'_>) -> Result<BTreeMap<PathBuf, Source>> {
         let (mut files, mut was_found) = (BTreeMap::new(), false);
         for source in &self.source.0 {
@@ -171,7 +174,7 @@ impl Recurse {
             was_found |= !below.is_empty();
             for relative in below {
                 let path = self.name.join(&relative);
-                if self.takes(&relative)? && !is_hidden(&path, &files) {
+                if self.includes(&relative)? && !is_shadowed(&path, &files) {
                     let address = url_below(source, Some(Path::new(&relative)));
                     files.insert(path, Source { address, ..source.clone() });
                 }
@@ -180,61 +183,71 @@ impl Recurse {
                 break;
             }
         }
-        let tried = || Vec::from_iter(self.source.0.iter().map(Source::shown)).join(" or ");
+        let tried = || Vec::from_iter(self.source.0.iter().map(Source::redacted)).join(" or ");
         ensure!(was_found, "there are no files in {}", tried());
         Ok(files)
     }
 
-    fn takes(&self, relative: &str) -> Result<bool> {
-        Ok(self.maxdepth.is_none_or(|most| relative.matches('/').count() <= most)
+    fn includes(&self, relative: &str) -> Result<bool> {
+        Ok(self.maxdepth.is_none_or(|max| relative.matches('/').count() <= max)
             && (self.include_pat.is_empty() || self.include_pat.matches(relative)?)
             && !self.exclude_pat.matches(relative)?)
     }
 
-    fn folder(&self, path: &Path, access: &Access, context: &Context<'_>) -> Result<Option<Value>> {
-        match Place::existing(path, Link::Followed)? {
+    fn ensure_directory(
+        &self,
+        path: &Path,
+        access: &Access,
+        context: &Context<'_>,
+    ) -> Result<Option<Value>> {
+        match PathAt::existing(path, SymlinkMode::Follow)? {
             Some((_, status)) if status.kind == Kind::Directory => {
-                return enforce(access, &Place::of(path, Link::Itself)?, context);
+                return enforce_access(
+                    access,
+                    &PathAt::resolve(path, SymlinkMode::NoFollow)?,
+                    context,
+                );
             }
-            Some(_) if !self.clean => bail!("it is not a folder"),
+            Some(_) if !self.clean => bail!("it is not a directory"),
             _ if context.test => {}
             in_the_way => {
                 if in_the_way.is_some() {
-                    Place::of(path, Link::Itself)?.remove()?;
+                    PathAt::resolve(path, SymlinkMode::NoFollow)?.remove()?;
                 }
-                new_place(path, Link::Followed, Some(access.clone()))?.make_folder(access)?;
+                prepare_path(path, SymlinkMode::Follow, Some(access.clone()))?
+                    .create_directory(access)?;
             }
         }
         Ok(Some(json!({"directory": "new"})))
     }
 
-    fn file(
+    fn ensure_file(
         &self,
         path: &Path,
         source: &Source,
-        put: &Put<'_>,
+        writer: &FileWriter<'_>,
         context: &Context<'_>,
     ) -> Result<Option<Value>> {
         let variables = self.template.variables(&self.defaults, &self.context);
-        let variables = variables.map(|given| with_own(given, path, &put.access));
+        let variables = variables.map(|given| with_file_variables(given, path, &writer.access));
         let fetch = Fetch { variables, ..Fetch::default() };
         let (_, content) =
-            fetch.first(std::slice::from_ref(source), path, |_| Ok(true), context)?;
-        let _lock = context.lock(path, Link::Followed)?;
+            fetch.first_existing(std::slice::from_ref(source), path, |_| Ok(true), context)?;
+        let _lock = context.lock(path, SymlinkMode::Follow)?;
         let replaces = self.replace != Some(false);
         if self.clean
             && replaces
-            && let Some((place, status)) = Place::existing(path, Link::Itself)?
+            && let Some((path_at, status)) = PathAt::existing(path, SymlinkMode::NoFollow)?
             && status.kind == Kind::Directory
         {
             if context.test {
-                return Ok(Some(json!({"diff": "Replace a folder with a file"})));
+                return Ok(Some(json!({"diff": "Replace a directory with a file"})));
             }
-            place.remove()?;
+            path_at.remove()?;
         }
-        let target = Target::new(path, Link::Followed)?;
+        let target = Target::new(path, SymlinkMode::Follow)?;
         let wanted = content.filter(|_| replaces || !target.exists());
-        let changes = put.apply(&target, wanted.as_ref(), context)?.changes;
+        let changes = writer.apply(&target, wanted.as_ref(), context)?.changes;
         Ok((!changes.is_empty()).then(|| changes.into()))
     }
 
@@ -245,19 +258,19 @@ impl Recurse {
         failures: &[String],
         context: &Context<'_>,
     ) -> Outcome {
-        let subject = format!("Directory {}", self.name);
+        let label = format!("Directory {}", self.name);
         if changes.is_empty() && removed.is_empty() && failures.is_empty() {
-            return in_order(&subject);
+            return already_correct(&label);
         }
-        let mut deed = "updated".to_owned();
+        let mut action = "updated".to_owned();
         match removed.is_empty() {
             true => {}
-            false if context.test => deed += &format!(", and lose:\n{}", removed.join("\n")),
+            false if context.test => action += &format!(", and lose:\n{}", removed.join("\n")),
             false => drop(changes.insert("removed", removed.into())),
         }
         match failures {
-            [] => report(context, &subject, &deed, changes),
-            _ => Outcome::failed(failures.join("\n")).with(changes),
+            [] => report(context, &label, &action, changes),
+            _ => Outcome::failed(failures.join("\n")).with_changes(changes),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `file.serialize`
+//! The `file.serialize` state.
 
 use std::fmt::Write;
 
@@ -9,14 +9,14 @@ use brine_wire::value::{Map, Value, text};
 use serde::Deserialize;
 
 use super::managed::Utf8;
-use super::put::{Check, Keep, Put, Target};
+use super::put::{BackupMode, CheckCmd, FileWriter, Target};
 use super::{access, source};
-use crate::filesystem::{Absolute, Link, Mode, whole};
+use crate::filesystem::{AbsolutePath, Mode, SymlinkMode, read_all};
 use crate::states::{Context, Outcome, State};
 
 #[derive(Deserialize)]
 pub(super) struct Serialize {
-    name: Absolute,
+    name: AbsolutePath,
     dataset: Option<Value>,
     dataset_pillar: Option<String>,
     serializer: Option<Format>,
@@ -29,7 +29,7 @@ pub(super) struct Serialize {
     create: Option<bool>,
     show_changes: Option<bool>,
     #[serde(default)]
-    backup: Keep,
+    backup: BackupMode,
     #[serde(default)]
     makedirs: bool,
     mode: Option<Mode>,
@@ -37,7 +37,7 @@ pub(super) struct Serialize {
     group: Option<String>,
     #[serde(default)]
     tmp_ext: String,
-    tmp_dir: Option<Absolute>,
+    tmp_dir: Option<AbsolutePath>,
     check_cmd: Option<OneOrMany<String>>,
 }
 
@@ -50,7 +50,7 @@ enum Format {
 
 struct Style {
     format: Format,
-    /// Below 0, all is on one line.
+    /// A negative value puts everything on one line.
     indent: i8,
     sort_keys: bool,
     ensure_ascii: bool,
@@ -59,20 +59,20 @@ struct Style {
 
 impl State for Serialize {
     const NAME: &str = "file.serialize";
-    const HELP: &str = "Keeps data in a file as YAML or JSON.";
+    const HELP: &str = "Writes data to a file as YAML or JSON.";
 
     fn check(&self) -> Result<()> {
         let has_one = self.dataset.is_some() != self.dataset_pillar.is_some();
         ensure!(has_one, "give one of `dataset` and `dataset_pillar`");
-        Check::new(&self.check_cmd, &self.tmp_dir, &self.tmp_ext).programs()?;
+        CheckCmd::new(&self.check_cmd, &self.tmp_dir, &self.tmp_ext).programs()?;
         self.style().map(drop)
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let _lock = context.lock(&self.name, Link::Followed)?;
-        let (style, target) = (self.style()?, Target::new(&self.name, Link::Followed)?);
+        let _lock = context.lock(&self.name, SymlinkMode::Follow)?;
+        let (style, target) = (self.style()?, Target::new(&self.name, SymlinkMode::Follow)?);
         if !target.exists() && self.create == Some(false) {
-            return Ok(target.left_out());
+            return Ok(target.not_created());
         }
         let mut dataset = match &self.dataset_pillar {
             Some(key) => context
@@ -80,29 +80,31 @@ impl State for Serialize {
                 .with_context(|| format!("there is no {key} in the pillar"))?,
             None => self.dataset.clone().unwrap_or_default(),
         };
-        let mut is_there = false;
+        let mut is_unchanged = false;
         if self.merge_if_exists
             && let Some(content) = target.content()?
         {
-            let (bytes, cannot) = (whole(&content)?, || format!("cannot merge with {}", self.name));
-            let old = style.read(&bytes).with_context(cannot)?;
+            let (bytes, merge_error) =
+                (read_all(&content)?, || format!("cannot merge with {}", self.name));
+            let old = style.read(&bytes).with_context(merge_error)?;
             let given = std::mem::replace(&mut dataset, old.clone());
             data::merge(&mut dataset, given);
-            is_there = dataset == old;
-            if !is_there {
-                yaml::ensure_no_octal(&String::from_utf8_lossy(&bytes)).with_context(cannot)?;
+            is_unchanged = dataset == old;
+            if !is_unchanged {
+                yaml::ensure_no_octal(&String::from_utf8_lossy(&bytes))
+                    .with_context(merge_error)?;
             }
         }
-        let wanted = (!is_there).then(|| source::bytes(style.write(dataset)));
-        let put = Put {
+        let wanted = (!is_unchanged).then(|| source::bytes(style.write(dataset)));
+        let writer = FileWriter {
             access: access(&self.user, &self.group, self.mode, context)?,
             makedirs: self.makedirs,
             backup: self.backup,
             hides_changes: self.show_changes == Some(false),
-            check: Check::new(&self.check_cmd, &self.tmp_dir, &self.tmp_ext),
-            ..Put::default()
+            check: CheckCmd::new(&self.check_cmd, &self.tmp_dir, &self.tmp_ext),
+            ..FileWriter::default()
         };
-        put.apply(&target, wanted.as_ref(), context)
+        writer.apply(&target, wanted.as_ref(), context)
     }
 }
 

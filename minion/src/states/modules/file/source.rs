@@ -1,4 +1,4 @@
-//! Where the content of a file comes from, and how it is rendered.
+//! Fetches and renders the sources of a file.
 
 use std::path::Path;
 
@@ -10,11 +10,11 @@ use serde::Deserialize;
 
 use super::checksum::Checksum;
 use super::own_source;
-use crate::filesystem::{Absolute, Link, Place, whole};
+use crate::filesystem::{AbsolutePath, PathAt, SymlinkMode, read_all};
 use crate::states::Context;
 use crate::system::download;
 
-/// An address, or in a list a map from one to its `source_hash`.
+/// A source URL or path. In a list it can also be a map from the URL to its `source_hash`.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "Value")]
 pub(super) struct Source {
@@ -58,13 +58,13 @@ impl TryFrom<Value> for Source {
 }
 
 impl Source {
-    pub(super) fn local_path(&self) -> Result<Absolute> {
+    pub(super) fn local_path(&self) -> Result<AbsolutePath> {
         self.address.strip_prefix("file://").unwrap_or(&self.address).to_owned().try_into()
     }
 
-    /// Without what may be a password or a token.
-    pub(super) fn shown(&self) -> String {
-        url::shown(&self.address)
+    /// The address without anything that may be a password or a token.
+    pub(super) fn redacted(&self) -> String {
+        url::redact(&self.address)
     }
 
     /// `None` if there is no such file.
@@ -72,11 +72,11 @@ impl Source {
         match self.scheme {
             Scheme::Salt => context.file(&self.address),
             Scheme::Local => {
-                let found = Place::existing(&self.local_path()?, Link::Followed)?;
-                found.map(|(place, _)| place.open().map(Content::File)).transpose()
+                let found = PathAt::existing(&self.local_path()?, SymlinkMode::Follow)?;
+                found.map(|(path_at, _)| path_at.open().map(Content::File)).transpose()
             }
-            Scheme::Web => download::fetch(context.work, &self.address, verify_ssl)
-                .with_context(|| format!("cannot fetch {}", self.shown()))
+            Scheme::Web => download::fetch(context.exec_ctx, &self.address, verify_ssl)
+                .with_context(|| format!("cannot fetch {}", self.redacted()))
                 .map(Some),
         }
     }
@@ -102,7 +102,8 @@ impl TryFrom<Value> for Template {
 pub(super) type Variables = Map;
 
 impl Template {
-    /// `None` if nothing is to be rendered. `context` replaces whole keys of `defaults`.
+    /// The template variables, or `None` if rendering is off. `context` replaces whole keys of
+    /// `defaults`.
     pub(super) fn variables(self, defaults: &Variables, context: &Variables) -> Option<Variables> {
         self.0.then(|| defaults.clone().into_iter().chain(context.clone()).collect())
     }
@@ -114,20 +115,24 @@ pub(super) struct Fetch<'a> {
     pub(super) source_hash_name: Option<&'a str>,
     pub(super) skip_verify: bool,
     pub(super) skips_ssl_check: bool,
-    /// `None` if the source is no template.
+    /// `None` if the source is not a template.
     pub(super) variables: Option<Variables>,
-    /// The source gives only a part of the file.
-    pub(super) is_part: bool,
-    /// A link at the file's name is replaced, and what it leads to stays.
+    /// The source provides only part of the file.
+    pub(super) is_fragment: bool,
+    /// A symlink at the file's path is replaced, and its target is left alone.
     pub(super) replaces_link: bool,
 }
 
 impl Fetch<'_> {
-    /// Refuses a download that nothing would vouch for.
+    /// Rejects a download that has neither a checksum nor `skip_verify`.
     pub(super) fn check(&self, sources: &[Source]) -> Result<()> {
         for source in sources.iter().filter(|source| source.scheme == Scheme::Web) {
-            let is_settled = self.skip_verify || self.hash_of(source).is_some();
-            ensure!(is_settled, "{} needs a `source_hash`, or `skip_verify`", source.shown());
+            let is_verified_or_exempt = self.skip_verify || self.hash_of(source).is_some();
+            ensure!(
+                is_verified_or_exempt,
+                "{} needs a `source_hash`, or `skip_verify`",
+                source.redacted()
+            );
         }
         Ok(())
     }
@@ -137,9 +142,9 @@ impl Fetch<'_> {
         hash.filter(|hash| !hash.is_empty() && !self.skip_verify)
     }
 
-    /// The first source that exists, for the file `name`. `is_needed` can spare a download whose
-    /// checksum is known, and then there is no content.
-    pub(super) fn first<'s>(
+    /// Fetches the first source that exists for the file `name`. If a download's checksum is known
+    /// and `is_needed` returns false, it is skipped and no content is returned.
+    pub(super) fn first_existing<'s>(
         &self,
         sources: &'s [Source],
         name: &Path,
@@ -149,9 +154,9 @@ impl Fetch<'_> {
         let mut failure = None;
         for source in sources {
             let verify_ssl = !self.skips_ssl_check;
-            if (self.variables.is_some() || self.is_part) && source.scheme != Scheme::Web {
+            if (self.variables.is_some() || self.is_fragment) && source.scheme != Scheme::Web {
                 let content = source.open(verify_ssl, context)?;
-                own_source::ensure_other(content, name, self.replaces_link)?;
+                own_source::ensure_not_target(content, name, self.replaces_link)?;
             }
             let find = |hash| {
                 Checksum::find(hash, self.source_hash_name, name, source, verify_ssl, context)
@@ -162,13 +167,16 @@ impl Fetch<'_> {
                     match context.render(&source.address, &with_source(variables, source)) {
                         Ok(Some(text)) => return Ok((source, Some(bytes(text)))),
                         Ok(None) => continue,
-                        Err(fault) => {
-                            Some(source.open(verify_ssl, context)?.filter(is_binary).ok_or(fault)?)
-                        }
+                        Err(render_error) => Some(
+                            source
+                                .open(verify_ssl, context)?
+                                .filter(is_binary)
+                                .ok_or(render_error)?,
+                        ),
                     }
                 }
                 (Scheme::Web, _, None) if !self.skip_verify => {
-                    bail!("{} needs a `source_hash`, or `skip_verify`", source.shown())
+                    bail!("{} needs a `source_hash`, or `skip_verify`", source.redacted())
                 }
                 (Scheme::Web, None, Some(sum)) if !is_needed(sum)? => return Ok((source, None)),
                 (Scheme::Web, ..) => source.open(verify_ssl, context).unwrap_or_else(|error| {
@@ -181,11 +189,11 @@ impl Fetch<'_> {
             checksum.map(|checksum| checksum.verify(&content, source)).transpose()?;
             return Ok((source, Some(self.rendered(content, source, context)?)));
         }
-        let tried = Vec::from_iter(sources.iter().map(Source::shown)).join(" or ");
+        let tried = Vec::from_iter(sources.iter().map(Source::redacted)).join(" or ");
         Err(failure.unwrap_or_else(|| anyhow!("there is no source file {tried}")))
     }
 
-    /// The text of each of `sources`, for the states that put it into a file.
+    /// Fetches the text of every source, for the states that insert text into a file.
     pub(super) fn texts(
         &self,
         sources: &[Source],
@@ -194,7 +202,7 @@ impl Fetch<'_> {
     ) -> Result<Vec<String>> {
         let mut texts = Vec::new();
         for source in sources.chunks(1) {
-            let (source, content) = self.first(source, name, |_| Ok(true), context)?;
+            let (source, content) = self.first_existing(source, name, |_| Ok(true), context)?;
             texts.extend(content.map(|content| text(&content, source)).transpose()?);
         }
         Ok(texts)
@@ -205,11 +213,12 @@ impl Fetch<'_> {
             return Ok(raw);
         };
         let variables = with_source(variables, source);
-        context.render_text(&source.shown(), &text(&raw, source)?, &variables).map(bytes)
+        context.render_text(&source.redacted(), &text(&raw, source)?, &variables).map(bytes)
     }
 }
 
-/// Such a file is copied as it is, also among templates. Text in another encoding is not taken for one.
+/// Whether the first block has a NUL byte. A binary file is copied unrendered, even among
+/// templates. Text that is merely in another encoding does not count.
 fn is_binary(content: &Content) -> bool {
     content.piece(0).is_ok_and(|start| start.contains(&0))
 }
@@ -225,6 +234,6 @@ pub(super) fn bytes(text: String) -> Content {
 }
 
 pub(super) fn text(content: &Content, source: &Source) -> Result<String> {
-    let bytes = whole(content).with_context(|| format!("cannot read {}", source.shown()))?;
-    String::from_utf8(bytes).ok().with_context(|| format!("{} is not UTF-8", source.shown()))
+    let bytes = read_all(content).with_context(|| format!("cannot read {}", source.redacted()))?;
+    String::from_utf8(bytes).ok().with_context(|| format!("{} is not UTF-8", source.redacted()))
 }

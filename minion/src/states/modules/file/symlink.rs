@@ -1,4 +1,4 @@
-//! `file.symlink`
+//! The `file.symlink` state.
 
 use std::path::Path;
 
@@ -6,26 +6,27 @@ use anyhow::{Result, bail, ensure};
 use brine_wire::value::json;
 use serde::Deserialize;
 
-use super::{access, in_order, new_place, report, set_aside};
+use super::{access, already_correct, move_to_backup, prepare_path, report};
 use crate::filesystem::{
-    Absolute, Access, Expanded, Kind, Link, Mode, Owner, Place, Status, normalized,
+    AbsolutePath, Access, ExpandedPath, FileStatus, Kind, Mode, Owner, PathAt, SymlinkMode,
+    normalized,
 };
 use crate::states::{Context, Outcome, State};
 
 #[derive(Deserialize)]
 pub(super) struct Symlink {
-    name: Absolute,
+    name: AbsolutePath,
     target: String,
     #[serde(default)]
     force: bool,
-    backupname: Option<Expanded>,
+    backupname: Option<ExpandedPath>,
     #[serde(default)]
     makedirs: bool,
     user: Option<String>,
     group: Option<String>,
-    /// Of the folders that `makedirs` makes.
+    /// The mode of the directories that `makedirs` creates.
     mode: Option<Mode>,
-    /// Every link is made in one step, so this only lets it replace a file.
+    /// Every symlink is created atomically, so this only allows replacing a file.
     #[serde(default)]
     atomic: bool,
     #[serde(default)]
@@ -34,7 +35,7 @@ pub(super) struct Symlink {
 
 impl State for Symlink {
     const NAME: &str = "file.symlink";
-    const HELP: &str = "Makes a symbolic link, or points it elsewhere, in one step.";
+    const HELP: &str = "Atomically creates a symbolic link or changes its target.";
 
     fn check(&self) -> Result<()> {
         ensure!(!self.target.is_empty(), "`target` is empty");
@@ -43,52 +44,54 @@ impl State for Symlink {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let _lock = context.lock(&self.name, Link::Itself)?;
-        let found = Place::existing(&self.name, Link::Itself)?;
+        let _lock = context.lock(&self.name, SymlinkMode::NoFollow)?;
+        let found = PathAt::existing(&self.name, SymlinkMode::NoFollow)?;
         let owners = self.owners(found.as_ref().map(|(_, status)| status), context)?;
-        let subject = format!("Symlink {} -> {}", self.name, self.target);
+        let label = format!("Symlink {} -> {}", self.name, self.target);
         let mut changes = json!({"new": self.name.to_string()});
         match &found {
             None => {}
-            Some((place, status)) if status.kind == Kind::Symlink => {
-                if normalized(&place.target()?.to_string_lossy()) == normalized(&self.target) {
-                    return own(place, status, &owners, &subject, context);
+            Some((path_at, status)) if status.kind == Kind::Symlink => {
+                if normalized(&path_at.read_link()?.to_string_lossy()) == normalized(&self.target) {
+                    return update_owner(path_at, status, &owners, &label, context);
                 }
                 if context.test {
                     changes = json!({"change": self.name.to_string()});
                 }
             }
-            Some((place, status)) => {
+            Some((path_at, status)) => {
                 match &self.backupname {
-                    Some(backupname) => set_aside(place, backupname, self.force, context)?,
+                    Some(backupname) => move_to_backup(path_at, backupname, self.force, context)?,
                     None if status.kind == Kind::Directory && !self.force => {
-                        bail!("{} is a folder; set `force` or `backupname`", self.name)
+                        bail!("{} is a directory; set `force` or `backupname`", self.name)
                     }
-                    None if self.force || self.atomic => self.ensure_target_outside(place)?,
+                    None if self.force || self.atomic => self.ensure_target_outside(path_at)?,
                     None => bail!("{} is not a link; set `force` or `backupname`", self.name),
                 }
                 if context.test {
                     let comment =
                         format!("{} would be replaced by a link to {}", self.name, self.target);
-                    return Ok(Outcome::would(comment, json!({})));
+                    return Ok(Outcome::would_change(comment, json!({})));
                 }
             }
         }
         if !context.test {
-            let folders = self.makedirs.then(|| owners.with_mode(self.mode));
-            new_place(&self.name, Link::Itself, folders)?.link(self.target.as_ref(), &owners)?;
+            let directories = self.makedirs.then(|| owners.with_mode(self.mode));
+            prepare_path(&self.name, SymlinkMode::NoFollow, directories)?
+                .create_symlink(self.target.as_ref(), &owners)?;
         }
-        Ok(report(context, &subject, "created", changes))
+        Ok(report(context, &label, "created", changes))
     }
 }
 
 impl Symlink {
-    /// What is in the way is deleted, so it must not be the only copy of what the link leads to.
-    fn ensure_target_outside(&self, place: &Place) -> Result<()> {
-        let target = place.path().with_file_name(&self.target);
+    /// Fails if the symlink's target is inside the entry that it replaces, which is about to be
+    /// deleted.
+    fn ensure_target_outside(&self, path_at: &PathAt) -> Result<()> {
+        let target = path_at.path().with_file_name(&self.target);
         let real = target.canonicalize().unwrap_or(target);
         ensure!(
-            !Path::new(&normalized(&real.to_string_lossy())).starts_with(place.path()),
+            !Path::new(&normalized(&real.to_string_lossy())).starts_with(path_at.path()),
             "{} is not replaced, since that would delete the target {}",
             self.name,
             self.target
@@ -96,32 +99,32 @@ impl Symlink {
         Ok(())
     }
 
-    fn owners(&self, found: Option<&Status>, context: &Context<'_>) -> Result<Access> {
+    fn owners(&self, found: Option<&FileStatus>, context: &Context<'_>) -> Result<Access> {
         let mut owners = access(&self.user, &self.group, None, context)?;
         if let Some(link) =
             found.filter(|it| self.inherit_user_and_group && it.kind == Kind::Symlink)
         {
-            owners.user.get_or_insert_with(|| Owner::of_uid(link.uid));
-            owners.group.get_or_insert_with(|| Owner::of_gid(link.gid));
+            owners.user.get_or_insert_with(|| Owner::from_uid(link.uid));
+            owners.group.get_or_insert_with(|| Owner::from_gid(link.gid));
         }
-        Ok(owners.or_ours())
+        Ok(owners.or_current_user())
     }
 }
 
-/// For a link that has the right target.
-fn own(
-    link: &Place,
-    status: &Status,
+/// Updates the owner of a symlink that already has the right target.
+fn update_owner(
+    link: &PathAt,
+    status: &FileStatus,
     owners: &Access,
-    subject: &str,
+    label: &str,
     context: &Context<'_>,
 ) -> Result<Outcome> {
     if owners.changes(status).is_empty() {
-        return Ok(in_order(subject));
+        return Ok(already_correct(label));
     }
     if !context.test {
-        owners.impose(link)?;
+        owners.apply(link)?;
     }
     let names = [&owners.user, &owners.group].map(|it| it.as_ref().map_or("", |owner| &owner.name));
-    Ok(report(context, subject, "given a new owner", json!({"ownership": names.join(":")})))
+    Ok(report(context, label, "given a new owner", json!({"ownership": names.join(":")})))
 }

@@ -1,4 +1,4 @@
-//! Fetches a revision, and first clears away the refs that would block it.
+//! Fetches a revision, after removing the refs that would block the fetch.
 
 use std::collections::BTreeSet;
 
@@ -9,8 +9,9 @@ use crate::system::git::{Git, Kind, Revision};
 
 const NAMES_PER_COMMAND: usize = 500;
 
-/// Holds the commits of remote-tracking branches that were deleted to let a fetch through, until the
-/// working copy has moved. After a failure, the next run can still tell that they are not local work.
+/// The ref prefix that preserves the commits of remote-tracking branches deleted to unblock a
+/// fetch, until the working copy is updated. After a failure, the next run can then still tell that
+/// they are not local work.
 pub(super) const DISPLACED: &str = "refs/brine/displaced/";
 
 pub(super) struct Fetch<'a> {
@@ -20,7 +21,7 @@ pub(super) struct Fetch<'a> {
     pub(super) rev: &'a str,
     pub(super) revision: &'a Revision,
     /// The working copy has no commit yet.
-    pub(super) is_first: bool,
+    pub(super) is_initial: bool,
 }
 
 /// Whether one name is a directory of the other, as with `fix` and `fix/one`. Git cannot have both.
@@ -31,8 +32,9 @@ pub(super) fn names_conflict(one: &str, other: &str) -> bool {
 }
 
 impl Fetch<'_> {
-    /// What tracks the remote's branches is not local work, and follows them anywhere. A tag may be.
-    /// Test mode only checks that no local tag blocks the revision.
+    /// Fetches the revision. Remote-tracking branches are not local work, so they are
+    /// force-updated; a tag may be local work. Test mode only checks that no local tag blocks the
+    /// revision.
     pub(super) fn run(&self, test: bool) -> Result<()> {
         let Self { state, git, revision, .. } = *self;
         let local_tags = git.refs("refs/tags/")?;
@@ -51,7 +53,7 @@ impl Fetch<'_> {
                 let new = revision.tags.difference(&local_tags);
                 let possible = new.filter(|tag| !kept.iter().any(|it| names_conflict(it, tag)));
                 refspecs.extend(possible.map(|tag| self.tag_refspec(tag)));
-            } else if self.is_first || state.force_fetch {
+            } else if self.is_initial || state.force_fetch {
                 refspecs.push(self.tag_refspec("*"));
             }
         }
@@ -66,7 +68,7 @@ impl Fetch<'_> {
         })?;
         let commit = &revision.commit;
         if commit.len() >= 40 && git.commit(commit)?.is_none() {
-            // It is on no branch.
+            // The commit is on no branch, so fetch it by id.
             self.fetch(std::slice::from_ref(commit), follows_tags)
                 .with_context(|| format!("the remote has no commit {commit}"))?;
         }
@@ -100,14 +102,14 @@ impl Fetch<'_> {
     }
 
     /// The remote-tracking branches that the remote no longer has.
-    fn gone_branches(&self) -> Result<BTreeSet<String>> {
+    fn stale_branches(&self) -> Result<BTreeSet<String>> {
         Ok(&self.git.refs(&format!("refs/remotes/{}/", self.remote))? - &self.revision.branches)
     }
 
     fn displace_branches(&self) -> Result<()> {
         let Self { git, remote, revision, .. } = *self;
-        let mut blocking = self.gone_branches()?;
-        blocking.retain(|gone| revision.branches.iter().any(|it| names_conflict(it, gone)));
+        let mut blocking = self.stale_branches()?;
+        blocking.retain(|stale| revision.branches.iter().any(|it| names_conflict(it, stale)));
         for branch in &blocking {
             if let Some(commit) = git.commit(&format!("refs/remotes/{remote}/{branch}"))? {
                 git.run(&["update-ref", &format!("{DISPLACED}{commit}"), &commit])?;
@@ -116,25 +118,25 @@ impl Fetch<'_> {
         self.delete_branches(&blocking)
     }
 
-    /// For when the working copy has moved. `fetch --prune` would miss the branches outside a narrow
-    /// refspec, and would delete local tags.
+    /// Deletes stale remote-tracking branches once the working copy is updated. `fetch --prune`
+    /// would miss the branches outside a narrow refspec, and would delete local tags.
     pub(super) fn prune(&self) -> Result<()> {
         for commit in self.git.refs(DISPLACED)? {
             self.git.run(&["update-ref", "-d", &format!("{DISPLACED}{commit}")])?;
         }
-        self.delete_branches(&self.gone_branches()?)
+        self.delete_branches(&self.stale_branches()?)
     }
 
-    fn delete_branches(&self, gone: &BTreeSet<String>) -> Result<()> {
-        let gone = Vec::from_iter(gone.iter().map(|branch| format!("{}/{branch}", self.remote)));
-        for names in gone.chunks(NAMES_PER_COMMAND) {
-            let words = ["branch", "--remotes", "-D", "--"].into_iter();
-            self.git.run(&Vec::from_iter(words.chain(names.iter().map(String::as_str))))?;
+    fn delete_branches(&self, stale: &BTreeSet<String>) -> Result<()> {
+        let stale = Vec::from_iter(stale.iter().map(|branch| format!("{}/{branch}", self.remote)));
+        for names in stale.chunks(NAMES_PER_COMMAND) {
+            let args = ["branch", "--remotes", "-D", "--"].into_iter();
+            self.git.run(&Vec::from_iter(args.chain(names.iter().map(String::as_str))))?;
         }
         Ok(())
     }
 
-    /// Those of the revision and of the branches.
+    /// The refspecs for the revision and the branches.
     fn refspecs(&self) -> Vec<String> {
         let Self { state, remote, rev, .. } = *self;
         let branches = |name: &str| format!("+refs/heads/{name}:refs/remotes/{remote}/{name}");
@@ -153,12 +155,13 @@ impl Fetch<'_> {
     }
 
     fn fetch(&self, refspecs: &[String], follows_tags: bool) -> Result<()> {
-        // Later fetches join on to the first, so that a fast-forward can be told.
-        let depth = self.state.depth.filter(|_| self.is_first).map(|it| format!("--depth={it}"));
+        // Only the first fetch is shallow. Later ones extend its history, so that a fast-forward
+        // can be detected.
+        let depth = self.state.depth.filter(|_| self.is_initial).map(|it| format!("--depth={it}"));
         // With `fetch.prune` in the user's settings, git would delete local tags.
-        let mut words = vec!["fetch", "--no-recurse-submodules", "--no-prune"];
-        words.extend(depth.as_deref().into_iter().chain((!follows_tags).then_some("--no-tags")));
-        words.extend(["--", self.remote].into_iter().chain(refspecs.iter().map(String::as_str)));
-        self.git.for_remote(Some(self.remote))?.run(&words).map(drop)
+        let mut args = vec!["fetch", "--no-recurse-submodules", "--no-prune"];
+        args.extend(depth.as_deref().into_iter().chain((!follows_tags).then_some("--no-tags")));
+        args.extend(["--", self.remote].into_iter().chain(refspecs.iter().map(String::as_str)));
+        self.git.for_remote(Some(self.remote))?.run(&args).map(drop)
     }
 }

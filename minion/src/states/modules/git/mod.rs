@@ -1,4 +1,4 @@
-//! `git.latest`
+//! The `git.latest` state.
 
 mod fetch;
 mod submodules;
@@ -14,7 +14,7 @@ use serde::Deserialize;
 use update::Update;
 
 use super::pkg;
-use crate::filesystem::{self, Link, Place};
+use crate::filesystem::{self, PathAt, SymlinkMode};
 use crate::functions::which;
 use crate::states::{Context, Outcome, State, StateFunction};
 use crate::system::accounts::{AccountName, users};
@@ -53,7 +53,7 @@ struct Latest {
     https_pass: Option<Secret>,
 }
 
-/// When local work may be given up.
+/// The `force_reset` argument: when local work may be discarded.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
 enum Reset {
@@ -99,7 +99,7 @@ impl State for Latest {
         let in_the_way = if is_new { contents(target)? } else { Vec::new() };
         ensure!(
             in_the_way.is_empty() || self.force_clone,
-            "{} is not empty and is no git repository; `force_clone: True` deletes what is in it",
+            "{} is not empty and is not a git repository; `force_clone: True` deletes what is in it",
             target.display()
         );
         let mut changes = Map::new();
@@ -109,9 +109,10 @@ impl State for Latest {
         }
         let would_clone = format!("{} would be cloned to {}", remote.url, target.display());
         if context.test && is_new && !self.can_run()? {
-            return Ok(Outcome::would(would_clone, changes));
+            return Ok(Outcome::would_change(would_clone, changes));
         }
-        let git = Git::new(context.work, target, self.user.as_ref())?.confined().reaching(&remote);
+        let git =
+            Git::new(context.exec_ctx, target, self.user.as_ref())?.confined().with_remote(&remote);
         let git = git.with_keys(&self.identity.0, &|url, file| pkg::fetch(context, url, file))?;
         let rev = self.rev.clone().map_or_else(|| "HEAD".to_owned().try_into(), Ok)?;
         let revision = remote.resolve(&git, &rev)?;
@@ -120,16 +121,20 @@ impl State for Latest {
             "with `depth`, `rev` must be a branch or a tag"
         );
         if context.test && is_new {
-            return Ok(Outcome::would(would_clone, changes));
+            return Ok(Outcome::would_change(would_clone, changes));
         }
         let update = Update::new(&self, &git, &remote.url, &rev, &revision, changes);
         if is_new {
-            in_the_way.iter().try_for_each(Place::remove)?;
-            let begun = update.begin();
-            if begun.is_err() && !in_the_way.is_empty() {
-                return Ok(Outcome::after(begun, String::new(), json!({"forced clone": true})));
+            in_the_way.iter().try_for_each(PathAt::remove)?;
+            let initialized = update.init();
+            if initialized.is_err() && !in_the_way.is_empty() {
+                return Ok(Outcome::from_result(
+                    initialized,
+                    String::new(),
+                    json!({"forced clone": true}),
+                ));
             }
-            begun?;
+            initialized?;
         }
         Ok(update.run(context.test))
     }
@@ -140,20 +145,21 @@ impl Latest {
         Remote::new(&self.name, self.https_user.as_deref(), self.https_pass.as_ref())
     }
 
-    /// In test mode, git, the user and its key may be yet to come from earlier states.
+    /// Whether git, the user and its key exist. In test mode, earlier states may not have added
+    /// them yet.
     fn can_run(&self) -> Result<bool> {
         let user = self.user.as_ref().map(|name| users::find(name)).transpose()?;
-        let lacks_key =
+        let is_key_missing =
             self.identity.0.iter().any(|it| it.starts_with('/') && !Path::new(it).exists());
-        Ok(which("git".as_ref()).is_some() && user.is_none_or(|it| it.is_some()) && !lacks_key)
+        Ok(which("git".as_ref()).is_some() && user.is_none_or(|it| it.is_some()) && !is_key_missing)
     }
 }
 
-/// It follows no link that another user has planted, since root may go on to delete these.
-fn contents(folder: &Path) -> Result<Vec<Place>> {
-    match Place::existing(folder, Link::Followed)? {
+/// Lists a directory without following another user's symlink, because root may delete the entries.
+fn contents(directory: &Path) -> Result<Vec<PathAt>> {
+    match PathAt::existing(directory, SymlinkMode::Follow)? {
         None => Ok(Vec::new()),
         Some((place, status)) if status.kind == filesystem::Kind::Directory => place.children(),
-        Some(_) => bail!("{} is not a folder", folder.display()),
+        Some(_) => bail!("{} is not a directory", directory.display()),
     }
 }

@@ -1,5 +1,5 @@
-//! Moves a working copy to a revision. A clone is the first such move of an empty repository, so
-//! one that is interrupted is taken up again.
+//! Updates a working copy to a revision. A clone is just the first update of an empty repository,
+//! so an interrupted clone resumes on the next run.
 
 use std::path::PathBuf;
 
@@ -23,21 +23,21 @@ pub(super) struct Update<'a> {
     changes: Map,
 }
 
-/// How the working copy stands.
-struct Position {
+/// The state of the working copy before the update.
+struct WorkingCopyState {
     /// `None` before the first commit.
     head: Option<String>,
-    /// The branch to be on. Without one, HEAD is and stays detached.
+    /// The branch to check out. If `None`, HEAD is and stays detached.
     branch: Option<String>,
-    /// That is not the one that it is on.
+    /// Whether `branch` differs from the current branch.
     switches: bool,
-    /// Where that branch is now.
+    /// The commit that `branch` points to now.
     base: Option<String>,
     is_detached: bool,
-    /// It or a submodule has local work.
+    /// The working copy or a submodule has local work.
     is_dirty: bool,
     dirty_submodule: Option<PathBuf>,
-    /// Local branches that keep that one from being made, as `fix` does `fix/one`.
+    /// Local branches whose names prevent creating `branch`, as `fix` prevents `fix/one`.
     conflicting: Vec<String>,
 }
 
@@ -54,12 +54,12 @@ impl<'a> Update<'a> {
         Self { state, git, url, rev, revision, remote, changes }
     }
 
-    /// Makes the empty repository, on the branch that `git clone` would give it.
-    pub(super) fn begin(&self) -> Result<()> {
+    /// Creates the empty repository, on the branch that `git clone` would use.
+    pub(super) fn init(&self) -> Result<()> {
         let target = self.state.target.to_string_lossy();
         let format = self.revision.is_sha256.then_some("--object-format=sha256");
-        let words = ["init", "--quiet"].into_iter().chain(format).chain(["--", &target]);
-        self.git.anywhere(&Vec::from_iter(words))?;
+        let args = ["init", "--quiet"].into_iter().chain(format).chain(["--", &target]);
+        self.git.run_without_repo(&Vec::from_iter(args))?;
         let is_narrow = self.state.depth.is_some() && self.revision.kind == Kind::Branch;
         let default = self.revision.default_branch.as_deref();
         let branch = self.state.branch.as_deref().or(is_narrow.then_some(self.rev)).or(default);
@@ -70,15 +70,15 @@ impl<'a> Update<'a> {
     }
 
     pub(super) fn run(mut self, test: bool) -> Outcome {
-        let ended = self.advance(test);
+        let result = self.update(test);
         let (target, rev) = (self.state.target.display(), self.rev);
-        match ended {
-            Err(error) => Outcome::failed(format!("{error:#}")).with(self.changes),
+        match result {
+            Err(error) => Outcome::failed(format!("{error:#}")).with_changes(self.changes),
             Ok(is_dirty) if self.changes.is_empty() => {
-                let note = if is_dirty { ", but with uncommitted changes" } else { "" };
-                Outcome::unchanged(format!("Repository {target} is up-to-date{note}"))
+                let record_changes = if is_dirty { ", but with uncommitted changes" } else { "" };
+                Outcome::unchanged(format!("Repository {target} is up-to-date{record_changes}"))
             }
-            Ok(_) if test => Outcome::would(
+            Ok(_) if test => Outcome::would_change(
                 format!("Repository {target} would be brought to {rev}"),
                 self.changes,
             ),
@@ -88,7 +88,7 @@ impl<'a> Update<'a> {
         }
     }
 
-    fn position(&self) -> Result<Position> {
+    fn inspect(&self) -> Result<WorkingCopyState> {
         let git = self.git;
         let (head, current) = (git.commit("HEAD")?, git.branch()?);
         let branch = self.state.branch.as_deref().map(str::to_owned).or(current.clone());
@@ -97,7 +97,7 @@ impl<'a> Update<'a> {
             None => head.clone(),
         };
         let dirty_submodule =
-            if self.state.submodules { submodules::with_local_work(git)? } else { None };
+            if self.state.submodules { submodules::find_local_work(git)? } else { None };
         let is_dirty = dirty_submodule.is_some() || git.has_uncommitted_changes()?;
         let mut conflicting = Vec::new();
         if let (Some(branch), None) = (&branch, &base) {
@@ -106,7 +106,7 @@ impl<'a> Update<'a> {
             );
         }
         let (switches, is_detached) = (branch != current, current.is_none());
-        Ok(Position {
+        Ok(WorkingCopyState {
             head,
             branch,
             switches,
@@ -118,78 +118,80 @@ impl<'a> Update<'a> {
         })
     }
 
-    /// Says whether uncommitted changes were found.
-    fn advance(&mut self, test: bool) -> Result<bool> {
+    /// Performs the update. Returns whether there were uncommitted changes.
+    fn update(&mut self, test: bool) -> Result<bool> {
         let (git, state, wanted) = (self.git, self.state, &self.revision.commit);
-        let at = self.position()?;
-        let is_there = at.head.as_ref().is_some_and(|head| head.starts_with(wanted));
+        let before = self.inspect()?;
+        let is_at_revision = before.head.as_ref().is_some_and(|head| head.starts_with(wanted));
         let resets = match state.force_reset {
             Reset::Never => false,
-            Reset::ForRemoteChanges => !is_there,
+            Reset::ForRemoteChanges => !is_at_revision,
             Reset::Always => true,
         };
-        let discards = resets || (at.switches && state.force_checkout);
-        let moves = !is_there || at.switches || (at.is_dirty && discards);
+        let discards = resets || (before.switches && state.force_checkout);
+        let moves = !is_at_revision || before.switches || (before.is_dirty && discards);
         if moves && !discards {
-            self.ensure_nothing_is_left_behind(&at)?;
+            self.ensure_no_work_is_lost(&before)?;
         }
-        // A fetch may yet show that the remote has the commits of such a branch.
+        // If the commit is not here yet, wait for the fetch: it may show that the remote has these
+        // branches' commits.
         if test || git.commit(wanted)?.is_some() {
-            self.ensure_conflicting_branches_can_go(&at)?;
+            self.ensure_conflicting_branches_are_deletable(&before)?;
         }
         self.set_url(test)?;
         if moves {
             let Self { remote, rev, revision, .. } = *self;
-            let fetch = Fetch { state, git, remote, rev, revision, is_first: at.head.is_none() };
+            let fetch =
+                Fetch { state, git, remote, rev, revision, is_initial: before.head.is_none() };
             fetch.run(test)?;
             // Test mode does not fetch, so it may not know how the two commits are related.
             let known = git.commit(wanted)?;
             ensure!(known.is_some() || test, "the remote has no commit {wanted}");
-            self.ensure_conflicting_branches_can_go(&at)?;
-            let rewinds = match (&at.base, &known) {
+            self.ensure_conflicting_branches_are_deletable(&before)?;
+            let rewinds = match (&before.base, &known) {
                 (Some(base), Some(new)) => {
-                    git.ask(&["merge-base", "--is-ancestor", base, new])?.is_none()
+                    git.query(&["merge-base", "--is-ancestor", base, new])?.is_none()
                 }
                 _ => false,
             };
             ensure!(
                 !rewinds || state.force_reset != Reset::Never,
-                "moving to {} is no fast-forward, and would drop commits; `force_reset: True` permits that",
+                "moving to {} is not a fast-forward, and would drop commits; `force_reset: True` permits that",
                 self.rev
             );
             let new = known.as_ref().unwrap_or(wanted);
             let mut submodules = self.submodules(discards, test);
-            let check_out = || if test { Ok(()) } else { self.check_out(new, &at, discards) };
-            let ended = match state.submodules && known.is_some() {
+            let check_out = || if test { Ok(()) } else { self.check_out(new, &before, discards) };
+            let result = match state.submodules && known.is_some() {
                 true => submodules.move_parent(git, new, check_out),
                 false => check_out(),
             };
             submodules.report(&mut self.changes);
-            ended?;
-            self.note(&at, new, rewinds);
+            result?;
+            self.record_changes(&before, new, rewinds);
             if !test {
                 fetch.prune()?;
             }
         }
         if !test {
-            self.track(at.branch.as_deref())?;
+            self.set_upstream(before.branch.as_deref())?;
         }
-        // Test mode has not checked out the commit that says where they belong.
+        // Test mode has not checked out the commit that records the submodules' commits.
         if state.submodules && !(moves && test) {
             let mut submodules = self.submodules(discards, test);
-            let ended = submodules.update(git, moves);
+            let result = submodules.update(git, moves);
             submodules.report(&mut self.changes);
-            ended?;
+            result?;
         }
-        Ok(at.is_dirty)
+        Ok(before.is_dirty)
     }
 
-    fn ensure_conflicting_branches_can_go(&self, at: &Position) -> Result<()> {
+    fn ensure_conflicting_branches_are_deletable(&self, before: &WorkingCopyState) -> Result<()> {
         let wanted = self.git.commit(&self.revision.commit)?;
-        for branch in at.conflicting.iter().filter(|_| self.state.force_reset == Reset::Never) {
+        for branch in before.conflicting.iter().filter(|_| self.state.force_reset == Reset::Never) {
             let tip = format!("refs/heads/{branch}");
             let is_ancestor = match &wanted {
-                Some(new) => self.git.ask(&["merge-base", "--is-ancestor", &tip, new])?.is_some(),
+                Some(new) => self.git.query(&["merge-base", "--is-ancestor", &tip, new])?.is_some(),
                 None => false,
             };
             ensure!(
@@ -201,17 +203,17 @@ impl<'a> Update<'a> {
         Ok(())
     }
 
-    fn ensure_nothing_is_left_behind(&self, at: &Position) -> Result<()> {
-        let force = if at.switches { "force_checkout" } else { "force_reset" };
-        if let Some(directory) = &at.dirty_submodule {
+    fn ensure_no_work_is_lost(&self, before: &WorkingCopyState) -> Result<()> {
+        let force = if before.switches { "force_checkout" } else { "force_reset" };
+        if let Some(directory) = &before.dirty_submodule {
             bail!(
                 "the submodule {} has uncommitted changes or commits of its own; `{force}: True` \
                  discards them",
                 directory.display()
             );
         }
-        ensure!(!at.is_dirty, "there are uncommitted changes; `{force}: True` discards them");
-        if at.switches && at.is_detached {
+        ensure!(!before.is_dirty, "there are uncommitted changes; `{force}: True` discards them");
+        if before.switches && before.is_detached {
             ensure!(
                 self.git.is_reachable("HEAD", &[])?,
                 "HEAD has commits on no branch; `{force}: True` drops them"
@@ -220,26 +222,26 @@ impl<'a> Update<'a> {
         Ok(())
     }
 
-    fn note(&mut self, at: &Position, new: &str, rewinds: bool) {
-        if at.head.as_deref() != Some(new) {
-            self.changes.insert("revision", json!({"old": at.head, "new": new}));
+    fn record_changes(&mut self, before: &WorkingCopyState, new: &str, rewinds: bool) {
+        if before.head.as_deref() != Some(new) {
+            self.changes.insert("revision", json!({"old": before.head, "new": new}));
         }
-        if at.switches {
-            self.changes.insert("local branch", json!({"new": at.branch}));
+        if before.switches {
+            self.changes.insert("local branch", json!({"new": before.branch}));
         }
-        if !at.conflicting.is_empty() {
-            self.changes.insert("deleted branches", json!(at.conflicting));
+        if !before.conflicting.is_empty() {
+            self.changes.insert("deleted branches", json!(before.conflicting));
         }
-        if rewinds || at.is_dirty {
+        if rewinds || before.is_dirty {
             self.changes.insert("forced update", true.into());
         }
     }
 
     fn set_url(&mut self, test: bool) -> Result<()> {
-        let verb = match self.git.setting(&format!("remote.{}.url", self.remote))? {
+        let verb = match self.git.config_value(&format!("remote.{}.url", self.remote))? {
             Some(url) if url == self.url => return Ok(()),
             Some(url) => {
-                // Whoever set the old one may have put a token in it.
+                // The old URL may contain a token.
                 let old = without_credentials(&url);
                 self.changes.insert(
                     format!("remotes/{}", self.remote),
@@ -255,37 +257,39 @@ impl<'a> Update<'a> {
         Ok(())
     }
 
-    /// Unless it `discards`, git refuses to overwrite a file that it does not track.
-    fn check_out(&self, commit: &str, at: &Position, discards: bool) -> Result<()> {
+    /// Unless `discards` is set, git refuses to overwrite untracked files.
+    fn check_out(&self, commit: &str, before: &WorkingCopyState, discards: bool) -> Result<()> {
         let git = self.git;
-        let care = if discards { "--force" } else { "--no-overwrite-ignore" };
-        let check_out = |place: &[&str]| {
-            git.run(&[&["checkout", "--quiet", care], place, &[commit, "--"]].concat())
+        let overwrite_flag = if discards { "--force" } else { "--no-overwrite-ignore" };
+        let check_out = |target_args: &[&str]| {
+            git.run(
+                &[&["checkout", "--quiet", overwrite_flag], target_args, &[commit, "--"]].concat(),
+            )
         };
-        if !at.conflicting.is_empty() {
+        if !before.conflicting.is_empty() {
             check_out(&["--detach"])?;
-            for branch in &at.conflicting {
+            for branch in &before.conflicting {
                 git.run(&["branch", "-D", "--", branch])?;
             }
         }
-        check_out(&at.branch.as_deref().map_or(vec!["--detach"], |branch| vec!["-B", branch]))
+        check_out(&before.branch.as_deref().map_or(vec!["--detach"], |branch| vec!["-B", branch]))
             .map(drop)
     }
 
-    /// Has the local branch follow the remote one, for whoever runs `git pull` there.
-    fn track(&self, branch: Option<&str>) -> Result<()> {
-        let followed = match self.revision.kind {
+    /// Sets the local branch's upstream, so that `git pull` works in the working copy.
+    fn set_upstream(&self, branch: Option<&str>) -> Result<()> {
+        let upstream = match self.revision.kind {
             Kind::Branch => Some(self.rev),
             Kind::Head if self.changes.contains_key("new") => {
                 self.revision.default_branch.as_deref()
             }
             _ => None,
         };
-        let (Some(branch), Some(followed)) = (branch, followed) else { return Ok(()) };
-        for (key, value) in [("remote", self.remote), ("merge", &format!("refs/heads/{followed}"))]
+        let (Some(branch), Some(upstream)) = (branch, upstream) else { return Ok(()) };
+        for (key, value) in [("remote", self.remote), ("merge", &format!("refs/heads/{upstream}"))]
         {
             let key = format!("branch.{branch}.{key}");
-            if self.git.setting(&key)?.as_deref() != Some(value) {
+            if self.git.config_value(&key)?.as_deref() != Some(value) {
                 self.git.run(&["config", "--", &key, value])?;
             }
         }

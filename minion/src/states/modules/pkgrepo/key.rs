@@ -1,4 +1,4 @@
-//! The key that a repository is signed with, and the keyring in which apt finds it.
+//! A repository's signing key, and the keyring that apt reads it from.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,34 +8,34 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::super::pkg::fetch;
 use crate::filesystem::TemporaryDirectory;
-use crate::functions::{Tool, Work};
+use crate::functions::{BlockingContext, SystemCommand};
 use crate::states::Context;
-use crate::system::download::{download, is_on_the_web};
+use crate::system::download::{download, is_http_url};
 
 const BEGIN: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
-const TRUSTED: &str = "/etc/apt/trusted.gpg.d";
+const TRUSTED_KEYS_DIR: &str = "/etc/apt/trusted.gpg.d";
 
-pub(super) enum Origin<'a> {
+pub(super) enum KeySource<'a> {
     Url(&'a str),
     Text(&'a str),
-    /// `lookup` is the URL to which an id is added.
+    /// `lookup` is the URL to which a key id is appended.
     Server {
         lookup: String,
         ids: Vec<&'a str>,
     },
 }
 
-impl<'a> Origin<'a> {
+impl<'a> KeySource<'a> {
     pub(super) fn server(server: &str, ids: &'a [String]) -> Result<Self> {
         let ids = Vec::from_iter(ids.iter().map(|id| id.trim_start_matches("0x")));
         let is_id = |id: &&str| id.len() >= 8 && id.chars().all(|it| it.is_ascii_hexdigit());
         ensure!(ids.iter().all(is_id), "a `keyid` must have 8 hexadecimal digits or more");
-        let (scheme, host) =
+        let (scheme, server_host) =
             server.trim_end_matches('/').split_once("://").unwrap_or(("hkp", server));
         let base = match scheme {
-            "hkps" | "https" => format!("https://{host}"),
-            "hkp" if !host.contains(':') => format!("http://{host}:11371"),
-            "hkp" | "http" => format!("http://{host}"),
+            "hkps" | "https" => format!("https://{server_host}"),
+            "hkp" if !server_host.contains(':') => format!("http://{server_host}:11371"),
+            "hkp" | "http" => format!("http://{server_host}"),
             _ => bail!("the `keyserver` must speak hkp, hkps, http or https"),
         };
         Ok(Self::Server { lookup: format!("{base}/pks/lookup?op=get&options=mr&search=0x"), ids })
@@ -51,13 +51,13 @@ impl<'a> Origin<'a> {
 }
 
 pub(super) struct Key<'a> {
-    origin: Origin<'a>,
+    origin: KeySource<'a>,
     pub(super) keyring: PathBuf,
 }
 
 impl<'a> Key<'a> {
-    /// Without `signed_by` the key is trusted for all repositories, as `apt-key` had it.
-    pub(super) fn new(origin: Origin<'a>, signed_by: Option<&str>, uri: &str) -> Result<Self> {
+    /// Without `signed_by`, the key is trusted for all repositories, as with `apt-key`.
+    pub(super) fn new(origin: KeySource<'a>, signed_by: Option<&str>, uri: &str) -> Result<Self> {
         let keyring = match signed_by {
             Some(path) => {
                 let is_one_path = path.starts_with('/') && !path.contains(',');
@@ -66,44 +66,46 @@ impl<'a> Key<'a> {
             }
             None => {
                 let hash = blake3::hash(format!("{uri} {}", origin.source()).as_bytes());
-                Path::new(TRUSTED).join(format!("brine-{}.gpg", &hash.to_hex()[..16]))
+                Path::new(TRUSTED_KEYS_DIR).join(format!("brine-{}.gpg", &hash.to_hex()[..16]))
             }
         };
         Ok(Self { origin, keyring })
     }
 
-    /// Whether the keyring has a key that would come from the network. `None` for any other key.
-    fn has_remote_key(&self, work: &Work) -> Result<Option<bool>> {
+    /// Whether the keyring already has a key that comes from the network. Returns `None` for any
+    /// other key.
+    fn has_remote_key(&self, exec_ctx: &BlockingContext) -> Result<Option<bool>> {
         Ok(match &self.origin {
-            Origin::Server { ids, .. } if self.keyring.exists() => {
+            KeySource::Server { ids, .. } if self.keyring.exists() => {
                 let home = TemporaryDirectory::new()?;
                 let show = gpg(home.path()).args(["--with-colons", "--show-keys"]);
-                let listed = work.run(show.arg(self.keyring.to_string_lossy()))?.stdout;
+                let listed = exec_ctx.run(show.arg(self.keyring.to_string_lossy()))?.stdout;
                 Some(ids.iter().all(|id| listed.contains(&format!("{}:", id.to_uppercase()))))
             }
-            Origin::Server { .. } => Some(false),
-            Origin::Url(url) if is_on_the_web(url) => Some(self.keyring.exists()),
-            Origin::Url(_) | Origin::Text(_) => None,
+            KeySource::Server { .. } => Some(false),
+            KeySource::Url(url) if is_http_url(url) => Some(self.keyring.exists()),
+            KeySource::Url(_) | KeySource::Text(_) => None,
         })
     }
 
-    /// What the keyring must hold, unless it does. A key from the network is fetched only if it is
-    /// missing, or `afresh`. In test mode it is not, and the content is then empty.
+    /// Returns the new content of the keyring, or `None` if it is up to date. A network key is
+    /// fetched only if it is missing or `refetch` is set. Test mode does not fetch it, and returns
+    /// empty content.
     pub(super) fn new_content(
         &self,
         context: &Context<'_>,
-        afresh: bool,
+        refetch: bool,
     ) -> Result<Option<Vec<u8>>> {
-        match self.has_remote_key(context.work)? {
-            Some(has) if context.test || (has && !afresh) => return Ok((!has).then(Vec::new)),
+        match self.has_remote_key(context.exec_ctx)? {
+            Some(has) if context.test || (has && !refetch) => return Ok((!has).then(Vec::new)),
             _ => {}
         }
         let packets = dearmor(&self.get(context)?)?;
-        let had = fs::read(&self.keyring).ok().and_then(|had| dearmor(&had).ok());
-        if had.as_ref() == Some(&packets) {
+        let existing = fs::read(&self.keyring).ok().and_then(|existing| dearmor(&existing).ok());
+        if existing.as_ref() == Some(&packets) {
             return Ok(None);
         }
-        // apt goes by the name of the file.
+        // apt infers the format from the file extension.
         Ok(Some(match self.keyring.extension().is_some_and(|it| it == "asc") {
             true => armor(&packets),
             false => packets,
@@ -111,20 +113,21 @@ impl<'a> Key<'a> {
     }
 
     fn get(&self, context: &Context<'_>) -> Result<Vec<u8>> {
-        let folder = TemporaryDirectory::new()?;
-        let file = folder.path().join("key");
-        let (work, path) = (context.work, file.to_string_lossy());
+        let directory = TemporaryDirectory::new()?;
+        let file = directory.path().join("key");
+        let (exec_ctx, path) = (context.exec_ctx, file.to_string_lossy());
         match &self.origin {
-            Origin::Text(text) => return Ok(text.as_bytes().into()),
-            Origin::Url(url) => fetch(context, url, &file)?,
-            Origin::Server { lookup, ids } => {
+            KeySource::Text(text) => return Ok(text.as_bytes().into()),
+            KeySource::Url(url) => fetch(context, url, &file)?,
+            KeySource::Server { lookup, ids } => {
                 for id in ids {
-                    download(work, &format!("{lookup}{id}"), &file)?;
-                    work.output(gpg(folder.path()).args(["--import", &path]))?;
+                    download(exec_ctx, &format!("{lookup}{id}"), &file)?;
+                    exec_ctx.output(gpg(directory.path()).args(["--import", &path]))?;
                 }
-                // Only the keys that were asked for are taken, whatever else the server has sent.
+                // Export only the requested keys, whatever else the server sent.
                 let export = |id: &&str| {
-                    let key = work.output(gpg(folder.path()).args(["--armor", "--export", id]))?;
+                    let key =
+                        exec_ctx.output(gpg(directory.path()).args(["--armor", "--export", id]))?;
                     ensure!(!key.is_empty(), "the keyserver sent no key with the id {id}");
                     Ok(key + "\n")
                 };
@@ -135,11 +138,16 @@ impl<'a> Key<'a> {
     }
 }
 
-fn gpg(home: &Path) -> Tool {
-    Tool::new("gpg").args(["--batch", "--no-autostart", "--homedir", &home.to_string_lossy()])
+fn gpg(home: &Path) -> SystemCommand {
+    SystemCommand::new("gpg").args([
+        "--batch",
+        "--no-autostart",
+        "--homedir",
+        &home.to_string_lossy(),
+    ])
 }
 
-/// The packets of a key in either form.
+/// Returns the binary packets of an armored or binary key.
 fn dearmor(key: &[u8]) -> Result<Vec<u8>> {
     let is_public_key = |bytes: &[u8]| matches!(bytes.first(), Some(0x98..=0x9a | 0xc6));
     if is_public_key(key) {

@@ -1,4 +1,4 @@
-//! `pkgrepo.managed` and `absent`
+//! The `pkgrepo.managed` and `pkgrepo.absent` states.
 
 mod key;
 mod undo;
@@ -11,26 +11,26 @@ use anyhow::{Context as _, Result, bail, ensure};
 use brine_common::config::OneOrMany;
 use brine_common::url::without_credentials;
 use brine_wire::value::{Map, Value, json};
-use key::{Key, Origin};
+use key::{Key, KeySource};
 use serde::Deserialize;
 use undo::Undo;
 
 use super::pkg::{REFRESHED, refresh};
-use crate::filesystem::write_whole;
+use crate::filesystem::write_atomically;
 use crate::states::{Context, Outcome, State, StateFunction};
 use crate::system::checked_text;
 use crate::system::packages::packages;
-use crate::system::packages::sources::{Entry, Sources, is_read_by_apt};
+use crate::system::packages::sources::{AptSources, RepoEntry, is_read_by_apt};
 
 pub(super) const STATES: &[StateFunction] =
     &[StateFunction::of::<Managed>(), StateFunction::of::<Absent>()];
 
 checked_text!(
-    /// A part of an entry.
+    /// One field of a sources list entry.
     Part,
     |text| {
-        let is_odd = |it: char| it.is_control() || "#[]".contains(it);
-        ensure!(!text.contains(is_odd), "expected one line without `#`, `[` and `]`");
+        let is_forbidden = |it: char| it.is_control() || "#[]".contains(it);
+        ensure!(!text.contains(is_forbidden), "expected one line without `#`, `[` and `]`");
         Ok(())
     }
 );
@@ -56,7 +56,7 @@ struct Managed {
     aptkey: Option<bool>,
     refresh: Option<bool>,
     refresh_db: Option<bool>,
-    /// A title, for which apt has no place.
+    /// Ignored: apt has no field for a title.
     #[serde(rename = "humanname")]
     _humanname: Option<String>,
     /// apt checks signatures unless the entry says `trusted=yes`.
@@ -65,7 +65,7 @@ struct Managed {
 
 impl State for Managed {
     const NAME: &str = "pkgrepo.managed";
-    const HELP: &str = "Has apt know a repository, and the key that it is signed with.";
+    const HELP: &str = "Adds an apt repository and its signing key.";
 
     fn check(&self) -> Result<()> {
         ensure!(self.file.is_some() || !self.clean_file, "`clean_file` needs `file`");
@@ -86,30 +86,35 @@ impl State for Managed {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        packages(context.work)?;
+        packages(context.exec_ctx)?;
         let wanted = self.entry()?;
         let key = self.key(&wanted)?;
         let written = self.file.as_deref().into_iter().chain(key.iter().map(|key| &*key.keyring));
-        let mut sources = Sources::read(context.work, &Vec::from_iter(written))?;
+        let mut sources = AptSources::read(context.exec_ctx, &Vec::from_iter(written))?;
         let file = self.file.as_deref().map(|file| sources.locate(file)).transpose()?;
         let old = match file.as_deref() {
-            Some(file) if self.clean_file => sources.put_alone(&wanted, file)?,
+            Some(file) if self.clean_file => sources.put_exclusive(&wanted, file)?,
             file => sources.put(&wanted, file)?,
         };
-        let followers = sources.share_key_and_login(&wanted, file.as_deref());
+        let updated_siblings = sources.share_key_and_login(&wanted, file.as_deref());
         sources.check_login(&wanted)?;
-        let remaining_error = sources.check(context.work, &wanted)?;
-        let (shown, mut files) = (shown(&wanted), sources.changes());
+        let remaining_error = sources.check(context.exec_ctx, &wanted)?;
+        let (redacted, mut files) = (redacted(&wanted), sources.changes());
         let mut changes = Map::new();
         match old.filter(|old| *old != wanted) {
             _ if files.is_empty() => None,
-            Some(old) => changes.insert("line", json!({"old": self::shown(&old), "new": shown})),
-            None => changes.insert("repo", json!(shown)),
+            Some(old) => {
+                changes.insert("line", json!({"old": self::redacted(&old), "new": redacted}))
+            }
+            None => changes.insert("repo", json!(redacted)),
         };
-        if !followers.is_empty() {
-            changes.insert("other lines", json!(Vec::from_iter(followers.iter().map(self::shown))));
+        if !updated_siblings.is_empty() {
+            changes.insert(
+                "other lines",
+                json!(Vec::from_iter(updated_siblings.iter().map(self::redacted))),
+            );
         }
-        // The key comes first, so that apt never has an entry that it cannot verify.
+        // Write the key first, so that apt never has an entry that it cannot verify.
         if let Some(key) = &key
             && let Some(content) = key.new_content(context, !files.is_empty())?
         {
@@ -117,33 +122,36 @@ impl State for Managed {
             changes.insert("key", key.keyring.to_string_lossy().into());
         }
         if changes.is_empty() {
-            return Ok(Outcome::unchanged(format!("Package repo '{shown}' already configured")));
+            return Ok(Outcome::unchanged(format!("Package repo '{redacted}' already configured")));
         } else if context.test {
             return Ok(match remaining_error {
-                Some(error) => Outcome::failed(format!("{error:#}")).with(changes),
-                None => {
-                    Outcome::would(format!("Package repo '{shown}' would be configured"), changes)
-                }
+                Some(error) => Outcome::failed(format!("{error:#}")).with_changes(changes),
+                None => Outcome::would_change(
+                    format!("Package repo '{redacted}' would be configured"),
+                    changes,
+                ),
             });
         }
-        context.unmark(REFRESHED);
+        context.clear_once(REFRESHED);
         let mut undo = Undo::default();
         let written = files.iter().try_for_each(|(path, content)| undo.write(path, content));
-        let kept = written.and_then(|()| match remaining_error {
+        let accepted = written.and_then(|()| match remaining_error {
             Some(error) => Ok(Err(error)),
             None => self.fetch_lists(context, &sources.standalone(&wanted)),
         });
-        Ok(match kept {
-            Ok(ended) => {
-                Outcome::after(ended, format!("Configured package repo '{shown}'"), changes)
-            }
+        Ok(match accepted {
+            Ok(result) => Outcome::from_result(
+                result,
+                format!("Configured package repo '{redacted}'"),
+                changes,
+            ),
             Err(error) => {
-                context.unmark(REFRESHED);
+                context.clear_once(REFRESHED);
                 match undo.restore() {
                     Ok(()) => Outcome::failed(format!("{error:#}\nThe changes were undone.")),
                     Err(second) => {
                         let why = format!("{error:#}\nThe changes could not be undone: {second:#}");
-                        Outcome::failed(why).with(changes)
+                        Outcome::failed(why).with_changes(changes)
                     }
                 }
             }
@@ -152,16 +160,17 @@ impl State for Managed {
 }
 
 impl Managed {
-    /// The outer error says that apt rejects `wanted`, and the inner one is any other failure.
-    fn fetch_lists(&self, context: &Context<'_>, wanted: &Entry) -> Result<Result<()>> {
+    /// Refreshes the package lists. The outer error means that apt rejects `wanted`, and the inner
+    /// one is any other failure.
+    fn fetch_lists(&self, context: &Context<'_>, wanted: &RepoEntry) -> Result<Result<()>> {
         let fetched = refresh(context, self.refresh.or(self.refresh_db), Duration::ZERO);
         // A bad signature is only a warning while apt has older lists of the repository.
         let is_rejection = |line: &&str| line.contains("The repository is not updated");
         let is_clean =
             fetched.as_ref().is_ok_and(|it| !it.warnings.lines().any(|it| is_rejection(&it)));
-        // To learn whether this repository is the cause, apt fetches it alone.
+        // Fetch this repository alone, to find out whether it is the cause.
         if !is_clean && !wanted.disabled {
-            let warnings = packages(context.work)?.refresh_only(wanted);
+            let warnings = packages(context.exec_ctx)?.refresh_only(wanted);
             let warnings = warnings.context("apt rejects the repository")?;
             if let Some(warning) = warnings.lines().find(is_rejection) {
                 bail!("apt rejects the repository:\n{warning}");
@@ -170,7 +179,7 @@ impl Managed {
         Ok(fetched.map(drop))
     }
 
-    fn entry(&self) -> Result<Entry> {
+    fn entry(&self) -> Result<RepoEntry> {
         let words = |OneOrMany(parts): &OneOrMany<Part>| {
             let words = parts.iter().flat_map(|part| part.split([',', ' ']));
             Vec::from_iter(words.filter(|word| !word.is_empty()).map(str::to_owned))
@@ -205,16 +214,16 @@ impl Managed {
         Ok(entry)
     }
 
-    fn key(&self, entry: &Entry) -> Result<Option<Key<'_>>> {
+    fn key(&self, entry: &RepoEntry) -> Result<Option<Key<'_>>> {
         let origin = match (&self.key_url, &self.key_text, &self.keyid, &self.keyserver) {
             (None, None, None, None) => return Ok(None),
             (Some(url), None, None, None) => {
                 let is_refused = url.starts_with("http:") && self.allow_insecure_key == Some(false);
                 ensure!(!is_refused, "`key_url` is http, and `allow_insecure_key` is false");
-                Origin::Url(url.trim())
+                KeySource::Url(url.trim())
             }
-            (None, Some(text), None, None) => Origin::Text(text),
-            (None, None, Some(OneOrMany(ids)), Some(server)) => Origin::server(server, ids)?,
+            (None, Some(text), None, None) => KeySource::Text(text),
+            (None, None, Some(OneOrMany(ids)), Some(server)) => KeySource::server(server, ids)?,
             _ => bail!("give one of `key_url`, `key_text`, and `keyid` with `keyserver`"),
         };
         let signed_by = entry.options.get("signed-by").map(String::as_str);
@@ -240,41 +249,42 @@ impl State for Absent {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        packages(context.work)?;
+        packages(context.exec_ctx)?;
         let unwanted = parse(&self.name)?;
-        let (mut sources, shown) = (Sources::read(context.work, &[])?, shown(&unwanted));
+        let (mut sources, redacted) =
+            (AptSources::read(context.exec_ctx, &[])?, redacted(&unwanted));
         sources.remove(&unwanted)?;
         let files = sources.changes();
         if files.is_empty() {
-            return Ok(Outcome::unchanged(format!("Package repo '{shown}' is absent")));
+            return Ok(Outcome::unchanged(format!("Package repo '{redacted}' is absent")));
         } else if context.test {
-            return Ok(Outcome::would(
-                format!("Package repo '{shown}' would be removed"),
+            return Ok(Outcome::would_change(
+                format!("Package repo '{redacted}' would be removed"),
                 Map::new(),
             ));
         }
-        context.unmark(REFRESHED);
+        context.clear_once(REFRESHED);
         let mut changes = Map::new();
-        let ended = files.iter().try_for_each(|(path, content)| {
+        let result = files.iter().try_for_each(|(path, content)| {
             match content.is_empty() && !sources.is_main_list(path) {
                 true => fs::remove_file(path)
                     .with_context(|| format!("cannot remove {}", path.display()))?,
-                false => write_whole(path, content, 0o644)?,
+                false => write_atomically(path, content, 0o644)?,
             }
-            changes.insert("repo", json!(shown));
+            changes.insert("repo", json!(redacted));
             Ok(())
         });
-        Ok(Outcome::after(ended, format!("Removed package repo '{shown}'"), changes))
+        Ok(Outcome::from_result(result, format!("Removed package repo '{redacted}'"), changes))
     }
 }
 
-fn parse(name: &str) -> Result<Entry> {
+fn parse(name: &str) -> Result<RepoEntry> {
     ensure!(!name.starts_with("ppa:"), "`ppa:` is not supported; give the `deb` line and its key");
-    let is_odd = |it: char| it.is_control() && it != '\t';
-    ensure!(!name.trim().contains(is_odd), "the name must be one line");
-    Entry::parse(name).context("the name is not an entry of a sources list")
+    let is_forbidden = |it: char| it.is_control() && it != '\t';
+    ensure!(!name.trim().contains(is_forbidden), "the name must be one line");
+    RepoEntry::parse(name).context("the name is not an entry of a sources list")
 }
 
-fn shown(entry: &Entry) -> String {
+fn redacted(entry: &RepoEntry) -> String {
     without_credentials(&entry.to_string())
 }

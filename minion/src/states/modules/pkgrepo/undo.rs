@@ -1,11 +1,11 @@
-//! Writes files so that all of them can be put back as they were.
+//! Writes a set of files so that all of them can be rolled back.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
 
-use crate::filesystem::{Access, Link, Mode, Place, write_whole};
+use crate::filesystem::{Access, Mode, PathAt, SymlinkMode, write_atomically};
 
 #[derive(Default)]
 pub(super) struct Undo(Vec<Previous>);
@@ -14,22 +14,23 @@ struct Previous {
     path: PathBuf,
     /// `None` if there was no file.
     content: Option<Vec<u8>>,
-    /// Those above it that did not exist, from the innermost.
+    /// The parent directories that did not exist, innermost first.
     directories: Vec<PathBuf>,
 }
 
 impl Undo {
-    /// A new file and its directories can be read by all, since apt drops root to read keys.
+    /// Writes a file and records its old content. New files and directories are world-readable,
+    /// because apt drops root to read keys.
     pub(super) fn write(&mut self, path: &Path, bytes: &[u8]) -> Result<()> {
         let content = read(path)?;
         let directories = path.ancestors().skip(1).take_while(|it| !it.exists());
         let directories = directories.map(Path::to_owned).collect();
         self.0.push(Previous { path: path.into(), content, directories });
-        Place::make_way(path, &Access { mode: Some(Mode(0o755)), ..Access::default() })?;
-        write_whole(path, bytes, 0o644)
+        PathAt::create_parents(path, &Access { mode: Some(Mode(0o755)), ..Access::default() })?;
+        write_atomically(path, bytes, 0o644)
     }
 
-    /// It goes on after a failure, and returns the first.
+    /// Rolls back every file, even after a failure, and returns the first error.
     pub(super) fn restore(self) -> Result<()> {
         Vec::from_iter(self.0.iter().rev().map(Previous::restore)).into_iter().collect()
     }
@@ -39,10 +40,10 @@ impl Previous {
     fn restore(&self) -> Result<()> {
         match &self.content {
             content if *content == read(&self.path)? => {}
-            Some(bytes) => write_whole(&self.path, bytes, 0o644)?,
-            None => Place::of(&self.path, Link::Followed)?.remove()?,
+            Some(bytes) => write_atomically(&self.path, bytes, 0o644)?,
+            None => PathAt::resolve(&self.path, SymlinkMode::Follow)?.remove()?,
         }
-        // One that something else has used meanwhile stays.
+        // A directory that is no longer empty is kept.
         self.directories.iter().for_each(|directory| _ = fs::remove_dir(directory));
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! `service.running`, `dead`, `enabled` and `disabled`
+//! The `service.running`, `service.dead`, `service.enabled` and `service.disabled` states.
 
 mod steps;
 
@@ -7,7 +7,7 @@ use serde::Deserialize;
 use steps::{Delay, Service, join};
 
 use crate::states::{Context, Outcome, State, StateFunction};
-use crate::system::services::{Action, Activity, Scope, ServiceName};
+use crate::system::services::{Action, Activity, MaskScope, ServiceName};
 
 pub(super) const STATES: &[StateFunction] = &[
     StateFunction::of::<Running>(),
@@ -39,24 +39,25 @@ struct Running {
 impl State for Running {
     const NAME: &str = "service.running";
     const HELP: &str =
-        "Starts a service. What it watches restarts it, or with `reload` reloads it.";
+        "Starts a service. A change in a watched state restarts it, or with `reload` reloads it.";
     const REACT: Option<fn(Self, &Context<'_>) -> Result<Outcome>> =
-        Some(|state, context| state.renew(context));
+        Some(|state, context| state.restart_or_reload(context));
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let service = Service::new(&self.name, context)?.paced(self.init_delay, self.no_block);
+        let service =
+            Service::new(&self.name, context)?.with_timing(self.init_delay, self.no_block);
         let name = &self.name;
         if let Some(outcome) = service.offline().or(service.missing("started", false)?) {
             return Ok(outcome);
         }
         let scopes: &[_] = match self {
-            Self { unmask: true, .. } => &Scope::ALL,
-            Self { unmask_runtime: true, .. } => &[Scope::Runtime],
+            Self { unmask: true, .. } => &MaskScope::ALL,
+            Self { unmask_runtime: true, .. } => &[MaskScope::Runtime],
             _ => &[],
         };
         let was_running = service.activity()? == Activity::Running;
         let unmasked = match service.unmask(scopes)? {
-            // The rest cannot be done or foreseen while it is masked.
+            // While the service is masked, the remaining steps can be neither run nor predicted.
             Some(outcome) if outcome.result != Some(true) => return Ok(outcome),
             unmasked => unmasked,
         };
@@ -65,23 +66,24 @@ impl State for Running {
             false if service.is_masked()? => Outcome::failed(format!(
                 "Service {name} is masked; `unmask: True` removes the mask"
             )),
-            false => service.bring(&[Action::Start], "started", true),
+            false => service.transition(&[Action::Start], "started", true),
         };
         let outcome = unmasked.into_iter().fold(started, |started, it| join(it, started));
-        let outcome = service.also_at_boot(outcome, self.enable);
-        // A state that changed or failed is not asked to react. Here only enabling or unmasking
-        // did, and the running service still needs the watched change.
+        let outcome = service.then_set_enabled(outcome, self.enable);
+        // The engine skips the reaction of a state that changed or failed. Here that came only from
+        // enabling or unmasking, and the running service still needs the watched change.
         let must_react = was_running && !context.changed.is_empty();
         if must_react && (outcome.has_changes() || outcome.has_failed()) {
-            return Ok(join(outcome, self.renew(context)?));
+            return Ok(join(outcome, self.restart_or_reload(context)?));
         }
         Ok(outcome)
     }
 }
 
 impl Running {
-    fn renew(&self, context: &Context<'_>) -> Result<Outcome> {
-        let service = Service::new(&self.name, context)?.paced(self.init_delay, self.no_block);
+    fn restart_or_reload(&self, context: &Context<'_>) -> Result<Outcome> {
+        let service =
+            Service::new(&self.name, context)?.with_timing(self.init_delay, self.no_block);
         if let Some(outcome) = service.offline() {
             return Ok(outcome);
         }
@@ -92,7 +94,7 @@ impl Running {
             Self { full_restart: true, .. } => (&[Action::Stop, Action::Start], "fully restarted"),
             _ => (&[Action::Restart], "restarted"),
         };
-        Ok(service.bring(actions, done, true))
+        Ok(service.transition(actions, done, true))
     }
 }
 
@@ -111,20 +113,21 @@ impl State for Dead {
     const HELP: &str = "Stops a service.";
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let service = Service::new(&self.name, context)?.paced(self.init_delay, self.no_block);
+        let service =
+            Service::new(&self.name, context)?.with_timing(self.init_delay, self.no_block);
         if let Some(outcome) = service.offline() {
             return Ok(outcome);
         } else if let Some(outcome) = service.missing("stopped", true)? {
             let disables = self.enable == Some(false) && service.was_deleted_while_enabled()?;
-            return Ok(service.also_at_boot(outcome, disables.then_some(false)));
+            return Ok(service.then_set_enabled(outcome, disables.then_some(false)));
         }
         let outcome = match service.activity()? {
             Activity::Stopped => {
                 Outcome::unchanged(format!("The service {} is already dead", self.name))
             }
-            _ => service.bring(&[Action::Stop], "stopped", false),
+            _ => service.transition(&[Action::Stop], "stopped", false),
         };
-        Ok(service.also_at_boot(outcome, self.enable))
+        Ok(service.then_set_enabled(outcome, self.enable))
     }
 }
 
@@ -135,11 +138,11 @@ struct Enabled {
 
 impl State for Enabled {
     const NAME: &str = "service.enabled";
-    const HELP: &str = "Has a service start at boot, and does not start it.";
+    const HELP: &str = "Enables a service at boot, without starting it.";
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let service = Service::new(&self.name, context)?;
-        service.missing("enabled", false)?.map_or_else(|| service.at_boot(true), Ok)
+        service.missing("enabled", false)?.map_or_else(|| service.set_enabled(true), Ok)
     }
 }
 
@@ -150,13 +153,13 @@ struct Disabled {
 
 impl State for Disabled {
     const NAME: &str = "service.disabled";
-    const HELP: &str = "Keeps a service from starting at boot, and does not stop it.";
+    const HELP: &str = "Disables a service at boot, without stopping it.";
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let service = Service::new(&self.name, context)?;
         if !service.manager.is_available(&self.name)? && !service.was_deleted_while_enabled()? {
             return Ok(Outcome::unchanged(service.not_available()));
         }
-        service.at_boot(false)
+        service.set_enabled(false)
     }
 }

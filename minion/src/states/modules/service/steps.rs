@@ -1,4 +1,4 @@
-//! The steps that the service states are made of. Each has an outcome of its own.
+//! The steps that make up the service states. Each has its own outcome.
 
 use std::time::Duration;
 
@@ -7,9 +7,11 @@ use brine_wire::value::{Map, json};
 use serde::Deserialize;
 
 use crate::states::{Context, Outcome};
-use crate::system::services::{Action, Activity, Need, Scope, ServiceName, Services, services};
+use crate::system::services::{
+    Action, Activity, MaskScope, Requirement, ServiceManager, ServiceName, services,
+};
 
-/// How long a service is given before it is looked at again.
+/// The `init_delay` argument: how long to wait before checking a service's status again.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "f64")]
 pub(super) struct Delay(Duration);
@@ -26,18 +28,18 @@ impl TryFrom<f64> for Delay {
 pub(super) struct Service<'a> {
     name: &'a ServiceName,
     context: &'a Context<'a>,
-    pub(super) manager: Box<dyn Services + 'a>,
+    pub(super) manager: Box<dyn ServiceManager + 'a>,
     delay: Delay,
     no_block: bool,
 }
 
 impl<'a> Service<'a> {
     pub(super) fn new(name: &'a ServiceName, context: &'a Context<'a>) -> Result<Self> {
-        let manager = services(context.work)?;
+        let manager = services(context.exec_ctx)?;
         Ok(Self { name, context, manager, delay: Delay::default(), no_block: false })
     }
 
-    pub(super) fn paced(self, delay: Delay, no_block: bool) -> Self {
+    pub(super) fn with_timing(self, delay: Delay, no_block: bool) -> Self {
         Self { delay, no_block, ..self }
     }
 
@@ -46,8 +48,8 @@ impl<'a> Service<'a> {
     }
 
     pub(super) fn is_masked(&self) -> Result<bool> {
-        Ok(self.manager.is_masked(self.name, Scope::Persistent)?
-            || self.manager.is_masked(self.name, Scope::Runtime)?)
+        Ok(self.manager.is_masked(self.name, MaskScope::Persistent)?
+            || self.manager.is_masked(self.name, MaskScope::Runtime)?)
     }
 
     pub(super) fn was_deleted_while_enabled(&self) -> Result<bool> {
@@ -64,25 +66,29 @@ impl<'a> Service<'a> {
         format!("The named service {} is not available", self.name)
     }
 
-    /// The outcome if there is no such service. In test mode an earlier state may yet bring it.
-    pub(super) fn missing(&self, done: &str, is_fine: bool) -> Result<Option<Outcome>> {
+    /// Returns an outcome if the service does not exist. In test mode an earlier state may still
+    /// add it.
+    pub(super) fn missing(&self, done: &str, missing_is_ok: bool) -> Result<Option<Outcome>> {
         Ok(if self.manager.is_available(self.name)? {
             None
         } else if self.context.test {
             let comment = format!("{}; if this run adds it, it is {done}", self.not_available());
-            Some(Outcome::would(comment, Map::new()))
-        } else if is_fine {
+            Some(Outcome::would_change(comment, Map::new()))
+        } else if missing_is_ok {
             Some(Outcome::unchanged(self.not_available()))
         } else {
             Some(Outcome::failed(self.not_available()))
         })
     }
 
-    /// Does something to the service, and reports `value` as its change.
+    /// Runs an action on the service, and reports `value` as its change.
     fn change(&self, done: &str, value: bool, act: impl FnOnce() -> Result<()>) -> Outcome {
         let name = &**self.name;
         if self.context.test {
-            return Outcome::would(format!("Service {name} is set to be {done}"), Map::new());
+            return Outcome::would_change(
+                format!("Service {name} is set to be {done}"),
+                Map::new(),
+            );
         }
         match act() {
             Ok(()) => Outcome::changed(format!("Service {name} was {done}"), json!({name: value})),
@@ -90,17 +96,17 @@ impl<'a> Service<'a> {
         }
     }
 
-    /// Acts, and sees to it that the service then runs, or does not.
-    pub(super) fn bring(&self, actions: &[Action], done: &str, running: bool) -> Outcome {
+    /// Runs `actions`, then checks that the service is running or stopped as `running` requires.
+    pub(super) fn transition(&self, actions: &[Action], done: &str, running: bool) -> Outcome {
         self.change(done, running, || {
             for (index, &action) in actions.iter().enumerate() {
                 if self.no_block && index + 1 == actions.len() {
-                    self.manager.begin(action, self.name)?;
+                    self.manager.perform_no_block(action, self.name)?;
                 } else {
-                    self.manager.act(action, self.name)?;
+                    self.manager.perform(action, self.name)?;
                 }
             }
-            self.context.work.sleep(self.delay.0)?;
+            self.context.exec_ctx.sleep(self.delay.0)?;
             let runs = self.activity()? == Activity::Running;
             let problem = if runs { "it still runs" } else { "it does not stay running" };
             ensure!(self.no_block || runs == running, problem);
@@ -108,43 +114,45 @@ impl<'a> Service<'a> {
         })
     }
 
-    /// `None` if it has no mask in those scopes.
-    pub(super) fn unmask(&self, scopes: &[Scope]) -> Result<Option<Outcome>> {
+    /// Returns `None` if the service is not masked in any of `scopes`.
+    pub(super) fn unmask(&self, scopes: &[MaskScope]) -> Result<Option<Outcome>> {
         let (name, mut masked) = (self.name, Vec::new());
         for &scope in scopes {
-            match self.manager.need_to_unmask(name, scope)? {
-                Need::Change => masked.push(Action::Unmask(scope)),
-                Need::Impossible(why) => bail!("Service {name} cannot be unmasked: {why}"),
-                Need::Nothing | Need::OnDemand => {}
+            match self.manager.unmask_requirement(name, scope)? {
+                Requirement::Change => masked.push(Action::Unmask(scope)),
+                Requirement::Impossible(why) => bail!("Service {name} cannot be unmasked: {why}"),
+                Requirement::Satisfied | Requirement::OnDemand => {}
             }
         }
-        let unmask = || masked.iter().try_for_each(|&action| self.manager.act(action, name));
+        let unmask = || masked.iter().try_for_each(|&action| self.manager.perform(action, name));
         Ok((!masked.is_empty()).then(|| self.change("unmasked", true, unmask)))
     }
 
-    pub(super) fn at_boot(&self, enable: bool) -> Result<Outcome> {
+    pub(super) fn set_enabled(&self, enable: bool) -> Result<Outcome> {
         let name = self.name;
         let (action, done) = match enable {
             true => (Action::Enable, "enabled"),
             false => (Action::Disable, "disabled"),
         };
-        let need = match !enable && self.was_deleted_while_enabled()? {
-            true => Need::Change,
-            false => self.manager.need_at_boot(name, enable)?,
+        let requirement = match !enable && self.was_deleted_while_enabled()? {
+            true => Requirement::Change,
+            false => self.manager.boot_requirement(name, enable)?,
         };
-        Ok(match need {
-            Need::Nothing => Outcome::unchanged(format!("Service {name} is already {done}")),
-            Need::OnDemand => Outcome::unchanged(format!(
+        Ok(match requirement {
+            Requirement::Satisfied => {
+                Outcome::unchanged(format!("Service {name} is already {done}"))
+            }
+            Requirement::OnDemand => Outcome::unchanged(format!(
                 "Service {name} starts when something needs it, and cannot be {done}"
             )),
-            Need::Impossible(why) => {
+            Requirement::Impossible(why) => {
                 Outcome::failed(format!("Service {name} cannot be {done}: {why}"))
             }
-            Need::Change => self.change(done, true, || {
-                self.manager.act(action, name)?;
-                let left = self.manager.need_at_boot(name, enable)?;
+            Requirement::Change => self.change(done, true, || {
+                self.manager.perform(action, name)?;
+                let remaining = self.manager.boot_requirement(name, enable)?;
                 ensure!(
-                    matches!(left, Need::Nothing | Need::OnDemand),
+                    matches!(remaining, Requirement::Satisfied | Requirement::OnDemand),
                     "the command had no effect"
                 );
                 Ok(())
@@ -152,19 +160,19 @@ impl<'a> Service<'a> {
         })
     }
 
-    pub(super) fn also_at_boot(&self, outcome: Outcome, enable: Option<bool>) -> Outcome {
+    pub(super) fn then_set_enabled(&self, outcome: Outcome, enable: Option<bool>) -> Outcome {
         let Some(enable) = enable else { return outcome };
         let failed = |error| Outcome::failed(format!("{error:#}"));
-        join(outcome, self.at_boot(enable).unwrap_or_else(failed))
+        join(outcome, self.set_enabled(enable).unwrap_or_else(failed))
     }
 }
 
-/// The outcome of two steps. The worse result counts.
+/// Combines the outcomes of two steps. The worse result wins.
 pub(super) fn join(first: Outcome, second: Outcome) -> Outcome {
     let result = match (first.result, second.result) {
         (Some(false), _) | (_, Some(false)) => Some(false),
         (first, second) => first.and(second),
     };
     let comment = format!("{}\n{}", first.comment, second.comment);
-    Outcome { result, comment, ..first }.with(second.changes)
+    Outcome { result, comment, ..first }.with_changes(second.changes)
 }

@@ -1,4 +1,4 @@
-//! `user.present` and `absent`
+//! The `user.present` and `user.absent` states.
 
 mod present;
 
@@ -31,13 +31,13 @@ impl State for Absent {
             return Ok(Outcome::unchanged(format!("User {name} is not present")));
         };
         if context.test {
-            return Ok(Outcome::would(format!("User {name} set for removal"), Map::new()));
+            return Ok(Outcome::would_change(format!("User {name} set for removal"), Map::new()));
         }
-        let mut had = users::groups_of(&user)?;
-        had.extend(groups::find(name)?.map(|group| group.name));
-        let ended = users::delete(context.work, name, self.purge, self.force);
+        let mut old_groups = users::groups_of(&user)?;
+        old_groups.extend(groups::find(name)?.map(|group| group.name));
+        let result = users::delete(context.exec_ctx, name, self.purge, self.force);
         let mut changes = Map::new();
-        for group in had {
+        for group in old_groups {
             if groups::find(&group)?.is_none() {
                 changes.insert(format!("{group} group"), "removed".into());
             }
@@ -45,6 +45,6 @@ impl State for Absent {
         if users::find(name)?.is_none() {
             changes.insert(name.to_string(), "removed".into());
         }
-        Ok(Outcome::after(ended, format!("Removed user {name}"), changes))
+        Ok(Outcome::from_result(result, format!("Removed user {name}"), changes))
     }
 }

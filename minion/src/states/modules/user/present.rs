@@ -1,4 +1,4 @@
-//! `user.present`
+//! The `user.present` state.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -12,10 +12,10 @@ use brine_wire::value::{Map, Value, json};
 use nix::unistd::{Gid, User};
 use serde::Deserialize;
 
-use crate::functions::Work;
+use crate::functions::BlockingContext;
 use crate::states::{Context, Outcome, State};
-use crate::system::accounts::users::{self, Creation, GECOS, Profile};
-use crate::system::accounts::{AccountName, Field, groups, one_field, passwords};
+use crate::system::accounts::users::{self, CreateOptions, GECOS, Profile};
+use crate::system::accounts::{AccountName, Field, check_field, groups, passwords};
 
 const REDACTED: &str = "XXX-REDACTED-XXX";
 const NO_HOME: &str = "homeDoesNotExist";
@@ -66,37 +66,39 @@ pub(super) struct Present {
     expire: Option<i64>,
 }
 
-/// What is not yet as it should be.
-struct Plan {
+/// The changes that an account still needs.
+struct PendingChanges {
     profile: Profile,
     hash: Option<Secret>,
-    /// All of it, by the keys of `user.info` and of the shadow entry.
+    /// All pending changes, keyed as in `user.info` and the shadow entry.
     summary: Attributes,
 }
 
 impl State for Present {
     const NAME: &str = "user.present";
-    const HELP: &str = "Adds a user, or gives it the attributes that are named.";
+    const HELP: &str = "Adds a user, or sets the given attributes.";
 
     fn check(&self) -> Result<()> {
         if let Some(hash) = self.password.as_ref().filter(|_| !self.hash_password) {
-            one_field(hash.expose()).context("argument `password`")?;
+            check_field(hash.expose()).context("argument `password`")?;
         }
         self.profile().check()
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let (name, work) = (&self.name, context.work);
+        let (name, exec_ctx) = (&self.name, context.exec_ctx);
         let (_, missing) = split_by_existence(self.groups.as_deref().unwrap_or_default())?;
         let missing = missing.join(", ");
         ensure!(missing.is_empty() || context.test, "these groups are not present: {missing}");
         let Some(user) = users::find(name)? else {
             return match context.test {
-                true => Ok(Outcome::would(format!("User {name} set to be added"), Map::new())),
-                false => self.create(work),
+                true => {
+                    Ok(Outcome::would_change(format!("User {name} set to be added"), Map::new()))
+                }
+                false => self.create(exec_ctx),
             };
         };
-        let plan = self.plan(work, &user, false)?;
+        let plan = self.plan(exec_ctx, &user, false)?;
         for (id, allowed) in [("uid", self.allow_uid_change), ("gid", self.allow_gid_change)] {
             ensure!(
                 allowed || !plan.summary.contains_key(id),
@@ -108,19 +110,20 @@ impl State for Present {
             return Ok(Outcome::unchanged(format!("User {name} is present and up to date")));
         } else if context.test {
             let comment = format!("User {name} would change:{}", lines(&plan.summary));
-            return Ok(Outcome::would(comment, Map::new()));
+            return Ok(Outcome::would_change(comment, Map::new()));
         }
-        let (before, memberships) = (self.describe(work)?, users::memberships(&user)?);
-        let ended = self.carry_out(work, &user, &plan);
-        let mut changes = self.describe(work)?;
-        // `groups` always has the first name of the primary gid, whether or not that lists the user.
+        let (before, memberships) = (self.describe(exec_ctx)?, users::memberships(&user)?);
+        let result = self.apply_changes(exec_ctx, &user, &plan);
+        let mut changes = self.describe(exec_ctx)?;
+        // `groups` always includes the first name of the primary gid, even if that group does not
+        // list the user.
         let regrouped = users::memberships(&user)? != memberships;
         changes
             .retain(|key, value| before.get(key) != Some(value) || (regrouped && key == "groups"));
-        if let Some(home) = plan.summary.get(NO_HOME).filter(|_| ended.is_ok()) {
+        if let Some(home) = plan.summary.get(NO_HOME).filter(|_| result.is_ok()) {
             changes.insert("home", home.clone());
         }
-        Ok(report(ended, format!("Updated user {name}"), changes))
+        Ok(report(result, format!("Updated user {name}"), changes))
     }
 }
 
@@ -165,45 +168,54 @@ impl Present {
         users::find(&self.name)?.context("the name service does not show the user")
     }
 
-    /// It holds the hash.
-    fn describe(&self, work: &Work) -> Result<Attributes> {
+    /// The account's current attributes. They can include the password hash.
+    fn describe(&self, exec_ctx: &BlockingContext) -> Result<Attributes> {
         let mut all = users::info(&self.name)?;
         if self.needs_shadow() {
-            let shadow = passwords::read(work, &self.name)?;
+            let shadow = passwords::read(exec_ctx, &self.name)?;
             all.insert("passwd", shadow.hash.expose().into());
             all.extend(shadow.ages);
         }
         Ok(all)
     }
 
-    fn create(&self, work: &Work) -> Result<Outcome> {
+    fn create(&self, exec_ctx: &BlockingContext) -> Result<Outcome> {
         let groups = Some(Vec::from_iter(self.wanted_groups()?)).filter(|all| !all.is_empty());
         let Self { system, usergroup, nologinit, .. } = *self;
-        let how =
-            Creation { system, usergroup, nologinit, createhome: self.createhome != Some(false) };
-        users::add(work, &self.name, &Profile { groups, ..self.profile() }, &how)?;
+        let options = CreateOptions {
+            system,
+            usergroup,
+            nologinit,
+            createhome: self.createhome != Some(false),
+        };
+        users::add(exec_ctx, &self.name, &Profile { groups, ..self.profile() }, &options)?;
         let user = self.user()?;
         let mut changes = users::info(&self.name)?;
-        let ended = self.plan(work, &user, true).and_then(|plan| {
-            self.carry_out(work, &user, &plan)?;
+        let result = self.plan(exec_ctx, &user, true).and_then(|plan| {
+            self.apply_changes(exec_ctx, &user, &plan)?;
             changes.extend(plan.hash.map(|_| ("password", REDACTED.into())));
             changes.extend(self.ages());
             Ok(())
         });
-        Ok(report(ended, format!("New user {} created", self.name), changes))
+        Ok(report(result, format!("New user {} created", self.name), changes))
     }
 
-    fn plan(&self, work: &Work, user: &User, is_new: bool) -> Result<Plan> {
-        let (had, mut summary) = (self.describe(work)?, Attributes::new());
+    fn plan(
+        &self,
+        exec_ctx: &BlockingContext,
+        user: &User,
+        is_new: bool,
+    ) -> Result<PendingChanges> {
+        let (current, mut summary) = (self.describe(exec_ctx)?, Attributes::new());
         let mut differs = |key: &str, wanted: Value| {
-            had.get(key) != Some(&wanted) && summary.insert(key, wanted).is_none()
+            current.get(key) != Some(&wanted) && summary.insert(key, wanted).is_none()
         };
         let mut profile = self.profile();
         if self.usergroup == Some(true) && self.gid.is_none() && groups::find(&self.name)?.is_some()
         {
             profile.gid = Some(self.name.clone());
         }
-        let gid = profile.gid.as_ref().map(number_of_group).transpose()?;
+        let gid = profile.gid.as_ref().map(gid_of).transpose()?;
         let primary = gid.unwrap_or(Some(user.gid));
         let primary_name = match profile.gid.as_ref().filter(|it| it.parse::<u32>().is_err()) {
             Some(name) => Some(name.to_string()),
@@ -221,44 +233,48 @@ impl Present {
         for (age, days) in self.ages() {
             differs(&age, days);
         }
-        profile.groups = self.other_groups(user, primary_name.as_deref())?;
+        profile.groups = self.supplementary_groups(user, primary_name.as_deref())?;
         summary.extend(profile.groups.as_ref().map(|all| ("groups", json!(all))));
         let home = profile.home.as_deref().map_or(&*user.dir, Path::new);
         if self.createhome != Some(false) && !home.exists() {
             summary.insert(NO_HOME, home.to_string_lossy().into());
         }
-        let old = had.get("passwd").and_then(Value::as_str).unwrap_or_default();
-        let hash = Some(self.hash(work, old, is_new)?).filter(|new| new.expose() != old);
+        let old = current.get("passwd").and_then(Value::as_str).unwrap_or_default();
+        let hash = Some(self.hash(exec_ctx, old, is_new)?).filter(|new| new.expose() != old);
         summary.extend(hash.as_ref().map(|_| ("passwd", REDACTED.into())));
-        Ok(Plan { profile, hash, summary })
+        Ok(PendingChanges { profile, hash, summary })
     }
 
-    /// The groups to set, if they are not the user's already. `primary` is the group that it will have
-    /// after the change, and does not count.
-    fn other_groups(&self, user: &User, primary: Option<&str>) -> Result<Option<Vec<String>>> {
-        let (had, mut wanted) = (users::memberships(user)?, self.wanted_groups()?);
+    /// The supplementary groups to set, or `None` if they are already right. `primary` is the
+    /// primary group after the change, and is ignored.
+    fn supplementary_groups(
+        &self,
+        user: &User,
+        primary: Option<&str>,
+    ) -> Result<Option<Vec<String>>> {
+        let (current, mut wanted) = (users::memberships(user)?, self.wanted_groups()?);
         let is_named = self.groups.is_some() || !wanted.is_empty();
         if !is_named || self.remove_groups == Some(false) {
-            wanted.extend(had.keys().cloned());
+            wanted.extend(current.keys().cloned());
         }
         let is_other = |name: &&String| Some(name.as_str()) != primary;
-        let mut differs = had.keys().filter(is_other).any(|name| !wanted.contains(name));
-        for name in wanted.iter().filter(is_other).filter(|name| !had.contains_key(*name)) {
+        let mut differs = current.keys().filter(is_other).any(|name| !wanted.contains(name));
+        for name in wanted.iter().filter(is_other).filter(|name| !current.contains_key(*name)) {
             differs |= groups::find(name)?.is_none_or(|group| !group.mem.contains(&user.name));
         }
         Ok(differs.then(|| wanted.into_iter().collect()))
     }
 
-    /// The hash that the user shall have in the place of `old`.
-    fn hash(&self, work: &Work, old: &str, is_new: bool) -> Result<Secret> {
+    /// The password hash that should replace `old`.
+    fn hash(&self, exec_ctx: &BlockingContext, old: &str, is_new: bool) -> Result<Secret> {
         let may_set = is_new || self.enforce_password != Some(false) || old == "!";
         let hash = match self.password.as_ref().filter(|it| may_set && !it.expose().is_empty()) {
             _ if self.empty_password => String::new().into(),
-            Some(clear) if self.hash_password => passwords::hash(work, clear, old)?,
+            Some(plaintext) if self.hash_password => passwords::hash(exec_ctx, plaintext, old)?,
             Some(hash) => hash.clone(),
             None => old.to_owned().into(),
         };
-        // To unlock a lone `!` would let anybody in without a password.
+        // Unlocking a lone `!` would allow login without a password.
         Ok(match (self.password_lock, hash.expose().strip_prefix('!')) {
             (Some(true), None) => format!("!{}", hash.expose()).into(),
             (Some(false), Some(rest)) if !rest.trim_matches('!').is_empty() => {
@@ -268,35 +284,40 @@ impl Present {
         })
     }
 
-    fn carry_out(&self, work: &Work, user: &User, plan: &Plan) -> Result<()> {
+    fn apply_changes(
+        &self,
+        exec_ctx: &BlockingContext,
+        user: &User,
+        plan: &PendingChanges,
+    ) -> Result<()> {
         let name = &self.name;
-        users::modify(work, user, &plan.profile, self.persist_home && user.dir.is_dir())?;
+        users::modify(exec_ctx, user, &plan.profile, self.persist_home && user.dir.is_dir())?;
         let user = self.user()?;
         if plan.summary.contains_key(NO_HOME) && !user.dir.exists() {
             make_home(&user).with_context(|| format!("cannot make {}", user.dir.display()))?;
         }
         if let Some(new) = &plan.hash {
-            let old = passwords::read(work, name)?.hash;
+            let old = passwords::read(exec_ctx, name)?.hash;
             match (old.expose(), new.expose()) {
                 (old, new) if new.strip_prefix('!') == Some(old) => {
-                    passwords::set_lock(work, name, true)
+                    passwords::set_lock(exec_ctx, name, true)
                 }
                 (old, new) if old.strip_prefix('!') == Some(new) && !new.is_empty() => {
-                    passwords::set_lock(work, name, false)
+                    passwords::set_lock(exec_ctx, name, false)
                 }
-                _ => passwords::set_hash(work, name, new),
+                _ => passwords::set_hash(exec_ctx, name, new),
             }?;
         }
-        // A new password has moved the day of its last change.
+        // Setting a password resets the date of its last change, so set all the ages again.
         let ages = if plan.hash.is_some() { &self.ages() } else { &plan.summary };
-        passwords::set_ages(work, name, ages)?;
-        let left = self.plan(work, &user, false)?.summary;
-        ensure!(left.is_empty(), "these could not be changed:{}", lines(&left));
+        passwords::set_ages(exec_ctx, name, ages)?;
+        let remaining = self.plan(exec_ctx, &user, false)?.summary;
+        ensure!(remaining.is_empty(), "these could not be changed:{}", lines(&remaining));
         Ok(())
     }
 }
 
-/// The names of those groups that exist, and of the rest.
+/// Splits group names into those that exist and those that do not.
 fn split_by_existence(names: &[AccountName]) -> Result<(Vec<String>, Vec<String>)> {
     let (mut present, mut missing) = (Vec::new(), Vec::new());
     for name in names {
@@ -306,7 +327,7 @@ fn split_by_existence(names: &[AccountName]) -> Result<(Vec<String>, Vec<String>
     Ok((present, missing))
 }
 
-fn number_of_group(group: &AccountName) -> Result<Option<Gid>> {
+fn gid_of(group: &AccountName) -> Result<Option<Gid>> {
     match group.parse() {
         Ok(number) => Ok(Some(Gid::from_raw(number))),
         Err(_) => Ok(groups::find(group)?.map(|group| group.gid)),
@@ -322,9 +343,9 @@ fn lines(attributes: &Attributes) -> String {
     attributes.iter().map(|(key, value)| format!("\n{key}: {}", python::text(value))).collect()
 }
 
-fn report(ended: Result<()>, success: String, mut changes: Attributes) -> Outcome {
+fn report(result: Result<()>, success: String, mut changes: Attributes) -> Outcome {
     if let Some(hash) = changes.get_mut("passwd").filter(|hash| *hash != "x") {
         *hash = REDACTED.into();
     }
-    Outcome::after(ended, success, changes)
+    Outcome::from_result(result, success, changes)
 }

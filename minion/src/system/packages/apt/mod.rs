@@ -1,4 +1,4 @@
-//! Packages on Debian and its family, through `apt-get`, `apt-cache` and `dpkg`.
+//! The package manager for Debian and its derivatives, using `apt-get`, `apt-cache` and `dpkg`.
 
 mod policy;
 mod run;
@@ -12,71 +12,74 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::url::without_credentials;
 use brine_wire::value::Value;
-use run::{NO_REGEXES, Output, apt_get, when_unlocked};
+use run::{NO_REGEXES, Output, apt_get, run_retrying_on_lock};
 
-use super::sources::Entry;
+use super::sources::RepoEntry;
 use super::{
-    Inventory, Offer, Options, Package, PackageName, Packages, Presence, Refreshed, Release, Step,
-    debian_version,
+    Candidate, InstallStatus, Inventory, Options, Package, PackageManager, PackageName,
+    RefreshResult, Release, Step, debian_version,
 };
 use crate::filesystem::TemporaryDirectory;
-use crate::functions::{Tool, Work};
+use crate::functions::{BlockingContext, SystemCommand};
 
 pub(super) struct Apt<'a> {
-    work: &'a Work,
+    ctx: &'a BlockingContext,
     architecture: OnceCell<String>,
 }
 
 impl<'a> Apt<'a> {
-    pub(super) fn new(work: &'a Work) -> Self {
-        Self { work, architecture: OnceCell::new() }
+    pub(super) fn new(ctx: &'a BlockingContext) -> Self {
+        Self { ctx, architecture: OnceCell::new() }
     }
 
-    fn own_architecture(&self) -> Result<&str> {
-        if let Some(own) = self.architecture.get() {
-            return Ok(own);
+    fn native_architecture(&self) -> Result<&str> {
+        if let Some(native) = self.architecture.get() {
+            return Ok(native);
         }
-        let own = self.work.output(Tool::new("dpkg").arg("--print-architecture"))?;
-        Ok(self.architecture.get_or_init(|| own))
+        let native = self.ctx.output(SystemCommand::new("dpkg").arg("--print-architecture"))?;
+        Ok(self.architecture.get_or_init(|| native))
     }
 
-    /// Only a package of another architecture than the host's has that in its name.
+    /// A package's inventory name, which includes the architecture only if that is foreign.
     fn name(&self, package: &str, architecture: &str) -> Result<String> {
-        let is_own = ["all", "", self.own_architecture()?].contains(&architecture);
-        Ok(if is_own { package.into() } else { format!("{package}:{architecture}") })
+        let is_native = ["all", "", self.native_architecture()?].contains(&architecture);
+        Ok(if is_native { package.into() } else { format!("{package}:{architecture}") })
     }
 
-    /// The forms `NAME:ARCH` that dpkg may have for it. A new version can change from one to the other.
+    /// The `NAME:ARCH` forms that dpkg may use for a package. A new version can switch between
+    /// them.
     fn qualified(&self, name: &str) -> Result<Vec<String>> {
         Ok(match name.contains(':') {
             true => vec![name.into()],
-            false => vec![format!("{name}:{}", self.own_architecture()?), format!("{name}:all")],
+            false => vec![format!("{name}:{}", self.native_architecture()?), format!("{name}:all")],
         })
     }
 
     fn has_lists(&self) -> Result<bool> {
-        let lists = Tool::new("apt-get").args(["indextargets", "Identifier: Packages"]);
-        Ok(!self.work.output(lists)?.is_empty())
+        let lists = SystemCommand::new("apt-get").args(["indextargets", "Identifier: Packages"]);
+        Ok(!self.ctx.output(lists)?.is_empty())
     }
 
-    fn apt_get(&self, words: &[String]) -> Result<Output> {
-        when_unlocked(self.work, "apt-get", || Ok(apt_get(words, &[])))
+    fn apt_get(&self, args: &[String]) -> Result<Output> {
+        run_retrying_on_lock(self.ctx, "apt-get", || Ok(apt_get(args, &[])))
     }
 
-    /// The command for the packages as they are now, which another apt may be changing.
-    fn install_command(&self, steps: &[Step], options: &Options) -> Result<Tool> {
+    /// Builds the install command from the current inventory, which another apt may be changing.
+    fn install_command(&self, steps: &[Step], options: &Options) -> Result<SystemCommand> {
         let inventory = self.inventory()?;
-        let mut words = flags(options);
-        let goes_down = |step: &Step| {
-            let had = inventory.0.get(&*step.name);
-            had.is_some_and(|had| self.compare(&step.version, &had.version).is_lt())
+        let mut args = flags(options);
+        let is_downgrade = |step: &Step| {
+            let installed = inventory.0.get(&*step.name);
+            installed
+                .is_some_and(|installed| self.compare(&step.version, &installed.version).is_lt())
         };
-        words.extend(steps.iter().any(goes_down).then(|| "--allow-downgrades".into()));
+        args.extend(steps.iter().any(is_downgrade).then(|| "--allow-downgrades".into()));
         let is_held = |step: &Step| inventory.is_held(&step.name);
-        words.extend(steps.iter().any(is_held).then(|| "--allow-change-held-packages".into()));
-        words.extend(["install".into(), "--".into()]);
-        // With its version, a name such as `g++` does not end in what apt takes for an order.
-        words.extend(steps.iter().map(|Step { name, version, file }| match file {
+        args.extend(steps.iter().any(is_held).then(|| "--allow-change-held-packages".into()));
+        args.extend(["install".into(), "--".into()]);
+        // Appending the version keeps apt from reading the end of a name such as `g++` as an
+        // install or remove suffix.
+        args.extend(steps.iter().map(|Step { name, version, file }| match file {
             Some(file) => file.to_string_lossy().into_owned(),
             None => format!("{name}={version}"),
         }));
@@ -89,7 +92,7 @@ impl<'a> Apt<'a> {
                 holds.extend(names.iter().map(|it| format!("{it} installed {}", step.version)));
             }
         }
-        Ok(apt_get(&words, &holds))
+        Ok(apt_get(&args, &holds))
     }
 }
 
@@ -108,27 +111,30 @@ fn default_release(release: &Release) -> String {
     format!("-oAPT::Default-Release={release}")
 }
 
-impl Packages for Apt<'_> {
+impl PackageManager for Apt<'_> {
     fn inventory(&self) -> Result<Inventory> {
         let format = "${Version} ${Architecture} ${Package} ${Status}\n";
-        // The pattern adds the packages that are held and not installed. Status 1 is for no match.
-        let ran = self.work.run(Tool::new("dpkg-query").args(["-W", "-f", format, "*"]))?;
-        ensure!([0, 1].contains(&ran.verdict), "dpkg-query failed: {}", ran.stderr);
+        // The pattern also lists packages that are held but not installed. Status 1 means no match.
+        let output =
+            self.ctx.run(SystemCommand::new("dpkg-query").args(["-W", "-f", format, "*"]))?;
+        ensure!([0, 1].contains(&output.function_retcode), "dpkg-query failed: {}", output.stderr);
         let mut packages = BTreeMap::new();
-        for line in ran.stdout.lines() {
-            let words = Vec::from_iter(line.split(' '));
-            let [version, architecture, package, wanted, _, status] = words[..] else { continue };
-            let presence = match status {
-                "not-installed" if wanted == "hold" => Presence::Absent,
+        for line in output.stdout.lines() {
+            let fields = Vec::from_iter(line.split(' '));
+            let [version, architecture, package, wanted, _, status] = fields[..] else { continue };
+            let install_status = match status {
+                "not-installed" if wanted == "hold" => InstallStatus::Absent,
                 "not-installed" => continue,
-                "installed" | "triggers-awaited" | "triggers-pending" => Presence::Installed,
-                "config-files" => Presence::Residue,
-                _ => Presence::Broken,
+                "installed" | "triggers-awaited" | "triggers-pending" => InstallStatus::Installed,
+                "config-files" => InstallStatus::ConfigFiles,
+                _ => InstallStatus::Broken,
             };
             let name = self.name(package, architecture)?;
             let (version, architecture) = (version.into(), architecture.into());
-            packages
-                .insert(name, Package { version, architecture, presence, held: wanted == "hold" });
+            packages.insert(
+                name,
+                Package { version, architecture, install_status, held: wanted == "hold" },
+            );
         }
         Ok(Inventory(packages))
     }
@@ -138,13 +144,14 @@ impl Packages for Apt<'_> {
             return self.name(package, architecture)?.try_into();
         }
         let is_foreign_copy = |it: &String| it.split_once(':').is_some_and(|it| *it.0 == *name);
-        // Without lists apt knows no native package, and would take the foreign one for any name.
+        // Without package lists apt knows no native packages, and would resolve any name to the
+        // foreign one.
         if !inventory.0.contains_key(&*name)
             && inventory.0.keys().any(is_foreign_copy)
             && self.has_lists()?
-            && let Some(offer) = self.offers(&[&name], None)?.remove(&*name)
+            && let Some(candidate) = self.candidates(&[&name], None)?.remove(&*name)
         {
-            return offer.name.try_into();
+            return candidate.name.try_into();
         }
         Ok(name)
     }
@@ -153,37 +160,46 @@ impl Packages for Apt<'_> {
         debian_version::compare(one, other)
     }
 
-    fn offers(&self, names: &[&str], from: Option<&Release>) -> Result<BTreeMap<String, Offer>> {
+    fn candidates(
+        &self,
+        names: &[&str],
+        from: Option<&Release>,
+    ) -> Result<BTreeMap<String, Candidate>> {
         if names.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let policy = Tool::new("apt-cache").arg(NO_REGEXES).args(from.map(default_release));
-        let text = self.work.output(policy.args(["policy", "--"]).args(names.iter().copied()))?;
-        let offers = policy::parse(&text);
-        let offer = |name: &&str| {
-            let is_foreign = |it: &&Offer| it.name.split_once(':').is_some_and(|it| it.0 == *name);
-            let exact = offers.iter().find(|it| it.name == *name);
-            Some((name.to_string(), exact.or_else(|| offers.iter().find(is_foreign))?.clone()))
+        let policy =
+            SystemCommand::new("apt-cache").arg(NO_REGEXES).args(from.map(default_release));
+        let text = self.ctx.output(policy.args(["policy", "--"]).args(names.iter().copied()))?;
+        let candidates = policy::parse(&text);
+        let candidate = |name: &&str| {
+            let is_foreign =
+                |it: &&Candidate| it.name.split_once(':').is_some_and(|it| it.0 == *name);
+            let exact = candidates.iter().find(|it| it.name == *name);
+            Some((name.to_string(), exact.or_else(|| candidates.iter().find(is_foreign))?.clone()))
         };
-        Ok(names.iter().filter_map(offer).collect())
+        Ok(names.iter().filter_map(candidate).collect())
     }
 
     fn inspect(&self, file: &Path) -> Result<(String, String)> {
         let format = "--showformat=${Package} ${Architecture} ${Version}";
-        let show = Tool::new("dpkg-deb").args([format, "--show", "--"]).arg(file.to_string_lossy());
-        let said = self.work.output(show)?;
-        let [package, architecture, version] = Vec::from_iter(said.split(' '))[..] else {
-            bail!("dpkg-deb describes the package as {said:?}");
+        let show = SystemCommand::new("dpkg-deb")
+            .args([format, "--show", "--"])
+            .arg(file.to_string_lossy());
+        let printed = self.ctx.output(show)?;
+        let [package, architecture, version] = Vec::from_iter(printed.split(' '))[..] else {
+            bail!("dpkg-deb describes the package as {printed:?}");
         };
         Ok((self.name(package, architecture)?, version.into()))
     }
 
-    fn refresh(&self, valid: Duration) -> Result<Refreshed> {
+    fn refresh(&self, max_age: Duration) -> Result<RefreshResult> {
         let fetched = Path::new("/var/lib/apt/lists").metadata().and_then(|it| it.modified());
-        if fetched.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < valid)) {
-            return Ok(Refreshed::default());
+        if fetched.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < max_age)) {
+            return Ok(RefreshResult::default());
         }
-        let said = self.apt_get(&["update".into()]).context("cannot refresh the package lists")?;
+        let printed =
+            self.apt_get(&["update".into()]).context("cannot refresh the package lists")?;
         let source = |line: &str| {
             let (mark, source) = line.split_once(' ')?;
             let outcome = match mark.split_once(':')?.0 {
@@ -194,15 +210,15 @@ impl Packages for Apt<'_> {
             };
             Some((without_credentials(source.split(" [").next()?), outcome))
         };
-        let sources = said.stdout.lines().filter_map(source).collect();
-        Ok(Refreshed { sources, warnings: without_credentials(&said.stderr) })
+        let sources = printed.stdout.lines().filter_map(source).collect();
+        Ok(RefreshResult { sources, warnings: without_credentials(&printed.stderr) })
     }
 
-    fn refresh_only(&self, repository: &Entry) -> Result<String> {
+    fn refresh_only(&self, repository: &RepoEntry) -> Result<String> {
         let directory = TemporaryDirectory::new()?;
         let list = directory.path().join("sources.list");
         std::fs::write(&list, format!("{repository}\n")).context("cannot copy apt's sources")?;
-        let said = self.apt_get(&[
+        let printed = self.apt_get(&[
             "update".into(),
             "--no-list-cleanup".into(),
             format!("-oDir::Etc::sourcelist={}", list.display()),
@@ -210,23 +226,23 @@ impl Packages for Apt<'_> {
             "-oDir::Cache::pkgcache=".into(),
             "-oDir::Cache::srcpkgcache=".into(),
         ])?;
-        Ok(without_credentials(&said.stderr))
+        Ok(without_credentials(&printed.stderr))
     }
 
     fn install(&self, steps: &[Step], options: &Options) -> Result<()> {
-        when_unlocked(self.work, "apt-get", || self.install_command(steps, options)).map(drop)
+        run_retrying_on_lock(self.ctx, "apt-get", || self.install_command(steps, options)).map(drop)
     }
 
     fn remove(&self, names: &[PackageName], purge: bool) -> Result<()> {
-        let mut words = vec![if purge { "purge" } else { "remove" }.to_owned(), "--".into()];
-        words.extend(names.iter().map(PackageName::to_string));
-        self.apt_get(&words).map(drop)
+        let mut args = vec![if purge { "purge" } else { "remove" }.to_owned(), "--".into()];
+        args.extend(names.iter().map(PackageName::to_string));
+        self.apt_get(&args).map(drop)
     }
 
-    fn upgrade(&self, whole: bool, options: &Options) -> Result<()> {
-        let mut words = flags(options);
-        words.push(if whole { "dist-upgrade" } else { "upgrade" }.into());
-        self.apt_get(&words).map(drop)
+    fn upgrade(&self, dist_upgrade: bool, options: &Options) -> Result<()> {
+        let mut args = flags(options);
+        args.push(if dist_upgrade { "dist-upgrade" } else { "upgrade" }.into());
+        self.apt_get(&args).map(drop)
     }
 
     fn hold(&self, names: &[&str], held: bool) -> Result<()> {
@@ -246,10 +262,10 @@ impl Packages for Apt<'_> {
                 _ => format!("{name} {selection}\n"),
             };
             let lines = String::from_iter(names.iter().map(line));
-            Ok(Tool::new("dpkg").arg("--set-selections").stdin(lines))
+            Ok(SystemCommand::new("dpkg").arg("--set-selections").stdin(lines))
         };
-        when_unlocked(self.work, "dpkg", command)?;
-        // dpkg only warns of a package that it does not know.
+        run_retrying_on_lock(self.ctx, "dpkg", command)?;
+        // dpkg only warns about an unknown package, so verify the result.
         let inventory = self.inventory()?;
         match names.iter().find(|name| inventory.is_held(name) != held) {
             Some(name) => bail!("dpkg did not set {name} to `{selection}`"),

@@ -1,36 +1,40 @@
-//! Reads what `apt-cache policy NAME...` prints.
+//! Parses the output of `apt-cache policy NAME...`.
 
-use crate::system::packages::{Offer, OfferedVersion};
+use crate::system::packages::{AvailableVersion, Candidate};
 
-/// The name of a package of a foreign architecture ends in that architecture.
-pub(super) fn parse(text: &str) -> Vec<Offer> {
-    let mut offers: Vec<Offer> = Vec::new();
-    // A version that is neither installed nor in a repository is that of settings that were left.
+/// A foreign-architecture package has the architecture at the end of its name.
+pub(super) fn parse(text: &str) -> Vec<Candidate> {
+    let mut candidates: Vec<Candidate> = Vec::new();
+    // Skip a version that is neither installed nor in a repository: it belongs to leftover
+    // configuration files.
     let mut unconfirmed = None;
     for line in text.lines() {
         let indent = line.len() - line.trim_start_matches([' ', '*']).len();
         let words = Vec::from_iter(line[indent..].split(' '));
-        match (indent, &words[..], offers.last_mut()) {
+        match (indent, &words[..], candidates.last_mut()) {
             (0, [name], _) => {
-                offers.push(Offer { name: name.trim_end_matches(':').into(), ..Offer::default() });
+                candidates.push(Candidate {
+                    name: name.trim_end_matches(':').into(),
+                    ..Candidate::default()
+                });
             }
-            (2, ["Candidate:", version], Some(offer)) if *version != "(none)" => {
-                offer.candidate = Some((*version).into());
+            (2, ["Candidate:", version], Some(candidate)) if *version != "(none)" => {
+                candidate.preferred = Some((*version).into());
             }
             // A note such as `(phased 10%)` may follow.
-            (5, [version, priority, ..], Some(offer)) => {
+            (5, [version, priority, ..], Some(candidate)) => {
                 let version = (*version).into();
                 let priority = priority.parse().unwrap_or_default();
-                unconfirmed = Some(OfferedVersion { version, priority });
+                unconfirmed = Some(AvailableVersion { version, priority });
                 if line.starts_with(" ***") {
-                    offer.versions.extend(unconfirmed.take());
+                    candidate.versions.extend(unconfirmed.take());
                 }
             }
-            (6.., [_priority, source, ..], Some(offer)) if !source.starts_with('/') => {
-                offer.versions.extend(unconfirmed.take());
+            (6.., [_priority, source, ..], Some(candidate)) if !source.starts_with('/') => {
+                candidate.versions.extend(unconfirmed.take());
             }
             _ => {}
         }
     }
-    offers
+    candidates
 }

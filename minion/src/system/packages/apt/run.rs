@@ -1,4 +1,4 @@
-//! Runs the commands of apt and dpkg that need their locks.
+//! Runs the apt and dpkg commands that need their locks.
 
 use std::time::{Duration, Instant};
 
@@ -6,26 +6,26 @@ use anyhow::{Result, bail};
 use brine_common::url::without_credentials;
 use nix::unistd::Uid;
 
-use crate::functions::{Tool, Work};
+use crate::functions::{BlockingContext, SystemCommand};
 use crate::system::services::systemd_is_booted;
 
-/// How long another program, such as the daily upgrade, may keep the locks.
+/// How long to wait for another program, such as the daily upgrade, to release the locks.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
-/// What apt and dpkg say when another program has a lock.
-const LOCKED: [&str; 2] = ["Could not get lock", "locked by another process"];
+/// The errors that apt and dpkg print when another program holds a lock.
+const LOCK_ERRORS: [&str; 2] = ["Could not get lock", "locked by another process"];
 
-const NO_QUESTIONS: [(&str, &str); 4] = [
+const NONINTERACTIVE_ENV: [(&str, &str); 4] = [
     ("DEBIAN_FRONTEND", "noninteractive"),
     ("APT_LISTBUGS_FRONTEND", "none"),
     ("APT_LISTCHANGES_FRONTEND", "none"),
     ("UCF_FORCE_CONFFOLD", "1"),
 ];
 
-/// Otherwise a name with a `.` or `+` that apt does not know is tried as a regular expression.
+/// Stops apt from treating an unknown name that contains `.` or `+` as a regular expression.
 pub(super) const NO_REGEXES: &str = "-oAPT::Cmd::Pattern-Only=true";
 
-/// Holds each package that a line of `$BRINE_HOLDS` describes.
+/// A shell hook that holds each package matching a line of `$BRINE_HOLDS`.
 const HOLD_HOOK: &str = "dpkg-query -Wf '${Package}:${Architecture}\\n\
     ${Package}:${Architecture} ${db:Status-Status} ${Version}\\n' \
     | grep -Fx -e \"$BRINE_HOLDS\" | sed 's/ .*//; s/$/ hold/' | dpkg --set-selections";
@@ -35,47 +35,52 @@ pub(super) struct Output {
     pub(super) stderr: String,
 }
 
-/// A dpkg that is killed leaves packages broken. So apt gets a session and a cgroup of its own,
-/// and outlives both a job that is stopped and a minion that a package restarts.
+/// Builds an `apt-get` command. Killing dpkg leaves packages broken, so apt gets its own session
+/// and cgroup, and outlives a stopped job or a minion that a package restarts.
 ///
-/// dpkg releases the hold of a package that it installs. apt itself sets `holds` afterwards, while
-/// it still has the lock. Each is `NAME:ARCH`, or `NAME:ARCH installed VERSION` for a package that
-/// is held only if it is in that state by then.
-pub(super) fn apt_get(words: &[String], holds: &[String]) -> Tool {
-    let mut tool = match systemd_is_booted() && Uid::effective().is_root() {
-        true => Tool::new("systemd-run").args(["--scope", "--quiet", "--", "setsid"]),
-        false => Tool::new("setsid"),
+/// dpkg releases the hold on a package that it installs, so apt sets `holds` afterwards, while it
+/// still has the lock. Each is `NAME:ARCH`, or `NAME:ARCH installed VERSION` to hold a package only
+/// if it has reached that state.
+pub(super) fn apt_get(args: &[String], holds: &[String]) -> SystemCommand {
+    let mut command = match systemd_is_booted() && Uid::effective().is_root() {
+        true => SystemCommand::new("systemd-run").args(["--scope", "--quiet", "--", "setsid"]),
+        false => SystemCommand::new("setsid"),
     };
-    tool = NO_QUESTIONS.iter().fold(tool, |tool, (name, value)| tool.env(name, value));
-    // The scripts go by the environment, since systemd-run may expand a `$` in an argument.
-    tool = tool.env("BRINE_DETACHED", include_str!("detached.sh"));
-    tool = tool.args(["--wait", "sh", "-c", "eval \"`printenv BRINE_DETACHED`\"", "sh"]);
-    tool = tool.args(["apt-get", "-q", "-y", NO_REGEXES]);
-    tool = tool.env("BRINE_HOLDS", &holds.join("\n")).env("BRINE_HOLD_HOOK", HOLD_HOOK);
+    command =
+        NONINTERACTIVE_ENV.iter().fold(command, |command, (name, value)| command.env(name, value));
+    // Pass the scripts in the environment, because systemd-run may expand a `$` in an argument.
+    command = command.env("BRINE_DETACHED", include_str!("detached.sh"));
+    command = command.args(["--wait", "sh", "-c", "eval \"`printenv BRINE_DETACHED`\"", "sh"]);
+    command = command.args(["apt-get", "-q", "-y", NO_REGEXES]);
+    command = command.env("BRINE_HOLDS", &holds.join("\n")).env("BRINE_HOLD_HOOK", HOLD_HOOK);
     if !holds.is_empty() {
-        tool = tool.arg("-oDPkg::Post-Invoke::=printenv BRINE_HOLD_HOOK | sh");
+        command = command.arg("-oDPkg::Post-Invoke::=printenv BRINE_HOLD_HOOK | sh");
     }
-    tool.args(words)
+    command.args(args)
 }
 
-/// Runs what `command` gives, and again while another program has a lock. Errors call it `name`.
-pub(super) fn when_unlocked(
-    work: &Work,
+/// Runs the command that `command` builds, and retries while another program holds a lock. `name`
+/// identifies it in errors.
+pub(super) fn run_retrying_on_lock(
+    ctx: &BlockingContext,
     name: &str,
-    command: impl Fn() -> Result<Tool>,
+    command: impl Fn() -> Result<SystemCommand>,
 ) -> Result<Output> {
-    let began = Instant::now();
+    let started = Instant::now();
     loop {
-        let ran = work.run(command()?)?;
-        if ran.succeeded() {
-            return Ok(Output { stdout: ran.stdout, stderr: ran.stderr });
+        let output = ctx.run(command()?)?;
+        if output.succeeded() {
+            return Ok(Output { stdout: output.stdout, stderr: output.stderr });
         }
-        if !LOCKED.iter().any(|it| ran.stderr.contains(it)) || began.elapsed() > LOCK_TIMEOUT {
-            // Unmet dependencies and the words of a package's scripts are in the output.
-            let lines = Vec::from_iter(ran.stdout.lines());
+        if !LOCK_ERRORS.iter().any(|it| output.stderr.contains(it))
+            || started.elapsed() > LOCK_TIMEOUT
+        {
+            // Unmet dependencies and the output of package scripts go to stdout, so include its
+            // last lines.
+            let lines = Vec::from_iter(output.stdout.lines());
             let end = lines[lines.len().saturating_sub(15)..].join("\n");
-            bail!("{name} failed:\n{}", without_credentials(&format!("{end}\n{}", ran.stderr)));
+            bail!("{name} failed:\n{}", without_credentials(&format!("{end}\n{}", output.stderr)));
         }
-        work.sleep(Duration::from_secs(1))?;
+        ctx.sleep(Duration::from_secs(1))?;
     }
 }

@@ -1,23 +1,29 @@
-//! Adds and removes a repository, and leaves whatever else an entry gives to apt.
+//! Adds and removes a repository, and preserves anything else that an entry provides.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use super::entry::is_about_architectures;
-use super::{Entry, List, Lists, Sources};
+use super::entry::is_architecture_option;
+use super::{AptSources, List, Lists, RepoEntry};
 
 const SIGNED_BY: &str = "signed-by";
 
-impl Sources {
-    /// Has apt know `wanted`, or not if that is disabled. It returns an entry that it has replaced.
+impl AptSources {
+    /// Adds `wanted` to the sources, or disables it if it is disabled. Returns an entry that was
+    /// replaced, if any.
     ///
-    /// The entries that [are managed](Self::is_managed) become `wanted`. Others keep their components
-    /// and architectures, and only what they do not provide is added to `file`, or to the main list.
-    pub(crate) fn put(&mut self, wanted: &Entry, file: Option<&Path>) -> Result<Option<Entry>> {
+    /// [Managed](Self::is_managed) entries are rewritten to `wanted`. Other entries keep their
+    /// components and architectures, and only what they do not provide is added to `file` or the
+    /// main list.
+    pub(crate) fn put(
+        &mut self,
+        wanted: &RepoEntry,
+        file: Option<&Path>,
+    ) -> Result<Option<RepoEntry>> {
         if wanted.disabled {
-            self.refuse_stanzas(wanted)?;
+            self.ensure_not_in_stanzas(wanted)?;
         }
         let mut missing = self.missing_from_stanzas(wanted);
         let mut lists = std::mem::take(&mut self.lists);
@@ -31,27 +37,28 @@ impl Sources {
         Ok(rewritten.or(adjusted))
     }
 
-    fn missing_from_stanzas(&self, wanted: &Entry) -> Missing {
+    fn missing_from_stanzas(&self, wanted: &RepoEntry) -> Missing {
         let mut missing = Missing(Some(wanted.clone()));
         let entries = self.stanzas.iter().map(|(_, entry)| entry);
         entries.filter(|it| self.provides(it, wanted)).for_each(|it| missing.subtract(it));
         missing
     }
 
-    /// The entries that are not managed lose what is to be disabled, or get the options that are wanted.
+    /// Updates the unmanaged entries: removes from them what is being disabled, or adds the wanted
+    /// options.
     fn adjust_others(
         &self,
         lists: &mut Lists,
-        wanted: &Entry,
+        wanted: &RepoEntry,
         file: Option<&Path>,
         missing: &mut Missing,
-    ) -> Option<Entry> {
+    ) -> Option<RepoEntry> {
         let mut replaced = None;
-        for (at, list) in lists {
+        for (file_path, list) in lists {
             list.edit(|old| {
                 if old.disabled
                     || !old.shares_a_component(wanted)
-                    || self.is_managed(old, at, wanted, file)
+                    || self.is_managed(old, file_path, wanted, file)
                 {
                     return None;
                 }
@@ -71,30 +78,33 @@ impl Sources {
         replaced
     }
 
-    /// The first managed entry also gets what is missing. If none is enabled, one that is commented
-    /// out gets it.
+    /// Rewrites the managed entries, and adds the missing components to the first. If none is
+    /// enabled, a commented-out one is reused.
     fn rewrite_managed(
         &self,
         lists: &mut Lists,
-        wanted: &Entry,
+        wanted: &RepoEntry,
         file: Option<&Path>,
         missing: &mut Missing,
-    ) -> Option<Entry> {
-        let all =
-            lists.iter().flat_map(|(at, list)| list.entries().map(move |it| (at.clone(), it)));
-        let managed = all.filter(|(at, it)| self.is_managed(it, at, wanted, file));
+    ) -> Option<RepoEntry> {
+        let all = lists
+            .iter()
+            .flat_map(|(file_path, list)| list.entries().map(move |it| (file_path.clone(), it)));
+        let managed = all.filter(|(file_path, it)| self.is_managed(it, file_path, wanted, file));
         let (commented, mut chosen): (Vec<_>, Vec<_>) = managed.partition(|(_, it)| it.disabled);
         if chosen.is_empty() && missing.0.is_some() {
             let target = file.unwrap_or(&self.main_list);
-            let usable = commented.into_iter().filter(|(at, _)| wanted.disabled || at == target);
+            let usable = commented
+                .into_iter()
+                .filter(|(file_path, _)| wanted.disabled || file_path == target);
             chosen.extend(usable.min_by_key(|(_, it)| !it.satisfies(wanted)));
         } else if !wanted.disabled {
             chosen.iter().for_each(|(_, it)| missing.subtract(it));
         }
         let mut replaced = None;
-        for (at, list) in lists {
+        for (file_path, list) in lists {
             list.edit(|old| {
-                chosen.remove(chosen.iter().position(|(path, it)| path == at && it == old)?);
+                chosen.remove(chosen.iter().position(|(path, it)| path == file_path && it == old)?);
                 let added = missing.0.take().map(|rest| rest.components).unwrap_or_default();
                 let mut new = wanted.clone();
                 new.components.retain(|it| {
@@ -110,8 +120,12 @@ impl Sources {
         replaced
     }
 
-    /// As [`put`](Self::put), and `file` has no other entry afterwards.
-    pub(crate) fn put_alone(&mut self, wanted: &Entry, file: &Path) -> Result<Option<Entry>> {
+    /// Like [`put`](Self::put), but also removes every other entry from `file`.
+    pub(crate) fn put_exclusive(
+        &mut self,
+        wanted: &RepoEntry,
+        file: &Path,
+    ) -> Result<Option<RepoEntry>> {
         let missing = self.missing_from_stanzas(wanted);
         let list = self.lists.entry(file.into()).or_insert_with(|| List::new(b""));
         let old = list.entries().find(|entry| entry.shares_a_component(wanted));
@@ -128,18 +142,20 @@ impl Sources {
         Ok(self.put(wanted, Some(file))?.or(old))
     }
 
-    /// apt has one key and one login for a URI and suite. So where [`put`](Self::put) has changed the
-    /// `signed-by` or the login of an entry, those in the same file that shared it get the new one
-    /// too. It returns them.
+    /// Copies a `signed-by` or login that [`put`](Self::put) changed to the entries in the same
+    /// file that shared the old one, and returns those entries. apt allows only one key and one
+    /// login for a URI and suite.
     pub(crate) fn share_key_and_login(
         &mut self,
-        wanted: &Entry,
+        wanted: &RepoEntry,
         file: Option<&Path>,
-    ) -> Vec<Entry> {
-        let mut followers = Vec::new();
+    ) -> Vec<RepoEntry> {
+        let mut siblings = Vec::new();
         let key = wanted.options.get(SIGNED_BY);
-        for (at, list) in self.lists.iter_mut().filter(|(at, _)| file.is_none_or(|it| it == *at)) {
-            let before = List::new(self.found.get(at).map_or(&[], Vec::as_slice));
+        for (file_path, list) in
+            self.lists.iter_mut().filter(|(file_path, _)| file.is_none_or(|it| it == *file_path))
+        {
+            let before = List::new(self.original.get(file_path).map_or(&[], Vec::as_slice));
             let replaced = before.entries().find(|old| {
                 (!wanted.disabled && !old.disabled && old.shares_a_component(wanted))
                     && (old.option(SIGNED_BY) != wanted.option(SIGNED_BY)
@@ -160,17 +176,18 @@ impl Sources {
                     new.uri.clone_from(&wanted.uri);
                 }
                 (new != *old).then(|| {
-                    followers.push(new.clone());
+                    siblings.push(new.clone());
                     vec![new]
                 })
             });
         }
-        followers
+        siblings
     }
 
-    /// Takes `unwanted` from each entry. One that has nothing left goes, also if it is commented out.
-    pub(crate) fn remove(&mut self, unwanted: &Entry) -> Result<()> {
-        self.refuse_stanzas(unwanted)?;
+    /// Removes `unwanted` from every entry. An entry with nothing left is deleted, even if it is
+    /// commented out.
+    pub(crate) fn remove(&mut self, unwanted: &RepoEntry) -> Result<()> {
+        self.ensure_not_in_stanzas(unwanted)?;
         let mut lists = std::mem::take(&mut self.lists);
         for list in lists.values_mut() {
             list.edit(|old| {
@@ -182,58 +199,68 @@ impl Sources {
         Ok(())
     }
 
-    /// Whether `entry`, which is in the file `at`, is an earlier form of `wanted`. One that would lose
-    /// a component or the host's architecture is that only in the state's own file, which the main
-    /// list never is.
-    fn is_managed(&self, entry: &Entry, at: &Path, wanted: &Entry, file: Option<&Path>) -> bool {
+    /// Whether `entry`, found in `file_path`, is an earlier version of `wanted`. An entry that
+    /// would lose a component or the native architecture counts only if it is in the state's own
+    /// file, which is never the main list.
+    fn is_managed(
+        &self,
+        entry: &RepoEntry,
+        file_path: &Path,
+        wanted: &RepoEntry,
+        file: Option<&Path>,
+    ) -> bool {
         if wanted.disabled {
             return self.without(entry, wanted).is_empty();
         }
-        let is_own_file = file == Some(at) && !self.is_main_list(at);
-        let (had, needed) = (entry.architectures(&self.architectures), self.needed(wanted));
-        let loses = |own: &String| had.contains(&**own) && !needed.contains(&**own);
-        let is_part =
+        let is_own_file = file == Some(file_path) && !self.is_main_list(file_path);
+        let (current, needed) = (entry.architectures(&self.architectures), self.needed(wanted));
+        let loses = |native: &String| current.contains(&**native) && !needed.contains(&**native);
+        let is_subset =
             entry.has_only_components_of(wanted) && !self.architectures.first().is_some_and(loses);
-        (entry.shares_a_component(wanted) && file.is_none_or(|file| file == at))
-            && (!had.is_disjoint(&needed) && (is_own_file || is_part))
+        (entry.shares_a_component(wanted) && file.is_none_or(|file| file == file_path))
+            && (!current.is_disjoint(&needed) && (is_own_file || is_subset))
     }
 
-    /// The architectures that `wanted` names, or else the host's own.
-    fn needed<'a>(&'a self, wanted: &'a Entry) -> BTreeSet<&'a str> {
+    /// The architectures that `wanted` names, or else the native one.
+    fn needed<'a>(&'a self, wanted: &'a RepoEntry) -> BTreeSet<&'a str> {
         wanted.architectures(self.architectures.get(..1).unwrap_or_default())
     }
 
-    /// Whether apt gets from `entry` what `wanted` asks for, for the components that both have.
-    fn provides(&self, entry: &Entry, wanted: &Entry) -> bool {
-        let mut options = wanted.options.keys().filter(|name| !is_about_architectures(name));
+    /// Whether `entry` satisfies `wanted` for the components that they share.
+    fn provides(&self, entry: &RepoEntry, wanted: &RepoEntry) -> bool {
+        let mut options = wanted.options.keys().filter(|name| !is_architecture_option(name));
         (!wanted.disabled && entry.shares_a_component(wanted))
             && entry.architectures(&self.architectures).is_superset(&self.needed(wanted))
             && entry.has_login_of(wanted)
             && options.all(|name| entry.option(name) == wanted.option(name))
     }
 
-    /// `entry` with the options and the login of `wanted`, if it needs them and gives apt nothing else.
-    fn with_options(&self, entry: &Entry, wanted: &Entry) -> Option<Entry> {
-        let [own, wanted_ones] = [entry, wanted].map(|it| it.architectures(&self.architectures));
-        let is_part = entry.has_only_components_of(wanted) && own.is_subset(&wanted_ones);
+    /// Returns `entry` with the options and login of `wanted`, if it needs them and provides
+    /// nothing beyond `wanted`.
+    fn with_options(&self, entry: &RepoEntry, wanted: &RepoEntry) -> Option<RepoEntry> {
+        let [entry_architectures, wanted_ones] =
+            [entry, wanted].map(|it| it.architectures(&self.architectures));
+        let is_subset =
+            entry.has_only_components_of(wanted) && entry_architectures.is_subset(&wanted_ones);
         let mut new = entry.clone();
         new.options.extend(wanted.options.clone());
         if !entry.has_login_of(wanted) {
             new.uri.clone_from(&wanted.uri);
         }
-        (is_part && !self.provides(entry, wanted) && self.provides(&new, wanted)).then_some(new)
+        (is_subset && !self.provides(entry, wanted) && self.provides(&new, wanted)).then_some(new)
     }
 
-    /// Whether apt fetches for `entry` some list of `unwanted`, which means all architectures
-    /// unless it names some.
-    fn intersects(&self, entry: &Entry, unwanted: &Entry) -> bool {
-        let [own, others] = [entry, unwanted].map(|it| it.architectures(&self.architectures));
+    /// Whether `entry` makes apt fetch any list of `unwanted`. If `unwanted` names no
+    /// architectures, it covers all.
+    fn intersects(&self, entry: &RepoEntry, unwanted: &RepoEntry) -> bool {
+        let [entry_architectures, others] =
+            [entry, unwanted].map(|it| it.architectures(&self.architectures));
         entry.shares_a_component(unwanted)
-            && (!unwanted.names_architectures() || !own.is_disjoint(&others))
+            && (!unwanted.names_architectures() || !entry_architectures.is_disjoint(&others))
     }
 
-    /// The entries that give apt all that `entry` does, except for `unwanted`.
-    fn without(&self, entry: &Entry, unwanted: &Entry) -> Vec<Entry> {
+    /// Returns entries that provide everything that `entry` does, except `unwanted`.
+    fn without(&self, entry: &RepoEntry, unwanted: &RepoEntry) -> Vec<RepoEntry> {
         if !self.intersects(entry, unwanted) {
             return vec![entry.clone()];
         }
@@ -242,20 +269,21 @@ impl Sources {
         let (taken, kept): (Vec<_>, _) = entry.components.iter().cloned().partition(is_unwanted);
         let mut rest = Vec::new();
         if !kept.is_empty() {
-            rest.push(Entry { components: kept, ..entry.clone() });
+            rest.push(RepoEntry { components: kept, ..entry.clone() });
         }
-        let [own, others] = [entry, unwanted].map(|it| it.architectures(&self.architectures));
-        let left = Vec::from_iter(&own - &others);
+        let [entry_architectures, others] =
+            [entry, unwanted].map(|it| it.architectures(&self.architectures));
+        let left = Vec::from_iter(&entry_architectures - &others);
         if unwanted.names_architectures() && !left.is_empty() {
-            let mut narrower = Entry { components: taken, ..entry.clone() };
-            narrower.options.retain(|name, _| !is_about_architectures(name));
+            let mut narrower = RepoEntry { components: taken, ..entry.clone() };
+            narrower.options.retain(|name, _| !is_architecture_option(name));
             narrower.options.insert("arch".into(), left.join(","));
             rest.push(narrower);
         }
         rest
     }
 
-    fn refuse_stanzas(&self, unwanted: &Entry) -> Result<()> {
+    fn ensure_not_in_stanzas(&self, unwanted: &RepoEntry) -> Result<()> {
         if let Some((path, _)) = self.stanzas.iter().find(|(_, it)| self.intersects(it, unwanted)) {
             bail!("the repository is in {}, and Brine edits only .list files", path.display());
         }
@@ -264,10 +292,10 @@ impl Sources {
 }
 
 /// The part of an entry that no other has provided yet.
-struct Missing(Option<Entry>);
+struct Missing(Option<RepoEntry>);
 
 impl Missing {
-    fn subtract(&mut self, provided: &Entry) {
+    fn subtract(&mut self, provided: &RepoEntry) {
         if let Some(entry) = &mut self.0 {
             entry.components.retain(|it| !provided.components.contains(it));
         }

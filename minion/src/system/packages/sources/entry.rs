@@ -1,4 +1,4 @@
-//! One repository, in the form of a line of a `.list` file.
+//! One repository entry, as a line of a `.list` file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 /// `deb [OPTION=VALUE...] URI SUITE [COMPONENT...]`
 #[derive(Clone, PartialEq)]
-pub(crate) struct Entry {
+pub(crate) struct RepoEntry {
     pub(crate) disabled: bool,
     pub(crate) kind: String,
     pub(crate) options: BTreeMap<String, String>,
@@ -17,7 +17,7 @@ pub(crate) struct Entry {
     pub(crate) comment: String,
 }
 
-impl Entry {
+impl RepoEntry {
     pub(crate) fn parse(line: &str) -> Result<Self> {
         let line = line.trim_ascii();
         let (disabled, line) = (line.starts_with('#'), line.trim_start_matches(['#', ' ', '\t']));
@@ -42,7 +42,8 @@ impl Entry {
         Ok(Self { disabled, kind, options, uri, suite, components: words.collect(), comment })
     }
 
-    /// The URI's scheme, its login, and the rest without the quotes and slashes that apt ignores.
+    /// Splits the URI into scheme, login and the rest, without the quotes and slashes that apt
+    /// ignores.
     fn split_uri(&self) -> (&str, Option<&str>, &str) {
         let (scheme, rest) = self.uri.trim_matches('"').split_once(':').unwrap_or_default();
         let with_login = rest.strip_prefix("//").and_then(|rest| {
@@ -53,7 +54,7 @@ impl Entry {
         (scheme, login, rest.trim_matches('/'))
     }
 
-    /// What apt compares of two URIs.
+    /// The parts of the URI that apt compares.
     fn location(&self) -> (&str, &str) {
         let (scheme, _, rest) = self.split_uri();
         (scheme, rest)
@@ -64,17 +65,19 @@ impl Entry {
         self.split_uri().1
     }
 
-    /// Whether it has the login of `wanted`, if that has one.
+    /// Whether this entry has the login of `wanted`. True if `wanted` has none.
     pub(super) fn has_login_of(&self, wanted: &Self) -> bool {
         wanted.login().is_none() || self.login() == wanted.login()
     }
 
-    /// Whether apt keeps one Release file for both, and so needs the same key and trust for both.
+    /// Whether apt uses one Release file for both entries, which must then have the same key and
+    /// trust.
     pub(super) fn shares_a_release(&self, other: &Self) -> bool {
         (self.location().1, &self.suite) == (other.location().1, &other.suite)
     }
 
-    /// Whether both name some component of one repository. With no components, `other` names all.
+    /// Whether both entries name a common component of the same repository. If `other` has no
+    /// components, it covers all.
     pub(super) fn shares_a_component(&self, other: &Self) -> bool {
         (&self.kind, self.location(), &self.suite) == (&other.kind, other.location(), &other.suite)
             && (other.components.is_empty()
@@ -85,16 +88,17 @@ impl Entry {
         self.components.iter().all(|it| other.components.contains(it))
     }
 
-    /// The members of an option, whose order means nothing.
+    /// The comma-separated values of an option, as a set.
     pub(super) fn option(&self, name: &str) -> Option<BTreeSet<&str>> {
         Some(self.options.get(name)?.split(',').collect())
     }
 
     pub(super) fn names_architectures(&self) -> bool {
-        self.options.keys().any(|name| is_about_architectures(name))
+        self.options.keys().any(|name| is_architecture_option(name))
     }
 
-    /// Those for which apt fetches its lists on a host that has `configured`.
+    /// The architectures whose lists apt fetches for this entry, on a host with the `configured`
+    /// ones.
     pub(super) fn architectures<'a>(&'a self, configured: &'a [String]) -> BTreeSet<&'a str> {
         let all = self.option("arch");
         let mut all = all.unwrap_or_else(|| configured.iter().map(String::as_str).collect());
@@ -102,7 +106,8 @@ impl Entry {
         &all - &self.option("arch-").unwrap_or_default()
     }
 
-    /// Whether it says what `wanted` does. A comment counts only if one is wanted.
+    /// Whether this entry is equivalent to `wanted`. The comment is compared only if `wanted` has
+    /// one.
     pub(super) fn satisfies(&self, wanted: &Self) -> bool {
         let mut options = self.options.keys().chain(wanted.options.keys());
         (self.shares_a_component(wanted) && self.disabled == wanted.disabled)
@@ -113,14 +118,15 @@ impl Entry {
     }
 }
 
-pub(super) fn is_about_architectures(option: &str) -> bool {
+pub(super) fn is_architecture_option(option: &str) -> bool {
     option.trim_end_matches(['+', '-']) == "arch"
 }
 
-/// A space within quotes or brackets, as in `cdrom:[Debian 12]/`, does not end a word.
+/// Splits text into words. A space within quotes or brackets, as in `cdrom:[Debian 12]/`, does not
+/// end a word.
 fn words(text: &str) -> impl Iterator<Item = String> {
     let mut closer = None;
-    let is_gap = move |it: char| {
+    let is_separator = move |it: char| {
         closer = match (closer, it) {
             (None, '"') => Some('"'),
             (None, '[') => Some(']'),
@@ -128,10 +134,10 @@ fn words(text: &str) -> impl Iterator<Item = String> {
         };
         closer.is_none() && it.is_ascii_whitespace()
     };
-    text.split(is_gap).filter(|word| !word.is_empty()).map(str::to_owned)
+    text.split(is_separator).filter(|word| !word.is_empty()).map(str::to_owned)
 }
 
-impl fmt::Display for Entry {
+impl fmt::Display for RepoEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", if self.disabled { "# " } else { "" }, self.kind)?;
         if !self.options.is_empty() {

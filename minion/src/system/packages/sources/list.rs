@@ -1,13 +1,13 @@
-//! A `.list` file. Like apt, it assumes no encoding, and a line that is not changed keeps its bytes.
+//! A `.list` file. Like apt, this assumes no encoding, and unchanged lines keep their bytes.
 
-use super::Entry;
+use super::RepoEntry;
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 pub(super) struct List {
-    /// Each with its line ending, which the last may lack.
+    /// Each line includes its line ending, except possibly the last.
     lines: Vec<Vec<u8>>,
-    /// That of new lines.
+    /// The line ending for new lines.
     ending: &'static [u8],
 }
 
@@ -22,7 +22,7 @@ impl List {
         self.lines.concat()
     }
 
-    pub(super) fn entries(&self) -> impl Iterator<Item = Entry> {
+    pub(super) fn entries(&self) -> impl Iterator<Item = RepoEntry> {
         self.lines.iter().filter_map(|line| parse(line))
     }
 
@@ -36,18 +36,20 @@ impl List {
         self.lines.clear();
     }
 
-    pub(super) fn push(&mut self, entry: &Entry) {
+    pub(super) fn push(&mut self, entry: &RepoEntry) {
         if let Some(last) = self.lines.last_mut().filter(|last| !last.ends_with(b"\n")) {
             last.extend(self.ending);
         }
         self.lines.push([entry.to_string().as_bytes(), self.ending].concat());
     }
 
-    /// Puts in place of each entry those that `change` gives for it. `None` leaves its line alone.
-    pub(super) fn edit(&mut self, mut change: impl FnMut(&Entry) -> Option<Vec<Entry>>) {
+    /// Replaces each entry with those that `change` returns for it. `None` leaves the line
+    /// unchanged.
+    pub(super) fn edit(&mut self, mut change: impl FnMut(&RepoEntry) -> Option<Vec<RepoEntry>>) {
         for line in std::mem::take(&mut self.lines) {
             match parse(&line).and_then(|old| Some((change(&old)?, old))) {
-                // apt cannot read an entry that follows the mark, so that one is written again.
+                // apt cannot read an entry after a byte order mark, so rewrite that line even if it
+                // is unchanged.
                 Some((new, old))
                     if new != std::slice::from_ref(&old) || line.starts_with(BYTE_ORDER_MARK) =>
                 {
@@ -58,8 +60,9 @@ impl List {
         }
     }
 
-    /// `line` gives its ending, and the bytes of its comment unless `new` has another.
-    fn push_in_place_of(&mut self, line: &[u8], old: &Entry, new: &Entry) {
+    /// Appends `new` with the line ending of `line`, and with the original bytes of its comment
+    /// unless `new` has a different one.
+    fn push_in_place_of(&mut self, line: &[u8], old: &RepoEntry, new: &RepoEntry) {
         let text = line.trim_ascii_end();
         let endings: [&[u8]; 2] = [b"\r\n", b"\n"];
         let ending = endings.into_iter().find(|it| line.ends_with(it)).unwrap_or(self.ending);
@@ -74,7 +77,7 @@ impl List {
     }
 }
 
-fn parse(line: &[u8]) -> Option<Entry> {
+fn parse(line: &[u8]) -> Option<RepoEntry> {
     let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
-    Entry::parse(&String::from_utf8_lossy(line)).ok()
+    RepoEntry::parse(&String::from_utf8_lossy(line)).ok()
 }

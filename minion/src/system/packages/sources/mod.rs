@@ -13,23 +13,23 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_common::url::without_credentials;
-pub(crate) use entry::Entry;
+pub(crate) use entry::RepoEntry;
 use list::{BYTE_ORDER_MARK, List};
 
-use crate::filesystem::{Link, PathLock, Place, TemporaryDirectory};
-use crate::functions::{Tool, Work};
+use crate::filesystem::{PathAt, PathLock, SymlinkMode, TemporaryDirectory};
+use crate::functions::{BlockingContext, SystemCommand};
 
 type Lists = BTreeMap<PathBuf, List>;
 
-/// The files that apt reads, with the edits that are yet to be written.
-pub(crate) struct Sources {
+/// The source files that apt reads, with any edits that are not yet written.
+pub(crate) struct AptSources {
     main_list: PathBuf,
     directory: PathBuf,
-    /// The host's own comes first.
+    /// The configured architectures, native first.
     architectures: Vec<String>,
-    found: BTreeMap<PathBuf, Vec<u8>>,
+    original: BTreeMap<PathBuf, Vec<u8>>,
     lists: Lists,
-    stanzas: Vec<(PathBuf, Entry)>,
+    stanzas: Vec<(PathBuf, RepoEntry)>,
     _lock: PathLock,
 }
 
@@ -41,22 +41,24 @@ pub(crate) fn is_read_by_apt(name: &OsStr) -> bool {
         && (name.ends_with(b".list") || name.ends_with(b".sources"))
 }
 
-impl Sources {
-    /// Locks the lists, and `others` that the caller may write, until the result is dropped.
-    pub(crate) fn read(work: &Work, others: &[&Path]) -> Result<Self> {
-        let config = |words: &[&str]| work.output(Tool::new("apt-config").args(words.to_vec()));
+impl AptSources {
+    /// Reads the sources. They and `others`, which the caller may write, stay locked until the
+    /// result is dropped.
+    pub(crate) fn read(ctx: &BlockingContext, others: &[&Path]) -> Result<Self> {
+        let config =
+            |words: &[&str]| ctx.output(SystemCommand::new("apt-config").args(words.to_vec()));
         let paths =
             config(&["shell", "A", "Dir::Etc::sourcelist/f", "B", "Dir::Etc::sourceparts/f"])?;
         let [_, main_list, _, directory, _] = Vec::from_iter(paths.split('\''))[..] else {
-            bail!("apt-config gives the places of the sources as {paths:?}");
+            bail!("apt-config reports the paths of the sources as {paths:?}");
         };
         let architectures = config(&["dump", "--format", "%v%n", "APT::Architectures"])?;
-        let (paths, lock) = lock_files(work, main_list.as_ref(), directory.as_ref(), others)?;
+        let (paths, lock) = lock_files(ctx, main_list.as_ref(), directory.as_ref(), others)?;
         let mut sources = Self {
             main_list: main_list.into(),
             directory: directory.into(),
             architectures: architectures.split_whitespace().map(str::to_owned).collect(),
-            found: BTreeMap::new(),
+            original: BTreeMap::new(),
             lists: BTreeMap::new(),
             stanzas: Vec::new(),
             _lock: lock,
@@ -70,7 +72,7 @@ impl Sources {
             } else {
                 sources.lists.insert(path.clone(), List::new(&bytes));
             }
-            sources.found.insert(path, bytes);
+            sources.original.insert(path, bytes);
         }
         Ok(sources)
     }
@@ -101,27 +103,32 @@ impl Sources {
     /// The new content of each file that was edited.
     pub(crate) fn changes(&self) -> Vec<(&Path, Vec<u8>)> {
         let all = self.lists.iter().map(|(path, list)| (path.as_path(), list.bytes()));
-        all.filter(|(path, new)| self.found.get(*path).map_or(&[][..], |old| old) != new).collect()
+        all.filter(|(path, new)| self.original.get(*path).map_or(&[][..], |old| old) != new)
+            .collect()
     }
 
-    /// Has apt read a copy of the files with the edits. It returns the error that is left if those
-    /// only repair a part of what is wrong, and fails if they repair nothing or do harm.
-    pub(crate) fn check(&self, work: &Work, wanted: &Entry) -> Result<Option<anyhow::Error>> {
-        let mut edited = self.found.clone();
+    /// Validates a copy of the edited files with apt. Returns the remaining error if the edits fix
+    /// only some existing errors. Fails if they fix none or break valid sources.
+    pub(crate) fn check(
+        &self,
+        ctx: &BlockingContext,
+        wanted: &RepoEntry,
+    ) -> Result<Option<anyhow::Error>> {
+        let mut edited = self.original.clone();
         edited.extend(self.changes().into_iter().map(|(path, new)| (path.to_owned(), new)));
-        let after = self.errors_of_apt(work, &edited)?;
+        let after = self.apt_errors(ctx, &edited)?;
         if after.is_empty() {
             return Ok(None);
         }
         let mut why = Vec::from_iter(after.iter().cloned());
-        let marked = edited.iter().filter(|(_, bytes)| bytes.starts_with(BYTE_ORDER_MARK));
-        why.extend(marked.map(|(path, _)| {
+        let with_bom = edited.iter().filter(|(_, bytes)| bytes.starts_with(BYTE_ORDER_MARK));
+        why.extend(with_bom.map(|(path, _)| {
             format!("{} begins with a byte order mark; save it without one.", path.display())
         }));
         if after.iter().any(|error| error.starts_with("Conflicting")) {
             why.push(format!("This URI and suite are in {}.", self.files_with_release(wanted)));
         }
-        let (why, before) = (why.join("\n"), self.errors_of_apt(work, &self.found)?);
+        let (why, before) = (why.join("\n"), self.apt_errors(ctx, &self.original)?);
         ensure!(
             !before.is_empty(),
             "nothing was changed, since apt would refuse its sources:\n{why}"
@@ -133,8 +140,9 @@ impl Sources {
         Ok(Some(anyhow::anyhow!("apt still refuses its sources:\n{why}")))
     }
 
-    /// Of the entries for one URI and suite, apt takes the login of the first for all.
-    pub(crate) fn check_login(&self, wanted: &Entry) -> Result<()> {
+    /// Fails if apt would ignore the login of `wanted`. apt uses the login of the first entry for a
+    /// URI and suite for all of them.
+    pub(crate) fn check_login(&self, wanted: &RepoEntry) -> Result<()> {
         if let Some((path, first)) = self.with_release(wanted).first() {
             ensure!(
                 wanted.disabled || first.has_login_of(wanted),
@@ -146,11 +154,12 @@ impl Sources {
         Ok(())
     }
 
-    /// `wanted` with the key and the trust that apt takes from other entries of its URI and suite.
-    pub(crate) fn standalone(&self, wanted: &Entry) -> Entry {
+    /// Returns `wanted` with the `signed-by` and `trusted` options that it inherits from other
+    /// entries with its URI and suite.
+    pub(crate) fn standalone(&self, wanted: &RepoEntry) -> RepoEntry {
         let mut alone = wanted.clone();
         for (_, entry) in self.with_release(wanted) {
-            // A key that is written out in a stanza does not fit in a line.
+            // A key embedded in a stanza cannot be written in a one-line entry.
             let shared = entry.options.into_iter().filter(|(name, value)| {
                 ["signed-by", "trusted"].contains(&&**name) && !value.starts_with("-----")
             });
@@ -160,26 +169,29 @@ impl Sources {
     }
 
     /// The enabled entries with the URI and suite of `wanted`, in the order in which apt reads them.
-    fn with_release(&self, wanted: &Entry) -> Vec<(&PathBuf, Entry)> {
-        let lines = self.lists.iter().flat_map(|(at, list)| list.entries().map(move |it| (at, it)));
-        let all = lines.chain(self.stanzas.iter().map(|(at, it)| (at, it.clone())));
+    fn with_release(&self, wanted: &RepoEntry) -> Vec<(&PathBuf, RepoEntry)> {
+        let lines = self
+            .lists
+            .iter()
+            .flat_map(|(file_path, list)| list.entries().map(move |it| (file_path, it)));
+        let all = lines.chain(self.stanzas.iter().map(|(file_path, it)| (file_path, it.clone())));
         let mut all =
             Vec::from_iter(all.filter(|(_, it)| !it.disabled && it.shares_a_release(wanted)));
-        all.sort_by_key(|(at, _)| (!self.is_main_list(at), *at));
+        all.sort_by_key(|(file_path, _)| (!self.is_main_list(file_path), *file_path));
         all
     }
 
-    fn files_with_release(&self, wanted: &Entry) -> String {
+    fn files_with_release(&self, wanted: &RepoEntry) -> String {
         let mut paths = Vec::from_iter(
-            self.with_release(wanted).into_iter().map(|(at, _)| at.to_string_lossy()),
+            self.with_release(wanted).into_iter().map(|(file_path, _)| file_path.to_string_lossy()),
         );
         paths.dedup();
         paths.join(", ")
     }
 
-    fn errors_of_apt(
+    fn apt_errors(
         &self,
-        work: &Work,
+        ctx: &BlockingContext,
         files: &BTreeMap<PathBuf, Vec<u8>>,
     ) -> Result<BTreeSet<String>> {
         let root = TemporaryDirectory::new()?;
@@ -191,23 +203,24 @@ impl Sources {
         for (path, bytes) in files {
             fs::write(copy(path), bytes).context("cannot copy apt's sources")?;
         }
-        // It takes no lock, and neither fetches nor writes anything.
-        let ran = work.run(Tool::new("apt-get").args(["update", "--print-uris"]).args([
-            format!("-oDir::Etc::sourcelist={}", copy(&self.main_list)),
-            format!("-oDir::Etc::sourceparts={}", copy(&self.directory)),
-        ]))?;
-        let said = without_credentials(&ran.stderr.replace(&*prefix, ""));
-        let errors = said.lines().filter_map(|line| line.strip_prefix("E: "));
+        // This command takes no lock, and neither fetches nor writes anything.
+        let output =
+            ctx.run(SystemCommand::new("apt-get").args(["update", "--print-uris"]).args([
+                format!("-oDir::Etc::sourcelist={}", copy(&self.main_list)),
+                format!("-oDir::Etc::sourceparts={}", copy(&self.directory)),
+            ]))?;
+        let printed = without_credentials(&output.stderr.replace(&*prefix, ""));
+        let errors = printed.lines().filter_map(|line| line.strip_prefix("E: "));
         let errors = errors.filter(|it| *it != "The list of sources could not be read.");
         let errors = BTreeSet::from_iter(errors.map(str::to_owned));
-        ensure!(ran.succeeded() || !errors.is_empty(), "apt-get failed: {said}");
+        ensure!(output.succeeded() || !errors.is_empty(), "apt-get failed: {printed}");
         Ok(errors)
     }
 }
 
-/// The files that apt reads, and the lock on them.
+/// Lists and locks the files that apt reads.
 fn lock_files(
-    work: &Work,
+    ctx: &BlockingContext,
     main_list: &Path,
     directory: &Path,
     others: &[&Path],
@@ -217,8 +230,9 @@ fn lock_files(
         let all =
             paths.iter().map(PathBuf::as_path).chain([main_list]).chain(others.iter().copied());
         // A path through another user's link is never written, and needs no lock.
-        let all = Vec::from_iter(all.filter(|path| Place::find(path, Link::Followed).is_ok()));
-        let lock = PathLock::acquire_all(work, &all, Link::Followed)?;
+        let all =
+            Vec::from_iter(all.filter(|path| PathAt::find(path, SymlinkMode::Follow).is_ok()));
+        let lock = PathLock::acquire_all(ctx, &all, SymlinkMode::Follow)?;
         if files(main_list, directory)? == paths {
             return Ok((paths, lock));
         }

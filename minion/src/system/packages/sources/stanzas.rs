@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Entry;
+use super::RepoEntry;
 
-/// The values that apt takes for no, in any case.
-const NO: [&str; 6] = ["no", "false", "off", "without", "disable", "0"];
+/// The values that apt treats as false, ignoring case.
+const FALSE_VALUES: [&str; 6] = ["no", "false", "off", "without", "disable", "0"];
 
 /// The fields whose option in a one-line entry has another name.
 const OPTIONS: [(&str, &str); 3] =
@@ -15,13 +15,13 @@ const OPTIONS: [(&str, &str); 3] =
 type Stanza<'a> = BTreeMap<String, Vec<&'a str>>;
 
 /// An entry for each type, URI and suite of each stanza that is enabled.
-pub(super) fn entries(text: &str) -> Vec<Entry> {
+pub(super) fn entries(text: &str) -> Vec<RepoEntry> {
     let mut entries = Vec::new();
     for mut stanza in stanzas(text) {
         let [enabled, kinds, uris, suites, components] =
             ["enabled", "types", "uris", "suites", "components"]
                 .map(|name| stanza.remove(name).unwrap_or_default());
-        if NO.contains(&enabled.join(" ").to_ascii_lowercase().as_str()) {
+        if FALSE_VALUES.contains(&enabled.join(" ").to_ascii_lowercase().as_str()) {
             continue;
         }
         let options = stanza.iter().map(|(field, words)| {
@@ -30,7 +30,7 @@ pub(super) fn entries(text: &str) -> Vec<Entry> {
         });
         let options = BTreeMap::from_iter(options);
         for (kind, uri) in kinds.iter().flat_map(|kind| uris.iter().map(move |uri| (kind, uri))) {
-            entries.extend(suites.iter().map(|suite| Entry {
+            entries.extend(suites.iter().map(|suite| RepoEntry {
                 disabled: false,
                 kind: kind.to_string(),
                 options: options.clone(),
@@ -44,7 +44,8 @@ pub(super) fn entries(text: &str) -> Vec<Entry> {
     entries
 }
 
-/// As for apt, only an empty line ends a stanza, and the last of two fields of one name counts.
+/// Parses stanzas as apt does: only an empty line ends one, and the last of two fields with the
+/// same name wins.
 fn stanzas(text: &str) -> Vec<Stanza<'_>> {
     let (mut all, mut stanza, mut field) = (Vec::new(), Stanza::new(), String::new());
     for line in text.lines().filter(|line| !line.starts_with('#')) {

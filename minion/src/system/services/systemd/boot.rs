@@ -1,4 +1,4 @@
-//! Whether units start at boot, and what enabling or disabling them takes.
+//! Determines whether units start at boot, and what is needed to enable or disable them.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -10,42 +10,43 @@ use super::install::Install;
 use super::unit_files::{self, PERSISTENT, RUNTIME};
 use super::unit_name::UnitName;
 use super::{FileState, Systemd, is_booted};
-use crate::system::services::{Need, Services};
+use crate::system::services::{Requirement, ServiceManager};
 
 struct Unit {
     name: UnitName,
     state: FileState,
     install: Install,
-    /// Those by which other units start it.
+    /// The symlinks through which other units start this one.
     links: Vec<PathBuf>,
-    /// It is a SysV script, of which systemd knows only whether it is enabled.
+    /// The unit is a SysV script, for which systemd knows only whether it is enabled.
     is_script: bool,
 }
 
 impl Systemd<'_> {
-    pub(super) fn need_to_enable(&self, name: &UnitName) -> Result<Need> {
-        let units = self.units_behind(name)?;
+    pub(super) fn enable_requirement(&self, name: &UnitName) -> Result<Requirement> {
+        let units = self.resolve_units(name)?;
         let count = if units[0].state.is_masked() { 1 } else { units.len() };
-        let needs = units[..count].iter().map(Unit::need_to_enable);
-        // As `systemctl enable` does, it passes over an `Also=` unit that is masked, if there are others.
-        let rank = |need: &Need| match need {
-            Need::Change => 0,
-            Need::Nothing => 1,
-            Need::Impossible(_) => 2,
-            Need::OnDemand => 3,
+        let requirements = units[..count].iter().map(Unit::enable_requirement);
+        // Like `systemctl enable`, ignore a masked `Also=` unit if there are others.
+        let rank = |requirement: &Requirement| match requirement {
+            Requirement::Change => 0,
+            Requirement::Satisfied => 1,
+            Requirement::Impossible(_) => 2,
+            Requirement::OnDemand => 3,
         };
-        Ok(needs.min_by_key(rank).unwrap_or(Need::Nothing))
+        Ok(requirements.min_by_key(rank).unwrap_or(Requirement::Satisfied))
     }
 
-    pub(super) fn need_to_disable(&self, name: &UnitName) -> Result<Need> {
-        let needs = self.units_behind(name)?.into_iter().map(|unit| unit.need_to_disable());
-        let rank = |need: &Need| match need {
-            Need::Impossible(_) => 0,
-            Need::Change => 1,
-            Need::Nothing => 2,
-            Need::OnDemand => 3,
+    pub(super) fn disable_requirement(&self, name: &UnitName) -> Result<Requirement> {
+        let requirements =
+            self.resolve_units(name)?.into_iter().map(|unit| unit.disable_requirement());
+        let rank = |requirement: &Requirement| match requirement {
+            Requirement::Impossible(_) => 0,
+            Requirement::Change => 1,
+            Requirement::Satisfied => 2,
+            Requirement::OnDemand => 3,
         };
-        Ok(needs.min_by_key(rank).unwrap_or(Need::Nothing))
+        Ok(requirements.min_by_key(rank).unwrap_or(Requirement::Satisfied))
     }
 
     pub(super) fn has_dangling_links(&self, name: &UnitName) -> Result<bool> {
@@ -54,15 +55,16 @@ impl Systemd<'_> {
             && unit_files::dependency_links(&unit).iter().any(|link| unit_files::is_local(link)))
     }
 
-    /// Does what `systemctl disable` does, in `/run` too, and keeps the links that give units their names.
+    /// Like `systemctl disable`, but also covers `/run`, and keeps the symlinks that give units
+    /// their names.
     pub(super) fn disable(&self, name: &UnitName) -> Result<()> {
-        let (units, kept) = (self.units_behind(name)?, naming_links()?);
-        let ended = units.iter().try_for_each(|unit| self.remove_links(unit));
+        let (units, kept) = (self.resolve_units(name)?, naming_links()?);
+        let result = units.iter().try_for_each(|unit| self.remove_links(unit));
         for (link, target) in kept.iter().filter(|(link, _)| !link.is_symlink()) {
             symlink(target, link).with_context(|| format!("cannot restore {}", link.display()))?;
         }
-        ended?;
-        if is_booted() { self.read_definitions() } else { Ok(()) }
+        result?;
+        if is_booted() { self.reload_definitions() } else { Ok(()) }
     }
 
     fn remove_links(&self, unit: &Unit) -> Result<()> {
@@ -72,7 +74,8 @@ impl Systemd<'_> {
                 self.run("disable", &["--no-reload", "--runtime"], &unit.name)?;
             }
         }
-        // `systemctl` leaves those of a masked or deleted unit, and those of a template's instances in `/run`.
+        // `systemctl` leaves the symlinks of a masked or deleted unit, and those of a template's
+        // instances in `/run`.
         for link in unit.links.iter().filter(|link| unit_files::is_local(link) && link.is_symlink())
         {
             fs::remove_file(link).with_context(|| format!("cannot remove {}", link.display()))?;
@@ -80,9 +83,10 @@ impl Systemd<'_> {
         Ok(())
     }
 
-    /// The unit that a name stands for. If its `[Install]` has only `Also=`, those units follow.
-    /// Otherwise they do not count, so that a service and its socket can have opposite states.
-    fn units_behind(&self, name: &UnitName) -> Result<Vec<Unit>> {
+    /// Resolves a name to its unit, followed by the `Also=` units if its `[Install]` has nothing
+    /// else. Otherwise they are left out, so that a service and its socket can have opposite
+    /// states.
+    fn resolve_units(&self, name: &UnitName) -> Result<Vec<Unit>> {
         let (mut units, mut queue) = (Vec::<Unit>::new(), vec![name.clone()]);
         while let Some(name) = queue.pop().as_ref().map(unit_files::resolve) {
             if units.iter().any(|unit| unit.name == name) {
@@ -99,7 +103,7 @@ impl Systemd<'_> {
             let links = if is_script { Vec::new() } else { unit_files::dependency_links(&name) };
             units.push(Unit { name, state, install, links, is_script });
         }
-        // Such a unit never starts, whatever the others do.
+        // A masked or invalid unit never starts, whatever the state of the others.
         if matches!(units[0].state, FileState::Masked | FileState::Bad(_)) {
             units.truncate(1);
         }
@@ -108,45 +112,45 @@ impl Systemd<'_> {
 }
 
 impl Unit {
-    fn need_to_enable(&self) -> Need {
+    fn enable_requirement(&self) -> Requirement {
         let Self { name, install, .. } = self;
-        let has_lasting_link = self.links.iter().any(|link| !link.starts_with("/run"));
-        let lacks_instance = name.is_template()
+        let has_persistent_link = self.links.iter().any(|link| !link.starts_with("/run"));
+        let needs_instance = name.is_template()
             && install.default_instance.is_none()
             && !install.dependents.iter().all(UnitName::is_template);
         match &self.state {
-            FileState::NotFound => Need::Impossible(format!("there is no unit {name}")),
-            FileState::Bad(why) => Need::Impossible(why.clone()),
+            FileState::NotFound => Requirement::Impossible(format!("there is no unit {name}")),
+            FileState::Bad(why) => Requirement::Impossible(why.clone()),
             FileState::Masked | FileState::MaskedRuntime => {
-                Need::Impossible(format!("{name} is masked"))
+                Requirement::Impossible(format!("{name} is masked"))
             }
             FileState::Transient => {
-                Need::Impossible(format!("{name} is transient, and is gone after a boot"))
+                Requirement::Impossible(format!("{name} is transient, and is gone after a boot"))
             }
-            FileState::Enabled if !lacks_instance && self.lacks_a_link() => Need::Change,
+            FileState::Enabled if !needs_instance && self.is_missing_link() => Requirement::Change,
             // A link for `Alias=` alone also makes systemd call it enabled.
-            FileState::Enabled if has_lasting_link || install.dependents.is_empty() => {
-                Need::Nothing
+            FileState::Enabled if has_persistent_link || install.dependents.is_empty() => {
+                Requirement::Satisfied
             }
-            _ if self.is_script => Need::Change,
-            FileState::Static | FileState::Generated => Need::OnDemand,
-            _ if !install.makes_links() => Need::OnDemand,
-            _ if lacks_instance && has_lasting_link => Need::Nothing,
-            _ if lacks_instance => Need::Impossible(format!(
+            _ if self.is_script => Requirement::Change,
+            FileState::Static | FileState::Generated => Requirement::OnDemand,
+            _ if !install.makes_links() => Requirement::OnDemand,
+            _ if needs_instance && has_persistent_link => Requirement::Satisfied,
+            _ if needs_instance => Requirement::Impossible(format!(
                 "{name} is a template without a DefaultInstance; name an instance, as in {}",
                 name.with_instance("NAME")
             )),
-            _ => Need::Change,
+            _ => Requirement::Change,
         }
     }
 
-    /// Whether `[Install]` asks for a link that is not there. A name with a specifier that only systemd
-    /// can expand does not count, nor does an alias that another unit has.
-    fn lacks_a_link(&self) -> bool {
+    /// Whether a symlink that `[Install]` requires is missing. Ignores names with specifiers that
+    /// only systemd can expand, and aliases that another unit has.
+    fn is_missing_link(&self) -> bool {
         let Install { link_directories, aliases, .. } = &self.install;
-        let lasting = self.links.iter().filter(|link| !link.starts_with("/run"));
+        let persistent = self.links.iter().filter(|link| !link.starts_with("/run"));
         let linked =
-            Vec::from_iter(lasting.filter_map(|link| link.parent()?.file_name()?.to_str()));
+            Vec::from_iter(persistent.filter_map(|link| link.parent()?.file_name()?.to_str()));
         let is_free = |alias: &UnitName| {
             !alias.contains(['%', '@']) && unit_files::files(alias).next().is_none()
         };
@@ -154,24 +158,26 @@ impl Unit {
             || aliases.iter().any(is_free)
     }
 
-    fn need_to_disable(&self) -> Need {
+    fn disable_requirement(&self) -> Requirement {
         match (&self.state, self.links.iter().find(|link| !unit_files::is_local(link))) {
-            (FileState::NotFound | FileState::Masked | FileState::Transient, _) => Need::Nothing,
-            (FileState::Bad(why), _) => Need::Impossible(why.clone()),
-            (_, Some(link)) => Need::Impossible(format!(
+            (FileState::NotFound | FileState::Masked | FileState::Transient, _) => {
+                Requirement::Satisfied
+            }
+            (FileState::Bad(why), _) => Requirement::Impossible(why.clone()),
+            (_, Some(link)) => Requirement::Impossible(format!(
                 "{} starts it, and belongs to a package or a generator; mask the unit instead",
                 link.display()
             )),
-            (FileState::Enabled | FileState::EnabledRuntime, _) => Need::Change,
-            _ if !self.links.is_empty() => Need::Change,
-            (FileState::Static | FileState::Generated, _) => Need::OnDemand,
-            _ => Need::Nothing,
+            (FileState::Enabled | FileState::EnabledRuntime, _) => Requirement::Change,
+            _ if !self.links.is_empty() => Requirement::Change,
+            (FileState::Static | FileState::Generated, _) => Requirement::OnDemand,
+            _ => Requirement::Satisfied,
         }
     }
 }
 
-/// The links to unit files outside the search path, and the aliases that no `Alias=` made, each with
-/// its target. `systemctl disable` removes them, and `enable` does not bring them back.
+/// Lists the symlinks to unit files outside the search path, and the aliases not made by `Alias=`,
+/// with their targets. `systemctl disable` removes them, and `enable` does not restore them.
 fn naming_links() -> Result<Vec<(PathBuf, PathBuf)>> {
     let mut links = Vec::new();
     for link in [PERSISTENT, RUNTIME].into_iter().map(Path::new).flat_map(unit_files::entries) {

@@ -11,7 +11,8 @@ use super::unit_name::UnitName;
 pub(super) struct Install {
     /// `WantedBy`, `RequiredBy` and `UpheldBy`.
     pub(super) dependents: Vec<UnitName>,
-    /// The directories in which every version of systemd links it, such as `multi-user.target.wants`.
+    /// The directories in which every version of systemd links the unit, such as
+    /// `multi-user.target.wants`.
     pub(super) link_directories: Vec<String>,
     pub(super) aliases: Vec<UnitName>,
     pub(super) also: Vec<UnitName>,
@@ -19,7 +20,7 @@ pub(super) struct Install {
 }
 
 impl Install {
-    /// From the unit's file and its drop-ins.
+    /// Reads the section from the unit's file and its drop-ins.
     pub(super) fn read(name: &UnitName) -> Result<Self> {
         let mut settings = Vec::new();
         let files = unit_files::definition(name).into_iter().chain(unit_files::drop_ins(name));
@@ -63,7 +64,7 @@ impl Install {
     }
 }
 
-/// Its keys and values, in order.
+/// Returns the keys and values of the `[Install]` section, in order.
 fn install_section(text: &str) -> Vec<(String, String)> {
     let lines = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';']));
     let joined = Vec::from_iter(lines).join("\n").replace("\\\n", " ");

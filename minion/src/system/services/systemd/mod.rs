@@ -1,4 +1,4 @@
-//! Services under systemd, through `systemctl`.
+//! The systemd service manager, using `systemctl`.
 
 mod boot;
 mod install;
@@ -10,16 +10,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use unit_name::UnitName;
 
-use super::{Action, Activity, Need, Scope, ServiceName, Services};
-use crate::functions::{Tool, Work};
+use super::{Action, Activity, MaskScope, Requirement, ServiceManager, ServiceName};
+use crate::functions::{BlockingContext, SystemCommand};
 
 pub(in crate::system) fn is_booted() -> bool {
     Path::new("/run/systemd/system").is_dir()
 }
 
-pub(super) struct Systemd<'a>(pub(super) &'a Work);
+pub(super) struct Systemd<'a>(pub(super) &'a BlockingContext);
 
-/// What the running systemd knows of a unit.
+/// A unit's properties, from `systemctl show`.
 struct Properties(String);
 
 impl Properties {
@@ -32,7 +32,8 @@ impl Properties {
         self.get("LoadState") != "not-found"
     }
 
-    /// The input of a generator, such as a SysV script, is outside the directories of unit files.
+    /// Whether systemd may need a reload for this unit. A generator's input, such as a SysV script,
+    /// is outside the unit directories, so its changes cannot be seen there.
     fn may_be_stale(&self, unit: &UnitName) -> bool {
         let loaded = self.get("DropInPaths").split_whitespace().map(PathBuf::from);
         let mut files =
@@ -44,11 +45,11 @@ impl Properties {
     }
 }
 
-/// What `systemctl is-enabled` says.
+/// The result of `systemctl is-enabled`.
 #[derive(PartialEq)]
 enum FileState {
     Enabled,
-    /// Until the next boot.
+    /// Enabled until the next boot.
     EnabledRuntime,
     Disabled,
     Masked,
@@ -56,10 +57,11 @@ enum FileState {
     Static,
     Generated,
     Transient,
-    /// `indirect`, `linked`, `linked-runtime` or `alias`. None tells whether the unit starts at boot.
-    Undecided,
+    /// `indirect`, `linked`, `linked-runtime` or `alias`. These do not show whether the unit starts
+    /// at boot.
+    Indeterminate,
     NotFound,
-    /// With the reason why systemd cannot use the file.
+    /// systemd cannot use the file, for this reason.
     Bad(String),
 }
 
@@ -69,8 +71,8 @@ impl FileState {
     }
 }
 
-fn systemctl(verb: &str) -> Tool {
-    Tool::new("systemctl").args(["--no-ask-password", verb])
+fn systemctl(verb: &str) -> SystemCommand {
+    SystemCommand::new("systemctl").args(["--no-ask-password", verb])
 }
 
 fn ensure_booted() -> Result<()> {
@@ -79,18 +81,18 @@ fn ensure_booted() -> Result<()> {
 }
 
 /// Whether the unit has a mask of its own, which `systemctl unmask` removes.
-fn has_mask(name: &UnitName, scope: Scope) -> bool {
+fn has_mask(name: &UnitName, scope: MaskScope) -> bool {
     let directory = match scope {
-        Scope::Persistent => unit_files::PERSISTENT,
-        Scope::Runtime => unit_files::RUNTIME,
+        MaskScope::Persistent => unit_files::PERSISTENT,
+        MaskScope::Runtime => unit_files::RUNTIME,
     };
     unit_files::is_mask(&Path::new(directory).join(&**name))
 }
 
-fn scope_flags(scope: Scope) -> &'static [&'static str] {
+fn scope_flags(scope: MaskScope) -> &'static [&'static str] {
     match scope {
-        Scope::Persistent => &[],
-        Scope::Runtime => &["--runtime"],
+        MaskScope::Persistent => &[],
+        MaskScope::Runtime => &["--runtime"],
     }
 }
 
@@ -110,10 +112,10 @@ impl Systemd<'_> {
             .map(Properties)
     }
 
-    /// It needs no running systemd.
+    /// Works without a running systemd.
     fn file_state(&self, name: &UnitName) -> Result<FileState> {
-        let ran = self.0.run(systemctl("is-enabled").args(["--", name]))?;
-        Ok(match ran.stdout.lines().last().unwrap_or_default() {
+        let output = self.0.run(systemctl("is-enabled").args(["--", name]))?;
+        Ok(match output.stdout.lines().last().unwrap_or_default() {
             "enabled" => FileState::Enabled,
             "enabled-runtime" => FileState::EnabledRuntime,
             "disabled" => FileState::Disabled,
@@ -122,14 +124,14 @@ impl Systemd<'_> {
             "static" => FileState::Static,
             "generated" => FileState::Generated,
             "transient" => FileState::Transient,
-            "indirect" | "linked" | "linked-runtime" | "alias" => FileState::Undecided,
+            "indirect" | "linked" | "linked-runtime" | "alias" => FileState::Indeterminate,
             "not-found" => FileState::NotFound,
             "" if unit_files::definition(name).is_none() => FileState::NotFound,
-            said => FileState::Bad(format!("systemd cannot use {name}: {said}{}", ran.stderr)),
+            other => FileState::Bad(format!("systemd cannot use {name}: {other}{}", output.stderr)),
         })
     }
 
-    fn order(&self, action: Action, name: &ServiceName, flags: &[&str]) -> Result<()> {
+    fn run_action(&self, action: Action, name: &ServiceName, flags: &[&str]) -> Result<()> {
         let name = UnitName::new(name);
         let unit = unit_files::resolve(&name);
         let verb = match action {
@@ -146,13 +148,13 @@ impl Systemd<'_> {
             }
         };
         if self.show(&name)?.may_be_stale(&unit) {
-            self.read_definitions()?;
+            self.reload_definitions()?;
         }
         self.run(verb, flags, &name).map(drop)
     }
 }
 
-impl Services for Systemd<'_> {
+impl ServiceManager for Systemd<'_> {
     fn is_offline(&self) -> bool {
         !is_booted()
     }
@@ -177,30 +179,29 @@ impl Services for Systemd<'_> {
             || self.file_state(&name)? != FileState::NotFound)
     }
 
-    fn is_masked(&self, name: &ServiceName, scope: Scope) -> Result<bool> {
+    fn is_masked(&self, name: &ServiceName, scope: MaskScope) -> Result<bool> {
         let unit = unit_files::resolve(&UnitName::new(name));
         Ok(match (self.file_state(&unit)?, scope) {
-            (FileState::Masked, Scope::Persistent) | (FileState::MaskedRuntime, Scope::Runtime) => {
-                true
-            }
-            // The persistent mask hides the other.
-            (FileState::Masked, Scope::Runtime) => has_mask(&unit, scope),
+            (FileState::Masked, MaskScope::Persistent)
+            | (FileState::MaskedRuntime, MaskScope::Runtime) => true,
+            // A persistent mask hides a runtime mask.
+            (FileState::Masked, MaskScope::Runtime) => has_mask(&unit, scope),
             _ => false,
         })
     }
 
-    fn need_to_unmask(&self, name: &ServiceName, scope: Scope) -> Result<Need> {
+    fn unmask_requirement(&self, name: &ServiceName, scope: MaskScope) -> Result<Requirement> {
         let unit = unit_files::resolve(&UnitName::new(name));
         Ok(if has_mask(&unit, scope) {
-            Need::Change
+            Requirement::Change
         } else if self.is_masked(name, scope)? {
             let mask = unit_files::files(&unit).next().unwrap_or_default();
-            Need::Impossible(format!(
+            Requirement::Impossible(format!(
                 "its mask is {}, which is a template's or a package's",
                 mask.display()
             ))
         } else {
-            Need::Nothing
+            Requirement::Satisfied
         })
     }
 
@@ -208,28 +209,28 @@ impl Services for Systemd<'_> {
         Ok(match self.show(&UnitName::new(name))?.get("ActiveState") {
             "active" | "reloading" | "refreshing" => Activity::Running,
             "inactive" | "failed" => Activity::Stopped,
-            _ => Activity::Between,
+            _ => Activity::Transitioning,
         })
     }
 
-    fn need_at_boot(&self, name: &ServiceName, enable: bool) -> Result<Need> {
+    fn boot_requirement(&self, name: &ServiceName, enable: bool) -> Result<Requirement> {
         let name = UnitName::new(name);
-        if enable { self.need_to_enable(&name) } else { self.need_to_disable(&name) }
+        if enable { self.enable_requirement(&name) } else { self.disable_requirement(&name) }
     }
 
     fn was_deleted_while_enabled(&self, name: &ServiceName) -> Result<bool> {
         self.has_dangling_links(&UnitName::new(name))
     }
 
-    fn act(&self, action: Action, name: &ServiceName) -> Result<()> {
-        self.order(action, name, &[])
+    fn perform(&self, action: Action, name: &ServiceName) -> Result<()> {
+        self.run_action(action, name, &[])
     }
 
-    fn begin(&self, action: Action, name: &ServiceName) -> Result<()> {
-        self.order(action, name, &["--no-block"])
+    fn perform_no_block(&self, action: Action, name: &ServiceName) -> Result<()> {
+        self.run_action(action, name, &["--no-block"])
     }
 
-    fn read_definitions(&self) -> Result<()> {
+    fn reload_definitions(&self) -> Result<()> {
         ensure_booted()?;
         self.0.output(systemctl("daemon-reload")).map(drop)
     }

@@ -12,7 +12,7 @@ pub(super) const RUNTIME: &str = "/run/systemd/system";
 const GENERATED: &str = "/run/systemd/generator";
 const TRANSIENT: &str = "/run/systemd/transient";
 
-/// That of systemd.unit(5). An earlier directory overrides a later one.
+/// The unit search path from systemd.unit(5). An earlier directory overrides a later one.
 const SEARCH_PATH: [&str; 13] = [
     "/etc/systemd/system.control",
     "/run/systemd/system.control",
@@ -29,8 +29,8 @@ const SEARCH_PATH: [&str; 13] = [
     "/run/systemd/generator.late",
 ];
 
-/// Their times of modification are no later than when systemd last read the unit files. The first
-/// exists from systemd 250 on. The second is made anew for each reload, unless it would be empty.
+/// Paths whose modification time is no later than systemd's last load of the unit files. The first
+/// exists since systemd 250. The second is recreated on each reload, unless it would be empty.
 const LOAD_MARKERS: [&str; 2] = ["/run/systemd/systemd-units-load", GENERATED];
 
 const MAX_ALIAS_DEPTH: usize = 8;
@@ -57,14 +57,14 @@ pub(super) fn changed_since_load() -> bool {
     directories.any(|directory| is_newer(directory) || entries(directory).any(has_changed))
 }
 
-/// Whether a link leads from `path` out of the search path, or nowhere. Another link or directory on
-/// the way may then have been replaced, which no time of the file shows.
+/// Whether `path` is a dangling symlink or resolves outside the search path. A symlink or directory
+/// along the way may then have been replaced, which the file's timestamps do not show.
 pub(super) fn leaves_search_path(path: &Path) -> bool {
     let Ok(real) = path.canonicalize() else { return true };
     !is_mask(path) && !search_path().flat_map(Path::canonicalize).any(|it| real.starts_with(it))
 }
 
-/// The unit that a name stands for, which is another if the name is an alias.
+/// Resolves an alias to its unit. Any other name is returned unchanged.
 pub(super) fn resolve(name: &UnitName) -> UnitName {
     let targets = std::iter::successors(Some(name.clone()), alias_target);
     targets.take(MAX_ALIAS_DEPTH).last().unwrap_or_else(|| name.clone())
@@ -87,7 +87,7 @@ pub(super) fn definition(name: &UnitName) -> Option<PathBuf> {
     files(name).find(|path| path.exists() && !is_mask(path))
 }
 
-/// In the order in which they apply.
+/// A unit's drop-in files, in the order in which they apply.
 pub(super) fn drop_ins(name: &UnitName) -> Vec<PathBuf> {
     let mut by_name = BTreeMap::new();
     for name in name.and_template() {
@@ -110,7 +110,7 @@ pub(super) fn dependency_links(name: &UnitName) -> Vec<PathBuf> {
         UnitName::of_file(link)
             .is_some_and(|linked| resolve(&linked).and_template().any(|it| it == *name))
     }));
-    // A link to /dev/null cancels those of the same name for the same unit.
+    // A symlink to /dev/null cancels the symlinks of the same name for the same unit.
     let key = |link: &Path| PathBuf::from_iter(link.iter().rev().take(2));
     let cancelled = Vec::from_iter(links.iter().filter(|link| is_mask(link)).map(|link| key(link)));
     links.retain(|link| !cancelled.contains(&key(link)));
@@ -126,7 +126,7 @@ pub(super) fn is_generated(path: &Path) -> bool {
     path.to_string_lossy().starts_with(GENERATED)
 }
 
-/// Whether it is where `systemctl` makes and removes links.
+/// Whether `path` is in a directory where `systemctl` creates and removes symlinks.
 pub(super) fn is_local(path: &Path) -> bool {
     path.starts_with(PERSISTENT) || path.starts_with(RUNTIME)
 }
@@ -140,7 +140,7 @@ pub(super) fn link_target(link: &Path) -> Option<PathBuf> {
     Some(link.parent()?.join(fs::read_link(link).ok()?))
 }
 
-/// None if it is no directory that can be read.
+/// Lists a directory. Yields nothing if it cannot be read.
 pub(super) fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -22,7 +22,7 @@ const TYPES: [&str; 11] = [
 pub(super) struct UnitName(String);
 
 impl UnitName {
-    /// A name without a type is a service's.
+    /// Appends `.service` if the name has no unit type.
     pub(super) fn new(name: &str) -> Self {
         Self::typed(name).unwrap_or_else(|| Self(format!("{name}.service")))
     }
@@ -35,17 +35,17 @@ impl UnitName {
         name.rsplit_once('.').filter(|(_, kind)| TYPES.contains(kind)).map(|_| Self(name.into()))
     }
 
-    /// Without the type.
+    /// The name without the type.
     pub(super) fn stem(&self) -> &str {
         self.rsplit_once('.').map_or(self, |(stem, _)| stem)
     }
 
-    /// Without the instance and the type.
+    /// The name without the instance and the type.
     pub(super) fn prefix(&self) -> &str {
         self.split_once('@').map_or(self.stem(), |(prefix, _)| prefix)
     }
 
-    /// Empty for a template.
+    /// The instance, which is empty for a template.
     pub(super) fn instance(&self) -> Option<&str> {
         self.stem().split_once('@').map(|(_, instance)| instance)
     }
@@ -54,7 +54,7 @@ impl UnitName {
         self.instance() == Some("")
     }
 
-    /// Any name but a template's stays as it is.
+    /// Fills in a template's instance. Any other name is returned unchanged.
     pub(super) fn with_instance(&self, instance: &str) -> Self {
         match self.is_template() {
             true => Self(self.replacen('@', &format!("@{instance}"), 1)),

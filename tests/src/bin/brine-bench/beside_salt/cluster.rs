@@ -1,4 +1,4 @@
-//! Three masters that share no files, from their start until each has a vote.
+//! Times three masters without shared storage, from their start until all are voters.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -9,18 +9,26 @@ use serde_json::json;
 use crate::Sizes;
 use crate::cluster::form;
 use crate::measure::repeat;
-use crate::report::{Report, Rival, SECONDS};
+use crate::report::{Baseline, Report, SECONDS};
 use crate::salt::Salt;
 
 pub(super) fn measure(sizes: &Sizes, report: &mut Report) {
     let [brine] = repeat(sizes.slow_runs, form);
-    // Salt's masters do not always form one when they start at once, so one failure ends nothing.
+    // Salt's masters sometimes fail to form a cluster when started together, so failed runs are
+    // skipped.
     let salt = Vec::from_iter((0..sizes.slow_runs).filter_map(|_| form_in_salt(sizes)));
     report.note(format!("Its cluster formed in {} of {} tries.", salt.len(), sizes.slow_runs));
-    report.headline(Rival::Salt, "Three masters form a cluster", SECONDS, &brine, &salt);
+    report.compare_and_chart(
+        Baseline::Salt,
+        "Three masters form a cluster",
+        SECONDS,
+        &brine,
+        &salt,
+    );
 }
 
-/// Salt knows a peer by its address, and wants the same port on each. So each has a fleet.
+/// Salt identifies a peer by IP address and needs the same port on each, so each master gets its
+/// own fleet.
 fn form_in_salt(sizes: &Sizes) -> Option<f64> {
     let fleets = [(); 3].map(|()| Fleet::new());
     let pools = fleets.each_ref().map(Fleet::free_address);
@@ -34,7 +42,8 @@ fn form_in_salt(sizes: &Sizes) -> Option<f64> {
         });
         Salt::spawn_master(fleet, settings)
     }));
-    // A master writes this once a committed entry makes it a voter. Only one can be the founder.
+    // A master writes this file once a committed entry makes it a voter. Only one can bootstrap the
+    // cluster.
     let is_ready = |salt: &Salt| salt.dir.join("var/cache/salt/master/health/ready").exists();
     while !masters.iter().all(is_ready) {
         if began.elapsed() > sizes.salt_limit {

@@ -1,23 +1,23 @@
-//! Registering, targeting and pinging standard resources.
+//! Compares Brine and Salt at registering, targeting and pinging standard resources.
 
-use brine_tests::harness::{Fleet, Outcome, Relay, plant};
+use brine_tests::harness::{Fleet, Outcome, Relay, write_tree};
 use brine_tests::standard_resource::Ids;
 use serde_json::json;
 
 use crate::inventory::Inventory;
-use crate::measure::{PATIENCE, repeat, timed};
-use crate::report::Rival::Salt as SALT;
-use crate::report::{KB, MIB, Report, SECONDS, figure};
+use crate::measure::{TIMEOUT, repeat, timed};
+use crate::report::Baseline::Salt as SALT;
+use crate::report::{KB, MIB, Report, SECONDS, format_number};
 use crate::salt::Salt;
 use crate::targeting::Query;
 use crate::{Sizes, jobs, registration};
 
 const CACHES: [&str; 2] = ["localfs", "mmap_cache"];
 
-/// The master fires it once it has stored the grains of every resource.
+/// Salt's master fires this event once it has stored the grains of every resource.
 const REGISTERED: &str = "resource/refresh/edge";
 
-/// A Salt that has an inventory, and what that cost.
+/// A Salt deployment that has registered an inventory, with the time and memory that took.
 struct Registered {
     cache: &'static str,
     seconds: f64,
@@ -37,16 +37,16 @@ pub(super) fn measure(sizes: &Sizes, report: &mut Report) {
     let Some(mut largest) = trials.next() else {
         return registration(&inventory, None, sizes, report);
     };
-    let slower = trials
-        .last()
-        .map_or("did not finish".into(), |other| format!("took {} s", figure(other.seconds)));
+    let slower = trials.last().map_or("did not finish".into(), |other| {
+        format!("took {} s", format_number(other.seconds))
+    });
     report.note(format!(
         "Its resources are in `cache: {}`. The other cache {slower} to register {}.",
         largest.cache,
-        figure(inventory.count)
+        format_number(inventory.count)
     ));
     registration(&inventory, Some(&largest), sizes, report);
-    again(&inventory, &largest, report);
+    reregistration(&inventory, &largest, report);
     ping(&inventory, &largest.salt, sizes, report);
 
     for next in steps {
@@ -66,25 +66,29 @@ fn registration(
 ) {
     let [seconds, memory] = repeat(sizes.slow_runs, || {
         let run = inventory.register::<1>();
-        [run.seconds, run.whole_rss()]
+        [run.seconds, run.total_rss()]
     });
-    let count = figure(inventory.count);
+    let count = format_number(inventory.count);
     let what = format!("Register {count}");
-    report.headline(SALT, &what, SECONDS, &seconds, salt.map(|it| it.seconds).as_slice());
+    report.compare_and_chart(SALT, &what, SECONDS, &seconds, salt.map(|it| it.seconds).as_slice());
     if let Some(salt) = salt {
         let what = format!("Peak memory to register {count}");
-        report.headline(SALT, &what, MIB, &memory, &[salt.memory]);
+        report.compare_and_chart(SALT, &what, MIB, &memory, &[salt.memory]);
     }
 }
 
-fn again(inventory: &Inventory, Registered { salt, relay, .. }: &Registered, report: &mut Report) {
+fn reregistration(
+    inventory: &Inventory,
+    Registered { salt, relay, .. }: &Registered,
+    report: &mut Report,
+) {
     let bytes = || (relay.bytes_up() + relay.bytes_down()) as f64;
     let before = bytes();
     salt.job(&["-t", "600", "edge", "saltutil.refresh_resources"]);
-    salt.next_event(REGISTERED, PATIENCE).expect("it registers again");
+    salt.next_event(REGISTERED, TIMEOUT).expect("it registers again");
     let (sent, (_, brine)) = (bytes() - before, registration::traffic(inventory));
-    let what = format!("Bytes to register the same {} again", figure(inventory.count));
-    report.beside(SALT, &what, KB, &[brine], &[sent]);
+    let what = format!("Bytes to register the same {} again", format_number(inventory.count));
+    report.compare(SALT, &what, KB, &[brine], &[sent]);
 }
 
 fn ping(inventory: &Inventory, salt: &Salt, sizes: &Sizes, report: &mut Report) {
@@ -92,15 +96,21 @@ fn ping(inventory: &Inventory, salt: &Salt, sizes: &Sizes, report: &mut Report) 
     let (target, run) = (format!("L@{}", ids.join(",")), inventory.register::<1>());
     let [brine, _] = repeat(sizes.quick_runs, || jobs::ping(&run.masters[0], &target, &ids));
     let what = format!("`test.ping` on {} resources", ids.len());
-    report.headline(SALT, &what, SECONDS, &brine, &super::ping(salt, &target, &ids, 1, sizes));
-    // If it was stopped, the minion still has jobs to start.
-    salt.processes().wait_for_rest();
+    report.compare_and_chart(
+        SALT,
+        &what,
+        SECONDS,
+        &brine,
+        &super::ping(salt, &target, &ids, 1, sizes),
+    );
+    // If the ping timed out, the minion still has jobs to start.
+    salt.processes().wait_until_idle();
 }
 
 fn targeting(inventory: &Inventory, salt: &Salt, sizes: &Sizes, report: &mut Report) {
     let run = inventory.register::<1>();
     for query in Query::all(inventory.count, inventory.ids) {
-        // Salt matches a wildcard against the ids of minions alone.
+        // Salt matches a glob only against minion ids.
         let is_glob = query.target.ends_with('*') && !query.target.contains('@');
         let target = format!("{}{}", if is_glob { "G@resource_id:" } else { "" }, query.target);
         let [seconds] = repeat(sizes.slow_runs, || {
@@ -114,16 +124,16 @@ fn targeting(inventory: &Inventory, salt: &Salt, sizes: &Sizes, report: &mut Rep
             [seconds]
         });
         let brine = query.time(&run.masters[0], sizes);
-        report.headline(SALT, &query.among(inventory.count), SECONDS, &brine, &seconds);
+        report.compare_and_chart(SALT, &query.label(inventory.count), SECONDS, &brine, &seconds);
     }
 }
 
 impl Registered {
-    /// `None` if the time limit stops it.
+    /// Returns `None` on timeout.
     fn new(inventory: &Inventory, cache: &'static str, sizes: &Sizes) -> Option<Self> {
         let fleet = Fleet::new();
         let pillar = fleet.dir().join("pillar");
-        plant(&pillar, [("top.sls", "base: {'*': [vm]}"), ("vm.sls", "resources: {vm: {}}")]);
+        write_tree(&pillar, [("top.sls", "base: {'*': [vm]}"), ("vm.sls", "resources: {vm: {}}")]);
         let mut salt =
             Salt::master(&fleet, json!({"cache": cache, "pillar_roots": {"base": [pillar]}}));
         let relay = Relay::new(fleet.free_address(), salt.address);

@@ -1,4 +1,5 @@
-//! Every member logs its own event about an inventory or a git remote, and one change is one reaction.
+//! Every member logs its own event about an inventory or a git remote, but one change causes one
+//! reaction.
 
 use std::fs;
 
@@ -6,9 +7,9 @@ use brine_tests::harness::{Repository, previous_release, wait_for};
 
 use super::*;
 
-/// Settings under which each matching event appends the last part of its tag to the file `runs`, in a
-/// job on the minion `edge`.
-fn noting(fleet: &Fleet, glob: &str) -> Value {
+/// Settings with which each matching event starts a job on the minion `edge` that appends the last
+/// part of the tag to the file `runs`.
+fn recording_settings(fleet: &Fleet, glob: &str) -> Value {
     let (runs, word) = (fleet.write("runs", ""), "{{ tag.split('/')[-1] }}");
     let command = format!("echo {word} >> {}", runs.display());
     let rule =
@@ -16,8 +17,8 @@ fn noting(fleet: &Fleet, glob: &str) -> Value {
     json!({"reactor": [{glob: [fleet.write("rule.sls", rule)]}]})
 }
 
-/// Waits until each master has logged this many events and has had the returns of its reactions to them,
-/// and gives the runs that there have been.
+/// Waits until each master has logged its given number of events and received the returns of its
+/// reactions. Returns the runs so far.
 #[track_caller]
 fn runs_after(fleet: &Fleet, glob: &str, masters: &[(&Master, usize)]) -> String {
     for (master, count) in masters {
@@ -39,7 +40,7 @@ fn last_key(master: &Master, glob: &str, count: usize) -> Value {
 #[test]
 fn a_change_of_an_inventory_or_its_failure_is_one_reaction_however_each_member_learns_of_it() {
     let (fleet, glob) = (Fleet::new(), "brine/resource/*");
-    let (mesh, [m1, m2, m3]) = meshed(&fleet, noting(&fleet, glob));
+    let (mesh, [m1, m2, m3]) = relayed_cluster(&fleet, recording_settings(&fleet, glob));
     let file = fleet.write("vms.jsonl", vms(0..10, "red"));
     let mut minion = fleet.minion("edge", &[&m1, &m2, &m3], from_file(&file));
     let runs = |count| runs_after(&fleet, glob, &[(&m1, count), (&m2, count), (&m3, count)]);
@@ -49,7 +50,7 @@ fn a_change_of_an_inventory_or_its_failure_is_one_reaction_however_each_member_l
     wait_until("the failure", || m1.events(glob).len() == 2);
     assert_eq!(runs(2), "registered failed");
 
-    // The member that is cut off hears of the change from the minion.
+    // The partitioned member learns of the change from the minion.
     mesh.isolate(&m3);
     fleet.write("vms.jsonl", vms(0..10, "blue"));
     let keys = [&m1, &m2, &m3].map(|master| last_key(master, glob, 3));
@@ -67,7 +68,7 @@ fn a_change_of_an_inventory_or_its_failure_is_one_reaction_however_each_member_l
 #[test]
 fn a_member_that_was_away_does_not_react_again_to_a_change_that_was_read_again_since() {
     let (fleet, glob) = (Fleet::new(), "brine/resource/*");
-    let [m1, m2, mut m3] = fleet.cluster(noting(&fleet, glob));
+    let [m1, m2, mut m3] = fleet.cluster(recording_settings(&fleet, glob));
     let file = fleet.write("vms.jsonl", vms(0..10, "red"));
     let mut minion = fleet.minion("edge", &[&m1], from_file(&file));
     assert_eq!(runs_after(&fleet, glob, &[(&m1, 1), (&m2, 1), (&m3, 1)]), "registered");
@@ -85,7 +86,7 @@ fn a_push_or_an_outage_of_a_git_remote_is_one_reaction() {
     let (fleet, glob) = (Fleet::new(), "brine/git/*");
     let repository = Repository::new(&fleet, "states");
     let first = repository.commit(&[("a.sls", "1")]);
-    let mut settings = noting(&fleet, glob);
+    let mut settings = recording_settings(&fleet, glob);
     settings["fileserver_backend"] = json!(["gitfs"]);
     settings["gitfs_remotes"] = json!([{repository.url(): [{"base": "main"}]}]);
     settings["gitfs_update_interval"] = 3600.into();
@@ -104,7 +105,7 @@ fn a_push_or_an_outage_of_a_git_remote_is_one_reaction() {
     m1.answer(&["fileserver.update"]);
     assert_eq!(runs(&m3, 2), "update");
 
-    // Going back is a change too, and a member that was away sees it later than the others.
+    // Reverting is a change too, and a member that was down sees it later than the others.
     m3.stop();
     repository.git(&["reset", "--quiet", "--hard", &first]);
     m1.answer(&["fileserver.update"]);

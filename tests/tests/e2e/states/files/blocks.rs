@@ -15,10 +15,11 @@ const BLOCKS: &[([&str; 2], &str, &str, &str)] = &[
     (APP, "n", "# B app two (keep it)\no\n# E app two\n# B app (x)\np\n# E app\n", "# B app two (keep it)\no\n# E app two\n# B app (x)\nn\n# E app\n"),
     (["# B C", "# E C"], "n", "# B C#\no\n# E C#\n", "# B C#\no\n# E C#\n# B C\nn\n# E C\n"),
     (["# B app", "# E"], "n", "# B app,db\no\n# E\n# B app[1]\np\n# E\n", "# B app,db\no\n# E\n# B app[1]\np\n# E\n# B app\nn\n# E\n"),
-    // A block that may be another's is left alone beside the right one, and taken if it is empty.
+    // A block that may belong to another state is left alone if the right one exists, and is used
+    // if it is empty.
     (APP, "n", "# B app (a)\no\n# E app (a)\n# B app\n# E app\n", "# B app (a)\no\n# E app (a)\n# B app\nn\n# E app\n"),
     (APP, "n", "# B app (a)\n# E app (a)\n", "# B app (a)\nn\n# E app (a)\n"),
-    // A marker may still be a part of its line.
+    // A marker can be just part of its line.
     (APP, "n", "  # B app by ops\no\n# E app --\n", "  # B app by ops\nn\n# E app --\n"),
     (["B", "E"], "n", "a B : keep\no\nE : too\n", "a B : keep\nn\nE : too\n"),
     (APP, "n", "# Edit outside # B app\nx\n# B app\no\n# E app\n", "# Edit outside # B app\nx\n# B app\nn\n# E app\n"),
@@ -38,7 +39,7 @@ const BLOCKS: &[([&str; 2], &str, &str, &str)] = &[
 const APP: [&str; 2] = ["# B app", "# E app"];
 
 #[test]
-fn a_block_is_told_from_others_and_does_not_grow() {
+fn a_block_is_distinguished_from_others_and_does_not_grow() {
     let (host, mut states) = (Host::new(""), Vec::new());
     for (row, ([start, end], content, before, _)) in BLOCKS.iter().enumerate() {
         host.0.fleet.write(&format!("work/{row}"), before);
@@ -58,7 +59,7 @@ fn a_block_is_told_from_others_and_does_not_grow() {
 }
 
 #[test]
-fn a_block_that_is_in_doubt_is_left_alone() {
+fn an_ambiguous_block_is_left_alone() {
     let host = Host::new(
         r"printf '# B app2\no\n# E app2\n' >other; printf '# B app\nx\n' | cat - other >open
           printf '# B app (a)\n# E app\n# B app (b)\n# E app\n' >two",
@@ -67,7 +68,7 @@ fn a_block_that_is_in_doubt_is_left_alone() {
         let markers = "marker_start: '# B app', marker_end: '# E app'";
         format!("blockreplace: [name: '@/{name}', {markers}, content: \"{content}\"]")
     };
-    host.refuses(&[
+    host.assert_all_fail(&[
         (&state("other", "n"), "only as a part of another block's"),
         (&state("open", "n"), "no end"),
         (&state("two", "n"), "several different lines"),
@@ -76,9 +77,9 @@ fn a_block_that_is_in_doubt_is_left_alone() {
 }
 
 #[test]
-fn a_block_that_may_be_anothers_is_neither_overwritten_nor_doubled() {
+fn a_block_that_may_belong_to_another_state_is_neither_overwritten_nor_duplicated() {
     let host = Host::new("");
-    for ([start, end], text, saying) in [
+    for ([start, end], text, message) in [
         (APP, "# B app (old)\no\n# E app (old)\n", "cannot tell whether line 1"),
         (APP, "\n# B app by ops\no\n# E app by ops\n", "cannot tell whether line 2"),
         (APP, "# B app*\no\n# E app*\n", "cannot tell"),
@@ -94,6 +95,6 @@ fn a_block_that_may_be_anothers_is_neither_overwritten_nor_doubled() {
             "blockreplace: [name: '@/f', marker_start: '{start}', marker_end: '{end}', \
              content: new, append_if_not_found: True]"
         );
-        host.refuses(&[(&state, saying)]);
+        host.assert_all_fail(&[(&state, message)]);
     }
 }

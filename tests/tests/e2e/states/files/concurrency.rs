@@ -10,7 +10,7 @@ use super::Host;
 const WRITERS: usize = 12;
 
 #[test]
-fn edits_by_jobs_and_by_calls_take_turns() {
+fn edits_by_jobs_and_calls_are_serialized() {
     let mut site = Site::with_master();
     site.minion.start();
     let master = site.master.as_ref().unwrap();
@@ -55,7 +55,7 @@ fn edits_by_jobs_and_by_calls_take_turns() {
 }
 
 #[test]
-fn states_of_minions_with_settings_of_their_own_take_turns() {
+fn states_of_separately_configured_minions_are_serialized() {
     let is_root = nix::unistd::Uid::effective().is_root();
     if super::is_skipped("states_of_minions_with_settings_of_their_own", is_root, "root") {
         return;
@@ -89,7 +89,7 @@ fn a_process_that_has_the_file_open_keeps_writing_to_it() {
     let mut log = File::options().append(true).open(host.0.root.join("log")).unwrap();
     host.changes("append: [name: '@/log', text: b]");
     writeln!(log, "c").unwrap();
-    host.0.call(&["file.append", &host.placed("@/log"), "d"]).ok();
+    host.0.call(&["file.append", &host.expand_paths("@/log"), "d"]).ok();
     writeln!(log, "e").unwrap();
     assert_eq!(host.sh("cat log"), "a\nb\nc\nd\ne\n");
 }

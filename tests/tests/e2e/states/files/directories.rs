@@ -3,7 +3,7 @@
 use super::Host;
 
 #[test]
-fn clean_spares_what_required_states_look_after() {
+fn clean_keeps_files_managed_by_required_states() {
     let host = Host::new("mkdir -p d/own d/s; touch d/own/a d/s/stray d/stray");
     host.apply(
         &[

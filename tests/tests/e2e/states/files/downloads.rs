@@ -1,4 +1,4 @@
-//! Redirects, the secrets in a URL, and downloads that are cut off.
+//! Redirects, secrets in URLs, and interrupted downloads.
 
 use std::io::{ErrorKind, Read};
 use std::net::TcpListener;
@@ -104,7 +104,7 @@ p: {{pkg.installed: [sources: [brine-absent: '{url}'], test: True]}}"
         let outcome = host
             .0
             .apply(&sls, &["--log-level=trace"])
-            .is("f:failed h:failed c:failed s:failed p:failed")
+            .assert_summary("f:failed h:failed c:failed s:failed p:failed")
             .outcome;
         assert!(!format!("{outcome:?}").contains("hunter2"), "{outcome:#?}");
         for function in ["cmd.script", "cp.cache_file", "cp.get_file_str"] {
@@ -119,7 +119,7 @@ fn a_download_ends_when_its_caller_is_killed() {
     let host = Host::new("");
     let listener = TcpListener::bind(host.0.fleet.free_address()).unwrap();
     listener.set_nonblocking(true).unwrap();
-    host.describe(&state(&format!("http://{}/file", listener.local_addr().unwrap())));
+    host.write_states(&state(&format!("http://{}/file", listener.local_addr().unwrap())));
     let mut command = host.0.minion.command("brine-call");
     command.args(["--local", "state.apply", "s"]);
     let mut call = spawn_tied(command);

@@ -51,7 +51,7 @@ fn new_content_does_not_inherit_capabilities() {
 }
 
 #[test]
-fn root_is_not_led_through_a_users_links() {
+fn root_does_not_follow_a_users_symlinks() {
     if is_skipped("root_is_not_led_through_a_users_links", Uid::effective().is_root(), "root") {
         return;
     }
@@ -70,7 +70,7 @@ fn root_is_not_led_through_a_users_links() {
         "directory: [name: '@/home', user: 5, recurse: [user], follow_symlinks: True]",
         "recurse: [name: '@/home', source: salt://tree]",
     ];
-    host.refuses(&states.map(|state| (state, "is not followed")));
+    host.assert_all_fail(&states.map(|state| (state, "is not followed")));
 
     let outside = format!("cd etc; {SNAPSHOT}");
     let before = host.sh(&outside);

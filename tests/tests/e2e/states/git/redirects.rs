@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::{commit, with_origin};
 
-/// Serves `/tmp` by http on port 8000, and by https on port 8443. There it redirects to http a path
-/// that begins with a line of `/tmp/moved`.
+/// Serves `/tmp` over http on port 8000 and https on port 8443. The https server redirects to http
+/// any path that starts with a line of `/tmp/moved`.
 const SERVERS: &str = r#"
 import http.server as web, os, ssl
 class Redirect(web.SimpleHTTPRequestHandler):
@@ -43,16 +43,16 @@ fn no_redirect_from_https_to_http_is_followed() {
     let url = "https://127.0.0.1:8443/origin/.git";
     let state = format!("git.latest name: '{url}', target: /srv/app, submodules: true");
     let refusal = "Protocol";
-    host.refuses(&[(&state, refusal)]);
+    host.assert_all_fail(&[(&state, refusal)]);
     host.call(&["git.clone", "/srv/app", url]).fails(1, refusal);
 
     host.write("/tmp/moved", "/part");
-    host.fails(&state, refusal);
+    host.assert_fails(&state, refusal);
     host.sh("[ -e /srv/app/plain/file ]; [ ! -e /srv/app/secure/file ]; : > /tmp/moved");
-    host.converges(&state, json!({"submodules": ["secure"]}), "[ -e /srv/app/secure/file ]");
+    host.assert_converges(&state, json!({"submodules": ["secure"]}), "[ -e /srv/app/secure/file ]");
 
     host.write("/tmp/moved", "/origin");
     host.call(&["git.fetch", "/srv/app"]).fails(1, refusal);
     host.sh("git config --global url.http://127.0.0.1:8000/.insteadOf https://127.0.0.1:8443/");
-    host.is_settled(&state);
+    host.assert_unchanged(&state);
 }

@@ -1,6 +1,6 @@
 //! `user.*`, `group.*` and `cron.*`, with the real tools.
 
-use brine_tests::harness::{Throwaway, skip};
+use brine_tests::harness::{Sandbox, skip};
 use serde_json::{Value, json};
 
 use super::Host;
@@ -10,12 +10,12 @@ const REDACTED: &str = "XXX-REDACTED-XXX";
 
 #[test]
 fn users_and_groups_are_added_changed_and_removed() {
-    let Some(host) = Host::on(Throwaway::new()) else { return };
+    let Some(host) = Host::on(Sandbox::new()) else { return };
     let applied = json!({"Final": "All changes applied successfully"});
     let new =
         format!("uid: 4000, groups: [crew], fullname: Ann A, password: '{HASH}', maxdays: 90");
     let locked = format!("password: '{HASH}', password_lock: true");
-    // Each proof is a part of the account's lines in passwd, shadow and group.
+    // Each proof is a substring of the account's lines in passwd, shadow and group.
     for (state, changes, proof) in [
         ("group.present name: crew, gid: 4100".into(), json!({"gid": 4100}), "^crew:x:4100:$"),
         (
@@ -63,11 +63,11 @@ fn users_and_groups_are_added_changed_and_removed() {
     ] {
         let proof =
             format!("(cat /etc/passwd /etc/shadow /etc/group; ls -A ~ann) | grep -E '{proof}'");
-        let done = host.converges(&state, changes, &proof);
+        let done = host.assert_converges(&state, changes, &proof);
         assert!(!done.to_string().contains("$6$"), "{done:#}");
     }
-    host.is_settled(&ann("password: other, enforce_password: false"));
-    host.refuses(&[
+    host.assert_unchanged(&ann("password: other, enforce_password: false"));
+    host.assert_all_fail(&[
         (&ann("uid: 4001"), "allow_uid_change"),
         (&ann("groups: [nothing]"), "not present: nothing"),
         (&ann(r#"fullname: "A\nevil::0:0::/:/bin/sh""#), "`fullname`"),
@@ -77,10 +77,10 @@ fn users_and_groups_are_added_changed_and_removed() {
         ("group.present name: crew, members: ['root,bin']", "not the name of a user"),
     ]);
     let gone = "! id ann && [ ! -e /srv/new ]";
-    host.converges("user.absent name: ann, purge: true", json!({"ann": "removed"}), gone);
-    host.converges("group.absent name: crew", json!({"crew": ""}), "! getent group crew");
+    host.assert_converges("user.absent name: ann, purge: true", json!({"ann": "removed"}), gone);
+    host.assert_converges("group.absent name: crew", json!({"crew": ""}), "! getent group crew");
 
-    host.answers(&[
+    host.assert_answers(&[
         ("group.add crew 4200", json!(true)),
         ("user.add bob 4001 crew createhome=False", json!(true)),
         ("group.adduser users bob", json!(true)),
@@ -97,30 +97,30 @@ fn users_and_groups_are_added_changed_and_removed() {
 /// Without its settings, glibc's own `hesiod` is unavailable in the way that `sss` is without sssd.
 #[test]
 fn a_missing_name_is_missing_although_the_last_name_service_is_down() {
-    let Some(host) = Host::on(Throwaway::new()) else { return };
+    let Some(host) = Host::on(Sandbox::new()) else { return };
     host.write("/etc/nsswitch.conf", "passwd: files hesiod\ngroup: files hesiod\nshadow: files\n");
     host.sh("rm -f /etc/hesiod.conf; useradd --no-user-group --gid users stray
         sed -i '/^stray:/s/:100:/:4999:/' /etc/passwd");
-    host.answers(&[
+    host.assert_answers(&[
         ("user.info ann", json!({})),
         ("group.info crew", json!({})),
         ("user.info stray", json!({"gid": 4999, "groups": []})),
     ]);
-    host.refuses(&[
+    host.assert_all_fail(&[
         (&ann("groups: [crew]"), "not present: crew"),
         ("cron.present name: job, user: ann", "no user ann"),
         ("file.managed name: /srv/file, contents: text, group: crew", "no group crew"),
     ]);
-    host.fails("cmd.run name: id, runas: ann", "no user");
+    host.assert_fails("cmd.run name: id, runas: ann", "no user");
     let owned =
         host.apply("file.managed name: /srv/file, contents: text, user: ann, group: crew", true);
     assert_eq!(owned["result"], Value::Null, "{owned:#}");
-    host.converges("group.present name: crew", json!({"name": "crew"}), "getent group crew");
+    host.assert_converges("group.present name: crew", json!({"name": "crew"}), "getent group crew");
     let new = ann("groups: [crew], optional_groups: [nothing]");
-    host.converges(&new, json!({"groups": ["ann", "crew"]}), "id ann");
+    host.assert_converges(&new, json!({"groups": ["ann", "crew"]}), "id ann");
     let removed = json!({"ann": "removed", "ann group": "removed"});
-    host.converges("user.absent name: ann", removed, "! id ann");
-    host.converges("group.absent name: crew", json!({"crew": ""}), "! getent group crew");
+    host.assert_converges("user.absent name: ann", removed, "! id ann");
+    host.assert_converges("group.absent name: crew", json!({"crew": ""}), "! getent group crew");
 }
 
 /// A script that succeeds if exactly these groups list `ann`.
@@ -129,8 +129,8 @@ fn member_of(groups: &str) -> String {
 }
 
 #[test]
-fn groups_that_share_a_number_are_told_apart() {
-    let Some(host) = Host::on(Throwaway::new()) else { return };
+fn groups_that_share_a_gid_are_distinguished() {
+    let Some(host) = Host::on(Sandbox::new()) else { return };
     host.sh("groupadd -g 4100 g1; groupadd -og 4100 g2; groupadd g3");
     for (arguments, groups) in [
         ("groups: [g2]", "g2"),
@@ -140,17 +140,17 @@ fn groups_that_share_a_number_are_told_apart() {
         ("groups: [g2]", "g2"),
     ] {
         let all = Vec::from_iter(["ann"].into_iter().chain(groups.split(' ')));
-        host.converges(&ann(arguments), json!({"groups": all}), &member_of(groups));
+        host.assert_converges(&ann(arguments), json!({"groups": all}), &member_of(groups));
     }
-    host.answers(&[("user.chgroups ann g3 append=True", json!(true))]);
+    host.assert_answers(&[("user.chgroups ann g3 append=True", json!(true))]);
     host.sh(&member_of("g2 g3"));
     let primary = ann("gid: g2, allow_gid_change: true, groups: [g2]");
-    host.converges(&primary, json!({"gid": 4100}), &member_of("g2"));
+    host.assert_converges(&primary, json!({"gid": 4100}), &member_of("g2"));
 }
 
 #[test]
-fn a_group_that_shares_the_number_of_the_primary_one_is_another_group() {
-    let Some(host) = Host::on(Throwaway::new()) else { return };
+fn a_group_with_the_primary_groups_gid_is_a_separate_group() {
+    let Some(host) = Host::on(Sandbox::new()) else { return };
     host.sh("groupadd -g 4100 g1; groupadd -og 4100 g2; useradd -m -g g1 ann");
     for (arguments, listing, all) in [
         ("gid: g1, groups: [g2]", "g2", json!(["g1", "g2"])),
@@ -160,13 +160,13 @@ fn a_group_that_shares_the_number_of_the_primary_one_is_another_group() {
         ("groups: [g2]", "g2", json!(["g1", "g2"])),
     ] {
         let proof = format!(r#"[ "$(grep ':ann$' /etc/group | cut -d: -f1)" = "{listing}" ]"#);
-        host.converges(&ann(arguments), json!({"groups": all}), &proof);
+        host.assert_converges(&ann(arguments), json!({"groups": all}), &proof);
     }
 }
 
 #[test]
 fn a_new_primary_group_and_the_other_groups_are_set_in_one_run() {
-    let Some(host) = Host::on(Throwaway::new()) else { return };
+    let Some(host) = Host::on(Sandbox::new()) else { return };
     host.sh("groupadd -g 4101 g1; groupadd -g 4102 g2; groupadd g3; useradd -m -g g1 ann");
     for (arguments, gid, groups) in [
         ("gid: g2, groups: [g1]", 4102, "g1"),
@@ -176,7 +176,7 @@ fn a_new_primary_group_and_the_other_groups_are_set_in_one_run() {
         ("gid: g2", 4102, "g2 g3"),
     ] {
         let state = ann(&format!("allow_gid_change: true, {arguments}"));
-        host.converges(&state, json!({"gid": gid}), &member_of(groups));
+        host.assert_converges(&state, json!({"gid": gid}), &member_of(groups));
     }
 }
 
@@ -184,7 +184,7 @@ fn ann(arguments: &str) -> String {
     format!("user.present name: ann, {arguments}")
 }
 
-/// As Salt writes one, but for the blank line and the tab.
+/// A crontab as Salt writes it, plus a blank line and a tab.
 const CRONTAB: &str = "\
 MAILTO=ops
 1 1 * * * by-hand
@@ -202,7 +202,7 @@ PATH=/bin
 ";
 
 fn with_crontab() -> Option<Host> {
-    let host = Host::on(Throwaway::new())?;
+    let host = Host::on(Sandbox::new())?;
     if host.sh("command -v crontab || true").is_empty() {
         return skip("it needs cron");
     }
@@ -214,10 +214,12 @@ fn with_crontab() -> Option<Host> {
 #[test]
 fn a_crontab_that_salt_managed_is_taken_over_and_only_the_named_job_changes() {
     let Some(host) = with_crontab() else { return };
-    host.is_settled("cron.present name: backup --all, identifier: backup, minute: random, hour: 3");
-    host.is_settled("cron.present name: tidy  up, minute: '*/5'");
-    host.is_settled("cron.present name: greet, special: '@reboot', commented: true");
-    host.is_settled("cron.absent name: by-hand");
+    host.assert_unchanged(
+        "cron.present name: backup --all, identifier: backup, minute: random, hour: 3",
+    );
+    host.assert_unchanged("cron.present name: tidy  up, minute: '*/5'");
+    host.assert_unchanged("cron.present name: greet, special: '@reboot', commented: true");
+    host.assert_unchanged("cron.absent name: by-hand");
     let mut expected = CRONTAB.to_owned();
     for (state, name, old, new) in [
         (
@@ -249,20 +251,20 @@ fn a_crontab_that_salt_managed_is_taken_over_and_only_the_named_job_changes() {
         expected = expected.replace(old, new);
         host.write("/tmp/crontab", &expected);
         let state = format!("cron.{state}, name: {name}");
-        host.converges(&state, json!({"root": name}), "crontab -l | diff - /tmp/crontab");
+        host.assert_converges(&state, json!({"root": name}), "crontab -l | diff - /tmp/crontab");
     }
     let random = "cron.present name: job, user: nobody, minute: random, hour: '2:4'";
     let proof = r"crontab -u nobody -l | grep -E '^[0-9]+ [234] \* \* \* job$'";
-    host.converges(random, json!({"nobody": "job"}), proof);
+    host.assert_converges(random, json!({"nobody": "job"}), proof);
 
-    host.refuses(&[
+    host.assert_all_fail(&[
         (r#"cron.present name: "a\n* * * * * b""#, "one line"),
         (r#"cron.present name: a, identifier: "a\n* * * * * b""#, "`identifier`"),
         ("cron.present name: a, minute: '* * * * * b'", "`minute`"),
         ("cron.present name: a, user: -r", "`user`"),
         ("cron.present name: a, user: ghost", "no user ghost"),
     ]);
-    host.fails("cron.present name: a, hour: 25", "bad hour");
+    host.assert_fails("cron.present name: a, hour: 25", "bad hour");
     host.sh("crontab -l | diff - /tmp/crontab");
     assert_eq!(host.apply("cron.present name: a, user: ghost", true)["result"], Value::Null);
 }
@@ -277,7 +279,7 @@ fn cron_functions_read_and_change_a_crontab() {
         "commented": false,
     });
     assert_eq!((&tab["crons"][0], &tab["special"][0]["commented"]), (&backup, &json!(true)));
-    host.answers(&[
+    host.assert_answers(&[
         ("cron.list_tab root", json!({"pre": ["MAILTO=ops", "1 1 * * * by-hand"]})),
         ("cron.list_tab root", json!({"env": [{"name": "PATH", "value": "/bin"}]})),
         ("cron.set_job root 1 2 * * * job", json!("new")),

@@ -2,12 +2,12 @@
 
 mod boot;
 
-use brine_tests::harness::Throwaway;
+use brine_tests::harness::Sandbox;
 use serde_json::{Value, json};
 
 use super::{Host, declare};
 
-/// It notes each start, reload and stop in `/tmp/log`.
+/// A unit that records each start, reload and stop in `/tmp/log`.
 const UNIT: &str = "[Service]
 ExecStartPre=/bin/sh -c 'echo start$WORD >> /tmp/log'
 ExecStart=/bin/sleep infinity
@@ -17,13 +17,13 @@ ExecStop=/bin/sh -c 'echo stop >> /tmp/log'
 WantedBy=multi-user.target
 ";
 
-fn with_unit(root: Option<Throwaway>) -> Option<Host> {
+fn with_unit(root: Option<Sandbox>) -> Option<Host> {
     Host::on(root).inspect(|host| host.write("/etc/systemd/system/app.service", UNIT))
 }
 
 #[test]
 fn services_are_started_stopped_enabled_and_disabled() {
-    let Some(host) = with_unit(Throwaway::booted()) else { return };
+    let Some(host) = with_unit(Sandbox::booted()) else { return };
     for (state, change, then) in [
         ("service.running name: app", true, "active disabled"),
         ("service.running name: app, enable: true", true, "active enabled"),
@@ -33,13 +33,13 @@ fn services_are_started_stopped_enabled_and_disabled() {
         ("service.dead name: app, enable: false", true, "inactive disabled"),
     ] {
         let now = "$(systemctl is-active app) $(systemctl is-enabled app)";
-        host.converges(state, json!({"app": change}), &format!(r#"[ "{now}" = "{then}" ]"#));
+        host.assert_converges(state, json!({"app": change}), &format!(r#"[ "{now}" = "{then}" ]"#));
     }
     host.sh("cd /etc/systemd/system; mv app.service /lib/systemd/system; systemctl mask app");
-    host.fails("service.running name: app", "masked");
+    host.assert_fails("service.running name: app", "masked");
     let unmasks = "service.running name: app, unmask: true";
-    host.converges(unmasks, json!({"app": true}), "systemctl is-active app");
-    host.answers(&[
+    host.assert_converges(unmasks, json!({"app": true}), "systemctl is-active app");
+    host.assert_answers(&[
         ("service.status app", json!(true)),
         ("service.stop app", json!(true)),
         ("service.status ap[p]", json!({"app": false})),
@@ -52,7 +52,7 @@ fn services_are_started_stopped_enabled_and_disabled() {
     ]);
     host.call(&["service.reload", "app"]).fails(1, "not active");
 
-    host.refuses(&[
+    host.assert_all_fail(&[
         ("service.running name: nothing", "is not available"),
         ("service.running name: --all", "not the name of a service"),
         ("service.dead name: 'ap*'", "not the name of a service"),
@@ -61,12 +61,12 @@ fn services_are_started_stopped_enabled_and_disabled() {
     assert_eq!(host.apply("service.running name: nothing", true)["result"], Value::Null);
     assert_eq!(host.apply("service.dead name: nothing", false)["result"], true);
     host.write("/etc/systemd/system/broken.service", "[Service]\nType=exec\nExecStart=/nothing\n");
-    host.fails("service.running name: broken", "was not started");
+    host.assert_fails("service.running name: broken", "was not started");
 }
 
 #[test]
-fn what_a_service_watches_restarts_or_reloads_it_with_its_new_definition() {
-    let Some(host) = with_unit(Throwaway::booted()) else { return };
+fn a_watched_change_restarts_or_reloads_a_service_with_its_new_definition() {
+    let Some(host) = with_unit(Sandbox::booted()) else { return };
     let watching = |change: &str, how: &str, test| {
         let cause = declare("cause", &format!("cmd.run name: '{change}'"));
         let service = declare("app", &format!("service.running watch: [cmd: cause], {how}"));
@@ -101,7 +101,7 @@ fn after_change(host: &Host, change: &str, name: &str, how: &str) -> (Value, Str
 
 #[test]
 fn a_restart_uses_the_unit_files_on_disk_wherever_they_have_changed() {
-    let Some(host) = Host::on(Throwaway::booted()) else { return };
+    let Some(host) = Host::on(Sandbox::booted()) else { return };
     for name in ["app", "app-t@", "app-other"] {
         host.write(&format!("/lib/systemd/system/{name}.service"), UNIT);
     }
@@ -126,7 +126,7 @@ fn a_restart_uses_the_unit_files_on_disk_wherever_they_have_changed() {
     {
         let base = if file.ends_with(".conf") { "" } else { UNIT };
         host.write("/tmp/new", &format!("{base}[Service]\nEnvironment=WORD={word}\n"));
-        // A package's files, too, are older than their installation.
+        // Files from a package also have modification times older than their installation.
         let change = format!("touch -d 2001-01-01 /tmp/new; install -pDm644 /tmp/new {file}");
         let expected = (json!(true), format!("stop start{word}"));
         assert_eq!(after_change(&host, &change, name, ""), expected, "{file}");
@@ -135,7 +135,7 @@ fn a_restart_uses_the_unit_files_on_disk_wherever_they_have_changed() {
 
 #[test]
 fn systemd_reloads_only_after_a_change_also_without_the_marker_of_version_250() {
-    let Some(host) = with_unit(Throwaway::booted()) else { return };
+    let Some(host) = with_unit(Sandbox::booted()) else { return };
     let generator = "/etc/systemd/system-generators/count";
     host.write(generator, "#!/bin/sh\necho >> /run/reloads; touch $1/output\n");
     host.sh(&format!("chmod +x {generator}; systemctl daemon-reload"));
@@ -152,7 +152,7 @@ fn systemd_reloads_only_after_a_change_also_without_the_marker_of_version_250() 
 
 #[test]
 fn a_watched_change_restarts_a_service_that_the_same_state_enables() {
-    let Some(host) = with_unit(Throwaway::booted()) else { return };
+    let Some(host) = with_unit(Sandbox::booted()) else { return };
     host.sh("systemctl start app");
     assert_eq!(
         after_change(&host, "true", "app", "enable: true"),
@@ -167,21 +167,25 @@ fn a_watched_change_restarts_a_service_that_the_same_state_enables() {
 
 #[test]
 fn a_host_without_a_running_systemd_says_so() {
-    let Some(host) = with_unit(Throwaway::new()) else { return };
-    host.converges("service.enabled name: app", json!({"app": true}), "systemctl is-enabled app");
+    let Some(host) = with_unit(Sandbox::new()) else { return };
+    host.assert_converges(
+        "service.enabled name: app",
+        json!({"app": true}),
+        "systemctl is-enabled app",
+    );
     let offline = host.apply("service.running name: app", false);
     assert!(offline["result"] == true && offline["warnings"].is_array(), "{offline:#}");
     host.call(&["service.status", "app"]).fails(1, "was not booted with it");
     host.sh("rm $(command -v systemctl) /etc/debian_version");
-    host.refuses(&[
+    host.assert_all_fail(&[
         ("service.running name: app", "only with systemd"),
         ("pkg.installed name: vim", "only with apt"),
     ]);
 }
 
 #[test]
-fn a_restart_follows_a_link_on_the_way_to_a_units_files_back_to_an_older_release() {
-    let Some(host) = Host::on(Throwaway::booted()) else { return };
+fn a_restart_notices_a_symlink_in_a_units_path_rolled_back_to_an_older_release() {
+    let Some(host) = Host::on(Sandbox::booted()) else { return };
     for release in ["1", "2"] {
         let word = format!("[Service]\nEnvironment=WORD={release}\n");
         host.write(&format!("/opt/{release}/app.service"), &format!("{UNIT}{word}"));

@@ -1,4 +1,5 @@
-//! Submodules that a new commit of their parent adds or removes. `git checkout` attends to neither.
+//! Handles the submodules that a new parent commit adds or removes, which `git checkout` does not
+//! do.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -24,8 +25,8 @@ impl Submodules<'_> {
         let dropped = current.iter().filter(|it| it.status != Status::Missing);
         let dropped = Vec::from_iter(dropped.filter(|it| !wanted.contains(&it.path)));
         if !self.may_delete {
-            added.try_for_each(|path| ensure_nothing_is_in_the_way(parent, path))?;
-            dropped.iter().try_for_each(|it| ensure_it_has_no_work(parent, it))?;
+            added.try_for_each(|path| ensure_path_is_free(parent, path))?;
+            dropped.iter().try_for_each(|it| ensure_no_local_work(parent, it))?;
         }
         let before = self.removed.len();
         for submodule in &dropped {
@@ -34,11 +35,11 @@ impl Submodules<'_> {
             }
             self.removed.push(submodule.directory.clone());
         }
-        let ended = check_out();
-        if ended.is_err() && dropped.iter().all(|it| self.restore(parent, it).is_ok()) {
+        let result = check_out();
+        if result.is_err() && dropped.iter().all(|it| self.restore(parent, it).is_ok()) {
             self.removed.truncate(before);
         }
-        ended
+        result
     }
 
     fn restore(&self, parent: &Git<'_>, submodule: &Submodule) -> Result<()> {
@@ -48,11 +49,14 @@ impl Submodules<'_> {
         list(&git)?.iter().try_for_each(|inner| self.restore(&git, inner))
     }
 
-    /// Git clones only into an empty directory.
+    /// Empties the submodule's directory if that is allowed, because git clones only into an empty
+    /// one.
     pub(super) fn clear_directory(&self, parent: &Git<'_>, submodule: &Submodule) -> Result<()> {
         let first = fs::read_dir(&submodule.directory).into_iter().flatten().flatten().next();
         match first {
-            Some(file) if !self.may_delete => Err(in_the_way(&file.path(), &submodule.directory)),
+            Some(file) if !self.may_delete => {
+                Err(obstruction_error(&file.path(), &submodule.directory))
+            }
             Some(_) if !self.test => delete_checkout(parent, submodule),
             _ => Ok(()),
         }
@@ -67,15 +71,15 @@ fn paths_in(git: &Git<'_>, commit: &str) -> Result<BTreeSet<String>> {
     Ok(links.map(|(_, path)| path.to_owned()).collect())
 }
 
-fn ensure_nothing_is_in_the_way(parent: &Git<'_>, path: &str) -> Result<()> {
+fn ensure_path_is_free(parent: &Git<'_>, path: &str) -> Result<()> {
     let directory = parent.directory().join(path);
     match untracked(parent, path)? {
-        Some(file) if !directory.join(".git").exists() => Err(in_the_way(&file, &directory)),
+        Some(file) if !directory.join(".git").exists() => Err(obstruction_error(&file, &directory)),
         _ => Ok(()),
     }
 }
 
-fn in_the_way(file: &Path, submodule: &Path) -> anyhow::Error {
+fn obstruction_error(file: &Path, submodule: &Path) -> anyhow::Error {
     anyhow::anyhow!(
         "{} is in the way of the submodule {}; `force_reset: True` deletes it",
         file.display(),
@@ -83,7 +87,7 @@ fn in_the_way(file: &Path, submodule: &Path) -> anyhow::Error {
     )
 }
 
-fn ensure_it_has_no_work(parent: &Git<'_>, submodule: &Submodule) -> Result<()> {
+fn ensure_no_local_work(parent: &Git<'_>, submodule: &Submodule) -> Result<()> {
     let (git, shown) = (parent.at(&submodule.directory), submodule.directory.display());
     let Status::CheckedOut { has_local_work, .. } = submodule.status else { return Ok(()) };
     ensure!(
@@ -96,18 +100,22 @@ fn ensure_it_has_no_work(parent: &Git<'_>, submodule: &Submodule) -> Result<()> 
     let is_checked =
         |path: &String| inner.iter().any(|it| it.path == *path && it.status != Status::Missing);
     let unchecked = paths_in(&git, "HEAD")?.into_iter().filter(|path| !is_checked(path));
-    let mut strays = unchecked.flat_map(|path| fs::read_dir(git.directory().join(path))).flatten();
-    if let Some(file) = untracked(&git, ".")?.or(strays.next().transpose()?.map(|it| it.path())) {
+    let mut unexpected_files =
+        unchecked.flat_map(|path| fs::read_dir(git.directory().join(path))).flatten();
+    if let Some(file) =
+        untracked(&git, ".")?.or(unexpected_files.next().transpose()?.map(|it| it.path()))
+    {
         bail!(
             "the submodule {shown} is to be removed, and has the untracked or ignored file {}; \
              `force_reset: True` deletes it",
             file.display()
         );
     }
-    inner.iter().try_for_each(|it| ensure_it_has_no_work(&git, it))
+    inner.iter().try_for_each(|it| ensure_no_local_work(&git, it))
 }
 
-/// Its repository, with its branches and stashes, stays in the parent's `.git`.
+/// Deletes a submodule's working copy. Its repository, with its branches and stashes, stays in the
+/// parent's `.git`.
 fn delete_checkout(parent: &Git<'_>, submodule: &Submodule) -> Result<()> {
     let path = literal(&submodule.path);
     parent.run(&["submodule", "absorbgitdirs", "--", &path])?;

@@ -1,4 +1,4 @@
-//! Brings submodules, at any depth, to the commits that their parents record.
+//! Updates submodules recursively to the commits that their parents record.
 
 mod layout;
 mod status;
@@ -7,21 +7,22 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use brine_wire::value::{Map, Value};
-pub(super) use status::with_local_work;
+pub(super) use status::find_local_work;
 use status::{Status, Submodule, list, literal};
 
 use super::{Latest, Reset};
 use crate::system::git::Git;
 
-/// A submodule's fetch drops the branches that its remote has dropped, and no tag.
+/// Settings that make a submodule's fetch prune deleted branches but not tags.
 const PRUNING: [&str; 2] = ["fetch.prune=true", "fetch.pruneTags=false"];
 
 pub(super) struct Submodules<'a> {
-    /// The outermost working copy, and the URL that it comes from.
+    /// The top-level working copy and its remote URL.
     target: &'a Path,
     url: &'a str,
     force: Reset,
-    /// Whether a whole directory may go with the local work in it. `force_checkout` is not enough.
+    /// Whether a whole directory may be deleted with the local work in it. `force_checkout` is not
+    /// enough.
     may_delete: bool,
     test: bool,
     updated: Vec<PathBuf>,
@@ -41,7 +42,7 @@ impl<'a> Submodules<'a> {
         }
     }
 
-    /// Adds what it has done to a state's changes.
+    /// Adds the updated and removed submodules to a state's changes.
     pub(super) fn report(self, changes: &mut Map) {
         for (key, directories) in
             [("submodules", self.updated), ("removed submodules", self.removed)]
@@ -55,14 +56,15 @@ impl<'a> Submodules<'a> {
         }
     }
 
-    /// `moved` says that `parent` has a new commit, which may give its submodules other URLs.
+    /// Updates the submodules of `parent`. `moved` means that `parent` has a new commit, which may
+    /// change their URLs.
     pub(super) fn update(&mut self, parent: &Git<'_>, moved: bool) -> Result<()> {
         if moved {
-            self.resolving_urls(parent)?.run(&["submodule", "sync"])?;
+            self.with_base_url(parent)?.run(&["submodule", "sync"])?;
         }
         for submodule in list(parent)? {
             let (force, git) = (self.force, parent.at(&submodule.directory));
-            let (is_due, overwrites) = match submodule.status {
+            let (needs_update, overwrites) = match submodule.status {
                 Status::Missing => {
                     self.clear_directory(parent, &submodule)?;
                     (true, force == Reset::Always)
@@ -75,22 +77,27 @@ impl<'a> Submodules<'a> {
                          local changes; `force_reset: True` discards them",
                         submodule.directory.display()
                     );
-                    let is_due = !is_at_commit || (has_local_work && force == Reset::Always);
-                    (is_due, force != Reset::Never)
+                    let needs_update = !is_at_commit || (has_local_work && force == Reset::Always);
+                    (needs_update, force != Reset::Never)
                 }
             };
-            if is_due {
-                self.bring(parent, &submodule, overwrites)?;
+            if needs_update {
+                self.update_one(parent, &submodule, overwrites)?;
                 self.updated.push(submodule.directory.clone());
             }
-            if !(is_due && self.test) {
-                self.update(&git, moved || is_due)?;
+            if !(needs_update && self.test) {
+                self.update(&git, moved || needs_update)?;
             }
         }
         Ok(())
     }
 
-    fn bring(&mut self, parent: &Git<'_>, submodule: &Submodule, overwrites: bool) -> Result<()> {
+    fn update_one(
+        &mut self,
+        parent: &Git<'_>,
+        submodule: &Submodule,
+        overwrites: bool,
+    ) -> Result<()> {
         let (git, test) = (parent.at(&submodule.directory), self.test);
         let moves = matches!(submodule.status, Status::CheckedOut { is_at_commit: false, .. });
         if !test {
@@ -106,33 +113,35 @@ impl<'a> Submodules<'a> {
         }
     }
 
-    /// Copies its URL from `.gitmodules` to the settings.
+    /// Copies a submodule's URL from `.gitmodules` to the git config.
     fn register(&self, parent: &Git<'_>, submodule: &Submodule) -> Result<()> {
-        let (git, path) = (self.resolving_urls(parent)?, literal(&submodule.path));
+        let (git, path) = (self.with_base_url(parent)?, literal(&submodule.path));
         git.run(&["submodule", "sync", "--", &path])?;
         git.run(&["submodule", "init", "--", &path]).map(drop)
     }
 
-    /// Git resolves a URL like `../part` against the branch's remote or `origin`, and the state's
-    /// remote may be neither. Not for a command that fetches, which would pass the setting on.
-    fn resolving_urls<'g>(&self, parent: &'g Git<'_>) -> Result<Git<'g>> {
+    /// Returns a `Git` that resolves relative submodule URLs, such as `../part`, against the
+    /// state's URL. Git would use the branch's remote or `origin`, and the state's remote may be
+    /// neither. Do not use it to fetch, which would pass the setting on.
+    fn with_base_url<'g>(&self, parent: &'g Git<'_>) -> Result<Git<'g>> {
         let git = parent.at(parent.directory());
         if parent.directory() != self.target {
             return Ok(git);
         }
-        let remote = git.branch()?.map(|branch| git.setting(&format!("branch.{branch}.remote")));
+        let remote =
+            git.branch()?.map(|branch| git.config_value(&format!("branch.{branch}.remote")));
         let remote = remote.transpose()?.flatten().unwrap_or("origin".into());
         let key = format!("remote.{remote}.url");
-        Ok(match git.setting(&key)?.as_deref() == Some(self.url) {
+        Ok(match git.config_value(&key)?.as_deref() == Some(self.url) {
             true => git,
             false => git.with_settings(&[&format!("{key}={}", self.url)]),
         })
     }
 }
 
-/// Has git fetch the recorded commit, and run `true` in the place of a checkout.
+/// Fetches the recorded commit without checking it out, by setting the update command to `true`.
 fn fetch(parent: &Git<'_>, submodule: &Submodule) -> Result<()> {
-    // `git -c` cannot name such a section.
+    // `git -c` cannot name a section that contains `=`.
     if submodule.section.contains('=') {
         return Ok(());
     }
@@ -147,7 +156,7 @@ fn check_out(parent: &Git<'_>, submodule: &Submodule, overwrites: bool) -> Resul
 
 fn run_update(parent: &Git<'_>, submodule: &Submodule, flags: &[&str]) -> Result<()> {
     let git = parent.at(parent.directory()).with_settings(&PRUNING);
-    let url = git.setting(&format!("{}.url", submodule.section))?.unwrap_or_default();
+    let url = git.config_value(&format!("{}.url", submodule.section))?.unwrap_or_default();
     let path = literal(&submodule.path);
     git.for_url(&url).run(&[&["submodule", "update"], flags, &["--", &path]].concat()).map(drop)
 }

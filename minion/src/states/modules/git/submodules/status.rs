@@ -1,4 +1,4 @@
-//! The submodules of a working copy, and the local work in them.
+//! Lists the submodules of a working copy, and detects local work in them.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,12 +8,12 @@ use anyhow::Result;
 use crate::system::git::Git;
 
 pub(super) struct Submodule {
-    /// `submodule.NAME`, with which its settings begin.
+    /// The config section, `submodule.NAME`.
     pub(super) section: String,
-    /// Relative to its parent.
+    /// Relative to the parent working copy.
     pub(super) path: String,
     pub(super) directory: PathBuf,
-    /// The one that its parent records.
+    /// The commit that the parent records.
     pub(super) commit: String,
     pub(super) status: Status,
 }
@@ -21,7 +21,7 @@ pub(super) struct Submodule {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Status {
     Missing,
-    /// Cloned, and never checked out. Git's own status may show nothing wrong with it.
+    /// Cloned but never checked out. `git status` may not show this.
     Empty,
     CheckedOut {
         is_at_commit: bool,
@@ -29,13 +29,14 @@ pub(super) enum Status {
     },
 }
 
-/// The directory of the first, at any depth, that has uncommitted changes or commits of its own.
-pub(in super::super) fn with_local_work(parent: &Git<'_>) -> Result<Option<PathBuf>> {
+/// Returns the directory of the first submodule, at any depth, with uncommitted changes or local
+/// commits.
+pub(in super::super) fn find_local_work(parent: &Git<'_>) -> Result<Option<PathBuf>> {
     for Submodule { directory, status, .. } in list(parent)? {
         if let Status::CheckedOut { has_local_work, .. } = status {
             if has_local_work {
                 return Ok(Some(directory));
-            } else if let Some(inner) = with_local_work(&parent.at(&directory))? {
+            } else if let Some(inner) = find_local_work(&parent.at(&directory))? {
                 return Ok(Some(inner));
             }
         }
@@ -56,14 +57,14 @@ pub(super) fn literal(path: &str) -> String {
 /// The direct submodules, except those with `update = none`.
 pub(super) fn list(parent: &Git<'_>) -> Result<Vec<Submodule>> {
     let declared =
-        |words: &[&str]| parent.ask(&[&["config", "--file=.gitmodules"], words].concat());
+        |args: &[&str]| parent.query(&[&["config", "--file=.gitmodules"], args].concat());
     let paths =
         declared(&["--null", "--get-regexp", r"^submodule\..*\.path$"])?.unwrap_or_default();
     let mut submodules = Vec::new();
     for (key, path) in paths.split('\0').filter_map(|entry| entry.split_once('\n')) {
         let section = key.strip_suffix(".path").unwrap_or(key).to_owned();
         let key = format!("{section}.update");
-        let method = parent.setting(&key)?.or(declared(&["--get", "--", &key])?);
+        let method = parent.config_value(&key)?.or(declared(&["--get", "--", &key])?);
         if method.as_deref() != Some("none")
             && let Some(commit) = recorded_commit(parent, path)?
         {
@@ -104,8 +105,8 @@ fn status(parent: &Git<'_>, git: &Git<'_>, recorded: &str) -> Result<Status> {
     Ok(Status::CheckedOut { is_at_commit, has_local_work })
 }
 
-/// Whether a commit came from the submodule's remote. One that is on no branch there, as after a
-/// force-push, did if the parent once recorded it.
+/// Whether a commit came from the submodule's remote. A commit that is on no remote branch, as
+/// after a force-push, counts if the parent once recorded it.
 fn is_published(parent: &Git<'_>, git: &Git<'_>, commit: &str) -> Result<bool> {
     if git.is_reachable(commit, &["refs/remotes/", "refs/tags/"])? {
         return Ok(true);

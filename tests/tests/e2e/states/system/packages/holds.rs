@@ -2,15 +2,15 @@
 
 use std::process::Stdio;
 
-use brine_tests::harness::{Throwaway, spawn_tied, wait_until};
+use brine_tests::harness::{Sandbox, spawn_tied, wait_until};
 use serde_json::json;
 
 use super::{Host, change, declare, publish, with_source};
 
-/// A script that waits for the test, and then writes to an output that may have lost its reader.
+/// A script that waits for the test, then writes to a pipe whose reader may be gone.
 const WAITS: &str = "'touch /tmp/begun; until [ -e /tmp/go ]; do sleep 0.05; done; echo done'";
 
-/// Keeps dpkg's lock, as another apt would, until /tmp/release exists.
+/// Holds dpkg's lock, as another apt would, until /tmp/release exists.
 const LOCKS: &str = "import fcntl, os, time
 lock = open('/var/lib/dpkg/lock-frontend', 'w')
 fcntl.lockf(lock, fcntl.LOCK_EX)
@@ -27,7 +27,7 @@ fn wait_for_file(host: &Host, path: &str) {
 
 #[test]
 fn a_hold_is_set_although_the_minion_is_killed_during_the_installation() {
-    let Some(host) = with_source(Throwaway::new()) else { return };
+    let Some(host) = with_source(Sandbox::new()) else { return };
     let versions = [1, 2, 3].map(|version| format!("pinned {version} all '' {WAITS}"));
     publish(&host, &versions.each_ref().map(String::as_str));
     // The first state asks for the hold, and the others find it.
@@ -50,7 +50,7 @@ fn a_hold_is_set_although_the_minion_is_killed_during_the_installation() {
 
 #[test]
 fn a_hold_is_kept_although_the_job_is_killed_during_the_installation() {
-    let Some(host) = with_source(Throwaway::booted()) else { return };
+    let Some(host) = with_source(Sandbox::booted()) else { return };
     publish(&host, &["pinned 1 all", &format!("pinned 2 all '' {WAITS}")]);
     host.sh("apt-get install pinned=1; apt-mark hold pinned");
     host.write(
@@ -72,7 +72,7 @@ fn a_hold_is_kept_although_the_job_is_killed_during_the_installation() {
 
 #[test]
 fn setting_a_hold_waits_for_the_lock() {
-    let Some(host) = with_source(Throwaway::new()) else { return };
+    let Some(host) = with_source(Sandbox::new()) else { return };
     host.answer(&["pkg.install", "alpha", "refresh=True"]);
     // The lock is released only once dpkg has been refused.
     let dpkg = "#!/bin/sh\n/usr/bin/dpkg \"$@\" || { touch /tmp/release; exit 2; }\n";
@@ -93,7 +93,7 @@ fn setting_a_hold_waits_for_the_lock() {
 
 #[test]
 fn each_architecture_of_a_library_has_its_own_hold() {
-    let Some(host) = with_source(Throwaway::new()) else { return };
+    let Some(host) = with_source(Sandbox::new()) else { return };
     let own = host.sh("dpkg --print-architecture");
     let builds = [(1, &*own), (1, "i386"), (2, &*own), (2, "i386")];
     let builds = builds.map(|(version, it)| format!("lib {version} {it} 'Multi-Arch: same'"));
@@ -101,17 +101,21 @@ fn each_architecture_of_a_library_has_its_own_hold() {
     host.sh("apt-get install lib=1 lib:i386=1");
     let holds = |names: &str| format!(r#"[ "$(apt-mark showhold | xargs)" = "{names}" ]"#);
     let set = |name| change(name, "install", "hold");
-    host.converges("pkg.installed name: lib, hold: true", set("lib"), &holds("lib"));
+    host.assert_converges("pkg.installed name: lib, hold: true", set("lib"), &holds("lib"));
     let both = holds("lib lib:i386");
-    host.converges("pkg.installed name: 'lib:i386', hold: true", set("lib:i386"), &both);
-    host.converges("pkg.latest pkgs: [lib, 'lib:i386']", change("lib:i386", "1", "2"), &both);
+    host.assert_converges("pkg.installed name: 'lib:i386', hold: true", set("lib:i386"), &both);
+    host.assert_converges(
+        "pkg.latest pkgs: [lib, 'lib:i386']",
+        change("lib:i386", "1", "2"),
+        &both,
+    );
     let released = change("lib", "hold", "install");
-    host.converges("pkg.installed name: lib, hold: false", released, &holds("lib:i386"));
+    host.assert_converges("pkg.installed name: lib, hold: false", released, &holds("lib:i386"));
 }
 
 #[test]
-fn holds_outlast_a_failure_and_keep_other_packages_as_they_are() {
-    let Some(host) = with_source(Throwaway::new()) else { return };
+fn holds_survive_a_failure_and_leave_other_packages_unchanged() {
+    let Some(host) = with_source(Sandbox::new()) else { return };
     publish(
         &host,
         &[
@@ -123,17 +127,20 @@ fn holds_outlast_a_failure_and_keep_other_packages_as_they_are() {
     );
     host.sh("apt-get install app=1 alpha=1.0; apt-mark hold app alpha gamma");
     for version in [2, 3] {
-        host.fails(&format!("pkg.installed name: app, version: '{version}'"), "apt-get failed");
+        host.assert_fails(
+            &format!("pkg.installed name: app, version: '{version}'"),
+            "apt-get failed",
+        );
         assert_eq!(status(&host, "alpha app"), "hi 1.0\nhi 1");
     }
     for test in [true, false] {
         assert_eq!(host.apply("pkg.removed name: alpha", test)["result"], false);
     }
     // This one was held before it was installed.
-    host.converges("pkg.installed name: gamma", change("gamma", "", "1.0"), "true");
+    host.assert_converges("pkg.installed name: gamma", change("gamma", "", "1.0"), "true");
     assert_eq!(status(&host, "gamma"), "hi 1.0");
-    host.fails("pkg.installed name: app, version: '4'", "apt-get failed");
+    host.assert_fails("pkg.installed name: app, version: '4'", "apt-get failed");
     assert_eq!(status(&host, "app"), "hF 4");
-    host.fails("pkg.installed name: faulty, hold: true", "apt-get failed");
+    host.assert_fails("pkg.installed name: faulty, hold: true", "apt-get failed");
     assert_eq!(status(&host, "faulty"), "iF 1.0");
 }
