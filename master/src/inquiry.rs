@@ -18,7 +18,7 @@ pub(crate) use warnings::warn_of_conflicts;
 
 use crate::index::{Claim, Snapshot};
 use crate::service::Master;
-use crate::targeting::spread::{self, DistributedQuery};
+use crate::targeting::distributed::{self, DistributedQuery};
 use crate::targeting::{self, CollectorStatus, Counts, ResolveContext, Resolved};
 use crate::{shards, vitals};
 
@@ -237,9 +237,11 @@ pub(crate) fn collector_status(master: &Master, prefers_connected: bool) -> Coll
 /// the disk, and possibly on peers.
 pub(crate) fn find(rtype: &ResourceType, id: &str, master: &Master) -> Result<Vec<Claim>> {
     let index = master.registry.index();
-    index.with_retries(|| match shards::read(master, |fleet| spread::find(fleet, rtype, id))? {
-        Some(claims) => Ok(claims),
-        None => index.snapshot().find(rtype, id),
+    index.with_retries(|| {
+        match shards::read(master, |fleet| distributed::find(fleet, rtype, id))? {
+            Some(claims) => Ok(claims),
+            None => index.snapshot().find(rtype, id),
+        }
     })
 }
 

@@ -15,13 +15,13 @@ mod glob;
 mod grain;
 mod pattern;
 mod per_host;
+mod pillar_matches;
 mod regex;
 mod regex_syntax;
 mod scopes;
 mod spec;
 mod subnet;
 mod term;
-mod verdicts;
 
 use brine_wire::value::Map;
 use brine_wire::{MinionId, ResourceType};
@@ -29,12 +29,12 @@ use brine_wire::{MinionId, ResourceType};
 pub use error::{MatchError, TargetError};
 pub use grain::{GrainTest, KEY_DELIMITER, Tail, list_index, walk};
 pub use pattern::Pattern;
+pub use pillar_matches::PillarMatches;
 pub(crate) use regex::compile_anywhere;
 pub(crate) use regex_syntax::WordBoundary;
 pub use spec::{Nodegroups, TargetKind, TargetSpec};
 pub use subnet::Subnet;
 pub use term::{IdScope, Term, Test};
-pub use verdicts::PillarMatches;
 
 /// A minion or one resource. Each is matched on its own, and inherits nothing.
 #[derive(Debug, Clone, Copy)]

@@ -4,30 +4,30 @@
 //! A template reads files only through its [`Tree`], and has other effects only through the
 //! [`Functions`] of its [`Scope`].
 
-mod apart;
 mod convert;
 mod error;
 mod filters;
 #[cfg(test)]
 mod fuzz;
 mod header;
+mod lint;
 mod loader;
 mod salt;
 mod scope;
-mod survey;
+mod split;
 #[cfg(test)]
 mod tests;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use apart::{Printed, SPLIT_BYTES, SplitOutput, render_split};
 use brine_jinja::{Host, Output, Span};
 pub use error::RenderError;
 pub(crate) use header::has_header;
+pub use lint::{TemplateLint, Unsupported};
 pub use salt::Functions;
 pub use scope::Scope;
-pub use survey::{TemplateLint, Unsupported};
+pub(crate) use split::{Printed, SPLIT_BYTES, SplitOutput, render_split};
 
 use self::loader::{Compiled, Loader, TemplateCache};
 use crate::panics;

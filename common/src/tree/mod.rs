@@ -2,8 +2,8 @@
 
 mod content;
 mod directory;
-mod folders;
 mod layers;
+mod roots;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,8 +12,8 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 pub use content::Content;
 pub use directory::Directory;
-pub use folders::EnvironmentRoots;
 pub use layers::Layers;
+pub use roots::EnvironmentRoots;
 
 /// The size limit for a file in a tree, a rendered template or a pillar.
 pub const MAX_BYTES: usize = 64 << 20;

@@ -14,7 +14,7 @@ use brine_common::stored;
 use serde::Serialize;
 
 use super::copy::{CHUNKS, copy_directory, copy_file, sync_all};
-use super::draft::StagingDir;
+use super::staging::StagingDir;
 use super::verify::{verify, verify_chunks};
 use super::{BACKUPS, MASTER_KEY, timestamp_name};
 use crate::cluster::copy_rotated_keys;

@@ -2,13 +2,13 @@
 
 mod copy;
 mod create;
-mod draft;
 mod restore;
+mod staging;
 mod verify;
 
 pub(crate) use create::create;
-pub(crate) use draft::remove_abandoned;
 pub(crate) use restore::{reset, restore};
+pub(crate) use staging::remove_abandoned;
 pub(crate) use verify::DamagedChunks;
 
 /// The default location of backups, relative to the data directory.

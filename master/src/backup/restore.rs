@@ -9,15 +9,15 @@ use brine_common::stored::{self, Format};
 use brine_wire::{MinionId, StoreId};
 
 use super::copy::{copy_directory, copy_file, sync_all};
-use super::draft::has_staging_name;
+use super::staging::has_staging_name;
 use super::verify::verify;
 use super::{BACKUPS, MASTER_KEY, timestamp_name};
 use crate::cluster::copy_rotated_keys;
 use crate::data_dir::{self, RESTORING};
+use crate::database;
 use crate::keys::KeyStore;
-use crate::reserve::IsDiskFull;
+use crate::reserve::{self, IsDiskFull};
 use crate::stamp::{self, Provenance, Stamp};
-use crate::{database, reserve};
 
 /// Entries that a restore leaves in place. The git mirrors are newer than the backup and still
 /// valid.

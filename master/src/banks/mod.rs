@@ -8,22 +8,22 @@
 //! `replica` holds the logic, without sockets or clocks. `sync` and `read` run it over the peer
 //! links.
 
-mod by_minion;
 mod coverage;
-mod exchange;
+mod encrypted;
 mod feed;
 mod pages;
+mod per_minion;
 mod pins;
 mod placement;
-mod reading;
+mod read;
 mod repair;
 mod replica;
-mod sealed;
 #[cfg(test)]
 mod simulation;
 mod snapshot;
+mod stats;
 mod store;
-mod tally;
+mod sync;
 #[cfg(test)]
 mod tests;
 
@@ -41,8 +41,8 @@ use brine_wire::banks::{
     BankDigest, BankName, BankPage, GetBankDigest, InheritBanks, ReadBank, TailBank, TailBatch,
 };
 use brine_wire::seal::SealKey;
-pub(crate) use by_minion::{Marks, group};
 pub(crate) use feed::{Copies, Receipt};
+pub(crate) use per_minion::{Marks, group};
 pub(crate) use pins::Pin;
 use pins::PinPurpose;
 use placement::Placement;
@@ -216,7 +216,7 @@ impl Bank {
     ) -> Result<Self> {
         let path = dir.join(format!("{name}.redb"));
         let store = encryption_key
-            .map_or_else(|| Store::open((&path).into()), |key| sealed::open(&path, key))?;
+            .map_or_else(|| Store::open((&path).into()), |key| encrypted::open(&path, key))?;
         let view = cluster.with_view(View::clone);
         let route = view.routing.route(name);
         let replica =

@@ -7,7 +7,7 @@ use brine_wire::banks::{BankPage, BankQuery, Pick, Version, slot_of};
 use brine_wire::cluster::{BootstrapId, Incarnation, MemberInfo, MemberList};
 
 use super::pins::PinPurpose;
-use super::reading::merge_pages;
+use super::read::merge_pages;
 use super::replica::Replica;
 use super::simulation::node::{Node, RETENTION};
 use super::{Change, Copies, Receipt};

@@ -7,7 +7,7 @@ use brine_wire::{MemberId, StoreId};
 use serde::Serialize;
 
 use super::view::{DialState, View};
-use super::{Cluster, founding, governor};
+use super::{Cluster, bootstrap, reconciler};
 use crate::consensus::Proposal;
 use crate::service::Master;
 
@@ -194,8 +194,8 @@ pub(crate) async fn add(address: &Address, master: &Master) -> Result<StoreId> {
         handshake.await.with_context(|| format!("cannot add the master at {address}"))?;
     let bootstrap_if_alone = |view: &View| match peer_state.lists.get(&view.member) {
         _ if !view.is_standalone() => Ok(view.state.clone()),
-        Some(at) => Ok(founding::bootstrap_alone(view, at.clone(), |it| {
-            governor::new_bootstrap(it, master)
+        Some(at) => Ok(bootstrap::bootstrap_alone(view, at.clone(), |it| {
+            reconciler::new_bootstrap(it, master)
         })),
         None => bail!("the cluster_peers of {} must lead to this master", who.member),
     };

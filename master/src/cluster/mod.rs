@@ -10,17 +10,17 @@
 //! Keys and inventories are replicated here: `follow` asks the peer's `sync_digest` for changes,
 //! and `pull` fetches what is missing.
 
-mod catalog;
+mod bootstrap;
 mod dial;
 mod follow;
-mod founding;
-mod governor;
 mod keyring;
 mod link;
 mod members;
 mod pull;
+mod reconciler;
 mod rejoin;
 mod removal;
+mod retry;
 pub(crate) mod ring;
 pub(crate) mod rotation;
 mod routing;
@@ -28,7 +28,7 @@ mod serve;
 mod settings;
 pub(crate) mod sources;
 mod status;
-mod trouble;
+mod sync_digest;
 mod view;
 
 use std::collections::BTreeMap;
@@ -48,22 +48,22 @@ use brine_wire::peer_link::ToPeer;
 use brine_wire::rotation::Keyring;
 use brine_wire::sign_on::Port;
 use brine_wire::{KeyPair, MasterIdentity, MemberId, PublicKey, StoreId};
-pub(crate) use catalog::{Revision, SyncDigest};
 pub(crate) use dial::CatchingUp;
 use futures_util::future::join_all;
-pub(crate) use governor::{recover, run_reconciler};
 pub(crate) use keyring::copy_rotated_keys;
 use link::PeerAuth;
 pub(crate) use members::{add, report};
 pub(crate) use pull::fetch;
+pub(crate) use reconciler::{recover, run_reconciler};
 pub(crate) use rejoin::{delete_discarded_data, prepare_start, rejoin_as_new_node};
 pub(crate) use removal::remove;
+pub(crate) use retry::Retry;
 pub(crate) use routing::{Route, Routing};
 pub(crate) use serve::serve;
 pub(crate) use settings::{ClusterSettings, PeerConfig};
 pub(crate) use status::{PeerStatus, status};
+pub(crate) use sync_digest::{Revision, SyncDigest};
 use tokio::sync::watch;
-pub(crate) use trouble::Retry;
 use view::ClusterState;
 pub(crate) use view::View;
 

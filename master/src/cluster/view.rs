@@ -220,7 +220,7 @@ impl View {
 
     pub(crate) fn check_quorum(&self) -> Result<(), String> {
         let Some(member_list) = self.member_list() else {
-            return Err(super::founding::why_not_member(self));
+            return Err(super::bootstrap::why_not_member(self));
         };
         let voters = member_list.seats.iter().filter(|(_, member_info)| member_info.voter);
         let (reachable, unreachable): (Vec<_>, Vec<_>) =

@@ -4,12 +4,12 @@
 //! [`RaftHandle`] accepts proposals on any master and forwards them to the leader, where `leader`
 //! handles them. A standalone master has no log, and applies them directly.
 
-mod chair;
-mod comparison;
-mod facts;
+mod divergence;
+mod leader;
+mod leader_tasks;
 mod network;
-mod sitting;
-mod steward;
+mod node;
+mod state_machine;
 mod storage;
 mod store;
 
@@ -22,20 +22,21 @@ use brine_common::service::blocking;
 use brine_wire::cluster::RaftCall;
 use brine_wire::peer_link::KeyRecord;
 use brine_wire::{StoreId, codec};
-pub(crate) use chair::Proposal;
-use chair::{Committed, Rejected};
-use comparison::DivergenceCheck;
-pub(crate) use facts::{KeyCas, RaftCommand, StateMachine};
-use network::Message;
+use divergence::DivergenceCheck;
+pub(crate) use leader::Proposal;
+use leader::{Committed, Rejected};
+use node::RaftNode;
 use serde::{Deserialize, Serialize};
-use sitting::RaftNode;
-pub(crate) use steward::run;
-use store::Store;
+pub(crate) use state_machine::{KeyCas, RaftCommand, StateMachine};
+
+pub(crate) use leader_tasks::run;
+use network::Message;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::cluster::{Cluster, View};
 use crate::plans::PlanChange;
+use store::Store;
 
 /// How long a proposal may take. It is longer than an election.
 const PROPOSAL_TIMEOUT: Duration = Duration::from_secs(8);
@@ -194,7 +195,7 @@ impl RaftHandle {
         let raft_node = self.raft_node().ok_or_else(|| retryable("Raft is not running".into()))?;
         let result: Result<Committed, Rejected> = match NodeId(leader) == *raft_node.raft.node_id()
         {
-            true => chair::handle_proposal(&raft_node, proposal.clone()).await,
+            true => leader::handle_proposal(&raft_node, proposal.clone()).await,
             false => {
                 let message = Message::Propose(proposal.clone());
                 raft_node.network.call(leader, &message).await.map_err(ProposalError::Unanswered)?

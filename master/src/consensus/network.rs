@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::storage::RaftSnapshot;
-use super::{Node, NodeId, Proposal, RaftNode, Types, chair};
+use super::{Node, NodeId, Proposal, RaftNode, Types, leader};
 use crate::cluster::Cluster;
 
 /// A snapshot is sent in parts of this size.
@@ -85,7 +85,7 @@ pub(super) async fn handle_message(raft_node: &RaftNode, body: &[u8]) -> Result<
             codec::encode(&raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await?)
         }
         Message::Propose(proposal) => {
-            codec::encode(&chair::handle_proposal(raft_node, proposal).await)
+            codec::encode(&leader::handle_proposal(raft_node, proposal).await)
         }
     })
 }

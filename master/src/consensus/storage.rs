@@ -18,7 +18,7 @@ use redb::ReadableTable;
 use serde_bytes::ByteBuf;
 
 use super::Types;
-use super::facts::StateMachine;
+use super::state_machine::StateMachine;
 use super::store::{APPLIED, LOG, Store, put_meta};
 
 const VOTE: &str = "vote";

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
 
 use super::Types;
-use super::facts::{RaftCommand, StateMachine};
+use super::state_machine::{RaftCommand, StateMachine};
 use crate::database::Database;
 use crate::plans::PlanChange;
 use crate::reactor::claims::Claims;

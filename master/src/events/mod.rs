@@ -5,8 +5,6 @@
 //! the members' logs.
 
 mod catch_up;
-mod copies;
-mod shared;
 mod store;
 mod writer;
 
@@ -22,13 +20,14 @@ use brine_common::{settings, stored};
 use brine_wire::events::{EventBatch, EventKey};
 use brine_wire::value::Value;
 use brine_wire::{Epoch, MinionId};
+
 use catch_up::CatchUp;
 pub(crate) use store::LogItem;
-use store::{LogInput, Recipients, Retention, Store};
 use tokio::sync::watch;
-use writer::{WriteQueue, Writer};
 
 use crate::disk;
+use store::{LogInput, Recipients, Retention, Store};
+use writer::{WriteQueue, Writer};
 
 settings! {
     pub(crate) struct LogSettings {
@@ -48,7 +47,7 @@ struct EventLogInner {
     store: Arc<Store>,
     queue: Arc<WriteQueue>,
     end: watch::Receiver<u64>,
-    peer_positions: watch::Sender<copies::PeerPositions>,
+    peer_positions: watch::Sender<replication::PeerPositions>,
     catch_up: CatchUp,
     is_joining: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
     writer: Option<JoinHandle<()>>,
@@ -191,5 +190,7 @@ impl Subscription {
     }
 }
 
+mod cluster_wide;
+mod replication;
 #[cfg(test)]
 mod tests;

@@ -20,7 +20,6 @@ mod columns;
 mod dictionary;
 #[cfg(test)]
 pub(crate) mod fixture;
-mod gathered;
 mod grain_plan;
 mod grain_tree;
 mod id_order;
@@ -29,6 +28,7 @@ mod keys;
 mod merge;
 mod postings;
 mod query;
+mod remote_ids;
 mod runs;
 mod segment;
 mod snapshot;
@@ -43,10 +43,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 pub(crate) use checked_file::Damaged;
 pub(crate) use claims::shared_types;
-pub(crate) use gathered::RemoteIdsBuilder;
 pub(crate) use id_order::{Hit, IdOrder};
 pub(crate) use keys::KeySearch;
 pub(crate) use query::QueryCost;
+pub(crate) use remote_ids::RemoteIdsBuilder;
 pub(crate) use snapshot::{Claim, Lookup, Selection, Snapshot};
 pub(crate) use writer::{IndexWriter, PrepareError};
 

@@ -17,12 +17,12 @@ use brine_wire::{Epoch, InstanceId, MinionId, StoreId};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
-use super::adoption::LocalRuns;
-use super::announce::{self, PendingEvent};
 use super::budget::cache_full_return;
 use super::cancel::{CancelledJob, Ticket, job_to_kill};
 use super::eviction::Eviction;
 use super::job::Job;
+use super::job_events::{self, PendingEvent};
+use super::local_runs::LocalRuns;
 use super::plan::Plan;
 use super::report::{Report, is_within_limit};
 use super::schedule::Presence;
@@ -296,7 +296,7 @@ impl Dispatcher {
         }
         self.last_jid = self.deps.jid_after(self.last_jid);
         vitals::JOBS.add(1);
-        self.pending_events.push(announce::new_job(self.last_jid, &plan));
+        self.pending_events.push(job_events::new_job(self.last_jid, &plan));
         let mut job = Job::from_plan(self.last_jid, plan, &self.store, now);
         job.schedule.handle_tick(now, |minion, epoch| self.deps.presence(minion, epoch));
         self.jobs.insert(job.jid, job);
@@ -407,7 +407,7 @@ impl Dispatcher {
                     is_new
                 });
                 if !answers.is_empty() {
-                    self.pending_events.push(announce::answers(part, &answers));
+                    self.pending_events.push(job_events::answers(part, &answers));
                     Report::of_answers(number, answers).for_each(|report| job.report(report));
                 }
             }

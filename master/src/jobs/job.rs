@@ -11,9 +11,9 @@ use brine_wire::reactions::MAX_EVENT_AGE;
 use brine_wire::{MinionId, ResourceType, StoreId, codec};
 use roaring::RoaringBitmap;
 
-use super::announce::PendingEvent;
 use super::budget::{Budget, cache_full_return};
 use super::cancel::Ticket;
+use super::job_events::PendingEvent;
 use super::plan::Plan;
 use super::report::{JobHeader, NoReturn, PartStatus, PlannedPart, Report};
 use super::schedule::{Effects, Phase, Schedule, ScheduleOptions};

@@ -5,14 +5,14 @@
 //! job never waits for a client and continues without one. `relay` serves minions that are
 //! connected to other cluster members.
 
-mod adoption;
-mod announce;
 mod budget;
 mod cache;
 mod cancel;
 mod dispatcher;
 mod eviction;
 mod job;
+mod job_events;
+mod local_runs;
 mod open_reactions;
 mod plan;
 mod recent_keys;

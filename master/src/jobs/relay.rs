@@ -18,7 +18,7 @@ use super::budget::SMALL_RETURN_BYTES;
 use super::dispatcher::{Claimant, Command, MinionIdentity, REPLICATION_TIMEOUT};
 use super::report::{PartStatus, Report, is_within_limit};
 use super::store::{Store, Write, group};
-use super::{Jobs, announce};
+use super::{Jobs, job_events};
 use crate::banks::Copies;
 use crate::cluster::Cluster;
 use crate::events::EventLog;
@@ -197,7 +197,7 @@ async fn store_copy(
         let receipt = (!writes.is_empty()).then(|| writer.write(writes)).transpose()?;
         if let Some(events) = &events {
             for (part, answers) in answers {
-                announce::publish_orphaned(part, answers, &writer, events)?;
+                job_events::publish_orphaned(part, answers, &writer, events)?;
             }
         }
         anyhow::Ok(receipt)

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use tokio::time::{sleep, timeout};
 
 use super::Keys;
-use super::keeper::Change;
+use super::writer::Change;
 use crate::cluster::{Cluster, View};
 
 pub(crate) const UNCONFIRMED: &str = "this master was restored, and admits no minion until its keys \

@@ -1,10 +1,10 @@
 //! Minion keys: which are accepted, under which epoch, and which are pending.
 
 mod confirmation;
-mod desk;
-mod keeper;
-mod ledger;
+mod operations;
+mod rules;
 mod store;
+mod writer;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -14,12 +14,12 @@ use brine_common::settings;
 use brine_wire::peer_link::{ApplyKeyRecords, KeyRecord, PendingKeys};
 use brine_wire::{Epoch, MinionId, PublicKey};
 pub(crate) use confirmation::UNCONFIRMED;
-pub(crate) use desk::{apply_action, list, present};
-use keeper::{Change, Command, KeyWriter};
-pub(crate) use ledger::{Action, KeyState, KeyStatus};
+pub(crate) use operations::{apply_action, list, present};
+pub(crate) use rules::{Action, KeyState, KeyStatus};
 use serde::{Deserialize, Serialize};
 pub(crate) use store::KeyStore;
 use tokio::sync::{oneshot, watch};
+use writer::{Change, Command, KeyWriter};
 
 use crate::cluster::SyncDigest;
 use crate::events::EventLog;
@@ -80,7 +80,7 @@ impl Keys {
             KeyWriter::new(store, max_pending_keys, sync_digest, registry, events);
         let epochs = writer.epochs.clone();
         let worker =
-            Worker::spawn("keys", keeper::SWEEP_INTERVAL, move |group| writer.handle(group))?;
+            Worker::spawn("keys", writer::SWEEP_INTERVAL, move |group| writer.handle(group))?;
         Ok(Self { worker, accepted, epochs, registry: registry.clone(), auto_accept, is_confirmed })
     }
 
@@ -103,7 +103,7 @@ impl Keys {
         self.with_store(move |store| {
             let later = store.all().filter(|(id, _)| Some(*id) > after.as_ref());
             let waiting = later.filter(|(_, entry)| entry.pending.or(entry.denied).is_some());
-            let keys = waiting.map(|(id, &ledger::KeyEntry { pending, denied, .. })| PendingKeys {
+            let keys = waiting.map(|(id, &rules::KeyEntry { pending, denied, .. })| PendingKeys {
                 id: id.clone(),
                 pending,
                 denied,

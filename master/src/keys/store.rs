@@ -9,7 +9,7 @@ use brine_wire::peer_link::Decision;
 use brine_wire::{Epoch, MinionId, codec};
 use redb::{ReadableTable, TableDefinition};
 
-use super::ledger::KeyEntry;
+use super::rules::KeyEntry;
 use crate::database::Database;
 use crate::stamp;
 

@@ -1,7 +1,7 @@
 //! Compiles each minion's pillar on request, and sends it in pieces.
 
 mod cache;
-mod editions;
+mod snapshots;
 mod transfers;
 
 use std::collections::HashMap;
@@ -22,15 +22,15 @@ use brine_wire::pillar::{CompilePillar, PillarPiece, PillarReply, ReadPillar, Re
 use brine_wire::value::{Value, text};
 use brine_wire::{Epoch, MinionId, limits};
 pub(crate) use cache::cache_key;
-use cache::{CachedPillar, MAX_CACHED_BYTES, TargetingCache};
-use editions::PillarSnapshots;
+use snapshots::PillarSnapshots;
 use tokio::sync::Semaphore;
-use transfers::Transfers;
 
 use crate::banks::Bank;
 use crate::cluster::SyncDigest;
 use crate::git::{GitView, Remotes};
 use crate::keys::Epochs;
+use cache::{CachedPillar, MAX_CACHED_BYTES, TargetingCache};
+use transfers::Transfers;
 
 /// The name of the cache key's file, in the PKI directory.
 pub(crate) const CACHE_KEY_FILE: &str = "pillar.key";

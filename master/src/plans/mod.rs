@@ -3,19 +3,19 @@
 //! `state` is the part that lives in the Raft state machine. This file evaluates targets to decide
 //! which minions are units.
 
-mod book;
+mod state;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use book::{Plan, UnitUpdate, Units};
-pub(crate) use book::{PlanChange, PlanCommand, Plans, Summary};
 use brine_common::service::blocking;
 use brine_common::target::TargetSpec;
 use brine_wire::cluster::MemberList;
 use brine_wire::plans::{PlanQuery, PlanReply, UnitStatus};
 use brine_wire::{MinionId, PlanName, ResourceType, Scope};
+use state::{Plan, UnitUpdate, Units};
+pub(crate) use state::{PlanChange, PlanCommand, Plans, Summary};
 
 use crate::consensus::{Proposal, RaftCommand};
 use crate::inquiry::TargetQuery;

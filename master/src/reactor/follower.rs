@@ -17,10 +17,10 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::breaker::WINDOW;
-use super::chores::RunnerReaction;
-use super::place::Cursor;
+use super::cursor::Cursor;
 use super::queue::FairQueue;
 use super::rules::{Cause, REPORT_TAG_PREFIX, Rule, Rules};
+use super::runner_queue::RunnerReaction;
 use super::trigger::Trigger;
 use super::{RETRY_DELAY, Reaction, ReactionKind};
 use crate::events::{LogItem, Subscription};

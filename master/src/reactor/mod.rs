@@ -10,13 +10,13 @@
 
 mod backlog;
 mod breaker;
-mod chores;
 pub(crate) mod claims;
+mod cursor;
 mod follower;
-mod place;
 mod queue;
 mod reaction;
 mod rules;
+mod runner_queue;
 #[cfg(test)]
 mod tests;
 mod trigger;
@@ -27,14 +27,15 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use backlog::Backlogs;
 use brine_common::locked::Locked;
 use brine_common::service::{WarnOnce, blocking};
 use brine_wire::MinionId;
 use brine_wire::value::json;
-use chores::RunnerQueue;
+use cursor::{Cursor, CursorFile};
+use runner_queue::RunnerQueue;
+
+use backlog::Backlogs;
 use follower::Pending;
-use place::{Cursor, CursorFile};
 pub(crate) use reaction::{Reaction, ReactionKind};
 use rules::REPORT_TAG_PREFIX;
 pub(crate) use rules::Rules;

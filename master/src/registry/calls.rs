@@ -11,12 +11,11 @@ use brine_wire::register::{
 };
 use brine_wire::{Chunk, Epoch, Generation, Manifest, MinionId, Scope, ScopeVersion, ToMinion};
 
-use super::Registry;
 use super::commit::{ChunkWrite, PendingCommit, ReplyTo, duplicate_id_refusal};
-use super::events;
+use super::local_shards::ShardedState;
 use super::manifests::InventoryVersion;
-use super::registrar::{RegistryWriter, WriteBatch};
-use super::share::ShardedState;
+use super::writer::{RegistryWriter, WriteBatch};
+use super::{Registry, events};
 use crate::chunks::{StoredChunk, disk_size};
 use crate::shards::{CheckError, DuplicateCheck, Shard};
 

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use super::calls::PendingCall;
 use super::events;
 use super::manifests::{self, InventoryVersion};
-use super::registrar::{RegistryWriter, WriteBatch};
+use super::writer::{RegistryWriter, WriteBatch};
 use crate::chunks::{NewChunk, StoredChunk};
 use crate::index::{Inventory, PrepareError};
 use crate::vitals;

@@ -9,7 +9,7 @@ use brine_wire::{ChunkHash, Manifest, ManifestHash, Scope, codec};
 use redb::{ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 
-use super::share::ShardedState;
+use super::local_shards::ShardedState;
 use crate::database::Database;
 use crate::index::Inventory;
 

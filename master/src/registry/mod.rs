@@ -8,15 +8,15 @@
 
 mod calls;
 mod commit;
-mod copies;
 mod events;
-mod holdings;
+mod local_shards;
 mod manifests;
 mod pulls;
 mod quota;
-mod registrar;
-mod share;
+mod replica_quota;
+mod scopes;
 mod window;
+mod writer;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
@@ -32,11 +32,11 @@ use brine_wire::peer_link::{ChunkArrival, ScopeHead};
 use brine_wire::register::{RegisterCall, SourceFailure};
 use brine_wire::shards::{ChunkState, ShardStats};
 use brine_wire::{ChunkHash, ChunkRef, Epoch, Manifest, MinionId, Scope, ToMinion};
-pub(crate) use holdings::ScopeStatus;
+use local_shards::LocalShards;
 pub(crate) use manifests::listed_chunks;
-use registrar::{RegistryWriter, WriteBatch};
-use share::LocalShards;
+pub(crate) use scopes::ScopeStatus;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
+use writer::{RegistryWriter, WriteBatch};
 
 use crate::chunks::StoredChunk;
 use crate::cluster::{Cluster, SyncDigest};

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::commit::{ChunkWrite, PendingCommit, ReplyTo};
 use super::manifests::InventoryVersion;
-use super::registrar::{RegistryWriter, WriteBatch};
+use super::writer::{RegistryWriter, WriteBatch};
 use crate::chunks::disk_size;
 use crate::shards::Shard;
 

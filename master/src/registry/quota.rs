@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use brine_wire::register::Refusal;
 use brine_wire::{Generation, MinionId, Scope};
 
-use super::registrar::RegistryWriter;
+use super::writer::RegistryWriter;
 use crate::disk;
 
 /// How long a measurement may be reused to admit chunks. A refusal always measures again.

@@ -13,8 +13,8 @@ use brine_wire::{
 use tokio::sync::watch;
 
 use super::SessionSettings;
+use super::connections::{Conflict, ConnectionGuard, MinionDaemon};
 use super::key_listeners::KeyListenerGuard;
-use super::roster::{Conflict, ConnectionGuard, MinionDaemon};
 use crate::cluster::View;
 use crate::keys::{self, KeyStatus};
 use crate::service::Master;

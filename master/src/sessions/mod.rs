@@ -1,10 +1,10 @@
 //! Minion sessions: accepts and authenticates connections, and dispatches their requests.
 
 mod admission;
-mod elsewhere;
+mod connections;
 mod key_listeners;
 mod presence;
-mod roster;
+mod remote;
 
 use std::sync::Arc;
 
@@ -17,8 +17,8 @@ use brine_common::transport::{self, Connection, Credentials, Incoming, LinkError
 use brine_wire::plans::PlanQuery;
 use brine_wire::register::AwaitReplication;
 use brine_wire::{MasterIdentity, ToMaster};
+pub(crate) use connections::Connections;
 pub(crate) use key_listeners::KeyListeners;
-pub(crate) use roster::Connections;
 
 use crate::cluster::{View, sources};
 use crate::service::Master;

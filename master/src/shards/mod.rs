@@ -8,22 +8,22 @@
 //! reading    scatter_gather sends a filter and chunk hashes, and each owner replies with a page
 //! ```
 
-mod answer;
-mod audit;
-mod census;
+mod duplicate_check;
 mod filter;
-mod handover;
-mod keeper;
+mod locations;
+mod manifest_gate;
+mod page;
 mod placement;
-mod reading;
+mod rebalancer;
 mod replication;
+mod scatter_gather;
 
-pub(crate) use answer::serve;
-pub(crate) use audit::{CheckError, DuplicateCheck};
-pub(crate) use census::ChunkLocations;
+pub(crate) use duplicate_check::{CheckError, DuplicateCheck};
 pub(crate) use filter::{Filter, QuerySpec};
-pub(crate) use handover::ManifestGate;
-pub(crate) use keeper::{RebalancePlan, run_rebalancer};
+pub(crate) use locations::ChunkLocations;
+pub(crate) use manifest_gate::ManifestGate;
+pub(crate) use page::serve;
 pub(crate) use placement::{Placement, ShardMap};
-pub(crate) use reading::{ScatterGather, Shard, read};
+pub(crate) use rebalancer::{RebalancePlan, run_rebalancer};
 pub(crate) use replication::ReplicationStatus;
+pub(crate) use scatter_gather::{ScatterGather, Shard, read};

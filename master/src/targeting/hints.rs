@@ -7,7 +7,7 @@ use anyhow::Result;
 use brine_common::target::{KEY_DELIMITER, Target, Term, Test};
 use brine_wire::ResourceType;
 
-use super::spread::DistributedQuery;
+use super::distributed::DistributedQuery;
 use crate::index::{KeySearch, QueryCost, Snapshot};
 
 const MAX_HINTS: usize = 5;

@@ -8,6 +8,7 @@ mod collectors;
 mod conflicts;
 #[cfg(test)]
 mod conformance;
+pub(crate) mod distributed;
 #[cfg(test)]
 mod equivalence;
 mod explain;
@@ -15,7 +16,6 @@ pub(crate) mod hints;
 mod members;
 mod per_host;
 mod records;
-pub(crate) mod spread;
 #[cfg(test)]
 mod tests;
 

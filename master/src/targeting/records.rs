@@ -10,7 +10,7 @@ use brine_wire::packed::{self, Reader, Token};
 use brine_wire::value::{Map, Value};
 use brine_wire::{Record, Scope};
 
-use super::{Resolved, spread};
+use super::{Resolved, distributed};
 
 /// Memory limit for the distinct values of one count.
 const MAX_COUNT_BYTES: usize = 64 << 20;
@@ -39,7 +39,7 @@ impl Resolved {
             visit(scope, Record { id: scope.minion.as_str(), packed })?;
         }
         if let Some(scatter) = &self.scatter {
-            spread::read_remote(scatter, (&self.snapshot, &self.selection), &mut visit)?;
+            distributed::read_remote(scatter, (&self.snapshot, &self.selection), &mut visit)?;
         }
         let mut picks = self.snapshot.picks(&self.selection);
         picks.try_for_each(|pick| pick.read(|_, record| visit(pick.chunk.scope(), record)))

@@ -1,6 +1,6 @@
 //! The `brine-call` command line.
 
-mod checkup;
+mod doctor_report;
 mod resources;
 
 use std::process::ExitCode;
@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use brine_common::arguments;
 use brine_common::cli::{self, CommonFlags};
 use brine_common::config::Role;
 use brine_common::logging::Program;
 use brine_common::output::OutputFlags;
-use brine_common::service::Signals;
-use brine_common::{arguments, service};
+use brine_common::service::{self, Signals};
 use brine_wire::Call;
 use brine_wire::value::json;
 use clap::Parser;
@@ -69,7 +69,7 @@ pub fn main() -> Result<ExitCode> {
         }
         let Some(outcome) = run_until_signal(call, ctx).await? else { return Ok(None) };
         let is_doctor = flags.function == DOCTOR && printer.format().is_none();
-        match is_doctor.then(|| checkup::render(&outcome.value)).flatten() {
+        match is_doctor.then(|| doctor_report::render(&outcome.value)).flatten() {
             Some(text) => printer.raw().write_all(text.as_bytes())?,
             None => printer.print(&json!({LOCAL: outcome.value}))?,
         }

@@ -6,14 +6,14 @@ mod access;
 mod append;
 mod content;
 mod copy;
-mod draft;
 pub(crate) mod edits;
 mod effects;
 mod lock;
-mod names;
-mod place;
+mod path_at;
+mod temp_file;
 mod temporary;
 mod text;
+mod user_path;
 
 use std::path::Path;
 
@@ -21,15 +21,15 @@ pub(crate) use access::{Access, Mode, Owner};
 use anyhow::{Context, Result};
 use brine_common::tree::Content;
 pub(crate) use content::{Algorithm, copy_content, describe_diff, read_all, same_content};
-pub(crate) use draft::TempFile;
 pub(crate) use effects::Effects;
 pub(crate) use lock::PathLock;
-pub(crate) use names::{AbsolutePath, ExpandedPath, normalized};
-pub(crate) use place::{FileStatus, Kind, PathAt, SymlinkMode};
+pub(crate) use path_at::{FileStatus, Kind, PathAt, SymlinkMode};
+pub(crate) use temp_file::TempFile;
 pub(crate) use temporary::{
     TEMPORARY_PREFIX, TemporaryDirectory, remove_abandoned, temporary_file,
 };
 pub(crate) use text::{Backup, TextFile};
+pub(crate) use user_path::{AbsolutePath, ExpandedPath, normalized};
 
 /// Atomically writes `bytes` to `path`. An existing file keeps its owner, mode and extended
 /// attributes, and a symlink to it stays a symlink.

@@ -1,8 +1,10 @@
 //! Execution functions that run on the minion's own host, with one file per module.
 
 mod beacons;
+mod blocking_context;
 mod cmd;
 mod config;
+mod context;
 mod cp;
 mod cron;
 mod disk;
@@ -13,7 +15,6 @@ mod file;
 mod git;
 mod grains;
 mod group;
-mod host;
 mod jobs;
 mod log;
 mod masters;
@@ -21,24 +22,24 @@ mod matching;
 mod mine;
 mod network;
 mod pillar;
-mod pinned;
 mod pkg;
 mod plan;
-mod reach;
 mod refresh;
+mod request;
 mod restrictions;
 mod schedule;
 mod service;
 mod slsutil;
+mod snapshot;
 mod state;
 mod status;
 mod sys;
 mod tasks;
 mod test;
 mod user;
-mod work;
 
 use anyhow::Result;
+pub(crate) use blocking_context::{Blocking, BlockingContext, BlockingFunction};
 use brine_common::function::{FunctionDef, FunctionFuture, Table};
 use brine_wire::Call;
 use brine_wire::value::Value;
@@ -46,16 +47,15 @@ pub(crate) use cmd::{
     Exit, ProcessSpec, Program, RemoteCommand, Script, SystemCommand, leave_commands_running,
     split_words, which,
 };
+pub(crate) use context::{CallContext, Origin, Process};
 pub(crate) use cp::Url;
 pub(crate) use doctor::{DOCTOR, Finding};
-pub(crate) use host::{CallContext, Origin, Process};
 pub(crate) use matching::resolve_pillar_terms;
 pub(crate) use mine::{MineSettings, mine_errors, run_mine_updates, sync_mine};
 pub(crate) use pillar::{PillarCache, PillarSettings, fetch_first_pillar, sync_pillar};
-pub(crate) use pinned::{NoPillar, RunSnapshot};
 pub(crate) use restrictions::check_allowed;
 use serde::{Deserialize, Serialize};
-pub(crate) use work::{Blocking, BlockingContext, BlockingFunction};
+pub(crate) use snapshot::{NoPillar, RunSnapshot};
 
 const FUNCTIONS: Table<CallContext, Return> = Table(&[
     beacons::FUNCTIONS,

@@ -9,7 +9,7 @@ use brine_common::function::Function;
 use brine_wire::plans::{PlanQuery, PlanReply, UnitStatus};
 use serde::Deserialize;
 
-use super::reach::{MasterSession, with_timeout};
+use super::request::{MasterSession, with_timeout};
 use super::{CallContext, HostFunction, Return};
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[
@@ -89,7 +89,7 @@ fn reconcile<T: PartialEq + std::fmt::Display>(
         bail!("{why}");
     }
     let mut answers = statuses.into_iter().flatten().map(pick);
-    let first = answers.next().ok_or_else(|| anyhow!(super::reach::NO_MASTER))?;
+    let first = answers.next().ok_or_else(|| anyhow!(super::request::NO_MASTER))?;
     match answers.find(|other| *other != first) {
         Some(other) => bail!("the masters disagree: one says {first}, and another {other}"),
         None => Ok(first),

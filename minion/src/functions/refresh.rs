@@ -9,7 +9,7 @@ use brine_wire::register::{AwaitReplication, Refusal, RegisterCall, RegisterRepl
 use brine_wire::{Chunker, Generation, Manifest, Record, ResourceType, Scope, SealedChunk, packed};
 use serde::Deserialize;
 
-use super::reach::{MasterSession, NO_MASTER};
+use super::request::{MasterSession, NO_MASTER};
 use super::{CallContext, HostFunction, Process, Return, pillar};
 use crate::config::Config;
 

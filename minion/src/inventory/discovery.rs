@@ -15,9 +15,9 @@ use nix::errno::Errno;
 use tokio::time::{sleep, timeout};
 
 use super::InventorySettings;
-use super::edition::InventoryFile;
-use super::repeats::{Duplicate, DuplicateFinder};
-use super::stock::TypeInventory;
+use super::duplicates::{Duplicate, DuplicateFinder};
+use super::file::InventoryFile;
+use super::type_inventory::TypeInventory;
 use crate::sources::{Fingerprint, LineNumber, SinkError, Source, SourceError};
 use crate::{grains, resources};
 

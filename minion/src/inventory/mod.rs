@@ -5,15 +5,15 @@
 //! Neither side waits for the other: uploads read from disk, so a slow master does not delay a
 //! source. Among the uploaders to one cluster, the holder of the `lease` uploads.
 
-mod courier;
 mod discovery;
-mod duty;
-mod edition;
+mod duplicates;
+mod file;
+mod lease;
 mod lookup;
-mod registrar;
-mod repeats;
-mod stock;
+mod sync;
+mod type_inventory;
 mod upload;
+mod uploader;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -25,9 +25,10 @@ use brine_common::clock::Timestamp;
 use brine_common::live::Reloadable;
 use brine_common::{settings, stored};
 use brine_wire::{ResourceType, Scope};
+
 use discovery::{Discovery, Origin};
-pub(crate) use registrar::InventorySync;
-use stock::TypeInventory;
+pub(crate) use sync::InventorySync;
+use type_inventory::TypeInventory;
 
 use crate::config::Config;
 use crate::sources::Source;
@@ -60,7 +61,7 @@ impl Inventories {
         };
         let (dir, sources) = (inventories.dir(), config.sources.get());
         stored::private_dir(&dir)?;
-        edition::remove_stale(&dir, sources.keys().chain([&ResourceType::minion()]))?;
+        file::remove_stale(&dir, sources.keys().chain([&ResourceType::minion()]))?;
         sources.iter().for_each(|(rtype, source)| inventories.set(rtype, Some(source)));
         inventories.add(&ResourceType::minion(), Origin::Grains(config.grains.clone()));
         Ok(inventories)
@@ -82,7 +83,7 @@ impl Inventories {
         let scope = Scope { minion: self.config.id.clone(), rtype: rtype.clone() };
         let (dir, settings) = (self.dir(), self.config.inventory.clone());
         let inventory =
-            Arc::new(TypeInventory::new(origin, edition::InventoryFile::open(&dir, &scope)));
+            Arc::new(TypeInventory::new(origin, file::InventoryFile::open(&dir, &scope)));
         let mut by_type = BTreeMap::clone(&self.by_type.get());
         by_type.insert(rtype.clone(), inventory.clone());
         self.by_type.replace(by_type);

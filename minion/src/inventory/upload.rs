@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use brine_wire::register::{Refusal, RegisterReply};
 
-use super::edition::ChunkEntry;
+use super::file::ChunkEntry;
 
 const MAX_IN_FLIGHT_CALLS: usize = 128;
 

@@ -16,8 +16,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use super::Job;
-use super::key_book::ReactionStatus;
-use super::once::ReactionGuard;
+use super::reaction_store::ReactionStatus;
+use super::reactions::ReactionGuard;
 use crate::functions::{self, CallContext, Origin, Return};
 use crate::keyed_semaphore::KeyedSemaphore;
 use crate::resources::Unsupported;

@@ -1,12 +1,12 @@
 //! Jobs on the minion: claiming parts from a master, running them, and sending back their returns.
 
-mod errands;
+mod delivery;
 mod execution;
-mod key_book;
-mod once;
+mod local_runs;
+mod reaction_store;
+mod reactions;
 mod returns;
 mod routes;
-mod unasked;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -18,14 +18,16 @@ use brine_common::transport::Sender;
 use brine_wire::cluster::BootstrapId;
 use brine_wire::jobs::{Jid, JobDispatch, JobMeta, KILLED, PartId};
 use brine_wire::{Call, MasterIdentity, StoreId, ToMaster};
+use reactions::Reactions;
+
 use execution::Execution;
-use once::Reactions;
+use local_runs::LocalRuns;
 pub(crate) use returns::ReturnSettings;
+use tokio::sync::watch;
+
+pub(crate) use local_runs::{LocalRun, MAX_LOCAL_RUN_BYTES};
 use returns::{ExpiryPolicy, ReturnQueue};
 use routes::Routes;
-use tokio::sync::watch;
-use unasked::LocalRuns;
-pub(crate) use unasked::{LocalRun, MAX_LOCAL_RUN_BYTES};
 
 use crate::config::Config;
 use crate::service::Minion;
@@ -173,8 +175,8 @@ impl Jobs {
         via: Option<StoreId>,
     ) {
         if let Some(jobs_available) = self.routes.notify_jobs_available(origin, cluster, via) {
-            tokio::spawn(errands::claim(minion.clone(), origin, jobs_available));
-            tokio::spawn(errands::deliver(minion.clone(), origin));
+            tokio::spawn(delivery::claim(minion.clone(), origin, jobs_available));
+            tokio::spawn(delivery::deliver(minion.clone(), origin));
         }
     }
 

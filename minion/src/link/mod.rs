@@ -1,16 +1,16 @@
 //! Links to masters: signing on and, in the daemon, staying connected.
 
+mod connect_race;
+mod diagnostics;
 mod dialer;
-mod examination;
 mod failover;
+mod request;
 mod rotations;
 mod serve;
 mod sign_on;
 mod supervisor;
 mod table;
-mod tour;
 mod trust;
-mod visit;
 
 use std::time::Duration;
 
@@ -18,14 +18,15 @@ use anyhow::Result;
 use brine_common::config::{OneOrMany, Seconds, Settings};
 use brine_common::settings;
 use brine_common::transport::Address;
-pub(crate) use examination::diagnose;
-use failover::Failover;
+pub(crate) use diagnostics::diagnose;
 use serde::Deserialize;
+
+use failover::Failover;
+pub(crate) use request::with_masters;
 pub(crate) use sign_on::{Connector, Link};
 pub(crate) use supervisor::stay_connected;
 pub(crate) use table::{LinkState, Links};
 use trust::Fingerprint;
-pub(crate) use visit::with_masters;
 
 use crate::outbox::Recipients;
 

@@ -14,9 +14,9 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::Connector;
+use super::connect_race::{ConnectRace, HeadStart};
 use super::dialer::{DialFailure, Dialer, ReservedLink, STABLE_AFTER};
 use super::failover::Failover;
-use super::tour::{ConnectRace, HeadStart};
 use crate::outbox::NewEvent;
 use crate::service::Minion;
 

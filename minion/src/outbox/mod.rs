@@ -5,7 +5,6 @@
 //! files and clocks.
 
 mod flat;
-mod folder;
 mod link;
 mod queue;
 
@@ -23,14 +22,14 @@ use brine_common::{settings, stored};
 use brine_wire::MinionId;
 use brine_wire::events::{ClockReading, EventContent};
 use brine_wire::value::Value;
-use folder::DiskIo;
+use disk::DiskIo;
 pub(crate) use link::Until;
 pub(crate) use queue::{Backlog, DeliveryStatus, Queued, Recipients};
-use queue::{Bounds, CheckedEvent, Queue};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
 use crate::secrets;
+use queue::{Bounds, CheckedEvent, Queue};
 
 /// How many bytes of events may wait in memory for the next sync. Beyond this, `enqueue` waits.
 const MAX_PENDING_BYTES: usize = 4 << 20;
@@ -105,7 +104,7 @@ impl Outbox {
         // Keep segments small, since the last is read on every open and disk space is freed a
         // segment at a time.
         let bounds = Bounds { bytes, age, segment_bytes: (bytes / 16).clamp(2 << 10, 512 << 10) };
-        let queue = Queue::open(DiskIo(dir.to_owned()), bounds, recipients, folder::now())
+        let queue = Queue::open(DiskIo(dir.to_owned()), bounds, recipients, disk::now())
             .with_context(|| format!("cannot open the outbox in {}", dir.display()))?;
         let inner = OutboxInner {
             dir: dir.to_owned(),
@@ -212,7 +211,7 @@ impl Outbox {
         work: impl FnOnce(&mut Queue<DiskIo>, ClockReading) -> Result<T>,
     ) -> Result<T> {
         let mut queue = self.0.queue.locked();
-        let (outcome, delivered) = (work(&mut queue, folder::now()), queue.delivered());
+        let (outcome, delivered) = (work(&mut queue, disk::now()), queue.delivered());
         self.0.delivered.send_if_modified(|known| std::mem::replace(known, delivered) != delivered);
         outcome.with_context(|| format!("in the outbox {}", self.0.dir.display()))
     }
@@ -231,5 +230,6 @@ fn mask_secrets(tag: &mut String, data: &mut Value) {
     secrets::mask(data);
 }
 
+mod disk;
 #[cfg(test)]
 mod tests;

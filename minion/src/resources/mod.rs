@@ -1,8 +1,8 @@
 //! Runs functions on resources. `grains.*` is answered from the inventory, and other functions go
 //! to the type's driver or to ssh. Nothing here runs a function on the minion's own host.
 
+mod builtin;
 mod driver;
-mod listed;
 pub(crate) mod selection;
 mod ssh;
 
@@ -91,7 +91,7 @@ impl Resources {
             Some(Backend::Ssh(ssh)) if !is_grains_call(&call) => {
                 ssh.run(&call, resources, returns).await
             }
-            _ => listed::run(rtype, &call, resources, returns).await,
+            _ => builtin::run(rtype, &call, resources, returns).await,
         }
     }
 }
@@ -107,5 +107,5 @@ pub(crate) fn functions(source: &Source) -> Option<Functions> {
         None if source.ssh().is_some() => RemoteCommand::functions().chain([PING]).collect(),
         None => vec![PING],
     };
-    Functions::new(names.into_iter().chain(listed::GRAIN_FUNCTIONS))
+    Functions::new(names.into_iter().chain(builtin::GRAIN_FUNCTIONS))
 }

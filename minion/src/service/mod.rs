@@ -1,7 +1,7 @@
 //! Starts the minion daemon: its sources, its outbox, and a link to each master.
 
-mod stand_in;
-mod succession;
+mod drain;
+mod parent_process;
 
 use std::sync::Arc;
 
@@ -10,8 +10,8 @@ use brine_common::clock::Timestamp;
 use brine_common::control;
 use brine_common::service::{self, Reloader, Signals, Systemd};
 use brine_wire::{Call, InstanceId};
-pub(crate) use stand_in::ParentProcess;
-pub(crate) use succession::{StopSettings, is_draining};
+pub(crate) use drain::{StopSettings, is_draining};
+pub(crate) use parent_process::ParentProcess;
 
 use crate::beacons::Beacons;
 use crate::config::{self, Config};
@@ -49,7 +49,7 @@ pub(crate) async fn run(
     let (config, watchdog) = (Arc::new(config), tokio::spawn(systemd.clone().feed_watchdog()));
     let data_lock = tokio::select! {
         biased;
-        data_lock = succession::outcome(&config.paths.data, &systemd) => data_lock?,
+        data_lock = drain::outcome(&config.paths.data, &systemd) => data_lock?,
         () = signals.stop() => return Ok(()),
     };
     let connector = Connector::new(&config, Some(InstanceId::new(Timestamp::now().0)))?;
@@ -83,7 +83,7 @@ pub(crate) async fn run(
         // A draining process must not feed the watchdog on behalf of its successor.
         watchdog.abort();
         systemd.stopping();
-        succession::finish_jobs(&minion, parent, &mut signals).await
+        drain::finish_jobs(&minion, parent, &mut signals).await
     };
     let _drain_lock = tokio::select! {
         failed = link::stay_connected(connector, minion.clone()) => failed.map(|()| None)?,

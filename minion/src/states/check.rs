@@ -13,7 +13,7 @@ use brine_wire::Call;
 use brine_wire::value::{Value, json};
 
 use super::compile::{Chunk, CompileErrors, HighState, Plan, Sls};
-use super::library::SlsLoader;
+use super::loader::SlsLoader;
 use super::run::{self, BoundChunk};
 use super::{modules, top};
 use crate::functions::{self, BlockingContext, Return, Url};

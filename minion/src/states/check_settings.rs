@@ -3,7 +3,7 @@
 
 use brine_wire::value::{Map, json};
 
-use super::library::SlsLoader;
+use super::loader::SlsLoader;
 use crate::functions::{self, Return};
 use crate::orders::{ConfigEntries, ConfigEntry};
 

@@ -8,7 +8,7 @@ use brine_common::tree::{Content, TreePath};
 use brine_wire::value::{Map, Value};
 
 use super::compile::Chunk;
-use super::library::SlsLoader;
+use super::loader::SlsLoader;
 use super::run::OnceFlags;
 use crate::filesystem::{PathLock, SymlinkMode};
 use crate::functions::{BlockingContext, Url};

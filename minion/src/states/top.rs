@@ -6,7 +6,7 @@ use brine_common::tree::TreePath;
 use brine_wire::value::{Key, Map, Value};
 use indexmap::IndexMap;
 
-use super::library::SlsLoader;
+use super::loader::SlsLoader;
 use crate::functions::Url;
 
 /// Context that marks an error as coming from a top file.

@@ -9,10 +9,10 @@ mod mesh;
 mod process;
 mod relay;
 mod repository;
+mod sandbox;
 mod server;
 mod site;
 mod small_disk;
-mod throwaway;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -25,10 +25,10 @@ pub use mesh::Mesh;
 pub use process::{Daemon, memory_of, spawn_tied};
 pub use relay::Relay;
 pub use repository::Repository;
+pub use sandbox::Sandbox;
 pub use server::Server;
 pub use site::{Site, StateRun, write_tree};
 pub use small_disk::SmallDisk;
-pub use throwaway::Sandbox;
 
 /// Far longer than any wait takes. It only keeps a broken test from hanging. Set
 /// `BRINE_TEST_TIMEOUT=SECONDS` to shorten it while debugging.

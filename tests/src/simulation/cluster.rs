@@ -6,7 +6,7 @@ use brine_wire::cluster::BootstrapId;
 use brine_wire::events::{ClockReading, EventId, StreamId};
 use fastrand::Rng;
 
-use super::judge::Violation;
+use super::checker::Violation;
 use super::master::Master;
 use super::{InjectedBug, Scenario};
 

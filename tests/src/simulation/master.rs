@@ -10,9 +10,9 @@ use brine_wire::value::{Value, json};
 use brine_wire::{Epoch, MasterIdentity, MemberId, MinionId, StoreId};
 use fastrand::Rng;
 
-use super::judge::{StoreLog, Violation};
+use super::checker::{StoreLog, Violation};
+use super::master_disk::Volume;
 use super::store::{Committed, LogInput, LogItem, MasterEvent, Retention, Store, SyncStatus};
-use super::volume::Volume;
 use super::{InjectedBug, Scenario};
 use crate::database::Storage;
 

@@ -3,19 +3,20 @@
 //! The minion's [`queue`] and the master's [`store`] are the real ones, compiled here from their
 //! own files so that neither crate has to export them. Disks, clocks and the network are simulated.
 
+mod checker;
 mod cluster;
-mod folder;
-mod judge;
 mod master;
+mod master_disk;
+mod minion_disk;
 #[path = "../../../minion/src/outbox/queue/mod.rs"]
 mod queue;
 #[allow(dead_code, unused_imports, reason = "some of it serves only the running master")]
 #[path = "../../../master/src/events/store/mod.rs"]
 mod store;
-mod volume;
 mod world;
 
-use judge::Violation;
+use checker::Violation;
+
 use world::World;
 
 /// The optional faults of a run. Every run also drops, delays and duplicates messages, pauses and

@@ -15,9 +15,9 @@ use brine_wire::value::json;
 use brine_wire::{Epoch, MasterIdentity};
 use fastrand::Rng;
 
+use super::checker::{History, Sent, Violation, check};
 use super::cluster::Masters;
-use super::folder::{SimDir, SimIo, SyscallOutcome};
-use super::judge::{History, Sent, Violation, check};
+use super::minion_disk::{SimDir, SimIo, SyscallOutcome};
 use super::queue::{
     Backlog, BatchToken, Bounds, CheckedEvent, Delivery, Queue, Queued, Recipients, Unconfirmed,
 };

@@ -1,8 +1,8 @@
 //! Masters that form a cluster and serve one fleet.
 
 mod balancer;
+mod bootstrap;
 mod events;
-mod forming;
 mod job_events;
 mod jobs;
 mod keys;

@@ -1,6 +1,7 @@
 //! Installation, daemon lifecycle, monitoring, backups and upgrades.
 
 mod backup;
+mod daemons;
 mod damage;
 mod doctor;
 mod fixture;
@@ -10,10 +11,9 @@ mod manual;
 mod packages;
 mod restore;
 mod running_damage;
-mod services;
 mod sharing;
+mod status;
 mod upgrade;
-mod vitals;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

@@ -6,13 +6,13 @@
 
 mod age;
 mod content;
-mod excerpt;
+mod replication;
 
 use std::time::Duration;
 
 pub use age::{AgeClock, ClockReading};
 pub use content::{ContentError, EventContent, TAG_BYTES, check_tag, escape_tag_part, json_text};
-pub use excerpt::{
+pub use replication::{
     ConfirmReplication, JOB_STREAM, LogBatch, LogCursor, ReadLog, StreamEntry, StreamItem,
     job_sender,
 };

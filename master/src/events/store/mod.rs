@@ -4,9 +4,9 @@
 
 mod appender;
 mod body;
-mod excerpt;
-mod intake;
-mod marks;
+mod ingest;
+mod offsets;
+mod replication;
 mod row;
 mod trim;
 mod usage;
@@ -14,17 +14,18 @@ mod usage;
 use std::time::Duration;
 
 use anyhow::Result;
+
 use appender::Appender;
 pub(crate) use body::{MasterEvent, Recipients};
 use brine_common::stored::Format;
 use brine_wire::events::{ClockReading, EventBatch, EventReply, LogBatch};
 use brine_wire::{Epoch, MemberId, MinionId};
-use intake::Ingest;
-use marks::Offsets;
+use ingest::Ingest;
+use offsets::Offsets;
 use redb::ReadableTable;
-use row::EVENTS;
 
 use crate::database::{Database, Storage};
+use row::EVENTS;
 
 const FORMAT: Format = Format::EVENT_LOG;
 
@@ -100,7 +101,7 @@ impl Store {
             if version < 3 {
                 appender::index_usage(transaction)?;
             }
-            transaction.open_table(excerpt::CURSORS)?;
+            transaction.open_table(replication::CURSORS)?;
             transaction.open_table(row::TOMBSTONES)?;
             transaction.open_table(appender::TOTALS)?;
             Ok(transaction.open_table(EVENTS).map(drop)?)
@@ -134,7 +135,7 @@ impl Store {
                     }
                     LogInput::Replicate { peer, batch: log_batch, is_history } => {
                         ingest.peer_entries(&log_batch.entries, *is_history)?;
-                        excerpt::save_cursor(transaction, peer, log_batch.until)?;
+                        replication::save_cursor(transaction, peer, log_batch.until)?;
                     }
                     LogInput::Master(event) => ingest.master_event(event, now.run)?,
                 }

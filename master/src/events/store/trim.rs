@@ -8,7 +8,7 @@ use brine_wire::events::{StreamId, StreamOffset};
 
 use super::Retention;
 use super::appender::Appender;
-use super::marks::Offsets;
+use super::offsets::Offsets;
 use super::row::StreamPosition;
 
 /// How many more bytes a commit may remove than it adds, so that a long trim does not delay

@@ -2,7 +2,7 @@
 
 mod options;
 pub(super) mod remote;
-pub(super) mod tool;
+pub(super) mod system_command;
 
 use std::collections::BTreeMap;
 use std::env;

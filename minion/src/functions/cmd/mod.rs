@@ -17,12 +17,13 @@ use nix::unistd::{AccessFlags, access};
 use serde::Deserialize;
 
 pub(crate) use self::child::leave_commands_running;
+pub(crate) use self::invocation::CommandOutput;
 pub(crate) use self::invocation::remote::{Exit, ProcessSpec, Program, RemoteCommand};
-pub(crate) use self::invocation::{CommandOutput, tool::SystemCommand};
 use self::invocation::{Invocation, Stderr};
 pub(crate) use self::script::Script;
 pub(crate) use self::words::split as split_words;
 use super::{Blocking, CallContext, HostFunction, Origin, Return};
+pub(crate) use invocation::system_command::SystemCommand;
 
 pub(super) const FUNCTIONS: &[HostFunction] = &[
     HostFunction::of::<Retcode>(),

@@ -14,8 +14,8 @@ use brine_wire::files::{
 use brine_wire::packet::Request;
 
 use super::cache::Cache;
-use crate::functions::reach::{MasterSession, with_timeout};
-use crate::functions::work::Cancellation;
+use crate::functions::blocking_context::Cancellation;
+use crate::functions::request::{MasterSession, with_timeout};
 
 /// Timeout for one request. It is long because a whole fleet may be ahead in the master's queue.
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);

@@ -18,7 +18,7 @@ use super::cache::Cache;
 use super::served::{FileServerClient, REQUEST_TIMEOUT, RemoteTree};
 use crate::config::Config;
 use crate::functions::BlockingContext;
-use crate::functions::reach::{MasterSession, with_timeout};
+use crate::functions::request::{MasterSession, with_timeout};
 
 /// `salt://PATH`, or `salt://PATH?saltenv=NAME`.
 #[derive(Debug, Clone, PartialEq)]

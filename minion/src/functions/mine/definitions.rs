@@ -8,7 +8,7 @@ use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
-use super::recipe::{self, MineFunction};
+use super::function::{self, MineFunction};
 use crate::config::Config;
 use crate::functions;
 
@@ -68,7 +68,7 @@ impl Definitions {
     pub(super) fn resolve_alias(&self, given: Call) -> Result<Call> {
         let Some(definition) = self.0.get(&given.function) else { return Ok(given) };
         let Call { function, args, mut kwargs } =
-            recipe::call(&given.function, definition.clone())?;
+            function::call(&given.function, definition.clone())?;
         kwargs.retain(|(name, _)| given.kwargs.iter().all(|(other, _)| other != name));
         kwargs.extend(given.kwargs);
         Ok(Call { function, args: if given.args.is_empty() { args } else { given.args }, kwargs })

@@ -12,9 +12,9 @@ use brine_wire::mine::{MineQuery, MineTarget};
 use brine_wire::value::{Map, Value, text};
 use serde::Deserialize;
 
-use super::hoard::MineCache;
+use super::cache::MineCache;
 use crate::functions::matching::selects;
-use crate::functions::reach::MasterSession;
+use crate::functions::request::MasterSession;
 use crate::functions::{CallContext, Return};
 
 type Found = Vec<(MinionId, BTreeMap<String, String>)>;

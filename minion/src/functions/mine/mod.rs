@@ -1,9 +1,9 @@
 //! `mine.*`: function returns that a minion publishes to its masters for other minions to read.
 
+mod cache;
 mod definitions;
+mod function;
 mod get;
-mod hoard;
-mod recipe;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,15 +15,16 @@ use brine_common::function::Function;
 use brine_common::service::WarnOnce;
 use brine_common::transport::{Backoff, CallError, Sender};
 use brine_wire::{Call, ToMaster};
+
+use cache::{Entries, MineCache};
 use definitions::Definitions;
 pub(crate) use definitions::mine_errors;
-use hoard::{Entries, MineCache};
-use recipe::MineFunction;
-pub(crate) use recipe::MineSettings;
+use function::MineFunction;
+pub(crate) use function::MineSettings;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::reach::MasterSession;
+use super::request::MasterSession;
 use super::{CallContext, HostFunction, Origin, Return, pillar, restrictions};
 use crate::config::Config;
 use crate::service::Minion;

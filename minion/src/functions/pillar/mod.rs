@@ -1,6 +1,6 @@
 //! `pillar.*`, and `saltutil.refresh_pillar`.
 
-mod supply;
+mod source;
 
 use std::sync::Arc;
 
@@ -10,8 +10,8 @@ use brine_common::pillar::{Get, Item, Keys, mask};
 use brine_wire::Call;
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
-pub(super) use supply::{CompiledPillar, current, fetch_for, refresh_after_grains_change};
-pub(crate) use supply::{PillarCache, PillarSettings, fetch_first_pillar, sync_pillar};
+pub(super) use source::{CompiledPillar, current, fetch_for, refresh_after_grains_change};
+pub(crate) use source::{PillarCache, PillarSettings, fetch_first_pillar, sync_pillar};
 
 use super::{CallContext, HostFunction, Origin, Process, Return};
 use crate::secrets;
@@ -72,7 +72,7 @@ impl Function<CallContext, Return> for Items {
     async fn run(self, ctx: CallContext) -> Result<Return> {
         let Self(item) = self;
         let masked = is_masked(&ctx, item.unmask);
-        let mut values = match supply::fresh(&ctx, item.pillarenv.clone())
+        let mut values = match source::fresh(&ctx, item.pillarenv.clone())
             .await
             .map(|it| Arc::unwrap_or_clone(it).values)
         {
@@ -130,7 +130,7 @@ impl Function<CallContext, Return> for Ls {
     const HELP: &str = "Recompiles the pillar, and lists its keys.";
 
     async fn run(self, ctx: CallContext) -> Result<Return> {
-        Ok(Return::ok(Value::from_iter(supply::fresh(&ctx, None).await?.values.keys().cloned())))
+        Ok(Return::ok(Value::from_iter(source::fresh(&ctx, None).await?.values.keys().cloned())))
     }
 }
 
@@ -165,6 +165,6 @@ impl Function<CallContext, Return> for Refresh {
         if let Some(ret) = ctx.forward_to_daemon_unless_local().await? {
             return Ok(ret);
         }
-        supply::refresh(&ctx).await.map(|_| Return::ok(true))
+        source::refresh(&ctx).await.map(|_| Return::ok(true))
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::ledger::{Change, OutboxState, Position};
 use super::segment::StoredEvent;
+use super::state::{Change, OutboxState, Position};
 use super::{Queue, QueueIo, Transaction};
 
 #[derive(Debug, Clone, Copy)]

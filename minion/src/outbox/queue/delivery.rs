@@ -12,8 +12,8 @@ use brine_wire::cluster::Destination;
 use brine_wire::events::{ClockReading, Event, EventBatch, EventReply, StreamId, StreamOffset};
 use brine_wire::{MasterIdentity, StoreId};
 
-use super::ledger::{Change, Claim, OutboxState, Position, Progress, Route, count};
 use super::segment::EventRun;
+use super::state::{Change, Claim, OutboxState, Position, Progress, Route, count};
 use super::{Queue, QueueIo, Queued, Recipients, Transaction};
 
 pub(crate) struct Delivery {

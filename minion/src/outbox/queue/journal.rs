@@ -8,8 +8,8 @@ use brine_wire::codec;
 use brine_wire::events::{ClockReading, EventKey, StreamId};
 
 use super::keys::{self, KeyUse};
-use super::ledger::{Change, OutboxState};
 use super::segment::{EventRun, Segment, StoredEvent};
+use super::state::{Change, OutboxState};
 use super::{QueueIo, SharedFile};
 
 /// How many sealed segments are kept open, for masters that are catching up.

@@ -8,8 +8,8 @@ mod bounds;
 mod delivery;
 mod journal;
 mod keys;
-mod ledger;
 mod segment;
+mod state;
 
 use std::collections::HashMap;
 use std::io;
@@ -18,15 +18,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub(crate) use bounds::Bounds;
-use bounds::Full;
 use brine_common::transport::Address;
 use brine_wire::events::{AgeClock, ClockReading, EventContent, EventId, EventKey, KEY_LIFETIME};
+
+use bounds::Full;
 pub(crate) use delivery::{BatchToken, Delivery, Unconfirmed};
+use serde::{Deserialize, Serialize};
+use state::{Change, OutboxState, Position};
+
 use journal::Journal;
 use keys::KeyUse;
-use ledger::{Change, OutboxState, Position};
 use segment::StoredEvent;
-use serde::{Deserialize, Serialize};
 
 /// The minimum journal space that an event takes in addition to its content.
 const ENTRY_OVERHEAD_BYTES: usize = 48;

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::SharedFile;
 use super::keys::KeyUse;
-use super::ledger::{Change, OutboxState, Position};
+use super::state::{Change, OutboxState, Position};
 
 const FORMAT: Format = Format::OUTBOX;
 

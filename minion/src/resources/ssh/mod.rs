@@ -6,10 +6,10 @@
 
 mod busy;
 mod connection;
-mod facts;
+mod core_grains;
+mod grains_cache;
 mod script;
 mod session;
-mod survey;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -23,18 +23,18 @@ use brine_common::config::Paths;
 use brine_common::locked::Locked;
 use brine_common::service::blocking;
 use brine_wire::Call;
+use grains_cache::GrainsCache;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use self::busy::LastLogins;
 use self::connection::{Connection, SshDirs};
 use self::script::Script;
-use self::survey::GrainsCache;
-pub(super) use self::survey::ReadPurpose;
-use super::listed::NoArgs;
+use super::builtin::NoArgs;
 use super::{PING, Resource, ReturnSender, Unsupported};
 use crate::functions::{Exit, ProcessSpec, Program, RemoteCommand, Return};
 use crate::sources::roster::{Roster, SshHost};
+pub(super) use grains_cache::ReadPurpose;
 
 /// The ssh backend of one roster. Discovery and all jobs share it and its concurrency limits.
 #[derive(Clone)]

@@ -4,12 +4,12 @@
 //! `reconcile` applies `extend`, `use` and `exclude`. Each declaration becomes one `chunk` per
 //! name. The chunks' `requisites` form a graph, which `order` sorts into the `plan`.
 
-mod amend;
 mod chunk;
 mod declaration;
 mod high;
 mod order;
 mod plan;
+mod reconcile;
 mod requisites;
 mod sls;
 #[cfg(test)]

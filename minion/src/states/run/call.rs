@@ -4,8 +4,8 @@ use anyhow::{Result, anyhow};
 use brine_common::python;
 use brine_wire::value::Map;
 
+use super::common_args::BoundChunk;
 use super::guards;
-use super::shared::BoundChunk;
 use crate::filesystem::Effects;
 use crate::states::{Context, Outcome};
 

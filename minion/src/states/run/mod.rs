@@ -5,9 +5,9 @@
 //! function.
 
 mod call;
+mod common_args;
+mod decision;
 mod guards;
-mod shared;
-mod verdict;
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
@@ -20,12 +20,13 @@ use brine_common::{pillar, python};
 use brine_wire::events::escape_tag_part;
 use brine_wire::jobs::Jid;
 use brine_wire::value::{Map, Value, json};
-pub(super) use shared::{BoundChunk, unsupported};
+pub(super) use common_args::{BoundChunk, unsupported};
+
+use decision::{Decision, StepResult};
 
 use self::call::CallMode;
-use self::verdict::{Decision, StepResult};
 use super::compile::{Chunk, Plan, RequisiteKind, Step};
-use super::library::SlsLoader;
+use super::loader::SlsLoader;
 use super::{Context, Outcome};
 use crate::functions::Url;
 
@@ -93,7 +94,7 @@ impl Run<'_> {
 
         let requisite_results =
             dependencies.iter().map(|(kind, step)| (*kind, &self.records[step]));
-        let record = match verdict::evaluate(&Vec::from_iter(requisite_results)) {
+        let record = match decision::evaluate(&Vec::from_iter(requisite_results)) {
             Decision::Apply => StepResult::executed(call::call(context, CallMode::Apply)),
             Decision::React if step.is_probe => {
                 StepResult::executed(call::call(context, CallMode::Apply))

@@ -4,7 +4,7 @@ mod apt;
 mod debian_version;
 mod plan;
 pub(crate) mod sources;
-mod wish;
+mod spec;
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use brine_wire::value::{Map, json};
 pub(crate) use plan::{Fetch, Plan};
-pub(crate) use wish::{PackageItem, PackageSpec, VersionSpec};
+pub(crate) use spec::{PackageItem, PackageSpec, VersionSpec};
 
 use super::{check_characters, checked_text};
 use crate::functions::{BlockingContext, which};

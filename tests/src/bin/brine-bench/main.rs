@@ -3,7 +3,6 @@
 //!
 //! Every answer is checked, and a wrong one panics.
 
-mod beside_salt;
 mod chart;
 mod cluster;
 mod events;
@@ -22,6 +21,7 @@ mod scale;
 mod sqlite;
 mod states;
 mod targeting;
+mod vs_salt;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -31,6 +31,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use brine_tests::{harness, supervisor};
 use clap::{Parser, ValueEnum};
+
 use report::Report;
 
 /// Measures Brine on this machine, and prints the figures beside their targets, Salt's and SQLite's
@@ -161,7 +162,7 @@ fn measure(&Flags { ref groups, small, ref chart, .. }: &Flags) -> Result<()> {
             Group::Cluster => ("Cluster", cluster::measure),
             Group::Pillar => ("Pillar", pillar::measure),
             Group::States => ("States", states::measure),
-            Group::Salt => ("Beside Salt", beside_salt::measure),
+            Group::Salt => ("Beside Salt", vs_salt::measure),
             Group::Sqlite => ("Beside SQLite", sqlite::measure),
         };
         report.begin_group(name);

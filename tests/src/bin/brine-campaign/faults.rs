@@ -6,7 +6,7 @@ use brine_tests::harness::{Daemon, Relay};
 use fastrand::Rng;
 
 use crate::history::{History, Observation};
-use crate::stage::{Disk, Testbed};
+use crate::testbed::{Disk, Testbed};
 
 const MAX_CONCURRENT: usize = 4;
 

@@ -5,10 +5,10 @@ mod checker;
 mod faults;
 mod healing;
 mod history;
-mod levels;
 mod sabotage;
-mod stage;
-mod work;
+mod testbed;
+mod usage;
+mod workload;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -18,9 +18,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use brine_tests::supervisor;
 use clap::Parser;
+use testbed::Testbed;
+use workload::Workload;
+
 use history::Observation;
-use stage::Testbed;
-use work::Workload;
 
 const IN_NAMESPACE: &str = "BRINE_CAMPAIGN_NAMESPACE";
 
@@ -74,7 +75,7 @@ fn run(flags: &Flags) -> Result<()> {
     let workload = Workload::new(&mut testbed);
     let saved = (flags.sabotage && !flags.soak).then(|| sabotage::save(&mut testbed, &workload));
     let leak = (flags.sabotage && flags.soak).then(|| sabotage::leak(&testbed.masters[0], length));
-    let monitor = flags.soak.then(|| levels::Monitor::new(&testbed, length));
+    let monitor = flags.soak.then(|| usage::Monitor::new(&testbed, length));
 
     workload.run_during(rng.fork(), || {
         faults::inject(&mut testbed, &workload.history, rng, length, flags.soak);

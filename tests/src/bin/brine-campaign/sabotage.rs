@@ -12,8 +12,8 @@ use brine_tests::harness::{Daemon, Master, Outcome, wait_for, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::stage::Testbed;
-use crate::work::Workload;
+use crate::testbed::Testbed;
+use crate::workload::Workload;
 
 /// A guest whose key is in the saved copy of each daemon's disk.
 pub(crate) struct Saved(String);

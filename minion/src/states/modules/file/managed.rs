@@ -11,8 +11,8 @@ use serde::Deserialize;
 
 use super::access;
 use super::checksum::Checksum;
-use super::put::{BackupMode, CheckCmd, FileWriter, Target};
 use super::source::{self, Fetch, Scheme, Source, Template, Variables};
+use super::writer::{BackupMode, CheckCmd, FileWriter, Target};
 use crate::filesystem::{AbsolutePath, Access, Mode, PathAt, SymlinkMode};
 use crate::states::{Context, Outcome, State};
 

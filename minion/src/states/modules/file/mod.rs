@@ -8,19 +8,19 @@ mod edits;
 mod keyvalue;
 mod lines;
 mod managed;
-mod own_source;
 mod presence;
-mod put;
 mod recurse;
+mod self_source;
 mod serialize;
 mod source;
 mod symlink;
+mod writer;
 
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use brine_wire::value::Value;
-pub(in crate::states) use own_source::ensure_no_self_source;
+pub(in crate::states) use self_source::ensure_no_self_source;
 
 use crate::filesystem::edits::{Line, Replace};
 use crate::filesystem::{Access, Mode, PathAt, SymlinkMode};

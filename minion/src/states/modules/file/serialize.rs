@@ -9,7 +9,7 @@ use brine_wire::value::{Map, Value, text};
 use serde::Deserialize;
 
 use super::managed::Utf8;
-use super::put::{BackupMode, CheckCmd, FileWriter, Target};
+use super::writer::{BackupMode, CheckCmd, FileWriter, Target};
 use super::{access, source};
 use crate::filesystem::{AbsolutePath, Mode, SymlinkMode, read_all};
 use crate::states::{Context, Outcome, State};

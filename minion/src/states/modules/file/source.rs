@@ -9,7 +9,7 @@ use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
 use super::checksum::Checksum;
-use super::own_source;
+use super::self_source;
 use crate::filesystem::{AbsolutePath, PathAt, SymlinkMode, read_all};
 use crate::states::Context;
 use crate::system::download;
@@ -156,7 +156,7 @@ impl Fetch<'_> {
             let verify_ssl = !self.skips_ssl_check;
             if (self.variables.is_some() || self.is_fragment) && source.scheme != Scheme::Web {
                 let content = source.open(verify_ssl, context)?;
-                own_source::ensure_not_target(content, name, self.replaces_link)?;
+                self_source::ensure_not_target(content, name, self.replaces_link)?;
             }
             let find = |hash| {
                 Checksum::find(hash, self.source_hash_name, name, source, verify_ssl, context)

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use brine_tests::harness::{Daemon, Outcome, Repository, program, wait_until};
@@ -12,7 +13,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::history::{History, Observation, Stamps};
-use crate::stage::Testbed;
+use crate::testbed::Testbed;
 
 pub(crate) const EVENT_TAG: &str = "campaign/event";
 

@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brine_common::clock::Timestamp;
-use brine_wire::codec;
 use brine_wire::peer_link::ApplyKeyRecords;
 use brine_wire::reactions::{MAX_EVENT_AGE, ReactionKey};
 use brine_wire::value::json;
-use brine_wire::{MinionId, PublicKey};
+use brine_wire::{MinionId, PublicKey, codec};
 use tokio::sync::{oneshot, watch};
 
-use super::ledger::KeyEntry;
+use super::rules::KeyEntry;
 use super::{Epochs, KeyState, KeyStatus, KeyStore};
 use crate::cluster::SyncDigest;
 use crate::events::EventLog;

@@ -13,7 +13,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::KeyListeners;
-use super::elsewhere::{PeerPresence, PresenceJournal};
+use super::remote::{PeerPresence, PresenceJournal};
 
 /// How long a daemon has to prove that it is alive when another connects with its id.
 pub(super) const PROBE_TIMEOUT: Duration = Duration::from_secs(2);

@@ -14,8 +14,8 @@ use brine_wire::{MinionId, PublicKey};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::keeper::Change;
-use super::ledger::{KeyChange, KeyEntry};
+use super::rules::{KeyChange, KeyEntry};
+use super::writer::Change;
 use super::{Action, KeyState, KeyStatus, KeyStore, ListedKey};
 use crate::cluster::{Peer, View};
 use crate::consensus::{KEYS_PER_COMMAND, KeyCas};

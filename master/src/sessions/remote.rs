@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::roster::{Connections, MinionDaemon, PROBE_TIMEOUT};
+use super::connections::{Connections, MinionDaemon, PROBE_TIMEOUT};
 use crate::cluster::{CatchingUp, Peer};
 
 /// The most minions in one message.

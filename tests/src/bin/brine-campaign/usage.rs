@@ -8,7 +8,7 @@ use std::time::Duration;
 use brine_tests::harness::{Daemon, spawn_tied};
 
 use crate::history::{History, Observation};
-use crate::stage::{Disk, Testbed};
+use crate::testbed::{Disk, Testbed};
 
 const SAMPLES: u32 = 120;
 

@@ -19,8 +19,8 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::claims::{Claim, ClaimCommand, Claims};
+use super::cursor::Cursor;
 use super::follower::USER;
-use super::place::Cursor;
 use super::queue::FairQueue;
 use super::rules::{Cause, REPORT_TAG_PREFIX, Rule};
 use super::trigger::Trigger;

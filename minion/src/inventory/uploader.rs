@@ -13,9 +13,9 @@ use brine_wire::register::{
 use brine_wire::{Generation, Manifest, ResourceType, ToMaster};
 use tokio::sync::watch;
 
-use super::duty::{ReplicationWait, UploadLease};
-use super::edition::InventoryFile;
-use super::stock::{TypeInventory, Versions};
+use super::file::InventoryFile;
+use super::lease::{ReplicationWait, UploadLease};
+use super::type_inventory::{TypeInventory, Versions};
 use super::upload::{Step, Upload};
 
 /// What the master last reported for this type.

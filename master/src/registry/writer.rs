@@ -11,11 +11,11 @@ use brine_wire::{Epoch, MinionId, Scope};
 use tokio::sync::watch;
 
 use super::commit::{ChunkWrite, PendingCommit};
-use super::copies::PeerCopies;
-use super::holdings::{ScopeStatus, Scopes};
+use super::local_shards::LocalShards;
 use super::manifests::{self, InventoryVersion, ManifestRow};
 use super::quota::Quota;
-use super::share::LocalShards;
+use super::replica_quota::PeerCopies;
+use super::scopes::{ScopeStatus, Scopes};
 use super::{Command, MAINTENANCE_INTERVAL, RegistrySettings};
 use crate::chunks::ChunkStore;
 use crate::cluster::SyncDigest;

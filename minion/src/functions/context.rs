@@ -12,7 +12,7 @@ use brine_wire::jobs::Jid;
 use brine_wire::reactions::SenderId;
 use brine_wire::{Call, ToMaster};
 
-use super::reach::MasterSession;
+use super::request::MasterSession;
 use super::{Return, RunSnapshot};
 use crate::config::Config;
 use crate::service::Minion;

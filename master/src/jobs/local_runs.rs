@@ -10,7 +10,7 @@ use brine_wire::value::json;
 use brine_wire::{Epoch, MinionId, ResourceType, StoreId, codec};
 
 use super::MAX_CALL_BYTES;
-use super::announce::{MAX_EVENT_BYTES, PendingEvent, TRIMMED};
+use super::job_events::{MAX_EVENT_BYTES, PendingEvent, TRIMMED};
 use super::recent_keys::RecentKeys;
 use super::report::{JobHeader, JobOptions, PlannedPart, Report};
 use super::results::parse_return;

@@ -17,7 +17,7 @@ use brine_wire::{ChunkHash, ChunkRef, Manifest, Scope};
 use tokio::sync::{Notify, mpsc, watch};
 
 use super::manifests::InventoryVersion;
-use super::registrar::RegistryWriter;
+use super::writer::RegistryWriter;
 use crate::chunks::StoredChunk;
 use crate::index::Inventory;
 use crate::shards::{DuplicateCheck, Placement, RebalancePlan, Shard, ShardMap};

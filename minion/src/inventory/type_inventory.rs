@@ -9,8 +9,8 @@ use brine_wire::Generation;
 use tokio::sync::watch;
 
 use super::discovery::Origin;
-use super::duty::UploadLeases;
-use super::edition::InventoryFile;
+use super::file::InventoryFile;
+use super::lease::UploadLeases;
 
 pub(super) struct TypeInventory {
     pub(super) origin: Reloadable<Origin>,

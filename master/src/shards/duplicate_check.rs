@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use brine_wire::{ChunkHash, ChunkRef, Scope};
 
-use super::reading::ChunksUnavailable;
+use super::scatter_gather::ChunksUnavailable;
 use super::{Filter, ScatterGather, Shard};
 use crate::chunks::StoredChunk;
 use crate::registry::Registry;

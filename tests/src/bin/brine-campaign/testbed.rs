@@ -12,7 +12,7 @@ use nix::sys::statvfs::statvfs;
 use serde_json::json;
 
 use crate::history::{History, HistoryEntry, Observation};
-use crate::work::{EVENT_TAG, REACTION, pillar_files};
+use crate::workload::{EVENT_TAG, REACTION, pillar_files};
 
 const DISK_SIZE: &str = "2g";
 

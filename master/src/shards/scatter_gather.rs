@@ -14,7 +14,7 @@ use brine_wire::shards::{ReadShards, ShardPage, ShardRead};
 use brine_wire::{Chunk, ChunkHash, ChunkRef, MemberId, Scope, codec};
 use tokio::runtime::Handle;
 
-use super::{Filter, Placement, ShardMap, answer};
+use super::{Filter, Placement, ShardMap, page};
 use crate::cluster::Cluster;
 use crate::index::{KeySearch, QueryCost, RemoteIdsBuilder, Snapshot};
 use crate::registry::Registry;
@@ -187,7 +187,7 @@ impl ScatterGather {
         });
         let sent: Vec<_> = sent.collect();
         let local = local.into_iter().map(|(member, request)| {
-            let page = answer::page(&self.registry.snapshot(), request);
+            let page = page::page(&self.registry.snapshot(), request);
             (*member, page.map_err(|error| Failure::Failed(format!("{error:#}"))))
         });
         let others = sent.into_iter().map(|(member, start)| {

@@ -18,7 +18,7 @@ use brine_wire::pillar::{CompilePillar, PillarReply, Revision};
 use brine_wire::value::{Map, Value, text};
 use serde::Deserialize;
 
-use crate::functions::reach::{MasterSession, with_timeout};
+use crate::functions::request::{MasterSession, with_timeout};
 use crate::functions::restrictions::restrictions_in;
 use crate::functions::{CallContext, Origin, Process, grains};
 use crate::secrets;

@@ -14,8 +14,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::Inventories;
-use super::courier::{self, MasterState, Progress, Uploader};
-use super::stock::TypeInventory;
+use super::type_inventory::TypeInventory;
+use super::uploader::{self, MasterState, Progress, Uploader};
 
 /// Runs one uploader per resource type. Dropping the last clone stops the uploaders.
 #[derive(Clone)]
@@ -111,7 +111,7 @@ impl InventorySync {
             if !state.by_type.contains_key(&head.rtype)
                 && head.manifest != Manifest::default().hash()
             {
-                tokio::spawn(courier::remove_inventory(
+                tokio::spawn(uploader::remove_inventory(
                     head,
                     self.inventories.started,
                     self.sender.clone(),

@@ -16,7 +16,7 @@ use brine_wire::jobs::Part;
 use brine_wire::reactions::ReactionKey;
 use tokio::sync::{OwnedMutexGuard, mpsc, oneshot};
 
-use super::key_book::{LIMITS, ReactionStatus, ReactionStore, RunOutcome, StoreOp};
+use super::reaction_store::{LIMITS, ReactionStatus, ReactionStore, RunOutcome, StoreOp};
 
 /// The most requests that share one fsync. Further requests wait for channel capacity.
 const MAX_GROUP_COMMIT: usize = 1024;

@@ -8,9 +8,9 @@ use brine_common::transport::Address;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
+use super::connect_race::ConnectRace;
 use super::failover::MasterOrder;
 use super::sign_on::is_restart;
-use super::tour::ConnectRace;
 use super::{Connector, Link};
 use crate::config::Config;
 

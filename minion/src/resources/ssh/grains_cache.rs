@@ -14,7 +14,7 @@ use brine_common::service::WarnOnce;
 use brine_common::stored::{self, Format};
 use brine_wire::value::Map;
 
-use super::{Ssh, connection, facts};
+use super::{Ssh, connection, core_grains};
 use crate::functions::Program;
 use crate::sources::roster::{Hosts, SshHost};
 
@@ -164,7 +164,7 @@ impl Ssh {
     }
 
     async fn fetch_grains(self, host: Arc<SshHost>) {
-        let output = self.run_internal(&host, Program::script(facts::SCRIPT, &[])).await;
-        self.0.grains_cache.record(&host, output.and_then(|output| facts::grains(&output)));
+        let output = self.run_internal(&host, Program::script(core_grains::SCRIPT, &[])).await;
+        self.0.grains_cache.record(&host, output.and_then(|output| core_grains::grains(&output)));
     }
 }

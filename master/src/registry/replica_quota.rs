@@ -11,7 +11,7 @@ use brine_wire::Scope;
 use brine_wire::peer_link::{ChunkArrival, ScopeHead};
 use nix::sys::statvfs::statvfs;
 
-use super::registrar::RegistryWriter;
+use super::writer::RegistryWriter;
 
 /// A minion's inventories up to this size are never deferred.
 const SMALL_BYTES: u64 = 2 << 20;

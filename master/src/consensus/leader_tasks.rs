@@ -7,7 +7,7 @@ use anyhow::Result;
 use brine_common::service::WarnOnce;
 use tokio::sync::mpsc;
 
-use super::{KEYS_PER_COMMAND, Proposal, RaftCommand, chair, comparison, sitting};
+use super::{KEYS_PER_COMMAND, Proposal, RaftCommand, divergence, leader, node};
 use crate::cluster::View;
 use crate::plans::{self, PlanChange};
 use crate::service::Master;
@@ -25,9 +25,9 @@ pub(crate) async fn run(master: Master, mut plan_changes: mpsc::UnboundedReceive
         }
     };
     tokio::join!(
-        sitting::supervise(&master.raft),
+        node::supervise(&master.raft),
         run_leader_tasks(&master),
-        comparison::run_divergence_check(&master),
+        divergence::run_divergence_check(&master),
         announce
     );
 }
@@ -53,7 +53,7 @@ async fn run_leader_tasks(master: &Master) {
                 // Both steps wait for a quorum, which may be lost at any moment.
                 let _ = tokio::time::timeout(
                     super::PROPOSAL_TIMEOUT,
-                    chair::reconcile_members(&raft_node),
+                    leader::reconcile_members(&raft_node),
                 )
                 .await;
                 if has_changed || before.is_none_or(|before| before.keys != now.keys) {

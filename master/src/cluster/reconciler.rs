@@ -13,7 +13,7 @@ use brine_wire::cluster::{Bootstrap, MemberList};
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::view::{ClusterState, DialState, View};
-use super::{dial, founding, keyring, members, rejoin, rotation};
+use super::{bootstrap, dial, keyring, members, rejoin, rotation};
 use crate::service::Master;
 
 /// The reason for not being ready is logged once the view has been unchanged for this long.
@@ -94,7 +94,7 @@ async fn update_state(master: &Master) -> Result<()> {
 }
 
 fn advance(view: &View, master: &Master) -> ClusterState {
-    let mut state = founding::advance(view, |member_list| new_bootstrap(member_list, master));
+    let mut state = bootstrap::advance(view, |member_list| new_bootstrap(member_list, master));
     if view.is_discovering && state.created == 0 {
         state.created = Timestamp::now().0;
     }
@@ -108,7 +108,7 @@ pub(crate) async fn recover(master: &Master) -> Result<()> {
     master
         .cluster
         .update_state(|view| {
-            founding::recover(view, |member_list| new_bootstrap(member_list, master))
+            bootstrap::recover(view, |member_list| new_bootstrap(member_list, master))
         })
         .await?;
     tracing::warn!("the cluster is recovered from this master, with the reachable members");

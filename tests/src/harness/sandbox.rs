@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use super::{Outcome, program, skip, spawn_tied, wait_for, wait_until};
 
-const SET_UP: &str = include_str!("throwaway.sh");
+const SET_UP: &str = include_str!("sandbox.sh");
 const CAPABILITIES: &str =
     "-all,+chown,+dac_override,+fowner,+fsetid,+kill,+setgid,+setuid,+setpcap,+audit_write";
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

@@ -10,7 +10,7 @@ use brine_wire::{Epoch, MinionId};
 
 use super::appender::Appender;
 use super::body::{Body, MasterEvent, Recipients};
-use super::marks::Offsets;
+use super::offsets::Offsets;
 use super::row::StreamPosition;
 use super::{BatchError, SyncStatus};
 
