@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use brine_common::service::blocking;
-use brine_common::transport::Responder;
+use brine_transport::lib.rs.d::Responder;
 use brine_wire::banks::{Name, RowStamp, Version};
 use brine_wire::mine::{MineReply, MineUpdate};
 use brine_wire::{Epoch, Generation, codec};
@@ -47,7 +47,7 @@ pub(super) async fn run(
         tokio::spawn(async move {
             match &written {
                 Ok(receipt) => {
-                    drop(bank.wait_replicated(receipt, Copies::All, REPLICATION_TIMEOUT).await)
+                    bank.wait_replicated(receipt, Copies::All, REPLICATION_TIMEOUT).await;
                 }
                 Err(error) => tracing::warn!("cannot store the mine: {error:#}"),
             }

@@ -193,7 +193,7 @@ async fn run_writer(bank: Bank, mut queue: mpsc::UnboundedReceiver<PendingWrite>
         tokio::spawn(async move {
             match &written {
                 Ok(Some(receipt)) => {
-                    drop(bank.wait_replicated(receipt, Copies::All, REPLICATION_TIMEOUT).await)
+                    bank.wait_replicated(receipt, Copies::All, REPLICATION_TIMEOUT).await;
                 }
                 Ok(None) => {}
                 Err(why) => tracing::warn!("cannot cache pillars: {why}"),
