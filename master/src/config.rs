@@ -3,24 +3,24 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result};
-use brine_common::config::{Paths, Settings};
-use brine_common::output::OutputSettings;
-use brine_common::settings;
-use brine_common::target::Nodegroups;
+use brine_matchers::Nodegroups;
+use brine_runtime::config::{Paths, Settings};
+use brine_runtime::output::OutputSettings;
+use brine_runtime::settings;
 use brine_wire::MemberId;
 
-use crate::cluster::{ClusterSettings, PeerConfig, Routing};
+use crate::automation::reactor::Rules;
+use crate::cluster::membership::{ClusterSettings, PeerConfig, Routing};
+use crate::content::files::FileSettings;
+use crate::content::git::GitSettings;
+use crate::content::pillar::PillarSettings;
 use crate::events::LogSettings;
-use crate::files::FileSettings;
-use crate::git::GitSettings;
+use crate::inventory::registry::RegistrySettings;
 use crate::jobs::JobSettings;
-use crate::keys::KeySettings;
 use crate::mine::MineSettings;
-use crate::pillar::PillarSettings;
-use crate::reactor::Rules;
-use crate::registry::RegistrySettings;
-use crate::sessions::SessionSettings;
-use crate::targeting::Collectors;
+use crate::minions::keys::KeySettings;
+use crate::minions::sessions::SessionSettings;
+use crate::query::targeting::Collectors;
 
 settings! {
     struct MasterSettings {

@@ -4,12 +4,13 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use brine_common::config::Paths;
-use brine_common::stored;
+use brine_runtime::config::Paths;
+use brine_runtime::{database, reserve, storage};
 
-use crate::keys::KeyStore;
+use crate::cluster::membership;
+use crate::content::pillar;
+use crate::minions::keys::KeyStore;
 use crate::stamp::{self, Provenance};
-use crate::{cluster, database, pillar, reserve};
 
 pub(crate) const KEYS: &str = "keys.redb";
 pub(crate) const REGISTRY: &str = "registry/registry.redb";
@@ -46,7 +47,7 @@ pub(crate) fn lock(data: &Path) -> Result<File> {
     // locking creates one.
     let has = |name| data.join(name).exists();
     let is_backup = has(STORE_ID) && !has("lock") && !has(stamp::FILE);
-    let lock = stored::lock(data, "brine-master")?;
+    let lock = storage::lock(data, "brine-master")?;
     if is_backup {
         stamp::mark_as_copy(data)?;
     }
@@ -61,7 +62,7 @@ pub(crate) fn open(Paths { data, pki, .. }: &Paths) -> Result<DataDir> {
         data.display()
     );
     reserve::open(data)?;
-    cluster::delete_discarded_data(data)?;
+    membership::delete_discarded_data(data)?;
     let provenance = stamp::read(data)?;
     let is_stamped = !matches!(provenance, Provenance::Unstamped);
     if is_stamped || data.join(STORE_ID).exists() {

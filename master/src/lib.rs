@@ -1,38 +1,21 @@
 //! Brine's master daemon and its clients. The binaries are the only public interface.
 
-mod backup;
-mod banks;
-mod chunks;
-mod cluster;
+mod api;
+mod automation;
 #[doc(hidden)]
-pub mod commands;
+pub mod cli;
+mod cluster;
 mod config;
-mod consensus;
-mod control;
+mod content;
 mod data_dir;
-mod database;
 mod disk;
 mod events;
-mod files;
-mod git;
-mod index;
-mod inquiry;
+mod inventory;
 mod jobs;
-mod keys;
+mod metrics;
 mod mine;
-mod pillar;
-mod plans;
-mod reactor;
-mod registry;
-mod reserve;
-mod runners;
-mod service;
-mod sessions;
-mod shards;
+mod minions;
+mod query;
+mod server;
 mod stamp;
 mod store_id;
-mod table;
-mod targeting;
-mod vitals;
-mod worker;
-mod writes;

@@ -11,11 +11,10 @@ use std::sync::Mutex;
 use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
-use brine_common::locked::Locked;
-use brine_common::stored::Format;
+use brine_runtime::locked::Locked;
+use brine_runtime::reserve;
+use brine_runtime::storage::Format;
 use serde::{Deserialize, Serialize};
-
-use crate::reserve;
 
 pub(crate) const FILE: &str = "stamp";
 

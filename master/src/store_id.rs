@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use brine_common::stored::Format;
+use brine_runtime::storage::Format;
 use brine_wire::StoreId;
 
 const FILE: &str = "store-id";

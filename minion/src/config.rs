@@ -2,24 +2,24 @@
 //! them.
 
 use anyhow::{Context, Result};
-use brine_common::config::{Paths, Settings};
-use brine_common::live::Reloadable;
-use brine_common::output::OutputSettings;
-use brine_common::settings;
-use brine_common::target::Nodegroups;
-use brine_common::tree::EnvironmentRoots;
+use brine_matchers::Nodegroups;
+use brine_outbox::{Outbox, OutboxSettings};
+use brine_runtime::config::{Paths, Settings};
+use brine_runtime::output::OutputSettings;
+use brine_runtime::reloadable::Reloadable;
+use brine_runtime::settings;
+use brine_sls::tree::EnvironmentRoots;
 use brine_wire::MinionId;
 
 use crate::beacons::Beacon;
-use crate::functions::{MineSettings, PillarSettings};
+use crate::daemon::StopSettings;
 use crate::grains;
 use crate::inventory::InventorySettings;
 use crate::jobs::ReturnSettings;
 use crate::link::Masters;
+use crate::modules::{MineSettings, PillarSettings};
 use crate::orders::ConfigEntries;
-use crate::outbox::{Outbox, OutboxSettings};
 use crate::schedule::{Startup, Task};
-use crate::service::StopSettings;
 use crate::sources::{self, Sources};
 use crate::states::{Report, StateSettings};
 

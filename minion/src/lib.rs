@@ -2,21 +2,18 @@
 
 mod beacons;
 #[doc(hidden)]
-pub mod commands;
+pub mod cli;
 mod config;
+mod daemon;
 mod filesystem;
-mod functions;
 mod grains;
 mod inventory;
 mod jobs;
-mod keyed_semaphore;
 mod link;
+mod modules;
 mod orders;
-mod outbox;
 mod resources;
 mod schedule;
-mod secrets;
-mod service;
 mod sources;
 mod states;
 mod system;

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use brine_common::config::Settings;
-use brine_common::output::yaml_text;
-use brine_common::yaml::{self, TypeError};
+use brine_runtime::config::Settings;
+use brine_runtime::output::yaml_text;
+use brine_runtime::yaml::{self, TypeError};
 use brine_wire::value::{Map, Value, json};
 
 /// A key next to the entries that can disable them all.

@@ -35,7 +35,7 @@ token: 56713727820156410577229101238628035242
 # Each file, with its kind in the grammar.
 FILES = {"t": "Main", "part": "Part", "library": "Library", "data": "Data", "parent": "Parent"}
 
-# Salt's errors for what Brine accepts on purpose. docs/templates.md lists these.
+# Salt's errors for what Brine accepts on purpose. docs/guide/templates.md lists these.
 ACCEPTED = re.compile(
     r"not supported between instances of '(list' and 'tuple|tuple' and 'list)'"
     r"|object of type '(generator|zip|\w+iterator)' has no len"

@@ -21,7 +21,7 @@ const WORKER: &str = "BRINE_SUPERVISED";
 pub fn run(work: impl FnOnce() -> Result<()>) -> ExitCode {
     let outcome = match env::var_os(WORKER) {
         Some(_) => work().map(|()| ExitCode::SUCCESS),
-        None => brine_common::service::run(1, supervise()),
+        None => brine_runtime::daemon::run(1, supervise()),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -6,15 +6,16 @@ use brine_fuzz::Mutator;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::envelope::{Opener, Sealer};
-use crate::events::EventContent;
-use crate::packed::{self, Reader};
-use crate::packet::{Kind, Packet};
-use crate::sign_on::{AwaitingAnswer, AwaitingCaller, Hello, Port, SignOnError};
+use crate::link::envelope::{Opener, Sealer};
+use crate::link::packet::{Kind, Packet};
+use crate::link::sign_on::{AwaitingAnswer, AwaitingCaller, Hello, Port, SignOnError};
+use crate::link::zmtp;
+use crate::minion::events::EventContent;
+use crate::minion::jobs;
+use crate::types::packed::{self, Reader};
 use crate::value::{Value, json};
 use crate::{
-    Chunk, ChunkHash, ChunkRef, Chunker, KeyPair, Record, Scope, ToMaster, ToMinion, codec, jobs,
-    zmtp,
+    Chunk, ChunkHash, ChunkRef, Chunker, KeyPair, Record, Scope, ToMaster, ToMinion, codec,
 };
 
 /// Frame flags, frame lengths and MessagePack markers.
@@ -168,7 +169,7 @@ fn a_chunk_that_is_received_is_exactly_its_records() {
     let records = grains().map(|packed| lay_out(Record { id: "vm-1", packed: &packed }));
     let mutator = Mutator::new(records.iter().cloned().chain([records.concat()]), DICTIONARY);
     mutator.run(5000, |unpacked, random| {
-        let hash = blake3::keyed_hash(&crate::chunk::scope_key(&scope), unpacked);
+        let hash = blake3::keyed_hash(&crate::types::chunk::scope_key(&scope), unpacked);
         let name = ChunkRef { hash: ChunkHash(hash.into()), records: 1 + 2 * random.u32(..2) };
         let mut body = [&[1], &lz4_flex::compress_prepend_size(unpacked)[..]].concat();
         if random.bool() {

@@ -3,8 +3,8 @@
 use brine_fuzz::golden::{check, lines};
 
 use crate::codec::encode;
-use crate::peer_link::ToPeer;
-use crate::sign_on::Hello;
+use crate::link::sign_on::Hello;
+use crate::peer::messages::ToPeer;
 use crate::{MasterIdentity, MinionClaim, ToMaster, ToMinion};
 
 #[test]

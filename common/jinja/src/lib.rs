@@ -3,7 +3,7 @@
 //!
 //! `syntax` compiles a source to a [`Template`], which threads may share. `render` runs it on
 //! `value`s, with the filters, tests and functions of a [`Dialect`]. Nothing here reads a file: a
-//! [`Host`] does. Salt's own filters and the tests of this crate are in `brine_common::template`.
+//! [`Host`] does. Salt's own filters and the tests of this crate are in `brine_sls::template`.
 
 mod arguments;
 mod builtins;

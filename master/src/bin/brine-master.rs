@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    brine_common::cli::exit(brine_master::commands::master::main())
+    brine_runtime::cli::exit(brine_master::cli::master::main())
 }

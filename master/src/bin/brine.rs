@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    brine_common::cli::exit(brine_master::commands::brine::main())
+    brine_runtime::cli::exit(brine_master::cli::brine::main())
 }

@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use brine_common::locked::Locked;
+use brine_eventlog::SyncStatus;
+use brine_runtime::locked::Locked;
 use brine_wire::MemberId;
-
-use super::store::SyncStatus;
 
 /// How long after startup the peer links may take to connect.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

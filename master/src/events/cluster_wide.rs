@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use brine_common::clock::Timestamp;
-use brine_wire::reactions::{MAX_EVENT_AGE, ReactionKey};
+use brine_runtime::clock::Timestamp;
+use brine_wire::minion::reactions::{MAX_EVENT_AGE, ReactionKey};
 use brine_wire::value::Value;
 
 use super::EventLog;

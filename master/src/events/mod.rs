@@ -5,7 +5,10 @@
 //! the members' logs.
 
 mod catch_up;
-mod store;
+mod cluster_wide;
+mod replication;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::path::Path;
@@ -13,20 +16,18 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, ensure};
-use brine_common::config::Seconds;
-use brine_common::service::blocking;
-use brine_common::transport::Responder;
-use brine_common::{settings, stored};
-use brine_wire::events::{EventBatch, EventKey};
+use brine_eventlog::{LogInput, LogItem, Recipients, Retention, Store};
+use brine_runtime::config::Seconds;
+use brine_runtime::daemon::blocking;
+use brine_runtime::{settings, storage};
+use brine_transport::Responder;
+use brine_wire::minion::events::{EventBatch, EventKey};
 use brine_wire::value::Value;
 use brine_wire::{Epoch, MinionId};
-
-use catch_up::CatchUp;
-pub(crate) use store::LogItem;
 use tokio::sync::watch;
 
 use crate::disk;
-use store::{LogInput, Recipients, Retention, Store};
+use catch_up::CatchUp;
 use writer::{WriteQueue, Writer};
 
 settings! {
@@ -55,7 +56,7 @@ struct EventLogInner {
 
 impl EventLog {
     pub(crate) fn open(dir: &Path, settings: &LogSettings) -> Result<Self> {
-        stored::private_dir(dir)?;
+        storage::private_dir(dir)?;
         let retention =
             Retention { bytes: settings.event_log_max_bytes, age: settings.event_log_max_age.0 };
         let (store, dir) =
@@ -189,8 +190,3 @@ impl Subscription {
         Ok(Some(items))
     }
 }
-
-mod cluster_wide;
-mod replication;
-#[cfg(test)]
-mod tests;

@@ -6,15 +6,16 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use brine_common::service::blocking;
-use brine_common::transport::Responder;
-use brine_wire::events::{ConfirmReplication, LogBatch, ReadLog};
+use brine_eventlog::LogInput;
+use brine_runtime::daemon::blocking;
+use brine_transport::Responder;
+use brine_wire::minion::events::ConfirmReplication;
+use brine_wire::peer::log::{LogBatch, ReadLog};
 use brine_wire::{MemberId, StoreId};
 use tokio::time::timeout;
 
 use super::EventLog;
-use super::store::LogInput;
-use crate::cluster::{CatchingUp, Cluster, Peer, Retry, View};
+use crate::cluster::membership::{CatchingUp, Cluster, Peer, Retry, View};
 
 /// How long a minion's request for confirmation waits for a connected member that is lagging.
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(30);

@@ -2,19 +2,19 @@ use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use brine_common::transport::{CallError, Credentials, Incoming, Listener, Session, dial};
-use brine_wire::events::{
+use brine_eventlog::MasterEvent;
+use brine_runtime::database::Storage;
+use brine_transport::{CallError, Credentials, Incoming, Listener, Session, dial};
+use brine_wire::link::sign_on::Port;
+use brine_wire::minion::events::{
     ClockReading, Event, EventContent, EventId, KEY_LIFETIME, StreamId, StreamOffset,
 };
-use brine_wire::sign_on::Port;
 use brine_wire::value::json;
 use brine_wire::{KeyPair, ToMaster, random};
 use redb::backends::InMemoryBackend;
 use redb::{BackendError, StorageBackend};
 
-use super::store::MasterEvent;
 use super::*;
-use crate::database::Storage;
 
 const WEEK: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 

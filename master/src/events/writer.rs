@@ -6,15 +6,14 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use brine_common::clock::Timestamp;
-use brine_common::locked::Locked;
-use brine_common::transport::Responder;
-use brine_wire::events::{ClockReading, EventBatch, EventId};
+use brine_eventlog::{Committed, LogInput, MasterEvent, Recipients, Store};
+use brine_runtime::clock::Timestamp;
+use brine_runtime::locked::Locked;
+use brine_transport::Responder;
+use brine_wire::minion::events::{ClockReading, EventBatch, EventId};
 use brine_wire::random;
 use brine_wire::value::{Value, json};
 use tokio::sync::{oneshot, watch};
-
-use super::store::{Committed, LogInput, MasterEvent, Recipients, Store};
 
 /// The queue limit for minions' batches, and separately for master events.
 const MAX_QUEUED_BYTES: usize = 32 << 20;

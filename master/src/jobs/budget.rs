@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use brine_wire::MinionId;
 
-use crate::banks::size_on_disk;
+use crate::cluster::banks::size_on_disk;
 
 /// A return up to this size is stored however full the job cache is.
 pub(super) const SMALL_RETURN_BYTES: usize = 1 << 10;

@@ -1,15 +1,15 @@
 //! Looks up jobs, whichever cluster member ran them.
 
 use anyhow::{Context, Result};
-use brine_common::service::blocking;
+use brine_runtime::daemon::blocking;
 use brine_wire::StoreId;
-use brine_wire::banks::Name;
-use brine_wire::jobs::Jid;
+use brine_wire::minion::jobs::Jid;
+use brine_wire::peer::banks::Name;
 
 use super::results::{ReadMode, Results};
 use super::store::{JobState, group};
 use super::{JobHeader, Jobs, relay};
-use crate::banks::Pin;
+use crate::cluster::banks::Pin;
 
 /// A job and the current status of each of its targets.
 pub(crate) struct CachedJob {

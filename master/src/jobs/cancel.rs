@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use brine_common::service::blocking;
-use brine_common::transport::CallError;
+use brine_runtime::daemon::blocking;
+use brine_transport::CallError;
 use brine_wire::Call;
-use brine_wire::jobs::Jid;
-use brine_wire::relay::CancelJob;
+use brine_wire::minion::jobs::Jid;
+use brine_wire::peer::relay::CancelJob;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use super::dispatcher::{Command, REPLICATION_TIMEOUT};
 use super::store::Write;
 use super::{Jobs, relay};
-use crate::banks::Copies;
-use crate::cluster::View;
+use crate::cluster::banks::Copies;
+use crate::cluster::membership::View;
 
 /// How often a master with open jobs polls for cancellations that could not be sent to it directly.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);

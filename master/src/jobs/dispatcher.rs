@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use brine_common::clock::Timestamp;
-use brine_common::service::WarnOnce;
-use brine_common::transport::Responder;
-use brine_wire::jobs::{
+use brine_runtime::clock::Timestamp;
+use brine_runtime::daemon::WarnOnce;
+use brine_transport::Responder;
+use brine_wire::minion::jobs::{
     Claim, Jid, JobDispatch, PartId, ReturnAck, ReturnBatch, ReturnContent, Returns,
 };
-use brine_wire::relay::RelayClaim;
+use brine_wire::peer::relay::RelayClaim;
 use brine_wire::{Epoch, InstanceId, MinionId, StoreId};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
@@ -27,12 +27,12 @@ use super::plan::Plan;
 use super::report::{Report, is_within_limit};
 use super::schedule::Presence;
 use super::store::{Store, group};
-use crate::banks::{Copies, Pin, Receipt};
-use crate::cluster::Cluster;
+use crate::api::status;
+use crate::cluster::banks::{Copies, Pin, Receipt};
+use crate::cluster::membership::Cluster;
 use crate::events::EventLog;
-use crate::keys::Epochs;
-use crate::sessions::Connections;
-use crate::vitals;
+use crate::minions::keys::Epochs;
+use crate::minions::sessions::Connections;
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
 
@@ -217,7 +217,7 @@ impl Dispatcher {
                 false => self.awaiting_late_returns.remove(&jid),
             };
         }
-        vitals::JOBS_OPEN.set(self.jobs.len() as u64);
+        status::JOBS_OPEN.set(self.jobs.len() as u64);
         let open = super::OpenReactions::from_jobs(self.jobs.values());
         self.deps.open_reactions.send_if_modified(|known| std::mem::replace(known, open) != *known);
     }
@@ -295,7 +295,7 @@ impl Dispatcher {
             self.cancel(jid);
         }
         self.last_jid = self.deps.jid_after(self.last_jid);
-        vitals::JOBS.add(1);
+        status::JOBS.add(1);
         self.pending_events.push(job_events::new_job(self.last_jid, &plan));
         let mut job = Job::from_plan(self.last_jid, plan, &self.store, now);
         job.schedule.handle_tick(now, |minion, epoch| self.deps.presence(minion, epoch));
@@ -399,7 +399,7 @@ impl Dispatcher {
                         && is_within_limit(answer.pieces, &answer.json);
                     if is_new {
                         job.fit_answer((minion, number), answer, (limit, other_jobs));
-                        [&vitals::RETURNS, &vitals::RETURNS_FAILED]
+                        [&status::RETURNS, &status::RETURNS_FAILED]
                             [usize::from(answer.retcode != 0)]
                         .add(1);
                         job.handle_answer(number, answer, now);

@@ -5,16 +5,16 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use brine_common::clock::Timestamp;
-use brine_common::service::{WarnOnce, blocking};
+use brine_runtime::clock::Timestamp;
+use brine_runtime::daemon::{WarnOnce, blocking};
 use brine_wire::MinionId;
-use brine_wire::jobs::{Jid, PartId};
+use brine_wire::minion::jobs::{Jid, PartId};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::relay;
 use super::store::{Store, View, Write};
-use crate::cluster::Cluster;
+use crate::cluster::membership::Cluster;
 
 /// How often the cache's size is checked. Polling is needed because replicated rows arrive without
 /// a notification.

@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use brine_common::clock::Timestamp;
-use brine_wire::jobs::{Jid, KILLED, PIECE_BYTES, PartId, TargetReturn};
-use brine_wire::reactions::MAX_EVENT_AGE;
+use brine_runtime::clock::Timestamp;
+use brine_wire::minion::jobs::{Jid, KILLED, PIECE_BYTES, PartId, TargetReturn};
+use brine_wire::minion::reactions::MAX_EVENT_AGE;
 use brine_wire::{MinionId, ResourceType, StoreId, codec};
 use roaring::RoaringBitmap;
 
@@ -19,7 +19,7 @@ use super::report::{JobHeader, NoReturn, PartStatus, PlannedPart, Report};
 use super::schedule::{Effects, Phase, Schedule, ScheduleOptions};
 use super::store::{JobState, ReportCursor, Store, View, Write, group};
 use super::subset::Spares;
-use crate::banks::{Pin, size_on_disk};
+use crate::cluster::banks::{Pin, size_on_disk};
 
 /// How long minions get to reconnect to a restarted master, in addition to the job's timeout.
 const RECONNECT_GRACE: Duration = Duration::from_secs(15);

@@ -2,8 +2,8 @@
 //! resource returns. They are replicated to every member.
 
 use anyhow::Result;
-use brine_wire::events::EventKey;
-use brine_wire::jobs::{Jid, JobMeta, PartId, TargetReturn};
+use brine_wire::minion::events::EventKey;
+use brine_wire::minion::jobs::{Jid, JobMeta, PartId, TargetReturn};
 use brine_wire::value::{Map, Value, json};
 use roaring::RoaringBitmap;
 

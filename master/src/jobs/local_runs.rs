@@ -3,9 +3,11 @@
 
 use std::time::Duration;
 
-use brine_common::clock::Timestamp;
-use brine_wire::jobs::{Jid, JobMeta, LocalRunReport, PIECE_BYTES, Part, PartId, TargetReturn};
-use brine_wire::reactions::ReactionKey;
+use brine_runtime::clock::Timestamp;
+use brine_wire::minion::jobs::{
+    Jid, JobMeta, LocalRunReport, PIECE_BYTES, Part, PartId, TargetReturn,
+};
+use brine_wire::minion::reactions::ReactionKey;
 use brine_wire::value::json;
 use brine_wire::{Epoch, MinionId, ResourceType, StoreId, codec};
 
@@ -15,7 +17,7 @@ use super::recent_keys::RecentKeys;
 use super::report::{JobHeader, JobOptions, PlannedPart, Report};
 use super::results::parse_return;
 use super::store::{JobState, Store, Write, group};
-use crate::banks::Pin;
+use crate::cluster::banks::Pin;
 
 #[derive(Default)]
 pub(super) struct LocalRuns {

@@ -30,11 +30,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use brine_common::control::ReplySink;
-use brine_common::service::blocking;
-use brine_common::settings;
+use brine_runtime::daemon::blocking;
+use brine_runtime::ipc::ReplySink;
+use brine_runtime::settings;
+use brine_runtime::worker::Worker;
 use brine_wire::StoreId;
-use brine_wire::jobs::Jid;
+use brine_wire::minion::jobs::Jid;
 pub(crate) use cache::{CachedJob, no_such_job};
 pub(crate) use cancel::{CancelledJob, Ticket};
 use dispatcher::{Command, Dispatcher, JobDeps};
@@ -48,15 +49,14 @@ pub(crate) use report::{JobHeader, JobOptions, NoReturn};
 pub(crate) use request::{Progress, prepare, run};
 use results::ReadMode;
 pub(crate) use results::{Outcome, Results, TargetStatus, parse_return};
-use store::Store;
 use tokio::sync::{oneshot, watch};
 
-use crate::banks::{Bank, Pin};
-use crate::cluster::Cluster;
+use crate::cluster::banks::{Bank, Pin};
+use crate::cluster::membership::Cluster;
 use crate::events::EventLog;
-use crate::keys::Epochs;
-use crate::sessions::Connections;
-use crate::worker::Worker;
+use crate::minions::keys::Epochs;
+use crate::minions::sessions::Connections;
+use store::Store;
 
 /// The maximum size of a job's function, arguments and target, so that a dispatch fits in one
 /// message.

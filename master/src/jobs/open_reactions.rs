@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use brine_wire::jobs::Jid;
-use brine_wire::reactions::SenderId;
+use brine_wire::minion::jobs::Jid;
+use brine_wire::minion::reactions::SenderId;
 
 use super::job::Job;
 

@@ -5,15 +5,15 @@ use std::collections::hash_map::Entry;
 use std::str::FromStr;
 
 use anyhow::Result;
-use brine_common::function::MINION_MODULES;
-use brine_wire::jobs::{JobMeta, Part};
+use brine_runtime::function::MINION_MODULES;
+use brine_wire::minion::jobs::{JobMeta, Part};
 use brine_wire::{Call, ChunkHash, Epoch, MinionId, ResourceType, Scope};
 use serde::{Deserialize, Serialize};
 
 use super::cancel::Ticket;
 use super::report::{JobHeader, JobOptions, PartStatus, PercentBatch, PlannedPart};
 use super::subset::{Draw, Pool, Sample, Spares};
-use crate::targeting::{Conflict, Member, Resolved};
+use crate::query::targeting::{Conflict, Member, Resolved};
 
 /// The maximum number of targets in a part. It is large enough not to split a chunk of the usual
 /// size.

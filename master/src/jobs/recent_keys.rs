@@ -2,7 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use brine_wire::reactions::ReactionKey;
+use brine_wire::minion::reactions::ReactionKey;
 
 const CAPACITY: usize = 100_000;
 

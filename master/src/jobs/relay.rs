@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use brine_common::service::blocking;
-use brine_common::transport::{CallError, Responder};
-use brine_wire::jobs::{
+use brine_runtime::daemon::blocking;
+use brine_transport::{CallError, Responder};
+use brine_wire::minion::jobs::{
     Claim, JobDispatch, PartId, ReturnAck, ReturnBatch, ReturnContent, Returns,
 };
-use brine_wire::relay::{RelayClaim, RelayReturns};
+use brine_wire::peer::relay::{RelayClaim, RelayReturns};
 use brine_wire::{Epoch, InstanceId, MinionId, ResourceType, Scope, StoreId};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -19,10 +19,10 @@ use super::dispatcher::{Claimant, Command, MinionIdentity, REPLICATION_TIMEOUT};
 use super::report::{PartStatus, Report, is_within_limit};
 use super::store::{Store, Write, group};
 use super::{Jobs, job_events};
-use crate::banks::Copies;
-use crate::cluster::Cluster;
+use crate::cluster::banks::Copies;
+use crate::cluster::membership::Cluster;
 use crate::events::EventLog;
-use crate::service::Master;
+use crate::server::Master;
 
 /// Limits on concurrent relayed claims, so that the replies fit the peer link's queue: many claims
 /// with small replies, and a few with replies of any size.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use brine_wire::jobs::{JobMeta, PIECE_BYTES, Part, RETURN_BYTES, TargetReturn};
+use brine_wire::minion::jobs::{JobMeta, PIECE_BYTES, Part, RETURN_BYTES, TargetReturn};
 use brine_wire::{Call, Epoch, MinionId, ResourceType, Scope};
 use serde::{Deserialize, Serialize};
 

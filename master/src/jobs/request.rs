@@ -3,19 +3,19 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
-use brine_common::control::ReplySink;
-use brine_common::service::blocking;
-use brine_common::target::{Target, TargetKind, TargetSpec, Term, Test};
+use brine_matchers::{Target, TargetKind, TargetSpec, Term, Test};
+use brine_runtime::daemon::blocking;
+use brine_runtime::ipc::ReplySink;
 use brine_wire::codec;
-use brine_wire::jobs::Jid;
+use brine_wire::minion::jobs::Jid;
 use serde::{Deserialize, Serialize};
 
 use super::cancel::{Ticket, job_to_kill};
 use super::plan::{self, JobRequest, Plan};
 use super::{JobHeader, MAX_CALL_BYTES, Outcome};
-use crate::inquiry::{TargetQuery, some_of};
-use crate::service::Master;
-use crate::targeting::Resolved;
+use crate::query::fleet::{TargetQuery, some_of};
+use crate::query::targeting::Resolved;
+use crate::server::Master;
 
 /// What the master streams to `brine` about its job.
 #[derive(Debug, Serialize, Deserialize)]

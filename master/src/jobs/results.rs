@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 use brine_wire::ResourceType;
-use brine_wire::jobs::{Jid, PartId};
+use brine_wire::minion::jobs::{Jid, PartId};
 use brine_wire::value::{Value, text};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use super::report::{JobHeader, NoReturn, PartStatus, PlannedPart, Report};
 use super::store::{ReportCursor, Store, View};
-use crate::banks::Pin;
+use crate::cluster::banks::Pin;
 
 /// No more reports are added to a page once it reaches this size.
 const PAGE_BYTES: usize = 256 << 10;

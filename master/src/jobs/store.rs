@@ -2,16 +2,16 @@
 //! together.
 
 use anyhow::{Context, Result};
-use brine_common::clock::Timestamp;
-use brine_wire::banks::{Name, Pick};
-use brine_wire::jobs::{Jid, PartId};
-use brine_wire::reactions::ReactionKey;
+use brine_runtime::clock::Timestamp;
+use brine_wire::minion::jobs::{Jid, PartId};
+use brine_wire::minion::reactions::ReactionKey;
+use brine_wire::peer::banks::{Name, Pick};
 use brine_wire::{InstanceId, StoreId, codec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::report::{JobHeader, PlannedPart, Report};
-use crate::banks::{Bank, Change, Receipt, Snapshot};
+use crate::cluster::banks::{Bank, Change, Receipt, Snapshot};
 
 /// The first byte of a row's key. It is followed by big-endian numbers, so that keys sort
 /// numerically.

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use brine_common::service::blocking;
-use brine_transport::lib.rs.d::Responder;
-use brine_wire::banks::{Name, RowStamp, Version};
-use brine_wire::mine::{MineReply, MineUpdate};
+use brine_runtime::daemon::blocking;
+use brine_transport::Responder;
+use brine_wire::minion::mine::{MineReply, MineUpdate};
+use brine_wire::peer::banks::{Name, RowStamp, Version};
 use brine_wire::{Epoch, Generation, codec};
 use tokio::sync::mpsc;
 
 use super::quota::Quota;
-use crate::banks::{Bank, Change, Copies, Marks};
+use crate::cluster::banks::{Bank, Change, Copies, Marks};
 
 const MAX_BATCH: usize = 4096;
 
@@ -121,7 +121,7 @@ fn check_update(
 
 #[cfg(test)]
 mod tests {
-    use brine_wire::mine::MineEntry;
+    use brine_wire::minion::mine::MineEntry;
 
     use super::*;
 

@@ -9,17 +9,17 @@ mod quota;
 
 use std::sync::Arc;
 
-use brine_common::settings;
-use brine_common::transport::Responder;
-use brine_wire::mine::{MineQuery, MineUpdate};
+use brine_runtime::settings;
+use brine_transport::Responder;
+use brine_wire::minion::mine::{MineQuery, MineUpdate};
 use brine_wire::{Epoch, MinionId};
-use intake::PendingUpdate;
-use quota::Quota;
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::banks::{Bank, group};
-use crate::cluster::SyncDigest;
-use crate::service::Master;
+use crate::cluster::banks::{Bank, group};
+use crate::cluster::membership::SyncDigest;
+use crate::server::Master;
+use intake::PendingUpdate;
+use quota::Quota;
 
 /// Maximum concurrent queries. Others wait, and count against their connection's request limit.
 const MAX_QUERIES: usize = 4;

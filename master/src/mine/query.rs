@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
-use brine_common::service::blocking;
-use brine_common::target::{Entity, Target, TargetSpec};
-use brine_wire::banks::Row;
-use brine_wire::mine::{MineEntry, MinePage, MineQuery, MineTarget, PAGE_BYTES};
+use brine_matchers::{Entity, Target, TargetSpec};
+use brine_runtime::daemon::blocking;
+use brine_wire::minion::mine::{MineEntry, MinePage, MineQuery, MineTarget, PAGE_BYTES};
+use brine_wire::peer::banks::Row;
 use brine_wire::value::Map;
 use brine_wire::{Epoch, MinionId, ResourceType, codec};
 
-use crate::banks::group;
-use crate::inquiry::{self, TargetQuery};
-use crate::service::Master;
+use crate::cluster::banks::group;
+use crate::query::fleet::{self, TargetQuery};
+use crate::server::Master;
 
 /// Maximum minions in one request to the other masters.
 const MAX_BATCH: usize = 1000;
@@ -108,7 +108,7 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(id: &'a MinionId, master: &'a Master) -> Result<Self> {
-        let mut found = inquiry::find(&ResourceType::minion(), id.as_str(), master)?;
+        let mut found = fleet::find(&ResourceType::minion(), id.as_str(), master)?;
         let grains = found.pop().map(|(_, grains)| grains);
         Ok(Self { id, grains, master, cache: HashMap::new() })
     }

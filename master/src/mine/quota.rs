@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use tokio::sync::watch;
 
-use crate::banks::{Bank, size_on_disk};
+use crate::cluster::banks::{Bank, size_on_disk};
 
 /// One mine may use the space that the others leave free, divided by this.
 const SHARE_DIVISOR: u64 = 8;

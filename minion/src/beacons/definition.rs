@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use brine_common::config::{Seconds, Settings};
-use brine_common::settings;
-use brine_common::yaml::{TypeError, convert_with_path};
+use brine_runtime::config::{Seconds, Settings};
+use brine_runtime::settings;
+use brine_runtime::yaml::{TypeError, convert_with_path};
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use brine_common::target::Pattern;
-use brine_common::yaml::{TypeError, convert_with_path};
+use brine_matchers::Pattern;
+use brine_runtime::yaml::{TypeError, convert_with_path};
 use brine_wire::value::{Key, Value, json};
 use nix::sys::statvfs::statvfs;
 use serde::Deserialize;

@@ -10,17 +10,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_wire::events::{TAG_BYTES, escape_tag_part};
+use brine_wire::minion::events::{TAG_BYTES, escape_tag_part};
 use brine_wire::value::Value;
 pub(crate) use definition::Beacon;
-use definition::Kind;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use crate::config::Config;
+use crate::daemon::Minion;
 use crate::orders::{ConfigEntries, ConfigEntry, Source};
-use crate::service::Minion;
+use definition::Kind;
 
 /// How long to wait for new beacons to start. One may hang on a dead mount.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(2);

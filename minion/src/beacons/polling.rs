@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use brine_common::service::blocking;
+use brine_runtime::daemon::blocking;
 use brine_wire::Call;
 use brine_wire::value::Value;
 use tokio::time::{MissedTickBehavior, interval, timeout};
@@ -13,7 +13,7 @@ use super::definition::RunOptions;
 use super::gauges::{Disks, Load, Memory};
 use super::service::Services;
 use super::{BeaconContext, BeaconEvent};
-use crate::functions::{self, CallContext, Origin};
+use crate::modules::{self, CallContext, Origin};
 use crate::states;
 
 /// Salt's `loop_interval`.
@@ -120,8 +120,7 @@ async fn call_function(
 ) -> Result<Value> {
     let args = Vec::from_iter(argument.map(|text| Value::from(text).into()));
     let call = Call { function: function.into(), args, kwargs: Vec::new() };
-    let running =
-        functions::run(call, CallContext::daemon(context.minion.clone(), Origin::Internal));
+    let running = modules::run(call, CallContext::daemon(context.minion.clone(), Origin::Internal));
     let outcome = timeout(FUNCTION_TIMEOUT, running).await.ok();
     let value =
         outcome.with_context(|| format!("{function} did not finish within a minute"))?.value;

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    brine_common::cli::exit(brine_minion::commands::call::main())
+    brine_runtime::cli::exit(brine_minion::cli::call::main())
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
-use brine_common::accounts;
+use brine_runtime::accounts;
 use brine_wire::value::Map;
 use nix::sys::stat::{self, FchmodatFlags};
 use nix::unistd::{Gid, Uid};

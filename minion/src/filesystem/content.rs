@@ -4,8 +4,8 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use brine_common::tree::Content;
-use brine_wire::files::PIECE_BYTES;
+use brine_sls::tree::Content;
+use brine_wire::minion::files::PIECE_BYTES;
 use serde::Deserialize;
 use sha2::Digest;
 use similar::TextDiff;
@@ -67,7 +67,7 @@ pub(crate) fn describe_diff(old: &Content, new: &Content) -> Result<String> {
             let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&*old, &*new);
             let diff = diff.unified_diff().header("", "").to_string();
             if !diff.is_empty() {
-                return Ok(crate::secrets::mask_replaced(diff));
+                return Ok(brine_runtime::secrets::mask_replaced(diff));
             }
             "Replace bytes that are not UTF-8"
         }

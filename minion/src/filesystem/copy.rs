@@ -1,7 +1,7 @@
 //! Copies files and directory trees.
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::tree::Content;
+use brine_sls::tree::Content;
 
 use super::{Access, Kind, Mode, PathAt};
 

@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use brine_common::stored;
+use brine_runtime::storage;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::{self, c_int, c_short, off_t};
 
 use super::{PathAt, SymlinkMode};
-use crate::functions::BlockingContext;
+use crate::modules::BlockingContext;
 
 /// The lock file shared by all root processes, whatever their settings.
 const HOST_LOCK_FILE: &str = "/run/brine-edit.lock";
@@ -72,10 +72,10 @@ impl Drop for PathLock {
 fn open(data: &Path) -> Result<File> {
     use std::io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem};
 
-    let open = |path: &Path| stored::private_file().create(true).truncate(false).open(path);
+    let open = |path: &Path| storage::private_file().create(true).truncate(false).open(path);
     match open(HOST_LOCK_FILE.as_ref()) {
         Err(error) if [NotFound, PermissionDenied, ReadOnlyFilesystem].contains(&error.kind()) => {
-            stored::private_dir(data)?;
+            storage::private_dir(data)?;
             let path = data.join("edit.lock");
             open(&path).with_context(|| format!("cannot open {}", path.display()))
         }

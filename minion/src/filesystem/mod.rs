@@ -19,7 +19,7 @@ use std::path::Path;
 
 pub(crate) use access::{Access, Mode, Owner};
 use anyhow::{Context, Result};
-use brine_common::tree::Content;
+use brine_sls::tree::Content;
 pub(crate) use content::{Algorithm, copy_content, describe_diff, read_all, same_content};
 pub(crate) use effects::Effects;
 pub(crate) use lock::PathLock;

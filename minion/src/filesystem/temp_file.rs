@@ -10,7 +10,7 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::tree::Content;
+use brine_sls::tree::Content;
 use rustix::fs::{self, AtFlags, OFlags, XattrFlags};
 use rustix::io::Errno;
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::tree::Content;
+use brine_sls::tree::Content;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
@@ -12,7 +12,7 @@ use super::{
     Access, Kind, PathAt, PathContext, PathLock, SymlinkMode, TempFile, describe_diff, read_all,
     same_content,
 };
-use crate::functions::BlockingContext;
+use crate::modules::BlockingContext;
 
 /// A byte that is not valid UTF-8 is decoded as this private-use code point plus its value.
 const ESCAPE_BASE: u32 = 0x10_ff00;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use brine_common::{accounts, url};
+use brine_runtime::{accounts, url};
 use nix::unistd::Uid;
 use serde::Deserialize;
 

@@ -6,9 +6,10 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use brine_common::{python, stored, yaml};
+use brine_runtime::{python, storage, yaml};
+use brine_wire::limits;
+use brine_wire::types::packed;
 use brine_wire::value::{Map, Value};
-use brine_wire::{limits, packed};
 
 /// Bytes reserved for the core grains, within the size limit on a minion's grains.
 const CORE_GRAINS_RESERVE: usize = 64 << 10;
@@ -64,7 +65,7 @@ fn lock(dir: &Path) -> io::Result<File> {
 }
 
 fn read_text(path: &Path) -> Result<String> {
-    let bytes = stored::read(path)?.unwrap_or_default();
+    let bytes = storage::read(path)?.unwrap_or_default();
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     if is_malformed {
         bail!("{} is not valid {}; save it as UTF-8", path.display(), encoding.name());
@@ -143,7 +144,7 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
     let temp_path = path.with_added_extension("new");
     let _ = fs::remove_file(&temp_path);
     let write = || {
-        let mut file = stored::private_file().create_new(true).open(&temp_path)?;
+        let mut file = storage::private_file().create_new(true).open(&temp_path)?;
         if let Ok(old) = path.metadata() {
             fchown(&file, Some(old.uid()), Some(old.gid()))?;
             file.set_permissions(old.permissions())?;

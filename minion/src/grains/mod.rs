@@ -11,8 +11,8 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use anyhow::ensure;
-use brine_common::config::Settings;
-use brine_common::{accounts, settings};
+use brine_runtime::config::Settings;
+use brine_runtime::{accounts, settings};
 use brine_wire::MinionId;
 use brine_wire::value::{Map, Value, json};
 use nix::sys::utsname::{UtsName, uname};
@@ -20,7 +20,7 @@ use nix::unistd::{Gid, Uid};
 
 use self::machine::Machine;
 use self::system::{PackageManager, ReleaseFiles, Uname};
-use crate::functions::which;
+use crate::modules::which;
 
 settings! {
     struct GrainsSettings {
@@ -193,7 +193,7 @@ fn process() -> Map {
         "shell": variable("SHELL").as_deref().unwrap_or("/bin/sh"),
         "path": path,
         "systempath": path.split(':').collect::<Vec<_>>(),
-        "brineversion": brine_common::RELEASE,
+        "brineversion": brine_runtime::RELEASE,
         // Formulas choose their syntax by these, so they give the Salt version that Brine is
         // compatible with.
         "saltversion": "3008.4",
@@ -211,7 +211,7 @@ fn object(value: Value) -> Map {
 mod tests {
     use std::fs;
 
-    use brine_common::config::Role;
+    use brine_runtime::config::Role;
 
     use super::*;
 

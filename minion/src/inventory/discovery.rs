@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use brine_common::clock::Timestamp;
-use brine_common::service::{WarnOnce, blocking};
-use brine_wire::register::{Functions, removes_most};
-use brine_wire::{Chunker, Record, Scope, SealedChunk, limits, packed};
+use brine_runtime::clock::Timestamp;
+use brine_runtime::daemon::{WarnOnce, blocking};
+use brine_wire::minion::register::{Functions, removes_most};
+use brine_wire::types::packed;
+use brine_wire::{Chunker, Record, Scope, SealedChunk, limits};
 use nix::errno::Errno;
 use tokio::time::{sleep, timeout};
 

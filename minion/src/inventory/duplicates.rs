@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use brine_common::stored;
+use brine_runtime::storage;
 use foldhash::quality::RandomState;
 
 /// Keys are hashed into this many partitions, which are read back and sorted one at a time.
@@ -46,7 +46,7 @@ struct Partition {
 impl DuplicateFinder {
     pub(super) fn new(dir: &Path) -> io::Result<Self> {
         let path = dir.join(format!("{:016x}.ids", fastrand::u64(..)));
-        let scratch = stored::private_file().create_new(true).open(&path)?;
+        let scratch = storage::private_file().create_new(true).open(&path)?;
         fs::remove_file(path)?;
         Ok(Self {
             seeds: Default::default(),

@@ -13,9 +13,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
 use anyhow::{Context, Result, ensure};
-use brine_common::clock::Timestamp;
-use brine_common::stored::{self, Format};
-use brine_wire::register::Totals;
+use brine_runtime::clock::Timestamp;
+use brine_runtime::storage::{self, Format};
+use brine_wire::minion::register::Totals;
 use brine_wire::{Chunk, ChunkRef, Generation, Manifest, ResourceType, Scope, SealedChunk, codec};
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +60,7 @@ impl InventoryFile {
         let path = draft_path(dir, &scope.rtype);
         let begin = || {
             Self::remove_draft(dir, &scope.rtype);
-            let file = stored::private_file().create_new(true).open(&path)?;
+            let file = storage::private_file().create_new(true).open(&path)?;
             file.write_all_at(FORMAT.header().as_bytes(), 0).map(|()| file)
         };
         let file = begin().with_context(|| format!("cannot write {}", path.display()))?;

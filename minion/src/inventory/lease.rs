@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use brine_common::locked::Locked;
-use brine_wire::Generation;
-use brine_wire::cluster::BootstrapId;
+use brine_runtime::locked::Locked;
+use brine_wire::{BootstrapId, Generation};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 
 use anyhow::Result;
-use brine_wire::jobs::Part;
+use brine_wire::minion::jobs::Part;
 
 use super::Inventories;
 use crate::resources::Resource;

@@ -21,17 +21,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use brine_common::clock::Timestamp;
-use brine_common::live::Reloadable;
-use brine_common::{settings, stored};
+use brine_runtime::clock::Timestamp;
+use brine_runtime::reloadable::Reloadable;
+use brine_runtime::{settings, storage};
 use brine_wire::{ResourceType, Scope};
-
-use discovery::{Discovery, Origin};
-pub(crate) use sync::InventorySync;
-use type_inventory::TypeInventory;
 
 use crate::config::Config;
 use crate::sources::Source;
+use discovery::{Discovery, Origin};
+pub(crate) use sync::InventorySync;
+use type_inventory::TypeInventory;
 
 settings! {
     pub(crate) struct InventorySettings {
@@ -60,7 +59,7 @@ impl Inventories {
             started: Timestamp::now(),
         };
         let (dir, sources) = (inventories.dir(), config.sources.get());
-        stored::private_dir(&dir)?;
+        storage::private_dir(&dir)?;
         file::remove_stale(&dir, sources.keys().chain([&ResourceType::minion()]))?;
         sources.iter().for_each(|(rtype, source)| inventories.set(rtype, Some(source)));
         inventories.add(&ResourceType::minion(), Origin::Grains(config.grains.clone()));

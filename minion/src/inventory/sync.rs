@@ -5,11 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use brine_common::locked::Locked;
-use brine_common::transport::{Address, Sender};
-use brine_wire::cluster::BootstrapId;
-use brine_wire::register::InventoryHeads;
-use brine_wire::{Manifest, ResourceType, ToMaster};
+use brine_runtime::locked::Locked;
+use brine_transport::{Address, Sender};
+use brine_wire::minion::register::InventoryHeads;
+use brine_wire::{BootstrapId, Manifest, ResourceType, ToMaster};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use brine_common::clock::Timestamp;
-use brine_common::live::Reloadable;
+use brine_runtime::clock::Timestamp;
+use brine_runtime::reloadable::Reloadable;
 use brine_wire::Generation;
 use tokio::sync::watch;
 

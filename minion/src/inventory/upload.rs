@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use brine_wire::register::{Refusal, RegisterReply};
+use brine_wire::minion::register::{Refusal, RegisterReply};
 
 use super::file::ChunkEntry;
 

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_common::clock::Timestamp;
-use brine_common::service::{WarnOnce, blocking};
-use brine_common::transport::{Address, Backoff, CallError, PendingReply, Sender};
-use brine_wire::register::{
+use brine_runtime::clock::Timestamp;
+use brine_runtime::daemon::{WarnOnce, blocking};
+use brine_transport::{Address, Backoff, CallError, PendingReply, Sender};
+use brine_wire::minion::register::{
     InventoryHead, Refusal, RegisterCall, RegisterReply, SourceFailure, Totals,
 };
 use brine_wire::{Generation, Manifest, ResourceType, ToMaster};

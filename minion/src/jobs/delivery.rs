@@ -4,16 +4,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use brine_common::clock::Timestamp;
-use brine_common::transport::{Backoff, CallError};
-use brine_wire::jobs::{Claim, ReturnAck, Returns};
-use brine_wire::packet::Request;
+use brine_runtime::clock::Timestamp;
+use brine_transport::{Backoff, CallError};
+use brine_wire::link::packet::Request;
+use brine_wire::minion::jobs::{Claim, ReturnAck, Returns};
 use brine_wire::{StoreId, ToMaster};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::routes::{Route, Routes};
-use crate::service::Minion;
+use crate::daemon::Minion;
 
 /// How long to keep waiting for a relay's reply once a better route exists.
 const RELAY_TIMEOUT: Duration = Duration::from_secs(1);

@@ -3,12 +3,14 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use brine_common::service::blocking;
-use brine_common::transport::Sender;
-use brine_wire::jobs::{
+use brine_runtime::daemon::blocking;
+use brine_runtime::keyed_semaphore::KeyedSemaphore;
+use brine_runtime::secrets;
+use brine_transport::Sender;
+use brine_wire::minion::jobs::{
     PIECE_BYTES, Part, PartId, RETURN_BYTES, ReturnBatch, ReturnContent, TargetReturn,
 };
-use brine_wire::reactions::SenderId;
+use brine_wire::minion::reactions::SenderId;
 use brine_wire::value::{Value, text};
 use brine_wire::{ResourceType, StoreId, ToMaster};
 use roaring::RoaringBitmap;
@@ -18,11 +20,9 @@ use tokio::time::{Instant, timeout_at};
 use super::Job;
 use super::reaction_store::ReactionStatus;
 use super::reactions::ReactionGuard;
-use crate::functions::{self, CallContext, Origin, Return};
-use crate::keyed_semaphore::KeyedSemaphore;
+use crate::daemon::Minion;
+use crate::modules::{self, CallContext, Origin, Return};
 use crate::resources::Unsupported;
-use crate::secrets;
-use crate::service::Minion;
 
 /// Answers are batched for this long, or up to this size.
 const LINGER: Duration = Duration::from_millis(20);
@@ -168,11 +168,11 @@ impl Execution {
             let mut ctx =
                 CallContext::daemon(minion, Origin::Job(self.sender.clone())).in_job(self.job.jid);
             ctx.caused_by = caused_by;
-            let _ = answers.send((0, functions::run((*call).clone(), ctx).await)).await;
+            let _ = answers.send((0, modules::run((*call).clone(), ctx).await)).await;
             return Ok(String::new());
         }
         let ctx = CallContext::daemon(minion.clone(), Origin::Job(self.sender.clone()));
-        if let Err(error) = functions::check_allowed(&call, &ctx).await {
+        if let Err(error) = modules::check_allowed(&call, &ctx).await {
             return Ok(format!("ERROR: {error:#}"));
         }
         let (rtype, inventories) = (part.rtype.clone(), minion.inventories.clone());

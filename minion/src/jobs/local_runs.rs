@@ -9,12 +9,15 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::Result;
-use brine_common::clock::Timestamp;
-use brine_common::locked::Locked;
-use brine_common::service::{WarnOnce, blocking};
-use brine_common::stored::Format;
-use brine_common::transport::{Address, Backoff, Sender};
-use brine_wire::jobs::{Jid, JobMeta, LocalRunReport, PartId, ReturnBatch, ReturnContent, Returns};
+use brine_runtime::clock::Timestamp;
+use brine_runtime::daemon::{WarnOnce, blocking};
+use brine_runtime::locked::Locked;
+use brine_runtime::secrets;
+use brine_runtime::storage::Format;
+use brine_transport::{Address, Backoff, Sender};
+use brine_wire::minion::jobs::{
+    Jid, JobMeta, LocalRunReport, PartId, ReturnBatch, ReturnContent, Returns,
+};
 use brine_wire::value::{Map, Value, text};
 use brine_wire::{Call, MasterIdentity, StoreId, ToMaster};
 use tokio::task::JoinSet;
@@ -22,9 +25,8 @@ use tokio::task::JoinSet;
 use super::Job;
 use super::returns::{ExpiryPolicy, ReturnQueue};
 use crate::config::Config;
-use crate::functions::{self, CallContext, Origin, Return};
-use crate::secrets;
-use crate::service::Minion;
+use crate::daemon::Minion;
+use crate::modules::{self, CallContext, Origin, Return};
 
 const FORMAT: Format = Format::SCHEDULE_MASTERS;
 
@@ -145,7 +147,7 @@ impl LocalRuns {
         let ctx = CallContext::daemon(minion.clone(), Origin::Schedule);
         let outcome = tokio::select! {
             why = job.killed() => Return::failure(why),
-            outcome = functions::run(local_run.call.clone(), ctx.in_job(job.jid)) => outcome,
+            outcome = modules::run(local_run.call.clone(), ctx.in_job(job.jid)) => outcome,
         };
         if local_run.sends_return {
             self.queue(job.jid, record(local_run, outcome), &minion.config).await;

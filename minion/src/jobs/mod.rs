@@ -13,24 +13,22 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use brine_common::locked::Locked;
-use brine_common::transport::Sender;
-use brine_wire::cluster::BootstrapId;
-use brine_wire::jobs::{Jid, JobDispatch, JobMeta, KILLED, PartId};
-use brine_wire::{Call, MasterIdentity, StoreId, ToMaster};
-use reactions::Reactions;
+use brine_runtime::locked::Locked;
+use brine_transport::Sender;
+use brine_wire::minion::jobs::{Jid, JobDispatch, JobMeta, KILLED, PartId};
+use brine_wire::{BootstrapId, Call, MasterIdentity, StoreId, ToMaster};
 
 use execution::Execution;
 use local_runs::LocalRuns;
+use reactions::Reactions;
 pub(crate) use returns::ReturnSettings;
 use tokio::sync::watch;
 
+use crate::config::Config;
+use crate::daemon::Minion;
 pub(crate) use local_runs::{LocalRun, MAX_LOCAL_RUN_BYTES};
 use returns::{ExpiryPolicy, ReturnQueue};
 use routes::Routes;
-
-use crate::config::Config;
-use crate::service::Minion;
 
 /// How long a job is remembered after its last part ends, so that a faulty master cannot make a
 /// part run twice.

@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use brine_common::clock::Timestamp;
-use brine_common::stored::{self, Format};
-use brine_wire::reactions::{MAX_EVENT_AGE, ReactionKey};
+use brine_runtime::clock::Timestamp;
+use brine_runtime::storage::{self, Format};
+use brine_wire::minion::reactions::{MAX_EVENT_AGE, ReactionKey};
 use redb::{
     Database, ReadableTable, ReadableTableMetadata, Table, TableDefinition, WriteTransaction,
 };
@@ -114,7 +114,7 @@ impl ReactionStore {
     }
 
     fn open(&self) -> Result<Database> {
-        stored::open_verified(CACHE_BYTES, |builder| stored::open_or_create(builder, &self.path))
+        storage::open_verified(CACHE_BYTES, |builder| storage::open_or_create(builder, &self.path))
     }
 
     fn write(
@@ -123,7 +123,7 @@ impl ReactionStore {
         ops: Vec<StoreOp>,
         now: Timestamp,
     ) -> Result<Vec<Vec<ReactionStatus>>> {
-        let mut version = transaction.open_table(stored::VERSIONS)?;
+        let mut version = transaction.open_table(storage::VERSIONS)?;
         let found = version.get(FORMAT.name)?.map(|it| it.value());
         match found {
             Some(found) => FORMAT.check(found)?,

@@ -9,11 +9,11 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use brine_common::clock::Timestamp;
-use brine_common::locked::Locked;
-use brine_common::service::{WarnOnce, blocking};
-use brine_wire::jobs::Part;
-use brine_wire::reactions::ReactionKey;
+use brine_runtime::clock::Timestamp;
+use brine_runtime::daemon::{WarnOnce, blocking};
+use brine_runtime::locked::Locked;
+use brine_wire::minion::jobs::Part;
+use brine_wire::minion::reactions::ReactionKey;
 use tokio::sync::{OwnedMutexGuard, mpsc, oneshot};
 
 use super::reaction_store::{LIMITS, ReactionStatus, ReactionStore, RunOutcome, StoreOp};

@@ -10,14 +10,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use brine_common::clock::Timestamp;
-use brine_common::config::Seconds;
-use brine_common::service::{WarnOnce, blocking};
-use brine_common::settings;
-use brine_common::stored::{self, Format};
-use brine_wire::StoreId;
-use brine_wire::cluster::BootstrapId;
-use brine_wire::jobs::{PartId, ReturnBatch, ReturnContent};
+use brine_runtime::clock::Timestamp;
+use brine_runtime::config::Seconds;
+use brine_runtime::daemon::{WarnOnce, blocking};
+use brine_runtime::settings;
+use brine_runtime::storage::{self, Format};
+use brine_wire::minion::jobs::{PartId, ReturnBatch, ReturnContent};
+use brine_wire::{BootstrapId, StoreId};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
@@ -91,7 +90,7 @@ impl ReturnQueue {
         settings: ReturnSettings,
         policy: ExpiryPolicy,
     ) -> Result<Self> {
-        stored::private_dir(&dir)?;
+        storage::private_dir(&dir)?;
         let mut queues = Queues::default();
         for entry in fs::read_dir(&dir).with_context(|| format!("cannot list {}", dir.display()))? {
             let path = entry?.path();

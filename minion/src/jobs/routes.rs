@@ -4,9 +4,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use brine_common::transport::Sender;
-use brine_wire::cluster::BootstrapId;
-use brine_wire::{MasterIdentity, StoreId, ToMaster};
+use brine_transport::Sender;
+use brine_wire::{BootstrapId, MasterIdentity, StoreId, ToMaster};
 use tokio::sync::{Notify, watch};
 
 #[derive(Clone, Default)]

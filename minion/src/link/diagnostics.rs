@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
-use brine_common::transport::{self, Address, LinkError};
-use brine_wire::sign_on::SignOnError;
+use brine_transport::{Address, LinkError};
+use brine_wire::link::sign_on::SignOnError;
 use tokio::time::timeout;
 
 use super::Connector;
-use crate::functions::Finding;
+use crate::modules::Finding;
 
 /// Runs the checks, stopping at the first failure. `time_limit` applies to each step.
 pub(crate) async fn diagnose(
@@ -41,7 +41,7 @@ async fn run_checks(
     let hosts = Vec::from_iter(resolved.iter().map(|at| at.ip().to_string()));
     passed.push(Finding::ok("name", format!("it is {}", hosts.join(", "))));
 
-    let dialled = timeout(time_limit, transport::dial(address)).await;
+    let dialled = timeout(time_limit, brine_transport::dial(address)).await;
     dialled.unwrap_or(Err(LinkError::TimedOut)).map_err(|why| {
         let advice = match why {
             LinkError::TimedOut => {

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use brine_common::service::WarnOnce;
-use brine_common::transport::{Address, Backoff, LinkError};
+use brine_runtime::daemon::WarnOnce;
+use brine_transport::{Address, Backoff, LinkError};
 use brine_wire::{MasterIdentity, StoreId};
 use tokio::time::{sleep, timeout};
 
@@ -12,8 +12,8 @@ use super::sign_on::{Duplicate, is_restart};
 use super::table::{Connected, Reservation};
 use super::trust::SessionKey;
 use super::{Connector, Link};
+use crate::daemon::Minion;
 use crate::inventory::InventorySync;
-use crate::service::Minion;
 
 /// A session that lasted this long was stable, so the reconnect backoff resets when it ends.
 pub(super) const STABLE_AFTER: Duration = Duration::from_secs(1);

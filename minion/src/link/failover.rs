@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use brine_common::stored::{self, Format};
-use brine_common::transport::Address;
+use brine_runtime::storage::{self, Format};
+use brine_transport::Address;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
@@ -50,7 +50,7 @@ impl Failover {
     /// Resets the selection, and reserves it for the daemon while the returned file is open.
     pub(super) fn acquire(self, config: &Config) -> Result<(MasterSelection, File)> {
         let dir = failover_dir(config);
-        stored::private_dir(&dir)?;
+        storage::private_dir(&dir)?;
         let lock = File::open(&dir).and_then(|file| file.lock().map(|()| file));
         let lock = lock.with_context(|| format!("cannot lock {}", dir.display()))?;
         let selection = self.selection(config, fastrand::u64(..));
@@ -62,7 +62,7 @@ impl Failover {
     /// first master instead.
     pub(super) fn order_for_call(self, config: &Config) -> Result<MasterOrder> {
         let dir = failover_dir(config);
-        stored::private_dir(&dir)?;
+        storage::private_dir(&dir)?;
         let daemon_holds_lock = File::open(&dir).is_ok_and(|file| file.try_lock_shared().is_err());
         let record = FORMAT.load(&dir.join("current")).inspect_err(|error| {
             tracing::warn!("starting from the first master: {error:#}");

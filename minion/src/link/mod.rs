@@ -15,20 +15,20 @@ mod trust;
 use std::time::Duration;
 
 use anyhow::Result;
-use brine_common::config::{OneOrMany, Seconds, Settings};
-use brine_common::settings;
-use brine_common::transport::Address;
+use brine_runtime::config::{OneOrMany, Seconds, Settings};
+use brine_runtime::settings;
+use brine_transport::Address;
 pub(crate) use diagnostics::diagnose;
 use serde::Deserialize;
 
+use brine_outbox::Recipients;
 use failover::Failover;
 pub(crate) use request::with_masters;
 pub(crate) use sign_on::{Connector, Link};
 pub(crate) use supervisor::stay_connected;
 pub(crate) use table::{LinkState, Links};
-use trust::Fingerprint;
 
-use crate::outbox::Recipients;
+use trust::Fingerprint;
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
@@ -67,7 +67,7 @@ enum MasterType {
     Failover,
 }
 
-brine_common::shown_by_name!(MasterType);
+brine_runtime::shown_by_name!(MasterType);
 
 /// The configured masters.
 #[derive(Debug, Clone)]

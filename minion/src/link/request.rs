@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use brine_common::service::blocking;
-use brine_common::transport::Address;
+use brine_runtime::daemon::blocking;
+use brine_transport::Address;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use brine_common::stored::{self, Format};
+use brine_runtime::storage::{self, Format};
 use brine_wire::PublicKey;
-use brine_wire::rotation::{KeyDigest, KeyVersion};
+use brine_wire::types::rotation::{KeyDigest, KeyVersion};
 use serde::{Deserialize, Serialize};
 
 const FILE: &str = "rotations";
@@ -37,7 +37,7 @@ impl Rotations {
         if updated()?.is_none() {
             return Ok(());
         }
-        stored::private_dir(dir)?;
+        storage::private_dir(dir)?;
         let lock = File::open(dir).and_then(|file| file.lock().map(|()| file));
         let _lock = lock.with_context(|| format!("cannot lock {}", dir.display()))?;
         let Some(after) = updated()? else { return Ok(()) };

@@ -3,20 +3,20 @@
 use std::convert::Infallible;
 
 use anyhow::{Result, bail};
-use brine_common::transport::Incoming;
-use brine_wire::jobs::JobsAvailable;
-use brine_wire::register::Refresh;
-use brine_wire::rotation::KeyChange;
+use brine_outbox::Until;
+use brine_transport::Incoming;
+use brine_wire::minion::jobs::JobsAvailable;
+use brine_wire::minion::register::Refresh;
+use brine_wire::types::rotation::KeyChange;
 use brine_wire::{Admission, Probe, ToMinion};
 use tokio::task::JoinSet;
 
 use super::Link;
 use super::sign_on::Duplicate;
 use super::trust::SessionKey;
-use crate::functions::{sync_mine, sync_pillar};
+use crate::daemon::Minion;
 use crate::inventory::InventorySync;
-use crate::outbox::Until;
-use crate::service::Minion;
+use crate::modules::{sync_mine, sync_pillar};
 
 /// Runs until the session ends, and returns the reason as an error.
 pub(super) async fn serve(

@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use brine_common::key_file;
-use brine_common::transport::{
-    self, Address, CallError, Credentials, Incoming, LinkError, Session,
-};
-use brine_wire::rotation::{KeyChange, KeyDigest};
-use brine_wire::sign_on::{Hello, Port, SignOnError};
+use brine_runtime::key_file;
+use brine_transport::{Address, CallError, Credentials, Incoming, LinkError, Session};
+use brine_wire::link::sign_on::{Hello, Port, SignOnError};
+use brine_wire::types::rotation::{KeyChange, KeyDigest};
 use brine_wire::{
     Admission, InstanceId, MasterIdentity, MinionClaim, MinionId, ToMaster, ToMinion,
 };
@@ -141,7 +139,7 @@ impl Connector {
         trusted: Option<&[KeyDigest]>,
         accept_master: impl FnOnce(&MasterIdentity) -> Result<(), String>,
     ) -> Result<(Link, SessionKey)> {
-        let (connection, mut session_key) = (transport::dial(address).await?, None);
+        let (connection, mut session_key) = (brine_transport::dial(address).await?, None);
         let verify = |key, hello: &Hello<MasterIdentity>| {
             let verified = self.trust.verify(address, key, hello);
             session_key = Some(verified.map_err(|error| format!("{error:#}"))?);

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use brine_common::service::blocking;
-use brine_common::transport::{Address, Backoff};
+use brine_outbox::NewEvent;
+use brine_runtime::daemon::blocking;
+use brine_transport::{Address, Backoff};
 use brine_wire::StoreId;
-use brine_wire::events::escape_tag_part;
+use brine_wire::minion::events::escape_tag_part;
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -17,8 +18,7 @@ use super::Connector;
 use super::connect_race::{ConnectRace, HeadStart};
 use super::dialer::{DialFailure, Dialer, ReservedLink, STABLE_AFTER};
 use super::failover::Failover;
-use crate::outbox::NewEvent;
-use crate::service::Minion;
+use crate::daemon::Minion;
 
 /// After losing its master, the daemon starts an attempt on every other master within this time.
 const SEARCH_WINDOW: Duration = Duration::from_secs(3);

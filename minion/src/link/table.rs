@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use brine_common::transport::{Address, Sender};
+use brine_transport::{Address, Sender};
 use brine_wire::{MasterIdentity, MemberId, StoreId, ToMaster};
 use tokio::sync::watch;
 

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use brine_common::key_file;
-use brine_common::transport::Address;
-use brine_wire::rotation::{KeyChange, KeyDigest, KeyVersion};
-use brine_wire::sign_on::Hello;
+use brine_runtime::key_file;
+use brine_transport::Address;
+use brine_wire::link::sign_on::Hello;
+use brine_wire::types::rotation::{KeyChange, KeyDigest, KeyVersion};
 use brine_wire::{MasterIdentity, PublicKey, StoreId};
 use serde::Deserialize;
 use tokio::sync::watch;

@@ -1,14 +1,14 @@
 //! The functions that are answered from the inventory alone: `test.ping` and `grains.*`.
 
-use brine_common::arguments::{ArgumentError, Rest, bind};
-use brine_common::python;
-use brine_common::target::{KEY_DELIMITER, walk};
+use brine_matchers::{KEY_DELIMITER, walk};
+use brine_runtime::arguments::{ArgumentError, Rest, bind};
+use brine_runtime::python;
 use brine_wire::value::{Map, Value};
 use brine_wire::{Call, ResourceType};
 use serde::Deserialize;
 
 use super::{PING, Resource, ReturnSender, Unsupported};
-use crate::functions::Return;
+use crate::modules::Return;
 
 pub(super) const GRAIN_FUNCTIONS: [&str; 4] =
     ["grains.get", "grains.item", "grains.items", "grains.ls"];

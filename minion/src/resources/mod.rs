@@ -9,8 +9,8 @@ mod ssh;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use brine_common::live::Reloadable;
-use brine_wire::register::Functions;
+use brine_runtime::reloadable::Reloadable;
+use brine_wire::minion::register::Functions;
 use brine_wire::value::Map;
 use brine_wire::{Call, Record, ResourceType};
 use tokio::sync::mpsc;
@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 use self::driver::Driver;
 pub(crate) use self::ssh::Ssh;
 use crate::config::Config;
-use crate::functions::{RemoteCommand, Return};
+use crate::modules::{RemoteCommand, Return};
 use crate::sources::Source;
 
 const PING: &str = "test.ping";

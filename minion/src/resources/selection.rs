@@ -7,8 +7,8 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
 use anyhow::{Context, Result, bail};
-use brine_common::stored;
-use brine_common::target::{Entity, Target, Test};
+use brine_matchers::{Entity, Target, Test};
+use brine_runtime::storage;
 use brine_wire::{Call, Record, ResourceType};
 use roaring::RoaringBitmap;
 
@@ -48,7 +48,7 @@ pub(crate) struct Batch {
 impl Selection {
     /// Blocks, and needs a Tokio runtime that another thread is driving.
     pub(crate) fn resolve(config: &Config, target: Target, call: &Call) -> Result<Self> {
-        stored::private_dir(&config.paths.data)?;
+        storage::private_dir(&config.paths.data)?;
         let mut spool =
             BufWriter::new(tempfile::tempfile_in(&config.paths.data).context(SCRATCH_ERROR)?);
         let terms = target.terms();

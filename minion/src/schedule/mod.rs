@@ -13,19 +13,19 @@ mod timetable;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use brine_common::locked::Locked;
-use brine_common::service::{WarnOnce, blocking};
-use brine_common::stored::Format;
+use brine_runtime::daemon::{WarnOnce, blocking};
+use brine_runtime::locked::Locked;
+use brine_runtime::storage::Format;
 use jiff::ZonedDateTime;
 use nix::time::ClockId;
 pub(crate) use startup::Startup;
 pub(crate) use task::Task;
-use timetable::{Now, Timetable};
 use tokio::time::{sleep, timeout};
 
 use crate::config::Config;
+use crate::daemon::Minion;
 use crate::orders::{ConfigEntries, ConfigEntry};
-use crate::service::Minion;
+use timetable::{Now, Timetable};
 
 const FORMAT: Format = Format::SCHEDULE_MARKS;
 

@@ -1,13 +1,13 @@
 //! `startup_states`: one state run when the daemon starts.
 
 use anyhow::Result;
-use brine_common::config::{OneOrMany, Settings};
-use brine_common::settings;
+use brine_runtime::config::{OneOrMany, Settings};
+use brine_runtime::settings;
 use brine_wire::Call;
 use brine_wire::value::Value;
 
+use crate::daemon::Minion;
 use crate::jobs::LocalRun;
-use crate::service::Minion;
 
 settings! {
     struct StartupSettings {

@@ -4,18 +4,18 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::Result;
-use brine_common::config::{OneOrMany, Settings};
-use brine_common::settings;
-use brine_common::yaml::{TypeError, convert_with_path};
+use brine_runtime::config::{OneOrMany, Settings};
+use brine_runtime::settings;
+use brine_runtime::yaml::{TypeError, convert_with_path};
 use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
 use super::calendar::Calendar;
-use crate::functions;
+use crate::daemon::Minion;
 use crate::jobs::{LocalRun, MAX_LOCAL_RUN_BYTES};
+use crate::modules;
 use crate::orders::{ConfigEntries, ConfigEntry};
-use crate::service::Minion;
 
 /// In Salt, `jid_include: false` disables `maxrunning`. This limit still stops hung runs from
 /// piling up.
@@ -116,7 +116,7 @@ impl ConfigEntry for Task {
             return Err(TypeError::new("a scheduled job may have 512 KiB at most"));
         }
         let raw: RawTask = convert_with_path(value)?;
-        functions::find(&raw.function).map_err(|why| TypeError::new(why).under("function"))?;
+        modules::find(&raw.function).map_err(|why| TypeError::new(why).under("function"))?;
         let (timing, is_listed) = (raw.timing()?, raw.jid_include != Some(false));
         let splay = splay(&raw.splay.unwrap_or(0.into())).map_err(|why| why.under("splay"))?;
         let call = Call {

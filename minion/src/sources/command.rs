@@ -9,7 +9,7 @@ use std::process::{self, Child, ChildStderr, ChildStdout, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use brine_wire::register::removes_most;
+use brine_wire::minion::register::removes_most;
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{Signal, killpg};

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use brine_fuzz::Mutator;
-use brine_wire::packed::{self, PackedError, Reader};
+use brine_wire::types::packed::{self, PackedError, Reader};
 use brine_wire::value::{Value, json};
 use fastrand::Rng;
 

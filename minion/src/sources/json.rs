@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use brine_wire::limits;
-use brine_wire::packed::{PackedError, Reader, Token};
+use brine_wire::types::packed::{PackedError, Reader, Token};
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use rmp::encode;
 

@@ -24,7 +24,8 @@ use std::fmt::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use brine_wire::{MinionId, NameError, Record, RecordError, ResourceType, packed};
+use brine_wire::types::packed;
+use brine_wire::{MinionId, NameError, Record, RecordError, ResourceType};
 
 use self::command::Command;
 pub(crate) use self::driver::DriverSettings;

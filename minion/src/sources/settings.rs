@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
-use brine_common::config::{OneOrMany, Paths, Seconds, Settings};
-use brine_common::settings;
+use brine_runtime::config::{OneOrMany, Paths, Seconds, Settings};
+use brine_runtime::settings;
 use brine_wire::{ResourceType, check_id};
 use serde::Deserialize;
 
@@ -211,7 +211,7 @@ fn dummy_source(count: u64, prefix: String) -> Result<Source, String> {
 mod tests {
     use std::time::Duration;
 
-    use brine_common::config::Role;
+    use brine_runtime::config::Role;
     use brine_wire::value::json;
 
     use super::*;

@@ -2,7 +2,7 @@ use std::fs;
 use std::io::Read;
 use std::path::Path;
 
-use brine_wire::packed::Reader;
+use brine_wire::types::packed::Reader;
 use brine_wire::value::{Value, json};
 use brine_wire::{Chunker, Scope};
 

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
-use brine_common::locked::Locked;
-use brine_common::render::{Outline, Renderer};
-use brine_common::target::Pattern;
-use brine_common::template::{Functions, TemplateLint};
-use brine_common::tree::TreePath;
+use brine_matchers::Pattern;
+use brine_runtime::locked::Locked;
+use brine_sls::render::{Outline, Renderer};
+use brine_sls::template::{Functions, TemplateLint};
+use brine_sls::tree::TreePath;
 use brine_wire::Call;
 use brine_wire::value::{Value, json};
 
@@ -16,7 +16,7 @@ use super::compile::{Chunk, CompileErrors, HighState, Plan, Sls};
 use super::loader::SlsLoader;
 use super::run::{self, BoundChunk};
 use super::{modules, top};
-use crate::functions::{self, BlockingContext, Return, Url};
+use crate::modules::{BlockingContext, Return, Url};
 
 const NOTE: &str = "States and arguments are seen only in the branches that this host's grains and \
     pillar take. Functions that might change the host were not run, and gave empty text.";
@@ -117,7 +117,7 @@ impl Checker<'_> {
         }
         let scope = self.loader.scope(self.environment, sls, &path)?;
         let Some(outline) = self.renderer.outline(&path, &scope)? else { return Ok(()) };
-        crate::secrets::register(outline.secrets.iter().cloned());
+        brine_runtime::secrets::register(outline.secrets.iter().cloned());
         let mut errors = CompileErrors::default();
         let Sls { entries, extends, .. } =
             Sls::parsed(&outline.data, (self.environment, sls, path), &mut errors);
@@ -171,7 +171,7 @@ impl Checker<'_> {
             ),
             Err(_) => {}
         }
-        for function in called.into_iter().filter(|name| functions::find(name).is_err()) {
+        for function in called.into_iter().filter(|name| modules::find(name).is_err()) {
             self.add_unsupported(format!("function {function}"), outline.location(keys));
         }
         let by_default = ["file.append", "file.prepend", "file.blockreplace"].contains(&&*name);

@@ -4,14 +4,14 @@
 use brine_wire::value::{Map, json};
 
 use super::loader::SlsLoader;
-use crate::functions::{self, Return};
+use crate::modules::{self, Return};
 use crate::orders::{ConfigEntries, ConfigEntry};
 
 /// Adds each entry that cannot run to the report's `lacking` map.
 pub(super) fn add(loader: &SlsLoader, mut report: Return) -> Return {
     let (config, pillar) = (&loader.exec_ctx.call_ctx.config, loader.pillar());
     let errors = [
-        functions::mine_errors(config, pillar),
+        modules::mine_errors(config, pillar),
         entry_errors(&config.schedule, pillar),
         entry_errors(&config.beacons, pillar),
     ];

@@ -4,14 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use brine_common::tree::{Content, TreePath};
+use brine_sls::tree::{Content, TreePath};
 use brine_wire::value::{Map, Value};
 
 use super::compile::Chunk;
 use super::loader::SlsLoader;
 use super::run::OnceFlags;
 use crate::filesystem::{PathLock, SymlinkMode};
-use crate::functions::{BlockingContext, Url};
+use crate::modules::{BlockingContext, Url};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {

@@ -7,15 +7,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use brine_common::render::{Renderer, sls_paths, sls_scope};
-use brine_common::template::{Functions, Scope};
-use brine_common::tree::TreePath;
+use brine_runtime::secrets;
+use brine_sls::render::{Renderer, sls_paths, sls_scope};
+use brine_sls::template::{Functions, Scope};
+use brine_sls::tree::TreePath;
 use brine_wire::Call;
 use brine_wire::value::{Map, Value, json};
 
 use super::compile::SlsSource;
-use crate::functions::{self, BlockingContext, RunSnapshot, Url};
-use crate::secrets;
+use crate::modules::{self, BlockingContext, RunSnapshot, Url};
 
 type Grains = Arc<Map>;
 
@@ -156,7 +156,7 @@ impl SlsSource for SlsLoader {
 /// A template can call every function of the minion.
 impl Functions for BlockingContext {
     fn has(&self, name: &str) -> bool {
-        functions::find(name).is_ok()
+        modules::find(name).is_ok()
     }
 
     fn call(&self, call: &Call) -> Result<Value> {

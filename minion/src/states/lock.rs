@@ -10,17 +10,17 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
-use brine_common::service::blocking;
-use brine_common::stored;
-use brine_wire::reactions::SenderId;
+use brine_runtime::daemon::blocking;
+use brine_runtime::keyed_semaphore::KeyedSemaphore;
+use brine_runtime::storage;
+use brine_wire::minion::reactions::SenderId;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
 use super::RunMarker;
 use crate::config::Config;
-use crate::functions::CallContext;
-use crate::keyed_semaphore::KeyedSemaphore;
+use crate::modules::CallContext;
 
 /// How often a queued run retries the lock.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -78,8 +78,8 @@ pub(super) async fn acquire(call_ctx: &CallContext, queue: bool) -> Result<State
 /// If another run holds the lock, the inner error describes that run.
 fn try_acquire(config: &Config, holder: &str) -> Result<Result<StateLock, String>> {
     let path = path(config);
-    stored::private_dir(&config.paths.data)?;
-    let file = stored::private_file().create(true).truncate(false).open(&path);
+    storage::private_dir(&config.paths.data)?;
+    let file = storage::private_file().create(true).truncate(false).open(&path);
     let mut file = file.with_context(|| format!("cannot open {}", path.display()))?;
     match fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file())) {
         Err(Errno::EAGAIN | Errno::EACCES) => {

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use brine_common::stored;
+use brine_runtime::storage;
 use tempfile::NamedTempFile;
 
 use crate::config::Config;
@@ -18,7 +18,7 @@ impl RunMarker {
     /// Returns the marker's directory, and creates it if necessary.
     pub(crate) fn directory(config: &Config) -> Result<PathBuf> {
         let directory = config.paths.data.join("state.running");
-        stored::private_dir(&directory).map(|()| directory)
+        storage::private_dir(&directory).map(|()| directory)
     }
 
     /// Creates the marker. The caller holds the state lock, so any existing marker was left by a

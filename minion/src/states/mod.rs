@@ -20,8 +20,8 @@ mod top;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use brine_common::config::OneOrMany;
-use brine_common::python;
+use brine_runtime::config::OneOrMany;
+use brine_runtime::python;
 use brine_wire::value::{Map, Value, json};
 pub(crate) use compile::CompileErrors;
 use compile::{HighState, Plan};
@@ -34,12 +34,12 @@ pub(crate) use report::Report;
 use serde::Deserialize;
 pub(crate) use state::{Outcome, State, StateFunction};
 
-use crate::functions::{BlockingContext, CallContext, Return};
+use crate::modules::{BlockingContext, CallContext, Return};
 
 /// Salt's return code for a run in which a state failed.
 const STATE_FAILURE: i32 = 2;
 
-brine_common::settings! {
+brine_runtime::settings! {
     pub(crate) struct StateSettings {
         /// The only file server environment to use. The default is base, or all environments for a
         /// highstate.

@@ -1,13 +1,13 @@
 //! Options that omit parts of a run's results. They come from a setting, a grain or the pillar.
 
 use anyhow::Result;
-use brine_common::python;
+use brine_runtime::python;
 use brine_wire::value::{Map, Value};
 
 use super::compile::Plan;
-use crate::functions::BlockingContext;
+use crate::modules::BlockingContext;
 
-brine_common::settings! {
+brine_runtime::settings! {
     pub(crate) struct Report {
         /// `terse` leaves the states that succeeded and changed nothing out of a run's return. A grain or the pillar can set it too.
         state_data: Option<String> = None,

@@ -1,7 +1,7 @@
 //! The trait that state functions implement, and their outcome.
 
 use anyhow::Result;
-use brine_common::{arguments, function};
+use brine_runtime::{arguments, function};
 use brine_wire::value::{Map, Value};
 use serde::de::DeserializeOwned;
 

@@ -1,13 +1,13 @@
 //! Evaluates top files to select this minion's SLS files in each environment.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use brine_common::python;
-use brine_common::tree::TreePath;
+use brine_runtime::python;
+use brine_sls::tree::TreePath;
 use brine_wire::value::{Key, Map, Value};
 use indexmap::IndexMap;
 
 use super::loader::SlsLoader;
-use crate::functions::Url;
+use crate::modules::Url;
 
 /// Context that marks an error as coming from a top file.
 #[derive(Debug, thiserror::Error)]
@@ -114,6 +114,6 @@ fn matches(loader: &SlsLoader, matcher: &str, target: &str) -> Result<bool> {
         "nodegroup" => ("match.compound".into(), format!("N@{target}")),
         _ => (format!("match.{matcher}"), target.to_owned()),
     };
-    ensure!(crate::functions::find(&function).is_ok(), "the matcher `{matcher}` is not supported");
+    ensure!(crate::modules::find(&function).is_ok(), "the matcher `{matcher}` is not supported");
     Ok(loader.exec_ctx.call_with(&function, [target.into()], [])?.value == true)
 }

@@ -5,14 +5,14 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::tree::Content;
-use brine_common::url::{Url, redact};
-use brine_common::{python, stored};
+use brine_runtime::url::{Url, redact};
+use brine_runtime::{python, storage};
+use brine_sls::tree::Content;
 use brine_wire::Call;
 use brine_wire::value::Value;
 
 use crate::filesystem::copy_content;
-use crate::functions::{BlockingContext, SystemCommand};
+use crate::modules::{BlockingContext, SystemCommand};
 
 /// Ignores `.curlrc`, allows only HTTP and HTTPS, and aborts a stalled transfer.
 const CURL_ARGS: &str = "--disable --silent --show-error --fail --globoff --proto =http,https \
@@ -50,7 +50,7 @@ pub(crate) fn save(content: &Content, file: &Path) -> Result<()> {
 /// https to http.
 pub(crate) fn fetch(ctx: &BlockingContext, url: &str, verify_ssl: bool) -> Result<Content> {
     let data = &ctx.call_ctx.config.paths.data;
-    stored::private_dir(data)?;
+    storage::private_dir(data)?;
     let (file, mut url) = (tempfile::tempfile_in(data)?, url.to_owned());
     for _ in 0..=MAX_REDIRECTS {
         file.set_len(0)?;

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use brine_wire::cluster::BootstrapId;
-use brine_wire::events::{ClockReading, EventId, StreamId};
+use brine_wire::BootstrapId;
+use brine_wire::minion::events::{ClockReading, EventId, StreamId};
 use fastrand::Rng;
 
 use super::checker::Violation;

@@ -3,18 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use brine_wire::events::{
-    ClockReading, EventBatch, EventId, EventReply, LogBatch, LogCursor, StreamId,
-};
+use brine_eventlog::{Committed, LogInput, LogItem, MasterEvent, Retention, Store, SyncStatus};
+use brine_runtime::database::Storage;
+use brine_wire::minion::events::{ClockReading, EventBatch, EventId, EventReply, StreamId};
+use brine_wire::peer::log::{LogBatch, LogCursor};
 use brine_wire::value::{Value, json};
 use brine_wire::{Epoch, MasterIdentity, MemberId, MinionId, StoreId};
 use fastrand::Rng;
 
 use super::checker::{StoreLog, Violation};
 use super::master_disk::Volume;
-use super::store::{Committed, LogInput, LogItem, MasterEvent, Retention, Store, SyncStatus};
 use super::{InjectedBug, Scenario};
-use crate::database::Storage;
 
 pub(super) struct Master {
     pub(super) identity: MasterIdentity,

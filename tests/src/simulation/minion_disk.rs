@@ -6,9 +6,8 @@ use std::io;
 use std::ops::Range;
 use std::rc::Rc;
 
+use brine_outbox::queue::{QueueIo, SharedFile};
 use fastrand::Rng;
-
-use super::queue::{QueueIo, SharedFile};
 
 #[derive(Clone)]
 struct Inode {

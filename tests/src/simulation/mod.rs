@@ -1,18 +1,13 @@
 //! A seeded simulation of event delivery from an outbox to the masters' logs.
 //!
-//! The minion's [`queue`] and the master's [`store`] are the real ones, compiled here from their
-//! own files so that neither crate has to export them. Disks, clocks and the network are simulated.
+//! The minion's queue and the master's log store are the real ones.
+//! Disks, clocks and the network are simulated.
 
 mod checker;
 mod cluster;
 mod master;
 mod master_disk;
 mod minion_disk;
-#[path = "../../../minion/src/outbox/queue/mod.rs"]
-mod queue;
-#[allow(dead_code, unused_imports, reason = "some of it serves only the running master")]
-#[path = "../../../master/src/events/store/mod.rs"]
-mod store;
 mod world;
 
 use checker::Violation;

@@ -9,8 +9,11 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use brine_common::transport::Address;
-use brine_wire::events::{ClockReading, EventBatch, EventContent, EventReply};
+use brine_outbox::queue::{
+    Backlog, BatchToken, Bounds, CheckedEvent, Delivery, Queue, Queued, Recipients, Unconfirmed,
+};
+use brine_transport::Address;
+use brine_wire::minion::events::{ClockReading, EventBatch, EventContent, EventReply};
 use brine_wire::value::json;
 use brine_wire::{Epoch, MasterIdentity};
 use fastrand::Rng;
@@ -18,9 +21,6 @@ use fastrand::Rng;
 use super::checker::{History, Sent, Violation, check};
 use super::cluster::Masters;
 use super::minion_disk::{SimDir, SimIo, SyscallOutcome};
-use super::queue::{
-    Backlog, BatchToken, Bounds, CheckedEvent, Delivery, Queue, Queued, Recipients, Unconfirmed,
-};
 use super::{InjectedBug, Scenario};
 
 const STEPS: usize = 900;

@@ -5,7 +5,7 @@ use std::io::{BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
 use brine_tests::harness::{Fleet, Master, Minion, wait_for, wait_until};
-use brine_wire::zmtp;
+use brine_wire::link::zmtp;
 use serde_json::{Value, json};
 
 use crate::inventories::{colours, from_file, relayed, script, status, vms, wait_for_colours};

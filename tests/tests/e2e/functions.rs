@@ -75,7 +75,7 @@ fn the_test_functions_answer_and_a_typo_suggests_the_nearest_name() {
         (&["test.false"], json!(false)),
         (&["test.sleep", "0.01"], json!(true)),
         (&["test.echo", "a b"], json!("a b")),
-        (&["test.version"], json!(brine_common::RELEASE)),
+        (&["test.version"], json!(brine_runtime::RELEASE)),
         (&["test.arg", "1", "x", "k=[no]"], json!({"args": [1, "x"], "kwargs": {"k": [false]}})),
     ]);
     minion.call(&["test.sleep", "-1"]).fails(1, "0 or more");

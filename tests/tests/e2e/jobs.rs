@@ -166,7 +166,7 @@ fn dead_minions_are_reported_at_once_frozen_ones_never_run_the_job_and_busy_ones
     finish(client).fails(1, "1 expired, 1 not connected");
     master.job(&["*", "test.ping"]);
     assert_eq!(gate.notes(), "+-");
-    assert_eq!(master.answer(&["manage.versions"])["Up to date"]["dead"], brine_common::RELEASE);
+    assert_eq!(master.answer(&["manage.versions"])["Up to date"]["dead"], brine_runtime::RELEASE);
 }
 
 #[test]

@@ -5,13 +5,14 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use brine_common::transport::{self, CallError, Credentials, Remote, Session};
 use brine_tests::harness::{Fleet, Master, wait_until};
-use brine_wire::register::{RegisterCall, RegisterReply, Totals};
-use brine_wire::sign_on::Port;
+use brine_transport::{CallError, Credentials, Remote, Session};
+use brine_wire::link::sign_on::Port;
+use brine_wire::minion::register::{RegisterCall, RegisterReply, Totals};
+use brine_wire::types::packed;
 use brine_wire::{
     Admission, Chunker, Generation, KeyPair, Manifest, MasterIdentity, MinionClaim, Record, Scope,
-    SealedChunk, ToMaster, ToMinion, packed,
+    SealedChunk, ToMaster, ToMinion,
 };
 use serde_json::json;
 use tokio::runtime::Runtime;
@@ -31,7 +32,7 @@ impl FakeMinion {
         let credentials = Credentials::new(Port::Minions, key, claim, Duration::from_secs(30));
         let (runtime, address) = (Runtime::new().unwrap(), master.address().to_string());
         let session = runtime.block_on(async {
-            let connection = transport::dial(&address.parse().unwrap()).await.unwrap();
+            let connection = brine_transport::dial(&address.parse().unwrap()).await.unwrap();
             let (_, mut session): (Remote<MasterIdentity>, Session<_, _>) =
                 credentials.call(connection, |_| Ok(())).await.unwrap();
             let first = session.receive().await.unwrap().message;

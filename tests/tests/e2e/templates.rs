@@ -3,9 +3,9 @@
 use std::process::Command;
 use std::sync::Arc;
 
-use brine_common::template::{Functions, Scope, Templates};
-use brine_common::tree::{Directory, TreePath};
-use brine_common::yaml;
+use brine_runtime::yaml;
+use brine_sls::template::{Functions, Scope, Templates};
+use brine_sls::tree::{Directory, TreePath};
 use brine_tests::harness::{program, repo_path, skip, write_tree};
 use brine_wire::Call;
 use brine_wire::value::{Value, text};

@@ -53,6 +53,15 @@ macro_rules! accessors {
 }
 
 impl Value {
+    /// The nesting depth of lists and maps.
+    pub fn depth(&self) -> usize {
+        match self {
+            Self::Array(members) => 1 + members.iter().map(Self::depth).max().unwrap_or(0),
+            Self::Object(entries) => 1 + entries.values().map(Self::depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+
     accessors! {
         Number: is_number, as_number -> Number;
         String: is_string, as_str -> str;

@@ -1,7 +1,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::*;
-use crate::{Argument, codec, packed};
+use crate::types::packed;
+use crate::{Argument, codec};
 
 const WIDE: &str = "-123456789012345678901234567890123456789012345678901234567890";
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use brine_common::target::Pattern;
-use brine_common::yaml::{OneOrMany, TypeError, convert_with_path};
+use brine_matchers::Pattern;
+use brine_runtime::yaml::{OneOrMany, TypeError, convert_with_path};
 use brine_wire::value::Value;
 use nix::sys::inotify::AddWatchFlags as Mask;
 use serde::Deserialize;

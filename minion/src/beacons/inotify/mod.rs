@@ -11,15 +11,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use brine_common::service::blocking;
+use brine_runtime::daemon::blocking;
 pub(super) use files::Files;
-use reader::Reader;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::BeaconContext;
 use super::definition::RunOptions;
+use reader::Reader;
 
 /// How long to wait for a writer to finish, so that saving a file produces one event.
 const DEBOUNCE: Duration = Duration::from_millis(100);

@@ -1,7 +1,7 @@
 //! The `file.blockreplace` edit.
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::python_regex::Regex;
+use brine_matchers::python_regex::Regex;
 
 use super::appended;
 use super::marker_line::is_word;

@@ -1,14 +1,14 @@
 //! The `file.line` edit.
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::python_regex::Regex;
-use brine_common::tree::Content;
+use brine_matchers::python_regex::Regex;
+use brine_sls::tree::Content;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
 use super::{Edit, reported_diff};
 use crate::filesystem::{AbsolutePath, Access, Backup, Mode, PathAt, SymlinkMode, TextFile};
-use crate::functions::BlockingContext;
+use crate::modules::BlockingContext;
 
 #[derive(Deserialize)]
 pub(crate) struct Line {

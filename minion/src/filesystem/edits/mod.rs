@@ -13,7 +13,7 @@ pub(crate) use line::Line;
 pub(crate) use replace::{Flags, Replace};
 
 use super::AbsolutePath;
-use crate::functions::BlockingContext;
+use crate::modules::BlockingContext;
 
 /// The arguments of an edit. The first is the file's `name`.
 pub(crate) trait Edit: serde::de::DeserializeOwned + 'static {

@@ -1,13 +1,13 @@
 //! The `file.replace` edit.
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::python_regex::{self, Regex};
+use brine_matchers::python_regex::{self, Regex};
 use brine_wire::value::Value;
 use serde::Deserialize;
 
 use super::{Edit, appended, prepended, reported_diff};
 use crate::filesystem::{AbsolutePath, Backup, TextFile};
-use crate::functions::BlockingContext;
+use crate::modules::BlockingContext;
 
 #[derive(Deserialize)]
 pub(crate) struct Replace {

@@ -9,8 +9,8 @@ mod session;
 
 use std::sync::{Arc, Weak};
 
-use brine_common::service::WarnOnce;
-use brine_common::transport::Backoff;
+use brine_runtime::daemon::WarnOnce;
+use brine_transport::Backoff;
 use brine_wire::{Call, ResourceType};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep_until};
@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep_until};
 use self::protocol::Answer;
 use self::session::{Session, SessionEnd};
 use super::{Resource, ReturnSender, Unsupported};
-use crate::functions::Return;
+use crate::modules::Return;
 use crate::sources::DriverSettings;
 
 /// After this many consecutive driver failures, the jobs affected by the last one are aborted.

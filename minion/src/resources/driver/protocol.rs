@@ -1,13 +1,13 @@
 //! The JSON lines that a driver reads and writes. Users' programs depend on this format: keys may
 //! be added, but never changed.
 
-use brine_common::{data, python};
+use brine_runtime::python;
 use brine_wire::limits::DEPTH;
 use brine_wire::value::{Map, Value, from_value, json, text};
 use brine_wire::{Call, ResourceType};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::functions::Return;
+use crate::modules::Return;
 use crate::resources::Resource;
 
 const VERSION: u32 = 1;
@@ -64,7 +64,7 @@ pub(super) fn parse_answer(line: &[u8]) -> Result<(u64, Answer), String> {
             value: format!("ERROR: {}", python::text(&error)).into(),
             retcode: retcode.filter(|retcode| *retcode != 0).unwrap_or(1),
         }),
-        (_, None, Some(value)) if data::depth(&value) > DEPTH => Answer::Returned(Return {
+        (_, None, Some(value)) if value.depth() > DEPTH => Answer::Returned(Return {
             value: format!("ERROR: the function ran, but its return is {}", too_deep()).into(),
             retcode: 1,
         }),
@@ -103,8 +103,8 @@ fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Err
 
 #[cfg(test)]
 mod tests {
-    use brine_common::arguments;
-    use brine_wire::packed;
+    use brine_runtime::arguments;
+    use brine_wire::types::packed;
     use brine_wire::value::json;
 
     use super::*;

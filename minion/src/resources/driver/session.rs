@@ -6,7 +6,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use brine_wire::ResourceType;
-use brine_wire::jobs::RETURN_BYTES;
+use brine_wire::minion::jobs::RETURN_BYTES;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result};
-use brine_common::locked::Locked;
+use brine_runtime::locked::Locked;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 

@@ -9,9 +9,9 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use brine_common::config::{Paths, Secret};
-use brine_common::service::blocking;
-use brine_common::stored;
+use brine_runtime::config::{Paths, Secret};
+use brine_runtime::daemon::blocking;
+use brine_runtime::storage;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -252,12 +252,12 @@ impl SshDirs {
         let dirs = [self.sockets.clone(), self.data.clone(), self.locks.clone()];
         let create = move || {
             for dir in &dirs {
-                stored::private_dir(dir.parent().unwrap_or(dir))?;
-                stored::private_dir(dir)?;
+                storage::private_dir(dir.parent().unwrap_or(dir))?;
+                storage::private_dir(dir)?;
             }
             let askpass = dirs[1].join("askpass");
-            if stored::read(&askpass)?.as_deref() != Some(ASKPASS.as_bytes()) {
-                stored::replace(&askpass, ASKPASS.as_bytes())?;
+            if storage::read(&askpass)?.as_deref() != Some(ASKPASS.as_bytes()) {
+                storage::replace(&askpass, ASKPASS.as_bytes())?;
             }
             fs::set_permissions(&askpass, Permissions::from_mode(0o700))
                 .with_context(|| format!("cannot make {} executable", askpass.display()))

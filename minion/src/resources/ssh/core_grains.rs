@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::{Result, anyhow, ensure};
-use brine_wire::packed;
+use brine_wire::types::packed;
 use brine_wire::value::{Map, json};
 
 use crate::grains::network;

@@ -9,13 +9,13 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use brine_common::locked::Locked;
-use brine_common::service::WarnOnce;
-use brine_common::stored::{self, Format};
+use brine_runtime::daemon::WarnOnce;
+use brine_runtime::locked::Locked;
+use brine_runtime::storage::{self, Format};
 use brine_wire::value::Map;
 
 use super::{Ssh, connection, core_grains};
-use crate::functions::Program;
+use crate::modules::Program;
 use crate::sources::roster::{Hosts, SshHost};
 
 const FORMAT: Format = Format::SSH_GRAINS;
@@ -77,7 +77,7 @@ impl GrainsCache {
 
     fn save(&self, grains: &HashMap<String, Grains>) {
         let dir = self.file.parent().unwrap_or(&self.file);
-        if let Err(why) = stored::private_dir(dir).and_then(|()| FORMAT.save(&self.file, grains)) {
+        if let Err(why) = storage::private_dir(dir).and_then(|()| FORMAT.save(&self.file, grains)) {
             tracing::warn!("the core grains of ssh hosts will not survive a restart: {why:#}");
         }
     }

@@ -18,12 +18,11 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
-use brine_common::arguments::bind;
-use brine_common::config::Paths;
-use brine_common::locked::Locked;
-use brine_common::service::blocking;
+use brine_runtime::arguments::bind;
+use brine_runtime::config::Paths;
+use brine_runtime::daemon::blocking;
+use brine_runtime::locked::Locked;
 use brine_wire::Call;
-use grains_cache::GrainsCache;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
@@ -32,8 +31,9 @@ use self::connection::{Connection, SshDirs};
 use self::script::Script;
 use super::builtin::NoArgs;
 use super::{PING, Resource, ReturnSender, Unsupported};
-use crate::functions::{Exit, ProcessSpec, Program, RemoteCommand, Return};
+use crate::modules::{Exit, ProcessSpec, Program, RemoteCommand, Return};
 use crate::sources::roster::{Roster, SshHost};
+use grains_cache::GrainsCache;
 pub(super) use grains_cache::ReadPurpose;
 
 /// The ssh backend of one roster. Discovery and all jobs share it and its concurrency limits.

@@ -11,7 +11,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::functions::{ProcessSpec, Program};
+use crate::modules::{ProcessSpec, Program};
 
 /// Selects the user's shell, or `/bin/sh` for a service account, whose shell refuses every command.
 const USER_SHELL: &str = r#"case ${SHELL-} in

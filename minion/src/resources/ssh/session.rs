@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use brine_wire::jobs::RETURN_BYTES;
+use brine_wire::minion::jobs::RETURN_BYTES;
 use memchr::{memchr, memmem};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStdin};
@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::busy::Busy;
 use super::script::Script;
-use crate::functions::Exit;
+use crate::modules::Exit;
 use crate::sources::process::StderrTail;
 
 /// How long a host has to kill a command, and (below) how often the request is repeated.

@@ -6,9 +6,9 @@ use std::num::NonZeroU16;
 use std::path::Path;
 use std::time::Duration;
 
-use brine_common::arguments::names;
-use brine_common::config::{OneOrMany, Seconds, Secret};
-use brine_common::yaml::{Item, YamlError};
+use brine_runtime::arguments::names;
+use brine_runtime::config::{OneOrMany, Seconds, Secret};
+use brine_runtime::yaml::{Item, YamlError};
 use brine_wire::value::Map;
 use serde::Deserialize;
 use serde::de::IgnoredAny;

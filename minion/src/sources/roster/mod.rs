@@ -7,9 +7,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use brine_common::locked::Locked;
-use brine_common::yaml::{self, YamlError};
-use brine_wire::packed;
+use brine_runtime::locked::Locked;
+use brine_runtime::yaml::{self, YamlError};
+use brine_wire::types::packed;
 
 pub(crate) use self::host::SshHost;
 use super::error::{LineNumber, ReadError, SourceError};

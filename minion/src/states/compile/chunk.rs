@@ -1,8 +1,8 @@
 //! A low-state chunk: one call of one state function.
 
 use anyhow::{Context, Result, ensure};
-use brine_common::python;
-use brine_common::tree::TreePath;
+use brine_runtime::python;
+use brine_sls::tree::TreePath;
 use brine_wire::value::{Map, Value};
 
 use super::declaration::{Declaration, IdDeclaration};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::tree::TreePath;
+use brine_sls::tree::TreePath;
 use brine_wire::value::{Map, Value};
 
 use super::requisites;

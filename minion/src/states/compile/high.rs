@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use brine_common::target::Pattern;
-use brine_common::tree::TreePath;
+use brine_matchers::Pattern;
+use brine_sls::tree::TreePath;
 use brine_wire::limits::DEPTH;
 use brine_wire::value::{Key, Map, Value};
 use indexmap::IndexMap;

@@ -18,7 +18,7 @@ mod tests;
 use std::sync::Arc;
 
 use anyhow::Result;
-use brine_common::tree::TreePath;
+use brine_sls::tree::TreePath;
 use brine_wire::value::Value;
 pub(super) use chunk::Chunk;
 pub(super) use high::HighState;

@@ -4,8 +4,8 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail};
-use brine_common::python;
-use brine_common::target::Pattern;
+use brine_matchers::Pattern;
+use brine_runtime::python;
 use brine_wire::value::{Value, json};
 
 use super::declaration::{Declaration, IdDeclaration};

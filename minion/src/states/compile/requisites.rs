@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::python;
-use brine_common::target::Pattern;
+use brine_matchers::Pattern;
+use brine_runtime::python;
 use brine_wire::value::Value;
 
 use super::Chunk;

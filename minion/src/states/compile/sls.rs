@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use brine_common::python;
-use brine_common::render::included_name;
-use brine_common::tree::TreePath;
+use brine_runtime::python;
+use brine_sls::render::included_name;
+use brine_sls::tree::TreePath;
 use brine_wire::value::Value;
 use indexmap::IndexMap;
 

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
-use brine_common::render::{Gpg, Renderer};
-use brine_common::template::Scope;
+use brine_sls::render::{Gpg, Renderer};
+use brine_sls::template::Scope;
 
 use super::*;
 

@@ -3,13 +3,13 @@
 use std::fs::File;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use brine_common::python;
-use brine_common::tree::Content;
+use brine_runtime::python;
+use brine_sls::tree::Content;
 use brine_wire::value::{Map, Value, json, text};
 use serde::{Deserialize, Serialize};
 
 use super::waiting;
-use crate::functions::{BlockingContext, Script, split_words};
+use crate::modules::{BlockingContext, Script, split_words};
 use crate::states::{Context, Outcome, State, StateFunction};
 
 pub(super) const STATES: &[StateFunction] = &[

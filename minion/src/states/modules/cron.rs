@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use brine_wire::value::{Map, json};
 use serde::Deserialize;
 
-use crate::functions::which;
+use crate::modules::which;
 use crate::states::{Context, Outcome, State, StateFunction};
 use crate::system::accounts::{AccountName, users};
 use crate::system::crontab::{

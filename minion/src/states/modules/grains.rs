@@ -1,8 +1,8 @@
 //! The `grains` states, which set grains in the grains file.
 
 use anyhow::{Result, bail};
-use brine_common::config::OneOrMany;
-use brine_common::data::find;
+use brine_runtime::config::OneOrMany;
+use brine_sls::data::find;
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 

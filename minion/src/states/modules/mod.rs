@@ -16,7 +16,7 @@ mod test;
 mod user;
 
 use anyhow::{Result, anyhow};
-use brine_common::spelling;
+use brine_runtime::spelling;
 pub(super) use file::ensure_no_self_source;
 pub(super) use module::called_functions;
 

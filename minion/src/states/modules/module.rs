@@ -1,12 +1,12 @@
 //! The `module` states, which call an execution function.
 
 use anyhow::{Result, bail, ensure};
-use brine_common::python;
+use brine_runtime::python;
 use brine_wire::value::{Key, Map, Value};
 use serde::Deserialize;
 
 use super::waiting;
-use crate::functions::{self, Return};
+use crate::modules::{self, Return};
 use crate::states::compile::Chunk;
 use crate::states::{Context, Outcome, State, StateFunction};
 
@@ -33,7 +33,7 @@ impl State for Run {
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let calls = self.calls()?;
-        calls.iter().try_for_each(|call| functions::find(&call.function).map(drop))?;
+        calls.iter().try_for_each(|call| modules::find(&call.function).map(drop))?;
         let names = Vec::from_iter(calls.iter().map(|call| call.function.as_str())).join(", ");
         if context.test {
             return Ok(Outcome::would_change(format!("{names} would be called"), Value::Null));

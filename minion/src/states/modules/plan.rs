@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use crate::functions::BlockingContext;
+use crate::modules::BlockingContext;
 use crate::states::{Context, Outcome, State, StateFunction};
 
 pub(super) const STATES: &[StateFunction] = &[StateFunction::of::<Ready>()];

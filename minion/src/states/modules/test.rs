@@ -2,7 +2,7 @@
 //! tree.
 
 use anyhow::{Result, ensure};
-use brine_common::config::OneOrMany;
+use brine_runtime::config::OneOrMany;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 

@@ -1,7 +1,7 @@
 //! Runs one state: its guards, its function, `check_cmd` and retries.
 
 use anyhow::{Result, anyhow};
-use brine_common::python;
+use brine_runtime::python;
 use brine_wire::value::Map;
 
 use super::common_args::BoundChunk;

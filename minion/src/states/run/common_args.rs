@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use brine_common::arguments::{self, bind_named};
-use brine_common::config::OneOrMany;
-use brine_common::python;
+use brine_runtime::arguments::{self, bind_named};
+use brine_runtime::config::OneOrMany;
+use brine_runtime::python;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
@@ -182,7 +182,7 @@ impl Retry {
         match Value::deserialize(from)? {
             wanted @ Value::Bool(_) => Ok(python::is_true(&wanted).then(Self::default)),
             given => {
-                brine_common::yaml::convert(&given).map(Some).map_err(serde::de::Error::custom)
+                brine_runtime::yaml::convert(&given).map(Some).map_err(serde::de::Error::custom)
             }
         }
     }

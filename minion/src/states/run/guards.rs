@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use brine_common::python;
+use brine_runtime::python;
 use brine_wire::Call;
 use brine_wire::value::{Key, Map, Value};
 
-use crate::functions::BlockingContext;
+use crate::modules::BlockingContext;
 use crate::states::Outcome;
 use crate::states::compile::Chunk;
 
@@ -139,9 +139,7 @@ impl Condition {
                     kwargs: kwargs.clone().into_iter().map(|(k, v)| (k.into(), v.into())).collect(),
                 })?;
                 let value = match get_return {
-                    Some(path) => {
-                        path.split(':').try_fold(&answer.value, brine_common::target::walk)
-                    }
+                    Some(path) => path.split(':').try_fold(&answer.value, brine_matchers::walk),
                     None => Some(&answer.value),
                 };
                 Ok(answer.retcode == 0 && value.is_some_and(python::is_true))

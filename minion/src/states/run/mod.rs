@@ -14,21 +14,21 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
 use anyhow::Result;
-use brine_common::clock::Timestamp;
-use brine_common::terminal::sanitize;
-use brine_common::{pillar, python};
-use brine_wire::events::escape_tag_part;
-use brine_wire::jobs::Jid;
+use brine_runtime::clock::Timestamp;
+use brine_runtime::python;
+use brine_runtime::terminal::sanitize;
+use brine_sls::pillar;
+use brine_wire::minion::events::escape_tag_part;
+use brine_wire::minion::jobs::Jid;
 use brine_wire::value::{Map, Value, json};
 pub(super) use common_args::{BoundChunk, unsupported};
-
-use decision::{Decision, StepResult};
 
 use self::call::CallMode;
 use super::compile::{Chunk, Plan, RequisiteKind, Step};
 use super::loader::SlsLoader;
 use super::{Context, Outcome};
-use crate::functions::Url;
+use crate::modules::Url;
+use decision::{Decision, StepResult};
 
 /// The maximum number of bytes of a state's name in an event tag. A name can be a whole script.
 const MAX_NAME_IN_TAG: usize = 200;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-pub(crate) use brine_common::accounts::group as find;
-use brine_common::accounts::group_by_id;
+pub(crate) use brine_runtime::accounts::group as find;
+use brine_runtime::accounts::group_by_id;
 use brine_wire::value::{Value, json};
 use nix::unistd::{Gid, Group};
 
 use super::{AccountName, join_with_commas, run_account_tool};
-use crate::functions::BlockingContext;
+use crate::modules::BlockingContext;
 
 /// The name of a gid. If several groups share it, this is the first one's.
 pub(crate) fn name_of(gid: Gid) -> Result<Option<String>> {

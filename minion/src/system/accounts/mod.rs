@@ -8,7 +8,7 @@ pub(crate) mod users;
 use anyhow::{Result, ensure};
 
 use super::{check_characters, checked_text};
-use crate::functions::{BlockingContext, SystemCommand};
+use crate::modules::{BlockingContext, SystemCommand};
 
 checked_text!(
     /// The name of a user or a group.

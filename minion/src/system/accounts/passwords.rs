@@ -2,11 +2,11 @@
 //! on standard input.
 
 use anyhow::{Context, Result, ensure};
-use brine_common::config::Secret;
+use brine_runtime::config::Secret;
 use brine_wire::value::Map;
 
 use super::{AccountName, run_account_tool};
-use crate::functions::{BlockingContext, SystemCommand};
+use crate::modules::{BlockingContext, SystemCommand};
 
 /// The shadow fields after the hash, in order, each with its `chage` flag.
 const AGES: [(&str, &str); 6] = [

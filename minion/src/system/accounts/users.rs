@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
 
 use anyhow::{Context, Result, ensure};
-pub(crate) use brine_common::accounts::user as find;
+pub(crate) use brine_runtime::accounts::user as find;
 use brine_wire::value::{Map, Value, json};
 use nix::unistd::{Gid, User, getgrouplist};
 
 use super::{AccountName, Field, groups, join_with_commas, run_account_tool};
-use crate::functions::BlockingContext;
+use crate::modules::BlockingContext;
 
 /// The comma-separated parts of the comment field.
 pub(crate) const GECOS: [&str; 5] = ["fullname", "roomnumber", "workphone", "homephone", "other"];

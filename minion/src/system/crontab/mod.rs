@@ -7,13 +7,14 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use brine_wire::value::{Map, Value, json};
 use nix::unistd::Uid;
+
 use schedule::FIELDS;
 pub(crate) use schedule::{Schedule, Special, Time};
 
 use super::accounts::{AccountName, users};
 use super::checked_text;
 use crate::filesystem::{PathLock, SymlinkMode};
-use crate::functions::{BlockingContext, SystemCommand};
+use crate::modules::{BlockingContext, SystemCommand};
 
 const MARKER: &str = "# Lines below here are managed by Salt, do not edit";
 const IDENTIFIER: &str = "SALT_CRON_IDENTIFIER";

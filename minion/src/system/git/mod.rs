@@ -7,8 +7,8 @@ use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use brine_common::git_login::{Login, https_only};
-use brine_common::url::without_credentials;
+use brine_runtime::git_login::{Login, https_only};
+use brine_runtime::url::without_credentials;
 pub(crate) use remote::{Kind, Remote, Revision};
 use tempfile::NamedTempFile;
 
@@ -16,7 +16,7 @@ use super::accounts::{AccountName, users};
 use super::packages::Fetch;
 use super::{check_characters, checked_text};
 use crate::filesystem::temporary_file;
-use crate::functions::{BlockingContext, SystemCommand, which};
+use crate::modules::{BlockingContext, SystemCommand, which};
 
 checked_text!(
     /// The name of a branch, a tag, a remote or a commit.

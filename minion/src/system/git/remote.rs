@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::config::Secret;
-use brine_common::git_login::Login;
+use brine_runtime::config::Secret;
+use brine_runtime::git_login::Login;
 
 use super::{Git, RefName};
 

@@ -17,7 +17,7 @@ pub(crate) use plan::{Fetch, Plan};
 pub(crate) use spec::{PackageItem, PackageSpec, VersionSpec};
 
 use super::{check_characters, checked_text};
-use crate::functions::{BlockingContext, which};
+use crate::modules::{BlockingContext, which};
 
 checked_text!(
     /// A package name, optionally followed by `:` and an architecture.

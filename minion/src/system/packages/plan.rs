@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use brine_common::url::redact;
+use brine_runtime::url::redact;
 
 use super::{
     AvailableVersion, Candidate, Inventory, Options, PackageManager, PackageName, PackageSpec,

@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 
 use anyhow::{Context, Result, bail};
-use brine_common::python;
-use brine_common::target::Pattern;
+use brine_matchers::Pattern;
+use brine_runtime::python;
 use brine_wire::value::Value;
 use serde::Deserialize;
 

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 pub(super) use systemd::is_booted as systemd_is_booted;
 
 use super::{check_characters, checked_text};
-use crate::functions::{BlockingContext, which};
+use crate::modules::{BlockingContext, which};
 
 checked_text!(ServiceName, |text| check_characters(text, "the name of a service", r"-_.@:\"));
 

@@ -6,10 +6,10 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use brine_common::service::{self, blocking};
-use brine_common::transport::Address;
+use brine_runtime::daemon::{self, blocking};
 use brine_tests::harness::Master;
 use brine_tests::standard_resource::{Ids, resources};
+use brine_transport::Address;
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::task::JoinSet;
 
@@ -92,8 +92,8 @@ pub(crate) fn minion_id(number: u32) -> String {
 }
 
 pub(crate) fn serve(&LoadArgs { ref master, first, end, work }: &LoadArgs) -> Result<()> {
-    service::raise_open_file_limit()?;
-    service::run(1, async {
+    daemon::raise_open_file_limit()?;
+    daemon::run(1, async {
         wait_for_next_stage().await?;
         let each = work.resources as usize;
         let mut remaining =

@@ -4,16 +4,17 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail, ensure};
-use brine_common::transport::{self, Address, Backoff, Credentials, Incoming, Sender};
 use brine_tests::standard_resource::Resource;
-use brine_wire::events::{self, Event, EventBatch, EventId, StreamId, StreamOffset};
-use brine_wire::jobs::{Claim, PartId, ReturnBatch, ReturnContent, Returns, TargetReturn};
-use brine_wire::register::{RegisterCall, RegisterReply, Totals};
-use brine_wire::sign_on::Port;
+use brine_transport::{Address, Backoff, Credentials, Incoming, Sender};
+use brine_wire::link::sign_on::Port;
+use brine_wire::minion::events::{self, Event, EventBatch, EventId, StreamId, StreamOffset};
+use brine_wire::minion::jobs::{Claim, PartId, ReturnBatch, ReturnContent, Returns, TargetReturn};
+use brine_wire::minion::register::{RegisterCall, RegisterReply, Totals};
+use brine_wire::types::packed;
 use brine_wire::value::{Map, Value, json};
 use brine_wire::{
     Admission, Chunker, Generation, InstanceId, KeyPair, Manifest, MasterIdentity, MinionClaim,
-    Probe, Record, ResourceType, Scope, SealedChunk, StoreId, ToMaster, ToMinion, packed, random,
+    Probe, Record, ResourceType, Scope, SealedChunk, StoreId, ToMaster, ToMinion, random,
 };
 
 use crate::load::Workload;
@@ -26,7 +27,7 @@ const CHUNK_RECORDS: u32 = 10_000;
 
 const ATTEMPTS: u32 = 15;
 
-type Session = transport::Session<ToMaster, ToMinion>;
+type Session = brine_transport::Session<ToMaster, ToMinion>;
 
 pub(crate) struct Minion {
     credentials: Credentials<MinionClaim>,
@@ -75,8 +76,8 @@ impl Minion {
     }
 
     async fn attempt(&self, master: &Address) -> Result<Session> {
-        let connection = transport::dial(master).await?;
-        let (master, mut session): (transport::Remote<MasterIdentity>, Session) =
+        let connection = brine_transport::dial(master).await?;
+        let (master, mut session): (brine_transport::Remote<MasterIdentity>, Session) =
             self.credentials.call(connection, |_| Ok(())).await?;
         let first = session.receive().await?.message;
         ensure!(matches!(first, ToMinion::Admission(Admission::Accepted)), "not let in: {first:?}");

@@ -1,4 +1,4 @@
-//! `brine-bench`: measures the real programs on loopback. `docs/benchmarks.md` describes the
+//! `brine-bench`: measures the real programs on loopback. `docs/reference/benchmarks.md` describes the
 //! method.
 //!
 //! Every answer is checked, and a wrong one panics.

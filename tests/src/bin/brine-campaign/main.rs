@@ -1,5 +1,5 @@
 //! `brine-campaign`: runs a `workload` on a `testbed` while injecting `faults`, then has the
-//! `checker` verify the `history`. `docs/faults.md` describes the method.
+//! `checker` verify the `history`. `docs/dev/testing.md` describes the method.
 
 mod checker;
 mod faults;
@@ -18,10 +18,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use brine_tests::supervisor;
 use clap::Parser;
-use testbed::Testbed;
-use workload::Workload;
 
 use history::Observation;
+use testbed::Testbed;
+use workload::Workload;
 
 const IN_NAMESPACE: &str = "BRINE_CAMPAIGN_NAMESPACE";
 
@@ -67,7 +67,7 @@ fn main() -> ExitCode {
 }
 
 fn run(flags: &Flags) -> Result<()> {
-    brine_common::service::raise_open_file_limit()?;
+    brine_runtime::daemon::raise_open_file_limit()?;
     let seed = flags.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     println!("Seed {seed}: 3 masters and {} minions, for {} s.", flags.minions, flags.seconds);
     let (mut rng, length) = (fastrand::Rng::with_seed(seed), Duration::from_secs(flags.seconds));

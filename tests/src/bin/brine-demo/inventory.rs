@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::terminal::{is_unsafe_char, sanitize};
+use brine_runtime::terminal::{is_unsafe_char, sanitize};
 use brine_tests::harness::{Fleet, Master};
 use brine_tests::standard_resource::{self, Ids};
 use serde_json::{Value, json};

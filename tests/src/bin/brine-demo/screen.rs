@@ -4,7 +4,7 @@ use std::io::{IsTerminal, stderr, stdout};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use brine_common::terminal::sanitize;
+use brine_runtime::terminal::sanitize;
 use brine_tests::harness::{Daemon, program};
 use indicatif::{ProgressBar, ProgressStyle};
 

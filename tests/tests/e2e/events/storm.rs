@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use brine_common::arguments;
-use brine_common::control::Replies;
+use brine_runtime::arguments;
+use brine_runtime::ipc::Replies;
 use brine_tests::harness::{Fleet, Minion, Relay, wait_until};
 use serde_json::{Value, json};
 

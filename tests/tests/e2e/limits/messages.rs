@@ -3,9 +3,10 @@
 use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
 
-use brine_wire::packet::{Kind, Packet};
-use brine_wire::register::{RegisterCall, RegisterReply};
-use brine_wire::{ChunkHash, ChunkRef, SealedChunk, ToMaster, codec, sign_on, zmtp};
+use brine_wire::link::packet::{Kind, Packet};
+use brine_wire::link::{sign_on, zmtp};
+use brine_wire::minion::register::{RegisterCall, RegisterReply};
+use brine_wire::{ChunkHash, ChunkRef, SealedChunk, ToMaster, codec};
 
 use super::*;
 use crate::register_calls::{FakeMinion, calls, chunk};

@@ -1,6 +1,6 @@
 //! Limits on pending keys, and on the events and returns queued for a master.
 
-use brine_wire::jobs::Jid;
+use brine_wire::minion::jobs::Jid;
 
 use super::*;
 use crate::events::{logged, send};

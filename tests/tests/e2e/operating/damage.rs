@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use brine_common::stored::Format;
+use brine_runtime::storage::Format;
 
 use super::fixture::{Fixture, archive_of_this_release, is_database, returns_of};
 use super::*;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use brine_common::stored::Format;
+use brine_runtime::storage::Format;
 
 use super::*;
 use crate::ssh::Sshd;
@@ -187,5 +187,5 @@ pub(super) fn is_database(path: &Path) -> bool {
 }
 
 pub(super) fn archive_of_this_release() -> PathBuf {
-    repo_path(&format!("tests/fixtures/{}.tar.gz", brine_common::RELEASE))
+    repo_path(&format!("tests/fixtures/{}.tar.gz", brine_runtime::RELEASE))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use brine_common::stored::{Format, VERSIONS};
+use brine_runtime::storage::{Format, VERSIONS};
 
 use super::fixture::{Fixture, archive_of_this_release, is_database};
 use super::*;
@@ -39,7 +39,7 @@ fn every_fixture_opens_whole_and_they_hold_every_format() {
     }
     let missing =
         Vec::from_iter(Format::ALL.iter().filter(|it| !held.contains(&(it.name, it.version))));
-    assert!(missing.is_empty(), "no fixture has {missing:?}; see docs/contributing.md");
+    assert!(missing.is_empty(), "no fixture has {missing:?}; see docs/dev/contributing.md");
 }
 
 #[test]

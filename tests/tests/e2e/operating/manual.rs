@@ -24,7 +24,7 @@ fn shows(output: &str, lines: &str) -> bool {
 #[test]
 fn the_reference_is_what_the_code_describes() {
     for role in ["master", "minion"] {
-        let (name, text) = (format!("docs/reference-{role}.md"), describe(role, "reference"));
+        let (name, text) = (format!("docs/reference/{role}.md"), describe(role, "reference"));
         if is_rewriting() {
             fs::write(repo_path(&name), &text).unwrap();
         }
@@ -87,8 +87,8 @@ fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
 #[test]
 fn the_commands_of_getting_started_work_as_they_are_written() {
     let Some(root) = Sandbox::booted() else { return };
-    super::packages::build(&root, brine_common::RELEASE, "/tmp/target/debian");
-    let (text, mut commands) = (page("docs/getting-started.md"), 0);
+    super::packages::build(&root, brine_runtime::RELEASE, "/tmp/target/debian");
+    let (text, mut commands) = (page("docs/start/getting-started.md"), 0);
     for block in text.split("```").skip(1).step_by(2) {
         let (kind, body) = block.split_once('\n').unwrap();
         if let Some((path, content)) = body.strip_prefix("# /").and_then(|it| it.split_once('\n')) {

@@ -70,7 +70,7 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
         "rm /etc/brine/master.d/private.conf; echo 'user: brine' > /etc/brine/master.d/user.conf",
     );
 
-    let manual = fs::read_to_string(repo_path("docs/operating.md")).unwrap();
+    let manual = fs::read_to_string(repo_path("docs/admin/operating.md")).unwrap();
     let restore = manual
         .split_once("### Restoring a master\n\n```sh")
         .unwrap()

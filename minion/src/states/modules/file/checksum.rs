@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
-use brine_common::tree::Content;
+use brine_sls::tree::Content;
 use brine_wire::value::Value;
 
 use super::source::{self, Source};

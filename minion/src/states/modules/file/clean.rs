@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
-use brine_common::config::OneOrMany;
-use brine_common::python_regex::Regex;
-use brine_common::target::Pattern;
+use brine_matchers::Pattern;
+use brine_matchers::python_regex::Regex;
+use brine_runtime::config::OneOrMany;
 use serde::Deserialize;
 
 use super::recurse;

@@ -1,7 +1,7 @@
 //! The `file.keyvalue` state.
 
 use anyhow::{Result, bail, ensure};
-use brine_common::python;
+use brine_runtime::python;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 

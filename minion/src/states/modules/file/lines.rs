@@ -1,9 +1,9 @@
 //! The `file.append`, `file.prepend`, `file.comment` and `file.uncomment` states.
 
 use anyhow::{Result, ensure};
-use brine_common::config::OneOrMany;
-use brine_common::python;
-use brine_common::python_regex::{Regex, escape};
+use brine_matchers::python_regex::{Regex, escape};
+use brine_runtime::config::OneOrMany;
+use brine_runtime::python;
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use brine_common::config::OneOrMany;
-use brine_common::tree::Content;
-use brine_common::{data, python};
+use brine_runtime::config::OneOrMany;
+use brine_runtime::python;
+use brine_sls::data;
+use brine_sls::tree::Content;
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 

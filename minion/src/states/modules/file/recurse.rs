@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use brine_common::arguments;
-use brine_common::config::OneOrMany;
+use brine_runtime::arguments;
+use brine_runtime::config::OneOrMany;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use brine_common::tree::Content;
+use brine_sls::tree::Content;
 use brine_wire::value::Value;
 
 use super::recurse;

@@ -3,8 +3,9 @@
 use std::fmt::Write;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use brine_common::config::OneOrMany;
-use brine_common::{data, output, yaml};
+use brine_runtime::config::OneOrMany;
+use brine_runtime::{output, yaml};
+use brine_sls::data;
 use brine_wire::value::{Map, Value, text};
 use serde::Deserialize;
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use brine_common::tree::Content;
-use brine_common::url;
+use brine_runtime::url;
+use brine_sls::tree::Content;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use brine_common::config::OneOrMany;
-use brine_common::stored;
-use brine_common::tree::Content;
+use brine_runtime::config::OneOrMany;
+use brine_runtime::storage;
+use brine_sls::tree::Content;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
@@ -14,7 +14,7 @@ use crate::filesystem::{
     AbsolutePath, Access, FileStatus, Kind, Mode, PathAt, SymlinkMode, TempFile, copy_content,
     describe_diff, same_content, temporary_file,
 };
-use crate::functions::{SystemCommand, split_words};
+use crate::modules::{SystemCommand, split_words};
 use crate::states::{Context, Outcome};
 
 #[derive(Default)]
@@ -178,7 +178,7 @@ impl TryFrom<Value> for BackupMode {
 fn back_up(path_at: &PathAt, context: &Context<'_>) -> Result<()> {
     let data = &context.exec_ctx.call_ctx.config.paths.data;
     let directory = data.join("file_backup");
-    stored::private_dir(data).and_then(|()| stored::private_dir(&directory))?;
+    storage::private_dir(data).and_then(|()| storage::private_dir(&directory))?;
     let mut path = directory.into_os_string();
     path.push(path_at.path());
     path.push(jiff::Timestamp::now().strftime("_%Y-%m-%dT%H:%M:%S%.6fZ").to_string());

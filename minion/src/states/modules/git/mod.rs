@@ -8,17 +8,17 @@ use std::num::NonZeroU32;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use brine_common::config::{OneOrMany, Secret};
+use brine_runtime::config::{OneOrMany, Secret};
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
-use update::Update;
 
 use super::pkg;
 use crate::filesystem::{self, PathAt, SymlinkMode};
-use crate::functions::which;
+use crate::modules::which;
 use crate::states::{Context, Outcome, State, StateFunction};
 use crate::system::accounts::{AccountName, users};
 use crate::system::git::{Git, Kind, RefName, Remote};
+use update::Update;
 
 pub(super) const STATES: &[StateFunction] = &[StateFunction::of::<Latest>()];
 

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use brine_common::url::without_credentials;
+use brine_runtime::url::without_credentials;
 use brine_wire::value::{Map, json};
 
 use super::fetch::{DISPLACED, Fetch, names_conflict};

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::super::pkg::fetch;
 use crate::filesystem::TemporaryDirectory;
-use crate::functions::{BlockingContext, SystemCommand};
+use crate::modules::{BlockingContext, SystemCommand};
 use crate::states::Context;
 use crate::system::download::{download, is_http_url};
 

@@ -8,12 +8,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use brine_common::config::OneOrMany;
-use brine_common::url::without_credentials;
+use brine_runtime::config::OneOrMany;
+use brine_runtime::url::without_credentials;
 use brine_wire::value::{Map, Value, json};
-use key::{Key, KeySource};
 use serde::Deserialize;
-use undo::Undo;
 
 use super::pkg::{REFRESHED, refresh};
 use crate::filesystem::write_atomically;
@@ -21,6 +19,8 @@ use crate::states::{Context, Outcome, State, StateFunction};
 use crate::system::checked_text;
 use crate::system::packages::packages;
 use crate::system::packages::sources::{AptSources, RepoEntry, is_read_by_apt};
+use key::{Key, KeySource};
+use undo::Undo;
 
 pub(super) const STATES: &[StateFunction] =
     &[StateFunction::of::<Managed>(), StateFunction::of::<Absent>()];

@@ -6,13 +6,13 @@ use std::os::unix::fs::{DirBuilderExt, lchown};
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
-use brine_common::config::Secret;
-use brine_common::python;
+use brine_runtime::config::Secret;
+use brine_runtime::python;
 use brine_wire::value::{Map, Value, json};
 use nix::unistd::{Gid, User};
 use serde::Deserialize;
 
-use crate::functions::BlockingContext;
+use crate::modules::BlockingContext;
 use crate::states::{Context, Outcome, State};
 use crate::system::accounts::users::{self, CreateOptions, GECOS, Profile};
 use crate::system::accounts::{AccountName, Field, check_field, groups, passwords};

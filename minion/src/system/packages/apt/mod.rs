@@ -10,9 +10,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::url::without_credentials;
+use brine_runtime::url::without_credentials;
 use brine_wire::value::Value;
-use run::{NO_REGEXES, Output, apt_get, run_retrying_on_lock};
 
 use super::sources::RepoEntry;
 use super::{
@@ -20,7 +19,8 @@ use super::{
     RefreshResult, Release, Step, debian_version,
 };
 use crate::filesystem::TemporaryDirectory;
-use crate::functions::{BlockingContext, SystemCommand};
+use crate::modules::{BlockingContext, SystemCommand};
+use run::{NO_REGEXES, Output, apt_get, run_retrying_on_lock};
 
 pub(super) struct Apt<'a> {
     ctx: &'a BlockingContext,

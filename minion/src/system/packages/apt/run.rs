@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use brine_common::url::without_credentials;
+use brine_runtime::url::without_credentials;
 use nix::unistd::Uid;
 
-use crate::functions::{BlockingContext, SystemCommand};
+use crate::modules::{BlockingContext, SystemCommand};
 use crate::system::services::systemd_is_booted;
 
 /// How long to wait for another program, such as the daily upgrade, to release the locks.

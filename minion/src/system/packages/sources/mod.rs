@@ -12,12 +12,12 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_common::url::without_credentials;
-pub(crate) use entry::RepoEntry;
-use list::{BYTE_ORDER_MARK, List};
+use brine_runtime::url::without_credentials;
 
 use crate::filesystem::{PathAt, PathLock, SymlinkMode, TemporaryDirectory};
-use crate::functions::{BlockingContext, SystemCommand};
+use crate::modules::{BlockingContext, SystemCommand};
+pub(crate) use entry::RepoEntry;
+use list::{BYTE_ORDER_MARK, List};
 
 type Lists = BTreeMap<PathBuf, List>;
 

@@ -8,10 +8,10 @@ mod unit_name;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use unit_name::UnitName;
 
 use super::{Action, Activity, MaskScope, Requirement, ServiceManager, ServiceName};
-use crate::functions::{BlockingContext, SystemCommand};
+use crate::modules::{BlockingContext, SystemCommand};
+use unit_name::UnitName;
 
 pub(in crate::system) fn is_booted() -> bool {
     Path::new("/run/systemd/system").is_dir()

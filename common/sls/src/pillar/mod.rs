@@ -1,0 +1,202 @@
+//! Compiles a minion's pillar from file trees. It reads nothing else, and returns a complete pillar
+//! or an error.
+//!
+//! Each [`Source`] has `top` files, which select the `sls` files to merge. Their templates can call
+//! only the `functions` of this module.
+
+mod functions;
+mod layers;
+mod queries;
+mod roots;
+mod secrets;
+mod sls;
+#[cfg(test)]
+mod tests;
+mod top;
+
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use brine_wire::MinionId;
+use brine_wire::minion::pillar::Span;
+use brine_wire::value::{Map, text};
+pub use queries::{Get, Item, Keys, mask};
+pub use roots::Roots;
+pub use secrets::secrets_at;
+
+use brine_matchers::Nodegroups;
+
+use self::functions::PillarContext;
+use self::layers::{Layer, Node};
+use crate::render::Renderer;
+use crate::template::{RenderError, Scope};
+use crate::tree::MAX_BYTES;
+
+const RESOURCES: &str = "resources";
+const RESOURCES_WARNING: &str = "the pillar has a `resources` key, which declares nothing: sources of \
+    resources come from the minion's setting resource_sources, never from pillar";
+
+/// A set of environments that share their top files: all of `pillar_roots`, or the git remotes.
+#[derive(Clone, Default)]
+pub struct Source {
+    /// In merge order.
+    pub environments: Vec<(String, Arc<Renderer>)>,
+    /// The remote and commit, for error messages.
+    pub origin: Option<String>,
+}
+
+/// A source's template variables, built lazily on the first render.
+type Variables<'a> = &'a dyn Deref<Target = Scope>;
+
+/// The minion that a pillar is compiled for.
+#[derive(Clone)]
+pub struct Subject {
+    pub id: MinionId,
+    pub grains: Map,
+    /// `pillarenv`: the only environment to use.
+    pub environment: Option<String>,
+}
+
+/// A complete pillar, within the size and depth limits. Only [`compile`] makes one.
+pub struct Pillar {
+    json: String,
+    has_resources: bool,
+    secrets: Vec<Span>,
+}
+
+/// Why compilation failed. It holds no partial pillar, and quotes no value.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum PillarError {
+    #[error("{origin}{error}")]
+    File { origin: String, environment: String, error: Box<RenderError> },
+    #[error("{0}")]
+    General(String),
+}
+
+/// Compiles the pillar. Later sources override earlier ones, and see their result as `pillar`.
+pub fn compile(
+    sources: &[Source],
+    mut subject: Subject,
+    nodegroups: &Arc<Nodegroups>,
+) -> Result<Pillar, PillarError> {
+    if let Some(wanted) = &subject.environment
+        && sources.iter().all(|source| source.environment(wanted).is_none())
+    {
+        return Err(PillarError::General(format!("there is no pillar environment `{wanted}`")));
+    }
+    top::ensure_top_exists(sources, subject.environment.as_deref())?;
+    subject.grains.insert("id", subject.id.as_str().into());
+    let (subject, mut stack) = (Arc::new(subject), Vec::new());
+    let mut secrets = BTreeSet::new();
+    for source in sources {
+        let facts = PillarContext {
+            subject: subject.clone(),
+            pillar: layers::merge(&stack)?.to_map(),
+            nodegroups: nodegroups.clone(),
+        };
+        let facts = Arc::new(facts);
+        let scope = LazyCell::new(|| facts.scope());
+        let named = |error: PillarError| error.with_origin(source);
+        let mut own = Vec::new();
+        for (environment, entries) in top::select(source, &facts, &scope).map_err(named)? {
+            let mut files = sls::SlsFiles::new(source, &environment, &scope);
+            own.append(&mut files.load_all(&entries).map_err(named)?);
+            secrets.append(&mut files.secrets);
+        }
+        stack.push(Layer::Stack(own));
+    }
+    Pillar::new(&layers::merge(&stack)?, &secrets)
+}
+
+/// A warning to show if the pillar has a `resources` key.
+pub fn warning(pillar: &Map) -> Option<&'static str> {
+    pillar.contains_key(RESOURCES).then_some(RESOURCES_WARNING)
+}
+
+impl Source {
+    fn environment(&self, wanted: &str) -> Option<&Renderer> {
+        self.environments.iter().find(|(name, _)| name == wanted).map(|(_, renderer)| &**renderer)
+    }
+}
+
+impl PillarContext {
+    fn scope(self: &Arc<Self>) -> Scope {
+        let mut scope = Scope::new(self.clone());
+        scope.set_map("grains", &self.subject.grains);
+        scope.set_map("pillar", &self.pillar);
+        scope.set_map("opts", &self.settings());
+        scope
+    }
+}
+
+impl Pillar {
+    fn new(merged: &Node<'_>, secrets: &BTreeSet<String>) -> Result<Self, PillarError> {
+        let mut json = String::new();
+        merged.encode(&mut json);
+        if json.len() > MAX_BYTES {
+            return Err(PillarError::too_large());
+        }
+        Ok(Self {
+            secrets: secrets::spans(&json, secrets),
+            json,
+            has_resources: merged.has(RESOURCES),
+        })
+    }
+
+    /// As [`warning`].
+    pub fn warning(&self) -> Option<&'static str> {
+        self.has_resources.then_some(RESOURCES_WARNING)
+    }
+
+    pub fn into_values(self) -> Map {
+        text::decode_map(self.json).expect("it was encoded from a map")
+    }
+
+    /// The positions in the JSON of the values that gpg decrypted.
+    pub fn secret_spans(&self) -> &[Span] {
+        &self.secrets
+    }
+
+    pub fn secrets(&self) -> Vec<String> {
+        secrets_at(self.json.as_bytes(), &self.secrets)
+    }
+
+    pub fn json_bytes(&self) -> usize {
+        self.json.len()
+    }
+
+    pub fn into_json(self) -> String {
+        self.json
+    }
+}
+
+impl PillarError {
+    fn file(environment: &str, error: RenderError) -> Self {
+        let (environment, error) = (environment.to_owned(), error.without_values().into());
+        Self::File { origin: String::new(), environment, error }
+    }
+
+    fn with_origin(mut self, source: &Source) -> Self {
+        if let (Self::File { origin, .. }, Some(remote)) = (&mut self, &source.origin) {
+            *origin = format!("{remote}: ");
+        }
+        self
+    }
+
+    fn too_large() -> Self {
+        Self::General("the pillar is larger than the limit of 64 MiB".into())
+    }
+
+    /// The error with only its location. The cause and the file's keys may reveal other minions'
+    /// data.
+    pub fn for_minion(&self) -> String {
+        match self {
+            Self::File { environment, error, .. } => {
+                format!("{} in the pillar environment {environment} has an error", error.location())
+            }
+            Self::General(why) => why.clone(),
+        }
+    }
+}

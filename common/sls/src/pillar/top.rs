@@ -1,0 +1,155 @@
+//! Top files: which SLS files of which environments a minion gets.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use brine_runtime::python;
+use brine_wire::value::Value;
+use indexmap::IndexMap;
+
+use super::functions::PillarContext;
+use super::{PillarError, Source, Variables};
+use crate::render::sls_scope;
+use crate::template::RenderError;
+use crate::tree::TreePath;
+
+const TOP: &str = "top.sls";
+
+/// An SLS name or glob that a top file assigns to the minion.
+pub(super) struct TopEntry {
+    pub(super) name: String,
+    pub(super) may_be_missing: bool,
+    /// The environment whose top file names it.
+    pub(super) named_in: String,
+}
+
+/// The options and SLS names under one target.
+#[derive(Default)]
+struct Rule {
+    matcher: Option<String>,
+    order: i64,
+    ignore_missing: bool,
+    names: Vec<String>,
+    named_in: String,
+}
+
+type Rules = IndexMap<String, IndexMap<String, Rule>>;
+
+/// The matching entries of each environment, in order. If two top files have the same target in the
+/// same environment, the later one wins.
+pub(super) fn select(
+    source: &Source,
+    facts: &PillarContext,
+    scope: Variables<'_>,
+) -> Result<Vec<(String, Vec<TopEntry>)>, PillarError> {
+    let is_used = |name: &str| facts.subject.environment.as_deref().is_none_or(|only| only == name);
+    let mut rules = Rules::new();
+    for (environment, renderer) in source.environments.iter().filter(|(name, _)| is_used(name)) {
+        let top = renderer.render(&path(), || sls_scope(scope, environment, "", &path()));
+        let Some(top) = top.map_err(|error| PillarError::file(environment, error))? else {
+            continue;
+        };
+        read(&top, environment, &mut rules).map_err(|why| top_error(environment, why))?;
+    }
+    if let (Some(wanted), Some(other)) = (&facts.subject.environment, rules.keys().next())
+        && !rules.contains_key(wanted)
+    {
+        let why =
+            anyhow!("it names `{other}` and not `{wanted}`; write `{{{{ saltenv }}}}:` there");
+        return Err(top_error(wanted, why));
+    }
+    let mut selected = Vec::new();
+    for (environment, mut targets) in rules.into_iter().filter(|(name, _)| is_used(name)) {
+        targets.sort_by(|_, a, _, b| a.order.cmp(&b.order));
+        let mut entries = Vec::new();
+        for (target, Rule { matcher, ignore_missing, names, named_in, .. }) in targets {
+            let matches = facts.matches(matcher.as_deref().unwrap_or("compound"), &target, None);
+            if matches.map_err(|why| top_error(&named_in, why))? {
+                let entry = |name| TopEntry {
+                    name,
+                    may_be_missing: ignore_missing,
+                    named_in: named_in.clone(),
+                };
+                entries.extend(names.into_iter().map(entry));
+            }
+        }
+        selected.push((environment, entries));
+    }
+    Ok(selected)
+}
+
+/// Fails if there are SLS files but no top file: it was probably lost, and the pillar would be
+/// empty.
+pub(super) fn ensure_top_exists(sources: &[Source], only: Option<&str>) -> Result<(), PillarError> {
+    let all = sources.iter().flat_map(|source| &source.environments);
+    let mut used = all.filter(|(name, _)| only.is_none_or(|only| only == name));
+    if used.clone().any(|(_, it)| !matches!(it.locate("top"), Ok(None))) {
+        return Ok(());
+    }
+    match used.find(|(_, it)| !it.names().is_ok_and(|names| names.is_empty())) {
+        Some((name, _)) => Err(PillarError::General(format!(
+            "the pillar environment {name} has SLS files, and there is no top.sls"
+        ))),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn top_error(environment: &str, why: anyhow::Error) -> PillarError {
+    PillarError::file(environment, RenderError::new(&path(), why))
+}
+
+fn path() -> TreePath {
+    TreePath::new(TOP).expect("a fixed path")
+}
+
+fn read(top: &Value, named_in: &str, rules: &mut Rules) -> Result<()> {
+    if top.is_null() {
+        return Ok(());
+    }
+    for (environment, targets) in top.as_object().context("expected a map of environments")? {
+        ensure!(environment != "include", "`include` is not supported in a top file; use Jinja's");
+        rules.entry(environment.to_string()).or_default();
+        if targets.is_null() {
+            continue;
+        }
+        let targets = targets.as_object();
+        for (target, lines) in
+            targets.with_context(|| format!("expected a map of targets under `{environment}`"))?
+        {
+            let rule = rule(lines).with_context(|| format!("under `{target}`"))?;
+            let rule = Rule { named_in: named_in.to_owned(), ..rule };
+            rules.entry(environment.to_string()).or_default().insert(target.to_string(), rule);
+        }
+    }
+    Ok(())
+}
+
+fn rule(lines: &Value) -> Result<Rule> {
+    let mut rule = Rule::default();
+    let lines = match lines {
+        Value::Null => &[],
+        Value::Array(lines) => lines.as_slice(),
+        _ => bail!("expected a list of SLS names"),
+    };
+    for line in lines {
+        let options = match line {
+            Value::Object(options) => options,
+            Value::String(_) | Value::Number(_) => {
+                rule.names.push(python::text(line));
+                continue;
+            }
+            _ => bail!("expected the name of an SLS"),
+        };
+        for (option, value) in options {
+            match (option.as_str(), value) {
+                ("match", Value::String(matcher)) => rule.matcher = Some(matcher.clone()),
+                ("order", _) => {
+                    rule.order = value.as_i64().context("`order` takes a whole number")?
+                }
+                ("ignore_missing", Value::Bool(ignore)) => rule.ignore_missing = *ignore,
+                _ => bail!(
+                    "`{option}` is not `match: NAME`, `order: NUMBER` or `ignore_missing: True`"
+                ),
+            }
+        }
+    }
+    Ok(rule)
+}

@@ -1,0 +1,40 @@
+//! Filters that read JSON and YAML.
+
+use brine_jinja::{Arguments, Error, Result, Table, fail, spend};
+use brine_runtime::yaml;
+use brine_wire::value::text;
+
+use super::unless_undefined;
+use crate::template::convert::{self, Order};
+
+pub(super) const FILTERS: Table = &[
+    ("load_json", |arguments| unless_undefined(arguments, |arguments| load("json", arguments))),
+    ("load_yaml", |arguments| unless_undefined(arguments, |arguments| load("yaml", arguments))),
+    ("load_text", |arguments| {
+        unless_undefined(arguments, |arguments| {
+            let value = arguments.one()?;
+            Ok(value.as_module().map_or(value.clone(), |(_, output)| output.into()))
+        })
+    }),
+];
+
+/// The input is text, or an imported file.
+fn load(format: &str, arguments: Arguments) -> Result {
+    let [input] = arguments.bind(["value"])?;
+    match input.value()?.as_module() {
+        Some((file, output)) => {
+            parse(format, output).map_err(|error| Error::new(format!("in {file}: {error}")))
+        }
+        None => parse(format, input.text()?),
+    }
+}
+
+pub(in crate::template) fn parse(format: &str, source: &str) -> Result {
+    spend(source.len())?;
+    let data = match format {
+        "yaml" => yaml::load(source).map_err(|error| Error::new(format!("bad YAML at {error}")))?,
+        "json" => text::parse(source).map_err(|error| Error::new(format!("bad JSON: {error}")))?,
+        _ => fail!("the serializer must be json or yaml"),
+    };
+    convert::from_data_metered(&data, Order::Sorted)
+}

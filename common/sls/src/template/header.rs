@@ -1,0 +1,70 @@
+//! The line `#jinja2: {...}`, with which a file sets Jinja's options for its whole render.
+
+use std::ops::Range;
+
+use brine_jinja::{Error, Result, Syntax, fail};
+use brine_runtime::python;
+use brine_wire::value::{Map, Value, text};
+
+/// Finds the header, on the first line or after the renderer line, and parses its options. As in
+/// Salt, `#jinja2:` without a JSON object is ordinary text.
+fn find(source: &str) -> Option<(Range<usize>, Map)> {
+    let mut lines = source.split_inclusive('\n').peekable();
+    let start = lines
+        .next_if(|line| line.starts_with("#!") && !line.starts_with("#!/"))
+        .map_or(0, str::len);
+    let line = lines.next()?;
+    let Value::Object(options) = text::parse(line.strip_prefix("#jinja2:")?).ok()? else {
+        return None;
+    };
+    Some((start..start + line.len(), options))
+}
+
+pub fn has_header(source: &str) -> bool {
+    find(source).is_some()
+}
+
+/// Returns the options and the source without the header line, or `None` if there is no header.
+pub(super) fn split(source: &str) -> Result<Option<(Syntax, String)>> {
+    let Some((line, options)) = find(source) else { return Ok(None) };
+    let mut syntax = Syntax::default();
+    for (name, value) in &options {
+        let text = || {
+            let text = value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+            text.ok_or_else(|| {
+                Error::new(format!("the option `{name}` takes text that is not empty"))
+            })
+        };
+        let prefix = || (!value.is_null()).then(text).transpose();
+        match name.to_lowercase().as_str() {
+            "block_start_string" => syntax.block_start_string = text()?,
+            "block_end_string" => syntax.block_end_string = text()?,
+            "variable_start_string" => syntax.variable_start_string = text()?,
+            "variable_end_string" => syntax.variable_end_string = text()?,
+            "comment_start_string" => syntax.comment_start_string = text()?,
+            "comment_end_string" => syntax.comment_end_string = text()?,
+            "line_statement_prefix" => syntax.line_statement_prefix = prefix()?,
+            "line_comment_prefix" => syntax.line_comment_prefix = prefix()?,
+            "trim_blocks" => syntax.trim_blocks = python::is_true(value),
+            "lstrip_blocks" => syntax.lstrip_blocks = python::is_true(value),
+            "keep_trailing_newline" => syntax.keep_trailing_newline = python::is_true(value),
+            "newline_sequence" if ["\n", "\r\n", "\r"].contains(&&*text()?) => {
+                syntax.newline_sequence = text()?
+            }
+            "newline_sequence" => fail!("the option `{name}` takes \"\\n\", \"\\r\\n\" or \"\\r\""),
+            _ => tracing::warn!(
+                "`{name}` in a `#jinja2:` line is not an option, and is ignored as in Salt"
+            ),
+        }
+    }
+    let Syntax {
+        block_start_string: block,
+        variable_start_string: print,
+        comment_start_string: comment,
+        ..
+    } = &syntax;
+    if block == print || print == comment || block == comment {
+        fail!("the start strings of blocks, variables and comments must differ");
+    }
+    Ok(Some((syntax, [&source[..line.start], &source[line.end..]].concat())))
+}

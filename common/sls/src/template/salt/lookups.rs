@@ -1,0 +1,203 @@
+//! Template functions that look up grains or pillar. As in Salt they return a reference, not a
+//! copy, so a later lookup sees a template's changes.
+
+use brine_jinja::{Argument, Arguments, Dict, Result, Value, fail, spend};
+use brine_matchers::Pattern;
+use brine_runtime::yaml;
+use brine_wire::Call;
+
+use super::Salt;
+use super::merges::{extend_with_new, update};
+use crate::template::convert::{self, Order, deep_copy};
+
+/// Runs a lookup function. `None` if the call must go to the scope's `Functions` instead.
+pub(super) fn try_call(
+    salt: &Salt,
+    function: &str,
+    arguments: &Arguments,
+) -> Result<Option<Value>> {
+    let (module, name) = function.split_once('.').unwrap_or_default();
+    let takes_only = |count: usize, names: &[&str]| {
+        arguments.positional.len() <= count
+            && arguments.named.iter().all(|(name, _)| names.contains(&&**name))
+    };
+    if arguments.named.iter().any(|it| matches!((&*it.0, &it.1), ("unmask", Value::Bool(false)))) {
+        return Ok(None);
+    }
+    match (salt.shared(module), module, name) {
+        (Some(grains), "grains", "get") => {
+            let [key, default, delimiter, _] =
+                arguments.clone().bind(["key", "default", "delimiter", "ordered"])?;
+            Ok(Some(find(&grains, &key, &delimiter)?.unwrap_or_else(|| default.or(""))))
+        }
+        (Some(Value::Dict(grains)), "grains", "items") if takes_only(0, &[]) => {
+            Ok(Some(grains.copy().into()))
+        }
+        (Some(all), "grains" | "pillar", "item")
+            if takes_only(usize::MAX, &["default", "delimiter"]) =>
+        {
+            items(&all, arguments.clone()).map(Some)
+        }
+        (Some(grains), "grains", "filter_by") => filter_by(&grains, arguments.clone()).map(Some),
+        (Some(pillar), "pillar", "get") if takes_only(5, &PILLAR_GET) => {
+            pillar_get(&pillar, arguments.clone()).map(Some)
+        }
+        (_, "config", "get" | "option")
+            if takes_only(2 + usize::from(name == "get"), &CONFIG_GET) =>
+        {
+            config_get(salt, arguments.clone(), name == "get")
+        }
+        _ => Ok(None),
+    }
+}
+
+pub(super) fn may_change_grains(function: &str) -> bool {
+    let changes = ["set", "del", "append", "remove"];
+    function
+        .strip_prefix("grains.")
+        .is_some_and(|name| changes.iter().any(|it| name.starts_with(it)))
+}
+
+fn find(data: &Value, key: &Argument, delimiter: &Argument) -> Result<Option<Value>> {
+    traverse(data, key.value()?, delimiter.non_none().map_or(Ok(":"), Argument::text)?)
+}
+
+/// The value at a path, which is text with delimiters, a number, or a list of keys.
+pub(in crate::template) fn traverse(
+    data: &Value,
+    path: &Value,
+    delimiter: &str,
+) -> Result<Option<Value>> {
+    let steps = match path.as_str() {
+        Some(_) if delimiter.is_empty() => fail!("the delimiter is empty"),
+        Some(path) => path.split(delimiter).map(Value::from).collect(),
+        None if path.as_i64().is_some() => vec![path.clone()],
+        None => path.members()?,
+    };
+    let mut found = data.clone();
+    for key in steps {
+        spend(64)?;
+        let Some(next) = step(&found, &key)? else { return Ok(None) };
+        found = next;
+    }
+    Ok(Some(found))
+}
+
+/// Looks up one key, also trying it as a number or boolean. In a list, it is first tried as a key
+/// of the member maps, and then as an index.
+fn step(data: &Value, key: &Value) -> Result<Option<Value>> {
+    match data {
+        Value::List(members) => {
+            let index = key.as_i64().or_else(|| key.as_str()?.trim().parse().ok()).map(Value::Int);
+            spend(members.len())?;
+            let maps = members.iter().filter_map(|member| member.as_dict().cloned());
+            match (
+                maps.filter_map(|map| map.get(index.as_ref().unwrap_or(key)).transpose()).next(),
+                &index,
+            ) {
+                (None, Some(index)) => data.item(index),
+                (found, _) => found.transpose(),
+            }
+        }
+        Value::Dict(map) => match (
+            map.get(key)?,
+            key.as_str().filter(|it| !it.is_empty()).and_then(yaml::scalar::resolve),
+        ) {
+            (None, Some(scalar)) => map.get(&convert::from_data(&scalar, Order::Insertion)),
+            (found, _) => Ok(found),
+        },
+        _ => data.item(key),
+    }
+}
+
+fn items(all: &Value, mut arguments: Arguments) -> Result {
+    let keys = std::mem::take(&mut arguments.positional);
+    let [default, delimiter] = arguments.bind(["default", "delimiter"])?;
+    let item = |key: Value| {
+        let found = traverse(all, &key, delimiter.text_or(":")?)?;
+        Ok((key, found.unwrap_or_else(|| default.or(""))))
+    };
+    Dict::new(keys.into_iter().map(item).collect::<Result<Vec<_>>>()?, false).map(Value::from)
+}
+
+const CONFIG_GET: [&str; 7] =
+    ["key", "default", "delimiter", "omit_opts", "omit_grains", "omit_pillar", "unmask"];
+
+/// `None` if no source has the key. `config.option` does not split it.
+fn config_get(salt: &Salt, arguments: Arguments, is_path: bool) -> Result<Option<Value>> {
+    let [key, _, delimiter, omitted @ .., _] = arguments.bind(CONFIG_GET)?;
+    for (name, omitted) in ["opts", "grains", "pillar"].into_iter().zip(omitted) {
+        let found = match salt.shared(name).filter(|_| !omitted.flag(false).unwrap_or(false)) {
+            Some(source) if is_path => find(&source, &key, &delimiter)?,
+            Some(source) => source.item(key.value()?)?,
+            None => None,
+        };
+        if found.is_some() {
+            return Ok(found);
+        }
+    }
+    Ok(None)
+}
+
+/// Whether a call returns pillar data, whose maps keep their order in the `yaml` filter.
+pub(super) fn returns_pillar(salt: &Salt, call: &Call) -> bool {
+    let key = call.args.first().and_then(|key| key.value.as_str()?.split(':').next());
+    let is_in_pillar = || salt.shared("pillar")?.as_dict()?.get_str(key?);
+    call.function.starts_with("pillar.")
+        || call.function.starts_with("config.") && is_in_pillar().is_some()
+}
+
+const PILLAR_GET: [&str; 6] =
+    ["key", "default", "merge", "merge_nested_lists", "delimiter", "unmask"];
+
+fn pillar_get(pillar: &Value, arguments: Arguments) -> Result {
+    let [key, default, merge, nested_lists, delimiter, _] = arguments.bind(PILLAR_GET)?;
+    let (found, default) = (find(pillar, &key, &delimiter)?, default.or("").defined()?.clone());
+    if !merge.flag(false)? {
+        return Ok(found.unwrap_or(default));
+    }
+    match (&default, found) {
+        (Value::Dict(_), Some(over @ Value::Dict(_))) => {
+            update(&deep_copy(&default)?, &over, true, nested_lists.flag(false)?)
+        }
+        (Value::List(_), Some(more @ Value::List(_))) => extend_with_new(&default, &more),
+        (_, Some(found)) => Ok(found),
+        (_, None) => deep_copy(&default),
+    }
+}
+
+fn filter_by(grains: &Value, arguments: Arguments) -> Result {
+    let [table, grain, merge, default, base] =
+        arguments.bind(["lookup_dict", "grain", "merge", "default", "base"])?;
+    let table = table.value()?.as_dict().ok_or_else(|| table.expected("a map"))?;
+    let values = match traverse(grains, &grain.or("os_family"), ":")? {
+        Some(list @ Value::List(_)) => list.members()?,
+        one => Vec::from_iter(one),
+    };
+    let mut chosen = Value::None;
+    for value in values {
+        let text = value.text()?;
+        spend(1024 * table.len())?;
+        let matches = |key: &Value| {
+            key.text().is_ok_and(|glob| matches!(Pattern::glob(&glob).matches(&text), Ok(true)))
+        };
+        if let (Value::None, Some((_, entry))) =
+            (&chosen, table.iter().find(|(key, _)| matches(key)))
+        {
+            chosen = entry;
+        }
+    }
+    if matches!(chosen, Value::None) {
+        chosen = table.get(&default.or("default"))?.unwrap_or_default();
+    }
+    match base.flag(false)?.then(|| table.get(base.value()?)).transpose()?.flatten() {
+        Some(base) if matches!(chosen, Value::None) => chosen = base,
+        Some(base @ Value::Dict(_)) => chosen = update(&deep_copy(&base)?, &chosen, true, false)?,
+        _ => {}
+    }
+    match merge.or(()) {
+        merge if !merge.is_true()? => Ok(chosen),
+        merge @ Value::Dict(_) if matches!(chosen, Value::None) => Ok(merge),
+        merge => update(&chosen, &deep_copy(&merge)?, true, false),
+    }
+}

@@ -1,0 +1,206 @@
+//! A tree backed by directories on disk. No path or symlink can escape them.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, bail, ensure};
+use brine_runtime::locked::Locked;
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::Mode;
+
+use super::{Content, MAX_BYTES, Tree, TreePath};
+
+/// Symlinks between directories can multiply a small tree's paths exponentially.
+const MAX_ENTRIES: usize = 1_000_000;
+
+/// Caches each file on first read. To see later changes, open a new `Directory`.
+pub struct Directory {
+    roots: Vec<PathBuf>,
+    files: Mutex<HashMap<TreePath, Option<Arc<[u8]>>>>,
+    listing: Mutex<Option<Arc<[TreePath]>>>,
+}
+
+impl Directory {
+    /// A file in an earlier root shadows the same path in a later one. A root that is a symlink is
+    /// resolved now, so that repointing it publishes a new tree atomically.
+    pub fn open(roots: &[PathBuf]) -> Result<Self> {
+        let resolve = |root: &PathBuf| {
+            let real = root.canonicalize().and_then(|real| fs::read_dir(&real).map(|_| real));
+            real.with_context(|| format!("cannot open the directory {}", root.display()))
+        };
+        let roots = roots.iter().map(resolve).collect::<Result<_>>()?;
+        Ok(Self { roots, files: Mutex::default(), listing: Mutex::default() })
+    }
+
+    fn load(&self, path: &TreePath) -> Result<Option<Arc<[u8]>>> {
+        let (Some(file), mut bytes) = (self.file(path)?, Vec::new()) else { return Ok(None) };
+        file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() <= MAX_BYTES, "it is larger than the limit of 64 MiB");
+        Ok(Some(bytes.into()))
+    }
+
+    fn file(&self, path: &TreePath) -> Result<Option<File>> {
+        // A checkout's git configuration may contain a token.
+        if path.dir().split('/').any(|part| part == ".git") {
+            return Ok(None);
+        }
+        for root in &self.roots {
+            let Some(real) = self.resolve(root, path)? else { continue };
+            let file = open_without_links(&real)?;
+            let kind = file.metadata()?.file_type();
+            if kind.is_dir() {
+                continue;
+            }
+            ensure!(kind.is_file(), "it is not a regular file");
+            return Ok(Some(file));
+        }
+        Ok(None)
+    }
+
+    /// Canonicalizes `path`. A broken symlink is an error, so that it is not mistaken for a file
+    /// that was omitted on purpose.
+    fn resolve(&self, root: &Path, path: &TreePath) -> Result<Option<PathBuf>> {
+        let named = root.join(path.as_str());
+        match named.canonicalize() {
+            Ok(real) if self.is_inside_roots(&real) => Ok(Some(real)),
+            Ok(_) => bail!("a link leads out of the root"),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                let is_broken = |part: &Path| part.is_symlink() && !part.exists();
+                ensure!(!named.ancestors().any(is_broken), "a link leads nowhere");
+                Ok(None)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn is_inside_roots(&self, real: &Path) -> bool {
+        self.roots.iter().any(|root| real.starts_with(root))
+    }
+
+    /// Lists the last directory in `open`, the stack of canonical ancestors, under `prefix`. A
+    /// symlink that cannot be followed is listed as a file, so that reading it reports the problem.
+    fn walk(&self, prefix: &str, open: &mut Vec<PathBuf>, found: &mut Found) -> Result<()> {
+        let Some(dir) = open.last().cloned() else { return Ok(()) };
+        let failed = || format!("cannot list {}", dir.display());
+        for entry in fs::read_dir(&dir).with_context(failed)? {
+            let entry = entry.with_context(failed)?;
+            found.entries += 1;
+            ensure!(found.entries <= MAX_ENTRIES, "the tree has over {MAX_ENTRIES} entries");
+            let Ok(name) = entry.file_name().into_string() else { continue };
+            let real = match entry.file_type()?.is_symlink() {
+                true => entry.path().canonicalize().ok().filter(|real| self.is_inside_roots(real)),
+                false => Some(entry.path()),
+            };
+            match real.filter(|real| real.is_dir()) {
+                Some(real) if name == ".git" || open.contains(&real) => {}
+                Some(real) => {
+                    open.push(real);
+                    self.walk(&format!("{prefix}{name}/"), open, found)?;
+                    open.pop();
+                }
+                None => _ = found.files.insert(TreePath(format!("{prefix}{name}"))),
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Found {
+    files: BTreeSet<TreePath>,
+    entries: usize,
+}
+
+impl Tree for Directory {
+    fn read(&self, path: &TreePath) -> Result<Option<Arc<[u8]>>> {
+        let files = || self.files.locked();
+        if let Some(known) = files().get(path) {
+            return Ok(known.clone());
+        }
+        let loaded = self.load(path).with_context(|| format!("cannot read {path}"))?;
+        Ok(files().entry(path.clone()).or_insert(loaded).clone())
+    }
+
+    fn content(&self, path: &TreePath) -> Result<Option<Content>> {
+        Ok(self.file(path).with_context(|| format!("cannot read {path}"))?.map(Content::File))
+    }
+
+    fn list(&self) -> Result<Arc<[TreePath]>> {
+        let mut listing = self.listing.locked();
+        if let Some(known) = &*listing {
+            return Ok(known.clone());
+        }
+        let mut found = Found::default();
+        for root in &self.roots {
+            self.walk("", &mut vec![root.clone()], &mut found)?;
+        }
+        Ok(listing.insert(found.files.into_iter().collect()).clone())
+    }
+}
+
+/// Fails if a path component has become a symlink since it was checked. Never blocks on a FIFO.
+fn open_without_links(real: &Path) -> Result<File> {
+    let (flags, mode) = (OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty());
+    let dir_flags = flags | OFlag::O_PATH | OFlag::O_DIRECTORY;
+    let mut dir = fcntl::open("/", dir_flags, mode)?;
+    for part in real.parent().into_iter().flatten().skip(1) {
+        dir = fcntl::openat(&dir, part, dir_flags, mode)?;
+    }
+    let name = real.file_name().unwrap_or(".".as_ref());
+    Ok(fcntl::openat(&dir, name, flags | OFlag::O_NONBLOCK | OFlag::O_NOCTTY, mode)?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    fn read(tree: &Directory, path: &str) -> String {
+        match TreePath::new(path).and_then(|path| tree.read(&path)) {
+            Ok(bytes) => {
+                bytes.map_or("absent".into(), |bytes| String::from_utf8_lossy(&bytes).into())
+            }
+            Err(error) => error.root_cause().to_string(),
+        }
+    }
+
+    #[test]
+    fn links_work_inside_the_roots_and_nothing_leads_outside() {
+        let scratch = tempfile::tempdir().unwrap();
+        let at = |path: &str| scratch.path().join(path);
+        for (path, text) in [("a/d/f", "first"), ("b/d/f", "hidden"), ("b/g", "g"), ("a2/s", "s")] {
+            fs::create_dir_all(at(path).parent().unwrap()).unwrap();
+            fs::write(at(path), text).unwrap();
+        }
+        for (link, to) in [("in", "d"), ("out", "../a2"), ("d/up", ".."), ("broken", "gone")] {
+            symlink(to, at("a").join(link)).unwrap();
+        }
+        nix::unistd::mkfifo(&at("a/pipe"), Mode::S_IRWXU).unwrap();
+        let tree = Directory::open(&[at("a"), at("b")]).unwrap();
+        for (path, expected) in [
+            ("d/f", "first"),
+            ("in/../in/f", "first"),
+            ("/g", "g"),
+            ("d", "absent"),
+            ("g/h", "absent"),
+            ("out/s", "a link leads out of the root"),
+            ("../a2/s", "the path `../a2/s` leads out of the root"),
+            ("broken/init.sls", "a link leads nowhere"),
+            ("pipe", "it is not a regular file"),
+        ] {
+            assert_eq!(read(&tree, path), expected, "{path}");
+        }
+        let listed = Vec::from_iter(tree.list().unwrap().iter().map(TreePath::to_string));
+        assert_eq!(listed, ["broken", "d/f", "g", "in/f", "out", "pipe"]);
+
+        fs::write(at("a/d/f"), "edited").unwrap();
+        assert_eq!(read(&tree, "d/f"), "first");
+        assert!(Directory::open(&[at("unmounted")]).is_err());
+    }
+}

@@ -1,0 +1,277 @@
+//! Immutable snapshots of the index, and sets of docs within them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{BitAnd, SubAssign};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, bail};
+use brine_matchers::Target;
+use brine_wire::value::Map;
+use brine_wire::{MinionId, Record, ResourceType, Scope};
+use roaring::RoaringBitmap;
+
+use super::claims::ClaimCache;
+use super::id_order::{Hit, IdOrder};
+use super::ids::{IdLookup, SortedIds};
+use super::postings::BitmapBuilder;
+use super::query::{self, QueryCost};
+use super::segment::Segment;
+use crate::chunks::StoredChunk;
+
+/// A segment, with the docs and chunks in it that are published.
+#[derive(Clone)]
+pub(super) struct SegmentView {
+    pub(super) segment: Arc<Segment>,
+    pub(super) live: RoaringBitmap,
+    /// For each slot, its chunk if published. Empty for a segment of remote ids.
+    pub(super) chunks: Vec<Option<Arc<StoredChunk>>>,
+}
+
+impl SegmentView {
+    pub(super) fn is_remote(&self) -> bool {
+        self.chunks.is_empty()
+    }
+
+    /// The live docs of the scopes that `keep` accepts.
+    pub(super) fn live_in(&self, keep: impl Fn(&Scope) -> bool) -> RoaringBitmap {
+        let mut docs = RoaringBitmap::new();
+        for slot in self.segment.slots().iter().filter(|slot| keep(&slot.scope)) {
+            docs.insert_range(slot.docs());
+        }
+        docs & &self.live
+    }
+
+    /// Groups live docs by chunk, each with the chunk's first doc.
+    pub(super) fn picks(&self, docs: &RoaringBitmap) -> impl Iterator<Item = (u32, ChunkPick<'_>)> {
+        let mut next = docs.min();
+        std::iter::from_fn(move || {
+            let slot = self.segment.slot_of(next?);
+            let range = self.segment.slots()[slot].docs();
+            next = docs.range(range.end..).next();
+            let chunk = self.chunks[slot].as_ref().expect("a live doc has its chunk");
+            let ordinals = docs.range(range.clone()).map(|doc| doc - range.start);
+            let ordinals = RoaringBitmap::from_sorted_iter(ordinals).expect("docs ascend");
+            Some((range.start, ChunkPick { chunk, ordinals }))
+        })
+    }
+}
+
+/// A subset of one chunk's records.
+pub struct ChunkPick<'a> {
+    pub chunk: &'a Arc<StoredChunk>,
+    /// The records' zero-based positions in the chunk.
+    pub ordinals: RoaringBitmap,
+}
+
+impl ChunkPick<'_> {
+    /// Reads the chunk, and visits the picked records with their ordinals.
+    pub fn read(&self, mut visit: impl FnMut(u32, Record<'_>) -> Result<()>) -> Result<()> {
+        let chunk = self.chunk.read()?;
+        let mut records = (0..).zip(chunk.records());
+        let mut picked =
+            self.ordinals.iter().map_while(|wanted| records.find(|(at, _)| *at == wanted));
+        picked.try_for_each(|(ordinal, record)| visit(ordinal, record))
+    }
+}
+
+/// A record's scope and grains.
+pub type Claim = (Scope, Map);
+
+/// A set of live docs, as one bitmap per segment. Valid only for the snapshot that produced it.
+#[derive(Clone)]
+pub struct Selection(pub(super) Vec<RoaringBitmap>);
+
+impl Selection {
+    pub fn len(&self) -> u64 {
+        self.0.iter().map(RoaringBitmap::len).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(RoaringBitmap::is_empty)
+    }
+
+    pub fn contains(&self, hit: &Hit<'_>) -> bool {
+        self.0[hit.view].contains(hit.doc)
+    }
+
+    pub fn insert(&mut self, hit: &Hit<'_>) {
+        self.0[hit.view].insert(hit.doc);
+    }
+}
+
+impl BitAnd for &Selection {
+    type Output = Selection;
+
+    fn bitand(self, other: Self) -> Selection {
+        Selection(self.0.iter().zip(&other.0).map(|(docs, other)| docs & other).collect())
+    }
+}
+
+impl SubAssign<&Self> for Selection {
+    fn sub_assign(&mut self, other: &Self) {
+        self.0.iter_mut().zip(&other.0).for_each(|(docs, other)| *docs -= other);
+    }
+}
+
+/// Looks up ids within a selection. Fastest when ids are looked up in ascending order.
+pub struct Lookup<'a> {
+    snapshot: &'a Snapshot,
+    among: &'a Selection,
+    /// One lookup for each segment that has selected docs, with the segment's index.
+    views: Vec<(usize, IdLookup<'a>)>,
+}
+
+impl<'a> Lookup<'a> {
+    pub fn with_id(&mut self, id: &str) -> Result<Vec<Hit<'a>>> {
+        let mut hits = Vec::new();
+        for (view, lookup) in &mut self.views {
+            let (view, segment) = (*view, &*self.snapshot.views[*view].segment);
+            let docs = lookup.docs_with(id)?.into_iter();
+            let docs = docs.filter(|&doc| self.among.0[view].contains(doc));
+            hits.extend(docs.map(|doc| Hit { id: id.to_owned(), view, doc, segment }));
+        }
+        Ok(hits)
+    }
+}
+
+/// All published inventories, none of them half-updated. Data that needs a pass over all scopes is
+/// computed lazily by queries, to keep publishing cheap.
+#[derive(Default)]
+pub struct Snapshot {
+    pub(super) views: Vec<Arc<SegmentView>>,
+    /// The scopes that are too damaged to index. A query that needs one fails.
+    pub(super) lost: BTreeSet<Scope>,
+    pub(super) claims: OnceLock<ClaimCache>,
+    minions: OnceLock<BTreeSet<MinionId>>,
+}
+
+impl Snapshot {
+    pub(super) fn new(views: Vec<Arc<SegmentView>>) -> Self {
+        Self { views, ..Self::default() }
+    }
+
+    /// The minions whose own grains are published.
+    pub fn minions(&self) -> &BTreeSet<MinionId> {
+        self.minions.get_or_init(|| {
+            let minions = self.scopes().filter(|scope| scope.rtype.is_minion());
+            minions.map(|scope| scope.minion.clone()).collect()
+        })
+    }
+
+    /// Returns the grains of `type:id` from each minion that claims it, ordered by minion id.
+    pub fn find(&self, rtype: &ResourceType, id: &str) -> Result<Vec<Claim>> {
+        self.check_not_lost(|scope| {
+            scope.rtype == *rtype && (!rtype.is_minion() || scope.minion.as_str() == id)
+        })?;
+        let (of_type, mut claims) = (self.of_types(|it| it == rtype), self.select_none());
+        self.lookup(&of_type).with_id(id)?.iter().for_each(|hit| claims.insert(hit));
+        let mut found = Vec::new();
+        for pick in self.picks(&claims) {
+            pick.read(|_, record| {
+                found.push((pick.chunk.scope().clone(), record.grains(rtype)));
+                Ok(())
+            })?;
+        }
+        found.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(found)
+    }
+
+    /// Returns the docs that the per-record matcher would select.
+    pub fn select(&self, target: &Target, cost: &mut QueryCost) -> Result<Selection> {
+        // A lost minion that matches regardless of grains is not needed: it is selected as one
+        // without grains.
+        self.check_not_lost(|scope| {
+            let scope_match = target.matches_scope(scope);
+            scope_match.is_none_or(|is_selected| is_selected && !scope.rtype.is_minion())
+        })?;
+        let docs = self.views.iter().map(|view| query::select(view, target, cost));
+        docs.collect::<Result<_>>().map(Selection)
+    }
+
+    pub fn select_none(&self) -> Selection {
+        Selection(vec![RoaringBitmap::new(); self.views.len()])
+    }
+
+    /// All live docs of the types that `keep` accepts.
+    pub fn of_types(&self, keep: impl Fn(&ResourceType) -> bool) -> Selection {
+        let docs = self.views.iter().map(|view| {
+            let types = view.segment.by_type().iter().filter(|(rtype, _)| keep(rtype));
+            types.fold(RoaringBitmap::new(), |all, (_, docs)| all | docs) & &view.live
+        });
+        Selection(docs.collect())
+    }
+
+    /// The docs of the selection whose scope and id `keep` accepts.
+    pub fn filter(
+        &self,
+        selection: &Selection,
+        keep: impl Fn(&Scope, &str) -> Result<bool>,
+    ) -> Result<Selection> {
+        let views = self.views.iter().zip(&selection.0).map(|(view, docs)| {
+            let segment = &*view.segment;
+            let (mut ids, mut kept) =
+                (SortedIds::new(segment, docs)?, BitmapBuilder::new(segment.docs()));
+            while let Some((doc, id)) = ids.next()? {
+                if keep(&segment.slots()[segment.slot_of(doc)].scope, id)? {
+                    kept.add(doc);
+                }
+            }
+            Ok(kept.finish())
+        });
+        views.collect::<Result<_>>().map(Selection)
+    }
+
+    pub fn lookup<'a>(&'a self, among: &'a Selection) -> Lookup<'a> {
+        let views = self.views.iter().enumerate().filter(|(index, _)| !among.0[*index].is_empty());
+        let views = views.map(|(index, view)| (index, IdLookup::new(&view.segment)));
+        Lookup { snapshot: self, among, views: views.collect() }
+    }
+
+    pub fn in_id_order(&self, selection: &Selection) -> Result<IdOrder<'_>> {
+        IdOrder::new(self.views.iter().map(|view| &*view.segment).zip(&selection.0))
+    }
+
+    /// Groups the selection's local records by chunk, in no particular order.
+    pub fn picks(&self, selection: &Selection) -> impl Iterator<Item = ChunkPick<'_>> {
+        let views = self.views.iter().zip(&selection.0).filter(|(view, _)| !view.is_remote());
+        views.flat_map(|(view, docs)| view.picks(docs)).map(|(_, pick)| pick)
+    }
+
+    /// Counts the selected docs by type, omitting zero counts.
+    pub fn count_by_type(&self, selection: &Selection) -> BTreeMap<ResourceType, u64> {
+        let mut counts = BTreeMap::new();
+        for (view, selected) in self.views.iter().zip(&selection.0) {
+            for (rtype, docs) in view.segment.by_type() {
+                if let count @ 1.. = docs.intersection_len(selected) {
+                    *counts.entry(rtype.clone()).or_default() += count;
+                }
+            }
+        }
+        counts
+    }
+
+    /// The scope of each published chunk.
+    pub fn scopes(&self) -> impl Iterator<Item = &Scope> {
+        self.views.iter().flat_map(|view| {
+            let slots = view.segment.slots().iter().filter(|it| view.live.contains(it.first_doc));
+            slots.map(|slot| &slot.scope)
+        })
+    }
+
+    /// Whether a damaged segment has an intact chunk, which is about to be reindexed.
+    pub(super) fn is_rebuilding(&self) -> bool {
+        let damaged = self.views.iter().filter(|view| view.segment.file().is_damaged());
+        damaged.flat_map(|view| view.chunks.iter().flatten()).any(|chunk| !chunk.is_damaged())
+    }
+
+    /// Fails if a needed scope is lost.
+    fn check_not_lost(&self, is_needed: impl Fn(&Scope) -> bool) -> Result<()> {
+        if let Some(scope) = self.lost.iter().find(|scope| is_needed(scope)) {
+            bail!(
+                "the answer would not be whole: {scope} is damaged on this master's disk, until \
+                 its minion or a peer sends it again; a target can rule it out with T@ or M@"
+            );
+        }
+        Ok(())
+    }
+}

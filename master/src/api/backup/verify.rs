@@ -1,0 +1,52 @@
+//! Verifies a backup: opens its key and databases as a starting master would, and reads its chunks.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use brine_index::chunks::ChunkStore;
+use brine_runtime::storage::Format;
+use brine_runtime::{database, key_file};
+use brine_wire::{ChunkRef, Scope};
+use serde::de::IgnoredAny;
+
+use super::MASTER_KEY;
+use crate::inventory::registry;
+use crate::{data_dir, stamp};
+
+/// Files that each hold a single record. Any of them may be absent.
+const RECORD_FILES: [(&str, Format); 3] = [
+    (data_dir::STORE_ID, Format::STORE_ID),
+    ("cluster", Format::CLUSTER),
+    ("reactor", Format::REACTOR),
+];
+
+#[derive(Debug, thiserror::Error)]
+#[error("the inventory {} has a damaged chunk", .0[0].0)]
+pub(crate) struct DamagedChunks(pub(crate) Vec<(Scope, ChunkRef)>);
+
+/// Verifies the backup and marks it as a copy. Each database is marked too, in case it is restored
+/// on its own.
+pub(super) fn verify(copy: &Path) -> Result<()> {
+    let data = copy.join("data");
+    key_file::load_or_generate(&copy.join("pki").join(MASTER_KEY))?;
+    for name in data_dir::databases().chain([data_dir::STORE_ID]) {
+        ensure!(data.join(name).exists(), "{name} is missing");
+    }
+    for (name, format) in RECORD_FILES {
+        format.load::<IgnoredAny>(&data.join(name))?;
+    }
+    for name in data_dir::databases() {
+        database::verify_backup(&data.join(name)).with_context(|| format!("cannot read {name}"))?;
+    }
+    stamp::mark_as_copy(&data)
+}
+
+/// Verifies the chunks that manifests list. Other chunks may have been deleted during the copy.
+pub(super) fn verify_chunks(copy: &Path) -> Result<()> {
+    let (store, chunks) = ChunkStore::open(&copy.join("data/registry"))?;
+    let listed = registry::listed_chunks(store.database())?;
+    let damaged = chunks.iter().filter(|it| listed.contains(&it.name().hash) && it.body().is_err());
+    let damaged = Vec::from_iter(damaged.map(|chunk| (chunk.scope().clone(), chunk.name())));
+    ensure!(damaged.is_empty(), DamagedChunks(damaged));
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! The `cluster.*` runners.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use brine_runtime::config::Seconds;
+use brine_runtime::function::Function;
+use brine_transport::Address;
+use brine_wire::MemberId;
+use serde::Deserialize;
+use tokio::time::timeout;
+
+use super::{Runner, RunnerContext};
+use crate::cluster::membership::{self, View, rotation};
+
+pub(super) const RUNNERS: &[Runner] = &[
+    Runner::of::<Add>(),
+    Runner::of::<Members>(),
+    Runner::of::<Recover>(),
+    Runner::of::<Remove>(),
+    Runner::of::<RotateKey>(),
+    Runner::of::<Status>(),
+];
+
+/// How long to wait for a committed change to appear in this master's view.
+const APPLY_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Deserialize)]
+struct Members {}
+
+impl Function<RunnerContext, ()> for Members {
+    const NAME: &str = "cluster.members";
+    const HELP: &str =
+        "Shows the members, and the reason if this master is not ready or a peer is not connected.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        run.reply(membership::report(&run.master.cluster)).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Status {}
+
+impl Function<RunnerContext, ()> for Status {
+    const NAME: &str = "cluster.status";
+    const HELP: &str = "Shows each bank's digest, and how far each peer lags behind this master.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        run.reply(membership::status(&run.master).await?).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Add {
+    address: Address,
+    timeout: Option<Seconds>,
+}
+
+impl Function<RunnerContext, ()> for Add {
+    const NAME: &str = "cluster.add";
+    const HELP: &str = "Adds the master at HOST[:PORT], and waits until it has caught up.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let (cluster, limit) = (&run.master.cluster, self.timeout.unwrap_or(Seconds::new(600)).0);
+        let store = membership::add(&self.address, &run.master).await?;
+        let has_vote = |view: &View| {
+            let members = view.link_to(store)?.1.state.roll.as_ref()?;
+            (view.member_list() == Some(members) && members.seats.get(&store)?.voter).then_some(())
+        };
+        if timeout(limit, cluster.wait_for(has_vote)).await.is_err() {
+            bail!("it is added, and has not caught up yet; see cluster.members");
+        }
+        Members {}.run(run).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Remove {
+    id: MemberId,
+    force: Option<bool>,
+}
+
+impl Function<RunnerContext, ()> for Remove {
+    const NAME: &str = "cluster.remove";
+    const HELP: &str = "Removes the member with this id once the others have its data, and replaces \
+        the master key. If data would be lost it refuses, unless force is true.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        membership::remove(&self.id, self.force.unwrap_or(false), &run.master, &run.sink).await?;
+        Members {}.run(run).await
+    }
+}
+
+#[derive(Deserialize)]
+struct RotateKey {}
+
+impl Function<RunnerContext, ()> for RotateKey {
+    const NAME: &str = "cluster.rotate_key";
+    const HELP: &str = "Replaces the key by which minions know this master or its cluster. Minions \
+        switch automatically, and then reject the old key.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        rotation::rotate(&run.master.cluster, &run.master.raft).await?;
+        run.sink.warn(rotation::BACKUP_ADVICE.into()).await?;
+        run.reply(rotation::announce(&run.master).await).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Recover {}
+
+impl Function<RunnerContext, ()> for Recover {
+    const NAME: &str = "cluster.recover";
+    const HELP: &str =
+        "After a permanent loss of quorum, shrinks the cluster to the reachable members.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let before = run.master.cluster.with_view(View::key_version);
+        membership::recover(&run.master).await?;
+        let _ =
+            timeout(APPLY_TIMEOUT, run.master.cluster.wait_for(|view| view.leader().ok())).await;
+        rotation::finish_removal(&run.master, before, &run.sink).await?;
+        Members {}.run(run).await
+    }
+}

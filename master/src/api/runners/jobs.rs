@@ -1,0 +1,258 @@
+//! The `jobs.*` runners.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow};
+use brine_matchers::Pattern;
+use brine_runtime::daemon::blocking;
+use brine_runtime::function::Function;
+use brine_wire::minion::jobs::Jid;
+use brine_wire::peer::banks::Name;
+use brine_wire::value::{Map, Value, json};
+use serde::Deserialize;
+
+use super::{MapWriter, Runner, RunnerContext};
+use crate::jobs::{
+    CachedJob, JobHeader, NoReturn, Results, TargetStatus, no_such_job, parse_return,
+};
+
+pub(super) const RUNNERS: &[Runner] = &[
+    Runner::of::<Active>(),
+    Runner::of::<Cancel>(),
+    Runner::of::<ListJob>(),
+    Runner::of::<ListJobs>(),
+    Runner::of::<LookupJid>(),
+];
+
+/// The limit on per-target detail in a reply that is sent as one value.
+const MAX_DETAIL_BYTES: usize = 8 << 20;
+
+/// The size that each target adds to the detail, excluding its return.
+const TARGET_OVERHEAD: usize = 200;
+
+#[derive(Deserialize)]
+struct LookupJid {
+    jid: String,
+    #[serde(default)]
+    missing: bool,
+}
+
+impl Function<RunnerContext, ()> for LookupJid {
+    const NAME: &str = "jobs.lookup_jid";
+    const HELP: &str =
+        "Shows a job's returns. With missing=True it also shows why each other target has none.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let CachedJob { results, .. } = look_up(parse_jid(&self.jid)?, &run).await?;
+        let list = move |entries: &mut MapWriter| {
+            let mut missing = BTreeMap::<_, u64>::new();
+            for_each(results, |label, status| match status {
+                TargetStatus::Returned(_, json) => entries.add(label, parse_return(&json)),
+                TargetStatus::Missing(reason) if self.missing => {
+                    entries.add(label, reason.to_string().into())
+                }
+                TargetStatus::Missing(reason) => {
+                    *missing.entry(reason.state()).or_default() += 1;
+                    Ok(())
+                }
+                TargetStatus::Skipped(_) => Ok(()),
+            })?;
+            Ok(Vec::from_iter(missing.iter().map(|(state, count)| format!("{count} {state}")))
+                .join(", "))
+        };
+        match run.reply_with_map(list).await? {
+            none if none.is_empty() => Ok(()),
+            some => {
+                run.sink.warn(format!("without a return: {some}; missing=True names them")).await
+            }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct ListJob {
+    jid: String,
+}
+
+impl Function<RunnerContext, ()> for ListJob {
+    const NAME: &str = "jobs.list_job";
+    const HELP: &str = "Shows a job: what was asked, each target's state, and each return.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let jid = parse_jid(&self.jid)?;
+        let CachedJob { header, results, .. } = look_up(jid, &run).await?;
+        let (mut job, summary) =
+            (describe(jid, &header), blocking(|| TargetSummary::of(results)).await?);
+        (job["jid"], job["Counts"]) = (jid.to_string().into(), json!(summary.counts));
+        let Some(targets) = summary.targets else {
+            run.sink
+                .warn("the job is too large to show target by target; use jobs.lookup_jid".into())
+                .await?;
+            return run.reply(job).await;
+        };
+        job["Minions"] = json!(Vec::from_iter(targets.keys()));
+        job["States"] = Map::from_iter(
+            targets.iter().map(|(label, status)| (label.clone(), state(status).into())),
+        )
+        .into();
+        let returns = targets.into_iter().filter_map(|(label, status)| {
+            let TargetStatus::Returned(retcode, json) = status else { return None };
+            Some((
+                label,
+                json!({"return": parse_return(&json), "retcode": retcode, "success": retcode == 0}),
+            ))
+        });
+        job["Result"] = Map::from_iter(returns).into();
+        run.reply(job).await
+    }
+}
+
+#[derive(Deserialize)]
+struct ListJobs {
+    search_function: Option<String>,
+    search_target: Option<String>,
+}
+
+impl Function<RunnerContext, ()> for ListJobs {
+    const NAME: &str = "jobs.list_jobs";
+    const HELP: &str = "Lists the jobs in the cache, or those whose function and target match comma-separated globs.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let matches_any = |globs: &Option<String>, text: &str| {
+            let matches = |glob: &str| Pattern::glob(glob.trim()).matches(text).unwrap_or(false);
+            globs.as_ref().is_none_or(|globs| globs.split(',').any(matches))
+        };
+        let mut next = Some(Name::new());
+        while let Some(from) = next {
+            let mut jobs;
+            (jobs, next) = run.master.jobs.headers(from).await?;
+            jobs.retain(|(_, header)| {
+                matches_any(&self.search_function, &header.call.function)
+                    && matches_any(&self.search_target, &header.about.tgt)
+            });
+            run.reply_with_map(move |entries| {
+                jobs.iter()
+                    .try_for_each(|(jid, it)| entries.add(jid.to_string(), describe(*jid, it)))
+            })
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+struct Cancel {
+    jid: String,
+}
+
+impl Function<RunnerContext, ()> for Cancel {
+    const NAME: &str = "jobs.cancel";
+    const HELP: &str = "Cancels a job on the targets that have not started it, and counts them. Where it is \
+        running, it continues.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let jid = parse_jid(&self.jid)?;
+        let cancelled = run.master.jobs.cancel(jid).await?.with_context(|| no_such_job(jid))?;
+        run.reply(json!({"jid": jid.to_string(), "cancelled": cancelled})).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Active {}
+
+impl Function<RunnerContext, ()> for Active {
+    const NAME: &str = "jobs.active";
+    const HELP: &str = "Lists the jobs that are running or queued, with the targets that are running and have returned.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        for jid in run.master.jobs.open_jobs().await? {
+            let CachedJob { header, results, .. } = look_up(jid, &run).await?;
+            run.reply_with_map(move |entries| {
+                let (mut job, summary) = (describe(jid, &header), TargetSummary::of(results)?);
+                job["Counts"] = json!(summary.counts);
+                if let Some(targets) = summary.targets {
+                    let targets_where = |wanted: fn(&TargetStatus) -> bool| {
+                        targets.iter().filter(move |(_, status)| wanted(status))
+                    };
+                    // Salt shows a process id for each. Brine's jobs have no process of their own.
+                    let running = targets_where(|status| {
+                        matches!(status, TargetStatus::Missing(NoReturn::Running))
+                    });
+                    job["Running"] = running.map(|(label, _)| json!({label: null})).collect();
+                    job["Returned"] =
+                        targets_where(|status| matches!(status, TargetStatus::Returned(..)))
+                            .map(|(label, _)| label.as_str())
+                            .collect();
+                }
+                entries.add(jid.to_string(), job)
+            })
+            .await?;
+        }
+        // Reply with an empty map if there are no jobs.
+        run.reply_with_map(|_| Ok(())).await
+    }
+}
+
+/// A job's target counts by state, plus each target's status unless that is too large.
+struct TargetSummary {
+    counts: BTreeMap<&'static str, u64>,
+    targets: Option<BTreeMap<String, TargetStatus>>,
+}
+
+impl TargetSummary {
+    fn of(results: Results) -> Result<Self> {
+        let (mut summary, mut bytes) =
+            (Self { counts: BTreeMap::new(), targets: Some(BTreeMap::new()) }, 0);
+        for_each(results, |label, status| {
+            *summary.counts.entry(state(&status)).or_default() += 1;
+            bytes += TARGET_OVERHEAD
+                + if let TargetStatus::Returned(_, json) = &status { json.len() } else { 0 };
+            summary.targets.take_if(|_| bytes > MAX_DETAIL_BYTES);
+            summary.targets.as_mut().map(|targets| targets.insert(label, status));
+            Ok(())
+        })?;
+        Ok(summary)
+    }
+}
+
+async fn look_up(jid: Jid, run: &RunnerContext) -> Result<CachedJob> {
+    let record = run.master.jobs.look_up(jid).await?;
+    if record.is_stalled {
+        let warning = format!(
+            "the master that runs job {jid} is unreachable: returns are still accepted, and other states are as it last saw them"
+        );
+        run.sink.warn(warning).await?;
+    }
+    Ok(record)
+}
+
+fn for_each(
+    mut results: Results,
+    mut visit: impl FnMut(String, TargetStatus) -> Result<()>,
+) -> Result<()> {
+    loop {
+        match results.next_page()? {
+            end if end.is_empty() => return Ok(()),
+            page => page.into_iter().try_for_each(|(label, status)| visit(label, status))?,
+        }
+    }
+}
+
+fn state(status: &TargetStatus) -> &'static str {
+    match status {
+        TargetStatus::Returned(..) => "returned",
+        TargetStatus::Missing(reason) => reason.state(),
+        TargetStatus::Skipped(_) => "skipped",
+    }
+}
+
+fn describe(jid: Jid, header: &JobHeader) -> Value {
+    json!({
+        "Function": header.call.function, "Arguments": header.call.as_list(), "Target": header.about.tgt,
+        "Target-type": header.about.tgt_type, "User": header.about.user, "StartTime": jid.format("%Y, %b %d %H:%M:%S.%6f"),
+    })
+}
+
+fn parse_jid(text: &str) -> Result<Jid> {
+    text.parse().map_err(|why| anyhow!(brine_runtime::cli::UsageError(why)))
+}

@@ -1,0 +1,108 @@
+//! The runners: the functions of `brine-run`, with one file per module.
+
+mod cluster;
+mod git;
+mod jobs;
+mod listing;
+mod lossless;
+mod manage;
+mod operation;
+mod pillar;
+mod plan;
+mod reactor;
+mod resource;
+mod state;
+
+use anyhow::Result;
+use brine_runtime::cli::UsageError;
+use brine_runtime::daemon::blocking;
+use brine_runtime::function::{FunctionDef, Table};
+use brine_runtime::ipc::ReplySink;
+use brine_runtime::output::LargeMap;
+use brine_wire::Call;
+use brine_wire::value::{Value, to_value};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::lossless::Lossless;
+use crate::query::fleet::PIECE_BYTES;
+use crate::server::Master;
+
+pub(crate) const RUNNERS: Table<RunnerContext, ()> = Table(&[
+    cluster::RUNNERS,
+    git::RUNNERS,
+    jobs::RUNNERS,
+    manage::RUNNERS,
+    operation::RUNNERS,
+    pillar::RUNNERS,
+    plan::RUNNERS,
+    reactor::RUNNERS,
+    resource::RUNNERS,
+    state::RUNNERS,
+]);
+
+type Runner = FunctionDef<RunnerContext, ()>;
+
+pub(crate) struct RunnerContext {
+    master: Master,
+    sink: ReplySink,
+    /// The user passed `--out=json`. A runner that formats its own text should honour this.
+    wants_json: bool,
+}
+
+/// One item of a runner's reply. A reply is a single `Value`, any number of `Entries`, or any
+/// number of `Text`s.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum ReplyItem {
+    Value(Lossless),
+    /// Some entries of a map that is too large to hold in memory.
+    Entries(Vec<(String, Lossless)>),
+    /// Lines formatted for the terminal.
+    Text(String),
+}
+
+impl RunnerContext {
+    async fn reply(&self, value: impl Serialize) -> Result<()> {
+        self.sink.send(ReplyItem::Value(Lossless(to_value(value)?))).await
+    }
+
+    /// Streams a map of any size. `fill` produces the entries on a blocking thread.
+    async fn reply_with_map<T: Send + 'static>(
+        &self,
+        fill: impl FnOnce(&mut MapWriter) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mut entries = MapWriter { sink: self.sink.clone(), unsent: Vec::new(), bytes: 0 };
+        blocking(move || fill(&mut entries).and_then(|filled| entries.send().map(|()| filled)))
+            .await
+    }
+}
+
+struct MapWriter {
+    sink: ReplySink,
+    unsent: Vec<(String, Lossless)>,
+    bytes: usize,
+}
+
+impl MapWriter {
+    fn add(&mut self, key: String, value: Value) -> Result<()> {
+        self.bytes += LargeMap::entry_bytes(&key, &value);
+        self.unsent.push((key, Lossless(value)));
+        if self.bytes < PIECE_BYTES { Ok(()) } else { self.send() }
+    }
+
+    fn send(&mut self) -> Result<()> {
+        self.bytes = 0;
+        self.sink.send_blocking(ReplyItem::Entries(std::mem::take(&mut self.unsent)))
+    }
+}
+
+pub(crate) async fn run(
+    call: &Call,
+    wants_json: bool,
+    master: Master,
+    sink: ReplySink,
+) -> Result<()> {
+    RUNNERS
+        .start(call, RunnerContext { master, sink, wants_json })
+        .map_err(|error| UsageError(format!("{error:#}")))?
+        .await
+}

@@ -1,0 +1,61 @@
+//! The `pillar.*` runners.
+
+use anyhow::{Result, bail};
+use brine_runtime::arguments::Keywords;
+use brine_runtime::daemon::blocking;
+use brine_runtime::function::Function;
+use brine_sls::pillar::{self, Subject};
+use brine_wire::value::{Value, json};
+use brine_wire::{MinionId, ResourceType};
+use serde::Deserialize;
+
+use super::{Runner, RunnerContext};
+use crate::query::fleet;
+
+pub(super) const RUNNERS: &[Runner] = &[Runner::of::<ShowPillar>()];
+
+#[derive(Deserialize)]
+struct ShowPillar {
+    minion: Option<MinionId>,
+    pillarenv: Option<String>,
+    unmask: Option<bool>,
+    kwargs: Keywords,
+}
+
+impl Function<RunnerContext, ()> for ShowPillar {
+    const NAME: &str = "pillar.show_pillar";
+    const HELP: &str = "Compiles a minion's pillar from the grains that it has registered. Other \
+        NAME=VALUE arguments set grains, and unmask=False hides the values.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let (master, minion) = (run.master.clone(), self.minion.clone());
+        let known = blocking(move || {
+            minion.map(|id| fleet::find(&ResourceType::minion(), id.as_str(), &master))
+        });
+        let known = known.await.transpose()?.and_then(|mut found| found.pop());
+        if let (Some(minion), None) = (&self.minion, &known) {
+            run.sink
+                .warn(format!("the grains of {minion} are not known, so it has none here"))
+                .await?;
+        }
+        let mut grains = known.map(|(_, grains)| grains).unwrap_or_default();
+        grains.extend(self.kwargs.0.into_iter().map(|(name, argument)| (name, argument.value)));
+        let id = self.minion.map_or_else(|| "*".parse(), Ok)?;
+        let mut values = match run
+            .master
+            .pillars
+            .show(Subject { id, grains, environment: self.pillarenv })
+            .await
+        {
+            Ok(pillar) => Value::from(pillar.into_values()),
+            Err(error) => {
+                run.reply(json!({"_errors": [error.to_string()]})).await?;
+                bail!("the pillar does not compile");
+            }
+        };
+        if self.unmask == Some(false) {
+            pillar::mask(&mut values);
+        }
+        run.reply(values).await
+    }
+}

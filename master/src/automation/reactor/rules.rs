@@ -1,0 +1,249 @@
+//! The `reactor` setting: which files react to which tags, and each rule's statistics.
+
+use std::fmt;
+use std::num::{NonZeroU8, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use brine_matchers::Pattern;
+use brine_runtime::config::{OneOrMany, Seconds, Settings};
+use brine_runtime::daemon::{WarnOnce, blocking};
+use brine_runtime::locked::Locked;
+use brine_runtime::terminal::sanitize;
+use brine_runtime::{settings, yaml};
+use brine_sls::tree::{Directory, Layers, Tree, TreePath};
+use brine_wire::value::{Map, Value, json};
+use serde::Serialize;
+
+use super::breaker::Breaker;
+use super::reaction::{self, Reaction};
+use super::trigger::Trigger;
+use crate::content::files::Files;
+use crate::events::EventLog;
+
+/// The tag prefix of the events that the reactor itself publishes.
+pub(super) const REPORT_TAG_PREFIX: &str = "brine/reactor/";
+
+const MAX_ERROR_BYTES: usize = 4096;
+
+settings! {
+    struct ReactorSettings {
+        /// Tag globs, each with the SLS files that react to matching events.
+        reactor: OneOrMany<Map> = OneOrMany(Vec::new()),
+        /// How many seconds a reaction waits for a disconnected minion.
+        reactor_queue: Seconds = Seconds::new(120),
+        /// How long a chain of reactions may be before it is treated as a loop.
+        reactor_max_depth: NonZeroU8 = NonZeroU8::new(8).expect("it is not 0"),
+        /// How many reactions a rule may start for the events of one minion in ten minutes.
+        reactor_storm_limit: NonZeroUsize = NonZeroUsize::new(10_000).expect("it is not 0"),
+    }
+}
+
+/// All of the reactor's settings, as one value that can be replaced.
+#[derive(Default)]
+pub(crate) struct Rules {
+    pub(crate) all: Vec<Arc<Rule>>,
+    pub(super) queue: Duration,
+    pub(super) max_depth: u8,
+    pub(super) storm_limit: usize,
+}
+
+/// One tag glob paired with one of its files.
+pub(crate) struct Rule {
+    glob: String,
+    pattern: Pattern,
+    /// The file as written in the setting.
+    pub(crate) file: String,
+    source: RuleSource,
+    state: Mutex<RuleState>,
+}
+
+#[derive(Clone)]
+enum RuleSource {
+    FileServer {
+        environment: String,
+        path: TreePath,
+    },
+    /// A local file. `name` may be a glob.
+    Local {
+        dir: PathBuf,
+        name: String,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct RuleState {
+    pub(super) stats: RuleStats,
+    pub(super) breaker: Breaker,
+    pub(super) loop_reported: Option<Instant>,
+    warning: WarnOnce,
+}
+
+#[derive(Default, Serialize)]
+pub(super) struct RuleStats {
+    pub(super) events: u64,
+    pub(super) reactions: u64,
+    pub(super) cut_off: u64,
+    errors: u64,
+    last_error: Option<Value>,
+}
+
+/// The event that a report is about.
+#[derive(Clone)]
+pub(super) struct Cause {
+    tag: String,
+    pub(super) id: String,
+    depth: u8,
+    /// `None` if the key's timestamp is outside the range in which reactions are allowed.
+    key: Option<String>,
+}
+
+impl From<&Trigger> for Cause {
+    fn from(trigger: &Trigger) -> Self {
+        let key = trigger.check_time().ok().map(|()| trigger.key.to_string());
+        Self { tag: trigger.tag.clone(), id: trigger.id.to_string(), depth: trigger.depth, key }
+    }
+}
+
+impl Rules {
+    pub(crate) fn read(settings: &Settings) -> Result<Self> {
+        let ReactorSettings { reactor, reactor_queue, reactor_max_depth, reactor_storm_limit } =
+            settings.section()?;
+        let mut all = Vec::new();
+        for (glob, files) in reactor.0.into_iter().flatten() {
+            let invalid = |why| settings.invalid("reactor", format!("`{glob}`: {why:#}"));
+            let OneOrMany::<String>(files) = yaml::convert(&files).map_err(invalid)?;
+            for file in files {
+                let (source, pattern) =
+                    (RuleSource::parse(&file).map_err(invalid)?, Pattern::glob(&glob));
+                let (glob, state) = (glob.clone(), Mutex::default());
+                all.push(Arc::new(Rule { glob: glob.into(), pattern, file, source, state }));
+            }
+        }
+        Ok(Self {
+            all,
+            queue: reactor_queue.0,
+            max_depth: reactor_max_depth.get(),
+            storm_limit: reactor_storm_limit.get(),
+        })
+    }
+
+    /// Carries over the statistics and circuit breaker of each rule that existed before a reload.
+    pub(super) fn inherit(&mut self, before: &Self) {
+        let mut old = before.all.clone();
+        for rule in &mut self.all {
+            if let Some(index) =
+                old.iter().position(|it| (&it.glob, &it.file) == (&rule.glob, &rule.file))
+            {
+                *rule = old.remove(index);
+            }
+        }
+    }
+
+    pub(crate) fn matching(&self, tag: &str) -> Vec<&Arc<Rule>> {
+        self.all.iter().filter(|rule| rule.pattern.matches(tag).unwrap_or(false)).collect()
+    }
+}
+
+impl Rule {
+    /// Renders the rule's reactions to an event. The files are reread each time, and an error
+    /// affects as few reactions as possible.
+    pub(crate) async fn reactions(
+        &self,
+        tag: &str,
+        data: &Value,
+        files: &Files,
+    ) -> Vec<Result<Reaction>> {
+        let (source, tag, data) = (self.source.clone(), tag.to_owned(), data.clone());
+        let found = match source {
+            RuleSource::FileServer { environment, path } => {
+                let open = |tree: &Layers| Ok(Arc::new(Layers(tree.0.clone())) as Arc<dyn Tree>);
+                files.with_tree(environment, None, open).await.map(|tree| vec![(tree, path)])
+            }
+            RuleSource::Local { dir, name } => blocking(move || local_files(&dir, &name)).await,
+        };
+        let render = move |(tree, path)| reaction::render(&tree, &path, &tag, &data);
+        match found {
+            Ok(found) => blocking(move || found.into_iter().flat_map(render).collect()).await,
+            Err(error) => vec![Err(error)],
+        }
+    }
+
+    /// A row of `reactor.list`.
+    pub(crate) fn summary(&self) -> Value {
+        let mut summary = json!({"tag": self.glob, "file": self.file});
+        brine_sls::data::merge(&mut summary, json!(self.state().stats));
+        summary
+    }
+
+    pub(super) fn fail(&self, cause: &Cause, error: impl fmt::Display, events: &EventLog) {
+        let mut error = format!("{error:#}");
+        error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
+        let time = format!("{:.0}", jiff::Timestamp::now());
+        let RuleState { stats, warning, .. } = &mut *self.state();
+        let headline = sanitize(error.lines().next().unwrap_or_default());
+        warning.warn(format!("the reactor's rule {} failed: {headline}", self.file));
+        stats.errors += 1;
+        stats.last_error = Some(json!({"time": time, "tag": cause.tag, "error": error}));
+        // Publish no error about a reactor report, or a rule that fails on those would loop
+        // forever.
+        if !cause.tag.starts_with(REPORT_TAG_PREFIX) {
+            let body = json!({"error": error, "reaction_depth": cause.depth.saturating_add(1)});
+            self.publish("error", cause, body, events);
+        }
+    }
+
+    pub(super) fn publish(&self, kind: &str, cause: &Cause, fields: Value, events: &EventLog) {
+        let mut body = json!({"file": self.file, "event_tag": cause.tag, "event": cause.id});
+        body["reaction_key"] = cause.key.clone().into();
+        brine_sls::data::merge(&mut body, fields);
+        events.publish(format!("{REPORT_TAG_PREFIX}{kind}"), body);
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, RuleState> {
+        self.state.locked()
+    }
+}
+
+impl RuleSource {
+    fn parse(file: &str) -> Result<Self> {
+        if let Some(url) = file.strip_prefix("salt://") {
+            let (path, environment) = url.split_once("?saltenv=").unwrap_or((url, "base"));
+            return Ok(Self::FileServer {
+                environment: environment.into(),
+                path: TreePath::new(path)?,
+            });
+        }
+        match file.rsplit_once('/').filter(|(_, name)| file.starts_with('/') && !name.is_empty()) {
+            Some((dir, name)) => {
+                Ok(Self::Local { dir: format!("{dir}/").into(), name: name.into() })
+            }
+            None => bail!("{file:?} is neither the absolute path of a file nor a salt:// address"),
+        }
+    }
+}
+
+/// Finds the matching files. Each comes with its real directory as a tree, and can include only
+/// from there.
+fn local_files(dir: &Path, name: &str) -> Result<Vec<(Arc<dyn Tree>, TreePath)>> {
+    let (pattern, mut names) = (Pattern::glob(name), Vec::new());
+    if pattern.literal().is_some() {
+        names.push(name.to_owned());
+    } else {
+        let entries = dir.read_dir().with_context(|| format!("cannot list {dir:?}"))?;
+        let all = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        names.extend(all.filter(|it| !it.starts_with('.') && pattern.matches(it).unwrap_or(false)));
+        ensure!(!names.is_empty(), "no file in {dir:?} matches {name}");
+        names.sort();
+    }
+    let open = |name: String| {
+        let path = dir.join(name);
+        let real = path.canonicalize().with_context(|| format!("cannot read {path:?}"))?;
+        let (dir, name) = real.parent().zip(real.file_name()).context("it is not a file")?;
+        let tree: Arc<dyn Tree> = Arc::new(Directory::open(&[dir.to_owned()])?);
+        Ok((tree, TreePath::new(&name.to_string_lossy())?))
+    };
+    names.into_iter().map(open).collect()
+}

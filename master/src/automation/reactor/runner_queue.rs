@@ -1,0 +1,330 @@
+//! Runner and wheel reactions, which run on a master. Each is claimed through Raft just before it
+//! starts, so it runs on one member, at most once. They are queued separately from jobs, which need
+//! no quorum.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use brine_runtime::clock::Timestamp;
+use brine_runtime::daemon::WarnOnce;
+use brine_runtime::ipc::ReplySink;
+use brine_wire::minion::jobs::Jid;
+use brine_wire::minion::reactions::{Dedup, ReactionKey};
+use brine_wire::value::{Value, json};
+use brine_wire::{InstanceId, StoreId, codec};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::cursor::Cursor;
+use super::follower::USER;
+use super::queue::FairQueue;
+use super::rules::{Cause, REPORT_TAG_PREFIX, Rule};
+use super::trigger::Trigger;
+use super::{RETRY_DELAY, Reaction, ReactionKind};
+use crate::api::runners::{self, ReplyItem};
+use crate::cluster::membership::View;
+use crate::cluster::raft::claims::{Claim, ClaimCommand, Claims};
+use crate::cluster::raft::{Proposal, RaftCommand};
+use crate::server::Master;
+
+/// How many reactions run at once on one master. A sender may start one only while there are more
+/// free slots than it occupies, so it gets at most half and leaves some for others.
+const MAX_RUNNING: usize = 32;
+const RUN_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+
+/// The queue's size limit, which is shared among senders in the same way.
+const MAX_QUEUED_BYTES: usize = 64 << 20;
+const OVERHEAD_BYTES: usize = 1024;
+
+/// The largest return that is included in an event.
+const MAX_RETURN_BYTES: usize = 512 << 10;
+
+/// How long a member must be unreachable from the leader before its running reactions are reported
+/// lost.
+const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct RunnerReaction {
+    reaction: Reaction,
+    dedup: Dedup,
+    rule: Arc<Rule>,
+    cause: Cause,
+    sender: String,
+    seq: u64,
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub(super) struct RunnerQueue(watch::Sender<QueueState>);
+
+/// The reactions not known to be claimed by any member. Each sender's are in event order.
+#[derive(Default)]
+pub(super) struct QueueState {
+    tasks: FairQueue<Arc<RunnerReaction>>,
+    bytes: usize,
+    bytes_by_sender: HashMap<String, usize>,
+}
+
+impl QueueState {
+    fn remove(&mut self, task: &RunnerReaction) {
+        self.tasks.pop_from(&task.sender);
+        self.bytes -= task.bytes;
+        subtract(&mut self.bytes_by_sender, &task.sender, task.bytes);
+    }
+}
+
+impl RunnerQueue {
+    /// Queues a reaction unconditionally. The caller checks [`Self::has_room_for`] before it
+    /// handles the event.
+    pub(super) fn add(&self, task: RunnerReaction) {
+        self.0.send_modify(|waiting| {
+            waiting.bytes += task.bytes;
+            *waiting.bytes_by_sender.entry(task.sender.clone()).or_default() += task.bytes;
+            waiting.tasks.push(&task.sender.clone(), Arc::new(task));
+        });
+    }
+
+    pub(super) fn has_room_for(&self, sender: &str) -> bool {
+        let waiting = self.0.borrow();
+        waiting.bytes + waiting.bytes_by_sender.get(sender).unwrap_or(&0) < MAX_QUEUED_BYTES
+    }
+
+    pub(super) fn subscribe(&self) -> watch::Receiver<QueueState> {
+        self.0.subscribe()
+    }
+
+    pub(super) fn inspect<T>(
+        &self,
+        inspect: impl FnOnce(&FairQueue<Arc<RunnerReaction>>) -> T,
+    ) -> T {
+        inspect(&self.0.borrow().tasks)
+    }
+
+    /// Moves the cursor back to before every queued reaction.
+    pub(super) fn hold_back(&self, cursor: &mut Cursor) {
+        self.0
+            .borrow()
+            .tasks
+            .heads()
+            .for_each(|head| cursor.hold_back_runners(head.sender, head.item.seq));
+    }
+
+    pub(super) async fn run(&self, master: &Master) {
+        let instance = InstanceId::new(Timestamp::now().0);
+        tokio::join!(self.start_tasks(instance, master), report_losses(instance, master));
+    }
+
+    async fn start_tasks(&self, instance: InstanceId, master: &Master) {
+        let (mut waiting, mut running) = (self.0.subscribe(), JoinSet::new());
+        let (mut senders, mut counts) = (HashMap::new(), HashMap::<String, usize>::new());
+        loop {
+            let next = choose(&waiting.borrow_and_update().tasks, &counts);
+            let mut ended = Vec::new();
+            if next.is_empty() {
+                tokio::select! {
+                    _ = waiting.changed() => {}
+                    Some(outcome) = running.join_next_with_id() => ended.push(outcome),
+                }
+            } else {
+                for reaction in claim(&next, instance, master).await {
+                    let sender = reaction.sender.clone();
+                    *counts.entry(sender.clone()).or_default() += 1;
+                    senders.insert(running.spawn(reaction.run(master.clone())).id(), sender);
+                }
+                self.0.send_modify(|waiting| {
+                    next.iter().for_each(|reaction| waiting.remove(reaction))
+                });
+            }
+            ended.extend(std::iter::from_fn(|| running.try_join_next_with_id()));
+            for outcome in ended {
+                let task = outcome.map_or_else(|panic| panic.id(), |(task, ())| task);
+                senders.remove(&task).inspect(|sender| subtract(&mut counts, sender, 1));
+            }
+        }
+    }
+}
+
+/// Picks the reactions to start now, round-robin by sender. `running` counts each sender's running
+/// reactions.
+fn choose(
+    queue: &FairQueue<Arc<RunnerReaction>>,
+    running: &HashMap<String, usize>,
+) -> Vec<Arc<RunnerReaction>> {
+    let (free, mut chosen) = (MAX_RUNNING - running.values().sum::<usize>(), Vec::new());
+    for depth in 0..free {
+        for (sender, task) in queue.nth_of_each(depth) {
+            if running.get(sender).unwrap_or(&0) + depth + chosen.len() < free {
+                chosen.push(task.clone());
+            } else if chosen.len() == free {
+                return chosen;
+            }
+        }
+    }
+    chosen
+}
+
+fn subtract(counts: &mut HashMap<String, usize>, sender: &str, amount: usize) {
+    match counts.get_mut(sender) {
+        Some(count) if *count > amount => *count -= amount,
+        _ => _ = counts.remove(sender),
+    }
+}
+
+impl RunnerReaction {
+    pub(super) fn new(reaction: Reaction, trigger: &Trigger, rule: Arc<Rule>) -> Self {
+        Self {
+            dedup: trigger.dedup(&reaction.name),
+            bytes: OVERHEAD_BYTES + reaction.id.len() + codec::encode(&reaction.call).len(),
+            reaction,
+            rule,
+            cause: trigger.into(),
+            sender: trigger.sender().to_owned(),
+            seq: trigger.seq,
+        }
+    }
+
+    async fn run(self: Arc<Self>, master: Master) {
+        let jid = Jid(Timestamp::now().0);
+        let outcome = timeout(RUN_TIMEOUT, self.execute(&master)).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("it was stopped after an hour")));
+        commit(ClaimCommand::Settle(self.dedup.key), &master).await;
+        let (success, value) = match outcome {
+            Ok(value) => (true, value),
+            Err(error) => {
+                let value = format!("{error:#}").into();
+                self.fail(error, &master);
+                (false, value)
+            }
+        };
+        let family =
+            if matches!(self.reaction.kind, ReactionKind::Runner) { "run" } else { "wheel" };
+        let body = json!({
+            "fun": self.reaction.function(), "fun_args": self.reaction.call.as_list(), "user": USER,
+            "jid": jid.to_string(), "success": success, "return": value, "reaction_depth": self.dedup.depth,
+        });
+        master.events.publish(format!("salt/{family}/{jid}/ret"), body);
+    }
+
+    async fn execute(&self, master: &Master) -> Result<Value> {
+        let Reaction { kind, call, .. } = &self.reaction;
+        let execute = async move |sink| match kind {
+            ReactionKind::Wheel(change) => change.apply(master, sink).await,
+            _ => runners::run(call, false, master.clone(), sink).await,
+        };
+        // Pillar data must never reach the event log.
+        let mut room =
+            if call.function.starts_with("pillar.") { None } else { Some(MAX_RETURN_BYTES) };
+        let mut value = Value::Null;
+        let collect = |item: ReplyItem| {
+            room = room.and_then(|room| room.checked_sub(codec::encode(&item).len()));
+            match item {
+                _ if room.is_none() => value = "VALUE_TRIMMED".into(),
+                ReplyItem::Value(whole) => value = whole.0,
+                ReplyItem::Entries(entries) => {
+                    entries.into_iter().for_each(|(key, it)| value[&*key] = it.0)
+                }
+                ReplyItem::Text(more) => {
+                    value = [value.as_str().unwrap_or(""), &more].concat().into()
+                }
+            }
+        };
+        ReplySink::collect(execute, collect).await.map(|()| value)
+    }
+
+    fn fail(&self, error: anyhow::Error, master: &Master) {
+        let error = error.context(format!("reaction `{}`", self.reaction.id));
+        self.rule.fail(&self.cause, error, &master.events);
+    }
+}
+
+/// Claims the reactions through Raft, and returns the ones that this master won.
+async fn claim(
+    tasks: &[Arc<RunnerReaction>],
+    instance: InstanceId,
+    master: &Master,
+) -> Vec<Arc<RunnerReaction>> {
+    let (member, store) = master.cluster.with_view(|view| (view.member.clone(), view.store));
+    let mut wanted = BTreeMap::from_iter(tasks.iter().map(|task| (task.dedup.key, task)));
+    master.raft.with_state(|state| wanted.retain(|key, _| !state.claims.keys.contains(key)));
+    if wanted.is_empty() {
+        return Vec::new();
+    }
+    let claims = wanted.iter().map(|(key, task)| {
+        let (file, event) = (task.rule.file.clone(), task.cause.id.clone());
+        let (member, function) = (member.clone(), task.reaction.function());
+        (*key, Claim { member, store, instance, file, function, event })
+    });
+    commit(ClaimCommand::Claim(claims.collect()), master).await;
+    let is_own = |task: &&Arc<RunnerReaction>| {
+        let key = task.dedup.key;
+        let (claimant, is_forgotten) = master.raft.with_state(|state| {
+            (state.claims.head.open.get(&key).map(|it| it.instance), state.claims.is_forgotten(key))
+        });
+        if wanted.remove(&key).is_none() {
+            return false;
+        }
+        if claimant.is_none() && is_forgotten {
+            task.fail(
+                anyhow!("it is too late to tell whether it has run, so it is skipped"),
+                master,
+            );
+        }
+        claimant == Some(instance)
+    };
+    tasks.iter().filter(is_own).cloned().collect()
+}
+
+/// Commits a command, retrying until there is a quorum.
+async fn commit(command: ClaimCommand, master: &Master) {
+    let (proposal, mut warning) =
+        (Proposal::Commit(RaftCommand::Claim(command)), WarnOnce::default());
+    while let Err(why) = master.raft.propose(proposal.clone()).await {
+        warning.warn(format!("the reactor's runners are waiting: {why:#}"));
+        sleep(RETRY_DELAY).await;
+    }
+}
+
+/// Reports claimed reactions that will never finish. Each master reports those of its own earlier
+/// process, and the leader those of unreachable members.
+async fn report_losses(instance: InstanceId, master: &Master) {
+    let mut unreachable_since = HashMap::<StoreId, Instant>::new();
+    loop {
+        let open = master.raft.with_state(|state| state.claims.head.open.clone());
+        let (own_store, is_leader) = master.cluster.with_view(|view: &View| {
+            let unreachable =
+                open.values().map(|claim| claim.store).filter(|&it| !view.is_reachable(it));
+            let since = |store| {
+                (store, unreachable_since.get(&store).copied().unwrap_or_else(Instant::now))
+            };
+            unreachable_since = unreachable.map(since).collect();
+            (view.store, view.is_standalone() || view.leader() == Ok(view.store))
+        });
+        for (key, claim) in open {
+            let is_unreachable = unreachable_since
+                .get(&claim.store)
+                .is_some_and(|it| it.elapsed() > UNREACHABLE_TIMEOUT);
+            if (claim.store == own_store && claim.instance != instance)
+                || (is_leader && is_unreachable)
+            {
+                // On failure (no quorum, or a disk error) the next iteration retries.
+                let _ = report_loss(key, claim, master).await;
+            }
+        }
+        sleep(RETRY_DELAY).await;
+    }
+}
+
+async fn report_loss(key: ReactionKey, claim: Claim, master: &Master) -> Result<()> {
+    let is_open = |claims: &Claims| claims.head.open.contains_key(&key);
+    if master.raft.read_linearizable(|state| is_open(&state.claims)).await? {
+        let Claim { member, file, function, event, .. } = claim;
+        tracing::warn!("the reaction {function} of {file} was interrupted on master {member}");
+        let body = json!({"file": file, "event": event, "fun": function, "master": member});
+        master.events.publish(format!("{REPORT_TAG_PREFIX}lost"), body);
+        master.events.flush().await?;
+        commit(ClaimCommand::Settle(key), master).await;
+    }
+    Ok(())
+}

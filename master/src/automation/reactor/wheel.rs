@@ -1,0 +1,76 @@
+//! Salt's `wheel.key.*` reactions, which do what `brine-key` does.
+
+use anyhow::{Result, bail};
+use brine_matchers::Pattern;
+use brine_runtime::arguments::bind;
+use brine_runtime::config::OneOrMany;
+use brine_runtime::ipc::ReplySink;
+use brine_wire::Call;
+use brine_wire::value::json;
+use serde::Deserialize;
+
+use crate::api::runners::{Lossless, ReplyItem};
+use crate::minions::keys::{self, Action, KeyState, ListedKey};
+use crate::server::Master;
+
+#[derive(Debug, Clone)]
+pub(crate) struct KeyReaction {
+    action: Action,
+    selection: Selection,
+    /// Match ids literally, not as globs. An unauthenticated client chooses the id in a `salt/auth`
+    /// event, and may choose `*`.
+    is_exact: bool,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct Selection {
+    #[serde(rename = "match")]
+    ids: OneOrMany<String>,
+    #[serde(default)]
+    include_accepted: bool,
+    #[serde(default)]
+    include_rejected: bool,
+    #[serde(default)]
+    include_denied: bool,
+}
+
+impl KeyReaction {
+    pub(super) fn new(call: &Call, is_exact: bool) -> Result<Self> {
+        let action = match call.function.as_str() {
+            "key.accept" => Action::Accept,
+            "key.reject" => Action::Reject,
+            "key.delete" => Action::Delete,
+            other => bail!(
+                "`wheel.{other}` is not supported; Brine has key.accept, key.reject and key.delete"
+            ),
+        };
+        Ok(Self { action, selection: bind(call)?, is_exact })
+    }
+
+    /// Changes the selected keys, and replies with their ids.
+    pub(super) async fn apply(&self, master: &Master, sink: ReplySink) -> Result<()> {
+        let mut chosen = keys::list(master, &sink).await?;
+        chosen.retain(|key| self.selects(key));
+        let changed = keys::apply_action(self.action, chosen, master, &sink).await?;
+        sink.send(ReplyItem::Value(Lossless(changed.iter().map(|key| json!(key.id)).collect())))
+            .await
+    }
+
+    fn selects(&self, ListedKey { id, state, .. }: &ListedKey) -> bool {
+        let is_included = match (self.action, state) {
+            (Action::Delete, _) | (_, KeyState::Pending) => true,
+            (_, KeyState::Denied) => self.selection.include_denied,
+            (action, KeyState::Rejected) => {
+                action == Action::Accept && self.selection.include_rejected
+            }
+            (action, KeyState::Accepted) => {
+                action == Action::Reject && self.selection.include_accepted
+            }
+        };
+        let matches_id = |word: &String| match self.is_exact {
+            true => word == id.as_str(),
+            false => Pattern::glob(word).matches(id.as_str()).unwrap_or(false),
+        };
+        is_included && self.selection.ids.0.iter().any(matches_id)
+    }
+}

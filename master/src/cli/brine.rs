@@ -1,0 +1,89 @@
+//! The `brine` command.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use brine_matchers::TargetSpec;
+use brine_runtime::arguments;
+use brine_runtime::cli::{self, CommonFlags};
+use brine_runtime::config::{Role, Settings};
+use brine_runtime::logging::Program;
+use brine_runtime::output::{OutputFlags, Printer};
+use brine_runtime::table::Columns;
+use clap::Parser;
+
+use super::job::{self, JobFlags};
+use super::target_flags::TargetFlags;
+use crate::api::request::Request;
+use crate::query::fleet::Explanation;
+
+/// Runs a function on the minions and resources that a target selects
+#[derive(Parser)]
+#[command(name = "brine", version)]
+struct Flags {
+    /// A glob on ids, unless a flag says otherwise
+    target: String,
+    /// Such as test.ping
+    #[arg(required_unless_present_any = ["preview_target", "explain"])]
+    function: Option<String>,
+    /// Its arguments, as VALUE or NAME=VALUE
+    #[arg(allow_negative_numbers = true)]
+    arguments: Vec<String>,
+    /// List what the target selects, and run nothing
+    #[arg(long)]
+    preview_target: bool,
+    /// For each term of the target, show the number of matches, how it was evaluated and how long that took
+    #[arg(long, conflicts_with = "preview_target")]
+    explain: bool,
+    #[command(flatten)]
+    common: CommonFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    kind: TargetFlags,
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+pub fn main() -> Result<ExitCode> {
+    let flags: Flags = cli::parse();
+    let settings = flags.common.start(Role::Master, Program::Client)?;
+    let function = flags.function.as_deref().filter(|_| !flags.preview_target && !flags.explain);
+    let mut printer = flags.output.open(function, settings.section()?)?;
+    let spec = flags.kind.spec(flags.target);
+    match flags.function {
+        _ if flags.explain => explain(spec, &settings, &mut printer)?,
+        Some(function) if !flags.preview_target => {
+            let call = arguments::parse_command_line(&function, &flags.arguments)?;
+            return job::run(spec, call, &flags.job, &settings, printer);
+        }
+        _ => preview(spec, &settings, &mut printer)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn preview(spec: TargetSpec, settings: &Settings, printer: &mut Printer) -> Result<()> {
+    let mut replies = Request::Preview(spec).send::<String>(settings)?;
+    // Fetch the first item before printing, so that a rejected target prints nothing.
+    let mut item = replies.next_item()?;
+    printer.begin_list()?;
+    while let Some(labels) = item {
+        labels.split_terminator('\n').try_for_each(|label| printer.list_text(label))?;
+        item = replies.next_item()?;
+    }
+    Ok(printer.end_list()?)
+}
+
+fn explain(spec: TargetSpec, settings: &Settings, printer: &mut Printer) -> Result<()> {
+    let rows: Vec<Explanation> = Request::Explain(spec).send(settings)?.only_item()?;
+    if printer.format().is_some() {
+        return Ok(printer.print(&brine_wire::value::to_value(rows)?)?);
+    }
+    let header = ["term", "count", "answered by", "time"].map(str::to_owned).to_vec();
+    let rows = rows
+        .into_iter()
+        .map(|row| vec![row.term, row.count.to_string(), row.how, format!("{:.3} ms", row.ms)]);
+    let table = Columns::default().write(&Vec::from_iter([header].into_iter().chain(rows)));
+    printer.raw().write_all(table.as_bytes())?;
+    Ok(printer.flush()?)
+}

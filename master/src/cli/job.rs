@@ -1,0 +1,281 @@
+//! Runs a job for `brine`: its flags, and printing returns as they arrive.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use brine_matchers::TargetSpec;
+use brine_runtime::cli::seconds;
+use brine_runtime::config::Settings;
+use brine_runtime::ipc::Replies;
+use brine_runtime::output::{LargeMap, Printer};
+use brine_runtime::spelling::counted;
+use brine_runtime::terminal::sanitize;
+use brine_wire::minion::jobs::JobMeta;
+use brine_wire::value::Value;
+use brine_wire::{Call, ResourceType};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use nix::unistd::Uid;
+
+use super::interrupt::InterruptHandler;
+use crate::api::request::Request;
+use crate::jobs::{
+    BatchSize, JobHeader, JobOptions, JobRequest, NoReturn, Outcome, Progress, TargetStatus,
+    Ticket, parse_return,
+};
+
+/// The same text as Salt's, because scripts match on it.
+const SOME_FAILED: &str = "ERROR: Minions returned with non-zero exit code";
+
+/// How long a job must run before the progress bar appears.
+const PROGRESS_DELAY: Duration = Duration::from_millis(500);
+
+/// No minion can claim a job faster than this.
+const MIN_TIMEOUT: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Jobs")]
+pub(super) struct JobFlags {
+    /// How long a minion has to claim the job, or to reconnect after losing its connection. Running
+    /// jobs do not time out
+    #[arg(short, long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
+    timeout: Duration,
+    /// Queue the job for disconnected minions: it runs once if they reconnect within this time, and
+    /// never later
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    queue: Option<Duration>,
+    /// Print the job's id, and do not wait
+    #[arg(long = "async")]
+    detach: bool,
+    /// Print all returns at the end, as one document
+    #[arg(short = 's', long = "static")]
+    at_once: bool,
+    /// Run on at most this many targets at a time, such as 10 or 25%
+    #[arg(short, long, alias = "batch-size", value_name = "SIZE")]
+    batch: Option<BatchSize>,
+    /// Wait this long after a target finishes before giving its slot in the batch to another
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds, requires = "batch")]
+    batch_wait: Duration,
+    /// Start no further targets once one has failed
+    #[arg(long, requires = "batch")]
+    failhard: bool,
+    /// Run on only this many of the targets, chosen at random
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
+    subset: Option<u64>,
+    /// Show the job's id and the number of its targets
+    #[arg(short, long)]
+    verbose: bool,
+    /// Show the job's id
+    #[arg(long)]
+    show_jid: bool,
+    /// End with a count of the targets by outcome
+    #[arg(long)]
+    summary: bool,
+}
+
+pub(super) fn run(
+    spec: TargetSpec,
+    call: Call,
+    flags: &JobFlags,
+    settings: &Settings,
+    printer: Printer,
+) -> Result<ExitCode> {
+    let JobFlags { queue, batch, batch_wait, failhard, subset, .. } = *flags;
+    let meta = JobMeta {
+        tgt: spec.text.clone(),
+        tgt_type: spec.kind.to_string(),
+        user: current_user(),
+        once: None,
+    };
+    let options =
+        JobOptions { timeout: flags.timeout.max(MIN_TIMEOUT), queue, batch_wait, failhard };
+    let ticket = (!flags.detach).then(|| Ticket(brine_wire::random()));
+    let interrupt = InterruptHandler::install(ticket, settings)?;
+    let request = Box::new(JobRequest { call, about: meta, options, batch, subset });
+    let replies = Request::Job { spec, request, ticket }.send(settings);
+    let outcome = replies.and_then(|replies| report(replies, flags, printer, &interrupt));
+    interrupt.wait_if_interrupted();
+    outcome
+}
+
+fn report(
+    mut replies: Replies<Progress>,
+    flags: &JobFlags,
+    printer: Printer,
+    interrupt: &InterruptHandler,
+) -> Result<ExitCode> {
+    let Some(Progress::Started(jid, header)) = replies.next_item()? else {
+        bail!("the master started no job")
+    };
+    interrupt.set_jid(jid);
+
+    let mut output = JobOutput::new(&header, flags, printer);
+    if flags.detach {
+        writeln!(output.printer.raw(), "Executed command with job ID: {jid}")?;
+        output.printer.flush()?;
+        output.counts.report_skipped(&header.call.function);
+        return Ok(ExitCode::SUCCESS);
+    }
+    if flags.verbose {
+        output.print_notice(&format!(
+            "Executing job with jid {jid} on {}\n{}\n",
+            counted(header.targets, "target"),
+            "-".repeat(43)
+        ))?;
+    } else if flags.show_jid {
+        output.print_notice(&format!("jid: {jid}"))?;
+    }
+    let unknown =
+        header.unknown.iter().map(|id| (id.clone(), TargetStatus::Missing(NoReturn::NotConnected)));
+    output.show(unknown.collect())?;
+    let followed = output.follow(&mut replies);
+    let counts = output.finish(flags.summary)?;
+    followed.with_context(|| {
+        format!(
+            "job {jid} continues (`brine-run jobs.lookup_jid {jid}` shows it), but its returns are no longer shown here"
+        )
+    })?;
+
+    counts.report_skipped(&header.call.function);
+    if !counts.missing.is_empty() {
+        let missing = counts.missing.iter().map(|(state, count)| format!("{count} {state}"));
+        tracing::warn!(
+            "without a return: {}; see: brine-run jobs.list_job {jid}",
+            Vec::from_iter(missing).join(", ")
+        );
+    }
+    let has_failures = !counts.missing.is_empty() || counts.failed > 0;
+    if has_failures {
+        eprintln!("{SOME_FAILED}");
+    }
+    Ok(if !has_failures && counts.returned > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+#[derive(Default)]
+struct OutcomeCounts {
+    returned: u64,
+    /// How many of the returns have a non-zero retcode.
+    failed: u64,
+    missing: BTreeMap<&'static str, u64>,
+    skipped: BTreeMap<ResourceType, u64>,
+}
+
+impl OutcomeCounts {
+    /// Counts one outcome and returns the value to print for it, if any.
+    fn record(&mut self, status: TargetStatus) -> Option<Value> {
+        match status {
+            TargetStatus::Returned(retcode, json) => {
+                self.returned += 1;
+                self.failed += u64::from(retcode != 0);
+                Some(parse_return(&json))
+            }
+            TargetStatus::Missing(reason) => {
+                *self.missing.entry(reason.state()).or_default() += 1;
+                Some(reason.to_string().into())
+            }
+            TargetStatus::Skipped(rtype) => {
+                *self.skipped.entry(rtype).or_default() += 1;
+                None
+            }
+        }
+    }
+
+    fn report_skipped(&self, function: &str) {
+        for (rtype, count) in &self.skipped {
+            let resources = counted(*count, "resource");
+            tracing::warn!("skipped {resources} of type {rtype}, which does not have {function}");
+        }
+    }
+
+    fn summary(&self) -> String {
+        let (rule, missing) = ("-".repeat(43), self.missing.values().sum::<u64>());
+        let states: String =
+            self.missing.iter().map(|(state, count)| format!("#   {state}: {count}\n")).collect();
+        format!(
+            "\n{rule}\nSummary\n{rule}\n# of minions targeted: {}\n# of minions returned: {}\n\
+             # of minions that did not return: {missing}\n{states}# of minions with errors: {}\n{rule}",
+            self.returned + missing,
+            self.returned,
+            self.failed,
+        )
+    }
+}
+
+struct JobOutput {
+    printer: Printer,
+    /// Collects the returns when `--static` is given.
+    map: Option<LargeMap>,
+    /// Drawn only on a terminal, and only after [`PROGRESS_DELAY`].
+    bar: ProgressBar,
+    counts: OutcomeCounts,
+}
+
+impl JobOutput {
+    fn new(header: &JobHeader, flags: &JobFlags, printer: Printer) -> Self {
+        let bar = ProgressBar::with_draw_target(Some(header.targets), ProgressDrawTarget::hidden());
+        let style =
+            ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} answered, {elapsed}");
+        bar.set_style(style.expect("the template is well-formed"));
+        let terminal = ProgressDrawTarget::stderr();
+        if !terminal.is_hidden() && !flags.detach {
+            let bar = bar.downgrade();
+            std::thread::spawn(move || {
+                std::thread::sleep(PROGRESS_DELAY);
+                if let Some(bar) = bar.upgrade() {
+                    bar.set_draw_target(terminal);
+                    bar.enable_steady_tick(PROGRESS_DELAY / 4);
+                }
+            });
+        }
+        let counts = OutcomeCounts { skipped: header.skipped.clone(), ..OutcomeCounts::default() };
+        Self { printer, map: flags.at_once.then(LargeMap::default), bar, counts }
+    }
+
+    fn follow(&mut self, replies: &mut Replies<Progress>) -> Result<()> {
+        let bar = self.bar.clone();
+        while let Some(Progress::Outcomes(outcomes)) = replies.next_item()? {
+            bar.inc(outcomes.len() as u64);
+            bar.suspend(|| self.show(outcomes))?;
+        }
+        Ok(())
+    }
+
+    fn show(&mut self, outcomes: Vec<Outcome>) -> std::io::Result<()> {
+        for (label, status) in outcomes {
+            match (self.counts.record(status), &mut self.map) {
+                (Some(value), Some(map)) => map.add(label, value, &mut self.printer)?,
+                (Some(value), None) => self.printer.entry(&label, &value)?,
+                (None, _) => {}
+            }
+        }
+        self.printer.flush()
+    }
+
+    /// Prints a human-readable line to stdout like Salt, or to stderr if stdout carries structured
+    /// output.
+    fn print_notice(&mut self, text: &str) -> std::io::Result<()> {
+        if self.printer.format().is_some() {
+            eprintln!("{text}");
+            return Ok(());
+        }
+        writeln!(self.printer.raw(), "{text}").and_then(|()| self.printer.flush())
+    }
+
+    fn finish(mut self, summary: bool) -> std::io::Result<OutcomeCounts> {
+        self.bar.finish_and_clear();
+        self.map.take().map(|map| map.finish(&mut self.printer)).transpose()?;
+        if summary {
+            self.print_notice(&self.counts.summary())?;
+        }
+        Ok(self.counts)
+    }
+}
+
+/// The invoking user's name, in the form that Salt records.
+fn current_user() -> String {
+    if let Ok(name) = std::env::var("SUDO_USER") {
+        return format!("sudo_{}", sanitize(&name));
+    }
+    brine_runtime::accounts::user_name(Uid::effective())
+}

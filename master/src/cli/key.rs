@@ -1,0 +1,334 @@
+//! The `brine-key` command.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use brine_matchers::Pattern;
+use brine_runtime::cli::{self, CommonFlags, UsageError};
+use brine_runtime::config::{Role, Settings};
+use brine_runtime::key_file;
+use brine_runtime::logging::{Level, Program};
+use brine_runtime::output::{OutputFlags, Printer};
+use brine_runtime::terminal::sanitize;
+use brine_wire::PublicKey;
+use brine_wire::value::{Map, Value, json};
+use clap::{Args, Parser, ValueEnum};
+
+use crate::api::request::{KeyList, Request};
+use crate::minions::keys::{Action, KeyState, ListedKey, UNCONFIRMED};
+
+/// Salt's key lists: the state, its name in structured output, and its heading in text output.
+const LISTS: [(KeyState, &str, &str); 4] = [
+    (KeyState::Accepted, "minions", "Accepted Keys"),
+    (KeyState::Denied, "minions_denied", "Denied Keys"),
+    (KeyState::Pending, "minions_pre", "Unaccepted Keys"),
+    (KeyState::Rejected, "minions_rejected", "Rejected Keys"),
+];
+const ALL_STATES: [KeyState; 4] = [LISTS[0].0, LISTS[1].0, LISTS[2].0, LISTS[3].0];
+
+/// The name under which the master's own key is shown.
+const MASTER_KEY_NAME: &str = "master.pub";
+
+/// Lists, accepts, rejects and deletes minions' keys
+///
+/// MATCH is an id, a glob, or a comma-separated list of them. To match a literal star, question
+/// mark, opening bracket or comma, put it in brackets.
+#[derive(Parser)]
+#[command(name = "brine-key", version, mut_arg("log_level", |flag| flag.short(None)))]
+struct Flags {
+    #[command(flatten)]
+    task: Task,
+    /// Accept rejected keys too
+    #[arg(long)]
+    include_rejected: bool,
+    /// Reject accepted keys too
+    #[arg(long)]
+    include_accepted: bool,
+    /// Accept or reject denied keys too. Accepting one replaces the current key for that id
+    #[arg(long)]
+    include_denied: bool,
+    /// Both --include-rejected and --include-accepted
+    #[arg(long)]
+    include_all: bool,
+    /// Show one list: accepted, unaccepted, rejected, denied or all. A log level here sets the log
+    /// level instead
+    #[arg(short, long, value_name = "LIST")]
+    list: Vec<String>,
+    /// Do not ask before changing keys
+    #[arg(short, long)]
+    yes: bool,
+    /// Do not report changes
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    common: CommonFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+struct Task {
+    /// List all keys, which is the default
+    #[arg(short = 'L', long)]
+    list_all: bool,
+    /// Accept pending keys
+    #[arg(short, long, value_name = "MATCH")]
+    accept: Option<String>,
+    /// Accept all pending keys
+    #[arg(short = 'A', long)]
+    accept_all: bool,
+    /// Reject pending keys
+    #[arg(short, long, value_name = "MATCH")]
+    reject: Option<String>,
+    /// Reject all pending keys
+    #[arg(short = 'R', long)]
+    reject_all: bool,
+    /// Delete keys. Deleting an accepted key also deletes everything that its minion registered
+    #[arg(short, long, value_name = "MATCH")]
+    delete: Option<String>,
+    /// Delete all keys
+    #[arg(short = 'D', long)]
+    delete_all: bool,
+    /// List the accepted keys of a restored master, then admit those minions
+    #[arg(long)]
+    confirm_restore: bool,
+    /// Show fingerprints. The master's own key is named master.pub
+    #[arg(short, long, value_name = "MATCH")]
+    finger: Option<String>,
+    /// Show all fingerprints
+    #[arg(short = 'F', long)]
+    finger_all: bool,
+    /// Show public keys
+    #[arg(short, long, value_name = "MATCH")]
+    print: Option<String>,
+    /// Show all public keys
+    #[arg(short = 'P', long)]
+    print_all: bool,
+}
+
+pub fn main() -> Result<ExitCode> {
+    let mut flags: Flags = cli::parse();
+    let lists = flags.lists()?;
+    let settings = flags.common.start(Role::Master, Program::Client)?;
+    let keys: KeyList = Request::ListKeys.send(&settings)?.only_item()?;
+    let mut printer = flags.output.open(None, Default::default())?;
+
+    let task = &flags.task;
+    if keys.needs_confirmation && !task.confirm_restore {
+        tracing::warn!("{UNCONFIRMED}");
+    }
+    if let Some(pattern) = [&task.accept, &task.reject, &task.delete].into_iter().flatten().next() {
+        check_unambiguous(pattern, &keys)?;
+    }
+    let pattern_for = |one: &Option<String>, all: bool| one.clone().or(all.then(|| "*".to_owned()));
+    if let Some(pattern) = pattern_for(&task.accept, task.accept_all) {
+        change_keys(Action::Accept, &pattern, keys, &flags, &settings, &mut printer)?;
+    } else if let Some(pattern) = pattern_for(&task.reject, task.reject_all) {
+        change_keys(Action::Reject, &pattern, keys, &flags, &settings, &mut printer)?;
+    } else if let Some(pattern) = pattern_for(&task.delete, task.delete_all) {
+        change_keys(Action::Delete, &pattern, keys, &flags, &settings, &mut printer)?;
+    } else if task.confirm_restore {
+        confirm_restore(&keys, &flags, &settings, &mut printer)?;
+    } else if let Some(pattern) = pattern_for(&task.finger, task.finger_all) {
+        show(&describe(&pattern, &keys, PublicKey::fingerprint)?, &mut printer)?;
+    } else if let Some(pattern) = pattern_for(&task.print, task.print_all) {
+        show(&describe(&pattern, &keys, PublicKey::to_string)?, &mut printer)?;
+    } else {
+        show(&ids(&keys.minions, |state, _| lists.contains(&state)), &mut printer)?;
+    }
+    printer.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Flags {
+    /// Parses `-l`, which names a key list in `salt-key` and a log level in Salt's other commands.
+    /// Both are accepted here.
+    fn lists(&mut self) -> Result<Vec<KeyState>> {
+        let mut lists = Vec::new();
+        for word in &self.list {
+            match word.to_lowercase().as_str() {
+                "acc" | "accepted" => lists.push(KeyState::Accepted),
+                "pre" | "un" | "unaccepted" => lists.push(KeyState::Pending),
+                "rej" | "rejected" => lists.push(KeyState::Rejected),
+                "den" | "denied" => lists.push(KeyState::Denied),
+                "all" => lists.extend(ALL_STATES),
+                other => match Level::from_str(other, true) {
+                    Ok(level) => self.common.log_level = Some(level),
+                    Err(_) => bail!(UsageError(format!(
+                        "there is no list {word:?}; choose accepted, unaccepted, rejected, denied or all"
+                    ))),
+                },
+            }
+        }
+        Ok(if lists.is_empty() { ALL_STATES.to_vec() } else { lists })
+    }
+
+    fn applies(&self, action: Action, state: KeyState) -> bool {
+        match (action, state) {
+            (Action::Delete, _) | (_, KeyState::Pending) => true,
+            (_, KeyState::Denied) => self.include_denied,
+            (Action::Accept, KeyState::Rejected) => self.include_rejected || self.include_all,
+            (Action::Reject, KeyState::Accepted) => self.include_accepted || self.include_all,
+            _ => false,
+        }
+    }
+}
+
+/// Applies `action` to the matching keys. The request carries the exact keys that were shown, so a
+/// key that changes in the meantime is not touched.
+fn change_keys(
+    action: Action,
+    pattern: &str,
+    keys: KeyList,
+    flags: &Flags,
+    settings: &Settings,
+    printer: &mut Printer,
+) -> Result<()> {
+    let (verb, done) = match action {
+        Action::Accept => ("accept", "accepted"),
+        Action::Reject => ("reject", "rejected"),
+        Action::Delete => ("delete", "deleted"),
+    };
+    let matches = matcher(pattern);
+    let mut chosen = keys.minions;
+    chosen.retain(|key| flags.applies(action, key.state) && matches(key.id.as_str()));
+    // An id can have only one accepted key. If two match, keep the first.
+    chosen.dedup_by(|later, first| action == Action::Accept && later.id == first.id);
+    if chosen.is_empty() {
+        ensure!(pattern == "*", "{pattern:?} matches no key that can be {done}; see brine-key -L");
+        tracing::warn!("there is no key to {verb}");
+        return Ok(());
+    }
+    if !flags.yes {
+        confirm(&format!(
+            "These keys will be {done}:\n{}",
+            format_lists(&ids(&chosen, |_, any| any))
+        ))?;
+    }
+    let changed: Vec<ListedKey> =
+        Request::ChangeKeys(action, chosen.clone()).send(settings)?.only_item()?;
+    if printer.format().is_some() {
+        printer.print(&ids(&changed, |_, any| any))?;
+    } else if !flags.quiet {
+        for key in &changed {
+            writeln!(printer.raw(), "Key for minion {} {done}.", sanitize(key.id.as_str()))?;
+        }
+    }
+    printer.flush()?;
+    let missed = chosen.len() - changed.len();
+    ensure!(
+        missed == 0,
+        "{missed} of the keys changed meanwhile and were not {done}; see brine-key -L"
+    );
+    Ok(())
+}
+
+fn confirm_restore(
+    keys: &KeyList,
+    flags: &Flags,
+    settings: &Settings,
+    printer: &mut Printer,
+) -> Result<()> {
+    if !keys.needs_confirmation {
+        tracing::warn!("this master's keys need no confirmation");
+        return Ok(());
+    }
+    show(&ids(&keys.minions, |state, _| state == KeyState::Accepted), printer)?;
+    printer.flush()?;
+    if !flags.yes {
+        confirm(
+            "These minions will be admitted, also any whose key was revoked after the backup.\n",
+        )?;
+    }
+    Request::ConfirmKeys.send(settings)?.only_item()
+}
+
+fn confirm(prompt: &str) -> Result<()> {
+    eprint!("{prompt}Proceed? [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    ensure!(
+        answer.trim().to_lowercase().starts_with('y'),
+        "nothing was changed; answer y, or pass --yes"
+    );
+    Ok(())
+}
+
+/// Rejects a pattern that is also the id of a key. An unauthenticated client chooses its own id: if
+/// `web*` meant that key, the client could be accepted instead of the intended minions, and if it
+/// meant the glob, deleting the client would delete them too.
+fn check_unambiguous(pattern: &str, keys: &KeyList) -> Result<()> {
+    if pattern.contains(['*', '?', '[', ','])
+        && keys.minions.iter().any(|key| key.id.as_str() == pattern)
+    {
+        bail!(UsageError(format!(
+            "{pattern:?} is both a pattern and the id of a key; for that key alone write {}, and \
+             for the pattern put a comma after it",
+            key_file::quote_id(pattern)
+        )));
+    }
+    Ok(())
+}
+
+fn matcher(pattern: &str) -> impl Fn(&str) -> bool + use<> {
+    let mut in_brackets = false;
+    let words = pattern.split(|c| {
+        in_brackets = c == '[' || (in_brackets && c != ']');
+        c == ',' && !in_brackets
+    });
+    let globs: Vec<_> = words.map(Pattern::glob).collect();
+    move |id| globs.iter().any(|glob| glob.matches(id).unwrap_or(false))
+}
+
+/// Groups key ids by list, keeping the lists for which `wanted(state, is_non_empty)` is true.
+fn ids(keys: &[ListedKey], wanted: impl Fn(KeyState, bool) -> bool) -> Value {
+    let lists = LISTS.into_iter().filter_map(|(state, name, _)| {
+        let ids: Vec<_> = keys.iter().filter(|key| key.state == state).map(|key| &key.id).collect();
+        wanted(state, !ids.is_empty()).then(|| (name.to_owned(), json!(ids)))
+    });
+    Value::Object(lists.collect())
+}
+
+fn describe(pattern: &str, keys: &KeyList, detail: fn(&PublicKey) -> String) -> Result<Value> {
+    let glob = matcher(pattern);
+    let matches = |id: &str| id == pattern || glob(id);
+    let mut lists = Map::new();
+    if matches(MASTER_KEY_NAME) {
+        let key = keys.master.context(
+            "this master has no key until it has joined a cluster; see brine-run cluster.members",
+        )?;
+        lists.insert("local", json!({MASTER_KEY_NAME: detail(&key)}));
+    }
+    for (state, name, _) in LISTS {
+        let found =
+            keys.minions.iter().filter(|key| key.state == state && matches(key.id.as_str()));
+        let found: Map = found.map(|key| (key.id.to_string(), detail(&key.key).into())).collect();
+        lists.extend((!found.is_empty()).then(|| (name.to_owned(), found.into())));
+    }
+    ensure!(!lists.is_empty(), "{pattern:?} matches no key; see brine-key -L");
+    Ok(lists.into())
+}
+
+fn show(lists: &Value, printer: &mut Printer) -> std::io::Result<()> {
+    match printer.format() {
+        Some(_) => printer.print(lists),
+        None => printer.raw().write_all(format_lists(lists).as_bytes()),
+    }
+}
+
+fn format_lists(lists: &Value) -> String {
+    let mut lines = Vec::new();
+    for (name, list) in lists.as_object().into_iter().flatten() {
+        let heading = LISTS.iter().find(|list| name == list.1).map_or("Local Keys", |list| list.2);
+        lines.push(format!("{heading}:"));
+        lines.extend(
+            list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned),
+        );
+        let details = list.as_object().into_iter().flatten();
+        lines.extend(
+            details.map(|(id, detail)| format!("{id}:  {}", detail.as_str().unwrap_or_default())),
+        );
+    }
+    lines.iter().map(|line| format!("{}\n", sanitize(line))).collect()
+}

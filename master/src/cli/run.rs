@@ -1,0 +1,73 @@
+//! The `brine-run` command.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use brine_runtime::arguments;
+use brine_runtime::cli::{self, CommonFlags};
+use brine_runtime::config::Role;
+use brine_runtime::logging::Program;
+use brine_runtime::output::{Format, LargeMap, OutputFlags};
+use brine_wire::value::{Map, Value};
+use clap::Parser;
+
+use crate::api::request::Request;
+use crate::api::runners::{RUNNERS, ReplyItem};
+
+/// Runs a function on the master
+#[derive(Parser)]
+#[command(name = "brine-run", version)]
+struct Flags {
+    #[command(flatten)]
+    common: CommonFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+    /// Describe the functions, or those whose name starts with FUNCTION
+    #[arg(short = 'd', long, alias = "documentation")]
+    doc: bool,
+    /// Such as resource.count
+    #[arg(required_unless_present = "doc")]
+    function: Option<String>,
+    /// Its arguments, as VALUE or NAME=VALUE
+    #[arg(allow_negative_numbers = true)]
+    arguments: Vec<String>,
+}
+
+pub fn main() -> Result<ExitCode> {
+    let flags: Flags = cli::parse();
+    let settings = flags.common.start(Role::Master, Program::Client)?;
+    let function = flags.function.unwrap_or_default();
+    let mut printer = flags.output.open(None, settings.section()?)?;
+    if flags.doc {
+        printer.print(&documentation(&function))?;
+    } else {
+        let call = arguments::parse_command_line(&function, &flags.arguments)?;
+        let wants_json = printer.format() == Some(Format::Json);
+        let mut replies = Request::Run { call, wants_json }.send(&settings)?;
+        let mut map = None::<LargeMap>;
+        while let Some(item) = replies.next_item()? {
+            match item {
+                ReplyItem::Value(value) => printer.print(&value.0)?,
+                ReplyItem::Text(text) => printer.raw().write_all(text.as_bytes())?,
+                ReplyItem::Entries(entries) => {
+                    let map = map.get_or_insert_default();
+                    entries
+                        .into_iter()
+                        .try_for_each(|(key, value)| map.add(key, value.0, &mut printer))?;
+                }
+            }
+            if replies.is_drained() {
+                printer.flush()?;
+            }
+        }
+        map.map(|map| map.finish(&mut printer)).transpose()?;
+    }
+    printer.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn documentation(prefix: &str) -> Value {
+    let runners = RUNNERS.entries().filter(|runner| runner.name.starts_with(prefix));
+    let texts = runners.map(|runner| (runner.name.to_owned(), runner.documentation().into()));
+    texts.collect::<Map>().into()
+}

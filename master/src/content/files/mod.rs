@@ -1,0 +1,313 @@
+//! The file server: serves `salt://` from local directories and from git.
+
+mod views;
+
+use std::collections::{BTreeSet, HashMap};
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Result, ensure};
+use brine_matchers::Nodegroups;
+use brine_runtime::config::{OneOrMany, Settings};
+use brine_runtime::daemon::blocking;
+use brine_runtime::locked::Locked;
+use brine_runtime::settings;
+use brine_sls::tree::{Content, EnvironmentRoots, Layers, Tree, TreePath};
+use brine_transport::Responder;
+use brine_wire::minion::files::{
+    FetchFile, FetchFiles, FileEnvironment, FileHash, FileReply, ListFiles, MAX_FILES, OpenFiles,
+    OpenedFiles, PIECE_BYTES,
+};
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+
+use self::views::Views;
+use super::git::{GitSettings, GitView, Remotes};
+
+/// Maximum concurrent disk readers. Other requests wait, and count against their connection's
+/// request limit.
+const MAX_READERS: usize = 4;
+
+/// Maximum cached hashes of large files.
+const MAX_CACHED_HASHES: usize = 10_000;
+
+/// Approximate size limit of a reply that carries many files or paths.
+const REPLY_BYTES: usize = 4 * PIECE_BYTES;
+
+brine_runtime::shown_by_name!(Backend);
+
+settings! {
+    struct BackendSettings {
+        /// The backends to search for files, in order: roots and gitfs.
+        fileserver_backend: OneOrMany<Backend> = OneOrMany(vec![Backend::Roots]),
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Backend {
+    Roots,
+    #[serde(alias = "git")]
+    Gitfs,
+}
+
+pub(crate) struct FileSettings {
+    backends: Vec<Backend>,
+    roots: EnvironmentRoots,
+}
+
+impl FileSettings {
+    pub(crate) fn read(settings: &Settings, git: &GitSettings) -> Result<Self> {
+        let OneOrMany(backends) = settings.section::<BackendSettings>()?.fileserver_backend;
+        if git.has_files() && !backends.contains(&Backend::Gitfs) {
+            tracing::warn!(
+                "gitfs_remotes are not served, since fileserver_backend does not name gitfs"
+            );
+        }
+        Ok(Self { backends, roots: EnvironmentRoots::of_files(settings)? })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Files(Arc<FilesInner>);
+
+/// A file's device, inode, size and ctime (seconds and nanoseconds).
+type FileStamp = (u64, u64, u64, i64, i64);
+
+struct FilesInner {
+    settings: FileSettings,
+    git: Remotes,
+    views: Views,
+    readers: Semaphore,
+    hashes: Mutex<HashMap<FileStamp, FileHash>>,
+}
+
+impl Files {
+    pub(crate) fn new(settings: FileSettings, git: Remotes) -> Self {
+        Self(Arc::new(FilesInner {
+            settings,
+            git,
+            views: Views::default(),
+            readers: Semaphore::new(MAX_READERS),
+            hashes: Mutex::default(),
+        }))
+    }
+
+    pub(crate) fn serve_open(&self, nodegroups: Arc<Nodegroups>, responder: Responder) {
+        let files = self.clone();
+        tokio::spawn(async move { responder.finish::<OpenFiles>(files.open(&nodegroups).await) });
+    }
+
+    pub(crate) fn serve(
+        &self,
+        FetchFile { shelf: location, path, offset, have: cached_hash }: FetchFile,
+        responder: Responder,
+    ) {
+        let (files, inner) = (self.clone(), self.0.clone());
+        let read = move |tree: &Layers| {
+            inner.read_piece(tree.content(&TreePath::new(&path)?)?, offset, cached_hash)
+        };
+        tokio::spawn(async move {
+            responder.finish::<FetchFile>(files.with_pinned_tree(location, read).await)
+        });
+    }
+
+    pub(crate) fn serve_many(
+        &self,
+        FetchFiles { shelf: location, files: wanted }: FetchFiles,
+        responder: Responder,
+    ) {
+        let (files, inner) = (self.clone(), self.0.clone());
+        let read = move |tree: &Layers| {
+            let (mut replies, mut bytes) = (Vec::new(), 0);
+            for (path, cached_hash) in wanted.into_iter().take(MAX_FILES) {
+                let reply = inner.read_small_file(tree, &path, cached_hash).ok();
+                if let Some(FileReply::Piece(_, piece)) = &reply {
+                    bytes += piece.len();
+                }
+                replies.push(reply);
+                if bytes >= REPLY_BYTES {
+                    break;
+                }
+            }
+            Ok(replies)
+        };
+        tokio::spawn(async move {
+            responder.finish::<FetchFiles>(files.with_pinned_tree(location, read).await)
+        });
+    }
+
+    pub(crate) fn serve_list(
+        &self,
+        ListFiles { shelf: location, after }: ListFiles,
+        responder: Responder,
+    ) {
+        let files = self.clone();
+        let page = move |tree: &Layers| {
+            let (all, mut bytes) = (tree.list()?, 0);
+            let remaining =
+                all.iter().map(TreePath::as_str).filter(|it| Some(*it) > after.as_deref());
+            let fitting = remaining.take_while(|path| {
+                bytes += path.len() + 5;
+                bytes < REPLY_BYTES
+            });
+            Ok(fitting.map(str::to_owned).collect())
+        };
+        tokio::spawn(async move {
+            responder.finish::<ListFiles>(files.with_pinned_tree(location, page).await)
+        });
+    }
+
+    async fn open(&self, nodegroups: &Nodegroups) -> Result<OpenedFiles> {
+        let (git, mut names) = (self.git(None).await?, Vec::new());
+        for backend in self.backends(None) {
+            match (backend, &git) {
+                (Backend::Gitfs, Some(git)) => names.extend(git.environments()),
+                _ => names.extend(self.0.settings.roots.environments()),
+            }
+        }
+        let mut seen = BTreeSet::new();
+        names.retain(|name| seen.insert(name.clone()));
+        let revision = |name: String| {
+            let revision = git.as_ref().map(|git| git.revision(&name));
+            (name, revision.unwrap_or_default())
+        };
+        Ok(OpenedFiles {
+            environments: names.into_iter().map(revision).collect(),
+            view: git.map(|git| self.0.views.pin(git)),
+            nodegroups: serde_json::to_string(nodegroups)?,
+        })
+    }
+
+    pub(crate) async fn environments(&self, only: Option<Backend>) -> Result<BTreeSet<String>> {
+        let mut all = BTreeSet::new();
+        for backend in self.backends(only) {
+            match backend {
+                Backend::Roots => all.extend(self.0.settings.roots.environments()),
+                Backend::Gitfs => all.extend(self.0.git.view().await?.environments()),
+            }
+        }
+        Ok(all)
+    }
+
+    /// Runs `work` on one environment's files, on a blocking thread. An unreadable backend is an
+    /// error, because skipping it could serve a later backend's file instead.
+    pub(crate) async fn with_tree<T: Send + 'static>(
+        &self,
+        environment: String,
+        only: Option<Backend>,
+        work: impl FnOnce(&Layers) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.with_view(environment, only, self.git(only).await?, work).await
+    }
+
+    /// Like [`with_tree`](Self::with_tree), but uses the commits that the minion has pinned, if
+    /// any.
+    async fn with_pinned_tree<T: Send + 'static>(
+        &self,
+        FileEnvironment { view, environment }: FileEnvironment,
+        work: impl FnOnce(&Layers) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let git = match view {
+            Some(view) => Some(self.0.views.find(view)?),
+            None => self.git(None).await?,
+        };
+        self.with_view(environment, None, git, work).await
+    }
+
+    async fn git(&self, only: Option<Backend>) -> Result<Option<Arc<GitView>>> {
+        match self.backends(only).contains(&Backend::Gitfs) {
+            true => self.0.git.view().await.map(Some),
+            false => Ok(None),
+        }
+    }
+
+    async fn with_view<T: Send + 'static>(
+        &self,
+        environment: String,
+        only: Option<Backend>,
+        git: Option<Arc<GitView>>,
+        work: impl FnOnce(&Layers) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (backends, inner) = (self.backends(only), self.0.clone());
+        let _permit = self.0.readers.acquire().await?;
+        blocking(move || {
+            let mut trees = Vec::<Arc<dyn Tree>>::new();
+            for backend in backends {
+                match (backend, &git) {
+                    (Backend::Gitfs, Some(git)) => {
+                        trees.extend(git.files(&environment)?.map(|it| Arc::new(it) as _))
+                    }
+                    _ => trees.extend(
+                        inner.settings.roots.open(&environment)?.map(|it| Arc::new(it) as _),
+                    ),
+                }
+            }
+            ensure!(!trees.is_empty(), "the file server has no environment {environment:?}");
+            let root = TreePath::new("")?;
+            work(&Layers(trees.into_iter().map(|tree| (root.clone(), tree)).collect()))
+        })
+        .await
+    }
+
+    fn backends(&self, only: Option<Backend>) -> Vec<Backend> {
+        let all = self.0.settings.backends.iter().copied();
+        all.filter(|&backend| only.is_none_or(|only| only == backend)).collect()
+    }
+}
+
+impl FilesInner {
+    fn read_piece(
+        &self,
+        content: Option<Content>,
+        offset: u64,
+        cached_hash: Option<FileHash>,
+    ) -> Result<FileReply> {
+        let Some(content) = content else { return Ok(FileReply::Absent) };
+        let hash = (offset == 0).then(|| self.hash(&content)).transpose()?;
+        if hash.is_some() && hash == cached_hash {
+            return Ok(FileReply::Unchanged);
+        }
+        Ok(FileReply::Piece(hash, content.piece(offset)?.into()))
+    }
+
+    fn read_small_file(
+        &self,
+        tree: &Layers,
+        path: &str,
+        cached_hash: Option<FileHash>,
+    ) -> Result<FileReply> {
+        let content = tree.content(&TreePath::new(path)?)?;
+        let size = content.as_ref().map_or(Ok(0), Content::size)?;
+        ensure!(size < PIECE_BYTES as u64, "it is too large for one message");
+        self.read_piece(content, 0, cached_hash)
+    }
+
+    fn hash(&self, content: &Content) -> Result<FileHash> {
+        let Content::File(file) = content else { return content.hash() };
+        let metadata = file.metadata()?;
+        let key = (
+            metadata.dev(),
+            metadata.ino(),
+            metadata.size(),
+            metadata.ctime(),
+            metadata.ctime_nsec(),
+        );
+        let hashes = || self.hashes.locked();
+        if let Some(&cached) = hashes().get(&key) {
+            return Ok(cached);
+        }
+        // Do not cache the hash of a recent file: a second write within one clock tick would not
+        // change its ctime.
+        let is_stable = metadata.modified()?.elapsed().is_ok_and(|age| age.as_secs() > 2);
+        let hash = content.hash()?;
+        if is_stable && metadata.size() > PIECE_BYTES as u64 {
+            let mut hashes = hashes();
+            if hashes.len() >= MAX_CACHED_HASHES {
+                hashes.clear();
+            }
+            hashes.insert(key, hash);
+        }
+        Ok(hash)
+    }
+}

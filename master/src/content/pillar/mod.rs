@@ -1,0 +1,246 @@
+//! Compiles each minion's pillar on request, and sends it in pieces.
+
+mod cache;
+mod snapshots;
+mod transfers;
+
+use std::collections::HashMap;
+use std::num::NonZero;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use brine_matchers::{Nodegroups, PillarMatches, Target};
+use brine_runtime::config::Settings;
+use brine_runtime::daemon::blocking;
+use brine_runtime::locked::Locked;
+use brine_runtime::reloadable::Reloadable;
+use brine_runtime::settings;
+use brine_sls::pillar::{self, Pillar, PillarError, Roots, Subject};
+use brine_transport::Responder;
+use brine_wire::minion::pillar::{CompilePillar, PillarPiece, PillarReply, ReadPillar, Revision};
+use brine_wire::value::{Value, text};
+use brine_wire::{Epoch, MinionId, limits};
+pub(crate) use cache::cache_key;
+use tokio::sync::Semaphore;
+
+use super::git::{GitView, Remotes};
+use crate::cluster::banks::Bank;
+use crate::cluster::membership::SyncDigest;
+use crate::minions::keys::Epochs;
+use cache::{CachedPillar, MAX_CACHED_BYTES, TargetingCache};
+use snapshots::PillarSnapshots;
+use transfers::Transfers;
+
+/// The name of the cache key's file, in the PKI directory.
+pub(crate) const CACHE_KEY_FILE: &str = "pillar.key";
+
+settings! {
+    struct PillarOptions {
+        /// Send a minion only the file and line of a render error, since the details may reveal
+        /// other minions' data.
+        pillar_safe_render_error: bool = true,
+        /// Keep each minion's last pillar on disk, encrypted, so that targets can match it.
+        minion_data_cache: bool = true,
+    }
+}
+
+pub(crate) struct PillarSettings {
+    roots: Roots,
+    options: PillarOptions,
+}
+
+impl PillarSettings {
+    pub(crate) fn read(settings: &Settings) -> Result<Self> {
+        Ok(Self { roots: Roots::read(settings)?, options: settings.section()? })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Pillars(Arc<PillarsInner>);
+
+struct PillarsInner {
+    snapshots: PillarSnapshots,
+    git: Remotes,
+    nodegroups: Reloadable<Nodegroups>,
+    options: PillarOptions,
+    /// One permit per core. The transport's request limit bounds the number of waiters.
+    compile_slots: Semaphore,
+    /// Serializes each minion's requests, so that one minion cannot starve the others.
+    minion_locks: Mutex<HashMap<MinionId, Weak<tokio::sync::Mutex<()>>>>,
+    transfers: Transfers,
+    cache: Option<TargetingCache>,
+}
+
+impl Pillars {
+    pub(crate) fn start(
+        PillarSettings { roots, options }: PillarSettings,
+        git: Remotes,
+        nodegroups: Reloadable<Nodegroups>,
+        (bank, catalog, epochs): (&Bank, &SyncDigest, Epochs),
+    ) -> Result<Self> {
+        let cache = options.minion_data_cache.then(|| TargetingCache::start(bank, catalog, epochs));
+        if cache.is_none() {
+            bank.clear()?;
+        }
+        Ok(Self(Arc::new(PillarsInner {
+            snapshots: PillarSnapshots::new(roots),
+            git,
+            nodegroups,
+            options,
+            compile_slots: Semaphore::new(
+                std::thread::available_parallelism().map_or(1, NonZero::get),
+            ),
+            minion_locks: Mutex::default(),
+            transfers: Transfers::default(),
+            cache,
+        })))
+    }
+
+    /// Compiles a pillar for the operator, who may see errors in full.
+    pub(crate) async fn show(&self, subject: Subject) -> Result<Pillar, PillarError> {
+        let requested_at = Instant::now();
+        let _permit = self.0.compile_slots.acquire().await;
+        let (inner, git) = (self.0.clone(), self.0.git.view().await);
+        blocking(move || inner.compile(subject, git, requested_at).map(|(pillar, _)| pillar)).await
+    }
+
+    /// Evaluates the target's pillar terms against the pillar last sent to each minion.
+    pub(crate) async fn evaluate(&self, target: &Target) -> Result<PillarMatches> {
+        let disabled = "a target cannot match pillar while minion_data_cache is false";
+        self.0.cache.as_ref().context(disabled)?.evaluate(target).await
+    }
+
+    pub(crate) fn serve(
+        &self,
+        minion: &MinionId,
+        epoch: Epoch,
+        request: CompilePillar,
+        responder: Responder,
+    ) {
+        let (pillars, minion, requested_at) = (self.clone(), minion.clone(), Instant::now());
+        tokio::spawn(async move {
+            responder.finish::<CompilePillar>(
+                pillars.handle_request(minion, epoch, request, requested_at).await,
+            );
+        });
+    }
+
+    pub(crate) fn serve_more(&self, minion: &MinionId, request: ReadPillar, responder: Responder) {
+        responder.finish::<ReadPillar>(self.0.transfers.piece(minion, request));
+    }
+
+    /// Holds the minion's lock until the pillar is cached, so that an older pillar never overwrites
+    /// a newer one.
+    async fn handle_request(
+        &self,
+        id: MinionId,
+        epoch: Epoch,
+        request: CompilePillar,
+        requested_at: Instant,
+    ) -> Result<PillarReply> {
+        let lock = self.minion_lock(&id);
+        let _guard = lock.lock().await;
+        let cache = self.0.cache.as_ref().filter(|_| !request.is_unusual);
+        if request.only_if_uncached {
+            match cache {
+                Some(cache) if !cache.has(&id, epoch).await? => {}
+                _ => return Ok(PillarReply::Cached),
+            }
+        }
+        let is_wanted = !request.only_if_uncached;
+        let permit = self.0.compile_slots.acquire().await;
+        let (inner, git) = (self.0.clone(), self.0.git.view().await);
+        let (minion, is_cached) = (id.clone(), cache.is_some());
+        let (compiled, entry) = blocking(move || {
+            let compiled = inner.compile(subject(minion, request)?, git, requested_at);
+            let compiled = compiled.map(|(pillar, revision)| {
+                let secrets = pillar.secret_spans().to_vec();
+                (pillar.into_json(), secrets, revision)
+            });
+            let entry =
+                compiled.as_ref().ok().filter(|_| is_cached).map(|it| CachedPillar::encode(&it.0));
+            anyhow::Ok((compiled, entry.unwrap_or_default()))
+        })
+        .await?;
+        let reply = match compiled {
+            Ok(_) if !is_wanted => PillarReply::Cached,
+            Ok((json, secrets, revision)) => {
+                let first = self.0.transfers.begin(&id, json).await?;
+                PillarReply::Begun(PillarPiece { secrets, ..first }, revision)
+            }
+            Err(error @ PillarError::File { .. }) if self.0.options.pillar_safe_render_error => {
+                let (location, command) = (error.for_minion(), "brine-run pillar.show_pillar");
+                PillarReply::Failed(format!(
+                    "{location}; the master's log or `{command}` says which"
+                ))
+            }
+            Err(error) => PillarReply::Failed(error.to_string()),
+        };
+        if let Some(cache) = cache {
+            let _reservation = cache.reserve(&entry).await?;
+            drop(permit);
+            cache.store(&id, epoch, entry).await?;
+        }
+        Ok(reply)
+    }
+
+    fn minion_lock(&self, minion: &MinionId) -> Arc<tokio::sync::Mutex<()>> {
+        let mut minion_locks = self.0.minion_locks.locked();
+        if let Some(lock) = minion_locks.get(minion).and_then(Weak::upgrade) {
+            return lock;
+        }
+        if minion_locks.len() == minion_locks.capacity() {
+            minion_locks.retain(|_, lock| lock.strong_count() > 0);
+        }
+        let lock = Arc::default();
+        minion_locks.insert(minion.clone(), Arc::downgrade(&lock));
+        lock
+    }
+}
+
+impl PillarsInner {
+    /// Blocks on the disk.
+    fn compile(
+        &self,
+        subject: Subject,
+        git: Result<Arc<GitView>>,
+        requested_at: Instant,
+    ) -> Result<(Pillar, Revision), PillarError> {
+        let (snapshot, gpg) =
+            (self.snapshots.opened_after(requested_at), self.snapshots.roots.gpg());
+        let from_git = git.and_then(|git| git.pillar(subject.environment.as_deref(), &gpg));
+        let from_git = from_git.map_err(|why| PillarError::General(format!("{why:#}")));
+        let id = subject.id.clone();
+        let pillar = from_git.and_then(|(git_sources, revision)| {
+            let sources = [snapshot.sources.clone()?, git_sources].concat();
+            Ok((pillar::compile(&sources, subject, &self.nodegroups.get())?, revision))
+        });
+        let warnings = match &pillar {
+            Ok((pillar, _)) => [
+                pillar.warning().map(str::to_owned),
+                (self.cache.is_some() && pillar.json_bytes() > MAX_CACHED_BYTES)
+                    .then(|| "the pillar is over 4 MiB, so no target can match it".into()),
+            ],
+            Err(error) => [Some(format!("there is no pillar: {error}")), None],
+        };
+        for warning in warnings.into_iter().flatten().filter(|it| snapshot.should_log(it)) {
+            tracing::warn!("for minion {id}, {}", warning.replace('\n', "  "));
+        }
+        pillar
+    }
+}
+
+fn subject(id: MinionId, request: CompilePillar) -> Result<Subject> {
+    let CompilePillar { grains, environment, .. } = request;
+    // The limit applies to the packed form. JSON escapes can make the text up to six times as
+    // large.
+    ensure!(
+        grains.len() <= 6 * limits::RECORD_BYTES,
+        "the grains are larger than the limit of 1 MiB"
+    );
+    let grains = text::decode(&grains).context("the grains are not JSON")?;
+    ensure!(grains.depth() <= limits::DEPTH, "the grains are nested too deeply");
+    let Value::Object(grains) = grains else { anyhow::bail!("the grains are not a map") };
+    Ok(Subject { id, grains, environment })
+}

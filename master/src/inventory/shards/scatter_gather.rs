@@ -1,0 +1,341 @@
+//! The coordinator's side of a sharded query: gets exactly one answer for each chunk, or fails.
+//!
+//! A chunk's owners are asked first and then the other members, because the master that received
+//! the registration, or a previous owner, keeps the chunk until the owners have it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use brine_index::{KeySearch, QueryCost, RemoteIdsBuilder, Snapshot};
+use brine_transport::CallError;
+use brine_wire::peer::shards::{ReadShards, ShardPage, ShardRead};
+use brine_wire::{Chunk, ChunkHash, ChunkRef, MemberId, Scope, codec};
+use tokio::runtime::Handle;
+
+use super::{Filter, Placement, ShardMap, page};
+use crate::cluster::membership::Cluster;
+use crate::inventory::registry::Registry;
+use crate::server::Master;
+
+/// How long a query is retried while the failure may be transient: this master or a reachable owner
+/// is behind, or links are still coming up.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(3);
+const RETRY_DELAY: Duration = Duration::from_millis(50);
+
+/// The most chunks in one request.
+const MAX_CHUNKS_PER_REQUEST: usize = 100_000;
+
+/// One chunk of a sharded inventory.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Shard<'a> {
+    pub(crate) scope: &'a Scope,
+    pub(crate) chunk: ChunkRef,
+}
+
+/// Reads the chunks of a snapshot of the sharded inventories. Its methods block on peers, so call
+/// them off the I/O threads.
+#[derive(Clone)]
+pub(crate) struct ScatterGather {
+    pub(crate) shard_map: Arc<ShardMap>,
+    registry: Registry,
+    cluster: Cluster,
+    runtime: Handle,
+}
+
+/// Runs `query` with a [`ScatterGather`] and an index snapshot taken after it. Returns `None` if no
+/// inventory is sharded, in which case a snapshot taken afterwards has everything.
+pub(crate) fn read<T>(
+    master: &Master,
+    query: impl Fn((&ScatterGather, &Snapshot)) -> Result<T>,
+) -> Result<Option<T>> {
+    let began = Instant::now();
+    loop {
+        let (is_serving, has_dialled) =
+            master.cluster.with_view(|view| (view.is_serving(), view.has_dialled_all()));
+        let reader = ScatterGather::new(master);
+        if reader.shard_map.is_unused() {
+            return Ok(None);
+        }
+        let (error, is_transient) =
+            match is_serving.then(|| query((&reader, &master.registry.snapshot()))) {
+                Some(Ok(answer)) => return Ok(Some(answer)),
+                Some(Err(error)) => {
+                    let is_transient = error
+                        .downcast_ref()
+                        .is_some_and(|it: &ChunksUnavailable| !it.has_no_owner || !has_dialled);
+                    (error, is_transient)
+                }
+                None => (
+                    anyhow!("this master does not know the whole inventory; see cluster.members"),
+                    true,
+                ),
+            };
+        if !is_transient || began.elapsed() > RETRY_TIMEOUT {
+            return Err(error);
+        }
+        std::thread::sleep(RETRY_DELAY);
+    }
+}
+
+impl ScatterGather {
+    pub(super) fn new(master: &Master) -> Self {
+        let (registry, cluster) = (master.registry.clone(), master.cluster.clone());
+        Self { shard_map: registry.shard_map(), registry, cluster, runtime: Handle::current() }
+    }
+
+    /// Returns the ids of the records that match the filter.
+    pub(crate) fn ids(&self, shards: &[Shard<'_>], filter: &Filter) -> Result<Snapshot> {
+        let mut gatherer = RemoteIdsBuilder::new(self.registry.scratch());
+        self.gather(shards, ShardRead::Ids(filter.encode()), |shard, _, ids| {
+            gatherer.add(shard.scope, shard.chunk.hash, str::from_utf8(ids)?)
+        })?;
+        gatherer.finish()
+    }
+
+    /// Calls `on_count` with the number of matching records in each chunk.
+    pub(crate) fn count(
+        &self,
+        shards: &[Shard<'_>],
+        filter: &Filter,
+        mut on_count: impl FnMut(&Scope, u64),
+    ) -> Result<QueryCost> {
+        self.gather(shards, ShardRead::Count(filter.encode()), |shard, count, _| {
+            on_count(shard.scope, count.into());
+            Ok(())
+        })
+    }
+
+    /// Like [`Snapshot::search_keys`], across the shards.
+    pub(crate) fn search_keys(&self, shards: &[Shard<'_>], keys: &[String]) -> Result<KeySearch> {
+        let mut search = KeySearch::default();
+        self.gather(shards, ShardRead::Keys(keys.to_vec()), |_, _, found| {
+            if !found.is_empty() {
+                search.merge(codec::decode(found)?, keys);
+            }
+            Ok(())
+        })?;
+        Ok(search)
+    }
+
+    /// Fetches and visits whole chunks, in no particular order.
+    pub(crate) fn chunks(
+        &self,
+        shards: &[Shard<'_>],
+        mut visit: impl FnMut(&Scope, &Chunk) -> Result<()>,
+    ) -> Result<()> {
+        let open = |Shard { scope, chunk }: Shard<'_>, _, body: &[u8]| {
+            visit(scope, &Chunk::open(scope, chunk, body)?)
+        };
+        self.gather(shards, ShardRead::Bodies, open).map(drop)
+    }
+
+    /// Each round takes one page from each member. A request lists all the outstanding chunks,
+    /// which keeps them on their owner even if the inventory is replaced meanwhile.
+    fn gather(
+        &self,
+        shards: &[Shard<'_>],
+        want: ShardRead,
+        mut take: impl FnMut(Shard<'_>, u32, &[u8]) -> Result<()>,
+    ) -> Result<QueryCost> {
+        let placement = &self.shard_map.placement;
+        let mut queues = RequestQueues::new(placement.members().len());
+        for &shard in shards {
+            queues.assign(ShardRequest {
+                shard,
+                candidates: placement.query_order(shard).into_iter(),
+            });
+        }
+        let (mut cost, mut failures) = (QueryCost::default(), vec![None; queues.queues.len()]);
+        while queues.failed.is_empty() && queues.queues.iter().any(|queue| !queue.is_empty()) {
+            for (member, page) in self.scatter(&queues.requests(&want)) {
+                match page {
+                    Ok(ShardPage { refusal: Some(why), .. }) => bail!(why),
+                    Ok(page) => {
+                        cost.ranged |= page.effort.ranged;
+                        cost.scanned += page.effort.scanned;
+                        cost.checked += page.effort.checked;
+                        queues.handle_page(member, page, &mut take)?;
+                    }
+                    Err(why) => {
+                        failures[member] = Some(why);
+                        queues.skip_member(member);
+                    }
+                }
+            }
+        }
+        match queues.failed[..] {
+            [] => Ok(cost),
+            _ => Err(self.unavailable_error(&queues.failed, &failures).into()),
+        }
+    }
+
+    /// Sends the requests to peers first, so that they work while this master runs its own.
+    fn scatter(
+        &self,
+        requests: &[(usize, ReadShards)],
+    ) -> Vec<(usize, Result<ShardPage, Failure>)> {
+        let placement = &self.shard_map.placement;
+        let (local, others): (Vec<_>, Vec<_>) =
+            requests.iter().partition(|(member, _)| *member == Placement::LOCAL_INDEX);
+        let sent = others.into_iter().map(|(member, request)| {
+            let peer = self.cluster.peer(placement.members()[*member].1);
+            let start = peer.map(|peer| self.runtime.block_on(peer.sender.start(request.clone())));
+            (*member, start)
+        });
+        let sent: Vec<_> = sent.collect();
+        let local = local.into_iter().map(|(member, request)| {
+            let page = page::page(&self.registry.snapshot(), request);
+            (*member, page.map_err(|error| Failure::Failed(format!("{error:#}"))))
+        });
+        let others = sent.into_iter().map(|(member, start)| {
+            let page = start.map(|start| start.and_then(|reply| self.runtime.block_on(reply)));
+            let page = match page {
+                None | Some(Err(CallError::Link(_))) => Err(Failure::Unreachable),
+                Some(page) => page.map_err(|error| Failure::Failed(error.to_string())),
+            };
+            (member, page)
+        });
+        local.chain(others).collect()
+    }
+
+    fn unavailable_error(
+        &self,
+        failed: &[Shard<'_>],
+        failures: &[Option<Failure>],
+    ) -> ChunksUnavailable {
+        let placement = &self.shard_map.placement;
+        let name = |member: usize| &placement.members()[member].0;
+        let is_unreachable =
+            |member: &usize| matches!(failures[*member], Some(Failure::Unreachable));
+        let owners = Vec::from_iter(failed.iter().map(|&shard| placement.owners(shard)));
+        let fault = failures.iter().enumerate().find_map(|(member, failure)| match failure {
+            Some(Failure::Failed(why)) => Some(format!("{} failed: {why}", name(member))),
+            _ => None,
+        });
+        ChunksUnavailable {
+            scope: failed[0].scope.clone(),
+            chunks: failed.iter().map(|shard| shard.chunk.hash).collect(),
+            unreachable: owners
+                .iter()
+                .flatten()
+                .copied()
+                .filter(is_unreachable)
+                .map(name)
+                .cloned()
+                .collect(),
+            has_no_owner: owners.iter().any(|owners| owners.iter().all(is_unreachable)),
+            fault,
+        }
+    }
+}
+
+#[derive(Clone)]
+enum Failure {
+    Unreachable,
+    Failed(String),
+}
+
+/// The error for chunks that no reachable member could answer for.
+#[derive(Debug, thiserror::Error)]
+pub(super) struct ChunksUnavailable {
+    /// The scope of the first such chunk.
+    scope: Scope,
+    pub(super) chunks: Vec<ChunkHash>,
+    /// Their unreachable owners.
+    unreachable: BTreeSet<MemberId>,
+    /// Whether some chunk has no reachable owner.
+    has_no_owner: bool,
+    fault: Option<String>,
+}
+
+impl fmt::Display for ChunksUnavailable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the answer would be incomplete: part of {} cannot be read", self.scope)?;
+        let unreachable = Vec::from_iter(self.unreachable.iter().map(MemberId::as_str)).join(", ");
+        match &self.fault {
+            Some(fault) => write!(f, "; {fault}"),
+            None if unreachable.is_empty() => {
+                f.write_str("; no reachable master has it, until the minion sends it again")
+            }
+            None => write!(f, "; these owners are unreachable: {unreachable}"),
+        }
+    }
+}
+
+struct ShardRequest<'a> {
+    shard: Shard<'a>,
+    /// The members not yet tried.
+    candidates: std::vec::IntoIter<usize>,
+}
+
+/// Per-member queues of chunks to request. Each chunk is in exactly one queue until it is answered
+/// or has failed.
+struct RequestQueues<'a> {
+    queues: Vec<Vec<ShardRequest<'a>>>,
+    /// For each queue, how many of its chunks are in the request in flight.
+    asked: Vec<usize>,
+    is_skipped: Vec<bool>,
+    failed: Vec<Shard<'a>>,
+}
+
+impl<'a> RequestQueues<'a> {
+    fn new(members: usize) -> Self {
+        let queues = std::iter::repeat_with(Vec::new).take(members).collect();
+        let (asked, is_skipped) = (vec![0; members], vec![false; members]);
+        Self { queues, asked, is_skipped, failed: Vec::new() }
+    }
+
+    fn assign(&mut self, mut entry: ShardRequest<'a>) {
+        match entry.candidates.find(|&next| !self.is_skipped[next]) {
+            Some(member) => self.queues[member].push(entry),
+            None => self.failed.push(entry.shard),
+        }
+    }
+
+    fn requests(&mut self, want: &ShardRead) -> Vec<(usize, ReadShards)> {
+        self.asked =
+            self.queues.iter().map(|queue| queue.len().min(MAX_CHUNKS_PER_REQUEST)).collect();
+        let busy = self.queues.iter().enumerate().filter(|(_, queue)| !queue.is_empty());
+        let requests = busy.map(|(member, queue)| {
+            let chunks = queue
+                .iter()
+                .take(MAX_CHUNKS_PER_REQUEST)
+                .map(|entry| entry.shard.chunk.hash)
+                .collect();
+            (member, ReadShards { chunks, want: want.clone() })
+        });
+        requests.collect()
+    }
+
+    fn handle_page(
+        &mut self,
+        member: usize,
+        page: ShardPage,
+        take: &mut impl FnMut(Shard<'_>, u32, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        const BAD_REPLY: &str = "a master's reply does not match the request";
+        ensure!(!page.found.is_empty() || !page.missing.is_empty(), BAD_REPLY);
+        let mut asked = Vec::from_iter(self.queues[member].drain(..self.asked[member]).map(Some));
+        let mut entry = |index: u32| {
+            asked.get_mut(index as usize).and_then(Option::take).ok_or_else(|| anyhow!(BAD_REPLY))
+        };
+        for (index, count, bytes) in page.found {
+            take(entry(index)?.shard, count, &bytes)?;
+        }
+        for index in page.missing {
+            self.assign(entry(index)?);
+        }
+        self.queues[member].extend(asked.into_iter().flatten());
+        Ok(())
+    }
+
+    fn skip_member(&mut self, member: usize) {
+        self.is_skipped[member] = true;
+        for entry in std::mem::take(&mut self.queues[member]) {
+            self.assign(entry);
+        }
+    }
+}

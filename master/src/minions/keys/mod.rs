@@ -1,0 +1,141 @@
+//! Minion keys: which are accepted, under which epoch, and which are pending.
+
+mod confirmation;
+mod operations;
+mod rules;
+mod store;
+mod writer;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use brine_runtime::settings;
+use brine_runtime::worker::Worker;
+use brine_wire::peer::messages::{ApplyKeyRecords, KeyRecord, PendingKeys};
+use brine_wire::{Epoch, MinionId, PublicKey};
+pub(crate) use confirmation::UNCONFIRMED;
+pub(crate) use operations::{apply_action, list, present};
+pub(crate) use rules::{Action, KeyState, KeyStatus};
+use serde::{Deserialize, Serialize};
+pub(crate) use store::KeyStore;
+use tokio::sync::{oneshot, watch};
+
+use crate::cluster::membership::SyncDigest;
+use crate::events::EventLog;
+use crate::inventory::registry::Registry;
+use writer::{Change, Command, KeyWriter};
+
+/// The most ids in one reply to a peer.
+const MAX_PENDING_PER_REPLY: usize = 5000;
+
+settings! {
+    pub(crate) struct KeySettings {
+        /// Accept the key of every minion whose id is free, without asking.
+        auto_accept: bool = false,
+        /// The most keys that may wait for acceptance.
+        max_pending_keys: usize = 100_000,
+    }
+}
+
+/// One entry in `brine-key`'s lists.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ListedKey {
+    pub(crate) id: MinionId,
+    pub(crate) state: KeyState,
+    pub(crate) key: PublicKey,
+}
+
+/// A live view of the accepted minions' epochs.
+#[derive(Clone)]
+pub(crate) struct Epochs(watch::Sender<HashMap<MinionId, Epoch>>);
+
+impl Epochs {
+    pub(crate) fn of(&self, id: &MinionId) -> Option<Epoch> {
+        self.0.borrow().get(id).copied()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Keys {
+    worker: Worker<Command>,
+    accepted: watch::Receiver<Arc<BTreeSet<MinionId>>>,
+    epochs: Epochs,
+    registry: Registry,
+    auto_accept: bool,
+    is_confirmed: watch::Sender<bool>,
+}
+
+impl Keys {
+    pub(crate) fn start(
+        store: KeyStore,
+        settings: KeySettings,
+        sync_digest: &SyncDigest,
+        registry: &Registry,
+        events: &EventLog,
+    ) -> Result<Self> {
+        let KeySettings { auto_accept, max_pending_keys } = settings;
+        let is_confirmed = watch::Sender::new(store.is_confirmed());
+        let (mut writer, accepted) =
+            KeyWriter::new(store, max_pending_keys, sync_digest, registry, events);
+        let epochs = writer.epochs.clone();
+        let worker =
+            Worker::spawn("keys", writer::SWEEP_INTERVAL, move |group| writer.handle(group))?;
+        Ok(Self { worker, accepted, epochs, registry: registry.clone(), auto_accept, is_confirmed })
+    }
+
+    pub(crate) fn accepted(&self) -> Arc<BTreeSet<MinionId>> {
+        self.accepted.borrow().clone()
+    }
+
+    /// The epoch of each accepted minion. Data written under any other epoch is invalid.
+    pub(crate) fn epochs(&self) -> Epochs {
+        self.epochs.clone()
+    }
+
+    /// The number of pending keys on this master.
+    pub(crate) async fn pending(&self) -> usize {
+        self.with_store(KeyStore::pending).await
+    }
+
+    /// One page of the keys that are pending or denied on this master, for a peer's listing.
+    pub(crate) async fn list_pending(&self, after: Option<MinionId>) -> Vec<PendingKeys> {
+        self.with_store(move |store| {
+            let later = store.all().filter(|(id, _)| Some(*id) > after.as_ref());
+            let waiting = later.filter(|(_, entry)| entry.pending.or(entry.denied).is_some());
+            let keys = waiting.map(|(id, &rules::KeyEntry { pending, denied, .. })| PendingKeys {
+                id: id.clone(),
+                pending,
+                denied,
+            });
+            keys.take(MAX_PENDING_PER_REPLY).collect()
+        })
+        .await
+    }
+
+    /// Applies key changes. On return, the sessions of minions that are no longer accepted have
+    /// been notified, and no query finds their data.
+    pub(crate) async fn apply(&self, update: ApplyKeyRecords) -> Result<()> {
+        self.change(Change::Apply(update)).await?;
+        self.registry.barrier().await;
+        Ok(())
+    }
+
+    /// Adopts each record that is higher than the local one.
+    pub(crate) async fn merge(&self, records: Vec<(MinionId, KeyRecord)>) -> Result<()> {
+        self.change(Change::Apply(ApplyKeyRecords { records, dismissed: Vec::new() })).await
+    }
+
+    async fn with_store<T: Send + 'static>(
+        &self,
+        f: impl FnOnce(&KeyStore) -> T + Send + 'static,
+    ) -> T {
+        let command =
+            |reply: oneshot::Sender<T>| Command::Read(Box::new(|store| drop(reply.send(f(store)))));
+        self.worker.call(command).await
+    }
+
+    async fn change(&self, change: Change) -> Result<()> {
+        self.worker.call(|reply| Command::Change(change, reply)).await.map_err(|why| anyhow!(why))
+    }
+}

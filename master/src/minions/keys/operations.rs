@@ -1,0 +1,163 @@
+//! Key operations for minions and operators, applied across the cluster.
+//!
+//! A change that starts a new epoch goes through Raft. Other changes take effect immediately on
+//! each reachable master, and replicate to the rest when they return.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use brine_runtime::clock::Timestamp;
+use brine_runtime::ipc::ReplySink;
+use brine_wire::peer::messages::{ApplyKeyRecords, ListPendingKeys, PendingKeys};
+use brine_wire::{MinionId, PublicKey};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::rules::{KeyChange, KeyEntry};
+use super::writer::Change;
+use super::{Action, KeyState, KeyStatus, KeyStore, ListedKey};
+use crate::cluster::membership::{Peer, View};
+use crate::cluster::raft::{KEYS_PER_COMMAND, KeyCas};
+use crate::server::Master;
+
+/// How long an operator's command waits for a linked peer that does not answer.
+const PEER_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Records that a minion signed on with this key. Returns a watch on the key's status.
+pub(crate) async fn present(
+    id: MinionId,
+    key: PublicKey,
+    master: &Master,
+) -> Result<watch::Receiver<KeyStatus>> {
+    master.keys.check_confirmed().await?;
+    let (keys, is_alone) = (&master.keys, master.cluster.with_view(View::is_standalone));
+    if keys.auto_accept && !is_alone && keys.epochs.of(&id).is_none() {
+        let listed = ListedKey { id: id.clone(), state: KeyState::Pending, key };
+        let changes =
+            keys.with_store(move |store| plan_changes(Action::Accept, vec![listed], store)).await;
+        keys.merge(commit_changes(changes, master).await?.1.records).await?;
+    }
+    let (status, watcher) = watch::channel(KeyStatus::Unknown);
+    keys.change(Change::Present { id, key, accept: keys.auto_accept && is_alone, status }).await?;
+    Ok(watcher)
+}
+
+/// Lists all keys, including those pending on other masters.
+pub(crate) async fn list(master: &Master, sink: &ReplySink) -> Result<Vec<ListedKey>> {
+    let (remote, absent) = master.cluster.broadcast(pending_on).await;
+    if !absent.is_empty() {
+        sink.warn(format!("keys that are pending only on {absent} are not listed: no answer"))
+            .await?;
+    }
+    let all = |store: &KeyStore| store.all().map(|(id, entry)| (id.clone(), *entry)).collect();
+    let mut entries: BTreeMap<MinionId, KeyEntry> = master.keys.with_store(all).await;
+    for PendingKeys { id, pending, denied } in remote.into_iter().flatten() {
+        let entry = entries.entry(id).or_default();
+        denied.into_iter().for_each(|key| entry.add_remote(KeyState::Denied, key));
+        pending.into_iter().for_each(|key| entry.add_remote(KeyState::Pending, key));
+    }
+    let listed = entries.iter().flat_map(|(id, entry)| {
+        entry.listed().map(|(state, key)| ListedKey { id: id.clone(), state, key })
+    });
+    Ok(listed.collect())
+}
+
+/// Applies the action to each key whose state has not changed since it was listed, and returns
+/// those keys.
+pub(crate) async fn apply_action(
+    action: Action,
+    keys: Vec<ListedKey>,
+    master: &Master,
+    sink: &ReplySink,
+) -> Result<Vec<ListedKey>> {
+    if master
+        .cluster
+        .with_view(|view| view.state.member_list.is_some() && view.member_list().is_none())
+    {
+        bail!("this master was removed from its cluster, so a change here would reach no member");
+    }
+    let (mut all_done, mut behind) = (Vec::new(), String::new());
+    for batch in keys.chunks(KEYS_PER_COMMAND).map(<[_]>::to_vec) {
+        let changes = master.keys.with_store(move |store| plan_changes(action, batch, store)).await;
+        let (done, update) = match commit_changes(changes, master).await {
+            Err(why) if !all_done.is_empty() => {
+                return Err(why.context(format!("only {} keys were changed", all_done.len())));
+            }
+            decided => decided?,
+        };
+        master.keys.apply(update.clone()).await?;
+        let send =
+            async |peer: Peer| Ok(timeout(PEER_TIMEOUT, peer.sender.call(update.clone())).await??);
+        let (_, absent) = master.cluster.broadcast(send).await;
+        behind = if absent.is_empty() { behind } else { absent };
+        all_done.extend(done);
+    }
+    if !behind.is_empty() {
+        sink.warn(format!("this takes effect on {behind} only once it is reachable and can write, and a key that is pending only there stays listed")).await?;
+    }
+    Ok(all_done)
+}
+
+fn plan_changes(
+    action: Action,
+    keys: Vec<ListedKey>,
+    store: &KeyStore,
+) -> Vec<(ListedKey, KeyChange)> {
+    let changes = keys.into_iter().filter_map(|listed| {
+        let mut change = store.get(&listed.id).plan_change(action, listed.state, listed.key)?;
+        if let KeyChange::NewEpoch { record, .. } | KeyChange::Revoke(record) = &mut change {
+            record.made = Timestamp::now().0;
+        }
+        Some((listed, change))
+    });
+    changes.collect()
+}
+
+/// Commits the changes that need Raft. Returns the keys whose changes won, and the update to apply
+/// on each master. A change loses if another master committed one first.
+async fn commit_changes(
+    changes: Vec<(ListedKey, KeyChange)>,
+    master: &Master,
+) -> Result<(Vec<ListedKey>, ApplyKeyRecords)> {
+    let proposals = Vec::from_iter(changes.iter().filter_map(|(listed, change)| match *change {
+        KeyChange::NewEpoch { expected, record } => {
+            Some(KeyCas { id: listed.id.clone(), expected, record })
+        }
+        KeyChange::Revoke(_) | KeyChange::Dismiss => None,
+    }));
+    let decided = master
+        .raft
+        .commit_keys(proposals)
+        .await
+        .context("no key can be accepted or rejected now")?;
+    let (mut decided, mut done, mut update) =
+        (decided.into_iter(), Vec::new(), ApplyKeyRecords::default());
+    for (listed, change) in changes {
+        let id = listed.id.clone();
+        match change {
+            KeyChange::NewEpoch { record, .. } => {
+                let winner = decided.next().context("the leader left a key undecided")?;
+                update.records.push((id, winner));
+                if winner != record {
+                    continue;
+                }
+            }
+            KeyChange::Revoke(record) => update.records.push((id, record)),
+            KeyChange::Dismiss => update.dismissed.push((id, listed.key)),
+        }
+        done.push(listed);
+    }
+    Ok((done, update))
+}
+
+async fn pending_on(peer: Peer) -> Result<Vec<PendingKeys>> {
+    let mut all: Vec<PendingKeys> = Vec::new();
+    loop {
+        let after = all.last().map(|last| last.id.clone());
+        match timeout(PEER_TIMEOUT, peer.sender.call(ListPendingKeys { after })).await?? {
+            none if none.is_empty() => return Ok(all),
+            batch => all.extend(batch),
+        }
+    }
+}

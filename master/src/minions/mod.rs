@@ -1,0 +1,4 @@
+//! Minions' keys, and which minions are connected.
+
+pub(crate) mod keys;
+pub(crate) mod sessions;

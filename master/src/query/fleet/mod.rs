@@ -1,0 +1,308 @@
+//! Queries about what a target selects. They are answered without contacting any minion.
+
+mod conflict_monitor;
+mod warnings;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail};
+use brine_matchers::{Nodegroups, PillarMatches, Target, TargetKind, TargetSpec};
+use brine_runtime::cli::UsageError;
+use brine_runtime::daemon::blocking;
+use brine_runtime::ipc::ReplySink;
+use brine_wire::{MinionId, ResourceType};
+pub(crate) use conflict_monitor::{ConflictMonitor, ScopeConflicts};
+use serde::{Deserialize, Serialize};
+pub(crate) use warnings::warn_of_conflicts;
+
+use brine_index::{Claim, Snapshot};
+
+use super::targeting::distributed::{self, DistributedQuery};
+use super::targeting::{self, CollectorStatus, Counts, ResolveContext, Resolved};
+use crate::api::status;
+use crate::inventory::shards;
+use crate::server::Master;
+
+/// Approximate size of the pieces in which text is sent to a client.
+pub(crate) const PIECE_BYTES: usize = 64 << 10;
+
+/// Maximum ids listed in a warning.
+const MAX_LISTED: usize = 5;
+
+/// A parsed target. Each query on it is answered from one snapshot of the fleet.
+#[derive(Clone)]
+pub(crate) struct TargetQuery {
+    pub(crate) target: Target,
+    /// The specs from which `target` was parsed.
+    specs: Vec<TargetSpec>,
+    nodegroups: Arc<Nodegroups>,
+    master: Master,
+    /// The minions whose match depends on a pillar that is not cached.
+    missing_pillar: BTreeSet<MinionId>,
+    /// Whether to exclude per-host resources that the target does not explicitly select, as a job
+    /// does.
+    is_for_job: bool,
+    /// Whether a connected collector takes precedence over one that is declared earlier.
+    prefers_connected: bool,
+}
+
+/// One row of `brine --explain`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Explanation {
+    pub(crate) term: String,
+    pub(crate) count: u64,
+    pub(crate) how: String,
+    pub(crate) ms: f64,
+}
+
+impl TargetQuery {
+    /// Creates a query that selects what a job would run on. A malformed target is a usage error.
+    pub(crate) fn new(spec: &TargetSpec, master: &Master) -> Result<Self> {
+        let nodegroups = master.nodegroups.get();
+        let target =
+            Target::parse(spec, &nodegroups).map_err(|error| UsageError(error.to_string()))?;
+        Ok(Self {
+            target,
+            specs: vec![spec.clone()],
+            nodegroups,
+            master: master.clone(),
+            missing_pillar: BTreeSet::new(),
+            is_for_job: true,
+            prefers_connected: true,
+        })
+    }
+
+    /// Makes the query select every matching record, including per-host resources.
+    pub(crate) fn including_per_host(self) -> Self {
+        Self { is_for_job: false, ..self }
+    }
+
+    /// Narrows the target by a compound expression.
+    pub(crate) fn and(mut self, compound: &str) -> Result<Self> {
+        let spec = TargetSpec::new(TargetKind::Compound, compound);
+        let also = Target::parse(&spec, &self.nodegroups)?;
+        self.target = Target::And(vec![self.target, also]);
+        self.specs.push(spec);
+        Ok(self)
+    }
+
+    /// Rejects a target that matches on pillar. `caller` names the feature in the error.
+    pub(crate) fn reject_pillar(self, caller: &str) -> Result<Self> {
+        if self.target.needs_pillar() {
+            bail!(UsageError(format!("the target of {caller} cannot match pillar")));
+        }
+        Ok(self)
+    }
+
+    /// Resolves the target, and warns the user about undecided minions and terms that look like
+    /// mistakes.
+    pub(crate) async fn resolve(self, sink: &ReplySink) -> Result<Resolved> {
+        let (query, resolved) = self.result(Self::select_and_read_ids).await?;
+        query.warn(resolved.undecided(), resolved.len() > 0, sink).await?;
+        Ok(resolved)
+    }
+
+    /// Like [`resolve`](Self::resolve), for a caller that reads the records instead of the ids.
+    pub(crate) async fn resolve_records(self, sink: &ReplySink) -> Result<Resolved> {
+        let (query, resolved) = self.result(Self::select).await?;
+        query.warn(resolved.undecided(), resolved.len() > 0, sink).await?;
+        Ok(resolved)
+    }
+
+    /// Resolves a target that every master evaluates independently, such as that of a reaction's
+    /// job. Only a minion can detect a duplicate job, so all masters must pick the same collector,
+    /// regardless of which are connected.
+    pub(crate) async fn resolve_deterministic(mut self) -> Result<Resolved> {
+        self.prefers_connected = false;
+        Ok(self.result(Self::select_and_read_ids).await?.1)
+    }
+
+    /// Blocks on the disk, and possibly on peers. Does not evaluate pillar terms.
+    pub(crate) fn resolve_blocking(&self) -> Result<Resolved> {
+        self.master.registry.index().with_retries(|| self.select())
+    }
+
+    fn select(&self) -> Result<Resolved> {
+        let _timing = status::QUERIES.time();
+        self.dispatch(targeting::resolve, |distributed| distributed.resolve())
+    }
+
+    /// Resolves only as much of the target as is needed to find all of its conflicts.
+    fn select_shared_types(&self) -> Result<Resolved> {
+        self.dispatch(targeting::resolve, |distributed| distributed.resolve_shared_types())
+    }
+
+    fn count_blocking(&self) -> Result<Counts> {
+        self.dispatch(
+            |snapshot, context, target| Ok(targeting::resolve(snapshot, context, target)?.counts()),
+            |distributed| distributed.count(),
+        )
+    }
+
+    /// Reads the ids once, so that corruption is detected while the query can still be retried.
+    fn select_and_read_ids(&self) -> Result<Resolved> {
+        let resolved = self.select()?;
+        resolved.iter().try_for_each(|member| member.map(drop))?;
+        Ok(resolved)
+    }
+
+    /// Counts the selection by type, with the same warnings as [`resolve`](Self::resolve).
+    pub(crate) async fn count(self, sink: &ReplySink) -> Result<BTreeMap<ResourceType, u64>> {
+        let (query, counts) = self.result(timed(Self::count_blocking)).await?;
+        query.warn(&counts.undecided, !counts.by_type.is_empty(), sink).await?;
+        Ok(counts.by_type)
+    }
+
+    /// Resolves only as much of the target as is needed to find all of its conflicts.
+    pub(crate) async fn resolve_conflicts(self) -> Result<Resolved> {
+        Ok(self.result(timed(Self::select_shared_types)).await?.1)
+    }
+
+    /// Evaluates any remaining pillar terms, then runs `evaluate` on a blocking thread. Retries if
+    /// the index had to be rebuilt.
+    async fn result<T: Send + 'static>(
+        mut self,
+        evaluate: impl Fn(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<(Self, T)> {
+        let pillar_matches = match self.target.needs_pillar() {
+            true => Some(self.master.pillars.evaluate(&self.target).await?),
+            false => None,
+        };
+        blocking(move || {
+            if let Some(pillar_matches) = pillar_matches {
+                self.missing_pillar = self.undecided_by_pillar(&pillar_matches)?;
+                self.target.resolve_pillar(&pillar_matches.into());
+            }
+            let result = self.master.registry.index().with_retries(|| evaluate(&self))?;
+            Ok((self, result))
+        })
+        .await
+    }
+
+    /// Returns the minions without a cached pillar for which the result depends on that pillar.
+    fn undecided_by_pillar(&self, pillar_matches: &PillarMatches) -> Result<BTreeSet<MinionId>> {
+        let accepted = self.master.keys.accepted();
+        let unknown =
+            Vec::from_iter(accepted.iter().filter(|minion| !pillar_matches.contains(minion)));
+        if unknown.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let selected = |assume_match| {
+            let (mut query, mut assumed) = (self.clone().and("T@minion")?, pillar_matches.clone());
+            unknown.iter().for_each(|&it| assumed.assume(&self.target, it.clone(), assume_match));
+            query.target.resolve_pillar(&assumed.into());
+            anyhow::Ok(BTreeSet::from_iter(query.resolve_blocking()?.minions()))
+        };
+        Ok(&selected(true)? - &selected(false)?)
+    }
+
+    /// Runs `local` if this master's index has all the data, and otherwise `sharded`, which queries
+    /// the chunks' owners.
+    fn dispatch<T>(
+        &self,
+        local: impl FnOnce(Arc<Snapshot>, ResolveContext<'_>, &Target) -> Result<T>,
+        sharded: impl Fn(DistributedQuery<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let Self { target, specs, nodegroups, master, .. } = self;
+        let (accepted, parsed) = (master.keys.accepted(), (target, &specs[..], &**nodegroups));
+        let per_host_flag =
+            |scope: &_| master.catalog.with_head(scope, |head| head.per_host).flatten();
+        let context = ResolveContext {
+            accepted: &accepted,
+            collector_status: &collector_status(master, self.prefers_connected),
+            per_host: if self.is_for_job { Some(&per_host_flag) } else { None },
+        };
+        match shards::read(master, |fleet| sharded(DistributedQuery::new(fleet, context, parsed)))?
+        {
+            Some(answer) => Ok(answer),
+            None => local(master.registry.snapshot(), context, target),
+        }
+    }
+}
+
+/// Wraps a query so that the metrics record it.
+fn timed<T>(evaluate: impl Fn(&TargetQuery) -> T) -> impl Fn(&TargetQuery) -> T {
+    move |query| {
+        let _timing = status::QUERIES.time();
+        evaluate(query)
+    }
+}
+
+pub(crate) fn collector_status(master: &Master, prefers_connected: bool) -> CollectorStatus {
+    let is_connected =
+        |minion: &_| prefers_connected && master.connections.instance(minion).is_some();
+    CollectorStatus::new(master.collectors.get(), is_connected)
+}
+
+/// Returns the grains of `type:id` from each minion that claims it, ordered by minion id. Blocks on
+/// the disk, and possibly on peers.
+pub(crate) fn find(rtype: &ResourceType, id: &str, master: &Master) -> Result<Vec<Claim>> {
+    let index = master.registry.index();
+    index.with_retries(|| {
+        match shards::read(master, |fleet| distributed::find(fleet, rtype, id))? {
+            Some(claims) => Ok(claims),
+            None => index.snapshot().find(rtype, id),
+        }
+    })
+}
+
+/// Sends the sorted labels, each followed by a newline.
+pub(crate) async fn preview(spec: &TargetSpec, master: &Master, sink: ReplySink) -> Result<()> {
+    let blocking_sink = sink.clone();
+    let send = move |query: &TargetQuery| {
+        let resolved = query.select()?;
+        send_labels(&resolved, &blocking_sink).map(|()| resolved)
+    };
+    let (query, resolved) = TargetQuery::new(spec, master)?.result(send).await?;
+    query.warn(resolved.undecided(), resolved.len() > 0, &sink).await?;
+    warn_of_conflicts(resolved, &sink).await
+}
+
+fn send_labels(resolved: &Resolved, sink: &ReplySink) -> Result<()> {
+    let (mut labels, mut has_sent) = (String::new(), false);
+    for member in resolved.iter() {
+        // Once part of the list has been sent, erase the error's type so that the query is not
+        // retried.
+        let member = member.map_err(|why| if has_sent { anyhow!("{why:#}") } else { why })?;
+        labels.extend([&member.label(), "\n"]);
+        if labels.len() >= PIECE_BYTES {
+            sink.send_blocking(std::mem::take(&mut labels))?;
+            has_sent = true;
+        }
+    }
+    sink.send_blocking(labels)
+}
+
+/// Sends a row for each term, and a last one for the whole target.
+pub(crate) async fn explain(spec: &TargetSpec, master: &Master, sink: ReplySink) -> Result<()> {
+    let explain = |query: &TargetQuery| {
+        query.dispatch(
+            |snapshot, context, target| targeting::explain(&snapshot, context, target),
+            |distributed| distributed.explain(),
+        )
+    };
+    let (query, reports) = TargetQuery::new(spec, master)?.result(timed(explain)).await?;
+    let row = |term, count, how, time: std::time::Duration| Explanation {
+        term,
+        count,
+        how,
+        ms: time.as_micros() as f64 / 1e3,
+    };
+    let rows = reports
+        .into_iter()
+        .map(|report| row(report.text, report.count, report.cost.to_string(), report.time));
+    let mut rows: Vec<_> = rows.collect();
+    let started = std::time::Instant::now();
+    let count = query.count(&sink).await?.values().sum();
+    rows.push(row(spec.text.clone(), count, "the whole target".into(), started.elapsed()));
+    sink.send(rows).await
+}
+
+pub(crate) fn some_of(mut names: impl Iterator<Item = String>) -> String {
+    let named = Vec::from_iter(names.by_ref().take(MAX_LISTED)).join(", ");
+    match names.count() {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}

@@ -1,0 +1,87 @@
+//! Warnings that accompany a query's result: what was omitted, and why the result may be empty.
+
+use anyhow::Result;
+use brine_runtime::daemon::blocking;
+use brine_runtime::ipc::ReplySink;
+use brine_runtime::spelling::counted;
+use brine_wire::MinionId;
+
+use super::{TargetQuery, some_of};
+use crate::query::targeting::{Conflict, Resolved, hints};
+
+impl TargetQuery {
+    /// `undecided` lists the minions whose match depends on grains that they have not sent.
+    pub(super) async fn warn(
+        self,
+        undecided: &[MinionId],
+        has_selected: bool,
+        sink: &ReplySink,
+    ) -> Result<()> {
+        let missing_grains = undecided.iter().filter(|it| !self.missing_pillar.contains(*it));
+        let missing_grains = some_of(missing_grains.map(MinionId::to_string));
+        if !missing_grains.is_empty() {
+            let why = "left out, because their grains are not yet known";
+            sink.warn(format!("{why}: {missing_grains}")).await?;
+        }
+        if !self.missing_pillar.is_empty() {
+            let minions = some_of(self.missing_pillar.iter().map(MinionId::to_string));
+            let advice = "run saltutil.refresh_pillar on them, or see the master's log";
+            let why = "left out, because their pillar is not known";
+            sink.warn(format!("{why}: {minions}; {advice}")).await?;
+        }
+        if !has_selected || !hints::suspect_terms(&self.target, has_selected).is_empty() {
+            for hint in blocking(move || self.hints(has_selected)).await {
+                sink.warn(hint).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Hints are best effort: one that cannot be computed is omitted.
+    fn hints(self, has_selected: bool) -> Vec<String> {
+        let target = &self.target;
+        let term_hints = self.master.registry.index().with_retries(|| {
+            self.dispatch(
+                |snapshot, _, _| hints::hints((&snapshot, None), target, has_selected),
+                |distributed| {
+                    hints::hints(
+                        (&distributed.local_snapshot(), Some(&distributed)),
+                        target,
+                        has_selected,
+                    )
+                },
+            )
+        });
+        let mut hints = term_hints.unwrap_or_default();
+        if self.is_for_job && !has_selected {
+            let counts = self.including_per_host().count_blocking().map(|counts| counts.by_type);
+            hints.extend(counts.into_iter().flatten().map(|(rtype, count)| {
+                format!(
+                    "left out {} of the per-host type {rtype}; a job selects those only with \
+                     T@{rtype} or an id with a / in its target",
+                    counted(count, "resource")
+                )
+            }));
+        }
+        hints
+    }
+}
+
+/// Warns about resources that several minions claim. Each is listed only once, so it would appear
+/// to belong to the first claimant.
+pub(crate) async fn warn_of_conflicts(resolved: Resolved, sink: &ReplySink) -> Result<()> {
+    let names = blocking(move || {
+        let mut failure = Ok(());
+        let conflicts =
+            resolved.conflicts().map_while(|it| it.map_err(|why| failure = Err(why)).ok());
+        let names =
+            some_of(conflicts.map(|Conflict { rtype, id, .. }| format!("{rtype}:{id}")).fuse());
+        failure.map(|()| names)
+    });
+    let names = names.await?;
+    if names.is_empty() {
+        return Ok(());
+    }
+    let warning = "claimed by several minions, so a job fails on them unless M@ picks one";
+    sink.warn(format!("{warning}: {names}")).await
+}

@@ -1,0 +1,101 @@
+//! The `brine-call` command line.
+
+mod doctor_report;
+mod resources;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use brine_runtime::arguments;
+use brine_runtime::cli::{self, CommonFlags};
+use brine_runtime::config::Role;
+use brine_runtime::daemon::{self, Signals};
+use brine_runtime::logging::Program;
+use brine_runtime::output::OutputFlags;
+use brine_wire::Call;
+use brine_wire::value::json;
+use clap::Parser;
+
+use self::resources::ResourceFlags;
+use crate::config::Config;
+use crate::modules::{self, CallContext, DOCTOR, Return};
+
+/// The key under which the return is printed.
+const LOCAL: &str = "local";
+
+const INTERRUPTED: u8 = 130;
+
+/// Time for a state run's thread to kill its command and remove its temporary files.
+const CLEANUP_DELAY: Duration = Duration::from_millis(300);
+
+/// Runs one function on this host, with or without the daemon
+#[derive(Parser)]
+#[command(name = "brine-call", version)]
+struct Flags {
+    #[command(flatten)]
+    common: CommonFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+    /// Use no master
+    #[arg(long)]
+    local: bool,
+    /// How long to wait for a master that does not respond
+    #[arg(short, long, value_name = "SECONDS", default_value = "2", value_parser = cli::seconds)]
+    timeout: Duration,
+    /// Exit with the function's own retcode, and not with 1 for every failure
+    #[arg(long)]
+    retcode_passthrough: bool,
+    /// Such as event.send
+    function: String,
+    /// Its arguments, as VALUE or NAME=VALUE
+    #[arg(allow_negative_numbers = true)]
+    arguments: Vec<String>,
+    #[command(flatten)]
+    resources: ResourceFlags,
+}
+
+pub fn main() -> Result<ExitCode> {
+    let flags: Flags = cli::parse();
+    let config = Config::read(flags.common.start(Role::Minion, Program::Client)?)?;
+    let target = flags.resources.target(&config.nodegroups.get())?;
+    let mut printer = flags.output.open(Some(&flags.function), config.output.clone())?;
+    let call = arguments::parse_command_line(&flags.function, &flags.arguments)?;
+    let ctx = CallContext::one_shot(Arc::new(config), flags.local, flags.timeout);
+    let status = daemon::run(1, async {
+        if let Some(target) = target {
+            return resources::run(target, call, ctx, printer).await.map(Some);
+        }
+        let Some(outcome) = run_until_signal(call, ctx).await? else { return Ok(None) };
+        let is_doctor = flags.function == DOCTOR && printer.format().is_none();
+        match is_doctor.then(|| doctor_report::render(&outcome.value)).flatten() {
+            Some(text) => printer.raw().write_all(text.as_bytes())?,
+            None => printer.print(&json!({LOCAL: outcome.value}))?,
+        }
+        printer.flush()?;
+        Ok(Some(exit_status(outcome.retcode)))
+    })?;
+    let Some(status) = status else { return Ok(INTERRUPTED.into()) };
+    Ok(if flags.retcode_passthrough { status } else { status.min(1) }.into())
+}
+
+/// Runs the function, and returns `None` if a signal interrupts it. Signals are caught because a
+/// command runs in its own session, and would outlive this process.
+async fn run_until_signal(call: Call, ctx: CallContext) -> Result<Option<Return>> {
+    if !["cmd.", "pkg.", "state."].iter().any(|family| call.function.starts_with(family)) {
+        return Ok(Some(modules::run(call, ctx).await));
+    }
+    let mut signals = Signals::catch()?;
+    tokio::select! {
+        outcome = modules::run(call, ctx) => return Ok(Some(outcome)),
+        () = signals.stop() => {}
+    }
+    tokio::time::sleep(CLEANUP_DELAY).await;
+    Ok(None)
+}
+
+/// Truncates a retcode to an eight-bit exit status, without turning a failure into 0.
+fn exit_status(retcode: i32) -> u8 {
+    (retcode as u8).max((retcode != 0).into())
+}

@@ -1,0 +1,49 @@
+//! The `brine-minion` command line.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use brine_runtime::cli;
+use brine_runtime::config::{Role, Settings};
+use brine_runtime::daemon::{self, Chapter, DaemonFlags, Systemd};
+use clap::Parser;
+
+use crate::config::Config;
+use crate::daemon::ParentProcess;
+use crate::{modules, states};
+
+/// Runs the Brine minion in the foreground
+#[derive(Parser)]
+#[command(name = "brine-minion", version)]
+struct Flags {
+    #[command(flatten)]
+    service: DaemonFlags,
+    /// On SIGTERM, let running jobs finish in the background, so that a job can restart the daemon
+    #[arg(long)]
+    finish_jobs: bool,
+}
+
+#[allow(unsafe_code)]
+pub fn main() -> Result<ExitCode> {
+    let Flags { service, finish_jobs } = cli::parse();
+    // SAFETY: the program has only just begun, and has started no thread.
+    let (systemd, parent) = unsafe {
+        (
+            Systemd::take_from_environment(),
+            finish_jobs.then(|| ParentProcess::fork_daemon()).transpose()?,
+        )
+    };
+    let check = |settings: &Settings| Config::read_strictly(settings.clone()).map(drop);
+    if let Some((settings, reloads)) = service.start(Role::Minion, check, help_sections)? {
+        let config = Config::read(settings)?;
+        daemon::run(1, crate::daemon::run(config, reloads, systemd, parent))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn help_sections() -> Vec<Chapter> {
+    vec![
+        ("Functions", modules::all().map(|it| (it.name, it.documentation())).collect()),
+        ("States", states::functions().map(|it| (it.name, it.documentation())).collect()),
+    ]
+}

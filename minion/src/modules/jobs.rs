@@ -1,0 +1,98 @@
+//! The `saltutil.*` functions that show and stop jobs.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use brine_runtime::function::Function;
+use brine_wire::minion::jobs::Jid;
+use brine_wire::value::{Value, json};
+use serde::Deserialize;
+
+use super::{CallContext, HostFunction, Process, Return};
+use crate::jobs::Job;
+
+pub(super) const FUNCTIONS: &[HostFunction] =
+    &[HostFunction::of::<FindJob>(), HostFunction::of::<KillJob>(), HostFunction::of::<Running>()];
+
+#[derive(Deserialize)]
+struct Running {}
+
+impl Function<CallContext, Return> for Running {
+    const NAME: &str = "saltutil.running";
+    const HELP: &str = "Lists the jobs that are running on the minion.";
+
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        let others = |jobs: &[Arc<Job>]| {
+            jobs.iter().filter(|job| job.call.function != Self::NAME).map(describe).collect()
+        };
+        with_jobs(&ctx, others).await
+    }
+}
+
+#[derive(Deserialize)]
+struct FindJob {
+    jid: String,
+}
+
+impl Function<CallContext, Return> for FindJob {
+    const NAME: &str = "saltutil.find_job";
+    const HELP: &str = "Describes a job if it is running on the minion, and is empty otherwise.";
+
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        let jid = parse(&self.jid)?;
+        with_jobs(&ctx, |jobs| jobs.iter().find(|job| job.jid == jid).map_or(json!({}), describe))
+            .await
+    }
+}
+
+#[derive(Deserialize)]
+struct KillJob {
+    jid: String,
+}
+
+impl Function<CallContext, Return> for KillJob {
+    const NAME: &str = "saltutil.kill_job";
+    const HELP: &str = "Stops a job on the minion, with every process that it has started. The job returns a failure.";
+
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        let jid = parse(&self.jid)?;
+        let kill = |jobs: &[Arc<Job>]| match jobs
+            .iter()
+            .filter(|job| job.jid == jid)
+            .map(|job| job.kill())
+            .count()
+        {
+            0 => "".into(),
+            _ => format!("Signal 9 sent to job {jid}").into(),
+        };
+        with_jobs(&ctx, kill).await
+    }
+}
+
+/// Passes the running jobs to `respond`. Jobs run in the daemon, so there are none without it.
+async fn with_jobs(
+    ctx: &CallContext,
+    respond: impl FnOnce(&[Arc<Job>]) -> Value,
+) -> Result<Return> {
+    match &ctx.process {
+        Process::Daemon(minion) => Ok(Return::ok(respond(&minion.jobs.running()))),
+        Process::OneShot { .. } => {
+            Ok(ctx.forward_to_daemon().await?.unwrap_or_else(|| Return::ok(respond(&[]))))
+        }
+    }
+}
+
+fn describe(job: &Arc<Job>) -> Value {
+    let mut described = json!({
+        "jid": job.jid.to_string(), "fun": job.call.function, "arg": job.call.as_list(), "tgt": job.meta.tgt,
+        "tgt_type": job.meta.tgt_type, "user": job.meta.user, "ret": "",
+    });
+    if let Some(name) = &job.schedule {
+        described["schedule"] = name.as_str().into();
+    }
+    described
+}
+
+fn parse(jid: &str) -> Result<Jid> {
+    jid.parse().map_err(|why: String| anyhow!(why))
+}

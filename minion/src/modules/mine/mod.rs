@@ -1,0 +1,258 @@
+//! `mine.*`: function returns that a minion publishes to its masters for other minions to read.
+
+mod cache;
+mod definitions;
+mod function;
+mod get;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use brine_runtime::arguments::{Keywords, Rest};
+use brine_runtime::daemon::WarnOnce;
+use brine_runtime::function::Function;
+use brine_transport::{Backoff, CallError, Sender};
+use brine_wire::{Call, ToMaster};
+
+use cache::{Entries, MineCache};
+use definitions::Definitions;
+pub(crate) use definitions::mine_errors;
+use function::MineFunction;
+pub(crate) use function::MineSettings;
+use serde::Deserialize;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::request::MasterSession;
+use super::{CallContext, HostFunction, Origin, Return, pillar, restrictions};
+use crate::config::Config;
+use crate::daemon::Minion;
+
+pub(super) const FUNCTIONS: &[HostFunction] = &[
+    HostFunction::of::<Delete>(),
+    HostFunction::of::<Flush>(),
+    HostFunction::of::<get::Get>(),
+    HostFunction::of::<SendOne>(),
+    HostFunction::of::<Update>(),
+];
+
+/// Timeout for each function, so that one that hangs does not block the whole mine.
+const FUNCTION_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// A longer interval could overflow `Instant`.
+const MAX_INTERVAL: Duration = Duration::from_secs(u32::MAX as u64);
+
+/// Runs `mine_functions` at startup and then every `mine_interval`. Functions that a new pillar
+/// adds or changes run immediately.
+pub(crate) async fn run_mine_updates(minion: Minion) {
+    let MineSettings { mine_functions: configured, mine_interval, mine_enabled } =
+        minion.config.mine.clone();
+    if !mine_enabled {
+        return;
+    }
+    let (ctx, pillar_cache) =
+        (CallContext::daemon(minion.clone(), Origin::Internal), minion.pillar);
+    let (mut pillars, mut warning) = (pillar_cache.subscribe(), WarnOnce::default());
+    let (mut all, mut done, mut next_run) =
+        (configured.clone(), Definitions::default(), Instant::now());
+    loop {
+        let mut problems = Vec::new();
+        match pillar_cache.get().map(|pillar| configured.with_pillar(&pillar.values)) {
+            Some(Ok(current)) => all = current,
+            Some(Err(error)) => problems.push(format!("{error:#}")),
+            None => {}
+        }
+        let is_due = Instant::now() >= next_run;
+        let mut wanted = all.clone();
+        wanted.0.retain(|name, definition| is_due || done.0.get(name) != Some(definition));
+        let has_run =
+            !wanted.0.is_empty() && restrictions::check_blackout(Update::NAME, &ctx).await.is_ok();
+        if has_run {
+            // The error may quote a pillar value, which must not be logged.
+            let problem = |(name, why): (String, String)| match configured.0.contains_key(&name) {
+                true => why,
+                false => format!("`{name}` in pillar was not updated; mine.update says why"),
+            };
+            match update_entries(&ctx, &wanted, false).await {
+                Ok(failures) => problems.extend(failures.into_iter().map(problem)),
+                Err(error) => problems.push(format!("{error:#}")),
+            }
+        }
+        if has_run || wanted.0.is_empty() {
+            done = all.clone();
+        }
+        if !problems.is_empty() {
+            warning.warn(format!("mine_functions: {}", problems.join("; ")));
+        } else if is_due {
+            warning.clear();
+        }
+        if is_due {
+            next_run = Instant::now() + mine_interval.0.min(MAX_INTERVAL);
+        }
+        let _ = timeout_at(next_run, pillars.changed()).await;
+    }
+}
+
+/// Sends the mine at the start of a session, since the master may have missed a change or lost its
+/// disk.
+pub(crate) async fn sync_mine(config: Arc<Config>, master: Sender<ToMaster>) {
+    let (mut backoff, mut warning) = (Backoff::default(), WarnOnce::default());
+    while let Err(error) = MineCache::new(&config).send(&master).await {
+        if let Some(CallError::Link(_) | CallError::Unsupported) = error.downcast_ref() {
+            return;
+        }
+        warning.warn(format!("cannot send the mine to a master: {error:#}"));
+        sleep(backoff.next_wait()).await;
+    }
+}
+
+#[derive(Deserialize)]
+struct Update {
+    #[serde(default)]
+    clear: bool,
+    mine_functions: Option<Definitions>,
+}
+
+impl Function<CallContext, Return> for Update {
+    const NAME: &str = "mine.update";
+    const HELP: &str = "Runs the `mine_functions` of the settings and of the pillar, and returns once the \
+        masters have their returns. With `clear`, all other entries are removed.";
+
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        let configured = &ctx.config.mine.mine_functions;
+        let all = match self.mine_functions.filter(|given| !given.0.is_empty()) {
+            Some(given) => Ok(given),
+            None => load_definitions(&ctx).await,
+        };
+        let (definitions, clear) =
+            all.as_ref().map_or((configured, false), |all| (all, self.clear));
+        if definitions.0.is_empty() && !clear {
+            return all.map(|_| Return::ok(()));
+        }
+        let mut failures =
+            Vec::from_iter(update_entries(&ctx, definitions, clear).await?.into_values());
+        failures.extend(
+            all.err().map(|why| format!("the pillar's mine_functions were not run: {why:#}")),
+        );
+        ensure!(failures.is_empty(), failures.join("; "));
+        Ok(Return::ok(true))
+    }
+}
+
+#[derive(Deserialize)]
+struct SendOne {
+    name: String,
+    args: Rest,
+    kwargs: Keywords,
+}
+
+impl Function<CallContext, Return> for SendOne {
+    const NAME: &str = "mine.send";
+    const HELP: &str = "Runs the function `name`, or `mine_function`, and stores its return in the mine \
+        under `name`, which may also be an alias from `mine_functions`. `allow_tgt` and `allow_tgt_type` say which minions may read it.";
+
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        let mut call =
+            Call { function: self.name.clone(), args: self.args.0, kwargs: self.kwargs.0 };
+        let names_function = call.kwargs.iter().any(|(name, _)| name == "mine_function");
+        if !names_function && let Err(unknown) = super::find(&self.name) {
+            let all = load_definitions(&ctx).await.context(unknown)?;
+            call = all.resolve_alias(call)?;
+        }
+        let entry = MineFunction::new(call)?.evaluate(&ctx).await?;
+        change(&ctx, |entries| drop(entries.insert(self.name, entry))).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Delete {
+    fun: String,
+}
+
+impl Function<CallContext, Return> for Delete {
+    const NAME: &str = "mine.delete";
+    const HELP: &str = "Removes one of this minion's entries from the mine.";
+
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        change(&ctx, move |entries| drop(entries.remove(&self.fun))).await
+    }
+}
+
+#[derive(Deserialize)]
+struct Flush {}
+
+impl Function<CallContext, Return> for Flush {
+    const NAME: &str = "mine.flush";
+    const HELP: &str = "Removes all of this minion's entries from the mine.";
+
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        change(&ctx, Entries::clear).await
+    }
+}
+
+/// Returns the definitions from the settings and the pillar.
+async fn load_definitions(ctx: &CallContext) -> Result<Definitions> {
+    ctx.config.mine.mine_functions.with_pillar(&pillar::current(ctx, None).await?.values)
+}
+
+/// Runs the functions and stores their returns. An entry whose function fails keeps its previous
+/// value, and the others are still stored. Returns the error for each failed entry.
+async fn update_entries(
+    ctx: &CallContext,
+    all: &Definitions,
+    clear: bool,
+) -> Result<BTreeMap<String, String>> {
+    let (mut updated, mut readers, mut failures) =
+        (Entries::new(), BTreeMap::new(), BTreeMap::new());
+    for (name, definition) in &all.0 {
+        let make = async {
+            let mine_function = MineFunction::from_definition(name, definition)?;
+            readers.insert(name.clone(), mine_function.readers.clone());
+            mine_function.evaluate(ctx).await
+        };
+        let entry = timeout(FUNCTION_TIMEOUT, make).await;
+        match entry.unwrap_or_else(|_| Err(anyhow!("it was stopped after {FUNCTION_TIMEOUT:?}"))) {
+            Ok(entry) => drop(updated.insert(name.to_string(), entry)),
+            Err(error) => {
+                failures.insert(name.to_string(), format!("`{name}` was not updated: {error:#}"));
+            }
+        }
+    }
+    let all = all.clone();
+    change(ctx, move |entries| {
+        entries.retain(|name, entry| {
+            if let Some(readers) = readers.remove(name) {
+                entry.readers = readers;
+            }
+            !clear || all.0.contains_key(name)
+        });
+        entries.extend(updated);
+    })
+    .await?;
+    Ok(failures)
+}
+
+/// With `--local`, or with `file_client: local` and no `master`, the mine stays on this host.
+fn is_masterless(ctx: &CallContext) -> bool {
+    let config = &ctx.config;
+    ctx.is_local() || config.pillar.is_local() && config.settings.values()["master"].is_null()
+}
+
+async fn change(
+    ctx: &CallContext,
+    edit: impl FnOnce(&mut Entries) + Send + 'static,
+) -> Result<Return> {
+    let cache = MineCache::new(&ctx.config);
+    cache.change(edit).await?;
+    if is_masterless(ctx) {
+        return Ok(Return::ok(true));
+    }
+    let send = move |session: MasterSession| {
+        let cache = cache.clone();
+        async move { session.wait(cache.send(&session.sender)).await }
+    };
+    let sent = ctx.update_masters(send).await;
+    sent.context("the mine was changed on the minion, which sends it when it next signs on")?;
+    Ok(Return::ok(true))
+}

@@ -1,0 +1,73 @@
+//! `user.*`
+
+use anyhow::Context;
+use brine_runtime::config::OneOrMany;
+
+use super::tasks::tasks;
+use crate::system::accounts::users::{self, CreateOptions, Profile};
+use crate::system::accounts::{AccountName, Field, names};
+
+tasks! {
+    /// Adds a user.
+    "user.add"(
+        work,
+        name: AccountName,
+        uid: Option<u32>,
+        gid: Option<AccountName>,
+        groups: Option<OneOrMany<String>>,
+        home: Option<Field>,
+        shell: Option<Field>,
+        unique: Option<bool>,
+        #[serde(default)] system: bool,
+        fullname: Option<Field>,
+        roomnumber: Option<Field>,
+        workphone: Option<Field>,
+        homephone: Option<Field>,
+        other: Option<Field>,
+        createhome: Option<bool>,
+        #[serde(default)] nologinit: bool,
+        usergroup: Option<bool>,
+    ) {
+        let gecos = [fullname, roomnumber, workphone, homephone, other];
+        let (groups, non_unique) = (groups.map(|OneOrMany(all)| all), unique == Some(false));
+        let profile = Profile { uid, non_unique, gid, groups, home, shell, gecos };
+        let how = CreateOptions { system, createhome: createhome != Some(false), usergroup, nologinit };
+        users::add(work, &name, &profile, &how).map(|()| true)
+    }
+
+    /// Removes a user, and with `remove=True` its home.
+    "user.delete"(work, name: AccountName, #[serde(default)] remove: bool, #[serde(default)] force: bool) {
+        users::delete(work, &name, remove, force).map(|()| true)
+    }
+
+    /// Sets a user's groups, or with `append=True` adds to them.
+    "user.chgroups"(work, name: AccountName, groups: OneOrMany<String>, #[serde(default)] append: bool) {
+        let user = users::find(&name)?.with_context(|| format!("there is no user {name}"))?;
+        let OneOrMany(mut groups) = groups;
+        if append {
+            groups.extend(users::memberships(&user)?.into_keys());
+        }
+        let profile = Profile { groups: Some(groups), ..Profile::default() };
+        users::modify(work, &user, &profile, false).map(|()| true)
+    }
+
+    /// Describes a user. The result is empty if there is no such user.
+    "user.info"(_, name: String) {
+        users::info(&name)
+    }
+
+    /// Lists the groups of a user.
+    "user.list_groups"(_, name: String) {
+        users::find(&name)?.map_or(Ok(Default::default()), |user| users::groups_of(&user))
+    }
+
+    /// Lists the names of all users.
+    "user.list_users"(work) {
+        names(work, "passwd")
+    }
+
+    /// Describes all users.
+    "user.getent"(work) {
+        names(work, "passwd")?.iter().map(|name| users::info(name)).collect::<Result<Vec<_>, _>>()
+    }
+}

@@ -1,0 +1,68 @@
+//! Messages that replicate minion and job events between the members of a cluster.
+//!
+//! Each member reads every peer's log from the start, including the events that the peer
+//! replicated. So it sees each stream's events in order in any log, and an event can bypass a link
+//! that is down.
+
+use serde::{Deserialize, Serialize};
+
+use crate::MinionId;
+use crate::minion::events::{EventKey, StreamId, StreamOffset};
+
+/// The stream id for a master's job events. They replicate like a minion's events, even through a
+/// peer that knows only those.
+pub const JOB_STREAM: StreamId = StreamId([0; 16]);
+
+/// The pseudo minion id of a [`JOB_STREAM`]. It differs for each run of a master, so a restored
+/// master never reuses an event's number.
+pub fn job_sender(run: u64) -> MinionId {
+    format!("master-jobs-{run:016x}").parse().expect("it is a valid name")
+}
+
+/// A reader's position in a peer's log. If that log's history has changed (it was wiped, or
+/// restored from a backup), reading restarts from the beginning.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogCursor {
+    /// The run of the master that issued the cursor.
+    pub run: u64,
+    pub seq: u64,
+    /// When the event at `seq` was logged, by the log's own clock. `None` if the log no longer had
+    /// it.
+    pub logged: Option<u64>,
+}
+
+/// Asks for the next batch of the peer's log, and acknowledges that the caller has everything
+/// before it on disk.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct ReadLog {
+    pub after: Option<LogCursor>,
+    /// Long-poll at the end of the log.
+    pub follow: bool,
+}
+
+/// A range of a log, without the events that are local to that master.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LogBatch {
+    pub entries: Vec<StreamEntry>,
+    pub until: LogCursor,
+    /// The last `seq` in the log.
+    pub last: u64,
+}
+
+/// One item of a minion's stream. `mark` is the offset after it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StreamEntry {
+    pub minion: MinionId,
+    pub stream: StreamId,
+    pub mark: StreamOffset,
+    pub step: StreamItem,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum StreamItem {
+    /// A logged event. `fields` holds the members of its JSON body, without those that each log
+    /// adds.
+    Event { tag: String, fields: String, key: Option<EventKey> },
+    /// The log is missing `count` of the events before the entry's offset.
+    Gap { count: u64 },
+}

@@ -1,0 +1,8 @@
+//! The messages between the masters of a cluster. [`messages`] lists them.
+
+pub mod banks;
+pub mod cluster;
+pub mod log;
+pub mod messages;
+pub mod relay;
+pub mod shards;
