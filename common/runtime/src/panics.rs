@@ -1,4 +1,4 @@
-//! Catches a library's panic on user input, so that it does not end the process.
+//! Ends the process on a panic, unless it is a library's panic on user input and is caught.
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
@@ -20,4 +20,14 @@ pub fn catch_silently<T>(work: impl FnOnce() -> T) -> std::thread::Result<T> {
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
     CONTAINED.set(outer);
     outcome
+}
+
+/// Makes a panic on any thread exit the process, so that it cannot keep running with a component
+/// dead.
+pub(crate) fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(101);
+    }));
 }

@@ -6,8 +6,9 @@ use std::thread::available_parallelism;
 
 use anyhow::{Context, Result};
 use brine_runtime::cli;
+use brine_runtime::config::describe::Chapter;
 use brine_runtime::config::{Paths, Role};
-use brine_runtime::daemon::{self, Chapter, DaemonFlags, Systemd};
+use brine_runtime::daemon::{self, DaemonFlags, Systemd};
 use brine_runtime::terminal::sanitize;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;

@@ -4,8 +4,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use brine_runtime::cli;
+use brine_runtime::config::describe::Chapter;
 use brine_runtime::config::{Role, Settings};
-use brine_runtime::daemon::{self, Chapter, DaemonFlags, Systemd};
+use brine_runtime::daemon::{self, DaemonFlags, Systemd};
 use clap::Parser;
 
 use crate::config::Config;

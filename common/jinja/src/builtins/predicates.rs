@@ -2,7 +2,7 @@
 
 use super::Table;
 use crate::methods::strings::has_only_case;
-use crate::syntax::tree::{Comparison, Operator};
+use crate::syntax::tree::Comparison;
 use crate::value::Number;
 use crate::{Arguments, Result, Value};
 
@@ -81,5 +81,5 @@ fn both(arguments: Arguments, test: fn(&Value, &Value) -> Result<bool>) -> Resul
 }
 
 fn has_remainder(value: &Value, divisor: &Value, remainder: i64) -> Result<bool> {
-    value.apply(Operator::Modulo, divisor)?.equals(&remainder.into())
+    crate::format::modulo(value, divisor)?.equals(&remainder.into())
 }

@@ -7,7 +7,16 @@ mod spec;
 pub(crate) use braces::braces;
 pub(crate) use percent::percent;
 
+use crate::syntax::tree::Operator;
 use crate::{Result, Value, text};
+
+/// `left % right`: formats if `left` is text, and otherwise takes the remainder.
+pub(crate) fn modulo(left: &Value, right: &Value) -> Result {
+    match left {
+        Value::Str(_) | Value::Markup(_) => percent(left, right)?.charged(),
+        _ => left.apply(Operator::Modulo, right),
+    }
+}
 
 /// Applies the conversion `s` (`str`), `r` (`repr`) or `a` (`ascii`).
 fn converted(value: &Value, conversion: char) -> Result<String> {

@@ -1,16 +1,13 @@
-//! The methods of values.
+//! The methods and attributes of values.
 
+mod attributes;
 mod collections;
 pub(crate) mod strings;
 
-use crate::render::Loop;
-use crate::value::Object;
+use crate::value::{Method, Object};
 use crate::{Arguments, Result, Value, fail, spend};
 
 pub(crate) use collections::update;
-
-/// A method. Its first argument is the receiver.
-pub(crate) type Method = fn(&Value, Arguments) -> Result;
 
 /// Python's methods that are not supported, by the kind of value. Calling one is an error.
 const UNSUPPORTED: [(&str, &str); 4] = [
@@ -24,7 +21,7 @@ pub fn is_unsupported_method(name: &str) -> bool {
     UNSUPPORTED.iter().any(|(_, names)| names.split(' ').any(|it| it == name))
 }
 
-pub(crate) fn find(value: &Value, name: &str) -> Option<Method> {
+fn find(value: &Value, name: &str) -> Option<Method> {
     let method = match (value, value.as_object()) {
         (Value::Dict(dict), _) => return collections::of_dict(name, dict.is_ordered),
         (Value::Str(_) | Value::Markup(_), _) if name == "encode" => Some(recode as Method),
@@ -38,7 +35,7 @@ pub(crate) fn find(value: &Value, name: &str) -> Option<Method> {
         }
         (Value::Float(_), _) if name == "is_integer" => Some(is_integer as Method),
         (_, Some(Object::Set(_))) => collections::of_set(name),
-        (_, Some(Object::Loop(_))) => Loop::method(name),
+        (_, Some(Object::Render(object))) => object.method(name),
         (_, Some(Object::Cycler(..))) => of_cycler(name),
         _ => None,
     };

@@ -10,7 +10,7 @@ use super::frame::Frame;
 use super::{Activation, Output, Render};
 use crate::cycles::{self, Clear};
 use crate::syntax::tree::Locals;
-use crate::value::Object;
+use crate::value::{Callable, Object, RenderObject};
 use crate::{Arguments, Result, Template, Text, Value, limits, nested, spend};
 
 pub type Variables = HashMap<Text, Value, foldhash::fast::RandomState>;
@@ -60,7 +60,7 @@ impl Context {
 
     /// The definition of a block, skipping the first `depth` overrides.
     pub(crate) fn block(self: &Rc<Self>, name: &str, depth: usize) -> Option<Value> {
-        self.find_block(name, depth).map(|block| Object::Block(block).into())
+        self.find_block(name, depth).map(Value::render_object)
     }
 
     pub(super) fn find_block(self: &Rc<Self>, name: &str, depth: usize) -> Option<BlockReference> {
@@ -109,15 +109,10 @@ impl BlockReference {
         self.context.block(&self.template.blocks[self.index].name, self.depth + 1)
     }
 
-    pub(crate) fn call(&self, arguments: Arguments) -> Result {
-        let ([], mut output) = (arguments.bind([])?, Output::default());
-        self.write(&mut output).map(|()| output.into_value(self.context.autoescape.get()))
-    }
-
     pub(super) fn write(&self, output: &mut Output) -> Result<()> {
         let block = &self.template.blocks[self.index];
         let frame = Frame::new(block.function.slots, None)?;
-        let own = block.uses_self.then(|| Object::Template(self.context.clone()).into());
+        let own = block.uses_self.then(|| Value::render_object(self.context.clone()));
         let parent = block
             .uses_super
             .then(|| self.parent().unwrap_or_else(|| Value::Undefined("`super`".into())));
@@ -128,5 +123,37 @@ impl BlockReference {
         let run =
             Activation { template: self.template.clone(), context: self.context.clone(), frame };
         nested(|| run.function(&block.function, output))
+    }
+}
+
+impl RenderObject for BlockReference {
+    fn kind(&self) -> &'static str {
+        "a block"
+    }
+
+    fn attribute(&self, name: &str) -> Result<Option<Value>> {
+        Ok((name == "super").then(|| self.parent()).flatten())
+    }
+
+    fn as_callable(&self) -> Option<&dyn Callable> {
+        Some(self)
+    }
+}
+
+impl Callable for BlockReference {
+    fn call(&self, arguments: Arguments) -> Result {
+        let ([], mut output) = (arguments.bind([])?, Output::default());
+        self.write(&mut output).map(|()| output.into_value(self.context.autoescape.get()))
+    }
+}
+
+/// The variable `self`.
+impl RenderObject for Rc<Context> {
+    fn kind(&self) -> &'static str {
+        "a template"
+    }
+
+    fn attribute(&self, name: &str) -> Result<Option<Value>> {
+        Ok(self.block(name, 0))
     }
 }

@@ -2,8 +2,8 @@
 
 use super::Activation;
 use crate::methods::strings;
-use crate::syntax::tree::{CallArguments, Expression, ExpressionKind as Kind, Literal};
-use crate::{Arguments, Dict, Result, Text, Value, fail, limits, spend};
+use crate::syntax::tree::{CallArguments, Expression, ExpressionKind as Kind, Literal, Operator};
+use crate::{Arguments, Dict, Result, Text, Value, fail, format, limits, spend};
 
 /// An expression up to this height fits in the stack space that its statement has already checked
 /// for.
@@ -74,7 +74,10 @@ impl Activation {
             Kind::Sign { is_minus, operand } => self.evaluate(operand)?.signed(*is_minus)?,
             Kind::Arithmetic(operator, left, right) => {
                 let left = self.evaluate(left)?;
-                let result = left.apply(*operator, &self.evaluate(right)?)?;
+                let result = match (operator, self.evaluate(right)?) {
+                    (Operator::Modulo, right) => format::modulo(&left, &right)?,
+                    (_, right) => left.apply(*operator, &right)?,
+                };
                 left.release();
                 result
             }

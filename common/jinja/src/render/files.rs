@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::frame::Frame;
 use super::{Activation, Context, Output};
 use crate::syntax::tree::{Expression, File, Locals};
-use crate::value::Object;
+use crate::value::RenderObject;
 use crate::{Error, Result, Template, Text, UseKind, Value, fail, nested, spend};
 
 /// A template that has been executed for an import.
@@ -22,6 +22,20 @@ impl Module {
     }
 }
 
+impl RenderObject for Rc<Module> {
+    fn kind(&self) -> &'static str {
+        "a template"
+    }
+
+    fn attribute(&self, name: &str) -> Result<Option<Value>> {
+        Ok(self.export(name))
+    }
+
+    fn as_module(&self) -> Option<(&str, &str)> {
+        Some((&self.name, &self.output.text))
+    }
+}
+
 /// Runs a file, and then the one that it extends.
 pub(super) fn run(
     template: &Arc<Template>,
@@ -31,7 +45,7 @@ pub(super) fn run(
     check_names(template, context)?;
     let frame = Frame::new(template.root.slots, None)?;
     if template.uses_self {
-        frame.set(0, Some(Object::Template(context.clone()).into()));
+        frame.set(0, Some(Value::render_object(context.clone())));
     }
     let known = context.inheritance_chain.borrow().len();
     let own = Activation { template: template.clone(), context: context.clone(), frame };

@@ -1,14 +1,14 @@
 //! `for`, and its variable `loop`.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::statements::Flow;
 use super::{Activation, Output};
-use crate::methods::Method;
 use crate::syntax::tree::{For, Target};
-use crate::value::{Items, Lazy, Object};
+use crate::value::{Callable, Items, Lazy, Method, RenderObject};
 use crate::{Arguments, List, Result, Value, fail, nested};
 
 /// The `loop` variable. It reads ahead only when the template needs it to, since a loop's condition
@@ -54,7 +54,7 @@ impl Activation {
             each.recursive_slots.map_or_else(|| Ok(self.clone()), |slots| self.inner(slots))?;
         let (mut items, mut state) = (self.filter_items(each, source.items()?)?, None);
         if each.state.is_some() {
-            let object = Rc::new(Object::Loop(Loop {
+            let object = Value::render_object(Loop {
                 items: Lazy::new(items),
                 source: each.condition.is_none().then(|| source.clone()),
                 index: 0.into(),
@@ -63,8 +63,8 @@ impl Activation {
                 slots: Rc::new(List::new(vec![Value::None; 4])),
                 is_set: Default::default(),
                 recursion: each.recursive_slots.map(|_| (each.clone(), self.clone())),
-            }));
-            let value = state.insert(Value::Object(object)).clone();
+            });
+            let value = state.insert(object).clone();
             items = Box::new(std::iter::from_fn(move || Loop::of(&value).advance().transpose()));
         }
         // As in Jinja, `else` runs unless at least one iteration reached the end of the body.
@@ -105,10 +105,10 @@ impl Activation {
 
 impl Loop {
     fn of(value: &Value) -> &Self {
-        let Some(Object::Loop(state)) = value.as_object() else {
-            unreachable!("it was made as a loop")
-        };
-        state
+        value
+            .as_render_object()
+            .and_then(|object| (object as &dyn Any).downcast_ref())
+            .expect("it was made as a loop")
     }
 
     fn get(&self, which: LoopSlot) -> Option<Value> {
@@ -137,7 +137,7 @@ impl Loop {
         Ok(Some(item))
     }
 
-    pub(crate) fn length(&self) -> Result<usize> {
+    fn count(&self) -> Result<usize> {
         let length = match self.length.get().or_else(|| self.source.as_ref()?.size()) {
             Some(length) => length,
             None => {
@@ -148,34 +148,6 @@ impl Loop {
         };
         self.length.set(Some(length));
         Ok(length)
-    }
-
-    pub(crate) fn attribute(&self, name: &str) -> Result<Option<Value>> {
-        let index = self.index.get() as i64;
-        Ok(Some(match name {
-            "index" => index.into(),
-            "index0" => (index - 1).into(),
-            "revindex" => (self.length()? as i64 - index + 1).into(),
-            "revindex0" => (self.length()? as i64 - index).into(),
-            "first" => (index == 1).into(),
-            "last" => self.peek()?.is_none().into(),
-            "length" => self.length()?.into(),
-            "depth" => (self.depth + 1).into(),
-            "depth0" => self.depth.into(),
-            "previtem" => return Ok(self.get(LoopSlot::Previous)),
-            "nextitem" => return self.peek(),
-            _ => return Ok(None),
-        }))
-    }
-
-    pub(crate) fn method(name: &str) -> Option<Method> {
-        match name {
-            "cycle" => Some(|state, arguments| Self::of(state).cycle(arguments)),
-            "changed" => {
-                Some(|state, arguments| Self::of(state).has_changed(arguments).map(Value::from))
-            }
-            _ => None,
-        }
     }
 
     fn cycle(&self, arguments: Arguments) -> Result {
@@ -195,12 +167,64 @@ impl Loop {
     }
 
     /// `loop(items)`
-    pub(crate) fn recurse(&self, source: &Value) -> Result {
+    fn recurse(&self, source: &Value) -> Result {
         let Some((each, outer)) = &self.recursion else {
             fail!("only a `recursive` loop can be called")
         };
         let mut output = Output::default();
         nested(|| outer.loop_over(each, source, self.depth + 1, &mut output))?;
         Ok(output.into_value(outer.context.autoescape.get()))
+    }
+}
+
+impl RenderObject for Loop {
+    fn kind(&self) -> &'static str {
+        "a loop"
+    }
+
+    fn attribute(&self, name: &str) -> Result<Option<Value>> {
+        let index = self.index.get() as i64;
+        Ok(Some(match name {
+            "index" => index.into(),
+            "index0" => (index - 1).into(),
+            "revindex" => (self.count()? as i64 - index + 1).into(),
+            "revindex0" => (self.count()? as i64 - index).into(),
+            "first" => (index == 1).into(),
+            "last" => self.peek()?.is_none().into(),
+            "length" => self.count()?.into(),
+            "depth" => (self.depth + 1).into(),
+            "depth0" => self.depth.into(),
+            "previtem" => return Ok(self.get(LoopSlot::Previous)),
+            "nextitem" => return self.peek(),
+            _ => return Ok(None),
+        }))
+    }
+
+    fn method(&self, name: &str) -> Option<Method> {
+        match name {
+            "cycle" => Some(|state, arguments| Self::of(state).cycle(arguments)),
+            "changed" => {
+                Some(|state, arguments| Self::of(state).has_changed(arguments).map(Value::from))
+            }
+            _ => None,
+        }
+    }
+
+    fn as_callable(&self) -> Option<&dyn Callable> {
+        Some(self)
+    }
+
+    fn is_loop(&self) -> bool {
+        true
+    }
+
+    fn length(&self) -> Option<Result<usize>> {
+        Some(self.count())
+    }
+}
+
+impl Callable for Loop {
+    fn call(&self, arguments: Arguments) -> Result {
+        self.recurse(&arguments.one()?)
     }
 }

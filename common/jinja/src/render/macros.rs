@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Activation, Output};
 use crate::syntax::tree::Macro;
-use crate::value::Object;
+use crate::value::{Callable, RenderObject};
 use crate::{Arguments, Dict, Result, Value, fail, nested};
 
 /// A macro and the scope in which it was defined. It sees that scope's values at call time.
@@ -15,42 +15,7 @@ pub(crate) struct Closure {
 
 impl Closure {
     pub(super) fn of(definition: &Arc<Macro>, outer: &Activation) -> Value {
-        Object::Macro(Self { definition: definition.clone(), outer: outer.clone() }).into()
-    }
-
-    pub(crate) fn attribute(&self, name: &str) -> Option<Value> {
-        let Macro { name: own, parameters, caller, kwargs, varargs, .. } = &*self.definition;
-        Some(match name {
-            "name" => own.clone().map_or(Value::None, Value::Str),
-            "arguments" => Value::tuple(Vec::from_iter(
-                parameters.iter().map(|(it, _)| it.name.clone().into()),
-            )),
-            "caller" => caller.is_some().into(),
-            "catch_kwargs" => kwargs.is_some().into(),
-            "catch_varargs" => varargs.is_some().into(),
-            _ => return None,
-        })
-    }
-
-    pub(crate) fn call(&self, arguments: Arguments) -> Result {
-        let Macro { parameters, function, .. } = &*self.definition;
-        let (run, autoescape) = (self.outer.inner(function.slots)?, arguments.autoescape);
-        self.bind(&run, arguments)?;
-        run.enter(&function.body)?;
-        let mut output = Output::default();
-        nested(|| {
-            for (parameter, default) in
-                parameters.iter().filter(|(it, _)| run.frame.get(it.slot).is_none())
-            {
-                let value = match default {
-                    Some(default) => run.evaluate(default)?,
-                    None => Value::Undefined(format!("the argument `{}`", parameter.name).into()),
-                };
-                run.store(parameter, value, false);
-            }
-            run.statements(&function.body.statements, &mut output)
-        })?;
-        Ok(output.into_value(autoescape))
+        Value::render_object(Self { definition: definition.clone(), outer: outer.clone() })
     }
 
     /// Sets the parameters that are given.
@@ -84,5 +49,52 @@ impl Closure {
             None => {}
         }
         Ok(())
+    }
+}
+
+impl RenderObject for Closure {
+    fn kind(&self) -> &'static str {
+        "a macro"
+    }
+
+    fn attribute(&self, name: &str) -> Result<Option<Value>> {
+        let Macro { name: own, parameters, caller, kwargs, varargs, .. } = &*self.definition;
+        Ok(Some(match name {
+            "name" => own.clone().map_or(Value::None, Value::Str),
+            "arguments" => Value::tuple(Vec::from_iter(
+                parameters.iter().map(|(it, _)| it.name.clone().into()),
+            )),
+            "caller" => caller.is_some().into(),
+            "catch_kwargs" => kwargs.is_some().into(),
+            "catch_varargs" => varargs.is_some().into(),
+            _ => return Ok(None),
+        }))
+    }
+
+    fn as_callable(&self) -> Option<&dyn Callable> {
+        Some(self)
+    }
+}
+
+impl Callable for Closure {
+    fn call(&self, arguments: Arguments) -> Result {
+        let Macro { parameters, function, .. } = &*self.definition;
+        let (run, autoescape) = (self.outer.inner(function.slots)?, arguments.autoescape);
+        self.bind(&run, arguments)?;
+        run.enter(&function.body)?;
+        let mut output = Output::default();
+        nested(|| {
+            for (parameter, default) in
+                parameters.iter().filter(|(it, _)| run.frame.get(it.slot).is_none())
+            {
+                let value = match default {
+                    Some(default) => run.evaluate(default)?,
+                    None => Value::Undefined(format!("the argument `{}`", parameter.name).into()),
+                };
+                run.store(parameter, value, false);
+            }
+            run.statements(&function.body.statements, &mut output)
+        })?;
+        Ok(output.into_value(autoescape))
     }
 }

@@ -17,11 +17,10 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use context::Context;
 pub use context::Variables;
-pub(crate) use context::{BlockReference, Context};
-pub(crate) use files::Module;
-pub(crate) use loops::Loop;
-pub(crate) use macros::Closure;
+use files::Module;
+use macros::Closure;
 pub use output::{Output, Span};
 
 use self::frame::Frame;

@@ -4,7 +4,6 @@ use super::{Activation, Closure, Output, Span};
 use crate::syntax::tree::{
     Body, Expression, ExpressionKind, FilteredBody, Function, Statement, StatementKind as Kind,
 };
-use crate::value::Object;
 use crate::{Result, Value, limits, spend};
 
 /// The control flow after a statement.
@@ -113,7 +112,7 @@ impl Activation {
                 self.include(file, *ignores_missing, output)?
             }
             Kind::Import(file, name) => {
-                self.store(name, Object::Module(self.import(file)?).into(), false)
+                self.store(name, Value::render_object(self.import(file)?), false)
             }
             Kind::FromImport(file, names) => {
                 let module = self.import(file)?;

@@ -8,7 +8,7 @@ use num_traits::{FromPrimitive, Signed, ToPrimitive, Zero};
 
 use super::{List, Value};
 use crate::syntax::tree::Operator;
-use crate::{Error, Result, fail, format, limits, spend};
+use crate::{Error, Result, fail, limits, spend};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Number<'a> {
@@ -102,7 +102,6 @@ impl Value {
             )
         };
         match (operator, self, other) {
-            (Operator::Modulo, Self::Str(_) | Self::Markup(_), _) => format::percent(self, other),
             (Operator::Add, Self::Str(a), Self::Str(b)) => Ok([&**a, b].concat().into()),
             (Operator::Add, Self::Str(_) | Self::Markup(_), Self::Str(_) | Self::Markup(_)) => {
                 Ok(Self::Markup([self.escaped()?, other.escaped()?].concat().into()))

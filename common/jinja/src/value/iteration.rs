@@ -27,7 +27,7 @@ fn entries(dict: &Rc<Dict>, part: Part) -> Items {
 
 impl Value {
     pub fn is_iterable(&self) -> bool {
-        use Object::{Group, Iterator, Loop, Range, Set, View};
+        use Object::{Group, Iterator, Range, Set, View};
         matches!(
             self,
             Self::Blank
@@ -36,10 +36,8 @@ impl Value {
                 | Self::List(_)
                 | Self::Tuple(_)
                 | Self::Dict(_)
-        ) || matches!(
-            self.as_object(),
-            Some(Range(_) | View(..) | Set(_) | Iterator(_) | Group(_) | Loop(_))
-        )
+        ) || matches!(self.as_object(), Some(Range(_) | View(..) | Set(_) | Iterator(_) | Group(_)))
+            || self.as_render_object().is_some_and(|object| object.is_loop())
     }
 
     /// `iter(value)`. Each item is charged for.
@@ -116,7 +114,7 @@ impl Value {
         self.charge_scan()?;
         match self.as_object() {
             Some(Object::Iterator(lazy)) => Ok(lazy.remaining()?.len()),
-            Some(Object::Loop(state)) => state.length(),
+            Some(Object::Render(object)) if let Some(length) = object.length() => length,
             _ => self
                 .size()
                 .ok_or_else(|| self.mismatch(format_args!("{} has no length", self.kind()))),

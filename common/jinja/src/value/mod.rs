@@ -17,7 +17,7 @@ pub use containers::{Dict, List};
 pub(crate) use iteration::Items;
 use num_bigint::BigInt;
 pub use object::HostObject;
-pub(crate) use object::{Lazy, Object, Part, Range};
+pub(crate) use object::{Callable, Lazy, Method, Object, Part, Range, RenderObject};
 
 use crate::{Error, Result, fail, limits, spend, text};
 
@@ -137,8 +137,7 @@ impl Value {
 
     /// The name and the output of an imported template.
     pub fn as_module(&self) -> Option<(&str, &str)> {
-        let Object::Module(module) = self.as_object()? else { return None };
-        Some((&module.name, &module.output.text))
+        self.as_render_object()?.as_module()
     }
 
     /// `bool(value)`

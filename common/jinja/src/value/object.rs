@@ -1,11 +1,10 @@
 //! The values that are not plain data.
 
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::{Dict, Items, List, Text, Value};
-use crate::methods::Method;
-use crate::render::{BlockReference, Closure, Context, Loop, Module};
 use crate::{Arguments, Builtin, Result, fail, limits};
 
 /// A value provided by the embedding program.
@@ -13,6 +12,43 @@ pub trait HostObject {
     /// Its attribute or item of this name.
     fn get(&self, name: &str) -> Option<Value>;
 
+    fn call(&self, arguments: Arguments) -> Result;
+}
+
+/// A method. Its first argument is the receiver.
+pub(crate) type Method = fn(&Value, Arguments) -> Result;
+
+/// An object that refers to the state of a render: a macro, a loop, a block or a template.
+pub(crate) trait RenderObject: Any {
+    /// The name of the type in messages.
+    fn kind(&self) -> &'static str;
+
+    fn attribute(&self, name: &str) -> Result<Option<Value>>;
+
+    fn method(&self, _name: &str) -> Option<Method> {
+        None
+    }
+
+    fn as_callable(&self) -> Option<&dyn Callable> {
+        None
+    }
+
+    /// Only a loop has a length, and only a loop counts as iterable.
+    fn is_loop(&self) -> bool {
+        false
+    }
+
+    fn length(&self) -> Option<Result<usize>> {
+        None
+    }
+
+    /// The name and the output of an imported template.
+    fn as_module(&self) -> Option<(&str, &str)> {
+        None
+    }
+}
+
+pub(crate) trait Callable {
     fn call(&self, arguments: Arguments) -> Result;
 }
 
@@ -36,12 +72,7 @@ pub enum Object {
     Function(Builtin),
     /// A bound method. The list's only member is the receiver.
     Method(Method, List),
-    Macro(Closure),
-    Loop(Loop),
-    Module(Rc<Module>),
-    /// `self`
-    Template(Rc<Context>),
-    Block(BlockReference),
+    Render(Box<dyn RenderObject>),
     Host(Box<dyn HostObject>),
 }
 
@@ -111,10 +142,7 @@ impl Object {
             Self::Cycler(..) => "a cycler",
             Self::Joiner(..) | Self::Function(_) | Self::Host(_) => "a function",
             Self::Method(..) => "a method",
-            Self::Macro(_) => "a macro",
-            Self::Loop(_) => "a loop",
-            Self::Module(_) | Self::Template(_) => "a template",
-            Self::Block(_) => "a block",
+            Self::Render(object) => object.kind(),
         }
     }
 }
@@ -122,6 +150,14 @@ impl Object {
 impl Value {
     pub fn host(object: impl HostObject + 'static) -> Self {
         Object::Host(Box::new(object)).into()
+    }
+
+    pub(crate) fn render_object(object: impl RenderObject) -> Self {
+        Object::Render(Box::new(object)).into()
+    }
+
+    pub(crate) fn as_render_object(&self) -> Option<&dyn RenderObject> {
+        if let Object::Render(object) = self.as_object()? { Some(&**object) } else { None }
     }
 
     pub fn lazy(items: impl Iterator<Item = Result> + 'static) -> Self {
@@ -144,15 +180,12 @@ impl Value {
     }
 
     pub(crate) fn is_callable(&self) -> bool {
-        use Object::{Block, Function, Host, Joiner, Loop, Macro, Method};
-        let object = self.as_object();
-        self.is_undefined()
-            || matches!(
-                object,
-                Some(
-                    Function(_) | Method(..) | Macro(_) | Loop(_) | Block(_) | Joiner(..) | Host(_)
-                )
-            )
+        use Object::{Function, Host, Joiner, Method, Render};
+        match self.as_object() {
+            Some(Function(_) | Method(..) | Joiner(..) | Host(_)) => true,
+            Some(Render(object)) => object.as_callable().is_some(),
+            _ => self.is_undefined(),
+        }
     }
 
     pub fn call(&self, arguments: Arguments) -> Result {
@@ -162,9 +195,9 @@ impl Value {
                 let owner = owner.get(0).unwrap_or_default();
                 owner.charge_scan().and_then(|()| method(&owner, arguments))
             }
-            Some(Object::Macro(closure)) => closure.call(arguments),
-            Some(Object::Loop(state)) => state.recurse(&arguments.one()?),
-            Some(Object::Block(block)) => block.call(arguments),
+            Some(Object::Render(object)) if let Some(callable) = object.as_callable() => {
+                callable.call(arguments)
+            }
             Some(Object::Host(host)) => host.call(arguments),
             Some(Object::Joiner(separator, is_used)) => {
                 arguments.bind([])?;

@@ -12,7 +12,7 @@ pub use manuals::parse;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::config::{Role, Settings};
-use crate::{logging, terminal};
+use crate::{logging, panics, terminal};
 
 /// The status that a shell reports for a program killed by SIGPIPE: 128 + 13.
 const CLOSED_PIPE: u8 = 141;
@@ -32,7 +32,7 @@ impl CommonFlags {
     /// Loads the settings and starts logging.
     pub fn start(&self, role: Role, program: logging::Program) -> anyhow::Result<Settings> {
         // Must come first, so that the YAML parser's panic hook runs before this one.
-        crate::daemon::exit_on_panic();
+        panics::exit_on_panic();
         let settings = Settings::load(self.config_dir.as_deref(), role)?;
         logging::LogConfig::read(program, self.log_level, &settings)?.apply();
         Ok(settings)

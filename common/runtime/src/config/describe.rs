@@ -8,8 +8,10 @@ use std::num::{NonZeroU8, NonZeroU32, NonZeroUsize};
 use brine_wire::value::{Map, Value};
 
 use super::{Declared, OneOrMany, Seconds, Settings};
-use crate::daemon::Chapter;
 use crate::terminal;
+
+/// A section of the reference page: a title, and each function with its documentation.
+pub type Chapter = (&'static str, Vec<(&'static str, String)>);
 
 /// Formats a setting's default as YAML. The default of an option or a collection must be empty.
 pub trait Shown {

@@ -1,14 +1,15 @@
-//! Finds, decodes and merges configuration files by Salt's rules: included files are deep-merged
+//! Finds and merges configuration files by Salt's rules: included files are deep-merged
 //! with each other, and their keys then replace those of the including file.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail};
 use serde::de::DeserializeOwned;
 
 use super::{Declared, OneOrMany, paths};
+use crate::text;
 use crate::yaml::{self, Content, MapEntry, Node, Position};
 
 const INCLUDE: &str = "include";
@@ -110,7 +111,8 @@ impl ConfigFiles {
 
     fn read(&mut self, path: &Path) -> anyhow::Result<Vec<MapEntry>> {
         let name = path.display();
-        let text = std::fs::read(path).map_err(anyhow::Error::from).and_then(decode);
+        let text =
+            std::fs::read(path).map_err(anyhow::Error::from).and_then(|it| Ok(text::decode(&it)?));
         let text = text.with_context(|| format!("cannot read {name}"))?;
         let root =
             yaml::compose(&text, self.paths.len()).map_err(|why| anyhow!("{name}, {why}"))?;
@@ -163,23 +165,6 @@ fn expand(pattern: &str, file: &Path) -> anyhow::Result<Vec<PathBuf>> {
         }
     }
     Ok(found)
-}
-
-/// Detects UTF-16 by a byte order mark, or by a zero byte in the first character.
-fn decode(bytes: Vec<u8>) -> anyhow::Result<String> {
-    let unit = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
-        _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                anyhow!("line {} is not UTF-8", valid.split(|&byte| byte == b'\n').count())
-            });
-        }
-    };
-    let (pairs, odd) = bytes.as_chunks();
-    ensure!(odd.is_empty(), "it ends in the middle of a UTF-16 character");
-    Ok(String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>())?)
 }
 
 fn replace(entries: &mut Vec<MapEntry>, later: Vec<MapEntry>) {

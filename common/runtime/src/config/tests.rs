@@ -148,11 +148,11 @@ fn an_error_in_a_merged_map_names_its_own_file() {
 
 #[test]
 fn utf16_reads_the_same_as_utf8() {
-    for text in ["\u{feff}id: é\r\n", "id: é"] {
-        for unit in [u16::to_le_bytes, u16::to_be_bytes] {
-            let bytes: Vec<_> = text.encode_utf16().flat_map(unit).collect();
-            assert_eq!(load(&[("minion", bytes)]).unwrap().values()["id"], "é");
-        }
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let file = |text: &str| [("minion", Vec::from_iter(text.encode_utf16().flat_map(unit)))];
+        assert_eq!(load(&file("\u{feff}id: é\r\n")).unwrap().values()["id"], "é");
+        let unmarked = format!("{:#}", load(&file("id: a")).err().unwrap());
+        assert!(unmarked.contains("control characters are not allowed"), "{unmarked}");
     }
 }
 

@@ -8,11 +8,9 @@ use nix::unistd::{initgroups, setgid, setuid};
 
 use super::Reloader;
 use crate::cli::CommonFlags;
+use crate::config::describe::Chapter;
 use crate::config::{Paths, Role, Settings, describe};
 use crate::logging::{LogConfig, Program};
-
-/// A section of the reference page: a title, and each function with its documentation.
-pub type Chapter = (&'static str, Vec<(&'static str, String)>);
 
 // (A doc comment here would become each daemon's help.)
 #[derive(Debug, clap::Args)]

@@ -8,7 +8,7 @@ use std::any::Any;
 use std::panic::Location;
 
 use anyhow::{Context, Result, ensure};
-pub use flags::{Chapter, DaemonFlags};
+pub use flags::DaemonFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use reloads::Reloader;
 pub use systemd::Systemd;
@@ -33,16 +33,6 @@ pub fn run<T>(threads: usize, daemon: impl Future<Output = Result<T>>) -> Result
     runtime.shutdown_background();
     crate::logging::flush();
     outcome
-}
-
-/// Makes a panic on any thread exit the process, so that it cannot keep running with a component
-/// dead.
-pub fn exit_on_panic() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::exit(101);
-    }));
 }
 
 /// Handlers for SIGTERM, SIGINT and SIGHUP. A signal that arrives while nobody waits is not lost.

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
-use tracing::span::{Attributes, Id, Record};
+use tracing::subscriber::Interest;
 use tracing::{Event, Metadata, Subscriber};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::config::Settings;
 use crate::locked::Locked;
@@ -103,7 +104,9 @@ impl LogConfig {
     /// Starts logging, or reconfigures it.
     pub fn apply(self) {
         *CONFIG.write().unwrap_or_else(PoisonError::into_inner) = self;
-        let _ = tracing::subscriber::set_global_default(StderrSubscriber);
+        let _ = tracing::subscriber::set_global_default(
+            tracing_subscriber::registry().with(StderrLayer),
+        );
         tracing::callsite::rebuild_interest_cache();
     }
 
@@ -160,26 +163,23 @@ fn write_summaries() {
     }
 }
 
-/// A subscriber that ignores spans.
-struct StderrSubscriber;
+/// Filters, rate-limits and writes events. Spans are ignored.
+struct StderrLayer;
 
-impl Subscriber for StderrSubscriber {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        let filter = match LogConfig::current().filter {
-            filter if !metadata.target().starts_with("openraft") => filter,
-            LevelFilter::TRACE => LevelFilter::INFO,
-            // openraft warns for every message to an unreachable peer. The master logs that once
-            // itself.
-            _ => LevelFilter::OFF,
-        };
-        metadata.is_event() && *metadata.level() <= filter
+impl<S: Subscriber> Layer<S> for StderrLayer {
+    fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
+        if is_enabled(metadata) { Interest::always() } else { Interest::never() }
+    }
+
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        is_enabled(metadata)
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
         Some(LogConfig::current().filter)
     }
 
-    fn event(&self, event: &Event<'_>) {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let line = Line::of(event);
         if LogConfig::current().filter <= LevelFilter::INFO
             && let Some(rate_limiter) = &mut *rate_limiter()
@@ -192,16 +192,15 @@ impl Subscriber for StderrSubscriber {
         }
         write(line);
     }
+}
 
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
-    }
-
-    fn record(&self, _: &Id, _: &Record<'_>) {}
-
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-
-    fn enter(&self, _: &Id) {}
-
-    fn exit(&self, _: &Id) {}
+fn is_enabled(metadata: &Metadata<'_>) -> bool {
+    let filter = match LogConfig::current().filter {
+        filter if !metadata.target().starts_with("openraft") => filter,
+        LevelFilter::TRACE => LevelFilter::INFO,
+        // openraft warns for every message to an unreachable peer. The master logs that once
+        // itself.
+        _ => LevelFilter::OFF,
+    };
+    metadata.is_event() && *metadata.level() <= filter
 }

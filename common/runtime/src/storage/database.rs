@@ -1,20 +1,27 @@
 //! Opens redb files, with an integrity check: redb does not verify a page when it reads one.
 
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use redb::backends::FileBackend;
 use redb::{Builder, Database, DatabaseError, StorageError};
 
+use super::AtomicFile;
+
 const DAMAGED: &str = "it is damaged";
 
-/// Opens or creates a database. A new one is linked into place only once it is on disk, so an empty
+/// Opens or creates a database. A new one gets its name only once it is on disk, so an empty
 /// file is always an error.
 pub fn open_or_create(builder: &Builder, path: &Path) -> Result<Database> {
     if !path.try_exists()? {
-        let make = |file| Ok(builder.create_with_backend(FileBackend::new(file))?);
-        return super::write_atomically(path, make, |temp| fs::hard_link(temp, path));
+        let create = || {
+            let file = AtomicFile::create(path)?;
+            let database =
+                builder.create_with_backend(FileBackend::new(file.file().try_clone()?))?;
+            file.commit_new()?;
+            anyhow::Ok(database)
+        };
+        return create().with_context(|| format!("cannot write {}", path.display()));
     }
     ensure!(path.metadata()?.len() > 0, "{DAMAGED}: it is empty");
     Ok(builder.open(path)?)

@@ -1,5 +1,6 @@
 //! Brine's data files: private to their owner, written atomically, and tagged with their format.
 
+mod atomic_file;
 mod database;
 mod formats;
 
@@ -9,6 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+pub use atomic_file::AtomicFile;
 use brine_wire::codec;
 pub use database::{open_or_create, open_verified};
 pub use formats::VERSIONS;
@@ -77,12 +79,12 @@ impl Format {
         path: &Path,
         record: impl FnOnce(&Metadata) -> T,
     ) -> Result<()> {
-        let fill = |file: File| {
+        let fill = |mut file: &File| {
             let record = codec::encode(&record(&file.metadata()?));
             let checksum = crc32fast::hash(&record).to_le_bytes();
-            write(file, &[self.header().as_bytes(), &checksum, &record].concat())
+            file.write_all(&[self.header().as_bytes(), &checksum, &record].concat())
         };
-        write_atomically(path, fill, |temp| fs::rename(temp, path))
+        write_atomically(path, fill, AtomicFile::commit)
     }
 
     /// Reads what [`save`](Self::save) wrote, or `None` if there is no such file. A record of an
@@ -132,16 +134,16 @@ pub fn private_file() -> OpenOptions {
 
 /// Replaces a file atomically and durably.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    write_atomically(path, |file| write(file, bytes), |temp| fs::rename(temp, path))
+    write_atomically(path, |mut file| file.write_all(bytes), AtomicFile::commit)
 }
 
 /// Creates a file atomically and durably, unless it exists. If processes race, the first wins.
 pub fn create(path: &Path, bytes: &[u8]) -> Result<()> {
-    let link = |temp: &Path| match fs::hard_link(temp, path) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        linked => linked,
+    let commit = |file: AtomicFile| match file.commit_new() {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => sync_dir(parent(path)),
+        committed => committed,
     };
-    write_atomically(path, |file| write(file, bytes), link)
+    write_atomically(path, |mut file| file.write_all(bytes), commit)
 }
 
 /// Deletes a file durably, if it exists.
@@ -196,29 +198,14 @@ pub fn try_lock(path: &Path) -> Result<Option<File>> {
     }
 }
 
-/// Has `fill` write and sync a temporary file, and then has `name` move it to `path`.
-fn write_atomically<T>(
+fn write_atomically(
     path: &Path,
-    fill: impl FnOnce(File) -> Result<T>,
-    name: impl FnOnce(&Path) -> io::Result<()>,
-) -> Result<T> {
-    let temp =
-        path.with_extension(format!("{:016x}.draft", u64::from_le_bytes(brine_wire::random())));
-    let make = || {
-        let made = fill(private_file().create_new(true).open(&temp)?)?;
-        name(&temp)?;
-        anyhow::Ok(made)
-    };
-    let made = make();
-    // After a rename the temporary file is already gone.
-    let _ = fs::remove_file(&temp);
-    made.and_then(|made| Ok(sync_dir(parent(path)).map(|()| made)?))
+    fill: impl FnOnce(&File) -> io::Result<()>,
+    commit: impl FnOnce(AtomicFile) -> io::Result<()>,
+) -> Result<()> {
+    AtomicFile::create(path)
+        .and_then(|file| fill(file.file()).and_then(|()| commit(file)))
         .with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn write(mut file: File, bytes: &[u8]) -> Result<()> {
-    file.write_all(bytes)?;
-    Ok(file.sync_all()?)
 }
 
 fn parent(path: &Path) -> &Path {

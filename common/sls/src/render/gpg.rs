@@ -1,15 +1,14 @@
 //! The `gpg` renderer, which decrypts each PGP message with the `gpg` program.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex, mpsc};
-use std::thread;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_runtime::locked::Locked;
+use brine_runtime::process::{self, CaptureError, Limits, Output};
 use brine_wire::value::Value;
 
 use crate::tree::MAX_BYTES;
@@ -18,6 +17,9 @@ const BEGIN: &str = "-----BEGIN PGP MESSAGE-----";
 const END: &str = "-----END PGP MESSAGE-----";
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Room for gpg's status lines beside the plaintext.
+const MAX_STATUS_BYTES: usize = 1 << 20;
 
 /// Clones share an in-memory cache of plaintexts, so a message costs one process, not one per
 /// minion.
@@ -85,42 +87,37 @@ impl Gpg {
     fn run(&self, message: &str) -> Result<String> {
         let keys = self.keys.display();
         ensure!(self.keys.is_dir(), "there is no key directory at {keys} (the setting gpg_keydir)");
-        let mut child = Command::new("gpg")
-            .args(["--batch", "--no-tty", "--quiet", "--disable-dirmngr", "--skip-verify"])
-            .args(["--status-fd=2", "--decrypt", "--homedir"])
-            .arg(&self.keys)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .context("cannot run the program gpg")?;
-        let (mut input, output) =
-            child.stdin.take().zip(child.stdout.take()).context("gpg has no pipes")?;
-        let errors = child.stderr.take().context("gpg has no pipes")?;
-        let status = thread::spawn(move || decryption_succeeded(errors));
-        let (message, (done, answer)) = (message.to_owned(), mpsc::channel());
-        thread::spawn(move || input.write_all(message.as_bytes()));
-        thread::spawn(move || {
-            let mut plain = Vec::new();
-            done.send(output.take(MAX_BYTES as u64 + 1).read_to_end(&mut plain).map(|_| plain))
-        });
-        let Ok(plain) = answer.recv_timeout(TIMEOUT) else {
-            child.kill().and_then(|()| child.wait())?;
-            bail!("gpg did not answer in {} s", TIMEOUT.as_secs());
+        let mut gpg = Command::new("gpg");
+        gpg.args(["--batch", "--no-tty", "--quiet", "--disable-dirmngr", "--skip-verify"]);
+        gpg.args(["--status-fd=2", "--decrypt", "--homedir"]).arg(&self.keys);
+        let limits = Limits {
+            timeout: Some(TIMEOUT),
+            max_bytes: MAX_BYTES + MAX_STATUS_BYTES,
+            ..Limits::default()
         };
-        let (plain, exit) = (plain?, child.wait()?);
-        ensure!(plain.len() <= MAX_BYTES, "it decrypts to more than the limit of 64 MiB");
+        let Output { status, stdout: plain, stderr } =
+            match process::run_blocking(gpg, message.into(), &limits) {
+                Err(CaptureError::Spawn { source, .. }) => {
+                    Err(source).context("cannot run the program gpg")?
+                }
+                Err(CaptureError::TooMuchOutput) => {
+                    bail!("it decrypts to more than the limit of 64 MiB")
+                }
+                output => output?,
+            };
+        let exit =
+            status.with_context(|| format!("gpg did not answer in {} s", TIMEOUT.as_secs()))?;
         ensure!(
-            exit.success() || exit.code().is_some() && matches!(status.join(), Ok(true)),
+            exit.success() || exit.code().is_some() && decryption_succeeded(&stderr),
             "gpg cannot decrypt a message with the keys in {keys}"
         );
         String::from_utf8(plain).ok().context("a decrypted message is not UTF-8")
     }
 }
 
-/// Reads gpg's status lines to the end. The exit status is not enough: it is also 2 after harmless
+/// Reads gpg's status lines. The exit status is not enough: it is also 2 after harmless
 /// errors, such as trying the wrong key for a hidden recipient.
-fn decryption_succeeded(status: impl Read) -> bool {
+fn decryption_succeeded(status: &[u8]) -> bool {
     const SUCCESS: [&str; 4] =
         ["BEGIN_DECRYPTION", "PLAINTEXT", "DECRYPTION_OKAY", "END_DECRYPTION"];
     const ERRORS: [&str; 6] = [
@@ -131,7 +128,7 @@ fn decryption_succeeded(status: impl Read) -> bool {
         "UNEXPECTED",
         "ERROR proc_pkt.plaintext",
     ];
-    let lines = BufReader::new(status).split(b'\n').map_while(Result::ok);
+    let lines = status.split(|&byte| byte == b'\n');
     let keywords = lines.filter_map(|line| {
         let line = String::from_utf8_lossy(line.strip_prefix(b"[GNUPG:] ")?) + " ";
         SUCCESS.into_iter().chain(ERRORS).find(|known| line.starts_with(&format!("{known} ")))

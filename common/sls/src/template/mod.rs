@@ -22,6 +22,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use brine_jinja::{Host, Output, Span};
+use brine_runtime::text::{self, InvalidText};
 pub use error::RenderError;
 pub use header::has_header;
 pub use lint::{TemplateLint, Unsupported};
@@ -148,14 +149,11 @@ pub fn offset(text: &str, line: usize, column: usize) -> usize {
     start + within.map_or(0, |(offset, _)| offset)
 }
 
-/// Reads a file as text, strips any byte order mark, and converts line ends to `\n`.
+/// Reads a file as text, and converts line ends to `\n`.
 pub fn source(tree: &dyn Tree, path: &TreePath) -> anyhow::Result<Option<String>> {
     let Some(bytes) = tree.read(path)? else { return Ok(None) };
-    let text = std::str::from_utf8(&bytes).map_err(|error| {
-        let line = 1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
-        anyhow::anyhow!("line {line} of {path} is not UTF-8")
+    let text = text::decode(&bytes).map_err(|InvalidText { line, encoding }| {
+        anyhow::anyhow!("line {line} of {path} is not {encoding}")
     })?;
-    Ok(Some(
-        text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n").replace('\r', "\n"),
-    ))
+    Ok(Some(text.replace("\r\n", "\n").replace('\r', "\n")))
 }

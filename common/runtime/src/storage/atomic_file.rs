@@ -1,0 +1,50 @@
+//! A file that appears under its name only once it is complete and on disk.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tempfile::{Builder, NamedTempFile};
+
+use super::{parent, sync_dir};
+
+/// It is written under a temporary name beside its path, with mode 0600, and is deleted if it is
+/// dropped before the commit.
+pub struct AtomicFile {
+    temporary: NamedTempFile,
+    path: PathBuf,
+}
+
+impl AtomicFile {
+    /// The extension of the temporary name. A crash leaves such a file behind.
+    pub const EXTENSION: &str = "draft";
+
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let mut prefix = path.file_stem().unwrap_or_default().to_owned();
+        prefix.push(".");
+        let suffix = format!(".{}", Self::EXTENSION);
+        // Opened here so that errors keep their OS code, which tells a full disk.
+        let open = |path: &Path| super::private_file().create_new(true).open(path);
+        let temporary =
+            Builder::new().prefix(&prefix).suffix(&suffix).make_in(parent(path), open)?;
+        Ok(Self { temporary, path: path.into() })
+    }
+
+    pub fn file(&self) -> &File {
+        self.temporary.as_file()
+    }
+
+    /// Replaces any file at the path, durably.
+    pub fn commit(self) -> io::Result<()> {
+        self.file().sync_all()?;
+        self.temporary.persist(&self.path)?;
+        sync_dir(parent(&self.path))
+    }
+
+    /// Like [`commit`](Self::commit), but fails with `AlreadyExists` instead of replacing a file.
+    pub fn commit_new(self) -> io::Result<()> {
+        self.file().sync_all()?;
+        self.temporary.persist_noclobber(&self.path)?;
+        sync_dir(parent(&self.path))
+    }
+}

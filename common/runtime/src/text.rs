@@ -1,0 +1,49 @@
+//! Decodes users' files. A byte order mark decides the encoding, and without one it is UTF-8.
+
+use std::io::Read;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+/// Bytes that are not text in their encoding.
+#[derive(Debug, thiserror::Error)]
+#[error("line {line} is not {encoding}")]
+pub struct InvalidText {
+    pub line: usize,
+    pub encoding: &'static str,
+}
+
+/// Decodes a whole file, without its byte order mark.
+pub fn decode(bytes: &[u8]) -> Result<String, InvalidText> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if !is_malformed {
+        return Ok(text.into_owned());
+    }
+    let valid = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+    Err(InvalidText { line: valid.split('\n').count(), encoding: encoding.name() })
+}
+
+/// Decodes a stream to UTF-8, without its byte order mark. Input that is not UTF-16 passes through
+/// unchecked, so that the caller can say which field of it is invalid.
+pub fn reader(input: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_byte_order_mark_decides_and_an_error_names_the_line() {
+        let marked = "\u{feff}a\né";
+        let utf16 = |unit: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(unit).collect();
+        for bytes in
+            [marked.into(), "a\né".into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]
+        {
+            let bytes: Vec<u8> = bytes;
+            assert_eq!(decode(&bytes).unwrap(), "a\né");
+            assert_eq!(std::io::read_to_string(reader(&*bytes)).unwrap(), "a\né");
+            let error = decode(&bytes[..bytes.len() - 1]).unwrap_err();
+            assert!(error.to_string().starts_with("line 2 is not UTF-"), "{error}");
+        }
+    }
+}
