@@ -1,21 +1,35 @@
 //! Brine's master daemon and its clients. The binaries are the only public interface.
+//!
+//! Each module uses only those on the lines above it:
+//!
+//! ```text
+//! data_dir, metrics, principal
+//! cluster      membership, then raft and banks
+//! events       the event log
+//! inventory    minions' resources
+//! minions      keys and sessions
+//! content      files and pillar
+//! query        resolves targets
+//! mine, jobs
+//! automation   the reactor and plans
+//! api          the requests of clients
+//! server       startup, and the dispatch of what minions and peers send
+//! cli          the commands
+//! ```
 
 mod api;
 mod automation;
 #[doc(hidden)]
 pub mod cli;
 mod cluster;
-mod config;
 mod content;
 mod data_dir;
-mod disk;
 mod events;
 mod inventory;
 mod jobs;
 mod metrics;
 mod mine;
 mod minions;
+mod principal;
 mod query;
 mod server;
-mod stamp;
-mod store_id;

@@ -1,6 +1,55 @@
-//! The requests of clients.
+//! The requests of clients. [`handle`] is the only entry, for the Unix socket and the reactor alike.
 
 pub(crate) mod backup;
+pub(crate) mod cluster;
+mod master;
 pub(crate) mod request;
+mod runner_client;
 pub(crate) mod runners;
 pub(crate) mod status;
+
+use crate::principal::Principal;
+use anyhow::Result;
+use brine_runtime::ipc::ReplySink;
+use brine_wire::value::json;
+pub(crate) use master::Master;
+use request::{KeyList, Request};
+use runners::{Lossless, ReplyItem};
+
+/// Executes a request, and sends the items of its reply to `sink`.
+pub(crate) async fn handle(
+    master: &Master,
+    principal: Principal,
+    request: Request,
+    sink: ReplySink,
+) -> Result<()> {
+    tracing::trace!("handling a request from {principal}");
+    let Master { cluster, raft, keys, resolver, jobs, .. } = master;
+    match request {
+        Request::ListKeys => {
+            let minions = keys.list(cluster, &sink).await?;
+            let (master_key, needs_confirmation) = (cluster.public_key(), !keys.is_confirmed());
+            sink.send(KeyList { master: master_key, minions, needs_confirmation }).await
+        }
+        Request::ConfirmKeys => sink.send(keys.confirm().await?).await,
+        Request::ChangeKeys(action, listed) => {
+            sink.send(keys.apply_action(action, listed, cluster, raft, &sink).await?).await
+        }
+        Request::Wheel(reaction) => {
+            let mut chosen = keys.list(cluster, &sink).await?;
+            chosen.retain(|key| reaction.selects(key));
+            let changed = keys.apply_action(reaction.action, chosen, cluster, raft, &sink).await?;
+            let ids = changed.iter().map(|key| json!(key.id)).collect();
+            sink.send(ReplyItem::Value(Lossless(ids))).await
+        }
+        Request::Run { call, wants_json } => {
+            runners::run(&call, wants_json, master.clone(), sink).await
+        }
+        Request::Preview(spec) => resolver.preview(&spec, sink).await,
+        Request::Explain(spec) => resolver.explain(&spec, sink).await,
+        Request::Job { spec, request, ticket } => {
+            jobs.run(&principal, &spec, *request, ticket, resolver, sink).await
+        }
+        Request::Interrupt(ticket) => sink.send(jobs.interrupt(ticket).await?).await,
+    }
+}

@@ -15,8 +15,8 @@ use clap::builder::PossibleValuesParser;
 
 use crate::api::backup;
 use crate::api::runners::RUNNERS;
-use crate::config::Config;
 use crate::data_dir::RESETTABLE;
+use crate::server::config::Config;
 
 /// Disk and CPU work runs on separate threads, which this does not limit.
 const MAX_IO_THREADS: usize = 8;

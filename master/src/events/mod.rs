@@ -26,7 +26,7 @@ use brine_wire::value::Value;
 use brine_wire::{Epoch, MinionId};
 use tokio::sync::watch;
 
-use crate::disk;
+use crate::data_dir::disk;
 use catch_up::CatchUp;
 use writer::{WriteQueue, Writer};
 

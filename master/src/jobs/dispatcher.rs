@@ -27,10 +27,10 @@ use super::plan::Plan;
 use super::report::{Report, is_within_limit};
 use super::schedule::Presence;
 use super::store::{Store, group};
-use crate::api::status;
 use crate::cluster::banks::{Copies, Pin, Receipt};
 use crate::cluster::membership::Cluster;
 use crate::events::EventLog;
+use crate::metrics;
 use crate::minions::keys::Epochs;
 use crate::minions::sessions::Connections;
 
@@ -217,7 +217,7 @@ impl Dispatcher {
                 false => self.awaiting_late_returns.remove(&jid),
             };
         }
-        status::JOBS_OPEN.set(self.jobs.len() as u64);
+        metrics::JOBS_OPEN.set(self.jobs.len() as u64);
         let open = super::OpenReactions::from_jobs(self.jobs.values());
         self.deps.open_reactions.send_if_modified(|known| std::mem::replace(known, open) != *known);
     }
@@ -295,7 +295,7 @@ impl Dispatcher {
             self.cancel(jid);
         }
         self.last_jid = self.deps.jid_after(self.last_jid);
-        status::JOBS.add(1);
+        metrics::JOBS.inc();
         self.pending_events.push(job_events::new_job(self.last_jid, &plan));
         let mut job = Job::from_plan(self.last_jid, plan, &self.store, now);
         job.schedule.handle_tick(now, |minion, epoch| self.deps.presence(minion, epoch));
@@ -399,9 +399,9 @@ impl Dispatcher {
                         && is_within_limit(answer.pieces, &answer.json);
                     if is_new {
                         job.fit_answer((minion, number), answer, (limit, other_jobs));
-                        [&status::RETURNS, &status::RETURNS_FAILED]
+                        [&metrics::RETURNS, &metrics::RETURNS_FAILED]
                             [usize::from(answer.retcode != 0)]
-                        .add(1);
+                        .inc();
                         job.handle_answer(number, answer, now);
                     }
                     is_new

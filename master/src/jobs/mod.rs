@@ -44,15 +44,15 @@ pub(crate) use open_reactions::OpenReactions;
 use plan::Plan;
 pub(crate) use plan::{BatchSize, JobRequest};
 pub(crate) use recent_keys::RecentKeys;
-pub(crate) use relay::{claim, handle_relayed_claim, handle_relayed_returns, handle_returns};
+
 pub(crate) use report::{JobHeader, JobOptions, NoReturn};
-pub(crate) use request::{Progress, prepare, run};
+pub(crate) use request::Progress;
 use results::ReadMode;
 pub(crate) use results::{Outcome, Results, TargetStatus, parse_return};
 use tokio::sync::{oneshot, watch};
 
 use crate::cluster::banks::{Bank, Pin};
-use crate::cluster::membership::Cluster;
+use crate::cluster::membership::{Cluster, SyncDigest};
 use crate::events::EventLog;
 use crate::minions::keys::Epochs;
 use crate::minions::sessions::Connections;
@@ -89,6 +89,10 @@ pub(crate) struct Jobs {
     permits: Arc<relay::ClaimPermits>,
     store: Store,
     cluster: Cluster,
+    sync_digest: SyncDigest,
+    connections: Connections,
+    epochs: Epochs,
+    events: EventLog,
     committed: watch::Receiver<()>,
     eviction: Eviction,
     open_reactions: watch::Sender<OpenReactions>,
@@ -100,8 +104,7 @@ impl Jobs {
     pub(crate) fn open(
         bank: &Bank,
         settings: &JobSettings,
-        connections: &Connections,
-        epochs: Epochs,
+        (connections, epochs, sync_digest): (&Connections, Epochs, &SyncDigest),
         events: &EventLog,
         cluster: &Cluster,
         is_restored: bool,
@@ -113,7 +116,7 @@ impl Jobs {
             store_id,
             cluster: cluster.clone(),
             connections: connections.clone(),
-            epochs,
+            epochs: epochs.clone(),
             events: events.clone(),
             runtime: tokio::runtime::Handle::current(),
             open_reactions: open_reactions.clone(),
@@ -128,6 +131,10 @@ impl Jobs {
             permits: Arc::default(),
             store,
             cluster: cluster.clone(),
+            sync_digest: sync_digest.clone(),
+            connections: connections.clone(),
+            epochs,
+            events: events.clone(),
             committed,
             open_reactions,
             eviction,

@@ -22,7 +22,6 @@ use super::{Jobs, job_events};
 use crate::cluster::banks::Copies;
 use crate::cluster::membership::Cluster;
 use crate::events::EventLog;
-use crate::server::Master;
 
 /// Limits on concurrent relayed claims, so that the replies fit the peer link's queue: many claims
 /// with small replies, and a few with replies of any size.
@@ -44,62 +43,63 @@ impl Default for ClaimPermits {
     }
 }
 
-/// Handles a minion's claim. `daemon` is `None` for a one-shot call.
-pub(crate) fn claim(
-    (minion, epoch, daemon): (&MinionId, Epoch, Option<InstanceId>),
-    claim: Claim,
-    master: &Master,
-    responder: Responder,
-) {
-    let Some(instance) = daemon else {
-        return responder.fail("only a minion's daemon runs jobs");
-    };
-    let claim = RelayClaim { minion: minion.clone(), epoch, instance, claim, room: None };
-    if claim.claim.asker == master.jobs.store_id {
-        return master.jobs.worker.send(Command::Claim(claim, Claimant::Minion(responder)));
+impl Jobs {
+    /// Handles a minion's claim. `daemon` is `None` for a one-shot call.
+    pub(crate) fn claim(
+        &self,
+        (minion, epoch, daemon): (&MinionId, Epoch, Option<InstanceId>),
+        claim: Claim,
+
+        responder: Responder,
+    ) {
+        let Some(instance) = daemon else {
+            return responder.fail("only a minion's daemon runs jobs");
+        };
+        let claim = RelayClaim { minion: minion.clone(), epoch, instance, claim, room: None };
+        if claim.claim.asker == self.store_id {
+            return self.worker.send(Command::Claim(claim, Claimant::Minion(responder)));
+        }
+        let jobs = self.clone();
+        tokio::spawn(async move { responder.finish::<Claim>(forward_claim(claim, &jobs).await) });
     }
-    let master = master.clone();
-    tokio::spawn(async move { responder.finish::<Claim>(forward_claim(claim, &master).await) });
-}
 
-/// Handles returns from a minion.
-pub(crate) fn handle_returns(
-    (minion, epoch): (&MinionId, Epoch),
-    Returns { asker: origin, parcels: batches, only_copy }: Returns,
-    master: &Master,
-    responder: Responder,
-) {
-    let minion = minion.clone();
-    if origin == master.jobs.store_id {
-        return store_returns((minion, epoch), batches, &master.jobs, responder);
+    /// Handles returns from a minion.
+    pub(crate) fn handle_returns(
+        &self,
+        (minion, epoch): (&MinionId, Epoch),
+        Returns { asker: origin, parcels: batches, only_copy }: Returns,
+
+        responder: Responder,
+    ) {
+        let minion = minion.clone();
+        if origin == self.store_id {
+            return store_returns((minion, epoch), batches, self, responder);
+        }
+        let jobs = self.clone();
+        let returns = RelayReturns {
+            grains: self.sync_digest.version(&grains_of(&minion)),
+            minion,
+            epoch,
+            parcels: batches,
+        };
+        tokio::spawn(async move {
+            responder.finish::<Returns>(forward_returns(origin, returns, only_copy, &jobs).await)
+        });
     }
-    let master = master.clone();
-    let returns = RelayReturns {
-        grains: master.catalog.version(&grains_of(&minion)),
-        minion,
-        epoch,
-        parcels: batches,
-    };
-    tokio::spawn(async move {
-        responder.finish::<Returns>(forward_returns(origin, returns, only_copy, &master).await)
-    });
-}
 
-/// Handles a claim relayed by a peer.
-pub(crate) fn handle_relayed_claim(claim: RelayClaim, master: &Master, responder: Responder) {
-    master.jobs.worker.send(Command::Claim(claim, Claimant::Peer(responder)));
-}
+    /// Handles a claim relayed by a peer.
+    pub(crate) fn handle_relayed_claim(&self, claim: RelayClaim, responder: Responder) {
+        self.worker.send(Command::Claim(claim, Claimant::Peer(responder)));
+    }
 
-/// Handles returns relayed by a peer.
-pub(crate) async fn handle_relayed_returns(
-    returns: RelayReturns,
-    master: &Master,
-    responder: Responder,
-) {
-    let RelayReturns { minion, epoch, parcels: batches, grains } = returns;
-    let _ =
-        timeout(GRAINS_TIMEOUT, master.catalog.wait_for_version(&grains_of(&minion), grains)).await;
-    store_returns((minion, epoch), batches, &master.jobs, responder);
+    /// Handles returns relayed by a peer.
+    pub(crate) async fn handle_relayed_returns(&self, returns: RelayReturns, responder: Responder) {
+        let RelayReturns { minion, epoch, parcels: batches, grains } = returns;
+        let _ =
+            timeout(GRAINS_TIMEOUT, self.sync_digest.wait_for_version(&grains_of(&minion), grains))
+                .await;
+        store_returns((minion, epoch), batches, self, responder);
+    }
 }
 
 /// Passes returns to the dispatcher. Large ones wait while the job cache is over its limit, or they
@@ -128,17 +128,15 @@ fn store_returns(
     });
 }
 
-async fn forward_claim(claim: RelayClaim, master: &Master) -> Result<Vec<JobDispatch>> {
-    let (origin, ClaimPermits { small, large }) = (claim.claim.asker, &*master.jobs.permits);
-    if has_left_cluster(origin, &master.cluster) {
+async fn forward_claim(claim: RelayClaim, jobs: &Jobs) -> Result<Vec<JobDispatch>> {
+    let (origin, ClaimPermits { small, large }) = (claim.claim.asker, &*jobs.permits);
+    if has_left_cluster(origin, &jobs.cluster) {
         return Ok(Vec::new());
     }
     for (permits, room) in [(small, Some(SMALL_BYTES)), (large, None)] {
         let _permit = permits.acquire().await?;
-        let peer = master
-            .cluster
-            .peer(origin)
-            .context("the master that started the job is unreachable")?;
+        let peer =
+            jobs.cluster.peer(origin).context("the master that started the job is unreachable")?;
         if let Some(dispatches) = peer.sender.call(RelayClaim { room, ..claim.clone() }).await? {
             return Ok(dispatches);
         }
@@ -150,16 +148,16 @@ async fn forward_returns(
     origin: StoreId,
     returns: RelayReturns,
     only_copy: bool,
-    master: &Master,
+    jobs: &Jobs,
 ) -> Result<ReturnAck> {
-    if let Some(peer) = master.cluster.peer(origin).filter(|_| !only_copy) {
+    if let Some(peer) = jobs.cluster.peer(origin).filter(|_| !only_copy) {
         match peer.sender.call(returns.clone()).await {
             Err(CallError::Link(_)) => {}
             answered => return Ok(answered?),
         }
     }
-    let is_final = !only_copy && has_left_cluster(origin, &master.cluster);
-    store_copy(returns, &master.jobs.store, is_final.then(|| master.events.clone())).await?;
+    let is_final = !only_copy && has_left_cluster(origin, &jobs.cluster);
+    store_copy(returns, &jobs.store, is_final.then(|| jobs.events.clone())).await?;
     Ok(if is_final { ReturnAck::Stored } else { ReturnAck::Copied })
 }
 

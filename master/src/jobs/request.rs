@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::cancel::{Ticket, job_to_kill};
 use super::plan::{self, JobRequest, Plan};
-use super::{JobHeader, MAX_CALL_BYTES, Outcome};
-use crate::query::fleet::{TargetQuery, some_of};
+use super::{JobHeader, Jobs, MAX_CALL_BYTES, Outcome};
+use crate::principal::Principal;
+use crate::query::fleet::{Resolver, TargetQuery, some_of};
 use crate::query::targeting::Resolved;
-use crate::server::Master;
 
 /// What the master streams to `brine` about its job.
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,71 +24,80 @@ pub(crate) enum Progress {
     Outcomes(Vec<Outcome>),
 }
 
-/// Starts a job. If there is a ticket, streams outcomes until every target has one.
-pub(crate) async fn run(
-    spec: &TargetSpec,
-    request: JobRequest,
-    ticket: Option<Ticket>,
-    master: Master,
-    sink: ReplySink,
-) -> Result<()> {
-    let query = TargetQuery::new(spec, &master)?;
-    if let Some(jid) = job_to_kill(&request.call)
-        && let Err(error) = master.jobs.cancel(jid).await
-    {
-        sink.warn(format!("job {jid} may still start on further targets: {error:#}")).await?;
+impl Jobs {
+    /// Starts a job. If there is a ticket, streams outcomes until every target has one.
+    pub(crate) async fn run(
+        &self,
+        principal: &Principal,
+        spec: &TargetSpec,
+        request: JobRequest,
+        ticket: Option<Ticket>,
+        resolver: &Resolver,
+        sink: ReplySink,
+    ) -> Result<()> {
+        let query = TargetQuery::new(spec, resolver)?;
+        if let Some(jid) = job_to_kill(&request.call)
+            && let Err(error) = self.cancel(jid).await
+        {
+            sink.warn(format!("job {jid} may still start on further targets: {error:#}")).await?;
+        }
+        let listed = listed_ids(&query.target);
+        let (resolved, unselected) = without_members(listed, query.resolve(&sink).await?).await?;
+        let unknown = unknown_among(unselected, resolver).await?;
+        if !unknown.is_empty() {
+            let ids = some_of(unknown.iter().map(|id| format!("{id:?}")));
+            sink.warn(format!("these listed ids are neither a minion nor a resource: {ids}"))
+                .await?;
+        }
+        let mut plan = self.prepare(principal, request, resolved).await?;
+        (plan.header.unknown, plan.ticket) = (unknown, ticket);
+        let header = plan.header.clone();
+        let (jid, pin) = self.submit(plan).await?;
+        sink.send(Progress::Started(jid, header.clone().into())).await?;
+        if ticket.is_some() {
+            self.stream_outcomes((jid, pin), header, &sink).await
+        } else {
+            Ok(())
+        }
     }
-    let listed = listed_ids(&query.target);
-    let (resolved, unselected) = without_members(listed, query.resolve(&sink).await?).await?;
-    let unknown = unknown_among(unselected, &master).await?;
-    if !unknown.is_empty() {
-        let ids = some_of(unknown.iter().map(|id| format!("{id:?}")));
-        sink.warn(format!("these listed ids are neither a minion nor a resource: {ids}")).await?;
-    }
-    let mut plan = prepare(request, resolved, &master).await?;
-    (plan.header.unknown, plan.ticket) = (unknown, ticket);
-    let header = plan.header.clone();
-    let (jid, pin) = master.jobs.submit(plan).await?;
-    sink.send(Progress::Started(jid, header.clone().into())).await?;
-    if ticket.is_some() {
-        master.jobs.stream_outcomes((jid, pin), header, &sink).await
-    } else {
-        Ok(())
-    }
-}
 
-/// Plans a job. Fails if the request is too large or there are no targets.
-pub(crate) async fn prepare(
-    request: JobRequest,
-    resolved: Resolved,
-    master: &Master,
-) -> Result<Plan> {
-    let bytes = codec::encode(&request).len();
-    ensure!(
-        bytes <= MAX_CALL_BYTES,
-        "the job's target and arguments have {bytes} bytes, and the limit is 3 MiB"
-    );
-    let (Master { catalog, connections, .. }, epochs) = (master.clone(), master.keys.epochs());
-    let plan = blocking(move || {
-        let function = request.call.function.clone();
-        let has_function = |scope: &_| catalog.has_function(scope, &function);
-        let is_connected = |id: &_| connections.instance(id).is_some();
-        plan::plan(request, &resolved, has_function, |id| epochs.of(id), is_connected)
-    })
-    .await?;
-    match plan.header.skipped.values().sum() {
-        _ if plan.header.targets > 0 => Ok(plan),
-        0 => bail!(
-            "No minions matched the target, nor any resource, so nothing was run. `brine --explain` shows why."
-        ),
-        1 => bail!(
-            "nothing was run: the resource that matches does not have {}",
-            plan.header.call.function
-        ),
-        skipped => bail!(
-            "nothing was run: the {skipped} resources that match do not have {}",
-            plan.header.call.function
-        ),
+    /// Plans a job. Fails if the request is too large or there are no targets.
+    pub(crate) async fn prepare(
+        &self,
+        principal: &Principal,
+        mut request: JobRequest,
+        resolved: Resolved,
+    ) -> Result<Plan> {
+        if let Some(user) = principal.user() {
+            request.about.user = user.to_owned();
+        }
+        let bytes = codec::encode(&request).len();
+        ensure!(
+            bytes <= MAX_CALL_BYTES,
+            "the job's target and arguments have {bytes} bytes, and the limit is 3 MiB"
+        );
+        let Self { sync_digest, connections, epochs, .. } = self.clone();
+        let plan = blocking(move || {
+            let function = request.call.function.clone();
+            let has_function = |scope: &_| sync_digest.has_function(scope, &function);
+            let is_connected = |id: &_| connections.instance(id).is_some();
+            plan::plan(request, &resolved, has_function, |id| epochs.of(id), is_connected)
+        })
+        .await?;
+        match plan.header.skipped.values().sum() {
+            _ if plan.header.targets > 0 => Ok(plan),
+            0 => bail!(
+                "No minions matched the target, nor any resource, so nothing was run. `brine --explain` shows why."
+            ),
+            1 => bail!(
+                "nothing was run: the resource that matches does not have {}",
+                plan.header.call.function
+            ),
+            skipped => bail!(
+                "nothing was run: the {skipped} resources that match do not have {}",
+                plan.header.call.function
+            ),
+        }
     }
 }
 
@@ -107,12 +116,12 @@ fn listed_ids(target: &Target) -> BTreeSet<String> {
 
 /// Filters `ids` to those that do not exist. An unselected id may exist but be excluded by another
 /// term.
-async fn unknown_among(ids: BTreeSet<String>, master: &Master) -> Result<BTreeSet<String>> {
+async fn unknown_among(ids: BTreeSet<String>, resolver: &Resolver) -> Result<BTreeSet<String>> {
     if ids.is_empty() {
         return Ok(ids);
     }
     let list = TargetSpec::new(TargetKind::List, Vec::from_iter(ids.iter().cloned()).join(","));
-    let existing = TargetQuery::new(&list, master)?.resolve_deterministic().await?;
+    let existing = TargetQuery::new(&list, resolver)?.resolve_deterministic().await?;
     Ok(without_members(ids, existing).await?.1)
 }
 

@@ -17,7 +17,8 @@ use tokio::sync::{Semaphore, mpsc};
 
 use crate::cluster::banks::{Bank, group};
 use crate::cluster::membership::SyncDigest;
-use crate::server::Master;
+use crate::minions::keys::Epochs;
+use crate::query::fleet::Resolver;
 use intake::PendingUpdate;
 use quota::Quota;
 
@@ -38,15 +39,25 @@ pub(crate) struct Mine {
     updates: mpsc::UnboundedSender<PendingUpdate>,
     query_slots: Arc<Semaphore>,
     quota: Quota,
+    bank: Bank,
+    epochs: Epochs,
+    resolver: Resolver,
 }
 
 impl Mine {
-    pub(crate) fn start(bank: &Bank, settings: &MineSettings, catalog: &SyncDigest) -> Self {
+    pub(crate) fn start(
+        bank: &Bank,
+        settings: &MineSettings,
+        sync_digest: &SyncDigest,
+        epochs: Epochs,
+        resolver: Resolver,
+    ) -> Self {
         let (updates, queue) = mpsc::unbounded_channel();
         let quota = Quota::new(bank.clone(), settings.mine_max_bytes);
         tokio::spawn(intake::run(bank.clone(), quota.clone(), queue));
-        tokio::spawn(bank.clone().run_purge(catalog.clone()));
-        Self { updates, query_slots: Arc::new(Semaphore::new(MAX_QUERIES)), quota }
+        tokio::spawn(bank.clone().run_purge(sync_digest.clone()));
+        let query_slots = Arc::new(Semaphore::new(MAX_QUERIES));
+        Self { updates, query_slots, quota, bank: bank.clone(), epochs, resolver }
     }
 
     pub(crate) fn problem(&self) -> Option<String> {
@@ -64,18 +75,11 @@ impl Mine {
         let _ = self.updates.send(PendingUpdate { group: group(minion), epoch, mine, responder });
     }
 
-    pub(crate) fn query(
-        &self,
-        reader: &MinionId,
-        query: MineQuery,
-        master: &Master,
-        responder: Responder,
-    ) {
-        let (query_slots, reader, master) =
-            (self.query_slots.clone(), reader.clone(), master.clone());
+    pub(crate) fn query(&self, reader: &MinionId, query: MineQuery, responder: Responder) {
+        let (query_slots, reader, mine) = (self.query_slots.clone(), reader.clone(), self.clone());
         tokio::spawn(async move {
             let _permit = query_slots.acquire().await;
-            responder.finish::<MineQuery>(query::page(reader, query, master).await);
+            responder.finish::<MineQuery>(query::page(reader, query, mine).await);
         });
     }
 }

@@ -12,9 +12,9 @@ use brine_wire::peer::banks::Row;
 use brine_wire::value::Map;
 use brine_wire::{Epoch, MinionId, ResourceType, codec};
 
+use super::Mine;
 use crate::cluster::banks::group;
-use crate::query::fleet::{self, TargetQuery};
-use crate::server::Master;
+use crate::query::fleet::{Resolver, TargetQuery};
 
 /// Maximum minions in one request to the other masters.
 const MAX_BATCH: usize = 1000;
@@ -23,20 +23,20 @@ const MAX_BATCH: usize = 1000;
 struct PageRequest {
     reader: MinionId,
     query: MineQuery,
-    master: Master,
+    mine: Mine,
 }
 
 /// A page being filled, with its size in bytes.
 type PartialPage = (MinePage, usize);
 
-pub(super) async fn page(reader: MinionId, query: MineQuery, master: Master) -> Result<MinePage> {
-    let request = Arc::new(PageRequest { reader, query, master });
+pub(super) async fn page(reader: MinionId, query: MineQuery, mine: Mine) -> Result<MinePage> {
+    let request = Arc::new(PageRequest { reader, query, mine });
     let cloned = request.clone();
     let selected = blocking(move || cloned.selected()).await?;
     let (mut partial, mut rest) = (PartialPage::default(), &selected[..]);
     while !rest.is_empty() && partial.0.next.is_none() {
         let batch = &rest[..rest.len().min(MAX_BATCH)];
-        let bank = &request.master.banks.mine;
+        let bank = &request.mine.bank;
         let mut picked = bank.pick(&bank.pick_for(batch.iter().map(group))).await?;
         let count =
             picked.next.map_or(batch.len(), |next| batch.partition_point(|id| group(id) < next));
@@ -51,10 +51,10 @@ pub(super) async fn page(reader: MinionId, query: MineQuery, master: Master) -> 
 impl PageRequest {
     /// Returns the targeted minions in order, from the start of the page. Blocks on the disk.
     fn selected(&self) -> Result<Vec<MinionId>> {
-        let (MineQuery { target, from, .. }, master) = (&self.query, &self.master);
+        let (MineQuery { target, from, .. }, resolver) = (&self.query, &self.mine.resolver);
         // Pillar targets are rejected: by trying patterns, a minion could recover other minions'
         // secrets.
-        let target_query = TargetQuery::new(&spec(target)?, master)?.reject_pillar("mine.get")?;
+        let target_query = TargetQuery::new(&spec(target)?, resolver)?.reject_pillar("mine.get")?;
         let selected = target_query.and("T@minion")?.resolve_blocking()?;
         Ok(selected.minions().into_iter().filter(|id| Some(id) >= from.as_ref()).collect())
     }
@@ -66,7 +66,7 @@ impl PageRequest {
         rows: Vec<(MinionId, Row)>,
     ) -> Result<PartialPage> {
         let (epochs, mut reader) =
-            (self.master.keys.epochs(), Reader::new(&self.reader, &self.master)?);
+            (&self.mine.epochs, Reader::new(&self.reader, &self.mine.resolver)?);
         for (minion, row) in rows {
             if bytes >= PAGE_BYTES {
                 page.next = Some(minion);
@@ -101,16 +101,16 @@ struct Reader<'a> {
     id: &'a MinionId,
     /// `None` if the minion has sent no grains.
     grains: Option<Map>,
-    master: &'a Master,
+    resolver: &'a Resolver,
     /// Cached results, since most entries share a few targets.
     cache: HashMap<MineTarget, bool>,
 }
 
 impl<'a> Reader<'a> {
-    fn new(id: &'a MinionId, master: &'a Master) -> Result<Self> {
-        let mut found = fleet::find(&ResourceType::minion(), id.as_str(), master)?;
+    fn new(id: &'a MinionId, resolver: &'a Resolver) -> Result<Self> {
+        let mut found = resolver.find(&ResourceType::minion(), id.as_str())?;
         let grains = found.pop().map(|(_, grains)| grains);
-        Ok(Self { id, grains, master, cache: HashMap::new() })
+        Ok(Self { id, grains, resolver, cache: HashMap::new() })
     }
 
     /// Whether the minion matches `readers`. A target that fails to evaluate denies access to its
@@ -132,7 +132,7 @@ impl<'a> Reader<'a> {
     fn evaluate(&self, readers: &MineTarget) -> Result<bool> {
         let (minion, rtype) = (self.id, &ResourceType::minion());
         let entity = Entity::new(minion.as_str(), rtype, minion, self.grains.as_ref());
-        Ok(Target::parse(&spec(readers)?, &self.master.nodegroups.get())?.matches(&entity)?
+        Ok(Target::parse(&spec(readers)?, &self.resolver.nodegroups.get())?.matches(&entity)?
             == Some(true))
     }
 }

@@ -7,11 +7,10 @@ use anyhow::Result;
 use brine_runtime::daemon::WarnOnce;
 use tokio::sync::mpsc;
 
-use crate::automation::plans;
+use crate::api::Master;
 use crate::cluster::membership::View;
 use crate::cluster::raft::plans::PlanChange;
 use crate::cluster::raft::{KEYS_PER_COMMAND, Proposal, RaftCommand, divergence};
-use crate::server::Master;
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -28,7 +27,7 @@ pub(crate) async fn run(master: Master, mut plan_changes: mpsc::UnboundedReceive
     tokio::join!(
         master.raft.run(),
         run_leader_tasks(&master),
-        divergence::run_divergence_check(&master),
+        divergence::run_divergence_check(&master.raft),
         announce
     );
 }
@@ -43,7 +42,8 @@ async fn run_leader_tasks(master: &Master) {
             seen = None;
             continue;
         }
-        let (now, has_changed) = (master.catalog.revision(), state.has_changed().unwrap_or(false));
+        let (now, has_changed) =
+            (master.sync_digest.revision(), state.has_changed().unwrap_or(false));
         state.mark_unchanged();
         if now.keys > 0 || state.borrow().plans.iter().next().is_some() {
             master.cluster.mark_has_fleet();
@@ -59,7 +59,7 @@ async fn run_leader_tasks(master: &Master) {
                 has_changed || before != Some(now) || last_checked.elapsed() > PLAN_CHECK_INTERVAL;
             if should_check && master.cluster.with_view(View::is_serving) {
                 last_checked = Instant::now();
-                plans::reconcile(master).await?;
+                master.planner.reconcile().await?;
             }
             anyhow::Ok(())
         };
@@ -77,7 +77,7 @@ async fn run_leader_tasks(master: &Master) {
 /// state machine misses revocations made without a quorum, and the key store misses commits whose
 /// proposer died.
 async fn reconcile_keys(master: &Master) -> Result<()> {
-    let mut unrecorded = master.catalog.keys();
+    let mut unrecorded = master.sync_digest.keys();
     let unknown: Vec<_> = master.raft.with_state(|state| {
         let unknown = state.keys.iter().filter(|&(id, record)| unrecorded.get(id) < Some(record));
         let unknown = unknown.map(|(id, record)| (id.clone(), *record)).collect();

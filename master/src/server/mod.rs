@@ -1,6 +1,14 @@
 //! Starts the master daemon: opens each component, wires them together, and listens.
+//!
+//! What arrives is dispatched in one place for each kind of sender: `minions`, `peers`, `http`, and
+//! [`api::handle`] for clients.
 
-pub(crate) mod leader;
+pub(crate) mod config;
+mod http;
+mod leader;
+mod minions;
+mod peers;
+mod startup;
 
 use std::io;
 use std::net::SocketAddr;
@@ -8,82 +16,63 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use brine_matchers::Nodegroups;
-use brine_runtime::config::Paths;
 use brine_runtime::daemon::{self, Reloader, Signals, Systemd};
 use brine_runtime::reloadable::Reloadable;
 use brine_runtime::{ipc, key_file, reserve};
 use brine_transport::{LinkError, Listener};
 
-use crate::api::request::Request;
-use crate::api::{backup, status};
-use crate::automation::reactor::{self, Reactor};
+use crate::api::{self, Master, backup, runners, status};
+use crate::automation::plans::Planner;
+use crate::automation::reactor::{Reactor, ReactorDeps};
 use crate::cluster::banks::Banks;
-use crate::cluster::membership::{self, Cluster, SyncDigest};
-use crate::cluster::raft::{RaftHandle, RaftStorage};
-use crate::config::{self, Config};
+use crate::cluster::membership::{self, Cluster, StoredState, SyncDigest};
+use crate::cluster::raft::RaftStorage;
 use crate::content::files::Files;
 use crate::content::git::Git;
 use crate::content::pillar::Pillars;
-use crate::data_dir::{self, DataDir};
+use crate::data_dir::{stamp, store_id};
 use crate::events::EventLog;
+use crate::inventory::placement::Placement;
 use crate::inventory::registry::Registry;
-use crate::inventory::shards::{self, Placement};
+use crate::inventory::shards;
 use crate::jobs::Jobs;
+use crate::metrics;
 use crate::mine::Mine;
 use crate::minions::keys::Keys;
-use crate::minions::sessions::{self, Connections};
-use crate::query::fleet::ConflictMonitor;
-use crate::query::targeting::Collectors;
-use crate::{stamp, store_id};
+use crate::minions::rotation;
+use crate::minions::sessions::{Connections, SessionSettings, Sessions};
+use crate::principal::Principal;
+use crate::query::fleet::{ConflictMonitor, Resolver};
+use config::Config;
+use startup::DataDir;
 
 const RESERVE_INTERVAL: Duration = Duration::from_secs(10);
-
-/// Handles to the components of a running master, for the code that serves minions and clients.
-#[derive(Clone)]
-pub(crate) struct Master {
-    pub(crate) paths: Arc<Paths>,
-    pub(crate) nodegroups: Reloadable<Nodegroups>,
-    pub(crate) collectors: Reloadable<Collectors>,
-    pub(crate) conflicts: ConflictMonitor,
-    pub(crate) pillars: Pillars,
-    pub(crate) files: Files,
-    pub(crate) git: Git,
-    pub(crate) keys: Keys,
-    pub(crate) connections: Connections,
-    pub(crate) registry: Registry,
-    pub(crate) events: EventLog,
-    pub(crate) cluster: Cluster,
-    pub(crate) raft: RaftHandle,
-    pub(crate) catalog: SyncDigest,
-    pub(crate) banks: Banks,
-    pub(crate) jobs: Jobs,
-    pub(crate) mine: Mine,
-    pub(crate) reactor: Reactor,
-}
 
 /// Runs until SIGTERM or SIGINT.
 pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> Result<()> {
     let mut signals = Signals::catch()?;
     let data = &config.paths.data;
     let DataDir { lock: _lock, keys: key_store, is_restored: restored } =
-        data_dir::open(&config.paths)?;
+        startup::open_data_dir(&config.paths)?;
     let keys_revision = key_store.revision();
     backup::remove_abandoned(data);
     let open_files = daemon::raise_open_file_limit()?;
     status::record_start_time();
     let key = key_file::load_or_generate(&config.paths.pki.join("master.key"))?;
 
-    let catalog = SyncDigest::default();
+    let sync_digest = SyncDigest::default();
     let events = EventLog::open(&data.join("events"), &config.events)?;
     let reactor = Reactor::open(data, config.reactor, &events, restored)?;
     let raft_storage = RaftStorage::open(data)?;
     let pool_port = config.peering.as_ref().map(|peering| peering.port);
     membership::prepare_start(data, &config.id, restored)?;
     let identity = (config.id.clone(), store_id::open(data)?);
-    let decided = (key_store.has_decisions(), &raft_storage);
+    let stored = StoredState {
+        has_fleet: key_store.has_decisions() || raft_storage.has_plans(),
+        has_cluster: raft_storage.has_cluster(),
+    };
     let cluster =
-        Cluster::open(&config.paths, identity, key, config.peering, config.routing, decided)?;
+        Cluster::open(&config.paths, identity, key, config.peering, config.routing, stored)?;
     let joining = cluster.clone();
     events.mark_as_history_while(move || joining.with_view(membership::View::is_joining));
     let (raft, plan_changes) = raft_storage.into_handle(&cluster)?;
@@ -92,42 +81,61 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         config.registry,
         key_store.epochs(),
         cluster.with_view(Placement::of),
-        &catalog,
+        &sync_digest,
         &events,
     )?;
-    let keys = Keys::start(key_store, config.keys, &catalog, &registry, &events)?;
+    let keys = Keys::start(key_store, config.keys, &sync_digest, &registry, &events)?;
 
     let at = |port| SocketAddr::new(config.interface, port);
-    let minions = listen(at(config.ret_port), "ret_port")?;
-    let peers = pool_port.map(|port| listen(at(port), "cluster_pool_port")).transpose()?;
+    let minion_port = listen(at(config.ret_port), "ret_port")?;
+    let peer_port = pool_port.map(|port| listen(at(port), "cluster_pool_port")).transpose()?;
     let http = config
         .http_listen
-        .map(|at| status::listen(at).map_err(|why| cannot_listen(at, "http_listen", why.into())));
+        .map(|at| http::listen(at).map_err(|why| cannot_listen(at, "http_listen", why.into())));
     let http = http.transpose()?;
     let connections = Connections::default();
     let pillar_key = crate::content::pillar::cache_key(&config.paths.pki)?;
     let banks = Banks::open(data, &cluster, config.jobs.retention(), pillar_key)?;
     let nodegroups = Reloadable::new(config.nodegroups);
     let git = Git::start(data, config.git, &cluster, &events)?;
-    let cache = (&banks.pillar, &catalog, keys.epochs());
+    let cache = (&banks.pillar, &sync_digest, keys.epochs());
     let pillars = Pillars::start(config.pillar, git.pillar.clone(), nodegroups.clone(), cache)?;
+    let collectors = Reloadable::new(config.collectors);
+    let resolver = Resolver {
+        nodegroups: nodegroups.clone(),
+        collectors: collectors.clone(),
+        cluster: cluster.clone(),
+        sync_digest: sync_digest.clone(),
+        registry: registry.clone(),
+        keys: keys.clone(),
+        connections: connections.clone(),
+        pillars: pillars.clone(),
+    };
+    let planner = Planner {
+        cluster: cluster.clone(),
+        raft: raft.clone(),
+        sync_digest: sync_digest.clone(),
+        keys: keys.clone(),
+        resolver: resolver.clone(),
+    };
     let master = Master {
         jobs: Jobs::open(
             &banks.jobs,
             &config.jobs,
-            &connections,
-            keys.epochs(),
+            (&connections, keys.epochs(), &sync_digest),
             &events,
             &cluster,
             restored,
         )?,
-        mine: Mine::start(&banks.mine, &config.mine, &catalog),
+        mine: Mine::start(&banks.mine, &config.mine, &sync_digest, keys.epochs(), resolver.clone()),
         pillars,
         files: Files::new(config.files, git.files.clone()),
         git,
         paths: Arc::new(config.paths.clone()),
         nodegroups,
-        collectors: Reloadable::new(config.collectors),
+        collectors,
+        resolver,
+        planner,
         conflicts: ConflictMonitor::default(),
         keys,
         connections,
@@ -135,25 +143,34 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         events,
         cluster,
         raft,
-        catalog,
+        sync_digest,
         banks,
         reactor,
     };
-    data_dir::finish_start(data, keys_revision)?;
+    startup::finish_start(data, keys_revision)?;
     tokio::spawn(master.keys.clone().confirm_from_peers(master.cluster.clone()));
     master.banks.start();
     tokio::spawn(leader::run(master.clone(), plan_changes));
-    if let Some(peers) = peers {
-        tokio::spawn(membership::serve(peers, master.clone()));
+    if let Some(listener) = peer_port {
+        tokio::spawn(serve_peers(listener, master.clone()));
     }
-    tokio::spawn(shards::run_rebalancer(master.clone(), duplicate_checks));
-    tokio::spawn(master.conflicts.clone().run(master.clone()));
-    tokio::spawn(membership::run_reconciler(master.clone()));
+    tokio::spawn(shards::run_rebalancer(
+        master.registry.clone(),
+        master.cluster.clone(),
+        duplicate_checks,
+    ));
+    tokio::spawn(master.conflicts.clone().run(master.resolver.clone(), master.events.clone()));
+    tokio::spawn(membership::run_reconciler(master.cluster.clone(), master.clone()));
+    tokio::spawn(rotation::run(
+        master.cluster.clone(),
+        master.raft.clone(),
+        master.connections.clone(),
+    ));
     if let Some(http) = http {
-        tokio::spawn(status::serve(http, master.clone()));
+        tokio::spawn(http::serve(http, master.clone()));
     }
     master.cluster.wait_for_discovery().await;
-    tokio::spawn(reactor::run(master.clone()));
+    tokio::spawn(master.reactor.clone().run(reactor_deps(&master)));
 
     let clients = reserve::with_reserve(|| ipc::Server::bind(&config.paths.sockets))?;
     reserve::refill();
@@ -161,14 +178,13 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
 
     let key_note =
         master.cluster.public_key().map(|key| format!(" with the key {}", key.fingerprint()));
-    let (id, address, key_note) = (config.id, minions.address(), key_note.unwrap_or_default());
+    let (id, address, key_note) = (config.id, minion_port.address(), key_note.unwrap_or_default());
     systemd.ready(&format!("master {id} is listening on {address}{key_note}"));
     tokio::spawn(systemd.clone().feed_watchdog());
-    let handles = master.clone();
-    let handle_request = move |request: Request, sink| request.handle(handles.clone(), sink);
+
     tokio::select! {
-        () = sessions::serve(minions, config.sessions, open_files, master.clone()) => {}
-        () = clients.serve(handle_request) => {}
+        () = serve_minions(minion_port, config.sessions, open_files, master.clone()) => {}
+        () = serve_clients(clients, master.clone()) => {}
         () = master.cluster.wait_for_restart() => {
             let _ = master.events.flush().await.and(master.reactor.save_cursor().await);
             return Err(anyhow!("cannot restart: {}", systemd.restart_in_place()));
@@ -181,6 +197,45 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
     stamp::update(data, |_| {})
 }
 
+async fn serve_minions(
+    listener: Listener,
+    settings: SessionSettings,
+    open_files: u64,
+    master: Master,
+) {
+    let Master { cluster, raft, keys, connections, registry, events, .. } = master.clone();
+    let sessions = Sessions { settings, cluster, raft, keys, connections, registry, events };
+    sessions
+        .serve(listener, open_files, move |minion, incoming| {
+            minions::dispatch(minion, incoming, &master)
+        })
+        .await;
+}
+
+async fn serve_peers(listener: Listener, master: Master) {
+    let (cluster, master) = (master.cluster.clone(), Arc::new(master));
+    let dispatch = move |from, incoming| {
+        let master = master.clone();
+        async move { peers::dispatch(from, incoming, &master).await }
+    };
+    membership::serve(listener, cluster, dispatch).await;
+}
+
+async fn serve_clients(socket: ipc::Server, master: Master) {
+    let master = Arc::new(master);
+    let handle = move |request, sink| {
+        let master = master.clone();
+        async move { api::handle(&master, Principal::SocketUser, request, sink).await }
+    };
+    socket.serve(handle).await;
+}
+
+fn reactor_deps(master: &Master) -> ReactorDeps {
+    let Master { cluster, raft, events, files, resolver, jobs, .. } = master.clone();
+    let (client, runner_exists) = (Arc::new(master.clone()), runners::exists);
+    ReactorDeps { cluster, raft, events, files, resolver, jobs, client, runner_exists }
+}
+
 async fn reload(reloads: &Reloader, master: &Master) {
     let apply = |config: Config| {
         master.nodegroups.replace(config.nodegroups);
@@ -188,7 +243,7 @@ async fn reload(reloads: &Reloader, master: &Master) {
         master.reactor.replace_rules(config.reactor);
     };
     let outcome = reloads.reload(config::RELOADABLE, |it| Config::read_strictly(&it), apply).await;
-    status::RELOAD_FAILED.set(outcome.is_err().into());
+    metrics::RELOAD_FAILED.set(outcome.is_err().into());
 }
 
 fn listen(at: SocketAddr, setting: &str) -> Result<Listener> {

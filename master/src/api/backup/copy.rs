@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use brine_runtime::{reserve, storage};
 
 use super::BACKUPS;
-use crate::stamp;
+use crate::data_dir::stamp;
 
 pub(super) const CHUNKS: &str = "registry/chunks";
 

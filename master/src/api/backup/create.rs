@@ -8,14 +8,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use brine_runtime::config::Paths;
 use brine_runtime::{database, storage};
+use brine_wire::{ChunkRef, Scope};
 use serde::Serialize;
 
 use super::copy::{CHUNKS, copy_directory, copy_file, sync_all};
 use super::staging::StagingDir;
-use super::verify::{verify, verify_chunks};
+use super::verify::{damaged_chunks, verify};
 use super::{BACKUPS, MASTER_KEY, timestamp_name};
 use crate::cluster::membership::copy_rotated_keys;
 
@@ -27,9 +28,32 @@ pub(crate) struct Backup {
     paused: f64,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BackupError {
+    /// These chunks are damaged in the master's own data. A later backup can succeed once they have
+    /// been fetched again.
+    #[error("{error:#}")]
+    DamagedChunks { names: Vec<(Scope, ChunkRef)>, error: anyhow::Error },
+    #[error(transparent)]
+    Other(anyhow::Error),
+}
+
 /// Creates a backup, blocking the thread. The directory gets its final name only after it is
 /// verified and synced.
-pub(crate) fn create(paths: &Paths, path: Option<PathBuf>) -> Result<Backup> {
+pub(crate) fn create(paths: &Paths, path: Option<PathBuf>) -> Result<Backup, BackupError> {
+    let mut damaged = Vec::new();
+    write_verified(paths, path, &mut damaged).map_err(|error| match damaged.is_empty() {
+        true => BackupError::Other(error),
+        false => BackupError::DamagedChunks { names: damaged, error },
+    })
+}
+
+/// Fills `damaged` if it fails because of damaged chunks.
+fn write_verified(
+    paths: &Paths,
+    path: Option<PathBuf>,
+    damaged: &mut Vec<(Scope, ChunkRef)>,
+) -> Result<Backup> {
     let path = path.unwrap_or_else(|| paths.data.join(BACKUPS).join(timestamp_name()));
     ensure!(
         path.is_absolute() && path.file_name().is_some(),
@@ -46,11 +70,17 @@ pub(crate) fn create(paths: &Paths, path: Option<PathBuf>) -> Result<Backup> {
         "a backup cannot be inside the data directory that it copies; omit the path, or name another"
     );
 
-    let publish = || {
+    let mut publish = || {
         storage::private_dir(parent)?;
         let staging = StagingDir::beside(&path, &paths.data)?;
         let paused = write(paths, &staging.path)?;
-        let verified = verify_chunks(&staging.path).and_then(|()| verify(&staging.path));
+        let verified = damaged_chunks(&staging.path).and_then(|found| {
+            *damaged = found;
+            if let Some((scope, _)) = damaged.first() {
+                bail!("the inventory {scope} has a damaged chunk");
+            }
+            verify(&staging.path)
+        });
         verified
             .inspect_err(|_| database::scan_for_corruption())
             .context("the master's data is damaged")?;

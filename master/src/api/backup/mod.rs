@@ -6,10 +6,9 @@ mod restore;
 mod staging;
 mod verify;
 
-pub(crate) use create::create;
+pub(crate) use create::{BackupError, create};
 pub(crate) use restore::{reset, restore};
 pub(crate) use staging::remove_abandoned;
-pub(crate) use verify::DamagedChunks;
 
 /// The default location of backups, relative to the data directory.
 const BACKUPS: &str = "backups";

@@ -15,9 +15,9 @@ use super::staging::has_staging_name;
 use super::verify::verify;
 use super::{BACKUPS, MASTER_KEY, timestamp_name};
 use crate::cluster::membership::copy_rotated_keys;
+use crate::data_dir::stamp::{self, Provenance, Stamp};
 use crate::data_dir::{self, RESTORING};
 use crate::minions::keys::KeyStore;
-use crate::stamp::{self, Provenance, Stamp};
 
 /// Entries that a restore leaves in place. The git mirrors are newer than the backup and still
 /// valid.

@@ -10,8 +10,8 @@ use brine_wire::{ChunkRef, Scope};
 use serde::de::IgnoredAny;
 
 use super::MASTER_KEY;
+use crate::data_dir::{self, stamp};
 use crate::inventory::registry;
-use crate::{data_dir, stamp};
 
 /// Files that each hold a single record. Any of them may be absent.
 const RECORD_FILES: [(&str, Format); 3] = [
@@ -19,10 +19,6 @@ const RECORD_FILES: [(&str, Format); 3] = [
     ("cluster", Format::CLUSTER),
     ("reactor", Format::REACTOR),
 ];
-
-#[derive(Debug, thiserror::Error)]
-#[error("the inventory {} has a damaged chunk", .0[0].0)]
-pub(crate) struct DamagedChunks(pub(crate) Vec<(Scope, ChunkRef)>);
 
 /// Verifies the backup and marks it as a copy. Each database is marked too, in case it is restored
 /// on its own.
@@ -41,12 +37,11 @@ pub(super) fn verify(copy: &Path) -> Result<()> {
     stamp::mark_as_copy(&data)
 }
 
-/// Verifies the chunks that manifests list. Other chunks may have been deleted during the copy.
-pub(super) fn verify_chunks(copy: &Path) -> Result<()> {
+/// Returns the damaged chunks among those that manifests list. Other chunks may have been deleted
+/// during the copy.
+pub(super) fn damaged_chunks(copy: &Path) -> Result<Vec<(Scope, ChunkRef)>> {
     let (store, chunks) = ChunkStore::open(&copy.join("data/registry"))?;
     let listed = registry::listed_chunks(store.database())?;
     let damaged = chunks.iter().filter(|it| listed.contains(&it.name().hash) && it.body().is_err());
-    let damaged = Vec::from_iter(damaged.map(|chunk| (chunk.scope().clone(), chunk.name())));
-    ensure!(damaged.is_empty(), DamagedChunks(damaged));
-    Ok(())
+    Ok(Vec::from_iter(damaged.map(|chunk| (chunk.scope().clone(), chunk.name()))))
 }

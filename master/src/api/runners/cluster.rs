@@ -11,7 +11,11 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::{Runner, RunnerContext};
-use crate::cluster::membership::{self, View, rotation};
+use crate::api::Master;
+use crate::api::cluster::{removal, status};
+use crate::cluster::membership::{self, View};
+use crate::cluster::raft::Proposal;
+use crate::minions::rotation;
 
 pub(super) const RUNNERS: &[Runner] = &[
     Runner::of::<Add>(),
@@ -46,7 +50,7 @@ impl Function<RunnerContext, ()> for Status {
     const HELP: &str = "Shows each bank's digest, and how far each peer lags behind this master.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        run.reply(membership::status(&run.master).await?).await
+        run.reply(status::status(&run.master).await?).await
     }
 }
 
@@ -61,8 +65,13 @@ impl Function<RunnerContext, ()> for Add {
     const HELP: &str = "Adds the master at HOST[:PORT], and waits until it has caught up.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        let (cluster, limit) = (&run.master.cluster, self.timeout.unwrap_or(Seconds::new(600)).0);
-        let store = membership::add(&self.address, &run.master).await?;
+        let Master { cluster, raft, keys, .. } = &run.master;
+        let limit = self.timeout.unwrap_or(Seconds::new(600)).0;
+        let address = self.address.or_port(cluster.peer_port()?);
+        keys.check_confirmed().await?;
+        let (store, learner) =
+            membership::prepare_add(&address, cluster, || raft.encoded_plans()).await?;
+        raft.propose(Proposal::Add(store, learner)).await?;
         let has_vote = |view: &View| {
             let members = view.link_to(store)?.1.state.roll.as_ref()?;
             (view.member_list() == Some(members) && members.seats.get(&store)?.voter).then_some(())
@@ -86,7 +95,7 @@ impl Function<RunnerContext, ()> for Remove {
         the master key. If data would be lost it refuses, unless force is true.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        membership::remove(&self.id, self.force.unwrap_or(false), &run.master, &run.sink).await?;
+        removal::remove(&self.id, self.force.unwrap_or(false), &run.master, &run.sink).await?;
         Members {}.run(run).await
     }
 }
@@ -100,9 +109,10 @@ impl Function<RunnerContext, ()> for RotateKey {
         switch automatically, and then reject the old key.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        rotation::rotate(&run.master.cluster, &run.master.raft).await?;
+        let Master { cluster, raft, connections, keys, .. } = &run.master;
+        rotation::rotate(cluster, raft).await?;
         run.sink.warn(rotation::BACKUP_ADVICE.into()).await?;
-        run.reply(rotation::announce(&run.master).await).await
+        run.reply(rotation::announce(cluster, connections, keys).await).await
     }
 }
 
@@ -115,11 +125,11 @@ impl Function<RunnerContext, ()> for Recover {
         "After a permanent loss of quorum, shrinks the cluster to the reachable members.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        let before = run.master.cluster.with_view(View::key_version);
-        membership::recover(&run.master).await?;
-        let _ =
-            timeout(APPLY_TIMEOUT, run.master.cluster.wait_for(|view| view.leader().ok())).await;
-        rotation::finish_removal(&run.master, before, &run.sink).await?;
+        let Master { cluster, raft, connections, .. } = &run.master;
+        let before = cluster.with_view(View::key_version);
+        membership::recover(cluster, || raft.encoded_plans()).await?;
+        let _ = timeout(APPLY_TIMEOUT, cluster.wait_for(|view| view.leader().ok())).await;
+        rotation::finish_removal(before, cluster, connections, &run.sink).await?;
         Members {}.run(run).await
     }
 }

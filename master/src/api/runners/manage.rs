@@ -27,47 +27,83 @@ pub(super) const RUNNERS: &[Runner] = &[
 
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Declares a runner that pings the selected minions. `$answer` builds the reply from each minion's
-/// version, which is `None` if it is down.
-macro_rules! roll_call {
-    ($runner:ident, $name:literal, $help:literal, $answer:expr) => {
-        #[derive(Deserialize)]
-        struct $runner {
-            tgt: Option<String>,
-            tgt_type: Option<TargetKind>,
-            timeout: Option<Seconds>,
-        }
+/// Each minion's release, or `None` if it did not answer.
+type PingResults = BTreeMap<MinionId, Option<String>>;
 
-        impl Function<RunnerContext, ()> for $runner {
-            const NAME: &str = $name;
-            const HELP: &str = $help;
-
-            async fn run(self, run: RunnerContext) -> Result<()> {
-                let limit = self.timeout.map_or(PING_TIMEOUT, |Seconds(limit)| limit);
-                let roll =
-                    ping_minions(minions(self.tgt, self.tgt_type, &run).await?, limit, &run).await;
-                run.reply($answer(&roll)).await
-            }
-        }
-    };
+/// The arguments of the `manage.*` runners.
+#[derive(Deserialize)]
+struct Ping {
+    tgt: Option<String>,
+    tgt_type: Option<TargetKind>,
+    timeout: Option<Seconds>,
 }
 
-roll_call!(Up, "manage.up", "Lists the minions that answer.", |roll| filter_by_up(roll, true));
-roll_call!(Down, "manage.down", "Lists the accepted minions that do not answer.", |roll| {
-    filter_by_up(roll, false)
-});
-roll_call!(
-    Status,
-    "manage.status",
-    "Lists the minions that are up and those that are down.",
-    |roll| { json!({"up": filter_by_up(roll, true), "down": filter_by_up(roll, false)}) }
-);
-roll_call!(
-    Versions,
-    "manage.versions",
-    "Compares each minion's release with the master's.",
-    versions
-);
+impl Ping {
+    async fn send(self, run: &RunnerContext) -> Result<PingResults> {
+        let limit = self.timeout.map_or(PING_TIMEOUT, |Seconds(limit)| limit);
+        let selected = minions(self.tgt, self.tgt_type, run).await?;
+        Ok(run.master.connections.ping_minions(selected.minions(), limit).await)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Up(Ping);
+
+impl Function<RunnerContext, ()> for Up {
+    const NAME: &str = "manage.up";
+    const HELP: &str = "Lists the minions that answer.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let results = self.0.send(&run).await?;
+        run.reply(filter_by_up(&results, true)).await
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Down(Ping);
+
+impl Function<RunnerContext, ()> for Down {
+    const NAME: &str = "manage.down";
+    const HELP: &str = "Lists the accepted minions that do not answer.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let results = self.0.send(&run).await?;
+        run.reply(filter_by_up(&results, false)).await
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Status(Ping);
+
+impl Function<RunnerContext, ()> for Status {
+    const NAME: &str = "manage.status";
+    const HELP: &str = "Lists the minions that are up and those that are down.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let results = self.0.send(&run).await?;
+        run.reply(
+            json!({"up": filter_by_up(&results, true), "down": filter_by_up(&results, false)}),
+        )
+        .await
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Versions(Ping);
+
+impl Function<RunnerContext, ()> for Versions {
+    const NAME: &str = "manage.versions";
+    const HELP: &str = "Compares each minion's release with the master's.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let results = self.0.send(&run).await?;
+        run.reply(versions(&results)).await
+    }
+}
 
 #[derive(Deserialize)]
 struct Grains {
@@ -90,8 +126,6 @@ impl Function<RunnerContext, ()> for Grains {
     }
 }
 
-type PingResults = BTreeMap<MinionId, Option<String>>;
-
 async fn minions(
     tgt: Option<String>,
     tgt_type: Option<TargetKind>,
@@ -99,23 +133,19 @@ async fn minions(
 ) -> Result<Resolved> {
     let spec =
         TargetSpec::new(tgt_type.unwrap_or(TargetKind::Glob), tgt.unwrap_or_else(|| "*".into()));
-    TargetQuery::new(&spec, &run.master)?.and("T@minion")?.resolve(&run.sink).await
+    TargetQuery::new(&spec, &run.master.resolver)?.and("T@minion")?.resolve(&run.sink).await
 }
 
-async fn ping_minions(minions: Resolved, limit: Duration, run: &RunnerContext) -> PingResults {
-    run.master.connections.ping_minions(minions.minions(), limit).await
+fn filter_by_up(results: &PingResults, up: bool) -> Vec<&MinionId> {
+    results.iter().filter(|(_, release)| release.is_some() == up).map(|(id, _)| id).collect()
 }
 
-fn filter_by_up(roll: &PingResults, up: bool) -> Vec<&MinionId> {
-    roll.iter().filter(|(_, release)| release.is_some() == up).map(|(id, _)| id).collect()
-}
-
-fn versions(roll: &PingResults) -> Value {
+fn versions(results: &PingResults) -> Value {
     let numbers = |release: &str| {
         Vec::from_iter(release.split('.').map_while(|part| part.parse::<u64>().ok()))
     };
     let mut groups = json!({"Master": RELEASE});
-    for (id, release) in roll {
+    for (id, release) in results {
         let group = match release.as_deref().map(|release| numbers(release).cmp(&numbers(RELEASE)))
         {
             None => "Minion offline",

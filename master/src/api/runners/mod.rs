@@ -24,8 +24,8 @@ use brine_wire::value::{Value, to_value};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::lossless::Lossless;
+use super::Master;
 use crate::query::fleet::PIECE_BYTES;
-use crate::server::Master;
 
 pub(crate) const RUNNERS: Table<RunnerContext, ()> = Table(&[
     cluster::RUNNERS,
@@ -105,4 +105,8 @@ pub(crate) async fn run(
         .start(call, RunnerContext { master, sink, wants_json })
         .map_err(|error| UsageError(format!("{error:#}")))?
         .await
+}
+
+pub(crate) fn exists(name: &str) -> bool {
+    RUNNERS.entries().any(|runner| runner.name == name)
 }

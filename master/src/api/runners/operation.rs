@@ -8,7 +8,7 @@ use brine_runtime::function::Function;
 use serde::Deserialize;
 
 use super::{ReplyItem, Runner, RunnerContext};
-use crate::api::backup::{self, DamagedChunks};
+use crate::api::backup::{self, BackupError};
 use crate::api::status::MasterStatus;
 
 pub(super) const RUNNERS: &[Runner] = &[Runner::of::<CreateBackup>(), Runner::of::<Status>()];
@@ -21,10 +21,10 @@ impl Function<RunnerContext, ()> for Status {
     const HELP: &str = "Shows on one screen how this master is doing, or as data with --out=json.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        let vitals = MasterStatus::of(&run.master).await?;
+        let status = MasterStatus::of(&run.master).await?;
         match run.wants_json {
-            true => run.reply(vitals).await,
-            false => run.sink.send(ReplyItem::Text(vitals.screen())).await,
+            true => run.reply(status).await,
+            false => run.sink.send(ReplyItem::Text(status.screen())).await,
         }
     }
 }
@@ -42,8 +42,7 @@ impl Function<RunnerContext, ()> for CreateBackup {
     async fn run(self, run: RunnerContext) -> Result<()> {
         let paths = run.master.paths.clone();
         let created = blocking(move || backup::create(&paths, self.path)).await;
-        if let Some(DamagedChunks(names)) = created.as_ref().err().and_then(|it| it.downcast_ref())
-        {
+        if let Err(BackupError::DamagedChunks { names, .. }) = &created {
             // Read the damaged chunks, because a failed read makes the registry request them again.
             let chunks = run.master.registry.chunks(names.clone()).await;
             blocking(move || chunks.iter().flatten().for_each(|chunk| drop(chunk.body()))).await;

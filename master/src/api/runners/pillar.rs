@@ -10,7 +10,6 @@ use brine_wire::{MinionId, ResourceType};
 use serde::Deserialize;
 
 use super::{Runner, RunnerContext};
-use crate::query::fleet;
 
 pub(super) const RUNNERS: &[Runner] = &[Runner::of::<ShowPillar>()];
 
@@ -28,10 +27,9 @@ impl Function<RunnerContext, ()> for ShowPillar {
         NAME=VALUE arguments set grains, and unmask=False hides the values.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        let (master, minion) = (run.master.clone(), self.minion.clone());
-        let known = blocking(move || {
-            minion.map(|id| fleet::find(&ResourceType::minion(), id.as_str(), &master))
-        });
+        let (resolver, minion) = (run.master.resolver.clone(), self.minion.clone());
+        let known =
+            blocking(move || minion.map(|id| resolver.find(&ResourceType::minion(), id.as_str())));
         let known = known.await.transpose()?.and_then(|mut found| found.pop());
         if let (Some(minion), None) = (&self.minion, &known) {
             run.sink

@@ -11,7 +11,6 @@ use brine_wire::PlanName;
 use serde::Deserialize;
 
 use super::{Runner, RunnerContext};
-use crate::automation::plans;
 use crate::cluster::raft::StateMachine;
 use crate::cluster::raft::plans::{PlanCommand, Summary};
 
@@ -35,7 +34,7 @@ impl Function<RunnerContext, ()> for Set {
         let (kind, OneOrMany(tgt)) = (self.tgt_type.unwrap_or(TargetKind::Compound), self.tgt);
         ensure!(tgt.len() == 1 || kind == TargetKind::List, "a list needs tgt_type=list");
         let target = TargetSpec::new(kind, tgt.join(","));
-        plans::set(self.name.clone(), self.units.get(), target, &run.master).await?;
+        run.master.planner.set(self.name.clone(), self.units.get(), target).await?;
         run.reply(run.master.raft.with_state(|state| summary(state, &self.name))?).await
     }
 }
@@ -80,7 +79,7 @@ impl Function<RunnerContext, ()> for Delete {
 
     async fn run(self, run: RunnerContext) -> Result<()> {
         run.master.raft.read_linearizable(|state| summary(state, &self.name)).await??;
-        plans::commit(PlanCommand::Delete(self.name), &run.master).await?;
+        run.master.planner.commit(PlanCommand::Delete(self.name)).await?;
         run.reply(true).await
     }
 }

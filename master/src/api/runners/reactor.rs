@@ -46,7 +46,8 @@ impl Function<RunnerContext, ()> for Test {
             run.sink.warn("no rule matches this tag".into()).await?;
         }
         for rule in matching {
-            for reaction in rule.reactions(&self.tag, &data, &run.master.files).await {
+            for reaction in rule.reactions(&self.tag, &data, &run.master.files, super::exists).await
+            {
                 let mut row = json!({"file": rule.file});
                 if let Err(error) = async { describe(reaction?, &mut row, &run).await }.await {
                     row["error"] = format!("{error:#}").into();
@@ -70,7 +71,7 @@ async fn describe(reaction: Reaction, row: &mut Value, run: &RunnerContext) -> R
     let ReactionKind::Local(target) = kind else { return Ok(()) };
     row["tgt"] = target.text.as_str().into();
     row["tgt_type"] = target.kind.to_string().into();
-    let resolved = TargetQuery::new(&target, &run.master)?.resolve(&run.sink).await?;
+    let resolved = TargetQuery::new(&target, &run.master.resolver)?.resolve(&run.sink).await?;
     row["matches"] = resolved.len().into();
     let name = move || {
         resolved.iter().take(MAX_LISTED_TARGETS).map(|it| Ok(it?.label().into_owned())).collect()

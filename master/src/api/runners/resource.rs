@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::listing::List;
 use super::{MapWriter, Runner, RunnerContext};
-use crate::cluster::membership::sources;
+use crate::api::Master;
 use crate::inventory::registry::ScopeStatus;
-use crate::query::fleet::{self, ScopeConflicts, TargetQuery};
+use crate::minions::sources;
+use crate::query::fleet::{ScopeConflicts, TargetQuery};
 use crate::query::targeting::{Conflict, Resolved};
 
 pub(super) const RUNNERS: &[Runner] = &[
@@ -74,11 +75,15 @@ impl Function<RunnerContext, ()> for ShowGrains {
     const HELP: &str = "Shows one resource's grains, or None if there is no such resource.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        let (master, name) = (run.master.clone(), format!("{}:{}", self.r#type, self.id));
-        let mut claims = blocking(move || fleet::find(&self.r#type, &self.id, &master)).await?;
+        let (resolver, name) =
+            (run.master.resolver.clone(), format!("{}:{}", self.r#type, self.id));
+        let mut claims = blocking(move || resolver.find(&self.r#type, &self.id)).await?;
         claims
             .retain(|(scope, _)| self.minion.as_ref().is_none_or(|minion| *minion == scope.minion));
-        if fleet::collector_status(&run.master, true)
+        if run
+            .master
+            .resolver
+            .collector_status(true)
             .sort_by_priority(&mut claims, |(scope, _)| scope)
         {
             claims.truncate(1);
@@ -157,7 +162,7 @@ impl Function<RunnerContext, ()> for Status {
     async fn run(self, run: RunnerContext) -> Result<()> {
         let mut minions = BTreeMap::<_, BTreeMap<_, _>>::new();
         let (failures, unreachable) =
-            sources::remote_failures(self.minion.as_ref(), &run.master).await;
+            sources::remote_failures(self.minion.as_ref(), &run.master.cluster).await;
         if !unreachable.is_empty() {
             run.sink.warn(format!("errors known only to {unreachable} are not shown")).await?;
         }
@@ -194,7 +199,8 @@ impl Function<RunnerContext, ()> for Refresh {
         "Makes a minion reread its sources, and returns once this master has the result.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        sources::refresh(self.minion, self.r#type, &run.master).await?;
+        let Master { keys, connections, cluster, sync_digest, .. } = &run.master;
+        sources::refresh(self.minion, self.r#type, keys, connections, cluster, sync_digest).await?;
         run.reply(Value::Bool(true)).await
     }
 }
@@ -218,7 +224,7 @@ fn build_query(
         tgt_type.unwrap_or(TargetKind::Compound),
         tgt.unwrap_or_else(|| "*".into()),
     );
-    let mut query = TargetQuery::new(&spec, &run.master)?.including_per_host();
+    let mut query = TargetQuery::new(&spec, &run.master.resolver)?.including_per_host();
     // No id is empty, so only `T@minion` can name this one.
     if !query.target.names("", &ResourceType::minion()) {
         query = query.and("not T@minion")?;

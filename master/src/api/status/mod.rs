@@ -1,28 +1,28 @@
-//! The master's status. [`MasterStatus`] combines the `counters` with a snapshot of each component.
-//! It is formatted as `metrics` for Prometheus, which `http` serves, or as a `screen` for people.
+//! The master's status. [`MasterStatus`] combines the counters with a snapshot of each component.
+//! It is formatted for `prometheus`, or as a `screen` for people.
 
-mod http;
-mod metrics;
+mod prometheus;
 mod screen;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::sync::LazyLock;
 
-pub(crate) use crate::metrics::*;
 use anyhow::Result;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::blocking;
 use brine_runtime::{database, writes};
 use brine_wire::{MemberId, ResourceType};
-pub(crate) use http::{listen, serve};
 use nix::sys::statvfs::statvfs;
 use serde::Serialize;
 
-use crate::cluster::membership::{self, PeerStatus, Retry};
+use super::Master;
+use super::cluster::status::{self as cluster_status, PeerStatus};
+use crate::cluster::membership::{self, Retry};
 use crate::content::git::RemoteStatus;
+use crate::metrics;
 use crate::minions::keys::UNCONFIRMED;
-use crate::server::Master;
+use crate::minions::rotation;
 
 static STARTED: LazyLock<Timestamp> = LazyLock::new(Timestamp::now);
 
@@ -83,8 +83,6 @@ struct ResourceStats {
 struct QueryStats {
     count: u64,
     seconds: f64,
-    #[serde(skip)]
-    within: Vec<(f64, u64)>,
 }
 
 #[derive(Serialize)]
@@ -116,7 +114,7 @@ pub(crate) fn record_start_time() {
 
 /// Why minions should be sent to another master, or `None` if this one is ready. Loss of quorum is
 /// not a reason: it may affect every master, and jobs and events need no quorum.
-fn not_ready_reason(master: &Master) -> Option<String> {
+pub(crate) fn not_ready_reason(master: &Master) -> Option<String> {
     let report = membership::report(&master.cluster);
     match report.serving {
         true => local_problems(master).into_iter().next(),
@@ -139,9 +137,9 @@ impl MasterStatus {
             (membership::report(&master.cluster), not_ready_reason(master));
         let peers = match report.planned {
             1 => BTreeMap::new(),
-            _ => membership::status(master).await?.peers,
+            _ => cluster_status::status(master).await?.peers,
         };
-        let (paths, cumulative_buckets) = (master.paths.clone(), QUERIES.cumulative_buckets());
+        let paths = master.paths.clone();
         let mut status = Self {
             id: master.cluster.with_view(|view| view.member.clone()),
             version: brine_runtime::RELEASE,
@@ -158,22 +156,21 @@ impl MasterStatus {
                 accepted: master.keys.accepted().len(),
                 pending: master.keys.pending().await,
                 sessions: master.connections.count(),
-                connections: CONNECTIONS.get(),
-                room: CONNECTION_LIMIT.get(),
-                sign_ons: SIGN_ONS.get(),
-                sign_ons_unaccepted: SIGN_ONS_UNACCEPTED.get(),
+                connections: metrics::CONNECTIONS.get(),
+                room: metrics::CONNECTION_LIMIT.get(),
+                sign_ons: metrics::SIGN_ONS.get(),
+                sign_ons_unaccepted: metrics::SIGN_ONS_UNACCEPTED.get(),
             },
             resources: ResourceStats::of(master).await,
             queries: QueryStats {
-                count: cumulative_buckets.last().map_or(0, |(_, all)| *all),
-                seconds: QUERIES.seconds(),
-                within: cumulative_buckets,
+                count: metrics::QUERIES.get(),
+                seconds: metrics::QUERY_MICROS.get() as f64 / 1e6,
             },
             jobs: JobStats {
-                started: JOBS.get(),
-                open: JOBS_OPEN.get(),
-                succeeded: RETURNS.get(),
-                failed: RETURNS_FAILED.get(),
+                started: metrics::JOBS.get(),
+                open: metrics::JOBS_OPEN.get(),
+                succeeded: metrics::RETURNS.get(),
+                failed: metrics::RETURNS_FAILED.get(),
             },
             events: EventStats { logged: master.events.end(), reactor_lag: master.reactor.lag() },
             git: [("pillar", master.git.pillar.status()), ("files", master.git.files.status())]
@@ -186,7 +183,13 @@ impl MasterStatus {
             *count = count.saturating_sub(conflicts.duplicates.get(rtype).copied().unwrap_or(0));
         }
         status.problems.extend(master.registry.quota_problem().await);
-        status.problems.extend(membership::problems(master));
+        status.problems.extend(master.cluster.with_view(membership::other_cluster_problems));
+        status.problems.extend(rotation::problems(
+            &master.cluster,
+            &master.connections,
+            &master.keys,
+        ));
+        status.problems.extend(master.raft.problems());
         status.problems.extend(status.derived_problems());
         status.problems.extend(master.jobs.problem().into_iter().chain(master.mine.problem()));
         let open = master.jobs.open_reactions().borrow().clone();
@@ -223,9 +226,9 @@ impl MasterStatus {
 impl ResourceStats {
     async fn of(master: &Master) -> Self {
         let mut resources = Self {
-            registrations: REGISTRATIONS.get(),
-            registrations_failed: REGISTRATIONS_FAILED.get(),
-            chunks: CHUNKS.get(),
+            registrations: metrics::REGISTRATIONS.get(),
+            registrations_failed: metrics::REGISTRATIONS_FAILED.get(),
+            chunks: metrics::CHUNKS.get(),
             ..Self::default()
         };
         for (scope, status) in master.registry.status().await {
@@ -255,7 +258,7 @@ impl ProcessStats {
                 .ok()
                 .map(|it| it.blocks_available() * it.fragment_size()),
             writes_failed: writes::failure_count(),
-            reload_failed: RELOAD_FAILED.get() > 0,
+            reload_failed: metrics::RELOAD_FAILED.get() > 0,
         }
     }
 }

@@ -23,14 +23,10 @@ use super::queue::FairQueue;
 use super::rules::{Cause, REPORT_TAG_PREFIX, Rule, Rules};
 use super::runner_queue::RunnerReaction;
 use super::trigger::Trigger;
-use super::{RETRY_DELAY, Reaction, ReactionKind};
+use super::{RETRY_DELAY, Reaction, ReactionKind, Reactor, ReactorDeps};
 use crate::events::Subscription;
-use crate::jobs::{self, JobOptions, JobRequest, RecentKeys};
+use crate::jobs::{JobOptions, JobRequest, RecentKeys};
 use crate::query::fleet::TargetQuery;
-use crate::server::Master;
-
-/// The user recorded for jobs and runners that the reactor starts, as in Salt.
-pub(super) const USER: &str = "Reactor";
 
 /// How many jobs may be submitted but not yet durable. They share fsyncs.
 const MAX_UNSTORED_JOBS: usize = 64;
@@ -59,16 +55,16 @@ pub(super) struct Pending {
     pub(super) read: u64,
 }
 
-pub(super) async fn follow(master: &Master) {
-    let (mut read, mut warning) = (master.reactor.0.progress.subscribe(), WarnOnce::default());
+pub(super) async fn follow(reactor: &Reactor, deps: &ReactorDeps) {
+    let (mut read, mut warning) = (reactor.0.progress.subscribe(), WarnOnce::default());
     while let Ok(Some(from)) = read.wait_for(Option::is_some).await.map(|cursor| cursor.clone()) {
         let (unstored, seen_runs, missed) = Default::default();
-        let mut follower = Follower { master, from, unstored, seen_runs, missed };
+        let mut follower = Follower { reactor, deps, from, unstored, seen_runs, missed };
         let failure = tokio::select! {
             Err(error) = follower.run() => Some(error),
             () = async { drop(read.wait_for(Option::is_none).await) } => None,
         };
-        *master.reactor.0.pending.locked() = Pending::default();
+        *reactor.0.pending.locked() = Pending::default();
         if let Some(error) = failure {
             warning.warn(format!("the reactor cannot read the event log: {error:#}"));
             sleep(RETRY_DELAY).await;
@@ -77,7 +73,8 @@ pub(super) async fn follow(master: &Master) {
 }
 
 struct Follower<'a> {
-    master: &'a Master,
+    reactor: &'a Reactor,
+    deps: &'a ReactorDeps,
     from: Cursor,
     unstored: JoinSet<()>,
     /// Deduplicates the events of jobs that several members started for the same run.
@@ -88,7 +85,7 @@ struct Follower<'a> {
 
 impl Follower<'_> {
     async fn run(&mut self) -> Result<Infallible> {
-        let Master { reactor, events, jobs, .. } = self.master;
+        let (reactor, ReactorDeps { events, jobs, .. }) = (self.reactor, self.deps);
         let mut subscription = events.subscribe(Some(self.from.start()));
         let (mut open, mut runners) = (jobs.open_reactions(), reactor.0.runners.subscribe());
         loop {
@@ -116,7 +113,7 @@ impl Follower<'_> {
         let Some(items) = subscription.next_batch(true).await? else {
             return std::future::pending().await;
         };
-        let reactor = &self.master.reactor;
+        let reactor = self.reactor;
         let rules = reactor.rules();
         for item in items {
             match item {
@@ -138,7 +135,7 @@ impl Follower<'_> {
         if is_duplicate || trigger.seq <= self.from.of(trigger.sender()).runners {
             return;
         }
-        let events = &mut self.master.reactor.0.pending.locked().events;
+        let events = &mut self.reactor.0.pending.locked().events;
         events.push(trigger.sender(), trigger.seq);
         if events.len() > MAX_PENDING {
             self.missed += events.halve_longest() as u64;
@@ -148,7 +145,7 @@ impl Follower<'_> {
     /// Handles one round of queued events, and waits until the jobs it started are durable. Returns
     /// whether more events may be ready.
     async fn process_round(&mut self) -> Result<bool> {
-        let Master { reactor, events, jobs, .. } = self.master;
+        let (reactor, ReactorDeps { events, jobs, .. }) = (self.reactor, self.deps);
         let (open, rules, began) = (jobs.open_reactions(), reactor.rules(), Instant::now());
         let has_room = |sender: &str| {
             open.borrow().has_room_for(SenderId::of(sender))
@@ -174,7 +171,7 @@ impl Follower<'_> {
     }
 
     fn record_progress(&mut self, read: u64) {
-        let Master { reactor, events, .. } = self.master;
+        let (reactor, ReactorDeps { events, .. }) = (self.reactor, self.deps);
         let count = std::mem::take(&mut self.missed);
         if count > 0 {
             tracing::warn!("{count} events left the log before the reactor had handled them");
@@ -188,7 +185,7 @@ impl Follower<'_> {
     }
 
     async fn apply(&mut self, rule: &Arc<Rule>, trigger: &Trigger, rules: &Rules) {
-        let (master, cause) = (self.master, Cause::from(trigger));
+        let (deps, cause) = (self.deps, Cause::from(trigger));
         // A loop through many minions grows exponentially, so from depth 2 they share one counter.
         let (source, time) = (trigger.minion().filter(|_| trigger.depth < 2), trigger.time());
         {
@@ -198,7 +195,8 @@ impl Follower<'_> {
                 return state.stats.cut_off += 1;
             }
         }
-        let reactions = rule.reactions(&trigger.tag, &trigger.data, &master.files).await;
+        let reactions =
+            rule.reactions(&trigger.tag, &trigger.data, &deps.files, deps.runner_exists).await;
         if reactions.is_empty() {
             return;
         }
@@ -209,7 +207,7 @@ impl Follower<'_> {
             return self.suppress_storm(rule, &cause, source, rules.storm_limit);
         }
         if let Err(why) = trigger.check_time() {
-            return rule.fail(&cause, why, &master.events);
+            return rule.fail(&cause, why, &deps.events);
         }
         // After a restart, this event's jobs may have started already, leaving only its runner
         // reactions.
@@ -221,19 +219,19 @@ impl Follower<'_> {
                 }
                 Ok(Reaction { kind: ReactionKind::Local(target), call, name, id }) => {
                     let dedup = trigger.dedup(&name);
-                    let started = self.start_job((target, call, dedup), trigger, rules).await;
+                    let started = self.start_job((target, call, dedup), rule, trigger, rules).await;
                     started.map_err(|error| error.context(format!("reaction `{id}`")))
                 }
                 Ok(reaction) => {
                     let task = RunnerReaction::new(reaction, trigger, rule.clone());
-                    master.reactor.0.runners.add(task);
+                    self.reactor.0.runners.add(task);
                     Ok(())
                 }
                 Err(error) => Err(error),
             };
             match started {
                 Ok(()) => rule.state().stats.reactions += 1,
-                Err(error) => rule.fail(&cause, error, &master.events),
+                Err(error) => rule.fail(&cause, error, &deps.events),
             }
         }
     }
@@ -241,14 +239,16 @@ impl Follower<'_> {
     async fn start_job(
         &mut self,
         (target, call, dedup): (TargetSpec, Call, Dedup),
+        rule: &Rule,
         trigger: &Trigger,
         rules: &Rules,
     ) -> Result<()> {
-        let master = self.master;
+        let deps = self.deps;
         self.await_stored(MAX_UNSTORED_JOBS).await;
-        master.jobs.wait_for_reaction_capacity().await;
+        deps.jobs.wait_for_reaction_capacity().await;
         let resolved = loop {
-            let resolved = TargetQuery::new(&target, master)?.resolve_deterministic().await?;
+            let resolved =
+                TargetQuery::new(&target, &deps.resolver)?.resolve_deterministic().await?;
             let mut undecided = resolved.undecided().iter();
             let is_early = undecided.any(|minion| Some(minion.as_str()) == trigger.minion());
             if !is_early || trigger.waited() >= GRAINS_TIMEOUT {
@@ -256,7 +256,8 @@ impl Follower<'_> {
             }
             sleep(GRAINS_POLL_INTERVAL).await;
         };
-        let (tgt_type, user) = (target.kind.to_string(), USER.to_owned());
+        // `prepare` takes the user from the principal.
+        let (tgt_type, user) = (target.kind.to_string(), String::new());
         let request = JobRequest {
             call,
             about: JobMeta { tgt: target.text, tgt_type, user, once: Some(dedup) },
@@ -269,8 +270,8 @@ impl Follower<'_> {
             batch: None,
             subset: None,
         };
-        let plan = jobs::prepare(request, resolved, master).await?;
-        self.unstored.spawn(master.jobs.submit_with_retry(plan));
+        let plan = deps.jobs.prepare(&rule.principal(), request, resolved).await?;
+        self.unstored.spawn(deps.jobs.submit_with_retry(plan));
         Ok(())
     }
 
@@ -287,7 +288,7 @@ impl Follower<'_> {
             state.loop_reported = Some(Instant::now());
             tracing::warn!("the reactor's rule {} is in a loop, which is cut off", rule.file);
             let body = json!({"depth": trigger.depth});
-            rule.publish("loop", &trigger.into(), body, &self.master.events);
+            rule.publish("loop", &trigger.into(), body, &self.deps.events);
         }
     }
 
@@ -295,7 +296,7 @@ impl Follower<'_> {
         rule.state().stats.cut_off += 1;
         tracing::warn!("the reactor's rule {} is past reactor_storm_limit", rule.file);
         let body = json!({"minion": minion, "limit": limit, "seconds": WINDOW.as_secs()});
-        rule.publish("storm", cause, body, &self.master.events);
+        rule.publish("storm", cause, body, &self.deps.events);
     }
 }
 

@@ -3,13 +3,14 @@
 //!
 //! Every master reacts to every event in its own log, and keeps a `cursor` into it. Reaction keys
 //! remove the duplicates: a minion runs a job with a given key once, and a reaction in the
-//! `runner_queue` must first win one of the [`claims`] through Raft. Rereading part of the log is
+//! `runner_queue` must first win a claim through Raft. Rereading part of the log is
 //! therefore harmless.
 //!
 //! Events and runner reactions wait in a `queue` per sender, and senders are served round-robin.
 
 mod backlog;
 mod breaker;
+mod client;
 mod cursor;
 mod follower;
 mod queue;
@@ -33,17 +34,21 @@ use brine_wire::MinionId;
 use brine_wire::value::json;
 
 use backlog::Backlogs;
+pub(crate) use client::{RunnerClient, RunnerExists};
 use cursor::{Cursor, CursorFile};
 use follower::Pending;
 pub(crate) use reaction::{Reaction, ReactionKind};
 use rules::REPORT_TAG_PREFIX;
 pub(crate) use rules::Rules;
 use tokio::sync::watch;
+pub(crate) use wheel::KeyReaction;
 
-use crate::cluster::membership::View;
+use crate::cluster::membership::{Cluster, View};
+use crate::cluster::raft::RaftHandle;
+use crate::content::files::Files;
 use crate::events::EventLog;
-use crate::jobs::OpenReactions;
-use crate::server::Master;
+use crate::jobs::{Jobs, OpenReactions};
+use crate::query::fleet::Resolver;
 use runner_queue::RunnerQueue;
 
 /// The delay before a retry, and the minimum interval between writes of the cursor.
@@ -61,6 +66,19 @@ struct ReactorInner {
     runners: RunnerQueue,
     cursor_file: CursorFile,
     events: EventLog,
+}
+
+/// What the reactor needs to render and start reactions.
+#[derive(Clone)]
+pub(crate) struct ReactorDeps {
+    pub(crate) cluster: Cluster,
+    pub(crate) raft: RaftHandle,
+    pub(crate) events: EventLog,
+    pub(crate) files: Files,
+    pub(crate) resolver: Resolver,
+    pub(crate) jobs: Jobs,
+    pub(crate) client: Arc<dyn RunnerClient>,
+    pub(crate) runner_exists: RunnerExists,
 }
 
 impl Reactor {
@@ -99,6 +117,17 @@ impl Reactor {
         }));
         reactor.replace_rules(rules);
         reserve::with_reserve(|| reactor.0.cursor_file.save(|| reactor.cursor())).map(|()| reactor)
+    }
+
+    /// Runs the reactor forever.
+    pub(crate) async fn run(self, deps: ReactorDeps) {
+        // Until the master is serving, it does not know the minions and would find no targets.
+        deps.cluster.wait_for(|view| View::is_serving(view).then_some(())).await;
+        tokio::join!(
+            follower::follow(&self, &deps),
+            self.0.runners.run(&deps),
+            self.checkpoint_cursor()
+        );
     }
 
     /// Replaces the rules. If there were none before, they apply only to events from now on.
@@ -165,16 +194,4 @@ impl Reactor {
             }
         }
     }
-}
-
-/// Runs the reactor forever.
-pub(crate) async fn run(master: Master) {
-    // Until the master is serving, it does not know the minions and would find no targets.
-    master.cluster.wait_for(|view| View::is_serving(view).then_some(())).await;
-    let reactor = &master.reactor;
-    tokio::join!(
-        follower::follow(&master),
-        reactor.0.runners.run(&master),
-        reactor.checkpoint_cursor()
-    );
 }

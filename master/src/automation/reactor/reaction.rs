@@ -16,8 +16,8 @@ use brine_sls::tree::{Tree, TreePath};
 use brine_wire::value::Value;
 use brine_wire::{Argument, Call, codec};
 
+use super::RunnerExists;
 use super::wheel::KeyReaction;
-use crate::api::runners::RUNNERS;
 
 /// The limit on the reactions that one file may produce for one event.
 const MAX_REACTIONS: usize = 1000;
@@ -78,6 +78,7 @@ pub(super) fn render(
     path: &TreePath,
     tag: &str,
     data: &Value,
+    runner_exists: RunnerExists,
 ) -> Vec<Result<Reaction>> {
     let scope = || {
         let mut scope = Scope::new(Arc::new(LogFunctions));
@@ -86,7 +87,7 @@ pub(super) fn render(
         scope
     };
     let all = Guarded::render(tree, path, scope).map_err(anyhow::Error::from).and_then(|file| {
-        let parser = ReactionParser { file: &file, sender: data["id"].as_str() };
+        let parser = ReactionParser { file: &file, sender: data["id"].as_str(), runner_exists };
         parser.reactions(path).with_context(|| path.to_string())
     });
     all.unwrap_or_else(|error| vec![Err(error)])
@@ -95,6 +96,7 @@ pub(super) fn render(
 struct ReactionParser<'a> {
     file: &'a Guarded,
     sender: Option<&'a str>,
+    runner_exists: RunnerExists,
 }
 
 type Entries<'a> = Vec<(&'a str, &'a Value)>;
@@ -169,7 +171,7 @@ impl<'a> ReactionParser<'a> {
                     let change = KeyReaction::new(&call, self.file.has_prints(body))?;
                     return Ok((ReactionKind::Wheel(change), call));
                 }
-                let is_known = RUNNERS.entries().any(|runner| runner.name == function);
+                let is_known = (self.runner_exists)(function);
                 ensure!(is_known, "there is no runner `{function}`; see `brine-run -d`");
                 Ok((ReactionKind::Runner, call))
             }

@@ -17,11 +17,13 @@ use brine_sls::tree::{Directory, Layers, Tree, TreePath};
 use brine_wire::value::{Map, Value, json};
 use serde::Serialize;
 
+use super::RunnerExists;
 use super::breaker::Breaker;
 use super::reaction::{self, Reaction};
 use super::trigger::Trigger;
 use crate::content::files::Files;
 use crate::events::EventLog;
+use crate::principal::Principal;
 
 /// The tag prefix of the events that the reactor itself publishes.
 pub(super) const REPORT_TAG_PREFIX: &str = "brine/reactor/";
@@ -155,6 +157,7 @@ impl Rule {
         tag: &str,
         data: &Value,
         files: &Files,
+        runner_exists: RunnerExists,
     ) -> Vec<Result<Reaction>> {
         let (source, tag, data) = (self.source.clone(), tag.to_owned(), data.clone());
         let found = match source {
@@ -164,11 +167,15 @@ impl Rule {
             }
             RuleSource::Local { dir, name } => blocking(move || local_files(&dir, &name)).await,
         };
-        let render = move |(tree, path)| reaction::render(&tree, &path, &tag, &data);
+        let render = move |(tree, path)| reaction::render(&tree, &path, &tag, &data, runner_exists);
         match found {
             Ok(found) => blocking(move || found.into_iter().flat_map(render).collect()).await,
             Err(error) => vec![Err(error)],
         }
+    }
+
+    pub(super) fn principal(&self) -> Principal {
+        Principal::Reactor { rule: self.file.clone() }
     }
 
     /// A row of `reactor.list`.

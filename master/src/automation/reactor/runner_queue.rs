@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::WarnOnce;
-use brine_runtime::ipc::ReplySink;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::minion::reactions::{Dedup, ReactionKey};
 use brine_wire::value::{Value, json};
@@ -19,16 +18,13 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::cursor::Cursor;
-use super::follower::USER;
 use super::queue::FairQueue;
 use super::rules::{Cause, REPORT_TAG_PREFIX, Rule};
 use super::trigger::Trigger;
-use super::{RETRY_DELAY, Reaction, ReactionKind};
-use crate::api::runners::{self, ReplyItem};
+use super::{RETRY_DELAY, Reaction, ReactionKind, ReactorDeps};
 use crate::cluster::membership::View;
 use crate::cluster::raft::claims::{Claim, ClaimCommand, Claims};
 use crate::cluster::raft::{Proposal, RaftCommand};
-use crate::server::Master;
 
 /// How many reactions run at once on one master. A sender may start one only while there are more
 /// free slots than it occupies, so it gets at most half and leaves some for others.
@@ -111,12 +107,12 @@ impl RunnerQueue {
             .for_each(|head| cursor.hold_back_runners(head.sender, head.item.seq));
     }
 
-    pub(super) async fn run(&self, master: &Master) {
+    pub(super) async fn run(&self, deps: &ReactorDeps) {
         let instance = InstanceId::new(Timestamp::now().0);
-        tokio::join!(self.start_tasks(instance, master), report_losses(instance, master));
+        tokio::join!(self.start_tasks(instance, deps), report_losses(instance, deps));
     }
 
-    async fn start_tasks(&self, instance: InstanceId, master: &Master) {
+    async fn start_tasks(&self, instance: InstanceId, deps: &ReactorDeps) {
         let (mut waiting, mut running) = (self.0.subscribe(), JoinSet::new());
         let (mut senders, mut counts) = (HashMap::new(), HashMap::<String, usize>::new());
         loop {
@@ -128,10 +124,10 @@ impl RunnerQueue {
                     Some(outcome) = running.join_next_with_id() => ended.push(outcome),
                 }
             } else {
-                for reaction in claim(&next, instance, master).await {
+                for reaction in claim(&next, instance, deps).await {
                     let sender = reaction.sender.clone();
                     *counts.entry(sender.clone()).or_default() += 1;
-                    senders.insert(running.spawn(reaction.run(master.clone())).id(), sender);
+                    senders.insert(running.spawn(reaction.run(deps.clone())).id(), sender);
                 }
                 self.0.send_modify(|waiting| {
                     next.iter().for_each(|reaction| waiting.remove(reaction))
@@ -185,57 +181,44 @@ impl RunnerReaction {
         }
     }
 
-    async fn run(self: Arc<Self>, master: Master) {
+    async fn run(self: Arc<Self>, deps: ReactorDeps) {
         let jid = Jid(Timestamp::now().0);
-        let outcome = timeout(RUN_TIMEOUT, self.execute(&master)).await;
+        let outcome = timeout(RUN_TIMEOUT, self.execute(&deps)).await;
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("it was stopped after an hour")));
-        commit(ClaimCommand::Settle(self.dedup.key), &master).await;
+        commit(ClaimCommand::Settle(self.dedup.key), &deps).await;
         let (success, value) = match outcome {
             Ok(value) => (true, value),
             Err(error) => {
                 let value = format!("{error:#}").into();
-                self.fail(error, &master);
+                self.fail(error, &deps);
                 (false, value)
             }
         };
         let family =
             if matches!(self.reaction.kind, ReactionKind::Runner) { "run" } else { "wheel" };
+        let user = self.rule.principal().user();
         let body = json!({
-            "fun": self.reaction.function(), "fun_args": self.reaction.call.as_list(), "user": USER,
+            "fun": self.reaction.function(), "fun_args": self.reaction.call.as_list(), "user": user,
             "jid": jid.to_string(), "success": success, "return": value, "reaction_depth": self.dedup.depth,
         });
-        master.events.publish(format!("salt/{family}/{jid}/ret"), body);
+        deps.events.publish(format!("salt/{family}/{jid}/ret"), body);
     }
 
-    async fn execute(&self, master: &Master) -> Result<Value> {
-        let Reaction { kind, call, .. } = &self.reaction;
-        let execute = async move |sink| match kind {
-            ReactionKind::Wheel(change) => change.apply(master, sink).await,
-            _ => runners::run(call, false, master.clone(), sink).await,
-        };
+    async fn execute(&self, deps: &ReactorDeps) -> Result<Value> {
+        let (Reaction { kind, call, .. }, principal) = (&self.reaction, self.rule.principal());
         // Pillar data must never reach the event log.
-        let mut room =
-            if call.function.starts_with("pillar.") { None } else { Some(MAX_RETURN_BYTES) };
-        let mut value = Value::Null;
-        let collect = |item: ReplyItem| {
-            room = room.and_then(|room| room.checked_sub(codec::encode(&item).len()));
-            match item {
-                _ if room.is_none() => value = "VALUE_TRIMMED".into(),
-                ReplyItem::Value(whole) => value = whole.0,
-                ReplyItem::Entries(entries) => {
-                    entries.into_iter().for_each(|(key, it)| value[&*key] = it.0)
-                }
-                ReplyItem::Text(more) => {
-                    value = [value.as_str().unwrap_or(""), &more].concat().into()
-                }
+        let max_bytes = (!call.function.starts_with("pillar.")).then_some(MAX_RETURN_BYTES);
+        match kind {
+            ReactionKind::Wheel(change) => {
+                deps.client.wheel(principal, change.clone(), max_bytes).await
             }
-        };
-        ReplySink::collect(execute, collect).await.map(|()| value)
+            _ => deps.client.runner(principal, call.clone(), max_bytes).await,
+        }
     }
 
-    fn fail(&self, error: anyhow::Error, master: &Master) {
+    fn fail(&self, error: anyhow::Error, deps: &ReactorDeps) {
         let error = error.context(format!("reaction `{}`", self.reaction.id));
-        self.rule.fail(&self.cause, error, &master.events);
+        self.rule.fail(&self.cause, error, &deps.events);
     }
 }
 
@@ -243,11 +226,11 @@ impl RunnerReaction {
 async fn claim(
     tasks: &[Arc<RunnerReaction>],
     instance: InstanceId,
-    master: &Master,
+    deps: &ReactorDeps,
 ) -> Vec<Arc<RunnerReaction>> {
-    let (member, store) = master.cluster.with_view(|view| (view.member.clone(), view.store));
+    let (member, store) = deps.cluster.with_view(|view| (view.member.clone(), view.store));
     let mut wanted = BTreeMap::from_iter(tasks.iter().map(|task| (task.dedup.key, task)));
-    master.raft.with_state(|state| wanted.retain(|key, _| !state.claims.keys.contains(key)));
+    deps.raft.with_state(|state| wanted.retain(|key, _| !state.claims.keys.contains(key)));
     if wanted.is_empty() {
         return Vec::new();
     }
@@ -256,20 +239,17 @@ async fn claim(
         let (member, function) = (member.clone(), task.reaction.function());
         (*key, Claim { member, store, instance, file, function, event })
     });
-    commit(ClaimCommand::Claim(claims.collect()), master).await;
+    commit(ClaimCommand::Claim(claims.collect()), deps).await;
     let is_own = |task: &&Arc<RunnerReaction>| {
         let key = task.dedup.key;
-        let (claimant, is_forgotten) = master.raft.with_state(|state| {
+        let (claimant, is_forgotten) = deps.raft.with_state(|state| {
             (state.claims.head.open.get(&key).map(|it| it.instance), state.claims.is_forgotten(key))
         });
         if wanted.remove(&key).is_none() {
             return false;
         }
         if claimant.is_none() && is_forgotten {
-            task.fail(
-                anyhow!("it is too late to tell whether it has run, so it is skipped"),
-                master,
-            );
+            task.fail(anyhow!("it is too late to tell whether it has run, so it is skipped"), deps);
         }
         claimant == Some(instance)
     };
@@ -277,10 +257,10 @@ async fn claim(
 }
 
 /// Commits a command, retrying until there is a quorum.
-async fn commit(command: ClaimCommand, master: &Master) {
+async fn commit(command: ClaimCommand, deps: &ReactorDeps) {
     let (proposal, mut warning) =
         (Proposal::Commit(RaftCommand::Claim(command)), WarnOnce::default());
-    while let Err(why) = master.raft.propose(proposal.clone()).await {
+    while let Err(why) = deps.raft.propose(proposal.clone()).await {
         warning.warn(format!("the reactor's runners are waiting: {why:#}"));
         sleep(RETRY_DELAY).await;
     }
@@ -288,11 +268,11 @@ async fn commit(command: ClaimCommand, master: &Master) {
 
 /// Reports claimed reactions that will never finish. Each master reports those of its own earlier
 /// process, and the leader those of unreachable members.
-async fn report_losses(instance: InstanceId, master: &Master) {
+async fn report_losses(instance: InstanceId, deps: &ReactorDeps) {
     let mut unreachable_since = HashMap::<StoreId, Instant>::new();
     loop {
-        let open = master.raft.with_state(|state| state.claims.head.open.clone());
-        let (own_store, is_leader) = master.cluster.with_view(|view: &View| {
+        let open = deps.raft.with_state(|state| state.claims.head.open.clone());
+        let (own_store, is_leader) = deps.cluster.with_view(|view: &View| {
             let unreachable =
                 open.values().map(|claim| claim.store).filter(|&it| !view.is_reachable(it));
             let since = |store| {
@@ -309,22 +289,22 @@ async fn report_losses(instance: InstanceId, master: &Master) {
                 || (is_leader && is_unreachable)
             {
                 // On failure (no quorum, or a disk error) the next iteration retries.
-                let _ = report_loss(key, claim, master).await;
+                let _ = report_loss(key, claim, deps).await;
             }
         }
         sleep(RETRY_DELAY).await;
     }
 }
 
-async fn report_loss(key: ReactionKey, claim: Claim, master: &Master) -> Result<()> {
+async fn report_loss(key: ReactionKey, claim: Claim, deps: &ReactorDeps) -> Result<()> {
     let is_open = |claims: &Claims| claims.head.open.contains_key(&key);
-    if master.raft.read_linearizable(|state| is_open(&state.claims)).await? {
+    if deps.raft.read_linearizable(|state| is_open(&state.claims)).await? {
         let Claim { member, file, function, event, .. } = claim;
         tracing::warn!("the reaction {function} of {file} was interrupted on master {member}");
         let body = json!({"file": file, "event": event, "fun": function, "master": member});
-        master.events.publish(format!("{REPORT_TAG_PREFIX}lost"), body);
-        master.events.flush().await?;
-        commit(ClaimCommand::Settle(key), master).await;
+        deps.events.publish(format!("{REPORT_TAG_PREFIX}lost"), body);
+        deps.events.flush().await?;
+        commit(ClaimCommand::Settle(key), deps).await;
     }
     Ok(())
 }

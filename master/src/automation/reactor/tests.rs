@@ -13,7 +13,7 @@ fn rendered(files: &[(&str, &str)], data: &Value) -> Vec<Result<Reaction>> {
     let path = |name| TreePath::new(name).unwrap();
     let tree = files.iter().map(|(name, text)| (path(name), Arc::from(text.as_bytes())));
     let tree: Arc<dyn Tree> = Arc::new(tree.collect::<BTreeMap<_, Arc<[u8]>>>());
-    render(&tree, &path(files[0].0), "app/x", data)
+    render(&tree, &path(files[0].0), "app/x", data, |runner| runner != "no.such")
 }
 
 /// Renders each reaction as `[function, target, args, kwargs]`, or as its error.

@@ -4,18 +4,14 @@ use anyhow::{Result, bail};
 use brine_matchers::Pattern;
 use brine_runtime::arguments::bind;
 use brine_runtime::config::OneOrMany;
-use brine_runtime::ipc::ReplySink;
 use brine_wire::Call;
-use brine_wire::value::json;
 use serde::Deserialize;
 
-use crate::api::runners::{Lossless, ReplyItem};
-use crate::minions::keys::{self, Action, KeyState, ListedKey};
-use crate::server::Master;
+use crate::minions::keys::{Action, KeyState, ListedKey};
 
 #[derive(Debug, Clone)]
 pub(crate) struct KeyReaction {
-    action: Action,
+    pub(crate) action: Action,
     selection: Selection,
     /// Match ids literally, not as globs. An unauthenticated client chooses the id in a `salt/auth`
     /// event, and may choose `*`.
@@ -47,16 +43,7 @@ impl KeyReaction {
         Ok(Self { action, selection: bind(call)?, is_exact })
     }
 
-    /// Changes the selected keys, and replies with their ids.
-    pub(super) async fn apply(&self, master: &Master, sink: ReplySink) -> Result<()> {
-        let mut chosen = keys::list(master, &sink).await?;
-        chosen.retain(|key| self.selects(key));
-        let changed = keys::apply_action(self.action, chosen, master, &sink).await?;
-        sink.send(ReplyItem::Value(Lossless(changed.iter().map(|key| json!(key.id)).collect())))
-            .await
-    }
-
-    fn selects(&self, ListedKey { id, state, .. }: &ListedKey) -> bool {
+    pub(crate) fn selects(&self, ListedKey { id, state, .. }: &ListedKey) -> bool {
         let is_included = match (self.action, state) {
             (Action::Delete, _) | (_, KeyState::Pending) => true,
             (_, KeyState::Denied) => self.selection.include_denied,

@@ -53,7 +53,7 @@ pub(crate) use store::{Change, size_on_disk};
 use tokio::sync::Semaphore;
 
 use super::membership::{CatchingUp, Cluster, Peer, Route, View};
-use crate::disk;
+use crate::data_dir::disk;
 
 /// The most cluster-wide reads of one bank that run at once, so that their pages fit in a link's
 /// queue. Further reads wait.

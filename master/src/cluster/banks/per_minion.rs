@@ -53,13 +53,13 @@ impl Bank {
 
     /// Deletes rows written under a revoked or superseded key. Readers already ignore them; purging
     /// frees their space and replicates the deletion.
-    pub(crate) async fn run_purge(self, catalog: SyncDigest) {
+    pub(crate) async fn run_purge(self, sync_digest: SyncDigest) {
         let (mut last, mut warning) = (None::<(u64, Instant)>, WarnOnce::default());
         loop {
-            let revision = catalog.revision().keys;
+            let revision = sync_digest.revision().keys;
             if last.is_none_or(|(seen, at)| seen != revision || at.elapsed() > PURGE_INTERVAL) {
-                let (bank, catalog) = (self.clone(), catalog.clone());
-                match blocking(move || bank.purge(&catalog)).await {
+                let (bank, sync_digest) = (self.clone(), sync_digest.clone());
+                match blocking(move || bank.purge(&sync_digest)).await {
                     Ok(()) => last = Some((revision, Instant::now())),
                     Err(error) => {
                         warning.warn(format!("cannot purge the bank {}: {error:#}", self.name))
@@ -72,8 +72,8 @@ impl Bank {
 
     /// Keeps a row whose epoch is newer than the key record: the row just arrived before the
     /// record.
-    fn purge(&self, catalog: &SyncDigest) -> Result<()> {
-        self.delete(catalog.keys().into_iter().map(|(minion, record)| {
+    fn purge(&self, sync_digest: &SyncDigest) -> Result<()> {
+        self.delete(sync_digest.keys().into_iter().map(|(minion, record)| {
             let last_stale = match record.decision {
                 Decision::Accepted => record.epoch.0.saturating_sub(1),
                 Decision::Rejected | Decision::Deleted => record.epoch.0,

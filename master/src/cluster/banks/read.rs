@@ -21,6 +21,7 @@ use super::pages::name;
 use super::pins::{Pin, PinPurpose};
 use super::placement::{Placement, SLOTS};
 use super::repair::Walk;
+use super::sync::ReadError;
 use crate::cluster::membership::{Peer, View};
 
 /// How many times a read that a peer refuses is attempted, `RETRY_DELAY` apart. Members learn of a
@@ -181,12 +182,12 @@ impl Bank {
         ask: impl Fn(Peer) -> Answer,
     ) -> Result<Option<T>>
     where
-        Answer: Future<Output = Result<T>>,
+        Answer: Future<Output = Result<T, ReadError>>,
     {
         let Some(peer) = self.cluster.peer(store) else { return Ok(None) };
         let member = peer.member.clone();
         match ask(peer).await {
-            Err(error) if matches!(error.downcast_ref(), Some(CallError::Link(_))) => Ok(None),
+            Err(ReadError::Peer(CallError::Link(_))) => Ok(None),
             answer => answer.map(Some).with_context(|| format!("asking {member}")),
         }
     }

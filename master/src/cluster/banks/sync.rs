@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::WarnOnce;
+use brine_transport::CallError;
 use brine_wire::StoreId;
 use brine_wire::peer::banks::{Checksum, GetBankDigest, ReadBank, Slot, TailBank, TailBatch};
 use tokio::time::{sleep, timeout};
@@ -23,6 +24,16 @@ const BUSY_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The longest interval between scans for expired groups.
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
+
+/// A failure to read a peer's rows.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ReadError {
+    #[error(transparent)]
+    Peer(#[from] CallError),
+    /// The rows could not be merged into the local replica.
+    #[error(transparent)]
+    Local(anyhow::Error),
+}
 
 impl Bank {
     /// Runs forever: tracks membership changes, hands off groups that this master does not own, and
@@ -134,7 +145,7 @@ impl Bank {
         peer: &Peer,
         placement: Checksum,
         mut walk: Walk,
-    ) -> Result<BTreeSet<Slot>> {
+    ) -> Result<BTreeSet<Slot>, ReadError> {
         let mut covered = None;
         while let Some(query) = walk.query() {
             let page = peer.sender.call(ReadBank { bank: self.name, placement, query }).await?;
@@ -142,7 +153,7 @@ impl Bank {
             let step = move |replica: &Replica| {
                 walk.handle_page(page, replica, Timestamp::now()).map(|()| walk)
             };
-            walk = self.with_replica(step).await?;
+            walk = self.with_replica(step).await.map_err(ReadError::Local)?;
         }
         Ok(covered.unwrap_or_default())
     }

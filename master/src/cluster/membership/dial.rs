@@ -6,15 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use brine_runtime::daemon::WarnOnce;
-use brine_transport::{Address, Backoff, LinkError, Remote, Sender};
+use brine_transport::{Address, Backoff, Remote, Sender};
 use brine_wire::MasterIdentity;
 use brine_wire::peer::messages::ToPeer;
 use tokio::sync::mpsc;
 
-use super::link::PeerAuth;
+use super::link::{DialError, PeerAuth};
 use super::view::{ClusterState, DialState, Linked, View};
-use super::{Cluster, Peer, follow};
-use crate::server::Master;
+use super::{Cluster, Components};
 
 /// A link that lasted this long was stable, so the backoff is reset when it ends.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
@@ -36,8 +35,11 @@ impl CatchingUp {
     }
 }
 
-pub(super) async fn maintain_link(address: Address, master: Master) {
-    let cluster = &master.cluster;
+pub(super) async fn maintain_link(
+    address: Address,
+    cluster: &Cluster,
+    components: &impl Components,
+) {
     let Some(auth) = &cluster.0.auth else { return };
     let (mut backoff, mut warning) = (Backoff::default(), WarnOnce::default());
     loop {
@@ -65,15 +67,17 @@ pub(super) async fn maintain_link(address: Address, master: Master) {
                 cluster.links().entry(address.clone()).or_default().sender = Some(sender.clone());
                 let Err(error) = tokio::select! {
                     ended = watch_peer_state(cluster, &address, &remote, sender) => ended,
-                    ended = replicate(&master, &address, who) => ended,
+                    ended = replicate(cluster, components, &address, who) => ended,
                 };
                 if began.elapsed() > STABLE_AFTER {
                     backoff = Backoff::default();
                 }
                 error
             }
-            Err(error) if error.is::<LinkError>() => error,
-            Err(refusal) => check_key(cluster, auth, &address).await.err().unwrap_or(refusal),
+            Err(DialError::Link(error)) => error.into(),
+            Err(DialError::Refused(why)) => {
+                check_key(cluster, auth, &address).await.err().unwrap_or(why)
+            }
         };
         cluster.set_dial_state(&address, |dial_state| {
             *dial_state = DialState::Failed(format!("{error:#}"))
@@ -142,8 +146,12 @@ async fn watch_peer_state(
 }
 
 /// An error here closes the link. The next link copies whatever is still missing.
-async fn replicate(master: &Master, address: &Address, who: &MasterIdentity) -> Result<Infallible> {
-    let cluster = &master.cluster;
+async fn replicate(
+    cluster: &Cluster,
+    components: &impl Components,
+    address: &Address,
+    who: &MasterIdentity,
+) -> Result<Infallible> {
     let is_active_peer =
         |view: &View| view.peer_link(who.store).is_some_and(|(at, _)| at == address);
     cluster.wait_for(|view| is_active_peer(view).then_some(())).await;
@@ -168,23 +176,8 @@ async fn replicate(master: &Master, address: &Address, who: &MasterIdentity) -> 
         // A component that fails drops its `CatchingUp`, which must not be mistaken for having
         // caught up.
         biased;
-        ended = replicate_components(master, &peer, address, CatchingUp(Some(catching_up))) => ended,
+        ended = components.replicate_from(&peer, CatchingUp(Some(catching_up))) => ended,
         () = watch => bail!("the members have changed"),
-    }
-}
-
-/// Runs each replicated component against the peer.
-async fn replicate_components(
-    master: &Master,
-    peer: &Peer,
-    address: &Address,
-    catching_up: CatchingUp,
-) -> Result<Infallible> {
-    tokio::select! {
-        ended = master.connections.follow(peer, catching_up.clone()) => ended,
-        ended = master.banks.follow(peer, catching_up.clone()) => ended,
-        never = master.events.replicate_from(&master.cluster, peer, catching_up.clone()) => Ok(never),
-        ended = follow::inventories(master, peer, address, catching_up) => ended,
     }
 }
 

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_transport::{Address, Connection, Credentials, Incoming, KeyOffer, Remote, Session};
+use brine_transport::{
+    Address, Connection, Credentials, Incoming, KeyOffer, LinkError, Remote, Sender, Session,
+};
 use brine_wire::link::sign_on::{Hello, Port};
 use brine_wire::peer::messages::{Proof, Prove, Side, ToFollower, ToPeer};
 use brine_wire::types::rotation::KeyVersion;
@@ -27,6 +29,16 @@ const WRONG_SECRET: &str = "it has another cluster_secret";
 
 pub(super) type OutboundSession = Session<ToPeer, ToFollower>;
 pub(super) type InboundSession = Session<ToFollower, ToPeer>;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum DialError {
+    /// The connection or the sign-on failed.
+    #[error(transparent)]
+    Link(#[from] LinkError),
+    /// The sign-on succeeded, but the two masters did not accept each other as peers.
+    #[error(transparent)]
+    Refused(anyhow::Error),
+}
 
 /// The settings and credentials for dialling peers and accepting their connections.
 pub(super) struct PeerAuth {
@@ -47,19 +59,28 @@ impl PeerAuth {
     pub(super) async fn dial(
         &self,
         address: &Address,
-    ) -> Result<Option<(Remote<MasterIdentity>, OutboundSession)>> {
+    ) -> Result<Option<(Remote<MasterIdentity>, OutboundSession)>, DialError> {
         let connection = brine_transport::dial(address).await?;
         let (remote, session): (Remote<MasterIdentity>, OutboundSession) =
             self.credentials.call(connection, |_| Ok(())).await?;
         if remote.who == self.identity {
             return Ok(None);
         }
-        self.check(&remote.who)?;
-        let proofs = Prove(self.proofs(&remote, Side::Follower).collect());
-        let proof = timeout(PROOF_TIMEOUT, session.sender.call(proofs)).await;
-        let proof = proof.context("it did not answer in time")??;
-        ensure!(self.proofs(&remote, Side::Followed).any(|own| own == proof), WRONG_SECRET);
+        self.exchange_proofs(&remote, &session.sender).await.map_err(DialError::Refused)?;
         Ok(Some((remote, session)))
+    }
+
+    async fn exchange_proofs(
+        &self,
+        remote: &Remote<MasterIdentity>,
+        sender: &Sender<ToPeer>,
+    ) -> Result<()> {
+        self.check(&remote.who)?;
+        let proofs = Prove(self.proofs(remote, Side::Follower).collect());
+        let proof = timeout(PROOF_TIMEOUT, sender.call(proofs)).await;
+        let proof = proof.context("it did not answer in time")??;
+        ensure!(self.proofs(remote, Side::Followed).any(|own| own == proof), WRONG_SECRET);
+        Ok(())
     }
 
     /// Whether the master at `address` proves that it has the key `own` and names a newer one. This

@@ -1,4 +1,4 @@
-//! Implements `cluster.members` and `cluster.add`.
+//! The report of `cluster.members`, and the preparations for adding or removing a member.
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_transport::Address;
@@ -8,8 +8,6 @@ use serde::Serialize;
 
 use super::view::{DialState, View};
 use super::{Cluster, bootstrap, reconciler};
-use crate::cluster::raft::Proposal;
-use crate::server::Master;
 
 /// The result of `cluster.members`.
 #[derive(Debug, Serialize)]
@@ -160,20 +158,20 @@ fn problem(dial_state: Option<&DialState>) -> Option<String> {
     if let Some(DialState::Failed(why)) = dial_state { Some(why.clone()) } else { None }
 }
 
-/// Adds the master at `address` as a learner, and returns its store id. It becomes a voter once it
-/// has caught up.
-pub(crate) async fn add(address: &Address, master: &Master) -> Result<StoreId> {
-    let cluster = &master.cluster;
-    let auth = cluster.0.auth.as_ref();
-    let auth = auth.context("set cluster_id and cluster_secret on this master, and restart it")?;
-    master.keys.check_confirmed().await?;
-    let address = address.or_port(auth.peer_config.port);
+/// Checks that the master at `address` can be added, and bootstraps a cluster if this master is
+/// standalone. Returns the learner to propose to Raft.
+pub(crate) async fn prepare_add(
+    address: &Address,
+    cluster: &Cluster,
+    encoded_plans: impl Fn() -> Vec<u8>,
+) -> Result<(StoreId, MemberInfo)> {
+    let auth = cluster.peer_auth()?;
     cluster.wait_for(|view| (!view.is_discovering).then_some(())).await;
     if !cluster.with_view(View::is_standalone) {
         cluster.with_view(View::check_quorum).map_err(anyhow::Error::msg)?;
     }
     let handshake = async {
-        let (remote, session) = auth.dial(&address).await?.context("it is this master itself")?;
+        let (remote, session) = auth.dial(address).await?.context("it is this master itself")?;
         let who = remote.who;
         let mut peer_state = session.sender.call(GetPeerState::default()).await?;
         if cluster.with_view(View::is_standalone) && !peer_state.unreached.is_empty() {
@@ -195,14 +193,13 @@ pub(crate) async fn add(address: &Address, master: &Master) -> Result<StoreId> {
     let bootstrap_if_alone = |view: &View| match peer_state.lists.get(&view.member) {
         _ if !view.is_standalone() => Ok(view.state.clone()),
         Some(at) => Ok(bootstrap::bootstrap_alone(view, at.clone(), |it| {
-            reconciler::new_bootstrap(it, master)
+            reconciler::new_bootstrap(it, cluster, encoded_plans())
         })),
         None => bail!("the cluster_peers of {} must lead to this master", who.member),
     };
     cluster.update_state(bootstrap_if_alone).await?;
     let member_info = MemberInfo { member: who.member, address: address.to_string(), voter: false };
-    master.raft.propose(Proposal::Add(who.store, member_info)).await?;
-    Ok(who.store)
+    Ok((who.store, member_info))
 }
 
 fn check_new_member(
@@ -242,4 +239,24 @@ fn check_new_member(
         "a member that is running has its id, {id}; give each its own"
     );
     Ok(())
+}
+
+/// Marks a member as leaving until dropped. All members then place chunks as if it were gone, but
+/// can still fetch from it.
+pub(crate) struct LeavingGuard<'a>(&'a Cluster, StoreId);
+
+impl<'a> LeavingGuard<'a> {
+    pub(crate) fn announce(cluster: &'a Cluster, store: StoreId) -> Self {
+        cluster.0.view.send_modify(|view| view.removing.push(store));
+        Self(cluster, store)
+    }
+}
+
+impl Drop for LeavingGuard<'_> {
+    fn drop(&mut self) {
+        self.0.0.view.send_modify(|view| {
+            let index = view.removing.iter().position(|store| *store == self.1);
+            index.map(|index| view.removing.swap_remove(index));
+        });
+    }
 }

@@ -4,30 +4,23 @@
 //! `view`, from which `bootstrap` computes this master's persistent cluster state. Links between
 //! members also carry Raft and replication; `serve` is their server side.
 //!
-//! `removal` removes a member, `rejoin` turns this master into a new node, and `rotation` replaces
-//! the master key that minions trust, which `keyring` stores.
-//!
-//! Keys and inventories are replicated here: `follow` asks the peer's `sync_digest` for changes,
-//! and `pull` fetches what is missing.
+//! `rejoin` turns this master into a new node, and `rotation` replaces the master key that minions
+//! trust, which `keyring` stores. `sync_digest` is what peers compare to find the keys and
+//! inventories that they are missing.
 
 mod bootstrap;
 mod dial;
-mod follow;
 mod keyring;
 mod link;
 mod members;
-mod pull;
 mod reconciler;
 mod rejoin;
-mod removal;
 mod retry;
 pub(crate) mod ring;
 pub(crate) mod rotation;
 mod routing;
 mod serve;
 mod settings;
-pub(crate) mod sources;
-mod status;
 mod sync_digest;
 mod view;
 
@@ -35,7 +28,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use brine_runtime::config::Paths;
 use brine_runtime::daemon::blocking;
 use brine_runtime::key_file;
@@ -52,24 +45,21 @@ pub(crate) use dial::CatchingUp;
 use futures_util::future::join_all;
 pub(crate) use keyring::copy_rotated_keys;
 use link::PeerAuth;
-pub(crate) use members::{add, report};
-pub(crate) use pull::fetch;
-pub(crate) use reconciler::{recover, run_reconciler};
-pub(crate) use rejoin::{delete_discarded_data, prepare_start, rejoin_as_new_node};
-pub(crate) use removal::remove;
+pub(crate) use members::{LeavingGuard, prepare_add, report};
+
+pub(crate) use reconciler::{Components, recover, run_reconciler};
+pub(crate) use rejoin::{
+    delete_discarded_data, other_cluster_problems, prepare_start, rejoin_as_new_node,
+};
 pub(crate) use retry::Retry;
 pub(crate) use routing::{Route, Routing};
 pub(crate) use serve::serve;
 pub(crate) use settings::{ClusterSettings, PeerConfig};
-pub(crate) use status::{PeerStatus, status};
 pub(crate) use sync_digest::{Revision, SyncDigest};
 use tokio::sync::watch;
 
 use view::ClusterState;
 pub(crate) use view::View;
-
-use super::raft::RaftStorage;
-use crate::server::Master;
 
 const STATE: Format = Format::CLUSTER;
 const STATE_FILE: &str = "cluster";
@@ -83,6 +73,7 @@ pub(crate) struct Peer {
     pub(crate) member: MemberId,
     pub(crate) store: StoreId,
     pub(crate) sender: Sender<ToPeer>,
+    address: Address,
 }
 
 /// The credentials presented to minions, or `None` while they are not admitted. A change ends their
@@ -115,15 +106,22 @@ struct PeerLink {
     chunks_received: u64,
 }
 
+/// What the key store and the Raft store hold when the master starts.
+pub(crate) struct StoredState {
+    /// This master has accepted or rejected a minion's key, or has a plan.
+    pub(crate) has_fleet: bool,
+    /// The Raft state belongs to a cluster.
+    pub(crate) has_cluster: bool,
+}
+
 impl Cluster {
-    /// `has_keys` is whether this master has ever accepted or rejected a minion's key.
     pub(crate) fn open(
         Paths { data, pki, .. }: &Paths,
         (member, store): (MemberId, StoreId),
         own_key: KeyPair,
         peer_config: Option<PeerConfig>,
         routing: Routing,
-        (has_keys, storage): (bool, &RaftStorage),
+        stored: StoredState,
     ) -> Result<Self> {
         let file = data.join(STATE_FILE);
         let listed = peer_config.iter().flat_map(|peer_config| peer_config.peers.clone()).collect();
@@ -132,7 +130,7 @@ impl Cluster {
         view.state = STATE.load(&file)?.unwrap_or_default();
         let is_new = view.state.member_list.is_none() && view.state.rejoining.is_none();
         ensure!(
-            !is_new || !storage.has_cluster(),
+            !is_new || !stored.has_cluster,
             "{} is missing, though this master is a member of a cluster; move {} away, and it \
              rejoins with an empty disk",
             file.display(),
@@ -142,7 +140,7 @@ impl Cluster {
             view.state.bootstrap.as_ref().map_or_else(|| own_key.clone(), Bootstrap::key);
         view.state.keyring = keyring::load(pki, first_key.public())?;
         keyring::check_complete(&view, pki)?;
-        view.has_fleet = is_new && (has_keys || storage.has_plans());
+        view.has_fleet = is_new && stored.has_fleet;
         view.is_discovering = is_new && peer_config.is_some() && !view.has_fleet;
         view.has_checked_removal = view.others().is_empty();
         let secrets = peer_config.iter().flat_map(|peer_config| &peer_config.secrets);
@@ -212,7 +210,25 @@ impl Cluster {
         let (address, member) = self.with_view(|view| {
             view.peer_link(store).map(|(address, linked)| (address.clone(), linked.member.clone()))
         })?;
-        Some(Peer { member, store, sender: self.links().get(&address)?.sender.clone()? })
+        let sender = self.links().get(&address)?.sender.clone()?;
+        Some(Peer { member, store, sender, address })
+    }
+
+    /// Counts chunks that were pulled from a peer, for `cluster.members`.
+    pub(crate) fn count_chunks_received(&self, peer: &Peer, count: usize) {
+        if let Some(link) = self.links().get_mut(&peer.address) {
+            link.chunks_received += count as u64;
+        }
+    }
+
+    /// The port on which this master listens for peers. Fails if it has no cluster settings.
+    pub(crate) fn peer_port(&self) -> Result<u16> {
+        Ok(self.peer_auth()?.peer_config.port)
+    }
+
+    fn peer_auth(&self) -> Result<&PeerAuth> {
+        let auth = self.0.auth.as_ref();
+        auth.context("set cluster_id and cluster_secret on this master, and restart it")
     }
 
     pub(crate) fn minion_auth(&self) -> watch::Receiver<MinionAuth> {
@@ -334,12 +350,6 @@ impl Cluster {
     fn links(&self) -> MutexGuard<'_, BTreeMap<Address, PeerLink>> {
         self.0.links.locked()
     }
-}
-
-/// Problems that need an operator's attention, other than readiness and failed links.
-pub(crate) fn problems(master: &Master) -> Vec<String> {
-    [master.cluster.with_view(rejoin::problems), rotation::problems(master), master.raft.problems()]
-        .concat()
 }
 
 /// `None` if minions are not admitted. Otherwise the id of the cluster they are admitted to, if

@@ -2,9 +2,10 @@
 //! readiness changes.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::WarnOnce;
 use brine_transport::Address;
@@ -13,15 +14,29 @@ use brine_wire::peer::cluster::{Bootstrap, MemberList};
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::view::{ClusterState, DialState, View};
-use super::{bootstrap, dial, keyring, members, rejoin, rotation};
-use crate::server::Master;
+use super::{CatchingUp, Cluster, Peer, bootstrap, dial, keyring, members, rejoin};
 
 /// The reason for not being ready is logged once the view has been unchanged for this long.
 const QUIET_PERIOD: Duration = Duration::from_secs(1);
 
+/// What the reconciler needs from the components that are built on top of membership.
+pub(crate) trait Components: Clone + Send + Sync + 'static {
+    /// The plans, as a bootstrap record carries them.
+    fn encoded_plans(&self) -> Vec<u8>;
+
+    /// Backs up this master's data, which is about to be discarded.
+    fn back_up(&self) -> impl Future<Output = Result<()>> + Send;
+
+    /// Replicates from a peer for as long as the link is up. An error closes the link.
+    fn replicate_from(
+        &self,
+        peer: &Peer,
+        catching_up: CatchingUp,
+    ) -> impl Future<Output = Result<Infallible>> + Send;
+}
+
 /// Runs the reconciler forever.
-pub(crate) async fn run_reconciler(master: Master) {
-    let cluster = &master.cluster;
+pub(crate) async fn run_reconciler(cluster: Cluster, components: impl Components) {
     let mut views = cluster.0.view.subscribe();
     let (mut tasks, mut dialled) = (JoinSet::new(), BTreeMap::<Address, AbortHandle>::new());
     let (mut save_warning, mut readiness_warning) = (WarnOnce::default(), WarnOnce::default());
@@ -31,11 +46,10 @@ pub(crate) async fn run_reconciler(master: Master) {
         tokio::time::sleep(dial::DISCOVERY_WAIT).await;
         listener.0.view.send_if_modified(|view| std::mem::take(&mut view.is_discovering));
     });
-    let rotating = master.clone();
-    tasks.spawn(async move { match rotation::run(rotating).await {} });
+
     loop {
         views.mark_unchanged();
-        match update_state(&master).await {
+        match update_state(&cluster, &components).await {
             Ok(()) => save_warning.clear(),
             Err(error) => save_warning.warn(format!("{error:#}")),
         }
@@ -51,7 +65,10 @@ pub(crate) async fn run_reconciler(master: Master) {
                 cluster.0.view.send_modify(|view| {
                     drop(view.links.insert(address.clone(), DialState::Dialling))
                 });
-                tasks.spawn(dial::maintain_link(address.clone(), master.clone()))
+                let (address, cluster, components) =
+                    (address.clone(), cluster.clone(), components.clone());
+                tasks
+                    .spawn(async move { dial::maintain_link(address, &cluster, &components).await })
             });
         }
         while tasks.try_join_next().is_some() {}
@@ -67,11 +84,10 @@ pub(crate) async fn run_reconciler(master: Master) {
     }
 }
 
-async fn update_state(master: &Master) -> Result<()> {
-    let cluster = &master.cluster;
+async fn update_state(cluster: &Cluster, components: &impl Components) -> Result<()> {
     let (mut has_checked, mut is_removed) = (false, false);
     let updated = cluster.update_state(|view| {
-        let state = advance(view, master);
+        let state = advance(view, cluster, components);
         has_checked = view.has_dialled_all() || view.check_quorum().is_ok();
         is_removed =
             state.member_list.as_ref().is_some_and(|member_list| !member_list.seats(view.store));
@@ -87,39 +103,45 @@ async fn update_state(master: &Master) -> Result<()> {
             .send_if_modified(|view| !std::mem::replace(&mut view.has_checked_removal, true));
     }
     updated?;
-    match cluster.with_view(rejoin::rejoin_needed) {
-        Some((rejoining, why)) => rejoin::begin(rejoining, &why, master).await,
-        None => Ok(()),
+    let Some((rejoining, why)) = cluster.with_view(rejoin::rejoin_needed) else { return Ok(()) };
+    if !rejoining.has_data {
+        let backup = components.back_up().await;
+        backup.with_context(|| format!("{why}, and this master cannot join it"))?;
+        tracing::warn!(
+            "this master's own keys and plans were saved to a new backup, and no longer apply"
+        );
     }
+    rejoin::begin(rejoining, &why, cluster).await
 }
 
-fn advance(view: &View, master: &Master) -> ClusterState {
-    let mut state = bootstrap::advance(view, |member_list| new_bootstrap(member_list, master));
+fn advance(view: &View, cluster: &Cluster, components: &impl Components) -> ClusterState {
+    let mut state = bootstrap::advance(view, |member_list| {
+        new_bootstrap(member_list, cluster, components.encoded_plans())
+    });
     if view.is_discovering && state.created == 0 {
         state.created = Timestamp::now().0;
     }
     state.has_served_alone |= state.created > 0 && view.is_standalone();
-    keyring::advance(view, &mut state, &master.cluster.0.own_key);
+    keyring::advance(view, &mut state, &cluster.0.own_key);
     state
 }
 
 /// Starts a new era with the reachable members.
-pub(crate) async fn recover(master: &Master) -> Result<()> {
-    master
-        .cluster
+pub(crate) async fn recover(cluster: &Cluster, encoded_plans: impl Fn() -> Vec<u8>) -> Result<()> {
+    cluster
         .update_state(|view| {
-            bootstrap::recover(view, |member_list| new_bootstrap(member_list, master))
+            bootstrap::recover(view, |member_list| {
+                new_bootstrap(member_list, cluster, encoded_plans())
+            })
         })
         .await?;
     tracing::warn!("the cluster is recovered from this master, with the reachable members");
     Ok(())
 }
 
-pub(super) fn new_bootstrap(founders: MemberList, master: &Master) -> Bootstrap {
-    let mut bootstrap =
-        Bootstrap::new(founders, &master.cluster.original_key(), master.raft.encoded_plans());
-    let founded =
-        master.cluster.with_view(|view| view.state.bootstrap.as_ref().map(|it| it.founded));
+pub(super) fn new_bootstrap(founders: MemberList, cluster: &Cluster, plans: Vec<u8>) -> Bootstrap {
+    let mut bootstrap = Bootstrap::new(founders, &cluster.original_key(), plans);
+    let founded = cluster.with_view(|view| view.state.bootstrap.as_ref().map(|it| it.founded));
     bootstrap.founded = founded.unwrap_or(Timestamp::now().0);
     bootstrap
 }

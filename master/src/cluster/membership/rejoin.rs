@@ -8,7 +8,6 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use brine_runtime::daemon::blocking;
 use brine_runtime::storage::remove;
 use brine_wire::peer::cluster::{ClusterInfo, Rejoining};
 use brine_wire::types::rotation::Keyring;
@@ -16,10 +15,7 @@ use brine_wire::{MemberId, StoreId};
 
 use super::view::{ClusterState, View};
 use super::{Cluster, PEER_KEY_FILE, STATE, STATE_FILE};
-use crate::api::backup;
-use crate::data_dir::{KEYS, MINE, STORE_ID};
-use crate::server::Master;
-use crate::{stamp, store_id};
+use crate::data_dir::{KEYS, MINE, STORE_ID, stamp, store_id};
 
 /// The files deleted before joining an older cluster. Without the first two, the directory counts
 /// as new. The others hold the younger cluster's decisions and data that depends on the keys it
@@ -103,18 +99,10 @@ pub(super) fn rejoin_needed(view: &View) -> Option<(Rejoining, String)> {
     Some((Rejoining { cluster, has_data: false, left: own }, why))
 }
 
-/// Stops serving and requests a daemon restart. Data that will be discarded is backed up first.
-pub(super) async fn begin(rejoining: Rejoining, why: &str, master: &Master) -> Result<()> {
-    let (cluster, mut earlier_keys) = (&master.cluster, None);
-    if !rejoining.has_data {
-        let paths = master.paths.clone();
-        let result = blocking(move || backup::create(&paths, None)).await;
-        result.with_context(|| format!("{why}, and this master cannot join it"))?;
-        tracing::warn!(
-            "this master's own keys and plans were saved to a new backup, and no longer apply"
-        );
-        earlier_keys = Some(all_keys(cluster));
-    }
+/// Stops serving and requests a daemon restart. The caller must first back up any data that will be
+/// discarded.
+pub(super) async fn begin(rejoining: Rejoining, why: &str, cluster: &Cluster) -> Result<()> {
+    let earlier_keys = (!rejoining.has_data).then(|| all_keys(cluster));
     tracing::warn!("this master will restart as a new node: {why}");
     let update = |view: &View| {
         let earlier_keys = earlier_keys.or_else(|| view.state.earlier_keys.clone());
@@ -124,13 +112,13 @@ pub(super) async fn begin(rejoining: Rejoining, why: &str, master: &Master) -> R
 }
 
 /// Discards this member's Raft state and rejoins as a new node, keeping its data.
-pub(crate) async fn rejoin_as_new_node(why: &str, master: &Master) -> Result<()> {
-    let cluster = master.cluster.with_view(|view| view.state.cluster());
-    begin(with_data(cluster.context("this master has no cluster")?), why, master).await
+pub(crate) async fn rejoin_as_new_node(why: &str, cluster: &Cluster) -> Result<()> {
+    let info = cluster.with_view(|view| view.state.cluster());
+    begin(with_data(info.context("this master has no cluster")?), why, cluster).await
 }
 
 /// Reports other clusters with this `cluster_id`, until one has joined the other.
-pub(super) fn problems(view: &View) -> Vec<String> {
+pub(crate) fn other_cluster_problems(view: &View) -> Vec<String> {
     let Some(own) = view.member_list() else { return Vec::new() };
     let mut problems = Vec::from_iter(other_clusters(view).map(|other| {
         format!(

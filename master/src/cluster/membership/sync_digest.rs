@@ -98,7 +98,7 @@ impl SyncDigest {
         self.0.borrow().buckets[bucket_of(&scope.minion)].heads.get(scope).map(read)
     }
 
-    pub(super) fn versions(&self, minion: &MinionId) -> Vec<(Scope, ScopeVersion)> {
+    pub(crate) fn versions(&self, minion: &MinionId) -> Vec<(Scope, ScopeVersion)> {
         let contents = self.0.borrow();
         let heads = contents.buckets[bucket_of(minion)].heads.values();
         let own = heads.filter(|head| head.scope.minion == *minion);
@@ -118,8 +118,15 @@ impl SyncDigest {
         while self.version(scope) < version && !is_obsolete() && contents.changed().await.is_ok() {}
     }
 
+    /// Like [`wait_for_version`](Self::wait_for_version), for several scopes.
+    pub(crate) async fn wait_for_versions(&self, versions: &[(Scope, ScopeVersion)]) {
+        for (scope, version) in versions {
+            self.wait_for_version(scope, Some(*version)).await;
+        }
+    }
+
     /// Per-bucket checksums of the keys and of the two inventory banks, by name.
-    pub(super) fn checksums(&self) -> BTreeMap<String, Checksums> {
+    pub(crate) fn checksums(&self) -> BTreeMap<String, Checksums> {
         let (mut keys, mut grains, mut resources) =
             (Checksums::new(), Checksums::new(), Checksums::new());
         let minion = ResourceType::minion();
@@ -141,12 +148,12 @@ impl SyncDigest {
             .collect()
     }
 
-    pub(super) fn digests(&self) -> Vec<Digest> {
+    pub(crate) fn digests(&self) -> Vec<Digest> {
         self.0.borrow().buckets.iter().map(Bucket::digest).collect()
     }
 
     /// Waits until there are changes that the follower has not seen, and returns them.
-    pub(super) async fn delta(&self, follow: &Follow) -> SyncDelta {
+    pub(crate) async fn delta(&self, follow: &Follow) -> SyncDelta {
         let mut contents = self.0.subscribe();
         loop {
             if let Some(delta) = contents.borrow_and_update().delta(follow) {

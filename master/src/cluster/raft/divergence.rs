@@ -18,7 +18,6 @@ use tokio::time::{sleep, timeout};
 
 use super::{RaftHandle, StateMachine};
 use crate::cluster::membership::{self, Peer, View};
-use crate::server::Master;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -124,18 +123,18 @@ impl DivergenceCheck {
 }
 
 /// Compares state with the other members forever, and repairs this master if it is outvoted.
-pub(crate) async fn run_divergence_check(master: &Master) {
+pub(crate) async fn run_divergence_check(handle: &RaftHandle) {
     let (mut warning, mut repair_warning) = (WarnOnce::default(), WarnOnce::default());
     loop {
-        master.cluster.wait_for(|view| (!view.others().is_empty()).then_some(())).await;
+        handle.cluster.wait_for(|view| (!view.others().is_empty()).then_some(())).await;
         sleep(INTERVAL).await;
-        let states = compare(&master.raft).await;
-        match master.raft.problems().first() {
+        let states = compare(handle).await;
+        match handle.problems().first() {
             Some(problem) => warning.warn(problem.clone()),
             None => warning.clear(),
         }
-        if is_outvoted(&states, &master.raft)
-            && let Err(error) = repair(master).await
+        if is_outvoted(&states, handle)
+            && let Err(error) = repair(handle).await
         {
             repair_warning.warn(format!("this master cannot repair itself: {error:#}"));
         }
@@ -196,8 +195,8 @@ fn is_outvoted(states: &BTreeMap<StoreId, StateDigest>, handle: &RaftHandle) -> 
         && states.values().any(is_majority)
 }
 
-async fn repair(master: &Master) -> Result<()> {
-    for (name, plan) in master.raft.with_state(|state| state.plans.clone()).iter() {
+async fn repair(handle: &RaftHandle) -> Result<()> {
+    for (name, plan) in handle.with_state(|state| state.plans.clone()).iter() {
         tracing::warn!(
             "before its repair, this master had the plan {name}: {}",
             plan.with_target()
@@ -205,7 +204,7 @@ async fn repair(master: &Master) -> Result<()> {
     }
     membership::rejoin_as_new_node(
         "a majority of the members has committed a different history",
-        master,
+        &handle.cluster,
     )
     .await
 }

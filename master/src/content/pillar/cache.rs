@@ -81,10 +81,10 @@ impl CachedPillar {
 }
 
 impl TargetingCache {
-    pub(super) fn start(bank: &Bank, catalog: &SyncDigest, epochs: Epochs) -> Self {
+    pub(super) fn start(bank: &Bank, sync_digest: &SyncDigest, epochs: Epochs) -> Self {
         let (writes, queue) = mpsc::unbounded_channel();
         tokio::spawn(run_writer(bank.clone(), queue));
-        tokio::spawn(bank.clone().run_purge(catalog.clone()));
+        tokio::spawn(bank.clone().run_purge(sync_digest.clone()));
         Self {
             bank: bank.clone(),
             epochs,

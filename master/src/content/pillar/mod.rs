@@ -77,9 +77,10 @@ impl Pillars {
         PillarSettings { roots, options }: PillarSettings,
         git: Remotes,
         nodegroups: Reloadable<Nodegroups>,
-        (bank, catalog, epochs): (&Bank, &SyncDigest, Epochs),
+        (bank, sync_digest, epochs): (&Bank, &SyncDigest, Epochs),
     ) -> Result<Self> {
-        let cache = options.minion_data_cache.then(|| TargetingCache::start(bank, catalog, epochs));
+        let cache =
+            options.minion_data_cache.then(|| TargetingCache::start(bank, sync_digest, epochs));
         if cache.is_none() {
             bank.clear()?;
         }

@@ -16,8 +16,9 @@ use super::commit::{ChunkWrite, PendingCommit, ReplyTo, duplicate_id_refusal};
 use super::local_shards::ShardedState;
 use super::manifests::InventoryVersion;
 use super::writer::{RegistryWriter, WriteBatch};
-use super::{Registry, events};
-use crate::inventory::shards::{CheckError, DuplicateCheck, Shard};
+use super::{CheckError, DuplicateCheck, Registry, events};
+use crate::inventory::placement::Shard;
+use crate::metrics;
 
 /// Maximum length kept of a minion's error message.
 const MAX_ERROR_BYTES: usize = 4096;
@@ -262,7 +263,7 @@ impl RegistryWriter {
             return Ok(Step::Stored);
         }
         if is_adopted {
-            self.catalog.record_arrival(ChunkArrival {
+            self.sync_digest.record_arrival(ChunkArrival {
                 scope: scope.clone(),
                 epoch: open.epoch,
                 generation: call.generation,
@@ -301,7 +302,7 @@ impl RegistryWriter {
         if state.error.as_ref() != Some(&error) {
             events::failed(&self.events, scope, epoch, &error, since);
         }
-        crate::api::status::REGISTRATIONS_FAILED.add(1);
+        metrics::REGISTRATIONS_FAILED.inc();
         state.fail(error);
     }
 }

@@ -15,7 +15,7 @@ use super::calls::PendingCall;
 use super::events;
 use super::manifests::{self, InventoryVersion};
 use super::writer::{RegistryWriter, WriteBatch};
-use crate::api::status;
+use crate::metrics;
 
 /// Verified chunks with their bodies, and where to reply once they are on disk.
 pub(super) struct ChunkWrite {
@@ -64,14 +64,14 @@ impl RegistryWriter {
         });
         for ChunkWrite { chunks, reply_to } in writes {
             let outcome = stored.as_mut().map_err(|why| why.clone()).map(|stored| {
-                status::CHUNKS.add(chunks.len());
+                metrics::CHUNKS.inc_by(chunks.len() as u64);
                 for ((arrival, chunk, _), stored) in chunks.into_iter().zip(stored) {
                     // Only the minion's own master announces a chunk, so that announcements do not
                     // echo.
                     if self.pin_and_stage(&arrival, &stored, chunk)
                         && matches!(reply_to, ReplyTo::Minion(_))
                     {
-                        self.catalog.record_arrival(arrival);
+                        self.sync_digest.record_arrival(arrival);
                     }
                 }
             });
@@ -118,7 +118,7 @@ impl RegistryWriter {
     /// Makes saved inventories current, on this master and in what it advertises to peers.
     pub(super) fn install(&mut self, inventories: Vec<InventoryVersion>) {
         inventories.iter().for_each(|inventory| self.shards.track(inventory));
-        self.catalog.set_heads(inventories.iter().map(|inventory| inventory.head.clone()));
+        self.sync_digest.set_heads(inventories.iter().map(|inventory| inventory.head.clone()));
         for inventory in inventories {
             if let Some(state) = self.scopes.get_or_create(inventory.scope()) {
                 state.commit(inventory);
@@ -173,7 +173,7 @@ impl RegistryWriter {
     fn publish(&mut self, pending_commits: Vec<PendingCommit>) {
         let (mut inventories, calls): (Vec<_>, Vec<_>) =
             pending_commits.into_iter().map(|pending| (pending.inventory, pending.call)).unzip();
-        status::REGISTRATIONS.add(inventories.len());
+        metrics::REGISTRATIONS.inc_by(inventories.len() as u64);
         let index_updates =
             inventories.iter_mut().filter_map(|inventory| self.index_update(inventory)).collect();
         self.index.publish(index_updates);

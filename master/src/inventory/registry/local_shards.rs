@@ -18,9 +18,10 @@ use brine_wire::peer::shards::{ChunkState, ShardStats};
 use brine_wire::{ChunkHash, ChunkRef, Manifest, Scope};
 use tokio::sync::{Notify, mpsc, watch};
 
+use super::DuplicateCheck;
 use super::manifests::InventoryVersion;
 use super::writer::RegistryWriter;
-use crate::inventory::shards::{DuplicateCheck, Placement, RebalancePlan, Shard, ShardMap};
+use crate::inventory::placement::{Placement, RebalancePlan, Shard, ShardMap};
 
 /// A released chunk stays until no query has used it for this long, so that a slightly stale
 /// master, or a listing in progress, still gets its answer.

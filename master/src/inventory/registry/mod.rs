@@ -8,6 +8,7 @@
 
 mod calls;
 mod commit;
+mod duplicate_check;
 mod events;
 mod local_shards;
 mod manifests;
@@ -36,12 +37,13 @@ use brine_wire::peer::messages::{ChunkArrival, ScopeHead};
 use brine_wire::peer::shards::{ChunkState, ShardStats};
 use brine_wire::{ChunkHash, ChunkRef, Epoch, Manifest, MinionId, Scope, ToMinion};
 
+pub(crate) use duplicate_check::{CheckError, DuplicateCheck};
 use local_shards::LocalShards;
 pub(crate) use manifests::listed_chunks;
 pub(crate) use scopes::ScopeStatus;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
-use super::shards::{DuplicateCheck, Placement, RebalancePlan, ShardMap};
+use super::placement::{Placement, RebalancePlan, ShardMap};
 use crate::cluster::membership::{Cluster, SyncDigest};
 use crate::events::EventLog;
 use writer::{RegistryWriter, WriteBatch};
@@ -82,7 +84,7 @@ impl Registry {
         settings: RegistrySettings,
         epochs: HashMap<MinionId, Epoch>,
         placement: Placement,
-        catalog: &SyncDigest,
+        sync_digest: &SyncDigest,
         events: &EventLog,
     ) -> Result<(Self, mpsc::UnboundedReceiver<DuplicateCheck>)> {
         let scratch = dir.join("scratch");
@@ -92,8 +94,14 @@ impl Registry {
         let shards = LocalShards::new(placement, check_sender);
         let (shard_map, rebalance_needed) =
             (shards.shard_map.subscribe(), shards.rebalance_needed.clone());
-        let mut writer =
-            RegistryWriter::open(dir, settings, epochs, shards, catalog.clone(), events.clone())?;
+        let mut writer = RegistryWriter::open(
+            dir,
+            settings,
+            epochs,
+            shards,
+            sync_digest.clone(),
+            events.clone(),
+        )?;
         let (index, damaged) = (writer.index.index(), writer.damaged.subscribe());
         let worker = Worker::spawn("registry", MAINTENANCE_INTERVAL, move |commands| {
             writer.handle(commands)

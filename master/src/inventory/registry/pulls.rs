@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::commit::{ChunkWrite, PendingCommit, ReplyTo};
 use super::manifests::InventoryVersion;
 use super::writer::{RegistryWriter, WriteBatch};
-use crate::inventory::shards::Shard;
+use crate::inventory::placement::Shard;
 
 impl RegistryWriter {
     pub(super) fn newer_heads(

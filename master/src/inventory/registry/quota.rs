@@ -13,7 +13,7 @@ use brine_wire::minion::register::Refusal;
 use brine_wire::{Generation, MinionId, Scope};
 
 use super::writer::RegistryWriter;
-use crate::disk;
+use crate::data_dir::disk;
 
 /// How long a measurement may be reused to admit chunks. A refusal always measures again.
 const MAX_MEASUREMENT_AGE: Duration = Duration::from_millis(500);

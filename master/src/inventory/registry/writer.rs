@@ -30,7 +30,7 @@ pub(super) struct RegistryWriter {
     pub(super) chunks: ChunkStore,
     pub(super) index: IndexWriter,
     pub(super) shards: LocalShards,
-    pub(super) catalog: SyncDigest,
+    pub(super) sync_digest: SyncDigest,
     pub(super) events: EventLog,
     pub(super) window_ttl: Duration,
     pub(super) max_resources: u64,
@@ -60,7 +60,7 @@ impl RegistryWriter {
         settings: RegistrySettings,
         epochs: HashMap<MinionId, Epoch>,
         shards: LocalShards,
-        catalog: SyncDigest,
+        sync_digest: SyncDigest,
         events: EventLog,
     ) -> Result<Self> {
         let (chunks, on_disk) = ChunkStore::open(dir)?;
@@ -111,7 +111,7 @@ impl RegistryWriter {
             chunks,
             index,
             shards,
-            catalog,
+            sync_digest,
             events,
             window_ttl: settings.cluster_resource_register_pending_ttl.0,
             max_resources: settings.max_resources,
@@ -189,7 +189,7 @@ impl RegistryWriter {
         self.index
             .publish(scopes.iter().map(|scope| (scope.clone(), Inventory::default())).collect());
         scopes.iter().for_each(|scope| self.shards.forget(scope));
-        self.catalog.remove_heads(&scopes);
+        self.sync_digest.remove_heads(&scopes);
         // If this fails, the rows belong to an ended epoch, so the next startup drops them.
         if let Err(error) = manifests::delete(self.chunks.database(), &scopes) {
             tracing::warn!("{error:#}");

@@ -6,8 +6,8 @@ use anyhow::ensure;
 use brine_wire::peer::shards::{ChunkState, GetChunkStates};
 use brine_wire::{ChunkHash, StoreId};
 
-use crate::cluster::membership::Peer;
-use crate::server::Master;
+use crate::cluster::membership::{Cluster, Peer};
+use crate::inventory::registry::Registry;
 
 /// The most chunks in one request.
 const MAX_CHUNKS_PER_REQUEST: usize = 50_000;
@@ -19,7 +19,11 @@ pub(crate) struct ChunkLocations {
 }
 
 impl ChunkLocations {
-    pub(crate) async fn query(chunks: Vec<ChunkHash>, master: &Master) -> Self {
+    pub(crate) async fn query(
+        chunks: Vec<ChunkHash>,
+        registry: &Registry,
+        cluster: &Cluster,
+    ) -> Self {
         let ask = |peer: Peer| {
             let chunks = &chunks;
             async move {
@@ -31,11 +35,9 @@ impl ChunkLocations {
                 Ok((peer.store, chunk_state))
             }
         };
-        let (local, (mut answers, _)) = tokio::join!(
-            master.registry.chunk_states(chunks.clone()),
-            master.cluster.broadcast(ask)
-        );
-        answers.push((master.cluster.with_view(|view| view.store), local));
+        let (local, (mut answers, _)) =
+            tokio::join!(registry.chunk_states(chunks.clone()), cluster.broadcast(ask));
+        answers.push((cluster.with_view(|view| view.store), local));
         Self { indexes: chunks.into_iter().zip(0..).collect(), answers }
     }
 

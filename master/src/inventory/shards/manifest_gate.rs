@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use brine_wire::{Manifest, Scope, StoreId};
 
-use super::{ChunkLocations, Placement, Shard};
+use super::ChunkLocations;
+use crate::inventory::placement::{Placement, Shard};
 
 /// The longest that an owner which is reachable but makes no progress can delay a manifest.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);

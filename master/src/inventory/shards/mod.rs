@@ -2,8 +2,9 @@
 //! owners. `docs/admin/cluster.md` lists the guarantees.
 //!
 //! ```text
-//! locating   placement says which members should have a chunk, and locations which do
+//! locating   locations asks which members have a chunk
 //! writing    duplicate_check finds repeated ids; manifest_gate waits for chunks to replicate
+//! copying    pull fetches manifests and chunks from a peer, whether or not they are sharded
 //! balancing  rebalancer fetches missing chunks, and drops surplus ones that their owners have
 //! reading    scatter_gather sends a filter and chunk hashes, and each owner replies with a page
 //! ```
@@ -13,17 +14,17 @@ mod filter;
 mod locations;
 mod manifest_gate;
 mod page;
-mod placement;
+mod pull;
 mod rebalancer;
 mod replication;
 mod scatter_gather;
 
-pub(crate) use duplicate_check::{CheckError, DuplicateCheck};
 pub(crate) use filter::{Filter, QuerySpec};
-pub(crate) use locations::ChunkLocations;
-pub(crate) use manifest_gate::ManifestGate;
+use locations::ChunkLocations;
+use manifest_gate::ManifestGate;
 pub(crate) use page::serve;
-pub(crate) use placement::{Placement, ShardMap};
-pub(crate) use rebalancer::{RebalancePlan, run_rebalancer};
+pub(crate) use pull::{PullQueue, Puller};
+
+pub(crate) use rebalancer::run_rebalancer;
 pub(crate) use replication::ReplicationStatus;
-pub(crate) use scatter_gather::{ScatterGather, Shard, read};
+pub(crate) use scatter_gather::{ScatterGather, read};

@@ -16,9 +16,10 @@ use futures_util::future::join_all;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::{ChunkLocations, DuplicateCheck, Placement, Shard};
-use crate::cluster::membership::{self, Peer, View};
-use crate::server::Master;
+use super::{ChunkLocations, duplicate_check, pull};
+use crate::cluster::membership::{Cluster, Peer, View};
+use crate::inventory::placement::{Placement, RebalancePlan, Shard};
+use crate::inventory::registry::{DuplicateCheck, Registry};
 
 /// The pause between rounds. It doubles, up to `MAX_PAUSE`, while there is no progress.
 const MIN_PAUSE: Duration = Duration::from_millis(100);
@@ -30,56 +31,53 @@ const MAX_REPORTED_CHUNKS: usize = 10_000;
 /// The most duplicate checks that run at once. The others wait, and so do their minions' calls.
 const MAX_CONCURRENT_CHECKS: usize = 4;
 
-/// The difference between the chunks that this master stores and those that it owns.
-pub(crate) struct RebalancePlan {
-    pub(crate) placement: Placement,
-    pub(crate) missing: Vec<ChunkArrival>,
-    /// Chunks that it stores but does not own.
-    pub(crate) surplus: Vec<ChunkArrival>,
-}
-
 /// Runs rebalancing and duplicate checks forever.
 pub(crate) async fn run_rebalancer(
-    master: Master,
+    registry: Registry,
+    cluster: Cluster,
     checks: mpsc::UnboundedReceiver<DuplicateCheck>,
 ) {
     tokio::select! {
-        _ = follow_members(&master) => {}
-        _ = rebalance(&master) => {}
-        () = run_checks(&master, checks) => {}
+        _ = follow_members(&registry, &cluster) => {}
+        _ = rebalance(&registry, &cluster) => {}
+        () = run_checks(&registry, &cluster, checks) => {}
     }
 }
 
-async fn follow_members(master: &Master) -> Infallible {
+async fn follow_members(registry: &Registry, cluster: &Cluster) -> Infallible {
     loop {
-        let placed = master.registry.update_placement(&master.cluster).await;
-        master.cluster.wait_for(|view| (Placement::of(view) != placed).then_some(())).await;
+        let placed = registry.update_placement(cluster).await;
+        cluster.wait_for(|view| (Placement::of(view) != placed).then_some(())).await;
     }
 }
 
-async fn run_checks(master: &Master, mut checks: mpsc::UnboundedReceiver<DuplicateCheck>) {
+async fn run_checks(
+    registry: &Registry,
+    cluster: &Cluster,
+    mut checks: mpsc::UnboundedReceiver<DuplicateCheck>,
+) {
     let mut running = JoinSet::new();
     while let Some(check) = checks.recv().await {
         if running.len() == MAX_CONCURRENT_CHECKS {
             running.join_next().await;
         }
-        let master = master.clone();
-        running.spawn(blocking(move || check.run(&master)));
+        let (registry, cluster) = (registry.clone(), cluster.clone());
+        running.spawn(blocking(move || duplicate_check::run(check, &registry, &cluster)));
     }
 }
 
-async fn rebalance(master: &Master) -> Infallible {
+async fn rebalance(registry: &Registry, cluster: &Cluster) -> Infallible {
     let mut rebalancer =
-        Rebalancer { master, not_found: HashSet::new(), warning: WarnOnce::default() };
+        Rebalancer { registry, cluster, not_found: HashSet::new(), warning: WarnOnce::default() };
     let (mut pause, mut last_left) = (MIN_PAUSE, 0);
     loop {
-        let plan = master.registry.rebalance_plan().await;
+        let plan = registry.rebalance_plan().await;
         let left = plan.missing.len() + plan.surplus.len();
         pause = if left == last_left { (pause * 2).min(MAX_PAUSE) } else { MIN_PAUSE };
         last_left = left;
         if left == 0 {
             rebalancer.not_found.clear();
-            master.registry.rebalance_needed().await;
+            registry.rebalance_needed().await;
         } else {
             rebalancer.round(plan).await;
             tokio::time::sleep(pause).await;
@@ -88,7 +86,8 @@ async fn rebalance(master: &Master) -> Infallible {
 }
 
 struct Rebalancer<'a> {
-    master: &'a Master,
+    registry: &'a Registry,
+    cluster: &'a Cluster,
     /// The chunks that no member had in the last round. A chunk in transit can be missed once, so
     /// it counts as lost only the second time.
     not_found: HashSet<ChunkHash>,
@@ -97,16 +96,16 @@ struct Rebalancer<'a> {
 
 impl Rebalancer<'_> {
     async fn round(&mut self, RebalancePlan { placement, missing, mut surplus }: RebalancePlan) {
-        let master = self.master;
+        let (registry, cluster) = (self.registry, self.cluster);
         let hashes = missing.iter().chain(&surplus).map(|arrival| arrival.chunk.hash);
-        let locations = ChunkLocations::query(hashes.collect(), master).await;
+        let locations = ChunkLocations::query(hashes.collect(), registry, cluster).await;
         let all_owners = |ChunkArrival { scope, chunk, .. }: &ChunkArrival, least| {
             let owners = placement.owning_stores(Shard { scope, chunk: *chunk });
             owners.iter().all(|&owner| locations.chunk_state(owner, chunk.hash) >= Some(least))
         };
         surplus.retain(|arrival| all_owners(arrival, ChunkState::Kept));
         if !surplus.is_empty() {
-            master.registry.release(placement.clone(), surplus).await;
+            registry.release(placement.clone(), surplus).await;
         }
 
         let (mut sources, mut not_found) = (HashMap::<_, Vec<_>>::new(), Vec::new());
@@ -127,8 +126,8 @@ impl Rebalancer<'_> {
     async fn fetch(&mut self, sources: HashMap<StoreId, Vec<ChunkArrival>>) {
         for (source, chunks) in sources {
             let scopes = chunks.iter().map(|arrival| arrival.scope.clone()).collect();
-            let fetched = membership::fetch(self.master, source, chunks).await;
-            match self.master.registry.add_fetched_chunks(scopes).await.and(fetched) {
+            let fetched = pull::fetch(source, chunks, self.registry, self.cluster).await;
+            match self.registry.add_fetched_chunks(scopes).await.and(fetched) {
                 Ok(()) => self.warning.clear(),
                 Err(error) => self
                     .warning
@@ -143,7 +142,7 @@ impl Rebalancer<'_> {
         let lost = not_found.into_iter().filter(|arrival| before.contains(&arrival.chunk.hash));
         let lost =
             Vec::from_iter(lost.take(MAX_REPORTED_CHUNKS).map(|it| (it.scope, it.chunk.hash)));
-        let cluster = &self.master.cluster;
+        let cluster = self.cluster;
         if lost.is_empty() || !cluster.with_view(View::is_serving) {
             return;
         }
@@ -153,6 +152,6 @@ impl Rebalancer<'_> {
             .filter_map(|(_, store)| cluster.peer(store));
         let send = async |peer: Peer| peer.sender.call(ChunksLost(lost.clone())).await;
         join_all(peers.map(send)).await;
-        self.master.registry.report_lost(lost);
+        self.registry.report_lost(lost);
     }
 }

@@ -6,7 +6,8 @@ use brine_wire::peer::shards::ChunkState;
 use brine_wire::{Scope, StoreId};
 
 use super::ChunkLocations;
-use crate::server::Master;
+use crate::cluster::membership::Cluster;
+use crate::inventory::registry::Registry;
 
 #[derive(Default)]
 pub(crate) struct ReplicationStatus {
@@ -19,18 +20,26 @@ pub(crate) struct ReplicationStatus {
 impl ReplicationStatus {
     /// An unreachable owner is not waited for, unless no other owner has stored a chunk that
     /// `leaving` has.
-    pub(crate) async fn measure(leaving: Option<StoreId>, master: &Master) -> Self {
-        let placement = master.registry.update_placement(&master.cluster).await;
-        let shard_map = master.registry.shard_map();
+    pub(crate) async fn measure(
+        leaving: Option<StoreId>,
+        registry: &Registry,
+        cluster: &Cluster,
+    ) -> Self {
+        let placement = registry.update_placement(cluster).await;
+        let shard_map = registry.shard_map();
         let (shards, mut found) = (shard_map.shards(|_| true), Self::default());
         if shards.is_empty() {
             return found;
         }
-        let locations =
-            ChunkLocations::query(shards.iter().map(|it| it.chunk.hash).collect(), master).await;
+        let locations = ChunkLocations::query(
+            shards.iter().map(|it| it.chunk.hash).collect(),
+            registry,
+            cluster,
+        )
+        .await;
         // Release 0.1.0 fetches its new share only after the leaving member is gone.
         let fetches_after_removal =
-            |store| leaving.is_some() && master.cluster.with_view(|view| view.runs_v0_1(store));
+            |store| leaving.is_some() && cluster.with_view(|view| view.runs_v0_1(store));
         for shard in shards {
             let hash = shard.chunk.hash;
             if locations.holders(hash).next().is_none() {

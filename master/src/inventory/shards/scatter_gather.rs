@@ -12,13 +12,13 @@ use anyhow::{Result, anyhow, bail, ensure};
 use brine_index::{KeySearch, QueryCost, RemoteIdsBuilder, Snapshot};
 use brine_transport::CallError;
 use brine_wire::peer::shards::{ReadShards, ShardPage, ShardRead};
-use brine_wire::{Chunk, ChunkHash, ChunkRef, MemberId, Scope, codec};
+use brine_wire::{Chunk, ChunkHash, MemberId, Scope, codec};
 use tokio::runtime::Handle;
 
-use super::{Filter, Placement, ShardMap, page};
+use super::{Filter, page};
 use crate::cluster::membership::Cluster;
+use crate::inventory::placement::{Placement, Shard, ShardMap};
 use crate::inventory::registry::Registry;
-use crate::server::Master;
 
 /// How long a query is retried while the failure may be transient: this master or a reachable owner
 /// is behind, or links are still coming up.
@@ -27,13 +27,6 @@ const RETRY_DELAY: Duration = Duration::from_millis(50);
 
 /// The most chunks in one request.
 const MAX_CHUNKS_PER_REQUEST: usize = 100_000;
-
-/// One chunk of a sharded inventory.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Shard<'a> {
-    pub(crate) scope: &'a Scope,
-    pub(crate) chunk: ChunkRef,
-}
 
 /// Reads the chunks of a snapshot of the sharded inventories. Its methods block on peers, so call
 /// them off the I/O threads.
@@ -48,31 +41,32 @@ pub(crate) struct ScatterGather {
 /// Runs `query` with a [`ScatterGather`] and an index snapshot taken after it. Returns `None` if no
 /// inventory is sharded, in which case a snapshot taken afterwards has everything.
 pub(crate) fn read<T>(
-    master: &Master,
+    registry: &Registry,
+    cluster: &Cluster,
     query: impl Fn((&ScatterGather, &Snapshot)) -> Result<T>,
 ) -> Result<Option<T>> {
     let began = Instant::now();
     loop {
         let (is_serving, has_dialled) =
-            master.cluster.with_view(|view| (view.is_serving(), view.has_dialled_all()));
-        let reader = ScatterGather::new(master);
+            cluster.with_view(|view| (view.is_serving(), view.has_dialled_all()));
+        let reader = ScatterGather::new(registry, cluster);
         if reader.shard_map.is_unused() {
             return Ok(None);
         }
-        let (error, is_transient) =
-            match is_serving.then(|| query((&reader, &master.registry.snapshot()))) {
-                Some(Ok(answer)) => return Ok(Some(answer)),
-                Some(Err(error)) => {
-                    let is_transient = error
-                        .downcast_ref()
-                        .is_some_and(|it: &ChunksUnavailable| !it.has_no_owner || !has_dialled);
-                    (error, is_transient)
-                }
-                None => (
-                    anyhow!("this master does not know the whole inventory; see cluster.members"),
-                    true,
-                ),
-            };
+        let (error, is_transient) = match is_serving.then(|| query((&reader, &registry.snapshot())))
+        {
+            Some(Ok(answer)) => return Ok(Some(answer)),
+            Some(Err(error)) => {
+                let is_transient = error
+                    .downcast_ref()
+                    .is_some_and(|it: &ChunksUnavailable| !it.has_no_owner || !has_dialled);
+                (error, is_transient)
+            }
+            None => (
+                anyhow!("this master does not know the whole inventory; see cluster.members"),
+                true,
+            ),
+        };
         if !is_transient || began.elapsed() > RETRY_TIMEOUT {
             return Err(error);
         }
@@ -81,8 +75,8 @@ pub(crate) fn read<T>(
 }
 
 impl ScatterGather {
-    pub(super) fn new(master: &Master) -> Self {
-        let (registry, cluster) = (master.registry.clone(), master.cluster.clone());
+    pub(super) fn new(registry: &Registry, cluster: &Cluster) -> Self {
+        let (registry, cluster) = (registry.clone(), cluster.clone());
         Self { shard_map: registry.shard_map(), registry, cluster, runtime: Handle::current() }
     }
 

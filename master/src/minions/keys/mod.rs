@@ -15,7 +15,7 @@ use brine_runtime::worker::Worker;
 use brine_wire::peer::messages::{ApplyKeyRecords, KeyRecord, PendingKeys};
 use brine_wire::{Epoch, MinionId, PublicKey};
 pub(crate) use confirmation::UNCONFIRMED;
-pub(crate) use operations::{apply_action, list, present};
+
 pub(crate) use rules::{Action, KeyState, KeyStatus};
 use serde::{Deserialize, Serialize};
 pub(crate) use store::KeyStore;

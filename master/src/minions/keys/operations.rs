@@ -16,87 +16,96 @@ use tokio::time::timeout;
 
 use super::rules::{KeyChange, KeyEntry};
 use super::writer::Change;
-use super::{Action, KeyState, KeyStatus, KeyStore, ListedKey};
-use crate::cluster::membership::{Peer, View};
-use crate::cluster::raft::{KEYS_PER_COMMAND, KeyCas};
-use crate::server::Master;
+use super::{Action, KeyState, KeyStatus, KeyStore, Keys, ListedKey};
+use crate::cluster::membership::{Cluster, Peer, View};
+use crate::cluster::raft::{KEYS_PER_COMMAND, KeyCas, RaftHandle};
 
 /// How long an operator's command waits for a linked peer that does not answer.
 const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Records that a minion signed on with this key. Returns a watch on the key's status.
-pub(crate) async fn present(
-    id: MinionId,
-    key: PublicKey,
-    master: &Master,
-) -> Result<watch::Receiver<KeyStatus>> {
-    master.keys.check_confirmed().await?;
-    let (keys, is_alone) = (&master.keys, master.cluster.with_view(View::is_standalone));
-    if keys.auto_accept && !is_alone && keys.epochs.of(&id).is_none() {
-        let listed = ListedKey { id: id.clone(), state: KeyState::Pending, key };
-        let changes =
-            keys.with_store(move |store| plan_changes(Action::Accept, vec![listed], store)).await;
-        keys.merge(commit_changes(changes, master).await?.1.records).await?;
-    }
-    let (status, watcher) = watch::channel(KeyStatus::Unknown);
-    keys.change(Change::Present { id, key, accept: keys.auto_accept && is_alone, status }).await?;
-    Ok(watcher)
-}
-
-/// Lists all keys, including those pending on other masters.
-pub(crate) async fn list(master: &Master, sink: &ReplySink) -> Result<Vec<ListedKey>> {
-    let (remote, absent) = master.cluster.broadcast(pending_on).await;
-    if !absent.is_empty() {
-        sink.warn(format!("keys that are pending only on {absent} are not listed: no answer"))
+impl Keys {
+    /// Records that a minion signed on with this key. Returns a watch on the key's status.
+    pub(crate) async fn present(
+        &self,
+        id: MinionId,
+        key: PublicKey,
+        cluster: &Cluster,
+        raft: &RaftHandle,
+    ) -> Result<watch::Receiver<KeyStatus>> {
+        self.check_confirmed().await?;
+        let is_alone = cluster.with_view(View::is_standalone);
+        if self.auto_accept && !is_alone && self.epochs.of(&id).is_none() {
+            let listed = ListedKey { id: id.clone(), state: KeyState::Pending, key };
+            let changes = self
+                .with_store(move |store| plan_changes(Action::Accept, vec![listed], store))
+                .await;
+            self.merge(commit_changes(changes, raft).await?.1.records).await?;
+        }
+        let (status, watcher) = watch::channel(KeyStatus::Unknown);
+        self.change(Change::Present { id, key, accept: self.auto_accept && is_alone, status })
             .await?;
+        Ok(watcher)
     }
-    let all = |store: &KeyStore| store.all().map(|(id, entry)| (id.clone(), *entry)).collect();
-    let mut entries: BTreeMap<MinionId, KeyEntry> = master.keys.with_store(all).await;
-    for PendingKeys { id, pending, denied } in remote.into_iter().flatten() {
-        let entry = entries.entry(id).or_default();
-        denied.into_iter().for_each(|key| entry.add_remote(KeyState::Denied, key));
-        pending.into_iter().for_each(|key| entry.add_remote(KeyState::Pending, key));
-    }
-    let listed = entries.iter().flat_map(|(id, entry)| {
-        entry.listed().map(|(state, key)| ListedKey { id: id.clone(), state, key })
-    });
-    Ok(listed.collect())
-}
 
-/// Applies the action to each key whose state has not changed since it was listed, and returns
-/// those keys.
-pub(crate) async fn apply_action(
-    action: Action,
-    keys: Vec<ListedKey>,
-    master: &Master,
-    sink: &ReplySink,
-) -> Result<Vec<ListedKey>> {
-    if master
-        .cluster
-        .with_view(|view| view.state.member_list.is_some() && view.member_list().is_none())
-    {
-        bail!("this master was removed from its cluster, so a change here would reach no member");
+    /// Lists all keys, including those pending on other masters.
+    pub(crate) async fn list(&self, cluster: &Cluster, sink: &ReplySink) -> Result<Vec<ListedKey>> {
+        let (remote, absent) = cluster.broadcast(pending_on).await;
+        if !absent.is_empty() {
+            sink.warn(format!("keys that are pending only on {absent} are not listed: no answer"))
+                .await?;
+        }
+        let all = |store: &KeyStore| store.all().map(|(id, entry)| (id.clone(), *entry)).collect();
+        let mut entries: BTreeMap<MinionId, KeyEntry> = self.with_store(all).await;
+        for PendingKeys { id, pending, denied } in remote.into_iter().flatten() {
+            let entry = entries.entry(id).or_default();
+            denied.into_iter().for_each(|key| entry.add_remote(KeyState::Denied, key));
+            pending.into_iter().for_each(|key| entry.add_remote(KeyState::Pending, key));
+        }
+        let listed = entries.iter().flat_map(|(id, entry)| {
+            entry.listed().map(|(state, key)| ListedKey { id: id.clone(), state, key })
+        });
+        Ok(listed.collect())
     }
-    let (mut all_done, mut behind) = (Vec::new(), String::new());
-    for batch in keys.chunks(KEYS_PER_COMMAND).map(<[_]>::to_vec) {
-        let changes = master.keys.with_store(move |store| plan_changes(action, batch, store)).await;
-        let (done, update) = match commit_changes(changes, master).await {
-            Err(why) if !all_done.is_empty() => {
-                return Err(why.context(format!("only {} keys were changed", all_done.len())));
-            }
-            decided => decided?,
-        };
-        master.keys.apply(update.clone()).await?;
-        let send =
-            async |peer: Peer| Ok(timeout(PEER_TIMEOUT, peer.sender.call(update.clone())).await??);
-        let (_, absent) = master.cluster.broadcast(send).await;
-        behind = if absent.is_empty() { behind } else { absent };
-        all_done.extend(done);
+
+    /// Applies the action to each key whose state has not changed since it was listed, and returns
+    /// those keys.
+    pub(crate) async fn apply_action(
+        &self,
+        action: Action,
+        keys: Vec<ListedKey>,
+        cluster: &Cluster,
+        raft: &RaftHandle,
+        sink: &ReplySink,
+    ) -> Result<Vec<ListedKey>> {
+        if cluster
+            .with_view(|view| view.state.member_list.is_some() && view.member_list().is_none())
+        {
+            bail!(
+                "this master was removed from its cluster, so a change here would reach no member"
+            );
+        }
+        let (mut all_done, mut behind) = (Vec::new(), String::new());
+        for batch in keys.chunks(KEYS_PER_COMMAND).map(<[_]>::to_vec) {
+            let changes = self.with_store(move |store| plan_changes(action, batch, store)).await;
+            let (done, update) = match commit_changes(changes, raft).await {
+                Err(why) if !all_done.is_empty() => {
+                    return Err(why.context(format!("only {} keys were changed", all_done.len())));
+                }
+                decided => decided?,
+            };
+            self.apply(update.clone()).await?;
+            let send = async |peer: Peer| {
+                Ok(timeout(PEER_TIMEOUT, peer.sender.call(update.clone())).await??)
+            };
+            let (_, absent) = cluster.broadcast(send).await;
+            behind = if absent.is_empty() { behind } else { absent };
+            all_done.extend(done);
+        }
+        if !behind.is_empty() {
+            sink.warn(format!("this takes effect on {behind} only once it is reachable and can write, and a key that is pending only there stays listed")).await?;
+        }
+        Ok(all_done)
     }
-    if !behind.is_empty() {
-        sink.warn(format!("this takes effect on {behind} only once it is reachable and can write, and a key that is pending only there stays listed")).await?;
-    }
-    Ok(all_done)
 }
 
 fn plan_changes(
@@ -118,7 +127,7 @@ fn plan_changes(
 /// on each master. A change loses if another master committed one first.
 async fn commit_changes(
     changes: Vec<(ListedKey, KeyChange)>,
-    master: &Master,
+    raft: &RaftHandle,
 ) -> Result<(Vec<ListedKey>, ApplyKeyRecords)> {
     let proposals = Vec::from_iter(changes.iter().filter_map(|(listed, change)| match *change {
         KeyChange::NewEpoch { expected, record } => {
@@ -126,11 +135,8 @@ async fn commit_changes(
         }
         KeyChange::Revoke(_) | KeyChange::Dismiss => None,
     }));
-    let decided = master
-        .raft
-        .commit_keys(proposals)
-        .await
-        .context("no key can be accepted or rejected now")?;
+    let decided =
+        raft.commit_keys(proposals).await.context("no key can be accepted or rejected now")?;
     let (mut decided, mut done, mut update) =
         (decided.into_iter(), Vec::new(), ApplyKeyRecords::default());
     for (listed, change) in changes {

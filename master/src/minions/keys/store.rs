@@ -11,7 +11,7 @@ use brine_wire::{Epoch, MinionId, codec};
 use redb::{ReadableTable, TableDefinition};
 
 use super::rules::KeyEntry;
-use crate::stamp;
+use crate::data_dir::stamp;
 
 const FORMAT: Format = Format::KEYS;
 const ENTRIES: TableDefinition<&str, &[u8]> = TableDefinition::new("accounts");

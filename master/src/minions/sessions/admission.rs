@@ -12,13 +12,13 @@ use brine_wire::{
 };
 use tokio::sync::watch;
 
-use super::SessionSettings;
 use super::connections::{Conflict, ConnectionGuard, MinionDaemon};
 use super::key_listeners::KeyListenerGuard;
-use crate::api::status;
+use super::{Connections, Sessions};
 use crate::cluster::membership::View;
-use crate::minions::keys::{self, KeyStatus};
-use crate::server::Master;
+use crate::events::EventLog;
+use crate::metrics;
+use crate::minions::keys::KeyStatus;
 
 /// How long a refusal has to reach the minion before the connection is closed.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -26,7 +26,7 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 type MinionSession = Session<ToMinion, ToMaster>;
 
 /// The session of a minion whose key is accepted. Only [`admit`] creates one.
-pub(super) struct Admitted {
+pub(crate) struct Admitted {
     id: MinionId,
     epoch: Epoch,
     /// The minion daemon's instance id. `None` for a one-shot call.
@@ -38,15 +38,15 @@ pub(super) struct Admitted {
 }
 
 impl Admitted {
-    pub(super) fn id(&self) -> &MinionId {
+    pub(crate) fn id(&self) -> &MinionId {
         &self.id
     }
 
-    pub(super) fn epoch(&self) -> Epoch {
+    pub(crate) fn epoch(&self) -> Epoch {
         self.epoch
     }
 
-    pub(super) fn daemon(&self) -> Option<InstanceId> {
+    pub(crate) fn daemon(&self) -> Option<InstanceId> {
         self.daemon
     }
 
@@ -64,30 +64,29 @@ impl Admitted {
 pub(super) async fn admit(
     connection: Connection,
     credentials: &Credentials<MasterIdentity>,
-    settings: &SessionSettings,
-    master: &Master,
+    Sessions { settings, cluster, raft, keys, connections, registry, events }: &Sessions,
 ) -> Result<Admitted, LinkError> {
     let (remote, mut session): (Remote<MinionClaim>, MinionSession) =
         credentials.answer(connection).await?;
     let id = remote.who.id.clone();
     let key_listener = remote.who.service.map(|_| {
         let known = credentials.key_version().filter(|_| remote.follows_rotations);
-        master.connections.key_listeners().add(id.clone(), session.sender.clone(), known)
+        connections.key_listeners().add(id.clone(), session.sender.clone(), known)
     });
     // The master key changed before this session was registered for announcements, so it must sign
     // on again.
-    if credentials.key_version() != Some(master.cluster.with_view(View::key_version)) {
+    if credentials.key_version() != Some(cluster.with_view(View::key_version)) {
         return Err(LinkError::Dropped);
     }
     let fire = |act: &str| {
-        if act == "accept" { &status::SIGN_ONS } else { &status::SIGN_ONS_UNACCEPTED }.add(1);
+        if act == "accept" { &metrics::SIGN_ONS } else { &metrics::SIGN_ONS_UNACCEPTED }.inc();
         if settings.auth_events {
             let (result, key) = (matches!(act, "accept" | "pend"), remote.key.to_string());
             let body = json!({"result": result, "act": act, "id": remote.who.id, "pub": key});
-            master.events.publish("salt/auth".into(), body);
+            events.publish("salt/auth".into(), body);
         }
     };
-    let mut status = match keys::present(id.clone(), remote.key, master).await {
+    let mut status = match keys.present(id.clone(), remote.key, cluster, raft).await {
         Ok(status) => status,
         Err(why) => return refuse(session, Admission::Refused(format!("{why:#}"))).await,
     };
@@ -102,19 +101,19 @@ pub(super) async fn admit(
     if let Some(instance) = remote.who.service {
         let (address, release) = (remote.address.clone(), remote.release.clone());
         let daemon = MinionDaemon { instance, address, release, sender: session.sender.clone() };
-        if let Some(conflict) = master.connections.challenge(&id, &daemon).await {
+        if let Some(conflict) = connections.challenge(&id, &daemon).await {
             return refuse(session, Admission::Duplicate(conflict)).await;
         }
-        match master.connections.register(&id, daemon, on_admit).await {
+        match connections.register(&id, daemon, on_admit).await {
             Ok((taken, conflict)) => {
                 guard = Some(taken);
-                master.registry.attach(&id, epoch, session.sender.clone());
+                registry.attach(&id, epoch, session.sender.clone());
                 if let Some(conflict) = conflict {
-                    report_conflict(&conflict, master);
+                    report_conflict(&conflict, events);
                 }
             }
             Err(conflict) => {
-                report_conflict(&conflict, master);
+                report_conflict(&conflict, events);
                 return refuse(session, Admission::Duplicate(conflict.to_string())).await;
             }
         }
@@ -159,18 +158,22 @@ async fn await_acceptance(
 
 /// Handles a peer's challenge: a second daemon with the id of a local one has connected there.
 /// Returns the conflict if the local one wins.
-pub(crate) async fn handle_challenge(challenge: CheckDuplicate, master: &Master) -> Option<String> {
-    let conflict = master.connections.handle_challenge(challenge).await?;
-    report_conflict(&conflict, master);
+pub(crate) async fn handle_challenge(
+    challenge: CheckDuplicate,
+    connections: &Connections,
+    events: &EventLog,
+) -> Option<String> {
+    let conflict = connections.handle_challenge(challenge).await?;
+    report_conflict(&conflict, events);
     Some(conflict.to_string())
 }
 
 /// Reports a conflict to the operator and to the daemon that is kept, once per duplicate.
-fn report_conflict(conflict: &Conflict, master: &Master) {
+fn report_conflict(conflict: &Conflict, events: &EventLog) {
     let Conflict { id, kept, refused, is_new: true } = conflict else { return };
     tracing::warn!("{conflict}");
     let body = json!({"id": id, "kept": kept.address, "refused": refused});
-    master.events.publish(format!("brine/minion/{}/conflict", escape_tag_part(id)), body);
+    events.publish(format!("brine/minion/{}/conflict", escape_tag_part(id)), body);
     kept.sender.notify(Admission::Contested(conflict.to_string()));
 }
 

@@ -18,11 +18,11 @@ use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{TargetQuery, some_of};
+use super::{Resolver, TargetQuery, some_of};
 use crate::cluster::membership::Revision;
+use crate::events::EventLog;
 use crate::inventory::registry::Registry;
 use crate::query::targeting::{Collectors, Conflict};
-use crate::server::Master;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -79,8 +79,9 @@ impl ConflictMonitor {
         self.latest.borrow().1.clone()
     }
 
-    pub(crate) async fn run(self, master: Master) {
-        let (mut requests, mut scanner) = (self.requests.subscribe(), Scanner::new(master));
+    pub(crate) async fn run(self, resolver: Resolver, events: EventLog) {
+        let (mut requests, mut scanner) =
+            (self.requests.subscribe(), Scanner::new(resolver, events));
         let (mut is_requested, mut is_quick, mut next_scan) = (false, true, Instant::now());
         loop {
             let request = *requests.borrow_and_update();
@@ -130,7 +131,8 @@ impl ConflictReport {
 }
 
 struct Scanner {
-    master: Master,
+    resolver: Resolver,
+    events: EventLog,
     started: Timestamp,
     report: Arc<ConflictReport>,
     /// The inputs from which the report was built. `None` before the first scan.
@@ -144,21 +146,22 @@ struct ScanInputs {
 }
 
 impl Scanner {
-    fn new(master: Master) -> Self {
-        Self { master, started: Timestamp::now(), report: Arc::default(), inputs: None }
+    fn new(resolver: Resolver, events: EventLog) -> Self {
+        Self { resolver, events, started: Timestamp::now(), report: Arc::default(), inputs: None }
     }
 
     fn may_be_stale(&self) -> bool {
         self.inputs.as_ref().is_none_or(|inputs| {
-            inputs.revision != self.master.catalog.revision()
-                || !Arc::ptr_eq(&inputs.collectors, &self.master.collectors.get())
+            inputs.revision != self.resolver.sync_digest.revision()
+                || !Arc::ptr_eq(&inputs.collectors, &self.resolver.collectors.get())
         })
     }
 
     /// Rescans if the inputs changed. Blocks on the disk, and possibly on peers.
     fn update(&mut self) -> Result<()> {
-        let (revision, collectors) = (self.master.catalog.revision(), self.master.collectors.get());
-        let fingerprint = fingerprint(&self.master.registry);
+        let (revision, collectors) =
+            (self.resolver.sync_digest.revision(), self.resolver.collectors.get());
+        let fingerprint = fingerprint(&self.resolver.registry);
         let is_same =
             |it: &ScanInputs| it.fingerprint == fingerprint && it.collectors == collectors;
         if !self.inputs.as_ref().is_some_and(is_same) {
@@ -172,8 +175,8 @@ impl Scanner {
 
     fn scan(&self) -> Result<ConflictReport> {
         let resources = TargetSpec::new(TargetKind::Compound, "not T@minion");
-        let query = TargetQuery::new(&resources, &self.master)?.including_per_host();
-        self.master.registry.index().with_retries(|| {
+        let query = TargetQuery::new(&resources, &self.resolver)?.including_per_host();
+        self.resolver.registry.index().with_retries(|| {
             let resolved = query.select_shared_types()?;
             let mut report = ConflictReport {
                 duplicates: resolved.duplicates_by_type(),
@@ -187,10 +190,10 @@ impl Scanner {
     /// Fires an event for each scope that is newly in conflict. Of scopes that conflict with each
     /// other, only the most recently changed gets one.
     fn publish_events(&self, report: &ConflictReport) {
-        let Master { catalog, events, cluster, .. } = &self.master;
+        let Resolver { sync_digest, cluster, .. } = &self.resolver;
         let times = |scope: &Scope| {
-            let times =
-                catalog.with_head(scope, |it| (it.changed.unwrap_or(it.registered), it.registered));
+            let times = sync_digest
+                .with_head(scope, |it| (it.changed.unwrap_or(it.registered), it.registered));
             times.unwrap_or((Timestamp::now().0, Timestamp::now().0))
         };
         let new = report.scopes.iter().filter(|(scope, _)| !self.report.scopes.contains_key(scope));
@@ -219,7 +222,7 @@ impl Scanner {
                 // The masters that were running at the time have already reacted to it.
                 body["history"] = true.into();
             }
-            events.publish_shared(
+            self.events.publish_shared(
                 format!("brine/resource/{minion}/{rtype}/conflict"),
                 body,
                 changed,

@@ -17,18 +17,36 @@ use serde::{Deserialize, Serialize};
 pub(crate) use warnings::warn_of_conflicts;
 
 use brine_index::{Claim, Snapshot};
+use brine_runtime::reloadable::Reloadable;
 
 use super::targeting::distributed::{self, DistributedQuery};
-use super::targeting::{self, CollectorStatus, Counts, ResolveContext, Resolved};
-use crate::api::status;
+use super::targeting::{self, CollectorStatus, Collectors, Counts, ResolveContext, Resolved};
+use crate::cluster::membership::{Cluster, SyncDigest};
+use crate::content::pillar::Pillars;
+use crate::inventory::registry::Registry;
 use crate::inventory::shards;
-use crate::server::Master;
+use crate::metrics;
+use crate::minions::keys::Keys;
+use crate::minions::sessions::Connections;
 
 /// Approximate size of the pieces in which text is sent to a client.
 pub(crate) const PIECE_BYTES: usize = 64 << 10;
 
 /// Maximum ids listed in a warning.
 const MAX_LISTED: usize = 5;
+
+/// Everything that decides what a target selects.
+#[derive(Clone)]
+pub(crate) struct Resolver {
+    pub(crate) nodegroups: Reloadable<Nodegroups>,
+    pub(crate) collectors: Reloadable<Collectors>,
+    pub(crate) cluster: Cluster,
+    pub(crate) sync_digest: SyncDigest,
+    pub(crate) registry: Registry,
+    pub(crate) keys: Keys,
+    pub(crate) connections: Connections,
+    pub(crate) pillars: Pillars,
+}
 
 /// A parsed target. Each query on it is answered from one snapshot of the fleet.
 #[derive(Clone)]
@@ -37,7 +55,7 @@ pub(crate) struct TargetQuery {
     /// The specs from which `target` was parsed.
     specs: Vec<TargetSpec>,
     nodegroups: Arc<Nodegroups>,
-    master: Master,
+    resolver: Resolver,
     /// The minions whose match depends on a pillar that is not cached.
     missing_pillar: BTreeSet<MinionId>,
     /// Whether to exclude per-host resources that the target does not explicitly select, as a job
@@ -58,15 +76,15 @@ pub(crate) struct Explanation {
 
 impl TargetQuery {
     /// Creates a query that selects what a job would run on. A malformed target is a usage error.
-    pub(crate) fn new(spec: &TargetSpec, master: &Master) -> Result<Self> {
-        let nodegroups = master.nodegroups.get();
+    pub(crate) fn new(spec: &TargetSpec, resolver: &Resolver) -> Result<Self> {
+        let nodegroups = resolver.nodegroups.get();
         let target =
             Target::parse(spec, &nodegroups).map_err(|error| UsageError(error.to_string()))?;
         Ok(Self {
             target,
             specs: vec![spec.clone()],
             nodegroups,
-            master: master.clone(),
+            resolver: resolver.clone(),
             missing_pillar: BTreeSet::new(),
             is_for_job: true,
             prefers_connected: true,
@@ -120,11 +138,11 @@ impl TargetQuery {
 
     /// Blocks on the disk, and possibly on peers. Does not evaluate pillar terms.
     pub(crate) fn resolve_blocking(&self) -> Result<Resolved> {
-        self.master.registry.index().with_retries(|| self.select())
+        self.resolver.registry.index().with_retries(|| self.select())
     }
 
     fn select(&self) -> Result<Resolved> {
-        let _timing = status::QUERIES.time();
+        let _timing = metrics::QueryTimer::start();
         self.dispatch(targeting::resolve, |distributed| distributed.resolve())
     }
 
@@ -166,7 +184,7 @@ impl TargetQuery {
         evaluate: impl Fn(&Self) -> Result<T> + Send + 'static,
     ) -> Result<(Self, T)> {
         let pillar_matches = match self.target.needs_pillar() {
-            true => Some(self.master.pillars.evaluate(&self.target).await?),
+            true => Some(self.resolver.pillars.evaluate(&self.target).await?),
             false => None,
         };
         blocking(move || {
@@ -174,7 +192,7 @@ impl TargetQuery {
                 self.missing_pillar = self.undecided_by_pillar(&pillar_matches)?;
                 self.target.resolve_pillar(&pillar_matches.into());
             }
-            let result = self.master.registry.index().with_retries(|| evaluate(&self))?;
+            let result = self.resolver.registry.index().with_retries(|| evaluate(&self))?;
             Ok((self, result))
         })
         .await
@@ -182,7 +200,7 @@ impl TargetQuery {
 
     /// Returns the minions without a cached pillar for which the result depends on that pillar.
     fn undecided_by_pillar(&self, pillar_matches: &PillarMatches) -> Result<BTreeSet<MinionId>> {
-        let accepted = self.master.keys.accepted();
+        let accepted = self.resolver.keys.accepted();
         let unknown =
             Vec::from_iter(accepted.iter().filter(|minion| !pillar_matches.contains(minion)));
         if unknown.is_empty() {
@@ -204,19 +222,20 @@ impl TargetQuery {
         local: impl FnOnce(Arc<Snapshot>, ResolveContext<'_>, &Target) -> Result<T>,
         sharded: impl Fn(DistributedQuery<'_>) -> Result<T>,
     ) -> Result<T> {
-        let Self { target, specs, nodegroups, master, .. } = self;
-        let (accepted, parsed) = (master.keys.accepted(), (target, &specs[..], &**nodegroups));
+        let Self { target, specs, nodegroups, resolver, .. } = self;
+        let (accepted, parsed) = (resolver.keys.accepted(), (target, &specs[..], &**nodegroups));
         let per_host_flag =
-            |scope: &_| master.catalog.with_head(scope, |head| head.per_host).flatten();
+            |scope: &_| resolver.sync_digest.with_head(scope, |head| head.per_host).flatten();
         let context = ResolveContext {
             accepted: &accepted,
-            collector_status: &collector_status(master, self.prefers_connected),
+            collector_status: &resolver.collector_status(self.prefers_connected),
             per_host: if self.is_for_job { Some(&per_host_flag) } else { None },
         };
-        match shards::read(master, |fleet| sharded(DistributedQuery::new(fleet, context, parsed)))?
-        {
+        match shards::read(&resolver.registry, &resolver.cluster, |fleet| {
+            sharded(DistributedQuery::new(fleet, context, parsed))
+        })? {
             Some(answer) => Ok(answer),
-            None => local(master.registry.snapshot(), context, target),
+            None => local(resolver.registry.snapshot(), context, target),
         }
     }
 }
@@ -224,39 +243,68 @@ impl TargetQuery {
 /// Wraps a query so that the metrics record it.
 fn timed<T>(evaluate: impl Fn(&TargetQuery) -> T) -> impl Fn(&TargetQuery) -> T {
     move |query| {
-        let _timing = status::QUERIES.time();
+        let _timing = metrics::QueryTimer::start();
         evaluate(query)
     }
 }
 
-pub(crate) fn collector_status(master: &Master, prefers_connected: bool) -> CollectorStatus {
-    let is_connected =
-        |minion: &_| prefers_connected && master.connections.instance(minion).is_some();
-    CollectorStatus::new(master.collectors.get(), is_connected)
-}
+impl Resolver {
+    pub(crate) fn collector_status(&self, prefers_connected: bool) -> CollectorStatus {
+        let is_connected =
+            |minion: &_| prefers_connected && self.connections.instance(minion).is_some();
+        CollectorStatus::new(self.collectors.get(), is_connected)
+    }
 
-/// Returns the grains of `type:id` from each minion that claims it, ordered by minion id. Blocks on
-/// the disk, and possibly on peers.
-pub(crate) fn find(rtype: &ResourceType, id: &str, master: &Master) -> Result<Vec<Claim>> {
-    let index = master.registry.index();
-    index.with_retries(|| {
-        match shards::read(master, |fleet| distributed::find(fleet, rtype, id))? {
-            Some(claims) => Ok(claims),
-            None => index.snapshot().find(rtype, id),
-        }
-    })
-}
+    /// Returns the grains of `type:id` from each minion that claims it, ordered by minion id. Blocks on
+    /// the disk, and possibly on peers.
+    pub(crate) fn find(&self, rtype: &ResourceType, id: &str) -> Result<Vec<Claim>> {
+        let index = self.registry.index();
+        index.with_retries(|| {
+            match shards::read(&self.registry, &self.cluster, |fleet| {
+                distributed::find(fleet, rtype, id)
+            })? {
+                Some(claims) => Ok(claims),
+                None => index.snapshot().find(rtype, id),
+            }
+        })
+    }
 
-/// Sends the sorted labels, each followed by a newline.
-pub(crate) async fn preview(spec: &TargetSpec, master: &Master, sink: ReplySink) -> Result<()> {
-    let blocking_sink = sink.clone();
-    let send = move |query: &TargetQuery| {
-        let resolved = query.select()?;
-        send_labels(&resolved, &blocking_sink).map(|()| resolved)
-    };
-    let (query, resolved) = TargetQuery::new(spec, master)?.result(send).await?;
-    query.warn(resolved.undecided(), resolved.len() > 0, &sink).await?;
-    warn_of_conflicts(resolved, &sink).await
+    /// Sends the sorted labels, each followed by a newline.
+    pub(crate) async fn preview(&self, spec: &TargetSpec, sink: ReplySink) -> Result<()> {
+        let blocking_sink = sink.clone();
+        let send = move |query: &TargetQuery| {
+            let resolved = query.select()?;
+            send_labels(&resolved, &blocking_sink).map(|()| resolved)
+        };
+        let (query, resolved) = TargetQuery::new(spec, self)?.result(send).await?;
+        query.warn(resolved.undecided(), resolved.len() > 0, &sink).await?;
+        warn_of_conflicts(resolved, &sink).await
+    }
+
+    /// Sends a row for each term, and a last one for the whole target.
+    pub(crate) async fn explain(&self, spec: &TargetSpec, sink: ReplySink) -> Result<()> {
+        let explain = |query: &TargetQuery| {
+            query.dispatch(
+                |snapshot, context, target| targeting::explain(&snapshot, context, target),
+                |distributed| distributed.explain(),
+            )
+        };
+        let (query, reports) = TargetQuery::new(spec, self)?.result(timed(explain)).await?;
+        let row = |term, count, how, time: std::time::Duration| Explanation {
+            term,
+            count,
+            how,
+            ms: time.as_micros() as f64 / 1e3,
+        };
+        let rows = reports
+            .into_iter()
+            .map(|report| row(report.text, report.count, report.cost.to_string(), report.time));
+        let mut rows: Vec<_> = rows.collect();
+        let started = std::time::Instant::now();
+        let count = query.count(&sink).await?.values().sum();
+        rows.push(row(spec.text.clone(), count, "the whole target".into(), started.elapsed()));
+        sink.send(rows).await
+    }
 }
 
 fn send_labels(resolved: &Resolved, sink: &ReplySink) -> Result<()> {
@@ -272,31 +320,6 @@ fn send_labels(resolved: &Resolved, sink: &ReplySink) -> Result<()> {
         }
     }
     sink.send_blocking(labels)
-}
-
-/// Sends a row for each term, and a last one for the whole target.
-pub(crate) async fn explain(spec: &TargetSpec, master: &Master, sink: ReplySink) -> Result<()> {
-    let explain = |query: &TargetQuery| {
-        query.dispatch(
-            |snapshot, context, target| targeting::explain(&snapshot, context, target),
-            |distributed| distributed.explain(),
-        )
-    };
-    let (query, reports) = TargetQuery::new(spec, master)?.result(timed(explain)).await?;
-    let row = |term, count, how, time: std::time::Duration| Explanation {
-        term,
-        count,
-        how,
-        ms: time.as_micros() as f64 / 1e3,
-    };
-    let rows = reports
-        .into_iter()
-        .map(|report| row(report.text, report.count, report.cost.to_string(), report.time));
-    let mut rows: Vec<_> = rows.collect();
-    let started = std::time::Instant::now();
-    let count = query.count(&sink).await?.values().sum();
-    rows.push(row(spec.text.clone(), count, "the whole target".into(), started.elapsed()));
-    sink.send(rows).await
 }
 
 pub(crate) fn some_of(mut names: impl Iterator<Item = String>) -> String {

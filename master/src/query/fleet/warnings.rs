@@ -40,7 +40,7 @@ impl TargetQuery {
     /// Hints are best effort: one that cannot be computed is omitted.
     fn hints(self, has_selected: bool) -> Vec<String> {
         let target = &self.target;
-        let term_hints = self.master.registry.index().with_retries(|| {
+        let term_hints = self.resolver.registry.index().with_retries(|| {
             self.dispatch(
                 |snapshot, _, _| hints::hints((&snapshot, None), target, has_selected),
                 |distributed| {

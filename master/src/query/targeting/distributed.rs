@@ -18,7 +18,8 @@ use super::explain::TermReport;
 use super::{
     Counts, ResolveContext, Resolved, UnindexedMinions, conflicts, per_host, with_minion_ids,
 };
-use crate::inventory::shards::{Filter, QuerySpec, ScatterGather, Shard};
+use crate::inventory::placement::Shard;
+use crate::inventory::shards::{Filter, QuerySpec, ScatterGather};
 
 /// One target, evaluated against one snapshot of a sharded fleet.
 pub(crate) struct DistributedQuery<'a> {

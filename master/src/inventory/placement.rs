@@ -4,10 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use brine_wire::peer::banks::BankName;
-use brine_wire::{Manifest, MemberId, Scope, StoreId};
+use brine_wire::peer::messages::ChunkArrival;
+use brine_wire::{ChunkRef, Manifest, MemberId, Scope, StoreId};
 
-use super::Shard;
 use crate::cluster::membership::{Route, View, ring};
+
+/// One chunk of a sharded inventory.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Shard<'a> {
+    pub(crate) scope: &'a Scope,
+    pub(crate) chunk: ChunkRef,
+}
 
 /// The members and routing as this master knows them. Members are referred to by their index in
 /// `members`.
@@ -23,7 +30,7 @@ pub(crate) struct Placement {
 }
 
 impl Placement {
-    pub(super) const LOCAL_INDEX: usize = 0;
+    pub(crate) const LOCAL_INDEX: usize = 0;
 
     pub(crate) fn of(view: &View) -> Self {
         let is_ring = |bank| view.routing.route(bank) == Route::Ring;
@@ -49,11 +56,11 @@ impl Placement {
         self.members[Self::LOCAL_INDEX].1
     }
 
-    pub(super) fn members(&self) -> &[(MemberId, StoreId)] {
+    pub(crate) fn members(&self) -> &[(MemberId, StoreId)] {
         &self.members
     }
 
-    pub(super) fn owners(&self, Shard { scope, chunk }: Shard<'_>) -> Vec<usize> {
+    pub(crate) fn owners(&self, Shard { scope, chunk }: Shard<'_>) -> Vec<usize> {
         let ids = || self.members.iter().map(|(id, _)| id);
         let replicas = if self.is_sharded(scope) { self.replicas } else { self.members.len() };
         let staying = self.members.iter().filter(|(_, store)| !self.leaving.contains(store));
@@ -61,19 +68,27 @@ impl Placement {
         owners.filter_map(|owner| ids().position(|id| id == owner)).collect()
     }
 
-    pub(super) fn owning_stores(&self, shard: Shard<'_>) -> Vec<StoreId> {
+    pub(crate) fn owning_stores(&self, shard: Shard<'_>) -> Vec<StoreId> {
         self.owners(shard).into_iter().map(|owner| self.members[owner].1).collect()
     }
 
     /// All members in the order to query them: owners before non-owners, and this master first
     /// within its group.
-    pub(super) fn query_order(&self, shard: Shard<'_>) -> Vec<usize> {
+    pub(crate) fn query_order(&self, shard: Shard<'_>) -> Vec<usize> {
         let mut order = self.owners(shard);
         order.sort_by_key(|&owner| owner != Self::LOCAL_INDEX);
         let others = Vec::from_iter((0..self.members.len()).filter(|index| !order.contains(index)));
         order.extend(others);
         order
     }
+}
+
+/// The difference between the chunks that this master stores and those that it owns.
+pub(crate) struct RebalancePlan {
+    pub(crate) placement: Placement,
+    pub(crate) missing: Vec<ChunkArrival>,
+    /// Chunks that it stores but does not own.
+    pub(crate) surplus: Vec<ChunkArrival>,
 }
 
 /// A snapshot of the inventories that a query must read from their owners: all that are routed by
@@ -102,7 +117,7 @@ impl ShardMap {
         shards.collect()
     }
 
-    pub(super) fn is_unused(&self) -> bool {
+    pub(crate) fn is_unused(&self) -> bool {
         let Placement { shards_grains, shards_resources, .. } = self.placement;
         !shards_grains && !shards_resources && self.manifests.is_empty()
     }

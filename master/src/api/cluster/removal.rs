@@ -9,11 +9,12 @@ use brine_wire::peer::relay::{AwaitVersions, Versions};
 use brine_wire::{MemberId, StoreId};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Cluster, View, rotation, sources};
+use crate::api::Master;
+use crate::cluster::membership::{LeavingGuard, View};
 use crate::cluster::raft::Proposal;
 use crate::inventory::shards::ReplicationStatus;
+use crate::minions::rotation;
 use crate::query::fleet::some_of;
-use crate::server::Master;
 
 /// A transfer is abandoned after this long without progress.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -33,26 +34,6 @@ const VERSIONS_PER_REQUEST: usize = 2000;
 
 /// The most inventories listed in an error message.
 const MAX_LISTED_SCOPES: usize = 10;
-
-/// Marks a member as leaving until dropped. All members then place chunks as if it were gone, but
-/// can still fetch from it.
-struct LeavingGuard<'a>(&'a Cluster, StoreId);
-
-impl<'a> LeavingGuard<'a> {
-    fn announce(cluster: &'a Cluster, store: StoreId) -> Self {
-        cluster.0.view.send_modify(|view| view.removing.push(store));
-        Self(cluster, store)
-    }
-}
-
-impl Drop for LeavingGuard<'_> {
-    fn drop(&mut self) {
-        self.0.0.view.send_modify(|view| {
-            let index = view.removing.iter().position(|store| *store == self.1);
-            index.map(|index| view.removing.swap_remove(index));
-        });
-    }
-}
 
 /// Removes a member. With `force`, safety checks warn instead of failing.
 pub(crate) async fn remove(
@@ -111,7 +92,7 @@ pub(crate) async fn remove(
     commit(id, master).await?;
     drop(guard);
 
-    rotation::finish_removal(master, key, sink).await?;
+    rotation::finish_removal(key, cluster, &master.connections, sink).await?;
     if cluster.with_view(|view| view.member_list().is_some())
         && let Err(error) = restore_copies(master).await
     {
@@ -135,7 +116,7 @@ async fn hand_off_inventories(leaving: StoreId, master: &Master) -> Result<()> {
     for batch in versions.chunks(VERSIONS_PER_REQUEST).map(<[_]>::to_vec) {
         let copied = async {
             if cluster.with_view(|view| view.store != leaving) {
-                sources::await_versions(&batch, master).await;
+                master.sync_digest.wait_for_versions(&batch).await;
                 return anyhow::Ok(());
             }
             let successor =
@@ -148,7 +129,11 @@ async fn hand_off_inventories(leaving: StoreId, master: &Master) -> Result<()> {
             .ok()
             .context("its inventories are not yet copied")??;
     }
-    let pending = async || Ok(ReplicationStatus::measure(Some(leaving), master).await.pending);
+    let pending = async || {
+        Ok(ReplicationStatus::measure(Some(leaving), &master.registry, &master.cluster)
+            .await
+            .pending)
+    };
     wait_until_zero("chunks that their new owners do not have", pending).await.context(
         "every owner must be reachable, have room, and run this release; see cluster.status",
     )
@@ -156,11 +141,11 @@ async fn hand_off_inventories(leaving: StoreId, master: &Master) -> Result<()> {
 
 async fn versions_at(store: StoreId, master: &Master) -> Result<Versions> {
     // No bucket has this digest, so the reply includes every bucket.
-    let seen = vec![Digest([u8::MAX; 16]); master.catalog.digests().len()];
+    let seen = vec![Digest([u8::MAX; 16]); master.sync_digest.digests().len()];
     let (mut follow, mut versions) = (Follow { seen, last_arrival: None }, Versions::new());
     loop {
         let delta = if master.cluster.with_view(|view| view.store == store) {
-            master.catalog.delta(&follow).await
+            master.sync_digest.delta(&follow).await
         } else {
             let peer = master.cluster.peer(store).context("its link is lost")?;
             let delta = timeout(STALL_TIMEOUT, peer.sender.call(follow.clone())).await;
@@ -182,7 +167,7 @@ async fn versions_at(store: StoreId, master: &Master) -> Result<Versions> {
 async fn find_losses(leaving: StoreId, master: &Master) -> Result<Vec<String>> {
     let began = Instant::now();
     loop {
-        let lost = ReplicationStatus::measure(None, master).await.lost;
+        let lost = ReplicationStatus::measure(None, &master.registry, &master.cluster).await.lost;
         let named = lost.iter().take(MAX_LISTED_SCOPES);
         let mut losses = Vec::from_iter(named.map(|(scope, count)| {
             format!("{count} records of {scope}, until the minion sends them again")
@@ -224,7 +209,9 @@ async fn restore_copies(master: &Master) -> Result<()> {
 }
 
 async fn copy_chunks(master: &Master) -> Result<()> {
-    let chunks = async || Ok(ReplicationStatus::measure(None, master).await.pending);
+    let chunks = async || {
+        Ok(ReplicationStatus::measure(None, &master.registry, &master.cluster).await.pending)
+    };
     wait_until_zero("chunks that their owners do not have", chunks).await
 }
 

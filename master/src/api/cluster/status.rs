@@ -11,8 +11,8 @@ use brine_wire::{MemberId, StoreId};
 use futures_util::future::{join_all, try_join};
 use serde::Serialize;
 
-use super::{Route, View};
-use crate::server::Master;
+use crate::api::Master;
+use crate::cluster::membership::{Route, View};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -109,7 +109,7 @@ pub(crate) async fn status(master: &Master) -> Result<Status> {
 }
 
 /// The checksums that this master reports to a peer.
-pub(super) async fn local_checksums(master: &Master) -> Result<BankChecksums> {
+pub(crate) async fn local_checksums(master: &Master) -> Result<BankChecksums> {
     let mut by_bank = sync_digest_checksums(master).await;
     for bank in master.banks.all() {
         by_bank.insert(bank.name.to_string(), bank.stats().await?.checksums);
@@ -145,7 +145,7 @@ async fn query_peer(
 }
 
 async fn sync_digest_checksums(master: &Master) -> BankChecksums {
-    let sync_digest = master.catalog.clone();
+    let sync_digest = master.sync_digest.clone();
     let mut checksums = blocking(move || sync_digest.checksums()).await;
     checksums.insert("plans".into(), [(0, Checksum::of(&[&master.raft.encoded_plans()]))].into());
     checksums

@@ -6,7 +6,7 @@ use anyhow::Result;
 use brine_runtime::storage::Format;
 use brine_wire::StoreId;
 
-const FILE: &str = "store-id";
+use super::STORE_ID;
 
 /// Reads the id, or creates one for new data.
 pub(crate) fn open(data: &Path) -> Result<StoreId> {
@@ -14,18 +14,18 @@ pub(crate) fn open(data: &Path) -> Result<StoreId> {
         return Ok(id);
     }
     let id = StoreId(brine_wire::random());
-    Format::STORE_ID.save(&data.join(FILE), &id)?;
+    Format::STORE_ID.save(&data.join(STORE_ID), &id)?;
     Ok(id)
 }
 
 pub(crate) fn read(data: &Path) -> Result<Option<StoreId>> {
-    Format::STORE_ID.load(&data.join(FILE))
+    Format::STORE_ID.load(&data.join(STORE_ID))
 }
 
 /// Replaces the id with a new random one, if there is an id.
 pub(crate) fn renew(data: &Path) -> Result<()> {
     match read(data)? {
-        Some(_) => Format::STORE_ID.save(&data.join(FILE), &StoreId(brine_wire::random())),
+        Some(_) => Format::STORE_ID.save(&data.join(STORE_ID), &StoreId(brine_wire::random())),
         None => Ok(()),
     }
 }

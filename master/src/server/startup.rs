@@ -5,56 +5,22 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use brine_runtime::config::Paths;
-use brine_runtime::{database, reserve, storage};
+use brine_runtime::{database, reserve};
 
 use crate::cluster::membership;
 use crate::content::pillar;
+use crate::data_dir::stamp::{self, Provenance};
+use crate::data_dir::{ESSENTIAL, RESETTABLE, RESTORING, STORE_ID, databases, lock};
 use crate::minions::keys::KeyStore;
-use crate::stamp::{self, Provenance};
 
-pub(crate) const KEYS: &str = "keys.redb";
-pub(crate) const REGISTRY: &str = "registry/registry.redb";
-pub(crate) const JOBS: &str = "banks/jobs.redb";
-pub(crate) const MINE: &str = "banks/mine.redb";
-pub(crate) const STORE_ID: &str = "store-id";
-
-/// Databases that cannot be reset, because peers and minions rely on what the master has
-/// acknowledged. They are created before the store id.
-const ESSENTIAL: [&str; 3] = [KEYS, "consensus.redb", "events/events.redb"];
-
-/// The databases that `brine-master --reset` can empty, as (argument, file).
-pub(crate) const RESETTABLE: [(&str, &str); 3] =
-    [("jobs", JOBS), ("mine", MINE), ("registry", REGISTRY)];
-
-/// A marker directory that exists while a restore has moved only some of the files.
-pub(crate) const RESTORING: &str = "restoring";
-
-/// Every database except the pillar cache, which can be rebuilt.
-pub(crate) fn databases() -> impl Iterator<Item = &'static str> {
-    ESSENTIAL.into_iter().chain(RESETTABLE.map(|(_, file)| file))
-}
-
-pub(crate) struct DataDir {
-    pub(crate) lock: File,
-    pub(crate) keys: KeyStore,
+pub(super) struct DataDir {
+    pub(super) lock: File,
+    pub(super) keys: KeyStore,
     /// Stays true across restarts until [`finish_start`] has been called.
-    pub(crate) is_restored: bool,
+    pub(super) is_restored: bool,
 }
 
-/// Locks the data directory until the returned file is closed.
-pub(crate) fn lock(data: &Path) -> Result<File> {
-    // A backup made by release 0.1.0 is recognisable only by its missing lock file, so check before
-    // locking creates one.
-    let has = |name| data.join(name).exists();
-    let is_backup = has(STORE_ID) && !has("lock") && !has(stamp::FILE);
-    let lock = storage::lock(data, "brine-master")?;
-    if is_backup {
-        stamp::mark_as_copy(data)?;
-    }
-    Ok(lock)
-}
-
-pub(crate) fn open(Paths { data, pki, .. }: &Paths) -> Result<DataDir> {
+pub(super) fn open_data_dir(Paths { data, pki, .. }: &Paths) -> Result<DataDir> {
     let lock = lock(data)?;
     ensure!(
         !data.join(RESTORING).exists(),
@@ -98,7 +64,7 @@ pub(crate) fn open(Paths { data, pki, .. }: &Paths) -> Result<DataDir> {
 
 /// Clears the restored flag. Call this once every component has opened its files and persisted its
 /// response to a restore.
-pub(crate) fn finish_start(data: &Path, keys_revision: u64) -> Result<()> {
+pub(super) fn finish_start(data: &Path, keys_revision: u64) -> Result<()> {
     stamp::update(data, |stamp| {
         (stamp.is_restored, stamp.keys_revision) = (false, keys_revision);
     })

@@ -6,15 +6,15 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use brine_transport::Address;
 use brine_wire::peer::messages::{ChunkArrival, FetchChunks, FetchManifests, ScopeHead};
 use brine_wire::{Manifest, Scope, StoreId};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::{CatchingUp, Peer, Retry};
-use crate::inventory::shards::{ChunkLocations, ManifestGate, Placement, Shard};
-use crate::server::Master;
+use crate::cluster::membership::{CatchingUp, Cluster, Peer, Retry};
+use crate::inventory::placement::{Placement, Shard};
+use crate::inventory::registry::Registry;
+use crate::inventory::shards::{ChunkLocations, ManifestGate};
 
 /// How many inventories are pulled and committed together.
 const HEADS_PER_ROUND: usize = 1024;
@@ -35,22 +35,22 @@ const RECHECK_MS: Range<u64> = 100..400;
 
 /// The heads and chunks that a peer has announced and this master has not yet processed.
 #[derive(Default)]
-pub(super) struct PullQueue {
+pub(crate) struct PullQueue {
     heads: BTreeMap<Scope, ScopeHead>,
     arrivals: VecDeque<ChunkArrival>,
     /// Whether everything that the peer had when the link came up has been queued.
-    pub(super) has_initial_sync: bool,
+    pub(crate) has_initial_sync: bool,
 }
 
 impl PullQueue {
-    pub(super) fn add(&mut self, heads: Vec<ScopeHead>, arrivals: Vec<ChunkArrival>) {
+    pub(crate) fn add(&mut self, heads: Vec<ScopeHead>, arrivals: Vec<ChunkArrival>) {
         self.heads.extend(heads.into_iter().map(|head| (head.scope.clone(), head)));
         self.arrivals.extend(arrivals);
         self.arrivals.drain(..self.arrivals.len().saturating_sub(MAX_ARRIVALS));
     }
 
     /// Queues heads again, unless the peer has announced another for the same scope since.
-    pub(super) fn requeue(&mut self, heads: Vec<ScopeHead>) {
+    pub(crate) fn requeue(&mut self, heads: Vec<ScopeHead>) {
         for head in heads {
             self.heads.entry(head.scope.clone()).or_insert(head);
         }
@@ -71,15 +71,15 @@ impl PullQueue {
 }
 
 #[derive(Clone)]
-pub(super) struct Puller {
-    pub(super) master: Master,
-    pub(super) peer: Peer,
-    pub(super) address: Address,
+pub(crate) struct Puller {
+    pub(crate) registry: Registry,
+    pub(crate) cluster: Cluster,
+    pub(crate) peer: Peer,
 }
 
 impl Puller {
     /// Pulls queued inventories forever. Heads that could not be fetched or stored are requeued.
-    pub(super) async fn run(
+    pub(crate) async fn run(
         &self,
         queue: &watch::Sender<PullQueue>,
         mut catching_up: CatchingUp,
@@ -96,7 +96,7 @@ impl Puller {
             let (heads, mut arrivals) = taken;
             // Check this before the work: on a busy fleet the queue is never empty afterwards.
             let is_last_round = queue.borrow().is_complete();
-            let placement = self.master.registry.shard_map().placement.clone();
+            let placement = self.registry.shard_map().placement.clone();
             arrivals.retain(|ChunkArrival { scope, chunk, .. }| {
                 placement.owns(Shard { scope, chunk: *chunk })
             });
@@ -140,7 +140,7 @@ impl Puller {
         placement: &Placement,
         gate: &mut ManifestGate,
     ) -> Result<Vec<ScopeHead>> {
-        let registry = &self.master.registry;
+        let registry = &self.registry;
         let inventories = self.manifests(registry.newer_heads(heads).await).await?;
         if inventories.is_empty() {
             return Ok(Vec::new());
@@ -167,7 +167,7 @@ impl Puller {
         placement: &Placement,
     ) -> Result<ChunkLocations> {
         let hashes = Vec::from_iter(chunks(inventories).map(|arrival| arrival.chunk.hash));
-        let locations = ChunkLocations::query(hashes.clone(), &self.master).await;
+        let locations = ChunkLocations::query(hashes.clone(), &self.registry, &self.cluster).await;
         let wanted =
             Vec::from_iter(chunks(inventories).filter(|ChunkArrival { scope, chunk, .. }| {
                 locations.has(self.peer.store, chunk.hash)
@@ -178,7 +178,7 @@ impl Puller {
             return Ok(locations);
         }
         self.fetch(wanted).await?;
-        Ok(ChunkLocations::query(hashes, &self.master).await)
+        Ok(ChunkLocations::query(hashes, &self.registry, &self.cluster).await)
     }
 
     /// Fetches the manifests that are not known locally. A head that the peer has since replaced is
@@ -222,7 +222,7 @@ impl Puller {
                 records = records.saturating_add(next.chunk.records.max(50));
                 Some(next)
             });
-            let claimed = self.master.registry.claim_fetch(batch.collect()).await;
+            let claimed = self.registry.claim_fetch(batch.collect()).await;
             fetches.spawn(self.clone().fetch_claimed(claimed));
         }
         Ok(())
@@ -236,10 +236,8 @@ impl Puller {
             let bodies: Vec<_> = take_answered(&mut claimed, bodies)?
                 .map(|(arrival, body)| (arrival, body.into_vec()))
                 .collect();
-            if let Some(link) = self.master.cluster.links().get_mut(&self.address) {
-                link.chunks_received += bodies.len() as u64;
-            }
-            self.master.registry.store(bodies).await.map_err(|why| anyhow!(why))?;
+            self.cluster.count_chunks_received(&self.peer, bodies.len());
+            self.registry.store(bodies).await.map_err(|why| anyhow!(why))?;
         }
         Ok(())
     }
@@ -247,10 +245,14 @@ impl Puller {
 
 /// Fetches chunks from a member into their scopes' register windows. Does nothing if the member is
 /// unreachable.
-pub(crate) async fn fetch(master: &Master, from: StoreId, chunks: Vec<ChunkArrival>) -> Result<()> {
-    let address = master.cluster.with_view(|view| Some(view.peer_link(from)?.0.clone()));
-    let Some((peer, address)) = master.cluster.peer(from).zip(address) else { return Ok(()) };
-    Puller { master: master.clone(), peer, address }.fetch(chunks).await
+pub(super) async fn fetch(
+    from: StoreId,
+    chunks: Vec<ChunkArrival>,
+    registry: &Registry,
+    cluster: &Cluster,
+) -> Result<()> {
+    let Some(peer) = cluster.peer(from) else { return Ok(()) };
+    Puller { registry: registry.clone(), cluster: cluster.clone(), peer }.fetch(chunks).await
 }
 
 fn chunks(inventories: &[(ScopeHead, Manifest)]) -> impl Iterator<Item = ChunkArrival> {

@@ -1,0 +1,49 @@
+//! The handles to all components of a running master.
+
+use std::sync::Arc;
+
+use brine_matchers::Nodegroups;
+use brine_runtime::config::Paths;
+use brine_runtime::reloadable::Reloadable;
+
+use crate::automation::plans::Planner;
+use crate::automation::reactor::Reactor;
+use crate::cluster::banks::Banks;
+use crate::cluster::membership::{Cluster, SyncDigest};
+use crate::cluster::raft::RaftHandle;
+use crate::content::files::Files;
+use crate::content::git::Git;
+use crate::content::pillar::Pillars;
+use crate::events::EventLog;
+use crate::inventory::registry::Registry;
+use crate::jobs::Jobs;
+use crate::mine::Mine;
+use crate::minions::keys::Keys;
+use crate::minions::sessions::Connections;
+use crate::query::fleet::{ConflictMonitor, Resolver};
+use crate::query::targeting::Collectors;
+
+/// Only `api` and `server` use this. A component takes the handles that it needs.
+#[derive(Clone)]
+pub(crate) struct Master {
+    pub(crate) paths: Arc<Paths>,
+    pub(crate) nodegroups: Reloadable<Nodegroups>,
+    pub(crate) collectors: Reloadable<Collectors>,
+    pub(crate) resolver: Resolver,
+    pub(crate) conflicts: ConflictMonitor,
+    pub(crate) pillars: Pillars,
+    pub(crate) files: Files,
+    pub(crate) git: Git,
+    pub(crate) keys: Keys,
+    pub(crate) connections: Connections,
+    pub(crate) registry: Registry,
+    pub(crate) events: EventLog,
+    pub(crate) cluster: Cluster,
+    pub(crate) raft: RaftHandle,
+    pub(crate) sync_digest: SyncDigest,
+    pub(crate) banks: Banks,
+    pub(crate) jobs: Jobs,
+    pub(crate) mine: Mine,
+    pub(crate) planner: Planner,
+    pub(crate) reactor: Reactor,
+}

@@ -1,0 +1,32 @@
+//! Who a request comes from.
+
+use std::fmt;
+
+#[derive(Clone)]
+pub(crate) enum Principal {
+    /// A client of the Unix socket, which only root and the daemon's own user can open.
+    SocketUser,
+    /// A rule of the reactor, named by its file.
+    Reactor { rule: String },
+}
+
+impl Principal {
+    /// The user name to record in jobs and events. `None` for a client of the socket, which names
+    /// its user in the request, since only the client can see `SUDO_USER`.
+    pub(crate) fn user(&self) -> Option<&'static str> {
+        match self {
+            Self::SocketUser => None,
+            // As in Salt.
+            Self::Reactor { .. } => Some("Reactor"),
+        }
+    }
+}
+
+impl fmt::Display for Principal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SocketUser => f.write_str("a client of the socket"),
+            Self::Reactor { rule } => write!(f, "the reactor's rule {rule}"),
+        }
+    }
+}
