@@ -12,10 +12,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Result, ensure};
+use anyhow::{anyhow, ensure};
 use brine_runtime::locked::Locked;
 use brine_runtime::storage;
 use crc32fast::Hasher;
+
+use super::error::{Damaged, IndexError, Result};
 
 /// Smaller reads are no cheaper. At this size the checksums take 0.4% of the file's size.
 const BLOCK: usize = 1 << 10;
@@ -25,14 +27,6 @@ const READ_AHEAD: usize = 32 << 10;
 
 /// Buffer size for reading or writing a whole file.
 pub(super) const BUFFER_BYTES: usize = 128 << 10;
-
-/// A read of the index failed, or returned corrupt data.
-#[derive(Debug, thiserror::Error)]
-#[error("the index is damaged, and is being rebuilt: {}: {why}", .path.display())]
-pub struct Damaged {
-    path: PathBuf,
-    why: String,
-}
 
 pub(super) struct CheckedFile {
     path: PathBuf,
@@ -48,7 +42,7 @@ pub(super) struct CheckedFile {
 
 impl CheckedFile {
     /// Opens an existing file and verifies all of it.
-    pub(super) fn open(path: &Path) -> Result<Self> {
+    pub(super) fn open(path: &Path) -> anyhow::Result<Self> {
         let file = File::open(path)?;
         let metadata = file.metadata()?;
         let mut body = (&file).take(metadata.len().saturating_sub(4));
@@ -118,12 +112,12 @@ impl CheckedFile {
         Ok(())
     }
 
-    fn mark_damaged(&self, why: String) -> anyhow::Error {
+    fn mark_damaged(&self, why: String) -> IndexError {
         let error = Damaged { path: self.path.clone(), why };
         if !self.damaged.swap(true, Ordering::Relaxed) {
             tracing::error!("{error}");
         }
-        error.into()
+        IndexError::Damaged(error.into())
     }
 }
 
@@ -168,7 +162,9 @@ impl Reader<'_> {
 
     #[inline(never)]
     fn load(&mut self, wanted: Range<usize>) -> Result<()> {
-        ensure!(wanted.end <= self.bounds.end, "{} is malformed", self.file.path.display());
+        if wanted.end > self.bounds.end {
+            return Err(IndexError::Other(anyhow!("{} is malformed", self.file.path.display())));
+        }
         let (start, before) = (wanted.start / BLOCK * BLOCK, std::mem::take(&mut self.buffered));
         let is_sequential = !before.is_empty() && (before.start..=before.end).contains(&start);
         self.read_ahead =
@@ -269,7 +265,9 @@ mod tests {
             files[0].file.write_all_at(&[!bytes[3 * BLOCK]], 3 * BLOCK as u64).unwrap();
             for file in &files {
                 let read = |start| file.reader(0..len).get(start..start + 1).map(|byte| byte[0]);
-                assert!(read(4 * BLOCK - 1).unwrap_err().is::<Damaged>() && file.is_damaged());
+                assert!(
+                    matches!(read(4 * BLOCK - 1), Err(IndexError::Damaged(_))) && file.is_damaged()
+                );
                 assert_eq!(read(4 * BLOCK).unwrap(), bytes[4 * BLOCK]);
             }
         }

@@ -8,10 +8,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use anyhow::Result;
 use brine_runtime::locked::Locked;
 use brine_wire::{ResourceType, Scope};
 
+use super::error::Result;
 use super::snapshot::{Selection, Snapshot};
 
 /// One id lookup in a segment costs about as much as scanning this many docs.

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
 use memchr::memmem::Finder;
 
 use super::checked_file::Reader;
+use super::error::Result;
 
 /// A scan reads at most this many entries at a time, and fewer if they exceed `SCAN_BYTES`.
 const SCAN_ENTRIES: usize = 8 << 10;

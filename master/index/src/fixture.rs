@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
 use brine_matchers::{Nodegroups, Target, TargetKind, TargetSpec};
 use brine_wire::types::packed;
 use brine_wire::value::Value;
@@ -13,6 +12,7 @@ use brine_wire::{Chunker, Record, Scope};
 use tempfile::TempDir;
 
 use super::builder::Capacity;
+use super::error::Result;
 use super::{IndexWriter, Inventory, QueryCost, Snapshot};
 use crate::chunks::{ChunkStore, NewChunk};
 

@@ -7,9 +7,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use anyhow::Result;
 use brine_matchers::{GrainTest, KEY_DELIMITER, Pattern, Tail, list_index};
 
+use super::error::Result;
 use super::grain_tree::Paths;
 use super::segment::{Marker, ROOT, Segment};
 

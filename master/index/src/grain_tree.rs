@@ -6,9 +6,8 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
-
 use super::columns::{Numbers, Texts};
+use super::error::Result;
 use super::segment::{Column, Marker, Segment};
 
 /// Reads the tree's edges: the keys that lead from a path to its children.

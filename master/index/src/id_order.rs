@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
-use anyhow::Result;
 use brine_wire::{ChunkHash, Scope};
 use roaring::RoaringBitmap;
 
+use super::error::Result;
 use super::ids::SortedIds;
 use super::segment::Segment;
 

@@ -1,9 +1,9 @@
 //! Reads the ids of one segment: lists the ids of a set of docs, or finds the docs with a given id.
 
-use anyhow::Result;
 use roaring::RoaringBitmap;
 
 use super::columns::{Numbers, Texts};
+use super::error::Result;
 use super::postings::BitmapBuilder;
 use super::segment::{Column, Segment};
 

@@ -1,12 +1,12 @@
 //! Checks whether any record has a grain key and, if none does, finds the most similar key.
 
-use anyhow::Result;
 use brine_matchers::list_index;
 use brine_runtime::spelling::nearest;
 use brine_wire::ResourceType;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
+use super::error::Result;
 use super::grain_tree::{Paths, Terms};
 use super::postings::{BitmapBuilder, Postings};
 use super::segment::{ROOT, Segment};

@@ -19,6 +19,7 @@ pub mod chunks;
 mod claims;
 mod columns;
 mod dictionary;
+mod error;
 #[cfg(any(test, feature = "testing"))]
 pub mod fixture;
 mod grain_plan;
@@ -41,9 +42,8 @@ mod writer;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-pub use checked_file::Damaged;
 pub use claims::shared_types;
+pub use error::{Damaged, IndexError, IsDamaged};
 pub use id_order::{Hit, IdOrder};
 pub use keys::KeySearch;
 pub use query::QueryCost;
@@ -79,11 +79,14 @@ impl Index {
 
     /// Runs `query`, which must take its own snapshot. If it fails with [`Damaged`], waits for the
     /// rebuild and runs it again, up to `RETRIES` times.
-    pub fn with_retries<T>(&self, mut query: impl FnMut() -> Result<T>) -> Result<T> {
+    pub fn with_retries<T, E: IsDamaged>(
+        &self,
+        mut query: impl FnMut() -> Result<T, E>,
+    ) -> Result<T, E> {
         let deadline = Instant::now() + REBUILD_TIMEOUT;
         for _ in 0..RETRIES {
             match query() {
-                Err(error) if error.is::<Damaged>() => {}
+                Err(error) if error.is_damaged() => {}
                 outcome => return outcome,
             }
             while self.snapshot().is_rebuilding() && Instant::now() < deadline {

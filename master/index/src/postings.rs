@@ -6,11 +6,11 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
 use roaring::RoaringBitmap;
 
 use super::checked_file::Reader;
 use super::columns::Numbers;
+use super::error::Result;
 use super::segment::{Column, Segment};
 
 const INLINE: u32 = 1 << 31;

@@ -7,12 +7,12 @@
 use std::fmt;
 use std::ops::Range;
 
-use anyhow::Result;
 use brine_matchers::{Entity, GrainTest, IdScope, Pattern, Subnet, Target, Test};
 use brine_wire::{MinionId, ResourceType};
 use roaring::RoaringBitmap;
 
 use super::columns::Texts;
+use super::error::{IndexError, Result};
 use super::grain_plan::{self, Certainty, Probe};
 use super::grain_tree::{Paths, Terms};
 use super::ids::IdLookup;
@@ -57,7 +57,7 @@ pub(super) fn select(
     cost.checked += candidates.len();
     for (first_doc, pick) in view.picks(&candidates) {
         let scope = pick.chunk.scope();
-        pick.read(|ordinal, record| {
+        pick.read::<IndexError>(|ordinal, record| {
             let (rtype, minion, grains) =
                 (&scope.rtype, &scope.minion, record.grains(&scope.rtype));
             let entity = Entity::new(record.id, rtype, minion, Some(&grains));

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::Result;
 use brine_wire::{ChunkHash, Scope};
 use roaring::RoaringBitmap;
 
+use super::error::Result;
 use super::ids;
 use super::segment::Slot;
 use super::snapshot::{SegmentView, Selection, Snapshot};

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{BitAnd, SubAssign};
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Result, bail};
+use anyhow::anyhow;
 use brine_matchers::Target;
 use brine_wire::value::Map;
 use brine_wire::{MinionId, Record, ResourceType, Scope};
 use roaring::RoaringBitmap;
 
 use super::claims::ClaimCache;
+use super::error::{IndexError, Result};
 use super::id_order::{Hit, IdOrder};
 use super::ids::{IdLookup, SortedIds};
 use super::postings::BitmapBuilder;
@@ -65,8 +66,11 @@ pub struct ChunkPick<'a> {
 
 impl ChunkPick<'_> {
     /// Reads the chunk, and visits the picked records with their ordinals.
-    pub fn read(&self, mut visit: impl FnMut(u32, Record<'_>) -> Result<()>) -> Result<()> {
-        let chunk = self.chunk.read()?;
+    pub fn read<E: From<IndexError>>(
+        &self,
+        mut visit: impl FnMut(u32, Record<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let chunk = self.chunk.read().map_err(IndexError::Other)?;
         let mut records = (0..).zip(chunk.records());
         let mut picked =
             self.ordinals.iter().map_while(|wanted| records.find(|(at, _)| *at == wanted));
@@ -167,7 +171,7 @@ impl Snapshot {
         self.lookup(&of_type).with_id(id)?.iter().for_each(|hit| claims.insert(hit));
         let mut found = Vec::new();
         for pick in self.picks(&claims) {
-            pick.read(|_, record| {
+            pick.read::<IndexError>(|_, record| {
                 found.push((pick.chunk.scope().clone(), record.grains(rtype)));
                 Ok(())
             })?;
@@ -267,10 +271,10 @@ impl Snapshot {
     /// Fails if a needed scope is lost.
     fn check_not_lost(&self, is_needed: impl Fn(&Scope) -> bool) -> Result<()> {
         if let Some(scope) = self.lost.iter().find(|scope| is_needed(scope)) {
-            bail!(
+            return Err(IndexError::Other(anyhow!(
                 "the answer would not be whole: {scope} is damaged on this master's disk, until \
                  its minion or a peer sends it again; a target can rule it out with T@ or M@"
-            );
+            )));
         }
         Ok(())
     }

@@ -118,7 +118,7 @@ fn a_change_to_any_block_of_an_open_segment_gives_the_right_answer_or_an_error()
         for (answer, right) in answers(&fixture).iter().zip(&right) {
             match answer {
                 Ok(answer) => assert_eq!(answer, right),
-                Err(error) => errors += usize::from(error.is::<Damaged>()),
+                Err(error) => errors += usize::from(error.is_damaged()),
             }
         }
     }

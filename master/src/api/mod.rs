@@ -1,4 +1,5 @@
-//! The requests of clients. [`handle`] is the only entry, for the Unix socket and the reactor alike.
+//! The requests of clients. [`handle`] is the only entry, for the Unix socket and the reactor
+//! alike.
 
 pub(crate) mod backup;
 pub(crate) mod cluster;

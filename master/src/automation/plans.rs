@@ -144,8 +144,8 @@ impl Planner {
         &self,
         target: &TargetSpec,
     ) -> Result<(BTreeSet<MinionId>, Vec<MinionId>)> {
-        // Pillar is excluded: a pillar push must not move units in and out of a quorum one refresh at a
-        // time.
+        // Pillar is excluded: a pillar push must not move units in and out of a quorum one refresh
+        // at a time.
         let query = TargetQuery::new(target, &self.resolver)?.reject_pillar("a plan")?;
         let resolved = query.and("T@minion")?.resolve_deterministic().await?;
         Ok(blocking(move || {

@@ -199,7 +199,7 @@ pub(super) fn plan(
             }
             continue;
         }
-        let is_same_resource = |conflict: &Result<Conflict<'_>>| match conflict {
+        let is_same_resource = |conflict: &Result<Conflict<'_>, _>| match conflict {
             Ok(conflict) => conflict.id == member.id && *conflict.rtype == member.scope.rtype,
             Err(_) => true,
         };

@@ -31,9 +31,9 @@ impl Replicator<'_> {
             peer: self.peer.clone(),
         };
         tokio::select! {
-            ended = self.poll_changes( &queue) => ended,
+            ended = self.poll_changes(&queue) => ended,
             ended = puller.run(&queue, catching_up) => ended,
-            ended = self.repair_damaged( &queue) => ended,
+            ended = self.repair_damaged(&queue) => ended,
         }
     }
 

@@ -18,7 +18,7 @@ const TICK: Duration = Duration::from_millis(100);
 const PLAN_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Runs this master's Raft node and its background tasks forever.
-pub(crate) async fn run(master: Master, mut plan_changes: mpsc::UnboundedReceiver<PlanChange>) {
+pub(super) async fn run(master: Master, mut plan_changes: mpsc::UnboundedReceiver<PlanChange>) {
     let announce = async {
         while let Some(change) = plan_changes.recv().await {
             change.publish(&master.events);

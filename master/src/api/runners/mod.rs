@@ -1,17 +1,8 @@
-//! The runners: the functions of `brine-run`, with one file per module.
+//! The runners: the functions of `brine-run`. To add a module, write a file that defines `RUNNERS`,
+//! and add its name to `runner_modules!`.
 
-mod cluster;
-mod git;
-mod jobs;
 mod listing;
 mod lossless;
-mod manage;
-mod operation;
-mod pillar;
-mod plan;
-mod reactor;
-mod resource;
-mod state;
 
 use anyhow::Result;
 use brine_runtime::cli::UsageError;
@@ -27,18 +18,28 @@ pub(crate) use self::lossless::Lossless;
 use super::Master;
 use crate::query::fleet::PIECE_BYTES;
 
-pub(crate) const RUNNERS: Table<RunnerContext, ()> = Table(&[
-    cluster::RUNNERS,
-    git::RUNNERS,
-    jobs::RUNNERS,
-    manage::RUNNERS,
-    operation::RUNNERS,
-    pillar::RUNNERS,
-    plan::RUNNERS,
-    reactor::RUNNERS,
-    resource::RUNNERS,
-    state::RUNNERS,
-]);
+/// Declares each module, and collects its `RUNNERS` in the table. rustfmt does not follow these
+/// declarations, so name the files to it.
+macro_rules! runner_modules {
+    ($($module:ident,)*) => {
+        $(mod $module;)*
+
+        pub(crate) const RUNNERS: Table<RunnerContext, ()> = Table(&[$($module::RUNNERS),*]);
+    };
+}
+
+runner_modules! {
+    cluster,
+    git,
+    jobs,
+    manage,
+    operation,
+    pillar,
+    plan,
+    reactor,
+    resource,
+    state,
+}
 
 type Runner = FunctionDef<RunnerContext, ()>;
 

@@ -10,6 +10,7 @@
 //! ```
 
 mod duplicate_check;
+mod error;
 mod filter;
 mod locations;
 mod manifest_gate;
@@ -19,6 +20,7 @@ mod rebalancer;
 mod replication;
 mod scatter_gather;
 
+pub(crate) use error::{QueryError, QueryResult};
 pub(crate) use filter::{Filter, QuerySpec};
 use locations::ChunkLocations;
 use manifest_gate::ManifestGate;

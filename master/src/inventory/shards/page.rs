@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use brine_index::{QueryCost, Snapshot};
-use brine_matchers::{MatchError, Target};
+use brine_index::{IndexError, QueryCost, Snapshot};
+use brine_matchers::Target;
 use brine_transport::Responder;
 use brine_wire::peer::shards::{self, ReadShards, ShardPage, ShardRead};
 use brine_wire::{ChunkHash, codec};
@@ -44,10 +44,10 @@ pub(super) fn page(snapshot: &Snapshot, request: &ReadShards) -> Result<ShardPag
         }
     };
     match filled {
-        Err(error) if error.is::<MatchError>() => {
+        Err(IndexError::Match(error)) => {
             Ok(ShardPage { refusal: Some(error.to_string()), ..ShardPage::default() })
         }
-        filled => filled.map(|()| builder.page),
+        filled => Ok(filled.map(|()| builder.page)?),
     }
 }
 
@@ -61,7 +61,12 @@ struct PageBuilder {
 
 impl PageBuilder {
     /// Works one segment at a time, so that a page costs only as much as it returns.
-    fn select(&mut self, requested: &Snapshot, target: &Target, with_ids: bool) -> Result<()> {
+    fn select(
+        &mut self,
+        requested: &Snapshot,
+        target: &Target,
+        with_ids: bool,
+    ) -> Result<(), IndexError> {
         let mut cost = QueryCost::default();
         for segment in requested.split() {
             let selection = segment.select(target, &mut cost)?;
@@ -81,7 +86,7 @@ impl PageBuilder {
         Ok(())
     }
 
-    fn keys(&mut self, requested: &Snapshot, keys: &[String]) -> Result<()> {
+    fn keys(&mut self, requested: &Snapshot, keys: &[String]) -> Result<(), IndexError> {
         let mut search = codec::encode(&requested.search_keys(keys, |_| true)?);
         for chunk in requested.chunks() {
             self.add(chunk.name().hash, (0, std::mem::take(&mut search)));

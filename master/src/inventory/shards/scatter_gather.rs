@@ -3,18 +3,17 @@
 //! A chunk's owners are asked first and then the other members, because the master that received
 //! the registration, or a previous owner, keeps the chunk until the owners have it.
 
-use std::collections::BTreeSet;
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::anyhow;
 use brine_index::{KeySearch, QueryCost, RemoteIdsBuilder, Snapshot};
 use brine_transport::CallError;
 use brine_wire::peer::shards::{ReadShards, ShardPage, ShardRead};
-use brine_wire::{Chunk, ChunkHash, MemberId, Scope, codec};
+use brine_wire::{Chunk, Scope, codec};
 use tokio::runtime::Handle;
 
+use super::error::{ChunksUnavailable, QueryError, QueryResult};
 use super::{Filter, page};
 use crate::cluster::membership::Cluster;
 use crate::inventory::placement::{Placement, Shard, ShardMap};
@@ -43,8 +42,8 @@ pub(crate) struct ScatterGather {
 pub(crate) fn read<T>(
     registry: &Registry,
     cluster: &Cluster,
-    query: impl Fn((&ScatterGather, &Snapshot)) -> Result<T>,
-) -> Result<Option<T>> {
+    query: impl Fn((&ScatterGather, &Snapshot)) -> QueryResult<T>,
+) -> QueryResult<Option<T>> {
     let began = Instant::now();
     loop {
         let (is_serving, has_dialled) =
@@ -57,13 +56,13 @@ pub(crate) fn read<T>(
         {
             Some(Ok(answer)) => return Ok(Some(answer)),
             Some(Err(error)) => {
-                let is_transient = error
-                    .downcast_ref()
-                    .is_some_and(|it: &ChunksUnavailable| !it.has_no_owner || !has_dialled);
+                let is_transient = matches!(&error, QueryError::Unavailable(it) if !it.has_no_owner || !has_dialled);
                 (error, is_transient)
             }
             None => (
-                anyhow!("this master does not know the whole inventory; see cluster.members"),
+                QueryError::Other(anyhow!(
+                    "this master does not know the whole inventory; see cluster.members"
+                )),
                 true,
             ),
         };
@@ -81,12 +80,13 @@ impl ScatterGather {
     }
 
     /// Returns the ids of the records that match the filter.
-    pub(crate) fn ids(&self, shards: &[Shard<'_>], filter: &Filter) -> Result<Snapshot> {
+    pub(crate) fn ids(&self, shards: &[Shard<'_>], filter: &Filter) -> QueryResult<Snapshot> {
         let mut gatherer = RemoteIdsBuilder::new(self.registry.scratch());
         self.gather(shards, ShardRead::Ids(filter.encode()), |shard, _, ids| {
-            gatherer.add(shard.scope, shard.chunk.hash, str::from_utf8(ids)?)
+            let ids = str::from_utf8(ids).map_err(QueryError::other)?;
+            gatherer.add(shard.scope, shard.chunk.hash, ids).map_err(QueryError::Other)
         })?;
-        gatherer.finish()
+        gatherer.finish().map_err(QueryError::Other)
     }
 
     /// Calls `on_count` with the number of matching records in each chunk.
@@ -95,7 +95,7 @@ impl ScatterGather {
         shards: &[Shard<'_>],
         filter: &Filter,
         mut on_count: impl FnMut(&Scope, u64),
-    ) -> Result<QueryCost> {
+    ) -> QueryResult<QueryCost> {
         self.gather(shards, ShardRead::Count(filter.encode()), |shard, count, _| {
             on_count(shard.scope, count.into());
             Ok(())
@@ -103,11 +103,15 @@ impl ScatterGather {
     }
 
     /// Like [`Snapshot::search_keys`], across the shards.
-    pub(crate) fn search_keys(&self, shards: &[Shard<'_>], keys: &[String]) -> Result<KeySearch> {
+    pub(crate) fn search_keys(
+        &self,
+        shards: &[Shard<'_>],
+        keys: &[String],
+    ) -> QueryResult<KeySearch> {
         let mut search = KeySearch::default();
         self.gather(shards, ShardRead::Keys(keys.to_vec()), |_, _, found| {
             if !found.is_empty() {
-                search.merge(codec::decode(found)?, keys);
+                search.merge(codec::decode(found).map_err(QueryError::other)?, keys);
             }
             Ok(())
         })?;
@@ -118,10 +122,10 @@ impl ScatterGather {
     pub(crate) fn chunks(
         &self,
         shards: &[Shard<'_>],
-        mut visit: impl FnMut(&Scope, &Chunk) -> Result<()>,
-    ) -> Result<()> {
+        mut visit: impl FnMut(&Scope, &Chunk) -> QueryResult<()>,
+    ) -> QueryResult<()> {
         let open = |Shard { scope, chunk }: Shard<'_>, _, body: &[u8]| {
-            visit(scope, &Chunk::open(scope, chunk, body)?)
+            visit(scope, &Chunk::open(scope, chunk, body).map_err(QueryError::other)?)
         };
         self.gather(shards, ShardRead::Bodies, open).map(drop)
     }
@@ -132,8 +136,8 @@ impl ScatterGather {
         &self,
         shards: &[Shard<'_>],
         want: ShardRead,
-        mut take: impl FnMut(Shard<'_>, u32, &[u8]) -> Result<()>,
-    ) -> Result<QueryCost> {
+        mut take: impl FnMut(Shard<'_>, u32, &[u8]) -> QueryResult<()>,
+    ) -> QueryResult<QueryCost> {
         let placement = &self.shard_map.placement;
         let mut queues = RequestQueues::new(placement.members().len());
         for &shard in shards {
@@ -146,7 +150,9 @@ impl ScatterGather {
         while queues.failed.is_empty() && queues.queues.iter().any(|queue| !queue.is_empty()) {
             for (member, page) in self.scatter(&queues.requests(&want)) {
                 match page {
-                    Ok(ShardPage { refusal: Some(why), .. }) => bail!(why),
+                    Ok(ShardPage { refusal: Some(why), .. }) => {
+                        return Err(QueryError::Other(anyhow!(why)));
+                    }
                     Ok(page) => {
                         cost.ranged |= page.effort.ranged;
                         cost.scanned += page.effort.scanned;
@@ -162,7 +168,9 @@ impl ScatterGather {
         }
         match queues.failed[..] {
             [] => Ok(cost),
-            _ => Err(self.unavailable_error(&queues.failed, &failures).into()),
+            _ => Err(QueryError::Unavailable(
+                self.unavailable_error(&queues.failed, &failures).into(),
+            )),
         }
     }
 
@@ -232,33 +240,6 @@ enum Failure {
     Failed(String),
 }
 
-/// The error for chunks that no reachable member could answer for.
-#[derive(Debug, thiserror::Error)]
-pub(super) struct ChunksUnavailable {
-    /// The scope of the first such chunk.
-    scope: Scope,
-    pub(super) chunks: Vec<ChunkHash>,
-    /// Their unreachable owners.
-    unreachable: BTreeSet<MemberId>,
-    /// Whether some chunk has no reachable owner.
-    has_no_owner: bool,
-    fault: Option<String>,
-}
-
-impl fmt::Display for ChunksUnavailable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the answer would be incomplete: part of {} cannot be read", self.scope)?;
-        let unreachable = Vec::from_iter(self.unreachable.iter().map(MemberId::as_str)).join(", ");
-        match &self.fault {
-            Some(fault) => write!(f, "; {fault}"),
-            None if unreachable.is_empty() => {
-                f.write_str("; no reachable master has it, until the minion sends it again")
-            }
-            None => write!(f, "; these owners are unreachable: {unreachable}"),
-        }
-    }
-}
-
 struct ShardRequest<'a> {
     shard: Shard<'a>,
     /// The members not yet tried.
@@ -308,14 +289,16 @@ impl<'a> RequestQueues<'a> {
         &mut self,
         member: usize,
         page: ShardPage,
-        take: &mut impl FnMut(Shard<'_>, u32, &[u8]) -> Result<()>,
-    ) -> Result<()> {
-        const BAD_REPLY: &str = "a master's reply does not match the request";
-        ensure!(!page.found.is_empty() || !page.missing.is_empty(), BAD_REPLY);
+        take: &mut impl FnMut(Shard<'_>, u32, &[u8]) -> QueryResult<()>,
+    ) -> QueryResult<()> {
+        let bad_reply =
+            || QueryError::Other(anyhow!("a master's reply does not match the request"));
+        if page.found.is_empty() && page.missing.is_empty() {
+            return Err(bad_reply());
+        }
         let mut asked = Vec::from_iter(self.queues[member].drain(..self.asked[member]).map(Some));
-        let mut entry = |index: u32| {
-            asked.get_mut(index as usize).and_then(Option::take).ok_or_else(|| anyhow!(BAD_REPLY))
-        };
+        let mut entry =
+            |index: u32| asked.get_mut(index as usize).and_then(Option::take).ok_or_else(bad_reply);
         for (index, count, bytes) in page.found {
             take(entry(index)?.shard, count, &bytes)?;
         }

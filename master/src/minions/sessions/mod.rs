@@ -51,7 +51,8 @@ pub(crate) struct Sessions {
 }
 
 impl Sessions {
-    /// Serves the port, with one task per connection. `dispatch` gets the requests of admitted minions.
+    /// Serves the port, with one task per connection. `dispatch` gets the requests of admitted
+    /// minions.
     pub(crate) async fn serve(
         self,
         mut listener: Listener,
@@ -91,8 +92,8 @@ impl Sessions {
         }
     }
 
-    /// A session ends when the identity that this master presented to the minion changes, or it stops
-    /// serving.
+    /// A session ends when the identity that this master presented to the minion changes, or it
+    /// stops serving.
     async fn handle_connection(
         &self,
         connection: Connection,

@@ -22,6 +22,7 @@ use super::{Resolver, TargetQuery, some_of};
 use crate::cluster::membership::Revision;
 use crate::events::EventLog;
 use crate::inventory::registry::Registry;
+use crate::inventory::shards::QueryResult;
 use crate::query::targeting::{Collectors, Conflict};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -176,15 +177,16 @@ impl Scanner {
     fn scan(&self) -> Result<ConflictReport> {
         let resources = TargetSpec::new(TargetKind::Compound, "not T@minion");
         let query = TargetQuery::new(&resources, &self.resolver)?.including_per_host();
-        self.resolver.registry.index().with_retries(|| {
+        let report = self.resolver.registry.index().with_retries(|| {
             let resolved = query.select_shared_types()?;
             let mut report = ConflictReport {
                 duplicates: resolved.duplicates_by_type(),
                 ..ConflictReport::default()
             };
             resolved.conflicts().try_for_each(|conflict| conflict.map(|it| report.add(it)))?;
-            Ok(report)
-        })
+            QueryResult::Ok(report)
+        });
+        Ok(report?)
     }
 
     /// Fires an event for each scope that is newly in conflict. Of scopes that conflict with each

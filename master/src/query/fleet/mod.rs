@@ -6,7 +6,7 @@ mod warnings;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use brine_matchers::{Nodegroups, PillarMatches, Target, TargetKind, TargetSpec};
 use brine_runtime::cli::UsageError;
 use brine_runtime::daemon::blocking;
@@ -24,7 +24,7 @@ use super::targeting::{self, CollectorStatus, Collectors, Counts, ResolveContext
 use crate::cluster::membership::{Cluster, SyncDigest};
 use crate::content::pillar::Pillars;
 use crate::inventory::registry::Registry;
-use crate::inventory::shards;
+use crate::inventory::shards::{self, QueryError, QueryResult};
 use crate::metrics;
 use crate::minions::keys::Keys;
 use crate::minions::sessions::Connections;
@@ -138,20 +138,20 @@ impl TargetQuery {
 
     /// Blocks on the disk, and possibly on peers. Does not evaluate pillar terms.
     pub(crate) fn resolve_blocking(&self) -> Result<Resolved> {
-        self.resolver.registry.index().with_retries(|| self.select())
+        Ok(self.resolver.registry.index().with_retries(|| self.select())?)
     }
 
-    fn select(&self) -> Result<Resolved> {
+    fn select(&self) -> QueryResult<Resolved> {
         let _timing = metrics::QueryTimer::start();
         self.dispatch(targeting::resolve, |distributed| distributed.resolve())
     }
 
     /// Resolves only as much of the target as is needed to find all of its conflicts.
-    fn select_shared_types(&self) -> Result<Resolved> {
+    fn select_shared_types(&self) -> QueryResult<Resolved> {
         self.dispatch(targeting::resolve, |distributed| distributed.resolve_shared_types())
     }
 
-    fn count_blocking(&self) -> Result<Counts> {
+    fn count_blocking(&self) -> QueryResult<Counts> {
         self.dispatch(
             |snapshot, context, target| Ok(targeting::resolve(snapshot, context, target)?.counts()),
             |distributed| distributed.count(),
@@ -159,7 +159,7 @@ impl TargetQuery {
     }
 
     /// Reads the ids once, so that corruption is detected while the query can still be retried.
-    fn select_and_read_ids(&self) -> Result<Resolved> {
+    fn select_and_read_ids(&self) -> QueryResult<Resolved> {
         let resolved = self.select()?;
         resolved.iter().try_for_each(|member| member.map(drop))?;
         Ok(resolved)
@@ -181,7 +181,7 @@ impl TargetQuery {
     /// the index had to be rebuilt.
     async fn result<T: Send + 'static>(
         mut self,
-        evaluate: impl Fn(&Self) -> Result<T> + Send + 'static,
+        evaluate: impl Fn(&Self) -> QueryResult<T> + Send + 'static,
     ) -> Result<(Self, T)> {
         let pillar_matches = match self.target.needs_pillar() {
             true => Some(self.resolver.pillars.evaluate(&self.target).await?),
@@ -219,9 +219,9 @@ impl TargetQuery {
     /// the chunks' owners.
     fn dispatch<T>(
         &self,
-        local: impl FnOnce(Arc<Snapshot>, ResolveContext<'_>, &Target) -> Result<T>,
-        sharded: impl Fn(DistributedQuery<'_>) -> Result<T>,
-    ) -> Result<T> {
+        local: impl FnOnce(Arc<Snapshot>, ResolveContext<'_>, &Target) -> QueryResult<T>,
+        sharded: impl Fn(DistributedQuery<'_>) -> QueryResult<T>,
+    ) -> QueryResult<T> {
         let Self { target, specs, nodegroups, resolver, .. } = self;
         let (accepted, parsed) = (resolver.keys.accepted(), (target, &specs[..], &**nodegroups));
         let per_host_flag =
@@ -255,18 +255,19 @@ impl Resolver {
         CollectorStatus::new(self.collectors.get(), is_connected)
     }
 
-    /// Returns the grains of `type:id` from each minion that claims it, ordered by minion id. Blocks on
-    /// the disk, and possibly on peers.
+    /// Returns the grains of `type:id` from each minion that claims it, ordered by minion id.
+    /// Blocks on the disk, and possibly on peers.
     pub(crate) fn find(&self, rtype: &ResourceType, id: &str) -> Result<Vec<Claim>> {
         let index = self.registry.index();
-        index.with_retries(|| {
+        let claims = index.with_retries(|| {
             match shards::read(&self.registry, &self.cluster, |fleet| {
                 distributed::find(fleet, rtype, id)
             })? {
-                Some(claims) => Ok(claims),
-                None => index.snapshot().find(rtype, id),
+                Some(claims) => QueryResult::Ok(claims),
+                None => Ok(index.snapshot().find(rtype, id)?),
             }
-        })
+        });
+        Ok(claims?)
     }
 
     /// Sends the sorted labels, each followed by a newline.
@@ -307,19 +308,19 @@ impl Resolver {
     }
 }
 
-fn send_labels(resolved: &Resolved, sink: &ReplySink) -> Result<()> {
+fn send_labels(resolved: &Resolved, sink: &ReplySink) -> QueryResult<()> {
     let (mut labels, mut has_sent) = (String::new(), false);
     for member in resolved.iter() {
-        // Once part of the list has been sent, erase the error's type so that the query is not
-        // retried.
-        let member = member.map_err(|why| if has_sent { anyhow!("{why:#}") } else { why })?;
+        // Once part of the list has been sent, the query must not be retried.
+        let member =
+            member.map_err(|why| if has_sent { QueryError::Other(why.into()) } else { why })?;
         labels.extend([&member.label(), "\n"]);
         if labels.len() >= PIECE_BYTES {
-            sink.send_blocking(std::mem::take(&mut labels))?;
+            sink.send_blocking(std::mem::take(&mut labels)).map_err(QueryError::Other)?;
             has_sent = true;
         }
     }
-    sink.send_blocking(labels)
+    sink.send_blocking(labels).map_err(QueryError::Other)
 }
 
 pub(crate) fn some_of(mut names: impl Iterator<Item = String>) -> String {

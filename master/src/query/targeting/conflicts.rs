@@ -4,12 +4,12 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use brine_index::{Hit, IdOrder, Selection, Snapshot};
 use brine_matchers::{Entity, Target};
 use brine_wire::{MinionId, ResourceType};
 
 use super::{CollectorStatus, Resolved, flatten_result};
+use crate::inventory::shards::QueryResult;
 
 /// A `type:id` and all minions that claim it, ordered by id.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,7 +23,7 @@ impl Resolved {
     /// Returns the selected resources that another minion also claims, whatever its grains for
     /// them, unless the target's `M@` terms rule out all claimants but one. Ordered by id, then
     /// type.
-    pub(crate) fn conflicts(&self) -> impl Iterator<Item = Result<Conflict<'_>>> {
+    pub(crate) fn conflicts(&self) -> impl Iterator<Item = QueryResult<Conflict<'_>>> {
         let names =
             self.snapshot.in_id_order(&self.resolution.conflicted).map(IdOrder::duplicate_names);
         flatten_result(names).map(|claims| {
@@ -57,7 +57,7 @@ pub(super) fn resolve_claims(
     target: &Target,
     collector_status: &CollectorStatus,
     selection: &mut Selection,
-) -> Result<ClaimResolution> {
+) -> QueryResult<ClaimResolution> {
     let (mut conflicted, mut duplicates, mut standby) =
         (snapshot.select_none(), snapshot.select_none(), 0);
     for claims in snapshot.in_id_order(&snapshot.claims_on(selection)?)?.duplicate_names() {
@@ -92,7 +92,10 @@ pub(super) fn resolve_claims(
 
 /// Returns the claims that the target could select, each with whether it does so regardless of
 /// grains. They share an id and a type, so only `M@` distinguishes them.
-fn contenders<'h, 'a>(target: &Target, claims: &'h [Hit<'a>]) -> Result<Vec<(&'h Hit<'a>, bool)>> {
+fn contenders<'h, 'a>(
+    target: &Target,
+    claims: &'h [Hit<'a>],
+) -> QueryResult<Vec<(&'h Hit<'a>, bool)>> {
     let mut contenders = Vec::new();
     for claim in claims {
         let scope = claim.scope();

@@ -9,7 +9,6 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Result;
 use brine_index::{Claim, KeySearch, QueryCost, Selection, Snapshot};
 use brine_matchers::{Nodegroups, Target, TargetSpec, Term};
 use brine_wire::{MinionId, Record, ResourceType, Scope};
@@ -19,7 +18,7 @@ use super::{
     Counts, ResolveContext, Resolved, UnindexedMinions, conflicts, per_host, with_minion_ids,
 };
 use crate::inventory::placement::Shard;
-use crate::inventory::shards::{Filter, QuerySpec, ScatterGather};
+use crate::inventory::shards::{Filter, QueryError, QueryResult, QuerySpec, ScatterGather};
 
 /// One target, evaluated against one snapshot of a sharded fleet.
 pub(crate) struct DistributedQuery<'a> {
@@ -58,7 +57,7 @@ impl<'a> DistributedQuery<'a> {
         Self { scatter, snapshot, local, context, minions, target, spec }
     }
 
-    pub(crate) fn resolve(&self) -> Result<Resolved> {
+    pub(crate) fn resolve(&self) -> QueryResult<Resolved> {
         let is_excluded = |scope: &_| {
             self.context.per_host.is_some_and(|it| per_host::is_excluded(&self.target, it, scope))
         };
@@ -66,14 +65,14 @@ impl<'a> DistributedQuery<'a> {
     }
 
     /// Resolves only the types that several minions have, which is enough to find all conflicts.
-    pub(crate) fn resolve_shared_types(&self) -> Result<Resolved> {
+    pub(crate) fn resolve_shared_types(&self) -> QueryResult<Resolved> {
         let shared_types = self.shared_types();
         self.resolve_among(self.target_and_filter(), |scope| shared_types.contains(&scope.rtype))
     }
 
     /// Counts the selection. Types that only one minion has are counted by their owners, without
     /// transferring ids.
-    pub(crate) fn count(&self) -> Result<Counts> {
+    pub(crate) fn count(&self) -> QueryResult<Counts> {
         // Per-host resources cannot all be recognized without their ids.
         if self.context.per_host.is_some() {
             return self.resolve().map(Resolved::counts);
@@ -89,7 +88,7 @@ impl<'a> DistributedQuery<'a> {
         Ok(counts)
     }
 
-    pub(crate) fn explain(&self) -> Result<Vec<TermReport>> {
+    pub(crate) fn explain(&self) -> QueryResult<Vec<TermReport>> {
         let reports = self.target.terms().into_iter().enumerate().map(|(index, term)| {
             let (single_term, start) = (Target::Term(term.clone()), Instant::now());
             let (mut count, mut cost) = self.count_term(index, term, |_| true)?;
@@ -115,7 +114,7 @@ impl<'a> DistributedQuery<'a> {
         index: usize,
         term: &Term,
         among: impl Fn(&Scope) -> bool,
-    ) -> Result<(u64, QueryCost)> {
+    ) -> QueryResult<(u64, QueryCost)> {
         let shards = self.shards(&Target::Term(term.clone()), among);
         let (filter, mut count) = (Filter::Term(self.spec.clone(), index), 0);
         let cost = self.scatter.count(&shards, &filter, |_, n| count += n)?;
@@ -127,7 +126,7 @@ impl<'a> DistributedQuery<'a> {
         &self,
         keys: &[String],
         among: impl Fn(&Scope) -> bool,
-    ) -> Result<KeySearch> {
+    ) -> QueryResult<KeySearch> {
         self.scatter.search_keys(&self.scatter.shard_map.shards(among), keys)
     }
 
@@ -161,7 +160,7 @@ impl<'a> DistributedQuery<'a> {
         &self,
         (target, filter): (Target, Filter),
         among: impl Fn(&Scope) -> bool,
-    ) -> Result<Resolved> {
+    ) -> QueryResult<Resolved> {
         let (local, ResolveContext { accepted, collector_status, per_host }) =
             (&self.local, self.context);
         let found = self.scatter.ids(&self.shards(&target, among), &filter)?;
@@ -188,7 +187,7 @@ impl<'a> DistributedQuery<'a> {
         &self,
         (snapshot, selection): (&Snapshot, &Selection),
         filter: Filter,
-    ) -> Result<Snapshot> {
+    ) -> QueryResult<Snapshot> {
         let (selected, mut types) = (snapshot.count_by_type(selection), self.shared_types());
         types.retain(|rtype| selected.contains_key(*rtype));
         let shards = self.scatter.shard_map.shards(|scope| types.contains(&scope.rtype));
@@ -221,7 +220,7 @@ pub(crate) fn find(
     (scatter, snapshot): (&ScatterGather, &Snapshot),
     rtype: &ResourceType,
     id: &str,
-) -> Result<Vec<Claim>> {
+) -> QueryResult<Vec<Claim>> {
     let shard_map = &scatter.shard_map;
     let could_claim = |scope: &Scope| {
         scope.rtype == *rtype && (!rtype.is_minion() || scope.minion.as_str() == id)
@@ -241,8 +240,8 @@ pub(crate) fn find(
 pub(super) fn read_remote(
     scatter: &ScatterGather,
     (snapshot, selection): (&Snapshot, &Selection),
-    mut visit: impl FnMut(&Scope, Record<'_>) -> Result<()>,
-) -> Result<()> {
+    mut visit: impl FnMut(&Scope, Record<'_>) -> anyhow::Result<()>,
+) -> QueryResult<()> {
     let runs = snapshot.runs(selection).filter(|run| run.is_remote());
     let runs: HashMap<_, _> = runs.map(|run| (run.chunk(), run)).collect();
     let mut shards = scatter.shard_map.shards(|_| true);
@@ -250,6 +249,6 @@ pub(super) fn read_remote(
     scatter.chunks(&shards, |scope, chunk| {
         let mut ids = runs[&chunk.name().hash].ids()?.into_iter().peekable();
         let mut picked = chunk.records().filter(|record| ids.next_if_eq(record.id).is_some());
-        picked.try_for_each(|record| visit(scope, record))
+        picked.try_for_each(|record| visit(scope, record)).map_err(QueryError::Other)
     })
 }

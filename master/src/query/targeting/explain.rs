@@ -3,11 +3,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use brine_index::{QueryCost, Snapshot};
 use brine_matchers::Target;
 
 use super::{ResolveContext, UnindexedMinions, conflicts, with_minion_ids};
+use crate::inventory::shards::QueryResult;
 
 /// The result of one term, evaluated alone over the whole fleet.
 #[derive(Debug, Clone)]
@@ -25,7 +25,7 @@ pub(crate) fn explain(
     snapshot: &Snapshot,
     ResolveContext { accepted, collector_status, .. }: ResolveContext<'_>,
     target: &Target,
-) -> Result<Vec<TermReport>> {
+) -> QueryResult<Vec<TermReport>> {
     let target = with_minion_ids(target, snapshot.minions(), accepted);
     let reports = target.terms().into_iter().map(|term| {
         let (single_term, mut cost, start) =

@@ -7,6 +7,7 @@ use brine_index::fixture::{self, compound};
 use brine_wire::MinionId;
 
 use super::{CollectorStatus, ResolveContext, Resolved, resolve};
+use crate::inventory::shards::QueryResult;
 
 pub(super) struct Fixture {
     index: fixture::Fixture,
@@ -38,7 +39,7 @@ impl Fixture {
         self.try_resolve(text).unwrap()
     }
 
-    pub(super) fn try_resolve(&self, text: &str) -> anyhow::Result<Resolved> {
+    pub(super) fn try_resolve(&self, text: &str) -> QueryResult<Resolved> {
         resolve(self.snapshot(), self.context(), &compound(text))
     }
 

@@ -3,12 +3,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use anyhow::Result;
 use brine_index::{KeySearch, QueryCost, Snapshot};
 use brine_matchers::{KEY_DELIMITER, Target, Term, Test};
 use brine_wire::ResourceType;
 
 use super::distributed::DistributedQuery;
+use crate::inventory::shards::QueryResult;
 
 const MAX_HINTS: usize = 5;
 
@@ -41,7 +41,7 @@ pub(crate) fn hints(
     (snapshot, ring): (&Snapshot, Option<&DistributedQuery<'_>>),
     target: &Target,
     has_selected: bool,
-) -> Result<Vec<String>> {
+) -> QueryResult<Vec<String>> {
     let context = HintContext { snapshot, ring, target };
     let (mut hints, mut valid_keys) = (Vec::new(), HashSet::new());
     for (index, term) in suspect_terms(target, has_selected) {
@@ -110,7 +110,7 @@ impl HintContext<'_> {
         self.target.matches_type(rtype) != Some(false)
     }
 
-    fn search_keys(&self, keys: &[String]) -> Result<KeySearch> {
+    fn search_keys(&self, keys: &[String]) -> QueryResult<KeySearch> {
         let mut search = self.snapshot.search_keys(keys, |rtype| self.allows(rtype))?;
         // If an owner is unreachable or runs an older release, fall back to the local result.
         if let Some(ring) = self.ring.filter(|_| search.depth < keys.len())
@@ -121,7 +121,7 @@ impl HintContext<'_> {
         Ok(search)
     }
 
-    fn any_match(&self, index: usize, term: &Term) -> Result<bool> {
+    fn any_match(&self, index: usize, term: &Term) -> QueryResult<bool> {
         let is_replicated = |scope: &_| self.ring.is_none_or(|ring| !ring.is_sharded(scope));
         let local = self.snapshot.filter_scopes(|it| self.allows(&it.rtype) && is_replicated(it));
         let mut count = local.select(&Target::Term(term.clone()), &mut QueryCost::default())?.len();

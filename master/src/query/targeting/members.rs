@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use brine_index::{Hit, IdOrder, Lookup};
 use brine_wire::{ChunkHash, ResourceType, Scope};
 
 use super::{Resolved, flatten_result};
+use crate::inventory::shards::QueryResult;
 
 /// One selected minion or resource.
 #[derive(Debug, Clone)]
@@ -39,7 +39,7 @@ impl Resolved {
     /// Streams the members in code point order of id. Among members with the same id, a minion
     /// comes first, then resources by type. Ids are read from the index; items after an error are
     /// not valid.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = Result<Member<'_>>> + Send {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = QueryResult<Member<'_>>> + Send {
         flatten_result(Members::new(self))
     }
 }
@@ -57,7 +57,7 @@ struct Members<'a> {
 }
 
 impl<'a> Iterator for Members<'a> {
-    type Item = Result<Member<'a>>;
+    type Item = QueryResult<Member<'a>>;
 
     fn next(&mut self) -> Option<Self::Item> {
         if self.pending.is_empty()
@@ -70,7 +70,7 @@ impl<'a> Iterator for Members<'a> {
 }
 
 impl<'a> Members<'a> {
-    fn new(resolved: &'a Resolved) -> Result<Self> {
+    fn new(resolved: &'a Resolved) -> QueryResult<Self> {
         let mut members = Self {
             resolved,
             order: resolved.snapshot.in_id_order(&resolved.selection)?,
@@ -84,7 +84,7 @@ impl<'a> Members<'a> {
         Ok(members)
     }
 
-    fn take_next_id(&mut self) -> Result<()> {
+    fn take_next_id(&mut self) -> QueryResult<()> {
         let indexed = self.next_hits.first().map(|hit| hit.id.as_str());
         let next_unindexed = self.unindexed.first().map(|scope| scope.minion.as_str());
         let Some(id) = indexed.into_iter().chain(next_unindexed).min() else { return Ok(()) };
@@ -119,7 +119,7 @@ impl<'a> Members<'a> {
     }
 
     /// Whether `text` equals the `type:id` label of some member. An id may itself contain a colon.
-    fn is_label(&mut self, text: &str) -> Result<bool> {
+    fn is_label(&mut self, text: &str) -> QueryResult<bool> {
         let Some((rtype, id)) = text.split_once(':') else { return Ok(false) };
         if !self.types.contains_key(rtype) {
             return Ok(false);

@@ -24,7 +24,6 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::Result;
 use brine_matchers::{Entity, Target};
 use brine_wire::{MinionId, ResourceType, Scope};
 
@@ -37,7 +36,7 @@ pub(crate) use records::value_at;
 
 use brine_index::{QueryCost, Selection, Snapshot};
 
-use crate::inventory::shards::ScatterGather;
+use crate::inventory::shards::{QueryResult, ScatterGather};
 
 /// The inputs to resolving a target, besides the target and the index.
 #[derive(Clone, Copy)]
@@ -69,7 +68,7 @@ pub(crate) fn resolve(
     snapshot: Arc<Snapshot>,
     context: ResolveContext<'_>,
     target: &Target,
-) -> Result<Resolved> {
+) -> QueryResult<Resolved> {
     let target = with_minion_ids(target, snapshot.minions(), context.accepted);
     let mut selection = snapshot.select(&target, &mut QueryCost::default())?;
     if let Some(per_host_flag) = context.per_host {
@@ -126,9 +125,9 @@ impl Resolved {
 }
 
 /// Flattens a `Result` of an iterator: an `Err` becomes the only item.
-fn flatten_result<T>(
-    items: Result<impl Iterator<Item = Result<T>>>,
-) -> impl Iterator<Item = Result<T>> {
+fn flatten_result<T, E>(
+    items: Result<impl Iterator<Item = Result<T, E>>, E>,
+) -> impl Iterator<Item = Result<T, E>> {
     let (items, error) = match items {
         Ok(items) => (Some(items), None),
         Err(error) => (None, Some(Err(error))),
@@ -154,7 +153,7 @@ impl UnindexedMinions {
         indexed_minions: &BTreeSet<MinionId>,
         accepted: &BTreeSet<MinionId>,
         target: &Target,
-    ) -> Result<Self> {
+    ) -> QueryResult<Self> {
         let (mut unindexed, rtype) = (Self::default(), ResourceType::minion());
         for minion in accepted.difference(indexed_minions) {
             match target.matches(&Entity::new(minion.as_str(), &rtype, minion, None))? {

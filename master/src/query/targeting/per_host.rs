@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
 use brine_index::{Selection, Snapshot};
 use brine_matchers::Target;
 use brine_wire::Scope;
+
+use crate::inventory::shards::QueryResult;
 
 /// Returns whether a scope is registered as per-host, or `None` if its minion is too old to say.
 pub(crate) type PerHostFlag<'a> = &'a dyn Fn(&Scope) -> Option<bool>;
@@ -15,7 +16,7 @@ pub(super) fn exclude(
     target: &Target,
     per_host_flag: PerHostFlag<'_>,
     selection: &mut Selection,
-) -> Result<()> {
+) -> QueryResult<()> {
     let mut types = HashMap::new();
     let (mut excluded, mut by_id) = (snapshot.select_none(), snapshot.select_none());
     for run in snapshot.runs(selection).filter(|run| !run.scope().rtype.is_minion()) {

@@ -1,7 +1,7 @@
-use super::fixture::Fixture;
 use brine_index::fixture::{compound, scope};
 use brine_wire::value::{Value, json};
 
+use super::fixture::Fixture;
 use super::*;
 
 /// Registers each `minion type id` with its grains.
@@ -26,7 +26,7 @@ fn fleet_without_grains(names: &[&str]) -> Fixture {
     fleet(&Vec::from_iter(names.iter().map(|&name| (name, json!({})))))
 }
 
-fn format_conflicts<'a>(conflicts: impl Iterator<Item = Result<Conflict<'a>>>) -> Vec<String> {
+fn format_conflicts<'a>(conflicts: impl Iterator<Item = QueryResult<Conflict<'a>>>) -> Vec<String> {
     conflicts
         .map(Result::unwrap)
         .map(|Conflict { rtype, id, claimants }| format!("{rtype}:{id} {claimants:?}"))
