@@ -9,13 +9,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use brine_matchers::TargetSpec;
 use brine_runtime::daemon::blocking;
+use brine_wire::minion::events::escape_tag_part;
 use brine_wire::minion::plans::{PlanQuery, PlanReply, UnitStatus};
 use brine_wire::peer::cluster::MemberList;
+use brine_wire::value::json;
 use brine_wire::{MinionId, PlanName, ResourceType, Scope};
 
 use crate::cluster::membership::{Cluster, SyncDigest};
-use crate::cluster::raft::plans::{Plan, PlanCommand, Summary, UnitUpdate, Units};
+use crate::cluster::raft::plans::{Plan, PlanChange, PlanCommand, Summary, UnitUpdate, Units};
 use crate::cluster::raft::{Proposal, RaftCommand, RaftHandle};
+use crate::events::EventLog;
 use crate::minions::keys::Keys;
 use crate::query::fleet::{Resolver, TargetQuery};
 
@@ -154,4 +157,10 @@ impl Planner {
         })
         .await)
     }
+}
+
+pub(crate) fn publish_change(PlanChange(name, summary): PlanChange, events: &EventLog) {
+    let mut body = summary.map_or(json!({"deleted": true}), |summary| json!(summary));
+    body["name"] = name.as_str().into();
+    events.publish(format!("salt/plan/{}/change", escape_tag_part(&name)), body);
 }

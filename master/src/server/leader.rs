@@ -8,6 +8,7 @@ use brine_runtime::daemon::WarnOnce;
 use tokio::sync::mpsc;
 
 use crate::api::Master;
+use crate::automation::plans;
 use crate::cluster::membership::View;
 use crate::cluster::raft::plans::PlanChange;
 use crate::cluster::raft::{KEYS_PER_COMMAND, Proposal, RaftCommand, divergence};
@@ -21,7 +22,7 @@ const PLAN_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) async fn run(master: Master, mut plan_changes: mpsc::UnboundedReceiver<PlanChange>) {
     let announce = async {
         while let Some(change) = plan_changes.recv().await {
-            change.publish(&master.events);
+            plans::publish_change(change, &master.events);
         }
     };
     tokio::join!(

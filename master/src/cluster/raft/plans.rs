@@ -3,12 +3,9 @@
 use std::collections::BTreeMap;
 
 use brine_matchers::TargetSpec;
-use brine_wire::minion::events::escape_tag_part;
 use brine_wire::value::{Value, json};
 use brine_wire::{MinionId, PlanName, ScopeVersion};
 use serde::{Deserialize, Serialize};
-
-use crate::events::EventLog;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -64,7 +61,7 @@ pub(crate) struct Summary {
 
 /// A change to a plan's counts or leader. The summary is `None` if the plan was deleted.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct PlanChange(PlanName, Option<Summary>);
+pub(crate) struct PlanChange(pub(crate) PlanName, pub(crate) Option<Summary>);
 
 impl Plans {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&PlanName, &Plan)> {
@@ -131,15 +128,6 @@ impl Plan {
         self.joined.extend(joining);
         let staying = self.leader.take().filter(|leader| self.joined.contains_key(leader));
         self.leader = staying.or_else(|| self.joined.keys().next().cloned());
-    }
-}
-
-impl PlanChange {
-    pub(crate) fn publish(self, events: &EventLog) {
-        let Self(name, summary) = self;
-        let mut body = summary.map_or(json!({"deleted": true}), |summary| json!(summary));
-        body["name"] = name.as_str().into();
-        events.publish(format!("salt/plan/{}/change", escape_tag_part(&name)), body);
     }
 }
 

@@ -2,17 +2,13 @@
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use brine_runtime::git_login::{Login, https_only};
+use brine_runtime::process::{Capture, CaptureError, Isolation, Limits, Output, Session};
 use brine_runtime::storage;
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
-use tokio::io::AsyncReadExt;
-use tokio::process::Command;
-use tokio::time::timeout;
 
 use super::settings::Remote;
 
@@ -52,45 +48,31 @@ pub(super) struct GitCommand<'a> {
     pub(super) stall_timeout: Duration,
 }
 
-/// Kills git's process group on drop.
-struct ProcessGroupGuard(Pid);
-
-impl Drop for ProcessGroupGuard {
-    fn drop(&mut self) {
-        let _ = killpg(self.0, Signal::SIGKILL);
-    }
-}
-
 impl GitCommand<'_> {
     /// Runs git and returns its stdout.
     pub(super) async fn run(&self, repository: &Path, arguments: &[&str]) -> Result<String> {
-        let mut child = self.command(repository, arguments)?.spawn().context("cannot run git")?;
-        let group = child.id().map(|id| ProcessGroupGuard(Pid::from_raw(id as i32)));
-        let (mut out, mut err) = (child.stdout.take(), child.stderr.take());
-        let (mut output, mut stderr) = (Vec::new(), Vec::new());
-        while out.is_some() || err.is_some() {
-            let read = async {
-                tokio::select! {
-                    Some(read) = async { Some(out.as_mut()?.read_buf(&mut output).await) } => out.take_if(|_| !matches!(read, Ok(1..))).map(drop),
-                    Some(read) = async { Some(err.as_mut()?.read_buf(&mut stderr).await) } => err.take_if(|_| !matches!(read, Ok(1..))).map(drop),
-                }
-            };
-            if timeout(self.stall_timeout, read).await.is_err() {
-                bail!(
-                    "git was silent for {} s (git_fetch_timeout)",
-                    self.stall_timeout.as_secs_f64()
-                );
+        // In a new session, ssh has no terminal to prompt on. git dies with the master, since it
+        // would race with the next master's fetches.
+        let session = Isolation::Session(Session { dies_with_parent: true, ..Session::default() });
+        let limits = Limits {
+            timeout: None,
+            stall_timeout: Some(self.stall_timeout),
+            max_bytes: MAX_STDOUT_BYTES,
+            stderr_tail: Some(MAX_STDERR_BYTES),
+        };
+        let command = self.command(repository, arguments)?;
+        let run = async { Capture::start(command, session, None, false)?.finish(&limits).await };
+        let Output { status, stdout, stderr } = run.await.map_err(|error| match error {
+            CaptureError::Spawn { source, .. } | CaptureError::Io(source) => {
+                anyhow!(source).context("cannot run git")
             }
-            anyhow::ensure!(
-                output.len() <= MAX_STDOUT_BYTES,
-                "the remote has too many branches and tags"
-            );
-            stderr.drain(..stderr.len().saturating_sub(MAX_STDERR_BYTES));
-        }
-        let status =
-            timeout(self.stall_timeout, child.wait()).await.context("git did not exit")??;
-        // git has been reaped, so its pid may be reused and must not be killed.
-        std::mem::forget(group);
+            CaptureError::Stalled => anyhow!(
+                "git was silent for {} s (git_fetch_timeout)",
+                self.stall_timeout.as_secs_f64()
+            ),
+            CaptureError::TooMuchOutput => anyhow!("the remote has too many branches and tags"),
+        })?;
+        let status = status.context("git did not exit")?;
         if !status.success() {
             bail!(
                 "{}",
@@ -99,7 +81,7 @@ impl GitCommand<'_> {
                 )
             );
         }
-        Ok(String::from_utf8_lossy(&output).into_owned())
+        Ok(String::from_utf8_lossy(&stdout).into_owned())
     }
 
     fn command(&self, repository: &Path, arguments: &[&str]) -> Result<Command> {
@@ -108,7 +90,6 @@ impl GitCommand<'_> {
             .env("GIT_DIR", repository)
             .env("GIT_TERMINAL_PROMPT", "0")
             .env("LC_ALL", "C");
-        git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         NOT_INHERITED.iter().for_each(|name| _ = git.env_remove(name));
         git.args(CONFIG.iter().flat_map(|setting| ["-c", setting]));
 
@@ -141,21 +122,9 @@ impl GitCommand<'_> {
         if !ssl_verify {
             git.args(["-c", "http.sslVerify=false"]);
         }
-        detach(git.args(arguments));
+        git.args(arguments);
         Ok(git)
     }
-}
-
-/// Starts git in a new session, so that ssh has no terminal to prompt on. Also kills git if the
-/// master dies, since it would race with the next master's fetches.
-#[allow(unsafe_code)]
-fn detach(git: &mut Command) {
-    let set_up = || {
-        nix::unistd::setsid()?;
-        Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)
-    };
-    // SAFETY: the closure makes two system calls, and neither allocates or takes a lock.
-    unsafe { git.pre_exec(set_up) };
 }
 
 /// Returns the last lines of git's stderr, without progress output and hints.
