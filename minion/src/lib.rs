@@ -1,19 +1,16 @@
 //! Brine's minion daemon and its one-shot command. The binaries are the only public interface.
+//!
+//! Each module uses only those before it: `grains`, `resources`, `client`, `exec`, `states`,
+//! `modules`, `jobs`, `automation`, `daemon`, `cli`.
 
-mod beacons;
+mod automation;
 #[doc(hidden)]
 pub mod cli;
-mod config;
+mod client;
 mod daemon;
-mod filesystem;
+mod exec;
 mod grains;
-mod inventory;
 mod jobs;
-mod link;
 mod modules;
-mod orders;
 mod resources;
-mod schedule;
-mod sources;
 mod states;
-mod system;

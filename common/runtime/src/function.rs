@@ -1,10 +1,14 @@
-//! Tables of functions that users call by name: a minion's functions and a master's runners.
+//! Functions that users call by name: a minion's functions and a master's runners.
 
+use std::collections::BTreeMap;
 use std::pin::Pin;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use anyhow::{Result, anyhow};
 use brine_wire::Call;
+use brine_wire::value::Value;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::{arguments, spelling};
 
@@ -61,17 +65,131 @@ impl<Context, Output> Table<Context, Output> {
     }
 
     pub fn find(&self, name: &str) -> Result<&'static FunctionDef<Context, Output>> {
-        self.entries().find(|entry| entry.name == name).ok_or_else(|| {
-            match spelling::nearest(name, self.entries().map(|entry| entry.name)) {
-                Some(nearest) => anyhow!("'{name}' is not available. Did you mean {nearest}?"),
-                None => anyhow!("'{name}' is not available."),
-            }
-        })
+        let found = self.entries().find(|entry| entry.name == name);
+        found.ok_or_else(|| not_available(name, self.entries().map(|entry| entry.name)))
     }
 
     /// Finds the function and binds its arguments. An error here means that nothing has run.
     pub fn start(&self, call: &Call, context: Context) -> Result<FunctionFuture<Output>> {
         (self.find(&call.function)?.start)(call, context)
+    }
+}
+
+/// A set of functions that is filled at run time. Clones share the entries.
+pub struct Registry<Context, Output>(Arc<RwLock<Entries<Context, Output>>>);
+
+type Entries<Context, Output> = BTreeMap<String, Arc<Entry<Context, Output>>>;
+
+type Start<Context, Output> =
+    dyn Fn(&Call, Context) -> Result<FunctionFuture<Output>> + Send + Sync;
+
+struct Entry<Context, Output> {
+    documentation: Box<dyn Fn() -> String + Send + Sync>,
+    start: Box<Start<Context, Output>>,
+}
+
+impl<Context: 'static, Output: 'static> Registry<Context, Output> {
+    /// Adds a function, or replaces the one of that name. `start` binds the arguments, and must
+    /// leave all other work to its future. `documentation` is only called when a user asks for it.
+    pub fn insert(
+        &self,
+        name: impl Into<String>,
+        documentation: impl Fn() -> String + Send + Sync + 'static,
+        start: impl Fn(&Call, Context) -> Result<FunctionFuture<Output>> + Send + Sync + 'static,
+    ) {
+        let entry = Entry { documentation: Box::new(documentation), start: Box::new(start) };
+        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(name.into(), Arc::new(entry));
+    }
+
+    pub fn add(&self, function: &'static FunctionDef<Context, Output>) {
+        self.insert(function.name, || function.documentation(), function.start);
+    }
+
+    /// Adds a function that receives a clone of `handle` with its context.
+    pub fn add_with<F, Handle>(&self, handle: Handle)
+    where
+        F: Function<(Context, Handle), Output>,
+        Handle: Clone + Send + Sync + 'static,
+    {
+        self.insert(
+            F::NAME,
+            || documentation(F::HELP, arguments::names::<F>()),
+            move |call, context| {
+                Ok(Box::pin(arguments::bind::<F>(call)?.run((context, handle.clone()))))
+            },
+        );
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.entries().contains_key(name)
+    }
+
+    /// Fails if there is no such function. The error suggests a similar name.
+    pub fn ensure_contains(&self, name: &str) -> Result<()> {
+        self.find(name).map(drop)
+    }
+
+    /// The names, in sorted order.
+    pub fn names(&self) -> Vec<String> {
+        self.entries().keys().cloned().collect()
+    }
+
+    /// What a function does, and the names of its arguments.
+    pub fn documentation(&self, name: &str) -> Option<String> {
+        let entry = self.entries().get(name).cloned()?;
+        Some((entry.documentation)())
+    }
+
+    /// Finds the function and binds its arguments. An error here means that nothing has run.
+    pub fn start(&self, call: &Call, context: Context) -> Result<FunctionFuture<Output>> {
+        (self.find(&call.function)?.start)(call, context)
+    }
+
+    fn find(&self, name: &str) -> Result<Arc<Entry<Context, Output>>> {
+        let entries = self.entries();
+        let found = entries.get(name).cloned();
+        found.ok_or_else(|| not_available(name, entries.keys().map(String::as_str)))
+    }
+
+    fn entries(&self) -> RwLockReadGuard<'_, Entries<Context, Output>> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<Context, Output> Default for Registry<Context, Output> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<Context, Output> Clone for Registry<Context, Output> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+/// The error for an unknown name, which suggests the nearest `known` one.
+pub fn not_available<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> anyhow::Error {
+    match spelling::nearest(name, known) {
+        Some(nearest) => anyhow!("'{name}' is not available. Did you mean {nearest}?"),
+        None => anyhow!("'{name}' is not available."),
+    }
+}
+
+/// A function's result. A nonzero `retcode` is a failure.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Return {
+    pub value: Value,
+    pub retcode: i32,
+}
+
+impl Return {
+    pub fn ok(value: impl Into<Value>) -> Self {
+        Self { value: value.into(), retcode: 0 }
+    }
+
+    pub fn failure(text: String) -> Self {
+        Self { value: text.into(), retcode: 1 }
     }
 }
 

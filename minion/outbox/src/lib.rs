@@ -22,14 +22,14 @@ use brine_transport::Address;
 use brine_wire::MinionId;
 use brine_wire::minion::events::{ClockReading, EventContent};
 use brine_wire::value::Value;
-
 use disk::DiskIo;
-pub use link::Until;
-pub use queue::{Backlog, DeliveryStatus, Queued, Recipients};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
 use queue::{Bounds, CheckedEvent, Queue};
+
+pub use link::{DeliveryError, Until};
+pub use queue::{Backlog, DeliveryStatus, Queued, Recipients};
 
 /// How many bytes of events may wait in memory for the next sync. Beyond this, `enqueue` waits.
 const MAX_PENDING_BYTES: usize = 4 << 20;

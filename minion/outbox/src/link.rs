@@ -39,6 +39,15 @@ pub enum Until {
     Delivered(Queued),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum DeliveryError {
+    /// A request to the master failed.
+    #[error(transparent)]
+    Call(#[from] CallError),
+    #[error(transparent)]
+    Other(#[from] anyhow::Error),
+}
+
 impl Outbox {
     /// Records that `address` leads to a master that is already connected under another address, so
     /// that no event waits for this address.
@@ -55,7 +64,7 @@ impl Outbox {
         master: &MasterIdentity,
         sender: &Sender<ToMaster>,
         until: Until,
-    ) -> Result<()> {
+    ) -> Result<(), DeliveryError> {
         let delivery = Arc::new(Mutex::new(Delivery::new(address, master)));
         let link = Link { outbox: self, sender, delivery, unconfirmed: watch::Sender::new(None) };
         let Until::Delivered(event) = until else {
@@ -125,7 +134,11 @@ impl Link<'_> {
     }
 
     /// Sends batches until `goal` is delivered or something fails. Each reply resets `retry`.
-    async fn run(&self, goal: Option<Queued>, retry: &mut Option<Backoff>) -> Result<()> {
+    async fn run(
+        &self,
+        goal: Option<Queued>,
+        retry: &mut Option<Backoff>,
+    ) -> Result<(), DeliveryError> {
         let mut changed = self.outbox.0.changed.subscribe();
         let mut sent = VecDeque::<(PendingReply<EventReply>, BatchToken)>::new();
         let mut answered = None;

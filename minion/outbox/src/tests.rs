@@ -64,7 +64,7 @@ impl FakeMaster {
     }
 
     async fn receive(&self, outbox: &Outbox, until: Until) -> Result<()> {
-        outbox.deliver(&self.address, &self.identity, &self.session.sender, until).await
+        Ok(outbox.deliver(&self.address, &self.identity, &self.session.sender, until).await?)
     }
 
     /// Delivers up to `event`, and returns the master's log.

@@ -4,7 +4,6 @@ mod doctor_report;
 mod resources;
 
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,6 +11,7 @@ use brine_runtime::arguments;
 use brine_runtime::cli::{self, CommonFlags};
 use brine_runtime::config::Role;
 use brine_runtime::daemon::{self, Signals};
+use brine_runtime::function::Return;
 use brine_runtime::logging::Program;
 use brine_runtime::output::OutputFlags;
 use brine_wire::Call;
@@ -19,8 +19,10 @@ use brine_wire::value::json;
 use clap::Parser;
 
 use self::resources::ResourceFlags;
-use crate::config::Config;
-use crate::modules::{self, CallContext, DOCTOR, Return};
+use crate::daemon::Config;
+use crate::exec::{self, CallContext, Process};
+use crate::modules::doctor::DOCTOR;
+use crate::states::declared_states;
 
 /// The key under which the return is printed.
 const LOCAL: &str = "local";
@@ -59,10 +61,11 @@ struct Flags {
 pub fn main() -> Result<ExitCode> {
     let flags: Flags = cli::parse();
     let config = Config::read(flags.common.start(Role::Minion, Program::Client)?)?;
-    let target = flags.resources.target(&config.nodegroups.get())?;
+    let target = flags.resources.target(&config.exec.nodegroups.get())?;
     let mut printer = flags.output.open(Some(&flags.function), config.output.clone())?;
     let call = arguments::parse_command_line(&flags.function, &flags.arguments)?;
-    let ctx = CallContext::one_shot(Arc::new(config), flags.local, flags.timeout);
+    let process = Process::OneShot { local: flags.local, timeout: flags.timeout };
+    let ctx = CallContext::new(config.exec, config.functions, declared_states(), process);
     let status = daemon::run(1, async {
         if let Some(target) = target {
             return resources::run(target, call, ctx, printer).await.map(Some);
@@ -84,11 +87,11 @@ pub fn main() -> Result<ExitCode> {
 /// command runs in its own session, and would outlive this process.
 async fn run_until_signal(call: Call, ctx: CallContext) -> Result<Option<Return>> {
     if !["cmd.", "pkg.", "state."].iter().any(|family| call.function.starts_with(family)) {
-        return Ok(Some(modules::run(call, ctx).await));
+        return Ok(Some(exec::run(call, ctx).await));
     }
     let mut signals = Signals::catch()?;
     tokio::select! {
-        outcome = modules::run(call, ctx) => return Ok(Some(outcome)),
+        outcome = exec::run(call, ctx) => return Ok(Some(outcome)),
         () = signals.stop() => {}
     }
     tokio::time::sleep(CLEANUP_DELAY).await;

@@ -9,9 +9,8 @@ use brine_runtime::config::{Role, Settings};
 use brine_runtime::daemon::{self, DaemonFlags, Systemd};
 use clap::Parser;
 
-use crate::config::Config;
-use crate::daemon::ParentProcess;
-use crate::{modules, states};
+use crate::daemon::{Config, ParentProcess, builtin_functions};
+use crate::states::declared_states;
 
 /// Runs the Brine minion in the foreground
 #[derive(Parser)]
@@ -43,8 +42,18 @@ pub fn main() -> Result<ExitCode> {
 }
 
 fn help_sections() -> Vec<Chapter> {
+    let (functions, states) = (builtin_functions(), declared_states());
     vec![
-        ("Functions", modules::all().map(|it| (it.name, it.documentation())).collect()),
-        ("States", states::functions().map(|it| (it.name, it.documentation())).collect()),
+        ("Functions", documented(functions.names(), |name| functions.documentation(name))),
+        ("States", documented(states.names(), |name| states.documentation(name))),
     ]
+}
+
+/// Leaks the names, because a [`Chapter`] borrows them. The program exits once it has printed them.
+fn documented(
+    names: Vec<String>,
+    documentation: impl Fn(&str) -> Option<String>,
+) -> Vec<(&'static str, String)> {
+    let names = names.into_iter().map(|name| &*name.leak());
+    names.filter_map(|name| Some((name, documentation(name)?))).collect()
 }

@@ -13,12 +13,13 @@ use brine_runtime::config::Seconds;
 use brine_runtime::daemon::{Signals, Systemd};
 use brine_runtime::settings;
 use brine_runtime::storage::{self, InUse, try_lock};
+use brine_system::command::leave_commands_running;
 use tokio::time::{sleep, timeout};
 
-use super::{Minion, ParentProcess};
-use crate::modules::leave_commands_running;
+use super::minion::Minion;
+use super::parent_process::ParentProcess;
+use crate::client::{DRAINING_LOCK, is_draining, is_held};
 
-const DRAINING_LOCK: &str = "leaving";
 const SUCCESSOR_LOCK: &str = "successor";
 
 /// How long to wait for running jobs after SIGTERM.
@@ -37,7 +38,7 @@ const INTERRUPTED: &str = "ERROR: the minion's daemon was stopped before the job
                        that it was running was left to finish";
 
 settings! {
-    pub(crate) struct StopSettings {
+    pub(super) struct StopSettings {
         /// With --finish-jobs, for how many seconds running jobs may continue after the daemon is
         /// stopped.
         finish_jobs_timeout: Seconds = Seconds::new(900),
@@ -45,7 +46,7 @@ settings! {
 }
 
 /// Locks the data directory, waiting if the daemon that holds it is draining.
-pub(super) async fn outcome(data: &Path, systemd: &Systemd) -> Result<File> {
+pub(super) async fn lock_data_dir(data: &Path, systemd: &Systemd) -> Result<File> {
     let (began, mut successor_lock) = (Instant::now(), None);
     loop {
         let in_use = match storage::lock(data, "brine-minion") {
@@ -70,12 +71,13 @@ pub(super) async fn outcome(data: &Path, systemd: &Systemd) -> Result<File> {
 /// unlocked.
 pub(super) async fn finish_jobs(
     minion: &Minion,
+    settings: &StopSettings,
     parent: Option<ParentProcess>,
     signals: &mut Signals,
 ) -> Option<File> {
-    let Minion { jobs, links, config, .. } = minion;
+    let Minion { jobs, links, ctx, .. } = minion;
     jobs.set_paused(true);
-    let path = config.paths.data.join(DRAINING_LOCK);
+    let path = ctx.settings.paths.data.join(DRAINING_LOCK);
     // Retry, because a new daemon briefly holds the lock when it tests it.
     let drain_lock = wait_for(FLUSH_TIMEOUT, || try_lock(&path).ok()?).await;
     if !wait_until(GRACE, || jobs.is_idle()).await
@@ -83,7 +85,7 @@ pub(super) async fn finish_jobs(
         && parent.is_some_and(|parent| parent.release().is_ok())
     {
         tokio::select! {
-            _ = timeout(config.stop.finish_jobs_timeout.0, drain_in_background(minion)) => {}
+            _ = timeout(settings.finish_jobs_timeout.0, drain_in_background(minion)) => {}
             () = second_stop(signals) => {}
         }
         jobs.set_paused(true);
@@ -100,12 +102,12 @@ pub(super) async fn finish_jobs(
 
 /// Waits for the running jobs. While a new daemon is waiting for them too, this one keeps accepting
 /// jobs in its place, so that the minion stays reachable.
-async fn drain_in_background(Minion { jobs, config, .. }: &Minion) {
+async fn drain_in_background(Minion { jobs, ctx, .. }: &Minion) {
     let initial_jobs = jobs.unfinished();
     for job in &initial_jobs {
         tracing::info!("job {}, {}, finishes in the background", job.jid, job.call.function);
     }
-    let (began, successor) = (Instant::now(), config.paths.data.join(SUCCESSOR_LOCK));
+    let (began, successor) = (Instant::now(), ctx.settings.paths.data.join(SUCCESSOR_LOCK));
     while !jobs.is_idle() {
         let is_initial = |job| initial_jobs.iter().any(|it| Arc::ptr_eq(it, job));
         let is_long = began.elapsed() > GRACE && jobs.unfinished().iter().any(is_initial);
@@ -119,15 +121,6 @@ async fn drain_in_background(Minion { jobs, config, .. }: &Minion) {
 async fn second_stop(signals: &mut Signals) {
     while timeout(POLL_INTERVAL, signals.stop()).await.is_ok() {}
     signals.stop().await;
-}
-
-/// Whether a stopped daemon is still finishing its jobs.
-pub(crate) fn is_draining(data: &Path) -> bool {
-    is_held(&data.join(DRAINING_LOCK))
-}
-
-fn is_held(path: &Path) -> bool {
-    matches!(try_lock(path), Ok(None))
 }
 
 async fn wait_until(limit: Duration, condition: impl Fn() -> bool) -> bool {

@@ -1,42 +1,34 @@
 //! Starts the minion daemon: its sources, its outbox, and a link to each master.
 
+mod config;
+mod dialer;
 mod drain;
+mod functions;
+mod minion;
 mod parent_process;
-
-use std::sync::Arc;
+mod serve;
+mod supervisor;
 
 use anyhow::Result;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::{self, Reloader, Signals, Systemd};
 use brine_runtime::ipc;
 use brine_wire::{Call, InstanceId};
-pub(crate) use drain::{StopSettings, is_draining};
-pub(crate) use parent_process::ParentProcess;
 
-use brine_outbox::Outbox;
-
-use crate::beacons::Beacons;
-use crate::config::{self, Config};
-use crate::inventory::Inventories;
-use crate::jobs::Jobs;
-use crate::link::{self, Connector, Links};
-use crate::modules::{self, CallContext, Origin, PillarCache};
+use crate::automation::beacons::{self, Beacons};
+use crate::automation::schedule::{self, Schedule};
+use crate::client::{Connector, Links, Origin};
+use crate::exec::{self, CallContext, DaemonHandles, ExecSettings, PillarCache, Process};
+use crate::jobs::{self, Jobs};
+use crate::modules::mine;
 use crate::resources::Resources;
-use crate::schedule::Schedule;
+use crate::resources::inventory::Inventories;
+use crate::states::declared_states;
+use minion::Minion;
 
-/// Handles to the components of a running minion.
-#[derive(Clone)]
-pub(crate) struct Minion {
-    pub(crate) config: Arc<Config>,
-    pub(crate) beacons: Beacons,
-    pub(crate) inventories: Inventories,
-    pub(crate) outbox: Outbox,
-    pub(crate) jobs: Jobs,
-    pub(crate) links: Links,
-    pub(crate) pillar: PillarCache,
-    pub(crate) resources: Resources,
-    pub(crate) schedule: Schedule,
-}
+pub(crate) use config::Config;
+pub(crate) use functions::builtin_functions;
+pub(crate) use parent_process::ParentProcess;
 
 /// Runs until SIGTERM or SIGINT.
 pub(crate) async fn run(
@@ -47,47 +39,58 @@ pub(crate) async fn run(
 ) -> Result<()> {
     let mut signals = Signals::catch()?;
     daemon::open_file_limit()?;
-    let (config, watchdog) = (Arc::new(config), tokio::spawn(systemd.clone().feed_watchdog()));
+    let (settings, functions) = (config.exec, config.functions);
+    let watchdog = tokio::spawn(systemd.clone().feed_watchdog());
     let data_lock = tokio::select! {
         biased;
-        data_lock = drain::outcome(&config.paths.data, &systemd) => data_lock?,
+        data_lock = drain::lock_data_dir(&settings.paths.data, &systemd) => data_lock?,
         () = signals.stop() => return Ok(()),
     };
-    let connector = Connector::new(&config, Some(InstanceId::new(Timestamp::now().0)))?;
-    let minion = Minion {
-        config: config.clone(),
-        beacons: Beacons::new(&config),
-        inventories: Inventories::start(&config)?,
-        outbox: config.open_outbox()?,
-        jobs: Jobs::open(&config)?,
-        links: Links::default(),
-        pillar: PillarCache::default(),
-        resources: Resources::new(&config),
-        schedule: Schedule::new(&config),
-    };
-    let clients = ipc::Server::bind(&config.paths.sockets)?;
-    Beacons::start(&minion).await;
-    systemd.ready(&format!("minion {} has started", config.id));
+    let connector = Connector::new(&settings.masters, Some(InstanceId::new(Timestamp::now().0)))?;
+    let ExecSettings { id, paths, grains, .. } = &*settings;
+    let inventories =
+        Inventories::start(config.inventory, paths, id, grains, &settings.sources.get())?;
+    let (outbox, resources) = (settings.open_outbox()?, Resources::new(&settings.sources.get()));
+    let jobs = Jobs::open(config.returns, paths, inventories.clone(), resources.clone())?;
+    let (links, pillar) = (Links::default(), PillarCache::default());
+    let beacons = Beacons::new(config.beacons, pillar.clone(), outbox.clone());
+    let schedule =
+        Schedule::new(config.schedule, jobs.local_runs.clone(), links.clone(), pillar.clone());
+    jobs::register_functions(&functions, Some(&jobs));
+    beacons::register_functions(&functions, Some(&beacons));
+    schedule::register_functions(&functions, Some(&schedule));
 
-    tokio::spawn(modules::run_mine_updates(minion.clone()));
-    Schedule::start(&minion);
-    if config.pillar.is_local() {
-        tokio::spawn(modules::fetch_first_pillar(minion.clone()));
+    let process = Process::Daemon(DaemonHandles {
+        inventories: inventories.clone(),
+        links: links.clone(),
+        outbox: outbox.clone(),
+        pillar: pillar.clone(),
+    });
+    let client_ctx = CallContext::new(settings.clone(), functions, declared_states(), process);
+    let ctx = client_ctx.for_origin(Origin::Internal);
+    let clients = ipc::Server::bind(&paths.sockets)?;
+    beacons.start(ctx.clone()).await;
+    systemd.ready(&format!("minion {id} has started"));
+
+    tokio::spawn(mine::run_updates(config.mine, ctx.clone(), pillar));
+    schedule.start(config.startup, &ctx);
+    if settings.pillar.is_local() {
+        tokio::spawn(exec::pillar::fetch_first(ctx.clone()));
     }
-    let handles = minion.clone();
+    let minion = Minion { ctx, inventories, outbox, jobs, links, resources };
     let handle_call = move |call: Call, sink: ipc::ReplySink| {
-        let ctx = CallContext::daemon(handles.clone(), Origin::Call);
-        async move { sink.send(modules::run(call, ctx).await).await }
+        let ctx = client_ctx.clone();
+        async move { sink.send(exec::run(call, ctx).await).await }
     };
     let lifecycle = async {
         signals.reload_until_stop(async || reload(&reloads, &minion).await).await;
         // A draining process must not feed the watchdog on behalf of its successor.
         watchdog.abort();
         systemd.stopping();
-        drain::finish_jobs(&minion, parent, &mut signals).await
+        drain::finish_jobs(&minion, &config.stop, parent, &mut signals).await
     };
     let _drain_lock = tokio::select! {
-        failed = link::stay_connected(connector, minion.clone()) => failed.map(|()| None)?,
+        failed = supervisor::stay_connected(connector, minion.clone()) => failed.map(|()| None)?,
         () = clients.serve(handle_call) => None,
         drain_lock = lifecycle => drain_lock,
     };
@@ -98,9 +101,10 @@ pub(crate) async fn run(
 
 /// Reloads the settings. A source whose definition is unchanged keeps running, as does its driver.
 async fn reload(reloads: &Reloader, minion: &Minion) {
+    let settings = &minion.ctx.settings;
     let apply = |config: Config| {
-        minion.config.nodegroups.replace(config.nodegroups.get());
-        let (old, new) = (minion.config.sources.get(), config.sources.get());
+        settings.nodegroups.replace(config.exec.nodegroups.get());
+        let (old, new) = (settings.sources.get(), config.exec.sources.get());
         let removed = old.keys().filter(|rtype| !new.contains_key(*rtype)).map(|it| (it, None));
         let is_unchanged =
             |rtype, source| old.get(rtype).is_some_and(|old| old.has_same_definition(source));
@@ -110,7 +114,7 @@ async fn reload(reloads: &Reloader, minion: &Minion) {
             minion.inventories.set(rtype, source);
         }
         minion.links.connected().iter().for_each(|(_, link)| link.inventory_sync.start_uploaders());
-        minion.config.sources.replace(new);
+        settings.sources.replace(new);
     };
     // `reload` has already logged any error.
     let _ = reloads.reload(config::RELOADABLE, Config::read_strictly, apply).await;

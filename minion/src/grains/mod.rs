@@ -13,6 +13,7 @@ use std::sync::OnceLock;
 use anyhow::ensure;
 use brine_runtime::config::Settings;
 use brine_runtime::{accounts, settings};
+use brine_system::command::which;
 use brine_wire::MinionId;
 use brine_wire::value::{Map, Value, json};
 use nix::sys::utsname::{UtsName, uname};
@@ -20,7 +21,6 @@ use nix::unistd::{Gid, Uid};
 
 use self::machine::Machine;
 use self::system::{PackageManager, ReleaseFiles, Uname};
-use crate::modules::which;
 
 settings! {
     struct GrainsSettings {

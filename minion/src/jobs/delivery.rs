@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use brine_runtime::clock::Timestamp;
 use brine_transport::{Backoff, CallError};
 use brine_wire::link::packet::Request;
@@ -12,8 +13,9 @@ use brine_wire::{StoreId, ToMaster};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::Jobs;
 use super::routes::{Route, Routes};
-use crate::daemon::Minion;
+use crate::exec::CallContext;
 
 /// How long to keep waiting for a relay's reply once a better route exists.
 const RELAY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -21,8 +23,13 @@ const RELAY_TIMEOUT: Duration = Duration::from_secs(1);
 /// Claims jobs whenever the origin has some. A claim also lists the parts that the minion holds, so
 /// the master learns which ones a restart interrupted. A failed claim is retried with a higher
 /// number, since the master may have assigned parts to it.
-pub(super) async fn claim(minion: Minion, origin: StoreId, jobs_available: Arc<Notify>) {
-    let (jobs, mut backoff) = (&minion.jobs, Backoff::default());
+pub(super) async fn claim(
+    jobs: Jobs,
+    ctx: CallContext,
+    origin: StoreId,
+    jobs_available: Arc<Notify>,
+) {
+    let mut backoff = Backoff::default();
     jobs_available.notified().await;
     for number in 1.. {
         let route = loop {
@@ -51,7 +58,7 @@ pub(super) async fn claim(minion: Minion, origin: StoreId, jobs_available: Arc<N
         let (fresh, stale): (_, Vec<_>) = dispatches
             .into_iter()
             .partition(|dispatch| waited.as_millis() <= dispatch.valid_ms.into());
-        fresh.into_iter().for_each(|dispatch| jobs.start(dispatch, &minion, origin, &route.sender));
+        fresh.into_iter().for_each(|dispatch| jobs.start(dispatch, &ctx, origin, &route.sender));
         // Claiming again without a stale dispatch hands it back, so that the master can re-evaluate
         // it.
         if stale.is_empty() {
@@ -62,8 +69,8 @@ pub(super) async fn claim(minion: Minion, origin: StoreId, jobs_available: Arc<N
 
 /// Sends the origin's queued returns in order. While its cluster cannot reach the origin, the
 /// cluster receives a copy of each return, and the queue is kept until the origin is back.
-pub(super) async fn deliver(minion: Minion, origin: StoreId) {
-    let (routes, queue) = (&minion.jobs.routes, &minion.jobs.returns);
+pub(super) async fn deliver(jobs: Jobs, origin: StoreId) {
+    let (routes, queue) = (&jobs.routes, &jobs.returns);
     let (mut replicated_through, mut backoff) = (None, Backoff::default());
     loop {
         queue.wait_for(origin, None).await;

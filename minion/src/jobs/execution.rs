@@ -3,26 +3,27 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use anyhow::Result;
 use brine_runtime::daemon::blocking;
+use brine_runtime::function::Return;
 use brine_runtime::keyed_semaphore::KeyedSemaphore;
 use brine_runtime::secrets;
-use brine_transport::Sender;
 use brine_wire::minion::jobs::{
     PIECE_BYTES, Part, PartId, RETURN_BYTES, ReturnBatch, ReturnContent, TargetReturn,
 };
 use brine_wire::minion::reactions::SenderId;
 use brine_wire::value::{Value, text};
-use brine_wire::{ResourceType, StoreId, ToMaster};
+use brine_wire::{ResourceType, StoreId};
 use roaring::RoaringBitmap;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use super::Job;
 use super::reaction_store::ReactionStatus;
 use super::reactions::ReactionGuard;
-use crate::daemon::Minion;
-use crate::modules::{self, CallContext, Origin, Return};
-use crate::resources::Unsupported;
+use super::{Job, Jobs};
+use crate::exec::restrictions::check_allowed;
+use crate::exec::{self, CallContext};
+use crate::resources::resource::Unsupported;
 
 /// Answers are batched for this long, or up to this size.
 const LINGER: Duration = Duration::from_millis(20);
@@ -41,10 +42,10 @@ const TOO_OLD: &str = "ERROR: the reaction was not run: its event is older than 
                        of reactions, so it may have run before, or was not meant for this host";
 
 pub(super) struct Execution {
-    pub(super) minion: Minion,
+    pub(super) jobs: Jobs,
+    pub(super) ctx: CallContext,
     pub(super) job: Arc<Job>,
     pub(super) master: StoreId,
-    pub(super) sender: Sender<ToMaster>,
     pub(super) number: u32,
 }
 
@@ -55,7 +56,7 @@ impl Execution {
         let Some(dedup) = self.job.meta.once else {
             return self.run_on(part, unanswered, None).await;
         };
-        let mut guard = self.minion.jobs.reactions.lock(dedup.key, &part).await;
+        let mut guard = self.jobs.reactions.lock(dedup.key, &part).await;
         let (new, was_interrupted) = self.replay_stored(&guard, unanswered).await;
         if !new.is_empty() {
             self.run_on(part, new, Some(&mut guard)).await;
@@ -160,34 +161,28 @@ impl Execution {
         targets: &RoaringBitmap,
         answers: mpsc::Sender<(u32, Return)>,
     ) -> Result<String, Unsupported> {
-        let (mut minion, call) = (self.minion.clone(), self.job.call.clone());
-        minion.outbox =
-            minion.outbox.with_reaction_depth(self.job.meta.once.map(|dedup| dedup.depth));
-        let caused_by = self.job.meta.once.map(|dedup| dedup.sender);
+        let call = self.job.call.clone();
         if part.rtype.is_minion() {
-            let mut ctx =
-                CallContext::daemon(minion, Origin::Job(self.sender.clone())).in_job(self.job.jid);
-            ctx.caused_by = caused_by;
-            let _ = answers.send((0, modules::run((*call).clone(), ctx).await)).await;
+            let ctx = self.ctx.clone().in_job(self.job.jid).in_reaction(self.job.meta.once);
+            let _ = answers.send((0, exec::run((*call).clone(), ctx).await)).await;
             return Ok(String::new());
         }
-        let ctx = CallContext::daemon(minion.clone(), Origin::Job(self.sender.clone()));
-        if let Err(error) = modules::check_allowed(&call, &ctx).await {
+        if let Err(error) = check_allowed(&call, &self.ctx).await {
             return Ok(format!("ERROR: {error:#}"));
         }
-        let (rtype, inventories) = (part.rtype.clone(), minion.inventories.clone());
-        let _permit = match caused_by {
+        let (rtype, inventories) = (part.rtype.clone(), self.jobs.inventories.clone());
+        let _permit = match self.job.meta.once.map(|dedup| dedup.sender) {
             Some(sender) => Some(RESOURCE_REACTIONS.acquire((sender, rtype.clone())).await),
             None => None,
         };
         match blocking(move || inventories.find(&part)).await {
             Ok(mut resources) => {
                 resources.retain(|resource| targets.contains(resource.index));
-                minion.resources.run(&rtype, call, resources, answers).await?
+                self.jobs.resources.run(&rtype, call, resources, answers).await?
             }
             Err(error) => return Ok(format!("ERROR: {error:#}")),
         }
-        Ok(format!("ERROR: minion {} no longer lists this {rtype}", minion.config.id))
+        Ok(format!("ERROR: minion {} no longer lists this {rtype}", self.ctx.settings.id))
     }
 
     /// Batches and queues the returns. Only resources' returns are masked here: the minion's own is
@@ -253,7 +248,7 @@ impl Execution {
             bytes if bytes > RETURN_BYTES => {
                 Some(format!("its return has {bytes} bytes, and the limit is 64 MiB"))
             }
-            bytes => self.minion.jobs.returns.rejection(self.master, bytes),
+            bytes => self.jobs.returns.rejection(self.master, bytes),
         };
         if let Some(why) = rejection {
             let json = json_of(&format!("ERROR: the function ran, but {why}").into());
@@ -278,12 +273,11 @@ impl Execution {
     }
 
     async fn queue(&self, content: ReturnContent) {
-        self.minion
-            .jobs
+        self.jobs
             .returns
             .push(
                 self.master,
-                self.minion.jobs.routes.cluster(self.master),
+                self.jobs.routes.cluster(self.master),
                 ReturnBatch { part: PartId(self.job.jid, self.number), content },
             )
             .await;

@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use brine_runtime::clock::Timestamp;
+use brine_runtime::config::Paths;
 use brine_runtime::daemon::{WarnOnce, blocking};
+use brine_runtime::function::Return;
 use brine_runtime::locked::Locked;
 use brine_runtime::secrets;
 use brine_runtime::storage::Format;
@@ -20,13 +22,13 @@ use brine_wire::minion::jobs::{
 };
 use brine_wire::value::{Map, Value, text};
 use brine_wire::{Call, MasterIdentity, StoreId, ToMaster};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::Job;
-use super::returns::{ExpiryPolicy, ReturnQueue};
-use crate::config::Config;
-use crate::daemon::Minion;
-use crate::modules::{self, CallContext, Origin, Return};
+use super::returns::{ExpiryPolicy, ReturnQueue, ReturnSettings};
+use super::{Job, JobGate};
+use crate::client::{Masters, Origin};
+use crate::exec::{self, CallContext};
 
 const FORMAT: Format = Format::SCHEDULE_MASTERS;
 
@@ -54,6 +56,7 @@ pub(crate) struct LocalRun {
 pub(crate) struct LocalRuns {
     returns: ReturnQueue,
     state: Arc<Mutex<State>>,
+    gate: watch::Receiver<JobGate>,
     /// The file that stores `queue_ids`. Locked while it is written.
     file: Arc<tokio::sync::Mutex<PathBuf>>,
 }
@@ -71,10 +74,13 @@ struct State {
 }
 
 impl LocalRuns {
-    pub(super) fn open(config: &Config) -> Result<Self> {
-        let dir = config.paths.data.join("schedule");
-        let returns =
-            ReturnQueue::open(dir.join("returns"), config.returns.clone(), ExpiryPolicy::Discard)?;
+    pub(super) fn open(
+        settings: ReturnSettings,
+        paths: &Paths,
+        gate: watch::Receiver<JobGate>,
+    ) -> Result<Self> {
+        let dir = paths.data.join("schedule");
+        let returns = ReturnQueue::open(dir.join("returns"), settings, ExpiryPolicy::Discard)?;
         let file = dir.join("masters");
         let queue_ids = FORMAT.load(&file).unwrap_or_else(|error| {
             tracing::warn!(
@@ -83,15 +89,15 @@ impl LocalRuns {
             None
         });
         let state = State { queue_ids: queue_ids.unwrap_or_default(), ..State::default() };
-        Ok(Self { returns, state: Arc::new(state.into()), file: Arc::new(file.into()) })
+        Ok(Self { returns, gate, state: Arc::new(state.into()), file: Arc::new(file.into()) })
     }
 
     /// Starts a run and returns true, unless `maxrunning` runs of its name are in progress or the
     /// daemon is stopping.
-    pub(crate) fn start(&self, local_run: &LocalRun, minion: &Minion) -> bool {
+    pub(crate) fn start(&self, local_run: &LocalRun, ctx: &CallContext) -> bool {
         let mut state = self.state();
         let same_name = state.running.iter().filter(|(job, _)| job.schedule == local_run.name);
-        if same_name.count() >= local_run.maxrunning || minion.jobs.gate.borrow().is_paused {
+        if same_name.count() >= local_run.maxrunning || self.gate.borrow().is_paused {
             return false;
         }
         state.last_jid = Timestamp::now().0.max(state.last_jid + 1);
@@ -100,7 +106,7 @@ impl LocalRuns {
             schedule: local_run.name.clone(),
             call: local_run.call.clone().into(),
             meta: JobMeta {
-                tgt: minion.config.id.to_string(),
+                tgt: ctx.settings.id.to_string(),
                 tgt_type: "glob".into(),
                 user: "root".into(),
                 once: None,
@@ -108,7 +114,7 @@ impl LocalRuns {
             killed: Default::default(),
         });
         state.running.push((job.clone(), local_run.is_listed));
-        tokio::spawn(self.clone().run(job, local_run.clone(), minion.clone()));
+        tokio::spawn(self.clone().run(job, local_run.clone(), ctx.for_origin(Origin::Schedule)));
         true
     }
 
@@ -143,24 +149,24 @@ impl LocalRuns {
         self.returns.save(Duration::ZERO).await;
     }
 
-    async fn run(self, job: Arc<Job>, local_run: LocalRun, minion: Minion) {
-        let ctx = CallContext::daemon(minion.clone(), Origin::Schedule);
+    async fn run(self, job: Arc<Job>, local_run: LocalRun, ctx: CallContext) {
+        let masters = ctx.settings.masters.clone();
         let outcome = tokio::select! {
             why = job.killed() => Return::failure(why),
-            outcome = modules::run(local_run.call.clone(), ctx.in_job(job.jid)) => outcome,
+            outcome = exec::run(local_run.call.clone(), ctx.in_job(job.jid)) => outcome,
         };
         if local_run.sends_return {
-            self.queue(job.jid, record(local_run, outcome), &minion.config).await;
+            self.queue(job.jid, record(local_run, outcome), &masters).await;
         } else if outcome.retcode != 0 {
             tracing::warn!("the scheduled run {} failed with retcode {}", job.jid, outcome.retcode);
         }
         self.state().running.retain(|(running, _)| running.jid != job.jid);
     }
 
-    async fn queue(&self, jid: Jid, run: LocalRunReport, config: &Config) {
+    async fn queue(&self, jid: Jid, run: LocalRunReport, masters: &Masters) {
         let known = |address: &Address| self.state().queue_ids.get(&address.to_string()).copied();
-        let mut queue_ids = BTreeSet::from_iter(config.masters.addresses.iter().filter_map(known));
-        if queue_ids.is_empty() || config.masters.one_at_a_time() {
+        let mut queue_ids = BTreeSet::from_iter(masters.addresses.iter().filter_map(known));
+        if queue_ids.is_empty() || masters.one_at_a_time() {
             queue_ids = [ANY_MASTER].into();
         }
         let mut rejection = None;

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod execution;
+mod functions;
 mod local_runs;
 mod reaction_store;
 mod reactions;
@@ -13,22 +14,25 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use brine_runtime::config::Paths;
 use brine_runtime::locked::Locked;
 use brine_transport::Sender;
 use brine_wire::minion::jobs::{Jid, JobDispatch, JobMeta, KILLED, PartId};
 use brine_wire::{BootstrapId, Call, MasterIdentity, StoreId, ToMaster};
-
-use execution::Execution;
-use local_runs::LocalRuns;
-use reactions::Reactions;
-pub(crate) use returns::ReturnSettings;
 use tokio::sync::watch;
 
-use crate::config::Config;
-use crate::daemon::Minion;
-pub(crate) use local_runs::{LocalRun, MAX_LOCAL_RUN_BYTES};
+use crate::client::Origin;
+use crate::exec::CallContext;
+use crate::resources::Resources;
+use crate::resources::inventory::Inventories;
+use execution::Execution;
+use reactions::Reactions;
 use returns::{ExpiryPolicy, ReturnQueue};
 use routes::Routes;
+
+pub(crate) use functions::register_functions;
+pub(crate) use local_runs::{LocalRun, LocalRuns, MAX_LOCAL_RUN_BYTES};
+pub(crate) use returns::ReturnSettings;
 
 /// How long a job is remembered after its last part ends, so that a faulty master cannot make a
 /// part run twice.
@@ -43,6 +47,8 @@ pub(crate) struct Jobs {
     routes: Routes,
     reactions: Reactions,
     gate: watch::Sender<JobGate>,
+    inventories: Inventories,
+    resources: Resources,
 }
 
 #[derive(Default)]
@@ -72,26 +78,30 @@ struct TrackedJob {
 }
 
 impl Jobs {
-    pub(crate) fn open(config: &Config) -> Result<Self> {
-        let returns = ReturnQueue::open(
-            config.paths.data.join("returns"),
-            config.returns.clone(),
-            ExpiryPolicy::Report,
-        )?;
-        let store = config.paths.data.join("reactions.redb");
-        let key_created =
-            config.paths.pki.join("minion.key").metadata().and_then(|it| it.modified());
+    pub(crate) fn open(
+        settings: ReturnSettings,
+        paths: &Paths,
+        inventories: Inventories,
+        resources: Resources,
+    ) -> Result<Self> {
+        let returns =
+            ReturnQueue::open(paths.data.join("returns"), settings.clone(), ExpiryPolicy::Report)?;
+        let store = paths.data.join("reactions.redb");
+        let key_created = paths.pki.join("minion.key").metadata().and_then(|it| it.modified());
         let key_created = key_created.ok().filter(|time| time.elapsed().is_ok());
         let installed_at =
             key_created.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
         let reactions = Reactions::start(store, installed_at.unwrap_or_default());
+        let gate = watch::Sender::default();
         Ok(Self {
             tracked: Arc::default(),
-            local_runs: LocalRuns::open(config)?,
+            local_runs: LocalRuns::open(settings, paths, gate.subscribe())?,
             returns,
             routes: Routes::default(),
             reactions,
-            gate: watch::Sender::default(),
+            gate,
+            inventories,
+            resources,
         })
     }
 
@@ -143,14 +153,14 @@ impl Jobs {
     /// Uses this session to claim jobs and deliver returns, until the result is dropped.
     pub(crate) fn attach(
         &self,
-        minion: &Minion,
+        ctx: &CallContext,
         master: &MasterIdentity,
         sender: &Sender<ToMaster>,
     ) -> impl Sized + use<> {
         let registration = self.routes.register(master, sender);
-        self.notify_jobs_available(minion, master.store, master);
+        self.notify_jobs_available(ctx, master.store, master);
         for (origin, cluster) in self.returns.origins() {
-            self.ensure_tasks(minion, origin, cluster, None);
+            self.ensure_tasks(ctx, origin, cluster, None);
         }
         registration
     }
@@ -158,23 +168,23 @@ impl Jobs {
     /// Handles a notice, received from the master `via`, that `origin` has jobs to claim.
     pub(crate) fn notify_jobs_available(
         &self,
-        minion: &Minion,
+        ctx: &CallContext,
         origin: StoreId,
         via: &MasterIdentity,
     ) {
-        self.ensure_tasks(minion, origin, via.founding, Some(via.store));
+        self.ensure_tasks(ctx, origin, via.founding, Some(via.store));
     }
 
     fn ensure_tasks(
         &self,
-        minion: &Minion,
+        ctx: &CallContext,
         origin: StoreId,
         cluster: Option<BootstrapId>,
         via: Option<StoreId>,
     ) {
         if let Some(jobs_available) = self.routes.notify_jobs_available(origin, cluster, via) {
-            tokio::spawn(delivery::claim(minion.clone(), origin, jobs_available));
-            tokio::spawn(delivery::deliver(minion.clone(), origin));
+            tokio::spawn(delivery::claim(self.clone(), ctx.clone(), origin, jobs_available));
+            tokio::spawn(delivery::deliver(self.clone(), origin));
         }
     }
 
@@ -194,7 +204,7 @@ impl Jobs {
     fn start(
         &self,
         JobDispatch { jid, call, about: meta, parts, .. }: JobDispatch,
-        minion: &Minion,
+        ctx: &CallContext,
         master: StoreId,
         sender: &Sender<ToMaster>,
     ) {
@@ -219,10 +229,10 @@ impl Jobs {
             let (jobs, number) = (self.clone(), part.number);
             tracked.running.push(number);
             let execution = Execution {
-                minion: minion.clone(),
+                jobs: self.clone(),
+                ctx: ctx.for_origin(Origin::Job(sender.clone())),
                 job: tracked.job.clone(),
                 master,
-                sender: sender.clone(),
                 number,
             };
             tokio::spawn(async move {

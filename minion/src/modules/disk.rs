@@ -2,13 +2,16 @@
 
 use anyhow::{Result, ensure};
 use brine_runtime::arguments::{Keywords, Rest};
-use brine_runtime::function::Function;
+use brine_runtime::function::{Function, Return};
+use brine_system::command::output_of;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
-use super::{CallContext, HostFunction, Return, cmd};
+use crate::exec::{CallContext, functions};
 
-pub(super) const FUNCTIONS: &[HostFunction] = &[HostFunction::of::<Usage>()];
+functions! {
+    impl Usage;
+}
 
 /// The flags of `df` that take no value and add no column.
 const FLAGS: &str = "ahHiklPv";
@@ -38,7 +41,7 @@ impl Function<CallContext, Return> for Usage {
         let flags = String::from_iter(given.map(brine_sls::data::text)).replace('-', "");
         ensure!(flags.chars().all(|flag| FLAGS.contains(flag)), "the flags must be among {FLAGS}");
         // Run `df` as a child process, which can be killed if it hangs on a dead network mount.
-        let table = cmd::output_of(format!("df -Pk{flags}")).await?;
+        let table = output_of(format!("df -Pk{flags}")).await?;
         let columns = if flags.contains('i') { INODES } else { BLOCKS };
         let mounts = table.lines().skip(1).filter_map(|line| parse_mount(line, columns));
         Ok(Return::ok(Map::from_iter(mounts)))

@@ -1,23 +1,23 @@
 //! `doctor`: diagnoses the minion and its connection to each master, and suggests fixes.
 
-use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use brine_runtime::daemon::blocking;
-use brine_runtime::function::Function;
+use brine_runtime::function::{Function, Return};
 use brine_transport::Address;
 use brine_wire::Call;
 use brine_wire::value::{Map, Value, json};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{CallContext, HostFunction, Process, Return};
-use crate::config::Config;
-use crate::link::{Connector, diagnose};
-use crate::sources::SinkError;
+use crate::client::{Connector, Finding, diagnose, is_draining};
+use crate::exec::{self, CallContext, ExecSettings, Process, functions};
+use crate::resources::readers::error::SinkError;
 
-pub(super) const FUNCTIONS: &[HostFunction] = &[HostFunction::of::<Doctor>()];
+functions! {
+    impl Doctor;
+}
 
 pub(crate) const DOCTOR: &str = "doctor";
 
@@ -30,33 +30,6 @@ const STUCK_SECONDS: u64 = 10;
 #[derive(Deserialize)]
 struct Doctor {}
 
-/// The outcome of one check.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Finding {
-    pub(crate) check: String,
-    pub(crate) ok: bool,
-    pub(crate) found: String,
-    /// How to fix a failed check.
-    #[serde(rename = "mend")]
-    pub(crate) advice: Option<String>,
-}
-
-impl Finding {
-    pub(crate) fn ok(check: &str, found: impl Display) -> Self {
-        Self { check: check.into(), ok: true, found: found.to_string(), advice: None }
-    }
-
-    pub(crate) fn failed(check: &str, found: impl Display, advice: &str) -> Self {
-        Self { ok: false, advice: Some(advice.into()), ..Self::ok(check, found) }
-    }
-
-    /// Builds a failure from an error message that ends with its own advice, after a semicolon.
-    pub(crate) fn from_error(check: &str, error: &str) -> Self {
-        let (found, advice) = error.split_once("; ").unwrap_or((error, "see the daemon's log"));
-        Self::failed(check, found, advice)
-    }
-}
-
 impl Function<CallContext, Return> for Doctor {
     const NAME: &str = DOCTOR;
     const HELP: &str = "Checks the daemon and its sources, and the name, port, key, sign-on and \
@@ -67,17 +40,17 @@ impl Function<CallContext, Return> for Doctor {
             Process::OneShot { timeout, local } => (timeout, local),
             Process::Daemon(_) => (STEP_TIMEOUT, false),
         };
-        let config = ctx.config.clone();
+        let settings = ctx.settings.clone();
         let call = Arc::new(Call { function: "status.masters".into(), ..Call::default() });
         let reply = ctx.call_daemon(call.clone()).await?;
         let is_running = reply.is_some() || matches!(ctx.process, Process::Daemon(_));
         let status = match reply {
             Some(reply) => reply,
-            None => super::run(Call::clone(&call), ctx).await,
+            None => exec::run(Call::clone(&call), ctx).await,
         };
 
         let mut local_findings = vec![match is_running {
-            true if crate::daemon::is_draining(&config.paths.data) => Finding::failed(
+            true if is_draining(&settings.paths.data) => Finding::failed(
                 "service",
                 "brine-minion was stopped, and is finishing its jobs with its old settings",
                 "wait for those that `brine-call saltutil.running` shows",
@@ -97,16 +70,16 @@ impl Function<CallContext, Return> for Doctor {
                 "check the disk and the owner of cachedir",
             ));
         }
-        let caller = Connector::new(&config, None);
+        let connector = Connector::new(&settings.masters, None);
         local_findings.extend(
-            caller.as_ref().err().map(|why| Finding::from_error("key", &format!("{why:#}"))),
+            connector.as_ref().err().map(|why| Finding::from_error("key", &format!("{why:#}"))),
         );
 
         let mut masters = Vec::new();
-        if let (Ok(caller), false) = (caller, is_local) {
-            let tasks = Vec::from_iter(config.masters.addresses.iter().cloned().map(|at| {
-                let caller = caller.clone();
-                tokio::spawn(async move { (diagnose(&at, &caller, time_limit).await, at) })
+        if let (Ok(connector), false) = (connector, is_local) {
+            let tasks = Vec::from_iter(settings.masters.addresses.iter().cloned().map(|at| {
+                let connector = connector.clone();
+                tokio::spawn(async move { (diagnose(&at, &connector, time_limit).await, at) })
             }));
             for task in tasks {
                 let (mut findings, address) = task.await?;
@@ -118,12 +91,12 @@ impl Function<CallContext, Return> for Doctor {
         }
         // A daemon that is connected to a master has already read the sources.
         if !masters.iter().flat_map(|(_, all)| all).any(|it| it.check.starts_with("source")) {
-            let config = config.clone();
-            local_findings.extend(blocking(move || read_sources(&config)).await);
+            let settings = settings.clone();
+            local_findings.extend(blocking(move || read_sources(&settings)).await);
         }
 
         let all = Vec::from_iter(
-            [(format!("minion {}", config.id), local_findings)].into_iter().chain(masters),
+            [(format!("minion {}", settings.id), local_findings)].into_iter().chain(masters),
         );
         let is_healthy = all.iter().flat_map(|(_, findings)| findings).all(|finding| finding.ok);
         let value =
@@ -178,11 +151,11 @@ fn check_link_status(address: &Address, status: &Value, findings: &mut Vec<Findi
 
 const SOURCE_ADVICE: &str = "correct that, and run: brine-call saltutil.refresh_resources";
 
-fn read_sources(config: &Config) -> Vec<Finding> {
-    let sources = config.sources.get();
+fn read_sources(settings: &ExecSettings) -> Vec<Finding> {
+    let sources = settings.sources.get();
     let findings = sources.iter().map(|(rtype, source)| {
         let (check, mut count) = (format!("source {rtype}"), 0_u64);
-        let read = source.read(&config.id, &mut |record, _| {
+        let read = source.read(&settings.id, &mut |record, _| {
             count += 1;
             record.check(&mut Vec::new()).map_err(SinkError::Record)
         });

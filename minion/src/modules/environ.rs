@@ -1,13 +1,15 @@
 //! `environ.*`
 
 use anyhow::Result;
-use brine_runtime::function::Function;
+use brine_runtime::function::{Function, Return};
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use super::{CallContext, HostFunction, Return};
+use crate::exec::{CallContext, functions};
 
-pub(super) const FUNCTIONS: &[HostFunction] = &[HostFunction::of::<Get>()];
+functions! {
+    impl Get;
+}
 
 #[derive(Deserialize)]
 struct Get {

@@ -6,17 +6,16 @@ use anyhow::{Context, Result, bail, ensure};
 use brine_outbox::{NewEvent, Until};
 use brine_runtime::arguments::Keywords;
 use brine_runtime::daemon::blocking;
-use brine_runtime::function::Function;
+use brine_runtime::function::{Function, Return};
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
-use super::{CallContext, HostFunction, Process, Return};
-use crate::config::Config;
-use crate::daemon::Minion;
-use crate::link::{self, Link};
+use crate::client::{self, Link};
+use crate::exec::{CallContext, DaemonHandles, ExecSettings, Process, functions};
 
-pub(super) const FUNCTIONS: &[HostFunction] =
-    &[HostFunction::of::<FireMaster>(), HostFunction::of::<SendEvent>()];
+functions! {
+    impl FireMaster, SendEvent;
+}
 
 /// How long a job waits for a connected master to acknowledge its event.
 const JOB_ACK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -55,13 +54,13 @@ impl Function<CallContext, Return> for SendEvent {
             data.insert("environ", self.with_env.select(environment()));
         }
         if !self.with_grains.is_nothing() {
-            let config = ctx.config.clone();
-            let grains = blocking(move || config.grains.load(&config.id)).await?;
+            let settings = ctx.settings.clone();
+            let grains = blocking(move || settings.grains.load(&settings.id)).await?;
             data.insert("grains", self.with_grains.select(grains));
         }
         if self.with_env_opts == Some(true) {
-            data.insert("saltenv", ctx.config.states.saltenv.clone().into());
-            data.insert("pillarenv", ctx.config.pillar.environment().into());
+            data.insert("saltenv", ctx.settings.states.saltenv.clone().into());
+            data.insert("pillarenv", ctx.settings.pillar.environment().into());
         }
         data.extend(self.kwargs.0.into_iter().map(|(name, argument)| (name, argument.value)));
         data.extend(self.data.unwrap_or_default());
@@ -88,13 +87,13 @@ impl Function<CallContext, Return> for FireMaster {
         ensure!(preload.is_none(), "preload is not supported");
         let event = NewEvent { tag, data, key, one_master: masters == Some(Recipients::One) };
         let delivered = match ctx.process {
-            Process::Daemon(minion) => return send_from_daemon(&minion, event).await,
+            Process::Daemon(daemon) => return send_from_daemon(&daemon, event).await,
             Process::OneShot { local: true, .. } => {
                 tracing::error!("--local uses no master, so the event was neither sent nor queued");
                 false
             }
             Process::OneShot { timeout, .. } => {
-                send_from_one_shot(&ctx.config, event, timeout).await?
+                send_from_one_shot(&ctx.settings, event, timeout).await?
             }
         };
         Ok(Return { value: delivered.into(), retcode: (!delivered).into() })
@@ -154,11 +153,11 @@ fn environment() -> Map {
 }
 
 /// Queues the event for the daemon's links to send, and waits for a master to acknowledge it.
-async fn send_from_daemon(minion: &Minion, event: NewEvent) -> Result<Return> {
-    let event = minion.outbox.enqueue(event).await?;
+async fn send_from_daemon(daemon: &DaemonHandles, event: NewEvent) -> Result<Return> {
+    let event = daemon.outbox.enqueue(event).await?;
     let time_limit =
-        if minion.links.connected().is_empty() { Duration::ZERO } else { JOB_ACK_TIMEOUT };
-    Ok(match minion.outbox.await_any_master(event, time_limit).await? {
+        if daemon.links.connected().is_empty() { Duration::ZERO } else { JOB_ACK_TIMEOUT };
+    Ok(match daemon.outbox.await_any_master(event, time_limit).await? {
         true => Return::ok(true),
         false => Return::failure(QUEUED.into()),
     })
@@ -166,19 +165,24 @@ async fn send_from_daemon(minion: &Minion, event: NewEvent) -> Result<Return> {
 
 /// Queues the event, and delivers each master's backlog up to and including it. Returns whether any
 /// master has the event.
-async fn send_from_one_shot(config: &Config, event: NewEvent, timeout: Duration) -> Result<bool> {
-    let outbox = config.open_outbox()?;
+async fn send_from_one_shot(
+    settings: &ExecSettings,
+    event: NewEvent,
+    timeout: Duration,
+) -> Result<bool> {
+    let outbox = settings.open_outbox()?;
     let event = outbox.enqueue(event).await?;
     let sending = outbox.clone();
     let deliver = move |Link { address, master, session }| {
         let outbox = sending.clone();
         async move {
             let session = session;
-            outbox.deliver(&address, &master, &session.sender, Until::Delivered(event)).await
+            Ok(outbox.deliver(&address, &master, &session.sender, Until::Delivered(event)).await?)
         }
     };
-    let outcomes =
-        link::with_masters(config, timeout, deliver).await.context("the event is queued")?;
+    let outcomes = client::with_masters(&settings.masters, timeout, deliver)
+        .await
+        .context("the event is queued")?;
     // The daemon, or another address of the same master, may have succeeded where this call failed.
     let status = outbox.delivery_status(event).await?;
     for (address, outcome) in outcomes {

@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brine_runtime::config::{OneOrMany, Secret};
+use brine_system::accounts::AccountName;
+use brine_system::command::split_words;
+use brine_system::download::download;
+use brine_system::git::{Git, RefName, Remote};
 use brine_wire::value::{Value, json};
 
-use super::tasks::tasks;
-use super::{BlockingContext, split_words};
-use crate::system::accounts::AccountName;
-use crate::system::download::download;
-use crate::system::git::{Git, RefName, Remote};
+use crate::exec::{BlockingContext, functions};
 
-tasks! {
+functions! {
     /// Clones `url` into `cwd`, or into the directory `name` there. `opts` are options of `git clone`.
     "git.clone"(
-        work,
+        ctx,
         cwd: PathBuf,
         url: String,
         name: Option<String>,
@@ -27,7 +27,7 @@ tasks! {
         https_pass: Option<Secret>,
     ) {
         let remote = Remote::new(&url, https_user.as_deref(), https_pass.as_ref())?;
-        let git = with_keys(work, &cwd, user.as_ref(), &identity)?.with_remote(&remote);
+        let git = with_keys(ctx, &cwd, user.as_ref(), &identity)?.with_remote(&remote);
         let target = name.map_or(cwd.clone(), |name| cwd.join(name));
         let options = split_words(&opts)?;
         let options = Vec::from_iter(options.iter().map(String::as_str));
@@ -37,7 +37,7 @@ tasks! {
 
     /// Fetches, and returns the branches and tags that are new or have moved.
     "git.fetch"(
-        work,
+        ctx,
         cwd: PathBuf,
         remote: Option<RefName>,
         #[serde(default)] force: bool,
@@ -47,7 +47,7 @@ tasks! {
         #[serde(default)] identity: OneOrMany<String>,
     ) {
         ensure!(remote.is_some() || refspecs.0.is_empty(), "`refspecs` need `remote`");
-        let git = with_keys(work, &cwd, user.as_ref(), &identity)?;
+        let git = with_keys(ctx, &cwd, user.as_ref(), &identity)?;
         let options = split_words(&opts)?;
         let mut words = Vec::from_iter(["fetch"].into_iter().chain(force.then_some("--force")));
         words.extend(options.iter().map(String::as_str).chain(["--"]).chain(remote.as_deref()));
@@ -59,7 +59,7 @@ tasks! {
 
     /// Returns the commit that `rev` names, which is HEAD unless it is given.
     "git.revision"(
-        work,
+        ctx,
         cwd: PathBuf,
         rev: Option<String>,
         #[serde(default)] short: bool,
@@ -68,28 +68,28 @@ tasks! {
         let rev = rev.as_deref().unwrap_or("HEAD");
         ensure!(!rev.starts_with('-'), "`rev` cannot begin with `-`");
         let form = if short { "--short" } else { "--verify" };
-        Git::new(work, &cwd, user.as_ref())?.run(&["rev-parse", form, rev])
+        Git::new(ctx, &cwd, user.as_ref())?.run(&["rev-parse", form, rev])
     }
 
     /// Returns the branch that is checked out, or `HEAD` if none is.
-    "git.current_branch"(work, cwd: PathBuf, user: Option<AccountName>) {
-        Ok(Git::new(work, &cwd, user.as_ref())?.branch()?.unwrap_or("HEAD".into()))
+    "git.current_branch"(ctx, cwd: PathBuf, user: Option<AccountName>) {
+        Ok(Git::new(ctx, &cwd, user.as_ref())?.branch()?.unwrap_or("HEAD".into()))
     }
 
     /// Returns git's version.
-    "git.version"(work) {
-        let output = Git::new(work, Path::new("/"), None)?.run(&["version"])?;
+    "git.version"(ctx) {
+        let output = Git::new(ctx, Path::new("/"), None)?.run(&["version"])?;
         output.split(' ').nth(2).map(str::to_owned).context("git names no version")
     }
 }
 
 fn with_keys<'a>(
-    work: &'a BlockingContext,
+    ctx: &'a BlockingContext,
     dir: &'a Path,
     user: Option<&'a AccountName>,
     OneOrMany(identities): &OneOrMany<String>,
 ) -> Result<Git<'a>> {
-    Git::new(work, dir, user)?.with_keys(identities, &|url, file| download(work, url, file))
+    Git::new(ctx, dir, user)?.with_keys(identities, &|url, file| download(ctx, url, file))
 }
 
 /// Maps each ref to its object id.

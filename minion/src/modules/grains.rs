@@ -3,46 +3,18 @@
 use anyhow::{Context, Result, bail, ensure};
 use brine_matchers::{KEY_DELIMITER, walk};
 use brine_runtime::daemon::blocking;
-use brine_runtime::function::Function;
+use brine_runtime::function::{Function, Return};
 use brine_runtime::python;
 use brine_sls::data::{Fallback, FilterBy, Get, Item, find};
-use brine_wire::minion::jobs::Part;
 use brine_wire::value::{Map, Value, json};
-use brine_wire::{Record, ResourceType};
 use serde::Deserialize;
 
-use super::{CallContext, HostFunction, Process, Return, pillar, refresh};
+use super::refresh;
+use crate::exec::grains::current;
+use crate::exec::{CallContext, functions, pillar};
 
-pub(super) const FUNCTIONS: &[HostFunction] = &[
-    HostFunction::of::<Delkey>(),
-    HostFunction::of::<FilterBy>(),
-    HostFunction::of::<Get>(),
-    HostFunction::of::<HasValue>(),
-    HostFunction::of::<Item>(),
-    HostFunction::of::<Items>(),
-    HostFunction::of::<Ls>(),
-    HostFunction::of::<Set>(),
-    HostFunction::of::<Setval>(),
-];
-
-/// Returns the minion's grains. The daemon uses the ones it registered, so that functions and
-/// targeting always agree.
-pub(super) async fn current(ctx: &CallContext) -> Result<Map> {
-    if let Some(cached) = ctx.snapshot.as_ref().and_then(|run| run.cached_grains().clone()) {
-        return Ok(Map::clone(&cached));
-    }
-    let CallContext { config, process, .. } = ctx.clone();
-    blocking(move || {
-        let (rtype, id) = (ResourceType::minion(), config.id.as_str());
-        if let Process::Daemon(minion) = process {
-            let part = Part { number: 0, rtype: rtype.clone(), chunk: None, ids: id.to_owned() };
-            if let Some(registered) = minion.inventories.find(&part)?.first() {
-                return Ok(Record { id, packed: &registered.packed }.grains(&rtype));
-            }
-        }
-        config.grains.load(&config.id)
-    })
-    .await
+functions! {
+    impl Delkey, FilterBy, Get, HasValue, Item, Items, Ls, Set, Setval;
 }
 
 #[derive(Deserialize)]
@@ -231,8 +203,8 @@ async fn change(
     if let Some(ret) = ctx.forward_to_daemon_unless_local().await? {
         return Ok(ret);
     }
-    let config = ctx.config.clone();
-    let outcome = blocking(move || config.grains.change(&key, edit)).await?;
+    let settings = ctx.settings.clone();
+    let outcome = blocking(move || settings.grains.change(&key, edit)).await?;
     match refresh::register_grains(ctx).await {
         Ok(()) => {
             pillar::refresh_after_grains_change(ctx, refresh_pillar).await;

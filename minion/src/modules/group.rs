@@ -1,34 +1,36 @@
 //! `group.*`
 
-use super::tasks::tasks;
-use crate::system::accounts::{AccountName, groups, names};
+use anyhow::Result;
+use brine_system::accounts::{AccountName, groups, names};
 
-tasks! {
+use crate::exec::functions;
+
+functions! {
     /// Adds a group.
     "group.add"(
-        work,
+        ctx,
         name: AccountName,
         gid: Option<u32>,
         #[serde(default)] system: bool,
         #[serde(default)] non_unique: bool,
     ) {
-        groups::add(work, &name, gid, system, non_unique).map(|()| true)
+        groups::add(ctx, &name, gid, system, non_unique).map(|()| true)
     }
 
     /// Removes a group.
-    "group.delete"(work, name: AccountName) {
-        groups::delete(work, &name).map(|()| true)
+    "group.delete"(ctx, name: AccountName) {
+        groups::delete(ctx, &name).map(|()| true)
     }
 
     /// Adds a user to a group.
-    "group.adduser"(work, name: AccountName, username: AccountName) {
-        groups::set_member(work, &name, &username, true).map(|()| true)
+    "group.adduser"(ctx, name: AccountName, username: AccountName) {
+        groups::set_member(ctx, &name, &username, true).map(|()| true)
     }
 
     /// Removes a user from a group, if it is a member.
-    "group.deluser"(work, name: AccountName, username: AccountName) {
+    "group.deluser"(ctx, name: AccountName, username: AccountName) {
         if groups::find(&name)?.is_none_or(|group| group.mem.contains(&username.to_string())) {
-            groups::set_member(work, &name, &username, false)?;
+            groups::set_member(ctx, &name, &username, false)?;
         }
         Ok(true)
     }
@@ -39,7 +41,7 @@ tasks! {
     }
 
     /// Describes all groups.
-    "group.getent"(work) {
-        names(work, "group")?.iter().map(|name| groups::info(name)).collect::<Result<Vec<_>, _>>()
+    "group.getent"(ctx) {
+        names(ctx, "group")?.iter().map(|name| groups::info(name)).collect::<Result<Vec<_>, _>>()
     }
 }

@@ -1,41 +1,44 @@
 //! `log.*`: writes to the minion's log, usually from a template.
 
-use anyhow::Result;
-use brine_runtime::function::Function;
 use brine_runtime::python;
 use brine_wire::value::Value;
-use serde::Deserialize;
 
-use super::{CallContext, HostFunction, Return};
+use crate::exec::functions;
 
-macro_rules! levels {
-    ($($type:ident $name:literal $level:ident),*) => {
-        pub(super) const FUNCTIONS: &[HostFunction] = &[$(HostFunction::of::<$type>()),*];
+functions! {
+    /// Logs a message at the level error.
+    async "log.critical"(_, message: Value) {
+        tracing::error!("{}", python::text(&message));
+        Ok(true)
+    }
 
-        $(
-            #[derive(Deserialize)]
-            struct $type {
-                message: Value,
-            }
+    /// Logs a message at the level debug.
+    async "log.debug"(_, message: Value) {
+        tracing::debug!("{}", python::text(&message));
+        Ok(true)
+    }
 
-            impl Function<CallContext, Return> for $type {
-                const NAME: &str = $name;
-                const HELP: &str = concat!("Logs a message at the level ", stringify!($level), ".");
+    /// Logs a message at the level error.
+    async "log.error"(_, message: Value) {
+        tracing::error!("{}", python::text(&message));
+        Ok(true)
+    }
 
-                async fn run(self, _: CallContext) -> Result<Return> {
-                    tracing::$level!("{}", python::text(&self.message));
-                    Ok(Return::ok(true))
-                }
-            }
-        )*
-    };
+    /// Logs a message at the level error.
+    async "log.exception"(_, message: Value) {
+        tracing::error!("{}", python::text(&message));
+        Ok(true)
+    }
+
+    /// Logs a message at the level info.
+    async "log.info"(_, message: Value) {
+        tracing::info!("{}", python::text(&message));
+        Ok(true)
+    }
+
+    /// Logs a message at the level warn.
+    async "log.warning"(_, message: Value) {
+        tracing::warn!("{}", python::text(&message));
+        Ok(true)
+    }
 }
-
-levels!(
-    Critical "log.critical" error,
-    Debug "log.debug" debug,
-    Error "log.error" error,
-    Exception "log.exception" error,
-    Info "log.info" info,
-    Warning "log.warning" warn
-);

@@ -3,16 +3,18 @@
 use anyhow::Result;
 use brine_outbox::Backlog;
 use brine_runtime::daemon::blocking;
-use brine_runtime::function::Function;
+use brine_runtime::function::{Function, Return};
 use brine_transport::Address;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
-use super::{CallContext, HostFunction, Process, Return};
-use crate::inventory::InventorySync;
-use crate::link::{LinkState, Links};
+use crate::client::{LinkState, Links};
+use crate::exec::{CallContext, Process, functions};
+use crate::resources::inventory::InventorySync;
 
-pub(super) const FUNCTIONS: &[HostFunction] = &[HostFunction::of::<Masters>()];
+functions! {
+    impl Masters;
+}
 
 #[derive(Deserialize)]
 struct Masters {}
@@ -27,10 +29,10 @@ impl Function<CallContext, Return> for Masters {
             return Ok(ret);
         }
         blocking(move || {
-            let masters = &ctx.config.masters;
+            let masters = &ctx.settings.masters;
             let (outbox, links) = match &ctx.process {
-                Process::Daemon(minion) => (minion.outbox.clone(), Some(&minion.links)),
-                Process::OneShot { .. } => (ctx.config.open_outbox()?, None),
+                Process::Daemon(daemon) => (daemon.outbox.clone(), Some(&daemon.links)),
+                Process::OneShot { .. } => (ctx.settings.open_outbox()?, None),
             };
             let (mut all, connected) =
                 (Map::new(), links.map(Links::connected).unwrap_or_default());

@@ -4,100 +4,58 @@ use anyhow::Result;
 use brine_matchers::{Entity, PillarMatches, Target, TargetKind, TargetSpec};
 use brine_runtime::config::OneOrMany;
 use brine_runtime::daemon::blocking;
-use brine_runtime::function::Function;
 use brine_wire::{MinionId, ResourceType};
-use serde::Deserialize;
 
-use super::{CallContext, HostFunction, Return, grains, pillar};
+use crate::exec::{CallContext, functions, grains, pillar};
 
-pub(super) const FUNCTIONS: &[HostFunction] = &[
-    HostFunction::of::<Compound>(),
-    HostFunction::of::<Glob>(),
-    HostFunction::of::<Grain>(),
-    HostFunction::of::<GrainPcre>(),
-    HostFunction::of::<Ipcidr>(),
-    HostFunction::of::<List>(),
-    HostFunction::of::<Pcre>(),
-    HostFunction::of::<Pillar>(),
-    HostFunction::of::<PillarPcre>(),
-];
-
-/// Declares the function for one kind of target, with the optional argument that Salt gives it.
-macro_rules! matcher {
-    ($kind:ident($tgt:ty $(, $option:ident: $type:ty)?), $name:literal, $help:literal) => {
-        #[derive(Deserialize)]
-        struct $kind {
-            tgt: $tgt,
-            $($option: Option<$type>,)?
-        }
-
-        impl Function<CallContext, Return> for $kind {
-            const NAME: &str = $name;
-            const HELP: &str = $help;
-
-            async fn run(self, ctx: CallContext) -> Result<Return> {
-                let Options { minion_id, delimiter } =
-                    Options { $($option: self.$option,)? ..Options::default() };
-                let spec = TargetSpec { text: self.tgt.text(), kind: TargetKind::$kind, delimiter };
-                selects(&ctx, spec, minion_id).await.map(Return::ok)
-            }
-        }
-    };
-}
-
-matcher!(Glob(String, minion_id: MinionId), "match.glob", "Returns whether a glob matches the id.");
-matcher!(Pcre(String, minion_id: MinionId), "match.pcre", "Returns whether a regex matches the id.");
-matcher!(
-    List(OneOrMany<String>, minion_id: MinionId),
-    "match.list",
-    "Returns whether a list, or text with commas, has the id."
-);
-matcher!(
-    Grain(String, delimiter: String),
-    "match.grain",
-    "Returns whether a grain matches a glob, as in `os:Deb*`."
-);
-matcher!(
-    GrainPcre(String, delimiter: String),
-    "match.grain_pcre",
-    "Returns whether a grain matches a regex, as in `os:(Debian|Ubuntu)`."
-);
-matcher!(
-    Pillar(String, delimiter: String),
-    "match.pillar",
-    "Returns whether a part of the pillar matches a glob, as in `db:role:ma*`."
-);
-matcher!(
-    PillarPcre(String, delimiter: String),
-    "match.pillar_pcre",
-    "Returns whether a part of the pillar matches a regex, as in `db:role:(main|standby)`."
-);
-matcher!(Ipcidr(String), "match.ipcidr", "Returns whether the minion has an address in a subnet.");
-matcher!(
-    Compound(String, minion_id: MinionId),
-    "match.compound",
-    "Returns whether a compound target selects the minion."
-);
-
-#[derive(Default)]
-struct Options {
-    minion_id: Option<MinionId>,
-    delimiter: Option<String>,
-}
-
-trait TargetText {
-    fn text(self) -> String;
-}
-
-impl TargetText for String {
-    fn text(self) -> String {
-        self
+functions! {
+    /// Returns whether a glob matches the id.
+    async "match.glob"(ctx, tgt: String, minion_id: Option<MinionId>) {
+        selects(&ctx, TargetSpec::new(TargetKind::Glob, tgt), minion_id).await
     }
-}
 
-impl TargetText for OneOrMany<String> {
-    fn text(self) -> String {
-        self.0.join(",")
+    /// Returns whether a regex matches the id.
+    async "match.pcre"(ctx, tgt: String, minion_id: Option<MinionId>) {
+        selects(&ctx, TargetSpec::new(TargetKind::Pcre, tgt), minion_id).await
+    }
+
+    /// Returns whether a list, or text with commas, has the id.
+    async "match.list"(ctx, tgt: OneOrMany<String>, minion_id: Option<MinionId>) {
+        selects(&ctx, TargetSpec::new(TargetKind::List, tgt.0.join(",")), minion_id).await
+    }
+
+    /// Returns whether a grain matches a glob, as in `os:Deb*`.
+    async "match.grain"(ctx, tgt: String, delimiter: Option<String>) {
+        let spec = TargetSpec { text: tgt, kind: TargetKind::Grain, delimiter };
+        selects(&ctx, spec, None).await
+    }
+
+    /// Returns whether a grain matches a regex, as in `os:(Debian|Ubuntu)`.
+    async "match.grain_pcre"(ctx, tgt: String, delimiter: Option<String>) {
+        let spec = TargetSpec { text: tgt, kind: TargetKind::GrainPcre, delimiter };
+        selects(&ctx, spec, None).await
+    }
+
+    /// Returns whether a part of the pillar matches a glob, as in `db:role:ma*`.
+    async "match.pillar"(ctx, tgt: String, delimiter: Option<String>) {
+        let spec = TargetSpec { text: tgt, kind: TargetKind::Pillar, delimiter };
+        selects(&ctx, spec, None).await
+    }
+
+    /// Returns whether a part of the pillar matches a regex, as in `db:role:(main|standby)`.
+    async "match.pillar_pcre"(ctx, tgt: String, delimiter: Option<String>) {
+        let spec = TargetSpec { text: tgt, kind: TargetKind::PillarPcre, delimiter };
+        selects(&ctx, spec, None).await
+    }
+
+    /// Returns whether the minion has an address in a subnet.
+    async "match.ipcidr"(ctx, tgt: String) {
+        selects(&ctx, TargetSpec::new(TargetKind::Ipcidr, tgt), None).await
+    }
+
+    /// Returns whether a compound target selects the minion.
+    async "match.compound"(ctx, tgt: String, minion_id: Option<MinionId>) {
+        selects(&ctx, TargetSpec::new(TargetKind::Compound, tgt), minion_id).await
     }
 }
 
@@ -111,7 +69,7 @@ pub(super) async fn selects(
     let nodegroups = ctx.nodegroups();
     let target = blocking(move || Target::parse(&spec, &nodegroups)).await?;
     let pillar = if target.needs_pillar() { Some(pillar::current(ctx, None).await?) } else { None };
-    let (grains, id) = (grains::current(ctx).await?, id.unwrap_or_else(|| ctx.config.id.clone()));
+    let (grains, id) = (grains::current(ctx).await?, id.unwrap_or_else(|| ctx.settings.id.clone()));
     blocking(move || {
         let (rtype, pillar) = (ResourceType::minion(), pillar.as_ref().map(|it| &it.values));
         let entity = Entity { pillar, ..Entity::new(id.as_str(), &rtype, &id, Some(&grains)) };
@@ -124,7 +82,7 @@ pub(super) async fn selects(
 pub(crate) async fn resolve_pillar_terms(ctx: &CallContext, target: &mut Target) -> Result<()> {
     if target.needs_pillar() {
         let (pillar, mut matches) = (pillar::current(ctx, None).await?, PillarMatches::default());
-        matches.evaluate(target, ctx.config.id.clone(), &pillar.values)?;
+        matches.evaluate(target, ctx.settings.id.clone(), &pillar.values)?;
         target.resolve_pillar(&matches.into());
     }
     Ok(())

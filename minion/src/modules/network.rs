@@ -7,17 +7,18 @@ use anyhow::{Context, Result};
 use brine_matchers::Pattern;
 use brine_runtime::config::OneOrMany;
 use brine_runtime::daemon::blocking;
-use brine_runtime::function::Function;
+use brine_runtime::function::{Function, Return};
 use ipnet::Ipv4Net;
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
 use serde::{Deserialize, Serialize};
 
-use super::{CallContext, HostFunction, Return};
+use crate::exec::{CallContext, functions};
 
-pub(super) const FUNCTIONS: &[HostFunction] =
-    &[HostFunction::of::<Interfaces>(), HostFunction::of::<IpAddrs>()];
+functions! {
+    impl Interfaces, IpAddrs;
+}
 
 #[derive(Deserialize)]
 struct Interfaces {}

@@ -5,20 +5,19 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use brine_runtime::arguments::Rest;
 use brine_sls::data;
-use brine_wire::value::{Map, Value, json};
-
-use super::BlockingContext;
-use super::tasks::tasks;
-use crate::system::download::download;
-use crate::system::packages::{
+use brine_system::download::download;
+use brine_system::packages::{
     ActionResult, InstallStatus, Inventory, Options, PackageItem, PackageManager, PackageName,
     PackageSpec, Plan, Release, VersionSpec, packages,
 };
+use brine_wire::value::{Map, Value, json};
 
-tasks! {
+use crate::exec::{BlockingContext, functions};
+
+functions! {
     /// Installs or upgrades packages, and returns the old and new version of all that changed.
     "pkg.install"(
-        work,
+        ctx,
         name: Option<String>,
         #[serde(default)] refresh: bool,
         fromrepo: Option<Release>,
@@ -36,43 +35,43 @@ tasks! {
         let hold = false;
         let options =
             Options { fromrepo, skip_verify, install_recommends, force_conf_new, reinstall, hold };
-        install(work, specs, &options, refresh.then_some(cache_valid_time))
+        install(ctx, specs, &options, refresh.then_some(cache_valid_time))
     }
 
     /// Removes packages, and keeps their configuration files.
-    "pkg.remove"(work, name: Option<String>, pkgs: Option<Vec<PackageName>>) {
-        uninstall(work, named(name, pkgs)?, false)
+    "pkg.remove"(ctx, name: Option<String>, pkgs: Option<Vec<PackageName>>) {
+        uninstall(ctx, named(name, pkgs)?, false)
     }
 
     /// Removes packages and their configuration files.
-    "pkg.purge"(work, name: Option<String>, pkgs: Option<Vec<PackageName>>) {
-        uninstall(work, named(name, pkgs)?, true)
+    "pkg.purge"(ctx, name: Option<String>, pkgs: Option<Vec<PackageName>>) {
+        uninstall(ctx, named(name, pkgs)?, true)
     }
 
     /// Upgrades all packages. With `dist_upgrade=True` it may also add and remove some.
     "pkg.upgrade"(
-        work,
+        ctx,
         refresh: Option<bool>,
         #[serde(default)] dist_upgrade: bool,
         #[serde(default)] force_conf_new: bool,
         #[serde(default)] cache_valid_time: u64,
     ) {
-        let packages = packages(work)?;
+        let packages = packages(ctx)?;
         refresh_lists(&*packages, refresh.unwrap_or(true).then_some(cache_valid_time))?;
         let options = Options { force_conf_new, ..Options::default() };
         changes(packages.track_changes(|| packages.upgrade(dist_upgrade, &options))?)
     }
 
     /// Fetches the lists of packages, unless they are less than `cache_valid_time` seconds old.
-    "pkg.refresh_db"(work, #[serde(default)] cache_valid_time: u64) {
-        Ok(packages(work)?.refresh(Duration::from_secs(cache_valid_time))?.sources)
+    "pkg.refresh_db"(ctx, #[serde(default)] cache_valid_time: u64) {
+        Ok(packages(ctx)?.refresh(Duration::from_secs(cache_valid_time))?.sources)
     }
 
     /// Returns the version of each installed package, or with `removed=True` of each removed
     /// package whose configuration files remain.
-    "pkg.list_pkgs"(work, #[serde(default)] versions_as_list: bool, #[serde(default)] removed: bool) {
+    "pkg.list_pkgs"(ctx, #[serde(default)] versions_as_list: bool, #[serde(default)] removed: bool) {
         let presence = if removed { InstallStatus::ConfigFiles } else { InstallStatus::Installed };
-        let all = packages(work)?.inventory()?.0.into_iter();
+        let all = packages(ctx)?.inventory()?.0.into_iter();
         let listed = all.filter(|(_, it)| it.install_status == presence).map(|(name, it)| {
             (name, if versions_as_list { json!([it.version]) } else { json!(it.version) })
         });
@@ -80,8 +79,8 @@ tasks! {
     }
 
     /// Returns the installed version of a package, or an empty string. Several names give a map.
-    "pkg.version"(work, args: Rest) {
-        let packages = packages(work)?;
+    "pkg.version"(ctx, args: Rest) {
+        let packages = packages(ctx)?;
         let inventory = packages.inventory()?;
         Ok(map_names(&names(&args, &*packages, &inventory)?, |name| inventory.version(name)))
     }
@@ -89,14 +88,14 @@ tasks! {
     /// Returns the version that would be installed, or an empty string if it already is. Refreshes
     /// the package lists first, unless `refresh=False`.
     "pkg.latest_version"(
-        work,
+        ctx,
         args: Rest,
         refresh: Option<bool>,
         fromrepo: Option<Release>,
         #[serde(default)] show_installed: bool,
         #[serde(default)] cache_valid_time: u64,
     ) {
-        let packages = packages(work)?;
+        let packages = packages(ctx)?;
         let names = names(&args, &*packages, &packages.inventory()?)?;
         refresh_lists(&*packages, refresh.unwrap_or(true).then_some(cache_valid_time))?;
         let plain = Vec::from_iter(names.iter().map(|(_, name)| &**name));
@@ -111,12 +110,12 @@ tasks! {
     }
 
     /// Returns -1, 0 or 1 if the first version is older than, equal to or newer than the second.
-    "pkg.version_cmp"(work, pkg1: String, pkg2: String, #[serde(default)] ignore_epoch: bool) {
+    "pkg.version_cmp"(ctx, pkg1: String, pkg2: String, #[serde(default)] ignore_epoch: bool) {
         let [one, other] = [&pkg1, &pkg2].map(|version| match version.split_once(':') {
             Some((_, rest)) if ignore_epoch => rest,
             _ => version,
         });
-        Ok(packages(work)?.compare(one, other) as i8)
+        Ok(packages(ctx)?.compare(one, other) as i8)
     }
 }
 
@@ -126,19 +125,19 @@ fn refresh_lists(packages: &dyn PackageManager, max_age: Option<u64>) -> Result<
 }
 
 fn install(
-    work: &BlockingContext,
+    ctx: &BlockingContext,
     specs: Vec<PackageSpec>,
     options: &Options,
     max_age: Option<u64>,
 ) -> Result<Map> {
-    let packages = packages(work)?;
+    let packages = packages(ctx)?;
     let inventory = packages.inventory()?;
     let mut specs = packages.canonical_specs(specs, &inventory)?;
     for spec in specs.iter_mut().filter(|spec| matches!(spec.version, VersionSpec::Any)) {
         spec.version = VersionSpec::Latest;
     }
     let system = (&*packages, &inventory);
-    let fetch = |url: &str, file: &_| download(work, url, file);
+    let fetch = |url: &str, file: &_| download(ctx, url, file);
     let plan =
         Plan::new(&mut specs, system, options, &fetch, || refresh_lists(&*packages, max_age))?;
     plan.ensure_all_available()?;
@@ -148,8 +147,8 @@ fn install(
     changes(packages.install_all(&plan.steps, options)?)
 }
 
-fn uninstall(work: &BlockingContext, names: Vec<PackageName>, purge: bool) -> Result<Map> {
-    let packages = packages(work)?;
+fn uninstall(ctx: &BlockingContext, names: Vec<PackageName>, purge: bool) -> Result<Map> {
+    let packages = packages(ctx)?;
     let inventory = packages.inventory()?;
     let names = names.into_iter().map(|name| packages.canonical(name, &inventory));
     match &inventory.removable(names.collect::<Result<_>>()?, purge)[..] {

@@ -5,45 +5,36 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use brine_runtime::function::Function;
 use brine_wire::minion::plans::{PlanQuery, PlanReply, UnitStatus};
-use serde::Deserialize;
 
-use super::request::{MasterSession, with_timeout};
-use super::{CallContext, HostFunction, Return};
-
-pub(super) const FUNCTIONS: &[HostFunction] = &[
-    HostFunction::of::<HasQuorum>(),
-    HostFunction::of::<IsLeader>(),
-    HostFunction::of::<JoinedUnits>(),
-    HostFunction::of::<PlannedUnits>(),
-];
+use crate::client::{MasterSession, NO_MASTER, with_timeout};
+use crate::exec::{CallContext, functions};
 
 /// A master may have to wait for an election, and then for this unit to join.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(15);
 
-macro_rules! question {
-    ($type:ident, $name:literal, $field:ident, $help:literal) => {
-        #[derive(Deserialize)]
-        struct $type {
-            name: Option<String>,
-        }
+functions! {
+    /// How many units the plan is meant to have. A unit of only one plan may leave out its name.
+    async "plan.planned_units"(ctx, name: Option<String>) {
+        ask(name, &ctx, |status| status.planned).await
+    }
 
-        impl Function<CallContext, Return> for $type {
-            const NAME: &str = $name;
-            const HELP: &str = concat!($help, " A unit of only one plan may leave out its name.");
+    /// How many units have joined the plan. A unit of only one plan may leave out its name.
+    async "plan.joined_units"(ctx, name: Option<String>) {
+        ask(name, &ctx, |status| status.joined).await
+    }
 
-            async fn run(self, ctx: CallContext) -> Result<Return> {
-                Ok(Return::ok(ask(self.name, &ctx, |standing| standing.$field).await?))
-            }
-        }
-    };
+    /// Whether more than half of the units have joined. A unit of only one plan may leave out its
+    /// name.
+    async "plan.has_quorum"(ctx, name: Option<String>) {
+        ask(name, &ctx, |status| status.quorum).await
+    }
+
+    /// Whether this is the one unit that leads. A unit of only one plan may leave out its name.
+    async "plan.is_leader"(ctx, name: Option<String>) {
+        ask(name, &ctx, |status| status.is_leader).await
+    }
 }
-
-question!(PlannedUnits, "plan.planned_units", planned, "How many units the plan is meant to have.");
-question!(JoinedUnits, "plan.joined_units", joined, "How many units have joined the plan.");
-question!(HasQuorum, "plan.has_quorum", quorum, "Whether more than half of the units have joined.");
-question!(IsLeader, "plan.is_leader", is_leader, "Whether this is the one unit that leads.");
 
 async fn ask<T: PartialEq + std::fmt::Display>(
     name: Option<String>,
@@ -55,7 +46,7 @@ async fn ask<T: PartialEq + std::fmt::Display>(
         let query = PlanQuery { name: name.clone() };
         async move { with_timeout(QUERY_TIMEOUT, session.sender.call(query)).await }
     };
-    let outcomes = ctx.request_every_address(ask).await?.join_all().await;
+    let outcomes = ctx.client().request_every_address(ask).await?.join_all().await;
     reconcile(outcomes.into_iter().map(|reply| reply.outcome).collect(), pick)
 }
 
@@ -89,7 +80,7 @@ fn reconcile<T: PartialEq + std::fmt::Display>(
         bail!("{why}");
     }
     let mut answers = statuses.into_iter().flatten().map(pick);
-    let first = answers.next().ok_or_else(|| anyhow!(super::request::NO_MASTER))?;
+    let first = answers.next().ok_or_else(|| anyhow!(NO_MASTER))?;
     match answers.find(|other| *other != first) {
         Some(other) => bail!("the masters disagree: one says {first}, and another {other}"),
         None => Ok(first),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_runtime::daemon::blocking;
-use brine_runtime::function::Function;
+use brine_runtime::function::{Function, Return};
 use brine_wire::minion::register::{
     AwaitReplication, Refusal, RegisterCall, RegisterReply, Totals,
 };
@@ -12,12 +12,12 @@ use brine_wire::types::packed;
 use brine_wire::{Chunker, Generation, Manifest, Record, ResourceType, Scope, SealedChunk};
 use serde::Deserialize;
 
-use super::request::{MasterSession, NO_MASTER};
-use super::{CallContext, HostFunction, Process, Return, pillar};
-use crate::config::Config;
+use crate::client::{MasterSession, NO_MASTER};
+use crate::exec::{CallContext, ExecSettings, Process, functions, pillar};
 
-pub(super) const FUNCTIONS: &[HostFunction] =
-    &[HostFunction::of::<RefreshGrains>(), HostFunction::of::<RefreshResources>()];
+functions! {
+    impl RefreshGrains, RefreshResources;
+}
 
 /// Maximum attempts for a one-shot call when other processes keep superseding its registration.
 const MAX_ATTEMPTS: usize = 20;
@@ -35,8 +35,8 @@ impl Function<CallContext, Return> for RefreshGrains {
         if let Some(ret) = ctx.forward_to_daemon_unless_local().await? {
             return Ok(ret);
         }
-        let config = ctx.config.clone();
-        blocking(move || config.grains.load(&config.id)).await?;
+        let settings = ctx.settings.clone();
+        blocking(move || settings.grains.load(&settings.id)).await?;
         register_grains(&ctx).await?;
         pillar::refresh_after_grains_change(&ctx, self.refresh_pillar).await;
         Ok(Return::ok(true))
@@ -65,7 +65,7 @@ impl Function<CallContext, Return> for RefreshResources {
             session.sender.call(AwaitReplication {}).await?;
             outcome
         };
-        let outcomes = ctx.request_all(refresh).await?.join_all().await;
+        let outcomes = ctx.client().request_all(refresh).await?.join_all().await;
         ensure!(!outcomes.is_empty(), NO_MASTER);
         outcomes.into_iter().try_for_each(|reply| reply.outcome)?;
         Ok(Return::ok(true))
@@ -74,28 +74,28 @@ impl Function<CallContext, Return> for RefreshResources {
 
 /// Registers the current grains with the masters.
 pub(super) async fn register_grains(ctx: &CallContext) -> Result<()> {
-    let config = ctx.config.clone();
+    let settings = ctx.settings.clone();
     let register = move |session: MasterSession| {
-        let config = config.clone();
+        let settings = settings.clone();
         async move {
             match &session.inventory_sync {
                 Some(inventory_sync) => {
                     session.wait(inventory_sync.refresh(Some(&ResourceType::minion()))).await
                 }
-                None => register_once(&session, config).await,
+                None => register_once(&session, settings).await,
             }
         }
     };
-    ctx.update_masters(register).await
+    ctx.client().update_masters(register).await
 }
 
 /// Registers the grains from a one-shot call. They are read after the generation is chosen, so that
 /// the winner of a race has seen the loser's change.
-async fn register_once(session: &MasterSession, config: Arc<Config>) -> Result<()> {
+async fn register_once(session: &MasterSession, settings: Arc<ExecSettings>) -> Result<()> {
     let mut generation = Generation::default().next();
     for _ in 0..MAX_ATTEMPTS {
-        let config = config.clone();
-        let SealedChunk { name, body } = blocking(move || seal(&config)).await?;
+        let settings = settings.clone();
+        let SealedChunk { name, body } = blocking(move || seal(&settings)).await?;
         let request = RegisterCall {
             chunk_rtype: ResourceType::minion(),
             generation,
@@ -117,10 +117,10 @@ async fn register_once(session: &MasterSession, config: Arc<Config>) -> Result<(
     bail!("other processes kept registering this minion's grains at the same time")
 }
 
-fn seal(config: &Config) -> Result<SealedChunk> {
-    let scope = Scope { minion: config.id.clone(), rtype: ResourceType::minion() };
-    let packed = packed::pack(&config.grains.load(&config.id)?);
+fn seal(settings: &ExecSettings) -> Result<SealedChunk> {
+    let scope = Scope { minion: settings.id.clone(), rtype: ResourceType::minion() };
+    let packed = packed::pack(&settings.grains.load(&settings.id)?);
     let mut chunker = Chunker::new(&scope, 1);
-    let sealed = chunker.push(Record { id: config.id.as_str(), packed: &packed })?;
+    let sealed = chunker.push(Record { id: settings.id.as_str(), packed: &packed })?;
     sealed.or_else(|| chunker.finish()).context("the grains made no chunk")
 }

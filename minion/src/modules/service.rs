@@ -2,57 +2,56 @@
 
 use anyhow::{Result, bail};
 use brine_matchers::Pattern;
+use brine_system::services::{Action, Activity, MaskScope, Requirement, ServiceName, services};
 use brine_wire::value::{Map, Value};
 
-use super::BlockingContext;
-use super::tasks::tasks;
-use crate::system::services::{Action, Activity, MaskScope, Requirement, ServiceName, services};
+use crate::exec::{BlockingContext, functions};
 
-tasks! {
+functions! {
     /// Starts a service. With `no_block=True` it does not wait for that.
-    "service.start"(work, name: ServiceName, no_block: Option<bool>) {
-        act(work, Action::Start, &name, no_block)
+    "service.start"(ctx, name: ServiceName, no_block: Option<bool>) {
+        act(ctx, Action::Start, &name, no_block)
     }
 
     /// Stops a service.
-    "service.stop"(work, name: ServiceName, no_block: Option<bool>) {
-        act(work, Action::Stop, &name, no_block)
+    "service.stop"(ctx, name: ServiceName, no_block: Option<bool>) {
+        act(ctx, Action::Stop, &name, no_block)
     }
 
     /// Restarts a service, or starts it.
-    "service.restart"(work, name: ServiceName, no_block: Option<bool>) {
-        act(work, Action::Restart, &name, no_block)
+    "service.restart"(ctx, name: ServiceName, no_block: Option<bool>) {
+        act(ctx, Action::Restart, &name, no_block)
     }
 
     /// Makes a service reload its configuration.
-    "service.reload"(work, name: ServiceName, no_block: Option<bool>) {
-        act(work, Action::Reload, &name, no_block)
+    "service.reload"(ctx, name: ServiceName, no_block: Option<bool>) {
+        act(ctx, Action::Reload, &name, no_block)
     }
 
     /// Reloads a service, or restarts one that cannot reload.
-    "service.force_reload"(work, name: ServiceName, no_block: Option<bool>) {
-        act(work, Action::ForceReload, &name, no_block)
+    "service.force_reload"(ctx, name: ServiceName, no_block: Option<bool>) {
+        act(ctx, Action::ForceReload, &name, no_block)
     }
 
     /// Enables a service to start at boot.
-    "service.enable"(work, name: ServiceName) {
-        act(work, Action::Enable, &name, None)
+    "service.enable"(ctx, name: ServiceName) {
+        act(ctx, Action::Enable, &name, None)
     }
 
     /// Disables starting a service at boot.
-    "service.disable"(work, name: ServiceName) {
-        act(work, Action::Disable, &name, None)
+    "service.disable"(ctx, name: ServiceName) {
+        act(ctx, Action::Disable, &name, None)
     }
 
     /// Prevents a service from being started at all, with `runtime=True` only until the next boot.
-    "service.mask"(work, name: ServiceName, #[serde(default)] runtime: bool) {
+    "service.mask"(ctx, name: ServiceName, #[serde(default)] runtime: bool) {
         let scope = if runtime { MaskScope::Runtime } else { MaskScope::Persistent };
-        act(work, Action::Mask(scope), &name, None)
+        act(ctx, Action::Mask(scope), &name, None)
     }
 
     /// Undoes `service.mask`. `runtime` removes only one kind of mask.
-    "service.unmask"(work, name: ServiceName, runtime: Option<bool>) {
-        let services = services(work)?;
+    "service.unmask"(ctx, name: ServiceName, runtime: Option<bool>) {
+        let services = services(ctx)?;
         for scope in scopes(runtime) {
             match services.unmask_requirement(&name, scope)? {
                 Requirement::Change => services.perform(Action::Unmask(scope), &name)?,
@@ -64,56 +63,56 @@ tasks! {
     }
 
     /// Returns whether a service is running. A glob gives a map by service name.
-    "service.status"(work, name: String) {
-        status(work, name)
+    "service.status"(ctx, name: String) {
+        status(ctx, name)
     }
 
     /// Returns whether a service starts at boot.
-    "service.enabled"(work, name: ServiceName) {
-        is_enabled(work, &name)
+    "service.enabled"(ctx, name: ServiceName) {
+        is_enabled(ctx, &name)
     }
 
     /// The opposite of `service.enabled`.
-    "service.disabled"(work, name: ServiceName) {
-        Ok(!is_enabled(work, &name)?)
+    "service.disabled"(ctx, name: ServiceName) {
+        Ok(!is_enabled(ctx, &name)?)
     }
 
     /// Returns whether a service is masked. `runtime` checks only one kind of mask.
-    "service.masked"(work, name: ServiceName, runtime: Option<bool>) {
-        let services = services(work)?;
+    "service.masked"(ctx, name: ServiceName, runtime: Option<bool>) {
+        let services = services(ctx)?;
         scopes(runtime).try_fold(false, |found, scope| Ok(found || services.is_masked(&name, scope)?))
     }
 
     /// Returns whether there is such a service.
-    "service.available"(work, name: ServiceName) {
-        services(work)?.is_available(&name)
+    "service.available"(ctx, name: ServiceName) {
+        services(ctx)?.is_available(&name)
     }
 
     /// The opposite of `service.available`.
-    "service.missing"(work, name: ServiceName) {
-        Ok(!services(work)?.is_available(&name)?)
+    "service.missing"(ctx, name: ServiceName) {
+        Ok(!services(ctx)?.is_available(&name)?)
     }
 
     /// Lists the services, and systemd's other units.
-    "service.get_all"(work) {
-        services(work)?.names()
+    "service.get_all"(ctx) {
+        services(ctx)?.names()
     }
 
     /// Makes systemd reload all unit files.
-    "service.systemctl_reload"(work) {
-        services(work)?.reload_definitions().map(|()| true)
+    "service.systemctl_reload"(ctx) {
+        services(ctx)?.reload_definitions().map(|()| true)
     }
 }
 
 fn act(
-    work: &BlockingContext,
+    ctx: &BlockingContext,
     action: Action,
     name: &ServiceName,
     no_block: Option<bool>,
 ) -> Result<bool> {
     match no_block {
-        Some(true) => services(work)?.perform_no_block(action, name)?,
-        _ => services(work)?.perform(action, name)?,
+        Some(true) => services(ctx)?.perform_no_block(action, name)?,
+        _ => services(ctx)?.perform(action, name)?,
     }
     Ok(true)
 }
@@ -127,8 +126,8 @@ fn scopes(runtime: Option<bool>) -> impl Iterator<Item = MaskScope> {
 
 /// As in Salt, a service counts as enabled if it starts on demand, or is enabled only until the
 /// next boot.
-fn is_enabled(work: &BlockingContext, name: &ServiceName) -> Result<bool> {
-    let services = services(work)?;
+fn is_enabled(ctx: &BlockingContext, name: &ServiceName) -> Result<bool> {
+    let services = services(ctx)?;
     Ok(services.boot_requirement(name, false)? == Requirement::Change
         || matches!(
             services.boot_requirement(name, true)?,
@@ -136,8 +135,8 @@ fn is_enabled(work: &BlockingContext, name: &ServiceName) -> Result<bool> {
         ))
 }
 
-fn status(work: &BlockingContext, name: String) -> Result<Value> {
-    let services = services(work)?;
+fn status(ctx: &BlockingContext, name: String) -> Result<Value> {
+    let services = services(ctx)?;
     let runs = |name: String| -> Result<Value> {
         Ok((services.activity(&name.try_into()?)? == Activity::Running).into())
     };

@@ -2,20 +2,17 @@
 
 use anyhow::{Context, Result, ensure};
 use brine_runtime::config::OneOrMany;
+use brine_runtime::function::{Function, Return};
 use brine_runtime::python;
 use brine_runtime::terminal::wrap;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use super::{Blocking, BlockingContext, BlockingFunction, HostFunction, Return};
+use crate::exec::{CallContext, functions};
 
-pub(super) const FUNCTIONS: &[HostFunction] = &[
-    HostFunction::of::<Blocking<Banner>>(),
-    HostFunction::of::<Blocking<Boolstr>>(),
-    HostFunction::of::<Blocking<DirExists>>(),
-    HostFunction::of::<Blocking<FileExists>>(),
-    HostFunction::of::<Blocking<Findup>>(),
-];
+functions! {
+    impl Banner, Boolstr, DirExists, FileExists, Findup;
+}
 
 #[derive(Deserialize)]
 struct Banner {
@@ -30,11 +27,11 @@ struct Banner {
     newline: bool,
 }
 
-impl BlockingFunction for Banner {
+impl Function<CallContext, Return> for Banner {
     const NAME: &str = "slsutil.banner";
     const HELP: &str = "Returns a comment in a frame, for the top of a managed file.";
 
-    fn run(self, _: &BlockingContext) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         let left = self.commentchar.as_deref().unwrap_or("#").trim_end();
         let right = left.trim();
         let frame = left.chars().count() + right.chars().count();
@@ -64,11 +61,11 @@ struct Boolstr {
     r#false: Option<String>,
 }
 
-impl BlockingFunction for Boolstr {
+impl Function<CallContext, Return> for Boolstr {
     const NAME: &str = "slsutil.boolstr";
     const HELP: &str = "Returns the text `true` or `false`, or with the one given for it.";
 
-    fn run(self, _: &BlockingContext) -> Result<Return> {
+    async fn run(self, _: CallContext) -> Result<Return> {
         let is_true = python::is_true(&self.value);
         let word = if is_true { self.r#true } else { self.r#false };
         Ok(Return::ok(word.unwrap_or_else(|| is_true.to_string())))
@@ -81,12 +78,17 @@ struct FileExists {
     saltenv: Option<String>,
 }
 
-impl BlockingFunction for FileExists {
+impl Function<CallContext, Return> for FileExists {
     const NAME: &str = "slsutil.file_exists";
     const HELP: &str = "Returns whether the state tree has a file.";
 
-    fn run(self, ctx: &BlockingContext) -> Result<Return> {
-        Ok(Return::ok(ctx.list_files(self.saltenv)?.iter().any(|file| file.as_str() == self.path)))
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        ctx.blocking(move |ctx| {
+            Ok(Return::ok(
+                ctx.list_files(self.saltenv)?.iter().any(|file| file.as_str() == self.path),
+            ))
+        })
+        .await
     }
 }
 
@@ -94,15 +96,20 @@ impl BlockingFunction for FileExists {
 #[serde(transparent)]
 struct DirExists(FileExists);
 
-impl BlockingFunction for DirExists {
+impl Function<CallContext, Return> for DirExists {
     const NAME: &str = "slsutil.dir_exists";
     const HELP: &str = "Returns whether the state tree has a directory with a file in it.";
 
-    fn run(self, ctx: &BlockingContext) -> Result<Return> {
-        let prefix = format!("{}/", self.0.path.trim_end_matches('/'));
-        Ok(Return::ok(
-            ctx.list_files(self.0.saltenv)?.iter().any(|file| file.as_str().starts_with(&prefix)),
-        ))
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        ctx.blocking(move |ctx| {
+            let prefix = format!("{}/", self.0.path.trim_end_matches('/'));
+            Ok(Return::ok(
+                ctx.list_files(self.0.saltenv)?
+                    .iter()
+                    .any(|file| file.as_str().starts_with(&prefix)),
+            ))
+        })
+        .await
     }
 }
 
@@ -113,18 +120,23 @@ struct Findup {
     saltenv: Option<String>,
 }
 
-impl BlockingFunction for Findup {
+impl Function<CallContext, Return> for Findup {
     const NAME: &str = "slsutil.findup";
     const HELP: &str = "Returns the path of the nearest file with one of these names, in a \
         directory of the state tree or above it.";
 
-    fn run(self, ctx: &BlockingContext) -> Result<Return> {
-        let (files, OneOrMany(names)) = (ctx.list_files(self.saltenv)?, &self.filenames);
-        let dirs = std::path::Path::new(&self.startpath).ancestors();
-        let mut paths = dirs.flat_map(|dir| names.iter().map(|name| dir.join(name)));
-        let found = paths.find(|path| files.iter().any(|file| path.as_os_str() == file.as_str()));
-        let found = found
-            .with_context(|| format!("none of {names:?} is in or above {:?}", self.startpath))?;
-        Ok(Return::ok(found.to_string_lossy()))
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        ctx.blocking(move |ctx| {
+            let (files, OneOrMany(names)) = (ctx.list_files(self.saltenv)?, &self.filenames);
+            let dirs = std::path::Path::new(&self.startpath).ancestors();
+            let mut paths = dirs.flat_map(|dir| names.iter().map(|name| dir.join(name)));
+            let found =
+                paths.find(|path| files.iter().any(|file| path.as_os_str() == file.as_str()));
+            let found = found.with_context(|| {
+                format!("none of {names:?} is in or above {:?}", self.startpath)
+            })?;
+            Ok(Return::ok(found.to_string_lossy()))
+        })
+        .await
     }
 }

@@ -2,15 +2,17 @@
 
 use anyhow::{Context, Result};
 use brine_runtime::daemon::blocking;
-use brine_runtime::function::Function;
+use brine_runtime::function::{Function, Return};
+use brine_system::command::output_of;
 use brine_wire::value::{Map, Value, json};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::{CallContext, HostFunction, Return, cmd};
+use crate::exec::{CallContext, functions};
 
-pub(super) const FUNCTIONS: &[HostFunction] =
-    &[HostFunction::of::<Loadavg>(), HostFunction::of::<Meminfo>(), HostFunction::of::<Uptime>()];
+functions! {
+    impl Loadavg, Meminfo, Uptime;
+}
 
 #[derive(Deserialize)]
 struct Loadavg {}
@@ -48,7 +50,7 @@ impl Function<CallContext, Return> for Uptime {
         let [seconds] = numbers("/proc/uptime").await?;
         let mut result = uptime(seconds as i64, Timestamp::now())?;
         // Newer systems have no utmp file, and `who` knows its replacement.
-        if let Ok(logins) = cmd::output_of("who".into()).await {
+        if let Ok(logins) = output_of("who".into()).await {
             result["users"] = logins.lines().count().into();
         }
         Ok(Return::ok(result))

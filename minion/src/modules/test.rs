@@ -4,21 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use brine_runtime::arguments::{Keywords, Rest};
-use brine_runtime::function::Function;
+use brine_runtime::function::{Function, Return};
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
-use super::{CallContext, HostFunction, Return};
+use crate::exec::{CallContext, functions};
 
-pub(super) const FUNCTIONS: &[HostFunction] = &[
-    HostFunction::of::<Arg>(),
-    HostFunction::of::<Echo>(),
-    HostFunction::of::<False>(),
-    HostFunction::of::<Ping>(),
-    HostFunction::of::<Sleep>(),
-    HostFunction::of::<True>(),
-    HostFunction::of::<Version>(),
-];
+functions! {
+    impl Arg, Echo, False, Ping, Sleep, True, Version;
+}
 
 #[derive(Deserialize)]
 struct Ping {}

@@ -1,16 +1,16 @@
 //! `user.*`
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use brine_runtime::config::OneOrMany;
+use brine_system::accounts::users::{self, CreateOptions, Profile};
+use brine_system::accounts::{AccountName, Field, names};
 
-use super::tasks::tasks;
-use crate::system::accounts::users::{self, CreateOptions, Profile};
-use crate::system::accounts::{AccountName, Field, names};
+use crate::exec::functions;
 
-tasks! {
+functions! {
     /// Adds a user.
     "user.add"(
-        work,
+        ctx,
         name: AccountName,
         uid: Option<u32>,
         gid: Option<AccountName>,
@@ -32,23 +32,23 @@ tasks! {
         let (groups, non_unique) = (groups.map(|OneOrMany(all)| all), unique == Some(false));
         let profile = Profile { uid, non_unique, gid, groups, home, shell, gecos };
         let how = CreateOptions { system, createhome: createhome != Some(false), usergroup, nologinit };
-        users::add(work, &name, &profile, &how).map(|()| true)
+        users::add(ctx, &name, &profile, &how).map(|()| true)
     }
 
     /// Removes a user, and with `remove=True` its home.
-    "user.delete"(work, name: AccountName, #[serde(default)] remove: bool, #[serde(default)] force: bool) {
-        users::delete(work, &name, remove, force).map(|()| true)
+    "user.delete"(ctx, name: AccountName, #[serde(default)] remove: bool, #[serde(default)] force: bool) {
+        users::delete(ctx, &name, remove, force).map(|()| true)
     }
 
     /// Sets a user's groups, or with `append=True` adds to them.
-    "user.chgroups"(work, name: AccountName, groups: OneOrMany<String>, #[serde(default)] append: bool) {
+    "user.chgroups"(ctx, name: AccountName, groups: OneOrMany<String>, #[serde(default)] append: bool) {
         let user = users::find(&name)?.with_context(|| format!("there is no user {name}"))?;
         let OneOrMany(mut groups) = groups;
         if append {
             groups.extend(users::memberships(&user)?.into_keys());
         }
         let profile = Profile { groups: Some(groups), ..Profile::default() };
-        users::modify(work, &user, &profile, false).map(|()| true)
+        users::modify(ctx, &user, &profile, false).map(|()| true)
     }
 
     /// Describes a user. The result is empty if there is no such user.
@@ -62,12 +62,12 @@ tasks! {
     }
 
     /// Lists the names of all users.
-    "user.list_users"(work) {
-        names(work, "passwd")
+    "user.list_users"(ctx) {
+        names(ctx, "passwd")
     }
 
     /// Describes all users.
-    "user.getent"(work) {
-        names(work, "passwd")?.iter().map(|name| users::info(name)).collect::<Result<Vec<_>, _>>()
+    "user.getent"(ctx) {
+        names(ctx, "passwd")?.iter().map(|name| users::info(name)).collect::<Result<Vec<_>, _>>()
     }
 }

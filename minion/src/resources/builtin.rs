@@ -2,13 +2,13 @@
 
 use brine_matchers::{KEY_DELIMITER, walk};
 use brine_runtime::arguments::{ArgumentError, Rest, bind};
+use brine_runtime::function::Return;
 use brine_runtime::python;
 use brine_wire::value::{Map, Value};
 use brine_wire::{Call, ResourceType};
 use serde::Deserialize;
 
-use super::{PING, Resource, ReturnSender, Unsupported};
-use crate::modules::Return;
+use super::resource::{PING, Resource, ReturnSender, Unsupported};
 
 pub(super) const GRAIN_FUNCTIONS: [&str; 4] =
     ["grains.get", "grains.item", "grains.items", "grains.ls"];

@@ -8,14 +8,16 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
 use anyhow::{Context, Result, bail};
 use brine_matchers::{Entity, Target, Test};
+use brine_runtime::config::Paths;
 use brine_runtime::storage;
-use brine_wire::{Call, Record, ResourceType};
+use brine_wire::{Call, MinionId, Record, ResourceType};
 use roaring::RoaringBitmap;
 
+use super::readers::error::{SinkError, quoted};
+use super::resource::{Resource, is_grains_call};
+use super::sources::Sources;
 use super::ssh::ReadPurpose;
-use super::{Resource, is_grains_call};
-use crate::config::Config;
-use crate::sources::{SinkError, quoted};
+use crate::grains::StaticGrains;
 
 /// A batch ends at this many resources or at [`BATCH_BYTES`], whichever comes first.
 const BATCH_RESOURCES: usize = 1000;
@@ -47,24 +49,30 @@ pub(crate) struct Batch {
 
 impl Selection {
     /// Blocks, and needs a Tokio runtime that another thread is driving.
-    pub(crate) fn resolve(config: &Config, target: Target, call: &Call) -> Result<Self> {
-        storage::private_dir(&config.paths.data)?;
-        let mut spool =
-            BufWriter::new(tempfile::tempfile_in(&config.paths.data).context(SCRATCH_ERROR)?);
+    pub(crate) fn resolve(
+        minion: &MinionId,
+        grains: &StaticGrains,
+        sources: &Sources,
+        paths: &Paths,
+        target: Target,
+        call: &Call,
+    ) -> Result<Self> {
+        storage::private_dir(&paths.data)?;
+        let mut spool = BufWriter::new(tempfile::tempfile_in(&paths.data).context(SCRATCH_ERROR)?);
         let terms = target.terms();
         let tests_grains =
             terms.iter().any(|term| matches!(term.test, Test::Grain(_) | Test::Subnet(_)));
-        let (mut types, mut count, minion) = (Vec::new(), 0, &config.id);
+        let (mut types, mut count) = (Vec::new(), 0);
 
         let (rtype, id) = (ResourceType::minion(), minion.as_str());
-        let grains = tests_grains.then(|| config.grains.load(minion)).transpose()?;
+        let grains = tests_grains.then(|| grains.load(minion)).transpose()?;
         if target.matches(&Entity::new(id, &rtype, minion, grains.as_ref()))? == Some(true) {
             write(&mut spool, Record { id, packed: &[] }).context(SCRATCH_ERROR)?;
             count += 1;
         }
         types.push((rtype, count));
 
-        for (rtype, source) in &*config.sources.get() {
+        for (rtype, source) in sources {
             // Skip a source that cannot match, so that it can neither delay nor fail the call.
             let is_excluded = source.is_per_host() && target.asks_for_type(rtype) == Some(false);
             if is_excluded || target.matches_type(rtype) == Some(false) {

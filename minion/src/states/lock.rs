@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
+use brine_runtime::config::Paths;
 use brine_runtime::daemon::blocking;
 use brine_runtime::keyed_semaphore::KeyedSemaphore;
 use brine_runtime::storage;
@@ -18,9 +19,8 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
-use super::RunMarker;
-use crate::config::Config;
-use crate::modules::CallContext;
+use super::marker::RunMarker;
+use crate::exec::CallContext;
 
 /// How often a queued run retries the lock.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -42,8 +42,8 @@ pub(crate) struct Activity {
 }
 
 /// Queries the lock without taking it, so that a query never blocks a run.
-pub(crate) fn activity(config: &Config) -> Result<Activity> {
-    let file = match File::open(path(config)) {
+pub(crate) fn activity(paths: &Paths) -> Result<Activity> {
+    let file = match File::open(path(paths)) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             return Ok(Activity { is_running: false, last_ended: None });
         }
@@ -63,9 +63,9 @@ pub(super) async fn acquire(call_ctx: &CallContext, queue: bool) -> Result<State
         if queue { Some(QUEUE_ADMISSION.acquire(call_ctx.caused_by).await) } else { None };
     let _queue_guard = if queue { Some(QUEUE.lock().await) } else { None };
     loop {
-        let (config, jid) = (call_ctx.config.clone(), call_ctx.jid);
+        let (paths, jid) = (call_ctx.settings.paths.clone(), call_ctx.jid);
         let holder = jid.map_or("a call".into(), |jid| format!("job {jid}"));
-        match blocking(move || try_acquire(&config, &holder)).await? {
+        match blocking(move || try_acquire(&paths, &holder)).await? {
             Ok(lock) => return Ok(lock),
             Err(_) if queue => tokio::time::sleep(POLL_INTERVAL).await,
             Err(other) => {
@@ -76,9 +76,9 @@ pub(super) async fn acquire(call_ctx: &CallContext, queue: bool) -> Result<State
 }
 
 /// If another run holds the lock, the inner error describes that run.
-fn try_acquire(config: &Config, holder: &str) -> Result<Result<StateLock, String>> {
-    let path = path(config);
-    storage::private_dir(&config.paths.data)?;
+fn try_acquire(paths: &Paths, holder: &str) -> Result<Result<StateLock, String>> {
+    let path = path(paths);
+    storage::private_dir(&paths.data)?;
     let file = storage::private_file().create(true).truncate(false).open(&path);
     let mut file = file.with_context(|| format!("cannot open {}", path.display()))?;
     match fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file())) {
@@ -92,7 +92,7 @@ fn try_acquire(config: &Config, holder: &str) -> Result<Result<StateLock, String
     let _ = file
         .write_all(description.as_bytes())
         .and_then(|()| file.set_len(description.len() as u64));
-    let marker = RunMarker::create(config)
+    let marker = RunMarker::create(paths)
         .inspect_err(|error| tracing::warn!("beacons will not know of this state run: {error:#}"));
     Ok(Ok(StateLock(file, marker.ok())))
 }
@@ -107,8 +107,8 @@ impl Drop for StateLock {
     }
 }
 
-fn path(config: &Config) -> PathBuf {
-    config.paths.data.join("state.lock")
+fn path(paths: &Paths) -> PathBuf {
+    paths.data.join("state.lock")
 }
 
 fn whole_file() -> libc::flock {

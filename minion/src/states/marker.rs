@@ -5,10 +5,9 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use brine_runtime::config::Paths;
 use brine_runtime::storage;
 use tempfile::NamedTempFile;
-
-use crate::config::Config;
 
 pub(crate) struct RunMarker {
     _file: NamedTempFile,
@@ -16,15 +15,15 @@ pub(crate) struct RunMarker {
 
 impl RunMarker {
     /// Returns the marker's directory, and creates it if necessary.
-    pub(crate) fn directory(config: &Config) -> Result<PathBuf> {
-        let directory = config.paths.data.join("state.running");
+    pub(crate) fn directory(paths: &Paths) -> Result<PathBuf> {
+        let directory = paths.data.join("state.running");
         storage::private_dir(&directory).map(|()| directory)
     }
 
     /// Creates the marker. The caller holds the state lock, so any existing marker was left by a
     /// killed run and is removed.
-    pub(super) fn create(config: &Config) -> Result<Self> {
-        let directory = Self::directory(config)?;
+    pub(super) fn create(paths: &Paths) -> Result<Self> {
+        let directory = Self::directory(paths)?;
         for stale in fs::read_dir(&directory)?.flatten() {
             let _ = fs::remove_file(stale.path());
         }

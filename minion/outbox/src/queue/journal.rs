@@ -147,13 +147,8 @@ impl<H: QueueIo> Journal<H> {
             let start = list_segments.partition_point(|name| name.first <= from).saturating_sub(1);
             for &name in list_segments[start..].iter().take_while(|&&name| name < self.name) {
                 let Some(file) = self.io.open(&name.file_name())? else { continue };
-                let segment = match Segment::load(file) {
-                    Ok(segment) => segment,
-                    Err(error) if error.is::<std::io::Error>() => {
-                        return Err(error.context(name.file_name()));
-                    }
-                    Err(_) => continue,
-                };
+                let bytes = file.read(0..u64::MAX).with_context(|| name.file_name())?;
+                let Ok(segment) = Segment::parse(file, &bytes) else { continue };
                 if let Some(run) =
                     segment.read(from, READ_BYTES).with_context(|| name.file_name())?
                 {

@@ -82,7 +82,12 @@ impl<F: SharedFile> Segment<F> {
 
     pub(super) fn load(file: F) -> Result<Self> {
         let bytes = file.read(0..u64::MAX)?;
-        let body = FORMAT.strip(&bytes)?;
+        Self::parse(file, &bytes)
+    }
+
+    /// `bytes` is the whole of `file`. Fails only if it is damaged or in another format.
+    pub(super) fn parse(file: F, bytes: &[u8]) -> Result<Self> {
+        let body = FORMAT.strip(bytes)?;
         let Frame { hash: last_hash, commit, len, .. } =
             Frame::parse(body, ROOT).context("it is damaged")?;
         let (state, end) = (codec::decode(commit)?, bytes.len() - body.len() + len);

@@ -7,7 +7,7 @@ use brine_wire::value::Value;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use crate::modules::Finding;
+use crate::client::Finding;
 
 /// Returns `None` if the value is an error instead of findings.
 pub(super) fn render(value: &Value) -> Option<String> {

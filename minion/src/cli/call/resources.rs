@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use brine_matchers::{Nodegroups, Target, TargetKind, TargetSpec};
 use brine_runtime::cli::UsageError;
 use brine_runtime::daemon::blocking;
+use brine_runtime::function::Return;
 use brine_runtime::output::Printer;
 use brine_runtime::spelling::counted;
 use brine_wire::value::json;
@@ -15,9 +16,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::{LOCAL, exit_status};
-use crate::modules::{self, CallContext, Return};
+use crate::exec::{self, CallContext, ExecSettings};
+use crate::modules::matching::resolve_pillar_terms;
+use crate::resources::Resources;
+use crate::resources::resource::Unsupported;
 use crate::resources::selection::{Batch, Selection};
-use crate::resources::{Resources, Unsupported};
 
 /// Limits on concurrent batches, and on returns buffered for the printer.
 const MAX_CONCURRENT_BATCHES: usize = 8;
@@ -58,11 +61,16 @@ pub(super) async fn run(
     ctx: CallContext,
     printer: Printer,
 ) -> Result<u8> {
-    target.reserve_minion_ids(&|id| id == ctx.config.id.as_str());
-    modules::resolve_pillar_terms(&ctx, &mut target).await?;
+    target.reserve_minion_ids(&|id| id == ctx.settings.id.as_str());
+    resolve_pillar_terms(&ctx, &mut target).await?;
     let (outcomes, inbox) = mpsc::channel(RETURN_BUFFER);
     let function = call.function.clone();
-    let job = Job { resources: Resources::new(&ctx.config), call: Arc::new(call), ctx, outcomes };
+    let job = Job {
+        resources: Resources::new(&ctx.settings.sources.get()),
+        call: Arc::new(call),
+        ctx,
+        outcomes,
+    };
     // Print on another thread, so that a slow reader of stdout cannot delay reading a driver's
     // replies.
     let printing = blocking(move || print(inbox, printer, &function));
@@ -80,8 +88,11 @@ struct Job {
 
 impl Job {
     async fn run(self, target: Target) -> Result<()> {
-        let (config, call) = (self.ctx.config.clone(), self.call.clone());
-        let select = move || Selection::resolve(&config, target, &call);
+        let (settings, call) = (self.ctx.settings.clone(), self.call.clone());
+        let select = move || {
+            let ExecSettings { id, grains, sources, paths, .. } = &*settings;
+            Selection::resolve(id, grains, &sources.get(), paths, target, &call)
+        };
         let (mut selection, mut running) = (blocking(select).await?, JoinSet::new());
         loop {
             let batch;
@@ -102,7 +113,7 @@ impl Job {
             if !rtype.is_minion() {
                 return self.resources.run(&rtype, self.call.clone(), resources, returns_tx).await;
             }
-            let ret = modules::run((*self.call).clone(), self.ctx.clone()).await;
+            let ret = exec::run((*self.call).clone(), self.ctx.clone()).await;
             let _ = { returns_tx }.send((0, ret)).await;
             Ok(())
         };

@@ -4,48 +4,47 @@ use std::marker::PhantomData;
 
 use anyhow::{Result, ensure};
 use brine_runtime::arguments::{self, Keywords, Rest};
+use brine_runtime::function::{Function, Return};
 use brine_runtime::python;
 use brine_sls::data;
+use brine_system::filesystem::edits::{self, Block, Edit, IfMissing, Line, Replace};
+use brine_system::filesystem::{
+    AbsolutePath, Backup, Mode, PathLock, SymlinkMode, TextFile, write_atomically,
+};
 use brine_wire::Call;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use crate::filesystem::edits::{self, Block, Edit, IfMissing, Line, Replace};
-use crate::filesystem::{
-    AbsolutePath, Backup, Mode, PathLock, SymlinkMode, TextFile, write_atomically,
-};
-use crate::modules::{Blocking, BlockingContext, BlockingFunction, HostFunction, Return};
+use crate::exec::{CallContext, functions};
 
-pub(in crate::modules) const SHARED_WITH_STATES: &[HostFunction] = &[
-    HostFunction::of::<Blocking<Editing<Line>>>(),
-    HostFunction::of::<Blocking<Editing<Replace>>>(),
-];
+functions! {
+    impl Editing<Line>, Editing<Replace>;
 
-pub(in crate::modules) const FUNCTIONS: &[HostFunction] = functions! {
     /// Writes its remaining arguments as the lines of a file.
-    fn write(path: AbsolutePath, args: Rest, kwargs: Keywords) with ctx {
+    "file.write"(ctx, path: AbsolutePath, args: Rest, kwargs: Keywords) {
         let lines = lines(args, kwargs)?;
         let _lock = PathLock::acquire(ctx, &path, SymlinkMode::Follow)?;
         write_atomically(&path, edits::prepended("", &lines).as_bytes(), Mode::for_new_file().0)?;
-        format!("Wrote {} lines to \"{path}\"", lines.len())
+        Ok(format!("Wrote {} lines to \"{path}\"", lines.len()))
     }
 
     /// Appends its remaining arguments to a file, as lines.
-    fn append(path: AbsolutePath, args: Rest, kwargs: Keywords) with ctx {
+    "file.append"(ctx, path: AbsolutePath, args: Rest, kwargs: Keywords) {
         let lines = lines(args, kwargs)?;
         TextFile::open(ctx, &path)?.append(&lines, false)?;
-        format!("Wrote {} lines to \"{path}\"", lines.len())
+        Ok(format!("Wrote {} lines to \"{path}\"", lines.len()))
     }
 
     /// Prepends its remaining arguments to a file, as lines.
-    fn prepend(path: AbsolutePath, args: Rest, kwargs: Keywords) with ctx {
+    "file.prepend"(ctx, path: AbsolutePath, args: Rest, kwargs: Keywords) {
         let (file, lines) = (TextFile::open_or_new(ctx, &path)?, lines(args, kwargs)?);
         file.save(&edits::prepended(file.text(), &lines), &Backup::NONE, false)?;
-        format!("Prepended {} lines to \"{path}\"", lines.len())
+        Ok(format!("Prepended {} lines to \"{path}\"", lines.len()))
     }
 
     /// Replaces the lines between two markers, and returns the diff.
-    fn blockreplace(
+    "file.blockreplace"(
+        ctx,
         path: AbsolutePath,
         marker_start: Option<String>,
         marker_end: Option<String>,
@@ -58,7 +57,7 @@ pub(in crate::modules) const FUNCTIONS: &[HostFunction] = functions! {
         #[serde(default)] append_newline: bool,
         insert_before_match: Option<String>,
         insert_after_match: Option<String>,
-    ) with ctx {
+    ) {
         let (before, after) = (insert_before_match.as_deref(), insert_after_match.as_deref());
         let block = Block {
             marker_start: marker_start.as_deref(),
@@ -69,9 +68,9 @@ pub(in crate::modules) const FUNCTIONS: &[HostFunction] = functions! {
         };
         let file = TextFile::open(ctx, &path)?;
         let diff = file.save(&block.apply_to(file.text())?, &backup, dry_run)?;
-        change_or_empty(diff.map(|diff| edits::reported_diff(diff, show_changes)))
+        Ok(change_or_empty(diff.map(|diff| edits::reported_diff(diff, show_changes))))
     }
-};
+}
 
 /// Exposes an editing state as a function. It takes the state's arguments, with `path` instead of
 /// `name`.
@@ -87,16 +86,19 @@ struct Editing<E> {
     edit: PhantomData<fn() -> E>,
 }
 
-impl<E: Edit> BlockingFunction for Editing<E> {
+impl<E: Edit> Function<CallContext, Return> for Editing<E> {
     const NAME: &'static str = E::NAME;
     const HELP: &'static str = E::HELP;
 
-    fn run(self, ctx: &BlockingContext) -> Result<Return> {
-        let args = [Value::from(self.path).into()].into_iter().chain(self.args.0).collect();
-        let edit: E =
-            arguments::bind(&Call { function: E::NAME.into(), args, kwargs: self.kwargs.0 })?;
-        edit.check()?;
-        Ok(Return::ok(change_or_empty(edit.edit(ctx, self.dry_run)?)))
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        ctx.blocking(move |ctx| {
+            let args = [Value::from(self.path).into()].into_iter().chain(self.args.0).collect();
+            let edit: E =
+                arguments::bind(&Call { function: E::NAME.into(), args, kwargs: self.kwargs.0 })?;
+            edit.check()?;
+            Ok(Return::ok(change_or_empty(edit.edit(ctx, self.dry_run)?)))
+        })
+        .await
     }
 }
 

@@ -9,77 +9,80 @@ use anyhow::{Context, Result, ensure};
 use brine_runtime::arguments::Rest;
 use brine_sls::data;
 use brine_sls::tree::Content;
+use brine_system::filesystem::edits::Flags;
+use brine_system::filesystem::{
+    AbsolutePath, Algorithm, ExpandedPath, Kind, Mode, Owner, normalized,
+};
 use brine_wire::value::{Value, json};
 
-use crate::filesystem::edits::Flags;
-use crate::filesystem::{AbsolutePath, Algorithm, ExpandedPath, Kind, Mode, Owner, normalized};
-use crate::modules::HostFunction;
+use crate::exec::functions;
 
 /// The largest file that is read into memory.
 const MAX_READ_BYTES: u64 = 64 << 20;
 
-pub(in crate::modules) const FUNCTIONS: &[HostFunction] = functions! {
+functions! {
     /// Returns whether a path leads to a regular file.
-    fn file_exists(path: ExpandedPath) {
-        path.is_file()
+    "file.file_exists"(_, path: ExpandedPath) {
+        Ok(path.is_file())
     }
 
     /// Returns whether a path leads to a directory.
-    fn directory_exists(path: ExpandedPath) {
-        path.is_dir()
+    "file.directory_exists"(_, path: ExpandedPath) {
+        Ok(path.is_dir())
     }
 
     /// Returns whether a path is a symbolic link.
-    fn is_link(path: ExpandedPath) {
-        path.is_symlink()
+    "file.is_link"(_, path: ExpandedPath) {
+        Ok(path.is_symlink())
     }
 
     /// Returns a link's target, or with `canonicalize` the fully resolved path.
-    fn readlink(path: AbsolutePath, #[serde(default)] canonicalize: bool) {
+    "file.readlink"(_, path: AbsolutePath, #[serde(default)] canonicalize: bool) {
         let target = path.read_link().with_context(|| format!("{path} is not a link"))?;
         let target = if canonicalize { resolve_link(&path, &target) } else { target };
-        target.to_string_lossy().into_owned()
+        Ok(target.to_string_lossy().into_owned())
     }
 
     /// Returns the text of a file.
-    fn read(path: ExpandedPath) {
+    "file.read"(_, path: ExpandedPath) {
         let text = String::from_utf8(bytes(&path)?).ok();
-        text.with_context(|| format!("{} is not UTF-8", path.display()))?
+        text.with_context(|| format!("{} is not UTF-8", path.display()))
     }
 
     /// Lists the names in a directory, after `.` and `..`.
-    fn readdir(path: AbsolutePath) {
+    "file.readdir"(_, path: AbsolutePath) {
         let mut names = vec![".".to_owned(), "..".to_owned()];
         for entry in path.read_dir().with_context(|| format!("cannot list {path}"))? {
             names.push(entry?.file_name().to_string_lossy().into_owned());
         }
         names[2..].sort();
-        names
+        Ok(names)
     }
 
     /// Returns the part of a path before its last slash.
-    fn dirname(path: String) {
+    "file.dirname"(_, path: String) {
         let head = &path[..path.rfind('/').map_or(0, |slash| slash + 1)];
-        Some(head.trim_end_matches('/')).filter(|it| !it.is_empty()).unwrap_or(head).to_owned()
+        Ok(Some(head.trim_end_matches('/')).filter(|it| !it.is_empty()).unwrap_or(head).to_owned())
     }
 
     /// Returns the part of a path after its last slash.
-    fn basename(path: String) {
-        path.rsplit('/').next().unwrap_or_default().to_owned()
+    "file.basename"(_, path: String) {
+        Ok(path.rsplit('/').next().unwrap_or_default().to_owned())
     }
 
     /// Joins path components. An absolute component discards those before it.
-    fn join(args: Rest) {
-        PathBuf::from_iter(args.0.iter().map(data::text)).to_string_lossy().into_owned()
+    "file.join"(_, args: Rest) {
+        Ok(PathBuf::from_iter(args.0.iter().map(data::text)).to_string_lossy().into_owned())
     }
 
     /// Returns a path without `.`, `..` and doubled slashes.
-    fn normpath(path: String) {
-        normalized(&path)
+    "file.normpath"(_, path: String) {
+        Ok(normalized(&path))
     }
 
     /// Returns whether a Python regex matches anywhere in a file.
-    fn search(
+    "file.search"(
+        _,
         path: ExpandedPath,
         pattern: String,
         #[serde(default)] flags: Flags,
@@ -88,16 +91,16 @@ pub(in crate::modules) const FUNCTIONS: &[HostFunction] = functions! {
         #[serde(default)] multiline: bool,
     ) {
         let regex = flags.or_multiline(multiline).compile(&pattern)?;
-        (path.exists() || !ignore_if_missing) && regex.is_match(&text(&path)?)?
+        Ok((path.exists() || !ignore_if_missing) && regex.is_match(&text(&path)?)?)
     }
 
     /// Returns whether a file exists and contains a string.
-    fn contains(path: ExpandedPath, #[serde(rename = "text")] wanted: String) {
-        path.exists() && text(&path)?.contains(wanted.trim())
+    "file.contains"(_, path: ExpandedPath, #[serde(rename = "text")] wanted: String) {
+        Ok(path.exists() && text(&path)?.contains(wanted.trim()))
     }
 
     /// Returns the type, owner, mode, size and times of a path.
-    fn stats(path: ExpandedPath, hash_type: Option<Algorithm>, follow_symlinks: Option<bool>) {
+    "file.stats"(_, path: ExpandedPath, hash_type: Option<Algorithm>, follow_symlinks: Option<bool>) {
         let found = metadata(&path, follow_symlinks)?;
         let time = |seconds: i64, nanos: i64| seconds as f64 + nanos as f64 / 1e9;
         let absolute = std::path::absolute(&*path)?;
@@ -114,39 +117,39 @@ pub(in crate::modules) const FUNCTIONS: &[HostFunction] = functions! {
         if let Some(algorithm) = hash_type {
             stats["sum"] = algorithm.digest(&Content::File(open(&path)?))?.into();
         }
-        stats
+        Ok(stats)
     }
 
     /// Returns the mode of a path, as four octal digits.
-    fn get_mode(path: ExpandedPath, follow_symlinks: Option<bool>) {
-        mode(&metadata(&path, follow_symlinks)?)
+    "file.get_mode"(_, path: ExpandedPath, follow_symlinks: Option<bool>) {
+        Ok(mode(&metadata(&path, follow_symlinks)?))
     }
 
     /// Returns the name of a path's user.
-    fn get_user(path: ExpandedPath, follow_symlinks: Option<bool>) {
-        Owner::from_uid(metadata(&path, follow_symlinks)?.uid()).name
+    "file.get_user"(_, path: ExpandedPath, follow_symlinks: Option<bool>) {
+        Ok(Owner::from_uid(metadata(&path, follow_symlinks)?.uid()).name)
     }
 
     /// Returns the name of a path's group.
-    fn get_group(path: ExpandedPath, follow_symlinks: Option<bool>) {
-        Owner::from_gid(metadata(&path, follow_symlinks)?.gid()).name
+    "file.get_group"(_, path: ExpandedPath, follow_symlinks: Option<bool>) {
+        Ok(Owner::from_gid(metadata(&path, follow_symlinks)?.gid()).name)
     }
 
     /// Returns the uid of a path's owner.
-    fn get_uid(path: ExpandedPath, follow_symlinks: Option<bool>) {
-        metadata(&path, follow_symlinks)?.uid()
+    "file.get_uid"(_, path: ExpandedPath, follow_symlinks: Option<bool>) {
+        Ok(metadata(&path, follow_symlinks)?.uid())
     }
 
     /// Returns the gid of a path's group.
-    fn get_gid(path: ExpandedPath, follow_symlinks: Option<bool>) {
-        metadata(&path, follow_symlinks)?.gid()
+    "file.get_gid"(_, path: ExpandedPath, follow_symlinks: Option<bool>) {
+        Ok(metadata(&path, follow_symlinks)?.gid())
     }
 
     /// Returns a file's digest, by SHA-256 unless `form` names another.
-    fn get_hash(path: ExpandedPath, form: Option<Algorithm>) {
-        form.unwrap_or(Algorithm::Sha256).digest(&Content::File(open(&path)?))?
+    "file.get_hash"(_, path: ExpandedPath, form: Option<Algorithm>) {
+        form.unwrap_or(Algorithm::Sha256).digest(&Content::File(open(&path)?))
     }
-};
+}
 
 /// Opens a regular file. Rejects pipes and devices, which might never reach end of file.
 fn open(path: &Path) -> Result<File> {

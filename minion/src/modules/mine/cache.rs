@@ -5,15 +5,14 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use brine_runtime::clock::Timestamp;
+use brine_runtime::config::Paths;
 use brine_runtime::daemon::blocking;
 use brine_runtime::storage::{self, Format};
-use brine_transport::Sender;
+use brine_transport::{CallError, Sender};
 use brine_wire::minion::mine::{MineEntry, MineReply, MineUpdate};
 use brine_wire::{Generation, ToMaster};
-
-use crate::config::Config;
 
 const FORMAT: Format = Format::MINE;
 
@@ -22,13 +21,21 @@ const MAX_ATTEMPTS: usize = 20;
 
 pub(super) type Entries = BTreeMap<String, MineEntry>;
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum SendError {
+    #[error(transparent)]
+    Call(#[from] CallError),
+    #[error(transparent)]
+    Other(#[from] anyhow::Error),
+}
+
 /// The directory that contains the mine file.
 #[derive(Clone)]
 pub(super) struct MineCache(PathBuf);
 
 impl MineCache {
-    pub(super) fn new(config: &Config) -> Self {
-        Self(config.paths.data.join("mine"))
+    pub(super) fn new(paths: &Paths) -> Self {
+        Self(paths.data.join("mine"))
     }
 
     pub(super) async fn read(&self) -> Result<MineUpdate> {
@@ -54,7 +61,7 @@ impl MineCache {
     }
 
     /// Returns once the master has the current version of the mine, or a newer one.
-    pub(super) async fn send(&self, master: &Sender<ToMaster>) -> Result<()> {
+    pub(super) async fn send(&self, master: &Sender<ToMaster>) -> Result<(), SendError> {
         for _ in 0..MAX_ATTEMPTS {
             match master.call(self.read().await?).await? {
                 MineReply::Stored => return Ok(()),
@@ -63,7 +70,7 @@ impl MineCache {
                 }
             }
         }
-        bail!("other processes kept sending this minion's mine at the same time")
+        Err(anyhow!("other processes kept sending this minion's mine at the same time").into())
     }
 
     /// Raises the generation above the master's, so that a minion whose disk was wiped or restored

@@ -8,9 +8,8 @@ use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
-use super::function::{self, MineFunction};
-use crate::config::Config;
-use crate::modules;
+use super::function::{self, MineFunction, MineSettings};
+use crate::exec::HostRegistry;
 
 const KEY: &str = "mine_functions";
 
@@ -76,14 +75,18 @@ impl Definitions {
 }
 
 /// Returns the path (such as `mine_functions.peers`) and error of each entry that cannot run.
-pub(crate) fn mine_errors(config: &Config, pillar: &Map) -> Vec<(String, String)> {
-    let all = match config.mine.mine_functions.with_pillar(pillar) {
+pub(crate) fn mine_errors(
+    settings: &MineSettings,
+    functions: &HostRegistry,
+    pillar: &Map,
+) -> Vec<(String, String)> {
+    let all = match settings.mine_functions.with_pillar(pillar) {
         Ok(all) => all,
         Err(why) => return vec![(KEY.into(), why.to_string())],
     };
     let check = |(name, definition): (&String, &Value)| {
         let found = MineFunction::from_definition(name, definition)
-            .and_then(|it| modules::find(&it.call.function));
+            .and_then(|it| functions.ensure_contains(&it.call.function));
         Some((format!("{KEY}.{name}"), format!("{:#}", found.err()?)))
     };
     all.0.iter().filter_map(check).collect()

@@ -13,7 +13,8 @@ use brine_wire::{Argument, Call};
 use serde::Deserialize;
 
 use super::definitions::Definitions;
-use crate::modules::{CallContext, Origin, pillar, start};
+use crate::client::Origin;
+use crate::exec::{CallContext, pillar};
 
 settings! {
     pub(crate) struct MineSettings {
@@ -106,7 +107,7 @@ impl MineFunction {
     pub(super) async fn evaluate(&self, ctx: &CallContext) -> Result<MineEntry> {
         let mut ctx = ctx.clone();
         ctx.origin = Origin::Internal;
-        let mut value = start(&self.call, ctx.clone())?.await?.value;
+        let mut value = ctx.start(&self.call)?.await?.value;
         // Other minions would mistake a masked value for the real one.
         ensure!(
             self.unmask || !pillar::mask_secrets(&mut value, &self.call, &ctx).await,

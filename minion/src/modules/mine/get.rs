@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use brine_matchers::{TargetKind, TargetSpec};
 use brine_runtime::config::OneOrMany;
-use brine_runtime::function::Function;
+use brine_runtime::function::{Function, Return};
 use brine_wire::MinionId;
 use brine_wire::minion::jobs::RETURN_BYTES;
 use brine_wire::minion::mine::{MineQuery, MineTarget};
@@ -13,9 +13,9 @@ use brine_wire::value::{Map, Value, text};
 use serde::Deserialize;
 
 use super::cache::MineCache;
+use crate::client::MasterSession;
+use crate::exec::CallContext;
 use crate::modules::matching::selects;
-use crate::modules::request::MasterSession;
-use crate::modules::{CallContext, Return};
 
 type Found = Vec<(MinionId, BTreeMap<String, String>)>;
 
@@ -55,9 +55,9 @@ impl Function<CallContext, Return> for Get {
         } else {
             let target = MineTarget { tgt: tgt.join(","), tgt_type: tgt_type.to_string() };
             let query = MineQuery { target, names, from: None };
-            ctx.request_any(move |session| fetch(session, query.clone())).await?
+            ctx.client().request_any(move |session| fetch(session, query.clone())).await?
         };
-        found.retain(|(minion, _)| !exclude_minion || *minion != ctx.config.id);
+        found.retain(|(minion, _)| !exclude_minion || *minion != ctx.settings.id);
         Ok(Return::ok(to_value(found, by_name)))
     }
 }
@@ -65,9 +65,9 @@ impl Function<CallContext, Return> for Get {
 /// Reads the local mine. Without a master, this minion is the only possible match.
 async fn get_local(ctx: &CallContext, target: TargetSpec, names: &[String]) -> Result<Found> {
     let is_selected = selects(ctx, target, None).await?;
-    let entries = MineCache::new(&ctx.config).read().await?.entries.into_iter();
+    let entries = MineCache::new(&ctx.settings.paths).read().await?.entries.into_iter();
     let wanted = entries.filter(|(name, _)| is_selected && names.contains(name));
-    Ok(vec![(ctx.config.id.clone(), wanted.map(|(name, entry)| (name, entry.json)).collect())])
+    Ok(vec![(ctx.settings.id.clone(), wanted.map(|(name, entry)| (name, entry.json)).collect())])
 }
 
 async fn fetch(session: MasterSession, mut query: MineQuery) -> Result<Found> {

@@ -6,36 +6,30 @@ mod function;
 mod get;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use brine_runtime::arguments::{Keywords, Rest};
+use brine_runtime::config::Paths;
 use brine_runtime::daemon::WarnOnce;
-use brine_runtime::function::Function;
+use brine_runtime::function::{Function, Return};
 use brine_transport::{Backoff, CallError, Sender};
 use brine_wire::{Call, ToMaster};
-
-use cache::{Entries, MineCache};
-use definitions::Definitions;
-pub(crate) use definitions::mine_errors;
-use function::MineFunction;
-pub(crate) use function::MineSettings;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::request::MasterSession;
-use super::{CallContext, HostFunction, Origin, Return, pillar, restrictions};
-use crate::config::Config;
-use crate::daemon::Minion;
+use crate::client::MasterSession;
+use crate::exec::{CallContext, PillarCache, functions, pillar, restrictions};
+use cache::{Entries, MineCache, SendError};
+use definitions::Definitions;
+use function::MineFunction;
 
-pub(super) const FUNCTIONS: &[HostFunction] = &[
-    HostFunction::of::<Delete>(),
-    HostFunction::of::<Flush>(),
-    HostFunction::of::<get::Get>(),
-    HostFunction::of::<SendOne>(),
-    HostFunction::of::<Update>(),
-];
+pub(crate) use definitions::mine_errors;
+pub(crate) use function::MineSettings;
+
+functions! {
+    impl Delete, Flush, get::Get, SendOne, Update;
+}
 
 /// Timeout for each function, so that one that hangs does not block the whole mine.
 const FUNCTION_TIMEOUT: Duration = Duration::from_secs(300);
@@ -45,14 +39,16 @@ const MAX_INTERVAL: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// Runs `mine_functions` at startup and then every `mine_interval`. Functions that a new pillar
 /// adds or changes run immediately.
-pub(crate) async fn run_mine_updates(minion: Minion) {
-    let MineSettings { mine_functions: configured, mine_interval, mine_enabled } =
-        minion.config.mine.clone();
+pub(crate) async fn run_updates(
+    settings: MineSettings,
+    ctx: CallContext,
+    pillar_cache: PillarCache,
+) {
+    let MineSettings { mine_functions: configured, mine_interval, mine_enabled } = settings;
     if !mine_enabled {
         return;
     }
-    let (ctx, pillar_cache) =
-        (CallContext::daemon(minion.clone(), Origin::Internal), minion.pillar);
+
     let (mut pillars, mut warning) = (pillar_cache.subscribe(), WarnOnce::default());
     let (mut all, mut done, mut next_run) =
         (configured.clone(), Definitions::default(), Instant::now());
@@ -96,10 +92,10 @@ pub(crate) async fn run_mine_updates(minion: Minion) {
 
 /// Sends the mine at the start of a session, since the master may have missed a change or lost its
 /// disk.
-pub(crate) async fn sync_mine(config: Arc<Config>, master: Sender<ToMaster>) {
+pub(crate) async fn sync(paths: Paths, master: Sender<ToMaster>) {
     let (mut backoff, mut warning) = (Backoff::default(), WarnOnce::default());
-    while let Err(error) = MineCache::new(&config).send(&master).await {
-        if let Some(CallError::Link(_) | CallError::Unsupported) = error.downcast_ref() {
+    while let Err(error) = MineCache::new(&paths).send(&master).await {
+        if let SendError::Call(CallError::Link(_) | CallError::Unsupported) = error {
             return;
         }
         warning.warn(format!("cannot send the mine to a master: {error:#}"));
@@ -120,7 +116,7 @@ impl Function<CallContext, Return> for Update {
         masters have their returns. With `clear`, all other entries are removed.";
 
     async fn run(self, ctx: CallContext) -> Result<Return> {
-        let configured = &ctx.config.mine.mine_functions;
+        let configured = &configured(&ctx)?;
         let all = match self.mine_functions.filter(|given| !given.0.is_empty()) {
             Some(given) => Ok(given),
             None => load_definitions(&ctx).await,
@@ -156,7 +152,7 @@ impl Function<CallContext, Return> for SendOne {
         let mut call =
             Call { function: self.name.clone(), args: self.args.0, kwargs: self.kwargs.0 };
         let names_function = call.kwargs.iter().any(|(name, _)| name == "mine_function");
-        if !names_function && let Err(unknown) = super::find(&self.name) {
+        if !names_function && let Err(unknown) = ctx.functions.ensure_contains(&self.name) {
             let all = load_definitions(&ctx).await.context(unknown)?;
             call = all.resolve_alias(call)?;
         }
@@ -191,9 +187,13 @@ impl Function<CallContext, Return> for Flush {
     }
 }
 
+fn configured(ctx: &CallContext) -> Result<Definitions> {
+    Ok(ctx.settings.raw.section::<MineSettings>()?.mine_functions)
+}
+
 /// Returns the definitions from the settings and the pillar.
 async fn load_definitions(ctx: &CallContext) -> Result<Definitions> {
-    ctx.config.mine.mine_functions.with_pillar(&pillar::current(ctx, None).await?.values)
+    configured(ctx)?.with_pillar(&pillar::current(ctx, None).await?.values)
 }
 
 /// Runs the functions and stores their returns. An entry whose function fails keeps its previous
@@ -235,15 +235,15 @@ async fn update_entries(
 
 /// With `--local`, or with `file_client: local` and no `master`, the mine stays on this host.
 fn is_masterless(ctx: &CallContext) -> bool {
-    let config = &ctx.config;
-    ctx.is_local() || config.pillar.is_local() && config.settings.values()["master"].is_null()
+    let settings = &ctx.settings;
+    ctx.is_local() || settings.pillar.is_local() && settings.raw.values()["master"].is_null()
 }
 
 async fn change(
     ctx: &CallContext,
     edit: impl FnOnce(&mut Entries) + Send + 'static,
 ) -> Result<Return> {
-    let cache = MineCache::new(&ctx.config);
+    let cache = MineCache::new(&ctx.settings.paths);
     cache.change(edit).await?;
     if is_masterless(ctx) {
         return Ok(Return::ok(true));
@@ -252,7 +252,7 @@ async fn change(
         let cache = cache.clone();
         async move { session.wait(cache.send(&session.sender)).await }
     };
-    let sent = ctx.update_masters(send).await;
+    let sent = ctx.client().update_masters(send).await;
     sent.context("the mine was changed on the minion, which sends it when it next signs on")?;
     Ok(Return::ok(true))
 }

@@ -6,10 +6,12 @@
 
 mod protocol;
 mod session;
+pub(crate) mod settings;
 
 use std::sync::{Arc, Weak};
 
 use brine_runtime::daemon::WarnOnce;
+use brine_runtime::function::Return;
 use brine_transport::Backoff;
 use brine_wire::{Call, ResourceType};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -17,9 +19,8 @@ use tokio::time::{Instant, sleep_until};
 
 use self::protocol::Answer;
 use self::session::{Session, SessionEnd};
-use super::{Resource, ReturnSender, Unsupported};
-use crate::modules::Return;
-use crate::sources::DriverSettings;
+use super::resource::{Resource, ReturnSender, Unsupported};
+use settings::DriverSettings;
 
 /// After this many consecutive driver failures, the jobs affected by the last one are aborted.
 /// Otherwise a driver that always hangs would block a large job for days.

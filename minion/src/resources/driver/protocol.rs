@@ -1,14 +1,14 @@
 //! The JSON lines that a driver reads and writes. Users' programs depend on this format: keys may
 //! be added, but never changed.
 
+use brine_runtime::function::Return;
 use brine_runtime::python;
 use brine_wire::limits::DEPTH;
 use brine_wire::value::{Map, Value, from_value, json, text};
 use brine_wire::{Call, ResourceType};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::modules::Return;
-use crate::resources::Resource;
+use crate::resources::resource::Resource;
 
 const VERSION: u32 = 1;
 

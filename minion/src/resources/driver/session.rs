@@ -13,9 +13,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::settings::DriverSettings;
 use super::{Request, RequestQueue, protocol};
-use crate::sources::process::{StderrTail, describe_exit, reaper};
-use crate::sources::{DriverSettings, quoted};
+use crate::resources::readers::error::quoted;
+use crate::resources::readers::process::{StderrTail, describe_exit, reaper};
 
 /// How long an exiting driver has to finish and to drain its pipes.
 const EXIT_GRACE: Duration = Duration::from_secs(1);

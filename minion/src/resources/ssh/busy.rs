@@ -12,7 +12,7 @@ use brine_runtime::locked::Locked;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::sources::roster::SshHost;
+use crate::resources::readers::roster::SshHost;
 
 const MIN_BACKOFF: Duration = Duration::from_millis(40);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
@@ -20,13 +20,17 @@ const MAX_BACKOFF: Duration = Duration::from_secs(2);
 /// How long sessions may be refused, with no call running, before the connection is replaced.
 const REPLACE_AFTER: Duration = Duration::from_secs(5);
 
+/// Why a session could not be opened.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Busy {
+pub(super) enum OpenError {
     #[error("the server refuses to open a session, even on a new connection; see its MaxSessions")]
     Sessions,
     /// Holds the error message from `ssh`.
     #[error("the server keeps closing new connections, as it does at its MaxStartups: {0}")]
     Startups(String),
+    /// The server is not busy, so a retry would not help.
+    #[error(transparent)]
+    Other(#[from] Error),
 }
 
 /// When a connection to each address last succeeded.
@@ -48,8 +52,8 @@ pub(super) struct Admission<'a> {
     admission_queue: &'a AdmissionQueue,
 }
 
-/// Converts a connection failure to [`Busy`] if the server closed the connection immediately.
-pub(super) fn classify_error(failure: Error, host: &SshHost) -> Error {
+/// Converts a connection failure to `Startups` if the server closed the connection immediately.
+pub(super) fn classify_error(failure: Error, host: &SshHost) -> OpenError {
     let text = failure.to_string();
     let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
     let is_at_start = mentions(&["kex_exchange_identification", "banner exchange"]);
@@ -61,8 +65,8 @@ pub(super) fn classify_error(failure: Error, host: &SshHost) -> Error {
     let is_other_failure =
         mentions(&["open failed", "Permission denied", "verification failed", "connect to host"]);
     match (is_at_start || may_be_at_start) && !is_other_failure {
-        true => Busy::Startups(text).into(),
-        false => failure,
+        true => OpenError::Startups(text),
+        false => failure.into(),
     }
 }
 
@@ -93,7 +97,7 @@ impl AdmissionQueue {
     /// end. So before giving up on a session, this calls `retire` and tries a new connection.
     pub(super) async fn open_with_retries<
         T,
-        F: Future<Output = Result<T>>,
+        F: Future<Output = Result<T, OpenError>>,
         R: Future<Output = ()>,
     >(
         &self,
@@ -110,24 +114,24 @@ impl AdmissionQueue {
                 Ok(opened) => return Ok((opened, self.admit()?)),
                 Err(error) => error,
             };
-            let progress = match error.downcast_ref() {
-                Some(Busy::Sessions) => {
+            let progress = match error {
+                OpenError::Sessions => {
                     self.open_lock_file()?.try_lock().is_err().then(Instant::now)
                 }
-                Some(Busy::Startups(_)) => logins.last(host),
-                None => return Err(error),
+                OpenError::Startups(_) => logins.last(host),
+                OpenError::Other(error) => return Err(error),
             };
             last_progress = last_progress.or(Some(Instant::now())).max(progress);
             is_replaced &= progress.is_none();
             let waited = last_progress.map_or(Duration::ZERO, |time| time.elapsed());
-            let is_session_refused = matches!(error.downcast_ref(), Some(Busy::Sessions));
+            let is_session_refused = matches!(error, OpenError::Sessions);
             if is_session_refused && !is_replaced && waited >= REPLACE_AFTER.min(host.timeout) {
                 retire().await;
                 is_replaced = true;
                 continue;
             }
             if waited >= host.timeout {
-                return Err(error);
+                return Err(error.into());
             }
             if queue_guard.is_none() {
                 queue_guard = Some(self.queue.lock().await);

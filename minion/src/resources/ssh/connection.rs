@@ -20,11 +20,11 @@ use tokio::process::{Child, Command};
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 use tokio::time::timeout;
 
-use super::busy::{self, AdmissionQueue, LastLogins};
+use super::busy::{self, AdmissionQueue, LastLogins, OpenError};
 use super::script::Script;
 use super::session::Session;
-use crate::sources::process::{StderrTail, describe_exit};
-use crate::sources::roster::SshHost;
+use crate::resources::readers::process::{StderrTail, describe_exit};
+use crate::resources::readers::roster::SshHost;
 
 /// Kept below the ten sessions per connection that `sshd` allows by default.
 const MAX_SESSIONS: usize = 8;
@@ -119,7 +119,7 @@ impl Connection {
         logins: &LastLogins,
         host: &SshHost,
         script: &Script,
-    ) -> Result<Session> {
+    ) -> Result<Session, OpenError> {
         dirs.create().await?;
         let attempt = async || {
             self.connect(dirs, logins, host).await?;
@@ -128,7 +128,7 @@ impl Connection {
             // different options.
             ssh.args(["-F", "/dev/null", "-T", "-o", "ProxyCommand=false", "-o", "LogLevel=ERROR"]);
             ssh.args(["--", &host.address, "/bin/sh"]).stdout(Stdio::piped());
-            anyhow::Ok(Session::open(spawn(ssh)?, script).await)
+            Ok::<_, OpenError>(Session::open(spawn(ssh)?, script).await)
         };
         let attempts = async {
             match attempt().await? {
@@ -148,7 +148,12 @@ impl Connection {
         let _ = timeout(host.timeout, ssh.output()).await;
     }
 
-    async fn connect(&self, dirs: &SshDirs, logins: &LastLogins, host: &SshHost) -> Result<()> {
+    async fn connect(
+        &self,
+        dirs: &SshDirs,
+        logins: &LastLogins,
+        host: &SshHost,
+    ) -> Result<(), OpenError> {
         let _guard = self.connect_lock.lock().await;
         if self.is_open(dirs).await {
             return Ok(());

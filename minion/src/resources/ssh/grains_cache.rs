@@ -12,11 +12,11 @@ use anyhow::Result;
 use brine_runtime::daemon::WarnOnce;
 use brine_runtime::locked::Locked;
 use brine_runtime::storage::{self, Format};
+use brine_system::command::Program;
 use brine_wire::value::Map;
 
 use super::{Ssh, connection, core_grains};
-use crate::modules::Program;
-use crate::sources::roster::{Hosts, SshHost};
+use crate::resources::readers::roster::{Hosts, SshHost};
 
 const FORMAT: Format = Format::SSH_GRAINS;
 

@@ -21,7 +21,9 @@ use anyhow::{Context, Result, ensure};
 use brine_runtime::arguments::bind;
 use brine_runtime::config::Paths;
 use brine_runtime::daemon::blocking;
+use brine_runtime::function::Return;
 use brine_runtime::locked::Locked;
+use brine_system::command::{Exit, ProcessSpec, Program, RemoteCommand};
 use brine_wire::Call;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -30,10 +32,10 @@ use self::busy::LastLogins;
 use self::connection::{Connection, SshDirs};
 use self::script::Script;
 use super::builtin::NoArgs;
-use super::{PING, Resource, ReturnSender, Unsupported};
-use crate::modules::{Exit, ProcessSpec, Program, RemoteCommand, Return};
-use crate::sources::roster::{Roster, SshHost};
+use super::readers::roster::{Roster, SshHost};
+use super::resource::{PING, Resource, ReturnSender, Unsupported};
 use grains_cache::GrainsCache;
+
 pub(super) use grains_cache::ReadPurpose;
 
 /// The ssh backend of one roster. Discovery and all jobs share it and its concurrency limits.
@@ -136,7 +138,10 @@ impl Ssh {
         // A call that waits for a busy server holds no slot, so other hosts can proceed.
         let open = || async {
             let is_suspect = connection.is_suspect.load(Ordering::Relaxed);
-            let slot = if is_suspect { suspect_slots } else { slots }.acquire().await?;
+            let slot = if is_suspect { suspect_slots } else { slots }
+                .acquire()
+                .await
+                .map_err(anyhow::Error::from)?;
             Ok((connection.open(dirs, logins, host, &script).await?, slot))
         };
         let retire = || connection.retire(dirs, host);

@@ -10,8 +10,7 @@
 //! | A status | Both streams | The command has ended. |
 
 use anyhow::{Result, ensure};
-
-use crate::modules::{ProcessSpec, Program};
+use brine_system::command::{ProcessSpec, Program};
 
 /// Selects the user's shell, or `/bin/sh` for a service account, whose shell refuses every command.
 const USER_SHELL: &str = r#"case ${SHELL-} in

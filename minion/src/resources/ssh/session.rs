@@ -4,16 +4,16 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use brine_system::command::Exit;
 use brine_wire::minion::jobs::RETURN_BYTES;
 use memchr::{memchr, memmem};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStdin};
 use tokio::time::{sleep, timeout};
 
-use super::busy::Busy;
+use super::busy::OpenError;
 use super::script::Script;
-use crate::modules::Exit;
-use crate::sources::process::StderrTail;
+use crate::resources::readers::process::StderrTail;
 
 /// How long a host has to kill a command, and (below) how often the request is repeated.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -46,7 +46,7 @@ struct Stream {
 impl Session {
     /// Sends the preamble and waits for the shell to be ready. `ssh` must run the host's `/bin/sh`,
     /// with all three streams piped.
-    pub(super) async fn open(mut ssh: Child, script: &Script) -> Result<Self> {
+    pub(super) async fn open(mut ssh: Child, script: &Script) -> Result<Self, OpenError> {
         let mut stdin = ssh.stdin.take().expect("it is piped");
         let mut output = Stream::new(ssh.stdout.take().expect("it is piped"));
         let mut errors = Stream::new(ssh.stderr.take().expect("it is piped"));
@@ -56,8 +56,10 @@ impl Session {
             errors.read_marker_line(&script.marker)
         )?;
         if !matches!(ready, (Some(_), Some(_))) {
-            ensure!(memmem::find(&errors.bytes, SESSION_REFUSED).is_none(), Busy::Sessions);
-            bail!(errors.error_with_tail("the host did not start a shell"));
+            return Err(match memmem::find(&errors.bytes, SESSION_REFUSED) {
+                Some(_) => OpenError::Sessions,
+                None => anyhow!(errors.error_with_tail("the host did not start a shell")).into(),
+            });
         }
         errors.drop_before_marker();
         Ok(Self { client: Some(Client { process: ssh, stdin }), streams: [output, errors] })

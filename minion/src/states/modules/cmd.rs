@@ -5,20 +5,16 @@ use std::fs::File;
 use anyhow::{Context as _, Result, bail, ensure};
 use brine_runtime::python;
 use brine_sls::tree::Content;
+use brine_states::{Outcome, State};
+use brine_system::command::{Invocation, split_words};
+use brine_system::script::Script;
 use brine_wire::value::{Map, Value, json, text};
 use serde::{Deserialize, Serialize};
 
-use super::waiting;
-use crate::modules::{BlockingContext, Script, split_words};
-use crate::states::{Context, Outcome, State, StateFunction};
+use crate::exec::BlockingContext;
+use crate::states::table::{Context, states, waiting};
 
-pub(super) const STATES: &[StateFunction] = &[
-    StateFunction::of::<Run>(),
-    StateFunction::of::<RunScript>(),
-    StateFunction::of::<Wait>(),
-    StateFunction::of::<WaitScript>(),
-    StateFunction::of::<Watch>(),
-];
+states!(Run, RunScript, Wait, WaitScript, Watch);
 
 /// Declares a state's arguments. Those not listed in the invocation are passed to `cmd.run_all`
 /// unchanged.
@@ -53,7 +49,7 @@ macro_rules! command {
             fn execution(&self) -> Result<Execution> {
                 let Value::Object(mut options) = brine_wire::value::to_value(self)? else { bail!("no options") };
                 options.retain(|_, value| !value.is_null());
-                BlockingContext::check_shell_options(&options)?;
+                Invocation::check_options(&options)?;
                 Ok(Execution { options, stateful: Stateful::read(&self.stateful)?, ignore_timeout: self.ignore_timeout })
             }
         }
@@ -66,7 +62,7 @@ command!(RunScript {
     context: Map, defaults: Map
 });
 
-impl State for Run {
+impl State<BlockingContext> for Run {
     const NAME: &str = "cmd.run";
     const HELP: &str = "Runs `name` in a shell.";
     const REACT: Option<fn(Self, &Context<'_>) -> Result<Outcome>> = Some(Self::apply);
@@ -84,7 +80,7 @@ impl State for Run {
     }
 }
 
-impl State for RunScript {
+impl State<BlockingContext> for RunScript {
     const NAME: &str = "cmd.script";
     const HELP: &str = "Runs the file `source`, or the one that `name` begins with, with `args`.";
     const REACT: Option<fn(Self, &Context<'_>) -> Result<Outcome>> = Some(Self::apply);
@@ -195,8 +191,8 @@ impl Execution {
         // The output is hidden only after `stateful` has read it.
         let is_hidden = options.remove("hide_output").is_some_and(|it| python::is_true(&it));
         let mut output = match script {
-            Some((script, arguments)) => script.run(context.exec_ctx, arguments, &options)?,
-            None => context.exec_ctx.shell(name, &options)?,
+            Some((script, arguments)) => context.host.script(script, arguments, &options)?,
+            None => context.host.shell(name, &options)?,
         };
         let stdout = output.stdout.clone();
         if is_hidden {

@@ -1,18 +1,19 @@
 //! The `cron.present` and `cron.absent` states.
 
 use anyhow::{Result, ensure};
+use brine_states::{Outcome, State};
+use brine_system::accounts::{AccountName, users};
+use brine_system::command::which;
+use brine_system::crontab::{
+    Comment, Crontab, Edit, Identity, JobSpec, Line, Schedule, Special, Time,
+};
 use brine_wire::value::{Map, json};
 use serde::Deserialize;
 
-use crate::modules::which;
-use crate::states::{Context, Outcome, State, StateFunction};
-use crate::system::accounts::{AccountName, users};
-use crate::system::crontab::{
-    Comment, Crontab, Edit, Identity, JobSpec, Line, Schedule, Special, Time,
-};
+use crate::exec::BlockingContext;
+use crate::states::table::{Context, states};
 
-pub(super) const STATES: &[StateFunction] =
-    &[StateFunction::of::<Present>(), StateFunction::of::<Absent>()];
+states!(Present, Absent);
 
 #[derive(Deserialize)]
 struct Present {
@@ -30,7 +31,7 @@ struct Present {
     commented: bool,
 }
 
-impl State for Present {
+impl State<BlockingContext> for Present {
     const NAME: &str = "cron.present";
     const HELP: &str = "Adds or updates a job in a user's crontab.";
 
@@ -82,7 +83,7 @@ struct Absent {
     _comment: Option<Comment>,
 }
 
-impl State for Absent {
+impl State<BlockingContext> for Absent {
     const NAME: &str = "cron.absent";
     const HELP: &str = "Removes a job from a user's crontab.";
 
@@ -112,8 +113,8 @@ fn edit(
         on_empty_crontab if !has_crontab && (context.test || on_empty_crontab == Edit::Absent) => {
             on_empty_crontab
         }
-        _ if context.test => edit(&mut Crontab::read(context.exec_ctx, &user)?),
-        _ => Crontab::edit(context.exec_ctx, &user, edit)?,
+        _ if context.test => edit(&mut Crontab::read(context.host, &user)?),
+        _ => Crontab::edit(context.host, &user, edit)?,
     };
     let done = match edit {
         Edit::Present => return Ok(Outcome::unchanged(format!("Cron {name} already present"))),

@@ -1,21 +1,21 @@
 //! The `event` states, which send an event to the masters through the outbox.
 
 use anyhow::{Result, ensure};
+use brine_states::{Outcome, State};
 use brine_wire::value::{Map, json};
 use serde::Deserialize;
 
-use super::waiting;
-use crate::states::{Context, Outcome, State, StateFunction};
+use crate::exec::BlockingContext;
+use crate::states::table::{Context, states, waiting};
 
-pub(super) const STATES: &[StateFunction] =
-    &[StateFunction::of::<SendEvent>(), StateFunction::of::<Wait>()];
+states!(SendEvent, Wait);
 
 /// Accepts any argument, because the function adds unknown ones to the event's data.
 #[derive(Deserialize)]
 #[serde(transparent)]
 struct SendEvent(Map);
 
-impl State for SendEvent {
+impl State<BlockingContext> for SendEvent {
     const NAME: &str = "event.send";
     const HELP: &str = "Sends the event `name` to each master, once. It takes `show_changed`, and \
         the arguments of the function event.send.";
@@ -28,12 +28,9 @@ impl State for SendEvent {
         if context.test {
             return Ok(Outcome::would_change("Event would have been fired", changes));
         }
-        ensure!(
-            !context.exec_ctx.call_ctx.is_local(),
-            "--local uses no master, so no event was sent"
-        );
+        ensure!(!context.host.call_ctx.is_local(), "--local uses no master, so no event was sent");
         // A queued event will be delivered. Failing here would make `retry` send it twice.
-        Ok(match context.exec_ctx.call_with("event.send", [tag], arguments)?.retcode {
+        Ok(match context.host.call_with("event.send", [tag], arguments)?.retcode {
             0 => Outcome::changed("Event fired", changes),
             _ => Outcome::changed("Event queued, since no master has answered yet", changes),
         })

@@ -3,13 +3,14 @@
 use anyhow::{Result, bail};
 use brine_runtime::config::OneOrMany;
 use brine_sls::data::find;
+use brine_states::{Outcome, State};
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 
-use crate::states::{Context, Outcome, State, StateFunction};
+use crate::exec::BlockingContext;
+use crate::states::table::{Context, states};
 
-pub(super) const STATES: &[StateFunction] =
-    &[StateFunction::of::<ListPresent>(), StateFunction::of::<Present>()];
+states!(ListPresent, Present);
 
 #[derive(Deserialize)]
 struct Present {
@@ -21,7 +22,7 @@ struct Present {
     force: bool,
 }
 
-impl State for Present {
+impl State<BlockingContext> for Present {
     const NAME: &str = "grains.present";
     const HELP: &str =
         "Sets a grain, or a nested key such as `a:b`. Replacing a list or a map needs `force`.";
@@ -41,11 +42,8 @@ impl State for Present {
             _ => {
                 let options =
                     [("force".into(), force.into()), ("delimiter".into(), delimiter.into())];
-                let mut answer = context.exec_ctx.call_with(
-                    "grains.set",
-                    [name.clone().into(), value],
-                    options,
-                )?;
+                let mut answer =
+                    context.host.call_with("grains.set", [name.clone().into(), value], options)?;
                 Ok(Outcome::changed(format!("Set grain {name}"), answer.value["changes"].take()))
             }
         }
@@ -59,7 +57,7 @@ struct ListPresent {
     delimiter: Option<String>,
 }
 
-impl State for ListPresent {
+impl State<BlockingContext> for ListPresent {
     const NAME: &str = "grains.list_present";
     const HELP: &str = "Adds values to a grain that is a list, unless it has them.";
 

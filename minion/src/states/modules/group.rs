@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context as _, Result, ensure};
+use brine_states::{Outcome, State};
+use brine_system::accounts::{AccountName, groups};
 use brine_wire::value::{Map, json};
 use serde::Deserialize;
 
-use crate::states::{Context, Outcome, State, StateFunction};
-use crate::system::accounts::{AccountName, groups};
+use crate::exec::BlockingContext;
+use crate::states::table::{Context, states};
 
-pub(super) const STATES: &[StateFunction] =
-    &[StateFunction::of::<Present>(), StateFunction::of::<Absent>()];
+states!(Present, Absent);
 
 #[derive(Deserialize)]
 struct Present {
@@ -34,7 +35,7 @@ enum Change<'a> {
     Member(&'a AccountName, bool),
 }
 
-impl State for Present {
+impl State<BlockingContext> for Present {
     const NAME: &str = "group.present";
     const HELP: &str = "Adds a group, or sets its gid and members.";
 
@@ -49,12 +50,12 @@ impl State for Present {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let (name, exec_ctx) = (&self.name, context.exec_ctx);
+        let (name, ctx) = (&self.name, context.host);
         let is_new = groups::find(name)?.is_none();
         if is_new && context.test {
             return Ok(Outcome::would_change(format!("Group {name} set to be added"), Map::new()));
         } else if is_new {
-            groups::add(exec_ctx, name, self.gid, self.system, self.non_unique)?;
+            groups::add(ctx, name, self.gid, self.system, self.non_unique)?;
         }
         let changes = self.changes()?;
         let listed = Vec::from_iter(changes.iter().map(Change::describe)).join(", ");
@@ -68,9 +69,9 @@ impl State for Present {
         }
         let before = groups::info(name)?;
         let result = changes.iter().try_for_each(|change| match *change {
-            Change::Gid(gid) => groups::set_gid(exec_ctx, name, gid, self.non_unique),
-            Change::Members(members) => groups::set_members(exec_ctx, name, members),
-            Change::Member(user, is_member) => groups::set_member(exec_ctx, name, user, is_member),
+            Change::Gid(gid) => groups::set_gid(ctx, name, gid, self.non_unique),
+            Change::Members(members) => groups::set_members(ctx, name, members),
+            Change::Member(user, is_member) => groups::set_member(ctx, name, user, is_member),
         });
         let after = groups::info(name)?;
         Ok(match result {
@@ -120,7 +121,7 @@ struct Absent {
     name: AccountName,
 }
 
-impl State for Absent {
+impl State<BlockingContext> for Absent {
     const NAME: &str = "group.absent";
     const HELP: &str = "Removes a group.";
 
@@ -134,7 +135,7 @@ impl State for Absent {
                 Map::new(),
             ));
         }
-        groups::delete(context.exec_ctx, name)?;
+        groups::delete(context.host, name)?;
         Ok(Outcome::changed(format!("Removed group {name}"), json!({(&**name): ""})))
     }
 }

@@ -1,17 +1,16 @@
 //! The `module` states, which call an execution function.
 
 use anyhow::{Result, bail, ensure};
+use brine_runtime::function::Return;
 use brine_runtime::python;
+use brine_states::{Chunk, Outcome, State};
 use brine_wire::value::{Key, Map, Value};
 use serde::Deserialize;
 
-use super::waiting;
-use crate::modules::{self, Return};
-use crate::states::compile::Chunk;
-use crate::states::{Context, Outcome, State, StateFunction};
+use crate::exec::BlockingContext;
+use crate::states::table::{Context, states, waiting};
 
-pub(super) const STATES: &[StateFunction] =
-    &[StateFunction::of::<Run>(), StateFunction::of::<Wait>()];
+states!(Run, Wait);
 
 #[derive(Deserialize)]
 #[serde(transparent)]
@@ -26,14 +25,15 @@ struct PlannedCall {
     kwargs: Map,
 }
 
-impl State for Run {
+impl State<BlockingContext> for Run {
     const NAME: &str = "module.run";
     const HELP: &str = "Calls functions, each written as an argument with a list of its own \
         arguments. In the older form, `name` is the function and the other arguments are its own.";
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let calls = self.calls()?;
-        calls.iter().try_for_each(|call| modules::find(&call.function).map(drop))?;
+        let functions = &context.host.call_ctx.functions;
+        calls.iter().try_for_each(|call| functions.ensure_contains(&call.function))?;
         let names = Vec::from_iter(calls.iter().map(|call| call.function.as_str())).join(", ");
         if context.test {
             return Ok(Outcome::would_change(format!("{names} would be called"), Value::Null));
@@ -41,7 +41,7 @@ impl State for Run {
         let (mut outcome, mut failures) =
             (Outcome::unchanged(format!("{names} was called")), Vec::new());
         for PlannedCall { key, function, args, kwargs } in calls {
-            match context.exec_ctx.call_with(&function, args, kwargs) {
+            match context.host.call_with(&function, args, kwargs) {
                 Err(error) => failures.push(format!("{function} failed: {error:#}")),
                 Ok(answer) => {
                     let has_failed = is_failure(&function, &answer);
@@ -121,7 +121,7 @@ impl Run {
 }
 
 /// The functions that a chunk of this module would call.
-pub(in crate::states) fn called_functions(chunk: &Chunk) -> Vec<String> {
+pub(crate) fn called_functions(chunk: &Chunk) -> Vec<String> {
     let named = Vec::from_iter(
         chunk.arguments.keys().filter(|key| key.contains('.')).map(|key| function_of(key)),
     );

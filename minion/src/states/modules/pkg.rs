@@ -4,22 +4,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
-use brine_wire::value::{Map, Value, json};
-use serde::Deserialize;
-
-use crate::states::{Context, Outcome, State, StateFunction};
-use crate::system::download::{download, save};
-use crate::system::packages::{
+use brine_states::{Outcome, State};
+use brine_system::download::{download, save};
+use brine_system::packages::{
     ActionResult, InstallStatus, Inventory, Options, PackageItem, PackageManager, PackageSpec,
     Plan, RefreshResult, Release, VersionSpec, packages,
 };
+use brine_wire::value::{Map, Value, json};
+use serde::Deserialize;
 
-pub(super) const STATES: &[StateFunction] = &[
-    StateFunction::of::<Install<false>>(),
-    StateFunction::of::<Install<true>>(),
-    StateFunction::of::<Remove<false>>(),
-    StateFunction::of::<Remove<true>>(),
-];
+use crate::exec::BlockingContext;
+use crate::states::table::{Context, states};
+
+states!(Install<false>, Install<true>, Remove<false>, Remove<true>);
 
 /// The once-per-run flag for refreshing the package lists.
 pub(super) const REFRESHED: &str = "pkg.refresh_db";
@@ -37,13 +34,13 @@ pub(super) fn refresh(
     {
         return Ok(RefreshResult::default());
     }
-    packages(context.exec_ctx)?.refresh(max_age)
+    packages(context.host)?.refresh(max_age)
 }
 
 /// Downloads a URL to a file. A `salt://` file comes from the run's pinned commit.
 pub(super) fn fetch(context: &Context<'_>, url: &str, file: &Path) -> Result<()> {
     if !url.starts_with("salt://") {
-        return download(context.exec_ctx, url, file);
+        return download(context.host, url, file);
     }
     save(&context.file(url)?.with_context(|| format!("there is no file {url}"))?, file)
 }
@@ -75,7 +72,7 @@ struct Install<const LATEST: bool> {
     ignore_epoch: Option<bool>,
 }
 
-impl<const LATEST: bool> State for Install<LATEST> {
+impl<const LATEST: bool> State<BlockingContext> for Install<LATEST> {
     const NAME: &'static str = if LATEST { "pkg.latest" } else { "pkg.installed" };
     const HELP: &'static str = match LATEST {
         true => "Installs packages, and upgrades them whenever there is a newer version.",
@@ -88,7 +85,7 @@ impl<const LATEST: bool> State for Install<LATEST> {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let packages = packages(context.exec_ctx)?;
+        let packages = packages(context.host)?;
         let inventory = packages.inventory()?;
         let mut specs = packages.canonical_specs(self.specs()?, &inventory)?;
         specs.retain(|spec| !self.only_upgrade || inventory.version(&spec.name).is_some());
@@ -207,7 +204,7 @@ struct Remove<const PURGE: bool> {
     _refresh: Option<bool>,
 }
 
-impl<const PURGE: bool> State for Remove<PURGE> {
+impl<const PURGE: bool> State<BlockingContext> for Remove<PURGE> {
     const NAME: &'static str = if PURGE { "pkg.purged" } else { "pkg.removed" };
     const HELP: &'static str = match PURGE {
         true => "Removes packages with their configuration files.",
@@ -221,7 +218,7 @@ impl<const PURGE: bool> State for Remove<PURGE> {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let packages = packages(context.exec_ctx)?;
+        let packages = packages(context.host)?;
         let inventory = packages.inventory()?;
         let is_match = |spec: &PackageSpec| {
             let installed = inventory.0.get(&*spec.name);

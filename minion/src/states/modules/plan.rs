@@ -3,13 +3,15 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use brine_states::{Outcome, State};
+use brine_system::Exec;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use crate::modules::BlockingContext;
-use crate::states::{Context, Outcome, State, StateFunction};
+use crate::exec::BlockingContext;
+use crate::states::table::{Context, states};
 
-pub(super) const STATES: &[StateFunction] = &[StateFunction::of::<Ready>()];
+states!(Ready);
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 300;
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -31,20 +33,20 @@ enum Until {
     Complete,
 }
 
-impl State for Ready {
+impl State<BlockingContext> for Ready {
     const NAME: &str = "plan.ready";
     const HELP: &str = "Waits until the plan `name` has its quorum, or with `until: complete` all \
         its units. It fails after `timeout` seconds, 300 by default.";
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         ensure!(
-            !context.exec_ctx.call_ctx.is_local(),
+            !context.host.call_ctx.is_local(),
             "only a master knows the plans, and --local uses none"
         );
         let (started, seconds) = (Instant::now(), self.timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS));
         loop {
             // Keep polling after an error: a master may answer before the timeout.
-            let reason = match self.status(context.exec_ctx) {
+            let reason = match self.status(context.host) {
                 Ok((true, status)) => return Ok(Outcome::unchanged(status)),
                 Ok((false, status)) => status,
                 Err(error) => format!("{error:#}"),
@@ -57,7 +59,7 @@ impl State for Ready {
                 ));
             }
             ensure!(!remaining.is_zero(), "The plan is not ready after {seconds} s: {reason}");
-            context.exec_ctx.sleep(
+            context.host.sleep(
                 (started.elapsed() / 4).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL).min(remaining),
             )?;
         }
@@ -66,10 +68,9 @@ impl State for Ready {
 
 impl Ready {
     /// Returns whether the plan is ready, and a description of its progress.
-    fn status(&self, exec_ctx: &BlockingContext) -> Result<(bool, String)> {
-        let call = |function| {
-            anyhow::Ok(exec_ctx.call_with(function, [self.name.as_str().into()], [])?.value)
-        };
+    fn status(&self, ctx: &BlockingContext) -> Result<(bool, String)> {
+        let call =
+            |function| anyhow::Ok(ctx.call_with(function, [self.name.as_str().into()], [])?.value);
         let (joined, planned) = (call("plan.joined_units")?, call("plan.planned_units")?);
         let is_ready = match self.until {
             Until::Quorum => call("plan.has_quorum")? == true,

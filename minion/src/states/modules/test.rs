@@ -3,21 +3,23 @@
 
 use anyhow::{Result, ensure};
 use brine_runtime::config::OneOrMany;
+use brine_states::{Outcome, State};
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
-use crate::states::{Context, Outcome, State, StateFunction};
+use crate::exec::BlockingContext;
+use crate::states::table::{Context, states};
 
-pub(super) const STATES: &[StateFunction] = &[
-    StateFunction::of::<CheckPillar>(),
-    StateFunction::of::<Configurable>(),
-    StateFunction::of::<FailWithChanges>(),
-    StateFunction::of::<FailWithoutChanges>(),
-    StateFunction::of::<Nop>(),
-    StateFunction::of::<ShowNotification>(),
-    StateFunction::of::<SucceedWithChanges>(),
-    StateFunction::of::<SucceedWithoutChanges>(),
-];
+states!(
+    CheckPillar,
+    Configurable,
+    FailWithChanges,
+    FailWithoutChanges,
+    Nop,
+    ShowNotification,
+    SucceedWithChanges,
+    SucceedWithoutChanges
+);
 
 /// Declares a state with its arguments and its `apply` body.
 macro_rules! state {
@@ -28,7 +30,7 @@ macro_rules! state {
         state!($type, $name, $help, $apply);
     };
     ($type:ident, $name:literal, $help:literal, $apply:expr) => {
-        impl State for $type {
+        impl State<BlockingContext> for $type {
             const NAME: &str = $name;
             const HELP: &str = $help;
             const REACT: Option<fn(Self, &Context<'_>) -> Result<Outcome>> = Some(|_, context| Ok(react(context)));

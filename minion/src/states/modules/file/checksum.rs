@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use brine_sls::tree::Content;
+use brine_system::filesystem::Algorithm;
 use brine_wire::value::Value;
 
 use super::source::{self, Source};
-use crate::filesystem::Algorithm;
-use crate::states::Context;
+use crate::states::table::Context;
 
 pub(super) struct Checksum {
     algorithm: Algorithm,

@@ -7,11 +7,11 @@ use anyhow::Result;
 use brine_matchers::Pattern;
 use brine_matchers::python_regex::Regex;
 use brine_runtime::config::OneOrMany;
+use brine_system::filesystem::{AbsolutePath, Kind, PathAt};
 use serde::Deserialize;
 
 use super::recurse;
-use crate::filesystem::{AbsolutePath, Kind, PathAt};
-use crate::states::Context;
+use crate::states::table::Context;
 
 /// `include_pat` or `exclude_pat`: globs, and regexes after `E@`.
 #[derive(Default, Deserialize)]
@@ -70,7 +70,7 @@ impl<'a> Cleaner<'a> {
     ) -> Result<Self> {
         for &chunk in context.required.iter().filter(|chunk| chunk.module == "file") {
             if chunk.function == "recurse" {
-                kept.extend(recurse::paths(&Context { chunk, ..*context })?);
+                kept.extend(recurse::paths(&context.with_chunk(chunk))?);
             } else if let Ok(path) = AbsolutePath::try_from(chunk.name.clone()) {
                 // A name with `..` is also kept in its normalized form.
                 let parts = path.components().scan(PathBuf::new(), |normalized, part| {
@@ -109,7 +109,7 @@ impl<'a> Cleaner<'a> {
     ) -> Result<bool> {
         let mut is_empty = true;
         for child in directory.children()? {
-            self.context.exec_ctx.cancellation.check()?;
+            self.context.host.cancellation.check()?;
             let relative = within.join(child.path().file_name().unwrap_or_default());
             let (path, before) = (self.name.join(&relative), removed.len());
             let stays = self.kept.contains(&path)

@@ -1,12 +1,14 @@
 //! The `file.copy` state.
 
 use anyhow::{Context as _, Result};
+use brine_states::{Outcome, State};
+use brine_system::filesystem::{AbsolutePath, Access, Kind, Mode, PathAt, PathLock, SymlinkMode};
 use brine_wire::value::json;
 use serde::Deserialize;
 
 use super::{access, prepare_path, report};
-use crate::filesystem::{AbsolutePath, Access, Kind, Mode, PathAt, SymlinkMode};
-use crate::states::{Context, Outcome, State};
+use crate::exec::BlockingContext;
+use crate::states::table::Context;
 
 #[derive(Deserialize)]
 pub(super) struct FileCopy {
@@ -26,7 +28,7 @@ pub(super) struct FileCopy {
     subdir: bool,
 }
 
-impl State for FileCopy {
+impl State<BlockingContext> for FileCopy {
     const NAME: &str = "file.copy";
     const HELP: &str = "Copies a file or a directory on this host, unless the copy exists.";
 
@@ -44,7 +46,7 @@ impl State for FileCopy {
         {
             path.extend(self.source.file_name());
         }
-        let _lock = context.lock(&path, SymlinkMode::NoFollow)?;
+        let _lock = PathLock::acquire(context.host, &path, SymlinkMode::NoFollow)?;
         let name = path.to_string_lossy();
         if !self.force && PathAt::existing(&path, SymlinkMode::NoFollow)?.is_some() {
             return Ok(Outcome::unchanged(format!("{name} exists, and is not overwritten")));

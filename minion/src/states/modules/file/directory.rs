@@ -4,13 +4,17 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
+use brine_states::{Outcome, State};
+use brine_system::filesystem::{
+    AbsolutePath, Access, ExpandedPath, Kind, Mode, PathAt, SymlinkMode,
+};
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
 use super::clean::{Cleaner, Patterns};
 use super::{access, already_correct, move_to_backup, prepare_path, report};
-use crate::filesystem::{AbsolutePath, Access, ExpandedPath, Kind, Mode, PathAt, SymlinkMode};
-use crate::states::{Context, Outcome, State};
+use crate::exec::BlockingContext;
+use crate::states::table::Context;
 
 /// The maximum number of paths that `recurse` lists in its changes. The rest are only counted.
 const MAX_REPORTED_PATHS: usize = 1000;
@@ -55,7 +59,7 @@ enum Recursion {
 
 type Changes = Map;
 
-impl State for Directory {
+impl State<BlockingContext> for Directory {
     const NAME: &str = "file.directory";
     const HELP: &str =
         "Creates a directory, sets the owners and modes in it, and can remove unmanaged files.";
@@ -214,7 +218,7 @@ impl Walker<'_> {
             return Ok(());
         }
         for child in directory.children()? {
-            self.context.exec_ctx.cancellation.check()?;
+            self.context.host.cancellation.check()?;
             let path = path.join(child.path().file_name().unwrap_or_default());
             let target = match self.state.follow_symlinks {
                 true => child.clone().follow_symlink()?,

@@ -2,26 +2,33 @@
 //! functions of the same names.
 
 use anyhow::Result;
+use brine_states::{Outcome, State};
+use brine_system::filesystem::edits::{Block, Edit, IfMissing, reported_diff};
+use brine_system::filesystem::{AbsolutePath, Backup, TextFile};
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 
 use super::lines::TextSources;
 use super::source::{Source, Template, Variables};
 use super::{already_correct, report};
-use crate::filesystem::edits::{Block, Edit, IfMissing, reported_diff};
-use crate::filesystem::{AbsolutePath, Backup, TextFile};
-use crate::states::{Context, Outcome, State};
+use crate::exec::BlockingContext;
+use crate::states::table::Context;
 
-impl<E: Edit> State for E {
-    const NAME: &'static str = <E as Edit>::NAME;
-    const HELP: &'static str = <E as Edit>::HELP;
+/// Exposes an edit as a state.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(super) struct Editing<E>(E);
+
+impl<E: Edit> State<BlockingContext> for Editing<E> {
+    const NAME: &'static str = E::NAME;
+    const HELP: &'static str = E::HELP;
 
     fn check(&self) -> Result<()> {
-        Edit::check(self)
+        self.0.check()
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        Ok(edit_outcome(self.name(), self.edit(context.exec_ctx, context.test)?, context))
+        Ok(edit_outcome(self.0.name(), self.0.edit(context.host, context.test)?, context))
     }
 }
 
@@ -67,7 +74,7 @@ pub(super) struct BlockReplace {
     context: Variables,
 }
 
-impl State for BlockReplace {
+impl State<BlockingContext> for BlockReplace {
     const NAME: &str = "file.blockreplace";
     const HELP: &str = "Manages the lines between two markers of a file.";
 
@@ -79,7 +86,7 @@ impl State for BlockReplace {
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let content =
             self.content.clone() + &self.text_sources()?.texts(&self.name, context)?.concat();
-        let (file, block) = (TextFile::open(context.exec_ctx, &self.name)?, self.block(&content)?);
+        let (file, block) = (TextFile::open(context.host, &self.name)?, self.block(&content)?);
         let diff = file.save(&block.apply_to(file.text())?, &self.backup, context.test)?;
         Ok(edit_outcome(
             &self.name,

@@ -2,14 +2,16 @@
 
 use anyhow::{Result, bail, ensure};
 use brine_runtime::python;
+use brine_states::{Outcome, State};
+use brine_system::filesystem::edits::{appended, prepended};
+use brine_system::filesystem::{AbsolutePath, Backup, TextFile};
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
 use super::HIDDEN;
 use super::edits::edit_outcome;
-use crate::filesystem::edits::{appended, prepended};
-use crate::filesystem::{AbsolutePath, Backup, TextFile};
-use crate::states::{Context, Outcome, State};
+use crate::exec::BlockingContext;
+use crate::states::table::Context;
 
 #[derive(Deserialize)]
 pub(super) struct KeyValue {
@@ -45,7 +47,7 @@ struct Setting {
     lines_wanted: i64,
 }
 
-impl State for KeyValue {
+impl State<BlockingContext> for KeyValue {
     const NAME: &str = "file.keyvalue";
     const HELP: &str = "Sets the values of keys in a file that has one on each line.";
 
@@ -61,7 +63,7 @@ impl State for KeyValue {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let file = TextFile::open_or_new(context.exec_ctx, &self.name)?;
+        let file = TextFile::open_or_new(context.host, &self.name)?;
         if !file.exists() && !self.create_if_missing {
             ensure!(self.ignore_if_missing, "{} does not exist", self.name);
             return Ok(Outcome::unchanged(format!("File {} is not present", self.name)));

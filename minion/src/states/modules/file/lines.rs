@@ -4,15 +4,17 @@ use anyhow::{Result, ensure};
 use brine_matchers::python_regex::{Regex, escape};
 use brine_runtime::config::OneOrMany;
 use brine_runtime::python;
+use brine_states::{Outcome, State};
+use brine_system::filesystem::edits::prepended;
+use brine_system::filesystem::{AbsolutePath, Access, Backup, SymlinkMode, TextFile};
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 
 use super::edits::edit_outcome;
 use super::source::{self, Fetch, Source, Template, Variables};
 use super::{HIDDEN, prepare_path, report};
-use crate::filesystem::edits::prepended;
-use crate::filesystem::{AbsolutePath, Access, Backup, SymlinkMode, TextFile};
-use crate::states::{Context, Outcome, State};
+use crate::exec::BlockingContext;
+use crate::states::table::Context;
 
 /// The sources whose text is inserted into a file. They are templates unless `template` is false.
 pub(super) struct TextSources {
@@ -73,7 +75,7 @@ pub(super) struct Add<const AT_START: bool> {
     defaults: Variables,
 }
 
-impl<const AT_START: bool> State for Add<AT_START> {
+impl<const AT_START: bool> State<BlockingContext> for Add<AT_START> {
     const NAME: &'static str = if AT_START { "file.prepend" } else { "file.append" };
     const HELP: &'static str = match AT_START {
         true => "Adds text at the start of a file, unless it has that text.",
@@ -92,7 +94,7 @@ impl<const AT_START: bool> State for Add<AT_START> {
             Some(OneOrMany(chunks)) => chunks.iter().map(python::text).collect(),
             None => self.text_sources()?.texts(&self.name, context)?,
         };
-        let file = TextFile::open_or_new(context.exec_ctx, &self.name)?;
+        let file = TextFile::open_or_new(context.host, &self.name)?;
         let mut lines = Vec::new();
         for chunk in &chunks {
             if self.header || !self.is_in(file.text(), chunk)? {
@@ -171,7 +173,7 @@ pub(super) struct Toggle<const COMMENTS: bool> {
     ignore_missing: bool,
 }
 
-impl<const COMMENTS: bool> State for Toggle<COMMENTS> {
+impl<const COMMENTS: bool> State<BlockingContext> for Toggle<COMMENTS> {
     const NAME: &'static str = if COMMENTS { "file.comment" } else { "file.uncomment" };
     const HELP: &'static str = match COMMENTS {
         true => "Comments out the lines that a regex matches.",
@@ -185,7 +187,7 @@ impl<const COMMENTS: bool> State for Toggle<COMMENTS> {
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let (file, comment_prefix) =
-            (TextFile::open(context.exec_ctx, &self.name)?, self.comment_prefix());
+            (TextFile::open(context.host, &self.name)?, self.comment_prefix());
         let indent = if self.matches_indented_lines(file.text())? { r"[ \t]*" } else { "" };
         let (to_change, done) = match COMMENTS {
             true => (

@@ -7,6 +7,8 @@ use brine_runtime::config::OneOrMany;
 use brine_runtime::python;
 use brine_sls::data;
 use brine_sls::tree::Content;
+use brine_states::{Outcome, State};
+use brine_system::filesystem::{AbsolutePath, Access, Mode, PathAt, PathLock, SymlinkMode};
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 
@@ -14,8 +16,8 @@ use super::access;
 use super::checksum::Checksum;
 use super::source::{self, Fetch, Scheme, Source, Template, Variables};
 use super::writer::{BackupMode, CheckCmd, FileWriter, Target};
-use crate::filesystem::{AbsolutePath, Access, Mode, PathAt, SymlinkMode};
-use crate::states::{Context, Outcome, State};
+use crate::exec::BlockingContext;
+use crate::states::table::Context;
 
 #[derive(Deserialize)]
 pub(super) struct Managed {
@@ -71,7 +73,7 @@ pub(super) enum Utf8 {
     Utf8,
 }
 
-impl State for Managed {
+impl State<BlockingContext> for Managed {
     const NAME: &str = "file.managed";
     const HELP: &str = "Atomically sets a file's content, owner and mode.";
 
@@ -132,7 +134,7 @@ impl State for Managed {
             check: self.check_cmd(),
         };
         // The lock is not held while fetching, since a template may itself change the file.
-        let _lock = context.lock(&self.name, link)?;
+        let _lock = PathLock::acquire(context.host, &self.name, link)?;
         let now = Target::new(&self.name, link)?;
         let requires_existing = target.exists() && (wanted.is_none() || self.create == Some(false));
         ensure!(

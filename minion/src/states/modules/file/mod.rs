@@ -19,33 +19,35 @@ mod writer;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
+use brine_states::Outcome;
+use brine_system::filesystem::edits::{Line, Replace};
+use brine_system::filesystem::{Access, Mode, PathAt, SymlinkMode};
 use brine_wire::value::Value;
-pub(in crate::states) use self_source::ensure_no_self_source;
 
-use crate::filesystem::edits::{Line, Replace};
-use crate::filesystem::{Access, Mode, PathAt, SymlinkMode};
-use crate::states::{Context, Outcome, StateFunction};
+use crate::states::table::{Context, states};
 
-pub(super) const STATES: &[StateFunction] = &[
-    StateFunction::of::<presence::Absent>(),
-    StateFunction::of::<lines::Append>(),
-    StateFunction::of::<edits::BlockReplace>(),
-    StateFunction::of::<lines::Comment>(),
-    StateFunction::of::<copy::FileCopy>(),
-    StateFunction::of::<directory::Directory>(),
-    StateFunction::of::<presence::Exists>(),
-    StateFunction::of::<keyvalue::KeyValue>(),
-    StateFunction::of::<Line>(),
-    StateFunction::of::<managed::Managed>(),
-    StateFunction::of::<presence::Missing>(),
-    StateFunction::of::<lines::Prepend>(),
-    StateFunction::of::<recurse::Recurse>(),
-    StateFunction::of::<Replace>(),
-    StateFunction::of::<serialize::Serialize>(),
-    StateFunction::of::<symlink::Symlink>(),
-    StateFunction::of::<presence::Touch>(),
-    StateFunction::of::<lines::Uncomment>(),
-];
+pub(crate) use self_source::ensure_no_self_source;
+
+states!(
+    presence::Absent,
+    lines::Append,
+    edits::BlockReplace,
+    lines::Comment,
+    copy::FileCopy,
+    directory::Directory,
+    presence::Exists,
+    keyvalue::KeyValue,
+    edits::Editing<Line>,
+    managed::Managed,
+    presence::Missing,
+    lines::Prepend,
+    recurse::Recurse,
+    edits::Editing<Replace>,
+    serialize::Serialize,
+    symlink::Symlink,
+    presence::Touch,
+    lines::Uncomment
+);
 
 /// The placeholder for a hidden diff.
 const HIDDEN: &str = "<show_changes=False>";

@@ -1,19 +1,23 @@
 //! The `file.absent`, `file.exists`, `file.missing` and `file.touch` states.
 
 use anyhow::{Result, ensure};
+use brine_states::{Outcome, State};
+use brine_system::filesystem::{
+    AbsolutePath, Access, ExpandedPath, Kind, PathAt, PathLock, SymlinkMode,
+};
 use brine_wire::value::json;
 use serde::Deserialize;
 
 use super::{prepare_path, report, source};
-use crate::filesystem::{AbsolutePath, Access, ExpandedPath, Kind, PathAt, SymlinkMode};
-use crate::states::{Context, Outcome, State};
+use crate::exec::BlockingContext;
+use crate::states::table::Context;
 
 #[derive(Deserialize)]
 pub(super) struct Absent {
     name: AbsolutePath,
 }
 
-impl State for Absent {
+impl State<BlockingContext> for Absent {
     const NAME: &str = "file.absent";
     const HELP: &str = "Removes a file, a link or a whole directory.";
 
@@ -23,7 +27,7 @@ impl State for Absent {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let _lock = context.lock(&self.name, SymlinkMode::NoFollow)?;
+        let _lock = PathLock::acquire(context.host, &self.name, SymlinkMode::NoFollow)?;
         let name = self.name.to_string();
         let Some((path_at, status)) = PathAt::existing(&self.name, SymlinkMode::NoFollow)? else {
             return Ok(Outcome::unchanged(format!("File {name} is not present")));
@@ -41,7 +45,7 @@ pub(super) struct Exists {
     name: ExpandedPath,
 }
 
-impl State for Exists {
+impl State<BlockingContext> for Exists {
     const NAME: &str = "file.exists";
     const HELP: &str = "Fails unless a path exists.";
 
@@ -56,7 +60,7 @@ pub(super) struct Missing {
     name: ExpandedPath,
 }
 
-impl State for Missing {
+impl State<BlockingContext> for Missing {
     const NAME: &str = "file.missing";
     const HELP: &str = "Fails if a path exists.";
 
@@ -75,12 +79,12 @@ pub(super) struct Touch {
     makedirs: bool,
 }
 
-impl State for Touch {
+impl State<BlockingContext> for Touch {
     const NAME: &str = "file.touch";
     const HELP: &str = "Makes an empty file if there is none, and sets its times.";
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let _lock = context.lock(&self.name, SymlinkMode::Follow)?;
+        let _lock = PathLock::acquire(context.host, &self.name, SymlinkMode::Follow)?;
         let (label, found) = (format!("File {}", self.name), self.name.exists());
         if !context.test {
             let path_at =

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use brine_runtime::arguments;
 use brine_runtime::config::OneOrMany;
+use brine_states::{Chunk, Outcome, State};
+use brine_system::filesystem::{AbsolutePath, Access, Kind, Mode, PathAt, PathLock, SymlinkMode};
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
@@ -15,9 +17,8 @@ use super::managed::with_file_variables;
 use super::source::{Fetch, Scheme, Source, Template, Variables};
 use super::writer::{BackupMode, FileWriter, Target};
 use super::{access, already_correct, prepare_path, report};
-use crate::filesystem::{AbsolutePath, Access, Kind, Mode, PathAt, SymlinkMode};
-use crate::states::compile::Chunk;
-use crate::states::{Context, Outcome, State};
+use crate::exec::BlockingContext;
+use crate::states::table::Context;
 
 /// Limits the search for existing files, because the directory may be `/`.
 const MAX_ENTRIES: usize = 10_000;
@@ -62,7 +63,7 @@ pub(super) struct Recurse {
     _keep_source: Option<bool>,
 }
 
-impl State for Recurse {
+impl State<BlockingContext> for Recurse {
     const NAME: &str = "file.recurse";
     const HELP: &str = "Copies a directory from the file server, each file atomically. \
         include_empty and keep_symlinks cannot be true.";
@@ -101,7 +102,7 @@ impl State for Recurse {
             ..FileWriter::default()
         };
         for (path, source) in &files {
-            context.exec_ctx.cancellation.check()?;
+            context.host.cancellation.check()?;
             record(path, self.ensure_file(path, source, &writer, context));
         }
 
@@ -233,7 +234,7 @@ impl Recurse {
         let fetch = Fetch { variables, ..Fetch::default() };
         let (_, content) =
             fetch.first_existing(std::slice::from_ref(source), path, |_| Ok(true), context)?;
-        let _lock = context.lock(path, SymlinkMode::Follow)?;
+        let _lock = PathLock::acquire(context.host, path, SymlinkMode::Follow)?;
         let replaces = self.replace != Some(false);
         if self.clean
             && replaces

@@ -7,12 +7,12 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use brine_sls::tree::Content;
+use brine_states::Chunk;
+use brine_system::filesystem::{AbsolutePath, PathAt, SymlinkMode};
 use brine_wire::value::Value;
 
 use super::recurse;
 use super::source::{Scheme, Source};
-use crate::filesystem::{AbsolutePath, PathAt, SymlinkMode};
-use crate::states::compile::Chunk;
 
 const SELF_SOURCE_ERROR: &str =
     "the source is the file itself, and would be overwritten by what is made from it";
@@ -32,7 +32,7 @@ pub(super) fn ensure_not_target(
 
 /// The same check for `state.check`, which also covers a target that does not exist yet.
 /// `open_served` opens a `salt://` file.
-pub(in crate::states) fn ensure_no_self_source(
+pub(crate) fn ensure_no_self_source(
     chunk: &Chunk,
     open_served: impl Fn(&str) -> Option<Content>,
 ) -> Result<()> {

@@ -6,14 +6,16 @@ use anyhow::{Context as _, Result, bail, ensure};
 use brine_runtime::config::OneOrMany;
 use brine_runtime::{output, yaml};
 use brine_sls::data;
+use brine_states::{Outcome, State};
+use brine_system::filesystem::{AbsolutePath, Mode, PathLock, SymlinkMode, read_all};
 use brine_wire::value::{Map, Value, text};
 use serde::Deserialize;
 
 use super::managed::Utf8;
 use super::writer::{BackupMode, CheckCmd, FileWriter, Target};
 use super::{access, source};
-use crate::filesystem::{AbsolutePath, Mode, SymlinkMode, read_all};
-use crate::states::{Context, Outcome, State};
+use crate::exec::BlockingContext;
+use crate::states::table::Context;
 
 #[derive(Deserialize)]
 pub(super) struct Serialize {
@@ -58,7 +60,7 @@ struct Style {
     explicit_start: bool,
 }
 
-impl State for Serialize {
+impl State<BlockingContext> for Serialize {
     const NAME: &str = "file.serialize";
     const HELP: &str = "Writes data to a file as YAML or JSON.";
 
@@ -70,7 +72,7 @@ impl State for Serialize {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let _lock = context.lock(&self.name, SymlinkMode::Follow)?;
+        let _lock = PathLock::acquire(context.host, &self.name, SymlinkMode::Follow)?;
         let (style, target) = (self.style()?, Target::new(&self.name, SymlinkMode::Follow)?);
         if !target.exists() && self.create == Some(false) {
             return Ok(target.not_created());

@@ -5,14 +5,14 @@ use std::path::Path;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use brine_runtime::url;
 use brine_sls::tree::Content;
+use brine_system::download;
+use brine_system::filesystem::{AbsolutePath, PathAt, SymlinkMode, read_all};
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
 use super::checksum::Checksum;
 use super::self_source;
-use crate::filesystem::{AbsolutePath, PathAt, SymlinkMode, read_all};
-use crate::states::Context;
-use crate::system::download;
+use crate::states::table::Context;
 
 /// A source URL or path. In a list it can also be a map from the URL to its `source_hash`.
 #[derive(Clone, Deserialize)]
@@ -75,7 +75,7 @@ impl Source {
                 let found = PathAt::existing(&self.local_path()?, SymlinkMode::Follow)?;
                 found.map(|(path_at, _)| path_at.open().map(Content::File)).transpose()
             }
-            Scheme::Web => download::fetch(context.exec_ctx, &self.address, verify_ssl)
+            Scheme::Web => download::fetch(context.host, &self.address, verify_ssl)
                 .with_context(|| format!("cannot fetch {}", self.redacted()))
                 .map(Some),
         }

@@ -3,15 +3,17 @@
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
+use brine_states::{Outcome, State};
+use brine_system::filesystem::{
+    AbsolutePath, Access, ExpandedPath, FileStatus, Kind, Mode, Owner, PathAt, PathLock,
+    SymlinkMode, normalized,
+};
 use brine_wire::value::json;
 use serde::Deserialize;
 
 use super::{access, already_correct, move_to_backup, prepare_path, report};
-use crate::filesystem::{
-    AbsolutePath, Access, ExpandedPath, FileStatus, Kind, Mode, Owner, PathAt, SymlinkMode,
-    normalized,
-};
-use crate::states::{Context, Outcome, State};
+use crate::exec::BlockingContext;
+use crate::states::table::Context;
 
 #[derive(Deserialize)]
 pub(super) struct Symlink {
@@ -33,7 +35,7 @@ pub(super) struct Symlink {
     inherit_user_and_group: bool,
 }
 
-impl State for Symlink {
+impl State<BlockingContext> for Symlink {
     const NAME: &str = "file.symlink";
     const HELP: &str = "Atomically creates a symbolic link or changes its target.";
 
@@ -44,7 +46,7 @@ impl State for Symlink {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let _lock = context.lock(&self.name, SymlinkMode::NoFollow)?;
+        let _lock = PathLock::acquire(context.host, &self.name, SymlinkMode::NoFollow)?;
         let found = PathAt::existing(&self.name, SymlinkMode::NoFollow)?;
         let owners = self.owners(found.as_ref().map(|(_, status)| status), context)?;
         let label = format!("Symlink {} -> {}", self.name, self.target);

@@ -6,16 +6,18 @@ use anyhow::{Context as _, Result, bail, ensure};
 use brine_runtime::config::OneOrMany;
 use brine_runtime::storage;
 use brine_sls::tree::Content;
+use brine_states::Outcome;
+use brine_system::Exec;
+use brine_system::command::{SystemCommand, split_words};
+use brine_system::filesystem::{
+    AbsolutePath, Access, FileStatus, Kind, Mode, PathAt, SymlinkMode, TempFile, copy_content,
+    describe_diff, same_content, temporary_file,
+};
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
 use super::{HIDDEN, already_correct, prepare_path, report};
-use crate::filesystem::{
-    AbsolutePath, Access, FileStatus, Kind, Mode, PathAt, SymlinkMode, TempFile, copy_content,
-    describe_diff, same_content, temporary_file,
-};
-use crate::modules::{SystemCommand, split_words};
-use crate::states::{Context, Outcome};
+use crate::states::table::Context;
 
 #[derive(Default)]
 pub(super) struct FileWriter<'a> {
@@ -176,7 +178,7 @@ impl TryFrom<Value> for BackupMode {
 }
 
 fn back_up(path_at: &PathAt, context: &Context<'_>) -> Result<()> {
-    let data = &context.exec_ctx.call_ctx.config.paths.data;
+    let data = context.host.data_dir();
     let directory = data.join("file_backup");
     storage::private_dir(data).and_then(|()| storage::private_dir(&directory))?;
     let mut path = directory.into_os_string();
@@ -226,7 +228,7 @@ impl<'a> CheckCmd<'a> {
         let copy = (wants_copy && !programs.is_empty()).then(|| self.copy(content)).transpose()?;
         let path = copy.as_ref().map_or(temp_file.path(), |copy| copy.path());
         for program in programs {
-            let output = context.exec_ctx.run(program.arg(path.to_string_lossy()));
+            let output = context.host.run(program.arg(path.to_string_lossy()));
             let output = output.context("check_cmd execution failed")?;
             let printed =
                 [&*output.stdout, &output.stderr].into_iter().filter(|text| !text.is_empty());

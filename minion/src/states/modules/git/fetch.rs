@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
+use brine_system::git::{Git, Kind, Revision};
 
 use super::{Latest, Reset};
-use crate::system::git::{Git, Kind, Revision};
 
 const NAMES_PER_COMMAND: usize = 500;
 

@@ -9,18 +9,20 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use brine_runtime::config::{OneOrMany, Secret};
+use brine_states::{Outcome, State};
+use brine_system::accounts::{AccountName, users};
+use brine_system::command::which;
+use brine_system::filesystem::{self, PathAt, SymlinkMode};
+use brine_system::git::{Git, Kind, RefName, Remote};
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
 use super::pkg;
-use crate::filesystem::{self, PathAt, SymlinkMode};
-use crate::modules::which;
-use crate::states::{Context, Outcome, State, StateFunction};
-use crate::system::accounts::{AccountName, users};
-use crate::system::git::{Git, Kind, RefName, Remote};
+use crate::exec::BlockingContext;
+use crate::states::table::{Context, states};
 use update::Update;
 
-pub(super) const STATES: &[StateFunction] = &[StateFunction::of::<Latest>()];
+states!(Latest);
 
 #[derive(Deserialize)]
 struct Latest {
@@ -76,7 +78,7 @@ impl TryFrom<Value> for Reset {
     }
 }
 
-impl State for Latest {
+impl State<BlockingContext> for Latest {
     const NAME: &str = "git.latest";
     const HELP: &str = "Clones a repository, and keeps the working copy at a revision. \
         bare and sync_tags cannot be true.";
@@ -112,7 +114,7 @@ impl State for Latest {
             return Ok(Outcome::would_change(would_clone, changes));
         }
         let git =
-            Git::new(context.exec_ctx, target, self.user.as_ref())?.confined().with_remote(&remote);
+            Git::new(context.host, target, self.user.as_ref())?.confined().with_remote(&remote);
         let git = git.with_keys(&self.identity.0, &|url, file| pkg::fetch(context, url, file))?;
         let rev = self.rev.clone().map_or_else(|| "HEAD".to_owned().try_into(), Ok)?;
         let revision = remote.resolve(&git, &rev)?;

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use brine_runtime::url::without_credentials;
+use brine_states::Outcome;
+use brine_system::git::{Git, Kind, Revision};
 use brine_wire::value::{Map, json};
 
 use super::fetch::{DISPLACED, Fetch, names_conflict};
 use super::submodules::{self, Submodules};
 use super::{Latest, Reset};
-use crate::states::Outcome;
-use crate::system::git::{Git, Kind, Revision};
 
 pub(super) struct Update<'a> {
     state: &'a Latest,

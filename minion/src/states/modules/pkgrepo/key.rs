@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use brine_system::Exec;
+use brine_system::command::SystemCommand;
+use brine_system::download::{download, is_http_url};
+use brine_system::filesystem::TemporaryDirectory;
 
 use super::super::pkg::fetch;
-use crate::filesystem::TemporaryDirectory;
-use crate::modules::{BlockingContext, SystemCommand};
-use crate::states::Context;
-use crate::system::download::{download, is_http_url};
+use crate::exec::BlockingContext;
+use crate::states::table::Context;
 
 const BEGIN: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
 const TRUSTED_KEYS_DIR: &str = "/etc/apt/trusted.gpg.d";
@@ -74,12 +76,12 @@ impl<'a> Key<'a> {
 
     /// Whether the keyring already has a key that comes from the network. Returns `None` for any
     /// other key.
-    fn has_remote_key(&self, exec_ctx: &BlockingContext) -> Result<Option<bool>> {
+    fn has_remote_key(&self, ctx: &BlockingContext) -> Result<Option<bool>> {
         Ok(match &self.origin {
             KeySource::Server { ids, .. } if self.keyring.exists() => {
                 let home = TemporaryDirectory::new()?;
                 let show = gpg(home.path()).args(["--with-colons", "--show-keys"]);
-                let listed = exec_ctx.run(show.arg(self.keyring.to_string_lossy()))?.stdout;
+                let listed = ctx.run(show.arg(self.keyring.to_string_lossy()))?.stdout;
                 Some(ids.iter().all(|id| listed.contains(&format!("{}:", id.to_uppercase()))))
             }
             KeySource::Server { .. } => Some(false),
@@ -96,7 +98,7 @@ impl<'a> Key<'a> {
         context: &Context<'_>,
         refetch: bool,
     ) -> Result<Option<Vec<u8>>> {
-        match self.has_remote_key(context.exec_ctx)? {
+        match self.has_remote_key(context.host)? {
             Some(has) if context.test || (has && !refetch) => return Ok((!has).then(Vec::new)),
             _ => {}
         }
@@ -115,19 +117,19 @@ impl<'a> Key<'a> {
     fn get(&self, context: &Context<'_>) -> Result<Vec<u8>> {
         let directory = TemporaryDirectory::new()?;
         let file = directory.path().join("key");
-        let (exec_ctx, path) = (context.exec_ctx, file.to_string_lossy());
+        let (ctx, path) = (context.host, file.to_string_lossy());
         match &self.origin {
             KeySource::Text(text) => return Ok(text.as_bytes().into()),
             KeySource::Url(url) => fetch(context, url, &file)?,
             KeySource::Server { lookup, ids } => {
                 for id in ids {
-                    download(exec_ctx, &format!("{lookup}{id}"), &file)?;
-                    exec_ctx.output(gpg(directory.path()).args(["--import", &path]))?;
+                    download(ctx, &format!("{lookup}{id}"), &file)?;
+                    ctx.output(gpg(directory.path()).args(["--import", &path]))?;
                 }
                 // Export only the requested keys, whatever else the server sent.
                 let export = |id: &&str| {
                     let key =
-                        exec_ctx.output(gpg(directory.path()).args(["--armor", "--export", id]))?;
+                        ctx.output(gpg(directory.path()).args(["--armor", "--export", id]))?;
                     ensure!(!key.is_empty(), "the keyserver sent no key with the id {id}");
                     Ok(key + "\n")
                 };

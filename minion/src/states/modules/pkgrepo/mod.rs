@@ -10,20 +10,21 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail, ensure};
 use brine_runtime::config::OneOrMany;
 use brine_runtime::url::without_credentials;
+use brine_states::{Outcome, State};
+use brine_system::checked_text;
+use brine_system::filesystem::write_atomically;
+use brine_system::packages::packages;
+use brine_system::packages::sources::{AptSources, RepoEntry, is_read_by_apt};
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
 use super::pkg::{REFRESHED, refresh};
-use crate::filesystem::write_atomically;
-use crate::states::{Context, Outcome, State, StateFunction};
-use crate::system::checked_text;
-use crate::system::packages::packages;
-use crate::system::packages::sources::{AptSources, RepoEntry, is_read_by_apt};
+use crate::exec::BlockingContext;
+use crate::states::table::{Context, states};
 use key::{Key, KeySource};
 use undo::Undo;
 
-pub(super) const STATES: &[StateFunction] =
-    &[StateFunction::of::<Managed>(), StateFunction::of::<Absent>()];
+states!(Managed, Absent);
 
 checked_text!(
     /// One field of a sources list entry.
@@ -63,7 +64,7 @@ struct Managed {
     gpgcheck: Option<Value>,
 }
 
-impl State for Managed {
+impl State<BlockingContext> for Managed {
     const NAME: &str = "pkgrepo.managed";
     const HELP: &str = "Adds an apt repository and its signing key.";
 
@@ -86,11 +87,11 @@ impl State for Managed {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        packages(context.exec_ctx)?;
+        packages(context.host)?;
         let wanted = self.entry()?;
         let key = self.key(&wanted)?;
         let written = self.file.as_deref().into_iter().chain(key.iter().map(|key| &*key.keyring));
-        let mut sources = AptSources::read(context.exec_ctx, &Vec::from_iter(written))?;
+        let mut sources = AptSources::read(context.host, &Vec::from_iter(written))?;
         let file = self.file.as_deref().map(|file| sources.locate(file)).transpose()?;
         let old = match file.as_deref() {
             Some(file) if self.clean_file => sources.put_exclusive(&wanted, file)?,
@@ -98,7 +99,7 @@ impl State for Managed {
         };
         let updated_siblings = sources.share_key_and_login(&wanted, file.as_deref());
         sources.check_login(&wanted)?;
-        let remaining_error = sources.check(context.exec_ctx, &wanted)?;
+        let remaining_error = sources.check(context.host, &wanted)?;
         let (redacted, mut files) = (redacted(&wanted), sources.changes());
         let mut changes = Map::new();
         match old.filter(|old| *old != wanted) {
@@ -170,7 +171,7 @@ impl Managed {
             fetched.as_ref().is_ok_and(|it| !it.warnings.lines().any(|it| is_rejection(&it)));
         // Fetch this repository alone, to find out whether it is the cause.
         if !is_clean && !wanted.disabled {
-            let warnings = packages(context.exec_ctx)?.refresh_only(wanted);
+            let warnings = packages(context.host)?.refresh_only(wanted);
             let warnings = warnings.context("apt rejects the repository")?;
             if let Some(warning) = warnings.lines().find(is_rejection) {
                 bail!("apt rejects the repository:\n{warning}");
@@ -240,7 +241,7 @@ struct Absent {
     name: String,
 }
 
-impl State for Absent {
+impl State<BlockingContext> for Absent {
     const NAME: &str = "pkgrepo.absent";
     const HELP: &str = "Removes a repository from apt's lists. Its key stays.";
 
@@ -249,10 +250,9 @@ impl State for Absent {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        packages(context.exec_ctx)?;
+        packages(context.host)?;
         let unwanted = parse(&self.name)?;
-        let (mut sources, redacted) =
-            (AptSources::read(context.exec_ctx, &[])?, redacted(&unwanted));
+        let (mut sources, redacted) = (AptSources::read(context.host, &[])?, redacted(&unwanted));
         sources.remove(&unwanted)?;
         let files = sources.changes();
         if files.is_empty() {

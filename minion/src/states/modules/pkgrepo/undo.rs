@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-
-use crate::filesystem::{Access, Mode, PathAt, SymlinkMode, write_atomically};
+use brine_system::filesystem::{Access, Mode, PathAt, SymlinkMode, write_atomically};
 
 #[derive(Default)]
 pub(super) struct Undo(Vec<Previous>);

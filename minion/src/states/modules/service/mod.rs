@@ -3,18 +3,15 @@
 mod steps;
 
 use anyhow::Result;
+use brine_states::{Outcome, State};
+use brine_system::services::{Action, Activity, MaskScope, ServiceName};
 use serde::Deserialize;
+
+use crate::exec::BlockingContext;
+use crate::states::table::{Context, states};
 use steps::{Delay, Service, join};
 
-use crate::states::{Context, Outcome, State, StateFunction};
-use crate::system::services::{Action, Activity, MaskScope, ServiceName};
-
-pub(super) const STATES: &[StateFunction] = &[
-    StateFunction::of::<Running>(),
-    StateFunction::of::<Dead>(),
-    StateFunction::of::<Enabled>(),
-    StateFunction::of::<Disabled>(),
-];
+states!(Running, Dead, Enabled, Disabled);
 
 #[derive(Deserialize)]
 struct Running {
@@ -36,7 +33,7 @@ struct Running {
     full_restart: bool,
 }
 
-impl State for Running {
+impl State<BlockingContext> for Running {
     const NAME: &str = "service.running";
     const HELP: &str =
         "Starts a service. A change in a watched state restarts it, or with `reload` reloads it.";
@@ -108,7 +105,7 @@ struct Dead {
     no_block: bool,
 }
 
-impl State for Dead {
+impl State<BlockingContext> for Dead {
     const NAME: &str = "service.dead";
     const HELP: &str = "Stops a service.";
 
@@ -136,7 +133,7 @@ struct Enabled {
     name: ServiceName,
 }
 
-impl State for Enabled {
+impl State<BlockingContext> for Enabled {
     const NAME: &str = "service.enabled";
     const HELP: &str = "Enables a service at boot, without starting it.";
 
@@ -151,7 +148,7 @@ struct Disabled {
     name: ServiceName,
 }
 
-impl State for Disabled {
+impl State<BlockingContext> for Disabled {
     const NAME: &str = "service.disabled";
     const HELP: &str = "Disables a service at boot, without stopping it.";
 

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use brine_states::Outcome;
+use brine_system::Exec;
+use brine_system::services::{
+    Action, Activity, MaskScope, Requirement, ServiceManager, ServiceName, services,
+};
 use brine_wire::value::{Map, json};
 use serde::Deserialize;
 
-use crate::states::{Context, Outcome};
-use crate::system::services::{
-    Action, Activity, MaskScope, Requirement, ServiceManager, ServiceName, services,
-};
+use crate::states::table::Context;
 
 /// The `init_delay` argument: how long to wait before checking a service's status again.
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -35,7 +37,7 @@ pub(super) struct Service<'a> {
 
 impl<'a> Service<'a> {
     pub(super) fn new(name: &'a ServiceName, context: &'a Context<'a>) -> Result<Self> {
-        let manager = services(context.exec_ctx)?;
+        let manager = services(context.host)?;
         Ok(Self { name, context, manager, delay: Delay::default(), no_block: false })
     }
 
@@ -106,7 +108,7 @@ impl<'a> Service<'a> {
                     self.manager.perform(action, self.name)?;
                 }
             }
-            self.context.exec_ctx.sleep(self.delay.0)?;
+            self.context.host.sleep(self.delay.0)?;
             let runs = self.activity()? == Activity::Running;
             let problem = if runs { "it still runs" } else { "it does not stay running" };
             ensure!(self.no_block || runs == running, problem);

@@ -3,14 +3,15 @@
 mod present;
 
 use anyhow::Result;
+use brine_states::{Outcome, State};
+use brine_system::accounts::{AccountName, groups, users};
 use brine_wire::value::Map;
 use serde::Deserialize;
 
-use crate::states::{Context, Outcome, State, StateFunction};
-use crate::system::accounts::{AccountName, groups, users};
+use crate::exec::BlockingContext;
+use crate::states::table::{Context, states};
 
-pub(super) const STATES: &[StateFunction] =
-    &[StateFunction::of::<present::Present>(), StateFunction::of::<Absent>()];
+states!(present::Present, Absent);
 
 #[derive(Deserialize)]
 struct Absent {
@@ -21,7 +22,7 @@ struct Absent {
     force: bool,
 }
 
-impl State for Absent {
+impl State<BlockingContext> for Absent {
     const NAME: &str = "user.absent";
     const HELP: &str = "Removes a user, and with `purge` its home.";
 
@@ -35,7 +36,7 @@ impl State for Absent {
         }
         let mut old_groups = users::groups_of(&user)?;
         old_groups.extend(groups::find(name)?.map(|group| group.name));
-        let result = users::delete(context.exec_ctx, name, self.purge, self.force);
+        let result = users::delete(context.host, name, self.purge, self.force);
         let mut changes = Map::new();
         for group in old_groups {
             if groups::find(&group)?.is_none() {

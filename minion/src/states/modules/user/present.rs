@@ -8,14 +8,15 @@ use std::path::Path;
 use anyhow::{Context as _, Result, ensure};
 use brine_runtime::config::Secret;
 use brine_runtime::python;
+use brine_states::{Outcome, State};
+use brine_system::accounts::users::{self, CreateOptions, GECOS, Profile};
+use brine_system::accounts::{AccountName, Field, check_field, groups, passwords};
 use brine_wire::value::{Map, Value, json};
 use nix::unistd::{Gid, User};
 use serde::Deserialize;
 
-use crate::modules::BlockingContext;
-use crate::states::{Context, Outcome, State};
-use crate::system::accounts::users::{self, CreateOptions, GECOS, Profile};
-use crate::system::accounts::{AccountName, Field, check_field, groups, passwords};
+use crate::exec::BlockingContext;
+use crate::states::table::Context;
 
 const REDACTED: &str = "XXX-REDACTED-XXX";
 const NO_HOME: &str = "homeDoesNotExist";
@@ -74,7 +75,7 @@ struct PendingChanges {
     summary: Attributes,
 }
 
-impl State for Present {
+impl State<BlockingContext> for Present {
     const NAME: &str = "user.present";
     const HELP: &str = "Adds a user, or sets the given attributes.";
 
@@ -86,7 +87,7 @@ impl State for Present {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let (name, exec_ctx) = (&self.name, context.exec_ctx);
+        let (name, ctx) = (&self.name, context.host);
         let (_, missing) = split_by_existence(self.groups.as_deref().unwrap_or_default())?;
         let missing = missing.join(", ");
         ensure!(missing.is_empty() || context.test, "these groups are not present: {missing}");
@@ -95,10 +96,10 @@ impl State for Present {
                 true => {
                     Ok(Outcome::would_change(format!("User {name} set to be added"), Map::new()))
                 }
-                false => self.create(exec_ctx),
+                false => self.create(ctx),
             };
         };
-        let plan = self.plan(exec_ctx, &user, false)?;
+        let plan = self.plan(ctx, &user, false)?;
         for (id, allowed) in [("uid", self.allow_uid_change), ("gid", self.allow_gid_change)] {
             ensure!(
                 allowed || !plan.summary.contains_key(id),
@@ -112,9 +113,9 @@ impl State for Present {
             let comment = format!("User {name} would change:{}", lines(&plan.summary));
             return Ok(Outcome::would_change(comment, Map::new()));
         }
-        let (before, memberships) = (self.describe(exec_ctx)?, users::memberships(&user)?);
-        let result = self.apply_changes(exec_ctx, &user, &plan);
-        let mut changes = self.describe(exec_ctx)?;
+        let (before, memberships) = (self.describe(ctx)?, users::memberships(&user)?);
+        let result = self.apply_changes(ctx, &user, &plan);
+        let mut changes = self.describe(ctx)?;
         // `groups` always includes the first name of the primary gid, even if that group does not
         // list the user.
         let regrouped = users::memberships(&user)? != memberships;
@@ -169,17 +170,17 @@ impl Present {
     }
 
     /// The account's current attributes. They can include the password hash.
-    fn describe(&self, exec_ctx: &BlockingContext) -> Result<Attributes> {
+    fn describe(&self, ctx: &BlockingContext) -> Result<Attributes> {
         let mut all = users::info(&self.name)?;
         if self.needs_shadow() {
-            let shadow = passwords::read(exec_ctx, &self.name)?;
+            let shadow = passwords::read(ctx, &self.name)?;
             all.insert("passwd", shadow.hash.expose().into());
             all.extend(shadow.ages);
         }
         Ok(all)
     }
 
-    fn create(&self, exec_ctx: &BlockingContext) -> Result<Outcome> {
+    fn create(&self, ctx: &BlockingContext) -> Result<Outcome> {
         let groups = Some(Vec::from_iter(self.wanted_groups()?)).filter(|all| !all.is_empty());
         let Self { system, usergroup, nologinit, .. } = *self;
         let options = CreateOptions {
@@ -188,11 +189,11 @@ impl Present {
             nologinit,
             createhome: self.createhome != Some(false),
         };
-        users::add(exec_ctx, &self.name, &Profile { groups, ..self.profile() }, &options)?;
+        users::add(ctx, &self.name, &Profile { groups, ..self.profile() }, &options)?;
         let user = self.user()?;
         let mut changes = users::info(&self.name)?;
-        let result = self.plan(exec_ctx, &user, true).and_then(|plan| {
-            self.apply_changes(exec_ctx, &user, &plan)?;
+        let result = self.plan(ctx, &user, true).and_then(|plan| {
+            self.apply_changes(ctx, &user, &plan)?;
             changes.extend(plan.hash.map(|_| ("password", REDACTED.into())));
             changes.extend(self.ages());
             Ok(())
@@ -200,13 +201,8 @@ impl Present {
         Ok(report(result, format!("New user {} created", self.name), changes))
     }
 
-    fn plan(
-        &self,
-        exec_ctx: &BlockingContext,
-        user: &User,
-        is_new: bool,
-    ) -> Result<PendingChanges> {
-        let (current, mut summary) = (self.describe(exec_ctx)?, Attributes::new());
+    fn plan(&self, ctx: &BlockingContext, user: &User, is_new: bool) -> Result<PendingChanges> {
+        let (current, mut summary) = (self.describe(ctx)?, Attributes::new());
         let mut differs = |key: &str, wanted: Value| {
             current.get(key) != Some(&wanted) && summary.insert(key, wanted).is_none()
         };
@@ -240,7 +236,7 @@ impl Present {
             summary.insert(NO_HOME, home.to_string_lossy().into());
         }
         let old = current.get("passwd").and_then(Value::as_str).unwrap_or_default();
-        let hash = Some(self.hash(exec_ctx, old, is_new)?).filter(|new| new.expose() != old);
+        let hash = Some(self.hash(ctx, old, is_new)?).filter(|new| new.expose() != old);
         summary.extend(hash.as_ref().map(|_| ("passwd", REDACTED.into())));
         Ok(PendingChanges { profile, hash, summary })
     }
@@ -266,11 +262,11 @@ impl Present {
     }
 
     /// The password hash that should replace `old`.
-    fn hash(&self, exec_ctx: &BlockingContext, old: &str, is_new: bool) -> Result<Secret> {
+    fn hash(&self, ctx: &BlockingContext, old: &str, is_new: bool) -> Result<Secret> {
         let may_set = is_new || self.enforce_password != Some(false) || old == "!";
         let hash = match self.password.as_ref().filter(|it| may_set && !it.expose().is_empty()) {
             _ if self.empty_password => String::new().into(),
-            Some(plaintext) if self.hash_password => passwords::hash(exec_ctx, plaintext, old)?,
+            Some(plaintext) if self.hash_password => passwords::hash(ctx, plaintext, old)?,
             Some(hash) => hash.clone(),
             None => old.to_owned().into(),
         };
@@ -286,32 +282,32 @@ impl Present {
 
     fn apply_changes(
         &self,
-        exec_ctx: &BlockingContext,
+        ctx: &BlockingContext,
         user: &User,
         plan: &PendingChanges,
     ) -> Result<()> {
         let name = &self.name;
-        users::modify(exec_ctx, user, &plan.profile, self.persist_home && user.dir.is_dir())?;
+        users::modify(ctx, user, &plan.profile, self.persist_home && user.dir.is_dir())?;
         let user = self.user()?;
         if plan.summary.contains_key(NO_HOME) && !user.dir.exists() {
             make_home(&user).with_context(|| format!("cannot make {}", user.dir.display()))?;
         }
         if let Some(new) = &plan.hash {
-            let old = passwords::read(exec_ctx, name)?.hash;
+            let old = passwords::read(ctx, name)?.hash;
             match (old.expose(), new.expose()) {
                 (old, new) if new.strip_prefix('!') == Some(old) => {
-                    passwords::set_lock(exec_ctx, name, true)
+                    passwords::set_lock(ctx, name, true)
                 }
                 (old, new) if old.strip_prefix('!') == Some(new) && !new.is_empty() => {
-                    passwords::set_lock(exec_ctx, name, false)
+                    passwords::set_lock(ctx, name, false)
                 }
-                _ => passwords::set_hash(exec_ctx, name, new),
+                _ => passwords::set_hash(ctx, name, new),
             }?;
         }
         // Setting a password resets the date of its last change, so set all the ages again.
         let ages = if plan.hash.is_some() { &self.ages() } else { &plan.summary };
-        passwords::set_ages(exec_ctx, name, ages)?;
-        let remaining = self.plan(exec_ctx, &user, false)?.summary;
+        passwords::set_ages(ctx, name, ages)?;
+        let remaining = self.plan(ctx, &user, false)?.summary;
         ensure!(remaining.is_empty(), "these could not be changed:{}", lines(&remaining));
         Ok(())
     }

@@ -6,10 +6,10 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
+use brine_system::git::Git;
 
 use super::Submodules;
 use super::status::{Status, Submodule, list, literal, untracked};
-use crate::system::git::Git;
 
 impl Submodules<'_> {
     /// Deletes the checkouts of the submodules that `commit` does not have, and calls `check_out`.

@@ -6,12 +6,13 @@ mod status;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use brine_system::git::Git;
 use brine_wire::value::{Map, Value};
-pub(super) use status::find_local_work;
-use status::{Status, Submodule, list, literal};
 
 use super::{Latest, Reset};
-use crate::system::git::Git;
+use status::{Status, Submodule, list, literal};
+
+pub(super) use status::find_local_work;
 
 /// Settings that make a submodule's fetch prune deleted branches but not tags.
 const PRUNING: [&str; 2] = ["fetch.prune=true", "fetch.pruneTags=false"];

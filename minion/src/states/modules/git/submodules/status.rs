@@ -4,8 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
-
-use crate::system::git::Git;
+use brine_system::git::Git;
 
 pub(super) struct Submodule {
     /// The config section, `submodule.NAME`.

@@ -1,0 +1,324 @@
+//! `state.check`: reports what a state tree uses that Brine does not support.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, ensure};
+use brine_matchers::Pattern;
+use brine_runtime::function::Return;
+use brine_runtime::locked::Locked;
+use brine_sls::render::{Outline, Renderer};
+use brine_sls::template::{Functions, TemplateLint};
+use brine_sls::tree::TreePath;
+use brine_wire::Call;
+use brine_wire::value::{Value, json};
+
+use crate::compile::{Chunk, HighState, Sls};
+use crate::context::RunInputs;
+use crate::error::{CompileErrors, StateError};
+use crate::loader::{AllFunctions, SlsLoader};
+use crate::run::{self, BoundChunk};
+use crate::top;
+use crate::url::Url;
+
+const NOTE: &str = "States and arguments are seen only in the branches that this host's grains and \
+    pillar take. Functions that might change the host were not run, and gave empty text.";
+
+/// Globs of the read-only functions. Only these are run, because a check renders files that were
+/// meant for other hosts.
+const READ_ONLY_FUNCTIONS: &str = "cmd.has_exec cmd.which config.* cp.get_file_str cp.list_* disk.* environ.get \
+    file.*exists file.*name file.contains* file.get_* file.is_* file.join file.normpath file.read* \
+    file.search file.stats grains.filter_by grains.get grains.has_value grains.item* grains.ls group.info \
+    match.* mine.get network.* pillar.* pkg.list_pkgs pkg.*version* plan.* service.available \
+    service.enabled service.status slsutil.* status.* sys.* test.version user.info user.list_*";
+
+/// The functions that templates see during a check. Read-only ones run, and the others return empty
+/// text.
+struct ReadOnlyFunctions {
+    all: AllFunctions,
+    not_run: Mutex<BTreeSet<String>>,
+}
+
+#[derive(Default)]
+struct Findings {
+    /// Each unsupported feature, with the files and lines that use it.
+    unsupported: BTreeMap<String, BTreeSet<(String, usize)>>,
+    /// Errors that kept a file from being fully checked.
+    unchecked: BTreeSet<String>,
+    files: usize,
+}
+
+/// Checks one environment.
+struct Checker<'a> {
+    loader: &'a SlsLoader,
+    environment: &'a str,
+    renderer: &'a Renderer,
+    findings: &'a mut Findings,
+    /// The files that have been checked so far.
+    checked: BTreeSet<TreePath>,
+    /// The templates that have not been scanned yet.
+    templates: Vec<TreePath>,
+}
+
+pub(crate) fn scan(loader: &mut SlsLoader) -> Result<Return> {
+    let read_only = Arc::new(ReadOnlyFunctions {
+        all: AllFunctions(loader.runtime.clone()),
+        not_run: Mutex::default(),
+    });
+    loader.set_functions(read_only.clone());
+    let (environment, mut findings) = (loader.environment(), Findings::default());
+    let renderer = loader.renderer(&environment)?;
+    let names = renderer.names()?;
+    ensure!(
+        !names.is_empty(),
+        "the environment {environment} has no SLS file, so nothing was checked; see `file_roots`, \
+         which with --local are this host's own"
+    );
+    crate::compile::SlsSource::prefetch_sls(loader, &environment, &names);
+
+    let mut check = Checker {
+        loader,
+        environment: &environment,
+        renderer: &renderer,
+        findings: &mut findings,
+        checked: BTreeSet::new(),
+        templates: Vec::new(),
+    };
+    for sls in names {
+        loader.runtime.check_cancelled()?;
+        let outcome = check.check_sls(&sls);
+        check.record_error(outcome);
+    }
+    check.templates();
+    check.check_python_modules()?;
+    check.check_highstate();
+
+    let Findings { unsupported, unchecked, files } = findings;
+    let retcode = (!unsupported.is_empty() || !unchecked.is_empty()).into();
+    let unsupported = unsupported.into_iter().map(|(what, locations)| {
+        (what, Value::from_iter(locations.into_iter().map(|(file, line)| format!("{file}:{line}"))))
+    });
+    let not_run = read_only.not_run.locked().clone();
+    let value = json!({
+        "environment": environment, "files": files, "lacking": Value::from_iter(unsupported),
+        "unchecked": unchecked, "not_run": not_run, "note": NOTE,
+    });
+    Ok(Return { value, retcode })
+}
+
+impl Checker<'_> {
+    fn check_sls(&mut self, sls: &str) -> Result<()> {
+        let Some(path) = self.renderer.locate(sls)? else { return Ok(()) };
+        if let Some(name) = self.renderer.unsupported_renderer(&path) {
+            self.findings.files += 1;
+            self.add_unsupported(format!("renderer {name}"), (path.as_str(), 1));
+            return Ok(());
+        }
+        self.checked.insert(path.clone());
+        if path == top::path() {
+            return Ok(top::select(self.loader).map(drop)?);
+        }
+        let scope = self.loader.scope(self.environment, sls, &path)?;
+        let Some(outline) = self.renderer.outline(&path, &scope)? else { return Ok(()) };
+        brine_runtime::secrets::register(outline.secrets.iter().cloned());
+        let mut errors = CompileErrors::default();
+        let Sls { entries, extends, .. } =
+            Sls::parsed(&outline.data, (self.environment, sls, path), &mut errors);
+        self.findings.unchecked.extend(errors.0);
+        let declared = entries.iter().map(|(id, entry)| (vec![id.as_str()], entry));
+        for (keys, entry) in
+            declared.chain(extends.iter().map(|(id, entry)| (vec!["extend", id], entry)))
+        {
+            for declaration in entry.declarations.iter().filter(|it| it.function.is_some()) {
+                let (id, is_complete) = (keys[keys.len() - 1], keys.len() == 1);
+                let keys = [&keys[..], &[declaration.key.as_str()]].concat();
+                for chunk in Chunk::expand(id, entry, declaration)? {
+                    self.check_chunk(chunk, is_complete, &keys, &outline);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `is_complete` is false for a chunk that comes from an `extend`.
+    fn check_chunk(
+        &mut self,
+        mut chunk: Chunk,
+        is_complete: bool,
+        keys: &[&str],
+        outline: &Outline,
+    ) {
+        let name = chunk.full_function();
+        let Ok(function) = self.loader.runtime.find_state(&name) else {
+            return self.add_unsupported(format!("state {name}"), outline.location(keys));
+        };
+        chunk.arguments.retain(|argument, _| {
+            !(argument.ends_with("_in") || argument == "use")
+                || !crate::compile::is_requisite(argument)
+        });
+        for argument in
+            Vec::from_iter(run::unsupported(&chunk, &*function).into_iter().map(str::to_owned))
+        {
+            self.add_unsupported(
+                format!("argument {argument} of {name}"),
+                outline.location(&[keys, &[&argument]].concat()),
+            );
+            chunk.arguments.remove(&argument);
+        }
+        let mut called = self.loader.runtime.functions_called_by(&chunk);
+        match self.bind(&chunk) {
+            Ok(bound) => called.extend(bound.guards.functions().map(str::to_owned)),
+            Err(error) if is_complete => self.add_unsupported(
+                format!("use of {name}: {error:#}").replacen(&format!(": {name}:"), ":", 1),
+                outline.location(keys),
+            ),
+            Err(_) => {}
+        }
+        for function in called.into_iter().filter(|name| !self.loader.runtime.has_function(name)) {
+            self.add_unsupported(format!("function {function}"), outline.location(keys));
+        }
+        let by_default = ["file.append", "file.prepend", "file.blockreplace"].contains(&&*name);
+        let engine = chunk.arguments.get("template").filter(|engine| !engine.is_null());
+        if engine.map_or(by_default, |engine| engine == "jinja") {
+            self.check_inline_template(&chunk, outline.location(keys));
+            self.check_served_templates(&chunk, is_complete);
+        }
+    }
+
+    /// Queues a state's `salt://` templates for scanning. Those of the first existing source are
+    /// also rendered, as in a real run.
+    fn check_served_templates(&mut self, chunk: &Chunk, mut is_used: bool) {
+        let (environment, files) =
+            (self.environment, self.renderer.tree().list().unwrap_or_default());
+        for url in run::sources(chunk).iter().filter(|url| url.environment == environment) {
+            let is_within = |file: &&TreePath| {
+                std::path::Path::new(file.as_str()).starts_with(url.path.as_str())
+            };
+            let within = Vec::from_iter(files.iter().filter(is_within).cloned());
+            for path in within.iter().filter(|_| is_used) {
+                let rendered = self.render(chunk, path);
+                self.record_error(rendered);
+            }
+            is_used &= within.is_empty();
+            self.templates.extend(within);
+        }
+    }
+
+    fn render(&self, chunk: &Chunk, path: &TreePath) -> Result<()> {
+        let mut scope = self.loader.file_scope(self.environment, &chunk.sls, path)?;
+        for name in ["name", "source", "user", "group", "mode"] {
+            scope.set(name, &chunk.arguments[name]);
+        }
+        let given =
+            ["defaults", "context"].into_iter().filter_map(|it| chunk.arguments[it].as_object());
+        given.flatten().for_each(|(name, value)| scope.set(name, value));
+        Ok(self.renderer.templates().render(path, &scope).map(drop)?)
+    }
+
+    fn check_inline_template(&mut self, chunk: &Chunk, location: (&str, usize)) {
+        let Some(text) = chunk.arguments["contents"].as_str() else { return };
+        let scan =
+            TemplateLint::of_text(text, &chunk.file, &AllFunctions(self.loader.runtime.clone()));
+        let scan =
+            scan.with_context(|| format!("{}, line {}: in `contents`", location.0, location.1));
+        let TemplateLint { unsupported, imports } = self.record_error(scan).unwrap_or_default();
+        unsupported.into_iter().for_each(|missing| {
+            self.add_unsupported(format!("{} {}", missing.kind, missing.name), location)
+        });
+        self.templates.extend(imports);
+    }
+
+    /// Binds a chunk's arguments. Fails with the error that a real run would give for the state.
+    fn bind(&self, chunk: &Chunk) -> Result<BoundChunk> {
+        let bound = BoundChunk::new(chunk, &*self.loader.runtime)?;
+        let served = |url: &str| {
+            let url = Url::parse(url, Some(chunk.environment.clone())).ok()?;
+            self.loader.renderer(&url.environment).ok()?.tree().content(&url.path).ok()?
+        };
+        self.loader.runtime.check_sources(chunk, &served).map(|()| bound)
+    }
+
+    /// Scans every template seen so far, and the templates that they import.
+    fn templates(&mut self) {
+        let mut seen = BTreeSet::new();
+        self.templates.extend(self.renderer.templates().loaded());
+        while let Some(path) = self.templates.pop() {
+            if !seen.insert(path.clone()) {
+                continue;
+            }
+            let scan =
+                self.renderer.templates().lint(&path, &AllFunctions(self.loader.runtime.clone()));
+            let scan = self.record_error(scan).unwrap_or_default();
+            for missing in scan.unsupported {
+                self.add_unsupported(
+                    format!("{} {}", missing.kind, missing.name),
+                    (path.as_str(), missing.line),
+                );
+            }
+            self.templates.extend(scan.imports);
+        }
+        self.findings.files += seen.union(&self.checked).count();
+    }
+
+    /// Reports the Python files in `_modules`, `_grains` and similar directories, which Salt would
+    /// load.
+    fn check_python_modules(&mut self) -> Result<()> {
+        for file in self.renderer.tree().list()?.iter().filter(|it| it.as_str().ends_with(".py")) {
+            if let Some(directory) = file.dir().split('/').next().filter(|it| it.starts_with('_')) {
+                self.add_unsupported(format!("Python in {directory}"), (file.as_str(), 1));
+            }
+        }
+        Ok(())
+    }
+
+    /// Compiles the highstate to find errors that span files. Skipped if any file has its own
+    /// findings, which would be repeated.
+    fn check_highstate(&mut self) {
+        if !self.findings.unsupported.is_empty() || !self.findings.unchecked.is_empty() {
+            return;
+        }
+        let Ok(selected) = top::select(self.loader) else { return };
+        match HighState::collect(self.loader, &selected).and_then(|high| self.loader.compile(high))
+        {
+            Ok(plan) => {
+                for chunk in &plan.chunks {
+                    self.record_error(self.bind(chunk).with_context(|| chunk.location()));
+                }
+            }
+            Err(StateError::Compile(errors)) => self.findings.unchecked.extend(errors),
+            Err(error) => drop(self.record_error::<()>(Err(error.into()))),
+        }
+    }
+
+    fn add_unsupported(&mut self, what: String, (file, line): (&str, usize)) {
+        self.findings.unsupported.entry(what).or_default().insert((file.into(), line));
+    }
+
+    /// Records an error's first line, without the source excerpt that may follow.
+    fn record_error<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        let first_line =
+            |error: anyhow::Error| format!("{error:#}").lines().next().map(str::to_owned);
+        outcome.map_err(|error| self.findings.unchecked.extend(first_line(error))).ok()
+    }
+}
+
+impl Functions for ReadOnlyFunctions {
+    /// Claims to have every function, so that rendering continues past an unsupported one.
+    fn has(&self, _: &str) -> bool {
+        true
+    }
+
+    fn call(&self, call: &Call) -> Result<Value> {
+        let name = &call.function;
+        let is_read_only = READ_ONLY_FUNCTIONS
+            .split_whitespace()
+            .any(|glob| matches!(Pattern::glob(glob).matches(name), Ok(true)));
+        if is_read_only && self.all.has(name) {
+            return self.all.call(call);
+        }
+        if !name.starts_with("log.") {
+            self.not_run.locked().insert(name.clone());
+        }
+        Ok("".into())
+    }
+}

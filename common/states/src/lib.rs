@@ -1,0 +1,29 @@
+//! The state engine: applies a tree of SLS files to whatever a [`Runtime`] stands for.
+//!
+//! A `command` reads the runtime's pillar and files through a `loader`. The `top` file selects SLS
+//! files, which `compile` turns into a plan without side effects. `run` executes the plan step by
+//! step, and calls the runtime's [`StateFunction`]s.
+
+mod check;
+mod command;
+mod compile;
+mod context;
+mod error;
+mod loader;
+mod report;
+mod run;
+mod runtime;
+mod state;
+mod table;
+mod top;
+mod url;
+
+pub use command::{Options, Selection, StateCommand, StateSettings, execute};
+pub use compile::Chunk;
+pub use context::Context;
+pub use error::StateError;
+pub use report::Report;
+pub use runtime::Runtime;
+pub use state::{Outcome, State, StateDef, StateFunction};
+pub use table::StateTable;
+pub use url::Url;

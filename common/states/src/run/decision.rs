@@ -1,0 +1,72 @@
+//! Decides from a step's requisites whether it runs.
+
+use crate::compile::RequisiteKind;
+use crate::state::Outcome;
+
+#[derive(Clone)]
+pub(super) struct StepResult {
+    pub(super) outcome: Outcome,
+    /// False if the step's requisites kept it from running.
+    pub(super) has_run: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Decision {
+    Apply,
+    /// Apply, and react to a watched change.
+    React,
+    /// The state does not need to run, which counts as success.
+    Skip(&'static str),
+    Fail,
+}
+
+impl StepResult {
+    pub(super) fn executed(outcome: Outcome) -> Self {
+        Self { outcome, has_run: true }
+    }
+
+    pub(super) fn skipped(outcome: Outcome) -> Self {
+        Self { outcome, has_run: false }
+    }
+}
+
+pub(super) fn evaluate(requisites: &[(RequisiteKind, &StepResult)]) -> Decision {
+    use RequisiteKind::{
+        Onchanges, OnchangesAny, Onfail, OnfailAll, OnfailAny, Prereq, Require, RequireAny, Watch,
+        WatchAny,
+    };
+
+    let any = |kinds: &[RequisiteKind], test: fn(&StepResult) -> bool| {
+        requisites.iter().any(|(kind, record)| kinds.contains(kind) && test(record))
+    };
+    let failed = |record: &StepResult| record.outcome.has_failed();
+    let succeeded = |record: &StepResult| record.outcome.result == Some(true);
+    let changed =
+        |record: &StepResult| record.outcome.has_changes() && !record.outcome.has_failed();
+
+    let none_worked =
+        |kind| any(&[kind], failed) && !any(&[kind], |it| it.has_run && !it.outcome.has_failed());
+    if any(&[Require, Watch, Prereq], failed) || none_worked(RequireAny) || none_worked(WatchAny) {
+        return Decision::Fail;
+    }
+    if any(&[Prereq], succeeded) && !any(&[Prereq], |it| it.outcome.result.is_none()) {
+        return Decision::Skip("No changes detected");
+    }
+    // In test mode, a state that would run might fail.
+    let none_failed = |kind| {
+        any(&[kind], succeeded) && !any(&[kind], |it| it.has_run && it.outcome.result != Some(true))
+    };
+    let onfail_unmet =
+        none_failed(Onfail) || none_failed(OnfailAny) || any(&[OnfailAll], succeeded);
+    let follows_a_change = any(&[Onchanges, OnchangesAny], changed);
+    let watches_a_change = any(&[Watch, WatchAny], changed);
+    if onfail_unmet && !(follows_a_change && watches_a_change) {
+        Decision::Skip("State was not run because onfail req did not change")
+    } else if any(&[Onchanges, OnchangesAny], |_| true) && !follows_a_change {
+        Decision::Skip("State was not run because none of the onchanges reqs changed")
+    } else if watches_a_change {
+        Decision::React
+    } else {
+        Decision::Apply
+    }
+}

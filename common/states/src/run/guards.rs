@@ -1,0 +1,144 @@
+//! The guards `onlyif`, `unless` and `creates`, which are evaluated just before their state runs.
+
+use anyhow::{Context, Result, bail};
+use brine_runtime::python;
+use brine_wire::Call;
+use brine_wire::value::{Key, Map, Value};
+
+use crate::compile::Chunk;
+use crate::runtime::Runtime;
+use crate::state::Outcome;
+
+/// The state arguments that also apply to its guards' commands.
+pub(super) const OPTIONS: &[&str] =
+    &["cwd", "env", "prepend_path", "runas", "shell", "success_retcodes", "timeout", "umask"];
+
+pub(crate) struct Guards {
+    onlyif: Vec<Condition>,
+    unless: Vec<Condition>,
+    creates: Vec<String>,
+    options: Map,
+}
+
+enum Condition {
+    Fixed(bool),
+    Command(String),
+    Function { name: String, args: Vec<Value>, kwargs: Map, get_return: Option<String> },
+}
+
+impl Guards {
+    pub(super) fn new(
+        chunk: &Chunk,
+        (onlyif, unless, creates): (Vec<Value>, Vec<Value>, Vec<String>),
+        excluded: &[String],
+        runtime: &dyn Runtime,
+    ) -> Result<Self> {
+        let read = |name: &str, all: Vec<Value>| {
+            all.into_iter()
+                .map(Condition::parse)
+                .collect::<Result<_>>()
+                .with_context(|| format!("in `{name}`"))
+        };
+        // In a `user` state, `shell` is the login shell.
+        let is_option = |name: &Key| {
+            OPTIONS.contains(&name.as_str())
+                && !excluded.iter().any(|it| name == it)
+                && (chunk.module != "user" || name != "shell")
+        };
+        let options = chunk.arguments.iter().filter(|(name, _)| is_option(name));
+        let options = options.filter(|(_, value)| !value.is_null());
+        let options: Map = options.map(|(name, value)| (name.clone(), value.clone())).collect();
+        if onlyif.iter().chain(&unless).any(Value::is_string) {
+            runtime.check_command_options(&options)?;
+        }
+        Ok(Self {
+            onlyif: read("onlyif", onlyif)?,
+            unless: read("unless", unless)?,
+            creates,
+            options,
+        })
+    }
+
+    /// The execution functions that the guards call.
+    pub(crate) fn functions(&self) -> impl Iterator<Item = &str> {
+        self.onlyif.iter().chain(&self.unless).filter_map(|condition| match condition {
+            Condition::Function { name, .. } => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
+    /// Returns the state's outcome if a guard skips it. A condition that cannot be evaluated is an
+    /// error.
+    pub(super) fn evaluate(&self, runtime: &dyn Runtime, test: bool) -> Result<Option<Outcome>> {
+        let guards = [
+            ("onlyif", &self.onlyif, false, "onlyif condition is false"),
+            ("unless", &self.unless, true, "unless condition is true"),
+        ];
+        for (name, conditions, skips_if, why) in guards {
+            match self.all_hold(conditions, runtime) {
+                Ok(holds) if holds == skips_if && !conditions.is_empty() => {
+                    return Ok(Some(Outcome::unchanged(why)));
+                }
+                Ok(_) => {}
+                Err(error) if test && !runtime.can_satisfy_command_options(&self.options) => {
+                    let comment = format!(
+                        "`{name}` cannot be run yet, and fails the state unless an earlier one \
+                         changes that: {error:#}"
+                    );
+                    return Ok(Some(Outcome::would_change(comment, Value::Null)));
+                }
+                Err(error) => return Err(error.context(format!("`{name}` could not be run"))),
+            }
+        }
+        let is_created =
+            !self.creates.is_empty() && self.creates.iter().all(|path| runtime.path_exists(path));
+        Ok(is_created.then(|| Outcome::unchanged(format!("{} exists", self.creates.join(", ")))))
+    }
+
+    fn all_hold(&self, conditions: &[Condition], runtime: &dyn Runtime) -> Result<bool> {
+        for condition in conditions {
+            if !condition.holds(runtime, &self.options)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Condition {
+    fn parse(written: Value) -> Result<Self> {
+        Ok(match written {
+            Value::Bool(holds) => Self::Fixed(holds),
+            Value::String(command) => Self::Command(command),
+            Value::Object(mut kwargs) => {
+                let name = python::text(&kwargs.remove("fun").context("a map needs `fun`")?);
+                let args = match kwargs.remove("args") {
+                    Some(Value::Array(args)) => args,
+                    one => Vec::from_iter(one),
+                };
+                let get_return = kwargs.remove("get_return").map(|path| python::text(&path));
+                Self::Function { name, args, kwargs, get_return }
+            }
+            _ => bail!("expected a command, or a map with `fun`"),
+        })
+    }
+
+    fn holds(&self, runtime: &dyn Runtime, options: &Map) -> Result<bool> {
+        match self {
+            Self::Fixed(holds) => Ok(*holds),
+            Self::Command(command) => runtime.command_succeeds(command, options),
+            Self::Function { name, args, kwargs, get_return } => {
+                let answer = runtime.call_as_condition(&Call {
+                    function: name.clone(),
+                    args: args.iter().cloned().map(Into::into).collect(),
+                    kwargs: kwargs.clone().into_iter().map(|(k, v)| (k.into(), v.into())).collect(),
+                })?;
+                let value = match get_return {
+                    Some(path) => path.split(':').try_fold(&answer.value, brine_matchers::walk),
+                    None => Some(&answer.value),
+                };
+                Ok(answer.retcode == 0 && value.is_some_and(python::is_true))
+            }
+        }
+    }
+}

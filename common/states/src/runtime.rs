@@ -1,0 +1,114 @@
+//! The engine's only access to the world.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use brine_runtime::function::Return;
+use brine_sls::render::Gpg;
+use brine_sls::tree::{Content, Tree};
+use brine_wire::Call;
+use brine_wire::minion::pillar::Revision;
+use brine_wire::value::{Map, Value};
+
+use crate::compile::Chunk;
+use crate::state::{Outcome, StateFunction};
+use crate::url::Url;
+
+/// The target of one run, with the run's inputs. The pillar and the files must not change while the
+/// run lasts. Every method may block.
+pub trait Runtime: Send + Sync {
+    /// Whether the run is in test mode.
+    fn is_test(&self) -> bool;
+
+    /// Fails if the run was cancelled.
+    fn check_cancelled(&self) -> Result<()>;
+
+    /// Fails early if the run is cancelled.
+    fn sleep(&self, length: Duration) -> Result<()>;
+
+    /// The variable `opts` of templates.
+    fn opts(&self) -> &Map;
+
+    fn pillar(&self) -> &Map;
+
+    /// The git commits that the pillar was compiled from.
+    fn pillar_revision(&self) -> &Revision;
+
+    /// Must return the same `Arc` until the grains change, because templates' variables are cached
+    /// with it.
+    fn grains(&self) -> Result<Arc<Map>>;
+
+    /// Makes [`grains`](Self::grains) read them again, for `reload_grains`.
+    fn invalidate_grains(&self);
+
+    /// The file environment that the run is restricted to, if any.
+    fn saltenv(&self) -> Option<&str>;
+
+    /// The file environments, in top file order.
+    fn environments(&self) -> Vec<&str>;
+
+    /// The git commits that an environment is served from, or `None` if it does not exist.
+    fn revision(&self, environment: &str) -> Option<&Revision>;
+
+    fn files(&self, environment: &str) -> Result<Arc<dyn Tree>>;
+
+    /// Hints that these files will be read soon.
+    fn prefetch(&self, urls: Vec<Url>);
+
+    /// Decrypts the files that use the gpg renderer.
+    fn gpg(&self) -> Gpg;
+
+    fn has_function(&self, name: &str) -> bool;
+
+    /// Calls an execution function.
+    fn call(&self, call: &Call) -> Result<Return>;
+
+    /// Like [`call`](Self::call), for `onlyif` and `unless`. Fails if the function runs a command
+    /// that does not finish.
+    fn call_as_condition(&self, call: &Call) -> Result<Return>;
+
+    /// Runs a command line in a shell, and returns whether it succeeded. Fails if it does not
+    /// finish. `options` are keyword arguments of `cmd.run_all`.
+    fn command_succeeds(&self, command: &str, options: &Map) -> Result<bool>;
+
+    /// Rejects command options that would be invalid on any host.
+    fn check_command_options(&self, options: &Map) -> Result<()>;
+
+    /// Whether the directory, shell and user that these options name exist.
+    fn can_satisfy_command_options(&self, options: &Map) -> bool;
+
+    /// Evaluates a path of `creates`.
+    fn path_exists(&self, path: &str) -> bool;
+
+    /// Sends the result of a state that has `fire_event`. `name` ends the event's tag.
+    fn fire_event(&self, name: &str, result: &Value) -> Result<()>;
+
+    /// Looks up a state function. The error suggests a similar name.
+    fn find_state(&self, name: &str) -> Result<Box<dyn StateFunction>>;
+
+    /// Calls `apply`, which runs the chunk's state function, and adds any changes and warnings that
+    /// the runtime saw meanwhile to its outcome.
+    fn track_effects(&self, _chunk: &Chunk, apply: &dyn Fn() -> Outcome) -> Outcome {
+        apply()
+    }
+
+    /// For `state.check`: the execution functions that the chunk's state function would call.
+    fn functions_called_by(&self, _chunk: &Chunk) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// For `state.check`: finds errors in the chunk's use of its source files. `open` opens a
+    /// `salt://` URL.
+    fn check_sources(&self, _chunk: &Chunk, _open: &dyn Fn(&str) -> Option<Content>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl dyn Runtime + '_ {
+    /// Calls a function with one positional argument, and returns its value.
+    pub(crate) fn call_with(&self, function: &str, argument: &str) -> Result<Value> {
+        let args = vec![Value::from(argument).into()];
+        Ok(self.call(&Call { function: function.into(), args, kwargs: Vec::new() })?.value)
+    }
+}

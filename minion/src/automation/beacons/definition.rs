@@ -1,0 +1,103 @@
+//! Parses a beacon's definition from the settings or pillar.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use brine_runtime::config::{Seconds, Settings};
+use brine_runtime::settings;
+use brine_runtime::yaml::{TypeError, convert_with_path};
+use brine_wire::value::{Map, Value};
+use serde::Deserialize;
+
+use super::gauges::Disks;
+use super::inotify::Files;
+use super::polling::Probe;
+use crate::automation::entries::ConfigEntry;
+use crate::exec::HostRegistry;
+
+settings! {
+    struct BeaconSettings {
+        /// The beacons: what the minion watches and sends events about.
+        beacons: Map = Map::new(),
+    }
+}
+
+type ParseFn = fn(&Value) -> Result<Kind, TypeError>;
+
+const KINDS: &[(&str, ParseFn)] = &[
+    ("diskusage", |args| Disks::parse(args).map(|it| Kind::Polled(Probe::Disks(it.into())))),
+    ("inotify", |args| Files::parse(args).map(|it| Kind::Inotify(it.into()))),
+    ("load", |args| convert_with_path(args).map(|it| Kind::Polled(Probe::Load(it)))),
+    ("memusage", |args| convert_with_path(args).map(|it| Kind::Polled(Probe::Memory(it)))),
+    ("service", |args| convert_with_path(args).map(|it| Kind::Polled(Probe::Services(it)))),
+];
+
+pub(crate) struct Beacon {
+    pub(super) kind: Kind,
+    pub(super) options: RunOptions,
+    pub(super) is_enabled: bool,
+}
+
+pub(super) enum Kind {
+    Polled(Probe),
+    Inotify(Arc<Files>),
+}
+
+/// Options that control when a beacon may send events.
+#[derive(Clone, Copy)]
+pub(super) struct RunOptions {
+    pub(super) interval: Option<Duration>,
+    pub(super) disable_during_state_run: bool,
+}
+
+/// The arguments that every beacon takes.
+#[derive(Deserialize)]
+struct CommonArgs {
+    beacon_module: Option<String>,
+    interval: Option<Seconds>,
+    #[serde(default)]
+    disable_during_state_run: bool,
+    enabled: Option<bool>,
+}
+
+const COMMON_KEYS: [&str; 4] = ["beacon_module", "interval", "disable_during_state_run", "enabled"];
+
+impl ConfigEntry for Beacon {
+    const KEY: &str = "beacons";
+
+    fn section(settings: &Settings) -> Result<Map> {
+        Ok(settings.section::<BeaconSettings>()?.beacons)
+    }
+
+    fn parse(name: &str, raw: &Value, _: &HostRegistry) -> Result<Self, TypeError> {
+        let mut args = arguments(raw)?;
+        let common = COMMON_KEYS.into_iter().filter_map(|key| Some((key, args.remove(key)?)));
+        let common: CommonArgs = convert_with_path(&Value::from_iter(common))?;
+        let module = common.beacon_module.as_deref().unwrap_or(name);
+        let Some((_, read)) = KINDS.iter().find(|(kind, _)| *kind == module) else {
+            let kinds = Vec::from_iter(KINDS.iter().map(|(kind, _)| *kind)).join(", ");
+            return Err(TypeError::new(format!("Brine has no beacon `{module}`; it has {kinds}")));
+        };
+        let options = RunOptions {
+            interval: common.interval.map(|seconds| seconds.0),
+            disable_during_state_run: common.disable_during_state_run,
+        };
+        Ok(Self { kind: read(&args.into())?, options, is_enabled: common.enabled != Some(false) })
+    }
+}
+
+/// Merges Salt's list of maps into one map. A repeated key is an error, as it would hide the first
+/// value.
+fn arguments(raw: &Value) -> Result<Map, TypeError> {
+    if let Value::Object(all) = raw {
+        return Ok(all.clone());
+    }
+    let mut all = Map::new();
+    for (key, value) in convert_with_path::<Vec<Map>>(raw)?.into_iter().flatten() {
+        if all.insert(key.clone(), value).is_some() {
+            return Err(TypeError::new("it is given twice").under(&key));
+        }
+    }
+    Ok(all)
+}

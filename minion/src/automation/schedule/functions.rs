@@ -1,0 +1,102 @@
+//! `schedule.list` and `schedule.run_job`
+
+use anyhow::{Context, Result, ensure};
+use brine_runtime::function::{Function, Return};
+use brine_wire::value::{Map, json};
+use serde::Deserialize;
+
+use super::{Schedule, Task};
+use crate::automation::entries::{ConfigEntries, Source};
+use crate::exec::{CallContext, HostRegistry};
+
+/// Registers these functions. `schedule` is `None` in a one-shot call.
+pub(crate) fn register_functions(registry: &HostRegistry, schedule: Option<&Schedule>) {
+    registry.add_with::<List, _>(schedule.cloned());
+    registry.add_with::<RunJob, _>(schedule.cloned());
+}
+
+#[derive(Deserialize)]
+struct List {
+    /// Ignored: Brine has no hidden jobs of its own.
+    #[serde(rename = "show_all")]
+    _show_all: Option<bool>,
+    show_disabled: Option<bool>,
+    r#where: Option<Location>,
+    return_yaml: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Location {
+    Opts,
+    Pillar,
+}
+
+impl Function<(CallContext, Option<Schedule>), Return> for List {
+    const NAME: &str = "schedule.list";
+    const HELP: &str = "Shows the scheduled jobs of the settings and of pillar, each with its error if it has one.";
+
+    async fn run(self, (ctx, schedule): (CallContext, Option<Schedule>)) -> Result<Return> {
+        if let Some(ret) = ctx.forward_to_daemon_unless_local().await? {
+            return Ok(ret);
+        }
+        let sources: &[_] = match self.r#where {
+            Some(Location::Opts) => &[Source::Settings],
+            Some(Location::Pillar) => &[Source::Pillar],
+            None => &[Source::Settings, Source::Pillar],
+        };
+        let show = |_: &str, task: &Task, added: &mut Map| {
+            added.insert("name", task.local_run.name.clone().into());
+            added.insert("enabled", task.is_enabled.into());
+            task.is_enabled || self.show_disabled != Some(false)
+        };
+        let list = |entries: &ConfigEntries<Task>| {
+            entries.list(sources, self.return_yaml != Some(false), show)
+        };
+        Ok(Return::ok(match schedule {
+            Some(schedule) => list(&schedule.entries(&ctx)),
+            None => list(&ConfigEntries::current(&ctx).await?),
+        }))
+    }
+}
+
+#[derive(Deserialize)]
+struct RunJob {
+    name: String,
+    #[serde(default)]
+    force: bool,
+}
+
+impl Function<(CallContext, Option<Schedule>), Return> for RunJob {
+    const NAME: &str = "schedule.run_job";
+    const HELP: &str = "Starts a scheduled job in the daemon now. A disabled job needs force=True.";
+
+    async fn run(self, (ctx, schedule): (CallContext, Option<Schedule>)) -> Result<Return> {
+        let Some(schedule) = schedule else {
+            ensure!(
+                !ctx.is_local(),
+                "scheduled jobs run in the daemon, and --local does not use it"
+            );
+            let ret = ctx.forward_to_daemon().await?;
+            return ret.context("brine-minion is not running, and scheduled jobs run in it");
+        };
+        let (name, entries) = (&self.name, schedule.entries(&ctx));
+        let (result, comment) = match entries.get(name) {
+            None => (false, format!("Job {name} does not exist.")),
+            Some(Err(error)) => {
+                (false, format!("Job {name} is wrong: {name}{}: {}", error.path, error.problem))
+            }
+            Some(Ok(task)) if !(self.force || task.is_enabled && entries.is_enabled()) => {
+                (true, format!("Job {name} is disabled."))
+            }
+            Some(Ok(task)) => match schedule.local_runs.start(&task.local_run, &ctx) {
+                true => (true, format!("Scheduling Job {name} on minion.")),
+                false => (false, format!("Job {name} has as many runs as maxrunning allows.")),
+            },
+        };
+        Ok(Return {
+            value: json!({"comment": comment, "result": result}),
+            retcode: (!result).into(),
+        })
+    }
+}

@@ -1,0 +1,136 @@
+//! The scheduler: runs functions in the daemon at set times, with or without a master.
+//!
+//! A [`task`] is a configured job, and its [`calendar`] gives its run times. The [`timetable`] is
+//! the state machine, and this module supplies its clocks and its state file.
+
+mod calendar;
+mod functions;
+mod startup;
+mod task;
+#[cfg(test)]
+mod tests;
+mod timetable;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use brine_runtime::daemon::{WarnOnce, blocking};
+use brine_runtime::locked::Locked;
+use brine_runtime::storage::Format;
+use jiff::ZonedDateTime;
+use nix::time::ClockId;
+use tokio::time::{sleep, timeout};
+
+use super::entries::{ConfigEntries, ConfigEntry};
+use crate::client::{Links, Masters};
+use crate::exec::{CallContext, PillarCache};
+use crate::jobs::LocalRuns;
+use timetable::{Now, Timetable};
+
+pub(crate) use functions::register_functions;
+pub(crate) use startup::Startup;
+pub(crate) use task::Task;
+
+const FORMAT: Format = Format::SCHEDULE_MARKS;
+
+/// How long the first runs wait for masters that have neither accepted nor rejected the minion.
+const SIGN_ON_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// There is no notification of a suspend or a clock change, so the clocks are read at least this
+/// often.
+const MAX_SLEEP: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub(crate) struct Schedule {
+    entries: Arc<Mutex<ConfigEntries<Task>>>,
+    local_runs: LocalRuns,
+    links: Links,
+    pillar: PillarCache,
+}
+
+impl Schedule {
+    pub(crate) fn new(
+        entries: ConfigEntries<Task>,
+        local_runs: LocalRuns,
+        links: Links,
+        pillar: PillarCache,
+    ) -> Self {
+        Self { entries: Arc::new(Mutex::new(entries)), local_runs, links, pillar }
+    }
+
+    pub(crate) fn start(&self, startup: Startup, ctx: &CallContext) {
+        tokio::spawn(run(self.clone(), ctx.clone()));
+        tokio::spawn(startup::run(startup, self.clone(), ctx.clone()));
+    }
+
+    /// The scheduled jobs, updated from the latest pillar.
+    pub(crate) fn entries(&self, ctx: &CallContext) -> MutexGuard<'_, ConfigEntries<Task>> {
+        let mut entries = self.entries.locked();
+        entries.update_from_pillar(self.pillar.get_key(Task::KEY), &ctx.functions);
+        entries
+    }
+
+    fn enabled(&self, ctx: &CallContext) -> Vec<Arc<Task>> {
+        let entries = self.entries(ctx);
+        let tasks = entries.valid().map(|(_, task)| task.clone());
+        tasks.filter(|task| task.is_enabled && entries.is_enabled()).collect()
+    }
+}
+
+async fn run(schedule: Schedule, ctx: CallContext) {
+    let (path, mut warn_once) =
+        (ctx.settings.paths.data.join("schedule/marks"), WarnOnce::default());
+    let file = path.clone();
+    let mut saved = blocking(move || FORMAT.load(&file))
+        .await
+        .unwrap_or_else(|error| {
+            tracing::warn!("the schedule cannot load its last run times: {error:#}");
+            None
+        })
+        .unwrap_or_default();
+    let mut timetable = Timetable::new(Clone::clone(&saved), fastrand::Rng::new());
+    let mut pillars = schedule.pillar.subscribe();
+    // Set the jobs before waiting, so that a run that comes due during the wait happens after it.
+    timetable.set(schedule.enabled(&ctx), &now());
+    await_masters(&schedule.links, &ctx.settings.masters).await;
+    loop {
+        let due = timetable.poll(&now());
+        if *timetable.last_runs() != saved {
+            saved = timetable.last_runs().clone();
+            let (path, last_runs) = (path.clone(), saved.clone());
+            match blocking(move || FORMAT.save(&path, &last_runs)).await {
+                Ok(()) => warn_once.clear(),
+                Err(error) => warn_once
+                    .warn(format!("the schedule cannot save its last run times: {error:#}")),
+            }
+        }
+        for task in due.iter().filter(|task| !schedule.local_runs.start(&task.local_run, &ctx)) {
+            tracing::info!(
+                "a run of the scheduled job `{}` is skipped because of maxrunning",
+                task.key
+            );
+        }
+        let wait = timetable.wait(&now()).map(|wait| wait.min(MAX_SLEEP));
+        tokio::select! {
+            () = sleep(wait.unwrap_or_default()), if wait.is_some() => {}
+            _ = pillars.changed() => timetable.set(schedule.enabled(&ctx), &now()),
+        }
+    }
+}
+
+/// Waits for sign-on, because a run at startup may need a master's files, and its return goes only
+/// to known masters.
+async fn await_masters(links: &Links, masters: &Masters) {
+    let tried = async {
+        tokio::select! {
+            () = links.wait_for_each(&masters.addresses) => {}
+            () = links.wait_for_any(), if masters.one_at_a_time() => {}
+        }
+    };
+    let _ = timeout(SIGN_ON_TIMEOUT, tried).await;
+}
+
+fn now() -> Now {
+    let monotonic = ClockId::CLOCK_BOOTTIME.now().expect("Linux has this clock");
+    Now { wall: ZonedDateTime::now(), monotonic: monotonic.into() }
+}

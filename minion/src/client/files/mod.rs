@@ -1,0 +1,7 @@
+//! The file server: a master's, or the local `file_roots`.
+
+mod cache;
+mod remote_tree;
+mod server;
+
+pub(crate) use server::FileServer;

@@ -1,0 +1,171 @@
+//! The file server as seen by one call or state run: a single master, and a fixed commit of each
+//! remote.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, ensure};
+use brine_matchers::Nodegroups;
+use brine_runtime::locked::Locked;
+use brine_sls::tree::{Content, EnvironmentRoots, Tree};
+use brine_states::Url;
+use brine_system::Cancellation;
+use brine_wire::minion::files::{FileEnvironment, OpenFiles, OpenedFiles, ViewId};
+use brine_wire::minion::pillar::Revision;
+
+use super::cache::Cache;
+use super::remote_tree::{FileServerClient, REQUEST_TIMEOUT, RemoteTree};
+use crate::client::{MasterClient, MasterSession, with_timeout};
+
+pub(crate) struct FileServer {
+    data: PathBuf,
+    source: Source,
+    /// The environments in top file order, each with its commits.
+    environments: Vec<(String, Revision)>,
+    opened: Mutex<HashMap<String, OpenTree>>,
+}
+
+enum Source {
+    Local(EnvironmentRoots),
+    Master(Master),
+}
+
+struct Master {
+    client: FileServerClient,
+    view: Option<ViewId>,
+    nodegroups: Option<Nodegroups>,
+}
+
+#[derive(Clone)]
+enum OpenTree {
+    Local(Arc<dyn Tree>),
+    Remote(Arc<RemoteTree>),
+}
+
+impl FileServer {
+    /// Serves this host's own directories. `data` is the data directory, which has the cache.
+    pub(crate) fn local(roots: &EnvironmentRoots, data: &Path) -> Self {
+        let environments =
+            roots.environments().into_iter().map(|name| (name, Revision::new())).collect();
+        Self {
+            data: data.into(),
+            source: Source::Local(roots.clone()),
+            environments,
+            opened: Mutex::default(),
+        }
+    }
+
+    /// Opens the file server of one master.
+    pub(crate) fn remote(
+        masters: &MasterClient,
+        cancellation: &Cancellation,
+        data: &Path,
+    ) -> Result<Self> {
+        let open = |session: MasterSession| async move {
+            let opened = with_timeout(REQUEST_TIMEOUT, session.sender.call(OpenFiles {})).await?;
+            Ok((session, opened))
+        };
+        let (session, OpenedFiles { view, environments, nodegroups }) =
+            cancellation.wait(masters.request_any(open))?;
+        let client =
+            FileServerClient { session: Arc::new(session), cancellation: cancellation.clone() };
+        let nodegroups =
+            (nodegroups != "{}").then(|| serde_json::from_str(&nodegroups)).transpose()?;
+        let source = Source::Master(Master { client, view, nodegroups });
+        Ok(Self { data: data.into(), source, environments, opened: Mutex::default() })
+    }
+
+    pub(crate) fn environments(&self) -> impl Iterator<Item = &str> {
+        self.environments.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// The commits that an environment is served from.
+    pub(crate) fn revision(&self, environment: &str) -> Option<&Revision> {
+        self.environments.iter().find(|(name, _)| name == environment).map(|(_, revision)| revision)
+    }
+
+    pub(crate) fn tree(&self, environment: &str) -> Result<Arc<dyn Tree>> {
+        Ok(match self.opened(environment)? {
+            OpenTree::Local(tree) => tree,
+            OpenTree::Remote(tree) => tree,
+        })
+    }
+
+    /// Fetches files that are about to be read, in batched requests.
+    pub(crate) fn prefetch(&self, urls: impl IntoIterator<Item = Url>) {
+        let mut paths = BTreeMap::<_, Vec<_>>::new();
+        urls.into_iter().for_each(|url| paths.entry(url.environment).or_default().push(url.path));
+        for (environment, paths) in paths {
+            if let Ok(OpenTree::Remote(tree)) = self.opened(&environment) {
+                tree.prefetch(paths);
+            }
+        }
+    }
+
+    /// Returns a file's content, or an error if it does not exist.
+    pub(crate) fn content(&self, url: &Url) -> Result<Content> {
+        self.tree(&url.environment)?
+            .content(&url.path)?
+            .with_context(|| format!("there is no file {url}"))
+    }
+
+    /// Ensures that the cache has a complete, current copy, and returns its path.
+    pub(crate) fn cache(&self, url: &Url) -> Result<PathBuf> {
+        let (content, cache) = (self.content(url)?, Cache::new(&self.data, &url.environment));
+        // A large file from a master was already downloaded into the cache.
+        let is_cached = self.master().is_some() && matches!(content, Content::File(_));
+        if !is_cached && cache.open(&url.path).map(|(hash, _)| hash) != Some(content.hash()?) {
+            cache.store(&url.path, &content)?;
+        }
+        Ok(cache.path_of(&url.path))
+    }
+
+    pub(crate) fn session(&self) -> Option<Arc<MasterSession>> {
+        self.master().map(|master| master.client.session.clone())
+    }
+
+    pub(crate) fn nodegroups(&self) -> Option<&Nodegroups> {
+        self.master()?.nodegroups.as_ref()
+    }
+
+    /// Whether the files and the pillar use a common git remote. A remote's name is its URL,
+    /// preceded by its branch if it has one.
+    pub(crate) fn shares_a_remote_with(&self, pillar: &Revision) -> bool {
+        let url = |name: &String| name.rsplit(' ').next().map(str::to_owned);
+        let mut own = self.environments.iter().flat_map(|(_, revision)| revision.keys());
+        own.any(|own| pillar.keys().any(|other| url(own) == url(other)))
+    }
+
+    /// Whether the master's commits have changed since this was opened.
+    pub(crate) fn has_new_commits(&self) -> Result<bool> {
+        let Some(Master { client, view, .. }) = self.master() else { return Ok(false) };
+        Ok(client.request(OpenFiles {})?.view != *view)
+    }
+
+    fn master(&self) -> Option<&Master> {
+        if let Source::Master(master) = &self.source { Some(master) } else { None }
+    }
+
+    fn opened(&self, environment: &str) -> Result<OpenTree> {
+        ensure!(!matches!(environment, "" | "." | ".."), "{environment:?} is no environment");
+        let mut all = self.opened.locked();
+        if let Some(known) = all.get(environment) {
+            return Ok(known.clone());
+        }
+        let opened = match &self.source {
+            Source::Local(roots) => {
+                let tree = roots.open(environment)?;
+                let tree =
+                    tree.with_context(|| format!("file_roots has no environment {environment:?}"))?;
+                OpenTree::Local(Arc::new(tree))
+            }
+            Source::Master(Master { client, view, .. }) => {
+                let shelf = FileEnvironment { view: *view, environment: environment.into() };
+                let cache = Cache::new(&self.data, environment);
+                OpenTree::Remote(Arc::new(RemoteTree::new(client.clone(), shelf, cache)))
+            }
+        };
+        Ok(all.entry(environment.into()).or_insert(opened).clone())
+    }
+}

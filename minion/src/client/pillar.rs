@@ -1,0 +1,164 @@
+//! Gets a pillar from a master, or compiles one from local files.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use brine_matchers::Nodegroups;
+use brine_runtime::config::Settings;
+use brine_runtime::daemon::blocking;
+use brine_runtime::{secrets, settings};
+use brine_sls::pillar::{self, Roots, Subject};
+use brine_sls::render::Gpg;
+use brine_sls::tree::MAX_BYTES;
+use brine_transport::Sender;
+use brine_wire::ToMaster;
+use brine_wire::minion::pillar::{CompilePillar, PillarReply, Revision};
+use brine_wire::value::{Map, text};
+use serde::Deserialize;
+
+use super::request::RequestError;
+use super::{MasterClient, MasterSession, with_timeout};
+
+/// Timeout for a pillar request. It is long because a whole fleet may be ahead in the master's
+/// queue.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// A compiled pillar and the commits it was built from.
+#[derive(Clone)]
+pub(crate) struct CompiledPillar {
+    pub(crate) values: Map,
+    pub(crate) revision: Revision,
+}
+
+brine_runtime::shown_by_name!(FileClient);
+
+settings! {
+    struct PillarOptions {
+        /// `local` reads pillar and files from this host's own directories, as --local does.
+        file_client: FileClient = FileClient::Remote,
+        /// The only pillar environment to use. The default is all of them, merged.
+        pillarenv: Option<String> = None,
+        /// Show pillar values as asterisks, unless a call says unmask=True.
+        pillar_mask_output: bool = true,
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum FileClient {
+    Remote,
+    Local,
+}
+
+pub(crate) struct PillarSettings {
+    options: PillarOptions,
+    roots: Roots,
+}
+
+impl PillarSettings {
+    pub(crate) fn read(settings: &Settings) -> Result<Self> {
+        Ok(Self { options: settings.section()?, roots: Roots::read(settings)? })
+    }
+
+    pub(crate) fn environment(&self) -> Option<&str> {
+        self.options.pillarenv.as_deref()
+    }
+
+    pub(crate) fn gpg(&self) -> Gpg {
+        self.roots.gpg()
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.options.file_client == FileClient::Local
+    }
+
+    /// Compiles a pillar from this host's `pillar_roots`. Blocks.
+    pub(crate) fn compile_locally(
+        &self,
+        subject: Subject,
+        nodegroups: &Arc<Nodegroups>,
+    ) -> Result<CompiledPillar, PillarError> {
+        let compile = || pillar::compile(&[self.roots.open()?], subject, nodegroups);
+        let compiled =
+            compile().map_err(|error| PillarError::Compile(anyhow!(error.to_string())))?;
+        secrets::register(compiled.secrets());
+        Ok(CompiledPillar { values: compiled.into_values(), revision: Revision::new() })
+    }
+
+    pub(crate) fn masks(&self) -> bool {
+        self.options.pillar_mask_output
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PillarError {
+    /// The pillar failed to compile.
+    #[error(transparent)]
+    Compile(anyhow::Error),
+    /// It is not known whether it would compile, as when no master responds.
+    #[error(transparent)]
+    Unavailable(#[from] anyhow::Error),
+}
+
+impl PillarError {
+    pub(crate) fn context(self, context: &'static str) -> Self {
+        match self {
+            Self::Compile(error) => Self::Compile(error.context(context)),
+            Self::Unavailable(error) => Self::Unavailable(error.context(context)),
+        }
+    }
+}
+
+/// Asks a master to compile this minion's pillar for targeting, if it has none cached.
+pub(crate) async fn announce_grains(
+    master: &Sender<ToMaster>,
+    grains: &Map,
+    settings: &PillarSettings,
+) -> Result<()> {
+    let (grains, environment) = (text::encode_map(grains), settings.options.pillarenv.clone());
+    let request = CompilePillar { grains, environment, is_unusual: false, only_if_uncached: true };
+    with_timeout(REQUEST_TIMEOUT, master.call(request)).await.map(drop)
+}
+
+/// Has any one master compile a pillar.
+pub(crate) async fn download_pillar(
+    masters: &MasterClient,
+    Subject { grains, environment, .. }: Subject,
+    settings: &PillarSettings,
+) -> Result<CompiledPillar, PillarError> {
+    let (grains, is_unusual) =
+        (text::encode_map(&grains), environment != settings.options.pillarenv);
+    let request = CompilePillar { grains, environment, is_unusual, only_if_uncached: false };
+    let download = move |session| download(session, request.clone());
+    masters.request_any_or_rejection(download).await.map_err(|error| match error {
+        RequestError::Rejected(error) => PillarError::Compile(error),
+        RequestError::Failed(error) => PillarError::Unavailable(error),
+    })
+}
+
+/// The inner error is the master's reason why the pillar does not compile.
+async fn download(
+    session: MasterSession,
+    request: CompilePillar,
+) -> Result<Result<CompiledPillar>> {
+    let (mut piece, revision) =
+        match with_timeout(REQUEST_TIMEOUT, session.sender.call(request)).await? {
+            PillarReply::Begun(piece, revision) => (piece, revision),
+            PillarReply::Failed(why) => return Ok(Err(anyhow!(why))),
+            PillarReply::Cached => bail!("it sent no pillar"),
+        };
+    let (mut json, spans) = (Vec::new(), std::mem::take(&mut piece.secrets));
+    loop {
+        json.append(&mut piece.json);
+        ensure!(json.len() <= MAX_BYTES, "it sent more than the limit of 64 MiB");
+        let Some(next) = piece.next else { break };
+        piece = with_timeout(REQUEST_TIMEOUT, session.sender.call(next)).await?;
+    }
+    secrets::register(pillar::secrets_at(&json, &spans));
+    // The parser's own error could quote a value.
+    blocking(move || text::decode_map(&json).map(|values| CompiledPillar { values, revision }))
+        .await
+        .context("it sent an invalid pillar")
+        .map(Ok)
+}

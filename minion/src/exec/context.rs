@@ -1,0 +1,161 @@
+//! The context of a function call: the process it runs in (the daemon or a one-shot call), and who
+//! requested it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use brine_outbox::Outbox;
+use brine_runtime::daemon::blocking;
+use brine_runtime::function::{FunctionFuture, Registry, Return};
+use brine_runtime::ipc::{NotRunning, Replies};
+use brine_states::StateTable;
+use brine_wire::Call;
+use brine_wire::minion::jobs::Jid;
+use brine_wire::minion::reactions::{Dedup, SenderId};
+
+use super::{BlockingContext, ExecSettings, PillarCache, RunSnapshot};
+use crate::client::{Links, MasterClient, MasterSession, Origin, Sessions};
+use crate::resources::inventory::Inventories;
+
+pub(crate) type HostRegistry = Registry<CallContext, Return>;
+pub(crate) type HostStates = StateTable<BlockingContext>;
+
+#[derive(Clone)]
+pub(crate) struct CallContext {
+    pub(crate) settings: Arc<ExecSettings>,
+    pub(crate) functions: HostRegistry,
+    pub(crate) states: HostStates,
+    pub(crate) process: Process,
+    pub(crate) origin: Origin,
+    /// The job that this call belongs to.
+    pub(crate) jid: Option<Jid>,
+    /// If that job is a reaction, the sender of the event that triggered it.
+    pub(crate) caused_by: Option<SenderId>,
+    /// The snapshot of the enclosing state run, if any.
+    pub(crate) snapshot: Option<Arc<RunSnapshot>>,
+    /// If set, all queries go to this master.
+    pub(super) session: Option<Arc<MasterSession>>,
+    /// The call that is being run.
+    call: Arc<Call>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Process {
+    Daemon(DaemonHandles),
+    OneShot {
+        /// `--local`: no master may be contacted.
+        local: bool,
+        /// `--timeout`: how long to wait for an unresponsive master.
+        timeout: Duration,
+    },
+}
+
+/// The daemon's components that functions use. A one-shot call does without them.
+#[derive(Clone)]
+pub(crate) struct DaemonHandles {
+    pub(crate) inventories: Inventories,
+    pub(crate) links: Links,
+    pub(crate) outbox: Outbox,
+    pub(crate) pillar: PillarCache,
+}
+
+impl CallContext {
+    /// The context of a `brine-call` in this process.
+    pub(crate) fn new(
+        settings: Arc<ExecSettings>,
+        functions: HostRegistry,
+        states: HostStates,
+        process: Process,
+    ) -> Self {
+        let (origin, (jid, caused_by, snapshot, session, call)) =
+            (Origin::Call, Default::default());
+        Self {
+            settings,
+            functions,
+            states,
+            process,
+            origin,
+            jid,
+            caused_by,
+            snapshot,
+            session,
+            call,
+        }
+    }
+
+    /// The context of another call in this process, outside any job or state run.
+    pub(crate) fn for_origin(&self, origin: Origin) -> Self {
+        let Self { settings, functions, states, process, .. } = self.clone();
+        Self { origin, ..Self::new(settings, functions, states, process) }
+    }
+
+    /// Marks the call as a reaction, so that its events count towards the limit on chains of reactions.
+    pub(crate) fn in_reaction(mut self, reaction: Option<Dedup>) -> Self {
+        if let Process::Daemon(DaemonHandles { outbox, .. }) = &mut self.process {
+            *outbox = outbox.clone().with_reaction_depth(reaction.map(|it| it.depth));
+        }
+        Self { caused_by: reaction.map(|it| it.sender), ..self }
+    }
+
+    /// Binds a function's arguments and starts it. On error, nothing has run.
+    pub(crate) fn start(&self, call: &Call) -> Result<FunctionFuture<Return>> {
+        self.functions.start(call, Self { call: Arc::new(call.clone()), ..self.clone() })
+    }
+
+    /// The name of the function that is being run.
+    pub(crate) fn function_name(&self) -> &str {
+        &self.call.function
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.process, Process::OneShot { local: true, .. })
+    }
+
+    /// Whether pillar and files come from local directories.
+    pub(super) fn has_local_files(&self) -> bool {
+        self.is_local() || self.settings.pillar.is_local()
+    }
+
+    /// The client for this call's requests to masters.
+    pub(crate) fn client(&self) -> MasterClient {
+        let sessions = match &self.process {
+            Process::OneShot { local: true, .. } => Sessions::None,
+            Process::OneShot { timeout, .. } => Sessions::OnDemand(*timeout),
+            Process::Daemon(daemon) => Sessions::Daemon(daemon.links.clone()),
+        };
+        MasterClient {
+            masters: self.settings.masters.clone(),
+            sessions,
+            origin: self.origin.clone(),
+            pinned: self.session.clone(),
+        }
+    }
+
+    pub(crate) fn in_job(self, jid: Jid) -> Self {
+        Self { jid: Some(jid), ..self }
+    }
+
+    /// Forwards a one-shot call to the local daemon, for functions that need the daemon's state.
+    /// Returns `None` if this is the daemon, or if no daemon is running.
+    pub(crate) async fn forward_to_daemon(&self) -> Result<Option<Return>> {
+        self.call_daemon(self.call.clone()).await
+    }
+
+    /// Forwards the call to the daemon, except with `--local`, since the daemon would contact a
+    /// master.
+    pub(crate) async fn forward_to_daemon_unless_local(&self) -> Result<Option<Return>> {
+        if self.is_local() { Ok(None) } else { self.forward_to_daemon().await }
+    }
+
+    /// Like [`forward_to_daemon`](Self::forward_to_daemon), for an arbitrary call.
+    pub(crate) async fn call_daemon(&self, call: Arc<Call>) -> Result<Option<Return>> {
+        let Process::OneShot { .. } = self.process else { return Ok(None) };
+        let settings = self.settings.clone();
+        blocking(move || match Replies::request("brine-minion", &settings.paths.sockets, &call) {
+            Err(error) if error.is::<NotRunning>() => Ok(None),
+            replies => replies?.only_item().map(Some),
+        })
+        .await
+    }
+}

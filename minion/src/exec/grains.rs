@@ -1,0 +1,29 @@
+//! The grains of a call.
+
+use anyhow::Result;
+use brine_runtime::daemon::blocking;
+use brine_wire::minion::jobs::Part;
+use brine_wire::value::Map;
+use brine_wire::{Record, ResourceType};
+
+use super::{CallContext, Process};
+
+/// Returns the minion's grains. The daemon uses the ones it registered, so that functions and
+/// targeting always agree.
+pub(crate) async fn current(ctx: &CallContext) -> Result<Map> {
+    if let Some(cached) = ctx.snapshot.as_ref().and_then(|run| run.cached_grains().clone()) {
+        return Ok(Map::clone(&cached));
+    }
+    let CallContext { settings, process, .. } = ctx.clone();
+    blocking(move || {
+        let (rtype, id) = (ResourceType::minion(), settings.id.as_str());
+        if let Process::Daemon(daemon) = process {
+            let part = Part { number: 0, rtype: rtype.clone(), chunk: None, ids: id.to_owned() };
+            if let Some(registered) = daemon.inventories.find(&part)?.first() {
+                return Ok(Record { id, packed: &registered.packed }.grains(&rtype));
+            }
+        }
+        settings.grains.load(&settings.id)
+    })
+    .await
+}

@@ -1,0 +1,23 @@
+//! Runs execution functions: their registry, and the context through which they reach the grains,
+//! the pillar, files, commands and the masters.
+
+mod blocking_context;
+pub(crate) mod command;
+mod context;
+mod dispatch;
+mod files;
+pub(crate) mod grains;
+pub(crate) mod opts;
+pub(crate) mod pillar;
+pub(crate) mod registry;
+pub(crate) mod restrictions;
+mod settings;
+mod snapshot;
+
+pub(crate) use blocking_context::BlockingContext;
+pub(crate) use context::{CallContext, DaemonHandles, HostRegistry, HostStates, Process};
+pub(crate) use dispatch::run;
+pub(crate) use pillar::{PILLAR_FAILURE, PillarCache};
+pub(crate) use registry::{HostFunction, functions};
+pub(crate) use settings::ExecSettings;
+pub(crate) use snapshot::{RunSnapshot, SnapshotError};

@@ -1,0 +1,81 @@
+//! The minion's settings as templates and `config.*` see them.
+
+use brine_runtime::config::fixed_settings;
+use brine_wire::value::{Map, Value, json, text};
+use nix::unistd::Uid;
+
+use super::{CallContext, Process};
+
+/// Brine settings that also have a default in Salt. As in Salt, that default hides a grain or
+/// pillar key of the same name. Other defaults, such as that of `mine_functions`, must not.
+const DECLARED: &str = "beacons failhard file_client log_level master_failback \
+    master_failback_interval master_port master_type mine_enabled mine_interval pillar_mask_output \
+    pillarenv pillarenv_from_saltenv random_master saltenv schedule sls_list startup_states \
+    state_output state_queue state_top_saltenv state_verbose test";
+
+/// Salt's defaults for minion settings that Brine does not have.
+const SALT_DEFAULTS: &str = r#"{
+    "__role": "minion", "acceptance_wait_time": 10, "acceptance_wait_time_max": 0, "auth_timeout": 5,
+    "auth_tries": 7, "backup_mode": "", "cache_jobs": false, "disable_modules": [],
+    "grains_cache": false, "grains_refresh_every": 0, "interface": "0.0.0.0", "ipc_mode": "ipc",
+    "ipv6": null, "log_file": "/var/log/salt/minion", "log_level_logfile": "warning",
+    "loop_interval": 1, "master_alive_interval": 0, "master_finger": "", "master_tries": -1,
+    "mine_return_job": false, "module_dirs": [], "multiprocessing": true,
+    "pidfile": "/var/run/salt-minion.pid", "ping_interval": 0, "providers": {}, "proxy_host": "",
+    "proxy_password": "", "proxy_port": 0, "proxy_username": "", "random_startup_delay": 0,
+    "retry_dns": 30, "ssl": null, "state_output_diff": false, "sudo_user": "", "tcp_keepalive": true,
+    "top_file": ""
+}"#;
+
+/// The value that `config.*` falls back to when no setting, grain or pillar key has the name.
+pub(crate) fn fallback(ctx: &CallContext, name: &str) -> Option<Value> {
+    match name {
+        "aliases.file" => Some("/etc/aliases".into()),
+        "hosts.file" => Some("/etc/hosts".into()),
+        "ca.cert_base_path" => Some("/etc/pki".into()),
+        // Salt has no default for these, so state trees supply their own.
+        "include" | "mine_functions" | "nodegroups" | "obfuscate_templates" => None,
+        _ => ctx.settings.raw.default_of(name),
+    }
+}
+
+/// Returns the config files' values merged over the defaults, plus the resolved id and directories.
+pub(crate) fn settings(ctx: &CallContext) -> Map {
+    let (settings, mut all) = (&ctx.settings, fixed_settings().clone());
+    let (paths, directory) = (&settings.paths, settings.raw.dir());
+    all.extend(text::decode_map(SALT_DEFAULTS).expect("it is a map"));
+    let declared = DECLARED.split_whitespace();
+    all.extend(declared.map(|name| (name, settings.raw.default_of(name).unwrap_or_default())));
+    let user = brine_runtime::accounts::user_by_id(Uid::effective()).ok().flatten();
+    all.extend([
+        ("default_include", json!("minion.d/*.conf")),
+        ("extension_modules", paths.data.join("extmods").to_string_lossy().into()),
+        ("file_roots", json!({"base": ["/srv/salt"]})),
+        ("master", json!("localhost")),
+        ("pillar_roots", json!({"base": ["/srv/pillar"]})),
+        ("root_dir", json!("/")),
+        ("user", user.map_or(Uid::effective().to_string(), |user| user.name).into()),
+    ]);
+
+    for (name, value) in settings.raw.values() {
+        // A setting that is null takes its default.
+        if !value.is_null() || !all.contains_key(name) {
+            all.insert(name, value.clone());
+        }
+    }
+    for (name, path) in [
+        ("cachedir", &*paths.data),
+        ("conf_file", &directory.join("minion")),
+        ("config_dir", directory),
+        ("pki_dir", &paths.pki),
+        ("sock_dir", &paths.sockets),
+    ] {
+        all.insert(name, path.to_string_lossy().into());
+    }
+    all.insert("id", settings.id.as_str().into());
+    all.extend(ctx.is_local().then(|| ("file_client", "local".into())));
+    // Formulas read this to detect how they were called.
+    let is_daemon = matches!(ctx.process, Process::Daemon(_));
+    all.insert("__cli", if is_daemon { "salt-minion" } else { "salt-call" }.into());
+    all
+}

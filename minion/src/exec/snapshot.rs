@@ -1,0 +1,119 @@
+//! The inputs that are fixed for a whole state run: one master, one pillar, and one commit of the
+//! files. Every function that the run calls uses them.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use anyhow::{Result, anyhow};
+use brine_matchers::Nodegroups;
+use brine_runtime::locked::Locked;
+use brine_sls::data;
+use brine_wire::minion::pillar::Revision;
+use brine_wire::value::{Map, Value, json};
+
+use super::{BlockingContext, CallContext, grains, opts, pillar};
+use crate::client::{CompiledPillar, FileServer, Origin};
+
+/// Maximum attempts when commits keep arriving between opening the files and compiling the pillar.
+const MAX_ATTEMPTS: usize = 10;
+
+pub(crate) struct RunSnapshot {
+    pub(crate) files: FileServer,
+    /// The file environment that the run is restricted to, if any.
+    pub(crate) saltenv: Option<String>,
+    /// Whether the run is in test mode.
+    pub(crate) test: bool,
+    /// The minion's settings, with the run's `test`, `saltenv` and `pillarenv`.
+    pub(crate) settings: Map,
+    pub(crate) pillar: Arc<CompiledPillar>,
+    /// Cached grains. Cleared when they change, and reloaded on demand.
+    grains: Mutex<Option<Arc<Map>>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SnapshotError {
+    #[error("no state was run: {0:#}")]
+    NoPillar(anyhow::Error),
+    #[error(transparent)]
+    Other(#[from] anyhow::Error),
+}
+
+impl BlockingContext {
+    /// Returns a copy of this context with a new snapshot. `overrides` is merged over the pillar.
+    pub(crate) fn with_snapshot(
+        &self,
+        saltenv: Option<String>,
+        pillarenv: Option<&str>,
+        overrides: &Map,
+        test: Option<bool>,
+    ) -> Result<Self, SnapshotError> {
+        for _ in 0..MAX_ATTEMPTS {
+            let files = self.open_files()?;
+            let mut ctx = self.call_ctx.clone();
+            (ctx.origin, ctx.session) = (Origin::Internal, files.session());
+            let grains = self.wait(grains::current(&ctx))?;
+            let fetch = pillar::fetch_for(&ctx, grains.clone(), pillarenv.map(str::to_owned));
+            let mut pillar =
+                self.wait(async { Ok(fetch.await?) }).map_err(SnapshotError::NoPillar)?;
+            if files.shares_a_remote_with(&pillar.revision) && files.has_new_commits()? {
+                continue;
+            }
+            for (key, value) in overrides {
+                data::merge(pillar.values.entry(key).or_insert(Value::Null), value.clone());
+            }
+            let has_test_flag = |values: &Map| values["test"] == true;
+            let test = test.unwrap_or(
+                ctx.settings.states.test || has_test_flag(&pillar.values) || has_test_flag(&grains),
+            );
+            let mut settings = opts::settings(&ctx);
+            settings.extend([("test", json!(test)), ("saltenv", json!(saltenv))]);
+            settings.extend(pillarenv.map(|name| ("pillarenv", name.into())));
+            let (pillar, grains) = (Arc::new(pillar), Mutex::new(Some(Arc::new(grains))));
+            ctx.snapshot =
+                Some(Arc::new(RunSnapshot { files, saltenv, test, settings, pillar, grains }));
+            return Ok(Self { call_ctx: ctx, cancellation: self.cancellation.clone() });
+        }
+        Err(anyhow!("commits keep landing while the pillar is compiled, so no state was run")
+            .into())
+    }
+
+    /// Returns the grains. Within a run, this is the same `Arc` until they change.
+    pub(crate) fn grains(&self) -> Result<Arc<Map>> {
+        if let Some(cached) =
+            self.call_ctx.snapshot.as_ref().and_then(|run| run.cached_grains().clone())
+        {
+            return Ok(cached);
+        }
+        let grains = Arc::new(self.wait(grains::current(&self.call_ctx))?);
+        if let Some(run) = &self.call_ctx.snapshot {
+            *run.cached_grains() = Some(grains.clone());
+        }
+        Ok(grains)
+    }
+}
+
+impl RunSnapshot {
+    pub(crate) fn pillar(&self) -> &Map {
+        &self.pillar.values
+    }
+
+    pub(crate) fn pillar_revision(&self) -> &Revision {
+        &self.pillar.revision
+    }
+
+    pub(crate) fn invalidate_grains(&self) {
+        *self.cached_grains() = None;
+    }
+
+    pub(crate) fn cached_grains(&self) -> MutexGuard<'_, Option<Arc<Map>>> {
+        self.grains.locked()
+    }
+}
+
+impl CallContext {
+    /// Returns the master's nodegroups during a state run, if it has any, and otherwise the
+    /// minion's.
+    pub(crate) fn nodegroups(&self) -> Nodegroups {
+        let served = self.snapshot.as_ref().and_then(|run| run.files.nodegroups());
+        served.unwrap_or(&self.settings.nodegroups.get()).clone()
+    }
+}

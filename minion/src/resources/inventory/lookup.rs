@@ -1,0 +1,47 @@
+//! Finds the resources that a job names in the minion's current inventory.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+
+use anyhow::Result;
+use brine_wire::minion::jobs::Part;
+
+use super::Inventories;
+use crate::resources::resource::Resource;
+
+impl Inventories {
+    /// Returns the part's resources that are still in the inventory. Reads from disk.
+    pub(crate) fn find(&self, part: &Part) -> Result<Vec<Resource>> {
+        let mut wanted: HashMap<_, _, foldhash::fast::RandomState> =
+            part.ids.lines().zip(0..).collect();
+        let mut found = Vec::with_capacity(wanted.len());
+        if let Some(inventory) = self.by_type.get().get(&part.rtype)
+            && let Some(version) = { inventory.versions.borrow().current.clone() }
+        {
+            let chunks = version.chunks();
+            // If the named chunk no longer exists, its resources are probably near where the last
+            // lookup ended.
+            let named = chunks.iter().position(|chunk| Some(chunk.name.hash) == part.chunk);
+            let first = named
+                .unwrap_or_else(|| inventory.last_found.load(Ordering::Relaxed).saturating_sub(8));
+            for position in (first..first + chunks.len()).map(|position| position % chunks.len()) {
+                let chunk = version
+                    .read(chunks[position])
+                    .inspect_err(|_| _ = inventory.request_refresh())?;
+                found.extend(chunk.records().filter_map(|record| {
+                    let index = wanted.remove(record.id)?;
+                    Some(Resource {
+                        index,
+                        id: record.id.to_owned(),
+                        packed: record.packed.to_vec(),
+                    })
+                }));
+                if wanted.is_empty() {
+                    inventory.last_found.store(position, Ordering::Relaxed);
+                    break;
+                }
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,399 @@
+//! Parses CSV and TSV tables as people and spreadsheets save them. The header is the first row that
+//! has the id column, and the delimiter is the one that reveals that column.
+
+use std::collections::HashSet;
+
+use brine_wire::limits;
+
+use super::error::{LineNumber, ReadError, quoted, quoted_list};
+use super::records::{Emit, IdField, expect_written, pack_text};
+use super::row::{ParseError, Row};
+use super::text::TextBuffer;
+
+const DELIMITERS: [u8; 4] = *b",\t;|";
+
+const TOTALS: [&str; 4] = ["total", "totals", "subtotal", "grand total"];
+
+/// The maximum number of title and note lines above a header.
+const MAX_TITLE_LINES: usize = 50;
+
+/// `default_delimiter` is used if the header does not reveal one.
+pub(crate) fn read(
+    text: &mut TextBuffer<'_>,
+    default_delimiter: u8,
+    id_field: &IdField,
+    emit: &mut Emit<'_>,
+) -> Result<(), ReadError> {
+    let header = Header::find(text, default_delimiter, id_field)?;
+    let (mut row, mut packed, mut first) = (Row::default(), Vec::new(), None);
+    while !(text.ended() && text.rest().is_empty()) {
+        let line_number = text.line_number();
+        let at = |why| ReadError::AtLine(line_number, why);
+        let len =
+            row.read(text, header.delimiter)?.map_err(|parse_error| at(parse_error.to_string()))?;
+        if memchr::memchr(0, &text.rest()[..len]).is_some() {
+            return Err(at(
+                "it holds a NUL byte, so the file may have been truncated by a crash".into()
+            ));
+        }
+        text.consume(len);
+        if is_blank(&row) || (first.is_none() && is_separator_line(&row)) {
+            continue;
+        }
+        if first.is_some() && is_total(&row, header.id_column) {
+            let why = "this row looks like a total; remove it, or move it up to be the first row \
+                       if it is a resource";
+            return Err(at(why.into()));
+        }
+        header.check_width(
+            (line_number, row.len()),
+            *first.get_or_insert((line_number, row.len())),
+        )?;
+        let id = header.pack(&row, &mut packed).map_err(at)?;
+        emit(id, &packed, line_number)?;
+    }
+    Ok(())
+}
+
+struct Header {
+    delimiter: u8,
+    /// The column names. A column without a name must be empty in every row.
+    names: Vec<String>,
+    id_column: usize,
+    keeps_id: bool,
+    /// How many columns are grains.
+    grain_count: u32,
+    /// The number of columns, excluding unnamed ones at the end.
+    min_width: usize,
+}
+
+/// A line that may be the header, split by one delimiter.
+struct HeaderCandidate {
+    line_number: LineNumber,
+    delimiter: u8,
+    row: Row,
+    len: usize,
+    has_id: bool,
+    /// How many of its cells are not empty.
+    filled: usize,
+    /// Whether a space follows a delimiter, as in prose.
+    is_spaced: bool,
+}
+
+impl Header {
+    /// Finds the header, and consumes it and everything above it.
+    fn find(
+        text: &mut TextBuffer<'_>,
+        default_delimiter: u8,
+        id_field: &IdField,
+    ) -> Result<Self, ReadError> {
+        let mut delimiters = [&[default_delimiter][..], &DELIMITERS].concat();
+        let (mut widest, mut broken) = (None::<HeaderCandidate>, None);
+        let (mut lines_above, mut last, mut hint) = (0, LineNumber(0), String::new());
+        for _ in 0..MAX_TITLE_LINES {
+            let Some(&start) = text.peek_non_whitespace(1)?.first() else { break };
+            let line = match HeaderCandidate::read(text, &delimiters, id_field)? {
+                Ok(line) if line.len > limits::RECORD_BYTES => {
+                    let why = "the line has more than 1 MiB, which is too long for a header";
+                    return Err(ReadError::AtLine(line.line_number, why.into()));
+                }
+                Ok(line) => line,
+                Err(parse_error) => {
+                    broken.get_or_insert(ReadError::AtLine(
+                        text.line_number(),
+                        parse_error.to_string(),
+                    ));
+                    text.skip_line()?;
+                    continue;
+                }
+            };
+            let declared = declared_delimiter(&text.rest()[..line.len]);
+            text.consume(line.len);
+            if let Some(delimiter) = declared {
+                delimiters = vec![delimiter];
+            } else if line.has_id {
+                // If an earlier row is as wide, this line is data, such as the country code ID.
+                let is_separated = lines_above == 1 && last.0 + 1 < line.line_number.0;
+                if let Some(above) = widest
+                    .as_ref()
+                    .filter(|it| !is_separated && it.could_be_header_of(&line, id_field))
+                {
+                    hint = format!(
+                        "; or if line {} is the header, begin line {} with #",
+                        line.line_number.0, above.line_number.0
+                    );
+                    break;
+                }
+                return Self::new(&line, id_field)
+                    .map_err(|why| ReadError::AtLine(line.line_number, why));
+            } else if start != b'#' && line.filled > 0 {
+                (lines_above, last) = (lines_above + 1, line.line_number);
+                if widest.as_ref().is_none_or(|above| line.filled > above.filled) {
+                    widest = Some(line);
+                }
+            }
+        }
+        Err(match (broken, widest) {
+            (Some(ReadError::AtLine(line_number, why)), widest)
+                if widest.as_ref().is_none_or(|line| line_number < line.line_number) =>
+            {
+                ReadError::AtLine(line_number, why)
+            }
+            (_, widest) => {
+                let why = format!(
+                    "there is no column {}; set id_field to the one that names each row (found {}){hint}",
+                    quoted(id_field.name()),
+                    quoted_list(
+                        widest
+                            .iter()
+                            .flat_map(|line| line.row.cells())
+                            .filter(|cell| !cell.is_empty())
+                    ),
+                );
+                ReadError::AtLine(widest.map_or(LineNumber(1), |line| line.line_number), why)
+            }
+        })
+    }
+
+    fn new(line: &HeaderCandidate, id_field: &IdField) -> Result<Self, String> {
+        let names: Vec<_> = line.row.cells().map(|name| name.trim().to_owned()).collect();
+        let mut seen = HashSet::new();
+        if let Some(name) = names.iter().find(|&name| !name.is_empty() && !seen.insert(name)) {
+            return Err(format!("two columns are named {}; rename or remove one", quoted(name)));
+        }
+        let matching: Vec<_> =
+            (0..names.len()).filter(|&at| id_field.matches(&names[at])).collect();
+        let id_column = id_field.choose(&matching, |&at| &names[at])?.expect("the line has the id");
+        Ok(Self {
+            delimiter: line.delimiter,
+            id_column: *id_column,
+            keeps_id: id_field.is_kept,
+            grain_count: seen.len() as u32 - u32::from(!id_field.is_kept),
+            min_width: names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1),
+            names,
+        })
+    }
+
+    /// Checks a row's width. Each argument is a line number and a cell count. Empty cells beyond
+    /// the header are allowed only if every row has them, since in a single row they indicate an
+    /// unquoted delimiter.
+    fn check_width(
+        &self,
+        row: (LineNumber, usize),
+        first: (LineNumber, usize),
+    ) -> Result<(), ReadError> {
+        let (line_number, cells) = match (row.1, first.1) {
+            (cells, _) if cells < self.min_width => row,
+            (cells, first_cells) if cells == first_cells => return Ok(()),
+            (cells, _) if cells > self.names.len() => row,
+            (_, first_cells) if first_cells > self.names.len() => first,
+            _ => return Ok(()),
+        };
+        Err(ReadError::AtLine(line_number, self.width_error(cells)))
+    }
+
+    fn width_error(&self, cells: usize) -> String {
+        let delimiter = char::from(self.delimiter);
+        let fix = if cells < self.min_width {
+            "add the missing cells, or remove the row".to_owned()
+        } else {
+            format!("put quotes around a cell that holds {delimiter:?}")
+        };
+        format!("the header has {} cells, and this row has {cells}; {fix}", self.min_width)
+    }
+
+    /// Packs a row's grains, and returns its id.
+    fn pack<'a>(&self, row: &'a Row, packed: &mut Vec<u8>) -> Result<&'a str, String> {
+        packed.clear();
+        expect_written(rmp::encode::write_map_len(packed, self.grain_count));
+        let mut id = "";
+        for (column, cell) in row.cells().enumerate() {
+            if column == self.id_column {
+                id = cell;
+            }
+            match self.names.get(column) {
+                _ if column == self.id_column && !self.keeps_id => {}
+                Some(name) if !name.is_empty() => {
+                    pack_text(packed, name);
+                    pack_text(packed, cell);
+                }
+                _ if cell.is_empty() => {}
+                Some(_) => {
+                    let (column, cell) = (column + 1, quoted(cell));
+                    return Err(format!(
+                        "column {column} holds {cell} but has no name; name it in the header"
+                    ));
+                }
+                None => return Err(self.width_error(row.len())),
+            }
+        }
+        if row.cells().zip(&self.names).all(|(cell, name)| cell.trim() == name) {
+            return Err("the header is repeated here; remove this row".into());
+        }
+        Ok(id)
+    }
+}
+
+impl HeaderCandidate {
+    /// Splits the next line with the best delimiter: preferably one that reveals the id column,
+    /// then the one that gives the most cells.
+    fn read(
+        text: &mut TextBuffer<'_>,
+        delimiters: &[u8],
+        id_field: &IdField,
+    ) -> Result<Result<Self, ParseError>, ReadError> {
+        let mut best = None::<Result<Self, ParseError>>;
+        for &delimiter in delimiters {
+            let mut row = Row::default();
+            let line = row.read(text, delimiter)?.map(|len| {
+                let has_id = row.cells().any(|cell| id_field.matches(cell.trim()));
+                let filled = row.cells().filter(|cell| !cell.is_empty()).count();
+                let is_spaced = text.rest()[..len].windows(2).any(|pair| pair == [delimiter, b' ']);
+                Self {
+                    line_number: text.line_number(),
+                    delimiter,
+                    row,
+                    len,
+                    has_id,
+                    filled,
+                    is_spaced,
+                }
+            });
+            // A parse error ranks above a delimiter that does not occur in the line at all.
+            let score = |line: &Result<Self, ParseError>| match line {
+                Ok(line) => (line.has_id, line.row.len(), 0),
+                Err(_) => (false, 1, 1),
+            };
+            if best.as_ref().is_none_or(|best| score(&line) > score(best)) {
+                best = Some(line);
+            }
+        }
+        Ok(best.expect("there is a delimiter"))
+    }
+
+    /// Whether this line, which has no id column, looks more like the header for the row `below`
+    /// than like a title.
+    fn could_be_header_of(&self, below: &Self, id_field: &IdField) -> bool {
+        match below.filled {
+            _ if self.is_spaced && !below.is_spaced => false,
+            1 => {
+                self.filled > 1 && self.row.len() == below.row.len()
+                    || self.filled == 1 && !below.row.cells().any(|cell| cell == id_field.name())
+            }
+            filled => self.filled >= filled && self.delimiter == below.delimiter,
+        }
+    }
+}
+
+/// Reads Excel's `sep=;` line.
+fn declared_delimiter(line: &[u8]) -> Option<u8> {
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    let line = line.strip_prefix(b"\"").and_then(|line| line.strip_suffix(b"\"")).unwrap_or(line);
+    let (key, [delimiter, padding @ ..]) = line.split_at_checked(4)? else { return None };
+    let is_declaration = key.eq_ignore_ascii_case(b"sep=")
+        && (delimiter.is_ascii_punctuation() || *delimiter == b'\t')
+        && *delimiter != b'"'
+        && padding.iter().all(|byte| byte == delimiter || *byte == b' ');
+    is_declaration.then_some(*delimiter)
+}
+
+/// Whether the row is empty, or consists only of delimiters of any kind.
+fn is_blank(row: &Row) -> bool {
+    let is_filler = |byte| DELIMITERS.contains(&byte) || byte == b' ';
+    row.cells().all(|cell| cell.is_empty() || (row.len() == 1 && cell.bytes().all(is_filler)))
+}
+
+/// Whether this is a spreadsheet's totals row: a label such as "Total", and no other words.
+fn is_total(row: &Row, id_column: usize) -> bool {
+    let label = row.cells().nth(id_column).unwrap_or("").trim_end_matches(':');
+    row.len() > 1
+        && TOTALS.iter().any(|total| label.eq_ignore_ascii_case(total))
+        && row.cells().filter(|cell| cell.contains(char::is_alphabetic)).count() == 1
+}
+
+/// Whether this is the line of dashes that Markdown and SQL clients put under a header.
+fn is_separator_line(row: &Row) -> bool {
+    row.cells().all(|cell| cell.bytes().all(|byte| b"-+:".contains(&byte)))
+        && row.cells().any(|cell| cell.contains("--"))
+}
+
+#[cfg(test)]
+mod tests {
+    use brine_wire::value::json;
+
+    use crate::resources::sources::tests::{assert_refused, read};
+
+    #[test]
+    fn tables_as_people_save_them_read_like_a_clean_one() {
+        let expected =
+            json!({"007": {"env": "prod", "size": "1.50"}, "b": {"env": "", "size": "2"}});
+        for text in [
+            "id,env,size\n007,prod,1.50\nb,,2\n",
+            "id,env,size\n007,prod,1.50\n;;;\n\"\",\"\"\nb,,2\n",
+            "id;env;size\n;;\n007;prod;1.50\n\nb;;2\n;;;\n",
+            "id\tenv\tsize\n007\tprod\t1.50\n\t\t\nb\t\t2\n",
+            "env|size|ID\nprod|1.50|007\n|2|b\n",
+            "| id | env | size |\n|---|:--|--:|\n| 007 | prod | 1.50 |\n| b | | 2 |\n",
+            "sep=^\nid^env^size\n007^prod^1.50\nb^^2\n",
+            "\"sep=;\"\nid;env;size\n007;prod;1.50\nb;;2\n",
+            "\"Our\" machines\nAs of May 1, 2026,\n,,\nid,env,size\n007,prod,1.50\nb,,2\n",
+            "[Machines]\n# by a, b, c, d\nid,env,size\n007,prod,1.50\nb,,2\n",
+            " Id ,\u{a0}env, \" size \" \n007 , \"prod\", 1.50\nb , , 2\n",
+            ",id,env,size,,\n,007,prod,1.50,,\n,b,,2\n",
+            "id,env,size\n007,prod,1.50,\nb,,2,\n",
+        ] {
+            assert_eq!(read("vms.csv", text).as_ref(), Ok(&expected), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn quotes_keep_delimiters_line_ends_and_spaces() {
+        let text = "id,note\r\na,\" x, \"\"y\"\"\r\nz\"\r\nb,5\" disk; new|old\r\n";
+        let expected = json!({"a": {"note": " x, \"y\"\r\nz"}, "b": {"note": "5\" disk; new|old"}});
+        assert_eq!(read("vms.csv", text), Ok(expected));
+        let text = "id\tnote, long\na\t\"big\" disk\nb\t\"x\ty\"\n";
+        let expected = json!({"a": {"note, long": "\"big\" disk"}, "b": {"note, long": "x\ty"}});
+        assert_eq!(read("vms", text), Ok(expected));
+    }
+
+    #[test]
+    fn a_resource_may_be_named_total() {
+        let expected = json!({"Total": {"a": "1"}, "total": {"a": "x"}});
+        assert_eq!(read("vms", "id,a\nTotal,1\ntotal,x\n"), Ok(expected));
+    }
+
+    #[test]
+    fn one_column_is_a_table() {
+        assert_eq!(read("vms", "Machines\nid\na b\nc;d\n"), Ok(json!({"a b": {}, "c;d": {}})));
+    }
+
+    #[test]
+    fn a_broken_or_ambiguous_table_is_refused_with_its_line() {
+        for (text, why) in [
+            (
+                "id,a\n1,\"x\ny\"\n2,\"open\n3,z\n",
+                "line 4: the quote that opens cell 2 is never closed",
+            ),
+            ("id,a\n1,\"open\n2,\"z\"\n", "line 2: cell 2 goes on after its closing quote"),
+            ("id,\"a\n1,x\n", "line 1: the quote that opens cell 2 is never closed"),
+            ("id,a\n1,x\n2\n", "line 3: the header has 2 cells, and this row has 1; add"),
+            ("id,a\n1,x,y\n", "line 2: the header has 2 cells, and this row has 3; put quotes"),
+            ("id,a,b\n1,x,\n2,Doe, J,\n", "line 3: the header has 3 cells, and this row has 4"),
+            ("id,a,b\n2,Doe, J,\n1,x,\n", "line 2: the header has 3 cells, and this row has 4"),
+            ("id,,b\n1,x,y\n", "line 2: column 2 holds \"x\" but has no name"),
+            ("id,a, a\n", "line 1: two columns are named \"a\""),
+            ("ID,Id\n", "line 1: both \"ID\" and \"Id\" could be the id"),
+            ("id,a\n1,x\n\u{feff}id,a\n", "line 3: the header is repeated"),
+            ("id,a,n\n1,x,2\nTotal,,2\n", "line 3: this row looks like a total"),
+            ("id,a\n,x\n", "line 2: the id is not valid: it is empty"),
+            (
+                "VMs\nname;env\na;b\n",
+                "line 2: there is no column \"id\"; set id_field to the one that names each row (found \"name\", \"env\")",
+            ),
+            ("name,country\na,ID\nb,US\n", "line 1: there is no column \"id\""),
+            ("country\nID\nUS\n", "line 1: there is no column \"id\""),
+        ] {
+            assert_refused(read("vms.csv", text), why);
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! A bounded buffer over a source's text, normalized to UTF-8 with LF line endings.
+
+use std::borrow::Cow;
+use std::io::{ErrorKind, Read};
+use std::ops::Range;
+
+use encoding_rs::{Decoder, DecoderResult, UTF_16BE, UTF_16LE};
+
+use super::error::{LineNumber, ReadError};
+
+const BLOCK_BYTES: usize = 64 << 10;
+
+/// The maximum text size of one record. Escapes make the text longer than the encoded record.
+const WINDOW_BYTES: usize = 4 * brine_wire::limits::RECORD_BYTES;
+
+pub(crate) const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+/// The magic bytes of formats that are often mistaken for text.
+const BINARY_SIGNATURES: [(&[u8], &str); 6] = [
+    (b"PK\x03\x04", "a spreadsheet or a zip archive"),
+    (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
+    (b"\x1f\x8b", "compressed with gzip"),
+    (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
+    (b"\xff\xfe\0\0", "UTF-32"),
+    (b"\0\0\xfe\xff", "UTF-32"),
+];
+
+/// The original form of one buffered byte.
+#[derive(Clone, Copy, PartialEq)]
+enum LineEnding {
+    Same,
+    Cr,
+    CrLf,
+}
+
+/// A parser inspects [`rest`](Self::rest), calls [`read_more`](Self::read_more) until that holds a
+/// whole record, and then calls [`consume`](Self::consume). UTF-8 input is not validated.
+pub(crate) struct TextBuffer<'a> {
+    input: &'a mut dyn Read,
+    block: Vec<u8>,
+    utf16: Option<Decoder>,
+    window: Vec<u8>,
+    /// The original form of each byte in `window`, up to the last one that was a CR or CRLF.
+    line_endings: Vec<LineEnding>,
+    start: usize,
+    line: u64,
+    column: usize,
+    after_cr: bool,
+    ended: bool,
+}
+
+impl<'a> TextBuffer<'a> {
+    pub(crate) fn open(input: &'a mut dyn Read) -> Result<Self, ReadError> {
+        let mut text = Self {
+            input,
+            block: vec![0; BLOCK_BYTES],
+            utf16: None,
+            window: Vec::new(),
+            line_endings: Vec::new(),
+            start: 0,
+            line: 1,
+            column: 0,
+            after_cr: false,
+            ended: false,
+        };
+        let mut len = 0;
+        while len < 4 && !text.ended {
+            len += text.read_block(len)?;
+        }
+        let head = &text.block[..len];
+        if let Some((_, what)) = BINARY_SIGNATURES.iter().find(|(magic, _)| head.starts_with(magic))
+        {
+            return Err(ReadError::Message(format!(
+                "it is {what}; save it as CSV or JSON, in UTF-8"
+            )));
+        }
+        text.utf16 = utf16_decoder(head);
+        text.append_block(len)?;
+        loop {
+            match text.rest() {
+                rest if rest.starts_with(BYTE_ORDER_MARK.as_bytes()) => {
+                    text.start += BYTE_ORDER_MARK.len()
+                }
+                rest if BYTE_ORDER_MARK.as_bytes().starts_with(rest) && !text.ended => {
+                    text.read_more()?
+                }
+                _ => return Ok(text),
+            }
+        }
+    }
+
+    /// The text that has been read and not yet consumed.
+    pub(crate) fn rest(&self) -> &[u8] {
+        &self.window[self.start..]
+    }
+
+    /// A range of [`rest`](Self::rest), with the input's original line endings.
+    pub(crate) fn original_bytes(&self, part: Range<usize>) -> Cow<'_, [u8]> {
+        let from = self.start + part.start;
+        let bytes = &self.rest()[part];
+        if from >= self.line_endings.len() || memchr::memchr(b'\n', bytes).is_none() {
+            return bytes.into();
+        }
+        let mut written = Vec::with_capacity(bytes.len());
+        for (index, &byte) in (from..).zip(bytes) {
+            match self.line_endings.get(index) {
+                Some(LineEnding::Cr) => written.push(b'\r'),
+                Some(LineEnding::CrLf) => written.extend(b"\r\n"),
+                Some(LineEnding::Same) | None => written.push(byte),
+            }
+        }
+        written.into()
+    }
+
+    /// Whether nothing follows [`rest`](Self::rest).
+    pub(crate) fn ended(&self) -> bool {
+        self.ended
+    }
+
+    /// The line on which [`rest`](Self::rest) starts.
+    pub(crate) fn line_number(&self) -> LineNumber {
+        LineNumber(self.line)
+    }
+
+    /// The line of a byte of [`rest`](Self::rest), and how many bytes precede it on that line.
+    pub(crate) fn position(&self, index: usize) -> (LineNumber, usize) {
+        let before = self.rest().get(..index).unwrap_or(self.rest());
+        let (line, column) = memchr::memchr_iter(b'\n', before)
+            .fold((self.line, self.column + before.len()), |(line, _), end| {
+                (line + 1, before.len() - end - 1)
+            });
+        (LineNumber(line), column)
+    }
+
+    pub(crate) fn consume(&mut self, len: usize) {
+        (LineNumber(self.line), self.column) = self.position(len);
+        self.start += len;
+    }
+
+    /// Consumes up to the end of the line, reading more input if necessary.
+    pub(crate) fn skip_line(&mut self) -> Result<(), ReadError> {
+        loop {
+            match memchr::memchr(b'\n', self.rest()) {
+                None if !self.ended => self.read_more()?,
+                end => break self.consume(end.unwrap_or(self.rest().len())),
+            }
+        }
+        Ok(())
+    }
+
+    /// Consumes white space, and returns the next byte without consuming it.
+    pub(crate) fn skip_whitespace(&mut self) -> Result<Option<u8>, ReadError> {
+        loop {
+            match self.rest().first() {
+                Some(b'\n') => {
+                    (self.start, self.line, self.column) = (self.start + 1, self.line + 1, 0)
+                }
+                Some(b' ' | b'\t') => (self.start, self.column) = (self.start + 1, self.column + 1),
+                Some(&byte) => return Ok(Some(byte)),
+                None if self.ended => return Ok(None),
+                None => self.read_more()?,
+            }
+        }
+    }
+
+    /// Returns the next `count` bytes that are not white space, or fewer at the end of input.
+    /// Consumes only the blank lines before them.
+    pub(crate) fn peek_non_whitespace(&mut self, count: usize) -> Result<Vec<u8>, ReadError> {
+        loop {
+            let blank = self.rest().len() - self.rest().trim_ascii_start().len();
+            self.consume(memchr::memrchr(b'\n', &self.rest()[..blank]).map_or(0, |end| end + 1));
+            let visible = self.rest().iter().copied().filter(|byte| !byte.is_ascii_whitespace());
+            let found: Vec<_> = visible.take(count).collect();
+            if found.len() == count || self.ended {
+                return Ok(found);
+            }
+            self.read_more()?;
+        }
+    }
+
+    /// Whether [`rest`](Self::rest) has reached its size limit.
+    pub(crate) fn is_full(&self) -> bool {
+        self.rest().len() > WINDOW_BYTES
+    }
+
+    /// Reads one more block of input, or sets [`ended`](Self::ended).
+    pub(crate) fn read_more(&mut self) -> Result<(), ReadError> {
+        if self.is_full() {
+            let why = "the record has more than 4 MiB of text, and the limit is 1 MiB once encoded";
+            return Err(ReadError::AtLine(self.line_number(), why.into()));
+        }
+        self.line_endings.drain(..self.start.min(self.line_endings.len()));
+        self.window.drain(..std::mem::take(&mut self.start));
+        let len = self.read_block(0)?;
+        self.append_block(len)
+    }
+
+    fn read_block(&mut self, from: usize) -> Result<usize, ReadError> {
+        loop {
+            match self.input.read(&mut self.block[from..]) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                result => return Ok(result.inspect(|&len| self.ended = len == 0)?),
+            }
+        }
+    }
+
+    fn append_block(&mut self, len: usize) -> Result<(), ReadError> {
+        let block = &self.block[..len];
+        let Some(decoder) = &mut self.utf16 else {
+            append_lines(&mut self.window, &mut self.line_endings, block, &mut self.after_cr);
+            return Ok(());
+        };
+        // Two bytes become at most three, and the decoder may hold three from the last block.
+        let mut decoded = vec![0; 2 * len + 16];
+        let (result, _, written) =
+            decoder.decode_to_utf8_without_replacement(block, &mut decoded, self.ended);
+        decoded.truncate(written);
+        append_lines(&mut self.window, &mut self.line_endings, &decoded, &mut self.after_cr);
+        if result != DecoderResult::InputEmpty {
+            let why = "the text is not valid UTF-16; save it again, as UTF-8";
+            return Err(ReadError::AtLine(self.position(usize::MAX).0, why.into()));
+        }
+        Ok(())
+    }
+}
+
+/// Detects UTF-16 by its byte order mark, or else by the zero bytes of its ASCII characters.
+fn utf16_decoder(head: &[u8]) -> Option<Decoder> {
+    let head = &head[..head.len().min(1024)];
+    let zeros = |side| head.iter().skip(side).step_by(2).filter(|&&byte| byte == 0).count();
+    let mostly = |side: usize| zeros(side) > head.len() / 16 && zeros(side) > 4 * zeros(1 - side);
+    let encoding = match head {
+        [0xff, 0xfe, ..] => UTF_16LE,
+        [0xfe, 0xff, ..] => UTF_16BE,
+        _ if mostly(1) => UTF_16LE,
+        _ if mostly(0) => UTF_16BE,
+        _ => return None,
+    };
+    Some(encoding.new_decoder_with_bom_removal())
+}
+
+/// Appends `bytes`, converting each CRLF and CR to LF. A CRLF may be split across two calls.
+fn append_lines(
+    window: &mut Vec<u8>,
+    line_endings: &mut Vec<LineEnding>,
+    mut bytes: &[u8],
+    after_cr: &mut bool,
+) {
+    while !bytes.is_empty() {
+        if std::mem::take(after_cr) && bytes[0] == b'\n' {
+            bytes = &bytes[1..];
+            if let Some(last) = line_endings.last_mut() {
+                *last = LineEnding::CrLf;
+            }
+        }
+        let Some(end) = memchr::memchr(b'\r', bytes) else {
+            return window.extend_from_slice(bytes);
+        };
+        window.extend_from_slice(&bytes[..end]);
+        line_endings.resize(window.len(), LineEnding::Same);
+        line_endings.push(LineEnding::Cr);
+        window.push(b'\n');
+        (bytes, *after_cr) = (&bytes[end + 1..], true);
+    }
+}
