@@ -11,7 +11,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use brine_wire::codec;
 use nix::unistd::Uid;
 use serde::de::DeserializeOwned;
@@ -123,33 +123,46 @@ pub struct Replies<Item> {
     item: PhantomData<Item>,
 }
 
-/// The daemon is not running.
-#[derive(Debug, thiserror::Error)]
-#[error("{service} is not running: nothing listens on {}; start it, or name its settings with -c", .socket.display())]
-pub struct NotRunning {
-    service: &'static str,
-    socket: PathBuf,
-}
-
 impl<Item: DeserializeOwned> Replies<Item> {
     /// Sends a request to the daemon whose socket is in `dir`.
     pub fn request(service: &'static str, dir: &Path, request: &impl Serialize) -> Result<Self> {
+        Self::request_if_running(service, dir, request)?.with_context(|| {
+            let socket = dir.join(SOCKET);
+            format!(
+                "{service} is not running: nothing listens on {}; start it, or name its \
+                 settings with -c",
+                socket.display()
+            )
+        })
+    }
+
+    /// Like [`request`](Self::request), but returns `None` if the daemon is not running.
+    pub fn request_if_running(
+        service: &'static str,
+        dir: &Path,
+        request: &impl Serialize,
+    ) -> Result<Option<Self>> {
         let socket = dir.join(SOCKET);
         let connected = short_path(dir)
             .and_then(|(_dir_file, path)| std::os::unix::net::UnixStream::connect(path));
-        let mut stream = connected.map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-                NotRunning { service, socket }.into()
-            }
-            io::ErrorKind::PermissionDenied => {
-                anyhow!("only the user that runs {service} may open {}", socket.display())
-            }
-            _ => anyhow!("cannot open {}: {error}", socket.display()),
-        })?;
+        let mut stream = match connected {
+            Ok(stream) => stream,
+            Err(error) => match error.kind() {
+                io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => return Ok(None),
+                io::ErrorKind::PermissionDenied => {
+                    bail!("only the user that runs {service} may open {}", socket.display())
+                }
+                _ => bail!("cannot open {}: {error}", socket.display()),
+            },
+        };
         stream
             .write_all(&frame(request))
             .with_context(|| format!("{service} did not take the request"))?;
-        Ok(Self { stream: BufReader::with_capacity(64 << 10, stream), service, item: PhantomData })
+        Ok(Some(Self {
+            stream: BufReader::with_capacity(64 << 10, stream),
+            service,
+            item: PhantomData,
+        }))
     }
 
     /// The next item, or `None` once the reply is complete.

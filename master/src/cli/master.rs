@@ -79,6 +79,6 @@ fn restore_backup(paths: &Paths, backup: &Path) -> Result<()> {
 }
 
 fn help_chapters() -> Vec<Chapter> {
-    let runners = RUNNERS.entries().map(|runner| (runner.name, runner.documentation()));
+    let runners = RUNNERS.entries().map(|runner| (runner.name.to_owned(), runner.documentation()));
     vec![("Functions of `brine-run`", runners.collect())]
 }

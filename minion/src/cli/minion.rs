@@ -49,11 +49,9 @@ fn help_sections() -> Vec<Chapter> {
     ]
 }
 
-/// Leaks the names, because a [`Chapter`] borrows them. The program exits once it has printed them.
 fn documented(
     names: Vec<String>,
     documentation: impl Fn(&str) -> Option<String>,
-) -> Vec<(&'static str, String)> {
-    let names = names.into_iter().map(|name| &*name.leak());
-    names.filter_map(|name| Some((name, documentation(name)?))).collect()
+) -> Vec<(String, String)> {
+    names.into_iter().filter_map(|name| documentation(&name).map(|text| (name, text))).collect()
 }

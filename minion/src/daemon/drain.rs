@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use brine_runtime::config::Seconds;
 use brine_runtime::daemon::{Signals, Systemd};
+use brine_runtime::process::leave_commands_running;
 use brine_runtime::settings;
-use brine_runtime::storage::{self, InUse, try_lock};
-use brine_system::command::leave_commands_running;
+use brine_runtime::storage::{self, LockError, try_lock};
 use tokio::time::{sleep, timeout};
 
 use super::minion::Minion;
@@ -50,8 +50,9 @@ pub(super) async fn lock_data_dir(data: &Path, systemd: &Systemd) -> Result<File
     let (began, mut successor_lock) = (Instant::now(), None);
     loop {
         let in_use = match storage::lock(data, "brine-minion") {
-            Err(error) if error.is::<InUse>() => error,
-            outcome => return outcome,
+            Err(error @ LockError::InUse { .. }) => anyhow::Error::from(error),
+            Err(LockError::Other(error)) => return Err(error),
+            Ok(lock) => return Ok(lock),
         };
         if successor_lock.is_none() && is_draining(data) {
             successor_lock = try_lock(&data.join(SUCCESSOR_LOCK))?;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use brine_outbox::Outbox;
 use brine_runtime::daemon::blocking;
 use brine_runtime::function::{FunctionFuture, Registry, Return};
-use brine_runtime::ipc::{NotRunning, Replies};
+use brine_runtime::ipc::Replies;
 use brine_states::StateTable;
 use brine_wire::Call;
 use brine_wire::minion::jobs::Jid;
@@ -152,9 +152,10 @@ impl CallContext {
     pub(crate) async fn call_daemon(&self, call: Arc<Call>) -> Result<Option<Return>> {
         let Process::OneShot { .. } = self.process else { return Ok(None) };
         let settings = self.settings.clone();
-        blocking(move || match Replies::request("brine-minion", &settings.paths.sockets, &call) {
-            Err(error) if error.is::<NotRunning>() => Ok(None),
-            replies => replies?.only_item().map(Some),
+        blocking(move || {
+            let replies =
+                Replies::request_if_running("brine-minion", &settings.paths.sockets, &call)?;
+            replies.map(Replies::only_item).transpose()
         })
         .await
     }

@@ -6,7 +6,8 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use brine_runtime::{python, storage, yaml};
+use brine_runtime::storage::{self, AtomicFile};
+use brine_runtime::{python, text, yaml};
 use brine_wire::limits;
 use brine_wire::types::packed;
 use brine_wire::value::{Map, Value};
@@ -66,11 +67,9 @@ fn lock(dir: &Path) -> io::Result<File> {
 
 fn read_text(path: &Path) -> Result<String> {
     let bytes = storage::read(path)?.unwrap_or_default();
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if is_malformed {
-        bail!("{} is not valid {}; save it as UTF-8", path.display(), encoding.name());
-    }
-    Ok(text.into_owned())
+    text::decode(&bytes).map_err(|why| {
+        anyhow!("{} is not valid {}; save it as UTF-8", path.display(), why.encoding)
+    })
 }
 
 fn parse(text: &str, path: &Path) -> Result<Map> {
@@ -141,19 +140,13 @@ fn scalar(text: &str) -> String {
 
 /// Atomically replaces the file, preserving its owner and mode.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let temp_path = path.with_added_extension("new");
-    let _ = fs::remove_file(&temp_path);
-    let write = || {
-        let mut file = storage::private_file().create_new(true).open(&temp_path)?;
-        if let Ok(old) = path.metadata() {
-            fchown(&file, Some(old.uid()), Some(old.gid()))?;
-            file.set_permissions(old.permissions())?;
-        }
-        file.write_all(text.as_bytes())?;
-        file.sync_all()?;
-        fs::rename(&temp_path, path)
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&temp_path)))
+    let new = AtomicFile::create(path)?;
+    if let Ok(old) = path.metadata() {
+        fchown(new.file(), Some(old.uid()), Some(old.gid()))?;
+        new.file().set_permissions(old.permissions())?;
+    }
+    new.file().write_all(text.as_bytes())?;
+    new.commit()
 }
 
 #[cfg(test)]

@@ -12,8 +12,8 @@ use std::sync::OnceLock;
 
 use anyhow::ensure;
 use brine_runtime::config::Settings;
+use brine_runtime::process::which;
 use brine_runtime::{accounts, settings};
-use brine_system::command::which;
 use brine_wire::MinionId;
 use brine_wire::value::{Map, Value, json};
 use nix::sys::utsname::{UtsName, uname};

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use brine_runtime::daemon::blocking;
 use brine_runtime::function::{Function, Return};
-use brine_system::command::{Invocation, Stderr, which};
+use brine_runtime::process::which;
+use brine_system::command::{Invocation, Stderr};
 use brine_wire::value::Value;
 use serde::Deserialize;
 

@@ -11,7 +11,7 @@ use super::{Declared, OneOrMany, Seconds, Settings};
 use crate::terminal;
 
 /// A section of the reference page: a title, and each function with its documentation.
-pub type Chapter = (&'static str, Vec<(&'static str, String)>);
+pub type Chapter = (&'static str, Vec<(String, String)>);
 
 /// Formats a setting's default as YAML. The default of an option or a collection must be empty.
 pub trait Shown {

@@ -161,18 +161,25 @@ pub fn sync_dir(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
-/// Another daemon has locked the data directory.
 #[derive(Debug, thiserror::Error)]
-#[error("another {service} is using {dir}; stop it, or give this one its own root_dir")]
-pub struct InUse {
-    service: &'static str,
-    dir: String,
+pub enum LockError {
+    #[error("another {service} is using {dir}; stop it, or give this one its own root_dir")]
+    InUse { service: &'static str, dir: String },
+    #[error(transparent)]
+    Other(#[from] anyhow::Error),
 }
 
 /// Locks a data directory for one daemon, for as long as the returned file is open.
-pub fn lock(dir: &Path, service: &'static str) -> Result<File> {
+pub fn lock(dir: &Path, service: &'static str) -> Result<File, LockError> {
     private_dir(dir)?;
-    let in_use = || InUse { service, dir: dir.display().to_string() };
+    check_owner(dir, service)?;
+    let in_use = || LockError::InUse { service, dir: dir.display().to_string() };
+    let lock = try_lock(&dir.join("lock"))?.ok_or_else(in_use)?;
+    refuse_newer(dir)?;
+    Ok(lock)
+}
+
+fn check_owner(dir: &Path, service: &str) -> Result<()> {
     let owner = Uid::from_raw(dir.metadata()?.uid());
     if owner != Uid::effective() {
         // Root could continue, but would leave files that the owner's daemon cannot open.
@@ -183,8 +190,7 @@ pub fn lock(dir: &Path, service: &'static str) -> Result<File> {
             dir.display()
         );
     }
-    let lock = try_lock(&dir.join("lock"))?.ok_or_else(in_use)?;
-    refuse_newer(dir).map(|()| lock)
+    Ok(())
 }
 
 /// Locks a file for as long as the result is open. `None` if another process holds the lock.

@@ -2,21 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::process::{ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
+use brine_runtime::process::{Child, Isolation, StderrTail, describe_exit};
 use brine_wire::ResourceType;
 use brine_wire::minion::jobs::RETURN_BYTES;
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::settings::DriverSettings;
 use super::{Request, RequestQueue, protocol};
 use crate::resources::readers::error::quoted;
-use crate::resources::readers::process::{StderrTail, describe_exit, reaper};
 
 /// How long an exiting driver has to finish and to drain its pipes.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
@@ -27,9 +24,6 @@ pub(super) struct Session<'a> {
     rtype: &'a ResourceType,
     timeout: Duration,
     child: Child,
-    group: Pid,
-    /// Kills the process group if the minion dies, and keeps the group's id from being reused.
-    _reaper: Child,
     last_number: u64,
     in_flight: BTreeMap<u64, Request>,
     /// When the oldest request in flight became the oldest. Time spent behind other requests does
@@ -49,22 +43,13 @@ pub(super) struct SessionEnd {
 
 impl<'a> Session<'a> {
     pub(super) fn start(rtype: &'a ResourceType, settings: &DriverSettings) -> io::Result<Self> {
-        let child = Command::new(&settings.program)
-            .args(&settings.arguments)
-            .current_dir(&settings.dir)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0)
-            .kill_on_drop(true)
-            .spawn()?;
-        let leader = child.id().expect("it has not been waited for");
+        let mut command = Command::new(&settings.program);
+        command.args(&settings.arguments).current_dir(&settings.dir);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Ok(Self {
             rtype,
             timeout: settings.timeout,
-            _reaper: Command::from(reaper(leader)).spawn()?,
-            child,
-            group: Pid::from_raw(leader as i32),
+            child: Child::spawn(command, Isolation::SupervisedGroup)?,
             last_number: 0,
             in_flight: BTreeMap::new(),
             oldest_since: Instant::now(),
@@ -121,7 +106,7 @@ impl<'a> Session<'a> {
                 },
                 exit = self.child.wait(), if status.is_none() => {
                     (status, exit_reason) = (Some(exit), Some("it exited"));
-                    self.kill();
+                    self.child.kill();
                 }
                 () = sleep_until(deadline), if closing.is_some() || !self.in_flight.is_empty() => {
                     break Some(closing.map_or_else(|| self.timeout_message(), |(exit_reason, _)| exit_reason.into()));
@@ -131,7 +116,7 @@ impl<'a> Session<'a> {
                 .or(exit_reason.map(|exit_reason| (exit_reason, Instant::now() + EXIT_GRACE)));
         };
 
-        self.kill();
+        self.child.kill();
         let drain_stderr = async {
             while let Ok(bytes @ 1..) = stderr.read(&mut stderr_block).await {
                 tail.push(&stderr_block[..bytes]);
@@ -204,9 +189,5 @@ impl<'a> Session<'a> {
             self.timeout.as_secs_f64(),
             quoted(id)
         )
-    }
-
-    fn kill(&self) {
-        let _ = killpg(self.group, Signal::SIGKILL);
     }
 }

@@ -9,10 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::{WarnOnce, blocking};
+use brine_runtime::reserve::IsDiskFull;
 use brine_wire::minion::register::{Functions, removes_most};
 use brine_wire::types::packed;
 use brine_wire::{Chunker, Record, Scope, SealedChunk, limits};
-use nix::errno::Errno;
 use tokio::time::{sleep, timeout};
 
 use super::InventorySettings;
@@ -21,7 +21,7 @@ use super::file::InventoryFile;
 use super::type_inventory::TypeInventory;
 use crate::grains;
 use crate::resources::backends;
-use crate::resources::readers::error::{LineNumber, SinkError, SourceError};
+use crate::resources::readers::error::{LineNumber, ReadError, SinkError, SourceError};
 use crate::resources::readers::file::Fingerprint;
 use crate::resources::sources::Source;
 
@@ -205,15 +205,13 @@ impl Discovery {
     }
 
     fn read(&self) -> Result<Arc<InventoryFile>, DiscoveryError> {
-        let version = Arc::new(InventoryFile::create_draft(
-            &self.dir,
-            &self.scope,
-            self.inventory.next_generation(),
-        )?);
+        let generation = self.inventory.next_generation();
+        let (version, draft) = InventoryFile::create_draft(&self.dir, &self.scope, generation)?;
+        let version = Arc::new(version);
         self.inventory.versions.send_modify(|versions| versions.draft = Some(version.clone()));
-        self.read_into(&version)
-            .map(|()| version)
-            .inspect_err(|_| InventoryFile::remove_draft(&self.dir, &self.scope.rtype))
+        self.read_into(&version)?;
+        version.finish(draft, &self.dir, self.current().as_deref())?;
+        Ok(version)
     }
 
     fn read_into(&self, version: &InventoryFile) -> Result<(), DiscoveryError> {
@@ -245,7 +243,7 @@ impl Discovery {
         if let Some(duplicate) = sink.duplicates.finish().context(SCRATCH_ERROR)? {
             return Err(sink.describe_duplicate(duplicate)?.into());
         }
-        Ok(version.finish(&self.dir, self.current().as_deref())?)
+        Ok(())
     }
 }
 
@@ -268,12 +266,15 @@ fn retry_after(error: &DiscoveryError, prior_failures: u32, is_watched: bool) ->
     Some(wait.min(longest).mul_f64(0.75 + fastrand::f64() / 4.0))
 }
 
-/// Matches on the message, because a source error keeps only the text of its cause.
 fn is_disk_full(error: &DiscoveryError) -> bool {
-    let text = format!("{error:#}");
-    [Errno::ENOSPC, Errno::EDQUOT]
-        .iter()
-        .any(|it| text.contains(&format!("(os error {})", *it as i32)))
+    match error {
+        DiscoveryError::Source(SourceError { kind: ReadError::Io(error), .. }) => {
+            error.is_disk_full()
+        }
+        DiscoveryError::Source(SourceError { kind: ReadError::Aborted(error), .. })
+        | DiscoveryError::Other(error) => error.is_disk_full(),
+        DiscoveryError::Source(_) => false,
+    }
 }
 
 const SCRATCH_ERROR: &str = "cannot use the scratch file for ids";

@@ -14,7 +14,7 @@ use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
 use anyhow::{Context, Result, ensure};
 use brine_runtime::clock::Timestamp;
-use brine_runtime::storage::{self, Format};
+use brine_runtime::storage::{AtomicFile, Format};
 use brine_wire::minion::register::Totals;
 use brine_wire::{Chunk, ChunkRef, Generation, Manifest, ResourceType, Scope, SealedChunk, codec};
 use serde::{Deserialize, Serialize};
@@ -56,16 +56,21 @@ struct Footer {
 }
 
 impl InventoryFile {
-    pub(super) fn create_draft(dir: &Path, scope: &Scope, generation: Generation) -> Result<Self> {
-        let path = draft_path(dir, &scope.rtype);
+    /// Starts a draft. It is deleted unless the [`AtomicFile`] is given to [`finish`](Self::finish).
+    pub(super) fn create_draft(
+        dir: &Path,
+        scope: &Scope,
+        generation: Generation,
+    ) -> Result<(Self, AtomicFile)> {
+        let path = path(dir, &scope.rtype);
         let begin = || {
-            Self::remove_draft(dir, &scope.rtype);
-            let file = storage::private_file().create_new(true).open(&path)?;
-            file.write_all_at(FORMAT.header().as_bytes(), 0).map(|()| file)
+            let draft = AtomicFile::create(&path)?;
+            let file = draft.file().try_clone()?;
+            file.write_all_at(FORMAT.header().as_bytes(), 0).map(|()| (file, draft))
         };
-        let file = begin().with_context(|| format!("cannot write {}", path.display()))?;
+        let (file, draft) = begin().with_context(|| format!("cannot write {}", path.display()))?;
         let (scope, Timestamp(since)) = (scope.clone(), Timestamp::now());
-        Ok(Self::new(Footer { scope, generation, chunks: Vec::new(), since }, file))
+        Ok((Self::new(Footer { scope, generation, chunks: Vec::new(), since }, file), draft))
     }
 
     /// Opens the file that a previous run saved. An unreadable file is only a warning, since the
@@ -80,10 +85,6 @@ impl InventoryFile {
         Some(version)
     }
 
-    pub(super) fn remove_draft(dir: &Path, rtype: &ResourceType) {
-        let _ = fs::remove_file(draft_path(dir, rtype));
-    }
-
     pub(super) fn append(&self, chunk: &SealedChunk) -> Result<()> {
         let (len, checksum) = (chunk.body.len() as u32, crc32fast::hash(&chunk.body));
         let chunk_entry = ChunkEntry { name: chunk.name, len, offset: self.end_offset(), checksum };
@@ -95,7 +96,12 @@ impl InventoryFile {
     }
 
     /// Writes the footer, syncs, and renames the draft into place.
-    pub(super) fn finish(&self, dir: &Path, previous: Option<&Self>) -> Result<()> {
+    pub(super) fn finish(
+        &self,
+        draft: AtomicFile,
+        dir: &Path,
+        previous: Option<&Self>,
+    ) -> Result<()> {
         if let Some(same) = previous.filter(|it| it.totals() == Some(self.compute_totals())) {
             self.since.store(same.since(), Ordering::Relaxed);
         }
@@ -110,8 +116,7 @@ impl InventoryFile {
         let finish = || {
             let trailer = [&footer[..], &checksum.to_le_bytes(), &len.to_le_bytes()].concat();
             self.file.write_all_at(&trailer, self.end_offset())?;
-            self.file.sync_data()?;
-            fs::rename(draft_path(dir, &self.scope.rtype), path(dir, &self.scope.rtype))
+            draft.commit()
         };
         finish().with_context(|| format!("cannot save the inventory in {}", dir.display()))?;
         self.set_totals();
@@ -216,8 +221,4 @@ fn read_footer(file: &File) -> Result<Footer> {
 /// The file is named by a hash, because a type's name is not safe to use as a path.
 fn path(dir: &Path, rtype: &ResourceType) -> PathBuf {
     dir.join(&blake3::hash(rtype.as_str().as_bytes()).to_hex()[..32])
-}
-
-fn draft_path(dir: &Path, rtype: &ResourceType) -> PathBuf {
-    path(dir, rtype).with_extension("draft")
 }

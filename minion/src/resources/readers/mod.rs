@@ -4,7 +4,6 @@ pub(crate) mod command;
 pub(crate) mod error;
 pub(crate) mod file;
 pub(crate) mod json;
-pub(crate) mod process;
 pub(crate) mod records;
 pub(crate) mod roster;
 pub(crate) mod row;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::{ErrorKind, Read};
 use std::ops::Range;
 
-use encoding_rs::{Decoder, DecoderResult, UTF_16BE, UTF_16LE};
+use brine_runtime::text;
 
 use super::error::{LineNumber, ReadError};
 
@@ -16,13 +16,11 @@ const WINDOW_BYTES: usize = 4 * brine_wire::limits::RECORD_BYTES;
 pub(crate) const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 /// The magic bytes of formats that are often mistaken for text.
-const BINARY_SIGNATURES: [(&[u8], &str); 6] = [
+const BINARY_SIGNATURES: [(&[u8], &str); 4] = [
     (b"PK\x03\x04", "a spreadsheet or a zip archive"),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
     (b"\x1f\x8b", "compressed with gzip"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
-    (b"\xff\xfe\0\0", "UTF-32"),
-    (b"\0\0\xfe\xff", "UTF-32"),
 ];
 
 /// The original form of one buffered byte.
@@ -36,9 +34,8 @@ enum LineEnding {
 /// A parser inspects [`rest`](Self::rest), calls [`read_more`](Self::read_more) until that holds a
 /// whole record, and then calls [`consume`](Self::consume). UTF-8 input is not validated.
 pub(crate) struct TextBuffer<'a> {
-    input: &'a mut dyn Read,
+    input: Box<dyn Read + 'a>,
     block: Vec<u8>,
-    utf16: Option<Decoder>,
     window: Vec<u8>,
     /// The original form of each byte in `window`, up to the last one that was a CR or CRLF.
     line_endings: Vec<LineEnding>,
@@ -52,9 +49,8 @@ pub(crate) struct TextBuffer<'a> {
 impl<'a> TextBuffer<'a> {
     pub(crate) fn open(input: &'a mut dyn Read) -> Result<Self, ReadError> {
         let mut text = Self {
-            input,
+            input: Box::new(text::reader(input)),
             block: vec![0; BLOCK_BYTES],
-            utf16: None,
             window: Vec::new(),
             line_endings: Vec::new(),
             start: 0,
@@ -68,14 +64,18 @@ impl<'a> TextBuffer<'a> {
             len += text.read_block(len)?;
         }
         let head = &text.block[..len];
-        if let Some((_, what)) = BINARY_SIGNATURES.iter().find(|(magic, _)| head.starts_with(magic))
+        let signature = BINARY_SIGNATURES.iter().find(|(magic, _)| head.starts_with(magic));
+        let begins_with_nul = head.iter().take(2).any(|&byte| byte == 0);
+        if let Some(what) = signature
+            .map(|(_, what)| *what)
+            .or(begins_with_nul.then_some("UTF-32, or UTF-16 without a byte order mark"))
         {
             return Err(ReadError::Message(format!(
                 "it is {what}; save it as CSV or JSON, in UTF-8"
             )));
         }
-        text.utf16 = utf16_decoder(head);
-        text.append_block(len)?;
+        text.append_block(len);
+        // Tools that add a byte order mark may add it to a file that has one.
         loop {
             match text.rest() {
                 rest if rest.starts_with(BYTE_ORDER_MARK.as_bytes()) => {
@@ -192,7 +192,8 @@ impl<'a> TextBuffer<'a> {
         self.line_endings.drain(..self.start.min(self.line_endings.len()));
         self.window.drain(..std::mem::take(&mut self.start));
         let len = self.read_block(0)?;
-        self.append_block(len)
+        self.append_block(len);
+        Ok(())
     }
 
     fn read_block(&mut self, from: usize) -> Result<usize, ReadError> {
@@ -204,39 +205,14 @@ impl<'a> TextBuffer<'a> {
         }
     }
 
-    fn append_block(&mut self, len: usize) -> Result<(), ReadError> {
-        let block = &self.block[..len];
-        let Some(decoder) = &mut self.utf16 else {
-            append_lines(&mut self.window, &mut self.line_endings, block, &mut self.after_cr);
-            return Ok(());
-        };
-        // Two bytes become at most three, and the decoder may hold three from the last block.
-        let mut decoded = vec![0; 2 * len + 16];
-        let (result, _, written) =
-            decoder.decode_to_utf8_without_replacement(block, &mut decoded, self.ended);
-        decoded.truncate(written);
-        append_lines(&mut self.window, &mut self.line_endings, &decoded, &mut self.after_cr);
-        if result != DecoderResult::InputEmpty {
-            let why = "the text is not valid UTF-16; save it again, as UTF-8";
-            return Err(ReadError::AtLine(self.position(usize::MAX).0, why.into()));
-        }
-        Ok(())
+    fn append_block(&mut self, len: usize) {
+        append_lines(
+            &mut self.window,
+            &mut self.line_endings,
+            &self.block[..len],
+            &mut self.after_cr,
+        );
     }
-}
-
-/// Detects UTF-16 by its byte order mark, or else by the zero bytes of its ASCII characters.
-fn utf16_decoder(head: &[u8]) -> Option<Decoder> {
-    let head = &head[..head.len().min(1024)];
-    let zeros = |side| head.iter().skip(side).step_by(2).filter(|&&byte| byte == 0).count();
-    let mostly = |side: usize| zeros(side) > head.len() / 16 && zeros(side) > 4 * zeros(1 - side);
-    let encoding = match head {
-        [0xff, 0xfe, ..] => UTF_16LE,
-        [0xfe, 0xff, ..] => UTF_16BE,
-        _ if mostly(1) => UTF_16LE,
-        _ if mostly(0) => UTF_16BE,
-        _ => return None,
-    };
-    Some(encoding.new_decoder_with_bom_removal())
 }
 
 /// Appends `bytes`, converting each CRLF and CR to LF. A CRLF may be split across two calls.

@@ -51,11 +51,6 @@ fn read(mut input: impl Read) -> Option<Vec<(u64, String, Value)>> {
 fn an_inventory_reads_the_same_however_it_is_split_or_encoded() {
     Mutator::new(JSON.into_iter().chain(TABLES), SYNTAX).run(4000, |bytes, random| {
         let (whole, cut) = (read(bytes), read(ShortReads(bytes, random)));
-        // UTF-16 without a byte order mark is detected from the zeros in the first read, so the
-        // split can change the result.
-        if bytes.contains(&0) {
-            return;
-        }
         assert_eq!(cut, whole);
         if let Ok(text) = str::from_utf8(bytes) {
             let order = if random.bool() { u16::to_le_bytes } else { u16::to_be_bytes };

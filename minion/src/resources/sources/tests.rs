@@ -114,7 +114,9 @@ fn every_encoding_and_line_end_reads_the_same() {
         for (mark, end) in [("", "\n"), ("\u{feff}", "\r\n"), ("", "\r"), ("\u{feff}", "\r\r\n \n")]
         {
             let text = format!("{mark}{}", clean.replace('\n', end));
-            let utf16 = |bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
+            let utf16 = |bytes: fn(u16) -> [u8; 2]| {
+                format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect()
+            };
             let cut = text.trim_end().into();
             for bytes in
                 [text.clone().into_bytes(), cut, utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]
@@ -156,10 +158,10 @@ fn output_of_a_background_process_is_read_to_its_end() {
 fn binary_and_misencoded_input_is_identified() {
     assert_refused(read("vms.csv", b"id,site\nvm1,oslo\nvm2,lo\0\0\0"), "line 3: it holds a NUL");
     assert_refused(read("vms.csv", b"PK\x03\x04...."), "it is a spreadsheet");
-    assert_refused(
-        read("vms.csv", b"\xff\xfei\0d\0\n\0\x00\xd8a\0"),
-        "line 2: the text is not valid UTF-16",
-    );
+    for bytes in [&b"i\0d\0\n\0"[..], b"\0{\0}", b"\xff\xfe\0\0i\0\0\0", b"\0\0\xfe\xff"] {
+        assert_refused(read("vms", bytes), "it is UTF-32, or UTF-16 without a byte order mark");
+    }
+    assert_eq!(read("vms.csv", b"\xff\xfei\0d\0\n\0\x00\xd8a\0"), Ok(json!({"\u{fffd}a": {}})));
     assert_refused(
         read("vms.csv", b"id,city\r\na,Z\xfcrich\r\n"),
         "line 2: cell 2 is not valid UTF-8",

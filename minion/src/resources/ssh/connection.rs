@@ -4,26 +4,23 @@ use std::fs::{self, File, Permissions};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use brine_runtime::config::{Paths, Secret};
 use brine_runtime::daemon::blocking;
+use brine_runtime::process::{Child, Isolation, StderrTail, describe_exit};
 use brine_runtime::storage;
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use tokio::process::{Child, Command};
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 use tokio::time::timeout;
 
 use super::busy::{self, AdmissionQueue, LastLogins, OpenError};
 use super::script::Script;
 use super::session::Session;
-use crate::resources::readers::process::{StderrTail, describe_exit};
 use crate::resources::readers::roster::SshHost;
 
 /// Kept below the ten sessions per connection that `sshd` allows by default.
@@ -145,7 +142,10 @@ impl Connection {
         let mut ssh = self.command(dirs);
         ssh.args(["-F", "/dev/null", "-O", "stop", "--", &host.address]);
         // This fails harmlessly if another process has already stopped it.
-        let _ = timeout(host.timeout, ssh.output()).await;
+        ssh.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        if let Ok(mut ssh) = spawn(ssh) {
+            let _ = timeout(host.timeout, ssh.wait()).await;
+        }
     }
 
     async fn connect(
@@ -189,7 +189,7 @@ impl Connection {
     fn command(&self, dirs: &SshDirs) -> Command {
         let mut ssh = Command::new("ssh");
         ssh.args(["-S", &self.name]).current_dir(&dirs.sockets).env_remove("NOTIFY_SOCKET");
-        ssh.stdin(Stdio::piped()).stderr(Stdio::piped()).process_group(0).kill_on_drop(true);
+        ssh.stdin(Stdio::piped()).stderr(Stdio::piped());
         ssh
     }
 
@@ -234,15 +234,6 @@ impl LoginProcess {
     }
 }
 
-/// Kills the process group of an abandoned login, which may have started a proxy.
-impl Drop for LoginProcess {
-    fn drop(&mut self) {
-        if let Some(pid) = self.0.id() {
-            let _ = killpg(Pid::from_raw(pid as i32), Signal::SIGKILL);
-        }
-    }
-}
-
 impl SshDirs {
     pub(super) fn new(paths: &Paths) -> Self {
         Self {
@@ -277,6 +268,7 @@ impl SshDirs {
     }
 }
 
-fn spawn(mut ssh: Command) -> Result<Child> {
-    ssh.spawn().context("cannot run ssh, the OpenSSH client")
+/// Dropping the result kills the process group, since a login may have started a proxy.
+fn spawn(ssh: Command) -> Result<Child> {
+    Child::spawn(ssh, Isolation::Group).context("cannot run ssh, the OpenSSH client")
 }

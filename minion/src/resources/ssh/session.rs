@@ -4,16 +4,16 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use brine_system::command::Exit;
+use brine_runtime::process::{Child, StderrTail};
+use brine_system::command::{Exit, TOO_MUCH_OUTPUT};
 use brine_wire::minion::jobs::RETURN_BYTES;
 use memchr::{memchr, memmem};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, ChildStdin};
+use tokio::process::ChildStdin;
 use tokio::time::{sleep, timeout};
 
 use super::busy::OpenError;
 use super::script::Script;
-use crate::resources::readers::process::StderrTail;
 
 /// How long a host has to kill a command, and (below) how often the request is repeated.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -150,11 +150,7 @@ impl Stream {
                     }
                 }
             }
-            ensure!(
-                self.bytes.len() <= RETURN_BYTES,
-                "the command was stopped, since its output passed the limit of 64 MiB on a return; \
-                 send the output to a file"
-            );
+            ensure!(self.bytes.len() <= RETURN_BYTES, TOO_MUCH_OUTPUT);
             self.bytes.reserve(16 << 10);
             if self.pipe.read_buf(&mut self.bytes).await.context("cannot read from ssh")? == 0 {
                 return Ok(None);

@@ -1,9 +1,9 @@
 //! The `cron.present` and `cron.absent` states.
 
 use anyhow::{Result, ensure};
+use brine_runtime::process::which;
 use brine_states::{Outcome, State};
 use brine_system::accounts::{AccountName, users};
-use brine_system::command::which;
 use brine_system::crontab::{
     Comment, Crontab, Edit, Identity, JobSpec, Line, Schedule, Special, Time,
 };

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brine_runtime::git_login::{Login, https_only};
+use brine_runtime::process::which;
 use brine_runtime::url::without_credentials;
 use tempfile::NamedTempFile;
 
@@ -15,7 +16,7 @@ use super::accounts::{AccountName, users};
 use super::packages::Fetch;
 use super::{check_characters, checked_text};
 use crate::Exec;
-use crate::command::{SystemCommand, which};
+use crate::command::SystemCommand;
 use crate::filesystem::temporary_file;
 
 pub use remote::{Kind, Remote, Revision};

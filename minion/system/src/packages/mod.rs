@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use brine_runtime::process::which;
 use brine_wire::value::{Map, json};
 
 use super::{check_characters, checked_text};
 use crate::Exec;
-use crate::command::which;
 
 pub use plan::{Fetch, Plan};
 pub use spec::{PackageItem, PackageSpec, VersionSpec};

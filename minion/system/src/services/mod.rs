@@ -3,10 +3,10 @@
 mod systemd;
 
 use anyhow::{Result, bail};
+use brine_runtime::process::which;
 
 use super::{check_characters, checked_text};
 use crate::Exec;
-use crate::command::which;
 
 pub(super) use systemd::is_booted as systemd_is_booted;
 

@@ -9,9 +9,9 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use brine_runtime::config::{OneOrMany, Secret};
+use brine_runtime::process::which;
 use brine_states::{Outcome, State};
 use brine_system::accounts::{AccountName, users};
-use brine_system::command::which;
 use brine_system::filesystem::{self, PathAt, SymlinkMode};
 use brine_system::git::{Git, Kind, RefName, Remote};
 use brine_wire::value::{Map, Value, json};

@@ -7,23 +7,30 @@ pub(super) mod system_command;
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::CString;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_runtime::config::OneOrMany;
 use brine_runtime::daemon::blocking;
+use brine_runtime::process::{
+    Capture, CaptureError, Child, Identity, Isolation, Limits, SYSTEM_PATH, Session, is_program,
+};
 use brine_runtime::{accounts, python};
+use brine_wire::minion::jobs::RETURN_BYTES;
 use brine_wire::value::{Value, json};
 use nix::sys::stat::Mode;
-use nix::unistd::{Gid, Pid, Uid, User, getgrouplist};
+use nix::unistd::{Gid, Uid, User, getgrouplist};
 use serde::Deserialize;
 
-use super::child::{self, Child, Identity, PreExec};
-use super::search_path::{SYSTEM_PATH, is_program};
 use super::words;
+use remote::Exit;
+
+pub const TOO_MUCH_OUTPUT: &str = "the command was stopped, since its output passed the limit of \
+    64 MiB on a return; send the output to a file";
 
 /// Locale variables that are set to `C`, so that output can be parsed whatever the host's language.
 const LOCALE: &str = "LANGUAGE LC_ADDRESS LC_COLLATE LC_CTYPE LC_IDENTIFICATION LC_MEASUREMENT \
@@ -144,7 +151,7 @@ impl Invocation {
                 timeout.is_none() && this.stdin.is_none(),
                 "`bg` cannot be used with `timeout` or `stdin`"
             );
-            let pid = blocking(move || child::detach(command, setup)).await?;
+            let pid = blocking(move || detach(command, setup)).await?;
             return Ok(CommandOutput { pid, ..CommandOutput::default() });
         }
         let merge = this.redirect_stderr.unwrap_or(stderr_mode == Stderr::Merged);
@@ -152,13 +159,19 @@ impl Invocation {
             Some(text) if !this.stdin_raw_newlines => Some(text.replace("\\n", "\n")),
             other => other.clone(),
         };
-        let start = move || Child::start(command, setup, input, merge);
+        let start = move || Capture::start(command, Isolation::Session(setup), input, merge);
         // The parent-death signal fires when the spawning thread exits, and pool threads exit when
         // idle.
         let child = if this.dies_with_parent { start() } else { blocking(start).await }?;
-        let pid = child.pid;
-        let output = child.finish(timeout).await?;
-        Ok(blocking(move || this.build_output(pid, output, &success_codes)).await)
+        let (pid, limits) =
+            (child.pid(), Limits { timeout, max_bytes: RETURN_BYTES, ..Limits::default() });
+        let output = match child.finish(&limits).await {
+            Err(CaptureError::TooMuchOutput) => bail!(TOO_MUCH_OUTPUT),
+            output => output?,
+        };
+        let status = output.status.and_then(|status| status.code().or(status.signal().map(|n| -n)));
+        let exit = Exit { pid, status, output: [output.stdout, output.stderr] };
+        Ok(blocking(move || this.build_output(exit, &success_codes)).await)
     }
 
     fn timeout(&self) -> Result<Option<Duration>> {
@@ -172,7 +185,7 @@ impl Invocation {
         codes.collect::<Result<_, _>>().ok().context("`success_retcodes` must be whole numbers")
     }
 
-    fn prepare(&self, shell_by_default: bool) -> Result<(Command, PreExec)> {
+    fn prepare(&self, shell_by_default: bool) -> Result<(Command, Session)> {
         let user = self.runas.as_deref().filter(|name| !name.is_empty()).map(user).transpose()?;
         let mut command = if let Some(words) = &self.words {
             let mut command = Command::new(&self.cmd);
@@ -191,8 +204,14 @@ impl Invocation {
         };
         command.current_dir(self.working_dir(user.as_ref())?);
         self.set_environment(&mut command, user.as_ref())?;
-        let parent = self.dies_with_parent.then(Pid::this);
-        Ok((command, PreExec { identity: self.identity(user)?, umask: self.umask()?, parent }))
+        Ok((
+            command,
+            Session {
+                identity: self.identity(user)?,
+                umask: self.umask()?,
+                dies_with_parent: self.dies_with_parent,
+            },
+        ))
     }
 
     fn shell(&self) -> Result<PathBuf> {
@@ -279,17 +298,16 @@ impl Invocation {
 
     fn build_output(
         &self,
-        pid: u32,
-        output: child::ChildOutput,
+        Exit { pid, status, output }: Exit,
         success_codes: &[i32],
     ) -> CommandOutput {
-        let [mut stdout, mut stderr] = output.output.map(|bytes| {
+        let [mut stdout, mut stderr] = output.map(|bytes| {
             let text = String::from_utf8_lossy(&bytes);
             if self.rstrip.unwrap_or(true) { text.trim_end().to_owned() } else { text.into_owned() }
         });
         let contains_any =
             |needles, text: &str| list_items(needles).iter().any(|needle| text.contains(needle));
-        let retcode = match output.status {
+        let retcode = match status {
             Some(status) if success_codes.contains(&status) => 0,
             Some(_) if contains_any(&self.success_stdout, &stdout) => 0,
             Some(_) if contains_any(&self.success_stderr, &stderr) => 0,
@@ -305,15 +323,14 @@ impl Invocation {
         if self.hide_output {
             (stdout, stderr) = Default::default();
         }
-        let function_retcode =
-            if self.ignore_retcode && output.status.is_some() { 0 } else { retcode };
+        let function_retcode = if self.ignore_retcode && status.is_some() { 0 } else { retcode };
         CommandOutput {
             pid,
             retcode: Some(retcode),
             function_retcode,
             stdout,
             stderr,
-            timed_out: output.status.is_none(),
+            timed_out: status.is_none(),
         }
     }
 
@@ -371,4 +388,12 @@ pub async fn output_of(cmd: String) -> Result<String> {
         result.stderr
     );
     Ok(result.stdout)
+}
+
+/// Spawns a background command and returns its pid.
+fn detach(mut command: Command, session: Session) -> Result<u32> {
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let program = command.get_program().to_owned();
+    let child = Child::spawn(command, Isolation::Session(session));
+    Ok(child.with_context(|| format!("cannot run {program:?}"))?.detach())
 }

@@ -7,13 +7,12 @@ use anyhow::{Result, ensure};
 use brine_runtime::arguments::bind;
 use brine_runtime::config::OneOrMany;
 use brine_runtime::function::Return;
+use brine_runtime::process::SYSTEM_PATH;
 use brine_runtime::python;
 use brine_wire::Call;
 use serde::Deserialize;
 
 use super::{CommandOutput, Invocation, LOCALE, Stderr, ValueFn, return_format};
-use crate::command::child::ChildOutput;
-use crate::command::search_path::SYSTEM_PATH;
 use crate::command::words;
 
 /// A script that prints the path of the program `$1`, searching `PATH` and then the directories in
@@ -104,7 +103,7 @@ impl RemoteCommand {
         };
         let result = match self.spec.background {
             true => CommandOutput { pid, ..CommandOutput::default() },
-            false => invocation.build_output(pid, ChildOutput { status, output }, success_codes),
+            false => invocation.build_output(Exit { pid, status, output }, success_codes),
         };
         Return { retcode: result.function_retcode, value: value(result) }
     }

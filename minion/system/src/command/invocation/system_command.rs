@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use brine_runtime::config::OneOrMany;
 use brine_runtime::daemon::blocking;
+use brine_runtime::process::which;
 
 use super::{CommandOutput, Invocation, LogLevel, Stderr};
-use crate::command::which;
 
 /// A program run without a shell, in the C locale. Its arguments and output are not logged, and
 /// trailing whitespace is trimmed from the output.
