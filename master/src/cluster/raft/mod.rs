@@ -6,6 +6,8 @@
 
 pub(crate) mod claims;
 pub(crate) mod divergence;
+#[cfg(test)]
+mod golden;
 mod leader;
 mod network;
 mod node;
