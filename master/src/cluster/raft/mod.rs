@@ -9,9 +9,11 @@ pub(crate) mod divergence;
 #[cfg(test)]
 mod golden;
 mod leader;
+mod messages;
 mod network;
 mod node;
 pub(crate) mod plans;
+mod records;
 mod state_machine;
 mod storage;
 mod store;
@@ -39,7 +41,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::membership::{Cluster, View};
-use network::Message;
+use messages::Message;
 use store::Store;
 
 /// How long a proposal may take. It is longer than an election.

@@ -14,32 +14,16 @@ use openraft::raft::{
 use openraft::type_config::alias::{SnapshotMetaOf, VoteOf};
 use openraft::{RaftNetworkFactory, RaftNetworkV2, Snapshot};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
 
+use super::messages::{AppendReply, InstallReply, Message, TransferReply, VoteReply};
 use super::storage::RaftSnapshot;
-use super::{Node, NodeId, Proposal, RaftNode, Types, leader};
+use super::{Node, NodeId, RaftNode, Types, leader};
 use crate::cluster::membership::Cluster;
 
 /// A snapshot is sent in parts of this size.
 const SNAPSHOT_PART_BYTES: usize = 1 << 20;
 
 const RPC_TIMEOUT: Duration = Duration::from_secs(10);
-
-#[derive(Serialize, Deserialize)]
-pub(super) enum Message {
-    Append(AppendEntriesRequest<Types>),
-    PreVote(VoteRequest<Types>),
-    Vote(VoteRequest<Types>),
-    Transfer(TransferLeaderRequest<Types>),
-    /// A byte offset into a snapshot, and the bytes at that offset.
-    #[serde(rename = "Piece")]
-    SnapshotPart(usize, ByteBuf),
-    /// Installs the snapshot sent so far, which must have this hash.
-    Install(VoteOf<Types>, SnapshotMetaOf<Types>, [u8; 32]),
-    #[serde(rename = "Petition")]
-    Propose(Proposal),
-}
 
 #[derive(Clone)]
 pub(super) struct Network {
@@ -65,13 +49,19 @@ pub(super) async fn handle_message(raft_node: &RaftNode, body: &[u8]) -> Result<
     let raft = &raft_node.raft;
     Ok(match codec::decode(body)? {
         Message::Append(request) => {
+            let request = AppendEntriesRequest::try_from(request)?;
             let entries = request.entries.iter().map(|entry| entry.log_id);
             raft_node.check_leader(&request.vote, entries.chain(request.prev_log_id))?;
-            codec::encode(&raft.append_entries(request).await?)
+            codec::encode(&AppendReply::from(raft.append_entries(request).await?))
         }
-        Message::PreVote(request) => codec::encode(&raft.pre_vote(request).await?),
-        Message::Vote(request) => codec::encode(&raft.vote(request).await?),
-        Message::Transfer(request) => codec::encode(&raft.handle_transfer_leader(request).await?),
+        Message::PreVote(request) => {
+            codec::encode(&VoteReply::from(raft.pre_vote(request.into()).await?))
+        }
+        Message::Vote(request) => codec::encode(&VoteReply::from(raft.vote(request.into()).await?)),
+        Message::Transfer(request) => {
+            let response = raft.handle_transfer_leader(request.into()).await?;
+            codec::encode::<TransferReply>(&response.map_err(Into::into))
+        }
         Message::SnapshotPart(offset, bytes) => {
             let mut buffer = raft_node.snapshot_buffer.lock().await;
             buffer.truncate(offset);
@@ -79,10 +69,12 @@ pub(super) async fn handle_message(raft_node: &RaftNode, body: &[u8]) -> Result<
             codec::encode(&())
         }
         Message::Install(vote, meta, hash) => {
+            let (vote, meta) = (vote.into(), SnapshotMetaOf::<Types>::try_from(meta)?);
             raft_node.check_leader(&vote, meta.last_log_id.into_iter())?;
             let snapshot = std::mem::take(&mut *raft_node.snapshot_buffer.lock().await);
             ensure!(blake3::hash(&snapshot) == hash, "two snapshots were sent at once");
-            codec::encode(&raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await?)
+            let response = raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await?;
+            codec::encode(&InstallReply { vote: response.vote.into() })
         }
         Message::Propose(proposal) => {
             codec::encode(&leader::handle_proposal(raft_node, proposal).await)
@@ -120,7 +112,7 @@ impl RaftNetworkV2<Types> for Client {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Reply<AppendEntriesResponse<Types>> {
-        Ok(self.call(Message::Append(request)).await?)
+        Ok(self.call::<AppendReply>(Message::Append(request.into())).await?.into())
     }
 
     async fn vote(
@@ -128,7 +120,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Reply<VoteResponse<Types>> {
-        Ok(self.call(Message::Vote(request)).await?)
+        Ok(self.call::<VoteReply>(Message::Vote(request.into())).await?.into())
     }
 
     async fn pre_vote(
@@ -136,7 +128,7 @@ impl RaftNetworkV2<Types> for Client {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Reply<VoteResponse<Types>> {
-        Ok(self.call(Message::PreVote(request)).await?)
+        Ok(self.call::<VoteReply>(Message::PreVote(request.into())).await?.into())
     }
 
     async fn transfer_leader(
@@ -144,7 +136,7 @@ impl RaftNetworkV2<Types> for Client {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Reply<TransferLeaderResponse<Types>> {
-        Ok(self.call(Message::Transfer(request)).await?)
+        Ok(self.call::<TransferReply>(Message::Transfer(request.into())).await?.map_err(Into::into))
     }
 
     async fn full_snapshot(
@@ -162,10 +154,11 @@ impl RaftNetworkV2<Types> for Client {
                 ))
                 .await?;
             }
-            self.call(Message::Install(vote, meta, blake3::hash(&snapshot).into())).await
+            let hash = blake3::hash(&snapshot).into();
+            self.call::<InstallReply>(Message::Install(vote.into(), (&meta).into(), hash)).await
         };
         tokio::select! {
-            sent = send => Ok(sent?),
+            sent = send => Ok(SnapshotResponse::new(sent?.vote.into())),
             closed = cancel => Err(closed.into()),
         }
     }

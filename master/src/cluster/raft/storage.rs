@@ -11,13 +11,13 @@ use openraft::type_config::alias::{
     EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf,
 };
 use openraft::{
-    EntryPayload, LogState, RaftLogReader, RaftSnapshotBuilder, Snapshot, SnapshotMeta,
-    StoredMembership,
+    EntryPayload, LogState, RaftLogReader, RaftSnapshotBuilder, Snapshot, StoredMembership,
 };
 use redb::ReadableTable;
 use serde_bytes::ByteBuf;
 
 use super::Types;
+use super::records::{Entry, LogId, SnapshotMeta, Vote};
 use super::state_machine::StateMachine;
 use super::store::{APPLIED, LOG, Store, put_meta};
 
@@ -44,7 +44,7 @@ impl Store {
                 let (mut entries, mut bytes) = (Vec::new(), 0);
                 for row in transaction.open_table(LOG)?.range(range)? {
                     let entry = row?.1;
-                    entries.push(codec::decode(entry.value())?);
+                    entries.push(codec::decode::<Entry>(entry.value())?.try_into()?);
                     bytes += entry.value().len();
                     if bytes >= max_bytes {
                         break;
@@ -64,8 +64,17 @@ impl Store {
     }
 
     async fn applied(&self) -> io::Result<Meta> {
-        let nothing = SnapshotMeta { last_log_id: None, last_membership: Default::default() };
-        Ok(self.run_blocking(|store| store.get_meta(APPLIED)).await?.unwrap_or(nothing))
+        self.run_blocking(|store| {
+            store.get_meta::<SnapshotMeta>(APPLIED)?.map_or(Ok(Meta::default()), Meta::try_from)
+        })
+        .await
+    }
+
+    fn snapshot(&self) -> anyhow::Result<Option<RaftSnapshot>> {
+        let Some((meta, bytes)) = self.get_meta::<(SnapshotMeta, ByteBuf)>(SNAPSHOT)? else {
+            return Ok(None);
+        };
+        Ok(Some(Snapshot { meta: meta.try_into()?, snapshot: bytes.into_vec() }))
     }
 }
 
@@ -82,7 +91,7 @@ impl RaftLogReader<Types> for Store {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        self.run_blocking(|store| store.get_meta(VOTE)).await
+        Ok(self.run_blocking(|store| store.get_meta::<Vote>(VOTE)).await?.map(Into::into))
     }
 }
 
@@ -91,12 +100,12 @@ impl RaftLogStorage<Types> for Store {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         self.run_blocking(|store| {
-            let last: Option<LogEntry> = store.database().read(|transaction| {
+            let last: Option<Entry> = store.database().read(|transaction| {
                 let table = transaction.open_table(LOG)?;
                 Ok(table.last()?.map(|(_, entry)| codec::decode(entry.value())).transpose()?)
             })?;
-            let purged = store.get_meta(PURGED)?;
-            let last_log_id = last.map(|entry| entry.log_id).or(purged);
+            let purged = store.get_meta::<LogId>(PURGED)?.map(Into::into);
+            let last_log_id = last.map(|entry| entry.log_id.into()).or(purged);
             Ok(LogState { last_purged_log_id: purged, last_log_id })
         })
         .await
@@ -107,7 +116,7 @@ impl RaftLogStorage<Types> for Store {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        let vote = *vote;
+        let vote = Vote::from(*vote);
         self.write(move |transaction| put_meta(transaction, VOTE, &vote)).await
     }
 
@@ -119,7 +128,9 @@ impl RaftLogStorage<Types> for Store {
     where
         Entries: IntoIterator<Item = LogEntry> + Send,
     {
-        let rows = entries.into_iter().map(|entry| (entry.log_id.index, codec::encode(&entry)));
+        let rows = entries
+            .into_iter()
+            .map(|entry| (entry.log_id.index, codec::encode(&Entry::from(entry))));
         let rows: Vec<_> = rows.collect();
         self.write(move |transaction| {
             let mut log = transaction.open_table(LOG)?;
@@ -141,7 +152,7 @@ impl RaftLogStorage<Types> for Store {
     async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
         self.write(move |transaction| {
             transaction.open_table(LOG)?.retain_in(..=last.index, |_, _| false)?;
-            put_meta(transaction, PURGED, &last)
+            put_meta(transaction, PURGED, &LogId::from(last))
         })
         .await
     }
@@ -175,7 +186,7 @@ impl RaftStateMachine<Types> for Store {
                 }
             }
         }
-        let last = applied.last_log_id;
+        let (last, applied) = (applied.last_log_id, SnapshotMeta::from(&applied));
         let commit =
             move |store: &Self| store.commit(commands, last, |it| put_meta(it, APPLIED, &applied));
         let mut decided = self.run_blocking(commit).await?.into_iter();
@@ -194,9 +205,9 @@ impl RaftStateMachine<Types> for Store {
     }
 
     async fn install_snapshot(&mut self, meta: &Meta, bytes: Vec<u8>) -> io::Result<()> {
-        let meta = meta.clone();
+        let (last, meta) = (meta.last_log_id, SnapshotMeta::from(meta));
         self.run_blocking(move |store| {
-            store.install(codec::decode(&bytes)?, meta.last_log_id, |transaction| {
+            store.install(codec::decode(&bytes)?, last, |transaction| {
                 put_meta(transaction, APPLIED, &meta)?;
                 put_meta(transaction, SNAPSHOT, &(&meta, ByteBuf::from(bytes)))
             })
@@ -205,9 +216,7 @@ impl RaftStateMachine<Types> for Store {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<RaftSnapshot>> {
-        let stored: Option<(Meta, ByteBuf)> =
-            self.run_blocking(|store| store.get_meta(SNAPSHOT)).await?;
-        Ok(stored.map(|(meta, bytes)| Snapshot { meta, snapshot: bytes.into_vec() }))
+        self.run_blocking(Self::snapshot).await
     }
 }
 
@@ -228,11 +237,13 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
             let bytes = ByteBuf::from(codec::encode(&state));
             store.database().write(|transaction| {
                 // A newer snapshot may have arrived from the leader meanwhile.
-                let current: Option<(Meta, ByteBuf)> = store.get_meta(SNAPSHOT)?;
-                if current.is_some_and(|(current, _)| current.last_log_id > meta.last_log_id) {
+                if store
+                    .snapshot()?
+                    .is_some_and(|current| current.meta.last_log_id > meta.last_log_id)
+                {
                     return Ok(());
                 }
-                put_meta(transaction, SNAPSHOT, &(&meta, &bytes))
+                put_meta(transaction, SNAPSHOT, &(SnapshotMeta::from(&meta), &bytes))
             })?;
             Ok(Snapshot { meta, snapshot: bytes.into_vec() })
         };

@@ -12,7 +12,7 @@ use brine_wire::codec;
 use brine_wire::minion::reactions::ReactionKey;
 use brine_wire::peer::cluster::Bootstrap;
 use brine_wire::peer::messages::KeyRecord;
-use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf};
+use openraft::type_config::alias::LogIdOf;
 use redb::{ReadableTable, TableDefinition, WriteTransaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -21,6 +21,7 @@ use tokio::sync::{mpsc, watch};
 use super::Types;
 use super::claims::Claims;
 use super::plans::PlanChange;
+use super::records::SnapshotMeta;
 use super::state_machine::{RaftCommand, StateMachine};
 
 const FORMAT: Format = Format::CONSENSUS;
@@ -32,7 +33,7 @@ const CLAIMED: TableDefinition<[u8; 24], ()> = TableDefinition::new("claimed");
 const META: TableDefinition<&str, &[u8]> = TableDefinition::new("notes");
 
 const INCARNATION: &str = "lineage";
-/// The last applied log id and membership, as a `SnapshotMeta`.
+/// The last applied log id and membership, as a [`SnapshotMeta`].
 pub(super) const APPLIED: &str = "applied";
 /// Set when the log and vote belong to a store id that this master no longer has.
 const DISCARDED: &str = "discarded";
@@ -185,9 +186,10 @@ impl Store {
         })?;
         let claims = Claims { keys: claimed, head: self.get_meta(CLAIMS)?.unwrap_or_default() };
         let plans = self.get_meta(PLANS)?.unwrap_or_default();
-        let meta: Option<SnapshotMetaOf<Types>> = self.get_meta(APPLIED)?;
+        let meta: Option<SnapshotMeta> = self.get_meta(APPLIED)?;
         let is_discarded = self.get_meta(DISCARDED)? == Some(true);
-        let applied = meta.and_then(|meta| meta.last_log_id).filter(|_| !is_discarded);
+        let applied =
+            meta.and_then(|meta| meta.last_log_id.map(Into::into)).filter(|_| !is_discarded);
         let incarnation = self.get_meta(INCARNATION)?;
         self.state.send_replace(StateMachine {
             keys,
