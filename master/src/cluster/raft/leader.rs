@@ -131,7 +131,7 @@ async fn removal(raft_node: &RaftNode, member: &MemberId) -> Result<MembershipCh
         let _ = raft_node.raft.trigger().transfer_leader(*reachable[0]).await;
         return Err(Rejected::NotNow(format!("{member} is transferring leadership")));
     }
-    let learners = members.learner_ids().filter(|id| leaving.contains(id)).collect();
+    let learners = members.non_write_voter_ids().filter(|id| leaving.contains(id)).collect();
     Ok(ChangeMembers::Batch(vec![
         ChangeMembers::RemoveNodes(learners),
         ChangeMembers::ReplaceAllVoters(staying),

@@ -1,8 +1,9 @@
 //! The Raft messages and replies that masters exchange, and their conversion to and from
 //! openraft's.
 
-use anyhow::{Error, Result};
+use anyhow::{Context, Error, Result, ensure};
 use openraft::raft;
+use openraft::type_config::alias::{LogIdOf, VoteOf};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -66,27 +67,42 @@ pub(super) enum AppendReply {
     HigherVote(Vote),
 }
 
-impl From<raft::AppendEntriesResponse<Types>> for AppendReply {
-    fn from(response: raft::AppendEntriesResponse<Types>) -> Self {
-        match response {
-            raft::AppendEntriesResponse::Success => Self::Success,
-            raft::AppendEntriesResponse::PartialSuccess(last) => {
-                Self::PartialSuccess(last.map(Into::into))
-            }
-            raft::AppendEntriesResponse::Conflict => Self::Conflict,
-            raft::AppendEntriesResponse::HigherVote(vote) => Self::HigherVote(vote.into()),
+impl From<raft::AppendResult<Types>> for AppendReply {
+    fn from(result: raft::AppendResult<Types>) -> Self {
+        match result {
+            // openraft stores all of a request's entries or none.
+            Ok(_) => Self::Success,
+            // Without the hint, the leader finds the last common entry by binary search.
+            Err(raft::AppendError::Conflict { log_id: _, hint: _ }) => Self::Conflict,
+            Err(raft::AppendError::HigherVote(vote)) => Self::HigherVote(vote.into()),
         }
     }
 }
 
-impl From<AppendReply> for raft::AppendEntriesResponse<Types> {
-    fn from(reply: AppendReply) -> Self {
-        match reply {
-            AppendReply::Success => Self::Success,
-            AppendReply::PartialSuccess(last) => Self::PartialSuccess(last.map(Into::into)),
-            AppendReply::Conflict => Self::Conflict,
-            AppendReply::HigherVote(vote) => Self::HigherVote(vote.into()),
-        }
+impl AppendReply {
+    /// The result of a request whose entries follow `prev` and end at `last`. Fails if the reply
+    /// does not fit that request.
+    pub(super) fn into_result(
+        self,
+        prev: Option<LogIdOf<Types>>,
+        last: Option<LogIdOf<Types>>,
+    ) -> Result<raft::AppendResult<Types>> {
+        Ok(match self {
+            Self::Success => Ok(last),
+            Self::PartialSuccess(stored) => {
+                let stored = stored.map(Into::into);
+                ensure!(
+                    (prev..=last).contains(&stored),
+                    "it acknowledged an entry that was not sent"
+                );
+                Ok(stored)
+            }
+            Self::Conflict => {
+                let log_id = prev.context("it reported a conflict before the first entry")?;
+                Err(raft::AppendError::Conflict { log_id, hint: None })
+            }
+            Self::HigherVote(vote) => Err(raft::AppendError::HigherVote(vote.into())),
+        })
     }
 }
 
@@ -105,17 +121,22 @@ impl From<raft::VoteRequest<Types>> for VoteRequest {
         Self {
             vote: request.vote.into(),
             last_log_id: request.last_log_id.map(Into::into),
-            leadership_transfer: request.leadership_transfer,
+            leadership_transfer: request.leadership_transfer_from.is_some(),
         }
     }
 }
 
-impl From<VoteRequest> for raft::VoteRequest<Types> {
-    fn from(request: VoteRequest) -> Self {
-        Self {
-            vote: request.vote.into(),
-            last_log_id: request.last_log_id.map(Into::into),
-            leadership_transfer: request.leadership_transfer,
+impl VoteRequest {
+    /// The request as a voter with this vote handles it.
+    ///
+    /// openraft ignores a lease only for a transfer from the leader that holds it. The message does
+    /// not name that leader, so a transfer counts as coming from the voter's own. That would be
+    /// unsafe with lease reads, but every read here asks a quorum.
+    pub(super) fn into_request(self, voter: VoteOf<Types>) -> raft::VoteRequest<Types> {
+        raft::VoteRequest {
+            vote: self.vote.into(),
+            last_log_id: self.last_log_id.map(Into::into),
+            leadership_transfer_from: self.leadership_transfer.then_some(voter),
         }
     }
 }
@@ -205,4 +226,41 @@ impl From<TransferError> for raft::TransferLeaderError<Types> {
 pub(super) struct InstallReply {
     /// The leader's vote if the follower accepted it, and otherwise the follower's higher one.
     pub(super) vote: Vote,
+}
+
+#[cfg(test)]
+mod tests {
+    use openraft::type_config::alias::LeaderIdOf;
+
+    use super::*;
+
+    fn log_id(index: u64) -> LogIdOf<Types> {
+        LogIdOf::<Types>::new(LeaderIdOf::<Types> { term: 2, node_id: 1.into() }, index)
+    }
+
+    #[test]
+    fn an_append_reply_gets_its_log_ids_from_the_request_and_must_fit_it() {
+        let (prev, last) = (Some(log_id(4)), Some(log_id(7)));
+        let relay = |result| AppendReply::from(result).into_result(prev, last).unwrap();
+        let conflict = |hint| Err(raft::AppendError::Conflict { log_id: log_id(4), hint });
+        let higher = Err(raft::AppendError::HigherVote(VoteOf::<Types>::new(3, 2.into())));
+        assert_eq!(relay(Ok(last)), Ok(last));
+        assert_eq!(relay(conflict(Some(raft::ConflictHint::new(vec![log_id(1)])))), conflict(None));
+        assert_eq!(relay(higher.clone()), higher);
+
+        let partial = |index| AppendReply::PartialSuccess(Some(log_id(index).into()));
+        assert_eq!(partial(5).into_result(prev, last).unwrap(), Ok(Some(log_id(5))));
+        assert!(partial(8).into_result(prev, last).is_err());
+        assert!(AppendReply::Conflict.into_result(None, last).is_err());
+    }
+
+    #[test]
+    fn only_a_leadership_transfer_overrides_the_lease_of_a_voter() {
+        let leader = VoteOf::<Types>::new_committed(2, 1.into());
+        for leadership_transfer_from in [None, Some(leader)] {
+            let (vote, last_log_id) = (VoteOf::<Types>::new(3, 2.into()), Some(log_id(7)));
+            let request = raft::VoteRequest { vote, last_log_id, leadership_transfer_from };
+            assert_eq!(VoteRequest::from(request.clone()).into_request(leader), request);
+        }
+    }
 }

@@ -222,7 +222,8 @@ impl RaftHandle {
             true => leader::handle_proposal(&raft_node, proposal.clone()).await,
             false => {
                 let message = Message::Propose(proposal.clone());
-                raft_node.network.call(leader, &message).await.map_err(ProposalError::Unanswered)?
+                let reply = raft_node.network.call(leader, &message, network::RPC_TIMEOUT).await;
+                reply.map_err(ProposalError::Unanswered)?
             }
         };
         let Committed { index, decided } = result.map_err(ProposalError::Rejected)?;

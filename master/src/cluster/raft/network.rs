@@ -8,7 +8,7 @@ use brine_wire::{StoreId, codec};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotMetaOf, VoteOf};
@@ -23,7 +23,7 @@ use crate::cluster::membership::Cluster;
 /// A snapshot is sent in parts of this size.
 const SNAPSHOT_PART_BYTES: usize = 1 << 20;
 
-const RPC_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const RPC_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(super) struct Network {
@@ -36,10 +36,11 @@ impl Network {
         &self,
         to: StoreId,
         message: &Message,
+        timeout: Duration,
     ) -> Result<T> {
         let peer = self.cluster.peer(to).context("there is no link to it")?;
         let call = RaftCall { lineage: self.incarnation, body: codec::encode(message).into() };
-        let reply = tokio::time::timeout(RPC_TIMEOUT, peer.sender.call(call)).await;
+        let reply = tokio::time::timeout(timeout, peer.sender.call(call)).await;
         Ok(codec::decode(&reply.context("it did not answer in time")??)?)
     }
 }
@@ -55,9 +56,13 @@ pub(super) async fn handle_message(raft_node: &RaftNode, body: &[u8]) -> Result<
             codec::encode(&AppendReply::from(raft.append_entries(request).await?))
         }
         Message::PreVote(request) => {
-            codec::encode(&VoteReply::from(raft.pre_vote(request.into()).await?))
+            let request = request.into_request(raft_node.vote().await?);
+            codec::encode(&VoteReply::from(raft.pre_vote(request).await?))
         }
-        Message::Vote(request) => codec::encode(&VoteReply::from(raft.vote(request.into()).await?)),
+        Message::Vote(request) => {
+            let request = request.into_request(raft_node.vote().await?);
+            codec::encode(&VoteReply::from(raft.vote(request).await?))
+        }
         Message::Transfer(request) => {
             let response = raft.handle_transfer_leader(request.into()).await?;
             codec::encode::<TransferReply>(&response.map_err(Into::into))
@@ -86,20 +91,32 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Client;
 
     async fn new_client(&mut self, NodeId(to): NodeId, _: &Node) -> Client {
-        Client { network: self.clone(), to }
+        Client { network: self.clone(), to, is_heartbeat: false }
+    }
+
+    async fn new_heartbeat_client(&mut self, NodeId(to): NodeId, _: &Node) -> Client {
+        Client { network: self.clone(), to, is_heartbeat: true }
     }
 }
 
 pub(super) struct Client {
     network: Network,
     to: StoreId,
+    is_heartbeat: bool,
 }
 
 impl Client {
-    async fn call<T: DeserializeOwned>(&self, message: Message) -> Result<T, Unreachable<Types>> {
-        let reply = self.network.call(self.to, &message).await;
-        reply.map_err(|error| Unreachable::new(&std::io::Error::other(format!("{error:#}"))))
+    async fn call<T: DeserializeOwned>(
+        &self,
+        message: Message,
+        timeout: Duration,
+    ) -> Result<T, Unreachable<Types>> {
+        self.network.call(self.to, &message, timeout).await.map_err(unreachable)
     }
+}
+
+fn unreachable(error: anyhow::Error) -> Unreachable<Types> {
+    Unreachable::new(&std::io::Error::other(format!("{error:#}")))
 }
 
 type Reply<T> = Result<T, RPCError<Types>>;
@@ -110,33 +127,41 @@ impl RaftNetworkV2<Types> for Client {
     async fn append_entries(
         &mut self,
         request: AppendEntriesRequest<Types>,
-        _: RPCOption,
-    ) -> Reply<AppendEntriesResponse<Types>> {
-        Ok(self.call::<AppendReply>(Message::Append(request.into())).await?.into())
+        option: RPCOption,
+    ) -> Reply<AppendResult<Types>> {
+        // openraft sends no further heartbeat until this call returns. Entries may take longer than
+        // the heartbeat interval, which is the limit that it suggests for both.
+        let timeout = if self.is_heartbeat { option.hard_ttl() } else { RPC_TIMEOUT };
+        let (prev, last) = (request.prev_log_id, request.last_log_id());
+        let reply: AppendReply = self.call(Message::Append(request.into()), timeout).await?;
+        Ok(reply.into_result(prev, last).map_err(unreachable)?)
     }
 
     async fn vote(
         &mut self,
         request: VoteRequest<Types>,
-        _: RPCOption,
+        option: RPCOption,
     ) -> Reply<VoteResponse<Types>> {
-        Ok(self.call::<VoteReply>(Message::Vote(request.into())).await?.into())
+        let message = Message::Vote(request.into());
+        Ok(self.call::<VoteReply>(message, option.hard_ttl()).await?.into())
     }
 
     async fn pre_vote(
         &mut self,
         request: VoteRequest<Types>,
-        _: RPCOption,
+        option: RPCOption,
     ) -> Reply<VoteResponse<Types>> {
-        Ok(self.call::<VoteReply>(Message::PreVote(request.into())).await?.into())
+        let message = Message::PreVote(request.into());
+        Ok(self.call::<VoteReply>(message, option.hard_ttl()).await?.into())
     }
 
     async fn transfer_leader(
         &mut self,
         request: TransferLeaderRequest<Types>,
-        _: RPCOption,
+        option: RPCOption,
     ) -> Reply<TransferLeaderResponse<Types>> {
-        Ok(self.call::<TransferReply>(Message::Transfer(request.into())).await?.map_err(Into::into))
+        let message = Message::Transfer(request.into());
+        Ok(self.call::<TransferReply>(message, option.hard_ttl()).await?.map_err(Into::into))
     }
 
     async fn full_snapshot(
@@ -148,14 +173,13 @@ impl RaftNetworkV2<Types> for Client {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let send = async {
             for (number, part) in snapshot.chunks(SNAPSHOT_PART_BYTES).enumerate() {
-                self.call::<()>(Message::SnapshotPart(
-                    number * SNAPSHOT_PART_BYTES,
-                    part.to_vec().into(),
-                ))
-                .await?;
+                let part =
+                    Message::SnapshotPart(number * SNAPSHOT_PART_BYTES, part.to_vec().into());
+                self.call::<()>(part, RPC_TIMEOUT).await?;
             }
-            let hash = blake3::hash(&snapshot).into();
-            self.call::<InstallReply>(Message::Install(vote.into(), (&meta).into(), hash)).await
+            let install =
+                Message::Install(vote.into(), (&meta).into(), blake3::hash(&snapshot).into());
+            self.call::<InstallReply>(install, RPC_TIMEOUT).await
         };
         tokio::select! {
             sent = send => Ok(SnapshotResponse::new(sent?.vote.into())),

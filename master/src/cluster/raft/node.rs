@@ -68,6 +68,11 @@ impl RaftNode {
         Ok(())
     }
 
+    /// The current vote. The one in the metrics may be older.
+    pub(super) async fn vote(&self) -> Result<VoteOf<Types>> {
+        Ok(self.raft.with_raft_state(|state| *state.vote_ref()).await?)
+    }
+
     pub(super) fn has_log_conflict(&self) -> bool {
         self.conflicting_vote.locked().is_some()
     }
@@ -165,12 +170,12 @@ fn config() -> Result<Arc<Config>> {
         election_timeout_min: ELECTION_MS.start,
         election_timeout_max: ELECTION_MS.end,
         install_snapshot_timeout: 60_000,
-        backoff: "50ms 100ms ...250ms".into(),
+        backoff: Some("50ms 100ms ...250ms".into()),
         enable_pre_vote: Some(true),
         // A member restored from an older image must not crash the leader.
         allow_log_reversion: Some(true),
-        // Nor may it resume its old leadership, and write different entries under log ids that it
-        // has already used.
+        // A former leader would start an election as soon as it restarts, without a pre-vote, and
+        // could depose its successor.
         enable_leader_restore: Some(false),
         ..Config::default()
     };
