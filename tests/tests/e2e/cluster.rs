@@ -7,6 +7,7 @@ mod job_events;
 mod jobs;
 mod keys;
 mod membership;
+mod mixed;
 mod plans;
 mod rejoining;
 mod removal;
