@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// Bytes that are not text in their encoding.
@@ -14,12 +15,15 @@ pub struct InvalidText {
 
 /// Decodes a whole file, without its byte order mark.
 pub fn decode(bytes: &[u8]) -> Result<String, InvalidText> {
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let (text, encoding, is_malformed) = UTF_8.decode(bytes);
     if !is_malformed {
         return Ok(text.into_owned());
     }
-    let valid = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
-    Err(InvalidText { line: valid.split('\n').count(), encoding: encoding.name() })
+    let line = match encoding == UTF_8 {
+        true => bytes[..Encoding::utf8_valid_up_to(bytes)].split(|&byte| byte == b'\n').count(),
+        false => text.split('\u{fffd}').next().unwrap_or_default().split('\n').count(),
+    };
+    Err(InvalidText { line, encoding: encoding.name() })
 }
 
 /// Decodes a stream to UTF-8, without its byte order mark. Input that is not UTF-16 passes through

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe::Receiver;
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::{Child, Isolation, Session, which};
@@ -33,6 +34,9 @@ pub struct Limits {
     pub max_bytes: usize,
     /// If set, only this many bytes at the end of standard error are kept.
     pub stderr_tail: Option<usize>,
+    /// The program has not finished until its descendants have closed its output, so the limits
+    /// kill them too. Otherwise they are left running.
+    pub includes_descendants: bool,
 }
 
 pub struct Output {
@@ -106,14 +110,23 @@ impl Capture {
             }
             Ok(())
         };
+        let is_read = Notify::new();
         let pump_io = async {
             tokio::try_join!(read(&mut self.streams, limits), feed)?;
+            is_read.notify_one();
             expire(limits.stall_timeout).await;
             Err(CaptureError::Stalled)
         };
+        let exit = async {
+            // Once the child is reaped, its group can no longer be killed.
+            if limits.includes_descendants {
+                is_read.notified().await;
+            }
+            self.child.wait().await
+        };
         let status = tokio::select! {
             biased;
-            status = self.child.wait() => Some(status?),
+            status = exit => Some(status?),
             () = expire(limits.timeout) => None,
             failure = pump_io => return failure,
         };
@@ -150,7 +163,10 @@ pub fn run_blocking(
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
-            Capture::start(command, Isolation::Group, Some(input), false)?.finish(limits).await
+            let session = Session { dies_with_parent: true, ..Session::default() };
+            Capture::start(command, Isolation::Session(session), Some(input), false)?
+                .finish(limits)
+                .await
         })
     };
     // On a thread of its own, since a runtime cannot be started inside another.
@@ -234,6 +250,8 @@ mod tests {
         let soon = Some(Duration::from_millis(10));
         let stall = Limits { stall_timeout: soon, ..limits() };
         assert!(matches!(shell("sleep 600", &stall), Err(CaptureError::Stalled)));
+        let whole_group = Limits { includes_descendants: true, ..stall };
+        assert!(matches!(shell("sleep 600 &", &whole_group), Err(CaptureError::Stalled)));
         assert!(
             shell("sleep 600", &Limits { timeout: soon, ..limits() }).unwrap().status.is_none()
         );

@@ -59,6 +59,7 @@ impl GitCommand<'_> {
             stall_timeout: Some(self.stall_timeout),
             max_bytes: MAX_STDOUT_BYTES,
             stderr_tail: Some(MAX_STDERR_BYTES),
+            includes_descendants: true,
         };
         let command = self.command(repository, arguments)?;
         let run = async { Capture::start(command, session, None, false)?.finish(&limits).await };
