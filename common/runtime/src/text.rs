@@ -1,9 +1,6 @@
 //! Decodes users' files. A byte order mark decides the encoding, and without one it is UTF-8.
 
-use std::io::Read;
-
 use encoding_rs::{Encoding, UTF_8};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// Bytes that are not text in their encoding.
 #[derive(Debug, thiserror::Error)]
@@ -26,12 +23,6 @@ pub fn decode(bytes: &[u8]) -> Result<String, InvalidText> {
     Err(InvalidText { line, encoding: encoding.name() })
 }
 
-/// Decodes a stream to UTF-8, without its byte order mark. Input that is not UTF-16 passes through
-/// unchecked, so that the caller can say which field of it is invalid.
-pub fn reader(input: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -45,7 +36,6 @@ mod tests {
         {
             let bytes: Vec<u8> = bytes;
             assert_eq!(decode(&bytes).unwrap(), "a\né");
-            assert_eq!(std::io::read_to_string(reader(&*bytes)).unwrap(), "a\né");
             let error = decode(&bytes[..bytes.len() - 1]).unwrap_err();
             assert!(error.to_string().starts_with("line 2 is not UTF-"), "{error}");
         }

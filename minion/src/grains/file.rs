@@ -140,6 +140,7 @@ fn scalar(text: &str) -> String {
 
 /// Atomically replaces the file, preserving its owner and mode.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
+    AtomicFile::remove_abandoned(path);
     let new = AtomicFile::create(path)?;
     if let Ok(old) = path.metadata() {
         fchown(new.file(), Some(old.uid()), Some(old.gid()))?;

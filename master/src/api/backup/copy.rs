@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use brine_runtime::{reserve, storage};
+use brine_runtime::reserve;
+use brine_runtime::storage::{self, AtomicFile};
 
 use super::BACKUPS;
 use crate::data_dir::stamp;
@@ -35,7 +36,7 @@ pub(super) fn copy_directory(from: &Path, to: &Path, relative: &Path) -> Result<
     for entry in fs::read_dir(&directory).with_context(error_context)? {
         let relative = relative.join(entry?.file_name());
         let (source, target) = (from.join(&relative), to.join(&relative));
-        let is_temp_file = relative.extension().is_some_and(|it| it == "draft");
+        let is_temp_file = relative.extension().is_some_and(|it| it == AtomicFile::EXTENSION);
         if is_temp_file || EXCLUDED.iter().any(|name| relative == Path::new(name)) {
             continue;
         }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::{ErrorKind, Read};
 use std::ops::Range;
 
-use brine_runtime::text;
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 
 use super::error::{LineNumber, ReadError};
 
@@ -16,11 +16,13 @@ const WINDOW_BYTES: usize = 4 * brine_wire::limits::RECORD_BYTES;
 pub(crate) const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 /// The magic bytes of formats that are often mistaken for text.
-const BINARY_SIGNATURES: [(&[u8], &str); 4] = [
+const BINARY_SIGNATURES: [(&[u8], &str); 6] = [
     (b"PK\x03\x04", "a spreadsheet or a zip archive"),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
     (b"\x1f\x8b", "compressed with gzip"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
+    (b"\xff\xfe\0\0", "UTF-32"),
+    (b"\0\0\xfe\xff", "UTF-32"),
 ];
 
 /// The original form of one buffered byte.
@@ -34,8 +36,9 @@ enum LineEnding {
 /// A parser inspects [`rest`](Self::rest), calls [`read_more`](Self::read_more) until that holds a
 /// whole record, and then calls [`consume`](Self::consume). UTF-8 input is not validated.
 pub(crate) struct TextBuffer<'a> {
-    input: Box<dyn Read + 'a>,
+    input: &'a mut dyn Read,
     block: Vec<u8>,
+    utf16: Option<Decoder>,
     window: Vec<u8>,
     /// The original form of each byte in `window`, up to the last one that was a CR or CRLF.
     line_endings: Vec<LineEnding>,
@@ -49,8 +52,9 @@ pub(crate) struct TextBuffer<'a> {
 impl<'a> TextBuffer<'a> {
     pub(crate) fn open(input: &'a mut dyn Read) -> Result<Self, ReadError> {
         let mut text = Self {
-            input: Box::new(text::reader(input)),
+            input,
             block: vec![0; BLOCK_BYTES],
+            utf16: None,
             window: Vec::new(),
             line_endings: Vec::new(),
             start: 0,
@@ -68,14 +72,16 @@ impl<'a> TextBuffer<'a> {
         let begins_with_nul = head.iter().take(2).any(|&byte| byte == 0);
         if let Some(what) = signature
             .map(|(_, what)| *what)
-            .or(begins_with_nul.then_some("UTF-32, or UTF-16 without a byte order mark"))
+            .or(begins_with_nul.then_some("not text, or UTF-16 without a byte order mark"))
         {
             return Err(ReadError::Message(format!(
                 "it is {what}; save it as CSV or JSON, in UTF-8"
             )));
         }
-        text.append_block(len);
-        // Tools that add a byte order mark may add it to a file that has one.
+        // Not `encoding_rs_io`, which would replace damaged text instead of failing.
+        let encoding = Encoding::for_bom(head).map(|(encoding, _)| encoding);
+        text.utf16 = encoding.filter(|&it| it != UTF_8).map(Encoding::new_decoder);
+        text.append_block(len)?;
         loop {
             match text.rest() {
                 rest if rest.starts_with(BYTE_ORDER_MARK.as_bytes()) => {
@@ -192,8 +198,7 @@ impl<'a> TextBuffer<'a> {
         self.line_endings.drain(..self.start.min(self.line_endings.len()));
         self.window.drain(..std::mem::take(&mut self.start));
         let len = self.read_block(0)?;
-        self.append_block(len);
-        Ok(())
+        self.append_block(len)
     }
 
     fn read_block(&mut self, from: usize) -> Result<usize, ReadError> {
@@ -205,13 +210,23 @@ impl<'a> TextBuffer<'a> {
         }
     }
 
-    fn append_block(&mut self, len: usize) {
-        append_lines(
-            &mut self.window,
-            &mut self.line_endings,
-            &self.block[..len],
-            &mut self.after_cr,
-        );
+    fn append_block(&mut self, len: usize) -> Result<(), ReadError> {
+        let block = &self.block[..len];
+        let Some(decoder) = &mut self.utf16 else {
+            append_lines(&mut self.window, &mut self.line_endings, block, &mut self.after_cr);
+            return Ok(());
+        };
+        // Two bytes become at most three, and the decoder may hold three from the last block.
+        let mut decoded = vec![0; 2 * len + 16];
+        let (result, _, written) =
+            decoder.decode_to_utf8_without_replacement(block, &mut decoded, self.ended);
+        decoded.truncate(written);
+        append_lines(&mut self.window, &mut self.line_endings, &decoded, &mut self.after_cr);
+        if result != DecoderResult::InputEmpty {
+            let why = "the text is not valid UTF-16; save it again, as UTF-8";
+            return Err(ReadError::AtLine(self.position(usize::MAX).0, why.into()));
+        }
+        Ok(())
     }
 }
 

@@ -158,10 +158,13 @@ fn output_of_a_background_process_is_read_to_its_end() {
 fn binary_and_misencoded_input_is_identified() {
     assert_refused(read("vms.csv", b"id,site\nvm1,oslo\nvm2,lo\0\0\0"), "line 3: it holds a NUL");
     assert_refused(read("vms.csv", b"PK\x03\x04...."), "it is a spreadsheet");
-    for bytes in [&b"i\0d\0\n\0"[..], b"\0{\0}", b"\xff\xfe\0\0i\0\0\0", b"\0\0\xfe\xff"] {
-        assert_refused(read("vms", bytes), "it is UTF-32, or UTF-16 without a byte order mark");
+    for bytes in [&b"i\0d\0\n\0"[..], b"\0{\0}"] {
+        assert_refused(read("vms", bytes), "UTF-16 without a byte order mark");
     }
-    assert_eq!(read("vms.csv", b"\xff\xfei\0d\0\n\0\x00\xd8a\0"), Ok(json!({"\u{fffd}a": {}})));
+    assert_refused(
+        read("vms.csv", b"\xff\xfei\0d\0\n\0\x00\xd8a\0"),
+        "line 2: the text is not valid UTF-16",
+    );
     assert_refused(
         read("vms.csv", b"id,city\r\na,Z\xfcrich\r\n"),
         "line 2: cell 2 is not valid UTF-8",
