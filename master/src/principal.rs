@@ -1,4 +1,4 @@
-//! Who a request comes from.
+//! The identity of a request's sender.
 
 use std::fmt;
 

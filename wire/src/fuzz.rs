@@ -112,7 +112,7 @@ fn decodes_as<T: Serialize + DeserializeOwned + Debug>(bytes: &[u8]) -> bool {
 #[test]
 fn a_packet_that_is_understood_can_be_passed_on() {
     let (id, hash) = (Vec::from_iter(0..16), Vec::from_iter(0..32));
-    let (mark, part) = (json!({"count": u64::MAX, "last": id}), json!([1, 2]));
+    let (offset, part) = (json!({"count": u64::MAX, "last": id}), json!([1, 2]));
     let call = json!({"function": "f", "args": [{"value": {"a": [1.5]}}], "kwargs": []});
     let event = json!({"id": id, "content": {"tag": "a/b", "data": [0x81, 0xa1, b'a', 1]}});
     let messages = [
@@ -120,7 +120,7 @@ fn a_packet_that_is_understood_can_be_passed_on() {
             "chunk_rtype": "vm", "generation": 1, "chunk_index": 0, "body": [1], "functions": "a b",
             "chunk": {"hash": hash, "records": 1}, "chunk_final": {"count": 1, "manifest": hash},
         }}),
-        json!({"Events": {"stream": id, "follows": mark, "start": mark, "lost": 0, "events": [event]}}),
+        json!({"Events": {"stream": id, "follows": offset, "start": offset, "lost": 0, "events": [event]}}),
         json!({"Claim": {"asker": id, "number": 1, "holding": [part]}}),
         json!({"Returns": {"asker": id, "only_copy": true, "parcels": [
             {"part": part, "content": {"Answers": [[0, 0, 0, [b'1']]]}},
@@ -163,10 +163,10 @@ fn packed_values_that_pass_their_check_mean_the_same_to_every_reader() {
 #[test]
 fn a_chunk_that_is_received_is_exactly_its_records() {
     let scope = Scope { minion: "a".parse().unwrap(), rtype: "vm".parse().unwrap() };
-    let lay_out = |Record { id, packed }: Record<'_>| {
+    let encode_record = |Record { id, packed }: Record<'_>| {
         [&[id.len() as u8], id.as_bytes(), &(packed.len() as u32).to_le_bytes(), packed].concat()
     };
-    let records = grains().map(|packed| lay_out(Record { id: "vm-1", packed: &packed }));
+    let records = grains().map(|packed| encode_record(Record { id: "vm-1", packed: &packed }));
     let mutator = Mutator::new(records.iter().cloned().chain([records.concat()]), DICTIONARY);
     mutator.run(5000, |unpacked, random| {
         let hash = blake3::keyed_hash(&crate::types::chunk::scope_key(&scope), unpacked);
@@ -176,7 +176,7 @@ fn a_chunk_that_is_received_is_exactly_its_records() {
             mutator.mutate(&mut body, random);
         }
         let Ok(chunk) = Chunk::receive(&scope, name, &body) else { return };
-        assert_eq!(Vec::from_iter(chunk.records().flat_map(lay_out)), unpacked);
+        assert_eq!(Vec::from_iter(chunk.records().flat_map(encode_record)), unpacked);
         assert!(chunk.records().all(|record| Chunker::new(&scope, 9).push(record).is_ok()));
     });
 }

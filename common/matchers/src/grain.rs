@@ -17,7 +17,7 @@ use super::{MatchError, Pattern};
 pub const KEY_DELIMITER: &str = ":";
 
 /// The most split points in one test. Each compiles its own pattern.
-const MAX_CUTS: usize = 256;
+const MAX_SPLITS: usize = 256;
 
 type Grains = Map;
 
@@ -75,8 +75,8 @@ impl GrainTest {
         offsets.extend(text.starts_with('*').then_some(0));
         offsets.sort_unstable();
         offsets.dedup();
-        if offsets.len() > MAX_CUTS {
-            return refuse(format!("a grain test has at most {MAX_CUTS} delimiters"));
+        if offsets.len() > MAX_SPLITS {
+            return refuse(format!("a grain test has at most {MAX_SPLITS} delimiters"));
         }
         let (mut patterns, mut span_errors) = (BTreeMap::new(), BTreeMap::new());
         for offset in offsets {

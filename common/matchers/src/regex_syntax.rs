@@ -164,8 +164,8 @@ impl<'a> Reader<'a> {
         let times = count.split(['{', ',', '}']).filter_map(|bound| bound.parse::<usize>().ok());
         let copies = times.max().unwrap_or(0).saturating_sub(1);
         self.bytes = self.bytes.saturating_add(self.last_bytes.saturating_mul(copies));
-        let manner = ["?", "+"].into_iter().find(|manner| self.take(manner));
-        self.write(&format!("{count}{}", manner.unwrap_or("")), false);
+        let modifier = ["?", "+"].into_iter().find(|modifier| self.take(modifier));
+        self.write(&format!("{count}{}", modifier.unwrap_or("")), false);
         Ok(())
     }
 
@@ -259,7 +259,7 @@ impl<'a> Reader<'a> {
                 (Member::Char(low), Some(Member::Char(high))) if low <= high => {
                     format!("{}-{}", quoted(low), quoted(high))
                 }
-                _ => return Err(self.invalid("this set has a range that is not one")),
+                _ => return Err(self.invalid("this set has an invalid range")),
             };
         }
         self.write(&format!("[{negation}{members}]"), true);

@@ -30,7 +30,7 @@ impl Target {
     fn evaluate_with(&self, answer: &impl Fn(&Test) -> Option<bool>) -> Option<bool> {
         let (parts, decisive) = match self {
             Self::Term(term) => return answer(&term.test),
-            Self::Not(inner) => return inner.evaluate_with(answer).map(|verdict| !verdict),
+            Self::Not(inner) => return inner.evaluate_with(answer).map(|matched| !matched),
             Self::And(parts) => (parts, false),
             Self::Or(parts) => (parts, true),
         };

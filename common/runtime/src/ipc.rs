@@ -33,7 +33,7 @@ enum Reply<Item> {
     Done,
     Failed(String),
     /// A usage error. Nothing was done.
-    Misused(String),
+    #[serde(rename = "Misused")] UsageError(String),
 }
 
 /// The daemon's listening socket.
@@ -55,14 +55,14 @@ impl Server {
     /// Serves each client in its own task, which is dropped if the client disconnects.
     pub async fn serve<Request, Answer>(
         self,
-        answer: impl Fn(Request, ReplySink) -> Answer + Clone + Send + 'static,
+        handler: impl Fn(Request, ReplySink) -> Answer + Clone + Send + 'static,
     ) where
         Request: DeserializeOwned + Send + 'static,
         Answer: Future<Output = Result<()>> + Send + 'static,
     {
         loop {
             match self.0.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(handle_connection(stream, answer.clone()))),
+                Ok((stream, _)) => drop(tokio::spawn(handle_connection(stream, handler.clone()))),
                 Err(error) => {
                     tracing::warn!("cannot accept a client's connection: {error}");
                     tokio::time::sleep(Duration::from_secs(1)).await;
@@ -78,23 +78,23 @@ impl Server {
 pub struct ReplySink(mpsc::Sender<Vec<u8>>);
 
 impl ReplySink {
-    /// Runs a request handler in-process, without a socket, and passes each item to `take`.
+    /// Runs a request handler in-process, without a socket, and passes each item to `on_item`.
     pub async fn collect<Item: DeserializeOwned, Answer: Future<Output = Result<()>>>(
-        answer: impl FnOnce(Self) -> Answer,
-        mut take: impl FnMut(Item),
+        handler: impl FnOnce(Self) -> Answer,
+        mut on_item: impl FnMut(Item),
     ) -> Result<()> {
         let (sink, mut frames) = mpsc::channel::<Vec<u8>>(4);
         let taking = async {
             while let Some(frame) = frames.recv().await {
                 match codec::decode(&frame[4..])? {
-                    Reply::Item(item) => take(item),
+                    Reply::Item(item) => on_item(item),
                     Reply::Warning(text) => tracing::debug!("{text}"),
-                    Reply::Done | Reply::Failed(_) | Reply::Misused(_) => {}
+                    Reply::Done | Reply::Failed(_) | Reply::UsageError(_) => {}
                 }
             }
             Ok(())
         };
-        tokio::try_join!(answer(Self(sink)), taking).map(drop)
+        tokio::try_join!(handler(Self(sink)), taking).map(drop)
     }
 
     pub async fn send(&self, item: impl Serialize) -> Result<()> {
@@ -119,17 +119,17 @@ impl ReplySink {
 /// The client's stream of reply items. It ends with the daemon's error, if any.
 pub struct Replies<Item> {
     stream: BufReader<std::os::unix::net::UnixStream>,
-    service: &'static str,
+    daemon: &'static str,
     item: PhantomData<Item>,
 }
 
 impl<Item: DeserializeOwned> Replies<Item> {
     /// Sends a request to the daemon whose socket is in `dir`.
-    pub fn request(service: &'static str, dir: &Path, request: &impl Serialize) -> Result<Self> {
-        Self::request_if_running(service, dir, request)?.with_context(|| {
+    pub fn request(daemon: &'static str, dir: &Path, request: &impl Serialize) -> Result<Self> {
+        Self::request_if_running(daemon, dir, request)?.with_context(|| {
             let socket = dir.join(SOCKET);
             format!(
-                "{service} is not running: nothing listens on {}; start it, or name its \
+                "{daemon} is not running: nothing listens on {}; start it, or name its \
                  settings with -c",
                 socket.display()
             )
@@ -138,7 +138,7 @@ impl<Item: DeserializeOwned> Replies<Item> {
 
     /// Like [`request`](Self::request), but returns `None` if the daemon is not running.
     pub fn request_if_running(
-        service: &'static str,
+        daemon: &'static str,
         dir: &Path,
         request: &impl Serialize,
     ) -> Result<Option<Self>> {
@@ -150,17 +150,17 @@ impl<Item: DeserializeOwned> Replies<Item> {
             Err(error) => match error.kind() {
                 io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => return Ok(None),
                 io::ErrorKind::PermissionDenied => {
-                    bail!("only the user that runs {service} may open {}", socket.display())
+                    bail!("only the user that runs {daemon} may open {}", socket.display())
                 }
                 _ => bail!("cannot open {}: {error}", socket.display()),
             },
         };
         stream
             .write_all(&frame(request))
-            .with_context(|| format!("{service} did not take the request"))?;
+            .with_context(|| format!("{daemon} did not take the request"))?;
         Ok(Some(Self {
             stream: BufReader::with_capacity(64 << 10, stream),
-            service,
+            daemon,
             item: PhantomData,
         }))
     }
@@ -170,7 +170,7 @@ impl<Item: DeserializeOwned> Replies<Item> {
         loop {
             let bytes = self
                 .read()
-                .with_context(|| format!("{} stopped before it had answered", self.service))?;
+                .with_context(|| format!("{} stopped before it had answered", self.daemon))?;
             match codec::decode(&bytes)
                 .context("the answer is from another release; restart the daemon")?
             {
@@ -178,7 +178,7 @@ impl<Item: DeserializeOwned> Replies<Item> {
                 Reply::Warning(text) => tracing::warn!("{text}"),
                 Reply::Done => return Ok(None),
                 Reply::Failed(why) => bail!(why),
-                Reply::Misused(why) => bail!(UsageError(why)),
+                Reply::UsageError(why) => bail!(UsageError(why)),
             }
         }
     }
@@ -204,7 +204,7 @@ impl<Item: DeserializeOwned> Replies<Item> {
 
 async fn handle_connection<Request: DeserializeOwned, Answer: Future<Output = Result<()>>>(
     mut stream: UnixStream,
-    answer: impl Fn(Request, ReplySink) -> Answer,
+    handler: impl Fn(Request, ReplySink) -> Answer,
 ) -> io::Result<()> {
     let user = Uid::from_raw(stream.peer_cred()?.uid());
     if !user.is_root() && user != Uid::effective() {
@@ -221,12 +221,12 @@ async fn handle_connection<Request: DeserializeOwned, Answer: Future<Output = Re
         let request = codec::decode(&request)
             .context("the request is from another release; restart the daemon");
         let outcome = match request {
-            Ok(request) => answer(request, sink.clone()).await,
+            Ok(request) => handler(request, sink.clone()).await,
             Err(error) => Err(error),
         };
         let last = match outcome {
             Ok(()) => Reply::<()>::Done,
-            Err(error) if error.is::<UsageError>() => Reply::Misused(format!("{error:#}")),
+            Err(error) if error.is::<UsageError>() => Reply::UsageError(format!("{error:#}")),
             Err(error) => Reply::Failed(format!("{error:#}")),
         };
         let _ = sink.reply(frame(&last)).await;

@@ -1,4 +1,5 @@
-//! What any of Brine's programs needs: settings, logging, storage, YAML, arguments and output.
+//! Support code for all of Brine's programs: settings, logging, storage, IPC, child processes,
+//! YAML, arguments and output.
 
 pub mod accounts;
 pub mod arguments;

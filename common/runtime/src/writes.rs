@@ -16,8 +16,8 @@ static FAILING: Mutex<BTreeMap<PathBuf, (Instant, String)>> = Mutex::new(BTreeMa
 
 static FAILURES: AtomicU64 = AtomicU64::new(0);
 
-/// A failure expires after this long. Otherwise a master that gets no minions because of it might
-/// never write again, and so never recover.
+/// A failure expires after this long. Otherwise a master that is sent no minions because it reports
+/// the failure might never write again, and so never recover.
 const FAILURE_TTL: Duration = Duration::from_secs(60);
 
 /// Records the result of a write to a file or directory, and returns it unchanged.

@@ -76,7 +76,7 @@ pub(crate) fn scan(loader: &mut SlsLoader) -> Result<Return> {
     );
     crate::compile::SlsSource::prefetch_sls(loader, &environment, &names);
 
-    let mut check = Checker {
+    let mut checker = Checker {
         loader,
         environment: &environment,
         renderer: &renderer,
@@ -86,12 +86,12 @@ pub(crate) fn scan(loader: &mut SlsLoader) -> Result<Return> {
     };
     for sls in names {
         loader.runtime.check_cancelled()?;
-        let outcome = check.check_sls(&sls);
-        check.record_error(outcome);
+        let outcome = checker.check_sls(&sls);
+        checker.record_error(outcome);
     }
-    check.templates();
-    check.check_python_modules()?;
-    check.check_highstate();
+    checker.scan_templates();
+    checker.check_python_modules()?;
+    checker.check_highstate();
 
     let Findings { unsupported, unchecked, files } = findings;
     let retcode = (!unsupported.is_empty() || !unchecked.is_empty()).into();
@@ -123,7 +123,7 @@ impl Checker<'_> {
         brine_runtime::secrets::register(outline.secrets.iter().cloned());
         let mut errors = CompileErrors::default();
         let Sls { entries, extends, .. } =
-            Sls::parsed(&outline.data, (self.environment, sls, path), &mut errors);
+            Sls::parse(&outline.data, (self.environment, sls, path), &mut errors);
         self.findings.unchecked.extend(errors.0);
         let declared = entries.iter().map(|(id, entry)| (vec![id.as_str()], entry));
         for (keys, entry) in
@@ -239,7 +239,7 @@ impl Checker<'_> {
     }
 
     /// Scans every template seen so far, and the templates that they import.
-    fn templates(&mut self) {
+    fn scan_templates(&mut self) {
         let mut seen = BTreeSet::new();
         self.templates.extend(self.renderer.templates().loaded());
         while let Some(path) = self.templates.pop() {

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::compile::HighState;
 use crate::error::StateError;
 use crate::loader::SlsLoader;
-use crate::report::Report;
+use crate::report::ReportOptions;
 use crate::runtime::Runtime;
 use crate::{check, run, top};
 
@@ -146,7 +146,7 @@ pub fn execute(
             high => loader.compile(high?)?,
         },
     };
-    let report = Report::from_options(&*loader.runtime)?;
+    let report = ReportOptions::read(&*loader.runtime)?;
     let mut results = run::apply(&plan, &loader, options.failhard.unwrap_or(settings.failhard))?;
     report.trim(&plan, &mut results);
     let has_failed = results.values().any(|result| result["result"] == false);

@@ -1,4 +1,5 @@
-//! The state engine: applies a tree of SLS files to whatever a [`Runtime`] stands for.
+//! The state engine: applies a tree of SLS files to a target, such as a minion or a resource, which
+//! it accesses through a [`Runtime`].
 //!
 //! A `command` reads the runtime's pillar and files through a `loader`. The `top` file selects SLS
 //! files, which `compile` turns into a plan without side effects. `run` executes the plan step by
@@ -22,7 +23,7 @@ pub use command::{Options, Selection, StateCommand, StateSettings, execute};
 pub use compile::Chunk;
 pub use context::Context;
 pub use error::StateError;
-pub use report::Report;
+pub use report::ReportOptions;
 pub use runtime::Runtime;
 pub use state::{Outcome, State, StateDef, StateFunction};
 pub use table::StateTable;

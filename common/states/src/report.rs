@@ -8,7 +8,7 @@ use crate::compile::Plan;
 use crate::runtime::Runtime;
 
 brine_runtime::settings! {
-    pub struct Report {
+    pub struct ReportOptions {
         /// `terse` leaves the states that succeeded and changed nothing out of a run's return. A grain or the pillar can set it too.
         state_data: Option<String> = None,
         /// Hide the diffs of files that are rendered from templates. A grain or the pillar can set
@@ -17,8 +17,8 @@ brine_runtime::settings! {
     }
 }
 
-impl Report {
-    pub(crate) fn from_options(runtime: &dyn Runtime) -> Result<Self> {
+impl ReportOptions {
+    pub(crate) fn read(runtime: &dyn Runtime) -> Result<Self> {
         let option = |name| runtime.call_with("config.option", name);
         Ok(Self {
             state_data: option("state_data")?.as_str().map(Into::into),

@@ -1,4 +1,4 @@
-//! The engine's only access to the world.
+//! The trait through which the engine reads its inputs and acts on its target.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub trait Runtime: Send + Sync {
     /// Fails if the run was cancelled.
     fn check_cancelled(&self) -> Result<()>;
 
-    /// Fails early if the run is cancelled.
+    /// Sleeps, and fails as soon as the run is cancelled.
     fn sleep(&self, length: Duration) -> Result<()>;
 
     /// The variable `opts` of templates.
@@ -78,7 +78,7 @@ pub trait Runtime: Send + Sync {
     /// Whether the directory, shell and user that these options name exist.
     fn can_satisfy_command_options(&self, options: &Map) -> bool;
 
-    /// Evaluates a path of `creates`.
+    /// Whether a path given to `creates` exists on the target.
     fn path_exists(&self, path: &str) -> bool;
 
     /// Sends the result of a state that has `fire_event`. `name` ends the event's tag.

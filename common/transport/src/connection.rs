@@ -20,14 +20,14 @@ const UNAUTHENTICATED_QUEUE_BYTES: usize = 4 * limits::UNAUTHENTICATED_BYTES;
 /// Queued bytes, with their charge against the queue's limit.
 pub(super) type Queued = (Vec<u8>, Charge);
 
-/// A connection's command to its socket's driver.
+/// A connection's command to its socket's task.
 pub(super) enum Command {
     Send(Route, Queued),
     /// Sends what libzmq has room for, then closes.
     Close(Route),
 }
 
-/// The state that a connection's driver, reader and writers share.
+/// The state that a connection's reader, writers and socket task share.
 pub(super) struct ConnectionState {
     route: Route,
     commands: mpsc::UnboundedSender<Command>,

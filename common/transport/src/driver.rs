@@ -35,7 +35,7 @@ pub struct Listener {
 impl Listener {
     pub fn bind(at: SocketAddr) -> Result<Self, LinkError> {
         let (socket, address) = Socket::bind(at)?;
-        Ok(Self { connections: Driver::spawn(socket), address })
+        Ok(Self { connections: SocketTask::spawn(socket), address })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -52,7 +52,7 @@ pub async fn dial(address: &Address) -> Result<Connection, LinkError> {
     let mut failure = LinkError::Refused;
     for to in address.resolve().await? {
         let attempt = async {
-            Driver::spawn(Socket::connect(to).await?).recv().await.ok_or(LinkError::Closed)
+            SocketTask::spawn(Socket::connect(to).await?).recv().await.ok_or(LinkError::Closed)
         };
         match timeout(CONNECT_TIMEOUT, attempt).await.unwrap_or(Err(LinkError::TimedOut)) {
             Ok(connection) => return Ok(connection),
@@ -78,7 +78,7 @@ enum ReadOutcome {
     Backpressure,
 }
 
-struct Driver {
+struct SocketTask {
     socket: Socket,
     inbound: HashMap<Route, Inbound>,
     /// Output that libzmq had no room for. `None` is a queued close.
@@ -88,7 +88,7 @@ struct Driver {
     accepted: mpsc::UnboundedSender<Connection>,
 }
 
-impl Driver {
+impl SocketTask {
     /// The task ends when it has no connection and nobody waits for one.
     fn spawn(socket: Socket) -> mpsc::UnboundedReceiver<Connection> {
         let (commands, inbox) = mpsc::unbounded_channel();

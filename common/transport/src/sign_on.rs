@@ -84,17 +84,17 @@ impl<Own: Serialize> Credentials<Own> {
 
     /// Signs on as the dialling side. `trust` checks the other side's key before this side reveals
     /// anything about itself.
-    pub async fn call<Who: DeserializeOwned, Out, In: DeserializeOwned + Send + 'static>(
+    pub async fn initiate<Who: DeserializeOwned, Out, In: DeserializeOwned + Send + 'static>(
         &self,
         connection: Connection,
         trust: impl FnOnce(PublicKey) -> Result<(), String>,
     ) -> Result<(Remote<Who>, Session<Out, In>), LinkError> {
-        self.call_if(connection, None, |key, _| trust(key)).await
+        self.initiate_trusting(connection, None, |key, _| trust(key)).await
     }
 
-    /// Like [`call`](Self::call), but `trust` also sees the other side's hello, and that side is
-    /// asked to use one of the `trusted` keys.
-    pub async fn call_if<Who: DeserializeOwned, Out, In: DeserializeOwned + Send + 'static>(
+    /// Like [`initiate`](Self::initiate), but `trust` also sees the other side's hello, and that
+    /// side is asked to use one of the `trusted` keys.
+    pub async fn initiate_trusting<Who: DeserializeOwned, Out, In: DeserializeOwned + Send + 'static>(
         &self,
         mut connection: Connection,
         trusted: Option<&[KeyDigest]>,
@@ -115,7 +115,7 @@ impl<Own: Serialize> Credentials<Own> {
 
     /// Signs on as the listening side. The limits for unauthenticated clients apply until the
     /// caller is [admitted](super::Sender::admit).
-    pub async fn answer<Who: DeserializeOwned, Out, In: DeserializeOwned + Send + 'static>(
+    pub async fn respond<Who: DeserializeOwned, Out, In: DeserializeOwned + Send + 'static>(
         &self,
         mut connection: Connection,
     ) -> Result<(Remote<Who>, Session<Out, In>), LinkError> {

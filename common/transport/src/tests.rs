@@ -38,8 +38,8 @@ fn listen(host: &str) -> (Listener, Address) {
 async fn sessions(host: &str) -> (Session<Later, ()>, Session<(), Earlier>) {
     let (mut listener, address) = listen(host);
     let (caller, callee) = tokio::join!(
-        async { credentials().call::<(), _, _>(dial(&address).await?, |_| Ok(())).await },
-        async { credentials().answer::<(), _, _>(listener.accept().await.unwrap()).await },
+        async { credentials().initiate::<(), _, _>(dial(&address).await?, |_| Ok(())).await },
+        async { credentials().respond::<(), _, _>(listener.accept().await.unwrap()).await },
     );
     (caller.unwrap().1, callee.unwrap().1)
 }

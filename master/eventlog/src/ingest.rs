@@ -34,7 +34,7 @@ impl Ingest<'_> {
             return Ok(Err(BatchError::Superseded));
         }
         let offset = streams.offset(batch.stream);
-        let Some(unseen) = batch.after(offset) else { return Ok(Ok(EventReply { mark: offset })) };
+        let Some(unseen) = batch.after(offset) else { return Ok(Ok(EventReply { offset: offset })) };
         let skipped = batch.start.count.saturating_sub(offset.map_or(0, |offset| offset.count));
         let lost = if sync_status.may_be_stale { skipped } else { unseen.lost };
         if lost > 0 && sync_status.expects_replication {
@@ -53,9 +53,9 @@ impl Ingest<'_> {
         }
         stream.advance(batch.start.count, batch.start);
         for event in unseen.events {
-            stream.mark = stream.mark.then(event.id);
+            stream.offset = stream.offset.advanced_by(event.id);
             let Some(content) = &event.content else {
-                stream.closed = stream.mark.count;
+                stream.min_accepted = stream.offset.count;
                 continue;
             };
             let (key, body) = match Body::from_minion(minion, content) {
@@ -64,11 +64,11 @@ impl Ingest<'_> {
                     (None, outbox_report(minion, "refused", "reason", why.to_string().into()))
                 }
             };
-            self.log_event(minion, at(stream.mark, 0), key, &body)?;
+            self.log_event(minion, at(stream.offset, 0), key, &body)?;
         }
-        stream.mark = batch.end();
+        stream.offset = batch.end();
         self.offsets.put(minion, streams)?;
-        Ok(Ok(EventReply { mark: Some(batch.end()) }))
+        Ok(Ok(EventReply { offset: Some(batch.end()) }))
     }
 
     /// Logs a master event. A cluster-wide one is appended to this run's job stream.
@@ -79,11 +79,11 @@ impl Ingest<'_> {
         let sender = job_sender(run);
         let mut streams = self.offsets.get(&sender)?;
         let stream = streams.touch(JOB_STREAM);
-        let offset = stream.mark.then(event.id);
+        let offset = stream.offset.advanced_by(event.id);
         let stream_position =
             StreamPosition { minion: sender.as_str(), stream: JOB_STREAM, offset, lost: 0 };
         if self.log_event(&sender, stream_position, key, &event.body)? {
-            stream.mark = offset;
+            stream.offset = offset;
             self.offsets.put(&sender, streams)?;
         }
         Ok(())
@@ -96,7 +96,7 @@ impl Ingest<'_> {
         for run in entries.chunk_by(|one, next| one.minion == next.minion) {
             let minion = &run[0].minion;
             let mut streams = self.offsets.get(minion)?;
-            for &StreamEntry { stream: id, mark: offset, ref step, .. } in run {
+            for &StreamEntry { stream: id, offset: offset, ref item, .. } in run {
                 let stream = streams.touch(id);
                 let at =
                     |lost| StreamPosition { minion: minion.as_str(), stream: id, offset, lost };
@@ -104,19 +104,19 @@ impl Ingest<'_> {
                 // lost event.
                 let preceding = offset
                     .count
-                    .saturating_sub(u64::from(matches!(step, StreamItem::Event { .. })));
-                if id == JOB_STREAM && preceding > stream.mark.count {
-                    (missed, last_missed) = (missed + (preceding - stream.mark.count), offset);
+                    .saturating_sub(u64::from(matches!(item, StreamItem::Event { .. })));
+                if id == JOB_STREAM && preceding > stream.offset.count {
+                    (missed, last_missed) = (missed + (preceding - stream.offset.count), offset);
                 }
-                match step {
-                    StreamItem::Event { .. } if offset.count <= stream.closed => {}
+                match item {
+                    StreamItem::Event { .. } if offset.count <= stream.min_accepted => {}
                     StreamItem::Event { tag, fields, key } => {
                         let body = Body { tag: tag.clone(), fields: fields.clone(), is_history };
                         self.log_event(minion, at(0), *key, &body)?;
                         stream.advance(offset.count - 1, offset);
                     }
                     StreamItem::Gap { count } => {
-                        let lost = offset.count.saturating_sub(stream.mark.count).min(*count);
+                        let lost = offset.count.saturating_sub(stream.offset.count).min(*count);
                         if lost > 0 && id != JOB_STREAM {
                             self.log_gap(minion, at(lost), is_history)?;
                         }

@@ -1,6 +1,6 @@
 //! The event log on disk. Events, their ids and the stream offsets change in one transaction.
 //!
-//! This module reads no clock, never waits, and keeps no state in memory between commits.
+//! This crate reads no clock, never waits, and keeps no state in memory between commits.
 
 mod appender;
 mod body;
@@ -97,8 +97,8 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn open(medium: Storage, retention: Retention) -> Result<Self> {
-        let database = Database::open(medium.large(), FORMAT, |transaction, version| {
+    pub fn open(storage: Storage, retention: Retention) -> Result<Self> {
+        let database = Database::open(storage.large(), FORMAT, |transaction, version| {
             if version < 3 {
                 appender::index_usage(transaction)?;
             }

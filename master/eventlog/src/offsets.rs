@@ -26,18 +26,18 @@ pub(super) struct Streams {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Stream {
     id: StreamId,
-    pub(super) mark: StreamOffset,
+    #[serde(rename = "mark")] pub(super) offset: StreamOffset,
     /// Events numbered below this are no longer accepted: they were removed from the log, or
     /// skipped. From here to the stream's offset, event ids distinguish a duplicate from a cloned
     /// minion's event.
-    pub(super) closed: u64,
+    #[serde(rename = "closed")] pub(super) min_accepted: u64,
     /// The `seq` of the stream's latest removed event, which is the key of its tombstone.
-    stub: Option<u64>,
+    #[serde(rename = "stub")] tombstone: Option<u64>,
 }
 
 impl Streams {
     pub(super) fn offset(&self, id: StreamId) -> Option<StreamOffset> {
-        self.streams.iter().find(|stream| stream.id == id).map(|stream| stream.mark)
+        self.streams.iter().find(|stream| stream.id == id).map(|stream| stream.offset)
     }
 
     /// Returns the stream, creating it if needed, and makes it the most recently advanced.
@@ -46,7 +46,7 @@ impl Streams {
             Some(index) => self.streams[..=index].rotate_right(1),
             None => self
                 .streams
-                .insert(0, Stream { id, mark: StreamOffset::ORIGIN, closed: 0, stub: None }),
+                .insert(0, Stream { id, offset: StreamOffset::ORIGIN, min_accepted: 0, tombstone: None }),
         }
         &mut self.streams[0]
     }
@@ -56,11 +56,11 @@ impl Stream {
     /// Advances to `offset` if that is ahead. `from` is the number of the first event received on
     /// the way there.
     pub(super) fn advance(&mut self, from: u64, offset: StreamOffset) {
-        if from > self.mark.count {
-            self.closed = from;
+        if from > self.offset.count {
+            self.min_accepted = from;
         }
-        if offset.count > self.mark.count {
-            self.mark = offset;
+        if offset.count > self.offset.count {
+            self.offset = offset;
         }
     }
 }
@@ -85,7 +85,7 @@ impl<'t> Offsets<'t> {
 
     pub(super) fn put(&mut self, minion: &MinionId, mut streams: Streams) -> Result<()> {
         let evicted = streams.streams.drain(streams.streams.len().min(STREAMS_PER_MINION)..);
-        for seq in evicted.filter_map(|stream| stream.stub) {
+        for seq in evicted.filter_map(|stream| stream.tombstone) {
             self.tombstones.remove(seq)?;
         }
         self.offsets.insert(minion.as_str(), codec::encode(&streams).as_slice())?;
@@ -105,12 +105,12 @@ impl<'t> Offsets<'t> {
         else {
             return Ok(());
         };
-        stream.closed = stream.closed.max(stream_position.offset.count);
+        stream.min_accepted = stream.min_accepted.max(stream_position.offset.count);
         // A job stream's events have different owners, so they can be removed out of order.
-        if stream.stub > Some(seq) {
+        if stream.tombstone > Some(seq) {
             return Ok(());
         }
-        if let Some(earlier) = stream.stub.replace(seq) {
+        if let Some(earlier) = stream.tombstone.replace(seq) {
             self.tombstones.remove(earlier)?;
         }
         self.tombstones.insert(

@@ -87,8 +87,8 @@ impl Store {
     /// How far this master has replicated a peer's log.
     pub fn peer_cursor(&self, peer: &MemberId) -> Result<Option<LogCursor>> {
         self.database.read(|transaction| {
-            let bookmarks = transaction.open_table(CURSORS)?;
-            let row = bookmarks.get(peer.as_str())?;
+            let cursors = transaction.open_table(CURSORS)?;
+            let row = cursors.get(peer.as_str())?;
             Ok(row.map(|row| row.value()).map(|(run, seq, logged)| LogCursor { run, seq, logged }))
         })
     }
@@ -117,7 +117,7 @@ pub(super) fn save_cursor(
 /// Converts a row to a replication entry. `None` for a local event, which is not replicated.
 fn entry_of((_, _, key, tag, json, stream_position): Row) -> Result<Option<StreamEntry>> {
     let Some(stream_position) = stream_position.map(StreamPosition::load) else { return Ok(None) };
-    let step = match stream_position.lost {
+    let item = match stream_position.lost {
         0 => StreamItem::Event {
             tag: tag.to_owned(),
             fields: body::fields(json).to_owned(),
@@ -125,12 +125,12 @@ fn entry_of((_, _, key, tag, json, stream_position): Row) -> Result<Option<Strea
         },
         count => StreamItem::Gap { count },
     };
-    entry(stream_position, step).map(Some)
+    entry(stream_position, item).map(Some)
 }
 
 fn entry(
     StreamPosition { minion, stream, offset, .. }: StreamPosition,
-    step: StreamItem,
+    item: StreamItem,
 ) -> Result<StreamEntry> {
-    Ok(StreamEntry { minion: minion.parse()?, stream, mark: offset, step })
+    Ok(StreamEntry { minion: minion.parse()?, stream, offset: offset, item })
 }

@@ -169,7 +169,7 @@ fn rebuild(
         }
         match stored.read() {
             Ok(chunk) => builder.add(stored.scope(), &chunk),
-            Err(error) => tracing::warn!("the index is merged without a chunk: {error:#}"),
+            Err(error) => tracing::warn!("an index merge skipped an unreadable chunk: {error:#}"),
         }
         if builder.is_full() {
             built.extend(builder.finish(dir)?);

@@ -181,9 +181,9 @@ mod tests {
             let mut docs = random.choose_multiple(0..segment_docs, count);
             docs.sort_unstable();
             let term = write(&mut lists, &docs, segment_docs as usize);
-            let add = |gather: &mut BitmapBuilder| match only_doc(term) {
-                Some(doc) => gather.add(doc),
-                None => gather.add_list(&lists[term as usize..]),
+            let add = |builder: &mut BitmapBuilder| match only_doc(term) {
+                Some(doc) => builder.add(doc),
+                None => builder.add_list(&lists[term as usize..]),
             };
             let mut alone = BitmapBuilder::new(segment_docs);
             add(&mut alone);
@@ -197,10 +197,10 @@ mod tests {
     #[test]
     fn bitmaps_are_valid_around_the_container_size_threshold() {
         for count in 4095..=4097 {
-            let mut gather = BitmapBuilder::new(65_536);
-            (0..count).for_each(|n| gather.add(n * 3));
+            let mut builder = BitmapBuilder::new(65_536);
+            (0..count).for_each(|n| builder.add(n * 3));
             let (docs, expected) =
-                (gather.finish(), RoaringBitmap::from_iter((0..count).map(|n| n * 3)));
+                (builder.finish(), RoaringBitmap::from_iter((0..count).map(|n| n * 3)));
             assert_eq!(docs.internal_validate(), Ok(()));
             assert_eq!(docs, expected);
         }

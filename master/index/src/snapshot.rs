@@ -272,7 +272,7 @@ impl Snapshot {
     fn check_not_lost(&self, is_needed: impl Fn(&Scope) -> bool) -> Result<()> {
         if let Some(scope) = self.lost.iter().find(|scope| is_needed(scope)) {
             return Err(IndexError::Other(anyhow!(
-                "the answer would not be whole: {scope} is damaged on this master's disk, until \
+                "the answer would be incomplete: {scope} is damaged on this master's disk, until \
                  its minion or a peer sends it again; a target can rule it out with T@ or M@"
             )));
         }

@@ -1,5 +1,5 @@
-//! The requests of clients. [`handle`] is the only entry, for the Unix socket and the reactor
-//! alike.
+//! Handles clients' requests. [`handle`] is the only entry point, for both the Unix socket and the
+//! reactor.
 
 pub(crate) mod backup;
 pub(crate) mod cluster;

@@ -1,4 +1,4 @@
-//! What the master does by itself: the reactor, and keeping plans up to date.
+//! Work that the master starts on its own: the [`reactor`], and updating the units of [`plans`].
 
 pub(crate) mod plans;
 pub(crate) mod reactor;

@@ -74,10 +74,10 @@ impl Planner {
     pub(crate) async fn handle_query(&self, unit: &MinionId, query: PlanQuery) -> PlanReply {
         let status = self.status(unit, query).await.map_err(|error| format!("{error:#}"));
         let size = |member_list: &MemberList| {
-            (member_list.lineage.founding, member_list.members().len() as u32)
+            (member_list.incarnation.bootstrap_id, member_list.stores_by_member().len() as u32)
         };
         PlanReply {
-            standing: status,
+            status: status,
             cluster: self.cluster.with_view(|view| view.member_list().map(size)),
         }
     }

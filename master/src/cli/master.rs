@@ -26,7 +26,7 @@ const MAX_IO_THREADS: usize = 8;
 #[command(name = "brine-master", version)]
 struct Flags {
     #[command(flatten)]
-    service: DaemonFlags,
+    daemon_flags: DaemonFlags,
     /// Replace this master's data with a backup, keep the old data, and exit
     #[arg(long, value_name = "DIR", conflicts_with_all = ["check_config", "describe"])]
     restore: Option<PathBuf>,
@@ -44,16 +44,16 @@ pub fn main() -> Result<ExitCode> {
     // SAFETY: the program has only just begun, and has started no thread.
     #[allow(unsafe_code)]
     let systemd = unsafe { Systemd::take_from_environment() };
-    let Flags { service, restore, reset } = cli::parse();
+    let Flags { daemon_flags, restore, reset } = cli::parse();
     let check = |settings: &_| Config::read_strictly(settings).map(drop);
-    let paths = || service.start_as_owner(Role::Master).map(|(_, paths)| paths);
+    let paths = || daemon_flags.start_as_owner(Role::Master).map(|(_, paths)| paths);
     if let Some(backup) = restore {
         restore_backup(&paths()?, &backup)?;
     } else if let Some((name, file)) = RESETTABLE.iter().find(|it| Some(it.0) == reset.as_deref()) {
         let old_path = backup::reset(&paths()?.data, file)?;
         println!("The {name} database is now empty.");
         old_path.inspect(|old_path| println!("The old one is {}.", old_path.display()));
-    } else if let Some((settings, reloads)) = service.start(Role::Master, check, help_chapters)? {
+    } else if let Some((settings, reloads)) = daemon_flags.start(Role::Master, check, help_chapters)? {
         let config = Config::read(&settings)?;
         let threads =
             available_parallelism().map_or(2, |cores| cores.get().clamp(2, MAX_IO_THREADS));

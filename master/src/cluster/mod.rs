@@ -1,5 +1,5 @@
-//! What masters share: their [`membership`], then [`raft`] for the few facts that need one answer,
-//! and [`banks`] for replicated rows.
+//! Clustering: [`membership`] and peer links, [`raft`] for the state that needs consensus, and
+//! [`banks`] for bulk data that is eventually consistent.
 
 pub(crate) mod banks;
 pub(crate) mod membership;

@@ -39,9 +39,9 @@ impl CatchUp {
     }
 
     pub(super) fn sync_status(&self) -> SyncStatus {
-        let CatchUpState { may_be_stale, active_syncs: passes, .. } = *self.state();
+        let CatchUpState { may_be_stale, active_syncs: active_syncs, .. } = *self.state();
         let is_connecting = may_be_stale && self.started.elapsed() < CONNECT_TIMEOUT;
-        SyncStatus { may_be_stale, expects_replication: passes > 0 || is_connecting }
+        SyncStatus { may_be_stale, expects_replication: active_syncs > 0 || is_connecting }
     }
 
     pub(super) fn begin(&self) -> InitialSync<'_> {

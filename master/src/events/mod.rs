@@ -1,6 +1,6 @@
 //! The event log: durable, ordered, and bounded by age and size.
 //!
-//! [`store`] is the log on disk, [`writer`] is the thread that appends to it, and a
+//! [`Store`] is the log on disk, [`writer`] is the thread that appends to it, and a
 //! [`Subscription`] reads it at its own pace. In a cluster, [`replication`] copies events between
 //! the members' logs.
 

@@ -42,7 +42,7 @@ impl EventLog {
     pub(crate) async fn read_for_peer(&self, reader: StoreId, read: ReadLog) -> Result<LogBatch> {
         let (mut ends, store) = (self.0.end.clone(), self.0.store.clone());
         let position = blocking(move || store.resolve_cursor(read.after)).await?;
-        self.0.peer_positions.send_modify(|readers| readers.extend([(reader, position)]));
+        self.0.peer_positions.send_modify(|positions| positions.extend([(reader, position)]));
         let end = *ends.wait_for(|end| *end > position || !read.follow).await?;
         let store = self.0.store.clone();
         blocking(move || store.read_batch(position, end)).await
@@ -59,11 +59,11 @@ impl EventLog {
     pub(crate) fn confirm(&self, cluster: &Cluster, responder: Responder) {
         // Peers that were never read may have been removed from the cluster since.
         self.update_catch_up(cluster);
-        let (last, mut readers) = (*self.0.end.borrow(), self.0.peer_positions.subscribe());
+        let (last, mut positions) = (*self.0.end.borrow(), self.0.peer_positions.subscribe());
         let cluster = cluster.clone();
         tokio::spawn(async move {
-            let all_replicated = |readers: &PeerPositions| {
-                let is_replicated = |(_, store): &(MemberId, _)| readers.get(store) >= Some(&last);
+            let all_replicated = |positions: &PeerPositions| {
+                let is_replicated = |(_, store): &(MemberId, _)| positions.get(store) >= Some(&last);
                 cluster.with_view(View::others).iter().all(is_replicated)
             };
             let any_unreachable = |view: &View| {
@@ -72,7 +72,7 @@ impl EventLog {
             let outcome = async {
                 tokio::select! {
                     biased;
-                    confirmed = readers.wait_for(all_replicated) => confirmed.is_ok(),
+                    confirmed = positions.wait_for(all_replicated) => confirmed.is_ok(),
                     () = cluster.wait_for(any_unreachable) => false,
                 }
             };

@@ -69,7 +69,7 @@ async fn connect(log: &EventLog, minion: &str, epoch: u64) -> Session<ToMaster, 
     let (log, minion) = (log.clone(), minion.parse().unwrap());
     tokio::spawn(async move {
         let connection = listener.accept().await.unwrap();
-        let (_, mut session) = credentials().answer::<(), (), _>(connection).await.unwrap();
+        let (_, mut session) = credentials().respond::<(), (), _>(connection).await.unwrap();
         session.sender.admit();
         while let Ok(Incoming { message: ToMaster::Events(batch), responder }) =
             session.receive().await
@@ -77,7 +77,7 @@ async fn connect(log: &EventLog, minion: &str, epoch: u64) -> Session<ToMaster, 
             log.receive(&minion, Epoch(epoch), batch, responder);
         }
     });
-    credentials().call::<(), _, _>(dial(&address).await.unwrap(), |_| Ok(())).await.unwrap().1
+    credentials().initiate::<(), _, _>(dial(&address).await.unwrap(), |_| Ok(())).await.unwrap().1
 }
 
 fn event(tag: &str) -> Event {
@@ -121,7 +121,7 @@ async fn a_batch_that_is_sent_twice_is_logged_once_with_salts_body() {
     let mut follower = log.subscribe(None);
     let (minion, batch) = (connect(&log, "web", 1).await, first_batch(&[event("app/up")]));
     for _ in 0..2 {
-        assert_eq!(minion.sender.call(batch.clone()).await.unwrap().mark, Some(batch.end()));
+        assert_eq!(minion.sender.call(batch.clone()).await.unwrap().offset, Some(batch.end()));
     }
     assert_eq!(follower.next_batch(true).await.unwrap().unwrap().len(), 1);
     let [(tag, body)] = &bodies(&log).await[..] else { panic!() };
@@ -143,7 +143,7 @@ async fn gaps_and_invalid_events_are_reported_and_the_stream_continues() {
     let start = StreamOffset { count: 7, last: EventId(random()) };
     let batch = EventBatch { start, lost: 7, ..first_batch(&events) };
     let reply = connect(&log, "web", 1).await.sender.call(batch.clone()).await.unwrap();
-    assert_eq!(reply.mark, Some(batch.end()));
+    assert_eq!(reply.offset, Some(batch.end()));
     let (tags, bodies): (Vec<_>, Vec<_>) = bodies(&log).await.into_iter().unzip();
     let refused = "brine/outbox/web/refused";
     assert_eq!(tags, ["brine/outbox/web/gap", refused, refused, "salt/minion/web/start"]);
@@ -191,7 +191,7 @@ async fn a_minion_has_offsets_for_its_16_latest_streams_only() {
     }
     for (batch, known) in [(&batches[0], false), (&batches[1], true)] {
         let probe = EventBatch { follows: Some(StreamOffset::ORIGIN), ..batch.clone() };
-        assert_eq!(minion.sender.call(probe).await.unwrap().mark.is_some(), known);
+        assert_eq!(minion.sender.call(probe).await.unwrap().offset.is_some(), known);
     }
 }
 
@@ -226,11 +226,11 @@ async fn a_stalled_subscriber_learns_what_it_missed_and_seq_continues_after_a_re
 fn events_expire_by_age_whatever_the_wall_clock_does() {
     let store = Disk::default().store();
     let week = WEEK.as_micros() as u64;
-    let credentials = MasterEvent::new(EventId(random()), "t".into(), json!({})).unwrap();
+    let master_event = MasterEvent::new(EventId(random()), "t".into(), json!({})).unwrap();
     store
         .commit(
             ClockReading { run: 1, steady: 0, wall: 50 * week },
-            &[LogInput::Master(credentials)],
+            &[LogInput::Master(master_event)],
         )
         .unwrap();
     let trim_in = |steady, wall| {
@@ -244,9 +244,9 @@ fn events_expire_by_age_whatever_the_wall_clock_does() {
 #[test]
 fn a_cursor_is_valid_only_in_the_history_that_it_came_from() {
     let grow = |store: &Store, run, steady| {
-        let credentials = MasterEvent::new(EventId(random()), "t".into(), json!({})).unwrap();
+        let master_event = MasterEvent::new(EventId(random()), "t".into(), json!({})).unwrap();
         let now = ClockReading { run, steady, wall: steady };
-        let end = store.commit(now, &[LogInput::Master(credentials)]).unwrap().end;
+        let end = store.commit(now, &[LogInput::Master(master_event)]).unwrap().end;
         Some(store.read_batch(0, end).unwrap().until)
     };
     let [original, restored, rolled_back] = [(); 3].map(|()| Disk::default().store());
@@ -309,9 +309,9 @@ async fn a_scheduled_run_that_two_members_have_stored_is_logged_once_by_each() {
 /// Logs a return of `bytes` bytes from `minion` at time `second`.
 fn log_return(store: &Store, second: u64, minion: &str, bytes: usize) -> u64 {
     let (tag, data) = (format!("salt/job/1/ret/{minion}"), json!("x".repeat(bytes)));
-    let credentials = LogInput::Master(MasterEvent::new(EventId(random()), tag, data).unwrap());
+    let input = LogInput::Master(MasterEvent::new(EventId(random()), tag, data).unwrap());
     store
-        .commit(ClockReading { run: 1, steady: second * 1_000_000, wall: 0 }, &[credentials])
+        .commit(ClockReading { run: 1, steady: second * 1_000_000, wall: 0 }, &[input])
         .unwrap()
         .end
 }

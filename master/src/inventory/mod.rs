@@ -1,5 +1,6 @@
-//! Minions' resources. [`placement`] says which masters own a chunk, the [`registry`] stores and
-//! indexes this master's, and [`shards`] copies and queries those of other masters.
+//! Stores and replicates inventories. [`placement`] maps each chunk to the masters that own it, the
+//! [`registry`] stores and indexes the local chunks, and [`shards`] copies and queries those on
+//! other masters.
 
 pub(crate) mod placement;
 pub(crate) mod registry;

@@ -39,7 +39,7 @@ impl Jobs {
         let mut jobs = Vec::new();
         for jid in self.open_jobs_of(|origin| origin == member).await? {
             let CachedJob { header, results, .. } = self.look_up(jid).await?;
-            if header.about.once.is_none() && blocking(|| results.has_unstarted()).await? {
+            if header.meta.dedup.is_none() && blocking(|| results.has_unstarted()).await? {
                 jobs.push(jid);
             }
         }
@@ -70,13 +70,13 @@ impl Jobs {
 
     /// Fetches the job to this master, where it stays until the pin is dropped.
     pub(super) async fn find(&self, jid: Jid) -> Result<Option<(Pin, JobHeader, JobState)>> {
-        let (gathered, store) = (self.store.0.fetch_group(&group(jid)).await, self.store.clone());
+        let (fetched, store) = (self.store.0.fetch_group(&group(jid)).await, self.store.clone());
         let read = move || (store.0.pin_for_read(&group(jid)), store.read(|view| view.job(jid)));
         let (pin, job) = blocking(read).await;
         let job = job?;
         // This master's copy of its own job is complete, even if other members are unreachable.
         if job.as_ref().is_none_or(|(_, job_state)| job_state.origin != self.store_id) {
-            drop(gathered?);
+            drop(fetched?);
         }
         Ok(job.map(|(header, job_state)| (pin, header, job_state)))
     }

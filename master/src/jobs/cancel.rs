@@ -62,8 +62,8 @@ impl Jobs {
                      that master is upgraded",
                     peer.member
                 ),
-                answer => {
-                    return answer.map(Some).with_context(|| format!("asking {}", peer.member));
+                reply => {
+                    return reply.map(Some).with_context(|| format!("asking {}", peer.member));
                 }
             }
         }

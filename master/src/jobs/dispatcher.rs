@@ -204,8 +204,8 @@ impl Dispatcher {
         self.to_notify.dedup();
         connections.notify_jobs(self.deps.store_id, self.to_notify.drain(..));
         let header_of = |jid| self.jobs.get(&jid).map(|job| &job.header);
-        for announcement in self.pending_events.drain(..) {
-            if let Err(error) = announcement.publish(header_of, &self.store, &self.deps.events) {
+        for event in self.pending_events.drain(..) {
+            if let Err(error) = event.publish(header_of, &self.store, &self.deps.events) {
                 tracing::warn!("cannot fire a job's event: {error:#}");
             }
         }
@@ -239,7 +239,7 @@ impl Dispatcher {
                 );
             } else if job_state.awaits_late_return {
                 self.awaiting_late_returns
-                    .insert(jid, (self.store.0.pin_for_read(&group(jid)), job_state.last));
+                    .insert(jid, (self.store.0.pin_for_read(&group(jid)), job_state.updated_at));
             }
         }
         for (jid, job) in &mut jobs {
@@ -319,7 +319,7 @@ impl Dispatcher {
     /// Handles a claim. It implies which parts the minion does not hold, so an out-of-order claim
     /// is rejected.
     fn claim(&mut self, claim: &RelayClaim, now: Instant) -> Result<ClaimedParts, String> {
-        let RelayClaim { minion, epoch, instance, claim: Claim { number, holding, .. }, room } =
+        let RelayClaim { minion, epoch, instance, claim: Claim { number, holding, .. }, max_bytes } =
             claim;
         if self.deps.connections.instance(minion) != Some(*instance) {
             return Err("this is not the daemon that runs the minion's jobs".into());
@@ -339,15 +339,15 @@ impl Dispatcher {
             let fits = |number: u32| {
                 is_truncated |= bytes >= MAX_DISPATCH_BYTES;
                 bytes += std::mem::take(&mut overhead) + part_bytes[number as usize] as usize;
-                is_truncated |= room.is_some_and(|room| bytes > room as usize);
+                is_truncated |= max_bytes.is_some_and(|room| bytes > room as usize);
                 !is_truncated
             };
             let numbers = schedule.handle_claim((minion, *epoch, *instance), &holding, fits, now);
             if !numbers.is_empty() {
-                let (call, meta) = (header.call.clone(), header.about.clone());
+                let (call, meta) = (header.call.clone(), header.meta.clone());
                 let valid_ms = header.options.timeout.as_millis() as u64;
                 dispatches.push((
-                    JobDispatch { jid: *jid, call, about: meta, valid_ms, parts: Vec::new() },
+                    JobDispatch { jid: *jid, call, meta: meta, valid_ms, parts: Vec::new() },
                     numbers,
                 ));
             }
@@ -369,7 +369,7 @@ impl Dispatcher {
     ) -> Result<()> {
         let PartId(jid, number) = part;
         let limit = self.deps.eviction.limit();
-        if let ReturnContent::Unasked(mut run) = content {
+        if let ReturnContent::LocalRun(mut run) = content {
             if let Some(key) = self.local_runs.admit(minion, jid, &run) {
                 if run.json.len() as u64 > limit / 2 {
                     (run.retcode, run.json) = cache_full_return(limit);
@@ -389,35 +389,35 @@ impl Dispatcher {
                 }
             }
         };
-        let awaits = |job: &Job, index| job.schedule.expects(minion, *epoch, number, index);
+        let expects = |job: &Job, index| job.schedule.expects(minion, *epoch, number, index);
         let other_jobs = self.open_bytes.saturating_sub(job.budget.bytes());
         match content {
-            _ if !awaits(job, None) => {}
-            ReturnContent::Answers(mut answers) => {
-                answers.retain_mut(|answer| {
-                    let is_new = awaits(job, Some(answer.index))
-                        && is_within_limit(answer.pieces, &answer.json);
+            _ if !expects(job, None) => {}
+            ReturnContent::Returns(mut returns) => {
+                returns.retain_mut(|target_return| {
+                    let is_new = expects(job, Some(target_return.index))
+                        && is_within_limit(target_return.pieces, &target_return.json);
                     if is_new {
-                        job.fit_answer((minion, number), answer, (limit, other_jobs));
+                        job.fit_return((minion, number), target_return, (limit, other_jobs));
                         [&metrics::RETURNS, &metrics::RETURNS_FAILED]
-                            [usize::from(answer.retcode != 0)]
+                            [usize::from(target_return.retcode != 0)]
                         .inc();
-                        job.handle_answer(number, answer, now);
+                        job.handle_return(number, target_return, now);
                     }
                     is_new
                 });
-                if !answers.is_empty() {
-                    self.pending_events.push(job_events::answers(part, &answers));
-                    Report::of_answers(number, answers).for_each(|report| job.report(report));
+                if !returns.is_empty() {
+                    self.pending_events.push(job_events::returns(part, &returns));
+                    Report::of_returns(number, returns).for_each(|report| job.report(report));
                 }
             }
             ReturnContent::Piece { index, number: piece, json } => {
-                if is_within_limit(piece, &json) && awaits(job, Some(index)) {
+                if is_within_limit(piece, &json) && expects(job, Some(index)) {
                     job.handle_piece((minion, number, index), (piece, json), (limit, other_jobs));
                 }
             }
-            ReturnContent::Unasked(_) => {}
-            ReturnContent::Lacking => job.handle_unsupported(number, now),
+            ReturnContent::LocalRun(_) => {}
+            ReturnContent::Unsupported => job.handle_unsupported(number, now),
             ReturnContent::Lost(why) => job.schedule.mark_lost(
                 number,
                 now,
@@ -505,7 +505,7 @@ impl JobDeps {
         let earliest = Timestamp::now().0.max(last.0 + 1);
         let member_index = self
             .cluster
-            .with_view(|view| view.member_list()?.seats.keys().position(|it| *it == self.store_id));
+            .with_view(|view| view.member_list()?.members.keys().position(|it| *it == self.store_id));
         Jid(member_index.map_or(earliest, |member_index| {
             earliest.next_multiple_of(JID_STRIDE) + member_index as u64
         }))

@@ -27,7 +27,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 /// How long a return waits for free space before it is stored anyway.
-const ROOM_TIMEOUT: Duration = Duration::from_secs(15);
+const SPACE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// How long an eviction is reported as a problem.
 const PROBLEM_DURATION: Duration = Duration::from_secs(600);
@@ -83,17 +83,17 @@ impl Eviction {
         self.store.0.bytes() > self.limit()
     }
 
-    pub(super) async fn wait_for_room(&self) {
+    pub(super) async fn wait_for_space(&self) {
         let mut limit = self.limit.subscribe();
-        let room = limit.wait_for(|limit| self.store.0.bytes() <= *limit);
-        let _ = timeout(ROOM_TIMEOUT, room).await;
+        let has_space = limit.wait_for(|limit| self.store.0.bytes() <= *limit);
+        let _ = timeout(SPACE_TIMEOUT, has_space).await;
     }
 
     pub(super) fn problem(&self) -> Option<String> {
-        let (_, user) =
+        let (_, owner) =
             self.last.borrow().clone().filter(|it| it.0.elapsed() < PROBLEM_DURATION)?;
         Some(format!(
-            "the job cache is full at {} bytes, so jobs of {user} are removed early; see \
+            "the job cache is full at {} bytes, so jobs of {owner} are removed early; see \
              job_cache_max_bytes and the disk",
             self.limit()
         ))
@@ -127,8 +127,8 @@ impl Eviction {
         for batch in jobs.chunks(JOBS_PER_COMMIT) {
             self.store.write(batch.iter().copied().map(Write::Eviction).collect())?;
         }
-        if let Some(user) = largest.filter(|_| !jobs.is_empty()) {
-            self.last.send_replace(Some((Instant::now(), user)));
+        if let Some(owner) = largest.filter(|_| !jobs.is_empty()) {
+            self.last.send_replace(Some((Instant::now(), owner)));
         }
         Ok(())
     }
@@ -139,14 +139,14 @@ fn usage(view: View<'_>, cluster: &Cluster) -> Result<BTreeMap<Owner, Usage>> {
     for (jid, job_state) in view.jobs()? {
         let is_open = job_state.is_open && !relay::has_left_cluster(job_state.origin, cluster);
         let Some((header, _)) = view.job(jid)?.filter(|_| !is_open) else { continue };
-        let is_automatic = job_state.local_run_key.is_some() || header.about.once.is_some();
-        let user = match view.find_part(PartId(jid, 0))? {
+        let is_automatic = job_state.local_run_key.is_some() || header.meta.dedup.is_some();
+        let owner = match view.find_part(PartId(jid, 0))? {
             Some(only) if is_automatic && header.targets == 1 => Owner::Minion(only.minion),
-            _ => Owner::Operator(header.about.user, header.call.function),
+            _ => Owner::Operator(header.meta.user, header.call.function),
         };
-        let (usage, bytes) = (owners.entry(user).or_default(), view.bytes(jid)?);
+        let (usage, bytes) = (owners.entry(owner).or_default(), view.bytes(jid)?);
         usage.bytes += bytes;
-        if is_automatic || now.since(job_state.last) > GRACE_PERIOD {
+        if is_automatic || now.since(job_state.updated_at) > GRACE_PERIOD {
             usage.evictable.push_back((jid, bytes));
         }
     }
@@ -157,16 +157,16 @@ fn usage(view: View<'_>, cluster: &Cluster) -> Result<BTreeMap<Owner, Usage>> {
 /// evictable, so that smaller owners do not pay for it.
 fn choose_victims(mut owners: BTreeMap<Owner, Usage>, excess: u64) -> (Vec<Jid>, Option<Owner>) {
     let mut by_size =
-        BinaryHeap::from_iter(owners.iter().map(|(user, it)| (it.bytes, user.clone())));
-    let largest = by_size.peek().map(|(_, user)| user.clone());
+        BinaryHeap::from_iter(owners.iter().map(|(owner, it)| (it.bytes, owner.clone())));
+    let largest = by_size.peek().map(|(_, owner)| owner.clone());
     let (mut jobs, mut freed) = (Vec::new(), 0);
     while freed < excess
-        && let Some((bytes, user)) = by_size.pop()
-        && let Some((jid, size)) = owners.get_mut(&user).and_then(|it| it.evictable.pop_front())
+        && let Some((bytes, owner)) = by_size.pop()
+        && let Some((jid, size)) = owners.get_mut(&owner).and_then(|it| it.evictable.pop_front())
     {
         jobs.push(jid);
         freed += size;
-        by_size.push((bytes - size, user));
+        by_size.push((bytes - size, owner));
     }
     (jobs, largest)
 }

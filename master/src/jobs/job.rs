@@ -66,8 +66,8 @@ impl Job {
         store: &Store,
         now: Instant,
     ) -> Self {
-        let hold_until = header.options.queue.map(|queue| now + queue);
-        let mut job = Self::new((jid, store.0.pin_for_write(&group(jid))), header, hold_until);
+        let queued_until = header.options.queue.map(|queue| now + queue);
+        let mut job = Self::new((jid, store.0.pin_for_write(&group(jid))), header, queued_until);
         job.unsaved.push(Write::JobHeader(jid, codec::encode(&job.header)));
         (job.spares, job.ticket) = (spares, ticket);
         let mut failed = false;
@@ -75,8 +75,8 @@ impl Job {
             let phase = if part_status.is_some() { Phase::Done } else { Phase::Waiting };
             job.add(&planned, (phase, RoaringBitmap::new()), now);
             if let Some(part_status) = part_status {
-                failed |= planned.named || part_status != PartStatus::Lacking;
-                job.report(Report::Rest(planned.part.number, part_status));
+                failed |= planned.named || part_status != PartStatus::Unsupported;
+                job.report(Report::Status(planned.part.number, part_status));
             }
             job.unsaved.push(Write::Part(jid, planned));
         }
@@ -110,11 +110,11 @@ impl Job {
     ) -> Result<Self> {
         // Treat a reaction as new, like the reactions to events that were still unread at shutdown.
         let age = match Timestamp::now().since(Timestamp(jid.0)) {
-            age if header.about.once.is_some() && age < MAX_EVENT_AGE => Duration::ZERO,
+            age if header.meta.dedup.is_some() && age < MAX_EVENT_AGE => Duration::ZERO,
             age => age,
         };
-        let hold_until = header.options.queue.map(|queue| now + queue.saturating_sub(age));
-        let mut job = Self::new((jid, pin), header, hold_until);
+        let queued_until = header.options.queue.map(|queue| now + queue.saturating_sub(age));
+        let mut job = Self::new((jid, pin), header, queued_until);
 
         let (mut states, mut failed) = (HashMap::<u32, (Phase, RoaringBitmap)>::new(), false);
         let mut confirmed = HashMap::<u32, u64>::new();
@@ -122,18 +122,18 @@ impl Job {
         view.reports(jid, (&mut ReportCursor::default(), false), |report| {
             job.report_count += 1;
             match report {
-                Report::Answers(number, answers) => {
-                    failed |= answers.iter().any(|answer| answer.retcode != 0);
-                    let confirming = answers.iter().filter(|answer| job.ran_function(answer));
+                Report::Returns(number, returns) => {
+                    failed |= returns.iter().any(|target_return| target_return.retcode != 0);
+                    let confirming = returns.iter().filter(|target_return| job.ran_function(target_return));
                     *confirmed.entry(number).or_default() += confirming.count() as u64;
                     states
                         .entry(number)
                         .or_insert_with(fresh)
                         .1
-                        .extend(answers.iter().map(|answer| answer.index));
+                        .extend(returns.iter().map(|target_return| target_return.index));
                 }
-                Report::Rest(_, PartStatus::Missing(NoReturn::Held)) => {}
-                Report::Rest(number, part_status) => {
+                Report::Status(_, PartStatus::Missing(NoReturn::Queued)) => {}
+                Report::Status(number, part_status) => {
                     let is_lost = matches!(part_status, PartStatus::Missing(NoReturn::Lost(_)));
                     failed |= is_lost;
                     states.entry(number).or_insert_with(fresh).0 =
@@ -144,15 +144,15 @@ impl Job {
         })?;
         let deadline = now + RECONNECT_GRACE + job.header.options.timeout;
         view.parts(jid, 0, |planned| {
-            let (phase, answered) = states.remove(&planned.part.number).unwrap_or_else(fresh);
+            let (phase, returned) = states.remove(&planned.part.number).unwrap_or_else(fresh);
             let count = confirmed.get(&planned.part.number).filter(|_| planned.is_uncertain);
             job.confirmed += count.unwrap_or(&0);
             let state = match view.claim(PartId(jid, planned.part.number))? {
-                _ if answered.len() == u64::from(planned.size) => {
+                _ if returned.len() == u64::from(planned.size) => {
                     (Phase::Done, RoaringBitmap::new())
                 }
-                Some(instance) => (Phase::Claimed(instance), answered),
-                None => (phase, answered),
+                Some(instance) => (Phase::Claimed(instance), returned),
+                None => (phase, returned),
             };
             job.add(&planned, state, deadline);
             Ok(true)
@@ -163,7 +163,7 @@ impl Job {
         job.is_cancelled = job_state.is_cancelled;
 
         let options = job.header.options;
-        let is_stale = Timestamp::now().since(job_state.last) > MAX_DOWNTIME + options.batch_wait;
+        let is_stale = Timestamp::now().since(job_state.updated_at) > MAX_DOWNTIME + options.batch_wait;
         if job.is_cancelled {
             job.schedule.stop(NoReturn::after_cancellation());
         }
@@ -176,7 +176,7 @@ impl Job {
             .map_or(is_stale, |queue| age >= queue && (is_stale || job.header.batch.is_none()))
         {
             job.schedule
-                .stop(NoReturn::Expired("its time passed while the master was stopped".into()));
+                .stop(NoReturn::Expired("its deadline passed while the master was stopped".into()));
         }
         Ok(job)
     }
@@ -194,17 +194,18 @@ impl Job {
         unstarted
     }
 
-    /// Stores a leading piece of a large return if it fits. See [`Budget::reserve`] for `room`.
+    /// Stores a leading piece of a large return if it fits. `limits` is the cache's size limit and
+    /// the bytes that other open jobs use; see [`Budget::reserve`].
     pub(super) fn handle_piece(
         &mut self,
         (minion, number, index): (&MinionId, u32, u32),
         (piece, json): (u8, Vec<u8>),
-        room: (u64, u64),
+        limits: (u64, u64),
     ) {
         if self.incomplete.contains(&(number, index)) {
             return;
         }
-        if self.budget.reserve((minion, self.header.targets == 1), &json, room) {
+        if self.budget.reserve((minion, self.header.targets == 1), &json, limits) {
             self.unsaved.push(Write::Piece(PartId(self.jid, number), index, piece, json));
         } else {
             self.incomplete.insert((number, index));
@@ -212,21 +213,21 @@ impl Job {
         }
     }
 
-    /// Replaces the answer with an error if it, or one of its earlier pieces, does not fit in the
+    /// Replaces the return with an error if it, or one of its earlier pieces, does not fit in the
     /// cache.
-    pub(super) fn fit_answer(
+    pub(super) fn fit_return(
         &mut self,
         (minion, number): (&MinionId, u32),
-        answer: &mut TargetReturn,
-        room: (u64, u64),
+        target_return: &mut TargetReturn,
+        limits: (u64, u64),
     ) {
-        if !self.incomplete.remove(&(number, answer.index)) {
-            if self.budget.reserve((minion, self.header.targets == 1), &answer.json, room) {
+        if !self.incomplete.remove(&(number, target_return.index)) {
+            if self.budget.reserve((minion, self.header.targets == 1), &target_return.json, limits) {
                 return;
             }
-            self.discard_pieces((minion, number, answer.index), answer.pieces);
+            self.discard_pieces((minion, number, target_return.index), target_return.pieces);
         }
-        ((answer.retcode, answer.json), answer.pieces) = (cache_full_return(room.0), 0);
+        ((target_return.retcode, target_return.json), target_return.pieces) = (cache_full_return(limits.0), 0);
     }
 
     fn discard_pieces(&mut self, (minion, number, index): (&MinionId, u32, u32), count: u8) {
@@ -235,22 +236,22 @@ impl Job {
         self.budget.release(minion, u64::from(count) * size_on_disk(PIECE_BYTES));
     }
 
-    /// Records an expected answer. If the job was killed on one target, it is cancelled on the
+    /// Records an expected return. If the job was killed on one target, it is cancelled on the
     /// others.
-    pub(super) fn handle_answer(&mut self, number: u32, answer: &TargetReturn, now: Instant) {
-        let text = answer.json.strip_prefix(b"\"").and_then(|it| it.strip_suffix(b"\""));
-        if answer.retcode != 0 && text == Some(KILLED.as_bytes()) && !self.is_cancelled {
+    pub(super) fn handle_return(&mut self, number: u32, target_return: &TargetReturn, now: Instant) {
+        let text = target_return.json.strip_prefix(b"\"").and_then(|it| it.strip_suffix(b"\""));
+        if target_return.retcode != 0 && text == Some(KILLED.as_bytes()) && !self.is_cancelled {
             self.cancel();
         }
-        self.schedule.handle_answer(number, answer.index, answer.retcode != 0, now);
-        if self.uncertain.contains_key(&number) && self.ran_function(answer) {
+        self.schedule.handle_return(number, target_return.index, target_return.retcode != 0, now);
+        if self.uncertain.contains_key(&number) && self.ran_function(target_return) {
             self.confirmed += 1;
             self.resize_batch();
         }
     }
 
     pub(super) fn handle_unsupported(&mut self, number: u32, now: Instant) {
-        let unsupported = self.schedule.unanswered(number);
+        let unsupported = self.schedule.outstanding(number);
         self.schedule.handle_unsupported(number, now);
         if self.named.contains(number) {
             self.schedule.handle_failure();
@@ -275,15 +276,15 @@ impl Job {
 
     /// Whether the target ran the function, and so counts towards a percentage batch. False for
     /// other jobs.
-    fn ran_function(&self, answer: &TargetReturn) -> bool {
+    fn ran_function(&self, target_return: &TargetReturn) -> bool {
         let not_available = || format!("\"'{}' is not available", self.header.call.function);
-        self.header.share.is_some()
-            && (answer.retcode == 0 || !answer.json.starts_with(not_available().as_bytes()))
+        self.header.percent_batch.is_some()
+            && (target_return.retcode == 0 || !target_return.json.starts_with(not_available().as_bytes()))
     }
 
     fn resize_batch(&mut self) {
-        if let Some(share) = self.header.share {
-            self.schedule.set_batch(share.size(self.confirmed));
+        if let Some(percent_batch) = self.header.percent_batch {
+            self.schedule.set_batch(percent_batch.size(self.confirmed));
         }
     }
 
@@ -305,13 +306,13 @@ impl Job {
         let Effects { notify, statuses, claims } = self.schedule.take_effects();
         to_notify.extend(notify);
         for (number, part_status) in statuses {
-            if let (PartStatus::Missing(reason), Some(_)) = (&part_status, self.header.about.once)
-                && *reason != NoReturn::Held
+            if let (PartStatus::Missing(reason), Some(_)) = (&part_status, self.header.meta.dedup)
+                && *reason != NoReturn::Queued
             {
                 pending_events
                     .push(PendingEvent::Unfinished(PartId(self.jid, number), reason.clone()));
             }
-            self.report(Report::Rest(number, part_status));
+            self.report(Report::Status(number, part_status));
         }
         self.unsaved.extend(
             claims.into_iter().map(|(number, by)| Write::Claim(PartId(self.jid, number), by)),
@@ -322,26 +323,26 @@ impl Job {
                 is_open: !self.schedule.is_finished(),
                 awaits_late_return: self.schedule.has_lost(),
                 is_cancelled: self.is_cancelled,
-                last: Timestamp::now(),
+                updated_at: Timestamp::now(),
                 local_run_key: None,
             };
             writes.extend(self.unsaved.drain(..).chain([Write::State(self.jid, job_state)]));
         }
     }
 
-    fn new((jid, _pin): (Jid, Pin), header: JobHeader, hold_until: Option<Instant>) -> Self {
+    fn new((jid, _pin): (Jid, Pin), header: JobHeader, queued_until: Option<Instant>) -> Self {
         let (options, batch) = (header.options, header.batch);
         let schedule_options = ScheduleOptions {
             timeout: options.timeout,
-            hold_until,
+            queued_until,
             batch,
             batch_wait: options.batch_wait,
             failhard: options.failhard,
-            is_deduplicated: header.about.once.is_some(),
+            is_deduplicated: header.meta.dedup.is_some(),
         };
         Self {
             jid,
-            dispatch_bytes: codec::encode(&(&header.call, &header.about)).len() + 100,
+            dispatch_bytes: codec::encode(&(&header.call, &header.meta)).len() + 100,
             header,
             schedule: Schedule::new(schedule_options),
             part_bytes: Vec::new(),

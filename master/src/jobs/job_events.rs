@@ -37,27 +37,27 @@ pub(super) fn new_job(jid: Jid, Plan { header, parts, .. }: &Plan) -> PendingEve
     let minions: Vec<_> = minions.map(|planned| &planned.minion).collect();
     let resources = header.targets - minions.len() as u64;
     let body = json!({
-        "jid": jid.to_string(), "tgt_type": header.about.tgt_type, "tgt": header.about.tgt, "user": header.about.user,
+        "jid": jid.to_string(), "tgt_type": header.meta.tgt_type, "tgt": header.meta.tgt, "user": header.meta.user,
         "fun": header.call.function, "arg": header.call.as_list(), "minions": minions, "missing": header.unknown, "resources": resources,
     });
-    PendingEvent::New(jid, with_reaction_fields(body, &header.about))
+    PendingEvent::New(jid, with_reaction_fields(body, &header.meta))
 }
 
-pub(super) fn answers(part: PartId, answers: &[TargetReturn]) -> PendingEvent {
+pub(super) fn returns(part: PartId, returns: &[TargetReturn]) -> PendingEvent {
     let mut bytes = 0;
-    let returns = answers.iter().map(|answer| {
-        bytes += answer.json.len();
-        let value = if answer.pieces == 0 && bytes <= MAX_EVENT_BYTES {
-            parse_return(&answer.json)
+    let values = returns.iter().map(|target_return| {
+        bytes += target_return.json.len();
+        let value = if target_return.pieces == 0 && bytes <= MAX_EVENT_BYTES {
+            parse_return(&target_return.json)
         } else {
             TRIMMED.into()
         };
-        (answer.index, answer.retcode, value)
+        (target_return.index, target_return.retcode, value)
     });
-    PendingEvent::Returned(part, returns.collect())
+    PendingEvent::Returned(part, values.collect())
 }
 
-/// Publishes the event for answers to a job whose origin master has left the cluster. Skips answers
+/// Publishes the event for returns to a job whose origin master has left the cluster. Skips returns
 /// that the origin had already recorded.
 pub(super) fn publish_orphaned(
     part: PartId,
@@ -67,24 +67,24 @@ pub(super) fn publish_orphaned(
 ) -> Result<()> {
     let job = store.read(|view| {
         view.reports(part.0, (&mut ReportCursor::default(), false), |report| {
-            if let Report::Answers(number, recorded) = report
+            if let Report::Returns(number, recorded) = report
                 && number == part.1
             {
-                let recorded = RoaringBitmap::from_iter(recorded.iter().map(|answer| answer.index));
-                unseen.retain(|answer| !recorded.contains(answer.index));
+                let recorded = RoaringBitmap::from_iter(recorded.iter().map(|target_return| target_return.index));
+                unseen.retain(|target_return| !recorded.contains(target_return.index));
             }
             Ok(true)
         })?;
         view.job(part.0)
     })?;
     let Some((header, _)) = job.filter(|_| !unseen.is_empty()) else { return Ok(()) };
-    answers(part, &unseen).publish(|_| Some(&header), store, events)
+    returns(part, &unseen).publish(|_| Some(&header), store, events)
 }
 
 /// Adds the key and depth to the events of a reaction's job. The reactor uses them to detect loops,
 /// and to recognise the same run on two masters.
 fn with_reaction_fields(mut body: Value, meta: &JobMeta) -> Value {
-    if let Some(dedup) = meta.once {
+    if let Some(dedup) = meta.dedup {
         body["reaction_key"] = dedup.key.to_string().into();
         body["reaction_depth"] = dedup.depth.into();
     }
@@ -122,7 +122,7 @@ impl PendingEvent {
                     json!({"id": minion, "jid": jid, "fun": function, "why": reason.to_string()});
                 events.publish(
                     "brine/reactor/unfinished".into(),
-                    with_reaction_fields(body, &header.about),
+                    with_reaction_fields(body, &header.meta),
                 );
                 return Ok(());
             }
@@ -133,7 +133,7 @@ impl PendingEvent {
                 "jid": jid, "fun": function, "fun_args": header.call.as_list(),
             });
             let tag = format!("salt/job/{jid}/ret/{minion}");
-            events.publish_to_cluster(tag, with_reaction_fields(body, &header.about), None);
+            events.publish_to_cluster(tag, with_reaction_fields(body, &header.meta), None);
             return Ok(());
         }
         let ids: Vec<_> = planned.part.ids.lines().collect();
@@ -149,7 +149,7 @@ impl PendingEvent {
         )
         .into();
         let tag = format!("brine/job/{jid}/resources/{minion}");
-        events.publish_to_cluster(tag, with_reaction_fields(body, &header.about), None);
+        events.publish_to_cluster(tag, with_reaction_fields(body, &header.meta), None);
         Ok(())
     }
 }

@@ -79,16 +79,16 @@ impl LocalRuns {
             tgt: minion.to_string(),
             tgt_type: "glob".into(),
             user: "root".into(),
-            once: None,
+            dedup: None,
         };
         let header = JobHeader {
             call,
-            about: meta,
+            meta: meta,
             targets: 1,
             skipped: Default::default(),
             unknown: Default::default(),
             batch: None,
-            share: None,
+            percent_batch: None,
             has_spares: false,
             options,
         };
@@ -109,13 +109,13 @@ impl LocalRuns {
         };
         let mut pieces = Vec::from_iter(json.chunks(PIECE_BYTES).map(<[u8]>::to_vec));
         let json = pieces.pop().unwrap_or_default();
-        let answer = TargetReturn { index: 0, retcode, pieces: pieces.len() as u8, json };
+        let target_return = TargetReturn { index: 0, retcode, pieces: pieces.len() as u8, json };
         let job_state = JobState {
             origin,
             is_open: false,
             awaits_late_return: false,
             is_cancelled: false,
-            last: Timestamp::now(),
+            updated_at: Timestamp::now(),
             local_run_key: Some(key),
         };
 
@@ -126,7 +126,7 @@ impl LocalRuns {
             (0..).zip(pieces).map(|(number, json)| Write::Piece(PartId(jid, 0), 0, number, json)),
         );
         writes.extend([
-            Write::Report(jid, 0, Report::Answers(0, vec![answer])),
+            Write::Report(jid, 0, Report::Returns(0, vec![target_return])),
             Write::State(jid, job_state),
         ]);
         PendingEvent::LocalRun(format!("salt/job/{jid}/ret/{minion}"), body)
@@ -157,13 +157,13 @@ mod tests {
         let key = admit(&mut first, "web");
         assert!(key.is_some() && admit(&mut first, "web").is_none());
 
-        let (origin, last) = (StoreId(brine_wire::random()), Timestamp(0));
+        let (origin, updated_at) = (StoreId(brine_wire::random()), Timestamp(0));
         let stored = JobState {
             origin,
             is_open: false,
             awaits_late_return: false,
             is_cancelled: false,
-            last,
+            updated_at,
             local_run_key: key,
         };
         let mut second = LocalRuns::from_stored(&[(Jid(9), stored)]);

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::cancel::Ticket;
 use super::report::{JobHeader, JobOptions, PartStatus, PercentBatch, PlannedPart};
 use super::subset::{Draw, Pool, Sample, Spares};
-use crate::query::targeting::{Conflict, Member, Resolved};
+use crate::query::targeting::{Conflict, SelectedEntity, Resolved};
 
 /// The maximum number of targets in a part. It is large enough not to split a chunk of the usual
 /// size.
@@ -26,7 +26,7 @@ const PARTS_PER_BATCH: u64 = 16;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct JobRequest {
     pub(crate) call: Call,
-    pub(crate) about: JobMeta,
+    #[serde(rename = "about")] pub(crate) meta: JobMeta,
     #[serde(rename = "pace")]
     pub(crate) options: JobOptions,
     pub(crate) batch: Option<BatchSize>,
@@ -88,21 +88,21 @@ struct ScopeInfo {
 }
 
 impl ScopeInfo {
-    fn skips(self, member: &Member<'_>) -> bool {
-        !member.named && self.has_function == Some(false)
+    fn skips(self, entity: &SelectedEntity<'_>) -> bool {
+        !entity.named && self.has_function == Some(false)
     }
 
-    fn pool(self, member: &Member<'_>) -> Pool {
+    fn pool(self, entity: &SelectedEntity<'_>) -> Pool {
         match self.is_connected {
-            _ if member.in_conflict || self.has_function == Some(false) => Pool::Failing,
+            _ if entity.in_conflict || self.has_function == Some(false) => Pool::Failing,
             _ if self.is_unknown_module => Pool::Failing,
             true => Pool::Connected,
             false => Pool::Disconnected,
         }
     }
 
-    fn is_certain(self, member: &Member<'_>) -> bool {
-        self.has_function.is_some() && self.pool(member) == Pool::Connected
+    fn is_certain(self, entity: &SelectedEntity<'_>) -> bool {
+        self.has_function.is_some() && self.pool(entity) == Pool::Connected
     }
 }
 
@@ -133,10 +133,10 @@ pub(super) fn plan(
     });
     let scope_infos: foldhash::HashMap<_, _> = scope_infos.collect();
     // `scope_infos` omits a scope whose selected resources are all in conflict.
-    let info_of = |member: &Member<'_>| {
+    let info_of = |entity: &SelectedEntity<'_>| {
         let unknown =
             ScopeInfo { has_function: None, is_connected: false, is_unknown_module: false };
-        scope_infos.get(member.scope).copied().unwrap_or(unknown)
+        scope_infos.get(entity.scope).copied().unwrap_or(unknown)
     };
     let percent = match request.batch {
         Some(BatchSize::Percent(percent)) => Some(percent),
@@ -144,11 +144,11 @@ pub(super) fn plan(
     };
     let (mut pools, mut certain) = ([0; 3], 0);
     if request.subset.is_some() || percent.is_some() {
-        for member in resolved.iter() {
-            let member = member?;
-            let info = info_of(&member);
-            pools[info.pool(&member) as usize] += u64::from(!info.skips(&member));
-            certain += u64::from(info.is_certain(&member));
+        for entity in resolved.iter() {
+            let entity = entity?;
+            let info = info_of(&entity);
+            pools[info.pool(&entity) as usize] += u64::from(!info.skips(&entity));
+            certain += u64::from(info.is_certain(&entity));
         }
     }
     let mut draw = request.subset.map(|size| Draw::new(size, pools));
@@ -172,44 +172,44 @@ pub(super) fn plan(
     let (mut open_parts, mut conflicts) =
         (foldhash::HashMap::<_, usize>::default(), resolved.conflicts());
     let (mut sample, mut uncertain) = (Sample::default(), foldhash::HashMap::<_, u64>::default());
-    for member in resolved.iter() {
-        let member = member?;
-        let info = info_of(&member);
-        if info.skips(&member) {
-            *skipped.entry(member.scope.rtype.clone()).or_default() += 1;
+    for entity in resolved.iter() {
+        let entity = entity?;
+        let info = info_of(&entity);
+        if info.skips(&entity) {
+            *skipped.entry(entity.scope.rtype.clone()).or_default() += 1;
             continue;
         }
         let mut key = PartKey {
-            scope: member.scope,
-            chunk: member.chunk.filter(|_| !member.scope.rtype.is_minion()),
-            named: member.named,
-            qualified: member.label().len() != member.id.len(),
-            is_uncertain: !info.is_certain(&member),
+            scope: entity.scope,
+            chunk: entity.chunk.filter(|_| !entity.scope.rtype.is_minion()),
+            named: entity.named,
+            qualified: entity.label().len() != entity.id.len(),
+            is_uncertain: !info.is_certain(&entity),
             claimants: Vec::new(),
         };
-        let pool = info.pool(&member);
+        let pool = info.pool(&entity);
         if draw.as_mut().is_some_and(|draw| !draw.takes(pool)) {
             if let Some(subset) = spares_for.filter(|_| pool == Pool::Connected) {
-                sample.offer(subset, &member.scope.rtype, || {
+                sample.offer(subset, &entity.scope.rtype, || {
                     let (mut spare, _) =
                         PartKey { is_uncertain: true, ..key }.new_part(0, false, &epoch);
-                    add_target(&mut spare, &member);
+                    add_target(&mut spare, &entity);
                     spare
                 });
             }
             continue;
         }
         let is_same_resource = |conflict: &Result<Conflict<'_>, _>| match conflict {
-            Ok(conflict) => conflict.id == member.id && *conflict.rtype == member.scope.rtype,
+            Ok(conflict) => conflict.id == entity.id && *conflict.rtype == entity.scope.rtype,
             Err(_) => true,
         };
         let conflict =
-            member.in_conflict.then(|| conflicts.find(is_same_resource)).flatten().transpose()?;
+            entity.in_conflict.then(|| conflicts.find(is_same_resource)).flatten().transpose()?;
         key.claimants = conflict.map(|conflict| conflict.claimants).unwrap_or_default();
         // A percentage batch grows as uncertain targets return, so their later parts can be larger.
         let mut largest = part_size(0);
         if key.is_uncertain && percent.is_some() {
-            let before = uncertain.entry(member.scope).or_default();
+            let before = uncertain.entry(entity.scope).or_default();
             largest = part_size(*before);
             *before += 1;
         }
@@ -221,34 +221,34 @@ pub(super) fn plan(
                 *entry.insert_entry(parts.len() - 1).get()
             }
         };
-        add_target(&mut parts[at].0, &member);
+        add_target(&mut parts[at].0, &entity);
     }
     let count = |counts: fn(&PlannedPart) -> bool| {
         parts.iter().filter(|(part, _)| counts(part)).map(|(part, _)| u64::from(part.size)).sum()
     };
-    let share =
+    let percent_batch =
         percent.map(|percent| PercentBatch { percent, counted: count(|it| !it.is_uncertain) });
     let batch = match request.batch {
         Some(BatchSize::Targets(targets)) => Some(targets),
-        _ => share.map(|share| share.size(0)),
+        _ => percent_batch.map(|percent_batch| percent_batch.size(0)),
     };
     let spares = sample.into_spares();
     let header = JobHeader {
         call: request.call,
-        about: request.about,
+        meta: request.meta,
         targets: count(|_| true),
         skipped,
         unknown: Default::default(),
         batch,
-        share,
+        percent_batch,
         has_spares: !spares.is_empty(),
         options: request.options,
     };
     Ok(Plan { header, parts, spares, ticket: None })
 }
 
-fn add_target(part: &mut PlannedPart, member: &Member<'_>) {
-    part.part.ids.extend([&member.id, "\n"]);
+fn add_target(part: &mut PlannedPart, entity: &SelectedEntity<'_>) {
+    part.part.ids.extend([&entity.id, "\n"]);
     part.size += 1;
 }
 
@@ -262,7 +262,7 @@ impl PartKey<'_> {
         let Scope { minion, rtype } = self.scope.clone();
         let claimants: Vec<_> = self.claimants.iter().map(|minion| minion.as_str()).collect();
         let part_status = match claimants[..] {
-            [] => unsupported.then_some(PartStatus::Lacking),
+            [] => unsupported.then_some(PartStatus::Unsupported),
             _ => Some(PartStatus::Refused(format!(
                 "ERROR: this {rtype} is claimed by the minions {}; choose one with M@ in the target",
                 claimants.join(" and ")

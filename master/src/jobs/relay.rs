@@ -55,8 +55,8 @@ impl Jobs {
         let Some(instance) = daemon else {
             return responder.fail("only a minion's daemon runs jobs");
         };
-        let claim = RelayClaim { minion: minion.clone(), epoch, instance, claim, room: None };
-        if claim.claim.asker == self.store_id {
+        let claim = RelayClaim { minion: minion.clone(), epoch, instance, claim, max_bytes: None };
+        if claim.claim.origin == self.store_id {
             return self.worker.send(Command::Claim(claim, Claimant::Minion(responder)));
         }
         let jobs = self.clone();
@@ -67,7 +67,7 @@ impl Jobs {
     pub(crate) fn handle_returns(
         &self,
         (minion, epoch): (&MinionId, Epoch),
-        Returns { asker: origin, parcels: batches, only_copy }: Returns,
+        Returns { origin: origin, batches: batches, only_copy }: Returns,
 
         responder: Responder,
     ) {
@@ -80,7 +80,7 @@ impl Jobs {
             grains: self.sync_digest.version(&grains_of(&minion)),
             minion,
             epoch,
-            parcels: batches,
+            batches: batches,
         };
         tokio::spawn(async move {
             responder.finish::<Returns>(forward_returns(origin, returns, only_copy, &jobs).await)
@@ -94,7 +94,7 @@ impl Jobs {
 
     /// Handles returns relayed by a peer.
     pub(crate) async fn handle_relayed_returns(&self, returns: RelayReturns, responder: Responder) {
-        let RelayReturns { minion, epoch, parcels: batches, grains } = returns;
+        let RelayReturns { minion, epoch, batches: batches, grains } = returns;
         let _ =
             timeout(GRAINS_TIMEOUT, self.sync_digest.wait_for_version(&grains_of(&minion), grains))
                 .await;
@@ -112,32 +112,32 @@ fn store_returns(
     responder: Responder,
 ) {
     let is_large = |batch: &ReturnBatch| match &batch.content {
-        ReturnContent::Answers(answers) => {
-            answers.iter().any(|it| it.json.len() > SMALL_RETURN_BYTES)
+        ReturnContent::Returns(returns) => {
+            returns.iter().any(|it| it.json.len() > SMALL_RETURN_BYTES)
         }
-        ReturnContent::Piece { .. } | ReturnContent::Unasked(_) => true,
-        ReturnContent::Lacking | ReturnContent::Lost(_) => false,
+        ReturnContent::Piece { .. } | ReturnContent::LocalRun(_) => true,
+        ReturnContent::Unsupported | ReturnContent::Lost(_) => false,
     };
     if !jobs.eviction.is_over_limit() || !batches.iter().any(is_large) {
         return jobs.worker.send(Command::Returns(sender, batches, responder));
     }
     let jobs = jobs.clone();
     tokio::spawn(async move {
-        jobs.eviction.wait_for_room().await;
+        jobs.eviction.wait_for_space().await;
         jobs.worker.send(Command::Returns(sender, batches, responder));
     });
 }
 
 async fn forward_claim(claim: RelayClaim, jobs: &Jobs) -> Result<Vec<JobDispatch>> {
-    let (origin, ClaimPermits { small, large }) = (claim.claim.asker, &*jobs.permits);
+    let (origin, ClaimPermits { small, large }) = (claim.claim.origin, &*jobs.permits);
     if has_left_cluster(origin, &jobs.cluster) {
         return Ok(Vec::new());
     }
-    for (permits, room) in [(small, Some(SMALL_BYTES)), (large, None)] {
+    for (permits, max_bytes) in [(small, Some(SMALL_BYTES)), (large, None)] {
         let _permit = permits.acquire().await?;
         let peer =
             jobs.cluster.peer(origin).context("the master that started the job is unreachable")?;
-        if let Some(dispatches) = peer.sender.call(RelayClaim { room, ..claim.clone() }).await? {
+        if let Some(dispatches) = peer.sender.call(RelayClaim { max_bytes, ..claim.clone() }).await? {
             return Ok(dispatches);
         }
     }
@@ -153,7 +153,7 @@ async fn forward_returns(
     if let Some(peer) = jobs.cluster.peer(origin).filter(|_| !only_copy) {
         match peer.sender.call(returns.clone()).await {
             Err(CallError::Link(_)) => {}
-            answered => return Ok(answered?),
+            reply => return Ok(reply?),
         }
     }
     let is_final = !only_copy && has_left_cluster(origin, &jobs.cluster);
@@ -164,7 +164,7 @@ async fn forward_returns(
 /// Writes returns to the job cache without going through their origin master, so that they can be
 /// looked up. Pass `events` if the origin will never publish their events.
 async fn store_copy(
-    RelayReturns { minion, epoch, parcels: batches, .. }: RelayReturns,
+    RelayReturns { minion, epoch, batches: batches, .. }: RelayReturns,
     store: &Store,
     events: Option<EventLog>,
 ) -> Result<()> {
@@ -185,17 +185,17 @@ async fn store_copy(
                     .flat_map(|planned| copy_writes(batch.clone(), planned.size)),
             );
         }
-        let answers = writes.iter().filter(|_| events.is_some()).filter_map(|write| match write {
-            Write::Copy(jid, Report::Answers(number, answers)) => {
-                Some((PartId(*jid, *number), answers.clone()))
+        let returns = writes.iter().filter(|_| events.is_some()).filter_map(|write| match write {
+            Write::Copy(jid, Report::Returns(number, returns)) => {
+                Some((PartId(*jid, *number), returns.clone()))
             }
             _ => None,
         });
-        let answers = Vec::from_iter(answers);
+        let returns = Vec::from_iter(returns);
         let receipt = (!writes.is_empty()).then(|| writer.write(writes)).transpose()?;
         if let Some(events) = &events {
-            for (part, answers) in answers {
-                job_events::publish_orphaned(part, answers, &writer, events)?;
+            for (part, returns) in returns {
+                job_events::publish_orphaned(part, returns, &writer, events)?;
             }
         }
         anyhow::Ok(receipt)
@@ -210,17 +210,17 @@ async fn store_copy(
 fn copy_writes(ReturnBatch { part, content }: ReturnBatch, size: u32) -> Vec<Write> {
     let PartId(jid, number) = part;
     match content {
-        ReturnContent::Answers(mut answers) => {
-            answers.retain(|it| it.index < size && is_within_limit(it.pieces, &it.json));
-            Report::of_answers(number, answers).map(|report| Write::Copy(jid, report)).collect()
+        ReturnContent::Returns(mut returns) => {
+            returns.retain(|it| it.index < size && is_within_limit(it.pieces, &it.json));
+            Report::of_returns(number, returns).map(|report| Write::Copy(jid, report)).collect()
         }
         ReturnContent::Piece { index, number, json }
             if index < size && is_within_limit(number, &json) =>
         {
             vec![Write::Piece(part, index, number, json)]
         }
-        ReturnContent::Lacking => vec![Write::Copy(jid, Report::Rest(number, PartStatus::Lacking))],
-        ReturnContent::Piece { .. } | ReturnContent::Lost(_) | ReturnContent::Unasked(_) => {
+        ReturnContent::Unsupported => vec![Write::Copy(jid, Report::Status(number, PartStatus::Unsupported))],
+        ReturnContent::Piece { .. } | ReturnContent::Lost(_) | ReturnContent::LocalRun(_) => {
             Vec::new()
         }
     }
@@ -228,7 +228,7 @@ fn copy_writes(ReturnBatch { part, content }: ReturnBatch, size: u32) -> Vec<Wri
 
 /// Whether the master was removed from the cluster, or rejoined with a different disk.
 pub(super) fn has_left_cluster(origin: StoreId, cluster: &Cluster) -> bool {
-    cluster.with_view(|view| view.member_list().is_some_and(|roll| !roll.seats(origin)))
+    cluster.with_view(|view| view.member_list().is_some_and(|member_list| !member_list.contains(origin)))
 }
 
 fn grains_of(minion: &MinionId) -> Scope {

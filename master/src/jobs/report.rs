@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct JobHeader {
     pub(crate) call: Call,
-    pub(crate) about: JobMeta,
+    #[serde(rename = "about")] pub(crate) meta: JobMeta,
     pub(crate) targets: u64,
     /// How many resources of each type were skipped at planning because the type does not have the
     /// function.
@@ -21,7 +21,7 @@ pub(crate) struct JobHeader {
     /// The initial batch size.
     pub(super) batch: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) share: Option<PercentBatch>,
+    #[serde(rename = "share")] pub(super) percent_batch: Option<PercentBatch>,
     /// The job has spares: `targets` grows whenever one replaces a target that does not have the
     /// function.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -81,27 +81,27 @@ impl PlannedPart {
     }
 }
 
-/// An entry in a job's log. An answer is final. Otherwise, the latest report about a target
-/// applies.
+/// An entry in a job's log about one part: some of its returns, or the status of its targets that
+/// have not returned. A return is final. Otherwise, the latest status applies.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Report {
-    Answers(u32, Vec<TargetReturn>),
-    Rest(u32, PartStatus),
+    #[serde(rename = "Answers")] Returns(u32, Vec<TargetReturn>),
+    #[serde(rename = "Rest")] Status(u32, PartStatus),
 }
 
 impl Report {
-    /// Splits answers into reports that each fit in a row of the job cache.
-    pub(super) fn of_answers(part: u32, answers: Vec<TargetReturn>) -> impl Iterator<Item = Self> {
-        let mut answers = answers.into_iter().peekable();
+    /// Splits returns into reports that each fit in a row of the job cache.
+    pub(super) fn of_returns(part: u32, returns: Vec<TargetReturn>) -> impl Iterator<Item = Self> {
+        let mut returns = returns.into_iter().peekable();
         std::iter::from_fn(move || {
             let mut bytes = 0;
             let batch = std::iter::from_fn(|| {
-                let next = answers.next_if(|_| bytes < PIECE_BYTES)?;
+                let next = returns.next_if(|_| bytes < PIECE_BYTES)?;
                 bytes += 32 + next.json.len();
                 Some(next)
             });
             let batch = Vec::from_iter(batch);
-            (!batch.is_empty()).then_some(Self::Answers(part, batch))
+            (!batch.is_empty()).then_some(Self::Returns(part, batch))
         })
     }
 }
@@ -111,11 +111,11 @@ pub(super) fn is_within_limit(pieces: u8, json: &[u8]) -> bool {
     json.len() <= PIECE_BYTES && usize::from(pieces) * PIECE_BYTES + json.len() <= RETURN_BYTES
 }
 
-/// The status of a part's targets that have no answer.
+/// The status of a part's targets that have not returned.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) enum PartStatus {
     Missing(NoReturn),
-    Lacking,
+    #[serde(rename = "Lacking")] Unsupported,
     /// The master failed the targets itself, for this reason.
     Refused(String),
 }
@@ -126,7 +126,7 @@ pub(crate) enum NoReturn {
     /// The minion was not connected. The job has not run and will not.
     NotConnected,
     /// The minion is not connected. The job runs if it reconnects in time.
-    Held,
+    #[serde(rename = "Held")] Queued,
     /// The job has not run and will not, for this reason.
     Expired(String),
     /// The job was started, but its outcome is unknown.
@@ -150,14 +150,14 @@ impl NoReturn {
         let why = "the master that started it has left the cluster".into();
         match self {
             Self::Running => Self::Lost(why),
-            Self::Held | Self::Waiting => Self::Expired(why),
+            Self::Queued | Self::Waiting => Self::Expired(why),
             settled => settled,
         }
     }
 
     pub(crate) fn state(&self) -> &'static str {
         match self {
-            Self::NotConnected | Self::Held => "not connected",
+            Self::NotConnected | Self::Queued => "not connected",
             Self::Expired(_) => "expired",
             Self::Lost(_) => "lost",
             Self::Running => "running",
@@ -172,7 +172,7 @@ impl std::fmt::Display for NoReturn {
         f.write_str("Minion did not return. ")?;
         match self {
             Self::NotConnected => f.write_str("[Not connected]"),
-            Self::Held => f.write_str(
+            Self::Queued => f.write_str(
                 "[Not connected] The job is queued, and runs if the minion returns in time.",
             ),
             Self::Expired(why) => write!(f, "[Expired] The job did not run, and will not: {why}."),

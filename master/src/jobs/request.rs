@@ -14,7 +14,7 @@ use super::cancel::{Ticket, job_to_kill};
 use super::plan::{self, JobRequest, Plan};
 use super::{JobHeader, Jobs, MAX_CALL_BYTES, Outcome};
 use crate::principal::Principal;
-use crate::query::fleet::{Resolver, TargetQuery, some_of};
+use crate::query::fleet::{Resolver, TargetQuery, abbreviated_list};
 use crate::query::targeting::Resolved;
 
 /// What the master streams to `brine` about its job.
@@ -42,10 +42,10 @@ impl Jobs {
             sink.warn(format!("job {jid} may still start on further targets: {error:#}")).await?;
         }
         let listed = listed_ids(&query.target);
-        let (resolved, unselected) = without_members(listed, query.resolve(&sink).await?).await?;
+        let (resolved, unselected) = remove_selected(listed, query.resolve(&sink).await?).await?;
         let unknown = unknown_among(unselected, resolver).await?;
         if !unknown.is_empty() {
-            let ids = some_of(unknown.iter().map(|id| format!("{id:?}")));
+            let ids = abbreviated_list(unknown.iter().map(|id| format!("{id:?}")));
             sink.warn(format!("these listed ids are neither a minion nor a resource: {ids}"))
                 .await?;
         }
@@ -69,7 +69,7 @@ impl Jobs {
         resolved: Resolved,
     ) -> Result<Plan> {
         if let Some(user) = principal.user() {
-            request.about.user = user.to_owned();
+            request.meta.user = user.to_owned();
         }
         let bytes = codec::encode(&request).len();
         ensure!(
@@ -122,10 +122,10 @@ async fn unknown_among(ids: BTreeSet<String>, resolver: &Resolver) -> Result<BTr
     }
     let list = TargetSpec::new(TargetKind::List, Vec::from_iter(ids.iter().cloned()).join(","));
     let existing = TargetQuery::new(&list, resolver)?.resolve_deterministic().await?;
-    Ok(without_members(ids, existing).await?.1)
+    Ok(remove_selected(ids, existing).await?.1)
 }
 
-async fn without_members(
+async fn remove_selected(
     mut ids: BTreeSet<String>,
     resolved: Resolved,
 ) -> Result<(Resolved, BTreeSet<String>)> {
@@ -133,8 +133,8 @@ async fn without_members(
         return Ok((resolved, ids));
     }
     blocking(move || {
-        for member in resolved.iter() {
-            ids.remove(&member?.id);
+        for entity in resolved.iter() {
+            ids.remove(&entity?.id);
         }
         Ok((resolved, ids))
     })

@@ -104,7 +104,7 @@ impl Results {
     pub(crate) fn next_page(&mut self) -> Result<Vec<Outcome>> {
         let (store, mut page) = (self.store.clone(), Page::default());
         store.read(|view| {
-            ensure!(view.bytes(self.jid)? > 0, "job {} has left the job cache", self.jid);
+            ensure!(view.bytes(self.jid)? > 0, "job {} was removed from the job cache", self.jid);
             if self.has_spares
                 && let Some((header, _)) = view.job(self.jid)?
             {
@@ -129,7 +129,7 @@ impl Results {
                     let reason =
                         running.or(self.last_reason.remove(&number)).unwrap_or(NoReturn::Waiting);
                     let reason = if is_orphan { reason.orphaned() } else { reason };
-                    self.emit_unanswered(&planned, &TargetStatus::Missing(reason), &mut page);
+                    self.emit_outstanding(&planned, &TargetStatus::Missing(reason), &mut page);
                     Ok(page.bytes < PAGE_BYTES)
                 })?;
                 ensure!(
@@ -146,7 +146,7 @@ impl Results {
 
     pub(super) fn has_unstarted(mut self) -> Result<bool> {
         let is_unstarted = |it: &Outcome| {
-            matches!(it.1, TargetStatus::Missing(NoReturn::Waiting | NoReturn::Held))
+            matches!(it.1, TargetStatus::Missing(NoReturn::Waiting | NoReturn::Queued))
         };
         loop {
             match self.next_page()? {
@@ -158,49 +158,49 @@ impl Results {
     }
 
     fn apply_report(&mut self, report: Report, view: View<'_>, page: &mut Page) -> Result<()> {
-        let (Report::Answers(number, _) | Report::Rest(number, _)) = report;
+        let (Report::Returns(number, _) | Report::Status(number, _)) = report;
         let part = PartId(self.jid, number);
         let planned = view.part(part)?;
         let failure =
             |text: String| TargetStatus::Returned(1, Value::from(text).to_string().into_bytes());
         let rtype = &planned.part.rtype;
         let status = match report {
-            Report::Rest(_, PartStatus::Missing(reason)) if self.mode != ReadMode::Live => {
+            Report::Status(_, PartStatus::Missing(reason)) if self.mode != ReadMode::Live => {
                 self.last_reason.insert(number, reason);
                 return Ok(());
             }
-            Report::Rest(_, PartStatus::Missing(reason)) => TargetStatus::Missing(reason),
-            Report::Rest(_, PartStatus::Refused(why)) => failure(why),
-            Report::Rest(_, PartStatus::Lacking) if planned.named => failure(format!(
+            Report::Status(_, PartStatus::Missing(reason)) => TargetStatus::Missing(reason),
+            Report::Status(_, PartStatus::Refused(why)) => failure(why),
+            Report::Status(_, PartStatus::Unsupported) if planned.named => failure(format!(
                 "'{}' is not available for resources of type {rtype}.",
                 self.function
             )),
-            Report::Rest(_, PartStatus::Lacking) => TargetStatus::Skipped(rtype.clone()),
-            Report::Answers(_, answers) => {
+            Report::Status(_, PartStatus::Unsupported) => TargetStatus::Skipped(rtype.clone()),
+            Report::Returns(_, returns) => {
                 let (ids, emitted) = (
                     Vec::from_iter(planned.part.ids.lines()),
                     self.emitted.entry(number).or_default(),
                 );
-                for answer in answers {
+                for target_return in returns {
                     let Some(id) =
-                        ids.get(answer.index as usize).filter(|_| emitted.insert(answer.index))
+                        ids.get(target_return.index as usize).filter(|_| emitted.insert(target_return.index))
                     else {
                         continue;
                     };
-                    let json = match answer.pieces {
-                        0 => answer.json,
-                        count => [view.pieces(part, answer.index, count)?, answer.json].concat(),
+                    let json = match target_return.pieces {
+                        0 => target_return.json,
+                        count => [view.pieces(part, target_return.index, count)?, target_return.json].concat(),
                     };
-                    page.add(planned.label(id), TargetStatus::Returned(answer.retcode, json));
+                    page.add(planned.label(id), TargetStatus::Returned(target_return.retcode, json));
                 }
                 return Ok(());
             }
         };
-        self.emit_unanswered(&planned, &status, page);
+        self.emit_outstanding(&planned, &status, page);
         Ok(())
     }
 
-    fn emit_unanswered(&mut self, planned: &PlannedPart, status: &TargetStatus, page: &mut Page) {
+    fn emit_outstanding(&mut self, planned: &PlannedPart, status: &TargetStatus, page: &mut Page) {
         let emitted = self.emitted.entry(planned.part.number).or_default();
         for (_, id) in
             (0..).zip(planned.part.ids.lines()).filter(|(index, _)| emitted.insert(*index))

@@ -1,8 +1,8 @@
 //! One job as a state machine: when each part is offered, and how it ends.
 //!
 //! ```text
-//! waiting → offered → claimed → answered
-//!    └─────────┴─ not run     └─ lost, until a late answer comes
+//! waiting → offered → claimed → returned
+//!    └─────────┴─ not run     └─ lost, until a late return arrives
 //! ```
 //!
 //! The parts of one scope form a *lane*, and go out in order, a few at a time.
@@ -29,7 +29,7 @@ pub(super) struct ScheduleOptions {
     /// How long a minion has to claim an offer, or to reconnect after losing its connection.
     pub(super) timeout: Duration,
     /// Until when the job is queued for disconnected minions.
-    pub(super) hold_until: Option<Instant>,
+    pub(super) queued_until: Option<Instant>,
     /// The maximum number of targets in flight.
     pub(super) batch: Option<u64>,
     pub(super) batch_wait: Duration,
@@ -50,7 +50,7 @@ pub(super) enum Presence {
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Effects {
     pub(super) notify: Vec<MinionId>,
-    /// To persist: the new status of each part's unanswered targets.
+    /// To persist: the new status of each part's targets that have not returned.
     pub(super) statuses: Vec<(u32, PartStatus)>,
     /// To persist: the minion instance that now holds each part, if any.
     pub(super) claims: Vec<(u32, Option<InstanceId>)>,
@@ -69,7 +69,7 @@ struct PartState {
     lane: usize,
     size: u32,
     phase: Phase,
-    answered: RoaringBitmap,
+    returned: RoaringBitmap,
 }
 
 struct Lane {
@@ -80,8 +80,8 @@ struct Lane {
     in_flight: Vec<u32>,
     /// When to stop waiting for a disconnected minion.
     deadline: Option<Instant>,
-    /// The waiting parts have been reported as held.
-    held: bool,
+    /// The waiting parts have been reported as [`NoReturn::Queued`].
+    is_queued: bool,
 }
 
 pub(super) struct Schedule {
@@ -146,13 +146,13 @@ impl Schedule {
                     waiting,
                     in_flight: Vec::new(),
                     deadline: Some(deadline),
-                    held: false,
+                    is_queued: false,
                 });
                 known.push((scope.clone(), self.lanes.len() - 1));
                 self.lanes.len() - 1
             });
-        let (number, (phase, answered)) = (self.parts.len() as u32, state);
-        self.parts.push(PartState { lane, size, phase, answered });
+        let (number, (phase, returned)) = (self.parts.len() as u32, state);
+        self.parts.push(PartState { lane, size, phase, returned });
         self.lost += u32::from(phase == Phase::Lost);
         match phase {
             Phase::Lost | Phase::Done => return,
@@ -225,9 +225,9 @@ impl Schedule {
         self.parts.iter().filter(is_unstarted).map(|part| u64::from(part.size)).sum()
     }
 
-    pub(super) fn unanswered(&self, number: u32) -> u64 {
+    pub(super) fn outstanding(&self, number: u32) -> u64 {
         let part = &self.parts[number as usize];
-        u64::from(part.size) - part.answered.len()
+        u64::from(part.size) - part.returned.len()
     }
 
     /// Checks which minions are connected, and applies timeouts. The first tick starts the job and
@@ -287,7 +287,7 @@ impl Schedule {
             }
             self.slots_used += u64::from(part.size);
             part.phase = Phase::Offered {
-                until: (now + self.options.timeout).max(self.options.hold_until.unwrap_or(now)),
+                until: (now + self.options.timeout).max(self.options.queued_until.unwrap_or(now)),
             };
             lane.in_flight.extend(lane.waiting.pop_front());
             if self.effects.notify.last() != Some(&lane.minion) {
@@ -311,14 +311,14 @@ impl Schedule {
             .collect();
         for &lane in &lanes {
             for number in self.lanes[lane].in_flight.clone() {
-                let PartState { phase, answered, .. } = &self.parts[number as usize];
+                let PartState { phase, returned, .. } = &self.parts[number as usize];
                 match *phase {
                     Phase::Claimed(_) if holding.contains(&number) => {}
                     // The process that claimed the part never received it, so it has not run.
-                    Phase::Claimed(claimant) if claimant == instance && answered.is_empty() => {
+                    Phase::Claimed(claimant) if claimant == instance && returned.is_empty() => {
                         self.requeue(number)
                     }
-                    Phase::Claimed(_) if self.options.is_deduplicated && answered.is_empty() => {
+                    Phase::Claimed(_) if self.options.is_deduplicated && returned.is_empty() => {
                         self.requeue(number)
                     }
                     Phase::Claimed(_) => {
@@ -346,7 +346,7 @@ impl Schedule {
     }
 
     /// Whether the part was dispatched to this minion and, if `index` is given, that target has not
-    /// answered yet.
+    /// returned yet.
     pub(super) fn expects(
         &self,
         minion: &MinionId,
@@ -358,16 +358,16 @@ impl Schedule {
             let lane = &self.lanes[part.lane];
             (lane.minion == *minion && lane.epoch == epoch)
                 && matches!(part.phase, Phase::Claimed(_) | Phase::Lost)
-                && index.is_none_or(|index| index < part.size && !part.answered.contains(index))
+                && index.is_none_or(|index| index < part.size && !part.returned.contains(index))
         })
     }
 
-    /// Records an answer that is [expected](Self::expects).
-    pub(super) fn handle_answer(&mut self, number: u32, index: u32, failed: bool, now: Instant) {
+    /// Records a return that is [expected](Self::expects).
+    pub(super) fn handle_return(&mut self, number: u32, index: u32, failed: bool, now: Instant) {
         let part = &mut self.parts[number as usize];
-        part.answered.insert(index);
-        if part.answered.len() == u64::from(part.size) {
-            part.answered = RoaringBitmap::new();
+        part.returned.insert(index);
+        if part.returned.len() == u64::from(part.size) {
+            part.returned = RoaringBitmap::new();
             self.finish_part(number, Phase::Done, now);
         }
         if failed {
@@ -376,7 +376,7 @@ impl Schedule {
     }
 
     pub(super) fn handle_unsupported(&mut self, number: u32, now: Instant) {
-        self.effects.statuses.push((number, PartStatus::Lacking));
+        self.effects.statuses.push((number, PartStatus::Unsupported));
         self.finish_part(number, Phase::Done, now);
     }
 
@@ -389,8 +389,8 @@ impl Schedule {
     }
 
     fn handle_connected(&mut self, lane_index: usize, now: Instant) {
-        let is_late = self.lanes[lane_index].held
-            && self.options.hold_until.is_some_and(|until| until <= now);
+        let is_late = self.lanes[lane_index].is_queued
+            && self.options.queued_until.is_some_and(|until| until <= now);
         let overdue = |&number: &u32| matches!(self.parts[number as usize].phase, Phase::Offered { until } if until <= now);
         let why = match &self.stopped {
             Some(why) => Some(why.clone()),
@@ -405,7 +405,7 @@ impl Schedule {
         if let Some(why) = why {
             self.drop_unclaimed(lane_index, &PartStatus::Missing(why));
         }
-        (self.lanes[lane_index].deadline, self.lanes[lane_index].held) = (None, false);
+        (self.lanes[lane_index].deadline, self.lanes[lane_index].is_queued) = (None, false);
         self.ready.insert(lane_index);
     }
 
@@ -419,7 +419,7 @@ impl Schedule {
             now,
             "the link to the minion broke while it ran; it may yet return",
         );
-        match self.options.hold_until {
+        match self.options.queued_until {
             None => self.drop_unclaimed(lane_index, &PartStatus::Missing(NoReturn::NotConnected)),
             Some(until) if until <= now => {
                 self.drop_unclaimed(
@@ -429,12 +429,12 @@ impl Schedule {
                     )),
                 );
             }
-            Some(_) if std::mem::replace(&mut self.lanes[lane_index].held, true) => {}
+            Some(_) if std::mem::replace(&mut self.lanes[lane_index].is_queued, true) => {}
             Some(_) => self.effects.statuses.extend(
                 self.lanes[lane_index]
                     .waiting
                     .iter()
-                    .map(|&number| (number, PartStatus::Missing(NoReturn::Held))),
+                    .map(|&number| (number, PartStatus::Missing(NoReturn::Queued))),
             ),
         }
     }

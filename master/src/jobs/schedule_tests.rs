@@ -28,7 +28,7 @@ impl Job {
         let now = Instant::now();
         let mut options = ScheduleOptions {
             timeout: 5 * SECOND,
-            hold_until: None,
+            queued_until: None,
             batch: None,
             batch_wait: Duration::ZERO,
             failhard: false,
@@ -69,10 +69,10 @@ impl Job {
             .is_empty()
     }
 
-    fn answer(&mut self, minion: u32, failed: bool) -> bool {
+    fn send_return(&mut self, minion: u32, failed: bool) -> bool {
         let awaited = self.schedule.expects(&id(minion), Epoch(1), minion, Some(0));
         if awaited {
-            self.schedule.handle_answer(minion, 0, failed, self.now);
+            self.schedule.handle_return(minion, 0, failed, self.now);
             self.schedule.offer(self.now);
         }
         awaited
@@ -80,7 +80,7 @@ impl Job {
 
     fn take_no_returns(&mut self) -> Vec<(u32, &'static str)> {
         let name = |part_status| match part_status {
-            PartStatus::Missing(NoReturn::Held) => "held",
+            PartStatus::Missing(NoReturn::Queued) => "held",
             PartStatus::Missing(reason) => reason.state(),
             _ => "other",
         };
@@ -102,7 +102,7 @@ fn disconnected_minions_fail_at_once_silent_ones_expire_and_running_ones_are_wai
     assert_eq!(job.take_no_returns(), [(1, "expired")]);
     assert!(!job.claims(0, 1, false) && !job.claims(1, 1, false) && !job.schedule.is_finished());
     assert!(!job.schedule.expects(&id(1), Epoch(1), 2, Some(0)), "one minion answered for another");
-    assert!(job.answer(2, false) && !job.answer(2, false) && job.schedule.is_finished());
+    assert!(job.send_return(2, false) && !job.send_return(2, false) && job.schedule.is_finished());
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn a_part_is_redispatched_only_to_the_process_that_never_received_it() {
 }
 
 #[test]
-fn a_disconnect_is_tolerated_until_the_timeout_and_a_late_answer_still_counts() {
+fn a_disconnect_is_tolerated_until_the_timeout_and_a_late_return_still_counts() {
     let mut job = Job::start(1, &[], |_, _| {});
     assert!(job.claims(0, 1, false));
     job.disconnected.insert(0);
@@ -135,13 +135,13 @@ fn a_disconnect_is_tolerated_until_the_timeout_and_a_late_answer_still_counts() 
     assert_eq!(job.take_no_returns(), []);
     job.advance(1);
     assert_eq!(job.take_no_returns(), [(0, "lost")]);
-    assert!(!job.claims(0, 1, false) && job.answer(0, false));
+    assert!(!job.claims(0, 1, false) && job.send_return(0, false));
 }
 
 #[test]
 fn a_queued_job_runs_only_on_minions_that_reconnect_in_time() {
     let mut job =
-        Job::start(2, &[0, 1], |options, now| options.hold_until = Some(now + 60 * SECOND));
+        Job::start(2, &[0, 1], |options, now| options.queued_until = Some(now + 60 * SECOND));
     job.advance(59);
     assert_eq!(job.take_no_returns(), [(0, "held"), (1, "held")]);
     assert!(job.claims(0, 1, false));
@@ -156,23 +156,23 @@ fn a_batch_waits_between_targets_and_failhard_reports_unstarted_ones() {
         (options.batch, options.batch_wait, options.failhard) = (Some(2), 3 * SECOND, true)
     });
     assert_eq!([0, 1, 2].map(|minion| job.claims(minion, 1, false)), [true, true, false]);
-    job.answer(0, false);
+    job.send_return(0, false);
     job.advance(2);
     assert!(!job.claims(2, 1, false));
     job.advance(1);
     assert!(job.claims(2, 1, false));
-    job.answer(1, true);
+    job.send_return(1, true);
     assert_eq!(job.take_no_returns(), [(3, "expired")]);
-    assert!(job.answer(2, false) && job.schedule.is_finished());
+    assert!(job.send_return(2, false) && job.schedule.is_finished());
 }
 
 #[test]
 fn whatever_happens_a_batch_keeps_its_size_runs_nothing_twice_and_accounts_for_all() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let hold = random.bool().then_some(40 * SECOND);
+        let queue = random.bool().then_some(40 * SECOND);
         let mut job = Job::start(12, &[], |options, now| {
-            (options.batch, options.hold_until) = (Some(3), hold.map(|hold| now + hold))
+            (options.batch, options.queued_until) = (Some(3), queue.map(|queue| now + queue))
         });
         let (mut runs, mut running, mut ran, mut settled) =
             ([1; 12], HashSet::new(), HashSet::new(), HashSet::new());
@@ -187,7 +187,7 @@ fn whatever_happens_a_batch_keeps_its_size_runs_nothing_twice_and_accounts_for_a
                 }
                 _ if job.disconnected.contains(&minion) => {}
                 3..8 if running.remove(&minion) => {
-                    settled.extend(job.answer(minion, false).then_some(minion))
+                    settled.extend(job.send_return(minion, false).then_some(minion))
                 }
                 // Drop one reply in ten.
                 _ if job.claims(minion, runs[minion as usize], running.contains(&minion))

@@ -57,7 +57,7 @@ pub(super) struct JobState {
     pub(super) awaits_late_return: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_cancelled: bool,
-    pub(super) last: Timestamp,
+    #[serde(rename = "last")] pub(super) updated_at: Timestamp,
     /// The run's deduplication key, if the minion started the run itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "adopted")]
@@ -102,7 +102,7 @@ impl Store {
     pub(super) async fn cancelled_among(&self, jobs: &[Jid]) -> Result<Vec<Jid>> {
         let among = Some(jobs.iter().map(|jid| Name::from(group(*jid))).collect());
         let pick = Pick { key: key(RowKind::Cancellation, &[]).into(), from: Name::new(), among };
-        self.0.marks(pick).await?.keys().map(|group| jid(group)).collect()
+        self.0.stamps(pick).await?.keys().map(|group| jid(group)).collect()
     }
 
     async fn list<T: DeserializeOwned>(&self, kind: RowKind, from: Name) -> Result<JobPage<T>> {
@@ -141,7 +141,7 @@ impl View<'_> {
     }
 
     pub(super) fn part(self, part: PartId) -> Result<PlannedPart> {
-        self.find_part(part)?.with_context(|| format!("job {} has left the job cache", part.0))
+        self.find_part(part)?.with_context(|| format!("job {} was removed from the job cache", part.0))
     }
 
     /// Visits the job's parts from `first` on, until `visit` returns false.
@@ -216,10 +216,10 @@ impl Write {
             }
             Self::Copy(jid, report) => {
                 let numbers = match &report {
-                    Report::Answers(part, answers) => {
-                        [*part, answers.first().map_or(0, |it| it.index)]
+                    Report::Returns(part, returns) => {
+                        [*part, returns.first().map_or(0, |it| it.index)]
                     }
-                    Report::Rest(part, _) => [*part, u32::MAX],
+                    Report::Status(part, _) => [*part, u32::MAX],
                 };
                 (jid, key(RowKind::Copy, &numbers), codec::encode(&report))
             }

@@ -11,7 +11,7 @@ use brine_wire::{Epoch, Generation, codec};
 use tokio::sync::mpsc;
 
 use super::quota::Quota;
-use crate::cluster::banks::{Bank, Change, Copies, Marks};
+use crate::cluster::banks::{Bank, Change, Copies, Stamps};
 
 const MAX_BATCH: usize = 4096;
 
@@ -34,7 +34,7 @@ pub(super) async fn run(
     while queue.recv_many(&mut updates, MAX_BATCH).await > 0 {
         let (bank, updates) = (bank.clone(), std::mem::take(&mut updates));
         let stored =
-            bank.marks(bank.pick_for(updates.iter().map(|update| update.group.clone()))).await;
+            bank.stamps(bank.pick_for(updates.iter().map(|update| update.group.clone()))).await;
         let (writer, quota) = (bank.clone(), quota.clone());
         let (written, replies) = blocking(move || {
             let (changes, replies) = plan_writes(writer.key(), updates, stored, &quota);
@@ -62,7 +62,7 @@ pub(super) async fn run(
 fn plan_writes(
     key: &[u8],
     updates: Vec<PendingUpdate>,
-    mut stored: Result<Marks>,
+    mut stored: Result<Stamps>,
     quota: &Quota,
 ) -> (Vec<Change>, Vec<(MineReply, Responder)>) {
     let (mut changes, mut replies, mut growth) = (Vec::new(), Vec::new(), 0);
@@ -74,16 +74,16 @@ fn plan_writes(
                 continue;
             }
         };
-        let (mark, value) = row(key, epoch, &mine);
-        match check_update(&mine, mark, stored.get(&group).copied()) {
+        let (stamp, value) = row(key, epoch, &mine);
+        match check_update(&mine, stamp, stored.get(&group).copied()) {
             Ok(Some(reply)) => replies.push((reply, responder)),
             Ok(None) => {
                 if let Err(error) = quota.check(&group, &value, &mut growth) {
                     responder.fail(error);
                     continue;
                 }
-                changes.push(Change::put_at(&group, key, mark.0, value));
-                stored.insert(group, mark);
+                changes.push(Change::put_at(&group, key, stamp.0, value));
+                stored.insert(group, stamp);
                 replies.push((MineReply::Stored, responder));
             }
             Err(error) => responder.fail(error),
@@ -128,15 +128,15 @@ mod tests {
     fn update(epoch: u64, generation: u64, json: &str) -> (MineUpdate, RowStamp) {
         let entries = [("f".into(), MineEntry { json: json.into(), readers: None })].into();
         let mine = MineUpdate { generation: Generation(generation), entries };
-        let (mark, _) = row(b"mine", Epoch(epoch), &mine);
-        (mine, mark)
+        let (stamp, _) = row(b"mine", Epoch(epoch), &mine);
+        (mine, stamp)
     }
 
     #[test]
     fn only_a_higher_epoch_or_generation_replaces_a_row() {
         let stored = Some(update(2, 5, "1").1);
         let check_update =
-            |(mine, mark)| check_update(&mine, mark, stored).map_err(|why| why.to_string());
+            |(mine, stamp)| check_update(&mine, stamp, stored).map_err(|why| why.to_string());
         let superseded = Ok(Some(MineReply::Superseded(Generation(5))));
         assert_eq!(check_update(update(2, 6, "2")), Ok(None));
         assert_eq!(check_update(update(3, 1, "2")), Ok(None));

@@ -72,7 +72,7 @@ impl PageRequest {
                 page.next = Some(minion);
                 break;
             }
-            if epochs.of(&minion) != Some(Epoch(row.mark.0.0)) {
+            if epochs.of(&minion) != Some(Epoch(row.stamp.0.0)) {
                 continue;
             }
             let all: BTreeMap<String, MineEntry> = codec::decode(&row.value)?;

@@ -1,5 +1,5 @@
-//! Minions' [`keys`] and [`sessions`], and what needs both or the cluster: [`replication`] of keys
-//! and inventories, refreshing inventory [`sources`], and [`rotation`] of the master key.
+//! Minions' [`keys`] and [`sessions`], the [`replication`] of keys and inventories from peers,
+//! refreshes of inventory [`sources`], and [`rotation`] of the master key.
 
 pub(crate) mod keys;
 pub(crate) mod replication;

@@ -1,4 +1,5 @@
-//! Resolves targets to minions and resources.
+//! Resolves targets to minions and resources. [`fleet`] is the entry point for a running master,
+//! and [`targeting`] evaluates a target on a snapshot of the index.
 
 pub(crate) mod fleet;
 pub(crate) mod targeting;

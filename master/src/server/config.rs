@@ -69,7 +69,7 @@ pub(crate) struct Config {
     pub(crate) git: GitSettings,
     pub(crate) reactor: Rules,
     pub(crate) sessions: SessionSettings,
-    pub(crate) peering: Option<PeerConfig>,
+    pub(crate) peer_config: Option<PeerConfig>,
     pub(crate) routing: Routing,
 }
 
@@ -102,7 +102,7 @@ impl Config {
             git,
             reactor: Rules::read(settings)?,
             sessions: settings.section()?,
-            peering: settings.section::<ClusterSettings>()?.peer_config(settings)?,
+            peer_config: settings.section::<ClusterSettings>()?.peer_config(settings)?,
             routing: Routing::read(settings)?,
         };
         settings.section::<OutputSettings>()?;

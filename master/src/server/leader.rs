@@ -89,7 +89,7 @@ async fn reconcile_keys(master: &Master) -> Result<()> {
         master.keys.merge(unknown).await?;
     }
     for records in Vec::from_iter(unrecorded).chunks(KEYS_PER_COMMAND) {
-        master.raft.propose(Proposal::Commit(RaftCommand::Record(records.to_vec()))).await?;
+        master.raft.propose(Proposal::Commit(RaftCommand::MergeKeys(records.to_vec()))).await?;
     }
     Ok(())
 }

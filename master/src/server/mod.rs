@@ -64,7 +64,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
     let events = EventLog::open(&data.join("events"), &config.events)?;
     let reactor = Reactor::open(data, config.reactor, &events, restored)?;
     let raft_storage = RaftStorage::open(data)?;
-    let pool_port = config.peering.as_ref().map(|peering| peering.port);
+    let pool_port = config.peer_config.as_ref().map(|peer_config| peer_config.port);
     membership::prepare_start(data, &config.id, restored)?;
     let identity = (config.id.clone(), store_id::open(data)?);
     let stored = StoredState {
@@ -72,7 +72,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         has_cluster: raft_storage.has_cluster(),
     };
     let cluster =
-        Cluster::open(&config.paths, identity, key, config.peering, config.routing, stored)?;
+        Cluster::open(&config.paths, identity, key, config.peer_config, config.routing, stored)?;
     let joining = cluster.clone();
     events.mark_as_history_while(move || joining.with_view(membership::View::is_joining));
     let (raft, plan_changes) = raft_storage.into_handle(&cluster)?;

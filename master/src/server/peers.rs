@@ -41,7 +41,7 @@ pub(super) async fn dispatch(
     master: &Master,
 ) {
     match message {
-        // `membership::serve` answers greetings itself.
+        // `membership::serve` answers `GetPeerState` itself.
         ToPeer::Prove(_) | ToPeer::Greet(_) => responder.fail("the secret is already proved"),
         ToPeer::Consensus(call) => {
             responder.finish::<RaftCall>(master.raft.handle_message(call).await.map(ByteBuf::from));

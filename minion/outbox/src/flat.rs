@@ -11,7 +11,7 @@ impl Outbox {
     /// Queues the events in order, sharing syncs between them. A failed event does not stop the
     /// others.
     pub async fn enqueue_flat(&self, events: Vec<(String, Value)>) -> Result<()> {
-        let (mut outcome, mut answers) = (Ok(()), Vec::new());
+        let (mut outcome, mut replies) = (Ok(()), Vec::new());
         for (mut tag, mut body) in events {
             mask_secrets(&mut tag, &mut body);
             let content = EventContent { is_flat: true, ..EventContent::new(tag, &body, None) };
@@ -21,11 +21,11 @@ impl Outbox {
             }
             let cost = (OVERHEAD_BYTES + content.bytes()) as u32;
             let permit = self.0.capacity.clone().acquire_many_owned(cost).await?;
-            let (answer, queued) = oneshot::channel();
-            self.submit(CheckedEvent { content, one_master: false }, Waiter { answer, permit });
-            answers.push(queued);
+            let (reply, queued) = oneshot::channel();
+            self.submit(CheckedEvent { content, one_master: false }, Waiter { reply, permit });
+            replies.push(queued);
         }
-        for queued in answers {
+        for queued in replies {
             outcome = outcome.and(queued.await.context("the process is stopping")?.map(drop));
         }
         outcome

@@ -29,7 +29,7 @@ use tokio::time::{Instant, timeout_at};
 use queue::{Bounds, CheckedEvent, Queue};
 
 pub use link::{DeliveryError, Until};
-pub use queue::{Backlog, DeliveryStatus, Queued, Recipients};
+pub use queue::{Backlog, DeliveryStatus, QueuedEvent, Recipients};
 
 /// How many bytes of events may wait in memory for the next sync. Beyond this, `enqueue` waits.
 const MAX_PENDING_BYTES: usize = 4 << 20;
@@ -89,7 +89,7 @@ struct PendingWrites {
 }
 
 struct Waiter {
-    answer: oneshot::Sender<Result<Queued>>,
+    reply: oneshot::Sender<Result<QueuedEvent>>,
     permit: OwnedSemaphorePermit,
 }
 
@@ -125,7 +125,7 @@ impl Outbox {
     }
 
     /// Queues an event and returns once it is on disk. Concurrent callers share one sync.
-    pub async fn enqueue(&self, event: NewEvent) -> Result<Queued> {
+    pub async fn enqueue(&self, event: NewEvent) -> Result<QueuedEvent> {
         let NewEvent { mut tag, mut data, key, one_master } = event;
         mask_secrets(&mut tag, &mut data);
         ensure!(key.as_deref() != Some(""), "event_id is empty; give a name, or leave it out");
@@ -136,26 +136,26 @@ impl Outbox {
         content.check(minion.as_ref())?;
         let cost = (OVERHEAD_BYTES + content.bytes()) as u32;
         let permit = self.0.capacity.clone().acquire_many_owned(cost).await?;
-        let (answer, queued) = oneshot::channel();
-        self.submit(CheckedEvent { content, one_master }, Waiter { answer, permit });
+        let (reply, queued) = oneshot::channel();
+        self.submit(CheckedEvent { content, one_master }, Waiter { reply, permit });
         queued.await.context("the event was not queued, because the process is stopping")?
     }
 
-    pub async fn delivery_status(&self, event: Queued) -> Result<DeliveryStatus> {
+    pub async fn delivery_status(&self, event: QueuedEvent) -> Result<DeliveryStatus> {
         let outbox = self.clone();
         blocking(move || outbox.with_queue(|queue, _| queue.delivery_status(event))).await
     }
 
     /// Waits up to `timeout` for any master to receive the event. Returns whether one has.
-    pub async fn await_any_master(&self, event: Queued, timeout: Duration) -> Result<bool> {
+    pub async fn await_any_master(&self, event: QueuedEvent, timeout: Duration) -> Result<bool> {
         let (mut delivered, deadline) = (self.0.delivered.subscribe(), Instant::now() + timeout);
         loop {
             // Poll too, since delivery by another process does not wake this one.
             let next_poll = deadline.min(Instant::now() + link::POLL_INTERVAL);
-            let passed = delivered.wait_for(|&count| count > event.number);
-            let is_over = timeout_at(next_poll, passed).await.is_ok() || next_poll == deadline;
+            let reached = delivered.wait_for(|&count| count > event.number);
+            let is_last_check = timeout_at(next_poll, reached).await.is_ok() || next_poll == deadline;
             let status = self.delivery_status(event).await?;
-            if status.delivered || is_over {
+            if status.delivered || is_last_check {
                 return Ok(status.delivered);
             }
         }
@@ -166,9 +166,9 @@ impl Outbox {
         self.with_queue(|queue, now| queue.backlog(now, address))
     }
 
-    fn submit(&self, draft: CheckedEvent, waiter: Waiter) {
+    fn submit(&self, event: CheckedEvent, waiter: Waiter) {
         let mut pending = self.0.pending.locked();
-        pending.events.push_back((draft, waiter));
+        pending.events.push_back((event, waiter));
         if !std::mem::replace(&mut pending.writing, true) {
             let outbox = self.clone();
             tokio::task::spawn_blocking(move || outbox.write_pending());
@@ -176,15 +176,15 @@ impl Outbox {
     }
 
     fn write_pending(&self) {
-        while let Some((drafts, waiters)) = self.take_group() {
-            let outcomes = match self.with_queue(|queue, now| queue.enqueue(now, &drafts)) {
+        while let Some((events, waiters)) = self.take_group() {
+            let outcomes = match self.with_queue(|queue, now| queue.enqueue(now, &events)) {
                 Ok(outcomes) => outcomes.into_iter().map(|outcome| Ok(outcome?)).collect(),
-                Err(error) => Vec::from_iter(drafts.iter().map(|_| Err(anyhow!("{error:#}")))),
+                Err(error) => Vec::from_iter(events.iter().map(|_| Err(anyhow!("{error:#}")))),
             };
             self.0.changed.send_replace(());
             for (waiter, outcome) in waiters.into_iter().zip(outcomes) {
                 // The event stays queued even if its caller has gone.
-                let _ = waiter.answer.send(outcome);
+                let _ = waiter.reply.send(outcome);
             }
         }
     }
@@ -216,8 +216,8 @@ impl Outbox {
 /// Masks secrets in an event. The leading segments of a reserved tag, which identify this minion,
 /// are left intact.
 fn mask_secrets(tag: &mut String, data: &mut Value) {
-    let parts = if tag.starts_with("salt/state_result/") { 4 } else { 3 };
-    let end = tag.match_indices('/').nth(parts - 1).filter(|_| tag.starts_with("salt/"));
+    let reserved_segments = if tag.starts_with("salt/state_result/") { 4 } else { 3 };
+    let end = tag.match_indices('/').nth(reserved_segments - 1).filter(|_| tag.starts_with("salt/"));
     let mut rest = tag.split_off(end.map_or(0, |(at, _)| at));
     if secrets::mask_words(&mut rest) {
         tracing::warn!("a secret is masked in the tag {tag}{rest}, so rules see it that way");

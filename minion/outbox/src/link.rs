@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Outbox;
-use super::queue::{BatchToken, Delivery, Queued, Unconfirmed};
+use super::queue::{BatchToken, Delivery, QueuedEvent, Unconfirmed};
 
 /// The maximum number of batches awaiting a reply.
 const MAX_IN_FLIGHT: usize = 4;
@@ -36,7 +36,7 @@ pub enum Until {
     /// Runs until the session ends, which is not an error. Failures are logged and retried.
     SessionEnds,
     /// Runs until the master has this event and all earlier ones. Returns the first failure.
-    Delivered(Queued),
+    Delivered(QueuedEvent),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -136,17 +136,17 @@ impl Link<'_> {
     /// Sends batches until `goal` is delivered or something fails. Each reply resets `retry`.
     async fn run(
         &self,
-        goal: Option<Queued>,
+        goal: Option<QueuedEvent>,
         retry: &mut Option<Backoff>,
     ) -> Result<(), DeliveryError> {
         let mut changed = self.outbox.0.changed.subscribe();
         let mut sent = VecDeque::<(PendingReply<EventReply>, BatchToken)>::new();
-        let mut answered = None;
+        let mut last_reply = None;
         loop {
             changed.mark_unchanged();
-            let replied = answered.is_some();
+            let replied = last_reply.is_some();
             let Some(batches) =
-                self.step(answered.take(), MAX_IN_FLIGHT - sent.len(), goal).await?
+                self.step(last_reply.take(), MAX_IN_FLIGHT - sent.len(), goal).await?
             else {
                 self.outbox.0.changed.send_replace(());
                 return Ok(());
@@ -157,8 +157,8 @@ impl Link<'_> {
                 self.outbox.0.changed.send_replace(());
                 *retry = None;
             }
-            for (batch, receipt) in batches {
-                sent.push_back((self.sender.start(batch).await?, receipt));
+            for (batch, token) in batches {
+                sent.push_back((self.sender.start(batch).await?, token));
             }
             if sent.is_empty() && self.sender.is_closed() {
                 return Err(CallError::Link(LinkError::Closed).into());
@@ -169,7 +169,7 @@ impl Link<'_> {
             tokio::select! {
                 biased;
                 Some(reply) = async { Some((&mut sent.front_mut()?.0).await) } => {
-                    answered = sent.pop_front().map(|(_, receipt)| receipt).zip(Some(reply?));
+                    last_reply = sent.pop_front().map(|(_, token)| token).zip(Some(reply?));
                 }
                 _ = changed.changed(), if has_capacity => {}
                 () = sleep(poll) => {}
@@ -180,17 +180,17 @@ impl Link<'_> {
     /// Handles a reply, and returns the next batches to send, or `None` if `goal` is delivered.
     async fn step(
         &self,
-        answered: Option<(BatchToken, EventReply)>,
+        last_reply: Option<(BatchToken, EventReply)>,
         capacity: usize,
-        goal: Option<Queued>,
+        goal: Option<QueuedEvent>,
     ) -> Result<Option<Vec<(EventBatch, BatchToken)>>> {
         let (outbox, delivery) = (self.outbox.clone(), self.delivery.clone());
         let unconfirmed = self.unconfirmed.clone();
         let step = move || {
             outbox.with_queue(|queue, now| {
                 let mut delivery = delivery.locked();
-                if let Some((receipt, reply)) = answered {
-                    delivery.handle_reply(queue, now, receipt, reply)?;
+                if let Some((token, reply)) = last_reply {
+                    delivery.handle_reply(queue, now, token, reply)?;
                 }
                 unconfirmed.send_replace(delivery.unconfirmed(queue));
                 let delivered = |delivery: &Delivery, queue: &_| {

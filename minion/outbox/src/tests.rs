@@ -29,8 +29,8 @@ impl FakeMaster {
         let (writer, log) = watch::channel(Vec::new());
         tokio::spawn(async move {
             let answered =
-                credentials().answer::<(), (), _>(listener.accept().await.unwrap()).await;
-            let (mut session, mut mark) = (answered.unwrap().1, None);
+                credentials().respond::<(), (), _>(listener.accept().await.unwrap()).await;
+            let (mut session, mut offset) = (answered.unwrap().1, None);
             session.sender.admit();
             session.sender.notify(());
             while let Ok(Incoming { message: ToMaster::Events(batch), responder }) =
@@ -41,21 +41,21 @@ impl FakeMaster {
                     responder.fail("the disk is full");
                     continue;
                 }
-                if let Some(fresh) = batch.after(mark) {
+                if let Some(fresh) = batch.after(offset) {
                     let gap = (fresh.lost > 0).then(|| format!("gap {}", fresh.lost));
                     let tags = fresh.events.iter().filter_map(|e| Some(e.content.clone()?.tag));
                     writer.send_modify(|log| log.extend(gap.into_iter().chain(tags)));
-                    mark = Some(batch.end());
+                    offset = Some(batch.end());
                 }
-                responder.reply::<EventBatch>(&EventReply { mark });
+                responder.reply::<EventBatch>(&EventReply { offset });
             }
         });
         let called =
-            credentials().call::<(), _, _>(dial(&address).await.unwrap(), |_| Ok(())).await;
+            credentials().initiate::<(), _, _>(dial(&address).await.unwrap(), |_| Ok(())).await;
         let mut session = called.unwrap().1;
         session.receive().await.unwrap();
         let identity = MasterIdentity {
-            founding: None,
+            bootstrap_id: None,
             cluster: None,
             member: "m".parse().unwrap(),
             store: StoreId(random()),
@@ -68,7 +68,7 @@ impl FakeMaster {
     }
 
     /// Delivers up to `event`, and returns the master's log.
-    async fn catch_up(&self, outbox: &Outbox, event: Queued) -> Vec<String> {
+    async fn catch_up(&self, outbox: &Outbox, event: QueuedEvent) -> Vec<String> {
         self.receive(outbox, Until::Delivered(event)).await.unwrap();
         self.log.borrow().clone()
     }
@@ -84,7 +84,7 @@ fn event(tag: impl ToString) -> NewEvent {
     NewEvent { tag: tag.to_string(), data: json!("x".repeat(500)), key: None, one_master: false }
 }
 
-async fn enqueue(outbox: &Outbox, tags: std::ops::Range<u64>) -> Queued {
+async fn enqueue(outbox: &Outbox, tags: std::ops::Range<u64>) -> QueuedEvent {
     let mut last = None;
     for tag in tags {
         last = Some(outbox.enqueue(event(tag)).await.unwrap());

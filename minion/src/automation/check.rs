@@ -9,7 +9,7 @@ use brine_wire::value::{Map, json};
 
 use super::beacons::Beacon;
 use super::entries::{ConfigEntries, ConfigEntry};
-use super::schedule::Task;
+use super::schedule::ScheduledJob;
 use crate::exec::{CallContext, functions};
 use crate::modules::mine::mine_errors;
 use crate::states;
@@ -27,7 +27,7 @@ functions! {
 fn add_entry_errors(report: &mut Return, ctx: &CallContext, pillar: &Map) -> Result<()> {
     let errors = [
         mine_errors(&ctx.settings.raw.section()?, &ctx.functions, pillar),
-        entry_errors::<Task>(ctx, pillar)?,
+        entry_errors::<ScheduledJob>(ctx, pillar)?,
         entry_errors::<Beacon>(ctx, pillar)?,
     ];
     for (location, problem) in errors.into_iter().flatten() {

@@ -95,9 +95,9 @@ impl<T: ConfigEntry> ConfigEntries<T> {
 
     /// Applies the pillar's section, and logs any new errors in it. `None` (no pillar) changes
     /// nothing.
-    pub(crate) fn update_from_pillar(&mut self, part: Option<Value>, functions: &HostRegistry) {
-        let Some(part) = part else { return };
-        match yaml::convert_with_path::<Option<Map>>(&part) {
+    pub(crate) fn update_from_pillar(&mut self, section: Option<Value>, functions: &HostRegistry) {
+        let Some(section) = section else { return };
+        match yaml::convert_with_path::<Option<Map>>(&section) {
             Ok(pillar) => (self.pillar, self.error) = (pillar.unwrap_or_default(), None),
             Err(error) if self.error.is_none() => {
                 tracing::warn!("`{}` in pillar is not a map, so it changes nothing", T::KEY);
@@ -194,7 +194,7 @@ impl<T: ConfigEntry> ConfigEntries<T> {
                 if let (Err(TypeError { path, .. }), Source::Pillar) = (&parsed, source) {
                     let key = T::KEY;
                     tracing::warn!(
-                        "`{key}.{name}{path}` in pillar is wrong, so that entry does not run; \
+                        "`{key}.{name}{path}` in pillar is invalid, so that entry does not run; \
                          {key}.list says why"
                     );
                 }

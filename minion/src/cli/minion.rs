@@ -17,7 +17,7 @@ use crate::states::declared_states;
 #[command(name = "brine-minion", version)]
 struct Flags {
     #[command(flatten)]
-    service: DaemonFlags,
+    daemon_flags: DaemonFlags,
     /// On SIGTERM, let running jobs finish in the background, so that a job can restart the daemon
     #[arg(long)]
     finish_jobs: bool,
@@ -25,7 +25,7 @@ struct Flags {
 
 #[allow(unsafe_code)]
 pub fn main() -> Result<ExitCode> {
-    let Flags { service, finish_jobs } = cli::parse();
+    let Flags { daemon_flags, finish_jobs } = cli::parse();
     // SAFETY: the program has only just begun, and has started no thread.
     let (systemd, parent) = unsafe {
         (
@@ -34,7 +34,7 @@ pub fn main() -> Result<ExitCode> {
         )
     };
     let check = |settings: &Settings| Config::read_strictly(settings.clone()).map(drop);
-    if let Some((settings, reloads)) = service.start(Role::Minion, check, help_sections)? {
+    if let Some((settings, reloads)) = daemon_flags.start(Role::Minion, check, help_sections)? {
         let config = Config::read(settings)?;
         daemon::run(1, crate::daemon::run(config, reloads, systemd, parent))?;
     }

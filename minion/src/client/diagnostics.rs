@@ -67,7 +67,7 @@ async fn run_checks(
         )
     })?;
     let hosts = Vec::from_iter(resolved.iter().map(|at| at.ip().to_string()));
-    passed.push(Finding::ok("name", format!("it is {}", hosts.join(", "))));
+    passed.push(Finding::ok("name", format!("it resolves to {}", hosts.join(", "))));
 
     let dialled = timeout(time_limit, brine_transport::dial(address)).await;
     dialled.unwrap_or(Err(LinkError::TimedOut)).map_err(|why| {
@@ -92,7 +92,7 @@ async fn run_checks(
         is_unaccepted = true;
         Err(anyhow!(why))
     };
-    let link = timeout(time_limit, connector.sign_on_if(address, trusted, unaccepted)).await;
+    let link = timeout(time_limit, connector.try_sign_on(address, trusted, unaccepted)).await;
     let link = link.unwrap_or_else(|_| Err(LinkError::TimedOut.into()));
     if let Err(error) = &link {
         let why = format!("{error:#}");

@@ -9,9 +9,9 @@ pub(crate) const DRAINING_LOCK: &str = "leaving";
 
 /// Whether a stopped daemon is still finishing its jobs.
 pub(crate) fn is_draining(data: &Path) -> bool {
-    is_held(&data.join(DRAINING_LOCK))
+    is_locked(&data.join(DRAINING_LOCK))
 }
 
-pub(crate) fn is_held(path: &Path) -> bool {
+pub(crate) fn is_locked(path: &Path) -> bool {
     matches!(try_lock(path), Ok(None))
 }

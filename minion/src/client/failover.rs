@@ -25,7 +25,7 @@ pub(crate) struct Failover {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Record {
+struct StoredSelection {
     /// Seeds the shuffle of the masters, together with the minion's id.
     seed: u64,
     current: Option<String>,
@@ -67,7 +67,7 @@ impl Failover {
         let record = FORMAT.load(&dir.join("current")).inspect_err(|error| {
             tracing::warn!("starting from the first master: {error:#}");
         });
-        let Record { seed, current } = record.ok().flatten().unwrap_or_default();
+        let StoredSelection { seed, current } = record.ok().flatten().unwrap_or_default();
         let selection = self.selection(masters, seed);
         let current = selection.order.iter().position(|it| Some(it.to_string()) == current);
         let is_sticky = daemon_holds_lock || self.failback.is_none();
@@ -93,15 +93,15 @@ impl MasterSelection {
         &self.order
     }
 
-    /// All the masters, ending with this one.
-    pub(crate) fn after(&self, lost: &Address) -> Vec<Address> {
+    /// All the masters, starting after `lost` and ending with it.
+    pub(crate) fn order_after(&self, lost: &Address) -> Vec<Address> {
         self.starting_at(self.order.iter().position(|it| it == lost).map_or(0, |index| index + 1))
     }
 
     /// Records the current master. A failure is only logged, since a full disk must not prevent
     /// connecting.
     pub(crate) fn save(&self, current: Option<&Address>) {
-        let record = Record { seed: self.seed, current: current.map(Address::to_string) };
+        let record = StoredSelection { seed: self.seed, current: current.map(Address::to_string) };
         if let Err(error) = FORMAT.save(&self.path, &record) {
             tracing::warn!("calls may not find the master that is in use: {error:#}");
         }

@@ -17,14 +17,14 @@ mod trust;
 
 pub(crate) use connect_race::{ConnectRace, HeadStart};
 pub(crate) use diagnostics::{Finding, diagnose};
-pub(crate) use draining::{DRAINING_LOCK, is_draining, is_held};
+pub(crate) use draining::{DRAINING_LOCK, is_draining, is_locked};
 pub(crate) use failover::Failover;
 pub(crate) use files::FileServer;
 pub(crate) use one_shot::with_masters;
 pub(crate) use pillar::{
     CompiledPillar, PillarError, PillarSettings, announce_grains, download_pillar,
 };
-pub(crate) use request::{MasterClient, MasterSession, NO_MASTER, Origin, Sessions, with_timeout};
+pub(crate) use request::{MasterClient, MasterSession, NO_MASTER, CallOrigin, Sessions, with_timeout};
 pub(crate) use settings::Masters;
 pub(crate) use sign_on::{Connector, Link, SessionError};
 pub(crate) use table::{Connected, LinkState, Links, Reservation};

@@ -98,7 +98,7 @@ impl Deadline {
         exchange: impl Fn(Link) -> Exchange,
     ) -> Result<T, SessionError> {
         let link = self.sign_on(&connector, &address).await?;
-        let is_member = link.master.founding.is_some();
+        let is_member = link.master.bootstrap_id.is_some();
         match self.run(exchange(link)).await {
             Err(error) if is_member && error.is_restart() => {}
             outcome => return outcome,

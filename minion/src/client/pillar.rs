@@ -117,19 +117,19 @@ pub(crate) async fn announce_grains(
     settings: &PillarSettings,
 ) -> Result<()> {
     let (grains, environment) = (text::encode_map(grains), settings.options.pillarenv.clone());
-    let request = CompilePillar { grains, environment, is_unusual: false, only_if_uncached: true };
+    let request = CompilePillar { grains, environment, is_other_environment: false, only_if_uncached: true };
     with_timeout(REQUEST_TIMEOUT, master.call(request)).await.map(drop)
 }
 
-/// Has any one master compile a pillar.
+/// Asks any one master to compile a pillar, and downloads it.
 pub(crate) async fn download_pillar(
     masters: &MasterClient,
     Subject { grains, environment, .. }: Subject,
     settings: &PillarSettings,
 ) -> Result<CompiledPillar, PillarError> {
-    let (grains, is_unusual) =
+    let (grains, is_other_environment) =
         (text::encode_map(&grains), environment != settings.options.pillarenv);
-    let request = CompilePillar { grains, environment, is_unusual, only_if_uncached: false };
+    let request = CompilePillar { grains, environment, is_other_environment, only_if_uncached: false };
     let download = move |session| download(session, request.clone());
     masters.request_any_or_rejection(download).await.map_err(|error| match error {
         RequestError::Rejected(error) => PillarError::Compile(error),
@@ -144,7 +144,7 @@ async fn download(
 ) -> Result<Result<CompiledPillar>> {
     let (mut piece, revision) =
         match with_timeout(REQUEST_TIMEOUT, session.sender.call(request)).await? {
-            PillarReply::Begun(piece, revision) => (piece, revision),
+            PillarReply::Compiled(piece, revision) => (piece, revision),
             PillarReply::Failed(why) => return Ok(Err(anyhow!(why))),
             PillarReply::Cached => bail!("it sent no pillar"),
         };

@@ -69,7 +69,7 @@ impl MasterSession {
 
 /// Who requested the call.
 #[derive(Clone)]
-pub(crate) enum Origin {
+pub(crate) enum CallOrigin {
     /// `brine-call`.
     Call,
     /// A master's job, with the session that delivered it.
@@ -94,7 +94,7 @@ pub(crate) enum Sessions {
 pub(crate) struct MasterClient {
     pub(crate) masters: Arc<Masters>,
     pub(crate) sessions: Sessions,
-    pub(crate) origin: Origin,
+    pub(crate) origin: CallOrigin,
     /// If set, [`request_any`](Self::request_any) uses this session.
     pub(crate) pinned: Option<Arc<MasterSession>>,
 }
@@ -123,7 +123,7 @@ impl MasterClient {
         let mut requests = JoinSet::new();
         match self.sessions {
             Sessions::None => {}
-            Sessions::OnDemand(time_limit) if self.masters.one_at_a_time() => {
+            Sessions::OnDemand(time_limit) if self.masters.uses_failover() => {
                 let signed_on = |link| std::future::ready(Ok(link));
                 for (address, link) in with_masters(&self.masters, time_limit, signed_on).await? {
                     let request = request.clone();
@@ -189,15 +189,15 @@ impl MasterClient {
     {
         let mut requests = self.request_all(request).await?.join_all().await;
         let needed = match self.origin {
-            Origin::Job(_) => Some(
+            CallOrigin::Job(_) => Some(
                 (requests.iter().position(|reply| reply.is_job_origin))
                     .context("the link to the master that sent the job was lost")?,
             ),
-            Origin::Call if !matches!(self.sessions, Sessions::None) => {
+            CallOrigin::Call if !matches!(self.sessions, Sessions::None) => {
                 ensure!(!requests.is_empty(), NO_MASTER);
                 Some(requests.iter().position(|reply| reply.outcome.is_ok()).unwrap_or(0))
             }
-            Origin::Call | Origin::Schedule | Origin::Internal => None,
+            CallOrigin::Call | CallOrigin::Schedule | CallOrigin::Internal => None,
         };
         let outcome = needed.map_or(Ok(()), |index| requests.remove(index).outcome);
         for error in requests.into_iter().filter_map(|reply| reply.outcome.err()) {
@@ -235,7 +235,7 @@ impl MasterClient {
         if let Some(session) = &self.pinned {
             return request(MasterSession::clone(session)).await?.map_err(RequestError::Rejected);
         }
-        if let (Sessions::Daemon(links), Origin::Internal) = (&self.sessions, &self.origin) {
+        if let (Sessions::Daemon(links), CallOrigin::Internal) = (&self.sessions, &self.origin) {
             let _ = timeout(SIGN_ON_WAIT, links.wait_for_any()).await;
         }
         if let Some(sender) =
@@ -293,8 +293,8 @@ impl MasterClient {
 
     fn job_sender(&self) -> Option<&Sender<ToMaster>> {
         match &self.origin {
-            Origin::Job(sender) => Some(sender),
-            Origin::Call | Origin::Schedule | Origin::Internal => None,
+            CallOrigin::Job(sender) => Some(sender),
+            CallOrigin::Call | CallOrigin::Schedule | CallOrigin::Internal => None,
         }
     }
 }

@@ -67,15 +67,15 @@ pub(crate) struct Masters {
 impl Masters {
     pub(crate) fn read(settings: &Settings, minion: MinionId, paths: Paths) -> Result<Self> {
         let link: LinkSettings = settings.section()?;
-        let named = match link.master {
-            Some(OneOrMany(named)) if named.is_empty() => {
+        let configured = match link.master {
+            Some(OneOrMany(configured)) if configured.is_empty() => {
                 return Err(settings.invalid("master", "it names no master"));
             }
-            Some(OneOrMany(named)) => named,
+            Some(OneOrMany(configured)) => configured,
             None => vec!["localhost".parse().map_err(anyhow::Error::msg)?],
         };
         let mut addresses = Vec::new();
-        for address in named.iter().map(|address| address.or_port(link.master_port)) {
+        for address in configured.iter().map(|address| address.or_port(link.master_port)) {
             if !addresses.contains(&address) {
                 addresses.push(address);
             }
@@ -93,13 +93,13 @@ impl Masters {
         Ok(Self { addresses, minion, paths, fingerprints, heartbeat, failover })
     }
 
-    pub(crate) fn one_at_a_time(&self) -> bool {
+    pub(crate) fn uses_failover(&self) -> bool {
         self.failover.is_some()
     }
 
     /// Which masters must receive each event.
     pub(crate) fn recipients(&self) -> Recipients {
-        if self.one_at_a_time() {
+        if self.uses_failover() {
             Recipients::AnyOne
         } else {
             Recipients::All(self.addresses.clone())

@@ -67,7 +67,7 @@ impl Connector {
     /// Generates the minion's key if it has none. `instance` is `None` for a one-shot call.
     pub(crate) fn new(masters: &Masters, instance: Option<InstanceId>) -> Result<Self> {
         let key = key_file::load_or_generate(&masters.paths.pki.join("minion.key"))?;
-        let claim = MinionClaim { id: masters.minion.clone(), service: instance };
+        let claim = MinionClaim { id: masters.minion.clone(), instance: instance };
         Ok(Self {
             id: masters.minion.clone(),
             fingerprint: key.public().fingerprint(),
@@ -84,30 +84,30 @@ impl Connector {
         mut on_pending: impl FnMut(String) -> Result<()>,
     ) -> Result<Link, SessionError> {
         for _ in 1..MAX_ATTEMPTS {
-            match self.sign_on_if(address, |_| Ok(()), &mut on_pending).await {
+            match self.try_sign_on(address, |_| Ok(()), &mut on_pending).await {
                 Err(error) if error.is_restart() => tokio::time::sleep(RETRY_DELAY).await,
                 outcome => return outcome.map(|(link, _)| link),
             }
         }
-        self.sign_on_if(address, |_| Ok(()), on_pending).await.map(|(link, _)| link)
+        self.try_sign_on(address, |_| Ok(()), on_pending).await.map(|(link, _)| link)
     }
 
     /// Makes one sign-on attempt. `accept_master` can reject the master before the minion reveals
     /// its identity.
-    pub(crate) async fn sign_on_if(
+    pub(crate) async fn try_sign_on(
         &self,
         address: &Address,
         mut accept_master: impl FnMut(&MasterIdentity) -> Result<(), String>,
         mut on_pending: impl FnMut(String) -> Result<()>,
     ) -> Result<(Link, SessionKey), SessionError> {
-        let mut trusted = Some(self.trust.trusted_at(address));
+        let mut trusted = Some(self.trust.trusted_keys(address));
         let (mut link, mut key) = loop {
             let error = match self.handshake(address, trusted.as_deref(), &mut accept_master).await
             {
                 Ok(done) => break done,
                 Err(error) => error,
             };
-            let now = self.trust.trusted_at(address);
+            let now = self.trust.trusted_keys(address);
             trusted = match (&error, trusted) {
                 // Release 0.1.0 rejects a list of keys with this error.
                 (SessionError::Link(LinkError::SignOn(SignOnError::WrongPort)), Some(_)) => None,
@@ -131,7 +131,7 @@ impl Connector {
             let admission = match message {
                 ToMinion::Admission(admission) => admission,
                 ToMinion::KeyChange(change) => {
-                    responder.finish::<KeyChange>(key.change(change));
+                    responder.finish::<KeyChange>(key.apply_change(change));
                     continue;
                 }
                 _ => {
@@ -159,8 +159,8 @@ impl Connector {
                     )
                 }
                 Admission::Denied => format!(
-                    "it has denied this minion's key, {fingerprint}, because it knows {id} by another; if this is \
-                     the true {id}, run there: brine-key -a {key_pattern} --include-denied"
+                    "it has denied this minion's key, {fingerprint}, because it has a different key for {id}; if this is \
+                     the real {id}, run there: brine-key -a {key_pattern} --include-denied"
                 ),
             })?;
         }
@@ -178,7 +178,7 @@ impl Connector {
             session_key = Some(verified.map_err(|error| format!("{error:#}"))?);
             accept_master(&hello.who)
         };
-        let (remote, session) = self.credentials.call_if(connection, trusted, verify).await?;
+        let (remote, session) = self.credentials.initiate_trusting(connection, trusted, verify).await?;
         let link = Link { address: address.clone(), master: remote.who, session };
         Ok((link, session_key.context("its key was not checked")?))
     }

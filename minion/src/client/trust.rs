@@ -56,15 +56,15 @@ impl Trust {
 
     /// Returns the keys to request from the master. An unreadable file is reported later, by
     /// [`verify`](Self::verify).
-    pub(super) fn trusted_at(&self, address: &Address) -> Vec<KeyDigest> {
+    pub(super) fn trusted_keys(&self, address: &Address) -> Vec<KeyDigest> {
         let rotations = Rotations::load(&self.dir).unwrap_or_default();
-        let mut named = Vec::from_iter(self.fingerprints.iter().map(|it| it.0));
-        if named.is_empty() {
-            named.extend(
+        let mut keys = Vec::from_iter(self.fingerprints.iter().map(|it| it.0));
+        if keys.is_empty() {
+            keys.extend(
                 key_file::read_pinned(&self.pin_path(address)).ok().flatten().map(|it| it.digest()),
             );
         }
-        named.into_iter().map(|key| rotations.current_for(key)).collect()
+        keys.into_iter().map(|key| rotations.current_for(key)).collect()
     }
 
     /// Checks the master's key against `master_finger` if that is set, and otherwise against the
@@ -89,7 +89,7 @@ impl Trust {
                 self.dir.display()
             );
         }
-        let resolves_to_key = |named| rotations.current_for(named) == key.digest();
+        let resolves_to_key = |trusted| rotations.current_for(trusted) == key.digest();
         if self.fingerprints.is_empty() {
             let pin = self.pin_path(address);
             ensure!(
@@ -100,7 +100,7 @@ impl Trust {
             );
         } else {
             ensure!(
-                self.fingerprints.iter().any(|named| resolves_to_key(named.0)),
+                self.fingerprints.iter().any(|trusted| resolves_to_key(trusted.0)),
                 "its key has the fingerprint {}, which master_finger does not name",
                 key.fingerprint()
             );
@@ -143,7 +143,7 @@ impl SessionKey {
         anyhow!(REPLACED)
     }
 
-    pub(crate) fn change(&mut self, change: KeyChange) -> Result<()> {
+    pub(crate) fn apply_change(&mut self, change: KeyChange) -> Result<()> {
         ensure!(change.version.first == self.version.first, "it is another master's key");
         let old = self.version.current;
         if change.version < self.version {

@@ -10,14 +10,14 @@ use brine_runtime::output::OutputSettings;
 use brine_runtime::reloadable::Reloadable;
 use brine_runtime::settings;
 use brine_sls::tree::EnvironmentRoots;
-use brine_states::Report;
+use brine_states::ReportOptions;
 use brine_wire::MinionId;
 
 use super::drain::StopSettings;
 use super::functions::builtin_functions;
 use crate::automation::beacons::Beacon;
 use crate::automation::entries::ConfigEntries;
-use crate::automation::schedule::{Startup, Task};
+use crate::automation::schedule::{Startup, ScheduledJob};
 use crate::client::{Masters, PillarSettings};
 use crate::exec::{ExecSettings, HostRegistry};
 use crate::grains;
@@ -52,7 +52,7 @@ pub(crate) struct Config {
     pub(super) returns: ReturnSettings,
     pub(super) stop: StopSettings,
     pub(super) beacons: ConfigEntries<Beacon>,
-    pub(super) schedule: ConfigEntries<Task>,
+    pub(super) schedule: ConfigEntries<ScheduledJob>,
     pub(super) startup: Startup,
     pub(super) mine: MineSettings,
     pub(crate) output: OutputSettings,
@@ -66,7 +66,7 @@ impl Config {
         let MinionSettings { id, nodegroups } = settings.section()?;
         // Only validated here. A state run reads these settings together with the grains and the
         // pillar.
-        settings.section::<Report>()?;
+        settings.section::<ReportOptions>()?;
         // The order of these reads is the order of the settings in `--describe`.
         let id: MinionId = id.map_or_else(host_name, Ok)?;
         let paths = Paths::new(&settings)?;

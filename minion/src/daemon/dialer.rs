@@ -29,7 +29,7 @@ pub(super) struct Dialer {
     connector: Connector,
     minion: Minion,
     backoff: Backoff,
-    warning: WarnOnce,
+    warn_once: WarnOnce,
     /// Whether the last session was with a member of a cluster.
     is_cluster: bool,
     /// When the last session ended, or the dialer was created.
@@ -68,14 +68,14 @@ impl ReservedLink {
 
 impl Dialer {
     pub(super) fn new(address: Address, connector: &Connector, minion: &Minion) -> Self {
-        let (backoff, warning) = Default::default();
+        let (backoff, warn_once) = Default::default();
         let (connector, minion) = (connector.clone(), minion.clone());
         Self {
             address,
             connector,
             minion,
             backoff,
-            warning,
+            warn_once,
             is_cluster: false,
             disconnected_since: Instant::now(),
         }
@@ -86,13 +86,13 @@ impl Dialer {
         &mut self,
         mut on_pending: impl FnMut(),
     ) -> Result<ReservedLink, DialFailure> {
-        let Self { address, connector, minion: Minion { links, outbox, .. }, warning, .. } = self;
+        let Self { address, connector, minion: Minion { links, outbox, .. }, warn_once, .. } = self;
         let mut report = |why: String, is_transient| {
             let line = format!("waiting for the master at {address}: {why}");
             if is_transient {
                 tracing::debug!("{line}")
             } else {
-                warning.warn(line)
+                warn_once.warn(line)
             }
             links.record_failure(address, why);
         };
@@ -116,7 +116,7 @@ impl Dialer {
             on_pending();
             Ok(())
         };
-        match (connector.sign_on_if(address, reserve, wait).await, reservation, alias_of) {
+        match (connector.try_sign_on(address, reserve, wait).await, reservation, alias_of) {
             (Ok((link, key)), Some(reservation), _) => Ok(ReservedLink { link, key, reservation }),
             (Err(why), _, Some(master)) => {
                 tracing::debug!("{address} gets no session of its own: {why}");
@@ -160,12 +160,12 @@ impl Dialer {
     ) -> DialFailure {
         let Self { address, minion, .. } = self;
         tracing::info!("signed on to master {} at {address}", link.master.member);
-        self.warning.clear();
+        self.warn_once.clear();
         let (began, sender) = (Instant::now(), link.session.sender.clone());
         let inventory_sync =
-            InventorySync::new(&minion.inventories, sender.clone(), address, link.master.founding);
+            InventorySync::new(&minion.inventories, sender.clone(), address, link.master.bootstrap_id);
         reservation.connect(Connected { sender, inventory_sync: inventory_sync.clone() });
-        self.is_cluster = link.master.founding.is_some();
+        self.is_cluster = link.master.bootstrap_id.is_some();
         let Err(error) = serve(link, key, minion, inventory_sync).await;
         let line = format!("lost the master at {address}: {error:#}");
         if self.is_cluster && error.is_restart() {

@@ -1,7 +1,8 @@
 //! Graceful shutdown: a stopping daemon drains its jobs, and the next daemon waits for it.
 //!
-//! There are two lock files besides the data directory's lock. The old process holds `leaving` from
-//! SIGTERM onwards. A new process that finds it locked holds `successor` while it waits.
+//! There are two lock files besides the data directory's lock. The old process holds
+//! [`DRAINING_LOCK`] from SIGTERM onwards. A new process that finds it locked holds
+//! [`SUCCESSOR_LOCK`] while it waits.
 
 use std::fs::File;
 use std::path::Path;
@@ -18,7 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use super::minion::Minion;
 use super::parent_process::ParentProcess;
-use crate::client::{DRAINING_LOCK, is_draining, is_held};
+use crate::client::{DRAINING_LOCK, is_draining, is_locked};
 
 const SUCCESSOR_LOCK: &str = "successor";
 
@@ -112,7 +113,7 @@ async fn drain_in_background(Minion { jobs, ctx, .. }: &Minion) {
     while !jobs.is_idle() {
         let is_initial = |job| initial_jobs.iter().any(|it| Arc::ptr_eq(it, job));
         let is_long = began.elapsed() > GRACE && jobs.unfinished().iter().any(is_initial);
-        jobs.set_paused(!(is_long && is_held(&successor)));
+        jobs.set_paused(!(is_long && is_locked(&successor)));
         sleep(5 * POLL_INTERVAL).await;
     }
 }

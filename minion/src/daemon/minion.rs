@@ -5,7 +5,7 @@ use brine_outbox::Outbox;
 use crate::client::Links;
 use crate::exec::CallContext;
 use crate::jobs::Jobs;
-use crate::resources::Resources;
+use crate::resources::Backends;
 use crate::resources::inventory::Inventories;
 
 #[derive(Clone)]
@@ -16,5 +16,5 @@ pub(super) struct Minion {
     pub(super) outbox: Outbox,
     pub(super) jobs: Jobs,
     pub(super) links: Links,
-    pub(super) resources: Resources,
+    pub(super) backends: Backends,
 }

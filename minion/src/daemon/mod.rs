@@ -17,11 +17,11 @@ use brine_wire::{Call, InstanceId};
 
 use crate::automation::beacons::{self, Beacons};
 use crate::automation::schedule::{self, Schedule};
-use crate::client::{Connector, Links, Origin};
+use crate::client::{Connector, Links, CallOrigin};
 use crate::exec::{self, CallContext, DaemonHandles, ExecSettings, PillarCache, Process};
 use crate::jobs::{self, Jobs};
 use crate::modules::mine;
-use crate::resources::Resources;
+use crate::resources::Backends;
 use crate::resources::inventory::Inventories;
 use crate::states::declared_states;
 use minion::Minion;
@@ -33,7 +33,7 @@ pub(crate) use parent_process::ParentProcess;
 /// Runs until SIGTERM or SIGINT.
 pub(crate) async fn run(
     config: Config,
-    reloads: Reloader,
+    reloader: Reloader,
     systemd: Systemd,
     parent: Option<ParentProcess>,
 ) -> Result<()> {
@@ -50,8 +50,8 @@ pub(crate) async fn run(
     let ExecSettings { id, paths, grains, .. } = &*settings;
     let inventories =
         Inventories::start(config.inventory, paths, id, grains, &settings.sources.get())?;
-    let (outbox, resources) = (settings.open_outbox()?, Resources::new(&settings.sources.get()));
-    let jobs = Jobs::open(config.returns, paths, inventories.clone(), resources.clone())?;
+    let (outbox, backends) = (settings.open_outbox()?, Backends::new(&settings.sources.get()));
+    let jobs = Jobs::open(config.returns, paths, inventories.clone(), backends.clone())?;
     let (links, pillar) = (Links::default(), PillarCache::default());
     let beacons = Beacons::new(config.beacons, pillar.clone(), outbox.clone());
     let schedule =
@@ -67,7 +67,7 @@ pub(crate) async fn run(
         pillar: pillar.clone(),
     });
     let client_ctx = CallContext::new(settings.clone(), functions, declared_states(), process);
-    let ctx = client_ctx.for_origin(Origin::Internal);
+    let ctx = client_ctx.for_origin(CallOrigin::Internal);
     let clients = ipc::Server::bind(&paths.sockets)?;
     beacons.start(ctx.clone()).await;
     systemd.ready(&format!("minion {id} has started"));
@@ -77,13 +77,13 @@ pub(crate) async fn run(
     if settings.pillar.is_local() {
         tokio::spawn(exec::pillar::fetch_first(ctx.clone()));
     }
-    let minion = Minion { ctx, inventories, outbox, jobs, links, resources };
+    let minion = Minion { ctx, inventories, outbox, jobs, links, backends };
     let handle_call = move |call: Call, sink: ipc::ReplySink| {
         let ctx = client_ctx.clone();
         async move { sink.send(exec::run(call, ctx).await).await }
     };
     let lifecycle = async {
-        signals.reload_until_stop(async || reload(&reloads, &minion).await).await;
+        signals.reload_until_stop(async || reload(&reloader, &minion).await).await;
         // A draining process must not feed the watchdog on behalf of its successor.
         watchdog.abort();
         systemd.stopping();
@@ -100,7 +100,7 @@ pub(crate) async fn run(
 }
 
 /// Reloads the settings. A source whose definition is unchanged keeps running, as does its driver.
-async fn reload(reloads: &Reloader, minion: &Minion) {
+async fn reload(reloader: &Reloader, minion: &Minion) {
     let settings = &minion.ctx.settings;
     let apply = |config: Config| {
         settings.nodegroups.replace(config.exec.nodegroups.get());
@@ -110,12 +110,12 @@ async fn reload(reloads: &Reloader, minion: &Minion) {
             |rtype, source| old.get(rtype).is_some_and(|old| old.has_same_definition(source));
         let changed = new.iter().filter(|(rtype, source)| !is_unchanged(*rtype, source));
         for (rtype, source) in changed.map(|(rtype, source)| (rtype, Some(source))).chain(removed) {
-            minion.resources.set(rtype, source);
+            minion.backends.set(rtype, source);
             minion.inventories.set(rtype, source);
         }
         minion.links.connected().iter().for_each(|(_, link)| link.inventory_sync.start_uploaders());
         settings.sources.replace(new);
     };
     // `reload` has already logged any error.
-    let _ = reloads.reload(config::RELOADABLE, Config::read_strictly, apply).await;
+    let _ = reloader.reload(config::RELOADABLE, Config::read_strictly, apply).await;
 }

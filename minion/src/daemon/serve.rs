@@ -50,11 +50,11 @@ pub(super) async fn serve(
                 return Err(SessionError::Duplicate(conflict));
             }
             ToMinion::Admission(_) => {}
-            ToMinion::Nudge(JobsAvailable { asker }) => {
-                minion.jobs.notify_jobs_available(&minion.ctx, asker, &master)
+            ToMinion::Nudge(JobsAvailable { origin }) => {
+                minion.jobs.notify_jobs_available(&minion.ctx, origin, &master)
             }
             ToMinion::Probe(_) => responder.reply::<Probe>(&()),
-            ToMinion::KeyChange(change) => responder.finish::<KeyChange>(key.change(change)),
+            ToMinion::KeyChange(change) => responder.finish::<KeyChange>(key.apply_change(change)),
             ToMinion::Heads(heads) => inventory_sync.handle_heads(heads),
             ToMinion::Refresh(Refresh { rtype }) => {
                 let refresh = inventory_sync.refresh(rtype.as_ref());

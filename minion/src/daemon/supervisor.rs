@@ -88,7 +88,7 @@ async fn maintain_failover_link(
         }
         sleep(backoff.next_wait()).await;
         next_link = retry_while_duplicate(dialer, Err(failure)).await;
-        order = selection.after(&address);
+        order = selection.order_after(&address);
     }
 }
 

@@ -11,7 +11,7 @@ use brine_wire::{Argument, Call};
 use serde::Deserialize;
 
 use super::{BlockingContext, CallContext};
-use crate::client::Origin;
+use crate::client::CallOrigin;
 
 const SCRIPT: &str = "cmd.script";
 
@@ -23,15 +23,15 @@ impl CallContext {
         invocation: Invocation,
         stderr_mode: Stderr,
     ) -> Result<CommandOutput> {
-        let uses_shell = !matches!(self.origin, Origin::Internal);
+        let uses_shell = !matches!(self.origin, CallOrigin::Internal);
         self.with_log_policy(invocation).run(uses_shell, stderr_mode).await
     }
 
     /// Keeps commands that may come from pillar out of the log.
     pub(crate) fn with_log_policy(&self, invocation: Invocation) -> Invocation {
         match self.origin {
-            Origin::Call | Origin::Job(_) => invocation,
-            Origin::Schedule | Origin::Internal => invocation.quiet_by_default(),
+            CallOrigin::Call | CallOrigin::Job(_) => invocation,
+            CallOrigin::Schedule | CallOrigin::Internal => invocation.quiet_by_default(),
         }
     }
 }
@@ -88,7 +88,7 @@ impl RunScript {
         let Self { source, args: Rest(mut args), saltenv, runas, kwargs: Keywords(mut kwargs) } =
             self;
         args.extend(kwargs.extract_if(.., |(name, _)| name == "args").map(|(_, given)| given));
-        ensure!(args.len() <= 1, "give the script's arguments as one text in quotes, or as a list");
+        ensure!(args.len() <= 1, "give the script's arguments as one quoted string, or as a list");
         let arguments = Script::arguments(&match args.pop() {
             None => Value::Null,
             Some(Argument { value: value @ (Value::Array(_) | Value::Null), .. }) => value,

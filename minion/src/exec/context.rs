@@ -15,7 +15,7 @@ use brine_wire::minion::jobs::Jid;
 use brine_wire::minion::reactions::{Dedup, SenderId};
 
 use super::{BlockingContext, ExecSettings, PillarCache, RunSnapshot};
-use crate::client::{Links, MasterClient, MasterSession, Origin, Sessions};
+use crate::client::{Links, MasterClient, MasterSession, CallOrigin, Sessions};
 use crate::resources::inventory::Inventories;
 
 pub(crate) type HostRegistry = Registry<CallContext, Return>;
@@ -27,7 +27,7 @@ pub(crate) struct CallContext {
     pub(crate) functions: HostRegistry,
     pub(crate) states: HostStates,
     pub(crate) process: Process,
-    pub(crate) origin: Origin,
+    pub(crate) origin: CallOrigin,
     /// The job that this call belongs to.
     pub(crate) jid: Option<Jid>,
     /// If that job is a reaction, the sender of the event that triggered it.
@@ -69,7 +69,7 @@ impl CallContext {
         process: Process,
     ) -> Self {
         let (origin, (jid, caused_by, snapshot, session, call)) =
-            (Origin::Call, Default::default());
+            (CallOrigin::Call, Default::default());
         Self {
             settings,
             functions,
@@ -85,7 +85,7 @@ impl CallContext {
     }
 
     /// The context of another call in this process, outside any job or state run.
-    pub(crate) fn for_origin(&self, origin: Origin) -> Self {
+    pub(crate) fn for_origin(&self, origin: CallOrigin) -> Self {
         let Self { settings, functions, states, process, .. } = self.clone();
         Self { origin, ..Self::new(settings, functions, states, process) }
     }

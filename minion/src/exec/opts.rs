@@ -8,7 +8,7 @@ use super::{CallContext, Process};
 
 /// Brine settings that also have a default in Salt. As in Salt, that default hides a grain or
 /// pillar key of the same name. Other defaults, such as that of `mine_functions`, must not.
-const DECLARED: &str = "beacons failhard file_client log_level master_failback \
+const SETTINGS_WITH_SALT_DEFAULTS: &str = "beacons failhard file_client log_level master_failback \
     master_failback_interval master_port master_type mine_enabled mine_interval pillar_mask_output \
     pillarenv pillarenv_from_saltenv random_master saltenv schedule sls_list startup_states \
     state_output state_queue state_top_saltenv state_verbose test";
@@ -44,7 +44,7 @@ pub(crate) fn settings(ctx: &CallContext) -> Map {
     let (settings, mut all) = (&ctx.settings, fixed_settings().clone());
     let (paths, directory) = (&settings.paths, settings.raw.dir());
     all.extend(text::decode_map(SALT_DEFAULTS).expect("it is a map"));
-    let declared = DECLARED.split_whitespace();
+    let declared = SETTINGS_WITH_SALT_DEFAULTS.split_whitespace();
     all.extend(declared.map(|name| (name, settings.raw.default_of(name).unwrap_or_default())));
     let user = brine_runtime::accounts::user_by_id(Uid::effective()).ok().flatten();
     all.extend([

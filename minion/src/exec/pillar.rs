@@ -14,7 +14,7 @@ use brine_wire::{Call, ToMaster};
 
 use super::restrictions::restrictions_in;
 use super::{CallContext, DaemonHandles, Process, grains};
-use crate::client::{CompiledPillar, Origin, PillarError, announce_grains, download_pillar};
+use crate::client::{CompiledPillar, CallOrigin, PillarError, announce_grains, download_pillar};
 
 /// The daemon's cached pillar. It is empty until the first fetch, and after a compile failure.
 #[derive(Clone, Default)]
@@ -186,7 +186,7 @@ pub(crate) const PILLAR_FAILURE: i32 = 5;
 
 /// Whether to mask pillar values. By default, only returns that a user will see are masked.
 pub(crate) fn is_masked(ctx: &CallContext, unmask: Option<bool>) -> bool {
-    let by_default = ctx.settings.pillar.masks() && !matches!(ctx.origin, Origin::Internal);
+    let by_default = ctx.settings.pillar.masks() && !matches!(ctx.origin, CallOrigin::Internal);
     unmask.map_or(by_default, |unmask| !unmask)
 }
 
@@ -201,14 +201,14 @@ pub(crate) async fn mask_secrets(value: &mut Value, call: &Call, ctx: &CallConte
     let unmask = call.kwargs.iter().any(|(name, it)| name == "unmask" && it.value == true);
     // When a user calls them, these functions do their own masking, unless it is turned off.
     let is_exempt = takes_unmask(call)
-        && (unmask || !ctx.settings.pillar.masks() || !matches!(ctx.origin, Origin::Internal));
+        && (unmask || !ctx.settings.pillar.masks() || !matches!(ctx.origin, CallOrigin::Internal));
     if is_exempt || value.is_boolean() {
         return false;
     }
     // `brine-call` output stays on this host, so it need not wait for a master that may be hung.
     if let Process::Daemon(daemon) = &ctx.process
         && ctx.snapshot.is_none()
-        && !matches!(ctx.origin, Origin::Call)
+        && !matches!(ctx.origin, CallOrigin::Call)
     {
         daemon.pillar.await_first().await;
     }

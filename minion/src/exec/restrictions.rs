@@ -9,16 +9,16 @@ use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 
 use super::{CallContext, Process, grains};
-use crate::client::Origin;
+use crate::client::CallOrigin;
 
 /// Allowed during a blackout, because they are needed to lift it.
-const REFRESHES: [&str; 2] = ["saltutil.refresh_grains", "saltutil.refresh_pillar"];
+const BLACKOUT_EXEMPT: [&str; 2] = ["saltutil.refresh_grains", "saltutil.refresh_pillar"];
 
 /// `cmd.*` functions that run no command.
-const LOOKUPS: [&str; 2] = ["cmd.has_exec", "cmd.which"];
+const COMMAND_LOOKUPS: [&str; 2] = ["cmd.has_exec", "cmd.which"];
 
 pub(crate) async fn check_allowed(call: &Call, ctx: &CallContext) -> Result<()> {
-    let (Process::Daemon(daemon), Origin::Job(_) | Origin::Schedule) = (&ctx.process, &ctx.origin)
+    let (Process::Daemon(daemon), CallOrigin::Job(_) | CallOrigin::Schedule) = (&ctx.process, &ctx.origin)
     else {
         return Ok(());
     };
@@ -26,11 +26,11 @@ pub(crate) async fn check_allowed(call: &Call, ctx: &CallContext) -> Result<()> 
     if call.function != "test.ping" {
         daemon.pillar.await_first().await;
     }
-    check(ctx, |sources| blackout(&call.function, sources).and(command(call, sources))).await
+    check(ctx, |sources| blackout_rule(&call.function, sources).and(command_rule(call, sources))).await
 }
 
 pub(crate) async fn check_blackout(function: &str, ctx: &CallContext) -> Result<()> {
-    check(ctx, |sources| blackout(function, sources)).await
+    check(ctx, |sources| blackout_rule(function, sources)).await
 }
 
 type Sources<'a> = [(&'a str, &'a Map); 2];
@@ -53,11 +53,11 @@ pub(crate) fn restrictions_in(pillar: &Map) -> Map {
     keys.into_iter().filter_map(|key| Some((key, pillar.get(key)?.clone()))).collect()
 }
 
-fn blackout(function: &str, sources: Sources<'_>) -> Result<()> {
+fn blackout_rule(function: &str, sources: Sources<'_>) -> Result<()> {
     for (source, values) in sources {
         ensure!(
             !python::is_true(&values["minion_blackout"])
-                || REFRESHES.contains(&function)
+                || BLACKOUT_EXEMPT.contains(&function)
                 || as_strings(&values["minion_blackout_whitelist"]).any(|name| name == function),
             "this minion is in blackout, so {function} was not run; set `minion_blackout` to False \
              in its {source} and run saltutil.refresh_{source}"
@@ -66,8 +66,8 @@ fn blackout(function: &str, sources: Sources<'_>) -> Result<()> {
     Ok(())
 }
 
-fn command(call: &Call, sources: Sources<'_>) -> Result<()> {
-    if !call.function.starts_with("cmd.") || LOOKUPS.contains(&&*call.function) {
+fn command_rule(call: &Call, sources: Sources<'_>) -> Result<()> {
+    if !call.function.starts_with("cmd.") || COMMAND_LOOKUPS.contains(&&*call.function) {
         return Ok(());
     }
     let argument = |index: usize, name: &str| {

@@ -11,7 +11,7 @@ use brine_wire::minion::pillar::Revision;
 use brine_wire::value::{Map, Value, json};
 
 use super::{BlockingContext, CallContext, grains, opts, pillar};
-use crate::client::{CompiledPillar, FileServer, Origin};
+use crate::client::{CompiledPillar, FileServer, CallOrigin};
 
 /// Maximum attempts when commits keep arriving between opening the files and compiling the pillar.
 const MAX_ATTEMPTS: usize = 10;
@@ -49,7 +49,7 @@ impl BlockingContext {
         for _ in 0..MAX_ATTEMPTS {
             let files = self.open_files()?;
             let mut ctx = self.call_ctx.clone();
-            (ctx.origin, ctx.session) = (Origin::Internal, files.session());
+            (ctx.origin, ctx.session) = (CallOrigin::Internal, files.session());
             let grains = self.wait(grains::current(&ctx))?;
             let fetch = pillar::fetch_for(&ctx, grains.clone(), pillarenv.map(str::to_owned));
             let mut pillar =
@@ -72,7 +72,7 @@ impl BlockingContext {
                 Some(Arc::new(RunSnapshot { files, saltenv, test, settings, pillar, grains }));
             return Ok(Self { call_ctx: ctx, cancellation: self.cancellation.clone() });
         }
-        Err(anyhow!("commits keep landing while the pillar is compiled, so no state was run")
+        Err(anyhow!("new commits keep arriving while the pillar is compiled, so no state was run")
             .into())
     }
 

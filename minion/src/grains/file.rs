@@ -39,7 +39,7 @@ pub(super) fn edit<T>(
     if value.as_ref() == grains.get(key) {
         return Ok(outcome);
     }
-    let line = value.as_ref().map(|value| entry(key, value) + "\n").unwrap_or_default();
+    let line = value.as_ref().map(|value| yaml_entry(key, value) + "\n").unwrap_or_default();
     match value {
         Some(value) => grains.insert(key.to_owned(), value),
         None => grains.remove(key),
@@ -50,7 +50,7 @@ pub(super) fn edit<T>(
     }
     packed::check(&bytes).with_context(|| format!("`{key}` cannot be a grain"))?;
 
-    let rewritten = grains.iter().map(|(key, value)| entry(key, value) + "\n").collect();
+    let rewritten = grains.iter().map(|(key, value)| yaml_entry(key, value) + "\n").collect();
     let text = [splice(&text, key, line), rewritten]
         .into_iter()
         .find(|text| parse(text, path).is_ok_and(|read| read == grains))
@@ -94,21 +94,21 @@ fn splice(text: &str, key: &str, mut new: String) -> String {
     spliced + &new
 }
 
-fn entry(key: &str, value: &Value) -> String {
-    format!("{}: {}", scalar(key), flow(value))
+fn yaml_entry(key: &str, value: &Value) -> String {
+    format!("{}: {}", yaml_scalar(key), yaml_flow(value))
 }
 
-fn flow(value: &Value) -> String {
+fn yaml_flow(value: &Value) -> String {
     match value {
-        Value::String(text) => scalar(text),
+        Value::String(text) => yaml_scalar(text),
         Value::Array(members) => {
-            format!("[{}]", Vec::from_iter(members.iter().map(flow)).join(", "))
+            format!("[{}]", Vec::from_iter(members.iter().map(yaml_flow)).join(", "))
         }
         Value::Object(entries) => {
             let entries = Vec::from_iter(
                 entries
                     .iter()
-                    .map(|(key, value)| format!("{}: {}", flow(&key.to_value()), flow(value))),
+                    .map(|(key, value)| format!("{}: {}", yaml_flow(&key.to_value()), yaml_flow(value))),
             );
             format!("{{{}}}", entries.join(", "))
         }
@@ -122,7 +122,7 @@ fn flow(value: &Value) -> String {
     }
 }
 
-fn scalar(text: &str) -> String {
+fn yaml_scalar(text: &str) -> String {
     let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c));
     if is_word && yaml::load(text).is_ok_and(|read| read == text) {

@@ -82,7 +82,7 @@ impl StaticGrains {
             if let Some(path) = &self.read_only {
                 ensure!(
                     value.is_some() || inherited.is_none(),
-                    "`{key}` is set in {}, which lies outside root_dir; remove it there",
+                    "`{key}` is set in {}, which is outside root_dir; remove it there",
                     path.display()
                 );
             }

@@ -35,9 +35,9 @@ static RESOURCE_REACTIONS: LazyLock<KeyedSemaphore<(SenderId, ResourceType)>> =
     LazyLock::new(|| KeyedSemaphore::new(64));
 
 const INTERRUPTED: &str =
-    "the minion was restarted while this reaction ran, or could not store its end";
+    "the minion was restarted while this reaction ran, or could not store its result";
 const RETURN_EVICTED: &str =
-    "the reaction has run for an earlier job, and its return is no longer kept";
+    "the reaction has run for an earlier job, and its return is no longer stored";
 const TOO_OLD: &str = "ERROR: the reaction was not run: its event is older than the minion's record \
                        of reactions, so it may have run before, or was not meant for this host";
 
@@ -45,7 +45,7 @@ pub(super) struct Execution {
     pub(super) jobs: Jobs,
     pub(super) ctx: CallContext,
     pub(super) job: Arc<Job>,
-    pub(super) master: StoreId,
+    pub(super) origin: StoreId,
     pub(super) number: u32,
 }
 
@@ -53,7 +53,7 @@ impl Execution {
     pub(super) async fn run(self, part: Part) {
         let mut unanswered = RoaringBitmap::new();
         unanswered.insert_range(..part.ids.lines().count() as u32);
-        let Some(dedup) = self.job.meta.once else {
+        let Some(dedup) = self.job.meta.dedup else {
             return self.run_on(part, unanswered, None).await;
         };
         let mut guard = self.jobs.reactions.lock(dedup.key, &part).await;
@@ -134,7 +134,7 @@ impl Execution {
                 if let Some(guard) = guard {
                     unanswered.iter().for_each(|index| guard.record_unsupported(index));
                 }
-                self.queue(ReturnContent::Lacking).await
+                self.queue(ReturnContent::Unsupported).await
             }
             Ok(why) => self.fail(&unanswered, why, guard).await,
         }
@@ -163,7 +163,7 @@ impl Execution {
     ) -> Result<String, Unsupported> {
         let call = self.job.call.clone();
         if part.rtype.is_minion() {
-            let ctx = self.ctx.clone().in_job(self.job.jid).in_reaction(self.job.meta.once);
+            let ctx = self.ctx.clone().in_job(self.job.jid).in_reaction(self.job.meta.dedup);
             let _ = answers.send((0, exec::run((*call).clone(), ctx).await)).await;
             return Ok(String::new());
         }
@@ -171,14 +171,14 @@ impl Execution {
             return Ok(format!("ERROR: {error:#}"));
         }
         let (rtype, inventories) = (part.rtype.clone(), self.jobs.inventories.clone());
-        let _permit = match self.job.meta.once.map(|dedup| dedup.sender) {
+        let _permit = match self.job.meta.dedup.map(|dedup| dedup.sender) {
             Some(sender) => Some(RESOURCE_REACTIONS.acquire((sender, rtype.clone())).await),
             None => None,
         };
         match blocking(move || inventories.find(&part)).await {
             Ok(mut resources) => {
                 resources.retain(|resource| targets.contains(resource.index));
-                self.jobs.resources.run(&rtype, call, resources, answers).await?
+                self.jobs.backends.run(&rtype, call, resources, answers).await?
             }
             Err(error) => return Ok(format!("ERROR: {error:#}")),
         }
@@ -248,7 +248,7 @@ impl Execution {
             bytes if bytes > RETURN_BYTES => {
                 Some(format!("its return has {bytes} bytes, and the limit is 64 MiB"))
             }
-            bytes => self.jobs.returns.rejection(self.master, bytes),
+            bytes => self.jobs.returns.rejection_reason(self.origin, bytes),
         };
         if let Some(why) = rejection {
             let json = json_of(&format!("ERROR: the function ran, but {why}").into());
@@ -268,7 +268,7 @@ impl Execution {
 
     async fn queue_answers(&self, answers: Vec<TargetReturn>) {
         if !answers.is_empty() {
-            self.queue(ReturnContent::Answers(answers)).await;
+            self.queue(ReturnContent::Returns(answers)).await;
         }
     }
 
@@ -276,8 +276,8 @@ impl Execution {
         self.jobs
             .returns
             .push(
-                self.master,
-                self.jobs.routes.cluster(self.master),
+                self.origin,
+                self.jobs.routes.cluster(self.origin),
                 ReturnBatch { part: PartId(self.job.jid, self.number), content },
             )
             .await;

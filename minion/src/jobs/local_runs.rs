@@ -27,7 +27,7 @@ use tokio::task::JoinSet;
 
 use super::returns::{ExpiryPolicy, ReturnQueue, ReturnSettings};
 use super::{Job, JobGate};
-use crate::client::{Masters, Origin};
+use crate::client::{Masters, CallOrigin};
 use crate::exec::{self, CallContext};
 
 const FORMAT: Format = Format::SCHEDULE_MASTERS;
@@ -70,7 +70,7 @@ struct State {
     queue_ids: BTreeMap<String, StoreId>,
     /// Ensures that only one session sends from a queue at a time.
     send_locks: HashMap<StoreId, Arc<tokio::sync::Mutex<()>>>,
-    warning: WarnOnce,
+    warn_once: WarnOnce,
 }
 
 impl LocalRuns {
@@ -109,12 +109,12 @@ impl LocalRuns {
                 tgt: ctx.settings.id.to_string(),
                 tgt_type: "glob".into(),
                 user: "root".into(),
-                once: None,
+                dedup: None,
             },
             killed: Default::default(),
         });
         state.running.push((job.clone(), local_run.is_listed));
-        tokio::spawn(self.clone().run(job, local_run.clone(), ctx.for_origin(Origin::Schedule)));
+        tokio::spawn(self.clone().run(job, local_run.clone(), ctx.for_origin(CallOrigin::Schedule)));
         true
     }
 
@@ -125,7 +125,7 @@ impl LocalRuns {
         master: &MasterIdentity,
         sender: &Sender<ToMaster>,
     ) -> JoinSet<()> {
-        let queue_id = master.founding.map_or(master.store, |cluster| StoreId(cluster.0));
+        let queue_id = master.bootstrap_id.map_or(master.store, |cluster| StoreId(cluster.0));
         if self.state().queue_ids.insert(address.to_string(), queue_id) != Some(queue_id) {
             tokio::spawn(self.clone().save_queue_ids());
         }
@@ -156,7 +156,7 @@ impl LocalRuns {
             outcome = exec::run(local_run.call.clone(), ctx.in_job(job.jid)) => outcome,
         };
         if local_run.sends_return {
-            self.queue(job.jid, record(local_run, outcome), &masters).await;
+            self.queue(job.jid, build_report(local_run, outcome), &masters).await;
         } else if outcome.retcode != 0 {
             tracing::warn!("the scheduled run {} failed with retcode {}", job.jid, outcome.retcode);
         }
@@ -166,48 +166,48 @@ impl LocalRuns {
     async fn queue(&self, jid: Jid, run: LocalRunReport, masters: &Masters) {
         let known = |address: &Address| self.state().queue_ids.get(&address.to_string()).copied();
         let mut queue_ids = BTreeSet::from_iter(masters.addresses.iter().filter_map(known));
-        if queue_ids.is_empty() || masters.one_at_a_time() {
+        if queue_ids.is_empty() || masters.uses_failover() {
             queue_ids = [ANY_MASTER].into();
         }
         let mut rejection = None;
         for queue_id in queue_ids {
-            if let Some(why) = self.returns.rejection(queue_id, run.json.len()) {
+            if let Some(why) = self.returns.rejection_reason(queue_id, run.json.len()) {
                 rejection = Some(why);
                 continue;
             }
             let batch = ReturnBatch {
                 part: PartId(jid, 0),
-                content: ReturnContent::Unasked(run.clone().into()),
+                content: ReturnContent::LocalRun(run.clone().into()),
             };
             self.returns.push(queue_id, None, batch).await;
         }
         match rejection {
             Some(why) => self
                 .state()
-                .warning
+                .warn_once
                 .warn(format!("a master will not get the return of a scheduled run: {why}")),
-            None => self.state().warning.clear(),
+            None => self.state().warn_once.clear(),
         }
     }
 
     async fn deliver(self, queue_id: StoreId, origin: StoreId, sender: Sender<ToMaster>) {
         let send_lock = self.state().send_locks.entry(queue_id).or_default().clone();
-        let (mut backoff, mut warning) = (Backoff::default(), WarnOnce::default());
+        let (mut backoff, mut warn_once) = (Backoff::default(), WarnOnce::default());
         loop {
             self.returns.wait_for(queue_id, None).await;
             let sending = send_lock.lock().await;
-            let (numbers, batches) = self.returns.next(queue_id, None).await;
+            let (numbers, batches) = self.returns.next_batches(queue_id, None).await;
             if batches.is_empty() {
                 continue;
             }
-            match sender.call(Returns { asker: origin, parcels: batches, only_copy: false }).await {
+            match sender.call(Returns { origin: origin, batches: batches, only_copy: false }).await {
                 Ok(_) => {
                     self.returns.remove(queue_id, &numbers);
                     backoff = Backoff::default();
                 }
                 Err(why) => {
                     drop(sending);
-                    warning.warn(format!("will resend scheduled returns: {why}"));
+                    warn_once.warn(format!("will resend scheduled returns: {why}"));
                     tokio::time::sleep(backoff.next_wait()).await;
                 }
             }
@@ -227,7 +227,7 @@ impl LocalRuns {
     }
 }
 
-fn record(local_run: LocalRun, outcome: Return) -> LocalRunReport {
+fn build_report(local_run: LocalRun, outcome: Return) -> LocalRunReport {
     // The schedule can come from the pillar, so it may contain secrets.
     let LocalRun { mut call, mut name, mut metadata, .. } = local_run;
     secrets::mask_call(&mut call);

@@ -21,9 +21,9 @@ use brine_wire::minion::jobs::{Jid, JobDispatch, JobMeta, KILLED, PartId};
 use brine_wire::{BootstrapId, Call, MasterIdentity, StoreId, ToMaster};
 use tokio::sync::watch;
 
-use crate::client::Origin;
+use crate::client::CallOrigin;
 use crate::exec::CallContext;
-use crate::resources::Resources;
+use crate::resources::Backends;
 use crate::resources::inventory::Inventories;
 use execution::Execution;
 use reactions::Reactions;
@@ -48,7 +48,7 @@ pub(crate) struct Jobs {
     reactions: Reactions,
     gate: watch::Sender<JobGate>,
     inventories: Inventories,
-    resources: Resources,
+    backends: Backends,
 }
 
 #[derive(Default)]
@@ -82,7 +82,7 @@ impl Jobs {
         settings: ReturnSettings,
         paths: &Paths,
         inventories: Inventories,
-        resources: Resources,
+        backends: Backends,
     ) -> Result<Self> {
         let returns =
             ReturnQueue::open(paths.data.join("returns"), settings.clone(), ExpiryPolicy::Report)?;
@@ -101,7 +101,7 @@ impl Jobs {
             reactions,
             gate,
             inventories,
-            resources,
+            backends,
         })
     }
 
@@ -139,9 +139,9 @@ impl Jobs {
         all.values().filter(|it| !it.running.is_empty()).map(|it| it.job.clone()).collect()
     }
 
-    /// Whether a job from this master is running or has a queued return.
-    pub(crate) fn has_pending_for(&self, master: StoreId) -> bool {
-        !self.held_parts(master).is_empty()
+    /// Whether a job from `origin` is running or has a queued return.
+    pub(crate) fn has_pending_for(&self, origin: StoreId) -> bool {
+        !self.held_parts(origin).is_empty()
     }
 
     /// Writes undelivered returns to disk, for the next start.
@@ -172,7 +172,7 @@ impl Jobs {
         origin: StoreId,
         via: &MasterIdentity,
     ) {
-        self.ensure_tasks(ctx, origin, via.founding, Some(via.store));
+        self.ensure_tasks(ctx, origin, via.bootstrap_id, Some(via.store));
     }
 
     fn ensure_tasks(
@@ -188,34 +188,34 @@ impl Jobs {
         }
     }
 
-    /// Returns this master's parts that are running or have queued returns. A part's returns are
+    /// Returns the origin's parts that are running or have queued returns. A part's returns are
     /// queued before it stops counting as running, so checking in this order misses none.
-    fn held_parts(&self, master: StoreId) -> Vec<PartId> {
+    fn held_parts(&self, origin: StoreId) -> Vec<PartId> {
         let mut parts = Vec::new();
-        for (&(_, jid), tracked) in self.tracked().iter().filter(|((store, _), _)| *store == master)
+        for (&(_, jid), tracked) in self.tracked().iter().filter(|((store, _), _)| *store == origin)
         {
             parts.extend(tracked.running.iter().map(|&number| PartId(jid, number)));
         }
-        parts.extend(self.returns.parts(master));
+        parts.extend(self.returns.parts(origin));
         parts.dedup();
         parts
     }
 
     fn start(
         &self,
-        JobDispatch { jid, call, about: meta, parts, .. }: JobDispatch,
+        JobDispatch { jid, call, meta: meta, parts, .. }: JobDispatch,
         ctx: &CallContext,
-        master: StoreId,
+        origin: StoreId,
         sender: &Sender<ToMaster>,
     ) {
         let mut all = self.tracked();
         // All jobs of one reaction share a single run, so killing any of them stops it.
-        let key = |meta: &JobMeta| meta.once.map(|dedup| dedup.key);
+        let key = |meta: &JobMeta| meta.dedup.map(|dedup| dedup.key);
         let is_same_reaction = |tracked: &&TrackedJob| key(&tracked.job.meta) == key(&meta);
-        let same_reaction = meta.once.and_then(|_| all.values().find(is_same_reaction));
+        let same_reaction = meta.dedup.and_then(|_| all.values().find(is_same_reaction));
         let killed =
             same_reaction.map(|same_reaction| same_reaction.job.killed.clone()).unwrap_or_default();
-        let tracked = all.entry((master, jid)).or_insert_with(|| {
+        let tracked = all.entry((origin, jid)).or_insert_with(|| {
             tracing::debug!("job {jid} of {} runs {}", meta.user, call.function);
             let job = Arc::new(Job { jid, call: Arc::new(call), schedule: None, meta, killed });
             TrackedJob {
@@ -230,21 +230,21 @@ impl Jobs {
             tracked.running.push(number);
             let execution = Execution {
                 jobs: self.clone(),
-                ctx: ctx.for_origin(Origin::Job(sender.clone())),
+                ctx: ctx.for_origin(CallOrigin::Job(sender.clone())),
                 job: tracked.job.clone(),
-                master,
+                origin,
                 number,
             };
             tokio::spawn(async move {
                 execution.run(part).await;
-                jobs.end(master, PartId(jid, number));
+                jobs.end(origin, PartId(jid, number));
             });
         }
     }
 
-    fn end(&self, master: StoreId, PartId(jid, number): PartId) {
+    fn end(&self, origin: StoreId, PartId(jid, number): PartId) {
         let mut all = self.tracked();
-        if let Some(tracked) = all.get_mut(&(master, jid)) {
+        if let Some(tracked) = all.get_mut(&(origin, jid)) {
             tracked.running.retain(|&running| running != number);
             tracked.last_active = Instant::now();
         }

@@ -217,7 +217,7 @@ mod tests {
     fn an_event_from_before_the_minion_was_set_up_runs_nothing() {
         let (dir, now) = (tempfile::tempdir().unwrap(), Duration::from_secs(10_000));
         let mut store =
-            ReactionStore::new(dir.path().join("book"), LIMITS).ignore_before_install(now);
+            ReactionStore::new(dir.path().join("reactions"), LIMITS).ignore_before_install(now);
         assert_eq!(
             begin(&mut store, &[6000, 7000], now),
             [ReactionStatus::TooOld, ReactionStatus::New]
@@ -228,7 +228,7 @@ mod tests {
     fn returns_are_evicted_before_keys_and_an_evicted_key_is_never_new_again() {
         let dir = tempfile::tempdir().unwrap();
         let open =
-            || ReactionStore::new(dir.path().join("book"), Limits { keys: 3, return_bytes: 100 });
+            || ReactionStore::new(dir.path().join("reactions"), Limits { keys: 3, return_bytes: 100 });
         let (mut store, now) = (open(), Duration::ZERO);
         assert!(begin(&mut store, &[1, 2, 3, 4], now).iter().all(|it| *it == ReactionStatus::New));
         let outcomes =
@@ -247,7 +247,7 @@ mod tests {
     #[test]
     fn a_clock_that_jumps_ahead_and_back_neither_repeats_a_run_nor_stops_later_ones() {
         let dir = tempfile::tempdir().unwrap();
-        let mut store = ReactionStore::new(dir.path().join("book"), LIMITS);
+        let mut store = ReactionStore::new(dir.path().join("reactions"), LIMITS);
         assert_eq!(begin(&mut store, &[5], 100 * RETENTION), [ReactionStatus::New]);
         assert_eq!(
             begin(&mut store, &[5, 6], Duration::ZERO),

@@ -117,18 +117,18 @@ impl ReactionGuard {
 
 /// Applies requests with group commit: all that arrive during one fsync share the next.
 async fn run_store(mut store: ReactionStore, mut requests: mpsc::Receiver<Request>) {
-    let (mut group, mut warning) = (Vec::new(), WarnOnce::default());
+    let (mut group, mut warn_once) = (Vec::new(), WarnOnce::default());
     while requests.recv_many(&mut group, MAX_GROUP_COMMIT).await > 0 {
         let (ops, replies): (Vec<_>, Vec<_>) = group.drain(..).unzip();
         let outcome;
         (outcome, store) = blocking(move || (store.apply(ops, Timestamp::now()), store)).await;
         match outcome {
             Ok(answers) => {
-                warning.clear();
+                warn_once.clear();
                 replies.into_iter().zip(answers).for_each(|(to, it)| drop(to.send(Ok(it))));
             }
             Err(error) => {
-                warning.warn(format!("no reaction can run: {error:#}"));
+                warn_once.warn(format!("no reaction can run: {error:#}"));
                 replies.into_iter().for_each(|to| drop(to.send(Err(anyhow!("{error:#}")))));
             }
         }

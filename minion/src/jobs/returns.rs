@@ -53,13 +53,13 @@ pub(super) enum ExpiryPolicy {
 type QueueKey = (StoreId, u64);
 
 /// A file's content: when the batch was queued, its master's cluster, and the batch.
-type Record<P> = (Timestamp, Option<BootstrapId>, P);
+type StoredBatch<P> = (Timestamp, Option<BootstrapId>, P);
 
 #[derive(Clone)]
 struct QueuedBatch {
     part: PartId,
     bytes: usize,
-    queued: Timestamp,
+    queued_at: Timestamp,
     cluster: Option<BootstrapId>,
     /// `None` once the batch is on disk.
     batch: Option<Arc<ReturnBatch>>,
@@ -67,7 +67,7 @@ struct QueuedBatch {
 
 #[derive(Default)]
 struct Queues {
-    waiting: BTreeMap<QueueKey, QueuedBatch>,
+    entries: BTreeMap<QueueKey, QueuedBatch>,
     last_number: u64,
     bytes: usize,
     bytes_in_memory: usize,
@@ -103,14 +103,14 @@ impl ReturnQueue {
                 continue;
             };
             queues.last_number = queues.last_number.max(key.1);
-            match FORMAT.load::<Record<ReturnBatch>>(&path) {
-                Ok(found) => found.into_iter().for_each(|(queued, cluster, batch)| {
+            match FORMAT.load::<StoredBatch<ReturnBatch>>(&path) {
+                Ok(found) => found.into_iter().for_each(|(queued_at, cluster, batch)| {
                     queues.set(
                         key,
                         Some(QueuedBatch {
                             part: batch.part,
                             bytes: size(&batch),
-                            queued,
+                            queued_at,
                             cluster,
                             batch: None,
                         }),
@@ -132,10 +132,10 @@ impl ReturnQueue {
     /// Returns why a return of this size cannot be queued, or `None` if it can. Each master is
     /// guaranteed a quarter of the limit, so that a dead master's backlog cannot block returns to
     /// the others.
-    pub(super) fn rejection(&self, master: StoreId, bytes: usize) -> Option<String> {
+    pub(super) fn rejection_reason(&self, master: StoreId, bytes: usize) -> Option<String> {
         let (limit, queues) = (self.0.settings.return_queue_max_bytes, self.0.queues.borrow());
         let master_bytes =
-            || queues.queue_of(master, None).map(|(_, waiting)| waiting.bytes).sum::<usize>();
+            || queues.queue_of(master, None).map(|(_, entry)| entry.bytes).sum::<usize>();
         (queues.bytes + bytes > limit && master_bytes() + bytes > limit / 4)
             .then(|| format!("its return does not fit the minion's queue of {limit} bytes; raise return_queue_max_bytes"))
     }
@@ -157,13 +157,13 @@ impl ReturnQueue {
 
     /// The parts that have a batch queued for this master.
     pub(super) fn parts(&self, master: StoreId) -> Vec<PartId> {
-        self.0.queues.borrow().queue_of(master, None).map(|(_, waiting)| waiting.part).collect()
+        self.0.queues.borrow().queue_of(master, None).map(|(_, entry)| entry.part).collect()
     }
 
     /// The masters that have queued returns, each with its cluster.
     pub(super) fn origins(&self) -> BTreeMap<StoreId, Option<BootstrapId>> {
         let queues = self.0.queues.borrow();
-        queues.waiting.iter().map(|((master, _), waiting)| (*master, waiting.cluster)).collect()
+        queues.entries.iter().map(|((master, _), entry)| (*master, entry.cluster)).collect()
     }
 
     /// Waits until the master's queue has a batch numbered higher than `after`.
@@ -173,14 +173,14 @@ impl ReturnQueue {
     }
 
     /// Returns the batches after `after` that fit in one request, with their numbers.
-    pub(super) async fn next(
+    pub(super) async fn next_batches(
         &self,
         master: StoreId,
         after: Option<u64>,
     ) -> (Vec<u64>, Vec<ReturnBatch>) {
-        let (first, mut batches) = (self.0.queues.borrow().first(master, after), Vec::new());
-        for (key, waiting) in &first {
-            batches.push(self.read(*key, waiting).await);
+        let (first, mut batches) = (self.0.queues.borrow().leading_batches(master, after), Vec::new());
+        for (key, entry) in &first {
+            batches.push(self.read(*key, entry).await);
         }
         (first.into_iter().map(|((_, number), _)| number).collect(), batches)
     }
@@ -191,24 +191,24 @@ impl ReturnQueue {
 
     /// Moves batches that have been queued for at least `waited` from memory to disk.
     pub(super) async fn save(&self, waited: Duration) {
-        let mut warning = self.0.saving.lock().await;
-        let unsaved = self.matching(|waiting| {
-            waiting.batch.is_some() && Timestamp::now().since(waiting.queued) >= waited
+        let mut warn_once = self.0.saving.lock().await;
+        let unsaved = self.matching(|entry| {
+            entry.batch.is_some() && Timestamp::now().since(entry.queued_at) >= waited
         });
-        for (key, waiting) in unsaved {
+        for (key, entry) in unsaved {
             let (path, record) =
-                (self.path(key), (waiting.queued, waiting.cluster, waiting.batch.clone()));
+                (self.path(key), (entry.queued_at, entry.cluster, entry.batch.clone()));
             if let Err(error) = blocking(move || FORMAT.save(&path, &record)).await {
-                return warning.warn(format!("returns are queued only in memory: {error:#}"));
+                return warn_once.warn(format!("returns are queued only in memory: {error:#}"));
             }
-            warning.clear();
-            let mut is_waiting = false;
+            warn_once.clear();
+            let mut is_queued = false;
             self.0.queues.send_if_modified(|queues| {
-                is_waiting = queues.waiting.contains_key(&key);
-                queues.set(key, is_waiting.then_some(QueuedBatch { batch: None, ..waiting }));
+                is_queued = queues.entries.contains_key(&key);
+                queues.set(key, is_queued.then_some(QueuedBatch { batch: None, ..entry }));
                 false
             });
-            if !is_waiting {
+            if !is_queued {
                 let _ = fs::remove_file(self.path(key));
             }
         }
@@ -218,7 +218,7 @@ impl ReturnQueue {
         let (mut queues, max_age) =
             (self.0.queues.subscribe(), self.0.settings.return_queue_max_age.0);
         let mut next_expiry = Instant::now();
-        while queues.wait_for(|queues| !queues.waiting.is_empty()).await.is_ok() {
+        while queues.wait_for(|queues| !queues.entries.is_empty()).await.is_ok() {
             tokio::time::sleep(SAVE_DELAY / 2).await;
             if self.0.queues.borrow().bytes_in_memory > 0 {
                 self.save(SAVE_DELAY / 2).await;
@@ -227,8 +227,8 @@ impl ReturnQueue {
                 continue;
             }
             next_expiry = Instant::now() + (max_age / 100);
-            for (key, old) in self.matching(|waiting| {
-                waiting.bytes > 0 && Timestamp::now().since(waiting.queued) > max_age
+            for (key, old) in self.matching(|entry| {
+                entry.bytes > 0 && Timestamp::now().since(entry.queued_at) > max_age
             }) {
                 tracing::warn!(
                     "a return of job {} is dropped: its master was unreachable for return_queue_max_age",
@@ -245,20 +245,20 @@ impl ReturnQueue {
         }
     }
 
-    async fn read(&self, key: QueueKey, waiting: &QueuedBatch) -> ReturnBatch {
-        if let Some(batch) = &waiting.batch {
+    async fn read(&self, key: QueueKey, entry: &QueuedBatch) -> ReturnBatch {
+        if let Some(batch) = &entry.batch {
             return ReturnBatch::clone(batch);
         }
         let path = self.path(key);
-        match blocking(move || FORMAT.load::<Record<ReturnBatch>>(&path)).await {
+        match blocking(move || FORMAT.load::<StoredBatch<ReturnBatch>>(&path)).await {
             Ok(Some((.., batch))) => batch,
-            _ => lost(waiting.part, "its return was damaged on the minion's disk"),
+            _ => lost(entry.part, "its return was damaged on the minion's disk"),
         }
     }
 
-    fn replace(&self, key: QueueKey, waiting: Option<QueuedBatch>) {
+    fn replace(&self, key: QueueKey, entry: Option<QueuedBatch>) {
         let mut replaced = None;
-        self.0.queues.send_modify(|queues| replaced = queues.set(key, waiting));
+        self.0.queues.send_modify(|queues| replaced = queues.set(key, entry));
         if replaced.is_some_and(|replaced| replaced.batch.is_none()) {
             let _ = fs::remove_file(self.path(key));
         }
@@ -267,10 +267,10 @@ impl ReturnQueue {
     fn matching(&self, wanted: impl Fn(&QueuedBatch) -> bool) -> Vec<(QueueKey, QueuedBatch)> {
         let queues = self.0.queues.borrow();
         queues
-            .waiting
+            .entries
             .iter()
-            .filter(|(_, waiting)| wanted(waiting))
-            .map(|(key, waiting)| (*key, waiting.clone()))
+            .filter(|(_, entry)| wanted(entry))
+            .map(|(key, entry)| (*key, entry.clone()))
             .collect()
     }
 
@@ -285,30 +285,30 @@ impl Queues {
         master: StoreId,
         after: Option<u64>,
     ) -> impl Iterator<Item = (&QueueKey, &QueuedBatch)> {
-        self.waiting.range((master, after.map_or(0, |after| after + 1))..=(master, u64::MAX))
+        self.entries.range((master, after.map_or(0, |after| after + 1))..=(master, u64::MAX))
     }
 
     /// Returns the leading batches of a queue that fit in one request.
-    fn first(&self, master: StoreId, after: Option<u64>) -> Vec<(QueueKey, QueuedBatch)> {
+    fn leading_batches(&self, master: StoreId, after: Option<u64>) -> Vec<(QueueKey, QueuedBatch)> {
         let mut bytes = 0;
-        let fitting = self.queue_of(master, after).take_while(|(_, waiting)| {
-            bytes += waiting.bytes;
-            bytes - waiting.bytes < REQUEST_BYTES
+        let fitting = self.queue_of(master, after).take_while(|(_, entry)| {
+            bytes += entry.bytes;
+            bytes - entry.bytes < REQUEST_BYTES
         });
-        fitting.map(|(key, waiting)| (*key, waiting.clone())).collect()
+        fitting.map(|(key, entry)| (*key, entry.clone())).collect()
     }
 
-    fn set(&mut self, key: QueueKey, waiting: Option<QueuedBatch>) -> Option<QueuedBatch> {
-        let in_memory = |waiting: &QueuedBatch| waiting.batch.as_ref().map_or(0, |_| waiting.bytes);
-        let replaced = self.waiting.remove(&key);
+    fn set(&mut self, key: QueueKey, entry: Option<QueuedBatch>) -> Option<QueuedBatch> {
+        let in_memory = |entry: &QueuedBatch| entry.batch.as_ref().map_or(0, |_| entry.bytes);
+        let replaced = self.entries.remove(&key);
         if let Some(old) = &replaced {
             self.bytes -= old.bytes;
             self.bytes_in_memory -= in_memory(old);
         }
-        if let Some(new) = waiting {
+        if let Some(new) = entry {
             self.bytes += new.bytes;
             self.bytes_in_memory += in_memory(&new);
-            self.waiting.insert(key, new);
+            self.entries.insert(key, new);
         }
         replaced
     }
@@ -320,7 +320,7 @@ impl QueuedBatch {
             cluster,
             part: batch.part,
             bytes: size(&batch),
-            queued: Timestamp::now(),
+            queued_at: Timestamp::now(),
             batch: Some(Arc::new(batch)),
         }
     }
@@ -329,12 +329,12 @@ impl QueuedBatch {
 /// The approximate size of a batch, in memory or on disk.
 fn size(batch: &ReturnBatch) -> usize {
     256 + match &batch.content {
-        ReturnContent::Answers(answers) => {
+        ReturnContent::Returns(answers) => {
             answers.iter().map(|answer| 16 + answer.json.len()).sum()
         }
         ReturnContent::Piece { json, .. } => json.len(),
-        ReturnContent::Unasked(run) => brine_wire::codec::encode(run).len(),
-        ReturnContent::Lacking | ReturnContent::Lost(_) => 0,
+        ReturnContent::LocalRun(run) => brine_wire::codec::encode(run).len(),
+        ReturnContent::Unsupported | ReturnContent::Lost(_) => 0,
     }
 }
 

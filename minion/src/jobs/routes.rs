@@ -116,7 +116,7 @@ impl RouteTable {
     fn relays(&self, origin: StoreId) -> impl Iterator<Item = &(MasterIdentity, Sender<ToMaster>)> {
         let cluster = self.origins.get(&origin).and_then(|origin| origin.cluster);
         self.open_sessions()
-            .filter(move |(member, _)| cluster.is_some() && member.founding == cluster)
+            .filter(move |(member, _)| cluster.is_some() && member.bootstrap_id == cluster)
     }
 
     fn open_sessions(&self) -> impl Iterator<Item = &(MasterIdentity, Sender<ToMaster>)> {

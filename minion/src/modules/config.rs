@@ -14,7 +14,7 @@ use crate::client::CompiledPillar;
 use crate::exec::{CallContext, functions, grains, opts, pillar};
 
 functions! {
-    impl Get, Merge, Setting;
+    impl Get, Merge, ConfigOption;
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -104,7 +104,7 @@ enum Strategy {
 impl Function<CallContext, Return> for Get {
     const NAME: &str = "config.get";
     const HELP: &str = "Returns a setting, or else a grain, or else a key of the pillar, or a \
-        part of one such as `a:b`. merge=recurse merges all three.";
+        nested key such as `a:b`. merge=recurse merges all three.";
 
     async fn run(self, ctx: CallContext) -> Result<Return> {
         let delimiter = self.delimiter.as_deref();
@@ -133,13 +133,13 @@ impl Function<CallContext, Return> for Get {
                 _ => {}
             }
         }
-        let last = || Map::from_iter(opts::fallback(&ctx, top).map(|value| (top, value)));
-        Ok(Return::ok(find(&merged).or_else(|| find(&last())).unwrap_or(self.default.0)))
+        let fallback = || Map::from_iter(opts::fallback(&ctx, top).map(|value| (top, value)));
+        Ok(Return::ok(find(&merged).or_else(|| find(&fallback())).unwrap_or(self.default.0)))
     }
 }
 
 #[derive(Deserialize)]
-struct Setting {
+struct ConfigOption {
     value: String,
     default: Option<Value>,
     #[serde(default)]
@@ -157,7 +157,7 @@ struct Setting {
     unmask: Option<bool>,
 }
 
-impl Function<CallContext, Return> for Setting {
+impl Function<CallContext, Return> for ConfigOption {
     const NAME: &str = "config.option";
     const HELP: &str = "Like config.get, for a name that is not split at its colons. With \
         wildcard=True it is a glob, and the result is a map.";

@@ -28,7 +28,7 @@ struct Usage {
 
 impl Function<CallContext, Return> for Usage {
     const NAME: &str = "disk.usage";
-    const HELP: &str = "Returns what `df` says of each mount point. `args` are its flags, such \
+    const HELP: &str = "Returns the `df` figures for each mount point. `args` are its flags, such \
         as `i` for inodes or `l` for local file systems.";
 
     async fn run(self, _: CallContext) -> Result<Return> {

@@ -59,7 +59,7 @@ impl Function<CallContext, Return> for Doctor {
             false => Finding::failed(
                 "service",
                 "brine-minion is not running, so this host takes no jobs",
-                "start it, as with: systemctl start brine-minion",
+                "start it, for example with: systemctl start brine-minion",
             ),
         }];
         if status.retcode != 0 {
@@ -117,7 +117,7 @@ fn check_link_status(address: &Address, status: &Value, findings: &mut Vec<Findi
         Some("standby") => Some(Finding::ok("session", "another master is in use, under failover")),
         Some("connecting") if is_reachable => {
             let why = link["error"].as_str().unwrap_or("it is signing on");
-            let advice = "it tries again by itself; if this lasts, see its log";
+            let advice = "it tries again by itself; if this persists, see its log";
             Some(Finding::failed("session", format!("the daemon has none: {why}"), advice))
         }
         _ => None,

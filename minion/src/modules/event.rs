@@ -42,7 +42,7 @@ struct SendEvent {
 
 impl Function<CallContext, Return> for SendEvent {
     const NAME: &str = "event.send";
-    const HELP: &str = "Sends an event to each master, once. Other NAME=VALUE arguments join its data. \
+    const HELP: &str = "Sends an event to each master, once. Other NAME=VALUE arguments are added to its data. \
         event_id=KEY makes a retry harmless for 24 hours, and masters=one sends it to a single master. \
         preload and with_pillar are refused.";
 

@@ -57,7 +57,7 @@ functions! {
         Ok(ref_changes(&before, &refs(&git)?))
     }
 
-    /// Returns the commit that `rev` names, which is HEAD unless it is given.
+    /// Returns the commit that `rev` names. `rev` defaults to HEAD.
     "git.revision"(
         ctx,
         cwd: PathBuf,

@@ -45,7 +45,7 @@ impl Function<CallContext, Return> for Ls {
 
 impl Function<CallContext, Return> for Get {
     const NAME: &str = "grains.get";
-    const HELP: &str = "Returns one grain, or a part of one such as `ip4_interfaces:eth0:0`.";
+    const HELP: &str = "Returns one grain, or a nested key such as `ip4_interfaces:eth0:0`.";
 
     async fn run(self, ctx: CallContext) -> Result<Return> {
         Ok(Return::ok(self.lookup(&current(&ctx).await?)))
@@ -54,7 +54,7 @@ impl Function<CallContext, Return> for Get {
 
 impl Function<CallContext, Return> for Item {
     const NAME: &str = "grains.item";
-    const HELP: &str = "Returns a map of the grains that are named.";
+    const HELP: &str = "Returns a map of the named grains.";
 
     async fn run(self, ctx: CallContext) -> Result<Return> {
         Ok(Return::ok(self.lookup(&current(&ctx).await?)))
@@ -79,7 +79,7 @@ struct HasValue {
 impl Function<CallContext, Return> for HasValue {
     const NAME: &str = "grains.has_value";
     const HELP: &str =
-        "Returns whether a grain, or a part such as `a:b`, is there and is not empty.";
+        "Returns whether a grain, or a nested key such as `a:b`, exists and is not empty.";
 
     async fn run(self, ctx: CallContext) -> Result<Return> {
         Ok(Return::ok(find(&current(&ctx).await?, &self.key, None).is_some_and(python::is_true)))
@@ -98,8 +98,8 @@ struct Set {
 
 impl Function<CallContext, Return> for Set {
     const NAME: &str = "grains.set";
-    const HELP: &str = "Sets a grain, or a part such as `a:b`, in the grains file. To replace a list or \
-        a map, or a single value by one, needs `force`.";
+    const HELP: &str = "Sets a grain, or a nested key such as `a:b`, in the grains file. Replacing a list or \
+        a map, or replacing a scalar with one, needs `force`.";
 
     async fn run(self, ctx: CallContext) -> Result<Return> {
         let delimiter = self.delimiter.as_deref().unwrap_or(KEY_DELIMITER);
@@ -159,7 +159,7 @@ struct Delkey {
 
 impl Function<CallContext, Return> for Delkey {
     const NAME: &str = "grains.delkey";
-    const HELP: &str = "Removes a grain, or a part such as `a:b`, from the grains file, and returns once \
+    const HELP: &str = "Removes a grain, or a nested key such as `a:b`, from the grains file, and returns once \
         the masters know. A list or a map needs `force`.";
 
     async fn run(self, ctx: CallContext) -> Result<Return> {
@@ -180,7 +180,7 @@ impl Function<CallContext, Return> for Delkey {
                     let parent =
                         parents.iter().fold(grain.as_mut(), |value, key| value?.get_mut(key));
                     let Some(Value::Object(parent)) = parent else {
-                        bail!("`{}` lies in a list; set the list with grains.setval", self.key);
+                        bail!("`{}` is inside a list; set the list with grains.setval", self.key);
                     };
                     parent.remove(last);
                 }

@@ -21,8 +21,8 @@ struct Masters {}
 
 impl Function<CallContext, Return> for Masters {
     const NAME: &str = "status.masters";
-    const HELP: &str = "Shows the daemon's link to each master, the inventories that it has, \
-        and the events that wait for it.";
+    const HELP: &str = "Shows the daemon's link to each master, the inventories registered there, \
+        and the events queued for it.";
 
     async fn run(self, ctx: CallContext) -> Result<Return> {
         if let Some(ret) = ctx.forward_to_daemon().await? {
@@ -37,7 +37,7 @@ impl Function<CallContext, Return> for Masters {
             let (mut all, connected) =
                 (Map::new(), links.map(Links::connected).unwrap_or_default());
             for address in &masters.addresses {
-                let mut shown = link(links, address, masters.one_at_a_time());
+                let mut shown = link(links, address, masters.uses_failover());
                 let Backlog { events, bytes, oldest } = outbox.backlog(address)?;
                 let oldest = oldest.map(|age| age.as_secs());
                 shown["backlog"] = json!({"events": events, "bytes": bytes, "oldest": oldest});
@@ -53,7 +53,7 @@ impl Function<CallContext, Return> for Masters {
     }
 }
 
-fn link(links: Option<&Links>, address: &Address, one_at_a_time: bool) -> Value {
+fn link(links: Option<&Links>, address: &Address, uses_failover: bool) -> Value {
     let Some(links) = links else { return json!({"connected": false, "state": "no service"}) };
     match links.state(address) {
         LinkState::Up { master, via, age } => json!({
@@ -61,7 +61,7 @@ fn link(links: Option<&Links>, address: &Address, one_at_a_time: bool) -> Value 
             "cluster": master.cluster, "by": via.to_string(), "age": age.as_secs(),
         }),
         LinkState::Down(error) => {
-            let is_standby = one_at_a_time && !links.connected().is_empty();
+            let is_standby = uses_failover && !links.connected().is_empty();
             let state = if is_standby { "standby" } else { "connecting" };
             json!({"connected": false, "state": state, "error": error})
         }

@@ -19,7 +19,7 @@ functions! {
         selects(&ctx, TargetSpec::new(TargetKind::Pcre, tgt), minion_id).await
     }
 
-    /// Returns whether a list, or text with commas, has the id.
+    /// Returns whether a list, or a comma-separated string, contains the id.
     async "match.list"(ctx, tgt: OneOrMany<String>, minion_id: Option<MinionId>) {
         selects(&ctx, TargetSpec::new(TargetKind::List, tgt.0.join(",")), minion_id).await
     }
@@ -36,13 +36,13 @@ functions! {
         selects(&ctx, spec, None).await
     }
 
-    /// Returns whether a part of the pillar matches a glob, as in `db:role:ma*`.
+    /// Returns whether a pillar value matches a glob, as in `db:role:ma*`.
     async "match.pillar"(ctx, tgt: String, delimiter: Option<String>) {
         let spec = TargetSpec { text: tgt, kind: TargetKind::Pillar, delimiter };
         selects(&ctx, spec, None).await
     }
 
-    /// Returns whether a part of the pillar matches a regex, as in `db:role:(main|standby)`.
+    /// Returns whether a pillar value matches a regex, as in `db:role:(main|standby)`.
     async "match.pillar_pcre"(ctx, tgt: String, delimiter: Option<String>) {
         let spec = TargetSpec { text: tgt, kind: TargetKind::PillarPcre, delimiter };
         selects(&ctx, spec, None).await

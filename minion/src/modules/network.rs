@@ -51,7 +51,7 @@ enum Kind {
 
 impl Function<CallContext, Return> for IpAddrs {
     const NAME: &str = "network.ip_addrs";
-    const HELP: &str = "Lists the IPv4 addresses, of all interfaces or of those that globs pick. `cidr` \
+    const HELP: &str = "Lists the IPv4 addresses, of all interfaces or of those that match `interface`. `cidr` \
         and type=public or private narrow them.";
 
     async fn run(self, _: CallContext) -> Result<Return> {

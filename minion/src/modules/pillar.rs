@@ -21,7 +21,7 @@ struct Items(Item);
 
 impl Function<CallContext, Return> for Items {
     const NAME: &str = "pillar.items";
-    const HELP: &str = "Recompiles the pillar, and returns all of it or with the keys that \
+    const HELP: &str = "Recompiles the pillar, and returns all of it, or only the keys that \
         are named. Values are masked unless unmask=True.";
 
     async fn run(self, ctx: CallContext) -> Result<Return> {
@@ -47,7 +47,7 @@ impl Function<CallContext, Return> for Items {
 
 impl Function<CallContext, Return> for Item {
     const NAME: &str = "pillar.item";
-    const HELP: &str = "Returns a map of the pillar's keys that are named.";
+    const HELP: &str = "Returns a map of the named pillar keys.";
 
     async fn run(self, ctx: CallContext) -> Result<Return> {
         let (pillar, masked) =
@@ -58,7 +58,7 @@ impl Function<CallContext, Return> for Item {
 
 impl Function<CallContext, Return> for Get {
     const NAME: &str = "pillar.get";
-    const HELP: &str = "Returns a part of the pillar, such as `db:port`. If there is no pillar \
+    const HELP: &str = "Returns a pillar value by its key, such as `db:port`. If there is no pillar \
         it fails, and does not give the default.";
 
     async fn run(self, ctx: CallContext) -> Result<Return> {
@@ -114,7 +114,7 @@ struct Refresh {
 impl Function<CallContext, Return> for Refresh {
     const NAME: &str = "saltutil.refresh_pillar";
     const HELP: &str =
-        "Fetches a new pillar. Once it has returned True, every read is of the new one.";
+        "Fetches a new pillar. Once it has returned True, every read uses the new one.";
 
     async fn run(self, ctx: CallContext) -> Result<Return> {
         if let Some(ret) = ctx.forward_to_daemon_unless_local().await? {

@@ -14,23 +14,24 @@ use crate::exec::{CallContext, functions};
 const QUERY_TIMEOUT: Duration = Duration::from_secs(15);
 
 functions! {
-    /// How many units the plan is meant to have. A unit of only one plan may leave out its name.
+    /// The planned number of units. `name` is optional if this minion is in only one plan.
     async "plan.planned_units"(ctx, name: Option<String>) {
         ask(name, &ctx, |status| status.planned).await
     }
 
-    /// How many units have joined the plan. A unit of only one plan may leave out its name.
+    /// How many units have joined the plan. `name` is optional if this minion is in only one plan.
     async "plan.joined_units"(ctx, name: Option<String>) {
         ask(name, &ctx, |status| status.joined).await
     }
 
-    /// Whether more than half of the units have joined. A unit of only one plan may leave out its
-    /// name.
+    /// Whether more than half of the units have joined. `name` is optional if this minion is in
+    /// only one plan.
     async "plan.has_quorum"(ctx, name: Option<String>) {
         ask(name, &ctx, |status| status.quorum).await
     }
 
-    /// Whether this is the one unit that leads. A unit of only one plan may leave out its name.
+    /// Whether this unit is the plan's leader. `name` is optional if this minion is in only one
+    /// plan.
     async "plan.is_leader"(ctx, name: Option<String>) {
         ask(name, &ctx, |status| status.is_leader).await
     }
@@ -61,12 +62,12 @@ fn reconcile<T: PartialEq + std::fmt::Display>(
     for reply in replies {
         match reply {
             Err(why) => failures.push(why),
-            Ok(PlanReply { standing, cluster: None }) => statuses.push(standing),
-            Ok(PlanReply { standing, cluster: Some((cluster, size)) }) => {
+            Ok(PlanReply { status: reported, cluster: None }) => statuses.push(reported),
+            Ok(PlanReply { status: reported, cluster: Some((cluster, size)) }) => {
                 let (unanswered, status) =
-                    clusters.entry(cluster).or_insert((size, standing.clone()));
+                    clusters.entry(cluster).or_insert((size, reported.clone()));
                 *unanswered = unanswered.saturating_sub(1);
-                *status = status.clone().or(standing);
+                *status = status.clone().or(reported);
             }
         }
     }

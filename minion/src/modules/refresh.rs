@@ -95,7 +95,7 @@ async fn register_once(session: &MasterSession, settings: Arc<ExecSettings>) -> 
     let mut generation = Generation::default().next();
     for _ in 0..MAX_ATTEMPTS {
         let settings = settings.clone();
-        let SealedChunk { name, body } = blocking(move || seal(&settings)).await?;
+        let SealedChunk { name, body } = blocking(move || grains_chunk(&settings)).await?;
         let request = RegisterCall {
             chunk_rtype: ResourceType::minion(),
             generation,
@@ -117,7 +117,7 @@ async fn register_once(session: &MasterSession, settings: Arc<ExecSettings>) -> 
     bail!("other processes kept registering this minion's grains at the same time")
 }
 
-fn seal(settings: &ExecSettings) -> Result<SealedChunk> {
+fn grains_chunk(settings: &ExecSettings) -> Result<SealedChunk> {
     let scope = Scope { minion: settings.id.clone(), rtype: ResourceType::minion() };
     let packed = packed::pack(&settings.grains.load(&settings.id)?);
     let mut chunker = Chunker::new(&scope, 1);

@@ -8,12 +8,12 @@ use brine_wire::value::Map;
 use crate::exec::functions;
 
 functions! {
-    /// Describes all functions, or those that a name, a module or a glob picks.
+    /// Describes all functions, or those that match a name, a module or a glob.
     async "sys.doc"(ctx, args: Rest) {
         Ok(describe(pick(&args, ctx.functions.names()), |name| ctx.functions.documentation(name)))
     }
 
-    /// Lists all functions, or those that a name, a module or a glob picks.
+    /// Lists all functions, or those that match a name, a module or a glob.
     async "sys.list_functions"(ctx, args: Rest) {
         Ok(pick(&args, ctx.functions.names()))
     }

@@ -19,7 +19,7 @@ struct Ping {}
 
 impl Function<CallContext, Return> for Ping {
     const NAME: &str = "test.ping";
-    const HELP: &str = "Returns True, to show that the minion is there.";
+    const HELP: &str = "Returns True, to show that the minion responds.";
 
     async fn run(self, _: CallContext) -> Result<Return> {
         Ok(Return::ok(true))
@@ -48,7 +48,7 @@ struct Arg {
 
 impl Function<CallContext, Return> for Arg {
     const NAME: &str = "test.arg";
-    const HELP: &str = "Shows the values that its arguments were read as.";
+    const HELP: &str = "Returns its arguments as they were parsed.";
 
     async fn run(self, _: CallContext) -> Result<Return> {
         let args = Vec::from_iter(self.args.0.into_iter().map(|argument| argument.value));

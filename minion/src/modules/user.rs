@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use brine_runtime::config::OneOrMany;
-use brine_system::accounts::users::{self, CreateOptions, Profile};
+use brine_system::accounts::users::{self, CreateOptions, UserAttributes};
 use brine_system::accounts::{AccountName, Field, names};
 
 use crate::exec::functions;
@@ -30,9 +30,9 @@ functions! {
     ) {
         let gecos = [fullname, roomnumber, workphone, homephone, other];
         let (groups, non_unique) = (groups.map(|OneOrMany(all)| all), unique == Some(false));
-        let profile = Profile { uid, non_unique, gid, groups, home, shell, gecos };
-        let how = CreateOptions { system, createhome: createhome != Some(false), usergroup, nologinit };
-        users::add(ctx, &name, &profile, &how).map(|()| true)
+        let attributes = UserAttributes { uid, non_unique, gid, groups, home, shell, gecos };
+        let options = CreateOptions { system, createhome: createhome != Some(false), usergroup, nologinit };
+        users::add(ctx, &name, &attributes, &options).map(|()| true)
     }
 
     /// Removes a user, and with `remove=True` its home.
@@ -47,8 +47,8 @@ functions! {
         if append {
             groups.extend(users::memberships(&user)?.into_keys());
         }
-        let profile = Profile { groups: Some(groups), ..Profile::default() };
-        users::modify(ctx, &user, &profile, false).map(|()| true)
+        let attributes = UserAttributes { groups: Some(groups), ..UserAttributes::default() };
+        users::modify(ctx, &user, &attributes, false).map(|()| true)
     }
 
     /// Describes a user. The result is empty if there is no such user.

@@ -18,7 +18,7 @@ use super::ssh::Ssh;
 
 /// The backend of each resource type. All jobs share the backends and their concurrency limits.
 #[derive(Clone)]
-pub(crate) struct Resources(Reloadable<BTreeMap<ResourceType, Arc<Backend>>>);
+pub(crate) struct Backends(Reloadable<BTreeMap<ResourceType, Arc<Backend>>>);
 
 enum Backend {
     /// No driver or ssh: only the inventory's data is available.
@@ -27,12 +27,12 @@ enum Backend {
     Ssh(Ssh),
 }
 
-impl Resources {
+impl Backends {
     /// Must be called within a Tokio runtime. A driver is not started until a function needs it.
     pub(crate) fn new(sources: &Sources) -> Self {
-        let resources = Self(Reloadable::default());
-        sources.iter().for_each(|(rtype, source)| resources.set(rtype, Some(source)));
-        resources
+        let backends = Self(Reloadable::default());
+        sources.iter().for_each(|(rtype, source)| backends.set(rtype, Some(source)));
+        backends
     }
 
     /// Replaces one type's backend. Running jobs keep the old one.

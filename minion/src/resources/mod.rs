@@ -15,4 +15,4 @@ pub(crate) mod selection;
 pub(crate) mod sources;
 mod ssh;
 
-pub(crate) use backends::Resources;
+pub(crate) use backends::Backends;

@@ -18,19 +18,19 @@ use crate::exec::{BlockingContext, CallContext, PILLAR_FAILURE, SnapshotError, f
 type Mods = OneOrMany<String>;
 
 functions! {
-    /// Applies the SLS files that are named, or else all that the top file gives this minion. Its
-    /// keywords are test, pillar, saltenv, pillarenv, exclude, failhard and queue.
+    /// Applies the named SLS files, or else the highstate. Its keywords are test, pillar, saltenv,
+    /// pillarenv, exclude, failhard and queue.
     async "state.apply"(ctx, mods: Option<Mods>, kwargs: Keywords) -> Return {
         run(StateCommand::Apply(mods.map_or(Selection::Top, named)), kwargs, ctx).await
     }
 
-    /// Applies all that the top file gives this minion. Its keywords are test, pillar, saltenv,
-    /// pillarenv, exclude, failhard and queue.
+    /// Applies every SLS that the top file assigns to this minion. Its keywords are test, pillar,
+    /// saltenv, pillarenv, exclude, failhard and queue.
     async "state.highstate"(ctx, kwargs: Keywords) -> Return {
         run(StateCommand::Apply(Selection::Top), kwargs, ctx).await
     }
 
-    /// Shows the states that the top file gives this minion. Its keywords are test, pillar,
+    /// Shows the states that the top file assigns to this minion. Its keywords are test, pillar,
     /// saltenv, pillarenv, exclude, failhard and queue.
     async "state.show_highstate"(ctx, kwargs: Keywords) -> Return {
         run(StateCommand::ShowHigh(Selection::Top), kwargs, ctx).await
@@ -54,19 +54,19 @@ functions! {
         run(StateCommand::ShowHigh(named(mods)), kwargs, ctx).await
     }
 
-    /// Shows the SLS names that the top file gives this minion, by environment. Its keywords are
-    /// test, pillar, saltenv, pillarenv, exclude, failhard and queue.
+    /// Shows the SLS names that the top file assigns to this minion, by environment. Its keywords
+    /// are test, pillar, saltenv, pillarenv, exclude, failhard and queue.
     async "state.show_top"(ctx, kwargs: Keywords) -> Return {
         run(StateCommand::ShowTop, kwargs, ctx).await
     }
 
-    /// Applies the SLS files that are named. Its keywords are test, pillar, saltenv, pillarenv,
-    /// exclude, failhard and queue.
+    /// Applies the named SLS files. Its keywords are test, pillar, saltenv, pillarenv, exclude,
+    /// failhard and queue.
     async "state.sls"(ctx, mods: Mods, kwargs: Keywords) -> Return {
         run(StateCommand::Apply(named(mods)), kwargs, ctx).await
     }
 
-    /// Applies one id of SLS files, after all that it needs. Its keywords are test, pillar,
+    /// Applies one state id from SLS files, after its requisites. Its keywords are test, pillar,
     /// saltenv, pillarenv, exclude, failhard and queue.
     async "state.sls_id"(ctx, id_: String, mods: Mods, kwargs: Keywords) -> Return {
         run(StateCommand::ApplyId(id_, named(mods)), kwargs, ctx).await
@@ -95,7 +95,7 @@ fn single_state(fun: String, name: String, kwargs: Keywords) -> Result<(Value, K
         kwargs.0.into_iter().partition(|it| is_option(&it.0));
     let state_args =
         state_args.into_iter().map(|(name, argument)| Value::from_iter([(name, argument.value)]));
-    fun.split_once('.').context("`fun` must be such as file.managed")?;
+    fun.split_once('.').context("`fun` must be a state function, such as file.managed")?;
     let state = Value::from_iter([(fun, Value::from_iter(state_args))]);
     Ok((Value::from_iter([(name, state)]), Keywords(given)))
 }

@@ -50,7 +50,7 @@ impl Script {
     /// Parses `args`: either a list, or a string that is split at spaces outside quotes.
     pub fn arguments(args: &Value) -> Result<Vec<String>> {
         let word = |value: &Value| match value {
-            Value::Array(_) | Value::Object(_) => bail!("expected a text, or a list of words"),
+            Value::Array(_) | Value::Object(_) => bail!("expected a string, or a list of words"),
             value => Ok(python::text(value)),
         };
         match args {

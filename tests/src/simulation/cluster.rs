@@ -33,9 +33,9 @@ impl Masters {
         if self.scenario.cluster && self.all.len() < Self::MAX {
             let first_member = &mut self.all[1].identity;
             let bootstrap_id =
-                *first_member.founding.get_or_insert(BootstrapId::generate(first_member.store));
+                *first_member.bootstrap_id.get_or_insert(BootstrapId::generate(first_member.store));
             let mut new_member = Master::new(&format!("m{}", self.all.len()), self.scenario, rng);
-            (new_member.identity.founding, new_member.is_serving) = (Some(bootstrap_id), false);
+            (new_member.identity.bootstrap_id, new_member.is_serving) = (Some(bootstrap_id), false);
             self.all.push(new_member);
         }
     }
@@ -43,7 +43,7 @@ impl Masters {
     /// Wipes a master's disk if the scenario allows it, and returns whether it did. A cluster
     /// always keeps at least one member with data.
     pub(super) fn wipe(&mut self, master: usize, rng: &mut Rng) -> bool {
-        let allowed = match self.all[master].identity.founding {
+        let allowed = match self.all[master].identity.bootstrap_id {
             Some(_) => self.cluster_of(master).any(|it| it != master && self.all[it].is_serving),
             None if self.scenario.cluster && master == 1 => false,
             None => self.all[master].logs.len() == 1,
@@ -73,7 +73,7 @@ impl Masters {
             match self.scenario.bug {
                 Some(InjectedBug::ReplicasLoseOffsets) => entry.stream = StreamId(stream),
                 Some(InjectedBug::ReplicasLoseIds) => {
-                    entry.mark.last = EventId((id ^ u128::from(entry.mark.count)).to_le_bytes());
+                    entry.offset.last = EventId((id ^ u128::from(entry.offset.count)).to_le_bytes());
                 }
                 _ => {}
             }

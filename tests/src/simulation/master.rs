@@ -37,7 +37,7 @@ impl Master {
     pub(super) fn new(name: &str, scenario: Scenario, rng: &mut Rng) -> Self {
         let store = StoreId(rng.u128(..).to_le_bytes());
         let identity =
-            MasterIdentity { cluster: None, founding: None, member: name.parse().unwrap(), store };
+            MasterIdentity { cluster: None, bootstrap_id: None, member: name.parse().unwrap(), store };
         let volume = Volume::default();
         let store = open(&volume, scenario);
         volume.state().sync_lies = scenario.bug == Some(InjectedBug::LogSyncLies);
@@ -143,8 +143,8 @@ impl Master {
     pub(super) fn wipe(&mut self, rng: &mut Rng) {
         let old =
             std::mem::replace(self, Self::new(self.identity.member.as_str(), self.scenario, rng));
-        self.identity.founding = old.identity.founding;
-        self.is_serving = old.identity.founding.is_none();
+        self.identity.bootstrap_id = old.identity.bootstrap_id;
+        self.is_serving = old.identity.bootstrap_id.is_none();
         self.logs.splice(..0, old.logs);
     }
 

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use brine_outbox::queue::{
-    Backlog, BatchToken, Bounds, CheckedEvent, Delivery, Queue, Queued, Recipients, Unconfirmed,
+    Backlog, BatchToken, Bounds, CheckedEvent, Delivery, Queue, QueuedEvent, Recipients, Unconfirmed,
 };
 use brine_transport::Address;
 use brine_wire::minion::events::{ClockReading, EventBatch, EventContent, EventReply};
@@ -58,7 +58,7 @@ struct Machine {
     history: RefCell<History>,
     /// Events with an idempotency key, which their senders may resend.
     retries: RefCell<Vec<u64>>,
-    latest: Cell<Option<Queued>>,
+    latest: Cell<Option<QueuedEvent>>,
     slots: [RefCell<Option<Process>>; PROCESSES],
 }
 

@@ -269,7 +269,7 @@ fn beacons_follow_the_pillar_and_a_wrong_one_stops_no_other() {
     let minion = fleet.minion("web", &[&master], json!({}));
     let count = |name: &str| master.events(&format!("salt/beacon/web/{name}/")).len();
     wait_until("the pillar's beacons", || count("kept") == 1 && count("changed") == 1);
-    minion.wait_for_log("`beacons.inotify.files./x.mask[0]` in pillar is wrong");
+    minion.wait_for_log("`beacons.inotify.files./x.mask[0]` in pillar is invalid");
     assert!(!minion.log().contains("s3cret"));
     assert!(beacons(&minion)["inotify"][1]["_error"].as_str().unwrap().contains("`s3cret` is not"));
 

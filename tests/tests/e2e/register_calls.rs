@@ -27,14 +27,14 @@ pub(crate) struct FakeMinion {
 
 impl FakeMinion {
     pub(crate) fn sign_on(master: &Master) -> Self {
-        let claim = MinionClaim { id: "edge".parse().unwrap(), service: None };
+        let claim = MinionClaim { id: "edge".parse().unwrap(), instance: None };
         let key = KeyPair::from_secret([7; 32]);
         let credentials = Credentials::new(Port::Minions, key, claim, Duration::from_secs(30));
         let (runtime, address) = (Runtime::new().unwrap(), master.address().to_string());
         let session = runtime.block_on(async {
             let connection = brine_transport::dial(&address.parse().unwrap()).await.unwrap();
             let (_, mut session): (Remote<MasterIdentity>, Session<_, _>) =
-                credentials.call(connection, |_| Ok(())).await.unwrap();
+                credentials.initiate(connection, |_| Ok(())).await.unwrap();
             let first = session.receive().await.unwrap().message;
             assert!(matches!(first, ToMinion::Admission(Admission::Accepted)), "{first:?}");
             session

@@ -166,7 +166,7 @@ fn the_schedule_follows_the_pillar_which_stays_masked_and_out_of_the_log() {
     minion.start();
     assert_eq!(first_return(&master, "items")["return"]["key"], "**********");
     assert_eq!(first_return(&master, "fails")["retcode"], 1);
-    minion.wait_for_log("`schedule.wrong.cron` in pillar is wrong");
+    minion.wait_for_log("`schedule.wrong.cron` in pillar is invalid");
     let list = |place: &str| minion.answer(&["schedule.list", "return_yaml=False", place]);
     assert!(list("where=pillar")["wrong"]["_error"].as_str().unwrap().starts_with("wrong.cron: "));
     assert_eq!(
@@ -225,7 +225,7 @@ fn an_invalid_job_in_the_settings_fails_startup() {
         (job("returner: mysql"), "line 4: schedule.j.returner: unknown key"),
         (job("seconds: -1"), "line 4: schedule.j.seconds: expected 0 or more"),
         (job("seconds: 0"), "line 2: schedule.j: expected an interval"),
-        (job("cron: '0 0 30 2 *'"), "line 4: schedule.j.cron: no day has such a time"),
+        (job("cron: '0 0 30 2 *'"), "line 4: schedule.j.cron: the expression matches no date"),
         (job("when: teatime"), "line 4: schedule.j.when: `teatime` is none of"),
         (job("splay: {start: 2, end: 1}"), "line 4: schedule.j.splay: `end` is less"),
         (job("days: 1\n    cron: '@daily'"), "line 2: schedule.j: give only one of"),

@@ -21,7 +21,7 @@ const HEARTBEAT: u8 = 2;
 pub enum EnvelopeError {
     #[error("an envelope was altered, replayed or out of order")]
     Forged,
-    #[error("a message passed the limit of {0} bytes")]
+    #[error("a message exceeded the limit of {0} bytes")]
     TooLarge(usize),
 }
 

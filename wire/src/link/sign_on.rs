@@ -146,9 +146,9 @@ impl<Who> AwaitingTrust<Who> {
     /// Returns the last frame to send.
     pub fn trust(
         mut self,
-        own: &Hello<impl Serialize>,
+        own_hello: &Hello<impl Serialize>,
     ) -> Result<(SignedOn<Who>, Vec<u8>), SignOnError> {
-        let frame = write(&mut self.noise, &codec::encode(own))?;
+        let frame = write(&mut self.noise, &codec::encode(own_hello))?;
         Ok((finish(self.noise, self.key, self.hello), frame))
     }
 }
@@ -161,7 +161,7 @@ impl AwaitingCaller {
     pub fn answer(
         port: Port,
         key: &KeyPair,
-        own: &Hello<impl Serialize>,
+        own_hello: &Hello<impl Serialize>,
         frame: &[u8],
     ) -> Result<(Self, Vec<u8>), SignOnError> {
         let prologue = prologue(port);
@@ -177,7 +177,7 @@ impl AwaitingCaller {
         };
         let mut noise = builder(key, &prologue)?.build_responder()?;
         noise.read_message(message, &mut vec![0; message.len()])?;
-        let frame = [&[VERSION][..], &write(&mut noise, &codec::encode(own))?].concat();
+        let frame = [&[VERSION][..], &write(&mut noise, &codec::encode(own_hello))?].concat();
         Ok((Self(noise), frame))
     }
 

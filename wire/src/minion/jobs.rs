@@ -4,8 +4,7 @@
 //! master writes the claim to disk before it replies. So an unclaimed part has certainly not run,
 //! and a claimed part is dispatched again only if the same process reports that it never arrived.
 //!
-//! In each message, `asker` is the *origin*: the master that owns the job. Any member of its
-//! cluster relays messages to it.
+//! A job's *origin* is the master that owns it. Any member of its cluster relays messages to it.
 
 use std::fmt;
 use std::str::FromStr;
@@ -62,20 +61,20 @@ impl FromStr for Jid {
     }
 }
 
-/// One part of one job.
+/// Identifies a [`Part`] by its job and its number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartId(pub Jid, pub u32);
 
 /// Tells a minion that the origin has job parts for it to claim.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct JobsAvailable {
-    pub asker: StoreId,
+    #[serde(rename = "asker")] pub origin: StoreId,
 }
 
 /// Claims the available job parts. A minion has at most one claim in flight per origin.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Claim {
-    pub asker: StoreId,
+    #[serde(rename = "asker")] pub origin: StoreId,
     /// The daemon's sequence number for claims, so that a delayed claim is recognised as stale.
     pub number: u64,
     /// The origin's parts that the minion is running or has queued returns for. Any other part that
@@ -88,7 +87,7 @@ pub struct Claim {
 pub struct JobDispatch {
     pub jid: Jid,
     pub call: Call,
-    pub about: JobMeta,
+    #[serde(rename = "about")] pub meta: JobMeta,
     /// The deadline for starting the parts, measured on the minion's clock from when it sent the
     /// claim. A minion that was frozen in between thus never runs an abandoned job.
     pub valid_ms: u64,
@@ -103,7 +102,7 @@ pub struct JobMeta {
     pub user: String,
     /// Present if the job is a reaction, which other masters may dispatch too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub once: Option<Dedup>,
+    #[serde(rename = "once")] pub dedup: Option<Dedup>,
 }
 
 /// Some of a job's targets: the minion itself, or resources of one type.
@@ -120,8 +119,8 @@ pub struct Part {
 /// Returns, in the order in which the minion queued them. Resending is idempotent.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Returns {
-    pub asker: StoreId,
-    pub parcels: Vec<ReturnBatch>,
+    #[serde(rename = "asker")] pub origin: StoreId,
+    #[serde(rename = "parcels")] pub batches: Vec<ReturnBatch>,
     /// The origin is missing earlier returns, which were [`ReturnAck::Copied`], so these must not
     /// be forwarded to it yet.
     pub only_copy: bool,
@@ -144,7 +143,7 @@ pub struct ReturnBatch {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum ReturnContent {
-    Answers(Vec<TargetReturn>),
+    #[serde(rename = "Answers")] Returns(Vec<TargetReturn>),
     /// Leading piece `number` of the large return of the target at `index`.
     Piece {
         index: u32,
@@ -153,12 +152,12 @@ pub enum ReturnContent {
         json: Vec<u8>,
     },
     /// The targets that have not returned do not have the function.
-    Lacking,
+    #[serde(rename = "Lacking")] Unsupported,
     /// The targets that have not returned never will, for this reason.
     Lost(String),
     /// A run that the minion started itself. The part carries the minion's job id, and the master
     /// assigns a new one.
-    Unasked(Box<LocalRunReport>),
+    #[serde(rename = "Unasked")] LocalRun(Box<LocalRunReport>),
 }
 
 /// The result of a scheduled or startup job that no master dispatched.

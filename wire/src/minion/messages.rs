@@ -21,14 +21,14 @@ use crate::{BootstrapId, ClusterId, Destination, InstanceId, MemberId, MinionId,
 pub struct MasterIdentity {
     pub cluster: Option<ClusterId>,
     /// Set once it is a member of a cluster, and the same on all members.
-    pub founding: Option<BootstrapId>,
+    #[serde(rename = "founding")] pub bootstrap_id: Option<BootstrapId>,
     pub member: MemberId,
     pub store: StoreId,
 }
 
 impl MasterIdentity {
     pub fn destination(&self) -> Destination {
-        let id = self.founding.map_or(self.store.0, |founding| founding.0);
+        let id = self.bootstrap_id.map_or(self.store.0, |bootstrap_id| bootstrap_id.0);
         Destination(std::array::from_fn(|index| id[index]))
     }
 }
@@ -38,7 +38,7 @@ impl MasterIdentity {
 pub struct MinionClaim {
     pub id: MinionId,
     /// Set by the daemon. `None` for a one-shot call, which gets no jobs and replaces no session.
-    pub service: Option<InstanceId>,
+    #[serde(rename = "service")] pub instance: Option<InstanceId>,
 }
 
 /// The master's first message. After `Pending`, another follows once the operator has decided.
@@ -53,7 +53,8 @@ pub enum Admission {
     Refused(String),
     /// Another running daemon has this id and key. The text gives both addresses.
     Duplicate(String),
-    /// The `Duplicate` text, sent after `Accepted` to the daemon that keeps the id.
+    /// Reports a duplicate to the daemon that keeps the id, after `Accepted`. The text is the same
+    /// as in `Duplicate`.
     Contested(String),
 }
 

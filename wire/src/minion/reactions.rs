@@ -19,8 +19,8 @@ byte_id!(
 
 impl ReactionKey {
     /// The lowest key for an event created at this time since 1970.
-    pub fn first_at(made: Duration) -> Self {
-        EventId::new(made.as_micros() as u64, [0; 10]).into()
+    pub fn first_at(created_at: Duration) -> Self {
+        EventId::new(created_at.as_micros() as u64, [0; 10]).into()
     }
 
     /// The event's creation time, by its sender's clock.

@@ -21,7 +21,7 @@ pub struct RegisterCall {
     pub body: Option<Vec<u8>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chunk_final: Option<Totals>,
-    /// In the final call: all the functions that the type has, if they are known beforehand.
+    /// In the final call: the type's function names, if the minion knows them in advance.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub functions: Option<Functions>,
     /// In the final call: whether the source is `per_host`. Older minions omit it.

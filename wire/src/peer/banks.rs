@@ -112,14 +112,14 @@ pub struct GroupHead {
     /// A tombstone: rows up to this version are deleted, on whichever master they appear.
     pub floor: Option<Version>,
     /// The checksum of the rows' stamps.
-    pub sum: Checksum,
+    #[serde(rename = "sum")] pub checksum: Checksum,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Row {
     pub key: Name,
-    pub mark: RowStamp,
-    /// Empty in the reply to [`BankQuery::Marks`].
+    #[serde(rename = "mark")] pub stamp: RowStamp,
+    /// Empty in the reply to [`BankQuery::Stamps`].
     pub value: ByteBuf,
 }
 
@@ -141,14 +141,13 @@ pub struct RowId {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TailBank {
     pub bank: BankName,
-    /// Acknowledges the last batch on this link: its `through`, once the follower has it on disk,
-    /// or 0.
+    /// The `through` of the last [`TailBatch`] on this link that the follower has on disk, or 0.
     pub stored: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TailBatch {
-    pub parcels: Vec<RowBatch>,
+    #[serde(rename = "parcels")] pub batches: Vec<RowBatch>,
     pub through: u64,
 }
 
@@ -161,12 +160,12 @@ pub struct GetBankDigest {
     pub placement: Checksum,
     /// The peer's checksums as of the last completed sync. The follower has everything that they
     /// cover.
-    pub settled: Checksums,
+    #[serde(rename = "settled")] pub synced: Checksums,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct BankDigest {
-    pub sums: Checksums,
+    #[serde(rename = "sums")] pub checksums: Checksums,
     /// The slots that the peer owns and has caught up on.
     pub covered: BTreeSet<Slot>,
 }
@@ -186,7 +185,7 @@ pub enum BankQuery {
         from: Name,
     },
     /// The stamps of the rows of these groups, starting at key `from` in the first group.
-    Marks {
+    #[serde(rename = "Marks")] Stamps {
         groups: BTreeSet<Name>,
         from: Name,
     },
@@ -211,7 +210,7 @@ pub struct Pick {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct BankPage {
-    pub parcels: Vec<RowBatch>,
+    #[serde(rename = "parcels")] pub batches: Vec<RowBatch>,
     /// The first row that did not fit.
     pub next: Option<RowId>,
     pub covered: BTreeSet<Slot>,

@@ -10,14 +10,14 @@ use super::banks::Checksum;
 use crate::types::rotation::{KeyVersion, Keyring};
 use crate::{BootstrapId, KeyPair, MemberId, StoreId};
 
-/// One continuous history of a cluster's Raft log. A recovery starts a new `era`, which supersedes
-/// the previous one.
+/// One continuous history of a cluster's Raft log. Each recovery from a lost quorum increments
+/// `era`, and the new incarnation supersedes the previous one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Incarnation {
-    pub founding: BootstrapId,
+    #[serde(rename = "founding")] pub bootstrap_id: BootstrapId,
     pub era: u32,
     /// Random, so that two survivors that recover separately never mix their logs.
-    pub draw: u64,
+    #[serde(rename = "draw")] pub nonce: u64,
 }
 
 /// One master's entry in the member list.
@@ -34,29 +34,29 @@ pub struct MemberInfo {
 /// disk has two for a while: the old voter and the new learner.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MemberList {
-    pub lineage: Incarnation,
+    #[serde(rename = "lineage")] pub incarnation: Incarnation,
     /// The Raft log index of this membership.
     pub index: u64,
-    pub seats: BTreeMap<StoreId, MemberInfo>,
+    #[serde(rename = "seats")] pub members: BTreeMap<StoreId, MemberInfo>,
 }
 
 impl MemberList {
-    pub fn seats(&self, store: StoreId) -> bool {
-        self.seats.contains_key(&store)
+    pub fn contains(&self, store: StoreId) -> bool {
+        self.members.contains_key(&store)
     }
 
     /// Whether this is a later member list of the same cluster.
     pub fn is_newer_than(&self, other: &Self) -> bool {
-        self.lineage.founding == other.lineage.founding
-            && (self.lineage, self.index) > (other.lineage, other.index)
+        self.incarnation.bootstrap_id == other.incarnation.bootstrap_id
+            && (self.incarnation, self.index) > (other.incarnation, other.index)
     }
 
     /// Maps each member to its current store id.
-    pub fn members(&self) -> BTreeMap<&MemberId, StoreId> {
-        let with_vote = |voter| self.seats.iter().filter(move |(_, seat)| seat.voter == voter);
+    pub fn stores_by_member(&self) -> BTreeMap<&MemberId, StoreId> {
+        let with_vote = |voter| self.members.iter().filter(move |(_, member_info)| member_info.voter == voter);
         with_vote(true)
             .chain(with_vote(false))
-            .map(|(store, seat)| (&seat.member, *store))
+            .map(|(store, member_info)| (&member_info.member, *store))
             .collect()
     }
 }
@@ -64,7 +64,7 @@ impl MemberList {
 /// The initial state of an [`Incarnation`]. It never changes, and is sent only to members.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bootstrap {
-    pub founders: MemberList,
+    #[serde(rename = "founders")] pub initial_members: MemberList,
     /// The cluster's first master key, which minions pin. A [`Keyring`] holds the later ones.
     #[serde(with = "serde_bytes")]
     secret: [u8; 32],
@@ -72,12 +72,12 @@ pub struct Bootstrap {
     pub plans: ByteBuf,
     /// The time of the bootstrap, in microseconds since 1970, or 0 if release 0.1.0 did it.
     #[serde(default)]
-    pub founded: u64,
+    #[serde(rename = "founded")] pub bootstrapped_at: u64,
 }
 
 impl Bootstrap {
-    pub fn new(founders: MemberList, key: &KeyPair, plans: Vec<u8>) -> Self {
-        Self { founders, secret: *key.expose_secret(), plans: plans.into(), founded: 0 }
+    pub fn new(initial_members: MemberList, key: &KeyPair, plans: Vec<u8>) -> Self {
+        Self { initial_members, secret: *key.expose_secret(), plans: plans.into(), bootstrapped_at: 0 }
     }
 
     pub fn key(&self) -> KeyPair {
@@ -87,16 +87,16 @@ impl Bootstrap {
 
 impl fmt::Debug for Bootstrap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Bootstrap").field("founders", &self.founders).finish_non_exhaustive()
+        f.debug_struct("Bootstrap").field("initial_members", &self.initial_members).finish_non_exhaustive()
     }
 }
 
 /// One member's view of its cluster.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterInfo {
-    pub roll: MemberList,
-    /// See [`Bootstrap::founded`].
-    pub founded: u64,
+    #[serde(rename = "roll")] pub member_list: MemberList,
+    /// See [`Bootstrap::bootstrapped_at`].
+    #[serde(rename = "founded")] pub bootstrapped_at: u64,
 }
 
 /// The state of a master that has taken a new node identity, until a cluster admits it.
@@ -114,9 +114,9 @@ pub struct Rejoining {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GetPeerState {
-    /// The sender's own membership entry, if its cluster has a member with the peer's id. This
-    /// tells a peer that has lost its disk not to start afresh.
-    pub seat: Option<MemberInfo>,
+    /// The sender's own entry, if its member list also has the peer's id. This stops a peer that
+    /// has lost its disk from bootstrapping a new cluster.
+    #[serde(rename = "seat")] pub member_info: Option<MemberInfo>,
     /// The sender's cluster. A younger cluster may not know the sender's address.
     pub cluster: Option<ClusterInfo>,
 }
@@ -126,22 +126,22 @@ pub struct GetPeerState {
 #[serde(default)]
 pub struct PeerState {
     /// The latest member list that it knows. `None` until it has been a member.
-    pub roll: Option<MemberList>,
-    pub charter: Option<Bootstrap>,
+    #[serde(rename = "roll")] pub member_list: Option<MemberList>,
+    #[serde(rename = "charter")] pub bootstrap: Option<Bootstrap>,
     /// The masters that it has reached through `cluster_peers`, with their addresses.
-    pub lists: BTreeMap<MemberId, String>,
+    #[serde(rename = "lists")] pub reached: BTreeMap<MemberId, String>,
     /// The entries of its `cluster_peers` that it has not reached yet.
     pub unreached: Vec<String>,
     /// It has minion keys or plans from running standalone.
     pub has_fleet: bool,
-    /// A cluster has contacted it as a member, or still may.
-    pub is_sought: bool,
+    /// It has no member list, but may belong to a cluster whose state it has lost.
+    #[serde(rename = "is_sought")] pub may_have_cluster: bool,
     /// It has caught up with the cluster's replicated data at least once.
     pub caught_up: bool,
     /// Each bank's routing setting, as text.
     pub routing: BTreeMap<String, String>,
-    /// See [`Bootstrap::founded`].
-    pub founded: u64,
+    /// See [`Bootstrap::bootstrapped_at`].
+    #[serde(rename = "founded")] pub bootstrapped_at: u64,
     pub rejoining: Option<Rejoining>,
     /// The key that it presents to minions. Release 0.1.0 omits it.
     pub master_key: Option<KeyVersion>,
@@ -158,14 +158,14 @@ pub struct PeerState {
 impl PeerState {
     /// The cluster size that its `cluster_peers` setting implies.
     pub fn expected_size(&self) -> usize {
-        1 + self.lists.len() + self.unreached.len()
+        1 + self.reached.len() + self.unreached.len()
     }
 }
 
 /// A Raft message. The master defines the encoding of the body and of the reply.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RaftCall {
-    pub lineage: Incarnation,
+    #[serde(rename = "lineage")] pub incarnation: Incarnation,
     pub body: ByteBuf,
 }
 
@@ -178,7 +178,7 @@ pub struct GetStateDigest {
 /// A hash of the Raft state machine at one log index.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StateDigest {
-    pub lineage: Incarnation,
+    #[serde(rename = "lineage")] pub incarnation: Incarnation,
     pub index: u64,
     pub digest: Checksum,
 }

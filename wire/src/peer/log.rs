@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::MinionId;
 use crate::minion::events::{EventKey, StreamId, StreamOffset};
 
-/// The stream id for a master's job events. They replicate like a minion's events, even through a
-/// peer that knows only those.
+/// The stream id for a master's job events. They are replicated like a minion's events, so they
+/// also pass through a peer that knows only minion events.
 pub const JOB_STREAM: StreamId = StreamId([0; 16]);
 
 /// The pseudo minion id of a [`JOB_STREAM`]. It differs for each run of a master, so a restored
@@ -49,13 +49,13 @@ pub struct LogBatch {
     pub last: u64,
 }
 
-/// One item of a minion's stream. `mark` is the offset after it.
+/// One item of a minion's stream, with the stream's offset after it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StreamEntry {
     pub minion: MinionId,
     pub stream: StreamId,
-    pub mark: StreamOffset,
-    pub step: StreamItem,
+    #[serde(rename = "mark")] pub offset: StreamOffset,
+    #[serde(rename = "step")] pub item: StreamItem,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

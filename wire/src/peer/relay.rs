@@ -43,7 +43,7 @@ pub struct CheckDuplicate {
 pub struct RelayJobsAvailable(pub Vec<MinionId>);
 
 /// Relays a minion's claim to the origin. The reply is `None` if the first job would not fit in
-/// `room`.
+/// `max_bytes`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RelayClaim {
     pub minion: MinionId,
@@ -51,14 +51,14 @@ pub struct RelayClaim {
     pub instance: InstanceId,
     pub claim: Claim,
     /// The largest reply that the sender can accept, in bytes. `None` means no limit.
-    pub room: Option<u32>,
+    #[serde(rename = "room")] pub max_bytes: Option<u32>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RelayReturns {
     pub minion: MinionId,
     pub epoch: Epoch,
-    pub parcels: Vec<ReturnBatch>,
+    #[serde(rename = "parcels")] pub batches: Vec<ReturnBatch>,
     /// The version of the minion's grains on the sender. The job may have changed them.
     pub grains: Option<ScopeVersion>,
 }

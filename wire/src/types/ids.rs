@@ -60,8 +60,8 @@ byte_id!(
     16
 );
 byte_id!(
-    /// Identifies one run of a process, to distinguish a reconnecting daemon from a clone. Of two,
-    /// every master keeps the lower, so that all agree.
+    /// Identifies one run of a process, to distinguish a reconnecting daemon from a clone. If two
+    /// daemons share a minion id, every master keeps the one with the lower instance id.
     InstanceId,
     16
 );
@@ -116,8 +116,8 @@ byte_id!(
 
 impl BootstrapId {
     /// The first half is the bootstrapping master's [`Destination`], and the rest is random.
-    pub fn generate(founder: StoreId) -> Self {
-        let mut id = founder.0;
+    pub fn generate(store: StoreId) -> Self {
+        let mut id = store.0;
         id[8..].copy_from_slice(&random::<8>());
         Self(id)
     }

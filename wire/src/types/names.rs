@@ -15,9 +15,9 @@ pub enum NameError {
     Empty,
     #[error("it has {0} bytes, and the limit is {max}", max = limits::NAME_BYTES)]
     TooLong(usize),
-    #[error("it holds the control character {0:?}")]
+    #[error("it contains the control character {0:?}")]
     Control(char),
-    #[error("the name of a type cannot hold {0:?}")]
+    #[error("the name of a type cannot contain {0:?}")]
     Separator(char),
 }
 

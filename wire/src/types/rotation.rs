@@ -126,16 +126,16 @@ impl Keyring {
     pub fn merge(&mut self, other: &Self) {
         if other.first == self.first {
             for (public, theirs) in &other.keys {
-                let own = self.keys.entry(*public).or_insert_with(|| theirs.clone());
-                own.is_active |= theirs.is_active;
-                own.generation = own.generation.max(theirs.generation);
+                let existing = self.keys.entry(*public).or_insert_with(|| theirs.clone());
+                existing.is_active |= theirs.is_active;
+                existing.generation = existing.generation.max(theirs.generation);
             }
         }
     }
 
-    fn latest_matching(&self, counts: impl Fn(&RotatedKey) -> bool) -> KeyVersion {
+    fn latest_matching(&self, is_eligible: impl Fn(&RotatedKey) -> bool) -> KeyVersion {
         let first = self.first;
-        let rotated = self.keys.iter().filter(|(_, key)| key.generation > 0 && counts(key));
+        let rotated = self.keys.iter().filter(|(_, key)| key.generation > 0 && is_eligible(key));
         let versions = rotated.map(|(&current, key)| KeyVersion {
             first,
             generation: key.generation,

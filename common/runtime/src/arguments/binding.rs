@@ -97,7 +97,7 @@ fn assign<'a>(
         return Err(match &fields[..taken] {
             [] => format!("it takes no positional argument, and got {count}"),
             most => format!(
-                "too many arguments: it takes `{}`, and got {count}; quote text that holds spaces",
+                "too many arguments: it takes `{}`, and got {count}; quote text that contains spaces",
                 most.join("`, `")
             ),
         });

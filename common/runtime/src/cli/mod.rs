@@ -1,4 +1,4 @@
-//! Startup and exit code shared by the six programs.
+//! The common flags, startup and exit status of the six programs.
 
 mod manuals;
 

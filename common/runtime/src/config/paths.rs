@@ -55,7 +55,7 @@ impl Paths {
         let is_system = user.is_root() || settings.dir == Path::new(SYSTEM_DIR);
         let choose = |key, chosen: Option<PathBuf>, system, personal| match (chosen, &root) {
             (Some(path), Some(_)) if has_parent_component(&path) => {
-                Err(settings.invalid(key, "it must lie under root_dir, so it cannot hold `..`"))
+                Err(settings.invalid(key, "it must be under root_dir, so it cannot contain `..`"))
             }
             (Some(path), Some(root)) if path.starts_with(root) => Ok(path),
             (Some(path), Some(root)) => Ok(root.join(path.strip_prefix("/").unwrap_or(&path))),

@@ -67,8 +67,8 @@ impl DaemonFlags {
             format!("The {role}'s settings in {} are good.\n", settings.dir().display())
         } else {
             let settings = self.common.start(role, Program::Daemon)?;
-            let reloads = Reloader::new(self.common, role, &settings);
-            return Ok(Some((settings, reloads)));
+            let reloader = Reloader::new(self.common, role, &settings);
+            return Ok(Some((settings, reloader)));
         };
         io::stdout().write_all(text.as_bytes())?;
         Ok(None)

@@ -39,7 +39,7 @@ impl Reloader {
             anyhow::Ok((logging, settings.values().clone(), read(settings)?))
         });
         let (logging, values, config) = loaded.await.inspect_err(|error| {
-            tracing::error!("the new settings are wrong, so the old ones stay: {error:#}");
+            tracing::error!("the new settings are invalid, so the old ones stay: {error:#}");
         })?;
         apply(config);
         logging.apply();

@@ -19,7 +19,7 @@ const BACKUP_MARK: &str = "backup";
 
 /// The formats whose writes may use the disk reserve. Raft is included because a cluster rejects a
 /// key through Raft.
-const RESERVE_USERS: [Format; 2] = [Format::KEYS, Format::CONSENSUS];
+const RESERVE_USERS: [Format; 2] = [Format::KEYS, Format::RAFT];
 
 static OPEN_FILES: Mutex<Vec<Weak<CheckedFile>>> = Mutex::new(Vec::new());
 

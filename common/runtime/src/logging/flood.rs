@@ -57,15 +57,15 @@ impl RateLimiter {
 
     /// Returns the summaries of the windows that have ended, and whether polling must continue.
     pub(super) fn poll(&mut self, now: Instant) -> (Vec<Line>, bool) {
-        let mut due = Vec::new();
+        let mut summaries = Vec::new();
         for window in self.origins.values_mut().filter(|window| window.is_over(now)) {
             if let Some(summary) = window.summary(now) {
-                due.push(summary);
+                summaries.push(summary);
                 (window.began, window.length, window.suppressed) = (now, LATER_WINDOW, 0);
             }
         }
         self.is_polled = self.origins.values().any(|window| window.suppressed > 0);
-        (due, self.is_polled)
+        (summaries, self.is_polled)
     }
 
     pub(super) fn close(self, now: Instant) -> Vec<Line> {
@@ -99,19 +99,19 @@ mod tests {
 
     #[test]
     fn a_flood_is_summarised_without_suppressing_other_lines() {
-        let (mut floods, start) = (RateLimiter::default(), Instant::now());
+        let (mut limiter, start) = (RateLimiter::default(), Instant::now());
         let at = |seconds| start + Duration::from_secs(seconds);
-        assert_eq!((0..100).filter(|n| floods.admit(&line("a", n), start)).count(), 20);
-        assert_eq!((0..100).filter(|_| floods.admit(&line("b", "same"), start)).count(), 5);
-        assert!(floods.admit(&line("b", "other"), start) && floods.admit(&line("c", 1), start));
-        assert!(floods.poll(at(9)).0.is_empty());
+        assert_eq!((0..100).filter(|n| limiter.admit(&line("a", n), start)).count(), 20);
+        assert_eq!((0..100).filter(|_| limiter.admit(&line("b", "same"), start)).count(), 5);
+        assert!(limiter.admit(&line("b", "other"), start) && limiter.admit(&line("c", 1), start));
+        assert!(limiter.poll(at(9)).0.is_empty());
 
-        let (due, has_more) = floods.poll(at(10));
-        let mut counts = Vec::from_iter(due.iter().map(|line| line.count));
+        let (summaries, has_more) = limiter.poll(at(10));
+        let mut counts = Vec::from_iter(summaries.iter().map(|line| line.count));
         counts.sort();
         assert_eq!((counts, has_more), (vec![Some(80), Some(95)], false));
-        assert!(!floods.admit(&line("a", "still"), at(30)));
-        assert_eq!(floods.poll(at(70)).0[0].message, "1 more in 60 s like: still");
-        assert!(floods.admit(&line("a", "later"), at(131)));
+        assert!(!limiter.admit(&line("a", "still"), at(30)));
+        assert_eq!(limiter.poll(at(70)).0[0].message, "1 more in 60 s like: still");
+        assert!(limiter.admit(&line("a", "later"), at(131)));
     }
 }

@@ -152,11 +152,11 @@ fn write(line: Line) {
 fn write_summaries() {
     loop {
         std::thread::sleep(Duration::from_secs(1));
-        let Some((due, has_more)) = rate_limiter().as_mut().map(|it| it.poll(Instant::now()))
+        let Some((summaries, has_more)) = rate_limiter().as_mut().map(|it| it.poll(Instant::now()))
         else {
             return;
         };
-        due.into_iter().for_each(write);
+        summaries.into_iter().for_each(write);
         if !has_more {
             return;
         }

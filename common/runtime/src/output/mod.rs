@@ -115,13 +115,13 @@ trait Layout: Send {
 
     fn list_text(&self, buf: &mut String, first: bool, text: &str);
 
-    fn end(&self, _page: &mut String, _brackets: Brackets, _empty: bool) {}
+    fn end(&self, _buf: &mut String, _brackets: Brackets, _empty: bool) {}
 
     /// An entry of the inner map of `{outer: {...}}`. The first also opens both maps.
     fn inner_entry(&self, buf: &mut String, outer: &str, first: bool, key: &str, value: &Value);
 
     /// Closes both maps.
-    fn end_inner(&self, _page: &mut String) {}
+    fn end_inner(&self, _buf: &mut String) {}
 }
 
 #[derive(Clone, Copy, PartialEq)]

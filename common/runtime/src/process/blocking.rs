@@ -15,10 +15,10 @@ use nix::unistd::Pid;
 use super::StderrTail;
 use super::child::reaper;
 
-/// Its process group is killed when it is dropped, or if this process dies.
+/// A running program. Its process group is killed when it is dropped, or if this process dies.
 pub struct BlockingChild {
     child: Child,
-    /// It is waited for last, so the group's id is not reused.
+    /// The [`reaper`] process. It is waited for last, so the group's id is not reused.
     reaper: Child,
     stdout: Option<ChildStdout>,
     stderr: Option<ChildStderr>,

@@ -1,4 +1,4 @@
-//! Finds programs.
+//! Finds programs in `PATH` and the system directories.
 
 use std::env;
 use std::path::{Path, PathBuf};

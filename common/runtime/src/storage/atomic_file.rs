@@ -8,8 +8,8 @@ use tempfile::{Builder, NamedTempFile};
 
 use super::{parent, sync_dir};
 
-/// It is written under a temporary name beside its path, with mode 0600, and is deleted if it is
-/// dropped before the commit.
+/// A file that is written under a temporary name in its final directory, with mode 0600. It is
+/// deleted if it is dropped before the commit.
 pub struct AtomicFile {
     temporary: NamedTempFile,
     path: PathBuf,
@@ -23,7 +23,8 @@ impl AtomicFile {
         let mut prefix = path.file_stem().unwrap_or_default().to_owned();
         prefix.push(".");
         let suffix = format!(".{}", Self::EXTENSION);
-        // Opened here so that errors keep their OS code, which tells a full disk.
+        // Open the file here so that errors keep their OS code, which is how a full disk is
+        // detected.
         let open = |path: &Path| super::private_file().create_new(true).open(path);
         let temporary =
             Builder::new().prefix(&prefix).suffix(&suffix).make_in(parent(path), open)?;

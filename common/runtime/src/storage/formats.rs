@@ -41,7 +41,7 @@ formats! {
     /// The cluster's bootstrap record and members.
     CLUSTER = "cluster" 1..=2,
     /// The Raft log and state machine.
-    CONSENSUS = "consensus" 1..=1,
+    RAFT = "consensus" 1..=1,
     /// Manifests and chunks.
     REGISTRY = "registry" 1..=1,
     /// A part of the index.

@@ -163,29 +163,29 @@ pub fn sync_dir(path: &Path) -> io::Result<()> {
 
 #[derive(Debug, thiserror::Error)]
 pub enum LockError {
-    #[error("another {service} is using {dir}; stop it, or give this one its own root_dir")]
-    InUse { service: &'static str, dir: String },
+    #[error("another {daemon} is using {dir}; stop it, or give this one its own root_dir")]
+    InUse { daemon: &'static str, dir: String },
     #[error(transparent)]
     Other(#[from] anyhow::Error),
 }
 
 /// Locks a data directory for one daemon, for as long as the returned file is open.
-pub fn lock(dir: &Path, service: &'static str) -> Result<File, LockError> {
+pub fn lock(dir: &Path, daemon: &'static str) -> Result<File, LockError> {
     private_dir(dir)?;
-    check_owner(dir, service)?;
-    let in_use = || LockError::InUse { service, dir: dir.display().to_string() };
+    check_owner(dir, daemon)?;
+    let in_use = || LockError::InUse { daemon, dir: dir.display().to_string() };
     let lock = try_lock(&dir.join("lock"))?.ok_or_else(in_use)?;
     refuse_newer(dir)?;
     Ok(lock)
 }
 
-fn check_owner(dir: &Path, service: &str) -> Result<()> {
+fn check_owner(dir: &Path, daemon: &str) -> Result<()> {
     let owner = Uid::from_raw(dir.metadata()?.uid());
     if owner != Uid::effective() {
         // Root could continue, but would leave files that the owner's daemon cannot open.
         let owner = crate::accounts::user_name(owner);
         bail!(
-            "{} belongs to the user {owner}; run {service} as that user, or give this one its own \
+            "{} belongs to the user {owner}; run {daemon} as that user, or give this one its own \
              root_dir",
             dir.display()
         );
@@ -195,12 +195,12 @@ fn check_owner(dir: &Path, service: &str) -> Result<()> {
 
 /// Locks a file for as long as the result is open. `None` if another process holds the lock.
 pub fn try_lock(path: &Path) -> Result<Option<File>> {
-    let cannot = || format!("cannot lock {}", path.display());
-    let file = private_file().create(true).open(path).with_context(cannot)?;
+    let error_context = || format!("cannot lock {}", path.display());
+    let file = private_file().create(true).open(path).with_context(error_context)?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),
-        Err(TryLockError::Error(error)) => Err(error).with_context(cannot),
+        Err(TryLockError::Error(error)) => Err(error).with_context(error_context),
     }
 }
 

@@ -91,18 +91,18 @@ pub fn compile(
     let (subject, mut stack) = (Arc::new(subject), Vec::new());
     let mut secrets = BTreeSet::new();
     for source in sources {
-        let facts = PillarContext {
+        let context = PillarContext {
             subject: subject.clone(),
             pillar: layers::merge(&stack)?.to_map(),
             nodegroups: nodegroups.clone(),
         };
-        let facts = Arc::new(facts);
-        let scope = LazyCell::new(|| facts.scope());
-        let named = |error: PillarError| error.with_origin(source);
+        let context = Arc::new(context);
+        let scope = LazyCell::new(|| context.scope());
+        let with_origin = |error: PillarError| error.with_origin(source);
         let mut own = Vec::new();
-        for (environment, entries) in top::select(source, &facts, &scope).map_err(named)? {
+        for (environment, entries) in top::select(source, &context, &scope).map_err(with_origin)? {
             let mut files = sls::SlsFiles::new(source, &environment, &scope);
-            own.append(&mut files.load_all(&entries).map_err(named)?);
+            own.append(&mut files.load_all(&entries).map_err(with_origin)?);
             secrets.append(&mut files.secrets);
         }
         stack.push(Layer::Stack(own));
@@ -145,7 +145,7 @@ impl Pillar {
         })
     }
 
-    /// As [`warning`].
+    /// Like the free function [`warning`], without decoding the pillar.
     pub fn warning(&self) -> Option<&'static str> {
         self.has_resources.then_some(RESOURCES_WARNING)
     }

@@ -37,10 +37,10 @@ type Rules = IndexMap<String, IndexMap<String, Rule>>;
 /// same environment, the later one wins.
 pub(super) fn select(
     source: &Source,
-    facts: &PillarContext,
+    context: &PillarContext,
     scope: Variables<'_>,
 ) -> Result<Vec<(String, Vec<TopEntry>)>, PillarError> {
-    let is_used = |name: &str| facts.subject.environment.as_deref().is_none_or(|only| only == name);
+    let is_used = |name: &str| context.subject.environment.as_deref().is_none_or(|only| only == name);
     let mut rules = Rules::new();
     for (environment, renderer) in source.environments.iter().filter(|(name, _)| is_used(name)) {
         let top = renderer.render(&path(), || sls_scope(scope, environment, "", &path()));
@@ -49,7 +49,7 @@ pub(super) fn select(
         };
         read(&top, environment, &mut rules).map_err(|why| top_error(environment, why))?;
     }
-    if let (Some(wanted), Some(other)) = (&facts.subject.environment, rules.keys().next())
+    if let (Some(wanted), Some(other)) = (&context.subject.environment, rules.keys().next())
         && !rules.contains_key(wanted)
     {
         let why =
@@ -61,7 +61,7 @@ pub(super) fn select(
         targets.sort_by(|_, a, _, b| a.order.cmp(&b.order));
         let mut entries = Vec::new();
         for (target, Rule { matcher, ignore_missing, names, named_in, .. }) in targets {
-            let matches = facts.matches(matcher.as_deref().unwrap_or("compound"), &target, None);
+            let matches = context.matches(matcher.as_deref().unwrap_or("compound"), &target, None);
             if matches.map_err(|why| top_error(&named_in, why))? {
                 let entry = |name| TopEntry {
                     name,

@@ -108,7 +108,7 @@ impl Renderer {
             // Ignore hidden files, which belong to editors and tools.
             if name.is_some_and(|name| !name.contains("..") && is_match(&name[1..])) {
                 anyhow::bail!(
-                    "`{glob}` matches {file}, but the name of an SLS file cannot hold a dot"
+                    "`{glob}` matches {file}, but the name of an SLS file cannot contain a dot"
                 );
             }
         }

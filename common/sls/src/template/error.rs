@@ -37,7 +37,7 @@ impl RenderError {
         let near =
             (1usize..).zip(with_blocks(&text)).filter(|(at, _)| at.abs_diff(line) <= CONTEXT_LINES);
         let excerpt =
-            near.map(|(at, (text, is_text))| (at, text.chars().take(WIDTH).collect(), is_text));
+            near.map(|(at, (text, in_block))| (at, text.chars().take(WIDTH).collect(), in_block));
         let excerpt = excerpt.collect();
         Self { line: Some(line), excerpt, ..self }
     }
@@ -45,8 +45,8 @@ impl RenderError {
     /// Redacts the excerpt of a file with secrets: only the keys and the structure of Jinja tags
     /// remain.
     pub fn without_values(mut self) -> Self {
-        for (_, text, is_text) in &mut self.excerpt {
-            *text = hide_values(text, *is_text);
+        for (_, text, in_block) in &mut self.excerpt {
+            *text = hide_values(text, *in_block);
         }
         self
     }
@@ -77,17 +77,17 @@ fn with_blocks(text: &str) -> impl Iterator<Item = (&str, bool)> {
             line.len() - line.trim_start().len(),
             line.trim().is_empty() || line.starts_with("{%"),
         );
-        let is_text = opened_at.is_some_and(|outer| indent > outer || is_neutral);
-        if !is_text {
+        let in_block = opened_at.is_some_and(|outer| indent > outer || is_neutral);
+        if !in_block {
             let mut words = line.split_whitespace();
             opened_at =
                 words.any(|word| word.len() <= 3 && word.starts_with(['|', '>'])).then_some(indent);
         }
-        (line, is_text)
+        (line, in_block)
     })
 }
 
-fn hide_values(line: &str, is_text: bool) -> String {
+fn hide_values(line: &str, in_block: bool) -> String {
     static PARTS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
         [
             r"^\s*(- +)*([\w.-]+:( +|$))?",
@@ -99,7 +99,7 @@ fn hide_values(line: &str, is_text: bool) -> String {
     let [key, tag, literal] = &*PARTS;
     let hide = |text: &str| if text.trim().is_empty() { text.to_owned() } else { HIDDEN.into() };
     let (kept, rest) =
-        line.split_at(key.find(line).filter(|_| !is_text).map_or(0, |key| key.end()));
+        line.split_at(key.find(line).filter(|_| !in_block).map_or(0, |key| key.end()));
     let (mut shown, mut done) = (kept.to_owned(), 0);
     for tag in tag.find_iter(rest) {
         shown += &hide(&rest[done..tag.start()]);

@@ -40,7 +40,7 @@ pub struct TreePath(String);
 
 impl TreePath {
     pub fn new(text: &str) -> Result<Self> {
-        ensure!(!text.contains('\0'), "a path cannot hold a NUL");
+        ensure!(!text.contains('\0'), "a path cannot contain a NUL");
         let mut parts = Vec::new();
         for part in text.split('/') {
             match part {

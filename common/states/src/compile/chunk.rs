@@ -86,7 +86,7 @@ impl Chunk {
         [&*self.module, &self.id, &self.name, &self.function].join("_|-")
     }
 
-    /// The chunk under which a reaction to `listen` is reported.
+    /// The chunk under which a `mod_watch` triggered by `listen` is reported.
     pub(crate) fn as_listener(&self) -> Self {
         Self { id: format!("listener_{}", self.id), function: "mod_watch".into(), ..self.clone() }
     }

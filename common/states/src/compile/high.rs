@@ -62,7 +62,7 @@ impl HighState {
     pub(crate) fn from_data(data: &Value, environment: &str) -> Result<Self, StateError> {
         let mut errors = CompileErrors::default();
         let Sls { entries, .. } =
-            Sls::parsed(data, (environment, "", TreePath::new("the call")?), &mut errors);
+            Sls::parse(data, (environment, "", TreePath::new("the call")?), &mut errors);
         errors.into_result(Self { entries, ..Self::default() })
     }
 
@@ -74,7 +74,7 @@ impl HighState {
                 Some(names) => self
                     .excludes
                     .extend(names.split(',').map(|it| Exclusion::Sls(it.trim().into()))),
-                None => self.excludes.push(Exclusion::parsed(line)?),
+                None => self.excludes.push(Exclusion::parse(line)?),
             }
         }
         Ok(())
@@ -127,7 +127,7 @@ impl<S: SlsSource> Collector<'_, S> {
         let (file, data) = rendered
             .with_context(|| format!("there is no SLS `{sls}` in the environment {environment}"))?;
         let Sls { entries, extends, includes, excludes } =
-            Sls::parsed(&data, (environment, sls, file.clone()), &mut self.errors);
+            Sls::parse(&data, (environment, sls, file.clone()), &mut self.errors);
         self.high.extends.extend(extends);
         self.high.excludes.extend(excludes);
 

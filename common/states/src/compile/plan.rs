@@ -9,7 +9,7 @@ use super::requisites::{ChunkIndex, KINDS, Reference, RequisiteKind};
 use super::{Chunk, HighState, order};
 use crate::error::{CompileErrors, StateError};
 
-/// The modules for which Salt keeps `watch`, even in a function with no reaction. Any other
+/// The modules for which Salt keeps `watch`, even in a function with no `mod_watch`. Any other
 /// function without one treats `watch` as `require`.
 const WATCH_MODULES: &[&str] = &["cmd", "event", "module", "pkg", "service", "test"];
 

@@ -160,7 +160,7 @@ impl HighState {
     }
 
     fn entry(&self, (index, _): DeclarationIndex) -> (&String, &IdDeclaration) {
-        self.entries.get_index(index).expect("a place is of these entries")
+        self.entries.get_index(index).expect("the index is into these entries")
     }
 
     fn declaration(&mut self, (index, position): DeclarationIndex) -> &mut Declaration {

@@ -30,7 +30,7 @@ pub(super) enum Exclusion {
 
 impl Sls {
     /// Parses as much as possible, and adds what is invalid to `errors`.
-    pub(crate) fn parsed(
+    pub(crate) fn parse(
         data: &Value,
         (environment, sls, file): (&str, &str, TreePath),
         errors: &mut CompileErrors,
@@ -59,7 +59,7 @@ impl Sls {
                     list()?.iter().map(|it| include(it, origin)).collect::<Result<_>>()?
             }
             "exclude" => {
-                self.excludes = list()?.iter().map(Exclusion::parsed).collect::<Result<_>>()?
+                self.excludes = list()?.iter().map(Exclusion::parse).collect::<Result<_>>()?
             }
             "extend" => {
                 for (id, body) in value.as_object().context("it takes a map of ids")? {
@@ -81,7 +81,7 @@ impl Sls {
 }
 
 impl Exclusion {
-    pub(super) fn parsed(line: &Value) -> Result<Self> {
+    pub(super) fn parse(line: &Value) -> Result<Self> {
         match (line, only_entry(line)) {
             (Value::String(sls), _) => Ok(Self::Sls(sls.clone())),
             (_, Some(("sls", sls))) => Ok(Self::Sls(python::text(sls))),

@@ -37,12 +37,12 @@ pub(super) fn evaluate(requisites: &[(RequisiteKind, &StepResult)]) -> Decision 
     };
 
     let any = |kinds: &[RequisiteKind], test: fn(&StepResult) -> bool| {
-        requisites.iter().any(|(kind, record)| kinds.contains(kind) && test(record))
+        requisites.iter().any(|(kind, step_result)| kinds.contains(kind) && test(step_result))
     };
-    let failed = |record: &StepResult| record.outcome.has_failed();
-    let succeeded = |record: &StepResult| record.outcome.result == Some(true);
+    let failed = |step_result: &StepResult| step_result.outcome.has_failed();
+    let succeeded = |step_result: &StepResult| step_result.outcome.result == Some(true);
     let changed =
-        |record: &StepResult| record.outcome.has_changes() && !record.outcome.has_failed();
+        |step_result: &StepResult| step_result.outcome.has_changes() && !step_result.outcome.has_failed();
 
     let none_worked =
         |kind| any(&[kind], failed) && !any(&[kind], |it| it.has_run && !it.outcome.has_failed());

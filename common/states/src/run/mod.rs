@@ -34,7 +34,7 @@ struct Run<'a> {
     plan: &'a Plan,
     loader: &'a SlsLoader,
     once_flags: OnceFlags,
-    records: HashMap<Step, StepResult>,
+    step_results: HashMap<Step, StepResult>,
     /// The results to return, in execution order.
     results: Map,
     revision: Option<Value>,
@@ -51,8 +51,8 @@ pub(crate) fn apply(plan: &Plan, loader: &SlsLoader, failhard: bool) -> Result<M
     // Prefetch, so that the run still has its small files if it loses its master.
     loader.runtime.prefetch(sources);
 
-    let (once_flags, records, results) = Default::default();
-    let mut run = Run { plan, loader, once_flags, records, results, revision };
+    let (once_flags, step_results, results) = Default::default();
+    let mut run = Run { plan, loader, once_flags, step_results, results, revision };
     for &step in &plan.steps {
         loader.runtime.check_cancelled()?;
         let has_failed = run.run_step(step);
@@ -68,7 +68,7 @@ pub(crate) fn apply(plan: &Plan, loader: &SlsLoader, failhard: bool) -> Result<M
 impl Run<'_> {
     /// Returns whether a failure was reported.
     fn run_step(&mut self, step: Step) -> bool {
-        if self.records.contains_key(&step) {
+        if self.step_results.contains_key(&step) {
             return false;
         }
         let (chunk, dependencies, started) =
@@ -81,14 +81,14 @@ impl Run<'_> {
             chunks(&|kind, _| matches!(kind, RequisiteKind::Require | RequisiteKind::Watch));
         let changed = chunks(&|kind, step| {
             matches!(kind, RequisiteKind::Watch | RequisiteKind::WatchAny)
-                && self.records[step].outcome.has_changes()
+                && self.step_results[step].outcome.has_changes()
         });
         let mut context = Context { required: &required, changed: &changed, ..self.context(chunk) };
         context.test |= step.is_probe;
 
         let requisite_results =
-            dependencies.iter().map(|(kind, step)| (*kind, &self.records[step]));
-        let record = match decision::evaluate(&Vec::from_iter(requisite_results)) {
+            dependencies.iter().map(|(kind, step)| (*kind, &self.step_results[step]));
+        let step_result = match decision::evaluate(&Vec::from_iter(requisite_results)) {
             Decision::Apply => StepResult::executed(self.call(context, CallMode::Apply)),
             Decision::React if step.is_probe => {
                 StepResult::executed(self.call(context, CallMode::Apply))
@@ -96,7 +96,7 @@ impl Run<'_> {
             Decision::React => StepResult::executed(self.call(context, CallMode::ApplyThenReact)),
             Decision::Skip(why) => StepResult::skipped(Outcome::unchanged(why)),
             Decision::Fail => {
-                let failed = chunks(&|_, step| self.records[step].outcome.has_failed());
+                let failed = chunks(&|_, step| self.step_results[step].outcome.has_failed());
                 let names =
                     BTreeSet::from_iter(failed.iter().map(|it| format!("{}.{}", it.sls, it.id)));
                 let names = Vec::from_iter(names).join(", ");
@@ -105,32 +105,32 @@ impl Run<'_> {
                 )))
             }
         };
-        if step.is_probe && record.has_run {
-            self.records.insert(step, record);
+        if step.is_probe && step_result.has_run {
+            self.step_results.insert(step, step_result);
             return false;
         }
         // As in Salt, a state whose requisites fail after its probe reports the probe's result. Its
         // dependants still see a failure, unless the probe found nothing to do.
-        let mut reported = record.clone();
-        if let Some(probe) = self.records.get(&Step { is_probe: true, ..step })
-            && !record.has_run
-            && record.outcome.has_failed()
+        let mut reported = step_result.clone();
+        if let Some(probe) = self.step_results.get(&Step { is_probe: true, ..step })
+            && !step_result.has_run
+            && step_result.outcome.has_failed()
         {
             reported.outcome.result = probe.outcome.result;
         }
         self.report(chunk, &reported, &started);
         let has_failed = reported.outcome.has_failed();
-        let record = match reported.outcome.result {
+        let step_result = match reported.outcome.result {
             Some(_) => reported,
             // In a real run, a state with `test: True` has neither changed anything nor failed.
-            None if record.has_run && !self.loader.test => {
+            None if step_result.has_run && !self.loader.test => {
                 StepResult::executed(Outcome::unchanged(""))
             }
-            None => record,
+            None => step_result,
         };
         // If requisites skip the probe, that result also stands for the real step.
-        self.records.insert(Step { is_probe: false, ..step }, record.clone());
-        self.records.insert(step, record);
+        self.step_results.insert(Step { is_probe: false, ..step }, step_result.clone());
+        self.step_results.insert(step, step_result);
         has_failed
     }
 
@@ -139,8 +139,8 @@ impl Run<'_> {
     fn run_listeners(&mut self) -> Result<()> {
         let plan = self.plan;
         let has_changed = |chunk| {
-            let record = self.records.get(&Step { chunk, is_probe: false });
-            record.is_some_and(|record| record.outcome.has_changes())
+            let step_result = self.step_results.get(&Step { chunk, is_probe: false });
+            step_result.is_some_and(|step_result| step_result.outcome.has_changes())
         };
         for (listener, changed_chunks) in plan.listeners(has_changed) {
             let changed =

@@ -14,7 +14,7 @@ use crate::cluster::membership::{LeavingGuard, View};
 use crate::cluster::raft::Proposal;
 use crate::inventory::shards::ReplicationStatus;
 use crate::minions::rotation;
-use crate::query::fleet::some_of;
+use crate::query::fleet::abbreviated_list;
 
 /// A transfer is abandoned after this long without progress.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -47,7 +47,7 @@ pub(crate) async fn remove(
         cluster.with_view(|view| view.planned() > 1 || view.member != *id),
         "{id} is the only master"
     );
-    let store = cluster.with_view(|view| view.member_list()?.members().get(id).copied());
+    let store = cluster.with_view(|view| view.member_list()?.stores_by_member().get(id).copied());
     let store =
         store.with_context(|| format!("the cluster has no member {id}; see cluster.members"))?;
     cluster.with_view(View::check_quorum).map_err(anyhow::Error::msg)?;
@@ -59,19 +59,19 @@ pub(crate) async fn remove(
     // An unreadable job cache is reported with the losses below.
     let unstarted = master.jobs.unstarted_jobs_of(store).await.unwrap_or_default();
     if !unstarted.is_empty() {
-        let jobs = some_of(unstarted.iter().map(ToString::to_string));
+        let jobs = abbreviated_list(unstarted.iter().map(ToString::to_string));
         let why = "would start on no further target; wait for them, or use jobs.cancel";
         fail_or_warn(format!("without {id}, its jobs {jobs} {why}")).await?;
     }
 
-    let runs = |view: &View| view.store == store || view.is_active_peer(store);
-    let is_running = || cluster.with_view(runs);
+    let is_up = |view: &View| view.store == store || view.is_active_peer(store);
+    let is_running = || cluster.with_view(is_up);
     let mut guard = is_running().then(|| LeavingGuard::announce(cluster, store));
     if guard.is_some()
         && let Err(error) = hand_off(store, master).await
-        && timeout(LINK_TIMEOUT, cluster.wait_for(|it| (!runs(it)).then_some(()))).await.is_err()
+        && timeout(LINK_TIMEOUT, cluster.wait_for(|it| (!is_up(it)).then_some(()))).await.is_err()
     {
-        fail_or_warn(format!("{id} cannot hand over what it holds: {error:#}")).await?;
+        fail_or_warn(format!("{id} cannot hand off its data: {error:#}")).await?;
     }
     if !is_running() {
         let mut losses = find_losses(store, master).await?;
@@ -101,8 +101,8 @@ pub(crate) async fn remove(
     Ok(())
 }
 
-/// The leaving member rejects its minions once it learns that it is leaving. The second pass copies
-/// what they sent it until then.
+/// Copies the leaving member's data to the others. It rejects its minions only once it learns that
+/// it is leaving, so a second pass copies what they sent until then.
 async fn hand_off(leaving: StoreId, master: &Master) -> Result<()> {
     for _ in 0..2 {
         hand_off_inventories(leaving, master).await?;
@@ -147,7 +147,7 @@ async fn versions_at(store: StoreId, master: &Master) -> Result<Versions> {
         let delta = if master.cluster.with_view(|view| view.store == store) {
             master.sync_digest.delta(&follow).await
         } else {
-            let peer = master.cluster.peer(store).context("its link is lost")?;
+            let peer = master.cluster.peer(store).context("the link to it is down")?;
             let delta = timeout(STALL_TIMEOUT, peer.sender.call(follow.clone())).await;
             delta.ok().context("it does not list its inventories")??
         };
@@ -168,8 +168,8 @@ async fn find_losses(leaving: StoreId, master: &Master) -> Result<Vec<String>> {
     let began = Instant::now();
     loop {
         let lost = ReplicationStatus::measure(None, &master.registry, &master.cluster).await.lost;
-        let named = lost.iter().take(MAX_LISTED_SCOPES);
-        let mut losses = Vec::from_iter(named.map(|(scope, count)| {
+        let listed = lost.iter().take(MAX_LISTED_SCOPES);
+        let mut losses = Vec::from_iter(listed.map(|(scope, count)| {
             format!("{count} records of {scope}, until the minion sends them again")
         }));
         let more = lost.len().saturating_sub(MAX_LISTED_SCOPES);
@@ -184,7 +184,7 @@ async fn find_losses(leaving: StoreId, master: &Master) -> Result<Vec<String>> {
 
 async fn commit(id: &MemberId, master: &Master) -> Result<()> {
     let is_member = |view: &View| {
-        view.member_list().is_some_and(|member_list| member_list.members().contains_key(id))
+        view.member_list().is_some_and(|member_list| member_list.stores_by_member().contains_key(id))
     };
     let removed = master.cluster.wait_for(|view| (!is_member(view)).then_some(()));
     let mut removed = std::pin::pin!(removed);

@@ -38,7 +38,7 @@ struct BankStatus {
     rows: Option<u64>,
     /// Only for inventory banks.
     #[serde(flatten)]
-    held: Option<ShardStats>,
+    shard_stats: Option<ShardStats>,
 }
 
 #[derive(Debug, Serialize)]
@@ -58,7 +58,7 @@ pub(crate) async fn status(master: &Master) -> Result<Status> {
     let answers = join_all(others.iter().map(|(_, store)| query_peer(master, *store))).await;
     let mut status = Status { id: view.member.clone(), banks: [].into(), peers: [].into() };
     let mut peer_checksums = BTreeMap::new();
-    let mut shares =
+    let mut stats_by_member =
         BTreeMap::from([(view.store, master.registry.shard_stats(&master.cluster).await)]);
     for ((member, store), answer) in others.iter().zip(answers) {
         let problem = match &answer {
@@ -68,9 +68,9 @@ pub(crate) async fn status(master: &Master) -> Result<Status> {
         let event_lag = master.events.lag_of(*store);
         let peer = PeerStatus { connected: answer.is_ok(), problem, event_lag, lag: [].into() };
         status.peers.insert(member.clone(), peer);
-        if let Ok((checksums, held)) = answer {
+        if let Ok((checksums, shard_stats)) = answer {
             peer_checksums.insert(*store, checksums);
-            shares.insert(*store, held);
+            stats_by_member.insert(*store, shard_stats);
         }
     }
     let of_bank = |name: &str| -> BTreeMap<StoreId, &Checksums> {
@@ -81,17 +81,17 @@ pub(crate) async fn status(master: &Master) -> Result<Status> {
         let bank = BankName::ALL.into_iter().find(|bank| bank.as_str() == name);
         let (peers, mut digest) = (of_bank(&name), Checksum::ZERO);
         local.values().for_each(|sum| digest ^= *sum);
-        let held = |store| shares.get(&store)?.get(&bank?).copied();
+        let shard_stats = |store| stats_by_member.get(&store)?.get(&bank?).copied();
         let lag = |store| {
             let remote = |slot| peers.get(&store)?.get(slot);
             local.iter().filter(|(slot, sum)| remote(*slot) != Some(*sum)).count()
-                + held(store).map_or(0, |held| held.lacking as usize)
+                + shard_stats(store).map_or(0, |shard_stats| shard_stats.missing as usize)
         };
         let route = bank.map(|bank| view.routing.route(bank));
-        let mut all = shares.keys().filter_map(|store| held(*store));
-        let digest = all.all(|held| held.lacking + held.surplus == 0).then(|| digest.to_string());
-        let held = held(view.store);
-        status.add(&name, BankStatus { route, digest, rows: None, held }, &others, lag);
+        let mut all = stats_by_member.keys().filter_map(|store| shard_stats(*store));
+        let digest = all.all(|shard_stats| shard_stats.missing + shard_stats.surplus == 0).then(|| digest.to_string());
+        let shard_stats = shard_stats(view.store);
+        status.add(&name, BankStatus { route, digest, rows: None, shard_stats }, &others, lag);
     }
     for bank in master.banks.all() {
         let (name, stats) = (bank.name.as_str(), bank.stats().await?);
@@ -100,7 +100,7 @@ pub(crate) async fn status(master: &Master) -> Result<Status> {
         let lag = |store| stats.lag(store, peers.get(&store).copied());
         status.add(
             name,
-            BankStatus { route, digest, rows: Some(stats.rows), held: None },
+            BankStatus { route, digest, rows: Some(stats.rows), shard_stats: None },
             &others,
             lag,
         );

@@ -73,8 +73,8 @@ impl Function<RunnerContext, ()> for Add {
             membership::prepare_add(&address, cluster, || raft.encoded_plans()).await?;
         raft.propose(Proposal::Add(store, learner)).await?;
         let has_vote = |view: &View| {
-            let members = view.link_to(store)?.1.state.roll.as_ref()?;
-            (view.member_list() == Some(members) && members.seats.get(&store)?.voter).then_some(())
+            let members = view.link_to(store)?.1.state.member_list.as_ref()?;
+            (view.member_list() == Some(members) && members.members.get(&store)?.voter).then_some(())
         };
         if timeout(limit, cluster.wait_for(has_vote)).await.is_err() {
             bail!("it is added, and has not caught up yet; see cluster.members");

@@ -76,7 +76,7 @@ struct ListJob {
 
 impl Function<RunnerContext, ()> for ListJob {
     const NAME: &str = "jobs.list_job";
-    const HELP: &str = "Shows a job: what was asked, each target's state, and each return.";
+    const HELP: &str = "Shows a job: its function and target, each target's state, and each return.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
         let jid = parse_jid(&self.jid)?;
@@ -128,7 +128,7 @@ impl Function<RunnerContext, ()> for ListJobs {
             (jobs, next) = run.master.jobs.headers(from).await?;
             jobs.retain(|(_, header)| {
                 matches_any(&self.search_function, &header.call.function)
-                    && matches_any(&self.search_target, &header.about.tgt)
+                    && matches_any(&self.search_target, &header.meta.tgt)
             });
             run.reply_with_map(move |entries| {
                 jobs.iter()
@@ -248,8 +248,8 @@ fn state(status: &TargetStatus) -> &'static str {
 
 fn describe(jid: Jid, header: &JobHeader) -> Value {
     json!({
-        "Function": header.call.function, "Arguments": header.call.as_list(), "Target": header.about.tgt,
-        "Target-type": header.about.tgt_type, "User": header.about.user, "StartTime": jid.format("%Y, %b %d %H:%M:%S.%6f"),
+        "Function": header.call.function, "Arguments": header.call.as_list(), "Target": header.meta.tgt,
+        "Target-type": header.meta.tgt_type, "User": header.meta.user, "StartTime": jid.format("%Y, %b %d %H:%M:%S.%6f"),
     })
 }
 

@@ -33,7 +33,7 @@ pub(super) struct List {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "grains between commas, or a list of them")]
+#[serde(untagged, expecting = "comma-separated grains, or a list of them")]
 enum Fields {
     Joined(String),
     Number(u64),

@@ -28,7 +28,7 @@ struct Set {
 impl Function<RunnerContext, ()> for Set {
     const NAME: &str = "plan.set";
     const HELP: &str =
-        "Plans a number of units. Accepted minions that match the compound target join.";
+        "Creates or changes a plan. Accepted minions that match the compound target are its units.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
         let (kind, OneOrMany(tgt)) = (self.tgt_type.unwrap_or(TargetKind::Compound), self.tgt);

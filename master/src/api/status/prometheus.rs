@@ -54,17 +54,17 @@ impl MasterStatus {
         out.gauge("brine_ready", "Whether /readyz succeeds.", u64::from(self.ready))?;
         out.gauge(
             "brine_reload_failed",
-            "Whether the last reload found wrong settings.",
+            "Whether the last reload failed.",
             u64::from(process.reload_failed),
         )?;
         out.counter(
             "brine_storage_write_failures",
-            "Commits that the disk refused.",
+            "Commits that failed to write to disk.",
             process.writes_failed,
         )?;
         out.gauge(
             "brine_storage_free_bytes",
-            "Room on the disk of the stored data.",
+            "Free space on the data directory's disk.",
             process.disk_free_bytes,
         )?;
         out.gauge(
@@ -96,7 +96,7 @@ impl MasterStatus {
         let peers = || self.cluster.peers.iter().map(|(id, peer)| (("peer", id.as_str()), peer));
         out.gauge(
             "brine_cluster_planned_members",
-            "How many masters there are meant to be.",
+            "The expected number of masters.",
             self.cluster.planned as u64,
         )?;
         out.gauge(
@@ -156,10 +156,10 @@ impl MinionStats {
             "Minion daemons that have a session here.",
             self.sessions as u64,
         )?;
-        out.gauge("brine_connections", "Connections to the port for minions.", self.connections)?;
+        out.gauge("brine_connections", "Connections to the minion port.", self.connections)?;
         out.gauge(
             "brine_connections_limit",
-            "Connections that the limit on open files has room for.",
+            "The most connections that the open file limit allows.",
             self.room,
         )?;
         out.outcomes(
@@ -186,7 +186,7 @@ impl ResourceStats {
 
 impl JobStats {
     fn encode(&self, out: &mut Metrics<'_>) -> fmt::Result {
-        out.counter("brine_jobs_started", "Jobs that this master was asked for.", self.started)?;
+        out.counter("brine_jobs_started", "Jobs started on this master.", self.started)?;
         out.gauge("brine_jobs_open", "Jobs that wait for a target.", self.open)?;
         out.outcomes(
             "brine_job_returns",

@@ -6,7 +6,7 @@ use brine_runtime::table::Columns;
 use indicatif::{HumanBytes, HumanCount as Count, HumanDuration};
 
 use super::{JobStats, MasterStatus, MinionStats};
-use crate::query::fleet::some_of;
+use crate::query::fleet::abbreviated_list;
 
 /// The limit on rows under one label.
 const MAX_ROWS: usize = 8;
@@ -19,7 +19,7 @@ impl MasterStatus {
         let state = if self.ready { "ready" } else { "NOT READY" };
         let types =
             resources.by_type.iter().map(|(rtype, count)| format!("{} {rtype}", Count(*count)));
-        let types = Some(some_of(types)).filter(|types| !types.is_empty());
+        let types = Some(abbreviated_list(types)).filter(|types| !types.is_empty());
         let mean = queries.seconds * 1e3 / queries.count.max(1) as f64;
         let reactor =
             events.reactor_lag.map(|lag| format!(", {} wait for the reactor", Count(lag)));

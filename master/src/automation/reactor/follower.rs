@@ -174,7 +174,7 @@ impl Follower<'_> {
         let (reactor, ReactorDeps { events, .. }) = (self.reactor, self.deps);
         let count = std::mem::take(&mut self.missed);
         if count > 0 {
-            tracing::warn!("{count} events left the log before the reactor had handled them");
+            tracing::warn!("{count} events were removed from the log before the reactor read them");
             events.publish(format!("{REPORT_TAG_PREFIX}missed"), json!({"count": count}));
         }
         let cursor = {
@@ -260,7 +260,7 @@ impl Follower<'_> {
         let (tgt_type, user) = (target.kind.to_string(), String::new());
         let request = JobRequest {
             call,
-            about: JobMeta { tgt: target.text, tgt_type, user, once: Some(dedup) },
+            meta: JobMeta { tgt: target.text, tgt_type, user, dedup: Some(dedup) },
             options: JobOptions {
                 timeout: rules.queue,
                 queue: Some(rules.queue),
@@ -286,7 +286,7 @@ impl Follower<'_> {
         state.stats.cut_off += 1;
         if state.loop_reported.is_none_or(|last| last.elapsed() > LOOP_REPORT_INTERVAL) {
             state.loop_reported = Some(Instant::now());
-            tracing::warn!("the reactor's rule {} is in a loop, which is cut off", rule.file);
+            tracing::warn!("the reactor's rule {} is in a loop, so its reactions are suppressed", rule.file);
             let body = json!({"depth": trigger.depth});
             rule.publish("loop", &trigger.into(), body, &self.deps.events);
         }
@@ -294,7 +294,7 @@ impl Follower<'_> {
 
     fn suppress_storm(&self, rule: &Rule, cause: &Cause, minion: Option<&str>, limit: usize) {
         rule.state().stats.cut_off += 1;
-        tracing::warn!("the reactor's rule {} is past reactor_storm_limit", rule.file);
+        tracing::warn!("the reactor's rule {} has exceeded reactor_storm_limit", rule.file);
         let body = json!({"minion": minion, "limit": limit, "seconds": WINDOW.as_secs()});
         rule.publish("storm", cause, body, &self.deps.events);
     }

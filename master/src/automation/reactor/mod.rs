@@ -95,7 +95,7 @@ impl Reactor {
         let skip_reason = match &saved {
             Some(cursor) if restored && cursor.start() < end => Some("the data was restored"),
             None if cursor_file.is_missing() && end > 0 => {
-                Some("its place in the log is not on disk")
+                Some("its cursor file is missing")
             }
             _ => None,
         };
@@ -136,7 +136,7 @@ impl Reactor {
         let end = Cursor::at(self.0.events.end());
         let has_rules = !rules.all.is_empty();
         self.0.rules.send_replace(Arc::new(rules));
-        self.0.progress.send_modify(|read| *read = has_rules.then(|| read.take().unwrap_or(end)));
+        self.0.progress.send_modify(|progress| *progress = has_rules.then(|| progress.take().unwrap_or(end)));
     }
 
     pub(crate) fn rules(&self) -> Arc<Rules> {
@@ -181,16 +181,16 @@ impl Reactor {
     /// Saves the cursor whenever it changes. Reactions do not wait for this: a stale cursor only
     /// causes duplicates, which their keys suppress.
     async fn checkpoint_cursor(&self) {
-        let (mut read, mut warning) = (self.0.progress.subscribe(), WarnOnce::default());
+        let (mut progress, mut warning) = (self.0.progress.subscribe(), WarnOnce::default());
         loop {
             match self.save_cursor().await {
                 Ok(()) => warning.clear(),
                 Err(error) => warning.warn(format!("{error:#}")),
             }
             tokio::time::sleep(RETRY_DELAY).await;
-            if self.0.cursor_file.saved() == *read.borrow_and_update() {
+            if self.0.cursor_file.saved() == *progress.borrow_and_update() {
                 // `self` holds the sender, so the channel stays open.
-                let _ = read.changed().await;
+                let _ = progress.changed().await;
             }
         }
     }

@@ -65,8 +65,8 @@ impl Functions for LogFunctions {
         ensure!(self.has(&call.function), "a reactor's rules cannot call {}", call.function);
         let words = Value::from(call.as_list());
         match call.function.as_str() {
-            "log.warning" | "log.error" => tracing::warn!("a rule of the reactor says: {words}"),
-            _ => tracing::debug!("a rule of the reactor says: {words}"),
+            "log.warning" | "log.error" => tracing::warn!("a reactor rule logged: {words}"),
+            _ => tracing::debug!("a reactor rule logged: {words}"),
         }
         Ok(true.into())
     }

@@ -75,16 +75,16 @@ impl RunnerQueue {
     /// Queues a reaction unconditionally. The caller checks [`Self::has_room_for`] before it
     /// handles the event.
     pub(super) fn add(&self, task: RunnerReaction) {
-        self.0.send_modify(|waiting| {
-            waiting.bytes += task.bytes;
-            *waiting.bytes_by_sender.entry(task.sender.clone()).or_default() += task.bytes;
-            waiting.tasks.push(&task.sender.clone(), Arc::new(task));
+        self.0.send_modify(|queue| {
+            queue.bytes += task.bytes;
+            *queue.bytes_by_sender.entry(task.sender.clone()).or_default() += task.bytes;
+            queue.tasks.push(&task.sender.clone(), Arc::new(task));
         });
     }
 
     pub(super) fn has_room_for(&self, sender: &str) -> bool {
-        let waiting = self.0.borrow();
-        waiting.bytes + waiting.bytes_by_sender.get(sender).unwrap_or(&0) < MAX_QUEUED_BYTES
+        let queue = self.0.borrow();
+        queue.bytes + queue.bytes_by_sender.get(sender).unwrap_or(&0) < MAX_QUEUED_BYTES
     }
 
     pub(super) fn subscribe(&self) -> watch::Receiver<QueueState> {
@@ -113,14 +113,14 @@ impl RunnerQueue {
     }
 
     async fn start_tasks(&self, instance: InstanceId, deps: &ReactorDeps) {
-        let (mut waiting, mut running) = (self.0.subscribe(), JoinSet::new());
+        let (mut queue, mut running) = (self.0.subscribe(), JoinSet::new());
         let (mut senders, mut counts) = (HashMap::new(), HashMap::<String, usize>::new());
         loop {
-            let next = choose(&waiting.borrow_and_update().tasks, &counts);
+            let next = choose(&queue.borrow_and_update().tasks, &counts);
             let mut ended = Vec::new();
             if next.is_empty() {
                 tokio::select! {
-                    _ = waiting.changed() => {}
+                    _ = queue.changed() => {}
                     Some(outcome) = running.join_next_with_id() => ended.push(outcome),
                 }
             } else {
@@ -129,8 +129,8 @@ impl RunnerQueue {
                     *counts.entry(sender.clone()).or_default() += 1;
                     senders.insert(running.spawn(reaction.run(deps.clone())).id(), sender);
                 }
-                self.0.send_modify(|waiting| {
-                    next.iter().for_each(|reaction| waiting.remove(reaction))
+                self.0.send_modify(|queue| {
+                    next.iter().for_each(|reaction| queue.remove(reaction))
                 });
             }
             ended.extend(std::iter::from_fn(|| running.try_join_next_with_id()));
@@ -185,7 +185,7 @@ impl RunnerReaction {
         let jid = Jid(Timestamp::now().0);
         let outcome = timeout(RUN_TIMEOUT, self.execute(&deps)).await;
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("it was stopped after an hour")));
-        commit(ClaimCommand::Settle(self.dedup.key), &deps).await;
+        commit(ClaimCommand::Finish(self.dedup.key), &deps).await;
         let (success, value) = match outcome {
             Ok(value) => (true, value),
             Err(error) => {
@@ -304,7 +304,7 @@ async fn report_loss(key: ReactionKey, claim: Claim, deps: &ReactorDeps) -> Resu
         let body = json!({"file": file, "event": event, "fun": function, "master": member});
         deps.events.publish(format!("{REPORT_TAG_PREFIX}lost"), body);
         deps.events.flush().await?;
-        commit(ClaimCommand::Settle(key), deps).await;
+        commit(ClaimCommand::Finish(key), deps).await;
     }
     Ok(())
 }

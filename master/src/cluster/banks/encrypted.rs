@@ -1,6 +1,6 @@
 //! Opens a bank whose values are encrypted at rest, with a key stored elsewhere.
 //!
-//! Peers exchange decrypted rows and marks as for any bank, so each master has its own key. The
+//! Peers exchange decrypted rows and stamps as for any bank, so each master has its own key. The
 //! file records its key's id. If that does not match, the file is discarded and the bank starts
 //! empty.
 
@@ -74,8 +74,8 @@ fn copy(from: &Store, to: &Store) -> Result<()> {
         let (mut row_batches, mut bytes) = (Vec::new(), 0);
         snapshot.heads(&[], |group, head| {
             let mut rows = Vec::new();
-            snapshot.rows(group, &[], |key, mark, value| {
-                rows.push(Row { key: name(key), mark, value: name(value) });
+            snapshot.rows(group, &[], |key, stamp, value| {
+                rows.push(Row { key: name(key), stamp, value: name(value) });
                 bytes += value.len();
                 Ok(true)
             })?;

@@ -52,10 +52,10 @@ impl Feed {
     }
 
     /// Queues written rows for their recipients. Rows of the same group must be adjacent in
-    /// `places`.
-    pub(super) fn push(&mut self, places: &[RowId], placement: &Placement) -> Receipt {
+    /// `row_ids`.
+    pub(super) fn push(&mut self, row_ids: &[RowId], placement: &Placement) -> Receipt {
         let mut receipt = Receipt::default();
-        for rows in places.chunk_by(|one, other| one.group == other.group) {
+        for rows in row_ids.chunk_by(|one, other| one.group == other.group) {
             let has_room = |store| {
                 self.queues.get(&store).is_some_and(|it| it.pending.len() < MAX_QUEUED_ROWS)
             };

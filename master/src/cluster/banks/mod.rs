@@ -42,7 +42,7 @@ use brine_wire::peer::banks::{
 };
 use brine_wire::types::seal::SealKey;
 pub(crate) use feed::{Copies, Receipt};
-pub(crate) use per_minion::{Marks, group};
+pub(crate) use per_minion::{Stamps, group};
 pub(crate) use pins::Pin;
 use pins::PinPurpose;
 use placement::Placement;
@@ -122,13 +122,13 @@ impl Banks {
     }
 
     pub(crate) async fn tail(&self, peer: StoreId, request: TailBank) -> Result<TailBatch> {
-        self.by_name(request.bank)?.feed(peer, request.stored).await
+        self.by_name(request.bank)?.next_batch_for(peer, request.stored).await
     }
 
     pub(crate) async fn digest(&self, peer: StoreId, request: GetBankDigest) -> Result<BankDigest> {
-        let GetBankDigest { bank, placement, settled } = request;
+        let GetBankDigest { bank, placement, synced } = request;
         self.by_name(bank)?
-            .with_replica(move |replica| replica.digest(peer, placement, settled))
+            .with_replica(move |replica| replica.digest(peer, placement, synced))
             .await
     }
 

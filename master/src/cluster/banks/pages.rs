@@ -34,17 +34,17 @@ impl<'a> PageBuilder<'a> {
     ) -> Result<BankPage> {
         match query {
             BankQuery::Heads { slots, from } => self.heads(slots, from)?,
-            BankQuery::Marks { groups, from } => self.marks(groups, from)?,
-            BankQuery::Rows(places) => drop(self.rows(places)?),
+            BankQuery::Stamps { groups, from } => self.stamps(groups, from)?,
+            BankQuery::Rows(row_ids) => drop(self.rows(row_ids)?),
             BankQuery::Pick { pick, owned } => self.pick(pick, |slot| owns(slot) == *owned)?,
         }
         Ok(BankPage { covered: self.snapshot.covered()?, ..self.page })
     }
 
-    /// Reads as many of `places` as fit in a page. Returns the rows and the number of places
+    /// Reads as many of `row_ids` as fit in a page. Returns the rows and the number of ids
     /// consumed.
-    pub(super) fn batch(mut self, places: &[RowId]) -> Result<(Vec<RowBatch>, usize)> {
-        self.rows(places).map(|count| (self.page.parcels, count))
+    pub(super) fn batch(mut self, row_ids: &[RowId]) -> Result<(Vec<RowBatch>, usize)> {
+        self.rows(row_ids).map(|count| (self.page.batches, count))
     }
 
     fn heads(&mut self, slots: &BTreeSet<Slot>, mut from: &[u8]) -> Result<()> {
@@ -58,13 +58,13 @@ impl<'a> PageBuilder<'a> {
         Ok(())
     }
 
-    fn marks(&mut self, groups: &BTreeSet<Name>, from: &[u8]) -> Result<()> {
+    fn stamps(&mut self, groups: &BTreeSet<Name>, from: &[u8]) -> Result<()> {
         for (number, group) in groups.iter().enumerate() {
             let Some(head) = self.snapshot.head(group)? else { continue };
             let (from, mut is_empty) = (if number == 0 { from } else { &[] }, true);
-            self.snapshot.rows(group, from, |key, mark, _| {
+            self.snapshot.rows(group, from, |key, stamp, _| {
                 is_empty = false;
-                Ok(self.add(group, head, key, Some((mark, &[]))))
+                Ok(self.add(group, head, key, Some((stamp, &[]))))
             })?;
             if (is_empty && !self.add(group, head, from, None)) || self.page.next.is_some() {
                 break;
@@ -73,10 +73,10 @@ impl<'a> PageBuilder<'a> {
         Ok(())
     }
 
-    fn rows<'p>(&mut self, places: impl IntoIterator<Item = &'p RowId>) -> Result<usize> {
+    fn rows<'p>(&mut self, row_ids: impl IntoIterator<Item = &'p RowId>) -> Result<usize> {
         let (mut seen, mut count) = (BTreeSet::new(), 0);
-        for place @ RowId { group, key } in places {
-            if seen.insert(place)
+        for row_id @ RowId { group, key } in row_ids {
+            if seen.insert(row_id)
                 && let Some(head) = self.snapshot.head(group)?
                 && !self.add_row(group, head, key)?
             {
@@ -108,7 +108,7 @@ impl<'a> PageBuilder<'a> {
     /// If the row does not exist, adds only the head, which may record the row's deletion.
     fn add_row(&mut self, group: &[u8], head: GroupHead, key: &[u8]) -> Result<bool> {
         let snapshot = self.snapshot;
-        let add = |mark, value: &[u8]| self.add(group, head, key, Some((mark, value)));
+        let add = |stamp, value: &[u8]| self.add(group, head, key, Some((stamp, value)));
         let added = snapshot.row(group, key, add)?;
         Ok(added.unwrap_or_else(|| self.add(group, head, key, None)))
     }
@@ -124,10 +124,10 @@ impl<'a> PageBuilder<'a> {
         if !self.reserve(group, key, row.map_or(0, |(_, value)| value.len())) {
             return false;
         }
-        let row = row.map(|(mark, value)| Row { key: name(key), mark, value: name(value) });
-        match self.page.parcels.last_mut().filter(|row_batch| **row_batch.group == *group) {
+        let row = row.map(|(stamp, value)| Row { key: name(key), stamp, value: name(value) });
+        match self.page.batches.last_mut().filter(|row_batch| **row_batch.group == *group) {
             Some(row_batch) => row_batch.rows.extend(row),
-            None => self.page.parcels.push(RowBatch {
+            None => self.page.batches.push(RowBatch {
                 group: name(group),
                 head,
                 rows: Vec::from_iter(row),

@@ -17,7 +17,7 @@ use crate::cluster::membership::SyncDigest;
 const KEY_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const PURGE_INTERVAL: Duration = Duration::from_secs(600);
 
-pub(crate) type Marks = BTreeMap<Name, RowStamp>;
+pub(crate) type Stamps = BTreeMap<Name, RowStamp>;
 
 pub(crate) fn group(minion: &MinionId) -> Name {
     Name::from(minion.as_str())
@@ -34,14 +34,14 @@ impl Bank {
         Pick { key: Name::from(self.key()), from: Name::new(), among }
     }
 
-    /// Returns the highest mark of each row among the reachable masters. Unreachable ones are
+    /// Returns the highest stamp of each row among the reachable masters. Unreachable ones are
     /// skipped, so that they do not block a write.
-    pub(crate) async fn marks(&self, mut pick: Pick) -> Result<Marks> {
-        let mut marks = Marks::new();
+    pub(crate) async fn stamps(&self, mut pick: Pick) -> Result<Stamps> {
+        let mut stamps = Stamps::new();
         loop {
             let picked = self.pick_best_effort(&pick).await?;
-            marks.extend(picked.rows.into_iter().map(|(group, row)| (group, row.mark)));
-            let Some(next) = picked.next else { return Ok(marks) };
+            stamps.extend(picked.rows.into_iter().map(|(group, row)| (group, row.stamp)));
+            let Some(next) = picked.next else { return Ok(stamps) };
             pick.from = next;
         }
     }

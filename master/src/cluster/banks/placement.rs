@@ -31,7 +31,7 @@ impl Placement {
         route: Route,
         replicas: usize,
     ) -> Self {
-        let stores = member_list.map(MemberList::members).unwrap_or_default();
+        let stores = member_list.map(MemberList::stores_by_member).unwrap_or_default();
         let copies = match route {
             Route::Replicate => stores.len(),
             Route::Ring => replicas.min(stores.len()),
@@ -55,7 +55,7 @@ impl Placement {
         route: Route,
         replicas: usize,
     ) -> Checksum {
-        let member_list = member_list.map(|member_list| (member_list.lineage, member_list.index));
+        let member_list = member_list.map(|member_list| (member_list.incarnation, member_list.index));
         Checksum::of(&[&codec::encode(&(
             member_list,
             route,

@@ -197,15 +197,15 @@ impl Bank {
 pub(super) fn merge_pages(pages: Vec<BankPage>, expiry_cutoff: Timestamp) -> PickPage {
     let next = pages.iter().filter_map(|page| Some(page.next.as_ref()?.group.clone())).min();
     let mut groups = BTreeMap::<Name, (u64, Option<Version>, Option<Row>)>::new();
-    for RowBatch { group, head, rows } in pages.into_iter().flat_map(|page| page.parcels) {
+    for RowBatch { group, head, rows } in pages.into_iter().flat_map(|page| page.batches) {
         if next.as_ref().is_none_or(|next| group < *next) {
             let (touched, floor, best) = groups.entry(group).or_default();
             (*touched, *floor) = (head.touched.max(*touched), head.floor.max(*floor));
-            *best = best.take().into_iter().chain(rows).max_by_key(|row| row.mark);
+            *best = best.take().into_iter().chain(rows).max_by_key(|row| row.stamp);
         }
     }
     let rows = groups.into_iter().filter_map(|(group, (touched, floor, row))| {
-        Some((group, row.filter(|row| touched >= expiry_cutoff.0 && Some(row.mark.0) > floor)?))
+        Some((group, row.filter(|row| touched >= expiry_cutoff.0 && Some(row.stamp.0) > floor)?))
     });
     PickPage { rows: rows.collect(), next }
 }

@@ -1,6 +1,6 @@
 //! Anti-entropy: finds and copies the rows that a peer has and this master is missing.
 //!
-//! Each round compares slot checksums. Where they differ it compares group heads, then row marks,
+//! Each round compares slot checksums. Where they differ it compares group heads, then row stamps,
 //! and fetches the missing rows. It relies on no history, so the same code handles a new member, a
 //! restored disk, a healed partition and a handoff.
 
@@ -42,19 +42,19 @@ impl Repair {
     pub(super) fn handle_digest(&mut self, digest: BankDigest, replica: &Replica) -> Result<Walk> {
         let local = replica.store.read(|snapshot| snapshot.checksums())?;
         let (mut differing, mut postponed) = (BTreeSet::new(), BTreeMap::new());
-        for (&slot, &sum) in &digest.sums {
-            if [&local, &self.synced].iter().any(|checksums| checksums.get(&slot) == Some(&sum)) {
+        for (&slot, &checksum) in &digest.checksums {
+            if [&local, &self.synced].iter().any(|checksums| checksums.get(&slot) == Some(&checksum)) {
                 continue;
             }
             let (last, rounds) = self.postponed.get(&slot).copied().unwrap_or_default();
-            if self.has_finished_a_round && last != sum && rounds < MAX_POSTPONED_ROUNDS {
-                postponed.insert(slot, (sum, rounds + 1));
+            if self.has_finished_a_round && last != checksum && rounds < MAX_POSTPONED_ROUNDS {
+                postponed.insert(slot, (checksum, rounds + 1));
             } else {
                 differing.insert(slot);
             }
         }
         (self.pending, self.postponed) = (digest, postponed);
-        self.pending.sums.retain(|slot, _| !self.postponed.contains_key(slot));
+        self.pending.checksums.retain(|slot, _| !self.postponed.contains_key(slot));
         self.pending.covered.retain(|slot| !self.postponed.contains_key(slot));
         Ok(Walk::of_slots(differing))
     }
@@ -62,7 +62,7 @@ impl Repair {
     /// Ends the round. Returns whether the next should start soon, because slots were postponed or
     /// the peer has not yet been sent the new `synced` checksums.
     pub(super) fn finish(&mut self, replica: &Replica) -> Result<bool> {
-        let BankDigest { sums: checksums, covered } = std::mem::take(&mut self.pending);
+        let BankDigest { checksums: checksums, covered } = std::mem::take(&mut self.pending);
         replica.mark_caught_up(self.peer, self.placement, &covered)?;
         let has_changed = checksums != self.synced;
         (self.synced, self.has_finished_a_round) = (checksums, true);
@@ -71,7 +71,7 @@ impl Repair {
 }
 
 /// Copies a set of slots, or one group, from a peer. It goes depth first, so it holds at most one
-/// page each of heads, marks and rows.
+/// page each of heads, stamps and rows.
 #[derive(Debug, Default)]
 pub(super) struct Walk {
     slots: BTreeSet<Slot>,
@@ -94,7 +94,7 @@ impl Walk {
         if !self.rows.is_empty() {
             Some(BankQuery::Rows(self.rows.clone()))
         } else if !self.groups.is_empty() {
-            Some(BankQuery::Marks { groups: self.groups.clone(), from: self.first_key.clone() })
+            Some(BankQuery::Stamps { groups: self.groups.clone(), from: self.first_key.clone() })
         } else if !self.slots.is_empty() {
             Some(BankQuery::Heads { slots: self.slots.clone(), from: self.first_group.clone() })
         } else {
@@ -109,10 +109,10 @@ impl Walk {
         replica: &Replica,
         now: Timestamp,
     ) -> Result<()> {
-        let BankPage { parcels: row_batches, next, .. } = page;
+        let BankPage { batches: row_batches, next, .. } = page;
         if !self.rows.is_empty() {
             replica.merge(&row_batches, now)?;
-            self.rows.retain(|place| next.as_ref().is_some_and(|next| place >= next));
+            self.rows.retain(|row_id| next.as_ref().is_some_and(|next| row_id >= next));
         } else if !self.groups.is_empty() {
             let (rows, heads) = newer_rows(row_batches, replica)?;
             replica.merge(&heads, now)?;
@@ -145,21 +145,21 @@ fn differing(heads: Vec<RowBatch>, replica: &Replica, now: Timestamp) -> Result<
 
 /// Returns the rows that are newer than the local ones, and the newer heads of groups that have no
 /// such row.
-fn newer_rows(marks: Vec<RowBatch>, replica: &Replica) -> Result<(BTreeSet<RowId>, Vec<RowBatch>)> {
+fn newer_rows(stamps: Vec<RowBatch>, replica: &Replica) -> Result<(BTreeSet<RowId>, Vec<RowBatch>)> {
     replica.store.read(|snapshot| {
-        let (mut places, mut heads) = (BTreeSet::new(), Vec::new());
-        for RowBatch { group, head, rows } in marks {
-            let (local, earlier) = (snapshot.head(&group)?.unwrap_or_default(), places.len());
-            for row in rows.into_iter().filter(|row| Some(row.mark.0) > local.floor) {
-                if Some(row.mark) > snapshot.row(&group, &row.key, |mark, _| mark)? {
-                    places.insert(RowId { group: group.clone(), key: row.key });
+        let (mut row_ids, mut heads) = (BTreeSet::new(), Vec::new());
+        for RowBatch { group, head, rows } in stamps {
+            let (local, earlier) = (snapshot.head(&group)?.unwrap_or_default(), row_ids.len());
+            for row in rows.into_iter().filter(|row| Some(row.stamp.0) > local.floor) {
+                if Some(row.stamp) > snapshot.row(&group, &row.key, |stamp, _| stamp)? {
+                    row_ids.insert(RowId { group: group.clone(), key: row.key });
                 }
             }
-            if places.len() == earlier && (head.touched > local.touched || head.floor > local.floor)
+            if row_ids.len() == earlier && (head.touched > local.touched || head.floor > local.floor)
             {
                 heads.push(RowBatch { group, head, rows: Vec::new() });
             }
         }
-        Ok((places, heads))
+        Ok((row_ids, heads))
     })
 }

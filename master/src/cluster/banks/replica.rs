@@ -101,9 +101,9 @@ impl Replica {
     }
 
     pub(super) fn write(&self, changes: Vec<Change>, now: Timestamp) -> Result<Receipt> {
-        let (places, placement) = (self.store.write(changes, now)?, self.placement());
+        let (row_ids, placement) = (self.store.write(changes, now)?, self.placement());
         let mut receipt = Receipt::default();
-        self.feed.send_modify(|feed| receipt = feed.push(&places, &placement));
+        self.feed.send_modify(|feed| receipt = feed.push(&row_ids, &placement));
         Ok(receipt)
     }
 
@@ -131,29 +131,29 @@ impl Replica {
 
     /// The next batch of local writes queued for the peer, if any.
     pub(super) fn batch(&self, peer: StoreId) -> Result<Option<TailBatch>> {
-        let (numbers, places): (Vec<_>, Vec<_>) =
+        let (numbers, row_ids): (Vec<_>, Vec<_>) =
             self.feed.borrow().pending(peer).take(self.batch_size).cloned().unzip();
         let (row_batches, count) = self
             .store
-            .read(|snapshot| PageBuilder::new(snapshot, self.batch_size).batch(&places))?;
-        Ok(numbers[..count].last().map(|&through| TailBatch { parcels: row_batches, through }))
+            .read(|snapshot| PageBuilder::new(snapshot, self.batch_size).batch(&row_ids))?;
+        Ok(numbers[..count].last().map(|&through| TailBatch { batches: row_batches, through }))
     }
 
     pub(super) fn digest(
         &self,
         peer: StoreId,
         placement: Checksum,
-        settled: Checksums,
+        synced: Checksums,
     ) -> Result<BankDigest> {
         let placement = {
             let mut state = self.state_for(placement)?;
-            state.peers.entry(peer).and_modify(|sync| sync.synced = settled);
+            state.peers.entry(peer).and_modify(|sync| sync.synced = synced);
             state.placement.clone()
         };
         self.store.read(|snapshot| {
             let mut checksums = snapshot.checksums()?;
             checksums.retain(|slot, _| placement.owners(*slot).contains(&peer));
-            Ok(BankDigest { sums: checksums, covered: snapshot.covered()? })
+            Ok(BankDigest { checksums: checksums, covered: snapshot.covered()? })
         })
     }
 
@@ -190,10 +190,10 @@ impl Replica {
         Ok(is_caught_up && self.store.read(|snapshot| snapshot.covered())?.len() == SLOTS.len())
     }
 
-    /// Whether the peer has confirmed a full copy of the slot as of checksum `sum`.
-    pub(super) fn is_synced(&self, peer: StoreId, slot: Slot, sum: Checksum) -> bool {
+    /// Whether the peer has confirmed a full copy of the slot as of `checksum`.
+    pub(super) fn is_synced(&self, peer: StoreId, slot: Slot, checksum: Checksum) -> bool {
         let state = lock(&self.state);
-        state.peers.get(&peer).is_some_and(|it| it.synced.get(&slot) == Some(&sum))
+        state.peers.get(&peer).is_some_and(|it| it.synced.get(&slot) == Some(&checksum))
     }
 
     /// Pauses handoff until the leaving member is removed, or `TAKEOVER_TIMEOUT` passes.
@@ -212,9 +212,9 @@ impl Replica {
         }
         let mut handed_off = Vec::new();
         self.store.read(|snapshot| {
-            for (slot, sum) in snapshot.checksums()? {
+            for (slot, checksum) in snapshot.checksums()? {
                 let mut owners = placement.owners(slot).iter();
-                if !placement.owns(slot) && owners.all(|&owner| self.is_synced(owner, slot, sum)) {
+                if !placement.owns(slot) && owners.all(|&owner| self.is_synced(owner, slot, checksum)) {
                     snapshot.heads_in(slot, &[], |group, head| {
                         handed_off
                             .extend((!self.pins.is_pinned(group)).then(|| (group.into(), head)));

@@ -38,7 +38,7 @@ impl<'a> Snapshot<'a> {
     }
 
     pub(crate) fn version(&self, group: &[u8], key: &[u8]) -> Result<Option<Version>> {
-        self.row(group, key, |mark, _| mark.0)
+        self.row(group, key, |stamp, _| stamp.0)
     }
 
     /// Visits each key and value from `first` through `last` in byte order, until `visit` returns
@@ -57,7 +57,7 @@ impl<'a> Snapshot<'a> {
     pub(crate) fn groups(&self) -> Result<Vec<Vec<u8>>> {
         let mut groups = Vec::new();
         self.heads(&[], |group, head| {
-            groups.extend((head.sum != Checksum::ZERO).then(|| group.into()));
+            groups.extend((head.checksum != Checksum::ZERO).then(|| group.into()));
             Ok(true)
         })?;
         Ok(groups)
@@ -71,7 +71,7 @@ impl<'a> Snapshot<'a> {
     ) -> Result<Option<T>> {
         let Some(stored) = self.rows.get((group, key))? else { return Ok(None) };
         let row = stored.value();
-        Ok(Some(take(store::mark(row), &self.decrypt(group, row.3)?)))
+        Ok(Some(take(store::stamp(row), &self.decrypt(group, row.3)?)))
     }
 
     fn decrypt<'v>(&self, group: &[u8], value: &'v [u8]) -> Result<Cow<'v, [u8]>> {
@@ -87,9 +87,9 @@ impl<'a> Snapshot<'a> {
     ) -> Result<()> {
         let end = store::successor(group);
         for entry in self.rows.range((group, first)..(&*end, &[][..]))? {
-            let (place, stored) = entry?;
+            let (row_id, stored) = entry?;
             let row = stored.value();
-            if !visit(place.value().1, store::mark(row), &self.decrypt(group, row.3)?)? {
+            if !visit(row_id.value().1, store::stamp(row), &self.decrypt(group, row.3)?)? {
                 break;
             }
         }
@@ -139,7 +139,7 @@ impl<'a> Snapshot<'a> {
         let table = self.transaction.open_table(CHECKSUMS)?;
         let checksums = table.iter()?;
         checksums
-            .map(|entry| Ok(entry.map(|(slot, sum)| (slot.value(), Checksum(sum.value())))?))
+            .map(|entry| Ok(entry.map(|(slot, checksum)| (slot.value(), Checksum(checksum.value())))?))
             .collect()
     }
 

@@ -52,10 +52,10 @@ impl BankStats {
 
     /// Counts the peer's slots in which this master has data that the peer may be missing.
     pub(crate) fn lag(&self, peer: StoreId, remote: Option<&Checksums>) -> usize {
-        let lags = self.checksums.iter().filter(|&(&slot, sum)| {
+        let lags = self.checksums.iter().filter(|&(&slot, checksum)| {
             self.placement.owners(slot).contains(&peer)
-                && remote.and_then(|remote| remote.get(&slot)) != Some(sum)
-                && !self.replica.is_synced(peer, slot, *sum)
+                && remote.and_then(|remote| remote.get(&slot)) != Some(checksum)
+                && !self.replica.is_synced(peer, slot, *checksum)
         });
         lags.count()
     }

@@ -1,6 +1,6 @@
 //! On-disk storage of one bank, and the rules for merging replicas.
 //!
-//! For a row, the higher mark (version, then hash) wins. For a group's head, the later write time
+//! For a row, the higher stamp (version, then hash) wins. For a group's head, the later write time
 //! and the higher floor (the version through which its rows are deleted) win. Replicas that have
 //! seen the same writes are therefore equal, whatever the order.
 
@@ -105,7 +105,6 @@ impl Change {
     }
 }
 
-/// The cutoff time for expiry.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct ExpiryCutoff {
     /// Groups last written before this have expired. It is 0 if the bank has no expiry.
@@ -129,9 +128,9 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub(super) fn open(medium: Storage) -> Result<Self> {
+    pub(super) fn open(storage: Storage) -> Result<Self> {
         let mut bytes = 0;
-        let database = Database::open(medium, FORMAT, |transaction, version| {
+        let database = Database::open(storage, FORMAT, |transaction, version| {
             transaction.open_table(COVERED)?;
             let mut tables = Tables::open(transaction, None)?;
             if version < 2 {
@@ -166,22 +165,22 @@ impl Store {
             groups.entry(change.group).or_default().push(change.edit);
         }
         self.change(|tables| {
-            let mut places = Vec::new();
+            let mut row_ids = Vec::new();
             for (group, edits) in groups {
                 let before = tables.head(&group)?;
-                let (mut head, earlier) = (before.unwrap_or_default(), places.len());
+                let (mut head, earlier) = (before.unwrap_or_default(), row_ids.len());
                 for edit in edits {
                     let key = tables.edit(&group, &mut head, edit, now)?;
-                    let place =
+                    let row_id =
                         |key: Vec<u8>| RowId { group: group.clone().into(), key: key.into() };
-                    places.extend(key.map(place));
+                    row_ids.extend(key.map(row_id));
                 }
-                if places.len() > earlier {
+                if row_ids.len() > earlier {
                     head.touched = head.touched.max(now.0);
                     tables.save(&group, before, Some(head))?;
                 }
             }
-            Ok(places)
+            Ok(row_ids)
         })
     }
 
@@ -203,8 +202,8 @@ impl Store {
                 }
                 tables.raise_floor(group, &mut head, remote.floor)?;
                 for row in rows {
-                    if RowStamp::new(&row.key, row.mark.0, &row.value) == row.mark {
-                        tables.put(group, &mut head, &row.key, row.mark, &row.value)?;
+                    if RowStamp::new(&row.key, row.stamp.0, &row.value) == row.stamp {
+                        tables.put(group, &mut head, &row.key, row.stamp, &row.value)?;
                     } else {
                         tracing::warn!("skipped a row that is damaged on a peer's disk");
                     }
@@ -283,8 +282,8 @@ impl<'a> Tables<'a> {
     /// Fills in the sizes table, which format version 1 did not have.
     fn measure_groups(&mut self) -> Result<()> {
         for entry in self.rows.iter()? {
-            let (place, row) = entry?;
-            let group = place.value().0;
+            let (row_id, row) = entry?;
+            let group = row_id.value().0;
             let before = self.sizes.get(group)?.map_or(0, |it| it.value());
             self.sizes.insert(group, before + size_on_disk(row.value().3.len()))?;
         }
@@ -306,8 +305,8 @@ impl<'a> Tables<'a> {
         Ok(self.heads.get(group)?.map(|stored| head(stored.value())))
     }
 
-    fn mark(&self, group: &[u8], key: &[u8]) -> Result<Option<RowStamp>> {
-        Ok(self.rows.get((group, key))?.map(|stored| mark(stored.value())))
+    fn stamp(&self, group: &[u8], key: &[u8]) -> Result<Option<RowStamp>> {
+        Ok(self.rows.get((group, key))?.map(|stored| stamp(stored.value())))
     }
 
     /// Returns the changed row's key, an empty key if only the head changed, or `None` if nothing
@@ -325,7 +324,7 @@ impl<'a> Tables<'a> {
                     Some(version) => version,
                     None => {
                         let Version(major, minor) =
-                            self.mark(group, &key)?.map(|current| current.0).unwrap_or_default();
+                            self.stamp(group, &key)?.map(|current| current.0).unwrap_or_default();
                         Version(major, now.0.max(minor.saturating_add(1)))
                     }
                 };
@@ -345,7 +344,7 @@ impl<'a> Tables<'a> {
         new: RowStamp,
         value: &[u8],
     ) -> Result<bool> {
-        let current = self.mark(group, key)?;
+        let current = self.stamp(group, key)?;
         if Some(new.0) <= head.floor || Some(new) <= current {
             return Ok(false);
         }
@@ -355,7 +354,7 @@ impl<'a> Tables<'a> {
         let replaced = self.rows.insert((group, key), (major, minor, hash.0, value))?;
         let freed = replaced.map_or(0, |row| size_on_disk(row.value().3.len()));
         self.resize(group, |bytes| bytes + size_on_disk(value.len()) - freed)?;
-        current.into_iter().chain([new]).for_each(|mark| head.sum ^= mark.1);
+        current.into_iter().chain([new]).for_each(|stamp| head.checksum ^= stamp.1);
         Ok(true)
     }
 
@@ -371,9 +370,9 @@ impl<'a> Tables<'a> {
         head.floor = to;
         let (end, mut freed) = (successor(group), 0);
         self.rows.retain_in((group, &[][..])..(&*end, &[][..]), |_, stored| {
-            let RowStamp(version, hash) = mark(stored);
+            let RowStamp(version, hash) = stamp(stored);
             if Some(version) <= to {
-                head.sum ^= hash;
+                head.checksum ^= hash;
                 freed += size_on_disk(stored.3.len());
             }
             Some(version) > to
@@ -391,9 +390,9 @@ impl<'a> Tables<'a> {
         let slot = slot_of(group);
         match after {
             _ if after == before => return Ok(()),
-            Some(GroupHead { touched, floor, sum }) => {
+            Some(GroupHead { touched, floor, checksum }) => {
                 let floor = floor.map(|Version(major, minor)| (major, minor));
-                if self.heads.insert(group, (touched, floor, sum.0))?.is_none() {
+                if self.heads.insert(group, (touched, floor, checksum.0))?.is_none() {
                     self.slots.insert((slot, group), ())?;
                 }
             }
@@ -402,14 +401,14 @@ impl<'a> Tables<'a> {
                 self.slots.remove((slot, group))?;
             }
         }
-        let mut sum =
+        let mut checksum =
             self.checksums.get(slot)?.map_or(Checksum::ZERO, |stored| Checksum(stored.value()));
-        for GroupHead { touched, floor, sum: rows } in before.into_iter().chain(after) {
-            sum ^= Checksum::of(&[group, &codec::encode(&(touched, floor, rows))]);
+        for GroupHead { touched, floor, checksum: rows } in before.into_iter().chain(after) {
+            checksum ^= Checksum::of(&[group, &codec::encode(&(touched, floor, rows))]);
         }
-        match sum {
+        match checksum {
             Checksum::ZERO => self.checksums.remove(slot)?,
-            _ => self.checksums.insert(slot, sum.0)?,
+            _ => self.checksums.insert(slot, checksum.0)?,
         };
         Ok(())
     }
@@ -423,15 +422,15 @@ pub(crate) fn size_on_disk(value_bytes: usize) -> u64 {
     }
 }
 
-pub(super) fn head((touched, floor, sum): StoredHead) -> GroupHead {
+pub(super) fn head((touched, floor, checksum): StoredHead) -> GroupHead {
     GroupHead {
         touched,
         floor: floor.map(|(major, minor)| Version(major, minor)),
-        sum: Checksum(sum),
+        checksum: Checksum(checksum),
     }
 }
 
-pub(super) fn mark((major, minor, hash, _): StoredRow<'_>) -> RowStamp {
+pub(super) fn stamp((major, minor, hash, _): StoredRow<'_>) -> RowStamp {
     RowStamp(Version(major, minor), Checksum(hash))
 }
 

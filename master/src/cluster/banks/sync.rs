@@ -101,7 +101,7 @@ impl Bank {
 
     /// Acknowledges the peer's rows through `stored`, then waits for the next batch of local writes
     /// to send it.
-    pub(super) async fn feed(&self, peer: StoreId, stored: u64) -> Result<TailBatch> {
+    pub(super) async fn next_batch_for(&self, peer: StoreId, stored: u64) -> Result<TailBatch> {
         self.replica.feed.send_modify(|feed| feed.ack(peer, stored));
         let mut feed = self.replica.feed.subscribe();
         loop {
@@ -161,7 +161,7 @@ impl Bank {
     async fn pull_batch(&self, peer: &Peer, stored: u64) -> Result<u64> {
         let batch = peer.sender.call(TailBank { bank: self.name, stored }).await?;
         self.with_replica(move |it| {
-            it.merge(&batch.parcels, Timestamp::now()).map(|()| batch.through)
+            it.merge(&batch.batches, Timestamp::now()).map(|()| batch.through)
         })
         .await
     }
@@ -170,7 +170,7 @@ impl Bank {
         let placement = self.replica.placement().id;
         let last = last.filter(|repair| repair.placement == placement);
         let mut repair = last.unwrap_or_else(|| Repair::new(peer.store, placement));
-        let request = GetBankDigest { bank: self.name, placement, settled: repair.synced.clone() };
+        let request = GetBankDigest { bank: self.name, placement, synced: repair.synced.clone() };
         let digest = peer.sender.call(request).await?;
         let (walk, mut repair) =
             self.with_replica(move |replica| (repair.handle_digest(digest, replica), repair)).await;

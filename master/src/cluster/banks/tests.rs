@@ -22,11 +22,11 @@ fn member_list(index: u64, members: u8) -> MemberList {
         address: "".into(),
         voter: true,
     };
-    let incarnation = Incarnation { founding: BootstrapId([0; 16]), era: 0, draw: 0 };
+    let incarnation = Incarnation { bootstrap_id: BootstrapId([0; 16]), era: 0, nonce: 0 };
     MemberList {
-        lineage: incarnation,
+        incarnation: incarnation,
         index,
-        seats: (0..members).map(|n| (StoreId([n; 16]), member_info(n))).collect(),
+        members: (0..members).map(|n| (StoreId([n; 16]), member_info(n))).collect(),
     }
 }
 
@@ -51,7 +51,7 @@ fn put(replica: &Replica, keys: &[u8], now: Timestamp) -> Receipt {
 /// Delivers one batch. Returns false if none was queued.
 fn feed(from: &Replica, to: &Replica) -> bool {
     let Some(batch) = from.batch(store(to)).unwrap() else { return false };
-    to.merge(&batch.parcels, NOW).unwrap();
+    to.merge(&batch.batches, NOW).unwrap();
     from.feed.send_modify(|feed| feed.ack(store(to), batch.through));
     true
 }

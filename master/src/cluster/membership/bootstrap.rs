@@ -21,12 +21,12 @@ pub(super) fn advance(
     view: &View,
     new_bootstrap: impl FnOnce(MemberList) -> Bootstrap,
 ) -> ClusterState {
-    let mut state = ClusterState { routes: routes(view), ..view.state.clone() };
+    let mut state = ClusterState { masters_by_address: masters_by_address(view), ..view.state.clone() };
     // A master with its own keys or plans must not merge them into a cluster's.
     let has_no_other_fleet = !view.has_fleet || state.member_list.is_some();
     for (_, Linked { state: peer_state, .. }) in view.linked().filter(|_| has_no_other_fleet) {
-        if let Some(member_list) = &peer_state.roll {
-            apply_member_list(&mut state, view, member_list, peer_state.charter.as_ref());
+        if let Some(member_list) = &peer_state.member_list {
+            apply_member_list(&mut state, view, member_list, peer_state.bootstrap.as_ref());
         }
     }
     if let Some(member_list) = &view.committed {
@@ -69,19 +69,19 @@ pub(super) fn recover(
 ) -> Result<ClusterState> {
     let restored = view.state.rejoining.as_ref().filter(|_| view.state.bootstrap.is_some());
     let own = view.member_list().filter(|_| view.state.caught_up);
-    let Some(member_list) = own.or(restored.map(|it| &it.cluster.roll)) else {
+    let Some(member_list) = own.or(restored.map(|it| &it.cluster.member_list)) else {
         bail!("this master does not have a cluster's data; run it on one that does")
     };
     ensure!(view.check_quorum().is_err(), "the cluster has a quorum, so it needs no recovery");
     let is_intact = |peer: &Linked| {
-        let theirs = peer.cluster().map(|it| it.roll.lineage.founding);
-        peer.state.caught_up && theirs == Some(member_list.lineage.founding)
+        let theirs = peer.cluster().map(|it| it.member_list.incarnation.bootstrap_id);
+        peer.state.caught_up && theirs == Some(member_list.incarnation.bootstrap_id)
     };
     if let Some((_, peer)) = view.linked().find(|it| restored.is_some() && is_intact(it.1)) {
         bail!("this master's data was restored, and that of {} was not; run it there", peer.member);
     }
-    let reachable = member_list.members().into_iter().filter_map(|(member, store)| {
-        let member_info = MemberInfo { voter: true, ..member_list.seats[&store].clone() };
+    let reachable = member_list.stores_by_member().into_iter().filter_map(|(member, store)| {
+        let member_info = MemberInfo { voter: true, ..member_list.members[&store].clone() };
         let successor =
             || view.linked().find(|(_, peer)| peer.can_join(member_list) && peer.member == *member);
         let store = match store {
@@ -92,11 +92,11 @@ pub(super) fn recover(
         Some((store, member_info))
     });
     let incarnation = Incarnation {
-        era: member_list.lineage.era + 1,
-        draw: fastrand::u64(..),
-        ..member_list.lineage
+        era: member_list.incarnation.era + 1,
+        nonce: fastrand::u64(..),
+        ..member_list.incarnation
     };
-    let next = MemberList { lineage: incarnation, index: 0, seats: reachable.collect() };
+    let next = MemberList { incarnation: incarnation, index: 0, members: reachable.collect() };
     let mut state = bootstrapped_state(view, new_bootstrap(next.clone()), true);
     // After a restore, record no removals: the other disks are lost, and the resulting key rotation
     // would make the backup useless.
@@ -115,14 +115,14 @@ pub(super) fn why_not_member(view: &View) -> String {
     if let Some(why) = view.state.rejoining.as_ref().and_then(|it| why_rejoining(view, it)) {
         return why;
     }
-    let found = view.linked().find_map(|(_, peer)| Some((peer, peer.state.roll.as_ref()?)));
+    let found = view.linked().find_map(|(_, peer)| Some((peer, peer.state.member_list.as_ref()?)));
     match found {
         Some((peer, _)) if view.has_fleet => format!(
             "this master has a fleet of its own, so it cannot join the cluster of {}; \
              empty its data directory first",
             peer.member
         ),
-        Some((peer, member_list)) if member_list.members().contains_key(&view.member) => format!(
+        Some((peer, member_list)) if member_list.stores_by_member().contains_key(&view.member) => format!(
             "the cluster of {} has a member {} with another disk; this master takes its place once \
              a leader finds it at that member's address, or by cluster.add or cluster.recover",
             peer.member, view.member
@@ -132,7 +132,7 @@ pub(super) fn why_not_member(view: &View) -> String {
             peer.member
         ),
         None => {
-            let why = initial_members(view).err().unwrap_or_else(|| "it is about to be".into());
+            let why = initial_members(view).err().unwrap_or_else(|| "it will be shortly".into());
             format!("the cluster is not bootstrapped: {why}")
         }
     }
@@ -140,14 +140,14 @@ pub(super) fn why_not_member(view: &View) -> String {
 
 /// Returns `None` if the reason is the same as for any master with an empty disk.
 fn why_rejoining(view: &View, rejoining: &Rejoining) -> Option<String> {
-    let found = Vec::from_iter(view.linked().filter_map(|(_, it)| Some((it, it.cluster()?.roll))));
-    let awaited = &rejoining.cluster.roll;
+    let found = Vec::from_iter(view.linked().filter_map(|(_, it)| Some((it, it.cluster()?.member_list))));
+    let awaited = &rejoining.cluster.member_list;
     let same = found
         .iter()
-        .find(|(_, member_list)| member_list.lineage.founding == awaited.lineage.founding);
+        .find(|(_, member_list)| member_list.incarnation.bootstrap_id == awaited.incarnation.bootstrap_id);
     Some(match (same, found.first()) {
         (Some((peer, member_list)), _)
-            if rejoining.has_data && member_list.members().contains_key(&view.member) =>
+            if rejoining.has_data && member_list.stores_by_member().contains_key(&view.member) =>
         {
             format!(
                 "this master's data was restored, so the cluster of {} knows this member with another \
@@ -158,7 +158,7 @@ fn why_rejoining(view: &View, rejoining: &Rejoining) -> Option<String> {
         (Some(_), _) => return None,
         _ if !rejoining.has_data => format!(
             "this master is joining an older cluster with its cluster_id, and waits for one of {}",
-            Vec::from_iter(awaited.members().into_keys().map(MemberId::as_str)).join(", ")
+            Vec::from_iter(awaited.stores_by_member().into_keys().map(MemberId::as_str)).join(", ")
         ),
         (None, Some((peer, _))) => format!(
             "this master's data was restored from another cluster than that of {}; to join that \
@@ -175,8 +175,8 @@ impl Linked {
     /// The cluster that the peer is a member of.
     pub(super) fn cluster(&self) -> Option<ClusterInfo> {
         let member_list =
-            self.state.roll.as_ref().filter(|member_list| member_list.seats(self.store))?;
-        Some(ClusterInfo { roll: member_list.clone(), founded: self.state.founded })
+            self.state.member_list.as_ref().filter(|member_list| member_list.contains(self.store))?;
+        Some(ClusterInfo { member_list: member_list.clone(), bootstrapped_at: self.state.bootstrapped_at })
     }
 
     pub(crate) fn can_join(&self, member_list: &MemberList) -> bool {
@@ -185,27 +185,27 @@ impl Linked {
 
     /// Whether the peer has no cluster, keys or plans, and so loses nothing by joining.
     pub(crate) fn has_no_data(&self) -> bool {
-        self.state.roll.is_none() && !self.state.has_fleet
+        self.state.member_list.is_none() && !self.state.has_fleet
     }
 }
 
 /// A master that kept one cluster's keys must not join another cluster.
 fn may_join(rejoining: Option<&Rejoining>, member_list: &MemberList) -> bool {
     rejoining.is_none_or(|it| {
-        !it.has_data || it.cluster.roll.lineage.founding == member_list.lineage.founding
+        !it.has_data || it.cluster.member_list.incarnation.bootstrap_id == member_list.incarnation.bootstrap_id
     })
 }
 
-fn routes(view: &View) -> BTreeMap<String, (MemberId, StoreId)> {
-    let routes = view.configured_peers.iter().filter_map(|address| {
+fn masters_by_address(view: &View) -> BTreeMap<String, (MemberId, StoreId)> {
+    let masters_by_address = view.configured_peers.iter().filter_map(|address| {
         let master = match view.links.get(address) {
             Some(DialState::Local) => (view.member.clone(), view.store),
             Some(DialState::Linked(linked)) => (linked.member.clone(), linked.store),
-            _ => view.state.routes.get(&address.to_string())?.clone(),
+            _ => view.state.masters_by_address.get(&address.to_string())?.clone(),
         };
         Some((address.to_string(), master))
     });
-    routes.collect()
+    masters_by_address.collect()
 }
 
 /// Adopts `member_list` if it succeeds the stored one or, with none stored, if it includes this
@@ -217,14 +217,14 @@ fn apply_member_list(
     bootstrap: Option<&Bootstrap>,
 ) {
     let store = view.store;
-    let is_first = member_list.seats(store) && may_join(state.rejoining.as_ref(), member_list);
-    if !state.member_list.as_ref().map_or(is_first, |own| member_list.is_newer_than(own)) {
+    let is_joinable = member_list.contains(store) && may_join(state.rejoining.as_ref(), member_list);
+    if !state.member_list.as_ref().map_or(is_joinable, |own| member_list.is_newer_than(own)) {
         return;
     }
-    let fits = |bootstrap: &&Bootstrap| bootstrap.founders.lineage == member_list.lineage;
+    let fits = |bootstrap: &&Bootstrap| bootstrap.initial_members.incarnation == member_list.incarnation;
     match state.bootstrap.iter().chain(bootstrap).find(fits) {
         Some(bootstrap) => state.bootstrap = Some(bootstrap.clone()),
-        None if member_list.seats(store) => return,
+        None if member_list.contains(store) => return,
         None => {}
     }
     state.rejoining = None;
@@ -236,23 +236,23 @@ fn apply_member_list(
 /// Records the members that are in `before` but not `after`. One that only changed its disk does
 /// not count.
 fn record_removals(state: &mut ClusterState, view: &View, before: &MemberList, after: &MemberList) {
-    let (removals, staying) = (&mut state.removals, after.members());
-    for (store, member_info) in before.seats.iter().filter(|it| !staying.contains_key(&it.1.member))
+    let (removals, staying) = (&mut state.removals, after.stores_by_member());
+    for (store, member_info) in before.members.iter().filter(|it| !staying.contains_key(&it.1.member))
     {
         removals.stores.insert(*store);
         removals.secrets.extend(&view.secrets);
         // Keep dialling across a recovery: two survivors that recovered separately must still find
         // each other.
-        if before.lineage == after.lineage && after.seats(view.store) {
-            let routed =
-                state.routes.iter().filter(|(_, (member, _))| *member == member_info.member);
-            let addresses = routed.map(|(address, _)| address).chain([&member_info.address]);
+        if before.incarnation == after.incarnation && after.contains(view.store) {
+            let of_member =
+                state.masters_by_address.iter().filter(|(_, (member, _))| *member == member_info.member);
+            let addresses = of_member.map(|(address, _)| address).chain([&member_info.address]);
             removals.addresses.extend(addresses.map(|it| (it.clone(), member_info.member.clone())));
         }
     }
     removals.addresses.retain(|address, member| {
         !after
-            .seats
+            .members
             .values()
             .any(|member_info| member_info.member == *member || member_info.address == *address)
     });
@@ -304,16 +304,16 @@ fn initial_members(view: &View) -> Result<BTreeMap<StoreId, MemberInfo>, String>
     }
     let everyone: BTreeSet<_> = peers.keys().copied().chain([&view.member]).collect();
     for (id, (_, Linked { state: peer_state, .. })) in &peers {
-        let theirs: BTreeSet<_> = peer_state.lists.keys().chain([*id]).collect();
+        let theirs: BTreeSet<_> = peer_state.reached.keys().chain([*id]).collect();
         let both_know_all = absent.is_empty() && peer_state.unreached.is_empty();
         if peer_state.expected_size() != own.expected_size()
             || (both_know_all && theirs != everyone)
         {
             return Err(format!(
                 "the peer lists disagree: {id} expects {}, and {} expects {}",
-                names(id, &peer_state.lists, &peer_state.unreached),
+                names(id, &peer_state.reached, &peer_state.unreached),
                 view.member,
-                names(&view.member, &own.lists, &own.unreached),
+                names(&view.member, &own.reached, &own.unreached),
             ));
         }
     }
@@ -323,10 +323,10 @@ fn initial_members(view: &View) -> Result<BTreeMap<StoreId, MemberInfo>, String>
     if let Some((id, (_, peer))) = peers.iter().find(|(_, it)| !it.1.state.unreached.is_empty()) {
         return Err(format!("waiting for {id} to reach {}", peer.state.unreached.join(", ")));
     }
-    if let Some((id, _)) = peers.iter().find(|(_, (_, peer))| peer.state.roll.is_some()) {
+    if let Some((id, _)) = peers.iter().find(|(_, (_, peer))| peer.state.member_list.is_some()) {
         return Err(format!("{id} has a cluster already"));
     }
-    if view.may_have_cluster() || peers.values().any(|(_, peer)| peer.state.is_sought) {
+    if view.may_have_cluster() || peers.values().any(|(_, peer)| peer.state.may_have_cluster) {
         return Err("checking that these masters do not belong to an older cluster".into());
     }
     let fleets = peers.iter().filter(|(_, (_, peer))| peer.state.has_fleet).map(|(id, _)| *id);
@@ -343,7 +343,7 @@ fn initial_members(view: &View) -> Result<BTreeMap<StoreId, MemberInfo>, String>
         }
         _ => {
             let mut own_addresses =
-                peers.values().flat_map(|(_, it)| it.state.lists.get(&view.member));
+                peers.values().flat_map(|(_, it)| it.state.reached.get(&view.member));
             let own =
                 (view.store, &view.member, own_addresses.next().ok_or("it has no peers")?.clone());
             let others = peers.into_iter().map(|(id, (address, peer))| (peer.store, id, address));
@@ -355,24 +355,24 @@ fn initial_members(view: &View) -> Result<BTreeMap<StoreId, MemberInfo>, String>
     }
 }
 
-fn names(own: &MemberId, lists: &BTreeMap<MemberId, String>, unreached: &[String]) -> String {
-    let ids: BTreeSet<_> = lists.keys().chain([own]).map(MemberId::as_str).collect();
+fn names(own: &MemberId, reached: &BTreeMap<MemberId, String>, unreached: &[String]) -> String {
+    let ids: BTreeSet<_> = reached.keys().chain([own]).map(MemberId::as_str).collect();
     Vec::from_iter(ids.into_iter().chain(unreached.iter().map(String::as_str))).join(", ")
 }
 
 fn first_member_list(founder: StoreId, members: BTreeMap<StoreId, MemberInfo>) -> MemberList {
-    let incarnation = Incarnation { founding: BootstrapId::generate(founder), era: 0, draw: 0 };
-    MemberList { lineage: incarnation, index: 0, seats: members }
+    let incarnation = Incarnation { bootstrap_id: BootstrapId::generate(founder), era: 0, nonce: 0 };
+    MemberList { incarnation: incarnation, index: 0, members: members }
 }
 
 fn bootstrapped_state(view: &View, bootstrap: Bootstrap, caught_up: bool) -> ClusterState {
-    let member_list = Some(bootstrap.founders.clone());
-    let (bootstrap, routes) = (Some(bootstrap), routes(view));
+    let member_list = Some(bootstrap.initial_members.clone());
+    let (bootstrap, masters_by_address) = (Some(bootstrap), masters_by_address(view));
     ClusterState {
         member_list,
         bootstrap,
         caught_up,
-        routes,
+        masters_by_address,
         rejoining: None,
         ..view.state.clone()
     }
@@ -443,7 +443,7 @@ mod tests {
                 }
                 step(&mut masters[from]);
                 if let Some(member_list) = masters[from].member_list() {
-                    holders.entry(member_list.lineage).or_default().insert(masters[from].store);
+                    holders.entry(member_list.incarnation).or_default().insert(masters[from].store);
                 }
             }
             let quorate = holders.values().filter(|holders| holders.len() >= 2).count();

@@ -68,18 +68,18 @@ pub(super) fn advance(view: &View, state: &mut ClusterState, own_key: &KeyPair) 
         state.keyring.keys.values_mut().for_each(|key| key.is_active = true);
         return;
     };
-    if !member_list.seats(view.store) {
+    if !member_list.contains(view.store) {
         return;
     }
     let mut members: Vec<&Linked> = view.linked().map(|(_, peer)| peer).collect();
-    members.retain(|peer| member_list.seats(peer.store) && peer.state.master_key.is_some());
-    state.peer_keys.retain(|store, _| member_list.seats(*store));
+    members.retain(|peer| member_list.contains(peer.store) && peer.state.master_key.is_some());
+    state.peer_keys.retain(|store, _| member_list.contains(*store));
     members.retain(|peer| *state.peer_keys.entry(peer.store).or_insert(peer.key) == peer.key);
     // Ignore peers with a newer member list: using an older one, this master could pass their key
     // to a removed member.
     members.retain(|peer| {
         peer.state
-            .roll
+            .member_list
             .as_ref()
             .is_some_and(|it| it == member_list || member_list.is_newer_than(it))
     });
@@ -95,7 +95,7 @@ pub(super) fn advance(view: &View, state: &mut ClusterState, own_key: &KeyPair) 
         state.keyring.adopt(own_key);
     }
     let voters =
-        Vec::from_iter(member_list.seats.iter().filter(|(_, member_info)| member_info.voter));
+        Vec::from_iter(member_list.members.iter().filter(|(_, member_info)| member_info.voter));
     for (public, key) in &mut state.keyring.keys {
         let has_key = |peer: &Linked| {
             peer.state.keyring.as_ref().is_some_and(|it| it.keys.contains_key(public))

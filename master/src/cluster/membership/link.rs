@@ -62,7 +62,7 @@ impl PeerAuth {
     ) -> Result<Option<(Remote<MasterIdentity>, OutboundSession)>, DialError> {
         let connection = brine_transport::dial(address).await?;
         let (remote, session): (Remote<MasterIdentity>, OutboundSession) =
-            self.credentials.call(connection, |_| Ok(())).await?;
+            self.credentials.initiate(connection, |_| Ok(())).await?;
         if remote.who == self.identity {
             return Ok(None);
         }
@@ -96,7 +96,7 @@ impl PeerAuth {
         };
         let asked = [own.current.digest()];
         let ended: Result<(_, OutboundSession), _> =
-            self.credentials.call_if(connection, Some(&asked), inspect).await;
+            self.credentials.initiate_trusting(connection, Some(&asked), inspect).await;
         drop(ended);
         is_replaced
     }
@@ -108,11 +108,11 @@ impl PeerAuth {
     ) -> Result<(Remote<MasterIdentity>, InboundSession)> {
         let credentials = self.credentials.clone().with_offers(master_keys);
         let (remote, mut session): (Remote<MasterIdentity>, InboundSession) =
-            credentials.answer(connection).await?;
+            credentials.respond(connection).await?;
         let Incoming { message: ToPeer::Prove(Prove(received)), responder } =
             timeout(PROOF_TIMEOUT, session.receive()).await??
         else {
-            bail!("it asked for something before it proved the secret");
+            bail!("it sent a request before it proved the secret");
         };
         let pairs = self.proofs(&remote, Side::Follower).zip(self.proofs(&remote, Side::Followed));
         let shared = pairs.into_iter().find(|(expected, _)| received.contains(expected));

@@ -41,9 +41,9 @@ pub(crate) fn report(cluster: &Cluster) -> MembersReport {
     let mut members = match &view.state.member_list {
         Some(member_list) => {
             let nodes = member_list
-                .members()
+                .stores_by_member()
                 .into_values()
-                .map(|store| (store, &member_list.seats[&store]));
+                .map(|store| (store, &member_list.members[&store]));
             nodes.map(|(store, member_info)| member_status(&view, store, member_info)).collect()
         }
         None => planned(&view),
@@ -83,7 +83,7 @@ pub(super) fn readiness(view: &View) -> Result<MemberId, String> {
     }
     let leader = leader(view)?;
     let is_voter =
-        view.member_list().is_some_and(|member_list| member_list.seats[&view.store].voter);
+        view.member_list().is_some_and(|member_list| member_list.members[&view.store].voter);
     match is_voter && view.state.caught_up {
         true => Ok(leader),
         false => Err("this master is catching up with the others".into()),
@@ -92,15 +92,15 @@ pub(super) fn readiness(view: &View) -> Result<MemberId, String> {
 
 fn leader(view: &View) -> Result<MemberId, String> {
     let leader = view.leader()?;
-    let member_info = view.member_list().and_then(|member_list| member_list.seats.get(&leader));
+    let member_info = view.member_list().and_then(|member_list| member_list.members.get(&leader));
     Ok(member_info.ok_or("the cluster is changing its leader")?.member.clone())
 }
 
 fn member_status(view: &View, store: StoreId, member_info: &MemberInfo) -> MemberStatus {
-    let route = view.state.routes.iter().find(|(_, (_, its))| *its == store);
+    let last_seen = view.state.masters_by_address.iter().find(|(_, (_, found))| *found == store);
     let linked = view.link_to(store).map(|(address, _)| address.to_string());
     let address =
-        linked.unwrap_or_else(|| route.map_or(&member_info.address, |(at, _)| at).clone());
+        linked.unwrap_or_else(|| last_seen.map_or(&member_info.address, |(at, _)| at).clone());
     let problem = match address.parse().ok().and_then(|address| view.links.get(&address)) {
         _ if view.is_reachable(store) => {
             view.link_to(store).and_then(|(_, peer)| view.routing.differences(&peer.state))
@@ -142,7 +142,7 @@ fn planned(view: &View) -> Vec<MemberStatus> {
     let peers = view.configured_peers.iter().map(|address| {
         let (dial_state, address) = (view.links.get(address), address.to_string());
         MemberStatus {
-            id: view.state.routes.get(&address).map(|(member, _)| member.clone()),
+            id: view.state.masters_by_address.get(&address).map(|(member, _)| member.clone()),
             address: Some(address),
             role,
             connected: matches!(dial_state, Some(DialState::Linked(_))),
@@ -178,7 +178,7 @@ pub(crate) async fn prepare_add(
             // It may have only just started, so give it time to connect to this master.
             let own = &cluster.0.identity.member;
             let _ = tokio::time::timeout(super::link::HEARTBEAT, async {
-                while !peer_state.lists.contains_key(own) {
+                while !peer_state.reached.contains_key(own) {
                     peer_state = session.sender.call(GetPeerState::default()).await?;
                 }
                 anyhow::Ok(())
@@ -190,7 +190,7 @@ pub(crate) async fn prepare_add(
     };
     let (who, peer_state) =
         handshake.await.with_context(|| format!("cannot add the master at {address}"))?;
-    let bootstrap_if_alone = |view: &View| match peer_state.lists.get(&view.member) {
+    let bootstrap_if_alone = |view: &View| match peer_state.reached.get(&view.member) {
         _ if !view.is_standalone() => Ok(view.state.clone()),
         Some(at) => Ok(bootstrap::bootstrap_alone(view, at.clone(), |it| {
             reconciler::new_bootstrap(it, cluster, encoded_plans())
@@ -208,12 +208,12 @@ fn check_new_member(
     store: StoreId,
     peer_state: &PeerState,
 ) -> Result<()> {
-    let same_id = view.member_list().and_then(|member_list| member_list.members().get(id).copied());
-    if same_id == Some(store) && (peer_state.roll.is_some() || !peer_state.has_fleet) {
+    let same_id = view.member_list().and_then(|member_list| member_list.stores_by_member().get(id).copied());
+    if same_id == Some(store) && (peer_state.member_list.is_some() || !peer_state.has_fleet) {
         return Ok(());
     }
     ensure!(
-        peer_state.roll.is_none() && !peer_state.has_fleet,
+        peer_state.member_list.is_none() && !peer_state.has_fleet,
         "it has a fleet of its own, or has been in a cluster; empty its data directory first"
     );
     ensure!(
@@ -221,9 +221,9 @@ fn check_new_member(
         "it was removed from this cluster; empty its data directory first"
     );
     let restored = peer_state.rejoining.as_ref().filter(|it| it.has_data);
-    let bootstrap_id = view.member_list().map(|member_list| member_list.lineage.founding);
+    let bootstrap_id = view.member_list().map(|member_list| member_list.incarnation.bootstrap_id);
     ensure!(
-        restored.is_none_or(|it| Some(it.cluster.roll.lineage.founding) == bootstrap_id),
+        restored.is_none_or(|it| Some(it.cluster.member_list.incarnation.bootstrap_id) == bootstrap_id),
         "its data was restored from another cluster; empty its data directory first"
     );
     ensure!(

@@ -147,7 +147,7 @@ impl Cluster {
         view.secrets = secrets.map(|secret| Checksum::of(&[secret.expose().as_bytes()])).collect();
         check_settings(&view, peer_config.is_some())?;
         let cluster = peer_config.as_ref().map(|peer_config| peer_config.id.clone());
-        let identity = MasterIdentity { cluster, founding: None, member, store };
+        let identity = MasterIdentity { cluster, bootstrap_id: None, member, store };
         let new_auth = |peer_config| {
             key_file::load_or_generate(&data.join(PEER_KEY_FILE))
                 .map(|key| PeerAuth::new(peer_config, identity.clone(), key))
@@ -276,7 +276,7 @@ impl Cluster {
     fn record_caller(
         &self,
         store: StoreId,
-        GetPeerState { seat: member_info, cluster }: GetPeerState,
+        GetPeerState { member_info: member_info, cluster }: GetPeerState,
     ) {
         self.0.view.send_if_modified(|view| {
             let before = (view.callers.remove(&store), view.calling_clusters.remove(&store));
@@ -334,7 +334,7 @@ impl Cluster {
         let offers = keyring::offers(self.original_key(), &now.1);
         *self.0.master_keys.locked() = offers.clone();
         let credentials = now.0.map(|bootstrap_id| {
-            let identity = MasterIdentity { founding: bootstrap_id, ..self.0.identity.clone() };
+            let identity = MasterIdentity { bootstrap_id: bootstrap_id, ..self.0.identity.clone() };
             let credentials =
                 Credentials::new(Port::Minions, self.original_key(), identity, link::HEARTBEAT);
             Arc::new(credentials.with_offers(offers))
@@ -358,7 +358,7 @@ type ServingState = Option<Option<BootstrapId>>;
 
 fn serving_state(view: &View) -> ServingState {
     let is_open = view.is_serving() && !view.leaving().contains(&view.store);
-    is_open.then(|| view.member_list().map(|member_list| member_list.lineage.founding))
+    is_open.then(|| view.member_list().map(|member_list| member_list.incarnation.bootstrap_id))
 }
 
 /// Refuses settings that would make a member run standalone or under another id.
@@ -368,7 +368,7 @@ fn check_settings(view: &View, has_peer_config: bool) -> Result<()> {
         "this master's data is a cluster member's, so it needs cluster_id and cluster_secret"
     );
     let Some(member_list) = view.member_list() else { return Ok(()) };
-    let (stored_id, size) = (&member_list.seats[&view.store].member, member_list.members().len());
+    let (stored_id, size) = (&member_list.members[&view.store].member, member_list.stores_by_member().len());
     ensure!(
         *stored_id == view.member,
         "this master's data belongs to the cluster's member {stored_id}; set `id` to that"

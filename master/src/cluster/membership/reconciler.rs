@@ -90,7 +90,7 @@ async fn update_state(cluster: &Cluster, components: &impl Components) -> Result
         let state = advance(view, cluster, components);
         has_checked = view.has_dialled_all() || view.check_quorum().is_ok();
         is_removed =
-            state.member_list.as_ref().is_some_and(|member_list| !member_list.seats(view.store));
+            state.member_list.as_ref().is_some_and(|member_list| !member_list.contains(view.store));
         Ok(state)
     });
     let updated = updated.await;
@@ -139,10 +139,10 @@ pub(crate) async fn recover(cluster: &Cluster, encoded_plans: impl Fn() -> Vec<u
     Ok(())
 }
 
-pub(super) fn new_bootstrap(founders: MemberList, cluster: &Cluster, plans: Vec<u8>) -> Bootstrap {
-    let mut bootstrap = Bootstrap::new(founders, &cluster.original_key(), plans);
-    let founded = cluster.with_view(|view| view.state.bootstrap.as_ref().map(|it| it.founded));
-    bootstrap.founded = founded.unwrap_or(Timestamp::now().0);
+pub(super) fn new_bootstrap(initial_members: MemberList, cluster: &Cluster, plans: Vec<u8>) -> Bootstrap {
+    let mut bootstrap = Bootstrap::new(initial_members, &cluster.original_key(), plans);
+    let bootstrapped_at = cluster.with_view(|view| view.state.bootstrap.as_ref().map(|it| it.bootstrapped_at));
+    bootstrap.bootstrapped_at = bootstrapped_at.unwrap_or(Timestamp::now().0);
     bootstrap
 }
 
@@ -155,7 +155,7 @@ impl LoggedReadiness {
     fn update(&mut self, view: &View) -> bool {
         let now =
             members::readiness(view).ok().zip(view.member_list()).map(|(leader, member_list)| {
-                (Vec::from_iter(member_list.members().into_keys().cloned()), leader)
+                (Vec::from_iter(member_list.stores_by_member().into_keys().cloned()), leader)
             });
         if let Some((members, leader)) = now.as_ref().filter(|_| now != self.0) {
             let members = Vec::from_iter(members.iter().map(MemberId::as_str)).join(", ");

@@ -70,8 +70,8 @@ pub(crate) fn prepare_start(data: &Path, member: &MemberId, is_restored: bool) -
 fn after_restore(state: &ClusterState, store: StoreId, member: &MemberId) -> Option<Rejoining> {
     state.rejoining.clone().or_else(|| {
         let cluster = state.cluster()?;
-        let is_own = cluster.roll.seats.get(&store)?.member == *member;
-        (is_own && cluster.roll.seats.len() > 1).then(|| with_data(cluster))
+        let is_own = cluster.member_list.members.get(&store)?.member == *member;
+        (is_own && cluster.member_list.members.len() > 1).then(|| with_data(cluster))
     })
 }
 
@@ -80,15 +80,15 @@ pub(super) fn rejoin_needed(view: &View) -> Option<(Rejoining, String)> {
     if view.state.restart_as.is_some() || view.state.rejoining.is_some() {
         return None;
     }
-    let own = view.state.member_list.as_ref().map(|member_list| member_list.lineage.founding);
+    let own = view.state.member_list.as_ref().map(|member_list| member_list.incarnation.bootstrap_id);
     let is_rolled_back = view.linked().find_map(|(_, peer)| {
         let cluster = peer.cluster()?;
-        let bootstrap_id = cluster.roll.lineage.founding;
+        let bootstrap_id = cluster.member_list.incarnation.bootstrap_id;
         let is_unknown = peer.state.is_caller_unknown && own.is_none_or(|own| own == bootstrap_id);
         is_unknown.then_some(cluster)
     });
     let has_forgotten = || {
-        let is_own = |it: &ClusterInfo| it.roll.lineage.founding.was_generated_by(view.store);
+        let is_own = |it: &ClusterInfo| it.member_list.incarnation.bootstrap_id.was_generated_by(view.store);
         other_clusters(view).find(is_own).filter(|_| own.is_none() && view.has_fleet)
     };
     if let Some(cluster) = is_rolled_back.or_else(has_forgotten) {
@@ -131,7 +131,7 @@ pub(crate) fn other_cluster_problems(view: &View) -> Vec<String> {
     let unknown = view
         .callers
         .iter()
-        .filter(|(store, _)| !own.seats(**store) && !view.calling_clusters.contains_key(store));
+        .filter(|(store, _)| !own.contains(**store) && !view.calling_clusters.contains_key(store));
     let unknown = unknown.filter(|(store, _)| view.link_to(**store).is_none());
     problems.extend(unknown.map(|(_, member_info)| {
         format!(
@@ -147,29 +147,29 @@ pub(crate) fn other_cluster_problems(view: &View) -> Vec<String> {
 fn older_cluster(view: &View) -> Option<ClusterInfo> {
     match view.state.cluster() {
         Some(own) if view.member_list().is_some() => {
-            let bootstrap_id = Some(own.roll.lineage.founding);
+            let bootstrap_id = Some(own.member_list.incarnation.bootstrap_id);
             let left = view.linked().filter_map(|(_, peer)| peer.state.rejoining.as_ref());
             let joined = left.filter(|it| it.left == bootstrap_id).map(|it| it.cluster.clone());
-            let older = other_clusters(view).chain(joined).filter(|it| it.founded < own.founded);
-            older.min_by_key(|it| it.founded)
+            let older = other_clusters(view).chain(joined).filter(|it| it.bootstrapped_at < own.bootstrapped_at);
+            older.min_by_key(|it| it.bootstrapped_at)
         }
         // This master started with an empty disk, was not contacted in time, and now has its own
         // keys or plans.
         None if view.has_fleet => {
             let calling = view.calling_clusters.values().filter(|it| {
-                it.founded < view.state.created && it.roll.members().contains_key(&view.member)
+                it.bootstrapped_at < view.state.created && it.member_list.stores_by_member().contains_key(&view.member)
             });
-            calling.min_by_key(|it| it.founded).cloned()
+            calling.min_by_key(|it| it.bootstrapped_at).cloned()
         }
         _ => None,
     }
 }
 
 fn other_clusters(view: &View) -> impl Iterator<Item = ClusterInfo> {
-    let own = view.state.member_list.as_ref().map(|member_list| member_list.lineage.founding);
+    let own = view.state.member_list.as_ref().map(|member_list| member_list.incarnation.bootstrap_id);
     let linked = view.linked().filter_map(|(_, peer)| peer.cluster());
     let all = linked.chain(view.calling_clusters.values().cloned());
-    all.filter(move |other| Some(other.roll.lineage.founding) != own)
+    all.filter(move |other| Some(other.member_list.incarnation.bootstrap_id) != own)
 }
 
 /// All of this cluster's master keys. The older cluster needs them to move this one's minions to
@@ -186,5 +186,5 @@ fn with_data(cluster: ClusterInfo) -> Rejoining {
 }
 
 fn names(cluster: &ClusterInfo) -> String {
-    Vec::from_iter(cluster.roll.members().into_keys().map(MemberId::as_str)).join(", ")
+    Vec::from_iter(cluster.member_list.stores_by_member().into_keys().map(MemberId::as_str)).join(", ")
 }

@@ -63,7 +63,7 @@ pub(crate) async fn wait_for_key(cluster: &Cluster, version: KeyVersion) -> Opti
         let members = view
             .member_list()
             .into_iter()
-            .flat_map(|member_list| member_list.seats.keys().copied());
+            .flat_map(|member_list| member_list.members.keys().copied());
         let change = KeyChange { version: view.key_version(), members: members.collect() };
         (change.version >= version).then_some(change)
     };

@@ -37,7 +37,7 @@ pub(crate) async fn serve<Reply: Future<Output = ()> + Send + 'static>(
         tokio::spawn(async move {
             // The dialling side logs the warning about a failed link, once.
             if let Err(reason) = handle_connection(connection, cluster, dispatch).await {
-                tracing::debug!("a connection to the port for peers ended: {reason:#}");
+                tracing::debug!("a connection to the peer port ended: {reason:#}");
             }
         });
     }
@@ -74,7 +74,7 @@ async fn handle_request<Reply: Future<Output = ()>>(
     // proposals, so it must not stay leader.
     let needs_link = matches!(message, ToPeer::Consensus(_));
     let is_authorized = |view: &View| {
-        let is_member = view.member_list()?.seats(caller.store)
+        let is_member = view.member_list()?.contains(caller.store)
             && view.matches_pinned_key(caller.store, caller.key);
         (is_member && (!needs_link || view.is_reachable(caller.store))).then_some(())
     };

@@ -24,7 +24,7 @@ pub(crate) struct ClusterState {
     pub(crate) member_list: Option<MemberList>,
     pub(crate) caught_up: bool,
     /// The master last found at each address in `cluster_peers`.
-    pub(super) routes: BTreeMap<String, (MemberId, StoreId)>,
+    #[serde(rename = "routes")] pub(super) masters_by_address: BTreeMap<String, (MemberId, StoreId)>,
     /// The pinned peer key of each member that has answered at its address. With a key pinned, the
     /// cluster secret is not enough to impersonate the member.
     pub(super) peer_keys: BTreeMap<StoreId, PublicKey>,
@@ -61,11 +61,11 @@ pub(super) struct Removals {
 
 impl ClusterState {
     pub(super) fn cluster(&self) -> Option<ClusterInfo> {
-        Some(ClusterInfo { roll: self.member_list.clone()?, founded: self.founded() })
+        Some(ClusterInfo { member_list: self.member_list.clone()?, bootstrapped_at: self.bootstrapped_at() })
     }
 
-    pub(super) fn founded(&self) -> u64 {
-        self.bootstrap.as_ref().map_or(0, |bootstrap| bootstrap.founded)
+    pub(super) fn bootstrapped_at(&self) -> u64 {
+        self.bootstrap.as_ref().map_or(0, |bootstrap| bootstrap.bootstrapped_at)
     }
 }
 
@@ -112,7 +112,8 @@ pub(crate) struct View {
     pub(crate) routing: Routing,
     pub(crate) state: ClusterState,
     pub(super) links: BTreeMap<Address, DialState>,
-    /// The committed members and (`elected`) the leader, as the local Raft node sees them.
+    /// The committed members, as the local Raft node sees them. `elected` is the leader that it
+    /// sees.
     pub(super) committed: Option<MemberList>,
     pub(super) elected: Option<StoreId>,
 }
@@ -157,12 +158,12 @@ impl View {
 
     /// The member list, if this master is on it.
     pub(crate) fn member_list(&self) -> Option<&MemberList> {
-        self.state.member_list.as_ref().filter(|member_list| member_list.seats(self.store))
+        self.state.member_list.as_ref().filter(|member_list| member_list.contains(self.store))
     }
 
     pub(crate) fn planned(&self) -> usize {
         match &self.state.member_list {
-            Some(member_list) => member_list.members().len(),
+            Some(member_list) => member_list.stores_by_member().len(),
             None => self.peer_state(None).expected_size(),
         }
     }
@@ -203,7 +204,7 @@ impl View {
         let reported = peers.flat_map(|(_, peer)| &peer.state.leaving);
         let mut leaving = BTreeSet::from_iter(reported.chain(&self.removing).copied());
         leaving.retain(|store| {
-            self.member_list().is_some_and(|member_list| member_list.seats(*store))
+            self.member_list().is_some_and(|member_list| member_list.contains(*store))
         });
         if leaving.contains(&self.store) && self.others().iter().all(|it| leaving.contains(&it.1)) {
             leaving.clear();
@@ -222,7 +223,7 @@ impl View {
         let Some(member_list) = self.member_list() else {
             return Err(super::bootstrap::why_not_member(self));
         };
-        let voters = member_list.seats.iter().filter(|(_, member_info)| member_info.voter);
+        let voters = member_list.members.iter().filter(|(_, member_info)| member_info.voter);
         let (reachable, unreachable): (Vec<_>, Vec<_>) =
             voters.partition(|(store, _)| self.is_reachable(**store));
         if reachable.len() > unreachable.len() {
@@ -286,7 +287,7 @@ impl View {
 
     /// The other members, reachable or not.
     pub(crate) fn others(&self) -> Vec<(MemberId, StoreId)> {
-        let members = self.member_list().into_iter().flat_map(MemberList::members);
+        let members = self.member_list().into_iter().flat_map(MemberList::stores_by_member);
         members
             .filter(|(_, store)| *store != self.store)
             .map(|(id, store)| (id.clone(), store))
@@ -297,19 +298,19 @@ impl View {
     /// such links.
     pub(super) fn peer_link(&self, store: StoreId) -> Option<(&Address, &Linked)> {
         let (own, (address, linked)) = (self.member_list()?, self.link_to(store)?);
-        let remote = linked.state.roll.as_ref()?;
-        let is_mutual = own.seats(store) && remote.seats(self.store) && remote.seats(store);
+        let remote = linked.state.member_list.as_ref()?;
+        let is_mutual = own.contains(store) && remote.contains(self.store) && remote.contains(store);
         is_mutual.then_some((address, linked))
     }
 
     /// The addresses to dial: `cluster_peers`, plus those of the members that it does not lead to.
     pub(super) fn addresses(&self) -> BTreeSet<Address> {
-        let routed: BTreeSet<_> = self.state.routes.values().map(|(_, store)| store).collect();
+        let configured_stores: BTreeSet<_> = self.state.masters_by_address.values().map(|(_, store)| store).collect();
         let nodes =
-            self.member_list_to_dial().into_iter().flat_map(|member_list| &member_list.seats);
+            self.member_list_to_dial().into_iter().flat_map(|member_list| &member_list.members);
         let known = nodes.chain(self.callers.iter().filter(|_| self.may_have_cluster()));
         let others = known.filter(|(store, member_info)| {
-            member_info.member != self.member && !routed.contains(store)
+            member_info.member != self.member && !configured_stores.contains(store)
         });
         others
             .filter_map(|(_, member_info)| member_info.address.parse().ok())
@@ -320,48 +321,48 @@ impl View {
 
     /// The member list that this master is on, or is waiting to rejoin.
     fn member_list_to_dial(&self) -> Option<&MemberList> {
-        self.member_list().or(self.state.rejoining.as_ref().map(|it| &it.cluster.roll))
+        self.member_list().or(self.state.rejoining.as_ref().map(|it| &it.cluster.member_list))
     }
 
     /// Builds the request for a peer's state.
     pub(super) fn peer_state_request(&self, peer: &MemberId) -> GetPeerState {
         let member_list = self
             .member_list_to_dial()
-            .filter(|member_list| member_list.members().contains_key(peer));
+            .filter(|member_list| member_list.stores_by_member().contains_key(peer));
         let member_info = member_list.and_then(|member_list| {
-            member_list.seats.get(member_list.members().get(&self.member)?)
+            member_list.members.get(member_list.stores_by_member().get(&self.member)?)
         });
         GetPeerState {
-            seat: member_info.cloned(),
+            member_info: member_info.cloned(),
             cluster: self.member_list().and(self.state.cluster()),
         }
     }
 
     /// Builds the state that this master reports to a peer.
     pub(super) fn peer_state(&self, to: Option<StoreId>) -> PeerState {
-        let ClusterState { bootstrap, member_list, caught_up, routes, keyring, .. } = &self.state;
+        let ClusterState { bootstrap, member_list, caught_up, masters_by_address, keyring, .. } = &self.state;
         let is_member =
-            to.zip(self.member_list()).is_some_and(|(to, member_list)| member_list.seats(to));
-        let is_proved = to.is_some_and(|to| self.state.peer_keys.contains_key(&to));
+            to.zip(self.member_list()).is_some_and(|(to, member_list)| member_list.contains(to));
+        let has_pinned_key = to.is_some_and(|to| self.state.peer_keys.contains_key(&to));
         let mut peer_state = PeerState {
-            roll: member_list.clone(),
-            charter: bootstrap.clone().filter(|_| is_member),
+            member_list: member_list.clone(),
+            bootstrap: bootstrap.clone().filter(|_| is_member),
             has_fleet: self.has_fleet,
-            is_sought: self.may_have_cluster(),
+            may_have_cluster: self.may_have_cluster(),
             caught_up: *caught_up,
             routing: self.routing.describe_all(),
-            founded: self.state.founded(),
+            bootstrapped_at: self.state.bootstrapped_at(),
             rejoining: self.state.rejoining.clone(),
             master_key: Some(keyring.current()),
-            keyring: (is_member && is_proved).then(|| keyring.clone()),
+            keyring: (is_member && has_pinned_key).then(|| keyring.clone()),
             removed: self.state.removals.stores.clone(),
             leaving: self.removing.iter().copied().collect(),
             ..PeerState::default()
         };
         for address in self.configured_peers.iter().map(Address::to_string) {
-            match routes.get(&address).map(|(member, _)| member) {
+            match masters_by_address.get(&address).map(|(member, _)| member) {
                 Some(member) if *member == self.member => {}
-                Some(member) => drop(peer_state.lists.insert(member.clone(), address)),
+                Some(member) => drop(peer_state.reached.insert(member.clone(), address)),
                 None => peer_state.unreached.push(address),
             }
         }

@@ -40,7 +40,7 @@ pub(crate) struct Claim {
 pub(crate) enum ClaimCommand {
     /// Claims keys. Only the first claim of a key succeeds.
     Claim(Vec<(ReactionKey, Claim)>),
-    Settle(ReactionKey),
+    #[serde(rename = "Settle")] Finish(ReactionKey),
 }
 
 impl Claims {
@@ -48,7 +48,7 @@ impl Claims {
     pub(crate) fn apply(&mut self, command: ClaimCommand) -> Vec<ReactionKey> {
         let mut changed = Vec::new();
         match command {
-            ClaimCommand::Settle(key) => drop(self.head.open.remove(&key)),
+            ClaimCommand::Finish(key) => drop(self.head.open.remove(&key)),
             ClaimCommand::Claim(claims) => {
                 for (key, claim) in claims {
                     if !self.is_forgotten(key) && self.keys.insert(key) {
@@ -94,7 +94,7 @@ mod tests {
         assert_eq!(claims.head.open[&key(0)].store, StoreId([1; 16]));
         for n in 0..=MAX_KEYS {
             claims.apply(claim(n, 2));
-            claims.apply(ClaimCommand::Settle(key(n)));
+            claims.apply(ClaimCommand::Finish(key(n)));
         }
         assert_eq!(claims.keys.len(), MAX_KEYS);
         assert!(claims.apply(claim(0, 2)).is_empty() && claims.apply(claim(1, 2)).is_empty());

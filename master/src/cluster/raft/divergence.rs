@@ -110,12 +110,12 @@ impl RaftHandle {
 
 impl DivergenceCheck {
     fn digest(&self, state: &StateMachine) -> Option<StateDigest> {
-        let (incarnation, index) = (state.lineage?, state.applied?.index);
+        let (incarnation, index) = (state.incarnation?, state.applied?.index);
         let mut cached = self.cached.locked();
-        cached.take_if(|it| (it.lineage, it.index) != (incarnation, index));
+        cached.take_if(|it| (it.incarnation, it.index) != (incarnation, index));
         let digest = || Checksum::of(&[&codec::encode(state)]);
         Some(*cached.get_or_insert_with(|| StateDigest {
-            lineage: incarnation,
+            incarnation: incarnation,
             index,
             digest: digest(),
         }))
@@ -150,7 +150,7 @@ async fn compare(handle: &RaftHandle) -> BTreeMap<StoreId, StateDigest> {
         if let Some(remote) = remote.filter(|it| Some(it.index) > local.map(|local| local.index)) {
             local = handle.state_digest(GetStateDigest { index: remote.index }).await;
         }
-        Ok(local.zip(remote).filter(|(a, b)| a.lineage == b.lineage).map(|both| (peer, both)))
+        Ok(local.zip(remote).filter(|(a, b)| a.incarnation == b.incarnation).map(|both| (peer, both)))
     };
     let (answers, _) = handle.cluster.broadcast(ask).await;
     // Without a leader, members do not learn the commit index, so being behind is normal.
@@ -173,7 +173,7 @@ async fn compare(handle: &RaftHandle) -> BTreeMap<StoreId, StateDigest> {
 /// That majority does not need this master's vote.
 fn is_outvoted(states: &BTreeMap<StoreId, StateDigest>, handle: &RaftHandle) -> bool {
     let (voters, local, leader) = handle.cluster.with_view(|view| {
-        let nodes = view.member_list().into_iter().flat_map(|member_list| &member_list.seats);
+        let nodes = view.member_list().into_iter().flat_map(|member_list| &member_list.members);
         let voters = Vec::from_iter(nodes.filter(|it| it.1.voter).map(|it| *it.0));
         (voters, view.store, view.leader().ok())
     });

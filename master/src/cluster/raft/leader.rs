@@ -27,14 +27,14 @@ pub(crate) enum Proposal {
 pub(super) struct Committed {
     /// A state machine that has applied this index reflects everything up to the proposal.
     pub(super) index: u64,
-    pub(super) decided: Vec<KeyRecord>,
+    #[serde(rename = "decided")] pub(super) key_records: Vec<KeyRecord>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Rejected {
     /// Retry, possibly with another leader.
-    NotNow(String),
-    Never(String),
+    #[serde(rename = "NotNow")] Retryable(String),
+    #[serde(rename = "Never")] Permanent(String),
 }
 
 type RaftMembership = Membership<NodeId, Node>;
@@ -49,9 +49,9 @@ pub(super) async fn handle_proposal(
     // could be committed later.
     let read = raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
     let read =
-        read.map_err(|_| Rejected::NotNow("the cluster has no quorum for its leader".into()))?;
+        read.map_err(|_| Rejected::Retryable("the leader has no quorum".into()))?;
     let written = match proposal {
-        Proposal::Read => return Ok(Committed { index: read.index(), decided: Vec::new() }),
+        Proposal::Read => return Ok(Committed { index: read.index(), key_records: Vec::new() }),
         Proposal::Commit(command) => raft.client_write(command).await,
         Proposal::Add(store, member_info) => {
             raft.change_membership(add(store, &member_info), false).await
@@ -62,7 +62,7 @@ pub(super) async fn handle_proposal(
         }
     };
     let written = written.map_err(retryable)?;
-    Ok(Committed { index: written.log_id.index, decided: written.data })
+    Ok(Committed { index: written.log_id.index, key_records: written.data })
 }
 
 /// Makes one membership change towards the goal of exactly one node per member, each a voter.
@@ -121,7 +121,7 @@ async fn removal(raft_node: &RaftNode, member: &MemberId) -> Result<MembershipCh
         |NodeId(store): &&NodeId| cluster.with_view(|view| view.is_reachable(*store));
     let reachable: Vec<_> = staying.iter().filter(is_reachable).collect();
     if reachable.len() * 2 <= staying.len() {
-        return Err(Rejected::Never(format!(
+        return Err(Rejected::Permanent(format!(
             "without {member} there would be no quorum: {} of {} voters are reachable",
             reachable.len(),
             staying.len()
@@ -129,7 +129,7 @@ async fn removal(raft_node: &RaftNode, member: &MemberId) -> Result<MembershipCh
     }
     if leaving.contains(raft_node.raft.node_id()) {
         let _ = raft_node.raft.trigger().transfer_leader(*reachable[0]).await;
-        return Err(Rejected::NotNow(format!("{member} is transferring leadership")));
+        return Err(Rejected::Retryable(format!("{member} is transferring leadership")));
     }
     let learners = members.non_write_voter_ids().filter(|id| leaving.contains(id)).collect();
     Ok(ChangeMembers::Batch(vec![
@@ -144,7 +144,7 @@ fn nodes_of(members: &RaftMembership, member: &MemberId) -> BTreeSet<NodeId> {
 }
 
 fn retryable(error: RaftError<Types, ClientWriteError<Types>>) -> Rejected {
-    Rejected::NotNow(match error.api_error() {
+    Rejected::Retryable(match error.api_error() {
         Some(ClientWriteError::ChangeMembershipError(_)) => "the members are being changed".into(),
         Some(_) => "the cluster lost its leader meanwhile".into(),
         None => format!("Raft has stopped on the leader: {error}"),

@@ -94,7 +94,7 @@ impl RaftStorage {
 
     /// Whether the stored state belongs to a cluster.
     pub(crate) fn has_cluster(&self) -> bool {
-        self.store.state.borrow().lineage.is_some()
+        self.store.state.borrow().incarnation.is_some()
     }
 
     pub(crate) fn into_handle(
@@ -125,7 +125,7 @@ impl RaftHandle {
         node::supervise(self).await;
     }
 
-    /// Follows the local state machine.
+    /// Subscribes to changes of the local state machine.
     pub(crate) fn subscribe(&self) -> watch::Receiver<StateMachine> {
         self.store.state.subscribe()
     }
@@ -157,7 +157,7 @@ impl RaftHandle {
         if updates.is_empty() || self.cluster.with_view(View::is_standalone) {
             return Ok(updates.into_iter().map(|cas| cas.record).collect());
         }
-        self.propose(Proposal::Commit(RaftCommand::Decide(updates))).await
+        self.propose(Proposal::Commit(RaftCommand::CompareAndSwapKeys(updates))).await
     }
 
     /// Returns once the proposal is committed. For reads, plans and claims, it also waits until the
@@ -173,9 +173,9 @@ impl RaftHandle {
                 Err(why) => why,
                 Ok(()) => {
                     match timeout_at(began + PROPOSAL_TIMEOUT, self.try_once(&proposal)).await {
-                        Ok(Ok(decided)) => return Ok(decided),
-                        Ok(Err(ProposalError::Rejected(Rejected::Never(why)))) => bail!(why),
-                        Ok(Err(ProposalError::Rejected(Rejected::NotNow(why)))) => why,
+                        Ok(Ok(key_records)) => return Ok(key_records),
+                        Ok(Err(ProposalError::Rejected(Rejected::Permanent(why)))) => bail!(why),
+                        Ok(Err(ProposalError::Rejected(Rejected::Retryable(why)))) => why,
                         Ok(Err(ProposalError::Unanswered(error))) => {
                             may_be_written = true;
                             format!("the leader is unreachable: {error:#}")
@@ -202,7 +202,7 @@ impl RaftHandle {
     pub(crate) async fn handle_message(&self, call: RaftCall) -> Result<Vec<u8>> {
         let raft_node = self.raft_node().context("Raft is not running on this master")?;
         ensure!(
-            call.lineage == raft_node.network.incarnation,
+            call.incarnation == raft_node.network.incarnation,
             "this master is in another incarnation of the cluster"
         );
         network::handle_message(&raft_node, &call.body).await
@@ -214,7 +214,7 @@ impl RaftHandle {
     }
 
     async fn try_once(&self, proposal: &Proposal) -> Result<Vec<KeyRecord>, ProposalError> {
-        let retryable = |why| ProposalError::Rejected(Rejected::NotNow(why));
+        let retryable = |why| ProposalError::Rejected(Rejected::Retryable(why));
         let leader = self.cluster.with_view(View::leader).map_err(retryable)?;
         let raft_node = self.raft_node().ok_or_else(|| retryable("Raft is not running".into()))?;
         let result: Result<Committed, Rejected> = match NodeId(leader) == *raft_node.raft.node_id()
@@ -226,7 +226,7 @@ impl RaftHandle {
                 reply.map_err(ProposalError::Unanswered)?
             }
         };
-        let Committed { index, decided } = result.map_err(ProposalError::Rejected)?;
+        let Committed { index, key_records } = result.map_err(ProposalError::Rejected)?;
         // Do not wait for other proposals: a member that is removed receives no more of the log.
         if matches!(
             proposal,
@@ -234,7 +234,7 @@ impl RaftHandle {
         ) {
             raft_node.wait_applied(index).await.map_err(ProposalError::Unanswered)?;
         }
-        Ok(decided)
+        Ok(key_records)
     }
 
     async fn apply_standalone(&self, proposal: Proposal) -> Result<Vec<KeyRecord>> {

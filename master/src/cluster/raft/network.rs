@@ -39,7 +39,7 @@ impl Network {
         timeout: Duration,
     ) -> Result<T> {
         let peer = self.cluster.peer(to).context("there is no link to it")?;
-        let call = RaftCall { lineage: self.incarnation, body: codec::encode(message).into() };
+        let call = RaftCall { incarnation: self.incarnation, body: codec::encode(message).into() };
         let reply = tokio::time::timeout(timeout, peer.sender.call(call)).await;
         Ok(codec::decode(&reply.context("it did not answer in time")??)?)
     }

@@ -107,7 +107,7 @@ pub(crate) async fn supervise(handle: &RaftHandle) {
 async fn run_node(handle: &RaftHandle, bootstrap: &Bootstrap) -> Result<()> {
     let (cluster, store, initial) = (&handle.cluster, &handle.store, bootstrap.clone());
     store.run_blocking(move |store| store.init_from(&initial)).await?;
-    let (local, incarnation) = (cluster.with_view(|view| view.store), bootstrap.founders.lineage);
+    let (local, incarnation) = (cluster.with_view(|view| view.store), bootstrap.initial_members.incarnation);
     let network = Network { cluster: cluster.clone(), incarnation };
     let raft = Raft::new(NodeId(local), config()?, network.clone(), store.clone(), store.clone());
     let (raft, (snapshot_buffer, conflicting_vote)) = (raft.await?, Default::default());
@@ -135,26 +135,26 @@ async fn run_node(handle: &RaftHandle, bootstrap: &Bootstrap) -> Result<()> {
             }
         }
     };
-    tokio::join!(report, initialize(&raft_node, &bootstrap.founders)).0
+    tokio::join!(report, initialize(&raft_node, &bootstrap.initial_members)).0
 }
 
 /// Initializes an empty log with the initial members. The master that does so starts the first
 /// election.
-async fn initialize(raft_node: &RaftNode, founders: &MemberList) {
+async fn initialize(raft_node: &RaftNode, initial_members: &MemberList) {
     let local = raft_node.raft.node_id().0;
-    let Some(position) = founders.seats.keys().position(|&store| store == local) else { return };
+    let Some(position) = initial_members.members.keys().position(|&store| store == local) else { return };
     tokio::time::sleep(STAGGER * position as u32).await;
     // Wait for the others to adopt the bootstrap record, because a lost vote request is not resent.
     let cluster = &raft_node.network.cluster;
     let all_linked = cluster.wait_for(|view| {
-        founders
-            .seats
+        initial_members
+            .members
             .keys()
             .all(|&store| store == local || view.is_active_peer(store))
             .then_some(())
     });
     let _ = tokio::time::timeout(STAGGER, all_linked).await;
-    let nodes = founders.seats.iter().map(|(store, member_info)| {
+    let nodes = initial_members.members.iter().map(|(store, member_info)| {
         (
             NodeId(*store),
             Node { member: member_info.member.to_string(), address: member_info.address.clone() },
@@ -189,8 +189,8 @@ fn member_list(incarnation: Incarnation, stored: &StoredMembershipOf<Types>) -> 
         Some((id.0, MemberInfo { member, address, voter: voters.contains(id) }))
     });
     Some(MemberList {
-        lineage: incarnation,
+        incarnation: incarnation,
         index: stored.log_id().as_ref()?.index,
-        seats: nodes.collect::<Option<_>>()?,
+        members: nodes.collect::<Option<_>>()?,
     })
 }

@@ -20,9 +20,10 @@ pub(crate) struct StateMachine {
     pub(crate) plans: Plans,
     #[serde(default)]
     pub(crate) claims: Claims,
-    /// The log that this state comes from, and (`applied`) the last entry applied from it.
+    /// The incarnation of the log that this state comes from. `applied` is the last entry applied
+    /// from that log.
     #[serde(skip)]
-    pub(super) lineage: Option<Incarnation>,
+    pub(super) incarnation: Option<Incarnation>,
     #[serde(skip)]
     pub(super) applied: Option<LogIdOf<Types>>,
 }
@@ -31,10 +32,10 @@ pub(crate) struct StateMachine {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum RaftCommand {
     /// Key changes that apply only if no other master changed the key first.
-    Decide(Vec<KeyCas>),
-    /// Key records that are already in effect: revocations, and the keys that a founder had before
-    /// the cluster.
-    Record(Vec<(MinionId, KeyRecord)>),
+    #[serde(rename = "Decide")] CompareAndSwapKeys(Vec<KeyCas>),
+    /// Key records that are already in effect: revocations, and the keys that the bootstrapping
+    /// master had before it formed the cluster.
+    #[serde(rename = "Record")] MergeKeys(Vec<(MinionId, KeyRecord)>),
     Plan(PlanCommand),
     Claim(ClaimCommand),
 }
@@ -52,7 +53,7 @@ pub(crate) struct KeyCas {
 #[derive(Debug, Default)]
 pub(super) struct ApplyResult {
     /// For each compare-and-swap, the record in effect afterwards.
-    pub(super) decided: Vec<KeyRecord>,
+    pub(super) key_records: Vec<KeyRecord>,
     pub(super) changed_keys: Vec<(MinionId, KeyRecord)>,
     pub(super) changed_plan: Option<PlanChange>,
     pub(super) changed_claims: Vec<ReactionKey>,
@@ -64,19 +65,19 @@ impl StateMachine {
     pub(super) fn apply(&mut self, command: RaftCommand) -> ApplyResult {
         let mut result = ApplyResult::default();
         match command {
-            RaftCommand::Decide(updates) => {
+            RaftCommand::CompareAndSwapKeys(updates) => {
                 for KeyCas { id, expected, record } in updates {
                     match self.keys.get(&id) {
-                        Some(&first) if Some(first) > expected => result.decided.push(first),
+                        Some(&first) if Some(first) > expected => result.key_records.push(first),
                         _ => {
-                            result.decided.push(record);
+                            result.key_records.push(record);
                             result.changed_keys.push((id.clone(), record));
                             self.keys.insert(id, record);
                         }
                     }
                 }
             }
-            RaftCommand::Record(mut records) => {
+            RaftCommand::MergeKeys(mut records) => {
                 records.retain(|(id, record)| self.keys.get(id) < Some(record));
                 self.keys.extend(records.iter().cloned());
                 result.changed_keys = records;
@@ -91,8 +92,8 @@ impl StateMachine {
 impl std::fmt::Display for RaftCommand {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Decide(updates) => write!(f, "{} key changes", updates.len()),
-            Self::Record(records) => write!(f, "{} records", records.len()),
+            Self::CompareAndSwapKeys(updates) => write!(f, "{} key changes", updates.len()),
+            Self::MergeKeys(records) => write!(f, "{} records", records.len()),
             Self::Plan(_) => f.write_str("a plan"),
             Self::Claim(_) => f.write_str("a claim to reactions"),
         }
@@ -109,14 +110,14 @@ mod tests {
     #[test]
     fn the_first_committed_key_for_an_id_wins_even_if_it_is_lower() {
         let record = |n: u8| KeyRecord {
-            made: 0,
+            requested_at: 0,
             epoch: Epoch(n.into()),
             decision: Decision::Accepted,
             key: PublicKey([n; 32]),
         };
         let mut state = StateMachine::default();
         let mut decide = |expected, record| {
-            state.apply(RaftCommand::Decide(vec![KeyCas {
+            state.apply(RaftCommand::CompareAndSwapKeys(vec![KeyCas {
                 id: "web".parse().unwrap(),
                 expected,
                 record,

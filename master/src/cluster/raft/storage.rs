@@ -189,11 +189,11 @@ impl RaftStateMachine<Types> for Store {
         let (last, applied) = (applied.last_log_id, SnapshotMeta::from(&applied));
         let commit =
             move |store: &Self| store.commit(commands, last, |it| put_meta(it, APPLIED, &applied));
-        let mut decided = self.run_blocking(commit).await?.into_iter();
+        let mut key_records = self.run_blocking(commit).await?.into_iter();
         for (is_command, responder) in waiting {
-            let decided = if is_command { decided.next() } else { None };
+            let key_records = if is_command { key_records.next() } else { None };
             if let Some(responder) = responder {
-                responder.send(decided.unwrap_or_default());
+                responder.send(key_records.unwrap_or_default());
             }
         }
         Ok(())

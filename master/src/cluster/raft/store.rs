@@ -24,7 +24,7 @@ use super::plans::PlanChange;
 use super::records::SnapshotMeta;
 use super::state_machine::{RaftCommand, StateMachine};
 
-const FORMAT: Format = Format::CONSENSUS;
+const FORMAT: Format = Format::RAFT;
 
 pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
 const KEYS: TableDefinition<&str, &[u8]> = TableDefinition::new("keys");
@@ -67,7 +67,7 @@ impl Store {
     /// Resets the store to the bootstrap record, unless it already holds a valid log of that
     /// incarnation.
     pub(super) fn init_from(&self, bootstrap: &Bootstrap) -> Result<()> {
-        let incarnation = bootstrap.founders.lineage;
+        let incarnation = bootstrap.initial_members.incarnation;
         if self.get_meta(INCARNATION)? != Some(incarnation)
             || self.get_meta(DISCARDED)? == Some(true)
         {
@@ -102,25 +102,25 @@ impl Store {
                 state.applied = applied;
             });
             let mut keys = transaction.open_table(KEYS)?;
-            for (id, record) in results.iter().flat_map(|effect| &effect.changed_keys) {
+            for (id, record) in results.iter().flat_map(|result| &result.changed_keys) {
                 keys.insert(id.as_str(), &*codec::encode(record))?;
             }
             if has_plans {
                 put_meta(transaction, PLANS, &self.state.borrow().plans)?;
             }
             if has_claims {
-                let changed = results.iter().flat_map(|effect| &effect.changed_claims);
+                let changed = results.iter().flat_map(|result| &result.changed_claims);
                 put_claims(transaction, &self.state.borrow().claims, changed)?;
             }
             also(transaction)
         });
         // After a failed write, memory is ahead of the disk, so reload it.
         written.inspect_err(|_| drop(self.load()))?;
-        let decided = results.into_iter().map(|effect| {
-            effect.changed_plan.map(|change| self.plan_changes.send(change));
-            effect.decided
+        let key_records = results.into_iter().map(|result| {
+            result.changed_plan.map(|change| self.plan_changes.send(change));
+            result.key_records
         });
-        Ok(decided.collect())
+        Ok(key_records.collect())
     }
 
     /// Replaces the state machine with one from a snapshot.
@@ -141,7 +141,7 @@ impl Store {
             put_claims(transaction, &state.claims, state.claims.keys.iter())?;
             also(transaction)
         })?;
-        (state.lineage, state.applied) = (self.state.borrow().lineage, applied);
+        (state.incarnation, state.applied) = (self.state.borrow().incarnation, applied);
         let before = self.state.send_replace(state);
         for change in self.state.borrow().plans.changes_since(&before.plans) {
             let _ = self.plan_changes.send(change);
@@ -195,7 +195,7 @@ impl Store {
             keys,
             plans,
             claims,
-            lineage: incarnation,
+            incarnation,
             applied,
         });
         Ok(())

@@ -100,7 +100,7 @@ impl TargetingCache {
     /// Whether a reachable master has a row for this epoch of the minion.
     pub(super) async fn has(&self, minion: &MinionId, epoch: Epoch) -> Result<bool> {
         let existing = fetch_rows(&self.bank, [group(minion)]).await?;
-        Ok(existing.values().any(|row| row.mark.0.0 == epoch.0))
+        Ok(existing.values().any(|row| row.stamp.0.0 == epoch.0))
     }
 
     /// Stores a pillar, and returns once targets can match it.
@@ -132,7 +132,7 @@ impl TargetingCache {
             pillar_matches = blocking(move || {
                 for (group, row) in picked.rows {
                     let minion: MinionId = str::from_utf8(&group)?.parse()?;
-                    if epochs.of(&minion) == Some(Epoch(row.mark.0.0))
+                    if epochs.of(&minion) == Some(Epoch(row.stamp.0.0))
                         && let Some(pillar) = unpack(&row.value)
                     {
                         pillar_matches.evaluate(&target, minion, &pillar)?;
@@ -229,9 +229,9 @@ fn next_version(
     (epoch, value): (Epoch, &[u8]),
     now: Timestamp,
 ) -> Option<Version> {
-    match existing.filter(|existing| existing.mark.0.0 == epoch.0) {
+    match existing.filter(|existing| existing.stamp.0.0 == epoch.0) {
         Some(existing) if is_same(&existing.value, value) => None,
-        Some(Row { mark: RowStamp(Version(_, previous), _), .. }) => {
+        Some(Row { stamp: RowStamp(Version(_, previous), _), .. }) => {
             Some(Version(epoch.0, now.0.max(previous.saturating_add(1))))
         }
         None => Some(Version(epoch.0, now.0)),
@@ -244,9 +244,9 @@ mod tests {
 
     #[test]
     fn a_change_supersedes_a_row_from_a_fast_clock_and_an_unchanged_pillar_is_not_written() {
-        let (old, mark) =
+        let (old, stamp) =
             (CachedPillar::encode("[1]").value, RowStamp::new(b"k", Version(2, 900), b""));
-        let existing = Row { key: Name::new(), mark, value: old.into() };
+        let existing = Row { key: Name::new(), stamp, value: old.into() };
         let next = |epoch, json| {
             next_version(
                 Some(&existing),

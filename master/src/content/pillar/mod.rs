@@ -142,7 +142,7 @@ impl Pillars {
     ) -> Result<PillarReply> {
         let lock = self.minion_lock(&id);
         let _guard = lock.lock().await;
-        let cache = self.0.cache.as_ref().filter(|_| !request.is_unusual);
+        let cache = self.0.cache.as_ref().filter(|_| !request.is_other_environment);
         if request.only_if_uncached {
             match cache {
                 Some(cache) if !cache.has(&id, epoch).await? => {}
@@ -168,7 +168,7 @@ impl Pillars {
             Ok(_) if !is_wanted => PillarReply::Cached,
             Ok((json, secrets, revision)) => {
                 let first = self.0.transfers.begin(&id, json).await?;
-                PillarReply::Begun(PillarPiece { secrets, ..first }, revision)
+                PillarReply::Compiled(PillarPiece { secrets, ..first }, revision)
             }
             Err(error @ PillarError::File { .. }) if self.0.options.pillar_safe_render_error => {
                 let (location, command) = (error.for_minion(), "brine-run pillar.show_pillar");

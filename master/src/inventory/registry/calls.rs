@@ -65,7 +65,7 @@ impl RegistryWriter {
     ) {
         let len = call.chunk.map_or(0, |_| call.chunk_index as usize + 1);
         let final_totals = call.chunk_final.map(|totals| (len, totals));
-        let open = PendingCall {
+        let pending = PendingCall {
             scope,
             epoch,
             generation: call.generation,
@@ -75,19 +75,19 @@ impl RegistryWriter {
             since: call.since,
             responder,
         };
-        match self.process_call(&open, call) {
-            Ok(Step::Reply(reply)) => open.reply(reply),
+        match self.process_call(&pending, call) {
+            Ok(Step::Reply(reply)) => pending.reply(reply),
             Ok(Step::Store(chunk, body)) => {
-                let scope = open.scope.clone();
+                let scope = pending.scope.clone();
                 let arrival =
-                    ChunkArrival { scope, epoch, generation: open.generation, chunk: chunk.name() };
+                    ChunkArrival { scope, epoch, generation: pending.generation, chunk: chunk.name() };
                 batch.add(ChunkWrite {
                     chunks: vec![(arrival, chunk, body)],
-                    reply_to: ReplyTo::Minion(open),
+                    reply_to: ReplyTo::Minion(pending),
                 });
             }
-            Ok(Step::Stored) => self.on_chunk_stored(open, &mut batch.pending_commits),
-            Err(refusal) => self.refuse(open, refusal),
+            Ok(Step::Stored) => self.on_chunk_stored(pending, &mut batch.pending_commits),
+            Err(refusal) => self.refuse(pending, refusal),
         }
     }
 
@@ -218,10 +218,10 @@ impl RegistryWriter {
         self.refuse(call, refusal);
     }
 
-    fn process_call(&mut self, open: &PendingCall, call: RegisterCall) -> Result<Step, Refusal> {
-        let (scope, now) = (&open.scope, Instant::now());
+    fn process_call(&mut self, pending: &PendingCall, call: RegisterCall) -> Result<Step, Refusal> {
+        let (scope, now) = (&pending.scope, Instant::now());
         let resource_limit = self.scopes.resource_limit(scope, self.max_resources);
-        let state = self.scopes.get_for_write(scope, open.epoch)?;
+        let state = self.scopes.get_for_write(scope, pending.epoch)?;
         if let Some(inventory) = &state.committed
             && inventory.head.version.generation >= call.generation
         {
@@ -247,25 +247,25 @@ impl RegistryWriter {
         let is_in_cluster = self.shards.placement.is_sharded(scope) && state.is_in_cluster(name);
         if call.chunk_index == 0 {
             self.check_retry(scope, call.generation)
-                .map_err(|why| self.record_no_space(open, why))?;
+                .map_err(|why| self.record_no_space(pending, why))?;
         }
-        let window = self.scopes.get_for_write(scope, open.epoch)?.window(now);
+        let window = self.scopes.get_for_write(scope, pending.epoch)?.window(now);
         window.offer(call.generation, call.chunk_index, name, resource_limit, now)?;
         window.since = call.since;
         let is_wanted = !is_in_cluster || self.shards.placement.owns(Shard { scope, chunk: name });
         let stored = self.chunks.get(scope, name).filter(|_| is_wanted);
         if let Some(stored) = stored.as_ref().filter(|_| !window.is_pinned(name.hash)) {
-            self.charge(scope, stored.size()).map_err(|why| self.record_no_space(open, why))?;
+            self.charge(scope, stored.size()).map_err(|why| self.record_no_space(pending, why))?;
         }
-        let window = self.scopes.get_for_write(scope, open.epoch)?.window(now);
-        let is_adopted = window.pin_existing(stored);
+        let window = self.scopes.get_for_write(scope, pending.epoch)?.window(now);
+        let is_already_stored = window.pin_existing(stored);
         if is_in_cluster {
             return Ok(Step::Stored);
         }
-        if is_adopted {
+        if is_already_stored {
             self.sync_digest.record_arrival(ChunkArrival {
                 scope: scope.clone(),
-                epoch: open.epoch,
+                epoch: pending.epoch,
                 generation: call.generation,
                 chunk: name,
             });
@@ -279,8 +279,8 @@ impl RegistryWriter {
             Refusal::Invalid(format!("chunk {} is refused: {why}", call.chunk_index))
         })?;
         let bytes = disk_size(&body);
-        self.charge(scope, bytes).map_err(|why| self.record_no_space(open, why))?;
-        self.scopes.get_for_write(scope, open.epoch)?.window(now).incoming_bytes += bytes;
+        self.charge(scope, bytes).map_err(|why| self.record_no_space(pending, why))?;
+        self.scopes.get_for_write(scope, pending.epoch)?.window(now).incoming_bytes += bytes;
         Ok(Step::Store(chunk, body))
     }
 

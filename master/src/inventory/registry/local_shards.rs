@@ -219,7 +219,7 @@ impl RegistryWriter {
                 stats.rows += u64::from(chunk.name().records);
             }
             if let Some(work) = self.shards.rebalance.get(inventory.scope()) {
-                stats.lacking += work.missing.len() as u64;
+                stats.missing += work.missing.len() as u64;
                 stats.surplus += work.surplus.len() as u64;
             }
         }
@@ -238,7 +238,7 @@ impl RegistryWriter {
                     .unwrap_or_default()
             });
             match local.contains(&hash) && self.shards.placement.owns(Shard { scope, chunk }) {
-                true => ChunkState::Kept,
+                true => ChunkState::Owned,
                 false => ChunkState::Present,
             }
         });

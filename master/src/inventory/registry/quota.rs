@@ -209,7 +209,7 @@ impl RegistryWriter {
 
     fn no_space(&self) -> Refusal {
         let limit = self.quota.describe();
-        Refusal::Unavailable(format!("it is over the minion's share of the master's room: {limit}"))
+        Refusal::Unavailable(format!("it exceeds the minion's share of the master's inventory quota: {limit}"))
     }
 }
 

@@ -48,16 +48,16 @@ pub(crate) struct ChunksUnavailable {
     /// Their unreachable owners.
     pub(super) unreachable: BTreeSet<MemberId>,
     /// Whether some chunk has no reachable owner.
-    pub(super) has_no_owner: bool,
-    pub(super) fault: Option<String>,
+    pub(super) has_no_reachable_owner: bool,
+    pub(super) member_error: Option<String>,
 }
 
 impl fmt::Display for ChunksUnavailable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the answer would be incomplete: part of {} cannot be read", self.scope)?;
         let unreachable = Vec::from_iter(self.unreachable.iter().map(MemberId::as_str)).join(", ");
-        match &self.fault {
-            Some(fault) => write!(f, "; {fault}"),
+        match &self.member_error {
+            Some(member_error) => write!(f, "; {member_error}"),
             None if unreachable.is_empty() => {
                 f.write_str("; no reachable master has it, until the minion sends it again")
             }

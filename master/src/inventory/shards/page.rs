@@ -71,7 +71,7 @@ impl PageBuilder {
         for segment in requested.split() {
             let selection = segment.select(target, &mut cost)?;
             let QueryCost { ranged, scanned, checked } = cost;
-            self.page.effort = shards::QueryCost { ranged, scanned, checked };
+            self.page.cost = shards::QueryCost { ranged, scanned, checked };
             let counts: HashMap<_, _> =
                 segment.runs(&selection).map(|run| (run.chunk(), run.count())).collect();
             let ids = if with_ids { segment.ids_by_chunk(&selection)? } else { HashMap::new() };

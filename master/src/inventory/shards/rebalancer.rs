@@ -103,7 +103,7 @@ impl Rebalancer<'_> {
             let owners = placement.owning_stores(Shard { scope, chunk: *chunk });
             owners.iter().all(|&owner| locations.chunk_state(owner, chunk.hash) >= Some(least))
         };
-        surplus.retain(|arrival| all_owners(arrival, ChunkState::Kept));
+        surplus.retain(|arrival| all_owners(arrival, ChunkState::Owned));
         if !surplus.is_empty() {
             registry.release(placement.clone(), surplus).await;
         }

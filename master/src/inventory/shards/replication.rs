@@ -52,7 +52,7 @@ impl ReplicationStatus {
                 Some(owner) != leaving && locations.chunk_state(owner, hash).is_some()
             });
             let has_stored =
-                |owner: StoreId| locations.chunk_state(owner, hash) == Some(ChunkState::Kept);
+                |owner: StoreId| locations.chunk_state(owner, hash) == Some(ChunkState::Owned);
             let is_awaited =
                 owners.iter().any(|&owner| !has_stored(owner) && !fetches_after_removal(owner));
             let is_unreplicated = leaving.is_some_and(|leaving| locations.has(leaving, hash))

@@ -56,7 +56,7 @@ pub(crate) fn read<T>(
         {
             Some(Ok(answer)) => return Ok(Some(answer)),
             Some(Err(error)) => {
-                let is_transient = matches!(&error, QueryError::Unavailable(it) if !it.has_no_owner || !has_dialled);
+                let is_transient = matches!(&error, QueryError::Unavailable(it) if !it.has_no_reachable_owner || !has_dialled);
                 (error, is_transient)
             }
             None => (
@@ -81,12 +81,12 @@ impl ScatterGather {
 
     /// Returns the ids of the records that match the filter.
     pub(crate) fn ids(&self, shards: &[Shard<'_>], filter: &Filter) -> QueryResult<Snapshot> {
-        let mut gatherer = RemoteIdsBuilder::new(self.registry.scratch());
+        let mut builder = RemoteIdsBuilder::new(self.registry.scratch());
         self.gather(shards, ShardRead::Ids(filter.encode()), |shard, _, ids| {
             let ids = str::from_utf8(ids).map_err(QueryError::other)?;
-            gatherer.add(shard.scope, shard.chunk.hash, ids).map_err(QueryError::Other)
+            builder.add(shard.scope, shard.chunk.hash, ids).map_err(QueryError::Other)
         })?;
-        gatherer.finish().map_err(QueryError::Other)
+        builder.finish().map_err(QueryError::Other)
     }
 
     /// Calls `on_count` with the number of matching records in each chunk.
@@ -154,9 +154,9 @@ impl ScatterGather {
                         return Err(QueryError::Other(anyhow!(why)));
                     }
                     Ok(page) => {
-                        cost.ranged |= page.effort.ranged;
-                        cost.scanned += page.effort.scanned;
-                        cost.checked += page.effort.checked;
+                        cost.ranged |= page.cost.ranged;
+                        cost.scanned += page.cost.scanned;
+                        cost.checked += page.cost.checked;
                         queues.handle_page(member, page, &mut take)?;
                     }
                     Err(why) => {
@@ -213,7 +213,7 @@ impl ScatterGather {
         let is_unreachable =
             |member: &usize| matches!(failures[*member], Some(Failure::Unreachable));
         let owners = Vec::from_iter(failed.iter().map(|&shard| placement.owners(shard)));
-        let fault = failures.iter().enumerate().find_map(|(member, failure)| match failure {
+        let member_error = failures.iter().enumerate().find_map(|(member, failure)| match failure {
             Some(Failure::Failed(why)) => Some(format!("{} failed: {why}", name(member))),
             _ => None,
         });
@@ -228,8 +228,8 @@ impl ScatterGather {
                 .map(name)
                 .cloned()
                 .collect(),
-            has_no_owner: owners.iter().any(|owners| owners.iter().all(is_unreachable)),
-            fault,
+            has_no_reachable_owner: owners.iter().any(|owners| owners.iter().all(is_unreachable)),
+            member_error,
         }
     }
 }

@@ -91,7 +91,7 @@ impl Keys {
                 Err(why) if !all_done.is_empty() => {
                     return Err(why.context(format!("only {} keys were changed", all_done.len())));
                 }
-                decided => decided?,
+                committed => committed?,
             };
             self.apply(update.clone()).await?;
             let send = async |peer: Peer| {
@@ -116,7 +116,7 @@ fn plan_changes(
     let changes = keys.into_iter().filter_map(|listed| {
         let mut change = store.get(&listed.id).plan_change(action, listed.state, listed.key)?;
         if let KeyChange::NewEpoch { record, .. } | KeyChange::Revoke(record) = &mut change {
-            record.made = Timestamp::now().0;
+            record.requested_at = Timestamp::now().0;
         }
         Some((listed, change))
     });
@@ -135,15 +135,15 @@ async fn commit_changes(
         }
         KeyChange::Revoke(_) | KeyChange::Dismiss => None,
     }));
-    let decided =
+    let winners =
         raft.commit_keys(proposals).await.context("no key can be accepted or rejected now")?;
-    let (mut decided, mut done, mut update) =
-        (decided.into_iter(), Vec::new(), ApplyKeyRecords::default());
+    let (mut winners, mut done, mut update) =
+        (winners.into_iter(), Vec::new(), ApplyKeyRecords::default());
     for (listed, change) in changes {
         let id = listed.id.clone();
         match change {
             KeyChange::NewEpoch { record, .. } => {
-                let winner = decided.next().context("the leader left a key undecided")?;
+                let winner = winners.next().context("the leader's reply is missing a key")?;
                 update.records.push((id, winner));
                 if winner != record {
                     continue;

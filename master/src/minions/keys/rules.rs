@@ -44,10 +44,11 @@ pub(super) enum KeyChange {
     Dismiss,
 }
 
-/// The keys of one minion id. Only `decided` is replicated to peers.
+/// The keys of one minion id. Only `record`, the latest accept, reject or delete, is replicated to
+/// peers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct KeyEntry {
-    pub(super) decided: Option<KeyRecord>,
+    #[serde(rename = "decided")] pub(super) record: Option<KeyRecord>,
     pub(super) pending: Option<PublicKey>,
     /// The last other key that claimed the id.
     pub(super) denied: Option<PublicKey>,
@@ -112,10 +113,10 @@ impl KeyEntry {
         self.add_remote(state, key);
         self.listed().find(|&listed| listed == (state, key))?;
         let decide = |decision| KeyChange::NewEpoch {
-            expected: self.decided,
+            expected: self.record,
             record: self.next_record(key, decision),
         };
-        let revoke = |decision| Some(KeyChange::Revoke(KeyRecord { decision, ..self.decided? }));
+        let revoke = |decision| Some(KeyChange::Revoke(KeyRecord { decision, ..self.record? }));
         match (action, state) {
             (Action::Accept, KeyState::Accepted) | (Action::Reject, KeyState::Rejected) => None,
             (Action::Accept, _) => Some(decide(Decision::Accepted)),
@@ -139,7 +140,7 @@ impl KeyEntry {
 
     /// Adopts the record if it is higher than the current one.
     pub(super) fn merge(&mut self, record: KeyRecord) {
-        if Some(record) > self.decided {
+        if Some(record) > self.record {
             self.adopt(record);
         }
     }
@@ -154,20 +155,20 @@ impl KeyEntry {
     }
 
     fn record_if(&self, decision: Decision) -> Option<KeyRecord> {
-        self.decided.filter(|record| record.decision == decision)
+        self.record.filter(|record| record.decision == decision)
     }
 
     /// Builds the record of a new epoch: a counter in the upper bits, and the key's first five
     /// bytes in the lower. Two masters that accept the same key concurrently thus agree, and two
     /// that accept different keys get different epochs.
     fn next_record(&self, key: PublicKey, decision: Decision) -> KeyRecord {
-        let count = self.decided.map_or(0, |record| record.epoch.0 >> 40) + 1;
+        let count = self.record.map_or(0, |record| record.epoch.0 >> 40) + 1;
         let prefix = key.0[..5].iter().fold(0, |prefix, &byte| prefix << 8 | u64::from(byte));
-        KeyRecord { epoch: Epoch(count << 40 | prefix), decision, key, made: 0 }
+        KeyRecord { epoch: Epoch(count << 40 | prefix), decision, key, requested_at: 0 }
     }
 
     fn adopt(&mut self, record: KeyRecord) {
-        self.decided = Some(record);
+        self.record = Some(record);
         self.pending.take_if(|pending| *pending == record.key);
         if record.decision != Decision::Deleted {
             let others = [self.pending.take(), self.denied];
@@ -234,8 +235,8 @@ mod tests {
     fn a_master_that_was_offline_does_not_bring_a_deleted_key_back() {
         let (mut here, mut offline) = (accepted(OWNER), accepted(OWNER));
         here.act(Action::Delete, KeyState::Accepted, OWNER);
-        here.merge(offline.decided.unwrap());
-        offline.merge(here.decided.unwrap());
+        here.merge(offline.record.unwrap());
+        offline.merge(here.record.unwrap());
         assert_eq!([here.status(OWNER), offline.status(OWNER)], [KeyStatus::Unknown; 2]);
     }
 
@@ -244,7 +245,7 @@ mod tests {
         let (mut offline, mut elsewhere) = (KeyEntry::default(), accepted(OWNER));
         offline.present(OWNER, false);
         elsewhere.act(Action::Delete, KeyState::Accepted, OWNER);
-        offline.merge(elsewhere.decided.unwrap());
+        offline.merge(elsewhere.record.unwrap());
         assert_eq!(offline.listed().count(), 0);
     }
 
@@ -252,7 +253,7 @@ mod tests {
     fn a_key_that_a_peer_accepted_is_no_longer_pending() {
         let mut entry = KeyEntry::default();
         entry.present(OWNER, false);
-        entry.merge(accepted(OWNER).decided.unwrap());
+        entry.merge(accepted(OWNER).record.unwrap());
         assert_eq!(entry, accepted(OWNER));
     }
 }

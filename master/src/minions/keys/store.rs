@@ -80,11 +80,11 @@ impl KeyStore {
         self.put(UNCONFIRMED, 0).map(|()| self.is_confirmed = true)
     }
 
-    /// Merges the records of a newer copy of this store. Returns the ids whose accepted key that
-    /// revokes.
+    /// Merges the records of a newer copy of this store. Returns the ids whose accepted key is
+    /// revoked as a result.
     pub(crate) fn merge_newer(&mut self, newer: &Self) -> Result<Vec<MinionId>> {
         let mut revoked = Vec::new();
-        for (id, record) in newer.all().filter_map(|(id, it)| Some((id, it.decided?))) {
+        for (id, record) in newer.all().filter_map(|(id, it)| Some((id, it.record?))) {
             let before = self.get(id).accepted_key();
             self.change(id, |entry| entry.merge(record));
             if before.is_some() && before != self.get(id).accepted_key() {
@@ -102,7 +102,7 @@ impl KeyStore {
 
     /// Whether any key was ever accepted or rejected.
     pub(crate) fn has_decisions(&self) -> bool {
-        self.entries.values().any(|entry| entry.decided.is_some())
+        self.entries.values().any(|entry| entry.record.is_some())
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = (&MinionId, &KeyEntry)> {
@@ -140,9 +140,9 @@ impl KeyStore {
             return Ok(before);
         }
         let revokes = before.iter().any(|(id, before)| {
-            let now = self.get(id).decided;
+            let now = self.get(id).record;
             let is_refusal = now.is_some_and(|it| it.decision != Decision::Accepted);
-            now != before.decided && (is_refusal || before.accepted_key().is_some())
+            now != before.record && (is_refusal || before.accepted_key().is_some())
         });
         let saved = self.database.write(|transaction| {
             if revokes {

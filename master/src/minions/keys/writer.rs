@@ -64,7 +64,7 @@ impl KeyWriter {
         events: &EventLog,
     ) -> (Self, watch::Receiver<Arc<BTreeSet<MinionId>>>) {
         sync_digest
-            .set_keys(store.all().filter_map(|(id, entry)| Some((id.clone(), entry.decided?))));
+            .set_keys(store.all().filter_map(|(id, entry)| Some((id.clone(), entry.record?))));
         let (accepted, receiver) = watch::channel(Arc::new(store.epochs().into_keys().collect()));
         let epochs = Epochs(watch::Sender::new(store.epochs()));
         let (sync_digest, registry, events) =
@@ -150,7 +150,7 @@ impl KeyWriter {
         let changes: Vec<_> =
             before.iter().map(|(id, before)| (id, before, self.store.get(id))).collect();
         self.sync_digest.set_keys(
-            changes.iter().filter_map(|(id, _, now)| Some(((*id).clone(), now.decided?))),
+            changes.iter().filter_map(|(id, _, now)| Some(((*id).clone(), now.record?))),
         );
         let mut epochs = Vec::new();
         for (id, before, now) in changes {
@@ -182,11 +182,11 @@ impl KeyWriter {
         let fire = |act| {
             let mut body = json!({"result": true, "act": act, "id": id});
             if let Some(record) =
-                now.decided.filter(|it| it.made > 0 && Some(*it) != before.decided)
+                now.record.filter(|it| it.requested_at > 0 && Some(*it) != before.record)
             {
-                let key = ReactionKey::first_at(Duration::from_micros(record.made));
+                let key = ReactionKey::first_at(Duration::from_micros(record.requested_at));
                 body["reaction_key"] = key.derive(codec::encode(&record)).to_string().into();
-                if Timestamp::now().since(Timestamp(record.made)) > MAX_EVENT_AGE {
+                if Timestamp::now().since(Timestamp(record.requested_at)) > MAX_EVENT_AGE {
                     body["history"] = true.into();
                 }
             }

@@ -67,9 +67,9 @@ pub(super) async fn admit(
     Sessions { settings, cluster, raft, keys, connections, registry, events }: &Sessions,
 ) -> Result<Admitted, LinkError> {
     let (remote, mut session): (Remote<MinionClaim>, MinionSession) =
-        credentials.answer(connection).await?;
+        credentials.respond(connection).await?;
     let id = remote.who.id.clone();
-    let key_listener = remote.who.service.map(|_| {
+    let key_listener = remote.who.instance.map(|_| {
         let known = credentials.key_version().filter(|_| remote.follows_rotations);
         connections.key_listeners().add(id.clone(), session.sender.clone(), known)
     });
@@ -98,7 +98,7 @@ pub(super) async fn admit(
         session.sender.notify(Admission::Accepted);
     };
     let mut guard = None;
-    if let Some(instance) = remote.who.service {
+    if let Some(instance) = remote.who.instance {
         let (address, release) = (remote.address.clone(), remote.release.clone());
         let daemon = MinionDaemon { instance, address, release, sender: session.sender.clone() };
         if let Some(conflict) = connections.challenge(&id, &daemon).await {
@@ -120,7 +120,7 @@ pub(super) async fn admit(
     } else {
         on_admit();
     }
-    let daemon = remote.who.service;
+    let daemon = remote.who.instance;
     Ok(Admitted {
         id,
         epoch,

@@ -86,7 +86,7 @@ impl Sessions {
             tokio::spawn(async move {
                 let _counted = counted;
                 if let Err(reason) = shared.0.handle_connection(connection, &shared.1).await {
-                    tracing::debug!("a connection to the port for minions ended: {reason}");
+                    tracing::debug!("a connection to the minion port ended: {reason}");
                 }
             });
         }

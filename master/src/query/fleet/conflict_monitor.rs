@@ -18,7 +18,7 @@ use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Resolver, TargetQuery, some_of};
+use super::{Resolver, TargetQuery, abbreviated_list};
 use crate::cluster::membership::Revision;
 use crate::events::EventLog;
 use crate::inventory::registry::Registry;
@@ -107,7 +107,7 @@ impl ConflictReport {
             format!(
                 "jobs fail on {} in conflict between the minions {}; see resource.conflicts",
                 counted(self.count, "resource"),
-                some_of(minions.into_iter().map(MinionId::to_string))
+                abbreviated_list(minions.into_iter().map(MinionId::to_string))
             )
         })
     }

@@ -116,14 +116,14 @@ impl TargetQuery {
     /// Resolves the target, and warns the user about undecided minions and terms that look like
     /// mistakes.
     pub(crate) async fn resolve(self, sink: &ReplySink) -> Result<Resolved> {
-        let (query, resolved) = self.result(Self::select_and_read_ids).await?;
+        let (query, resolved) = self.execute(Self::select_and_read_ids).await?;
         query.warn(resolved.undecided(), resolved.len() > 0, sink).await?;
         Ok(resolved)
     }
 
     /// Like [`resolve`](Self::resolve), for a caller that reads the records instead of the ids.
     pub(crate) async fn resolve_records(self, sink: &ReplySink) -> Result<Resolved> {
-        let (query, resolved) = self.result(Self::select).await?;
+        let (query, resolved) = self.execute(Self::select).await?;
         query.warn(resolved.undecided(), resolved.len() > 0, sink).await?;
         Ok(resolved)
     }
@@ -133,7 +133,7 @@ impl TargetQuery {
     /// regardless of which are connected.
     pub(crate) async fn resolve_deterministic(mut self) -> Result<Resolved> {
         self.prefers_connected = false;
-        Ok(self.result(Self::select_and_read_ids).await?.1)
+        Ok(self.execute(Self::select_and_read_ids).await?.1)
     }
 
     /// Blocks on the disk, and possibly on peers. Does not evaluate pillar terms.
@@ -161,25 +161,25 @@ impl TargetQuery {
     /// Reads the ids once, so that corruption is detected while the query can still be retried.
     fn select_and_read_ids(&self) -> QueryResult<Resolved> {
         let resolved = self.select()?;
-        resolved.iter().try_for_each(|member| member.map(drop))?;
+        resolved.iter().try_for_each(|entity| entity.map(drop))?;
         Ok(resolved)
     }
 
     /// Counts the selection by type, with the same warnings as [`resolve`](Self::resolve).
     pub(crate) async fn count(self, sink: &ReplySink) -> Result<BTreeMap<ResourceType, u64>> {
-        let (query, counts) = self.result(timed(Self::count_blocking)).await?;
+        let (query, counts) = self.execute(timed(Self::count_blocking)).await?;
         query.warn(&counts.undecided, !counts.by_type.is_empty(), sink).await?;
         Ok(counts.by_type)
     }
 
     /// Resolves only as much of the target as is needed to find all of its conflicts.
     pub(crate) async fn resolve_conflicts(self) -> Result<Resolved> {
-        Ok(self.result(timed(Self::select_shared_types)).await?.1)
+        Ok(self.execute(timed(Self::select_shared_types)).await?.1)
     }
 
     /// Evaluates any remaining pillar terms, then runs `evaluate` on a blocking thread. Retries if
     /// the index had to be rebuilt.
-    async fn result<T: Send + 'static>(
+    async fn execute<T: Send + 'static>(
         mut self,
         evaluate: impl Fn(&Self) -> QueryResult<T> + Send + 'static,
     ) -> Result<(Self, T)> {
@@ -231,8 +231,8 @@ impl TargetQuery {
             collector_status: &resolver.collector_status(self.prefers_connected),
             per_host: if self.is_for_job { Some(&per_host_flag) } else { None },
         };
-        match shards::read(&resolver.registry, &resolver.cluster, |fleet| {
-            sharded(DistributedQuery::new(fleet, context, parsed))
+        match shards::read(&resolver.registry, &resolver.cluster, |inventories| {
+            sharded(DistributedQuery::new(inventories, context, parsed))
         })? {
             Some(answer) => Ok(answer),
             None => local(resolver.registry.snapshot(), context, target),
@@ -260,8 +260,8 @@ impl Resolver {
     pub(crate) fn find(&self, rtype: &ResourceType, id: &str) -> Result<Vec<Claim>> {
         let index = self.registry.index();
         let claims = index.with_retries(|| {
-            match shards::read(&self.registry, &self.cluster, |fleet| {
-                distributed::find(fleet, rtype, id)
+            match shards::read(&self.registry, &self.cluster, |inventories| {
+                distributed::find(inventories, rtype, id)
             })? {
                 Some(claims) => QueryResult::Ok(claims),
                 None => Ok(index.snapshot().find(rtype, id)?),
@@ -277,7 +277,7 @@ impl Resolver {
             let resolved = query.select()?;
             send_labels(&resolved, &blocking_sink).map(|()| resolved)
         };
-        let (query, resolved) = TargetQuery::new(spec, self)?.result(send).await?;
+        let (query, resolved) = TargetQuery::new(spec, self)?.execute(send).await?;
         query.warn(resolved.undecided(), resolved.len() > 0, &sink).await?;
         warn_of_conflicts(resolved, &sink).await
     }
@@ -290,7 +290,7 @@ impl Resolver {
                 |distributed| distributed.explain(),
             )
         };
-        let (query, reports) = TargetQuery::new(spec, self)?.result(timed(explain)).await?;
+        let (query, reports) = TargetQuery::new(spec, self)?.execute(timed(explain)).await?;
         let row = |term, count, how, time: std::time::Duration| Explanation {
             term,
             count,
@@ -310,11 +310,11 @@ impl Resolver {
 
 fn send_labels(resolved: &Resolved, sink: &ReplySink) -> QueryResult<()> {
     let (mut labels, mut has_sent) = (String::new(), false);
-    for member in resolved.iter() {
+    for entity in resolved.iter() {
         // Once part of the list has been sent, the query must not be retried.
-        let member =
-            member.map_err(|why| if has_sent { QueryError::Other(why.into()) } else { why })?;
-        labels.extend([&member.label(), "\n"]);
+        let entity =
+            entity.map_err(|why| if has_sent { QueryError::Other(why.into()) } else { why })?;
+        labels.extend([&entity.label(), "\n"]);
         if labels.len() >= PIECE_BYTES {
             sink.send_blocking(std::mem::take(&mut labels)).map_err(QueryError::Other)?;
             has_sent = true;
@@ -323,7 +323,7 @@ fn send_labels(resolved: &Resolved, sink: &ReplySink) -> QueryResult<()> {
     sink.send_blocking(labels).map_err(QueryError::Other)
 }
 
-pub(crate) fn some_of(mut names: impl Iterator<Item = String>) -> String {
+pub(crate) fn abbreviated_list(mut names: impl Iterator<Item = String>) -> String {
     let named = Vec::from_iter(names.by_ref().take(MAX_LISTED)).join(", ");
     match names.count() {
         0 => named,

@@ -6,7 +6,7 @@ use brine_runtime::ipc::ReplySink;
 use brine_runtime::spelling::counted;
 use brine_wire::MinionId;
 
-use super::{TargetQuery, some_of};
+use super::{TargetQuery, abbreviated_list};
 use crate::query::targeting::{Conflict, Resolved, hints};
 
 impl TargetQuery {
@@ -18,13 +18,13 @@ impl TargetQuery {
         sink: &ReplySink,
     ) -> Result<()> {
         let missing_grains = undecided.iter().filter(|it| !self.missing_pillar.contains(*it));
-        let missing_grains = some_of(missing_grains.map(MinionId::to_string));
+        let missing_grains = abbreviated_list(missing_grains.map(MinionId::to_string));
         if !missing_grains.is_empty() {
             let why = "left out, because their grains are not yet known";
             sink.warn(format!("{why}: {missing_grains}")).await?;
         }
         if !self.missing_pillar.is_empty() {
-            let minions = some_of(self.missing_pillar.iter().map(MinionId::to_string));
+            let minions = abbreviated_list(self.missing_pillar.iter().map(MinionId::to_string));
             let advice = "run saltutil.refresh_pillar on them, or see the master's log";
             let why = "left out, because their pillar is not known";
             sink.warn(format!("{why}: {minions}; {advice}")).await?;
@@ -75,7 +75,7 @@ pub(crate) async fn warn_of_conflicts(resolved: Resolved, sink: &ReplySink) -> R
         let conflicts =
             resolved.conflicts().map_while(|it| it.map_err(|why| failure = Err(why)).ok());
         let names =
-            some_of(conflicts.map(|Conflict { rtype, id, .. }| format!("{rtype}:{id}")).fuse());
+            abbreviated_list(conflicts.map(|Conflict { rtype, id, .. }| format!("{rtype}:{id}")).fuse());
         failure.map(|()| names)
     });
     let names = names.await?;

@@ -41,7 +41,7 @@ fn every_recorded_case_gets_salts_answer_through_the_index() {
         };
         let resolved = resolve(fixture.snapshot(), fixture.context(), &target).unwrap();
         let counted = resolved
-            .members()
+            .entities()
             .into_iter()
             .filter(|member| member.id != minion || case["ignore_minion"] != true);
         assert_eq!(

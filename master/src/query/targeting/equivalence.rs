@@ -131,7 +131,7 @@ impl World {
         let claim =
             |scope: &Scope, id: &str| (id.into(), scope.rtype.to_string(), scope.minion.clone());
         let mut found = Vec::from_iter(
-            resolved.members().iter().map(|m| (claim(m.scope, &m.id), m.in_conflict)),
+            resolved.entities().iter().map(|m| (claim(m.scope, &m.id), m.in_conflict)),
         );
         assert!(found.is_sorted_by_key(|((id, ..), _): &(Claim, _)| id.clone()), "{case}");
         found.sort();
@@ -149,7 +149,7 @@ impl World {
         });
         read.sort();
         assert!(visited.is_ok() && read.iter().eq(found.iter().map(|(claim, _)| claim)), "{case}");
-        let sendable = resolved.members().into_iter().filter(|m| !m.in_conflict).map(|m| m.scope);
+        let sendable = resolved.entities().into_iter().filter(|m| !m.in_conflict).map(|m| m.scope);
         assert_eq!(resolved.scopes(), BTreeSet::from_iter(sendable), "{case}");
     }
 }

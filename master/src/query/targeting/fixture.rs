@@ -52,6 +52,6 @@ impl Fixture {
     }
 
     pub(super) fn labels(&self, text: &str) -> Vec<String> {
-        self.resolve(text).members().iter().map(|member| member.label().into_owned()).collect()
+        self.resolve(text).entities().iter().map(|entity| entity.label().into_owned()).collect()
     }
 }

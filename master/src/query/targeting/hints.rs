@@ -36,13 +36,14 @@ fn required_terms(target: &Target) -> Vec<&Term> {
 }
 
 /// Returns hints, considering only the types that the target's `T@` terms allow. `snapshot` is this
-/// master's data. The other masters are queried through `ring` only for what is not found there.
+/// master's data. The other masters are queried through `distributed` only for what is not found
+/// there.
 pub(crate) fn hints(
-    (snapshot, ring): (&Snapshot, Option<&DistributedQuery<'_>>),
+    (snapshot, distributed): (&Snapshot, Option<&DistributedQuery<'_>>),
     target: &Target,
     has_selected: bool,
 ) -> QueryResult<Vec<String>> {
-    let context = HintContext { snapshot, ring, target };
+    let context = HintContext { snapshot, distributed, target };
     let (mut hints, mut valid_keys) = (Vec::new(), HashSet::new());
     for (index, term) in suspect_terms(target, has_selected) {
         if hints.len() >= MAX_HINTS {
@@ -101,7 +102,7 @@ fn comparison_hint(term: &Term) -> Option<String> {
 
 struct HintContext<'a> {
     snapshot: &'a Snapshot,
-    ring: Option<&'a DistributedQuery<'a>>,
+    distributed: Option<&'a DistributedQuery<'a>>,
     target: &'a Target,
 }
 
@@ -113,8 +114,8 @@ impl HintContext<'_> {
     fn search_keys(&self, keys: &[String]) -> QueryResult<KeySearch> {
         let mut search = self.snapshot.search_keys(keys, |rtype| self.allows(rtype))?;
         // If an owner is unreachable or runs an older release, fall back to the local result.
-        if let Some(ring) = self.ring.filter(|_| search.depth < keys.len())
-            && let Ok(more) = ring.search_keys(keys, |scope| self.allows(&scope.rtype))
+        if let Some(distributed) = self.distributed.filter(|_| search.depth < keys.len())
+            && let Ok(more) = distributed.search_keys(keys, |scope| self.allows(&scope.rtype))
         {
             search.merge(more, keys);
         }
@@ -122,18 +123,18 @@ impl HintContext<'_> {
     }
 
     fn any_match(&self, index: usize, term: &Term) -> QueryResult<bool> {
-        let is_replicated = |scope: &_| self.ring.is_none_or(|ring| !ring.is_sharded(scope));
+        let is_replicated = |scope: &_| self.distributed.is_none_or(|distributed| !distributed.is_sharded(scope));
         let local = self.snapshot.filter_scopes(|it| self.allows(&it.rtype) && is_replicated(it));
         let mut count = local.select(&Target::Term(term.clone()), &mut QueryCost::default())?.len();
-        if let Some(ring) = self.ring.filter(|_| count == 0) {
-            count = ring.count_term(index, term, |scope| self.allows(&scope.rtype))?.0;
+        if let Some(distributed) = self.distributed.filter(|_| count == 0) {
+            count = distributed.count_term(index, term, |scope| self.allows(&scope.rtype))?.0;
         }
         Ok(count > 0)
     }
 
     fn missing_key_hint(&self, keys: &[String], search: KeySearch) -> String {
         let scopes =
-            self.snapshot.scopes().chain(self.ring.into_iter().flat_map(DistributedQuery::scopes));
+            self.snapshot.scopes().chain(self.distributed.into_iter().flat_map(DistributedQuery::scopes));
         let types = BTreeSet::from_iter(scopes.map(|scope| &scope.rtype));
         let allowed = types.iter().filter(|rtype| self.allows(rtype));
         let allowed = Vec::from_iter(allowed.map(|rtype| rtype.as_str()));

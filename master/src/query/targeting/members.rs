@@ -1,4 +1,5 @@
-//! Lists a selection in order, with the label under which each member's return is shown.
+//! Lists the selected minions and resources in order, with the label under which each one's return
+//! is shown.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -11,7 +12,7 @@ use crate::inventory::shards::QueryResult;
 
 /// One selected minion or resource.
 #[derive(Debug, Clone)]
-pub(crate) struct Member<'a> {
+pub(crate) struct SelectedEntity<'a> {
     pub(crate) id: String,
     /// For a resource in conflict, the first of the claims that matched.
     pub(crate) scope: &'a Scope,
@@ -24,7 +25,7 @@ pub(crate) struct Member<'a> {
     qualified: bool,
 }
 
-impl Member<'_> {
+impl SelectedEntity<'_> {
     /// The id, or `type:id` for a resource whose id alone would be ambiguous in this selection.
     pub(crate) fn label(&self) -> Cow<'_, str> {
         if self.qualified {
@@ -36,15 +37,15 @@ impl Member<'_> {
 }
 
 impl Resolved {
-    /// Streams the members in code point order of id. Among members with the same id, a minion
-    /// comes first, then resources by type. Ids are read from the index; items after an error are
-    /// not valid.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = QueryResult<Member<'_>>> + Send {
-        flatten_result(Members::new(self))
+    /// Streams the entities in code point order of id. Among those with the same id, a minion comes
+    /// first, then resources by type. Ids are read from the index; items after an error are not
+    /// valid.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = QueryResult<SelectedEntity<'_>>> + Send {
+        flatten_result(SelectedEntities::new(self))
     }
 }
 
-struct Members<'a> {
+struct SelectedEntities<'a> {
     resolved: &'a Resolved,
     order: IdOrder<'a>,
     lookup: Lookup<'a>,
@@ -52,12 +53,12 @@ struct Members<'a> {
     next_hits: Vec<Hit<'a>>,
     unindexed: &'a [Scope],
     types: BTreeMap<ResourceType, u64>,
-    /// The remaining members with the current id, in reverse order.
-    pending: Vec<Member<'a>>,
+    /// The remaining entities with the current id, in reverse order.
+    pending: Vec<SelectedEntity<'a>>,
 }
 
-impl<'a> Iterator for Members<'a> {
-    type Item = QueryResult<Member<'a>>;
+impl<'a> Iterator for SelectedEntities<'a> {
+    type Item = QueryResult<SelectedEntity<'a>>;
 
     fn next(&mut self) -> Option<Self::Item> {
         if self.pending.is_empty()
@@ -69,9 +70,9 @@ impl<'a> Iterator for Members<'a> {
     }
 }
 
-impl<'a> Members<'a> {
+impl<'a> SelectedEntities<'a> {
     fn new(resolved: &'a Resolved) -> QueryResult<Self> {
-        let mut members = Self {
+        let mut entities = Self {
             resolved,
             order: resolved.snapshot.in_id_order(&resolved.selection)?,
             lookup: resolved.snapshot.lookup(&resolved.selection),
@@ -80,8 +81,8 @@ impl<'a> Members<'a> {
             types: resolved.count_by_type(),
             pending: Vec::new(),
         };
-        members.order.next_id(&mut members.next_hits)?;
-        Ok(members)
+        entities.order.next_id(&mut entities.next_hits)?;
+        Ok(entities)
     }
 
     fn take_next_id(&mut self) -> QueryResult<()> {
@@ -91,34 +92,35 @@ impl<'a> Members<'a> {
         let (is_unindexed, is_indexed) =
             (next_unindexed == Some(id), next_unindexed.is_none() || indexed == Some(id));
         let Resolved { target, resolution, .. } = self.resolved;
-        let member = |id: String, scope: &'a Scope, chunk, in_conflict| {
+        let entity = |id: String, scope: &'a Scope, chunk, in_conflict| {
             let named = target.names(&id, &scope.rtype);
-            Member { id, scope, named, in_conflict, chunk, qualified: false }
+            SelectedEntity { id, scope, named, in_conflict, chunk, qualified: false }
         };
-        let mut members = std::mem::take(&mut self.pending);
+        let mut entities = std::mem::take(&mut self.pending);
         if is_unindexed && let Some(scope) = self.unindexed.split_off_first() {
-            members.push(member(scope.minion.to_string(), scope, None, false));
+            entities.push(entity(scope.minion.to_string(), scope, None, false));
         }
         if is_indexed {
             for hit in self.next_hits.drain(..) {
                 let ((scope, chunk), in_conflict) =
                     (hit.scope_and_chunk(), resolution.conflicted.contains(&hit));
-                members.push(member(hit.id, scope, Some(chunk), in_conflict));
+                entities.push(entity(hit.id, scope, Some(chunk), in_conflict));
             }
             self.order.next_id(&mut self.next_hits)?;
         }
-        if members.len() > 1 || self.is_label(&members[0].id)? {
-            members
+        if entities.len() > 1 || self.is_label(&entities[0].id)? {
+            entities
                 .iter_mut()
-                .for_each(|member| member.qualified = !member.scope.rtype.is_minion());
-            members
-                .sort_by_key(|member| std::cmp::Reverse((member.qualified, &member.scope.rtype)));
+                .for_each(|entity| entity.qualified = !entity.scope.rtype.is_minion());
+            entities
+                .sort_by_key(|entity| std::cmp::Reverse((entity.qualified, &entity.scope.rtype)));
         }
-        self.pending = members;
+        self.pending = entities;
         Ok(())
     }
 
-    /// Whether `text` equals the `type:id` label of some member. An id may itself contain a colon.
+    /// Whether `text` equals the `type:id` label of some selected entity. An id may itself contain
+    /// a colon.
     fn is_label(&mut self, text: &str) -> QueryResult<bool> {
         let Some((rtype, id)) = text.split_once(':') else { return Ok(false) };
         if !self.types.contains_key(rtype) {

@@ -31,7 +31,7 @@ pub(crate) use collectors::{CollectorStatus, Collectors};
 use conflicts::ClaimResolution;
 pub(crate) use conflicts::Conflict;
 pub(crate) use explain::explain;
-pub(crate) use members::Member;
+pub(crate) use members::SelectedEntity;
 pub(crate) use records::value_at;
 
 use brine_index::{QueryCost, Selection, Snapshot};
@@ -119,7 +119,7 @@ impl Resolved {
     }
 
     #[cfg(test)]
-    pub(crate) fn members(&self) -> Vec<Member<'_>> {
+    pub(crate) fn entities(&self) -> Vec<SelectedEntity<'_>> {
         self.iter().map(Result::unwrap).collect()
     }
 }
@@ -135,7 +135,7 @@ fn flatten_result<T, E>(
     error.into_iter().chain(items.into_iter().flatten())
 }
 
-/// The counts of a [`Resolved`], without its members.
+/// The counts of a [`Resolved`], without its ids.
 pub(crate) struct Counts {
     pub(crate) by_type: BTreeMap<ResourceType, u64>,
     pub(crate) undecided: Vec<MinionId>,

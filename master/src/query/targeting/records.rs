@@ -18,17 +18,17 @@ const MAX_COUNT_BYTES: usize = 64 << 20;
 /// Memory overhead per distinct value, excluding its text.
 const ENTRY_BYTES: usize = 64;
 
-/// How many members have each value of a grain.
+/// How many selected entities have each value of a grain.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct GrainCounts {
     /// Values are formatted as in Python. A list counts once for each distinct member.
     pub(crate) values: BTreeMap<String, u64>,
-    /// Members that do not have the grain, or have an empty list.
+    /// How many do not have the grain, or have an empty list.
     pub(crate) missing: u64,
 }
 
 impl Resolved {
-    /// Visits each member once, in no particular order, with only a few chunks in memory at a time.
+    /// Visits each entity once, in no particular order, with only a few chunks in memory at a time.
     /// A minion that has sent no grains has an empty record. Stops at the first error from `visit`.
     pub(crate) fn for_each_record(
         &self,

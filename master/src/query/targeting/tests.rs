@@ -49,7 +49,7 @@ fn a_minions_literal_id_never_selects_a_resource() {
     let mut fixture = fleet_without_grains(&["a minion a", "a vm a", "a vm b", "a vm c"]);
     fixture.accepted = ["b".parse().unwrap()].into();
     let types = |text| {
-        Vec::from_iter(fixture.resolve(text).members().iter().map(|m| m.scope.rtype.to_string()))
+        Vec::from_iter(fixture.resolve(text).entities().iter().map(|m| m.scope.rtype.to_string()))
     };
     assert_eq!(types("L@a,b,c"), ["minion", "minion", "vm"]);
     assert_eq!(types("T@vm:a"), ["vm"]);
@@ -70,7 +70,7 @@ fn a_label_has_the_type_only_where_the_answer_would_be_ambiguous() {
     assert_eq!(fixture.labels("T@vm or L@vm:x"), ["m", "vm:x", "x", "y"]);
     let resolved = fixture.resolve("T@disk or y or m*");
     let unnamed =
-        resolved.members().into_iter().filter(|it| !it.named).map(|it| it.label().into_owned());
+        resolved.entities().into_iter().filter(|it| !it.named).map(|it| it.label().into_owned());
     assert_eq!(Vec::from_iter(unnamed), ["m", "vm:m"]);
 }
 
@@ -84,7 +84,7 @@ fn a_name_that_two_minions_claim_is_a_conflict_until_a_manager_is_picked() {
     for text in ["x", "T@vm:x and G@on:false", "x and ( M@a or G@on:true )"] {
         let resolved = fixture.resolve(text);
         assert_eq!(format_conflicts(resolved.conflicts()), both, "{text}");
-        let members = resolved.members();
+        let members = resolved.entities();
         assert_eq!(Vec::from_iter(members.iter().map(|m| (&*m.id, m.in_conflict))), [("x", true)]);
         assert_eq!((resolved.len(), resolved.scopes().len()), (1, 0));
     }
@@ -160,7 +160,7 @@ fn a_job_excludes_the_same_per_host_resources_as_the_per_record_matcher() {
             target.matches_for_job(&entity, words[1] == "pkg").unwrap().unwrap().then_some(words[2])
         });
         let resolved = resolve(fixture.snapshot(), context, &target).unwrap();
-        let found = Vec::from_iter(resolved.members().into_iter().map(|member| member.id));
+        let found = Vec::from_iter(resolved.entities().into_iter().map(|member| member.id));
         assert_eq!(found, Vec::from_iter(BTreeSet::from_iter(expected)), "{text}");
     }
 }
@@ -186,7 +186,7 @@ fn of_the_collectors_in_one_group_the_first_that_is_connected_serves_with_its_ow
         ("x and ( M@a or G@env:new )", &["b"]),
     ] {
         let resolved = fixture.resolve(text);
-        let minions = Vec::from_iter(resolved.members().iter().map(|it| it.scope.minion.as_str()));
+        let minions = Vec::from_iter(resolved.entities().iter().map(|it| it.scope.minion.as_str()));
         assert_eq!(minions, expected, "{text}");
     }
     assert_eq!(format_conflicts(fixture.resolve("*").conflicts()), [r#"vm:y ["a", "c"]"#]);

@@ -41,11 +41,11 @@ impl Bounds {
 
 /// Expiry and eviction both drop slightly more than necessary, so that they run less often.
 impl<H: QueueIo> Queue<H> {
-    pub(super) fn expire(&mut self, edit: &mut Transaction) -> Result<()> {
-        let (clock, age) = (edit.clock, self.bounds.age);
+    pub(super) fn expire(&mut self, txn: &mut Transaction) -> Result<()> {
+        let (clock, age) = (txn.clock, self.bounds.age);
         let grace = (age / 16).min(Duration::from_secs(60));
         let is_expired = |at| clock.since(at) > age.saturating_add(grace);
-        let queued = edit.state.floor.count()..edit.state.head.count();
+        let queued = txn.state.floor.count()..txn.state.head.count();
         if queued.is_empty() || !is_expired(self.oldest_bound) {
             return Ok(());
         }
@@ -58,23 +58,23 @@ impl<H: QueueIo> Queue<H> {
             return Ok(());
         }
         let floor = self.seek(queued.clone(), |entry| clock.since(entry.at) <= age)?;
-        edit.warnings.push(format!(
+        txn.warnings.push(format!(
             "{} events left the outbox after {} s (event_outbox_max_age) before every master had \
              them; {} of them reached no master",
             floor.count() - queued.start,
             age.as_secs(),
-            floor.count().saturating_sub(edit.state.delivered().count()),
+            floor.count().saturating_sub(txn.state.delivered().count()),
         ));
-        edit.push(Change::Tick(clock));
-        edit.push(Change::Expired(floor));
+        txn.push(Change::Tick(clock));
+        txn.push(Change::Expired(floor));
         Ok(())
     }
 
     /// Evicts the oldest events that at least one master has, so that the head can advance to
     /// `bytes`.
-    pub(super) fn make_room(&mut self, edit: &mut Transaction, bytes: u64) -> Result<()> {
+    pub(super) fn make_room(&mut self, txn: &mut Transaction, bytes: u64) -> Result<()> {
         let (limit, floor, delivered) =
-            (self.bounds.bytes, edit.state.floor, edit.state.delivered());
+            (self.bounds.bytes, txn.state.floor, txn.state.delivered());
         if bytes - floor.bytes <= limit || delivered.count() == floor.count() {
             return Ok(());
         }
@@ -84,12 +84,12 @@ impl<H: QueueIo> Queue<H> {
         let new_floor = self.journal.read(last.count() + 1)?.start;
         // The read skips missing segments, which must not move the floor past undelivered events.
         let new_floor = if new_floor.count() < delivered.count() { new_floor } else { delivered };
-        edit.warnings.push(format!(
+        txn.warnings.push(format!(
             "the outbox is full (event_outbox_max_bytes), and dropped its {} oldest events, which \
              some masters have and others now never will",
             new_floor.count() - floor.count(),
         ));
-        edit.push(Change::Evicted(new_floor));
+        txn.push(Change::Evicted(new_floor));
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use brine_wire::{Destination, MasterIdentity, StoreId};
 
 use super::segment::EventRun;
 use super::state::{Change, Claim, OutboxState, Position, Progress, Route, count};
-use super::{Queue, QueueIo, Queued, Recipients, Transaction};
+use super::{Queue, QueueIo, QueuedEvent, Recipients, Transaction};
 
 pub struct Delivery {
     route: Route,
@@ -59,8 +59,8 @@ impl Delivery {
     /// Records the route without sending anything, for a master that is already connected under
     /// another address.
     pub fn record_alias<H: QueueIo>(&self, queue: &mut Queue<H>, now: ClockReading) -> Result<()> {
-        queue.transact(now, |_, edit| {
-            self.record_route(edit);
+        queue.transact(now, |_, txn| {
+            self.record_route(txn);
             Ok(())
         })
     }
@@ -73,15 +73,15 @@ impl Delivery {
         now: ClockReading,
     ) -> Result<Option<(EventBatch, BatchToken)>> {
         let (cursor, planned) = loop {
-            let plan = queue.transact(now, |queue, edit| {
+            let plan = queue.transact(now, |queue, txn| {
                 // This session's store may have been recorded as replaced since the session began.
                 // If so, claim nothing for it until it has answered an empty probe batch.
-                let probe = edit.state.is_replaced(self.store());
+                let probe = txn.state.is_replaced(self.store());
                 if !self.route_recorded {
-                    self.record_route(edit);
+                    self.record_route(txn);
                 }
-                let cursor = self.cursor(&edit.state);
-                Ok((cursor, self.plan_batch(queue, edit, cursor, probe)?))
+                let cursor = self.cursor(&txn.state);
+                Ok((cursor, self.plan_batch(queue, txn, cursor, probe)?))
             })?;
             self.route_recorded = true;
             // Events that appear to be missing may just have been removed by another process, so
@@ -104,7 +104,7 @@ impl Delivery {
         queue: &mut Queue<H>,
         now: ClockReading,
         token: BatchToken,
-        EventReply { mark: offset }: EventReply,
+        EventReply { offset: offset }: EventReply,
     ) -> Result<()> {
         let (store, stream) = (self.store(), token.stream);
         let expected = offset == Some(token.end.offset);
@@ -114,13 +114,13 @@ impl Delivery {
         if !expected {
             self.reset();
         }
-        queue.transact(now, |queue, edit| {
+        queue.transact(now, |queue, txn| {
             // A reply proves that this store exists, whatever another process found at its address.
-            let replaced = edit.state.is_replaced(store);
-            if (replaced && token.probe) || (!replaced && !edit.state.has_route(&self.route)) {
-                edit.push(Change::RouteSeen(self.route.clone()));
+            let replaced = txn.state.is_replaced(store);
+            if (replaced && token.probe) || (!replaced && !txn.state.has_route(&self.route)) {
+                txn.push(Change::RouteSeen(self.route.clone()));
             }
-            let recorded = recorded(&edit.state, store);
+            let recorded = recorded(&txn.state, store);
             if !expected {
                 let next = offset.map_or(recorded, |offset| offset.count);
                 self.cursor = Some(Cursor { stream, offset, next, recorded });
@@ -128,28 +128,28 @@ impl Delivery {
             let location = match offset {
                 None => OffsetLocation::Unknown,
                 Some(_) if expected => OffsetLocation::Ours(token.end),
-                Some(offset) => queue.locate(&edit.state, offset)?,
+                Some(offset) => queue.locate(&txn.state, offset)?,
             };
             match location {
                 OffsetLocation::Ours(position) if position.count() > recorded => {
                     let destination = self.destination();
-                    edit.push(Change::Acknowledged(Progress {
+                    txn.push(Change::Acknowledged(Progress {
                         store,
                         destination,
                         stream,
                         position,
                     }));
-                    if self.route.master.founding.is_none() {
-                        self.mark_confirmed(edit, position);
+                    if self.route.master.bootstrap_id.is_none() {
+                        self.mark_confirmed(txn, position);
                     }
                 }
-                OffsetLocation::Foreign if stream == edit.state.stream => {
-                    edit.warnings.push(format!(
+                OffsetLocation::Foreign if stream == txn.state.stream => {
+                    txn.warnings.push(format!(
                         "master {} has events from this outbox that the outbox does not know, so \
                          this minion was restored or cloned; it starts a new stream of events",
                         self.route.address
                     ));
-                    edit.push(Change::Renamed(StreamId(queue.journal.io.random())));
+                    txn.push(Change::StreamReplaced(StreamId(queue.journal.io.random())));
                 }
                 _ => {}
             }
@@ -171,8 +171,8 @@ impl Delivery {
         now: ClockReading,
         Unconfirmed(position): Unconfirmed,
     ) -> Result<()> {
-        queue.transact(now, |_, edit| {
-            self.mark_confirmed(edit, position);
+        queue.transact(now, |_, txn| {
+            self.mark_confirmed(txn, position);
             Ok(())
         })
     }
@@ -185,25 +185,25 @@ impl Delivery {
 
     /// Whether this master needs nothing more for `event`, as of the last poll. Fails if the event
     /// was dropped first. A single-master event counts only once its claimant has it.
-    pub fn has_delivered<H: QueueIo>(&self, queue: &Queue<H>, event: Queued) -> Result<bool> {
+    pub fn has_delivered<H: QueueIo>(&self, queue: &Queue<H>, event: QueuedEvent) -> Result<bool> {
         let (state, number) = (queue.journal.state(), event.number);
-        let passed = number < state.done.max(recorded(state, self.store()))
+        let is_acknowledged = number < state.done.max(recorded(state, self.store()))
             || number < self.delivered_elsewhere(queue, state);
-        if state.undelivered.contains(&number) || (!passed && number < state.floor.count()) {
+        if state.undelivered.contains(&number) || (!is_acknowledged && number < state.floor.count()) {
             bail!("the event was dropped from the outbox before {} had it", self.route.address);
         }
-        Ok(passed && !(event.one_master && state.is_in_doubt(number)))
+        Ok(is_acknowledged && !(event.one_master && state.is_in_doubt(number)))
     }
 
-    fn record_route(&self, edit: &mut Transaction) {
-        if !edit.state.is_replaced(self.store()) && !edit.state.is_latest_route(&self.route) {
-            edit.push(Change::RouteSeen(self.route.clone()));
+    fn record_route(&self, txn: &mut Transaction) {
+        if !txn.state.is_replaced(self.store()) && !txn.state.is_latest_route(&self.route) {
+            txn.push(Change::RouteSeen(self.route.clone()));
         }
     }
 
-    fn mark_confirmed(&self, edit: &mut Transaction, position: Position) {
-        if position.count() > count(edit.state.confirmed(self.destination())) {
-            edit.push(Change::Confirmed(self.destination(), position));
+    fn mark_confirmed(&self, txn: &mut Transaction, position: Position) {
+        if position.count() > count(txn.state.confirmed(self.destination())) {
+            txn.push(Change::Confirmed(self.destination(), position));
         }
     }
 
@@ -211,7 +211,7 @@ impl Delivery {
     fn delivered_elsewhere<H: QueueIo>(&self, queue: &Queue<H>, state: &OutboxState) -> u64 {
         match queue.recipients {
             Recipients::All(_) => 0,
-            Recipients::AnyOne => count(state.furthest_of(|other| other != self.destination())),
+            Recipients::AnyOne => count(state.furthest_acknowledged_by(|other| other != self.destination())),
         }
     }
 
@@ -245,37 +245,37 @@ impl Delivery {
     fn plan_batch<H: QueueIo>(
         &self,
         queue: &mut Queue<H>,
-        edit: &mut Transaction,
+        txn: &mut Transaction,
         cursor: Cursor,
         probe: bool,
     ) -> Result<Option<PlannedBatch>> {
-        let from = cursor.next.max(edit.state.floor.count());
+        let from = cursor.next.max(txn.state.floor.count());
         let EventRun { start, mut entries } = queue.journal.read(from)?;
-        let needed_from = cursor.next.max(edit.state.done).min(start.count());
+        let needed_from = cursor.next.max(txn.state.done).min(start.count());
         let lost =
-            start.count() - needed_from + self.lost_by_master(&edit.state, cursor, needed_from);
+            start.count() - needed_from + self.lost_by_master(&txn.state, cursor, needed_from);
         if probe {
             entries.clear();
         } else if entries.is_empty() && lost == 0 {
             return Ok(None);
         }
-        let (to, taken) = (self.destination(), self.delivered_elsewhere(queue, &edit.state));
+        let (destination, delivered_elsewhere) = (self.destination(), self.delivered_elsewhere(queue, &txn.state));
         let (mut end, mut events, mut claim) = (start, Vec::new(), None);
         for entry in entries {
             let number = end.count();
             let wanted = if !entry.one_master {
-                number >= taken
-            } else if number < edit.state.claimed {
-                edit.state.claimant(number) == Some(to)
+                number >= delivered_elsewhere
+            } else if number < txn.state.claimed {
+                txn.state.claimant(number) == Some(destination)
             } else {
-                claim.get_or_insert(Claim { to, from: end, until: 0 }).until = number + 1;
+                claim.get_or_insert(Claim { to: destination, from: end, until: 0 }).until = number + 1;
                 true
             };
             end = end.after(&entry);
             events.push(Event { id: entry.id, content: wanted.then_some(entry.content) });
         }
         if let Some(claim) = claim {
-            edit.push(Change::Claimed(claim));
+            txn.push(Change::Claimed(claim));
         }
         let Cursor { stream, offset: follows, .. } = cursor;
         let batch = EventBatch { stream, follows, start: start.offset, lost, events };

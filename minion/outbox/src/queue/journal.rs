@@ -51,8 +51,8 @@ pub(super) struct Journal<H: QueueIo> {
 impl<H: QueueIo> Journal<H> {
     pub(super) fn open(io: H, segment_bytes: u64, now: ClockReading) -> Result<Self> {
         let (name, current) = loop {
-            if let Some(latest) = latest(&io)? {
-                break latest;
+            if let Some(found) = open_latest(&io)? {
+                break found;
             }
             let checkpoint =
                 Segment::<H::File>::checkpoint(&OutboxState::new(StreamId(io.random()), now));
@@ -87,8 +87,8 @@ impl<H: QueueIo> Journal<H> {
     pub(super) fn refresh(&mut self) -> Result<()> {
         self.current.catch_up().with_context(|| self.name.file_name())?;
         if self.current.sealed
-            && list_segments(&self.io)?.last() > Some(&self.name)
-            && let Some((name, segment)) = latest(&self.io)?
+            && segments(&self.io)?.last() > Some(&self.name)
+            && let Some((name, segment)) = open_latest(&self.io)?
         {
             (self.name, self.current, self.synced, self.next_cleanup_at) = (name, segment, 0, 0);
         }
@@ -134,18 +134,18 @@ impl<H: QueueIo> Journal<H> {
     /// later if those events are gone, because their segment is damaged or was removed since the
     /// last refresh.
     pub(super) fn read(&mut self, from: u64) -> Result<EventRun> {
-        let holds = |(name, segment): &(SegmentName, Segment<_>)| {
+        let contains_event = |(name, segment): &(SegmentName, Segment<_>)| {
             (name.first..segment.state.head.count()).contains(&from)
         };
-        if let Some((name, segment)) = self.older.iter().find(|open| holds(open))
+        if let Some((name, segment)) = self.older.iter().find(|open| contains_event(open))
             && let Some(run) = segment.read(from, READ_BYTES).with_context(|| name.file_name())?
         {
             return Ok(run);
         }
         if from < self.name.first {
-            let list_segments = list_segments(&self.io)?;
-            let start = list_segments.partition_point(|name| name.first <= from).saturating_sub(1);
-            for &name in list_segments[start..].iter().take_while(|&&name| name < self.name) {
+            let segments = segments(&self.io)?;
+            let start = segments.partition_point(|name| name.first <= from).saturating_sub(1);
+            for &name in segments[start..].iter().take_while(|&&name| name < self.name) {
                 let Some(file) = self.io.open(&name.file_name())? else { continue };
                 let bytes = file.read(0..u64::MAX).with_context(|| name.file_name())?;
                 let Ok(segment) = Segment::parse(file, &bytes) else { continue };
@@ -170,16 +170,16 @@ impl<H: QueueIo> Journal<H> {
             return Ok(());
         }
         let files = self.io.list()?;
-        let mut list_segments: Vec<_> =
+        let mut segments: Vec<_> =
             files.iter().filter_map(|file| SegmentName::parse(file)).collect();
-        list_segments.retain(|&name| name <= self.name);
-        list_segments.sort_unstable();
-        let kept = &list_segments
-            [list_segments.partition_point(|name| name.first <= floor).saturating_sub(1)..];
+        segments.retain(|&name| name <= self.name);
+        segments.sort_unstable();
+        let kept = &segments
+            [segments.partition_point(|name| name.first <= floor).saturating_sub(1)..];
         let Some(&oldest) = kept.first() else { return Ok(()) };
         for file in files {
             let is_obsolete = match file.split_once('.') {
-                Some((draft, _)) => SegmentName::parse(draft).is_some_and(|name| name < self.name),
+                Some((temporary, _)) => SegmentName::parse(temporary).is_some_and(|name| name < self.name),
                 None => SegmentName::parse(&file).is_some_and(|name| name < oldest),
             };
             if is_obsolete || keys::is_expired(&file, self.state().clock) {
@@ -195,7 +195,7 @@ impl<H: QueueIo> Journal<H> {
     /// the same bytes.
     fn rotate(&mut self) -> Result<()> {
         self.sync()?;
-        keys::persist(&self.io, &self.current.keys)?;
+        keys::file(&self.io, &self.current.keys)?;
         let next = SegmentName { index: self.name.index + 1, first: self.state().head.count() };
         create_segment(&self.io, next, &Segment::<H::File>::checkpoint(self.state()))
     }
@@ -205,16 +205,16 @@ impl<H: QueueIo> Journal<H> {
 /// never the latest, so nothing writes to it and it is removed again.
 fn create_segment(io: &impl QueueIo, name: SegmentName, checkpoint: &[u8]) -> Result<()> {
     match io.create(&name.file_name(), checkpoint) {
-        Err(_) if list_segments(io)?.last() > Some(&name) => Ok(()),
+        Err(_) if segments(io)?.last() > Some(&name) => Ok(()),
         outcome => outcome,
     }
 }
 
-fn latest<H: QueueIo>(io: &H) -> Result<Option<(SegmentName, Segment<H::File>)>> {
-    let mut listed = list_segments(io)?.pop();
+fn open_latest<H: QueueIo>(io: &H) -> Result<Option<(SegmentName, Segment<H::File>)>> {
+    let mut listed = segments(io)?.pop();
     while let Some(name) = listed {
         let file = io.open(&name.file_name())?;
-        listed = list_segments(io)?.pop();
+        listed = segments(io)?.pop();
         if listed == Some(name) {
             let segment = file.context("it cannot be opened").and_then(Segment::load);
             return Ok(Some((name, segment.with_context(|| name.file_name())?)));
@@ -223,9 +223,9 @@ fn latest<H: QueueIo>(io: &H) -> Result<Option<(SegmentName, Segment<H::File>)>>
     Ok(None)
 }
 
-fn list_segments(io: &impl QueueIo) -> Result<Vec<SegmentName>> {
-    let mut list_segments: Vec<_> =
+fn segments(io: &impl QueueIo) -> Result<Vec<SegmentName>> {
+    let mut segments: Vec<_> =
         io.list()?.iter().filter_map(|file| SegmentName::parse(file)).collect();
-    list_segments.sort_unstable();
-    Ok(list_segments)
+    segments.sort_unstable();
+    Ok(segments)
 }

@@ -8,7 +8,7 @@ use brine_runtime::storage::Format;
 use brine_wire::minion::events::{AgeClock, EventKey, KEY_LIFETIME};
 use serde::{Deserialize, Serialize};
 
-use super::{QueueIo, Queued, SharedFile};
+use super::{QueueIo, QueuedEvent, SharedFile};
 
 const FORMAT: Format = Format::OUTBOX_KEYS;
 
@@ -23,7 +23,7 @@ pub(super) struct KeyUse {
     pub(super) key: EventKey,
     /// When the key was used, by the outbox's clock.
     pub(super) at: u64,
-    pub(super) event: Queued,
+    pub(super) event: QueuedEvent,
 }
 
 impl KeyUse {
@@ -37,20 +37,20 @@ impl KeyUse {
         let (&key, rest) = bytes.split_first_chunk()?;
         let (&at, rest) = rest.split_first_chunk()?;
         let (&number, rest) = rest.split_first_chunk()?;
-        let event = Queued { number: u64::from_le_bytes(number), one_master: *rest.first()? == 1 };
+        let event = QueuedEvent { number: u64::from_le_bytes(number), one_master: *rest.first()? == 1 };
         let used = Self { key: EventKey(key), at: u64::from_le_bytes(at), event };
         bytes.starts_with(&used.encode()).then_some(used)
     }
 }
 
 /// Appends the uses to the key files and syncs them. Appending a use twice is harmless.
-pub(super) fn persist(io: &impl QueueIo, uses: &[KeyUse]) -> Result<()> {
+pub(super) fn file(io: &impl QueueIo, uses: &[KeyUse]) -> Result<()> {
     for uses in uses.chunk_by(|a, b| day(a.at) == day(b.at)) {
         let name = name(day(uses[0].at));
         io.create(&name, FORMAT.header().as_bytes())?;
-        let Some(persist) = io.open(&name)? else { continue };
+        let Some(file) = io.open(&name)? else { continue };
         let records: Vec<u8> = uses.iter().flat_map(KeyUse::encode).collect();
-        persist.append(&records).and_then(|()| persist.sync()).context(name)?;
+        file.append(&records).and_then(|()| file.sync()).context(name)?;
     }
     Ok(())
 }
@@ -60,9 +60,9 @@ pub(super) fn find(io: &impl QueueIo, key: EventKey, clock: AgeClock) -> Result<
     let today = day(clock.elapsed());
     let mut uses = Vec::new();
     for name in (today.saturating_sub(1)..=today).map(name) {
-        let Some(persist) = io.open(&name)? else { continue };
+        let Some(file) = io.open(&name)? else { continue };
         for offset in (0..).step_by(SCAN_BYTES as usize) {
-            let bytes = persist.read(offset..offset + SCAN_BYTES + RECORD_BYTES as u64);
+            let bytes = file.read(offset..offset + SCAN_BYTES + RECORD_BYTES as u64);
             let bytes = bytes.with_context(|| name.clone())?;
             if offset == 0 {
                 FORMAT.strip(&bytes).with_context(|| name.clone())?;
@@ -78,10 +78,10 @@ pub(super) fn find(io: &impl QueueIo, key: EventKey, clock: AgeClock) -> Result<
 }
 
 /// Whether `file` is a key file whose keys have all expired.
-pub(super) fn is_expired(persist: &str, clock: AgeClock) -> bool {
-    let of_day =
-        persist.strip_prefix("keys-").and_then(|rest| rest.split('.').next()?.parse().ok());
-    of_day.is_some_and(|of_day: u64| of_day < day(clock.elapsed()).saturating_sub(1))
+pub(super) fn is_expired(file: &str, clock: AgeClock) -> bool {
+    let file_day =
+        file.strip_prefix("keys-").and_then(|rest| rest.split('.').next()?.parse().ok());
+    file_day.is_some_and(|file_day: u64| file_day < day(clock.elapsed()).saturating_sub(1))
 }
 
 fn day(elapsed: u64) -> u64 {

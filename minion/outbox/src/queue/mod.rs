@@ -76,7 +76,7 @@ pub struct CheckedEvent {
 
 /// Identifies an event on disk. For a repeated key, it identifies the earlier event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Queued {
+pub struct QueuedEvent {
     pub number: u64,
     one_master: bool,
 }
@@ -140,26 +140,26 @@ impl<H: QueueIo> Queue<H> {
     pub fn enqueue(
         &mut self,
         now: ClockReading,
-        drafts: &[CheckedEvent],
-    ) -> Result<Vec<Result<Queued, Full>>> {
+        events: &[CheckedEvent],
+    ) -> Result<Vec<Result<QueuedEvent, Full>>> {
         let mut key_cache = HashMap::new();
-        let outcomes = self.transact(now, |queue, edit| {
-            let (mut head, mut keys) = (edit.state.head, Vec::<KeyUse>::new());
-            let (mut outcomes, at) = (Vec::new(), edit.clock.elapsed());
-            for CheckedEvent { content, one_master } in drafts {
+        let outcomes = self.transact(now, |queue, txn| {
+            let (mut head, mut keys) = (txn.state.head, Vec::<KeyUse>::new());
+            let (mut outcomes, at) = (Vec::new(), txn.clock.elapsed());
+            for CheckedEvent { content, one_master } in events {
                 if let Some(key) = content.key
-                    && let Some(earlier) = queue.earlier_use(edit, key, &keys, &mut key_cache)?
+                    && let Some(earlier) = queue.earlier_use(txn, key, &keys, &mut key_cache)?
                 {
                     outcomes.push(Ok(earlier));
                     continue;
                 }
-                let bytes = head.bytes.max(edit.state.written)
+                let bytes = head.bytes.max(txn.state.written)
                     + (ENTRY_OVERHEAD_BYTES + content.bytes()) as u64;
-                if let Err(full) = queue.bounds.check_capacity(&edit.state, bytes) {
+                if let Err(full) = queue.bounds.check_capacity(&txn.state, bytes) {
                     outcomes.push(Err(full));
                     continue;
                 }
-                let event = Queued { number: head.count(), one_master: *one_master };
+                let event = QueuedEvent { number: head.count(), one_master: *one_master };
                 let id = EventId::new(now.wall, queue.journal.io.random());
                 let entry = StoredEvent {
                     id,
@@ -170,13 +170,13 @@ impl<H: QueueIo> Queue<H> {
                 };
                 head = head.after(&entry);
                 keys.extend(content.key.map(|key| KeyUse { key, at, event }));
-                edit.entries.push(entry);
+                txn.entries.push(entry);
                 outcomes.push(Ok(event));
             }
-            if !edit.entries.is_empty() {
-                queue.make_room(edit, head.bytes)?;
-                edit.push(Change::Tick(edit.clock));
-                edit.push(Change::Queued { head, keys });
+            if !txn.entries.is_empty() {
+                queue.make_room(txn, head.bytes)?;
+                txn.push(Change::Tick(txn.clock));
+                txn.push(Change::Queued { head, keys });
             }
             Ok(outcomes)
         })?;
@@ -185,18 +185,18 @@ impl<H: QueueIo> Queue<H> {
     }
 
     pub fn backlog(&mut self, now: ClockReading, address: &Address) -> Result<Backlog> {
-        self.transact(now, |queue, edit| {
-            let OutboxState { floor, head, .. } = edit.state;
-            let reached = match queue.recipients {
-                Recipients::All(_) => edit.state.confirmed_at(&address.to_string()),
+        self.transact(now, |queue, txn| {
+            let OutboxState { floor, head, .. } = txn.state;
+            let confirmed = match queue.recipients {
+                Recipients::All(_) => txn.state.confirmed_at(&address.to_string()),
                 Recipients::AnyOne => None,
             };
-            let from = reached.filter(|at| at.count() > floor.count()).unwrap_or(floor);
+            let from = confirmed.filter(|at| at.count() > floor.count()).unwrap_or(floor);
             let waiting = queue.journal.read(from.count())?.entries;
             Ok(Backlog {
                 events: head.count() - from.count(),
                 bytes: head.bytes - from.bytes,
-                oldest: waiting.first().map(|entry| edit.clock.since(entry.at)),
+                oldest: waiting.first().map(|entry| txn.clock.since(entry.at)),
             })
         })
     }
@@ -208,11 +208,11 @@ impl<H: QueueIo> Queue<H> {
 
     pub fn delivery_status(
         &mut self,
-        Queued { number, one_master }: Queued,
+        QueuedEvent { number, one_master }: QueuedEvent,
     ) -> Result<DeliveryStatus> {
         self.journal.refresh()?;
         let state = self.journal.state();
-        let passed =
+        let is_below =
             |at: Option<Position>| number < state.floor.count().max(at.map_or(0, Position::count));
         let dropped = state.undelivered.contains(&number);
         let in_doubt = one_master && state.is_in_doubt(number);
@@ -220,46 +220,46 @@ impl<H: QueueIo> Queue<H> {
             Recipients::All(addresses) if !one_master => addresses.clone(),
             _ => Vec::new(),
         };
-        pending_addresses.retain(|address| !passed(state.confirmed_at(&address.to_string())));
+        pending_addresses.retain(|address| !is_below(state.confirmed_at(&address.to_string())));
         Ok(DeliveryStatus {
-            delivered: passed(state.furthest()) && !dropped && !in_doubt,
+            delivered: is_below(state.furthest_acknowledged()) && !dropped && !in_doubt,
             dropped,
             pending_addresses,
         })
     }
 
-    /// Runs a transaction, retrying `decide` on conflict. The changes are not synced.
+    /// Runs a transaction, retrying `operation` on conflict. The changes are not synced.
     fn transact<T>(
         &mut self,
         now: ClockReading,
-        mut decide: impl FnMut(&mut Self, &mut Transaction) -> Result<T>,
+        mut operation: impl FnMut(&mut Self, &mut Transaction) -> Result<T>,
     ) -> Result<T> {
         loop {
             self.journal.refresh()?;
             let state = self.journal.state().clone();
             let (changes, entries, warnings) = Default::default();
-            let mut edit = Transaction {
+            let mut txn = Transaction {
                 clock: state.clock.advanced_to(now),
                 state,
                 changes,
                 entries,
                 warnings,
             };
-            if !edit.state.clock.is_same_run(now) {
-                edit.push(Change::Tick(edit.clock));
+            if !txn.state.clock.is_same_run(now) {
+                txn.push(Change::Tick(txn.clock));
             }
-            self.expire(&mut edit)?;
-            let outcome = decide(self, &mut edit)?;
-            if let Some(settled) = edit.state.fully_delivered(&self.recipients)
-                && settled.count() > edit.state.done
+            self.expire(&mut txn)?;
+            let outcome = operation(self, &mut txn)?;
+            if let Some(delivered) = txn.state.fully_delivered(&self.recipients)
+                && delivered.count() > txn.state.done
             {
-                edit.push(Change::Done(settled));
+                txn.push(Change::Done(delivered));
             }
-            if edit.changes.is_empty() {
+            if txn.changes.is_empty() {
                 return Ok(outcome);
             }
-            if self.journal.commit(edit.changes, &edit.entries)? {
-                edit.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            if self.journal.commit(txn.changes, &txn.entries)? {
+                txn.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
                 if let Err(error) = self.journal.remove_obsolete() {
                     tracing::warn!("cannot remove the outbox's old files: {error:#}");
                 }
@@ -272,24 +272,24 @@ impl<H: QueueIo> Queue<H> {
     /// holds the results of slow key file lookups, so that a retried transaction is fast.
     fn earlier_use(
         &self,
-        edit: &Transaction,
+        txn: &Transaction,
         key: EventKey,
         pending: &[KeyUse],
         key_cache: &mut HashMap<(u64, EventKey), Option<KeyUse>>,
-    ) -> Result<Option<Queued>> {
+    ) -> Result<Option<QueuedEvent>> {
         let pending = pending.iter().find(|used| used.key == key).copied();
         let mut used = pending.or_else(|| self.journal.recent_use(key));
         if used.is_none() {
             let cache_key = (self.journal.segment_index(), key);
             used = match key_cache.get(&cache_key) {
                 Some(known) => *known,
-                None => keys::find(&self.journal.io, key, edit.clock)?,
+                None => keys::find(&self.journal.io, key, txn.clock)?,
             };
             key_cache.insert(cache_key, used);
         }
-        let used = used.filter(|used| edit.clock.since(used.at) < KEY_LIFETIME);
+        let used = used.filter(|used| txn.clock.since(used.at) < KEY_LIFETIME);
         Ok(used
             .map(|used| used.event)
-            .filter(|event| !edit.state.undelivered.contains(&event.number)))
+            .filter(|event| !txn.state.undelivered.contains(&event.number)))
     }
 }

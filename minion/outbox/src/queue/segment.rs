@@ -42,7 +42,7 @@ pub(super) struct StoredEvent {
 
 impl Position {
     pub(super) fn after(self, entry: &StoredEvent) -> Self {
-        Self { offset: self.offset.then(entry.id), bytes: entry.bytes }
+        Self { offset: self.offset.advanced_by(entry.id), bytes: entry.bytes }
     }
 }
 
@@ -141,8 +141,8 @@ impl<F: SharedFile> Segment<F> {
             let run = bytes.get((range.start - offset) as usize..(range.end - offset) as usize);
             entries.extend(codec::decode::<Vec<StoredEvent>>(run.context("it was cut short")?)?);
         }
-        let passed = entries.len().min(from.saturating_sub(start.count()) as usize);
-        entries.drain(..passed).for_each(|entry| start = start.after(&entry));
+        let skipped = entries.len().min(from.saturating_sub(start.count()) as usize);
+        entries.drain(..skipped).for_each(|entry| start = start.after(&entry));
         Ok(Some(EventRun { start, entries }))
     }
 

@@ -106,7 +106,7 @@ pub(super) enum Change {
     /// The events below this position were dropped because of their age.
     Expired(Position),
     /// The stream gets a new id, because a master has a different history under the old one.
-    Renamed(StreamId),
+    #[serde(rename = "Renamed")] StreamReplaced(StreamId),
     /// The journal continues in the next segment.
     Sealed,
 }
@@ -153,7 +153,7 @@ impl OutboxState {
             Change::Confirmed(destination, position) => {
                 self.confirmed.retain(|(other, _)| other != destination);
                 self.confirmed.push((*destination, *position));
-                self.release(*position, |claim| claim.to == *destination);
+                self.release_claims(*position, |claim| claim.to == *destination);
             }
             Change::Done(position) => {
                 self.done = position.count();
@@ -161,7 +161,7 @@ impl OutboxState {
             }
             Change::Evicted(position) => self.raise_floor(*position),
             Change::Expired(position) => self.expire(*position),
-            Change::Renamed(stream) => self.stream = *stream,
+            Change::StreamReplaced(stream) => self.stream = *stream,
             Change::Sealed => {}
         }
     }
@@ -192,15 +192,15 @@ impl OutboxState {
 
     /// Whether this single-master event is claimed by a destination that has not acknowledged it.
     pub(super) fn is_in_doubt(&self, number: u64) -> bool {
-        self.claimant(number).is_some_and(|to| count(self.furthest_of(|it| it == to)) <= number)
+        self.claimant(number).is_some_and(|to| count(self.furthest_acknowledged_by(|it| it == to)) <= number)
     }
 
     /// The furthest position that any master has acknowledged.
-    pub(super) fn furthest(&self) -> Option<Position> {
-        self.furthest_of(|_| true)
+    pub(super) fn furthest_acknowledged(&self) -> Option<Position> {
+        self.furthest_acknowledged_by(|_| true)
     }
 
-    pub(super) fn furthest_of(&self, among: impl Fn(Destination) -> bool) -> Option<Position> {
+    pub(super) fn furthest_acknowledged_by(&self, among: impl Fn(Destination) -> bool) -> Option<Position> {
         let chosen = self.progress.iter().filter(|progress| among(progress.destination));
         max_position(chosen.map(|progress| progress.position))
     }
@@ -221,11 +221,11 @@ impl OutboxState {
     /// The position below which every event has reached at least one master or been dropped.
     pub(super) fn delivered(&self) -> Position {
         let in_doubt = self.claims.iter().find_map(|claim| {
-            let taken = self.furthest_of(|destination| destination == claim.to);
-            max_position(taken.into_iter().chain([claim.from]))
+            let acknowledged = self.furthest_acknowledged_by(|destination| destination == claim.to);
+            max_position(acknowledged.into_iter().chain([claim.from]))
                 .filter(|at| at.count() < claim.until)
         });
-        let delivered = min_position(in_doubt.map(Some).into_iter().chain([self.furthest()]));
+        let delivered = min_position(in_doubt.map(Some).into_iter().chain([self.furthest_acknowledged()]));
         delivered.filter(|at| at.count() > self.floor.count()).unwrap_or(self.floor)
     }
 
@@ -284,12 +284,12 @@ impl OutboxState {
     fn raise_floor(&mut self, position: Position) {
         if position.count() > self.floor.count() {
             self.floor = position;
-            self.release(position, |_| true);
+            self.release_claims(position, |_| true);
         }
     }
 
     /// Releases the parts of the chosen claims that lie below `position`.
-    fn release(&mut self, position: Position, chosen: impl Fn(&Claim) -> bool) {
+    fn release_claims(&mut self, position: Position, chosen: impl Fn(&Claim) -> bool) {
         self.claims.retain_mut(|claim| {
             if chosen(claim) && claim.from.count() < position.count() {
                 claim.from = position;

@@ -23,23 +23,23 @@ settings! {
     }
 }
 
-type ParseFn = fn(&Value) -> Result<Kind, TypeError>;
+type ParseFn = fn(&Value) -> Result<BeaconKind, TypeError>;
 
 const KINDS: &[(&str, ParseFn)] = &[
-    ("diskusage", |args| Disks::parse(args).map(|it| Kind::Polled(Probe::Disks(it.into())))),
-    ("inotify", |args| Files::parse(args).map(|it| Kind::Inotify(it.into()))),
-    ("load", |args| convert_with_path(args).map(|it| Kind::Polled(Probe::Load(it)))),
-    ("memusage", |args| convert_with_path(args).map(|it| Kind::Polled(Probe::Memory(it)))),
-    ("service", |args| convert_with_path(args).map(|it| Kind::Polled(Probe::Services(it)))),
+    ("diskusage", |args| Disks::parse(args).map(|it| BeaconKind::Polled(Probe::Disks(it.into())))),
+    ("inotify", |args| Files::parse(args).map(|it| BeaconKind::Inotify(it.into()))),
+    ("load", |args| convert_with_path(args).map(|it| BeaconKind::Polled(Probe::Load(it)))),
+    ("memusage", |args| convert_with_path(args).map(|it| BeaconKind::Polled(Probe::Memory(it)))),
+    ("service", |args| convert_with_path(args).map(|it| BeaconKind::Polled(Probe::Services(it)))),
 ];
 
 pub(crate) struct Beacon {
-    pub(super) kind: Kind,
+    pub(super) kind: BeaconKind,
     pub(super) options: RunOptions,
     pub(super) is_enabled: bool,
 }
 
-pub(super) enum Kind {
+pub(super) enum BeaconKind {
     Polled(Probe),
     Inotify(Arc<Files>),
 }
@@ -75,7 +75,7 @@ impl ConfigEntry for Beacon {
         let common = COMMON_KEYS.into_iter().filter_map(|key| Some((key, args.remove(key)?)));
         let common: CommonArgs = convert_with_path(&Value::from_iter(common))?;
         let module = common.beacon_module.as_deref().unwrap_or(name);
-        let Some((_, read)) = KINDS.iter().find(|(kind, _)| *kind == module) else {
+        let Some((_, parse_kind)) = KINDS.iter().find(|(kind, _)| *kind == module) else {
             let kinds = Vec::from_iter(KINDS.iter().map(|(kind, _)| *kind)).join(", ");
             return Err(TypeError::new(format!("Brine has no beacon `{module}`; it has {kinds}")));
         };
@@ -83,7 +83,7 @@ impl ConfigEntry for Beacon {
             interval: common.interval.map(|seconds| seconds.0),
             disable_during_state_run: common.disable_during_state_run,
         };
-        Ok(Self { kind: read(&args.into())?, options, is_enabled: common.enabled != Some(false) })
+        Ok(Self { kind: parse_kind(&args.into())?, options, is_enabled: common.enabled != Some(false) })
     }
 }
 

@@ -46,13 +46,13 @@ impl Load {
             Some((_, max)) if load > max => Greater,
             _ => Equal,
         });
-        let known = match self.last.replace(now) {
+        let previous = match self.last.replace(now) {
             _ if !self.onchangeonly => [Equal; 3],
             None if self.emitatstartup == Some(false) => now,
             last => last.unwrap_or([Equal; 3]),
         };
         let should_fire =
-            now.into_iter().zip(known).any(|(now, known)| now != Equal && now != known);
+            now.into_iter().zip(previous).any(|(now, previous)| now != Equal && now != previous);
         Ok(should_fire.then(|| json!({"1m": one, "5m": five, "15m": fifteen})))
     }
 }
@@ -103,7 +103,7 @@ impl Disks {
     pub(super) fn measure(&self) -> Result<(Vec<Value>, Option<String>)> {
         let table = std::fs::read("/proc/self/mounts").context("cannot read the list of mounts")?;
         let mounts = mount_points(&String::from_utf8_lossy(&table));
-        let (mut full, mut warning) = (Vec::new(), None);
+        let (mut over_threshold, mut warning) = (Vec::new(), None);
         for (mount_spec, pattern, percent) in &self.0 {
             let matching =
                 Vec::from_iter(mounts.iter().filter(|it| pattern.matches(it).unwrap_or(false)));
@@ -116,13 +116,13 @@ impl Disks {
                         // As in `df`, blocks reserved for root count as neither used nor free.
                         let used = disk.blocks().saturating_sub(disk.blocks_free()) as f64;
                         let used = percent.reached_by(used, used + disk.blocks_available() as f64);
-                        full.extend(used.map(|used| json!({"diskusage": used, "mount": mount})));
+                        over_threshold.extend(used.map(|used| json!({"diskusage": used, "mount": mount})));
                     }
                     Err(error) => warning = Some(format!("cannot measure {mount}: {error}")),
                 }
             }
         }
-        Ok((full, warning))
+        Ok((over_threshold, warning))
     }
 }
 
@@ -131,7 +131,7 @@ fn mount_points(table: &str) -> BTreeSet<String> {
     let unescape = |point: &str| {
         escapes
             .iter()
-            .fold(point.to_owned(), |point, (escape, unescape)| point.replace(escape, unescape))
+            .fold(point.to_owned(), |point, (escape, plain)| point.replace(escape, plain))
     };
     table.lines().filter_map(|line| line.split(' ').nth(1)).map(unescape).collect()
 }

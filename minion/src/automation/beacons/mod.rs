@@ -19,9 +19,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::entries::{ConfigEntries, ConfigEntry, Source};
-use crate::client::Origin;
+use crate::client::CallOrigin;
 use crate::exec::{CallContext, PillarCache};
-use definition::Kind;
+use definition::BeaconKind;
 
 pub(crate) use definition::Beacon;
 pub(crate) use functions::register_functions;
@@ -112,7 +112,7 @@ impl BeaconsInner {
             let running = kept.unwrap_or_else(|| {
                 let (health, reports) = watch::channel(Health::Starting);
                 let context = BeaconContext {
-                    ctx: ctx.for_origin(Origin::Internal),
+                    ctx: ctx.for_origin(CallOrigin::Internal),
                     outbox: self.outbox.clone(),
                     name: name.clone(),
                     health,
@@ -134,8 +134,8 @@ impl BeaconsInner {
 impl BeaconContext {
     async fn run(self, beacon: Arc<Beacon>) {
         match &beacon.kind {
-            Kind::Polled(probe) => polling::run(probe.clone(), beacon.options, &self).await,
-            Kind::Inotify(files) => inotify::run(files, beacon.options, &self).await,
+            BeaconKind::Polled(probe) => polling::run(probe.clone(), beacon.options, &self).await,
+            BeaconKind::Inotify(files) => inotify::run(files, beacon.options, &self).await,
         }
     }
 

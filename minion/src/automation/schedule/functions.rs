@@ -5,7 +5,7 @@ use brine_runtime::function::{Function, Return};
 use brine_wire::value::{Map, json};
 use serde::Deserialize;
 
-use super::{Schedule, Task};
+use super::{Schedule, ScheduledJob};
 use crate::automation::entries::{ConfigEntries, Source};
 use crate::exec::{CallContext, HostRegistry};
 
@@ -45,12 +45,12 @@ impl Function<(CallContext, Option<Schedule>), Return> for List {
             Some(Location::Pillar) => &[Source::Pillar],
             None => &[Source::Settings, Source::Pillar],
         };
-        let show = |_: &str, task: &Task, added: &mut Map| {
-            added.insert("name", task.local_run.name.clone().into());
-            added.insert("enabled", task.is_enabled.into());
-            task.is_enabled || self.show_disabled != Some(false)
+        let show = |_: &str, job: &ScheduledJob, added: &mut Map| {
+            added.insert("name", job.local_run.name.clone().into());
+            added.insert("enabled", job.is_enabled.into());
+            job.is_enabled || self.show_disabled != Some(false)
         };
-        let list = |entries: &ConfigEntries<Task>| {
+        let list = |entries: &ConfigEntries<ScheduledJob>| {
             entries.list(sources, self.return_yaml != Some(false), show)
         };
         Ok(Return::ok(match schedule {
@@ -84,12 +84,12 @@ impl Function<(CallContext, Option<Schedule>), Return> for RunJob {
         let (result, comment) = match entries.get(name) {
             None => (false, format!("Job {name} does not exist.")),
             Some(Err(error)) => {
-                (false, format!("Job {name} is wrong: {name}{}: {}", error.path, error.problem))
+                (false, format!("Job {name} is invalid: {name}{}: {}", error.path, error.problem))
             }
-            Some(Ok(task)) if !(self.force || task.is_enabled && entries.is_enabled()) => {
+            Some(Ok(job)) if !(self.force || job.is_enabled && entries.is_enabled()) => {
                 (true, format!("Job {name} is disabled."))
             }
-            Some(Ok(task)) => match schedule.local_runs.start(&task.local_run, &ctx) {
+            Some(Ok(job)) => match schedule.local_runs.start(&job.local_run, &ctx) {
                 true => (true, format!("Scheduling Job {name} on minion.")),
                 false => (false, format!("Job {name} has as many runs as maxrunning allows.")),
             },

@@ -1,6 +1,6 @@
 //! The scheduler: runs functions in the daemon at set times, with or without a master.
 //!
-//! A [`task`] is a configured job, and its [`calendar`] gives its run times. The [`timetable`] is
+//! [`job`] parses a job's definition, and [`calendar`] gives its run times. The [`timetable`] is
 //! the state machine, and this module supplies its clocks and its state file.
 
 mod calendar;
@@ -29,7 +29,7 @@ use timetable::{Now, Timetable};
 
 pub(crate) use functions::register_functions;
 pub(crate) use startup::Startup;
-pub(crate) use task::Task;
+pub(crate) use task::ScheduledJob;
 
 const FORMAT: Format = Format::SCHEDULE_MARKS;
 
@@ -42,7 +42,7 @@ const MAX_SLEEP: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(crate) struct Schedule {
-    entries: Arc<Mutex<ConfigEntries<Task>>>,
+    entries: Arc<Mutex<ConfigEntries<ScheduledJob>>>,
     local_runs: LocalRuns,
     links: Links,
     pillar: PillarCache,
@@ -50,7 +50,7 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     pub(crate) fn new(
-        entries: ConfigEntries<Task>,
+        entries: ConfigEntries<ScheduledJob>,
         local_runs: LocalRuns,
         links: Links,
         pillar: PillarCache,
@@ -64,16 +64,16 @@ impl Schedule {
     }
 
     /// The scheduled jobs, updated from the latest pillar.
-    pub(crate) fn entries(&self, ctx: &CallContext) -> MutexGuard<'_, ConfigEntries<Task>> {
+    pub(crate) fn entries(&self, ctx: &CallContext) -> MutexGuard<'_, ConfigEntries<ScheduledJob>> {
         let mut entries = self.entries.locked();
-        entries.update_from_pillar(self.pillar.get_key(Task::KEY), &ctx.functions);
+        entries.update_from_pillar(self.pillar.get_key(ScheduledJob::KEY), &ctx.functions);
         entries
     }
 
-    fn enabled(&self, ctx: &CallContext) -> Vec<Arc<Task>> {
+    fn enabled_jobs(&self, ctx: &CallContext) -> Vec<Arc<ScheduledJob>> {
         let entries = self.entries(ctx);
-        let tasks = entries.valid().map(|(_, task)| task.clone());
-        tasks.filter(|task| task.is_enabled && entries.is_enabled()).collect()
+        let jobs = entries.valid().map(|(_, job)| job.clone());
+        jobs.filter(|job| job.is_enabled && entries.is_enabled()).collect()
     }
 }
 
@@ -91,7 +91,7 @@ async fn run(schedule: Schedule, ctx: CallContext) {
     let mut timetable = Timetable::new(Clone::clone(&saved), fastrand::Rng::new());
     let mut pillars = schedule.pillar.subscribe();
     // Set the jobs before waiting, so that a run that comes due during the wait happens after it.
-    timetable.set(schedule.enabled(&ctx), &now());
+    timetable.set_jobs(schedule.enabled_jobs(&ctx), &now());
     await_masters(&schedule.links, &ctx.settings.masters).await;
     loop {
         let due = timetable.poll(&now());
@@ -104,16 +104,16 @@ async fn run(schedule: Schedule, ctx: CallContext) {
                     .warn(format!("the schedule cannot save its last run times: {error:#}")),
             }
         }
-        for task in due.iter().filter(|task| !schedule.local_runs.start(&task.local_run, &ctx)) {
+        for job in due.iter().filter(|job| !schedule.local_runs.start(&job.local_run, &ctx)) {
             tracing::info!(
                 "a run of the scheduled job `{}` is skipped because of maxrunning",
-                task.key
+                job.key
             );
         }
-        let wait = timetable.wait(&now()).map(|wait| wait.min(MAX_SLEEP));
+        let wait = timetable.wait_for_timer(&now()).map(|wait| wait.min(MAX_SLEEP));
         tokio::select! {
             () = sleep(wait.unwrap_or_default()), if wait.is_some() => {}
-            _ = pillars.changed() => timetable.set(schedule.enabled(&ctx), &now()),
+            _ = pillars.changed() => timetable.set_jobs(schedule.enabled_jobs(&ctx), &now()),
         }
     }
 }
@@ -124,7 +124,7 @@ async fn await_masters(links: &Links, masters: &Masters) {
     let tried = async {
         tokio::select! {
             () = links.wait_for_each(&masters.addresses) => {}
-            () = links.wait_for_any(), if masters.one_at_a_time() => {}
+            () = links.wait_for_any(), if masters.uses_failover() => {}
         }
     };
     let _ = timeout(SIGN_ON_TIMEOUT, tried).await;

@@ -49,7 +49,7 @@ pub(super) async fn run(Startup(call): Startup, schedule: Schedule, ctx: CallCon
         schedule.links.wait_for_any().await;
     }
     super::await_masters(&schedule.links, &ctx.settings.masters).await;
-    if !schedule.enabled(&ctx).is_empty() {
+    if !schedule.enabled_jobs(&ctx).is_empty() {
         tokio::time::sleep(HEAD_START).await;
     }
     let local_run = LocalRun {

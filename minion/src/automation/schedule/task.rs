@@ -30,7 +30,7 @@ settings! {
     }
 }
 
-pub(crate) struct Task {
+pub(crate) struct ScheduledJob {
     /// Its key in the schedule.
     pub(super) key: String,
     pub(crate) local_run: LocalRun,
@@ -50,7 +50,7 @@ pub(super) enum Timing {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct RawTask {
+struct RawScheduledJob {
     #[serde(alias = "func", alias = "fun")]
     function: String,
     #[serde(default, alias = "job_args")]
@@ -96,7 +96,7 @@ struct Splay {
     end: Amount,
 }
 
-impl ConfigEntry for Task {
+impl ConfigEntry for ScheduledJob {
     const KEY: &str = "schedule";
 
     fn section(settings: &Settings) -> Result<Map> {
@@ -107,7 +107,7 @@ impl ConfigEntry for Task {
         if key.len() + value.to_string().len() > MAX_LOCAL_RUN_BYTES {
             return Err(TypeError::new("a scheduled job may have 512 KiB at most"));
         }
-        let raw: RawTask = convert_with_path(value)?;
+        let raw: RawScheduledJob = convert_with_path(value)?;
         functions
             .ensure_contains(&raw.function)
             .map_err(|why| TypeError::new(why).under("function"))?;
@@ -148,7 +148,7 @@ impl ConfigEntry for Task {
     }
 }
 
-impl RawTask {
+impl RawScheduledJob {
     fn timing(&self) -> Result<Timing, TypeError> {
         let units = [
             (self.seconds, 1.0),

@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, ZonedDateTime};
 
 use super::MAX_SLEEP;
-use super::task::Task;
+use super::task::ScheduledJob;
 use super::timetable::{Now, Timetable};
 use crate::automation::entries::ConfigEntry;
 
@@ -21,7 +21,7 @@ const BERLIN: &str = "CET-1CEST,M3.5.0,M10.5.0/3";
 
 /// A daemon with one scheduled job, on simulated clocks.
 struct Simulation {
-    task: Arc<Task>,
+    task: Arc<ScheduledJob>,
     timetable: Timetable,
     now: Now,
     max_sleep: Duration,
@@ -32,13 +32,13 @@ impl Simulation {
     fn new(mut job: Value, start: &str, seed: u64) -> Self {
         job["function"] = "test.ping".into();
         let task = Arc::new(
-            Task::parse("job", &job, &crate::exec::registry::declared_functions()).unwrap(),
+            ScheduledJob::parse("job", &job, &crate::exec::registry::declared_functions()).unwrap(),
         );
         let wall =
             start.parse::<DateTime>().unwrap().to_zoned_datetime(TimeZone::posix(BERLIN).unwrap());
         let now = Now { wall: wall.unwrap(), monotonic: Duration::ZERO };
         let mut timetable = Timetable::new(Default::default(), fastrand::Rng::with_seed(seed));
-        timetable.set(vec![task.clone()], &now);
+        timetable.set_jobs(vec![task.clone()], &now);
         Self { task, timetable, now, max_sleep: MAX_SLEEP * 60, runs: Vec::new() }
     }
 
@@ -51,7 +51,7 @@ impl Simulation {
             if self.now.monotonic == end {
                 return;
             }
-            let wait = self.timetable.wait(&self.now).unwrap();
+            let wait = self.timetable.wait_for_timer(&self.now).unwrap();
             assert!(!wait.is_zero(), "it would spin at {}", self.now.wall);
             self.suspend(wait.min(self.max_sleep).min(end - self.now.monotonic));
         }
@@ -68,7 +68,7 @@ impl Simulation {
     fn restart(&mut self) {
         self.timetable =
             Timetable::new(self.timetable.last_runs().clone(), fastrand::Rng::with_seed(0));
-        self.timetable.set(vec![self.task.clone()], &self.now);
+        self.timetable.set_jobs(vec![self.task.clone()], &self.now);
     }
 
     fn run_times(&self) -> String {

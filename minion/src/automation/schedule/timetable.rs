@@ -12,7 +12,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 use super::calendar::Calendar;
-use super::task::{Task, Timing};
+use super::task::{ScheduledJob, Timing};
 
 /// If the clock is set back, a job is held until its last run time only if that is at most this far
 /// ahead, or one period of the job if that is longer.
@@ -39,7 +39,7 @@ pub(super) struct Timetable {
 }
 
 struct Timer {
-    task: Arc<Task>,
+    job: Arc<ScheduledJob>,
     /// The job's key in [`LastRuns`].
     id: u64,
     /// The wall clock at the last poll.
@@ -60,17 +60,17 @@ impl Timetable {
     }
 
     /// Replaces the set of jobs. An unchanged job keeps its timer.
-    pub(super) fn set(&mut self, tasks: Vec<Arc<Task>>, now: &Now) {
+    pub(super) fn set_jobs(&mut self, jobs: Vec<Arc<ScheduledJob>>, now: &Now) {
         let mut before = std::mem::take(&mut self.timers);
-        for task in tasks {
-            let kept = before.remove(&task.key).filter(|timer| Arc::ptr_eq(&timer.task, &task));
-            let timer = kept.unwrap_or_else(|| Timer::new(task, now, &mut self.random));
-            self.timers.insert(timer.task.key.clone(), timer);
+        for job in jobs {
+            let kept = before.remove(&job.key).filter(|timer| Arc::ptr_eq(&timer.job, &job));
+            let timer = kept.unwrap_or_else(|| Timer::new(job, now, &mut self.random));
+            self.timers.insert(timer.job.key.clone(), timer);
         }
     }
 
     /// Returns the jobs to start now.
-    pub(super) fn poll(&mut self, now: &Now) -> Vec<Arc<Task>> {
+    pub(super) fn poll(&mut self, now: &Now) -> Vec<Arc<ScheduledJob>> {
         let (wall, mut due) = (now.wall.timestamp(), Vec::new());
         let count = self.last_runs.len();
         for timer in self.timers.values_mut() {
@@ -78,20 +78,20 @@ impl Timetable {
                 self.last_runs.insert(timer.id, wall.as_second());
                 timer
                     .next_run
-                    .get_or_insert_with(|| now.monotonic + splay(&timer.task, &mut self.random));
+                    .get_or_insert_with(|| now.monotonic + splay(&timer.job, &mut self.random));
             }
             timer.last_poll = wall;
             let Some(was_due) = timer.next_run.take_if(|due| *due <= now.monotonic) else {
                 continue;
             };
-            if let Timing::Every(period) = timer.task.timing {
+            if let Timing::Every(period) = timer.job.timing {
                 // Keep a fixed rate unless the run is late by a tenth of the period or more. Never
                 // run extra times to catch up.
                 let from =
                     if now.monotonic - was_due < period / 10 { was_due } else { now.monotonic };
-                timer.next_run = Some(from + period + splay(&timer.task, &mut self.random));
+                timer.next_run = Some(from + period + splay(&timer.job, &mut self.random));
             }
-            due.push(timer.task.clone());
+            due.push(timer.job.clone());
         }
         if self.last_runs.len() > count {
             let is_used = |id: u64| self.timers.values().any(|timer| timer.id == id);
@@ -102,34 +102,34 @@ impl Timetable {
     }
 
     /// The time until the next poll, assuming no clock change. `None` if there are no jobs.
-    pub(super) fn wait(&self, now: &Now) -> Option<Duration> {
-        let wait = |timer: &Timer| {
+    pub(super) fn wait_for_timer(&self, now: &Now) -> Option<Duration> {
+        let wait_for_timer = |timer: &Timer| {
             let time = timer
                 .next_time(&self.last_runs, now)
                 .map(|time| time.duration_since(now.wall.timestamp()));
-            let by_wall = time.map_or(Duration::MAX, |wait| wait.try_into().unwrap_or_default());
+            let by_wall = time.map_or(Duration::MAX, |wait_for_timer| wait_for_timer.try_into().unwrap_or_default());
             timer.next_run.map_or(by_wall, |due| due.saturating_sub(now.monotonic).min(by_wall))
         };
-        self.timers.values().map(wait).min()
+        self.timers.values().map(wait_for_timer).min()
     }
 }
 
 impl Timer {
-    fn new(task: Arc<Task>, now: &Now, random: &mut fastrand::Rng) -> Self {
-        let (due, times) = match &task.timing {
-            Timing::Every(period) => (Some(now.monotonic + *period + splay(&task, random)), ""),
+    fn new(job: Arc<ScheduledJob>, now: &Now, random: &mut fastrand::Rng) -> Self {
+        let (due, times) = match &job.timing {
+            Timing::Every(period) => (Some(now.monotonic + *period + splay(&job, random)), ""),
             Timing::At(calendar) => (None, calendar.text.as_str()),
             Timing::Never => (None, ""),
         };
-        let hash = blake3::hash(format!("{}\0{times}", task.key).as_bytes());
+        let hash = blake3::hash(format!("{}\0{times}", job.key).as_bytes());
         let id = u64::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index]));
-        let next_run = task.run_on_start.then_some(now.monotonic).or(due);
-        Self { id, last_poll: now.wall.timestamp(), next_run, task }
+        let next_run = job.run_on_start.then_some(now.monotonic).or(due);
+        Self { id, last_poll: now.wall.timestamp(), next_run, job }
     }
 
     /// The first calendar time after the last poll that has not already run.
     fn next_time(&self, last_runs: &LastRuns, now: &Now) -> Option<Timestamp> {
-        let Timing::At(calendar) = &self.task.timing else { return None };
+        let Timing::At(calendar) = &self.job.timing else { return None };
         let (wall, zone) = (now.wall.timestamp(), now.wall.time_zone());
         let last_run =
             last_runs.get(&self.id).and_then(|&second| Timestamp::from_second(second).ok());
@@ -147,6 +147,6 @@ fn max_hold(calendar: &Calendar, last_run: Timestamp, zone: &TimeZone) -> Signed
     period.unwrap_or(SignedDuration::MAX).max(MIN_HOLD)
 }
 
-fn splay(task: &Task, random: &mut fastrand::Rng) -> Duration {
-    Duration::from_millis(random.u64(task.splay.clone()))
+fn splay(job: &ScheduledJob, random: &mut fastrand::Rng) -> Duration {
+    Duration::from_millis(random.u64(job.splay.clone()))
 }

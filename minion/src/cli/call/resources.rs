@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use super::{LOCAL, exit_status};
 use crate::exec::{self, CallContext, ExecSettings};
 use crate::modules::matching::resolve_pillar_terms;
-use crate::resources::Resources;
+use crate::resources::Backends;
 use crate::resources::resource::Unsupported;
 use crate::resources::selection::{Batch, Selection};
 
@@ -66,7 +66,7 @@ pub(super) async fn run(
     let (outcomes, inbox) = mpsc::channel(RETURN_BUFFER);
     let function = call.function.clone();
     let job = Job {
-        resources: Resources::new(&ctx.settings.sources.get()),
+        backends: Backends::new(&ctx.settings.sources.get()),
         call: Arc::new(call),
         ctx,
         outcomes,
@@ -82,7 +82,7 @@ pub(super) async fn run(
 struct Job {
     call: Arc<Call>,
     ctx: CallContext,
-    resources: Resources,
+    backends: Backends,
     outcomes: mpsc::Sender<Outcome>,
 }
 
@@ -111,7 +111,7 @@ impl Job {
         let (returns_tx, mut returns) = mpsc::channel(RETURN_BUFFER);
         let running = async {
             if !rtype.is_minion() {
-                return self.resources.run(&rtype, self.call.clone(), resources, returns_tx).await;
+                return self.backends.run(&rtype, self.call.clone(), resources, returns_tx).await;
             }
             let ret = exec::run((*self.call).clone(), self.ctx.clone()).await;
             let _ = { returns_tx }.send((0, ret)).await;

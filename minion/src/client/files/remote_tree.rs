@@ -32,7 +32,7 @@ pub(super) struct FileServerClient {
 
 pub(super) struct RemoteTree {
     client: FileServerClient,
-    shelf: FileEnvironment,
+    location: FileEnvironment,
     cache: Cache,
     /// The result for each file, so that the master is asked about it only once.
     states: Mutex<HashMap<TreePath, FileState>>,
@@ -54,8 +54,8 @@ impl FileServerClient {
 }
 
 impl RemoteTree {
-    pub(super) fn new(client: FileServerClient, shelf: FileEnvironment, cache: Cache) -> Self {
-        Self { client, shelf, cache, states: Mutex::default(), listing: OnceLock::new() }
+    pub(super) fn new(client: FileServerClient, location: FileEnvironment, cache: Cache) -> Self {
+        Self { client, location, cache, states: Mutex::default(), listing: OnceLock::new() }
     }
 
     /// Fetches many files in a few requests. Errors are ignored here, and surface when the file is
@@ -68,7 +68,7 @@ impl RemoteTree {
         while !rest.is_empty() {
             let have = |path: &TreePath| (path.to_string(), self.cache.open(path).map(|it| it.0));
             let files = Vec::from_iter(rest.iter().take(MAX_FILES).map(have));
-            let request = FetchFiles { shelf: self.shelf.clone(), files: files.clone() };
+            let request = FetchFiles { location: self.location.clone(), files: files.clone() };
             let replies = self.client.request(request).unwrap_or_default();
             if replies.is_empty() || replies.len() > files.len() {
                 return;
@@ -110,18 +110,18 @@ impl RemoteTree {
         path: &TreePath,
         cached: Option<(FileHash, Content)>,
     ) -> Result<(FileState, Option<Content>)> {
-        let have = cached.as_ref().map(|(hash, _)| *hash);
+        let cached_hash = cached.as_ref().map(|(hash, _)| *hash);
         let fetch_piece = |offset| {
             self.client.request(FetchFile {
-                shelf: self.shelf.clone(),
+                location: self.location.clone(),
                 path: path.to_string(),
                 offset,
-                have,
+                cached_hash,
             })
         };
         for _ in 0..MAX_ATTEMPTS {
             let reply = fetch_piece(0)?;
-            let (expected_hash, mut piece) = match (self.resolve_reply(path, have, &reply), reply) {
+            let (expected_hash, mut piece) = match (self.resolve_reply(path, cached_hash, &reply), reply) {
                 (Some(known), FileReply::Piece(_, piece)) => {
                     return Ok((known, Some(Content::Bytes(piece.as_slice().into()))));
                 }
@@ -191,7 +191,7 @@ impl Tree for RemoteTree {
         let mut all = Vec::<TreePath>::new();
         loop {
             let after = all.last().map(TreePath::to_string);
-            let page = self.client.request(ListFiles { shelf: self.shelf.clone(), after })?;
+            let page = self.client.request(ListFiles { location: self.location.clone(), after })?;
             if page.is_empty() {
                 return Ok(self.listing.get_or_init(|| all.into()).clone());
             }

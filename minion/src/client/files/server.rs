@@ -23,15 +23,15 @@ pub(crate) struct FileServer {
     source: Source,
     /// The environments in top file order, each with its commits.
     environments: Vec<(String, Revision)>,
-    opened: Mutex<HashMap<String, OpenTree>>,
+    trees: Mutex<HashMap<String, OpenTree>>,
 }
 
 enum Source {
     Local(EnvironmentRoots),
-    Master(Master),
+    Remote(RemoteSource),
 }
 
-struct Master {
+struct RemoteSource {
     client: FileServerClient,
     view: Option<ViewId>,
     nodegroups: Option<Nodegroups>,
@@ -52,7 +52,7 @@ impl FileServer {
             data: data.into(),
             source: Source::Local(roots.clone()),
             environments,
-            opened: Mutex::default(),
+            trees: Mutex::default(),
         }
     }
 
@@ -72,8 +72,8 @@ impl FileServer {
             FileServerClient { session: Arc::new(session), cancellation: cancellation.clone() };
         let nodegroups =
             (nodegroups != "{}").then(|| serde_json::from_str(&nodegroups)).transpose()?;
-        let source = Source::Master(Master { client, view, nodegroups });
-        Ok(Self { data: data.into(), source, environments, opened: Mutex::default() })
+        let source = Source::Remote(RemoteSource { client, view, nodegroups });
+        Ok(Self { data: data.into(), source, environments, trees: Mutex::default() })
     }
 
     pub(crate) fn environments(&self) -> impl Iterator<Item = &str> {
@@ -86,7 +86,7 @@ impl FileServer {
     }
 
     pub(crate) fn tree(&self, environment: &str) -> Result<Arc<dyn Tree>> {
-        Ok(match self.opened(environment)? {
+        Ok(match self.trees(environment)? {
             OpenTree::Local(tree) => tree,
             OpenTree::Remote(tree) => tree,
         })
@@ -97,7 +97,7 @@ impl FileServer {
         let mut paths = BTreeMap::<_, Vec<_>>::new();
         urls.into_iter().for_each(|url| paths.entry(url.environment).or_default().push(url.path));
         for (environment, paths) in paths {
-            if let Ok(OpenTree::Remote(tree)) = self.opened(&environment) {
+            if let Ok(OpenTree::Remote(tree)) = self.trees(&environment) {
                 tree.prefetch(paths);
             }
         }
@@ -133,23 +133,23 @@ impl FileServer {
     /// preceded by its branch if it has one.
     pub(crate) fn shares_a_remote_with(&self, pillar: &Revision) -> bool {
         let url = |name: &String| name.rsplit(' ').next().map(str::to_owned);
-        let mut own = self.environments.iter().flat_map(|(_, revision)| revision.keys());
-        own.any(|own| pillar.keys().any(|other| url(own) == url(other)))
+        let mut remote = self.environments.iter().flat_map(|(_, revision)| revision.keys());
+        remote.any(|remote| pillar.keys().any(|other| url(remote) == url(other)))
     }
 
     /// Whether the master's commits have changed since this was opened.
     pub(crate) fn has_new_commits(&self) -> Result<bool> {
-        let Some(Master { client, view, .. }) = self.master() else { return Ok(false) };
+        let Some(RemoteSource { client, view, .. }) = self.master() else { return Ok(false) };
         Ok(client.request(OpenFiles {})?.view != *view)
     }
 
-    fn master(&self) -> Option<&Master> {
-        if let Source::Master(master) = &self.source { Some(master) } else { None }
+    fn master(&self) -> Option<&RemoteSource> {
+        if let Source::Remote(master) = &self.source { Some(master) } else { None }
     }
 
-    fn opened(&self, environment: &str) -> Result<OpenTree> {
-        ensure!(!matches!(environment, "" | "." | ".."), "{environment:?} is no environment");
-        let mut all = self.opened.locked();
+    fn trees(&self, environment: &str) -> Result<OpenTree> {
+        ensure!(!matches!(environment, "" | "." | ".."), "{environment:?} is not a valid environment name");
+        let mut all = self.trees.locked();
         if let Some(known) = all.get(environment) {
             return Ok(known.clone());
         }
@@ -160,10 +160,10 @@ impl FileServer {
                     tree.with_context(|| format!("file_roots has no environment {environment:?}"))?;
                 OpenTree::Local(Arc::new(tree))
             }
-            Source::Master(Master { client, view, .. }) => {
-                let shelf = FileEnvironment { view: *view, environment: environment.into() };
+            Source::Remote(RemoteSource { client, view, .. }) => {
+                let location = FileEnvironment { view: *view, environment: environment.into() };
                 let cache = Cache::new(&self.data, environment);
-                OpenTree::Remote(Arc::new(RemoteTree::new(client.clone(), shelf, cache)))
+                OpenTree::Remote(Arc::new(RemoteTree::new(client.clone(), location, cache)))
             }
         };
         Ok(all.entry(environment.into()).or_insert(opened).clone())

@@ -13,7 +13,7 @@ use brine_wire::{Argument, Call};
 use serde::Deserialize;
 
 use super::definitions::Definitions;
-use crate::client::Origin;
+use crate::client::CallOrigin;
 use crate::exec::{CallContext, pillar};
 
 settings! {
@@ -106,7 +106,7 @@ impl MineFunction {
     /// entry.
     pub(super) async fn evaluate(&self, ctx: &CallContext) -> Result<MineEntry> {
         let mut ctx = ctx.clone();
-        ctx.origin = Origin::Internal;
+        ctx.origin = CallOrigin::Internal;
         let mut value = ctx.start(&self.call)?.await?.value;
         // Other minions would mistake a masked value for the real one.
         ensure!(

@@ -76,7 +76,7 @@ async fn fetch(session: MasterSession, mut query: MineQuery) -> Result<Found> {
         let page = session.wait(session.sender.call(query.clone())).await?;
         let entries = page.minions.iter().flat_map(|(_, entries)| entries.values());
         bytes += entries.map(String::len).sum::<usize>();
-        ensure!(bytes <= RETURN_BYTES, "the answer passes the limit of 64 MiB; narrow the target");
+        ensure!(bytes <= RETURN_BYTES, "the result exceeds the limit of 64 MiB; narrow the target");
         found.extend(page.minions);
         if page.next <= query.from {
             return Ok(found);

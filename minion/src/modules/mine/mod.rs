@@ -49,7 +49,7 @@ pub(crate) async fn run_updates(
         return;
     }
 
-    let (mut pillars, mut warning) = (pillar_cache.subscribe(), WarnOnce::default());
+    let (mut pillars, mut warn_once) = (pillar_cache.subscribe(), WarnOnce::default());
     let (mut all, mut done, mut next_run) =
         (configured.clone(), Definitions::default(), Instant::now());
     loop {
@@ -79,9 +79,9 @@ pub(crate) async fn run_updates(
             done = all.clone();
         }
         if !problems.is_empty() {
-            warning.warn(format!("mine_functions: {}", problems.join("; ")));
+            warn_once.warn(format!("mine_functions: {}", problems.join("; ")));
         } else if is_due {
-            warning.clear();
+            warn_once.clear();
         }
         if is_due {
             next_run = Instant::now() + mine_interval.0.min(MAX_INTERVAL);
@@ -93,12 +93,12 @@ pub(crate) async fn run_updates(
 /// Sends the mine at the start of a session, since the master may have missed a change or lost its
 /// disk.
 pub(crate) async fn sync(paths: Paths, master: Sender<ToMaster>) {
-    let (mut backoff, mut warning) = (Backoff::default(), WarnOnce::default());
+    let (mut backoff, mut warn_once) = (Backoff::default(), WarnOnce::default());
     while let Err(error) = MineCache::new(&paths).send(&master).await {
         if let SendError::Call(CallError::Link(_) | CallError::Unsupported) = error {
             return;
         }
-        warning.warn(format!("cannot send the mine to a master: {error:#}"));
+        warn_once.warn(format!("cannot send the mine to a master: {error:#}"));
         sleep(backoff.next_wait()).await;
     }
 }
@@ -206,12 +206,12 @@ async fn update_entries(
     let (mut updated, mut readers, mut failures) =
         (Entries::new(), BTreeMap::new(), BTreeMap::new());
     for (name, definition) in &all.0 {
-        let make = async {
+        let evaluate = async {
             let mine_function = MineFunction::from_definition(name, definition)?;
             readers.insert(name.clone(), mine_function.readers.clone());
             mine_function.evaluate(ctx).await
         };
-        let entry = timeout(FUNCTION_TIMEOUT, make).await;
+        let entry = timeout(FUNCTION_TIMEOUT, evaluate).await;
         match entry.unwrap_or_else(|_| Err(anyhow!("it was stopped after {FUNCTION_TIMEOUT:?}"))) {
             Ok(entry) => drop(updated.insert(name.to_string(), entry)),
             Err(error) => {

@@ -45,7 +45,7 @@ const DISK_FULL_RETRY_DELAY: Duration = Duration::from_secs(5);
 /// A failure older than this gets a new start time, because masters reject much older timestamps.
 const MAX_FAILURE_AGE: Duration = Duration::from_secs(5 * 24 * 60 * 60);
 
-pub(super) enum Origin {
+pub(super) enum InventoryOrigin {
     Source(Source),
     /// The minion's own grains, as a scope of one record.
     Grains(grains::StaticGrains),
@@ -57,7 +57,7 @@ pub(super) enum Origin {
 pub(super) struct Discovery {
     pub(super) scope: Scope,
     /// Fixed for the duration of one read.
-    pub(super) origin: Arc<Origin>,
+    pub(super) origin: Arc<InventoryOrigin>,
     pub(super) dir: PathBuf,
     pub(super) settings: InventorySettings,
     pub(super) inventory: Arc<TypeInventory>,
@@ -136,7 +136,7 @@ impl Discovery {
         match &outcome {
             Ok(version) => {
                 warn_once.clear();
-                let (previous, count) = (self.current_count(), count_of(version));
+                let (previous, count) = (self.current_count(), record_count(version));
                 if removes_most(previous, count) {
                     tracing::warn!(
                         "most resources of type {rtype} are removed: {} gave {count} in place of \
@@ -171,7 +171,7 @@ impl Discovery {
     }
 
     fn current_count(&self) -> u64 {
-        self.current().as_deref().map_or(0, count_of)
+        self.current().as_deref().map_or(0, record_count)
     }
 
     /// Waits while the source is a file that is open for writing.
@@ -223,13 +223,13 @@ impl Discovery {
             records: 0,
         };
         match &*self.origin {
-            Origin::Removed => {}
-            Origin::Source(source) => {
+            InventoryOrigin::Removed => {}
+            InventoryOrigin::Source(source) => {
                 let (minion, previous) = (&self.scope.minion, self.current_count());
                 source
                     .read_with_previous(minion, previous, &mut |record, at| sink.push(record, at))?
             }
-            Origin::Grains(grains) => {
+            InventoryOrigin::Grains(grains) => {
                 let packed = packed::pack(&grains.load(&self.scope.minion)?);
                 let chunk = sink
                     .chunker
@@ -247,7 +247,7 @@ impl Discovery {
     }
 }
 
-fn count_of(version: &InventoryFile) -> u64 {
+fn record_count(version: &InventoryFile) -> u64 {
     version.totals().map_or(0, |totals| totals.count)
 }
 
@@ -345,7 +345,7 @@ fn duplicate_error(id: &str, Duplicate { lines: [first, second], .. }: Duplicate
     anyhow!("the id {id:?} is given twice, at line {first} and at line {second}")
 }
 
-impl Origin {
+impl InventoryOrigin {
     pub(super) fn functions(&self) -> Option<Functions> {
         self.source().and_then(backends::functions)
     }
@@ -359,7 +359,7 @@ impl Origin {
     }
 }
 
-impl fmt::Display for Origin {
+impl fmt::Display for InventoryOrigin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Source(source) => source.fmt(f),

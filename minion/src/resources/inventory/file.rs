@@ -186,12 +186,12 @@ impl InventoryFile {
 }
 
 /// Removes drafts, and the files of types that are not in `wanted`.
-pub(super) fn remove_stale<'a>(
+pub(super) fn remove<'a>(
     dir: &Path,
     wanted: impl Iterator<Item = &'a ResourceType>,
 ) -> Result<()> {
     let wanted: HashSet<_> = wanted.map(|rtype| path(dir, rtype)).collect();
-    let remove_stale = || -> std::io::Result<()> {
+    let remove = || -> std::io::Result<()> {
         for entry in fs::read_dir(dir)? {
             let path = entry?.path();
             if !wanted.contains(&path) {
@@ -200,7 +200,7 @@ pub(super) fn remove_stale<'a>(
         }
         Ok(())
     };
-    remove_stale().with_context(|| format!("cannot clean up {}", dir.display()))
+    remove().with_context(|| format!("cannot clean up {}", dir.display()))
 }
 
 fn read_footer(file: &File) -> Result<Footer> {

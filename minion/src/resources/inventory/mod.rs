@@ -29,7 +29,7 @@ use brine_wire::{MinionId, ResourceType, Scope};
 
 use super::sources::{Source, Sources};
 use crate::grains::StaticGrains;
-use discovery::{Discovery, Origin};
+use discovery::{Discovery, InventoryOrigin};
 use type_inventory::TypeInventory;
 
 pub(crate) use sync::InventorySync;
@@ -72,15 +72,15 @@ impl Inventories {
         };
 
         storage::private_dir(&inventories.dir)?;
-        file::remove_stale(&inventories.dir, sources.keys().chain([&ResourceType::minion()]))?;
+        file::remove(&inventories.dir, sources.keys().chain([&ResourceType::minion()]))?;
         sources.iter().for_each(|(rtype, source)| inventories.set(rtype, Some(source)));
-        inventories.add(&ResourceType::minion(), Origin::Grains(grains.clone()));
+        inventories.add(&ResourceType::minion(), InventoryOrigin::Grains(grains.clone()));
         Ok(inventories)
     }
 
     /// Sets a type's source and triggers a read. With `None`, its inventory becomes empty.
     pub(crate) fn set(&self, rtype: &ResourceType, source: Option<&Source>) {
-        let origin = source.cloned().map_or(Origin::Removed, Origin::Source);
+        let origin = source.cloned().map_or(InventoryOrigin::Removed, InventoryOrigin::Source);
         match self.by_type.get().get(rtype) {
             Some(inventory) => {
                 inventory.origin.replace(origin);
@@ -90,7 +90,7 @@ impl Inventories {
         }
     }
 
-    fn add(&self, rtype: &ResourceType, origin: Origin) {
+    fn add(&self, rtype: &ResourceType, origin: InventoryOrigin) {
         let scope = Scope { minion: self.minion.clone(), rtype: rtype.clone() };
         let (dir, settings) = (self.dir.clone(), self.settings.clone());
         let inventory =

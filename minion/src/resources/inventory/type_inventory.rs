@@ -8,12 +8,12 @@ use brine_runtime::reloadable::Reloadable;
 use brine_wire::Generation;
 use tokio::sync::watch;
 
-use super::discovery::Origin;
+use super::discovery::InventoryOrigin;
 use super::file::InventoryFile;
 use super::lease::UploadLeases;
 
 pub(super) struct TypeInventory {
-    pub(super) origin: Reloadable<Origin>,
+    pub(super) origin: Reloadable<InventoryOrigin>,
     pub(super) versions: watch::Sender<Versions>,
     /// The number of refreshes requested so far.
     pub(super) requests: watch::Sender<u64>,
@@ -41,7 +41,7 @@ pub(super) struct Versions {
 }
 
 impl TypeInventory {
-    pub(super) fn new(origin: Origin, current: Option<InventoryFile>) -> Self {
+    pub(super) fn new(origin: InventoryOrigin, current: Option<InventoryFile>) -> Self {
         Self {
             origin: Reloadable::new(origin),
             leases: UploadLeases::default(),

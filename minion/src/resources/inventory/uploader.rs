@@ -255,7 +255,7 @@ impl Uploader {
             let step = match step {
                 Some(step) => Some(step),
                 None => tokio::select! {
-                    reply = next_reply(&mut replies) => upload.handle_reply(reply?).map(|()| None).map_err(UploadError::Refused)?,
+                    reply = oldest(&mut replies) => upload.handle_reply(reply?).map(|()| None).map_err(UploadError::Refused)?,
                     _ = versions_rx.changed() => None,
                     _ = ticks.tick() => {
                         let before = std::mem::replace(&mut records_read, version.records_read());
@@ -377,11 +377,11 @@ pub(super) async fn remove_inventory(
 }
 
 /// Waits for the reply to the oldest pending call. Cancel-safe.
-async fn next_reply(
+async fn oldest(
     replies: &mut VecDeque<PendingReply<RegisterReply>>,
 ) -> Result<RegisterReply, CallError> {
-    let Some(next_reply) = replies.front_mut() else { return std::future::pending().await };
-    let reply = next_reply.await;
+    let Some(oldest) = replies.front_mut() else { return std::future::pending().await };
+    let reply = oldest.await;
     replies.pop_front();
     reply
 }

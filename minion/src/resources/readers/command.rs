@@ -31,12 +31,12 @@ impl Command {
     /// success.
     pub(crate) fn read(
         &self,
-        layout: &ParseOptions,
+        options: &ParseOptions,
         previous: u64,
         emit: &mut Emit<'_>,
     ) -> Result<(), ReadError> {
         let (mut running, mut count) = (RunningCommand::start(self)?, 0);
-        let content = layout.read(&mut running, None, &mut |id, packed, line_number| {
+        let content = options.read(&mut running, None, &mut |id, packed, line_number| {
             count += 1;
             emit(id, packed, line_number)
         });

@@ -42,11 +42,11 @@ impl Fingerprint {
 
 pub(crate) fn read(
     path: &Path,
-    layout: &ParseOptions,
+    options: &ParseOptions,
     emit: &mut Emit<'_>,
 ) -> Result<(), ReadError> {
     let before = Fingerprint::of(path);
-    match open(path).and_then(|mut file| layout.read(&mut file, Some(path), emit)) {
+    match open(path).and_then(|mut file| options.read(&mut file, Some(path), emit)) {
         Err(error @ (ReadError::Aborted(_) | ReadError::OpenForWriting)) => Err(error),
         _ if Fingerprint::of(path) != before => Err(ReadError::Changed),
         // A program that rewrites a file truncates it first, so an empty file cannot mean "no

@@ -75,7 +75,7 @@ struct HeaderCandidate {
     len: usize,
     has_id: bool,
     /// How many of its cells are not empty.
-    filled: usize,
+    filled_cells: usize,
     /// Whether a space follows a delimiter, as in prose.
     is_spaced: bool,
 }
@@ -88,7 +88,7 @@ impl Header {
         id_field: &IdField,
     ) -> Result<Self, ReadError> {
         let mut delimiters = [&[default_delimiter][..], &DELIMITERS].concat();
-        let (mut widest, mut broken) = (None::<HeaderCandidate>, None);
+        let (mut widest, mut first_error) = (None::<HeaderCandidate>, None);
         let (mut lines_above, mut last, mut hint) = (0, LineNumber(0), String::new());
         for _ in 0..MAX_TITLE_LINES {
             let Some(&start) = text.peek_non_whitespace(1)?.first() else { break };
@@ -99,7 +99,7 @@ impl Header {
                 }
                 Ok(line) => line,
                 Err(parse_error) => {
-                    broken.get_or_insert(ReadError::AtLine(
+                    first_error.get_or_insert(ReadError::AtLine(
                         text.line_number(),
                         parse_error.to_string(),
                     ));
@@ -126,14 +126,14 @@ impl Header {
                 }
                 return Self::new(&line, id_field)
                     .map_err(|why| ReadError::AtLine(line.line_number, why));
-            } else if start != b'#' && line.filled > 0 {
+            } else if start != b'#' && line.filled_cells > 0 {
                 (lines_above, last) = (lines_above + 1, line.line_number);
-                if widest.as_ref().is_none_or(|above| line.filled > above.filled) {
+                if widest.as_ref().is_none_or(|above| line.filled_cells > above.filled_cells) {
                     widest = Some(line);
                 }
             }
         }
-        Err(match (broken, widest) {
+        Err(match (first_error, widest) {
             (Some(ReadError::AtLine(line_number, why)), widest)
                 if widest.as_ref().is_none_or(|line| line_number < line.line_number) =>
             {
@@ -247,7 +247,7 @@ impl HeaderCandidate {
             let mut row = Row::default();
             let line = row.read(text, delimiter)?.map(|len| {
                 let has_id = row.cells().any(|cell| id_field.matches(cell.trim()));
-                let filled = row.cells().filter(|cell| !cell.is_empty()).count();
+                let filled_cells = row.cells().filter(|cell| !cell.is_empty()).count();
                 let is_spaced = text.rest()[..len].windows(2).any(|pair| pair == [delimiter, b' ']);
                 Self {
                     line_number: text.line_number(),
@@ -255,7 +255,7 @@ impl HeaderCandidate {
                     row,
                     len,
                     has_id,
-                    filled,
+                    filled_cells,
                     is_spaced,
                 }
             });
@@ -274,13 +274,13 @@ impl HeaderCandidate {
     /// Whether this line, which has no id column, looks more like the header for the row `below`
     /// than like a title.
     fn could_be_header_of(&self, below: &Self, id_field: &IdField) -> bool {
-        match below.filled {
+        match below.filled_cells {
             _ if self.is_spaced && !below.is_spaced => false,
             1 => {
-                self.filled > 1 && self.row.len() == below.row.len()
-                    || self.filled == 1 && !below.row.cells().any(|cell| cell == id_field.name())
+                self.filled_cells > 1 && self.row.len() == below.row.len()
+                    || self.filled_cells == 1 && !below.row.cells().any(|cell| cell == id_field.name())
             }
-            filled => self.filled >= filled && self.delimiter == below.delimiter,
+            filled => self.filled_cells >= filled && self.delimiter == below.delimiter,
         }
     }
 }

@@ -37,9 +37,9 @@ impl Read for ShortReads<'_> {
 
 /// Each record's line, id and grains, or `None` if the input is refused.
 fn read(mut input: impl Read) -> Option<Vec<(u64, String, Value)>> {
-    let (layout, mut records) =
+    let (options, mut records) =
         (ParseOptions { format: None, id_field: IdField::new("id") }, Vec::new());
-    let outcome = layout.read(&mut input, None, &mut |id, packed, line_number| {
+    let outcome = options.read(&mut input, None, &mut |id, packed, line_number| {
         assert_ne!(packed::check(packed), Err(PackedError::Malformed));
         records.push((line_number.0, id.to_owned(), Reader::new(packed).value().unwrap()));
         Ok(())
@@ -50,8 +50,8 @@ fn read(mut input: impl Read) -> Option<Vec<(u64, String, Value)>> {
 #[test]
 fn an_inventory_reads_the_same_however_it_is_split_or_encoded() {
     Mutator::new(JSON.into_iter().chain(TABLES), SYNTAX).run(4000, |bytes, random| {
-        let (whole, cut) = (read(bytes), read(ShortReads(bytes, random)));
-        assert_eq!(cut, whole);
+        let (whole, split) = (read(bytes), read(ShortReads(bytes, random)));
+        assert_eq!(split, whole);
         if let Ok(text) = str::from_utf8(bytes) {
             let order = if random.bool() { u16::to_le_bytes } else { u16::to_be_bytes };
             let marked = Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(order));

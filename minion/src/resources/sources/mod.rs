@@ -81,7 +81,7 @@ impl Source {
             } else {
                 id
             };
-            sink(Record { id, packed }, line_number).map_err(|stop| match stop {
+            sink(Record { id, packed }, line_number).map_err(|sink_error| match sink_error {
                 SinkError::Record(why) => {
                     ReadError::AtLine(line_number, format!("id {}: {why}", quoted(id)))
                 }
@@ -89,8 +89,8 @@ impl Source {
             })
         };
         match &self.kind {
-            Kind::File(path, layout) => file::read(path, layout, emit),
-            Kind::Command(command, layout) => command.read(layout, previous, emit),
+            Kind::File(path, options) => file::read(path, options, emit),
+            Kind::Command(command, options) => command.read(options, previous, emit),
             Kind::Roster(ssh) => read_roster(ssh, emit),
             Kind::Dummy { count, prefix } => read_dummies(*count, prefix, emit),
         }
@@ -164,7 +164,7 @@ fn read_dummies(count: u64, prefix: &str, emit: &mut Emit<'_>) -> Result<(), Rea
 /// Emits each host with its core grains, overridden by the grains in its roster entry.
 fn read_roster(ssh: &Ssh, emit: &mut Emit<'_>) -> Result<(), ReadError> {
     let hosts = ssh.roster().load()?;
-    ssh.cache(&hosts);
+    ssh.refresh_grains(&hosts);
     hosts.values().try_for_each(|host| {
         let mut grains = ssh.core_grains(host);
         grains.extend(host.grains.clone());

@@ -113,18 +113,18 @@ impl RawSource {
         if id_field.is_empty() {
             return Err((".id_field", "it is empty; name the field that names each record"));
         }
-        let mut layout = ParseOptions { format: self.format, id_field: IdField::new(id_field) };
-        layout.id_field.is_kept = self.per_host == Some(true);
+        let mut options = ParseOptions { format: self.format, id_field: IdField::new(id_field) };
+        options.id_field.is_kept = self.per_host == Some(true);
         let kind = match (self.file, self.command) {
             (Some(_), None) if self.timeout.is_some() => {
                 return Err((".timeout", "only a command has a time limit; remove this key"));
             }
-            (Some(path), None) => Kind::File(dir.join(path), layout),
+            (Some(path), None) => Kind::File(dir.join(path), options),
             (None, Some(words)) => {
                 let mut arguments = resolve_program(words, dir).ok_or((".command", NO_PROGRAM))?;
                 let (program, dir) = (arguments.remove(0), dir.to_owned());
                 let Seconds(timeout) = self.timeout.unwrap_or(COMMAND_TIMEOUT);
-                Kind::Command(Command { program, arguments, dir, timeout }, layout)
+                Kind::Command(Command { program, arguments, dir, timeout }, options)
             }
             (Some(_), Some(_)) => {
                 return Err((".command", "a source has a file or a command, not both"));

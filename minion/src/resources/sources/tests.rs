@@ -9,7 +9,7 @@ use brine_wire::{Chunker, Scope};
 use super::*;
 use crate::resources::readers::records::IdField;
 
-fn layout(id_field: &str) -> ParseOptions {
+fn parse_options(id_field: &str) -> ParseOptions {
     ParseOptions { format: None, id_field: IdField::new(id_field) }
 }
 
@@ -24,13 +24,13 @@ fn source(kind: Kind) -> Source {
 }
 
 fn file(path: &Path) -> Source {
-    source(Kind::File(path.into(), layout("id")))
+    source(Kind::File(path.into(), parse_options("id")))
 }
 
 fn script(script: &str, dir: &Path, timeout: Duration) -> Source {
     let arguments = vec!["-c".into(), script.into()];
     let command = Command { program: "sh".into(), arguments, dir: dir.into(), timeout };
-    source(Kind::Command(command, layout("id")))
+    source(Kind::Command(command, parse_options("id")))
 }
 
 fn minion() -> MinionId {
@@ -80,7 +80,7 @@ pub(in crate::resources) fn read(name: &str, bytes: impl AsRef<[u8]>) -> Result<
             cut.insert(id, Reader::new(packed).value().unwrap());
             Ok(())
         };
-        layout("id").read(&mut Trickle(bytes), Some(&path), emit).unwrap();
+        parse_options("id").read(&mut Trickle(bytes), Some(&path), emit).unwrap();
         assert_eq!(Value::Object(cut), whole);
     }
     Ok(whole)
@@ -206,7 +206,7 @@ fn an_endless_record_is_refused_at_the_limit() {
         ("id\n", b',', "line 2: the row has more"),
     ] {
         let mut endless = start.as_bytes().chain(std::io::repeat(filler));
-        let error = layout("id").read(&mut endless, None, &mut |_, _, _| Ok(())).unwrap_err();
+        let error = parse_options("id").read(&mut endless, None, &mut |_, _, _| Ok(())).unwrap_err();
         assert_refused(Err(error.to_string()), why);
     }
     assert_refused(read("vms", "x".repeat(2 << 20)), "line 1: the line has more than 1 MiB");
@@ -225,7 +225,7 @@ fn damaged_input_is_read_or_refused_without_a_panic() {
             let at = random.usize(..bytes.len());
             bytes[at] = *random.choice(b"\0\t\n\r \",;:[]{}\\-1e\xef\xff").unwrap();
         }
-        let _ = layout("id").read(&mut &bytes[..], None, &mut |_, packed, _| {
+        let _ = parse_options("id").read(&mut &bytes[..], None, &mut |_, packed, _| {
             assert_ne!(packed::check(packed), Err(packed::PackedError::Malformed), "{bytes:?}");
             Ok(())
         });
@@ -268,14 +268,14 @@ fn dummies_are_numbered_from_one() {
 fn command_output_is_streamed() {
     let dir = tempfile::tempdir().unwrap();
     let text = r#"cat; echo '{"id":1}'; until [ -e seen ]; do sleep 0.01; done; echo '{"id":2}'"#;
-    let mut places = Vec::new();
+    let mut line_numbers = Vec::new();
     let result =
         script(text, dir.path(), Duration::from_secs(60)).read(&minion(), &mut |_, line_number| {
-            places.push(line_number);
+            line_numbers.push(line_number);
             fs::write(dir.path().join("seen"), "").map_err(|error| SinkError::Other(error.into()))
         });
     result.unwrap();
-    assert_eq!(places, [LineNumber(1), LineNumber(2)]);
+    assert_eq!(line_numbers, [LineNumber(1), LineNumber(2)]);
 }
 
 #[test]

@@ -27,7 +27,7 @@ rpm --eval '%{_host_cpu}'; printf '\000'"#;
 pub(super) fn grains(output: &[u8]) -> Result<Map> {
     let output = String::from_utf8_lossy(output);
     let texts: Vec<_> = output.split_terminator('\0').map(str::trim).collect();
-    let texts: [&str; 16] = texts.try_into().map_err(|_| anyhow!("its answer is garbled"))?;
+    let texts: [&str; 16] = texts.try_into().map_err(|_| anyhow!("its output is malformed"))?;
     let [kernel, nodename, release, version, machine, rest @ .., debian_version, dpkg, rpm] = texts;
     let [os_release, lsb_release, centos_release, cpuinfo, meminfo, hosts, id, interfaces] = rest;
 

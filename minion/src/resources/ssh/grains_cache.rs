@@ -119,7 +119,7 @@ impl Ssh {
 
     /// Fetches the hosts' grains as the current [`ReadPurpose`] requires. Blocks, and needs a Tokio
     /// runtime that another thread is driving.
-    pub(crate) fn cache(&self, hosts: &Hosts) {
+    pub(crate) fn refresh_grains(&self, hosts: &Hosts) {
         let cache = &self.0.grains_cache;
         let stored = { cache.state().hosts.is_none() }.then(|| cache.load());
         let by_name: HashMap<_, _> =

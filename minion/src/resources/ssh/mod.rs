@@ -1,8 +1,8 @@
 //! Runs functions on the hosts of a roster, using the system's OpenSSH client.
 //!
 //! A `connection` logs in once and is shared. Each `session` on it feeds a `script` to the host's
-//! `/bin/sh`, and retries while the server is `busy`. The `grains_cache` fetches each host's core
-//! grains the same way.
+//! `/bin/sh`, and `admission` retries while the server is busy. The `grains_cache` fetches each
+//! host's core grains the same way.
 
 mod busy;
 mod connection;
@@ -118,22 +118,22 @@ impl Ssh {
         let Operation::Command(remote) = &*operation else {
             return self.run_internal(host, Program::default()).await.map(|_| Return::ok(true));
         };
-        Ok(remote.build_return(self.launch(host, &remote.spec).await?))
+        Ok(remote.build_return(self.spec(host, &remote.spec).await?))
     }
 
     /// Runs one of Brine's own scripts under the host's timeout, and returns its output.
     async fn run_internal(&self, host: &SshHost, program: Program) -> Result<Vec<u8>> {
-        let launch = ProcessSpec { program, timeout: Some(host.timeout), ..ProcessSpec::default() };
-        let Exit { status, output: [output, _], .. } = self.launch(host, &launch).await?;
+        let spec = ProcessSpec { program, timeout: Some(host.timeout), ..ProcessSpec::default() };
+        let Exit { status, output: [output, _], .. } = self.spec(host, &spec).await?;
         let status = status.with_context(|| connection::timeout_message(host))?;
         ensure!(status == 0, "the host's /bin/sh exited with status {status}");
         Ok(output)
     }
 
-    async fn launch(&self, host: &SshHost, launch: &ProcessSpec) -> Result<Exit> {
+    async fn spec(&self, host: &SshHost, spec: &ProcessSpec) -> Result<Exit> {
         let connection = self.connection(host);
         let _session_slot = connection.session_slots.acquire().await?;
-        let script = Script::new(launch, host.sudo.as_deref())?;
+        let script = Script::new(spec, host.sudo.as_deref())?;
         let SshInner { dirs, logins, slots, suspect_slots, .. } = &*self.0;
         // A call that waits for a busy server holds no slot, so other hosts can proceed.
         let open = || async {
@@ -148,7 +148,7 @@ impl Ssh {
         let opened = connection.admission_queue.open_with_retries(host, logins, open, retire).await;
         connection.is_suspect.store(opened.is_err(), Ordering::Relaxed);
         let ((session, _slot), _admission) = opened?;
-        session.run(&script, launch.timeout).await
+        session.run(&script, spec.timeout).await
     }
 
     fn connection(&self, host: &SshHost) -> Arc<Connection> {

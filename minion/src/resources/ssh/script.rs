@@ -40,20 +40,20 @@ pub(super) struct Script {
 
 impl Script {
     /// `sudo` is the user that the roster says to switch to.
-    pub(super) fn new(launch: &ProcessSpec, sudo: Option<&str>) -> Result<Self> {
+    pub(super) fn new(spec: &ProcessSpec, sudo: Option<&str>) -> Result<Self> {
         let nonce = u64::from_le_bytes(brine_wire::random());
         // The marker is written with an escape, so that a process listing in the output never
         // contains it.
         let print_marker = format!(r"printf '\001brine-{nonce:016x}%s\n'");
         let mut preamble = format!("{print_marker} ''; {print_marker} '' >&2; exec /bin/sh");
-        if launch.user.is_some() || launch.group.is_some() {
-            preamble = as_user(launch.user.as_deref(), launch.group.as_deref(), &preamble);
+        if spec.user.is_some() || spec.group.is_some() {
+            preamble = as_user(spec.user.as_deref(), spec.group.as_deref(), &preamble);
         }
         if let Some(user) = sudo {
             preamble =
                 format!("exec sudo -n -H -u {} /bin/sh -c {}", quote(user), quote(&preamble));
         }
-        let body = body(launch, &print_marker)?;
+        let body = body(spec, &print_marker)?;
         ensure!(
             !body.contains('\0') && !preamble.contains('\0'),
             "an argument holds a NUL character, which cannot be sent over ssh"
@@ -82,36 +82,36 @@ fi; exec "$@" /bin/sh -c {}"#,
 /// Builds the body as one compound command, so that nothing runs until all of it has arrived.
 /// `sshd` gives each session its own process group, and any further line of input kills that group.
 /// End of input does not, so a command survives a broken connection.
-fn body(launch: &ProcessSpec, print_marker: &str) -> Result<String> {
-    let feed = match &launch.input {
+fn body(spec: &ProcessSpec, print_marker: &str) -> Result<String> {
+    let feed = match &spec.input {
         Some(text) => format!("printf %s {} |", quote(text)),
         None => "exec </dev/null;".into(),
     };
-    let start = match launch.background {
+    let start = match spec.background {
         true => format!(r#""$@" </dev/null >/dev/null 2>&1 & {print_marker} $!"#),
         false => format!(r#"{print_marker} $$; exec "$@""#),
     };
-    let (prepare, start) = (setup_lines(launch, print_marker)?, quote(&start));
-    let errors = if launch.merge_stderr { 1 } else { 4 };
+    let (prepare, start) = (setup_lines(spec, print_marker)?, quote(&start));
+    let errors = if spec.merge_stderr { 1 } else { 4 };
     Ok(format!(
         r#"{{ exec 3<&0 4>&2 2>/dev/null
 (read -r brine_line <&3 && kill -s KILL 0) >/dev/null 4>&- &
-brine_warden=$!
+brine_reaper=$!
 {feed} (
 {prepare}
 exec /bin/sh -c {start} sh "$@" 2>&{errors} 3<&- 4>&-
 )
 brine_status=$?
-kill $brine_warden; {print_marker} $brine_status; {print_marker} $brine_status >&4; exit; }}
+kill $brine_reaper; {print_marker} $brine_status; {print_marker} $brine_status >&4; exit; }}
 "#
     ))
 }
 
 /// Shell lines that set up the environment and leave the command's arguments in `$@`.
-fn setup_lines(launch: &ProcessSpec, print_marker: &str) -> Result<String> {
+fn setup_lines(spec: &ProcessSpec, print_marker: &str) -> Result<String> {
     let or_fail = |why: String| format!("|| {{ {print_marker} {}; exit; }}", quote(&why));
     let mut lines = vec![USER_SHELL.to_owned(), USER_SHELL_FLAGS.into(), NO_STARTUP_FILES.into()];
-    lines.push(match &launch.cwd {
+    lines.push(match &spec.cwd {
         Some(cwd) => {
             let why = format!("`cwd` must be the absolute path of a directory, and {cwd:?} is not");
             ensure!(cwd.starts_with('/'), why);
@@ -119,19 +119,19 @@ fn setup_lines(launch: &ProcessSpec, print_marker: &str) -> Result<String> {
         }
         None => "cd || cd /".into(),
     });
-    lines.extend(launch.umask.map(|mask| format!("umask {mask:03o}")));
-    lines.extend(launch.clean_env.then(|| CLEAN_ENV.into()));
-    for (name, value) in &launch.env {
+    lines.extend(spec.umask.map(|mask| format!("umask {mask:03o}")));
+    lines.extend(spec.clean_env.then(|| CLEAN_ENV.into()));
+    for (name, value) in &spec.env {
         let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let has_valid_start = name.starts_with(|c: char| !c.is_ascii_digit());
         ensure!(is_word && has_valid_start, "over ssh, `env` cannot have the name {name:?}");
         let why = format!("the host's shell does not let `env` set {name}");
         lines.push(format!("command export {name}={} {}", quote(value), or_fail(why)));
     }
-    if let Some(first) = &launch.prepend_path {
+    if let Some(first) = &spec.prepend_path {
         lines.push(format!(r#"export PATH={}:"${{PATH:-/usr/bin:/bin}}""#, quote(first)));
     }
-    let (words, program) = match &launch.program {
+    let (words, program) = match &spec.program {
         Program::Words(words) => {
             (Vec::from_iter(words.iter().map(|word| quote(word))).join(" "), words.first())
         }

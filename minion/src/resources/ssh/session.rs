@@ -72,7 +72,7 @@ impl Session {
             () = sleep(limit.unwrap_or_default()), if limit.is_some() => None,
         };
         if let Some(client) = self.client.take().filter(|_| status.is_none()) {
-            ensure!(client.stop().await, "the time ran out, and the command may still be running");
+            ensure!(client.stop().await, "the command timed out, and may still be running");
         }
         Ok(Exit {
             pid,

@@ -60,7 +60,7 @@ fn gecos_of(user: &User) -> [String; 5] {
 
 /// The attributes that both `useradd` and `usermod` set. `None` keeps the current or default value.
 #[derive(Default)]
-pub struct Profile {
+pub struct UserAttributes {
     pub uid: Option<u32>,
     pub non_unique: bool,
     /// A name or a number.
@@ -79,7 +79,7 @@ pub struct CreateOptions {
     pub nologinit: bool,
 }
 
-impl Profile {
+impl UserAttributes {
     pub fn check(&self) -> Result<()> {
         for (key, part) in GECOS.iter().zip(&self.gecos).take(GECOS.len() - 1) {
             ensure!(
@@ -112,15 +112,15 @@ impl Profile {
 pub fn add(
     ctx: &dyn Exec,
     name: &AccountName,
-    profile: &Profile,
+    attributes: &UserAttributes,
     options: &CreateOptions,
 ) -> Result<()> {
-    profile.check()?;
-    let mut flags = profile.flags(Default::default());
+    attributes.check()?;
+    let mut flags = attributes.flags(Default::default());
     // Join an existing group of the same name only on request: it could be `sudo`.
-    let is_listed = profile.groups.iter().flatten().any(|group| group == &**name);
+    let is_listed = attributes.groups.iter().flatten().any(|group| group == &**name);
     flags.extend(match options.usergroup {
-        _ if profile.gid.is_some() => None,
+        _ if attributes.gid.is_some() => None,
         Some(false) => Some("--no-user-group".into()),
         usergroup if (usergroup.is_some() || is_listed) && groups::find(name)?.is_some() => {
             Some(format!("--gid={name}"))
@@ -133,12 +133,12 @@ pub fn add(
     run_account_tool(ctx, "useradd", &flags, name)
 }
 
-pub fn modify(ctx: &dyn Exec, user: &User, profile: &Profile, move_home: bool) -> Result<()> {
-    let mut flags = profile.flags(gecos_of(user));
+pub fn modify(ctx: &dyn Exec, user: &User, attributes: &UserAttributes, move_home: bool) -> Result<()> {
+    let mut flags = attributes.flags(gecos_of(user));
     if flags.is_empty() {
         return Ok(());
     }
-    flags.extend((move_home && profile.home.is_some()).then(|| "--move-home".into()));
+    flags.extend((move_home && attributes.home.is_some()).then(|| "--move-home".into()));
     run_account_tool(ctx, "usermod", &flags, &user.name.clone().try_into()?)
 }
 

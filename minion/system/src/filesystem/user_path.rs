@@ -15,7 +15,7 @@ pub struct ExpandedPath(PathBuf);
 
 impl From<String> for ExpandedPath {
     fn from(text: String) -> Self {
-        let at_home = || {
+        let expand = || {
             let tail = text.strip_prefix('~')?;
             let (user, rest) = tail.split_at(tail.find('/').unwrap_or(tail.len()));
             let user = match user {
@@ -26,7 +26,7 @@ impl From<String> for ExpandedPath {
             path.push(rest);
             Some(path.into())
         };
-        Self(at_home().unwrap_or_else(|| text.into()))
+        Self(expand().unwrap_or_else(|| text.into()))
     }
 }
 

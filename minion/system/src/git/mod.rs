@@ -35,7 +35,7 @@ checked_text!(
 const UNSET_VARIABLES: [&str; 5] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
 
-/// Runs git in one folder, as one user.
+/// Runs git in one directory, as one user.
 pub struct Git<'a> {
     ctx: &'a dyn Exec,
     directory: &'a Path,

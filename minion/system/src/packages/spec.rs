@@ -97,7 +97,7 @@ impl Constraint {
             "<=" => &[Less, Equal],
             ">" => &[Greater],
             ">=" => &[Equal, Greater],
-            other => bail!("`{other}` does not compare versions"),
+            other => bail!("`{other}` is not a version comparison operator"),
         };
         check_characters(version.trim(), "a version", "+-.:~*?")?;
         Ok(Self { allowed, version: version.trim().into() })

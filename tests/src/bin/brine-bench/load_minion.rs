@@ -52,7 +52,7 @@ impl Minion {
                 inventories.push((scope.rtype.clone(), chunks(&scope, &records)?));
             }
         }
-        let claim = MinionClaim { id: id.parse()?, service: Some(InstanceId(random())) };
+        let claim = MinionClaim { id: id.parse()?, instance: Some(InstanceId(random())) };
         let credentials = Credentials::new(Port::Minions, KeyPair::generate(), claim, HEARTBEAT);
         Ok(Self { credentials, inventories })
     }
@@ -78,7 +78,7 @@ impl Minion {
     async fn attempt(&self, master: &Address) -> Result<Session> {
         let connection = brine_transport::dial(master).await?;
         let (master, mut session): (brine_transport::Remote<MasterIdentity>, Session) =
-            self.credentials.call(connection, |_| Ok(())).await?;
+            self.credentials.initiate(connection, |_| Ok(())).await?;
         let first = session.receive().await?.message;
         ensure!(matches!(first, ToMinion::Admission(Admission::Accepted)), "not let in: {first:?}");
         run_jobs(&session.sender, master.who.store).await?;
@@ -104,7 +104,7 @@ pub(crate) async fn send_events(sender: Sender<ToMaster>, work: Workload) -> Res
             (offset.unwrap_or(StreamOffset::ORIGIN), (0..work.batch).map(event).collect());
         let batch = EventBatch { stream, follows: offset, start, lost: 0, events };
         offset = Some(batch.end());
-        ensure!(sender.call(batch).await?.mark == offset, "the master did not take a batch");
+        ensure!(sender.call(batch).await?.offset == offset, "the master did not take a batch");
     }
     Ok(())
 }
@@ -155,7 +155,7 @@ async fn serve(mut session: Session) -> Result<()> {
     loop {
         let Incoming { message, responder } = session.receive().await?;
         match message {
-            ToMinion::Nudge(notice) => run_jobs(&session.sender, notice.asker).await?,
+            ToMinion::Nudge(notice) => run_jobs(&session.sender, notice.origin).await?,
             ToMinion::Probe(_) => responder.reply::<Probe>(&()),
             _ => {}
         }
@@ -165,20 +165,20 @@ async fn serve(mut session: Session) -> Result<()> {
 /// Claims the pending jobs and answers them. Only `test.ping` is supported.
 async fn run_jobs(sender: &Sender<ToMaster>, origin: StoreId) -> Result<()> {
     let mut batches = Vec::new();
-    for dispatch in sender.call(Claim { asker: origin, number: 0, holding: Vec::new() }).await? {
+    for dispatch in sender.call(Claim { origin: origin, number: 0, holding: Vec::new() }).await? {
         for part in dispatch.parts {
             let pong = |index| TargetReturn { index, retcode: 0, pieces: 0, json: b"true".into() };
             let content = match dispatch.call.function.as_str() {
                 "test.ping" => {
-                    ReturnContent::Answers((0..).take(part.ids.lines().count()).map(pong).collect())
+                    ReturnContent::Returns((0..).take(part.ids.lines().count()).map(pong).collect())
                 }
-                _ => ReturnContent::Lacking,
+                _ => ReturnContent::Unsupported,
             };
             batches.push(ReturnBatch { part: PartId(dispatch.jid, part.number), content });
         }
     }
     if !batches.is_empty() {
-        sender.call(Returns { asker: origin, parcels: batches, only_copy: false }).await?;
+        sender.call(Returns { origin: origin, batches: batches, only_copy: false }).await?;
     }
     Ok(())
 }

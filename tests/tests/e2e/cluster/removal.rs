@@ -87,7 +87,7 @@ fn a_running_member_stays_and_serves_again_if_its_share_has_nowhere_to_go() {
     let minion = populate(&fleet, &masters, 1);
     let [m1, m2, _, m4] = &mut masters;
     m4.kill();
-    m2.run(&["cluster.remove", "m1"]).fails(1, "m1 cannot hand over what it holds");
+    m2.run(&["cluster.remove", "m1"]).fails(1, "m1 cannot hand off its data");
     minion.wait_for_log("lost the master");
     m4.start();
     wait_for_ping(m1, &minion);

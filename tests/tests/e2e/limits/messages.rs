@@ -47,7 +47,7 @@ fn a_message_over_8_mib_ends_only_its_own_session() {
     let rest = Packet::encode(Kind::Request, 0, &ToMaster::from(with_body(MIB))).len() - MIB;
     caller.assert_refused(with_body(8 * MIB - rest), "the chunk");
     caller.session.sender.notify(with_body(8 * MIB - rest + 1));
-    master.wait_for_log("edge ended: a message passed the limit of 8388608 bytes");
+    master.wait_for_log("edge ended: a message exceeded the limit of 8388608 bytes");
     wait_until("the session to end", || caller.session.sender.is_closed());
     assert_eq!(FakeMinion::sign_on(&master).call(call), RegisterReply::Committed);
 }

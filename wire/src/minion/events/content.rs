@@ -24,7 +24,7 @@ const STATE_RESULT: &str = "salt/state_result/";
 pub enum ContentError {
     #[error("the tag has {0} bytes, and must have 1 to {TAG_BYTES}")]
     TagLength(usize),
-    #[error("the tag holds the control character {0:?}")]
+    #[error("the tag contains the control character {0:?}")]
     TagControl(char),
     #[error(
         "the tag {0:?} is reserved: under salt/ and brine/, a minion may use only \

@@ -83,8 +83,8 @@ pub struct StreamOffset {
 impl StreamOffset {
     pub const ORIGIN: Self = Self { count: 0, last: EventId([0; 16]) };
 
-    /// The offset after one more event.
-    pub fn then(self, id: EventId) -> Self {
+    /// The offset after the event `id`.
+    pub fn advanced_by(self, id: EventId) -> Self {
         Self { count: self.count.saturating_add(1), last: id }
     }
 }
@@ -120,20 +120,20 @@ pub struct NewEvents<'a> {
 
 impl EventBatch {
     pub fn end(&self) -> StreamOffset {
-        self.events.iter().fold(self.start, |mark, event| mark.then(event.id))
+        self.events.iter().fold(self.start, |offset, event| offset.advanced_by(event.id))
     }
 
-    /// The events from `mark` to [`end`](Self::end), or `None` if the batch does not continue from
-    /// `mark`.
-    pub fn after(&self, mark: Option<StreamOffset>) -> Option<NewEvents<'_>> {
-        if mark == self.follows && mark.is_none_or(|mark| mark.count <= self.start.count) {
+    /// The events from `offset` to [`end`](Self::end), or `None` if the batch does not continue
+    /// from `offset`.
+    pub fn after(&self, offset: Option<StreamOffset>) -> Option<NewEvents<'_>> {
+        if offset == self.follows && offset.is_none_or(|offset| offset.count <= self.start.count) {
             return Some(NewEvents { lost: self.lost, events: &self.events });
         }
-        let mark = mark?;
-        let known = usize::try_from(mark.count.checked_sub(self.start.count)?).ok()?;
+        let offset = offset?;
+        let known = usize::try_from(offset.count.checked_sub(self.start.count)?).ok()?;
         let (known, events) = self.events.split_at_checked(known)?;
         let last = known.last().map_or(self.start.last, |event| event.id);
-        (last == mark.last).then_some(NewEvents { lost: 0, events })
+        (last == offset.last).then_some(NewEvents { lost: 0, events })
     }
 }
 
@@ -141,7 +141,7 @@ impl EventBatch {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EventReply {
     /// `None` if the master does not know the stream.
-    pub mark: Option<StreamOffset>,
+    #[serde(rename = "mark")] pub offset: Option<StreamOffset>,
 }
 
 fn hash_with_minion(bytes: &[u8; 16], minion: &MinionId) -> [u8; 16] {
@@ -161,24 +161,24 @@ pub struct ConfirmReplication {}
 mod tests {
     use super::*;
 
-    fn mark(count: u8) -> StreamOffset {
+    fn offset(count: u8) -> StreamOffset {
         StreamOffset { count: count.into(), last: EventId([count; 16]) }
     }
 
     #[test]
     fn a_batch_adds_only_what_continues_from_the_masters_offset() {
-        let events = [6, 7, 8].map(|n| Event { id: mark(n).last, content: None }).into();
+        let events = [6, 7, 8].map(|n| Event { id: offset(n).last, content: None }).into();
         let stream = StreamId([0; 16]);
-        let batch = EventBatch { stream, follows: Some(mark(2)), start: mark(5), lost: 3, events };
+        let batch = EventBatch { stream, follows: Some(offset(2)), start: offset(5), lost: 3, events };
         let new_events =
-            |mark| batch.after(mark).map(|new_events| (new_events.lost, new_events.events.len()));
-        assert_eq!(batch.end(), mark(8));
-        assert_eq!(new_events(Some(mark(2))), Some((3, 3)));
-        assert_eq!(new_events(Some(mark(5))), Some((0, 3)));
-        assert_eq!(new_events(Some(mark(7))), Some((0, 1)));
-        assert_eq!(new_events(Some(mark(8))), Some((0, 0)));
+            |from| batch.after(from).map(|new_events| (new_events.lost, new_events.events.len()));
+        assert_eq!(batch.end(), offset(8));
+        assert_eq!(new_events(Some(offset(2))), Some((3, 3)));
+        assert_eq!(new_events(Some(offset(5))), Some((0, 3)));
+        assert_eq!(new_events(Some(offset(7))), Some((0, 1)));
+        assert_eq!(new_events(Some(offset(8))), Some((0, 0)));
         for elsewhere in
-            [None, Some(mark(4)), Some(mark(9)), Some(StreamOffset { count: 7, ..mark(1) })]
+            [None, Some(offset(4)), Some(offset(9)), Some(StreamOffset { count: 7, ..offset(1) })]
         {
             assert_eq!(new_events(elsewhere), None);
         }

@@ -47,7 +47,7 @@ impl Link {
 
     pub(super) fn step_feed(&mut self, ends: &Endpoints<'_>) {
         let follower = ends.follower.placement().local;
-        if let Some(TailBatch { parcels: mut row_batches, through }) = self.batch.take() {
+        if let Some(TailBatch { batches: mut row_batches, through }) = self.batch.take() {
             ends.transmit(&mut row_batches);
             ends.follower.merge(&row_batches, ends.now()).unwrap();
             self.stored = through;
@@ -81,7 +81,7 @@ impl Endpoints<'_> {
     fn deliver(&self, repair: &mut Repair, message: InFlight) -> Result<InFlight> {
         let walk = match message {
             InFlight::DigestRequest => {
-                let settled = match self.bug {
+                let synced = match self.bug {
                     Some(InjectedBug::OwnersAckWithoutCopying) => {
                         self.source.store.read(|it| it.checksums())?
                     }
@@ -90,7 +90,7 @@ impl Endpoints<'_> {
                 let follower = self.follower.placement().local;
                 return self
                     .source
-                    .digest(follower, repair.placement, settled)
+                    .digest(follower, repair.placement, synced)
                     .map(InFlight::DigestReply);
             }
             InFlight::PageRequest(walk, query) => {
@@ -98,7 +98,7 @@ impl Endpoints<'_> {
             }
             InFlight::DigestReply(digest) => repair.handle_digest(digest, self.follower).unwrap(),
             InFlight::PageReply(mut walk, mut page) => {
-                self.transmit(&mut page.parcels);
+                self.transmit(&mut page.batches);
                 walk.handle_page(page, self.follower, self.now()).unwrap();
                 walk
             }

@@ -26,15 +26,15 @@ impl Model {
     pub(super) fn delete(&mut self, group: &str, through: Option<Version>) {
         let Group { floor, rows } = self.0.entry(group.into()).or_default();
         *floor = through.max(*floor);
-        rows.retain(|_, (mark, _)| Some(mark.0) > *floor);
+        rows.retain(|_, (stamp, _)| Some(stamp.0) > *floor);
     }
 
     pub(super) fn union(models: impl Iterator<Item = Self>) -> Self {
         let mut union = Self::default();
         for (name, group) in models.flat_map(|model| model.0) {
             union.delete(&name, group.floor);
-            for (key, (mark, value)) in group.rows {
-                union.put(&name, &key, mark.0, &value);
+            for (key, (stamp, value)) in group.rows {
+                union.put(&name, &key, stamp.0, &value);
             }
         }
         union
@@ -49,7 +49,7 @@ impl Model {
     pub(super) fn resurrected_in(&self, other: &Self) -> Option<&String> {
         let is_resurrected = |(name, group): &(&String, &Group)| {
             let mut rows = other.0.get(*name).into_iter().flat_map(|it| it.rows.values());
-            rows.any(|(mark, _)| Some(mark.0) <= group.floor)
+            rows.any(|(stamp, _)| Some(stamp.0) <= group.floor)
         };
         self.0.iter().find(is_resurrected).map(|(name, _)| name)
     }

@@ -75,10 +75,10 @@ impl Node {
         let read = self.replica.store.read(|snapshot| {
             snapshot.heads(&[], |group, head| {
                 let name = str::from_utf8(group)?;
-                let held = model.0.entry(name.into()).or_default();
-                held.floor = head.floor;
-                snapshot.rows(group, &[], |key, mark, value| {
-                    held.rows.insert(key.into(), (mark, value.into()));
+                let contents = model.0.entry(name.into()).or_default();
+                contents.floor = head.floor;
+                snapshot.rows(group, &[], |key, stamp, value| {
+                    contents.rows.insert(key.into(), (stamp, value.into()));
                     Ok(true)
                 })?;
                 Ok(true)

@@ -41,8 +41,8 @@ type CheckResult = Result<(), Violation>;
 
 impl World {
     pub(super) fn run(scenario: Scenario, seed: u64) -> CheckResult {
-        let incarnation = Incarnation { founding: BootstrapId([0; 16]), era: 0, draw: 0 };
-        let member_list = MemberList { lineage: incarnation, index: 0, seats: BTreeMap::new() };
+        let incarnation = Incarnation { bootstrap_id: BootstrapId([0; 16]), era: 0, nonce: 0 };
+        let member_list = MemberList { incarnation: incarnation, index: 0, members: BTreeMap::new() };
         let (nodes, links, expected) = Default::default();
         let (rng, now) = (Rng::with_seed(seed), Timestamp(1 << 50));
         let mut world = Self { scenario, rng, now, age: 0, member_list, nodes, links, expected };
@@ -158,13 +158,13 @@ impl World {
 
     /// Adds a master with an empty disk, under a new id or that of the master it replaces.
     fn join(&mut self, replaced: Option<StoreId>) {
-        let member = replaced.map(|store| self.member_list.seats[&store].member.clone());
+        let member = replaced.map(|store| self.member_list.members[&store].member.clone());
         let member =
             member.unwrap_or_else(|| format!("m{}", self.member_list.index).parse().unwrap());
         replaced.into_iter().for_each(|store| self.leave(store));
         let store = StoreId(self.rng.u128(..).to_le_bytes());
         self.member_list
-            .seats
+            .members
             .insert(store, MemberInfo { member, address: String::new(), voter: true });
         self.member_list.index += 1;
         let skew = self.rng.u64(..60_000_000);
@@ -174,7 +174,7 @@ impl World {
     }
 
     fn leave(&mut self, store: StoreId) {
-        self.member_list.seats.remove(&store);
+        self.member_list.members.remove(&store);
         self.member_list.index += 1;
         self.nodes.remove(&store);
     }
@@ -191,7 +191,7 @@ impl World {
     /// Drops links unless each end has the other in its member list.
     fn update_reachable(&mut self) {
         let knows =
-            |one, other| self.nodes.get(&one).is_some_and(|node| node.member_list.seats(other));
+            |one, other| self.nodes.get(&one).is_some_and(|node| node.member_list.contains(other));
         self.links
             .retain(|&(one, other), _| one != other && knows(one, other) && knows(other, one));
         for (store, node) in &self.nodes {
@@ -233,18 +233,18 @@ impl World {
     fn check_converged(&self) -> CheckResult {
         let mut checksums = BTreeMap::new();
         for node in self.nodes.values() {
-            let (placement, held) = (node.replica.placement(), node.contents());
-            if let Some(group) = self.expected.resurrected_in(&held) {
+            let (placement, contents) = (node.replica.placement(), node.contents());
+            if let Some(group) = self.expected.resurrected_in(&contents) {
                 return Err(Violation::Resurrected(group.clone()));
             }
             let share =
                 self.expected.clone().filter(|name| placement.owns(slot_of(name.as_bytes())));
-            share.difference(&held).map_or(Ok(()), |how| Err(Violation::Diverged(how)))?;
+            share.difference(&contents).map_or(Ok(()), |how| Err(Violation::Diverged(how)))?;
             let (local, covered) =
                 node.replica.store.read(|it| Ok((it.checksums()?, it.covered()?))).unwrap();
             for slot in SLOTS.filter(|slot| placement.owns(*slot)) {
-                let sum = local.get(&slot).copied();
-                if *checksums.entry(slot).or_insert(sum) != sum || !covered.contains(&slot) {
+                let checksum = local.get(&slot).copied();
+                if *checksums.entry(slot).or_insert(checksum) != checksum || !covered.contains(&slot) {
                     return Err(Violation::Diverged(format!("slot {slot} is not settled")));
                 }
             }

@@ -119,13 +119,13 @@ impl Reader {
             Role::Ancestor(_) if is_entry_change => self.handle_ancestor_change(root_index, root),
             Role::Parent(_) if is_entry_change => {
                 self.rewatch(root_index, root);
-                let fate = match mask.difference(Mask::IN_ISDIR) {
+                let root_change = match mask.difference(Mask::IN_ISDIR) {
                     Mask::IN_CREATE => RootChange::Created,
                     Mask::IN_MOVED_TO => RootChange::Replaced,
                     Mask::IN_DELETE => RootChange::Deleted,
                     _ => RootChange::MovedAway,
                 };
-                self.record(|batch| batch.add_root_change(root, fate, is_dir));
+                self.record(|batch| batch.add_root_change(root, root_change, is_dir));
             }
             Role::Parent(_) | Role::Mounted if !is_dir => {
                 self.record(|batch| batch.add(root, &root.path, &root.path, mask));
@@ -162,13 +162,13 @@ impl Reader {
 
     /// Handles a change to a directory or symlink on the path to a root.
     fn handle_ancestor_change(&mut self, root_index: usize, root: &Root) {
-        let fate = match (self.rewatch(root_index, root), self.inodes[root_index]) {
+        let root_change = match (self.rewatch(root_index, root), self.inodes[root_index]) {
             (before, now) if before == now => return,
             (None, _) => RootChange::Created,
             (_, None) => RootChange::Deleted,
             _ => RootChange::Replaced,
         };
-        self.record(|batch| batch.add_root_change(root, fate, root.path.is_dir()));
+        self.record(|batch| batch.add_root_change(root, root_change, root.path.is_dir()));
     }
 
     /// Resolves and watches the root again. Returns its previous device and inode number.

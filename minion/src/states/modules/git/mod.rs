@@ -161,7 +161,7 @@ impl Latest {
 fn contents(directory: &Path) -> Result<Vec<PathAt>> {
     match PathAt::existing(directory, SymlinkMode::Follow)? {
         None => Ok(Vec::new()),
-        Some((place, status)) if status.kind == filesystem::Kind::Directory => place.children(),
+        Some((path_at, status)) if status.kind == filesystem::Kind::Directory => path_at.children(),
         Some(_) => bail!("{} is not a directory", directory.display()),
     }
 }

@@ -75,8 +75,8 @@ impl<'a> Update<'a> {
         match result {
             Err(error) => Outcome::failed(format!("{error:#}")).with_changes(self.changes),
             Ok(is_dirty) if self.changes.is_empty() => {
-                let record_changes = if is_dirty { ", but with uncommitted changes" } else { "" };
-                Outcome::unchanged(format!("Repository {target} is up-to-date{record_changes}"))
+                let suffix = if is_dirty { ", but with uncommitted changes" } else { "" };
+                Outcome::unchanged(format!("Repository {target} is up-to-date{suffix}"))
             }
             Ok(_) if test => Outcome::would_change(
                 format!("Repository {target} would be brought to {rev}"),

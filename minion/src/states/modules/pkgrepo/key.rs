@@ -43,7 +43,7 @@ impl<'a> KeySource<'a> {
         Ok(Self::Server { lookup: format!("{base}/pks/lookup?op=get&options=mr&search=0x"), ids })
     }
 
-    fn source(&self) -> String {
+    fn identifier(&self) -> String {
         match self {
             Self::Url(url) => (*url).into(),
             Self::Text(_) => String::new(),
@@ -53,13 +53,13 @@ impl<'a> KeySource<'a> {
 }
 
 pub(super) struct Key<'a> {
-    origin: KeySource<'a>,
+    source: KeySource<'a>,
     pub(super) keyring: PathBuf,
 }
 
 impl<'a> Key<'a> {
     /// Without `signed_by`, the key is trusted for all repositories, as with `apt-key`.
-    pub(super) fn new(origin: KeySource<'a>, signed_by: Option<&str>, uri: &str) -> Result<Self> {
+    pub(super) fn new(source: KeySource<'a>, signed_by: Option<&str>, uri: &str) -> Result<Self> {
         let keyring = match signed_by {
             Some(path) => {
                 let is_one_path = path.starts_with('/') && !path.contains(',');
@@ -67,17 +67,17 @@ impl<'a> Key<'a> {
                 path.into()
             }
             None => {
-                let hash = blake3::hash(format!("{uri} {}", origin.source()).as_bytes());
+                let hash = blake3::hash(format!("{uri} {}", source.identifier()).as_bytes());
                 Path::new(TRUSTED_KEYS_DIR).join(format!("brine-{}.gpg", &hash.to_hex()[..16]))
             }
         };
-        Ok(Self { origin, keyring })
+        Ok(Self { source, keyring })
     }
 
     /// Whether the keyring already has a key that comes from the network. Returns `None` for any
     /// other key.
     fn has_remote_key(&self, ctx: &BlockingContext) -> Result<Option<bool>> {
-        Ok(match &self.origin {
+        Ok(match &self.source {
             KeySource::Server { ids, .. } if self.keyring.exists() => {
                 let home = TemporaryDirectory::new()?;
                 let show = gpg(home.path()).args(["--with-colons", "--show-keys"]);
@@ -102,7 +102,7 @@ impl<'a> Key<'a> {
             Some(has) if context.test || (has && !refetch) => return Ok((!has).then(Vec::new)),
             _ => {}
         }
-        let packets = dearmor(&self.get(context)?)?;
+        let packets = dearmor(&self.fetch_key(context)?)?;
         let existing = fs::read(&self.keyring).ok().and_then(|existing| dearmor(&existing).ok());
         if existing.as_ref() == Some(&packets) {
             return Ok(None);
@@ -114,11 +114,11 @@ impl<'a> Key<'a> {
         }))
     }
 
-    fn get(&self, context: &Context<'_>) -> Result<Vec<u8>> {
+    fn fetch_key(&self, context: &Context<'_>) -> Result<Vec<u8>> {
         let directory = TemporaryDirectory::new()?;
         let file = directory.path().join("key");
         let (ctx, path) = (context.host, file.to_string_lossy());
-        match &self.origin {
+        match &self.source {
             KeySource::Text(text) => return Ok(text.as_bytes().into()),
             KeySource::Url(url) => fetch(context, url, &file)?,
             KeySource::Server { lookup, ids } => {

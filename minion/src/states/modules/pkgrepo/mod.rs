@@ -216,7 +216,7 @@ impl Managed {
     }
 
     fn key(&self, entry: &RepoEntry) -> Result<Option<Key<'_>>> {
-        let origin = match (&self.key_url, &self.key_text, &self.keyid, &self.keyserver) {
+        let source = match (&self.key_url, &self.key_text, &self.keyid, &self.keyserver) {
             (None, None, None, None) => return Ok(None),
             (Some(url), None, None, None) => {
                 let is_refused = url.starts_with("http:") && self.allow_insecure_key == Some(false);
@@ -232,7 +232,7 @@ impl Managed {
             signed_by.is_some() || self.aptkey != Some(false),
             "`aptkey: False` needs `signed-by`, to say where the key goes"
         );
-        Key::new(origin, signed_by, &entry.uri).map(Some)
+        Key::new(source, signed_by, &entry.uri).map(Some)
     }
 }
 

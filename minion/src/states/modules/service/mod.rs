@@ -67,8 +67,9 @@ impl State<BlockingContext> for Running {
         };
         let outcome = unmasked.into_iter().fold(started, |started, it| join(it, started));
         let outcome = service.then_set_enabled(outcome, self.enable);
-        // The engine skips the reaction of a state that changed or failed. Here that came only from
-        // enabling or unmasking, and the running service still needs the watched change.
+        // The engine skips the watch action of a state that changed or failed. Here that came only
+        // from enabling or unmasking, and the running service still has to be restarted or
+        // reloaded.
         let must_react = was_running && !context.changed.is_empty();
         if must_react && (outcome.has_changes() || outcome.has_failed()) {
             return Ok(join(outcome, self.restart_or_reload(context)?));

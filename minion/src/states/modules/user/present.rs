@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, ensure};
 use brine_runtime::config::Secret;
 use brine_runtime::python;
 use brine_states::{Outcome, State};
-use brine_system::accounts::users::{self, CreateOptions, GECOS, Profile};
+use brine_system::accounts::users::{self, CreateOptions, GECOS, UserAttributes};
 use brine_system::accounts::{AccountName, Field, check_field, groups, passwords};
 use brine_wire::value::{Map, Value, json};
 use nix::unistd::{Gid, User};
@@ -21,7 +21,7 @@ use crate::states::table::Context;
 const REDACTED: &str = "XXX-REDACTED-XXX";
 const NO_HOME: &str = "homeDoesNotExist";
 
-type Attributes = Map;
+type AttributeMap = Map;
 
 #[derive(Deserialize)]
 pub(super) struct Present {
@@ -69,10 +69,10 @@ pub(super) struct Present {
 
 /// The changes that an account still needs.
 struct PendingChanges {
-    profile: Profile,
+    attributes: UserAttributes,
     hash: Option<Secret>,
     /// All pending changes, keyed as in `user.info` and the shadow entry.
-    summary: Attributes,
+    summary: AttributeMap,
 }
 
 impl State<BlockingContext> for Present {
@@ -83,7 +83,7 @@ impl State<BlockingContext> for Present {
         if let Some(hash) = self.password.as_ref().filter(|_| !self.hash_password) {
             check_field(hash.expose()).context("argument `password`")?;
         }
-        self.profile().check()
+        self.attributes().check()
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
@@ -129,10 +129,10 @@ impl State<BlockingContext> for Present {
 }
 
 impl Present {
-    fn profile(&self) -> Profile {
+    fn attributes(&self) -> UserAttributes {
         let gecos =
             [&self.fullname, &self.roomnumber, &self.workphone, &self.homephone, &self.other];
-        Profile {
+        UserAttributes {
             uid: self.uid,
             non_unique: self.unique == Some(false),
             gid: self.gid.clone(),
@@ -148,7 +148,7 @@ impl Present {
         Ok(self.groups.iter().flatten().map(AccountName::to_string).chain(optional).collect())
     }
 
-    fn ages(&self) -> Attributes {
+    fn ages(&self) -> AttributeMap {
         let ages = [
             ("lstchg", self.date),
             ("min", self.mindays),
@@ -170,7 +170,7 @@ impl Present {
     }
 
     /// The account's current attributes. They can include the password hash.
-    fn describe(&self, ctx: &BlockingContext) -> Result<Attributes> {
+    fn describe(&self, ctx: &BlockingContext) -> Result<AttributeMap> {
         let mut all = users::info(&self.name)?;
         if self.needs_shadow() {
             let shadow = passwords::read(ctx, &self.name)?;
@@ -189,7 +189,7 @@ impl Present {
             nologinit,
             createhome: self.createhome != Some(false),
         };
-        users::add(ctx, &self.name, &Profile { groups, ..self.profile() }, &options)?;
+        users::add(ctx, &self.name, &UserAttributes { groups, ..self.attributes() }, &options)?;
         let user = self.user()?;
         let mut changes = users::info(&self.name)?;
         let result = self.plan(ctx, &user, true).and_then(|plan| {
@@ -202,43 +202,43 @@ impl Present {
     }
 
     fn plan(&self, ctx: &BlockingContext, user: &User, is_new: bool) -> Result<PendingChanges> {
-        let (current, mut summary) = (self.describe(ctx)?, Attributes::new());
+        let (current, mut summary) = (self.describe(ctx)?, AttributeMap::new());
         let mut differs = |key: &str, wanted: Value| {
             current.get(key) != Some(&wanted) && summary.insert(key, wanted).is_none()
         };
-        let mut profile = self.profile();
+        let mut attributes = self.attributes();
         if self.usergroup == Some(true) && self.gid.is_none() && groups::find(&self.name)?.is_some()
         {
-            profile.gid = Some(self.name.clone());
+            attributes.gid = Some(self.name.clone());
         }
-        let gid = profile.gid.as_ref().map(gid_of).transpose()?;
+        let gid = attributes.gid.as_ref().map(gid_of).transpose()?;
         let primary = gid.unwrap_or(Some(user.gid));
-        let primary_name = match profile.gid.as_ref().filter(|it| it.parse::<u32>().is_err()) {
+        let primary_name = match attributes.gid.as_ref().filter(|it| it.parse::<u32>().is_err()) {
             Some(name) => Some(name.to_string()),
             None => primary.map(groups::name_of).transpose()?.flatten(),
         };
-        profile.uid.take_if(|uid| !differs("uid", json!(uid)));
+        attributes.uid.take_if(|uid| !differs("uid", json!(uid)));
         // A group that does not exist yet is shown by its name.
-        profile.gid.take_if(|name| {
+        attributes.gid.take_if(|name| {
             !differs("gid", primary.map_or(json!(**name), |gid| json!(gid.as_raw())))
         });
-        let fields = [("home", &mut profile.home), ("shell", &mut profile.shell)];
-        for (key, field) in fields.into_iter().chain(GECOS.into_iter().zip(&mut profile.gecos)) {
+        let fields = [("home", &mut attributes.home), ("shell", &mut attributes.shell)];
+        for (key, field) in fields.into_iter().chain(GECOS.into_iter().zip(&mut attributes.gecos)) {
             field.take_if(|text| !differs(key, json!(**text)));
         }
         for (age, days) in self.ages() {
             differs(&age, days);
         }
-        profile.groups = self.supplementary_groups(user, primary_name.as_deref())?;
-        summary.extend(profile.groups.as_ref().map(|all| ("groups", json!(all))));
-        let home = profile.home.as_deref().map_or(&*user.dir, Path::new);
+        attributes.groups = self.supplementary_groups(user, primary_name.as_deref())?;
+        summary.extend(attributes.groups.as_ref().map(|all| ("groups", json!(all))));
+        let home = attributes.home.as_deref().map_or(&*user.dir, Path::new);
         if self.createhome != Some(false) && !home.exists() {
             summary.insert(NO_HOME, home.to_string_lossy().into());
         }
         let old = current.get("passwd").and_then(Value::as_str).unwrap_or_default();
         let hash = Some(self.hash(ctx, old, is_new)?).filter(|new| new.expose() != old);
         summary.extend(hash.as_ref().map(|_| ("passwd", REDACTED.into())));
-        Ok(PendingChanges { profile, hash, summary })
+        Ok(PendingChanges { attributes, hash, summary })
     }
 
     /// The supplementary groups to set, or `None` if they are already right. `primary` is the
@@ -287,7 +287,7 @@ impl Present {
         plan: &PendingChanges,
     ) -> Result<()> {
         let name = &self.name;
-        users::modify(ctx, user, &plan.profile, self.persist_home && user.dir.is_dir())?;
+        users::modify(ctx, user, &plan.attributes, self.persist_home && user.dir.is_dir())?;
         let user = self.user()?;
         if plan.summary.contains_key(NO_HOME) && !user.dir.exists() {
             make_home(&user).with_context(|| format!("cannot make {}", user.dir.display()))?;
@@ -335,11 +335,11 @@ fn make_home(user: &User) -> Result<()> {
     Ok(lchown(&user.dir, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?)
 }
 
-fn lines(attributes: &Attributes) -> String {
+fn lines(attributes: &AttributeMap) -> String {
     attributes.iter().map(|(key, value)| format!("\n{key}: {}", python::text(value))).collect()
 }
 
-fn report(result: Result<()>, success: String, mut changes: Attributes) -> Outcome {
+fn report(result: Result<()>, success: String, mut changes: AttributeMap) -> Outcome {
     if let Some(hash) = changes.get_mut("passwd").filter(|hash| *hash != "x") {
         *hash = REDACTED.into();
     }

@@ -29,7 +29,7 @@ use serde::Deserialize;
 use super::words;
 use remote::Exit;
 
-pub const TOO_MUCH_OUTPUT: &str = "the command was stopped, since its output passed the limit of \
+pub const TOO_MUCH_OUTPUT: &str = "the command was stopped, since its output exceeded the limit of \
     64 MiB on a return; send the output to a file";
 
 /// Locale variables that are set to `C`, so that output can be parsed whatever the host's language.

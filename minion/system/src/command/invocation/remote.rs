@@ -17,9 +17,9 @@ use crate::command::words;
 
 /// A script that prints the path of the program `$1`, searching `PATH` and then the directories in
 /// `$2`.
-const WHICH: &str = r#"set -f; IFS=:; folders=$PATH:$2
-for folder in $folders; do
-    case $1:$folder in /*) path=$1;; *:/*) path=${folder%/}/$1;; *) continue;; esac
+const WHICH: &str = r#"set -f; IFS=:; dirs=$PATH:$2
+for dir in $dirs; do
+    case $1:$dir in /*) path=$1;; *:/*) path=${dir%/}/$1;; *) continue;; esac
     if [ -f "$path" ] && [ -x "$path" ]; then printf %s "$path"; break; fi
 done"#;
 

@@ -86,7 +86,7 @@ impl Edit for Line {
         }
         let text = self.apply_to(file.text())?;
         let access = Access::new(self.user.as_deref(), self.group.as_deref(), self.file_mode)?;
-        let other = match PathAt::existing(&self.name, SymlinkMode::Follow)? {
+        let access_change = match PathAt::existing(&self.name, SymlinkMode::Follow)? {
             Some((_, status)) if access.changes(&status).is_empty() => None,
             Some((path_at, _)) => {
                 (!dry_run).then(|| access.apply(&path_at)).transpose()?;
@@ -102,7 +102,7 @@ impl Edit for Line {
         };
         let stamp = || jiff::Timestamp::now().strftime(".%Y-%m-%d-%H-%M-%S").to_string();
         let diff = file.save(&text, &Backup(self.backup.then(stamp)), dry_run)?;
-        Ok(diff.or(other.map(String::from)).map(|diff| reported_diff(diff, self.show_changes)))
+        Ok(diff.or(access_change.map(String::from)).map(|diff| reported_diff(diff, self.show_changes)))
     }
 }
 

@@ -71,9 +71,9 @@ impl<'a> MarkerLine<'a> {
     /// The length of the content that precedes an end marker on its line. A comment prefix that
     /// `start` also has is not content.
     pub(super) fn content_length(&self, start: &MarkerLine<'_>) -> usize {
-        let signs = [start.before, start.before.trim_start()];
-        let mut signs = signs.into_iter().filter(|sign| !sign.trim().is_empty());
-        signs.find_map(|sign| self.before.strip_suffix(sign)).unwrap_or(self.before).len()
+        let prefixes = [start.before, start.before.trim_start()];
+        let mut prefixes = prefixes.into_iter().filter(|prefix| !prefix.trim().is_empty());
+        prefixes.find_map(|prefix| self.before.strip_suffix(prefix)).unwrap_or(self.before).len()
     }
 }
 

@@ -80,11 +80,11 @@ impl<'a> Markers<'a> {
                 BlockOwner::Other => {}
             }
         }
-        let Some((best, first, _)) = matched.iter().min_by_key(|(fit, ..)| *fit).copied() else {
+        let Some((best, first, _)) = matched.iter().min_by_key(|(quality, ..)| *quality).copied() else {
             return self.accept_ambiguous(unknown, lines, content);
         };
         let mut blocks = Vec::<Span>::new();
-        for (_, line, span) in matched.into_iter().filter(|(fit, ..)| *fit == best) {
+        for (_, line, span) in matched.into_iter().filter(|(quality, ..)| *quality == best) {
             ensure!(
                 line == first,
                 "several different lines hold the marker {:?}; give the whole line that is meant",
