@@ -1,0 +1,31 @@
+//! End-to-end tests of the manual's guarantees, with real processes.
+
+mod bad_input;
+mod banks;
+mod beacons;
+mod cluster;
+mod discovery;
+mod drivers;
+mod events;
+mod fan_out;
+mod files;
+mod functions;
+mod git;
+mod inventories;
+mod jobs;
+mod keys;
+mod limits;
+mod masters;
+mod mine;
+mod operating;
+mod output;
+mod pillar;
+mod reactor;
+mod register_calls;
+mod registration;
+mod schedule;
+mod sessions;
+mod ssh;
+mod states;
+mod targeting;
+mod templates;

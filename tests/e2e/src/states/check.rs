@@ -1,0 +1,120 @@
+//! `state.check`
+
+use brine_harness::Site;
+use serde_json::json;
+
+const APP: &str = "\
+{% from 'app/map.jinja' import version %}
+{% set made = salt['cmd.run']('touch @ROOT@/ran') ~ salt['pip.version']() %}
+{% for name in ['a', 'b'] %}
+{{ name }}:
+  pip.installed
+{% endfor %}
+run:
+  cmd.run:
+    - name: touch @ROOT@/ran
+    - use_vt: True
+    - root: /mnt
+    - require_in: [a]
+    - unless:
+      - fun: zfs.exists
+script:
+  cmd.script:
+    - source: salt://app/run.sh
+    - template: jinja
+    - parallel: True
+{% if false %}
+unseen: lvm.lv_present
+{% endif %}
+";
+
+#[test]
+fn a_check_lists_everything_unsupported_with_file_and_line_and_runs_nothing() {
+    let site = Site::masterless();
+    site.set_files(&[
+        ("top.sls", "base: {'*': [fine]}"),
+        ("fine.sls", "a: {cmd.run: [name: touch @ROOT@/ran]}"),
+        ("app/init.sls", APP),
+        (
+            "app/map.jinja",
+            "{% set version = 1 %}\n{% if false %}{{ version | uuid is funny }}{% endif %}",
+        ),
+        ("app/run.sh", "\n\n{{ salt.vault.read('x') }}"),
+        ("more.sls", "extend:\n  run:\n    cmd.run:\n      - password: x"),
+        ("code.sls", "#!py\ndef run(): pass"),
+        ("other_hosts.sls", "a: {{ pillar.absent }}"),
+    ]);
+    let outcome = site.call(&["--out=json", "state.check"]).fails(1, "only in the branches");
+    let report = &outcome.json()["local"];
+    let parallel =
+        "use of cmd.script: `parallel` is not supported; without it the state runs in order";
+    let expected = json!({
+        "argument password of cmd.run": ["more.sls:4"],
+        "argument root of cmd.run": ["app/init.sls:11"],
+        "argument use_vt of cmd.run": ["app/init.sls:10"],
+        "filter uuid": ["app/map.jinja:2"],
+        "function pip.version": ["app/init.sls:2"],
+        "function vault.read": ["app/run.sh:3"],
+        "function zfs.exists": ["app/init.sls:8"],
+        "renderer py": ["code.sls:1"],
+        "state pip.installed": ["app/init.sls:4"],
+        "test funny": ["app/map.jinja:2"],
+        parallel: ["app/init.sls:16"],
+    });
+    assert_eq!(report["lacking"], expected);
+    assert_eq!(
+        report["unchecked"],
+        json!(["other_hosts.sls, line 1: `pillar.absent` is undefined"])
+    );
+    let not_run = json!(["cmd.run", "pip.version", "vault.read"]);
+    assert_eq!((&report["not_run"], site.read("ran")), (&not_run, None));
+
+    site.set_files(&[("fine.sls", "a: {cmd.run: [name: touch @ROOT@/ran]}")]);
+    assert_eq!(site.minion.answer(&["--local", "state.check"])["files"], 1);
+}
+
+#[test]
+fn a_check_finds_python_and_errors_across_files() {
+    let site = Site::masterless();
+    let top = ("top.sls", "base: {'*': [a]}");
+    for (file, text, finding) in [
+        ("_grains/own.py", "", "Python in _grains"),
+        ("b.sls", "include: [nope]", "nope"),
+        ("b.sls", "b: {test.nop: [require: [pkg: missing]]}", "not in this run"),
+        ("b.sls", "extend: {a: {test: [parallel: true]}}", "`parallel` is not supported"),
+    ] {
+        site.set_files(&[top, ("a.sls", "include: [b]\na: test.nop"), ("b.sls", ""), (file, text)]);
+        site.call(&["state.check"]).fails(1, finding);
+    }
+}
+
+#[test]
+fn a_check_finds_the_values_that_a_run_would_refuse() {
+    let site = Site::masterless();
+    for (state, finding) in [
+        (r#"cmd.script: [source: 'salt://t', args: "it's"]"#, "is missing a closing"),
+        ("cmd.script: [source: 'salt://t', args: [[a]]]", "a list of words"),
+        ("cmd.run: [umask: 999]", "`umask`"),
+        ("cmd.run: [env: A=b]", "`env"),
+        ("cmd.run: [bg: True, timeout: 5]", "`bg`"),
+        ("test.nop: [unless: 'true', cwd: relative]", "`cwd`"),
+        ("file.managed: [source: /absent/f, template: jinja]", "the file itself"),
+        (r#"file.managed: [check_cmd: "lint 'a"]"#, "is missing a closing"),
+        ("file.managed: [umask: 77, unless: 'false']", "argument umask of file.managed"),
+        ("file.managed: [runas: a, unless: 'false', check_cmd: a]", "argument runas of"),
+        ("file.line: [mode: delete, match: '(']", "`match`"),
+        ("file.blockreplace: [marker_end: E, content: E]", "holds one of the markers"),
+        ("file.append: [source: 'salt://t']", "function vault.read"),
+    ] {
+        let sls = format!("/absent/f:\n  {state}");
+        site.set_files(&[("a.sls", &sls), ("t", "{{ salt.vault.read('x') }}")]);
+        site.call(&["state.check"]).fails(1, finding);
+    }
+}
+
+#[test]
+fn a_check_without_a_state_tree_fails() {
+    let site = Site::masterless();
+    site.set_files(&[]);
+    site.call(&["state.check"]).fails(1, "base has no SLS file");
+}
